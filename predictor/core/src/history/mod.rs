@@ -1,0 +1,88 @@
+//! What has run: the attempts of a history file or a store, grouped by instance and run.
+
+use landfall_scheduler::time::Moment;
+
+/// Past runs, in an order that does not depend on the order of the rows that gave them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct History {
+    /// Sorted by name.
+    pub workflows: Vec<String>,
+    /// Sorted by workflow, then name.
+    pub tasks: Vec<TaskName>,
+    /// Sorted by tick, then workflow, then label.
+    pub runs: Vec<PastRun>,
+    /// Sorted by run, then task.
+    pub instances: Vec<PastInstance>,
+    /// Sorted by name.
+    pub pools: Vec<String>,
+    /// The names after `feature.`, sorted.
+    pub feature_names: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TaskName {
+    /// Position in [`History::workflows`].
+    pub workflow: u32,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PastRun {
+    /// Position in [`History::workflows`].
+    pub workflow: u32,
+    /// The `run` column; empty without one.
+    pub label: String,
+    pub scheduled_at: Moment,
+    /// Positions in [`History::instances`].
+    pub instances: std::ops::Range<u32>,
+}
+
+/// A task in a run. What is planned rather than observed (edges, pool, deadline, features) comes
+/// from its first attempt's row alone, so that a later retry cannot change an earlier forecast.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PastInstance {
+    /// Position in [`History::runs`].
+    pub run: u32,
+    /// Position in [`History::tasks`].
+    pub task: u32,
+    /// In order of their numbers. Empty for an instance that is listed but has not started.
+    pub attempts: Box<[PastAttempt]>,
+    /// Positions in [`History::instances`], sorted.
+    pub upstream: Box<[u32]>,
+    /// Position in [`History::pools`].
+    pub pool: Option<u32>,
+    pub deadline: Option<Moment>,
+    /// Positions in [`History::feature_names`] with their values, sorted. Empty values are absent.
+    pub features: Box<[(u32, FeatureValue)]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PastAttempt {
+    /// From 1.
+    pub number: u32,
+    pub started_at: Moment,
+    /// `None` while it runs.
+    pub end: Option<AttemptEnd>,
+    /// False where only a duration was recorded, so that `started_at` is merely the tick.
+    pub timed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AttemptEnd {
+    pub at: Moment,
+    pub status: Status,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Success,
+    Failed,
+    Cancelled,
+    Skipped,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum FeatureValue {
+    Number(f64),
+    Category(std::sync::Arc<str>),
+}

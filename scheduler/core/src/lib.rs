@@ -1,0 +1,7 @@
+//! What runs when: the workflow model, the calendar, the instance graph and the dispatcher.
+//!
+//! Nothing here does I/O or reads a clock. The time is always an argument.
+
+pub mod calendar;
+pub mod time;
+pub mod workflow;

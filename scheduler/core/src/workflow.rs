@@ -1,0 +1,189 @@
+//! Workflows and tasks as the scheduler sees them. What a task does is not its concern.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::civil::Time;
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+
+use crate::calendar::Timetable;
+use crate::time::Millis;
+
+/// The queue of a task that names none.
+pub const DEFAULT_QUEUE: &str = "default";
+
+/// A project's validated workflows, with the limits that they share.
+#[derive(Clone, Debug)]
+pub struct Definitions {
+    pub timezone: TimeZone,
+    pub prioritize: Prioritize,
+    /// Slots by pool name.
+    pub pools: BTreeMap<String, u32>,
+    pub workflows: BTreeMap<String, Arc<Workflow>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Workflow {
+    pub name: String,
+    pub owner: Option<String>,
+    pub timetable: Timetable,
+    pub max_active_runs: Option<u32>,
+    pub catch_up: CatchUp,
+    /// Earlier names, whose history this workflow keeps.
+    pub renamed_from: Vec<String>,
+    /// In file order.
+    pub tasks: Vec<Task>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Task {
+    pub name: String,
+    /// The task's own owner, or else its workflow's.
+    pub owner: Option<String>,
+    pub needs: Vec<Need>,
+    pub when: When,
+    /// Slots by pool name.
+    pub pools: BTreeMap<String, u32>,
+    pub queue: String,
+    /// Higher goes first.
+    pub priority: i32,
+    pub retry: Retry,
+    pub timeout: Option<Millis>,
+    pub sla: Option<Sla>,
+    pub rerun: Rerun,
+    /// Earlier names, whose history this task keeps: `task`, or `workflow/task`.
+    pub renamed_from: Vec<String>,
+}
+
+/// A dependency of one task on another.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Need {
+    /// A task of the same run, by its position in the workflow.
+    SameRun { task: usize },
+    /// A task of other runs, which the calendar picks. `workflow` may be the task's own.
+    OtherRuns { workflow: String, task: String, window: Window },
+}
+
+/// Which of the upstream's runs a dependency means.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Window {
+    /// Without a period, the runs that match the dependent run's own.
+    pub period: Option<Period>,
+    /// How many periods later; negative for the past. Without a period, it counts runs.
+    pub offset: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Period {
+    Day,
+    Week,
+    Month,
+}
+
+/// What a task's upstream must have done for it to run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum When {
+    /// Blocked by a failed upstream, and skipped after a skipped one.
+    #[default]
+    AllSucceeded,
+    /// Runs once every upstream has ended, however it did.
+    AllDone,
+    /// Runs as soon as one upstream has failed or is blocked, and is skipped if none does.
+    AnyFailed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Retry {
+    /// Attempts allowed after the first.
+    pub retries: u16,
+    pub delay: Millis,
+    /// Each further delay is this many times the one before.
+    pub backoff: f64,
+    pub max_delay: Option<Millis>,
+}
+
+/// A promise that an instance succeeds by a deadline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sla {
+    pub due: Due,
+    /// From 1 to 5, the most important.
+    pub importance: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Due {
+    /// The first such local time after the tick, or that time `day` days after the tick's date.
+    By { time: Time, day: Option<u16> },
+    /// This long after the tick.
+    Within(Millis),
+}
+
+/// How ready instances are ordered when they compete for slots.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Prioritize {
+    Declared,
+    Graph,
+    #[default]
+    Forecast,
+}
+
+/// Which of the ticks missed in an outage or a pause are run afterwards.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CatchUp {
+    All,
+    #[default]
+    Latest,
+    None,
+}
+
+/// Whether a task may be repeated by a clear, a backfill or the loss of its attempt.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rerun {
+    #[default]
+    Allow,
+    Confirm,
+    Never,
+}
+
+impl Task {
+    /// A task with every setting at its default.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            owner: None,
+            needs: Vec::new(),
+            when: When::default(),
+            pools: BTreeMap::new(),
+            queue: DEFAULT_QUEUE.to_owned(),
+            priority: 0,
+            retry: Retry::default(),
+            timeout: None,
+            sla: None,
+            rerun: Rerun::default(),
+            renamed_from: Vec::new(),
+        }
+    }
+}
+
+impl Retry {
+    /// The wait after the given number of failures, or `None` once the retries are used up.
+    pub fn delay_after(&self, failures: u16) -> Option<Millis> {
+        (failures <= self.retries).then(|| {
+            let growth = self.backoff.powi(i32::from(failures.saturating_sub(1)));
+            let longest = self.max_delay.unwrap_or(Millis::days(1).max(self.delay));
+            Millis((self.delay.0 as f64 * growth) as i64).min(longest)
+        })
+    }
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self { retries: 0, delay: Millis::minutes(1), backoff: 1.0, max_delay: None }
+    }
+}
