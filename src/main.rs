@@ -1,12 +1,23 @@
 //! The `landfall` command: parses arguments, runs one subcommand and sets the exit status.
 
+mod commands;
+mod failure;
+
+use std::process::ExitCode;
+
 use clap::Parser;
 
 /// A batch-workflow scheduler that forecasts its own night.
 #[derive(Parser)]
-#[command(version, arg_required_else_help = true)]
-struct Arguments {}
+#[command(version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: commands::Command,
+}
 
-fn main() {
-    Arguments::parse();
+fn main() -> ExitCode {
+    match Arguments::parse().command.run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(),
+    }
 }

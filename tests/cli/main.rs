@@ -1,0 +1,4 @@
+//! End-to-end tests of the built command.
+
+mod sandbox;
+mod usage;
