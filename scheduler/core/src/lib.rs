@@ -3,5 +3,8 @@
 //! Nothing here does I/O or reads a clock. The time is always an argument.
 
 pub mod calendar;
+pub mod dispatch;
+pub mod plan;
+pub mod priority;
 pub mod time;
 pub mod workflow;

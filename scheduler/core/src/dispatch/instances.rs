@@ -1,0 +1,330 @@
+//! The life of an instance: from waiting on its upstream, through its attempts, to its ending.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::admission::{Admission, RunState};
+use super::slots::{Slots, Urgency};
+use super::{Decision, Ending, Outcome};
+use crate::plan::{InstanceId, Plan, RunId};
+use crate::priority::Ranks;
+use crate::time::Moment;
+use crate::workflow::When;
+
+/// All that changes while a plan is carried out.
+#[derive(Clone, Debug)]
+pub(super) struct State {
+    pub cells: Vec<Cell>,
+    pub runs: Vec<RunState>,
+    /// How many of the plan's runs, in order of their ticks, have ticked.
+    pub ticked: usize,
+    /// Ends of delays, and timeouts. One that its instance has outlived is ignored when it fires.
+    pub timers: BinaryHeap<Reverse<(Moment, InstanceId)>>,
+    pub slots: Slots,
+    pub admission: Admission,
+    pub ranks: Ranks,
+    pub drives_observed: bool,
+    pub decisions: Vec<Decision>,
+    /// Skipped and blocked instances whose downstream has not heard yet.
+    pub unannounced: Vec<InstanceId>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Cell {
+    /// When its phase began or, while it is delayed, will end. While it waits for upstream, the
+    /// latest ending so far.
+    pub since: Moment,
+    /// Upstream instances that have not ended, and obstacles.
+    pub unmet: u32,
+    pub failures: u16,
+    pub phase: Phase,
+    /// The worst that an upstream has done.
+    pub worst_upstream: Ending,
+    /// Whether an earlier attempt has set the time of the next.
+    pub repeats: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// Before its tick, or waiting for upstream.
+    Pending,
+    /// It could run, but its run is paused, observed, or has no place among the active ones.
+    Parked,
+    Ready,
+    Running,
+    Delayed,
+    Ended(Ending),
+}
+
+impl State {
+    #[inline]
+    pub fn decide(&mut self, plan: &Plan, now: Moment) {
+        while let Some(&run) = plan.runs_by_tick.get(self.ticked)
+            && plan.tick(run) <= now
+        {
+            self.ticked += 1;
+            self.tick(plan, run, now);
+        }
+        while let Some(&Reverse((at, instance))) = self.timers.peek()
+            && at <= now
+        {
+            self.timers.pop();
+            self.fire(plan, instance, at);
+        }
+        if self.admission.has_work() {
+            self.admit_runs(plan);
+        }
+        let first_start = self.decisions.len();
+        self.slots.fill(plan, &mut self.decisions);
+        for index in first_start..self.decisions.len() {
+            if let Decision::Start(instance) = self.decisions[index] {
+                self.cells[instance.index()].phase = Phase::Running;
+                self.began(plan, instance, now);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn next_wake(&self, plan: &Plan) -> Option<Moment> {
+        let tick = plan.runs_by_tick.get(self.ticked).map(|&run| plan.tick(run));
+        match (tick, self.timers.peek()) {
+            (Some(tick), Some(&Reverse((timer, _)))) => Some(tick.min(timer)),
+            (None, Some(&Reverse((timer, _)))) => Some(timer),
+            (tick, None) => tick,
+        }
+    }
+
+    #[inline]
+    pub fn began(&mut self, plan: &Plan, instance: InstanceId, at: Moment) -> Option<Moment> {
+        let cell = &mut self.cells[instance.index()];
+        if cell.phase != Phase::Running {
+            return None;
+        }
+        cell.since = at;
+        if !plan.nodes[instance.index()].has_timeout {
+            return None;
+        }
+        let limit = at + plan.timeout(instance)?;
+        self.timers.push(Reverse((limit, instance)));
+        Some(limit)
+    }
+
+    #[inline]
+    pub fn ended(&mut self, plan: &Plan, instance: InstanceId, outcome: Outcome, now: Moment) {
+        let cell = &mut self.cells[instance.index()];
+        if cell.phase != Phase::Running {
+            return;
+        }
+        self.slots.release(plan, instance);
+        let ending = match outcome {
+            Outcome::Succeeded => Ending::Succeeded,
+            Outcome::FailedForGood => Ending::Failed,
+            Outcome::Cancelled => Ending::Cancelled,
+            Outcome::Lost => return self.delay(instance, now),
+            Outcome::Deferred { until } => return self.delay(instance, until),
+            Outcome::Failed => {
+                let retry = plan.retry(instance);
+                match cell.failures.checked_add(1).and_then(|count| retry.delay_after(count)) {
+                    Some(delay) => {
+                        cell.failures += 1;
+                        return self.delay(instance, now + delay);
+                    }
+                    None => Ending::Failed,
+                }
+            }
+        };
+        self.count_idle(plan.run_of(instance));
+        self.end(plan, instance, ending, now);
+        self.announce(plan, instance, now);
+        self.announce_settled(plan, now);
+    }
+
+    pub fn observed_start(&mut self, plan: &Plan, instance: InstanceId, at: Moment) {
+        let cell = &mut self.cells[instance.index()];
+        match cell.phase {
+            Phase::Pending | Phase::Parked => self.runs[plan.run_of(instance).index()].busy += 1,
+            Phase::Delayed => {}
+            Phase::Ready | Phase::Running | Phase::Ended(_) => return,
+        }
+        (cell.phase, cell.since) = (Phase::Running, at);
+        self.slots.take(plan.lane_of(instance));
+    }
+
+    pub fn drive_observed_runs(&mut self, plan: &Plan) {
+        self.drives_observed = true;
+        for run in plan.runs().filter(|run| plan.runs[run.index()].settings.observed) {
+            self.unpark(plan, run);
+        }
+    }
+
+    pub fn reprioritize(&mut self, plan: &Plan, ranks: Ranks) {
+        self.ranks = ranks;
+        self.slots.forget_ready();
+        for instance in plan.instances() {
+            if self.cells[instance.index()].phase == Phase::Ready {
+                self.slots.enqueue(plan, instance, self.urgency(plan, instance));
+            }
+        }
+    }
+
+    pub fn reset_to(&mut self, original: &Self) {
+        self.cells.clone_from(&original.cells);
+        self.runs.clone_from(&original.runs);
+        self.ticked = original.ticked;
+        self.timers.clone_from(&original.timers);
+        self.slots.reset_to(&original.slots);
+        self.admission.reset_to(&original.admission);
+        self.ranks = original.ranks.clone();
+        self.drives_observed = original.drives_observed;
+        self.decisions.clone_from(&original.decisions);
+    }
+
+    #[inline]
+    pub fn urgency(&self, plan: &Plan, instance: InstanceId) -> Urgency {
+        let (ready_since, node) =
+            (self.cells[instance.index()].since, plan.nodes[instance.index()]);
+        Urgency::new(self.ranks.of(instance), ready_since, node.seniority, instance)
+    }
+
+    /// Offers the parked instances of a run again.
+    pub fn unpark(&mut self, plan: &Plan, run: RunId) {
+        for instance in plan.instances_of(run) {
+            if self.cells[instance.index()].phase == Phase::Parked {
+                self.offer(plan, instance);
+            }
+        }
+    }
+
+    pub fn delay(&mut self, instance: InstanceId, until: Moment) {
+        let cell = &mut self.cells[instance.index()];
+        (cell.phase, cell.since, cell.repeats) = (Phase::Delayed, until, true);
+        self.timers.push(Reverse((until, instance)));
+    }
+
+    fn tick(&mut self, plan: &Plan, run: RunId, now: Moment) {
+        self.runs[run.index()].ticked = true;
+        self.decisions.push(Decision::Ticked(run));
+        if self.runs[run.index()].unfinished == 0 {
+            return self.end_run(plan, run);
+        }
+        for instance in plan.instances_of(run) {
+            self.consider(plan, instance, now);
+        }
+        self.announce_settled(plan, now);
+    }
+
+    fn fire(&mut self, plan: &Plan, instance: InstanceId, at: Moment) {
+        let cell = &mut self.cells[instance.index()];
+        if cell.phase == Phase::Delayed && cell.since == at {
+            // Its upstream is looked at again, since that may have been cleared in the meantime.
+            cell.phase = Phase::Pending;
+            let run = plan.run_of(instance);
+            self.count_idle(run);
+            if self.runs[run.index()].ticked {
+                self.consider(plan, instance, at);
+                self.announce_settled(plan, at);
+            }
+        } else if cell.phase == Phase::Running
+            && plan.timeout(instance).is_some_and(|timeout| cell.since + timeout == at)
+        {
+            while self.timers.peek() == Some(&Reverse((at, instance))) {
+                self.timers.pop();
+            }
+            self.decisions.push(Decision::TimedOut(instance));
+        }
+    }
+
+    /// Applies an instance's `when`, once its run has ticked.
+    #[inline]
+    fn consider(&mut self, plan: &Plan, instance: InstanceId, now: Moment) {
+        let cell = self.cells[instance.index()];
+        let (failed, all_ended) = (cell.worst_upstream.is_failure(), cell.unmet == 0);
+        if cell.phase != Phase::Pending || !(all_ended || failed) {
+            return;
+        }
+        let settled = match plan.when(instance) {
+            When::AllSucceeded if failed => Ending::Blocked,
+            When::AllSucceeded if cell.worst_upstream == Ending::Skipped => Ending::Skipped,
+            When::AnyFailed if !failed => Ending::Skipped,
+            When::AllDone if !all_ended => return,
+            When::AllSucceeded | When::AllDone | When::AnyFailed => {
+                return self.offer(plan, instance);
+            }
+        };
+        self.decisions.push(Decision::Settled(instance, settled));
+        self.end(plan, instance, settled, now);
+        self.unannounced.push(instance);
+    }
+
+    /// Queues an instance whose dependencies are met, if its run may start anything.
+    #[inline]
+    fn offer(&mut self, plan: &Plan, instance: InstanceId) {
+        let run = plan.run_of(instance);
+        let settings = plan.runs[run.index()].settings;
+        let held = settings.paused || (settings.observed && !self.drives_observed);
+        if held || !self.claim_place(plan, run) {
+            self.cells[instance.index()].phase = Phase::Parked;
+            return;
+        }
+        self.cells[instance.index()].phase = Phase::Ready;
+        self.runs[run.index()].busy += 1;
+        self.slots.enqueue(plan, instance, self.urgency(plan, instance));
+    }
+
+    #[inline]
+    fn end(&mut self, plan: &Plan, instance: InstanceId, ending: Ending, now: Moment) {
+        let cell = &mut self.cells[instance.index()];
+        (cell.phase, cell.since) = (Phase::Ended(ending), now);
+        let run = plan.run_of(instance);
+        let state = &mut self.runs[run.index()];
+        state.worst = state.worst.max(ending);
+        state.unfinished -= 1;
+        if state.unfinished == 0 && state.ticked {
+            self.end_run(plan, run);
+        }
+    }
+
+    fn end_run(&mut self, plan: &Plan, run: RunId) {
+        let ending = match self.runs[run.index()].worst {
+            Ending::Succeeded | Ending::Skipped => Ending::Succeeded,
+            Ending::Cancelled => Ending::Cancelled,
+            Ending::Blocked | Ending::Failed => Ending::Failed,
+        };
+        self.decisions.push(Decision::RunEnded(run, ending));
+        self.leave_place(plan, run);
+    }
+
+    /// Tells an ended instance's downstream.
+    #[inline]
+    fn announce(&mut self, plan: &Plan, instance: InstanceId, now: Moment) {
+        let Phase::Ended(ending) = self.cells[instance.index()].phase else { return };
+        for &child in plan.downstream(instance) {
+            let cell = &mut self.cells[child.index()];
+            cell.hear(ending, now);
+            let decided = cell.unmet == 0 || ending.is_failure();
+            if decided && self.runs[plan.run_of(child).index()].ticked {
+                self.consider(plan, child, now);
+            }
+        }
+    }
+
+    /// A list in place of recursion, because a blocked chain can be very long.
+    #[inline]
+    fn announce_settled(&mut self, plan: &Plan, now: Moment) {
+        while let Some(instance) = self.unannounced.pop() {
+            self.announce(plan, instance, now);
+        }
+    }
+}
+
+impl Cell {
+    /// Takes note that one upstream has ended.
+    #[inline]
+    pub fn hear(&mut self, ending: Ending, at: Moment) {
+        self.unmet -= 1;
+        self.worst_upstream = self.worst_upstream.max(ending);
+        if self.phase == Phase::Pending {
+            self.since = self.since.max(at);
+        }
+    }
+}

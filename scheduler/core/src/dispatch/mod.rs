@@ -1,0 +1,207 @@
+//! The dispatcher: events and the time go in, decisions come out.
+//!
+//! The live scheduler drives it with the wall clock and real processes, and the predictor drives
+//! copies of it with a virtual clock. A driver reports all that has happened up to an instant, then
+//! calls [`Dispatcher::decide`], so that a freed slot can go to the successor of what freed it.
+
+mod admission;
+mod instances;
+mod restore;
+mod slots;
+mod waiting;
+
+use std::sync::Arc;
+
+use crate::plan::{InstanceId, Plan, PoolId, QueueId, RunId};
+use crate::priority::Ranks;
+use crate::time::Moment;
+use instances::{Phase, State};
+pub use waiting::Waiting;
+
+#[derive(Clone, Debug)]
+pub struct Dispatcher {
+    plan: Arc<Plan>,
+    state: State,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decision {
+    /// A run's tick has come.
+    Ticked(RunId),
+    /// Start an attempt. It holds its slots until [`Dispatcher::ended`] is called.
+    Start(InstanceId),
+    /// Kill an attempt that is past its timeout, then report it as failed.
+    TimedOut(InstanceId),
+    /// An instance will not run, because of how its upstream ended: it is skipped or blocked.
+    Settled(InstanceId, Ending),
+    /// A run's last instance has ended. The run has succeeded, failed or been cancelled.
+    RunEnded(RunId, Ending),
+}
+
+/// How an attempt ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Succeeded,
+    /// It is retried if it has a retry left.
+    Failed,
+    /// It is not retried.
+    FailedForGood,
+    Cancelled,
+    /// It vanished through no fault of its own, and is run again without using up a retry.
+    Lost,
+    /// It has nothing to do yet. It gives back its slots, and is run again later.
+    Deferred {
+        until: Moment,
+    },
+}
+
+/// How an instance or a run ended, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ending {
+    Succeeded,
+    Skipped,
+    /// An upstream failed, was cancelled or is blocked itself.
+    Blocked,
+    Cancelled,
+    Failed,
+}
+
+/// The facts about an instance from which a dispatcher is restored. All else is derived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Waiting {
+        failures: u16,
+        /// The end of a retry's delay or of a deferral.
+        not_before: Option<Moment>,
+    },
+    Running {
+        failures: u16,
+        since: Moment,
+    },
+    Ended {
+        ending: Ending,
+        at: Moment,
+    },
+}
+
+impl Progress {
+    /// An instance to which nothing has happened yet.
+    pub const FRESH: Self = Self::Waiting { failures: 0, not_before: None };
+}
+
+impl Ending {
+    /// Whether downstream instances see this as a failure.
+    pub fn is_failure(self) -> bool {
+        self >= Self::Blocked
+    }
+}
+
+impl Dispatcher {
+    /// A dispatcher that carries on from each instance's progress.
+    ///
+    /// The first [`decide`](Self::decide) repeats what follows from the facts: every tick that has
+    /// come, every run that has ended, every instance that is skipped or blocked but was given as
+    /// waiting, and every timeout that has passed. So giving a blocked instance as waiting lets it
+    /// resume once its upstream is mended.
+    pub fn restore(
+        plan: Arc<Plan>,
+        ranks: Ranks,
+        progress: impl FnMut(InstanceId) -> Progress,
+    ) -> Self {
+        let state = State::restore(&plan, ranks, progress);
+        Self { plan, state }
+    }
+
+    /// Replaces `decisions` with all that is due by `now`.
+    #[inline]
+    pub fn decide(&mut self, now: Moment, decisions: &mut Vec<Decision>) {
+        self.state.decide(&self.plan, now);
+        decisions.clear();
+        std::mem::swap(decisions, &mut self.state.decisions);
+    }
+
+    /// When [`decide`](Self::decide) must next be called, if no attempt ends before then.
+    #[inline]
+    pub fn next_wake(&self) -> Option<Moment> {
+        self.state.next_wake(&self.plan)
+    }
+
+    /// Moves the start of an attempt from when it was decided to when it really began, and
+    /// returns when it will time out.
+    #[inline]
+    pub fn began(&mut self, instance: InstanceId, at: Moment) -> Option<Moment> {
+        self.state.began(&self.plan, instance, at)
+    }
+
+    /// Reports the end of a running attempt, and returns the instance's new progress.
+    /// A report for an instance that is not running changes nothing.
+    #[inline]
+    pub fn ended(&mut self, instance: InstanceId, outcome: Outcome, now: Moment) -> Progress {
+        self.state.ended(&self.plan, instance, outcome, now);
+        self.progress(instance)
+    }
+
+    /// Reports that another scheduler has started an attempt of an observed run.
+    pub fn observed_start(&mut self, instance: InstanceId, at: Moment) {
+        self.state.observed_start(&self.plan, instance, at);
+    }
+
+    /// From now on, starts the instances of observed runs too, as a simulation must.
+    pub fn drive_observed_runs(&mut self) {
+        self.state.drive_observed_runs(&self.plan);
+    }
+
+    pub fn reprioritize(&mut self, ranks: Ranks) {
+        self.state.reprioritize(&self.plan, ranks);
+    }
+
+    /// Carries the turns that backfills are owed over from the dispatcher that this one replaces.
+    pub fn keep_shares_of(&mut self, earlier: &Self) {
+        self.state.slots.keep_shares_of(&self.plan, &earlier.state.slots, &earlier.plan);
+    }
+
+    /// Becomes a copy of a dispatcher over the same plan, reusing its own memory.
+    pub fn reset_to(&mut self, original: &Self) {
+        assert!(Arc::ptr_eq(&self.plan, &original.plan), "the dispatchers have different plans");
+        self.state.reset_to(&original.state);
+    }
+
+    /// Why an instance has not started, or `None` if it is running or has run.
+    pub fn waiting(&self, instance: InstanceId) -> Option<Waiting> {
+        self.state.waiting(&self.plan, instance)
+    }
+
+    #[inline]
+    pub fn progress(&self, instance: InstanceId) -> Progress {
+        let cell = &self.state.cells[instance.index()];
+        let failures = cell.failures;
+        match cell.phase {
+            Phase::Running => Progress::Running { failures, since: cell.since },
+            Phase::Ended(ending) => Progress::Ended { ending, at: cell.since },
+            _ => Progress::Waiting { failures, not_before: cell.repeats.then_some(cell.since) },
+        }
+    }
+
+    /// How many of an instance's attempts have used up a retry.
+    #[inline]
+    pub fn failures(&self, instance: InstanceId) -> u16 {
+        self.state.cells[instance.index()].failures
+    }
+
+    pub fn pool_in_use(&self, pool: PoolId) -> u32 {
+        (i64::from(self.plan.pool(pool).slots) - self.state.slots.pools[pool.index()].free) as u32
+    }
+
+    pub fn queue_in_use(&self, queue: QueueId) -> u32 {
+        let free = self.state.slots.queues[queue.index()].free;
+        (i64::from(self.plan.queue(queue).slots) - free) as u32
+    }
+
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+
+    pub fn ranks(&self) -> &Ranks {
+        &self.state.ranks
+    }
+}

@@ -1,0 +1,81 @@
+//! Derives a dispatcher's whole state from each instance's progress.
+//!
+//! Slots in use are never stored. They are counted from the running attempts, so none can leak.
+
+use std::collections::BinaryHeap;
+
+use super::admission::{Admission, RunState};
+use super::instances::{Cell, Phase, State};
+use super::slots::Slots;
+use super::{Ending, Progress};
+use crate::plan::{InstanceId, Plan};
+use crate::priority::Ranks;
+
+impl State {
+    pub fn restore(
+        plan: &Plan,
+        ranks: Ranks,
+        mut progress: impl FnMut(InstanceId) -> Progress,
+    ) -> Self {
+        let pending = |instance| Cell {
+            since: plan.tick(plan.run_of(instance)),
+            unmet: (plan.upstream(instance).len() + plan.obstacles(instance).len()) as u32,
+            failures: 0,
+            phase: Phase::Pending,
+            worst_upstream: Ending::Succeeded,
+            repeats: false,
+        };
+        let mut state = Self {
+            cells: plan.instances().map(pending).collect(),
+            runs: plan.runs().map(|run| RunState::new(plan.instances_of(run).len())).collect(),
+            ticked: 0,
+            timers: BinaryHeap::new(),
+            slots: Slots::new(plan),
+            admission: Admission::new(plan),
+            ranks,
+            drives_observed: false,
+            decisions: Vec::new(),
+            unannounced: Vec::new(),
+        };
+        for run in plan.runs() {
+            let mut begun = false;
+            for instance in plan.instances_of(run) {
+                let progress = progress(instance);
+                begun |= progress != Progress::FRESH;
+                state.take_up(plan, instance, progress);
+            }
+            if begun {
+                state.resume_place(plan, run);
+            }
+        }
+        state
+    }
+
+    fn take_up(&mut self, plan: &Plan, instance: InstanceId, progress: Progress) {
+        let cell = &mut self.cells[instance.index()];
+        let run = &mut self.runs[plan.run_of(instance).index()];
+        match progress {
+            Progress::Waiting { failures, not_before } => {
+                cell.failures = failures;
+                if let Some(until) = not_before {
+                    run.busy += 1;
+                    self.delay(instance, until);
+                }
+            }
+            Progress::Running { failures, since } => {
+                (cell.failures, cell.phase) = (failures, Phase::Running);
+                run.busy += 1;
+                self.slots.take(plan.lane_of(instance));
+                self.began(plan, instance, since);
+            }
+            Progress::Ended { ending, at } => {
+                (cell.phase, cell.since) = (Phase::Ended(ending), at);
+                run.unfinished -= 1;
+                run.worst = run.worst.max(ending);
+                for child in plan.downstream(instance) {
+                    self.cells[child.index()].hear(ending, at);
+                }
+            }
+        }
+    }
+}

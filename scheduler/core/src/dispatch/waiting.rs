@@ -1,0 +1,124 @@
+//! Why an instance has not started. It is worked out when asked, so dispatching pays nothing.
+
+use super::Ending;
+use super::instances::{Phase, State};
+use crate::plan::{InstanceId, Lane, Obstacle, Plan, PoolId, QueueId, RunId};
+use crate::time::Moment;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Waiting {
+    Tick {
+        at: Moment,
+    },
+    Upstream {
+        unmet: Vec<InstanceId>,
+    },
+    /// It stays blocked until these are cleared or marked.
+    UpstreamFailed {
+        failed: Vec<InstanceId>,
+    },
+    Obstacle(Obstacle),
+    RetryDelay {
+        until: Moment,
+    },
+    Deferred {
+        until: Moment,
+    },
+    Paused,
+    /// Another scheduler starts it.
+    Observed,
+    /// Its workflow has as many active runs as it may.
+    RunLimit {
+        active: Vec<RunId>,
+    },
+    /// It needs more slots than the pool has at all.
+    PoolTooSmall {
+        pool: PoolId,
+    },
+    PoolFull {
+        pool: PoolId,
+        ahead: usize,
+    },
+    /// It would fit, but the pool's free slots are being gathered for a more urgent instance.
+    Gathering {
+        pool: PoolId,
+        more_urgent: InstanceId,
+    },
+    NoWorker {
+        queue: QueueId,
+    },
+    QueueFull {
+        queue: QueueId,
+        ahead: usize,
+    },
+    /// Nothing is in its way: it starts when the dispatcher next decides.
+    Starting,
+}
+
+impl State {
+    pub fn waiting(&self, plan: &Plan, instance: InstanceId) -> Option<Waiting> {
+        let (cell, run) = (&self.cells[instance.index()], plan.run_of(instance));
+        let record = &plan.runs[run.index()];
+        let upstream_where = |wanted: fn(Phase) -> bool| -> Vec<InstanceId> {
+            let all = plan.upstream(instance).iter().copied();
+            all.filter(|upstream| wanted(self.cells[upstream.index()].phase)).collect()
+        };
+        Some(match cell.phase {
+            Phase::Ended(Ending::Blocked) => Waiting::UpstreamFailed {
+                failed: upstream_where(|phase| matches!(phase, Phase::Ended(e) if e.is_failure())),
+            },
+            Phase::Running | Phase::Ended(_) => return None,
+            Phase::Pending if !self.runs[run.index()].ticked => Waiting::Tick { at: record.tick },
+            Phase::Pending => match plan.obstacles(instance).first() {
+                Some(obstacle) => Waiting::Obstacle(obstacle.clone()),
+                None => Waiting::Upstream {
+                    unmet: upstream_where(|phase| !matches!(phase, Phase::Ended(_))),
+                },
+            },
+            Phase::Delayed if cell.failures > 0 => Waiting::RetryDelay { until: cell.since },
+            Phase::Delayed => Waiting::Deferred { until: cell.since },
+            Phase::Parked if record.settings.paused => Waiting::Paused,
+            Phase::Parked if record.settings.observed && !self.drives_observed => Waiting::Observed,
+            Phase::Parked => {
+                Waiting::RunLimit { active: self.admission.holders(record.workflow).to_vec() }
+            }
+            Phase::Ready => self.waiting_for_slots(plan, instance),
+        })
+    }
+
+    fn waiting_for_slots(&self, plan: &Plan, instance: InstanceId) -> Waiting {
+        let (lane, urgency) = (plan.lane_of(instance), self.urgency(plan, instance));
+        let uses = |other: &Lane, pool| other.pools.iter().any(|&(used, _)| used == pool);
+        let ahead = |competes: &dyn Fn(&Lane) -> bool| {
+            let heaps = plan.lanes.iter().zip(&self.slots.ready).filter(|(lane, _)| competes(lane));
+            heaps.flat_map(|(_, heap)| heap).filter(|other| other.0 < urgency).count()
+        };
+        let first_pool = |short: &dyn Fn(PoolId, u32) -> bool| {
+            lane.pools.iter().find(|&&(pool, slots)| short(pool, slots)).map(|&(pool, _)| pool)
+        };
+        if let Some(pool) = first_pool(&|pool, slots| plan.pool(pool).slots < slots) {
+            return Waiting::PoolTooSmall { pool };
+        }
+        if let Some(queue) = lane.queue.filter(|&queue| plan.queue(queue).slots == 0) {
+            return Waiting::NoWorker { queue };
+        }
+        let free = |pool: PoolId| self.slots.pools[pool.index()].free;
+        if let Some(pool) = first_pool(&|pool, slots| free(pool) < i64::from(slots)) {
+            return Waiting::PoolFull { pool, ahead: ahead(&|other| uses(other, pool)) };
+        }
+        if let Some(queue) = lane.queue.filter(|queue| self.slots.queues[queue.index()].free <= 0) {
+            return Waiting::QueueFull { queue, ahead: ahead(&|other| other.queue == Some(queue)) };
+        }
+        let own_number = plan.nodes[instance.index()].lane;
+        let rivals = plan.groups[lane.group as usize].iter().filter_map(|&number| {
+            let other = &plan.lanes[number as usize];
+            let head = self.slots.head(plan, number).filter(|&head| head < urgency)?;
+            let pool = first_pool(&|pool, _| uses(other, pool))?;
+            (number != own_number && plan.could_ever_fit(other)).then_some((head, pool))
+        });
+        match rivals.min() {
+            Some((head, pool)) => Waiting::Gathering { pool, more_urgent: head.instance() },
+            None => Waiting::Starting,
+        }
+    }
+}

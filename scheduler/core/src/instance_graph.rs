@@ -1,0 +1,271 @@
+//! Joins runs of workflows into one graph of instances, and plans it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use jiff::civil::Date;
+
+use crate::calendar::{Binding, Tick, deadline, upstream_ticks};
+use crate::plan::{
+    InstanceId, InstanceSpec, Obstacle, Plan, PlanBuilder, PoolId, Promise, QueueId, RunId,
+    RunSettings, TooManyInstances,
+};
+use crate::time::Moment;
+use crate::workflow::{Definitions, Need, Task, Window, Workflow};
+
+/// A plan, with the runs and definitions behind its ids.
+#[derive(Clone, Debug)]
+pub struct InstanceGraph {
+    plan: Arc<Plan>,
+    runs: Vec<PlannedRun>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PlannedRun {
+    /// The definition that this run follows, which may be older than the project's.
+    pub workflow: Arc<Workflow>,
+    pub tick: Tick,
+    pub by_hand: bool,
+    /// The caller's own number for the run. It tells apart runs of one workflow and tick.
+    pub key: u64,
+    pub settings: RunSettings,
+}
+
+/// The upstream runs that a dependency means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Wanted {
+    Tick(Tick),
+    /// Those started by hand for these business dates, of a workflow with no schedule.
+    ByHand {
+        first: Date,
+        last: Date,
+    },
+}
+
+/// What the caller knows of wanted runs.
+#[derive(Clone, Debug)]
+pub enum Found {
+    /// They join the graph, unless they are in it already.
+    Runs(Vec<PlannedRun>),
+    /// All their tasks succeeded, or count as having done so.
+    Succeeded,
+    /// They do not exist, and are not going to tick.
+    Missing,
+}
+
+/// Worker slots by queue. A queue that is not listed has none.
+pub type QueueSlots = BTreeMap<String, u32>;
+
+impl InstanceGraph {
+    /// The graph of `runs`, which keep their order and come first, and of all the upstream runs
+    /// that `find` adds. Without `queues`, only pools limit.
+    pub fn expand(
+        definitions: &Definitions,
+        queues: Option<&QueueSlots>,
+        runs: Vec<PlannedRun>,
+        find: impl FnMut(&Arc<Workflow>, Wanted) -> Found,
+    ) -> Result<Self, TooManyInstances> {
+        let mut expansion = Expansion {
+            definitions,
+            queue_slots: queues,
+            find,
+            builder: PlanBuilder::default(),
+            runs: Vec::new(),
+            run_ids: HashMap::new(),
+            found: HashMap::new(),
+            positions: HashMap::new(),
+            pools: HashMap::new(),
+            queues: HashMap::new(),
+        };
+        for run in runs {
+            expansion.add(run)?;
+        }
+        let mut bound = 0;
+        while bound < expansion.runs.len() {
+            expansion.bind(RunId(bound as u32))?;
+            bound += 1;
+        }
+        Ok(Self { plan: Arc::new(expansion.builder.build()), runs: expansion.runs })
+    }
+
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+
+    pub fn run(&self, run: RunId) -> &PlannedRun {
+        &self.runs[run.index()]
+    }
+
+    pub fn run_of(&self, instance: InstanceId) -> &PlannedRun {
+        self.run(self.plan.run_of(instance))
+    }
+
+    pub fn task(&self, instance: InstanceId) -> &Task {
+        &self.run_of(instance).workflow.tasks[self.plan.position(instance)]
+    }
+}
+
+impl PlannedRun {
+    /// An ordinary run of a schedule.
+    pub fn scheduled(workflow: &Arc<Workflow>, tick: Tick) -> Self {
+        let settings = RunSettings::default();
+        Self { workflow: Arc::clone(workflow), tick, by_hand: false, key: 0, settings }
+    }
+}
+
+struct Expansion<'a, F> {
+    definitions: &'a Definitions,
+    queue_slots: Option<&'a QueueSlots>,
+    find: F,
+    builder: PlanBuilder,
+    runs: Vec<PlannedRun>,
+    run_ids: HashMap<(String, Moment, u64), RunId>,
+    /// `None` for runs that are missing.
+    found: HashMap<(&'a str, Wanted), Option<Vec<RunId>>>,
+    /// Tasks' positions by name, for each definition in use.
+    positions: HashMap<*const Workflow, HashMap<String, usize>>,
+    pools: HashMap<String, PoolId>,
+    queues: HashMap<String, QueueId>,
+}
+
+/// The runs behind a dependency, and the business date of one that is missing.
+type Bound = (Vec<RunId>, Option<Date>);
+
+impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
+    fn add(&mut self, run: PlannedRun) -> Result<RunId, TooManyInstances> {
+        let name = &run.workflow.name;
+        let identity = (name.clone(), run.tick.at, run.key);
+        if let Some(&id) = self.run_ids.get(&identity) {
+            return Ok(id);
+        }
+        let current = self.definitions.workflows.get(name).unwrap_or(&run.workflow);
+        if let Some(limit) = current.max_active_runs {
+            self.builder.limit_active_runs(name, limit);
+        }
+        let specs: Vec<_> = run.workflow.tasks.iter().map(|task| self.spec(&run, task)).collect();
+        let id = self.builder.run(name, run.tick.at, run.settings, specs)?;
+        self.run_ids.insert(identity, id);
+        self.runs.push(run);
+        Ok(id)
+    }
+
+    fn spec(&mut self, run: &PlannedRun, task: &Task) -> InstanceSpec {
+        // An older release may name a pool that has been removed since. It no longer limits.
+        let pools = task.pools.iter().filter_map(|(name, &slots)| Some((self.pool(name)?, slots)));
+        let promise = task.sla.filter(|_| run.settings.backfill.is_none()).map(|sla| Promise {
+            deadline: deadline(sla.due, &run.tick, run.workflow.timetable.zone()),
+            importance: sla.importance,
+        });
+        InstanceSpec {
+            pools: pools.collect(),
+            queue: self.queue(&task.queue).filter(|_| !run.settings.observed),
+            when: task.when,
+            retry: task.retry,
+            timeout: task.timeout,
+            priority: task.priority,
+            promise,
+        }
+    }
+
+    fn pool(&mut self, name: &str) -> Option<PoolId> {
+        if !self.pools.contains_key(name) {
+            let pool = self.builder.pool(name, *self.definitions.pools.get(name)?);
+            self.pools.insert(name.to_owned(), pool);
+        }
+        self.pools.get(name).copied()
+    }
+
+    fn queue(&mut self, name: &str) -> Option<QueueId> {
+        if !self.queues.contains_key(name) {
+            let queue = self.builder.queue(name, self.queue_slots?.get(name).map_or(0, |&it| it));
+            self.queues.insert(name.to_owned(), queue);
+        }
+        self.queues.get(name).copied()
+    }
+
+    fn bind(&mut self, id: RunId) -> Result<(), TooManyInstances> {
+        let run = self.runs[id.index()].clone();
+        let mut bound = HashMap::<(&str, Window), Bound>::new();
+        for (position, dependent) in run.workflow.tasks.iter().enumerate() {
+            let instance = self.builder.instance_at(id, position);
+            for need in &dependent.needs {
+                let (workflow, task, window) = match need {
+                    Need::OtherRuns { workflow, task, window } => (workflow, task, *window),
+                    Need::SameRun { task } => {
+                        self.builder.edge(self.builder.instance_at(id, *task), instance);
+                        continue;
+                    }
+                };
+                let key = (workflow.as_str(), window);
+                let (runs, missing) = match bound.get(&key) {
+                    Some(known) => known,
+                    None => bound.entry(key).or_insert(self.upstream_runs(&run, workflow, window)?),
+                };
+                for &upstream in runs {
+                    // A run of a release that lacks the task has nothing to wait for.
+                    if let Some(position) = self.position(upstream, task) {
+                        self.builder.edge(self.builder.instance_at(upstream, position), instance);
+                    }
+                }
+                if let &Some(ds) = missing {
+                    let (workflow, task) = (workflow.clone(), task.clone());
+                    self.builder.obstacle(instance, Obstacle::MissingRun { workflow, task, ds });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn upstream_runs(
+        &mut self,
+        run: &PlannedRun,
+        workflow: &str,
+        window: Window,
+    ) -> Result<Bound, TooManyInstances> {
+        let definitions = self.definitions;
+        let Some(upstream) = definitions.workflows.get(workflow) else {
+            return Ok((Vec::new(), Some(run.tick.ds)));
+        };
+        let (own, theirs) = (&run.workflow.timetable, &upstream.timetable);
+        let wanted = match upstream_ticks(own, &run.tick, run.by_hand, theirs, window) {
+            Binding::Ticks(ticks) => ticks.iter().map(|&it| (Wanted::Tick(it), it.ds)).collect(),
+            Binding::ByHand { first, last } => vec![(Wanted::ByHand { first, last }, first)],
+            Binding::Never { ds } => return Ok((Vec::new(), Some(ds))),
+        };
+        let (mut runs, mut missing) = (Vec::new(), None);
+        for (wanted, ds) in wanted {
+            match self.look_up(upstream, wanted)? {
+                Some(found) => runs.extend(found),
+                None => missing = missing.or(Some(ds)),
+            }
+        }
+        Ok((runs, missing))
+    }
+
+    fn look_up(
+        &mut self,
+        workflow: &'a Arc<Workflow>,
+        wanted: Wanted,
+    ) -> Result<Option<&[RunId]>, TooManyInstances> {
+        let key = (workflow.name.as_str(), wanted);
+        if !self.found.contains_key(&key) {
+            let ids = match (self.find)(workflow, wanted) {
+                Found::Runs(runs) => {
+                    Some(runs.into_iter().map(|run| self.add(run)).collect::<Result<_, _>>()?)
+                }
+                Found::Succeeded => Some(Vec::new()),
+                Found::Missing => None,
+            };
+            self.found.insert(key, ids);
+        }
+        Ok(self.found[&key].as_deref())
+    }
+
+    fn position(&mut self, run: RunId, task: &str) -> Option<usize> {
+        let workflow = &self.runs[run.index()].workflow;
+        let positions = self.positions.entry(Arc::as_ptr(workflow)).or_insert_with(|| {
+            workflow.tasks.iter().enumerate().map(|(at, task)| (task.name.clone(), at)).collect()
+        });
+        positions.get(task).copied()
+    }
+}

@@ -1,0 +1,231 @@
+//! The plan: every instance, edge and limit as flat arrays, shared by all who dispatch from it.
+//!
+//! A plan never changes. When runs, definitions or workers do, a new plan is built and a
+//! dispatcher is restored over it, by the same path as after a restart.
+
+mod adjacency;
+mod builder;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use jiff::civil::Date;
+
+use crate::time::{Millis, Moment};
+use crate::workflow::{Retry, When};
+use adjacency::Adjacency;
+pub use builder::{InstanceSpec, MAX_INSTANCES, PlanBuilder, RunSettings, TooManyInstances};
+
+#[derive(Debug)]
+pub struct Plan {
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) details: Vec<Details>,
+    pub(crate) upstream: Adjacency,
+    pub(crate) downstream: Adjacency,
+    pub(crate) upstream_first: Vec<InstanceId>,
+    pub(crate) obstacles: BTreeMap<InstanceId, Vec<Obstacle>>,
+    pub(crate) runs: Vec<Run>,
+    pub(crate) runs_by_tick: Vec<RunId>,
+    /// The limit on active runs, by workflow.
+    pub(crate) run_limits: Vec<Option<u32>>,
+    pub(crate) pools: Vec<Resource>,
+    pub(crate) queues: Vec<Resource>,
+    pub(crate) lanes: Vec<Lane>,
+    /// Lanes that share pools, directly or through others, and so must be dispatched together.
+    pub(crate) groups: Vec<Vec<u32>>,
+    pub(crate) backfill_groups: Vec<u32>,
+}
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident),*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub u32);
+
+        impl $name {
+            #[inline]
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+    )*};
+}
+
+ids! {
+    /// An instance's position in one plan. It means nothing in another.
+    InstanceId,
+    /// A run's position in one plan.
+    RunId,
+    /// A pool's position in one plan.
+    PoolId,
+    /// A queue's position in one plan.
+    QueueId
+}
+
+/// What the dispatcher reads of an instance on every event.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Node {
+    pub run: RunId,
+    pub lane: u32,
+    /// Its place by workflow name, then tick, then file order, which settles ties.
+    pub seniority: u32,
+    pub when: When,
+    pub has_timeout: bool,
+}
+
+/// What is read of an instance only now and then.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Details {
+    pub retry: Retry,
+    pub timeout: Option<Millis>,
+    pub priority: i32,
+    pub promise: Option<Promise>,
+}
+
+/// An SLA as it applies to one instance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Promise {
+    pub deadline: Moment,
+    pub importance: u8,
+}
+
+/// A dependency that nothing in the plan can meet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// The upstream run does not exist and is not going to tick.
+    MissingRun { workflow: String, task: String, ds: Date },
+    /// The instance depends on itself, which runs of different releases can bring about.
+    Cycle,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Run {
+    pub workflow: u32,
+    pub tick: Moment,
+    pub instances: Range<u32>,
+    pub settings: RunSettings,
+}
+
+/// A pool or a queue.
+#[derive(Clone, Debug)]
+pub struct Resource {
+    pub name: String,
+    pub slots: u32,
+}
+
+/// Instances that need exactly the same slots, so that only the most urgent need be looked at.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Lane {
+    pub pools: Vec<(PoolId, u32)>,
+    /// `None` where worker slots are no limit.
+    pub queue: Option<QueueId>,
+    pub backfill: bool,
+    pub group: u32,
+}
+
+impl Plan {
+    pub fn instance_count(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub fn instances(&self) -> impl ExactSizeIterator<Item = InstanceId> + use<> {
+        (0..self.nodes.len() as u32).map(InstanceId)
+    }
+
+    pub fn runs(&self) -> impl ExactSizeIterator<Item = RunId> + use<> {
+        (0..self.runs.len() as u32).map(RunId)
+    }
+
+    /// Every instance, each after all of its upstream.
+    pub fn upstream_first(&self) -> &[InstanceId] {
+        &self.upstream_first
+    }
+
+    #[inline]
+    pub fn upstream(&self, instance: InstanceId) -> &[InstanceId] {
+        self.upstream.of(instance)
+    }
+
+    #[inline]
+    pub fn downstream(&self, instance: InstanceId) -> &[InstanceId] {
+        self.downstream.of(instance)
+    }
+
+    pub fn obstacles(&self, instance: InstanceId) -> &[Obstacle] {
+        self.obstacles.get(&instance).map_or(&[], Vec::as_slice)
+    }
+
+    #[inline]
+    pub fn run_of(&self, instance: InstanceId) -> RunId {
+        self.nodes[instance.index()].run
+    }
+
+    /// A run's instances, in the order in which they were added.
+    #[inline]
+    pub fn instances_of(&self, run: RunId) -> impl ExactSizeIterator<Item = InstanceId> + use<> {
+        self.runs[run.index()].instances.clone().map(InstanceId)
+    }
+
+    /// An instance's position in its run.
+    pub fn position(&self, instance: InstanceId) -> usize {
+        (instance.0 - self.runs[self.run_of(instance).index()].instances.start) as usize
+    }
+
+    /// The instance at a position in a run.
+    pub fn instance_at(&self, run: RunId, position: usize) -> InstanceId {
+        InstanceId(self.runs[run.index()].instances.start + position as u32)
+    }
+
+    pub fn tick(&self, run: RunId) -> Moment {
+        self.runs[run.index()].tick
+    }
+
+    pub fn promise(&self, instance: InstanceId) -> Option<Promise> {
+        self.details[instance.index()].promise
+    }
+
+    pub fn timeout(&self, instance: InstanceId) -> Option<Millis> {
+        self.details[instance.index()].timeout
+    }
+
+    pub fn retry(&self, instance: InstanceId) -> Retry {
+        self.details[instance.index()].retry
+    }
+
+    pub fn when(&self, instance: InstanceId) -> When {
+        self.nodes[instance.index()].when
+    }
+
+    /// The pools that an instance uses, with the slots that it takes in each.
+    pub fn pools_of(&self, instance: InstanceId) -> &[(PoolId, u32)] {
+        &self.lane_of(instance).pools
+    }
+
+    pub fn queue_of(&self, instance: InstanceId) -> Option<QueueId> {
+        self.lane_of(instance).queue
+    }
+
+    pub fn pool(&self, pool: PoolId) -> &Resource {
+        &self.pools[pool.index()]
+    }
+
+    pub fn queue(&self, queue: QueueId) -> &Resource {
+        &self.queues[queue.index()]
+    }
+
+    #[inline]
+    pub(crate) fn lane_of(&self, instance: InstanceId) -> &Lane {
+        &self.lanes[self.nodes[instance.index()].lane as usize]
+    }
+
+    #[inline]
+    pub(crate) fn run_limit(&self, run: &Run) -> Option<u32> {
+        self.run_limits[run.workflow as usize]
+    }
+
+    /// Whether a lane's instances would fit if nothing else were running.
+    pub(crate) fn could_ever_fit(&self, lane: &Lane) -> bool {
+        lane.queue.is_none_or(|queue| self.queue(queue).slots > 0)
+            && lane.pools.iter().all(|&(pool, slots)| slots <= self.pool(pool).slots)
+    }
+}

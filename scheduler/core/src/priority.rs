@@ -1,0 +1,133 @@
+//! The order in which ready instances get slots, under each `prioritize` policy.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use crate::plan::{InstanceId, Plan};
+use crate::time::Moment;
+use crate::workflow::Prioritize;
+
+/// A rank for each instance of one plan. Lower goes first, and equals are ties.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ranks(Arc<[u32]>);
+
+/// Descendants are counted exactly below this many, and estimated from it on.
+const SKETCH_SIZE: usize = 64;
+
+impl Ranks {
+    /// The ranks under a policy while there is no forecast.
+    pub fn unforecast(plan: &Plan, policy: Prioritize) -> Self {
+        match policy {
+            Prioritize::Declared => Self::declared(plan),
+            Prioritize::Graph | Prioritize::Forecast => Self::graph(plan),
+        }
+    }
+
+    /// By `priority` as written.
+    pub fn declared(plan: &Plan) -> Self {
+        Self::by(plan, |instance| Reverse(plan.details[instance.index()].priority))
+    }
+
+    /// By the highest importance downstream, then the highest priority, then the most descendants.
+    pub fn graph(plan: &Plan) -> Self {
+        let mut inherited: Vec<(u8, i32)> = (plan.details.iter())
+            .map(|details| (details.promise.map_or(0, |sla| sla.importance), details.priority))
+            .collect();
+        for &instance in plan.upstream_first().iter().rev() {
+            for child in plan.downstream(instance) {
+                let (own, below) = (inherited[instance.index()], inherited[child.index()]);
+                inherited[instance.index()] = (own.0.max(below.0), own.1.max(below.1));
+            }
+        }
+        let descendants = count_descendants(plan);
+        Self::by(plan, |id| Reverse((inherited[id.index()], descendants[id.index()])))
+    }
+
+    /// Instances with a latest start go first, the earliest leading. The rest keep their order.
+    pub fn by_latest_start(
+        &self,
+        plan: &Plan,
+        latest_start: impl Fn(InstanceId) -> Option<Moment>,
+    ) -> Self {
+        Self::by(plan, |id| (latest_start(id).unwrap_or(Moment(i64::MAX)), self.of(id)))
+    }
+
+    /// Puts some instances and all of their upstream ahead of the rest.
+    pub fn boosted(&self, plan: &Plan, instances: impl IntoIterator<Item = InstanceId>) -> Self {
+        let mut boosted = vec![false; plan.instance_count()];
+        let mut unvisited: Vec<InstanceId> = instances.into_iter().collect();
+        while let Some(instance) = unvisited.pop() {
+            if !std::mem::replace(&mut boosted[instance.index()], true) {
+                unvisited.extend(plan.upstream(instance));
+            }
+        }
+        Self::dense(plan, |instance| (!boosted[instance.index()], self.of(instance)))
+    }
+
+    #[inline]
+    pub fn of(&self, instance: InstanceId) -> u32 {
+        self.0[instance.index()]
+    }
+
+    /// The ranks as priorities from 1 up, higher first.
+    pub fn priorities(&self) -> Vec<u32> {
+        let last = self.0.iter().max().map_or(0, |&rank| rank + 1);
+        self.0.iter().map(|rank| last - rank).collect()
+    }
+
+    /// Backfills come last under every policy, in their own order.
+    fn by<K: Ord>(plan: &Plan, key: impl Fn(InstanceId) -> K) -> Self {
+        Self::dense(plan, |id| (plan.runs[plan.run_of(id).index()].settings.backfill, key(id)))
+    }
+
+    fn dense<K: Ord>(plan: &Plan, key: impl Fn(InstanceId) -> K) -> Self {
+        let mut keyed: Vec<(K, InstanceId)> = plan.instances().map(|id| (key(id), id)).collect();
+        keyed.sort_unstable();
+        let mut ranks = vec![0; keyed.len()];
+        for (rank, equals) in keyed.chunk_by(|one, other| one.0 == other.0).enumerate() {
+            equals.iter().for_each(|(_, instance)| ranks[instance.index()] = rank as u32);
+        }
+        Self(ranks.into())
+    }
+}
+
+/// Exact sets would take quadratic time. Each instance keeps only the smallest hashes of itself
+/// and its descendants, and how small they are tells how many there must be.
+fn count_descendants(plan: &Plan) -> Vec<u32> {
+    let mut sketches = vec![Vec::<u32>::new(); plan.instance_count()];
+    let mut readers: Vec<usize> = plan.instances().map(|id| plan.upstream(id).len()).collect();
+    let mut counts = vec![0; plan.instance_count()];
+    for &instance in plan.upstream_first().iter().rev() {
+        let mut sketch = vec![scatter(plan.nodes[instance.index()].seniority)];
+        let mut most_of_a_child = 0;
+        for child in plan.downstream(instance) {
+            sketch.extend(&sketches[child.index()]);
+            most_of_a_child = most_of_a_child.max(counts[child.index()] + 1);
+            readers[child.index()] -= 1;
+            if readers[child.index()] == 0 {
+                sketches[child.index()] = Vec::new();
+            }
+        }
+        sketch.sort();
+        sketch.dedup();
+        let count = match sketch.get(SKETCH_SIZE) {
+            None => sketch.len() as u32 - 1,
+            Some(&hash) => {
+                let estimate = ((SKETCH_SIZE as u64) << 32) / u64::from(hash.max(1));
+                estimate.clamp(SKETCH_SIZE as u64, plan.instance_count() as u64) as u32
+            }
+        };
+        counts[instance.index()] = count.max(most_of_a_child);
+        sketch.truncate(SKETCH_SIZE + 1);
+        sketch.shrink_to_fit();
+        sketches[instance.index()] = sketch;
+    }
+    counts
+}
+
+/// A one-to-one scramble, so that two instances never share a hash.
+fn scatter(number: u32) -> u32 {
+    let mixed = number.wrapping_add(1).wrapping_mul(0x9E37_79B1);
+    let mixed = (mixed ^ (mixed >> 15)).wrapping_mul(0x85EB_CA6B);
+    mixed ^ (mixed >> 13)
+}

@@ -1,0 +1,230 @@
+//! What must hold after every event of random nights, checked against a ledger kept apart.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use landfall_scheduler::dispatch::{Decision, Dispatcher, Ending, Outcome, Progress, Waiting};
+use landfall_scheduler::plan::{InstanceId, InstanceSpec, Plan, PlanBuilder, RunId, RunSettings};
+use landfall_scheduler::priority::Ranks;
+use landfall_scheduler::time::{Millis, Moment};
+use landfall_scheduler::workflow::{Prioritize, Retry, When};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+/// Choices made by proptest, so that a failing night shrinks.
+struct Dice(std::iter::Cycle<std::vec::IntoIter<u16>>);
+
+impl Dice {
+    fn roll(&mut self, sides: usize) -> usize {
+        usize::from(self.0.next().unwrap()) % sides
+    }
+
+    fn pick<T: Copy>(&mut self, options: &[T]) -> T {
+        options[self.roll(options.len())]
+    }
+}
+
+const RUN_LIMITS: [usize; 3] = [1, 2, usize::MAX];
+
+fn workflow_of(run: RunId) -> usize {
+    run.index() % RUN_LIMITS.len()
+}
+
+fn random_plan(dice: &mut Dice) -> Plan {
+    let mut builder = PlanBuilder::default();
+    let sizes = [1 + dice.roll(2), 1 + dice.roll(4), 1 + dice.roll(6)];
+    let pools = sizes.map(|size| (builder.pool(&format!("p{size}"), size as u32), size));
+    let queues = [1 + dice.roll(2), 1 + dice.roll(6)].map(|size| builder.queue("q", size as u32));
+    builder.limit_active_runs("w0", 1);
+    builder.limit_active_runs("w1", 2);
+    let (mut count, mut tick) = (0, Moment(0));
+    for run in 0..1 + dice.roll(8) {
+        let mut specs = Vec::new();
+        for _ in 0..1 + dice.roll(6) {
+            let slots = pools.map(|(pool, size)| (pool, 1 + dice.roll(size) as u32));
+            let delay = Millis(dice.roll(3) as i64);
+            specs.push(InstanceSpec {
+                pools: slots.into_iter().filter(|_| dice.roll(3) == 0).collect(),
+                queue: dice.pick(&[None, Some(queues[0]), Some(queues[1])]),
+                when: dice.pick(&[
+                    When::AllDone,
+                    When::AnyFailed,
+                    When::default(),
+                    When::default(),
+                ]),
+                retry: Retry { retries: dice.roll(3) as u16, delay, ..Retry::default() },
+                timeout: dice.pick(&[None, None, Some(Millis(4))]),
+                priority: dice.roll(3) as i32,
+                promise: None,
+            });
+            for _ in 0..if count == 0 { 0 } else { dice.roll(3) } {
+                builder.edge(InstanceId(dice.roll(count) as u32), InstanceId(count as u32));
+            }
+            count += 1;
+        }
+        tick = tick + Millis(dice.roll(3) as i64);
+        let backfill = dice.pick(&[None, None, None, Some(run as u32)]);
+        let settings = RunSettings { backfill, ..RunSettings::default() };
+        builder
+            .run(&format!("w{}", workflow_of(RunId(run as u32))), tick, settings, specs)
+            .unwrap();
+    }
+    builder.build()
+}
+
+struct Ledger {
+    plan: Arc<Plan>,
+    running: BTreeSet<InstanceId>,
+    ended: BTreeMap<InstanceId, Ending>,
+    failures: BTreeMap<InstanceId, u16>,
+    not_before: BTreeMap<InstanceId, Moment>,
+}
+
+impl Ledger {
+    fn is_ready(&self, instance: InstanceId, now: Moment) -> bool {
+        let endings = || self.plan.upstream(instance).iter().map(|it| self.ended.get(it));
+        let met = match self.plan.when(instance) {
+            When::AllSucceeded => endings().all(|it| it == Some(&Ending::Succeeded)),
+            When::AllDone => endings().all(|it| it.is_some()),
+            When::AnyFailed => endings().flatten().any(|it| it.is_failure()),
+        };
+        met && self.plan.tick(self.plan.run_of(instance)) <= now
+            && self.not_before.get(&instance).is_none_or(|&until| until <= now)
+            && !self.running.contains(&instance)
+            && !self.ended.contains_key(&instance)
+    }
+
+    fn fits(&self, instance: InstanceId) -> bool {
+        let plan = &self.plan;
+        let held = self.running.iter().flat_map(|&other| plan.pools_of(other));
+        let used = |pool| held.clone().filter(|it| it.0 == pool).map(|it| it.1).sum::<u32>();
+        let busy =
+            |queue| self.running.iter().filter(|&&it| plan.queue_of(it) == Some(queue)).count();
+        plan.pools_of(instance).iter().all(|&(pool, n)| used(pool) + n <= plan.pool(pool).slots)
+            && plan.queue_of(instance).is_none_or(|it| busy(it) < plan.queue(it).slots as usize)
+    }
+
+    fn apply(&mut self, decision: Decision, now: Moment) {
+        match decision {
+            Decision::Start(instance) => {
+                assert!(self.is_ready(instance, now), "{instance:?} started before it was ready");
+                assert!(self.fits(instance), "{instance:?} started past a limit");
+                self.running.insert(instance);
+                let workflow = workflow_of(self.plan.run_of(instance));
+                let runs = self.running.iter().map(|&it| self.plan.run_of(it));
+                let active: BTreeSet<RunId> =
+                    runs.filter(|&it| workflow_of(it) == workflow).collect();
+                assert!(active.len() <= RUN_LIMITS[workflow], "too many active runs");
+            }
+            Decision::Settled(instance, ending) => {
+                assert!(!self.is_ready(instance, now) && !self.running.contains(&instance));
+                assert_eq!(self.ended.insert(instance, ending), None);
+            }
+            Decision::RunEnded(run, _) => {
+                assert!(self.plan.instances_of(run).all(|it| self.ended.contains_key(&it)));
+            }
+            Decision::TimedOut(instance) => assert!(self.running.contains(&instance)),
+            Decision::Ticked(run) => assert!(self.plan.tick(run) <= now),
+        }
+    }
+
+    fn end(&mut self, instance: InstanceId, outcome: Outcome, now: Moment) {
+        self.running.remove(&instance);
+        let failures = self.failures.entry(instance).or_default();
+        let retry = self.plan.retry(instance);
+        match outcome {
+            Outcome::Failed if *failures < retry.retries => {
+                *failures += 1;
+                self.not_before.insert(instance, now + retry.delay);
+            }
+            Outcome::Lost => {}
+            Outcome::Deferred { until } => _ = self.not_before.insert(instance, until),
+            Outcome::Succeeded => _ = self.ended.insert(instance, Ending::Succeeded),
+            Outcome::Cancelled => _ = self.ended.insert(instance, Ending::Cancelled),
+            _ => _ = self.ended.insert(instance, Ending::Failed),
+        }
+    }
+
+    /// Every instance at rest has a reason, and the reason is true.
+    fn check_reasons(&self, dispatcher: &Dispatcher, now: Moment) {
+        for instance in self.plan.instances() {
+            let (ready, fits) = (self.is_ready(instance, now), self.fits(instance));
+            let reason = dispatcher.waiting(instance);
+            let true_reason = match &reason {
+                None => self.running.contains(&instance) || self.ended.contains_key(&instance),
+                Some(Waiting::Tick { at }) => *at > now,
+                Some(Waiting::RetryDelay { until } | Waiting::Deferred { until }) => *until > now,
+                Some(Waiting::Upstream { unmet }) => !ready && !unmet.is_empty(),
+                Some(Waiting::UpstreamFailed { failed }) => !failed.is_empty(),
+                Some(Waiting::PoolFull { .. } | Waiting::QueueFull { .. }) => ready && !fits,
+                Some(Waiting::RunLimit { active }) => {
+                    active.len() == RUN_LIMITS[workflow_of(self.plan.run_of(instance))]
+                }
+                Some(Waiting::Gathering { pool, more_urgent }) => {
+                    self.is_ready(*more_urgent, now)
+                        && self.plan.pools_of(*more_urgent).iter().any(|it| it.0 == *pool)
+                        && self.running.iter().next().is_some()
+                }
+                Some(_) => false,
+            };
+            assert!(true_reason, "{instance:?}: {reason:?}, ready: {ready}, fits: {fits}");
+        }
+    }
+}
+
+fn play(mut dice: Dice) {
+    let plan = Arc::new(random_plan(&mut dice));
+    let ranks = Ranks::unforecast(&plan, dice.pick(&[Prioritize::Declared, Prioritize::Graph]));
+    let mut dispatcher = Dispatcher::restore(Arc::clone(&plan), ranks.clone(), |_| Progress::FRESH);
+    let (running, ended, failures, not_before) = Default::default();
+    let mut ledger = Ledger { plan: Arc::clone(&plan), running, ended, failures, not_before };
+    let (mut decisions, mut spare) = (Vec::new(), dispatcher.clone());
+    for now in (0..600).map(Moment) {
+        dispatcher.decide(now, &mut decisions);
+        decisions.iter().for_each(|&decision| ledger.apply(decision, now));
+        ledger.check_reasons(&dispatcher, now);
+        if ledger.ended.len() == plan.instance_count() {
+            return;
+        }
+        assert!(!ledger.running.is_empty() || dispatcher.next_wake().is_some(), "deadlock");
+        match dice.roll(12) {
+            0 => {
+                let progress = |instance| dispatcher.progress(instance);
+                dispatcher = Dispatcher::restore(Arc::clone(&plan), ranks.clone(), progress);
+            }
+            1 => {
+                spare.reset_to(&dispatcher);
+                std::mem::swap(&mut spare, &mut dispatcher);
+            }
+            2 => dispatcher.reprioritize(ranks.clone()),
+            _ => {}
+        }
+        for instance in ledger.running.clone() {
+            let outcome = match dice.roll(24) {
+                _ if now > Moment(200) => Outcome::Succeeded,
+                0 | 1 => Outcome::Failed,
+                2 => dice.pick(&[Outcome::Cancelled, Outcome::FailedForGood]),
+                3 => dice.pick(&[Outcome::Lost, Outcome::Deferred { until: now + Millis(3) }]),
+                4..12 => Outcome::Succeeded,
+                _ => continue,
+            };
+            dispatcher.ended(instance, outcome, now);
+            ledger.end(instance, outcome, now);
+        }
+    }
+    panic!("the night never ended");
+}
+
+proptest! {
+    #![proptest_config(Config {
+        cases: 1500,
+        rng_seed: RngSeed::Fixed(2026),
+        failure_persistence: None,
+        ..Config::default()
+    })]
+
+    #[test]
+    fn random_nights_keep_every_invariant_and_end(rolls in prop::collection::vec(any::<u16>(), 997)) {
+        play(Dice(rolls.into_iter().cycle()));
+    }
+}

@@ -1,0 +1,6 @@
+//! The dispatcher, on a virtual clock.
+
+mod invariants;
+mod night;
+mod priorities;
+mod stories;
