@@ -1,0 +1,7 @@
+//! Named connections to the systems that tasks work on, and the secrets that open them.
+
+mod connection;
+mod secret;
+
+pub use connection::{Connection, Endpoint, Fault};
+pub use secret::{Secret, SecretError, SecretSource};

@@ -1,0 +1,117 @@
+//! Checks a task against its project before it is published.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Component, Path};
+
+use landfall_connections::Connection;
+
+use crate::{Env, Params};
+
+/// What the project's loader knows about a task.
+#[derive(Clone, Copy)]
+pub struct Surroundings<'a> {
+    pub connections: &'a BTreeMap<String, Connection>,
+    pub owner: Option<&'a str>,
+    pub params: &'a Params,
+    pub env: &'a Env,
+    /// The tasks that it needs, as `task` or `workflow/task`. Templates may read their outputs.
+    pub upstream: &'a [String],
+    /// Reads a text file by its path from the project's folder. The path never leads outside.
+    pub read_file: &'a dyn Fn(&str) -> io::Result<String>,
+}
+
+/// Something wrong with a task.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    /// The keys that lead to it from the task, such as `["sql", "connection"]` or `["env", "X"]`.
+    pub key: Vec<String>,
+    pub message: String,
+    pub hint: Option<String>,
+}
+
+/// Collects one task's problems. Keys are given from below the action's own.
+pub(crate) struct Review<'a> {
+    action: &'static str,
+    surroundings: &'a Surroundings<'a>,
+    problems: Vec<Problem>,
+}
+
+impl<'a> Review<'a> {
+    pub fn new(action: &'static str, surroundings: &'a Surroundings<'a>) -> Self {
+        Self { action, surroundings, problems: Vec::new() }
+    }
+
+    pub fn report(&mut self, key: &[&str], message: impl Into<String>, hint: Option<String>) {
+        let key = [self.action].iter().chain(key).map(|&part| part.to_owned()).collect();
+        self.problems.push(Problem { key, message: message.into(), hint });
+    }
+
+    /// The named connection, if it exists and the task may use it.
+    pub fn connection(&mut self, key: &[&str], name: &str) -> Option<&'a Connection> {
+        let Surroundings { connections, owner, .. } = *self.surroundings;
+        let Some(connection) = connections.get(name) else {
+            let hint = did_you_mean(name, connections.keys().map(String::as_str))
+                .unwrap_or_else(|| "declare it under `connections` in landfall.yaml".to_owned());
+            self.report(key, format!("no connection named `{name}`"), Some(hint));
+            return None;
+        };
+        if !connection.allows(owner) {
+            let who = owner.map_or("a task with no owner".to_owned(), |it| format!("owner `{it}`"));
+            let hint = "its `owners` in landfall.yaml say who may".to_owned();
+            self.report(key, format!("{who} may not use connection `{name}`"), Some(hint));
+            return None;
+        }
+        Some(connection)
+    }
+
+    /// The text of one of the project's files.
+    pub fn file(&mut self, key: &[&str], path: &str) -> Option<String> {
+        let hint = Some("paths start at the folder that holds landfall.yaml".to_owned());
+        let parts = Path::new(path).components();
+        if !parts.clone().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+            self.report(key, format!("`{path}` is outside the project"), hint);
+            return None;
+        }
+        let parts = parts.filter(|part| *part != Component::CurDir);
+        let plain: Vec<_> = parts.map(|part| part.as_os_str().to_string_lossy()).collect();
+        let message = match (self.surroundings.read_file)(&plain.join("/")) {
+            Ok(text) => return Some(text),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                format!("the project has no file `{path}`")
+            }
+            Err(error) => format!("cannot read `{path}`: {error}"),
+        };
+        self.report(key, message, hint);
+        None
+    }
+
+    pub fn finish(mut self) -> Vec<Problem> {
+        for name in self.surroundings.env.keys() {
+            let mut report = |message: String, hint: Option<String>| {
+                let key = vec!["env".to_owned(), name.clone()];
+                self.problems.push(Problem { key, message, hint });
+            };
+            if !is_identifier(name) {
+                let hint = "use letters, digits and `_`, and start with a letter".to_owned();
+                report(format!("`{name}` cannot name an environment variable"), Some(hint));
+            } else if name.starts_with("LANDFALL_") {
+                let hint = "Landfall sets the variables that start with `LANDFALL_`".to_owned();
+                report(format!("the name `{name}` is reserved"), Some(hint));
+            }
+        }
+        self.problems
+    }
+}
+
+pub(crate) fn is_identifier(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+}
+
+pub(crate) fn did_you_mean<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
+    let scored = known.map(|candidate| (strsim::jaro_winkler(name, candidate), candidate));
+    let (_, nearest) =
+        scored.filter(|(score, _)| *score > 0.8).max_by(|one, other| one.0.total_cmp(&other.0))?;
+    Some(format!("did you mean `{nearest}`?"))
+}
