@@ -1,15 +1,20 @@
 //! When workflows tick, which business date each tick has, and which upstream ticks it needs.
 
+mod binding;
+mod deadline;
+mod local;
+mod schedule;
+mod timetable;
+mod workdays;
+
 use jiff::civil::Date;
-use jiff::tz::TimeZone;
 
+pub use self::binding::{Binding, upstream_ticks};
+pub use self::deadline::deadline;
+pub use self::schedule::{Schedule, ScheduleError};
+pub use self::timetable::Timetable;
+pub use self::workdays::{WorkCalendar, Workdays};
 use crate::time::Moment;
-
-/// When one workflow runs.
-#[derive(Clone, Debug)]
-pub struct Timetable {
-    zone: TimeZone,
-}
 
 /// One firing of a workflow. Its period is from `period_start` to `at`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,15 +23,4 @@ pub struct Tick {
     pub period_start: Moment,
     /// The business date.
     pub ds: Date,
-}
-
-impl Timetable {
-    /// The timetable of a workflow that is only started by hand.
-    pub fn unscheduled(zone: TimeZone) -> Self {
-        Self { zone }
-    }
-
-    pub fn zone(&self) -> &TimeZone {
-        &self.zone
-    }
 }
