@@ -1,6 +1,33 @@
 //! What has run: the attempts of a history file or a store, grouped by instance and run.
 
+mod builder;
+mod cells;
+mod edges;
+mod header;
+mod number;
+mod read;
+mod records;
+mod report;
+mod row;
+mod text;
+mod times;
+mod write;
+
 use landfall_scheduler::time::Moment;
+
+pub use builder::HistoryBuilder;
+pub use read::read;
+pub use report::{HistoryError, Note, Place, Problem};
+pub use row::Row;
+pub use write::{WriteError, write};
+
+/// A history, and what its user should hear about how it was read.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Loaded {
+    pub history: History,
+    /// A few of each kind, then a count of the rest.
+    pub notes: Vec<Note>,
+}
 
 /// Past runs, in an order that does not depend on the order of the rows that gave them.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -79,6 +106,18 @@ pub enum Status {
     Failed,
     Cancelled,
     Skipped,
+}
+
+impl Status {
+    /// As the `status` column spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Success => "success",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+            Self::Skipped => "skipped",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,0 +1,247 @@
+//! What the cells of one row mean.
+
+use jiff::tz::TimeZone;
+use landfall_scheduler::time::{Millis, Moment};
+
+use super::header::{Column, FEATURE_PREFIX, Header};
+use super::report::{NoteKind, Place, Problem, Report, quoted};
+use super::text::{self, Text};
+use super::times::{self, Reading};
+use super::{AttemptEnd, FeatureValue, PastAttempt, Row, Status, number};
+
+pub(super) const RUNNING: &str = "running";
+const FINAL: [Status; 4] = [Status::Success, Status::Failed, Status::Cancelled, Status::Skipped];
+
+pub(super) struct Cells<'a> {
+    pub cells: &'a [&'a str],
+    pub header: &'a Header,
+    pub delimiter: u8,
+    pub zone: &'a TimeZone,
+    pub place: Place,
+    pub report: &'a mut Report,
+}
+
+/// A problem that is already in the report.
+struct Reported;
+
+/// The `status` column.
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Running,
+    Ended(Status),
+}
+
+impl<'a> Cells<'a> {
+    /// The row and its attempt's number, or else `None`, with every bad cell reported.
+    pub fn row(mut self) -> Option<(Row, u32)> {
+        self.check_width().ok()?;
+        let scheduled_at = self.time(Column::ScheduledAt).and_then(|time| {
+            time.ok_or_else(|| self.refuse(Column::ScheduledAt, "a time is required"))
+        });
+        let number = self.attempt_number();
+        let start = self.time(Column::StartedAt);
+        let end = self.time(Column::EndedAt);
+        let duration = self.duration();
+        let state = self.state();
+        let deadline = self.time(Column::Deadline);
+        let features = self.features();
+
+        let (scheduled_at, number) = (scheduled_at.ok()?, number.ok()?);
+        let (start, end) = match (start.ok()?, end.ok()?, duration.ok()?) {
+            (start, None, _) if matches!(state, Ok(Some(State::Running))) => (start, None),
+            (start, None, Some(length)) => (start, Some(start.unwrap_or(scheduled_at) + length)),
+            (None, Some(end), Some(length)) => (Some(end - length), Some(end)),
+            (start, end, _) => (start, end),
+        };
+        let attempt = self.attempt(number, scheduled_at, start, end, state.ok()?).ok()?;
+
+        let name = |cell| Text::Name.decode(cell).to_owned();
+        let row = Row {
+            // These two cannot be absent, so in them even `NULL` is a name.
+            workflow: name(self.header.cell(self.cells, Column::Workflow)),
+            task: name(self.header.cell(self.cells, Column::Task)),
+            run: self.filled(Column::Run).map(name).unwrap_or_default(),
+            scheduled_at,
+            attempt,
+            upstream: self.filled(Column::Upstream).map(text::split_names).unwrap_or_default(),
+            pool: self.filled(Column::Pool).map(name),
+            deadline: deadline.ok()?,
+            features: features.ok()?,
+        };
+        Some((row, number))
+    }
+
+    fn attempt(
+        &mut self,
+        number: u32,
+        tick: Moment,
+        start: Option<Moment>,
+        end: Option<Moment>,
+        state: Option<State>,
+    ) -> Result<Option<PastAttempt>, Reported> {
+        let ended = |at, status| Some(AttemptEnd { at, status });
+        let end = match (start, end, state) {
+            (None, None, None) => return Ok(None),
+            (_, None, None | Some(State::Running)) => None,
+            (_, Some(_), Some(State::Running)) => {
+                return Err(self.refuse(Column::Status, "it is `running`, but has an `ended_at`"));
+            }
+            (Some(_), None, Some(State::Ended(status))) => {
+                self.report.note(NoteKind::NoEnd, self.place, || {
+                    let status = status.name();
+                    format!("the status is `{status}`, but with no end it counts as still running")
+                });
+                None
+            }
+            (None, end, Some(State::Ended(status @ (Status::Skipped | Status::Cancelled)))) => {
+                ended(end.unwrap_or(tick), status)
+            }
+            (None, None, Some(State::Ended(status))) => {
+                let status = status.name();
+                let cause =
+                    format!("`{status}` needs `started_at` and `ended_at`, or `duration_s`");
+                return Err(self.refuse(Column::Status, cause));
+            }
+            (None, Some(_), _) if self.filled(Column::Duration).is_none() => {
+                return Err(self.refuse(Column::StartedAt, "it is empty, but there is an end"));
+            }
+            (_, Some(at), Some(State::Ended(status))) => ended(at, status),
+            (_, Some(at), None) => ended(at, Status::Success),
+        };
+        let (started_at, timed) = (start.unwrap_or(tick), start.is_some());
+        Ok(Some(PastAttempt { number, started_at, end, timed }))
+    }
+
+    /// A value past the last column means that the cells before it may have shifted.
+    fn check_width(&mut self) -> Result<(), Reported> {
+        let width = self.header.width;
+        let Some(extra) = self.cells.iter().skip(width).find(|cell| !cell.trim().is_empty()) else {
+            return Ok(());
+        };
+        let cause = format!(
+            "{} is beyond the header's {width} columns; put quotes around a cell that holds {}",
+            quoted(extra),
+            quoted(&char::from(self.delimiter).to_string()),
+        );
+        self.report.problem(Problem::at(self.place, cause));
+        Err(Reported)
+    }
+
+    fn time(&mut self, column: Column) -> Result<Option<Moment>, Reported> {
+        let Some(cell) = self.filled(column).map(str::trim) else { return Ok(None) };
+        let zone = self.zone;
+        let zone_name = || zone.iana_name().unwrap_or("the project's zone");
+        // The calendar has a rule for ticks and deadlines in a clock change. For a start or an
+        // end any rule would be a guess, and could put a duration out by an hour.
+        let planned = matches!(column, Column::ScheduledAt | Column::Deadline);
+        let cause = match times::parse(cell, zone).map_err(|cause| self.refuse(column, cause))? {
+            Reading::Exact(time) => return Ok(Some(time)),
+            Reading::Day(time) if matches!(column, Column::ScheduledAt) => return Ok(Some(time)),
+            Reading::Skipped(time) | Reading::Repeated(time, _) if planned => {
+                self.report.note(NoteKind::ClockChange, self.place, || {
+                    let (cell, time) = (quoted(cell), time.rfc3339(zone));
+                    format!("{cell} falls in a clock change in {}; read as {time}", zone_name())
+                });
+                return Ok(Some(time));
+            }
+            Reading::Day(_) => "has no time of day".to_owned(),
+            Reading::Skipped(_) => {
+                format!(
+                    "does not exist in {}, where the clocks skip it; add its offset",
+                    zone_name()
+                )
+            }
+            Reading::Repeated(first, second) => format!(
+                "happens twice in {}; write {} or {}",
+                zone_name(),
+                first.rfc3339(zone),
+                second.rfc3339(zone),
+            ),
+        };
+        Err(self.refuse(column, format!("{} {cause}", quoted(cell))))
+    }
+
+    fn attempt_number(&mut self) -> Result<u32, Reported> {
+        let is_valid = |it: f64| it.fract() == 0.0 && (1.0..=u32::MAX.into()).contains(&it);
+        let number = self.number(Column::Attempt, is_valid, "a whole number from 1")?;
+        Ok(number.map_or(1, |number| number as u32))
+    }
+
+    fn duration(&mut self) -> Result<Option<Millis>, Reported> {
+        let is_valid = |it: f64| it.is_finite() && it >= 0.0;
+        let seconds =
+            self.number(Column::Duration, is_valid, "a finite number of seconds from 0")?;
+        Ok(seconds.map(Millis::from_seconds))
+    }
+
+    fn number(
+        &mut self,
+        column: Column,
+        is_valid: fn(f64) -> bool,
+        expected: &str,
+    ) -> Result<Option<f64>, Reported> {
+        let Some(cell) = self.filled(column).map(str::trim) else { return Ok(None) };
+        match number::parse(cell, self.delimiter) {
+            Ok(number) if is_valid(number) => Ok(Some(number)),
+            Err(cause) if number::resembles(cell) => Err(self.refuse(column, cause)),
+            _ => Err(self.refuse(column, format!("{} is not {expected}", quoted(cell)))),
+        }
+    }
+
+    fn state(&mut self) -> Result<Option<State>, Reported> {
+        let Some(cell) = self.filled(Column::Status).map(str::trim) else { return Ok(None) };
+        let known = FINAL.iter().map(|&status| (status.name(), State::Ended(status)));
+        let known = known.chain([(RUNNING, State::Running)]);
+        let mut spellings = known.clone().chain([("canceled", State::Ended(Status::Cancelled))]);
+        if let Some((_, state)) = spellings.find(|(name, _)| cell.eq_ignore_ascii_case(name)) {
+            return Ok(Some(state));
+        }
+        let typed = cell.chars().take(32).collect::<String>().to_lowercase();
+        let names: Vec<_> = known.map(|(name, _)| name).collect();
+        let likeness = |name: &str| strsim::sorensen_dice(&typed, name);
+        let nearest = names.iter().max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
+        let hint = nearest.filter(|name| likeness(name) >= 0.3);
+        let hint = hint.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
+        let cause = format!("{} is not one of {}{hint}", quoted(cell), names.join(", "));
+        Err(self.refuse(Column::Status, cause))
+    }
+
+    fn features(&mut self) -> Result<Vec<(String, FeatureValue)>, Reported> {
+        let mut features = Vec::new();
+        let mut outcome = Ok(());
+        for (position, name) in &self.header.features {
+            let Some(&cell) = self.cells.get(*position) else { break };
+            match feature_value(cell, self.delimiter) {
+                Ok(value) => features.extend(value.map(|value| (name.clone(), value))),
+                Err(cause) => {
+                    let column = format!("{FEATURE_PREFIX}{name}");
+                    let cause = cause + ", or put ' in front if it is a category";
+                    self.report.problem(Problem::in_column(self.place, &column, cause));
+                    outcome = Err(Reported);
+                }
+            }
+        }
+        outcome.map(|()| features)
+    }
+
+    fn filled(&self, column: Column) -> Option<&'a str> {
+        Some(self.header.cell(self.cells, column)).filter(|cell| !text::is_empty(cell))
+    }
+
+    fn refuse(&mut self, column: Column, cause: impl Into<String>) -> Reported {
+        self.report.problem(Problem::in_column(self.place, column.name(), cause));
+        Reported
+    }
+}
+
+fn feature_value(cell: &str, delimiter: u8) -> Result<Option<FeatureValue>, String> {
+    if text::is_empty(cell) {
+        Ok(None)
+    } else if number::resembles(cell.trim()) {
+        let number = number::parse(cell.trim(), delimiter)?;
+        // Data frames write a missing number as NaN.
+        Ok((!number.is_nan()).then_some(FeatureValue::Number(number)))
+    } else {
+        Ok(Some(FeatureValue::Category(Text::Category.decode(cell).into())))
+    }
+}

@@ -1,0 +1,157 @@
+//! Turns upstream names into edges between instances, and refuses cycles.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::History;
+use super::report::{NoteKind, Place, Problem, Report, quoted};
+
+const MAX_STEPS_SHOWN: usize = 12;
+
+/// Replaces each instance's `upstream`, which holds positions in `names`, with instances.
+pub(super) fn bind(
+    history: &mut History,
+    names: &IndexSet<Arc<str>>,
+    place_of: &dyn Fn(usize) -> Place,
+    report: &mut Report,
+) {
+    let directory = Directory::new(history, names);
+    let mut unknown = IndexMap::new();
+    for child in 0..history.instances.len() {
+        let mut upstream = std::mem::take(&mut history.instances[child].upstream).into_vec();
+        upstream.retain_mut(|name| {
+            let parent = directory.find(history, child, *name as usize);
+            match parent {
+                Some(parent) => *name = parent,
+                None => unknown.entry(*name as usize).or_insert((child, 0_usize)).1 += 1,
+            }
+            parent.is_some()
+        });
+        upstream.sort_unstable();
+        upstream.dedup();
+        history.instances[child].upstream = upstream.into();
+    }
+    for (name, (first, count)) in unknown {
+        report.note(NoteKind::UnknownUpstream, place_of(first), || {
+            let others = if count > 1 { format!(" (on {count} rows)") } else { String::new() };
+            format!(
+                "upstream {} is not in the same run, nor a `workflow/task` with a tick at or \
+                 before it, so it is not waited for{others}",
+                quoted(&names[name]),
+            )
+        });
+    }
+}
+
+struct Directory<'a> {
+    names: &'a IndexSet<Arc<str>>,
+    /// For each name, the tasks that it spells as `workflow/task`. Either part may hold a slash,
+    /// so there can be several.
+    spelled: Vec<Vec<u32>>,
+    /// For each task that some name spells, its instances in the order of their runs.
+    instances: Vec<Vec<u32>>,
+}
+
+impl<'a> Directory<'a> {
+    fn new(history: &History, names: &'a IndexSet<Arc<str>>) -> Self {
+        let mut spelled = vec![Vec::new(); names.len()];
+        let mut wanted = vec![false; history.tasks.len()];
+        for (task, wanted) in (0..).zip(&mut wanted) {
+            if let Some(name) = names.get_index_of(history.full_name(task).as_str()) {
+                spelled[name].push(task);
+                *wanted = true;
+            }
+        }
+        let mut instances = vec![Vec::new(); history.tasks.len()];
+        for (position, instance) in (0..).zip(&history.instances) {
+            if wanted[instance.task as usize] {
+                instances[instance.task as usize].push(position);
+            }
+        }
+        Self { names, spelled, instances }
+    }
+
+    fn find(&self, history: &History, child: usize, name: usize) -> Option<u32> {
+        let run = &history.runs[history.instances[child].run as usize];
+        let members = &history.instances[run.instances.start as usize..run.instances.end as usize];
+        let wanted = &*self.names[name];
+        let found = members
+            .binary_search_by(|it| history.tasks[it.task as usize].name.as_str().cmp(wanted));
+        match found {
+            Ok(offset) => Some(run.instances.start + offset as u32),
+            Err(_) => self.spelled[name].iter().find_map(|&task| self.latest(history, child, task)),
+        }
+    }
+
+    /// The instance of `task` with the latest tick at or before that of `child`.
+    fn latest(&self, history: &History, child: usize, task: u32) -> Option<u32> {
+        let key = |instance: u32| {
+            let run = &history.runs[history.instances[instance as usize].run as usize];
+            (run.scheduled_at, run.label.as_str())
+        };
+        let (tick, label) = key(child as u32);
+        let all = &self.instances[task as usize];
+        if history.instances[child].task == task {
+            // A task that names itself in full waits for its own past.
+            return all[..all.partition_point(|&it| key(it).0 < tick)].last().copied();
+        }
+        let candidates = &all[..all.partition_point(|&it| key(it).0 <= tick)];
+        let last = *candidates.last()?;
+        let same_label = candidates.binary_search_by_key(&(key(last).0, label), |&it| key(it));
+        Some(same_label.map_or(last, |position| candidates[position]))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Visit {
+    NotYet,
+    OnPath,
+    Done,
+}
+
+/// Searches depth first on a stack of its own, since a chain can be as long as the history.
+pub(super) fn refuse_cycles(
+    history: &History,
+    place_of: &dyn Fn(usize) -> Place,
+    report: &mut Report,
+) {
+    let mut visits = vec![Visit::NotYet; history.instances.len()];
+    // Every run of a workflow tends to have the same cycle, and once is enough to show it.
+    let mut reported_tasks = HashSet::new();
+    let mut path = Vec::new();
+    for root in 0..visits.len() {
+        if visits[root] == Visit::NotYet {
+            path.push((root, history.instances[root].upstream.iter()));
+        }
+        while let Some((child, parents)) = path.last_mut() {
+            visits[*child] = Visit::OnPath;
+            let Some(parent) = parents.next().map(|&parent| parent as usize) else {
+                visits[*child] = Visit::Done;
+                path.pop();
+                continue;
+            };
+            let instance = &history.instances[parent];
+            match visits[parent] {
+                Visit::NotYet => path.push((parent, instance.upstream.iter())),
+                Visit::OnPath if !report.is_full() && reported_tasks.insert(instance.task) => {
+                    let steps = path.iter().map(|step| step.0).skip_while(|&it| it != parent);
+                    let cause = describe_cycle(history, &steps.collect::<Vec<_>>());
+                    report.problem(Problem::in_column(place_of(parent), "upstream", cause));
+                }
+                Visit::OnPath | Visit::Done => {}
+            }
+        }
+    }
+}
+
+fn describe_cycle(history: &History, cycle: &[usize]) -> String {
+    let name = |&instance: &usize| quoted(&history.full_name(history.instances[instance].task));
+    let mut steps: Vec<_> = cycle.iter().take(MAX_STEPS_SHOWN).map(name).collect();
+    if cycle.len() > MAX_STEPS_SHOWN {
+        steps.push(format!("({} more)", cycle.len() - MAX_STEPS_SHOWN));
+    }
+    steps.push(name(&cycle[0]));
+    format!("a cycle, in which each task waits for the next: {}", steps.join(" -> "))
+}

@@ -1,0 +1,191 @@
+//! What the user hears about a history: the problems that refuse it, and notes that do not.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+const MAX_PROBLEMS: usize = 20;
+const MAX_NOTES_OF_A_KIND: usize = 5;
+const MAX_QUOTED_CHARACTERS: usize = 80;
+
+/// Why a history was refused. Shown as one problem a line.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub struct HistoryError {
+    /// In the order of their places; never empty.
+    pub problems: Vec<Problem>,
+    /// Whether there are more problems than are listed.
+    pub truncated: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Problem {
+    pub place: Place,
+    pub column: Option<String>,
+    pub cause: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Place {
+    /// The history as a whole.
+    Whole,
+    /// The line of a file on which a row begins, from 1.
+    Line(u32),
+    /// A row that was given as a value, from 1.
+    Row(u32),
+}
+
+/// Something that did not stop a history from loading, but may not be what its author meant.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Note {
+    place: Place,
+    text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum NoteKind {
+    Title,
+    IgnoredColumn,
+    RepeatedHeader,
+    ClockChange,
+    NoEnd,
+    Duplicate,
+    Overlap,
+    UnknownUpstream,
+    MixedFeature,
+}
+
+/// Gathers problems and notes, keeping only as many as a person would read.
+#[derive(Debug, Default)]
+pub(super) struct Report {
+    problems: Vec<Problem>,
+    notes: BTreeMap<NoteKind, (Vec<Note>, usize)>,
+}
+
+impl Report {
+    pub fn problem(&mut self, problem: Problem) {
+        if !self.is_full() {
+            self.problems.push(problem);
+        }
+    }
+
+    /// Whether looking for further problems is pointless.
+    pub fn is_full(&self) -> bool {
+        self.problems.len() > MAX_PROBLEMS
+    }
+
+    pub fn note(&mut self, kind: NoteKind, place: Place, text: impl FnOnce() -> String) {
+        let (shown, others) = self.notes.entry(kind).or_default();
+        if shown.len() < MAX_NOTES_OF_A_KIND {
+            shown.push(Note { place, text: text() });
+        } else {
+            *others += 1;
+        }
+    }
+
+    pub fn finish(mut self) -> Result<Vec<Note>, HistoryError> {
+        if !self.problems.is_empty() {
+            let truncated = self.is_full();
+            self.problems.truncate(MAX_PROBLEMS);
+            self.problems.sort_by_key(|problem| problem.place);
+            return Err(HistoryError { problems: self.problems, truncated });
+        }
+        let mut notes = Vec::new();
+        for (kind, (shown, others)) in self.notes {
+            notes.extend(shown);
+            if others > 0 {
+                let text = format!("{}: {others} more", kind.plural());
+                notes.push(Note { place: Place::Whole, text });
+            }
+        }
+        Ok(notes)
+    }
+}
+
+impl NoteKind {
+    fn plural(self) -> &'static str {
+        match self {
+            Self::Title => "lines skipped above the header",
+            Self::IgnoredColumn => "ignored columns that resemble known ones",
+            Self::RepeatedHeader => "repeated headers",
+            Self::ClockChange => "local times in a clock change",
+            Self::NoEnd => "attempts with a final status but no end",
+            Self::Duplicate => "duplicate rows",
+            Self::Overlap => "retries that start before the attempt before them ends",
+            Self::UnknownUpstream => "unknown upstream names",
+            Self::MixedFeature => "features with both numbers and text",
+        }
+    }
+}
+
+impl Problem {
+    pub(super) fn at(place: Place, cause: impl Into<String>) -> Self {
+        Self { place, column: None, cause: cause.into() }
+    }
+
+    pub(super) fn in_column(place: Place, column: &str, cause: impl Into<String>) -> Self {
+        Self { place, column: Some(column.to_owned()), cause: cause.into() }
+    }
+}
+
+impl From<Problem> for HistoryError {
+    fn from(problem: Problem) -> Self {
+        Self { problems: vec![problem], truncated: false }
+    }
+}
+
+/// Users' text for a message: short, on one line, and unable to steer a terminal.
+pub(super) fn quoted(text: &str) -> String {
+    let mut shown = String::from("`");
+    for (position, character) in text.chars().enumerate() {
+        if position == MAX_QUOTED_CHARACTERS {
+            shown.push('…');
+            break;
+        } else if character.is_control() {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown + "`"
+}
+
+impl fmt::Display for HistoryError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut lines: Vec<_> = self.problems.iter().map(Problem::to_string).collect();
+        if self.truncated {
+            lines.push(format!("there are more errors; only {MAX_PROBLEMS} are shown"));
+        }
+        formatter.write_str(&lines.join("\n"))
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { place, column, cause } = self;
+        match (place, column) {
+            (Place::Whole, _) => formatter.write_str(cause),
+            (_, None) => write!(formatter, "{place}: {cause}"),
+            (_, Some(column)) => write!(formatter, "{place}, column {}: {cause}", quoted(column)),
+        }
+    }
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.place {
+            Place::Whole => formatter.write_str(&self.text),
+            place => write!(formatter, "{place}: {}", self.text),
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Whole => formatter.write_str("the history"),
+            Self::Line(number) => write!(formatter, "line {number}"),
+            Self::Row(number) => write!(formatter, "row {number}"),
+        }
+    }
+}

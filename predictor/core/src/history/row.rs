@@ -1,0 +1,147 @@
+//! One attempt as plain data, and the rules that it obeys whether it comes from a file or a store.
+
+use std::ops::Range;
+
+use landfall_scheduler::time::Moment;
+
+use super::report::{Place, Problem, quoted};
+use super::{FeatureValue, History, PastAttempt, PastInstance};
+
+const MAX_NAME_BYTES: usize = 4096;
+
+/// The years 1900 to 2999. Beyond them lie the placeholders that databases use for "no time".
+const PLAUSIBLE_TIMES: Range<Moment> = Moment(-2_208_988_800_000)..Moment(32_503_680_000_000);
+
+/// One attempt, or an instance that has not started: a row of a history file.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Row {
+    pub workflow: String,
+    /// Tells apart runs of a workflow that share a tick. Often empty.
+    pub run: String,
+    pub scheduled_at: Moment,
+    pub task: String,
+    /// `None` for an instance that has not started.
+    pub attempt: Option<PastAttempt>,
+    /// Each is a task of the same run, or else `workflow/task`.
+    pub upstream: Vec<String>,
+    pub pool: Option<String>,
+    pub deadline: Option<Moment>,
+    /// By the name that follows `feature.`.
+    pub features: Vec<(String, FeatureValue)>,
+}
+
+impl Row {
+    /// Everything that keeps this row out of a history.
+    pub(super) fn problems(&self, place: Place) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        let mut refuse = |column: &str, cause: Option<String>| {
+            problems.extend(cause.map(|cause| Problem::in_column(place, column, cause)));
+        };
+        refuse("workflow", name_fault(&self.workflow));
+        refuse("task", name_fault(&self.task));
+        if !self.run.is_empty() {
+            refuse("run", name_fault(&self.run));
+        }
+        refuse("pool", self.pool.as_deref().and_then(name_fault));
+        refuse("upstream", self.upstream.iter().any(String::is_empty).then(no_name));
+        refuse("scheduled_at", time_fault(self.scheduled_at));
+        refuse("deadline", self.deadline.and_then(time_fault));
+
+        if let Some(PastAttempt { number, started_at, end, timed }) = self.attempt {
+            refuse("attempt", (number == 0).then(|| "attempts are numbered from 1".into()));
+            let adrift = started_at != self.scheduled_at;
+            let untimed = || Some("an untimed attempt starts at `scheduled_at`".into());
+            match (timed, adrift) {
+                (true, _) => refuse("started_at", time_fault(started_at)),
+                (false, true) => refuse("started_at", untimed()),
+                (false, false) => {}
+            }
+            match end.map(|end| end.at) {
+                Some(at) if at < started_at => {
+                    let cause = format!("the attempt ends {} before it starts", started_at - at);
+                    refuse("ended_at", Some(cause));
+                }
+                Some(at) => refuse(if timed { "ended_at" } else { "duration_s" }, time_fault(at)),
+                None => {}
+            }
+        }
+
+        for (name, value) in &self.features {
+            let fault = name_fault(name).or_else(|| match value {
+                FeatureValue::Number(number) if number.is_finite() => None,
+                FeatureValue::Number(number) => Some(format!("{number} is not a finite number")),
+                FeatureValue::Category(category) => name_fault(category),
+            });
+            if fault.is_some() {
+                refuse(&format!("feature.{name}"), fault);
+            }
+        }
+        if self.features.len() > 1 {
+            let mut names: Vec<_> = self.features.iter().map(|(name, _)| name).collect();
+            names.sort_unstable();
+            if let Some(pair) = names.windows(2).find(|pair| pair[0] == pair[1]) {
+                refuse(&format!("feature.{}", pair[0]), Some("it is given twice".into()));
+            }
+        }
+        problems
+    }
+}
+
+fn no_name() -> String {
+    "a name is required".into()
+}
+
+fn name_fault(name: &str) -> Option<String> {
+    match name.len() {
+        0 => Some(no_name()),
+        1..=MAX_NAME_BYTES => None,
+        _ => Some(format!("{} is longer than the limit of {MAX_NAME_BYTES} bytes", quoted(name))),
+    }
+}
+
+fn time_fault(time: Moment) -> Option<String> {
+    (!PLAUSIBLE_TIMES.contains(&time)).then(|| "the time is outside the years 1900 to 2999".into())
+}
+
+impl History {
+    /// Rows from which a [`HistoryBuilder`](super::HistoryBuilder) makes this history again.
+    pub fn rows(&self) -> impl Iterator<Item = Row> + Clone {
+        self.instances.iter().flat_map(|instance| {
+            let unstarted = instance.attempts.is_empty().then_some(None);
+            let attempts = instance.attempts.iter().copied().map(Some).chain(unstarted);
+            attempts.map(|attempt| self.row(instance, attempt))
+        })
+    }
+
+    /// `workflow/task`.
+    pub(super) fn full_name(&self, task: u32) -> String {
+        let task = &self.tasks[task as usize];
+        format!("{}/{}", self.workflows[task.workflow as usize], task.name)
+    }
+
+    fn row(&self, instance: &PastInstance, attempt: Option<PastAttempt>) -> Row {
+        let run = &self.runs[instance.run as usize];
+        let upstream = instance.upstream.iter().map(|&position| {
+            let parent = &self.instances[position as usize];
+            if parent.run == instance.run {
+                self.tasks[parent.task as usize].name.clone()
+            } else {
+                self.full_name(parent.task)
+            }
+        });
+        let features = instance.features.iter();
+        Row {
+            workflow: self.workflows[run.workflow as usize].clone(),
+            run: run.label.clone(),
+            scheduled_at: run.scheduled_at,
+            task: self.tasks[instance.task as usize].name.clone(),
+            attempt,
+            upstream: upstream.collect(),
+            pool: instance.pool.map(|pool| self.pools[pool as usize].clone()),
+            deadline: instance.deadline,
+            features: features
+                .map(|(name, value)| (self.feature_names[*name as usize].clone(), value.clone()))
+                .collect(),
+        }
+    }
+}
