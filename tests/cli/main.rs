@@ -1,4 +1,5 @@
 //! End-to-end tests of the built command.
 
 mod sandbox;
+mod tasks;
 mod usage;

@@ -1,9 +1,11 @@
 //! A connection as `landfall.yaml` declares it.
 
+use std::path::Path;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::SecretSource;
+use crate::{Secret, SecretError, SecretSource};
 
 /// A system that tasks may use by name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -75,6 +77,14 @@ impl Endpoint {
     /// The URL's scheme, such as `mysql`.
     pub fn scheme(&self) -> &str {
         scheme(&self.url)
+    }
+
+    /// The password, read now. A relative path starts at `base`.
+    pub fn read_password(&self, base: &Path) -> Result<Option<Secret>, SecretError> {
+        match &self.password {
+            Some(source) => source.read(base).map(Some),
+            None => Ok(self.inline_password().map(Secret::new)),
+        }
     }
 
     /// A password written in the URL itself, decoded, so that it too can be masked.

@@ -1,7 +1,9 @@
 //! Named connections to the systems that tasks work on, and the secrets that open them.
 
 mod connection;
+mod masker;
 mod secret;
 
 pub use connection::{Connection, Endpoint, Fault};
+pub use masker::{Masker, MaskingStream};
 pub use secret::{Secret, SecretError, SecretSource};

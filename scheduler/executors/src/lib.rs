@@ -1,4 +1,4 @@
-//! What tasks do: the task types, and their validation.
+//! What tasks do: the task types, their validation, and the [`Runner`] of their attempts.
 //!
 //! A task in a workflow file has exactly one of the keys in [`Action::KEYS`], whose value is the
 //! matching type: [`ShellTask`], [`SqlTask`] or [`SyncTask`]. Beside it the task may have `params`
@@ -6,12 +6,24 @@
 //! calls [`Action::validate`].
 
 mod action;
+mod attempt;
 mod env;
+mod log;
+mod outputs;
+mod preparation;
+mod preview;
+mod runner;
 mod tasks;
+mod template;
 mod validation;
 
 pub use action::Action;
+pub use attempt::{Attempt, Ended, Event, Outcome, Outputs};
 pub use env::{Env, EnvValue, Params};
+pub use landfall_connections::Masker;
+pub use landfall_spawner::Usage;
+pub use preview::{Column, Preview};
+pub use runner::{Events, Runner, RunnerError, RunnerSettings};
 pub use tasks::shell::ShellTask;
 pub use tasks::sql::SqlTask;
 pub use tasks::sync::{SyncMode, SyncSink, SyncSource, SyncTask};

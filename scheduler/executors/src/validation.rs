@@ -6,7 +6,8 @@ use std::path::{Component, Path};
 
 use landfall_connections::Connection;
 
-use crate::{Env, Params};
+use crate::template::{self, Piece};
+use crate::{Env, EnvValue, Params};
 
 /// What the project's loader knows about a task.
 #[derive(Clone, Copy)]
@@ -45,6 +46,14 @@ impl<'a> Review<'a> {
     pub fn report(&mut self, key: &[&str], message: impl Into<String>, hint: Option<String>) {
         let key = [self.action].iter().chain(key).map(|&part| part.to_owned()).collect();
         self.problems.push(Problem { key, message: message.into(), hint });
+    }
+
+    /// The template filled in with sample values, if those can show what it becomes.
+    pub fn template(&mut self, key: &[&str], source: &str) -> Option<Vec<Piece>> {
+        template::rehearse(source, self.surroundings).unwrap_or_else(|fault| {
+            self.report(key, fault.message, fault.hint);
+            None
+        })
     }
 
     /// The named connection, if it exists and the task may use it.
@@ -87,7 +96,7 @@ impl<'a> Review<'a> {
     }
 
     pub fn finish(mut self) -> Vec<Problem> {
-        for name in self.surroundings.env.keys() {
+        for (name, value) in self.surroundings.env {
             let mut report = |message: String, hint: Option<String>| {
                 let key = vec!["env".to_owned(), name.clone()];
                 self.problems.push(Problem { key, message, hint });
@@ -98,7 +107,18 @@ impl<'a> Review<'a> {
             } else if name.starts_with("LANDFALL_") {
                 let hint = "Landfall sets the variables that start with `LANDFALL_`".to_owned();
                 report(format!("the name `{name}` is reserved"), Some(hint));
+            } else if let EnvValue::Text(source) = value
+                && let Err(fault) = template::rehearse(source, self.surroundings)
+            {
+                report(fault.message, fault.hint);
             }
+        }
+        for (name, _) in self.surroundings.params.iter().filter(|(_, text)| text.contains("{{")) {
+            self.problems.push(Problem {
+                key: vec!["params".to_owned(), name.clone()],
+                message: "a parameter is plain text, not a template".to_owned(),
+                hint: Some("put the template where the value is used, or under `env`".to_owned()),
+            });
         }
         self.problems
     }

@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::TaskType;
+use super::{Process, TaskType};
+use crate::preparation::Preparation;
 use crate::validation::Review;
 
 /// SQL statements, run in order on one connection. Template values are bound as parameters.
@@ -37,6 +38,10 @@ impl TaskType for SqlTask {
             (None, Some(path)) => drop(review.file(&["file"], path)),
             _ => review.report(&[], "give either `query` or `file`", None),
         }
+    }
+
+    fn prepare(&self, _: &mut Preparation<'_>) -> Result<Process, String> {
+        Err("this version cannot run `sql` tasks".to_owned())
     }
 
     fn connections(&self) -> Vec<&str> {

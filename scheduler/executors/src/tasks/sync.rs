@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::TaskType;
+use super::{Process, TaskType};
+use crate::preparation::Preparation;
 use crate::validation::Review;
 
 /// Copies a table from one connection to another.
@@ -53,6 +54,10 @@ impl TaskType for SyncTask {
                 review.report(&[side, "table"], "the table's name is empty", None);
             }
         }
+    }
+
+    fn prepare(&self, _: &mut Preparation<'_>) -> Result<Process, String> {
+        Err("this version cannot run `sync` tasks".to_owned())
     }
 
     fn connections(&self) -> Vec<&str> {

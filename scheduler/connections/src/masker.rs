@@ -1,0 +1,146 @@
+//! Replaces known secrets in text with `***`.
+
+use std::path::Path;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::{Connection, Secret};
+
+const RESERVED_IN_URLS: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// Finds each secret as it is written, and as it would be in a URL or a JSON string.
+#[derive(Clone, Debug, Default)]
+pub struct Masker {
+    spellings: Vec<Secret>,
+}
+
+impl Masker {
+    pub fn add(&mut self, secret: &Secret) {
+        let text = secret.expose().trim();
+        let in_url = utf8_percent_encode(text, RESERVED_IN_URLS).to_string();
+        let in_json = text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        for spelling in [text.to_owned(), in_url, in_json].map(Secret::new) {
+            if !text.is_empty() && !self.spellings.contains(&spelling) {
+                self.spellings.push(spelling);
+            }
+        }
+    }
+
+    /// Adds whichever of the connection's passwords can be read on this machine.
+    pub fn add_connection(&mut self, connection: &Connection, base: &Path) {
+        for endpoint in [false, true].into_iter().filter_map(|test| connection.endpoint(test)) {
+            if let Ok(Some(password)) = endpoint.read_password(base) {
+                self.add(&password);
+            }
+        }
+    }
+
+    pub fn mask(&self, text: &str) -> String {
+        self.mask_between(text, 0, text.len()).0
+    }
+
+    /// For text that arrives in pieces, which may divide a secret.
+    pub fn into_stream(self) -> MaskingStream {
+        MaskingStream { masker: self, held: String::new(), hidden: 0 }
+    }
+
+    /// Masks `text[from..to]`, and says how far the secrets that start in it reach.
+    fn mask_between(&self, text: &str, from: usize, to: usize) -> (String, usize) {
+        let found = self.spellings.iter().flat_map(|secret| text.match_indices(secret.expose()));
+        let mut found: Vec<_> = found.map(|(at, secret)| (at, at + secret.len())).collect();
+        found.sort_unstable();
+        let (mut masked, mut cursor) = (String::with_capacity(to), from);
+        for (start, end) in found.into_iter().filter(|(start, _)| *start < to) {
+            if start >= cursor {
+                masked.push_str(&text[cursor..start]);
+                masked.push_str("***");
+            }
+            cursor = cursor.max(end);
+        }
+        masked.push_str(&text[cursor.min(to)..to]);
+        (masked, cursor)
+    }
+
+    /// Where the longest ending of `text` starts that more text could turn into a secret.
+    fn undecided_from(&self, text: &str) -> usize {
+        let starts = self.spellings.iter().filter_map(|secret| {
+            let secret = secret.expose().as_bytes();
+            let mut candidates = (text.len() + 1).saturating_sub(secret.len())..text.len();
+            candidates.find(|&at| secret.starts_with(&text.as_bytes()[at..]))
+        });
+        starts.min().unwrap_or(text.len())
+    }
+}
+
+/// Holds back only what may be the start of a secret, so that a log can be followed live.
+pub struct MaskingStream {
+    masker: Masker,
+    held: String,
+    /// This much of `held` is the end of a secret whose mask has gone out.
+    hidden: usize,
+}
+
+impl MaskingStream {
+    pub fn push(&mut self, text: &str) -> String {
+        self.held.push_str(text);
+        self.release(self.masker.undecided_from(&self.held))
+    }
+
+    /// What was held back, once no more text will come.
+    pub fn finish(&mut self) -> String {
+        self.release(self.held.len())
+    }
+
+    pub fn masker(&self) -> &Masker {
+        &self.masker
+    }
+
+    fn release(&mut self, length: usize) -> String {
+        let (masked, reach) = self.masker.mask_between(&self.held, self.hidden, length);
+        self.hidden = reach.saturating_sub(length);
+        self.held.drain(..length);
+        masked
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn masker(secrets: &[&str]) -> Masker {
+        let mut masker = Masker::default();
+        secrets.iter().for_each(|&secret| masker.add(&Secret::new(secret)));
+        masker
+    }
+
+    #[test]
+    fn a_secret_is_masked_wherever_the_text_is_divided() {
+        let masker = masker(&["hunter2", "er2-gäte", "hunt", "two\nlines", ""]);
+        let text = "a hunter2 b hunter2-gäte c hunted two\nlines hun";
+        let expected = "a *** b *** c ***ed *** hun";
+        assert_eq!(masker.mask(text), expected);
+        let cuts: Vec<_> = text.char_indices().map(|(at, _)| at).collect();
+        for (index, &first) in cuts.iter().enumerate() {
+            for &second in &cuts[index..] {
+                let mut stream = masker.clone().into_stream();
+                let pieces = [&text[..first], &text[first..second], &text[second..]];
+                let masked = pieces.map(|piece| stream.push(piece)).concat() + &stream.finish();
+                assert_eq!(masked, expected, "{pieces:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_secret_is_masked_in_a_url_and_in_json() {
+        let text = r#"db://me:p%40%22ss@host {"key": "p@\"ss"}"#;
+        assert_eq!(masker(&["p@\"ss"]).mask(text), r#"db://me:***@host {"key": "***"}"#);
+    }
+
+    #[test]
+    fn text_that_cannot_start_a_secret_is_not_held_back() {
+        let mut stream = masker(&["hunter2"]).into_stream();
+        assert_eq!(stream.push("50% done"), "50% done");
+        assert_eq!(stream.push(", hun"), ", ");
+    }
+}

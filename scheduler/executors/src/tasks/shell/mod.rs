@@ -1,0 +1,63 @@
+//! The `shell` task: a command line or a short script.
+
+mod quoting;
+mod rereading;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Process, TaskType};
+use crate::preparation::{LONGEST_ARGUMENT, Preparation};
+use crate::template::Piece;
+use crate::validation::Review;
+
+/// A command for the shell, run in the project's folder. It may hold templates such as `{{ ds }}`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct ShellTask {
+    pub command: String,
+}
+
+impl TaskType for ShellTask {
+    fn review(&self, review: &mut Review<'_>) {
+        if self.command.trim().is_empty() {
+            let hint = "for a task that does nothing, write `shell: \"true\"`".to_owned();
+            review.report(&[], "the command is empty", Some(hint));
+        } else if let Some(pieces) = review.template(&[], &self.command)
+            && let Err(message) = process(&pieces)
+        {
+            review.report(&[], message, None);
+        }
+    }
+
+    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Process, String> {
+        process(&preparation.render("the command", &self.command)?)
+    }
+}
+
+fn process(pieces: &[Piece]) -> Result<Process, String> {
+    let mut words = interpreter(pieces)?.into_iter();
+    let script = quoting::script(pieces)?;
+    if script.text.len() > LONGEST_ARGUMENT {
+        return Err("the command is larger than 120 KiB: put it in a file of its own".to_owned());
+    }
+    Ok(Process {
+        program: words.next().unwrap_or("/bin/sh").into(),
+        arguments: words.chain(["-c", "--", &script.text]).map(Into::into).collect(),
+        env: script.variables,
+        ..Process::default()
+    })
+}
+
+/// The words of a first line such as `#!/bin/bash -e`.
+fn interpreter(pieces: &[Piece]) -> Result<Vec<&str>, String> {
+    let Some(Piece::Code(code)) = pieces.first() else { return Ok(Vec::new()) };
+    let Some(line) = code.strip_prefix("#!").and_then(|rest| rest.lines().next()) else {
+        return Ok(Vec::new());
+    };
+    let words: Vec<_> = line.split_whitespace().collect();
+    if !words.iter().any(|word| rereading::is_shell(word)) {
+        return Err(format!("`#!{line}` names no shell: put the script in a file, and run that"));
+    }
+    Ok(words)
+}

@@ -1,0 +1,75 @@
+//! Checks a template before its task is published, by rendering it with sample values.
+
+use std::sync::Arc;
+
+use jiff::civil::Date;
+use minijinja::value::Object;
+use minijinja::{ErrorKind, Value};
+
+use super::{ENGINE, Fault, Piece, is_plain, render, values};
+use crate::validation::did_you_mean;
+use crate::{Action, Attempt, ShellTask, Surroundings};
+
+/// Has every name. Its value passes for a number, a date and a part of a name.
+#[derive(Debug)]
+struct NotKnownYet;
+
+impl Object for NotKnownYet {
+    fn get_value(self: &Arc<Self>, _: &Value) -> Option<Value> {
+        Some("20260101".into())
+    }
+}
+
+/// `None` if it fails only in a way that a run's real values might not.
+pub(crate) fn rehearse(
+    source: &str,
+    surroundings: &Surroundings<'_>,
+) -> Result<Option<Vec<Piece>>, Fault> {
+    if is_plain(source) {
+        return Ok(Some(vec![Piece::Code(source.to_owned())]));
+    }
+    let mut sample = Attempt::new(0, Action::Shell(ShellTask { command: String::new() }), "");
+    sample.params = surroundings.params.clone();
+    sample.ds = Date::constant(2026, 1, 1);
+    [sample.workflow, sample.task, sample.run] = ["workflow", "task", "1"].map(str::to_owned);
+    let outputs = surroundings.upstream.iter().map(|task| (task, Value::from_object(NotKnownYet)));
+    let values = values(&sample, Value::from_object(NotKnownYet), Value::from_pairs(outputs));
+
+    let rendered = render(source, values.clone());
+    let names = ENGINE.template_from_str(source)?.undeclared_variables(true);
+    let mut names: Vec<_> = names.iter().map(|name| name.split('.').collect::<Vec<_>>()).collect();
+    names.sort();
+    let is_undefined = rendered.as_ref().is_err_and(|it| it.kind() == ErrorKind::UndefinedError);
+    if let Some(fault) = names.iter().find_map(|path| unknown(path, &values, is_undefined)) {
+        return Err(fault);
+    }
+    let varies = names.iter().any(|path| matches!(path[0], "params" | "vars" | "outputs"));
+    match rendered {
+        Err(error) if varies && error.kind() == ErrorKind::InvalidOperation => Ok(None),
+        rendered => Ok(Some(rendered?)),
+    }
+}
+
+/// A missing parameter is a fault only if rendering met it, since it may have a `default`.
+fn unknown(path: &[&str], values: &Value, is_undefined: bool) -> Option<Fault> {
+    let lacks = |table: &Value, name| table.get_attr(name).is_ok_and(|it| it.is_undefined());
+    let (table, name, message, advice) = match *path {
+        [name, ..] if lacks(values, name) && ENGINE.globals().all(|(it, _)| it != name) => {
+            let advice =
+                "templates have `ds`, `period_start`, `params`, `vars`, `outputs` and more";
+            (values.clone(), name, format!("templates have no value named `{name}`"), advice)
+        }
+        ["params", name, ..] if is_undefined => {
+            let message = format!("the task has no parameter `{name}`");
+            (values.get_attr("params").ok()?, name, message, "declare it under `params`")
+        }
+        ["outputs", name, ..] => {
+            let message = format!("`{name}` is not a task that this one needs");
+            (values.get_attr("outputs").ok()?, name, message, "add it to `needs`")
+        }
+        _ => return None,
+    };
+    let known: Vec<_> = table.try_iter().ok()?.collect();
+    let nearest = did_you_mean(name, known.iter().filter_map(Value::as_str));
+    lacks(&table, name).then(|| Fault { message, hint: nearest.or(Some(advice.to_owned())) })
+}

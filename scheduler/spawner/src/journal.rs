@@ -1,0 +1,151 @@
+//! The record of live process groups, by which the next spawner ends what this one leaves.
+//!
+//! It is never synced: whatever loses the page cache also ends the processes.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::SpawnerError;
+use crate::processes::{self, Process};
+
+/// Lines have one width, so that each can be overwritten in place.
+const WIDTH: usize = 96;
+const PATIENCE: Duration = Duration::from_secs(30);
+const PAUSE: Duration = Duration::from_millis(5);
+
+/// Its first line is the boot id and the spawner's pid and start; the others, a group's.
+pub struct Journal {
+    file: File,
+    identity: String,
+    lines: u64,
+    free_lines: Vec<u64>,
+}
+
+impl Journal {
+    /// Waits for an earlier spawner to finish, ends what it left, and says how many those were.
+    pub fn take_over(folder: &Path) -> Result<(Self, usize), SpawnerError> {
+        let mut file = (File::options().read(true).write(true).create(true).truncate(false))
+            .mode(0o600)
+            .open(folder.join("processes"))?;
+        let began = Instant::now();
+        loop {
+            match file.try_lock() {
+                Ok(()) => break,
+                Err(TryLockError::WouldBlock) if began.elapsed() < PATIENCE => sleep(PAUSE),
+                Err(TryLockError::WouldBlock) => return Err(SpawnerError::InUse(folder.into())),
+                Err(TryLockError::Error(error)) => return Err(error.into()),
+            }
+        }
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
+        let mut earlier = Vec::new();
+        file.read_to_end(&mut earlier)?;
+        let earlier = Earlier::parse(&String::from_utf8_lossy(&earlier), boot.trim());
+        let survivors = earlier.map_or(Ok(0), |earlier| earlier.end_survivors())?;
+
+        let this = Process::find(Pid::this()).ok_or(io::Error::other("cannot read /proc"))?;
+        let identity = format!("{}-{}", this.pid, this.started);
+        let journal = Self { file, identity, lines: 1, free_lines: Vec::new() };
+        journal.write(0, &format!("{} {}", boot.trim(), journal.identity))?;
+        journal.file.set_len(WIDTH as u64)?;
+        Ok((journal, survivors))
+    }
+
+    /// A task's marker. Its prefix is on record before any task starts, which covers the moment
+    /// between a start and [`Self::record`].
+    pub fn marker(&self, id: u64) -> String {
+        format!("{}/{id}/", self.identity)
+    }
+
+    /// Returns the line to erase later.
+    pub fn record(&mut self, leader: Pid) -> u64 {
+        let line = self.free_lines.pop().unwrap_or_else(|| {
+            self.lines += 1;
+            self.lines - 1
+        });
+        if let Some(process) = Process::find(leader) {
+            // On a full disk the marker still finds the task.
+            let _ = self.write(line, &format!("{leader}-{}", process.started));
+        }
+        line
+    }
+
+    pub fn erase(&mut self, line: u64) {
+        // A stale line matches no process.
+        let _ = self.write(line, "");
+        self.free_lines.push(line);
+    }
+
+    fn write(&self, line: u64, text: &str) -> io::Result<()> {
+        let padded = format!("{text:0$}\n", WIDTH - 1);
+        self.file.write_all_at(padded.as_bytes(), line * WIDTH as u64)
+    }
+}
+
+/// What an earlier spawner recorded since this machine booted.
+struct Earlier {
+    marker: String,
+    session: Pid,
+    /// When each group's leader started.
+    groups: HashMap<Pid, u64>,
+}
+
+impl Earlier {
+    fn parse(text: &str, boot: &str) -> Option<Self> {
+        let process = |text: &str| {
+            let (pid, started) = text.trim_matches(['\0', ' ']).split_once('-')?;
+            Some((Pid::from_raw(pid.parse().ok()?), started.parse().ok()?))
+        };
+        let mut lines = text.lines();
+        let identity = lines.next()?.strip_prefix(boot)?.trim();
+        let (session, _) = process(identity)?;
+        Some(Self {
+            marker: format!("{identity}/"),
+            session,
+            groups: lines.filter_map(process).collect(),
+        })
+    }
+
+    fn end_survivors(mut self) -> Result<usize, SpawnerError> {
+        // An id is reused only once its group is empty, so such a group is somebody else's.
+        self.groups
+            .retain(|&pid, started| Process::find(pid).is_none_or(|it| it.started == *started));
+        let began = Instant::now();
+        let mut ended = HashSet::new();
+        // One look can miss a process that is forking or changing program.
+        let mut clean_looks = 0;
+        while clean_looks < 2 {
+            clean_looks += 1;
+            for process in processes::all().into_iter().filter_map(Process::find) {
+                let key = (process.pid, process.started);
+                if process.is_zombie || !(ended.contains(&key) || self.started(&process)) {
+                    continue;
+                }
+                if began.elapsed() > PATIENCE {
+                    return Err(SpawnerError::Survivor(process.pid.as_raw()));
+                }
+                if process.session == self.session {
+                    self.groups.entry(process.group).or_insert(0);
+                }
+                let _ = kill(process.pid, Signal::SIGKILL);
+                ended.insert(key);
+                clean_looks = 0;
+            }
+            sleep(PAUSE);
+        }
+        Ok(ended.len())
+    }
+
+    fn started(&self, process: &Process) -> bool {
+        let in_group = self.groups.get(&process.group).is_some_and(|&it| process.started >= it);
+        (in_group && process.session == self.session)
+            || processes::is_marked(process.pid, &self.marker)
+    }
+}

@@ -1,0 +1,132 @@
+//! What a worker and its spawner say to each other. Both are the same program, so it may change.
+
+use std::ffi::OsString;
+use std::time::{Duration, Instant};
+
+use nix::time::{ClockId, clock_gettime};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::Account;
+
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Start(Box<Launch>),
+    /// SIGTERM now, and SIGKILL after the task's grace period.
+    Kill {
+        id: u64,
+    },
+    /// Tasks may run until then. Before the first lease, they may run for ever.
+    Lease(Deadline),
+}
+
+/// A process to start.
+#[derive(Serialize, Deserialize)]
+pub struct Launch {
+    pub id: u64,
+    pub program: OsString,
+    pub arguments: Vec<OsString>,
+    /// The whole environment: nothing is inherited.
+    pub env: Vec<(OsString, OsString)>,
+    pub folder: OsString,
+    #[serde(with = "serde_bytes")]
+    pub input: Vec<u8>,
+    pub account: Option<Account>,
+    pub timeout: Option<Duration>,
+    /// From SIGTERM to SIGKILL, when it is killed or times out.
+    pub grace: Duration,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    /// No process of an earlier spawner is left. There were this many.
+    Ready {
+        survivors: usize,
+    },
+    Began {
+        id: u64,
+        pid: u32,
+    },
+    /// Standard output and standard error, in the order written.
+    Output {
+        id: u64,
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+    },
+    /// All of the task's processes are gone.
+    Ended {
+        id: u64,
+        ending: Ending,
+        usage: Usage,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    Exited(i32),
+    Signalled(i32),
+    /// By an order.
+    Killed,
+    TimedOut,
+    /// The lease ran out, or the worker went.
+    Abandoned,
+    NotStarted(String),
+}
+
+/// What a task's main process used, with the descendants that it waited for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// In bytes, of the largest single process.
+    pub peak_memory: u64,
+    pub cpu_time: Duration,
+}
+
+/// An instant on the machine's boot clock, so that a message that is delayed extends nothing.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Deadline(Duration);
+
+impl Deadline {
+    pub fn at(instant: Instant) -> Self {
+        Self(since_boot().saturating_add(instant.saturating_duration_since(Instant::now())))
+    }
+
+    pub(crate) fn remaining(self) -> Duration {
+        self.0.saturating_sub(since_boot())
+    }
+}
+
+fn since_boot() -> Duration {
+    clock_gettime(ClockId::CLOCK_BOOTTIME).expect("Linux has a boot clock").into()
+}
+
+/// A message, preceded by its length.
+pub fn encode(message: &impl Serialize) -> Vec<u8> {
+    let mut frame = postcard::to_extend(message, vec![0; 4]).expect("messages are plain data");
+    let length = (frame.len() - 4) as u32;
+    frame[..4].copy_from_slice(&length.to_le_bytes());
+    frame
+}
+
+/// Turns bytes, however they arrive, back into messages.
+#[derive(Default)]
+pub struct Frames {
+    bytes: Vec<u8>,
+    taken: usize,
+}
+
+impl Frames {
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.bytes.drain(..std::mem::take(&mut self.taken));
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    /// The next message, if all of it has arrived.
+    pub fn pop<T: DeserializeOwned>(&mut self) -> std::io::Result<Option<T>> {
+        let Some((length, rest)) = self.bytes[self.taken..].split_first_chunk() else {
+            return Ok(None);
+        };
+        let Some(body) = rest.get(..u32::from_le_bytes(*length) as usize) else { return Ok(None) };
+        self.taken += 4 + body.len();
+        postcard::from_bytes(body).map(Some).map_err(std::io::Error::other)
+    }
+}

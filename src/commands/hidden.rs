@@ -1,0 +1,22 @@
+//! The subcommands that Landfall starts for itself. They are no part of its interface.
+
+use std::path::PathBuf;
+
+use clap::Subcommand;
+
+use crate::failure::Failure;
+
+#[derive(Subcommand)]
+pub enum Hidden {
+    /// Starts, measures and ends a worker's tasks
+    #[command(hide = true)]
+    Spawner { folder: PathBuf },
+}
+
+impl Hidden {
+    pub fn run(self) -> Result<(), Failure> {
+        match self {
+            Self::Spawner { folder } => Ok(landfall_spawner::serve(&folder)?),
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Tasks as real processes, through the runner and the built command's spawner.
+
+mod processes;
+mod shell;
+
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+use landfall_executors::{
+    Action, Attempt, Ended, Event, Events, Outcome, Runner, RunnerSettings, ShellTask,
+};
+
+use crate::sandbox::Sandbox;
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+struct Worker {
+    runner: Runner,
+    events: Events,
+    sandbox: Sandbox,
+}
+
+#[derive(Debug)]
+struct Finished {
+    log: String,
+    ended: Ended,
+}
+
+fn settings(sandbox: &Sandbox) -> RunnerSettings {
+    RunnerSettings {
+        folder: sandbox.path("runner"),
+        program: env!("CARGO_BIN_EXE_landfall").into(),
+    }
+}
+
+impl Worker {
+    async fn open() -> Self {
+        let sandbox = Sandbox::with(&[]);
+        let (runner, events) = Runner::open(settings(&sandbox)).await.unwrap();
+        Self { runner, events, sandbox }
+    }
+
+    /// For the day before Berlin's clocks go forward.
+    fn attempt(&self, action: Action) -> Attempt {
+        Attempt {
+            workflow: "orders".to_owned(),
+            task: "report".to_owned(),
+            run: "7".to_owned(),
+            tick: "2026-03-29T00:00:00Z".parse().unwrap(),
+            period_start: "2026-03-28T00:00:00Z".parse().unwrap(),
+            period_end: "2026-03-29T00:00:00Z".parse().unwrap(),
+            ds: "2026-03-28".parse().unwrap(),
+            zone: TimeZone::get("Europe/Berlin").unwrap(),
+            ..Attempt::new(1, action, self.sandbox.path(""))
+        }
+    }
+
+    fn shell(&self, command: &str) -> Attempt {
+        self.attempt(Action::Shell(ShellTask { command: command.to_owned() }))
+    }
+
+    async fn event(&mut self) -> Event {
+        tokio::time::timeout(PATIENCE, self.events.next()).await.unwrap().unwrap().unwrap()
+    }
+
+    /// Reads events until the log holds `words`, and returns it.
+    async fn log_until(&mut self, words: &str) -> String {
+        let mut log = String::new();
+        while !log.contains(words) {
+            match self.event().await {
+                Event::Began { .. } => {}
+                Event::Log { text, .. } => log += &text,
+                Event::Ended { ended, .. } => panic!("{ended:?} after {log:?}"),
+            }
+        }
+        log
+    }
+
+    async fn finish(&mut self) -> Finished {
+        let mut log = String::new();
+        loop {
+            match self.event().await {
+                Event::Began { .. } => {}
+                Event::Log { text, .. } => log += &text,
+                Event::Ended { ended, .. } => return Finished { log, ended: *ended },
+            }
+        }
+    }
+
+    async fn run(&mut self, attempt: Attempt) -> Finished {
+        self.runner.start(attempt);
+        self.finish().await
+    }
+
+    async fn succeed(&mut self, attempt: Attempt) -> Finished {
+        let finished = self.run(attempt).await;
+        assert_eq!(finished.ended.outcome, Outcome::Succeeded, "{finished:?}");
+        finished
+    }
+
+    /// Expects a failure whose reason holds `words`.
+    async fn fail(&mut self, attempt: Attempt, words: &str) -> Finished {
+        let finished = self.run(attempt).await;
+        assert_eq!(finished.ended.outcome, Outcome::Failed, "{finished:?}");
+        assert!(finished.ended.reason.contains(words), "no {words:?} in {finished:?}");
+        finished
+    }
+}
+
+async fn eventually(mut condition: impl AsyncFnMut() -> bool) {
+    let waiting = async {
+        while !condition().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, waiting).await.unwrap();
+}
