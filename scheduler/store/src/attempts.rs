@@ -1,0 +1,164 @@
+//! Attempts: each try at an instance, with what it used and gave.
+
+use std::collections::BTreeMap;
+
+use landfall_scheduler::time::{Millis, Moment};
+use serde::{Deserialize, Serialize};
+use sqlx::AnyConnection;
+
+use crate::statement::insert;
+use crate::{ReleaseKey, Result, RunKey, Store};
+
+key!(AttemptKey);
+
+/// The small values that an attempt hands downstream.
+pub type Outputs = BTreeMap<String, String>;
+
+record! {
+    pub struct Attempt {
+        pub id: AttemptKey,
+        pub run: RunKey,
+        pub task: String,
+        /// From 1.
+        pub number: u32,
+        pub release: ReleaseKey,
+        pub worker: String,
+        pub status: AttemptStatus,
+        /// Why it was told to stop. It runs, and holds its slots, until it has.
+        pub stop: Option<Stop>,
+        /// When its dependencies were met and any delay was over.
+        pub ready_at: Moment,
+        pub started_at: Moment,
+        pub ended_at: Option<Moment>,
+        pub exit_code: Option<i32>,
+        /// Why it did not succeed.
+        pub message: Option<String>,
+        /// In bytes.
+        pub peak_memory: Option<u64>,
+        pub cpu_time: Option<Millis>,
+        /// Rows changed, copied or returned, where the task's type counts them.
+        pub row_count: Option<u64>,
+        pub outputs: Outputs,
+        pub features: BTreeMap<String, String>,
+    }
+}
+
+words! {
+    pub enum AttemptStatus {
+        Running = "running",
+        Success = "success",
+        Failed = "failed",
+        TimedOut = "timed_out",
+        Cancelled = "cancelled",
+        /// Its worker or scheduler died, or was stopped, before it ended.
+        Lost = "lost",
+    }
+}
+
+words! {
+    pub enum Stop {
+        Timeout = "timeout",
+        Kill = "kill",
+        Clear = "clear",
+        MarkSuccess = "mark_success",
+        MarkFailed = "mark_failed",
+        MarkSkipped = "mark_skipped",
+    }
+}
+
+/// How an attempt ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AttemptEnd {
+    pub status: AttemptStatus,
+    pub at: Moment,
+    pub exit_code: Option<i32>,
+    pub message: Option<String>,
+    pub peak_memory: Option<u64>,
+    pub cpu_time: Option<Millis>,
+    pub row_count: Option<u64>,
+    pub outputs: Outputs,
+    pub preview: Option<serde_json::Value>,
+}
+
+impl AttemptEnd {
+    /// An end of which nothing was measured.
+    pub fn bare(status: AttemptStatus, at: Moment, message: Option<String>) -> Self {
+        let (exit_code, peak_memory, cpu_time, preview) = (None, None, None, None);
+        let (row_count, outputs) = (None, Outputs::new());
+        Self { status, at, exit_code, message, peak_memory, cpu_time, row_count, outputs, preview }
+    }
+}
+
+impl Store {
+    pub async fn attempt(&self, id: AttemptKey) -> Result<Option<Attempt>> {
+        sql!("FROM attempts WHERE id = $1", id).selecting::<Attempt>().first(&self.reader).await
+    }
+
+    /// A run's attempts, or those of one of its tasks, in the order in which they started.
+    pub async fn attempts(
+        &self,
+        run: RunKey,
+        task: Option<&str>,
+        after: Option<AttemptKey>,
+        limit: u32,
+    ) -> Result<Vec<Attempt>> {
+        let query = sql!("FROM attempts WHERE run = $1", run).selecting::<Attempt>();
+        let query = query.and("task = ?", task).and("id > ?", after);
+        query.then("ORDER BY id LIMIT ?", limit).all(&self.reader).await
+    }
+
+    pub async fn running_attempts(&self) -> Result<Vec<Attempt>> {
+        sql!("FROM attempts WHERE ended_at IS NULL").selecting::<Attempt>().all(&self.reader).await
+    }
+
+    /// The outputs of a run's instances that have succeeded and gave any, by task.
+    pub async fn outputs_of(&self, run: RunKey) -> Result<Vec<(String, Outputs)>> {
+        let text = "SELECT a.task, a.outputs
+                    FROM attempts a
+                    JOIN instances i ON i.run = a.run AND i.task = a.task AND i.attempts = a.number
+                    WHERE a.run = $1 AND i.state = 'success' AND a.outputs <> '{}'";
+        sql!(text, run).all(&self.reader).await
+    }
+
+    pub async fn preview(&self, attempt: AttemptKey) -> Result<Option<serde_json::Value>> {
+        let query = sql!("SELECT body FROM previews WHERE attempt = $1", attempt);
+        Ok(query.first(&self.reader).await?.map(|(body,)| body))
+    }
+}
+
+pub(crate) async fn start(connection: &mut AnyConnection, attempt: &Attempt) -> Result<u64> {
+    let text = "UPDATE instances SET state = 'running', attempts = $3, not_before = NULL
+                WHERE run = $1 AND task = $2";
+    sql!(text, attempt.run, attempt.task, attempt.number).run(&mut *connection).await?;
+    insert(connection, "attempts", std::slice::from_ref(attempt), "").await
+}
+
+pub(crate) async fn end(
+    connection: &mut AnyConnection,
+    id: AttemptKey,
+    end: &AttemptEnd,
+) -> Result<u64> {
+    let AttemptEnd { status, at, exit_code, message, peak_memory, cpu_time, row_count, .. } = end;
+    let text = "UPDATE attempts
+                SET status = $2, ended_at = $3, exit_code = $4, message = $5,
+                    peak_memory = $6, cpu_time = $7, row_count = $8, outputs = $9
+                WHERE id = $1 AND ended_at IS NULL";
+    let update = sql!(
+        text,
+        id,
+        status,
+        at,
+        exit_code,
+        message,
+        peak_memory,
+        cpu_time,
+        row_count,
+        end.outputs
+    );
+    let changed = update.run(&mut *connection).await?;
+    if let Some(preview) = end.preview.as_ref().filter(|_| changed > 0) {
+        let text = "INSERT INTO previews (attempt, written_at, body) VALUES ($1, $2, $3)";
+        sql!(text, id, at, preview).run(connection).await?;
+    }
+    Ok(changed)
+}

@@ -1,0 +1,127 @@
+//! The leader's writes: a batch of changes, committed together or not at all.
+
+use std::slice::from_ref;
+
+use jiff::civil::Date;
+use landfall_scheduler::time::Moment;
+use sqlx::AnyConnection;
+
+use crate::statement::insert;
+use crate::{
+    Attempt, AttemptEnd, AttemptKey, Backfill, BackfillKey, Boost, Instance, LastKeys, LetterKey,
+    LogChunk, Release, ReleaseFile, ReleaseKey, Rename, Result, Run, RunKey, RunState, Standing,
+    Stop, Store, Term, WorkflowState, attempts, inbox, instances, logs, releases, renames,
+    workflows,
+};
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    /// Removes a letter and leaves its reply. The commit fails if the letter was withdrawn.
+    Answer {
+        letter: LetterKey,
+        reply: String,
+        at: Moment,
+    },
+    AddRelease(Release, Vec<ReleaseFile>),
+    Rename(Rename),
+    PutWorkflow(WorkflowState),
+    /// Never moves a cursor back.
+    AdvanceCursor {
+        workflow: String,
+        to: Moment,
+        ds: Option<Date>,
+    },
+    Boost(Boost),
+    AddBackfill(Backfill),
+    CancelBackfill(BackfillKey, Moment),
+    AddRun(Run, Vec<Instance>),
+    /// Opens a run again if it had ended, on the given release and with these instances.
+    ReopenRun {
+        run: RunKey,
+        release: ReleaseKey,
+        backfill: Option<BackfillKey>,
+        instances: Vec<Instance>,
+    },
+    StartRun(RunKey, Moment),
+    EndRun(RunKey, RunState, Moment),
+    SetInstance {
+        run: RunKey,
+        task: String,
+        standing: Standing,
+    },
+    /// Also sets its instance running.
+    StartAttempt(Attempt),
+    StopAttempt(AttemptKey, Stop),
+    /// An attempt ends once: a second end changes nothing.
+    EndAttempt(AttemptKey, AttemptEnd),
+    AppendLogs(Vec<LogChunk>),
+}
+
+impl Store {
+    /// Applies the changes in order, durably, and renews the lease, unless the term is over.
+    pub async fn commit(&self, term: Term, keys: LastKeys, changes: &[Change]) -> Result<()> {
+        let mut transaction = self.begin_in(term, keys).await?;
+        for change in changes {
+            apply(&mut transaction, change).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+}
+
+async fn apply(connection: &mut AnyConnection, change: &Change) -> Result<u64> {
+    match change {
+        Change::Answer { letter, reply, at } => {
+            inbox::answer(connection, *letter, reply, *at).await
+        }
+        Change::AddRelease(release, files) => releases::add(connection, release, files).await,
+        Change::Rename(rename) => renames::add(connection, rename).await,
+        Change::PutWorkflow(state) => workflows::put(connection, state).await,
+        Change::AdvanceCursor { workflow, to, ds } => {
+            let text = "UPDATE workflows SET cursor = $2, cursor_ds = $3
+                        WHERE name = $1 AND cursor < $2";
+            sql!(text, workflow, to, ds).run(connection).await
+        }
+        Change::Boost(boost) => workflows::boost(connection, boost).await,
+        Change::AddBackfill(backfill) => {
+            insert(connection, "backfills", from_ref(backfill), "").await
+        }
+        Change::CancelBackfill(id, at) => {
+            sql!("UPDATE backfills SET cancelled_at = $2 WHERE id = $1", id, at)
+                .run(connection)
+                .await
+        }
+        Change::AddRun(run, instances) => {
+            insert(connection, "runs", from_ref(run), "").await?;
+            insert(connection, "instances", instances, "").await
+        }
+        Change::ReopenRun { run, release, backfill, instances } => {
+            let text = "UPDATE runs
+                        SET release = $2, backfill = $3, ended_at = NULL,
+                            state = CASE WHEN ended_at IS NULL THEN state ELSE 'waiting' END
+                        WHERE id = $1";
+            sql!(text, run, release, backfill).run(&mut *connection).await?;
+            instances::replace(connection, *run, instances).await
+        }
+        Change::StartRun(run, at) => {
+            let text = "UPDATE runs SET state = 'running', started_at = coalesce(started_at, $2)
+                        WHERE id = $1";
+            sql!(text, run, at).run(connection).await
+        }
+        Change::EndRun(run, state, at) => {
+            sql!("UPDATE runs SET state = $2, ended_at = $3 WHERE id = $1", run, state, at)
+                .run(connection)
+                .await
+        }
+        Change::SetInstance { run, task, standing } => {
+            instances::set(connection, *run, task, *standing).await
+        }
+        Change::StartAttempt(attempt) => attempts::start(connection, attempt).await,
+        Change::StopAttempt(id, stop) => {
+            sql!("UPDATE attempts SET stop = $2 WHERE id = $1 AND ended_at IS NULL", id, stop)
+                .run(connection)
+                .await
+        }
+        Change::EndAttempt(id, end) => attempts::end(connection, *id, end).await,
+        Change::AppendLogs(chunks) => logs::append(connection, chunks).await,
+    }
+}

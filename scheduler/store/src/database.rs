@@ -1,0 +1,105 @@
+//! Opens a database, brings its schema up to date, and backs it up.
+
+use std::os::unix::ffi::OsStrExt as _;
+use std::path::Path;
+use std::time::Duration;
+
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use sqlx::any::AnyPoolOptions;
+use sqlx::migrate::{MigrateError, Migrator};
+use sqlx::{Any, AnyPool, Executor as _, Transaction};
+
+use crate::location::{create_private, private_options};
+use crate::{Location, Result, StoreError};
+
+static SQLITE_SCHEMA: Migrator = sqlx::migrate!("../../migrations/sqlite");
+static POSTGRES_SCHEMA: Migrator = sqlx::migrate!("../../migrations/postgres");
+
+const SQLITE_SETTINGS: &str = "
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL;
+    PRAGMA journal_size_limit = 67108864;";
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Store {
+    pub(crate) reader: AnyPool,
+    /// On SQLite it has one connection, so that writers queue rather than sleep and try again.
+    pub(crate) writer: AnyPool,
+    pub(crate) embedded: bool,
+}
+
+impl Store {
+    /// Creates a SQLite file that is missing, and applies any migrations that are.
+    pub async fn open(location: &Location) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        let options = || AnyPoolOptions::new().acquire_timeout(Duration::from_secs(15));
+        let (store, schema) = match location {
+            Location::Sqlite(path) => {
+                let path = create_private(path)?;
+                let path = percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC);
+                let url = format!("sqlite://{path}");
+                let options = || {
+                    options().test_before_acquire(false).after_connect(|connection, _| {
+                        Box::pin(async move { connection.execute(SQLITE_SETTINGS).await.map(drop) })
+                    })
+                };
+                let lasting = options().max_connections(1).idle_timeout(None).max_lifetime(None);
+                let writer = lasting.connect(&url).await?;
+                let reader = options().max_connections(4).connect_lazy(&url)?;
+                (Self { reader, writer, embedded: true }, &SQLITE_SCHEMA)
+            }
+            Location::Postgres(url) => {
+                let writer = options().max_connections(4).connect(url).await?;
+                let reader = options().max_connections(6).connect_lazy(url)?;
+                (Self { reader, writer, embedded: false }, &POSTGRES_SCHEMA)
+            }
+        };
+        match schema.run(&store.writer).await {
+            Ok(()) => Ok(store),
+            Err(MigrateError::VersionMissing(version)) => Err(StoreError::NewerSchema(version)),
+            Err(other) => Err(StoreError::Migration(other.to_string())),
+        }
+    }
+
+    /// Whether it is a SQLite file.
+    pub fn is_embedded(&self) -> bool {
+        self.embedded
+    }
+
+    /// Writes a consistent copy of a SQLite store to a new private file, while it stays in use.
+    pub async fn back_up(&self, to: &Path) -> Result<()> {
+        if !self.embedded {
+            return Err(StoreError::BackupOfServer);
+        }
+        let copy = private_options().create_new(true).open(to).map_err(StoreError::at(to))?;
+        let target = std::path::absolute(to).map_err(StoreError::at(to))?;
+        let target = target.as_os_str().as_bytes().to_vec();
+        if let Err(error) = sql!("VACUUM INTO CAST($1 AS TEXT)", target).run(&self.reader).await {
+            // Half a backup must not be mistaken for one.
+            let _ = std::fs::remove_file(to);
+            return Err(error);
+        }
+        copy.sync_all().map_err(StoreError::at(to))
+    }
+
+    /// Waits for the connections to close, which folds SQLite's log into its file.
+    pub async fn close(&self) {
+        self.reader.close().await;
+        self.writer.close().await;
+    }
+
+    /// A transaction for writing.
+    pub(crate) async fn begin(&self) -> Result<Transaction<'static, Any>> {
+        let begin = if self.embedded { "BEGIN IMMEDIATE" } else { "BEGIN" };
+        Ok(self.writer.begin_with(begin).await?)
+    }
+
+    /// An SQL expression for the database's own clock, in milliseconds.
+    pub(crate) fn clock(&self) -> &'static str {
+        match self.embedded {
+            true => "CAST(unixepoch('subsec') * 1000 AS BIGINT)",
+            false => "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
+        }
+    }
+}

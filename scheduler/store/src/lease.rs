@@ -1,0 +1,134 @@
+//! The lease: who leads, and the epoch that fences every write of an earlier leader.
+
+use landfall_scheduler::time::{Millis, Moment};
+use sqlx::{Any, Transaction};
+
+use crate::{AttemptKey, BackfillKey, ReleaseKey, Result, RunKey, Store, StoreError};
+
+record! {
+    pub struct Lease {
+        pub epoch: i64,
+        pub holder: String,
+        /// By the database's clock.
+        pub expires_at: Moment,
+    }
+}
+
+record! {
+    /// The last ids that the leader has given out.
+    #[derive(Copy, Default)]
+    pub struct LastKeys {
+        pub last_run: RunKey,
+        pub last_attempt: AttemptKey,
+        pub last_release: ReleaseKey,
+        pub last_backfill: BackfillKey,
+    }
+}
+
+/// One leader's time in office. Every commit renews it for `length`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Term {
+    pub epoch: i64,
+    pub length: Millis,
+}
+
+impl LastKeys {
+    pub fn next_run(&mut self) -> RunKey {
+        self.last_run.0 += 1;
+        self.last_run
+    }
+
+    pub fn next_attempt(&mut self) -> AttemptKey {
+        self.last_attempt.0 += 1;
+        self.last_attempt
+    }
+
+    pub fn next_release(&mut self) -> ReleaseKey {
+        self.last_release.0 += 1;
+        self.last_release
+    }
+
+    pub fn next_backfill(&mut self) -> BackfillKey {
+        self.last_backfill.0 += 1;
+        self.last_backfill
+    }
+}
+
+impl Store {
+    /// Takes the lease if it has run out, or regardless when the last holder is `known_gone`.
+    pub async fn take_lease(
+        &self,
+        holder: &str,
+        length: Millis,
+        known_gone: bool,
+    ) -> Result<Option<Term>> {
+        let now = self.clock();
+        let text = format!(
+            "UPDATE lease SET epoch = epoch + 1, holder = $1, expires_at = {now} + $2
+             WHERE expires_at <= {now} OR $3 = 1
+             RETURNING epoch"
+        );
+        let taken = sql!(text, holder, length, known_gone).first(&self.writer).await?;
+        Ok(taken.map(|(epoch,)| Term { epoch, length }))
+    }
+
+    /// Lets a standby take over at once.
+    pub async fn give_up_lease(&self, term: Term) -> Result<()> {
+        sql!("UPDATE lease SET epoch = epoch + 1, expires_at = 0 WHERE epoch = $1", term.epoch)
+            .run(&self.writer)
+            .await
+            .map(drop)
+    }
+
+    pub async fn lease(&self) -> Result<Lease> {
+        sql!("FROM lease").selecting::<Lease>().one(&self.reader).await
+    }
+
+    /// Waits out any commit whose outcome is unknown, so that what is read next is settled.
+    pub async fn last_keys(&self, term: Term) -> Result<LastKeys> {
+        let mut transaction = self.begin_in(term, LastKeys::default()).await?;
+        let keys = sql!("FROM lease").selecting::<LastKeys>().one(&mut *transaction).await?;
+        transaction.commit().await?;
+        Ok(keys)
+    }
+
+    /// A transaction that holds the lease's row, and has renewed it, in the given term.
+    pub(crate) async fn begin_in(
+        &self,
+        term: Term,
+        keys: LastKeys,
+    ) -> Result<Transaction<'static, Any>> {
+        let mut transaction = self.begin().await?;
+        if !self.embedded {
+            // A leader that freezes while it holds the row must not block the takeover.
+            let limit = (term.length.0 / 2).max(1).to_string();
+            sql!("SELECT set_config('idle_in_transaction_session_timeout', $1, true)", limit)
+                .run(&mut *transaction)
+                .await?;
+        }
+        let (now, larger) = (self.clock(), if self.embedded { "max" } else { "greatest" });
+        let text = format!(
+            "UPDATE lease
+             SET expires_at = {now} + $2,
+                 last_run = {larger}(last_run, $3),
+                 last_attempt = {larger}(last_attempt, $4),
+                 last_release = {larger}(last_release, $5),
+                 last_backfill = {larger}(last_backfill, $6)
+             WHERE epoch = $1"
+        );
+        let LastKeys { last_run, last_attempt, last_release, last_backfill } = keys;
+        let renewal = sql!(
+            text,
+            term.epoch,
+            term.length,
+            last_run,
+            last_attempt,
+            last_release,
+            last_backfill
+        );
+        match renewal.run(&mut *transaction).await? {
+            0 => Err(StoreError::Deposed),
+            _ => Ok(transaction),
+        }
+    }
+}

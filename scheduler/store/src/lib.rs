@@ -1,0 +1,44 @@
+//! Landfall's records, in SQLite or PostgreSQL.
+//!
+//! Each file holds the records of one subject, and the SQL that reads and writes them. The leader
+//! writes only through [`Store::commit`], which checks its epoch. A new table needs a migration in
+//! both folders of `migrations/`, and a file here that uses `record!` and `sql!`.
+
+#[macro_use]
+mod statement;
+#[macro_use]
+mod field;
+
+mod attempts;
+mod backfills;
+mod changes;
+mod database;
+mod error;
+mod history;
+mod inbox;
+mod instances;
+mod lease;
+mod location;
+mod logs;
+mod releases;
+mod renames;
+mod retention;
+mod runs;
+mod workflows;
+
+pub use attempts::{Attempt, AttemptEnd, AttemptKey, AttemptStatus, Outputs, Stop};
+pub use backfills::{Backfill, BackfillKey};
+pub use changes::Change;
+pub use database::Store;
+pub use error::{Result, StoreError};
+pub use history::{PastAttempt, PastStatus};
+pub use inbox::{Letter, LetterKey};
+pub use instances::{Instance, InstanceFilter, InstanceState, Standing};
+pub use lease::{LastKeys, Lease, Term};
+pub use location::{Location, SoleUse, private_folder};
+pub use logs::{LogChunk, LogPart};
+pub use releases::{Release, ReleaseFile, ReleaseKey, ReleaseProblem, digest};
+pub use renames::Rename;
+pub use retention::Cutoffs;
+pub use runs::{Origin, Run, RunFilter, RunKey, RunParams, RunState};
+pub use workflows::{Boost, WorkflowState};

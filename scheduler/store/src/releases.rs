@@ -1,0 +1,114 @@
+//! Releases, and their files, each content stored once under its digest.
+
+use std::collections::BTreeMap;
+
+use landfall_scheduler::time::Moment;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+use sqlx::AnyConnection;
+
+use crate::field::Bind as _;
+use crate::statement::{insert, insert_with};
+use crate::{Result, Store};
+
+key!(ReleaseKey);
+
+record! {
+    pub struct Release {
+        pub id: ReleaseKey,
+        /// It was made for a test run, and is never the current release.
+        pub draft: bool,
+        /// Of the files last offered for publication, which a rollback does not change.
+        pub digest: String,
+        pub created_at: Moment,
+        pub created_by: String,
+        pub note: String,
+        /// The release that this one rolls back to.
+        pub restores: Option<ReleaseKey>,
+        /// Workflows that are invalid here, each with the release of its last good version.
+        pub kept: BTreeMap<String, ReleaseKey>,
+        pub problems: Vec<ReleaseProblem>,
+    }
+}
+
+/// Something wrong in a release's files.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReleaseProblem {
+    pub file: String,
+    pub workflow: Option<String>,
+    /// The whole diagnostic, as the command line shows it.
+    pub message: String,
+}
+
+stored_as_json!(BTreeMap<String, ReleaseKey>);
+stored_as_json!(Vec<ReleaseProblem>);
+
+record! {
+    pub struct ReleaseFile {
+        /// From the project's folder, with `/` between its parts.
+        pub path: String,
+        pub digest: String,
+        pub size: u64,
+        pub executable: bool,
+    }
+}
+
+/// SHA-256, in hexadecimal.
+pub fn digest(contents: &[u8]) -> String {
+    hex::encode(Sha256::digest(contents))
+}
+
+impl Store {
+    /// Stores contents ahead of the release that will name them, and returns their digests.
+    /// Those that no release comes to name are removed by retention.
+    pub async fn stage(&self, contents: &[&[u8]], now: Moment) -> Result<Vec<String>> {
+        let digests: Vec<String> = contents.iter().map(|bytes| digest(bytes)).collect();
+        // In one order, so that two publishers cannot deadlock.
+        let ordered: BTreeMap<&String, &[u8]> = digests.iter().zip(contents.to_vec()).collect();
+        let mut transaction = self.begin().await?;
+        for (digest, bytes) in ordered {
+            let touch = sql!("UPDATE blobs SET staged_at = $2 WHERE digest = $1", digest, now);
+            if touch.run(&mut *transaction).await? == 0 {
+                let text = "INSERT INTO blobs (digest, staged_at, contents) VALUES ($1, $2, $3)
+                            ON CONFLICT DO NOTHING";
+                sql!(text, digest, now, bytes.to_vec()).run(&mut *transaction).await?;
+            }
+        }
+        transaction.commit().await?;
+        Ok(digests)
+    }
+
+    pub async fn contents(&self, digest: &str) -> Result<Option<Vec<u8>>> {
+        let found =
+            sql!("SELECT contents FROM blobs WHERE digest = $1", digest).first(&self.reader);
+        Ok(found.await?.map(|(contents,)| contents))
+    }
+
+    pub async fn release(&self, id: ReleaseKey) -> Result<Option<Release>> {
+        sql!("FROM releases WHERE id = $1", id).selecting::<Release>().first(&self.reader).await
+    }
+
+    /// Published releases, newest first. The very first is the current one.
+    pub async fn releases(&self, before: Option<ReleaseKey>, limit: u32) -> Result<Vec<Release>> {
+        let query = sql!("FROM releases WHERE draft = 0").and("id < ?", before);
+        query.then("ORDER BY id DESC LIMIT ?", limit).selecting::<Release>().all(&self.reader).await
+    }
+
+    /// Sorted by path.
+    pub async fn release_files(&self, id: ReleaseKey) -> Result<Vec<ReleaseFile>> {
+        let query = sql!("FROM release_files WHERE release = $1", id).selecting::<ReleaseFile>();
+        let mut files: Vec<ReleaseFile> = query.all(&self.reader).await?;
+        // Not in SQL, where the order would depend on the server's locale.
+        files.sort_by(|one, other| one.path.cmp(&other.path));
+        Ok(files)
+    }
+}
+
+pub(crate) async fn add(
+    connection: &mut AnyConnection,
+    release: &Release,
+    files: &[ReleaseFile],
+) -> Result<u64> {
+    insert_with(connection, "release_files", files, &[("release", release.id.value())], "").await?;
+    insert(connection, "releases", std::slice::from_ref(release), "").await
+}

@@ -1,0 +1,77 @@
+//! Changes of name. Runs and instances take the new name; old releases are read through them.
+
+use sqlx::AnyConnection;
+
+use crate::statement::insert;
+use crate::{ReleaseKey, Result, Store};
+
+record! {
+    /// Of a task or, without task names, of a whole workflow.
+    pub struct Rename {
+        /// The first release with the new name.
+        pub release: ReleaseKey,
+        /// Its place among that release's renames.
+        pub step: u32,
+        pub old_workflow: String,
+        pub old_task: Option<String>,
+        pub new_workflow: String,
+        pub new_task: Option<String>,
+    }
+}
+
+impl Rename {
+    /// Changes a task's names if this rename concerns it.
+    pub fn apply(&self, workflow: &mut String, task: &mut String) {
+        if *workflow == self.old_workflow && self.old_task.as_ref().is_none_or(|old| old == task) {
+            workflow.clone_from(&self.new_workflow);
+            if let Some(new) = &self.new_task {
+                task.clone_from(new);
+            }
+        }
+    }
+
+    /// Whether it takes a task to another workflow. Its past instances stay in their runs.
+    pub fn moves_task(&self) -> bool {
+        self.old_task.is_some() && self.old_workflow != self.new_workflow
+    }
+}
+
+impl Store {
+    /// In the order in which they happened.
+    pub async fn renames(&self) -> Result<Vec<Rename>> {
+        sql!("FROM renames ORDER BY release, step").selecting::<Rename>().all(&self.reader).await
+    }
+}
+
+/// A workflow's new name must have no state of its own yet.
+pub(crate) async fn add(connection: &mut AnyConnection, rename: &Rename) -> Result<u64> {
+    let (old, new) = (&rename.old_workflow, &rename.new_workflow);
+    match (&rename.old_task, &rename.new_task) {
+        (Some(_), _) if rename.moves_task() => {}
+        (Some(old_task), Some(new_task)) => {
+            // Attempts go first, while the instances still show which runs have both names.
+            for table in ["attempts", "instances"] {
+                let text = format!(
+                    "UPDATE {table} SET task = $3
+                     WHERE task = $2 AND run IN (
+                         SELECT id FROM runs
+                         WHERE workflow = $1 AND origin <> 'test' AND NOT EXISTS (
+                             SELECT 1 FROM instances other WHERE other.run = runs.id
+                                                             AND other.task = $3))"
+                );
+                sql!(text, old, old_task, new_task).run(&mut *connection).await?;
+            }
+        }
+        _ => {
+            for text in [
+                "UPDATE workflows SET name = $2 WHERE name = $1",
+                "UPDATE runs SET workflow = $2 WHERE workflow = $1 AND origin <> 'test'",
+                "UPDATE backfills SET workflow = $2 WHERE workflow = $1",
+                "UPDATE boosts SET workflow = $2 WHERE workflow = $1",
+            ] {
+                sql!(text, old, new).run(&mut *connection).await?;
+            }
+        }
+    }
+    insert(connection, "renames", std::slice::from_ref(rename), "").await
+}

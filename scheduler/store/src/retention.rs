@@ -1,0 +1,112 @@
+//! Removes what is past its retention, a little at a time so that dispatch is never held up.
+
+use std::collections::BTreeMap;
+
+use landfall_scheduler::time::Moment;
+use sqlx::AnyConnection;
+
+use crate::{LastKeys, ReleaseKey, Result, RunKey, Store, Term};
+
+/// What ended or was written before these moments is removed.
+#[derive(Clone, Copy, Debug)]
+pub struct Cutoffs {
+    /// Runs with all that belongs to them, imported attempts, and releases that nothing uses.
+    pub history: Moment,
+    /// Logs and previews.
+    pub logs: Moment,
+    /// Test runs, replies, spent boosts, and files that no release names.
+    pub scratch: Moment,
+}
+
+const RUNS_AT_ONCE: u32 = 20;
+const ROWS_AT_ONCE: u32 = 500;
+
+impl Store {
+    /// Removes one portion, and returns whether there may be more.
+    pub async fn prune(&self, term: Term, cutoffs: Cutoffs) -> Result<bool> {
+        let Cutoffs { history, logs, scratch } = cutoffs;
+        let mut transaction = self.begin_in(term, LastKeys::default()).await?;
+        let text = "SELECT id FROM runs WHERE ended_at < $1
+                    UNION
+                    SELECT id FROM runs WHERE ended_at < $2 AND origin = 'test'
+                        AND release IN (SELECT id FROM releases WHERE draft = 1)
+                    LIMIT $3";
+        let runs: Vec<(RunKey,)> =
+            sql!(text, history, scratch, RUNS_AT_ONCE).all(&mut *transaction).await?;
+        for &(run,) in &runs {
+            remove_run(&mut transaction, run).await?;
+        }
+        let mut removed = runs.len() as u64;
+        for (table, key, age, cutoff) in [
+            ("logs", "attempt, start", "written_at", logs),
+            ("previews", "attempt", "written_at", logs),
+            (
+                "imported_attempts",
+                "workflow, scheduled_at, run, task, attempt",
+                "imported_at",
+                history,
+            ),
+            ("replies", "id", "written_at", scratch),
+            ("boosts", "workflow, task", "until", scratch),
+        ] {
+            let text = format!(
+                "DELETE FROM {table}
+                 WHERE ({key}) IN (SELECT {key} FROM {table} WHERE {age} < $1 LIMIT $2)"
+            );
+            removed += sql!(text, cutoff, ROWS_AT_ONCE).run(&mut *transaction).await?;
+        }
+        if removed == 0 {
+            remove_unused(&mut transaction, cutoffs).await?;
+        }
+        transaction.commit().await?;
+        Ok(removed > 0)
+    }
+}
+
+async fn remove_run(connection: &mut AnyConnection, run: RunKey) -> Result<()> {
+    for text in [
+        "UPDATE workflows SET pruned_through = runs.tick FROM runs
+         WHERE runs.id = $1 AND runs.workflow = name AND runs.origin <> 'test'
+           AND (pruned_through IS NULL OR pruned_through < runs.tick)",
+        "DELETE FROM logs WHERE attempt IN (SELECT id FROM attempts WHERE run = $1)",
+        "DELETE FROM previews WHERE attempt IN (SELECT id FROM attempts WHERE run = $1)",
+        "DELETE FROM attempts WHERE run = $1",
+        "DELETE FROM instances WHERE run = $1",
+        "DELETE FROM runs WHERE id = $1",
+    ] {
+        sql!(text, run).run(&mut *connection).await?;
+    }
+    Ok(())
+}
+
+/// A published release goes only once its successor too is past retention, and no release that
+/// stays keeps a workflow from it.
+async fn remove_unused(connection: &mut AnyConnection, cutoffs: Cutoffs) -> Result<()> {
+    let text = "SELECT id FROM releases old
+                WHERE NOT EXISTS (SELECT 1 FROM runs WHERE release = old.id)
+                  AND CASE WHEN draft = 1 THEN created_at < $2
+                           ELSE EXISTS (SELECT 1 FROM releases newer
+                                        WHERE newer.id > old.id AND newer.draft = 0
+                                          AND newer.created_at < $1) END";
+    let unused: Vec<(ReleaseKey,)> =
+        sql!(text, cutoffs.history, cutoffs.scratch).all(&mut *connection).await?;
+    let text = "SELECT id, kept FROM releases WHERE kept <> '{}'";
+    let mut keepers: Vec<(_, BTreeMap<String, ReleaseKey>)> =
+        sql!(text).all(&mut *connection).await?;
+    keepers.retain(|(id, _)| !unused.contains(&(*id,)));
+    for (release,) in unused {
+        if !keepers.iter().any(|(_, kept)| kept.values().any(|&it| it == release)) {
+            let files = sql!("DELETE FROM release_files WHERE release = $1", release);
+            files.run(&mut *connection).await?;
+            sql!("DELETE FROM releases WHERE id = $1", release).run(&mut *connection).await?;
+        }
+    }
+    let text = "DELETE FROM backfills
+                WHERE created_at < $1
+                  AND NOT EXISTS (SELECT 1 FROM runs WHERE backfill = backfills.id)";
+    sql!(text, cutoffs.history).run(&mut *connection).await?;
+    let text = "DELETE FROM blobs
+                WHERE staged_at < $1
+                  AND NOT EXISTS (SELECT 1 FROM release_files WHERE digest = blobs.digest)";
+    sql!(text, cutoffs.scratch).run(connection).await.map(drop)
+}

@@ -1,0 +1,51 @@
+//! The database as a whole: its schema's version, and SQLite's file.
+
+use std::os::unix::fs::PermissionsExt as _;
+
+use landfall_store::*;
+
+use crate::bench::{Bench, execute};
+
+on_both!(a_newer_schema_is_refused);
+
+async fn a_newer_schema_is_refused(bench: Bench) {
+    let url = match &bench.location {
+        Location::Postgres(url) => url.clone(),
+        Location::Sqlite(path) => {
+            let path = path.as_os_str().as_encoded_bytes();
+            let path = percent_encoding::percent_encode(path, percent_encoding::NON_ALPHANUMERIC);
+            format!("sqlite://{path}")
+        }
+    };
+    let text =
+        "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
+                SELECT 9999, description, success, checksum, 0 FROM _sqlx_migrations LIMIT 1";
+    execute(&url, text).await;
+    assert!(matches!(Store::open(&bench.location).await, Err(StoreError::NewerSchema(9999))));
+}
+
+#[tokio::test]
+async fn a_file_has_one_scheduler_by_whatever_name() {
+    let bench = Bench::sqlite().await;
+    let link = bench.folder.path().join("link.db");
+    std::os::unix::fs::symlink(bench.folder.path().join(".landfall/landfall.db"), &link).unwrap();
+    let (first, linked) = (bench.location.claim().unwrap(), Location::Sqlite(link));
+    assert!(matches!(linked.claim(), Err(StoreError::InUse(_))));
+    drop(first);
+    assert!(linked.claim().unwrap().is_some());
+}
+
+#[tokio::test]
+async fn a_backup_is_whole_and_as_private_as_the_state() {
+    let bench = Bench::sqlite().await;
+    bench.finished_run(1).await;
+    let state = Location::state_folder(bench.folder.path());
+    let copy = state.join("copy.db");
+    bench.store.back_up(&copy).await.unwrap();
+    bench.store.back_up(&copy).await.expect_err("a backup never replaces a file");
+    let restored = Store::open(&Location::Sqlite(copy)).await.unwrap();
+    assert_eq!(restored.run(RunKey(1)).await.unwrap().unwrap().state, RunState::Success);
+    for path in state.read_dir().unwrap().map(|entry| entry.unwrap().path()).chain([state]) {
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?}");
+    }
+}

@@ -1,0 +1,100 @@
+//! Records come back as they went in, filtered and paged.
+
+use landfall_scheduler::time::{Millis, Moment};
+use landfall_store::*;
+
+use crate::bench::{Bench, attempt, chunk, instance, release, run, workflow};
+
+on_both!(
+    runs_and_instances_are_filtered_and_paged,
+    an_attempt_ends_once,
+    a_log_is_read_from_any_offset,
+    a_release_names_its_files_by_content,
+    a_cursor_never_moves_back,
+);
+
+async fn runs_and_instances_are_filtered_and_paged(bench: Bench) {
+    let tasks = |run| (0..70).map(|at| instance(run, &format!("t{at}"), at)).collect::<Vec<_>>();
+    let test = Run { origin: Origin::Test, ..run(3) };
+    bench.commit([run(1), run(2), test].map(|it| Change::AddRun(it.clone(), tasks(it.id.0)))).await;
+    let (store, all) = (&bench.store, RunFilter::default());
+    assert_eq!(store.runs(&all, None, 1).await.unwrap(), [run(2)]);
+    assert_eq!(store.runs(&all, Some(RunKey(2)), 9).await.unwrap(), [run(1)]);
+    let early = RunFilter { workflow: Some("orders".into()), last_tick: Some(Moment(1)), ..all };
+    assert_eq!(store.runs(&early, None, 9).await.unwrap(), [run(1)]);
+    assert_eq!(store.latest_run("orders").await.unwrap(), Some(run(2)));
+
+    let filter = InstanceFilter { workflow: Some("orders".into()), ..InstanceFilter::default() };
+    let page = store.instances(&filter, Some((RunKey(2), 68)), 2).await.unwrap();
+    assert_eq!(page, [instance(2, "t69", 69), instance(1, "t0", 0)]);
+    assert_eq!(store.instances(&filter, None, 999).await.unwrap().len(), 140);
+    assert_eq!(store.instances_of(RunKey(3)).await.unwrap(), tasks(3));
+    assert_eq!(store.open_instances().await.unwrap().len(), 210);
+}
+
+async fn an_attempt_ends_once(bench: Bench) {
+    let (store, id) = (&bench.store, AttemptKey(5));
+    let started = Change::StartAttempt(attempt(5, 1, "extract"));
+    bench.commit([Change::AddRun(run(1), vec![instance(1, "extract", 0)]), started]).await;
+    assert_eq!(store.running_attempts().await.unwrap(), [attempt(5, 1, "extract")]);
+    let end = AttemptEnd {
+        peak_memory: Some(5 << 32),
+        cpu_time: Some(Millis(12)),
+        outputs: [("rows".into(), "3".into())].into(),
+        preview: Some(serde_json::json!({"rows": [[1]]})),
+        ..AttemptEnd::bare(AttemptStatus::Success, Moment(9), Some("a\0b".into()))
+    };
+    let standing = Standing::ended(InstanceState::Success, Moment(9));
+    bench
+        .commit([
+            Change::EndAttempt(id, end.clone()),
+            Change::SetInstance { run: RunKey(1), task: "extract".into(), standing },
+            Change::EndAttempt(id, AttemptEnd { status: AttemptStatus::Lost, ..end.clone() }),
+        ])
+        .await;
+    let stored = store.attempt(id).await.unwrap().unwrap();
+    assert_eq!((stored.status, stored.peak_memory), (AttemptStatus::Success, Some(5 << 32)));
+    assert_eq!(store.attempts(RunKey(1), Some("extract"), None, 9).await.unwrap(), [stored]);
+    assert_eq!(store.outputs_of(RunKey(1)).await.unwrap(), [("extract".into(), end.outputs)]);
+    assert_eq!(store.preview(id).await.unwrap(), end.preview);
+    assert_eq!(store.runs_short_of_success("orders", Moment(0), Moment(9)).await.unwrap(), []);
+}
+
+async fn a_log_is_read_from_any_offset(Bench { store, .. }: Bench) {
+    let chunks = [chunk(1, 0, "one "), chunk(1, 4, "two "), chunk(1, 8, "three"), chunk(2, 0, "x")];
+    store.append_logs(&chunks).await.unwrap();
+    store.append_logs(&chunks[1..]).await.unwrap();
+    for (offset, limit, text) in
+        [(0, 99, "one two three"), (2, 4, "e tw"), (8, 1, "t"), (20, 9, "")]
+    {
+        let part = store.log(AttemptKey(1), offset, limit).await.unwrap();
+        assert_eq!(part, LogPart { bytes: text.into(), next: offset + text.len() as u64 });
+    }
+    assert_eq!(store.log_size(AttemptKey(1)).await.unwrap(), 13);
+}
+
+async fn a_release_names_its_files_by_content(bench: Bench) {
+    let store = &bench.store;
+    let digests = store.stage(&[b"\xff\0", b"", b"\xff\0"], Moment(1)).await.unwrap();
+    let file = |(path, digest): (&str, &String)| ReleaseFile {
+        path: path.into(),
+        digest: digest.clone(),
+        size: 2,
+        executable: true,
+    };
+    let files: Vec<_> = ["B", "a", "c"].into_iter().zip(&digests).map(file).collect();
+    let draft = Change::AddRelease(Release { draft: true, ..release(2) }, Vec::new());
+    bench.commit([Change::AddRelease(release(1), files.clone()), draft]).await;
+    assert_eq!(store.releases(None, 9).await.unwrap(), [release(1)]);
+    assert_eq!(store.release_files(ReleaseKey(1)).await.unwrap(), files);
+    assert_eq!(store.contents(&digests[2]).await.unwrap().unwrap(), b"\xff\0");
+    assert_eq!(store.contents(&digests[1]).await.unwrap().unwrap(), b"");
+}
+
+async fn a_cursor_never_moves_back(bench: Bench) {
+    let to = |at| Change::AdvanceCursor { workflow: "orders".into(), to: Moment(at), ds: None };
+    bench.commit([Change::PutWorkflow(workflow("orders")), to(5), to(3)]).await;
+    bench.commit([4, 6].map(|id| Change::AddRun(run(id), Vec::new()))).await;
+    assert_eq!(bench.store.workflow_states().await.unwrap()[0].cursor, Moment(5));
+    assert_eq!(bench.store.ticks_past_cursors().await.unwrap(), [("orders".into(), Moment(6))]);
+}
