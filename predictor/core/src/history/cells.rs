@@ -181,7 +181,7 @@ impl<'a> Cells<'a> {
         expected: &str,
     ) -> Result<Option<f64>, Reported> {
         let Some(cell) = self.filled(column).map(str::trim) else { return Ok(None) };
-        match number::parse(cell, self.delimiter) {
+        match self.parse_number(cell) {
             Ok(number) if is_valid(number) => Ok(Some(number)),
             Err(cause) if number::resembles(cell) => Err(self.refuse(column, cause)),
             _ => Err(self.refuse(column, format!("{} is not {expected}", quoted(cell)))),
@@ -211,7 +211,7 @@ impl<'a> Cells<'a> {
         let mut outcome = Ok(());
         for (position, name) in &self.header.features {
             let Some(&cell) = self.cells.get(*position) else { break };
-            match feature_value(cell, self.delimiter) {
+            match self.feature_value(cell) {
                 Ok(value) => features.extend(value.map(|value| (name.clone(), value))),
                 Err(cause) => {
                     let column = format!("{FEATURE_PREFIX}{name}");
@@ -224,6 +224,28 @@ impl<'a> Cells<'a> {
         outcome.map(|()| features)
     }
 
+    fn feature_value(&mut self, cell: &str) -> Result<Option<FeatureValue>, String> {
+        if text::is_empty(cell) {
+            Ok(None)
+        } else if number::resembles(cell.trim()) {
+            let number = self.parse_number(cell.trim())?;
+            // Data frames write a missing number as NaN.
+            Ok((!number.is_nan()).then_some(FeatureValue::Number(number)))
+        } else {
+            Ok(Some(FeatureValue::Category(Text::Category.decode(cell).into())))
+        }
+    }
+
+    fn parse_number(&mut self, cell: &str) -> Result<f64, String> {
+        let number = number::parse(cell, self.delimiter)?;
+        if number::could_be_thousands(cell, self.delimiter) {
+            self.report.note(NoteKind::DecimalMark, self.place, || {
+                format!("{} is read as the decimal {number}, not as thousands", quoted(cell))
+            });
+        }
+        Ok(number)
+    }
+
     fn filled(&self, column: Column) -> Option<&'a str> {
         Some(self.header.cell(self.cells, column)).filter(|cell| !text::is_empty(cell))
     }
@@ -231,17 +253,5 @@ impl<'a> Cells<'a> {
     fn refuse(&mut self, column: Column, cause: impl Into<String>) -> Reported {
         self.report.problem(Problem::in_column(self.place, column.name(), cause));
         Reported
-    }
-}
-
-fn feature_value(cell: &str, delimiter: u8) -> Result<Option<FeatureValue>, String> {
-    if text::is_empty(cell) {
-        Ok(None)
-    } else if number::resembles(cell.trim()) {
-        let number = number::parse(cell.trim(), delimiter)?;
-        // Data frames write a missing number as NaN.
-        Ok((!number.is_nan()).then_some(FeatureValue::Number(number)))
-    } else {
-        Ok(Some(FeatureValue::Category(Text::Category.decode(cell).into())))
     }
 }

@@ -110,6 +110,11 @@ impl Header {
             report.problem(Problem::at(place, fault));
         }
         let absent = Column::NAMES.iter().zip(self.positions).filter(|(_, it)| it.is_none());
+        if self.unknown.iter().any(|name| name.starts_with(char::is_numeric) && name.contains(':'))
+        {
+            let text = || "the header holds a time; is a line break missing after it?".into();
+            report.note(NoteKind::IgnoredColumn, place, text);
+        }
         for name in &self.unknown {
             let meant = match name.strip_prefix("feature_") {
                 Some(feature) => Some(format!("{FEATURE_PREFIX}{feature}")),

@@ -26,6 +26,13 @@ pub(super) fn resembles(cell: &str) -> bool {
     cell.parse::<f64>().is_ok() || with_decimal_comma(cell).is_some() || has_thousands(cell)
 }
 
+/// Whether a number that `parse` accepts is also how those who use this delimiter write thousands:
+/// `1.500` between semicolons, or `1,500` between tabs.
+pub(super) fn could_be_thousands(cell: &str, delimiter: u8) -> bool {
+    let mark = if delimiter == b';' { '.' } else { ',' };
+    cell.contains(mark) && !cell.trim_start_matches('-').starts_with('0') && has_thousands(cell)
+}
+
 fn with_decimal_comma(cell: &str) -> Option<f64> {
     let (whole, fraction) = cell.split_once(',')?;
     format!("{whole}.{fraction}").parse().ok()

@@ -48,6 +48,7 @@ pub(super) enum NoteKind {
     IgnoredColumn,
     RepeatedHeader,
     ClockChange,
+    DecimalMark,
     NoEnd,
     Duplicate,
     Overlap,
@@ -106,9 +107,10 @@ impl NoteKind {
     fn plural(self) -> &'static str {
         match self {
             Self::Title => "lines skipped above the header",
-            Self::IgnoredColumn => "ignored columns that resemble known ones",
+            Self::IgnoredColumn => "ignored columns that may be mistakes",
             Self::RepeatedHeader => "repeated headers",
             Self::ClockChange => "local times in a clock change",
+            Self::DecimalMark => "numbers whose decimal mark could separate thousands",
             Self::NoEnd => "attempts with a final status but no end",
             Self::Duplicate => "duplicate rows",
             Self::Overlap => "retries that start before the attempt before them ends",
