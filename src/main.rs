@@ -2,6 +2,8 @@
 
 mod commands;
 mod failure;
+mod project_folder;
+mod time_arguments;
 
 use std::process::ExitCode;
 

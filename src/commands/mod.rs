@@ -1,6 +1,9 @@
 //! The subcommands. Each is a file with its `Arguments` and a `run`, and two lines here.
 
 mod hidden;
+mod plan;
+mod schema;
+mod validate;
 
 use clap::Subcommand;
 
@@ -8,6 +11,12 @@ use crate::failure::Failure;
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Report every error and warning in a project
+    Validate(validate::Arguments),
+    /// List the instances that tick in a range of time, and what each waits for
+    Plan(plan::Arguments),
+    /// Print a JSON Schema of a project's files, for editors
+    Schema(schema::Arguments),
     #[command(flatten)]
     Hidden(hidden::Hidden),
 }
@@ -15,6 +24,9 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Result<(), Failure> {
         match self {
+            Self::Validate(arguments) => validate::run(arguments),
+            Self::Plan(arguments) => plan::run(arguments),
+            Self::Schema(arguments) => schema::run(arguments),
             Self::Hidden(command) => command.run(),
         }
     }

@@ -1,0 +1,140 @@
+//! A project's folder on disk, as `.landfallignore` leaves it.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use crate::{SourceError, Sources};
+
+const IGNORE_FILE: &str = ".landfallignore";
+
+/// No rule and no link brings these into a project: they hold state and secrets.
+const PRIVATE: [&str; 2] = [".landfall", ".git"];
+
+/// What editors leave beside a file, which would otherwise make a release of each keystroke.
+const LITTER: [&str; 5] = [".#*", "\\#*#", "*~", ".*.sw[a-p]", ".DS_Store"];
+
+pub(crate) struct Folder {
+    root: PathBuf,
+    ignored: Gitignore,
+}
+
+pub(crate) struct Listed {
+    pub path: String,
+    pub size: u64,
+    pub executable: bool,
+}
+
+/// Whether to take a path, given also whether it is a folder.
+type Wanted<'a> = &'a dyn Fn(&str, bool) -> bool;
+
+struct Walk<'a> {
+    wanted: Wanted<'a>,
+    /// The real paths of the folders that are being listed.
+    inside: Vec<PathBuf>,
+    seen: usize,
+    files: Vec<Listed>,
+}
+
+impl Folder {
+    pub fn open(path: &Path) -> Result<Self, SourceError> {
+        let root = path.canonicalize().ok().filter(|root| root.is_dir());
+        let root = root.ok_or_else(|| SourceError::NoFolder(path.to_owned()))?;
+        let mut folder = Self { root, ignored: Gitignore::empty() };
+        let bytes = if folder.has(IGNORE_FILE) { folder.read(IGNORE_FILE)? } else { Vec::new() };
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        let mut rules = GitignoreBuilder::new(".");
+        let fault =
+            |line, error: ignore::Error| SourceError::IgnoreRule { line, cause: error.to_string() };
+        for (rule, line) in LITTER.map(|rule| (rule, 0)).into_iter().chain(text.lines().zip(1..)) {
+            rules.add_line(None, rule).map_err(|error| fault(line, error))?;
+        }
+        folder.ignored = rules.build().map_err(|error| fault(1, error))?;
+        Ok(folder)
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.root.join(path).symlink_metadata().is_ok()
+    }
+
+    /// The files at any depth under `start`, in no order. An empty `start` is the project's folder.
+    pub fn list(&self, start: &str, wanted: Wanted<'_>) -> Result<Vec<Listed>, SourceError> {
+        let mut walk = Walk { wanted, inside: Vec::new(), seen: 0, files: Vec::new() };
+        if self.has(start) {
+            self.visit(start, &mut walk)?;
+        }
+        Ok(walk.files)
+    }
+
+    /// One file, if a release would hold it.
+    pub fn read(&self, path: &str) -> Result<Vec<u8>, SourceError> {
+        let refused = |cause| Err(unreadable(path)(io::Error::other(cause)));
+        let is_file = self.resolve(path)?.is_file();
+        if self.ignored.matched_path_or_any_parents(path, false).is_ignore() {
+            return refused(".landfallignore excludes it");
+        }
+        if is_file { self.contents(path) } else { refused("it is not a file") }
+    }
+
+    /// The bytes of a file that was listed.
+    pub fn contents(&self, path: &str) -> Result<Vec<u8>, SourceError> {
+        let file = File::open(self.root.join(path)).map_err(unreadable(path))?;
+        if file.metadata().map_err(unreadable(path))?.len() > Sources::LARGEST_FILE {
+            return Err(SourceError::FileTooLarge(path.to_owned()));
+        }
+        let mut bytes = Vec::new();
+        file.take(Sources::LARGEST_FILE + 1).read_to_end(&mut bytes).map_err(unreadable(path))?;
+        Ok(bytes)
+    }
+
+    fn visit(&self, path: &str, walk: &mut Walk<'_>) -> Result<(), SourceError> {
+        let is_folder = self.root.join(path).is_dir();
+        let is_ignored = !path.is_empty() && self.ignored.matched(path, is_folder).is_ignore();
+        if is_ignored || !(walk.wanted)(path, is_folder) {
+            return Ok(());
+        }
+        walk.seen += usize::from(!path.is_empty());
+        if walk.seen > Sources::MOST_FILES {
+            return Err(SourceError::TooManyFiles);
+        }
+        let real = self.resolve(path)?;
+        if !is_folder {
+            let metadata = real.metadata().map_err(unreadable(path))?;
+            let executable = metadata.permissions().mode() & 0o111 != 0;
+            let listed = Listed { path: path.to_owned(), size: metadata.len(), executable };
+            // A socket or a pipe has no contents to keep.
+            walk.files.extend(metadata.is_file().then_some(listed));
+            return Ok(());
+        }
+        if walk.inside.iter().any(|folder| folder.starts_with(&real)) {
+            return Err(SourceError::LinkLoop(path.to_owned()));
+        }
+        let entries = fs::read_dir(&real).map_err(unreadable(path))?;
+        walk.inside.push(real);
+        for entry in entries {
+            let name = entry.map_err(unreadable(path))?.file_name();
+            if !PRIVATE.iter().any(|private| name == *private) {
+                self.visit(&Path::new(path).join(name).to_string_lossy(), walk)?;
+            }
+        }
+        walk.inside.pop();
+        Ok(())
+    }
+
+    fn resolve(&self, path: &str) -> Result<PathBuf, SourceError> {
+        let real = self.root.join(path).canonicalize().map_err(unreadable(path))?;
+        let is_public =
+            |inner: &Path| !inner.iter().any(|it| PRIVATE.iter().any(|name| it == *name));
+        match real.strip_prefix(&self.root).is_ok_and(is_public) {
+            true => Ok(real),
+            false => Err(SourceError::LinkLeaves(path.to_owned())),
+        }
+    }
+}
+
+fn unreadable(path: &str) -> impl Fn(io::Error) -> SourceError {
+    move |cause| SourceError::Unreadable { path: path.to_owned(), cause }
+}

@@ -1,0 +1,24 @@
+//! Reads a project's files, reports all that is wrong with them, and gives its definitions.
+//!
+//! [`Project::load`] reads a folder. A release is kept as [`Sources`], and read by the same code.
+//! Loading never reads the clock, so what loaded once loads the same way later.
+
+mod alerting;
+mod diagnostic;
+mod folder;
+mod load;
+mod project;
+mod report;
+mod schema;
+mod settings;
+mod sources;
+mod spec;
+mod yaml;
+
+pub use alerting::{Alerting, Receiver, Route, Webhook};
+pub use diagnostic::{Diagnostic, Diagnostics, Severity};
+pub use project::{BrokenFile, Project, TaskDetails, WorkflowDetails};
+pub use schema::{project_schema, workflow_schema};
+pub use settings::{Limits, Owner, Retention, Settings};
+pub use sources::{SourceError, SourceFile, Sources};
+pub use spec::values::{BadValue, parse_date, parse_duration};

@@ -1,0 +1,86 @@
+//! Finds tasks that wait for themselves, within a workflow or across several.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+
+use petgraph::algo::kosaraju_scc;
+use petgraph::graph::{EdgeReference, NodeIndex};
+use petgraph::visit::{EdgeFiltered, EdgeRef};
+
+use super::links::{Link, TaskGraph};
+use super::workflow::Draft;
+use crate::report::Report;
+
+const MOST_SHOWN: usize = 20;
+
+type Edge<'a> = EdgeReference<'a, Link>;
+
+pub(super) fn check(graph: &TaskGraph, drafts: &[Draft], report: &Report) {
+    let offset = |edge: Edge| edge.weight().window.offset;
+    let mut cycles = find(graph, |edge| offset(edge) == 0, |_| true);
+    // Needing the past ends at the first run, but a cycle through the future has no end.
+    cycles.extend(find(graph, |_| true, |edge| offset(edge) > 0));
+    for cycle in cycles {
+        let first = graph[cycle[0].source()].draft;
+        let is_local = cycle.iter().all(|edge| graph[edge.source()].draft == first);
+        let label = |node: NodeIndex| match is_local {
+            true => drafts[first].tasks[graph[node].task].task.name.clone(),
+            false => graph[node].label(drafts),
+        };
+        // Each workflow on the cycle hears of it, starting from a task of its own.
+        let starts: BTreeMap<_, _> =
+            cycle.iter().enumerate().rev().map(|(at, it)| (graph[it.source()].draft, at)).collect();
+        for (draft, start) in starts {
+            let edges = cycle[start..].iter().chain(&cycle[..start]);
+            let mut path: Vec<_> =
+                edges.take(MOST_SHOWN).map(|edge| label(edge.source())).collect();
+            if cycle.len() > MOST_SHOWN {
+                path.push(format!("({} more)", cycle.len() - MOST_SHOWN));
+            }
+            path.push(label(cycle[start].source()));
+            report.check(drafts[draft].file);
+            report.error(
+                cycle[start].weight().place,
+                format!("dependency cycle: {}", path.join(" -> ")),
+                "each needs the next; remove one of these, or let it need the run before, \
+                 as `{task: NAME, offset: -1}`",
+            );
+        }
+    }
+}
+
+/// For each knot of `followed` edges, a shortest cycle through the first edge that `opens` one.
+fn find<'a>(
+    graph: &'a TaskGraph,
+    followed: impl Fn(Edge) -> bool,
+    opens: impl Fn(Edge) -> bool,
+) -> Vec<Vec<Edge<'a>>> {
+    let mut knot_of = vec![0; graph.node_count()];
+    for (knot, nodes) in kosaraju_scc(&EdgeFiltered::from_fn(graph, &followed)).iter().enumerate() {
+        nodes.iter().for_each(|node| knot_of[node.index()] = knot);
+    }
+    let is_inner = |edge: &Edge| {
+        followed(*edge) && knot_of[edge.source().index()] == knot_of[edge.target().index()]
+    };
+    let mut knots = HashSet::new();
+    let openings = graph.edge_references().filter(|edge| is_inner(edge) && opens(*edge));
+    let cycles =
+        openings.filter(|edge| knots.insert(knot_of[edge.source().index()])).map(|opening| {
+            let mut reached_by = HashMap::from([(opening.target(), opening)]);
+            let mut queue = VecDeque::from([opening.target()]);
+            while let Some(node) = queue.pop_front() {
+                for edge in graph.edges(node).filter(is_inner) {
+                    reached_by.entry(edge.target()).or_insert_with(|| {
+                        queue.push_back(edge.target());
+                        edge
+                    });
+                }
+            }
+            let back =
+                |edge: &Edge| (edge.id() != opening.id()).then(|| reached_by[&edge.source()]);
+            let mut cycle: Vec<_> =
+                std::iter::successors(Some(reached_by[&opening.source()]), back).collect();
+            cycle.reverse();
+            cycle
+        });
+    cycles.collect()
+}

@@ -1,0 +1,106 @@
+//! The steps from files to a [`Project`]. Each step goes on past errors, so that all are reported.
+
+mod cycles;
+mod deadlines;
+mod defaults;
+mod files;
+mod links;
+mod names;
+mod shared;
+mod task;
+mod timetable;
+mod workflow;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use landfall_executors::Surroundings;
+use landfall_scheduler::workflow::{Definitions, Need};
+
+use self::files::Files;
+use self::shared::Shared;
+use self::workflow::Draft;
+use crate::report::{FileId, Report};
+use crate::{BrokenFile, Diagnostics, Project, WorkflowDetails};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum BrokenWorkflows {
+    Refuse,
+    LeaveOut,
+}
+
+pub(crate) fn load(files: &dyn Files, broken: BrokenWorkflows) -> Result<Project, Diagnostics> {
+    let paths = files::definition_paths(files)?;
+    let workflow_files = (1..paths.len() as u32).map(FileId);
+    let report = Report::new(paths);
+    let shared = Shared::read(files, &report);
+
+    let mut room = workflow::MOST_TASKS;
+    let read = |file| Draft::read(file, files, &shared, &mut room, &report);
+    let mut drafts: Vec<_> = workflow_files.map(read).collect();
+    names::check(&drafts, &report);
+    let graph = links::resolve(&mut drafts, &report);
+    cycles::check(&graph, &drafts, &report);
+    deadlines::check(&graph, &drafts, &report);
+    for draft in &drafts {
+        review_actions(draft, files, &shared, &report);
+    }
+
+    let is_refused =
+        |draft: &Draft| broken == BrokenWorkflows::Refuse && report.is_broken(draft.file);
+    if report.is_broken(FileId::SETTINGS) || drafts.iter().any(is_refused) {
+        return Err(report.everything());
+    }
+    Ok(assemble(shared, drafts, &report))
+}
+
+/// Lets each task type check its own keys.
+fn review_actions(draft: &Draft, files: &dyn Files, shared: &Shared, report: &Report) {
+    report.check(draft.file);
+    for drafted in &draft.tasks {
+        let Some(details) = &drafted.details else { continue };
+        if details.action.connections().iter().any(|name| shared.is_faulty("connections", name)) {
+            continue;
+        }
+        let upstream = drafted.task.needs.iter().map(|need| match need {
+            Need::SameRun { task } => draft.tasks[*task].task.name.clone(),
+            Need::OtherRuns { workflow, task, .. } => format!("{workflow}/{task}"),
+        });
+        let surroundings = Surroundings {
+            connections: &shared.connections,
+            owner: drafted.task.owner.as_deref(),
+            params: &details.params,
+            env: &details.env,
+            upstream: &upstream.collect::<Vec<_>>(),
+            read_file: &|path| files::text(files, path),
+        };
+        for problem in details.action.validate(&surroundings) {
+            let place = drafted.action.place_of(&problem.key);
+            report.error(place, problem.message, problem.hint.unwrap_or_default());
+        }
+    }
+}
+
+fn assemble(shared: Shared, drafts: Vec<Draft>, report: &Report) -> Project {
+    let (mut workflows, mut details, mut broken) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+    for Draft { file: id, mut workflow, description, tasks: drafted, schedule_place, .. } in drafts
+    {
+        let file = report.path(id).to_owned();
+        if report.is_broken(id) {
+            broken.push(BrokenFile { file, workflow: workflow.name, errors: report.errors_of(id) });
+            continue;
+        }
+        let mut tasks = BTreeMap::new();
+        for drafted in drafted {
+            tasks.extend(drafted.details.map(|details| (drafted.task.name.clone(), details)));
+            workflow.tasks.push(drafted.task);
+        }
+        let schedule_at = (schedule_place.line, schedule_place.column);
+        let own = WorkflowDetails { file, description, tasks, schedule_at };
+        details.insert(workflow.name.clone(), own);
+        workflows.insert(workflow.name.clone(), Arc::new(workflow));
+    }
+    let Shared { timezone, prioritize, pools, connections, settings, .. } = shared;
+    let definitions = Definitions { timezone, prioritize, pools, workflows };
+    Project { definitions, details, connections, settings, warnings: report.warnings(), broken }
+}

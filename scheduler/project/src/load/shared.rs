@@ -1,0 +1,184 @@
+//! Reads `landfall.yaml`: what all workflows share.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use landfall_connections::{Connection, Endpoint};
+use landfall_scheduler::calendar::WorkCalendar;
+use landfall_scheduler::workflow::Prioritize;
+
+use super::defaults::Defaults;
+use super::files::{self, Files};
+use crate::Settings;
+use crate::report::{FileId, Place, Report};
+use crate::spec::project::{Calendar, ProjectFile};
+use crate::spec::values::Days;
+use crate::yaml::{Node, Scope, Vars, decode, keys_of, parse, quoted};
+
+pub(super) struct Shared {
+    pub timezone: TimeZone,
+    pub prioritize: Prioritize,
+    pub pools: BTreeMap<String, u32>,
+    pub connections: BTreeMap<String, Connection>,
+    pub calendars: BTreeMap<String, Arc<WorkCalendar>>,
+    pub settings: Settings,
+    pub vars: Vars,
+    pub defaults: Defaults,
+    /// Without it, deadlines cannot be compared with ticks.
+    pub knows_timezone: bool,
+    /// `None` if the file could not be read.
+    tree: Option<Node>,
+}
+
+impl Shared {
+    pub fn read(files: &dyn Files, report: &Report) -> Self {
+        let file = FileId::SETTINGS;
+        let written = files::definition(files, file, report)
+            .and_then(|bytes| parse(&bytes, file, report))
+            .and_then(|root| root.with_keys(keys_of::<ProjectFile>(), "landfall.yaml", report));
+        let vars = Vars::of(written.as_ref(), report);
+        let defaults = Defaults::default().under(written.as_ref(), report);
+        let tree = written.map(|written| {
+            let settings = written.only(|key| !matches!(key, "vars" | "defaults"));
+            Scope::new(&vars, &vars, report).fill(&settings)
+        });
+        let keys = tree.as_ref().and_then(|tree| decode(tree, "landfall.yaml", report));
+        let tree = tree.filter(|_| keys.is_some());
+        let mut keys: ProjectFile = keys.unwrap_or_default();
+        if let Some(tree) = &tree {
+            check_connections(&mut keys.connections, keys.test_connections, tree, report);
+            tree.get("alerting").inspect(|node| keys.alerting.check(node, report));
+        }
+        let calendars = keys.calendars.into_iter().map(|(name, calendar)| {
+            let place = tree.as_ref().map_or(file.whole(), |it| it.place_of(&["calendars", &name]));
+            (name.clone(), Arc::new(work_calendar(name, calendar, place, report)))
+        });
+        let is_unset = |tree: &Node| tree.get("timezone").is_none();
+        let shared = Self {
+            knows_timezone: keys.timezone.is_some() || tree.as_ref().is_some_and(is_unset),
+            timezone: keys.timezone.map_or(TimeZone::UTC, |zone| zone.0),
+            prioritize: keys.prioritize,
+            pools: keys.pools.into_iter().map(|(name, slots)| (name, slots.0 as u32)).collect(),
+            connections: keys.connections,
+            calendars: calendars.collect(),
+            settings: Settings {
+                owners: keys.owners,
+                retention: keys.retention,
+                limits: keys.limits,
+                alerting: keys.alerting,
+            },
+            vars,
+            defaults,
+            tree,
+        };
+        shared.defaults.check_pools(&shared, report);
+        shared
+    }
+
+    /// Whether `name` may be declared under `section` with an error, which has been reported.
+    pub fn is_faulty(&self, section: &str, name: &str) -> bool {
+        let Some(tree) = &self.tree else { return true };
+        let is_read = match section {
+            "pools" => self.pools.contains_key(name),
+            "calendars" => self.calendars.contains_key(name),
+            _ => self.connections.contains_key(name),
+        };
+        !is_read && tree.get(section).is_some_and(|it| !it.is_map() || it.entry(name).is_some())
+    }
+
+    /// Reports a pool or calendar that is not among the `known`, unless that follows from an error.
+    pub fn find<'a, T>(
+        &self,
+        kind: &str,
+        known: &'a BTreeMap<String, T>,
+        (name, place): (&str, Place),
+        report: &Report,
+    ) -> Option<&'a T> {
+        let found = known.get(name);
+        if found.is_none() && !self.is_faulty(&format!("{kind}s"), name) {
+            let declare = format!("declare it under `{kind}s` in landfall.yaml");
+            let hint = report.suggest(name, known.keys().map(String::as_str), &declare);
+            report.error(place, format!("no {kind} named `{name}`"), hint);
+        }
+        found
+    }
+
+    /// A misspelt owner would run as the service's own user.
+    pub fn check_owner(&self, owner: &str, place: Place, report: &Report) {
+        let owners = &self.settings.owners;
+        if !owners.is_empty() && !owners.contains_key(owner) {
+            let hint = report.suggest(owner, owners.keys().map(String::as_str), "add it there");
+            report.warn(
+                place,
+                format!("`{owner}` is not among the `owners` in landfall.yaml"),
+                hint,
+            );
+        }
+    }
+}
+
+fn check_connections(
+    connections: &mut BTreeMap<String, Connection>,
+    replacements: BTreeMap<String, Endpoint>,
+    tree: &Node,
+    report: &Report,
+) {
+    let declared = tree.get("connections");
+    for (name, endpoint) in replacements {
+        let place = tree.place_of(&["test_connections", &name]);
+        match connections.get_mut(&name) {
+            Some(Connection { test: test @ None, .. }) => *test = Some(endpoint),
+            Some(_) => {
+                report.error(place, "this connection has its own `test`", "keep one of them")
+            }
+            None if declared.is_some_and(|declared| declared.entry(&name).is_some()) => {}
+            None => {
+                let names = connections.keys().map(String::as_str);
+                let hint = report.suggest(&name, names, "declare it under `connections`");
+                report.error(
+                    place,
+                    format!("no connection named {} to replace", quoted(&name)),
+                    hint,
+                );
+            }
+        }
+    }
+    for (name, connection) in connections.iter() {
+        for fault in connection.validate() {
+            let replacement = tree.get("test_connections").and_then(|all| all.get(name));
+            let place = match (fault.key.split_first(), replacement) {
+                (Some((first, rest)), Some(node)) if first == "test" => node.place_of(rest),
+                _ => tree
+                    .place_of(&[&["connections".to_owned(), name.clone()], &*fault.key].concat()),
+            };
+            report.error(place, fault.message, fault.hint.unwrap_or_default());
+        }
+    }
+}
+
+fn work_calendar(name: String, keys: Calendar, place: Place, report: &Report) -> WorkCalendar {
+    let dates = |ranges: Vec<Days>| -> BTreeSet<Date> {
+        let days = |Days(range): Days| {
+            let next = |day: &Date| day.tomorrow().ok();
+            std::iter::successors(Some(*range.start()), next)
+                .take_while(move |it| range.contains(it))
+        };
+        ranges.into_iter().flat_map(days).collect()
+    };
+    let mut calendar = WorkCalendar::named(name);
+    calendar.holidays = dates(keys.holidays);
+    calendar.make_up_days = dates(keys.make_up_days);
+    if let Some(weekend) = keys.weekend {
+        calendar.weekend = weekend.into_iter().map(|day| day.0).collect();
+    }
+    if let Some(day) = calendar.holidays.intersection(&calendar.make_up_days).next() {
+        report.error(
+            place,
+            format!("{day} is both a holiday and a make-up day"),
+            "keep one of them",
+        );
+    }
+    calendar
+}

@@ -1,0 +1,76 @@
+//! Reads a workflow's schedule, zone, calendar, start and end.
+
+use std::sync::Arc;
+
+use landfall_scheduler::calendar::{Timetable, Workdays};
+use landfall_scheduler::time::Moment;
+
+use super::shared::Shared;
+use crate::report::Report;
+use crate::spec::workflow::WorkflowFile;
+use crate::yaml::Node;
+
+/// After an error it has no schedule, which keeps it out of the checks of deadlines.
+pub(super) fn read_timetable(
+    keys: &WorkflowFile,
+    head: &Node,
+    shared: &Shared,
+    report: &Report,
+) -> Timetable {
+    let place = |key| head.place_of(&[key]);
+    let zone = keys.timezone.as_ref().map_or(&shared.timezone, |zone| &zone.0).clone();
+    let is_sure =
+        keys.timezone.is_some() || (head.get("timezone").is_none() && shared.knows_timezone);
+    for (key, needed) in [("calendar", "schedule"), ("workday", "calendar")] {
+        if head.get(key).is_some() && head.get(needed).is_none() {
+            report.error(
+                place(key),
+                format!("`{key}` needs a `{needed}`"),
+                "add one, or remove this",
+            );
+        }
+    }
+    let workdays = match keys.workday.map(|position| position.0 as i8) {
+        Some(0) => {
+            report.error(place("workday"), "there is no workday 0", "1 is the first, -1 the last");
+            Workdays::Every
+        }
+        position => position.map_or(Workdays::Every, Workdays::Nth),
+    };
+    let mut schedule = keys.schedule.as_ref().map(|schedule| schedule.0.clone());
+    if let Some(name) = &keys.calendar {
+        let calendar =
+            shared.find("calendar", &shared.calendars, (name, place("calendar")), report);
+        schedule = schedule.zip(calendar).map(|(it, days)| it.only_on(workdays, Arc::clone(days)));
+    }
+    let mut timetable = match schedule {
+        Some(schedule) => Timetable::scheduled(schedule, zone.clone()),
+        None => Timetable::unscheduled(zone.clone()),
+    };
+    let never_fires = |it: &Timetable| it.is_scheduled() && it.next_after(Moment(0)).is_none();
+    let has_no_date = never_fires(&timetable);
+    if let Some(start) = &keys.start {
+        timetable = timetable.starting(start.0);
+    }
+    if let Some(end) = &keys.end {
+        timetable = timetable.ending(end.0);
+    }
+    if let Some(offset) = keys.ds_offset {
+        if !timetable.at_most_daily() {
+            let message = "`ds_offset` has no effect on a schedule that fires more than once a day";
+            report.warn(place("ds_offset"), message, "its business date is when its period starts");
+        }
+        timetable = timetable.with_ds_offset(offset.0);
+    }
+    let (key, hint) = match (&keys.start, &keys.end) {
+        _ if has_no_date => ("schedule", "no date has its day, month, weekday and workday"),
+        (Some(start), Some(end)) if end.0 < start.0 => ("end", "`end` is before `start`"),
+        _ if never_fires(&timetable) => {
+            ("schedule", "it has no tick from its `start` to its `end`")
+        }
+        _ if is_sure => return timetable,
+        _ => return Timetable::unscheduled(zone),
+    };
+    report.error(place(key), "the schedule never fires", hint);
+    Timetable::unscheduled(zone)
+}

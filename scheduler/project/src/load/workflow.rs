@@ -1,0 +1,221 @@
+//! Reads one workflow file, and writes out its `for_each` tasks.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::Path;
+
+use landfall_scheduler::calendar::Timetable;
+use landfall_scheduler::workflow::{CatchUp, Workflow};
+
+use super::files::{self, Files};
+use super::shared::Shared;
+use super::task::{TaskDraft, task_keys};
+use super::timetable::read_timetable;
+use crate::report::{FileId, Place, Report};
+use crate::spec::values::{Name, parse_name};
+use crate::spec::workflow::WorkflowFile;
+use crate::yaml::{Entry, Node, Scope, Value, Vars, decode, keys_of, parse, salvage};
+
+pub(super) const MOST_TASKS: usize = 250_000;
+
+/// As much of a workflow as could be read. Its tasks are not yet linked.
+pub(super) struct Draft {
+    pub file: FileId,
+    /// Without its tasks.
+    pub workflow: Workflow,
+    pub description: Option<String>,
+    pub tasks: Vec<TaskDraft>,
+    /// The tasks that each name stands for: one, or all of a `for_each`.
+    pub names: BTreeMap<String, Range<usize>>,
+    /// If not, an error has hidden some tasks, and a name that is not found may be among them.
+    pub is_complete: bool,
+    pub name_place: Place,
+    pub schedule_place: Place,
+    pub renamed_place: Place,
+}
+
+impl Draft {
+    /// `room` is how many more tasks the project may have.
+    pub fn read(
+        file: FileId,
+        files: &dyn Files,
+        shared: &Shared,
+        room: &mut usize,
+        report: &Report,
+    ) -> Self {
+        report.check(file);
+        let mut draft = Self::unread(file, shared, report);
+        let Some(bytes) = files::definition(files, file, report) else { return draft };
+        let root = parse(&bytes, file, report);
+        if root.as_ref().is_some_and(Node::is_null) {
+            let hint = "write a workflow in it, or remove it";
+            report.error(file.whole(), "the workflow file is empty", hint);
+            return draft;
+        }
+        let keys = keys_of::<WorkflowFile>();
+        let Some(root) = root.and_then(|root| root.with_keys(keys, "a workflow", report)) else {
+            draft.workflow.name = salvage(&bytes, "name").unwrap_or(draft.workflow.name);
+            return draft;
+        };
+        let vars = Vars::of(Some(&root), report);
+        let scope = Scope::new(&vars, &shared.vars, report);
+        let head = root.only(|key| !matches!(key, "vars" | "defaults" | "tasks"));
+        draft.read_head(&scope.fill(&head), shared, report);
+        draft.read_tasks(&root, scope, shared, *room, report);
+        if !report.is_broken(file) {
+            *room -= draft.tasks.len();
+        }
+        draft
+    }
+
+    fn unread(file: FileId, shared: &Shared, report: &Report) -> Self {
+        let stem = Path::new(report.path(file)).file_stem().unwrap_or_default();
+        Self {
+            file,
+            workflow: Workflow {
+                name: stem.to_string_lossy().into_owned(),
+                owner: None,
+                timetable: Timetable::unscheduled(shared.timezone.clone()),
+                max_active_runs: None,
+                catch_up: CatchUp::default(),
+                renamed_from: Vec::new(),
+                tasks: Vec::new(),
+            },
+            description: None,
+            tasks: Vec::new(),
+            names: BTreeMap::new(),
+            is_complete: false,
+            name_place: file.whole(),
+            schedule_place: file.whole(),
+            renamed_place: file.whole(),
+        }
+    }
+
+    fn read_head(&mut self, head: &Node, shared: &Shared, report: &Report) {
+        let keys: WorkflowFile = decode(head, "workflow", report).unwrap_or_default();
+        let workflow = &mut self.workflow;
+        self.name_place = head.place_of(&["name"]);
+        self.schedule_place = head.place_of(&["schedule"]);
+        self.renamed_place = head.place_of(&["renamed_from"]);
+        workflow.timetable = read_timetable(&keys, head, shared, report);
+        match keys.name {
+            Some(Name(name)) => workflow.name = name,
+            None if head.get("name").is_none() && parse_name(&workflow.name).is_err() => {
+                report.error(head.place, "the file's name cannot name a workflow", "add `name`");
+            }
+            None => {}
+        }
+        workflow.owner = keys.owner.map(|owner| owner.0);
+        workflow.max_active_runs = keys.max_active_runs.map(|runs| runs.0 as u32);
+        workflow.catch_up = keys.catch_up.unwrap_or_default();
+        workflow.renamed_from = keys.renamed_from.into_iter().map(|name| name.0).collect();
+        self.description = keys.description;
+    }
+
+    fn read_tasks(
+        &mut self,
+        root: &Node,
+        scope: Scope,
+        shared: &Shared,
+        room: usize,
+        report: &Report,
+    ) {
+        let defaults = shared.defaults.under(Some(root), report);
+        let entries = root.get("tasks").map_or(&[][..], Node::entries);
+        let known = task_keys();
+        self.is_complete = !entries.is_empty();
+        for entry in entries {
+            if let Err(bad) = parse_name(&entry.key) {
+                report.error(entry.place, bad.message, bad.hint);
+            }
+            let Some(own) = entry.value.with_keys(&known, "a task", report) else {
+                self.name(&entry.key, 0..0, entry.place, report);
+                continue;
+            };
+            let items = own.get("for_each").map(|list| scope.fill(list));
+            let items = items.as_ref().map(|list| self.items(list, report));
+            if self.tasks.len() + items.map_or(1, <[_]>::len) > room {
+                report.error(entry.place, "the project has more than 250,000 tasks", "");
+                self.is_complete = false;
+                return;
+            }
+            let template = defaults.apply(&own.only(|key| key != "for_each"));
+            let first = self.tasks.len();
+            for item in items.map_or(vec![None], |items| items.iter().map(Some).collect()) {
+                let keys = item.map_or(scope, |item| scope.with_item(item)).fill(&template);
+                if scope.is_exhausted() {
+                    self.is_complete = false;
+                    return;
+                }
+                let mut task = TaskDraft::read(entry, &keys, shared, report);
+                self.name_task(&mut task, entry, item, &keys, report);
+                self.tasks.push(task);
+            }
+            self.name(&entry.key, first..self.tasks.len(), entry.place, report);
+        }
+        if entries.is_empty() || (self.tasks.is_empty() && !report.is_broken(self.file)) {
+            let message = match root.get("tasks").filter(|tasks| !tasks.is_map()) {
+                Some(tasks) => format!("invalid `tasks`: expected a map, found {}", tasks.kind()),
+                None => "the workflow has no tasks".to_owned(),
+            };
+            let hint = "under `tasks:`, write each task's name as a key, with its keys below it";
+            report.error(root.place_of(&["tasks"]), message, hint);
+        }
+    }
+
+    fn items<'a>(&mut self, list: &'a Node, report: &Report) -> &'a [Node] {
+        match &list.value {
+            Value::List(items) => return items,
+            Value::Invalid => {}
+            _ => {
+                let message = format!("invalid `for_each`: expected a list, found {}", list.kind());
+                report.error(list.place, message, "write `[a, b]` or `${{ vars.NAME }}`");
+            }
+        }
+        self.is_complete = false;
+        &[]
+    }
+
+    /// Names the task that will be added next. `task` holds its `name` key, if that is valid.
+    fn name_task(
+        &mut self,
+        task: &mut TaskDraft,
+        entry: &Entry,
+        item: Option<&Node>,
+        keys: &Node,
+        report: &Report,
+    ) {
+        let Some(item) = item else {
+            if let Some(Entry { place, .. }) = keys.entry("name") {
+                let hint = "a task's key is its name; for words about it, use `description`";
+                report.error(*place, "`name` is only for a task with `for_each`", hint);
+            }
+            task.task.name = entry.key.to_string();
+            return;
+        };
+        if keys.get("name").is_none() {
+            let label = item.get("name").unwrap_or(item).text();
+            match label.map(|label| parse_name(&format!("{}_{label}", entry.key))) {
+                Some(Ok(name)) => task.task.name = name,
+                _ if matches!(item.value, Value::Invalid) => {}
+                _ => report.error(
+                    item.place,
+                    format!("this item cannot name a task of `{}`", entry.key),
+                    "beside `for_each`, add a `name` such as `copy_${{ item.table }}`",
+                ),
+            }
+        }
+        let position = self.tasks.len();
+        match task.task.name.as_str() {
+            "" => self.is_complete = false,
+            name => self.name(name, position..position + 1, item.place, report),
+        }
+    }
+
+    fn name(&mut self, name: &str, tasks: Range<usize>, place: Place, report: &Report) {
+        if self.names.insert(name.to_owned(), tasks).is_some() {
+            let hint = "each item of a `for_each` must give a name that no other task or key has";
+            report.error(place, format!("more than one task is named `{name}`"), hint);
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! A loaded project.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use landfall_connections::Connection;
+use landfall_executors::{Action, Env, Params};
+use landfall_scheduler::time::Moment;
+use landfall_scheduler::workflow::Definitions;
+
+use crate::folder::Folder;
+use crate::load::{BrokenWorkflows, load};
+use crate::{Diagnostic, Diagnostics, Settings, Severity, Sources};
+
+/// Everything that a project's YAML declares, validated.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Project {
+    /// What the scheduler needs: workflows, pools, the time zone and the priority policy.
+    pub definitions: Definitions,
+    /// The rest of each workflow in `definitions`, by its name.
+    pub details: BTreeMap<String, WorkflowDetails>,
+    /// With `test_connections` folded in, so [`Connection::endpoint`] serves test runs too.
+    pub connections: BTreeMap<String, Connection>,
+    pub settings: Settings,
+    pub warnings: Diagnostics,
+    /// The workflow files that [`Project::from_sources_leniently`] left out.
+    pub broken: Vec<BrokenFile>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct WorkflowDetails {
+    /// The path from the project's folder.
+    pub file: String,
+    pub description: Option<String>,
+    pub tasks: BTreeMap<String, TaskDetails>,
+    /// The line and column of its `schedule`.
+    pub(crate) schedule_at: (u32, u32),
+}
+
+/// What a task does, with defaults, `vars` and its `item` filled in.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct TaskDetails {
+    pub action: Action,
+    pub params: Params,
+    pub env: Env,
+    pub description: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BrokenFile {
+    /// The path from the project's folder.
+    pub file: String,
+    /// The workflow's `name` if that much can be read, or else the file's. An earlier
+    /// [`WorkflowDetails::file`] is the surer way to tell which workflow the file held.
+    pub workflow: String,
+    pub errors: Diagnostics,
+}
+
+impl Project {
+    /// Reads a folder's YAML and the files that it names, and nothing else.
+    pub fn load(folder: &Path) -> Result<Self, Diagnostics> {
+        let opened = Folder::open(folder).map_err(|error| error.at(&folder.to_string_lossy()))?;
+        load(&opened, BrokenWorkflows::Refuse)
+    }
+
+    pub fn from_sources(sources: &Sources) -> Result<Self, Diagnostics> {
+        load(sources, BrokenWorkflows::Refuse)
+    }
+
+    /// Gives the valid workflows, and lists the other files in `broken`. It fails only if
+    /// `landfall.yaml` is missing or invalid.
+    ///
+    /// A workflow that needs a broken one stays valid, so `definitions` may name an upstream that
+    /// it lacks. The caller can put that workflow's last good version in its place.
+    pub fn from_sources_leniently(sources: &Sources) -> Result<Self, Diagnostics> {
+        load(sources, BrokenWorkflows::LeaveOut)
+    }
+
+    /// A warning for each schedule that has no tick after `now`.
+    pub fn ended_schedules(&self, now: Moment) -> Vec<Diagnostic> {
+        let ended = self.definitions.workflows.values().filter(|workflow| {
+            workflow.timetable.is_scheduled() && workflow.timetable.next_after(now).is_none()
+        });
+        let warnings =
+            ended.filter_map(|it| self.details.get(&it.name)).map(|details| Diagnostic {
+                file: details.file.clone(),
+                line: Some(details.schedule_at.0),
+                column: Some(details.schedule_at.1),
+                severity: Severity::Warning,
+                message: "the schedule never fires again".to_owned(),
+                hint: Some("its `end`, or the last year that it names, has passed".to_owned()),
+            });
+        warnings.collect()
+    }
+
+    pub fn task(&self, workflow: &str, task: &str) -> Option<&TaskDetails> {
+        self.details.get(workflow)?.tasks.get(task)
+    }
+}

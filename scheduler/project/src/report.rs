@@ -1,0 +1,145 @@
+//! Collects diagnostics during a load, and remembers which file each one breaks.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{Diagnostic, Diagnostics, Severity};
+
+/// Suggestions compare a name with every known one, so they stop after this many comparisons.
+const MOST_COMPARISONS: usize = 2_000_000;
+const LONGEST_MESSAGE: usize = 2000;
+
+/// A file's position in the list that a [`Report`] was made with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct FileId(pub u32);
+
+/// Where something is written. Line 0 stands for the whole file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Place {
+    pub file: FileId,
+    pub line: u32,
+    pub column: u32,
+}
+
+impl FileId {
+    pub const SETTINGS: Self = Self(0);
+
+    pub fn whole(self) -> Place {
+        Place { file: self, line: 0, column: 0 }
+    }
+}
+
+pub(crate) struct Report {
+    paths: Vec<String>,
+    /// An error breaks this file even if it is written in another, as a project's `vars` are.
+    checking: Cell<FileId>,
+    errors: RefCell<BTreeMap<FileId, BTreeSet<Diagnostic>>>,
+    warnings: RefCell<BTreeSet<Diagnostic>>,
+    comparisons: Cell<usize>,
+}
+
+impl Report {
+    pub fn new(paths: Vec<String>) -> Self {
+        Self {
+            paths,
+            checking: Cell::new(FileId::SETTINGS),
+            errors: RefCell::default(),
+            warnings: RefCell::default(),
+            comparisons: Cell::new(0),
+        }
+    }
+
+    pub fn path(&self, file: FileId) -> &str {
+        &self.paths[file.0 as usize]
+    }
+
+    /// Says which file the errors that follow break.
+    pub fn check(&self, file: FileId) {
+        self.checking.set(file);
+    }
+
+    /// An empty hint is none.
+    pub fn error(&self, place: Place, message: impl AsRef<str>, hint: impl AsRef<str>) {
+        let error = self.diagnostic(Severity::Error, place, message.as_ref(), hint.as_ref());
+        self.errors.borrow_mut().entry(self.checking.get()).or_default().insert(error);
+    }
+
+    pub fn warn(&self, place: Place, message: impl AsRef<str>, hint: impl AsRef<str>) {
+        let warning = self.diagnostic(Severity::Warning, place, message.as_ref(), hint.as_ref());
+        self.warnings.borrow_mut().insert(warning);
+    }
+
+    /// A hint that offers the known name most like `name`, or else `otherwise`.
+    pub fn suggest<'a>(
+        &self,
+        name: &str,
+        known: impl IntoIterator<Item = &'a str>,
+        otherwise: &str,
+    ) -> String {
+        let affordable = known.into_iter().take_while(|_| {
+            self.comparisons.set(self.comparisons.get() + 1);
+            self.comparisons.get() < MOST_COMPARISONS
+        });
+        match nearest(name, affordable) {
+            Some((nearest, true)) => format!("did you mean `{nearest}`?"),
+            _ => otherwise.to_owned(),
+        }
+    }
+
+    pub fn is_broken(&self, file: FileId) -> bool {
+        self.errors.borrow().contains_key(&file)
+    }
+
+    pub fn errors_of(&self, file: FileId) -> Diagnostics {
+        Diagnostics(self.errors.borrow().get(&file).into_iter().flatten().cloned().collect())
+    }
+
+    pub fn warnings(&self) -> Diagnostics {
+        Diagnostics(self.warnings.borrow().iter().cloned().collect())
+    }
+
+    pub fn everything(&self) -> Diagnostics {
+        let mut all = self.warnings.borrow().clone();
+        all.extend(self.errors.borrow().values().flatten().cloned());
+        Diagnostics(all.into_iter().collect())
+    }
+
+    fn diagnostic(&self, severity: Severity, at: Place, message: &str, hint: &str) -> Diagnostic {
+        Diagnostic {
+            file: printable(self.path(at.file)),
+            line: (at.line > 0).then_some(at.line),
+            column: (at.line > 0).then_some(at.column),
+            severity,
+            message: printable(message),
+            hint: (!hint.is_empty()).then(|| printable(hint)),
+        }
+    }
+}
+
+/// The candidate most like `name`, and whether it is close enough to be a slip of the hand.
+pub(crate) fn nearest<'a>(
+    name: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> Option<(&'a str, bool)> {
+    let name: String = name.to_lowercase().chars().take(200).collect();
+    let scored = candidates.into_iter().map(|candidate| {
+        let edits = strsim::osa_distance(&name, &candidate.to_lowercase());
+        (edits * 100 / name.chars().count().max(candidate.chars().count()).max(1), candidate)
+    });
+    scored.min().map(|(percent_changed, candidate)| (candidate, percent_changed <= 43))
+}
+
+/// Users' text must not steer a terminal, or fill it.
+fn printable(text: &str) -> String {
+    let mut shown = String::new();
+    for letter in text.chars() {
+        if shown.len() > LONGEST_MESSAGE {
+            return shown + "…";
+        } else if letter.is_control() {
+            shown.extend(letter.escape_default());
+        } else {
+            shown.push(letter);
+        }
+    }
+    shown
+}

@@ -1,0 +1,77 @@
+//! The keys of `landfall.yaml` that concern the service and not the schedule.
+
+use std::collections::BTreeMap;
+
+use landfall_scheduler::time::Millis;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::Alerting;
+use crate::spec::values::{Size, Span, byte_count, positive_length};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Settings {
+    pub owners: BTreeMap<String, Owner>,
+    pub retention: Retention,
+    pub limits: Limits,
+    pub alerting: Alerting,
+}
+
+/// A team or person that workflows and tasks name as their `owner`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Owner {
+    /// The system user that this owner's tasks run as.
+    pub run_as: Option<String>,
+}
+
+/// How long the service keeps what it records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Retention {
+    /// Runs and their attempts: 400d by default.
+    #[serde(deserialize_with = "positive_length")]
+    #[schemars(with = "Span", skip_serializing)]
+    pub history: Millis,
+    /// What attempts printed: 30d by default.
+    #[serde(deserialize_with = "positive_length")]
+    #[schemars(with = "Span", skip_serializing)]
+    pub logs: Millis,
+    /// Past forecasts, kept to be scored: 30d by default.
+    #[serde(deserialize_with = "positive_length")]
+    #[schemars(with = "Span", skip_serializing)]
+    pub forecasts: Millis,
+}
+
+/// Limits on what one attempt may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The most bytes kept of one attempt's log: 16MiB by default.
+    #[serde(deserialize_with = "byte_count")]
+    #[schemars(with = "Size", skip_serializing)]
+    pub log_size: u64,
+}
+
+impl Settings {
+    /// The system user for a task of this owner, if one is set.
+    pub fn run_as(&self, owner: Option<&str>) -> Option<&str> {
+        self.owners.get(owner?)?.run_as.as_deref()
+    }
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self { history: Millis::days(400), logs: Millis::days(30), forecasts: Millis::days(30) }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { log_size: 16 << 20 }
+    }
+}

@@ -1,0 +1,118 @@
+//! A project's files in memory, which is how a release keeps them.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::Diagnostics;
+use crate::folder::Folder;
+use crate::report::{FileId, Report};
+
+/// Files by their path from the project's folder, with `/` between its parts. Cheap to clone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Sources {
+    files: BTreeMap<String, SourceFile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SourceFile {
+    pub bytes: Arc<[u8]>,
+    pub executable: bool,
+}
+
+/// Why a project's files cannot be taken.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SourceError {
+    #[error("there is no folder `{}`", .0.display())]
+    NoFolder(PathBuf),
+    #[error("cannot read `{path}`: {cause}")]
+    Unreadable { path: String, cause: io::Error },
+    #[error("`{0}` is not a plain path inside the project")]
+    BadPath(String),
+    #[error("`{0}` is a link to outside the project; copy it in, or list it in .landfallignore")]
+    LinkLeaves(String),
+    #[error("`{0}` is a link to a folder that holds it; remove it, or list it in .landfallignore")]
+    LinkLoop(String),
+    #[error("`{0}` is larger than 64 MiB; list it in .landfallignore")]
+    FileTooLarge(String),
+    #[error("the project has over 50,000 files and folders; list data in .landfallignore")]
+    TooManyFiles,
+    #[error("the project's files come to over 256 MiB; list data in .landfallignore")]
+    TooLarge,
+    #[error(".landfallignore, line {line}: {cause}")]
+    IgnoreRule { line: usize, cause: String },
+}
+
+impl Sources {
+    pub const MOST_FILES: usize = 50_000;
+    pub const LARGEST_FILE: u64 = 64 << 20;
+    pub const LARGEST_TOTAL: u64 = 256 << 20;
+
+    /// Every file in `folder` that `.landfallignore` does not exclude. Links are followed.
+    pub fn read(folder: &Path) -> Result<Self, SourceError> {
+        let folder = Folder::open(folder)?;
+        let listed = folder.list("", &|_, _| true)?;
+        // Sizes come first, so that too large a project is refused before anything is read.
+        check_sizes(listed.iter().map(|file| (file.path.as_str(), file.size)))?;
+        let files = listed.into_iter().map(|file| {
+            let bytes = folder.contents(&file.path)?.into();
+            Ok((file.path, SourceFile { bytes, executable: file.executable }))
+        });
+        Self::from_files(files.collect::<Result<Vec<_>, SourceError>>()?)
+    }
+
+    /// Files from elsewhere, such as a store. They meet the same limits as those of a folder.
+    pub fn from_files(
+        files: impl IntoIterator<Item = (String, SourceFile)>,
+    ) -> Result<Self, SourceError> {
+        let files: BTreeMap<_, _> = files.into_iter().collect();
+        let is_odd = |part: &str| matches!(part, "" | "." | "..") || part.contains('\0');
+        if let Some(path) = files.keys().find(|path| path.split('/').any(is_odd)) {
+            return Err(SourceError::BadPath(path.clone()));
+        }
+        if files.len() > Self::MOST_FILES {
+            return Err(SourceError::TooManyFiles);
+        }
+        check_sizes(files.iter().map(|(path, file)| (path.as_str(), file.bytes.len() as u64)))?;
+        Ok(Self { files })
+    }
+
+    pub fn get(&self, path: &str) -> Option<&SourceFile> {
+        self.files.get(path)
+    }
+
+    /// In order of path.
+    pub fn files(&self) -> impl ExactSizeIterator<Item = (&str, &SourceFile)> {
+        self.files.iter().map(|(path, file)| (path.as_str(), file))
+    }
+}
+
+impl SourceFile {
+    /// A file that is not executable.
+    pub fn plain(bytes: impl AsRef<[u8]>) -> Self {
+        Self { bytes: bytes.as_ref().into(), executable: false }
+    }
+}
+
+pub(crate) fn check_sizes<'a>(
+    files: impl Iterator<Item = (&'a str, u64)>,
+) -> Result<(), SourceError> {
+    let mut total = 0;
+    for (path, size) in files {
+        if size > Sources::LARGEST_FILE {
+            return Err(SourceError::FileTooLarge(path.to_owned()));
+        }
+        total += size;
+    }
+    if total > Sources::LARGEST_TOTAL { Err(SourceError::TooLarge) } else { Ok(()) }
+}
+
+impl SourceError {
+    pub(crate) fn at(&self, file: &str) -> Diagnostics {
+        let report = Report::new(vec![file.to_owned()]);
+        report.error(FileId::SETTINGS.whole(), self.to_string(), "");
+        report.everything()
+    }
+}

@@ -1,0 +1,58 @@
+//! The keys of `landfall.yaml`.
+
+use std::collections::BTreeMap;
+
+use landfall_connections::{Connection, Endpoint};
+use landfall_scheduler::workflow::Prioritize;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::task::TaskDefaults;
+use super::values::{DayOfWeek, Days, Slots, Zone};
+use super::{FromTree, PrioritizeWord};
+use crate::{Alerting, Limits, Owner, Retention};
+
+/// A Landfall project's `landfall.yaml`. Every key is optional.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(title = "Landfall project")]
+pub struct ProjectFile {
+    /// The zone of schedules and deadlines, by its IANA name: UTC by default.
+    pub timezone: Option<Zone>,
+    /// How ready tasks are ordered when they compete for slots: `forecast` by default.
+    #[schemars(with = "Option<PrioritizeWord>", skip_serializing)]
+    pub prioritize: Prioritize,
+    /// How many slots each pool has. A pool limits the use of something shared.
+    pub pools: BTreeMap<String, Slots>,
+    /// Systems that tasks use, by name.
+    #[schemars(skip_serializing)]
+    pub connections: BTreeMap<String, Connection>,
+    /// What `landfall test` uses in place of each connection.
+    #[schemars(skip_serializing)]
+    pub test_connections: BTreeMap<String, Endpoint>,
+    /// Holidays and make-up workdays, by the name that workflows give as `calendar`.
+    pub calendars: BTreeMap<String, Calendar>,
+    /// Values for `${{ vars.NAME }}`, in every file.
+    #[serde(rename = "vars")]
+    _vars: Option<FromTree<BTreeMap<String, serde_json::Value>>>,
+    /// Settings for every task, unless it or its workflow gives its own.
+    #[serde(rename = "defaults")]
+    _defaults: Option<FromTree<TaskDefaults>>,
+    /// Settings for each owner, by name.
+    pub owners: BTreeMap<String, Owner>,
+    pub retention: Retention,
+    pub limits: Limits,
+    pub alerting: Alerting,
+}
+
+/// Which days are workdays.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Calendar {
+    /// The days of the week that are not worked: Saturday and Sunday by default.
+    pub weekend: Option<Vec<DayOfWeek>>,
+    /// Dates that are not worked, or ranges such as `2026-10-01..2026-10-07`.
+    pub holidays: Vec<Days>,
+    /// Dates that are worked although they fall on a weekend.
+    pub make_up_days: Vec<Days>,
+}

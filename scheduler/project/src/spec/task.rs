@@ -1,0 +1,127 @@
+//! The keys of a task.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use landfall_executors::{Action, Env, Params};
+use landfall_scheduler::workflow::{Period, Rerun, When};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::values::{Clock, Delay, Factor, Name, Slots, Span, Whole};
+use super::{Either, FromTree, PeriodWord, RerunWord, WhenWord};
+
+/// The keys that only a task itself can have, beside its action.
+#[derive(Default, Deserialize, JsonSchema)]
+pub struct TaskKeys {
+    /// What the task is for.
+    pub description: Option<String>,
+    /// Tasks that must end first, as `task`, `workflow/task` or `{task, period, offset}`.
+    #[serde(rename = "needs")]
+    _needs: Option<FromTree<Vec<Either<String, LongNeed>>>>,
+    /// What the needed tasks must have done: `all_succeeded` by default.
+    #[schemars(with = "Option<WhenWord>")]
+    pub when: Option<When>,
+    /// Earlier names, as `task` or `workflow/task`, whose history this task keeps.
+    #[serde(default)]
+    pub renamed_from: Vec<String>,
+    /// Makes a task for each item, which `${{ item }}` or `${{ item.KEY }}` then names.
+    #[serde(rename = "for_each")]
+    _for_each: Option<FromTree<Vec<serde_json::Value>>>,
+    /// With `for_each`, each task's name: by default the key, `_`, and the item or its `name`.
+    pub name: Option<Name>,
+}
+
+/// The keys of a task that `defaults` can also give.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TaskDefaults {
+    /// The team or person that answers for the task: by default the workflow's.
+    pub owner: Option<Name>,
+    /// A pool in `landfall.yaml`, or several, or the slots to take in each.
+    #[serde(rename = "pool")]
+    _pool: Option<FromTree<Pools>>,
+    /// The class of worker slots that runs it: `default` by default.
+    pub queue: Option<Name>,
+    /// Higher goes first: 0 by default.
+    pub priority: Option<Whole<-1_000_000_000, 1_000_000_000>>,
+    /// Attempts allowed after the first: 0 by default.
+    pub retries: Option<Whole<0, 10_000>>,
+    /// The wait before a retry: 1m by default.
+    pub retry_delay: Option<Delay>,
+    /// Each further wait is this many times the one before: 1 by default.
+    pub retry_backoff: Option<Factor>,
+    /// The longest that the wait grows to: 1d by default.
+    pub max_retry_delay: Option<Span>,
+    /// An attempt that runs longer is killed, and fails.
+    pub timeout: Option<Span>,
+    pub sla: Option<SlaKeys>,
+    /// Whether a clear, a backfill or a lost attempt may repeat it: `allow` by default.
+    #[schemars(with = "Option<RerunWord>")]
+    pub rerun: Option<Rerun>,
+    /// Text that templates read as `params.NAME`.
+    #[serde(default)]
+    pub params: Params,
+    /// Environment variables: text, or secrets as `{env: NAME}` or `{file: PATH}`.
+    #[serde(default)]
+    pub env: Env,
+}
+
+type Pools = Either<Vec<String>, BTreeMap<String, Slots>>;
+
+/// A promise that the task succeeds by a deadline. Give `by` or `within`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "Sla")]
+pub struct SlaKeys {
+    /// A local time, such as `07:00`: the first such time after the tick.
+    pub by: Option<Clock>,
+    /// With `by`, how many days after the tick's date.
+    pub day: Option<Whole<0, 366>>,
+    /// A length of time after the tick.
+    pub within: Option<Span>,
+    /// From 1, the default, to 5, the most important.
+    pub importance: Option<Whole<1, 5>>,
+}
+
+/// A dependency on other runs than the matching one.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LongNeed {
+    /// `task` or `workflow/task`.
+    pub task: String,
+    /// Every run whose business date is in the same day, week or month as this run's.
+    #[schemars(with = "Option<PeriodWord>")]
+    pub period: Option<Period>,
+    /// How many periods later, or runs without a period: -1 is the one before.
+    pub offset: Option<Whole<-1000, 1000>>,
+}
+
+/// The schema of a task: [`TaskKeys`], [`TaskDefaults`] and exactly one [`Action`].
+pub struct WholeTask;
+
+impl JsonSchema for WholeTask {
+    fn schema_name() -> Cow<'static, str> {
+        "Task".into()
+    }
+
+    /// Flattening would need `unevaluatedProperties`, which editors do not all know.
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let actions = Action::json_schema(generator);
+        let actions = actions.get("oneOf").and_then(Value::as_array).into_iter().flatten();
+        let keys = [TaskKeys::json_schema(generator), TaskDefaults::json_schema(generator)];
+        let parts = actions.chain(keys.iter().map(Schema::as_value));
+        let properties: Map<_, _> =
+            parts.filter_map(|part| part["properties"].as_object().cloned()).flatten().collect();
+        let one_action: Vec<_> =
+            Action::KEYS.iter().map(|key| json!({"required": [key]})).collect();
+        json_schema!({
+            "description": "A task: one action, and when and how it runs.",
+            "type": "object",
+            "properties": properties,
+            "additionalProperties": false,
+            "oneOf": one_action,
+        })
+    }
+}

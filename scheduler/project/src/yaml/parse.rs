@@ -1,0 +1,267 @@
+//! Builds the tree from a file's bytes, with aliases and merge keys resolved.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, Tag};
+
+use super::{Entry, LARGEST_EXPANSION, Node, VALUE_SIZE, Value, quoted};
+use crate::report::{FileId, Place, Report};
+
+const LARGEST_FILE: usize = 16 << 20;
+const DEEPEST: usize = 40;
+const QUOTE_IT: &str = "put the whole value in quotes";
+
+/// The file's one document, or `None` after an error that leaves nothing to check.
+pub(crate) fn parse(bytes: &[u8], file: FileId, report: &Report) -> Option<Node> {
+    if bytes.len() > LARGEST_FILE {
+        report.error(file.whole(), "the file is larger than 16 MiB", "split it, or use `for_each`");
+        return None;
+    }
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    let is_foreign =
+        |letter| letter == '\0' || (malformed && letter == char::REPLACEMENT_CHARACTER);
+    if let Some(offset) = text.find(is_foreign) {
+        let before = text[..offset].split('\n');
+        let line = before.clone().count() as u32;
+        let column = before.rev().take(1).flat_map(str::chars).count() as u32 + 1;
+        report.error(Place { file, line, column }, "this is not UTF-8 text", "save it as UTF-8");
+        return None;
+    }
+    let mut builder = Builder {
+        report,
+        open: Vec::new(),
+        anchors: HashMap::new(),
+        size: 0,
+        root: Node { place: Place { file, line: 1, column: 1 }, value: Value::Null("") },
+    };
+    for event in Parser::new_from_str(&text) {
+        match event {
+            Ok((event, span)) => builder.take(event, place(file, &span.start))?,
+            Err(error) => {
+                explain(&error, &text, file, report);
+                return None;
+            }
+        }
+    }
+    Some(builder.root)
+}
+
+/// The text of a top-level key in a file that does not parse, if its own line does.
+pub(crate) fn salvage(bytes: &[u8], key: &str) -> Option<String> {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let line = text.lines().find(|line| line.split(':').next() == Some(key))?;
+    let node = parse(line.as_bytes(), FileId(0), &Report::new(vec![String::new()]))?;
+    node.get(key)?.text().map(str::to_owned)
+}
+
+struct Builder<'a> {
+    report: &'a Report,
+    open: Vec<Collection>,
+    anchors: HashMap<usize, Measured>,
+    /// Of everything so far, with aliases written out.
+    size: usize,
+    root: Node,
+}
+
+struct Collection {
+    place: Place,
+    is_map: bool,
+    anchor: usize,
+    size_before: usize,
+    depth: usize,
+    /// For a map, keys and values in turn.
+    children: Vec<Node>,
+}
+
+#[derive(Clone)]
+struct Measured {
+    node: Node,
+    size: usize,
+    depth: usize,
+}
+
+impl Builder<'_> {
+    fn take(&mut self, event: Event<'_>, place: Place) -> Option<()> {
+        let is_tagged = self.refuses_tag(event.tag(), place);
+        let is_map = matches!(event, Event::MappingStart { .. });
+        let (anchor, measured) = match event {
+            Event::Scalar { value, style, anchor_id, tag, .. } => {
+                let size = VALUE_SIZE + value.len();
+                self.size += size;
+                let value = match is_tagged {
+                    true => Value::Invalid,
+                    false => scalar(&value, style, tag.is_some()),
+                };
+                (anchor_id, Measured { node: Node { place, value }, size, depth: 0 })
+            }
+            Event::Alias { anchor_id, .. } => {
+                let Some(anchored) = self.anchors.get(&anchor_id) else {
+                    return self.stop(place, "this alias is inside its own anchor", "");
+                };
+                self.size += anchored.size;
+                (0, anchored.clone())
+            }
+            Event::SequenceStart { anchor_id: anchor, .. }
+            | Event::MappingStart { anchor_id: anchor, .. } => {
+                let (size_before, children) = (self.size, Vec::new());
+                self.open.push(Collection {
+                    place,
+                    is_map,
+                    anchor,
+                    size_before,
+                    depth: 1,
+                    children,
+                });
+                self.size += VALUE_SIZE;
+                return self.within_limits(place, 0);
+            }
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
+                let Collection { place, is_map, anchor, size_before, depth, children } =
+                    self.open.pop()?;
+                let value =
+                    if is_map { self.pair(&children) } else { Value::List(children.into()) };
+                let node = Node { place, value };
+                (anchor, Measured { node, size: self.size - size_before, depth })
+            }
+            _ => return Some(()),
+        };
+        self.within_limits(place, measured.depth)?;
+        if anchor != 0 {
+            self.anchors.insert(anchor, measured.clone());
+        }
+        let Measured { node, depth, .. } = measured;
+        match self.open.last_mut() {
+            Some(parent) => {
+                parent.depth = parent.depth.max(depth + 1);
+                parent.children.push(node);
+            }
+            None if node.is_null() => {}
+            None if self.root.is_null() => self.root = node,
+            None => {
+                let hint = "give each workflow its own file, or remove the `---` above";
+                self.report.error(node.place, "a second YAML document starts here", hint);
+            }
+        }
+        Some(())
+    }
+
+    fn within_limits(&self, place: Place, depth: usize) -> Option<()> {
+        if self.size > LARGEST_EXPANSION {
+            let message = "with its aliases written out, the file is larger than 128 MiB";
+            return self.stop(place, message, "");
+        }
+        if self.open.len() + depth > DEEPEST {
+            return self.stop(place, &format!("values are nested more than {DEEPEST} deep"), "");
+        }
+        Some(())
+    }
+
+    fn stop(&self, place: Place, message: &str, hint: &str) -> Option<()> {
+        self.report.error(place, message, hint);
+        None
+    }
+
+    /// Otherwise `shell: ! grep x` would lose its `!` without a word.
+    fn refuses_tag(&self, tag: Option<&Tag>, place: Place) -> bool {
+        let refused = tag.is_some_and(|tag| !tag.is_yaml_core_schema());
+        if refused {
+            self.report.error(place, "YAML reads a leading `!` as a tag", QUOTE_IT);
+        }
+        refused
+    }
+
+    fn pair(&self, children: &[Node]) -> Value {
+        let (mut entries, mut merged) = (Vec::new(), Vec::new());
+        let mut lines: HashMap<&str, u32> = HashMap::new();
+        for [key, value] in children.as_chunks().0 {
+            let (place, value) = (key.place, value.clone());
+            let Some(text) = key.text() else {
+                self.report.error(
+                    place,
+                    "YAML reads a leading `{` or `[` as a map or list",
+                    QUOTE_IT,
+                );
+                return Value::Invalid;
+            };
+            if text.starts_with(|first: char| first.is_whitespace() && !first.is_ascii()) {
+                let message = "this line is indented with a no-break or wide space";
+                self.report.error(place, message, "type the indentation again with plain spaces");
+            } else if text == "<<" {
+                merged.extend_from_slice(value.items());
+            } else if let Some(line) = lines.insert(text, place.line) {
+                let hint = format!("it is also on line {line}; remove or rename one");
+                self.report.error(place, format!("duplicate key {}", quoted(text)), hint);
+            } else {
+                entries.push(Entry { key: text.into(), place, value });
+            }
+        }
+        if !merged.is_empty() {
+            let mut taken: HashSet<Rc<str>> = entries.iter().map(|it| it.key.clone()).collect();
+            for source in &merged {
+                if !source.is_map() {
+                    self.report.error(source.place, "`<<` merges maps only", "write `<<: *anchor`");
+                }
+                let new = source.entries().iter().filter(|entry| taken.insert(entry.key.clone()));
+                entries.extend(new.cloned());
+            }
+        }
+        Value::Map(entries.into())
+    }
+}
+
+fn scalar(text: &str, style: ScalarStyle, is_tagged: bool) -> Value {
+    if style.is_omitted() {
+        return Value::Null("");
+    }
+    let null = ["~", "null", "Null", "NULL"].into_iter().find(|null| *null == text);
+    match null.filter(|_| style.is_plain() && !is_tagged) {
+        Some(spelling) => Value::Null(spelling),
+        None => Value::Text(text.into()),
+    }
+}
+
+fn place(file: FileId, marker: &Marker) -> Place {
+    Place { file, line: marker.line() as u32, column: marker.col() as u32 + 1 }
+}
+
+/// Reports a syntax error with the likeliest cause, since the parser's words are about its state.
+fn explain(error: &ScanError, text: &str, file: FileId, report: &Report) {
+    let place = place(file, error.marker());
+    let line = text.lines().nth((place.line as usize).saturating_sub(1)).unwrap_or("");
+    let value = line.split_once(": ").map_or("", |(_, value)| value.trim_start());
+    let indentation = &line[..line.len() - line.trim_start().len()];
+    let mut cause = error.info();
+    let hint = match error.kind() {
+        _ if indentation.contains('\t') => {
+            cause = "this line is indented with a tab".to_owned();
+            "indent with spaces"
+        }
+        _ if ["<<<<<<<", "=======", ">>>>>>>"].iter().any(|mark| line.starts_with(mark)) => {
+            "finish the merge: this line is a conflict marker"
+        }
+        _ if value.starts_with(['*', '@']) && line.trim_start().starts_with("schedule") => {
+            cause = "a value cannot start with `*` or `@`".to_owned();
+            "put the schedule in quotes, as in `schedule: \"*/5 * * * *\"`"
+        }
+        ErrorKind::UnknownAnchor => {
+            "a leading `*` names an anchor, which `&` must set earlier in this file; \
+             if it is text, put it in quotes"
+        }
+        ErrorKind::UnexpectedCharacter { .. } => {
+            // The parser's message quotes the character, which may be part of a password.
+            cause = "unexpected character".to_owned();
+            QUOTE_IT
+        }
+        ErrorKind::UnknownQuotedScalarEscape => "use single quotes, or double the backslash",
+        _ if line.contains("{{") && line.replace("{{", "").contains(['{', '[']) => {
+            "inside `{ }` or `[ ]`, put a value that holds `{{ }}` in quotes"
+        }
+        _ if line.contains('：') => "YAML needs a plain colon and a space, not `：`",
+        _ if value.contains(": ") && !value.starts_with(['{', '[']) || value.starts_with('"') => {
+            "put the whole value in single quotes, or write it on its own lines below a `|`"
+        }
+        _ => "check the indentation, quotes and brackets of this line and the one before",
+    };
+    report.error(place, format!("invalid YAML: {cause}"), hint);
+}

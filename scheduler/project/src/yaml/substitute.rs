@@ -1,0 +1,201 @@
+//! Fills in `${{ vars.NAME }}` and `${{ item }}`.
+//!
+//! This works on the tree and not on the file's text, so a value cannot change the structure.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::{Entry, LARGEST_EXPANSION, Node, VALUE_SIZE, Value};
+use crate::report::{Place, Report};
+
+const OPEN: &str = "${{";
+const MOST_INDIRECTIONS: u8 = 8;
+
+/// The `vars` of one file.
+#[derive(Default)]
+pub(crate) struct Vars {
+    values: BTreeMap<Rc<str>, Node>,
+    /// They could not be read, so any name may be among them.
+    unknown: bool,
+    /// How much the file has grown to.
+    size: Cell<usize>,
+}
+
+/// What placeholders can name.
+#[derive(Clone, Copy)]
+pub(crate) struct Scope<'a> {
+    own: &'a Vars,
+    project: &'a Vars,
+    item: Option<&'a Node>,
+    indirections: u8,
+    /// Within an item, whose placeholders were filled in with its list's.
+    verbatim: bool,
+    report: &'a Report,
+}
+
+impl Vars {
+    /// `file` is `None` if it could not be read.
+    pub fn of(file: Option<&Node>, report: &Report) -> Self {
+        let vars = file.and_then(|file| file.get("vars"));
+        let misshapen = vars.filter(|vars| !vars.is_map());
+        if let Some(vars) = misshapen {
+            let message = format!("invalid `vars`: expected a map, found {}", vars.kind());
+            report.error(vars.place, message, "write `vars: {NAME: VALUE}`");
+        }
+        let entries = vars.iter().flat_map(|vars| vars.entries());
+        let values = entries.map(|entry| (entry.key.clone(), entry.value.clone())).collect();
+        Self { values, unknown: file.is_none() || misshapen.is_some(), size: Cell::new(0) }
+    }
+}
+
+impl Node {
+    pub fn has_placeholder(&self) -> bool {
+        match &self.value {
+            Value::Text(text) => text.contains(OPEN),
+            Value::List(items) => items.iter().any(Self::has_placeholder),
+            Value::Map(entries) => entries
+                .iter()
+                .any(|entry| entry.key.contains(OPEN) || entry.value.has_placeholder()),
+            Value::Null(_) | Value::Invalid => false,
+        }
+    }
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(own: &'a Vars, project: &'a Vars, report: &'a Report) -> Self {
+        Self { own, project, item: None, indirections: 0, verbatim: false, report }
+    }
+
+    pub fn with_item(self, item: &'a Node) -> Self {
+        Self { item: Some(item), ..self }
+    }
+
+    /// Whether the file has grown past its limit, which has then been reported.
+    pub fn is_exhausted(self) -> bool {
+        self.own.size.get() > LARGEST_EXPANSION
+    }
+
+    /// A copy with every placeholder filled in, or else reported and made invalid.
+    pub fn fill(self, node: &Node) -> Node {
+        let value = self.filled(node).unwrap_or(Value::Invalid);
+        Node { place: node.place, value }
+    }
+
+    fn filled(self, node: &Node) -> Option<Value> {
+        self.spend(VALUE_SIZE + node.text().map_or(0, str::len), node.place)?;
+        Some(match &node.value {
+            Value::Text(text) if !self.verbatim && text.contains(OPEN) => {
+                self.fill_text(text, node.place)?
+            }
+            Value::List(items) => Value::List(items.iter().map(|item| self.fill(item)).collect()),
+            Value::Map(entries) => {
+                Value::Map(entries.iter().filter_map(|entry| self.fill_entry(entry)).collect())
+            }
+            other => other.clone(),
+        })
+    }
+
+    fn fill_entry(self, entry: &Entry) -> Option<Entry> {
+        let key = self.fill(&Node { place: entry.place, value: Value::Text(entry.key.clone()) });
+        let key = match key.value {
+            Value::Text(key) => key,
+            _ => self.as_text(&key)?.into(),
+        };
+        Some(Entry { key, place: entry.place, value: self.fill(&entry.value) })
+    }
+
+    /// A placeholder that stands alone may give a list or a map.
+    fn fill_text(self, text: &str, place: Place) -> Option<Value> {
+        let (mut filled, mut rest) = (String::new(), text);
+        while let Some((before, after)) = rest.split_once(OPEN) {
+            if let Some(before) = before.strip_suffix('$') {
+                filled.extend([before, OPEN]);
+                rest = after;
+                continue;
+            }
+            let Some((expression, after)) = after.split_once("}}") else {
+                self.report.error(place, "`${{` is not closed", "end it with `}}`");
+                return None;
+            };
+            let value = self.look_up(expression.trim(), place)?;
+            if rest.len() == text.len() && before.is_empty() && after.is_empty() {
+                return Some(value);
+            }
+            filled.extend([before, self.as_text(&Node { place, value })?]);
+            rest = after;
+        }
+        Some(Value::Text((filled + rest).into()))
+    }
+
+    fn as_text(self, node: &Node) -> Option<&str> {
+        if let Value::List(_) | Value::Map(_) = node.value {
+            let message = format!("this placeholder gives {}, where text is needed", node.kind());
+            self.report.error(node.place, message, "name one key, as in `${{ item.table }}`");
+        }
+        node.text()
+    }
+
+    fn look_up(self, expression: &str, place: Place) -> Option<Value> {
+        let fail = |message: &str, hint: &str| {
+            self.report.error(place, message, hint);
+            None
+        };
+        let mut path = expression.split('.');
+        let (mut node, inner) = match (path.next(), self.item) {
+            (Some("item"), Some(item)) => (item, Self { verbatim: true, ..self }),
+            (Some("item"), None) => {
+                return fail("there is no `item` here", "only a task with `for_each` has one");
+            }
+            (Some("vars"), _) if self.indirections == MOST_INDIRECTIONS => {
+                let hint =
+                    format!("variables may refer to others at most {MOST_INDIRECTIONS} deep");
+                return fail(&format!("`{expression}` refers to itself"), &hint);
+            }
+            (Some("vars"), _) => {
+                let variable = self.variable(path.next().unwrap_or(""), place)?;
+                (variable, Self { indirections: self.indirections + 1, ..self })
+            }
+            _ => {
+                let hint = "dates and parameters are filled in when the task runs, and have no \
+                            `$`, as in `{{ ds }}`; for a literal `${{`, write `$${{`";
+                return fail("`${{ }}` takes only `vars.NAME`, `item` and `item.KEY`", hint);
+            }
+        };
+        for key in path {
+            let Some(entry) = node.entry(key) else {
+                let keys = node.entries().iter().map(|entry| &*entry.key);
+                let (file, line) = (self.report.path(node.place.file), node.place.line);
+                let hint = self.report.suggest(key, keys, "give it that key");
+                let message = format!("`{expression}`: the value at {file}:{line} has no `{key}`");
+                return fail(&message, &hint);
+            };
+            node = &entry.value;
+        }
+        inner.filled(node)
+    }
+
+    fn variable(self, name: &str, place: Place) -> Option<&'a Node> {
+        let both = [self.own, self.project];
+        let found = both.iter().find_map(|vars| vars.values.get(name));
+        if found.is_none() && !both.iter().any(|vars| vars.unknown) {
+            let names = both.iter().flat_map(|vars| vars.values.keys()).map(|name| &**name);
+            let hint = self.report.suggest(name, names, "declare it under `vars`");
+            self.report.error(place, format!("no variable named `{name}`"), hint);
+        }
+        found
+    }
+
+    fn spend(self, size: usize, place: Place) -> Option<()> {
+        if self.is_exhausted() {
+            return None;
+        }
+        self.own.size.set(self.own.size.get() + size);
+        if self.is_exhausted() {
+            let message = "with `vars` and `for_each` written out, the file is larger than 128 MiB";
+            self.report.error(place, message, "split the workflow");
+            return None;
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,25 @@
+//! Loads the project that a command is given.
+
+use std::path::Path;
+
+use landfall_project::{Diagnostics, Project, Severity};
+
+use crate::failure::Failure;
+
+/// Fails with every diagnostic, or else prints the warnings.
+pub fn load(directory: &Path) -> Result<Project, Failure> {
+    let project = Project::load(directory).map_err(refusal)?;
+    for warning in &project.warnings.0 {
+        eprintln!("{warning}\n");
+    }
+    Ok(project)
+}
+
+pub fn refusal(diagnostics: Diagnostics) -> Failure {
+    let errors = counted(diagnostics.count(Severity::Error), "error");
+    Failure::Diagnostics(format!("{diagnostics}\n\nThe project has {errors}."))
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
