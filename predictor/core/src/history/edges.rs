@@ -1,12 +1,14 @@
 //! Turns upstream names into edges between instances, and refuses cycles.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
+use landfall_scheduler::time::Moment;
 
-use super::History;
 use super::report::{NoteKind, Place, Problem, Report, quoted};
+use super::{History, PastRun};
 
 const MAX_STEPS_SHOWN: usize = 12;
 
@@ -17,7 +19,7 @@ pub(super) fn bind(
     place_of: &dyn Fn(usize) -> Place,
     report: &mut Report,
 ) {
-    let directory = Directory::new(history, names);
+    let mut directory = Directory::new(history, names);
     let mut unknown = IndexMap::new();
     for child in 0..history.instances.len() {
         let mut upstream = std::mem::take(&mut history.instances[child].upstream).into_vec();
@@ -50,8 +52,17 @@ struct Directory<'a> {
     /// For each name, the tasks that it spells as `workflow/task`. Either part may hold a slash,
     /// so there can be several.
     spelled: Vec<Vec<u32>>,
-    /// For each task that some name spells, its instances in the order of their runs.
-    instances: Vec<Vec<u32>>,
+    /// For each task; empty unless some name spells it.
+    timelines: Vec<Timeline>,
+}
+
+/// A task's instances with their ticks, in the order of their runs.
+#[derive(Clone, Default)]
+struct Timeline {
+    instances: Vec<(Moment, u32)>,
+    /// The instances at the latest tick that has been reached. Children are bound in order of their
+    /// ticks, so this only moves forward, which spares a search through all of the past.
+    latest: Range<usize>,
 }
 
 impl<'a> Directory<'a> {
@@ -64,16 +75,17 @@ impl<'a> Directory<'a> {
                 *wanted = true;
             }
         }
-        let mut instances = vec![Vec::new(); history.tasks.len()];
+        let mut timelines = vec![Timeline::default(); history.tasks.len()];
         for (position, instance) in (0..).zip(&history.instances) {
             if wanted[instance.task as usize] {
-                instances[instance.task as usize].push(position);
+                let tick = history.runs[instance.run as usize].scheduled_at;
+                timelines[instance.task as usize].instances.push((tick, position));
             }
         }
-        Self { names, spelled, instances }
+        Self { names, spelled, timelines }
     }
 
-    fn find(&self, history: &History, child: usize, name: usize) -> Option<u32> {
+    fn find(&mut self, history: &History, child: usize, name: usize) -> Option<u32> {
         let run = &history.runs[history.instances[child].run as usize];
         let members = &history.instances[run.instances.start as usize..run.instances.end as usize];
         let wanted = &*self.names[name];
@@ -81,26 +93,36 @@ impl<'a> Directory<'a> {
             .binary_search_by(|it| history.tasks[it.task as usize].name.as_str().cmp(wanted));
         match found {
             Ok(offset) => Some(run.instances.start + offset as u32),
-            Err(_) => self.spelled[name].iter().find_map(|&task| self.latest(history, child, task)),
+            Err(_) => self.spelled[name].iter().find_map(|&task| {
+                let is_own = task == history.instances[child].task;
+                self.timelines[task as usize].upstream_of(run, is_own, history)
+            }),
         }
     }
+}
 
-    /// The instance of `task` with the latest tick at or before that of `child`.
-    fn latest(&self, history: &History, child: usize, task: u32) -> Option<u32> {
-        let key = |instance: u32| {
-            let run = &history.runs[history.instances[instance as usize].run as usize];
-            (run.scheduled_at, run.label.as_str())
-        };
-        let (tick, label) = key(child as u32);
-        let all = &self.instances[task as usize];
-        if history.instances[child].task == task {
-            // A task that names itself in full waits for its own past.
-            return all[..all.partition_point(|&it| key(it).0 < tick)].last().copied();
+impl Timeline {
+    /// The instance with the latest tick at or before that of `run`.
+    fn upstream_of(&mut self, run: &PastRun, is_own: bool, history: &History) -> Option<u32> {
+        let Self { instances, latest } = self;
+        while let Some(&(tick, _)) = instances.get(latest.end).filter(|it| it.0 <= run.scheduled_at)
+        {
+            let tied = instances[latest.end..].iter().take_while(|it| it.0 == tick).count();
+            *latest = latest.end..latest.end + tied;
         }
-        let candidates = &all[..all.partition_point(|&it| key(it).0 <= tick)];
-        let last = *candidates.last()?;
-        let same_label = candidates.binary_search_by_key(&(key(last).0, label), |&it| key(it));
-        Some(same_label.map_or(last, |position| candidates[position]))
+        // A task that names itself in full waits for its own past.
+        let candidates =
+            if is_own { latest.start.checked_sub(1)?..latest.start } else { latest.clone() };
+        match &instances[candidates] {
+            [] => None,
+            [only] => Some(only.1),
+            tied => {
+                let same_label = tied.binary_search_by_key(&&run.label, |&(_, instance)| {
+                    &history.runs[history.instances[instance as usize].run as usize].label
+                });
+                Some(tied[same_label.unwrap_or(tied.len() - 1)].1)
+            }
+        }
     }
 }
 

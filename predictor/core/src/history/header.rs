@@ -73,7 +73,7 @@ impl Header {
             let is_new = if let Some(column) = known {
                 header.positions[column].replace(position).is_none()
             } else if let Some(rest) = name.strip_prefix(FEATURE_PREFIX) {
-                // A feature keeps its spelling, unless the prefix shows that the header was restyled.
+                // A feature keeps its spelling, unless its prefix shows a restyled header.
                 let as_written = cell.trim_start().strip_prefix(FEATURE_PREFIX);
                 let feature = as_written.map_or(rest, |it| Text::Name.decode(it)).to_owned();
                 header.features.push((position, feature.clone()));

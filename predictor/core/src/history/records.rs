@@ -94,10 +94,11 @@ impl<'a> Record<'a> {
 
     /// The cells, however they were quoted.
     pub fn cells_as_parsed(&self) -> Result<Vec<&'a str>, Problem> {
+        let text = str::from_utf8(self.cells).map_err(|_| not_utf8(self.line))?;
         let mut cells = Vec::with_capacity(self.ends.len());
         let mut start = 0;
         for &end in self.ends {
-            cells.push(str::from_utf8(&self.cells[start..end]).map_err(|_| not_utf8(self.line))?);
+            cells.push(text.get(start..end).ok_or_else(|| not_utf8(self.line))?);
             start = end;
         }
         Ok(cells)
@@ -136,11 +137,13 @@ struct LineCounter {
 
 impl LineCounter {
     fn advance(&mut self, bytes: &[u8]) {
-        for &byte in bytes {
-            let ends_line = byte == b'\r' || byte == b'\n' && !self.after_return;
+        for position in memchr::memchr2_iter(b'\r', b'\n', bytes) {
+            let after_return =
+                bytes[..position].last().map_or(self.after_return, |&it| it == b'\r');
+            let ends_line = bytes[position] == b'\r' || !after_return;
             self.line = self.line.saturating_add(ends_line.into());
-            self.after_return = byte == b'\r';
         }
+        self.after_return = bytes.last().map_or(self.after_return, |&last| last == b'\r');
     }
 }
 
