@@ -11,12 +11,16 @@ pub enum Hidden {
     /// Starts, measures and ends a worker's tasks
     #[command(hide = true)]
     Spawner { folder: PathBuf },
+    /// Runs the built-in task that standard input describes
+    #[command(hide = true)]
+    BuiltInTask,
 }
 
 impl Hidden {
     pub fn run(self) -> Result<(), Failure> {
         match self {
             Self::Spawner { folder } => Ok(landfall_spawner::serve(&folder)?),
+            Self::BuiltInTask => Ok(landfall_executors::run_built_in()?),
         }
     }
 }

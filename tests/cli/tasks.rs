@@ -2,6 +2,8 @@
 
 mod processes;
 mod shell;
+mod sql;
+mod sync;
 
 use std::time::Duration;
 

@@ -7,6 +7,8 @@
 
 mod action;
 mod attempt;
+mod built_in;
+mod database;
 mod env;
 mod log;
 mod outputs;
@@ -19,6 +21,7 @@ mod validation;
 
 pub use action::Action;
 pub use attempt::{Attempt, Ended, Event, Outcome, Outputs};
+pub use built_in::run_built_in;
 pub use env::{Env, EnvValue, Params};
 pub use landfall_connections::Masker;
 pub use landfall_spawner::Usage;

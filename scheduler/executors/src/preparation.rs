@@ -2,12 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 
 use landfall_connections::Masker;
 use landfall_spawner::{Account, Launch};
 
-use crate::template::{Piece, Scope, local_time};
+use crate::database::{Dialect, Target};
+use crate::template::{self, Piece, Scope, local_time};
+use crate::validation::{path_in_project, refusal};
 use crate::{Attempt, EnvValue};
 
 /// All that a task inherits from the worker's environment.
@@ -46,7 +50,7 @@ pub(crate) struct Preparation<'a> {
     pub attempt: &'a Attempt,
     /// It learns every secret that is read.
     pub masker: Masker,
-    scope: Scope<'a>,
+    pub scope: Scope<'a>,
 }
 
 impl<'a> Preparation<'a> {
@@ -59,8 +63,43 @@ impl<'a> Preparation<'a> {
         self.scope.render(source).map_err(|fault| format!("in {what}: {fault}"))
     }
 
+    /// A template whose values are no different from its text.
+    pub fn text(&self, what: &str, source: &str) -> Result<String, String> {
+        Ok(self.render(what, source)?.iter().map(Piece::to_string).collect())
+    }
+
+    /// The text of one of the release's files.
+    pub fn file(&self, path: &str) -> Result<String, String> {
+        let file = File::open(self.attempt.folder.join(path_in_project(path)?));
+        let text =
+            file.and_then(|file| io::read_to_string(file.take(template::LONGEST as u64 + 1)));
+        text.map_err(|error| format!("cannot read `{path}`: {error}"))
+    }
+
+    /// Where the named connection leads, with its password, if the task may use it.
+    pub fn database(&mut self, name: &str) -> Result<Target, String> {
+        let Attempt { connections, owner, test_run, .. } = self.attempt;
+        let connection = connections.get(name).ok_or(format!("no connection named `{name}`"))?;
+        if !connection.allows(owner.as_deref()) {
+            return Err(refusal(owner.as_deref(), name));
+        }
+        let endpoint = connection.endpoint(*test_run).ok_or_else(|| {
+            format!("connection `{name}` has no `test`, and a test never uses the real one")
+        })?;
+        let password = endpoint.read_password(self.base());
+        let password = password.map_err(|error| format!("for connection `{name}`: {error}"))?;
+        password.iter().for_each(|password| self.masker.add(password));
+        Ok(Target {
+            name: name.to_owned(),
+            dialect: Dialect::of(name, endpoint.scheme())?,
+            url: endpoint.url,
+            password,
+            base: std::path::absolute(self.base()).map_err(|error| error.to_string())?,
+        })
+    }
+
     /// Where relative paths to things outside the release start.
-    pub fn base(&self) -> &'a Path {
+    fn base(&self) -> &'a Path {
         self.attempt.project_folder.as_ref().unwrap_or(&self.attempt.folder)
     }
 
@@ -106,9 +145,7 @@ impl<'a> Preparation<'a> {
     fn variable(&mut self, name: &str, value: &EnvValue) -> Result<String, String> {
         let what = format!("variable {name}");
         match value {
-            EnvValue::Text(source) => {
-                Ok(self.render(&what, source)?.iter().map(Piece::to_string).collect())
-            }
+            EnvValue::Text(source) => self.text(&what, source),
             EnvValue::Secret(source) => {
                 let secret = source.read(self.base()).map_err(|it| format!("for {what}: {it}"))?;
                 self.masker.add(&secret);

@@ -1,5 +1,6 @@
 //! The first rows of a query's result.
 
+use landfall_connections::Masker;
 use serde::{Deserialize, Serialize};
 
 /// Every value is text, as the database would print it, or `None` for NULL.
@@ -19,6 +20,13 @@ pub struct Column {
 }
 
 impl Preview {
+    pub(crate) fn mask(&mut self, masker: &Masker) {
+        let names = self.columns.iter_mut().map(|column| &mut column.name);
+        for text in names.chain(self.rows.iter_mut().flatten().flatten()) {
+            *text = masker.mask(text);
+        }
+    }
+
     /// Text that a spreadsheet would take for a formula gets a leading `'`.
     pub fn to_csv(&self) -> String {
         let mut writer = csv::WriterBuilder::new().flexible(true).from_writer(Vec::new());

@@ -6,6 +6,7 @@ use std::path::{Component, Path};
 
 use landfall_connections::Connection;
 
+use crate::database::{self, Dialect, Statement};
 use crate::template::{self, Piece};
 use crate::{Env, EnvValue, Params};
 
@@ -34,7 +35,7 @@ pub struct Problem {
 /// Collects one task's problems. Keys are given from below the action's own.
 pub(crate) struct Review<'a> {
     action: &'static str,
-    surroundings: &'a Surroundings<'a>,
+    pub surroundings: &'a Surroundings<'a>,
     problems: Vec<Problem>,
 }
 
@@ -66,25 +67,41 @@ impl<'a> Review<'a> {
             return None;
         };
         if !connection.allows(owner) {
-            let who = owner.map_or("a task with no owner".to_owned(), |it| format!("owner `{it}`"));
             let hint = "its `owners` in landfall.yaml say who may".to_owned();
-            self.report(key, format!("{who} may not use connection `{name}`"), Some(hint));
+            self.report(key, refusal(owner, name), Some(hint));
             return None;
         }
         Some(connection)
     }
 
+    /// The dialect of the named connection, if the task may use it and it is to a database.
+    pub fn database(&mut self, key: &[&str], name: &str) -> Option<Dialect> {
+        let dialect = Dialect::of(name, self.connection(key, name)?.scheme());
+        dialect.map_err(|message| self.report(key, message, None)).ok()
+    }
+
+    /// The statements of an SQL template, if they can be known before it runs.
+    pub fn statements(
+        &mut self,
+        key: &[&str],
+        source: &str,
+        dialect: Option<Dialect>,
+    ) -> Option<Vec<Statement>> {
+        let statements = database::statements(&self.template(key, source)?, dialect?);
+        statements.map_err(|message| self.report(key, message, None)).ok()
+    }
+
     /// The text of one of the project's files.
     pub fn file(&mut self, key: &[&str], path: &str) -> Option<String> {
         let hint = Some("paths start at the folder that holds landfall.yaml".to_owned());
-        let parts = Path::new(path).components();
-        if !parts.clone().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-            self.report(key, format!("`{path}` is outside the project"), hint);
-            return None;
-        }
-        let parts = parts.filter(|part| *part != Component::CurDir);
-        let plain: Vec<_> = parts.map(|part| part.as_os_str().to_string_lossy()).collect();
-        let message = match (self.surroundings.read_file)(&plain.join("/")) {
+        let plain = match path_in_project(path) {
+            Ok(plain) => plain,
+            Err(message) => {
+                self.report(key, message, hint);
+                return None;
+            }
+        };
+        let message = match (self.surroundings.read_file)(&plain) {
             Ok(text) => return Some(text),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 format!("the project has no file `{path}`")
@@ -122,6 +139,21 @@ impl<'a> Review<'a> {
         }
         self.problems
     }
+}
+
+/// The path without its `.` parts, unless it leads out of the project.
+pub(crate) fn path_in_project(path: &str) -> Result<String, String> {
+    let parts = Path::new(path).components().filter(|part| *part != Component::CurDir);
+    let names = parts.map(|part| match part {
+        Component::Normal(name) => Ok(name.to_string_lossy()),
+        _ => Err(format!("`{path}` is outside the project")),
+    });
+    Ok(names.collect::<Result<Vec<_>, _>>()?.join("/"))
+}
+
+pub(crate) fn refusal(owner: Option<&str>, connection: &str) -> String {
+    let who = owner.map_or("a task with no owner".to_owned(), |it| format!("owner `{it}`"));
+    format!("{who} may not use connection `{connection}`")
 }
 
 pub(crate) fn is_identifier(name: &str) -> bool {

@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 
 use crate::log::Log;
 use crate::outputs::{self, OutputFile};
-use crate::{Attempt, Ended, Outcome};
+use crate::{Attempt, Ended, Outcome, built_in};
 
 pub struct Live {
     pub log: Log,
@@ -38,9 +38,16 @@ impl Live {
     pub fn conclude(self, ending: Ending, usage: Usage, is_stopping: bool) -> Ended {
         let mut ended = Ended { usage, ..self.describe(ending, is_stopping) };
         let masker = self.log.masker();
-        let written = self.output.take(outputs::LIMIT).map_err(|error| error.to_string());
-        if ended.outcome == Outcome::Succeeded && !self.is_built_in {
+        if self.is_built_in {
+            let written = self.output.take(built_in::LARGEST_REPORT).unwrap_or_default();
+            // Without a report, as after a crash, how the process ended says it all.
+            if let Ok(report) = serde_json::from_str::<built_in::Report>(&written) {
+                report.complete(&mut ended, masker);
+            }
+        } else {
+            let written = self.output.take(outputs::LIMIT).map_err(|error| error.to_string());
             match written.and_then(|text| outputs::parse(&text, masker)) {
+                _ if ended.outcome != Outcome::Succeeded => {}
                 Ok(outputs) => ended.outputs = outputs,
                 Err(cause) => {
                     ended.outcome = Outcome::Failed;

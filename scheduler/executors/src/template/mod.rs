@@ -14,7 +14,7 @@ use minijinja::{
 };
 
 pub(crate) use self::dates::local_time;
-pub(crate) use self::rehearsal::rehearse;
+pub(crate) use self::rehearsal::{rehearse, rehearse_condition};
 use crate::{Attempt, Params};
 
 /// In bytes, of a template, and of the values that it puts in.
@@ -70,12 +70,15 @@ impl<'a> Scope<'a> {
         if is_plain(source) {
             return Ok(vec![Piece::Code(source.to_owned())]);
         }
-        let values = self.values.get_or_init(|| {
+        Ok(render(source, self.values().clone())?)
+    }
+
+    pub fn values(&self) -> &Value {
+        self.values.get_or_init(|| {
             let upstream = self.attempt.upstream_outputs.iter();
             let outputs = Value::from_pairs(upstream.map(|(task, outputs)| (task, table(outputs))));
             values(self.attempt, table(&self.attempt.vars), outputs)
-        });
-        Ok(render(source, values.clone())?)
+        })
     }
 }
 

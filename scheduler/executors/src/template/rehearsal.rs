@@ -28,13 +28,7 @@ pub(crate) fn rehearse(
     if is_plain(source) {
         return Ok(Some(vec![Piece::Code(source.to_owned())]));
     }
-    let mut sample = Attempt::new(0, Action::Shell(ShellTask { command: String::new() }), "");
-    sample.params = surroundings.params.clone();
-    sample.ds = Date::constant(2026, 1, 1);
-    [sample.workflow, sample.task, sample.run] = ["workflow", "task", "1"].map(str::to_owned);
-    let outputs = surroundings.upstream.iter().map(|task| (task, Value::from_object(NotKnownYet)));
-    let values = values(&sample, Value::from_object(NotKnownYet), Value::from_pairs(outputs));
-
+    let values = sample_values(surroundings);
     let rendered = render(source, values.clone());
     let names = ENGINE.template_from_str(source)?.undeclared_variables(true);
     let mut names: Vec<_> = names.iter().map(|name| name.split('.').collect::<Vec<_>>()).collect();
@@ -48,6 +42,29 @@ pub(crate) fn rehearse(
         Err(error) if varies && error.kind() == ErrorKind::InvalidOperation => Ok(None),
         rendered => Ok(Some(rendered?)),
     }
+}
+
+/// Checks an expression that may also read the values named in `extra`.
+pub(crate) fn rehearse_condition(
+    source: &str,
+    extra: &[&str],
+    surroundings: &Surroundings<'_>,
+) -> Result<(), Fault> {
+    let names = ENGINE.compile_expression(source)?.undeclared_variables(true);
+    let values = sample_values(surroundings);
+    let mut paths: Vec<Vec<_>> = names.iter().map(|name| name.split('.').collect()).collect();
+    paths.retain(|path| !extra.contains(&path[0]));
+    paths.sort();
+    paths.iter().find_map(|path| unknown(path, &values, false)).map_or(Ok(()), Err)
+}
+
+fn sample_values(surroundings: &Surroundings<'_>) -> Value {
+    let mut sample = Attempt::new(0, Action::Shell(ShellTask { command: String::new() }), "");
+    sample.params = surroundings.params.clone();
+    sample.ds = Date::constant(2026, 1, 1);
+    [sample.workflow, sample.task, sample.run] = ["workflow", "task", "1"].map(str::to_owned);
+    let outputs = surroundings.upstream.iter().map(|task| (task, Value::from_object(NotKnownYet)));
+    values(&sample, Value::from_object(NotKnownYet), Value::from_pairs(outputs))
 }
 
 /// A missing parameter is a fault only if rendering met it, since it may have a `default`.

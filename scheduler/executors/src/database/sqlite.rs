@@ -1,0 +1,63 @@
+//! SQLite, which runs inside the task's own process and so ends with it.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteQueryResult, SqliteRow};
+use sqlx::{ConnectOptions, Connection, Executor, Row, Sqlite, TypeInfo, ValueRef};
+
+use super::{Cell, Dialect, Pending, Purpose, RemoteControl, Session, Statement, Steps, Target};
+
+pub async fn connect(target: &Target, purpose: Purpose<'_>) -> sqlx::Result<Box<dyn Session>> {
+    let mut options: SqliteConnectOptions = target.url.parse()?;
+    let path = target.base.join(options.get_filename());
+    if !target.url.contains(":memory:") {
+        options = options.filename(&path);
+    }
+    let options = options
+        .create_if_missing(matches!(purpose, Purpose::Statements(_)))
+        .busy_timeout(Duration::from_secs(600));
+    let connection = options.connect().await.map_err(|error| {
+        sqlx::Error::InvalidArgument(format!("{}: {}", path.display(), super::explain(&error)))
+    })?;
+    Ok(Box::new(connection))
+}
+
+impl Session for SqliteConnection {
+    fn run<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Steps<'a>> {
+        let stream = self.fetch_many(super::bind::<Sqlite>(statement));
+        async { Ok(super::steps(stream, SqliteQueryResult::rows_affected, cell)) }.boxed_local()
+    }
+
+    fn columns<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Vec<String>> {
+        super::describe(self, &statement.sql).boxed_local()
+    }
+
+    fn catalogue(&self, schema: Option<&str>, table: &str) -> Statement {
+        let sql = "SELECT name, type, pk FROM pragma_table_info(?, ?)";
+        Statement::with_values(sql, vec![table.into(), schema.unwrap_or("main").into()])
+    }
+
+    fn remote_control(&mut self) -> Pending<'_, Option<RemoteControl>> {
+        async { Ok(None) }.boxed_local()
+    }
+
+    fn dialect(&self) -> Dialect {
+        Dialect::Sqlite
+    }
+
+    fn close(self: Box<Self>) -> Pending<'static, ()> {
+        Connection::close(*self).boxed_local()
+    }
+}
+
+fn cell(row: &SqliteRow, index: usize) -> sqlx::Result<Cell> {
+    let value = row.try_get_raw(index)?;
+    Ok(match value.type_info().name() {
+        _ if value.is_null() => Cell::Null,
+        "INTEGER" => Cell::Integer(row.try_get_unchecked(index)?),
+        "REAL" => Cell::Real(row.try_get_unchecked(index)?),
+        "BLOB" => Cell::Bytes(row.try_get_unchecked(index)?),
+        _ => Cell::from_text(row.try_get_unchecked(index)?),
+    })
+}

@@ -1,0 +1,89 @@
+//! The condition that an `sql` task's result must meet.
+
+use minijinja::value::ValueKind;
+use minijinja::{ErrorKind, Value, context};
+use serde::{Deserialize, Serialize};
+
+use crate::database::Cell;
+use crate::template::{self, ENGINE, Fault};
+use crate::validation::Review;
+
+#[derive(Serialize, Deserialize)]
+pub struct Check {
+    condition: String,
+    /// What templates can read.
+    values: Value,
+}
+
+pub fn review(condition: &str, review: &mut Review<'_>) {
+    let own = ["rows", "row", "changed"];
+    if let Err(fault) = template::rehearse_condition(condition, &own, review.surroundings) {
+        let hint = "write it without `{{ }}`, like `rows > 0` or `row.total >= params.least`";
+        review.report(&["check"], fault.message, Some(hint.to_owned()));
+    }
+}
+
+impl Check {
+    pub fn new(condition: &str, values: &Value) -> Self {
+        let values = map_values(values, |name, value| match name.as_str() {
+            Some("params" | "vars" | "outputs") => with_numbers(&value),
+            _ => value,
+        });
+        Self { condition: condition.trim().to_owned(), values }
+    }
+
+    /// `first` is the first row of the result, by column.
+    pub fn apply(&self, rows: u64, changed: u64, first: &[(String, Cell)]) -> Result<(), String> {
+        let Self { condition, values } = self;
+        // Jinja orders `none` before every number, so `row.errors < 5` would hold for a NULL.
+        let expects_null = condition.to_lowercase().contains("none");
+        let cells = first.iter().filter(|(_, cell)| expects_null || *cell != Cell::Null);
+        let row = Value::from_pairs(cells.map(|(name, cell)| (name, value(cell))));
+        let scope = context! { rows, changed, row, ..values.clone() };
+        let verdict = ENGINE.compile_expression(condition).and_then(|it| it.eval(scope));
+        let why = match verdict {
+            Ok(verdict) if verdict.is_true() => return Ok(()),
+            Err(error) if error.kind() != ErrorKind::UndefinedError => {
+                format!("cannot be worked out ({})", Fault::from(error))
+            }
+            Ok(verdict) if !verdict.is_undefined() => "failed".to_owned(),
+            _ => "failed on a value that is missing or NULL".to_owned(),
+        };
+        let facts = first.iter().take(10).map(|(name, cell)| {
+            let text = cell.text().unwrap_or_else(|| "NULL".to_owned());
+            format!(", row.{name} = {}", if text.len() > 100 { "(a long value)" } else { &text })
+        });
+        Err(format!("the check `{condition}` {why}: rows = {rows}{}", facts.collect::<String>()))
+    }
+}
+
+fn value(cell: &Cell) -> Value {
+    match cell {
+        Cell::Flag(flag) => (*flag).into(),
+        _ => match cell.text() {
+            Some(text) if cell.is_number() => number(&text).unwrap_or_else(|| text.into()),
+            text => text.into(),
+        },
+    }
+}
+
+fn number(text: &str) -> Option<Value> {
+    let real = || text.parse::<f64>().ok().filter(|number| number.is_finite()).map(Value::from);
+    text.parse::<i64>().ok().map(Value::from).or_else(real)
+}
+
+/// Jinja orders all text after all numbers, so `row.errors < params.most` would always hold.
+fn with_numbers(value: &Value) -> Value {
+    match value.as_str() {
+        Some(text) => number(text).unwrap_or_else(|| value.clone()),
+        None if value.kind() == ValueKind::Map => map_values(value, |_, it| with_numbers(&it)),
+        None => value.clone(),
+    }
+}
+
+fn map_values(table: &Value, change: impl Fn(&Value, Value) -> Value) -> Value {
+    Value::from_pairs(table.try_iter().into_iter().flatten().map(|name| {
+        let value = change(&name, table.get_item(&name).unwrap_or_default());
+        (name, value)
+    }))
+}

@@ -1,0 +1,154 @@
+//! Runs an `sql` task's statements, in the task's own process.
+
+use futures_util::TryStreamExt;
+use serde::{Deserialize, Serialize};
+
+use super::check::Check;
+use crate::built_in::Report;
+use crate::database::{Cell, Kind, Purpose, Session, Sessions, Statement, Step, Target, explain};
+use crate::{Column, Outputs, Preview, outputs};
+
+/// In bytes, of a preview and of one of its values.
+const LARGEST_PREVIEW: usize = 1 << 20;
+const LONGEST_VALUE: usize = 16 * 1024;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SqlJob {
+    pub(super) target: Target,
+    pub(super) zone: String,
+    pub(super) statements: Vec<Statement>,
+    pub(super) check: Option<Check>,
+    pub(super) transaction: bool,
+    pub(super) preview_rows: usize,
+}
+
+/// What is kept of a result, however long it is.
+#[derive(Default)]
+struct Digest {
+    preview: Preview,
+    size: usize,
+    first: Vec<(String, Cell)>,
+}
+
+impl SqlJob {
+    pub async fn run(&self, sessions: &mut Sessions, report: &mut Report) -> Result<(), String> {
+        let mut session = sessions.open(&self.target, Purpose::Statements(&self.zone)).await?;
+        let result = self.run_in(&mut *session, report).await;
+        // Closing rolls back what is not committed, and cannot undo what is.
+        let _ = session.close().await;
+        result
+    }
+
+    async fn run_in(
+        &self,
+        session: &mut (dyn Session + 'static),
+        report: &mut Report,
+    ) -> Result<(), String> {
+        if self.transaction {
+            session.begin().await.map_err(|error| self.target.blame(&error))?;
+        }
+        let (mut result, mut changed) = (None, None);
+        for statement in &self.statements {
+            let place = format!("the statement on line {}", statement.line);
+            let (digest, count) = (self.execute(session, statement).await)
+                .map_err(|error| format!("{place} failed: {}", explain(&error)))?;
+            match (&digest, statement.kind) {
+                (_, Kind::Change) => {
+                    *changed.get_or_insert(0) += count;
+                    println!("{place} changed {}", rows(count));
+                }
+                (Some(digest), _) => println!("{place} gave {}", rows(digest.preview.total_rows)),
+                (None, _) => println!("{place} is done"),
+            }
+            result = digest.or(result);
+        }
+        let returned = result.as_ref().map(|digest: &Digest| digest.preview.total_rows);
+        let (preview, first) = result.map(|digest| (digest.preview, digest.first)).unzip();
+        let first = first.unwrap_or_default();
+        report.preview = preview.filter(|_| self.preview_rows > 0);
+        if let Some(check) = &self.check {
+            check.apply(returned.or(changed).unwrap_or(0), changed.unwrap_or(0), &first)?;
+        }
+        if self.transaction {
+            session.execute("COMMIT").await.map_err(|error| self.target.blame(&error))?;
+        }
+        report.rows = changed.or(returned);
+        if returned == Some(1) && self.preview_rows > 0 {
+            report.outputs = as_outputs(first);
+        }
+        Ok(())
+    }
+
+    /// Its last result, if it has one, and how many rows it changed.
+    async fn execute(
+        &self,
+        session: &mut dyn Session,
+        statement: &Statement,
+    ) -> sqlx::Result<(Option<Digest>, u64)> {
+        let (mut current, mut result, mut changed) = (None::<Digest>, None, 0);
+        let mut steps = session.run(statement).await?;
+        while let Some(step) = steps.try_next().await? {
+            match step {
+                Step::Row { columns, cells } => {
+                    current.get_or_insert_default().add(&columns, cells, self.preview_rows);
+                }
+                Step::Done(count) => {
+                    // MySQL gives no count for a change that returns its rows.
+                    changed += count.max(current.as_ref().map_or(0, |it| it.preview.total_rows));
+                    result = current.take().or(result);
+                }
+            }
+        }
+        drop(steps);
+        if result.is_none() && statement.kind == Kind::Query {
+            result.insert(Digest::default()).name_columns(&session.columns(statement).await?);
+        }
+        Ok((result, changed))
+    }
+}
+
+impl Digest {
+    fn name_columns(&mut self, names: &[String]) {
+        let columns = names.iter().map(|name| Column { name: name.clone(), is_numeric: true });
+        self.preview.columns = columns.collect();
+    }
+
+    fn add(&mut self, names: &[String], cells: Vec<Cell>, most_rows: usize) {
+        self.preview.total_rows += 1;
+        if self.preview.total_rows == 1 {
+            self.name_columns(names);
+            self.first = names.iter().cloned().zip(cells.clone()).collect();
+        }
+        if self.preview.rows.len() == most_rows {
+            return;
+        }
+        self.size += cells.iter().map(|cell| cell.size().min(LONGEST_VALUE)).sum::<usize>();
+        if self.size > LARGEST_PREVIEW {
+            return;
+        }
+        for (column, cell) in self.preview.columns.iter_mut().zip(&cells) {
+            column.is_numeric &= cell.is_number() || *cell == Cell::Null;
+        }
+        let shorten = |text: String| match text.len() > LONGEST_VALUE {
+            true => format!("{}…", &text[..text.floor_char_boundary(LONGEST_VALUE)]),
+            false => text,
+        };
+        let texts = cells.iter().map(|cell| Some(shorten(cell.text()?.replace('\0', "\u{fffd}"))));
+        self.preview.rows.push(texts.collect());
+    }
+}
+
+/// The values that are not NULL, unless they are too large to hand on.
+fn as_outputs(row: Vec<(String, Cell)>) -> Outputs {
+    let texts = row.into_iter().filter_map(|(name, cell)| Some((name, cell.text()?)));
+    let texts: Outputs = texts.filter(|(_, text)| !text.contains('\0')).collect();
+    if texts.iter().map(|(name, text)| name.len() + text.len()).sum::<usize>() > outputs::LIMIT {
+        println!("the row is larger than 64 KiB, so it is not handed on as outputs");
+        return Outputs::new();
+    }
+    texts
+}
+
+fn rows(count: u64) -> String {
+    format!("{count} row{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,84 @@
+//! The `sql` task: statements on MySQL, PostgreSQL or SQLite.
+
+mod check;
+mod job;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::job::SqlJob;
+use super::{Process, TaskType};
+use crate::built_in::Job;
+use crate::database;
+use crate::preparation::Preparation;
+use crate::validation::Review;
+
+const MOST_PREVIEW_ROWS: u32 = 10_000;
+const ONE_SOURCE: &str = "give either `query` or `file`";
+
+/// SQL statements, run in order on one connection. Template values are bound as parameters.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SqlTask {
+    /// The name of a connection in `landfall.yaml`.
+    pub connection: String,
+    /// The statements, separated by `;`. Give this or `file`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub query: Option<String>,
+    /// A file of statements, by its path from the project's folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    /// A condition that the result must meet, such as `rows > 0` or `row.total >= 100`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<String>,
+    /// Runs the statements in one transaction, which commits only if the check passes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub transaction: bool,
+    /// How many rows of the result to keep for viewing: 100 by default, and at most 10,000.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preview_rows: Option<u32>,
+}
+
+impl TaskType for SqlTask {
+    fn review(&self, review: &mut Review<'_>) {
+        let dialect = review.database(&["connection"], &self.connection);
+        match (&self.query, &self.file) {
+            (Some(query), None) => drop(review.statements(&["query"], query, dialect)),
+            (None, Some(path)) => {
+                if let Some(text) = review.file(&["file"], path) {
+                    review.statements(&["file"], &text, dialect);
+                }
+            }
+            _ => review.report(&[], ONE_SOURCE, None),
+        }
+        if let Some(condition) = &self.check {
+            check::review(condition, review);
+        }
+        if self.preview_rows > Some(MOST_PREVIEW_ROWS) {
+            review.report(&["preview_rows"], "a preview holds at most 10,000 rows", None);
+        }
+    }
+
+    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Process, String> {
+        let target = preparation.database(&self.connection)?;
+        let pieces = match (&self.query, &self.file) {
+            (Some(query), None) => preparation.render("the query", query)?,
+            (None, Some(path)) => preparation.render(path, &preparation.file(path)?)?,
+            _ => return Err(ONE_SOURCE.to_owned()),
+        };
+        let values = preparation.scope.values();
+        let job = SqlJob {
+            statements: database::statements(&pieces, target.dialect)?,
+            target,
+            zone: preparation.attempt.zone.iana_name().unwrap_or("UTC").to_owned(),
+            check: self.check.as_ref().map(|condition| check::Check::new(condition, values)),
+            transaction: self.transaction,
+            preview_rows: self.preview_rows.unwrap_or(100).min(MOST_PREVIEW_ROWS) as usize,
+        };
+        Job::Sql(job).into_process()
+    }
+
+    fn connections(&self) -> Vec<&str> {
+        vec![&self.connection]
+    }
+}
