@@ -1,0 +1,197 @@
+//! An alert: labels that say what it is about, and annotations that say how it stands.
+//!
+//! A new kind of alert needs no code here. Its name is spelt out as its title (`DiskNearlyFull`
+//! reads "Disk nearly full"), followed by its workflow and task, its summary, and any other labels
+//! and annotations as `name: value` lines.
+
+use std::collections::BTreeMap;
+
+use landfall_scheduler::time::Moment;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+
+pub type Labels = BTreeMap<String, String>;
+
+/// Labels with a meaning here. Any other, such as `host` or `queue`, is routed on and shown.
+///
+/// An alert's identity is all its labels but [`SEVERITY`](label::SEVERITY) and
+/// [`ROOT_CAUSE`](label::ROOT_CAUSE), which may change while it fires. So a value that varies
+/// belongs in an annotation.
+pub mod label {
+    /// The kind, in CamelCase. These have titles in every language: `SlaAtRisk`, `SlaMissed`,
+    /// `TaskFailed`, `TaskLikelyToFail`, `TaskBlocked`, `TaskSlow`, `TaskTimedOut`,
+    /// `TaskNotStarted`, `UpstreamMissing`, `LogMatched`, `WorkerLost`, `HostLowOnMemory`,
+    /// `HostLowOnDisk`, `QueueBackedUp`, `ForecastStale` and `PublishRejected`.
+    pub const NAME: &str = "alertname";
+    /// `critical`, `warning` or `info`. Only `critical` passes quiet hours. A rise is told again.
+    pub const SEVERITY: &str = "severity";
+    /// The team whose contacts hear of it.
+    pub const OWNER: &str = "owner";
+    pub const WORKFLOW: &str = "workflow";
+    pub const TASK: &str = "task";
+    /// Tells one run of a workflow from another.
+    pub const RUN: &str = "run";
+    /// What the trouble starts from. Alerts that share it become one message for each owner.
+    ///
+    /// For a task it is `workflow/task`, on that task's own alerts too, which then lead the
+    /// message. Otherwise it is any text, such as `worker:etl-3`. The old runs of a resumed workflow
+    /// become one summary by sharing one, such as `resumed:orders`; or raise a single alert without
+    /// [`RUN`], and give it a [`COUNT`](super::annotation::COUNT).
+    pub const ROOT_CAUSE: &str = "root_cause";
+}
+
+/// Annotations with a meaning here. All are optional. Times are RFC 3339, and are shown in the
+/// reader's zone. Text is English; `NAME_zh`, if there is one, replaces `NAME` in Chinese.
+pub mod annotation {
+    /// One sentence on what happened.
+    pub const SUMMARY: &str = "summary";
+    pub const DEADLINE: &str = "deadline";
+    /// The likeliest landing time.
+    pub const EXPECTED: &str = "expected";
+    /// The ends of the range around [`EXPECTED`].
+    pub const EXPECTED_EARLIEST: &str = "expected_earliest";
+    pub const EXPECTED_LATEST: &str = "expected_latest";
+    /// From 0 to 1, as is any annotation whose name ends in `probability`.
+    pub const ON_TIME_PROBABILITY: &str = "on_time_probability";
+    pub const FAILURE_PROBABILITY: &str = "failure_probability";
+    /// Why, in words. A downstream owner sees this, and not the upstream's own alert.
+    pub const CAUSE: &str = "cause";
+    pub const REMEDY: &str = "remedy";
+    /// A few lines of a task's log.
+    pub const LOG: &str = "log";
+    /// A web address, or a path on this service such as `/runs/42`.
+    pub const LINK: &str = "link";
+    /// How many runs or tasks this one alert stands for.
+    pub const COUNT: &str = "count";
+    /// A whole number, 0 if absent. Rising above its highest so far means "much worse", and asks
+    /// for a new message. No other change of annotations does.
+    pub const LEVEL: &str = "level";
+    /// The name of an alert that this one takes over from, with otherwise the same identity.
+    /// `SlaMissed` replaces `SlaAtRisk`, so that the end of the risk is not told as a recovery.
+    pub const REPLACES: &str = "replaces";
+    /// How it ended, such as "Landed at 06:42". An alert that has this counts as absent, and lends
+    /// its annotations to the recovery message. Simply leaving an alert out also resolves it.
+    pub const OUTCOME: &str = "outcome";
+}
+
+/// Something that is wrong now.
+///
+/// ```
+/// use landfall_alerting::{Alert, Severity, annotation, label};
+/// use landfall_scheduler::time::Moment;
+///
+/// let alert = Alert::new("SlaAtRisk", Severity::Critical)
+///     .about("orders", "report")
+///     .with_label(label::OWNER, "trade")
+///     .with_label(label::ROOT_CAUSE, "users/snapshot")
+///     .with_time(annotation::DEADLINE, Moment(1_772_434_800_000))
+///     .with(annotation::ON_TIME_PROBABILITY, 0.12)
+///     .with(annotation::CAUSE, "users/snapshot has run 3 times longer than usual");
+/// assert_eq!(alert.label(label::TASK), Some("report"));
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Alert {
+    pub labels: Labels,
+    pub annotations: Labels,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Info,
+    #[default]
+    Warning,
+    Critical,
+}
+
+impl Severity {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Info => "info",
+            Self::Warning => "warning",
+            Self::Critical => "critical",
+        }
+    }
+}
+
+impl Alert {
+    pub fn new(name: &str, severity: Severity) -> Self {
+        Self::default().with_label(label::NAME, name).with_label(label::SEVERITY, severity.word())
+    }
+
+    pub fn about(self, workflow: &str, task: &str) -> Self {
+        self.with_label(label::WORKFLOW, workflow).with_label(label::TASK, task)
+    }
+
+    /// An empty value is the same as no label.
+    pub fn with_label(mut self, name: &str, value: impl ToString) -> Self {
+        set(&mut self.labels, name, value.to_string());
+        self
+    }
+
+    /// Sets an annotation, or removes it if the value is empty.
+    pub fn with(mut self, name: &str, value: impl ToString) -> Self {
+        set(&mut self.annotations, name, value.to_string());
+        self
+    }
+
+    pub fn with_time(self, name: &str, time: Moment) -> Self {
+        self.with(name, time.timestamp())
+    }
+
+    pub fn label(&self, name: &str) -> Option<&str> {
+        self.labels.get(name).map(String::as_str)
+    }
+
+    pub fn annotation(&self, name: &str) -> Option<&str> {
+        self.annotations.get(name).map(String::as_str)
+    }
+
+    pub fn name(&self) -> &str {
+        self.label(label::NAME).unwrap_or_default()
+    }
+
+    pub fn severity(&self) -> Severity {
+        match self.label(label::SEVERITY) {
+            Some("critical") => Severity::Critical,
+            Some("info") => Severity::Info,
+            _ => Severity::Warning,
+        }
+    }
+
+    /// See [`annotation::LEVEL`].
+    pub fn level(&self) -> u32 {
+        self.annotation(annotation::LEVEL).and_then(|level| level.parse().ok()).unwrap_or(0)
+    }
+
+    /// The same for two alerts exactly when they have the same identity; see [`label`].
+    pub fn fingerprint(&self) -> String {
+        self.fingerprint_as(self.name())
+    }
+
+    /// The fingerprint that it would have under another name.
+    pub(crate) fn fingerprint_as(&self, name: &str) -> String {
+        let others = self.labels.iter().filter(|(key, _)| {
+            ![label::NAME, label::SEVERITY, label::ROOT_CAUSE].contains(&key.as_str())
+        });
+        short_hash([name].into_iter().chain(others.flat_map(|(key, value)| [&**key, value])))
+    }
+}
+
+fn set(pairs: &mut Labels, name: &str, value: String) {
+    match value.is_empty() {
+        true => pairs.remove(name),
+        false => pairs.insert(name.to_owned(), value),
+    };
+}
+
+/// Sixteen hexadecimal digits that stand for a list of texts, in every version.
+pub(crate) fn short_hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update(part);
+        // No text holds this byte.
+        hash.update([0xff]);
+    }
+    hex::encode(&hash.finalize()[..8])
+}

@@ -1,0 +1,74 @@
+//! The handle through which alerts are raised and reports are sent.
+
+use landfall_scheduler::time::Moment;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{Alert, DueReport, Report};
+
+/// Talks to the leader's outbox, for one term of leadership. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Alerter(mpsc::Sender<Request>);
+
+/// An alert as it was last stated.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Firing {
+    pub alert: Alert,
+    pub since: Moment,
+}
+
+/// The call may not have taken effect. Every call is safe to repeat.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("alerting cannot reach the database, or this node no longer leads")]
+pub struct Unavailable;
+
+/// A call on an [`Alerter`], with the way to answer it. Dropping it answers [`Unavailable`].
+#[derive(Debug)]
+pub enum Request {
+    State(Vec<Alert>, oneshot::Sender<()>),
+    Firing(oneshot::Sender<Vec<Firing>>),
+    DueReports(oneshot::Sender<Vec<DueReport>>),
+    Send(Report, oneshot::Sender<()>),
+}
+
+impl Alerter {
+    /// A handle, and the end at which the outbox, or a test, answers it.
+    pub fn new() -> (Self, mpsc::Receiver<Request>) {
+        let (sender, receiver) = mpsc::channel(16);
+        (Self(sender), receiver)
+    }
+
+    /// States every alert that is firing now; any other is resolved. Returns once that is stored.
+    ///
+    /// Stating the same again changes nothing. After a restart the stored alerts go on firing until
+    /// the first call, so make it only when the whole set is known. An alert that ends within its
+    /// route's `group_wait` is never sent.
+    pub async fn state(&self, firing: Vec<Alert>) -> Result<(), Unavailable> {
+        self.ask(|reply| Request::State(firing, reply)).await
+    }
+
+    /// What was last stated, by this leader or an earlier one.
+    pub async fn firing(&self) -> Result<Vec<Firing>, Unavailable> {
+        self.ask(Request::Firing).await
+    }
+
+    /// The digests and weekly reports whose time has come. Each stays due until it is sent, or is
+    /// too old to be of use. Ask about once a minute.
+    pub async fn due_reports(&self) -> Result<Vec<DueReport>, Unavailable> {
+        self.ask(Request::DueReports).await
+    }
+
+    /// Puts a report in the outbox, unless one with its key has been. One without rows counts as
+    /// sent, and troubles nobody.
+    pub async fn send(&self, report: Report) -> Result<(), Unavailable> {
+        self.ask(|reply| Request::Send(report, reply)).await
+    }
+
+    async fn ask<T>(
+        &self,
+        request: impl FnOnce(oneshot::Sender<T>) -> Request,
+    ) -> Result<T, Unavailable> {
+        let (reply, answer) = oneshot::channel();
+        self.0.send(request(reply)).await.map_err(|_| Unavailable)?;
+        answer.await.map_err(|_| Unavailable)
+    }
+}

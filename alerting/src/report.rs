@@ -1,0 +1,133 @@
+//! Digests and weekly reports, as plain rows that are worded in each reader's language and zone.
+
+use std::fmt;
+
+use landfall_scheduler::time::{Millis, Moment};
+use serde::{Deserialize, Serialize};
+
+/// A message that is sent at a chosen time, and not because something is wrong.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub kind: ReportKind,
+    /// A report is sent once for each key.
+    pub key: String,
+    pub to: Addressee,
+    pub sections: Vec<Section>,
+    /// A web address, or a path on this service.
+    pub link: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReportKind {
+    /// The SLA forecast.
+    Digest,
+    /// The week's SLA attainment.
+    Weekly,
+}
+
+/// A name under `owners` or under `alerting.receivers`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Addressee {
+    Owner(String),
+    Receiver(String),
+}
+
+/// A report whose time has come.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DueReport {
+    pub kind: ReportKind,
+    pub key: String,
+    pub to: Addressee,
+    /// Whose SLAs it covers. Empty means everyone's.
+    pub owners: Vec<String>,
+    /// The time that was chosen for it.
+    pub at: Moment,
+}
+
+/// Rows under a heading. Put the worst first: a small channel shows only the first few.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Section {
+    /// `slas`, `likely_failures`, `yesterday`, `attainment` and `missed_most` are translated. Any
+    /// other is shown with spaces for its underscores.
+    pub name: String,
+    pub rows: Vec<Row>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Row {
+    /// What it is about, such as `orders/report`.
+    pub title: String,
+    pub tone: Tone,
+    /// Named values. These names are translated: `deadline`, `expected`, `range`, `landed`,
+    /// `late_by`, `on_time_probability`, `failure_probability`, `cause`, `remedy`, `owner`,
+    /// `result`, `attainment`, `previous_week`, `met` and `missed`.
+    pub cells: Vec<(String, Cell)>,
+    pub link: Option<String>,
+}
+
+/// How good the news is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tone {
+    Neutral,
+    Good,
+    Warning,
+    Bad,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cell {
+    Text(String),
+    /// Translated if it is `on_time`, `late`, `failed`, `running` or `never`.
+    Word(String),
+    Time(Moment),
+    Range(Moment, Moment),
+    Length(Millis),
+    /// From 0 to 1, shown as a percentage.
+    Share(f64),
+    Count(u64),
+}
+
+impl DueReport {
+    /// The report that answers this.
+    pub fn with(self, sections: Vec<Section>) -> Report {
+        Report { kind: self.kind, key: self.key, to: self.to, sections, link: None }
+    }
+}
+
+impl Section {
+    pub fn new(name: &str, rows: Vec<Row>) -> Self {
+        Self { name: name.to_owned(), rows }
+    }
+}
+
+impl Row {
+    pub fn new(title: impl Into<String>, tone: Tone) -> Self {
+        Self { title: title.into(), tone, cells: Vec::new(), link: None }
+    }
+
+    pub fn with(mut self, name: &str, cell: Cell) -> Self {
+        self.cells.push((name.to_owned(), cell));
+        self
+    }
+}
+
+impl Addressee {
+    pub fn name(&self) -> &str {
+        let (Self::Owner(name) | Self::Receiver(name)) = self;
+        name
+    }
+}
+
+/// `owner:NAME` or `receiver:NAME`.
+impl fmt::Display for Addressee {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Owner(name) => write!(formatter, "owner:{name}"),
+            Self::Receiver(name) => write!(formatter, "receiver:{name}"),
+        }
+    }
+}
