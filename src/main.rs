@@ -2,6 +2,9 @@
 
 mod commands;
 mod failure;
+mod forecast_rows;
+mod forecast_table;
+mod history_file;
 mod project_folder;
 mod time_arguments;
 

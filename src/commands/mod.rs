@@ -1,5 +1,7 @@
 //! The subcommands. Each is a file with its `Arguments` and a `run`, and two lines here.
 
+mod backtest;
+mod forecast;
 mod hidden;
 mod plan;
 mod schema;
@@ -15,6 +17,10 @@ pub enum Command {
     Validate(validate::Arguments),
     /// List the instances that tick in a range of time, and what each waits for
     Plan(plan::Arguments),
+    /// Say when each task will start and end, and how likely each SLA is to hold
+    Forecast(forecast::Arguments),
+    /// Forecast a history's own past, and score the forecasts
+    Backtest(backtest::Arguments),
     /// Print a JSON Schema of a project's files, for editors
     Schema(schema::Arguments),
     #[command(flatten)]
@@ -26,6 +32,8 @@ impl Command {
         match self {
             Self::Validate(arguments) => validate::run(arguments),
             Self::Plan(arguments) => plan::run(arguments),
+            Self::Forecast(arguments) => forecast::run(arguments),
+            Self::Backtest(arguments) => backtest::run(arguments),
             Self::Schema(arguments) => schema::run(arguments),
             Self::Hidden(command) => command.run(),
         }

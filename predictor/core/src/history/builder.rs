@@ -111,7 +111,6 @@ impl HistoryBuilder {
 
         let place_of = |instance: usize| (self.place)(origins[instance]);
         edges::bind(&mut history, &self.names, &place_of, &mut self.report);
-        edges::refuse_cycles(&history, &place_of, &mut self.report);
         note_mixed_features(&history, &place_of, &mut self.report);
         Ok(Loaded { notes: self.report.finish()?, history })
     }

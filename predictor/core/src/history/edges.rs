@@ -5,12 +5,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
-use landfall_scheduler::time::Moment;
+use landfall_scheduler::time::{Millis, Moment};
 
 use super::report::{NoteKind, Place, Problem, Report, quoted};
 use super::{History, PastRun};
 
 const MAX_STEPS_SHOWN: usize = 12;
+/// A run waits for one that ticks this soon after it, unless another ticked as shortly before.
+const SAME_NIGHT: Millis = Millis::hours(12);
 
 /// Replaces each instance's `upstream`, which holds positions in `names`, with instances.
 pub(super) fn bind(
@@ -19,7 +21,40 @@ pub(super) fn bind(
     place_of: &dyn Fn(usize) -> Place,
     report: &mut Report,
 ) {
-    let mut directory = Directory::new(history, names);
+    let named: Vec<u32> =
+        history.instances.iter().flat_map(|it| it.upstream.iter().copied()).collect();
+    let counts: Vec<u32> = history.instances.iter().map(|it| it.upstream.len() as u32).collect();
+    let mut unknown = resolve(history, names, SAME_NIGHT);
+    let mut trial = Report::default();
+    refuse_cycles(history, place_of, &mut trial);
+    if trial.finish().is_err() {
+        // Two workflows that need each other can only mean each other's past.
+        let mut named = named.into_iter();
+        for (instance, count) in history.instances.iter_mut().zip(counts) {
+            instance.upstream = named.by_ref().take(count as usize).collect();
+        }
+        unknown = resolve(history, names, Millis::ZERO);
+        refuse_cycles(history, place_of, report);
+    }
+    for (name, (first, count)) in unknown {
+        report.note(NoteKind::UnknownUpstream, place_of(first), || {
+            let others = if count > 1 { format!(" (on {count} rows)") } else { String::new() };
+            format!(
+                "upstream {} is not in the same run, nor a `workflow/task` that ticks before \
+                 it or soon after, so it is not waited for{others}",
+                quoted(&names[name]),
+            )
+        });
+    }
+}
+
+/// Returns the names that were not found, each with its first instance and a count.
+fn resolve(
+    history: &mut History,
+    names: &IndexSet<Arc<str>>,
+    ahead: Millis,
+) -> IndexMap<usize, (usize, usize)> {
+    let mut directory = Directory::new(history, names, ahead);
     let mut unknown = IndexMap::new();
     for child in 0..history.instances.len() {
         let mut upstream = std::mem::take(&mut history.instances[child].upstream).into_vec();
@@ -35,16 +70,7 @@ pub(super) fn bind(
         upstream.dedup();
         history.instances[child].upstream = upstream.into();
     }
-    for (name, (first, count)) in unknown {
-        report.note(NoteKind::UnknownUpstream, place_of(first), || {
-            let others = if count > 1 { format!(" (on {count} rows)") } else { String::new() };
-            format!(
-                "upstream {} is not in the same run, nor a `workflow/task` with a tick at or \
-                 before it, so it is not waited for{others}",
-                quoted(&names[name]),
-            )
-        });
-    }
+    unknown
 }
 
 struct Directory<'a> {
@@ -54,6 +80,8 @@ struct Directory<'a> {
     spelled: Vec<Vec<u32>>,
     /// For each task; empty unless some name spells it.
     timelines: Vec<Timeline>,
+    /// How much later than its own a tick can be that a run waits for.
+    ahead: Millis,
 }
 
 /// A task's instances with their ticks, in the order of their runs.
@@ -66,7 +94,7 @@ struct Timeline {
 }
 
 impl<'a> Directory<'a> {
-    fn new(history: &History, names: &'a IndexSet<Arc<str>>) -> Self {
+    fn new(history: &History, names: &'a IndexSet<Arc<str>>, ahead: Millis) -> Self {
         let mut spelled = vec![Vec::new(); names.len()];
         let mut wanted = vec![false; history.tasks.len()];
         for (task, wanted) in (0..).zip(&mut wanted) {
@@ -82,7 +110,7 @@ impl<'a> Directory<'a> {
                 timelines[instance.task as usize].instances.push((tick, position));
             }
         }
-        Self { names, spelled, timelines }
+        Self { names, spelled, timelines, ahead }
     }
 
     fn find(&mut self, history: &History, child: usize, name: usize) -> Option<u32> {
@@ -95,15 +123,21 @@ impl<'a> Directory<'a> {
             Ok(offset) => Some(run.instances.start + offset as u32),
             Err(_) => self.spelled[name].iter().find_map(|&task| {
                 let is_own = task == history.instances[child].task;
-                self.timelines[task as usize].upstream_of(run, is_own, history)
+                self.timelines[task as usize].upstream_of(run, is_own, self.ahead, history)
             }),
         }
     }
 }
 
 impl Timeline {
-    /// The instance with the latest tick at or before that of `run`.
-    fn upstream_of(&mut self, run: &PastRun, is_own: bool, history: &History) -> Option<u32> {
+    /// The instance with the latest tick at or before that of `run`, or else tonight's.
+    fn upstream_of(
+        &mut self,
+        run: &PastRun,
+        is_own: bool,
+        ahead: Millis,
+        history: &History,
+    ) -> Option<u32> {
         let Self { instances, latest } = self;
         while let Some(&(tick, _)) = instances.get(latest.end).filter(|it| it.0 <= run.scheduled_at)
         {
@@ -111,8 +145,14 @@ impl Timeline {
             *latest = latest.end..latest.end + tied;
         }
         // A task that names itself in full waits for its own past.
-        let candidates =
-            if is_own { latest.start.checked_sub(1)?..latest.start } else { latest.clone() };
+        let is_near = |it: &&(Moment, u32)| (it.0 - run.scheduled_at).0.abs() < ahead.0;
+        let candidates = match instances.get(latest.end).filter(is_near) {
+            _ if is_own => latest.start.checked_sub(1)?..latest.start,
+            Some(_) if instances[latest.clone()].first().filter(is_near).is_none() => {
+                latest.end..latest.end + 1
+            }
+            _ => latest.clone(),
+        };
         match &instances[candidates] {
             [] => None,
             [only] => Some(only.1),
@@ -134,11 +174,7 @@ enum Visit {
 }
 
 /// Searches depth first on a stack of its own, since a chain can be as long as the history.
-pub(super) fn refuse_cycles(
-    history: &History,
-    place_of: &dyn Fn(usize) -> Place,
-    report: &mut Report,
-) {
+fn refuse_cycles(history: &History, place_of: &dyn Fn(usize) -> Place, report: &mut Report) {
     let mut visits = vec![Visit::NotYet; history.instances.len()];
     // Every run of a workflow tends to have the same cycle, and once is enough to show it.
     let mut reported_tasks = HashSet::new();

@@ -125,3 +125,8 @@ pub enum FeatureValue {
     Number(f64),
     Category(std::sync::Arc<str>),
 }
+
+/// A name as a CSV cell that no spreadsheet runs as a formula, and that [`read`] gives back whole.
+pub fn cell_of_name(name: &str) -> std::borrow::Cow<'_, str> {
+    text::Text::Name.encode(name)
+}

@@ -38,6 +38,7 @@ pub enum Place {
 /// Something that did not stop a history from loading, but may not be what its author meant.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Note {
+    kind: NoteKind,
     place: Place,
     text: String,
 }
@@ -78,7 +79,7 @@ impl Report {
     pub fn note(&mut self, kind: NoteKind, place: Place, text: impl FnOnce() -> String) {
         let (shown, others) = self.notes.entry(kind).or_default();
         if shown.len() < MAX_NOTES_OF_A_KIND {
-            shown.push(Note { place, text: text() });
+            shown.push(Note { kind, place, text: text() });
         } else {
             *others += 1;
         }
@@ -96,10 +97,17 @@ impl Report {
             notes.extend(shown);
             if others > 0 {
                 let text = format!("{}: {others} more", kind.plural());
-                notes.push(Note { place: Place::Whole, text });
+                notes.push(Note { kind, place: Place::Whole, text });
             }
         }
         Ok(notes)
+    }
+}
+
+impl Note {
+    /// Whether it concerns the `upstream` column, which a project's own graph overrules.
+    pub fn is_about_edges(&self) -> bool {
+        self.kind == NoteKind::UnknownUpstream
     }
 }
 

@@ -1,0 +1,122 @@
+//! How right a set of forecasts was, beside the baseline.
+
+use landfall_scheduler::time::Moment;
+use serde::Serialize;
+
+const SHARES: [f64; 3] = [0.1, 0.5, 0.9];
+
+/// Each is `None` where the history has no such outcome.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Scores {
+    pub duration: Option<Compared<IntervalScore>>,
+    pub run_end: Option<Compared<IntervalScore>>,
+    pub sla_miss: Option<Compared<AlarmScore>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Compared<T> {
+    pub cases: usize,
+    pub landfall: T,
+    /// The mean of the last ten durations, added along the graph.
+    pub baseline: T,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct IntervalScore {
+    /// The mean absolute error of the median, in seconds.
+    pub mean_error: f64,
+    /// The mean quantile loss at 10%, 50% and 90%, in seconds.
+    pub pinball: f64,
+    /// The share of outcomes from p10 to p90, ideally 0.8.
+    pub coverage: f64,
+}
+
+/// A warning is a chance of over one half that the SLA is missed.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct AlarmScore {
+    pub misses: usize,
+    /// The share of misses that were warned of.
+    pub recall: Option<f64>,
+    /// The share of warnings that came true.
+    pub precision: Option<f64>,
+    /// The mean squared error of the chance.
+    pub brier: f64,
+}
+
+/// One forecast row, with what happened.
+pub(super) struct Case {
+    pub as_of: Moment,
+    pub duration: Option<Estimate>,
+    pub run_end: Option<Estimate>,
+    pub miss: Option<Alarm>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Estimate {
+    pub truth: f64,
+    pub forecast: [f64; 3],
+    pub baseline: f64,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Alarm {
+    pub happened: bool,
+    pub forecast: f64,
+    pub baseline: bool,
+}
+
+impl Scores {
+    pub(super) fn of<'a>(cases: impl Iterator<Item = &'a Case> + Clone) -> Self {
+        let intervals = |estimates: Vec<Estimate>| {
+            (!estimates.is_empty()).then(|| Compared {
+                cases: estimates.len(),
+                landfall: IntervalScore::of(&estimates, |it| it.forecast),
+                baseline: IntervalScore::of(&estimates, |it| [it.baseline; 3]),
+            })
+        };
+        let alarms: Vec<Alarm> = cases.clone().filter_map(|case| case.miss).collect();
+        Self {
+            duration: intervals(cases.clone().filter_map(|case| case.duration).collect()),
+            run_end: intervals(cases.filter_map(|case| case.run_end).collect()),
+            sla_miss: (!alarms.is_empty()).then(|| Compared {
+                cases: alarms.len(),
+                landfall: AlarmScore::of(&alarms, |it| it.forecast),
+                baseline: AlarmScore::of(&alarms, |it| it.baseline.into()),
+            }),
+        }
+    }
+}
+
+impl IntervalScore {
+    fn of(estimates: &[Estimate], quantiles: impl Fn(&Estimate) -> [f64; 3]) -> Self {
+        let mean = |measure: fn(f64, [f64; 3]) -> f64| {
+            let measured = estimates.iter().map(|it| measure(it.truth, quantiles(it)));
+            measured.sum::<f64>() / estimates.len() as f64
+        };
+        Self {
+            mean_error: mean(|truth, [_, median, _]| (truth - median).abs()),
+            pinball: mean(|truth, quantiles| {
+                let losses = SHARES.iter().zip(quantiles).map(|(share, quantile)| {
+                    (share * (truth - quantile)).max((share - 1.0) * (truth - quantile))
+                });
+                losses.sum::<f64>() / 3.0
+            }),
+            // Forecasts are written to the millisecond.
+            coverage: mean(|truth, [low, _, high]| {
+                (low - 5e-4..=high + 5e-4).contains(&truth).into()
+            }),
+        }
+    }
+}
+
+impl AlarmScore {
+    fn of(alarms: &[Alarm], chance: impl Fn(&Alarm) -> f64) -> Self {
+        let warned = || alarms.iter().filter(|alarm| chance(alarm) > 0.5);
+        let misses = alarms.iter().filter(|alarm| alarm.happened).count();
+        let hits = warned().filter(|alarm| alarm.happened).count();
+        let share = |of: usize| (of > 0).then(|| hits as f64 / of as f64);
+        let errors = alarms.iter().map(|it| (chance(it) - f64::from(it.happened)).powi(2));
+        let brier = errors.sum::<f64>() / alarms.len() as f64;
+        Self { misses, recall: share(misses), precision: share(warned().count()), brier }
+    }
+}

@@ -1,0 +1,188 @@
+//! A forecast: when each instance of a scene starts and ends, and how likely it is to be on time.
+
+use landfall_scheduler::dispatch::{Ending, Progress};
+use landfall_scheduler::plan::{InstanceId, RunId};
+use landfall_scheduler::priority::Ranks;
+use landfall_scheduler::time::Moment;
+use landfall_scheduler::workflow::When;
+
+use crate::latest_start::latest_starts;
+use crate::model::Models;
+use crate::normal::P90;
+use crate::row::Row;
+use crate::scene::Scene;
+use crate::simulation::{Setup, Summaries, Summary, Tables, simulate};
+
+/// The most samples times instances in one forecast. Each takes 8 bytes.
+pub const MAX_SAMPLED_INSTANCES: usize = 500_000_000;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sampling {
+    /// By default 1,000, falling to 200 for the largest scenes.
+    pub samples: Option<u32>,
+    pub seed: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Forecast {
+    /// For each reported run by tick, then workflow: its unfinished instances, then its end.
+    pub rows: Vec<Row>,
+    /// The instance behind each row, or its run for a run's end.
+    pub subjects: Vec<(RunId, Option<InstanceId>)>,
+    /// The SLAs of reported runs whose tasks have failed for good. These are finished, so they are
+    /// not among the rows.
+    pub broken: Vec<Row>,
+    /// By instance of the scene.
+    pub latest_starts: Vec<Option<Moment>>,
+    pub samples: u32,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{samples} samples of {instances} task instances are more than {MAX_SAMPLED_INSTANCES} in all: \
+     ask for fewer samples or a shorter horizon"
+)]
+pub struct TooManySamples {
+    samples: usize,
+    instances: usize,
+}
+
+pub fn forecast(
+    scene: &Scene<'_>,
+    models: &Models,
+    sampling: Sampling,
+) -> Result<Forecast, TooManySamples> {
+    let (plan, instances) = (scene.plan(), scene.plan().instance_count());
+    let samples = match sampling.samples {
+        Some(samples) => samples.max(1) as usize,
+        None => (10_000_000 / instances.max(1)).clamp(200, 1000),
+    };
+    if samples * instances.max(16) > MAX_SAMPLED_INSTANCES {
+        return Err(TooManySamples { samples, instances });
+    }
+    let tables = Tables::new(scene, models);
+    let latest_starts = latest_starts(scene, &tables);
+    let ranks = Ranks::graph(plan).by_latest_start(plan, |it| latest_starts[it.index()]);
+    let priorities = ranks.priorities();
+    let mut dispatcher = scene.dispatcher.clone();
+    dispatcher.drive_observed_runs();
+    if scene.takes_priorities {
+        dispatcher.reprioritize(ranks);
+    }
+    let setup = |spares_last_attempts| Setup {
+        dispatcher: &dispatcher,
+        tables: &tables,
+        as_of: scene.as_of,
+        seed: sampling.seed,
+        spares_last_attempts,
+    };
+    let subjects = subjects(scene);
+    let sampled = simulate(&setup(false), samples);
+    // A long chain of flaky tasks may succeed in too few samples to say when. Those rows take
+    // their times from a second simulation, of the nights on which nothing fails for good.
+    let rare = |summary: Summary| (summary.happened as usize) * 4 < samples;
+    let doomed = doomed(scene);
+    let lucky = (subjects.iter())
+        .any(|&(run, instance)| {
+            let hopeless = match instance {
+                Some(instance) => doomed[instance.index()],
+                None => plan.instances_of(run).any(|instance| doomed[instance.index()]),
+            };
+            !hopeless && rare(end_of(&sampled, run, instance))
+        })
+        .then(|| simulate(&setup(true), samples));
+    let best = |read: &dyn Fn(&Summaries) -> Summary| {
+        let (usual, lucky) = (read(&sampled), lucky.as_ref().map(read));
+        lucky.filter(|it| rare(usual) && it.happened > usual.happened).unwrap_or(usual).quantiles
+    };
+    let rows = subjects.iter().map(|&(run, instance)| {
+        let mut row = blank_row(scene, run, instance);
+        row.end = best(&|summaries| end_of(summaries, run, instance));
+        let start = |instance| match scene.dispatcher.progress(instance) {
+            Progress::Running { since, .. } => Some(since),
+            _ => best(&|summaries| summaries.start(instance)).map(|[_, median, _]| median),
+        };
+        let Some(instance) = instance else { return row };
+        let duration = tables.duration(scene, instance);
+        row.start = start(instance);
+        row.duration = Some([-P90, 0.0, P90].map(|score| duration.at(score).into()));
+        row.failure_probability = Some(tables.failure(scene, instance));
+        row.on_time_probability =
+            row.deadline.map(|_| f64::from(sampled.end(instance).on_time) / samples as f64);
+        row.priority = Some(priorities[instance.index()]);
+        row
+    });
+    let (rows, broken) = (rows.collect(), broken_promises(scene));
+    Ok(Forecast { rows, subjects, broken, latest_starts, samples: samples as u32 })
+}
+
+/// A row with all that needs no forecast.
+fn blank_row(scene: &Scene<'_>, run: RunId, instance: Option<InstanceId>) -> Row {
+    let promise = instance.and_then(|instance| scene.plan().promise(instance));
+    let subject = instance.map(|instance| &scene.instances[instance.index()]);
+    Row {
+        as_of: scene.as_of,
+        workflow: scene.runs[run.index()].workflow.clone(),
+        run: scene.runs[run.index()].label.clone(),
+        scheduled_at: scene.plan().tick(run),
+        task: subject.map_or_else(String::new, |subject| subject.name.clone()),
+        owner: subject.and_then(|subject| subject.owner.clone()),
+        deadline: promise.map(|promise| promise.deadline),
+        importance: promise.map(|promise| promise.importance),
+        ..Row::default()
+    }
+}
+
+fn broken_promises(scene: &Scene<'_>) -> Vec<Row> {
+    let plan = scene.plan();
+    let is_broken = |&instance: &InstanceId| {
+        let progress = scene.dispatcher.progress(instance);
+        matches!(progress, Progress::Ended { ending: Ending::Failed | Ending::Cancelled, .. })
+            && plan.promise(instance).is_some()
+            && scene.runs[plan.run_of(instance).index()].reported
+    };
+    let row = |instance| blank_row(scene, plan.run_of(instance), Some(instance));
+    let broken = plan.instances().filter(is_broken);
+    broken.map(|instance| Row { on_time_probability: Some(0.0), ..row(instance) }).collect()
+}
+
+fn end_of(summaries: &Summaries, run: RunId, instance: Option<InstanceId>) -> Summary {
+    instance.map_or_else(|| summaries.run_end(run), |instance| summaries.end(instance))
+}
+
+fn subjects(scene: &Scene<'_>) -> Vec<(RunId, Option<InstanceId>)> {
+    let plan = scene.plan();
+    let mut runs: Vec<RunId> = plan.runs().filter(|run| scene.runs[run.index()].reported).collect();
+    runs.sort_by_key(|run| (plan.tick(*run), &scene.runs[run.index()].workflow));
+    let mut subjects = Vec::new();
+    for run in runs {
+        let before = subjects.len();
+        let unfinished = plan.instances_of(run).filter(|&instance| scene.is_unfinished(instance));
+        subjects.extend(unfinished.map(|instance| (run, Some(instance))));
+        if subjects.len() > before {
+            subjects.push((run, None));
+        }
+    }
+    subjects
+}
+
+/// The instances that luck cannot help, because they have failed or wait on what never comes.
+fn doomed(scene: &Scene<'_>) -> Vec<bool> {
+    let plan = scene.plan();
+    let mut doomed = vec![false; plan.instance_count()];
+    for &instance in plan.upstream_first() {
+        doomed[instance.index()] = match scene.dispatcher.progress(instance) {
+            Progress::Ended { ending, .. } => ending != Ending::Succeeded,
+            Progress::Running { .. } => false,
+            Progress::Waiting { .. } => match plan.when(instance) {
+                When::AllDone => false,
+                When::AnyFailed => true,
+                When::AllSucceeded => {
+                    !plan.obstacles(instance).is_empty()
+                        || plan.upstream(instance).iter().any(|it| doomed[it.index()])
+                }
+            },
+        };
+    }
+    doomed
+}

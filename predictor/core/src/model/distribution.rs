@@ -1,0 +1,132 @@
+//! A distribution of seconds as a table of quantiles, which is all that a sample reads.
+
+use std::sync::LazyLock;
+
+use crate::normal::{P90, score_of, share_below};
+
+pub const KNOTS: usize = 32;
+pub const MEDIAN_KNOT: usize = 14;
+/// The knots are evenly spaced normal scores, and two of them are the 10th and 90th percentiles.
+const STEP: f32 = P90 / 5.0;
+/// Nothing is forecast to take longer than a year.
+const LONGEST: f32 = 3.2e7;
+
+/// The share of a distribution below each knot.
+pub static SHARES: LazyLock<[f32; KNOTS]> =
+    LazyLock::new(|| std::array::from_fn(|knot| share_below(knot_score(knot).into()) as f32));
+
+/// The chance that an attempt is unlike any seen, and lasts as a Pareto distribution would have it.
+const UNLIKE_ANY: f64 = 0.01;
+const PARETO_SHAPE: i32 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Distribution(pub(super) [f32; KNOTS]);
+
+pub fn knot_score(knot: usize) -> f32 {
+    (knot as f32 - MEDIAN_KNOT as f32) * STEP
+}
+
+impl Distribution {
+    pub const ZERO: Self = Self([0.0; KNOTS]);
+
+    /// From the seconds at each normal score, which must not fall as the score rises.
+    pub fn from_scores(mut seconds: impl FnMut(f32) -> f32) -> Self {
+        Self(std::array::from_fn(|knot| seconds(knot_score(knot)).clamp(0.0, LONGEST)))
+    }
+
+    /// The seconds at a normal score.
+    #[inline]
+    pub fn at(&self, score: f32) -> f32 {
+        let place = (score * (1.0 / STEP) + MEDIAN_KNOT as f32).clamp(0.0, KNOTS as f32 - 1.001);
+        let knot = (place as usize).min(KNOTS - 2);
+        self.0[knot] + (place - knot as f32) * (self.0[knot + 1] - self.0[knot])
+    }
+
+    pub fn median(&self) -> f32 {
+        self.0[MEDIAN_KNOT]
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.0[KNOTS - 1] == 0.0
+    }
+
+    /// The inverse of [`at`](Self::at). A value that many knots share gets the middle one's score.
+    pub fn score_of(&self, seconds: f32) -> f32 {
+        let near = seconds * 1e-4 + 1e-4;
+        let first = self.0.partition_point(|&knot| knot < seconds - near);
+        let equal = self.0[first..].iter().take_while(|&&knot| knot <= seconds + near).count();
+        match first {
+            _ if equal > 0 => knot_score(first) + (equal - 1) as f32 * STEP / 2.0,
+            0 => knot_score(0),
+            KNOTS => knot_score(KNOTS - 1),
+            next => {
+                let part = (seconds - self.0[next - 1]) / (self.0[next] - self.0[next - 1]);
+                knot_score(next - 1) + part * STEP
+            }
+        }
+    }
+
+    pub fn share_above(&self, seconds: f32) -> f64 {
+        match seconds {
+            _ if seconds < self.0[0] => 1.0,
+            _ if seconds >= self.0[KNOTS - 1] => 0.0,
+            _ => share_below(-f64::from(self.score_of(seconds))),
+        }
+    }
+
+    /// The distribution when its scores are known to have this mean and standard deviation.
+    pub fn shifted(&self, mean: f32, deviation: f32) -> Self {
+        Self::from_scores(|score| self.at(mean + deviation * score))
+    }
+
+    /// The whole duration of an attempt that has lasted `elapsed` seconds, however many that is.
+    pub fn given_at_least(&self, elapsed: f32) -> Self {
+        if elapsed <= 0.0 {
+            return *self;
+        }
+        let median = f64::from(self.median().max(0.001));
+        let survival = |seconds: f32| {
+            let unlike_any = (median / f64::from(seconds)).min(1.0).powi(PARETO_SHAPE);
+            (1.0 - UNLIKE_ANY) * self.share_above(seconds) + UNLIKE_ANY * unlike_any
+        };
+        let so_far = survival(elapsed);
+        Self(std::array::from_fn(|knot| {
+            let wanted = so_far * (1.0 - f64::from(SHARES[knot]));
+            let (mut low, mut high) = (elapsed, elapsed + LONGEST);
+            for _ in 0..24 {
+                let middle = (low * high).sqrt();
+                *(if survival(middle) > wanted { &mut low } else { &mut high }) = middle;
+            }
+            high
+        }))
+    }
+}
+
+/// Reads quantiles off weighted values in ascending order, each standing at the middle of its
+/// weight. `shares` ascend too. Beyond the first and last value, the quantiles stay at them.
+pub fn weighted_quantiles<const COUNT: usize>(
+    values: impl Iterator<Item = (f32, f32)>,
+    total_weight: f32,
+    shares: &[f32; COUNT],
+) -> [f32; COUNT] {
+    let (mut quantiles, mut next) = ([0.0; COUNT], 0);
+    let (mut before, mut previous) = (0.0, None::<(f32, f32)>);
+    for (value, weight) in values {
+        let place = before + weight / 2.0;
+        while next < COUNT && shares[next] * total_weight <= place {
+            quantiles[next] = previous.map_or(value, |(low, low_place)| {
+                let part = (shares[next] * total_weight - low_place) / (place - low_place);
+                low + (value - low) * part
+            });
+            next += 1;
+        }
+        (before, previous) = (before + weight, Some((value, place)));
+    }
+    quantiles[next..].fill(previous.map_or(0.0, |(value, _)| value));
+    quantiles
+}
+
+/// The normal score above which a sample of this size says nothing.
+pub fn edge_of_sample(count: f32) -> f32 {
+    score_of(1.0 - 0.5 / f64::from(count.max(1.0))) as f32
+}

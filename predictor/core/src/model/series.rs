@@ -1,0 +1,166 @@
+//! One task's recent values of one quantity, and the distribution that they predict.
+//!
+//! Values are weighted by recency under several half-lives. Each half-life predicts every new value
+//! before seeing it, and they are mixed by how well they have done lately. So the mix follows a
+//! change of level within a few runs, and is steady otherwise.
+
+use std::sync::LazyLock;
+
+use super::distribution::{Distribution, SHARES, weighted_quantiles};
+use crate::normal::score_of;
+
+/// In runs.
+const HALF_LIVES: [f32; 4] = [2.0, 5.0, 15.0, 60.0];
+/// The most values kept.
+const WINDOW: usize = 128;
+const LOSS_SHARES: [f32; 3] = [0.1, 0.5, 0.9];
+/// The share of a half-life's loss that it keeps from one value to the next.
+const LOSS_MEMORY: f32 = 0.9;
+/// A half-life's merit falls with this power of its loss.
+const SHARPNESS: i32 = 8;
+/// At equal loss the longer half-lives count for more, because they are steadier.
+const HEAD_STARTS: PerHalfLife = [1.0, 1.3, 1.7, 2.2];
+
+type PerHalfLife = [f32; HALF_LIVES.len()];
+
+/// By age in runs.
+static WEIGHTS: LazyLock<[PerHalfLife; WINDOW]> = LazyLock::new(|| {
+    std::array::from_fn(|age| HALF_LIVES.map(|half_life| (-(age as f32) / half_life).exp2()))
+});
+
+#[derive(Clone, Debug, Default)]
+pub struct Series {
+    /// In ascending order of seconds.
+    values: Vec<Value>,
+    count: u32,
+    total_weights: PerHalfLife,
+    losses: PerHalfLife,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Value {
+    pub seconds: f32,
+    /// How many values came before it.
+    number: u32,
+    /// Its run's number in its workflow.
+    pub run: u32,
+}
+
+/// The half-lives' shares, summed over several series.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mix(PerHalfLife);
+
+impl Mix {
+    /// A series counts for as much as it varies.
+    pub fn add(&mut self, series: &Series) {
+        let size = series.losses.iter().copied().fold(f32::INFINITY, f32::min) + 1e-6;
+        self.0.iter_mut().zip(series.mix()).for_each(|(sum, share)| *sum += size * share);
+    }
+
+    /// The weights of the latest `count` values, oldest first. They add up to 1.
+    pub fn weights(&self, count: usize) -> Vec<f32> {
+        let by_age = &WEIGHTS[..count];
+        let total: f32 = self.0.iter().sum();
+        let scales: PerHalfLife = std::array::from_fn(|half_life| {
+            self.0[half_life] / total / by_age.iter().map(|it| it[half_life]).sum::<f32>()
+        });
+        by_age.iter().rev().map(|it| blend(*it, scales)).collect()
+    }
+}
+
+impl Series {
+    /// Adds a value, and returns its normal score under the prediction made before it.
+    pub fn learn(&mut self, seconds: f32, run: u32) -> Option<f32> {
+        let score = (self.values.len() >= 4).then(|| self.score(seconds));
+        if !self.values.is_empty() {
+            self.judge(seconds);
+        }
+        match self.values.len() {
+            WINDOW => self.values.retain(|value| (self.count - value.number) < WINDOW as u32),
+            age => (self.total_weights.iter_mut().zip(WEIGHTS[age])).for_each(|(sum, w)| *sum += w),
+        }
+        let place = self.values.partition_point(|value| value.seconds < seconds);
+        self.values.insert(place, Value { seconds, number: self.count, run });
+        self.count += 1;
+        score.flatten()
+    }
+
+    /// `None` before the first value.
+    pub fn distribution(&self) -> Option<Distribution> {
+        if self.values.last()?.seconds == 0.0 {
+            return Some(Distribution::ZERO);
+        }
+        let (mix, weights) = (self.mix(), &*WEIGHTS);
+        let scales: PerHalfLife = std::array::from_fn(|it| mix[it] / self.total_weights[it]);
+        let weighted =
+            self.values.iter().map(|it| (it.seconds, blend(weights[self.age(it)], scales)));
+        Some(Distribution(weighted_quantiles(weighted, 1.0, &SHARES)))
+    }
+
+    /// In ascending order of seconds.
+    pub fn values(&self) -> &[Value] {
+        &self.values
+    }
+
+    /// The mean of the latest `count` values.
+    pub fn mean_of_last(&self, count: u32) -> Option<f32> {
+        let latest = self.values.iter().filter(|value| self.count - value.number <= count);
+        let sum: f32 = latest.map(|value| value.seconds).sum();
+        (self.count > 0).then(|| sum / self.count.min(count) as f32)
+    }
+
+    /// Charges each half-life its quantile loss. What lies beyond all their predictions costs them
+    /// the same, and is left out, or one straggler would make them look alike for weeks.
+    fn judge(&mut self, seconds: f32) {
+        let predictions: [_; HALF_LIVES.len()] =
+            std::array::from_fn(|it| self.quantiles(it, &LOSS_SHARES));
+        let lowest = predictions.iter().map(|it| it[0]).fold(f32::INFINITY, f32::min);
+        let highest = predictions.iter().map(|it| it[2]).fold(lowest, f32::max);
+        let seconds = seconds.clamp(lowest, highest);
+        for (loss, quantiles) in self.losses.iter_mut().zip(predictions) {
+            let charges = LOSS_SHARES.iter().zip(quantiles).map(|(share, quantile)| {
+                (share * (seconds - quantile)).max((share - 1.0) * (seconds - quantile))
+            });
+            *loss = *loss * LOSS_MEMORY + charges.sum::<f32>();
+        }
+    }
+
+    fn mix(&self) -> PerHalfLife {
+        let best = self.losses.iter().copied().fold(f32::INFINITY, f32::min);
+        let merits: PerHalfLife = std::array::from_fn(|it| {
+            HEAD_STARTS[it] * ((best + 1e-6) / (self.losses[it] + 1e-6)).powi(SHARPNESS)
+        });
+        let total: f32 = merits.iter().sum();
+        merits.map(|merit| merit / total)
+    }
+
+    fn quantiles<const COUNT: usize>(&self, half_life: usize, at: &[f32; COUNT]) -> [f32; COUNT] {
+        let weights = &*WEIGHTS;
+        let weighted = self.values.iter().map(|it| (it.seconds, weights[self.age(it)][half_life]));
+        weighted_quantiles(weighted, self.total_weights[half_life], at)
+    }
+
+    /// `None` where the value is the only one that was ever seen, and so says nothing.
+    fn score(&self, seconds: f32) -> Option<f32> {
+        if self.values.first()?.seconds == seconds && self.values.last()?.seconds == seconds {
+            return None;
+        }
+        let (weights, mut below) = (&*WEIGHTS, PerHalfLife::default());
+        for value in self.values.iter().take_while(|value| value.seconds <= seconds) {
+            let part = if value.seconds == seconds { 0.5 } else { 1.0 };
+            (below.iter_mut().zip(weights[self.age(value)])).for_each(|(sum, w)| *sum += part * w);
+        }
+        let mixed = (self.mix().into_iter().zip(below).zip(self.total_weights))
+            .map(|((share, below), total)| share * below / total);
+        let count = self.values.len().min(40) as f32;
+        Some(score_of(((mixed.sum::<f32>() * count + 0.5) / (count + 1.0)).into()) as f32)
+    }
+
+    fn age(&self, value: &Value) -> usize {
+        (self.count - 1 - value.number) as usize
+    }
+}
+
+fn blend(weights: PerHalfLife, scales: PerHalfLife) -> f32 {
+    weights.iter().zip(scales).map(|(weight, scale)| weight * scale).sum()
+}

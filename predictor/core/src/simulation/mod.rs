@@ -1,0 +1,137 @@
+//! The Monte Carlo simulation: many samples of one scene on all cores, reduced to quantiles.
+
+mod draws;
+mod sample;
+mod tables;
+
+use landfall_scheduler::dispatch::Dispatcher;
+use landfall_scheduler::plan::{InstanceId, RunId};
+use landfall_scheduler::time::{Millis, Moment};
+use rayon::prelude::*;
+
+use sample::Sampler;
+pub use tables::Tables;
+
+/// Columns gathered at once, so that each cache line of the samples is read once.
+const TILE: usize = 32;
+
+pub struct Setup<'a> {
+    pub dispatcher: &'a Dispatcher,
+    pub tables: &'a Tables,
+    pub as_of: Moment,
+    pub seed: u64,
+    /// No instance's last attempt fails by chance: the night given that everything succeeds.
+    pub spares_last_attempts: bool,
+}
+
+/// What the samples say of every start and end.
+pub struct Summaries {
+    columns: Vec<Summary>,
+    instances: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Summary {
+    /// The samples in which it happened at all.
+    pub happened: u32,
+    /// The samples in which it happened by the instance's deadline.
+    pub on_time: u32,
+    /// Its 10th, 50th and 90th percentile among the former. Starts have only the 50th.
+    pub quantiles: Option<[Moment; 3]>,
+}
+
+/// Milliseconds after the scene's moment, as the bits of an `f32`: small, and ordered as integers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Offset(u32);
+
+impl Offset {
+    const ZERO: Self = Self(0);
+    const NEVER: Self = Self(u32::MAX);
+
+    #[inline]
+    fn new(after: Millis) -> Self {
+        Self((after.0 as f32).to_bits())
+    }
+
+    fn millis(self) -> Millis {
+        Millis(f32::from_bits(self.0) as i64)
+    }
+}
+
+impl Summaries {
+    pub fn start(&self, instance: InstanceId) -> Summary {
+        self.columns[2 * instance.index()]
+    }
+
+    pub fn end(&self, instance: InstanceId) -> Summary {
+        self.columns[2 * instance.index() + 1]
+    }
+
+    pub fn run_end(&self, run: RunId) -> Summary {
+        self.columns[2 * self.instances + run.index()]
+    }
+}
+
+pub fn simulate(setup: &Setup<'_>, samples: usize) -> Summaries {
+    let plan = setup.dispatcher.plan();
+    let instances = plan.instance_count();
+    let width = 2 * instances + plan.runs().len();
+    let mut columns = vec![Summary::default(); width];
+    let rows: Vec<Vec<Offset>> = (0..samples)
+        .into_par_iter()
+        .with_min_len(16)
+        .map_init(
+            || Sampler::new(setup),
+            |sampler, sample| {
+                let mut row = vec![Offset::NEVER; width];
+                sampler.play(sample as u64, &mut row);
+                row
+            },
+        )
+        .collect();
+    columns.par_chunks_mut(TILE).enumerate().for_each_init(
+        || vec![Offset::NEVER; TILE * samples],
+        |gathered, (tile, summaries)| {
+            for (sample, row) in rows.iter().enumerate() {
+                for (place, &offset) in row[tile * TILE..][..summaries.len()].iter().enumerate() {
+                    gathered[place * samples + sample] = offset;
+                }
+            }
+            let values = gathered.chunks_mut(samples);
+            for (column, (summary, values)) in (tile * TILE..).zip(summaries.iter_mut().zip(values))
+            {
+                let instance = (column < 2 * instances).then_some(InstanceId(column as u32 / 2));
+                let is_start = instance.is_some() && column % 2 == 0;
+                let deadline = instance.and_then(|it| plan.promise(it)).map(|it| it.deadline);
+                *summary = summarize(values, setup.as_of, deadline, is_start);
+            }
+        },
+    );
+    Summaries { columns, instances }
+}
+
+fn summarize(
+    values: &mut [Offset],
+    as_of: Moment,
+    deadline: Option<Moment>,
+    median_only: bool,
+) -> Summary {
+    let happened = values.iter().filter(|&&value| value != Offset::NEVER).count();
+    let on_time = deadline.filter(|&deadline| deadline >= as_of).map_or(0, |deadline| {
+        let limit = Offset::new(deadline - as_of);
+        values.iter().filter(|&&value| value <= limit).count()
+    });
+    let quantiles = (happened > 0).then(|| {
+        let (low, middle, high) = (happened / 10, happened / 2, happened * 9 / 10);
+        let (below, &mut median, above) = values.select_nth_unstable(middle);
+        let mut quantiles = [median; 3];
+        if !median_only && low < middle {
+            quantiles[0] = *below.select_nth_unstable(low).1;
+        }
+        if !median_only && high > middle {
+            quantiles[2] = *above.select_nth_unstable(high - middle - 1).1;
+        }
+        quantiles.map(|offset| as_of + offset.millis())
+    });
+    Summary { happened: happened as u32, on_time: on_time as u32, quantiles }
+}

@@ -1,0 +1,104 @@
+//! A forecast knows nothing of what came after it, and is the same however it is computed.
+
+use landfall_predictor::forecast::Sampling;
+use landfall_predictor::past::Past;
+use landfall_scheduler::time::Millis;
+use landfall_scheduler::workflow::{Definitions, Retry, Task};
+
+use crate::nights::*;
+
+/// Three workflows that depend on each other, share a pool, fail and retry.
+fn warehouse() -> (Definitions, Nights) {
+    let retry = Retry { retries: 2, delay: Millis::minutes(3), ..Retry::default() };
+    let flaky = |task| Task { retry, ..pooled(task) };
+    let project = project([
+        workflow("ods", "0 1 * * *", vec![flaky(task("a", &[])), flaky(task("b", &[0]))]),
+        workflow("dws", "10 1 * * *", vec![flaky(needing("c", "ods/b")), flaky(task("d", &[0]))]),
+        workflow("ads", "20 1 * * *", vec![due_within(90, flaky(needing("e", "dws/d")))]),
+    ]);
+    let (mut nights, mut noise) = (Nights::default(), noise(8));
+    for midnight in (0..14).map(|day| day as f64 * DAY) {
+        let mut now = midnight;
+        for (name, tick, upstream) in [
+            ("ods/a", 60.0, ""),
+            ("ods/b", 60.0, "a"),
+            ("dws/c", 70.0, "ods/b"),
+            ("dws/d", 70.0, "c"),
+            ("ads/e", 80.0, "dws/d"),
+        ] {
+            now = now.max(midnight + tick) + 1.0 + noise();
+            for number in 1..=3 {
+                let attempt = nights.ran(name, midnight + tick, now, 15.0 + 8.0 * noise());
+                (attempt.number, attempt.upstream, now) = (number, upstream, attempt.end.unwrap());
+                if number == 3 || noise() < 0.5 {
+                    break;
+                }
+                (attempt.status, now) = ("failed", now + 3.0);
+            }
+        }
+    }
+    (project, nights)
+}
+
+fn moments() -> impl Iterator<Item = f64> {
+    (10..13).flat_map(|day| (0..16).map(move |step| day as f64 * DAY + 50.0 + 9.0 * step as f64))
+}
+
+#[test]
+fn changing_what_happened_afterwards_changes_no_forecast() {
+    let (project, nights) = warehouse();
+    for at in moments() {
+        let mut changed = nights.clone();
+        changed.0.retain(|attempt| attempt.start <= at || attempt.number == 1);
+        for attempt in changed.0.iter_mut().filter(|attempt| attempt.end.unwrap() > at) {
+            attempt.start += if attempt.start > at { 7.0 } else { 0.0 };
+            attempt.end = Some(attempt.end.unwrap() + 100.0);
+            attempt.status = if attempt.status == "failed" { "success" } else { "failed" };
+        }
+        for project in [Some(&project), None] {
+            let rows = nights.forecast(project, at).rows;
+            assert!(!rows.is_empty());
+            assert_eq!(rows, changed.forecast(project, at).rows, "at minute {at}");
+        }
+    }
+}
+
+#[test]
+fn with_a_project_a_file_cut_at_the_moment_gives_the_same_forecast() {
+    let (project, nights) = warehouse();
+    for at in moments() {
+        let mut cut = nights.clone();
+        cut.0.retain(|attempt| attempt.start <= at);
+        for attempt in cut.0.iter_mut().filter(|attempt| attempt.end.unwrap() > at) {
+            (attempt.end, attempt.status) = (None, "running");
+        }
+        let [whole, cut] = [&nights, &cut].map(|it| it.forecast(Some(&project), at).rows);
+        assert_eq!(whole, cut, "at minute {at}");
+    }
+}
+
+#[test]
+fn the_number_of_threads_changes_nothing_and_the_seed_does() {
+    let (project, nights) = warehouse();
+    let history = nights.history();
+    let rows = |threads, seed| {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        let (at, sampling) = (minute(12.0 * DAY + 75.0), Sampling { samples: None, seed });
+        let forecast =
+            || Past::new(&history, Some(&project)).forecast(at, Millis::hours(24), sampling);
+        pool.install(forecast).unwrap().rows
+    };
+    assert_eq!(rows(1, 1), rows(7, 1));
+    assert_ne!(rows(1, 1), rows(1, 2));
+}
+
+#[test]
+fn models_kept_up_to_date_or_wound_back_match_those_fitted_at_once() {
+    let (project, nights) = warehouse();
+    let history = nights.history();
+    let mut past = Past::new(&history, Some(&project));
+    for at in [9.0 * DAY, 12.0 * DAY + 90.0, 5.0 * DAY + 70.0] {
+        let forecast = past.forecast(minute(at), Millis::hours(24), Sampling::default()).unwrap();
+        assert_eq!(forecast.rows, nights.forecast(Some(&project), at).rows);
+    }
+}

@@ -1,0 +1,7 @@
+//! Forecasts of small, made-up histories whose right answers are known.
+
+mod durations;
+mod honesty;
+mod nights;
+mod project;
+mod without_project;

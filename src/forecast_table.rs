@@ -1,0 +1,188 @@
+//! A forecast for people: SLAs first and worst first, then likely failures, then every task.
+
+use std::cmp::Reverse;
+use std::fmt::Write as _;
+
+use comfy_table::{CellAlignment, Table, presets};
+use jiff::tz::TimeZone;
+use landfall_predictor::row::Row;
+use landfall_scheduler::time::{Millis, Moment};
+
+/// Without `--all`, so that the SLAs stay on the screen.
+const MOST_TASK_LINES: usize = 60;
+const MOST_FAILURES: usize = 10;
+const LIKELY_FAILURE: f64 = 0.25;
+/// An SLA with less chance than this is counted as at risk.
+const SAFE: f64 = 0.9;
+
+pub struct ForecastTable<'a> {
+    pub as_of: Moment,
+    pub zone: &'a TimeZone,
+    pub rows: &'a [Row],
+    /// SLAs whose tasks have failed for good.
+    pub broken: &'a [Row],
+    pub all: bool,
+}
+
+impl ForecastTable<'_> {
+    pub fn render(&self) -> String {
+        let as_of = self.zone.to_datetime(self.as_of.timestamp()).strftime("%a %Y-%m-%d %H:%M:%S");
+        let mut text =
+            format!("Forecast as of {as_of} ({})\n", self.zone.iana_name().unwrap_or("UTC"));
+        if self.rows.is_empty() && self.broken.is_empty() {
+            return text + "\nNothing is unfinished, and nothing ticks within the horizon.\n";
+        }
+        for section in [self.slas(), self.failures(), self.tasks()].into_iter().flatten() {
+            let _ = write!(text, "\n{section}\n");
+        }
+        text + "\nThe end falls within the range 8 times in 10, given that the task succeeds.\n"
+    }
+
+    fn slas(&self) -> Option<String> {
+        let promised = self.rows.iter().filter(|row| row.deadline.is_some());
+        let mut slas: Vec<(&Row, bool)> = promised.map(|row| (row, false)).collect();
+        slas.extend(self.broken.iter().map(|row| (row, true)));
+        let chance = |row: &Row| row.on_time_probability.unwrap_or(0.0);
+        slas.sort_by_key(|(row, _)| {
+            ((chance(row) * 100.0).round() as u8, Reverse(row.importance), margin(row))
+        });
+        let at_risk = slas.iter().filter(|(row, _)| chance(row) < SAFE).count();
+        let lines = slas.iter().map(|&(row, broken)| {
+            vec![
+                percent(chance(row)),
+                name(row),
+                row.owner.as_deref().map(printable).unwrap_or_default(),
+                row.importance.unwrap_or(1).to_string(),
+                self.time(row.deadline),
+                if broken { "failed".to_owned() } else { self.expected(row) },
+                self.range(row),
+                match margin(row) {
+                    Some(Millis(short @ ..0)) => format!("{} late", Millis(-short)),
+                    Some(spare) => format!("{spare} early"),
+                    None => String::new(),
+                },
+            ]
+        });
+        let header =
+            ["On time", "Task", "Owner", "Importance", "Deadline", "Expected", "Range", "Margin"];
+        let title = format!("SLAs, worst first: {at_risk} of {} at risk", slas.len());
+        (!slas.is_empty()).then(|| section(&title, &header, &[0, 3], lines))
+    }
+
+    fn failures(&self) -> Option<String> {
+        let chance = |row: &Row| row.failure_probability.unwrap_or(0.0);
+        let mut likely: Vec<&Row> =
+            self.rows.iter().filter(|it| chance(it) >= LIKELY_FAILURE).collect();
+        likely.sort_by(|one, other| chance(other).total_cmp(&chance(one)));
+        let shown = if self.all { likely.len() } else { likely.len().min(MOST_FAILURES) };
+        let lines = likely[..shown]
+            .iter()
+            .map(|row| vec![percent(chance(row)), name(row), self.time(row.start)]);
+        let table = section("Most likely to fail", &["Fails", "Task", "Start"], &[0], lines);
+        (shown > 0).then(|| table + &more(likely.len() - shown))
+    }
+
+    fn tasks(&self) -> Option<String> {
+        // A run's end follows its tasks among the rows, and leads them here.
+        let runs = self.rows.split_inclusive(|row| row.task.is_empty());
+        let lines = runs.flat_map(|run| {
+            let (tasks, end) = run.split_at(run.partition_point(|row| !row.task.is_empty()));
+            let mut tasks: Vec<&Row> = tasks.iter().collect();
+            tasks.sort_by_key(|row| (row.start.is_none(), row.start));
+            let heading = &run[0];
+            let label = [heading.workflow.as_str(), &heading.run].map(printable).join(" ");
+            let (expected, range) =
+                end.first().map(|it| (self.expected(it), self.range(it))).unzip();
+            let tick = self.time(Some(heading.scheduled_at));
+            let heading =
+                vec![label, tick, expected.unwrap_or_default(), range.unwrap_or_default()];
+            std::iter::once(heading).chain(tasks.into_iter().map(|row| {
+                let takes =
+                    row.duration.map(|[_, median, _]| Millis::from_seconds(median).to_string());
+                vec![
+                    format!("  {}", printable(&row.task)),
+                    self.time(row.start),
+                    self.expected(row),
+                    self.range(row),
+                    takes.unwrap_or_default(),
+                    row.failure_probability.map(percent).unwrap_or_default(),
+                ]
+            }))
+        });
+        let shown = if self.all { usize::MAX } else { MOST_TASK_LINES };
+        let header = ["Run and tasks", "Start", "End", "Range", "Takes", "Fails"];
+        let table = section("Runs", &header, &[4, 5], lines.take(shown));
+        (!self.rows.is_empty()).then(|| table + &more(self.rows.len().saturating_sub(shown)))
+    }
+
+    fn expected(&self, row: &Row) -> String {
+        row.end.map_or_else(|| "not expected".to_owned(), |[_, median, _]| self.time(Some(median)))
+    }
+
+    fn range(&self, row: &Row) -> String {
+        let Some([low, _, high]) = row.end else { return String::new() };
+        format!("{} to {}", self.time(Some(low)), self.time(Some(high)))
+    }
+
+    /// With the date unless it is today, and with seconds only where minutes would say too little.
+    fn time(&self, moment: Option<Moment>) -> String {
+        let Some(moment) = moment else { return String::new() };
+        let today = moment.date(self.zone) == self.as_of.date(self.zone);
+        let soon = (moment - self.as_of).0.abs() < Millis::minutes(10).0;
+        let format = match (today, soon) {
+            (true, true) => "%H:%M:%S",
+            (true, false) => "%H:%M",
+            (false, _) => "%b %d %H:%M",
+        };
+        self.zone.to_datetime(moment.timestamp()).strftime(format).to_string()
+    }
+}
+
+/// A titled table without borders. The columns in `numbers` are aligned right.
+pub fn section(
+    title: &str,
+    header: &[&str],
+    numbers: &[usize],
+    lines: impl IntoIterator<Item = Vec<String>>,
+) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header).add_rows(lines);
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((2, 0));
+        if numbers.contains(&index) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    format!("{title}\n{}", table.trim_fmt())
+}
+
+/// A forecast is never certain unless every sample agrees, so rounding does not make it so.
+pub fn percent(share: f64) -> String {
+    match (share * 100.0).round() {
+        0.0 if share > 0.0 => "<1%".to_owned(),
+        100.0 if share < 1.0 => ">99%".to_owned(),
+        rounded => format!("{rounded}%"),
+    }
+}
+
+fn margin(row: &Row) -> Option<Millis> {
+    Some(row.deadline? - row.end?[1])
+}
+
+fn name(row: &Row) -> String {
+    printable(&format!("{}/{}", row.workflow, row.task))
+}
+
+fn more(count: usize) -> String {
+    match count {
+        0 => String::new(),
+        _ => format!("\n  and {count} more: narrow with --workflow or --owner, or add --all"),
+    }
+}
+
+/// Names are any text, and a terminal would obey the control characters in them.
+pub fn printable(text: &str) -> String {
+    let escape =
+        |it: char| if it.is_control() { it.escape_default().to_string() } else { it.to_string() };
+    text.chars().map(escape).collect()
+}

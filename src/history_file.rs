@@ -1,0 +1,49 @@
+//! Opens a history file, and tells the user what they should know about it.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::{Context, anyhow};
+use jiff::tz::TimeZone;
+use landfall_predictor::history::{self, History};
+use landfall_predictor::past::Past;
+use landfall_scheduler::workflow::Definitions;
+
+use crate::failure::{BadInput, Failure};
+use crate::forecast_table::printable;
+
+/// `-` is standard input.
+pub fn read(path: &Path, project: Option<&Definitions>) -> Result<History, Failure> {
+    let zone = &zone_of(project);
+    let name = path.display();
+    let input: Box<dyn Read> = match path.to_str() {
+        Some("-") => Box::new(io::stdin().lock()),
+        _ => Box::new(File::open(path).with_context(|| format!("cannot open {name}")).bad_input()?),
+    };
+    let loaded =
+        history::read(input, zone).map_err(|error| anyhow!("{name}: {error}")).bad_input()?;
+    for note in loaded.notes.iter().filter(|note| project.is_none() || !note.is_about_edges()) {
+        eprintln!("note: {name}: {note}");
+    }
+    Ok(loaded.history)
+}
+
+pub fn zone_of(project: Option<&Definitions>) -> TimeZone {
+    project.map_or(TimeZone::UTC, |project| project.timezone.clone())
+}
+
+/// No row is dropped silently, so this names those that the project has no task for.
+pub fn mention_strangers(past: &Past<'_>) {
+    let strangers = past.strangers();
+    let named: Vec<String> =
+        strangers.iter().take(5).map(|it| format!("`{}`", printable(it))).collect();
+    let rest = match strangers.len() - named.len() {
+        0 => String::new(),
+        rest => format!(" and {rest} more"),
+    };
+    if !named.is_empty() {
+        let named = named.join(", ");
+        eprintln!("note: in the history but not in the project, so not forecast: {named}{rest}");
+    }
+}
