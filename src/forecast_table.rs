@@ -44,7 +44,8 @@ impl ForecastTable<'_> {
         slas.extend(self.broken.iter().map(|row| (row, true)));
         let chance = |row: &Row| row.on_time_probability.unwrap_or(0.0);
         slas.sort_by_key(|(row, _)| {
-            ((chance(row) * 100.0).round() as u8, Reverse(row.importance), margin(row))
+            let shown = (chance(row) * 100.0).round() as u8;
+            (shown, chance(row) > 0.0, chance(row) == 1.0, Reverse(row.importance), margin(row))
         });
         let at_risk = slas.iter().filter(|(row, _)| chance(row) < SAFE).count();
         let lines = slas.iter().map(|&(row, broken)| {

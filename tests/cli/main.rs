@@ -1,5 +1,6 @@
 //! End-to-end tests of the built command.
 
+mod forecasting;
 mod sandbox;
 mod tasks;
 mod usage;

@@ -109,12 +109,12 @@ proptest! {
     }
 
     #[test]
-    fn later_runs_change_no_earlier_edge(rows in rows()) {
+    fn later_runs_take_no_edge_away(rows in rows()) {
         let is_early = |row: &Row| row.scheduled_at <= at("2026-10-25T01:00:00Z");
         let early = build(rows.iter().filter(|row| is_early(row)).cloned()).unwrap();
         let all = build(rows).unwrap();
         for (alone, among_all) in early.instances.iter().zip(&all.instances) {
-            prop_assert_eq!(&alone.upstream, &among_all.upstream);
+            prop_assert!(among_all.upstream.starts_with(&alone.upstream));
         }
     }
 }

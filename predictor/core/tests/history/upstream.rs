@@ -43,6 +43,23 @@ fn another_workflow_means_its_latest_run_so_far_that_has_the_task() {
 }
 
 #[test]
+fn an_upstream_that_ticks_later_the_same_night_is_waited_for() {
+    let rows = "users,,2026-03-01 02:00,copy,\n\
+                users,,2026-03-02 02:00,copy,\n\
+                w,,2026-03-02 01:00,report,users/copy\n";
+    assert_eq!(edges(rows), ["w:report@2 <- users:copy@2"]);
+}
+
+#[test]
+fn two_workflows_that_need_each_other_mean_each_others_past() {
+    let night = |day| format!("u,,2026-03-0{day} 02:00,a,w/b\nw,,2026-03-0{day} 01:00,b,u/a\n");
+    assert_eq!(
+        edges(&(night(1) + &night(2))),
+        ["u:a@1 <- w:b@1", "w:b@2 <- u:a@1", "u:a@2 <- w:b@2"]
+    );
+}
+
+#[test]
 fn among_runs_of_one_tick_the_same_label_wins_and_then_the_last() {
     let rows = "users,a,2026-03-02,copy,\n\
                 users,b,2026-03-02,copy,\n\
@@ -71,7 +88,7 @@ fn slashes_semicolons_and_backslashes_can_be_in_names() {
 }
 
 #[test]
-fn an_unknown_or_later_upstream_is_noted_once_and_not_waited_for() {
+fn an_unknown_or_much_later_upstream_is_noted_once_and_not_waited_for() {
     let rows = "w,,2026-03-01,a,users/copy\nw,,2026-03-02,a,users/copy\nusers,,2026-03-03,copy,\n";
     assert!(edges(rows).is_empty());
     let notes = notes(format!("{HEADER}{rows}"));

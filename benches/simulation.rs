@@ -1,0 +1,72 @@
+//! Simulated tasks per second, beside the synthetic warehouse's own simulator.
+//!
+//!     cargo bench --bench simulation [-- TASKS SAMPLES]
+
+use std::fs::File;
+use std::path::Path;
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use landfall_predictor::forecast::Sampling;
+use landfall_predictor::history;
+use landfall_predictor::past::Past;
+use landfall_project::Project;
+use landfall_scheduler::time::Millis;
+
+const DAYS: &str = "30";
+const ROUNDS: usize = 7;
+
+/// Prints the fewest seconds in which the baseline plays one night.
+const BASELINE: &str = "
+import sys, timeit, warehouse
+world = warehouse.Warehouse(int(sys.argv[1]), int(sys.argv[2]), 1)
+play = lambda night: timeit.timeit(lambda: world.run(night, world.declared), number=1)
+print(min(map(play, world.nights)))
+";
+
+fn main() -> Result<()> {
+    let mut numbers = std::env::args().filter_map(|argument| argument.parse::<u32>().ok());
+    let (size, samples) = (numbers.next().unwrap_or(7000), numbers.next().unwrap_or(1000));
+    let (size, scratch) = (size.to_string(), tempfile::tempdir()?);
+    let folder = scratch.path().to_str().context("the scratch folder's name is not text")?;
+    python(&["warehouse.py", "make", folder, "--tasks", &size, "--days", DAYS])?;
+
+    let project = Project::load(scratch.path()).map_err(|errors| anyhow!("{errors}"))?;
+    let (definitions, zone) = (&project.definitions, &project.definitions.timezone);
+    let history = history::read(File::open(scratch.path().join("history.csv"))?, zone)?.history;
+    let last_tick = history.runs.last().context("the history is empty")?.scheduled_at;
+    let next_night = last_tick.date(zone).tomorrow()?.to_zoned(zone.clone())?.timestamp();
+    let mut past = Past::new(&history, Some(definitions));
+    let mut forecast = || -> Result<(f64, usize)> {
+        let (horizon, began) = (Millis::hours(23), Instant::now());
+        let sampling = Sampling { samples: Some(samples), seed: 0 };
+        let rows = past.forecast(next_night.into(), horizon, sampling)?.rows;
+        let tasks = rows.iter().filter(|row| !row.task.is_empty()).count();
+        Ok((began.elapsed().as_secs_f64(), tasks))
+    };
+    let (with_fitting, tasks) = forecast()?;
+    let mut best = f64::INFINITY;
+    for _ in 0..ROUNDS {
+        best = best.min(forecast()?.0);
+    }
+    let night: f64 = python(&["-c", BASELINE, &size, DAYS])?.trim().parse()?;
+
+    let ours = tasks as f64 * f64::from(samples) / best;
+    let theirs = tasks as f64 / night;
+    println!("{tasks} tasks, {samples} samples, {DAYS} days of synthetic history");
+    println!("first forecast, fitting included  {with_fitting:.2} s");
+    println!("forecast                          {best:.2} s");
+    println!("Landfall                          {ours:.0} tasks/s");
+    println!("warehouse.py                      {theirs:.0} tasks/s");
+    println!("ratio                             {:.1}", ours / theirs);
+    Ok(())
+}
+
+fn python(arguments: &[&str]) -> Result<String> {
+    let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/tools");
+    let output = Command::new("python3").arg("-B").args(arguments).current_dir(&tools).output();
+    let output = output.with_context(|| format!("cannot run python3 in {}", tools.display()))?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
