@@ -100,6 +100,9 @@ impl Folder {
         if walk.seen > Sources::MOST_FILES {
             return Err(SourceError::TooManyFiles);
         }
+        if path.contains(char::REPLACEMENT_CHARACTER) && !self.has(path) {
+            return Err(unreadable(path)(io::Error::other("its name is not UTF-8")));
+        }
         let real = self.resolve(path)?;
         if !is_folder {
             let metadata = real.metadata().map_err(unreadable(path))?;

@@ -161,8 +161,8 @@ impl Check<'_> {
                     }
                     return Some((upstream, needed.at));
                 }
-                // Needs of the past lead back without end, and away from the deadline.
-                let is_near = window.offset >= 0 && promise.tick.at - needed.at < Millis::days(2);
+                // Offsets can lead on without end, and runs long past cannot be late.
+                let is_near = window.offset == 0 && promise.tick.at - needed.at < Millis::days(2);
                 if is_near && visited.insert((upstream, needed.at)) {
                     marked.push((upstream, needed.at));
                     stack.push((upstream, needed));

@@ -6,7 +6,7 @@ use super::shared::Shared;
 use super::task::read_pools;
 use crate::report::Report;
 use crate::spec::task::TaskDefaults;
-use crate::yaml::{Entry, Node, decode, keys_of};
+use crate::yaml::{Entry, Node, Scope, decode, keys_of};
 
 /// These keys are merged name by name. Any other is replaced whole.
 const MERGED: [&str; 2] = ["params", "env"];
@@ -33,11 +33,26 @@ impl Defaults {
         merged
     }
 
-    /// A task's keys, with these defaults for those that it lacks.
-    pub fn apply(&self, task: &Node) -> Node {
-        let mut merged = self.clone();
-        merged.set(task.entries());
-        Node::map(task.place, merged.0)
+    /// A task's keys, with these defaults for those that it lacks, and placeholders filled in.
+    pub fn apply(&self, task: &Node, scope: Scope) -> Node {
+        let mut layers = self.clone();
+        layers.set(task.entries());
+        let filled = scope.fill(&Node::map(task.place, layers.0));
+        let mut merged: Vec<Entry> = Vec::new();
+        for entry in filled.entries() {
+            match merged.iter_mut().find(|old| old.key == entry.key) {
+                Some(old) if old.value.is_map() && entry.value.is_map() => {
+                    let both = old.value.entries().iter().chain(entry.value.entries());
+                    let by_name: BTreeMap<_, _> = both.map(|it| (&it.key, it.clone())).collect();
+                    old.value = Node::map(entry.value.place, by_name.into_values());
+                }
+                // A wrong default stays, to be reported.
+                Some(old) if !old.value.is_map() && !old.value.is_null() => {}
+                Some(old) => *old = entry.clone(),
+                None => merged.push(entry.clone()),
+            }
+        }
+        Node::map(task.place, merged)
     }
 
     pub fn check_pools(&self, shared: &Shared, report: &Report) {
@@ -45,17 +60,11 @@ impl Defaults {
         read_pools(pool.map(|entry| &entry.value), shared, report);
     }
 
+    /// Merged keys keep every layer, since a placeholder may yet turn into a map.
     fn set<'a>(&mut self, entries: impl IntoIterator<Item = &'a Entry>) {
         for entry in entries {
-            match self.0.iter_mut().find(|old| old.key == entry.key) {
-                Some(old) if MERGED.contains(&&*entry.key) && entry.value.is_map() => {
-                    let both = old.value.entries().iter().chain(entry.value.entries());
-                    let by_name: BTreeMap<_, _> = both.map(|it| (&it.key, it.clone())).collect();
-                    old.value = Node::map(entry.value.place, by_name.into_values());
-                }
-                Some(old) => *old = entry.clone(),
-                None => self.0.push(entry.clone()),
-            }
+            self.0.retain(|old| old.key != entry.key || MERGED.contains(&&*old.key));
+            self.0.push(entry.clone());
         }
     }
 }

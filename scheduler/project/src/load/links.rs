@@ -1,11 +1,11 @@
 //! Finds the tasks that each entry of `needs` names, and joins all tasks in one graph.
 
 use std::collections::{BTreeMap, HashSet};
-use std::ops::Range;
 
 use landfall_scheduler::workflow::{Need, Window};
 use petgraph::graph::{DiGraph, NodeIndex};
 
+use super::BrokenWorkflows;
 use super::task::Want;
 use super::workflow::Draft;
 use crate::report::{Place, Report};
@@ -27,6 +27,14 @@ pub(super) struct Link {
     pub place: Place,
 }
 
+/// A need of another workflow's task that was not found. Whether that is an error depends on
+/// whether the other workflow turns out to be broken.
+pub(super) struct LooseEnd {
+    draft: usize,
+    upstream: Option<usize>,
+    want: Want,
+}
+
 impl TaskAt {
     pub fn label(self, drafts: &[Draft]) -> String {
         let draft = &drafts[self.draft];
@@ -34,19 +42,9 @@ impl TaskAt {
     }
 }
 
-enum Target {
-    Tasks {
-        draft: usize,
-        tasks: Range<usize>,
-    },
-    /// In a file that cannot be read, whose last good version may have the task.
-    Unchecked(Need),
-}
-
 /// Fills in every task's `needs`.
-pub(super) fn resolve(drafts: &mut [Draft], report: &Report) -> TaskGraph {
-    let mut graph = TaskGraph::default();
-    let mut first_nodes = Vec::new();
+pub(super) fn resolve(drafts: &mut [Draft], report: &Report) -> (TaskGraph, Vec<LooseEnd>) {
+    let (mut graph, mut first_nodes) = (TaskGraph::default(), Vec::new());
     for (draft, Draft { tasks, .. }) in drafts.iter().enumerate() {
         first_nodes.push(graph.node_count());
         for task in 0..tasks.len() {
@@ -55,6 +53,7 @@ pub(super) fn resolve(drafts: &mut [Draft], report: &Report) -> TaskGraph {
     }
     let workflows: BTreeMap<String, usize> =
         drafts.iter().enumerate().map(|(at, draft)| (draft.workflow.name.clone(), at)).collect();
+    let mut loose_ends = Vec::new();
     let mut links = 0;
     for from in graph.node_indices() {
         let TaskAt { draft: own, task } = graph[from];
@@ -62,13 +61,24 @@ pub(super) fn resolve(drafts: &mut [Draft], report: &Report) -> TaskGraph {
         let (mut needs, mut seen) = (Vec::new(), HashSet::new());
         for want in std::mem::take(&mut drafts[own].tasks[task].wants) {
             let (window, place) = (want.window, want.place);
-            let (draft, tasks) = match find(&want, own, drafts, &workflows, report) {
-                Some(Target::Tasks { draft, tasks }) => (draft, tasks),
-                Some(Target::Unchecked(need)) => {
-                    needs.push(need);
-                    continue;
+            let (workflow, name) = want.split(&drafts[own]);
+            let is_own = workflow == drafts[own].workflow.name;
+            let upstream = if is_own { Some(own) } else { workflows.get(workflow).copied() };
+            let other_runs = |task: &str| Need::OtherRuns {
+                workflow: workflow.to_owned(),
+                task: task.to_owned(),
+                window,
+            };
+            let Some((draft, tasks)) =
+                upstream.and_then(|at| Some((at, drafts[at].names.get(name)?)))
+            else {
+                if is_own {
+                    report_unknown(&want, own, upstream, drafts, report);
+                } else {
+                    needs.push(other_runs(name));
+                    loose_ends.push(LooseEnd { draft: own, upstream, want });
                 }
-                None => continue,
+                continue;
             };
             if links + tasks.len() > MOST_LINKS {
                 let hint =
@@ -77,60 +87,69 @@ pub(super) fn resolve(drafts: &mut [Draft], report: &Report) -> TaskGraph {
                 continue;
             }
             links += tasks.len();
-            for task in tasks.filter(|task| seen.insert((draft, *task, window))) {
+            for task in tasks.clone().filter(|task| seen.insert((draft, *task, window))) {
                 graph.add_edge(
                     from,
                     NodeIndex::new(first_nodes[draft] + task),
                     Link { window, place },
                 );
-                needs.push(match draft == own && window == Window::default() {
+                needs.push(match is_own && window == Window::default() {
                     true => Need::SameRun { task },
-                    false => Need::OtherRuns {
-                        workflow: drafts[draft].workflow.name.clone(),
-                        task: drafts[draft].tasks[task].task.name.clone(),
-                        window,
-                    },
+                    false => other_runs(&drafts[draft].tasks[task].task.name),
                 });
             }
         }
         drafts[own].tasks[task].task.needs = needs;
     }
-    graph
+    (graph, loose_ends)
 }
 
-fn find(
+/// Where broken workflows are left out, their last good versions may have what is needed.
+pub(super) fn report_loose_ends(
+    mut loose_ends: Vec<LooseEnd>,
+    drafts: &[Draft],
+    broken: BrokenWorkflows,
+    report: &Report,
+) {
+    if broken == BrokenWorkflows::LeaveOut {
+        let is_broken = |draft: &Draft| report.is_broken(draft.file);
+        let has_nameless = drafts.iter().any(|draft| draft.is_name_guessed && is_broken(draft));
+        loose_ends.retain(|end| !end.upstream.map_or(has_nameless, |at| is_broken(&drafts[at])));
+    }
+    for LooseEnd { draft, upstream, want } in loose_ends {
+        report.check(drafts[draft].file);
+        report_unknown(&want, draft, upstream, drafts, report);
+    }
+}
+
+fn report_unknown(
     want: &Want,
     own: usize,
+    upstream: Option<usize>,
     drafts: &[Draft],
-    workflows: &BTreeMap<String, usize>,
     report: &Report,
-) -> Option<Target> {
-    let own_name = drafts[own].workflow.name.as_str();
-    let (workflow, task) = want.name.split_once('/').unwrap_or((own_name, &want.name));
-    let Some(&draft) =
-        workflows.get(workflow).map(|at| if workflow == own_name { &own } else { at })
-    else {
-        let names = workflows.keys().map(String::as_str);
-        let hint = report.suggest(workflow, names, "a workflow is a file under workflows/");
-        report.error(want.place, format!("no workflow named `{workflow}`"), hint);
-        return None;
+) {
+    let (workflow, task) = want.split(&drafts[own]);
+    let workflows = drafts.iter().map(|draft| draft.workflow.name.as_str());
+    let Some(upstream) = upstream.map(|at| &drafts[at]) else {
+        let hint = report.suggest(workflow, workflows, "a workflow is a file under workflows/");
+        return report.error(want.place, format!("no workflow named `{workflow}`"), hint);
     };
-    let upstream = &drafts[draft];
-    if let Some(tasks) = upstream.names.get(task) {
-        return Some(Target::Tasks { draft, tasks: tasks.clone() });
-    }
     if !upstream.is_complete {
-        let (workflow, task) = (workflow.to_owned(), task.to_owned());
-        return Some(Target::Unchecked(Need::OtherRuns { workflow, task, window: want.window }));
+        return;
     }
-    let hint = if task.contains([',', ' ', '，']) {
-        "write several tasks as a list: `needs: [a, b]`".to_owned()
-    } else if workflows.contains_key(task) {
-        format!("that is a workflow; name one of its tasks, as `{task}/TASK`")
+    let otherwise = if task.contains([',', ' ', '，']) {
+        "write several tasks as a list: `needs: [a, b]`"
     } else {
-        let names = upstream.names.keys().map(String::as_str);
-        report.suggest(task, names, "write `task`, or `workflow/task` for another workflow's")
+        "write `task`, or `workflow/task` for a task of another workflow"
     };
+    let hint = report.suggest(task, upstream.names.keys().map(String::as_str), otherwise);
     report.error(want.place, format!("no task named `{task}` in workflow `{workflow}`"), hint);
-    None
+}
+
+impl Want {
+    /// The workflow and the task that it names.
+    fn split<'a>(&'a self, own: &'a Draft) -> (&'a str, &'a str) {
+        self.name.split_once('/').unwrap_or((&own.workflow.name, &self.name))
+    }
 }

@@ -38,13 +38,18 @@ pub(crate) fn load(files: &dyn Files, broken: BrokenWorkflows) -> Result<Project
     let mut room = workflow::MOST_TASKS;
     let read = |file| Draft::read(file, files, &shared, &mut room, &report);
     let mut drafts: Vec<_> = workflow_files.map(read).collect();
+    if drafts.is_empty() {
+        let hint = "each is a .yaml file in the folder workflows/, beside landfall.yaml";
+        report.warn(FileId::SETTINGS.whole(), "the project has no workflows", hint);
+    }
     names::check(&drafts, &report);
-    let graph = links::resolve(&mut drafts, &report);
+    let (graph, loose_ends) = links::resolve(&mut drafts, &report);
     cycles::check(&graph, &drafts, &report);
     deadlines::check(&graph, &drafts, &report);
     for draft in &drafts {
         review_actions(draft, files, &shared, &report);
     }
+    links::report_loose_ends(loose_ends, &drafts, broken, &report);
 
     let is_refused =
         |draft: &Draft| broken == BrokenWorkflows::Refuse && report.is_broken(draft.file);

@@ -29,6 +29,8 @@ pub(super) struct Draft {
     pub names: BTreeMap<String, Range<usize>>,
     /// If not, an error has hidden some tasks, and a name that is not found may be among them.
     pub is_complete: bool,
+    /// Whether an error may have hidden the workflow's real name.
+    pub is_name_guessed: bool,
     pub name_place: Place,
     pub schedule_place: Place,
     pub renamed_place: Place,
@@ -54,7 +56,9 @@ impl Draft {
         }
         let keys = keys_of::<WorkflowFile>();
         let Some(root) = root.and_then(|root| root.with_keys(keys, "a workflow", report)) else {
-            draft.workflow.name = salvage(&bytes, "name").unwrap_or(draft.workflow.name);
+            if let Some(name) = salvage(&bytes, "name").filter(|name| parse_name(name).is_ok()) {
+                (draft.workflow.name, draft.is_name_guessed) = (name, false);
+            }
             return draft;
         };
         let vars = Vars::of(Some(&root), report);
@@ -85,6 +89,7 @@ impl Draft {
             tasks: Vec::new(),
             names: BTreeMap::new(),
             is_complete: false,
+            is_name_guessed: true,
             name_place: file.whole(),
             schedule_place: file.whole(),
             renamed_place: file.whole(),
@@ -98,6 +103,7 @@ impl Draft {
         self.schedule_place = head.place_of(&["schedule"]);
         self.renamed_place = head.place_of(&["renamed_from"]);
         workflow.timetable = read_timetable(&keys, head, shared, report);
+        self.is_name_guessed = keys.name.is_none();
         match keys.name {
             Some(Name(name)) => workflow.name = name,
             None if head.get("name").is_none() && parse_name(&workflow.name).is_err() => {
@@ -139,10 +145,10 @@ impl Draft {
                 self.is_complete = false;
                 return;
             }
-            let template = defaults.apply(&own.only(|key| key != "for_each"));
+            let template = own.only(|key| key != "for_each");
             let first = self.tasks.len();
             for item in items.map_or(vec![None], |items| items.iter().map(Some).collect()) {
-                let keys = item.map_or(scope, |item| scope.with_item(item)).fill(&template);
+                let keys = defaults.apply(&template, item.map_or(scope, |it| scope.with_item(it)));
                 if scope.is_exhausted() {
                     self.is_complete = false;
                     return;

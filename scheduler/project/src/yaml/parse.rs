@@ -89,6 +89,11 @@ impl Builder<'_> {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 let size = VALUE_SIZE + value.len();
                 self.size += size;
+                if style.is_plain() && value.starts_with(['“', '‘']) && value.ends_with(['”', '’'])
+                {
+                    let message = "curly quotes are not quotes, so they are part of this value";
+                    self.report.warn(place, message, "type plain quotes in their place");
+                }
                 let value = match is_tagged {
                     true => Value::Invalid,
                     false => scalar(&value, style, tag.is_some()),
@@ -258,6 +263,7 @@ fn explain(error: &ScanError, text: &str, file: FileId, report: &Report) {
             "inside `{ }` or `[ ]`, put a value that holds `{{ }}` in quotes"
         }
         _ if line.contains('：') => "YAML needs a plain colon and a space, not `：`",
+        ErrorKind::SimpleKeyExpected => "write `key: value`, with a colon and a space",
         _ if value.contains(": ") && !value.starts_with(['{', '[']) || value.starts_with('"') => {
             "put the whole value in single quotes, or write it on its own lines below a `|`"
         }
