@@ -24,8 +24,6 @@ pub struct Attempt {
     pub id: u64,
     pub action: Action,
     pub params: Params,
-    /// The project's variables, which templates read as `vars.NAME`.
-    pub vars: Params,
     pub env: Env,
     /// The release's files, and the task's working directory.
     pub folder: PathBuf,
@@ -66,7 +64,6 @@ impl Attempt {
             id,
             action,
             params: Params::new(),
-            vars: Params::new(),
             env: Env::new(),
             folder: folder.into(),
             project_folder: None,

@@ -41,7 +41,8 @@ pub fn run_built_in() -> io::Result<()> {
     // A look-up of a host's name may still be waiting.
     runtime.shutdown_background();
     let report = report?;
-    std::fs::write(path, serde_json::to_vec(&report)?)?;
+    std::fs::write(path, serde_json::to_vec(&report)?)
+        .map_err(|cause| io::Error::other(format!("cannot hand the result back: {cause}")))?;
     report.failure.map_or(Ok(()), |reason| Err(io::Error::other(reason)))
 }
 

@@ -11,7 +11,7 @@ use landfall_spawner::{Account, Launch};
 
 use crate::database::{Dialect, Target};
 use crate::template::{self, Piece, Scope, local_time};
-use crate::validation::{path_in_project, refusal};
+use crate::validation::{path_in_project, refusal, withheld};
 use crate::{Attempt, EnvValue};
 
 /// All that a task inherits from the worker's environment.
@@ -118,7 +118,7 @@ impl<'a> Preparation<'a> {
             env.extend(["USER", "LOGNAME"].map(|variable| (variable.into(), name.into())));
         }
         for (name, value) in &attempt.env {
-            env.insert(name.into(), self.variable(name, value)?.into());
+            env.insert(name.into(), self.variable(name, value, account.as_ref())?.into());
         }
         let process = attempt.action.task().prepare(self)?;
         env.extend(self.facts().map(|(name, value)| (name.into(), value.into())));
@@ -142,12 +142,22 @@ impl<'a> Preparation<'a> {
         Ok((launch, process.is_built_in))
     }
 
-    fn variable(&mut self, name: &str, value: &EnvValue) -> Result<String, String> {
+    fn variable(
+        &mut self,
+        name: &str,
+        value: &EnvValue,
+        account: Option<&Account>,
+    ) -> Result<String, String> {
         let what = format!("variable {name}");
         match value {
             EnvValue::Text(source) => self.text(&what, source),
             EnvValue::Secret(source) => {
-                let secret = source.read(self.base()).map_err(|it| format!("for {what}: {it}"))?;
+                let Attempt { connections, owner, .. } = self.attempt;
+                withheld(source, connections, owner.as_deref()).map_or(Ok(()), Err)?;
+                let read = || source.read(self.base());
+                let secret = account
+                    .map_or_else(read, |account| account.with_its_rights(read))
+                    .map_err(|it| format!("for {what}: {it}"))?;
                 self.masker.add(&secret);
                 Ok(secret.expose().to_owned())
             }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Component, Path};
 
-use landfall_connections::Connection;
+use landfall_connections::{Connection, SecretSource};
 
 use crate::database::{self, Dialect, Statement};
 use crate::template::{self, Piece};
@@ -113,6 +113,7 @@ impl<'a> Review<'a> {
     }
 
     pub fn finish(mut self) -> Vec<Problem> {
+        let Surroundings { connections, owner, .. } = *self.surroundings;
         for (name, value) in self.surroundings.env {
             let mut report = |message: String, hint: Option<String>| {
                 let key = vec!["env".to_owned(), name.clone()];
@@ -128,6 +129,10 @@ impl<'a> Review<'a> {
                 && let Err(fault) = template::rehearse(source, self.surroundings)
             {
                 report(fault.message, fault.hint);
+            } else if let EnvValue::Secret(source) = value
+                && let Some(message) = withheld(source, connections, owner)
+            {
+                report(message, Some("give the task a secret of its own".to_owned()));
             }
         }
         for (name, _) in self.surroundings.params.iter().filter(|(_, text)| text.contains("{{")) {
@@ -154,6 +159,23 @@ pub(crate) fn path_in_project(path: &str) -> Result<String, String> {
 pub(crate) fn refusal(owner: Option<&str>, connection: &str) -> String {
     let who = owner.map_or("a task with no owner".to_owned(), |it| format!("owner `{it}`"));
     format!("{who} may not use connection `{connection}`")
+}
+
+/// Why a task may not have this secret in its environment, if it may not.
+pub(crate) fn withheld(
+    source: &SecretSource,
+    connections: &BTreeMap<String, Connection>,
+    owner: Option<&str>,
+) -> Option<String> {
+    if let SecretSource::Env(name) = source
+        && name.starts_with("LANDFALL_")
+    {
+        return Some(format!("{name} is the service's own, and is not given to tasks"));
+    }
+    let opened = connections.iter().filter(|(_, it)| it.password.as_ref() == Some(source));
+    let (name, _) =
+        opened.clone().next().filter(|_| !opened.clone().any(|(_, it)| it.allows(owner)))?;
+    Some(format!("{}, and this is its password", refusal(owner, name)))
 }
 
 pub(crate) fn is_identifier(name: &str) -> bool {

@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, OsString};
 
-use nix::unistd::{Gid, Uid, User, getgrouplist};
+use nix::unistd::{Gid, Uid, User, getgrouplist, setfsgid, setfsuid};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,6 +25,15 @@ pub enum AccountError {
 }
 
 impl Account {
+    /// Makes this thread open files as the account and its main group would, until `work` returns.
+    pub fn with_its_rights<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (group, user) = (setfsgid(self.gid.into()), setfsuid(self.uid.into()));
+        let result = work();
+        setfsuid(user);
+        setfsgid(group);
+        result
+    }
+
     /// The account to switch to, or `None` if this process already is that user.
     pub fn named(name: &str) -> Result<Option<Self>, AccountError> {
         let unknown = || AccountError::Unknown(name.to_owned());

@@ -191,7 +191,9 @@ impl Server {
         let children = processes::children();
         let kin = match children {
             None => Kin::Unknown,
-            Some(_) if self.tasks.len() == 1 => Kin::OfThisTask,
+            Some(_) if self.tasks.len() == 1 || self.tasks.iter().all(Task::is_overdue) => {
+                Kin::OfThisTask
+            }
             Some(_) => Kin::OfAnyTask,
         };
         let mut others = children.unwrap_or_else(processes::all);

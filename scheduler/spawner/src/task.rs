@@ -22,7 +22,7 @@ pub enum Kin {
     /// They are all of the machine's.
     Unknown,
     OfAnyTask,
-    /// No other task runs, so even one that has dropped its marker can be ended.
+    /// No other task may go on, so even one that has dropped its marker can be ended.
     OfThisTask,
 }
 
@@ -72,6 +72,10 @@ impl Task {
         self.ending.is_some()
     }
 
+    pub fn is_overdue(&self) -> bool {
+        self.kill_at.is_some_and(|kill_at| Instant::now() >= kill_at)
+    }
+
     pub fn is_collected(&self) -> bool {
         self.usage.is_some()
     }
@@ -112,7 +116,8 @@ impl Task {
     /// Goes on ending the task, and says how it ended once nothing is left of it.
     /// `others` are the processes that may be its strays.
     pub fn advance(&mut self, others: &[Pid], kin: Kin) -> Option<(Ending, Usage)> {
-        let overdue = Instant::now() >= self.kill_at?;
+        let ending = self.ending.clone()?;
+        let overdue = self.is_overdue();
         self.signal(overdue.then_some(Signal::SIGKILL));
         if overdue && !self.is_collected() {
             // It may have joined another group.
@@ -137,7 +142,7 @@ impl Task {
             let _ = kill(pid, Signal::SIGKILL);
         }
         let is_gone = self.group_is_gone && self.strays.is_empty() && !undecided;
-        Some((self.ending.clone().filter(|_| is_gone)?, usage))
+        is_gone.then_some((ending, usage))
     }
 
     /// What the task has written, without waiting for more.

@@ -5,7 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use landfall_executors::{Attempt, Event, Outcome, Runner};
+use landfall_connections::SecretSource;
+use landfall_executors::{Attempt, EnvValue, Event, Outcome, Runner};
 
 use super::{Worker, eventually, settings};
 use crate::sandbox::Sandbox;
@@ -109,8 +110,13 @@ async fn tasks_end_when_the_lease_runs_out_even_if_nobody_listens() {
 #[tokio::test]
 async fn stopping_ends_all_tasks_and_then_the_events() {
     let mut worker = Worker::open().await;
-    start_stubborn(&mut worker).await;
+    let unmarked =
+        "exec 9>lock; flock 9; env -i setsid -f sh -c 'echo ready; exec sleep 300'; sleep 300";
+    worker.runner.start(Attempt { id: 2, ..worker.shell("sleep 300") });
+    worker.runner.start(worker.shell(unmarked));
+    worker.log_until("ready").await;
     worker.runner.stop();
+    assert_eq!(worker.finish().await.ended.outcome, Outcome::Lost);
     expect_gone(&mut worker, Outcome::Lost, "the worker stopped").await;
     assert!(worker.events.next().await.is_none());
 }
@@ -194,6 +200,11 @@ async fn only_root_runs_tasks_as_another_user() {
         r#"echo $(id -un) $USER $(id -G | wc -w) >/dev/stderr; echo a=1 >"$LANDFALL_OUTPUT""#;
     let attempt = Attempt { account: Some("nobody".into()), ..worker.shell(command) };
     if worker.succeed(worker.shell("id -u")).await.log == "0\n" {
+        worker.sandbox.write("private", "root's");
+        std::fs::set_permissions(worker.sandbox.path("private"), Permissions::from_mode(0o600))
+            .unwrap();
+        let env = [("KEY".into(), EnvValue::Secret(SecretSource::File("private".into())))].into();
+        worker.fail(Attempt { env, ..attempt.clone() }, "Permission denied").await;
         let finished = worker.succeed(attempt).await;
         assert_eq!((&*finished.log, &*finished.ended.outputs["a"]), ("nobody nobody 1\n", "1"));
     } else {

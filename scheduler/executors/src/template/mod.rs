@@ -77,7 +77,7 @@ impl<'a> Scope<'a> {
         self.values.get_or_init(|| {
             let upstream = self.attempt.upstream_outputs.iter();
             let outputs = Value::from_pairs(upstream.map(|(task, outputs)| (task, table(outputs))));
-            values(self.attempt, table(&self.attempt.vars), outputs)
+            values(self.attempt, outputs)
         })
     }
 }
@@ -90,7 +90,7 @@ fn table(texts: &Params) -> Value {
     Value::from_pairs(texts)
 }
 
-fn values(attempt: &Attempt, vars: Value, outputs: Value) -> Value {
+fn values(attempt: &Attempt, outputs: Value) -> Value {
     let time = |instant| Value::from(local_time(instant, &attempt.zone));
     Value::from_pairs([
         ("ds", Value::from(attempt.ds.to_string())),
@@ -104,7 +104,6 @@ fn values(attempt: &Attempt, vars: Value, outputs: Value) -> Value {
         ("run", (&attempt.run).into()),
         ("attempt", attempt.number.into()),
         ("params", table(&attempt.params)),
-        ("vars", vars),
         ("outputs", outputs),
     ])
 }

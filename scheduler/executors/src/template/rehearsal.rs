@@ -37,7 +37,7 @@ pub(crate) fn rehearse(
     if let Some(fault) = names.iter().find_map(|path| unknown(path, &values, is_undefined)) {
         return Err(fault);
     }
-    let varies = names.iter().any(|path| matches!(path[0], "params" | "vars" | "outputs"));
+    let varies = names.iter().any(|path| matches!(path[0], "params" | "outputs"));
     match rendered {
         Err(error) if varies && error.kind() == ErrorKind::InvalidOperation => Ok(None),
         rendered => Ok(Some(rendered?)),
@@ -64,16 +64,20 @@ fn sample_values(surroundings: &Surroundings<'_>) -> Value {
     sample.ds = Date::constant(2026, 1, 1);
     [sample.workflow, sample.task, sample.run] = ["workflow", "task", "1"].map(str::to_owned);
     let outputs = surroundings.upstream.iter().map(|task| (task, Value::from_object(NotKnownYet)));
-    values(&sample, Value::from_object(NotKnownYet), Value::from_pairs(outputs))
+    values(&sample, Value::from_pairs(outputs))
 }
 
 /// A missing parameter is a fault only if rendering met it, since it may have a `default`.
 fn unknown(path: &[&str], values: &Value, is_undefined: bool) -> Option<Fault> {
     let lacks = |table: &Value, name| table.get_attr(name).is_ok_and(|it| it.is_undefined());
     let (table, name, message, advice) = match *path {
+        ["vars", ..] if lacks(values, "vars") => {
+            let message = "`vars` are filled in when a YAML file is read".to_owned();
+            let hint = "write `${{ vars.NAME }}`; to reach an SQL file, put that under `params`";
+            return Some(Fault { message, hint: Some(hint.to_owned()) });
+        }
         [name, ..] if lacks(values, name) && ENGINE.globals().all(|(it, _)| it != name) => {
-            let advice =
-                "templates have `ds`, `period_start`, `params`, `vars`, `outputs` and more";
+            let advice = "templates have `ds`, `period_start`, `params`, `outputs` and more";
             (values.clone(), name, format!("templates have no value named `{name}`"), advice)
         }
         ["params", name, ..] if is_undefined => {

@@ -26,7 +26,7 @@ pub fn review(condition: &str, review: &mut Review<'_>) {
 impl Check {
     pub fn new(condition: &str, values: &Value) -> Self {
         let values = map_values(values, |name, value| match name.as_str() {
-            Some("params" | "vars" | "outputs") => with_numbers(&value),
+            Some("params" | "outputs") => with_numbers(&value),
             _ => value,
         });
         Self { condition: condition.trim().to_owned(), values }
