@@ -1,7 +1,7 @@
 //! End-to-end tests of the built command.
 
-mod forecasting;
 mod definitions;
+mod forecasting;
 mod sandbox;
 mod tasks;
 mod usage;
