@@ -69,11 +69,12 @@ def warehouse(landfall: Path, shared: Path, scratch: Path) -> list[Figure]:
     misses = json.loads(run(sys.executable, tool, "replay", night, rows))
     return [
         ("missing", scores["missing"], 0, 0),
-        ratio(scores, "duration", "mean10", 1.0),
-        ratio(scores, "duration", "recent", 1.0),
+        ratio(scores, "duration", "mean10", 0.70),
+        # Here the models only tie with `recent`. These two limits guard against getting worse.
+        ratio(scores, "duration", "recent", 1.05),
         coverage(scores, "duration"),
         ratio(scores, "run_end", "mean_path", 0.3),
-        ratio(scores, "run_end", "recent", 1.1),
+        ratio(scores, "run_end", "recent", 1.05),
         coverage(scores, "run_end"),
         ("SLA misses / downstream_count", misses["landfall"] / misses["downstream_count"], 0, 0.1),
     ]
