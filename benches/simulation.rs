@@ -36,7 +36,7 @@ fn main() -> Result<()> {
     let (definitions, zone) = (&project.definitions, &project.definitions.timezone);
     let history = history::read(File::open(scratch.path().join("history.csv"))?, zone)?.history;
     let last_tick = history.runs.last().context("the history is empty")?.scheduled_at;
-    let next_night = last_tick.date(zone).tomorrow()?.to_zoned(zone.clone())?.timestamp();
+    let next_night = zone.to_timestamp(last_tick.date(zone).tomorrow()?.into())?;
     let mut past = Past::new(&history, Some(definitions));
     let mut forecast = || -> Result<(f64, usize)> {
         let (horizon, began) = (Millis::hours(23), Instant::now());
