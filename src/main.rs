@@ -6,6 +6,7 @@ mod forecast_rows;
 mod forecast_table;
 mod history_file;
 mod project_folder;
+mod scaffold;
 mod time_arguments;
 
 use std::process::ExitCode;

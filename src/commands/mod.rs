@@ -3,8 +3,10 @@
 mod backtest;
 mod forecast;
 mod hidden;
+mod init;
 mod plan;
 mod schema;
+mod test;
 mod validate;
 
 use clap::Subcommand;
@@ -13,6 +15,8 @@ use crate::failure::Failure;
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Write a small project that works as it is
+    Init(init::Arguments),
     /// Report every error and warning in a project
     Validate(validate::Arguments),
     /// List the instances that tick in a range of time, and what each waits for
@@ -21,6 +25,8 @@ pub enum Command {
     Forecast(forecast::Arguments),
     /// Forecast a history's own past, and score the forecasts
     Backtest(backtest::Arguments),
+    /// Run one task as it is in a folder, with test connections, and record nothing
+    Test(test::Arguments),
     /// Print a JSON Schema of a project's files, for editors
     Schema(schema::Arguments),
     #[command(flatten)]
@@ -30,10 +36,12 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Result<(), Failure> {
         match self {
+            Self::Init(arguments) => init::run(arguments),
             Self::Validate(arguments) => validate::run(arguments),
             Self::Plan(arguments) => plan::run(arguments),
             Self::Forecast(arguments) => forecast::run(arguments),
             Self::Backtest(arguments) => backtest::run(arguments),
+            Self::Test(arguments) => test::run(arguments),
             Self::Schema(arguments) => schema::run(arguments),
             Self::Hidden(command) => command.run(),
         }

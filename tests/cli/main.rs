@@ -2,6 +2,8 @@
 
 mod definitions;
 mod forecasting;
+mod init;
 mod sandbox;
 mod tasks;
+mod trials;
 mod usage;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
@@ -14,8 +14,9 @@ const IGNORE_FILE: &str = ".landfallignore";
 /// No rule and no link brings these into a project: they hold state and secrets.
 const PRIVATE: [&str; 2] = [".landfall", ".git"];
 
-/// What editors leave beside a file, which would otherwise make a release of each keystroke.
-const LITTER: [&str; 5] = [".#*", "\\#*#", "*~", ".*.sw[a-p]", ".DS_Store"];
+/// What editors and programs leave behind, which would otherwise make release after release.
+const LITTER: [&str; 8] =
+    [".#*", "\\#*#", "*~", ".*.sw[a-p]", ".DS_Store", "*.log", "nohup.out", "__pycache__/"];
 
 pub(crate) struct Folder {
     root: PathBuf,
@@ -24,8 +25,16 @@ pub(crate) struct Folder {
 
 pub(crate) struct Listed {
     pub path: String,
+    pub stamp: Stamp,
+}
+
+/// It changes whenever the file is written or replaced, even by one of the same size and date.
+#[derive(PartialEq, Eq)]
+pub(crate) struct Stamp {
     pub size: u64,
     pub executable: bool,
+    inode: u64,
+    changed_at: (i64, i64),
 }
 
 /// Whether to take a path, given also whether it is a folder.
@@ -60,6 +69,13 @@ impl Folder {
         self.root.join(path).symlink_metadata().is_ok()
     }
 
+    /// The path from this folder of a file that lies within it, which need not exist.
+    pub fn inner_path(&self, path: &Path) -> Option<String> {
+        let full = self.root.join(path);
+        let real = full.parent()?.canonicalize().ok()?.join(full.file_name()?);
+        Some(real.strip_prefix(&self.root).ok()?.to_str()?.to_owned())
+    }
+
     /// The files at any depth under `start`, in no order. An empty `start` is the project's folder.
     pub fn list(&self, start: &str, wanted: Wanted<'_>) -> Result<Vec<Listed>, SourceError> {
         let mut walk = Walk { wanted, inside: Vec::new(), seen: 0, files: Vec::new() };
@@ -91,7 +107,9 @@ impl Folder {
     }
 
     fn visit(&self, path: &str, walk: &mut Walk<'_>) -> Result<(), SourceError> {
-        let is_folder = self.root.join(path).is_dir();
+        let full = self.root.join(path);
+        let plain = full.symlink_metadata().ok().filter(|it| !it.is_symlink());
+        let is_folder = plain.as_ref().map_or_else(|| full.is_dir(), fs::Metadata::is_dir);
         let is_ignored = !path.is_empty() && self.ignored.matched(path, is_folder).is_ignore();
         if is_ignored || !(walk.wanted)(path, is_folder) {
             return Ok(());
@@ -103,15 +121,22 @@ impl Folder {
         if path.contains(char::REPLACEMENT_CHARACTER) && !self.has(path) {
             return Err(unreadable(path)(io::Error::other("its name is not UTF-8")));
         }
-        let real = self.resolve(path)?;
         if !is_folder {
-            let metadata = real.metadata().map_err(unreadable(path))?;
-            let executable = metadata.permissions().mode() & 0o111 != 0;
-            let listed = Listed { path: path.to_owned(), size: metadata.len(), executable };
+            // Most of a walk's cost would go on resolving files that are no links.
+            let linked = || self.resolve(path)?.metadata().map_err(unreadable(path));
+            let metadata = plain.map_or_else(linked, Ok)?;
+            let stamp = Stamp {
+                size: metadata.len(),
+                executable: metadata.mode() & 0o111 != 0,
+                inode: metadata.ino(),
+                changed_at: (metadata.ctime(), metadata.ctime_nsec()),
+            };
+            let listed = Listed { path: path.to_owned(), stamp };
             // A socket or a pipe has no contents to keep.
             walk.files.extend(metadata.is_file().then_some(listed));
             return Ok(());
         }
+        let real = self.resolve(path)?;
         if walk.inside.iter().any(|folder| folder.starts_with(&real)) {
             return Err(SourceError::LinkLoop(path.to_owned()));
         }

@@ -6,6 +6,7 @@
 mod alerting;
 mod diagnostic;
 mod folder;
+mod listing;
 mod load;
 mod project;
 mod report;
@@ -17,6 +18,7 @@ mod yaml;
 
 pub use alerting::{Alerting, Receiver, Route, Webhook};
 pub use diagnostic::{Diagnostic, Diagnostics, Severity};
+pub use listing::Listing;
 pub use project::{BrokenFile, Project, TaskDetails, WorkflowDetails};
 pub use schema::{project_schema, workflow_schema};
 pub use settings::{Limits, Owner, Retention, Settings};

@@ -1,13 +1,14 @@
 //! A project's files in memory, which is how a release keeps them.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::Diagnostics;
-use crate::folder::Folder;
 use crate::report::{FileId, Report};
+use crate::{Diagnostics, Listing};
 
 /// Files by their path from the project's folder, with `/` between its parts. Cheap to clone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -50,17 +51,21 @@ impl Sources {
     pub const LARGEST_FILE: u64 = 64 << 20;
     pub const LARGEST_TOTAL: u64 = 256 << 20;
 
-    /// Every file in `folder` that `.landfallignore` does not exclude. Links are followed.
+    /// Every file in `folder` that a release takes. Links are followed.
     pub fn read(folder: &Path) -> Result<Self, SourceError> {
-        let folder = Folder::open(folder)?;
-        let listed = folder.list("", &|_, _| true)?;
-        // Sizes come first, so that too large a project is refused before anything is read.
-        check_sizes(listed.iter().map(|file| (file.path.as_str(), file.size)))?;
-        let files = listed.into_iter().map(|file| {
-            let bytes = folder.contents(&file.path)?.into();
-            Ok((file.path, SourceFile { bytes, executable: file.executable }))
-        });
-        Self::from_files(files.collect::<Result<Vec<_>, SourceError>>()?)
+        Listing::of(folder)?.read()
+    }
+
+    /// Copies the files into a folder that has none of them.
+    pub fn write(&self, folder: &Path) -> io::Result<()> {
+        for (path, file) in self.files() {
+            let path = folder.join(path);
+            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            let mode = if file.executable { 0o777 } else { 0o666 };
+            let mut copy = File::options().write(true).create_new(true).mode(mode).open(path)?;
+            copy.write_all(&file.bytes)?;
+        }
+        Ok(())
     }
 
     /// Files from elsewhere, such as a store. They meet the same limits as those of a folder.

@@ -9,7 +9,7 @@ use crate::report::{FileId, Report};
 use crate::sources::check_sizes;
 use crate::{Diagnostics, SourceError, Sources};
 
-const SETTINGS: [&str; 2] = ["landfall.yaml", "landfall.yml"];
+pub(super) const SETTINGS: [&str; 2] = ["landfall.yaml", "landfall.yml"];
 const WORKFLOWS: &str = "workflows";
 
 pub(crate) trait Files {
@@ -73,7 +73,7 @@ impl Files for Folder {
 
     fn workflow_paths(&self) -> Result<Vec<String>, SourceError> {
         let listed = self.list(WORKFLOWS, &leads_to_workflows)?;
-        check_sizes(listed.iter().map(|file| (file.path.as_str(), file.size)))?;
+        check_sizes(listed.iter().map(|file| (file.path.as_str(), file.stamp.size)))?;
         Ok(listed.into_iter().map(|file| file.path).collect())
     }
 

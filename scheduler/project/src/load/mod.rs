@@ -6,6 +6,7 @@ mod defaults;
 mod files;
 mod links;
 mod names;
+mod private;
 mod shared;
 mod task;
 mod timetable;
@@ -18,6 +19,7 @@ use landfall_executors::Surroundings;
 use landfall_scheduler::workflow::{Definitions, Need};
 
 use self::files::Files;
+pub(crate) use self::private::private_paths;
 use self::shared::Shared;
 use self::workflow::Draft;
 use crate::report::{FileId, Report};

@@ -245,6 +245,13 @@ fn explain(error: &ScanError, text: &str, file: FileId, report: &Report) {
         _ if ["<<<<<<<", "=======", ">>>>>>>"].iter().any(|mark| line.starts_with(mark)) => {
             "finish the merge: this line is a conflict marker"
         }
+        _ if line.starts_with("```") => {
+            cause = "this line is a Markdown code fence".to_owned();
+            "remove it, and the one at the end"
+        }
+        _ if text.lines().take(place.line as usize).any(|it| it.contains(":\u{a0}")) => {
+            "a colon at or before this line has a no-break space after it; type a plain space"
+        }
         _ if value.starts_with(['*', '@']) && line.trim_start().starts_with("schedule") => {
             cause = "a value cannot start with `*` or `@`".to_owned();
             "put the schedule in quotes, as in `schedule: \"*/5 * * * *\"`"

@@ -88,6 +88,8 @@ fn these_get_their_line_and_cause() {
         ("    needs: ", "    needs：", "w:12:…plain colon"),
         ("    needs: ", "    needs:", "w:12:…colon and a space"),
         ("    sla", "\u{a0}\u{a0}\u{a0}\u{a0}sla", "w:15:1 …no-break"),
+        ("tasks:", "```yaml\ntasks:", "w:…Markdown code fence"),
+        ("schedule: ", "schedule:\u{a0}", "w:…no-break"),
         ("    needs", "<<<<<<< HEAD\n    needs", "w:12:…conflict marker"),
         ("\"07:00\"}\n", "\"07:00\"}\n---\nname: other", "w:17:1 a second YAML document"),
     ] {

@@ -1,0 +1,55 @@
+//! Which files a release of a folder would hold, known without reading them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use crate::folder::{Folder, Stamp};
+use crate::load::private_paths;
+use crate::sources::check_sizes;
+use crate::{SourceError, SourceFile, Sources};
+
+#[derive(Default)]
+pub struct Listing {
+    folder: Option<Folder>,
+    files: BTreeMap<String, Stamp>,
+}
+
+impl Listing {
+    /// Too large a project is refused here, before anything is read.
+    pub fn of(folder: &Path) -> Result<Self, SourceError> {
+        let folder = Folder::open(folder)?;
+        let private = private_paths(&folder);
+        let listed = folder.list("", &|path, _| !private.contains(path))?;
+        check_sizes(listed.iter().map(|file| (file.path.as_str(), file.stamp.size)))?;
+        let files = listed.into_iter().map(|file| (file.path, file.stamp)).collect();
+        Ok(Self { folder: Some(folder), files })
+    }
+
+    /// The paths that were added, removed or written between the two listings.
+    pub fn differences<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a str> {
+        let written = self.files.iter().filter(|(path, now)| earlier.files.get(*path) != Some(now));
+        let removed = earlier.files.iter().filter(|(path, _)| !self.files.contains_key(*path));
+        written.chain(removed).map(|(path, _)| path.as_str())
+    }
+
+    pub(crate) fn read(&self) -> Result<Sources, SourceError> {
+        self.update(&Sources::default(), &self.files.keys().cloned().collect())
+    }
+
+    /// `sources`, with these paths as they are on disk: read again, or left out if not listed.
+    pub fn update(
+        &self,
+        sources: &Sources,
+        paths: &BTreeSet<String>,
+    ) -> Result<Sources, SourceError> {
+        let kept = sources.files().filter(|(path, _)| !paths.contains(*path));
+        let mut files: Vec<_> = kept.map(|(path, file)| (path.to_owned(), file.clone())).collect();
+        for path in paths {
+            if let Some((folder, stamp)) = self.folder.as_ref().zip(self.files.get(path)) {
+                let bytes = folder.contents(path)?.into();
+                files.push((path.clone(), SourceFile { bytes, executable: stamp.executable }));
+            }
+        }
+        Sources::from_files(files)
+    }
+}

@@ -1,0 +1,34 @@
+//! The files that connections name, which no release may hold: databases and passwords.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use landfall_connections::{Endpoint, SecretSource};
+
+use super::files::SETTINGS;
+use super::shared::Shared;
+use crate::folder::Folder;
+use crate::report::Report;
+
+/// By their paths from the folder. It may miss some if `landfall.yaml` is invalid, but then
+/// nothing is published.
+pub(crate) fn private_paths(folder: &Folder) -> BTreeSet<String> {
+    let settings = SETTINGS.into_iter().find(|path| folder.has(path)).unwrap_or(SETTINGS[0]);
+    let connections = Shared::read(folder, &Report::new(vec![settings.to_owned()])).connections;
+    let endpoints = connections.values().flat_map(|it| [it.endpoint(false), it.endpoint(true)]);
+    let mut paths = BTreeSet::new();
+    for Endpoint { url, password } in endpoints.flatten() {
+        if let Some(SecretSource::File(path)) = password {
+            paths.extend(folder.inner_path(&path));
+        }
+        if let Some(database) = sqlite_file(&url).and_then(|path| folder.inner_path(path)) {
+            paths.extend(["", "-wal", "-shm", "-journal"].map(|ending| database.clone() + ending));
+        }
+    }
+    paths
+}
+
+fn sqlite_file(url: &str) -> Option<&Path> {
+    let path = url.strip_prefix("sqlite://").or(url.strip_prefix("sqlite:"))?;
+    path.split('?').next().map(Path::new)
+}

@@ -1,0 +1,231 @@
+//! How two releases differ: in what they mean, and in their files.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::{Duration, Instant};
+
+use landfall_executors::Action;
+use landfall_project::{Project, SourceFile, Sources};
+use landfall_scheduler::workflow::{Need, Task, Window, Workflow};
+use similar::TextDiff;
+
+/// In bytes, of a file whose lines are compared, and of all the diffs together.
+const LARGEST_FILE: usize = 1 << 20;
+const LARGEST_DIFF: usize = 4 << 20;
+/// After this, diffs are still right but may not be the shortest.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// One side of a comparison.
+#[derive(Clone, Copy)]
+pub struct Version<'a> {
+    pub sources: &'a Sources,
+    /// What is in force, so with the last good version of each invalid workflow.
+    pub project: &'a Project,
+}
+
+/// Each list is in order of name, and holds only what differs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Comparison {
+    /// The keys of `landfall.yaml` that differ. Its `defaults`, `vars` and `calendars` show in the
+    /// workflows that they reach.
+    pub settings: Vec<&'static str>,
+    pub workflows: Vec<WorkflowChange>,
+    pub files: Vec<FileChange>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Added,
+    Removed,
+    Changed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WorkflowChange {
+    pub name: String,
+    pub change: Change,
+    /// Its own keys that differ, if both sides have it.
+    pub keys: Vec<&'static str>,
+    pub tasks: Vec<TaskChange>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TaskChange {
+    pub name: String,
+    pub change: Change,
+    /// The keys that differ, with defaults filled in, if both sides have it.
+    pub keys: Vec<&'static str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FileChange {
+    pub path: String,
+    pub change: Change,
+    /// Whether it is now executable, if that has changed.
+    pub executable: Option<bool>,
+    /// Unified. `None` if the file is not text, or past a limit.
+    pub diff: Option<String>,
+}
+
+impl Comparison {
+    pub fn of(old: Version<'_>, new: Version<'_>) -> Self {
+        let (one, other) = (&old.project.settings, &new.project.settings);
+        let (before, after) = (&old.project.definitions, &new.project.definitions);
+        let settings = differing([
+            ("timezone", before.timezone == after.timezone),
+            ("prioritize", before.prioritize == after.prioritize),
+            ("pools", before.pools == after.pools),
+            ("connections", old.project.connections == new.project.connections),
+            ("owners", one.owners == other.owners),
+            ("retention", one.retention == other.retention),
+            ("limits", one.limits == other.limits),
+            ("alerting", one.alerting == other.alerting),
+        ]);
+        let workflows = paired(old.workflows(), new.workflows())
+            .filter_map(|(name, sides)| workflow_change(name, sides, [old, new]));
+        Self { settings, workflows: workflows.collect(), files: file_changes(old, new) }
+    }
+}
+
+impl<'a> Version<'a> {
+    fn workflows(self) -> impl Iterator<Item = (&'a str, &'a Workflow)> {
+        self.project.definitions.workflows.iter().map(|(name, it)| (name.as_str(), &**it))
+    }
+}
+
+fn workflow_change(
+    name: &str,
+    sides: [Option<&Workflow>; 2],
+    versions: [Version<'_>; 2],
+) -> Option<WorkflowChange> {
+    let [before, after] = sides.map(|side| {
+        side.into_iter().flat_map(|it| &it.tasks).map(|task| (task.name.as_str(), task))
+    });
+    let tasks = paired(before, after).filter_map(|(name, tasks)| {
+        let keys = match (sides, tasks) {
+            ([Some(one), Some(other)], [Some(old), Some(new)]) => {
+                Some(task_keys([one, other], [old, new], versions)).filter(|it| !it.is_empty())?
+            }
+            _ => Vec::new(),
+        };
+        Some(TaskChange { name: name.to_owned(), change: change(tasks), keys })
+    });
+    let tasks: Vec<_> = tasks.collect();
+    let mut keys = Vec::new();
+    if let [Some(old), Some(new)] = sides {
+        let [one, other] =
+            versions.map(|it| it.project.details.get(name).map(|it| &it.description));
+        keys = differing([
+            ("description", one == other),
+            ("owner", old.owner == new.owner),
+            ("schedule", old.timetable == new.timetable),
+            ("max_active_runs", old.max_active_runs == new.max_active_runs),
+            ("catch_up", old.catch_up == new.catch_up),
+            ("renamed_from", old.renamed_from == new.renamed_from),
+        ]);
+    }
+    let differs = !keys.is_empty() || !tasks.is_empty();
+    differs.then(|| WorkflowChange { name: name.to_owned(), change: change(sides), keys, tasks })
+}
+
+fn task_keys(
+    [before, after]: [&Workflow; 2],
+    [old, new]: [&Task; 2],
+    versions: [Version<'_>; 2],
+) -> Vec<&'static str> {
+    let mut keys = Vec::new();
+    if let [Some(one), Some(other)] = versions.map(|it| it.project.task(&before.name, &old.name)) {
+        // A workflow that is invalid runs with the files of its last good version.
+        let is_kept =
+            |it: &Version<'_>| it.project.broken.iter().any(|it| it.workflow == after.name);
+        let has_same_file = match &other.action {
+            Action::Sql(sql) if !versions.iter().any(is_kept) => {
+                sql.file.as_ref().is_none_or(|path| {
+                    let path = path.trim_start_matches("./");
+                    versions[0].sources.get(path) == versions[1].sources.get(path)
+                })
+            }
+            _ => true,
+        };
+        keys = differing([
+            (other.action.key(), one.action == other.action && has_same_file),
+            ("params", one.params == other.params),
+            ("env", one.env == other.env),
+            ("description", one.description == other.description),
+        ]);
+    }
+    keys.extend(differing([
+        ("needs", needs(before, old) == needs(after, new)),
+        ("when", old.when == new.when),
+        ("owner", old.owner == new.owner),
+        ("pool", old.pools == new.pools),
+        ("queue", old.queue == new.queue),
+        ("priority", old.priority == new.priority),
+        ("retries", old.retry.retries == new.retry.retries),
+        ("retry_delay", old.retry.delay == new.retry.delay),
+        ("retry_backoff", old.retry.backoff == new.retry.backoff),
+        ("max_retry_delay", old.retry.max_delay == new.retry.max_delay),
+        ("timeout", old.timeout == new.timeout),
+        ("sla", old.sla == new.sla),
+        ("rerun", old.rerun == new.rerun),
+        ("renamed_from", old.renamed_from == new.renamed_from),
+    ]));
+    keys
+}
+
+/// By name, since a task's position changes when another is put before it.
+fn needs<'a>(workflow: &'a Workflow, task: &'a Task) -> HashSet<(&'a str, &'a str, Window)> {
+    let named = task.needs.iter().map(|need| match need {
+        Need::SameRun { task } => ("", workflow.tasks[*task].name.as_str(), Window::default()),
+        Need::OtherRuns { workflow, task, window } => (workflow.as_str(), task.as_str(), *window),
+    });
+    named.collect()
+}
+
+fn file_changes(old: Version<'_>, new: Version<'_>) -> Vec<FileChange> {
+    let (deadline, mut room) = (Instant::now() + PATIENCE, LARGEST_DIFF);
+    let changed = paired(old.sources.files(), new.sources.files()).filter(|(_, [a, b])| a != b);
+    let changes = changed.map(|(path, sides)| {
+        let diff = (room > 0).then(|| unified(path, sides, deadline)).flatten();
+        room = room.saturating_sub(diff.as_ref().map_or(0, String::len));
+        let [was, is] = sides.map(|side| side.map(|file| file.executable));
+        let executable = is.filter(|&is| is != was.unwrap_or(false));
+        FileChange { path: path.to_owned(), change: change(sides), executable, diff }
+    });
+    changes.collect()
+}
+
+fn unified(path: &str, sides: [Option<&SourceFile>; 2], deadline: Instant) -> Option<String> {
+    let [old, new] = sides.map(|side| {
+        let bytes = side.map_or(&[][..], |file| &file.bytes);
+        str::from_utf8(bytes).ok().filter(|it| it.len() <= LARGEST_FILE && !it.contains('\0'))
+    });
+    let path = path.replace(char::is_control, "?");
+    let label = |side: usize, prefix| {
+        sides[side].map_or("/dev/null".to_owned(), |_| format!("{prefix}/{path}"))
+    };
+    let diff = TextDiff::configure().deadline(deadline).diff_lines(old?, new?);
+    Some(diff.unified_diff().header(&label(0, "a"), &label(1, "b")).to_string())
+}
+
+/// Each name of either side, in order, with what each side has under it.
+fn paired<'a, T: 'a>(
+    old: impl Iterator<Item = (&'a str, &'a T)>,
+    new: impl Iterator<Item = (&'a str, &'a T)>,
+) -> impl Iterator<Item = (&'a str, [Option<&'a T>; 2])> {
+    let mut pairs: BTreeMap<_, _> = old.map(|(name, it)| (name, [Some(it), None])).collect();
+    new.for_each(|(name, it)| pairs.entry(name).or_default()[1] = Some(it));
+    pairs.into_iter()
+}
+
+fn change<T>(sides: [Option<T>; 2]) -> Change {
+    match sides {
+        [None, _] => Change::Added,
+        [_, None] => Change::Removed,
+        _ => Change::Changed,
+    }
+}
+
+/// Takes each key with whether its values are equal.
+fn differing(keys: impl IntoIterator<Item = (&'static str, bool)>) -> Vec<&'static str> {
+    keys.into_iter().filter(|(_, is_equal)| !is_equal).map(|(key, _)| key).collect()
+}

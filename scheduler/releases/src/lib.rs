@@ -1,0 +1,14 @@
+//! Where releases come from, and how two of them differ. Publishing them is the engine's job.
+
+mod branch;
+mod comparison;
+mod hook;
+mod remote;
+mod watch;
+mod writers;
+
+pub use branch::{Branch, Commit, GitError};
+pub use comparison::{Change, Comparison, FileChange, TaskChange, Version, WorkflowChange};
+pub use hook::PushHook;
+pub use remote::Remote;
+pub use watch::Watch;

@@ -1,0 +1,33 @@
+//! `landfall init`: writes a small project that works as it is.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use clap::Args;
+
+use crate::failure::Failure;
+use crate::scaffold::{Scaffold, embedded};
+
+const FILES: &[(&str, &str)] = embedded!(
+    "starter": "workflows/orders.yaml", "sql/load_orders.sql", "scripts/report.sh", "landfall.yaml"
+);
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Where to put the project. The folder is made if it is missing
+    #[arg(default_value = ".")]
+    directory: PathBuf,
+}
+
+pub fn run(Arguments { directory }: Arguments) -> Result<(), Failure> {
+    let written = Scaffold::new(FILES).write(&directory)?;
+    let mut out = io::stdout().lock();
+    for path in written {
+        writeln!(out, "{}", directory.join(path).display())?;
+    }
+    eprintln!(
+        "\nIn that folder, try:\n  landfall test . orders/load\n  landfall run . orders\n  \
+         landfall serve ."
+    );
+    Ok(())
+}

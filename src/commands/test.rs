@@ -1,0 +1,266 @@
+//! `landfall test`: runs one task as it is in a folder, with test connections, and records nothing.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use clap::{Args, ValueEnum};
+use comfy_table::{Table, presets};
+use jiff::Timestamp;
+use jiff::civil::Date;
+use landfall_connections::Connection;
+use landfall_executors::{
+    Attempt, Ended, EnvValue, Event, Outcome, Outputs, Preview, Runner, RunnerSettings,
+};
+use landfall_project::{Project, Sources, TaskDetails, parse_date};
+use landfall_scheduler::calendar::{Tick, Timetable};
+use landfall_scheduler::workflow::{Need, Task, Workflow};
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::failure::{BadInput, Failure};
+use crate::project_folder::{counted, refusal};
+use crate::time_arguments::moment;
+
+#[derive(Args)]
+#[command(allow_missing_positional = true)]
+pub struct Arguments {
+    /// The folder that holds landfall.yaml
+    #[arg(default_value = ".")]
+    directory: PathBuf,
+    /// The task, as WORKFLOW/TASK
+    task: String,
+    /// The business date to run for [default: that of the latest tick]
+    #[arg(long, value_name = "DATE", value_parser = parse_date)]
+    ds: Option<Date>,
+    /// Run for the last tick at or before this time, to pick one of a day's several
+    #[arg(long, value_name = "TIME", conflicts_with = "ds")]
+    at: Option<String>,
+    /// Set one of the task's params
+    #[arg(long = "param", value_name = "NAME=VALUE", value_parser = assignment)]
+    params: Vec<(String, String)>,
+    /// Stand in for an output of a task that it needs
+    #[arg(long = "output", value_name = "TASK.NAME=VALUE", value_parser = assignment)]
+    outputs: Vec<(String, String)>,
+    /// Use this connection's real system, and not its test one
+    #[arg(long, value_name = "CONNECTION")]
+    real: Vec<String>,
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+pub fn run(arguments: Arguments) -> Result<(), Failure> {
+    let sources = Sources::read(&arguments.directory).bad_input()?;
+    let project = Project::from_sources_leniently(&sources).map_err(refusal)?;
+    let scratch = tempfile::Builder::new().prefix("landfall-test-").tempdir()?;
+    let attempt = attempt(&arguments, &project, &scratch.path().join("files"))?;
+    sources.write(&attempt.folder).context("cannot copy the project's files")?;
+
+    let (name, ds) = (&arguments.task, attempt.ds);
+    eprintln!("Testing {name} for {ds}.");
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let ended = runtime.block_on(execute(attempt, scratch.path().join("runner")))?;
+    let mut out = io::stdout().lock();
+    match arguments.format {
+        Format::Text => show(&ended, &mut out)?,
+        Format::Json => {
+            let Ended { outcome, reason, exit_status, outputs, preview, rows, .. } = &ended;
+            let result = json!({
+                "task": name, "ds": ds, "outcome": outcome, "reason": reason,
+                "exit_status": exit_status, "outputs": outputs, "rows": rows, "preview": preview,
+            });
+            writeln!(out, "{result:#}")?;
+        }
+    }
+    if ended.outcome != Outcome::Succeeded {
+        return Err(Failure::Work(anyhow!("{name} did not succeed: {}", ended.reason)));
+    }
+    eprintln!("{name} succeeded.");
+    Ok(())
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("it needs a name, `=` and a value")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+fn attempt(arguments: &Arguments, project: &Project, files: &Path) -> Result<Attempt, Failure> {
+    let (workflow, task, details) = find(project, &arguments.task)?;
+    let tick = tick(arguments, &workflow.timetable)?;
+    let mut attempt = Attempt {
+        params: details.params.clone(),
+        env: details.env.clone(),
+        project_folder: Some(arguments.directory.clone()),
+        connections: Arc::new(connections(project, details, &arguments.real).bad_input()?),
+        test_run: true,
+        owner: task.owner.clone(),
+        workflow: workflow.name.clone(),
+        task: task.name.clone(),
+        run: "test".to_owned(),
+        tick: tick.at.timestamp(),
+        period_start: tick.period_start.timestamp(),
+        period_end: tick.at.timestamp(),
+        ds: tick.ds,
+        zone: workflow.timetable.zone().clone(),
+        upstream_outputs: upstream_outputs(workflow, task, &arguments.outputs).bad_input()?,
+        log_cap: usize::try_from(project.settings.limits.log_size)?,
+        timeout: task.timeout.map(|limit| Duration::from_millis(limit.0.unsigned_abs())),
+        ..Attempt::new(1, details.action.clone(), files)
+    };
+    attempt.params.extend(arguments.params.iter().cloned());
+    for connection in project.connections.values() {
+        attempt.masker.add_connection(connection, &arguments.directory);
+    }
+    Ok(attempt)
+}
+
+/// Another workflow's errors do not stand in the way, as they would not in a release.
+fn find<'a>(
+    project: &'a Project,
+    label: &str,
+) -> Result<(&'a Workflow, &'a Task, &'a TaskDetails), Failure> {
+    let (workflow, name) = label.split_once('/').unwrap_or((label, ""));
+    if let Some(broken) = project.broken.iter().find(|broken| broken.workflow == workflow) {
+        return Err(refusal(broken.errors.clone()));
+    }
+    let workflows = &project.definitions.workflows;
+    let Some(found) = workflows.get(workflow) else {
+        let known = some_of(workflows.keys().cloned());
+        return Err(anyhow!("no workflow named `{workflow}`; there are: {known}")).bad_input();
+    };
+    let task = found.tasks.iter().find(|task| task.name == name);
+    let Some((task, details)) = task.zip(project.task(workflow, name)) else {
+        let known = some_of(found.tasks.iter().map(|task| format!("{workflow}/{}", task.name)));
+        return Err(anyhow!("`{label}` is not a task; name one of: {known}")).bad_input();
+    };
+    Ok((found, task, details))
+}
+
+fn some_of(names: impl ExactSizeIterator<Item = String>) -> String {
+    let more = names.len().saturating_sub(10);
+    let shown = names.take(10).chain((more > 0).then(|| format!("and {more} more")));
+    Some(shown.collect::<Vec<_>>().join(", ")).filter(|it| !it.is_empty()).unwrap_or("none".into())
+}
+
+fn tick(arguments: &Arguments, timetable: &Timetable) -> Result<Tick, Failure> {
+    let time = match &arguments.at {
+        Some(text) => moment("--at", text, timetable.zone())?,
+        None => Timestamp::now().into(),
+    };
+    let scheduled = match arguments.ds {
+        Some(ds) => timetable.ticks_for_dates(ds, ds).last(),
+        None => timetable.last_at_or_before(time),
+    };
+    if scheduled.is_none() && timetable.is_scheduled() {
+        eprintln!("The schedule has no such tick, so the period is that of a run started by hand.");
+    }
+    Ok(scheduled.unwrap_or_else(|| timetable.by_hand(time, arguments.ds)))
+}
+
+/// The project's connections, each with the system that this test may use as its `test`.
+fn connections(
+    project: &Project,
+    task: &TaskDetails,
+    real: &[String],
+) -> anyhow::Result<BTreeMap<String, Connection>> {
+    let mut connections = project.connections.clone();
+    for name in real {
+        let connection = connections.get_mut(name);
+        let connection = connection.with_context(|| format!("no connection named `{name}`"))?;
+        connection.test = connection.endpoint(false);
+    }
+    for name in task.action.connections() {
+        anyhow::ensure!(
+            connections.get(name).is_some_and(|connection| connection.test.is_some()),
+            "connection `{name}` has nothing to test with; add it to `test_connections` in \
+             landfall.yaml, or pass `--real {name}` to use the real system"
+        );
+    }
+    for (variable, value) in &task.env {
+        let EnvValue::Secret(secret) = value else { continue };
+        let opened = connections.iter().filter(|(_, it)| it.password.as_ref() == Some(secret));
+        if let Some((name, _)) = opened.clone().next() {
+            anyhow::ensure!(
+                opened.clone().any(|(name, _)| real.contains(name)),
+                "{variable} is the real password of connection `{name}`; pass `--real {name}` \
+                 to give it to the task"
+            );
+        }
+    }
+    Ok(connections)
+}
+
+fn upstream_outputs(
+    workflow: &Workflow,
+    task: &Task,
+    given: &[(String, String)],
+) -> anyhow::Result<BTreeMap<String, Outputs>> {
+    let needed = task.needs.iter().map(|need| match need {
+        Need::SameRun { task } => workflow.tasks[*task].name.clone(),
+        Need::OtherRuns { workflow, task, .. } => format!("{workflow}/{task}"),
+    });
+    let mut outputs: BTreeMap<_, _> = needed.map(|name| (name, Outputs::new())).collect();
+    let known = some_of(outputs.keys().cloned());
+    for (path, value) in given {
+        let found =
+            path.rsplit_once('.').and_then(|(task, name)| Some((outputs.get_mut(task)?, name)));
+        let (of_task, name) = found.with_context(|| {
+            format!("--output: `{path}` is not TASK.NAME for a task that it needs: {known}")
+        })?;
+        of_task.insert(name.to_owned(), value.clone());
+    }
+    Ok(outputs)
+}
+
+/// Copies the log to standard error. An interrupt ends the task as a kill would.
+async fn execute(attempt: Attempt, folder: PathBuf) -> anyhow::Result<Ended> {
+    let mut interrupts = signal(SignalKind::interrupt())?;
+    let mut terminations = signal(SignalKind::terminate())?;
+    let (runner, mut events) = Runner::open(RunnerSettings::new(folder)).await?;
+    let id = attempt.id;
+    runner.start(attempt);
+    let mut result = None;
+    loop {
+        tokio::select! {
+            _ = interrupts.recv() => runner.kill(id),
+            _ = terminations.recv() => runner.kill(id),
+            event = events.next() => match event.transpose()? {
+                Some(Event::Began { .. }) => {}
+                // A reader that has left is no reason to stop the task halfway.
+                Some(Event::Log { text, .. }) => drop(io::stderr().write_all(text.as_bytes())),
+                Some(Event::Ended { ended, .. }) => {
+                    result = Some(*ended);
+                    runner.stop();
+                }
+                None => return result.context("the task's end was never reported"),
+            },
+        }
+    }
+}
+
+fn show(ended: &Ended, out: &mut impl Write) -> io::Result<()> {
+    let Some(Preview { columns, rows, total_rows }) = &ended.preview else {
+        return ended.outputs.iter().try_for_each(|(name, value)| writeln!(out, "{name}={value}"));
+    };
+    let printable = |text: &str| text.replace(char::is_control, " ");
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(columns.iter().map(|it| printable(&it.name)));
+    for row in rows {
+        table.add_row(row.iter().map(|cell| printable(cell.as_deref().unwrap_or("NULL"))));
+    }
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    writeln!(out, "{}", table.trim_fmt())?;
+    if *total_rows > rows.len() as u64 {
+        eprintln!("These are the first {} of {total_rows}.", counted(rows.len(), "row"));
+    }
+    Ok(())
+}

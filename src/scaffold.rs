@@ -1,0 +1,75 @@
+//! Writes a project that is built into the program, and never over a file that is there.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use anyhow::{Context, anyhow};
+
+use crate::failure::Failure;
+
+/// Paths and texts of files in one folder of `examples/`.
+macro_rules! embedded {
+    ($example:literal: $($path:literal),*) => {
+        &[$((
+            $path,
+            include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/", $example, "/", $path)),
+        )),*]
+    };
+}
+pub(crate) use embedded;
+
+/// A folder may well have these already, and then they are left as they are.
+const IGNORE_FILES: [(&str, &str); 2] =
+    [(".gitignore", ".landfall/\n*.db\n*.db-*\n"), (".landfallignore", ".schemas/\n*.db\n")];
+
+pub struct Scaffold {
+    files: Vec<(&'static str, String)>,
+}
+
+impl Scaffold {
+    /// These files, with schemas for editors and the files of what to ignore.
+    pub fn new(files: &[(&'static str, &str)]) -> Self {
+        let schemas = [
+            (".schemas/project.json", format!("{:#}\n", landfall_project::project_schema())),
+            (".schemas/workflow.json", format!("{:#}\n", landfall_project::workflow_schema())),
+        ];
+        let own = files.iter().map(|&(path, text)| (path, text.to_owned()));
+        Self { files: schemas.into_iter().chain(own).collect() }
+    }
+
+    /// Returns the paths that it wrote. If a file is in the way, it writes none.
+    pub fn write(mut self, folder: &Path) -> Result<Vec<&'static str>, Failure> {
+        let exists = |path: &Path| path.symlink_metadata().is_ok();
+        for path in self.files.iter().rev().map(|(path, _)| *path).chain(["landfall.yml"]) {
+            let path = folder.join(path);
+            let first = path.ancestors().find(|it| exists(it));
+            if let Some(obstacle) = first.filter(|it| *it == path || !it.is_dir()) {
+                return Err(Failure::Input(anyhow!(
+                    "`{}` is already there, so nothing was written; name another folder",
+                    obstacle.display()
+                )));
+            }
+        }
+        for (path, rules) in IGNORE_FILES {
+            if exists(&folder.join(path)) {
+                let rules = rules.trim_end().replace('\n', "  ");
+                eprintln!("Kept your {path}. It should list: {rules}");
+            } else {
+                self.files.insert(0, (path, rules.to_owned()));
+            }
+        }
+        for (path, text) in &self.files {
+            let path = folder.join(path);
+            create(&path, text).with_context(|| format!("cannot write `{}`", path.display()))?;
+        }
+        Ok(self.files.into_iter().map(|(path, _)| path).collect())
+    }
+}
+
+fn create(path: &Path, text: &str) -> std::io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let mode = if text.starts_with("#!") { 0o777 } else { 0o666 };
+    File::options().write(true).create_new(true).mode(mode).open(path)?.write_all(text.as_bytes())
+}
