@@ -53,8 +53,10 @@ pub enum Found {
     Missing,
 }
 
-/// Worker slots by queue. A queue that is not listed has none.
+/// Worker slots by queue. Queues that are not listed share those of [`ANY_QUEUE`], or have none.
 pub type QueueSlots = BTreeMap<String, u32>;
+
+pub const ANY_QUEUE: &str = "*";
 
 impl InstanceGraph {
     /// The graph of `runs`, which keep their order and come first, and of all the upstream runs
@@ -176,8 +178,11 @@ impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
     }
 
     fn queue(&mut self, name: &str) -> Option<QueueId> {
+        let slots = self.queue_slots?;
+        let is_shared = !slots.contains_key(name) && slots.contains_key(ANY_QUEUE);
+        let name = if is_shared { ANY_QUEUE } else { name };
         if !self.queues.contains_key(name) {
-            let queue = self.builder.queue(name, self.queue_slots?.get(name).map_or(0, |&it| it));
+            let queue = self.builder.queue(name, slots.get(name).map_or(0, |&it| it));
             self.queues.insert(name.to_owned(), queue);
         }
         self.queues.get(name).copied()

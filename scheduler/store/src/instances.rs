@@ -67,6 +67,11 @@ impl InstanceState {
     pub fn has_ended(self) -> bool {
         !matches!(self, Self::Waiting | Self::Running)
     }
+
+    /// Whether downstream instances see this as a failure.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Blocked | Self::Cancelled | Self::Failed)
+    }
 }
 
 impl Standing {
@@ -126,6 +131,12 @@ impl Store {
     pub async fn open_instances(&self) -> Result<Vec<Instance>> {
         let text = "FROM instances WHERE run IN (SELECT id FROM runs WHERE ended_at IS NULL)";
         sql!(text).selecting::<Instance>().all(&self.reader).await
+    }
+
+    pub async fn count_open_instances(&self) -> Result<Vec<(InstanceState, u64)>> {
+        let text = "SELECT state, count(*) FROM instances
+                    WHERE run IN (SELECT id FROM runs WHERE ended_at IS NULL) GROUP BY state";
+        sql!(text).all(&self.reader).await
     }
 
     /// The runs of a workflow, between two ticks, with an instance that has not succeeded.

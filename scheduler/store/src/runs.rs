@@ -128,6 +128,20 @@ impl Store {
         Ok(runs)
     }
 
+    pub async fn count_open_runs(&self) -> Result<u64> {
+        let query = sql!("SELECT count(*) FROM runs WHERE ended_at IS NULL");
+        query.one(&self.reader).await.map(|(count,)| count)
+    }
+
+    /// Runs that ended after `since` with an instance that failed and is not due until after `due`.
+    pub async fn failed_before_deadline(&self, since: Moment, due: Moment) -> Result<Vec<Run>> {
+        let text = "FROM runs WHERE ended_at > $1 AND state <> 'success' AND EXISTS (
+                        SELECT 1 FROM instances
+                        WHERE run = runs.id AND deadline > $2
+                          AND instances.state IN ('blocked', 'cancelled', 'failed'))";
+        sql!(text, since, due).selecting::<Run>().all(&self.reader).await
+    }
+
     /// The run with the latest tick.
     pub async fn latest_run(&self, workflow: &str) -> Result<Option<Run>> {
         let text = "FROM runs WHERE workflow = $1 AND origin <> 'test'

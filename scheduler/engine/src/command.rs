@@ -1,0 +1,232 @@
+//! What can be asked of the leader, and by whom.
+
+use std::collections::BTreeSet;
+
+use jiff::civil::Date;
+use landfall_scheduler::time::Millis;
+use landfall_store::{BackfillKey, ReleaseFile, ReleaseKey, RunKey, RunParams};
+use serde::{Deserialize, Serialize};
+
+use crate::Refusal;
+
+/// Each is applied whole or not at all. Its comment names the [`Reply`](crate::Reply).
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Command {
+    /// `Run`.
+    Trigger(Trigger),
+    /// `Done`. Nothing ticks and no further attempt starts. Running attempts go on.
+    Pause { workflow: String },
+    /// `Done`. The workflow's `catch_up` says what becomes of the ticks that it missed.
+    Resume { workflow: String },
+    /// `Affected`. Cancels one instance, or all of a run that have not ended.
+    Kill { run: RunKey, task: Option<String> },
+    /// `Affected`. Gives an instance an ending, stopping its attempt if it has one.
+    Mark { run: RunKey, task: String, state: Mark },
+    /// `Affected`.
+    Clear(Clear),
+    /// `Backfill`.
+    Backfill(Backfill),
+    /// `Affected`. Kills the backfill's open runs.
+    CancelBackfill { backfill: BackfillKey },
+    /// `Boosted`. Puts a task and its upstream first for a while. A length of zero ends a boost.
+    Boost { workflow: String, task: String, length: Millis },
+    /// `Published`. The files come from [`Engine::stage`](crate::Engine::stage).
+    Publish { files: Vec<ReleaseFile>, publication: Publication },
+    /// `Published`. Makes a new release with the files of an earlier one.
+    Rollback { to: ReleaseKey },
+    /// `Run`. The files come from [`Engine::stage`](crate::Engine::stage), and are not published.
+    Test { files: Vec<ReleaseFile>, trial: Trial },
+}
+
+/// Who asks. The caller checks their role, and the leader checks the owners.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Actor {
+    pub name: String,
+    /// Those for whom they hold the role that the command needs.
+    pub owners: Owners,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Owners {
+    /// Also what has no owner.
+    All,
+    Only(BTreeSet<String>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Trigger {
+    pub workflow: String,
+    /// By default that of the latest tick, or today with no schedule.
+    pub ds: Option<Date>,
+    /// Each must be a parameter of one of the workflow's tasks.
+    pub params: RunParams,
+    /// Ignore dependencies on other runs, and a pause.
+    pub alone: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mark {
+    Success,
+    Failed,
+    Skipped,
+}
+
+/// Runs instances again. Start from [`Clear::of`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Clear {
+    pub runs: Runs,
+    /// Where to start in each run. Empty means every task.
+    pub tasks: Vec<String>,
+    /// Start only from instances that failed or were cancelled.
+    pub only_failed: bool,
+    /// Also clear everything downstream, in every workflow.
+    pub downstream: bool,
+    /// Of the downstream, clear only what is in these workflows. Empty means all.
+    pub only_workflows: Vec<String>,
+    pub except_workflows: Vec<String>,
+    /// Of the downstream, clear only what these own. Empty means all.
+    pub only_owners: Vec<String>,
+    /// Of the downstream, clear only runs up to this business date.
+    pub until_ds: Option<Date>,
+    pub release: ReleaseChoice,
+    /// Agree to repeat the tasks that say `rerun: confirm`.
+    pub confirm: bool,
+    /// List what would happen, and change nothing.
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Runs {
+    One(RunKey),
+    /// A workflow's runs with business dates from `first` to `last`, both included.
+    Dates {
+        workflow: String,
+        first: Date,
+        last: Date,
+    },
+}
+
+/// The release that a run follows when it is run again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReleaseChoice {
+    #[default]
+    Latest,
+    /// The one that it has. A new run takes the latest.
+    Original,
+    Exactly(ReleaseKey),
+}
+
+/// Runs a workflow for past business dates, below ordinary runs. Start from [`Backfill::of`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Backfill {
+    pub workflow: String,
+    pub first: Date,
+    /// Included.
+    pub last: Date,
+    /// By default the newest date goes first.
+    pub oldest_first: bool,
+    pub existing: Existing,
+    pub release: ReleaseChoice,
+    /// Agree to repeat the tasks that say `rerun: confirm`.
+    pub confirm: bool,
+    pub dry_run: bool,
+}
+
+/// What a backfill does with a run that has ended. One that is open is always left alone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Existing {
+    #[default]
+    Rerun,
+    /// Rerun only the instances that failed, were cancelled or are blocked.
+    Failed,
+    Keep,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Publication {
+    /// Such as a commit's id and subject.
+    pub note: String,
+    /// Publish even the very files that were rolled back from. A watcher leaves this off, so that
+    /// a rollback lasts until the files change.
+    pub over_rollback: bool,
+}
+
+/// One task, run with test connections. It touches no history or dependency.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    pub workflow: String,
+    pub task: String,
+    pub ds: Option<Date>,
+    pub params: RunParams,
+}
+
+/// The body of a letter in the inbox.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Envelope {
+    pub actor: Actor,
+    pub command: Command,
+}
+
+impl Actor {
+    /// One who may act for every owner.
+    pub fn unrestricted(name: impl Into<String>) -> Self {
+        Self { name: name.into(), owners: Owners::All }
+    }
+
+    pub fn acts_for(&self, owner: Option<&str>) -> bool {
+        match &self.owners {
+            Owners::All => true,
+            Owners::Only(owners) => owner.is_some_and(|owner| owners.contains(owner)),
+        }
+    }
+
+    pub(crate) fn must_act_for(&self, owner: Option<&str>, what: &str) -> Result<(), Refusal> {
+        let name = &self.name;
+        match owner {
+            _ if self.acts_for(owner) => Ok(()),
+            Some(owner) => Err(format!("{name} may not act for `{owner}`, who owns {what}")),
+            None => Err(format!("{what} has no owner, and {name} may act only for some owners")),
+        }
+        .map_err(Refusal::Forbidden)
+    }
+}
+
+impl Clear {
+    /// Every task of the runs, and nothing downstream.
+    pub fn of(runs: Runs) -> Self {
+        Self {
+            runs,
+            tasks: Vec::new(),
+            only_failed: false,
+            downstream: false,
+            only_workflows: Vec::new(),
+            except_workflows: Vec::new(),
+            only_owners: Vec::new(),
+            until_ds: None,
+            release: ReleaseChoice::Latest,
+            confirm: false,
+            dry_run: false,
+        }
+    }
+}
+
+impl Backfill {
+    pub fn of(workflow: impl Into<String>, first: Date, last: Date) -> Self {
+        Self {
+            workflow: workflow.into(),
+            first,
+            last,
+            oldest_first: false,
+            existing: Existing::Rerun,
+            release: ReleaseChoice::Latest,
+            confirm: false,
+            dry_run: false,
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! The handle by which the API, the monitor and the commands reach the scheduler.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use landfall_project::Sources;
+use landfall_scheduler::instance_graph::InstanceGraph;
+use landfall_scheduler::time::Moment;
+use landfall_store::{LetterKey, ReleaseFile, Store, StoreError};
+use tokio::sync::{broadcast, mpsc, oneshot, watch};
+use tokio::time::{Instant, timeout};
+
+use crate::command::Envelope;
+use crate::error::Result;
+use crate::releases::Shelf;
+use crate::{
+    Actor, Command, EngineError, Health, Notice, Publication, Published, Pulse, Refusal, Reply,
+    Role, Settings, Snapshot, now,
+};
+
+/// How long a command waits for a leader, beyond one lease.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// How often the store is asked for what a leader on another node may have written.
+pub(crate) const POLL: Duration = Duration::from_millis(250);
+const NOTICES_KEPT: usize = 16_384;
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Engine {
+    pub(crate) shared: Arc<Shared>,
+}
+
+pub(crate) struct Shared {
+    pub settings: Settings,
+    pub store: Store,
+    pub shelf: Shelf,
+    pub requests: mpsc::UnboundedSender<Request>,
+    /// Touched after each of this node's commits that wrote anything.
+    pub commits: watch::Sender<()>,
+    pub pulse: watch::Sender<Pulse>,
+    pub health: watch::Sender<Health>,
+    pub notices: broadcast::Sender<Notice>,
+}
+
+/// What reaches this node's loop without passing through the store.
+pub(crate) enum Request {
+    ReadInbox,
+    Snapshot(oneshot::Sender<Snapshot>),
+    Prioritize(Option<Priorities>),
+    Drain,
+    Stop,
+}
+
+pub(crate) struct Priorities {
+    pub graph: Arc<InstanceGraph>,
+    pub latest_starts: Vec<Option<Moment>>,
+    pub given_at: Moment,
+}
+
+impl Engine {
+    pub(crate) fn new(
+        settings: Settings,
+        store: Store,
+    ) -> (Self, mpsc::UnboundedReceiver<Request>) {
+        let (requests, receiver) = mpsc::unbounded_channel();
+        let health = Health { role: Role::Standby, last_progress: now(), stalled: None };
+        let shared = Shared {
+            settings,
+            shelf: Shelf::new(store.clone()),
+            store,
+            requests,
+            commits: watch::Sender::new(()),
+            pulse: watch::Sender::default(),
+            health: watch::Sender::new(health),
+            notices: broadcast::Sender::new(NOTICES_KEPT),
+        };
+        (Self { shared: Arc::new(shared) }, receiver)
+    }
+
+    /// Has the leader apply a command, on whichever node it is. A reply means that it is durable.
+    pub async fn submit(&self, actor: Actor, command: Command) -> Result<Reply> {
+        self.reply_to(self.post(actor, command).await?).await
+    }
+
+    /// Makes a release of the files, unless they are the current one's.
+    pub async fn publish(
+        &self,
+        actor: Actor,
+        sources: &Sources,
+        publication: Publication,
+    ) -> Result<Published> {
+        let files = self.stage(sources).await?;
+        self.published(self.post(actor, Command::Publish { files, publication }).await?).await
+    }
+
+    /// Stores files ahead of the command that names them.
+    pub async fn stage(&self, sources: &Sources) -> Result<Vec<ReleaseFile>> {
+        let contents: Vec<&[u8]> = sources.files().map(|(_, file)| &*file.bytes).collect();
+        let digests = self.store().stage(&contents, now()).await?;
+        let files = sources.files().zip(digests).map(|((path, file), digest)| ReleaseFile {
+            path: path.to_owned(),
+            digest,
+            size: file.bytes.len() as u64,
+            executable: file.executable,
+        });
+        Ok(files.collect())
+    }
+
+    /// For reading runs, instances, attempts, logs, releases, backfills and history, with paging.
+    pub fn store(&self) -> &Store {
+        &self.shared.store
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.shared.settings
+    }
+
+    /// `None` unless this node leads, is not stalled, and has a release.
+    pub async fn snapshot(&self) -> Option<Snapshot> {
+        let (sender, receiver) = oneshot::channel();
+        self.request(Request::Snapshot(sender));
+        timeout(PATIENCE, receiver).await.ok()?.ok()
+    }
+
+    /// Gives the latest start of each instance of a snapshot's graph, by its id. They order the
+    /// instances under `prioritize: forecast`, also in later plans, for up to 15 minutes.
+    pub fn prioritize(&self, graph: &Arc<InstanceGraph>, latest_starts: Vec<Option<Moment>>) {
+        let priorities = Priorities { graph: Arc::clone(graph), latest_starts, given_at: now() };
+        self.request(Request::Prioritize(Some(priorities)));
+    }
+
+    /// Goes back to graph priorities.
+    pub fn forget_priorities(&self) {
+        self.request(Request::Prioritize(None));
+    }
+
+    pub fn pulse(&self) -> watch::Receiver<Pulse> {
+        self.shared.pulse.subscribe()
+    }
+
+    /// From now on, and only while this node leads.
+    pub fn notices(&self) -> broadcast::Receiver<Notice> {
+        self.shared.notices.subscribe()
+    }
+
+    pub fn health(&self) -> Health {
+        self.shared.health.borrow().clone()
+    }
+
+    /// Wakes when the role changes, or a stall begins or ends.
+    pub fn health_changes(&self) -> watch::Receiver<Health> {
+        self.shared.health.subscribe()
+    }
+
+    pub(crate) fn request(&self, request: Request) {
+        // If the loop has gone, the health says so.
+        let _ = self.shared.requests.send(request);
+    }
+
+    pub(crate) async fn post(&self, actor: Actor, command: Command) -> Result<LetterKey> {
+        let body = serde_json::to_string(&Envelope { actor, command });
+        let letter = self.store().post(&body.expect("commands have only text keys")).await?;
+        self.request(Request::ReadInbox);
+        Ok(letter)
+    }
+
+    pub(crate) async fn published(&self, letter: LetterKey) -> Result<Published> {
+        match self.reply_to(letter).await? {
+            Reply::Published(published) => Ok(published),
+            other => Err(StoreError::Unreadable(format!("{other:?} answers a publication")).into()),
+        }
+    }
+
+    async fn reply_to(&self, letter: LetterKey) -> Result<Reply> {
+        let mut commits = self.shared.commits.subscribe();
+        let lease = Duration::from_millis(self.settings().lease.0.unsigned_abs());
+        let deadline = Instant::now() + PATIENCE + lease;
+        let mut is_gone = false;
+        loop {
+            if let Some(body) = self.store().reply_to(letter).await? {
+                let answer: Result<Reply, Refusal> = serde_json::from_str(&body)
+                    .map_err(|error| StoreError::Unreadable(error.to_string()))?;
+                return Ok(answer?);
+            }
+            let health = self.health();
+            if is_gone {
+                let cause = health.problem(now()).unwrap_or("no node leads".to_owned());
+                return Err(EngineError::Unavailable(cause));
+            }
+            // A letter that cannot be withdrawn has just been answered, so look once more.
+            if Instant::now() > deadline || health.role == Role::Stopped {
+                self.store().withdraw(letter).await?;
+                is_gone = true;
+            } else {
+                let _ = timeout(POLL, commits.changed()).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Why the engine did not do something.
+
+use std::path::PathBuf;
+
+use landfall_executors::RunnerError;
+use landfall_project::Diagnostics;
+use landfall_scheduler::plan::TooManyInstances;
+use landfall_store::{ReleaseKey, StoreError};
+use serde::{Deserialize, Serialize};
+
+pub(crate) type Result<T, E = EngineError> = std::result::Result<T, E>;
+
+/// Only `Refused` is the asker's doing.
+#[derive(Debug, thiserror::Error)]
+pub enum EngineError {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// Nothing was changed.
+    #[error("the scheduler is not answering: {0}")]
+    Unavailable(String),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Runner(#[from] RunnerError),
+    #[error(transparent)]
+    TooManyInstances(#[from] TooManyInstances),
+    #[error("release {release} cannot be read: {cause}")]
+    UnreadableRelease { release: ReleaseKey, cause: String },
+    #[error("{}: {cause}", path.display())]
+    File { path: PathBuf, cause: std::io::Error },
+}
+
+/// A command that was understood and not applied. Nothing was changed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum Refusal {
+    #[error("{0}")]
+    NotFound(String),
+    /// It concerns an owner for whom the actor may not act.
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("{0}")]
+    Invalid(String),
+    /// It makes no sense in the present state.
+    #[error("{0}")]
+    Conflict(String),
+    /// It is past a stated limit.
+    #[error("{0}")]
+    TooLarge(String),
+    /// These tasks, as `workflow/task`, say `rerun: confirm`.
+    #[error("confirm that these tasks may be repeated: {}", .0.join(", "))]
+    NeedsConfirmation(Vec<String>),
+    /// `landfall.yaml`, or the workflow to test, is invalid.
+    #[error("{0}")]
+    InvalidProject(Diagnostics),
+}
+
+impl EngineError {
+    pub(crate) fn at(path: impl Into<PathBuf>) -> impl FnOnce(std::io::Error) -> Self {
+        |cause| Self::File { path: path.into(), cause }
+    }
+}
+
+impl Refusal {
+    pub(crate) fn no_workflow(name: &str) -> Self {
+        Self::NotFound(format!("no workflow named `{name}`"))
+    }
+
+    pub(crate) fn no_task(workflow: &str, task: &str) -> Self {
+        Self::NotFound(format!("no task named `{task}` in workflow `{workflow}`"))
+    }
+
+    pub(crate) fn no(kind: &str, id: impl std::fmt::Display) -> Self {
+        Self::NotFound(format!("there is no {kind} {id}"))
+    }
+}

@@ -1,0 +1,38 @@
+//! The running scheduler: the leader's loop, the local worker, and releases.
+//!
+//! `Service::start` starts it, and gives an [`Engine`], the handle that all else uses. A
+//! [`Command`] changes things. Records are read from [`Engine::store`], and live state from a
+//! [`Snapshot`].
+#![allow(dead_code)]
+
+mod command;
+mod engine;
+mod error;
+mod health;
+mod notice;
+mod queries;
+mod releases;
+mod reply;
+mod settings;
+mod snapshot;
+mod why;
+
+pub use command::{
+    Actor, Backfill, Clear, Command, Existing, Mark, Owners, Publication, ReleaseChoice, Runs,
+    Trial, Trigger,
+};
+pub use engine::Engine;
+pub use error::{EngineError, Refusal};
+pub use health::{Health, Role};
+pub use notice::{AttemptNotice, Notice, Pulse};
+pub use queries::{LogPage, SlotUse, Status, WorkflowStatus};
+pub use releases::LoadedRelease;
+pub use reply::{Affected, Effect, Published, Reply};
+pub use settings::{Mode, Settings, Slots};
+pub use snapshot::{RecordedRun, Snapshot};
+pub use why::{InstanceName, Why};
+
+/// The wall clock.
+pub fn now() -> landfall_scheduler::time::Moment {
+    jiff::Timestamp::now().into()
+}

@@ -1,0 +1,266 @@
+//! The questions that need more than one of the store's tables, or the leader's live state.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use landfall_executors::Preview;
+use landfall_project::Sources;
+use landfall_scheduler::dispatch::Progress;
+use landfall_scheduler::time::Moment;
+use landfall_store::{
+    AttemptKey, Boost, Instance, InstanceState, Release, ReleaseKey, Run, RunKey, StoreError,
+};
+use serde::Serialize;
+use tokio::time::{Instant, timeout};
+
+use crate::engine::POLL;
+use crate::error::Result;
+use crate::{Engine, EngineError, Health, InstanceName, LoadedRelease, Refusal, Why, now};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Status {
+    pub health: Health,
+    pub release: Option<Release>,
+    pub workflows: usize,
+    pub paused: Vec<String>,
+    pub open_runs: u64,
+    /// Those of the open runs.
+    pub instances: BTreeMap<InstanceState, u64>,
+    /// Empty unless this node leads.
+    pub pools: Vec<SlotUse>,
+    /// Empty unless this node leads. `*` stands for the slots that other queues share.
+    pub queues: Vec<SlotUse>,
+    pub boosts: Vec<Boost>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct SlotUse {
+    pub name: String,
+    pub slots: u32,
+    pub in_use: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct WorkflowStatus {
+    pub name: String,
+    pub owner: Option<String>,
+    pub description: Option<String>,
+    /// In English.
+    pub schedule: String,
+    pub tasks: usize,
+    pub paused_by: Option<String>,
+    pub next_tick: Option<Moment>,
+    pub latest_run: Option<Run>,
+    /// Its file is invalid, so it runs as it was in this release.
+    pub kept_from: Option<ReleaseKey>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LogPage {
+    /// UTF-8, though a page may begin or end within a character.
+    pub bytes: Vec<u8>,
+    /// The offset from which to read on.
+    pub next: u64,
+    /// The attempt has ended, and nothing comes after this page.
+    pub is_last: bool,
+}
+
+impl Engine {
+    pub async fn status(&self) -> Result<Status> {
+        let (store, current) = (self.store(), self.current_release().await?);
+        let workflows = current.as_ref().map(|it| &it.project.definitions.workflows);
+        let states = store.workflow_states().await?.into_iter();
+        let mut paused: Vec<String> =
+            states.filter(|it| it.paused_by.is_some()).map(|it| it.name).collect();
+        paused.retain(|name| workflows.is_some_and(|all| all.contains_key(name)));
+        paused.sort();
+        let (pools, queues) = self.slot_use().await.unwrap_or_default();
+        Ok(Status {
+            health: self.health(),
+            workflows: workflows.map_or(0, BTreeMap::len),
+            release: current.map(|it| it.release.clone()),
+            paused,
+            open_runs: store.count_open_runs().await?,
+            instances: store.count_open_instances().await?.into_iter().collect(),
+            pools,
+            queues,
+            boosts: store.boosts(now()).await?,
+        })
+    }
+
+    /// The current release's workflows by name, after the given one.
+    pub async fn workflows(&self, after: Option<&str>, limit: u32) -> Result<Vec<WorkflowStatus>> {
+        let Some(current) = self.current_release().await? else { return Ok(Vec::new()) };
+        let names = current.project.definitions.workflows.keys().map(String::as_str);
+        let names: Vec<_> = names.filter(|&it| Some(it) > after).take(limit as usize).collect();
+        self.describe(&current, &names).await
+    }
+
+    pub async fn workflow(&self, name: &str) -> Result<WorkflowStatus> {
+        let current = self.current_release().await?.ok_or_else(|| Refusal::no_workflow(name))?;
+        Ok(self.describe(&current, &[name]).await?.remove(0))
+    }
+
+    /// `None` until something is published.
+    pub async fn current_release(&self) -> Result<Option<Arc<LoadedRelease>>> {
+        self.shared.shelf.current().await
+    }
+
+    pub async fn release(&self, release: ReleaseKey) -> Result<Arc<LoadedRelease>> {
+        self.shared.shelf.load(release).await
+    }
+
+    /// A release's files, as they were offered.
+    pub async fn sources(&self, release: ReleaseKey) -> Result<Sources> {
+        self.store().release(release).await?.ok_or_else(|| Refusal::no("release", release))?;
+        self.shared.shelf.sources(&self.store().release_files(release).await?).await
+    }
+
+    /// A run's instances in file order, or one of them, each with why it waits or is blocked.
+    pub async fn why(
+        &self,
+        run: RunKey,
+        task: Option<&str>,
+    ) -> Result<Vec<(Instance, Option<Why>)>> {
+        let record = self.store().run(run).await?.ok_or_else(|| Refusal::no("run", run))?;
+        let snapshot = self.snapshot().await;
+        if snapshot.is_none() && record.is_open() {
+            let cause = self.health().problem(now()).unwrap_or("ask the leader".to_owned());
+            return Err(EngineError::Unavailable(cause));
+        }
+        let planned = snapshot.as_ref().and_then(|it| Some((it, it.run_with(run)?)));
+        let instances = self.store().instances_of(run).await?;
+        let states: HashMap<&str, _> = instances.iter().map(|it| (&*it.task, it.state)).collect();
+        let explain = |instance: &Instance| {
+            let live = planned.and_then(|(snapshot, id)| {
+                snapshot.why(snapshot.graph.plan().instances_of(id).nth(instance.position as _)?)
+            });
+            match (instance.state, live) {
+                (InstanceState::Blocked, Some(Why::UpstreamFailed { failed }))
+                    if !failed.is_empty() =>
+                {
+                    Some(Why::UpstreamFailed { failed })
+                }
+                (InstanceState::Blocked, _) => Some(blocked(&record, instance, &states)),
+                (InstanceState::Waiting, live) => live.or(Some(Why::Starting)),
+                _ => None,
+            }
+        };
+        let wanted = instances.iter().filter(|it| task.is_none_or(|task| task == it.task));
+        let explained: Vec<_> = wanted.map(|it| (it.clone(), explain(it))).collect();
+        match task {
+            Some(task) if explained.is_empty() => Err(Refusal::no_task(&record.workflow, task))?,
+            _ => Ok(explained),
+        }
+    }
+
+    /// At most `limit` bytes of a log from `offset`. To follow it, call again from `next` until
+    /// `is_last`: while there is nothing new, a call waits for up to `patience`.
+    pub async fn log(
+        &self,
+        attempt: AttemptKey,
+        offset: u64,
+        limit: usize,
+        patience: Duration,
+    ) -> Result<LogPage> {
+        let (mut commits, deadline) = (self.shared.commits.subscribe(), Instant::now() + patience);
+        loop {
+            // The end is read first, because the last of the log is committed with it.
+            let record = self.store().attempt(attempt).await?;
+            let record = record.ok_or_else(|| Refusal::no("attempt", attempt))?;
+            let part = self.store().log(attempt, offset, limit).await?;
+            let is_last = record.ended_at.is_some() && part.bytes.len() < limit;
+            if is_last || !part.bytes.is_empty() || Instant::now() >= deadline {
+                return Ok(LogPage { bytes: part.bytes, next: part.next, is_last });
+            }
+            let _ = timeout(POLL, commits.changed()).await;
+        }
+    }
+
+    /// The start of the result of an attempt's query.
+    pub async fn preview(&self, attempt: AttemptKey) -> Result<Option<Preview>> {
+        let preview = self.store().preview(attempt).await?.map(serde_json::from_value).transpose();
+        Ok(preview.map_err(|error| StoreError::Unreadable(error.to_string()))?)
+    }
+
+    async fn describe(
+        &self,
+        current: &LoadedRelease,
+        names: &[&str],
+    ) -> Result<Vec<WorkflowStatus>> {
+        let states = self.store().workflow_states().await?;
+        let states: HashMap<&str, _> = states.iter().map(|it| (&*it.name, it)).collect();
+        let mut described = Vec::new();
+        for &name in names {
+            let workflow = current.version(name)?.workflow.clone();
+            let state = states.get(name);
+            let is_repeat = |ds| {
+                workflow.timetable.at_most_daily()
+                    && state.is_some_and(|it| it.cursor_ds >= Some(ds))
+            };
+            let ticks = workflow.timetable.ticks(now(), Moment(i64::MAX));
+            described.push(WorkflowStatus {
+                name: name.to_owned(),
+                owner: workflow.owner.clone(),
+                description: current
+                    .project
+                    .details
+                    .get(name)
+                    .and_then(|it| it.description.clone()),
+                schedule: workflow.timetable.describe(),
+                tasks: workflow.tasks.len(),
+                paused_by: state.and_then(|it| it.paused_by.clone()),
+                next_tick: { ticks }.find(|tick| !is_repeat(tick.ds)).map(|tick| tick.at),
+                latest_run: self.store().latest_run(name).await?,
+                kept_from: current.release.kept.get(name).copied(),
+            });
+        }
+        Ok(described)
+    }
+
+    async fn slot_use(&self) -> Option<(Vec<SlotUse>, Vec<SlotUse>)> {
+        let snapshot = self.snapshot().await?;
+        let (plan, dispatcher) = (snapshot.graph.plan(), &snapshot.dispatcher);
+        let (mut pools, mut queues) = (HashMap::new(), HashMap::new());
+        for instance in plan.instances() {
+            if let Progress::Running { .. } = dispatcher.progress(instance) {
+                for &(pool, _) in plan.pools_of(instance) {
+                    pools.insert(&plan.pool(pool).name, dispatcher.pool_in_use(pool));
+                }
+                if let Some(queue) = plan.queue_of(instance) {
+                    queues.insert(&plan.queue(queue).name, dispatcher.queue_in_use(queue));
+                }
+            }
+        }
+        let list = |limits: &BTreeMap<String, u32>, used: HashMap<&String, u32>| {
+            let slot_use = |(name, &slots): (&String, _)| {
+                let in_use = used.get(name).copied().unwrap_or(0);
+                SlotUse { name: name.clone(), slots, in_use }
+            };
+            limits.iter().map(slot_use).collect()
+        };
+        let slots = &self.settings().slots.0;
+        Some((list(&snapshot.project.definitions.pools, pools), list(slots, queues)))
+    }
+}
+
+/// For a run that is no longer planned: the failures in it or else, by name, its other upstream.
+fn blocked(run: &Run, instance: &Instance, states: &HashMap<&str, InstanceState>) -> Why {
+    let name = |workflow: &str, task: &str, run: Option<&Run>| InstanceName {
+        workflow: workflow.to_owned(),
+        task: task.to_owned(),
+        run: run.map(|run| run.id),
+        scheduled_at: run.map(|run| run.tick),
+        paused: false,
+    };
+    let upstream = instance.upstream.iter();
+    let own =
+        upstream.clone().filter(|task| states.get(&***task).is_some_and(|it| it.is_failure()));
+    let mut failed: Vec<_> = own.map(|task| name(&run.workflow, task, Some(run))).collect();
+    if failed.is_empty() {
+        let others = upstream.filter_map(|it| it.split_once('/'));
+        failed.extend(others.map(|(workflow, task)| name(workflow, task, None)));
+    }
+    Why::UpstreamFailed { failed }
+}

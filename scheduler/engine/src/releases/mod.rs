@@ -1,0 +1,125 @@
+//! Releases: read back from the store, with each workflow as a run follows it.
+
+mod version;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, Weak};
+
+use landfall_project::{Diagnostics, Project, SourceFile, Sources};
+use landfall_store::{Release, ReleaseFile, ReleaseKey, Rename, Store};
+
+pub(crate) use self::version::Version;
+use crate::error::Result;
+use crate::{EngineError, Refusal};
+
+/// A release, read.
+#[derive(Debug)]
+pub struct LoadedRelease {
+    pub release: Release,
+    /// With the last good version of each invalid workflow in its place.
+    pub project: Arc<Project>,
+    /// By today's names.
+    pub(crate) versions: BTreeMap<String, Arc<Version>>,
+    /// How many renames there had been when it was read.
+    renames: usize,
+}
+
+/// Reads releases, and shares those that are in use.
+pub(crate) struct Shelf {
+    store: Store,
+    in_use: Mutex<HashMap<ReleaseKey, Weak<LoadedRelease>>>,
+    /// Held so that a node that does not lead need not read it for each question.
+    current: Mutex<Option<Arc<LoadedRelease>>>,
+}
+
+impl LoadedRelease {
+    pub(crate) fn version(&self, workflow: &str) -> Result<&Arc<Version>, Refusal> {
+        self.versions.get(workflow).ok_or_else(|| {
+            let broken = self.project.broken.iter().find(|file| file.workflow == workflow);
+            broken.map_or(Refusal::no_workflow(workflow), |file| {
+                Refusal::Conflict(format!("`{workflow}` has never been valid:\n{}", file.errors))
+            })
+        })
+    }
+}
+
+impl Shelf {
+    pub fn new(store: Store) -> Self {
+        Self { store, in_use: Mutex::default(), current: Mutex::default() }
+    }
+
+    pub async fn current(&self) -> Result<Option<Arc<LoadedRelease>>> {
+        let Some(release) = self.store.releases(None, 1).await?.pop() else { return Ok(None) };
+        let loaded = self.load(release.id).await?;
+        *self.current.lock().expect("nothing panics with it") = Some(Arc::clone(&loaded));
+        Ok(Some(loaded))
+    }
+
+    pub async fn load(&self, key: ReleaseKey) -> Result<Arc<LoadedRelease>> {
+        let renames = self.store.renames().await?;
+        let in_use = || self.in_use.lock().expect("nothing panics with it");
+        let shared = in_use().get(&key).and_then(Weak::upgrade);
+        if let Some(loaded) = shared.filter(|loaded| loaded.renames == renames.len()) {
+            return Ok(loaded);
+        }
+        let release = self.store.release(key).await?.ok_or_else(|| Refusal::no("release", key))?;
+        let loaded = Arc::new(self.read(release, &renames).await?);
+        let mut in_use = in_use();
+        in_use.retain(|_, loaded| loaded.strong_count() > 0);
+        in_use.insert(key, Arc::downgrade(&loaded));
+        Ok(loaded)
+    }
+
+    pub async fn sources(&self, files: &[ReleaseFile]) -> Result<Sources> {
+        let mut read = Vec::new();
+        for ReleaseFile { path, digest, executable, .. } in files {
+            let bytes = self.store.contents(digest).await?;
+            let bytes = bytes.ok_or_else(|| Refusal::Invalid(format!("`{path}` is not stored")))?;
+            read.push((path.clone(), SourceFile { bytes: bytes.into(), executable: *executable }));
+        }
+        Ok(Sources::from_files(read).map_err(|error| Refusal::Invalid(error.to_string()))?)
+    }
+
+    /// The valid workflows among some files.
+    pub async fn parse(&self, files: &[ReleaseFile]) -> Result<Project> {
+        let sources = self.sources(files).await?;
+        let parsing = move || Project::from_sources_leniently(&sources);
+        let parsed: Result<_, Diagnostics> = (tokio::task::spawn_blocking(parsing).await)
+            .map_err(|error| Refusal::Invalid(format!("the files cannot be read: {error}")))?;
+        Ok(parsed.map_err(Refusal::InvalidProject)?)
+    }
+
+    async fn read(&self, release: Release, renames: &[Rename]) -> Result<LoadedRelease> {
+        let mut project = self.project_of(release.id).await?;
+        let own = project.definitions.workflows.values().map(|it| (release.id, Arc::clone(it)));
+        let mut written: Vec<_> = own.collect();
+        let mut earlier = HashMap::new();
+        for (name, &key) in &release.kept {
+            let source: &Project = match earlier.get(&key) {
+                Some(source) => source,
+                None => earlier.entry(key).or_insert(self.project_of(key).await?),
+            };
+            if let Some(workflow) = source.definitions.workflows.get(name) {
+                written.push((key, Arc::clone(workflow)));
+                project.details.insert(name.clone(), source.details[name].clone());
+                let renamed = version::renamed(workflow, key, renames);
+                project.definitions.workflows.insert(name.clone(), renamed);
+            }
+        }
+        let project = Arc::new(project);
+        let versions = written.into_iter().map(|(key, written)| {
+            let version = Version::new(key, &project, written, renames);
+            (version.workflow.name.clone(), Arc::new(version))
+        });
+        Ok(LoadedRelease { versions: versions.collect(), release, project, renames: renames.len() })
+    }
+
+    async fn project_of(&self, release: ReleaseKey) -> Result<Project> {
+        match self.parse(&self.store.release_files(release).await?).await {
+            Err(EngineError::Refused(refusal)) => {
+                Err(EngineError::UnreadableRelease { release, cause: refusal.to_string() })
+            }
+            other => other,
+        }
+    }
+}

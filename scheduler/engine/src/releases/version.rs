@@ -1,0 +1,126 @@
+//! One workflow as one release has it, read through the renames that came later.
+
+use std::sync::Arc;
+
+use jiff::tz::TimeZone;
+use landfall_project::{Project, TaskDetails};
+use landfall_scheduler::calendar::Timetable;
+use landfall_scheduler::workflow::{CatchUp, Need, Retry, Task, Workflow};
+use landfall_store::{Instance, ReleaseKey, Rename, Run};
+
+/// Its three forms have the same tasks in the same positions.
+#[derive(Debug)]
+pub(crate) struct Version {
+    /// The release whose files its tasks run in.
+    pub release: ReleaseKey,
+    /// Under today's names.
+    pub workflow: Arc<Workflow>,
+    /// The same, without dependencies on other runs.
+    pub alone: Arc<Workflow>,
+    /// Under the names that its own templates use.
+    pub written: Arc<Workflow>,
+    /// `None` if only the names of its tasks are known.
+    pub project: Option<Arc<Project>>,
+}
+
+impl Version {
+    pub fn new(
+        release: ReleaseKey,
+        project: &Arc<Project>,
+        written: Arc<Workflow>,
+        renames: &[Rename],
+    ) -> Self {
+        let workflow = renamed(&written, release, renames);
+        let project = Some(Arc::clone(project));
+        Self { release, alone: alone(&workflow), workflow, written, project }
+    }
+
+    /// For a run whose release need not or cannot be read.
+    pub fn names_only(run: &Run, instances: &[Instance]) -> Self {
+        let task = |it: &Instance| Task { owner: it.owner.clone(), ..Task::named(&it.task) };
+        let workflow = Arc::new(Workflow {
+            name: run.workflow.clone(),
+            owner: None,
+            timetable: Timetable::unscheduled(TimeZone::UTC),
+            max_active_runs: None,
+            catch_up: CatchUp::None,
+            renamed_from: Vec::new(),
+            tasks: instances.iter().map(task).collect(),
+        });
+        let (alone, written) = (Arc::clone(&workflow), Arc::clone(&workflow));
+        Self { release: run.release, workflow, alone, written, project: None }
+    }
+
+    /// One task, tried once, under a name that shares no limit with the real workflow.
+    pub fn for_test(
+        release: ReleaseKey,
+        project: &Arc<Project>,
+        of: &Workflow,
+        task: &Task,
+    ) -> Self {
+        let task = Task {
+            owner: task.owner.clone(),
+            queue: task.queue.clone(),
+            timeout: task.timeout,
+            retry: Retry::default(),
+            ..Task::named(&task.name)
+        };
+        let written = Workflow { tasks: vec![task], max_active_runs: None, ..of.clone() };
+        let workflow =
+            Arc::new(Workflow { name: format!("{} (test)", of.name), ..written.clone() });
+        let (alone, project) = (Arc::clone(&workflow), Some(Arc::clone(project)));
+        Self { release, workflow, alone, written: Arc::new(written), project }
+    }
+
+    pub fn details(&self, position: usize) -> Option<&TaskDetails> {
+        self.project.as_ref()?.task(&self.written.name, &self.written.tasks[position].name)
+    }
+
+    pub fn position(&self, task: &str) -> Option<usize> {
+        self.workflow.tasks.iter().position(|it| it.name == task)
+    }
+}
+
+/// A dependency as it is written: `task` or `workflow/task`.
+pub(crate) fn name_of(need: &Need, workflow: &Workflow) -> String {
+    match need {
+        Need::SameRun { task } => workflow.tasks[*task].name.clone(),
+        Need::OtherRuns { workflow, task, .. } => format!("{workflow}/{task}"),
+    }
+}
+
+/// A task that moved to another workflow stays in this one's runs, as it does in the store.
+pub(super) fn renamed(
+    written: &Arc<Workflow>,
+    release: ReleaseKey,
+    renames: &[Rename],
+) -> Arc<Workflow> {
+    let mut workflow = Arc::clone(written);
+    for rename in renames.iter().filter(|rename| rename.release > release) {
+        let Workflow { name, tasks, .. } = Arc::make_mut(&mut workflow);
+        let is_taken = tasks.iter().any(|task| Some(&task.name) == rename.new_task.as_ref());
+        for task in tasks {
+            if !rename.moves_task() && !is_taken {
+                rename.apply(&mut name.clone(), &mut task.name);
+            }
+            for need in &mut task.needs {
+                if let Need::OtherRuns { workflow, task, .. } = need {
+                    rename.apply(workflow, task);
+                }
+            }
+        }
+        if rename.old_task.is_none() {
+            rename.apply(name, &mut String::new());
+        }
+    }
+    workflow
+}
+
+fn alone(whole: &Arc<Workflow>) -> Arc<Workflow> {
+    let is_own = |need: &Need| matches!(need, Need::SameRun { .. });
+    let mut workflow = Arc::clone(whole);
+    if !whole.tasks.iter().flat_map(|task| &task.needs).all(is_own) {
+        Arc::make_mut(&mut workflow).tasks.iter_mut().for_each(|task| task.needs.retain(is_own));
+    }
+    workflow
+}

@@ -1,0 +1,111 @@
+//! How a scheduler is set up.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use landfall_executors::Masker;
+use landfall_scheduler::instance_graph::{ANY_QUEUE, QueueSlots};
+use landfall_scheduler::time::Millis;
+use landfall_store::Location;
+
+/// Start from [`Settings::new`].
+#[derive(Clone)]
+pub struct Settings {
+    /// Relative paths to secrets and SQLite files start here, and `.landfall` is made here.
+    pub project_folder: PathBuf,
+    pub location: Location,
+    pub slots: Slots,
+    /// How soon a standby takes over from a leader that has gone silent.
+    pub lease: Millis,
+    /// How far ahead ticks are planned, and so how far a snapshot reaches.
+    pub horizon: Millis,
+    pub mode: Mode,
+    /// The `landfall` program, if it is not the one that is running.
+    pub program: Option<PathBuf>,
+    /// The service's own secrets, to mask in logs beside those of connections.
+    pub masker: Masker,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Service,
+    /// Nothing ticks, and only the runs that are triggered from now on are dispatched.
+    Foreground,
+}
+
+/// A worker's slots: `8` for all queues together, or `cpu=8,memory=2`, or both, as in `cpu=8,4`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Slots(pub(crate) QueueSlots);
+
+impl Settings {
+    /// A service with 16 slots, a lease of 10 seconds and a horizon of 24 hours.
+    pub fn new(project_folder: impl Into<PathBuf>, location: Location) -> Self {
+        Self {
+            project_folder: project_folder.into(),
+            location,
+            slots: Slots::shared(16),
+            lease: Millis::seconds(10),
+            horizon: Millis::hours(24),
+            mode: Mode::Service,
+            program: None,
+            masker: Masker::default(),
+        }
+    }
+}
+
+impl Slots {
+    const MOST: u32 = 10_000;
+
+    /// Slots that tasks of every queue share.
+    pub fn shared(count: u32) -> Self {
+        Self([(ANY_QUEUE.to_owned(), count)].into())
+    }
+
+    pub fn serves(&self, queue: &str) -> bool {
+        self.0.get(queue).or(self.0.get(ANY_QUEUE)).is_some_and(|&count| count > 0)
+    }
+
+    pub fn total(&self) -> u32 {
+        self.0.values().sum()
+    }
+}
+
+impl FromStr for Slots {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut slots = QueueSlots::new();
+        for part in text.split(',') {
+            let (queue, count) = part.split_once('=').unwrap_or((ANY_QUEUE, part));
+            let count = count.trim().parse().ok().filter(|_| !queue.trim().is_empty());
+            let count = count.ok_or("write a number, or slots by queue like `cpu=8,memory=2`")?;
+            if count > Self::MOST {
+                return Err(format!("a queue has at most {} slots on one worker", Self::MOST));
+            }
+            if slots.insert(queue.trim().to_owned(), count).is_some() {
+                return Err(format!("`{part}` gives slots that were given already"));
+            }
+        }
+        Ok(Self(slots))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bare_number_serves_every_queue_that_is_not_named() {
+        let served = |text: &str| {
+            let slots: Slots = text.parse().unwrap();
+            ["default", "cpu"].map(|queue| slots.serves(queue))
+        };
+        assert_eq!(served("4"), [true, true]);
+        assert_eq!(served("0"), [false, false]);
+        assert_eq!(served("cpu=8, memory=2"), [false, true]);
+        assert_eq!(served("cpu=0,4"), [true, false]);
+        for bad in ["", "-1", "cpu", "=2", "cpu=1,cpu=2", "10001"] {
+            assert!(bad.parse::<Slots>().is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! A copy of the leader's live state, as it stood after a commit.
+
+use std::sync::Arc;
+
+use landfall_project::Project;
+use landfall_scheduler::dispatch::Dispatcher;
+use landfall_scheduler::instance_graph::InstanceGraph;
+use landfall_scheduler::plan::{InstanceId, RunId};
+use landfall_scheduler::time::Moment;
+use landfall_store::{Origin, ReleaseKey, RunKey};
+
+/// It holds the open runs, the ticks within the horizon, the runs that those wait for, and the
+/// runs that have failed while a deadline of theirs is still ahead. A workflow that ticks very
+/// often has only its next 200 ticks, besides those that something waits for.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub at: Moment,
+    /// The same `Arc` until the plan is rebuilt.
+    pub graph: Arc<InstanceGraph>,
+    /// It has decided all that was due. Its ranks are those in force, boosts included.
+    pub dispatcher: Dispatcher,
+    pub release: ReleaseKey,
+    /// Of the current release, with the last good version of each invalid workflow.
+    pub project: Arc<Project>,
+    /// By [`RunId`]. `None` for a tick that has not come, or is held back by a pause.
+    pub runs: Arc<Vec<Option<RecordedRun>>>,
+    /// What to give `Ranks::boosted`, to put the boosts on top of other ranks.
+    pub boosted: Vec<InstanceId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RecordedRun {
+    pub key: RunKey,
+    /// A test run takes a slot, but is to be left out of forecasts and alerts.
+    pub origin: Origin,
+}
+
+impl Snapshot {
+    pub fn key_of(&self, run: RunId) -> Option<RunKey> {
+        self.runs[run.index()].map(|run| run.key)
+    }
+
+    pub fn run_with(&self, key: RunKey) -> Option<RunId> {
+        self.graph.plan().runs().find(|&run| self.key_of(run) == Some(key))
+    }
+}

@@ -1,0 +1,157 @@
+//! Why an instance waits, in names that mean something outside a plan.
+
+use std::fmt;
+
+use jiff::civil::Date;
+use landfall_scheduler::dispatch::Waiting;
+use landfall_scheduler::instance_graph::ANY_QUEUE;
+use landfall_scheduler::plan::{InstanceId, Obstacle};
+use landfall_scheduler::time::Moment;
+use landfall_store::RunKey;
+use serde::{Deserialize, Serialize};
+
+use crate::Snapshot;
+
+/// How many names a sentence gives.
+const MOST_NAMED: usize = 5;
+
+/// Its `Display` is a sentence, with times in UTC.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "reason", rename_all = "snake_case")]
+pub enum Why {
+    Tick { at: Moment },
+    Upstream { unmet: Vec<InstanceName> },
+    UpstreamFailed { failed: Vec<InstanceName> },
+    MissingRun { workflow: String, task: String, ds: Date },
+    Cycle,
+    RetryDelay { until: Moment },
+    Deferred { until: Moment },
+    Paused,
+    Observed,
+    RunLimit { active: Vec<RunKey> },
+    PoolTooSmall { pool: String },
+    PoolFull { pool: String, ahead: usize },
+    Gathering { pool: String, more_urgent: InstanceName },
+    NoWorker { queue: String },
+    QueueFull { queue: String, ahead: usize },
+    Starting,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InstanceName {
+    pub workflow: String,
+    pub task: String,
+    /// `None` if its run has not been made yet, or is no longer known.
+    pub run: Option<RunKey>,
+    pub scheduled_at: Option<Moment>,
+    /// Whether it is held by a pause.
+    pub paused: bool,
+}
+
+impl Snapshot {
+    /// `None` if the instance is running or has run.
+    pub fn why(&self, instance: InstanceId) -> Option<Why> {
+        let plan = self.graph.plan();
+        let names = |all: Vec<InstanceId>| all.into_iter().map(|it| self.name_of(it)).collect();
+        let pool_name = |pool| plan.pool(pool).name.clone();
+        let queue_name = |queue| match plan.queue(queue).name.as_str() {
+            ANY_QUEUE => self.graph.task(instance).queue.clone(),
+            name => name.to_owned(),
+        };
+        Some(match self.dispatcher.waiting(instance)? {
+            Waiting::Tick { at } => Why::Tick { at },
+            Waiting::Upstream { unmet } => Why::Upstream { unmet: names(unmet) },
+            Waiting::UpstreamFailed { failed } => Why::UpstreamFailed { failed: names(failed) },
+            Waiting::Obstacle(Obstacle::MissingRun { workflow, task, ds }) => {
+                Why::MissingRun { workflow, task, ds }
+            }
+            Waiting::Obstacle(Obstacle::Cycle) => Why::Cycle,
+            Waiting::RetryDelay { until } => Why::RetryDelay { until },
+            Waiting::Deferred { until } => Why::Deferred { until },
+            Waiting::Paused => Why::Paused,
+            Waiting::Observed => Why::Observed,
+            Waiting::RunLimit { active } => {
+                Why::RunLimit { active: active.iter().filter_map(|&it| self.key_of(it)).collect() }
+            }
+            Waiting::PoolTooSmall { pool } => Why::PoolTooSmall { pool: pool_name(pool) },
+            Waiting::PoolFull { pool, ahead } => Why::PoolFull { pool: pool_name(pool), ahead },
+            Waiting::Gathering { pool, more_urgent } => {
+                Why::Gathering { pool: pool_name(pool), more_urgent: self.name_of(more_urgent) }
+            }
+            Waiting::NoWorker { queue } => Why::NoWorker { queue: queue_name(queue) },
+            Waiting::QueueFull { queue, ahead } => {
+                Why::QueueFull { queue: queue_name(queue), ahead }
+            }
+            Waiting::Starting => Why::Starting,
+        })
+    }
+
+    pub fn name_of(&self, instance: InstanceId) -> InstanceName {
+        let run = self.graph.run_of(instance);
+        InstanceName {
+            workflow: run.workflow.name.clone(),
+            task: self.graph.task(instance).name.clone(),
+            run: self.key_of(self.graph.plan().run_of(instance)),
+            scheduled_at: Some(run.tick.at),
+            paused: run.settings.paused,
+        }
+    }
+}
+
+impl fmt::Display for InstanceName {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}/{}", self.workflow, self.task)?;
+        match (self.run, self.scheduled_at) {
+            (Some(run), _) => write!(out, " of run {run}")?,
+            (None, Some(at)) => write!(out, " of {:.0}", at.timestamp())?,
+            (None, None) => {}
+        }
+        out.write_str(if self.paused { " (paused)" } else { "" })
+    }
+}
+
+impl fmt::Display for Why {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tick { at } => write!(out, "its run ticks at {:.0}", at.timestamp()),
+            Self::Upstream { unmet } => write!(out, "it waits for {}", listed(unmet)),
+            Self::UpstreamFailed { failed } if failed.is_empty() => {
+                out.write_str("it is blocked by an upstream that failed")
+            }
+            Self::UpstreamFailed { failed } => write!(out, "it is blocked by {}", listed(failed)),
+            Self::MissingRun { workflow, task, ds } => write!(
+                out,
+                "it needs {workflow}/{task} for {ds}, which has no run and is not going to tick; \
+                 backfill or trigger it"
+            ),
+            Self::Cycle => out.write_str("it depends on itself through runs of other releases"),
+            Self::RetryDelay { until } => write!(out, "it is retried at {:.0}", until.timestamp()),
+            Self::Deferred { until } => write!(out, "it is put off to {:.0}", until.timestamp()),
+            Self::Paused => out.write_str("its workflow is paused"),
+            Self::Observed => out.write_str("another scheduler starts it"),
+            Self::RunLimit { active } => {
+                write!(out, "its workflow is at `max_active_runs`, with run {}", listed(active))
+            }
+            Self::PoolTooSmall { pool } => write!(out, "it needs more slots than `{pool}` has"),
+            Self::PoolFull { pool, ahead } => {
+                write!(out, "pool `{pool}` is full, with {ahead} ahead of it")
+            }
+            Self::Gathering { pool, more_urgent } => {
+                write!(out, "the free slots of pool `{pool}` are being gathered for {more_urgent}")
+            }
+            Self::NoWorker { queue } => write!(out, "no worker has slots for queue `{queue}`"),
+            Self::QueueFull { queue, ahead } => {
+                write!(out, "the slots for queue `{queue}` are full, with {ahead} ahead of it")
+            }
+            Self::Starting => out.write_str("it is about to start"),
+        }
+    }
+}
+
+fn listed(all: &[impl ToString]) -> String {
+    let named: Vec<String> = all.iter().take(MOST_NAMED).map(ToString::to_string).collect();
+    match all.len() - named.len() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}
