@@ -7,6 +7,8 @@ mod forecast_table;
 mod history_file;
 mod project_folder;
 mod scaffold;
+mod service_log;
+mod service_options;
 mod time_arguments;
 
 use std::process::ExitCode;

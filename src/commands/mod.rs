@@ -1,11 +1,14 @@
 //! The subcommands. Each is a file with its `Arguments` and a `run`, and two lines here.
 
 mod backtest;
+mod backup;
 mod forecast;
 mod hidden;
 mod init;
 mod plan;
+mod run;
 mod schema;
+mod serve;
 mod test;
 mod validate;
 
@@ -27,6 +30,12 @@ pub enum Command {
     Backtest(backtest::Arguments),
     /// Run one task as it is in a folder, with test connections, and record nothing
     Test(test::Arguments),
+    /// Run one workflow now, in the foreground, and record it
+    Run(run::Arguments),
+    /// Run the scheduler
+    Serve(serve::Arguments),
+    /// Copy the SQLite database, also while it is in use
+    Backup(backup::Arguments),
     /// Print a JSON Schema of a project's files, for editors
     Schema(schema::Arguments),
     #[command(flatten)]
@@ -42,6 +51,9 @@ impl Command {
             Self::Forecast(arguments) => forecast::run(arguments),
             Self::Backtest(arguments) => backtest::run(arguments),
             Self::Test(arguments) => test::run(arguments),
+            Self::Run(arguments) => run::run(arguments),
+            Self::Serve(arguments) => serve::run(arguments),
+            Self::Backup(arguments) => backup::run(arguments),
             Self::Schema(arguments) => schema::run(arguments),
             Self::Hidden(command) => command.run(),
         }

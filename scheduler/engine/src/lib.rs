@@ -1,21 +1,24 @@
 //! The running scheduler: the leader's loop, the local worker, and releases.
 //!
-//! `Service::start` starts it, and gives an [`Engine`], the handle that all else uses. A
+//! [`Service::start`] starts it, and gives an [`Engine`], the handle that all else uses. A
 //! [`Command`] changes things. Records are read from [`Engine::store`], and live state from a
 //! [`Snapshot`].
-#![allow(dead_code)]
 
 mod command;
 mod engine;
 mod error;
 mod health;
+mod leader;
 mod notice;
+mod operations;
 mod queries;
 mod releases;
 mod reply;
+mod service;
 mod settings;
 mod snapshot;
 mod why;
+mod worker;
 
 pub use command::{
     Actor, Backfill, Clear, Command, Existing, Mark, Owners, Publication, ReleaseChoice, Runs,
@@ -28,6 +31,7 @@ pub use notice::{AttemptNotice, Notice, Pulse};
 pub use queries::{LogPage, SlotUse, Status, WorkflowStatus};
 pub use releases::LoadedRelease;
 pub use reply::{Affected, Effect, Published, Reply};
+pub use service::Service;
 pub use settings::{Mode, Settings, Slots};
 pub use snapshot::{RecordedRun, Snapshot};
 pub use why::{InstanceName, Why};

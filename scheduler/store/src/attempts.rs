@@ -80,6 +80,25 @@ pub struct AttemptEnd {
     pub preview: Option<serde_json::Value>,
 }
 
+impl Attempt {
+    /// The record as it is once `end` is stored.
+    pub fn ended(self, end: &AttemptEnd) -> Self {
+        let AttemptEnd { status, at, exit_code, peak_memory, cpu_time, row_count, .. } = *end;
+        let (ended_at, message, outputs) = (Some(at), end.message.clone(), end.outputs.clone());
+        Self {
+            status,
+            ended_at,
+            exit_code,
+            message,
+            peak_memory,
+            cpu_time,
+            row_count,
+            outputs,
+            ..self
+        }
+    }
+}
+
 impl AttemptEnd {
     /// An end of which nothing was measured.
     pub fn bare(status: AttemptStatus, at: Moment, message: Option<String>) -> Self {

@@ -1,5 +1,6 @@
 //! Releases: read back from the store, with each workflow as a run follows it.
 
+mod unpacked;
 mod version;
 
 use std::collections::{BTreeMap, HashMap};
@@ -8,7 +9,8 @@ use std::sync::{Arc, Mutex, Weak};
 use landfall_project::{Diagnostics, Project, SourceFile, Sources};
 use landfall_store::{Release, ReleaseFile, ReleaseKey, Rename, Store};
 
-pub(crate) use self::version::Version;
+pub(crate) use self::unpacked::Unpacked;
+pub(crate) use self::version::{Version, name_of};
 use crate::error::Result;
 use crate::{EngineError, Refusal};
 

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use jiff::tz::TimeZone;
 use landfall_project::{Project, TaskDetails};
 use landfall_scheduler::calendar::Timetable;
-use landfall_scheduler::workflow::{CatchUp, Need, Retry, Task, Workflow};
+use landfall_scheduler::workflow::{CatchUp, Need, Task, Workflow};
 use landfall_store::{Instance, ReleaseKey, Rename, Run};
+
+use crate::Refusal;
 
 /// Its three forms have the same tasks in the same positions.
 #[derive(Debug)]
@@ -55,21 +57,24 @@ impl Version {
     pub fn for_test(
         release: ReleaseKey,
         project: &Arc<Project>,
-        of: &Workflow,
-        task: &Task,
-    ) -> Self {
+        workflow: &str,
+        task: &str,
+    ) -> Result<Self, Refusal> {
+        let of = project.definitions.workflows.get(workflow);
+        let of: &Workflow = of.ok_or_else(|| Refusal::no_workflow(workflow))?;
+        let found = of.tasks.iter().find(|it| it.name == task);
+        let task = found.ok_or_else(|| Refusal::no_task(workflow, task))?;
         let task = Task {
             owner: task.owner.clone(),
             queue: task.queue.clone(),
             timeout: task.timeout,
-            retry: Retry::default(),
             ..Task::named(&task.name)
         };
         let written = Workflow { tasks: vec![task], max_active_runs: None, ..of.clone() };
         let workflow =
             Arc::new(Workflow { name: format!("{} (test)", of.name), ..written.clone() });
         let (alone, project) = (Arc::clone(&workflow), Some(Arc::clone(project)));
-        Self { release, workflow, alone, written: Arc::new(written), project }
+        Ok(Self { release, workflow, alone, written: Arc::new(written), project })
     }
 
     pub fn details(&self, position: usize) -> Option<&TaskDetails> {

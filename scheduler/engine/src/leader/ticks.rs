@@ -1,0 +1,107 @@
+//! Turns ticks into runs, each once, and applies `catch_up` to those that were missed.
+
+use std::collections::HashMap;
+
+use landfall_scheduler::calendar::Tick;
+use landfall_scheduler::time::{Millis, Moment};
+use landfall_scheduler::workflow::{CatchUp, Workflow};
+use landfall_store::{Change, Origin, Run};
+
+use super::{Ledger, Source};
+
+/// A tick that is noticed within this long has not been missed.
+pub(super) const LATENESS: Millis = Millis::minutes(1);
+/// `catch_up: all` makes further runs only as earlier ones end.
+const MOST_RUNS_TO_CATCH_UP: usize = 500;
+const MOST_INSTANCES_TO_CATCH_UP: usize = 50_000;
+const INSTANT: Millis = Millis(1);
+
+impl Ledger {
+    /// Whether a tick is still to be run or passed over.
+    pub fn is_outstanding(&self, workflow: &Workflow, tick: &Tick) -> bool {
+        self.workflows.get(&workflow.name).is_some_and(|state| {
+            // A daily schedule that is moved to later in the day must not run that day again.
+            let is_repeat = workflow.timetable.at_most_daily() && state.cursor_ds >= Some(tick.ds);
+            let is_ahead = || self.ahead.contains(&(workflow.name.clone(), tick.at));
+            tick.at > state.cursor && !is_repeat && (self.ahead.is_empty() || !is_ahead())
+        })
+    }
+
+    /// The ticks that are outstanding from `from` on, up to and including `to`.
+    pub fn outstanding<'a>(
+        &'a self,
+        workflow: &'a Workflow,
+        from: Moment,
+        to: Moment,
+    ) -> impl Iterator<Item = Tick> + 'a {
+        let cursor = self.workflows.get(&workflow.name).map_or(to, |state| state.cursor);
+        let ticks = workflow.timetable.ticks(from.max(cursor + INSTANT), to + INSTANT);
+        ticks.filter(|tick| self.is_outstanding(workflow, tick))
+    }
+
+    /// Whether it has ticks that are due and have no run yet.
+    pub fn is_behind(&self, workflow: &Workflow, now: Moment) -> bool {
+        self.outstanding(workflow, Moment(i64::MIN), now).next().is_some()
+    }
+
+    pub fn run_tick(&mut self, source: Source, tick: Tick, now: Moment) -> &Run {
+        let workflow = &source.version.workflow;
+        if let Some(state) = self.workflows.get_mut(&workflow.name) {
+            state.cursor_ds = workflow.timetable.at_most_daily().then_some(tick.ds);
+        }
+        self.advance_cursor(&workflow.name, tick.at);
+        let run = self.new_run(&workflow.name, tick, Origin::Schedule, now);
+        self.add_run(run, source)
+    }
+
+    /// Deals with every tick up to `now` of every workflow that is not paused.
+    pub fn catch_up_all(&mut self, leading_since: Moment, now: Moment) {
+        let Some(current) = self.current.clone() else { return };
+        let mut open = HashMap::<String, usize>::new();
+        for live in self.runs.values().filter(|it| it.run.is_open() && it.run.backfill.is_none()) {
+            *open.entry(live.run.workflow.clone()).or_default() += 1;
+        }
+        for (name, version) in &current.versions {
+            if self.is_paused(name) {
+                continue;
+            }
+            let workflow = &version.workflow;
+            // A quick restart across a tick is no outage, so the latest tick is only late.
+            let latest = workflow.timetable.last_at_or_before(now).map_or(now, |tick| tick.at);
+            self.pass_over(workflow, leading_since.min(latest - INSTANT).max(now - LATENESS));
+            let most = MOST_INSTANCES_TO_CATCH_UP / workflow.tasks.len().max(1);
+            let room = match workflow.catch_up {
+                CatchUp::All => (most.clamp(1, MOST_RUNS_TO_CATCH_UP))
+                    .saturating_sub(open.get(name).copied().unwrap_or(0)),
+                CatchUp::Latest | CatchUp::None => usize::MAX,
+            };
+            let mut due: Vec<_> =
+                self.outstanding(workflow, Moment(i64::MIN), now).take(room).collect();
+            if workflow.catch_up == CatchUp::Latest && due.len() > 1 && due[0].at <= leading_since {
+                due.remove(0);
+            }
+            for tick in due {
+                let Ok(source) = Source::of(&current, name) else { continue };
+                self.run_tick(source, tick, now);
+            }
+        }
+    }
+
+    /// Moves the cursor past the ticks up to `missed_through` that `catch_up` does not want.
+    pub fn pass_over(&mut self, workflow: &Workflow, missed_through: Moment) {
+        let Some(last) = workflow.timetable.last_at_or_before(missed_through) else { return };
+        match workflow.catch_up {
+            CatchUp::All => {}
+            CatchUp::Latest => self.advance_cursor(&workflow.name, last.at - INSTANT),
+            CatchUp::None => self.advance_cursor(&workflow.name, last.at),
+        }
+    }
+
+    pub fn advance_cursor(&mut self, workflow: &str, to: Moment) {
+        if let Some(state) = self.workflows.get_mut(workflow).filter(|state| state.cursor < to) {
+            state.cursor = to;
+            let workflow = workflow.to_owned();
+            self.batch.changes.push(Change::AdvanceCursor { workflow, to, ds: state.cursor_ds });
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Clear: runs instances again, with all that is downstream of them if asked.
+
+use std::collections::HashSet;
+
+use landfall_scheduler::time::Moment;
+use landfall_store::{Instance, InstanceState, RunFilter, RunKey, Standing};
+
+use super::downstream::{Reached, Through};
+use super::rework::{Repeat, Rework};
+use crate::error::Result;
+use crate::leader::Ledger;
+use crate::{Actor, Clear, Effect, Refusal, Reply, Runs};
+
+const MOST_RUNS: u32 = 10_000;
+
+impl Ledger {
+    pub(super) async fn clear(
+        &mut self,
+        actor: &Actor,
+        clear: &Clear,
+        now: Moment,
+    ) -> Result<Reply> {
+        for workflow in clear.only_workflows.iter().chain(&clear.except_workflows) {
+            self.latest(workflow)?;
+        }
+        let runs = self.hold_runs(&clear.runs).await?;
+        let mut chosen = self.starting_points(&runs, clear)?;
+        if clear.downstream {
+            let seeds = chosen
+                .iter()
+                .flat_map(|(&run, tasks)| tasks.iter().map(move |it| (run, it.clone())));
+            let through = Through::All { until: clear.until_ds };
+            for (run, tasks) in self.downstream(seeds.collect(), through).await? {
+                let live = &self.runs[&run];
+                let reached = live.instances.iter().filter(|it| tasks.contains(&it.task));
+                for instance in
+                    reached.filter(|it| self.admits(actor, clear, &live.run.workflow, it))
+                {
+                    chosen.entry(run).or_default().insert(instance.task.clone());
+                }
+            }
+        }
+        let mut rework = Rework::default();
+        let repeat = Repeat { actor, release: clear.release, confirm: clear.confirm };
+        for (&run, tasks) in &chosen {
+            rework.repeat(self, run, tasks, repeat).await?;
+        }
+        rework.unblock(self, Vec::new()).await?;
+        if clear.dry_run {
+            return Ok(Reply::Affected(rework.listing()));
+        }
+        if rework.repeated_runs() == 0 {
+            let why = match rework.affected.iter().find(|it| it.effect == Effect::Never) {
+                Some(it) => format!("`{}/{}` says `rerun: never`", it.workflow, it.task),
+                None if chosen.is_empty() => "no instance matches".to_owned(),
+                None => "the chosen release has none of these tasks".to_owned(),
+            };
+            return Err(Refusal::Conflict(format!("there is nothing to clear: {why}")).into());
+        }
+        Ok(Reply::Affected(rework.apply(self, None, now)?))
+    }
+
+    async fn hold_runs(&mut self, runs: &Runs) -> Result<Vec<RunKey>> {
+        let (workflow, first, last) = match runs {
+            Runs::One(run) => return self.hold_key(*run).await.map(|()| vec![*run]),
+            Runs::Dates { workflow, first, last } => (workflow, *first, *last),
+        };
+        if !self.workflows.contains_key(workflow) {
+            return Err(Refusal::no_workflow(workflow).into());
+        }
+        let filter = RunFilter {
+            workflow: Some(workflow.clone()),
+            first_ds: Some(first),
+            last_ds: Some(last),
+            ..RunFilter::default()
+        };
+        let stored = self.store().runs(&filter, None, MOST_RUNS + 1).await?;
+        if stored.len() > MOST_RUNS as usize {
+            Err(Refusal::TooLarge(format!("at most {MOST_RUNS} runs are cleared at once")))?;
+        }
+        if stored.is_empty() {
+            Err(Refusal::NotFound(format!("`{workflow}` has no run from {first} to {last}")))?;
+        }
+        let mut keys = Vec::new();
+        for run in stored {
+            keys.push(self.hold(run, false).await?.run.id);
+        }
+        Ok(keys)
+    }
+
+    fn starting_points(&self, runs: &[RunKey], clear: &Clear) -> Result<Reached, Refusal> {
+        let named: HashSet<&String> = clear.tasks.iter().collect();
+        let (mut chosen, mut unseen) = (Reached::new(), named.clone());
+        for instance in runs.iter().flat_map(|run| &self.runs[run].instances) {
+            unseen.remove(&instance.task);
+            let has_failed =
+                matches!(instance.state, InstanceState::Failed | InstanceState::Cancelled);
+            if (named.is_empty() || named.contains(&instance.task))
+                && (has_failed || !clear.only_failed)
+            {
+                chosen.entry(instance.run).or_default().insert(instance.task.clone());
+            }
+        }
+        match unseen.into_iter().min() {
+            Some(task) => Err(Refusal::no_task(&self.runs[&runs[0]].run.workflow, task)),
+            None => Ok(chosen),
+        }
+    }
+
+    /// Whether an instance downstream is to be cleared. The search goes on past one that is not.
+    fn admits(&self, actor: &Actor, clear: &Clear, workflow: &String, instance: &Instance) -> bool {
+        let is_among = |list: &[String], name: Option<&String>| {
+            list.is_empty() || name.is_some_and(|name| list.contains(name))
+        };
+        // Another's blocked instance is unblocked, which anyone may bring about.
+        let is_only_unblocked = instance.state == InstanceState::Blocked
+            && !self.owns_task(actor, workflow, instance.owner.as_deref());
+        instance.standing() != Standing::FRESH
+            && !is_only_unblocked
+            && is_among(&clear.only_workflows, Some(workflow))
+            && is_among(&clear.only_owners, instance.owner.as_ref())
+            && !clear.except_workflows.contains(workflow)
+    }
+}

@@ -1,0 +1,112 @@
+//! Kill and mark: endings that a person gives.
+
+use landfall_scheduler::time::Moment;
+use landfall_store::{InstanceState, Origin, RunKey, Standing, Stop};
+
+use super::affected;
+use super::rework::Rework;
+use crate::error::Result;
+use crate::leader::{Ledger, Outdated};
+use crate::{Actor, Affected, Effect, Mark, Refusal, Reply};
+
+impl Ledger {
+    pub(super) async fn kill(
+        &mut self,
+        actor: &Actor,
+        run: RunKey,
+        task: Option<&str>,
+        now: Moment,
+    ) -> Result<Reply> {
+        self.hold_key(run).await?;
+        let live = &self.runs[&run];
+        let only = task.map(|task| live.position(task)).transpose()?;
+        let positions = self.unfinished(run).filter(|&it| only.is_none_or(|only| only == it));
+        let positions: Vec<usize> = positions.collect();
+        for instance in positions.iter().map(|&position| &live.instances[position]) {
+            self.must_own_task(
+                actor,
+                &live.run.workflow,
+                &instance.task,
+                instance.owner.as_deref(),
+            )?;
+        }
+        if positions.is_empty() {
+            let what = task.map_or(format!("run {run}"), |task| format!("`{task}` of run {run}"));
+            return Err(Refusal::Conflict(format!("{what} has ended already")).into());
+        }
+        Ok(Reply::Affected(self.cancel(run, positions, now)))
+    }
+
+    pub(super) async fn mark(
+        &mut self,
+        actor: &Actor,
+        run: RunKey,
+        task: &str,
+        mark: Mark,
+        now: Moment,
+    ) -> Result<Reply> {
+        self.hold_key(run).await?;
+        let live = &self.runs[&run];
+        let instance = &live.instances[live.position(task)?];
+        self.must_own_task(actor, &live.run.workflow, task, instance.owner.as_deref())?;
+        if live.run.origin == Origin::Test {
+            return Err(Refusal::Conflict("a test run cannot be marked".to_owned()).into());
+        }
+        let (state, stop) = match mark {
+            Mark::Success => (InstanceState::Success, Stop::MarkSuccess),
+            Mark::Failed => (InstanceState::Failed, Stop::MarkFailed),
+            Mark::Skipped => (InstanceState::Skipped, Stop::MarkSkipped),
+        };
+        let mut rework = Rework::default();
+        rework.affected.push(affected(&live.run, instance, Effect::Marked));
+        if instance.state == state {
+            return Ok(Reply::Affected(rework.affected));
+        }
+        rework.keep_open(self, run).await?;
+        if !state.is_failure() {
+            rework.unblock(self, vec![(run, task.to_owned())]).await?;
+        }
+        let affected = rework.apply(self, None, now)?;
+        let position = self.runs[&run].position(task)?;
+        self.impose(run, position, state, stop, now);
+        Ok(Reply::Affected(affected))
+    }
+
+    /// The positions of a held run's instances that have not ended.
+    pub(super) fn unfinished(&self, run: RunKey) -> impl Iterator<Item = usize> {
+        let instances = self.runs[&run].instances.iter().enumerate();
+        instances.filter(|(_, it)| !it.state.has_ended()).map(|(position, _)| position)
+    }
+
+    pub(super) fn cancel(
+        &mut self,
+        run: RunKey,
+        positions: Vec<usize>,
+        now: Moment,
+    ) -> Vec<Affected> {
+        let cancel = |position: usize| {
+            let live = &self.runs[&run];
+            let affected = affected(&live.run, &live.instances[position], Effect::Cancelled);
+            self.impose(run, position, InstanceState::Cancelled, Stop::Kill, now);
+            affected
+        };
+        positions.into_iter().map(cancel).collect()
+    }
+
+    /// A running instance holds its slots, and keeps its state, until its processes have gone.
+    fn impose(
+        &mut self,
+        run: RunKey,
+        position: usize,
+        state: InstanceState,
+        stop: Stop,
+        now: Moment,
+    ) {
+        let live = &self.runs[&run];
+        match live.running.get(&live.instances[position].task) {
+            Some(&attempt) => self.stop(attempt, stop),
+            None => self.set(run, position, Standing::ended(state, now)),
+        }
+        self.outdate(Outdated::Plan);
+    }
+}

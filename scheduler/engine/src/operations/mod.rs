@@ -1,0 +1,164 @@
+//! The commands, as the leader applies them. Each makes all its checks before its first change.
+
+mod backfill;
+mod clear;
+mod downstream;
+mod ending;
+mod publish;
+mod renames;
+mod rework;
+mod scope;
+
+use landfall_scheduler::time::{Millis, Moment};
+use landfall_store::{Boost, Change, Instance, Origin, Run, RunKey, RunParams};
+
+use crate::error::Result;
+use crate::leader::{Ledger, Outdated, Source};
+use crate::releases::Version;
+use crate::{Actor, Affected, Command, Effect, Refusal, Reply, Trigger};
+
+const LONGEST_BOOST: Millis = Millis::days(7);
+const LARGEST_PARAMS: usize = 64 << 10;
+/// No command takes the open runs past this many instances.
+const MOST_OPEN_INSTANCES: usize = 500_000;
+
+impl Ledger {
+    pub async fn apply(&mut self, actor: &Actor, command: Command, now: Moment) -> Result<Reply> {
+        match command {
+            Command::Trigger(trigger) => Ok(self.trigger(actor, trigger, now)?),
+            Command::Pause { workflow } => Ok(self.pause(actor, &workflow, true, now)?),
+            Command::Resume { workflow } => Ok(self.pause(actor, &workflow, false, now)?),
+            Command::Kill { run, task } => self.kill(actor, run, task.as_deref(), now).await,
+            Command::Mark { run, task, state } => self.mark(actor, run, &task, state, now).await,
+            Command::Clear(clear) => self.clear(actor, &clear, now).await,
+            Command::Backfill(backfill) => self.start_backfill(actor, &backfill, now).await,
+            Command::CancelBackfill { backfill } => {
+                self.cancel_backfill(actor, backfill, now).await
+            }
+            Command::Boost { workflow, task, length } => {
+                Ok(self.boost(actor, workflow, task, length, now)?)
+            }
+            Command::Publish { files, publication } => {
+                self.publish(actor, files, publication, now).await
+            }
+            Command::Rollback { to } => self.roll_back(actor, to, now).await,
+            Command::Test { files, trial } => self.test(actor, files, trial, now).await,
+        }
+    }
+
+    fn trigger(&mut self, actor: &Actor, trigger: Trigger, now: Moment) -> Result<Reply, Refusal> {
+        let Trigger { workflow, ds, params, alone } = trigger;
+        let source = self.latest_for(actor, &workflow)?;
+        check_params(&source.version, &params)?;
+        self.check_room(source.version.workflow.tasks.len())?;
+        let tick = source.version.workflow.timetable.by_hand(now, ds);
+        let run =
+            self.new_run(&workflow, tick, if alone { Origin::Alone } else { Origin::Hand }, now);
+        self.outdate(Outdated::Plan);
+        let run = Run { params, created_by: Some(actor.name.clone()), ..run };
+        Ok(Reply::Run(self.add_run(run, source).clone()))
+    }
+
+    fn pause(
+        &mut self,
+        actor: &Actor,
+        name: &str,
+        pause: bool,
+        now: Moment,
+    ) -> Result<Reply, Refusal> {
+        // A workflow that was removed may still have open runs to hold or release.
+        self.must_own(actor, name)?;
+        let state = self.workflows.get_mut(name).ok_or_else(|| Refusal::no_workflow(name))?;
+        if state.paused_by.is_some() != pause {
+            state.paused_by = pause.then(|| actor.name.clone());
+            self.batch.changes.push(Change::PutWorkflow(state.clone()));
+            if let (false, Ok(source)) = (pause, self.latest(name)) {
+                self.pass_over(&source.version.workflow, now);
+            }
+            self.outdate(Outdated::Plan);
+        }
+        Ok(Reply::Done)
+    }
+
+    fn boost(
+        &mut self,
+        actor: &Actor,
+        workflow: String,
+        task: String,
+        length: Millis,
+        now: Moment,
+    ) -> Result<Reply, Refusal> {
+        let version = self.latest(&workflow)?.version;
+        let position = version.position(&task).ok_or_else(|| Refusal::no_task(&workflow, &task))?;
+        let owner = version.workflow.tasks[position].owner.as_deref();
+        self.must_own_task(actor, &workflow, &task, owner)?;
+        if !(Millis::ZERO..=LONGEST_BOOST).contains(&length) {
+            return Err(Refusal::Invalid(format!("a boost lasts at most {LONGEST_BOOST}")));
+        }
+        let until = now + length;
+        self.boosts.retain(|it| it.until > now && (&it.workflow, &it.task) != (&workflow, &task));
+        let boost = Boost { workflow, task, until, created_by: actor.name.clone() };
+        self.batch.changes.push(Change::Boost(boost.clone()));
+        self.boosts.push(boost);
+        self.outdate(Outdated::Ranks);
+        Ok(Reply::Boosted { until })
+    }
+
+    /// A workflow of the current release that the actor may act on.
+    fn latest_for(&self, actor: &Actor, workflow: &str) -> Result<Source, Refusal> {
+        let source = self.latest(workflow)?;
+        self.must_own(actor, workflow).map(|()| source)
+    }
+
+    /// Asks the store even for a run that is in memory, since retention may have removed it.
+    async fn hold_key(&mut self, key: RunKey) -> Result<()> {
+        let run = self.store().run(key).await?.ok_or_else(|| Refusal::no("run", key))?;
+        self.hold(run, false).await.map(drop)
+    }
+
+    fn check_room(&self, more: usize) -> Result<(), Refusal> {
+        let open = self.runs.values().filter(|live| live.run.is_open());
+        match open.map(|live| live.instances.len()).sum::<usize>() + more {
+            ..=MOST_OPEN_INSTANCES => Ok(()),
+            _ => Err(Refusal::TooLarge(format!(
+                "the open runs would have over {MOST_OPEN_INSTANCES} instances; let some end first"
+            ))),
+        }
+    }
+}
+
+fn affected(run: &Run, instance: &Instance, effect: Effect) -> Affected {
+    Affected {
+        run: run.id,
+        workflow: run.workflow.clone(),
+        scheduled_at: run.tick,
+        ds: run.ds,
+        task: instance.task.clone(),
+        owner: instance.owner.clone(),
+        state: instance.state,
+        effect,
+    }
+}
+
+/// A name that no task has is most likely misspelt, and the run would go ahead without it.
+fn check_params(version: &Version, params: &RunParams) -> Result<(), Refusal> {
+    if params.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > LARGEST_PARAMS {
+        return Err(Refusal::TooLarge("a run's parameters come to at most 64 KiB".to_owned()));
+    }
+    let tasks = (0..version.workflow.tasks.len()).filter_map(|position| version.details(position));
+    let known: std::collections::BTreeSet<_> = tasks.flat_map(|task| task.params.keys()).collect();
+    for (name, value) in params {
+        if !known.contains(name) {
+            let known: Vec<String> = known.iter().map(|it| format!("`{it}`")).collect();
+            let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+            let workflow = &version.written.name;
+            return Err(Refusal::Invalid(format!(
+                "`{workflow}` has no parameter named `{name}`; it has {known}"
+            )));
+        }
+        if value.contains('\0') {
+            return Err(Refusal::Invalid(format!("parameter `{name}` holds a NUL character")));
+        }
+    }
+    Ok(())
+}

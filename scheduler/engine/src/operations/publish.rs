@@ -1,0 +1,207 @@
+//! Makes releases: by publishing, by rolling back, and as drafts for test runs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use landfall_project::Project;
+use landfall_scheduler::time::{Millis, Moment};
+use landfall_store::{
+    Change, Origin, Release, ReleaseFile, ReleaseKey, ReleaseProblem, Rename, Run, WorkflowState,
+    digest,
+};
+
+use super::scope::SETTINGS_FILE;
+use super::{check_params, renames};
+use crate::error::Result;
+use crate::leader::{Ledger, Outdated, Source};
+use crate::releases::Version;
+use crate::{Actor, Notice, Owners, Publication, Published, Refusal, Reply, Trial};
+
+const LONGEST_NOTE: usize = 1000;
+
+impl Ledger {
+    pub(super) async fn publish(
+        &mut self,
+        actor: &Actor,
+        files: Vec<ReleaseFile>,
+        Publication { mut note, over_rollback }: Publication,
+        now: Moment,
+    ) -> Result<Reply> {
+        let digest = digest_of(&files);
+        if let Some(Release { restores, .. }) =
+            self.current_record().filter(|it| it.digest == digest)
+            && !(over_rollback && restores.is_some())
+        {
+            return Ok(self.unchanged());
+        }
+        let project = self.engine.shared.shelf.parse(&files).await?;
+        self.must_own_changes(actor, &files, &project).await?;
+        note.truncate(note.floor_char_boundary(LONGEST_NOTE));
+        let (kept, problems) = self.last_good_versions(&project);
+        let release = Release { digest, note, kept, problems, ..self.new_release(actor, now) };
+        let renames = renames::declared(self, &project);
+        Ok(self.make_current(release, files, &project, renames))
+    }
+
+    pub(super) async fn roll_back(
+        &mut self,
+        actor: &Actor,
+        to: ReleaseKey,
+        now: Moment,
+    ) -> Result<Reply> {
+        let earlier = self.engine.release(to).await?;
+        if earlier.release.draft {
+            return Err(Refusal::no("release", to).into());
+        }
+        if self.current_record().is_some_and(|it| it.id == to || it.restores == Some(to)) {
+            return Ok(self.unchanged());
+        }
+        let files = self.store().release_files(to).await?;
+        self.must_own_changes(actor, &files, &earlier.project).await?;
+        let renames = renames::undoing(self, &self.store().renames().await?, to);
+        let release = Release {
+            digest: self.current_record().unwrap_or(&earlier.release).digest.clone(),
+            note: format!("Rolled back to release {to}"),
+            restores: Some(to),
+            kept: earlier.release.kept.clone(),
+            problems: earlier.release.problems.clone(),
+            ..self.new_release(actor, now)
+        };
+        Ok(self.make_current(release, files, &earlier.project, renames))
+    }
+
+    pub(super) async fn test(
+        &mut self,
+        actor: &Actor,
+        files: Vec<ReleaseFile>,
+        Trial { workflow, task, ds, params }: Trial,
+        now: Moment,
+    ) -> Result<Reply> {
+        let project = Arc::new(self.engine.shared.shelf.parse(&files).await?);
+        if let Some(broken) = project.broken.iter().find(|file| file.workflow == workflow) {
+            return Err(Refusal::InvalidProject(broken.errors.clone()).into());
+        }
+        let mut version = Version::for_test(ReleaseKey::default(), &project, &workflow, &task)?;
+        let owner = version.workflow.tasks[0].owner.as_deref();
+        actor.must_act_for(owner, &format!("`{workflow}/{task}`"))?;
+        // It says who may use each connection, and as which user a task runs.
+        if actor.owners != Owners::All && self.changed_paths(&files).await?.contains(SETTINGS_FILE)
+        {
+            let text = format!("{} may test only with the published {SETTINGS_FILE}", actor.name);
+            return Err(Refusal::Forbidden(text).into());
+        }
+        check_params(&version, &params)?;
+        if self.current.is_none() {
+            return Err(Refusal::Conflict("nothing has been published yet".to_owned()).into());
+        }
+        let draft =
+            Release { draft: true, digest: digest_of(&files), ..self.new_release(actor, now) };
+        version.release = draft.id;
+        self.batch.changes.push(Change::AddRelease(draft, files));
+        let tick = version.workflow.timetable.by_hand(now, ds);
+        let run = self.new_run(&workflow, tick, Origin::Test, now);
+        let run = Run { params, created_by: Some(actor.name.clone()), ..run };
+        self.outdate(Outdated::Plan);
+        Ok(Reply::Run(self.add_run(run, Source::detached(version)).clone()))
+    }
+
+    fn current_record(&self) -> Option<&Release> {
+        self.current.as_ref().map(|current| &current.release)
+    }
+
+    fn unchanged(&self) -> Reply {
+        let published = |release: &Release| Published { release: release.clone(), is_new: false };
+        self.current_record().map(published).map_or(Reply::Done, Reply::Published)
+    }
+
+    fn new_release(&mut self, actor: &Actor, now: Moment) -> Release {
+        Release {
+            id: self.keys.next_release(),
+            draft: false,
+            digest: String::new(),
+            created_at: now,
+            created_by: actor.name.clone(),
+            note: String::new(),
+            restores: None,
+            kept: BTreeMap::new(),
+            problems: Vec::new(),
+        }
+    }
+
+    /// For each invalid file: the release to take its workflow from, and what is wrong.
+    fn last_good_versions(
+        &self,
+        project: &Project,
+    ) -> (BTreeMap<String, ReleaseKey>, Vec<ReleaseProblem>) {
+        let (mut kept, mut problems) = (BTreeMap::new(), Vec::new());
+        let valid = &project.definitions.workflows;
+        let is_gone = |name: &String| {
+            !valid.contains_key(name) && !valid.values().any(|it| it.renamed_from.contains(name))
+        };
+        for broken in &project.broken {
+            let earlier = self.current.iter().flat_map(|current| {
+                let details = current.project.details.iter();
+                let same = details
+                    .filter(|(name, it)| it.file == broken.file || **name == broken.workflow);
+                same.filter_map(|(name, _)| {
+                    Some((name.clone(), current.versions.get(name)?.release))
+                })
+            });
+            let earlier: Vec<_> = earlier.filter(|(name, _)| is_gone(name)).collect();
+            let workflow = earlier.first().map_or(&broken.workflow, |(name, _)| name);
+            problems.extend(broken.errors.0.iter().map(|error| ReleaseProblem {
+                file: broken.file.clone(),
+                workflow: Some(workflow.clone()),
+                message: error.to_string(),
+            }));
+            kept.extend(earlier);
+        }
+        (kept, problems)
+    }
+
+    fn make_current(
+        &mut self,
+        release: Release,
+        files: Vec<ReleaseFile>,
+        project: &Project,
+        renames: Vec<Rename>,
+    ) -> Reply {
+        let now = release.created_at;
+        self.batch.changes.push(Change::AddRelease(release.clone(), files));
+        for (rename, step) in renames.into_iter().zip(0..) {
+            if rename.old_task.is_none()
+                && let Some(state) = self.workflows.remove(&rename.old_workflow)
+            {
+                self.workflows.insert(rename.new_workflow.clone(), state);
+            }
+            self.batch.changes.push(Change::Rename(Rename { release: release.id, step, ..rename }));
+        }
+        for (name, workflow) in &project.definitions.workflows {
+            let start = workflow.timetable.start();
+            if !self.workflows.contains_key(name) {
+                self.batch.changes.push(Change::PutWorkflow(WorkflowState {
+                    name: name.clone(),
+                    first_published: now,
+                    cursor: start.map_or(now, |start| now.min(start - Millis(1))),
+                    cursor_ds: None,
+                    pruned_through: None,
+                    paused_by: None,
+                }));
+            } else if self
+                .latest(name)
+                .is_ok_and(|it| !it.version.workflow.timetable.is_scheduled())
+                && workflow.timetable.is_scheduled()
+            {
+                // While it had no schedule, it missed nothing.
+                self.advance_cursor(name, now);
+            }
+        }
+        self.batch.notices.push(Notice::Published(Arc::new(release.clone())));
+        self.outdate(Outdated::Everything);
+        Reply::Published(Published { release, is_new: true })
+    }
+}
+
+fn digest_of(files: &[ReleaseFile]) -> String {
+    digest(&serde_json::to_vec(files).expect("files have only text keys"))
+}

@@ -1,0 +1,89 @@
+//! What one who acts only for some owners may touch.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use landfall_project::Project;
+use landfall_store::ReleaseFile;
+
+use crate::error::Result;
+use crate::leader::Ledger;
+use crate::{Actor, Owners, Refusal};
+
+pub(super) const SETTINGS_FILE: &str = "landfall.yaml";
+
+impl Ledger {
+    pub(super) fn must_own(&self, actor: &Actor, workflow: &str) -> Result<(), Refusal> {
+        actor.must_act_for(self.owner_of(workflow), &format!("workflow `{workflow}`"))
+    }
+
+    /// A task is open to its own owner and to its workflow's.
+    pub(super) fn owns_task(&self, actor: &Actor, workflow: &str, owner: Option<&str>) -> bool {
+        actor.acts_for(owner) || actor.acts_for(self.owner_of(workflow))
+    }
+
+    pub(super) fn must_own_task(
+        &self,
+        actor: &Actor,
+        workflow: &str,
+        task: &str,
+        owner: Option<&str>,
+    ) -> Result<(), Refusal> {
+        match self.owns_task(actor, workflow, owner) {
+            true => Ok(()),
+            false => actor.must_act_for(owner, &format!("`{workflow}/{task}`")),
+        }
+    }
+
+    /// The paths at which `files` differ from the current release.
+    pub(super) async fn changed_paths(&self, files: &[ReleaseFile]) -> Result<BTreeSet<String>> {
+        let current = match self.store().releases(None, 1).await?.pop() {
+            Some(release) => self.store().release_files(release.id).await?,
+            None => Vec::new(),
+        };
+        let mut old: BTreeMap<&str, _> = current.iter().map(|file| (&*file.path, file)).collect();
+        let changed = files.iter().filter(|file| old.remove(&*file.path) != Some(file));
+        let mut paths: BTreeSet<String> = changed.map(|file| file.path.clone()).collect();
+        paths.extend(old.into_keys().map(str::to_owned));
+        Ok(paths)
+    }
+
+    /// A workflow's file belongs to all the owners that it names, before and after. Any task may
+    /// use any other file, so that is an owner's only within a folder of their name.
+    pub(super) async fn must_own_changes(
+        &self,
+        actor: &Actor,
+        files: &[ReleaseFile],
+        project: &Project,
+    ) -> Result<()> {
+        if actor.owners == Owners::All {
+            return Ok(());
+        }
+        let mut owners = HashMap::<&str, Vec<Option<&str>>>::new();
+        for project in self.current.iter().map(|it| &*it.project).chain([project]) {
+            for (name, workflow) in &project.definitions.workflows {
+                let named = workflow.tasks.iter().map(|task| &task.owner).chain([&workflow.owner]);
+                let file = &*project.details[name].file;
+                owners.entry(file).or_default().extend(named.map(Option::as_deref));
+            }
+        }
+        for path in self.changed_paths(files).await? {
+            if let Some(broken) = project.broken.iter().find(|broken| broken.file == path) {
+                return Err(Refusal::InvalidProject(broken.errors.clone()).into());
+            }
+            let what = format!("`{path}`");
+            match owners.get(&*path) {
+                Some(owners) => owners.iter().try_for_each(|&it| actor.must_act_for(it, &what))?,
+                None if path.rsplit('/').skip(1).any(|folder| actor.acts_for(Some(folder))) => {}
+                None => Err(Refusal::Forbidden(format!(
+                    "{} may not change {what}, which is not in a folder named after their owner",
+                    actor.name
+                )))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn owner_of(&self, workflow: &str) -> Option<&str> {
+        self.current.as_ref()?.versions.get(workflow)?.workflow.owner.as_deref()
+    }
+}

@@ -1,0 +1,46 @@
+//! `landfall backup`: a consistent copy of the SQLite store, also while it is in use.
+
+use std::path::PathBuf;
+
+use anyhow::anyhow;
+use clap::Args;
+use landfall_store::{Location, Store, StoreError};
+
+use crate::failure::{BadInput, Failure};
+use crate::service_options::{Database, failure};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The folder that holds landfall.yaml
+    #[arg(default_value = ".")]
+    directory: PathBuf,
+    /// The file to write, which must not exist yet
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    #[command(flatten)]
+    database: Database,
+}
+
+pub fn run(Arguments { directory, out, database }: Arguments) -> Result<(), Failure> {
+    let location = database.location(&directory)?;
+    match &location {
+        Location::Postgres(_) => return Err(failure(StoreError::BackupOfServer)),
+        Location::Sqlite(path) if !path.is_file() => {
+            return Err(anyhow!("there is no database at {}", path.display())).bad_input();
+        }
+        Location::Sqlite(_) if out.exists() => {
+            return Err(anyhow!("{} exists already", out.display())).bad_input();
+        }
+        Location::Sqlite(_) => {}
+    }
+    let backing_up = async {
+        let store = Store::open(&location).await?;
+        let written = store.back_up(&out).await;
+        store.close().await;
+        written
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(backing_up).map_err(failure)?;
+    eprintln!("Wrote {}.", out.display());
+    Ok(())
+}

@@ -1,0 +1,178 @@
+//! `landfall run`: one run of one workflow, now, in the foreground.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{anyhow, ensure};
+use clap::Args;
+use jiff::civil::Date;
+use landfall_engine::{
+    Actor, AttemptNotice, Command, Engine, Mode, Notice, Reply, Service, Slots, Trigger,
+};
+use landfall_project::{Project, Sources, parse_date};
+use landfall_scheduler::workflow::{Need, Workflow};
+use landfall_store::{InstanceState, Run, RunKey, RunState};
+use tokio::sync::broadcast::Receiver;
+use tokio::sync::broadcast::error::RecvError;
+
+use crate::failure::{BadInput, Failure};
+use crate::project_folder::refusal;
+use crate::service_options::{Database, StopSignals, failure};
+
+/// A line that never ends is shown in pieces of this many bytes.
+const LONGEST_LINE: usize = 64 << 10;
+
+#[derive(Args)]
+#[command(allow_missing_positional = true)]
+pub struct Arguments {
+    /// The folder that holds landfall.yaml
+    #[arg(default_value = ".")]
+    directory: PathBuf,
+    workflow: String,
+    /// How many tasks run at once: a number, or by queue as in cpu=8,memory=2
+    #[arg(long, value_name = "N", default_value = "16")]
+    slots: Slots,
+    /// The business date [default: that of the latest tick, or today]
+    #[arg(long, value_name = "DATE", value_parser = parse_date)]
+    ds: Option<Date>,
+    /// Set one of the tasks' params
+    #[arg(long = "param", value_name = "NAME=VALUE", value_parser = super::test::assignment)]
+    params: Vec<(String, String)>,
+    #[command(flatten)]
+    database: Database,
+}
+
+pub fn run(arguments: Arguments) -> Result<(), Failure> {
+    let sources = Sources::read(&arguments.directory).bad_input()?;
+    let project = Project::from_sources_leniently(&sources).map_err(refusal)?;
+    let name = &arguments.workflow;
+    let Some(workflow) = project.definitions.workflows.get(name) else {
+        // An invalid file may be the one that was meant.
+        Project::from_sources(&sources).map_err(refusal)?;
+        let known: Vec<_> = project.definitions.workflows.into_keys().take(20).collect();
+        return Err(anyhow!("no workflow named `{name}`; there are: {}", known.join(", ")))
+            .bad_input();
+    };
+    check(workflow, &arguments.slots).bad_input()?;
+    drop(project);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(execute(arguments, sources))
+}
+
+fn check(workflow: &Workflow, slots: &Slots) -> anyhow::Result<()> {
+    for task in &workflow.tasks {
+        let (name, queue) = (&task.name, &task.queue);
+        ensure!(slots.serves(queue), "--slots gives none to queue `{queue}`, which `{name}` needs");
+        for need in &task.needs {
+            if let Need::OtherRuns { workflow, task, .. } = need {
+                eprintln!("`{name}` needs {workflow}/{task}, which is ignored here.");
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn execute(arguments: Arguments, sources: Sources) -> Result<(), Failure> {
+    let Arguments { directory, workflow, slots, ds, params, database } = arguments;
+    let mut signals = StopSignals::catch()?;
+    let mut settings = database.settings(directory)?;
+    (settings.slots, settings.mode) = (slots, Mode::Foreground);
+    let service = Service::start(settings, Some(&sources)).await.map_err(failure)?;
+    drop(sources);
+    let trigger = Trigger { workflow, ds, params: params.into_iter().collect(), alone: true };
+    let ended = tokio::select! {
+        ended = follow(&service, trigger, &mut signals) => ended,
+        () = service.failed() => Err(anyhow!("the scheduler has stopped").into()),
+    };
+    service.stop(async {}).await?;
+    match ended? {
+        run if run.state == RunState::Success => Ok(()),
+        run => Err(anyhow!("run {} of {} ended as {}", run.id, run.workflow, run.state).into()),
+    }
+}
+
+async fn follow(
+    service: &Service,
+    trigger: Trigger,
+    signals: &mut StopSignals,
+) -> Result<Run, Failure> {
+    let (engine, actor) = (service.engine(), Actor::unrestricted("landfall run"));
+    service.first_publication().await.map_err(failure)?;
+    let notices = engine.notices();
+    let reply = engine.submit(actor.clone(), Command::Trigger(trigger)).await.map_err(failure)?;
+    let Reply::Run(run) = reply else { return Err(anyhow!("no run was made").into()) };
+    eprintln!("Run {} of {} for {}. Other workflows are ignored.", run.id, run.workflow, run.ds);
+    let mut showing = std::pin::pin!(show(engine, run.id, notices));
+    tokio::select! {
+        ended = &mut showing => return ended,
+        () = signals.next() => eprintln!("Killing the run. Signal again not to wait for that."),
+    }
+    let killing = async {
+        // It is refused only if the run has just ended by itself.
+        let _ = engine.submit(actor, Command::Kill { run: run.id, task: None }).await;
+        showing.await
+    };
+    tokio::select! {
+        ended = killing => ended,
+        () = signals.next() => Err(anyhow!("interrupted").into()),
+    }
+}
+
+/// Copies what tasks print to standard error, with their ends, until the run has ended.
+async fn show(engine: &Engine, run: RunKey, mut notices: Receiver<Notice>) -> Result<Run, Failure> {
+    let (mut health, mut unfinished_lines) = (engine.health_changes(), HashMap::new());
+    let ended = loop {
+        let notice = tokio::select! {
+            notice = notices.recv() => notice,
+            _ = health.changed() => {
+                let stalled = health.borrow_and_update().stalled.clone();
+                stalled.inspect(|cause| print(&format!("Paused until this is mended: {cause}\n")));
+                continue;
+            }
+        };
+        match notice {
+            Ok(Notice::Printed { task, text }) => {
+                let line: &mut String = unfinished_lines.entry(task.clone()).or_default();
+                line.push_str(&text);
+                let whole = line.rfind('\n').map_or(0, |end| end + 1);
+                let whole = if line.len() - whole > LONGEST_LINE { line.len() } else { whole };
+                print(&labelled(&task, line.drain(..whole).as_str()));
+            }
+            Ok(Notice::AttemptEnded(ended)) if ended.run.id == run => {
+                let rest = unfinished_lines.remove(&ended.attempt.task).unwrap_or_default();
+                print(&(labelled(&ended.attempt.task, &rest) + &outcome(&ended)));
+            }
+            Ok(Notice::RunEnded(ended)) if ended.id == run => break Run::clone(&ended),
+            Ok(_) => {}
+            Err(RecvError::Lagged(_) | RecvError::Closed) => {
+                if let Some(ended) = engine.store().run(run).await?.filter(|it| !it.is_open()) {
+                    break ended;
+                }
+            }
+        }
+    };
+    let instances = engine.store().instances_of(run).await?;
+    let mut counts = std::collections::BTreeMap::<_, usize>::new();
+    instances.iter().for_each(|instance| *counts.entry(instance.state).or_default() += 1);
+    let counts: Vec<_> = counts.iter().map(|(state, count)| format!("{count} {state}")).collect();
+    let took = ended.ended_at.unwrap_or(ended.created_at) - ended.created_at;
+    print(&format!("Run {run} ended after {took}: {}.\n", counts.join(", ")));
+    Ok(ended)
+}
+
+fn labelled(task: &str, text: &str) -> String {
+    text.lines().map(|line| format!("{task} | {line}\n")).collect()
+}
+
+fn outcome(AttemptNotice { attempt, state, .. }: &AttemptNotice) -> String {
+    let took = attempt.ended_at.unwrap_or(attempt.started_at) - attempt.started_at;
+    let cause = attempt.message.as_ref().map_or(String::new(), |message| format!(": {message}"));
+    let next = if *state == InstanceState::Waiting { "; it will run again" } else { "" };
+    format!("{}: {} after {took}{cause}{next}\n", attempt.task, attempt.status)
+}
+
+/// A reader that has left is no reason to stop the run halfway.
+fn print(text: &str) {
+    let _ = io::stderr().write_all(text.as_bytes());
+}

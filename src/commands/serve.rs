@@ -1,0 +1,86 @@
+//! `landfall serve`: the scheduler as a service.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use clap::Args;
+use landfall_engine::{EngineError, Refusal, Service, Slots};
+use landfall_project::Sources;
+use landfall_scheduler::time::Millis;
+
+use crate::failure::{BadInput, Failure};
+use crate::service_log::{narrate, say, tell_release};
+use crate::service_options::{Database, StopSignals, failure};
+use crate::time_arguments::duration;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The folder that holds landfall.yaml
+    #[arg(default_value = ".")]
+    directory: PathBuf,
+    /// Where to serve HTTP
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8470")]
+    listen: SocketAddr,
+    #[command(flatten)]
+    database: Database,
+    /// How many tasks run here at once: a number, or by queue as in cpu=8,memory=2
+    #[arg(long, value_name = "N", default_value = "16")]
+    slots: Slots,
+    /// How soon a standby takes over from a leader that has gone silent
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
+    lease: Millis,
+    /// How long running tasks may go on after SIGTERM. They are then killed, and rerun later
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration)]
+    drain: Millis,
+}
+
+pub fn run(arguments: Arguments) -> Result<(), Failure> {
+    if !(Millis::seconds(1)..=Millis::hours(1)).contains(&arguments.lease) {
+        return Err(anyhow!("--lease must be from 1s to 1h")).bad_input();
+    }
+    tokio::runtime::Runtime::new()?.block_on(serve(arguments))
+}
+
+async fn serve(arguments: Arguments) -> Result<(), Failure> {
+    let mut signals = StopSignals::catch()?;
+    let sources = Sources::read(&arguments.directory).bad_input()?;
+    let mut settings = arguments.database.settings(arguments.directory.clone())?;
+    (settings.slots, settings.lease) = (arguments.slots, arguments.lease);
+    let service = Service::start(settings, Some(&sources)).await.map_err(failure)?;
+    drop(sources);
+    let engine = service.engine().clone();
+
+    let serving = async {
+        check_first_publication(&service).await?;
+        // What runs beside the scheduler starts here.
+        tokio::spawn(narrate(engine.clone()));
+        service.failed().await;
+        Ok(())
+    };
+    let served = tokio::select! {
+        served = serving => served,
+        () = signals.next() => Ok(()),
+    };
+
+    let patience = Duration::from_millis(arguments.drain.0.unsigned_abs());
+    let impatience = async { drop(tokio::time::timeout(patience, signals.next()).await) };
+    service.stop(impatience).await?;
+    served
+}
+
+/// An invalid `landfall.yaml` stops a first start. A restart carries on with the last release.
+async fn check_first_publication(service: &Service) -> Result<(), Failure> {
+    let published = service.first_publication().await;
+    match (published, service.engine().current_release().await?) {
+        (Ok(_), Some(current)) => tell_release(&current.release),
+        (Err(EngineError::Refused(Refusal::InvalidProject(errors))), Some(current)) => {
+            say(format_args!("the project is invalid, and was not published:\n{errors}"));
+            tell_release(&current.release);
+        }
+        (Err(error), _) => return Err(failure(error)),
+        (Ok(_), None) => {}
+    }
+    Ok(())
+}
