@@ -11,6 +11,7 @@ use landfall_scheduler::priority::Ranks;
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::{Prioritize, Workflow};
 
+use super::blocked::was_blocked;
 use super::matching::{Matching, RecordedRun};
 use super::open_runs::{Open, open_runs};
 use super::{Scope, Staged, UNRECORDED, progress};
@@ -59,6 +60,7 @@ pub fn stage<'a>(
         progress.extend(stage.progress(planned, &indices, stale, models));
         recorded.extend(indices);
     }
+    progress::skip_unneeded(plan, &mut progress, at);
     let policy = project.definitions.prioritize;
     let ranks = Ranks::unforecast(plan, policy);
     let dispatcher = Dispatcher::restore(Arc::clone(plan), ranks, |it| progress[it.index()]);
@@ -110,6 +112,9 @@ impl Stage<'_, '_> {
             Wanted::Tick(tick) => match self.known_run(number, &tick) {
                 Some(run) => vec![run],
                 None if tick.at > self.at || self.open[number].unstarted.contains(&tick) => {
+                    return Found::Runs(vec![self.unstarted(number, tick)]);
+                }
+                None if was_blocked(self.history, self.project, number, tick, self.at) => {
                     return Found::Runs(vec![self.unstarted(number, tick)]);
                 }
                 None => return Found::Succeeded,

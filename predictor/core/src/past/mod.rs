@@ -2,6 +2,7 @@
 //!
 //! Whatever is decided here as of a moment reads only the starts and ends up to that moment.
 
+mod blocked;
 mod calendar_scene;
 mod lessons;
 mod matching;

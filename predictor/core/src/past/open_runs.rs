@@ -4,18 +4,20 @@
 //! unfinished run therefore counts as open only while it is recent, shows signs of life, or may be
 //! waiting for a run that does.
 
-use landfall_scheduler::calendar::{Tick, deadline};
+use std::collections::HashSet;
+
+use landfall_scheduler::calendar::{Binding, Tick, deadline, upstream_ticks};
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::{Need, Workflow};
 
-use super::matching::{Matched, Matching, RecordedRun};
+use super::matching::{Matching, RecordedRun};
 use super::progress;
 use crate::history::History;
 
 const RECENT: Millis = Millis::hours(12);
 /// The longest that a run is taken to wait for another.
-const LONGEST_WAIT: Millis = Millis::days(7);
+pub const LONGEST_WAIT: Millis = Millis::days(7);
 
 /// One workflow's runs that have ticked.
 #[derive(Clone, Debug, Default)]
@@ -29,7 +31,7 @@ pub struct Open {
 
 /// By workflow.
 pub fn open_runs(history: &History, project: &Matching<'_>, at: Moment) -> Vec<Open> {
-    let judge = |number: usize, waits: bool| judge(history, &project.workflows[number], at, waits);
+    let judge = |number: usize, waits: bool| judge(history, project, number, at, waits);
     let mut open: Vec<Open> = (0..project.workflows.len()).map(|it| judge(it, false)).collect();
     let mut dependents = vec![Vec::new(); open.len()];
     for (number, workflow) in project.workflows.iter().enumerate() {
@@ -44,8 +46,12 @@ pub fn open_runs(history: &History, project: &Matching<'_>, at: Moment) -> Vec<O
     // Tonight's work holds up no earlier run, so only work from before today counts.
     let is_behind = |number: &usize| {
         let workflow = project.workflows[*number].definition;
-        open[*number].recorded.iter().any(|run| {
-            !is_today(workflow, &run.tick, at) && is_unfinished(history, project, *number, run, at)
+        let Open { recorded, unstarted, .. } = &open[*number];
+        recorded.iter().any(|run| {
+            !is_today(workflow, &run.tick, at)
+                && !progress_of(history, project, *number, run, at).iter().all(has_ended)
+        }) || unstarted.iter().any(|tick| {
+            !is_today(workflow, tick, at) && needs_later_tick(project, workflow, tick, at)
         })
     };
     let mut unvisited: Vec<usize> = (0..open.len()).filter(is_behind).collect();
@@ -61,7 +67,14 @@ pub fn open_runs(history: &History, project: &Matching<'_>, at: Moment) -> Vec<O
     open
 }
 
-fn judge(history: &History, matched: &Matched<'_>, at: Moment, waits: bool) -> Open {
+fn judge(
+    history: &History,
+    project: &Matching<'_>,
+    number: usize,
+    at: Moment,
+    waits: bool,
+) -> Open {
+    let matched = &project.workflows[number];
     let (workflow, mut open) = (matched.definition, Open::default());
     let timetable = &workflow.timetable;
     let ticked = &matched.runs[..matched.runs.partition_point(|run| run.tick.at <= at)];
@@ -76,10 +89,20 @@ fn judge(history: &History, matched: &Matched<'_>, at: Moment, waits: bool) -> O
         let recorded = &history.runs[run.index as usize];
         let Some(active) = progress::last_activity(history, recorded, at) else { continue };
         latest = Some(run.tick);
-        if at - active < RECENT || is_current(&run.tick) {
+        let has_more_coming = || {
+            let tasks = progress_of(history, project, number, run, at);
+            let retries = |task: &Progress| matches!(*task, Progress::Waiting { not_before: Some(due), .. } if at - due < RECENT);
+            tasks.iter().any(retries)
+                || (!tasks.iter().all(has_ended)
+                    && needs_later_tick(project, workflow, &run.tick, at))
+        };
+        let idle = at - active;
+        if idle < RECENT || is_current(&run.tick) || (idle < LONGEST_WAIT && has_more_coming()) {
             open.recorded.push(*run);
         }
     }
+    let is_current =
+        |tick: &Tick| is_current(tick) || needs_later_tick(project, workflow, tick, at);
     open.latest_started = latest.map(|tick| tick.at);
     let is_new = |tick: &Tick| {
         latest.is_none_or(|latest| match timetable.at_most_daily() {
@@ -110,18 +133,44 @@ fn is_due_later(workflow: &Workflow, tick: &Tick, at: Moment) -> bool {
     slas.any(|sla| deadline(sla.due, tick, workflow.timetable.zone()) > at)
 }
 
-fn is_unfinished(
+/// Whether a daily or rarer run waits for a later tick that is recent or still to come.
+fn needs_later_tick(project: &Matching<'_>, workflow: &Workflow, tick: &Tick, at: Moment) -> bool {
+    let own = &workflow.timetable;
+    if !own.at_most_daily() || at - tick.at >= LONGEST_WAIT {
+        return false;
+    }
+    let mut seen = HashSet::new();
+    workflow.tasks.iter().flat_map(|task| &task.needs).any(|need| {
+        let Need::OtherRuns { workflow: name, window, .. } = need else { return false };
+        let Some(upstream) = project.number(name).filter(|&it| seen.insert((it, *window))) else {
+            return false;
+        };
+        let theirs = &project.workflows[upstream].definition.timetable;
+        let Binding::Ticks(ticks) = upstream_ticks(own, tick, !own.is_scheduled(), theirs, *window)
+        else {
+            return false;
+        };
+        ticks.last().is_some_and(|last| last.at > tick.at && at - last.at < RECENT)
+    })
+}
+
+/// How far each task of a recorded run had come, by its position.
+pub fn progress_of(
     history: &History,
     project: &Matching<'_>,
     workflow: usize,
     run: &RecordedRun,
     at: Moment,
-) -> bool {
+) -> Vec<Progress> {
     let tasks = &project.workflows[workflow].definition.tasks;
     let recorded = project.lay_out(history, workflow, run.index);
-    tasks.iter().zip(recorded).any(|(task, index)| {
+    let progress = tasks.iter().zip(recorded).map(|(task, index)| {
         let instance = index.map(|index| &history.instances[index as usize]);
-        let progress = instance.map(|instance| progress::as_of(instance, at, task.retry));
-        !matches!(progress, Some(Progress::Ended { .. }))
-    })
+        instance.map_or(Progress::FRESH, |instance| progress::as_of(instance, at, task.retry))
+    });
+    progress.collect()
+}
+
+fn has_ended(progress: &Progress) -> bool {
+    matches!(progress, Progress::Ended { .. })
 }

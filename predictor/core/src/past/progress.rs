@@ -1,8 +1,9 @@
 //! How far a recorded instance had come at a given moment.
 
 use landfall_scheduler::dispatch::{Ending, Progress};
+use landfall_scheduler::plan::{InstanceId, Plan};
 use landfall_scheduler::time::Moment;
-use landfall_scheduler::workflow::Retry;
+use landfall_scheduler::workflow::{Retry, When};
 
 use crate::history::{AttemptEnd, History, PastAttempt, PastInstance, PastRun, Status};
 
@@ -64,4 +65,25 @@ pub fn as_of(instance: &PastInstance, at: Moment, retry: Retry) -> Progress {
 pub fn last_activity(history: &History, run: &PastRun, at: Moment) -> Option<Moment> {
     let latest = instances(history, run).iter().filter_map(|instance| known(instance, at).last());
     latest.map(|attempt| end_by(attempt, at).map_or(at, |end| end.at)).max()
+}
+
+/// Ends the instances that the dispatcher had skipped by `at`, for which a file need have no row.
+pub fn skip_unneeded(plan: &Plan, progress: &mut [Progress], at: Moment) {
+    for &instance in plan.upstream_first() {
+        let tick = plan.tick(plan.run_of(instance));
+        let unmet = tick > at || !plan.obstacles(instance).is_empty();
+        if unmet || progress[instance.index()] != Progress::FRESH {
+            continue;
+        }
+        let hear = |(worst, last): (Ending, Moment), it: &InstanceId| match progress[it.index()] {
+            Progress::Ended { ending, at } => Some((worst.max(ending), last.max(at))),
+            _ => None,
+        };
+        let heard = plan.upstream(instance).iter().try_fold((Ending::Succeeded, tick), hear);
+        if let (When::AnyFailed, Some((Ending::Succeeded | Ending::Skipped, at)))
+        | (When::AllSucceeded, Some((Ending::Skipped, at))) = (plan.when(instance), heard)
+        {
+            progress[instance.index()] = Progress::Ended { ending: Ending::Skipped, at };
+        }
+    }
 }

@@ -3,5 +3,6 @@
 mod durations;
 mod honesty;
 mod nights;
+mod open_runs;
 mod project;
 mod without_project;
