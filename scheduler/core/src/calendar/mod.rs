@@ -2,6 +2,7 @@
 
 mod binding;
 mod deadline;
+mod fields;
 mod local;
 mod schedule;
 mod timetable;

@@ -6,12 +6,13 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
+use croner::Cron;
 use croner::parser::CronParser;
-use croner::{Cron, CronError};
 use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
+use super::fields;
 use super::local::{first_occurrence, with_offset};
 use super::workdays::{WorkCalendar, Workdays};
 use crate::time::Moment;
@@ -31,6 +32,8 @@ pub struct Schedule {
     cron: Cron,
     follows_real_time: bool,
     once_a_day: bool,
+    /// The 2 of `L-2`, where `cron` has every day.
+    before_month_end: Option<i8>,
     workdays: Option<(Arc<WorkCalendar>, Workdays)>,
 }
 
@@ -67,16 +70,17 @@ impl FromStr for Schedule {
             _ => return Err(ScheduleError::FieldCount(fields.len())),
         };
         let text = fields.join(" ");
-        let cron = parser.build().parse(&text).map_err(|error| match error {
-            _ if fields.len() == 1 => ScheduleError::Nickname(text.clone()),
-            CronError::InvalidPattern(cause)
-            | CronError::IllegalCharacters(cause)
-            | CronError::ComponentError(cause) => ScheduleError::Field(cause),
-            other => ScheduleError::Field(other.to_string()),
+        let (fields, before_month_end) = fields::plain(&fields);
+        let parser = parser.build();
+        let cron = parser.parse(&fields.join(" ")).map_err(|error| match fields.len() {
+            1 => ScheduleError::Nickname(text.clone()),
+            _ => ScheduleError::Field(
+                fields::fault(&parser, &text).unwrap_or_else(|| error.to_string()),
+            ),
         })?;
         let times = [&cron.pattern.hours, &cron.pattern.minutes, &cron.pattern.seconds];
         let once_a_day = times.iter().all(|field| field.values().len() == 1);
-        Ok(Self { text, cron, follows_real_time, once_a_day, workdays: None })
+        Ok(Self { text, cron, follows_real_time, once_a_day, before_month_end, workdays: None })
     }
 }
 
@@ -97,13 +101,20 @@ impl Schedule {
 
     pub(super) fn describe(&self) -> String {
         let times = self.cron.describe();
-        let times = times.trim_end_matches('.');
+        let mut times = times.trim_end_matches('.').to_owned();
+        match self.before_month_end {
+            Some(1) => times += ", the day before the last day of the month",
+            Some(days) => times += &format!(", {days} days before the last day of the month"),
+            None => {}
+        }
         let pattern = &self.cron.pattern;
-        let every_day = pattern.is_dom_wildcard() && pattern.is_dow_wildcard();
+        let every_day = pattern.is_dom_wildcard()
+            && pattern.is_dow_wildcard()
+            && self.before_month_end.is_none();
         match &self.workdays {
             Some((calendar, workdays)) => format!("{times}, {}", calendar.describe(*workdays)),
             None if every_day && self.once_a_day => format!("{times}, every day"),
-            None => times.to_owned(),
+            None => times,
         }
     }
 
@@ -204,6 +215,7 @@ impl Schedule {
         let included = |(calendar, workdays): &(Arc<WorkCalendar>, Workdays)| {
             calendar.includes(*workdays, local.date())
         };
-        self.workdays.as_ref().is_none_or(included)
+        self.before_month_end.is_none_or(|days| local.day() + days == local.days_in_month())
+            && self.workdays.as_ref().is_none_or(included)
     }
 }

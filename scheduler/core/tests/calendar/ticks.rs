@@ -136,3 +136,34 @@ fn the_ends_of_time_have_no_ticks() {
         assert_eq!(timetable.ticks_for_dates(date("9999-12-31"), date("9999-12-31")).count(), 0);
     }
 }
+
+#[test]
+fn quartz_counts_back_from_the_months_end() {
+    let timetable = utc("0 0 2 L-2 * ?");
+    assert_eq!(days(&timetable, "2026-02-01", 3), ["02-26", "03-29", "04-28"]);
+    assert_eq!(timetable.tick_at(at("2026-03-29T02:00")).period_start, at("2026-02-26T02:00"));
+    assert_eq!(timetable.describe(), "At 02:00, 2 days before the last day of the month (UTC)");
+    assert_eq!(days(&utc("0 0 2 ? * L"), "2026-02-01", 2), ["02-07", "02-14"]);
+}
+
+#[test]
+fn a_quartz_range_may_wrap_around() {
+    let nights =
+        ["03-01 22:00+00:00", "03-01 23:00+00:00", "03-02 00:00+00:00", "03-02 22:00+00:00"];
+    assert_eq!(first_ticks(&utc("0 0 22-0 * * ?"), "2026-03-01T01:00", 4), nights);
+    assert_eq!(days(&utc("0 0 2 1 DEC-FEB ?"), "2026-01-15", 3), ["02-01", "12-01", "01-01"]);
+}
+
+#[test]
+fn an_error_names_the_field_at_fault() {
+    for (expression, expected) in [
+        ("0 24 * * *", "the hour cannot be `24`: its values are 0 to 23"),
+        ("0 2 * * monday", "the weekday cannot be `monday`: its values are 0 (Sunday)"),
+        ("0 0 2 L-2 * 0", "the weekday cannot be `0`: its values are 1 (Sunday)"),
+        ("0 0 25-2 * * ?", "the hour cannot be `25-2`"),
+        ("0 0 2 L-31 * ?", "the day cannot be `L-31`"),
+    ] {
+        let error = expression.parse::<Schedule>().unwrap_err().to_string();
+        assert!(error.starts_with(expected), "{expression}: {error}");
+    }
+}

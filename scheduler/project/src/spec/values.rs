@@ -118,8 +118,16 @@ fn parse_zone(text: &str) -> Result<TimeZone, BadValue> {
 }
 
 fn parse_schedule(text: &str) -> Result<Schedule, BadValue> {
-    let hint = "the fields are minute, hour, day, month and weekday, as in \"30 1 * * *\"; \
-                for runs started by hand, leave the key out";
+    let hint = match text.split_whitespace().count() {
+        6 | 7 => {
+            "the fields of Quartz are second, minute, hour, day, month, weekday and year, \
+                  as in \"0 30 1 * * ?\""
+        }
+        _ => {
+            "the fields are minute, hour, day, month and weekday, as in \"30 1 * * *\"; \
+              for runs started by hand, leave the key out"
+        }
+    };
     text.parse().map_err(|error| bad(format!("{error}"), hint))
 }
 

@@ -1,0 +1,64 @@
+//! The fields of an expression: the Quartz forms that croner lacks, and which field is at fault.
+
+use croner::parser::CronParser;
+
+/// Each field of Quartz, and what it takes. Crontab has neither the first nor the last.
+const FIELDS: [(&str, &str); 7] = [
+    ("second", "0 to 59"),
+    ("minute", "0 to 59"),
+    ("hour", "0 to 23"),
+    ("day", "1 to 31, or forms such as L and 15W"),
+    ("month", "1 to 12, or jan to dec"),
+    ("weekday", "1 (Sunday) to 7, sun to sat, or forms such as 6L and 6#3"),
+    ("year", "such as 2026"),
+];
+const CRONTAB_WEEKDAYS: &str = "0 (Sunday) to 7, or sun to sat";
+const MONTHS: [&str; 12] =
+    ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+
+/// The fields as croner takes them, and the number in a day such as `L-2`, which becomes `*`.
+pub(super) fn plain(written: &[&str]) -> (Vec<String>, Option<i8>) {
+    let mut fields: Vec<String> = written.iter().map(|&field| field.to_owned()).collect();
+    if fields.len() < 6 {
+        return (fields, None);
+    }
+    for (index, first, last) in [(0, 0, 59), (1, 0, 59), (2, 0, 23), (3, 1, 31), (4, 1, 12)] {
+        let names = if index == 4 { &MONTHS[..] } else { &[] };
+        let number = |text: &str| {
+            let named = names.iter().position(|name| name.eq_ignore_ascii_case(text));
+            named.map(|position| position + 1).or_else(|| text.parse().ok())
+        };
+        let unwrapped = |part: &str| {
+            let (from, to) = part.split_once('-')?;
+            let (from, to) = (number(from)?, number(to)?);
+            (to < from).then(|| format!("{from}-{last},{first}-{to}"))
+        };
+        let parts = written[index].split(',').map(|it| unwrapped(it).unwrap_or(it.to_owned()));
+        fields[index] = parts.collect::<Vec<_>>().join(",");
+    }
+    if written[5].eq_ignore_ascii_case("L") {
+        fields[5] = "SAT".to_owned();
+    }
+    let days = written[3].strip_prefix(['L', 'l']).and_then(|rest| rest.strip_prefix('-'));
+    let days = days.and_then(|days| days.parse().ok()).filter(|days| (1..=30).contains(days));
+    if days.is_some() {
+        fields[3] = "*".to_owned();
+    }
+    (fields, days)
+}
+
+/// Names the first field that `parser` refuses on its own.
+pub(super) fn fault(parser: &CronParser, expression: &str) -> Option<String> {
+    let written: Vec<&str> = expression.split_whitespace().collect();
+    let index = (0..written.len()).find(|&index| {
+        let mut alone = vec!["*"; written.len()];
+        alone[index] = written[index];
+        parser.parse(&plain(&alone).0.join(" ")).is_err()
+    })?;
+    let is_crontab = written.len() == 5;
+    let (name, values) = FIELDS[index + usize::from(is_crontab)];
+    let values = if is_crontab && name == "weekday" { CRONTAB_WEEKDAYS } else { values };
+    let field = written[index];
+    let order = if field.contains('-') { ", and a range goes from low to high" } else { "" };
+    Some(format!("the {name} cannot be `{field}`: its values are {values}{order}"))
+}
