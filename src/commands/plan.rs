@@ -276,8 +276,12 @@ fn table(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     table.trim_fmt()
 }
 
-/// With seconds only where they are not zero.
+/// With seconds only where they are not zero, and an offset only where the clock repeats a time.
 fn local(moment: Moment, zone: &TimeZone) -> String {
     let time = zone.to_datetime(moment.timestamp());
-    time.strftime(if time.second() == 0 { "%F %H:%M" } else { "%F %T" }).to_string()
+    let text = time.strftime(if time.second() == 0 { "%F %H:%M" } else { "%F %T" });
+    match zone.to_ambiguous_timestamp(time).is_ambiguous() {
+        true => format!("{text} {}", zone.to_offset(moment.timestamp())),
+        false => text.to_string(),
+    }
 }

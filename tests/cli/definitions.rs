@@ -167,3 +167,14 @@ fn there_is_a_schema_for_each_kind_of_file() {
     assert_eq!(title(&["schema"]), "Landfall workflow");
     assert_eq!(title(&["schema", "project"]), "Landfall project");
 }
+
+#[test]
+fn the_table_tells_the_two_ticks_of_a_repeated_hour_apart() {
+    let sandbox = Sandbox::with(&[
+        ("landfall.yaml", "timezone: Europe/Berlin"),
+        ("workflows/visits.yaml", "schedule: '@hourly'\ntasks: {load: {shell: 'true'}}"),
+    ]);
+    let table = sandbox.output(&["plan", ".", "--from", "2026-10-25", "--horizon", "5h"]);
+    assert!(table.contains("02:00 +02") && table.contains("02:00 +01"), "{table}");
+    assert_eq!(table.matches(" +0").count(), 2, "{table}");
+}
