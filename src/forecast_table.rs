@@ -10,6 +10,8 @@ use landfall_scheduler::time::{Millis, Moment};
 
 /// Without `--all`, so that the SLAs stay on the screen.
 const MOST_TASK_LINES: usize = 60;
+/// Those at risk are all listed, even past this.
+const MOST_SLAS: usize = 30;
 const MOST_FAILURES: usize = 10;
 const LIKELY_FAILURE: f64 = 0.25;
 /// An SLA with less chance than this is counted as at risk.
@@ -45,10 +47,12 @@ impl ForecastTable<'_> {
         let chance = |row: &Row| row.on_time_probability.unwrap_or(0.0);
         slas.sort_by_key(|(row, _)| {
             let shown = (chance(row) * 100.0).round() as u8;
-            (shown, chance(row) > 0.0, chance(row) == 1.0, Reverse(row.importance), margin(row))
+            let within = (chance(row) > 0.0, chance(row) >= SAFE, chance(row) == 1.0);
+            (shown, within, Reverse(row.importance), margin(row))
         });
         let at_risk = slas.iter().filter(|(row, _)| chance(row) < SAFE).count();
-        let lines = slas.iter().map(|&(row, broken)| {
+        let shown = if self.all { slas.len() } else { slas.len().min(MOST_SLAS.max(at_risk)) };
+        let lines = slas[..shown].iter().map(|&(row, broken)| {
             vec![
                 percent(chance(row)),
                 name(row),
@@ -67,7 +71,8 @@ impl ForecastTable<'_> {
         let header =
             ["On time", "Task", "Owner", "Importance", "Deadline", "Expected", "Range", "Margin"];
         let title = format!("SLAs, worst first: {at_risk} of {} at risk", slas.len());
-        (!slas.is_empty()).then(|| section(&title, &header, &[0, 3], lines))
+        (!slas.is_empty())
+            .then(|| section(&title, &header, &[0, 3], lines) + &more(slas.len() - shown))
     }
 
     fn failures(&self) -> Option<String> {
@@ -128,8 +133,10 @@ impl ForecastTable<'_> {
     /// With the date unless it is today, and with seconds only where minutes would say too little.
     fn time(&self, moment: Option<Moment>) -> String {
         let Some(moment) = moment else { return String::new() };
-        let today = moment.date(self.zone) == self.as_of.date(self.zone);
         let soon = (moment - self.as_of).0.abs() < Millis::minutes(10).0;
+        let unit = if soon { 1000 } else { Millis::minutes(1).0 };
+        let moment = Moment((moment.0 + unit / 2).div_euclid(unit) * unit);
+        let today = moment.date(self.zone) == self.as_of.date(self.zone);
         let format = match (today, soon) {
             (true, true) => "%H:%M:%S",
             (true, false) => "%H:%M",

@@ -123,3 +123,24 @@ fn a_backtest_writes_its_rows_and_scores_them_beside_the_baseline() {
     assert_eq!(sandbox.run(&[&backtest[..], &["./history.csv"]].concat()).status, 2);
     assert_eq!(std::fs::read_to_string(sandbox.path("history.csv")).unwrap(), history());
 }
+
+#[test]
+fn the_table_rounds_times_to_the_nearest_minute() {
+    let rows = (1..=20).map(|day| format!("etl,load,2026-03-{day:02},1795\n"));
+    let history = format!("workflow,task,scheduled_at,duration_s\n{}", rows.collect::<String>());
+    let sandbox = Sandbox::with(&[("history.csv", &history)]);
+    let table = sandbox.output(&["forecast", "--history", "history.csv", "--at", "2026-03-21"]);
+    assert!(table.contains("00:30") && !table.contains("00:29"), "{table}");
+}
+
+#[test]
+fn the_table_lists_every_sla_at_risk_and_cuts_the_safe_ones_short() {
+    let count = |more: &[&str]| {
+        let table =
+            forecast(&project(), &[&["--horizon", "40d", "--samples", "200"], more].concat());
+        let slas = table.split("\n\n").nth(1).unwrap().to_owned();
+        ["orders/rushed", "orders/report", "and 40 more"].map(|it| slas.matches(it).count())
+    };
+    assert_eq!(count(&[]), [40, 0, 1]);
+    assert_eq!(count(&["--all"]), [40, 40, 0]);
+}
