@@ -35,7 +35,10 @@ pub fn zone_of(project: Option<&Definitions>) -> TimeZone {
 
 /// No row is dropped silently, so this names those that the project has no task for.
 pub fn mention_strangers(past: &Past<'_>) {
-    let strangers = past.strangers();
+    mention(&past.strangers());
+}
+
+pub fn mention(strangers: &[String]) {
     let named: Vec<String> =
         strangers.iter().take(5).map(|it| format!("`{}`", printable(it))).collect();
     let rest = match strangers.len() - named.len() {

@@ -9,6 +9,7 @@ mod project_folder;
 mod scaffold;
 mod service_log;
 mod service_options;
+mod stored_history;
 mod time_arguments;
 
 use std::process::ExitCode;

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use landfall_project::{Diagnostics, Project, Severity};
+use jiff::tz::TimeZone;
+use landfall_project::{Diagnostics, Project, Severity, Sources};
 
 use crate::failure::Failure;
 
@@ -22,4 +23,11 @@ pub fn refusal(diagnostics: Diagnostics) -> Failure {
 
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The zone to write times in. Records stay readable, in UTC, while `landfall.yaml` is broken.
+pub fn zone(directory: &Path) -> TimeZone {
+    let sources = Sources::read(directory).ok();
+    let project = sources.and_then(|sources| Project::from_sources_leniently(&sources).ok());
+    project.map_or(TimeZone::UTC, |project| project.definitions.timezone)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use landfall_connections::Secret;
 use landfall_engine::{EngineError, Refusal, Settings};
-use landfall_store::{Location, StoreError};
+use landfall_store::{Location, Store, StoreError};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::failure::{BadInput, Failure};
@@ -27,6 +27,16 @@ pub struct StopSignals([Signal; 2]);
 impl Database {
     pub fn location(&self, directory: &std::path::Path) -> Result<Location, Failure> {
         Location::of(directory, self.database.as_deref()).bad_input()
+    }
+
+    /// For commands that only read, and so must not make a database where there is none.
+    pub fn existing(&self, directory: &std::path::Path) -> Result<Location, Failure> {
+        match self.location(directory)? {
+            Location::Sqlite(path) if !path.is_file() => {
+                Err(anyhow::anyhow!("there is no database at {}", path.display())).bad_input()
+            }
+            location => Ok(location),
+        }
     }
 
     pub fn settings(&self, directory: PathBuf) -> Result<Settings, Failure> {
@@ -56,6 +66,19 @@ impl StopSignals {
             _ = interrupt.recv() => {}
         }
     }
+}
+
+/// Opens a store for one piece of work, and closes it.
+pub fn with_store<T>(
+    location: &Location,
+    work: impl AsyncFnOnce(&Store) -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let store = Store::open(location).await.map_err(failure)?;
+        let done = work(&store).await;
+        store.close().await;
+        done
+    })
 }
 
 /// Tells the user's mistakes from failures of the work.

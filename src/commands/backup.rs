@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::anyhow;
 use clap::Args;
-use landfall_store::{Location, Store, StoreError};
+use landfall_store::{Location, StoreError};
 
 use crate::failure::{BadInput, Failure};
-use crate::service_options::{Database, failure};
+use crate::service_options::{Database, failure, with_store};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -22,25 +22,15 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { directory, out, database }: Arguments) -> Result<(), Failure> {
-    let location = database.location(&directory)?;
+    let location = database.existing(&directory)?;
     match &location {
         Location::Postgres(_) => return Err(failure(StoreError::BackupOfServer)),
-        Location::Sqlite(path) if !path.is_file() => {
-            return Err(anyhow!("there is no database at {}", path.display())).bad_input();
-        }
         Location::Sqlite(_) if out.exists() => {
             return Err(anyhow!("{} exists already", out.display())).bad_input();
         }
         Location::Sqlite(_) => {}
     }
-    let backing_up = async {
-        let store = Store::open(&location).await?;
-        let written = store.back_up(&out).await;
-        store.close().await;
-        written
-    };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(backing_up).map_err(failure)?;
+    with_store(&location, async |store| store.back_up(&out).await.map_err(failure))?;
     eprintln!("Wrote {}.", out.display());
     Ok(())
 }

@@ -2,8 +2,10 @@
 
 mod backtest;
 mod backup;
+mod export;
 mod forecast;
 mod hidden;
+mod import;
 mod init;
 mod plan;
 mod run;
@@ -36,6 +38,10 @@ pub enum Command {
     Serve(serve::Arguments),
     /// Copy the SQLite database, also while it is in use
     Backup(backup::Arguments),
+    /// Add past attempts from a history file to a project's store
+    Import(import::Arguments),
+    /// Print the history in a project's store as a history file
+    Export(export::Arguments),
     /// Print a JSON Schema of a project's files, for editors
     Schema(schema::Arguments),
     #[command(flatten)]
@@ -54,6 +60,8 @@ impl Command {
             Self::Run(arguments) => run::run(arguments),
             Self::Serve(arguments) => serve::run(arguments),
             Self::Backup(arguments) => backup::run(arguments),
+            Self::Import(arguments) => import::run(arguments),
+            Self::Export(arguments) => export::run(arguments),
             Self::Schema(arguments) => schema::run(arguments),
             Self::Hidden(command) => command.run(),
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use clap::Args;
 use landfall_engine::{EngineError, Refusal, Service, Slots};
+use landfall_monitor::Monitor;
 use landfall_project::Sources;
 use landfall_scheduler::time::Millis;
 
@@ -52,6 +53,8 @@ async fn serve(arguments: Arguments) -> Result<(), Failure> {
     drop(sources);
     let engine = service.engine().clone();
 
+    let (_monitor, monitoring) = Monitor::start(&engine);
+
     let serving = async {
         check_first_publication(&service).await?;
         // What runs beside the scheduler starts here.
@@ -64,6 +67,7 @@ async fn serve(arguments: Arguments) -> Result<(), Failure> {
         () = signals.next() => Ok(()),
     };
 
+    drop(monitoring);
     let patience = Duration::from_millis(arguments.drain.0.unsigned_abs());
     let impatience = async { drop(tokio::time::timeout(patience, signals.next()).await) };
     service.stop(impatience).await?;

@@ -7,7 +7,7 @@ use landfall_scheduler::dispatch::Dispatcher;
 use landfall_scheduler::instance_graph::InstanceGraph;
 use landfall_scheduler::plan::{InstanceId, RunId};
 use landfall_scheduler::time::Moment;
-use landfall_store::{Origin, ReleaseKey, RunKey};
+use landfall_store::{Origin, ReleaseKey, RunKey, Term};
 
 /// It holds the open runs, the ticks within the horizon, the runs that those wait for, and the
 /// runs that have failed while a deadline of theirs is still ahead. A workflow that ticks very
@@ -15,6 +15,8 @@ use landfall_store::{Origin, ReleaseKey, RunKey};
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     pub at: Moment,
+    /// To fence what is written because of it.
+    pub term: Term,
     /// The same `Arc` until the plan is rebuilt.
     pub graph: Arc<InstanceGraph>,
     /// It has decided all that was due. Its ranks are those in force, boosts included.

@@ -98,14 +98,7 @@ impl Store {
         term: Term,
         keys: LastKeys,
     ) -> Result<Transaction<'static, Any>> {
-        let mut transaction = self.begin().await?;
-        if !self.embedded {
-            // A leader that freezes while it holds the row must not block the takeover.
-            let limit = (term.length.0 / 2).max(1).to_string();
-            sql!("SELECT set_config('idle_in_transaction_session_timeout', $1, true)", limit)
-                .run(&mut *transaction)
-                .await?;
-        }
+        let mut transaction = self.begin_beside(term).await?;
         let (now, larger) = (self.clock(), if self.embedded { "max" } else { "greatest" });
         let text = format!(
             "UPDATE lease
@@ -129,6 +122,34 @@ impl Store {
         match renewal.run(&mut *transaction).await? {
             0 => Err(StoreError::Deposed),
             _ => Ok(transaction),
+        }
+    }
+
+    /// A transaction beside the scheduler's own, to be ended by [`Self::commit_beside`]. It does not
+    /// renew the lease, which must run out if the scheduler is stuck, however well the rest does.
+    pub(crate) async fn begin_beside(&self, term: Term) -> Result<Transaction<'static, Any>> {
+        let mut transaction = self.begin().await?;
+        if !self.embedded {
+            // A leader that freezes while it holds the row must not block the takeover.
+            let limit = (term.length.0 / 2).max(1).to_string();
+            sql!("SELECT set_config('idle_in_transaction_session_timeout', $1, true)", limit)
+                .run(&mut *transaction)
+                .await?;
+        }
+        Ok(transaction)
+    }
+
+    /// The epoch is checked last, so that the scheduler waits for the lease's row only a moment.
+    pub(crate) async fn commit_beside(
+        &self,
+        term: Term,
+        mut transaction: Transaction<'static, Any>,
+    ) -> Result<()> {
+        let lock = if self.embedded { "" } else { "FOR SHARE" };
+        let query = sql!(format!("SELECT epoch FROM lease {lock}"));
+        match query.one::<(i64,)>(&mut *transaction).await? == (term.epoch,) {
+            true => Ok(transaction.commit().await?),
+            false => Err(StoreError::Deposed),
         }
     }
 }

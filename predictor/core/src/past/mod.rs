@@ -61,6 +61,11 @@ pub(crate) struct Staged<'a> {
 /// The key of a run that the history does not have.
 const UNRECORDED: u64 = u64::MAX;
 
+/// What [`Past::strangers`] gives, without learning anything.
+pub fn strangers(history: &History, definitions: &Definitions) -> Vec<String> {
+    Matching::new(history, definitions).strangers(history)
+}
+
 impl<'a> Past<'a> {
     pub fn new(history: &'a History, definitions: Option<&'a Definitions>) -> Self {
         let mut models = Models::default();

@@ -211,7 +211,8 @@ impl Leader {
     fn consider(&mut self, request: Request) -> bool {
         let outdated = match request {
             Request::Snapshot(reply) => {
-                let snapshot = self.office.as_ref().and_then(|it| it.snapshot(self.now.max(now())));
+                let (office, at) = (self.office.as_ref().zip(self.term), self.now.max(now()));
+                let snapshot = office.and_then(|(office, term)| office.snapshot(at, term));
                 if let Some(snapshot) = snapshot {
                     let _ = reply.send(snapshot);
                 }

@@ -150,10 +150,11 @@ impl Office {
         (self.ledger.outdated == Outdated::Nothing).then_some(wake)
     }
 
-    pub fn snapshot(&self, at: Moment) -> Option<Snapshot> {
+    pub fn snapshot(&self, at: Moment, term: Term) -> Option<Snapshot> {
         let (board, current) = (self.board.as_ref()?, self.ledger.current.as_ref()?);
         Some(Snapshot {
             at,
+            term,
             graph: board.graph.clone(),
             dispatcher: board.dispatcher.clone(),
             release: current.release.id,

@@ -1,0 +1,45 @@
+//! `landfall import`: adds past attempts to a project's store, for its forecasts to learn from.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use landfall_monitor::records::stored;
+use landfall_predictor::past::strangers;
+use landfall_store::PastAttempt;
+
+use crate::failure::Failure;
+use crate::project_folder::counted;
+use crate::service_options::{Database, with_store};
+use crate::{history_file, project_folder};
+
+/// Bounds the memory beyond that of the history itself.
+const ROWS_AT_ONCE: usize = 200_000;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The folder that holds landfall.yaml
+    #[arg(default_value = ".")]
+    directory: PathBuf,
+    /// A history file, or - for standard input
+    #[arg(long, value_name = "FILE")]
+    history: PathBuf,
+    #[command(flatten)]
+    database: Database,
+}
+
+pub fn run(Arguments { directory, history, database }: Arguments) -> Result<(), Failure> {
+    let definitions = project_folder::load(&directory)?.definitions;
+    let history = history_file::read(&history, Some(&definitions))?;
+    history_file::mention(&strangers(&history, &definitions));
+    let (mut rows, mut read, mut added) = (history.rows().map(stored).peekable(), 0, 0);
+    with_store(&database.location(&directory)?, async |store| {
+        while rows.peek().is_some() {
+            let rows: Vec<PastAttempt> = rows.by_ref().take(ROWS_AT_ONCE).collect();
+            added += store.import(&rows, landfall_engine::now()).await? as usize;
+            read += rows.len();
+        }
+        Ok(())
+    })?;
+    eprintln!("Added {} of {read}; {} were there already.", counted(added, "row"), read - added);
+    Ok(())
+}
