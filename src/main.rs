@@ -6,6 +6,7 @@ mod forecast_rows;
 mod forecast_table;
 mod history_file;
 mod project_folder;
+mod release_source;
 mod scaffold;
 mod service_log;
 mod service_options;

@@ -8,10 +8,10 @@ use anyhow::anyhow;
 use clap::Args;
 use landfall_engine::{EngineError, Refusal, Service, Slots};
 use landfall_monitor::Monitor;
-use landfall_project::Sources;
 use landfall_scheduler::time::Millis;
 
 use crate::failure::{BadInput, Failure};
+use crate::release_source::SourceOptions;
 use crate::service_log::{narrate, say, tell_release};
 use crate::service_options::{Database, StopSignals, failure};
 use crate::time_arguments::duration;
@@ -35,6 +35,8 @@ pub struct Arguments {
     /// How long running tasks may go on after SIGTERM. They are then killed, and rerun later
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration)]
     drain: Millis,
+    #[command(flatten)]
+    source: SourceOptions,
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
@@ -46,11 +48,10 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
 
 async fn serve(arguments: Arguments) -> Result<(), Failure> {
     let mut signals = StopSignals::catch()?;
-    let sources = Sources::read(&arguments.directory).bad_input()?;
     let mut settings = arguments.database.settings(arguments.directory.clone())?;
     (settings.slots, settings.lease) = (arguments.slots, arguments.lease);
-    let service = Service::start(settings, Some(&sources)).await.map_err(failure)?;
-    drop(sources);
+    let source = arguments.source.open(&mut settings).await?;
+    let service = Service::start(settings, source.first.as_ref()).await.map_err(failure)?;
     let engine = service.engine().clone();
 
     let (_monitor, monitoring) = Monitor::start(&engine);
@@ -59,8 +60,10 @@ async fn serve(arguments: Arguments) -> Result<(), Failure> {
         check_first_publication(&service).await?;
         // What runs beside the scheduler starts here.
         tokio::spawn(narrate(engine.clone()));
-        service.failed().await;
-        Ok(())
+        tokio::select! {
+            () = service.failed() => Ok(()),
+            followed = source.follow(&engine) => followed,
+        }
     };
     let served = tokio::select! {
         served = serving => served,

@@ -32,7 +32,8 @@ impl Service {
         let (engine, requests) = Engine::new(settings, store);
         let mut first_publication = None;
         if let Some(sources) = sources {
-            let publication = Publication { note: String::new(), over_rollback };
+            let note = engine.settings().first_note.clone();
+            let publication = Publication { note, over_rollback };
             let command = Command::Publish { files: engine.stage(sources).await?, publication };
             first_publication = Some(engine.post(Actor::unrestricted("landfall"), command).await?);
         }

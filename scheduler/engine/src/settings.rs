@@ -24,6 +24,8 @@ pub struct Settings {
     pub program: Option<PathBuf>,
     /// The service's own secrets, to mask in logs beside those of connections.
     pub masker: Masker,
+    /// The note of the release that is made at the start, if one is.
+    pub first_note: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +51,7 @@ impl Settings {
             mode: Mode::Service,
             program: None,
             masker: Masker::default(),
+            first_note: String::new(),
         }
     }
 }

@@ -15,10 +15,11 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// Too large a project is refused here, before anything is read.
-    pub fn of(folder: &Path) -> Result<Self, SourceError> {
+    /// `store` is the service's own SQLite file, in case that lies in the folder. Too large a
+    /// project is refused here, before anything is read.
+    pub fn of(folder: &Path, store: Option<&Path>) -> Result<Self, SourceError> {
         let folder = Folder::open(folder)?;
-        let private = private_paths(&folder);
+        let private = private_paths(&folder, store);
         let listed = folder.list("", &|path, _| !private.contains(path))?;
         check_sizes(listed.iter().map(|file| (file.path.as_str(), file.stamp.size)))?;
         let files = listed.into_iter().map(|file| (file.path, file.stamp)).collect();
@@ -32,7 +33,7 @@ impl Listing {
         written.chain(removed).map(|(path, _)| path.as_str())
     }
 
-    pub(crate) fn read(&self) -> Result<Sources, SourceError> {
+    pub fn read(&self) -> Result<Sources, SourceError> {
         self.update(&Sources::default(), &self.files.keys().cloned().collect())
     }
 

@@ -53,7 +53,7 @@ impl Sources {
 
     /// Every file in `folder` that a release takes. Links are followed.
     pub fn read(folder: &Path) -> Result<Self, SourceError> {
-        Listing::of(folder)?.read()
+        Listing::of(folder, None)?.read()
     }
 
     /// Copies the files into a folder that has none of them.

@@ -44,13 +44,16 @@ impl Remote {
         }
     }
 
-    /// For what git prints. A token may stand in either half of a login.
+    /// The password or the token, which may stand in either half of a login.
+    pub fn secret(&self) -> Option<&Secret> {
+        let Login { user, password } = self.login.as_ref()?;
+        Some(if matches!(password.expose(), "" | "x-oauth-basic") { user } else { password })
+    }
+
+    /// For what git prints.
     pub(crate) fn masker(&self) -> Masker {
         let mut masker = Masker::default();
-        if let Some(Login { user, password }) = &self.login {
-            let is_token = matches!(password.expose(), "" | "x-oauth-basic");
-            masker.add(if is_token { user } else { password });
-        }
+        self.secret().into_iter().for_each(|secret| masker.add(secret));
         masker
     }
 

@@ -22,6 +22,7 @@ const REST: u32 = 400;
 
 pub struct Watch {
     folder: PathBuf,
+    store: Option<PathBuf>,
     listing: Listing,
     taken: Sources,
     /// The paths that have changed since they were taken.
@@ -36,13 +37,16 @@ struct Edit {
 }
 
 impl Watch {
-    /// `published` is what was last read from the folder. Any difference from it is a change.
-    pub fn new(folder: impl Into<PathBuf>, published: Sources) -> Self {
-        let now = Instant::now();
-        let edits =
-            published.files().map(|(path, _)| (path.into(), Edit { first: now, last: now }));
-        let (edits, listing) = (edits.collect(), Listing::default());
-        Self { folder: folder.into(), listing, taken: published, edits, pause: SHORTEST_PAUSE }
+    /// Reads the folder as it is now. `store` is the service's SQLite file, which is never taken.
+    pub fn open(folder: PathBuf, store: Option<PathBuf>) -> Result<Self, SourceError> {
+        let listing = Listing::of(&folder, store.as_deref())?;
+        let taken = listing.read()?;
+        Ok(Self { folder, store, listing, taken, edits: BTreeMap::new(), pause: SHORTEST_PAUSE })
+    }
+
+    /// The files as they were last taken.
+    pub fn sources(&self) -> &Sources {
+        &self.taken
     }
 
     /// How long to wait before the next look.
@@ -85,7 +89,7 @@ impl Watch {
     }
 
     fn list(&mut self, now: Instant) -> Result<(), SourceError> {
-        let listing = Listing::of(&self.folder)?;
+        let listing = Listing::of(&self.folder, self.store.as_deref())?;
         for path in listing.differences(&self.listing) {
             self.edits.entry(path.to_owned()).or_insert(Edit { first: now, last: now }).last = now;
         }

@@ -1,4 +1,4 @@
-//! The files that connections name, which no release may hold: databases and passwords.
+//! The files that no release may hold: databases, and connections' passwords.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -12,18 +12,23 @@ use crate::report::Report;
 
 /// By their paths from the folder. It may miss some if `landfall.yaml` is invalid, but then
 /// nothing is published.
-pub(crate) fn private_paths(folder: &Folder) -> BTreeSet<String> {
+pub(crate) fn private_paths(folder: &Folder, store: Option<&Path>) -> BTreeSet<String> {
     let settings = SETTINGS.into_iter().find(|path| folder.has(path)).unwrap_or(SETTINGS[0]);
     let connections = Shared::read(folder, &Report::new(vec![settings.to_owned()])).connections;
     let endpoints = connections.values().flat_map(|it| [it.endpoint(false), it.endpoint(true)]);
-    let mut paths = BTreeSet::new();
+    let database = |path: &Path| {
+        let endings = ["", "-wal", "-shm", "-journal", ".lock"];
+        folder
+            .inner_path(path)
+            .into_iter()
+            .flat_map(move |path| endings.map(|it| path.clone() + it))
+    };
+    let mut paths: BTreeSet<_> = store.into_iter().flat_map(database).collect();
     for Endpoint { url, password } in endpoints.flatten() {
         if let Some(SecretSource::File(path)) = password {
             paths.extend(folder.inner_path(&path));
         }
-        if let Some(database) = sqlite_file(&url).and_then(|path| folder.inner_path(path)) {
-            paths.extend(["", "-wal", "-shm", "-journal"].map(|ending| database.clone() + ending));
-        }
+        paths.extend(sqlite_file(&url).into_iter().flat_map(database));
     }
     paths
 }

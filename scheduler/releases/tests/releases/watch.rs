@@ -5,7 +5,6 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use landfall_project::Sources;
 use landfall_releases::Watch;
 
 struct Desk {
@@ -20,10 +19,9 @@ impl Desk {
         let settings = "connections: {mart: {url: 'sqlite:mart.db', password: {file: ./key}}}";
         fs::write(folder.path().join("landfall.yaml"), settings).unwrap();
         fs::write(folder.path().join("a.sql"), "old").unwrap();
-        let watch = Watch::new(folder.path(), Sources::read(folder.path()).unwrap());
-        let mut desk = Self { folder, watch, now: Instant::now() };
-        assert_eq!(desk.wait(3), [""; 0]);
-        desk
+        let store = Some(folder.path().join("state.db"));
+        let watch = Watch::open(folder.path().into(), store).unwrap();
+        Self { folder, watch, now: Instant::now() }
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -86,7 +84,7 @@ fn a_file_that_never_rests_makes_no_release_and_holds_up_none() {
 #[test]
 fn databases_secrets_logs_and_saves_without_a_change_make_no_release() {
     let mut desk = Desk::new();
-    for name in ["mart.db", "mart.db-wal", "key", "serve.log", ".a.sql.swp", "a.sql"] {
+    for name in ["mart.db", "mart.db-wal", "state.db", "key", "serve.log", ".a.sql.swp", "a.sql"] {
         desk.write(name, "old");
     }
     assert_eq!(desk.wait(30), [""; 0]);

@@ -1,0 +1,206 @@
+//! Where `serve` takes its releases from: its folder, a git branch, or nowhere.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::anyhow;
+use clap::Args;
+use landfall_connections::Secret;
+use landfall_engine::{Actor, Engine, EngineError, Publication, Refusal, Role, Settings};
+use landfall_project::Sources;
+use landfall_releases::{Branch, Commit, PushHook, Remote, Watch};
+use landfall_scheduler::time::Millis;
+use landfall_store::Location;
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+
+use crate::failure::{BadInput, Failure};
+use crate::service_log::say;
+use crate::time_arguments::duration;
+
+const HOOK_SECRET: &str = "LANDFALL_GIT_HOOK_SECRET";
+/// How long a slow git server may keep the scheduler from starting.
+const FIRST_FETCH: Duration = Duration::from_secs(30);
+/// Between tries to publish while the store or the leader does not answer.
+const RETRY: Duration = Duration::from_secs(5);
+
+#[derive(Args)]
+#[command(next_help_heading = "Releases")]
+pub struct SourceOptions {
+    /// Publish each commit of this repository, and keep only state in the folder
+    #[arg(long, value_name = "URL", env = "LANDFALL_GIT", hide_env_values = true)]
+    git: Option<String>,
+    /// The branch to follow [default: the repository's own]
+    #[arg(long, value_name = "NAME", requires = "git")]
+    git_branch: Option<String>,
+    /// The project's folder within the repository
+    #[arg(long, value_name = "PATH", requires = "git", default_value = ".")]
+    git_path: PathBuf,
+    /// How often to look for a new commit
+    #[arg(long, value_name = "DURATION", requires = "git", value_parser = duration)]
+    #[arg(default_value = "1m")]
+    git_poll: Millis,
+    /// Take releases only from `landfall publish`, and never from the folder
+    #[arg(long, conflicts_with = "git")]
+    no_publish: bool,
+}
+
+pub struct ReleaseSource {
+    /// To publish before anything ticks.
+    pub first: Option<Sources>,
+    pub hook: Option<PushHook>,
+    kind: Kind,
+}
+
+enum Kind {
+    Folder(Box<Watch>),
+    Git { branch: Branch, poll: Duration, last_commit: Option<String>, failure: Option<String> },
+    Nowhere,
+}
+
+impl SourceOptions {
+    /// Reads the first files, and tells `settings` their note and the secrets to mask.
+    pub async fn open(self, settings: &mut Settings) -> Result<ReleaseSource, Failure> {
+        if self.git.is_none() && !self.no_publish {
+            let store = match &settings.location {
+                Location::Sqlite(path) => Some(std::path::absolute(path)?),
+                Location::Postgres(_) => None,
+            };
+            let watch = Watch::open(settings.project_folder.clone(), store).bad_input()?;
+            let first = Some(watch.sources().clone());
+            return Ok(ReleaseSource { first, hook: None, kind: Kind::Folder(Box::new(watch)) });
+        }
+        let Some(url) = self.git else {
+            return Ok(ReleaseSource { first: None, hook: None, kind: Kind::Nowhere });
+        };
+        if self.git_poll < Millis::seconds(1) {
+            return Err(anyhow!("--git-poll must be at least 1s")).bad_input();
+        }
+        let branch =
+            Branch { remote: Remote::new(&url), name: self.git_branch, folder: self.git_path };
+        let secret = std::env::var(HOOK_SECRET).ok().map(|text| Secret::new(text.trim()));
+        secret.iter().chain(branch.remote.secret()).for_each(|it| settings.masker.add(it));
+
+        let (mut first, mut last_commit, mut failure) = (None, None, None);
+        match timeout(FIRST_FETCH, branch.fetch()).await {
+            Ok(Ok(commit)) => {
+                settings.first_note = note(&commit);
+                match commit.sources {
+                    Ok(sources) => (first, last_commit) = (Some(sources), Some(commit.id)),
+                    Err(error) => failure = Some(error.to_string()),
+                }
+            }
+            Ok(Err(error)) => failure = Some(error.to_string()),
+            Err(_) => say(format_args!("{} is slow to answer; not waiting", branch.remote)),
+        }
+        let poll = Duration::from_millis(self.git_poll.0.unsigned_abs());
+        let kind = Kind::Git { branch, poll, last_commit, failure };
+        Ok(ReleaseSource { first, hook: secret.and_then(PushHook::new), kind })
+    }
+}
+
+impl ReleaseSource {
+    /// Publishes every change. It ends only if the source failed at once and there is no earlier
+    /// release to go on with, which is most likely a mistake in the options.
+    pub async fn follow(self, engine: &Engine) -> Result<(), Failure> {
+        drop(self.first);
+        match self.kind {
+            Kind::Folder(watch) => follow_folder(engine, *watch).await,
+            Kind::Git { branch, poll, last_commit, failure } => {
+                if let Some(cause) = failure
+                    && engine.current_release().await?.is_none()
+                {
+                    return Err(anyhow!("cannot follow {}: {cause}", branch.remote)).bad_input();
+                }
+                follow_branch(engine, &branch, last_commit, poll, self.hook).await
+            }
+            Kind::Nowhere => std::future::pending().await,
+        }
+    }
+}
+
+async fn follow_folder(engine: &Engine, mut watch: Watch) -> Result<(), Failure> {
+    let mut trouble = Trouble::default();
+    loop {
+        let (seen, looking) = spawn_blocking(move || (watch.look(Instant::now()), watch)).await?;
+        watch = looking;
+        trouble.update(seen.as_ref().err().map(|it| format!("nothing is being published: {it}")));
+        if let Ok(Some(sources)) = seen {
+            publish(engine, &sources, "Files changed").await;
+        }
+        sleep(watch.pause()).await;
+    }
+}
+
+async fn follow_branch(
+    engine: &Engine,
+    branch: &Branch,
+    mut last_commit: Option<String>,
+    poll: Duration,
+    hook: Option<PushHook>,
+) -> Result<(), Failure> {
+    say(format_args!("following {}", branch.remote));
+    let mut trouble = Trouble::default();
+    loop {
+        // Two nodes that both fetched could publish an older commit over a newer.
+        engine.health_changes().wait_for(|health| health.role == Role::Leader).await?;
+        let fetched = match branch.head().await {
+            Ok(head) if Some(&head) == last_commit.as_ref() => Ok(None),
+            Ok(_) => branch.fetch().await.map(Some),
+            Err(error) => Err(error),
+        };
+        let remote = &branch.remote;
+        trouble.update(fetched.as_ref().err().map(|it| format!("cannot follow {remote}: {it}")));
+        if let Ok(Some(commit)) = fetched {
+            match &commit.sources {
+                Ok(sources) => publish(engine, sources, &note(&commit)).await,
+                Err(error) => say(format_args!("commit {} was not published: {error}", commit.id)),
+            }
+            last_commit = Some(commit.id);
+        }
+        match &hook {
+            Some(hook) => drop(timeout(poll, hook.pushed()).await),
+            None => sleep(poll).await,
+        }
+    }
+}
+
+fn note(Commit { id, author, subject, .. }: &Commit) -> String {
+    format!("{id:.12} {subject} ({author})")
+}
+
+/// Tries until the leader has answered. The service's log tells of a release that is made.
+async fn publish(engine: &Engine, sources: &Sources, note: &str) {
+    let mut trouble = Trouble::default();
+    loop {
+        let publication = Publication { note: note.to_owned(), over_rollback: false };
+        match engine.publish(Actor::unrestricted("landfall"), sources, publication).await {
+            Ok(_) => return,
+            Err(EngineError::Refused(Refusal::InvalidProject(errors))) => {
+                return say(format_args!(
+                    "the project is invalid, and was not published:\n{errors}"
+                ));
+            }
+            Err(EngineError::Refused(refusal)) => {
+                return say(format_args!("the project was not published: {refusal}"));
+            }
+            Err(error) => trouble.update(Some(format!("cannot publish yet: {error}"))),
+        }
+        sleep(RETRY).await;
+    }
+}
+
+/// Says what is wrong once, and not at every look.
+#[derive(Default)]
+struct Trouble(Option<String>);
+
+impl Trouble {
+    fn update(&mut self, now: Option<String>) {
+        match &now {
+            _ if now == self.0 => {}
+            Some(trouble) => say(trouble),
+            None => say("the project can be read again"),
+        }
+        self.0 = now;
+    }
+}
