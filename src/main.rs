@@ -1,10 +1,13 @@
 //! The `landfall` command: parses arguments, runs one subcommand and sets the exit status.
 
+mod client;
 mod commands;
 mod failure;
 mod forecast_rows;
 mod forecast_table;
 mod history_file;
+mod http;
+mod node_file;
 mod project_folder;
 mod release_source;
 mod scaffold;

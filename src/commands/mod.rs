@@ -8,6 +8,7 @@ mod hidden;
 mod import;
 mod init;
 mod plan;
+mod remote;
 mod run;
 mod schema;
 mod serve;
@@ -45,6 +46,8 @@ pub enum Command {
     /// Print a JSON Schema of a project's files, for editors
     Schema(schema::Arguments),
     #[command(flatten)]
+    Remote(remote::Command),
+    #[command(flatten)]
     Hidden(hidden::Hidden),
 }
 
@@ -63,6 +66,7 @@ impl Command {
             Self::Import(arguments) => import::run(arguments),
             Self::Export(arguments) => export::run(arguments),
             Self::Schema(arguments) => schema::run(arguments),
+            Self::Remote(command) => command.run(),
             Self::Hidden(command) => command.run(),
         }
     }

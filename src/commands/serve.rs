@@ -9,8 +9,10 @@ use clap::Args;
 use landfall_engine::{EngineError, Refusal, Service, Slots};
 use landfall_monitor::Monitor;
 use landfall_scheduler::time::Millis;
+use prometheus::Registry;
 
 use crate::failure::{BadInput, Failure};
+use crate::http::Listener;
 use crate::release_source::SourceOptions;
 use crate::service_log::{narrate, say, tell_release};
 use crate::service_options::{Database, StopSignals, failure};
@@ -21,7 +23,7 @@ pub struct Arguments {
     /// The folder that holds landfall.yaml
     #[arg(default_value = ".")]
     directory: PathBuf,
-    /// Where to serve HTTP
+    /// Where to serve HTTP; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8470")]
     listen: SocketAddr,
     #[command(flatten)]
@@ -50,16 +52,24 @@ async fn serve(arguments: Arguments) -> Result<(), Failure> {
     let mut signals = StopSignals::catch()?;
     let mut settings = arguments.database.settings(arguments.directory.clone())?;
     (settings.slots, settings.lease) = (arguments.slots, arguments.lease);
+    let listener = Listener::bind(arguments.listen, &mut settings.masker).await?;
     let source = arguments.source.open(&mut settings).await?;
     let service = Service::start(settings, source.first.as_ref()).await.map_err(failure)?;
     let engine = service.engine().clone();
 
     let (_monitor, monitoring) = Monitor::start(&engine);
 
+    let (registry, mut http) = (Registry::new(), None);
     let serving = async {
         check_first_publication(&service).await?;
         // What runs beside the scheduler starts here.
         tokio::spawn(narrate(engine.clone()));
+        http = Some(listener.serve(landfall_api::Settings {
+            engine: engine.clone(),
+            registry: registry.clone(),
+            admin_tokens: Vec::new(),
+            log: |line| say(line),
+        })?);
         tokio::select! {
             () = service.failed() => Ok(()),
             followed = source.follow(&engine) => followed,
@@ -73,7 +83,12 @@ async fn serve(arguments: Arguments) -> Result<(), Failure> {
     drop(monitoring);
     let patience = Duration::from_millis(arguments.drain.0.unsigned_abs());
     let impatience = async { drop(tokio::time::timeout(patience, signals.next()).await) };
-    service.stop(impatience).await?;
+    // The API goes on answering while tasks drain.
+    let stopped = service.stop(impatience).await;
+    if let Some(http) = http {
+        http.stop().await;
+    }
+    stopped?;
     served
 }
 

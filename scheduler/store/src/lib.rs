@@ -10,6 +10,7 @@ mod statement;
 mod field;
 
 mod attempts;
+mod audit;
 mod backfills;
 mod changes;
 mod database;
@@ -27,9 +28,12 @@ mod releases;
 mod renames;
 mod retention;
 mod runs;
+mod tokens;
+mod users;
 mod workflows;
 
 pub use attempts::{Attempt, AttemptEnd, AttemptKey, AttemptStatus, Outputs, Stop};
+pub use audit::{AuditEntry, AuditFilter, AuditKey};
 pub use backfills::{Backfill, BackfillKey};
 pub use changes::Change;
 pub use database::Store;
@@ -47,4 +51,6 @@ pub use releases::{Release, ReleaseFile, ReleaseKey, ReleaseProblem, digest};
 pub use renames::Rename;
 pub use retention::Cutoffs;
 pub use runs::{Origin, Run, RunFilter, RunKey, RunParams, RunState};
+pub use tokens::{Token, TokenKind};
+pub use users::{LoginFailure, User};
 pub use workflows::{Boost, WorkflowState};

@@ -1,0 +1,13 @@
+//! Who is calling, and what they may do.
+
+mod caller;
+mod passwords;
+mod roles;
+
+pub use caller::CSRF_HEADER;
+pub use caller::new_secret;
+pub(crate) use caller::{Caller, SESSION_COOKIE, csrf_token, new_token};
+pub use passwords::Password;
+pub(crate) use passwords::Passwords;
+pub use roles::Role;
+pub(crate) use roles::{Need, Roles};

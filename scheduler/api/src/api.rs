@@ -1,0 +1,141 @@
+//! What every handler can reach.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use jiff::tz::TimeZone;
+use landfall_connections::{Masker, Secret};
+use landfall_engine::Engine;
+use landfall_project::{Project, Retention};
+use landfall_scheduler::time::Moment;
+use landfall_store::{Store, digest};
+use prometheus::Registry;
+
+use crate::access::Passwords;
+use crate::audit::Allowance;
+use crate::metrics::Metrics;
+
+/// What the API is given. A group of routes that needs a handle of its own adds it here.
+pub struct Settings {
+    pub engine: Engine,
+    /// Whatever is registered in it is served at `/metrics`.
+    pub registry: Registry,
+    /// Admin tokens that are not stored, each with the name that it acts under.
+    pub admin_tokens: Vec<(&'static str, Secret)>,
+    /// Writes a line of the service's log.
+    pub log: fn(&str),
+}
+
+/// The state of the router. Cheap to clone.
+#[derive(Clone)]
+pub struct Api(Arc<Shared>);
+
+struct Shared {
+    settings: Settings,
+    metrics: Metrics,
+    passwords: Passwords,
+    allowance: Allowance,
+    /// As last read, so that times and masks need no query, and work when the store does not.
+    project: Mutex<Option<Arc<Project>>>,
+}
+
+impl Api {
+    /// Fails if the registry already has the API's metrics.
+    pub fn new(settings: Settings) -> Result<Self, prometheus::Error> {
+        let metrics = Metrics::register(&settings.registry)?;
+        let (passwords, allowance, project) = Default::default();
+        Ok(Self(Arc::new(Shared { settings, metrics, passwords, allowance, project })))
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        self.engine().store()
+    }
+
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.0.settings.engine
+    }
+
+    pub(crate) fn metrics(&self) -> &Metrics {
+        &self.0.metrics
+    }
+
+    pub(crate) fn passwords(&self) -> &Passwords {
+        &self.0.passwords
+    }
+
+    pub(crate) fn allowance(&self) -> &Allowance {
+        &self.0.allowance
+    }
+
+    pub(crate) fn warn(&self, line: &str) {
+        (self.settings().log)(&self.masker().mask(line).escape_debug().to_string());
+    }
+
+    /// Digests are compared, so that the time taken says nothing about the token.
+    pub(crate) fn admin_with(&self, token_digest: &str) -> Option<&'static str> {
+        let mut tokens = self.settings().admin_tokens.iter();
+        tokens.find(|(_, token)| digest(token.expose().as_bytes()) == token_digest).map(|it| it.0)
+    }
+
+    /// Looks for a newer release. The guard does so for each request.
+    pub(crate) async fn refresh(&self) {
+        if let Ok(Some(current)) = self.engine().current_release().await {
+            let mut project = self.0.project.lock().unwrap_or_else(PoisonError::into_inner);
+            *project = Some(Arc::clone(&current.project));
+        }
+    }
+
+    fn project(&self) -> Option<Arc<Project>> {
+        self.0.project.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(crate) fn retention(&self) -> Retention {
+        self.project().map(|project| project.settings.retention).unwrap_or_default()
+    }
+
+    /// The zone in which replies give times.
+    pub(crate) fn zone(&self) -> TimeZone {
+        self.project().map_or(TimeZone::UTC, |project| project.definitions.timezone.clone())
+    }
+
+    /// Knows every secret that this node does.
+    pub(crate) fn masker(&self) -> Masker {
+        let (settings, project) = (self.engine().settings(), self.project());
+        let mut masker = settings.masker.clone();
+        self.settings().admin_tokens.iter().for_each(|(_, token)| masker.add(token));
+        for connection in project.iter().flat_map(|project| project.connections.values()) {
+            masker.add_connection(connection, &settings.project_folder);
+        }
+        masker
+    }
+
+    pub(crate) fn view(&self) -> View {
+        View { zone: self.zone(), masker: self.masker() }
+    }
+}
+
+/// How records appear in replies.
+pub(crate) struct View {
+    zone: TimeZone,
+    masker: Masker,
+}
+
+impl View {
+    pub fn time(&self, moment: Moment) -> String {
+        moment.rfc3339(&self.zone)
+    }
+
+    /// For free text. Names and states are not masked, since a password such as `postgres` would
+    /// leave them unusable.
+    pub fn text(&self, text: &str) -> String {
+        self.masker.mask(text)
+    }
+
+    pub fn values(&self, values: BTreeMap<String, String>) -> BTreeMap<String, String> {
+        values.into_iter().map(|(key, value)| (key, self.text(&value))).collect()
+    }
+}

@@ -1,0 +1,120 @@
+//! Refusals and failures, as JSON that names the cause.
+
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use landfall_engine::{EngineError, Refusal};
+use landfall_scheduler::time::Millis;
+use landfall_store::StoreError;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub(crate) type Result<T, E = ApiError> = std::result::Result<T, E>;
+
+/// The body of every reply whose status is 400 or above.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ErrorReply {
+    pub error: ErrorBody,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ErrorBody {
+    /// A word for programs, such as `not_found`.
+    pub code: String,
+    /// The cause, for people.
+    pub message: String,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct ApiError {
+    status: StatusCode,
+    code: &'static str,
+    pub message: String,
+    retry_after: Option<Millis>,
+}
+
+impl ApiError {
+    pub fn new(status: StatusCode, code: &'static str, message: impl ToString) -> Self {
+        Self { status, code, message: message.to_string(), retry_after: None }
+    }
+
+    pub fn invalid(message: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "invalid", message)
+    }
+
+    pub fn unauthenticated(message: impl ToString) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "unauthenticated", message)
+    }
+
+    pub fn forbidden(message: impl ToString) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "forbidden", message)
+    }
+
+    pub fn not_found(message: impl ToString) -> Self {
+        Self::new(StatusCode::NOT_FOUND, "not_found", message)
+    }
+
+    pub fn conflict(message: impl ToString) -> Self {
+        Self::new(StatusCode::CONFLICT, "conflict", message)
+    }
+
+    pub fn unavailable(message: impl ToString) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", message)
+    }
+
+    pub fn internal(message: impl ToString) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", message)
+    }
+
+    pub fn retry_after(self, wait: Millis) -> Self {
+        Self { retry_after: Some(wait), ..self }
+    }
+}
+
+impl From<StoreError> for ApiError {
+    fn from(error: StoreError) -> Self {
+        Self::unavailable(format!("the store failed: {error}"))
+    }
+}
+
+impl From<Refusal> for ApiError {
+    fn from(refusal: Refusal) -> Self {
+        let (status, code) = match refusal {
+            Refusal::NotFound(_) => return Self::not_found(refusal),
+            Refusal::Forbidden(_) => return Self::forbidden(refusal),
+            Refusal::Invalid(_) => return Self::invalid(refusal),
+            Refusal::Conflict(_) => return Self::conflict(refusal),
+            Refusal::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Refusal::NeedsConfirmation(_) => (StatusCode::CONFLICT, "needs_confirmation"),
+            Refusal::InvalidProject(_) => (StatusCode::UNPROCESSABLE_ENTITY, "invalid_project"),
+        };
+        Self::new(status, code, refusal)
+    }
+}
+
+impl From<EngineError> for ApiError {
+    fn from(error: EngineError) -> Self {
+        match error {
+            EngineError::Refused(refusal) => refusal.into(),
+            EngineError::Store(error) => error.into(),
+            EngineError::Unavailable(_) => Self::unavailable(error),
+            _ => Self::internal(error),
+        }
+    }
+}
+
+/// The error travels with the response, so that the guard can mask and record it.
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let error = ErrorBody { code: self.code.to_owned(), message: self.message.clone() };
+        let mut response = (self.status, axum::Json(ErrorReply { error })).into_response();
+        let headers = response.headers_mut();
+        if self.status == StatusCode::UNAUTHORIZED {
+            headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        if let Some(wait) = self.retry_after {
+            headers.insert(header::RETRY_AFTER, (wait.as_seconds().ceil() as i64).into());
+        }
+        response.extensions_mut().insert(self);
+        response
+    }
+}

@@ -1,0 +1,141 @@
+//! What every request passes through: who is calling, whether they may, and the record of it.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::body::{Body, Bytes, HttpBody as _};
+use axum::extract::{ConnectInfo, FromRequestParts as _, Request, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use futures_util::StreamExt as _;
+
+use crate::Api;
+use crate::access::{Caller, Need};
+use crate::audit::Record;
+use crate::error::{ApiError, Result};
+use crate::extract::Query;
+
+const USUAL_LARGEST_BODY: usize = 1 << 20;
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+const LONGEST_ERROR: usize = 64 << 10;
+
+pub(crate) struct Rule {
+    pub name: String,
+    pub need: Need,
+    pub largest_body: usize,
+    pub confidential: bool,
+    /// Any other is refused, so that a misspelt filter does not select everything.
+    pub query_keys: Option<Vec<String>>,
+}
+
+impl Rule {
+    pub fn new(name: String, need: Need) -> Self {
+        Self { name, need, largest_body: USUAL_LARGEST_BODY, confidential: false, query_keys: None }
+    }
+}
+
+pub(crate) async fn guard(
+    State((api, rule)): State<(Api, Arc<Rule>)>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    request: Request,
+    next: Next,
+) -> Response {
+    // A task of its own, so that a caller who hangs up cannot part a change from its record.
+    let handled = tokio::spawn(async move {
+        let began = Instant::now();
+        let (parts, body) = request.into_parts();
+        let mut record = Record::new(&rule, &parts, peer);
+        let response = match admit(&api, &rule, parts, body, &mut record).await {
+            Ok(request) => next.run(request).await,
+            Err(refusal) => refusal.into_response(),
+        };
+        let (head, body) = masked(&api, response).into_parts();
+        record.close(&api, &head).await;
+        api.metrics().count_request(&rule.name, head.status, began.elapsed());
+        Response::from_parts(head, body)
+    });
+    let broken = |_| ApiError::internal("the handler panicked; see the service's log");
+    let mut response = handled.await.map_err(broken).into_response();
+    for (name, value) in [
+        (header::CACHE_CONTROL, "no-store"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}
+
+/// The caller is checked before a byte of the body is read.
+async fn admit(
+    api: &Api,
+    rule: &Rule,
+    mut parts: Parts,
+    body: Body,
+    record: &mut Record,
+) -> Result<Request> {
+    if rule.need != Need::Nothing {
+        let caller = Caller::recognise(api, &parts.headers).await?;
+        record.by(&caller);
+        api.refresh().await;
+        if !parts.method.is_safe() {
+            caller.check_csrf(&parts.headers)?;
+        }
+        caller.roles.meet(rule.need)?;
+        parts.extensions.insert(caller);
+        check_query(rule, &mut parts).await?;
+    }
+    if parts.method.is_safe() {
+        return Ok(Request::from_parts(parts, Body::empty()));
+    }
+    let body = read(body, rule.largest_body).await?;
+    record.open(api, (!rule.confidential).then_some(&body)).await?;
+    Ok(Request::from_parts(parts, body.into()))
+}
+
+async fn check_query(rule: &Rule, parts: &mut Parts) -> Result<()> {
+    let Some(known) = &rule.query_keys else { return Ok(()) };
+    let Query(pairs) = Query::<Vec<(String, String)>>::from_request_parts(parts, &()).await?;
+    let Some((key, _)) = pairs.iter().find(|(key, _)| !known.contains(key)) else { return Ok(()) };
+    let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+    Err(ApiError::invalid(format!("unknown query parameter `{key}`; this route takes {known}")))
+}
+
+async fn read(body: Body, largest: usize) -> Result<Bytes> {
+    let too_large = || {
+        let message = format!("the body is larger than this route's limit of {largest} bytes");
+        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)
+    };
+    let stalled =
+        |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body stopped arriving");
+    if body.size_hint().lower() > largest as u64 {
+        return Err(too_large());
+    }
+    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+    while let Some(chunk) =
+        tokio::time::timeout(LONGEST_SILENCE, chunks.next()).await.map_err(stalled)?
+    {
+        let chunk = chunk.map_err(|error| ApiError::invalid(format!("the body broke: {error}")))?;
+        if bytes.len() + chunk.len() > largest {
+            return Err(too_large());
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok(bytes.into())
+}
+
+/// An error may quote the request, a database or a file, and so a secret.
+fn masked(api: &Api, response: Response) -> Response {
+    let Some(mut error) = response.extensions().get::<ApiError>().cloned() else { return response };
+    error.message = crate::audit::shortened(api.masker().mask(&error.message), LONGEST_ERROR);
+    if response.status().is_server_error() {
+        api.warn(&format!("a request failed: {}", error.message));
+    }
+    let (extensions, mut masked) = (response.into_parts().0.extensions, error.into_response());
+    let newer = std::mem::replace(masked.extensions_mut(), extensions);
+    masked.extensions_mut().extend(newer);
+    masked
+}

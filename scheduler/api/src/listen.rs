@@ -1,0 +1,80 @@
+//! Accepts connections, within limits that keep the scheduler's own files and memory safe.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use axum::extract::ConnectInfo;
+use hyper::server::conn::http1;
+use hyper::service::{Service as _, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use landfall_engine::now;
+use landfall_scheduler::time::Millis;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::Api;
+use crate::route::router;
+
+const MOST_CONNECTIONS: usize = 512;
+const LARGEST_HEAD: usize = 64 << 10;
+
+/// For a request's line and headers. It also closes a connection that lies idle.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How long replies under way may take once `stop` has come.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// Answers requests until `stop` completes.
+pub async fn serve(api: Api, listener: TcpListener, stop: impl Future<Output = ()>) {
+    let router = TowerToHyperService::new(router(&api));
+    let (stopping, _) = watch::channel(());
+    let (mut connections, mut stop) = (JoinSet::new(), pin!(stop));
+    let retention = tokio::spawn(prune(api));
+    loop {
+        let accepted = tokio::select! {
+            () = &mut stop => break,
+            Some(_) = connections.join_next() => continue,
+            accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => accepted,
+        };
+        let Ok((socket, peer)) = accepted else {
+            // Such as too many open files, which passes.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let _ = socket.set_nodelay(true);
+        let (router, mut stopping) = (router.clone(), stopping.subscribe());
+        let service = service_fn(move |mut request| {
+            request.extensions_mut().insert(ConnectInfo(peer));
+            router.call(request)
+        });
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIMEOUT)
+            .max_buf_size(LARGEST_HEAD)
+            .serve_connection(TokioIo::new(socket), service);
+        connections.spawn(async move {
+            let mut connection = pin!(connection);
+            tokio::select! {
+                _ = &mut connection => return,
+                _ = stopping.changed() => connection.as_mut().graceful_shutdown(),
+            }
+            let _ = connection.await;
+        });
+    }
+    drop((listener, stopping));
+    retention.abort();
+    let _ = tokio::time::timeout(GRACE, connections.join_all()).await;
+}
+
+async fn prune(api: Api) {
+    loop {
+        tokio::time::sleep(Duration::from_mins(10)).await;
+        api.refresh().await;
+        let (history, scratch) = (now() - api.retention().history, now() - Millis::days(1));
+        if let Err(error) = api.store().prune_access(history, scratch).await {
+            api.warn(&format!("old audit entries and sessions were not removed: {error}"));
+        }
+    }
+}

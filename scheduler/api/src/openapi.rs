@@ -1,0 +1,70 @@
+//! The OpenAPI document: what the handlers declare, with what the guard adds to each.
+
+use axum::body::Bytes;
+use serde_json::{Value, json};
+use utoipa::OpenApi;
+use utoipa::openapi::Paths;
+
+use crate::access::{CSRF_HEADER, Need, SESSION_COOKIE};
+use crate::error::ErrorReply;
+
+#[derive(OpenApi)]
+#[openapi(info(title = "Landfall"), components(schemas(ErrorReply)))]
+struct Outline;
+
+/// As JSON text.
+#[derive(Clone)]
+pub(crate) struct Document(pub Bytes);
+
+pub(crate) fn outline() -> utoipa::openapi::OpenApi {
+    Outline::openapi()
+}
+
+impl Document {
+    /// `needs` is by the name of each operation.
+    pub fn new(described: &utoipa::openapi::OpenApi, needs: &[(String, Need)]) -> Self {
+        let mut document = json!(described);
+        document["components"]["securitySchemes"] = json!({
+            "token": {"type": "http", "scheme": "bearer"},
+            "session": {
+                "type": "apiKey",
+                "in": "cookie",
+                "name": SESSION_COOKIE,
+                "description": format!("From a login. A change also needs the `{CSRF_HEADER}` header."),
+            },
+        });
+        for operation in operations(&mut document["paths"]) {
+            let rule = needs.iter().find(|(name, _)| operation["operationId"] == **name);
+            let &(_, need) = rule.expect("every operation came from a route");
+            operation["x-role"] = json!(need.role());
+            operation["security"] = match need {
+                Need::Nothing => json!([]),
+                _ => json!([{"token": []}, {"session": []}]),
+            };
+            let schema = json!({"$ref": "#/components/schemas/ErrorReply"});
+            operation["responses"]["default"] = json!({
+                "description": "A refusal or failure",
+                "content": {"application/json": {"schema": schema}},
+            });
+        }
+        Self(document.to_string().into())
+    }
+}
+
+/// Of the one operation in `paths`.
+pub(crate) fn name_and_query_keys(paths: &Paths) -> (String, Vec<String>) {
+    let mut paths = json!(paths);
+    let operations: Vec<_> = operations(&mut paths).collect();
+    let [operation] = &operations[..] else { panic!("a route has one handler") };
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let parameters = operation["parameters"].as_array().into_iter().flatten();
+    let keys = parameters.filter(|it| it["in"] == "query").map(|it| text(&it["name"]));
+    (text(&operation["operationId"]), keys.collect())
+}
+
+fn operations(paths: &mut Value) -> impl Iterator<Item = &mut Value> {
+    fn members(object: &mut Value) -> impl Iterator<Item = &mut Value> {
+        object.as_object_mut().into_iter().flat_map(|object| object.values_mut())
+    }
+    members(paths).flat_map(members)
+}

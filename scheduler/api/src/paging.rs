@@ -1,0 +1,88 @@
+//! Lists, a page at a time.
+
+use std::str::FromStr;
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::error::{ApiError, Result};
+use crate::extract::Query;
+
+/// The largest `limit`.
+pub const MOST_ITEMS: u32 = 1000;
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// The `cursor` of the next page, or null on the last.
+    #[schema(required)]
+    pub next: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Paging {
+    /// The most items to give.
+    #[serde(default = "usual_limit")]
+    #[param(minimum = 1, maximum = 1000, default = 100)]
+    limit: u32,
+    /// The `next` of the page before.
+    cursor: Option<String>,
+}
+
+fn usual_limit() -> u32 {
+    100
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Paging {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let Query(paging) = Query::<Self>::from_request_parts(parts, state).await?;
+        match paging.limit {
+            1..=MOST_ITEMS => Ok(paging),
+            _ => Err(ApiError::invalid(format!("limit: it must be from 1 to {MOST_ITEMS}"))),
+        }
+    }
+}
+
+impl Paging {
+    /// How many records to ask the store for: one more than a page, to know if another follows.
+    pub fn wanted(&self) -> u32 {
+        self.limit + 1
+    }
+
+    /// The key of the last item of the page before.
+    pub fn after<K: FromStr>(&self) -> Result<Option<K>> {
+        let key = |cursor| String::from_utf8(hex::decode(cursor).ok()?).ok()?.parse().ok();
+        let refusal = || ApiError::invalid("cursor: it is not the `next` of a page of this list");
+        self.cursor.as_ref().map(|cursor| key(cursor).ok_or_else(refusal)).transpose()
+    }
+
+    /// The page that begins with `records`, which follow [`Paging::after`].
+    pub fn page<R, K: ToString>(
+        &self,
+        records: impl IntoIterator<Item = R>,
+        key: impl Fn(&R) -> K,
+    ) -> Page<R> {
+        let mut records = records.into_iter();
+        let items: Vec<R> = records.by_ref().take(self.limit as usize).collect();
+        let last = records.next().and(items.last());
+        // In hexadecimal, so that it can be put in a URL as it is.
+        Page { next: last.map(|last| hex::encode(key(last).to_string())), items }
+    }
+
+    /// A page of a list that is all in memory and has no key, by position.
+    pub fn slice<R>(&self, all: impl IntoIterator<Item = R>) -> Result<Page<R>> {
+        let first = self.after::<usize>()?.map_or(0, |last| last.saturating_add(1));
+        Ok(self.page(all.into_iter().enumerate().skip(first), |it| it.0).map(|it| it.1))
+    }
+}
+
+impl<T> Page<T> {
+    pub(crate) fn map<U>(self, convert: impl FnMut(T) -> U) -> Page<U> {
+        Page { items: self.items.into_iter().map(convert).collect(), next: self.next }
+    }
+}

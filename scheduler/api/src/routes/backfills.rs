@@ -1,0 +1,179 @@
+//! Backfills: running a workflow for past business dates.
+
+use std::collections::BTreeMap;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use landfall_engine::{self as engine, Command, Reply};
+use landfall_store::{self as store, BackfillKey};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::clear::{Affected, Outcome, affecting, release_choice};
+use super::unexpected;
+use crate::access::{Caller, Need};
+use crate::error::{ApiError, Result};
+use crate::extract::{Json, Nothing, Path, date};
+use crate::paging::Paging;
+use crate::route::Route;
+use crate::{Api, Page};
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::new(Need::Operator, routes!(start_backfill)),
+        Route::new(Need::Viewer, routes!(list_backfills)),
+        Route::new(Need::Viewer, routes!(get_backfill)),
+        Route::new(Need::Operator, routes!(cancel_backfill)),
+    ]
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewBackfill {
+    /// The first business date.
+    #[schema(format = Date)]
+    pub from: String,
+    /// The last business date, included.
+    #[schema(format = Date)]
+    pub to: String,
+    /// By default the newest date goes first.
+    #[serde(default)]
+    pub oldest_first: bool,
+    #[serde(default)]
+    pub existing: Existing,
+    /// What the runs follow: `latest` (the default), `original`, or a release's id.
+    pub release: Option<String>,
+    /// Agree to repeat the tasks that say `rerun: confirm`.
+    #[serde(default)]
+    pub confirm: bool,
+    /// Say what would happen, and change nothing.
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+/// What to do with a run that has ended: rerun it all, rerun what did not succeed, or keep it.
+#[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Existing {
+    #[default]
+    Rerun,
+    Failed,
+    Keep,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct BackfillStart {
+    /// Null after a dry run.
+    pub id: Option<i64>,
+    pub new_runs: u32,
+    pub reopened_runs: u32,
+    /// Runs that exist and are left as they are.
+    pub kept_runs: u32,
+    /// The instances of runs that exist.
+    pub affected: Vec<Affected>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Backfill {
+    pub id: i64,
+    pub workflow: String,
+    #[schema(format = Date)]
+    pub from: String,
+    #[schema(format = Date)]
+    pub to: String,
+    pub oldest_first: bool,
+    /// Its runs, counted by state.
+    pub runs: BTreeMap<String, u32>,
+    #[schema(format = DateTime)]
+    pub created_at: String,
+    pub created_by: String,
+    #[schema(format = DateTime)]
+    pub cancelled_at: Option<String>,
+}
+
+impl Backfill {
+    async fn of(backfill: store::Backfill, api: &Api) -> Result<Self> {
+        let (runs, zone) = (api.store().backfill_progress(backfill.id).await?, api.zone());
+        Ok(Self {
+            id: backfill.id.0,
+            workflow: backfill.workflow,
+            from: backfill.first_ds.to_string(),
+            to: backfill.last_ds.to_string(),
+            oldest_first: backfill.oldest_first,
+            runs: runs.into_iter().map(|(state, count)| (state.to_string(), count)).collect(),
+            created_at: backfill.created_at.rfc3339(&zone),
+            created_by: backfill.created_by,
+            cancelled_at: backfill.cancelled_at.map(|at| at.rfc3339(&zone)),
+        })
+    }
+}
+
+/// Run a workflow for past business dates, below ordinary runs
+#[utoipa::path(post, path = "/api/v1/workflows/{name}/backfills", tag = "backfills",
+    params(("name" = String, Path)), request_body = NewBackfill,
+    responses(
+        (status = CREATED, description = "It has begun", body = BackfillStart),
+        (status = OK, description = "What a dry run would do", body = BackfillStart)))]
+async fn start_backfill(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(workflow): Path<String>,
+    Json(new): Json<NewBackfill>,
+) -> Result<(StatusCode, Json<BackfillStart>)> {
+    let backfill = engine::Backfill {
+        workflow,
+        first: date("from", &new.from)?,
+        last: date("to", &new.to)?,
+        oldest_first: new.oldest_first,
+        existing: match new.existing {
+            Existing::Rerun => engine::Existing::Rerun,
+            Existing::Failed => engine::Existing::Failed,
+            Existing::Keep => engine::Existing::Keep,
+        },
+        release: release_choice(new.release)?,
+        confirm: new.confirm,
+        dry_run: new.dry_run,
+    };
+    let reply = api.engine().submit(caller.operator(), Command::Backfill(backfill)).await?;
+    let Reply::Backfill { id, new_runs, reopened_runs, kept_runs, affected } = reply else {
+        return Err(unexpected(reply));
+    };
+    let (id, affected) = (id.map(|id| id.0), Affected::all(affected, &api.view()));
+    let status = if id.is_some() { StatusCode::CREATED } else { StatusCode::OK };
+    Ok((status, Json(BackfillStart { id, new_runs, reopened_runs, kept_runs, affected })))
+}
+
+/// List backfills
+#[utoipa::path(get, path = "/api/v1/backfills", tag = "backfills", params(Paging),
+    responses((status = OK, description = "Newest first", body = Page<Backfill>)))]
+async fn list_backfills(State(api): State<Api>, paging: Paging) -> Result<Json<Page<Backfill>>> {
+    let found = api.store().backfills(paging.after()?.map(BackfillKey), paging.wanted()).await?;
+    let (page, mut items) = (paging.page(found, |backfill| backfill.id), Vec::new());
+    for backfill in page.items {
+        items.push(Backfill::of(backfill, &api).await?);
+    }
+    Ok(Json(Page { items, next: page.next }))
+}
+
+/// Show a backfill
+#[utoipa::path(get, path = "/api/v1/backfills/{id}", tag = "backfills", params(("id" = i64, Path)),
+    responses((status = OK, description = "The backfill", body = Backfill)))]
+async fn get_backfill(State(api): State<Api>, Path(id): Path<i64>) -> Result<Json<Backfill>> {
+    let found = api.store().backfill(BackfillKey(id)).await?;
+    let found = found.ok_or_else(|| ApiError::not_found(format!("there is no backfill {id}")))?;
+    Ok(Json(Backfill::of(found, &api).await?))
+}
+
+/// Kill a backfill's open runs
+#[utoipa::path(post, path = "/api/v1/backfills/{id}/cancel", tag = "backfills",
+    params(("id" = i64, Path)),
+    responses((status = OK, description = "What it reached", body = Outcome)))]
+async fn cancel_backfill(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(id): Path<i64>,
+    _: Json<Nothing>,
+) -> Result<Json<Outcome>> {
+    affecting(&api, &caller, Command::CancelBackfill { backfill: BackfillKey(id) }).await
+}

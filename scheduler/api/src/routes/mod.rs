@@ -1,0 +1,47 @@
+//! The routes, a group to a file, each with the types that it sends and receives.
+//!
+//! A new group is a file with a `routes` function, named in `GROUPS`.
+
+pub mod attempts;
+pub mod audit;
+pub mod backfills;
+pub mod clear;
+pub mod instances;
+pub mod node;
+pub mod releases;
+pub mod runs;
+pub mod sessions;
+pub mod status;
+pub mod tokens;
+pub mod users;
+pub mod workflows;
+
+use landfall_engine::Reply;
+
+use crate::error::ApiError;
+use crate::route::Route;
+
+const GROUPS: &[fn() -> Vec<Route>] = &[
+    attempts::routes,
+    audit::routes,
+    backfills::routes,
+    clear::routes,
+    instances::routes,
+    node::routes,
+    releases::routes,
+    runs::routes,
+    sessions::routes,
+    status::routes,
+    tokens::routes,
+    users::routes,
+    workflows::routes,
+];
+
+pub(crate) fn all() -> impl Iterator<Item = Route> {
+    GROUPS.iter().flat_map(|routes| routes())
+}
+
+/// For a reply of another kind than its command has.
+fn unexpected(reply: Reply) -> ApiError {
+    ApiError::internal(format!("the leader gave an unexpected reply: {reply:?}"))
+}

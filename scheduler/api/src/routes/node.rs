@@ -1,0 +1,61 @@
+//! What a node says of itself: its health, its metrics and its API.
+
+use axum::Extension;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use landfall_engine::now;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use crate::Api;
+use crate::access::Need;
+use crate::error::{ApiError, Result};
+use crate::extract::Json;
+use crate::metrics::of_scheduler;
+use crate::openapi::Document;
+use crate::route::Route;
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::new(Need::Nothing, routes!(get_health)),
+        Route::new(Need::Viewer, routes!(get_metrics)),
+        Route::new(Need::Viewer, routes!(get_openapi)),
+    ]
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Health {
+    /// Always `ok`.
+    pub status: String,
+}
+
+/// Whether this node is making progress
+#[utoipa::path(get, path = "/healthz", tag = "node",
+    responses((status = OK, description = "It is", body = Health)))]
+async fn get_health(State(api): State<Api>) -> Result<Json<Health>> {
+    match api.engine().health().problem(now()) {
+        None => Ok(Json(Health { status: "ok".to_owned() })),
+        // The cause may name files and hosts, and this route needs no token.
+        Some(_) => Err(ApiError::unavailable("no progress; `landfall status` gives the cause")),
+    }
+}
+
+/// Metrics for Prometheus
+#[utoipa::path(get, path = "/metrics", tag = "node",
+    responses((status = OK, description = "Prometheus's text format", body = String)))]
+async fn get_metrics(State(api): State<Api>) -> Result<impl IntoResponse> {
+    let mut families = api.settings().registry.gather();
+    families.extend(of_scheduler(api.engine()).await.map_err(ApiError::internal)?.gather());
+    let text = prometheus::TextEncoder.encode_to_string(&families);
+    let kind = "text/plain; version=0.0.4; charset=utf-8";
+    Ok(([(CONTENT_TYPE, kind)], text.map_err(ApiError::internal)?))
+}
+
+/// This document
+#[utoipa::path(get, path = "/api/v1/openapi.json", tag = "node",
+    responses((status = OK, description = "OpenAPI 3.1", body = Object)))]
+async fn get_openapi(Extension(document): Extension<Document>) -> impl IntoResponse {
+    ([(CONTENT_TYPE, "application/json")], document.0)
+}

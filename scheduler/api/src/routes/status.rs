@@ -1,0 +1,85 @@
+//! The state of the whole service at a glance.
+
+use std::collections::BTreeMap;
+
+use axum::extract::State;
+use landfall_engine::{self as engine, Role, now};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::releases::Release;
+use super::workflows::Boost;
+use crate::Api;
+use crate::access::Need;
+use crate::error::Result;
+use crate::extract::Json;
+use crate::route::Route;
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![Route::new(Need::Viewer, routes!(get_status))]
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Status {
+    pub version: String,
+    /// This node's: `leader`, `standby`, `draining` or `stopped`.
+    pub role: String,
+    /// Why it is making no progress.
+    pub problem: Option<String>,
+    pub release: Option<Release>,
+    pub workflows: usize,
+    /// The names of paused workflows.
+    pub paused: Vec<String>,
+    pub open_runs: u64,
+    /// The instances of open runs, counted by state.
+    pub instances: BTreeMap<String, u64>,
+    /// Empty unless this node leads.
+    pub pools: Vec<SlotUse>,
+    /// Empty unless this node leads. `*` stands for the slots that other queues share.
+    pub queues: Vec<SlotUse>,
+    pub boosts: Vec<Boost>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SlotUse {
+    pub name: String,
+    pub slots: u32,
+    pub in_use: u32,
+}
+
+/// The state of the service
+#[utoipa::path(get, path = "/api/v1/status", tag = "node",
+    responses((status = OK, description = "As it is now", body = Status)))]
+async fn get_status(State(api): State<Api>) -> Result<Json<Status>> {
+    let (status, view) = (api.engine().status().await?, api.view());
+    let slots = |all: Vec<engine::SlotUse>| {
+        let each = all.into_iter();
+        each.map(|it| SlotUse { name: it.name, slots: it.slots, in_use: it.in_use }).collect()
+    };
+    let role = match status.health.role {
+        Role::Standby => "standby",
+        Role::Leader => "leader",
+        Role::Draining => "draining",
+        Role::Stopped => "stopped",
+    };
+    let boosts = status.boosts.into_iter().map(|boost| Boost {
+        workflow: boost.workflow,
+        task: boost.task,
+        until: view.time(boost.until),
+        created_by: boost.created_by,
+    });
+    Ok(Json(Status {
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        role: role.to_owned(),
+        problem: status.health.problem(now()).map(|problem| view.text(&problem)),
+        release: status.release.map(|release| Release::of(release, &view)),
+        workflows: status.workflows,
+        paused: status.paused,
+        open_runs: status.open_runs,
+        instances: status.instances.iter().map(|(state, &n)| (state.to_string(), n)).collect(),
+        pools: slots(status.pools),
+        queues: slots(status.queues),
+        boosts: boosts.collect(),
+    }))
+}

@@ -1,0 +1,91 @@
+//! The audit log, and the retention of all that concerns access.
+
+use landfall_scheduler::time::Moment;
+
+use crate::{Result, Store};
+
+key!(AuditKey);
+
+record! {
+    /// A request that asked for a change, or that was refused.
+    pub struct AuditEntry {
+        /// Given by the store.
+        pub id: AuditKey,
+        pub at: Moment,
+        /// `None` if the caller was not recognised.
+        pub actor: Option<String>,
+        /// The id of the token or session that was used.
+        pub token: Option<String>,
+        pub address: String,
+        pub action: String,
+        pub path: String,
+        pub request: Option<String>,
+        /// The reply's HTTP status. `None` until there is one, and for ever after a crash.
+        pub status: Option<u16>,
+        pub detail: Option<String>,
+    }
+}
+
+/// Every field that is given must match.
+#[derive(Clone, Debug, Default)]
+pub struct AuditFilter {
+    pub actor: Option<String>,
+    pub action: Option<String>,
+    pub since: Option<Moment>,
+    /// Whether the status is 400 or above.
+    pub refused: Option<bool>,
+}
+
+const ROWS_AT_ONCE: u32 = 500;
+
+impl Store {
+    pub async fn add_audit_entry(&self, entry: &AuditEntry) -> Result<AuditKey> {
+        let AuditEntry { id: _, at, actor, token, address, action, path, request, status, detail } =
+            entry;
+        let text = "INSERT INTO audit
+                        (at, actor, token, address, action, path, request, status, detail)
+                    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) RETURNING id";
+        let insert = sql!(text, at, actor, token, address, action, path, request, status, detail);
+        insert.one(&self.writer).await.map(|(id,)| id)
+    }
+
+    /// Records how a request ended. An entry that has a status never changes.
+    pub async fn close_audit_entry(
+        &self,
+        id: AuditKey,
+        status: u16,
+        detail: Option<&str>,
+    ) -> Result<()> {
+        let text = "UPDATE audit SET status = $2, detail = $3 WHERE id = $1 AND status IS NULL";
+        sql!(text, id, status, detail).run(&self.writer).await.map(drop)
+    }
+
+    /// Newest first.
+    pub async fn audit_entries(
+        &self,
+        filter: &AuditFilter,
+        before: Option<AuditKey>,
+        limit: u32,
+    ) -> Result<Vec<AuditEntry>> {
+        let query = (sql!("FROM audit WHERE true").selecting::<AuditEntry>())
+            .and("actor = ?", filter.actor.as_ref())
+            .and("action = ?", filter.action.as_ref())
+            .and("at >= ?", filter.since)
+            .and("CASE WHEN status >= 400 THEN 1 ELSE 0 END = ?", filter.refused)
+            .and("id < ?", before);
+        query.then("ORDER BY id DESC LIMIT ?", limit).all(&self.reader).await
+    }
+
+    /// Removes audit entries and dead tokens from before `history`, and failed logins and ended
+    /// sessions from before `scratch`.
+    pub async fn prune_access(&self, history: Moment, scratch: Moment) -> Result<()> {
+        sql!("DELETE FROM login_failures WHERE at < $1", scratch).run(&self.writer).await?;
+        let text = "DELETE FROM tokens
+                    WHERE coalesce(revoked_at, expires_at)
+                        < CASE WHEN kind = 'session' THEN $2 ELSE $1 END";
+        sql!(text, history, scratch).run(&self.writer).await?;
+        let text = "DELETE FROM audit WHERE id IN (SELECT id FROM audit WHERE at < $1 LIMIT $2)";
+        while sql!(text, history, ROWS_AT_ONCE).run(&self.writer).await? > 0 {}
+        Ok(())
+    }
+}

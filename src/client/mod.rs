@@ -1,0 +1,186 @@
+//! The command line's way to a running service: finding it, asking it, and showing its answers.
+
+pub mod output;
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context as _, anyhow};
+use clap::Args;
+use landfall_api::{ErrorReply, MOST_ITEMS, Page};
+use landfall_connections::Secret;
+use reqwest::blocking::{self, RequestBuilder, Response};
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
+use reqwest::{Method, StatusCode, Url};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use self::output::Format;
+use crate::failure::{BadInput as _, Failure};
+use crate::node_file::NodeFile;
+
+/// Longer than the service waits for a leader, so that its own account of a delay arrives.
+const PATIENCE: Duration = Duration::from_mins(5);
+
+/// The options of every command that talks to a service.
+#[derive(Args)]
+#[command(next_help_heading = "Service")]
+pub struct Remote {
+    /// The project that the service on this machine runs [default: the one that you are in]
+    #[arg(long = "dir", short = 'C', value_name = "DIR", global = true)]
+    pub directory: Option<PathBuf>,
+    /// A service elsewhere, whose token is in LANDFALL_TOKEN
+    #[arg(long, env = "LANDFALL_URL", hide_env_values = true, global = true)]
+    url: Option<String>,
+    #[arg(long, value_enum, default_value_t = Format::Table, global = true)]
+    pub format: Format,
+}
+
+pub struct Client {
+    http: blocking::Client,
+    base: Url,
+    /// What says who is asking.
+    pub credentials: HeaderMap,
+}
+
+impl Remote {
+    pub fn connect(&self) -> Result<Client, Failure> {
+        let (mut client, token) = self.locate()?;
+        let token = token.context("set LANDFALL_TOKEN to a token of that service").bad_input()?;
+        let header = HeaderValue::try_from(format!("Bearer {}", token.expose()));
+        let mut header = header.context("LANDFALL_TOKEN is not a token").bad_input()?;
+        header.set_sensitive(true);
+        client.credentials.insert(AUTHORIZATION, header);
+        Ok(client)
+    }
+
+    /// A client with no credentials yet, and the token that is at hand for it.
+    pub fn locate(&self) -> Result<(Client, Option<Secret>), Failure> {
+        let given = env::var_os("LANDFALL_TOKEN").filter(|token| !token.is_empty());
+        let given = given.map(|token| Secret::new(token.to_string_lossy().trim()));
+        let project = self.project();
+        if let Some(url) = self.url.as_deref().filter(|url| !url.is_empty()) {
+            // The local token goes to no service but its own.
+            let local = NodeFile::read(&project).ok().flatten();
+            let local = local.filter(|file| file.url == url.trim_end_matches('/'));
+            return Ok((Client::new(url)?, given.or(local.map(|file| file.token))));
+        }
+        let file = NodeFile::read(&project)?.with_context(|| {
+            format!(
+                "no service is running for {}; start `landfall serve`, or give --dir or --url",
+                project.display()
+            )
+        })?;
+        Ok((Client::new(&file.url)?, given.or(Some(file.token))))
+    }
+
+    /// The folder that was named, or else the nearest from here upwards with a `landfall.yaml`.
+    pub fn project(&self) -> PathBuf {
+        self.directory.clone().unwrap_or_else(|| {
+            let here = env::current_dir().unwrap_or_else(|_| ".".into());
+            let is_project = |folder: &&Path| folder.join("landfall.yaml").is_file();
+            here.ancestors().find(is_project).unwrap_or(&here).to_owned()
+        })
+    }
+}
+
+impl Client {
+    fn new(url: &str) -> Result<Self, Failure> {
+        let is_plain = |url: &Url| {
+            matches!(url.scheme(), "http" | "https")
+                && (url.username(), url.password(), url.query()) == ("", None, None)
+        };
+        let base = Url::parse(url).ok().filter(is_plain);
+        let base = base.context("the URL must be like https://HOST or http://HOST:PORT");
+        let base = base.bad_input()?;
+        let mut http = blocking::Client::builder()
+            .connect_timeout(Duration::from_secs(10))
+            .timeout(None)
+            .redirect(reqwest::redirect::Policy::none());
+        if base.scheme() == "http" {
+            // No proxy sees a token in the clear, and a machine with no certificates can ask.
+            http = http.no_proxy().tls_certs_only([]);
+        }
+        Ok(Self { http: http.build()?, base, credentials: HeaderMap::new() })
+    }
+
+    /// `path` is the parts after `/api/v1`, each of which may be any text.
+    pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        let mut url = self.base.clone();
+        let mut parts = url.path_segments_mut().expect("an HTTP URL has a path");
+        parts.pop_if_empty().extend(["api", "v1"]).extend(path);
+        drop(parts);
+        self.http.request(method, url).headers(self.credentials.clone())
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Failure> {
+        self.ask(self.request(Method::GET, path))
+    }
+
+    pub fn post<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        body: &impl Serialize,
+    ) -> Result<T, Failure> {
+        self.ask(self.request(Method::POST, path).json(body))
+    }
+
+    /// A `POST` with no body.
+    pub fn order<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Failure> {
+        self.ask(self.request(Method::POST, path))
+    }
+
+    /// Up to `most` items, from as many pages as it takes. `query` is a struct, or `&()`.
+    pub fn list<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &impl Serialize,
+        most: Option<u32>,
+    ) -> Result<Page<T>, Failure> {
+        let (most, mut all) = (most.unwrap_or(u32::MAX), Page { items: Vec::new(), next: None });
+        loop {
+            let limit = (most - all.items.len() as u32).min(MOST_ITEMS).to_string();
+            let paging = [("limit", Some(limit)), ("cursor", all.next.take())];
+            let request = self.request(Method::GET, path).query(query).query(&paging);
+            let page: Page<T> = self.ask(request)?;
+            all.items.extend(page.items);
+            all.next = page.next;
+            if all.next.is_none() || all.items.len() >= most as usize {
+                return Ok(all);
+            }
+        }
+    }
+
+    pub fn ask<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Failure> {
+        let reply = self.send(request.timeout(PATIENCE))?.json();
+        Ok(reply.with_context(|| format!("the reply of {} cannot be read", self.base))?)
+    }
+
+    /// A reply that is no error. Nothing limits how long its body takes.
+    pub fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
+        let response = request.send().map_err(|error| {
+            let doubt = if error.is_connect() { "" } else { ", which may have acted all the same" };
+            let error = anyhow::Error::from(error);
+            anyhow!("no answer from the service at {}{doubt}: {}", self.base, error.root_cause())
+        })?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let Ok(ErrorReply { error }) = response.json() else {
+            return Err(anyhow!("{} answered {status}, and not as Landfall does", self.base).into());
+        };
+        let message = output::printable_lines(&error.message);
+        Err(match status {
+            _ if error.code == "needs_confirmation" => {
+                Failure::Input(anyhow!("{message}; add --confirm"))
+            }
+            StatusCode::BAD_REQUEST
+            | StatusCode::NOT_FOUND
+            | StatusCode::PAYLOAD_TOO_LARGE
+            | StatusCode::UNPROCESSABLE_ENTITY => Failure::Input(anyhow!(message)),
+            _ => Failure::Work(anyhow!(message)),
+        })
+    }
+}

@@ -1,0 +1,54 @@
+//! `landfall audit`: who asked for what.
+
+use clap::Args;
+use jiff::tz::TimeZone;
+use landfall_api::routes::audit::{AuditEntry, AuditQuery};
+use landfall_engine::now;
+
+use crate::client::Remote;
+use crate::client::output::{Limit, optional, time};
+use crate::failure::Failure;
+use crate::time_arguments::{duration, moment};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Only this user's, or `token:NAME` for a service
+    #[arg(long, value_name = "NAME")]
+    actor: Option<String>,
+    /// Only this action, such as trigger_run
+    #[arg(long)]
+    action: Option<String>,
+    /// A time, in this machine's zone unless it has an offset; or a length back, such as 2h
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
+    /// Only what was refused
+    #[arg(long)]
+    refused: bool,
+    #[command(flatten)]
+    limit: Limit,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub fn run(arguments: Arguments) -> Result<(), Failure> {
+    let Arguments { actor, action, since, refused, limit, remote } = arguments;
+    let since = since.map(|text| match duration(&text) {
+        Ok(length) => Ok(now() - length),
+        Err(_) => moment("--since", &text, &TimeZone::system()),
+    });
+    let since = since.transpose()?.map(|since| since.rfc3339(&TimeZone::UTC));
+    let query = AuditQuery { actor, action, since, refused: refused.then_some(true) };
+    let entries = remote.connect()?.list(&["audit"], &query, Some(limit.limit))?;
+    let header = ["TIME", "ACTOR", "ADDRESS", "ACTION", "PATH", "STATUS", "DETAIL"];
+    remote.format.list(&entries, header, |entry: &AuditEntry| {
+        [
+            time(&entry.at),
+            optional(&entry.actor),
+            entry.address.clone(),
+            entry.action.clone(),
+            entry.path.trim_start_matches("/api/v1").to_owned(),
+            optional(&entry.status),
+            optional(&entry.detail.as_ref().or(entry.request.as_ref())),
+        ]
+    })
+}

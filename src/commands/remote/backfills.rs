@@ -1,0 +1,104 @@
+//! `landfall backfill` and `landfall backfills`.
+
+use clap::{Args, Subcommand, ValueEnum};
+use landfall_api::routes::backfills::{self as wire, Backfill, BackfillStart, NewBackfill};
+use landfall_api::routes::clear::Outcome;
+
+use super::clear::{Repeating, affected};
+use super::target;
+use crate::client::Remote;
+use crate::client::output::{Limit, counts, optional_time, time};
+use crate::failure::Failure;
+use crate::project_folder::counted;
+
+#[derive(Args)]
+pub struct Start {
+    #[arg(value_parser = target::workflow)]
+    workflow: String,
+    /// The first business date
+    #[arg(long, value_name = "DATE")]
+    from: String,
+    /// The last business date, included
+    #[arg(long, value_name = "DATE")]
+    to: String,
+    /// Begin with the first date, and not the last
+    #[arg(long)]
+    oldest_first: bool,
+    /// What to do with runs that have ended
+    #[arg(long, value_enum, default_value_t = Existing::Rerun)]
+    existing: Existing,
+    #[command(flatten)]
+    repeating: Repeating,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Existing {
+    /// Run all their tasks again
+    Rerun,
+    /// Run again only what failed, was cancelled or is blocked
+    Failed,
+    /// Leave them
+    Keep,
+}
+
+#[derive(Args)]
+pub struct Manage {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    limit: Limit,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List backfills with their progress (the default)
+    List,
+    /// Kill a backfill's open runs
+    Cancel { id: i64 },
+}
+
+pub fn start(arguments: Start) -> Result<(), Failure> {
+    let Start { workflow, from, to, oldest_first, existing, repeating, remote } = arguments;
+    let Repeating { release, confirm, dry_run } = repeating;
+    let existing = match existing {
+        Existing::Rerun => wire::Existing::Rerun,
+        Existing::Failed => wire::Existing::Failed,
+        Existing::Keep => wire::Existing::Keep,
+    };
+    let new = NewBackfill { from, to, oldest_first, existing, release, confirm, dry_run };
+    let start: BackfillStart =
+        remote.connect()?.post(&["workflows", &workflow, "backfills"], &new)?;
+    remote.format.show(&start, || {
+        let name = start.id.map_or("Dry run".to_owned(), |id| format!("Backfill {id}"));
+        let BackfillStart { reopened_runs: reopened, kept_runs: kept, .. } = start;
+        let new = counted(start.new_runs as usize, "new run");
+        let reached = if start.affected.is_empty() { "" } else { &affected(&start.affected) };
+        format!("{name}: {new}, {reopened} to rerun, {kept} left as they are.\n\n{reached}")
+    })
+}
+
+pub fn manage(Manage { action, limit, remote }: Manage) -> Result<(), Failure> {
+    let client = remote.connect()?;
+    if let Some(Action::Cancel { id }) = action {
+        let outcome: Outcome = client.order(&["backfills", &id.to_string(), "cancel"])?;
+        return remote.format.show(&outcome, || affected(&outcome.affected));
+    }
+    let backfills = client.list(&["backfills"], &(), Some(limit.limit))?;
+    let header = ["BACKFILL", "WORKFLOW", "FROM", "TO", "RUNS", "BY", "BEGUN", "CANCELLED"];
+    remote.format.list(&backfills, header, |backfill: &Backfill| {
+        [
+            backfill.id.to_string(),
+            backfill.workflow.clone(),
+            backfill.from.clone(),
+            backfill.to.clone(),
+            counts(&backfill.runs),
+            backfill.created_by.clone(),
+            time(&backfill.created_at),
+            optional_time(&backfill.cancelled_at),
+        ]
+    })
+}

@@ -1,0 +1,111 @@
+//! `landfall clear`, and the table of the instances that a command reached.
+
+use clap::Args;
+use landfall_api::routes::clear::{Affected, Clear, Outcome};
+
+use super::target::Target;
+use crate::client::Remote;
+use crate::client::output::{optional, table, time};
+use crate::failure::Failure;
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    target: Target,
+    /// Every run from this business date
+    #[arg(long, value_name = "DATE", requires = "to", conflicts_with_all = ["run", "ds"])]
+    from: Option<String>,
+    /// Every run up to and including this business date
+    #[arg(long, value_name = "DATE", requires = "from")]
+    to: Option<String>,
+    /// Start from this task too; may be repeated
+    #[arg(long = "task", value_name = "TASK")]
+    tasks: Vec<String>,
+    /// Start only from what failed or was cancelled
+    #[arg(long)]
+    only_failed: bool,
+    /// Also clear everything downstream, in every workflow
+    #[arg(long)]
+    downstream: bool,
+    /// Of the downstream, only this workflow; may be repeated
+    #[arg(long, value_name = "NAME", requires = "downstream")]
+    only_workflow: Vec<String>,
+    /// Of the downstream, not this workflow; may be repeated
+    #[arg(long, value_name = "NAME", requires = "downstream")]
+    except_workflow: Vec<String>,
+    /// Of the downstream, only this owner's; may be repeated
+    #[arg(long, value_name = "OWNER", requires = "downstream")]
+    only_owner: Vec<String>,
+    /// Of the downstream, only runs up to this business date
+    #[arg(long, value_name = "DATE", requires = "downstream")]
+    until: Option<String>,
+    #[command(flatten)]
+    repeating: Repeating,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+/// The options of a command that runs tasks again.
+#[derive(Args)]
+pub struct Repeating {
+    /// What the runs follow: latest, original, or a release's id [default: latest]
+    #[arg(long)]
+    pub release: Option<String>,
+    /// Agree to repeat the tasks that say `rerun: confirm`
+    #[arg(long)]
+    pub confirm: bool,
+    /// List what would happen, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+pub fn run(arguments: Arguments) -> Result<(), Failure> {
+    let Arguments { target, remote, repeating, .. } = arguments;
+    let client = remote.connect()?;
+    // Unlike elsewhere, a date means every run that has it.
+    let from = arguments.from.or(target.ds.map(|ds| ds.to_string()));
+    let (run, workflow) = match from {
+        Some(_) => (None, target.name.as_ref().map(|name| name.workflow.clone())),
+        None => (Some(target.find_run(&client)?.id), None),
+    };
+    let clear = Clear {
+        run,
+        workflow,
+        from,
+        to: arguments.to,
+        tasks: target.task().map(str::to_owned).into_iter().chain(arguments.tasks).collect(),
+        only_failed: arguments.only_failed,
+        downstream: arguments.downstream,
+        only_workflows: arguments.only_workflow,
+        except_workflows: arguments.except_workflow,
+        only_owners: arguments.only_owner,
+        until: arguments.until,
+        release: repeating.release,
+        confirm: repeating.confirm,
+        dry_run: repeating.dry_run,
+    };
+    let outcome: Outcome = client.post(&["clear"], &clear)?;
+    remote.format.show(&outcome, || affected(&outcome.affected))?;
+    if clear.dry_run {
+        eprintln!("This was a dry run: nothing has changed.");
+    }
+    Ok(())
+}
+
+pub fn affected(all: &[Affected]) -> String {
+    if all.is_empty() {
+        return "No instance is affected.".to_owned();
+    }
+    let rows = all.iter().map(|it| {
+        [
+            it.run.to_string(),
+            format!("{}/{}", it.workflow, it.task),
+            it.ds.clone(),
+            time(&it.scheduled_at),
+            optional(&it.owner),
+            it.state.clone(),
+            it.effect.clone(),
+        ]
+    });
+    table(["RUN", "TASK", "DS", "TICK", "OWNER", "WAS", "EFFECT"], rows)
+}

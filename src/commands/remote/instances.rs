@@ -1,0 +1,143 @@
+//! `landfall instances`, `attempts`, `why`, `kill` and `mark`.
+
+use bytesize::ByteSize;
+use clap::{Args, ValueEnum};
+use landfall_api::routes::attempts::{Attempt, AttemptQuery};
+use landfall_api::routes::clear::Outcome;
+use landfall_api::routes::instances::{self as wire, Instance, InstanceQuery, Marking};
+use landfall_scheduler::time::Millis;
+use landfall_store::InstanceState;
+
+use super::clear::affected;
+use super::target::{self, Name, Target, heading};
+use crate::client::Remote;
+use crate::client::output::{Limit, optional, optional_time, table, time};
+use crate::failure::Failure;
+
+#[derive(Args)]
+pub struct List {
+    #[arg(value_name = "WORKFLOW[/TASK]", value_parser = target::name)]
+    name: Option<Name>,
+    #[arg(long, value_name = "ID")]
+    run: Option<i64>,
+    /// waiting, running, success, skipped, blocked, cancelled or failed
+    #[arg(long)]
+    state: Option<InstanceState>,
+    #[arg(long)]
+    owner: Option<String>,
+    #[command(flatten)]
+    limit: Limit,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Args)]
+pub struct Targeted {
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Args)]
+pub struct Mark {
+    #[command(flatten)]
+    target: Target,
+    #[arg(long = "as", value_enum, value_name = "STATE")]
+    state: Ending,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Ending {
+    Success,
+    Failed,
+    Skipped,
+}
+
+pub fn list(List { name, run, state, owner, limit, remote }: List) -> Result<(), Failure> {
+    let (workflow, task) = name.map_or((None, None), |name| (Some(name.workflow), name.task));
+    let query = InstanceQuery { run, workflow, task, state, owner };
+    let instances = remote.connect()?.list(&["instances"], &query, Some(limit.limit))?;
+    let header = ["RUN", "TASK", "DS", "STATE", "ATTEMPTS", "OWNER", "DEADLINE", "ENDED"];
+    remote.format.list(&instances, header, |instance: &Instance| {
+        [
+            instance.run.to_string(),
+            format!("{}/{}", instance.workflow, instance.task),
+            instance.ds.clone(),
+            instance.state.clone(),
+            instance.attempts.to_string(),
+            optional(&instance.owner),
+            optional_time(&instance.deadline),
+            optional_time(&instance.ended_at),
+        ]
+    })
+}
+
+pub fn attempts(Targeted { target, remote }: Targeted) -> Result<(), Failure> {
+    let client = remote.connect()?;
+    let run = target.find_run(&client)?.id.to_string();
+    let query = AttemptQuery { task: target.task().map(str::to_owned) };
+    let attempts = client.list(&["runs", &run, "attempts"], &query, None)?;
+    if let (Some(task), true) = (target.task(), attempts.items.is_empty()) {
+        // Tells a task that has not started from one that does not exist.
+        client.get::<Instance>(&["runs", &run, "instances", task])?;
+    }
+    let length = |seconds: Option<f64>| optional(&seconds.map(Millis::from_seconds));
+    let header =
+        ["TASK", "ATTEMPT", "STATUS", "STARTED", "TOOK", "CPU", "MEMORY", "RELEASE", "MESSAGE"];
+    remote.format.list(&attempts, header, |attempt: &Attempt| {
+        [
+            attempt.task.clone(),
+            attempt.number.to_string(),
+            attempt.status.clone(),
+            time(&attempt.started_at),
+            length(attempt.duration_s),
+            length(attempt.cpu_time_s),
+            optional(&attempt.peak_memory_bytes.map(ByteSize)),
+            attempt.release.to_string(),
+            optional(&attempt.message),
+        ]
+    })
+}
+
+pub fn why(Targeted { target, remote }: Targeted) -> Result<(), Failure> {
+    let client = remote.connect()?;
+    let run = target.find_run(&client)?;
+    let id = run.id.to_string();
+    let instances: Vec<Instance> = match target.task() {
+        Some(task) => vec![client.get(&["runs", &id, "instances", task])?],
+        None => client.list(&["runs", &id, "instances"], &(), None)?.items,
+    };
+    remote.format.show(&instances, || {
+        let rows = instances.iter().map(|instance| {
+            let why = instance.why.as_ref().map(|why| &why.message);
+            [instance.task.clone(), instance.state.clone(), optional(&why)]
+        });
+        format!("{}\n\n{}", heading(&run), table(["TASK", "STATE", "WHY"], rows))
+    })
+}
+
+pub fn kill(Targeted { target, remote }: Targeted) -> Result<(), Failure> {
+    let client = remote.connect()?;
+    let run = target.find_run(&client)?.id.to_string();
+    let outcome: Outcome = match target.task() {
+        Some(task) => client.order(&["runs", &run, "instances", task, "kill"])?,
+        None => client.order(&["runs", &run, "kill"])?,
+    };
+    remote.format.show(&outcome, || affected(&outcome.affected))
+}
+
+pub fn mark(Mark { target, state, remote }: Mark) -> Result<(), Failure> {
+    let (task, client) = (target.required_task()?, remote.connect()?);
+    let run = target.find_run(&client)?.id.to_string();
+    let state = match state {
+        Ending::Success => wire::Mark::Success,
+        Ending::Failed => wire::Mark::Failed,
+        Ending::Skipped => wire::Mark::Skipped,
+    };
+    let path = ["runs", &run, "instances", task, "mark"];
+    let outcome: Outcome = client.post(&path, &Marking { state })?;
+    remote.format.show(&outcome, || affected(&outcome.affected))
+}

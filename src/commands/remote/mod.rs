@@ -1,0 +1,104 @@
+//! The subcommands that operate a running service, through its API.
+
+mod audit;
+mod backfills;
+mod clear;
+mod instances;
+mod logs;
+mod releases;
+mod runs;
+mod status;
+mod target;
+mod tokens;
+mod users;
+mod workflows;
+
+use clap::Subcommand;
+
+use crate::failure::Failure;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show the state of a running service
+    Status(status::Arguments),
+    /// List the published workflows, or the tasks of one
+    Workflows(workflows::List),
+    /// List runs
+    Runs(runs::List),
+    /// List instances across runs
+    Instances(instances::List),
+    /// List the attempts of a run or a task
+    Attempts(instances::Targeted),
+    /// Say where a run's tasks stand, and why they wait
+    Why(instances::Targeted),
+    /// Print or follow what a task printed
+    Logs(logs::Logs),
+    /// Print the first rows of a sql task's result
+    Result(logs::Rows),
+    /// Start a run now
+    Trigger(runs::Trigger),
+    /// Stop a workflow from ticking and from starting tasks
+    Pause(workflows::Switch),
+    /// Let a paused workflow go on
+    Resume(workflows::Switch),
+    /// Cancel a run, or one task of it
+    Kill(instances::Targeted),
+    /// Give a task an ending without running it
+    Mark(instances::Mark),
+    /// Run tasks again, and with --downstream all that depends on them
+    Clear(clear::Arguments),
+    /// Run a workflow for past business dates
+    Backfill(backfills::Start),
+    /// List backfills, or cancel one
+    Backfills(backfills::Manage),
+    /// Put a task and its upstream first for a while
+    Boost(workflows::Boost),
+    /// Make a release of a project's files
+    Publish(releases::Publish),
+    /// List releases, or show one
+    Releases(releases::Arguments),
+    /// Go back to the files of an earlier release
+    Rollback(releases::Rollback),
+    /// List, add and change users
+    Users(users::Arguments),
+    /// List, create and revoke API tokens
+    Tokens(tokens::Arguments),
+    /// Exchange your password for a token
+    Login(tokens::Login),
+    /// Say who the service takes you for
+    Whoami(users::Whoami),
+    /// List the changes that were asked for, and refusals of access
+    Audit(audit::Arguments),
+}
+
+impl Command {
+    pub fn run(self) -> Result<(), Failure> {
+        match self {
+            Self::Status(arguments) => status::run(arguments),
+            Self::Workflows(arguments) => workflows::list(arguments),
+            Self::Runs(arguments) => runs::list(arguments),
+            Self::Instances(arguments) => instances::list(arguments),
+            Self::Attempts(arguments) => instances::attempts(arguments),
+            Self::Why(arguments) => instances::why(arguments),
+            Self::Logs(arguments) => logs::logs(arguments),
+            Self::Result(arguments) => logs::result(arguments),
+            Self::Trigger(arguments) => runs::trigger(arguments),
+            Self::Pause(arguments) => workflows::switch(arguments, "pause"),
+            Self::Resume(arguments) => workflows::switch(arguments, "resume"),
+            Self::Kill(arguments) => instances::kill(arguments),
+            Self::Mark(arguments) => instances::mark(arguments),
+            Self::Clear(arguments) => clear::run(arguments),
+            Self::Backfill(arguments) => backfills::start(arguments),
+            Self::Backfills(arguments) => backfills::manage(arguments),
+            Self::Boost(arguments) => workflows::boost(arguments),
+            Self::Publish(arguments) => releases::publish(arguments),
+            Self::Releases(arguments) => releases::run(arguments),
+            Self::Rollback(arguments) => releases::roll_back(arguments),
+            Self::Users(arguments) => users::run(arguments),
+            Self::Tokens(arguments) => tokens::run(arguments),
+            Self::Login(arguments) => tokens::log_in(arguments),
+            Self::Whoami(arguments) => users::whoami(arguments),
+            Self::Audit(arguments) => audit::run(arguments),
+        }
+    }
+}

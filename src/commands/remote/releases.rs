@@ -1,0 +1,132 @@
+//! `landfall publish`, `releases` and `rollback`.
+
+use std::path::PathBuf;
+
+use anyhow::anyhow;
+use clap::{Args, Subcommand};
+use landfall_api::routes::releases::{Publication, Published, Release, ReleaseFile, Upload};
+use landfall_project::{Project, Sources};
+
+use crate::client::Remote;
+use crate::client::output::{Limit, fields, optional, time};
+use crate::failure::{BadInput as _, Failure};
+use crate::project_folder::{counted, refusal};
+
+#[derive(Args)]
+pub struct Publish {
+    /// The folder to publish [default: that of --dir]
+    #[arg(value_name = "DIR")]
+    files: Option<PathBuf>,
+    /// What has changed, such as a commit's id and subject
+    #[arg(long, short = 'm', default_value = "", hide_default_value = true)]
+    note: String,
+    /// Publish the valid workflows even if others are not, and then exit with 1
+    #[arg(long)]
+    partial: bool,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    limit: Limit,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List releases, the current one first (the default)
+    List,
+    /// Show a release, with what is wrong in it
+    Show { id: i64 },
+    /// List a release's files
+    Files { id: i64 },
+}
+
+#[derive(Args)]
+pub struct Rollback {
+    /// The release to go back to
+    release: i64,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub fn publish(Publish { files, note, partial, mut remote }: Publish) -> Result<(), Failure> {
+    remote.directory = remote.directory.or(files.clone());
+    let sources = Sources::read(&files.unwrap_or_else(|| remote.project())).bad_input()?;
+    if !partial {
+        Project::from_sources(&sources).map_err(refusal)?;
+    }
+    let publication = Publication { files: Upload::all(&sources), note };
+    let published: Published = remote.connect()?.post(&["releases"], &publication)?;
+    remote.format.show(&published, || announcement(&published))?;
+    match published.release.problems.len() {
+        0 => Ok(()),
+        count => Err(anyhow!("the release has {}", counted(count, "problem")).into()),
+    }
+}
+
+pub fn roll_back(Rollback { release, remote }: Rollback) -> Result<(), Failure> {
+    let published = remote.connect()?.order(&["releases", &release.to_string(), "rollback"])?;
+    remote.format.show(&published, || announcement(&published))
+}
+
+pub fn run(Arguments { action, limit, remote }: Arguments) -> Result<(), Failure> {
+    let (client, format) = (remote.connect()?, remote.format);
+    match action.unwrap_or(Action::List) {
+        Action::List => {
+            let releases = client.list(&["releases"], &(), Some(limit.limit))?;
+            let header = ["RELEASE", "PUBLISHED", "BY", "RESTORES", "PROBLEMS", "NOTE"];
+            format.list(&releases, header, |release: &Release| {
+                [
+                    release.id.to_string(),
+                    time(&release.created_at),
+                    release.created_by.clone(),
+                    optional(&release.restores),
+                    release.problems.len().to_string(),
+                    release.note.clone(),
+                ]
+            })
+        }
+        Action::Show { id } => {
+            let release: Release = client.get(&["releases", &id.to_string()])?;
+            let summary = [
+                ("Release", id.to_string()),
+                ("Published", time(&release.created_at)),
+                ("By", release.created_by.clone()),
+                ("Restores", optional(&release.restores)),
+                ("Note", release.note.clone()),
+            ];
+            format.show(&release, || format!("{}\n\n{}", fields(summary), problems(&release)))
+        }
+        Action::Files { id } => {
+            let files = client.list(&["releases", &id.to_string(), "files"], &(), None)?;
+            format.list(&files, ["PATH", "BYTES", "SHA-256"], |file: &ReleaseFile| {
+                [file.path.clone(), file.size.to_string(), file.sha256.clone()]
+            })
+        }
+    }
+}
+
+fn announcement(Published { release, is_new }: &Published) -> String {
+    let id = release.id;
+    let sentence = match (is_new, release.restores) {
+        (false, _) => format!("Release {id} has these files already."),
+        (true, Some(old)) => format!("Published release {id}, with the files of release {old}."),
+        (true, None) => format!("Published release {id}."),
+    };
+    format!("{sentence}\n\n{}", problems(release))
+}
+
+/// Empty if the release has none.
+pub fn problems(release: &Release) -> String {
+    let errors = release.problems.iter().map(|problem| format!("{}\n\n", problem.message));
+    let kept = release.kept.iter();
+    errors
+        .chain(kept.map(|(name, id)| format!("{name} runs as it was in release {id}.\n")))
+        .collect()
+}

@@ -1,0 +1,105 @@
+//! `landfall runs` and `landfall trigger`.
+
+use std::time::Duration;
+
+use anyhow::anyhow;
+use clap::Args;
+use landfall_api::routes::runs::{self as wire, Run, RunQuery};
+use landfall_store::{Origin, RunState};
+
+use super::target::{self, heading};
+use crate::client::Remote;
+use crate::client::output::{Limit, optional_time, time};
+use crate::failure::Failure;
+
+const LONGEST_POLL: Duration = Duration::from_secs(2);
+
+#[derive(Args)]
+pub struct List {
+    #[arg(value_parser = target::workflow)]
+    workflow: Option<String>,
+    /// waiting, running, success, failed or cancelled
+    #[arg(long)]
+    state: Option<RunState>,
+    /// schedule, backfill, hand or alone
+    #[arg(long)]
+    origin: Option<Origin>,
+    /// Only the runs of this backfill
+    #[arg(long, value_name = "ID")]
+    backfill: Option<i64>,
+    /// The first business date
+    #[arg(long, value_name = "DATE")]
+    from: Option<String>,
+    /// The last business date
+    #[arg(long, value_name = "DATE")]
+    to: Option<String>,
+    #[command(flatten)]
+    limit: Limit,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Args)]
+pub struct Trigger {
+    #[arg(value_parser = target::workflow)]
+    workflow: String,
+    /// The business date [default: that of the latest tick]
+    #[arg(long, value_name = "DATE")]
+    ds: Option<String>,
+    /// Set one of the tasks' params; may be repeated
+    #[arg(long = "param", value_name = "NAME=VALUE", value_parser = assignment)]
+    params: Vec<(String, String)>,
+    /// Ignore dependencies on other runs, and a pause
+    #[arg(long)]
+    alone: bool,
+    /// Wait for the run to end, and exit with 1 unless it succeeds
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub fn list(arguments: List) -> Result<(), Failure> {
+    let List { workflow, state, origin, backfill, from, to, limit, remote } = arguments;
+    let query = RunQuery { workflow, state, origin, backfill, from, to };
+    let runs = remote.connect()?.list(&["runs"], &query, Some(limit.limit))?;
+    let header = ["RUN", "WORKFLOW", "DS", "STATE", "ORIGIN", "RELEASE", "TICK", "ENDED"];
+    remote.format.list(&runs, header, |run: &Run| {
+        [
+            run.id.to_string(),
+            run.workflow.clone(),
+            run.ds.clone(),
+            run.state.clone(),
+            run.origin.clone(),
+            run.release.to_string(),
+            time(&run.scheduled_at),
+            optional_time(&run.ended_at),
+        ]
+    })
+}
+
+pub fn trigger(arguments: Trigger) -> Result<(), Failure> {
+    let Trigger { workflow, ds, params, alone, wait, remote } = arguments;
+    let trigger = wire::Trigger { ds, params: params.into_iter().collect(), alone };
+    let client = remote.connect()?;
+    let mut run: Run = client.post(&["workflows", &workflow, "runs"], &trigger)?;
+    let (id, mut pause) = (run.id.to_string(), Duration::from_millis(25));
+    if wait {
+        eprintln!("Started run {id}. Waiting for it to end.");
+    }
+    while wait && run.ended_at.is_none() {
+        std::thread::sleep(pause);
+        pause = (pause * 3 / 2).min(LONGEST_POLL);
+        run = client.get(&["runs", &id])?;
+    }
+    remote.format.show(&run, || heading(&run))?;
+    if wait && run.state != RunState::Success.word() {
+        return Err(anyhow!("run {id} did not succeed; see `landfall attempts --run {id}`").into());
+    }
+    Ok(())
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}

@@ -1,0 +1,56 @@
+//! `landfall status`: the state of a running service.
+
+use std::path::PathBuf;
+
+use anyhow::anyhow;
+use clap::Args;
+use landfall_api::routes::status::{SlotUse, Status};
+
+use super::releases::problems;
+use crate::client::Remote;
+use crate::client::output::{counts, fields, time};
+use crate::failure::Failure;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The same as --dir
+    #[arg(value_name = "DIR", conflicts_with = "directory")]
+    project: Option<PathBuf>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub fn run(Arguments { project, mut remote }: Arguments) -> Result<(), Failure> {
+    remote.directory = remote.directory.or(project);
+    let status: Status = remote.connect()?.get(&["status"])?;
+    remote.format.show(&status, || describe(&status))?;
+    status.problem.map_or(Ok(()), |problem| Err(anyhow!(problem).into()))
+}
+
+fn describe(status: &Status) -> String {
+    let slots = |all: &[SlotUse]| {
+        let each = all.iter().map(|SlotUse { name, slots, in_use }| match name.as_str() {
+            "*" => format!("{in_use}/{slots}"),
+            _ => format!("{name} {in_use}/{slots}"),
+        });
+        each.collect::<Vec<_>>().join(", ")
+    };
+    let release = status.release.as_ref().map_or("none".to_owned(), |release| {
+        format!("{}, by {} at {}", release.id, release.created_by, time(&release.created_at))
+    });
+    let boosts = status.boosts.iter().map(|boost| {
+        ("Boost", format!("{}/{} until {}", boost.workflow, boost.task, time(&boost.until)))
+    });
+    let summary = [
+        ("Node", format!("{}, version {}", status.role, status.version)),
+        ("Release", release),
+        ("Workflows", status.workflows.to_string()),
+        ("Paused", status.paused.join(", ")),
+        ("Open runs", status.open_runs.to_string()),
+        ("Instances", counts(&status.instances)),
+        ("Slots", slots(&status.queues)),
+        ("Pools", slots(&status.pools)),
+    ];
+    let problems = status.release.as_ref().map(problems).unwrap_or_default();
+    format!("{}\n\n{problems}", fields(summary.into_iter().chain(boosts)))
+}

@@ -1,0 +1,92 @@
+//! How a command names a run, or a task in one.
+
+use anyhow::{Context as _, anyhow};
+use clap::Args;
+use jiff::civil::Date;
+use landfall_api::routes::runs::{Run, RunQuery};
+use landfall_api::routes::workflows::Workflow;
+use landfall_project::parse_date;
+
+use crate::client::Client;
+use crate::client::output::time;
+use crate::failure::{BadInput as _, Failure};
+
+#[derive(Args)]
+pub struct Target {
+    /// A workflow, or a task of one
+    #[arg(value_name = "WORKFLOW[/TASK]", value_parser = name, required_unless_present = "run")]
+    pub name: Option<Name>,
+    /// The run with this id [default: the workflow's latest]
+    #[arg(long, value_name = "ID")]
+    pub run: Option<i64>,
+    /// The run with this business date
+    #[arg(long, value_name = "DATE", value_parser = parse_date, conflicts_with = "run")]
+    pub ds: Option<Date>,
+}
+
+#[derive(Clone)]
+pub struct Name {
+    pub workflow: String,
+    pub task: Option<String>,
+}
+
+/// A value parser for `workflow` or `workflow/task`.
+pub fn name(text: &str) -> Result<Name, &'static str> {
+    // These would vanish from a URL's path, and leave the name of something else.
+    if text.split('/').any(|part| matches!(part, "" | "." | "..")) || text.split('/').count() > 2 {
+        return Err("write WORKFLOW or WORKFLOW/TASK");
+    }
+    let (workflow, task) = text.split_once('/').map_or((text, None), |it| (it.0, Some(it.1)));
+    Ok(Name { workflow: workflow.to_owned(), task: task.map(str::to_owned) })
+}
+
+/// A value parser for a workflow's name alone.
+pub fn workflow(text: &str) -> Result<String, &'static str> {
+    let alone = name(text).ok().filter(|name| name.task.is_none());
+    alone.map(|name| name.workflow).ok_or("name a workflow, without a task")
+}
+
+impl Target {
+    pub fn task(&self) -> Option<&str> {
+        self.name.as_ref()?.task.as_deref()
+    }
+
+    pub fn required_task(&self) -> Result<&str, Failure> {
+        self.task().context("name a task, as WORKFLOW/TASK").bad_input()
+    }
+
+    pub fn find_run(&self, client: &Client) -> Result<Run, Failure> {
+        let workflow = self.name.as_ref().map(|name| name.workflow.as_str());
+        if let Some(id) = self.run {
+            let run: Run = client.get(&["runs", &id.to_string()])?;
+            return match workflow.filter(|&name| name != run.workflow) {
+                None => Ok(run),
+                Some(name) => Err(anyhow!("run {id} is of `{}`, not `{name}`", run.workflow)),
+            }
+            .bad_input();
+        }
+        let name = workflow.unwrap_or_default();
+        let Some(ds) = self.ds.map(|ds| ds.to_string()) else {
+            let latest = client.get::<Workflow>(&["workflows", name])?.latest_run;
+            return latest.with_context(|| format!("`{name}` has no runs yet")).bad_input();
+        };
+        let (workflow, from, to) = (Some(name.to_owned()), Some(ds.clone()), Some(ds.clone()));
+        let query = RunQuery { workflow, from, to, ..RunQuery::default() };
+        let mut runs = client.list::<Run>(&["runs"], &query, Some(2))?.items;
+        match runs.len() {
+            1 => Ok(runs.remove(0)),
+            0 => Err(anyhow!("`{name}` has no run for {ds}")),
+            _ => Err(anyhow!(
+                "`{name}` has several runs for {ds}; pick one with --run, from \
+                 `landfall runs {name} --from {ds} --to {ds}`"
+            )),
+        }
+        .bad_input()
+    }
+}
+
+/// A line that says which run this is.
+pub fn heading(run: &Run) -> String {
+    let Run { id, workflow, ds, state, scheduled_at, .. } = run;
+    format!("Run {id} of {workflow} for {ds} (tick {}): {state}", time(scheduled_at))
+}

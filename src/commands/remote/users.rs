@@ -1,0 +1,113 @@
+//! `landfall users` and `landfall whoami`.
+
+use std::io::{self, BufRead as _, IsTerminal as _, Read as _};
+
+use anyhow::{Context as _, anyhow};
+use clap::{Args, Subcommand};
+use landfall_api::access::{Password, Role};
+use landfall_api::routes::sessions::Identity;
+use landfall_api::routes::users::{NewPassword, NewRoles, NewUser, User};
+use reqwest::Method;
+use serde_json::json;
+
+use crate::client::Remote;
+use crate::client::output::time;
+use crate::failure::{BadInput as _, Failure};
+
+const LONGEST_LINE: u64 = 8 << 10;
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List the users (the default)
+    List,
+    /// Add a user. The password is asked for, or is a line of standard input
+    Add {
+        name: String,
+        /// viewer, operator[:OWNER], publisher[:OWNER] or admin; may be repeated
+        #[arg(long = "role", value_name = "ROLE", default_value = "viewer")]
+        roles: Vec<Role>,
+    },
+    /// Replace a user's roles
+    Roles {
+        name: String,
+        /// viewer, operator[:OWNER], publisher[:OWNER] or admin
+        #[arg(required = true)]
+        roles: Vec<Role>,
+    },
+    /// Change a password. Unless you are an admin, the current one is asked for first
+    Password { name: String },
+    /// Remove a user, with their tokens
+    Remove { name: String },
+}
+
+#[derive(Args)]
+pub struct Whoami {
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub fn run(Arguments { action, remote }: Arguments) -> Result<(), Failure> {
+    let (client, format) = (remote.connect()?, remote.format);
+    let user: User = match action.unwrap_or(Action::List) {
+        Action::List => {
+            let users = client.list(&["users"], &(), None)?;
+            return format.list(&users, ["USER", "ROLES", "ADDED", "BY"], |user: &User| {
+                let User { name, roles, created_at, created_by } = user.clone();
+                [name, roles.join(", "), time(&created_at), created_by]
+            });
+        }
+        Action::Add { name, roles } => {
+            client.post(&["users"], &NewUser { name, password: new_password()?, roles })?
+        }
+        Action::Roles { name, roles } => {
+            let request = client.request(Method::PUT, &["users", &name, "roles"]);
+            client.ask(request.json(&NewRoles { roles }))?
+        }
+        Action::Password { name } => {
+            let is_admin = client.get::<Identity>(&["me"])?.roles.contains(&Role::Admin.into());
+            let current_password = (!is_admin).then(|| password("Current password")).transpose()?;
+            let change = NewPassword { current_password, password: new_password()? };
+            client
+                .send(client.request(Method::PUT, &["users", &name, "password"]).json(&change))?;
+            return format.show(&json!({"name": name}), || format!("{name} has a new password."));
+        }
+        Action::Remove { name } => {
+            client.send(client.request(Method::DELETE, &["users", &name]))?;
+            return format.show(&json!({"name": name}), || format!("Removed {name}."));
+        }
+    };
+    format.show(&user, || format!("{}: {}", user.name, user.roles.join(", ")))
+}
+
+pub fn whoami(Whoami { remote }: Whoami) -> Result<(), Failure> {
+    let identity: Identity = remote.connect()?.get(&["me"])?;
+    remote.format.show(&identity, || format!("{}: {}", identity.name, identity.roles.join(", ")))
+}
+
+/// From the terminal without echo, or else a line of standard input. Never from an argument,
+/// which other users of the machine can see.
+pub fn password(prompt: &str) -> Result<Password, Failure> {
+    if io::stdin().is_terminal() {
+        return Ok(Password(rpassword::prompt_password(format!("{prompt}: "))?));
+    }
+    let line = io::stdin().lock().take(LONGEST_LINE).lines().next();
+    let line = line.context("standard input has no line for the password").bad_input()?;
+    let line = line.context("cannot read the password").bad_input()?;
+    Ok(Password(line.trim_start_matches('\u{feff}').to_owned()))
+}
+
+fn new_password() -> Result<Password, Failure> {
+    let first = password("New password")?;
+    if io::stdin().is_terminal() && password("Again")?.0 != first.0 {
+        return Err(anyhow!("the two passwords differ")).bad_input();
+    }
+    Ok(first)
+}

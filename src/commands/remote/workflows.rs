@@ -1,0 +1,99 @@
+//! `landfall workflows`, `pause`, `resume` and `boost`.
+
+use anyhow::Context as _;
+use clap::Args;
+use landfall_api::routes::workflows::{self as wire, NewBoost, Task, Workflow};
+use reqwest::Method;
+
+use super::target::{self, Name};
+use crate::client::Remote;
+use crate::client::output::{optional, optional_time, time};
+use crate::failure::{BadInput as _, Failure};
+
+#[derive(Args)]
+pub struct List {
+    /// List this workflow's tasks
+    #[arg(value_parser = target::workflow)]
+    workflow: Option<String>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Args)]
+pub struct Switch {
+    #[arg(value_parser = target::workflow)]
+    workflow: String,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Args)]
+pub struct Boost {
+    #[arg(value_name = "WORKFLOW/TASK", value_parser = target::name)]
+    name: Name,
+    /// How long it lasts [default: 2h]
+    #[arg(long = "for", value_name = "DURATION")]
+    duration: Option<String>,
+    /// End its boost now
+    #[arg(long, conflicts_with = "duration")]
+    end: bool,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub fn list(List { workflow, remote }: List) -> Result<(), Failure> {
+    let client = remote.connect()?;
+    if let Some(name) = workflow {
+        let tasks = client.list(&["workflows", &name, "tasks"], &(), None)?;
+        let header = ["TASK", "OWNER", "POOLS", "RETRIES", "RERUN", "NEEDS"];
+        return remote.format.list(&tasks, header, |task: &Task| {
+            [
+                task.name.clone(),
+                optional(&task.owner),
+                task.pools.keys().cloned().collect::<Vec<_>>().join(", "),
+                task.retries.to_string(),
+                task.rerun.clone(),
+                task.needs.join(", "),
+            ]
+        });
+    }
+    let header = ["WORKFLOW", "OWNER", "TASKS", "LATEST RUN", "NEXT TICK", "SCHEDULE"];
+    remote.format.list(&client.list(&["workflows"], &(), None)?, header, |workflow: &Workflow| {
+        let latest = workflow.latest_run.as_ref().map(|run| format!("{} {}", run.ds, run.state));
+        let kept = workflow.kept_from.map(|release| format!(" (invalid; as in release {release})"));
+        [
+            workflow.name.clone() + &optional(&kept),
+            optional(&workflow.owner),
+            workflow.tasks.to_string(),
+            optional(&latest),
+            if workflow.paused { "paused".to_owned() } else { optional_time(&workflow.next_tick) },
+            workflow.schedule.clone(),
+        ]
+    })
+}
+
+/// `verb` is `pause` or `resume`.
+pub fn switch(Switch { workflow, remote }: Switch, verb: &str) -> Result<(), Failure> {
+    let workflow: Workflow = remote.connect()?.order(&["workflows", &workflow, verb])?;
+    remote.format.show(&workflow, || match (workflow.paused, &workflow.next_tick) {
+        (true, _) => format!("Paused {}. Attempts that are running go on.", workflow.name),
+        (false, Some(tick)) => format!("Resumed {}. It ticks at {}.", workflow.name, time(tick)),
+        (false, None) => format!("Resumed {}.", workflow.name),
+    })
+}
+
+pub fn boost(Boost { name, duration, end, remote }: Boost) -> Result<(), Failure> {
+    let Name { workflow, task } = name;
+    let task = task.context("name a task, as WORKFLOW/TASK").bad_input()?;
+    let (client, path) = (remote.connect()?, ["workflows", &workflow, "tasks", &task, "boost"]);
+    let boost: wire::Boost = match end {
+        true => client.ask(client.request(Method::DELETE, &path))?,
+        false => client.post(&path, &NewBoost { duration })?,
+    };
+    remote.format.show(&boost, || match end {
+        true => format!("Ended the boost of {workflow}/{task}."),
+        false => {
+            format!("Boosted {workflow}/{task} and its upstream until {}.", time(&boost.until))
+        }
+    })
+}
