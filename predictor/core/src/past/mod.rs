@@ -35,9 +35,16 @@ pub struct Past<'a> {
 #[derive(Debug, thiserror::Error)]
 pub enum TooLarge {
     #[error("{0}: ask for a shorter horizon")]
-    Instances(#[from] TooManyInstances),
+    Instances(TooManyInstances),
     #[error(transparent)]
     Samples(#[from] TooManySamples),
+}
+
+// Not derived: that would make it the source too, and a chain of causes would say it twice.
+impl From<TooManyInstances> for TooLarge {
+    fn from(error: TooManyInstances) -> Self {
+        Self::Instances(error)
+    }
 }
 
 /// Which runs a forecast reports.

@@ -1,5 +1,8 @@
 //! A project gives the calendar, the graph, the pools and the SLAs.
 
+use std::error::Error;
+
+use landfall_predictor::past::Past;
 use landfall_scheduler::time::Millis;
 use landfall_scheduler::workflow::{Definitions, Prioritize, Retry, Task};
 
@@ -127,4 +130,15 @@ fn the_pool_and_the_policy_decide_whether_an_sla_holds() {
         assert!(priority("etl/feed") > priority("etl/report"));
         assert!(priority("etl/report") > priority("etl/bulk"));
     }
+}
+
+#[test]
+fn too_long_a_horizon_is_refused_in_one_sentence() {
+    let tasks = (0..1000).map(|number| task(&number.to_string(), &[])).collect();
+    let project = project([workflow("etl", "@hourly", tasks)]);
+    let history = Nights::default().history();
+    let mut past = Past::new(&history, Some(&project));
+    let error = past.forecast(minute(0.0), Millis::days(100), Default::default()).unwrap_err();
+    assert!(error.to_string().ends_with("ask for a shorter horizon"), "{error}");
+    assert!(error.source().is_none());
 }
