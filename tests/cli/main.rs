@@ -4,6 +4,7 @@ mod definitions;
 mod forecasting;
 mod init;
 mod sandbox;
+mod service;
 mod tasks;
 mod trials;
 mod usage;

@@ -1,0 +1,75 @@
+//! Backfills.
+
+use landfall_engine::*;
+
+use super::night::*;
+
+on_both!(a_backfill_makes_what_is_missing_and_treats_the_rest_as_told);
+
+const DAILY: &str = "name: daily\nschedule: $DAILY\ntasks: {load: {shell: $NOTE}}";
+
+fn counts(reply: Reply) -> [u32; 3] {
+    let Reply::Backfill { new_runs, reopened_runs, kept_runs, .. } = reply else { panic!() };
+    [new_runs, reopened_runs, kept_runs]
+}
+
+#[tokio::test]
+async fn a_backfill_ranks_below_twenty_ordinary_runs_but_has_its_share() {
+    let ordinary = "name: ordinary\ntasks: {work: {shell: '$GATE; $NOTE'}}";
+    let night = Night::begin(Database::Sqlite, 1, "", &[DAILY, ordinary]).await;
+    for _ in 0..20 {
+        night.trigger("ordinary").await;
+    }
+    let backfill =
+        Backfill { oldest_first: true, ..Backfill::of("daily", days_ago(12), days_ago(3)) };
+    night.order(Command::Backfill(backfill)).await;
+    night.project.open_gate();
+    night.all_ended().await;
+    let order: String = night.project.ran().iter().map(|name| &name[..1]).collect();
+    assert_eq!(order, "oooodoooodoooodoooodoooodddddd");
+    let dates: Vec<_> =
+        night.project.journal().into_iter().filter(|it| it.starts_with('d')).collect();
+    assert!(dates.is_sorted(), "{dates:?}");
+}
+
+async fn a_backfill_makes_what_is_missing_and_treats_the_rest_as_told(database: Database) {
+    let night = Night::begin(database, 1, "", &[DAILY]).await;
+    let backfill = async |first, existing, dry_run| {
+        let backfill =
+            Backfill { existing, dry_run, ..Backfill::of("daily", days_ago(first), days_ago(3)) };
+        let counts = counts(night.order(Command::Backfill(backfill)).await);
+        night.all_ended().await;
+        counts
+    };
+    assert_eq!(backfill(9, Existing::Rerun, true).await, [7, 0, 0]);
+    assert_eq!(backfill(4, Existing::Rerun, false).await, [2, 0, 0]);
+    assert_eq!(backfill(5, Existing::Keep, false).await, [1, 0, 2]);
+    let run = night.runs("daily").await[1].id;
+    night.order(Command::Mark { run, task: "load".into(), state: Mark::Failed }).await;
+    assert_eq!(backfill(5, Existing::Failed, false).await, [0, 1, 2]);
+    assert_eq!(backfill(4, Existing::Rerun, false).await, [0, 2, 0]);
+    let expected = [3, 4, 5, 4, 3, 4].map(|days| format!("daily/load {}", days_ago(days)));
+    assert_eq!(night.project.journal(), expected);
+}
+
+#[tokio::test]
+async fn a_backfill_can_be_cancelled_and_has_limits() {
+    let slow = "name: slow\ntasks: {hold: {shell: '$GATE'}}";
+    let often = "name: often\nschedule: '* * * * *'\ntasks: {quick: {shell: 'true'}}";
+    let night = Night::begin(Database::Sqlite, 1, "", &[slow, often]).await;
+    let backfill =
+        |name, first, last| Command::Backfill(Backfill::of(name, days_ago(first), days_ago(last)));
+    let Reply::Backfill { id: Some(id), .. } = night.order(backfill("slow", 5, 3)).await else {
+        panic!()
+    };
+    night.order(Command::CancelBackfill { backfill: id }).await;
+    for run in night.runs("slow").await {
+        assert_eq!(night.end_of(run.id).await, "cancelled");
+    }
+    assert!(night.store().backfill(id).await.unwrap().unwrap().cancelled_at.is_some());
+
+    let refusal = async |command| night.refusal(admin(), command).await.to_string();
+    assert_eq!(refusal(backfill("often", 9000, 3)).await, "a backfill has at most 10000 runs");
+    assert!(refusal(backfill("slow", 3, 5)).await.contains("is before the first"));
+    assert!(refusal(backfill("often", -3, -5)).await.contains("has no past tick"));
+}

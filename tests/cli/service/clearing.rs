@@ -1,0 +1,152 @@
+//! Clearing, across workflows.
+
+use landfall_engine::*;
+use landfall_store::{InstanceState, RunKey};
+
+use super::night::*;
+
+on_both!(a_clear_reaches_exactly_the_downstream_runs_in_dependency_order);
+
+const HOURLY: &str = "name: sync
+schedule: '0 */6 * * *'
+owner: platform
+catch_up: none
+tasks: {copy: {shell: $NOTE}, other: {shell: $NOTE}}";
+const DAILY: &str = "name: mart
+schedule: $DAILY
+owner: trade
+tasks:
+  build: {shell: $NOTE, needs: [sync/copy]}
+  check: {shell: $NOTE, needs: [build]}
+  apart: {shell: $NOTE}";
+const MAIL: &str = "name: mail
+schedule: $DAILY
+owner: ads
+tasks: {send: {shell: $NOTE, needs: [mart/check]}}";
+
+/// Two days of three workflows, all done, and a clear of the first day's second sync.
+async fn two_days(database: Database) -> (Night, Clear) {
+    let mut night = Night::begin(database, 4, "", &[HOURLY, DAILY, MAIL]).await;
+    for workflow in ["sync", "mart", "mail"] {
+        night.order(Command::Backfill(Backfill::of(workflow, days_ago(5), days_ago(4)))).await;
+    }
+    night.all_ended().await;
+    night.stop().await;
+    night.start().await;
+    night.project.sandbox.write("journal", "");
+    let clear = Clear::of(Runs::One(night.runs("sync").await[1].id));
+    (night, Clear { tasks: vec!["copy".into()], downstream: true, ..clear })
+}
+
+/// Those of past days, since the real clock may bring a tick of its own.
+fn rerun(night: &Night) -> Vec<String> {
+    let journal = night.project.journal();
+    let of = |days| format!(" {}", days_ago(days));
+    assert!(!journal.iter().any(|line| line.ends_with(&of(4))));
+    journal.iter().filter_map(|line| line.strip_suffix(&of(5))).map(str::to_owned).collect()
+}
+
+async fn a_clear_reaches_exactly_the_downstream_runs_in_dependency_order(database: Database) {
+    let (night, clear) = two_days(database).await;
+    let listed = night.order(Command::Clear(Clear { dry_run: true, ..clear.clone() })).await;
+    let expected = ["sync/copy rerun", "mail/send rerun", "mart/build rerun", "mart/check rerun"];
+    assert_eq!(effects(&listed), expected);
+    assert_eq!(rerun(&night), [""; 0]);
+
+    assert_eq!(night.order(Command::Clear(clear)).await, listed);
+    night.all_ended().await;
+    assert_eq!(rerun(&night), ["sync/copy", "mart/build", "mart/check", "mail/send"]);
+}
+
+#[tokio::test]
+async fn filters_and_owners_narrow_a_clear() {
+    let (night, clear) = two_days(Database::Sqlite).await;
+    let listed = async |actor, clear| {
+        let command = Command::Clear(Clear { dry_run: true, ..clear });
+        effects(&night.engine().submit(actor, command).await.unwrap()).join(", ")
+    };
+    let except = Clear { except_workflows: vec!["mart".into()], ..clear.clone() };
+    assert_eq!(listed(admin(), except).await, "sync/copy rerun, mail/send rerun");
+    let only = Clear { only_workflows: vec!["mail".into()], ..clear.clone() };
+    assert_eq!(listed(admin(), only).await, "sync/copy rerun, mail/send rerun");
+    let until = Clear { until_ds: Some(days_ago(6)), ..clear.clone() };
+    assert_eq!(listed(admin(), until).await, "sync/copy rerun");
+
+    let platform = || member_of("platform");
+    assert!(listed(platform(), clear.clone()).await.ends_with("mart/check forbidden"));
+    let refusal = night.refusal(platform(), Command::Clear(clear.clone())).await;
+    assert!(matches!(refusal, Refusal::Forbidden(_)), "{refusal}");
+    assert_eq!(rerun(&night), [""; 0]);
+    let own = Clear { only_owners: vec!["platform".into()], ..clear };
+    night.engine().submit(platform(), Command::Clear(own)).await.unwrap();
+    night.all_ended().await;
+    assert_eq!(rerun(&night), ["sync/copy"]);
+}
+
+#[tokio::test]
+async fn a_clear_follows_a_tasks_own_past() {
+    let total = "name: total
+schedule: $DAILY
+tasks: {add: {shell: $NOTE, needs: [{task: total/add, offset: -1}]}}";
+    let night = Night::begin(Database::Sqlite, 4, "", &[total]).await;
+    night.order(Command::Backfill(Backfill::of("total", days_ago(8), days_ago(4)))).await;
+    night.all_ended().await;
+    let runs = Runs::Dates { workflow: "total".into(), first: days_ago(6), last: days_ago(6) };
+    night.order(Command::Clear(Clear { downstream: true, ..Clear::of(runs) })).await;
+    night.all_ended().await;
+    let expected = [8, 7, 6, 5, 4, 6, 5, 4].map(|days| format!("total/add {}", days_ago(days)));
+    assert_eq!(night.project.journal(), expected);
+}
+
+fn clear(run: RunKey, tasks: &[&str]) -> Clear {
+    Clear { tasks: tasks.iter().map(|&it| it.to_owned()).collect(), ..Clear::of(Runs::One(run)) }
+}
+
+#[tokio::test]
+async fn a_task_says_whether_it_may_be_repeated() {
+    let pay = "name: pay
+tasks:
+  sum: {shell: $NOTE}
+  mail: {shell: $NOTE, needs: [sum], rerun: confirm}
+  wire: {shell: $NOTE, needs: [mail], rerun: never}";
+    let night = Night::begin(Database::Sqlite, 2, "", &[pay]).await;
+    let run = night.trigger("pay").await;
+    night.end_of(run).await;
+    let refusal = night.refusal(admin(), Command::Clear(clear(run, &[]))).await;
+    assert_eq!(refusal, Refusal::NeedsConfirmation(vec!["pay/mail".into()]));
+    let refusal = night.refusal(admin(), Command::Clear(clear(run, &["wire"]))).await;
+    assert_eq!(refusal.to_string(), "there is nothing to clear: `pay/wire` says `rerun: never`");
+
+    let reply = night.order(Command::Clear(Clear { confirm: true, ..clear(run, &[]) })).await;
+    assert_eq!(effects(&reply), ["pay/sum rerun", "pay/mail rerun", "pay/wire never"]);
+    assert_eq!(night.end_of(run).await, "success");
+    assert_eq!(night.project.ran()[3..], ["pay/sum", "pay/mail"]);
+}
+
+#[tokio::test]
+async fn clearing_a_failure_frees_what_it_blocked_whoever_owns_that() {
+    let source = "name: source\nowner: a\ntasks: {load: {shell: $MENDED}, fine: {shell: $NOTE}}";
+    let report = "name: report\nowner: b\ntasks: {write: {shell: $NOTE, needs: [source/load]}}";
+    let night = Night::begin(Database::Sqlite, 2, "", &[source, report]).await;
+    let (source, report) = (night.trigger("source").await, night.trigger("report").await);
+    night.all_ended().await;
+    night.project.mend();
+    let command = Command::Clear(Clear { only_failed: true, ..clear(source, &[]) });
+    let reply = night.engine().submit(member_of("a"), command).await.unwrap();
+    assert_eq!(effects(&reply), ["source/load rerun", "report/write unblocked"]);
+    assert_eq!(night.end_of(report).await, "success");
+    assert_eq!(night.project.ran(), ["source/fine", "report/write"]);
+}
+
+#[tokio::test]
+async fn a_running_instance_is_stopped_before_it_runs_again() {
+    let holder = "name: holder\ntasks: {hold: {shell: '$GATE'}}";
+    let night = Night::begin(Database::Sqlite, 2, "", &[holder]).await;
+    let run = night.trigger("holder").await;
+    night.order(Command::Clear(clear(run, &[]))).await;
+    eventually("a second attempt", async || night.attempts(run).await.get(1).cloned()).await;
+    night.project.open_gate();
+    assert_eq!(night.reaches(run, "hold", InstanceState::Success).await.attempts, 2);
+    let attempts = night.attempts(run).await;
+    assert!(attempts[0].ended_at.is_some_and(|end| end <= attempts[1].started_at));
+}

@@ -1,0 +1,246 @@
+//! A project with a scheduler running in this process, and the words in which tests speak of it.
+//!
+//! In its files, `$NOTE` appends the task's name and date to a journal, `$GATE` waits until the
+//! test opens the gate, `$MENDED` fails until the test mends things, and `$DAILY` is a schedule
+//! whose ticks are half a day away.
+
+use std::time::Duration;
+
+use jiff::ToSpan as _;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use landfall_engine::*;
+use landfall_project::Sources;
+use landfall_scheduler::time::Millis;
+use landfall_store::{Attempt, Instance, InstanceState, Location, Run, RunFilter, RunKey, Store};
+use sqlx::{AnyConnection, AssertSqlSafe, Connection as _};
+
+use crate::sandbox::Sandbox;
+
+#[derive(Clone, Copy)]
+pub enum Database {
+    Sqlite,
+    Postgres,
+}
+
+pub struct Night {
+    service: Option<Service>,
+    pub settings: Settings,
+    pub project: Folder,
+}
+
+/// A project under `p/`, with its journal and gates beside it.
+pub struct Folder {
+    pub sandbox: Sandbox,
+    daily: String,
+}
+
+pub async fn eventually<T>(what: &str, mut found: impl AsyncFnMut() -> Option<T>) -> T {
+    let looking = async {
+        loop {
+            match found().await {
+                Some(found) => return found,
+                None => tokio::time::sleep(Duration::from_millis(15)).await,
+            }
+        }
+    };
+    let found = tokio::time::timeout(Duration::from_secs(120), looking).await;
+    found.unwrap_or_else(|_| panic!("waited in vain for {what}"))
+}
+
+pub async fn connect(url: &str) -> AnyConnection {
+    sqlx::any::install_default_drivers();
+    AnyConnection::connect(url).await.unwrap()
+}
+
+pub async fn execute(connection: &mut AnyConnection, text: &str) {
+    sqlx::raw_sql(AssertSqlSafe(text)).execute(connection).await.unwrap();
+}
+
+pub fn admin() -> Actor {
+    Actor::unrestricted("admin")
+}
+
+pub fn member_of(owner: &str) -> Actor {
+    Actor { name: "member".to_owned(), owners: Owners::Only([owner.to_owned()].into()) }
+}
+
+pub fn days_ago(days: i64) -> Date {
+    now().date(&TimeZone::UTC) - days.days()
+}
+
+/// Each as `workflow/task effect`.
+pub fn effects(reply: &Reply) -> Vec<String> {
+    let (Reply::Affected(affected) | Reply::Backfill { affected, .. }) = reply else { panic!() };
+    affected.iter().map(|it| format!("{}/{} {}", it.workflow, it.task, it.effect.word())).collect()
+}
+
+impl Database {
+    /// That of a new, empty database, unless it is the project's own.
+    pub async fn url(self, folder: &Folder) -> Option<String> {
+        let Self::Postgres = self else { return None };
+        let server = std::env::var("LANDFALL_TEST_POSTGRES_URL").expect("a PostgreSQL server");
+        let digest = landfall_store::digest(folder.sandbox.path("").as_os_str().as_encoded_bytes());
+        let name = format!("service_{}", &digest[..16]);
+        execute(&mut connect(&server).await, &format!("CREATE DATABASE {name}")).await;
+        Some(format!("{}/{name}", server.rsplit_once('/').unwrap().0))
+    }
+}
+
+impl Folder {
+    /// Each workflow goes in a file of its name, which its first line gives.
+    pub fn with(settings: &str, workflows: &[&str]) -> Self {
+        let far = TimeZone::UTC.to_datetime((now() + Millis::hours(12)).timestamp());
+        let folder =
+            Self { sandbox: Sandbox::with(&[]), daily: format!("'0 {} * * *'", far.hour()) };
+        folder.write("landfall.yaml", settings);
+        folder.sandbox.write("journal", "");
+        workflows.iter().for_each(|workflow| folder.define(workflow));
+        folder
+    }
+
+    pub fn define(&self, workflow: &str) {
+        let name = workflow.lines().next().unwrap().strip_prefix("name: ").unwrap();
+        self.write(&format!("workflows/{name}.yaml"), workflow);
+    }
+
+    pub fn write(&self, path: &str, text: &str) {
+        let text = text
+            .replace(
+                "$NOTE",
+                "echo $LANDFALL_WORKFLOW/$LANDFALL_TASK $LANDFALL_DS >> $HERE/journal",
+            )
+            .replace("$GATE", "until test -e $HERE/gate; do sleep 0.02; done")
+            .replace("$MENDED", "test -e $HERE/mended")
+            .replace("$DAILY", &self.daily)
+            .replace("$HERE", self.sandbox.path("").to_str().unwrap());
+        self.sandbox.write(&format!("p/{path}"), text);
+    }
+
+    pub fn sources(&self) -> Sources {
+        Sources::read(&self.sandbox.path("p")).unwrap()
+    }
+
+    pub fn open_gate(&self) {
+        self.sandbox.write("gate", "");
+    }
+
+    pub fn mend(&self) {
+        self.sandbox.write("mended", "");
+    }
+
+    pub fn journal(&self) -> Vec<String> {
+        let text = std::fs::read_to_string(self.sandbox.path("journal")).unwrap();
+        text.lines().map(str::to_owned).collect()
+    }
+
+    /// The journal without its dates.
+    pub fn ran(&self) -> Vec<String> {
+        self.journal().iter().map(|line| line.split(' ').next().unwrap().to_owned()).collect()
+    }
+}
+
+impl Night {
+    pub async fn begin(database: Database, slots: u32, settings: &str, workflows: &[&str]) -> Self {
+        let project = Folder::with(settings, workflows);
+        let (folder, url) = (project.sandbox.path("p"), database.url(&project).await);
+        let mut settings = Settings::new(&folder, Location::of(&folder, url.as_deref()).unwrap());
+        settings.program = Some(env!("CARGO_BIN_EXE_landfall").into());
+        // Long enough for a machine that is very busy.
+        (settings.slots, settings.lease) = (Slots::shared(slots), Millis::minutes(1));
+        let mut night = Self { service: None, settings, project };
+        assert_eq!(night.start().await.release.problems, []);
+        night
+    }
+
+    pub async fn start(&mut self) -> Published {
+        // A process that another test is forking holds a copy of the lock for an instant.
+        let (settings, sources) = (&self.settings, self.project.sources());
+        let service = eventually("the lock", async || {
+            match Service::start(settings.clone(), Some(&sources)).await {
+                Err(EngineError::Store(landfall_store::StoreError::InUse(_))) => None,
+                started => Some(started.unwrap()),
+            }
+        });
+        self.service.insert(service.await).first_publication().await.unwrap().unwrap()
+    }
+
+    /// Kills what is running.
+    pub async fn stop(&mut self) {
+        self.service.take().unwrap().stop(async {}).await.unwrap();
+    }
+
+    pub fn engine(&self) -> &Engine {
+        self.service.as_ref().unwrap().engine()
+    }
+
+    pub fn store(&self) -> &Store {
+        self.engine().store()
+    }
+
+    pub async fn publish(&self) -> Published {
+        let sources = self.project.sources();
+        self.engine().publish(admin(), &sources, Publication::default()).await.unwrap()
+    }
+
+    pub async fn order(&self, command: Command) -> Reply {
+        self.engine().submit(admin(), command).await.unwrap()
+    }
+
+    pub async fn refusal(&self, actor: Actor, command: Command) -> Refusal {
+        match self.engine().submit(actor, command).await {
+            Err(EngineError::Refused(refusal)) => refusal,
+            other => panic!("not refused: {other:?}"),
+        }
+    }
+
+    pub async fn trigger(&self, workflow: &str) -> RunKey {
+        self.trigger_for(workflow, None).await
+    }
+
+    pub async fn trigger_for(&self, workflow: &str, ds: Option<Date>) -> RunKey {
+        let trigger = Trigger { workflow: workflow.to_owned(), ds, ..Trigger::default() };
+        let Reply::Run(run) = self.order(Command::Trigger(trigger)).await else { panic!() };
+        run.id
+    }
+
+    /// Oldest first.
+    pub async fn runs(&self, workflow: &str) -> Vec<Run> {
+        let filter = RunFilter { workflow: Some(workflow.to_owned()), ..RunFilter::default() };
+        let mut runs = self.store().runs(&filter, None, 10_000).await.unwrap();
+        runs.sort_by_key(|run| run.tick);
+        runs
+    }
+
+    /// Waits for a run's end, and gives its state.
+    pub async fn end_of(&self, run: RunKey) -> &'static str {
+        let ended = async || self.store().run(run).await.unwrap().filter(|it| !it.is_open());
+        eventually("a run to end", ended).await.state.word()
+    }
+
+    pub async fn all_ended(&self) {
+        let none = async || (self.store().count_open_runs().await.unwrap() == 0).then_some(());
+        eventually("every run to end", none).await;
+    }
+
+    pub async fn reaches(&self, run: RunKey, task: &str, state: InstanceState) -> Instance {
+        eventually(&format!("{task} to be {state}"), async || {
+            let instances = self.store().instances_of(run).await.unwrap();
+            instances.into_iter().find(|it| it.task == task && it.state == state)
+        })
+        .await
+    }
+
+    pub async fn states(&self, run: RunKey) -> Vec<&'static str> {
+        self.store().instances_of(run).await.unwrap().iter().map(|it| it.state.word()).collect()
+    }
+
+    pub async fn attempts(&self, run: RunKey) -> Vec<Attempt> {
+        self.store().attempts(run, None, None, 10_000).await.unwrap()
+    }
+
+    pub async fn why(&self, run: RunKey, task: &str) -> String {
+        let (_, why) = self.engine().why(run, Some(task)).await.unwrap().remove(0);
+        why.map_or(String::new(), |why| why.to_string())
+    }
+}

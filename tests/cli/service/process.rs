@@ -1,0 +1,98 @@
+//! `landfall serve` as a process of its own.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
+use std::sync::{Arc, Mutex};
+
+use landfall_store::{Attempt, Instance, Location, RunKey, Store};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::night::{Folder, eventually};
+
+/// The keys that give a workflow one run when it is first published, which is run 1.
+pub const ONCE: &str = "schedule: $DAILY\nstart: 2020-01-01";
+pub const RUN: RunKey = RunKey(1);
+
+/// It is killed when dropped, and its spawner then ends its tasks.
+pub struct Server {
+    child: Child,
+    said: Arc<Mutex<String>>,
+}
+
+impl Server {
+    pub fn start(project: &Folder, options: &[&str]) -> Self {
+        let mut command = project.sandbox.command(&["serve", "p", "--listen", "127.0.0.1:0"]);
+        let mut child = command.args(options).stderr(Stdio::piped()).spawn().unwrap();
+        let (said, errors) = (Arc::<Mutex<String>>::default(), child.stderr.take().unwrap());
+        let heard = Arc::clone(&said);
+        std::thread::spawn(move || {
+            for line in BufReader::new(errors).lines().map_while(Result::ok) {
+                *heard.lock().unwrap() += &(line + "\n");
+            }
+        });
+        Self { child, said }
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id() as i32)
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(self.pid(), signal).unwrap();
+    }
+
+    pub async fn says(&self, words: &str) {
+        let has_said = async || self.said.lock().unwrap().contains(words).then_some(());
+        eventually(words, has_said).await;
+    }
+
+    pub async fn exit_status(&mut self) -> Option<i32> {
+        eventually("an exit", async || self.child.try_wait().unwrap()).await.code()
+    }
+
+    /// Its only child, once it has one.
+    pub fn spawner(&self) -> Option<Pid> {
+        let parent = format!("PPid:\t{}\n", self.pid());
+        processes_with("status", &parent).pop()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        self.child.wait().unwrap();
+        if std::thread::panicking() {
+            eprintln!("serve said:\n{}", self.said.lock().unwrap());
+        }
+    }
+}
+
+/// The processes of which a file under /proc holds `words`.
+pub fn processes_with(file: &str, words: &str) -> Vec<Pid> {
+    let found = std::fs::read_dir("/proc").unwrap().filter_map(|entry| {
+        let entry = entry.ok()?;
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
+        let text = std::fs::read(entry.path().join(file)).ok()?;
+        String::from_utf8_lossy(&text).contains(words).then_some(pid)
+    });
+    found.collect()
+}
+
+pub async fn store_of(project: &Folder, url: Option<&str>) -> Store {
+    Store::open(&Location::of(&project.sandbox.path("p"), url).unwrap()).await.unwrap()
+}
+
+pub async fn journal_reaches(project: &Folder, lines: usize) {
+    eventually("the journal to grow", async || (project.journal().len() >= lines).then_some(()))
+        .await;
+}
+
+/// Waits for the run's end.
+pub async fn outcome(store: &Store) -> (Vec<Instance>, Vec<Attempt>) {
+    eventually("the run to end", async || store.run(RUN).await.unwrap()?.ended_at).await;
+    (
+        store.instances_of(RUN).await.unwrap(),
+        store.attempts(RUN, None, None, 100_000).await.unwrap(),
+    )
+}

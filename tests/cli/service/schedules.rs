@@ -1,0 +1,147 @@
+//! Ticks: each period runs once, through outages, pauses, edits and retention.
+
+use jiff::tz::TimeZone;
+use landfall_engine::*;
+use landfall_scheduler::time::{Millis, Moment};
+use landfall_store::{Change, LastKeys, Store};
+
+use super::night::*;
+
+on_both!(ticks_missed_in_an_outage_are_run_as_catch_up_says);
+
+fn clock(moment: Moment) -> jiff::civil::DateTime {
+    TimeZone::UTC.to_datetime(moment.timestamp())
+}
+
+/// Its ticks are half an hour away.
+fn hourly(name: &str, catch_up: &str) -> String {
+    let minute = clock(now() + Millis::minutes(30)).minute();
+    format!(
+        "name: {name}\nschedule: '{minute} * * * *'\ncatch_up: {catch_up}\ntasks: {{a: {{shell: $NOTE}}}}"
+    )
+}
+
+/// Stops the scheduler, and starts it as if it had been stopped `length` ago.
+async fn outage(night: &mut Night, length: Millis) {
+    night.stop().await;
+    let store = Store::open(&night.settings.location).await.unwrap();
+    let term = store.take_lease("the test", Millis::hours(1), true).await.unwrap().unwrap();
+    let mut states = store.workflow_states().await.unwrap();
+    states.iter_mut().for_each(|state| state.cursor = now() - length);
+    let changes: Vec<_> = states.into_iter().map(Change::PutWorkflow).collect();
+    store.commit(term, LastKeys::default(), &changes).await.unwrap();
+    store.give_up_lease(term).await.unwrap();
+    store.close().await;
+    night.start().await;
+    settle(night).await;
+}
+
+/// A snapshot is given only once all that is due has been decided.
+async fn settle(night: &Night) {
+    night.engine().snapshot().await.unwrap();
+    night.all_ended().await;
+}
+
+async fn hours_ago(night: &Night, workflow: &str) -> Vec<i64> {
+    night.runs(workflow).await.iter().map(|run| (now() - run.tick).0 / Millis::hours(1).0).collect()
+}
+
+async fn ticks_missed_in_an_outage_are_run_as_catch_up_says(database: Database) {
+    let [all, latest, none] = ["all", "latest", "none"].map(|policy| hourly(policy, policy));
+    let mut night = Night::begin(database, 2, "", &[&all, &latest, &none]).await;
+    outage(&mut night, Millis::hours(2)).await;
+    for _ in ["after the outage", "after another restart"] {
+        assert_eq!(hours_ago(&night, "all").await, [1, 0]);
+        assert_eq!(hours_ago(&night, "latest").await, [0]);
+        assert_eq!(hours_ago(&night, "none").await, [0; 0]);
+        night.stop().await;
+        night.start().await;
+        settle(&night).await;
+    }
+}
+
+#[tokio::test]
+async fn a_workflow_with_catch_up_off_runs_nothing_when_it_is_resumed() {
+    let (all, none) = (hourly("all", "all"), hourly("none", "none"));
+    let mut night = Night::begin(Database::Sqlite, 2, "", &[&all, &none]).await;
+    for workflow in ["all", "none"] {
+        night.order(Command::Pause { workflow: workflow.into() }).await;
+    }
+    outage(&mut night, Millis::hours(3)).await;
+    assert_eq!(night.project.ran(), [""; 0]);
+    for workflow in ["all", "none"] {
+        night.order(Command::Resume { workflow: workflow.into() }).await;
+    }
+    settle(&night).await;
+    assert_eq!(night.project.ran(), ["all/a"; 3]);
+}
+
+#[tokio::test]
+async fn a_schedule_moved_to_later_in_the_day_does_not_run_that_day_again() {
+    // A zone in which it is around noon, so that every time here is on one day.
+    let zone = format!("Etc/GMT{:+}", clock(now()).hour() - 12);
+    let daily = |name: &str, hour: u8, needs: &str| {
+        format!(
+            "name: {name}\nschedule: '15 {hour} * * *'\ntimezone: {zone}\nstart: 2020-01-01\n\
+             tasks: {{a: {{shell: $NOTE, needs: [{needs}]}}}}"
+        )
+    };
+    let night = Night::begin(Database::Sqlite, 2, "", &[&daily("moved", 1, "")]).await;
+    settle(&night).await;
+    for hour in [2, 22] {
+        night.project.define(&daily("moved", hour, ""));
+        night.publish().await;
+        settle(&night).await;
+        assert_eq!(night.project.ran(), ["moved/a"]);
+    }
+    let next = night.engine().workflow("moved").await.unwrap().next_tick.unwrap();
+    assert!(next - now() > Millis::days(1));
+    let snapshot = night.engine().snapshot().await.unwrap();
+    assert!(snapshot.graph.plan().runs().all(|run| snapshot.graph.run(run).tick.at >= next));
+
+    night.project.define(&daily("reader", 3, "moved/a"));
+    night.publish().await;
+    settle(&night).await;
+    assert_eq!(night.project.ran(), ["moved/a", "reader/a"]);
+}
+
+#[tokio::test]
+async fn live_ticks_wait_for_their_own_upstream_ticks_across_new_plans() {
+    let every_second = |name: &str, task: &str| {
+        format!("name: {name}\nschedule: '* * * * * ?'\ncatch_up: all\ntasks: {{a: {task}}}")
+    };
+    let up = every_second("up", "{shell: 'sleep 0.2'}");
+    let down = every_second("down", "{shell: 'true', needs: [up/a, {task: down/a, offset: -1}]}");
+    let other = "name: other\ntasks: {a: {shell: 'true'}}";
+    let night = Night::begin(Database::Sqlite, 4, "", &[&up, &down, other]).await;
+    let fourth = eventually("four ticks", async || {
+        night.end_of(night.trigger("other").await).await;
+        night.runs("down").await.get(3).cloned()
+    });
+    assert_eq!(night.end_of(fourth.await.id).await, "success");
+    let (ups, downs) = (night.runs("up").await, night.runs("down").await);
+    for (second, (up, down)) in (0..4).zip(ups.iter().zip(&downs)) {
+        assert_eq!([up.tick, down.tick], [ups[0].tick + Millis::seconds(second); 2]);
+        assert!(up.ended_at.is_some() && up.ended_at <= down.started_at);
+    }
+}
+
+#[tokio::test]
+async fn retention_removes_old_runs_and_their_periods_still_count_as_run() {
+    let daily = |name: &str, needs: &str| {
+        format!(
+            "name: {name}\nschedule: $DAILY\nstart: 2020-01-01\ntasks: {{a: {{shell: $NOTE, needs: [{needs}]}}}}"
+        )
+    };
+    let mut night = Night::begin(Database::Sqlite, 2, "", &[&daily("old", "")]).await;
+    settle(&night).await;
+    night.stop().await;
+    night.project.write("landfall.yaml", "retention: {history: 1ms}");
+    night.start().await;
+    eventually("retention", async || night.runs("old").await.is_empty().then_some(())).await;
+    night.stop().await;
+    night.project.define(&daily("reader", "old/a"));
+    night.start().await;
+    settle(&night).await;
+    assert_eq!(night.project.ran(), ["old/a", "reader/a"]);
+}
