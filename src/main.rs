@@ -7,6 +7,7 @@ mod forecast_rows;
 mod forecast_table;
 mod history_file;
 mod http;
+mod live_forecast;
 mod node_file;
 mod project_folder;
 mod release_source;

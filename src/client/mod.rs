@@ -45,6 +45,17 @@ pub struct Client {
 }
 
 impl Remote {
+    /// For a command whose `--format` and project are its own.
+    pub fn new(directory: Option<PathBuf>, url: Option<String>) -> Self {
+        Self { directory, url, format: Format::Table }
+    }
+
+    /// Whether a service was named, or has announced itself.
+    pub fn is_known(&self) -> Result<bool, Failure> {
+        let is_named = self.url.as_deref().is_some_and(|url| !url.is_empty());
+        Ok(is_named || NodeFile::read(&self.project())?.is_some())
+    }
+
     pub fn connect(&self) -> Result<Client, Failure> {
         let (mut client, token) = self.locate()?;
         let token = token.context("set LANDFALL_TOKEN to a token of that service").bad_input()?;

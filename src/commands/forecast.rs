@@ -4,35 +4,43 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use landfall_predictor::forecast::Sampling;
 use landfall_predictor::past::Past;
 use landfall_predictor::row::Row;
 use landfall_scheduler::time::{Millis, Moment};
 
+use crate::client::Remote;
 use crate::failure::{BadInput, Failure};
 use crate::forecast_rows::{CsvRows, write_json};
 use crate::forecast_table::ForecastTable;
-use crate::{history_file, project_folder, time_arguments};
+use crate::live_forecast::{self, LiveForecast};
+use crate::service_options::Database;
+use crate::{history_file, project_folder, stored_history, time_arguments};
 
 #[derive(Args)]
 pub struct Arguments {
     /// The project, which gives the schedules, graph, pools and SLAs. Without it, the history does
     directory: Option<PathBuf>,
-    /// A history file, or - for standard input
+    /// A history file, or - for standard input [default: the running service's own forecast, or
+    /// else the history in the project's store]
     #[arg(long, value_name = "FILE")]
-    history: PathBuf,
+    history: Option<PathBuf>,
     /// The moment to forecast from; nothing later is known [default: now]
     #[arg(long, value_name = "TIME")]
     at: Option<String>,
-    /// Runs that tick within this time are forecast too
-    #[arg(long, default_value = "24h", value_name = "DURATION", value_parser = time_arguments::duration)]
-    horizon: Millis,
+    /// Runs that tick within this time are forecast too [default: 24h]
+    #[arg(long, value_name = "DURATION", value_parser = time_arguments::duration)]
+    horizon: Option<Millis>,
     #[command(flatten)]
     sampling: SamplingArguments,
     #[command(flatten)]
     view: View,
+    /// A service elsewhere, whose token is in LANDFALL_TOKEN
+    #[arg(long, env = "LANDFALL_URL", hide_env_values = true)]
+    url: Option<String>,
+    #[command(flatten)]
+    database: Database,
 }
 
 #[derive(Args)]
@@ -68,14 +76,25 @@ enum Format {
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
-    let project = arguments.directory.as_deref().map(project_folder::load).transpose()?;
+    let Arguments { history, at, horizon, sampling, .. } = &arguments;
+    let remote = Remote::new(arguments.directory.clone(), arguments.url.clone());
+    let is_usual = (at, horizon, sampling.samples, sampling.seed) == (&None, &None, None, 0);
+    if history.is_none() && is_usual && remote.is_known()? {
+        let LiveForecast { as_of, zone, rows, broken } = live_forecast::fetch(&remote.connect()?)?;
+        return arguments.view.show(as_of, &zone, rows, broken);
+    }
+    let directory = if history.is_some() { arguments.directory } else { Some(remote.project()) };
+    let project = directory.as_deref().map(project_folder::load).transpose()?;
     let definitions = project.as_ref().map(|project| &project.definitions);
     let zone = history_file::zone_of(definitions);
     let at = match &arguments.at {
         Some(text) => time_arguments::moment("--at", text, &zone)?,
-        None => Moment(Timestamp::now().as_second() * 1000),
+        None => landfall_engine::now(),
     };
-    let history = history_file::read(&arguments.history, definitions)?;
+    let history = match &arguments.history {
+        Some(path) => history_file::read(path, definitions)?,
+        None => stored_history::of_project(&remote.project(), &arguments.database)?,
+    };
     let mut past = Past::new(&history, definitions);
     history_file::mention_strangers(&past);
     match past.latest_end(at) {
@@ -87,7 +106,8 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
         }
         Some(_) => {}
     }
-    let forecast = past.forecast(at, arguments.horizon, arguments.sampling.into()).bad_input()?;
+    let horizon = arguments.horizon.unwrap_or(Millis::hours(24));
+    let forecast = past.forecast(at, horizon, arguments.sampling.into()).bad_input()?;
     arguments.view.show(at, &zone, forecast.rows, forecast.broken)
 }
 

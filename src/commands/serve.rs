@@ -57,7 +57,7 @@ async fn serve(arguments: Arguments) -> Result<(), Failure> {
     let service = Service::start(settings, source.first.as_ref()).await.map_err(failure)?;
     let engine = service.engine().clone();
 
-    let (_monitor, monitoring) = Monitor::start(&engine);
+    let (monitor, monitoring) = Monitor::start(&engine);
 
     let (registry, mut http) = (Registry::new(), None);
     let serving = async {
@@ -66,6 +66,7 @@ async fn serve(arguments: Arguments) -> Result<(), Failure> {
         tokio::spawn(narrate(engine.clone()));
         http = Some(listener.serve(landfall_api::Settings {
             engine: engine.clone(),
+            monitor: monitor.clone(),
             registry: registry.clone(),
             admin_tokens: Vec::new(),
             log: |line| say(line),

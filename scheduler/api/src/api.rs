@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use jiff::tz::TimeZone;
 use landfall_connections::{Masker, Secret};
 use landfall_engine::Engine;
+use landfall_monitor::Monitor;
 use landfall_project::{Project, Retention};
 use landfall_scheduler::time::Moment;
 use landfall_store::{Store, digest};
@@ -14,10 +15,12 @@ use prometheus::Registry;
 use crate::access::Passwords;
 use crate::audit::Allowance;
 use crate::metrics::Metrics;
+use crate::routes::forecast::HeldOutlooks;
 
 /// What the API is given. A group of routes that needs a handle of its own adds it here.
 pub struct Settings {
     pub engine: Engine,
+    pub monitor: Monitor,
     /// Whatever is registered in it is served at `/metrics`.
     pub registry: Registry,
     /// Admin tokens that are not stored, each with the name that it acts under.
@@ -35,6 +38,7 @@ struct Shared {
     metrics: Metrics,
     passwords: Passwords,
     allowance: Allowance,
+    held_outlooks: HeldOutlooks,
     /// As last read, so that times and masks need no query, and work when the store does not.
     project: Mutex<Option<Arc<Project>>>,
 }
@@ -43,8 +47,15 @@ impl Api {
     /// Fails if the registry already has the API's metrics.
     pub fn new(settings: Settings) -> Result<Self, prometheus::Error> {
         let metrics = Metrics::register(&settings.registry)?;
-        let (passwords, allowance, project) = Default::default();
-        Ok(Self(Arc::new(Shared { settings, metrics, passwords, allowance, project })))
+        let (passwords, allowance, held_outlooks, project) = Default::default();
+        Ok(Self(Arc::new(Shared {
+            settings,
+            metrics,
+            passwords,
+            allowance,
+            held_outlooks,
+            project,
+        })))
     }
 
     pub(crate) fn settings(&self) -> &Settings {
@@ -65,6 +76,10 @@ impl Api {
 
     pub(crate) fn passwords(&self) -> &Passwords {
         &self.0.passwords
+    }
+
+    pub(crate) fn held_outlooks(&self) -> &HeldOutlooks {
+        &self.0.held_outlooks
     }
 
     pub(crate) fn allowance(&self) -> &Allowance {

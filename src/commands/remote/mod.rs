@@ -5,6 +5,7 @@ mod backfills;
 mod clear;
 mod instances;
 mod logs;
+mod outcomes;
 mod releases;
 mod runs;
 mod status;
@@ -35,6 +36,8 @@ pub enum Command {
     Logs(logs::Logs),
     /// Print the first rows of a sql task's result
     Result(logs::Rows),
+    /// List the SLAs that were met or missed
+    Slas(outcomes::Arguments),
     /// Start a run now
     Trigger(runs::Trigger),
     /// Stop a workflow from ticking and from starting tasks
@@ -82,6 +85,7 @@ impl Command {
             Self::Why(arguments) => instances::why(arguments),
             Self::Logs(arguments) => logs::logs(arguments),
             Self::Result(arguments) => logs::result(arguments),
+            Self::Slas(arguments) => outcomes::run(arguments),
             Self::Trigger(arguments) => runs::trigger(arguments),
             Self::Pause(arguments) => workflows::switch(arguments, "pause"),
             Self::Resume(arguments) => workflows::switch(arguments, "resume"),

@@ -6,8 +6,10 @@ pub mod attempts;
 pub mod audit;
 pub mod backfills;
 pub mod clear;
+pub mod forecast;
 pub mod instances;
 pub mod node;
+pub mod outcomes;
 pub mod releases;
 pub mod runs;
 pub mod sessions;
@@ -26,8 +28,10 @@ const GROUPS: &[fn() -> Vec<Route>] = &[
     audit::routes,
     backfills::routes,
     clear::routes,
+    forecast::routes,
     instances::routes,
     node::routes,
+    outcomes::routes,
     releases::routes,
     runs::routes,
     sessions::routes,

@@ -28,6 +28,8 @@ pub struct Status {
     /// Why it is making no progress.
     pub problem: Option<String>,
     pub release: Option<Release>,
+    /// The project's, in which replies give times.
+    pub timezone: String,
     pub workflows: usize,
     /// The names of paused workflows.
     pub paused: Vec<String>,
@@ -74,6 +76,7 @@ async fn get_status(State(api): State<Api>) -> Result<Json<Status>> {
         role: role.to_owned(),
         problem: status.health.problem(now()).map(|problem| view.text(&problem)),
         release: status.release.map(|release| Release::of(release, &view)),
+        timezone: api.zone().iana_name().unwrap_or("UTC").to_owned(),
         workflows: status.workflows,
         paused: status.paused,
         open_runs: status.open_runs,

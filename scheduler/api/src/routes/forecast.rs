@@ -1,0 +1,232 @@
+//! The live forecast, and the priorities that come from it.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use axum::extract::State;
+use jiff::tz::TimeZone;
+use landfall_engine::Role;
+use landfall_monitor::Outlook;
+use landfall_predictor::row::Row;
+use landfall_scheduler::time::{Millis, Moment};
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use crate::access::Need;
+use crate::error::{ApiError, Result};
+use crate::extract::{Json, Query};
+use crate::paging::Paging;
+use crate::route::Route;
+use crate::{Api, Page};
+
+/// How long a request waits for the first forecast after a start.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// How many forecasts can be paged through at once, and until how old.
+const MOST_HELD: usize = 4;
+const LONGEST_HELD: Millis = Millis::minutes(5);
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::new(Need::Viewer, routes!(list_forecast)),
+        Route::new(Need::Viewer, routes!(list_priorities)),
+    ]
+}
+
+/// The forecast of an unfinished instance or, with `task` empty, of a run's end.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ForecastRow {
+    #[schema(format = DateTime)]
+    pub as_of: String,
+    pub workflow: String,
+    /// The run's id; empty until its tick.
+    pub run: String,
+    #[schema(format = DateTime)]
+    pub scheduled_at: String,
+    pub task: String,
+    pub start_p50: Option<String>,
+    /// With waiting and retries, given that it succeeds. Null if it cannot.
+    pub end_p10: Option<String>,
+    pub end_p50: Option<String>,
+    pub end_p90: Option<String>,
+    /// Of a successful attempt, in seconds.
+    pub duration_p10: Option<f64>,
+    pub duration_p50: Option<f64>,
+    pub duration_p90: Option<f64>,
+    /// Of its running or next attempt.
+    pub failure_probability: Option<f64>,
+    pub deadline: Option<String>,
+    pub on_time_probability: Option<f64>,
+    /// Higher goes first under `prioritize: forecast`.
+    pub priority: Option<u32>,
+    pub owner: Option<String>,
+    /// Of its SLA, from 1 to 5.
+    pub importance: Option<u8>,
+    /// It has an SLA, and has failed for good or been cancelled.
+    pub failed: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Priority {
+    #[schema(format = DateTime)]
+    pub as_of: String,
+    pub workflow: String,
+    /// The run's id; empty until its tick.
+    pub run: String,
+    #[schema(format = DateTime)]
+    pub scheduled_at: String,
+    pub task: String,
+    /// From 1 up; higher goes first. Comparable across workflows, within one `as_of`.
+    pub priority: u32,
+    /// When it must start for the SLAs downstream of it to hold. Null if it leads to none.
+    pub latest_start: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ForecastQuery {
+    pub workflow: Option<String>,
+    pub task: Option<String>,
+    pub owner: Option<String>,
+    /// Only the rows with a deadline, or only those without.
+    pub sla: Option<bool>,
+    /// Adds, at the end, the SLAs whose tasks have failed for good.
+    pub with_failed: Option<bool>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct PriorityQuery {
+    workflow: Option<String>,
+    task: Option<String>,
+}
+
+/// The forecasts that have had a `next` given out, so that all pages come from the same one.
+#[derive(Default)]
+pub(crate) struct HeldOutlooks(Mutex<VecDeque<Arc<Outlook>>>);
+
+/// Forecast all that is unfinished or ticks within 24 hours
+#[utoipa::path(get, path = "/api/v1/forecast", tag = "forecast", params(ForecastQuery, Paging),
+    responses((status = OK, description = "By tick, then workflow", body = Page<ForecastRow>)))]
+async fn list_forecast(
+    State(api): State<Api>,
+    Query(query): Query<ForecastQuery>,
+    paging: Paging,
+) -> Result<Json<Page<ForecastRow>>> {
+    let (outlook, first) = resume(&api, &paging).await?;
+    let (forecast, zone) = (&outlook.forecast, api.zone());
+    let failed = forecast.broken.iter().filter(|_| query.with_failed == Some(true));
+    let rows = forecast.rows.iter().chain(failed).enumerate().skip(first).filter(|(_, row)| {
+        is_named(row, &query.workflow, &query.task)
+            && (query.owner.is_none() || query.owner == row.owner)
+            && query.sla.is_none_or(|sla| sla == row.deadline.is_some())
+    });
+    let page = page(&api, &outlook, &paging, rows);
+    Ok(Json(page.map(|(at, row)| ForecastRow::of(row, at >= forecast.rows.len(), &zone))))
+}
+
+/// List the priorities that the forecast gives
+#[utoipa::path(get, path = "/api/v1/priorities", tag = "forecast", params(PriorityQuery, Paging),
+    responses((status = OK, description = "By tick, then workflow", body = Page<Priority>)))]
+async fn list_priorities(
+    State(api): State<Api>,
+    Query(query): Query<PriorityQuery>,
+    paging: Paging,
+) -> Result<Json<Page<Priority>>> {
+    let (outlook, first) = resume(&api, &paging).await?;
+    let (forecast, zone) = (&outlook.forecast, api.zone());
+    let rows = forecast.rows.iter().enumerate().skip(first);
+    let rows = rows
+        .filter(|(_, row)| row.priority.is_some() && is_named(row, &query.workflow, &query.task));
+    Ok(Json(page(&api, &outlook, &paging, rows).map(|(at, row)| {
+        let latest_start =
+            forecast.subjects[at].1.and_then(|it| forecast.latest_starts[it.index()]);
+        Priority {
+            as_of: row.as_of.rfc3339(&zone),
+            workflow: row.workflow.clone(),
+            run: row.run.clone(),
+            scheduled_at: row.scheduled_at.rfc3339(&zone),
+            task: row.task.clone(),
+            priority: row.priority.unwrap_or_default(),
+            latest_start: latest_start.map(|at| at.rfc3339(&zone)),
+        }
+    })))
+}
+
+fn is_named(row: &Row, workflow: &Option<String>, task: &Option<String>) -> bool {
+    workflow.as_ref().is_none_or(|name| *name == row.workflow)
+        && task.as_ref().is_none_or(|name| *name == row.task)
+}
+
+pub(crate) async fn latest(api: &Api) -> Result<Arc<Outlook>> {
+    let mut outlooks = api.settings().monitor.outlooks();
+    let leads = api.engine().health().role == Role::Leader;
+    if leads && api.engine().health().stalled.is_none() {
+        let _ = timeout(PATIENCE, outlooks.wait_for(Option::is_some)).await;
+    }
+    let latest = outlooks.borrow().clone();
+    latest.ok_or_else(|| match leads {
+        true => ApiError::unavailable("there is no forecast yet; try again shortly"),
+        false => ApiError::unavailable("this node does not lead, and so has no forecast"),
+    })
+}
+
+/// The forecast that a page is of, and the position of the page's first row.
+async fn resume(api: &Api, paging: &Paging) -> Result<(Arc<Outlook>, usize)> {
+    let latest = latest(api).await?;
+    let mut held = api.held_outlooks().0.lock().unwrap_or_else(PoisonError::into_inner);
+    held.retain(|outlook| latest.snapshot.at - outlook.snapshot.at < LONGEST_HELD);
+    let Some(cursor) = paging.after::<String>()? else { return Ok((latest, 0)) };
+    let (at, last) = cursor
+        .split_once(':')
+        .and_then(|(at, last)| Some((Moment(at.parse().ok()?), last.parse::<u32>().ok()?)))
+        .ok_or_else(|| ApiError::invalid("cursor: it is not the `next` of a page of this list"))?;
+    let outlook = held.iter().find(|outlook| outlook.snapshot.at == at).cloned();
+    let gone = || ApiError::conflict("that forecast is no longer held; start from the first page");
+    Ok((outlook.ok_or_else(gone)?, last as usize + 1))
+}
+
+fn page<'a>(
+    api: &Api,
+    outlook: &Arc<Outlook>,
+    paging: &Paging,
+    rows: impl Iterator<Item = (usize, &'a Row)>,
+) -> Page<(usize, &'a Row)> {
+    let page = paging.page(rows, |(at, _)| format!("{}:{at}", outlook.snapshot.at.0));
+    if page.next.is_some() {
+        let mut held = api.held_outlooks().0.lock().unwrap_or_else(PoisonError::into_inner);
+        held.retain(|other| !Arc::ptr_eq(other, outlook));
+        held.push_front(Arc::clone(outlook));
+        held.truncate(MOST_HELD);
+    }
+    page
+}
+
+impl ForecastRow {
+    fn of(row: &Row, failed: bool, zone: &TimeZone) -> Self {
+        let record = row.record(zone);
+        Self {
+            as_of: record.as_of,
+            workflow: record.workflow,
+            run: record.run,
+            scheduled_at: record.scheduled_at,
+            task: record.task,
+            start_p50: record.start_p50,
+            end_p10: record.end_p10,
+            end_p50: record.end_p50,
+            end_p90: record.end_p90,
+            duration_p10: record.duration_p10,
+            duration_p50: record.duration_p50,
+            duration_p90: record.duration_p90,
+            failure_probability: record.failure_probability,
+            deadline: record.deadline,
+            on_time_probability: record.on_time_probability,
+            priority: record.priority,
+            owner: row.owner.clone(),
+            importance: row.importance,
+            failed,
+        }
+    }
+}
