@@ -1,5 +1,6 @@
 //! The `landfall` command: parses arguments, runs one subcommand and sets the exit status.
 
+mod alerting;
 mod client;
 mod commands;
 mod failure;

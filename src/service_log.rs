@@ -1,16 +1,29 @@
 //! What `serve` says on standard error: releases, failures, ends of runs, and its own health.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io::{self, Write};
 
 use jiff::Timestamp;
 use landfall_engine::{Engine, Health, Notice, Role};
 use landfall_store::{AttemptStatus, InstanceState, Release};
 use tokio::sync::broadcast::error::RecvError;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::layer::SubscriberExt as _;
 
 /// A log that cannot be written, as on a full disk, must not stop the service.
 pub fn say(line: impl Display) {
     let _ = writeln!(io::stderr(), "{:.0} {line}", Timestamp::now());
+}
+
+/// Says what Landfall's own libraries warn of, in the same form.
+pub fn print_warnings() {
+    let time: fn(&mut Writer<'_>) -> fmt::Result = |line| write!(line, "{:.0}", Timestamp::now());
+    let lines = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
+    let lines = lines.with_timer(time).with_level(false).with_target(false).finish();
+    let ours = Targets::new().with_target("landfall", Level::WARN);
+    let _ = tracing::subscriber::set_global_default(lines.with(ours));
 }
 
 /// Reports until it is dropped.

@@ -5,7 +5,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::{Alert, DueReport, Report};
 
-/// Talks to the leader's outbox, for one term of leadership. Cheap to clone.
+/// Talks to the outbox, which answers only while this node leads. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Alerter(mpsc::Sender<Request>);
 

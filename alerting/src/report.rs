@@ -3,7 +3,7 @@
 use std::fmt;
 
 use landfall_scheduler::time::{Millis, Moment};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// A message that is sent at a chosen time, and not because something is wrong.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -87,8 +87,13 @@ pub enum Cell {
     Range(Moment, Moment),
     Length(Millis),
     /// From 0 to 1, shown as a percentage.
-    Share(f64),
+    Share(#[serde(deserialize_with = "number_or_nan")] f64),
     Count(u64),
+}
+
+/// JSON stores what is not a number, such as none met of none, as `null`.
+fn number_or_nan<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or(f64::NAN))
 }
 
 impl DueReport {

@@ -14,7 +14,7 @@ use prometheus::Registry;
 use crate::failure::{BadInput, Failure};
 use crate::http::Listener;
 use crate::release_source::SourceOptions;
-use crate::service_log::{narrate, say, tell_release};
+use crate::service_log::{narrate, print_warnings, say, tell_release};
 use crate::service_options::{Database, StopSignals, failure};
 use crate::time_arguments::duration;
 
@@ -49,6 +49,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
 }
 
 async fn serve(arguments: Arguments) -> Result<(), Failure> {
+    print_warnings();
     let mut signals = StopSignals::catch()?;
     let mut settings = arguments.database.settings(arguments.directory.clone())?;
     (settings.slots, settings.lease) = (arguments.slots, arguments.lease);
@@ -57,6 +58,7 @@ async fn serve(arguments: Arguments) -> Result<(), Failure> {
     let service = Service::start(settings, source.first.as_ref()).await.map_err(failure)?;
     let engine = service.engine().clone();
 
+    let (_alerter, _alerting) = crate::alerting::start(&engine);
     let (monitor, monitoring) = Monitor::start(&engine);
 
     let (registry, mut http) = (Registry::new(), None);

@@ -3,7 +3,6 @@
 //! [`Project::load`] reads a folder. A release is kept as [`Sources`], and read by the same code.
 //! Loading never reads the clock, so what loaded once loads the same way later.
 
-mod alerting;
 mod diagnostic;
 mod folder;
 mod listing;
@@ -16,7 +15,6 @@ mod sources;
 mod spec;
 mod yaml;
 
-pub use alerting::{Alerting, Receiver, Route, Webhook};
 pub use diagnostic::{Diagnostic, Diagnostics, Severity};
 pub use listing::Listing;
 pub use project::{BrokenFile, Project, TaskDetails, WorkflowDetails};

@@ -1,12 +1,13 @@
 //! The keys of `landfall.yaml` that concern the service and not the schedule.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use landfall_alerting::Config;
 use landfall_scheduler::time::Millis;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::Alerting;
 use crate::spec::values::{Size, Span, byte_count, positive_length};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -15,12 +16,12 @@ pub struct Settings {
     pub owners: BTreeMap<String, Owner>,
     pub retention: Retention,
     pub limits: Limits,
-    pub alerting: Alerting,
+    /// With the owners' contacts.
+    pub alerting: Arc<Config>,
 }
 
 /// A team or person that workflows and tasks name as their `owner`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Owner {
     /// The system user that this owner's tasks run as.

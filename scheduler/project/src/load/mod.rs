@@ -1,5 +1,6 @@
 //! The steps from files to a [`Project`]. Each step goes on past errors, so that all are reported.
 
+mod alerting;
 mod cycles;
 mod deadlines;
 mod defaults;

@@ -11,11 +11,11 @@ use landfall_scheduler::workflow::Prioritize;
 
 use super::defaults::Defaults;
 use super::files::{self, Files};
-use crate::Settings;
 use crate::report::{FileId, Place, Report};
 use crate::spec::project::{Calendar, ProjectFile};
 use crate::spec::values::Days;
 use crate::yaml::{Node, Scope, Vars, decode, keys_of, parse, quoted};
+use crate::{Owner, Settings};
 
 pub(super) struct Shared {
     pub timezone: TimeZone,
@@ -47,10 +47,11 @@ impl Shared {
         let keys = tree.as_ref().and_then(|tree| decode(tree, "landfall.yaml", report));
         let tree = tree.filter(|_| keys.is_some());
         let mut keys: ProjectFile = keys.unwrap_or_default();
+        let alerting = tree.as_ref().map(|tree| super::alerting::read(&keys, tree, files, report));
         if let Some(tree) = &tree {
             check_connections(&mut keys.connections, keys.test_connections, tree, report);
-            tree.get("alerting").inspect(|node| keys.alerting.check(node, report));
         }
+        let owners = keys.owners.into_iter().map(|(name, it)| (name, Owner { run_as: it.run_as }));
         let calendars = keys.calendars.into_iter().map(|(name, calendar)| {
             let place = tree.as_ref().map_or(file.whole(), |it| it.place_of(&["calendars", &name]));
             (name.clone(), Arc::new(work_calendar(name, calendar, place, report)))
@@ -64,10 +65,10 @@ impl Shared {
             connections: keys.connections,
             calendars: calendars.collect(),
             settings: Settings {
-                owners: keys.owners,
+                owners: owners.collect(),
                 retention: keys.retention,
                 limits: keys.limits,
-                alerting: keys.alerting,
+                alerting: Arc::new(alerting.unwrap_or_default()),
             },
             vars,
             defaults,

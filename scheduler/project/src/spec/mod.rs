@@ -1,5 +1,6 @@
 //! The shape of the YAML files. Comments on these types become the JSON Schema's descriptions.
 
+pub mod alerting;
 pub mod project;
 pub mod task;
 pub mod values;
@@ -66,4 +67,5 @@ words!(PrioritizeWord: "declared", "graph", "forecast");
 words!(CatchUpWord: "all", "latest", "none");
 words!(WhenWord: "all_succeeded", "all_done", "any_failed");
 words!(RerunWord: "allow", "confirm", "never");
+words!(SeverityWord: "info", "warning", "critical");
 words!(PeriodWord: "day", "week", "month");

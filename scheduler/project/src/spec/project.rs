@@ -7,10 +7,11 @@ use landfall_scheduler::workflow::Prioritize;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::alerting::{Alerting, Owner};
 use super::task::TaskDefaults;
 use super::values::{DayOfWeek, Days, Slots, Zone};
 use super::{FromTree, PrioritizeWord};
-use crate::{Alerting, Limits, Owner, Retention};
+use crate::{Limits, Retention};
 
 /// A Landfall project's `landfall.yaml`. Every key is optional.
 #[derive(Default, Deserialize, JsonSchema)]

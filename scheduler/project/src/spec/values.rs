@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use jiff::civil::{Date, Time, Weekday};
+use jiff::civil::{Date, DateTime, Time, Weekday};
 use jiff::tz::TimeZone;
+use landfall_alerting::Matcher;
 use landfall_scheduler::calendar::Schedule;
 use landfall_scheduler::time::Millis;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -98,10 +99,26 @@ fn parse_days(text: &str) -> Result<RangeInclusive<Date>, BadValue> {
     }
 }
 
-fn parse_clock(text: &str) -> Result<Time, BadValue> {
+fn parse_time(text: &str) -> Result<Time, BadValue> {
     let time = ["%H:%M", "%H:%M:%S"].iter().find_map(|form| Time::strptime(form, text.trim()).ok());
-    let hint = "write it like `07:00` or `19:30`; for a later day, add `day: 1`";
+    let hint = "write it like `07:00` or `19:30`";
     time.ok_or_else(|| bad(format!("`{text}` is not a time of day"), hint))
+}
+
+fn parse_clock(text: &str) -> Result<Time, BadValue> {
+    parse_time(text).map_err(|it| bad(it.message, it.hint + "; for a later day, add `day: 1`"))
+}
+
+fn parse_local(text: &str) -> Result<DateTime, BadValue> {
+    let (date, time) = text.trim().split_once([' ', 'T']).unwrap_or((text, "00:00"));
+    let local = parse_date(date).and_then(|date| Ok(date.to_datetime(parse_time(time)?)));
+    let hint = "write it like `2026-03-02 09:00`";
+    local.map_err(|_| bad(format!("`{text}` is not a date and time"), hint))
+}
+
+fn parse_matcher(text: &str) -> Result<Matcher, BadValue> {
+    let hint = "write it like `severity=critical` or `workflow=~orders.*`";
+    text.parse().map_err(|error| bad(format!("{error}"), hint))
 }
 
 fn parse_zone(text: &str) -> Result<TimeZone, BadValue> {
@@ -187,16 +204,15 @@ text_values! {
     Day(Date) = parse_date, {"type": "string", "examples": ["2026-03-02"]};
     Days(RangeInclusive<Date>) = parse_days, {"type": "string", "examples": ["2026-10-01..2026-10-07"]};
     Clock(Time) = parse_clock, {"type": "string", "examples": ["07:00"]};
+    TimeOfDay(Time) = parse_time, {"type": "string", "examples": ["21:00"]};
+    LocalTime(DateTime) = parse_local, {"type": "string", "examples": ["2026-03-02 09:00"]};
+    Condition(Matcher) = parse_matcher, {"type": "string", "examples": ["severity=critical"]};
     Zone(TimeZone) = parse_zone, {"type": "string", "examples": ["UTC", "Asia/Shanghai"]};
     Cron(Schedule) = parse_schedule, {"type": "string", "examples": ["0 1 * * *", "@hourly"]};
     DayOfWeek(Weekday) = parse_weekday, {"type": "string", "examples": ["sat", "sun"]};
     Size(u64) = parse_size, {"type": "string", "examples": ["16MiB"]};
     Factor(f64) = parse_factor, {"type": "number", "minimum": 1, "maximum": 100};
     Name(String) = parse_name, {"type": "string"};
-}
-
-pub(crate) fn length<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Millis, D::Error> {
-    from_text(deserializer, parse_duration)
 }
 
 pub(crate) fn positive_length<'de, D: Deserializer<'de>>(from: D) -> Result<Millis, D::Error> {

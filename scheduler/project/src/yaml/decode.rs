@@ -21,7 +21,7 @@ pub(crate) const HELP: &str = "\n   = help: ";
 const MOST_MISTAKES: usize = 200;
 
 /// Under these keys, a typing mistake can turn a secret into a key.
-const NEAR_SECRETS: [&str; 4] = ["connections", "test_connections", "alerting", "env"];
+const NEAR_SECRETS: [&str; 5] = ["connections", "test_connections", "alerting", "owners", "env"];
 
 /// What can be read of `node`, which is the value of `key`. Optional parts that are wrong are
 /// left out; `None` means that a required one is.
@@ -101,6 +101,8 @@ impl<'a> Reader<'a> {
         let (message, mut hint) = mistake.rsplit_once(HELP).unwrap_or((mistake, ""));
         if self.key == "password" {
             hint = "name where it is kept, as `password: {env: NAME}` or `password: {file: PATH}`";
+        } else if self.key == "secret" {
+            hint = "name where it is kept, as `secret: {env: NAME}` or `secret: {file: PATH}`";
         }
         let message = format!("invalid {}: {message}", quoted(self.key));
         self.report.error(self.node.place, message, hint);

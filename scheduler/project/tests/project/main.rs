@@ -1,5 +1,6 @@
 //! The loader, through its public interface.
 
+mod alerting;
 mod as_typed;
 mod errors;
 mod folders;

@@ -1,0 +1,113 @@
+//! Alerting from `landfall.yaml` to the wire: on a virtual clock, against stand-ins on the loopback
+//! address, and, under `tests/services.sh`, against Mailpit and Alertmanager.
+
+mod chats;
+mod leading;
+mod night;
+mod outbox;
+mod people;
+mod programs;
+mod routing;
+mod servers;
+mod situations;
+mod stand_in;
+mod wording;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use landfall_alerting::{
+    Addressee, Alert, Config, Courier, Failure, Job, LinkKey, Muting, Notice, Router, Severity,
+    annotation, label,
+};
+use landfall_project::{Project, SourceFile, Sources};
+use landfall_scheduler::time::{Millis, Moment};
+
+fn config(settings: &str) -> Arc<Config> {
+    config_with(settings, &[]).unwrap_or_else(|errors| panic!("{errors}"))
+}
+
+fn config_with(settings: &str, files: &[(&str, &str)]) -> Result<Arc<Config>, String> {
+    let files = files.iter().copied().chain([("landfall.yaml", settings)]);
+    let files = files.map(|(path, text)| (path.to_owned(), SourceFile::plain(text)));
+    let project = Project::from_sources(&Sources::from_files(files).unwrap());
+    project.map(|project| project.settings.alerting).map_err(|errors| errors.to_string())
+}
+
+/// `01:30`, or `25:30` for the next day, counted in UTC from the start of Monday 2 March 2026.
+fn time(clock: &str) -> Moment {
+    let units = clock.split(':').zip([3600, 60, 1]);
+    let seconds = units.map(|(count, unit)| count.parse::<i64>().unwrap() * unit).sum();
+    Moment(1_772_409_600_000) + Millis::seconds(seconds)
+}
+
+fn alert(name: &str, severity: Severity, task: &str, owner: &str) -> Alert {
+    let (workflow, task) = task.split_once('/').unwrap();
+    Alert::new(name, severity).about(workflow, task).with_label(label::OWNER, owner)
+}
+
+fn failed(task: &str, owner: &str) -> Alert {
+    alert("TaskFailed", Severity::Warning, task, owner).with_label(label::ROOT_CAUSE, task)
+}
+
+fn blocked(task: &str, owner: &str, by: &str) -> Alert {
+    alert("TaskBlocked", Severity::Warning, task, owner).with_label(label::ROOT_CAUSE, by)
+}
+
+fn at_risk(task: &str, owner: &str) -> Alert {
+    alert("SlaAtRisk", Severity::Critical, task, owner)
+        .with_label(label::ROOT_CAUSE, "users/snapshot")
+        .with_time(annotation::DEADLINE, time("07:00"))
+        .with_time(annotation::EXPECTED, time("07:25"))
+        .with_time(annotation::EXPECTED_EARLIEST, time("06:55"))
+        .with_time(annotation::EXPECTED_LATEST, time("08:10"))
+        .with(annotation::ON_TIME_PROBABILITY, 0.12)
+        .with(annotation::CAUSE, "users/snapshot has run for 2h 10m, three times its usual")
+        .with("cause_zh", "users/snapshot 已运行 2 小时 10 分，是平时的 3 倍")
+        .with(annotation::REMEDY, "Give the pool warehouse 4 more slots")
+        .with("remedy_zh", "为资源池 warehouse 增加 4 个槽位")
+        .with(annotation::LINK, "/runs/42")
+}
+
+/// The notice that the router makes of some alerts, as one group for the owner `trade`.
+fn notice(alerts: Vec<Alert>) -> Notice {
+    notices([alerts]).remove(0)
+}
+
+/// The notices that the router makes of each set of alerts in turn, from 03:00 on.
+fn notices(states: impl IntoIterator<Item = Vec<Alert>>) -> Vec<Notice> {
+    let config = config(
+        "owners: {trade: {webhook: {url: 'http://127.0.0.1'}}}\n\
+         alerting: {route: {receiver: trade, group_by: [], group_wait: 0s}}",
+    );
+    let (mut router, mut notices) = (Router::default(), Vec::new());
+    for (alerts, step) in states.into_iter().zip(0..) {
+        let now = time("03:00") + Millis::minutes(10 * step);
+        router.state(alerts, now);
+        notices.extend(router.decide(&config, &Muting::default(), now));
+    }
+    notices
+}
+
+/// Makes one try through the first channel of the owner `trade`. Secrets are files in `secrets/`.
+async fn send(config: &Config, notice: Notice, now: Moment) -> Result<(), Failure> {
+    let channel = config.contacts[&Addressee::Owner("trade".into())].channels[0].kind();
+    courier().send(config, &Job::alone(notice, channel, now), now).await
+}
+
+fn courier() -> Courier {
+    let secrets = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/alerting/secrets");
+    Courier::new(&secrets, Some(LinkKey::new("key".into())))
+}
+
+async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(90);
+    loop {
+        if let Some(found) = look().await {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}

@@ -1,0 +1,111 @@
+//! DingTalk's custom group robot.
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use hmac::Mac as _;
+use landfall_connections::SecretSource;
+use landfall_scheduler::time::Millis;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Failure, Fault, Limit, Post, Sender, Setting};
+use crate::Config;
+use crate::link::hmac_of;
+use crate::wording::Text;
+
+const LARGEST_REQUEST: usize = 20_000;
+
+/// A DingTalk group robot.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DingTalk {
+    /// The robot's address, with its `access_token`.
+    url: Setting,
+    /// The robot's signing secret, which starts with `SEC`.
+    secret: Option<SecretSource>,
+    /// A word that the robot requires. It is added to every message.
+    keyword: Option<String>,
+    /// User ids to mention, or `all`.
+    #[serde(default)]
+    mention: Vec<String>,
+    /// Phone numbers to mention.
+    #[serde(default)]
+    mention_mobiles: Vec<String>,
+}
+
+impl Sender for DingTalk {
+    fn destination(&self, _: &Config) -> String {
+        self.url.identity()
+    }
+
+    fn limits(&self, _: &Config) -> Vec<Limit> {
+        vec![Limit::per_minute(20)]
+    }
+
+    fn faults(&self) -> Vec<Fault> {
+        let ids = Fault::of_mentions("mention", &self.mention, "give user ids, or `all`");
+        let mobiles = Fault::of_mentions("mention_mobiles", &self.mention_mobiles, "give digits");
+        [self.url.url_fault(), ids, mobiles].into_iter().flatten().collect()
+    }
+
+    async fn send(&self, post: &Post<'_>) -> Result<(), Failure> {
+        let mut url = post.url(&self.url)?;
+        if let Some(secret) = &self.secret {
+            let (secret, timestamp) = (post.secret(secret)?, post.now.0.to_string());
+            let signature = hmac_of(&secret, &format!("{timestamp}\n{secret}")).finalize();
+            let signature = STANDARD.encode(signature.into_bytes());
+            post.hide(&signature);
+            url.query_pairs_mut()
+                .append_pair("timestamp", &timestamp)
+                .append_pair("sign", &signature);
+        }
+        let fits = |body: &Value| body.to_string().len() < LARGEST_REQUEST;
+        let body = post.wording.fit(|text| self.body(text, post), fits);
+        post.post_json(url, &body).await?.coded("errcode", |code, reply| match code {
+            -1 => Failure::Passing(reply),
+            410_100 | 130_101 => Failure::Throttled(reply, Millis::minutes(10)),
+            _ => Failure::Refused(reply),
+        })
+    }
+}
+
+impl DingTalk {
+    fn body(&self, text: &Text, post: &Post<'_>) -> Value {
+        let (everyone, ids): (Vec<_>, Vec<_>) =
+            post.mentions(&self.mention).iter().partition(|id| *id == "all");
+        let mobiles = post.mentions(&self.mention_mobiles);
+        let links = text.links.iter().map(|(label, url)| format!("[{label}]({url})"));
+        let mentions = ids.iter().copied().chain(mobiles).map(|id| format!("@{id}"));
+        let mut lines = vec![format!("#### {}", escaped(&text.title))];
+        lines.extend(text.lines().map(escaped));
+        lines.push(links.collect::<Vec<_>>().join(" · "));
+        lines.push(mentions.chain(self.keyword.clone()).collect::<Vec<_>>().join(" "));
+        lines.retain(|line| !line.is_empty());
+        json!({
+            "msgtype": "markdown",
+            "markdown": {"title": text.title, "text": lines.join("\n\n")},
+            "at": {"atUserIds": ids, "atMobiles": mobiles, "isAtAll": !everyone.is_empty()},
+            "msgUuid": post.delivery.key,
+        })
+    }
+}
+
+/// DingTalk documents no escapes. A backslash is known to work for three characters, and the rest
+/// give way to their full-width forms.
+fn escaped(line: &str) -> String {
+    let mut safe = String::new();
+    for letter in line.trim().chars() {
+        match letter {
+            '_' | '*' | '`' => safe.extend(['\\', letter]),
+            '[' | ']' | '<' | '>' | '#' | '~' | '\\' => safe.push(full_width(letter)),
+            _ => safe.push(letter),
+        }
+    }
+    safe
+}
+
+/// The look-alike of an ASCII sign that no markup gives a meaning to.
+pub(super) fn full_width(sign: char) -> char {
+    char::from_u32(u32::from(sign) + 0xFEE0).unwrap_or(sign)
+}

@@ -1,0 +1,88 @@
+//! The custom group bot of Feishu and Lark.
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use hmac::Mac as _;
+use landfall_connections::SecretSource;
+use landfall_scheduler::time::Millis;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::dingtalk::full_width;
+use super::{Failure, Fault, Limit, Post, Sender, Setting};
+use crate::Config;
+use crate::link::hmac_of;
+use crate::wording::Text;
+
+/// The service's 20 KB, less room for the signature.
+const LARGEST_REQUEST: usize = 19_800;
+
+/// A Feishu or Lark group bot.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Feishu {
+    /// The bot's address, which ends with its token.
+    url: Setting,
+    /// The bot's signing secret.
+    secret: Option<SecretSource>,
+    /// A word that the bot requires. It is added to every message.
+    keyword: Option<String>,
+    /// Open ids or user ids to mention, or `all`.
+    #[serde(default)]
+    mention: Vec<String>,
+}
+
+impl Sender for Feishu {
+    fn destination(&self, _: &Config) -> String {
+        self.url.identity()
+    }
+
+    fn limits(&self, _: &Config) -> Vec<Limit> {
+        vec![Limit::per_minute(100), Limit::per_second(5)]
+    }
+
+    fn faults(&self) -> Vec<Fault> {
+        let ids = Fault::of_mentions("mention", &self.mention, "give open ids, or `all`");
+        self.url.url_fault().into_iter().chain(ids).collect()
+    }
+
+    async fn send(&self, post: &Post<'_>) -> Result<(), Failure> {
+        let fits = |body: &Value| body.to_string().len() <= LARGEST_REQUEST;
+        let mut body = post.wording.fit(|text| self.body(text, post), fits);
+        if let Some(secret) = &self.secret {
+            let timestamp = (post.now.0 / 1000).to_string();
+            // The secret is part of the key, and the message is empty.
+            let signature = hmac_of(&format!("{timestamp}\n{}", post.secret(secret)?), "");
+            let signature = STANDARD.encode(signature.finalize().into_bytes());
+            post.hide(&signature);
+            (body["timestamp"], body["sign"]) = (timestamp.into(), signature.into());
+        }
+        post.post_json(post.url(&self.url)?, &body).await?.coded("code", |code, reply| {
+            match code == 11_232 || code == 9499 && reply.contains("too many request") {
+                true => Failure::Throttled(reply, Millis::seconds(15)),
+                false => Failure::Refused(reply),
+            }
+        })
+    }
+}
+
+impl Feishu {
+    /// A rich-text post, whose text nodes have no markup. Nothing documents that `<at>` is dead in
+    /// them, so its bracket is swapped all the same.
+    fn body(&self, text: &Text, post: &Post<'_>) -> Value {
+        let safe = |text: &str| text.replace("<at", &format!("{}at", full_width('<')));
+        let node = |text: &str| json!({"tag": "text", "text": safe(text)});
+        let mut paragraphs: Vec<Vec<Value>> = text.lines().map(|line| vec![node(line)]).collect();
+        let links =
+            text.links.iter().map(|(label, url)| json!({"tag": "a", "text": label, "href": url}));
+        let mentions =
+            post.mentions(&self.mention).iter().map(|id| json!({"tag": "at", "user_id": id}));
+        let last = links.chain(mentions).chain(self.keyword.as_deref().map(node));
+        paragraphs.push(last.flat_map(|part| [part, node("  ")]).collect());
+        paragraphs.retain(|paragraph| !paragraph.is_empty());
+        // A post in one locale is shown to readers of every locale.
+        let content = json!({"zh_cn": {"title": safe(&text.title), "content": paragraphs}});
+        json!({"msg_type": "post", "content": {"post": content}})
+    }
+}

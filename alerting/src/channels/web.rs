@@ -1,0 +1,136 @@
+//! What the channels that speak HTTP share: the request, and the reading of its reply.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::time::Duration;
+
+use landfall_scheduler::time::Millis;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
+use reqwest::{Client, RequestBuilder, StatusCode, Url, redirect};
+use serde_json::Value;
+
+use super::{Failure, Fault, Post, Setting};
+
+const LONGEST_REPLY: usize = 64 << 10;
+
+/// A part of an address or a header that is at least this long may be a token.
+const SHORTEST_TOKEN: usize = 8;
+
+pub(super) struct Reply {
+    pub status: StatusCode,
+    pub body: String,
+    retry_after: Option<Millis>,
+}
+
+pub fn is_web_address(text: &str) -> bool {
+    web_address(text).is_some()
+}
+
+fn web_address(text: &str) -> Option<Url> {
+    Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+}
+
+/// It follows no redirect, which would turn a post into a get and hand its headers to another host.
+pub(super) fn client() -> Result<Client, String> {
+    let builder = Client::builder()
+        .user_agent(concat!("Landfall/", env!("CARGO_PKG_VERSION")))
+        .redirect(redirect::Policy::none())
+        .connect_timeout(Duration::from_secs(10));
+    builder.build().map_err(causes)
+}
+
+impl Post<'_> {
+    pub fn url(&self, setting: &Setting) -> Result<Url, Failure> {
+        let url = web_address(&self.setting(setting)?)
+            .ok_or_else(|| Failure::Passing("its `url` is not a web address".to_owned()))?;
+        let values = url.query_pairs().map(|(_, value)| value.into_owned());
+        let parts = url.path().split('/').chain(url.password()).map(str::to_owned).chain(values);
+        parts.filter(|part| part.len() >= SHORTEST_TOKEN).for_each(|part| self.hide(&part));
+        Ok(url)
+    }
+
+    /// The user's own headers, and the dedup key.
+    pub fn headers(&self, settings: &BTreeMap<String, Setting>) -> Result<HeaderMap, Failure> {
+        let mut headers = HeaderMap::new();
+        let key = ("Idempotency-Key".to_owned(), Setting::Written(self.delivery.key.clone()));
+        for (name, setting) in [(&key.0, &key.1)].into_iter().chain(settings) {
+            let value = self.setting(setting)?;
+            let tokens = value.split(' ').filter(|part| part.len() >= SHORTEST_TOKEN);
+            tokens.for_each(|token| self.hide(token));
+            let (name, value) = header(name, &value).ok_or_else(|| {
+                Failure::Passing(format!("the header `{name}` holds a line break or the like"))
+            })?;
+            headers.insert(name, value);
+        }
+        Ok(headers)
+    }
+
+    pub async fn post_json(&self, url: Url, body: &Value) -> Result<Reply, Failure> {
+        exchange(self.client()?.post(url).json(body)).await
+    }
+}
+
+fn header(name: &str, value: &str) -> Option<(HeaderName, HeaderValue)> {
+    Some((name.parse().ok()?, value.parse().ok()?))
+}
+
+pub(super) fn header_fault(settings: &BTreeMap<String, Setting>) -> Option<Fault> {
+    let is_valid = |(name, setting): (&String, &Setting)| match setting {
+        Setting::Written(value) => header(name, value).is_some(),
+        Setting::Kept(_) => header(name, "").is_some(),
+    };
+    let hint = "a name has no spaces or colons, and a value is one line";
+    (!settings.iter().all(is_valid)).then(|| Fault::new("headers", "this is not a header", hint))
+}
+
+pub(super) async fn exchange(request: RequestBuilder) -> Result<Reply, Failure> {
+    let failed = |error| Failure::Passing(causes(error));
+    let mut response = request.send().await.map_err(failed)?;
+    let seconds = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+    let retry_after = seconds.map(|seconds: i64| Millis::seconds(seconds.clamp(1, 3600)));
+    let mut body = Vec::new();
+    while body.len() < LONGEST_REPLY
+        && let Some(chunk) = response.chunk().await.map_err(failed)?
+    {
+        body.extend_from_slice(&chunk);
+    }
+    let body = String::from_utf8_lossy(&body).into_owned();
+    Ok(Reply { status: response.status(), body, retry_after })
+}
+
+/// The error and what lies under it, without the address.
+fn causes(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+impl Reply {
+    /// Judges by the status alone.
+    pub fn succeeded(&self) -> Result<(), Failure> {
+        let text = format!("HTTP {} {}", self.status.as_u16(), self.body);
+        match (self.status.as_u16(), self.retry_after) {
+            (200..300, _) => Ok(()),
+            (429 | 503, Some(wait)) => Err(Failure::Throttled(text, wait)),
+            (408 | 429 | 500.., _) => Err(Failure::Passing(text)),
+            _ => Err(Failure::Refused(text)),
+        }
+    }
+
+    /// Judges by the number under `key` in the body, where 0 is success. `judge` sorts the others.
+    pub fn coded(&self, key: &str, judge: impl Fn(i64, String) -> Failure) -> Result<(), Failure> {
+        let body: Value = serde_json::from_str(&self.body).unwrap_or_default();
+        let code = body[key].as_i64().or_else(|| body[key].as_str()?.parse().ok());
+        match (code, self.succeeded()) {
+            (_, Err(failure @ (Failure::Passing(_) | Failure::Throttled(..)))) => Err(failure),
+            (Some(0), status) => status,
+            (Some(code), _) => Err(judge(code, self.body.clone())),
+            (None, status) => status.and(Err(self.unexpected())),
+        }
+    }
+
+    /// For a success that is not the service's own, such as a proxy's sign-in page.
+    pub fn unexpected(&self) -> Failure {
+        Failure::Passing(format!("an unexpected reply: {}", self.body))
+    }
+}

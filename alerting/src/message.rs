@@ -1,0 +1,143 @@
+//! What is to be said, as data. It is stored in the outbox, and worded when it is sent.
+
+use landfall_scheduler::time::{Millis, Moment};
+use serde::{Deserialize, Serialize};
+
+use crate::alert::short_hash;
+use crate::{Addressee, Alert, Labels, Report, Severity, annotation, label};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    pub content: Content,
+    /// Set on the copy that the fallback receiver gets.
+    pub undelivered: Option<Undelivered>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Content {
+    Alerts(Notice),
+    Report(Report),
+}
+
+/// The router's decision to tell one contact about one group of alerts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notice {
+    pub key: String,
+    pub to: Addressee,
+    pub reason: Reason,
+    /// The labels that the alerts were grouped by.
+    pub group: Labels,
+    pub alerts: Vec<Entry>,
+}
+
+/// Why a notice is sent. Where several apply, it is the last of them in this list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    /// An alert gave way to another. Programs are told, and people are not.
+    Replaced,
+    Repeat,
+    Recovered,
+    Worse,
+    New,
+    Escalated,
+}
+
+/// An alert in a notice.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub id: String,
+    pub alert: Alert,
+    pub since: Moment,
+    pub ended_at: Option<Moment>,
+    /// What is to be said of it. `None` if it is only listed with the rest of its group.
+    pub news: Option<Reason>,
+    pub acknowledged_by: Option<String>,
+}
+
+/// Whom a message was meant for, and why they did not get it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Undelivered {
+    pub to: Addressee,
+    pub channel: String,
+    pub error: String,
+}
+
+impl Reason {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Replaced => "replaced",
+            Self::Repeat => "repeat",
+            Self::Recovered => "recovered",
+            Self::Worse => "worse",
+            Self::New => "new",
+            Self::Escalated => "escalated",
+        }
+    }
+}
+
+impl From<Content> for Message {
+    fn from(content: Content) -> Self {
+        Self { content, undelivered: None }
+    }
+}
+
+impl Message {
+    /// None for a report.
+    pub fn alerts(&self) -> &[Entry] {
+        match &self.content {
+            Content::Alerts(notice) => &notice.alerts,
+            Content::Report(_) => &[],
+        }
+    }
+
+    pub fn firing(&self) -> impl Iterator<Item = &Entry> {
+        self.alerts().iter().filter(|entry| entry.ended_at.is_none())
+    }
+
+    /// Whether it brings bad news, and so mentions people.
+    pub(crate) fn calls_for_action(&self) -> bool {
+        self.firing().any(|entry| entry.news.is_some())
+    }
+}
+
+impl Notice {
+    /// One made-up alert, shaped like an SLA at risk, to try a channel or a template with.
+    pub fn test(to: Addressee, now: Moment) -> Self {
+        let alert = Alert::new("TestAlert", Severity::Info)
+            .about("example", "report")
+            .with_label(label::OWNER, to.name())
+            .with(annotation::SUMMARY, "This is a test from Landfall. Nothing is wrong.")
+            .with("summary_zh", "这是 Landfall 发出的测试消息，一切正常。")
+            .with_time(annotation::DEADLINE, now + Millis::hours(2))
+            .with_time(annotation::EXPECTED, now + Millis::hours(1))
+            .with(annotation::ON_TIME_PROBABILITY, 0.97);
+        let key = short_hash(["test", &to.to_string(), &now.0.to_string()]);
+        let news = Some(Reason::New);
+        let entry = Entry {
+            id: key.clone(),
+            alert,
+            since: now,
+            ended_at: None,
+            news,
+            acknowledged_by: None,
+        };
+        Self { key, to, reason: Reason::New, group: Labels::new(), alerts: vec![entry] }
+    }
+
+    /// The same notice with only some alerts, or `None` if none of those is news.
+    pub(crate) fn only(&self, wanted: impl Fn(&Entry) -> bool) -> Option<Self> {
+        let alerts: Vec<Entry> = self.alerts.iter().filter(|it| wanted(it)).cloned().collect();
+        let reason = alerts.iter().filter_map(|entry| entry.news).max()?;
+        let (key, to, group) = (self.key.clone(), self.to.clone(), self.group.clone());
+        Some(Self { key, to, reason, group, alerts })
+    }
+
+    /// Stays the same for every notice about one group to one contact.
+    pub(crate) fn group_key(&self) -> String {
+        let labels: Vec<_> =
+            self.group.iter().map(|(name, value)| format!("{name}={value:?}")).collect();
+        format!("{}:{{{}}}", self.to, labels.join(","))
+    }
+}
