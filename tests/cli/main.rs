@@ -1,5 +1,6 @@
 //! End-to-end tests of the built command.
 
+mod api;
 mod definitions;
 mod forecasting;
 mod init;

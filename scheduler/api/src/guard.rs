@@ -52,7 +52,7 @@ pub(crate) async fn guard(
             Ok(request) => next.run(request).await,
             Err(refusal) => refusal.into_response(),
         };
-        let (head, body) = masked(&api, response).into_parts();
+        let (head, body) = masked(&api, &rule, response).into_parts();
         record.close(&api, &head).await;
         api.metrics().count_request(&rule.name, head.status, began.elapsed());
         Response::from_parts(head, body)
@@ -111,10 +111,11 @@ async fn read(body: Body, largest: usize) -> Result<Bytes> {
     };
     let stalled =
         |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body stopped arriving");
-    if body.size_hint().lower() > largest as u64 {
+    let declared = body.size_hint().lower();
+    if declared > largest as u64 {
         return Err(too_large());
     }
-    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::with_capacity(declared as usize));
     while let Some(chunk) =
         tokio::time::timeout(LONGEST_SILENCE, chunks.next()).await.map_err(stalled)?
     {
@@ -128,10 +129,11 @@ async fn read(body: Body, largest: usize) -> Result<Bytes> {
 }
 
 /// An error may quote the request, a database or a file, and so a secret.
-fn masked(api: &Api, response: Response) -> Response {
+fn masked(api: &Api, rule: &Rule, response: Response) -> Response {
     let Some(mut error) = response.extensions().get::<ApiError>().cloned() else { return response };
     error.message = crate::audit::shortened(api.masker().mask(&error.message), LONGEST_ERROR);
-    if response.status().is_server_error() {
+    // Otherwise each probe of a node that is unwell would add a line.
+    if response.status().is_server_error() && rule.name != "get_health" {
         api.warn(&format!("a request failed: {}", error.message));
     }
     let (extensions, mut masked) = (response.into_parts().0.extensions, error.into_response());

@@ -52,7 +52,7 @@ pub async fn serve(api: Api, listener: TcpListener, stop: impl Future<Output = (
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(HEAD_TIMEOUT)
-            .max_buf_size(LARGEST_HEAD)
+            .max_header_size(LARGEST_HEAD)
             .serve_connection(TokioIo::new(socket), service);
         connections.spawn(async move {
             let mut connection = pin!(connection);

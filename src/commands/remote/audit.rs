@@ -4,6 +4,7 @@ use clap::Args;
 use jiff::tz::TimeZone;
 use landfall_api::routes::audit::{AuditEntry, AuditQuery};
 use landfall_engine::now;
+use serde_json::{Map, Value, json};
 
 use crate::client::Remote;
 use crate::client::output::{Limit, optional, time};
@@ -48,7 +49,17 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
             entry.action.clone(),
             entry.path.trim_start_matches("/api/v1").to_owned(),
             optional(&entry.status),
-            optional(&entry.detail.as_ref().or(entry.request.as_ref())),
+            optional(&entry.detail.clone().or(entry.request.as_deref().map(abridged))),
         ]
     })
+}
+
+/// A request's body without the keys that ask for nothing.
+fn abridged(request: &str) -> String {
+    let Ok(mut body) = serde_json::from_str::<Map<String, Value>>(request) else {
+        return request.to_owned();
+    };
+    let empty = [Value::Null, json!(false), json!([]), json!({})];
+    body.retain(|_, value| !empty.contains(value));
+    Value::Object(body).to_string()
 }

@@ -27,7 +27,6 @@ use crate::{Api, Page};
 
 /// The largest project in base64, with room for its paths.
 pub(super) const LARGEST_UPLOAD: usize = Sources::LARGEST_TOTAL as usize / 2 * 3;
-const LONGEST_NOTE: usize = 2000;
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
@@ -74,7 +73,7 @@ pub struct ReleaseFile {
 pub struct Publication {
     /// The whole project.
     pub files: Vec<Upload>,
-    /// Such as a commit's id and subject.
+    /// Such as a commit's id and subject. The first 1,000 bytes are kept.
     #[serde(default)]
     pub note: String,
 }
@@ -194,9 +193,6 @@ async fn publish(
     caller: Caller,
     Json(Publication { files, note }): Json<Publication>,
 ) -> Result<impl IntoResponse> {
-    if note.chars().count() > LONGEST_NOTE {
-        return Err(ApiError::invalid("note: it is longer than 2,000 characters"));
-    }
     let decoding = tokio::task::spawn_blocking(|| Upload::sources(files));
     let sources = decoding.await.map_err(ApiError::internal)??;
     let publication = engine::Publication { note, over_rollback: true };
