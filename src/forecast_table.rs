@@ -5,17 +5,17 @@ use std::fmt::Write as _;
 
 use comfy_table::{CellAlignment, Table, presets};
 use jiff::tz::TimeZone;
+use landfall_predictor::risk::{LIKELY, SAFE};
 use landfall_predictor::row::Row;
 use landfall_scheduler::time::{Millis, Moment};
+
+use crate::prediction_text::Clock;
 
 /// Without `--all`, so that the SLAs stay on the screen.
 const MOST_TASK_LINES: usize = 60;
 /// Those at risk are all listed, even past this.
 const MOST_SLAS: usize = 30;
 const MOST_FAILURES: usize = 10;
-const LIKELY_FAILURE: f64 = 0.25;
-/// An SLA with less chance than this is counted as at risk.
-const SAFE: f64 = 0.9;
 
 pub struct ForecastTable<'a> {
     pub as_of: Moment,
@@ -28,9 +28,7 @@ pub struct ForecastTable<'a> {
 
 impl ForecastTable<'_> {
     pub fn render(&self) -> String {
-        let as_of = self.zone.to_datetime(self.as_of.timestamp()).strftime("%a %Y-%m-%d %H:%M:%S");
-        let mut text =
-            format!("Forecast as of {as_of} ({})\n", self.zone.iana_name().unwrap_or("UTC"));
+        let mut text = self.clock().heading("Forecast");
         if self.rows.is_empty() && self.broken.is_empty() {
             return text + "\nNothing is unfinished, and nothing ticks within the horizon.\n";
         }
@@ -77,8 +75,7 @@ impl ForecastTable<'_> {
 
     fn failures(&self) -> Option<String> {
         let chance = |row: &Row| row.failure_probability.unwrap_or(0.0);
-        let mut likely: Vec<&Row> =
-            self.rows.iter().filter(|it| chance(it) >= LIKELY_FAILURE).collect();
+        let mut likely: Vec<&Row> = self.rows.iter().filter(|it| chance(it) >= LIKELY).collect();
         likely.sort_by(|one, other| chance(other).total_cmp(&chance(one)));
         let shown = if self.all { likely.len() } else { likely.len().min(MOST_FAILURES) };
         let lines = likely[..shown]
@@ -130,19 +127,12 @@ impl ForecastTable<'_> {
         format!("{} to {}", self.time(Some(low)), self.time(Some(high)))
     }
 
-    /// With the date unless it is today, and with seconds only where minutes would say too little.
     fn time(&self, moment: Option<Moment>) -> String {
-        let Some(moment) = moment else { return String::new() };
-        let soon = (moment - self.as_of).0.abs() < Millis::minutes(10).0;
-        let unit = if soon { 1000 } else { Millis::minutes(1).0 };
-        let moment = Moment((moment.0 + unit / 2).div_euclid(unit) * unit);
-        let today = moment.date(self.zone) == self.as_of.date(self.zone);
-        let format = match (today, soon) {
-            (true, true) => "%H:%M:%S",
-            (true, false) => "%H:%M",
-            (false, _) => "%b %d %H:%M",
-        };
-        self.zone.to_datetime(moment.timestamp()).strftime(format).to_string()
+        moment.map(|moment| self.clock().time(moment)).unwrap_or_default()
+    }
+
+    fn clock(&self) -> Clock<'_> {
+        Clock { as_of: self.as_of, zone: self.zone }
     }
 }
 

@@ -7,7 +7,9 @@ use std::path::Path;
 use anyhow::{Context, anyhow};
 use jiff::tz::TimeZone;
 use landfall_predictor::history::{self, History};
+use landfall_predictor::model::Days;
 use landfall_predictor::past::Past;
+use landfall_project::Project;
 use landfall_scheduler::workflow::Definitions;
 
 use crate::failure::{BadInput, Failure};
@@ -27,6 +29,14 @@ pub fn read(path: &Path, project: Option<&Definitions>) -> Result<History, Failu
         eprintln!("note: {name}: {note}");
     }
     Ok(loaded.history)
+}
+
+pub fn past<'a>(history: &'a History, project: Option<&'a Project>) -> Past<'a> {
+    let Some(Project { definitions, settings, .. }) = project else {
+        return Past::new(history, None);
+    };
+    let days = Days::new(definitions.timezone.clone(), &settings.calendars);
+    Past::new(history, Some(definitions)).with_days(days)
 }
 
 pub fn zone_of(project: Option<&Definitions>) -> TimeZone {

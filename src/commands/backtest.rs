@@ -9,13 +9,12 @@ use anyhow::{Context, anyhow};
 use clap::{Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
 use landfall_predictor::backtest::{AlarmScore, Backtest, IntervalScore, Scores};
-use landfall_predictor::past::Past;
 use landfall_scheduler::time::Millis;
 
-use super::forecast::SamplingArguments;
 use crate::failure::{BadInput, Failure};
 use crate::forecast_rows::CsvRows;
 use crate::forecast_table::{percent, section};
+use crate::scene_arguments::SamplingArguments;
 use crate::{history_file, project_folder, time_arguments};
 
 #[derive(Args)]
@@ -64,7 +63,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
         }
         None => return Err(Failure::Input(anyhow!("the history has no rows"))),
     }
-    let past = Past::new(&history, definitions);
+    let past = history_file::past(&history, project.as_ref());
     history_file::mention_strangers(&past);
     let sampling = arguments.sampling.into();
     let mut backtest =

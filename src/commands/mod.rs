@@ -2,6 +2,7 @@
 
 mod backtest;
 mod backup;
+mod explain;
 mod export;
 mod forecast;
 mod hidden;
@@ -9,11 +10,13 @@ mod import;
 mod init;
 mod plan;
 mod remote;
+mod risks;
 mod run;
 mod schema;
 mod serve;
 mod test;
 mod validate;
+mod what_if;
 
 use clap::Subcommand;
 
@@ -29,6 +32,12 @@ pub enum Command {
     Plan(plan::Arguments),
     /// Say when each task will start and end, and how likely each SLA is to hold
     Forecast(forecast::Arguments),
+    /// Say why a task lands when it does, and what would help its SLA
+    Explain(explain::Arguments),
+    /// Compare the night before and after a change
+    WhatIf(what_if::Arguments),
+    /// List what is likely to go wrong, and the SLAs that it endangers
+    Risks(risks::Arguments),
     /// Forecast a history's own past, and score the forecasts
     Backtest(backtest::Arguments),
     /// Run one task as it is in a folder, with test connections, and record nothing
@@ -58,6 +67,9 @@ impl Command {
             Self::Validate(arguments) => validate::run(arguments),
             Self::Plan(arguments) => plan::run(arguments),
             Self::Forecast(arguments) => forecast::run(arguments),
+            Self::Explain(arguments) => explain::run(arguments),
+            Self::WhatIf(arguments) => what_if::run(arguments),
+            Self::Risks(arguments) => risks::run(arguments),
             Self::Backtest(arguments) => backtest::run(arguments),
             Self::Test(arguments) => test::run(arguments),
             Self::Run(arguments) => run::run(arguments),

@@ -144,3 +144,67 @@ fn the_table_lists_every_sla_at_risk_and_cuts_the_safe_ones_short() {
     assert_eq!(count(&[]), [40, 0, 1]);
     assert_eq!(count(&["--all"]), [40, 40, 0]);
 }
+
+/// The arguments of `forecast`, given to another command.
+fn instead<'a>(command: &'a str, more: &[&'a str]) -> Vec<&'a str> {
+    [&[command], &FORECAST[1..], more].concat()
+}
+
+#[test]
+fn explain_picks_the_sla_at_risk_and_shows_its_path() {
+    let text = project().output(&instead("explain", &[]));
+    for wanted in
+        ["orders/rushed, in the run of 01:00, due 01:15", "100%  orders/extract", "95% of nights"]
+    {
+        assert!(text.contains(wanted), "{text}");
+    }
+    let json =
+        project().output(&instead("explain", &["--task", "orders/report", "--format", "json"]));
+    let json: Value = serde_json::from_str(&json).unwrap();
+    assert_eq!(json["explanation"]["deadline"], "2026-03-20T23:00:00Z");
+    assert_eq!(json["explanation"]["path"][0]["estimate"]["method"], "history");
+    assert!(json["remedies"].is_null());
+}
+
+#[test]
+fn what_if_compares_changes_and_other_definitions() {
+    let sandbox = project();
+    let text = sandbox.output(&instead("what-if", &["--slower", "orders/extract=20"]));
+    assert!(text.contains("SLAs that move: 2 of 2") && text.contains("-> 0%"), "{text}");
+    let next = Sandbox::with(&[
+        ("landfall.yaml", "timezone: Asia/Shanghai\npools: {db: 1}\n"),
+        ("workflows/orders.yaml", &ORDERS.replace("01:15", "03:00")),
+    ]);
+    let folder = next.path(".");
+    let text = sandbox.output(&instead("what-if", &["--definitions", folder.to_str().unwrap()]));
+    assert!(text.contains("SLAs that move: 1 of 2") && text.contains("01:15 -> 03:00"), "{text}");
+}
+
+#[test]
+fn risks_name_the_evidence_and_the_slas() {
+    let sandbox = project();
+    assert!(sandbox.output(&instead("risks", &[])).contains("Nothing is likely to go wrong"));
+    sandbox.write("workflows/orders.yaml", ORDERS.replace("pool: db", "pool: db, timeout: 20m"));
+    let text = sandbox.output(&instead("risks", &[]));
+    for wanted in
+        ["timeout: orders/extract", "its timeout is 20m", "endangers orders/report, due 07:00"]
+    {
+        assert!(text.contains(wanted), "{text}");
+    }
+}
+
+#[test]
+fn a_question_about_what_is_not_there_is_bad_input() {
+    let sandbox = project();
+    for (command, more, cause) in [
+        ("explain", &["--task", "orders/nope"][..], "`orders/nope`"),
+        ("what-if", &[], "required"),
+        ("what-if", &["--pool", "db=+4"], "not a plain number"),
+        ("what-if", &["--pool", "nope=4"], "pool named `nope`"),
+        ("what-if", &["--fix", "orders/extract=soon"], "`soon` is not a time"),
+        ("what-if", &["--volume", "NaN"], "a factor must be"),
+    ] {
+        let ran = sandbox.run(&instead(command, more));
+        assert!(ran.status == 2 && ran.stderr.contains(cause), "{ran:?}");
+    }
+}

@@ -1,17 +1,18 @@
 //! A forecast: when each instance of a scene starts and ends, and how likely it is to be on time.
 
+use std::collections::HashMap;
+
 use landfall_scheduler::dispatch::{Ending, Progress};
 use landfall_scheduler::plan::{InstanceId, RunId};
-use landfall_scheduler::priority::Ranks;
 use landfall_scheduler::time::Moment;
 use landfall_scheduler::workflow::When;
 
-use crate::latest_start::latest_starts;
 use crate::model::Models;
 use crate::normal::P90;
 use crate::row::Row;
 use crate::scene::Scene;
-use crate::simulation::{Setup, Summaries, Summary, Tables, simulate};
+use crate::simulation::{Perils, Setup, Summaries, Summary, Tables, simulate};
+use crate::study::Study;
 
 /// The most samples times instances in one forecast. Each takes 8 bytes.
 pub const MAX_SAMPLED_INSTANCES: usize = 500_000_000;
@@ -35,6 +36,8 @@ pub struct Forecast {
     /// By instance of the scene.
     pub latest_starts: Vec<Option<Moment>>,
     pub samples: u32,
+    /// By row.
+    pub(crate) perils: Vec<Perils>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -43,8 +46,8 @@ pub struct Forecast {
      ask for fewer samples or a shorter horizon"
 )]
 pub struct TooManySamples {
-    samples: usize,
-    instances: usize,
+    pub(crate) samples: usize,
+    pub(crate) instances: usize,
 }
 
 pub fn forecast(
@@ -52,68 +55,68 @@ pub fn forecast(
     models: &Models,
     sampling: Sampling,
 ) -> Result<Forecast, TooManySamples> {
-    let (plan, instances) = (scene.plan(), scene.plan().instance_count());
-    let samples = match sampling.samples {
-        Some(samples) => samples.max(1) as usize,
-        None => (10_000_000 / instances.max(1)).clamp(200, 1000),
-    };
-    if samples * instances.max(16) > MAX_SAMPLED_INSTANCES {
-        return Err(TooManySamples { samples, instances });
+    Ok(Study::new(scene, models, sampling)?.forecast())
+}
+
+impl Forecast {
+    /// The chance of being on time, for each unfinished instance with an SLA.
+    pub(crate) fn chances(&self) -> HashMap<InstanceId, f64> {
+        let rows = self.subjects.iter().zip(&self.rows);
+        rows.filter_map(|(&(_, instance), row)| instance.zip(row.on_time_probability)).collect()
     }
-    let tables = Tables::new(scene, models);
-    let latest_starts = latest_starts(scene, &tables);
-    let ranks = Ranks::graph(plan).by_latest_start(plan, |it| latest_starts[it.index()]);
-    let priorities = ranks.priorities();
-    let mut dispatcher = scene.dispatcher.clone();
-    dispatcher.drive_observed_runs();
-    if scene.takes_priorities {
-        dispatcher.reprioritize(ranks);
-    }
-    let setup = |spares_last_attempts| Setup {
-        dispatcher: &dispatcher,
-        tables: &tables,
-        as_of: scene.as_of,
-        seed: sampling.seed,
-        spares_last_attempts,
-    };
-    let subjects = subjects(scene);
-    let sampled = simulate(&setup(false), samples);
-    // A long chain of flaky tasks may succeed in too few samples to say when. Those rows take
-    // their times from a second simulation, of the nights on which nothing fails for good.
-    let rare = |summary: Summary| (summary.happened as usize) * 4 < samples;
-    let doomed = doomed(scene);
-    let lucky = (subjects.iter())
-        .any(|&(run, instance)| {
-            let hopeless = match instance {
-                Some(instance) => doomed[instance.index()],
-                None => plan.instances_of(run).any(|instance| doomed[instance.index()]),
-            };
-            !hopeless && rare(end_of(&sampled, run, instance))
-        })
-        .then(|| simulate(&setup(true), samples));
-    let best = |read: &dyn Fn(&Summaries) -> Summary| {
-        let (usual, lucky) = (read(&sampled), lucky.as_ref().map(read));
-        lucky.filter(|it| rare(usual) && it.happened > usual.happened).unwrap_or(usual).quantiles
-    };
-    let rows = subjects.iter().map(|&(run, instance)| {
-        let mut row = blank_row(scene, run, instance);
-        row.end = best(&|summaries| end_of(summaries, run, instance));
-        let start = |instance| match scene.dispatcher.progress(instance) {
-            Progress::Running { since, .. } => Some(since),
-            _ => best(&|summaries| summaries.start(instance)).map(|[_, median, _]| median),
+}
+
+impl Study<'_> {
+    pub fn forecast(&self) -> Forecast {
+        let (scene, plan, tables, samples) =
+            (self.scene, self.scene.plan(), &self.tables, self.samples);
+        let priorities = self.ranks.priorities();
+        let setup = |spares_last_attempts| Setup { spares_last_attempts, ..self.setup() };
+        let subjects = subjects(scene);
+        let sampled = simulate(&setup(false), samples);
+        // A long chain of flaky tasks may succeed in too few samples to say when. Those rows take
+        // their times from a second simulation, of the nights on which nothing fails for good.
+        let rare = |summary: Summary| (summary.happened as usize) * 4 < samples;
+        let doomed = doomed(scene, tables);
+        let lucky = (subjects.iter())
+            .any(|&(run, instance)| {
+                let hopeless = match instance {
+                    Some(instance) => doomed[instance.index()],
+                    None => plan.instances_of(run).any(|instance| doomed[instance.index()]),
+                };
+                !hopeless && rare(end_of(&sampled, run, instance))
+            })
+            .then(|| simulate(&setup(true), samples));
+        let best = |read: &dyn Fn(&Summaries) -> Summary| {
+            let (usual, lucky) = (read(&sampled), lucky.as_ref().map(read));
+            lucky
+                .filter(|it| rare(usual) && it.happened > usual.happened)
+                .unwrap_or(usual)
+                .quantiles
         };
-        let Some(instance) = instance else { return row };
-        let duration = tables.duration(scene, instance);
-        row.start = start(instance);
-        row.duration = Some([-P90, 0.0, P90].map(|score| duration.at(score).into()));
-        row.failure_probability = Some(tables.failure(scene, instance));
-        row.on_time_probability =
-            row.deadline.map(|_| f64::from(sampled.end(instance).on_time) / samples as f64);
-        row.priority = Some(priorities[instance.index()]);
-        row
-    });
-    let (rows, broken) = (rows.collect(), broken_promises(scene));
-    Ok(Forecast { rows, subjects, broken, latest_starts, samples: samples as u32 })
+        let perils = subjects.iter().map(|(_, it)| it.map(|it| tables.perils(scene, it)));
+        let perils: Vec<Perils> = perils.map(Option::unwrap_or_default).collect();
+        let rows = subjects.iter().zip(&perils).map(|(&(run, instance), perils)| {
+            let mut row = blank_row(scene, run, instance);
+            row.end = best(&|summaries| end_of(summaries, run, instance));
+            let start = |instance| match scene.dispatcher.progress(instance) {
+                Progress::Running { since, .. } => Some(since),
+                _ => best(&|summaries| summaries.start(instance)).map(|[_, median, _]| median),
+            };
+            let Some(instance) = instance else { return row };
+            let duration = tables.duration(scene, instance);
+            row.start = start(instance);
+            row.duration = Some([-P90, 0.0, P90].map(|score| duration.at(score).into()));
+            row.failure_probability = Some(perils.any());
+            row.on_time_probability =
+                row.deadline.map(|_| f64::from(sampled.end(instance).on_time) / samples as f64);
+            row.priority = Some(priorities[instance.index()]);
+            row
+        });
+        let (rows, broken) = (rows.collect(), broken_promises(scene));
+        let latest_starts = self.latest.moments.clone();
+        Forecast { rows, subjects, broken, latest_starts, samples: samples as u32, perils }
+    }
 }
 
 /// A row with all that needs no forecast.
@@ -135,14 +138,8 @@ fn blank_row(scene: &Scene<'_>, run: RunId, instance: Option<InstanceId>) -> Row
 
 fn broken_promises(scene: &Scene<'_>) -> Vec<Row> {
     let plan = scene.plan();
-    let is_broken = |&instance: &InstanceId| {
-        let progress = scene.dispatcher.progress(instance);
-        matches!(progress, Progress::Ended { ending: Ending::Failed | Ending::Cancelled, .. })
-            && plan.promise(instance).is_some()
-            && scene.runs[plan.run_of(instance).index()].reported
-    };
     let row = |instance| blank_row(scene, plan.run_of(instance), Some(instance));
-    let broken = plan.instances().filter(is_broken);
+    let broken = scene.open_slas().filter(|&instance| scene.has_failed(instance));
     broken.map(|instance| Row { on_time_probability: Some(0.0), ..row(instance) }).collect()
 }
 
@@ -167,7 +164,7 @@ fn subjects(scene: &Scene<'_>) -> Vec<(RunId, Option<InstanceId>)> {
 }
 
 /// The instances that luck cannot help, because they have failed or wait on what never comes.
-fn doomed(scene: &Scene<'_>) -> Vec<bool> {
+fn doomed(scene: &Scene<'_>, tables: &Tables) -> Vec<bool> {
     let plan = scene.plan();
     let mut doomed = vec![false; plan.instance_count()];
     for &instance in plan.upstream_first() {
@@ -179,6 +176,8 @@ fn doomed(scene: &Scene<'_>) -> Vec<bool> {
                 When::AnyFailed => true,
                 When::AllSucceeded => {
                     !plan.obstacles(instance).is_empty()
+                        || plan.settings(plan.run_of(instance)).paused
+                        || tables.hazard(instance) >= 1.0
                         || plan.upstream(instance).iter().any(|it| doomed[it.index()])
                 }
             },

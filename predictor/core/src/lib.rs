@@ -1,14 +1,19 @@
-//! What will happen: history, duration and failure models, the simulation and its backtest.
+//! What will happen: history, duration and failure models, the simulation, its causes and its backtest.
 //!
 //! Nothing here opens a file or reads a clock.
 
 pub mod backtest;
+pub mod explain;
 pub mod forecast;
 pub mod history;
 mod latest_start;
 pub mod model;
 mod normal;
 pub mod past;
+pub mod risk;
 pub mod row;
 pub mod scene;
 mod simulation;
+pub mod steering;
+pub mod study;
+pub mod what_if;

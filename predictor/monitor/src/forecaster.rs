@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use landfall_engine::{Engine, Notice, Pulse, Snapshot};
+use landfall_predictor::model::Days;
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::time::Moment;
 use landfall_store::Lesson;
@@ -67,7 +68,10 @@ impl Forecaster {
                 self.hear(notice);
             }
             self.last_import = self.engine.store().last_import().await?;
-            let basis = Basis::of(&snapshot.project.definitions, self.last_import);
+            let (definitions, settings) =
+                (&snapshot.project.definitions, &snapshot.project.settings);
+            let days = Days::new(definitions.timezone.clone(), &settings.calendars);
+            let basis = Basis::of(definitions, days, self.last_import);
             match self.learner.take() {
                 Some(learner) if learner.rests_on(&basis) && self.epoch == snapshot.term.epoch => {
                     break (learner, snapshot);

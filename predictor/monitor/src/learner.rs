@@ -6,8 +6,8 @@ use std::pin::pin;
 
 use futures_util::{StreamExt as _, TryStreamExt as _};
 use landfall_engine::AttemptNotice;
-use landfall_predictor::history::Status;
-use landfall_predictor::model::{Models, Observation, TaskKey};
+use landfall_predictor::history::{FeatureValue, Status};
+use landfall_predictor::model::{Days, Models, Observation, TaskKey};
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::Definitions;
 use landfall_store::{AttemptStatus, Lesson, Origin, PastStatus, Store};
@@ -34,6 +34,7 @@ pub struct Learner {
 #[derive(Debug, PartialEq)]
 pub struct Basis {
     last_import: Option<Moment>,
+    days: Days,
     /// Today's names by former ones, for history that was imported under those.
     workflows: HashMap<String, String>,
     tasks: HashMap<(String, String), (String, String)>,
@@ -41,7 +42,7 @@ pub struct Basis {
 
 impl Learner {
     pub async fn fit(store: &Store, basis: Basis, until: Moment) -> Result<Self, MonitorError> {
-        let (models, failing) = (Models::default(), HashMap::new());
+        let (models, failing) = (Models::new(basis.days.clone()), HashMap::new());
         let mut learner = Self { models, basis, fitted_until: until, failing };
         let lessons = store.lessons(RUNS_LEARNED, until).await?;
         let mut batches = pin!(lessons.try_chunks(LESSONS_AT_ONCE));
@@ -98,22 +99,27 @@ impl Learner {
             let failures = retry.map_or(1, |(failures, _)| failures.saturating_add(1));
             self.failing.insert((run, task), (failures, lesson.ended_at));
         }
+        let named = lesson.features.iter().map(|(name, text)| (name, FeatureValue::of_text(text)));
+        let features = self.models.features(named);
         self.models.learn(&Observation {
             task,
             run,
+            tick: lesson.scheduled_at,
             started_at: lesson.started_at,
             ended_at: lesson.ended_at,
             status,
             retry,
             // Landfall starts a task as soon as it can, whatever the scheduler before it did.
             start_delay: None,
-            features: &[],
+            features: &features,
+            release: None,
+            peak_memory: lesson.peak_memory,
         });
     }
 }
 
 impl Basis {
-    pub fn of(definitions: &Definitions, last_import: Option<Moment>) -> Self {
+    pub fn of(definitions: &Definitions, days: Days, last_import: Option<Moment>) -> Self {
         let (mut workflows, mut tasks) = (HashMap::new(), HashMap::new());
         let is_in_use = |workflow: &str, task: &str| {
             let workflow = definitions.workflows.get(workflow);
@@ -133,7 +139,7 @@ impl Basis {
                 }
             }
         }
-        Self { last_import, workflows, tasks }
+        Self { last_import, days, workflows, tasks }
     }
 
     fn current_name(&self, workflow: String, task: String) -> (String, String) {

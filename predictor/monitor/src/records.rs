@@ -44,7 +44,8 @@ pub fn history_row(past: PastAttempt) -> history::Row {
         let end = at.zip(status(past.status)).map(|(at, status)| AttemptEnd { at, status });
         history::PastAttempt { number: past.attempt, started_at, end, timed: past.timed }
     });
-    let features = past.features.into_iter().map(|(name, text)| (name, feature(&text)));
+    let features =
+        past.features.into_iter().map(|(name, text)| (name, FeatureValue::of_text(&text)));
     history::Row {
         workflow: past.workflow,
         run: past.run,
@@ -109,11 +110,6 @@ pub(crate) fn status(status: PastStatus) -> Option<Status> {
         PastStatus::Skipped => Some(Status::Skipped),
         PastStatus::Running => None,
     }
-}
-
-fn feature(text: &str) -> FeatureValue {
-    let number = text.parse().ok().filter(|number: &f64| number.is_finite());
-    number.map_or_else(|| FeatureValue::Category(text.into()), FeatureValue::Number)
 }
 
 fn all<T>([low, middle, high]: [Option<T>; 3]) -> Option<[T; 3]> {

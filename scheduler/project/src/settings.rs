@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use landfall_alerting::Config;
+use landfall_scheduler::calendar::WorkCalendar;
 use landfall_scheduler::time::Millis;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -18,6 +19,8 @@ pub struct Settings {
     pub limits: Limits,
     /// With the owners' contacts.
     pub alerting: Arc<Config>,
+    /// In order of their names.
+    pub calendars: Vec<Arc<WorkCalendar>>,
 }
 
 /// A team or person that workflows and tasks name as their `owner`.

@@ -126,6 +126,14 @@ pub enum FeatureValue {
     Category(std::sync::Arc<str>),
 }
 
+impl FeatureValue {
+    /// A number if the text is a finite one, and otherwise a category.
+    pub fn of_text(text: &str) -> Self {
+        let number = text.parse().ok().filter(|number: &f64| number.is_finite());
+        number.map_or_else(|| Self::Category(text.into()), Self::Number)
+    }
+}
+
 /// A name as a CSV cell that no spreadsheet runs as a formula, and that [`read`] gives back whole.
 pub fn cell_of_name(name: &str) -> std::borrow::Cow<'_, str> {
     text::Text::Name.encode(name)

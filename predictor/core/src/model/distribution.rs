@@ -79,6 +79,10 @@ impl Distribution {
         Self::from_scores(|score| self.at(mean + deviation * score))
     }
 
+    pub fn scaled(&self, factor: f32) -> Self {
+        Self(self.0.map(|seconds| (seconds * factor).min(LONGEST)))
+    }
+
     /// The whole duration of an attempt that has lasted `elapsed` seconds, however many that is.
     pub fn given_at_least(&self, elapsed: f32) -> Self {
         if elapsed <= 0.0 {

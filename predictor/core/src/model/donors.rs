@@ -44,11 +44,16 @@ impl Donors {
         Self { runs, shares }
     }
 
-    /// Each donor's position, with the score under `present` of its value in `series`.
-    pub fn lend(&self, series: &Series, present: &Distribution, mut take: impl FnMut(usize, Lent)) {
+    /// Each donor's position, with the score under `present` of `factor` times its value in `series`.
+    pub fn lend(
+        &self,
+        (series, factor): (&Series, f32),
+        present: &Distribution,
+        mut take: impl FnMut(usize, Lent),
+    ) {
         for value in series.values() {
             if let Ok(donor) = self.runs.binary_search(&value.run) {
-                let steps = (present.score_of(value.seconds) * Lent::STEPS).round();
+                let steps = (present.score_of(value.seconds * factor) * Lent::STEPS).round();
                 take(donor, Lent(steps.clamp(-127.0, 127.0) as i8));
             }
         }

@@ -17,7 +17,9 @@ pub struct Rate {
 pub struct FailureModel {
     lasting: Rate,
     lately: Rate,
-    streak: u16,
+    /// One bit for each of the latest attempts, the last lowest, set where it failed.
+    latest: u16,
+    attempts: u16,
 }
 
 /// Whether and when failures are retried, for a history that comes without definitions.
@@ -47,16 +49,34 @@ impl FailureModel {
     pub fn learn(&mut self, failed: bool) {
         self.lasting.learn(failed, 60.0);
         self.lately.learn(failed, 4.0);
-        self.streak = if failed { self.streak.saturating_add(1) } else { 0 };
+        self.latest = self.latest << 1 | u16::from(failed);
+        self.attempts = self.attempts.saturating_add(1);
     }
 
     /// `usual` is the rate among tasks in general.
-    pub fn probability(&self, usual: f32) -> f32 {
-        let lasting = self.lasting.towards(usual, 8.0);
-        let chance = self.lately.towards(lasting, 15.0);
-        // A streak too long to be chance means that the task is broken, and will stay so.
-        let broken = BROKEN / (BROKEN + chance.min(0.3).powi(self.streak.into()));
-        let broken = if self.streak < 2 { 0.0 } else { broken };
+    pub fn rate(&self, usual: f32) -> f32 {
+        self.lately.towards(self.lasting_rate(usual), 15.0)
+    }
+
+    pub fn lasting_rate(&self, usual: f32) -> f32 {
+        self.lasting.towards(usual, 8.0)
+    }
+
+    /// The failures in a row up to now.
+    pub fn streak(&self) -> u32 {
+        self.latest.trailing_ones()
+    }
+
+    /// How many of the latest attempts failed, and out of how many.
+    pub fn record(&self) -> (u32, u32) {
+        (self.latest.count_ones(), u16::BITS.min(self.attempts.into()))
+    }
+
+    /// A streak too long to be chance means that the task is broken, and will stay so. `rate` is its
+    /// own, and `chance` the corrected one.
+    pub fn allowing_for_breakage(&self, rate: f32, chance: f32) -> f32 {
+        let broken = BROKEN / (BROKEN + rate.min(0.3).powi(self.streak() as i32));
+        let broken = if self.streak() < 2 { 0.0 } else { broken };
         chance + broken * (STAYS_BROKEN - chance).max(0.0)
     }
 }

@@ -3,37 +3,54 @@
 //! Attempts are learned one at a time in the order of their ends, so the models as of any moment
 //! are the same whether they were fitted at once or kept up to date.
 
+mod account;
+mod complexity;
+mod curve;
+mod days;
 mod distribution;
 pub(crate) mod donors;
 mod duration;
+mod expectation;
 mod failure;
+mod inputs;
+mod logistic;
+mod memory;
+mod samples;
 mod series;
 mod similar;
 pub(crate) mod together;
 
 use std::collections::{HashMap, VecDeque};
 
+use indexmap::{IndexMap, IndexSet};
 use landfall_scheduler::time::{Millis, Moment};
-use landfall_scheduler::workflow::Retry;
 
 use crate::history::{FeatureValue, Status};
+pub use account::{Account, Awaited, Effect, Method};
+use complexity::Complexity;
+pub use days::Days;
 pub(crate) use distribution::Distribution;
-use donors::Donors;
+pub(crate) use duration::Basis;
 use duration::DurationModel;
+pub(crate) use expectation::Subject;
 use failure::{FailureModel, Rate, RetryHabit};
-use series::{Mix, Series};
+use inputs::Inputs;
+use logistic::{Logistic, Trouble};
+use memory::Peaks;
+use series::Series;
 use together::Together;
 
-/// An instance's features, by number, in ascending order.
+/// An instance's features, under the numbers that [`Models::features`] gives their names.
 pub type Features = [(u32, FeatureValue)];
 
-/// The most tasks that a new one is compared with, of its workflow and of its name each.
-const MOST_LENDERS: usize = 200;
 /// The latest runs of a workflow whose attempts are recognised as belonging together.
 const RUNS_REMEMBERED: usize = 256;
 
 #[derive(Debug, Default)]
 pub struct Models {
+    days: Days,
+    feature_names: IndexSet<String>,
+    connections: IndexMap<String, Trouble>,
     tasks: Vec<TaskModel>,
     workflows: Vec<WorkflowModel>,
     workflow_numbers: HashMap<String, u32>,
@@ -41,8 +58,10 @@ pub struct Models {
     namesakes: HashMap<String, Vec<TaskKey>>,
     /// The first duration of each task.
     first_durations: Series,
+    complexity: Complexity,
     first_delays: Series,
     first_failures: Rate,
+    logistic: Logistic,
     retry_failures: Rate,
     /// How long failed attempts lasted, as a share of their task's median duration.
     failure_lengths: Series,
@@ -62,6 +81,8 @@ pub struct Observation<'a> {
     pub task: TaskKey,
     /// Any number that tells its run from the other runs of its workflow.
     pub run: u64,
+    /// Its run's tick, which gives the weekday and other calendar features.
+    pub tick: Moment,
     pub started_at: Moment,
     pub ended_at: Moment,
     pub status: Status,
@@ -70,9 +91,13 @@ pub struct Observation<'a> {
     /// How long after it was ready and had a slot it started, where that is known.
     pub start_delay: Option<Millis>,
     pub features: &'a Features,
+    /// Any number that changes when the task's own definition or files do.
+    pub release: Option<u64>,
+    /// In bytes.
+    pub peak_memory: Option<u64>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct TaskModel {
     name: String,
     workflow: u32,
@@ -80,10 +105,25 @@ struct TaskModel {
     delay: Series,
     failure: FailureModel,
     retry_failures: Rate,
+    /// Positions in [`Models::connections`].
+    connections: Vec<u32>,
+    peaks: Peaks,
+    latest: Option<Latest>,
+}
+
+/// A task's latest success.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Latest {
+    run: u64,
+    release: Option<u64>,
+    pub seconds: f32,
+    /// It was far shorter than nearly all before it.
+    pub suspiciously_fast: bool,
 }
 
 #[derive(Debug, Default)]
 struct WorkflowModel {
+    trouble: Trouble,
     tasks: HashMap<String, TaskKey>,
     /// Those that have succeeded, in the order in which they first did.
     proven: Vec<TaskKey>,
@@ -104,16 +144,38 @@ struct RecentRun {
     spoiled: bool,
 }
 
-/// What the models expect of one instance, before tonight's evidence.
-#[derive(Clone, Debug)]
-pub(crate) struct Expectation {
-    pub duration: Distribution,
-    pub delay: Distribution,
-    pub first_failure: f32,
-    pub retry_failure: f32,
-}
-
 impl Models {
+    /// Models that count weekdays and named days by `days`. The default has UTC, and no names.
+    pub fn new(days: Days) -> Self {
+        Self { days, ..Self::default() }
+    }
+
+    /// Features by name, in the form that observations and scenes take. Numbers that are not finite
+    /// count as missing.
+    pub fn features<Name: AsRef<str>>(
+        &mut self,
+        named: impl IntoIterator<Item = (Name, FeatureValue)>,
+    ) -> Vec<(u32, FeatureValue)> {
+        let is_sound =
+            |value: &FeatureValue| !matches!(value, FeatureValue::Number(it) if !it.is_finite());
+        let sound = named.into_iter().filter(|(_, value)| is_sound(value));
+        sound.map(|(name, value)| (self.feature(name.as_ref()), value)).collect()
+    }
+
+    /// Says which connections a task uses, so that failures on one warn of the others on it.
+    pub fn connect<'a>(&mut self, task: TaskKey, connections: impl IntoIterator<Item = &'a str>) {
+        let numbers = connections.into_iter().map(|name| {
+            let known = self.connections.get_index_of(name);
+            known.unwrap_or_else(|| self.connections.insert_full(name.into(), Trouble::default()).0)
+        });
+        self.tasks[task.0 as usize].connections = numbers.map(|number| number as u32).collect();
+    }
+
+    pub(crate) fn feature(&mut self, name: &str) -> u32 {
+        let known = self.feature_names.get_index_of(name);
+        known.unwrap_or_else(|| self.feature_names.insert_full(name.to_owned()).0) as u32
+    }
+
     /// The key of a task, which need not have run.
     pub fn task(&mut self, workflow: &str, task: &str) -> TaskKey {
         let workflow = self.workflow_numbers.get(workflow).copied().unwrap_or_else(|| {
@@ -125,31 +187,26 @@ impl Models {
         known.get(task).copied().unwrap_or_else(|| {
             let key = TaskKey(self.tasks.len() as u32);
             known.insert(task.to_owned(), key);
-            self.tasks.push(TaskModel {
-                name: task.to_owned(),
-                workflow,
-                duration: DurationModel::default(),
-                delay: Series::default(),
-                failure: FailureModel::default(),
-                retry_failures: Rate::default(),
-            });
+            self.tasks.push(TaskModel { name: task.to_owned(), workflow, ..TaskModel::default() });
             key
         })
     }
 
-    /// Forgets all that was learned. Keys stay valid.
-    pub fn forget(&mut self) {
-        let (tasks, numbers) =
-            (std::mem::take(&mut self.tasks), std::mem::take(&mut self.workflow_numbers));
-        *self = Self::default();
-        let mut names = vec![""; numbers.len()];
-        numbers.iter().for_each(|(name, &number)| names[number as usize] = name);
-        for task in &tasks {
-            self.task(names[task.workflow as usize], &task.name);
+    /// Forgets all that was learned from attempts. Keys and features' numbers stay valid.
+    pub(crate) fn start_over(&mut self, days: Option<Days>) {
+        let old = std::mem::take(self);
+        (self.days, self.feature_names) = (days.unwrap_or(old.days), old.feature_names);
+        self.connections = old.connections.into_keys().map(|it| (it, Trouble::default())).collect();
+        let mut names = vec![""; old.workflow_numbers.len()];
+        old.workflow_numbers.iter().for_each(|(name, &number)| names[number as usize] = name);
+        for task in old.tasks {
+            let key = self.task(names[task.workflow as usize], &task.name);
+            self.tasks[key.0 as usize].connections = task.connections;
         }
     }
 
     pub fn learn(&mut self, attempt: &Observation<'_>) {
+        let signs = self.signs(attempt.task, attempt.release, attempt.started_at);
         let task = &mut self.tasks[attempt.task.0 as usize];
         let workflow = &mut self.workflows[task.workflow as usize];
         let seniority = *workflow.seniority.get_or_insert_with(|| {
@@ -182,6 +239,14 @@ impl Models {
                 habit.learn_retry(failures, attempt.started_at - failed_at);
             }
         } else {
+            // What a broken task does is no lesson about the others.
+            if task.failure.streak() < 2 {
+                self.logistic.learn(&signs, failed);
+                workflow.trouble.learn(failed, attempt.ended_at);
+            }
+            for &connection in &task.connections {
+                self.connections[connection as usize].learn(failed, attempt.ended_at);
+            }
             task.failure.learn(failed);
             workflow.first_failures.learn(failed, 1000.0);
             self.first_failures.learn(failed, 10_000.0);
@@ -198,8 +263,14 @@ impl Models {
             workflow.proven.push(attempt.task);
             self.namesakes.entry(task.name.clone()).or_default().push(attempt.task);
             self.first_durations.learn(seconds, 0);
+            self.complexity.learn(attempt.features, seconds);
         }
-        if let Some(score) = task.duration.learn(seconds, run, attempt.features) {
+        attempt.peak_memory.into_iter().for_each(|bytes| task.peaks.learn(bytes));
+        let suspiciously_fast = task.duration.is_far_below_usual(seconds);
+        let release = attempt.release;
+        task.latest = Some(Latest { run: attempt.run, release, seconds, suspiciously_fast });
+        let inputs = Inputs { features: attempt.features, day: self.days.of(attempt.tick) };
+        if let Some(score) = task.duration.learn(seconds, run, attempt.tick, inputs) {
             self.slow_together.learn(seniority, run, score, attempt.ended_at);
         }
     }
@@ -209,83 +280,11 @@ impl Models {
     pub fn mean_of_last_ten(&self, task: TaskKey) -> Option<f32> {
         self.tasks[task.0 as usize].duration.history.mean_of_last(10)
     }
+}
 
-    /// The retries that a task seems to get, judging by its workflow or else by all.
-    pub(crate) fn retry_habit(&self, task: TaskKey) -> Retry {
-        let own = &self.workflow_of(task).retry_habit;
-        if own.failures >= 5 { own.policy() } else { self.retry_habit.policy() }
-    }
-
-    pub(crate) fn expect(&self, key: TaskKey, features: &Features) -> Expectation {
-        let (task, workflow) = (&self.tasks[key.0 as usize], self.workflow_of(key));
-        let usual_failure = self.first_failures.towards(0.01, 10.0);
-        let usual_failure = workflow.first_failures.towards(usual_failure, 100.0);
-        let first_failure = task.failure.probability(usual_failure);
-        let usual_retry_failure = self.retry_failures.towards(0.2, 3.0).max(first_failure);
-        let delays = [&task.delay, &workflow.first_delays, &self.first_delays];
-        Expectation {
-            duration: task.duration.predict(features).unwrap_or_else(|| self.borrow(task)),
-            delay: delays.iter().find_map(|it| it.distribution()).unwrap_or(Distribution::ZERO),
-            first_failure,
-            retry_failure: task.retry_failures.towards(usual_retry_failure, 4.0),
-        }
-    }
-
-    /// How long a failed attempt lasts, as a share of its task's median duration.
-    pub(crate) fn failure_length(&self) -> Distribution {
-        let learned = (self.failure_lengths.values().len() >= 3).then_some(&self.failure_lengths);
-        learned.and_then(Series::distribution).unwrap_or_else(|| {
-            Distribution::from_scores(|score| crate::normal::share_below(score.into()) as f32)
-        })
-    }
-
-    /// A run's workflow and its number there, as [`Together`] knows them.
-    pub(crate) fn run_numbers(&self, task: TaskKey, run: u64) -> (u32, Option<u32>) {
-        let workflow = self.workflow_of(task);
-        let number = workflow.runs.iter().rev().find(|it| it.key == run).map(|it| it.number);
-        (workflow.seniority.unwrap_or(u32::MAX), number)
-    }
-
-    /// The recent runs of the tasks' workflow that went through nearly whole.
-    pub(crate) fn donors(&self, tasks: &[TaskKey]) -> Donors {
-        let Some(&task) = tasks.first() else { return Donors::default() };
-        let mut mix = Mix::default();
-        for task in tasks.iter().map(|task| &self.tasks[task.0 as usize]) {
-            mix.add(&task.duration.history);
-            mix.add(&task.delay);
-        }
-        let runs = &self.workflow_of(task).runs;
-        let recent = || runs.iter().rev().take(2 * donors::MOST_DONORS);
-        let mut sizes: Vec<u32> = recent().map(|run| run.successes).collect();
-        sizes.sort_unstable();
-        let whole = sizes.get(sizes.len() * 3 / 4).map_or(0, |&size| size);
-        let usable = recent().filter(|run| !run.spoiled && run.successes * 10 >= whole * 9);
-        let mut numbers: Vec<u32> = usable.take(donors::MOST_DONORS).map(|it| it.number).collect();
-        numbers.reverse();
-        Donors::new(numbers, &mix)
-    }
-
-    /// What a task's past is made of: its durations, and its start delays.
-    pub(crate) fn series(&self, task: TaskKey) -> [&Series; 2] {
-        let task = &self.tasks[task.0 as usize];
-        [&task.duration.history, &task.delay]
-    }
-
-    fn borrow(&self, task: &TaskModel) -> Distribution {
-        let siblings = self.workflows[task.workflow as usize].proven.iter().rev();
-        let namesakes = self.namesakes.get(&task.name).into_iter().flatten().rev();
-        let lenders = siblings.take(MOST_LENDERS).chain(namesakes.take(MOST_LENDERS));
-        let lenders = lenders.filter_map(|key| {
-            let lender = &self.tasks[key.0 as usize];
-            Some((lender.name.as_str(), lender.duration.history.mean_of_last(5)?))
-        });
-        similar::borrow(&task.name, lenders)
-            .or_else(|| Some(similar::loosen(&self.first_durations.distribution()?)))
-            .unwrap_or_else(similar::blind_guess)
-    }
-
-    fn workflow_of(&self, task: TaskKey) -> &WorkflowModel {
-        &self.workflows[self.tasks[task.0 as usize].workflow as usize]
+impl TaskModel {
+    fn is_new(&self, release: Option<u64>) -> bool {
+        self.latest.and_then(|it| it.release).zip(release).is_some_and(|(was, is)| was != is)
     }
 }
 

@@ -97,6 +97,11 @@ impl Series {
         Some(Distribution(weighted_quantiles(weighted, 1.0, &SHARES)))
     }
 
+    /// How many values it has ever had.
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
     /// In ascending order of seconds.
     pub fn values(&self) -> &[Value] {
         &self.values

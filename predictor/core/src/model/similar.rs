@@ -36,6 +36,14 @@ pub fn loosen(others: &Distribution) -> Distribution {
     Distribution::from_scores(|score| (others.at(score) + EPSILON) * (STRANGENESS * score).exp())
 }
 
+/// Two independent guesses as one, each counting for as much as it is narrow.
+pub fn combine(one: &Distribution, other: &Distribution) -> Distribution {
+    let log = |of: &Distribution, score| (of.at(score) + EPSILON).ln();
+    let variance = |of| (log(of, 1.0) - log(of, -1.0)).powi(2) + 1e-6;
+    let share = variance(other) / (variance(one) + variance(other));
+    Distribution::from_scores(|it| (share * log(one, it) + (1.0 - share) * log(other, it)).exp())
+}
+
 fn words(name: &str) -> Vec<&str> {
     let mut words: Vec<&str> = name.split(|c: char| !c.is_alphanumeric()).collect();
     words.retain(|word| !word.is_empty());

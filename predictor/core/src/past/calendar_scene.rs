@@ -1,5 +1,6 @@
 //! The scene of a project with a history: runs from the calendar, progress from the rows.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -75,7 +76,9 @@ pub fn stage<'a>(
         };
     }
     for (subject, index) in scene.instances.iter_mut().zip(&recorded) {
-        subject.features = index.map_or(&[], |index| &history.instances[index as usize].features);
+        if let Some(index) = index {
+            subject.features = Cow::Borrowed(&history.instances[*index as usize].features);
+        }
     }
     Ok(Staged { scene, recorded })
 }

@@ -33,12 +33,15 @@ impl Lesson {
         Observation {
             task: keys[instance.task as usize],
             run: instance.run.into(),
+            tick: history.runs[instance.run as usize].scheduled_at,
             started_at: rest[0].started_at,
             ended_at: self.ended_at,
             status: rest[0].end.map_or(Status::Cancelled, |end| end.status),
             retry: failed_before.filter(|_| failures > 0).map(|end| (failures, end.at)),
             start_delay: self.start_delay.map(|delay| Millis(delay.into())),
             features: &instance.features,
+            release: None,
+            peak_memory: None,
         }
     }
 }

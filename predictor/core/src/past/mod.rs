@@ -10,13 +10,14 @@ mod open_runs;
 mod progress;
 mod recorded_scene;
 
+use jiff::tz::TimeZone;
 use landfall_scheduler::plan::TooManyInstances;
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::Definitions;
 
 use crate::forecast::{Forecast, Sampling, TooManySamples, forecast};
 use crate::history::History;
-use crate::model::{Models, TaskKey};
+use crate::model::{Days, Models, TaskKey};
 use crate::scene::Scene;
 use lessons::Lesson;
 use matching::Matching;
@@ -75,16 +76,36 @@ pub fn strangers(history: &History, definitions: &Definitions) -> Vec<String> {
 
 impl<'a> Past<'a> {
     pub fn new(history: &'a History, definitions: Option<&'a Definitions>) -> Self {
-        let mut models = Models::default();
+        let zone = definitions.map_or(TimeZone::UTC, |project| project.timezone.clone());
+        let mut models = Models::new(Days::new(zone, &[]));
+        for name in &history.feature_names {
+            models.feature(name);
+        }
         let project = definitions.map(|definitions| Matching::new(history, definitions));
         let keys = (history.tasks.iter().enumerate())
             .map(|(index, task)| match project.as_ref().and_then(|it| it.task(index as u32)) {
-                Some((workflow, task)) => models.task(&workflow.name, &task.name),
+                Some((workflow, task)) => {
+                    let key = models.task(&workflow.name, &task.name);
+                    // A pool usually stands for a database, and is all that definitions show of one.
+                    models.connect(key, task.pools.keys().map(String::as_str));
+                    key
+                }
                 None => models.task(&history.workflows[task.workflow as usize], &task.name),
             })
             .collect();
         let lessons = lessons::of(history, project.as_ref());
         Self { history, project, models, keys, lessons, learned: 0 }
+    }
+
+    /// Gives the calendar's named days, which definitions do not have.
+    pub fn with_days(mut self, days: Days) -> Self {
+        self.models.start_over(Some(days));
+        Self { learned: 0, ..self }
+    }
+
+    /// The scene that [`forecast`](Self::forecast) would simulate, and the models as of then.
+    pub fn scene(&mut self, at: Moment, horizon: Millis) -> Result<(Scene<'a>, &Models), TooLarge> {
+        Ok((self.stage(at, Scope::HorizonAndSpecimens(horizon))?.scene, &self.models))
     }
 
     /// All that is unfinished at `at`, or ticks before `horizon` has passed.
@@ -94,8 +115,8 @@ impl<'a> Past<'a> {
         horizon: Millis,
         sampling: Sampling,
     ) -> Result<Forecast, TooLarge> {
-        let staged = self.stage(at, Scope::HorizonAndSpecimens(horizon))?;
-        Ok(forecast(&staged.scene, &self.models, sampling)?)
+        let (scene, models) = self.scene(at, horizon)?;
+        Ok(forecast(&scene, models, sampling)?)
     }
 
     /// The history's workflows and tasks that the project does not have, and so has no forecast of.
@@ -130,7 +151,7 @@ impl<'a> Past<'a> {
     fn learn_until(&mut self, at: Moment) {
         let known = self.lessons.partition_point(|lesson| lesson.ended_at <= at);
         if known < self.learned {
-            self.models.forget();
+            self.models.start_over(None);
             self.learned = 0;
         }
         for lesson in &self.lessons[self.learned..known] {

@@ -1,5 +1,6 @@
 //! The scene of a history that comes without a project: runs as their rows give them.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -72,15 +73,13 @@ pub fn stage<'a>(
     });
     let instances = members().map(|(part, index)| {
         let instance = &history.instances[index as usize];
+        let name = &history.tasks[instance.task as usize].name;
         SceneInstance {
-            name: history.tasks[instance.task as usize].name.clone(),
-            owner: None,
-            task: keys[instance.task as usize],
-            features: if part.specimen { &[] } else { &instance.features },
+            features: Cow::Borrowed(if part.specimen { &[] } else { &instance.features }),
+            ..SceneInstance::new(name, keys[instance.task as usize])
         }
     });
-    let (runs, instances) = (runs.collect(), instances.collect());
-    let scene = Scene { as_of: at, dispatcher, takes_priorities: false, runs, instances };
+    let scene = Scene::new(at, dispatcher, runs.collect(), instances.collect());
     Ok(Staged { scene, recorded })
 }
 

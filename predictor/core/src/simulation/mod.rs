@@ -4,13 +4,14 @@ mod draws;
 mod sample;
 mod tables;
 
+use jiff::Timestamp;
 use landfall_scheduler::dispatch::Dispatcher;
 use landfall_scheduler::plan::{InstanceId, RunId};
 use landfall_scheduler::time::{Millis, Moment};
 use rayon::prelude::*;
 
 use sample::Sampler;
-pub use tables::Tables;
+pub use tables::{Night, Perils, Tables};
 
 /// Columns gathered at once, so that each cache line of the samples is read once.
 const TILE: usize = 32;
@@ -70,6 +71,51 @@ impl Summaries {
     pub fn run_end(&self, run: RunId) -> Summary {
         self.columns[2 * self.instances + run.index()]
     }
+}
+
+/// One sample's record.
+pub struct Played<'a> {
+    row: &'a [Offset],
+    as_of: Moment,
+}
+
+impl Played<'_> {
+    /// Of its first attempt, or the scene's moment if one was running then.
+    pub fn start(&self, instance: InstanceId) -> Option<Moment> {
+        self.moment(2 * instance.index())
+    }
+
+    /// `None` unless it succeeded in this sample.
+    pub fn end(&self, instance: InstanceId) -> Option<Moment> {
+        self.moment(2 * instance.index() + 1)
+    }
+
+    fn moment(&self, column: usize) -> Option<Moment> {
+        (self.row[column] != Offset::NEVER).then(|| self.as_of + self.row[column].millis())
+    }
+}
+
+/// What `read` makes of each sample, in order.
+pub fn map_samples<T: Send>(
+    setup: &Setup<'_>,
+    samples: usize,
+    read: impl Fn(&Played<'_>) -> T + Sync,
+) -> Vec<T> {
+    let plan = setup.dispatcher.plan();
+    let width = 2 * plan.instance_count() + plan.runs().len();
+    let memory = || (Sampler::new(setup), vec![Offset::NEVER; width]);
+    let numbers = (0..samples).into_par_iter().with_min_len(16);
+    let results = numbers.map_init(memory, |(sampler, row), sample| {
+        row.fill(Offset::NEVER);
+        sampler.play(sample as u64, row);
+        read(&Played { row, as_of: setup.as_of })
+    });
+    results.collect()
+}
+
+/// A simulated time, for people and the API.
+pub fn to_the_second(moment: Moment) -> Timestamp {
+    Moment(moment.0.saturating_add(500).div_euclid(1000) * 1000).timestamp()
 }
 
 pub fn simulate(setup: &Setup<'_>, samples: usize) -> Summaries {

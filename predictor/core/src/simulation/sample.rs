@@ -189,7 +189,8 @@ impl<'a> Sampler<'a> {
         let start = &mut row[2 * instance.index()];
         *start = (*start).min(Offset::new(began - self.setup.as_of));
         let duration = &self.tables.durations[instance.index()];
-        let fails = self.fails(instance, draw, odds.failure(failures), failures);
+        let fails = self.fails(instance, draw, odds.failure(failures), failures)
+            || (odds.hazard != 0 && self.holds(odds.hazard));
         let length = if fails {
             duration.median()
                 * self.tables.failure_length.at(self.scores[draw.failure_length_level()])
@@ -217,6 +218,13 @@ impl<'a> Sampler<'a> {
     fn fails(&self, instance: InstanceId, draw: Draw, chance: f32, failures: u16) -> bool {
         draw.share() < chance
             && !(self.setup.spares_last_attempts && failures >= self.plan.retry(instance).retries)
+    }
+
+    /// Whether a known cause of failure holds in this sample. Luck spares only the uncertain ones.
+    fn holds(&self, hazard: u32) -> bool {
+        let (key, probability) = self.tables.hazards[hazard as usize];
+        self.draw.of(key).share() < probability
+            && !(self.setup.spares_last_attempts && probability < 1.0)
     }
 
     #[inline]

@@ -27,8 +27,10 @@ fn warehouse() -> (Definitions, Nights) {
             ("ads/e", 80.0, "dws/d"),
         ] {
             now = now.max(midnight + tick) + 1.0 + noise();
+            let rows = 1.0 + 0.5 * noise();
             for number in 1..=3 {
-                let attempt = nights.ran(name, midnight + tick, now, 15.0 + 8.0 * noise());
+                let attempt = nights.ran(name, midnight + tick, now, 15.0 * rows + 2.0 * noise());
+                attempt.with("rows", rows);
                 (attempt.number, attempt.upstream, now) = (number, upstream, attempt.end.unwrap());
                 if number == 3 || noise() < 0.5 {
                     break;
@@ -72,8 +74,16 @@ fn with_a_project_a_file_cut_at_the_moment_gives_the_same_forecast() {
         for attempt in cut.0.iter_mut().filter(|attempt| attempt.end.unwrap() > at) {
             (attempt.end, attempt.status) = (None, "running");
         }
-        let [whole, cut] = [&nights, &cut].map(|it| it.forecast(Some(&project), at).rows);
-        assert_eq!(whole, cut, "at minute {at}");
+        let rows = |nights: &Nights| nights.forecast(Some(&project), at).rows;
+        let mut featureless = nights.clone();
+        featureless.0.iter_mut().filter(|it| it.start > at).for_each(|it| it.features.clear());
+        assert_eq!(rows(&featureless), rows(&cut), "at minute {at}");
+        // Features count as known in advance, so a file that lists what is to come can give them.
+        let coming = nights.0.iter().filter(|attempt| attempt.start > at && attempt.number == 1);
+        let listed =
+            |it: &Attempt| Attempt { start: f64::NAN, end: None, status: "", ..it.clone() };
+        cut.0.extend(coming.map(listed));
+        assert_eq!(rows(&nights), rows(&cut), "at minute {at}");
     }
 }
 

@@ -1,6 +1,6 @@
 //! Builds histories and projects for the tests. Times are minutes after the first midnight.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::tz::TimeZone;
@@ -8,12 +8,14 @@ use landfall_predictor::forecast::{Forecast, Sampling};
 use landfall_predictor::history::{self, History};
 use landfall_predictor::past::Past;
 use landfall_predictor::row::Row;
+use landfall_predictor::study::Study;
 use landfall_scheduler::calendar::Timetable;
+use landfall_scheduler::plan::InstanceId;
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::{Definitions, Due, Need, Prioritize, Sla, Task, Workflow};
 
 pub const DAY: f64 = 1440.0;
-const HEADER: &str = "workflow,task,scheduled_at,attempt,started_at,ended_at,status,upstream\n";
+const HEADER: &str = "workflow,task,scheduled_at,attempt,started_at,ended_at,status,upstream";
 
 pub fn minute(minute: f64) -> Moment {
     let first: jiff::Timestamp = "2026-03-01T00:00:00Z".parse().unwrap();
@@ -29,10 +31,19 @@ pub struct Attempt {
     pub name: String,
     pub tick: f64,
     pub number: u32,
+    /// Not a number for an instance that is listed, but has not started.
     pub start: f64,
     pub end: Option<f64>,
     pub status: &'static str,
     pub upstream: &'static str,
+    pub features: BTreeMap<&'static str, String>,
+}
+
+impl Attempt {
+    pub fn with(&mut self, feature: &'static str, value: impl ToString) -> &mut Self {
+        self.features.insert(feature, value.to_string());
+        self
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -42,7 +53,8 @@ impl Nights {
     /// Adds a successful first attempt of `workflow/task`, for the caller to alter.
     pub fn ran(&mut self, name: &str, tick: f64, start: f64, length: f64) -> &mut Attempt {
         let (name, end) = (name.to_owned(), Some(start + length));
-        self.0.push(Attempt { name, tick, number: 1, start, end, status: "success", upstream: "" });
+        let (status, features) = ("success", BTreeMap::new());
+        self.0.push(Attempt { name, tick, number: 1, start, end, status, upstream: "", features });
         self.0.last_mut().unwrap()
     }
 
@@ -63,13 +75,18 @@ impl Nights {
 
     pub fn history(&self) -> History {
         let stamp = |at: f64| minute(at).rfc3339(&TimeZone::UTC);
-        let mut text = HEADER.to_owned();
-        for Attempt { name, tick, number, start, end, status, upstream } in &self.0 {
+        let columns: BTreeSet<_> = self.0.iter().flat_map(|it| it.features.keys()).collect();
+        let mut text = columns.iter().fold(HEADER.to_owned(), |all, it| all + ",feature." + it);
+        for Attempt { name, tick, number, start, end, status, upstream, features } in &self.0 {
             let (name, end) = (name.replace('/', ","), end.map(stamp).unwrap_or_default());
-            let (tick, start) = (stamp(*tick), stamp(*start));
-            text += &format!("{name},{tick},{number},{start},{end},{status},{upstream}\n");
+            let (tick, start) =
+                (stamp(*tick), if start.is_nan() { String::new() } else { stamp(*start) });
+            text += &format!("\n{name},{tick},{number},{start},{end},{status},{upstream}");
+            for column in &columns {
+                text = text + "," + features.get(**column).map_or("", String::as_str);
+            }
         }
-        history::read(text.as_bytes(), &TimeZone::UTC).unwrap().history
+        history::read((text + "\n").as_bytes(), &TimeZone::UTC).unwrap().history
     }
 
     pub fn forecast(&self, project: Option<&Definitions>, at: f64) -> Forecast {
@@ -77,6 +94,24 @@ impl Nights {
         let mut past = Past::new(&history, project);
         past.forecast(minute(at), Millis::hours(24), Sampling::default()).unwrap()
     }
+
+    /// What `read` makes of the twelve hours from `at`.
+    pub fn study<T>(
+        &self,
+        project: Option<&Definitions>,
+        at: f64,
+        read: impl FnOnce(&Study<'_>) -> T,
+    ) -> T {
+        let history = self.history();
+        let mut past = Past::new(&history, project);
+        let (scene, models) = past.scene(minute(at), Millis::hours(12)).unwrap();
+        read(&Study::new(&scene, models, Sampling::default()).unwrap())
+    }
+}
+
+/// The earliest instance of `workflow/task` that has yet to succeed.
+pub fn open(study: &Study<'_>, name: &str) -> InstanceId {
+    study.scene().open_instance(name, None).unwrap()
 }
 
 /// The earliest row of `workflow/task`, or with `workflow/` of a run's end.

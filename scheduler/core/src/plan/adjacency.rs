@@ -2,7 +2,7 @@
 
 use super::InstanceId;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Adjacency {
     starts: Vec<u32>,
     targets: Vec<InstanceId>,

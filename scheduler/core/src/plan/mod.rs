@@ -16,7 +16,7 @@ use crate::workflow::{Retry, When};
 use adjacency::Adjacency;
 pub use builder::{InstanceSpec, MAX_INSTANCES, PlanBuilder, RunSettings, TooManyInstances};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Plan {
     pub(crate) nodes: Vec<Node>,
     pub(crate) details: Vec<Details>,
@@ -180,6 +180,10 @@ impl Plan {
         self.runs[run.index()].tick
     }
 
+    pub fn settings(&self, run: RunId) -> RunSettings {
+        self.runs[run.index()].settings
+    }
+
     pub fn promise(&self, instance: InstanceId) -> Option<Promise> {
         self.details[instance.index()].promise
     }
@@ -211,6 +215,16 @@ impl Plan {
 
     pub fn queue(&self, queue: QueueId) -> &Resource {
         &self.queues[queue.index()]
+    }
+
+    /// A pool's size, to be changed in a copy of the plan that no dispatcher has yet.
+    pub fn pool_slots_mut(&mut self, name: &str) -> Option<&mut u32> {
+        self.pools.iter_mut().find(|pool| pool.name == name).map(|pool| &mut pool.slots)
+    }
+
+    /// The same of a queue.
+    pub fn queue_slots_mut(&mut self, name: &str) -> Option<&mut u32> {
+        self.queues.iter_mut().find(|queue| queue.name == name).map(|queue| &mut queue.slots)
     }
 
     #[inline]

@@ -56,6 +56,7 @@ impl Shared {
             let place = tree.as_ref().map_or(file.whole(), |it| it.place_of(&["calendars", &name]));
             (name.clone(), Arc::new(work_calendar(name, calendar, place, report)))
         });
+        let calendars: BTreeMap<_, _> = calendars.collect();
         let is_unset = |tree: &Node| tree.get("timezone").is_none();
         let shared = Self {
             knows_timezone: keys.timezone.is_some() || tree.as_ref().is_some_and(is_unset),
@@ -63,13 +64,14 @@ impl Shared {
             prioritize: keys.prioritize,
             pools: keys.pools.into_iter().map(|(name, slots)| (name, slots.0 as u32)).collect(),
             connections: keys.connections,
-            calendars: calendars.collect(),
             settings: Settings {
                 owners: owners.collect(),
                 retention: keys.retention,
                 limits: keys.limits,
                 alerting: Arc::new(alerting.unwrap_or_default()),
+                calendars: calendars.values().cloned().collect(),
             },
+            calendars,
             vars,
             defaults,
             tree,

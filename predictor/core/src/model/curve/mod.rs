@@ -1,0 +1,242 @@
+//! Curves of a task's duration over its inputs, which compete on out-of-sample loss.
+//!
+//! A curve gives only the shape. What it leaves unexplained is followed over time like any other
+//! series, so the level and the interval come from out-of-sample residuals.
+
+mod affine;
+mod algebra;
+mod process;
+mod ridge;
+mod table;
+
+use super::Method;
+use super::duration::EPSILON;
+use super::inputs::{Input, Inputs};
+use super::series::Series;
+use affine::Affine;
+pub use algebra::median;
+use process::Process;
+use ridge::Ridge;
+pub use table::{Axis, Scale, Table, encode};
+
+pub const FEWEST_ROWS: usize = 6;
+const FEWEST_PROCESS_ROWS: usize = 12;
+const MOST_PROCESS_AXES: usize = 6;
+/// The share of a residual by which a moving level follows it.
+const TRACKING: f64 = 0.3;
+/// Beyond the range seen, a power law is believed only if its loss is under this share of the affine
+/// curve's. An overhead makes small runs look like a low power, which then falls far short.
+const POWER_LAW_PROOF: f64 = 0.75;
+/// The most that a duration is multiplied or divided by beyond the range seen, as a logarithm.
+const FURTHEST: f64 = 10.0;
+
+/// The curve that has beaten history alone, and what it leaves unexplained.
+#[derive(Debug)]
+pub struct Fit {
+    axes: Vec<Axis>,
+    curve: Curve,
+    /// Continues the curve beyond the range seen.
+    growth: Curve,
+    /// The curve's mean over the rows.
+    centre: f64,
+    /// The durations as they would have been at the centre.
+    pub residuals: Series,
+    /// Mean absolute errors of the logarithm.
+    pub loss: f64,
+    pub history_loss: f64,
+}
+
+#[derive(Clone, Debug)]
+enum Curve {
+    Ridge(Ridge),
+    Affine(Affine),
+    Process(Box<Process>),
+}
+
+struct Candidate {
+    curve: Curve,
+    /// By row, out of sample.
+    residuals: Vec<f64>,
+    loss: f64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effort {
+    /// No Gaussian process.
+    Quick,
+    Full,
+}
+
+/// What a curve makes of one instance, as logarithms of factors.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reading {
+    pub effect: f64,
+    /// The part of the effect that lies beyond the range seen.
+    pub beyond: f64,
+}
+
+impl Fit {
+    /// `None` where history alone does as well.
+    pub fn of(table: Table, effort: Effort) -> Option<Self> {
+        if table.len() < FEWEST_ROWS || table.axes.is_empty() {
+            return None;
+        }
+        let history_loss = loss(&table.logs);
+        let ridge = ridge::choose(&table, history_loss);
+        let used = |axis: &usize| ridge.as_ref().is_some_and(|it| it.curve.uses(*axis));
+        let mut axes = table.features();
+        axes.sort_by_key(|axis| !used(axis));
+        let is_volume =
+            |&axis: &usize| table.axes[axis].numbers().is_some_and(|it| it.lowest >= 0.0);
+        let volumes: Vec<usize> =
+            axes.iter().copied().filter(is_volume).take(affine::MOST_AXES).collect();
+        let affine = (ridge.as_ref().filter(|_| volumes.iter().any(used)))
+            .and_then(|ridge| affine::fit(&table, volumes, &ridge.residuals));
+        axes.truncate(MOST_PROCESS_AXES);
+        let process = (effort == Effort::Full)
+            .then(|| best_process(&table, axes, ridge.as_ref(), affine.as_ref(), history_loss))
+            .flatten();
+        let growth = match (&ridge, &affine) {
+            (Some(ridge), Some(affine)) if ridge.loss > POWER_LAW_PROOF * affine.loss => {
+                affine.curve.clone()
+            }
+            (Some(ridge), _) => ridge.curve.clone(),
+            (None, _) => Curve::Affine(Affine::default()),
+        };
+        let mut best = ridge;
+        for next in [affine, process].into_iter().flatten() {
+            let to_beat = best.as_ref().map_or(history_loss, |best| best.loss);
+            if is_better(next.loss, to_beat, table.len()) {
+                best = Some(next);
+            }
+        }
+        let Candidate { curve, residuals: left, loss } = best?;
+        let centre =
+            (table.logs.iter().sum::<f64>() - left.iter().sum::<f64>()) / left.len() as f64;
+        let mut residuals = Series::default();
+        for (residual, &run) in left.iter().zip(&table.runs) {
+            residuals.learn(seconds(centre + residual), run);
+        }
+        Some(Self { axes: table.axes, curve, growth, centre, residuals, loss, history_loss })
+    }
+
+    /// An instance's values by axis, if it has them all.
+    pub fn point(&self, inputs: Inputs<'_>) -> Option<Vec<f32>> {
+        self.axes.iter().map(|axis| inputs.get(axis.input)).collect()
+    }
+
+    pub fn read(&self, point: &[f32]) -> Reading {
+        let inside: Vec<f32> =
+            self.axes.iter().zip(point).map(|(axis, it)| axis.clamp(*it)).collect();
+        let growth = |point| self.growth.log_at(&self.axes, point);
+        let beyond = if inside == point { 0.0 } else { growth(point) - growth(&inside) };
+        let beyond = beyond.clamp(-FURTHEST, FURTHEST);
+        let effect = self.curve.log_at(&self.axes, &inside) - self.centre + beyond;
+        Reading { effect: effect.clamp(-3.0 * FURTHEST, 3.0 * FURTHEST), beyond }
+    }
+
+    /// Adds a duration without refitting, and returns its normal score under the fit.
+    pub fn learn(&mut self, point: &[f32], duration: f32, run: u32) -> Option<f32> {
+        let log = f64::from(duration + EPSILON).ln() - self.read(point).effect;
+        self.residuals.learn(seconds(log), run)
+    }
+
+    /// The axes that the curve depends on, with their positions in a point.
+    pub fn used(&self) -> impl Iterator<Item = (usize, &Axis)> {
+        self.axes.iter().enumerate().filter(|(axis, _)| self.curve.uses(*axis))
+    }
+
+    pub fn method(&self) -> Method {
+        match self.curve {
+            Curve::Ridge(_) => Method::Ridge,
+            Curve::Affine(_) => Method::Affine,
+            Curve::Process(_) => Method::GaussianProcess,
+        }
+    }
+}
+
+/// A process costs a thousand times what the others do, so it is tried only where several features
+/// explain most of a wide range, or where the others leave a pattern.
+fn best_process(
+    table: &Table,
+    mut axes: Vec<usize>,
+    ridge: Option<&Candidate>,
+    affine: Option<&Candidate>,
+    history_loss: f64,
+) -> Option<Candidate> {
+    if table.len() < FEWEST_PROCESS_ROWS || axes.is_empty() {
+        return None;
+    }
+    let by_loss = |one: &&Candidate, other: &&Candidate| one.loss.total_cmp(&other.loss);
+    let simple = ridge.into_iter().chain(affine).min_by(by_loss);
+    let (left, loss) = simple.map_or((&table.logs, history_loss), |it| (&it.residuals, it.loss));
+    let interact = axes.len() > 1 && history_loss > 0.2 && loss < 0.6 * history_loss;
+    if !interact && !process::is_promising(table, &axes, left) {
+        return None;
+    }
+    let days =
+        (0..table.axes.len()).filter(|&it| matches!(table.axes[it].input, Input::Calendar(_)));
+    axes.extend(days.filter(|&axis| ridge.is_some_and(|it| it.curve.uses(axis))));
+    let on_affine = simple.and_then(|simple| match &simple.curve {
+        Curve::Affine(base) => process::fit(table, &axes, Some((base, left))),
+        _ => None,
+    });
+    let both = process::fit(table, &axes, None).into_iter().chain(on_affine);
+    both.min_by(|one, other| one.loss.total_cmp(&other.loss))
+}
+
+impl Table {
+    /// The axes that do not come from the calendar.
+    fn features(&self) -> Vec<usize> {
+        let is_feature = |axis: &usize| !matches!(self.axes[*axis].input, Input::Calendar(_));
+        (0..self.axes.len()).filter(is_feature).collect()
+    }
+}
+
+impl Curve {
+    fn log_at(&self, axes: &[Axis], point: &[f32]) -> f64 {
+        match self {
+            Self::Ridge(ridge) => ridge.log_at(axes, point),
+            Self::Affine(affine) => affine.log_at(axes, point),
+            Self::Process(process) => process.log_at(axes, point),
+        }
+    }
+
+    fn uses(&self, axis: usize) -> bool {
+        match self {
+            Self::Ridge(ridge) => ridge.chosen.contains(&axis),
+            Self::Affine(affine) => affine.uses(axis),
+            Self::Process(process) => process.chosen.contains(&axis),
+        }
+    }
+}
+
+impl Candidate {
+    fn new(curve: Curve, residuals: Vec<f64>) -> Option<Self> {
+        let is_sound = residuals.iter().all(|residual| residual.is_finite());
+        is_sound.then(|| Self { curve, loss: loss(&residuals), residuals })
+    }
+}
+
+/// The mean absolute residual around a steady level or a moving one, whichever fits better.
+pub fn loss(residuals: &[f64]) -> f64 {
+    let middle = median(residuals.iter().copied());
+    let (mut steady, mut moving) = (0.0, 0.0);
+    let mut level = median(residuals.iter().take(5).copied());
+    for residual in residuals {
+        steady += (residual - middle).abs();
+        moving += (residual - level).abs();
+        level += TRACKING * (residual - level);
+    }
+    f64::min(steady, moving) / residuals.len() as f64
+}
+
+/// The more elaborate curve must win by more than luck would give it over this many rows.
+fn is_better(loss: f64, to_beat: f64, rows: usize) -> bool {
+    let luck = 0.01 + 1.0 / rows.max(1) as f64 + 16.0 / rows.max(1).pow(2) as f64;
+    loss * (1.0 + luck) + 1e-6 < to_beat
+}
+
+fn seconds(log: f64) -> f32 {
+    (log.min(25.0).exp() as f32 - EPSILON).max(0.0)
+}

@@ -1,0 +1,163 @@
+//! Durations beside their inputs, and the scales on which curves see those.
+
+use ndarray::Array2;
+
+use crate::model::duration::EPSILON;
+use crate::model::inputs::Input;
+
+/// The commonest categories of a feature that get an effect of their own.
+const MOST_CATEGORIES: usize = 16;
+
+/// Rows in order of time, with no value missing.
+#[derive(Debug)]
+pub struct Table {
+    /// The logarithms of the durations.
+    pub logs: Vec<f64>,
+    pub runs: Vec<u32>,
+    pub axes: Vec<Axis>,
+    /// By axis, then row.
+    pub values: Vec<Vec<f32>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Axis {
+    pub input: Input,
+    pub scale: Scale,
+}
+
+#[derive(Clone, Debug)]
+pub enum Scale {
+    Numbers(Numbers),
+    /// One column for each.
+    Categories(Vec<f32>),
+}
+
+/// Standardised logarithms or, where some values are negative, standardised values.
+#[derive(Clone, Copy, Debug)]
+pub struct Numbers {
+    pub lowest: f32,
+    pub median: f32,
+    pub highest: f32,
+    /// Added before the logarithm is taken, so that zero has one.
+    shift: Option<f64>,
+    mean: f64,
+    deviation: f64,
+}
+
+impl Table {
+    /// From each row's seconds and run.
+    pub fn new(rows: impl Iterator<Item = (f32, u32)>) -> Self {
+        let (logs, runs) =
+            rows.map(|(seconds, run)| (f64::from(seconds + EPSILON).ln(), run)).unzip();
+        Self { logs, runs, axes: Vec::new(), values: Vec::new() }
+    }
+
+    /// Adds an input, unless nothing could be learned from its values.
+    pub fn add(&mut self, input: Input, values: Vec<f32>) {
+        if values.iter().all(|&value| value == values[0]) {
+            return;
+        }
+        let mut sorted = values.clone();
+        sorted.sort_unstable_by(f32::total_cmp);
+        let scale = match input {
+            Input::Number(_) => Numbers::of(&sorted).map(Scale::Numbers),
+            Input::Category(_) | Input::Calendar(_) => categories(&sorted).map(Scale::Categories),
+        };
+        if let Some(scale) = scale {
+            self.axes.push(Axis { input, scale });
+            self.values.push(values);
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.logs.len()
+    }
+
+    /// One row's values, by axis.
+    pub fn point(&self, row: usize) -> Vec<f32> {
+        self.values.iter().map(|values| values[row]).collect()
+    }
+
+    /// A column of ones, then the columns of the chosen axes.
+    pub fn matrix(&self, chosen: &[usize]) -> Array2<f64> {
+        let width = 1 + chosen.iter().map(|&axis| self.axes[axis].width()).sum::<usize>();
+        let mut cells = Vec::with_capacity(self.len() * width);
+        for row in 0..self.len() {
+            cells.push(1.0);
+            for &axis in chosen {
+                self.axes[axis].encode(self.values[axis][row], &mut cells);
+            }
+        }
+        Array2::from_shape_vec((self.len(), width), cells).expect("each row is as wide as its axes")
+    }
+}
+
+/// The row that [`Table::matrix`] would have for a point.
+pub fn encode(axes: &[Axis], chosen: &[usize], point: &[f32]) -> Vec<f64> {
+    let mut cells = vec![1.0];
+    chosen.iter().for_each(|&axis| axes[axis].encode(point[axis], &mut cells));
+    cells
+}
+
+impl Axis {
+    pub fn width(&self) -> usize {
+        match &self.scale {
+            Scale::Numbers(_) => 1,
+            Scale::Categories(categories) => categories.len(),
+        }
+    }
+
+    pub fn numbers(&self) -> Option<&Numbers> {
+        match &self.scale {
+            Scale::Numbers(numbers) => Some(numbers),
+            Scale::Categories(_) => None,
+        }
+    }
+
+    /// The nearest value within the range seen.
+    pub fn clamp(&self, value: f32) -> f32 {
+        self.numbers().map_or(value, |it| value.clamp(it.lowest, it.highest))
+    }
+
+    fn encode(&self, value: f32, cells: &mut Vec<f64>) {
+        match &self.scale {
+            Scale::Numbers(it) => cells.push((it.stretch(value) - it.mean) / it.deviation),
+            Scale::Categories(all) => cells.extend(all.iter().map(|&it| f64::from(it == value))),
+        }
+    }
+}
+
+impl Numbers {
+    fn of(sorted: &[f32]) -> Option<Self> {
+        let (lowest, median, highest) =
+            (*sorted.first()?, sorted[sorted.len() / 2], *sorted.last()?);
+        let positive = &sorted[sorted.partition_point(|&value| value <= 0.0)..];
+        let shift = match lowest {
+            ..0.0 => None,
+            0.0 => Some(f64::from(positive.first()?.max(positive[positive.len() / 2] / 10.0))),
+            _ => Some(0.0),
+        };
+        let raw = Self { lowest, median, highest, shift, mean: 0.0, deviation: 1.0 };
+        let stretched: Vec<f64> = sorted.iter().map(|&value| raw.stretch(value)).collect();
+        let count = sorted.len() as f64;
+        let mean = stretched.iter().sum::<f64>() / count;
+        let deviation =
+            (stretched.iter().map(|it| (it - mean).powi(2)).sum::<f64>() / count).sqrt();
+        (deviation > 0.0).then_some(Self { mean, deviation, ..raw })
+    }
+
+    fn stretch(&self, value: f32) -> f64 {
+        let floor = f64::from(self.lowest) / 1000.0;
+        self.shift.map_or(value.into(), |shift| (f64::from(value).max(floor) + shift).ln())
+    }
+}
+
+/// A category seen once could not be checked out of sample.
+fn categories(sorted: &[f32]) -> Option<Vec<f32>> {
+    let mut groups: Vec<&[f32]> = sorted.chunk_by(|one, other| one == other).collect();
+    groups.retain(|group| group.len() >= 2);
+    groups.sort_by_key(|group| std::cmp::Reverse(group.len()));
+    let says_nothing =
+        groups.len() < 2 && groups.first().is_none_or(|it| it.len() + 2 > sorted.len());
+    (!says_nothing).then(|| groups.iter().take(MOST_CATEGORIES).map(|group| group[0]).collect())
+}

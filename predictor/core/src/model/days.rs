@@ -1,0 +1,96 @@
+//! What the calendar says of the day on which a run ticks.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use landfall_scheduler::calendar::WorkCalendar;
+use landfall_scheduler::time::Moment;
+
+/// The zone in which days are counted, and the days that have a name, such as a sale.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Days {
+    zone: TimeZone,
+    names: Vec<String>,
+    /// Positions in `names`, from 1.
+    named: BTreeMap<Date, u8>,
+}
+
+/// The calendar's features. Each is a category.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Aspect {
+    Weekday,
+    MonthEnd,
+    Named,
+    /// A nightly run works on the day before its tick.
+    AfterNamed,
+}
+
+/// A day's category under each aspect.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Day([u8; Aspect::ALL.len()]);
+
+impl Days {
+    /// Each calendar's holidays are days of its name, and are taken to be alike. A date in several
+    /// calendars belongs to the one with the fewest, which says the most about it.
+    pub fn new(zone: TimeZone, calendars: &[Arc<WorkCalendar>]) -> Self {
+        let mut calendars: Vec<_> = calendars.iter().collect();
+        calendars.sort_by_key(|calendar| calendar.holidays.len());
+        let mut named = BTreeMap::new();
+        for (calendar, number) in calendars.iter().zip(1..=u8::MAX) {
+            for &date in &calendar.holidays {
+                named.entry(date).or_insert(number);
+            }
+        }
+        Self { zone, names: calendars.iter().map(|it| it.name.clone()).collect(), named }
+    }
+
+    pub(crate) fn of(&self, tick: Moment) -> Day {
+        let date = tick.date(&self.zone);
+        let name = |date: Option<Date>| date.and_then(|it| self.named.get(&it)).map_or(0, |&it| it);
+        let month_end =
+            u8::from(date.day() == date.days_in_month()) + 2 * u8::from(date.day() == 1);
+        let weekday = date.weekday().to_monday_zero_offset() as u8;
+        Day([weekday, month_end, name(Some(date)), name(date.yesterday().ok())])
+    }
+
+    pub(crate) fn describe(&self, day: Day, aspect: Aspect) -> &str {
+        let category = usize::from(day.under(aspect));
+        match aspect {
+            Aspect::Weekday => {
+                ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
+                    [category]
+            }
+            Aspect::MonthEnd => ["no", "last day", "first day"][category],
+            Aspect::Named | Aspect::AfterNamed => {
+                category.checked_sub(1).map_or("no", |number| &self.names[number])
+            }
+        }
+    }
+}
+
+impl Default for Days {
+    fn default() -> Self {
+        Self::new(TimeZone::UTC, &[])
+    }
+}
+
+impl Aspect {
+    pub const ALL: [Self; 4] = [Self::Weekday, Self::MonthEnd, Self::Named, Self::AfterNamed];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Weekday => "weekday",
+            Self::MonthEnd => "month end",
+            Self::Named => "named day",
+            Self::AfterNamed => "day after a named day",
+        }
+    }
+}
+
+impl Day {
+    pub fn under(self, aspect: Aspect) -> u8 {
+        self.0[aspect as usize]
+    }
+}

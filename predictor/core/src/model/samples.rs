@@ -1,0 +1,109 @@
+//! One task's recent successes with their features, from which curves are fitted.
+
+use landfall_scheduler::time::{Millis, Moment};
+
+use super::curve::{FEWEST_ROWS, Table};
+use super::days::{Aspect, Day};
+use super::inputs::{Input, Inputs, code};
+
+const MOST_ROWS: usize = 256;
+const MOST_ROWS_WITHOUT_FEATURES: usize = 128;
+pub const MOST_FEATURES: usize = Known::BITS as usize;
+/// Over less time than this, a weekday cannot be told from a passing change of level.
+const CALENDAR_SPAN: Millis = Millis::days(20);
+
+/// Which of a task's features an instance has, one bit for each.
+pub type Known = u32;
+
+#[derive(Debug, Default)]
+pub struct Samples {
+    /// Oldest first.
+    rows: Vec<Sample>,
+    /// By feature, then row. A missing value is not a number.
+    columns: Vec<(Input, Vec<f32>)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Sample {
+    seconds: f32,
+    run: u32,
+    day: Day,
+    /// Since the Unix epoch.
+    hour: i32,
+}
+
+impl Samples {
+    pub fn push(&mut self, seconds: f32, run: u32, tick: Moment, inputs: Inputs<'_>) {
+        for input in inputs.features.iter().map(Input::of) {
+            if self.columns.len() < MOST_FEATURES && self.columns.iter().all(|it| it.0 != input) {
+                self.columns.push((input, vec![f32::NAN; self.rows.len()]));
+            }
+        }
+        let most = if self.columns.is_empty() { MOST_ROWS_WITHOUT_FEATURES } else { MOST_ROWS };
+        let surplus = (self.rows.len() + 1).saturating_sub(most);
+        self.rows.drain(..surplus);
+        let hour = (tick.0 / Millis::hours(1).0) as i32;
+        self.rows.push(Sample { seconds, run, day: inputs.day, hour });
+        self.columns.retain_mut(|(input, values)| {
+            values.drain(..surplus);
+            values.push(inputs.get(*input).unwrap_or(f32::NAN));
+            values.iter().rev().any(|value| !value.is_nan())
+        });
+    }
+
+    /// A category that the task has never had says no more than a missing one.
+    pub fn known(&self, inputs: Inputs<'_>) -> Known {
+        let has = |(input, values): &(Input, Vec<f32>)| {
+            let feature = inputs.features.iter().find(|it| Input::of(it) == *input);
+            feature.is_some_and(|(_, value)| {
+                matches!(input, Input::Number(_)) || values.contains(&code(value))
+            })
+        };
+        self.columns.iter().enumerate().map(|(bit, column)| Known::from(has(column)) << bit).sum()
+    }
+
+    /// Each numeric feature with the median of its latest values.
+    pub fn expected_numbers(&self) -> impl Iterator<Item = (u32, f32)> {
+        self.columns.iter().filter_map(|(input, values)| {
+            let Input::Number(name) = input else { return None };
+            let latest = values.iter().rev().filter(|value| !value.is_nan()).take(7);
+            let mut latest: Vec<f32> = latest.copied().collect();
+            latest.sort_by(f32::total_cmp);
+            Some((*name, latest[latest.len() / 2]))
+        })
+    }
+
+    /// The rows that have all the `known` features. A feature is left out if it would cost too many.
+    pub fn table(&self, known: Known) -> Table {
+        let wanted = self.columns.iter().enumerate().filter(|(bit, _)| known >> bit & 1 == 1);
+        let mut wanted: Vec<_> = wanted.map(|(_, column)| column).collect();
+        wanted.sort_by_cached_key(|(_, values)| values.iter().filter(|it| it.is_nan()).count());
+        let mut kept: Vec<usize> = (0..self.rows.len()).collect();
+        let mut fewest = FEWEST_ROWS;
+        wanted.retain(|(_, values)| {
+            let rest: Vec<usize> =
+                kept.iter().copied().filter(|&it| !values[it].is_nan()).collect();
+            let varies = rest.iter().any(|&row| values[row] != values[rest[0]]);
+            let is_useful = varies && rest.len() >= fewest;
+            if is_useful {
+                fewest = fewest.max(rest.len() / 2);
+                kept = rest;
+            }
+            is_useful
+        });
+        let rows = || kept.iter().map(|&row| self.rows[row]);
+        let mut table = Table::new(rows().map(|row| (row.seconds, row.run)));
+        for (input, values) in wanted {
+            table.add(*input, kept.iter().map(|&row| values[row]).collect());
+        }
+        let hours = || rows().map(|row| i64::from(row.hour));
+        let span = hours().max().zip(hours().min()).map_or(0, |(last, first)| last - first);
+        if Millis::hours(span) >= CALENDAR_SPAN {
+            for aspect in Aspect::ALL {
+                let categories = rows().map(|row| row.day.under(aspect).into());
+                table.add(Input::Calendar(aspect), categories.collect());
+            }
+        }
+        table
+    }
+}

@@ -1,0 +1,60 @@
+//! What the graph alone shows cannot run: failed, paused, or waiting for what never comes.
+
+use indexmap::IndexMap;
+use landfall_scheduler::dispatch::{Ending, Progress};
+use landfall_scheduler::plan::{InstanceId, Obstacle};
+
+use super::Cause;
+use crate::scene::{Hazard, Scene};
+
+/// One for each distinct finding.
+pub fn hazards(scene: &Scene<'_>) -> impl Iterator<Item = Hazard> {
+    let mut found = IndexMap::<_, Vec<InstanceId>>::new();
+    for instance in scene.plan().instances() {
+        if let Some(finding) = finding(scene, instance) {
+            found.entry(finding).or_default().push(instance);
+        }
+    }
+    let hazard =
+        |((cause, evidence), instances)| Hazard { cause, evidence, probability: 1.0, instances };
+    found.into_iter().map(hazard)
+}
+
+fn finding(scene: &Scene<'_>, instance: InstanceId) -> Option<(Cause, String)> {
+    let (plan, run) = (scene.plan(), scene.plan().run_of(instance));
+    let workflow = &scene.runs[run.index()].workflow;
+    let task = &scene.instances[instance.index()].name;
+    match scene.dispatcher.progress(instance) {
+        Progress::Ended { ending: Ending::Failed, .. } => {
+            return Some((
+                Cause::Failed,
+                format!("`{workflow}/{task}` has failed, with no retry left"),
+            ));
+        }
+        Progress::Ended { ending: Ending::Cancelled, .. } => {
+            return Some((Cause::Failed, format!("`{workflow}/{task}` was cancelled")));
+        }
+        Progress::Ended { .. } | Progress::Running { .. } => return None,
+        Progress::Waiting { .. } => {}
+    }
+    if let Some(obstacle) = plan.obstacles(instance).first() {
+        let evidence = match obstacle {
+            Obstacle::MissingRun { workflow, task, ds } => {
+                format!("it needs `{workflow}/{task}` for {ds}, which is not going to run")
+            }
+            Obstacle::Cycle => "it depends on itself".to_owned(),
+        };
+        return Some((Cause::NeverRuns, evidence));
+    }
+    if plan.settings(run).paused {
+        return Some((Cause::Paused, format!("`{workflow}` is paused")));
+    }
+    let mut pools = plan.pools_of(instance).iter().map(|&(pool, slots)| (plan.pool(pool), slots));
+    if let Some((pool, slots)) = pools.find(|(pool, slots)| pool.slots < *slots) {
+        let evidence =
+            format!("it needs {slots} of pool `{}`, which has {}", pool.name, pool.slots);
+        return Some((Cause::PoolTooSmall, evidence));
+    }
+    let queue = plan.queue_of(instance).map(|it| plan.queue(it)).filter(|it| it.slots == 0)?;
+    Some((Cause::NoWorker, format!("no worker serves queue `{}`", queue.name)))
+}

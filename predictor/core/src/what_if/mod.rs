@@ -1,0 +1,151 @@
+//! A night before and after a change, on the same random draws.
+
+mod change;
+mod remedy;
+
+use std::collections::{BTreeMap, HashMap};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::scene::Named;
+use crate::simulation::{Night, simulate, to_the_second};
+use crate::study::Study;
+pub use change::{BadChange, Change, Target};
+pub use remedy::Remedy;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Comparison {
+    pub as_of: Timestamp,
+    /// The SLAs that are expected to be missed, each counted by its importance.
+    pub misses_before: f64,
+    pub misses_after: f64,
+    /// Every open SLA, the most affected first.
+    pub slas: Vec<Shift>,
+    /// The end of every unfinished run, with `task` empty, in the same order.
+    pub runs: Vec<Shift>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shift {
+    #[serde(flatten)]
+    pub task: Named,
+    /// Empty for what the change adds.
+    pub before: Option<Prospect>,
+    /// Empty for what it removes or skips.
+    pub after: Option<Prospect>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Prospect {
+    /// The 10th, 50th and 90th percentile, over the samples in which it succeeds.
+    pub end: Option<[Timestamp; 3]>,
+    pub deadline: Option<Timestamp>,
+    pub importance: Option<u8>,
+    pub on_time_probability: Option<f64>,
+}
+
+/// What one simulation says of the SLAs and the runs.
+struct Outcome {
+    slas: Vec<(Named, Prospect)>,
+    runs: Vec<(Named, Prospect)>,
+}
+
+impl Study<'_> {
+    pub fn what_if(&self, changes: &[Change]) -> Result<Comparison, BadChange> {
+        let changed = self.scene.changed(self.models, changes)?;
+        Ok(self.compared_with(&self.alike(&changed, Night::Tonight)))
+    }
+
+    /// `after` may have other definitions. Given the same sampling, what the two have in common gets
+    /// the same draws.
+    pub fn compared_with(&self, after: &Study<'_>) -> Comparison {
+        let (before, after) = (Outcome::of(self), Outcome::of(after));
+        Comparison {
+            as_of: self.scene.as_of.timestamp(),
+            misses_before: before.misses(),
+            misses_after: after.misses(),
+            slas: pair(before.slas, after.slas),
+            runs: pair(before.runs, after.runs),
+        }
+    }
+}
+
+impl Outcome {
+    fn of(study: &Study<'_>) -> Self {
+        let (scene, plan) = (study.scene, study.scene.plan());
+        let sampled = simulate(&study.setup(), study.samples);
+        let slas = scene.open_slas().map(|instance| {
+            let (end, promise) = (sampled.end(instance), plan.promise(instance));
+            let prospect = Prospect {
+                end: end.quantiles.map(|ends| ends.map(to_the_second)),
+                deadline: promise.map(|promise| promise.deadline.timestamp()),
+                importance: promise.map(|promise| promise.importance),
+                on_time_probability: Some(f64::from(end.on_time) / study.samples as f64),
+            };
+            (scene.named(instance), prospect)
+        });
+        let runs = plan.runs().filter(|run| scene.runs[run.index()].reported).filter_map(|run| {
+            let open = plan
+                .instances_of(run)
+                .find(|&it| scene.is_unfinished(it) || scene.has_failed(it))?;
+            let end = sampled.run_end(run).quantiles.map(|ends| ends.map(to_the_second));
+            let prospect =
+                Prospect { end, deadline: None, importance: None, on_time_probability: None };
+            Some((Named { task: String::new(), owner: None, ..scene.named(open) }, prospect))
+        });
+        Self { slas: slas.collect(), runs: runs.collect() }
+    }
+
+    fn misses(&self) -> f64 {
+        let missed = self.slas.iter().filter_map(|(_, sla)| {
+            Some(f64::from(sla.importance?) * (1.0 - sla.on_time_probability?))
+        });
+        missed.fold(0.0, |sum, missed| sum + missed)
+    }
+}
+
+impl Shift {
+    /// The change in the chance of being on time.
+    pub fn gain(&self) -> Option<f64> {
+        Some(self.after.as_ref()?.on_time_probability? - self.before.as_ref()?.on_time_probability?)
+    }
+
+    /// How much later the median end is.
+    pub fn delay_seconds(&self) -> Option<f64> {
+        let median = |side: &Option<Prospect>| Some(side.as_ref()?.end?[1].as_second());
+        Some((median(&self.after)? - median(&self.before)?) as f64)
+    }
+}
+
+/// Pairs by name and tick. What is left of a name pairs in order, since its schedule may have moved.
+fn pair(before: Vec<(Named, Prospect)>, after: Vec<(Named, Prospect)>) -> Vec<Shift> {
+    let name = |it: &Named| (it.workflow.clone(), it.task.clone());
+    let run = |it: &Named| (it.scheduled_at, it.run.clone());
+    let mut unpaired = HashMap::<_, BTreeMap<_, _>>::new();
+    for (task, prospect) in after {
+        unpaired.entry(name(&task)).or_default().insert(run(&task), (task, prospect));
+    }
+    let shifts = before.into_iter().map(|(task, before)| {
+        let after = unpaired.get_mut(&name(&task)).and_then(|runs| runs.remove(&run(&task)));
+        Shift { task, before: Some(before), after: after.map(|(_, after)| after) }
+    });
+    let mut shifts: Vec<Shift> = shifts.collect();
+    shifts.sort_by(|one, other| one.task.cmp(&other.task));
+    for shift in shifts.iter_mut().filter(|shift| shift.after.is_none()) {
+        let moved = unpaired.get_mut(&name(&shift.task)).and_then(BTreeMap::pop_first);
+        shift.after = moved.map(|(_, (_, after))| after);
+    }
+    let added = unpaired.into_values().flat_map(BTreeMap::into_values);
+    shifts.extend(added.map(|(task, after)| Shift { task, before: None, after: Some(after) }));
+    let size = |shift: &Shift| {
+        let ends = [&shift.before, &shift.after].map(|it| it.as_ref().map(|it| it.end.is_some()));
+        let unmeasured = if ends[0] == ends[1] { 0.0 } else { f64::INFINITY };
+        (shift.gain().unwrap_or(1.0).abs(), shift.delay_seconds().map_or(unmeasured, f64::abs))
+    };
+    shifts.sort_by(|one, other| {
+        let (own, theirs) = (size(one), size(other));
+        theirs.0.total_cmp(&own.0).then(theirs.1.total_cmp(&own.1)).then(one.task.cmp(&other.task))
+    });
+    shifts
+}

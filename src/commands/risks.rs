@@ -1,0 +1,26 @@
+//! `landfall risks`: what is likely to go wrong, and which SLAs that endangers.
+
+use clap::Args;
+use landfall_predictor::forecast::forecast;
+use landfall_predictor::risk::risks;
+
+use crate::failure::{BadInput, Failure};
+use crate::prediction_text::{Clock, risk_list};
+use crate::scene_arguments::{ReportFormat, SceneArguments};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    scene: SceneArguments,
+    #[arg(long, value_enum, default_value_t = ReportFormat::Table)]
+    format: ReportFormat,
+}
+
+pub fn run(arguments: Arguments) -> Result<(), Failure> {
+    let loaded = arguments.scene.load()?;
+    let mut past = loaded.past();
+    let (scene, models) = past.scene(loaded.at, loaded.horizon).bad_input()?;
+    let forecast = forecast(&scene, models, loaded.sampling).bad_input()?;
+    let clock = Clock { as_of: loaded.at, zone: &loaded.zone };
+    arguments.format.print(&risks(&scene, models, &forecast), |risks| risk_list(risks, clock))
+}

@@ -1,0 +1,119 @@
+//! `landfall what-if`: the night before and after a change, on the same random draws.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use anyhow::anyhow;
+use clap::Args;
+use jiff::tz::TimeZone;
+use landfall_predictor::study::Study;
+use landfall_predictor::what_if::{Change, Target};
+use landfall_scheduler::time::Moment;
+
+use crate::failure::{BadInput, Failure};
+use crate::prediction_text::{Clock, comparison};
+use crate::scene_arguments::{ReportFormat, SceneArguments};
+use crate::{history_file, project_folder, time_arguments};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    scene: SceneArguments,
+    #[arg(long, value_enum, default_value_t = ReportFormat::Table)]
+    format: ReportFormat,
+    /// List every SLA and run that moves, however many there are
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    changes: Changes,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = true)]
+#[command(next_help_heading = "Changes (TASK is workflow/task, or a whole workflow)")]
+struct Changes {
+    /// A pool has this many slots
+    #[arg(long, value_name = "POOL=SLOTS", value_parser = setting::<u32>)]
+    pool: Vec<(String, u32)>,
+    /// A task takes this many times as long
+    #[arg(long, value_name = "TASK=FACTOR", value_parser = setting::<f64>)]
+    slower: Vec<(String, f64)>,
+    /// A task fails for good
+    #[arg(long, value_name = "TASK")]
+    fail: Vec<String>,
+    /// A task counts as done, and what needs it goes on
+    #[arg(long, value_name = "TASK")]
+    skip: Vec<String>,
+    /// A task is mended and run again, now or at this time
+    #[arg(long, value_name = "TASK[=TIME]")]
+    fix: Vec<String>,
+    /// A task and its upstream go before all else
+    #[arg(long, value_name = "TASK")]
+    promote: Vec<String>,
+    /// Volumes, or one numeric feature, are this many times as large
+    #[arg(long, value_name = "[FEATURE=]FACTOR", value_parser = volume)]
+    volume: Vec<Change>,
+    /// The project is as in this folder
+    #[arg(long, value_name = "DIR")]
+    definitions: Option<PathBuf>,
+}
+
+pub fn run(arguments: Arguments) -> Result<(), Failure> {
+    let other = arguments.changes.definitions.as_deref().map(project_folder::load).transpose()?;
+    let loaded = arguments.scene.load()?;
+    let changes = arguments.changes.list(loaded.at, &loaded.zone)?;
+    let mut past = loaded.past();
+    let (scene, models) = past.scene(loaded.at, loaded.horizon).bad_input()?;
+    let before = Study::new(&scene, models, loaded.sampling).bad_input()?;
+    let compared = match &other {
+        None => before.what_if(&changes).bad_input()?,
+        Some(other) => {
+            let mut past = history_file::past(&loaded.history, Some(other));
+            let (scene, models) = past.scene(loaded.at, loaded.horizon).bad_input()?;
+            let scene = scene.changed(models, &changes).bad_input()?;
+            before.compared_with(&Study::new(&scene, models, before.sampling()).bad_input()?)
+        }
+    };
+    let clock = Clock { as_of: loaded.at, zone: &loaded.zone };
+    arguments.format.print(&compared, |compared| comparison(compared, clock, arguments.all))
+}
+
+impl Changes {
+    fn list(self, now: Moment, zone: &TimeZone) -> Result<Vec<Change>, Failure> {
+        let target = |name: String| Target { name, scheduled_at: None };
+        let mut changes = self.volume;
+        changes.extend(self.pool.into_iter().map(|(name, slots)| Change::Pool { name, slots }));
+        let slower = |(name, factor)| Change::Slower { target: target(name), factor };
+        changes.extend(self.slower.into_iter().map(slower));
+        changes.extend(self.fail.into_iter().map(|it| Change::Failed { target: target(it) }));
+        changes.extend(self.skip.into_iter().map(|it| Change::Skipped { target: target(it) }));
+        changes.extend(self.promote.into_iter().map(|it| Change::Promoted { target: target(it) }));
+        for text in self.fix {
+            let (name, at) = match text.rsplit_once('=') {
+                Some((name, time)) => (name, time_arguments::moment("--fix", time, zone)?),
+                None => (text.as_str(), now),
+            };
+            changes.push(Change::Fixed { target: target(name.to_owned()), at: at.timestamp() });
+        }
+        Ok(changes)
+    }
+}
+
+fn setting<Value: FromStr>(text: &str) -> anyhow::Result<(String, Value)> {
+    let (name, value) = text.rsplit_once('=').ok_or_else(|| anyhow!("it has no `=`"))?;
+    Ok((name.to_owned(), number(value)?))
+}
+
+fn volume(text: &str) -> anyhow::Result<Change> {
+    let (feature, factor) = text.rsplit_once('=').unzip();
+    Ok(Change::Volume {
+        feature: feature.map(str::to_owned),
+        factor: number(factor.unwrap_or(text))?,
+    })
+}
+
+/// A sign is refused, because `+4` would be read as 4 by us and as 4 more by its writer.
+fn number<Value: FromStr>(text: &str) -> anyhow::Result<Value> {
+    let parsed = text.parse().ok().filter(|_| !text.starts_with(['+', '-']));
+    parsed.ok_or_else(|| anyhow!("`{text}` is not a plain number, such as 2"))
+}
