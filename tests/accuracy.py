@@ -6,11 +6,14 @@ tests/accuracy.py LANDFALL SHARED
 LANDFALL is the built command. SHARED holds traces/ and tools/: see docs/accuracy.md.
 """
 
+import csv
 import json
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 TRACES = {
@@ -20,7 +23,9 @@ TRACES = {
     "noaa-ufs": "2024-04-22",
 }
 WITHOUT_RUN_ENDS = {"noaa-ufs"}
+WITH_FAILURES = {"bitcoin-ci"}
 COVERAGE = (0.72, 0.93)
+WAREHOUSE_SEEDS = range(1, 6)
 
 # A figure's name, its value, and the least and the most that it may be.
 Figure = tuple[str, float, float, float]
@@ -30,9 +35,9 @@ def run(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def ratio(scores: Any, measure: str, baseline: str, most: float) -> Figure:
-    ours, theirs = (scores[measure][method]["pinball"] for method in ("landfall", baseline))
-    return f"{measure} pinball / {baseline}", ours / theirs, 0, most
+def ratio(scores: Any, measure: str, baseline: str, most: float, loss: str = "pinball") -> Figure:
+    ours, theirs = (scores[measure][method][loss] for method in ("landfall", baseline))
+    return f"{measure} {loss} / {baseline}", ours / theirs, 0, most
 
 
 def coverage(scores: Any, measure: str) -> Figure:
@@ -56,28 +61,75 @@ def trace(landfall: Path, shared: Path, name: str, scratch: Path) -> list[Figure
             ratio(scores, "run_end", "recent", 1.02),
             coverage(scores, "run_end"),
         ]
+    if name in WITH_FAILURES:
+        figures.append(ratio(scores, "failure", "recent", 0.97, "brier"))
     return figures
 
 
-def warehouse(landfall: Path, shared: Path, scratch: Path) -> list[Figure]:
-    tool, night, rows = shared / "tools/warehouse.py", scratch / "night", scratch / "night.csv"
-    history = night / "history.csv"
-    run(sys.executable, tool, "make", night, "--tasks", "1000", "--days", "60")
-    midnights = ["--from", "2026-04-11T00:00:00+08:00", "--every", "24h"]
-    run(landfall, "backtest", night, "--history", history, *midnights, "--out", rows)
-    scores = json.loads(run(sys.executable, shared / "tools/score.py", history, rows))
-    misses = json.loads(run(sys.executable, tool, "replay", night, rows))
-    return [
+def run_ends(rows: Path) -> dict[tuple[str, str], dict[str, str]]:
+    """The run ends that were forecast on the day of their tick."""
+    with rows.open(newline="") as file:
+        ends = (row for row in csv.DictReader(file) if not row["task"])
+        same_day = (row for row in ends if row["as_of"][:10] == row["scheduled_at"][:10])
+        return {(row["workflow"], row["scheduled_at"]): row for row in same_day}
+
+
+def night(landfall: Path, shared: Path, seed: int, scratch: Path) -> tuple[list[Figure], Any]:
+    """One warehouse's figures, and the misses of its replay."""
+    tool, folder = shared / "tools/warehouse.py", scratch / f"night-{seed}"
+    history = folder / "history.csv"
+    run(sys.executable, tool, "make", folder, "--tasks", "1000", "--seed", str(seed))
+
+    def backtest(hour: str, *more: str) -> Path:
+        rows = folder / f"{hour}.csv"
+        nightly = ["--from", f"2026-04-11T{hour}:00:00+08:00", "--every", "24h", *more]
+        run(landfall, "backtest", folder, "--history", history, *nightly, "--out", rows)
+        return rows
+
+    def score(rows: Path) -> Any:
+        return json.loads(run(sys.executable, shared / "tools/score.py", history, rows))
+
+    def run_end_loss(ends: list[dict[str, str]]) -> float:
+        with (folder / "ends.csv").open("w", newline="") as file:
+            writer = csv.DictWriter(file, list(ends[0]))
+            writer.writeheader()
+            writer.writerows(ends)
+        return float(score(folder / "ends.csv")["run_end"]["landfall"]["pinball"])
+
+    midnight = backtest("00")
+    scores, early, late = (
+        score(midnight),
+        run_ends(midnight),
+        run_ends(backtest("03", "--samples", "200")),
+    )
+    progress = run_end_loss(list(late.values())) / run_end_loss([early[key] for key in late])
+    figures: list[Figure] = [
         ("missing", scores["missing"], 0, 0),
         ratio(scores, "duration", "mean10", 0.70),
-        # Here the models only tie with `recent`. These two limits guard against getting worse.
-        ratio(scores, "duration", "recent", 1.05),
+        ratio(scores, "duration", "recent", 0.80),
         coverage(scores, "duration"),
         ratio(scores, "run_end", "mean_path", 0.3),
-        ratio(scores, "run_end", "recent", 1.05),
+        ratio(scores, "run_end", "recent", 0.70),
         coverage(scores, "run_end"),
-        ("SLA misses / downstream_count", misses["landfall"] / misses["downstream_count"], 0, 0.1),
+        ("run_end at 03:00 / at midnight", progress, 0, 0.99),
+        ratio(scores, "sla_miss", "recent", 0.68, "brier"),
+        ("sla_miss recall", scores["sla_miss"]["landfall"]["recall"], 0.55, 1),
+        ("sla_miss precision", scores["sla_miss"]["landfall"]["precision"], 0.70, 1),
     ]
+    return figures, json.loads(run(sys.executable, tool, "replay", folder, midnight))
+
+
+def warehouse(nights: list[tuple[list[Figure], Any]]) -> list[Figure]:
+    """Single seeds vary widely, so figures are averaged and misses summed."""
+    figures: list[Figure] = []
+    for same in zip(*(figures for figures, _ in nights), strict=True):
+        label, _, least, most = same[0]
+        figures.append((label, fmean(figure[1] for figure in same), least, most))
+    ours = sum(misses["landfall"] for _, misses in nights)
+    for policy, most in ("downstream_count", 0.15), ("inherited_importance", 1.0):
+        theirs = sum(misses[policy] for _, misses in nights)
+        figures.append((f"misses / {policy}", ours / theirs, 0, most))
+    return figures
 
 
 def report(name: str, figures: list[Figure]) -> bool:
@@ -92,10 +144,12 @@ def main() -> None:
     if len(sys.argv) != 3:
         sys.exit(__doc__)
     landfall, shared = (Path(argument).resolve() for argument in sys.argv[1:])
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(2) as pool:
         scratch = Path(folder)
-        passed = [report(name, trace(landfall, shared, name, scratch)) for name in TRACES]
-        passed.append(report("synthetic warehouse", warehouse(landfall, shared, scratch)))
+        traces = pool.map(lambda name: trace(landfall, shared, name, scratch), TRACES)
+        nights = pool.map(lambda seed: night(landfall, shared, seed, scratch), WAREHOUSE_SEEDS)
+        passed = [report(name, figures) for name, figures in zip(TRACES, traces, strict=True)]
+        passed.append(report("synthetic warehouse", warehouse(list(nights))))
     sys.exit(0 if all(passed) else 1)
 
 
