@@ -136,5 +136,7 @@ impl FeatureValue {
 
 /// A name as a CSV cell that no spreadsheet runs as a formula, and that [`read`] gives back whole.
 pub fn cell_of_name(name: &str) -> std::borrow::Cow<'_, str> {
-    text::Text::Name.encode(name)
+    // A negative number, such as a run's, is no formula.
+    let is_number = name.parse::<i64>().is_ok();
+    if is_number { name.into() } else { text::Text::Name.encode(name) }
 }

@@ -21,6 +21,7 @@ macro_rules! on_both {
 mod access;
 mod bench;
 mod files;
+mod forecasts;
 mod history;
 mod leading;
 mod records;

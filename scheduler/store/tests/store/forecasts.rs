@@ -1,0 +1,122 @@
+//! What the monitor reads and records: lessons, past forecasts and SLA outcomes.
+
+use futures_util::TryStreamExt as _;
+use landfall_scheduler::time::{Millis, Moment};
+use landfall_store::*;
+
+use crate::bench::{Bench, instance, run};
+
+on_both!(
+    lessons_are_each_workflows_latest_runs_in_order_of_their_ends,
+    a_kept_forecast_gets_the_id_that_its_run_was_given,
+    a_rerun_does_not_break_a_promise_that_was_kept,
+    a_miss_is_recorded_from_the_clock_and_its_landing_later,
+    a_deposed_leader_records_nothing,
+);
+
+fn row(as_of: i64, scheduled_at: i64) -> KeptForecast {
+    KeptForecast {
+        workflow: "orders".into(),
+        scheduled_at: Moment(scheduled_at),
+        run: String::new(),
+        task: "extract".into(),
+        as_of: Moment(as_of),
+        start_p50: None,
+        end_p10: None,
+        end_p50: Some(Moment(9)),
+        end_p90: None,
+        duration_p10: None,
+        duration_p50: Some(0.1),
+        duration_p90: None,
+        failure_probability: None,
+        deadline: None,
+        on_time_probability: Some(0.25),
+        priority: Some(3),
+    }
+}
+
+async fn kept(store: &Store) -> Vec<KeptForecast> {
+    store.kept_forecasts().try_collect().await.unwrap()
+}
+
+/// Run 1, whose `report` is due at 100.
+async fn promise(bench: &Bench) {
+    let report = Instance { deadline: Some(Moment(100)), ..instance(1, "report", 0) };
+    bench.commit([Change::AddRun(run(1), vec![report])]).await;
+}
+
+async fn land(bench: &Bench, at: i64) {
+    let standing = Standing::ended(InstanceState::Success, Moment(at));
+    bench.commit([Change::SetInstance { run: RunKey(1), task: "report".into(), standing }]).await;
+}
+
+/// Every outcome after settling at `now`: whether it was met, and when it landed.
+async fn settled(bench: &Bench, now: i64) -> Vec<(bool, Option<i64>)> {
+    bench.store.settle_slas(bench.term, Moment(now - 10), Moment(now)).await.unwrap();
+    let outcomes = bench.store.sla_outcomes(&OutcomeFilter::default(), None, 9).await.unwrap();
+    outcomes.iter().map(|it| (it.is_met(), it.landed_at.map(|at| at.0))).collect()
+}
+
+async fn lessons_are_each_workflows_latest_runs_in_order_of_their_ends(bench: Bench) {
+    let store = &bench.store;
+    for id in [10, 20, 30, 40] {
+        bench.finished_run(id).await;
+    }
+    let own: Vec<_> = store.past_attempts(None).await.unwrap().try_collect().await.unwrap();
+    let older = own.into_iter().map(|it: PastAttempt| PastAttempt {
+        run: "old".into(),
+        ended_at: it.ended_at.map(|at| at - Millis(5)),
+        ..it
+    });
+    store.import(&older.collect::<Vec<_>>(), Moment(50)).await.unwrap();
+    let lessons: Vec<Lesson> =
+        store.lessons(2, Moment(35)).await.unwrap().try_collect().await.unwrap();
+    let ends: Vec<_> = lessons.iter().map(|it| (it.ended_at.0, it.imported)).collect();
+    assert_eq!(ends, [(25, true), (30, false), (35, true)]);
+    assert_eq!(store.last_import().await.unwrap(), Some(Moment(50)));
+}
+
+async fn a_kept_forecast_gets_the_id_that_its_run_was_given(bench: Bench) {
+    let store = &bench.store;
+    store.keep_forecasts(bench.term, &[row(1, 7), row(1, 7), row(2, 8)]).await.unwrap();
+    bench.finished_run(7).await;
+    assert_eq!(kept(store).await, [KeptForecast { run: "7".into(), ..row(1, 7) }, row(2, 8)]);
+
+    while store.prune_forecasts(bench.term, Moment(2), Moment(0)).await.unwrap() {}
+    assert_eq!(kept(store).await, [row(2, 8)]);
+}
+
+async fn a_rerun_does_not_break_a_promise_that_was_kept(bench: Bench) {
+    promise(&bench).await;
+    assert_eq!(settled(&bench, 50).await, []);
+    land(&bench, 60).await;
+    assert_eq!(settled(&bench, 61).await, [(true, Some(60))]);
+    land(&bench, 500).await;
+    assert_eq!(settled(&bench, 501).await, [(true, Some(60))]);
+}
+
+async fn a_miss_is_recorded_from_the_clock_and_its_landing_later(bench: Bench) {
+    promise(&bench).await;
+    assert_eq!(settled(&bench, 101).await, [(false, None)]);
+    land(&bench, 130).await;
+    assert_eq!(settled(&bench, 131).await, [(false, Some(130))]);
+
+    let list = async |met, after| {
+        let filter = OutcomeFilter { met: Some(met), ..OutcomeFilter::default() };
+        bench.store.sla_outcomes(&filter, after, 9).await.unwrap().len()
+    };
+    assert_eq!((list(false, None).await, list(true, None).await), (1, 0));
+    assert_eq!(list(false, Some((Moment(100), RunKey(1), "report"))).await, 0);
+    assert_eq!(list(false, Some((Moment(100), RunKey(1), "z"))).await, 1);
+}
+
+async fn a_deposed_leader_records_nothing(bench: Bench) {
+    let store = &bench.store;
+    promise(&bench).await;
+    store.take_lease("second", Millis::hours(1), true).await.unwrap();
+    let keeping = store.keep_forecasts(bench.term, &[row(1, 7)]).await;
+    assert!(matches!(keeping, Err(StoreError::Deposed)));
+    let settling = store.settle_slas(bench.term, Moment(0), Moment(200)).await;
+    assert!(matches!(settling, Err(StoreError::Deposed)));
+    assert_eq!(kept(store).await, []);
+}

@@ -1,0 +1,140 @@
+//! The live forecast, SLA outcomes, and history going in and out of the store.
+
+use std::fmt::Write as _;
+
+use serde_json::{Value, json};
+
+use super::node::{Node, column, eventually};
+
+/// `extract` runs until a file `open` appears, and fails if that says so.
+const GATED: &str = "
+name: orders
+owner: trade
+tasks:
+  extract:
+    shell: until [ -s $HERE/open ]; do sleep 0.05; done; grep -q pass $HERE/open
+    renamed_from: pull
+  report: {shell: 'true', needs: [extract], sla: {within: 1h}}
+";
+
+/// Twenty runs in which a task named `first` took this long, and `report` a minute.
+fn history(first: &str, seconds: u32) -> String {
+    let mut file = String::from("workflow,task,scheduled_at,duration_s,feature.rows\n");
+    for day in 1..=20 {
+        writeln!(file, "orders,{first},2026-03-{day:02},{},{day}", seconds + day % 3).unwrap();
+        writeln!(file, "orders,report,2026-03-{day:02},60,").unwrap();
+    }
+    file
+}
+
+fn import(node: &Node, history: &str) -> String {
+    node.sandbox.write("copy/history.csv", history);
+    let ran = node.run("import . --history copy/history.csv");
+    assert_eq!(ran.status, 0, "{ran:?}");
+    ran.stderr
+}
+
+/// Waits until the forecast has a row for a task that passes a check.
+fn forecasts(node: &Node, task: &str, check: impl Fn(&Value) -> bool) -> Value {
+    eventually(&format!("a forecast of {task}"), || {
+        let page = node.get(&format!("forecast?task={task}"));
+        page["items"].as_array().unwrap().iter().find(|row| check(row)).cloned()
+    })
+}
+
+fn chance(row: &Value) -> f64 {
+    row["on_time_probability"].as_f64().unwrap()
+}
+
+#[test]
+fn a_failure_puts_the_sla_at_risk_and_a_rerun_saves_it() {
+    let node = Node::with(&[("orders", GATED)]);
+    import(&node, &history("extract", 600));
+    node.ask("POST workflows/orders/runs", json!({}));
+    let row = forecasts(&node, "report", |row| row["duration_p50"] == 60.0 && chance(row) > 0.9);
+    assert_eq!((&row["run"], &row["owner"]), (&json!("1"), &json!("trade")));
+    assert!(node.output("forecast").contains("(Asia/Shanghai)\n\nSLAs, worst first: 0 of 1"));
+    assert_eq!(column(&node.json("forecast"), "task"), ["extract", "report", ""]);
+
+    node.sandbox.write("open", "fail");
+    let row = forecasts(&node, "report", |row| chance(row) == 0.0);
+    assert!(row["end_p50"].is_null());
+
+    node.sandbox.write("open", "pass");
+    node.output("clear orders --downstream");
+    let outcomes =
+        eventually("an outcome", || Some(node.json("slas")).filter(|it| it[0] != json!(null)));
+    assert_eq!((&outcomes[0]["task"], &outcomes[0]["met"]), (&json!("report"), &json!(true)));
+    let kept = node.output("export --forecasts");
+    assert!(kept.lines().filter(|line| line.contains(",report,")).count() >= 2, "{kept}");
+}
+
+#[test]
+fn an_sla_is_recorded_as_missed_while_its_task_still_waits() {
+    let node = Node::with(&[("orders", &GATED.replace("1h", "1s"))]);
+    node.output("trigger orders");
+    let missed = eventually("a miss", || node.json("slas --missed").get(0).cloned());
+    assert!(missed["landed_at"].is_null());
+    node.sandbox.write("open", "pass");
+    eventually("a landing", || node.json("slas --missed")[0]["landed_at"].as_str().map(drop));
+}
+
+#[test]
+fn history_imported_under_a_former_name_is_learned_while_serving() {
+    let node = Node::with(&[("orders", GATED)]);
+    node.output("trigger orders");
+    forecasts(&node, "report", |row| chance(row) > 0.5);
+    import(&node, &history("pull", 7200));
+    forecasts(&node, "report", |row| chance(row) < 0.05);
+}
+
+#[test]
+fn what_is_learned_from_attempts_outlives_a_restart() {
+    let mut node = Node::with(&[("orders", GATED)]);
+    node.sandbox.write("open", "pass");
+    node.output("trigger orders --wait");
+    node.sandbox.write("open", "");
+    node.output("trigger orders");
+    // A task that has never run is guessed to take minutes.
+    let is_quick = |row: &Value| row["run"] == "2" && row["duration_p50"].as_f64() < Some(60.0);
+    forecasts(&node, "report", is_quick);
+    node.crash();
+    node.restart();
+    forecasts(&node, "report", is_quick);
+}
+
+#[test]
+fn all_pages_come_from_one_forecast() {
+    let node = Node::with(&[("orders", GATED)]);
+    node.output("trigger orders");
+    forecasts(&node, "report", |_| true);
+    let first = node.get("priorities?limit=1");
+    node.sandbox.write("open", "fail");
+    forecasts(&node, "report", |row| chance(row) == 0.0);
+    let second = node.get(&format!("priorities?cursor={}", first["next"].as_str().unwrap()));
+    let (extract, report) = (&first["items"][0], &second["items"][0]);
+    assert_eq!((&report["task"], &report["as_of"]), (&json!("report"), &extract["as_of"]));
+    assert!(extract["priority"].as_u64() > report["priority"].as_u64());
+}
+
+#[test]
+fn a_second_import_adds_nothing_and_an_export_holds_everything() {
+    let mut node = Node::with(&[("orders", GATED)]);
+    node.sandbox.write("open", "pass");
+    node.output("trigger orders --wait");
+    assert!(import(&node, &history("extract", 600)).contains("Added 40 rows of 40"));
+    assert!(import(&node, &history("extract", 600)).contains("Added 0 rows of 40"));
+    let exported = node.output("export");
+    assert_eq!(exported.lines().count(), 43);
+    assert!(import(&node, &exported).contains("Added 0 rows of 42"));
+
+    let other = Node::with(&[("orders", GATED)]);
+    import(&other, &exported);
+    assert_eq!(other.output("export"), exported);
+
+    // With no service, the store's history is forecast as a file would be.
+    node.sandbox.write("workflows/orders.yaml", format!("schedule: '@daily'{GATED}"));
+    assert_eq!(node.stop(), Some(0));
+    let rows = node.json("forecast --at 2026-03-21T23:00");
+    assert_eq!(rows[1]["duration_p50"], 60.0, "{rows}");
+}
