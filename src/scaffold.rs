@@ -30,13 +30,12 @@ pub struct Scaffold {
 
 impl Scaffold {
     /// These files, with schemas for editors and the files of what to ignore.
-    pub fn new(files: &[(&'static str, &str)]) -> Self {
+    pub fn new(files: impl Iterator<Item = (&'static str, String)>) -> Self {
         let schemas = [
             (".schemas/project.json", format!("{:#}\n", landfall_project::project_schema())),
             (".schemas/workflow.json", format!("{:#}\n", landfall_project::workflow_schema())),
         ];
-        let own = files.iter().map(|&(path, text)| (path, text.to_owned()));
-        Self { files: schemas.into_iter().chain(own).collect() }
+        Self { files: schemas.into_iter().chain(files).collect() }
     }
 
     /// Returns the paths that it wrote. If a file is in the way, it writes none.

@@ -20,7 +20,8 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { directory }: Arguments) -> Result<(), Failure> {
-    let written = Scaffold::new(FILES).write(&directory)?;
+    let files = FILES.iter().map(|&(path, text)| (path, text.to_owned()));
+    let written = Scaffold::new(files).write(&directory)?;
     let mut out = io::stdout().lock();
     for path in written {
         writeln!(out, "{}", directory.join(path).display())?;

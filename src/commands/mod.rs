@@ -3,6 +3,7 @@
 mod backtest;
 mod backup;
 mod explain;
+mod demo;
 mod export;
 mod forecast;
 mod hidden;
@@ -24,6 +25,8 @@ use crate::failure::Failure;
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Serve a small warehouse with synthetic history, and watch an SLA go at risk
+    Demo(demo::Arguments),
     /// Write a small project that works as it is
     Init(init::Arguments),
     /// Report every error and warning in a project
@@ -63,6 +66,7 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Result<(), Failure> {
         match self {
+            Self::Demo(arguments) => demo::run(arguments),
             Self::Init(arguments) => init::run(arguments),
             Self::Validate(arguments) => validate::run(arguments),
             Self::Plan(arguments) => plan::run(arguments),

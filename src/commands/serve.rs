@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use clap::Args;
-use landfall_engine::{EngineError, Refusal, Service, Slots};
+use landfall_engine::{Engine, EngineError, Refusal, Service, Slots};
 use landfall_monitor::Monitor;
 use landfall_scheduler::time::Millis;
 use prometheus::Registry;
@@ -45,21 +45,28 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
     if !(Millis::seconds(1)..=Millis::hours(1)).contains(&arguments.lease) {
         return Err(anyhow!("--lease must be from 1s to 1h")).bad_input();
     }
-    tokio::runtime::Runtime::new()?.block_on(serve(arguments))
+    tokio::runtime::Runtime::new()?.block_on(serve(arguments, None, |_, _| async {}))
 }
 
-async fn serve(arguments: Arguments) -> Result<(), Failure> {
+/// The demo sets a shorter `horizon`, and has an `audience` for the forecasts.
+pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
+    arguments: Arguments,
+    horizon: Option<Millis>,
+    audience: impl FnOnce(Engine, Monitor) -> F,
+) -> Result<(), Failure> {
     print_warnings();
     let mut signals = StopSignals::catch()?;
     let mut settings = arguments.database.settings(arguments.directory.clone())?;
     (settings.slots, settings.lease) = (arguments.slots, arguments.lease);
     let listener = Listener::bind(arguments.listen, &mut settings.masker).await?;
+    settings.horizon = horizon.unwrap_or(settings.horizon);
     let source = arguments.source.open(&mut settings).await?;
     let service = Service::start(settings, source.first.as_ref()).await.map_err(failure)?;
     let engine = service.engine().clone();
 
     let (_alerter, _alerting) = crate::alerting::start(&engine);
     let (monitor, monitoring) = Monitor::start(&engine);
+    tokio::spawn(audience(engine.clone(), monitor.clone()));
 
     let (registry, mut http) = (Registry::new(), None);
     let serving = async {

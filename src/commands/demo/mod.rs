@@ -1,0 +1,85 @@
+//! `landfall demo`: a small warehouse whose night lasts two minutes, and whose first goes wrong.
+
+mod commentary;
+mod history;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use clap::{Args, FromArgMatches as _};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use landfall_project::Project;
+use landfall_scheduler::time::{Millis, Moment};
+use landfall_store::{Location, Store};
+
+use super::serve;
+use crate::failure::Failure;
+use crate::project_folder;
+use crate::scaffold::{Scaffold, embedded};
+
+const NIGHT: Millis = Millis::minutes(2);
+const PAST_NIGHTS: i64 = 60;
+
+const FILES: &[(&str, &str)] = embedded!(
+    "demo": "workflows/finance.yaml", "workflows/ingest.yaml", "workflows/marketing.yaml",
+    "workflows/supply.yaml", "workflows/traffic.yaml", "workflows/warehouse.yaml",
+    "scripts/ask_provider.sh", "scripts/work.sh", "sql/daily_sales.sql", "landfall.yaml"
+);
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A new folder to keep the project in [default: a temporary one, removed at the end]
+    directory: Option<PathBuf>,
+    /// Where to serve HTTP
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8470")]
+    listen: SocketAddr,
+}
+
+pub fn run(Arguments { directory, listen }: Arguments) -> Result<(), Failure> {
+    let temporary = tempfile::Builder::new().prefix("landfall-demo-").tempdir()?;
+    let directory = std::path::absolute(directory.unwrap_or(temporary.path().to_owned()))?;
+    let first_night = Timestamp::from_second(Timestamp::now().as_second())?;
+    write(&directory, first_night)?;
+    let project = project_folder::load(&directory)?;
+    let runtime = tokio::runtime::Runtime::new()?;
+    runtime.block_on(import_history(&directory, &project, first_night.into()))?;
+    eprintln!(
+        "A shop's warehouse, whose night lasts two minutes. Its {PAST_NIGHTS} past nights are \
+         synthetic;\ntonight's tasks are real processes. Watch what a late file from the payment \
+         provider does.\n\nThe project is in {0}. In another terminal, try:\n  \
+         landfall status --dir {0}\n  landfall forecast {0}\nPress Ctrl-C to stop.\n",
+        directory.display()
+    );
+    let arguments = service_arguments(&directory, listen)?;
+    runtime.block_on(serve::serve(arguments, Some(Millis(NIGHT.0 * 3)), commentary::follow))
+}
+
+/// The schedule is shifted so that a night begins at `first_night`.
+fn write(directory: &Path, first_night: Timestamp) -> Result<(), Failure> {
+    let time = TimeZone::UTC.to_datetime(first_night);
+    let schedule = format!("{} {}/2 * * * ?", time.second(), time.minute() % 2);
+    let start = format!("first_night: {}", first_night.as_second());
+    let shifted =
+        |text: &str| text.replace("0 0/2 * * * ?", &schedule).replace("first_night: 0", &start);
+    Scaffold::new(FILES.iter().map(|&(path, text)| (path, shifted(text)))).write(directory)?;
+    Ok(())
+}
+
+async fn import_history(directory: &Path, project: &Project, now: Moment) -> Result<(), Failure> {
+    let ticks = (1..=PAST_NIGHTS).map(|count| now - Millis(NIGHT.0 * count));
+    let attempts: Vec<_> = ticks.flat_map(|tick| history::night(project, tick)).collect();
+    let store = Store::open(&Location::of(directory, None)?).await?;
+    store.import(&attempts, now).await?;
+    store.close().await;
+    Ok(())
+}
+
+/// The environment is left out: it may name a real service's database or repository.
+fn service_arguments(directory: &Path, listen: SocketAddr) -> Result<serve::Arguments, Failure> {
+    let parser = serve::Arguments::augment_args(clap::Command::new("serve"));
+    let words = ["serve", "--drain=1s", "--listen", &listen.to_string()].map(PathBuf::from);
+    let words = words.into_iter().chain([directory.to_owned()]);
+    let matches = parser.mut_args(|option| option.env(None)).try_get_matches_from(words)?;
+    Ok(serve::Arguments::from_arg_matches(&matches)?)
+}
