@@ -78,6 +78,7 @@ pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
             monitor: monitor.clone(),
             registry: registry.clone(),
             admin_tokens: Vec::new(),
+            push_hook: source.hook.clone(),
             log: |line| say(line),
         })?);
         tokio::select! {

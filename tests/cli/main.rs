@@ -2,6 +2,7 @@
 
 mod api;
 mod definitions;
+mod demo;
 mod forecasting;
 mod init;
 mod sandbox;

@@ -8,6 +8,7 @@ use landfall_connections::{Masker, Secret};
 use landfall_engine::Engine;
 use landfall_monitor::Monitor;
 use landfall_project::{Project, Retention};
+use landfall_releases::PushHook;
 use landfall_scheduler::time::Moment;
 use landfall_store::{Store, digest};
 use prometheus::Registry;
@@ -25,6 +26,8 @@ pub struct Settings {
     pub registry: Registry,
     /// Admin tokens that are not stored, each with the name that it acts under.
     pub admin_tokens: Vec<(&'static str, Secret)>,
+    /// Without it, a git server's calls are refused.
+    pub push_hook: Option<PushHook>,
     /// Writes a line of the service's log.
     pub log: fn(&str),
 }

@@ -3,6 +3,7 @@
 mod audit;
 mod backfills;
 mod clear;
+mod diff;
 mod instances;
 mod logs;
 mod outcomes;

@@ -45,6 +45,8 @@ enum Action {
     Show { id: i64 },
     /// List a release's files
     Files { id: i64 },
+    /// Show how two releases differ
+    Diff(super::diff::Arguments),
 }
 
 #[derive(Args)]
@@ -103,6 +105,7 @@ pub fn run(Arguments { action, limit, remote }: Arguments) -> Result<(), Failure
             ];
             format.show(&release, || format!("{}\n\n{}", fields(summary), problems(&release)))
         }
+        Action::Diff(arguments) => super::diff::run(arguments, &client, format),
         Action::Files { id } => {
             let files = client.list(&["releases", &id.to_string(), "files"], &(), None)?;
             format.list(&files, ["PATH", "BYTES", "SHA-256"], |file: &ReleaseFile| {

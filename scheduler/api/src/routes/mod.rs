@@ -6,7 +6,9 @@ pub mod attempts;
 pub mod audit;
 pub mod backfills;
 pub mod clear;
+pub mod diffs;
 pub mod forecast;
+pub mod hooks;
 pub mod instances;
 pub mod node;
 pub mod outcomes;
@@ -28,7 +30,9 @@ const GROUPS: &[fn() -> Vec<Route>] = &[
     audit::routes,
     backfills::routes,
     clear::routes,
+    diffs::routes,
     forecast::routes,
+    hooks::routes,
     instances::routes,
     node::routes,
     outcomes::routes,

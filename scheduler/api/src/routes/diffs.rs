@@ -1,0 +1,135 @@
+//! How two releases differ.
+
+use axum::extract::State;
+use landfall_releases::{self as releases, Comparison, Version};
+use landfall_store::ReleaseKey;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use crate::Api;
+use crate::access::{Caller, Need};
+use crate::error::{ApiError, Result};
+use crate::extract::{Json, Path, Query};
+use crate::route::Route;
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![Route::new(Need::Viewer, routes!(compare_releases))]
+}
+
+#[derive(Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct DiffQuery {
+    /// The release to start from. By default, the one before.
+    pub from: Option<i64>,
+}
+
+/// Each list is in order of name, and holds only what differs.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ReleaseDiff {
+    pub from: i64,
+    pub to: i64,
+    /// Keys of `landfall.yaml`. Its `defaults`, `vars` and `calendars` show in the workflows.
+    pub settings: Vec<String>,
+    pub workflows: Vec<WorkflowDiff>,
+    pub files: Vec<FileDiff>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct WorkflowDiff {
+    pub name: String,
+    /// `added`, `removed` or `changed`.
+    pub change: String,
+    /// Its own keys that differ.
+    pub keys: Vec<String>,
+    pub tasks: Vec<TaskDiff>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct TaskDiff {
+    pub name: String,
+    /// `added`, `removed` or `changed`.
+    pub change: String,
+    /// The keys that differ, with defaults filled in.
+    pub keys: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct FileDiff {
+    pub path: String,
+    /// `added`, `removed` or `changed`.
+    pub change: String,
+    /// Whether it is now executable, if that has changed.
+    pub executable: Option<bool>,
+    /// Unified. Null if the file is not text or is past a limit, or if the caller is no publisher.
+    pub diff: Option<String>,
+}
+
+/// Compare a release with another
+#[utoipa::path(get, path = "/api/v1/releases/{id}/diff", tag = "releases",
+    params(("id" = i64, Path), DiffQuery),
+    responses((status = OK, description = "What this release changes", body = ReleaseDiff)))]
+async fn compare_releases(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(id): Path<i64>,
+    Query(DiffQuery { from }): Query<DiffQuery>,
+) -> Result<Json<ReleaseDiff>> {
+    let (engine, to) = (api.engine(), ReleaseKey(id));
+    let new = (engine.release(to).await?, engine.sources(to).await?);
+    let from = match from {
+        Some(from) => ReleaseKey(from),
+        None => {
+            let earlier = api.store().releases(Some(to), 1).await?.pop();
+            earlier.ok_or_else(|| ApiError::not_found(format!("no release came before {id}")))?.id
+        }
+    };
+    let old = (engine.release(from).await?, engine.sources(from).await?);
+    let comparing = tokio::task::spawn_blocking(move || {
+        let [old, new] =
+            [&old, &new].map(|(it, sources)| Version { sources, project: &it.project });
+        Comparison::of(old, new)
+    });
+    let Comparison { settings, workflows, files } = comparing.await.map_err(ApiError::internal)?;
+    // Files may hold what their authors did not mean to show, so only authors see into them.
+    let (view, sees_lines) = (api.view(), caller.roles.meet(Need::Publisher).is_ok());
+    let files = files.into_iter().map(|file| FileDiff {
+        path: file.path,
+        change: word(file.change),
+        executable: file.executable,
+        diff: file.diff.filter(|_| sees_lines).map(|diff| view.text(&diff)),
+    });
+    Ok(Json(ReleaseDiff {
+        from: from.0,
+        to: id,
+        settings: owned(settings),
+        workflows: workflows.into_iter().map(WorkflowDiff::of).collect(),
+        files: files.collect(),
+    }))
+}
+
+impl WorkflowDiff {
+    fn of(
+        releases::WorkflowChange { name, change, keys, tasks }: releases::WorkflowChange,
+    ) -> Self {
+        let tasks = tasks.into_iter().map(|task| TaskDiff {
+            name: task.name,
+            change: word(task.change),
+            keys: owned(task.keys),
+        });
+        Self { name, change: word(change), keys: owned(keys), tasks: tasks.collect() }
+    }
+}
+
+fn word(change: releases::Change) -> String {
+    let word = match change {
+        releases::Change::Added => "added",
+        releases::Change::Removed => "removed",
+        releases::Change::Changed => "changed",
+    };
+    word.to_owned()
+}
+
+fn owned(keys: Vec<&str>) -> Vec<String> {
+    keys.into_iter().map(str::to_owned).collect()
+}
