@@ -2,8 +2,8 @@
 
 mod backtest;
 mod backup;
-mod explain;
 mod demo;
+mod explain;
 mod export;
 mod forecast;
 mod hidden;

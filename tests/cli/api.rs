@@ -1,8 +1,10 @@
 //! The HTTP API and the commands that use it, against a real `landfall serve`.
 
 mod access;
+mod following;
 mod forecast;
 mod frame;
 mod node;
 mod operations;
 mod publishing;
+mod repository;

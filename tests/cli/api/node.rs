@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use crate::sandbox::{Ran, Sandbox};
 
 pub const ADMIN: &str = "an-admin-token-for-tests";
+pub const HOOK_SECRET: &str = "a-hook-secret-for-tests";
 pub const SECRET: &str = "s3same-0f-the-shop";
 
 const SETTINGS: &str = "
@@ -162,6 +163,7 @@ const PATIENCE: Duration = Duration::from_secs(90);
 fn serve(sandbox: &Sandbox, options: &[&str]) -> Child {
     let mut command = sandbox.command(&["serve", "--listen", "127.0.0.1:0"]);
     command.args(options).env("LANDFALL_ADMIN_TOKEN", ADMIN).env("SHOP_PASSWORD", SECRET);
+    command.env("LANDFALL_GIT_HOOK_SECRET", HOOK_SECRET).env("no_proxy", "127.0.0.1");
     command.stderr(File::create(sandbox.path("serve.log")).unwrap()).spawn().unwrap()
 }
 
