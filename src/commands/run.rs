@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use clap::Args;
@@ -14,7 +15,7 @@ use landfall_project::{Project, Sources, parse_date};
 use landfall_scheduler::workflow::{Need, Workflow};
 use landfall_store::{InstanceState, Run, RunKey, RunState};
 use tokio::sync::broadcast::Receiver;
-use tokio::sync::broadcast::error::RecvError;
+use tokio::time::timeout;
 
 use crate::failure::{BadInput, Failure};
 use crate::project_folder::refusal;
@@ -22,6 +23,7 @@ use crate::service_options::{Database, StopSignals, failure};
 
 /// A line that never ends is shown in pieces of this many bytes.
 const LONGEST_LINE: usize = 64 << 10;
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 #[command(allow_missing_positional = true)]
@@ -124,7 +126,7 @@ async fn show(engine: &Engine, run: RunKey, mut notices: Receiver<Notice>) -> Re
     let (mut health, mut unfinished_lines) = (engine.health_changes(), HashMap::new());
     let ended = loop {
         let notice = tokio::select! {
-            notice = notices.recv() => notice,
+            notice = timeout(LOOK_AGAIN, notices.recv()) => notice.ok().and_then(Result::ok),
             _ = health.changed() => {
                 let stalled = health.borrow_and_update().stalled.clone();
                 stalled.inspect(|cause| print(&format!("Paused until this is mended: {cause}\n")));
@@ -132,20 +134,21 @@ async fn show(engine: &Engine, run: RunKey, mut notices: Receiver<Notice>) -> Re
             }
         };
         match notice {
-            Ok(Notice::Printed { task, text }) => {
+            Some(Notice::Printed { task, text }) => {
                 let line: &mut String = unfinished_lines.entry(task.clone()).or_default();
                 line.push_str(&text);
                 let whole = line.rfind('\n').map_or(0, |end| end + 1);
                 let whole = if line.len() - whole > LONGEST_LINE { line.len() } else { whole };
                 print(&labelled(&task, line.drain(..whole).as_str()));
             }
-            Ok(Notice::AttemptEnded(ended)) if ended.run.id == run => {
+            Some(Notice::AttemptEnded(ended)) if ended.run.id == run => {
                 let rest = unfinished_lines.remove(&ended.attempt.task).unwrap_or_default();
                 print(&(labelled(&ended.attempt.task, &rest) + &outcome(&ended)));
             }
-            Ok(Notice::RunEnded(ended)) if ended.id == run => break Run::clone(&ended),
-            Ok(_) => {}
-            Err(RecvError::Lagged(_) | RecvError::Closed) => {
+            Some(Notice::RunEnded(ended)) if ended.id == run => break Run::clone(&ended),
+            Some(_) => {}
+            // Notices were missed, or a `serve` on the same PostgreSQL is doing the work.
+            None => {
                 if let Some(ended) = engine.store().run(run).await?.filter(|it| !it.is_open()) {
                     break ended;
                 }

@@ -17,18 +17,12 @@ use super::Ledger;
 use super::attempts::progress_of;
 use super::ledger::{LiveRun, WATCHED_PAST_DEADLINE};
 use super::office::Terms;
+use super::outlook::Outlook;
 use super::upstream::{LATELY, RunIndex, tick_of};
 use crate::engine::Priorities;
 use crate::error::Result;
 use crate::{Mode, RecordedRun};
 
-/// A plan reaches this much past the horizon, and is built anew after as long.
-const LIFETIME: Millis = Millis::hours(1);
-/// How soon a workflow that is catching up is given more runs.
-const LIFETIME_WHEN_BEHIND: Millis = Millis::seconds(5);
-/// Of one workflow's coming ticks, at most so many are planned, with at most so many instances.
-const MOST_TICKS: usize = 200;
-const MOST_INSTANCES: usize = 20_000;
 const PRIORITIES_LAST: Millis = Millis::minutes(15);
 const NEVER: Moment = Moment(i64::MAX);
 
@@ -78,24 +72,7 @@ impl Planner {
             .get_or_insert_with(|| with_starts(&current.project.definitions, ledger));
         let settings = ledger.engine.settings().clone();
         let slots = if terms.is_draining { QueueSlots::new() } else { settings.slots.0 };
-        let (mut coming, mut held, mut expires) = (Vec::new(), HashSet::new(), now + LIFETIME);
-        for version in current.versions.values().filter(|_| settings.mode == Mode::Service) {
-            let workflow = &version.workflow;
-            let is_paused = ledger.is_paused(&workflow.name);
-            if is_paused || ledger.is_behind(workflow, now) {
-                held.insert(workflow.name.clone());
-                expires = expires.min(if is_paused { NEVER } else { now + LIFETIME_WHEN_BEHIND });
-                continue;
-            }
-            let most = (MOST_INSTANCES / workflow.tasks.len().max(1)).clamp(2, MOST_TICKS);
-            let ticks = ledger.outstanding(workflow, now, now + settings.horizon + LIFETIME);
-            let ticks: Vec<_> = ticks.take(most).collect();
-            if ticks.len() == most {
-                expires = expires.min(ticks[most / 2].at);
-            }
-            coming.extend(ticks.into_iter().map(|tick| PlannedRun::scheduled(workflow, tick)));
-        }
-        expires = expires.min(now + settings.horizon.max(LIFETIME_WHEN_BEHIND));
+        let Outlook { coming, held, expires } = Outlook::of(ledger, now);
         let is_root = |live: &&LiveRun| match settings.mode {
             Mode::Service => live.run.is_open() || is_watched(live, now),
             Mode::Foreground => live.run.id > terms.inherited && live.run.origin == Origin::Alone,

@@ -8,6 +8,7 @@ mod attempts;
 mod board;
 mod ledger;
 mod office;
+mod outlook;
 mod ticks;
 mod upstream;
 

@@ -11,9 +11,10 @@ use super::{Ledger, Source};
 
 /// A tick that is noticed within this long has not been missed.
 pub(super) const LATENESS: Millis = Millis::minutes(1);
-/// `catch_up: all` makes further runs only as earlier ones end.
-const MOST_RUNS_TO_CATCH_UP: usize = 500;
-const MOST_INSTANCES_TO_CATCH_UP: usize = 50_000;
+/// A workflow with this much open ticks again only as runs end, so that one that is stuck or far
+/// behind cannot crowd out the others.
+const MOST_OPEN_RUNS: usize = 2000;
+const MOST_OPEN_INSTANCES: usize = 100_000;
 const INSTANT: Millis = Millis(1);
 
 impl Ledger {
@@ -54,13 +55,25 @@ impl Ledger {
         self.add_run(run, source)
     }
 
+    /// How many more runs each workflow's schedule may open.
+    pub fn rooms(&self) -> HashMap<String, usize> {
+        let versions = self.current.iter().flat_map(|current| &current.versions);
+        let most = |tasks: usize| (MOST_OPEN_INSTANCES / tasks.max(1)).clamp(2, MOST_OPEN_RUNS);
+        let mut rooms: HashMap<_, _> =
+            versions.map(|(name, it)| (name.clone(), most(it.workflow.tasks.len()))).collect();
+        for run in self.runs.values().map(|live| &live.run) {
+            let counts = run.is_open() && run.origin == Origin::Schedule && run.backfill.is_none();
+            if let Some(room) = rooms.get_mut(&run.workflow).filter(|_| counts) {
+                *room = room.saturating_sub(1);
+            }
+        }
+        rooms
+    }
+
     /// Deals with every tick up to `now` of every workflow that is not paused.
     pub fn catch_up_all(&mut self, leading_since: Moment, now: Moment) {
         let Some(current) = self.current.clone() else { return };
-        let mut open = HashMap::<String, usize>::new();
-        for live in self.runs.values().filter(|it| it.run.is_open() && it.run.backfill.is_none()) {
-            *open.entry(live.run.workflow.clone()).or_default() += 1;
-        }
+        let rooms = self.rooms();
         for (name, version) in &current.versions {
             if self.is_paused(name) {
                 continue;
@@ -69,14 +82,8 @@ impl Ledger {
             // A quick restart across a tick is no outage, so the latest tick is only late.
             let latest = workflow.timetable.last_at_or_before(now).map_or(now, |tick| tick.at);
             self.pass_over(workflow, leading_since.min(latest - INSTANT).max(now - LATENESS));
-            let most = MOST_INSTANCES_TO_CATCH_UP / workflow.tasks.len().max(1);
-            let room = match workflow.catch_up {
-                CatchUp::All => (most.clamp(1, MOST_RUNS_TO_CATCH_UP))
-                    .saturating_sub(open.get(name).copied().unwrap_or(0)),
-                CatchUp::Latest | CatchUp::None => usize::MAX,
-            };
-            let mut due: Vec<_> =
-                self.outstanding(workflow, Moment(i64::MIN), now).take(room).collect();
+            let due = self.outstanding(workflow, Moment(i64::MIN), now);
+            let mut due: Vec<_> = due.take(rooms[name]).collect();
             if workflow.catch_up == CatchUp::Latest && due.len() > 1 && due[0].at <= leading_since {
                 due.remove(0);
             }
