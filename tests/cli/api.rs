@@ -1,6 +1,7 @@
 //! The HTTP API and the commands that use it, against a real `landfall serve`.
 
 mod access;
+mod alerting;
 mod following;
 mod forecast;
 mod frame;

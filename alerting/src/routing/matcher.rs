@@ -36,6 +36,11 @@ impl Matcher {
         Self { name: name.to_owned(), value: value.to_owned(), pattern: None, negated: false }
     }
 
+    /// The one value that it lets a label have, if it is that kind of matcher.
+    pub fn required(&self, name: &str) -> Option<&str> {
+        (self.name == name && self.pattern.is_none() && !self.negated).then_some(&self.value)
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         let value = labels.get(&self.name).map_or("", String::as_str);
         let is_match = self.pattern.as_ref().map_or(value == self.value, |it| it.is_match(value));

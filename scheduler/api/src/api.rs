@@ -111,6 +111,10 @@ impl Api {
         self.0.project.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
+    pub(crate) fn alerting(&self) -> Arc<landfall_alerting::Config> {
+        self.project().map(|project| Arc::clone(&project.settings.alerting)).unwrap_or_default()
+    }
+
     pub(crate) fn retention(&self) -> Retention {
         self.project().map(|project| project.settings.retention).unwrap_or_default()
     }

@@ -1,5 +1,6 @@
 //! The subcommands that operate a running service, through its API.
 
+mod alerts;
 mod audit;
 mod backfills;
 mod clear;
@@ -57,6 +58,8 @@ pub enum Command {
     Backfills(backfills::Manage),
     /// Put a task and its upstream first for a while
     Boost(workflows::Boost),
+    /// List, acknowledge and silence alerts, and try out routes and channels
+    Alerts(alerts::Arguments),
     /// Make a release of a project's files
     Publish(releases::Publish),
     /// List releases, or show one
@@ -96,6 +99,7 @@ impl Command {
             Self::Backfill(arguments) => backfills::start(arguments),
             Self::Backfills(arguments) => backfills::manage(arguments),
             Self::Boost(arguments) => workflows::boost(arguments),
+            Self::Alerts(arguments) => alerts::run(arguments),
             Self::Publish(arguments) => releases::publish(arguments),
             Self::Releases(arguments) => releases::run(arguments),
             Self::Rollback(arguments) => releases::roll_back(arguments),

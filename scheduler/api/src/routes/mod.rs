@@ -2,10 +2,13 @@
 //!
 //! A new group is a file with a `routes` function, named in `GROUPS`.
 
+mod alert_links;
+pub mod alerts;
 pub mod attempts;
 pub mod audit;
 pub mod backfills;
 pub mod clear;
+pub mod deliveries;
 pub mod diffs;
 pub mod forecast;
 pub mod hooks;
@@ -15,6 +18,7 @@ pub mod outcomes;
 pub mod releases;
 pub mod runs;
 pub mod sessions;
+pub mod silences;
 pub mod status;
 pub mod tokens;
 pub mod users;
@@ -26,10 +30,13 @@ use crate::error::ApiError;
 use crate::route::Route;
 
 const GROUPS: &[fn() -> Vec<Route>] = &[
+    alert_links::routes,
+    alerts::routes,
     attempts::routes,
     audit::routes,
     backfills::routes,
     clear::routes,
+    deliveries::routes,
     diffs::routes,
     forecast::routes,
     hooks::routes,
@@ -39,6 +46,7 @@ const GROUPS: &[fn() -> Vec<Route>] = &[
     releases::routes,
     runs::routes,
     sessions::routes,
+    silences::routes,
     status::routes,
     tokens::routes,
     users::routes,

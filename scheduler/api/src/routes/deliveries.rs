@@ -1,0 +1,110 @@
+//! The delivery log.
+
+use axum::extract::State;
+use landfall_alerting::Content;
+use landfall_store::{DeliveryFilter, DeliveryStatus};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use crate::access::Need;
+use crate::error::{ApiError, Result};
+use crate::extract::{Json, Query};
+use crate::paging::Paging;
+use crate::route::Route;
+use crate::{Api, Page};
+
+const TRIES_SHOWN: u32 = 10;
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![Route::new(Need::Viewer, routes!(list_deliveries))]
+}
+
+/// A message to one contact through one channel.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Delivery {
+    pub id: i64,
+    pub dedup_key: String,
+    /// `owner:NAME` or `receiver:NAME`.
+    pub to: String,
+    pub channel: String,
+    /// `new`, `worse`, `escalated`, `repeat`, `recovered`, `replaced` or `report`.
+    pub reason: String,
+    /// The ids of the alerts in it.
+    pub alerts: Vec<String>,
+    /// On the fallback's copy, whom it was meant for.
+    pub meant_for: Option<String>,
+    /// `pending`, `sent` or `failed`.
+    pub status: String,
+    #[schema(format = DateTime)]
+    pub created_at: String,
+    #[schema(format = DateTime)]
+    pub ended_at: Option<String>,
+    pub tries: u32,
+    /// Why the last try failed.
+    pub error: Option<String>,
+    /// The last ten, newest first.
+    pub log: Vec<DeliveryTry>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct DeliveryTry {
+    #[schema(format = DateTime)]
+    pub started_at: String,
+    /// Null while it is under way, or if the node stopped meanwhile.
+    #[schema(format = DateTime)]
+    pub ended_at: Option<String>,
+    pub error: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct DeliveryQuery {
+    /// `pending`, `sent` or `failed`.
+    pub status: Option<String>,
+    pub dedup_key: Option<String>,
+}
+
+/// List messages that were sent, are waiting, or have failed
+#[utoipa::path(get, path = "/api/v1/deliveries", tag = "alerts", params(DeliveryQuery, Paging),
+    responses((status = OK, description = "Newest first", body = Page<Delivery>)))]
+async fn list_deliveries(
+    State(api): State<Api>,
+    Query(DeliveryQuery { status, dedup_key }): Query<DeliveryQuery>,
+    paging: Paging,
+) -> Result<Json<Page<Delivery>>> {
+    let status = status.map(|word| word.parse()).transpose();
+    let status = status.map_err(|error| ApiError::invalid(format!("status: {error}")))?;
+    let filter = DeliveryFilter { status, dedup_key, before: paging.after()? };
+    let records = api.store().deliveries(&filter, paging.wanted()).await?;
+    let Page { items: records, next } = paging.page(records, |delivery| delivery.id);
+    let (view, mut items) = (api.view(), Vec::new());
+    for record in records {
+        let log = api.store().tries_of(record.id, TRIES_SHOWN).await?.into_iter();
+        let log = log.map(|it| DeliveryTry {
+            started_at: view.time(it.started_at),
+            ended_at: it.ended_at.map(|end| view.time(end)),
+            error: it.error,
+        });
+        let (status, delivery) = (record.status, landfall_notifier::delivery(record)?);
+        items.push(Delivery {
+            id: delivery.number,
+            dedup_key: delivery.key,
+            to: delivery.to.to_string(),
+            channel: delivery.channel,
+            reason: match &delivery.message.content {
+                Content::Alerts(notice) => notice.reason.word().to_owned(),
+                Content::Report(_) => "report".to_owned(),
+            },
+            alerts: delivery.message.alerts().iter().map(|entry| entry.id.clone()).collect(),
+            meant_for: delivery.message.undelivered.as_ref().map(|it| it.to.to_string()),
+            status: status.to_string(),
+            created_at: view.time(delivery.made_at),
+            ended_at: (status != DeliveryStatus::Pending).then(|| view.time(delivery.due_at)),
+            tries: delivery.tries,
+            error: delivery.error,
+            log: log.collect(),
+        });
+    }
+    Ok(Json(Page { items, next }))
+}

@@ -1,0 +1,167 @@
+//! `landfall alerts`.
+
+mod trials;
+
+use clap::{Args, Subcommand};
+use landfall_api::routes::alerts::{Acknowledge, Alert, AlertQuery};
+use landfall_api::routes::deliveries::{Delivery, DeliveryQuery};
+use landfall_api::routes::silences::{NewSilence, Silence, SilenceQuery};
+use reqwest::Method;
+
+use crate::client::Remote;
+use crate::client::output::{Limit, optional, time};
+use crate::failure::Failure;
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    limit: Limit,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List alerts (the default)
+    List {
+        /// [default: firing]
+        #[arg(long, value_parser = ["firing", "resolved", "all"])]
+        state: Option<String>,
+        #[arg(long)]
+        owner: Option<String>,
+        #[arg(long)]
+        workflow: Option<String>,
+    },
+    /// Acknowledge alerts, which stops their reminders and escalation
+    #[command(alias = "acknowledge")]
+    Ack {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+        #[arg(long)]
+        comment: Option<String>,
+    },
+    /// Hold back the alerts that meet some conditions
+    Silence {
+        /// Such as workflow=orders, severity!=critical or 'task=~load.*'
+        #[arg(required = true, value_name = "MATCHER")]
+        matchers: Vec<String>,
+        /// How long, such as 2h
+        #[arg(long = "for", value_name = "DURATION")]
+        duration: String,
+        /// When it starts, in RFC 3339 [default: now]
+        #[arg(long, value_name = "TIME")]
+        from: Option<String>,
+        #[arg(long)]
+        comment: Option<String>,
+    },
+    /// List silences
+    Silences {
+        /// Also those that have ended
+        #[arg(long)]
+        all: bool,
+    },
+    /// End a silence
+    Unsilence { id: i64 },
+    /// List messages that were sent, are waiting, or have failed
+    Deliveries {
+        #[arg(long, value_parser = ["pending", "sent", "failed"])]
+        status: Option<String>,
+    },
+    /// Show whom an alert with these labels would reach, by the project's files
+    Route {
+        #[arg(value_name = "LABEL=VALUE")]
+        labels: Vec<String>,
+    },
+    /// Send a test message through each channel of an owner or receiver, from this machine
+    Test { name: String },
+}
+
+pub fn run(Arguments { action, limit, remote }: Arguments) -> Result<(), Failure> {
+    let (format, most) = (remote.format, Some(limit.limit));
+    match action.unwrap_or(Action::List { state: None, owner: None, workflow: None }) {
+        Action::List { state, owner, workflow } => {
+            let query = AlertQuery { state, owner, workflow, ..AlertQuery::default() };
+            let alerts = remote.connect()?.list(&["alerts"], &query, most)?;
+            let header = ["ID", "ALERT", "SEVERITY", "ABOUT", "OWNER", "SINCE", "STATE"];
+            format.list(&alerts, header, alert_row)
+        }
+        Action::Ack { ids, comment } => {
+            let (client, body) =
+                (remote.connect()?, Acknowledge { comment: comment.unwrap_or_default() });
+            let alerts = ids.iter().map(|id| client.post(&["alerts", id, "acknowledge"], &body));
+            let alerts: Vec<Alert> = alerts.collect::<Result<_, _>>()?;
+            let lines = alerts.iter().map(|it| format!("Alert {} is {}.\n", it.id, state(it)));
+            format.show(&alerts, || lines.collect())
+        }
+        Action::Silence { matchers, duration, from, comment } => {
+            let comment = comment.unwrap_or_default();
+            let new = NewSilence { matchers, duration, starts_at: from, comment };
+            let it: Silence = remote.connect()?.post(&["silences"], &new)?;
+            format.show(&it, || format!("Silence {} lasts until {}.", it.id, time(&it.ends_at)))
+        }
+        Action::Silences { all } => {
+            let silences =
+                remote.connect()?.list(&["silences"], &SilenceQuery { all: Some(all) }, most)?;
+            let header = ["ID", "MATCHERS", "STATE", "FROM", "UNTIL", "BY", "COMMENT"];
+            format.list(&silences, header, |it: &Silence| {
+                [
+                    it.id.to_string(),
+                    it.matchers.join(" "),
+                    it.state.clone(),
+                    time(&it.starts_at),
+                    time(&it.ends_at),
+                    it.created_by.clone(),
+                    it.comment.clone(),
+                ]
+            })
+        }
+        Action::Unsilence { id } => {
+            let client = remote.connect()?;
+            let request = client.request(Method::DELETE, &["silences", &id.to_string()]);
+            format.show(&client.ask::<Silence>(request)?, || format!("Silence {id} has ended."))
+        }
+        Action::Deliveries { status } => {
+            let query = DeliveryQuery { status, dedup_key: None };
+            let deliveries = remote.connect()?.list(&["deliveries"], &query, most)?;
+            let header = ["MADE", "TO", "CHANNEL", "REASON", "ALERTS", "STATUS", "TRIES", "ERROR"];
+            format.list(&deliveries, header, |it: &Delivery| {
+                [
+                    time(&it.created_at),
+                    it.to.clone(),
+                    it.channel.clone(),
+                    it.reason.clone(),
+                    it.alerts.len().to_string(),
+                    it.status.clone(),
+                    it.tries.to_string(),
+                    optional(&it.error),
+                ]
+            })
+        }
+        Action::Route { labels } => trials::route(&remote, &labels),
+        Action::Test { name } => trials::test(&remote, &name),
+    }
+}
+
+fn alert_row(alert: &Alert) -> [String; 7] {
+    let label = |name: &str| alert.labels.get(name).cloned().unwrap_or_default();
+    let about = match alert.labels.get("workflow") {
+        Some(workflow) => format!("{workflow}/{}", label("task")).trim_end_matches('/').to_owned(),
+        None => {
+            let shown = ["alertname", "severity", "owner", "root_cause"];
+            let others = alert.labels.iter().filter(|(name, _)| !shown.contains(&name.as_str()));
+            others.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
+        }
+    };
+    let (id, since) = (alert.id.clone(), time(&alert.started_at));
+    [id, label("alertname"), label("severity"), about, label("owner"), since, state(alert)]
+}
+
+fn state(alert: &Alert) -> String {
+    match (&alert.acknowledged, alert.silenced_by.first()) {
+        (Some(it), _) if alert.ended_at.is_none() => format!("acknowledged by {}", it.by),
+        (_, Some(silence)) => format!("silenced by {silence}"),
+        _ => alert.state.clone(),
+    }
+}
