@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::civil::{Date, DateTime, Time, Weekday};
 use jiff::tz::TimeZone;
+use landfall_connections::SecretSource;
 use landfall_scheduler::time::{Millis, Moment};
 
 use crate::channels::Smtp;
@@ -106,6 +107,12 @@ impl Default for Contact {
 }
 
 impl Config {
+    /// Where each secret that it names is kept.
+    pub fn secrets(&self) -> impl Iterator<Item = &SecretSource> {
+        let channels = self.contacts.values().flat_map(|contact| &contact.channels);
+        channels.flat_map(Channel::secrets).chain(self.smtp.iter().flat_map(|it| &it.password))
+    }
+
     /// The latest report of each kind that each contact asked for, unless it is too old to send.
     pub fn reports_at(&self, now: Moment) -> Vec<DueReport> {
         let wanted = self.contacts.iter().flat_map(|(to, contact)| {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use landfall_connections::SecretSource;
 use landfall_scheduler::time::Millis;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -43,6 +44,10 @@ impl Sender for Alertmanager {
 
     fn faults(&self) -> Vec<Fault> {
         self.url.url_fault().into_iter().chain(header_fault(&self.headers)).collect()
+    }
+
+    fn secrets(&self) -> Vec<&SecretSource> {
+        self.headers.values().chain([&self.url]).filter_map(Setting::source).collect()
     }
 
     async fn send(&self, post: &Post<'_>) -> Result<(), Failure> {

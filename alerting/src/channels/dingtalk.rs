@@ -49,6 +49,10 @@ impl Sender for DingTalk {
         [self.url.url_fault(), ids, mobiles].into_iter().flatten().collect()
     }
 
+    fn secrets(&self) -> Vec<&SecretSource> {
+        self.url.source().into_iter().chain(&self.secret).collect()
+    }
+
     async fn send(&self, post: &Post<'_>) -> Result<(), Failure> {
         let mut url = post.url(&self.url)?;
         if let Some(secret) = &self.secret {

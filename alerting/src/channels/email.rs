@@ -39,7 +39,7 @@ pub struct Smtp {
     /// A PEM file of certificates to trust, besides the system's.
     ca_file: Option<PathBuf>,
     username: Option<String>,
-    password: Option<SecretSource>,
+    pub(crate) password: Option<SecretSource>,
     /// The sender, such as `Landfall <landfall@example.com>`.
     from: String,
     /// The most messages a minute: 60 by default.
@@ -70,6 +70,10 @@ impl Sender for Email {
     fn faults(&self) -> Vec<Fault> {
         let fault = |_| Fault::new("", "this is not an email address", ADDRESS_HINT);
         Vec::from_iter(self.0.parse::<Mailbox>().err().map(fault))
+    }
+
+    fn secrets(&self) -> Vec<&SecretSource> {
+        Vec::new()
     }
 
     async fn send(&self, post: &Post<'_>) -> Result<(), Failure> {

@@ -47,6 +47,10 @@ impl Sender for Feishu {
         self.url.url_fault().into_iter().chain(ids).collect()
     }
 
+    fn secrets(&self) -> Vec<&SecretSource> {
+        self.url.source().into_iter().chain(&self.secret).collect()
+    }
+
     async fn send(&self, post: &Post<'_>) -> Result<(), Failure> {
         let fits = |body: &Value| body.to_string().len() <= LARGEST_REQUEST;
         let mut body = post.wording.fit(|text| self.body(text, post), fits);

@@ -96,6 +96,11 @@ impl Sender for Http {
         faults.into_iter().flatten().collect()
     }
 
+    fn secrets(&self) -> Vec<&SecretSource> {
+        let settings = self.headers.values().chain([&self.url]);
+        settings.filter_map(Setting::source).chain(self.secrets.values()).collect()
+    }
+
     async fn send(&self, post: &Post<'_>) -> Result<(), Failure> {
         let secrets = self.secrets.iter().map(|(name, it)| Ok((name.clone(), post.secret(it)?)));
         let secrets = secrets.collect::<Result<_, Failure>>()?;

@@ -13,6 +13,7 @@ mod web;
 mod webhook;
 mod wecom;
 
+use landfall_connections::SecretSource;
 use landfall_scheduler::time::Millis;
 
 pub use self::alertmanager::Alertmanager;
@@ -63,6 +64,8 @@ trait Sender {
     fn limits(&self, config: &Config) -> Vec<Limit>;
 
     fn faults(&self) -> Vec<Fault>;
+
+    fn secrets(&self) -> Vec<&SecretSource>;
 
     async fn send(&self, post: &Post<'_>) -> Result<(), Failure>;
 }
@@ -128,6 +131,10 @@ macro_rules! declare_channel {
 
             pub fn faults(&self) -> Vec<Fault> {
                 match self { $(Self::$kind(it) => it.faults(),)* }
+            }
+
+            pub(crate) fn secrets(&self) -> Vec<&SecretSource> {
+                match self { $(Self::$kind(it) => it.secrets(),)* }
             }
 
             pub(crate) fn destination(&self, config: &Config) -> String {

@@ -19,6 +19,13 @@ pub enum Setting {
 }
 
 impl Setting {
+    pub(super) fn source(&self) -> Option<&SecretSource> {
+        match self {
+            Self::Written(_) => None,
+            Self::Kept(source) => Some(source),
+        }
+    }
+
     /// Tells settings apart without reading them.
     pub(super) fn identity(&self) -> String {
         match self {

@@ -1,5 +1,6 @@
 //! Slack's incoming webhook.
 
+use landfall_connections::SecretSource;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -35,6 +36,10 @@ impl Sender for Slack {
         let hint = "give the ids of members or user groups, or `here`, or `all`";
         let ids = Fault::of_mentions("mention", &self.mention, hint);
         self.url.url_fault().into_iter().chain(ids).collect()
+    }
+
+    fn secrets(&self) -> Vec<&SecretSource> {
+        Vec::from_iter(self.url.source())
     }
 
     async fn send(&self, post: &Post<'_>) -> Result<(), Failure> {

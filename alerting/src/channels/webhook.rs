@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
+use landfall_connections::SecretSource;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -45,6 +46,10 @@ impl Sender for Webhook {
 
     fn faults(&self) -> Vec<Fault> {
         self.url.url_fault().into_iter().chain(header_fault(&self.headers)).collect()
+    }
+
+    fn secrets(&self) -> Vec<&SecretSource> {
+        self.headers.values().chain([&self.url]).filter_map(Setting::source).collect()
     }
 
     async fn send(&self, post: &Post<'_>) -> Result<(), Failure> {

@@ -1,5 +1,6 @@
 //! WeCom's group robot.
 
+use landfall_connections::SecretSource;
 use landfall_scheduler::time::Millis;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -40,6 +41,10 @@ impl Sender for WeCom {
         let ids = Fault::of_mentions("mention", &self.mention, "give user ids, or `all`");
         let mobiles = Fault::of_mentions("mention_mobiles", &self.mention_mobiles, "give digits");
         [self.url.url_fault(), ids, mobiles].into_iter().flatten().collect()
+    }
+
+    fn secrets(&self) -> Vec<&SecretSource> {
+        Vec::from_iter(self.url.source())
     }
 
     async fn send(&self, post: &Post<'_>) -> Result<(), Failure> {

@@ -84,8 +84,12 @@ fn the_service_sends_what_an_earlier_leader_left_once_its_address_is_corrected()
     let warning = "a message to owner:trade by http did not get through: HTTP 502";
     eventually("a warning", || node.log().contains(warning).then_some(()));
 
-    node.sandbox.write("landfall.yaml", hook.settings("up"));
+    let address = format!("'{}/up'", hook.url);
+    node.sandbox.write("hook.url", format!("{}/up\n", hook.url));
+    node.sandbox.write("landfall.yaml", hook.settings("up").replace(&address, "{file: hook.url}"));
     node.output("publish");
+    let files = node.get(&format!("releases/{}/files", node.get("releases")["items"][0]["id"]));
+    assert_eq!(column(&files["items"], "path").iter().filter(|it| it.contains("hook")).count(), 0);
     let (refused, sent) = (hook.post_where("path", "/down"), hook.post_where("path", "/up"));
     assert_eq!(sent["title"], "[Warning] Task failed: orders/extract");
     assert_eq!(sent["key"], refused["key"]);

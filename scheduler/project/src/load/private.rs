@@ -1,4 +1,4 @@
-//! The files that no release may hold: databases, and connections' passwords.
+//! The files that no release may hold: databases, and the secrets of connections and channels.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -14,7 +14,8 @@ use crate::report::Report;
 /// nothing is published.
 pub(crate) fn private_paths(folder: &Folder, store: Option<&Path>) -> BTreeSet<String> {
     let settings = SETTINGS.into_iter().find(|path| folder.has(path)).unwrap_or(SETTINGS[0]);
-    let connections = Shared::read(folder, &Report::new(vec![settings.to_owned()])).connections;
+    let Shared { connections, settings, .. } =
+        Shared::read(folder, &Report::new(vec![settings.to_owned()]));
     let endpoints = connections.values().flat_map(|it| [it.endpoint(false), it.endpoint(true)]);
     let database = |path: &Path| {
         let endings = ["", "-wal", "-shm", "-journal", ".lock"];
@@ -29,6 +30,11 @@ pub(crate) fn private_paths(folder: &Folder, store: Option<&Path>) -> BTreeSet<S
             paths.extend(folder.inner_path(&path));
         }
         paths.extend(sqlite_file(&url).into_iter().flat_map(database));
+    }
+    for source in settings.alerting.secrets() {
+        if let SecretSource::File(path) = source {
+            paths.extend(folder.inner_path(path));
+        }
     }
     paths
 }
