@@ -11,6 +11,7 @@ use landfall_project::Sources;
 use landfall_releases::{Branch, Commit, PushHook, Remote, Watch};
 use landfall_scheduler::time::Millis;
 use landfall_store::Location;
+use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
@@ -45,10 +46,14 @@ pub struct SourceOptions {
     no_publish: bool,
 }
 
+/// Why the source's files, as they are now, could not be published at all.
+pub type Rejection = watch::Sender<Option<String>>;
+
 pub struct ReleaseSource {
     /// To publish before anything ticks.
     pub first: Option<Sources>,
     pub hook: Option<PushHook>,
+    pub rejection: Rejection,
     kind: Kind,
 }
 
@@ -61,6 +66,7 @@ enum Kind {
 impl SourceOptions {
     /// Reads the first files, and tells `settings` their note and the secrets to mask.
     pub async fn open(self, settings: &mut Settings) -> Result<ReleaseSource, Failure> {
+        let rejection = Rejection::default();
         if self.git.is_none() && !self.no_publish {
             let store = match &settings.location {
                 Location::Sqlite(path) => Some(std::path::absolute(path)?),
@@ -68,10 +74,15 @@ impl SourceOptions {
             };
             let watch = Watch::open(settings.project_folder.clone(), store).bad_input()?;
             let first = Some(watch.sources().clone());
-            return Ok(ReleaseSource { first, hook: None, kind: Kind::Folder(Box::new(watch)) });
+            return Ok(ReleaseSource {
+                first,
+                hook: None,
+                rejection,
+                kind: Kind::Folder(Box::new(watch)),
+            });
         }
         let Some(url) = self.git else {
-            return Ok(ReleaseSource { first: None, hook: None, kind: Kind::Nowhere });
+            return Ok(ReleaseSource { first: None, hook: None, rejection, kind: Kind::Nowhere });
         };
         if self.git_poll < Millis::seconds(1) {
             return Err(anyhow!("--git-poll must be at least 1s")).bad_input();
@@ -95,7 +106,7 @@ impl SourceOptions {
         }
         let poll = Duration::from_millis(self.git_poll.0.unsigned_abs());
         let kind = Kind::Git { branch, poll, last_commit, failure };
-        Ok(ReleaseSource { first, hook: secret.and_then(PushHook::new), kind })
+        Ok(ReleaseSource { first, hook: secret.and_then(PushHook::new), rejection, kind })
     }
 }
 
@@ -105,29 +116,35 @@ impl ReleaseSource {
     pub async fn follow(self, engine: &Engine) -> Result<(), Failure> {
         drop(self.first);
         match self.kind {
-            Kind::Folder(watch) => follow_folder(engine, *watch).await,
+            Kind::Folder(watch) => follow_folder(engine, *watch, &self.rejection).await,
             Kind::Git { branch, poll, last_commit, failure } => {
                 if let Some(cause) = failure
                     && engine.current_release().await?.is_none()
                 {
                     return Err(anyhow!("cannot follow {}: {cause}", branch.remote)).bad_input();
                 }
-                follow_branch(engine, &branch, last_commit, poll, self.hook).await
+                follow_branch(engine, &branch, last_commit, poll, self.hook, &self.rejection).await
             }
             Kind::Nowhere => std::future::pending().await,
         }
     }
 }
 
-async fn follow_folder(engine: &Engine, mut watch: Watch) -> Result<(), Failure> {
-    let mut trouble = Trouble::default();
+async fn follow_folder(
+    engine: &Engine,
+    mut watch: Watch,
+    rejection: &Rejection,
+) -> Result<(), Failure> {
+    let (mut trouble, mut refusal) = (Trouble::default(), rejection.borrow().clone());
     loop {
         let (seen, looking) = spawn_blocking(move || (watch.look(Instant::now()), watch)).await?;
         watch = looking;
         trouble.update(seen.as_ref().err().map(|it| format!("nothing is being published: {it}")));
         if let Ok(Some(sources)) = seen {
-            publish(engine, &sources, "Files changed").await;
+            refusal = publish(engine, &sources, "Files changed").await;
         }
+        let cause = trouble.0.clone().or(refusal.clone());
+        rejection.send_if_modified(|told| std::mem::replace(told, cause.clone()) != cause);
         sleep(watch.pause()).await;
     }
 }
@@ -138,6 +155,7 @@ async fn follow_branch(
     mut last_commit: Option<String>,
     poll: Duration,
     hook: Option<PushHook>,
+    rejection: &Rejection,
 ) -> Result<(), Failure> {
     say(format_args!("following {}", branch.remote));
     let mut trouble = Trouble::default();
@@ -152,10 +170,13 @@ async fn follow_branch(
         let remote = &branch.remote;
         trouble.update(fetched.as_ref().err().map(|it| format!("cannot follow {remote}: {it}")));
         if let Ok(Some(commit)) = fetched {
-            match &commit.sources {
+            rejection.send_replace(match &commit.sources {
                 Ok(sources) => publish(engine, sources, &note(&commit)).await,
-                Err(error) => say(format_args!("commit {} was not published: {error}", commit.id)),
-            }
+                Err(error) => {
+                    say(format_args!("commit {} was not published: {error}", commit.id));
+                    Some(error.to_string())
+                }
+            });
             last_commit = Some(commit.id);
         }
         match &hook {
@@ -169,20 +190,21 @@ fn note(Commit { id, author, subject, .. }: &Commit) -> String {
     format!("{id:.12} {subject} ({author})")
 }
 
-/// Tries until the leader has answered. The service's log tells of a release that is made.
-async fn publish(engine: &Engine, sources: &Sources, note: &str) {
+/// Tries until the leader has answered, and gives any refusal. The service's log tells of a release
+/// that is made.
+async fn publish(engine: &Engine, sources: &Sources, note: &str) -> Option<String> {
     let mut trouble = Trouble::default();
     loop {
         let publication = Publication { note: note.to_owned(), over_rollback: false };
         match engine.publish(Actor::unrestricted("landfall"), sources, publication).await {
-            Ok(_) => return,
+            Ok(_) => return None,
             Err(EngineError::Refused(Refusal::InvalidProject(errors))) => {
-                return say(format_args!(
-                    "the project is invalid, and was not published:\n{errors}"
-                ));
+                say(format_args!("the project is invalid, and was not published:\n{errors}"));
+                return Some(errors.to_string());
             }
             Err(EngineError::Refused(refusal)) => {
-                return say(format_args!("the project was not published: {refusal}"));
+                say(format_args!("the project was not published: {refusal}"));
+                return Some(refusal.to_string());
             }
             Err(error) => trouble.update(Some(format!("cannot publish yet: {error}"))),
         }

@@ -68,6 +68,7 @@ pub mod annotation {
     pub const LEVEL: &str = "level";
     /// The name of an alert that this one takes over from, with otherwise the same identity.
     /// `SlaMissed` replaces `SlaAtRisk`, so that the end of the risk is not told as a recovery.
+    /// With an [`OUTCOME`] and its own name here, an alert ends without a word to people.
     pub const REPLACES: &str = "replaces";
     /// How it ended, such as "Landed at 06:42". An alert that has this counts as absent, and lends
     /// its annotations to the recovery message. Simply leaving an alert out also resolves it.

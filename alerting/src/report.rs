@@ -81,7 +81,7 @@ pub enum Tone {
 #[serde(rename_all = "snake_case")]
 pub enum Cell {
     Text(String),
-    /// Translated if it is `on_time`, `late`, `failed`, `running` or `never`.
+    /// Translated if it is `on_time`, `late`, `failed`, `missed`, `running`, `never` or `unknown`.
     Word(String),
     Time(Moment),
     Range(Moment, Moment),

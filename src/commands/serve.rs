@@ -7,13 +7,13 @@ use std::time::Duration;
 use anyhow::anyhow;
 use clap::Args;
 use landfall_engine::{Engine, EngineError, Refusal, Service, Slots};
-use landfall_monitor::Monitor;
+use landfall_monitor::{Monitor, Watcher};
 use landfall_scheduler::time::Millis;
 use prometheus::Registry;
 
 use crate::failure::{BadInput, Failure};
 use crate::http::Listener;
-use crate::release_source::SourceOptions;
+use crate::release_source::{Rejection, SourceOptions};
 use crate::service_log::{narrate, print_warnings, say, tell_release};
 use crate::service_options::{Database, StopSignals, failure};
 use crate::time_arguments::duration;
@@ -64,15 +64,19 @@ pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
     let service = Service::start(settings, source.first.as_ref()).await.map_err(failure)?;
     let engine = service.engine().clone();
 
-    let (_alerter, _alerting) = crate::alerting::start(&engine);
-    let (monitor, monitoring) = Monitor::start(&engine);
+    let (alerter, _alerting) = crate::alerting::start(&engine);
+    let (monitor, mut monitoring) = Monitor::start(&engine);
     tokio::spawn(audience(engine.clone(), monitor.clone()));
 
     let (registry, mut http) = (Registry::new(), None);
     let serving = async {
-        check_first_publication(&service).await?;
+        check_first_publication(&service, &source.rejection).await?;
         // What runs beside the scheduler starts here.
         tokio::spawn(narrate(engine.clone()));
+        let rejection = source.rejection.subscribe();
+        monitoring.spawn(
+            Watcher { engine: engine.clone(), monitor: monitor.clone(), alerter, rejection }.run(),
+        );
         http = Some(listener.serve(landfall_api::Settings {
             engine: engine.clone(),
             monitor: monitor.clone(),
@@ -104,12 +108,13 @@ pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
 }
 
 /// An invalid `landfall.yaml` stops a first start. A restart carries on with the last release.
-async fn check_first_publication(service: &Service) -> Result<(), Failure> {
+async fn check_first_publication(service: &Service, rejection: &Rejection) -> Result<(), Failure> {
     let published = service.first_publication().await;
     match (published, service.engine().current_release().await?) {
         (Ok(_), Some(current)) => tell_release(&current.release),
         (Err(EngineError::Refused(Refusal::InvalidProject(errors))), Some(current)) => {
             say(format_args!("the project is invalid, and was not published:\n{errors}"));
+            rejection.send_replace(Some(errors.to_string()));
             tell_release(&current.release);
         }
         (Err(error), _) => return Err(failure(error)),

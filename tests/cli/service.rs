@@ -20,10 +20,12 @@ macro_rules! on_both {
     )*};
 }
 
+mod alerts;
 mod backfills;
 mod clearing;
 mod commands;
 mod crashes;
+mod inbox;
 mod night;
 mod operations;
 mod process;

@@ -71,11 +71,11 @@ impl Router {
         // Of two with one identity, the worse is kept.
         alerts.sort_by_cached_key(|alert| (alert.severity(), alert.level()));
         for alert in alerts {
+            let earlier = alert.annotation(annotation::REPLACES);
+            replaced.extend(earlier.map(|name| alert.fingerprint_as(name)));
             if alert.annotation(annotation::OUTCOME).is_some() {
                 outcomes.insert(alert.fingerprint(), alert);
             } else {
-                let earlier = alert.annotation(annotation::REPLACES);
-                replaced.extend(earlier.map(|name| alert.fingerprint_as(name)));
                 firing.insert(alert.fingerprint(), alert);
             }
         }

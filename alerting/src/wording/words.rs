@@ -27,6 +27,8 @@ const WORDS: &[(&str, &str, &str)] = &[
     ("UpstreamMissing", "Upstream run missing", "上游实例缺失"),
     ("LogMatched", "Log rule matched", "日志命中规则"),
     ("WorkerLost", "Worker lost", "工作节点失联"),
+    ("NoWorker", "No worker", "没有可用的工作节点"),
+    ("TaskStuck", "Task stuck", "任务无法启动"),
     ("HostLowOnMemory", "Host low on memory", "主机内存不足"),
     ("HostLowOnDisk", "Host low on disk", "主机磁盘不足"),
     ("QueueBackedUp", "Queue backed up", "队列积压"),
@@ -92,6 +94,7 @@ const WORDS: &[(&str, &str, &str)] = &[
     ("late", "Late", "延误"),
     ("failed", "Failed", "失败"),
     ("running", "Running", "运行中"),
+    ("unknown", "No history yet", "尚无历史记录"),
     ("never", "Never", "无法完成"),
     // As `strftime` takes them.
     ("date_format", "%b %-d", "%-m月%-d日"),

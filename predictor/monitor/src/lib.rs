@@ -1,15 +1,22 @@
 //! The live loop beside the scheduler: it learns from attempts as they end, forecasts the leader's
 //! snapshots, hands priorities back, and records what was forecast and how each SLA came out.
+//! A [`Watcher`] turns all that into alerts and reports.
 //!
 //! Scheduling never waits for it. If it fails or lags, graph priorities take over.
 
+mod alerts;
 mod forecaster;
+mod heartbeat;
+mod host;
 mod keeper;
 mod learner;
+pub mod logs;
 mod outlook;
 mod pace;
 pub mod records;
+mod reports;
 mod settler;
+mod watcher;
 
 use std::sync::Arc;
 
@@ -18,6 +25,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 pub use outlook::Outlook;
+pub use watcher::Watcher;
 
 /// Where the latest forecast is read. Cheap to clone.
 #[derive(Clone)]
@@ -31,6 +39,8 @@ enum MonitorError {
     Store(#[from] landfall_store::StoreError),
     #[error(transparent)]
     Size(#[from] landfall_predictor::forecast::TooManySamples),
+    #[error(transparent)]
+    Alerting(#[from] landfall_alerting::Unavailable),
     #[error(transparent)]
     Crash(#[from] tokio::task::JoinError),
 }

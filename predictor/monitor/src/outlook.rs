@@ -6,6 +6,7 @@ use landfall_engine::Snapshot;
 use landfall_predictor::forecast::{Forecast, Sampling, TooManySamples, forecast};
 use landfall_predictor::model::Models;
 use landfall_predictor::scene::Scene;
+use landfall_scheduler::time::Millis;
 use landfall_store::Origin;
 
 /// Samples times instances. It keeps a refresh to about half a second on two cores.
@@ -17,6 +18,8 @@ pub struct Outlook {
     pub snapshot: Snapshot,
     pub forecast: Forecast,
     pub took: Duration,
+    /// By instance: how long its task usually takes, or `None` if it has never succeeded.
+    pub usual: Vec<Option<Millis>>,
 }
 
 impl Outlook {
@@ -27,7 +30,9 @@ impl Outlook {
         // One seed throughout, so that a forecast moves only when something has happened.
         let sampling = Sampling { samples: Some(samples as u32), seed: 0 };
         let forecast = forecast(&scene, models, sampling)?;
-        Ok(Self { snapshot, forecast, took: began.elapsed() })
+        let usual = scene.instances.iter().map(|it| models.mean_of_last_ten(it.task));
+        let usual = usual.map(|seconds| Some(Millis::from_seconds(seconds?.into()))).collect();
+        Ok(Self { snapshot, forecast, took: began.elapsed(), usual })
     }
 }
 

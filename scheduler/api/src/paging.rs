@@ -27,7 +27,7 @@ pub(crate) struct Paging {
     /// The most items to give.
     #[serde(default = "usual_limit")]
     #[param(minimum = 1, maximum = 1000, default = 100)]
-    limit: u32,
+    pub limit: u32,
     /// The `next` of the page before.
     cursor: Option<String>,
 }
@@ -70,8 +70,8 @@ impl Paging {
         let mut records = records.into_iter();
         let items: Vec<R> = records.by_ref().take(self.limit as usize).collect();
         let last = records.next().and(items.last());
-        // In hexadecimal, so that it can be put in a URL as it is.
-        Page { next: last.map(|last| hex::encode(key(last).to_string())), items }
+        let next = last.map(key);
+        Page::before(items, next)
     }
 
     /// A page of a list that is all in memory and has no key, by position.
@@ -82,6 +82,12 @@ impl Paging {
 }
 
 impl<T> Page<T> {
+    /// `next` is what [`Paging::after`] gives for the following page.
+    pub(crate) fn before(items: Vec<T>, next: Option<impl ToString>) -> Self {
+        // In hexadecimal, so that it can be put in a URL as it is.
+        Self { items, next: next.map(|key| hex::encode(key.to_string())) }
+    }
+
     pub(crate) fn map<U>(self, convert: impl FnMut(T) -> U) -> Page<U> {
         Page { items: self.items.into_iter().map(convert).collect(), next: self.next }
     }

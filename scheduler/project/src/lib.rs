@@ -7,6 +7,7 @@ mod diagnostic;
 mod folder;
 mod listing;
 mod load;
+mod monitoring;
 mod project;
 mod report;
 mod schema;
@@ -17,6 +18,7 @@ mod yaml;
 
 pub use diagnostic::{Diagnostic, Diagnostics, Severity};
 pub use listing::Listing;
+pub use monitoring::{Heartbeat, LogRule, Monitoring, Pattern};
 pub use project::{BrokenFile, Project, TaskDetails, WorkflowDetails};
 pub use schema::{project_schema, workflow_schema};
 pub use settings::{Limits, Owner, Retention, Settings};

@@ -9,9 +9,10 @@ use landfall_scheduler::time::Millis;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::Monitoring;
 use crate::spec::values::{Size, Span, byte_count, positive_length};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Settings {
     pub owners: BTreeMap<String, Owner>,
@@ -21,6 +22,7 @@ pub struct Settings {
     pub alerting: Arc<Config>,
     /// In order of their names.
     pub calendars: Vec<Arc<WorkCalendar>>,
+    pub monitoring: Monitoring,
 }
 
 /// A team or person that workflows and tasks name as their `owner`.

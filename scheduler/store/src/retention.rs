@@ -12,7 +12,7 @@ use crate::{LastKeys, ReleaseKey, Result, RunKey, Store, Term};
 pub struct Cutoffs {
     /// Runs with all that belongs to them, imported attempts, and releases that nothing uses.
     pub history: Moment,
-    /// Logs and previews.
+    /// Logs, what was found in them, and previews.
     pub logs: Moment,
     /// Test runs, replies, spent boosts, and files that no release names.
     pub scratch: Moment,
@@ -40,6 +40,8 @@ impl Store {
         for (table, key, age, cutoff) in [
             ("logs", "attempt, start", "written_at", logs),
             ("previews", "attempt", "written_at", logs),
+            ("diagnoses", "attempt", "written_at", logs),
+            ("log_matches", "attempt, rule", "written_at", logs),
             (
                 "imported_attempts",
                 "workflow, scheduled_at, run, task, attempt",

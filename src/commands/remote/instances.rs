@@ -97,7 +97,12 @@ pub fn attempts(Targeted { target, remote }: Targeted) -> Result<(), Failure> {
             length(attempt.cpu_time_s),
             optional(&attempt.peak_memory_bytes.map(ByteSize)),
             attempt.release.to_string(),
-            optional(&attempt.message),
+            match &attempt.diagnosis {
+                Some(diagnosis) => {
+                    format!("{} ({})", diagnosis.summary, optional(&attempt.message))
+                }
+                None => optional(&attempt.message),
+            },
         ]
     })
 }

@@ -5,6 +5,7 @@ mod audit;
 mod backfills;
 mod clear;
 mod diff;
+mod grep;
 mod instances;
 mod logs;
 mod outcomes;
@@ -36,6 +37,8 @@ pub enum Command {
     Why(instances::Targeted),
     /// Print or follow what a task printed
     Logs(logs::Logs),
+    /// Search what tasks have printed
+    Grep(grep::Arguments),
     /// Print the first rows of a sql task's result
     Result(logs::Rows),
     /// List the SLAs that were met or missed
@@ -88,6 +91,7 @@ impl Command {
             Self::Attempts(arguments) => instances::attempts(arguments),
             Self::Why(arguments) => instances::why(arguments),
             Self::Logs(arguments) => logs::logs(arguments),
+            Self::Grep(arguments) => grep::run(arguments),
             Self::Result(arguments) => logs::result(arguments),
             Self::Slas(arguments) => outcomes::run(arguments),
             Self::Trigger(arguments) => runs::trigger(arguments),

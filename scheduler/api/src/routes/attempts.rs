@@ -26,6 +26,8 @@ use crate::{Api, Page};
 
 const LOG_PIECE: usize = 256 << 10;
 
+type Diagnoses = BTreeMap<AttemptKey, store::Diagnosis>;
+
 pub(super) fn routes() -> Vec<Route> {
     vec![
         Route::new(Need::Viewer, routes!(list_attempts)),
@@ -57,11 +59,23 @@ pub struct Attempt {
     pub exit_code: Option<i32>,
     /// Why it did not succeed.
     pub message: Option<String>,
+    /// What a log rule makes of its failure. It follows the failure by a moment.
+    pub diagnosis: Option<Diagnosis>,
     pub peak_memory_bytes: Option<u64>,
     pub cpu_time_s: Option<f64>,
     /// Rows changed, copied or returned, where the task's type counts them.
     pub row_count: Option<u64>,
     pub outputs: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Diagnosis {
+    /// The name of the rule that matched.
+    pub rule: String,
+    pub summary: String,
+    pub remedy: Option<String>,
+    /// The lines up to the one that matched.
+    pub excerpt: String,
 }
 
 #[derive(Default, Serialize, Deserialize, IntoParams)]
@@ -90,8 +104,13 @@ pub struct QueryResult {
 }
 
 impl Attempt {
-    fn of(attempt: store::Attempt, view: &View) -> Self {
+    fn of(attempt: store::Attempt, diagnoses: &mut Diagnoses, view: &View) -> Self {
+        let diagnosis = diagnoses.remove(&attempt.id).and_then(|it| {
+            let (rule, summary, excerpt) = (it.rule?, it.summary?, view.text(&it.excerpt));
+            Some(Diagnosis { rule, summary, remedy: it.remedy, excerpt })
+        });
         Self {
+            diagnosis,
             id: attempt.id.0,
             run: attempt.run.0,
             task: attempt.task,
@@ -125,15 +144,21 @@ async fn list_attempts(
 ) -> Result<Json<Page<Attempt>>> {
     let (run, after) = (runs::stored(&api, id).await?, paging.after()?.map(AttemptKey));
     let attempts = api.store().attempts(run.id, task.as_deref(), after, paging.wanted()).await?;
-    let view = api.view();
-    Ok(Json(paging.page(attempts, |attempt| attempt.id).map(|attempt| Attempt::of(attempt, &view))))
+    let (mut diagnoses, view) = (diagnoses(&api, run.id).await?, api.view());
+    Ok(Json(
+        paging
+            .page(attempts, |attempt| attempt.id)
+            .map(|attempt| Attempt::of(attempt, &mut diagnoses, &view)),
+    ))
 }
 
 /// Show an attempt
 #[utoipa::path(get, path = "/api/v1/attempts/{id}", tag = "attempts", params(("id" = i64, Path)),
     responses((status = OK, description = "The attempt", body = Attempt)))]
 async fn get_attempt(State(api): State<Api>, Path(id): Path<i64>) -> Result<Json<Attempt>> {
-    Ok(Json(Attempt::of(stored(&api, id).await?, &api.view())))
+    let attempt = stored(&api, id).await?;
+    let mut diagnoses = diagnoses(&api, attempt.run).await?;
+    Ok(Json(Attempt::of(attempt, &mut diagnoses, &api.view())))
 }
 
 /// Read or follow what an attempt printed
@@ -189,6 +214,10 @@ async fn download_result(State(api): State<Api>, Path(id): Path<i64>) -> Result<
 async fn stored(api: &Api, id: i64) -> Result<store::Attempt> {
     let attempt = api.store().attempt(AttemptKey(id)).await?;
     attempt.ok_or_else(|| ApiError::not_found(format!("there is no attempt {id}")))
+}
+
+async fn diagnoses(api: &Api, run: store::RunKey) -> Result<Diagnoses> {
+    Ok(api.store().diagnoses(run).await?.into_iter().map(|it| (it.attempt, it)).collect())
 }
 
 async fn preview(api: &Api, id: i64) -> Result<Preview> {

@@ -13,6 +13,7 @@ pub mod diffs;
 pub mod forecast;
 pub mod hooks;
 pub mod instances;
+pub mod logs;
 pub mod node;
 pub mod outcomes;
 pub mod releases;
@@ -41,6 +42,7 @@ const GROUPS: &[fn() -> Vec<Route>] = &[
     forecast::routes,
     hooks::routes,
     instances::routes,
+    logs::routes,
     node::routes,
     outcomes::routes,
     releases::routes,

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use landfall_alerting::channels::Setting;
 use landfall_connections::{Endpoint, SecretSource};
 
 use super::files::SETTINGS;
@@ -25,6 +26,11 @@ pub(crate) fn private_paths(folder: &Folder, store: Option<&Path>) -> BTreeSet<S
             .flat_map(move |path| endings.map(|it| path.clone() + it))
     };
     let mut paths: BTreeSet<_> = store.into_iter().flat_map(database).collect();
+    if let Some(Setting::Kept(SecretSource::File(path))) =
+        settings.monitoring.heartbeat.map(|heartbeat| heartbeat.url)
+    {
+        paths.extend(folder.inner_path(&path));
+    }
     for Endpoint { url, password } in endpoints.flatten() {
         if let Some(SecretSource::File(path)) = password {
             paths.extend(folder.inner_path(&path));

@@ -50,6 +50,7 @@ impl Shared {
         let alerting = tree.as_ref().map(|tree| super::alerting::read(&keys, tree, files, report));
         if let Some(tree) = &tree {
             check_connections(&mut keys.connections, keys.test_connections, tree, report);
+            tree.get("monitoring").inspect(|node| keys.monitoring.check(node, report));
         }
         let owners = keys.owners.into_iter().map(|(name, it)| (name, Owner { run_as: it.run_as }));
         let calendars = keys.calendars.into_iter().map(|(name, calendar)| {
@@ -70,6 +71,7 @@ impl Shared {
                 limits: keys.limits,
                 alerting: Arc::new(alerting.unwrap_or_default()),
                 calendars: calendars.values().cloned().collect(),
+                monitoring: keys.monitoring,
             },
             calendars,
             vars,

@@ -11,7 +11,7 @@ use super::alerting::{Alerting, Owner};
 use super::task::TaskDefaults;
 use super::values::{DayOfWeek, Days, Slots, Zone};
 use super::{FromTree, PrioritizeWord};
-use crate::{Limits, Retention};
+use crate::{Limits, Monitoring, Retention};
 
 /// A Landfall project's `landfall.yaml`. Every key is optional.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -44,6 +44,7 @@ pub struct ProjectFile {
     pub retention: Retention,
     pub limits: Limits,
     pub alerting: Alerting,
+    pub monitoring: Monitoring,
 }
 
 /// Which days are workdays.

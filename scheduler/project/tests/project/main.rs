@@ -8,6 +8,7 @@ mod graph_errors;
 mod keys;
 mod lenient;
 mod limits;
+mod monitoring;
 mod schema;
 mod templating;
 

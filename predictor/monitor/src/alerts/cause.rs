@@ -1,0 +1,249 @@
+//! Why an instance is late or will not run. Every alert that names a cause takes it from here, so
+//! all that follow from one cause carry the same `root_cause`.
+
+use landfall_alerting::{Alert, annotation, label};
+use landfall_engine::Why;
+use landfall_scheduler::dispatch::{Ending, Progress};
+use landfall_scheduler::instance_graph::ANY_QUEUE;
+use landfall_scheduler::plan::{InstanceId, Obstacle, QueueId};
+use landfall_scheduler::time::Moment;
+use landfall_store::{AttemptStatus, InstanceState, Setback};
+
+use super::case::Case;
+use super::words::{Text, Wording as _};
+use crate::logs::in_chinese;
+
+pub struct Cause {
+    /// `workflow/task`, `workflow:NAME`, `pool:NAME` or `queue:NAME`.
+    pub root: String,
+    pub text: Text,
+    pub remedy: Option<Text>,
+}
+
+impl Cause {
+    fn new(root: impl Into<String>, text: Text) -> Self {
+        Self { root: root.into(), text, remedy: None }
+    }
+
+    fn remedied(self, remedy: Text) -> Self {
+        Self { remedy: Some(remedy), ..self }
+    }
+
+    pub fn explain(self, alert: Alert) -> Alert {
+        (alert.with_label(label::ROOT_CAUSE, self.root))
+            .saying(annotation::CAUSE, self.text)
+            .saying(annotation::REMEDY, self.remedy.unwrap_or_default())
+    }
+}
+
+/// Why an instance may not land, or has not landed, by its deadline.
+pub fn of_lateness(case: &Case<'_>, instance: InstanceId, deadline: Moment) -> Cause {
+    let ahead = case.foresight.of(instance);
+    if let Some(doom) = ahead.doomed_by {
+        return of_standing(case, doom);
+    }
+    let latest = ahead.row.and_then(|row| row.end).map(|[.., latest]| latest);
+    let has_time = latest.is_some_and(|end| end + case.settings.sla_margin <= deadline);
+    match ahead.shakiest.filter(|_| has_time) {
+        Some((shakiest, chance)) => {
+            let (name, percent) = (name(case, shakiest), (chance * 100.0).round());
+            let text = text!(
+                "There is time, but a task may fail. The likeliest is {name}, at {percent}%.",
+                "时间充足，但任务可能失败。{name} 的失败概率最高，为 {percent}%。",
+            );
+            Cause::new(name, text)
+        }
+        None => of_standing(case, holding_up(case, instance)),
+    }
+}
+
+/// Why an instance is blocked, or what became of one that has failed or was cancelled.
+pub fn of_setback<'a>(case: &Case<'a>, mut setback: &'a Setback) -> Cause {
+    let planned = case.locate(setback.run, setback.position, &setback.task);
+    let doom = planned.and_then(|it| case.foresight.of(it).doomed_by);
+    let is_known = |&doom: &InstanceId| {
+        !matches!(case.progress(doom), Progress::Ended { ending: Ending::Blocked, .. })
+    };
+    if let Some(doom) = doom.filter(is_known) {
+        return of_standing(case, doom);
+    }
+    // The plan has let go of the run, so only names are left. They may lead in a circle.
+    for _ in 0..case.records.setbacks.len() {
+        let upstream = setback.upstream.iter().filter(|_| setback.state == InstanceState::Blocked);
+        let before = upstream.filter_map(|name| match name.split_once('/') {
+            Some((workflow, task)) => case.latest_setback(workflow, task),
+            None => case.setback(setback.run, name),
+        });
+        match { before }.find(|before| !std::ptr::eq(*before, setback)) {
+            Some(before) => setback = before,
+            None => break,
+        }
+    }
+    of_ending(format!("{}/{}", setback.workflow, setback.task), setback.state, Some(setback))
+}
+
+/// What an instance is doing or waiting for.
+pub fn of_standing(case: &Case<'_>, instance: InstanceId) -> Cause {
+    let name = name(case, instance);
+    match case.progress(instance) {
+        Progress::Ended { ending, .. } => {
+            let state = match ending {
+                Ending::Failed => InstanceState::Failed,
+                Ending::Cancelled => InstanceState::Cancelled,
+                Ending::Blocked => InstanceState::Blocked,
+                Ending::Succeeded | Ending::Skipped => {
+                    return Cause::new(&name, text!("{name} ended late.", "{name} 完成过晚。"));
+                }
+            };
+            let setback =
+                case.run_key(instance).and_then(|it| case.setback(it, case.names(instance).1));
+            of_ending(name, state, setback)
+        }
+        Progress::Running { since, .. } => {
+            let length = case.now - since;
+            let text = match case.foresight.of(instance).usual {
+                Some(usual) if length > usual => text!(
+                    "{name} has run for {length}, and usually takes {usual}.",
+                    "{name} 已运行 {length}，通常只需 {usual}。",
+                ),
+                _ => text!(
+                    "{name} is running, with too little time left for the remaining work.",
+                    "{name} 正在运行，剩余时间不足以完成后续工作。",
+                ),
+            };
+            Cause::new(name, text)
+        }
+        Progress::Waiting { .. } => of_wait(case, instance, name),
+    }
+}
+
+/// The queue that has no slot free for an instance whose pools have.
+pub fn full_queue(case: &Case<'_>, instance: InstanceId) -> Option<QueueId> {
+    let queue = case.plan.queue_of(instance).filter(|_| full_pool(case, instance).is_none())?;
+    let slots = case.plan.queue(queue).slots;
+    (slots > 0 && case.snapshot.dispatcher.queue_in_use(queue) >= slots).then_some(queue)
+}
+
+/// The slots that all other queues share go by the name `shared`.
+pub fn queue_name<'a>(case: &Case<'a>, queue: QueueId) -> &'a str {
+    Some(&*case.plan.queue(queue).name).filter(|&name| name != ANY_QUEUE).unwrap_or("shared")
+}
+
+fn full_pool<'a>(case: &Case<'a>, instance: InstanceId) -> Option<&'a str> {
+    let mut pools = case.plan.pools_of(instance).iter();
+    let full = pools.find(|&&(pool, slots)| {
+        case.snapshot.dispatcher.pool_in_use(pool) + slots > case.plan.pool(pool).slots
+    });
+    full.map(|&(pool, _)| &*case.plan.pool(pool).name)
+}
+
+fn name(case: &Case<'_>, instance: InstanceId) -> String {
+    let (workflow, task) = case.names(instance);
+    format!("{workflow}/{task}")
+}
+
+/// Follows the upstream that is expected to end last, back to the one that waits for no other.
+fn holding_up(case: &Case<'_>, mut instance: InstanceId) -> InstanceId {
+    let end = |&it: &InstanceId| {
+        let ahead = case.foresight.of(it);
+        let forecast = ahead.row.and_then(|row| row.end).filter(|_| !ahead.is_guessed);
+        forecast.map_or(ahead.earliest_end, |[_, median, _]| median)
+    };
+    while let Progress::Waiting { .. } = case.progress(instance) {
+        let upstream = case.plan.upstream(instance).iter().copied();
+        let unfinished =
+            upstream.filter(|&it| !matches!(case.progress(it), Progress::Ended { .. }));
+        let tick = case.plan.tick(case.plan.run_of(instance));
+        match unfinished.max_by_key(end).filter(|last| end(last) >= tick) {
+            Some(last) => instance = last,
+            None => break,
+        }
+    }
+    instance
+}
+
+fn of_ending(name: String, state: InstanceState, setback: Option<&Setback>) -> Cause {
+    let diagnosis = setback.and_then(|it| it.diagnosis.as_deref());
+    let has_timed_out = setback.is_some_and(|it| it.status == Some(AttemptStatus::TimedOut));
+    let text = match (state, diagnosis) {
+        (InstanceState::Cancelled, _) => text!("{name} was cancelled.", "{name} 已被取消。"),
+        (InstanceState::Blocked, _) => {
+            let text = text!("An upstream of {name} has failed.", "{name} 的上游已失败。");
+            return Cause::new(name, text);
+        }
+        _ if has_timed_out => text!("{name} has timed out.", "{name} 已超时。"),
+        (_, Some(english)) => {
+            let chinese = in_chinese(english);
+            text!("{name} has failed: {english}", "{name} 已失败：{chinese}")
+        }
+        (_, None) => text!("{name} has failed.", "{name} 已失败。"),
+    };
+    let remedy = text!(
+        "Once {name} can succeed, clear it. What it blocks then runs by itself.",
+        "修复 {name} 后将其重跑（clear），被阻塞的任务会自动继续。",
+    );
+    Cause::new(name, text).remedied(remedy)
+}
+
+fn of_wait(case: &Case<'_>, instance: InstanceId, name: String) -> Cause {
+    let workflow = case.names(instance).0;
+    if case.snapshot.graph.run_of(instance).settings.paused {
+        let text = text!("The workflow {workflow} is paused.", "工作流 {workflow} 已暂停。");
+        let remedy = text!("Resume {workflow}.", "请恢复 {workflow}。");
+        return Cause::new(format!("workflow:{workflow}"), text).remedied(remedy);
+    }
+    let has_ticked = case.plan.tick(case.plan.run_of(instance)) <= case.now;
+    if let (true, [Obstacle::MissingRun { workflow, task, ds }, ..]) =
+        (has_ticked, case.plan.obstacles(instance))
+    {
+        let text = text!(
+            "{name} needs {workflow}/{task} for {ds}, which has no run and is not going to tick.",
+            "{name} 依赖 {workflow}/{task}（{ds}），但该运行不存在，也不会被调度。",
+        );
+        let remedy =
+            text!("Backfill or trigger {workflow} for {ds}.", "请为 {ds} 补数或触发 {workflow}。");
+        return Cause::new(format!("{workflow}/{task}"), text).remedied(remedy);
+    }
+    let is_held = case.foresight.of(instance).doomed_by == Some(instance);
+    if is_held && case.plan.queue_of(instance).is_some_and(|it| case.plan.queue(it).slots == 0) {
+        let queue = &case.snapshot.graph.task(instance).queue;
+        let text = text!(
+            "No worker has slots for the queue {queue}, which {name} needs.",
+            "没有工作节点为队列 {queue} 提供槽位，{name} 无法启动。",
+        );
+        let remedy = text!(
+            "Start a worker with slots for {queue}.",
+            "请启动为 {queue} 提供槽位的工作节点。"
+        );
+        return Cause::new(format!("queue:{queue}"), text).remedied(remedy);
+    }
+    // Asking the dispatcher about a full pool or queue would count all that wait there.
+    if !is_held && case.due.binary_search(&instance).is_ok() {
+        if let Some(pool) = full_pool(case, instance) {
+            let text = text!(
+                "{name} waits for a slot in the pool {pool}.",
+                "{name} 正在等待资源池 {pool}。"
+            );
+            return Cause::new(format!("pool:{pool}"), text);
+        }
+        if let Some(queue) = full_queue(case, instance).map(|it| queue_name(case, it)) {
+            let text = text!("{name} waits for a worker's slot.", "{name} 正在等待工作节点槽位。");
+            return Cause::new(format!("queue:{queue}"), text);
+        }
+    }
+    let text = match case.snapshot.why(instance).unwrap_or(Why::Starting) {
+        Why::Tick { .. } => text!(
+            "The schedule of {workflow} leaves too little time for {name} and what follows.",
+            "{workflow} 的调度时间太晚，不足以完成 {name} 及后续任务。",
+        ),
+        Why::RetryDelay { until } => {
+            let wait = until - case.now;
+            text!(
+                "{name} has failed, and is retried in {wait}.",
+                "{name} 已失败，将在 {wait} 后重试。"
+            )
+        }
+        why => text!("{name} has not started: {why}.", "{name} 尚未启动：{why}。"),
+    };
+    Cause::new(name, text)
+}

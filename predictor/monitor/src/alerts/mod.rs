@@ -1,0 +1,147 @@
+//! Decides what is wrong: a [`Situation`] goes in, and the alerts that fire come out. Nothing here
+//! reads a clock or a database.
+//!
+//! A new kind of alert is a function that adds to a list, and a line in [`KINDS`].
+
+#[macro_use]
+mod words;
+
+mod case;
+mod cause;
+mod failures;
+mod foresight;
+mod logs;
+mod misses;
+mod risks;
+mod service;
+#[cfg(test)]
+mod tests;
+mod waits;
+
+use std::collections::{HashMap, HashSet};
+
+use landfall_alerting::{Alert, Firing, annotation, label};
+use landfall_engine::Snapshot;
+use landfall_scheduler::time::Moment;
+use landfall_store::{Loss, Miss, Setback, Sighting};
+
+use self::case::Case;
+pub use self::case::{LAPSE_NOTICED, LATELY};
+pub use self::risks::{Prospect, prospects};
+use self::words::Wording as _;
+use crate::Outlook;
+use crate::host::Host;
+
+/// Each sees what those before it have raised.
+const KINDS: &[fn(&Case<'_>, &mut Vec<Alert>)] = &[
+    risks::at_risk,
+    misses::missed,
+    failures::blocked,
+    failures::failed,
+    waits::slow,
+    waits::not_started,
+    waits::stuck,
+    waits::backed_up,
+    logs::matched,
+    service::worker_lost,
+    service::host_short,
+    service::forecast_stale,
+    service::publish_rejected,
+];
+
+/// Of one kind, owner and root cause. The last then stands for the rest too.
+const MOST_ALIKE: usize = 100;
+
+/// All that is known at the moment of `snapshot`.
+#[derive(Clone, Copy)]
+pub struct Situation<'a> {
+    pub snapshot: &'a Snapshot,
+    /// It may be of an older snapshot, with another plan.
+    pub outlook: Option<&'a Outlook>,
+    pub records: &'a Records,
+    pub host: &'a Host,
+    /// Why the project's files, as they are now, could not be published at all.
+    pub rejection: Option<&'a str>,
+    pub watching_since: Moment,
+}
+
+/// What the store knows. A snapshot lets go of runs that have ended.
+#[derive(Debug, Default)]
+pub struct Records {
+    pub setbacks: Vec<Setback>,
+    /// By workflow and task.
+    pub later_successes: HashMap<(String, String), Moment>,
+    pub misses: Vec<Miss>,
+    pub losses: Vec<Loss>,
+    pub sightings: Vec<Sighting>,
+}
+
+/// Carries from one decision to the next what is firing, which is also all that hysteresis needs.
+#[derive(Default)]
+pub struct Judge {
+    /// By fingerprint.
+    firing: HashMap<String, Firing>,
+    /// Since when each condition that must last a while has held, by its alert's fingerprint.
+    lasting: HashMap<String, Moment>,
+}
+
+impl Judge {
+    /// Goes on from what this leader or an earlier one last stated.
+    pub fn restore(firing: Vec<Firing>) -> Self {
+        let firing = firing.into_iter().map(|it| (it.alert.fingerprint(), it)).collect();
+        Self { firing, lasting: HashMap::new() }
+    }
+
+    /// The alerts that fire, and the outcomes of those that have just ended.
+    pub fn decide(&mut self, situation: Situation<'_>) -> Vec<Alert> {
+        let (case, mut raised) = (Case::new(situation, self), Vec::new());
+        KINDS.iter().for_each(|kind| kind(&case, &mut raised));
+        let (now, keep_firing) = (case.now, case.settings.keep_firing);
+        self.lasting = case.into_lasting();
+
+        let (mut firing, mut stated) = (HashMap::new(), Vec::new());
+        for (fingerprint, alert) in self.capped(raised) {
+            let earlier = self.firing.remove(&fingerprint);
+            if alert.annotation(annotation::OUTCOME).is_none() {
+                let since = earlier.map_or(now, |earlier| earlier.since);
+                firing.insert(fingerprint, Firing { alert: alert.clone(), since });
+            }
+            stated.push(alert);
+        }
+        // What grew too old while nobody watched must not be told as a recovery.
+        let gone = std::mem::replace(&mut self.firing, firing).into_values();
+        let old = gone.filter(|it| it.since + keep_firing + LAPSE_NOTICED <= now);
+        let lapsing = old.filter(|it| failures::can_lapse(&it.alert));
+        stated.extend(lapsing.map(|it| it.alert.lapsed()));
+        stated
+    }
+
+    /// Each with its fingerprint. Those that fire already keep their places.
+    fn capped(&self, raised: Vec<Alert>) -> Vec<(String, Alert)> {
+        let mut seen = HashSet::new();
+        let all = raised.into_iter().map(|alert| (alert.fingerprint(), alert));
+        let mut all: Vec<_> = all.filter(|(it, _)| seen.insert(it.clone())).collect();
+        all.sort_by_cached_key(|(it, _)| (!self.firing.contains_key(it), it.clone()));
+        let (mut kept, mut groups) = (Vec::<(String, Alert)>::new(), HashMap::new());
+        for (fingerprint, alert) in all {
+            if alert.annotation(annotation::OUTCOME).is_some() {
+                kept.extend(self.firing.contains_key(&fingerprint).then_some((fingerprint, alert)));
+                continue;
+            }
+            let key = [label::NAME, label::OWNER, label::ROOT_CAUSE];
+            let key = key.map(|name| alert.label(name).map(str::to_owned));
+            let (count, last) = groups.entry(key).or_insert((0, 0));
+            *count += 1;
+            if *count <= MOST_ALIKE {
+                *last = kept.len();
+                kept.push((fingerprint, alert));
+            }
+        }
+        for (count, last) in groups.into_values().filter(|(count, _)| *count > MOST_ALIKE) {
+            let annotations = &mut kept[last].1.annotations;
+            annotations.insert(annotation::COUNT.to_owned(), (count - MOST_ALIKE + 1).to_string());
+        }
+        kept.sort_by(|one, other| one.0.cmp(&other.0));
+        kept
+    }
+}

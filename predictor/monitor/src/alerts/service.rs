@@ -1,0 +1,101 @@
+//! Troubles of the service itself: its workers, its host, its forecast and its releases.
+
+use bytesize::ByteSize;
+use landfall_alerting::{Alert, Severity, annotation, label};
+use landfall_project::Diagnostic;
+use landfall_scheduler::time::Millis;
+use landfall_store::Loss;
+
+use super::case::Case;
+use super::words::Wording as _;
+
+const WORKER_LOST: &str = "WorkerLost";
+const STALE: &str = "ForecastStale";
+const REJECTED: &str = "PublishRejected";
+/// Longer than the longest rest between forecasts, and as long as their priorities stay in force.
+const OLDEST_FORECAST: Millis = Millis::minutes(15);
+
+/// A worker's loss is known by the attempts that went with it. A worker that can fall silent while
+/// idle belongs here too, as a further field of `Records`.
+pub fn worker_lost(case: &Case<'_>, raised: &mut Vec<Alert>) {
+    for Loss { worker, attempts, .. } in &case.records.losses {
+        raised.push(of_resource(WORKER_LOST, Severity::Warning, "worker", worker).summary(text!(
+            "It stopped while tasks were running. Attempts lost: {attempts}. \
+             They are run again, where their tasks allow it.",
+            "工作节点在任务运行期间停止，丢失 {attempts} 次尝试。允许重跑的任务会自动重跑。",
+        )));
+    }
+    raised.extend(case.were_firing(WORKER_LOST).map(|alert| alert.clone().lapsed()));
+}
+
+pub fn host_short(case: &Case<'_>, raised: &mut Vec<Alert>) {
+    let host = case.situation.host;
+    for (name, severity, free, least) in [
+        ("HostLowOnMemory", Severity::Warning, host.free_memory, case.settings.free_memory),
+        ("HostLowOnDisk", Severity::Critical, host.free_disk, case.settings.free_disk),
+    ] {
+        let is_firing = case.were_firing(name).any(|it| it.label("host") == Some(&host.name));
+        let enough = if is_firing { least + least / 2 } else { least };
+        if let Some(free) = free.filter(|&free| free < enough) {
+            let (free, least) = (ByteSize(free), ByteSize(least));
+            raised.push(of_resource(name, severity, "host", &host.name).summary(text!(
+                "{free} is free, and the limit is {least}.",
+                "剩余 {free}，下限为 {least}。",
+            )));
+        }
+    }
+}
+
+pub fn forecast_stale(case: &Case<'_>, raised: &mut Vec<Alert>) {
+    let made_at = case.situation.outlook.map(|outlook| outlook.snapshot.at);
+    let is_old = case.now - made_at.unwrap_or(case.situation.watching_since) > OLDEST_FORECAST;
+    if is_old || (made_at.is_none() && case.were_firing(STALE).next().is_some()) {
+        let alert = Alert::new(STALE, Severity::Warning).with_label(label::ROOT_CAUSE, "forecast");
+        raised.push(alert.summary(text!(
+            "There has been no forecast for over {OLDEST_FORECAST}, so risks may go unnoticed. \
+             Tasks still run, and failures and misses are still told. See the service's log.",
+            "已超过 {OLDEST_FORECAST} 没有新的预测，风险可能无法被发现。\
+             任务照常运行，失败和超时仍会告警。请查看服务日志。",
+        )));
+    }
+}
+
+pub fn publish_rejected(case: &Case<'_>, raised: &mut Vec<Alert>) {
+    let project = &case.snapshot.project;
+    let rejected = |what: &str| {
+        Alert::new(REJECTED, Severity::Warning)
+            .with_label(label::ROOT_CAUSE, format!("file:{what}"))
+    };
+    for broken in &project.broken {
+        let mut details = project.details.iter();
+        let name =
+            details.find(|(_, it)| it.file == broken.file).map_or(&broken.workflow, |it| it.0);
+        let (kept, file) = (project.definitions.workflows.get(name), &broken.file);
+        let summary = match kept {
+            Some(_) => text!(
+                "{file} is invalid. The workflow goes on running as it was before.",
+                "{file} 无效，工作流仍按之前的版本运行。",
+            ),
+            None => text!("{file} is invalid, and does not run.", "{file} 无效，不会运行。"),
+        };
+        let errors: Vec<_> = broken.errors.0.iter().take(2).map(Diagnostic::to_string).collect();
+        let alert = (rejected(file).with_label(label::WORKFLOW, name))
+            .with_label(label::OWNER, kept.and_then(|it| it.owner.as_deref()).unwrap_or_default());
+        raised.push(alert.summary(summary).with(annotation::LOG, errors.join("\n")));
+    }
+    if let Some(cause) = case.situation.rejection {
+        let release = case.snapshot.release;
+        let lines: Vec<_> = cause.lines().filter(|line| !line.is_empty()).take(6).collect();
+        raised.push(rejected("landfall.yaml").with(annotation::LOG, lines.join("\n")).summary(
+            text!(
+                "The project's changes were not published. Release {release} stays in force.",
+                "项目的修改未能发布，仍在使用版本 {release}。",
+            ),
+        ));
+    }
+}
+
+fn of_resource(name: &str, severity: Severity, kind: &str, which: &str) -> Alert {
+    (Alert::new(name, severity).with_label(kind, which))
+        .with_label(label::ROOT_CAUSE, format!("{kind}:{which}"))
+}

@@ -1,0 +1,73 @@
+//! Troubles of the service itself, and lines in logs.
+
+use landfall_store::{Loss, RunKey, Sighting};
+
+use super::night::{Night, time};
+use super::{ORDERS, USERS, USUAL};
+
+#[test]
+fn a_queue_is_backed_up_once_tasks_have_waited_without_a_break() {
+    let wide = "name: wide\nschedule: '0 1 * * *'
+tasks: {a: {shell: 'true'}, b: {shell: 'true'}, c: {shell: 'true'}}";
+    let mut night = Night::new("", &[wide], &[]);
+    night.slots = [("default".to_owned(), 1)].into();
+    night
+        .replan()
+        .at("01:20")
+        .succeed("wide/a")
+        .at("01:40")
+        .expect(["01:30 ops new: QueueBackedUp"]);
+    night.restart().at("01:50").succeed("wide/b").at("02:00");
+    night.expect(["01:50 ops recovered: QueueBackedUp"]);
+}
+
+#[test]
+fn a_host_recovers_only_with_room_to_spare() {
+    let mut night = Night::new("monitoring: {free_disk: 1000MB, free_memory: 1000MB}", &[], &[]);
+    night.host.name = "etl-1".to_owned();
+    for (until, megabytes, expected) in
+        [("00:10", 1100, 0), ("00:20", 900, 2), ("00:30", 1100, 2), ("00:40", 1600, 0)]
+    {
+        let bytes = Some(megabytes * 1_000_000);
+        (night.host.free_disk, night.host.free_memory) = (bytes, bytes);
+        assert_eq!(night.at(until).firing(), ["HostLowOnDisk", "HostLowOnMemory"][..expected]);
+    }
+}
+
+#[test]
+fn a_stale_forecast_is_told_and_a_restart_does_not_mend_it() {
+    let mut night = Night::new("", &[USERS, ORDERS], USUAL);
+    night.at("00:01").forecasts = false;
+    night.at("00:30").restart().at("00:40").expect(["00:16 ops new: ForecastStale"]).forecasts =
+        true;
+    night.at("00:50").expect(["00:40 ops recovered: ForecastStale"]);
+}
+
+#[test]
+fn invalid_files_are_told_until_they_are_mended() {
+    let mut night = Night::new("", &[&USERS.replace("shell", "shel")], &[]);
+    night.at("00:10").expect(["00:00 ops new: PublishRejected users"]);
+    assert!(night.said("PublishRejected", "log").contains("workflows/users.yaml:4:"));
+    night.publish("", &[USERS]).expect(["00:10 ops recovered: PublishRejected users"]);
+    night.rejection = Some("error: unknown key");
+    night.at("00:20").expect(["00:11 ops new: PublishRejected"]);
+}
+
+#[test]
+fn events_are_told_once_and_end_without_a_message() {
+    let rules = "monitoring: {log_rules: {empty: {match: '0 rows', alert: critical}}}";
+    let mut night = Night::new(rules, &[], &[]);
+    night.records.losses.push(Loss { worker: "local".into(), attempts: 2, last_at: time("00:00") });
+    night.records.sightings.push(Sighting {
+        run: RunKey(1),
+        workflow: "orders".into(),
+        task: "load".into(),
+        owner: Some("trade".into()),
+        rule: "empty".into(),
+        line: "copied 0 rows".into(),
+    });
+    night.at("00:10");
+    night.expect(["00:01 trade new: LogMatched orders/load", "00:01 ops new: WorkerLost"]);
+    night.records = Default::default();
+    assert_eq!(night.at("00:30").expect([]).firing(), [""; 0]);
+}

@@ -1,0 +1,181 @@
+//! Gives each failed attempt its diagnosis, from the end of its log.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use landfall_engine::Snapshot;
+use landfall_project::LogRule;
+use landfall_scheduler::time::Moment;
+use landfall_store::{Diagnosis, LogSource, Store};
+use regex::Regex;
+use tokio::task::spawn_blocking;
+
+use super::lines::shown;
+use super::rules::COMPILED;
+use crate::MonitorError;
+
+/// A failure's cause is printed last, so only this much of a log's end is read.
+const TAIL: u64 = 256 << 10;
+const EXCERPT_LINES: usize = 5;
+const AT_ONCE: u32 = 200;
+/// Alerts wait for diagnoses no longer than this.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+struct Rule<'a> {
+    name: &'a str,
+    pattern: &'a Regex,
+    summary: &'a str,
+    remedy: Option<&'a str>,
+}
+
+/// Stores a portion of the diagnoses that are due, and says whether more are.
+pub async fn diagnose_failures(
+    store: &Store,
+    snapshot: &Snapshot,
+    since: Moment,
+) -> Result<bool, MonitorError> {
+    let (sources, began) = (store.undiagnosed(since, AT_ONCE).await?, Instant::now());
+    let (count, mut diagnoses) = (sources.len(), Vec::new());
+    for source in sources {
+        let start = source.size.saturating_sub(TAIL);
+        let tail = store.log(source.attempt, start, TAIL as usize).await?.bytes;
+        let (project, now) = (Arc::clone(&snapshot.project), snapshot.at);
+        let diagnosis = spawn_blocking(move || {
+            let rules = &project.settings.monitoring.log_rules;
+            diagnose(rules, &source, &String::from_utf8_lossy(&tail), now)
+        });
+        diagnoses.push(diagnosis.await?);
+        if began.elapsed() > PATIENCE {
+            break;
+        }
+    }
+    if !diagnoses.is_empty() {
+        store.add_diagnoses(snapshot.term, &diagnoses).await?;
+    }
+    Ok(diagnoses.len() < count || count == AT_ONCE as usize)
+}
+
+/// The project's rules come before the built-in ones, and replace those of the same name. Within
+/// each, the last line that matches counts. The attempt's message follows the log's last line.
+fn diagnose(
+    own: &BTreeMap<String, LogRule>,
+    source: &LogSource,
+    log: &str,
+    now: Moment,
+) -> Diagnosis {
+    let applying = own.iter().filter(|(_, rule)| rule.applies_to(&source.workflow));
+    let written = applying.clone().filter_map(|(name, rule)| {
+        let (summary, remedy) = (rule.diagnosis.as_deref()?, rule.remedy.as_deref());
+        Some(Rule { name, pattern: &rule.pattern.0, summary, remedy })
+    });
+    let built_in = COMPILED.iter().filter(|(it, _)| applying.clone().all(|own| own.0 != it.name));
+    let built_in = built_in.map(|(rule, pattern)| Rule {
+        name: rule.name,
+        pattern,
+        summary: rule.diagnosis[0],
+        remedy: Some(rule.remedy[0]),
+    });
+    let mut lines: Vec<&str> = log.lines().filter(|line| !line.trim().is_empty()).collect();
+    let printed = lines.len();
+    lines.extend(source.message.as_deref());
+
+    let ranks: [Vec<Rule<'_>>; 2] = [written.collect(), built_in.collect()];
+    let found = ranks.iter().find_map(|rules| {
+        lines.iter().enumerate().rev().find_map(|(place, line)| {
+            rules.iter().find_map(|rule| Some((rule, place, rule.pattern.find(line)?.range())))
+        })
+    });
+    let end = found.as_ref().map_or(printed, |(_, place, _)| place + 1);
+    let excerpt = (end.saturating_sub(EXCERPT_LINES)..end).map(|place| {
+        let matched = found.as_ref().filter(|found| found.1 == place);
+        shown(lines[place], matched.map_or(0..0, |found| found.2.clone()))
+    });
+    let rule = found.as_ref().map(|found| found.0);
+    Diagnosis {
+        attempt: source.attempt,
+        written_at: now,
+        rule: rule.map(|rule| rule.name.to_owned()),
+        summary: rule.map(|rule| rule.summary.to_owned()),
+        remedy: rule.and_then(|rule| rule.remedy).map(str::to_owned),
+        excerpt: excerpt.collect::<Vec<_>>().join("\n"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use landfall_project::{Project, SourceFile, Sources};
+    use landfall_store::{AttemptKey, RunKey};
+
+    use super::*;
+
+    fn diagnosed(rules: &str, log: &str, message: &str) -> Diagnosis {
+        let settings = SourceFile::plain(format!("monitoring: {{log_rules: {{{rules}}}}}"));
+        let sources = Sources::from_files([("landfall.yaml".to_owned(), settings)]).unwrap();
+        let source = LogSource {
+            attempt: AttemptKey(1),
+            run: RunKey(1),
+            workflow: "orders".into(),
+            task: "load".into(),
+            number: 1,
+            owner: None,
+            started_at: Moment(0),
+            ended_at: None,
+            message: Some(message.into()),
+            size: 0,
+        };
+        let project = Project::from_sources(&sources).unwrap();
+        diagnose(&project.settings.monitoring.log_rules, &source, log, Moment(0))
+    }
+
+    fn rule(rules: &str, log: &str) -> String {
+        diagnosed(rules, log, "exited with status 1").rule.unwrap_or_default()
+    }
+
+    #[test]
+    fn the_usual_failures_are_recognised() {
+        for (expected, line) in [
+            ("out_of_memory", "java.lang.OutOfMemoryError: Java heap space"),
+            ("out_of_memory", "MemoryError"),
+            ("out_of_memory", "Container killed by YARN for exceeding physical memory limits"),
+            ("disk_full", "cp: error writing 'x': No space left on device"),
+            ("disk_full", "Error: database or disk is full"),
+            ("access_denied", "ERROR 1045 (28000): Access denied for user 'etl'@'10.0.0.1'"),
+            ("access_denied", "FATAL:  password authentication failed for user \"etl\""),
+            ("missing_table", "ERROR:  relation \"orders\" does not exist"),
+            ("missing_table", "ERROR 1146 (42S02): Table 'shop.orders' doesn't exist"),
+            ("missing_table", "Parse error: no such table: orders"),
+            ("connection_refused", "ConnectionRefusedError: [Errno 111] Connection refused"),
+            ("", "read 5 tables into memory from disk over one connection"),
+        ] {
+            assert_eq!(rule("", line), expected, "{line}");
+        }
+    }
+
+    #[test]
+    fn the_last_match_counts_and_ends_the_excerpt() {
+        let log = "Connection refused\nconnected\n\nno such table: a\nbye\n";
+        let diagnosis = diagnosed("", log, "exited with status 1");
+        assert_eq!(diagnosis.summary.as_deref(), Some("Missing table"));
+        assert_eq!(diagnosis.excerpt, "Connection refused\nconnected\nno such table: a");
+    }
+
+    #[test]
+    fn without_a_match_the_excerpt_is_the_end_of_the_log() {
+        let diagnosis = diagnosed("", "1\n2\n3\n4\n5\n6\n", "exited with status 1");
+        assert_eq!((diagnosis.rule, &*diagnosis.excerpt), (None, "2\n3\n4\n5\n6"));
+        assert_eq!(diagnosed("", "", "no such table: a").rule.unwrap(), "missing_table");
+    }
+
+    #[test]
+    fn a_projects_rules_come_first_where_they_apply() {
+        let log = "quota of 5 used\nPermission denied";
+        assert_eq!(rule(r"quota: {match: 'quota of \d+', diagnosis: Q}", log), "quota");
+        assert_eq!(
+            rule("quota: {match: quota, diagnosis: Q, workflows: [a]}", log),
+            "access_denied"
+        );
+        assert_eq!(rule("quota: {match: quota, alert: info}", log), "access_denied");
+        assert_eq!(rule("access_denied: {match: other, diagnosis: D}", log), "");
+    }
+}

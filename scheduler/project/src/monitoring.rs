@@ -1,0 +1,222 @@
+//! The `monitoring` key of `landfall.yaml`: when alerts are raised, and the rules over logs.
+
+use std::collections::BTreeMap;
+
+use landfall_alerting::Severity;
+use landfall_alerting::channels::{Setting, is_web_address};
+use landfall_scheduler::time::Millis;
+use regex::{Regex, RegexBuilder};
+use schemars::JsonSchema;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+
+use crate::report::Report;
+use crate::spec::values::{Delay, Factor, Size, Span, byte_count, positive_length};
+use crate::yaml::{HELP, Node};
+
+const MOST_LOG_RULES: usize = 200;
+const LONGEST_PATTERN: usize = 2000;
+/// The most memory that one compiled pattern may take.
+const LARGEST_PATTERN: usize = 2 << 20;
+
+/// When alerts are raised. Who hears of them is set under `alerting`.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Monitoring {
+    /// An SLA is at risk when its chance of being on time is below this: 0.7 by default.
+    #[serde(deserialize_with = "probability")]
+    #[schemars(range(min = 0, max = 1), skip_serializing)]
+    pub sla_probability: f64,
+    /// An SLA is also at risk when it is expected with less than this to spare: 0s by default.
+    #[serde(deserialize_with = "delay")]
+    #[schemars(with = "Delay", skip_serializing)]
+    pub sla_margin: Millis,
+    /// How long before its tick a run's SLAs can be at risk: 12h by default.
+    #[serde(deserialize_with = "delay")]
+    #[schemars(with = "Delay", skip_serializing)]
+    pub sla_lookahead: Millis,
+    /// An attempt is slow when it has run this many times its usual length: 2 by default.
+    #[serde(deserialize_with = "factor")]
+    #[schemars(with = "Factor", skip_serializing)]
+    pub slow_factor: f64,
+    /// A slow attempt is also at least this much over its usual length: 5m by default.
+    #[serde(deserialize_with = "delay")]
+    #[schemars(with = "Delay", skip_serializing)]
+    pub slow_margin: Millis,
+    /// How long a task may be ready while no worker serves its queue: 1m by default.
+    #[serde(deserialize_with = "delay")]
+    #[schemars(with = "Delay", skip_serializing)]
+    pub worker_wait: Millis,
+    /// How long a queue may have tasks waiting for its slots without a break: 30m by default.
+    #[serde(deserialize_with = "delay")]
+    #[schemars(with = "Delay", skip_serializing)]
+    pub queue_wait: Millis,
+    /// The least memory that should be available: 256MiB by default.
+    #[serde(deserialize_with = "byte_count")]
+    #[schemars(with = "Size", skip_serializing)]
+    pub free_memory: u64,
+    /// The least space that should be free for the service's state: 1GiB by default.
+    #[serde(deserialize_with = "byte_count")]
+    #[schemars(with = "Size", skip_serializing)]
+    pub free_disk: u64,
+    /// How long a failure or a miss that nobody mends goes on firing: 24h by default.
+    #[serde(deserialize_with = "positive_length")]
+    #[schemars(with = "Span", skip_serializing)]
+    pub keep_firing: Millis,
+    #[schemars(skip_serializing)]
+    pub heartbeat: Option<Heartbeat>,
+    /// Rules over what tasks print, by name.
+    #[schemars(skip_serializing)]
+    pub log_rules: BTreeMap<String, LogRule>,
+}
+
+/// An outside address that is called while the scheduler makes progress.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Heartbeat {
+    pub url: Setting,
+    /// 1m by default.
+    #[serde(default = "a_minute", deserialize_with = "positive_length")]
+    #[schemars(with = "Span", skip_serializing)]
+    pub every: Millis,
+}
+
+/// What a line in a task's log means.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct LogRule {
+    /// A regular expression that is looked for in each line.
+    #[serde(rename = "match")]
+    #[schemars(with = "String")]
+    pub pattern: Pattern,
+    /// What went wrong, in a few words. A failed attempt that printed such a line is given this.
+    pub diagnosis: Option<String>,
+    /// What to do about it.
+    pub remedy: Option<String>,
+    /// Raise an alert of this severity as soon as such a line is printed.
+    #[serde(default)]
+    #[schemars(with = "Option<String>", extend("enum" = ["info", "warning", "critical"]))]
+    #[schemars(skip_serializing)]
+    pub alert: Option<Severity>,
+    /// Apply it only to these workflows.
+    #[serde(default)]
+    pub workflows: Vec<String>,
+}
+
+/// A regular expression of bounded size, which matches in time linear in the text.
+#[derive(Clone, Debug)]
+pub struct Pattern(pub Regex);
+
+impl Default for Monitoring {
+    fn default() -> Self {
+        Self {
+            sla_probability: 0.7,
+            sla_margin: Millis::ZERO,
+            sla_lookahead: Millis::hours(12),
+            slow_factor: 2.0,
+            slow_margin: Millis::minutes(5),
+            worker_wait: Millis::minutes(1),
+            queue_wait: Millis::minutes(30),
+            free_memory: 256 << 20,
+            free_disk: 1 << 30,
+            keep_firing: Millis::days(1),
+            heartbeat: None,
+            log_rules: BTreeMap::new(),
+        }
+    }
+}
+
+impl Monitoring {
+    /// `node` is what this was read from.
+    pub(crate) fn check(&self, node: &Node, report: &Report) {
+        if let Some(Heartbeat { url, every }) = &self.heartbeat {
+            if matches!(url, Setting::Written(url) if !is_web_address(url)) {
+                let place = node.place_of(&["heartbeat", "url"]);
+                report.error(place, "this is not a web address", "start with http:// or https://");
+            }
+            if *every < Millis::seconds(1) {
+                let place = node.place_of(&["heartbeat", "every"]);
+                report.error(place, "this is too often", "the least is `1s`");
+            }
+        }
+        if self.log_rules.len() > MOST_LOG_RULES {
+            let message = format!("there are more than {MOST_LOG_RULES} log rules");
+            report.error(node.place_of(&["log_rules"]), message, "join patterns with `|`");
+        }
+        for name in self.log_rules.keys() {
+            // As written, since a key with a bad value has been reported already.
+            let rule = node.get("log_rules").and_then(|rules| rules.get(name));
+            if rule.is_some_and(|it| it.get("diagnosis").or(it.get("alert")).is_none()) {
+                let hint = "give it a `diagnosis`, an `alert` or both";
+                report.error(node.place_of(&["log_rules", name]), "this rule does nothing", hint);
+            }
+        }
+    }
+}
+
+impl LogRule {
+    pub fn applies_to(&self, workflow: &str) -> bool {
+        self.workflows.is_empty() || self.workflows.iter().any(|it| it == workflow)
+    }
+}
+
+impl Pattern {
+    /// The error is one line that says what is wrong.
+    pub fn new(text: &str) -> Result<Self, String> {
+        if text.len() > LONGEST_PATTERN {
+            return Err(format!("the pattern is longer than {LONGEST_PATTERN} bytes"));
+        }
+        match RegexBuilder::new(text).size_limit(LARGEST_PATTERN).build() {
+            Ok(regex) => Ok(Self(regex)),
+            Err(regex::Error::Syntax(account)) => {
+                let cause = account.rsplit("error: ").next().unwrap_or_default();
+                Err(format!("this is not a regular expression: {cause}"))
+            }
+            Err(_) => Err("the pattern is too complex".to_owned()),
+        }
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_str() == other.0.as_str()
+    }
+}
+
+impl<'de> Deserialize<'de> for Pattern {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let bad = |message: &str, hint: &str| D::Error::custom(format!("{message}{HELP}{hint}"));
+        // A block scalar ends with a line break, which no line holds.
+        match Self::new(String::deserialize(from)?.trim_end_matches('\n')) {
+            Ok(pattern) if pattern.0.is_match("") && pattern.0.is_match("\u{1}") => {
+                Err(bad("this matches every line", "look for a stray `|`, `?` or `*`"))
+            }
+            Ok(pattern) => Ok(pattern),
+            Err(message) => {
+                Err(bad(&message, r"put `\` before any of `()[]{}.*+?|^$` meant as text"))
+            }
+        }
+    }
+}
+
+fn a_minute() -> Millis {
+    Millis::minutes(1)
+}
+
+fn delay<'de, D: Deserializer<'de>>(from: D) -> Result<Millis, D::Error> {
+    Delay::deserialize(from).map(|delay| delay.0)
+}
+
+fn factor<'de, D: Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
+    Factor::deserialize(from).map(|factor| factor.0)
+}
+
+fn probability<'de, D: Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
+    let share = String::deserialize(from)?.trim().parse().ok();
+    share.filter(|share| (0.0..=1.0).contains(share)).ok_or_else(|| {
+        D::Error::custom(format!("expected a number from 0 to 1{HELP}write 70% as `0.7`"))
+    })
+}
