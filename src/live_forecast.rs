@@ -19,7 +19,7 @@ pub struct LiveForecast {
 }
 
 pub fn fetch(client: &Client) -> Result<LiveForecast, Failure> {
-    let zone = TimeZone::get(&client.get::<Status>(&["status"])?.timezone)?;
+    let zone = zone(client)?;
     let query = ForecastQuery { with_failed: Some(true), ..ForecastQuery::default() };
     let (mut rows, mut broken) = (Vec::new(), Vec::new());
     for item in client.list::<ForecastRow>(&["forecast"], &query, None)?.items {
@@ -27,6 +27,11 @@ pub fn fetch(client: &Client) -> Result<LiveForecast, Failure> {
     }
     let as_of = rows.first().or(broken.first()).map_or_else(landfall_engine::now, |it| it.as_of);
     Ok(LiveForecast { as_of, zone, rows, broken })
+}
+
+/// That of the project which the service runs.
+pub fn zone(client: &Client) -> Result<TimeZone, Failure> {
+    Ok(TimeZone::get(&client.get::<Status>(&["status"])?.timezone)?)
 }
 
 fn row(item: ForecastRow) -> Result<Row, jiff::Error> {

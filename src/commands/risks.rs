@@ -2,9 +2,10 @@
 
 use clap::Args;
 use landfall_predictor::forecast::forecast;
-use landfall_predictor::risk::risks;
+use landfall_predictor::risk::{Risk, risks};
 
 use crate::failure::{BadInput, Failure};
+use crate::live_forecast;
 use crate::prediction_text::{Clock, risk_list};
 use crate::scene_arguments::{ReportFormat, SceneArguments};
 
@@ -14,9 +15,19 @@ pub struct Arguments {
     scene: SceneArguments,
     #[arg(long, value_enum, default_value_t = ReportFormat::Table)]
     format: ReportFormat,
+    /// A service elsewhere, whose token is in LANDFALL_TOKEN
+    #[arg(long, env = "LANDFALL_URL", hide_env_values = true)]
+    url: Option<String>,
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
+    if let Some(remote) = arguments.scene.service(arguments.url)? {
+        let client = remote.connect()?;
+        let zone = live_forecast::zone(&client)?;
+        let risks = client.list::<Risk>(&["risks"], &(), None)?.items;
+        let clock = Clock { as_of: landfall_engine::now(), zone: &zone };
+        return arguments.format.print(&risks, |risks| risk_list(risks, clock));
+    }
     let loaded = arguments.scene.load()?;
     let mut past = loaded.past();
     let (scene, models) = past.scene(loaded.at, loaded.horizon).bad_input()?;

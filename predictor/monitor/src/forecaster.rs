@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use landfall_engine::{Engine, Notice, Pulse, Snapshot};
+use landfall_engine::{Engine, Notice, Pulse};
 use landfall_predictor::model::Days;
+use landfall_predictor::steering::{Steering, Verdict};
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::time::Moment;
 use landfall_store::Lesson;
@@ -31,18 +32,19 @@ struct Forecaster {
     epoch: i64,
     last_import: Option<Moment>,
     unlearned: Vec<Lesson>,
+    steering: Steering,
 }
 
 pub async fn run(engine: Engine, outlooks: watch::Sender<Option<Arc<Outlook>>>) {
     let (notices, pulse) = (engine.notices(), engine.pulse());
-    let (learner, last_import, unlearned) = (None, None, Vec::new());
+    let (learner, last_import, unlearned, steering) = Default::default();
     let mut forecaster =
-        Forecaster { engine, notices, pulse, learner, epoch: 0, last_import, unlearned };
+        Forecaster { engine, notices, pulse, learner, epoch: 0, last_import, unlearned, steering };
     loop {
         let seen = *forecaster.pulse.borrow_and_update();
         match forecaster.refresh().await {
             Ok(Some(outlook)) => {
-                let (took, news) = (outlook.took, standing_news(&outlook.snapshot));
+                let (took, news) = (outlook.took, standing_news(&outlook));
                 outlooks.send_replace(Some(Arc::new(outlook)));
                 forecaster.wait(seen, news, took).await;
             }
@@ -87,14 +89,17 @@ impl Forecaster {
             }
         };
         let lessons = std::mem::take(&mut self.unlearned);
+        let mut steering = std::mem::take(&mut self.steering);
         let work = spawn_blocking(move || {
             learner = learner.taught(lessons);
-            (Outlook::of(snapshot, &mut learner.models), learner)
+            (Outlook::of(snapshot, &mut learner.models, &mut steering), learner, steering)
         });
-        let (outlook, learner) = work.await?;
-        self.learner = Some(learner);
+        let (outlook, learner, steering) = work.await?;
+        (self.learner, self.steering) = (Some(learner), steering);
         let outlook = outlook?;
-        self.engine.prioritize(&outlook.snapshot.graph, outlook.forecast.latest_starts.clone());
+        if let Some(steered) = &outlook.steered {
+            self.engine.prioritize(&outlook.snapshot.graph, steered.latest_starts.clone());
+        }
         Ok(Some(outlook))
     }
 
@@ -137,7 +142,15 @@ impl Forecaster {
     }
 }
 
-fn standing_news(Snapshot { dispatcher, .. }: &Snapshot) -> News {
+fn standing_news(outlook: &Outlook) -> News {
+    // The forecast was of the order that has just been replaced.
+    if let Some(Verdict::Adopted { misses_before, misses_after }) =
+        outlook.steered.as_ref().map(|steered| steered.verdict)
+        && misses_after < misses_before
+    {
+        return News::Change;
+    }
+    let dispatcher = &outlook.snapshot.dispatcher;
     let is_running = |it| matches!(dispatcher.progress(it), Progress::Running { .. });
     if dispatcher.plan().instances().any(is_running) { News::Running } else { News::None }
 }

@@ -59,6 +59,10 @@ fn a_failure_puts_the_sla_at_risk_and_a_rerun_saves_it() {
     node.sandbox.write("open", "fail");
     let row = forecasts(&node, "report", |row| chance(row) == 0.0);
     assert!(row["end_p50"].is_null());
+    let risk = &node.json("risks")[0];
+    assert_eq!((&risk["cause"], &risk["tasks"][0]["task"]), (&json!("failed"), &json!("extract")));
+    assert_eq!(column(&risk["slas"], "task"), ["report"]);
+    assert_eq!(node.get("risks?owner=nobody")["items"], json!([]));
 
     node.sandbox.write("open", "pass");
     node.output("clear orders --downstream");
@@ -101,6 +105,33 @@ fn what_is_learned_from_attempts_outlives_a_restart() {
     node.crash();
     node.restart();
     forecasts(&node, "report", is_quick);
+}
+
+/// The `db` pool has one slot, which `gate` holds until a file `open` appears.
+const CONTENDED: &str = "
+name: orders
+defaults: {pool: db}
+tasks:
+  gate: {shell: 'until [ -e $HERE/open ]; do sleep 0.05; done'}
+  model: {shell: 'true', needs: [gate], priority: 9, sla: {within: 12h}}
+  report: {shell: 'true', needs: [gate], sla: {within: 1h}}
+";
+
+#[test]
+fn the_dispatcher_takes_the_order_that_saves_an_sla() {
+    let node = Node::with(&[("orders", CONTENDED)]);
+    import(&node, &history("model", 7200));
+    import(&node, &history("gate", 60));
+    node.output("trigger orders");
+    // In graph order `model` would go first, and take two hours.
+    forecasts(&node, "report", |row| row["duration_p50"] == 60.0 && chance(row) > 0.8);
+    let promotion = eventually("a promotion", || {
+        node.get("priorities?task=report")["items"][0]["promotion"].get("sla").cloned()
+    });
+    assert_eq!(promotion["task"], "report");
+    node.sandbox.write("open", "");
+    node.reaches("orders", &["success"; 3]);
+    assert_eq!(column(&node.json("attempts orders"), "task"), ["gate", "report", "model"]);
 }
 
 #[test]

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use jiff::tz::TimeZone;
 use landfall_scheduler::plan::InstanceId;
 use landfall_scheduler::time::{Millis, Moment};
+use landfall_scheduler::workflow::When;
 
 use crate::forecast::{Forecast, Sampling, forecast};
 use crate::history::{History, PastInstance, Status};
@@ -55,7 +56,7 @@ impl<'a> Backtest<'a> {
         if moments.len() > MAX_FORECASTS {
             return Err(TooManyForecasts);
         }
-        let scope = every.map_or(Scope::Tick, |it| Scope::Horizon(it.max(Millis::hours(24))));
+        let scope = every.map_or(Scope::Tick, |_| Scope::Horizon(Millis::hours(24)));
         let (moments, cases) = (moments.into_iter(), BTreeMap::new());
         Ok(Self { past, zone, moments, scope, sampling, cases })
     }
@@ -110,7 +111,14 @@ impl<'a> Backtest<'a> {
                     });
             } else {
                 let timed = |it: &&PastInstance| it.attempts.iter().all(|attempt| attempt.timed);
-                let ends = plan.instances_of(run).map(|it| success(recorded(it).filter(timed)?));
+                let ran = |&it: &InstanceId| match recorded(it).and_then(|it| it.attempts.last()) {
+                    Some(last) => last.end.is_none_or(|end| end.status != Status::Skipped),
+                    None => plan.when(it) != When::AnyFailed,
+                };
+                let ends = plan
+                    .instances_of(run)
+                    .filter(ran)
+                    .map(|it| success(recorded(it).filter(timed)?));
                 let end = ends.map(|it| Some(it?.1)).reduce(|one, other| Some(one?.max(other?)));
                 let usual = plan.instances_of(run).map(|it| usual_ends[it.index()]).max();
                 case.run_end =

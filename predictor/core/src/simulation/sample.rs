@@ -144,8 +144,11 @@ impl<'a> Sampler<'a> {
             };
             let draw = self.attempt_draw(instance, failures);
             let slow = self.tables.runs[self.plan.run_of(instance).index()].slow;
-            let score =
+            let shared =
                 (self.score(instance, 0, draw.duration_level()) - slow.mean) / slow.deviation();
+            // The further it is past its usual, the less do other nights say of when it will end.
+            let own = self.scores[draw.delay_level()];
+            let score = shared * (1.0 - running.outlasted).sqrt() + own * running.outlasted.sqrt();
             let end = (since + seconds(running.duration.at(score))).max(self.setup.as_of);
             let fails = self.fails(instance, draw, running.failure, failures);
             row[2 * instance.index()] = Offset::ZERO;

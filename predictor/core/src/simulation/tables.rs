@@ -69,6 +69,8 @@ pub struct Running {
     pub duration: Distribution,
     /// The chance that it fails, given that it has not so far.
     pub failure: f32,
+    /// The share of attempts that would have ended by now.
+    pub outlasted: f32,
 }
 
 impl Tables {
@@ -168,7 +170,8 @@ impl Tables {
         let could_succeed = 0.02 + whole.share_above(elapsed) as f32;
         let chance = self.odds[instance.index()].failure(failures);
         let failure = chance * could_fail / (chance * could_fail + (1.0 - chance) * could_succeed);
-        Some(Running { instance, duration: whole.given_at_least(elapsed), failure })
+        let outlasted = (1.0 - whole.share_above(elapsed) as f32).clamp(0.0, 1.0);
+        Some(Running { instance, duration: whole.given_at_least(elapsed), failure, outlasted })
     }
 }
 

@@ -69,6 +69,18 @@ fn a_running_attempt_lasts_longer_than_it_has_so_far() {
 }
 
 #[test]
+fn the_end_of_an_overrunning_attempt_is_as_uncertain_as_its_duration() {
+    let mut nights = Nights::daily("etl/load", repeat_n(30.0, 60));
+    let tick = 60.0 * DAY + 60.0;
+    nights.running("etl/load", tick, tick);
+    let forecast = nights.forecast(None, tick + 180.0);
+    let row = row(&forecast, "etl/load");
+    for (end, duration) in end(row).into_iter().zip(duration(row)) {
+        assert_near(end, tick + duration, 0.15 * duration);
+    }
+}
+
+#[test]
 fn a_new_task_borrows_from_those_named_like_it() {
     let mut nights = Nights::daily("etl/sync_orders", repeat_n(5.0, 10));
     nights.0.extend(Nights::daily("etl/train_model", repeat_n(300.0, 10)).0);

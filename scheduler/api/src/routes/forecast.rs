@@ -9,12 +9,14 @@ use jiff::tz::TimeZone;
 use landfall_engine::Role;
 use landfall_monitor::Outlook;
 use landfall_predictor::row::Row;
+use landfall_predictor::steering::Reason;
 use landfall_scheduler::time::{Millis, Moment};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
+use super::risks::ForecastInstance;
 use crate::access::Need;
 use crate::error::{ApiError, Result};
 use crate::extract::{Json, Query};
@@ -82,6 +84,16 @@ pub struct Priority {
     pub priority: u32,
     /// When it must start for the SLAs downstream of it to hold. Null if it leads to none.
     pub latest_start: Option<String>,
+    /// Null unless the dispatcher now starts it earlier than `prioritize: graph` would.
+    pub promotion: Option<Promotion>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Promotion {
+    /// How far it has moved up among the instances that wait.
+    pub places: u32,
+    /// The SLA that leaves it the least time. Null if it was promoted for having waited long.
+    pub sla: Option<ForecastInstance>,
 }
 
 #[derive(Default, Serialize, Deserialize, IntoParams)]
@@ -136,13 +148,14 @@ async fn list_priorities(
     paging: Paging,
 ) -> Result<Json<Page<Priority>>> {
     let (outlook, first) = resume(&api, &paging).await?;
-    let (forecast, zone) = (&outlook.forecast, api.zone());
+    let (forecast, zone, view) = (&outlook.forecast, api.zone(), api.view());
     let rows = forecast.rows.iter().enumerate().skip(first);
     let rows = rows
         .filter(|(_, row)| row.priority.is_some() && is_named(row, &query.workflow, &query.task));
     Ok(Json(page(&api, &outlook, &paging, rows).map(|(at, row)| {
         let latest_start =
             forecast.subjects[at].1.and_then(|it| forecast.latest_starts[it.index()]);
+        let promotion = forecast.subjects[at].1.and_then(|it| outlook.promotion(it));
         Priority {
             as_of: row.as_of.rfc3339(&zone),
             workflow: row.workflow.clone(),
@@ -151,6 +164,13 @@ async fn list_priorities(
             task: row.task.clone(),
             priority: row.priority.unwrap_or_default(),
             latest_start: latest_start.map(|at| at.rfc3339(&zone)),
+            promotion: promotion.map(|promotion| Promotion {
+                places: promotion.places,
+                sla: match &promotion.reason {
+                    Reason::Sla { sla, .. } => Some(ForecastInstance::of(sla, &view)),
+                    Reason::Aged => None,
+                },
+            }),
         }
     })))
 }
@@ -160,7 +180,7 @@ fn is_named(row: &Row, workflow: &Option<String>, task: &Option<String>) -> bool
         && task.as_ref().is_none_or(|name| *name == row.task)
 }
 
-pub(crate) async fn latest(api: &Api) -> Result<Arc<Outlook>> {
+async fn latest(api: &Api) -> Result<Arc<Outlook>> {
     let mut outlooks = api.settings().monitor.outlooks();
     let leads = api.engine().health().role == Role::Leader;
     if leads && api.engine().health().stalled.is_none() {
@@ -174,7 +194,7 @@ pub(crate) async fn latest(api: &Api) -> Result<Arc<Outlook>> {
 }
 
 /// The forecast that a page is of, and the position of the page's first row.
-async fn resume(api: &Api, paging: &Paging) -> Result<(Arc<Outlook>, usize)> {
+pub(super) async fn resume(api: &Api, paging: &Paging) -> Result<(Arc<Outlook>, usize)> {
     let latest = latest(api).await?;
     let mut held = api.held_outlooks().0.lock().unwrap_or_else(PoisonError::into_inner);
     held.retain(|outlook| latest.snapshot.at - outlook.snapshot.at < LONGEST_HELD);
@@ -188,12 +208,12 @@ async fn resume(api: &Api, paging: &Paging) -> Result<(Arc<Outlook>, usize)> {
     Ok((outlook.ok_or_else(gone)?, last as usize + 1))
 }
 
-fn page<'a>(
+pub(super) fn page<T>(
     api: &Api,
     outlook: &Arc<Outlook>,
     paging: &Paging,
-    rows: impl Iterator<Item = (usize, &'a Row)>,
-) -> Page<(usize, &'a Row)> {
+    rows: impl Iterator<Item = (usize, T)>,
+) -> Page<(usize, T)> {
     let page = paging.page(rows, |(at, _)| format!("{}:{at}", outlook.snapshot.at.0));
     if page.next.is_some() {
         let mut held = api.held_outlooks().0.lock().unwrap_or_else(PoisonError::into_inner);

@@ -17,6 +17,7 @@ pub mod logs;
 pub mod node;
 pub mod outcomes;
 pub mod releases;
+pub mod risks;
 pub mod runs;
 pub mod sessions;
 pub mod silences;
@@ -46,6 +47,7 @@ const GROUPS: &[fn() -> Vec<Route>] = &[
     node::routes,
     outcomes::routes,
     releases::routes,
+    risks::routes,
     runs::routes,
     sessions::routes,
     silences::routes,
