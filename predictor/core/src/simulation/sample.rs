@@ -28,6 +28,12 @@ pub struct Sampler<'a> {
     /// By run.
     moods: Vec<Mood<'a>>,
     draw: Draw,
+    /// The instances whose first attempt is still to come, and has no start delay.
+    prompt: Vec<InstanceId>,
+    /// By instance: the seconds of such an attempt, negative if it fails, and otherwise not a number.
+    /// Drawing them in order reads the large tables as a stream. In the order of events, each read
+    /// missed the cache.
+    firsts: Vec<f32>,
 }
 
 /// How one run goes in one sample, for its durations and for its start delays.
@@ -72,7 +78,14 @@ impl End {
 
 impl<'a> Sampler<'a> {
     pub fn new(setup: &'a Setup<'a>) -> Self {
+        let instances = setup.dispatcher.plan().instances();
+        let is_prompt = |&instance: &InstanceId| {
+            matches!(setup.dispatcher.progress(instance), Progress::Waiting { failures: 0, .. })
+                && !setup.tables.odds[instance.index()].has_delay
+        };
         Self {
+            firsts: vec![f32::NAN; instances.len()],
+            prompt: instances.filter(is_prompt).collect(),
             setup,
             plan: setup.dispatcher.plan(),
             tables: setup.tables,
@@ -137,6 +150,11 @@ impl<'a> Sampler<'a> {
         for (run, table) in self.plan.runs().zip(&self.tables.runs) {
             self.moods.push(self.mood(table, self.plan.instance_at(run, 0)));
         }
+        for index in 0..self.prompt.len() {
+            let instance = self.prompt[index];
+            let (length, fails) = self.attempt(instance, 0);
+            self.firsts[instance.index()] = length.copysign(if fails { -1.0 } else { 1.0 });
+        }
         for running in &self.tables.running {
             let instance = running.instance;
             let Progress::Running { failures, since } = self.dispatcher.progress(instance) else {
@@ -180,17 +198,29 @@ impl<'a> Sampler<'a> {
 
     #[inline]
     fn start(&mut self, instance: InstanceId, now: Moment, row: &mut [Offset]) {
-        let (odds, failures) =
-            (self.tables.odds[instance.index()], self.dispatcher.failures(instance));
-        let draw = self.attempt_draw(instance, failures);
+        let (first, failures) = (self.firsts[instance.index()], self.dispatcher.failures(instance));
         let mut began = now;
-        if odds.has_delay {
-            let score = self.score(instance, 1, draw.delay_level());
-            began = now + seconds(self.tables.delays[instance.index()].at(score));
-        }
+        let (length, fails) = if failures == 0 && !first.is_nan() {
+            (first.abs(), first.is_sign_negative())
+        } else {
+            if self.tables.odds[instance.index()].has_delay {
+                let level = self.attempt_draw(instance, failures).delay_level();
+                let score = self.score(instance, 1, level);
+                began = now + seconds(self.tables.delays[instance.index()].at(score));
+            }
+            self.attempt(instance, failures)
+        };
         let timeout = self.dispatcher.began(instance, began);
         let start = &mut row[2 * instance.index()];
         *start = (*start).min(Offset::new(began - self.setup.as_of));
+        self.expect_end(instance, began + seconds(length), fails, timeout);
+    }
+
+    /// The seconds of an attempt after this many failures, and whether it fails too.
+    #[inline]
+    fn attempt(&self, instance: InstanceId, failures: u16) -> (f32, bool) {
+        let (odds, draw) =
+            (self.tables.odds[instance.index()], self.attempt_draw(instance, failures));
         let duration = &self.tables.durations[instance.index()];
         let fails = self.fails(instance, draw, odds.failure(failures), failures)
             || (odds.hazard != 0 && self.holds(odds.hazard));
@@ -200,7 +230,7 @@ impl<'a> Sampler<'a> {
         } else {
             duration.at(self.score(instance, 0, draw.duration_level()))
         };
-        self.expect_end(instance, began + seconds(length), fails, timeout);
+        (length, fails)
     }
 
     /// An attempt that would outlast its timeout is left for the dispatcher to end.
