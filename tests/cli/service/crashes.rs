@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use landfall_scheduler::time::Millis;
 use landfall_store::{AttemptStatus, InstanceState, Store};
 use nix::sys::signal::{Signal, kill};
 
@@ -179,6 +180,28 @@ async fn a_task_that_outlasts_the_drain_is_killed_and_runs_again_later() {
     assert_eq!(store.running_attempts().await.unwrap(), []);
     project.open_gate();
     let _server = Server::start(&project, &[]);
+    let statuses: Vec<_> = outcome(&store).await.1.iter().map(|it| it.status.word()).collect();
+    assert_eq!(statuses, ["lost", "success", "success"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/services.sh"]
+async fn a_leader_whose_lease_was_taken_ends_its_tasks_and_records_nothing_more() {
+    let tasks = "tasks: {first: {shell: '$NOTE; $GATE'}, second: {shell: $NOTE, needs: [first]}}";
+    let project = Folder::with("", &[&format!("name: night\n{ONCE}\n{tasks}")]);
+    let url = Database::Postgres.url(&project).await.unwrap();
+    let server = Server::start(&project, &["--database", &url]);
+    journal_reaches(&project, 1).await;
+    let store = store_of(&project, Some(&url)).await;
+    let term = store.take_lease("the test", Millis::hours(1), true).await.unwrap().unwrap();
+    server.says("standing by").await;
+    let of_this_test = format!("LANDFALL_OUTPUT={}", project.sandbox.path("").display());
+    let are_gone = async || processes_with("environ", &of_this_test).is_empty().then_some(());
+    eventually("its task to end", are_gone).await;
+    assert_eq!(store.running_attempts().await.unwrap().len(), 1);
+
+    project.open_gate();
+    store.give_up_lease(term).await.unwrap();
     let statuses: Vec<_> = outcome(&store).await.1.iter().map(|it| it.status.word()).collect();
     assert_eq!(statuses, ["lost", "success", "success"]);
 }

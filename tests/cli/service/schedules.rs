@@ -145,3 +145,16 @@ async fn retention_removes_old_runs_and_their_periods_still_count_as_run() {
     settle(&night).await;
     assert_eq!(night.project.ran(), ["old/a", "reader/a"]);
 }
+
+#[tokio::test]
+async fn a_workflow_that_is_far_behind_and_stuck_crowds_out_no_other() {
+    let stuck = "name: stuck
+schedule: '* * * * *'
+start: 2020-01-01
+catch_up: all
+tasks: {a: {shell: 'true', pool: db}, b: {shell: '$GATE', pool: db, priority: 1}}";
+    let other = "name: other\ntasks: {a: {shell: 'true'}}";
+    let night = Night::begin(Database::Sqlite, 2, "pools: {db: 1}", &[stuck, other]).await;
+    assert_eq!(night.end_of(night.trigger("other").await).await, "success");
+    assert_eq!(night.runs("stuck").await.len(), 2000);
+}
