@@ -53,7 +53,9 @@ impl Remote {
     /// Whether a service was named, or has announced itself.
     pub fn is_known(&self) -> Result<bool, Failure> {
         let is_named = self.url.as_deref().is_some_and(|url| !url.is_empty());
-        Ok(is_named || NodeFile::read(&self.project())?.is_some())
+        // A service that was killed leaves its file behind.
+        let is_alive = |file: NodeFile| Path::new(&format!("/proc/{}", file.pid)).exists();
+        Ok(is_named || NodeFile::read(&self.project())?.is_some_and(is_alive))
     }
 
     pub fn connect(&self) -> Result<Client, Failure> {

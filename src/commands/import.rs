@@ -1,10 +1,12 @@
 //! `landfall import`: adds past attempts to a project's store, for its forecasts to learn from.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
+use landfall_engine::LoadedRelease;
 use landfall_monitor::records::stored;
 use landfall_predictor::past::strangers;
+use landfall_scheduler::workflow::Definitions;
 use landfall_store::PastAttempt;
 
 use crate::failure::Failure;
@@ -28,7 +30,7 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { directory, history, database }: Arguments) -> Result<(), Failure> {
-    let definitions = project_folder::load(&directory)?.definitions;
+    let definitions = definitions(&directory, &database)?;
     let history = history_file::read(&history, Some(&definitions))?;
     history_file::mention(&strangers(&history, &definitions));
     let (mut rows, mut read, mut added) = (history.rows().map(stored).peekable(), 0, 0);
@@ -42,4 +44,13 @@ pub fn run(Arguments { directory, history, database }: Arguments) -> Result<(), 
     })?;
     eprintln!("Added {} of {read}; {} were there already.", counted(added, "row"), read - added);
     Ok(())
+}
+
+/// The folder's, or else the current release's: a service may follow git, or have a broken file.
+fn definitions(directory: &Path, database: &Database) -> Result<Definitions, Failure> {
+    project_folder::load(directory).map(|project| project.definitions).or_else(|refusal| {
+        let Ok(location) = database.existing(directory) else { return Err(refusal) };
+        let current = with_store(&location, async |it| Ok(LoadedRelease::current_in(it).await?))?;
+        current.map(|current| current.project.definitions.clone()).ok_or(refusal)
+    })
 }

@@ -83,6 +83,7 @@ pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
             registry: registry.clone(),
             admin_tokens: Vec::new(),
             push_hook: source.hook.clone(),
+            rejection: source.rejection.subscribe(),
             log: |line| say(line),
         })?);
         tokio::select! {

@@ -12,6 +12,7 @@ use landfall_releases::PushHook;
 use landfall_scheduler::time::Moment;
 use landfall_store::{Store, digest};
 use prometheus::Registry;
+use tokio::sync::watch;
 
 use crate::access::Passwords;
 use crate::audit::Allowance;
@@ -28,6 +29,8 @@ pub struct Settings {
     pub admin_tokens: Vec<(&'static str, Secret)>,
     /// Without it, a git server's calls are refused.
     pub push_hook: Option<PushHook>,
+    /// Why the project's files, as they are now, could not be published.
+    pub rejection: watch::Receiver<Option<String>>,
     /// Writes a line of the service's log.
     pub log: fn(&str),
 }

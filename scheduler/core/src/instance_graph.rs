@@ -124,11 +124,13 @@ struct Expansion<'a, F> {
     run_ids: HashMap<(String, Moment, u64), RunId>,
     /// `None` for runs that are missing.
     found: HashMap<(&'a str, Wanted), Option<Vec<RunId>>>,
-    /// Tasks' positions by name, for each definition in use.
-    positions: HashMap<*const Workflow, HashMap<String, usize>>,
+    positions: Positions,
     pools: HashMap<String, PoolId>,
     queues: HashMap<String, QueueId>,
 }
+
+/// Tasks' positions by name, for each definition in use.
+type Positions = HashMap<*const Workflow, HashMap<String, usize>>;
 
 /// The runs behind a dependency, and the business date of one that is missing.
 type Bound = (Vec<RunId>, Option<Date>);
@@ -206,19 +208,32 @@ impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
                     Some(known) => known,
                     None => bound.entry(key).or_insert(self.upstream_runs(&run, workflow, window)?),
                 };
+                let mut is_bound = false;
                 for &upstream in runs {
                     // A run of a release that lacks the task has nothing to wait for.
                     if let Some(position) = self.position(upstream, task) {
                         self.builder.edge(self.builder.instance_at(upstream, position), instance);
+                        is_bound = true;
                     }
                 }
-                if let &Some(ds) = missing {
+                let is_gone = !is_bound && self.dangles(&run.workflow.name, workflow, task);
+                if let Some(ds) = missing.or(is_gone.then_some(run.tick.ds)) {
                     let (workflow, task) = (workflow.clone(), task.clone());
                     self.builder.obstacle(instance, Obstacle::MissingRun { workflow, task, ds });
                 }
             }
         }
         Ok(())
+    }
+
+    /// Whether a workflow still needs a task that its upstream no longer has, as the last good
+    /// version of one that is invalid may.
+    fn dangles(&mut self, dependent: &str, upstream: &str, name: &str) -> bool {
+        let workflows = &self.definitions.workflows;
+        let is_it = |need: &Need| matches!(need, Need::OtherRuns { workflow, task, .. } if workflow == upstream && task == name);
+        let needs_it = |it: &Arc<Workflow>| it.tasks.iter().flat_map(|task| &task.needs).any(is_it);
+        workflows.get(upstream).is_some_and(|it| find_task(&mut self.positions, it, name).is_none())
+            && workflows.get(dependent).is_some_and(needs_it)
     }
 
     fn upstream_runs(
@@ -267,10 +282,13 @@ impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
     }
 
     fn position(&mut self, run: RunId, task: &str) -> Option<usize> {
-        let workflow = &self.runs[run.index()].workflow;
-        let positions = self.positions.entry(Arc::as_ptr(workflow)).or_insert_with(|| {
-            workflow.tasks.iter().enumerate().map(|(at, task)| (task.name.clone(), at)).collect()
-        });
-        positions.get(task).copied()
+        find_task(&mut self.positions, &self.runs[run.index()].workflow, task)
     }
+}
+
+fn find_task(positions: &mut Positions, workflow: &Arc<Workflow>, task: &str) -> Option<usize> {
+    let positions = positions.entry(Arc::as_ptr(workflow)).or_insert_with(|| {
+        workflow.tasks.iter().enumerate().map(|(at, task)| (task.name.clone(), at)).collect()
+    });
+    positions.get(task).copied()
 }

@@ -122,7 +122,7 @@ impl fmt::Display for Why {
             Self::MissingRun { workflow, task, ds } => write!(
                 out,
                 "it needs {workflow}/{task} for {ds}, which has no run and is not going to tick; \
-                 backfill or trigger it"
+                 backfill or trigger it, or mend `needs` if that task is gone"
             ),
             Self::Cycle => out.write_str("it depends on itself through runs of other releases"),
             Self::RetryDelay { until } => write!(out, "it is retried at {:.0}", until.timestamp()),

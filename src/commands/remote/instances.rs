@@ -1,5 +1,7 @@
 //! `landfall instances`, `attempts`, `why`, `kill` and `mark`.
 
+use std::collections::HashMap;
+
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 use landfall_api::routes::attempts::{Attempt, AttemptQuery};
@@ -115,9 +117,18 @@ pub fn why(Targeted { target, remote }: Targeted) -> Result<(), Failure> {
         Some(task) => vec![client.get(&["runs", &id, "instances", task])?],
         None => client.list(&["runs", &id, "instances"], &(), None)?.items,
     };
+    let mut attempts: Vec<Attempt> = Vec::new();
+    if instances.iter().any(|instance| instance.state == "failed") {
+        let query = AttemptQuery { task: target.task().map(str::to_owned) };
+        attempts = client.list(&["runs", &id, "attempts"], &query, None)?.items;
+    }
+    // A task's last attempt comes last, and so is the one that stays.
+    let endings: HashMap<_, _> = attempts.iter().map(|it| (&it.task, &it.message)).collect();
     remote.format.show(&instances, || {
         let rows = instances.iter().map(|instance| {
+            let ending = endings.get(&instance.task).filter(|_| instance.state == "failed");
             let why = instance.why.as_ref().map(|why| &why.message);
+            let why = why.or(ending.and_then(|message| message.as_ref()));
             [instance.task.clone(), instance.state.clone(), optional(&why)]
         });
         format!("{}\n\n{}", heading(&run), table(["TASK", "STATE", "WHY"], rows))

@@ -52,5 +52,9 @@ fn describe(status: &Status) -> String {
         ("Pools", slots(&status.pools)),
     ];
     let problems = status.release.as_ref().map(problems).unwrap_or_default();
+    let unpublished = status.unpublished.as_ref();
+    let unpublished =
+        unpublished.map(|why| format!("The latest files were not published:\n{why}\n\n"));
+    let problems = unpublished.unwrap_or_default() + &problems;
     format!("{}\n\n{problems}", fields(summary.into_iter().chain(boosts)))
 }

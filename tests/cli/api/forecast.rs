@@ -169,3 +169,16 @@ fn a_second_import_adds_nothing_and_an_export_holds_everything() {
     let rows = node.json("forecast --at 2026-03-21T23:00");
     assert_eq!(rows[1]["duration_p50"], 60.0, "{rows}");
 }
+
+#[test]
+fn history_goes_in_and_forecasts_come_out_when_things_are_broken() {
+    let mut node = Node::with(&[("orders", GATED)]);
+    let settings = std::fs::read(node.sandbox.path("landfall.yaml")).unwrap();
+    node.sandbox.write("landfall.yaml", "bogus: 1");
+    eventually("a refusal", || node.output("status").contains("bogus").then_some(()));
+    assert!(import(&node, &history("extract", 600)).contains("Added 40 rows"));
+
+    node.crash();
+    node.sandbox.write("landfall.yaml", settings);
+    assert!(node.output("forecast").contains("Forecast as of"));
+}

@@ -77,3 +77,18 @@ fn files_that_are_no_project_are_refused() {
     }
     assert_eq!(column(&node.json("releases"), "id"), ["1"]);
 }
+
+#[test]
+fn a_workflow_whose_upstream_task_is_gone_waits_and_says_so() {
+    let up = "name: up\ntasks: {load: {shell: 'exit 3'}}";
+    let down = "name: down\ntasks: {report: {shell: 'true', needs: [up/load]}}";
+    let node = Node::with(&[("up", up), ("down", down)]);
+    node.sandbox.write("workflows/up.yaml", up.replace("load", "pull"));
+    node.run("publish");
+    super::node::eventually("the edit", || node.output("workflows up").find("pull"));
+    node.output("trigger up");
+    node.reaches("up", &["failed"]);
+    assert!(node.output("why up").contains("status 3"));
+    node.output("trigger down");
+    assert_eq!(node.json("why down")[0]["why"]["reason"], "missing_run");
+}

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use axum::extract::State;
 use landfall_engine::{self as engine, Command, Why};
+use landfall_scheduler::time::Moment;
 use landfall_store::{self as store, InstanceFilter, InstanceState, RunKey};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -141,7 +142,14 @@ impl Instance {
 impl Wait {
     fn of(why: Why, view: &View) -> Self {
         let reason = serde_json::json!(why)["reason"].as_str().unwrap_or_default().to_owned();
-        let mut wait = Self { reason, message: why.to_string(), ..Self::default() };
+        let mut message = why.to_string();
+        if let Why::Tick { at } | Why::RetryDelay { until: at } | Why::Deferred { until: at } = why
+        {
+            // The engine's sentence has it in UTC.
+            let whole_seconds = Moment(at.0.div_euclid(1000) * 1000);
+            message = message.replace(&format!("{:.0}", at.timestamp()), &view.time(whole_seconds));
+        }
+        let mut wait = Self { reason, message, ..Self::default() };
         let named = |name: engine::InstanceName| InstanceName {
             workflow: name.workflow,
             task: name.task,

@@ -28,6 +28,8 @@ pub struct Status {
     /// Why it is making no progress.
     pub problem: Option<String>,
     pub release: Option<Release>,
+    /// Why the project's files, as they are now, could not be published.
+    pub unpublished: Option<String>,
     /// The project's, in which replies give times.
     pub timezone: String,
     pub workflows: usize,
@@ -76,6 +78,7 @@ async fn get_status(State(api): State<Api>) -> Result<Json<Status>> {
         role: role.to_owned(),
         problem: status.health.problem(now()).map(|problem| view.text(&problem)),
         release: status.release.map(|release| Release::of(release, &view)),
+        unpublished: api.settings().rejection.borrow().as_deref().map(|it| view.text(it)),
         timezone: api.zone().iana_name().unwrap_or("UTC").to_owned(),
         workflows: status.workflows,
         paused: status.paused,

@@ -35,6 +35,11 @@ pub(crate) struct Shelf {
 }
 
 impl LoadedRelease {
+    /// A store's current release, for a program that runs no scheduler.
+    pub async fn current_in(store: &Store) -> Result<Option<Arc<Self>>> {
+        Shelf::new(store.clone()).current().await
+    }
+
     pub(crate) fn version(&self, workflow: &str) -> Result<&Arc<Version>, Refusal> {
         self.versions.get(workflow).ok_or_else(|| {
             let broken = self.project.broken.iter().find(|file| file.workflow == workflow);

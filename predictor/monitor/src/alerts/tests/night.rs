@@ -284,7 +284,10 @@ impl Night {
         self.dispatch();
         self.record();
         if forecast && self.forecasts {
-            self.outlook = Some(Outlook::of(self.snapshot.clone(), &mut self.models).unwrap());
+            self.outlook = Some(
+                Outlook::of(self.snapshot.clone(), &mut self.models, &mut Default::default())
+                    .unwrap(),
+            );
         }
         let mut judge = std::mem::take(&mut self.judge);
         self.router.state(judge.decide(self.situation()), self.now);
