@@ -8,8 +8,11 @@ use crate::nights::*;
 
 const TONIGHT: f64 = 20.0 * DAY;
 
-/// Tasks that share one slot from 01:00, each with its minutes, and its deadline and importance.
-fn rivals(tasks: &[(&str, f64, Option<(i64, u8)>)]) -> (Definitions, Nights) {
+/// A task with its minutes, and its deadline and importance.
+type Rival = (&'static str, f64, Option<(i64, u8)>);
+
+/// Tasks that share one slot from 01:00.
+fn rivals(tasks: &[Rival]) -> (Definitions, Nights) {
     let mut nights = Nights::default();
     let tasks = tasks.iter().map(|&(name, length, sla)| {
         nights.0.extend(Nights::daily(&format!("etl/{name}"), [length; 20]).0);
