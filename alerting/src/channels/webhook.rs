@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::web::{exchange, header_fault};
 use super::{Audience, Failure, Fault, Limit, Post, Sender, Setting};
-use crate::{Alert, Config, Content, Entry, Labels, Notice, annotation};
+use crate::{Alert, Config, Content, Entry, Labels, Notice, annotation, label};
 
 /// Go's zero time, which Alertmanager gives as the end of an alert that fires.
 const NO_END: &str = "0001-01-01T00:00:00Z";
@@ -64,6 +64,10 @@ impl Webhook {
         let most = self.max_alerts.map_or(usize::MAX, |most| most.get() as usize);
         let alerts = notice.alerts.iter().take(most).map(|entry| {
             let mut alert = alert_json(entry, post);
+            // Receivers may count on these, also where an alert has no owner or no task.
+            for name in [label::OWNER, label::WORKFLOW, label::TASK] {
+                alert["labels"][name] = entry.alert.label(name).unwrap_or_default().into();
+            }
             alert["status"] = status(entry.ended_at.is_none()).into();
             alert["fingerprint"] = entry.alert.fingerprint().into();
             alert

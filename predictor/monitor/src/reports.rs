@@ -37,7 +37,9 @@ pub fn digest(
 
     let chance = |row: &Forecast| row.failure_probability.unwrap_or(0.0);
     let shaky = forecast.iter().filter(|row| {
-        covers(due, &row.owner) && row.scheduled_at <= now + DAY && chance(row) >= LIKELY
+        // What is blocked has no start, and will not get to fail.
+        let is_coming = row.start.is_some() && row.scheduled_at <= now + DAY;
+        covers(due, &row.owner) && is_coming && chance(row) >= LIKELY
     });
     let shaky = grouped(shaky, |row| (&row.workflow, &row.task));
     let mut shaky: Vec<_> = shaky.map(|(title, rows)| (title, chance(rows[0]))).collect();

@@ -256,7 +256,9 @@ async fn read_records(store: &Store, since: Moment, now: Moment) -> Result<Recor
 /// What must reach the router without delay when it changes.
 fn essence(alert: &Alert) -> impl PartialEq {
     let names = [annotation::LEVEL, annotation::OUTCOME, annotation::LOG, annotation::COUNT];
-    (&alert.labels, names.map(|name| alert.annotation(name)))
+    // A miss loses its cause when the task lands, and must not then be told as still running.
+    let has_cause = alert.annotation(annotation::CAUSE).is_some();
+    (&alert.labels, names.map(|name| alert.annotation(name)), has_cause)
 }
 
 async fn send_reports(

@@ -111,7 +111,11 @@ pub fn of_standing(case: &Case<'_>, instance: InstanceId) -> Cause {
                     "{name} 正在运行，剩余时间不足以完成后续工作。",
                 ),
             };
-            Cause::new(name, text)
+            let remedy = text!(
+                "Look at the log of {name}. If it is stuck, kill it and clear it; if not, warn those who wait.",
+                "查看 {name} 的日志：若已卡住，请终止后重跑；否则请通知下游。",
+            );
+            Cause::new(name, text).remedied(remedy)
         }
         Progress::Waiting { .. } => of_wait(case, instance, name),
     }

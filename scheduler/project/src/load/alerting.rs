@@ -182,7 +182,14 @@ impl Reading<'_> {
             let message = format!("the top route takes every alert, so it cannot have `{key}`");
             self.report.error(node.place_of(&[key]), message, "put this route under `routes`");
         }
-        self.route(keys, node, &Route::default(), "route".to_owned())
+        let mut usual = Route::default();
+        // Whoever asks for a first message within seconds does not mean to wait minutes for the next.
+        if let Some(wait) = &keys.group_wait {
+            let tenfold = Millis(wait.0.0.saturating_mul(10));
+            usual.pace.group_interval =
+                tenfold.clamp(Millis::seconds(5), usual.pace.group_interval);
+        }
+        self.route(keys, node, &usual, "route".to_owned())
     }
 
     fn route(&self, keys: &spec::Route, node: &Node, parent: &Route, path: String) -> Route {

@@ -115,6 +115,7 @@ alerting:
     assert_eq!(settings.retention.history, Millis::days(400));
     assert_eq!(settings.limits.log_size, 2 << 20);
     assert_eq!(settings.alerting.route.pace.group_wait, Millis::seconds(5));
+    assert_eq!(settings.alerting.route.pace.group_interval, Millis::seconds(50));
     assert_eq!(connections["mart"].endpoint(true).unwrap().url, "sqlite:///scratch.db");
     assert_matches(&warnings, &["a:1:8 `trad` is not among the `owners`…did you mean `trade`?"]);
 }

@@ -52,6 +52,7 @@ fn a_digest_has_an_owners_slas_likely_failures_and_results_with_the_worst_first(
         workflow: "w".into(),
         task: it.1.into(),
         failure_probability: Some(it.2),
+        start: Some(Moment(0)),
         ..Row::default()
     });
     let outcomes = [
