@@ -10,6 +10,7 @@ use landfall_api::Page;
 use serde::Serialize;
 
 use crate::failure::Failure;
+use crate::forecast_table::printable;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {
@@ -99,18 +100,6 @@ pub fn optional(value: &Option<impl ToString>) -> String {
 /// Such as `2 failed, 5 success`.
 pub fn counts(by_state: &BTreeMap<String, impl Display>) -> String {
     by_state.iter().map(|(state, count)| format!("{count} {state}")).collect::<Vec<_>>().join(", ")
-}
-
-/// Other people's text must not move the cursor or forge a row.
-fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for letter in text.chars() {
-        match letter.is_control() {
-            true => shown.extend(letter.escape_default()),
-            false => shown.push(letter),
-        }
-    }
-    shown
 }
 
 pub(super) fn printable_lines(text: &str) -> String {

@@ -14,7 +14,7 @@ use landfall_scheduler::time::Millis;
 use landfall_scheduler::workflow::Prioritize;
 use landfall_store::Origin;
 
-/// Samples times instances. It keeps a refresh to about half a second on two cores.
+/// Samples times instances. It bounds the cost of a refresh.
 const SAMPLED_INSTANCES: usize = 3_000_000;
 
 #[derive(Debug)]

@@ -32,6 +32,10 @@ pub(crate) struct Paging {
     cursor: Option<String>,
 }
 
+pub(crate) fn bad_cursor() -> ApiError {
+    ApiError::invalid("cursor: it is not the `next` of a page of this list")
+}
+
 fn usual_limit() -> u32 {
     100
 }
@@ -57,8 +61,7 @@ impl Paging {
     /// The key of the last item of the page before.
     pub fn after<K: FromStr>(&self) -> Result<Option<K>> {
         let key = |cursor| String::from_utf8(hex::decode(cursor).ok()?).ok()?.parse().ok();
-        let refusal = || ApiError::invalid("cursor: it is not the `next` of a page of this list");
-        self.cursor.as_ref().map(|cursor| key(cursor).ok_or_else(refusal)).transpose()
+        self.cursor.as_ref().map(|cursor| key(cursor).ok_or_else(bad_cursor)).transpose()
     }
 
     /// The page that begins with `records`, which follow [`Paging::after`].

@@ -46,7 +46,7 @@ pub(crate) struct Shared {
 pub(crate) enum Request {
     ReadInbox,
     Snapshot(oneshot::Sender<Snapshot>),
-    Prioritize(Option<Priorities>),
+    Prioritize(Priorities),
     Drain,
     Stop,
 }
@@ -126,12 +126,7 @@ impl Engine {
     /// instances under `prioritize: forecast`, also in later plans, for up to 15 minutes.
     pub fn prioritize(&self, graph: &Arc<InstanceGraph>, latest_starts: Vec<Option<Moment>>) {
         let priorities = Priorities { graph: Arc::clone(graph), latest_starts, given_at: now() };
-        self.request(Request::Prioritize(Some(priorities)));
-    }
-
-    /// Goes back to graph priorities.
-    pub fn forget_priorities(&self) {
-        self.request(Request::Prioritize(None));
+        self.request(Request::Prioritize(priorities));
     }
 
     pub fn pulse(&self) -> watch::Receiver<Pulse> {

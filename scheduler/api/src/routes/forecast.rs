@@ -20,7 +20,7 @@ use super::risks::ForecastInstance;
 use crate::access::Need;
 use crate::error::{ApiError, Result};
 use crate::extract::{Json, Query};
-use crate::paging::Paging;
+use crate::paging::{Paging, bad_cursor};
 use crate::route::Route;
 use crate::{Api, Page};
 
@@ -202,7 +202,7 @@ pub(super) async fn resume(api: &Api, paging: &Paging) -> Result<(Arc<Outlook>, 
     let (at, last) = cursor
         .split_once(':')
         .and_then(|(at, last)| Some((Moment(at.parse().ok()?), last.parse::<u32>().ok()?)))
-        .ok_or_else(|| ApiError::invalid("cursor: it is not the `next` of a page of this list"))?;
+        .ok_or_else(bad_cursor)?;
     let outlook = held.iter().find(|outlook| outlook.snapshot.at == at).cloned();
     let gone = || ApiError::conflict("that forecast is no longer held; start from the first page");
     Ok((outlook.ok_or_else(gone)?, last as usize + 1))

@@ -8,9 +8,9 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use crate::access::Need;
-use crate::error::{ApiError, Result};
+use crate::error::Result;
 use crate::extract::{Json, Query, moment};
-use crate::paging::Paging;
+use crate::paging::{Paging, bad_cursor};
 use crate::route::Route;
 use crate::{Api, Page};
 
@@ -58,8 +58,7 @@ async fn list_sla_outcomes(
     let last_deadline = until.map(|text| moment("until", &text)).transpose()?;
     let filter = OutcomeFilter { workflow, task, owner, met, first_deadline, last_deadline };
     let cursor = paging.after::<String>()?;
-    let refusal = || ApiError::invalid("cursor: it is not the `next` of a page of this list");
-    let after = cursor.as_deref().map(|cursor| place(cursor).ok_or_else(refusal)).transpose()?;
+    let after = cursor.as_deref().map(|cursor| place(cursor).ok_or_else(bad_cursor)).transpose()?;
     let outcomes = api.store().sla_outcomes(&filter, after, paging.wanted()).await?;
     let page = paging.page(outcomes, |it| format!("{}:{}:{}", it.deadline.0, it.run, it.task));
     let view = api.view();

@@ -224,7 +224,7 @@ impl Leader {
                 Outdated::Nothing
             }
             Request::Prioritize(priorities) => {
-                self.priorities = priorities;
+                self.priorities = Some(priorities);
                 Outdated::Ranks
             }
             Request::Drain => {
