@@ -1,0 +1,1 @@
+//! Copies rows between stores.
