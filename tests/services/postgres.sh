@@ -1,0 +1,19 @@
+# PostgreSQL, from Debian.
+
+postgres_programs() { compgen -G '/usr/lib/postgresql/*/bin/initdb' | sort -V | tail -1 | xargs -r dirname; }
+
+install_postgres() { from_debian "$(postgres_programs || true)/initdb" postgresql; }
+
+start_postgres() {
+    take_ports port
+    echo "$password" >password
+    launch_unprivileged env PATH="$(postgres_programs):$PATH" sh -c "
+        initdb -D data -U landfall -A scram-sha-256 --pwfile=password -E UTF8 --no-locale --no-sync &&
+            exec postgres -D data -h 127.0.0.1 -p $port -k '' -c max_connections=300"
+    export LANDFALL_TEST_POSTGRES_URL="postgres://landfall:$password@127.0.0.1:$port/postgres"
+}
+
+ready_postgres() { "$(postgres_programs)/pg_isready" -d "$LANDFALL_TEST_POSTGRES_URL"; }
+
+# Its children have process groups of their own, and only it can end them.
+stop_postgres() { kill -QUIT "$1" && wait "$1"; }
