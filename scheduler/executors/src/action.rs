@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::tasks::TaskType;
+use crate::uses::Uses;
 use crate::validation::{Problem, Review, Surroundings};
 use crate::{ShellTask, SqlTask, SyncTask};
 
@@ -41,7 +42,13 @@ task_types! {
 impl Action {
     /// Everything that is wrong with the action, and with its task's `env`.
     pub fn validate(&self, surroundings: &Surroundings<'_>) -> Vec<Problem> {
+        self.examine(surroundings).0
+    }
+
+    /// The same, and what the task uses.
+    pub fn examine(&self, surroundings: &Surroundings<'_>) -> (Vec<Problem>, Uses) {
         let mut review = Review::new(self.key(), surroundings);
+        review.uses.stamp(&serde_json::to_string(&(self, surroundings.params)).unwrap_or_default());
         self.task().review(&mut review);
         review.finish()
     }

@@ -8,7 +8,7 @@ use landfall_connections::{Connection, SecretSource};
 
 use crate::database::{self, Dialect, Statement};
 use crate::template::{self, Piece};
-use crate::{Env, EnvValue, Params};
+use crate::{Env, EnvValue, Params, Uses};
 
 /// What the project's loader knows about a task.
 #[derive(Clone, Copy)]
@@ -36,12 +36,13 @@ pub struct Problem {
 pub(crate) struct Review<'a> {
     action: &'static str,
     pub surroundings: &'a Surroundings<'a>,
-    problems: Vec<Problem>,
+    pub problems: Vec<Problem>,
+    pub uses: Uses,
 }
 
 impl<'a> Review<'a> {
     pub fn new(action: &'static str, surroundings: &'a Surroundings<'a>) -> Self {
-        Self { action, surroundings, problems: Vec::new() }
+        Self { action, surroundings, problems: Vec::new(), uses: Uses::default() }
     }
 
     pub fn report(&mut self, key: &[&str], message: impl Into<String>, hint: Option<String>) {
@@ -71,6 +72,7 @@ impl<'a> Review<'a> {
             self.report(key, refusal(owner, name), Some(hint));
             return None;
         }
+        self.uses.connection(name);
         Some(connection)
     }
 
@@ -85,10 +87,14 @@ impl<'a> Review<'a> {
         &mut self,
         key: &[&str],
         source: &str,
+        connection: &str,
         dialect: Option<Dialect>,
     ) -> Option<Vec<Statement>> {
-        let statements = database::statements(&self.template(key, source)?, dialect?);
-        statements.map_err(|message| self.report(key, message, None)).ok()
+        let (pieces, dialect) = (self.template(key, source)?, dialect?);
+        let statements = database::statements(&pieces, dialect);
+        let statements = statements.map_err(|message| self.report(key, message, None)).ok()?;
+        self.uses.sql(connection, dialect, &pieces, &statements);
+        Some(statements)
     }
 
     /// The text of one of the project's files.
@@ -102,7 +108,10 @@ impl<'a> Review<'a> {
             }
         };
         let message = match (self.surroundings.read_file)(&plain) {
-            Ok(text) => return Some(text),
+            Ok(text) => {
+                self.uses.stamp(&text);
+                return Some(text);
+            }
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 format!("the project has no file `{path}`")
             }
@@ -112,9 +121,23 @@ impl<'a> Review<'a> {
         None
     }
 
-    pub fn finish(mut self) -> Vec<Problem> {
+    /// Notes a file that the task runs from its release. It is no error if there is none.
+    pub fn script(&mut self, path: &str) {
+        match path_in_project(path).map(|plain| (self.surroundings.read_file)(&plain)) {
+            Ok(Ok(text)) => self.uses.stamp(&text),
+            Ok(Err(error)) if error.kind() == io::ErrorKind::NotFound => {
+                self.uses.absent_scripts.push(path.to_owned());
+            }
+            _ => {}
+        }
+    }
+
+    pub fn finish(mut self) -> (Vec<Problem>, Uses) {
         let Surroundings { connections, owner, .. } = *self.surroundings;
         for (name, value) in self.surroundings.env {
+            if let EnvValue::Secret(source) = value {
+                self.uses.secrets.push(source.clone());
+            }
             let mut report = |message: String, hint: Option<String>| {
                 let key = vec!["env".to_owned(), name.clone()];
                 self.problems.push(Problem { key, message, hint });
@@ -142,7 +165,7 @@ impl<'a> Review<'a> {
                 hint: Some("put the template where the value is used, or under `env`".to_owned()),
             });
         }
-        self.problems
+        (self.problems, self.uses)
     }
 }
 

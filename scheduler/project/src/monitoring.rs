@@ -64,6 +64,17 @@ pub struct Monitoring {
     #[serde(deserialize_with = "positive_length")]
     #[schemars(with = "Span", skip_serializing)]
     pub keep_firing: Millis,
+    /// Whether connections, tables, programs, files and secrets are checked ahead: true by default.
+    #[schemars(skip_serializing)]
+    pub preflight: bool,
+    /// The least time between two rounds of those checks: 1m by default.
+    #[serde(deserialize_with = "positive_length")]
+    #[schemars(with = "Span", skip_serializing)]
+    pub preflight_every: Millis,
+    /// A task is likely to fail from this chance on: 0.5 by default.
+    #[serde(deserialize_with = "probability")]
+    #[schemars(range(min = 0, max = 1), skip_serializing)]
+    pub failure_probability: f64,
     #[schemars(skip_serializing)]
     pub heartbeat: Option<Heartbeat>,
     /// Rules over what tasks print, by name.
@@ -123,6 +134,9 @@ impl Default for Monitoring {
             free_memory: 256 << 20,
             free_disk: 1 << 30,
             keep_firing: Millis::days(1),
+            preflight: true,
+            preflight_every: Millis::minutes(1),
+            failure_probability: 0.5,
             heartbeat: None,
             log_rules: BTreeMap::new(),
         }
@@ -141,6 +155,13 @@ impl Monitoring {
                 let place = node.place_of(&["heartbeat", "every"]);
                 report.error(place, "this is too often", "the least is `1s`");
             }
+        }
+        if self.preflight_every < Millis::seconds(1) {
+            report.error(
+                node.place_of(&["preflight_every"]),
+                "this is too often",
+                "the least is `1s`",
+            );
         }
         if self.log_rules.len() > MOST_LOG_RULES {
             let message = format!("there are more than {MOST_LOG_RULES} log rules");

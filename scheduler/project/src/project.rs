@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use landfall_connections::Connection;
-use landfall_executors::{Action, Env, Params};
+use landfall_executors::{Action, Env, Params, Probes, Uses};
 use landfall_scheduler::time::Moment;
 use landfall_scheduler::workflow::Definitions;
 
@@ -46,6 +46,10 @@ pub struct TaskDetails {
     pub action: Action,
     pub params: Params,
     pub env: Env,
+    pub probes: Probes,
+    /// In bytes.
+    pub memory_limit: Option<u64>,
+    pub uses: Uses,
     pub description: Option<String>,
 }
 

@@ -150,6 +150,8 @@ fn task_keys(
             (other.action.key(), one.action == other.action && has_same_file),
             ("params", one.params == other.params),
             ("env", one.env == other.env),
+            ("probes", one.probes == other.probes),
+            ("memory_limit", one.memory_limit == other.memory_limit),
             ("description", one.description == other.description),
         ]);
     }

@@ -1,7 +1,9 @@
 //! MySQL, PostgreSQL and SQLite behind one interface, for the tasks that work on users' tables.
 
 mod cell;
+mod inspection;
 mod mysql;
+mod outline;
 mod postgres;
 mod sqlite;
 mod statement;
@@ -19,6 +21,8 @@ use serde::{Deserialize, Serialize};
 use sqlx::{Column, Either};
 
 pub(crate) use self::cell::Cell;
+pub use self::inspection::{Denial, Inspection, Interrupted, Lack};
+pub(crate) use self::outline::Outline;
 pub(crate) use self::statement::{Kind, Statement, statements};
 
 const CONNECTION_PATIENCE: Duration = Duration::from_secs(30);
@@ -85,6 +89,11 @@ pub(crate) trait Session {
 
     /// The names of the columns of the query that ran last, for when it had no rows.
     fn columns<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Vec<String>>;
+
+    /// Has the server prepare a statement without running it.
+    fn rehearse<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Vec<String>> {
+        self.columns(statement)
+    }
 
     /// A query for the name, type and place in the primary key (or 0) of each of a table's columns.
     fn catalogue(&self, schema: Option<&str>, table: &str) -> Statement;
@@ -154,14 +163,16 @@ impl Sessions {
 }
 
 impl Target {
+    async fn open(&self, purpose: Purpose<'_>) -> sqlx::Result<Box<dyn Session>> {
+        match self.dialect {
+            Dialect::MySql => mysql::connect(self, purpose).await,
+            Dialect::Postgres => postgres::connect(self, purpose).await,
+            Dialect::Sqlite => sqlite::connect(self, purpose).await,
+        }
+    }
+
     async fn connect(&self, purpose: Purpose<'_>) -> Result<Box<dyn Session>, String> {
-        let connecting = async {
-            match self.dialect {
-                Dialect::MySql => mysql::connect(self, purpose).await,
-                Dialect::Postgres => postgres::connect(self, purpose).await,
-                Dialect::Sqlite => sqlite::connect(self, purpose).await,
-            }
-        };
+        let connecting = self.open(purpose);
         let cause = match tokio::time::timeout(CONNECTION_PATIENCE, connecting).await {
             Ok(Ok(session)) => return Ok(session),
             Ok(Err(error)) => explain(&error),

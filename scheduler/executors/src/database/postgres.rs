@@ -89,6 +89,10 @@ impl Session for PostgresSession {
         super::describe(&mut self.connection, &self.last_sql).boxed_local()
     }
 
+    fn rehearse<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Vec<String>> {
+        super::describe(&mut self.connection, &statement.sql).boxed_local()
+    }
+
     fn catalogue(&self, schema: Option<&str>, table: &str) -> Statement {
         let sql = "
             SELECT attname, format_type(atttypid, -1), (

@@ -21,7 +21,8 @@ pub(crate) struct Process {
 }
 
 pub(crate) trait TaskType {
-    /// Reports whatever can be known to be wrong before the task runs.
+    /// Reports whatever can be known to be wrong before the task runs, and notes in
+    /// `review.uses` the tables, programs and files that it cannot do without.
     fn review(&self, review: &mut Review<'_>);
 
     /// Fills in the templates. An error says why the attempt cannot start.

@@ -9,7 +9,7 @@ use crate::spec::task::TaskDefaults;
 use crate::yaml::{Entry, Node, Scope, decode, keys_of};
 
 /// These keys are merged name by name. Any other is replaced whole.
-const MERGED: [&str; 2] = ["params", "env"];
+const MERGED: [&str; 3] = ["params", "env", "probes"];
 
 #[derive(Clone, Default)]
 pub(super) struct Defaults(Vec<Entry>);

@@ -16,7 +16,7 @@ mod workflow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use landfall_executors::Surroundings;
+use landfall_executors::{Probe, Surroundings};
 use landfall_scheduler::workflow::{Definitions, Need};
 
 use self::files::Files;
@@ -49,7 +49,7 @@ pub(crate) fn load(files: &dyn Files, broken: BrokenWorkflows) -> Result<Project
     let (graph, loose_ends) = links::resolve(&mut drafts, &report);
     cycles::check(&graph, &drafts, &report);
     deadlines::check(&graph, &drafts, &report);
-    for draft in &drafts {
+    for draft in &mut drafts {
         review_actions(draft, files, &shared, &report);
     }
     links::report_loose_ends(loose_ends, &drafts, broken, &report);
@@ -63,9 +63,10 @@ pub(crate) fn load(files: &dyn Files, broken: BrokenWorkflows) -> Result<Project
 }
 
 /// Lets each task type check its own keys.
-fn review_actions(draft: &Draft, files: &dyn Files, shared: &Shared, report: &Report) {
+fn review_actions(draft: &mut Draft, files: &dyn Files, shared: &Shared, report: &Report) {
     report.check(draft.file);
-    for drafted in &draft.tasks {
+    for position in 0..draft.tasks.len() {
+        let drafted = &draft.tasks[position];
         let Some(details) = &drafted.details else { continue };
         if details.action.connections().iter().any(|name| shared.is_faulty("connections", name)) {
             continue;
@@ -82,9 +83,14 @@ fn review_actions(draft: &Draft, files: &dyn Files, shared: &Shared, report: &Re
             upstream: &upstream.collect::<Vec<_>>(),
             read_file: &|path| files::text(files, path),
         };
-        for problem in details.action.validate(&surroundings) {
+        let (mut problems, uses) = details.action.examine(&surroundings);
+        problems.extend(Probe::validate(&details.probes, &surroundings));
+        for problem in problems {
             let place = drafted.action.place_of(&problem.key);
             report.error(place, problem.message, problem.hint.unwrap_or_default());
+        }
+        if let Some(details) = &mut draft.tasks[position].details {
+            details.uses = uses;
         }
     }
 }

@@ -77,13 +77,18 @@ impl TaskDraft {
             action,
             params,
             env,
+            probes: keys.probes,
+            memory_limit: keys.memory_limit.map(|size| size.0),
+            uses: Default::default(),
             description,
         });
         Self {
             task,
             wants: needs.iter().filter_map(|need| read_want(need, report)).collect(),
             details,
-            action: node.only(|key| Action::KEYS.contains(&key) || matches!(key, "env" | "params")),
+            action: node.only(|key| {
+                Action::KEYS.contains(&key) || matches!(key, "env" | "params" | "probes")
+            }),
             sla_place: place("sla"),
             renamed_place: place("renamed_from"),
         }

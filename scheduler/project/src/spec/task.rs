@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use landfall_executors::{Action, Env, Params};
+use landfall_executors::{Action, Env, Params, Probes};
 use landfall_scheduler::workflow::{Period, Rerun, When};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::values::{Clock, Delay, Factor, Name, Slots, Span, Whole};
+use super::values::{Clock, Delay, Factor, Name, Size, Slots, Span, Whole};
 use super::{Either, FromTree, PeriodWord, RerunWord, WhenWord};
 
 /// The keys that only a task itself can have, beside its action.
@@ -66,6 +66,11 @@ pub struct TaskDefaults {
     /// Environment variables: text, or secrets as `{env: NAME}` or `{file: PATH}`.
     #[serde(default)]
     pub env: Env,
+    /// Numbers to measure when the run begins, such as the size of its input, for forecasts.
+    #[serde(default)]
+    pub probes: Probes,
+    /// The memory past which it fails. Forecasts warn as it nears this; nothing enforces it.
+    pub memory_limit: Option<Size>,
 }
 
 type Pools = Either<Vec<String>, BTreeMap<String, Slots>>;

@@ -1,5 +1,6 @@
 //! The `shell` task: a command line or a short script.
 
+mod opening;
 mod quoting;
 mod rereading;
 
@@ -20,6 +21,7 @@ pub struct ShellTask {
 
 impl TaskType for ShellTask {
     fn review(&self, review: &mut Review<'_>) {
+        opening::note(&self.command, review);
         if self.command.trim().is_empty() {
             let hint = "for a task that does nothing, write `shell: \"true\"`".to_owned();
             review.report(&[], "the command is empty", Some(hint));

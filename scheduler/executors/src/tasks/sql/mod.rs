@@ -43,10 +43,12 @@ impl TaskType for SqlTask {
     fn review(&self, review: &mut Review<'_>) {
         let dialect = review.database(&["connection"], &self.connection);
         match (&self.query, &self.file) {
-            (Some(query), None) => drop(review.statements(&["query"], query, dialect)),
+            (Some(query), None) => {
+                drop(review.statements(&["query"], query, &self.connection, dialect))
+            }
             (None, Some(path)) => {
                 if let Some(text) = review.file(&["file"], path) {
-                    review.statements(&["file"], &text, dialect);
+                    review.statements(&["file"], &text, &self.connection, dialect);
                 }
             }
             _ => review.report(&[], ONE_SOURCE, None),

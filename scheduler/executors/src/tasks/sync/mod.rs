@@ -10,6 +10,7 @@ use super::{Process, TaskType};
 use crate::built_in::Job;
 use crate::database::{self, Kind, Statement};
 use crate::preparation::Preparation;
+use crate::uses::Access;
 use crate::validation::Review;
 
 /// Copies a table from one connection to another.
@@ -59,9 +60,13 @@ impl TaskType for SyncTask {
         let dialect = review.database(&["from", "connection"], &from.connection);
         review.database(&["to", "connection"], &to.connection);
         match (&from.query, from.table.trim().is_empty()) {
-            (None, false) => drop(review.template(&["from", "table"], &from.table)),
+            (None, false) => {
+                review.template(&["from", "table"], &from.table);
+                review.uses.table(&from.connection, &from.table, Access::Reads, &[]);
+            }
             (Some(query), true) => {
-                let statements = review.statements(&["from", "query"], query, dialect);
+                let statements =
+                    review.statements(&["from", "query"], query, &from.connection, dialect);
                 if let Some(Err(message)) = statements.map(only_query) {
                     review.report(&["from", "query"], message, None);
                 }
@@ -72,6 +77,7 @@ impl TaskType for SyncTask {
             review.report(&["to", "table"], "the table's name is empty", None);
         }
         review.template(&["to", "table"], &to.table);
+        review.uses.table(&to.connection, &to.table, Access::Writes, &[]);
     }
 
     fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Process, String> {

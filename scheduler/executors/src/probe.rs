@@ -1,0 +1,107 @@
+//! A task's `probes`: numbers that are measured when its run begins, for forecasts to learn from.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::database::Kind;
+use crate::validation::{Review, is_identifier};
+use crate::{Action, Attempt, Ended, EnvValue, Outcome, Problem, ShellTask, SqlTask, Surroundings};
+
+const MOST_PROBES: usize = 8;
+const SUM_OF_SIZES: &str = r#"test -e "$PROBED_PATH" &&
+find -L "$(realpath -- "$PROBED_PATH")" -type f -printf '%s\n' | awk '{n += $1} END {printf "%.0f\n", n}'"#;
+
+/// By the name of the feature.
+pub type Probes = BTreeMap<String, Probe>;
+
+/// How to measure a number. Each way may hold templates such as `{{ ds }}`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Probe {
+    /// The first value of a query's result.
+    Sql(ProbeQuery),
+    /// The bytes in a file, or in all files under a folder.
+    Size(String),
+    /// The last line that a command prints.
+    Shell(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ProbeQuery {
+    pub connection: String,
+    /// One SELECT.
+    pub query: String,
+}
+
+impl Probe {
+    /// Everything that is wrong with a task's probes. They run before its upstream has outputs.
+    pub fn validate(probes: &Probes, surroundings: &Surroundings<'_>) -> Vec<Problem> {
+        let surroundings = Surroundings { upstream: &[], ..*surroundings };
+        let mut review = Review::new("probes", &surroundings);
+        if probes.len() > MOST_PROBES {
+            review.report(&[], format!("a task has at most {MOST_PROBES} probes"), None);
+        }
+        for (name, probe) in probes {
+            if !is_identifier(name) {
+                let hint = "use letters, digits and `_`, and start with a letter".to_owned();
+                review.report(&[name], format!("`{name}` cannot name a probe"), Some(hint));
+            }
+            match probe {
+                Self::Sql(ProbeQuery { connection, query }) => {
+                    let key = [name, "sql", "query"];
+                    let dialect = review.database(&[name, "sql", "connection"], connection);
+                    let statements = review.statements(&key, query, connection, dialect);
+                    if statements.is_some_and(|it| it.len() > 1 || it[0].kind != Kind::Query) {
+                        review.report(&key, "a probe's query must be one SELECT", None);
+                    }
+                }
+                Self::Size(text) | Self::Shell(text) if text.trim().is_empty() => {
+                    review.report(&[name], "the probe is empty", None);
+                }
+                Self::Size(path) => drop(review.template(&[name, "size"], path)),
+                Self::Shell(command) => drop(review.template(&[name, "shell"], command)),
+            }
+        }
+        review.problems
+    }
+
+    /// Whether its answer depends on the machine that it runs on.
+    pub fn is_of_machine(&self) -> bool {
+        !matches!(self, Self::Sql(_))
+    }
+
+    /// Turns an attempt at its task into one that measures.
+    pub fn instead_of(&self, mut attempt: Attempt) -> Attempt {
+        let shell = |command: &str| Action::Shell(ShellTask { command: command.to_owned() });
+        attempt.action = match self.clone() {
+            Self::Sql(ProbeQuery { connection, query }) => Action::Sql(SqlTask {
+                connection,
+                query: Some(query),
+                preview_rows: Some(1),
+                ..SqlTask::default()
+            }),
+            Self::Size(path) => {
+                attempt.env = [("PROBED_PATH".to_owned(), EnvValue::Text(path))].into();
+                shell(SUM_OF_SIZES)
+            }
+            Self::Shell(command) => shell(&command),
+        };
+        attempt
+    }
+
+    /// The number that such an attempt found, or why there is none.
+    pub fn reading(ended: &Ended, log: &str) -> Result<f64, String> {
+        if ended.outcome != Outcome::Succeeded {
+            return Err(ended.reason.clone());
+        }
+        let text = match &ended.preview {
+            Some(preview) => preview.rows.first().and_then(|row| row.first()?.as_deref()),
+            None => log.lines().rfind(|line| !line.trim().is_empty()),
+        };
+        let number = text.and_then(|text| text.split_whitespace().next()?.parse::<f64>().ok());
+        number.filter(|it| it.is_finite()).ok_or_else(|| "it gave no number".to_owned())
+    }
+}

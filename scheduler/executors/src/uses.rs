@@ -1,0 +1,136 @@
+//! What a task uses, as far as its definition shows. It is checked before the task runs.
+//!
+//! A task type fills it in while it reviews itself. [`Review`](crate::validation::Review) adds the
+//! connections and the project's files that it is asked about, and the secrets under `env`. Name
+//! only what the task surely fails without: anything here that is amiss raises an alert.
+
+use std::collections::BTreeSet;
+
+use landfall_connections::SecretSource;
+use sha2::{Digest as _, Sha256};
+
+use crate::database::{Dialect, Kind, Outline, Statement};
+use crate::template::{Identifier, Piece};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Uses {
+    pub connections: Vec<ConnectionUse>,
+    /// Names to find on `PATH`, or absolute paths.
+    pub programs: Vec<String>,
+    /// On the machine that runs it. A relative path starts at the project's folder.
+    pub files: Vec<String>,
+    /// Scripts that it would run from its release, which does not have them.
+    pub absent_scripts: Vec<String>,
+    pub secrets: Vec<SecretSource>,
+    pub joins: u32,
+    pub aggregates: u32,
+    /// It changes when the action, its `params` or a file of the project that it names does.
+    pub version: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ConnectionUse {
+    pub name: String,
+    pub writes: bool,
+    pub tables: Vec<TableUse>,
+    /// Every word of its SQL and every column that it lists, in lower case.
+    pub words: BTreeSet<String>,
+    /// Those that a server can be asked to prepare, without running them or any before them.
+    pub statements: Vec<Rehearsable>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TableUse {
+    /// `table` or `schema.table`.
+    pub name: String,
+    pub access: Access,
+    /// False for a name that was picked out of SQL, which may be an alias or a function.
+    pub is_certain: bool,
+    /// Whether it takes every column, as `SELECT *` does.
+    pub is_whole: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Reads,
+    Writes,
+    /// Creates, alters or drops it, so its shape at any other time says nothing.
+    Shapes,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rehearsable {
+    pub sql: String,
+    pub tables: Vec<String>,
+}
+
+impl Uses {
+    /// The distinct tables that it names.
+    pub fn table_count(&self) -> usize {
+        let names =
+            |it: &ConnectionUse| it.tables.iter().map(|it| &it.name).collect::<BTreeSet<_>>().len();
+        self.connections.iter().map(names).sum()
+    }
+
+    pub(crate) fn connection(&mut self, name: &str) -> &mut ConnectionUse {
+        let place = self.connections.iter().position(|it| it.name == name).unwrap_or_else(|| {
+            self.connections.push(ConnectionUse { name: name.to_owned(), ..Default::default() });
+            self.connections.len() - 1
+        });
+        &mut self.connections[place]
+    }
+
+    /// A table as it is written in the definition. No `columns` means all of them.
+    pub(crate) fn table(
+        &mut self,
+        connection: &str,
+        name: &str,
+        access: Access,
+        columns: &[String],
+    ) {
+        let used = self.connection(connection);
+        used.writes |= access != Access::Reads;
+        used.words.extend(columns.iter().map(|column| column.to_lowercase()));
+        if !name.contains('{') {
+            let (name, is_whole) = (name.trim().to_owned(), columns.is_empty());
+            used.tables.push(TableUse { name, access, is_certain: true, is_whole });
+        }
+    }
+
+    /// `statements` were made of `pieces`.
+    pub(crate) fn sql(
+        &mut self,
+        connection: &str,
+        dialect: Dialect,
+        pieces: &[Piece],
+        statements: &[Statement],
+    ) {
+        let is_name = |piece: &Piece| matches!(piece, Piece::Value(it) if it.downcast_object_ref::<Identifier>().is_some());
+        // The names here are samples. And after `USE`, `SET` or `CREATE`, names may mean other things.
+        let mut is_plain = !pieces.iter().any(is_name);
+        for statement in statements {
+            let outline = Outline::of(&statement.sql, dialect);
+            self.joins += outline.joins;
+            self.aggregates += outline.aggregates;
+            let used = self.connection(connection);
+            is_plain &= statement.kind != Kind::Other && !outline.has(Access::Shapes);
+            used.writes |= statement.kind == Kind::Change || outline.has(Access::Shapes);
+            if is_plain {
+                let tables = outline.tables.iter().map(|it| it.name.clone()).collect();
+                used.statements.push(Rehearsable { sql: statement.sql.clone(), tables });
+            }
+            used.words.extend(outline.words);
+            for table in outline.tables {
+                if !used.tables.contains(&table) {
+                    used.tables.push(table);
+                }
+            }
+        }
+    }
+
+    pub(crate) fn stamp(&mut self, text: &str) {
+        let digest = Sha256::new().chain_update(self.version.to_le_bytes()).chain_update(text);
+        let digest = digest.finalize();
+        self.version = u32::from_le_bytes([digest[0], digest[1], digest[2], digest[3]]);
+    }
+}
