@@ -1,15 +1,17 @@
 //! A forecast for people: SLAs first and worst first, then likely failures, then every task.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::fmt::Write as _;
 
 use comfy_table::{CellAlignment, Table, presets};
 use jiff::tz::TimeZone;
-use landfall_predictor::risk::{LIKELY, SAFE};
+use landfall_predictor::risk::{LIKELY, Risk, SAFE};
 use landfall_predictor::row::Row;
+use landfall_predictor::scene::Named;
 use landfall_scheduler::time::{Millis, Moment};
 
-use crate::prediction_text::Clock;
+use crate::prediction_text::{Clock, headline};
 
 /// Without `--all`, so that the SLAs stay on the screen.
 const MOST_TASK_LINES: usize = 60;
@@ -23,6 +25,8 @@ pub struct ForecastTable<'a> {
     pub rows: &'a [Row],
     /// SLAs whose tasks have failed for good.
     pub broken: &'a [Row],
+    /// They say why a task is not expected.
+    pub risks: &'a [Risk],
     pub all: bool,
 }
 
@@ -32,7 +36,9 @@ impl ForecastTable<'_> {
         if self.rows.is_empty() && self.broken.is_empty() {
             return text + "\nNothing is unfinished, and nothing ticks within the horizon.\n";
         }
-        for section in [self.slas(), self.failures(), self.tasks()].into_iter().flatten() {
+        for section in
+            [self.slas(), self.hindrances(), self.failures(), self.tasks()].into_iter().flatten()
+        {
             let _ = write!(text, "\n{section}\n");
         }
         text + "\nThe end falls within the range 8 times in 10, given that the task succeeds.\n"
@@ -71,6 +77,20 @@ impl ForecastTable<'_> {
         let title = format!("SLAs, worst first: {at_risk} of {} at risk", slas.len());
         (!slas.is_empty())
             .then(|| section(&title, &header, &[0, 3], lines) + &more(slas.len() - shown))
+    }
+
+    /// The certain risks to the rows that have no end. What waits for those has none either.
+    fn hindrances(&self) -> Option<String> {
+        let endless = self.rows.iter().filter(|row| row.end.is_none());
+        let endless: HashSet<_> = endless.map(|row| (&row.workflow, row.scheduled_at)).collect();
+        let is_endless = |it: &Named| endless.contains(&(&it.workflow, it.scheduled_at.into()));
+        let certain = self.risks.iter().filter(|risk| risk.probability > 0.99).filter(|risk| {
+            risk.tasks.iter().chain(risk.slas.iter().map(|sla| &sla.task)).any(is_endless)
+        });
+        let lines: Vec<_> = certain.map(|risk| headline(risk, self.clock())).collect();
+        let shown = if self.all { lines.len() } else { lines.len().min(MOST_FAILURES) };
+        let list = lines[..shown].join("\n") + &more(lines.len() - shown);
+        (shown > 0).then(|| format!("Not expected, with all that waits for it\n{list}"))
     }
 
     fn failures(&self) -> Option<String> {

@@ -2,13 +2,17 @@
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use landfall_api::routes::diffs::DiffQuery;
 use landfall_api::routes::forecast::{ForecastQuery, ForecastRow};
 use landfall_api::routes::status::Status;
 use landfall_predictor::row::Row;
+use landfall_predictor::what_if::Comparison;
 use landfall_scheduler::time::Moment;
+use reqwest::Method;
 
 use crate::client::Client;
 use crate::failure::Failure;
+use crate::prediction_text::{Clock, effect_on_slas};
 
 pub struct LiveForecast {
     pub as_of: Moment,
@@ -27,6 +31,21 @@ pub fn fetch(client: &Client) -> Result<LiveForecast, Failure> {
     }
     let as_of = rows.first().or(broken.first()).map_or_else(landfall_engine::now, |it| it.as_of);
     Ok(LiveForecast { as_of, zone, rows, broken })
+}
+
+/// What a release does to the coming SLAs, against `from` or the one before. It is an extra, so
+/// where it cannot be had, a note says why.
+pub fn effect_of_release(client: &Client, id: i64, from: Option<i64>) -> String {
+    let request = client.request(Method::GET, &["releases", &id.to_string(), "effect"]);
+    let shown = client.ask(request.query(&DiffQuery { from })).and_then(|it| effect(client, &it));
+    shown.unwrap_or_else(|_| {
+        eprintln!("note: the service cannot say what this does to SLAs");
+        String::new()
+    })
+}
+
+pub fn effect(client: &Client, compared: &Comparison) -> Result<String, Failure> {
+    Ok(effect_on_slas(compared, Clock { as_of: compared.as_of.into(), zone: &zone(client)? }))
 }
 
 /// That of the project which the service runs.

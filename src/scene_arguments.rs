@@ -34,6 +34,9 @@ pub struct SceneArguments {
     sampling: SamplingArguments,
     #[command(flatten)]
     database: Database,
+    /// A service elsewhere, whose token is in LANDFALL_TOKEN
+    #[arg(long, env = "LANDFALL_URL", hide_env_values = true)]
+    url: Option<String>,
 }
 
 #[derive(Args)]
@@ -63,9 +66,9 @@ pub struct Loaded {
 
 impl SceneArguments {
     /// The running service, if there is one and the question is the one that it keeps answering.
-    pub fn service(&self, url: Option<String>) -> Result<Option<Remote>, Failure> {
+    pub fn service(&self) -> Result<Option<Remote>, Failure> {
         let Self { history, at, horizon, sampling, .. } = self;
-        let remote = Remote::new(self.directory.clone(), url);
+        let remote = Remote::new(self.directory.clone(), self.url.clone());
         let is_usual = (at, horizon, sampling.samples, sampling.seed) == (&None, &None, None, 0);
         Ok((history.is_none() && is_usual && remote.is_known()?).then_some(remote))
     }

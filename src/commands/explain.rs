@@ -2,13 +2,16 @@
 
 use anyhow::anyhow;
 use clap::Args;
+use landfall_api::routes::questions::ExplainQuery;
+use landfall_predictor::explain::Diagnosis;
 use landfall_predictor::study::Study;
+use reqwest::Method;
 
 use crate::failure::{BadInput, Failure};
 use crate::forecast_table::printable;
 use crate::prediction_text::{Clock, diagnosis};
 use crate::scene_arguments::{ReportFormat, SceneArguments};
-use crate::time_arguments;
+use crate::{live_forecast, time_arguments};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -25,6 +28,19 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
+    if let Some(remote) = arguments.scene.service()? {
+        let client = remote.connect()?;
+        let zone = live_forecast::zone(&client)?;
+        let tick =
+            arguments.tick.map(|it| time_arguments::moment("--tick", &it, &zone)).transpose()?;
+        let scheduled_at = tick.map(|tick| tick.rfc3339(&zone));
+        let query = ExplainQuery { task: arguments.task, scheduled_at, remedies: None };
+        let found: Diagnosis =
+            client.ask(client.request(Method::GET, &["explain"]).query(&query))?;
+        let as_of =
+            found.explanation.as_ref().map_or_else(landfall_engine::now, |it| it.as_of.into());
+        return arguments.format.print(&found, |it| diagnosis(it, Clock { as_of, zone: &zone }));
+    }
     let loaded = arguments.scene.load()?;
     let tick = arguments.tick.map(|it| time_arguments::moment("--tick", &it, &loaded.zone));
     let tick = tick.transpose()?;

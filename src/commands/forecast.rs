@@ -4,6 +4,8 @@ use std::io::{self, Write};
 
 use clap::{Args, ValueEnum};
 use jiff::tz::TimeZone;
+use landfall_predictor::forecast::forecast;
+use landfall_predictor::risk::{Risk, risks};
 use landfall_predictor::row::Row;
 use landfall_scheduler::time::Moment;
 
@@ -23,9 +25,6 @@ pub struct Arguments {
     scene: SceneArguments,
     #[command(flatten)]
     view: View,
-    /// A service elsewhere, whose token is in LANDFALL_TOKEN
-    #[arg(long, env = "LANDFALL_URL", hide_env_values = true)]
-    url: Option<String>,
 }
 
 #[derive(Args)]
@@ -51,14 +50,18 @@ enum Format {
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
-    if let Some(remote) = arguments.scene.service(arguments.url)? {
-        let LiveForecast { as_of, zone, rows, broken } = live_forecast::fetch(&remote.connect()?)?;
-        return arguments.view.show(as_of, &zone, rows, broken);
+    if let Some(remote) = arguments.scene.service()? {
+        let client = remote.connect()?;
+        let LiveForecast { as_of, zone, rows, broken } = live_forecast::fetch(&client)?;
+        let risks = || Ok(client.list(&["risks"], &(), None)?.items);
+        return arguments.view.show(as_of, &zone, &rows, broken, risks);
     }
     let loaded = arguments.scene.load()?;
-    let forecast =
-        loaded.past().forecast(loaded.at, loaded.horizon, loaded.sampling).bad_input()?;
-    arguments.view.show(loaded.at, &loaded.zone, forecast.rows, forecast.broken)
+    let mut past = loaded.past();
+    let (scene, models) = past.scene(loaded.at, loaded.horizon).bad_input()?;
+    let forecast = forecast(&scene, models, loaded.sampling).bad_input()?;
+    let risks = || Ok(risks(&scene, models, &forecast));
+    arguments.view.show(loaded.at, &loaded.zone, &forecast.rows, forecast.broken.clone(), risks)
 }
 
 impl View {
@@ -66,8 +69,9 @@ impl View {
         &self,
         as_of: Moment,
         zone: &TimeZone,
-        rows: Vec<Row>,
+        rows: &[Row],
         mut broken: Vec<Row>,
+        risks: impl FnOnce() -> Result<Vec<Risk>, Failure>,
     ) -> Result<(), Failure> {
         let mut shown = Vec::new();
         for run in rows.split_inclusive(|row| row.task.is_empty()) {
@@ -87,8 +91,16 @@ impl View {
             Format::Csv => CsvRows::begin(output, zone)?.write(&shown)?,
             Format::Json => write_json(output, &shown, zone)?,
             Format::Table => {
-                let table =
-                    ForecastTable { as_of, zone, rows: &shown, broken: &broken, all: self.all };
+                let risks =
+                    &if shown.iter().any(|it| it.end.is_none()) { risks()? } else { Vec::new() };
+                let table = ForecastTable {
+                    as_of,
+                    zone,
+                    rows: &shown,
+                    broken: &broken,
+                    risks,
+                    all: self.all,
+                };
                 output.write_all(table.render().as_bytes())?;
             }
         }

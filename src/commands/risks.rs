@@ -15,13 +15,10 @@ pub struct Arguments {
     scene: SceneArguments,
     #[arg(long, value_enum, default_value_t = ReportFormat::Table)]
     format: ReportFormat,
-    /// A service elsewhere, whose token is in LANDFALL_TOKEN
-    #[arg(long, env = "LANDFALL_URL", hide_env_values = true)]
-    url: Option<String>,
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
-    if let Some(remote) = arguments.scene.service(arguments.url)? {
+    if let Some(remote) = arguments.scene.service()? {
         let client = remote.connect()?;
         let zone = live_forecast::zone(&client)?;
         let risks = client.list::<Risk>(&["risks"], &(), None)?.items;

@@ -6,14 +6,18 @@ use std::str::FromStr;
 use anyhow::anyhow;
 use clap::Args;
 use jiff::tz::TimeZone;
+use landfall_api::routes::questions::{WhatIf, WhatIfPublished};
+use landfall_api::routes::releases::Upload;
 use landfall_predictor::study::Study;
-use landfall_predictor::what_if::{Change, Target};
+use landfall_predictor::what_if::{Change, Comparison, Target};
+use landfall_project::Sources;
 use landfall_scheduler::time::Moment;
 
+use crate::client::Client;
 use crate::failure::{BadInput, Failure};
 use crate::prediction_text::{Clock, comparison};
 use crate::scene_arguments::{ReportFormat, SceneArguments};
-use crate::{history_file, project_folder, time_arguments};
+use crate::{history_file, live_forecast, project_folder, time_arguments};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -53,6 +57,9 @@ struct Changes {
     /// Volumes, or one numeric feature, are this many times as large
     #[arg(long, value_name = "[FEATURE=]FACTOR", value_parser = volume)]
     volume: Vec<Change>,
+    /// A worker of the running service is gone, with what runs on it
+    #[arg(long, value_name = "WORKER")]
+    lose_worker: Vec<String>,
     /// The project is as in this folder
     #[arg(long, value_name = "DIR")]
     definitions: Option<PathBuf>,
@@ -60,6 +67,13 @@ struct Changes {
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
     let other = arguments.changes.definitions.as_deref().map(project_folder::load).transpose()?;
+    if let Some(remote) = arguments.scene.service()? {
+        return ask(&remote.connect()?, arguments);
+    }
+    if !arguments.changes.lose_worker.is_empty() {
+        let cause = "--lose-worker needs a running service, and none of --history, --at, --horizon, --samples and --seed";
+        return Err(anyhow!(cause)).bad_input();
+    }
     let loaded = arguments.scene.load()?;
     let changes = arguments.changes.list(loaded.at, &loaded.zone)?;
     let mut past = loaded.past();
@@ -76,6 +90,21 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
     };
     let clock = Clock { as_of: loaded.at, zone: &loaded.zone };
     arguments.format.print(&compared, |compared| comparison(compared, clock, arguments.all))
+}
+
+fn ask(client: &Client, Arguments { format, all, changes, .. }: Arguments) -> Result<(), Failure> {
+    let zone = live_forecast::zone(client)?;
+    let (lost_workers, folder) = (changes.lose_worker.clone(), changes.definitions.clone());
+    let also = WhatIf { changes: changes.list(landfall_engine::now(), &zone)?, lost_workers };
+    let compared: Comparison = match folder {
+        None => client.post(&["what-if"], &also)?,
+        Some(folder) => {
+            let files = Upload::all(&Sources::read(&folder).bad_input()?);
+            client.post(&["what-if", "published"], &WhatIfPublished { files, also })?
+        }
+    };
+    let clock = Clock { as_of: compared.as_of.into(), zone: &zone };
+    format.print(&compared, |compared| comparison(compared, clock, all))
 }
 
 impl Changes {

@@ -11,6 +11,16 @@ const LEAST_GAIN: f64 = 0.005;
 const LEAST_DELAY_SECONDS: f64 = 1.0;
 
 pub fn comparison(compared: &Comparison, clock: Clock<'_>, all: bool) -> String {
+    page(clock.heading("What if,"), tables(compared, clock, all))
+}
+
+/// The SLAs alone, as publishing shows them. It is empty if none is open.
+pub fn effect_on_slas(compared: &Comparison, clock: Clock<'_>) -> String {
+    let [slas, _] = tables(compared, clock, false);
+    slas.unwrap_or_default()
+}
+
+fn tables(compared: &Comparison, clock: Clock<'_>, all: bool) -> [Option<String>; 2] {
     let both = |shift: &Shift, show: &dyn Fn(&Prospect) -> String| {
         let [before, after] = [&shift.before, &shift.after]
             .map(|side| side.as_ref().map_or_else(|| "none".to_owned(), show));
@@ -51,7 +61,7 @@ pub fn comparison(compared: &Comparison, clock: Clock<'_>, all: bool) -> String 
         format!("Expected SLA misses, by importance: {before:.1} -> {after:.1}\n\n{slas}")
     });
     let runs = table("Runs", &["Workflow", "Tick", "End", ""], &compared.runs, &run);
-    page(clock.heading("What if,"), [slas, Some(runs)])
+    [slas, Some(runs)]
 }
 
 fn has_moved(shift: &Shift) -> bool {

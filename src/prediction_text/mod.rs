@@ -10,9 +10,9 @@ use landfall_predictor::scene::Named;
 use landfall_scheduler::time::{Millis, Moment};
 
 use crate::forecast_table::printable;
-pub use comparison::comparison;
+pub use comparison::{comparison, effect_on_slas};
 pub use diagnosis::diagnosis;
-pub use risks::risk_list;
+pub use risks::{headline, risk_list};
 
 /// Writes times as briefly as they can be understood at one moment.
 #[derive(Clone, Copy)]

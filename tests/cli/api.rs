@@ -2,10 +2,13 @@
 
 mod access;
 mod alerting;
+mod features;
 mod following;
 mod forecast;
 mod frame;
 mod node;
 mod operations;
+mod preflight;
 mod publishing;
+mod questions;
 mod repository;

@@ -1,7 +1,7 @@
 //! Lays out a notice: the cause and the threatened deadlines in full, and the rest a line each.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use landfall_scheduler::time::Moment;
@@ -27,6 +27,11 @@ const NOT_SUBJECTS: [&str; 5] =
 impl Reader<'_> {
     pub fn notice(&self, notice: &Notice, most_items: usize) -> View {
         let mut entries: Vec<&Entry> = notice.alerts.iter().collect();
+        // A final timeout is also a failure, whose line says so.
+        let failures = notice.alerts.iter().filter(|it| it.alert.name() == "TaskFailed");
+        let repeated: HashSet<_> =
+            failures.map(|it| it.alert.fingerprint_as("TaskTimedOut")).collect();
+        entries.retain(|it| repeated.is_empty() || !repeated.contains(&it.alert.fingerprint()));
         entries.sort_by_cached_key(|entry| rank(entry));
         let lines = self.with_counts(&entries);
         let mut in_full = 0;

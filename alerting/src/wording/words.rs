@@ -22,6 +22,7 @@ const WORDS: &[(&str, &str, &str)] = &[
     ("TaskLikelyToFail", "Task likely to fail", "任务可能失败"),
     ("TaskBlocked", "Task blocked", "任务被上游阻塞"),
     ("TaskSlow", "Task running slow", "任务运行缓慢"),
+    ("TaskSuspiciouslyFast", "Task suspiciously fast", "任务完成过快"),
     ("TaskTimedOut", "Task timed out", "任务运行超时"),
     ("TaskNotStarted", "Task not started", "任务未按时启动"),
     ("UpstreamMissing", "Upstream run missing", "上游实例缺失"),

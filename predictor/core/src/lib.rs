@@ -5,6 +5,7 @@
 pub mod backtest;
 pub mod explain;
 pub mod forecast;
+pub mod former_names;
 pub mod history;
 mod latest_start;
 pub mod model;

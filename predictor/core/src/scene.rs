@@ -8,6 +8,7 @@ use landfall_scheduler::instance_graph::InstanceGraph;
 use landfall_scheduler::plan::{InstanceId, Plan};
 use landfall_scheduler::time::Moment;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::model::{Features, Models, Subject, TaskKey};
 use crate::risk::Cause;
@@ -40,9 +41,11 @@ pub struct Hazard {
 }
 
 /// An instance by name, which unlike its id means the same in every scene.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+#[schema(as = ForecastTask)]
 pub struct Named {
     pub workflow: String,
+    #[schema(value_type = String, format = DateTime)]
     pub scheduled_at: Timestamp,
     /// The run's label, if it has one.
     pub run: String,

@@ -1,56 +1,92 @@
-//! Forecasts the leader's state again whenever that is due.
+//! Forecasts the leader's state again whenever that is due, and answers questions in between.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use landfall_engine::{Engine, Notice, Pulse};
-use landfall_predictor::model::Days;
+use landfall_engine::features::Features;
+use landfall_engine::{AttemptNotice, Engine, Notice, Pulse};
 use landfall_predictor::steering::{Steering, Verdict};
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::time::Moment;
-use landfall_store::Lesson;
+use landfall_store::{AttemptKey, Lesson};
 use tokio::sync::broadcast::error::RecvError;
-use tokio::sync::{broadcast, watch};
+use tokio::sync::{broadcast, mpsc, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::evidence::Evidence;
 use crate::learner::{Basis, Learner};
 use crate::pace::{News, rest};
-use crate::{MonitorError, Outlook};
+use crate::preflight::Finding;
+use crate::prober::Readings;
+use crate::questions::Inquiry;
+use crate::remedies::Remedies;
+use crate::{Answer, MonitorError, Outlook, Question};
 
 /// How often the store is asked whether another process has imported history.
 const IMPORT_POLL: Duration = Duration::from_secs(3);
 const REST_AFTER_ERROR: Duration = Duration::from_secs(10);
+/// A forecast that costs less is made anew for a question, and waits for its remedies.
+const CHEAP: Duration = Duration::from_millis(250);
+const MOST_ANSWERS_KEPT: usize = 16;
+
+pub struct Inputs {
+    pub findings: watch::Receiver<Option<Arc<Vec<Finding>>>>,
+    pub readings: watch::Receiver<Arc<Readings>>,
+    pub inquiries: mpsc::Receiver<Inquiry>,
+}
 
 struct Forecaster {
     engine: Engine,
+    inputs: Inputs,
     notices: broadcast::Receiver<Notice>,
     pulse: watch::Receiver<Pulse>,
     /// `None` when the models must be fitted from the store.
-    learner: Option<Learner>,
+    mind: Option<Mind>,
     /// The leader's term in which the models were fitted.
     epoch: i64,
     last_import: Option<Moment>,
     unlearned: Vec<Lesson>,
-    steering: Steering,
+    /// Attempts' features with their probes' readings, which the store has yet to be given.
+    unstored: Vec<(AttemptKey, Features)>,
+    /// It came when a forecast was due anyway.
+    postponed: Option<Inquiry>,
 }
 
-pub async fn run(engine: Engine, outlooks: watch::Sender<Option<Arc<Outlook>>>) {
+/// All that goes to another thread for the heavy work.
+struct Mind {
+    learner: Learner,
+    steering: Steering,
+    evidence: Evidence,
+    remedies: Remedies,
+}
+
+pub async fn run(engine: Engine, inputs: Inputs, outlooks: watch::Sender<Option<Arc<Outlook>>>) {
     let (notices, pulse) = (engine.notices(), engine.pulse());
-    let (learner, last_import, unlearned, steering) = Default::default();
-    let mut forecaster =
-        Forecaster { engine, notices, pulse, learner, epoch: 0, last_import, unlearned, steering };
+    let (mind, epoch, last_import, unlearned, unstored, postponed) = Default::default();
+    let mut forecaster = Forecaster {
+        engine,
+        inputs,
+        notices,
+        pulse,
+        mind,
+        epoch,
+        last_import,
+        unlearned,
+        unstored,
+        postponed,
+    };
     loop {
         let seen = *forecaster.pulse.borrow_and_update();
         match forecaster.refresh().await {
             Ok(Some(outlook)) => {
-                let (took, news) = (outlook.took, standing_news(&outlook));
-                outlooks.send_replace(Some(Arc::new(outlook)));
-                forecaster.wait(seen, news, took).await;
+                let outlook = Arc::new(outlook);
+                outlooks.send_replace(Some(Arc::clone(&outlook)));
+                forecaster.wait(seen, Some(outlook)).await;
             }
             Ok(None) => {
                 outlooks.send_if_modified(|outlook| outlook.take().is_some());
-                forecaster.wait(seen, News::Running, Duration::ZERO).await;
+                forecaster.wait(seen, None).await;
             }
             Err(error) => {
                 tracing::warn!("cannot forecast: {error}");
@@ -63,62 +99,104 @@ pub async fn run(engine: Engine, outlooks: watch::Sender<Option<Arc<Outlook>>>) 
 impl Forecaster {
     /// `None` while this node does not lead.
     async fn refresh(&mut self) -> Result<Option<Outlook>, MonitorError> {
-        let (mut learner, snapshot) = loop {
+        let snapshot = loop {
             let Some(snapshot) = self.engine.snapshot().await else { return Ok(None) };
             while !self.notices.is_empty() {
                 let notice = self.notices.recv().await;
                 self.hear(notice);
             }
-            self.last_import = self.engine.store().last_import().await?;
-            let (definitions, settings) =
-                (&snapshot.project.definitions, &snapshot.project.settings);
-            let days = Days::new(definitions.timezone.clone(), &settings.calendars);
-            let basis = Basis::of(definitions, days, self.last_import);
-            match self.learner.take() {
-                Some(learner) if learner.rests_on(&basis) && self.epoch == snapshot.term.epoch => {
-                    break (learner, snapshot);
+            let store = self.engine.store();
+            store.set_features(snapshot.term, &std::mem::take(&mut self.unstored)).await?;
+            self.last_import = store.last_import().await?;
+            let basis = Basis::of(&snapshot.project, self.last_import);
+            match &mut self.mind {
+                Some(mind)
+                    if mind.learner.rests_on(&basis) && self.epoch == snapshot.term.epoch =>
+                {
+                    mind.evidence.findings = self.inputs.findings.borrow_and_update().clone();
+                    mind.evidence.readings = self.inputs.readings.borrow_and_update().clone();
+                    mind.evidence.gather(store, &snapshot).await?;
+                    break snapshot;
                 }
                 // Fitting takes a while, so the snapshot is then taken anew.
-                _ => {
+                mind => {
+                    let steering = mind.take().map(|it| it.steering).unwrap_or_default();
                     self.unlearned.clear();
                     self.notices = self.notices.resubscribe();
-                    let now = landfall_engine::now();
-                    self.learner = Some(Learner::fit(self.engine.store(), basis, now).await?);
+                    let learner =
+                        Learner::fit(store, &snapshot.project, basis, landfall_engine::now())
+                            .await?;
+                    let (evidence, remedies) = Default::default();
+                    *mind = Some(Mind { learner, steering, evidence, remedies });
                     self.epoch = snapshot.term.epoch;
                 }
             }
         };
         let lessons = std::mem::take(&mut self.unlearned);
-        let mut steering = std::mem::take(&mut self.steering);
-        let work = spawn_blocking(move || {
-            learner = learner.taught(lessons);
-            (Outlook::of(snapshot, &mut learner.models, &mut steering), learner, steering)
+        let made = self.think(move |Mind { learner, steering, evidence, remedies }| {
+            learner.follow(&snapshot.project, snapshot.at);
+            learner.learn_all(lessons);
+            let mut outlook = Outlook::of(snapshot, &mut learner.models, steering, evidence)?;
+            outlook.hasty.clone_from(&learner.hasty);
+            remedies.renew(&outlook, &learner.models, outlook.took < CHEAP);
+            Ok::<_, MonitorError>(outlook)
         });
-        let (outlook, learner, steering) = work.await?;
-        (self.learner, self.steering) = (Some(learner), steering);
-        let outlook = outlook?;
+        let Some(outlook) = made.await?.transpose()? else { return Ok(None) };
         if let Some(steered) = &outlook.steered {
             self.engine.prioritize(&outlook.snapshot.graph, steered.latest_starts.clone());
         }
         Ok(Some(outlook))
     }
 
+    /// `None` if the models must first be fitted again.
+    async fn think<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&mut Mind) -> T + Send + 'static,
+    ) -> Result<Option<T>, MonitorError> {
+        let Some(mut mind) = self.mind.take() else { return Ok(None) };
+        let (result, mind) = spawn_blocking(move || (work(&mut mind), mind)).await?;
+        self.mind = Some(mind);
+        Ok(Some(result))
+    }
+
     /// Returns when the next forecast is due, judging by what has happened since `seen`.
-    async fn wait(&mut self, seen: Pulse, mut news: News, took: Duration) {
-        let began = Instant::now();
+    async fn wait(&mut self, seen: Pulse, outlook: Option<Arc<Outlook>>) {
+        let (began, mut answers) = (Instant::now(), Vec::new());
         let mut next_poll = began + IMPORT_POLL;
+        let (mut news, took) = outlook
+            .as_ref()
+            .map_or((News::Running, Duration::ZERO), |it| (standing_news(it), it.took));
+        if let Some(outlook) = &outlook {
+            if let Some(inquiry) = self.postponed.take() {
+                self.answer(inquiry, outlook, &mut answers).await;
+            }
+            if took >= CHEAP && self.pulse.borrow().failures == seen.failures {
+                let own = Arc::clone(outlook);
+                let _ =
+                    self.think(move |it| it.remedies.renew(&own, &it.learner.models, true)).await;
+            }
+        }
         loop {
             let pulse = *self.pulse.borrow_and_update();
             if pulse.failures != seen.failures {
                 news = News::Failure;
-            } else if pulse.changes != seen.changes {
+            } else if pulse.changes != seen.changes || self.mind.is_none() && outlook.is_some() {
                 news = news.max(News::Change);
             }
+            let can_answer = outlook.is_some() && self.mind.is_some();
             tokio::select! {
                 biased;
                 () = sleep_until(began + rest(news, took)) => return,
                 notice = self.notices.recv() => self.hear(notice),
                 Ok(()) = self.pulse.changed() => {}
+                Ok(()) = self.inputs.findings.changed() => news = news.max(News::Change),
+                Ok(()) = self.inputs.readings.changed() => news = news.max(News::Change),
+                Some(inquiry) = self.inputs.inquiries.recv(), if can_answer => match &outlook {
+                    Some(outlook) if news < News::Change || took >= CHEAP => {
+                        self.answer(inquiry, outlook, &mut answers).await;
+                    }
+                    _ => return self.postponed = Some(inquiry),
+                },
                 () = sleep_until(next_poll) => {
                     next_poll += IMPORT_POLL;
                     let last_import = self.engine.store().last_import().await;
@@ -130,14 +208,48 @@ impl Forecaster {
         }
     }
 
+    /// `known` has the answers that were given from this outlook: pages ask the same again and again.
+    async fn answer(
+        &mut self,
+        inquiry: Inquiry,
+        outlook: &Arc<Outlook>,
+        known: &mut Vec<(Question, Answer)>,
+    ) {
+        if let Some((_, answer)) = known.iter().find(|(question, _)| *question == inquiry.question)
+        {
+            return drop(inquiry.reply.send(Ok(answer.clone())));
+        }
+        if inquiry.reply.is_closed() {
+            return;
+        }
+        let outlook = Arc::clone(outlook);
+        let work = self.think(move |it| {
+            (inquiry.answer(&outlook, &mut it.learner.models, &it.evidence), inquiry)
+        });
+        if let Ok(Some((answer, Inquiry { question, reply, .. }))) = work.await {
+            known.truncate(MOST_ANSWERS_KEPT - 1);
+            known.splice(..0, answer.iter().map(|answer| (question.clone(), answer.clone())));
+            drop(reply.send(answer));
+        }
+    }
+
     fn hear(&mut self, notice: Result<Notice, RecvError>) {
-        match (notice, &self.learner) {
-            (Ok(Notice::AttemptEnded(ended)), Some(learner)) => {
-                self.unlearned.extend(learner.lesson(&ended));
+        match (notice, &mut self.mind) {
+            (Ok(Notice::AttemptEnded(ended)), Some(mind)) => {
+                let (AttemptNotice { attempt, .. }, readings) =
+                    (&*ended, self.inputs.readings.borrow());
+                mind.evidence.hear(&ended);
+                let Some(mut lesson) = mind.learner.lesson(&ended) else { return };
+                if let Some(read) = readings.get(&attempt.run).and_then(|it| it.get(&attempt.task))
+                {
+                    lesson.features.extend(read.clone());
+                    self.unstored.push((attempt.id, lesson.features.clone()));
+                }
+                self.unlearned.push(lesson);
             }
             (Ok(_), _) => {}
             // The store has what was missed.
-            (Err(_), _) => self.learner = None,
+            (Err(_), _) => self.mind = None,
         }
     }
 }

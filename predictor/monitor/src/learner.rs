@@ -3,16 +3,21 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher};
 use std::pin::pin;
+use std::sync::{Arc, Weak};
 
 use futures_util::{StreamExt as _, TryStreamExt as _};
 use landfall_engine::AttemptNotice;
-use landfall_predictor::history::{FeatureValue, Status};
+use landfall_predictor::former_names::FormerNames;
+use landfall_predictor::history::Status;
 use landfall_predictor::model::{Days, Models, Observation, TaskKey};
+use landfall_project::Project;
 use landfall_scheduler::time::{Millis, Moment};
-use landfall_scheduler::workflow::Definitions;
-use landfall_store::{AttemptStatus, Lesson, Origin, PastStatus, Store};
+use landfall_store::{AttemptStatus, Lesson, Origin, PastStatus, RunKey, Store};
 use tokio::task::spawn_blocking;
 
+use crate::alerts::LATELY;
+use crate::evidence::interned;
+use crate::outlook::Haste;
 use crate::{MonitorError, records};
 
 /// As many as the models remember of a task.
@@ -24,6 +29,9 @@ const LONGEST_RETRY: Millis = Millis::days(1);
 pub struct Learner {
     pub models: Models,
     basis: Basis,
+    /// That whose connections the models know.
+    project: Weak<Project>,
+    pub hasty: Vec<Haste>,
     /// Attempts that had ended by then came from the store.
     fitted_until: Moment,
     /// For each instance whose last attempt failed: its failures so far, and when the last ended.
@@ -35,22 +43,61 @@ pub struct Learner {
 pub struct Basis {
     last_import: Option<Moment>,
     days: Days,
-    /// Today's names by former ones, for history that was imported under those.
-    workflows: HashMap<String, String>,
-    tasks: HashMap<(String, String), (String, String)>,
+    /// For history that was imported under those.
+    names: FormerNames,
 }
 
 impl Learner {
-    pub async fn fit(store: &Store, basis: Basis, until: Moment) -> Result<Self, MonitorError> {
+    pub async fn fit(
+        store: &Store,
+        project: &Arc<Project>,
+        basis: Basis,
+        until: Moment,
+    ) -> Result<Self, MonitorError> {
         let (models, failing) = (Models::new(basis.days.clone()), HashMap::new());
-        let mut learner = Self { models, basis, fitted_until: until, failing };
+        let mut learner = Self {
+            models,
+            basis,
+            project: Weak::new(),
+            hasty: Vec::new(),
+            fitted_until: until,
+            failing,
+        };
+        learner.follow(project, until);
         let lessons = store.lessons(RUNS_LEARNED, until).await?;
         let mut batches = pin!(lessons.try_chunks(LESSONS_AT_ONCE));
         while let Some(batch) = batches.next().await {
             let batch = batch.map_err(|error| error.1)?;
-            learner = spawn_blocking(move || learner.taught(batch)).await?;
+            learner = spawn_blocking(move || {
+                learner.learn_all(batch);
+                learner
+            })
+            .await?;
         }
         Ok(learner)
+    }
+
+    /// Takes in which connections each task uses now, and forgets what is no longer news.
+    pub fn follow(&mut self, project: &Arc<Project>, now: Moment) {
+        self.hasty.retain(|it| now - it.ended_at < LATELY);
+        if std::mem::replace(&mut self.project, Arc::downgrade(project)).ptr_eq(&self.project) {
+            return;
+        }
+        for workflow in project.definitions.workflows.values() {
+            for task in &workflow.tasks {
+                let used = project
+                    .task(&workflow.name, &task.name)
+                    .into_iter()
+                    .flat_map(|it| &it.uses.connections);
+                let mut names: Vec<&str> = used.map(|it| it.name.as_str()).collect();
+                // A script names no connection, but its pool usually stands for one.
+                if names.is_empty() {
+                    names.extend(task.pools.keys().map(String::as_str));
+                }
+                let key = self.models.task(&workflow.name, &task.name);
+                self.models.connect(key, names);
+            }
+        }
     }
 
     pub fn rests_on(&self, basis: &Basis) -> bool {
@@ -78,11 +125,10 @@ impl Learner {
         })
     }
 
-    pub fn taught(mut self, lessons: Vec<Lesson>) -> Self {
-        let Some(latest) = lessons.last().map(|lesson| lesson.ended_at) else { return self };
+    pub fn learn_all(&mut self, lessons: Vec<Lesson>) {
+        let Some(latest) = lessons.last().map(|lesson| lesson.ended_at) else { return };
         lessons.into_iter().for_each(|lesson| self.learn(lesson));
         self.failing.retain(|_, (_, failed_at)| latest - *failed_at < LONGEST_RETRY);
-        self
     }
 
     fn learn(&mut self, lesson: Lesson) {
@@ -92,15 +138,14 @@ impl Learner {
             _ => BuildHasherDefault::<DefaultHasher>::new()
                 .hash_one((lesson.scheduled_at, &lesson.run)),
         };
-        let (workflow, task) = self.basis.current_name(lesson.workflow, lesson.task);
-        let task = self.models.task(&workflow, &task);
+        let (workflow, name) = self.basis.names.task(&lesson.workflow, &lesson.task);
+        let task = self.models.task(workflow, name);
         let retry = self.failing.remove(&(run, task));
         if status == Status::Failed {
             let failures = retry.map_or(1, |(failures, _)| failures.saturating_add(1));
             self.failing.insert((run, task), (failures, lesson.ended_at));
         }
-        let named = lesson.features.iter().map(|(name, text)| (name, FeatureValue::of_text(text)));
-        let features = self.models.features(named);
+        let (features, release) = interned(&lesson.features, &mut self.models);
         self.models.learn(&Observation {
             task,
             run,
@@ -112,43 +157,34 @@ impl Learner {
             // Landfall starts a task as soon as it can, whatever the scheduler before it did.
             start_delay: None,
             features: &features,
-            release: None,
+            release,
             peak_memory: lesson.peak_memory,
         });
+        let is_news = status == Status::Success
+            && !lesson.imported
+            && self.fitted_until - lesson.ended_at < LATELY;
+        if let Some(usual) = is_news.then(|| self.models.suspiciously_fast(task, run)).flatten() {
+            let project = self.project.upgrade();
+            let tasks = project
+                .iter()
+                .filter_map(|it| it.definitions.workflows.get(workflow))
+                .flat_map(|it| &it.tasks);
+            self.hasty.push(Haste {
+                run: RunKey(run as i64),
+                workflow: workflow.to_owned(),
+                task: name.to_owned(),
+                owner: { tasks }.find(|it| it.name == name).and_then(|it| it.owner.clone()),
+                took: lesson.ended_at - lesson.started_at,
+                usual: Millis::from_seconds(usual.into()),
+                ended_at: lesson.ended_at,
+            });
+        }
     }
 }
 
 impl Basis {
-    pub fn of(definitions: &Definitions, days: Days, last_import: Option<Moment>) -> Self {
-        let (mut workflows, mut tasks) = (HashMap::new(), HashMap::new());
-        let is_in_use = |workflow: &str, task: &str| {
-            let workflow = definitions.workflows.get(workflow);
-            workflow.is_some_and(|it| it.tasks.iter().any(|it| it.name == task))
-        };
-        for (name, workflow) in &definitions.workflows {
-            let formers = workflow.renamed_from.iter();
-            let formers = formers.filter(|former| !definitions.workflows.contains_key(*former));
-            workflows.extend(formers.map(|former| (former.clone(), name.clone())));
-            for task in &workflow.tasks {
-                for former in &task.renamed_from {
-                    let (old_workflow, old_task) = former.split_once('/').unwrap_or((name, former));
-                    if !is_in_use(old_workflow, old_task) {
-                        let former = (old_workflow.to_owned(), old_task.to_owned());
-                        tasks.insert(former, (name.clone(), task.name.clone()));
-                    }
-                }
-            }
-        }
-        Self { last_import, days, workflows, tasks }
-    }
-
-    fn current_name(&self, workflow: String, task: String) -> (String, String) {
-        let mut name = (workflow, task);
-        if !self.tasks.contains_key(&name)
-            && let Some(workflow) = self.workflows.get(&name.0)
-        {
-            name.0.clone_from(workflow);
-        }
-        self.tasks.get(&name).cloned().unwrap_or(name)
+    pub fn of(project: &Project, last_import: Option<Moment>) -> Self {
+        let days = Days::new(project.definitions.timezone.clone(), &project.settings.calendars);
+        Self { last_import, days, names: FormerNames::of(&project.definitions) }
     }
 }

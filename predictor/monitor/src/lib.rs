@@ -5,6 +5,8 @@
 //! Scheduling never waits for it. If it fails or lags, graph priorities take over.
 
 mod alerts;
+mod evidence;
+mod fleet;
 mod forecaster;
 mod heartbeat;
 mod host;
@@ -13,7 +15,11 @@ mod learner;
 pub mod logs;
 mod outlook;
 mod pace;
+mod preflight;
+mod prober;
+mod questions;
 pub mod records;
+mod remedies;
 mod reports;
 mod settler;
 mod watcher;
@@ -21,15 +27,20 @@ mod watcher;
 use std::sync::Arc;
 
 use landfall_engine::Engine;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 pub use outlook::Outlook;
+pub use questions::{Answer, Draft, Question, Supposition};
 pub use watcher::Watcher;
 
-/// Where the latest forecast is read. Cheap to clone.
+const MOST_QUESTIONS_WAITING: usize = 64;
+
+/// Where the latest forecast is read, and questions about it are asked. Cheap to clone.
 #[derive(Clone)]
 pub struct Monitor {
+    engine: Engine,
+    inquiries: mpsc::Sender<questions::Inquiry>,
     outlooks: watch::Receiver<Option<Arc<Outlook>>>,
 }
 
@@ -42,6 +53,12 @@ enum MonitorError {
     #[error(transparent)]
     Alerting(#[from] landfall_alerting::Unavailable),
     #[error(transparent)]
+    Engine(#[from] landfall_engine::EngineError),
+    #[error(transparent)]
+    Runner(#[from] landfall_executors::RunnerError),
+    #[error(transparent)]
+    File(#[from] std::io::Error),
+    #[error(transparent)]
     Crash(#[from] tokio::task::JoinError),
 }
 
@@ -50,10 +67,19 @@ impl Monitor {
     pub fn start(engine: &Engine) -> (Self, JoinSet<()>) {
         let (sender, outlooks) = watch::channel(None);
         let mut tasks = JoinSet::new();
-        tasks.spawn(forecaster::run(engine.clone(), sender));
+        let (findings, readings) = (watch::Sender::default(), watch::Sender::default());
+        let (inquiries, asked) = mpsc::channel(MOST_QUESTIONS_WAITING);
+        let inputs = forecaster::Inputs {
+            findings: findings.subscribe(),
+            readings: readings.subscribe(),
+            inquiries: asked,
+        };
+        tasks.spawn(forecaster::run(engine.clone(), inputs, sender));
+        tasks.spawn(preflight::run(engine.clone(), findings));
+        tasks.spawn(prober::run(engine.clone(), readings));
         tasks.spawn(keeper::run(engine.clone(), outlooks.clone()));
         tasks.spawn(settler::run(engine.clone()));
-        (Self { outlooks }, tasks)
+        (Self { engine: engine.clone(), inquiries, outlooks }, tasks)
     }
 
     /// `None` until the first forecast, and while this node does not lead.

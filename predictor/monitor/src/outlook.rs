@@ -1,5 +1,6 @@
 //! A forecast of one snapshot of the live scheduler.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use landfall_engine::Snapshot;
@@ -9,10 +10,15 @@ use landfall_predictor::risk::{Risk, risks};
 use landfall_predictor::scene::Scene;
 use landfall_predictor::steering::{Promotion, Steered, Steering};
 use landfall_predictor::study::Study;
+use landfall_predictor::what_if::Remedy;
 use landfall_scheduler::plan::InstanceId;
-use landfall_scheduler::time::Millis;
+use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::Prioritize;
-use landfall_store::Origin;
+use landfall_store::RunKey;
+use tokio::sync::watch;
+
+use crate::evidence::Evidence;
+use crate::remedies::Sla;
 
 /// Samples times instances. It bounds the cost of a refresh.
 const SAMPLED_INSTANCES: usize = 3_000_000;
@@ -29,7 +35,26 @@ pub struct Outlook {
     pub usual: Vec<Option<Millis>>,
     /// The order for the dispatcher, under `prioritize: forecast`.
     pub(crate) steered: Option<Steered>,
-    scene: Scene<'static>,
+    pub(crate) scene: Scene<'static>,
+    /// Whether preflight checks had been made.
+    pub(crate) is_checked: bool,
+    /// What each finding of those is about, by its evidence.
+    roots: HashMap<String, String>,
+    /// They may arrive after the rest.
+    pub(crate) remedies: watch::Sender<HashMap<Sla, Remedy>>,
+    pub(crate) hasty: Vec<Haste>,
+}
+
+/// An attempt that has lately succeeded far sooner than its task ever did.
+#[derive(Clone, Debug)]
+pub(crate) struct Haste {
+    pub run: RunKey,
+    pub workflow: String,
+    pub task: String,
+    pub owner: Option<String>,
+    pub took: Millis,
+    pub usual: Millis,
+    pub ended_at: Moment,
 }
 
 impl Outlook {
@@ -38,13 +63,19 @@ impl Outlook {
         self.steered.as_ref()?.promotion(&self.scene, instance)
     }
 
+    /// What a risk that a preflight check has found is about, such as `connection:shop`.
+    pub(crate) fn root_of(&self, risk: &Risk) -> Option<&str> {
+        self.roots.get(&risk.evidence).map(String::as_str)
+    }
+
     pub(crate) fn of(
         snapshot: Snapshot,
         models: &mut Models,
         steering: &mut Steering,
+        evidence: &Evidence,
     ) -> Result<Self, TooManySamples> {
         let began = Instant::now();
-        let scene = scene(&snapshot, models);
+        let scene = evidence.scene(&snapshot, models);
         let samples = (SAMPLED_INSTANCES / scene.plan().instance_count().max(1)).clamp(200, 1000);
         // One seed throughout, so that a forecast moves only when something has happened.
         let sampling = Sampling { samples: Some(samples as u32), seed: 0 };
@@ -55,18 +86,19 @@ impl Outlook {
         let risks = risks(&scene, models, &forecast);
         let usual = scene.instances.iter().map(|it| models.mean_of_last_ten(it.task));
         let usual = usual.map(|seconds| Some(Millis::from_seconds(seconds?.into()))).collect();
-        Ok(Self { snapshot, forecast, risks, steered, scene, took: began.elapsed(), usual })
+        let findings = evidence.findings.iter().flat_map(|findings| findings.iter());
+        Ok(Self {
+            snapshot,
+            forecast,
+            risks,
+            steered,
+            scene,
+            usual,
+            is_checked: evidence.findings.is_some(),
+            roots: findings.map(|it| (it.evidence.clone(), it.root.clone())).collect(),
+            remedies: watch::Sender::default(),
+            hasty: Vec::new(),
+            took: began.elapsed(),
+        })
     }
-}
-
-/// The dispatcher keeps the ranks that are in force, boosts included.
-fn scene(snapshot: &Snapshot, models: &mut Models) -> Scene<'static> {
-    let dispatcher = snapshot.dispatcher.clone();
-    let mut scene = Scene::of_graph(&snapshot.graph, dispatcher, snapshot.at, models);
-    for (run, recorded) in scene.runs.iter_mut().zip(snapshot.runs.iter()) {
-        run.key = recorded.map_or(u64::MAX, |it| it.key.0 as u64);
-        run.label = recorded.map(|it| it.key.to_string()).unwrap_or_default();
-        run.reported = recorded.is_none_or(|it| it.origin != Origin::Test);
-    }
-    scene
 }

@@ -1,10 +1,10 @@
 //! What the digest and the weekly report say.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use landfall_alerting::{Cell, DueReport, Row, Section, Tone};
-use landfall_predictor::row::Row as Forecast;
+use landfall_predictor::risk::{Cause, Risk};
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::SlaOutcome;
 
@@ -12,8 +12,6 @@ use crate::alerts::Prospect;
 
 pub const DAY: Millis = Millis::days(1);
 pub const WEEK: Millis = Millis::days(7);
-/// The chance of failure from which a task is listed.
-const LIKELY: f64 = 0.3;
 const MOST_MISSED: usize = 10;
 
 /// The SLAs due within a day, the tasks likely to fail by then, and the past day's results. A task
@@ -21,7 +19,7 @@ const MOST_MISSED: usize = 10;
 pub fn digest(
     due: &DueReport,
     prospects: &[Prospect],
-    forecast: &[Forecast],
+    risks: &[Risk],
     outcomes: &[SlaOutcome],
     now: Moment,
 ) -> Vec<Section> {
@@ -35,17 +33,21 @@ pub fn digest(
         coming.filter_map(|(_, all)| all.into_iter().min_by_key(|it| rank(it))).collect();
     slas.sort_by_key(|it| rank(it));
 
-    let chance = |row: &Forecast| row.failure_probability.unwrap_or(0.0);
-    let shaky = forecast.iter().filter(|row| {
-        // What is blocked has no start, and will not get to fail.
-        let is_coming = row.start.is_some() && row.scheduled_at <= now + DAY;
-        covers(due, &row.owner) && is_coming && chance(row) >= LIKELY
-    });
-    let shaky = grouped(shaky, |row| (&row.workflow, &row.task));
-    let mut shaky: Vec<_> = shaky.map(|(title, rows)| (title, chance(rows[0]))).collect();
-    shaky.sort_by(|one, other| other.1.total_cmp(&one.1));
-    let shaky = shaky.into_iter().map(|(title, chance)| {
-        Row::new(title, Tone::Warning).with("failure_probability", Cell::Share(chance))
+    // What has failed or is paused is no news, and shows as the cause of any SLA that it holds up.
+    let risks = risks.iter().filter(|risk| !matches!(risk.cause, Cause::Failed | Cause::Paused));
+    let struck = risks.flat_map(|risk| risk.tasks.iter().map(move |task| (task, risk)));
+    let mut struck: Vec<_> = struck
+        .filter(|(task, _)| {
+            covers(due, &task.owner) && Moment::from(task.scheduled_at) <= now + DAY
+        })
+        .collect();
+    struck.sort_by(|one, other| other.1.probability.total_cmp(&one.1.probability));
+    let mut listed = BTreeSet::new();
+    let shaky = struck.into_iter().filter(|(it, _)| listed.insert((&it.workflow, &it.task)));
+    let shaky = shaky.map(|(task, risk)| {
+        Row::new(format!("{}/{}", task.workflow, task.task), Tone::Warning)
+            .with("failure_probability", Cell::Share(risk.probability))
+            .with("cause", Cell::Text(risk.evidence.clone()))
     });
 
     let past = within(due, outcomes, now, DAY);

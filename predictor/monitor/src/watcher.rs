@@ -258,7 +258,8 @@ fn essence(alert: &Alert) -> impl PartialEq {
     let names = [annotation::LEVEL, annotation::OUTCOME, annotation::LOG, annotation::COUNT];
     // A miss loses its cause when the task lands, and must not then be told as still running.
     let has_cause = alert.annotation(annotation::CAUSE).is_some();
-    (&alert.labels, names.map(|name| alert.annotation(name)), has_cause)
+    let has_remedy = alert.annotation(annotation::REMEDY).is_some();
+    (&alert.labels, names.map(|name| alert.annotation(name)), has_cause, has_remedy)
 }
 
 async fn send_reports(
@@ -275,12 +276,12 @@ async fn send_reports(
     let filter = OutcomeFilter { first_deadline: Some(since), ..OutcomeFilter::default() };
     let outcomes = store.sla_outcomes(&filter, None, u32::MAX).await?;
     let prospects = block_in_place(|| prospects(situation));
-    let forecast = situation.outlook.map(|outlook| &*outlook.forecast.rows);
+    let risks = situation.outlook.map(|outlook| &*outlook.risks);
     for due in due {
         let sections = match due.kind {
             ReportKind::Weekly => reports::weekly(&due, &outcomes),
-            _ if forecast.is_none() && now - situation.watching_since < DIGEST_PATIENCE => continue,
-            _ => reports::digest(&due, &prospects, forecast.unwrap_or_default(), &outcomes, now),
+            _ if risks.is_none() && now - situation.watching_since < DIGEST_PATIENCE => continue,
+            _ => reports::digest(&due, &prospects, risks.unwrap_or_default(), &outcomes, now),
         };
         alerter.send(due.with(sections)).await?;
     }

@@ -7,6 +7,7 @@
 mod command;
 mod engine;
 mod error;
+pub mod features;
 mod health;
 mod leader;
 mod notice;
@@ -29,7 +30,7 @@ pub use error::{EngineError, Refusal};
 pub use health::{Health, Role};
 pub use notice::{AttemptNotice, Notice, Pulse};
 pub use queries::{LogPage, SlotUse, Status, WorkflowStatus};
-pub use releases::LoadedRelease;
+pub use releases::{LoadedRelease, Unpacked};
 pub use reply::{Affected, Effect, Published, Reply};
 pub use service::Service;
 pub use settings::{Mode, Settings, Slots};

@@ -112,6 +112,14 @@ impl Engine {
     }
 
     /// A release's files, as they were offered.
+    /// The valid workflows among files that have been staged.
+    pub async fn parse(
+        &self,
+        files: &[landfall_store::ReleaseFile],
+    ) -> Result<landfall_project::Project> {
+        self.shared.shelf.parse(files).await
+    }
+
     pub async fn sources(&self, release: ReleaseKey) -> Result<Sources> {
         self.store().release(release).await?.ok_or_else(|| Refusal::no("release", release))?;
         self.shared.shelf.sources(&self.store().release_files(release).await?).await

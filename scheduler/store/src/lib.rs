@@ -27,6 +27,7 @@ mod lessons;
 mod location;
 mod logs;
 mod outcomes;
+mod preflight;
 mod releases;
 mod renames;
 mod retention;

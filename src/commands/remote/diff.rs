@@ -9,6 +9,7 @@ use reqwest::Method;
 use crate::client::Client;
 use crate::client::output::{Format, table};
 use crate::failure::{BadInput as _, Failure};
+use crate::live_forecast::effect_of_release;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -32,7 +33,9 @@ pub fn run(
     };
     let request = client.request(Method::GET, &["releases", &new.to_string(), "diff"]);
     let diff: ReleaseDiff = client.ask(request.query(&DiffQuery { from: old }))?;
-    format.show(&diff, || text(&diff))
+    format.show(&diff, || {
+        format!("{}\n\n{}", text(&diff).trim_end(), effect_of_release(client, new, old))
+    })
 }
 
 fn text(ReleaseDiff { from, to, settings, workflows, files }: &ReleaseDiff) -> String {

@@ -4,12 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::anyhow;
 use clap::{Args, Subcommand};
+use landfall_api::routes::questions::{WhatIf, WhatIfPublished};
 use landfall_api::routes::releases::{Publication, Published, Release, ReleaseFile, Upload};
 use landfall_project::{Project, Sources};
 
-use crate::client::Remote;
 use crate::client::output::{Limit, fields, optional, time};
+use crate::client::{Client, Remote};
 use crate::failure::{BadInput as _, Failure};
+use crate::live_forecast::{effect, effect_of_release};
 use crate::project_folder::{counted, refusal};
 
 #[derive(Args)]
@@ -23,6 +25,9 @@ pub struct Publish {
     /// Publish the valid workflows even if others are not, and then exit with 1
     #[arg(long)]
     partial: bool,
+    /// Show what it would do to SLAs, and publish nothing
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     remote: Remote,
 }
@@ -57,15 +62,23 @@ pub struct Rollback {
     remote: Remote,
 }
 
-pub fn publish(Publish { files, note, partial, mut remote }: Publish) -> Result<(), Failure> {
+pub fn publish(
+    Publish { files, note, partial, dry_run, mut remote }: Publish,
+) -> Result<(), Failure> {
     remote.directory = remote.directory.or(files.clone());
     let sources = Sources::read(&files.unwrap_or_else(|| remote.project())).bad_input()?;
     if !partial {
         Project::from_sources(&sources).map_err(refusal)?;
     }
-    let publication = Publication { files: Upload::all(&sources), note };
-    let published: Published = remote.connect()?.post(&["releases"], &publication)?;
-    remote.format.show(&published, || announcement(&published))?;
+    let (client, files) = (remote.connect()?, Upload::all(&sources));
+    if dry_run {
+        let compared = client
+            .post(&["what-if", "published"], &WhatIfPublished { files, also: WhatIf::default() })?;
+        let effect = effect(&client, &compared)?;
+        return remote.format.show(&compared, || format!("Nothing was published.\n\n{effect}"));
+    }
+    let published: Published = client.post(&["releases"], &Publication { files, note })?;
+    remote.format.show(&published, || announcement(&published, &client))?;
     match published.release.problems.len() {
         0 => Ok(()),
         count => Err(anyhow!("the release has {}", counted(count, "problem")).into()),
@@ -73,8 +86,9 @@ pub fn publish(Publish { files, note, partial, mut remote }: Publish) -> Result<
 }
 
 pub fn roll_back(Rollback { release, remote }: Rollback) -> Result<(), Failure> {
-    let published = remote.connect()?.order(&["releases", &release.to_string(), "rollback"])?;
-    remote.format.show(&published, || announcement(&published))
+    let client = remote.connect()?;
+    let published = client.order(&["releases", &release.to_string(), "rollback"])?;
+    remote.format.show(&published, || announcement(&published, &client))
 }
 
 pub fn run(Arguments { action, limit, remote }: Arguments) -> Result<(), Failure> {
@@ -115,14 +129,15 @@ pub fn run(Arguments { action, limit, remote }: Arguments) -> Result<(), Failure
     }
 }
 
-fn announcement(Published { release, is_new }: &Published) -> String {
+fn announcement(Published { release, is_new }: &Published, client: &Client) -> String {
     let id = release.id;
     let sentence = match (is_new, release.restores) {
         (false, _) => format!("Release {id} has these files already."),
         (true, Some(old)) => format!("Published release {id}, with the files of release {old}."),
         (true, None) => format!("Published release {id}."),
     };
-    format!("{sentence}\n\n{}", problems(release))
+    let effect = if *is_new { effect_of_release(client, id, None) } else { String::new() };
+    format!("{sentence}\n\n{}{effect}", problems(release))
 }
 
 /// Empty if the release has none.

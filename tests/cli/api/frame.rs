@@ -53,7 +53,7 @@ fn every_route_refuses_strangers_and_lesser_roles() {
     }
     let unguarded = ["acknowledge_by_link", "get_health", "log_in", "open_alert_link"];
     assert_eq!(Vec::from_iter(open), unguarded);
-    let own_affairs = ["create_token", "log_out", "revoke_token", "set_password"];
+    let own_affairs = ["create_token", "log_out", "revoke_token", "set_password", "what_if"];
     assert_eq!(Vec::from_iter(for_viewers), own_affairs);
     assert_eq!(answer(node.request("GET /healthz")), (200, json!({"status": "ok"})));
 }

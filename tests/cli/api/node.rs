@@ -45,8 +45,16 @@ impl Node {
     }
 
     pub fn with_options(workflows: &[(&str, &str)], options: &[&str]) -> Self {
+        Self::start(SETTINGS, workflows, options)
+    }
+
+    pub fn with_settings(settings: &str, workflows: &[(&str, &str)]) -> Self {
+        Self::start(settings, workflows, &[])
+    }
+
+    fn start(settings: &str, workflows: &[(&str, &str)], options: &[&str]) -> Self {
         let sandbox = Sandbox::with(&[
-            ("landfall.yaml", SETTINGS),
+            ("landfall.yaml", settings),
             (".landfallignore", "serve.log\nopen*\nmart.db*\ncopy/\n"),
             ("mart.db", ""),
         ]);

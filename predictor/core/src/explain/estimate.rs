@@ -2,12 +2,13 @@
 
 use landfall_scheduler::plan::InstanceId;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::model::Account;
 use crate::normal::P90;
 use crate::study::Study;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Estimate {
     /// The 10th, 50th and 90th percentile of a whole successful attempt.
     pub seconds: [f64; 3],

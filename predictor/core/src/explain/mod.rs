@@ -11,6 +11,7 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use landfall_scheduler::plan::InstanceId;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::forecast::Forecast;
 use crate::risk::{Risk, SAFE, risks};
@@ -28,7 +29,7 @@ pub use usual::Usual;
 const RARELY: f64 = 0.05;
 
 /// All that `landfall explain` shows.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Diagnosis {
     /// Empty if no task was asked about, and no SLA is open.
     pub explanation: Option<Explanation>,
@@ -38,15 +39,18 @@ pub struct Diagnosis {
     pub oddities: Vec<Oddity>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Explanation {
+    #[schema(value_type = String, format = DateTime)]
     pub as_of: Timestamp,
     #[serde(flatten)]
     pub task: Named,
+    #[schema(value_type = Option<String>, format = DateTime)]
     pub deadline: Option<Timestamp>,
     pub on_time_probability: Option<f64>,
     /// The 10th, 50th and 90th percentile. This and all that follows from the critical path are over
     /// the samples in which it succeeds, and are empty if there are none.
+    #[schema(value_type = Option<Vec<String>>)]
     pub end: Option<[Timestamp; 3]>,
     pub time: Option<TimeSplit>,
     /// The longest first.
@@ -60,12 +64,14 @@ pub struct Explanation {
 }
 
 /// A task on the critical path. Its times are means over the samples in which it lies on it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = PathStep)]
 pub struct Step {
     #[serde(flatten)]
     pub task: Named,
     /// How often it lies on the path.
     pub share: f64,
+    #[schema(value_type = String, format = DateTime)]
     pub end: Timestamp,
     pub slot_seconds: f64,
     /// From its first start, or from now, to its end, with any retries.
@@ -76,11 +82,22 @@ pub struct Step {
 impl Study<'_> {
     /// Explains an instance, or else the SLA with the most at stake. `forecast` is this study's.
     pub fn diagnose(&self, forecast: &Forecast, asked: Option<InstanceId>) -> Diagnosis {
+        self.diagnose_with(forecast, &risks(self.scene, self.models, forecast), asked, true)
+    }
+
+    /// The same, where the risks are known already.
+    pub fn diagnose_with(
+        &self,
+        forecast: &Forecast,
+        risks: &[Risk],
+        asked: Option<InstanceId>,
+        tries_remedies: bool,
+    ) -> Diagnosis {
         let instance = asked.or_else(|| self.most_at_stake(forecast));
-        let explanation =
-            instance.map(|it| self.explain(it, &risks(self.scene, self.models, forecast)));
+        let explanation = instance.map(|it| self.explain(it, risks));
         let chance = explanation.as_ref().and_then(|it| it.on_time_probability);
-        let at_risk = instance.filter(|_| chance.is_some_and(|chance| chance < SAFE));
+        let at_risk =
+            instance.filter(|_| tries_remedies && chance.is_some_and(|chance| chance < SAFE));
         Diagnosis {
             explanation,
             remedies: at_risk.map(|it| self.remedies(it)),

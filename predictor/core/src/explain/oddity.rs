@@ -4,6 +4,7 @@ use landfall_scheduler::dispatch::{Ending, Progress};
 use landfall_scheduler::plan::InstanceId;
 use landfall_scheduler::time::Moment;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::scene::Named;
 use crate::study::Study;
@@ -19,7 +20,7 @@ const UNUSUAL: f32 = 1.15;
 /// A second or two is a large share of a tiny task, and means nothing.
 const LEAST_SECONDS: f32 = 2.0;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Oddity {
     #[serde(flatten)]
     pub task: Named,
@@ -29,7 +30,7 @@ pub struct Oddity {
     pub usual_seconds: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Symptom {

@@ -6,12 +6,13 @@ use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::{InstanceId, Plan};
 use landfall_scheduler::time::{Millis, Moment};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::simulation::{Played, map_samples};
 use crate::study::Study;
 
 /// Where the time from now to an instance's end goes. The parts are means, and add up.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct TimeSplit {
     /// Until the path's first task may start at all: its tick, or the end of a retry's delay.
     pub until_due_seconds: f64,
@@ -25,7 +26,8 @@ pub struct TimeSplit {
     pub running_seconds: f64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[schema(as = SlotLimit)]
 #[serde(rename_all = "snake_case")]
 pub enum Limit {
     Pool(String),
@@ -33,7 +35,7 @@ pub enum Limit {
 }
 
 /// The path's mean wait for slots in tasks that use a pool or queue. A task counts under all of its own.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct SlotWait {
     #[serde(flatten)]
     pub limit: Limit,

@@ -7,6 +7,7 @@ use landfall_scheduler::dispatch::{Dispatcher, Progress};
 use landfall_scheduler::plan::InstanceId;
 use landfall_scheduler::time::{Millis, Moment};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::path::Paths;
 use crate::scene::Scene;
@@ -16,15 +17,18 @@ use crate::study::Study;
 const SAFE: f64 = 0.95;
 
 /// A usual night, with its times moved to the instance's own run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = UsualNight)]
 pub struct Usual {
     /// The 10th, 50th and 90th percentile, where it succeeds.
+    #[schema(value_type = Option<Vec<String>>)]
     pub end: Option<[Timestamp; 3]>,
     /// The mean wait for slots along the critical path.
     pub slot_seconds: Option<f64>,
     pub success_probability: f64,
     pub on_time_probability: Option<f64>,
     /// The earliest whole minute that holds on 95% of nights. Empty if it fails on more than 5%.
+    #[schema(value_type = Option<String>, format = DateTime)]
     pub safe_deadline: Option<Timestamp>,
 }
 

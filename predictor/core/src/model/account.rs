@@ -1,6 +1,7 @@
 //! Which model a task's duration comes from, how good that has been, and what moves it.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::curve::{Fit, Scale, loss};
 use super::days::Aspect;
@@ -11,7 +12,8 @@ use crate::history::FeatureValue;
 /// Effects smaller than this share are not listed.
 const NOTABLE: f64 = 0.01;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[schema(as = ModelMethod)]
 #[serde(rename_all = "snake_case")]
 pub enum Method {
     /// The task's recent durations.
@@ -28,7 +30,8 @@ pub enum Method {
 }
 
 /// How an instance's duration was estimated.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = ModelAccount)]
 pub struct Account {
     pub method: Method,
     /// The successes learned from.
@@ -44,7 +47,8 @@ pub struct Account {
 }
 
 /// What one feature does to the estimate.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = FeatureEffect)]
 pub struct Effect {
     pub feature: String,
     pub value: String,
@@ -56,7 +60,8 @@ pub struct Effect {
     pub extrapolated: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = AwaitedFeature)]
 pub struct Awaited {
     pub feature: String,
     /// The median of its latest values.

@@ -115,6 +115,7 @@ struct TaskModel {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Latest {
     run: u64,
+    started_at: Moment,
     release: Option<u64>,
     pub seconds: f32,
     /// It was far shorter than nearly all before it.
@@ -267,12 +268,23 @@ impl Models {
         }
         attempt.peak_memory.into_iter().for_each(|bytes| task.peaks.learn(bytes));
         let suspiciously_fast = task.duration.is_far_below_usual(seconds);
-        let release = attempt.release;
-        task.latest = Some(Latest { run: attempt.run, release, seconds, suspiciously_fast });
+        let Observation { release, started_at, .. } = *attempt;
+        task.latest =
+            Some(Latest { run: attempt.run, started_at, release, seconds, suspiciously_fast });
         let inputs = Inputs { features: attempt.features, day: self.days.of(attempt.tick) };
         if let Some(score) = task.duration.learn(seconds, run, attempt.tick, inputs) {
             self.slow_together.learn(seniority, run, score, attempt.ended_at);
         }
+    }
+
+    /// When the attempt began with which a task last succeeded.
+    pub fn last_success(&self, task: TaskKey) -> Option<Moment> {
+        self.model_of(task).latest.map(|latest| latest.started_at)
+    }
+
+    /// The usual seconds of a task whose latest success was in this run, and far shorter.
+    pub fn suspiciously_fast(&self, task: TaskKey, run: u64) -> Option<f32> {
+        self.success_in(task, run).filter(|it| it.suspiciously_fast).and(self.usual_duration(task))
     }
 
     /// The mean of a task's last ten successful durations, in seconds: the usual estimate, which a

@@ -10,6 +10,7 @@ use landfall_scheduler::workflow::{Definitions, Task, Workflow};
 use rayon::prelude::*;
 
 use super::progress;
+use crate::former_names::FormerNames;
 use crate::history::{History, PastInstance};
 
 pub struct Matching<'a> {
@@ -38,24 +39,14 @@ pub struct RecordedRun {
 
 impl<'a> Matching<'a> {
     pub fn new(history: &History, definitions: &'a Definitions) -> Self {
-        let definitions_in_order = || definitions.workflows.values().zip(0..);
-        // A name in use goes before the same name as a former one.
-        let mut by_name: HashMap<&str, u32> = HashMap::new();
-        for (workflow, number) in definitions_in_order() {
-            by_name.extend(workflow.renamed_from.iter().map(|former| (former.as_str(), number)));
-        }
-        by_name.extend(definitions_in_order().map(|(it, number)| (it.name.as_str(), number)));
-        let mut renamed: HashMap<(&str, &str), (u32, u32)> = HashMap::new();
-        for (workflow, number) in definitions_in_order() {
-            for (task, position) in workflow.tasks.iter().zip(0..) {
-                for former in &task.renamed_from {
-                    let former = former.split_once('/').unwrap_or((&workflow.name, former));
-                    renamed.insert(former, (number, position));
-                }
-            }
-        }
-        let numbers: Vec<Option<u32>> =
-            history.workflows.iter().map(|name| by_name.get(name.as_str()).copied()).collect();
+        let names = FormerNames::of(definitions);
+        let by_name: HashMap<&str, u32> =
+            definitions.workflows.keys().map(String::as_str).zip(0..).collect();
+        let numbers: Vec<Option<u32>> = history
+            .workflows
+            .iter()
+            .map(|name| by_name.get(names.workflow(name)).copied())
+            .collect();
         let mut runs = vec![Vec::new(); definitions.workflows.len()];
         for (run, index) in history.runs.iter().zip(0..) {
             if let Some(number) = numbers[run.workflow as usize] {
@@ -65,14 +56,10 @@ impl<'a> Matching<'a> {
         let paired: Vec<_> = definitions.workflows.values().zip(runs).collect();
         let workflows: Vec<Matched> = paired.into_par_iter().map(Matched::new).collect();
         let tasks = history.tasks.iter().map(|task| {
-            let (number, name) = (numbers[task.workflow as usize], task.name.as_str());
-            let own = number.map(|number| (number, &workflows[number as usize]));
-            own.and_then(|(number, own)| Some((number, *own.positions.get(name)?)))
-                .or_else(|| renamed.get(&(own?.1.definition.name.as_str(), name)).copied())
-                .or_else(|| {
-                    let workflow = history.workflows[task.workflow as usize].as_str();
-                    renamed.get(&(workflow, name)).copied()
-                })
+            let (workflow, name) =
+                names.task(&history.workflows[task.workflow as usize], &task.name);
+            let number = *by_name.get(workflow)?;
+            Some((number, *workflows[number as usize].positions.get(name)?))
         });
         Self { definitions, tasks: tasks.collect(), workflows, numbers }
     }

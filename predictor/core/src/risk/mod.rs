@@ -8,6 +8,7 @@ use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
 use landfall_scheduler::workflow::When;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::forecast::Forecast;
 use crate::model::Models;
@@ -21,7 +22,8 @@ pub const SAFE: f64 = 0.9;
 /// Each risk costs a walk through the graph, and nobody reads more.
 const MOST_RISKS: usize = 1000;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = ExplainedRisk)]
 pub struct Risk {
     pub cause: Cause,
     pub evidence: String,
@@ -33,16 +35,21 @@ pub struct Risk {
     pub slas: Vec<Endangered>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = ExplainedSla)]
 pub struct Endangered {
     #[serde(flatten)]
     pub task: Named,
+    #[schema(value_type = String, format = DateTime)]
     pub deadline: Timestamp,
     pub importance: u8,
     pub on_time_probability: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
+)]
+#[schema(as = RiskCause)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Cause {

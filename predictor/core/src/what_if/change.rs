@@ -7,6 +7,7 @@ use landfall_scheduler::dispatch::{Dispatcher, Ending, Progress};
 use landfall_scheduler::plan::{InstanceId, Plan};
 use landfall_scheduler::time::Moment;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::model::Models;
 use crate::scene::Scene;
@@ -15,8 +16,9 @@ use crate::scene::Scene;
 const VOLUMES: [&str; 6] = ["rows", "bytes", "size", "volume", "records", "files"];
 const FACTORS: std::ops::RangeInclusive<f64> = 0.001..=1000.0;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "change", rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = SupposedChange)]
+#[serde(tag = "change", rename_all = "snake_case", deny_unknown_fields)]
 #[non_exhaustive]
 pub enum Change {
     Pool {
@@ -44,7 +46,12 @@ pub enum Change {
     /// It starts afresh at this time or later, does not fail again, and unblocks its downstream.
     Fixed {
         target: Target,
+        #[schema(value_type = String, format = DateTime)]
         at: Timestamp,
+    },
+    /// Its running attempt is lost, which does not count as a failure.
+    Restarted {
+        target: Target,
     },
     /// It and its upstream go before all else.
     Promoted {
@@ -59,12 +66,15 @@ pub enum Change {
     ForecastPriorities,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[schema(as = SupposedTask)]
+#[serde(deny_unknown_fields)]
 pub struct Target {
     /// `workflow/task`, or `workflow` for all its tasks.
     pub name: String,
     /// By default, the earliest run in which it has not succeeded.
     #[serde(default)]
+    #[schema(value_type = Option<String>, format = DateTime)]
     pub scheduled_at: Option<Timestamp>,
 }
 
@@ -131,6 +141,14 @@ impl Draft<'_> {
             Change::Failed { target } => self.end(target, Ending::Failed)?,
             Change::Skipped { target } => self.end(target, Ending::Succeeded)?,
             Change::Fixed { target, at } => self.fix(target, Moment::from(*at))?,
+            Change::Restarted { target } => {
+                for instance in self.in_one_run(target)? {
+                    let progress = &mut self.progress[instance.index()];
+                    if let Progress::Running { failures, .. } = *progress {
+                        *progress = Progress::Waiting { failures, not_before: None };
+                    }
+                }
+            }
             Change::Promoted { target } => {
                 for instance in self.in_one_run(target)? {
                     self.scene.instances[instance.index()].supposed.promoted = true;

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::scene::Named;
 use crate::simulation::{Night, simulate, to_the_second};
@@ -14,8 +15,10 @@ use crate::study::Study;
 pub use change::{BadChange, Change, Target};
 pub use remedy::Remedy;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = NightComparison)]
 pub struct Comparison {
+    #[schema(value_type = String, format = DateTime)]
     pub as_of: Timestamp,
     /// The SLAs that are expected to be missed, each counted by its importance.
     pub misses_before: f64,
@@ -26,7 +29,7 @@ pub struct Comparison {
     pub runs: Vec<Shift>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Shift {
     #[serde(flatten)]
     pub task: Named,
@@ -36,10 +39,12 @@ pub struct Shift {
     pub after: Option<Prospect>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Prospect {
     /// The 10th, 50th and 90th percentile, over the samples in which it succeeds.
+    #[schema(value_type = Option<Vec<String>>)]
     pub end: Option<[Timestamp; 3]>,
+    #[schema(value_type = Option<String>, format = DateTime)]
     pub deadline: Option<Timestamp>,
     pub importance: Option<u8>,
     pub on_time_probability: Option<f64>,

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{Change, Outcome, Target};
 use crate::explain::Limit;
@@ -17,7 +18,7 @@ const HELPS: f64 = 0.05;
 const MOST_LIMITS: usize = 2;
 const MOST_TASKS: usize = 2;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Remedy {
     /// Such as "4 more slots in pool `warehouse`".
     pub action: String,
@@ -25,6 +26,7 @@ pub struct Remedy {
     pub on_time_before: f64,
     pub on_time_after: f64,
     /// The median end afterwards.
+    #[schema(value_type = Option<String>, format = DateTime)]
     pub end: Option<Timestamp>,
     /// What it does to the expected misses of all other SLAs, by importance. Above zero, they suffer.
     pub other_misses: f64,

@@ -3,6 +3,7 @@
 
 use landfall_alerting::{Alert, annotation, label};
 use landfall_engine::Why;
+use landfall_predictor::what_if::Change;
 use landfall_scheduler::dispatch::{Ending, Progress};
 use landfall_scheduler::instance_graph::ANY_QUEUE;
 use landfall_scheduler::plan::{InstanceId, Obstacle, QueueId};
@@ -42,6 +43,59 @@ pub fn of_lateness(case: &Case<'_>, instance: InstanceId, deadline: Moment) -> C
     if let Some(doom) = ahead.doomed_by {
         return of_standing(case, doom);
     }
+    let cause = of_peril(case, instance).unwrap_or_else(|| of_delay(case, instance, deadline));
+    match simulated_remedy(case, instance) {
+        Some(remedy) => cause.remedied(remedy),
+        None => cause,
+    }
+}
+
+/// What a preflight check has found, if that threatens the instance more than anything else.
+fn of_peril(case: &Case<'_>, instance: InstanceId) -> Option<Cause> {
+    let (shakiest, chance) = case.foresight.of(instance).shakiest?;
+    let (outlook, names) = (case.situation.outlook?, case.names(shakiest));
+    let risks =
+        outlook.risks.iter().filter(|it| it.probability >= case.settings.failure_probability);
+    let mut found = risks.filter_map(|risk| Some((risk, outlook.root_of(risk)?)));
+    let (risk, root) =
+        found.find(|(risk, _)| risk.tasks.iter().any(|it| (&*it.workflow, &*it.task) == names))?;
+    let (name, percent, evidence) =
+        (name(case, shakiest), (chance * 100.0).round(), &risk.evidence);
+    let text = text!(
+        "{name} is {percent}% likely to fail: {evidence}",
+        "{name} 的失败概率为 {percent}%：{evidence}"
+    );
+    Some(Cause::new(root, text))
+}
+
+fn simulated_remedy(case: &Case<'_>, instance: InstanceId) -> Option<Text> {
+    let ((workflow, task), tick) =
+        (case.names(instance), case.plan.tick(case.plan.run_of(instance)));
+    let remedies = case.situation.outlook?.remedies.borrow();
+    let remedy = remedies.get(&(workflow.to_owned(), task.to_owned(), tick))?;
+    let [before, after] =
+        [remedy.on_time_before, remedy.on_time_after].map(|it| (it * 100.0).round());
+    let english = &remedy.action;
+    let chinese = match remedy.changes.first()? {
+        Change::Pool { name, slots } => format!("将资源池 {name} 扩至 {slots} 个槽位"),
+        Change::Workers { queue, slots } => format!("为队列 {queue} 增加 {slots} 个槽位"),
+        Change::Fixed { target, .. } => format!("立即修复 {}", target.name),
+        Change::Promoted { target } => format!("优先运行 {} 及其上游", target.name),
+        Change::Slower { target, .. } => format!("将 {} 提速一倍", target.name),
+        _ => english.clone(),
+    };
+    let text = text!(
+        "Try this: {english}. In simulation, {before}% to {after}% on time.",
+        "{chinese}。模拟的按时概率从 {before}% 升至 {after}%。",
+    );
+    // Making a task faster is no help tonight, where something else can be said.
+    let is_work = matches!(remedy.changes[..], [Change::Slower { .. }]);
+    let is_running = matches!(case.progress(holding_up(case, instance)), Progress::Running { .. });
+    (!(is_work && is_running)).then_some(text)
+}
+
+fn of_delay(case: &Case<'_>, instance: InstanceId, deadline: Moment) -> Cause {
+    let ahead = case.foresight.of(instance);
     let latest = ahead.row.and_then(|row| row.end).map(|[.., latest]| latest);
     let has_time = latest.is_some_and(|end| end + case.settings.sla_margin <= deadline);
     match ahead.shakiest.filter(|_| has_time) {
@@ -228,7 +282,11 @@ fn of_wait(case: &Case<'_>, instance: InstanceId, name: String) -> Cause {
                 "{name} waits for a slot in the pool {pool}.",
                 "{name} 正在等待资源池 {pool}。"
             );
-            return Cause::new(format!("pool:{pool}"), text);
+            let remedy = text!(
+                "Give {pool} more slots, or boost {name}.",
+                "请为 {pool} 增加槽位，或提升 {name} 的优先级（boost）。",
+            );
+            return Cause::new(format!("pool:{pool}"), text).remedied(remedy);
         }
         if let Some(queue) = full_queue(case, instance).map(|it| queue_name(case, it)) {
             let text = text!("{name} waits for a worker's slot.", "{name} 正在等待工作节点槽位。");

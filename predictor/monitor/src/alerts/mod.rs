@@ -12,6 +12,7 @@ mod failures;
 mod foresight;
 mod logs;
 mod misses;
+mod omens;
 mod risks;
 mod service;
 #[cfg(test)]
@@ -38,6 +39,8 @@ const KINDS: &[fn(&Case<'_>, &mut Vec<Alert>)] = &[
     misses::missed,
     failures::blocked,
     failures::failed,
+    omens::likely_to_fail,
+    omens::suspiciously_fast,
     waits::slow,
     waits::not_started,
     waits::stuck,

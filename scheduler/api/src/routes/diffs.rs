@@ -73,17 +73,11 @@ async fn compare_releases(
     State(api): State<Api>,
     caller: Caller,
     Path(id): Path<i64>,
-    Query(DiffQuery { from }): Query<DiffQuery>,
+    Query(query): Query<DiffQuery>,
 ) -> Result<Json<ReleaseDiff>> {
     let (engine, to) = (api.engine(), ReleaseKey(id));
     let new = (engine.release(to).await?, engine.sources(to).await?);
-    let from = match from {
-        Some(from) => ReleaseKey(from),
-        None => {
-            let earlier = api.store().releases(Some(to), 1).await?.pop();
-            earlier.ok_or_else(|| ApiError::not_found(format!("no release came before {id}")))?.id
-        }
-    };
+    let from = query.start(&api, id).await?;
     let old = (engine.release(from).await?, engine.sources(from).await?);
     let comparing = tokio::task::spawn_blocking(move || {
         let [old, new] =
@@ -106,6 +100,17 @@ async fn compare_releases(
         workflows: workflows.into_iter().map(WorkflowDiff::of).collect(),
         files: files.collect(),
     }))
+}
+
+impl DiffQuery {
+    /// The release that the one with this id is compared with.
+    pub(super) async fn start(&self, api: &Api, id: i64) -> Result<ReleaseKey> {
+        if let Some(from) = self.from {
+            return Ok(ReleaseKey(from));
+        }
+        let earlier = api.store().releases(Some(ReleaseKey(id)), 1).await?.pop();
+        Ok(earlier.ok_or_else(|| ApiError::not_found(format!("no release came before {id}")))?.id)
+    }
 }
 
 impl WorkflowDiff {

@@ -16,6 +16,7 @@ pub mod instances;
 pub mod logs;
 pub mod node;
 pub mod outcomes;
+pub mod questions;
 pub mod releases;
 pub mod risks;
 pub mod runs;
@@ -46,6 +47,7 @@ const GROUPS: &[fn() -> Vec<Route>] = &[
     logs::routes,
     node::routes,
     outcomes::routes,
+    questions::routes,
     releases::routes,
     risks::routes,
     runs::routes,

@@ -25,6 +25,7 @@ impl Office {
         let Some(board) = &self.board else { return };
         let Some((key, position)) = board.place_of(instance) else { return };
         let id = self.ledger.keys.next_attempt();
+        let features = self.features(board, instance, key);
         let live = self.ledger.live(key);
         let record = &mut live.instances[position];
         let upstream = board.graph.plan().upstream(instance).iter();
@@ -52,7 +53,7 @@ impl Office {
             cpu_time: None,
             row_count: None,
             outputs: Outputs::new(),
-            features: Default::default(),
+            features,
         };
         live.running.insert(attempt.task.clone(), id);
         let is_first =

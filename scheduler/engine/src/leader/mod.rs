@@ -6,6 +6,7 @@
 mod assignment;
 mod attempts;
 mod board;
+mod features;
 mod ledger;
 mod office;
 mod outlook;

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, Weak};
 use landfall_project::{Diagnostics, Project, SourceFile, Sources};
 use landfall_store::{Release, ReleaseFile, ReleaseKey, Rename, Store};
 
-pub(crate) use self::unpacked::Unpacked;
+pub use self::unpacked::Unpacked;
 pub(crate) use self::version::{Version, name_of};
 use crate::error::Result;
 use crate::{EngineError, Refusal};

@@ -11,7 +11,7 @@ use landfall_store::{ReleaseKey, Store, StoreError};
 use crate::EngineError;
 use crate::error::Result;
 
-pub(crate) struct Unpacked {
+pub struct Unpacked {
     root: PathBuf,
     /// Those that this process has written or checked.
     ready: HashMap<ReleaseKey, PathBuf>,

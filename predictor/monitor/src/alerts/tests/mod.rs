@@ -2,6 +2,7 @@
 
 mod failures;
 mod night;
+mod omens;
 mod reports;
 mod service;
 mod slas;

@@ -21,7 +21,10 @@ use landfall_store::{
 
 use crate::Outlook;
 use crate::alerts::{Judge, Records, Situation};
+use crate::evidence::Evidence;
 use crate::host::Host;
+use crate::preflight::Finding;
+use crate::remedies::Remedies;
 
 const MIDNIGHT: Moment = Moment(1_772_409_600_000);
 const STEP: Millis = Millis::seconds(30);
@@ -46,6 +49,8 @@ pub struct Night {
     pub origin: Origin,
     pub paused: Vec<&'static str>,
     pub forecasts: bool,
+    pub tries_remedies: bool,
+    pub findings: Vec<Finding>,
     pub host: Host,
     pub rejection: Option<&'static str>,
     pub records: Records,
@@ -128,6 +133,8 @@ impl Night {
             origin: Origin::Schedule,
             paused: Vec::new(),
             forecasts: true,
+            tries_remedies: false,
+            findings: Vec::new(),
             host: Host::default(),
             rejection: None,
             records: Records::default(),
@@ -284,10 +291,12 @@ impl Night {
         self.dispatch();
         self.record();
         if forecast && self.forecasts {
-            self.outlook = Some(
-                Outlook::of(self.snapshot.clone(), &mut self.models, &mut Default::default())
-                    .unwrap(),
-            );
+            let mut evidence = Evidence::default();
+            evidence.findings = Some(Arc::new(self.findings.clone()));
+            let (snapshot, steering) = (self.snapshot.clone(), &mut Default::default());
+            let outlook = Outlook::of(snapshot, &mut self.models, steering, &evidence).unwrap();
+            Remedies::default().renew(&outlook, &self.models, self.tries_remedies);
+            self.outlook = Some(outlook);
         }
         let mut judge = std::mem::take(&mut self.judge);
         self.router.state(judge.decide(self.situation()), self.now);

@@ -1,7 +1,8 @@
 //! What the digest and the weekly report say.
 
 use landfall_alerting::{Addressee, Cell, DueReport, ReportKind, Section, Tone};
-use landfall_predictor::row::Row;
+use landfall_predictor::risk::{Cause, Risk};
+use landfall_predictor::scene::Named;
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{RunKey, SlaOutcome};
 
@@ -47,13 +48,16 @@ fn a_digest_has_an_owners_slas_likely_failures_and_results_with_the_worst_first(
     let mut night =
         Night::new("", &[USERS, ORDERS, others], &[USUAL, &[("more/long", 600)]].concat());
     let now = night.at("00:30").now;
-    let shaky = [("trade", "a", 0.1), ("trade", "b", 0.6), ("money", "c", 0.9)].map(|it| Row {
-        owner: Some(it.0.into()),
-        workflow: "w".into(),
-        task: it.1.into(),
-        failure_probability: Some(it.2),
-        start: Some(Moment(0)),
-        ..Row::default()
+    let shaky = [
+        ("trade", "a", Cause::Failed),
+        ("trade", "b", Cause::Record),
+        ("money", "c", Cause::Record),
+    ];
+    let shaky = shaky.map(|(owner, task, cause)| {
+        let (workflow, task, run, owner) =
+            ("w".into(), task.into(), String::new(), Some(owner.into()));
+        let tasks = vec![Named { workflow, scheduled_at: now.timestamp(), run, task, owner }];
+        Risk { cause, evidence: "it failed".into(), probability: 0.6, tasks, slas: Vec::new() }
     });
     let outcomes = [
         outcome("trade", "early", 1, Some(-5)),

@@ -75,6 +75,8 @@ impl SqlJob {
         report.rows = changed.or(returned);
         if returned == Some(1) && self.preview_rows > 0 {
             report.outputs = as_outputs(first);
+        } else if let Some(changed) = changed {
+            report.outputs.insert("rows".to_owned(), changed.to_string());
         }
         Ok(())
     }

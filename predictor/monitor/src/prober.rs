@@ -1,0 +1,220 @@
+//! Reads the probes of each run that has begun. They run on this node, as processes of their own.
+
+use std::collections::{HashMap, HashSet};
+use std::os::unix::fs::PermissionsExt as _;
+use std::sync::Arc;
+use std::time::Duration;
+
+use landfall_engine::features::Features;
+use landfall_engine::{Engine, Snapshot, Unpacked};
+use landfall_executors::{Attempt, Event, Events, Probe, Runner, RunnerSettings};
+use landfall_scheduler::dispatch::Progress;
+use landfall_scheduler::plan::InstanceId;
+use landfall_scheduler::time::{Millis, Moment};
+use landfall_store::{Location, Origin, RunKey};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use crate::MonitorError;
+
+const AT_ONCE: usize = 4;
+const PATIENCE: Duration = Duration::from_secs(60);
+const SHORTEST_REST: Duration = Duration::from_millis(250);
+const LONGEST_REST: Duration = Duration::from_secs(30);
+/// What a probe measures may not be there yet.
+const RETRY_AFTER: Millis = Millis::minutes(2);
+/// A run's readings outlast it by this much, so that its last attempts can be given them.
+const KEPT: Millis = Millis::minutes(10);
+
+/// By run, then task.
+pub type Readings = HashMap<RunKey, HashMap<String, Features>>;
+
+/// A run, a task, and the name of one of its probes.
+type Key = (RunKey, String, String);
+
+struct Prober {
+    engine: Engine,
+    readings: watch::Sender<Arc<Readings>>,
+    /// When each run with readings was last in the plan.
+    seen: HashMap<RunKey, Moment>,
+    failed: HashMap<Key, Moment>,
+}
+
+pub async fn run(engine: Engine, readings: watch::Sender<Arc<Readings>>) {
+    let mut pulse = engine.pulse();
+    let mut prober = Prober { engine, readings, seen: HashMap::new(), failed: HashMap::new() };
+    loop {
+        pulse.mark_unchanged();
+        if prober.has_probes().await
+            && let Some(snapshot) = prober.engine.snapshot().await
+            && let Err(error) = prober.read_all(&snapshot).await
+        {
+            tracing::warn!("cannot run probes: {error}");
+            sleep(LONGEST_REST).await;
+        }
+        let _ = tokio::join!(sleep(SHORTEST_REST), timeout(LONGEST_REST, pulse.changed()));
+    }
+}
+
+impl Prober {
+    async fn has_probes(&self) -> bool {
+        let Ok(Some(current)) = self.engine.current_release().await else { return false };
+        let mut tasks = current.project.details.values().flat_map(|it| it.tasks.values());
+        tasks.any(|task| !task.probes.is_empty())
+    }
+
+    async fn read_all(&mut self, snapshot: &Snapshot) -> Result<(), MonitorError> {
+        self.forget(snapshot);
+        let due = self.due(snapshot);
+        if due.is_empty() {
+            return Ok(());
+        }
+        let settings = self.engine.settings();
+        let folder = Location::state_folder(&settings.project_folder).join("probes");
+        tokio::fs::create_dir_all(&folder).await?;
+        // Owners with accounts of their own must pass through to the release.
+        let has_accounts = snapshot.project.settings.owners.values().any(|it| it.run_as.is_some());
+        for folder in folder.ancestors().take(if has_accounts { 2 } else { 1 }) {
+            tokio::fs::set_permissions(folder, std::fs::Permissions::from_mode(0o711)).await?;
+        }
+        let mut unpacked = Unpacked::new(folder.join("releases"));
+        unpacked.keep_only(HashSet::from([snapshot.release])).await;
+        let release = unpacked.folder_of(self.engine.store(), snapshot.release).await?;
+        let mut runner = RunnerSettings::new(folder);
+        runner.program = settings.program.clone().unwrap_or(runner.program);
+        let (runner, mut events) = Runner::open(runner).await?;
+        let (mut due, mut running) = (due.into_iter().zip(0..), HashMap::new());
+        loop {
+            for ((key, instance, probe), id) in due.by_ref().take(AT_ONCE - running.len()) {
+                let attempt = Attempt {
+                    id,
+                    folder: release.clone(),
+                    ..self.attempt(snapshot, instance, &key)
+                };
+                runner.start(probe.instead_of(attempt));
+                running.insert(id, (key, String::new()));
+            }
+            let Some((key, reading)) = next_reading(&mut events, &mut running).await? else {
+                break;
+            };
+            self.note(key, reading, snapshot.at);
+        }
+        runner.stop();
+        while events.next().await.is_some() {}
+        Ok(())
+    }
+
+    fn due<'a>(&self, snapshot: &'a Snapshot) -> Vec<(Key, InstanceId, &'a Probe)> {
+        let (graph, readings, mut due) = (&snapshot.graph, self.readings.borrow(), Vec::new());
+        for (run, recorded) in graph.plan().runs().zip(snapshot.runs.iter()) {
+            let Some(recorded) = recorded.filter(|it| it.origin != Origin::Test) else { continue };
+            for instance in graph.plan().instances_of(run) {
+                let task = graph.task(instance);
+                let is_over =
+                    matches!(snapshot.dispatcher.progress(instance), Progress::Ended { .. });
+                let details = snapshot.project.task(&graph.run(run).workflow.name, &task.name);
+                let read = readings.get(&recorded.key).and_then(|it| it.get(&task.name));
+                for (name, probe) in
+                    details.filter(|_| !is_over).into_iter().flat_map(|it| &it.probes)
+                {
+                    let key = (recorded.key, task.name.clone(), name.clone());
+                    // This machine stands for the task's only if the task may run here.
+                    let is_possible =
+                        !probe.is_of_machine() || self.engine.settings().slots.serves(&task.queue);
+                    let is_resting =
+                        self.failed.get(&key).is_some_and(|&at| snapshot.at - at < RETRY_AFTER);
+                    if is_possible && !is_resting && read.is_none_or(|it| !it.contains_key(name)) {
+                        due.push((key, instance, probe));
+                    }
+                }
+            }
+        }
+        due
+    }
+
+    /// What the task itself would be given, but for its upstream's outputs.
+    fn attempt(&self, snapshot: &Snapshot, instance: InstanceId, (run, task, _): &Key) -> Attempt {
+        let (settings, project) = (self.engine.settings(), &snapshot.project);
+        let (planned, owner) =
+            (snapshot.graph.run_of(instance), &snapshot.graph.task(instance).owner);
+        let details = &project.details[&planned.workflow.name].tasks[task];
+        let mut masker = settings.masker.clone();
+        project
+            .connections
+            .values()
+            .for_each(|it| masker.add_connection(it, &settings.project_folder));
+        Attempt {
+            params: details.params.clone(),
+            env: details.env.clone(),
+            project_folder: Some(settings.project_folder.clone()),
+            connections: Arc::new(project.connections.clone()),
+            owner: owner.clone(),
+            account: project.settings.run_as(owner.as_deref()).map(str::to_owned),
+            workflow: planned.workflow.name.clone(),
+            task: task.clone(),
+            run: run.to_string(),
+            tick: planned.tick.at.timestamp(),
+            period_start: planned.tick.period_start.timestamp(),
+            period_end: planned.tick.at.timestamp(),
+            ds: planned.tick.ds,
+            zone: planned.workflow.timetable.zone().clone(),
+            log_cap: 64 << 10,
+            timeout: Some(PATIENCE),
+            masker,
+            ..Attempt::new(0, details.action.clone(), "")
+        }
+    }
+
+    fn note(&mut self, key: Key, reading: Result<f64, String>, now: Moment) {
+        let (run, task, name) = key.clone();
+        self.seen.insert(run, now);
+        match reading {
+            Ok(number) => self.readings.send_modify(|readings| {
+                let own = Arc::make_mut(readings).entry(run).or_default().entry(task).or_default();
+                own.insert(name, number.to_string());
+            }),
+            Err(cause) => {
+                if self.failed.insert(key, now).is_none() {
+                    tracing::warn!(
+                        "the probe `{name}` of `{task}` in run {run} has no reading: {cause}"
+                    );
+                }
+            }
+        }
+    }
+
+    fn forget(&mut self, snapshot: &Snapshot) {
+        for recorded in snapshot.runs.iter().flatten() {
+            self.seen.entry(recorded.key).and_modify(|at| *at = snapshot.at);
+        }
+        let count = self.seen.len();
+        self.seen.retain(|_, at| snapshot.at - *at < KEPT);
+        if self.seen.len() < count {
+            self.failed.retain(|(run, ..), _| self.seen.contains_key(run));
+            self.readings
+                .send_modify(|it| Arc::make_mut(it).retain(|run, _| self.seen.contains_key(run)));
+        }
+    }
+}
+
+/// `None` once nothing is `running`, which holds each probe's key and log.
+async fn next_reading(
+    events: &mut Events,
+    running: &mut HashMap<u64, (Key, String)>,
+) -> Result<Option<(Key, Result<f64, String>)>, MonitorError> {
+    while !running.is_empty() {
+        match events.next().await.transpose()? {
+            Some(Event::Log { id, text }) => {
+                running.get_mut(&id).into_iter().for_each(|it| it.1 += &text)
+            }
+            Some(Event::Ended { id, ended }) => {
+                return Ok(running
+                    .remove(&id)
+                    .map(|(key, log)| (key, Probe::reading(&ended, &log))));
+            }
+            Some(_) => {}
+            None => break,
+        }
+    }
+    Ok(None)
+}

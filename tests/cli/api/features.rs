@@ -1,0 +1,123 @@
+//! The features that attempts record, and what the live forecast makes of them.
+
+use std::fmt::Write as _;
+
+use super::node::*;
+use super::questions::teach;
+
+const PROBED: &str = r#"
+name: orders
+tasks:
+  extract:
+    shell: until [ -e $HERE/open ]; do sleep 0.05; done; echo rows=70 > "$LANDFALL_OUTPUT"
+    pool: db
+  fill:
+    sql: {connection: mart, query: 'CREATE TABLE t (a); INSERT INTO t VALUES (1), (2), (3)'}
+  report:
+    sql: {connection: mart, query: 'SELECT sum(t.a) FROM t JOIN t u'}
+    needs: [extract, fill]
+    probes:
+      input_bytes: {size: '$HERE/copy/{{ task }} input'}
+      customers: {sql: {connection: mart, query: 'SELECT 6 * {{ 7 }}'}}
+      shards: {shell: 'echo counting; echo 4'}
+      broken: {shell: echo many}
+"#;
+
+#[test]
+fn a_probe_moves_the_estimate_and_features_survive_export_and_import() {
+    let node = Node::with(&[("orders", PROBED)]);
+    node.sandbox.write("copy/report input/a", [0; 3000]);
+    node.sandbox.write("copy/report input/more/b", [0; 2000]);
+    let mut history = String::from("workflow,task,scheduled_at,duration_s,feature.input_bytes\n");
+    for day in 1..=20 {
+        let bytes = 100 + day * 7 % 20 * 50;
+        writeln!(history, "orders,report,2026-03-{day:02},{bytes},{bytes}").unwrap();
+    }
+    node.sandbox.write("copy/history.csv", history);
+    node.output("import . --history copy/history.csv");
+    node.output("trigger orders");
+    let estimate = eventually("a reading", || {
+        Some(node.get("estimate?task=orders/report"))
+            .filter(|it| it["effects"][0]["value"] == "5000")
+    });
+    assert!((4500.0..5500.0).contains(&estimate["seconds"][1].as_f64().unwrap()), "{estimate}");
+    eventually("a warning", || node.log().contains("`broken` of `report` in run 1").then_some(()));
+
+    node.sandbox.write("open", "");
+    let expected = [
+        ("input_bytes", "5000"),
+        ("customers", "42"),
+        ("shards", "4"),
+        ("upstream_rows", "73"),
+        ("worker_load", "1"),
+        ("task_type", "sql"),
+        ("joins", "1"),
+        ("aggregates", "1"),
+    ];
+    let is_whole = |exported: &String| {
+        let cells = |line: &str| line.split(',').map(str::to_owned).collect::<Vec<_>>();
+        let last =
+            exported.lines().find(|line| line.contains(",sql,") && line.contains(",report,"));
+        let row: Vec<_> = cells(exported.lines().next().unwrap())
+            .into_iter()
+            .zip(cells(last.unwrap_or_default()))
+            .collect();
+        expected
+            .iter()
+            .all(|(name, value)| row.contains(&(format!("feature.{name}"), (*value).to_owned())))
+    };
+    node.reaches("orders", &["success"; 3]);
+    let exported = eventually("the readings", || Some(node.output("export")).filter(is_whole));
+    assert!(exported.contains("feature.pool_load") && !exported.contains("feature.broken"));
+
+    let other = Node::with(&[("orders", PROBED)]);
+    other.sandbox.write("copy/history.csv", &exported);
+    other.output("import . --history copy/history.csv");
+    assert_eq!(other.output("export"), exported);
+}
+
+#[test]
+fn a_task_that_succeeds_far_too_soon_raises_an_alert() {
+    let node = Node::with(&[("orders", ORDERS)]);
+    teach(&node, &[("extract", 3600), ("report", 1)]);
+    node.output("trigger orders --wait");
+    let alerts = eventually("an alert", || {
+        Some(node.get("alerts")).filter(|it| it.to_string().contains("Fast"))
+    });
+    let alerts = alerts["items"].as_array().unwrap().iter().map(|it| &it["labels"]);
+    let fast: Vec<_> = alerts
+        .filter(|it| it["alertname"] == "TaskSuspiciouslyFast")
+        .map(|it| &it["task"])
+        .collect();
+    assert_eq!(fast, ["extract"]);
+}
+
+#[test]
+fn memory_that_nears_its_limit_is_a_risk() {
+    let workflow =
+        "name: orders\nschedule: '@daily'\ntasks: {sort: {shell: 'true', memory_limit: 100KB}}";
+    let node = Node::with(&[("orders", workflow)]);
+    (0..4).for_each(|_| drop(node.output("trigger orders --wait")));
+    eventually("a risk", || (node.get("risks")["items"][0]["cause"] == "memory").then_some(()));
+}
+
+#[test]
+fn a_probe_that_would_write_or_is_misspelt_is_refused() {
+    let sandbox = crate::sandbox::Sandbox::with(&[(
+        "landfall.yaml",
+        "connections: {m: {url: 'sqlite:m.db'}}",
+    )]);
+    for (probe, words) in [
+        ("a: {sql: {connection: m, query: DELETE FROM t}}", "must be one SELECT"),
+        ("a: {sql: {connection: n, query: SELECT 1}}", "no connection named `n`"),
+        ("a: {sizes: x}", "`size`"),
+        ("a: {size: ''}", "the probe is empty"),
+        ("a b: {size: x}", "cannot name a probe"),
+    ] {
+        sandbox.write(
+            "workflows/w.yaml",
+            format!("name: w\ntasks: {{t: {{shell: 'true', probes: {{{probe}}}}}}}"),
+        );
+        assert_fails(sandbox.run(&["validate", "."]), 2, words);
+    }
+}

@@ -1,0 +1,187 @@
+//! What is found before the tick: in databases, and among programs, files and secrets.
+
+use serde_json::{Value, json};
+use sqlx::{AnyConnection, AssertSqlSafe, Connection as _};
+
+use super::node::*;
+use super::questions::{teach, tonight};
+
+const OFTEN: &str = "monitoring: {preflight_every: 1s}";
+const TABLES: &str = "CREATE TABLE orders (id integer, amount integer, note text);
+    CREATE TABLE totals (amount integer)";
+
+fn execute(url: &str, sql: &str) {
+    sqlx::any::install_default_drivers();
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let mut connection = AnyConnection::connect(url).await.unwrap();
+        sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await.unwrap();
+        connection.close().await.unwrap();
+    });
+}
+
+/// `load` reads and writes `shop`. The others are healthy whatever they seem: `staged` makes its
+/// own table, and `canary` lacks a secret on purpose, which shows that checks have been made.
+fn shop(connection: &str, files: &[(&str, &str)]) -> Node {
+    let workflow = format!(
+        "name: orders\nowner: trade\n{}tasks:
+  load: {{sql: {{connection: shop, query: 'INSERT INTO totals SELECT sum(amount) FROM orders WHERE id > {{{{ 0 }}}}'}}}}
+  staged: {{sql: {{connection: shop, query: 'CREATE TABLE stage (a integer); SELECT a FROM stage; DROP TABLE stage'}}}}
+  canary: {{shell: 'true', env: {{KEY: {{file: open.key}}}}}}
+  report: {{shell: 'date', needs: [load], sla: {{within: 2h}}}}",
+        tonight()
+    );
+    let node = Node::with_settings(&format!("{OFTEN}\nconnections: {{shop: {connection}}}"), &[]);
+    files.iter().for_each(|(name, text)| node.sandbox.write(name, text));
+    node.sandbox.write("workflows/orders.yaml", workflow);
+    awaits(&node, &["missing canary"]);
+    teach(&node, &[("load", 60), ("staged", 60), ("canary", 60), ("report", 60)]);
+    node.sandbox.write("open.key", "a-key-for-tests");
+    awaits(&node, &[]);
+    node
+}
+
+/// Waits until the risks are exactly these, each as its cause and its tasks.
+#[track_caller]
+fn awaits(node: &Node, expected: &[&str]) -> Vec<Value> {
+    let mut last = Vec::new();
+    eventually(&format!("the risks {expected:?}"), || {
+        let risks = node.get("risks")["items"].as_array().unwrap().clone();
+        let name = |it: &Value| {
+            format!("{} {}", it["cause"].as_str().unwrap(), column(&it["tasks"], "task").join(" "))
+        };
+        let mut names: Vec<_> = risks.iter().map(name).collect();
+        names.sort();
+        if std::mem::replace(&mut last, risks.clone()) != risks {
+            eprintln!("{names:?}: {:?}", column(&json!(risks), "evidence"));
+        }
+        (names == expected).then_some(risks)
+    })
+}
+
+/// The one risk is flagged before the tick, with its SLA and an alert.
+#[track_caller]
+fn is_flagged(node: &Node, risk: &str, words: &str) {
+    let risk = &awaits(node, &[risk])[0];
+    assert!(risk["evidence"].as_str().unwrap().contains(words), "{risk}");
+    assert_eq!(
+        (&risk["tasks"][0]["run"], &risk["slas"][0]["task"]),
+        (&json!(""), &json!("report"))
+    );
+    assert!(risk["slas"][0]["on_time_probability"].as_f64() < Some(0.6), "{risk}");
+    eventually("an alert", || {
+        firing(node).contains(&"TaskLikelyToFail load".to_owned()).then_some(())
+    });
+}
+
+fn is_cleared(node: &Node) {
+    awaits(node, &[]);
+    eventually("the alerts to end", || firing(node).is_empty().then_some(()));
+}
+
+fn firing(node: &Node) -> Vec<String> {
+    let alerts = node.get("alerts")["items"].as_array().unwrap().clone();
+    let open = alerts.iter().filter(|it| it["ended_at"].is_null()).map(|it| &it["labels"]);
+    open.filter_map(|it| Some(format!("{} {}", it["alertname"].as_str()?, it["task"].as_str()?)))
+        .collect()
+}
+
+/// On a server that `variable` names, as a user and in a database of the test's own.
+fn a_servers_troubles_are_flagged_and_clear(variable: &str, is_mysql: bool) {
+    let admin = std::env::var(variable).unwrap_or_else(|_| panic!("set {variable}"));
+    let name = format!("preflight_{}", std::process::id());
+    let user = if is_mysql { format!("{name}@'127.0.0.1'") } else { name.clone() };
+    let password = |word: &str| match is_mysql {
+        true => format!("{user} IDENTIFIED BY '{word}'"),
+        false => format!("{user} PASSWORD '{word}'"),
+    };
+    execute(&admin, &format!("CREATE USER {}", password("first-password")));
+    execute(&admin, &format!("CREATE DATABASE {name}"));
+    let (server, _) = admin.rsplit_once('/').unwrap();
+    let own = format!("{server}/{name}");
+    execute(&own, TABLES);
+    let all = if is_mysql { format!("{name}.*") } else { "orders, totals".to_owned() };
+    execute(&own, &format!("GRANT ALL ON {all} TO {user}"));
+    let (scheme, address) = (server.split_once(':').unwrap().0, server.rsplit_once('@').unwrap().1);
+    let connection =
+        format!("{{url: '{scheme}://{name}@{address}/{name}', password: {{file: open.password}}}}");
+    let node = shop(&connection, &[("open.password", "first-password")]);
+    is_cleared(&node);
+
+    execute(&admin, &format!("ALTER USER {}", password("second-password")));
+    is_flagged(&node, "login_refused load staged", "refuses the login");
+    assert!(!node.get("risks").to_string().contains("-password"));
+    node.sandbox.write("open.password", "second-password");
+    is_cleared(&node);
+
+    execute(&own, "ALTER TABLE orders DROP COLUMN note");
+    execute(&own, "ALTER TABLE orders DROP COLUMN amount");
+    is_flagged(&node, "schema_changed load", "the column `amount` of `orders` is gone");
+    execute(&own, "ALTER TABLE orders ADD COLUMN amount text");
+    is_flagged(&node, "schema_changed load", "");
+    eventually("a new type", || {
+        node.get("risks").to_string().contains("is now text").then_some(())
+    });
+    execute(
+        &own,
+        "ALTER TABLE orders DROP COLUMN amount; ALTER TABLE orders ADD COLUMN amount integer",
+    );
+    is_cleared(&node);
+
+    // On MySQL it would be the whole server, which other tests are writing to.
+    if !is_mysql {
+        execute(&admin, &format!("ALTER USER {user} SET default_transaction_read_only = on"));
+        is_flagged(&node, "read_only load staged", "is read-only");
+    }
+}
+
+#[test]
+#[ignore = "needs MySQL"]
+fn on_mysql_a_changed_password_and_a_dropped_column_are_flagged_until_mended() {
+    a_servers_troubles_are_flagged_and_clear("LANDFALL_TEST_MYSQL_URL", true);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn on_postgres_so_are_they_and_a_server_that_has_turned_read_only() {
+    a_servers_troubles_are_flagged_and_clear("LANDFALL_TEST_POSTGRES_URL", false);
+}
+
+#[test]
+fn a_table_dropped_while_the_service_was_down_is_flagged() {
+    let folder = tempfile::tempdir().unwrap();
+    let url = format!("sqlite://{}/shop.db", folder.path().display());
+    execute(&format!("{url}?mode=rwc"), TABLES);
+    let mut node = shop(&format!("{{url: '{url}'}}"), &[]);
+    node.crash();
+    execute(&url, "DROP TABLE totals");
+    node.restart();
+    is_flagged(&node, "schema_changed load", "the table `totals` is gone");
+    execute(&url, "CREATE TABLE totals (amount integer)");
+    is_cleared(&node);
+
+    // A port that this test holds, and at which nothing listens.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let moved = format!("postgres://etl@{}/shop", socket.local_addr().unwrap());
+    node.sandbox
+        .write("landfall.yaml", format!("{OFTEN}\nconnections: {{shop: {{url: '{moved}'}}}}"));
+    awaits(&node, &["settings_changed load staged", "unreachable load staged"]);
+}
+
+#[test]
+fn what_a_command_lacks_is_flagged_only_on_the_machine_that_runs_it() {
+    let workflow = format!(
+        "name: orders\n{}tasks:
+  program: {{shell: no-such-program --all}}
+  script: {{shell: sh jobs/report.sh}}
+  built: {{shell: ./made-by-script, needs: [script]}}
+  elsewhere: {{shell: no-such-program, queue: gpu, env: {{KEY: {{env: ONLY_ON_THE_GPU_HOST}}}}}}",
+        tonight()
+    );
+    let node = Node::with_options(&[("orders", &workflow)], &["--slots", "default=2"]);
+    awaits(&node, &["missing program", "missing script", "no_worker elsewhere"]);
+    node.sandbox.write("jobs/report.sh", "true");
+    awaits(&node, &["missing program", "no_worker elsewhere"]);
+    node.sandbox.write("landfall.yaml", "monitoring: {preflight: false}");
+    awaits(&node, &["no_worker elsewhere"]);
+}
