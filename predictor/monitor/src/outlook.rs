@@ -40,6 +40,8 @@ pub struct Outlook {
     pub(crate) is_checked: bool,
     /// What each finding of those is about, by its evidence.
     roots: HashMap<String, String>,
+    /// By workflow and task: the position in `risks` of the likeliest of those findings.
+    worst_findings: HashMap<(String, String), usize>,
     /// They may arrive after the rest.
     pub(crate) remedies: watch::Sender<HashMap<Sla, Remedy>>,
     pub(crate) hasty: Vec<Haste>,
@@ -68,6 +70,10 @@ impl Outlook {
         self.roots.get(&risk.evidence).map(String::as_str)
     }
 
+    pub(crate) fn worst_finding(&self, workflow: &str, task: &str) -> Option<&Risk> {
+        Some(&self.risks[*self.worst_findings.get(&(workflow.to_owned(), task.to_owned()))?])
+    }
+
     pub(crate) fn of(
         snapshot: Snapshot,
         models: &mut Models,
@@ -87,6 +93,15 @@ impl Outlook {
         let usual = scene.instances.iter().map(|it| models.mean_of_last_ten(it.task));
         let usual = usual.map(|seconds| Some(Millis::from_seconds(seconds?.into()))).collect();
         let findings = evidence.findings.iter().flat_map(|findings| findings.iter());
+        let roots: HashMap<_, _> =
+            findings.map(|it| (it.evidence.clone(), it.root.clone())).collect();
+        let mut found: Vec<_> =
+            risks.iter().zip(0..).filter(|(it, _)| roots.contains_key(&it.evidence)).collect();
+        found.sort_by(|one, other| one.0.probability.total_cmp(&other.0.probability));
+        let struck = found.into_iter().flat_map(|(risk, place)| {
+            risk.tasks.iter().map(move |it| ((it.workflow.clone(), it.task.clone()), place))
+        });
+        let worst_findings = struck.collect();
         Ok(Self {
             snapshot,
             forecast,
@@ -95,7 +110,8 @@ impl Outlook {
             scene,
             usual,
             is_checked: evidence.findings.is_some(),
-            roots: findings.map(|it| (it.evidence.clone(), it.root.clone())).collect(),
+            roots,
+            worst_findings,
             remedies: watch::Sender::default(),
             hasty: Vec::new(),
             took: began.elapsed(),

@@ -20,7 +20,10 @@ pub fn hazards(scene: &Scene<'_>, models: &Models, forecast: &Forecast) -> Vec<H
         let Some(instance) = instance else { continue };
         for (cause, chance) in [(Cause::Timeout, perils.timeout), (Cause::Record, perils.chance)] {
             let probability = f64::from(chance);
-            if probability < LIKELY {
+            // The duration of a task that has never succeeded is a guess, and no evidence.
+            let is_guess = cause == Cause::Timeout
+                && models.successes(scene.instances[instance.index()].task) == 0;
+            if probability < LIKELY || is_guess {
                 continue;
             }
             let hazard = found.entry((scene.instances[instance.index()].task, cause));

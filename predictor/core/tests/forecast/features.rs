@@ -19,8 +19,12 @@ const ASKED: usize = 40;
 /// A job's seconds from its first few features, how many those are, and the runs to learn from.
 type Job = (fn([f64; 4]) -> f64, usize, usize);
 
-/// Its work grows a little faster than its input.
-const SORT: Job = (|[size, ..]| 20.0 + 0.02 * size * size.ln().sqrt(), 1, 60);
+/// Their work grows a little faster than their input.
+const SORTS: [Job; 3] = [
+    (|[size, ..]| 20.0 + 0.02 * size * size.ln().sqrt(), 1, 60),
+    (|[size, ..]| 30.0 + 0.02 * size * size.ln(), 1, 60),
+    (|[size, machines, ..]| 30.0 + 0.2 * size * size.ln() / machines, 2, 120),
+];
 
 /// Shaped like the tasks of a genomics pipeline, then like Spark jobs on clusters of several sizes.
 const JOBS: [Job; 6] = [
@@ -71,7 +75,7 @@ fn errors((seconds, features, runs): Job, seed: u64, beyond: Option<f64>) -> Vec
 fn within_the_range_seen_the_mean_error_is_under_three_percent() {
     let mean =
         |job| (1..=3).flat_map(|seed| errors(job, seed, None)).sum::<f64>() / (3 * ASKED) as f64;
-    let means: Vec<f64> = JOBS.into_iter().chain([SORT]).map(mean).collect();
+    let means: Vec<f64> = JOBS.into_iter().chain(SORTS).map(mean).collect();
     assert!(means.iter().all(|&mean| mean < 0.03), "{means:?}");
 }
 
@@ -82,10 +86,8 @@ fn for_ten_times_the_input_the_median_error_is_under_ten_percent() {
         all.sort_by(f64::total_cmp);
         all[all.len() / 2]
     };
-    let medians = JOBS.map(median);
+    let medians: Vec<f64> = JOBS.into_iter().chain(SORTS).map(median).collect();
     assert!(medians.iter().all(|&median| median < 0.1), "{medians:?}");
-    // Growth is continued in proportion, so here the estimate falls short by more.
-    assert!(median(SORT) < 0.15);
 }
 
 /// Sixty nights of `etl/load` and a sixty-first to forecast. `night` gives each its minutes and features.

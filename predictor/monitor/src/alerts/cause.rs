@@ -53,12 +53,10 @@ pub fn of_lateness(case: &Case<'_>, instance: InstanceId, deadline: Moment) -> C
 /// What a preflight check has found, if that threatens the instance more than anything else.
 fn of_peril(case: &Case<'_>, instance: InstanceId) -> Option<Cause> {
     let (shakiest, chance) = case.foresight.of(instance).shakiest?;
-    let (outlook, names) = (case.situation.outlook?, case.names(shakiest));
-    let risks =
-        outlook.risks.iter().filter(|it| it.probability >= case.settings.failure_probability);
-    let mut found = risks.filter_map(|risk| Some((risk, outlook.root_of(risk)?)));
-    let (risk, root) =
-        found.find(|(risk, _)| risk.tasks.iter().any(|it| (&*it.workflow, &*it.task) == names))?;
+    let (outlook, (workflow, task)) = (case.situation.outlook?, case.names(shakiest));
+    let risk = outlook.worst_finding(workflow, task)?;
+    let root =
+        outlook.root_of(risk).filter(|_| risk.probability >= case.settings.failure_probability)?;
     let (name, percent, evidence) =
         (name(case, shakiest), (chance * 100.0).round(), &risk.evidence);
     let text = text!(

@@ -6,6 +6,7 @@ use landfall_alerting::{Alert, Severity, annotation, label};
 use landfall_predictor::risk::{Cause, Risk};
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::time::Millis;
+use landfall_scheduler::workflow::Need;
 
 use super::case::{Case, LATELY};
 use super::words::{Text, Wording as _};
@@ -25,6 +26,8 @@ pub fn likely_to_fail(case: &Case<'_>, raised: &mut Vec<Alert>) {
     let mut risks: Vec<&Risk> = outlook.risks.iter().collect();
     risks.sort_by(|one, other| other.probability.total_cmp(&one.probability));
     let mut troubled = HashSet::new();
+    let retried = case.watched().filter(|&it| case.snapshot.dispatcher.failures(it) > 0);
+    let retried: HashSet<_> = retried.map(|it| case.names(it)).collect();
     for risk in risks {
         let mut seen = HashSet::new();
         for next in risk.tasks.iter().filter(|it| seen.insert((&it.workflow, &it.task))) {
@@ -39,6 +42,7 @@ pub fn likely_to_fail(case: &Case<'_>, raised: &mut Vec<Alert>) {
             // What has happened already has an alert of its own.
             let patience = match risk.cause {
                 Cause::Failed | Cause::Paused => continue,
+                Cause::NeverRuns if waits_for_people(case, name) => continue,
                 Cause::NoWorker | Cause::NeverRuns | Cause::PoolTooSmall
                     if !next.run.is_empty() =>
                 {
@@ -47,7 +51,11 @@ pub fn likely_to_fail(case: &Case<'_>, raised: &mut Vec<Alert>) {
                 Cause::NoWorker | Cause::NeverRuns | Cause::PoolTooSmall => {
                     case.settings.worker_wait
                 }
-                Cause::Record if has_failed_lately(case, name) => continue,
+                Cause::Record
+                    if retried.contains(&name) || case.latest_setback(name.0, name.1).is_some() =>
+                {
+                    continue;
+                }
                 _ => Millis::ZERO,
             };
             let mut alert = (Alert::new(LIKELY_TO_FAIL, Severity::Warning).of_task(
@@ -101,10 +109,13 @@ pub fn suspiciously_fast(case: &Case<'_>, raised: &mut Vec<Alert>) {
     raised.extend(case.were_firing(FAST).map(|alert| alert.clone().lapsed()));
 }
 
-/// For good, or in a run in which it is being retried.
-fn has_failed_lately(case: &Case<'_>, name: (&str, &str)) -> bool {
-    let is_retried = |it| case.snapshot.dispatcher.failures(it) > 0 && case.names(it) == name;
-    case.latest_setback(name.0, name.1).is_some() || case.watched().any(is_retried)
+/// Whether it needs a workflow that is started by hand, which may be done at the last minute.
+fn waits_for_people(case: &Case<'_>, (workflow, task): (&str, &str)) -> bool {
+    let workflows = &case.snapshot.project.definitions.workflows;
+    let tasks = workflows.get(workflow).into_iter().flat_map(|it| &it.tasks);
+    tasks.filter(|it| it.name == task).flat_map(|it| &it.needs).any(|need| {
+        matches!(need, Need::OtherRuns { workflow, .. } if workflows.get(workflow).is_some_and(|it| !it.timetable.is_scheduled()))
+    })
 }
 
 fn stakes(risk: &Risk) -> Text {

@@ -3,20 +3,30 @@
 //! With several numbers, the work is a sum of a few products and ratios of them, such as rows times
 //! iterations over machines. No part is negative, so the curve stays sensible far from what was seen.
 
+use std::collections::HashSet;
+
 use ndarray::Array2;
 
-use super::algebra::{dot, invert, lines, robust_fit, times};
+use super::algebra::{dot, invert, lines, median, robust_fit, times};
 use super::table::{Axis, Table};
 use super::{Candidate, Curve};
 
 pub const MOST_AXES: usize = 4;
 const MOST_TERMS: usize = 6;
+/// What is added to the power of a number whose work grows faster than it does, as a sort's does.
+const BENDS: [f64; 5] = [0.03, 0.06, 0.09, 0.12, 0.15];
+/// With fewer distinct values, the quirks of each would pass for a bend.
+const FEWEST_TO_BEND: usize = 20;
+/// A bend is carried only this far beyond the range seen, since a logarithm's own wears off.
+const BEND_KEPT: f64 = 0.75;
 
 /// The default is flat.
 #[derive(Clone, Debug, Default)]
 pub struct Affine {
     axes: Vec<usize>,
     terms: Vec<(Powers, f64)>,
+    /// A position in `axes`, and what is added to its power in the terms that grow with it.
+    bend: Option<(usize, f64)>,
 }
 
 /// Of each axis: -1, 0 or 1.
@@ -24,9 +34,56 @@ type Powers = [i8; MOST_AXES];
 
 impl Affine {
     pub fn log_at(&self, axes: &[Axis], point: &[f32]) -> f64 {
-        let term =
-            |(powers, size): &(Powers, f64)| size * product(axes, &self.axes, *powers, point);
+        let term = |(powers, size): &(Powers, f64)| size * self.term(axes, *powers, point);
         self.terms.iter().map(term).sum::<f64>().max(1e-3).ln()
+    }
+
+    /// The curve to continue beyond the range seen: this one, unless the rows show a bend.
+    pub fn continued(&self, table: &Table) -> Self {
+        let points: Vec<Vec<f32>> = (0..table.len()).map(|row| table.point(row)).collect();
+        let sizes: Vec<f64> = points.iter().map(|it| self.log_at(&table.axes, it).exp()).collect();
+        // A straggler must not pass for a bend either.
+        let offs = table.logs.iter().zip(&sizes).map(|(log, size)| log - size.ln());
+        let limit = 4.0 * median(offs.clone().map(f64::abs));
+        let targets: Vec<f64> = offs.map(|off| off.clamp(-limit, limit).exp()).collect();
+        let mut all: Vec<Powers> = self.terms.iter().map(|(powers, _)| *powers).collect();
+        if !all.contains(&Powers::default()) {
+            all.insert(0, Powers::default());
+        }
+        let refitted = |bend| {
+            let bent = Self { bend, ..self.clone() };
+            let columns = Array2::from_shape_fn((all.len(), table.len()), |(term, row)| {
+                bent.term(&table.axes, all[term], &points[row]) / sizes[row]
+            });
+            let found = Search::new(&columns, &targets).solve((0..all.len()).collect())?;
+            let terms = found.terms.iter().map(|&term| all[term]).zip(found.sizes).collect();
+            Some((found.cost, Self { terms, ..bent }))
+        };
+        let can_bend = |&place: &usize| {
+            let values = table.values[self.axes[place]].iter().map(|it| it.to_bits());
+            all.iter().any(|powers| powers[place] == 1)
+                && values.collect::<HashSet<_>>().len() >= FEWEST_TO_BEND
+        };
+        let bends =
+            (0..self.axes.len()).filter(can_bend).flat_map(|place| BENDS.map(|it| (place, it)));
+        let best = bends
+            .filter_map(|it| Some((refitted(Some(it))?.0, it)))
+            .min_by(|one, other| one.0.total_cmp(&other.0));
+        let is_proven = |(cost, _): &(f64, _)| {
+            refitted(None).is_some_and(|(straight, _)| cost + (table.len() as f64).ln() < straight)
+        };
+        let bent = best
+            .filter(is_proven)
+            .and_then(|(_, (place, bend))| refitted(Some((place, bend * BEND_KEPT))));
+        bent.map_or_else(|| self.clone(), |(_, bent)| bent)
+    }
+
+    fn term(&self, axes: &[Axis], powers: Powers, point: &[f32]) -> f64 {
+        let bend =
+            self.bend.filter(|&(place, _)| powers[place] == 1).map_or(1.0, |(place, bend)| {
+                product(axes, &self.axes[place..=place], [1; MOST_AXES], point).powf(bend)
+            });
+        bend * product(axes, &self.axes, powers, point)
     }
 
     pub fn uses(&self, axis: usize) -> bool {
@@ -70,7 +127,7 @@ pub fn fit(table: &Table, axes: Vec<usize>, rough: &[f64]) -> Option<Candidate> 
         .map(|(target, residual)| (target / (target - residual).max(0.01)).ln());
     let sizes = solution.coefficients.iter().map(|size| size.max(0.0));
     let terms = chosen.into_iter().zip(sizes).collect();
-    Candidate::new(Curve::Affine(Affine { axes, terms }), residuals.collect())
+    Candidate::new(Curve::Affine(Affine { axes, terms, bend: None }), residuals.collect())
 }
 
 fn product(all: &[Axis], axes: &[usize], powers: Powers, point: &[f32]) -> f64 {

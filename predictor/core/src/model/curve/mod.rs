@@ -98,7 +98,10 @@ impl Fit {
             .flatten();
         let growth = match (&ridge, &affine) {
             (Some(ridge), Some(affine)) if ridge.loss > POWER_LAW_PROOF * affine.loss => {
-                affine.curve.clone()
+                match &affine.curve {
+                    Curve::Affine(curve) => Curve::Affine(curve.continued(&table)),
+                    other => other.clone(),
+                }
             }
             (Some(ridge), _) => ridge.curve.clone(),
             (None, _) => Curve::Affine(Affine::default()),

@@ -85,7 +85,10 @@ fn a_cancelled_task_is_no_failure_but_its_effects_are_told() {
 fn the_owner_hears_of_a_task_that_no_worker_can_run() {
     let mut night = Night::new("", &[&USERS.replace("'true'", "'true', queue: gpu")], &[]);
     night.slots = [("default".to_owned(), 4)].into();
-    night.replan().at("01:10").expect(["01:01 people new: NoWorker users/snapshot"]);
+    night.replan().at("01:10").expect([
+        "00:02 people new: TaskLikelyToFail users/snapshot",
+        "01:01 people new: NoWorker users/snapshot",
+    ]);
     assert_eq!(night.said("NoWorker", "root_cause"), "queue:gpu");
     night.slots.insert("gpu".to_owned(), 1);
     night.replan().at("01:20").expect(["01:10 people recovered: NoWorker users/snapshot"]);
