@@ -54,7 +54,9 @@ pub struct TableUse {
 pub enum Access {
     Reads,
     Writes,
-    /// Creates, alters or drops it, so its shape at any other time says nothing.
+    /// Creates it, so it need not be there yet.
+    Creates,
+    /// Alters, replaces or drops it, so its shape at any other time says nothing.
     Shapes,
 }
 
@@ -113,8 +115,8 @@ impl Uses {
             self.joins += outline.joins;
             self.aggregates += outline.aggregates;
             let used = self.connection(connection);
-            is_plain &= statement.kind != Kind::Other && !outline.has(Access::Shapes);
-            used.writes |= statement.kind == Kind::Change || outline.has(Access::Shapes);
+            is_plain &= statement.kind != Kind::Other && !outline.defines();
+            used.writes |= statement.kind == Kind::Change || outline.defines();
             if is_plain {
                 let tables = outline.tables.iter().map(|it| it.name.clone()).collect();
                 used.statements.push(Rehearsable { sql: statement.sql.clone(), tables });

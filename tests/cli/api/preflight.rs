@@ -25,7 +25,7 @@ fn shop(connection: &str, files: &[(&str, &str)]) -> Node {
     let workflow = format!(
         "name: orders\nowner: trade\n{}tasks:
   load: {{sql: {{connection: shop, query: 'INSERT INTO totals SELECT sum(amount) FROM orders WHERE id > {{{{ 0 }}}}'}}}}
-  staged: {{sql: {{connection: shop, query: 'CREATE TABLE stage (a integer); SELECT a FROM stage; DROP TABLE stage'}}}}
+  staged: {{sql: {{connection: shop, query: 'CREATE TABLE IF NOT EXISTS orders (id integer); CREATE TABLE stage (a integer); SELECT a FROM stage; DROP TABLE stage'}}}}
   canary: {{shell: 'true', env: {{KEY: {{file: open.key}}}}}}
   report: {{shell: 'date', needs: [load], sla: {{within: 2h}}}}",
         tonight()

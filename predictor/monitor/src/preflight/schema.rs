@@ -25,7 +25,8 @@ pub(super) async fn check(
     known: &mut Known,
     found: &mut Found,
 ) -> Result<(), Interrupted> {
-    let shaped = shaped(errand);
+    let [created, shaped] = [Access::Creates, Access::Shapes].map(|it| defined(errand, it));
+    let is_created = |table: &String| created.contains(&last_part(table));
     let is_steady = |table: &str| !shaped.contains(&last_part(table));
     let (mut tables, mut lacks) = (HashMap::new(), HashMap::new());
     let (name, root) = (errand.name, errand.root());
@@ -38,6 +39,7 @@ pub(super) async fn check(
                 lacks.insert(&statement.sql, session.lack(&statement.sql).await?);
             }
             match &lacks[&statement.sql] {
+                Some(Lack::Table(_)) if statement.tables.iter().any(is_created) => {}
                 Some(own) => lack = lack.or(Some(own.clone())),
                 None => sound.extend(&statement.tables),
             }
@@ -50,6 +52,7 @@ pub(super) async fn check(
             let (current, is_sound) =
                 (&tables[&table.name], lack.is_none() && sound.contains(&table.name));
             match known.tables.get(&table.name) {
+                _ if current.is_empty() && is_created(&table.name) => {}
                 Some(was) => {
                     changes.extend(differences(table, used, &was.columns, current, is_sound))
                 }
@@ -131,15 +134,15 @@ fn remember(known: &mut Known, name: &str, current: Columns) {
     }
 }
 
-/// The tables that any of the project's tasks creates, alters or drops. Two connections may lead
+/// The tables to which any of the project's tasks has this access. Two connections may lead
 /// to one database, so it does not matter through which.
-fn shaped(errand: &Errand<'_>) -> HashSet<String> {
+fn defined(errand: &Errand<'_>, access: Access) -> HashSet<String> {
     let tasks = errand.project.details.values().flat_map(|it| it.tasks.values());
     let url = |name: &str| errand.project.connections.get(name).map(|it| it.url.rsplit('@').next());
     let alike = tasks
         .flat_map(|task| &task.uses.connections)
         .filter(|it| url(&it.name) == url(errand.name));
-    let tables = alike.flat_map(|it| &it.tables).filter(|it| it.access == Access::Shapes);
+    let tables = alike.flat_map(|it| &it.tables).filter(|it| it.access == access);
     tables.map(|table| last_part(&table.name)).collect()
 }
 

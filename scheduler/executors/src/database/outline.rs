@@ -42,6 +42,7 @@ impl Outline {
             outline.joins += u32::from(part.bare == "join");
             outline.aggregates += u32::from(AGGREGATES.contains(&bare(at)) && bare(at + 1) == "(");
             let access = match bare(at) {
+                "table" | "view" if at == 1 && bare(0) == "create" => Access::Creates,
                 "table" | "view" | "to" if shapes => Access::Shapes,
                 "into" if bare(0) == "select" => Access::Shapes,
                 "into" | "truncate" => Access::Writes,
@@ -62,8 +63,8 @@ impl Outline {
         outline
     }
 
-    pub fn has(&self, access: Access) -> bool {
-        self.tables.iter().any(|table| table.access == access)
+    pub fn defines(&self) -> bool {
+        self.tables.iter().any(|table| matches!(table.access, Access::Creates | Access::Shapes))
     }
 }
 
@@ -124,6 +125,7 @@ mod tests {
         let outline = Outline::of(sql, Dialect::MySql);
         assert_eq!((outline.joins, outline.aggregates), (1, 3));
         let sql = "CREATE TABLE IF NOT EXISTS Copy AS SELECT * FROM \"Orders\"";
-        assert_eq!(tables(sql, Dialect::Postgres), ["Shapes copy", "Reads Orders *"]);
+        assert_eq!(tables(sql, Dialect::Postgres), ["Creates copy", "Reads Orders *"]);
+        assert_eq!(tables("CREATE OR REPLACE VIEW v AS SELECT 1", Dialect::MySql), ["Shapes v"]);
     }
 }
