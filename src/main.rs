@@ -19,6 +19,7 @@ mod service_log;
 mod service_options;
 mod stored_history;
 mod time_arguments;
+mod worker_options;
 
 use std::process::ExitCode;
 

@@ -5,11 +5,13 @@ use std::path::PathBuf;
 use clap::Args;
 use landfall_connections::Secret;
 use landfall_engine::{EngineError, Refusal, Settings};
+use landfall_scheduler::time::Millis;
 use landfall_store::{Location, Store, StoreError};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::failure::{BadInput, Failure};
 use crate::project_folder::refusal;
+use crate::time_arguments::duration;
 
 /// The variables that hold the service's own secrets.
 const SECRETS: [&str; 2] = ["LANDFALL_ADMIN_TOKEN", "PGPASSWORD"];
@@ -42,9 +44,7 @@ impl Database {
     pub fn settings(&self, directory: PathBuf) -> Result<Settings, Failure> {
         let location = self.location(&directory)?;
         let mut settings = Settings::new(directory, location);
-        let in_url = self.database.as_deref().and_then(|url| {
-            url.split_once("://")?.1.rsplit_once('@')?.0.split_once(':').map(|it| it.1.to_owned())
-        });
+        let in_url = settings.location.passwords();
         for secret in SECRETS.iter().filter_map(|name| std::env::var(name).ok()).chain(in_url) {
             settings.masker.add(&Secret::new(secret));
         }
@@ -68,6 +68,13 @@ impl StopSignals {
     }
 }
 
+/// A value parser for the length of a lease.
+pub fn lease(text: &str) -> Result<Millis, String> {
+    let length = duration(text).map_err(|error| error.to_string())?;
+    let is_usable = (Millis::seconds(1)..=Millis::hours(1)).contains(&length);
+    is_usable.then_some(length).ok_or("it must be from 1s to 1h".to_owned())
+}
+
 /// Opens a store for one piece of work, and closes it.
 pub fn with_store<T>(
     location: &Location,
@@ -86,8 +93,12 @@ pub fn failure(error: impl Into<EngineError>) -> Failure {
     match error.into() {
         EngineError::Refused(Refusal::InvalidProject(diagnostics)) => refusal(diagnostics),
         error @ (EngineError::Refused(_)
+        | EngineError::NameInUse { .. }
         | EngineError::Store(
-            StoreError::InUse(_) | StoreError::NewerSchema(_) | StoreError::BackupOfServer,
+            StoreError::InUse(_)
+            | StoreError::NotEmpty
+            | StoreError::NewerSchema(_)
+            | StoreError::BackupOfServer,
         )) => Failure::Input(error.into()),
         error => Failure::Work(error.into()),
     }

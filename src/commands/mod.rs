@@ -9,6 +9,7 @@ mod forecast;
 mod hidden;
 mod import;
 mod init;
+mod migrate;
 mod plan;
 mod remote;
 mod risks;
@@ -18,6 +19,7 @@ mod serve;
 mod test;
 mod validate;
 mod what_if;
+mod worker;
 
 use clap::Subcommand;
 
@@ -49,6 +51,10 @@ pub enum Command {
     Run(run::Arguments),
     /// Run the scheduler
     Serve(serve::Arguments),
+    /// Run tasks for the schedulers on a PostgreSQL database
+    Worker(worker::Arguments),
+    /// Copy a project's state from SQLite to PostgreSQL
+    Migrate(migrate::Arguments),
     /// Copy the SQLite database, also while it is in use
     Backup(backup::Arguments),
     /// Add past attempts from a history file to a project's store
@@ -78,6 +84,8 @@ impl Command {
             Self::Test(arguments) => test::run(arguments),
             Self::Run(arguments) => run::run(arguments),
             Self::Serve(arguments) => serve::run(arguments),
+            Self::Worker(arguments) => worker::run(arguments),
+            Self::Migrate(arguments) => migrate::run(arguments),
             Self::Backup(arguments) => backup::run(arguments),
             Self::Import(arguments) => import::run(arguments),
             Self::Export(arguments) => export::run(arguments),

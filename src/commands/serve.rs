@@ -2,21 +2,19 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use anyhow::anyhow;
 use clap::Args;
 use landfall_engine::{Engine, EngineError, Refusal, Service, Slots};
 use landfall_monitor::{Monitor, Watcher};
 use landfall_scheduler::time::Millis;
 use prometheus::Registry;
 
-use crate::failure::{BadInput, Failure};
+use crate::failure::Failure;
 use crate::http::Listener;
 use crate::release_source::{Rejection, SourceOptions};
 use crate::service_log::{narrate, print_warnings, say, tell_release};
-use crate::service_options::{Database, StopSignals, failure};
-use crate::time_arguments::duration;
+use crate::service_options::{Database, StopSignals, failure, lease};
+use crate::worker_options::WorkerOptions;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -32,19 +30,18 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value = "16")]
     slots: Slots,
     /// How soon a standby takes over from a leader that has gone silent
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = lease)]
     lease: Millis,
-    /// How long running tasks may go on after SIGTERM. They are then killed, and rerun later
-    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration)]
-    drain: Millis,
+    /// On PostgreSQL, how long the tasks that run here go on without the database
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = lease)]
+    worker_lease: Millis,
+    #[command(flatten)]
+    worker: WorkerOptions,
     #[command(flatten)]
     source: SourceOptions,
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
-    if !(Millis::seconds(1)..=Millis::hours(1)).contains(&arguments.lease) {
-        return Err(anyhow!("--lease must be from 1s to 1h")).bad_input();
-    }
     tokio::runtime::Runtime::new()?.block_on(serve(arguments, None, |_, _| async {}))
 }
 
@@ -58,6 +55,7 @@ pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
     let mut signals = StopSignals::catch()?;
     let mut settings = arguments.database.settings(arguments.directory.clone())?;
     (settings.slots, settings.lease) = (arguments.slots, arguments.lease);
+    settings.worker = arguments.worker.settings(arguments.worker_lease);
     let listener = Listener::bind(arguments.listen, &mut settings.masker).await?;
     settings.horizon = horizon.unwrap_or(settings.horizon);
     let source = arguments.source.open(&mut settings).await?;
@@ -97,10 +95,8 @@ pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
     };
 
     drop(monitoring);
-    let patience = Duration::from_millis(arguments.drain.0.unsigned_abs());
-    let impatience = async { drop(tokio::time::timeout(patience, signals.next()).await) };
     // The API goes on answering while tasks drain.
-    let stopped = service.stop(impatience).await;
+    let stopped = service.stop(arguments.worker.impatience(&mut signals)).await;
     if let Some(http) = http {
         http.stop().await;
     }

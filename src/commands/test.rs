@@ -11,9 +11,11 @@ use clap::{Args, ValueEnum};
 use comfy_table::{Table, presets};
 use jiff::Timestamp;
 use jiff::civil::Date;
+use landfall_api::routes::releases::Upload;
+use landfall_api::routes::test_runs::TestRun;
 use landfall_connections::Connection;
 use landfall_executors::{
-    Attempt, Ended, EnvValue, Event, Outcome, Outputs, Preview, Runner, RunnerSettings,
+    Attempt, Ended, Event, Outcome, Outputs, Preview, Runner, RunnerSettings,
 };
 use landfall_project::{Project, Sources, TaskDetails, parse_date};
 use landfall_scheduler::calendar::{Tick, Timetable};
@@ -21,6 +23,8 @@ use landfall_scheduler::workflow::{Need, Task, Workflow};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::remote::test_run;
+use crate::client::Remote;
 use crate::failure::{BadInput, Failure};
 use crate::project_folder::{counted, refusal};
 use crate::time_arguments::moment;
@@ -48,6 +52,12 @@ pub struct Arguments {
     /// Use this connection's real system, and not its test one
     #[arg(long, value_name = "CONNECTION")]
     real: Vec<String>,
+    /// Have one of the service's workers run it, with that worker's programs and secrets
+    #[arg(long, conflicts_with_all = ["at", "outputs", "real"])]
+    on_worker: bool,
+    /// With --on-worker, a service elsewhere, whose token is in LANDFALL_TOKEN
+    #[arg(long, env = "LANDFALL_URL", hide_env_values = true)]
+    url: Option<String>,
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
 }
@@ -61,14 +71,8 @@ enum Format {
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
     let sources = Sources::read(&arguments.directory).bad_input()?;
     let project = Project::from_sources_leniently(&sources).map_err(refusal)?;
-    let scratch = tempfile::Builder::new().prefix("landfall-test-").tempdir()?;
-    let attempt = attempt(&arguments, &project, &scratch.path().join("files"))?;
-    sources.write(&attempt.folder).context("cannot copy the project's files")?;
-
-    let (name, ds) = (&arguments.task, attempt.ds);
-    eprintln!("Testing {name} for {ds}.");
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let ended = runtime.block_on(execute(attempt, scratch.path().join("runner")))?;
+    let run = if arguments.on_worker { run_on_worker } else { run_here };
+    let (name, (ds, ended)) = (&arguments.task, run(&arguments, &project, &sources)?);
     let mut out = io::stdout().lock();
     match arguments.format {
         Format::Text => show(&ended, &mut out)?,
@@ -86,6 +90,37 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
     }
     eprintln!("{name} succeeded.");
     Ok(())
+}
+
+fn run_here(
+    arguments: &Arguments,
+    project: &Project,
+    sources: &Sources,
+) -> Result<(Date, Ended), Failure> {
+    let scratch = tempfile::Builder::new().prefix("landfall-test-").tempdir()?;
+    let attempt = attempt(arguments, project, &scratch.path().join("files"))?;
+    sources.write(&attempt.folder).context("cannot copy the project's files")?;
+    let ds = attempt.ds;
+    eprintln!("Testing {} for {ds}.", arguments.task);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    Ok((ds, runtime.block_on(execute(attempt, scratch.path().join("runner")))?))
+}
+
+fn run_on_worker(
+    arguments: &Arguments,
+    project: &Project,
+    sources: &Sources,
+) -> Result<(Date, Ended), Failure> {
+    let (workflow, task, _) = find(project, &arguments.task)?;
+    let test = TestRun {
+        files: Upload::all(sources),
+        workflow: workflow.name.clone(),
+        task: task.name.clone(),
+        ds: arguments.ds.map(|ds| ds.to_string()),
+        params: arguments.params.iter().cloned().collect(),
+    };
+    let remote = Remote::new(Some(arguments.directory.clone()), arguments.url.clone());
+    test_run::follow(&remote.connect()?, &test)
 }
 
 pub(super) fn assignment(text: &str) -> Result<(String, String), &'static str> {
@@ -185,16 +220,11 @@ fn connections(
              landfall.yaml, or pass `--real {name}` to use the real system"
         );
     }
-    for (variable, value) in &task.env {
-        let EnvValue::Secret(secret) = value else { continue };
-        let opened = connections.iter().filter(|(_, it)| it.password.as_ref() == Some(secret));
-        if let Some((name, _)) = opened.clone().next() {
-            anyhow::ensure!(
-                opened.clone().any(|(name, _)| real.contains(name)),
-                "{variable} is the real password of connection `{name}`; pass `--real {name}` \
-                 to give it to the task"
-            );
-        }
+    if let Some((variable, name)) = project.real_password(task, real) {
+        anyhow::bail!(
+            "{variable} is the real password of connection `{name}`; pass `--real {name}` to give \
+             it to the task"
+        );
     }
     Ok(connections)
 }

@@ -23,6 +23,7 @@ macro_rules! on_both {
 mod alerts;
 mod backfills;
 mod clearing;
+mod cluster;
 mod commands;
 mod crashes;
 mod inbox;

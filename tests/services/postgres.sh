@@ -2,7 +2,10 @@
 
 postgres_programs() { compgen -G '/usr/lib/postgresql/*/bin/initdb' | sort -V | tail -1 | xargs -r dirname; }
 
-install_postgres() { from_debian "$(postgres_programs || true)/initdb" postgresql; }
+install_postgres() {
+    from_debian "$(postgres_programs || true)/initdb" postgresql
+    from_debian openssl openssl
+}
 
 start_postgres() {
     take_ports port
@@ -10,6 +13,7 @@ start_postgres() {
     launch_unprivileged env PATH="$(postgres_programs):$PATH" sh -c "
         initdb -D data -U landfall -A scram-sha-256 --pwfile=password -E UTF8 --no-locale --no-sync &&
             exec postgres -D data -h 127.0.0.1 -p $port -k '' -c max_connections=300"
+    export LANDFALL_TEST_POSTGRES_PROGRAMS=$(postgres_programs)
     export LANDFALL_TEST_POSTGRES_URL="postgres://landfall:$password@127.0.0.1:$port/postgres"
 }
 

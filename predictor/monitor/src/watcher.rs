@@ -8,18 +8,17 @@ use landfall_engine::{Engine, Pulse, Role, Snapshot, now};
 use landfall_project::Project;
 use landfall_scheduler::instance_graph::InstanceGraph;
 use landfall_scheduler::time::{Millis, Moment};
-use landfall_store::{Location, OutcomeFilter, Store, Term};
+use landfall_store::{OutcomeFilter, Store, Term};
 use tokio::sync::{Notify, watch};
-use tokio::task::{block_in_place, spawn_blocking};
+use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::alerts::{Judge, LAPSE_NOTICED, LATELY, Records, Situation, prospects};
-use crate::host::Host;
+use crate::machines::Machines;
 use crate::{Monitor, MonitorError, Outlook, heartbeat, logs, reports};
 
 const REST_WHILE_WAITING: Duration = Duration::from_millis(500);
 const REST_AFTER_ERROR: Duration = Duration::from_secs(1);
-const MEASURE_EVERY: Millis = Millis::seconds(10);
 const REREAD_EVERY: Millis = Millis::minutes(1);
 const ASK_FOR_REPORTS_EVERY: Millis = Millis::seconds(15);
 /// Alerts that differ only in their wording, such as a time that has passed, are stated this often.
@@ -52,8 +51,6 @@ struct Watch<'a> {
     reread_at: Moment,
     graph: Weak<InstanceGraph>,
     diagnosed_until: Option<Moment>,
-    host: Host,
-    measured_at: Moment,
     reported_at: Moment,
 }
 
@@ -84,8 +81,6 @@ impl Watcher {
             reread_at: Moment(0),
             graph: Weak::new(),
             diagnosed_until: None,
-            host: Host::default(),
-            measured_at: Moment(0),
             reported_at: Moment(0),
         };
         tokio::select! {
@@ -178,17 +173,10 @@ impl Watch<'_> {
             None => Judge::restore(self.watcher.alerter.firing().await?),
         };
         self.refresh_records(snapshot, pulse).await?;
-        if now - self.measured_at >= MEASURE_EVERY {
-            let settings = self.watcher.engine.settings();
-            let mut paths = vec![Location::state_folder(&settings.project_folder)];
-            if let Location::Sqlite(file) = &settings.location {
-                paths.push(file.clone());
-            }
-            (self.host, self.measured_at) =
-                (spawn_blocking(move || Host::measure(&paths)).await?, now);
-        }
-        let (records, host, watching_since) = (&self.records, &self.host, self.since);
-        let situation = Situation { snapshot, outlook, records, host, rejection, watching_since };
+        let machines = &Machines::survey(&self.watcher.engine).await?;
+        let (records, watching_since) = (&self.records, self.since);
+        let situation =
+            Situation { snapshot, outlook, records, machines, rejection, watching_since };
         let alerts = block_in_place(|| judge.decide(situation));
         let is_news = self.stated.as_ref().is_none_or(|(stated, at)| {
             !stated.iter().map(essence).eq(alerts.iter().map(essence))

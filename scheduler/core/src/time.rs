@@ -68,6 +68,11 @@ impl Millis {
         Self((seconds * 1000.0).round() as i64)
     }
 
+    /// Zero for one that is negative.
+    pub fn duration(self) -> std::time::Duration {
+        std::time::Duration::from_millis(self.0.max(0).unsigned_abs())
+    }
+
     pub fn as_seconds(self) -> f64 {
         self.0 as f64 / 1000.0
     }

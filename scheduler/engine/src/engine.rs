@@ -7,11 +7,13 @@ use landfall_project::Sources;
 use landfall_scheduler::instance_graph::InstanceGraph;
 use landfall_scheduler::time::Moment;
 use landfall_store::{LetterKey, ReleaseFile, Store, StoreError};
-use tokio::sync::{broadcast, mpsc, oneshot, watch};
+use tokio::sync::{Mutex, broadcast, mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout};
 
 use crate::command::Envelope;
 use crate::error::Result;
+use crate::host::Gauge;
+use crate::leader::View;
 use crate::releases::Shelf;
 use crate::{
     Actor, Command, EngineError, Health, Notice, Publication, Published, Pulse, Refusal, Reply,
@@ -40,13 +42,16 @@ pub(crate) struct Shared {
     pub pulse: watch::Sender<Pulse>,
     pub health: watch::Sender<Health>,
     pub notices: broadcast::Sender<Notice>,
+    pub gauge: Gauge,
+    priorities: watch::Sender<Option<Arc<Priorities>>>,
+    view: Mutex<Option<View>>,
 }
 
 /// What reaches this node's loop without passing through the store.
 pub(crate) enum Request {
     ReadInbox,
     Snapshot(oneshot::Sender<Snapshot>),
-    Prioritize(Priorities),
+    Prioritize,
     Drain,
     Stop,
 }
@@ -65,6 +70,9 @@ impl Engine {
         let (requests, receiver) = mpsc::unbounded_channel();
         let health = Health { role: Role::Standby, last_progress: now(), stalled: None };
         let shared = Shared {
+            gauge: Gauge::new(&settings),
+            priorities: watch::Sender::default(),
+            view: Mutex::default(),
             settings,
             shelf: Shelf::new(store.clone()),
             store,
@@ -122,11 +130,26 @@ impl Engine {
         timeout(PATIENCE, receiver).await.ok()?.ok()
     }
 
+    /// The leader's snapshot or, on another node, one worked out from the store, in which nothing
+    /// can be written. `None` while there is no release, or while this node leads and is stalled.
+    pub async fn view(&self) -> Result<Option<Snapshot>> {
+        if self.store().is_embedded() || self.health().role == Role::Leader {
+            self.shared.view.lock().await.take();
+            return Ok(self.snapshot().await);
+        }
+        View::snapshot(self, &mut *self.shared.view.lock().await).await
+    }
+
     /// Gives the latest start of each instance of a snapshot's graph, by its id. They order the
     /// instances under `prioritize: forecast`, also in later plans, for up to 15 minutes.
     pub fn prioritize(&self, graph: &Arc<InstanceGraph>, latest_starts: Vec<Option<Moment>>) {
         let priorities = Priorities { graph: Arc::clone(graph), latest_starts, given_at: now() };
-        self.request(Request::Prioritize(priorities));
+        self.shared.priorities.send_replace(Some(Arc::new(priorities)));
+        self.request(Request::Prioritize);
+    }
+
+    pub(crate) fn priorities(&self) -> Option<Arc<Priorities>> {
+        self.shared.priorities.borrow().clone()
     }
 
     pub fn pulse(&self) -> watch::Receiver<Pulse> {
@@ -168,9 +191,9 @@ impl Engine {
 
     async fn reply_to(&self, letter: LetterKey) -> Result<Reply> {
         let mut commits = self.shared.commits.subscribe();
-        let lease = Duration::from_millis(self.settings().lease.0.unsigned_abs());
+        let lease = self.settings().lease.duration();
         let deadline = Instant::now() + PATIENCE + lease;
-        let mut is_gone = false;
+        let (mut is_gone, mut pause) = (false, POLL / 16);
         loop {
             if let Some(body) = self.store().reply_to(letter).await? {
                 let answer: Result<Reply, Refusal> = serde_json::from_str(&body)
@@ -187,7 +210,9 @@ impl Engine {
                 self.store().withdraw(letter).await?;
                 is_gone = true;
             } else {
-                let _ = timeout(POLL, commits.changed()).await;
+                // A leader elsewhere usually answers within moments.
+                let _ = timeout(pause, commits.changed()).await;
+                pause = if self.store().is_embedded() { POLL } else { POLL.min(pause * 2) };
             }
         }
     }

@@ -21,7 +21,7 @@ pub enum Role {
     /// It is waiting for the lease.
     Standby,
     Leader,
-    /// It starts nothing more, and stops when its attempts have ended.
+    /// It starts nothing more, and stops when the attempts on its own worker have ended.
     Draining,
     Stopped,
 }

@@ -1,4 +1,4 @@
-//! The running scheduler: the leader's loop, the local worker, and releases.
+//! The running scheduler: the leader's loop, workers, and releases.
 //!
 //! [`Service::start`] starts it, and gives an [`Engine`], the handle that all else uses. A
 //! [`Command`] changes things. Records are read from [`Engine::store`], and live state from a
@@ -9,12 +9,14 @@ mod engine;
 mod error;
 pub mod features;
 mod health;
+mod host;
 mod leader;
 mod notice;
 mod operations;
 mod queries;
 mod releases;
 mod reply;
+mod roster;
 mod service;
 mod settings;
 mod snapshot;
@@ -28,14 +30,17 @@ pub use command::{
 pub use engine::Engine;
 pub use error::{EngineError, Refusal};
 pub use health::{Health, Role};
+pub use host::host_name;
 pub use notice::{AttemptNotice, Notice, Pulse};
 pub use queries::{LogPage, SlotUse, Status, WorkflowStatus};
 pub use releases::{LoadedRelease, Unpacked};
 pub use reply::{Affected, Effect, Published, Reply};
+pub use roster::{Condition, WorkerStatus};
 pub use service::Service;
-pub use settings::{Mode, Settings, Slots};
+pub use settings::{Mode, Settings, Slots, WorkerSettings};
 pub use snapshot::{RecordedRun, Snapshot};
 pub use why::{InstanceName, Why};
+pub use worker::WorkerService;
 
 /// The wall clock.
 pub fn now() -> landfall_scheduler::time::Moment {

@@ -27,9 +27,8 @@ pub struct Status {
     pub open_runs: u64,
     /// Those of the open runs.
     pub instances: BTreeMap<InstanceState, u64>,
-    /// Empty unless this node leads.
     pub pools: Vec<SlotUse>,
-    /// Empty unless this node leads. `*` stands for the slots that other queues share.
+    /// `*` stands for the slots that other queues share.
     pub queues: Vec<SlotUse>,
     pub boosts: Vec<Boost>,
 }
@@ -132,9 +131,10 @@ impl Engine {
         task: Option<&str>,
     ) -> Result<Vec<(Instance, Option<Why>)>> {
         let record = self.store().run(run).await?.ok_or_else(|| Refusal::no("run", run))?;
-        let snapshot = self.snapshot().await;
+        let snapshot = self.view().await?;
         if snapshot.is_none() && record.is_open() {
-            let cause = self.health().problem(now()).unwrap_or("ask the leader".to_owned());
+            let cause =
+                self.health().problem(now()).unwrap_or("nothing has been planned yet".to_owned());
             return Err(EngineError::Unavailable(cause));
         }
         let planned = snapshot.as_ref().and_then(|it| Some((it, it.run_with(run)?)));
@@ -228,7 +228,7 @@ impl Engine {
     }
 
     async fn slot_use(&self) -> Option<(Vec<SlotUse>, Vec<SlotUse>)> {
-        let snapshot = self.snapshot().await?;
+        let snapshot = self.view().await.ok()??;
         let (plan, dispatcher) = (snapshot.graph.plan(), &snapshot.dispatcher);
         let (mut pools, mut queues) = (HashMap::new(), HashMap::new());
         for instance in plan.instances() {
@@ -248,8 +248,7 @@ impl Engine {
             };
             limits.iter().map(slot_use).collect()
         };
-        let slots = &self.settings().slots.0;
-        Some((list(&snapshot.project.definitions.pools, pools), list(slots, queues)))
+        Some((list(&snapshot.project.definitions.pools, pools), list(&snapshot.slots, queues)))
     }
 }
 

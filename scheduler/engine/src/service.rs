@@ -1,21 +1,28 @@
 //! Starts a scheduler, and stops it.
 
 use std::pin::pin;
+use std::time::Duration;
 
 use landfall_project::Sources;
 use landfall_store::{LetterKey, SoleUse, Store};
 use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
 use crate::engine::Request;
 use crate::error::Result;
-use crate::leader::Leader;
-use crate::worker::Worker;
+use crate::leader::{Hands, Leader};
+use crate::worker::{Worker, WorkerService};
 use crate::{Actor, Command, Engine, EngineError, Mode, Publication, Published, Role, Settings};
+
+/// How long a node that has nothing left to record waits for a database that does not answer.
+const LAST_WORDS: Duration = Duration::from_secs(5);
 
 /// A running scheduler with its local worker. Dropping it stops both at once.
 pub struct Service {
     engine: Engine,
     leader: JoinHandle<Result<()>>,
+    /// On PostgreSQL the local worker is one like any other, whichever node leads.
+    member: Option<WorkerService>,
     first_publication: Option<LetterKey>,
     _sole_use: Option<SoleUse>,
 }
@@ -27,9 +34,16 @@ impl Service {
     pub async fn start(settings: Settings, sources: Option<&Sources>) -> Result<Self> {
         let sole_use = settings.location.claim()?;
         let store = Store::open(&settings.location).await?;
-        let worker = Worker::open(&settings).await?;
         let over_rollback = settings.mode == Mode::Foreground;
         let (engine, requests) = Engine::new(settings, store);
+        let (settings, store) = (engine.settings(), engine.store());
+        let (hands, member) = match () {
+            () if has_own_worker(&engine) => {
+                (Hands::own(Worker::open(settings).await?, &engine), None)
+            }
+            () if settings.slots.total() == 0 => (Hands::crew(), None),
+            () => (Hands::crew(), Some(WorkerService::start(settings, store.clone()).await?)),
+        };
         let mut first_publication = None;
         if let Some(sources) = sources {
             let note = engine.settings().first_note.clone();
@@ -37,8 +51,8 @@ impl Service {
             let command = Command::Publish { files: engine.stage(sources).await?, publication };
             first_publication = Some(engine.post(Actor::unrestricted("landfall"), command).await?);
         }
-        let leader = tokio::spawn(Leader::new(engine.clone(), requests, worker).run());
-        Ok(Self { engine, leader, first_publication, _sole_use: sole_use })
+        let leader = tokio::spawn(Leader::new(engine.clone(), requests, hands).run());
+        Ok(Self { engine, leader, member, first_publication, _sole_use: sole_use })
     }
 
     pub fn engine(&self) -> &Engine {
@@ -56,13 +70,31 @@ impl Service {
     /// Waits until the loop has ended by itself, which only a failure brings about.
     /// [`Service::stop`] then gives the cause.
     pub async fn failed(&self) {
-        let _ = self.engine.health_changes().wait_for(|it| it.role == Role::Stopped).await;
+        let mut health = self.engine.health_changes();
+        tokio::select! {
+            _ = health.wait_for(|it| it.role == Role::Stopped) => {}
+            Some(()) = async { self.member.as_ref()?.failed().await; Some(()) } => {}
+        }
     }
 
-    /// Starts nothing more, and waits for running attempts until `impatience` completes. Those
-    /// that are left are then killed, and count as lost.
+    /// Starts nothing more, and waits for the local worker's attempts until `impatience` completes.
+    /// Those that are left are then killed, and count as lost. On PostgreSQL it first gives up the
+    /// lease, so that another node carries on meanwhile.
     pub async fn stop(mut self, impatience: impl Future<Output = ()>) -> Result<()> {
         self.engine.request(Request::Drain);
+        if !has_own_worker(&self.engine) {
+            let left = match self.member.take() {
+                Some(member) => member.stop(impatience).await,
+                None => Ok(()),
+            };
+            self.engine.request(Request::Stop);
+            let closing = async {
+                let ended = (&mut self.leader).await;
+                self.engine.store().close().await;
+                ended.map_err(|panic| EngineError::Unavailable(panic.to_string()))?
+            };
+            return left.and(timeout(LAST_WORDS, closing).await.unwrap_or(Ok(())));
+        }
         let ended = tokio::select! {
             ended = &mut self.leader => ended,
             () = pin!(impatience) => {
@@ -73,6 +105,10 @@ impl Service {
         self.engine.store().close().await;
         ended.map_err(|panic| EngineError::Unavailable(panic.to_string()))?
     }
+}
+
+fn has_own_worker(engine: &Engine) -> bool {
+    engine.store().is_embedded() || engine.settings().mode == Mode::Foreground
 }
 
 impl Drop for Service {

@@ -15,6 +15,7 @@ pub struct Settings {
     pub project_folder: PathBuf,
     pub location: Location,
     pub slots: Slots,
+    pub worker: WorkerSettings,
     /// How soon a standby takes over from a leader that has gone silent.
     pub lease: Millis,
     /// How far ahead ticks are planned, and so how far a snapshot reaches.
@@ -26,6 +27,17 @@ pub struct Settings {
     pub masker: Masker,
     /// The note of the release that is made at the start, if one is.
     pub first_note: String,
+}
+
+/// Of this process's worker, besides its slots.
+#[derive(Clone, Debug)]
+pub struct WorkerSettings {
+    /// By default the host's, with a number if that is taken.
+    pub name: Option<String>,
+    /// How long its tasks go on while it cannot reach PostgreSQL.
+    pub lease: Millis,
+    /// With fewer bytes free it takes nothing new. By default a twentieth, up to 1 GiB.
+    pub least_memory: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +58,7 @@ impl Settings {
             project_folder: project_folder.into(),
             location,
             slots: Slots::shared(16),
+            worker: WorkerSettings { name: None, lease: Millis::seconds(30), least_memory: None },
             lease: Millis::seconds(10),
             horizon: Millis::hours(24),
             mode: Mode::Service,

@@ -1,13 +1,16 @@
 //! A copy of the leader's live state, as it stood after a commit.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use landfall_project::Project;
 use landfall_scheduler::dispatch::Dispatcher;
-use landfall_scheduler::instance_graph::InstanceGraph;
+use landfall_scheduler::instance_graph::{InstanceGraph, QueueSlots};
 use landfall_scheduler::plan::{InstanceId, RunId};
 use landfall_scheduler::time::Moment;
 use landfall_store::{Origin, ReleaseKey, RunKey, Term};
+
+use crate::Why;
 
 /// It holds the open runs, the ticks within the horizon, the runs that those wait for, and the
 /// runs that have failed while a deadline of theirs is still ahead. A workflow that ticks very
@@ -15,7 +18,7 @@ use landfall_store::{Origin, ReleaseKey, RunKey, Term};
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     pub at: Moment,
-    /// To fence what is written because of it.
+    /// To fence what is written because of it. [`Term::NONE`] on a node that does not lead.
     pub term: Term,
     /// The same `Arc` until the plan is rebuilt.
     pub graph: Arc<InstanceGraph>,
@@ -28,6 +31,10 @@ pub struct Snapshot {
     pub runs: Arc<Vec<Option<RecordedRun>>>,
     /// What to give `Ranks::boosted`, to put the boosts on top of other ranks.
     pub boosted: Vec<InstanceId>,
+    /// Those of the workers that take attempts.
+    pub slots: QueueSlots,
+    /// The instances that have slots by count, and for which no worker has room.
+    pub unplaced: HashMap<InstanceId, Why>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use bytesize::ByteSize;
 use jiff::civil::Date;
 use landfall_scheduler::dispatch::Waiting;
 use landfall_scheduler::instance_graph::ANY_QUEUE;
@@ -34,6 +35,8 @@ pub enum Why {
     Gathering { pool: String, more_urgent: InstanceName },
     NoWorker { queue: String },
     QueueFull { queue: String, ahead: usize },
+    NoMemory { bytes: u64 },
+    WorkersUnwell { queue: String },
     Starting,
 }
 
@@ -59,6 +62,11 @@ impl Snapshot {
             name => name.to_owned(),
         };
         Some(match self.dispatcher.waiting(instance)? {
+            Waiting::RetryDelay { .. } | Waiting::Deferred { .. }
+                if self.unplaced.contains_key(&instance) =>
+            {
+                self.unplaced[&instance].clone()
+            }
             Waiting::Tick { at } => Why::Tick { at },
             Waiting::Upstream { unmet } => Why::Upstream { unmet: names(unmet) },
             Waiting::UpstreamFailed { failed } => Why::UpstreamFailed { failed: names(failed) },
@@ -142,6 +150,15 @@ impl fmt::Display for Why {
             Self::NoWorker { queue } => write!(out, "no worker has slots for queue `{queue}`"),
             Self::QueueFull { queue, ahead } => {
                 write!(out, "the slots for queue `{queue}` are full, with {ahead} ahead of it")
+            }
+            Self::NoMemory { bytes: 0 } => {
+                out.write_str("every worker with a slot for it is short of memory")
+            }
+            Self::NoMemory { bytes } => {
+                write!(out, "it waits for a worker with {} of memory to spare", ByteSize(*bytes))
+            }
+            Self::WorkersUnwell { queue } => {
+                write!(out, "no worker that is in good order has a free slot for queue `{queue}`")
             }
             Self::Starting => out.write_str("it is about to start"),
         }

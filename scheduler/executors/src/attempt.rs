@@ -130,7 +130,7 @@ pub enum Outcome {
 }
 
 impl Ended {
-    pub(crate) fn new(outcome: Outcome, reason: impl Into<String>) -> Self {
+    pub fn new(outcome: Outcome, reason: impl Into<String>) -> Self {
         Self {
             outcome,
             reason: reason.into(),

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use landfall_connections::Connection;
-use landfall_executors::{Action, Env, Params, Probes, Uses};
+use landfall_executors::{Action, Env, EnvValue, Params, Probes, Uses};
 use landfall_scheduler::time::Moment;
 use landfall_scheduler::workflow::Definitions;
 
 use crate::folder::Folder;
-use crate::load::{BrokenWorkflows, load};
+use crate::load::{BrokenWorkflows, excerpt, load};
 use crate::{Diagnostic, Diagnostics, Settings, Severity, Sources};
 
 /// Everything that a project's YAML declares, validated.
@@ -84,6 +84,13 @@ impl Project {
         load(sources, BrokenWorkflows::LeaveOut)
     }
 
+    /// The settings of a release that is unpacked in `folder`, and the workflow in one of its files.
+    /// That is enough to run the workflow's tasks, whose `needs` are left empty.
+    pub fn excerpt(folder: &Path, file: Option<&str>) -> Result<Self, Diagnostics> {
+        let opened = Folder::open(folder).map_err(|error| error.at(&folder.to_string_lossy()))?;
+        excerpt(&opened, file)
+    }
+
     /// A warning for each schedule that has no tick after `now`.
     pub fn ended_schedules(&self, now: Moment) -> Vec<Diagnostic> {
         let ended = self.definitions.workflows.values().filter(|workflow| {
@@ -99,6 +106,22 @@ impl Project {
                 hint: Some("its `end`, or the last year that it names, has passed".to_owned()),
             });
         warnings.collect()
+    }
+
+    /// A variable of the task that holds a connection's real password, with that connection,
+    /// unless it is among the `allowed`. A test run must not be given one unasked.
+    pub fn real_password<'a>(
+        &'a self,
+        task: &'a TaskDetails,
+        allowed: &[String],
+    ) -> Option<(&'a str, &'a str)> {
+        task.env.iter().find_map(|(variable, value)| {
+            let EnvValue::Secret(secret) = value else { return None };
+            let mut opened =
+                self.connections.iter().filter(|(_, it)| it.password.as_ref() == Some(secret));
+            let is_allowed = opened.clone().any(|(name, _)| allowed.contains(name));
+            opened.next().filter(|_| !is_allowed).map(|(name, _)| (&**variable, &**name))
+        })
     }
 
     pub fn task(&self, workflow: &str, task: &str) -> Option<&TaskDetails> {

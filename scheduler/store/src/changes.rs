@@ -9,9 +9,9 @@ use sqlx::AnyConnection;
 use crate::statement::insert;
 use crate::{
     Attempt, AttemptEnd, AttemptKey, Backfill, BackfillKey, Boost, Instance, LastKeys, LetterKey,
-    LogChunk, Release, ReleaseFile, ReleaseKey, Rename, Result, Run, RunKey, RunState, Standing,
-    Stop, Store, Term, WorkflowState, attempts, inbox, instances, logs, releases, renames,
-    workflows,
+    LogChunk, Peak, Release, ReleaseFile, ReleaseKey, Rename, Result, Run, RunKey, RunState,
+    Session, Standing, Stop, Store, Term, WorkflowState, assignments, attempts, inbox, instances,
+    logs, peaks, releases, renames, workflows,
 };
 
 #[derive(Clone, Debug)]
@@ -55,12 +55,19 @@ pub enum Change {
     /// An attempt ends once: a second end changes nothing.
     EndAttempt(AttemptKey, AttemptEnd),
     AppendLogs(Vec<LogChunk>),
+    PutPeak(Peak),
+    /// Gives attempts to a worker. The commit fails if it no longer takes any.
+    Assign(Session, Vec<(AttemptKey, String)>),
+    /// Has the named worker look at its attempts again.
+    Ring(String),
+    /// Removes the assignments and results of attempts that have ended.
+    CloseAssignments(Vec<AttemptKey>),
 }
 
 impl Store {
     /// Applies the changes in order, durably, and renews the lease, unless the term is over.
     pub async fn commit(&self, term: Term, keys: LastKeys, changes: &[Change]) -> Result<()> {
-        let mut transaction = self.begin_in(term, keys).await?;
+        let mut transaction = self.begin_in(term, keys, !changes.is_empty()).await?;
         for change in changes {
             apply(&mut transaction, change).await?;
         }
@@ -123,5 +130,9 @@ async fn apply(connection: &mut AnyConnection, change: &Change) -> Result<u64> {
         }
         Change::EndAttempt(id, end) => attempts::end(connection, *id, end).await,
         Change::AppendLogs(chunks) => logs::append(connection, chunks).await,
+        Change::PutPeak(peak) => peaks::put(connection, peak).await,
+        Change::Assign(session, bodies) => assignments::assign(connection, session, bodies).await,
+        Change::Ring(worker) => assignments::ring(connection, worker).await,
+        Change::CloseAssignments(attempts) => assignments::close(connection, attempts).await,
     }
 }

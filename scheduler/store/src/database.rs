@@ -7,13 +7,18 @@ use std::time::Duration;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::{MigrateError, Migrator};
-use sqlx::{Any, AnyPool, Executor as _, Transaction};
+use sqlx::{Any, AnyConnection, AnyPool, Connection as _, Executor as _, Transaction};
+use tokio::time::timeout;
 
 use crate::location::{create_private, private_options};
 use crate::{Location, Result, StoreError};
 
 static SQLITE_SCHEMA: Migrator = sqlx::migrate!("../../migrations/sqlite");
 static POSTGRES_SCHEMA: Migrator = sqlx::migrate!("../../migrations/postgres");
+
+const PATIENCE: Duration = Duration::from_secs(15);
+/// A connection that answered this lately is used without being tried first.
+const TRUSTED: Duration = Duration::from_millis(200);
 
 const SQLITE_SETTINGS: &str = "
     PRAGMA journal_mode = WAL;
@@ -33,7 +38,7 @@ impl Store {
     /// Creates a SQLite file that is missing, and applies any migrations that are.
     pub async fn open(location: &Location) -> Result<Self> {
         sqlx::any::install_default_drivers();
-        let options = || AnyPoolOptions::new().acquire_timeout(Duration::from_secs(15));
+        let options = || AnyPoolOptions::new().acquire_timeout(PATIENCE);
         let (store, schema) = match location {
             Location::Sqlite(path) => {
                 let path = create_private(path)?;
@@ -50,7 +55,21 @@ impl Store {
                 (Self { reader, writer, embedded: true }, &SQLITE_SCHEMA)
             }
             Location::Postgres(url) => {
-                let writer = options().max_connections(4).connect(url).await?;
+                // A pool would try again and again, and then tell only that it had timed out.
+                let first = timeout(PATIENCE, AnyConnection::connect(url)).await;
+                first
+                    .map_err(|_| StoreError::Silent)?
+                    .map_err(StoreError::Unreachable)?
+                    .close()
+                    .await?;
+                let options = || {
+                    options().test_before_acquire(false).before_acquire(|connection, seen| {
+                        Box::pin(async move {
+                            Ok(seen.idle_for < TRUSTED || connection.ping().await.is_ok())
+                        })
+                    })
+                };
+                let writer = options().max_connections(6).connect_lazy(url)?;
                 let reader = options().max_connections(6).connect_lazy(url)?;
                 (Self { reader, writer, embedded: false }, &POSTGRES_SCHEMA)
             }

@@ -16,8 +16,14 @@ pub enum StoreError {
     NewerSchema(i64),
     #[error("another scheduler has taken over the lease")]
     Deposed,
-    #[error("the command was withdrawn before it was applied")]
+    #[error("a command was withdrawn, or a worker left, before the commit")]
     Withdrawn,
+    #[error("the PostgreSQL database has been used by Landfall already; give an empty one")]
+    NotEmpty,
+    #[error("the database does not answer")]
+    Silent,
+    #[error("cannot connect to the database: {0}")]
+    Unreachable(sqlx::Error),
     #[error("a PostgreSQL database is backed up with pg_dump")]
     BackupOfServer,
     #[error("{}: {cause}", path.display())]
@@ -33,7 +39,10 @@ pub enum StoreError {
 // Not `#[from]`, which would make reports repeat the cause that the message already gives.
 impl From<sqlx::Error> for StoreError {
     fn from(error: sqlx::Error) -> Self {
-        Self::Database(error)
+        match error {
+            sqlx::Error::PoolTimedOut => Self::Silent,
+            error => Self::Database(error),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use landfall_scheduler::time::Moment;
 use sqlx::AnyConnection;
 
-use crate::{Result, Store, StoreError};
+use crate::{News, Result, Store, StoreError};
 
 key!(LetterKey);
 
@@ -16,7 +16,9 @@ record! {
 
 impl Store {
     pub async fn post(&self, body: &str) -> Result<LetterKey> {
-        let insert = sql!("INSERT INTO inbox (body) VALUES ($1) RETURNING id", body);
+        let ring = if self.embedded { "0".to_owned() } else { News::Letters.ring() };
+        let insert =
+            sql!(format!("INSERT INTO inbox (body) VALUES ($1) RETURNING id, {ring}"), body);
         insert.one(&self.writer).await.map(|(id,)| id)
     }
 

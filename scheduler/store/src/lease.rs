@@ -5,12 +5,16 @@ use sqlx::{Any, Transaction};
 
 use crate::{AttemptKey, BackfillKey, ReleaseKey, Result, RunKey, Store, StoreError};
 
+const LONGEST_PAUSE: Millis = Millis::seconds(5);
+
 record! {
     pub struct Lease {
         pub epoch: i64,
         pub holder: String,
         /// By the database's clock.
         pub expires_at: Moment,
+        /// Grows with each of the leader's commits that changes anything.
+        pub revision: u64,
     }
 }
 
@@ -30,6 +34,11 @@ record! {
 pub struct Term {
     pub epoch: i64,
     pub length: Millis,
+}
+
+impl Term {
+    /// That of a node which does not lead. Every write in it is refused.
+    pub const NONE: Self = Self { epoch: -1, length: Millis::seconds(1) };
 }
 
 impl LastKeys {
@@ -86,7 +95,7 @@ impl Store {
 
     /// Waits out any commit whose outcome is unknown, so that what is read next is settled.
     pub async fn last_keys(&self, term: Term) -> Result<LastKeys> {
-        let mut transaction = self.begin_in(term, LastKeys::default()).await?;
+        let mut transaction = self.begin_in(term, LastKeys::default(), false).await?;
         let keys = sql!("FROM lease").selecting::<LastKeys>().one(&mut *transaction).await?;
         transaction.commit().await?;
         Ok(keys)
@@ -97,12 +106,14 @@ impl Store {
         &self,
         term: Term,
         keys: LastKeys,
+        is_revision: bool,
     ) -> Result<Transaction<'static, Any>> {
         let mut transaction = self.begin_beside(term).await?;
         let (now, larger) = (self.clock(), if self.embedded { "max" } else { "greatest" });
         let text = format!(
             "UPDATE lease
              SET expires_at = {now} + $2,
+                 revision = revision + $7,
                  last_run = {larger}(last_run, $3),
                  last_attempt = {larger}(last_attempt, $4),
                  last_release = {larger}(last_release, $5),
@@ -117,7 +128,8 @@ impl Store {
             last_run,
             last_attempt,
             last_release,
-            last_backfill
+            last_backfill,
+            is_revision
         );
         match renewal.run(&mut *transaction).await? {
             0 => Err(StoreError::Deposed),
@@ -130,8 +142,8 @@ impl Store {
     pub(crate) async fn begin_beside(&self, term: Term) -> Result<Transaction<'static, Any>> {
         let mut transaction = self.begin().await?;
         if !self.embedded {
-            // A leader that freezes while it holds the row must not block the takeover.
-            let limit = (term.length.0 / 2).max(1).to_string();
+            // A leader that freezes while it holds rows must block no takeover, and no worker.
+            let limit = (term.length.0 / 2).clamp(1, LONGEST_PAUSE.0).to_string();
             sql!("SELECT set_config('idle_in_transaction_session_timeout', $1, true)", limit)
                 .run(&mut *transaction)
                 .await?;

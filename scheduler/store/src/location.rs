@@ -4,6 +4,8 @@ use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::os::unix::fs::{DirBuilderExt as _, OpenOptionsExt as _};
 use std::path::{Path, PathBuf};
 
+use percent_encoding::percent_decode_str;
+
 use crate::{Result, StoreError};
 
 /// It has no `Debug`, because a URL may hold a password.
@@ -23,7 +25,7 @@ impl Location {
     /// The database at `url`, or else the project's own.
     pub fn of(project: &Path, url: Option<&str>) -> Result<Self> {
         let Some(url) = url else {
-            return Ok(Self::Sqlite(Self::state_folder(project).join("landfall.db")));
+            return Ok(Self::Sqlite(Self::own_file(project)));
         };
         match url.split_once(':') {
             Some(("sqlite", path)) => {
@@ -37,6 +39,27 @@ impl Location {
     /// Where a project keeps its state on this machine.
     pub fn state_folder(project: &Path) -> PathBuf {
         project.join(".landfall")
+    }
+
+    /// A project's own SQLite file.
+    pub fn own_file(project: &Path) -> PathBuf {
+        Self::state_folder(project).join("landfall.db")
+    }
+
+    /// Those in its URL, as written and as meant.
+    pub fn passwords(&self) -> Vec<String> {
+        let Self::Postgres(url) = self else { return Vec::new() };
+        let (address, query) = url.split_once('?').unwrap_or((url, ""));
+        let login =
+            address.split_once("://").and_then(|it| it.1.rsplit_once('@')?.0.split_once(':'));
+        let keyed = query.split('&').filter_map(|pair| pair.strip_prefix("password="));
+        let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        login
+            .map(|it| it.1)
+            .into_iter()
+            .chain(keyed)
+            .flat_map(|it| [it.to_owned(), decoded(it)])
+            .collect()
     }
 
     /// Refuses if another scheduler uses the file. PostgreSQL has the lease instead.

@@ -27,9 +27,7 @@ pub struct LogPart {
 impl Store {
     /// For a worker, which needs no lease. Appending a chunk again changes nothing.
     pub async fn append_logs(&self, chunks: &[LogChunk]) -> Result<()> {
-        let mut transaction = self.begin().await?;
-        append(&mut transaction, chunks).await?;
-        Ok(transaction.commit().await?)
+        append(&mut *self.writer.acquire().await?, chunks).await.map(drop)
     }
 
     /// At most `limit` bytes, from `offset` or from the first after it that retention has left.

@@ -1,6 +1,6 @@
 //! Releases, and their files, each content stored once under its digest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use landfall_scheduler::time::Moment;
 use serde::{Deserialize, Serialize};
@@ -92,6 +92,16 @@ impl Store {
     pub async fn releases(&self, before: Option<ReleaseKey>, limit: u32) -> Result<Vec<Release>> {
         let query = sql!("FROM releases WHERE draft = 0").and("id < ?", before);
         query.then("ORDER BY id DESC LIMIT ?", limit).selecting::<Release>().all(&self.reader).await
+    }
+
+    /// Those whose files a task may be using, or is likely to.
+    pub async fn releases_in_use(&self) -> Result<HashSet<ReleaseKey>> {
+        let text = "FROM releases WHERE id IN (
+                        SELECT max(id) FROM releases WHERE draft = 0
+                        UNION SELECT release FROM runs WHERE ended_at IS NULL
+                        UNION SELECT release FROM attempts WHERE ended_at IS NULL)";
+        let used: Vec<Release> = sql!(text).selecting::<Release>().all(&self.reader).await?;
+        Ok(used.into_iter().flat_map(|it| it.kept.into_values().chain([it.id])).collect())
     }
 
     /// Sorted by path.

@@ -14,7 +14,7 @@ pub struct Cutoffs {
     pub history: Moment,
     /// Logs, what was found in them, and previews.
     pub logs: Moment,
-    /// Test runs, replies, spent boosts, and files that no release names.
+    /// Test runs, replies, spent boosts, workers that are gone, and files that no release names.
     pub scratch: Moment,
 }
 
@@ -25,7 +25,7 @@ impl Store {
     /// Removes one portion, and returns whether there may be more.
     pub async fn prune(&self, term: Term, cutoffs: Cutoffs) -> Result<bool> {
         let Cutoffs { history, logs, scratch } = cutoffs;
-        let mut transaction = self.begin_in(term, LastKeys::default()).await?;
+        let mut transaction = self.begin_in(term, LastKeys::default(), false).await?;
         let text = "SELECT id FROM runs WHERE ended_at < $1
                     UNION
                     SELECT id FROM runs WHERE ended_at < $2 AND origin = 'test'
@@ -48,6 +48,7 @@ impl Store {
                 "imported_at",
                 history,
             ),
+            ("peaks", "workflow, task", "noted_at", history),
             ("replies", "id", "written_at", scratch),
             ("boosts", "workflow, task", "until", scratch),
         ] {
@@ -107,6 +108,10 @@ async fn remove_unused(connection: &mut AnyConnection, cutoffs: Cutoffs) -> Resu
                 WHERE created_at < $1
                   AND NOT EXISTS (SELECT 1 FROM runs WHERE backfill = backfills.id)";
     sql!(text, cutoffs.history).run(&mut *connection).await?;
+    let text = "DELETE FROM workers
+                WHERE state IN ('stopped', 'lost')
+                  AND heard_at < CASE WHEN drained_by IS NULL THEN $2 ELSE $1 END";
+    sql!(text, cutoffs.history, cutoffs.scratch).run(&mut *connection).await?;
     let text = "DELETE FROM blobs
                 WHERE staged_at < $1
                   AND NOT EXISTS (SELECT 1 FROM release_files WHERE digest = blobs.digest)";

@@ -18,12 +18,12 @@ use crate::failure::Failure;
 const POLL: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
-struct Choice {
+pub(super) struct Choice {
     #[command(flatten)]
-    target: Target,
+    pub target: Target,
     /// The attempt with this number [default: the latest]
     #[arg(long, value_name = "N")]
-    attempt: Option<u32>,
+    pub attempt: Option<u32>,
 }
 
 #[derive(Args)]
@@ -98,7 +98,7 @@ fn relay(mut reply: impl Read) -> Result<(), Failure> {
 
 impl Choice {
     /// The attempt's id. With `wait`, a task that is waiting means the attempt that it waits for.
-    fn find(&self, client: &Client, wait: bool) -> Result<i64, Failure> {
+    pub fn find(&self, client: &Client, wait: bool) -> Result<i64, Failure> {
         let task = self.target.required_task()?;
         let run = self.target.find_run(client)?.id.to_string();
         let look = || client.get::<Instance>(&["runs", &run, "instances", task]);

@@ -13,8 +13,10 @@ mod releases;
 mod runs;
 mod status;
 mod target;
+pub mod test_run;
 mod tokens;
 mod users;
+mod workers;
 mod workflows;
 
 use clap::Subcommand;
@@ -25,6 +27,8 @@ use crate::failure::Failure;
 pub enum Command {
     /// Show the state of a running service
     Status(status::Arguments),
+    /// List workers, or drain one
+    Workers(workers::Arguments),
     /// List the published workflows, or the tasks of one
     Workflows(workflows::List),
     /// List runs
@@ -85,6 +89,7 @@ impl Command {
     pub fn run(self) -> Result<(), Failure> {
         match self {
             Self::Status(arguments) => status::run(arguments),
+            Self::Workers(arguments) => workers::run(arguments),
             Self::Workflows(arguments) => workflows::list(arguments),
             Self::Runs(arguments) => runs::list(arguments),
             Self::Instances(arguments) => instances::list(arguments),

@@ -1,7 +1,7 @@
-//! `landfall serve` as a process of its own.
+//! `landfall serve` or `landfall worker` as a process of its own.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 
 use landfall_store::{Attempt, Instance, Location, RunKey, Store};
@@ -23,7 +23,12 @@ pub struct Server {
 impl Server {
     pub fn start(project: &Folder, options: &[&str]) -> Self {
         let mut command = project.sandbox.command(&["serve", "p", "--listen", "127.0.0.1:0"]);
-        let mut child = command.args(options).stderr(Stdio::piped()).spawn().unwrap();
+        command.args(options);
+        Self::spawn(command)
+    }
+
+    pub fn spawn(mut command: Command) -> Self {
+        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
         let (said, errors) = (Arc::<Mutex<String>>::default(), child.stderr.take().unwrap());
         let heard = Arc::clone(&said);
         std::thread::spawn(move || {
@@ -47,6 +52,12 @@ impl Server {
         eventually(words, has_said).await;
     }
 
+    /// Once it has said where it listens.
+    pub fn url(&self) -> String {
+        let said = self.said.lock().unwrap();
+        said.split_once("listening on ").unwrap().1.lines().next().unwrap().to_owned()
+    }
+
     pub async fn exit_status(&mut self) -> Option<i32> {
         eventually("an exit", async || self.child.try_wait().unwrap()).await.code()
     }
@@ -63,7 +74,7 @@ impl Drop for Server {
         let _ = self.child.kill();
         self.child.wait().unwrap();
         if std::thread::panicking() {
-            eprintln!("serve said:\n{}", self.said.lock().unwrap());
+            eprintln!("it said:\n{}", self.said.lock().unwrap());
         }
     }
 }

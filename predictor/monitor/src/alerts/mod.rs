@@ -31,7 +31,7 @@ pub use self::case::{LAPSE_NOTICED, LATELY};
 pub use self::risks::{Prospect, prospects};
 use self::words::Wording as _;
 use crate::Outlook;
-use crate::host::Host;
+use crate::machines::Machines;
 
 /// Each sees what those before it have raised.
 const KINDS: &[fn(&Case<'_>, &mut Vec<Alert>)] = &[
@@ -62,7 +62,7 @@ pub struct Situation<'a> {
     /// It may be of an older snapshot, with another plan.
     pub outlook: Option<&'a Outlook>,
     pub records: &'a Records,
-    pub host: &'a Host,
+    pub machines: &'a Machines,
     /// Why the project's files, as they are now, could not be published at all.
     pub rejection: Option<&'a str>,
     pub watching_since: Moment,

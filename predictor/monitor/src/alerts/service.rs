@@ -1,4 +1,4 @@
-//! Troubles of the service itself: its workers, its host, its forecast and its releases.
+//! Troubles of the service itself: its workers, their hosts, its forecast and its releases.
 
 use bytesize::ByteSize;
 use landfall_alerting::{Alert, Severity, annotation, label};
@@ -15,8 +15,7 @@ const REJECTED: &str = "PublishRejected";
 /// Longer than the longest rest between forecasts, and as long as their priorities stay in force.
 const OLDEST_FORECAST: Millis = Millis::minutes(15);
 
-/// A worker's loss is known by the attempts that went with it. A worker that can fall silent while
-/// idle belongs here too, as a further field of `Records`.
+/// A worker that is back at once is known to have been lost only by the attempts that went with it.
 pub fn worker_lost(case: &Case<'_>, raised: &mut Vec<Alert>) {
     for Loss { worker, attempts, .. } in &case.records.losses {
         raised.push(of_resource(WORKER_LOST, Severity::Warning, "worker", worker).summary(text!(
@@ -25,23 +24,34 @@ pub fn worker_lost(case: &Case<'_>, raised: &mut Vec<Alert>) {
             "工作节点在任务运行期间停止，丢失 {attempts} 次尝试。允许重跑的任务会自动重跑。",
         )));
     }
+    for worker in &case.situation.machines.lost {
+        raised.push(of_resource(WORKER_LOST, Severity::Warning, "worker", worker).summary(text!(
+            "It has fallen silent, and its slots are gone. Start it again, or take it off the list \
+             with `landfall workers forget`.",
+            "工作节点已失联，其槽位不再可用。请重新启动它，或用 `landfall workers forget` 将其移除。",
+        )));
+    }
     raised.extend(case.were_firing(WORKER_LOST).map(|alert| alert.clone().lapsed()));
 }
 
 pub fn host_short(case: &Case<'_>, raised: &mut Vec<Alert>) {
-    let host = case.situation.host;
-    for (name, severity, free, least) in [
-        ("HostLowOnMemory", Severity::Warning, host.free_memory, case.settings.free_memory),
-        ("HostLowOnDisk", Severity::Critical, host.free_disk, case.settings.free_disk),
-    ] {
-        let is_firing = case.were_firing(name).any(|it| it.label("host") == Some(&host.name));
-        let enough = if is_firing { least + least / 2 } else { least };
-        if let Some(free) = free.filter(|&free| free < enough) {
-            let (free, least) = (ByteSize(free), ByteSize(least));
-            raised.push(of_resource(name, severity, "host", &host.name).summary(text!(
-                "{free} is free, and the limit is {least}.",
-                "剩余 {free}，下限为 {least}。",
-            )));
+    for (host, usage) in &case.situation.machines.hosts {
+        let (memory, disk) =
+            ((usage.memory_free, usage.memory_total), (usage.disk_free, usage.disk_total));
+        for (name, severity, (free, total), least) in [
+            ("HostLowOnMemory", Severity::Warning, memory, case.settings.free_memory),
+            ("HostLowOnDisk", Severity::Critical, disk, case.settings.free_disk),
+        ] {
+            let is_firing = case.were_firing(name).any(|it| it.label("host") == Some(host));
+            let enough = if is_firing { least + least / 2 } else { least };
+            // A total of nothing means that the system does not tell.
+            if free < enough && total > 0 {
+                let (free, least) = (ByteSize(free), ByteSize(least));
+                raised.push(of_resource(name, severity, "host", host).summary(text!(
+                    "{free} is free, and the limit is {least}.",
+                    "剩余 {free}，下限为 {least}。",
+                )));
+            }
         }
     }
 }

@@ -63,7 +63,7 @@ pub struct Instance {
 pub struct Wait {
     /// `tick`, `upstream`, `upstream_failed`, `missing_run`, `cycle`, `retry_delay`, `deferred`,
     /// `paused`, `observed`, `run_limit`, `pool_too_small`, `pool_full`, `gathering`, `no_worker`,
-    /// `queue_full` or `starting`.
+    /// `queue_full`, `no_memory`, `workers_unwell` or `starting`.
     pub reason: String,
     /// All of it as a sentence.
     pub message: String,
@@ -172,7 +172,7 @@ impl Wait {
             Why::Gathering { pool, more_urgent } => {
                 (wait.pool, wait.instances) = (Some(pool), vec![named(more_urgent)]);
             }
-            Why::NoWorker { queue } => wait.queue = Some(queue),
+            Why::NoWorker { queue } | Why::WorkersUnwell { queue } => wait.queue = Some(queue),
             Why::QueueFull { queue, ahead } => {
                 (wait.queue, wait.ahead) = (Some(queue), Some(ahead))
             }

@@ -23,8 +23,10 @@ pub mod runs;
 pub mod sessions;
 pub mod silences;
 pub mod status;
+pub mod test_runs;
 pub mod tokens;
 pub mod users;
+pub mod workers;
 pub mod workflows;
 
 use landfall_engine::Reply;
@@ -54,8 +56,10 @@ const GROUPS: &[fn() -> Vec<Route>] = &[
     sessions::routes,
     silences::routes,
     status::routes,
+    test_runs::routes,
     tokens::routes,
     users::routes,
+    workers::routes,
     workflows::routes,
 ];
 

@@ -38,9 +38,8 @@ pub struct Status {
     pub open_runs: u64,
     /// The instances of open runs, counted by state.
     pub instances: BTreeMap<String, u64>,
-    /// Empty unless this node leads.
     pub pools: Vec<SlotUse>,
-    /// Empty unless this node leads. `*` stands for the slots that other queues share.
+    /// `*` stands for the slots that other queues share.
     pub queues: Vec<SlotUse>,
     pub boosts: Vec<Boost>,
 }

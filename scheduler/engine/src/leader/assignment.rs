@@ -1,86 +1,51 @@
 //! Gathers all that a worker needs to run one attempt.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
-use landfall_connections::Connection;
-use landfall_executors::{Attempt, Masker, Outputs};
+use landfall_executors::Outputs;
 use landfall_scheduler::plan::InstanceId;
 use landfall_scheduler::workflow::Need;
-use landfall_store::{InstanceState, Origin, ReleaseKey};
+use landfall_store::{Attempt, InstanceState, Origin};
 
 use super::Ledger;
 use super::board::Board;
 use super::ledger::LiveRun;
 use crate::releases::name_of;
+use crate::worker::{Assignment, Job};
 
-pub(super) struct Assigner {
-    /// It knows the secrets of the service and of every connection.
-    masker: Masker,
-    connections: HashMap<ReleaseKey, Arc<BTreeMap<String, Connection>>>,
-}
-
-impl Assigner {
-    pub fn new(ledger: &Ledger) -> Self {
-        let settings = ledger.engine.settings();
-        let mut masker = settings.masker.clone();
-        for connection in ledger.current.iter().flat_map(|it| it.project.connections.values()) {
-            masker.add_connection(connection, &settings.project_folder);
-        }
-        Self { masker, connections: HashMap::new() }
-    }
-
-    /// `None` if the run's release cannot be read.
-    ///
-    /// Connections, accounts and limits describe the world and not the job, so the current
-    /// release's prevail: a retry must find a database that has moved.
-    pub fn assign(
-        &mut self,
-        ledger: &Ledger,
-        board: &Board,
-        instance: InstanceId,
-        record: &landfall_store::Attempt,
-    ) -> Option<Attempt> {
-        let (live, position) = (&ledger.runs[&record.run], board.graph.plan().position(instance));
-        let (run, version) = (&live.run, &live.source.version);
-        let (own, details) = (version.project.as_ref()?, version.details(position)?);
-        let task = &version.workflow.tasks[position];
-        let test_run = run.origin == Origin::Test;
-        let world = ledger.current.as_ref().filter(|_| !test_run).map_or(own, |it| &it.project);
-        let connections = self.connections.entry(version.release).or_insert_with(|| {
-            let all = own.connections.iter().chain(&world.connections);
-            Arc::new(all.map(|(name, connection)| (name.clone(), connection.clone())).collect())
-        });
-        let mut params = details.params.clone();
-        params.extend(run.params.clone());
-        Some(Attempt {
-            params,
-            env: details.env.clone(),
-            project_folder: Some(ledger.engine.settings().project_folder.clone()),
-            connections: Arc::clone(connections),
-            test_run,
-            owner: task.owner.clone(),
-            account: (world.settings.run_as(task.owner.as_deref()))
-                .or(own.settings.run_as(task.owner.as_deref()))
-                .map(str::to_owned),
-            workflow: run.workflow.clone(),
-            task: record.task.clone(),
-            run: run.id.to_string(),
-            number: record.number,
-            tick: run.tick.timestamp(),
-            period_start: run.period_start.timestamp(),
-            period_end: run.tick.timestamp(),
-            ds: run.ds,
-            zone: version.workflow.timetable.zone().clone(),
-            upstream_outputs: upstream_outputs(ledger, board, live, instance),
-            log_cap: world.settings.limits.log_size as usize,
-            timeout: task.timeout.map(|limit| Duration::from_millis(limit.0.unsigned_abs())),
-            masker: self.masker.clone(),
-            ..Attempt::new(record.id.0 as u64, details.action.clone(), PathBuf::new())
-        })
-    }
+/// `None` if the run's release cannot be read.
+pub(super) fn job(
+    ledger: &Ledger,
+    board: &Board,
+    instance: InstanceId,
+    record: &Attempt,
+) -> Option<Job> {
+    let (live, position) = (&ledger.runs[&record.run], board.graph.plan().position(instance));
+    let (run, version) = (&live.run, &live.source.version);
+    let (own, current) = (version.project.as_ref()?, ledger.current.as_ref()?);
+    let task = version.details(position).map(|_| &version.workflow.tasks[position])?;
+    let assignment = Assignment {
+        attempt: record.id,
+        release: version.release,
+        current_release: current.release.id,
+        file: own.details.get(&version.written.name)?.file.clone(),
+        written_workflow: version.written.name.clone(),
+        written_task: version.written.tasks[position].name.clone(),
+        workflow: run.workflow.clone(),
+        task: record.task.clone(),
+        owner: task.owner.clone(),
+        timeout: task.timeout,
+        run: run.id,
+        is_test: run.origin == Origin::Test,
+        number: record.number,
+        tick: run.tick,
+        period_start: run.period_start,
+        ds: run.ds,
+        params: run.params.clone(),
+        upstream_outputs: upstream_outputs(ledger, board, live, instance),
+    };
+    Some(Job { assignment, own: Arc::clone(own), current: Arc::clone(&current.project) })
 }
 
 /// Where a dependency means several runs, the outputs are those of the last.

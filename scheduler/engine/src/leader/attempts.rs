@@ -7,21 +7,21 @@ use landfall_scheduler::plan::InstanceId;
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::Rerun;
 use landfall_store::{
-    Attempt, AttemptEnd, AttemptKey, AttemptStatus, Change, Instance, InstanceState, Outputs,
-    RunState, Standing, Stop,
+    Attempt, AttemptEnd, AttemptKey, AttemptStatus, Change, Instance, InstanceState, Origin,
+    Outputs, RunState, Session, Standing, Stop,
 };
 
-use super::Outdated;
 use super::ledger::LiveRun;
 use super::office::Office;
-use crate::worker::{self, Order};
+use super::{Outdated, assignment};
+use crate::worker::Order;
 use crate::{AttemptNotice, Notice};
 
 /// An end that is heard this soon takes the time of the turn, at which its slot is given anew.
 const PROMPTLY: Millis = Millis::seconds(1);
 
 impl Office {
-    pub fn start_attempt(&mut self, instance: InstanceId, now: Moment) {
+    pub fn start_attempt(&mut self, instance: InstanceId, worker: Session, now: Moment) {
         let Some(board) = &self.board else { return };
         let Some((key, position)) = board.place_of(instance) else { return };
         let id = self.ledger.keys.next_attempt();
@@ -41,7 +41,7 @@ impl Office {
             task: record.task.clone(),
             number: record.attempts,
             release: live.source.version.release,
-            worker: worker::NAME.to_owned(),
+            worker: worker.worker.clone(),
             status: AttemptStatus::Running,
             stop: None,
             ready_at: ready_at.min(now),
@@ -60,7 +60,7 @@ impl Office {
             std::mem::replace(&mut live.run.state, RunState::Running) != RunState::Running;
         live.run.started_at.get_or_insert(now);
         let notice = Notice::AttemptStarted(notice(live, position, attempt.clone()));
-        let assigned = self.assigner.assign(&self.ledger, board, instance, &attempt);
+        let assigned = assignment::job(&self.ledger, board, instance, &attempt);
 
         let batch = &mut self.ledger.batch;
         batch.changes.extend(is_first.then_some(Change::StartRun(key, now)));
@@ -69,7 +69,7 @@ impl Office {
         let release = attempt.release;
         self.ledger.attempts.insert(id, (attempt, position));
         match assigned {
-            Some(assigned) => batch.orders.push(Order::Start(Box::new(assigned), release)),
+            Some(job) => batch.orders.push(Order::Start { job: Box::new(job), worker }),
             None => {
                 let message =
                     format!("release {release} cannot be read; clear it to take the latest");
@@ -120,12 +120,20 @@ impl Office {
             let outcome = if is_success { Outcome::Succeeded } else { Outcome::Failed };
             Some(standing_of(board.dispatcher.ended(instance, outcome, end.at)))
         });
-        if judged.is_none() {
+        if judged.is_none()
+            || self.board.as_ref().is_some_and(|it| it.capacity.strays.contains(&id))
+        {
             self.ledger.outdate(Outdated::Plan);
         }
         let unplanned = if is_success { InstanceState::Success } else { InstanceState::Failed };
         let standing = imposed.or(judged).unwrap_or(ended(unplanned));
         self.ledger.set(attempt.run, position, standing);
+
+        let run = &self.ledger.runs[&attempt.run].run;
+        if run.origin != Origin::Test {
+            let peak = self.ledger.peaks.learn(&run.workflow, &attempt.task, &end);
+            self.ledger.batch.changes.extend(peak.map(Change::PutPeak));
+        }
 
         let live = self.ledger.live(attempt.run);
         live.running.remove(&attempt.task);

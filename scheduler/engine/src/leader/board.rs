@@ -2,28 +2,27 @@
 //!
 //! Ticks and the ends of attempts need no new plan. Commands and the passing of the horizon do.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use landfall_scheduler::dispatch::{Dispatcher, Progress};
-use landfall_scheduler::instance_graph::{Found, InstanceGraph, PlannedRun, QueueSlots, Wanted};
-use landfall_scheduler::plan::{InstanceId, RunId, RunSettings};
+use landfall_scheduler::dispatch::{Decision, Dispatcher, Outcome, Progress};
+use landfall_scheduler::instance_graph::{InstanceGraph, PlannedRun};
+use landfall_scheduler::plan::{InstanceId, RunId};
 use landfall_scheduler::priority::Ranks;
 use landfall_scheduler::time::{Millis, Moment};
-use landfall_scheduler::workflow::{Definitions, Prioritize, Workflow};
-use landfall_store::{BackfillKey, InstanceState, Origin, Run, RunKey, RunState};
+use landfall_scheduler::workflow::Prioritize;
+use landfall_store::{Run, RunKey, Session, Term, WorkerRecord};
 
 use super::Ledger;
 use super::attempts::progress_of;
-use super::ledger::{LiveRun, WATCHED_PAST_DEADLINE};
 use super::office::Terms;
-use super::outlook::Outlook;
-use super::upstream::{LATELY, RunIndex, tick_of};
+use super::placement::{self, Applicant, Capacity, Claims, Seating};
 use crate::engine::Priorities;
-use crate::error::Result;
-use crate::{Mode, RecordedRun};
+use crate::{RecordedRun, Snapshot, Why};
 
 const PRIORITIES_LAST: Millis = Millis::minutes(15);
+/// Each try at placing an attempt leaves its timeout in the dispatcher, until the next plan.
+const LIFETIME_WHEN_CROWDED: Millis = Millis::minutes(1);
 const NEVER: Moment = Moment(i64::MAX);
 
 pub(super) struct Board {
@@ -37,167 +36,22 @@ pub(super) struct Board {
     pub boosted: Vec<InstanceId>,
     pub expires: Moment,
     pub ranks_expire: Moment,
-}
-
-/// What is worth remembering from one plan to the next.
-#[derive(Default)]
-pub(super) struct Planner {
-    definitions: Option<Definitions>,
-    /// The wishes whose stored runs are in the ledger.
-    known: HashSet<(String, Wanted)>,
-    oldest_first: HashMap<BackfillKey, bool>,
-}
-
-/// One try at a graph.
-struct Draft<'a> {
-    ledger: &'a Ledger,
-    now: Moment,
-    turns: &'a HashMap<RunKey, u32>,
-    /// Workflows that are paused or catching up, whose coming ticks cannot be counted on.
-    held: &'a HashSet<String>,
-    indexes: HashMap<&'a str, RunIndex<'a>>,
-    wishes: HashSet<(String, Wanted)>,
-    /// Workflows of which one blocked run is shown with its cause. A chain of all could be endless.
-    explained: HashSet<&'a str>,
-}
-
-impl Planner {
-    /// `None` while there is no release.
-    pub async fn plan(&mut self, ledger: &mut Ledger, terms: &Terms<'_>) -> Result<Option<Board>> {
-        let (Some(current), now) = (ledger.current.clone(), terms.now) else { return Ok(None) };
-        lighten(ledger);
-        let turns = self.backfill_turns(ledger).await?;
-        let definitions = &*self
-            .definitions
-            .get_or_insert_with(|| with_starts(&current.project.definitions, ledger));
-        let settings = ledger.engine.settings().clone();
-        let slots = if terms.is_draining { QueueSlots::new() } else { settings.slots.0 };
-        let Outlook { coming, held, expires } = Outlook::of(ledger, now);
-        let is_root = |live: &&LiveRun| match settings.mode {
-            Mode::Service => live.run.is_open() || is_watched(live, now),
-            Mode::Foreground => live.run.id > terms.inherited && live.run.origin == Origin::Alone,
-        };
-        loop {
-            let mut draft = Draft::new(ledger, now, &turns, &held);
-            let roots = ledger.runs.values().filter(is_root).map(|live| draft.planned(live, true));
-            let roots = roots.chain(coming.iter().cloned()).collect();
-            let find = |workflow: &Arc<Workflow>, wanted| draft.find(workflow, wanted);
-            let graph = InstanceGraph::expand(definitions, Some(&slots), roots, find)?;
-            let (wishes, mut unknown) = (draft.wishes, BTreeMap::<_, Vec<_>>::new());
-            for (workflow, wanted) in wishes.difference(&self.known) {
-                unknown.entry(workflow.clone()).or_default().push(*wanted);
-            }
-            let held_before = ledger.runs.len();
-            for (workflow, wanted) in unknown {
-                ledger.hold_upstream(&definitions.workflows[&workflow], wanted, now).await?;
-            }
-            if ledger.runs.len() == held_before {
-                self.known = wishes;
-                let mut board = Board::new(graph, ledger, definitions.prioritize, expires);
-                board.rank(ledger, terms);
-                return Ok(Some(board));
-            }
-            self.known.extend(wishes);
-        }
-    }
-
-    /// Earlier backfills first, and each in the order that was asked for.
-    async fn backfill_turns(&mut self, ledger: &Ledger) -> Result<HashMap<RunKey, u32>> {
-        let mut order = Vec::new();
-        for Run { id, tick, backfill, .. } in ledger.runs.values().map(|live| &live.run) {
-            let &Some(backfill) = backfill else { continue };
-            let oldest_first = match self.oldest_first.get(&backfill) {
-                Some(&known) => known,
-                None => {
-                    let known = ledger.backfill(backfill).await?.is_some_and(|it| it.oldest_first);
-                    *self.oldest_first.entry(backfill).or_insert(known)
-                }
-            };
-            order.push((backfill, if oldest_first { tick.0 } else { -tick.0 }, *id));
-        }
-        order.sort();
-        Ok(order.into_iter().map(|(.., run)| run).zip(0..).collect())
-    }
-}
-
-impl<'a> Draft<'a> {
-    fn new(
-        ledger: &'a Ledger,
-        now: Moment,
-        turns: &'a HashMap<RunKey, u32>,
-        held: &'a HashSet<String>,
-    ) -> Self {
-        let mut indexes = HashMap::<_, RunIndex<'_>>::new();
-        for LiveRun { run, .. } in ledger.runs.values() {
-            indexes.entry(&*run.workflow).or_default().add(run);
-        }
-        Self {
-            ledger,
-            now,
-            turns,
-            held,
-            indexes,
-            wishes: HashSet::new(),
-            explained: HashSet::new(),
-        }
-    }
-
-    fn planned(&self, live: &LiveRun, with_upstream: bool) -> PlannedRun {
-        let (run, version) = (&live.run, &live.source.version);
-        let is_alone = matches!(run.origin, Origin::Alone | Origin::Test);
-        let workflow = if with_upstream && !is_alone { &version.workflow } else { &version.alone };
-        PlannedRun {
-            workflow: Arc::clone(workflow),
-            tick: run.period(),
-            by_hand: !run.origin.is_on_schedule() || !workflow.timetable.is_scheduled(),
-            key: run.id.0 as u64,
-            settings: RunSettings {
-                paused: run.is_open() && !is_alone && self.ledger.is_paused(&run.workflow),
-                observed: false,
-                backfill: self.turns.get(&run.id).copied(),
-            },
-        }
-    }
-
-    fn find(&mut self, workflow: &Arc<Workflow>, wanted: Wanted) -> Found {
-        let (ledger, name) = (self.ledger, &workflow.name);
-        let outstanding = tick_of(wanted).filter(|tick| ledger.is_outstanding(workflow, tick));
-        let will_tick = outstanding.is_some_and(|tick| tick.at > self.now);
-        if !will_tick {
-            self.wishes.insert((name.clone(), wanted));
-        }
-        let index = self.indexes.get(&**name);
-        let keys =
-            index.map_or(Vec::new(), |it| it.matching(&workflow.timetable, wanted, will_tick));
-        if !keys.is_empty() {
-            let runs = keys.iter().map(|key| &ledger.runs[key]).map(|live| {
-                let is_blocked = live.run.ended_at.is_some_and(|end| self.now - end < LATELY)
-                    && live.instances.iter().any(|it| it.state == InstanceState::Blocked);
-                let with_upstream = is_blocked && self.explained.insert(&live.run.workflow);
-                self.planned(live, with_upstream)
-            });
-            return Found::Runs(runs.collect());
-        }
-        if let (Some(tick), Ok(source)) = (outstanding, ledger.latest(name)) {
-            let paused = self.held.contains(name);
-            let workflow = if paused { &source.version.alone } else { &source.version.workflow };
-            let settings = RunSettings { paused, ..RunSettings::default() };
-            return Found::Runs(vec![PlannedRun {
-                settings,
-                ..PlannedRun::scheduled(workflow, tick)
-            }]);
-        }
-        let (Some(tick), Some(state)) = (tick_of(wanted), ledger.workflows.get(name)) else {
-            return Found::Missing;
-        };
-        let is_early = workflow.timetable.start().is_none() && tick.at <= state.first_published;
-        let is_pruned = state.pruned_through >= Some(tick.at);
-        if is_early || is_pruned { Found::Succeeded } else { Found::Missing }
-    }
+    pub capacity: Capacity,
+    /// The sessions whose slots the plan counts on.
+    counted: Vec<Session>,
+    claims: Claims,
+    unplaced: HashMap<InstanceId, Why>,
 }
 
 impl Board {
-    fn new(graph: InstanceGraph, ledger: &Ledger, policy: Prioritize, expires: Moment) -> Self {
+    pub fn new(
+        graph: InstanceGraph,
+        ledger: &Ledger,
+        terms: &Terms<'_>,
+        policy: Prioritize,
+        capacity: Capacity,
+        expires: Moment,
+    ) -> Self {
         let plan = Arc::clone(graph.plan());
         let lives: Vec<_> =
             plan.runs().map(|run| ledger.runs.get(&RunKey(graph.run(run).key as i64))).collect();
@@ -218,11 +72,76 @@ impl Board {
             boosted: Vec::new(),
             expires,
             ranks_expire: NEVER,
+            capacity,
+            counted: taking(terms.workers).collect(),
+            claims: Claims::new(),
+            unplaced: HashMap::new(),
         };
         for (id, live) in plan.runs().zip(lives) {
             live.inspect(|live| board.note(id, &live.run));
         }
         board
+    }
+
+    /// Whether the workers that take attempts are those that it was planned for.
+    pub fn counts_on(&self, workers: &[WorkerRecord]) -> bool {
+        self.counted.iter().cloned().eq(taking(workers))
+    }
+
+    /// All that is due, with the worker of each start. What no worker has room for is put off.
+    pub fn decide(
+        &mut self,
+        ledger: &Ledger,
+        terms: &Terms<'_>,
+    ) -> Vec<(Decision, Option<Session>)> {
+        let (now, mut seating) = (terms.now, None);
+        let (mut decided, mut decisions, mut is_settled) = (Vec::new(), Vec::new(), false);
+        while !std::mem::replace(&mut is_settled, true) {
+            self.dispatcher.decide(now, &mut decisions);
+            for &decision in &decisions {
+                let Decision::Start(instance) = decision else {
+                    decided.push((decision, None));
+                    continue;
+                };
+                let (run, task) = (self.graph.run_of(instance), self.graph.task(instance));
+                let memory = ledger.peaks.of(&run.workflow.name, &task.name);
+                let rank = self.dispatcher.ranks().of(instance);
+                let seating = seating.get_or_insert_with(|| {
+                    Seating::new(terms.workers, &self.capacity.slots, ledger.occupants(), now)
+                });
+                let wish = Applicant { instance, rank, queue: &task.queue, memory };
+                match seating.place(&wish, &mut self.claims) {
+                    Ok(worker) => {
+                        self.unplaced.remove(&instance);
+                        decided.push((decision, Some(terms.workers[worker].session())));
+                    }
+                    Err(why) => {
+                        let later = Outcome::Deferred { until: now + placement::RETRY };
+                        self.dispatcher.ended(instance, later, now);
+                        self.unplaced.insert(instance, why);
+                        self.expires = self.expires.min(now + LIFETIME_WHEN_CROWDED);
+                        is_settled = false;
+                    }
+                }
+            }
+        }
+        decided
+    }
+
+    pub fn snapshot(&self, ledger: &Ledger, at: Moment, term: Term) -> Option<Snapshot> {
+        let current = ledger.current.as_ref()?;
+        Some(Snapshot {
+            at,
+            term,
+            graph: self.graph.clone(),
+            dispatcher: self.dispatcher.clone(),
+            release: current.release.id,
+            project: current.project.clone(),
+            runs: self.recorded.clone(),
+            boosted: self.boosted.clone(),
+            slots: self.capacity.slots.clone(),
+            unplaced: self.unplaced.clone(),
+        })
     }
 
     /// Ties a planned run to its record.
@@ -269,6 +188,10 @@ impl Board {
     }
 }
 
+fn taking(workers: &[WorkerRecord]) -> impl Iterator<Item = Session> {
+    workers.iter().filter(|it| it.is_taking()).map(WorkerRecord::session)
+}
+
 /// The latest starts by the ids of `graph`, which may be newer than the one they were made for.
 fn carried_over(priorities: &Priorities, graph: &InstanceGraph) -> Vec<Option<Moment>> {
     fn identity(run: &PlannedRun) -> (&str, Moment, u64) {
@@ -288,39 +211,4 @@ fn carried_over(priorities: &Priorities, graph: &InstanceGraph) -> Vec<Option<Mo
         }
     }
     latest_starts
-}
-
-/// Whether a failure in an ended run can still cost, or has only just cost, a deadline.
-fn is_watched(live: &LiveRun, now: Moment) -> bool {
-    let mut failed = live.instances.iter().filter(|it| it.state.is_failure());
-    live.run.state != RunState::Success
-        && failed.any(|it| it.deadline.is_some_and(|due| due + WATCHED_PAST_DEADLINE > now))
-}
-
-/// Lets go of the old releases that only successful runs still hold.
-fn lighten(ledger: &mut Ledger) {
-    let current = ledger.current.as_ref().map(|it| it.release.id);
-    let heavy = ledger.runs.values().filter(|live| {
-        let is_old = Some(live.source.release) != current && live.source.version.project.is_some();
-        is_old && live.run.state == RunState::Success
-    });
-    let light = heavy.map(|live| (live.run.id, ledger.light_source(&live.run, &live.instances)));
-    for (run, source) in light.collect::<Vec<_>>() {
-        ledger.live(run).source = source;
-    }
-}
-
-/// A workflow without a schedule has no past before its first publication. One with a schedule may
-/// have, through a backfill, so for it [`Draft::find`] decides tick by tick.
-fn with_starts(definitions: &Definitions, ledger: &Ledger) -> Definitions {
-    let mut definitions = definitions.clone();
-    for (name, workflow) in &mut definitions.workflows {
-        if let Some(state) =
-            ledger.workflows.get(name).filter(|_| !workflow.timetable.is_scheduled())
-        {
-            Arc::make_mut(workflow).timetable =
-                workflow.timetable.published_at(state.first_published);
-        }
-    }
-    definitions
 }

@@ -7,10 +7,12 @@ use landfall_scheduler::calendar::{Tick, deadline};
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{
     Attempt, AttemptKey, BackfillKey, Boost, Change, Instance, InstanceState, LastKeys, LogChunk,
-    Origin, Outputs, ReleaseKey, Run, RunKey, RunParams, RunState, Standing, Stop, Store, Term,
+    Origin, Outputs, ReleaseKey, Run, RunKey, RunParams, RunState, Standing, Stop, Store,
     WorkflowState,
 };
 
+use super::peaks::Peaks;
+use super::placement::Occupant;
 use crate::error::Result;
 use crate::releases::{Version, name_of};
 use crate::worker::Order;
@@ -33,6 +35,7 @@ pub(crate) struct Ledger {
     /// The running attempts, each with its task's position.
     pub attempts: BTreeMap<AttemptKey, (Attempt, usize)>,
     pub boosts: Vec<Boost>,
+    pub peaks: Peaks,
     pub batch: Batch,
     pub outdated: Outdated,
 }
@@ -99,9 +102,8 @@ impl LiveRun {
 }
 
 impl Ledger {
-    pub async fn load(engine: &Engine, term: Term) -> Result<Self> {
+    pub async fn load(engine: &Engine, keys: LastKeys) -> Result<Self> {
         let (store, now) = (engine.store(), now());
-        let keys = store.last_keys(term).await?;
         let current = match engine.current_release().await {
             // It must still be possible to publish a better one.
             Err(EngineError::UnreadableRelease { .. }) => None,
@@ -117,9 +119,11 @@ impl Ledger {
             runs: BTreeMap::new(),
             attempts: BTreeMap::new(),
             boosts: store.boosts(now).await?,
+            peaks: Peaks::default(),
             batch: Batch::default(),
             outdated: Outdated::Plan,
         };
+        ledger.peaks.extend(store.peaks().await?);
         let watched =
             store.failed_before_deadline(now - LONGEST_WATCH, now - WATCHED_PAST_DEADLINE);
         for run in store.open_runs().await?.into_iter().chain(watched.await?) {
@@ -260,9 +264,10 @@ impl Ledger {
 
     /// Tells a running attempt to stop. `stop` says what becomes of its instance when it has.
     pub fn stop(&mut self, attempt: AttemptKey, stop: Stop) {
-        self.attempts.entry(attempt).and_modify(|(it, _)| it.stop = Some(stop));
+        let Some((record, _)) = self.attempts.get_mut(&attempt) else { return };
+        record.stop = Some(stop);
         self.batch.changes.push(Change::StopAttempt(attempt, stop));
-        self.batch.orders.push(Order::Kill(attempt));
+        self.batch.orders.push(Order::Kill { attempt, worker: record.worker.clone() });
     }
 
     pub fn end_run(&mut self, key: RunKey, state: RunState, now: Moment) {
@@ -298,12 +303,17 @@ impl Ledger {
         Ok(())
     }
 
-    /// Those whose files a task may be using, or is likely to.
-    pub fn releases_in_use(&self) -> HashSet<ReleaseKey> {
-        let current = self.current.iter().flat_map(|it| it.versions.values());
-        let open = self.runs.values().filter(|it| it.run.is_open()).map(|it| &it.source.version);
-        let running = self.attempts.values().map(|(attempt, _)| attempt.release);
-        current.chain(open).map(|version| version.release).chain(running).collect()
+    pub(super) fn occupants(&self) -> impl Iterator<Item = Occupant<'_>> {
+        self.attempts.values().map(|(attempt, position)| {
+            let live = &self.runs[&attempt.run];
+            Occupant {
+                attempt: attempt.id,
+                worker: &attempt.worker,
+                queue: &live.source.version.workflow.tasks[*position].queue,
+                memory: self.peaks.of(&live.run.workflow, &attempt.task),
+                since: attempt.started_at,
+            }
+        })
     }
 
     /// `None` if the release cannot be read any more, which fails only this run's attempts.

@@ -1,35 +1,46 @@
 //! The leader's loop. Each turn gathers what has happened, decides, commits, and only then acts.
 //!
 //! A turn that fails throws away all that is in memory, and the next reads it from the store
-//! again, exactly as after a restart. The worker keeps its results until they are committed.
+//! again, exactly as after a restart. Workers keep their results until they are committed.
 
 mod assignment;
 mod attempts;
 mod board;
+mod crew;
 mod features;
+mod hands;
 mod ledger;
 mod office;
 mod outlook;
+mod peaks;
+mod placement;
+mod planner;
 mod ticks;
 mod upstream;
+mod view;
 
 use std::time::Duration;
 
 use landfall_scheduler::time::{Millis, Moment};
-use landfall_store::{Change, Cutoffs, RunKey, StoreError, Term};
+use landfall_store::{Bell, Change, Cutoffs, LastKeys, News, RunKey, StoreError, Term};
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
+pub(crate) use self::hands::Hands;
+use self::hands::Kind;
 pub(crate) use self::ledger::{Ledger, Outdated, Source};
 use self::office::{Office, Terms};
 pub(crate) use self::upstream::could_meet;
-use crate::engine::{POLL, Priorities, Request};
+pub(crate) use self::view::View;
+use crate::engine::{POLL, Request};
 use crate::error::Result;
-use crate::worker::Worker;
-use crate::{Engine, EngineError, Mode, Role, now};
+use crate::worker::LOG_DELAY;
+use crate::{Engine, EngineError, Mode, Role, host_name, now};
 
-/// How long a line of log may wait for others to share its commit.
-const LOG_DELAY: Duration = Duration::from_millis(150);
+/// A connection to PostgreSQL may die without a word, so no turn there lasts longer.
+const LONGEST_TURN: Duration = Duration::from_secs(120);
+/// The same of a standby's. If it has won the lease by then, it starts over with the longer limit.
+const LONGEST_BID: Duration = Duration::from_secs(20);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_SLEEP: Duration = Duration::from_secs(5);
 const BETWEEN_PRUNINGS: Duration = Duration::from_secs(3600);
@@ -40,16 +51,19 @@ const SCRATCH: Millis = Millis::days(1);
 pub(crate) struct Leader {
     engine: Engine,
     requests: UnboundedReceiver<Request>,
-    worker: Worker,
+    hands: Hands,
+    bell: Bell,
     term: Option<Term>,
     office: Option<Office>,
-    priorities: Option<Priorities>,
     /// The time of the last turn.
     now: Moment,
     leading_since: Moment,
     /// The last run that was made before this process first led.
     inherited: Option<RunKey>,
     is_draining: bool,
+    is_stopping: bool,
+    /// The store's, as last seen while standing by.
+    revision: u64,
     /// When each thing is next due.
     renew_at: Instant,
     read_inbox_at: Instant,
@@ -59,19 +73,21 @@ pub(crate) struct Leader {
 }
 
 impl Leader {
-    pub fn new(engine: Engine, requests: UnboundedReceiver<Request>, worker: Worker) -> Self {
+    pub fn new(engine: Engine, requests: UnboundedReceiver<Request>, hands: Hands) -> Self {
         let start = Instant::now();
         Self {
+            bell: engine.store().leader_bell(),
             engine,
             requests,
-            worker,
+            hands,
             term: None,
             office: None,
-            priorities: None,
             now: now(),
             leading_since: now(),
             inherited: None,
             is_draining: false,
+            is_stopping: false,
+            revision: 0,
             renew_at: start,
             read_inbox_at: start,
             prune_at: start + RETRY_DELAY,
@@ -81,26 +97,35 @@ impl Leader {
 
     pub async fn run(mut self) -> Result<()> {
         loop {
-            let turned = self.turn().await;
+            let limit = match self.term {
+                _ if self.engine.store().is_embedded() => Duration::MAX,
+                Some(_) => LONGEST_TURN,
+                None => LONGEST_BID,
+            };
+            let turned =
+                timeout(limit, self.turn()).await.unwrap_or(Err(StoreError::Silent.into()));
             self.retry_at = (self.term.is_none() || turned.is_err()).then(|| Instant::now() + POLL);
             match turned {
                 Ok(()) => self.report(None),
-                Err(EngineError::Store(StoreError::Withdrawn)) => {}
+                Err(EngineError::Store(StoreError::Withdrawn)) => self.retry_at = None,
                 Err(EngineError::Store(StoreError::Deposed)) => {
                     self.term = None;
-                    self.worker.kill_all();
+                    self.hands.worker().inspect(|worker| worker.kill_all());
+                    self.report(None);
                 }
-                Err(error) if self.worker.is_gone => return Err(error),
+                Err(error) if self.hands.worker().is_some_and(|it| it.is_gone) => {
+                    return Err(error);
+                }
                 Err(error) => {
                     self.retry_at = Some(Instant::now() + RETRY_DELAY);
                     self.report(Some(error.to_string()));
                 }
             }
-            if self.worker.is_gone && self.worker.ends.is_empty() {
-                break;
-            }
-            if self.is_draining && self.worker.is_idle() {
-                self.worker.stop();
+            match self.hands.worker() {
+                Some(worker) if worker.is_gone && worker.ends.is_empty() => break,
+                Some(worker) if self.is_draining && worker.is_idle() => worker.stop(),
+                None if self.is_stopping => return Ok(()),
+                _ => {}
             }
             self.wait().await?;
         }
@@ -111,29 +136,33 @@ impl Leader {
     }
 
     async fn turn(&mut self) -> Result<()> {
-        let Some(term) = self.hold_lease().await? else {
-            self.worker.forget_results();
-            return Ok(());
-        };
+        let Some(term) = self.hold_lease().await? else { return self.stand_by().await };
         let (store, began) = (self.engine.store().clone(), Instant::now());
         let mut office = match self.office.take() {
             Some(office) => office,
             None => {
                 self.read_inbox_at = began;
-                Office::open(&self.engine, term, &self.worker).await?
+                if let Kind::Crew(crew) = &mut self.hands.kind {
+                    let health = self.engine.health();
+                    crew.start_over(term, health.stalled.is_some() || health.role != Role::Leader);
+                }
+                let office = Office::open(&self.engine, term, &self.hands).await?;
+                self.show_progress(term).await?;
+                office
             }
         };
+        self.hands.gather(&mut office.ledger, term, self.is_draining).await?;
         let inherited = *self.inherited.get_or_insert(office.ledger.keys.last_run);
         self.advance_clock();
+        let priorities = self.engine.priorities();
         let terms = Terms {
             now: self.now,
             leading_since: self.leading_since,
             inherited,
-            is_draining: self.is_draining,
-            priorities: self.priorities.as_ref(),
+            workers: self.hands.workers(),
+            priorities: priorities.as_deref(),
         };
-        office.ledger.append_logs(self.worker.offer_logs());
-        office.record_ends(&self.worker.ends, &terms).await?;
+        office.record_ends(self.hands.ends(), &terms).await?;
         let mut has_mail = false;
         if self.read_inbox_at <= began {
             has_mail = office.read_inbox(self.now).await?;
@@ -146,15 +175,14 @@ impl Leader {
         }
 
         let mut batch = std::mem::take(&mut office.ledger.batch);
-        self.worker.prepare(&store, &mut batch.orders).await?;
+        self.hands.prepare(&self.engine, &mut batch).await?;
         if !batch.changes.is_empty() || self.renew_at <= began {
             let committing = Instant::now();
             store.commit(term, office.ledger.keys, &batch.changes).await?;
             self.renewed(term, committing);
         }
 
-        self.worker.forget_results();
-        batch.orders.into_iter().for_each(|order| self.worker.obey(order));
+        self.hands.act(batch.orders);
         let shared = &self.engine.shared;
         batch.notices.into_iter().for_each(|notice| drop(shared.notices.send(notice)));
         if !batch.changes.is_empty() {
@@ -176,6 +204,28 @@ impl Leader {
         Ok(())
     }
 
+    /// Lets those who follow the pulse on this node know of the leader's commits.
+    async fn stand_by(&mut self) -> Result<()> {
+        if let Some(worker) = self.hands.worker() {
+            worker.forget_results();
+        }
+        let revision = self.engine.store().lease().await?.revision;
+        if std::mem::replace(&mut self.revision, revision) != revision {
+            self.engine.shared.pulse.send_modify(|pulse| pulse.changes += 1);
+        }
+        Ok(())
+    }
+
+    /// Renews the lease between the steps of a long turn.
+    async fn show_progress(&mut self, term: Term) -> Result<()> {
+        let asking = Instant::now();
+        if self.renew_at <= asking {
+            self.engine.store().commit(term, LastKeys::default(), &[]).await?;
+            self.renewed(term, asking);
+        }
+        Ok(())
+    }
+
     /// Returns when a turn is due. Snapshots are given out here, where all is committed.
     async fn wait(&mut self) -> Result<()> {
         let planned = self.office.as_ref().and_then(Office::next_wake);
@@ -183,30 +233,48 @@ impl Leader {
             (Some(retry_at), _) => retry_at,
             (None, None) => return Ok(()),
             (None, Some(wake)) => {
-                let sleep = Duration::from_millis((wake - now()).0.max(0).unsigned_abs());
+                let sleep = (wake - now()).duration();
                 let wake = Instant::now() + sleep.min(LONGEST_SLEEP);
                 let prune_at =
                     (self.engine.settings().mode == Mode::Service).then_some(self.prune_at);
                 wake.min(self.renew_at).min(self.read_inbox_at).min(prune_at.unwrap_or(wake))
             }
         };
+        if let (Kind::Crew(crew), None) = (&self.hands.kind, self.retry_at) {
+            due = due.min(crew.due());
+        }
         loop {
             let is_pressing = tokio::select! {
                 biased;
                 Some(request) = self.requests.recv() => self.consider(request),
-                heard = self.worker.listen() => heard.map(|()| self.worker.is_pressing())?,
+                heard = self.hands.listen() => heard?,
+                () = self.bell.rung() => self.answer_bell(),
                 () = sleep_until(due) => return Ok(()),
             };
-            if self.worker.is_gone || (is_pressing && self.retry_at.is_none()) {
+            let own = self.hands.worker();
+            let is_over = own.as_ref().map_or(self.is_stopping, |worker| worker.is_gone);
+            if is_over || (is_pressing && self.retry_at.is_none()) {
                 return Ok(());
             }
-            if self.worker.has_logs() && self.retry_at.is_none() {
+            if own.is_some_and(|worker| worker.has_logs()) && self.retry_at.is_none() {
                 due = due.min(Instant::now() + LOG_DELAY);
             }
             if due <= Instant::now() {
                 return Ok(());
             }
         }
+    }
+
+    fn answer_bell(&mut self) -> bool {
+        if self.bell.take(News::Letters) {
+            self.read_inbox_at = Instant::now();
+        }
+        for news in [News::Results, News::Workers] {
+            if let (true, Kind::Crew(crew)) = (self.bell.take(news), &mut self.hands.kind) {
+                crew.hear(news);
+            }
+        }
+        true
     }
 
     /// Says whether the request calls for a turn.
@@ -224,16 +292,14 @@ impl Leader {
                 self.read_inbox_at = Instant::now();
                 Outdated::Nothing
             }
-            Request::Prioritize(priorities) => {
-                self.priorities = Some(priorities);
-                Outdated::Ranks
-            }
+            Request::Prioritize => Outdated::Ranks,
             Request::Drain => {
                 self.is_draining = true;
                 Outdated::Plan
             }
             Request::Stop => {
-                self.worker.stop();
+                self.is_stopping = true;
+                self.hands.worker().inspect(|worker| worker.stop());
                 return false;
             }
         };
@@ -244,10 +310,14 @@ impl Leader {
     }
 
     async fn hold_lease(&mut self) -> Result<Option<Term>> {
+        // Workers need no leader to finish what they have, so the next one can start at once.
+        if let (true, Kind::Crew(_), Some(term)) = (self.is_draining, &self.hands.kind, self.term) {
+            (self.term, self.office) = (None, None);
+            self.engine.store().give_up_lease(term).await?;
+        }
         if self.term.is_none() && !self.is_draining {
             let (store, asking) = (self.engine.store(), Instant::now());
-            let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-            let holder = format!("{}:{}", host.trim(), std::process::id());
+            let holder = format!("{}:{}", host_name(), std::process::id());
             // The lock beside a SQLite file shows that its last leader is gone.
             let lease = self.engine.settings().lease;
             self.term = store.take_lease(&holder, lease, store.is_embedded()).await?;
@@ -261,10 +331,10 @@ impl Leader {
 
     /// `asked` is from before the request, so the lease surely lasts that long after it.
     fn renewed(&mut self, term: Term, asked: Instant) {
-        let length = Duration::from_millis(term.length.0.unsigned_abs());
+        let length = term.length.duration();
         self.renew_at = asked + (length / 4).min(LONGEST_SLEEP);
-        if !self.engine.store().is_embedded() {
-            self.worker.lease_until((asked + length.mul_f32(0.9)).into_std());
+        if let Some(worker) = self.hands.worker().filter(|_| !self.engine.store().is_embedded()) {
+            worker.lease_until((asked + length.mul_f32(0.9)).into_std());
         }
     }
 
@@ -288,8 +358,10 @@ impl Leader {
         if let Ok(true) = self.engine.store().prune(term, cutoffs).await {
             self.prune_at = Instant::now() + BETWEEN_PORTIONS;
             let _ = ledger.note_pruning().await;
-        } else {
-            self.worker.keep_only(ledger.releases_in_use()).await;
+        } else if let Some(worker) = self.hands.worker()
+            && let Ok(releases) = self.engine.store().releases_in_use().await
+        {
+            worker.keep_only(releases).await;
         }
     }
 

@@ -4,18 +4,20 @@ use landfall_scheduler::dispatch::{Decision, Ending};
 use landfall_scheduler::plan::RunId;
 use landfall_scheduler::time::Moment;
 use landfall_store::{
-    AttemptEnd, AttemptKey, AttemptStatus, Change, RunKey, RunState, Standing, Stop, Term,
+    AttemptEnd, AttemptKey, AttemptStatus, Change, RunKey, RunState, Session, Standing, Stop, Term,
+    WorkerRecord,
 };
 
-use super::assignment::Assigner;
 use super::attempts::state_of;
-use super::board::{Board, Planner};
+use super::board::Board;
+use super::hands::Hands;
+use super::planner::Planner;
 use super::ticks::LATENESS;
 use super::{Ledger, Outdated};
 use crate::command::Envelope;
 use crate::engine::Priorities;
 use crate::error::Result;
-use crate::worker::{Order, Worker};
+use crate::worker::Order;
 use crate::{Command, Engine, EngineError, Mode, Refusal, Snapshot, now};
 
 const LETTERS_AT_ONCE: u32 = 64;
@@ -24,10 +26,8 @@ pub(super) struct Office {
     pub ledger: Ledger,
     /// `None` before the first plan, and while there is no release.
     pub board: Option<Board>,
-    pub assigner: Assigner,
     planner: Planner,
     has_planned: bool,
-    decisions: Vec<Decision>,
 }
 
 /// What a turn is given from outside the store.
@@ -36,30 +36,26 @@ pub(super) struct Terms<'a> {
     pub leading_since: Moment,
     /// The last run that was made before this process first led.
     pub inherited: RunKey,
-    pub is_draining: bool,
+    pub workers: &'a [WorkerRecord],
     pub priorities: Option<&'a Priorities>,
 }
 
 impl Office {
     /// The one way to live state: at a start, at a takeover, and after a commit that failed.
-    pub async fn open(engine: &Engine, term: Term, worker: &Worker) -> Result<Self> {
-        let ledger = Ledger::load(engine, term).await?;
-        let mut office = Self {
-            assigner: Assigner::new(&ledger),
-            ledger,
-            board: None,
-            planner: Planner::default(),
-            has_planned: false,
-            decisions: Vec::new(),
-        };
-        let running = office.ledger.attempts.values().map(|(it, _)| (it.id, it.stop));
-        for (attempt, stop) in running.collect::<Vec<_>>() {
-            if !worker.holds(attempt) {
+    pub async fn open(engine: &Engine, term: Term, hands: &Hands) -> Result<Self> {
+        let ledger = Ledger::load(engine, engine.store().last_keys(term).await?).await?;
+        let held = hands.held(engine).await?;
+        let mut office =
+            Self { ledger, board: None, planner: Planner::default(), has_planned: false };
+        let running =
+            office.ledger.attempts.values().map(|(it, _)| (it.id, it.stop, it.worker.clone()));
+        for (attempt, stop, worker) in running.collect::<Vec<_>>() {
+            if !held.contains(&attempt) {
                 let message = "the scheduler stopped while it ran".to_owned();
                 let end = AttemptEnd::bare(AttemptStatus::Lost, now(), Some(message));
                 office.end_attempt(attempt, end, now());
             } else if stop.is_some() {
-                office.ledger.batch.orders.push(Order::Kill(attempt));
+                office.ledger.batch.orders.push(Order::Kill { attempt, worker });
             }
         }
         Ok(office)
@@ -119,7 +115,9 @@ impl Office {
             // After a long freeze, `catch_up` decides about the ticks that have passed.
             let is_late = board.dispatcher.next_wake().is_some_and(|due| now - due > LATENESS);
             self.ledger.outdate(match () {
-                () if is_late || now >= board.expires => Outdated::Plan,
+                () if is_late || now >= board.expires || !board.counts_on(terms.workers) => {
+                    Outdated::Plan
+                }
                 () if now >= board.ranks_expire => Outdated::Ranks,
                 () => Outdated::Nothing,
             });
@@ -132,12 +130,9 @@ impl Office {
         }
         self.ledger.outdated = Outdated::Nothing;
         let Some(board) = &mut self.board else { return Ok(()) };
-        let mut decisions = std::mem::take(&mut self.decisions);
-        board.dispatcher.decide(now, &mut decisions);
-        for &decision in &decisions {
-            self.record(decision, now);
+        for (decision, worker) in board.decide(&self.ledger, terms) {
+            self.record(decision, worker, now);
         }
-        self.decisions = decisions;
         Ok(())
     }
 
@@ -151,17 +146,7 @@ impl Office {
     }
 
     pub fn snapshot(&self, at: Moment, term: Term) -> Option<Snapshot> {
-        let (board, current) = (self.board.as_ref()?, self.ledger.current.as_ref()?);
-        Some(Snapshot {
-            at,
-            term,
-            graph: board.graph.clone(),
-            dispatcher: board.dispatcher.clone(),
-            release: current.release.id,
-            project: current.project.clone(),
-            runs: board.recorded.clone(),
-            boosted: board.boosted.clone(),
-        })
+        self.board.as_ref()?.snapshot(&self.ledger, at, term)
     }
 
     async fn replan(&mut self, terms: &Terms<'_>) -> Result<()> {
@@ -180,11 +165,13 @@ impl Office {
     }
 
     /// A restored dispatcher repeats decisions, and a held tick has no run. Both are passed over.
-    fn record(&mut self, decision: Decision, now: Moment) {
+    fn record(&mut self, decision: Decision, worker: Option<Session>, now: Moment) {
         let Some(board) = &self.board else { return };
         match decision {
             Decision::Ticked(run) => self.tick(run, now),
-            Decision::Start(instance) => self.start_attempt(instance, now),
+            Decision::Start(instance) => {
+                self.start_attempt(instance, worker.expect("a start is placed"), now)
+            }
             Decision::TimedOut(instance) => {
                 let Some((run, position)) = board.place_of(instance) else { return };
                 let live = &self.ledger.runs[&run];

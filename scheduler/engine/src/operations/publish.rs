@@ -91,6 +91,13 @@ impl Ledger {
             return Err(Refusal::Forbidden(text).into());
         }
         check_params(&version, &params)?;
+        if let Some((variable, name)) =
+            version.details(0).and_then(|it| project.real_password(it, &[]))
+        {
+            let text =
+                format!("{variable} is the real password of `{name}`, which no test is given");
+            return Err(Refusal::Invalid(text).into());
+        }
         if self.current.is_none() {
             return Err(Refusal::Conflict("nothing has been published yet".to_owned()).into());
         }

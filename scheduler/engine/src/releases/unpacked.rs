@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
 
-use landfall_store::{ReleaseKey, Store, StoreError};
+use landfall_store::{ReleaseFile, ReleaseKey, Store, StoreError, digest};
 
 use crate::EngineError;
 use crate::error::Result;
@@ -15,11 +15,13 @@ pub struct Unpacked {
     root: PathBuf,
     /// Those that this process has written or checked.
     ready: HashMap<ReleaseKey, PathBuf>,
+    /// The last of those. Files that the next one shares with it are not fetched.
+    newest: Option<PathBuf>,
 }
 
 impl Unpacked {
     pub fn new(root: PathBuf) -> Self {
-        Self { root, ready: HashMap::new() }
+        Self { root, ready: HashMap::new(), newest: None }
     }
 
     /// A folder from before a restart is mended, not replaced: tasks may have left files in it.
@@ -32,8 +34,14 @@ impl Unpacked {
         let folder = self.root.join(format!("{release}-{made_at}"));
         make_folder(&folder).map_err(EngineError::at(&folder))?;
         for file in store.release_files(release).await? {
-            let contents = store.contents(&file.digest).await?;
-            let contents = contents.ok_or_else(|| StoreError::Unreadable(file.path.clone()))?;
+            let copies = [&folder].into_iter().chain(&self.newest).map(|it| it.join(&file.path));
+            let (copies, wanted): (Vec<_>, _) = (copies.collect(), file.clone());
+            let cached = tokio::task::spawn_blocking(move || find(&copies, &wanted)).await;
+            let contents = match cached.ok().flatten() {
+                Some(contents) => contents,
+                None => (store.contents(&file.digest).await?)
+                    .ok_or_else(|| StoreError::Unreadable(file.path.clone()))?,
+            };
             let path = folder.join(&file.path);
             let target = path.clone();
             let writing = move || write(&target, &contents, file.executable);
@@ -41,7 +49,12 @@ impl Unpacked {
             written.flatten().map_err(EngineError::at(path))?;
         }
         self.ready.insert(release, folder.clone());
-        Ok(folder)
+        Ok(self.newest.insert(folder).clone())
+    }
+
+    /// Has a release's folder checked before it is next used.
+    pub fn distrust(&mut self, release: ReleaseKey) {
+        self.ready.remove(&release);
     }
 
     pub async fn keep_only(&mut self, releases: HashSet<ReleaseKey>) {
@@ -59,6 +72,14 @@ impl Unpacked {
         };
         let _ = tokio::task::spawn_blocking(removing).await;
     }
+}
+
+/// The contents of the first of `copies` that is the wanted file.
+fn find(copies: &[PathBuf], wanted: &ReleaseFile) -> Option<Vec<u8>> {
+    let is_like =
+        |path: &&PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.len() == wanted.size);
+    let mut contents = copies.iter().filter(is_like).filter_map(|path| fs::read(path).ok());
+    contents.find(|contents| digest(contents) == wanted.digest)
 }
 
 /// Readable by all whatever the umask, since tasks may run as other users.

@@ -20,18 +20,21 @@ pub(crate) trait Files {
 
 /// The settings file, then the workflow files in order.
 pub(super) fn definition_paths(files: &dyn Files) -> Result<Vec<String>, Diagnostics> {
+    let settings = settings_path(files)?;
+    let mut paths = files.workflow_paths().map_err(|error| error.at(WORKFLOWS))?;
+    paths.sort();
+    paths.insert(0, settings.to_owned());
+    Ok(paths)
+}
+
+pub(super) fn settings_path(files: &dyn Files) -> Result<&'static str, Diagnostics> {
     let (message, hint) = match SETTINGS.map(|path| files.has(path)) {
         [true, true] => ("there is also a landfall.yml", "keep one of them"),
         [false, false] => (
             "this folder has no landfall.yaml, so it is not a project",
             "give the folder that holds landfall.yaml and workflows/; the file may be empty",
         ),
-        [_, is_short] => {
-            let mut paths = files.workflow_paths().map_err(|error| error.at(WORKFLOWS))?;
-            paths.sort();
-            paths.insert(0, SETTINGS[usize::from(is_short)].to_owned());
-            return Ok(paths);
-        }
+        [_, is_short] => return Ok(SETTINGS[usize::from(is_short)]),
     };
     let report = Report::new(vec![SETTINGS[0].to_owned()]);
     report.error(FileId::SETTINGS.whole(), message, hint);

@@ -62,6 +62,18 @@ pub(crate) fn load(files: &dyn Files, broken: BrokenWorkflows) -> Result<Project
     Ok(assemble(shared, drafts, &report))
 }
 
+/// The settings and at most one workflow of a release, with no look at what that depends on.
+pub(crate) fn excerpt(files: &dyn Files, workflow: Option<&str>) -> Result<Project, Diagnostics> {
+    let paths = [files::settings_path(files)?].into_iter().chain(workflow);
+    let report = Report::new(paths.map(str::to_owned).collect());
+    let (shared, mut room) = (Shared::read(files, &report), workflow::MOST_TASKS);
+    let draft = workflow.map(|_| Draft::read(FileId(1), files, &shared, &mut room, &report));
+    if report.is_broken(FileId::SETTINGS) || draft.iter().any(|it| report.is_broken(it.file)) {
+        return Err(report.everything());
+    }
+    Ok(assemble(shared, draft.into_iter().collect(), &report))
+}
+
 /// Lets each task type check its own keys.
 fn review_actions(draft: &mut Draft, files: &dyn Files, shared: &Shared, report: &Report) {
     report.check(draft.file);

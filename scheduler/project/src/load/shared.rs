@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use landfall_connections::{Connection, Endpoint};
+use landfall_executors::Action;
 use landfall_scheduler::calendar::WorkCalendar;
 use landfall_scheduler::workflow::Prioritize;
 
@@ -21,6 +22,8 @@ pub(super) struct Shared {
     pub timezone: TimeZone,
     pub prioritize: Prioritize,
     pub pools: BTreeMap<String, u32>,
+    /// By task type.
+    pub default_queues: BTreeMap<String, String>,
     pub connections: BTreeMap<String, Connection>,
     pub calendars: BTreeMap<String, Arc<WorkCalendar>>,
     pub settings: Settings,
@@ -51,6 +54,9 @@ impl Shared {
         if let Some(tree) = &tree {
             check_connections(&mut keys.connections, keys.test_connections, tree, report);
             tree.get("monitoring").inspect(|node| keys.monitoring.check(node, report));
+            if let Some(queues) = tree.get("default_queues").filter(|it| it.is_map()) {
+                queues.with_keys(Action::KEYS, "`default_queues`", report);
+            }
         }
         let owners = keys.owners.into_iter().map(|(name, it)| (name, Owner { run_as: it.run_as }));
         let calendars = keys.calendars.into_iter().map(|(name, calendar)| {
@@ -64,6 +70,11 @@ impl Shared {
             timezone: keys.timezone.map_or(TimeZone::UTC, |zone| zone.0),
             prioritize: keys.prioritize,
             pools: keys.pools.into_iter().map(|(name, slots)| (name, slots.0 as u32)).collect(),
+            default_queues: keys
+                .default_queues
+                .into_iter()
+                .map(|(kind, it)| (kind, it.0))
+                .collect(),
             connections: keys.connections,
             settings: Settings {
                 owners: owners.collect(),

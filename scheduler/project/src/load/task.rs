@@ -50,11 +50,12 @@ impl TaskDraft {
             shared.check_owner(&owner.0, place("owner"), report);
         }
         let usual = Task::named(own.name.map(|name| name.0).unwrap_or_default());
+        let of_type = node.entries().iter().find_map(|it| shared.default_queues.get(&*it.key));
         let task = Task {
             owner: keys.owner.map(|owner| owner.0),
             when: own.when.unwrap_or_default(),
             pools: read_pools(node.get("pool"), shared, report),
-            queue: keys.queue.map_or(usual.queue, |queue| queue.0),
+            queue: keys.queue.map(|queue| queue.0).or(of_type.cloned()).unwrap_or(usual.queue),
             priority: keys.priority.map_or(usual.priority, |priority| priority.0),
             retry: Retry {
                 retries: keys.retries.map_or(usual.retry.retries, |retries| retries.0 as u16),

@@ -22,7 +22,7 @@ use landfall_store::{
 use crate::Outlook;
 use crate::alerts::{Judge, Records, Situation};
 use crate::evidence::Evidence;
-use crate::host::Host;
+use crate::machines::Machines;
 use crate::preflight::Finding;
 use crate::remedies::Remedies;
 
@@ -51,7 +51,7 @@ pub struct Night {
     pub forecasts: bool,
     pub tries_remedies: bool,
     pub findings: Vec<Finding>,
-    pub host: Host,
+    pub machines: Machines,
     pub rejection: Option<&'static str>,
     pub records: Records,
     pub muting: Muting,
@@ -126,6 +126,8 @@ impl Night {
             project,
             runs: Arc::default(),
             boosted: Vec::new(),
+            slots: Default::default(),
+            unplaced: Default::default(),
         };
         let mut night = Self {
             now: MIDNIGHT,
@@ -135,7 +137,7 @@ impl Night {
             forecasts: true,
             tries_remedies: false,
             findings: Vec::new(),
-            host: Host::default(),
+            machines: Machines::default(),
             rejection: None,
             records: Records::default(),
             muting: Muting::default(),
@@ -281,7 +283,7 @@ impl Night {
             snapshot: &self.snapshot,
             outlook: self.outlook.as_ref(),
             records: &self.records,
-            host: &self.host,
+            machines: &self.machines,
             rejection: self.rejection,
             watching_since: self.watching_since,
         }

@@ -1,6 +1,6 @@
 //! Troubles of the service itself, and lines in logs.
 
-use landfall_store::{Loss, RunKey, Sighting};
+use landfall_store::{HostUsage, Loss, RunKey, Sighting};
 
 use super::night::{Night, time};
 use super::{ORDERS, USERS, USUAL};
@@ -24,14 +24,29 @@ tasks: {a: {shell: 'true'}, b: {shell: 'true'}, c: {shell: 'true'}}";
 #[test]
 fn a_host_recovers_only_with_room_to_spare() {
     let mut night = Night::new("monitoring: {free_disk: 1000MB, free_memory: 1000MB}", &[], &[]);
-    night.host.name = "etl-1".to_owned();
     for (until, megabytes, expected) in
         [("00:10", 1100, 0), ("00:20", 900, 2), ("00:30", 1100, 2), ("00:40", 1600, 0)]
     {
-        let bytes = Some(megabytes * 1_000_000);
-        (night.host.free_disk, night.host.free_memory) = (bytes, bytes);
+        let (free, total) = (megabytes * 1_000_000, 1 << 40);
+        let usage = HostUsage {
+            cpu: 0.0,
+            memory_total: total,
+            memory_free: free,
+            disk_total: total,
+            disk_free: free,
+        };
+        night.machines.hosts.insert("etl-1".to_owned(), usage);
         assert_eq!(night.at(until).firing(), ["HostLowOnDisk", "HostLowOnMemory"][..expected]);
     }
+}
+
+#[test]
+fn a_worker_that_is_lost_while_idle_is_told_until_it_is_back() {
+    let mut night = Night::new("", &[], &[]);
+    night.machines.lost.push("etl-1".to_owned());
+    assert_eq!(night.at("03:00").expect(["00:01 ops new: WorkerLost"]).firing(), ["WorkerLost"]);
+    night.machines.lost.clear();
+    assert_eq!(night.at("03:10").firing(), [""; 0]);
 }
 
 #[test]

@@ -1,38 +1,51 @@
-//! The local worker: takes orders once they are committed, and keeps results until they are.
+//! A worker: runs attempts once they are committed, and keeps their results until those are.
+
+mod assignment;
+mod excerpts;
+mod member;
+mod membership;
+mod service;
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Permissions, TryLockError};
-use std::os::unix::fs::PermissionsExt as _;
+use std::os::unix::fs::{MetadataExt as _, PermissionsExt as _};
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use landfall_executors::{Attempt, Ended, Event, Events, Outcome, Runner, RunnerSettings};
 use landfall_scheduler::time::Millis;
 use landfall_store::{
-    AttemptEnd, AttemptKey, AttemptStatus, Location, LogChunk, ReleaseKey, Store, private_folder,
+    AttemptEnd, AttemptKey, AttemptStatus, HostUsage, Location, LogChunk, ReleaseKey, Session,
+    Store, WorkerRecord, WorkerState, private_folder,
 };
 
+use self::assignment::Surroundings;
+pub(crate) use self::assignment::{Assignment, Job};
+pub(crate) use self::membership::HEARTBEAT;
+pub use self::service::WorkerService;
 use crate::error::Result;
 use crate::releases::Unpacked;
-use crate::{EngineError, Settings, now};
+use crate::{EngineError, Settings, host_name, now};
 
-/// The name that attempts record.
-pub(crate) const NAME: &str = "local";
+/// How long a line of log may wait for others to share its commit.
+pub(crate) const LOG_DELAY: Duration = Duration::from_millis(150);
 /// With this much log waiting for the store, tasks that print are slowed down.
 const MOST_UNSTORED: usize = 16 << 20;
 const LARGEST_CHUNK: usize = 64 << 10;
 
 pub(crate) enum Order {
-    /// Its `folder` is filled in from the release.
-    Start(Box<Attempt>, ReleaseKey),
-    Kill(AttemptKey),
+    Start { job: Box<Job>, worker: Session },
+    Kill { attempt: AttemptKey, worker: String },
 }
 
 pub(crate) struct Worker {
     runner: Runner,
     events: Events,
     unpacked: Unpacked,
-    state_folder: PathBuf,
+    settings: Settings,
+    folder: PathBuf,
+    /// By a job's own release and the current one.
+    surroundings: HashMap<(ReleaseKey, ReleaseKey), Surroundings>,
     /// The attempts whose end is not stored yet, each with the length of its log.
     held: HashMap<AttemptKey, u64>,
     logs: Vec<LogChunk>,
@@ -42,7 +55,8 @@ pub(crate) struct Worker {
     unstored: usize,
     /// The runner has stopped, and all its events are in.
     pub is_gone: bool,
-    _lock: File,
+    killed: HashSet<AttemptKey>,
+    lock: File,
 }
 
 impl Worker {
@@ -57,19 +71,33 @@ impl Worker {
             runner,
             events,
             unpacked: Unpacked::new(folder.join("releases")),
-            state_folder,
+            settings: settings.clone(),
+            folder,
+            surroundings: HashMap::new(),
             held: HashMap::new(),
             logs: Vec::new(),
             offered: 0,
             ends: Vec::new(),
             unstored: 0,
             is_gone: false,
-            _lock: lock,
+            killed: HashSet::new(),
+            lock,
         })
     }
 
-    pub fn holds(&self, attempt: AttemptKey) -> bool {
-        self.held.contains_key(&attempt)
+    pub fn record(&self, usage: HostUsage) -> WorkerRecord {
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let inode = self.lock.metadata().map(|it| format!("{}:{}", it.dev(), it.ino()));
+        let folder = self.folder.canonicalize().unwrap_or_else(|_| self.folder.clone());
+        WorkerRecord {
+            place: format!("{}:{}", boot.trim(), inode.unwrap_or_else(|_| now().0.to_string())),
+            folder: folder.to_string_lossy().into_owned(),
+            ..record(&self.settings, usage)
+        }
+    }
+
+    pub fn held(&self) -> impl Iterator<Item = AttemptKey> {
+        self.held.keys().copied()
     }
 
     pub fn is_idle(&self) -> bool {
@@ -88,9 +116,17 @@ impl Worker {
         }
         let Some(event) = self.events.next().await else {
             self.is_gone = true;
+            // These were ordered while the runner was stopping.
+            let unheard = self.held().filter(|id| self.ends.iter().all(|(ended, _)| ended != id));
+            unheard.collect::<Vec<_>>().into_iter().for_each(|attempt| self.abandon(attempt));
             return Ok(());
         };
         self.hear(event?);
+        self.catch_up()
+    }
+
+    /// Takes the events that are there already.
+    pub fn catch_up(&mut self) -> Result<()> {
         while self.unstored < MOST_UNSTORED
             && let Some(event) = self.events.try_next()
         {
@@ -99,27 +135,42 @@ impl Worker {
         Ok(())
     }
 
-    /// Does what can fail for want of disk before the orders are committed.
-    pub async fn prepare(&mut self, store: &Store, orders: &mut [Order]) -> Result<()> {
-        for order in orders {
-            let Order::Start(attempt, release) = order else { continue };
-            attempt.folder = self.unpacked.folder_of(store, *release).await?;
-            if attempt.account.is_some() {
-                // Another user must pass through to the release. The files here stay private.
-                fs::set_permissions(&self.state_folder, Permissions::from_mode(0o711))
-                    .map_err(EngineError::at(&self.state_folder))?;
-            }
+    /// Does all that can fail for want of disk.
+    pub async fn prepare(&mut self, store: &Store, job: &Job) -> Result<Attempt> {
+        let Assignment { release, current_release, .. } = job.assignment;
+        let folder = self.unpacked.folder_of(store, release).await?;
+        let surroundings = self.surroundings.entry((release, current_release));
+        let surroundings = surroundings.or_insert_with(|| job.surroundings(&self.settings));
+        let attempt = job.attempt(surroundings, &folder).ok_or_else(|| {
+            let cause = format!("{} lacks the task", job.assignment.file);
+            EngineError::UnreadableRelease { release, cause }
+        })?;
+        if attempt.account.is_some() {
+            // Another user must pass through to the release. The files here stay private.
+            let state_folder = Location::state_folder(&self.settings.project_folder);
+            fs::set_permissions(&state_folder, Permissions::from_mode(0o711))
+                .map_err(EngineError::at(state_folder))?;
         }
-        Ok(())
+        Ok(attempt)
     }
 
-    pub fn obey(&mut self, order: Order) {
-        match order {
-            Order::Start(attempt, _) => {
-                self.held.insert(AttemptKey(attempt.id as i64), 0);
-                self.runner.start(*attempt);
-            }
-            Order::Kill(attempt) => self.runner.kill(attempt.0 as u64),
+    pub fn start(&mut self, attempt: Attempt) {
+        if self.is_gone {
+            return self.abandon(AttemptKey(attempt.id as i64));
+        }
+        self.held.insert(AttemptKey(attempt.id as i64), 0);
+        self.runner.start(attempt);
+    }
+
+    /// Ends an attempt without starting it.
+    pub fn decline(&mut self, attempt: AttemptKey, status: AttemptStatus, reason: String) {
+        self.held.insert(attempt, 0);
+        self.ends.push((attempt, AttemptEnd::bare(status, now(), Some(reason))));
+    }
+
+    pub fn kill(&mut self, attempt: AttemptKey) {
+        if self.held.contains_key(&attempt) && self.killed.insert(attempt) {
+            self.runner.kill(attempt.0 as u64);
         }
     }
 
@@ -137,6 +188,7 @@ impl Worker {
     pub fn forget_results(&mut self) {
         for (attempt, _) in self.ends.drain(..) {
             self.held.remove(&attempt);
+            self.killed.remove(&attempt);
         }
         self.logs.clear();
         (self.unstored, self.offered) = (0, 0);
@@ -155,7 +207,12 @@ impl Worker {
     }
 
     pub async fn keep_only(&mut self, releases: HashSet<ReleaseKey>) {
+        self.surroundings.clear();
         self.unpacked.keep_only(releases).await;
+    }
+
+    fn abandon(&mut self, attempt: AttemptKey) {
+        self.decline(attempt, AttemptStatus::Lost, "the worker was stopping".to_owned());
     }
 
     fn hear(&mut self, event: Event) {
@@ -178,6 +235,32 @@ impl Worker {
                 self.logs.push(LogChunk { attempt, start, written_at: now(), bytes: text.into() });
             }
         }
+    }
+}
+
+/// How a worker with these settings looks now. One that is a scheduler's own is named `local`.
+pub(crate) fn record(settings: &Settings, usage: HostUsage) -> WorkerRecord {
+    let now = now();
+    WorkerRecord {
+        name: "local".to_owned(),
+        session: now,
+        host: host_name(),
+        folder: String::new(),
+        place: String::new(),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        slots: settings.slots.0.clone(),
+        least_memory: settings
+            .worker
+            .least_memory
+            .unwrap_or((usage.memory_total / 20).min(1 << 30)),
+        state: WorkerState::Active,
+        drained_by: None,
+        fault: None,
+        fault_at: None,
+        heard_at: now,
+        expires_at: now,
+        usage,
+        read_at: now,
     }
 }
 

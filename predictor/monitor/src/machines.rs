@@ -1,0 +1,28 @@
+//! The machines of the service: how much memory and disk each has left, and which workers are gone.
+
+use std::collections::BTreeMap;
+
+use landfall_engine::{Engine, host_name};
+use landfall_store::{HostUsage, StoreError, WorkerState};
+
+#[derive(Clone, Debug, Default)]
+pub struct Machines {
+    /// This node's and its workers', by the host's name.
+    pub hosts: BTreeMap<String, HostUsage>,
+    /// The workers whose leases have run out.
+    pub lost: Vec<String>,
+}
+
+impl Machines {
+    pub async fn survey(engine: &Engine) -> Result<Self, StoreError> {
+        let mut machines = Self { hosts: [(host_name(), engine.host())].into(), lost: Vec::new() };
+        for worker in engine.store().workers().await? {
+            if worker.is_present() {
+                machines.hosts.insert(worker.host, worker.usage);
+            } else if worker.state == WorkerState::Lost && worker.drained_by.is_none() {
+                machines.lost.push(worker.name);
+            }
+        }
+        Ok(machines)
+    }
+}

@@ -1,0 +1,66 @@
+//! Test runs: one unpublished task, run on a worker with test connections.
+
+use std::collections::BTreeMap;
+
+use axum::Extension;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::LOCATION;
+use axum::response::IntoResponse;
+use landfall_engine::{Command, Reply, Trial};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::releases::{LARGEST_UPLOAD, Upload};
+use super::runs::Run;
+use super::unexpected;
+use crate::Api;
+use crate::access::{Caller, Need};
+use crate::audit::Detail;
+use crate::error::{ApiError, Result};
+use crate::extract::{Json, optional_date};
+use crate::route::Route;
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::new(Need::Publisher, routes!(start_test_run))
+            .confidential()
+            .largest_body(LARGEST_UPLOAD),
+    ]
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TestRun {
+    /// The whole project. It is not published.
+    pub files: Vec<Upload>,
+    pub workflow: String,
+    pub task: String,
+    /// By default that of the latest tick, or today with no schedule.
+    #[schema(format = Date)]
+    pub ds: Option<String>,
+    #[serde(default)]
+    pub params: BTreeMap<String, String>,
+}
+
+/// Run one unpublished task on a worker
+///
+/// It uses test connections, is tried once, and is no part of history. It is kept for a day.
+#[utoipa::path(post, path = "/api/v1/test-runs", tag = "runs", request_body = TestRun,
+    responses((status = CREATED, description = "The run", body = Run)))]
+async fn start_test_run(
+    State(api): State<Api>,
+    caller: Caller,
+    Json(TestRun { files, workflow, task, ds, params }): Json<TestRun>,
+) -> Result<impl IntoResponse> {
+    let trial = Trial { workflow, task, ds: optional_date("ds", ds)?, params };
+    let decoding = tokio::task::spawn_blocking(|| Upload::sources(files));
+    let files = api.engine().stage(&decoding.await.map_err(ApiError::internal)??).await?;
+    let run = match api.engine().submit(caller.publisher(), Command::Test { files, trial }).await? {
+        Reply::Run(run) => Run::of(run, &api.view()),
+        other => return Err(unexpected(other)),
+    };
+    let location = [(LOCATION, format!("/api/v1/runs/{}", run.id))];
+    Ok((StatusCode::CREATED, location, Extension(Detail(format!("run {}", run.id))), Json(run)))
+}

@@ -1,0 +1,108 @@
+//! What a worker is told of one attempt. The rest it reads from the releases that this names.
+//!
+//! It travels through the store, between programs that may be of different versions, so a field
+//! that is added needs a default. It holds no secret.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use jiff::civil::Date;
+use landfall_connections::Connection;
+use landfall_executors::{Attempt, Masker, Outputs};
+use landfall_project::Project;
+use landfall_scheduler::time::{Millis, Moment};
+use landfall_store::{AttemptKey, ReleaseKey, RunKey, RunParams};
+use serde::{Deserialize, Serialize};
+
+use crate::Settings;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Assignment {
+    pub attempt: AttemptKey,
+    /// The release that has the task and its files.
+    pub release: ReleaseKey,
+    pub current_release: ReleaseKey,
+    /// Where the task is in its release, and under which names.
+    pub file: String,
+    pub written_workflow: String,
+    pub written_task: String,
+    pub workflow: String,
+    pub task: String,
+    pub owner: Option<String>,
+    pub timeout: Option<Millis>,
+    pub run: RunKey,
+    pub is_test: bool,
+    pub number: u32,
+    pub tick: Moment,
+    pub period_start: Moment,
+    pub ds: Date,
+    pub params: RunParams,
+    pub upstream_outputs: BTreeMap<String, Outputs>,
+}
+
+/// An assignment with what its two releases say.
+pub(crate) struct Job {
+    pub assignment: Assignment,
+    pub own: Arc<Project>,
+    pub current: Arc<Project>,
+}
+
+/// What the attempts of one release share while another is current.
+pub(super) struct Surroundings {
+    /// It knows the secrets of the service and of every connection.
+    masker: Masker,
+    connections: Arc<BTreeMap<String, Connection>>,
+    project_folder: PathBuf,
+}
+
+impl Job {
+    /// Connections, accounts and limits describe the world and not the job, so the current
+    /// release's prevail: a retry must find a database that has moved.
+    fn world(&self) -> &Project {
+        if self.assignment.is_test { &self.own } else { &self.current }
+    }
+
+    pub(super) fn surroundings(&self, settings: &Settings) -> Surroundings {
+        let mut masker = settings.masker.clone();
+        for connection in self.current.connections.values() {
+            masker.add_connection(connection, &settings.project_folder);
+        }
+        let all = self.own.connections.iter().chain(&self.world().connections);
+        let connections = all.map(|(name, connection)| (name.clone(), connection.clone()));
+        let project_folder = settings.project_folder.clone();
+        Surroundings { masker, connections: Arc::new(connections.collect()), project_folder }
+    }
+
+    /// `None` if its release has no such task. `folder` has the release's files.
+    pub(super) fn attempt(&self, surroundings: &Surroundings, folder: &Path) -> Option<Attempt> {
+        let (given, world) = (self.assignment.clone(), self.world());
+        let details = self.own.task(&given.written_workflow, &given.written_task)?;
+        let workflow = self.own.definitions.workflows.get(&given.written_workflow)?;
+        let owner = given.owner.as_deref();
+        let account = world.settings.run_as(owner).or(self.own.settings.run_as(owner));
+        Some(Attempt {
+            params: details.params.clone().into_iter().chain(given.params).collect(),
+            env: details.env.clone(),
+            project_folder: Some(surroundings.project_folder.clone()),
+            connections: Arc::clone(&surroundings.connections),
+            test_run: given.is_test,
+            account: account.map(str::to_owned),
+            owner: given.owner,
+            workflow: given.workflow,
+            task: given.task,
+            run: given.run.to_string(),
+            number: given.number,
+            tick: given.tick.timestamp(),
+            period_start: given.period_start.timestamp(),
+            period_end: given.tick.timestamp(),
+            ds: given.ds,
+            zone: workflow.timetable.zone().clone(),
+            upstream_outputs: given.upstream_outputs,
+            log_cap: world.settings.limits.log_size as usize,
+            timeout: given.timeout.map(Millis::duration),
+            masker: surroundings.masker.clone(),
+            ..Attempt::new(given.attempt.0 as u64, details.action.clone(), folder)
+        })
+    }
+}

@@ -1,0 +1,219 @@
+//! The loop of a worker on PostgreSQL: logs and results go out, and assignments come in.
+//!
+//! It never speaks to a scheduler, so it does not notice when one is restarted or replaced.
+
+use std::time::Duration;
+
+use landfall_store::{
+    AttemptKey, AttemptStatus, Bell, Errand, Session, Store, StoreError, WorkerRecord, WorkerState,
+};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::excerpts::Excerpts;
+use super::membership::Membership;
+use super::{LOG_DELAY, Worker};
+use crate::error::Result;
+use crate::{EngineError, now};
+
+/// How soon a notification that was lost is made up for.
+const POLL: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_millis(500);
+/// A connection may die without a word. Fetching a large release may take a while, but goes on
+/// where it left off.
+const PATIENCE: Duration = Duration::from_secs(30);
+const BETWEEN_TIDYINGS: Duration = Duration::from_secs(3600);
+
+pub(super) struct Member {
+    store: Store,
+    worker: Worker,
+    excerpts: Excerpts,
+    is_leaving: watch::Receiver<bool>,
+    /// The last attempt that was taken.
+    seen: AttemptKey,
+    /// Whether the register says that it is leaving.
+    has_given_notice: bool,
+    is_cut_off: bool,
+    tidy_at: Instant,
+}
+
+impl Member {
+    pub fn new(store: Store, worker: Worker, is_leaving: watch::Receiver<bool>) -> Self {
+        Self {
+            store,
+            worker,
+            excerpts: Excerpts::default(),
+            is_leaving,
+            seen: AttemptKey::default(),
+            has_given_notice: false,
+            is_cut_off: false,
+            tidy_at: Instant::now(),
+        }
+    }
+
+    /// Until it has left. A session that is lost is followed by another.
+    pub async fn run(
+        mut self,
+        membership: Membership,
+        mut record: WorkerRecord,
+        mut session: Session,
+    ) -> Result<()> {
+        let bell = self.store.worker_bell(&session.worker);
+        'sessions: loop {
+            tokio::select! {
+                () = membership.keep(&session) => {}
+                left = self.work(&session, &bell) => break left?,
+            }
+            membership.runner.lease_until(std::time::Instant::now());
+            self.settle().await?;
+            session = loop {
+                if *self.is_leaving.borrow() {
+                    break 'sessions;
+                }
+                match timeout(PATIENCE, membership.join(&mut record)).await {
+                    Ok(Ok(session)) => break session,
+                    Ok(Err(EngineError::Store(_))) | Err(_) => sleep(RETRY_DELAY).await,
+                    Ok(Err(error)) => return Err(error),
+                }
+            };
+            tracing::warn!(
+                "the worker's lease ran out, and its tasks were ended; it has joined again"
+            );
+            self.seen = AttemptKey::default();
+        }
+        self.worker.stop();
+        while !self.worker.is_gone {
+            self.worker.forget_results();
+            self.worker.listen().await?;
+        }
+        Ok(())
+    }
+
+    async fn work(&mut self, session: &Session, bell: &Bell) -> Result<()> {
+        let (mut fetch_at, mut report_at) = (Instant::now(), None);
+        loop {
+            let (began, is_leaving) = (Instant::now(), *self.is_leaving.borrow_and_update());
+            let fetches = fetch_at <= began || is_leaving;
+            let exchanged = timeout(PATIENCE, self.exchange(session, fetches, is_leaving)).await;
+            match exchanged.unwrap_or(Err(StoreError::Silent.into())) {
+                Ok(true) => return Ok(()),
+                Ok(false) => {
+                    if std::mem::take(&mut self.is_cut_off) {
+                        tracing::warn!("the worker has reached the database again");
+                    }
+                    fetch_at = if fetches { began + POLL } else { fetch_at };
+                    report_at.take();
+                }
+                // With nothing to hand in, it need not wait for the database.
+                Err(_) if is_leaving && self.worker.is_idle() => return Ok(()),
+                Err(error) => {
+                    if !std::mem::replace(&mut self.is_cut_off, true) {
+                        tracing::warn!("the worker goes on, and keeps its results: {error}");
+                    }
+                    (fetch_at, report_at) = (Instant::now() + RETRY_DELAY, None);
+                }
+            }
+            loop {
+                tokio::select! {
+                    biased;
+                    () = sleep_until(report_at.unwrap_or(fetch_at).min(fetch_at)) => break,
+                    Ok(()) = self.is_leaving.changed() => break,
+                    () = bell.rung() => fetch_at = Instant::now(),
+                    heard = self.worker.listen() => heard?,
+                }
+                if fetch_at <= Instant::now() || (self.worker.is_pressing() && !self.is_cut_off) {
+                    break;
+                }
+                if self.worker.has_logs() && !self.is_cut_off {
+                    report_at.get_or_insert(Instant::now() + LOG_DELAY);
+                }
+            }
+        }
+    }
+
+    /// Says whether it has left.
+    async fn exchange(
+        &mut self,
+        session: &Session,
+        fetches: bool,
+        is_leaving: bool,
+    ) -> Result<bool> {
+        if is_leaving && !self.has_given_notice {
+            self.store.set_worker_state(session, WorkerState::Stopping).await?;
+            self.has_given_notice = true;
+        }
+        if fetches {
+            for errand in self.store.errands(session, self.seen).await? {
+                let attempt = errand.attempt;
+                self.run_errand(session, errand).await?;
+                self.seen = self.seen.max(attempt);
+            }
+        }
+        self.report().await?;
+        if is_leaving && self.worker.is_idle() {
+            self.store.set_worker_state(session, WorkerState::Stopped).await?;
+            return Ok(true);
+        }
+        if self.tidy_at <= Instant::now() {
+            self.worker.keep_only(self.store.releases_in_use().await?).await;
+            self.tidy_at = Instant::now() + BETWEEN_TIDYINGS;
+        }
+        Ok(false)
+    }
+
+    async fn run_errand(&mut self, session: &Session, errand: Errand) -> Result<()> {
+        let (attempt, name) = (errand.attempt, &session.worker);
+        match (errand.body, errand.is_stopped) {
+            (None, _) => self.worker.kill(attempt),
+            (Some(_), true) => {
+                let reason = "killed on request, before it began".to_owned();
+                self.worker.decline(attempt, AttemptStatus::Cancelled, reason);
+            }
+            (Some(body), false) => match self.prepare(&body).await {
+                Ok(attempt) => self.worker.start(attempt),
+                Err(error @ EngineError::Store(_)) => return Err(error),
+                // It is not the task's doing, and another worker may fare better.
+                Err(error) => {
+                    self.store.note_worker_fault(session, &error.to_string()).await?;
+                    let reason = format!("worker `{name}` could not start it: {error}");
+                    tracing::warn!("{reason}");
+                    self.worker.decline(attempt, AttemptStatus::Lost, reason);
+                }
+            },
+        }
+        Ok(())
+    }
+
+    async fn prepare(&mut self, body: &str) -> Result<landfall_executors::Attempt> {
+        let assignment = serde_json::from_str(body);
+        let assignment =
+            assignment.map_err(|it| EngineError::UnreadableAssignment(it.to_string()))?;
+        let job = self.excerpts.job(&mut self.worker, &self.store, assignment).await?;
+        self.worker.prepare(&self.store, &job).await
+    }
+
+    /// Logs go first, so that an attempt which has ended has all of its log.
+    async fn report(&mut self) -> Result<()> {
+        self.worker.catch_up()?;
+        if self.worker.has_logs() {
+            self.store.append_logs(&self.worker.offer_logs()).await?;
+        }
+        if !self.worker.ends.is_empty() {
+            self.store.report(&self.worker.ends, now()).await?;
+        }
+        self.worker.forget_results();
+        Ok(())
+    }
+
+    /// Waits until nothing of a lost session is left, and hands in what there is.
+    async fn settle(&mut self) -> Result<()> {
+        while !self.worker.is_idle() {
+            match timeout(PATIENCE, self.report()).await {
+                Ok(Ok(())) => timeout(LOG_DELAY, self.worker.listen()).await.unwrap_or(Ok(()))?,
+                Ok(Err(EngineError::Store(_))) | Err(_) => sleep(RETRY_DELAY).await,
+                Ok(Err(error)) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,115 @@
+//! What passes between the leader and its workers on PostgreSQL: attempts out, and results back.
+
+use std::collections::HashSet;
+
+use landfall_scheduler::time::Moment;
+use serde_json::{Value, json};
+use sqlx::AnyConnection;
+
+use crate::bell::channel_of;
+use crate::field::{from_json, to_json};
+use crate::{AttemptEnd, AttemptKey, News, Result, Session, Store, StoreError};
+
+record! {
+    /// An attempt that a worker is to start or to stop.
+    pub struct Errand {
+        pub attempt: AttemptKey,
+        pub is_stopped: bool,
+        /// `None` if the worker has seen it before.
+        pub body: Option<String>,
+    }
+}
+
+impl Store {
+    /// A session's attempts after `seen`, and those that are to stop, in the order of their ids.
+    /// Ids can serve as a cursor here, because one leader at a time commits them in order.
+    pub async fn errands(&self, session: &Session, seen: AttemptKey) -> Result<Vec<Errand>> {
+        let text = "FROM (SELECT attempt, CASE WHEN attempt > $3 THEN body END AS body,
+                                 (SELECT count(stop) FROM attempts WHERE id = attempt) AS is_stopped
+                          FROM assignments WHERE worker = $1 AND session = $2) given
+                    WHERE attempt > $3 OR is_stopped = 1
+                    ORDER BY attempt";
+        sql!(text, session.worker, session.began, seen)
+            .selecting::<Errand>()
+            .all(&self.writer)
+            .await
+    }
+
+    /// Leaves results for the leader, present or future. Reporting one again changes nothing.
+    /// Only their age is taken from the worker's clock, which reads `now`.
+    pub async fn report(&self, ends: &[(AttemptKey, AttemptEnd)], now: Moment) -> Result<()> {
+        let row = |(attempt, end): &(AttemptKey, AttemptEnd)| json!({"attempt": attempt, "age": (now - end.at).0, "body": to_json(end)});
+        let text = format!(
+            "WITH added AS (
+                 INSERT INTO results (attempt, ended_at, body)
+                 SELECT attempt, {} - age, body
+                 FROM json_to_recordset(CAST($1 AS JSON)) AS r (attempt BIGINT, age BIGINT, body TEXT)
+                 ON CONFLICT DO NOTHING)
+             SELECT {}",
+            self.clock(),
+            News::Results.ring()
+        );
+        sql!(text, ends.iter().map(row).collect::<Value>()).run(&self.writer).await.map(drop)
+    }
+
+    /// The results that wait, the oldest first, with their times on a clock that reads `now`.
+    pub async fn results(&self, now: Moment) -> Result<Vec<(AttemptKey, AttemptEnd)>> {
+        let clock = self.clock();
+        let text =
+            format!("SELECT attempt, {clock} - ended_at, body FROM results ORDER BY ended_at");
+        let rows: Vec<(_, i64, String)> = sql!(text).all(&self.reader).await?;
+        let end =
+            |age: i64, body| from_json(body).map(|it| AttemptEnd { at: Moment(now.0 - age), ..it });
+        rows.into_iter().map(|(attempt, age, body)| Ok((attempt, end(age, body)?))).collect()
+    }
+
+    /// The attempts that have no result and will get none, since their session is over.
+    pub async fn orphans(&self) -> Result<Vec<(AttemptKey, String)>> {
+        let text = "SELECT attempt, worker FROM assignments a
+                    WHERE NOT EXISTS (SELECT 1 FROM results WHERE attempt = a.attempt)
+                      AND NOT EXISTS (SELECT 1 FROM workers
+                                      WHERE name = a.worker AND session = a.session
+                                        AND state IN ('active', 'stopping'))";
+        sql!(text).all(&self.reader).await
+    }
+
+    pub async fn assigned(&self) -> Result<HashSet<AttemptKey>> {
+        let rows = sql!("SELECT attempt FROM assignments").all(&self.reader).await?;
+        Ok(rows.into_iter().map(|(attempt,)| attempt).collect())
+    }
+}
+
+/// The worker's row is locked, so that it cannot begin to leave without seeing these.
+pub(crate) async fn assign(
+    connection: &mut AnyConnection,
+    session: &Session,
+    bodies: &[(AttemptKey, String)],
+) -> Result<u64> {
+    let text = "WITH taker AS (
+                    SELECT name, session FROM workers
+                    WHERE name = $1 AND session = $2 AND state = 'active' AND drained_by IS NULL
+                    FOR SHARE),
+                added AS (
+                    INSERT INTO assignments (attempt, worker, session, body)
+                    SELECT attempt, name, session, body
+                    FROM taker, json_to_recordset(CAST($3 AS JSON)) AS r (attempt BIGINT, body TEXT))
+                SELECT CAST(pg_notify($4, '') AS TEXT) FROM taker";
+    let rows: Value =
+        bodies.iter().map(|(id, body)| json!({"attempt": id, "body": body})).collect();
+    let insert = sql!(text, session.worker, session.began, rows, channel_of(&session.worker));
+    match insert.run(connection).await? {
+        0 => Err(StoreError::Withdrawn),
+        count => Ok(count),
+    }
+}
+
+pub(crate) async fn ring(connection: &mut AnyConnection, worker: &str) -> Result<u64> {
+    sql!("SELECT CAST(pg_notify($1, '') AS TEXT)", channel_of(worker)).run(connection).await
+}
+
+pub(crate) async fn close(connection: &mut AnyConnection, attempts: &[AttemptKey]) -> Result<u64> {
+    let text = "WITH read AS (DELETE FROM results WHERE attempt = ANY (CAST($1 AS BIGINT[])))
+                DELETE FROM assignments WHERE attempt = ANY (CAST($1 AS BIGINT[]))";
+    let ids: Vec<String> = attempts.iter().map(AttemptKey::to_string).collect();
+    sql!(text, format!("{{{}}}", ids.join(","))).run(connection).await
+}

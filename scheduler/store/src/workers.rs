@@ -1,0 +1,185 @@
+//! The register of workers, each with a lease of its own. Only PostgreSQL has any.
+//!
+//! A worker writes in single statements, so one that freezes holds no lock.
+
+use std::collections::BTreeMap;
+
+use landfall_scheduler::time::{Millis, Moment};
+use serde::{Deserialize, Serialize};
+
+use crate::{News, Result, Store, Term};
+
+record! {
+    /// Its times are by the database's clock.
+    pub struct WorkerRecord {
+        pub name: String,
+        /// When it registered. What was assigned in an earlier session is lost.
+        pub session: Moment,
+        pub host: String,
+        pub folder: String,
+        /// Tells its folder, since its machine's boot, from any other.
+        pub place: String,
+        pub version: String,
+        /// By queue, with `*` for the rest.
+        pub slots: BTreeMap<String, u32>,
+        /// With fewer bytes free it takes nothing new.
+        pub least_memory: u64,
+        pub state: WorkerState,
+        /// Who told it to take nothing new. That outlasts its sessions.
+        pub drained_by: Option<String>,
+        /// What last kept it from starting an attempt.
+        pub fault: Option<String>,
+        pub fault_at: Option<Moment>,
+        pub heard_at: Moment,
+        pub expires_at: Moment,
+        pub usage: HostUsage,
+        /// When this record was read.
+        pub read_at: Moment,
+    }
+}
+
+words! {
+    pub enum WorkerState {
+        Active = "active",
+        /// It takes nothing new, and leaves when its attempts have ended.
+        Stopping = "stopping",
+        Stopped = "stopped",
+        /// Its lease ran out.
+        Lost = "lost",
+    }
+}
+
+/// How busy a machine is. Amounts are in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HostUsage {
+    /// Of all processors together, from 0 to 1.
+    pub cpu: f32,
+    pub memory_total: u64,
+    pub memory_free: u64,
+    pub disk_total: u64,
+    pub disk_free: u64,
+}
+
+/// One registration of a worker.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Session {
+    pub worker: String,
+    pub began: Moment,
+}
+
+stored_as_json!(BTreeMap<String, u32>);
+stored_as_json!(HostUsage);
+
+impl WorkerRecord {
+    pub fn session(&self) -> Session {
+        Session { worker: self.name.clone(), began: self.session }
+    }
+
+    /// Whether it may have attempts.
+    pub fn is_present(&self) -> bool {
+        matches!(self.state, WorkerState::Active | WorkerState::Stopping)
+    }
+
+    /// Whether its slots can be counted on.
+    pub fn is_taking(&self) -> bool {
+        self.state == WorkerState::Active && self.drained_by.is_none()
+    }
+}
+
+impl Store {
+    /// By name.
+    pub async fn workers(&self) -> Result<Vec<WorkerRecord>> {
+        let text = format!("FROM (SELECT *, {} AS read_at FROM workers) w", self.clock());
+        let mut workers: Vec<WorkerRecord> =
+            sql!(text).selecting::<WorkerRecord>().all(&self.reader).await?;
+        workers.sort_by(|one, other| one.name.cmp(&other.name));
+        Ok(workers)
+    }
+
+    /// Begins a session, unless another under this name may still have tasks running. One in the
+    /// same place has none, since the caller holds that folder and has ended what was left there.
+    pub async fn register(&self, worker: &WorkerRecord, lease: Millis) -> Result<Option<Session>> {
+        let now = self.clock();
+        let text = format!(
+            "INSERT INTO workers AS old (name, session, host, folder, place, version, slots,
+                                         least_memory, state, heard_at, expires_at, usage)
+             VALUES ($1, {now}, $2, $3, $4, $5, $6, $7, 'active', {now}, {now} + $8, $9)
+             ON CONFLICT (name) DO UPDATE
+             SET session = greatest(excluded.session, old.session + 1), host = $2, folder = $3,
+                 place = $4, version = $5, slots = $6, least_memory = $7, state = 'active',
+                 fault = NULL, fault_at = NULL, heard_at = excluded.heard_at,
+                 expires_at = excluded.expires_at, usage = $9
+             WHERE old.place = $4 OR old.state IN ('stopped', 'lost') OR old.expires_at <= {now}
+             RETURNING session, {}",
+            News::Workers.ring()
+        );
+        let WorkerRecord { name, host, folder, place, version, slots, least_memory, usage, .. } =
+            worker;
+        let insert =
+            sql!(text, name, host, folder, place, version, slots, least_memory, lease, usage);
+        let began = insert.first(&self.writer).await?;
+        Ok(began.map(|(began,)| Session { worker: name.clone(), began }))
+    }
+
+    /// False once the session is over.
+    pub async fn renew_worker(
+        &self,
+        session: &Session,
+        lease: Millis,
+        usage: HostUsage,
+    ) -> Result<bool> {
+        let now = self.clock();
+        let text = format!(
+            "UPDATE workers SET heard_at = {now}, expires_at = {now} + $3, usage = $4
+             WHERE name = $1 AND session = $2 AND state IN ('active', 'stopping')"
+        );
+        Ok(sql!(text, session.worker, session.began, lease, usage).run(&self.writer).await? > 0)
+    }
+
+    /// Once this has left `Active` behind, nothing more is assigned in the session.
+    pub async fn set_worker_state(&self, session: &Session, state: WorkerState) -> Result<()> {
+        let text = format!(
+            "UPDATE workers SET state = $3
+             WHERE name = $1 AND session = $2 AND state IN ('active', 'stopping')
+             RETURNING {}",
+            News::Workers.ring()
+        );
+        sql!(text, session.worker, session.began, state).run(&self.writer).await.map(drop)
+    }
+
+    pub async fn note_worker_fault(&self, session: &Session, fault: &str) -> Result<()> {
+        let text = format!(
+            "UPDATE workers SET fault = $3, fault_at = {} WHERE name = $1 AND session = $2
+             RETURNING {}",
+            self.clock(),
+            News::Workers.ring()
+        );
+        sql!(text, session.worker, session.began, fault).run(&self.writer).await.map(drop)
+    }
+
+    /// Drains a worker or, with nobody named, lets it take work again. False if there is none.
+    pub async fn drain_worker(&self, name: &str, by: Option<&str>) -> Result<bool> {
+        let ring = News::Workers.ring();
+        let text = format!("UPDATE workers SET drained_by = $2 WHERE name = $1 RETURNING {ring}");
+        Ok(sql!(text, name, by).run(&self.writer).await? > 0)
+    }
+
+    /// False unless there is such a worker, and it has stopped or is lost.
+    pub async fn forget_worker(&self, name: &str) -> Result<bool> {
+        let text = "DELETE FROM workers WHERE name = $1 AND state IN ('stopped', 'lost')";
+        Ok(sql!(text, name).run(&self.writer).await? > 0)
+    }
+
+    /// Ends the sessions whose leases have run out. None of them can be renewed afterwards.
+    pub async fn expire_workers(&self, term: Term) -> Result<()> {
+        let mut transaction = self.begin_beside(term).await?;
+        let text = format!(
+            "UPDATE workers SET state = 'lost'
+             WHERE state IN ('active', 'stopping') AND expires_at <= {}",
+            self.clock()
+        );
+        sql!(text).run(&mut *transaction).await?;
+        self.commit_beside(term, transaction).await
+    }
+}

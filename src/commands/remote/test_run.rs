@@ -1,0 +1,53 @@
+//! `landfall test --on-worker`: has the service run an unpublished task, and follows it.
+
+use std::io;
+
+use anyhow::Context as _;
+use jiff::civil::Date;
+use landfall_api::routes::attempts::{Attempt, LogQuery, QueryResult};
+use landfall_api::routes::runs::Run;
+use landfall_api::routes::test_runs::TestRun;
+use landfall_executors::{Column, Ended, Outcome, Preview};
+use reqwest::Method;
+
+use super::logs::Choice;
+use super::target::{Name, Target};
+use crate::client::Client;
+use crate::failure::Failure;
+
+/// Copies the log to standard error, and gives the business date and the end.
+pub fn follow(client: &Client, test: &TestRun) -> Result<(Date, Ended), Failure> {
+    let run: Run = client.post(&["test-runs"], test)?;
+    eprintln!("Testing {}/{} for {}, as run {}.", test.workflow, test.task, run.ds, run.id);
+    let name = Name { workflow: test.workflow.clone(), task: Some(test.task.clone()) };
+    let target = Target { name: Some(name), run: Some(run.id), ds: None };
+    let id = Choice { target, attempt: None }.find(client, true)?.to_string();
+    let request = client.request(Method::GET, &["attempts", &id, "log"]);
+    let mut log = client.send(request.query(&LogQuery { follow: Some(true), offset: None }))?;
+    io::copy(&mut log, &mut io::stderr()).context("the log broke off")?;
+    let result = match client.get::<QueryResult>(&["attempts", &id, "result"]) {
+        // Only a query has one.
+        Err(Failure::Input(_)) => None,
+        result => Some(result?),
+    };
+    let preview = result.map(|QueryResult { columns, rows, total_rows }| {
+        let columns = columns.into_iter().map(|name| Column { name, is_numeric: false }).collect();
+        Preview { columns, rows, total_rows }
+    });
+    let attempt: Attempt = client.get(&["attempts", &id])?;
+    let outcome = match attempt.status.as_str() {
+        "success" => Outcome::Succeeded,
+        "timed_out" => Outcome::TimedOut,
+        "cancelled" => Outcome::Killed,
+        "lost" => Outcome::Lost,
+        _ => Outcome::Failed,
+    };
+    let ended = Ended {
+        exit_status: attempt.exit_code,
+        outputs: attempt.outputs,
+        preview,
+        rows: attempt.row_count,
+        ..Ended::new(outcome, attempt.message.unwrap_or_default())
+    };
+    Ok((run.ds.parse()?, ended))
+}

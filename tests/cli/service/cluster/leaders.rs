@@ -1,0 +1,122 @@
+//! Takeovers, restarts, and what a node that does not lead can do.
+
+use landfall_store::AttemptStatus;
+use nix::sys::signal::Signal;
+
+use super::Cluster;
+use super::wire::Wire;
+use crate::service::night::{connect, eventually, execute};
+use crate::service::process::journal_reaches;
+
+const CHAIN: &str = "name: chain
+tasks:
+  slow: {shell: '$NOTE; echo begun; $GATE; echo rows=7 >> $LANDFALL_OUTPUT'}
+  next: {shell: '$NOTE; test {{ outputs.slow.rows }} = 7', needs: [slow], sla: {within: 1h}}";
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/services.sh"]
+async fn a_leader_that_is_cut_off_has_its_writes_refused_and_starts_nothing_twice() {
+    let flaky = "name: flaky
+tasks: {load: {shell: '$NOTE; test $LANDFALL_ATTEMPT != 1 && $GATE', retries: 1, retry_delay: 4s}}";
+    let cluster = Cluster::with("", &[flaky]).await;
+    let wire = Wire::to(&cluster.url);
+    let old = cluster.scheduler(&format!("--lease 3s --database {}", wire.url)).await;
+    let _worker = cluster.worker("a", "").await;
+    let run = cluster.trigger(&old, "flaky");
+    eventually("a failure", async || cluster.attempts(run).await.first()?.ended_at).await;
+
+    // Both now mean to start the retry.
+    wire.block();
+    let new = cluster.scheduler("").await;
+    journal_reaches(&cluster.project, 2).await;
+    wire.mend();
+    old.says("another scheduler has taken over").await;
+    cluster.project.open_gate();
+    assert_eq!(cluster.story(run).await, ["load@a failed", "load@a success"]);
+    assert!(cluster.project.journal().len() == 2 && cluster.leads(&new).await);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/services.sh"]
+async fn a_leader_whose_loop_is_stuck_loses_the_lease() {
+    let cluster = Cluster::with("", &[CHAIN]).await;
+    let stuck = cluster.scheduler("--lease 3s").await;
+    let standby = cluster.scheduler("").await;
+    assert!(cluster.leads(&stuck).await);
+    // Only a leader's loop reads the inbox, and it holds no lock while it does.
+    let mut blocker = connect(&cluster.url).await;
+    execute(&mut blocker, "BEGIN; LOCK TABLE inbox").await;
+    cluster.await_leader(&standby).await;
+    assert!(cluster.ask(&stuck, "workflows").contains("chain"), "the rest of it still works");
+    execute(&mut blocker, "COMMIT").await;
+    stuck.says("another scheduler has taken over").await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/services.sh"]
+async fn leaders_restarted_in_turn_disturb_no_task_and_lose_no_result() {
+    let cluster = Cluster::with("", &[CHAIN]).await;
+    // So long that only giving it up can explain a takeover.
+    let mut leader = cluster.scheduler("--lease 1h").await;
+    let _worker = cluster.worker("a", "").await;
+    let run = cluster.trigger(&leader, "chain");
+    journal_reaches(&cluster.project, 1).await;
+    let running = cluster.attempts(run).await;
+    for _ in 0..3 {
+        let (next, before) =
+            (cluster.scheduler("--lease 1h").await, cluster.store.lease().await.unwrap());
+        leader.signal(Signal::SIGTERM);
+        assert_eq!(leader.exit_status().await, Some(0));
+        next.says("leading").await;
+        // One change gives the lease up, one takes it, and no record is touched.
+        let after = cluster.store.lease().await.unwrap();
+        assert_eq!((after.epoch, after.revision), (before.epoch + 2, before.revision));
+        assert_eq!(cluster.attempts(run).await, running);
+        leader = next;
+    }
+
+    leader.signal(Signal::SIGTERM);
+    leader.exit_status().await;
+    cluster.project.open_gate();
+    let now = landfall_engine::now;
+    let (_, end) =
+        eventually("a result", async || cluster.store.results(now()).await.unwrap().pop()).await;
+    assert_eq!(end.status, AttemptStatus::Success);
+    let _leader = cluster.scheduler("").await;
+    assert_eq!(cluster.story(run).await, ["slow@a success", "next@a success"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/services.sh"]
+async fn a_leader_gives_up_its_lease_before_it_drains() {
+    let cluster = Cluster::with("", &[CHAIN]).await;
+    let mut old = cluster.scheduler("--lease 1h --drain 1h --slots 2 --name old").await;
+    let run = cluster.trigger(&old, "chain");
+    journal_reaches(&cluster.project, 1).await;
+    let new = cluster.scheduler("--slots 2 --name new").await;
+    old.signal(Signal::SIGTERM);
+    new.says("leading").await;
+    cluster.shows(&old, "workers", "stopping").await;
+    cluster.project.open_gate();
+    assert_eq!(cluster.story(run).await, ["slow@old success", "next@new success"]);
+    assert_eq!(old.exit_status().await, Some(0));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/services.sh"]
+async fn a_standby_takes_commands_and_answers_as_the_leader_does() {
+    let cluster = Cluster::with("", &[CHAIN]).await;
+    let leader = cluster.scheduler("--lease 1h").await;
+    let standby = cluster.scheduler("").await;
+    let run = cluster.trigger(&standby, "chain");
+    cluster.shows(&standby, "why chain/slow", "no worker has slots for queue `default`").await;
+    let _worker = cluster.worker("a", "--slots 3").await;
+    cluster.shows(&standby, "logs chain/slow", "begun").await;
+    for node in [&leader, &standby] {
+        cluster.shows(node, "why chain/next", "it waits for chain/slow").await;
+        cluster.shows(node, "status", "1/3").await;
+    }
+    cluster.ask(&standby, "kill chain");
+    assert_eq!(cluster.story(run).await, ["slow@a cancelled"]);
+    assert_eq!(cluster.json(&standby, "status")["role"], "standby");
+}
