@@ -45,3 +45,9 @@ CREATE TABLE peaks (
     noted_at BIGINT NOT NULL,
     PRIMARY KEY (workflow, task)
 );
+
+-- What only the leader finds out, as JSON, for the forecasts of the other nodes.
+CREATE TABLE bulletins (
+    subject TEXT PRIMARY KEY,
+    body TEXT NOT NULL
+);

@@ -55,6 +55,11 @@ impl Evidence {
         Ok(())
     }
 
+    /// For a node that hears of no attempt.
+    pub fn forget_outputs(&mut self) {
+        self.outputs.clear();
+    }
+
     pub fn hear(&mut self, AttemptNotice { attempt, .. }: &AttemptNotice) {
         if let Some(outputs) = self.outputs.get_mut(&attempt.run) {
             outputs.insert(attempt.task.clone(), attempt.outputs.clone());

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use landfall_engine::Engine;
+use landfall_engine::{Engine, EngineError};
 use landfall_scheduler::instance_graph::{ANY_QUEUE, QueueSlots};
-use landfall_store::StoreError;
+use landfall_store::WorkerRecord;
 
 pub struct Fleet {
     workers: BTreeMap<String, QueueSlots>,
@@ -13,12 +13,13 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    pub async fn read(engine: &Engine) -> Result<Self, StoreError> {
-        let own = "local".to_owned();
-        Ok(Self {
-            workers: [(own.clone(), engine.settings().slots.by_queue().clone())].into(),
-            own,
-        })
+    pub async fn read(engine: &Engine) -> Result<Self, EngineError> {
+        let present =
+            engine.workers().await?.into_iter().map(|it| it.record).filter(|it| it.is_present());
+        let slots = |it: WorkerRecord| {
+            (it.name.clone(), if it.is_taking() { it.slots } else { QueueSlots::new() })
+        };
+        Ok(Self { workers: present.map(slots).collect(), own: engine.own_worker().to_owned() })
     }
 
     pub fn slots_of(&self, worker: &str) -> Option<&QueueSlots> {
@@ -35,13 +36,5 @@ impl Fleet {
             slots.get(queue).or(slots.get(ANY_QUEUE)).is_some_and(|&it| it > 0)
         };
         self.workers.iter().filter(|(_, slots)| serves(slots)).map(|(name, _)| name).eq([&self.own])
-    }
-
-    pub fn slots(&self) -> QueueSlots {
-        let mut all = QueueSlots::new();
-        for (queue, slots) in self.workers.values().flatten() {
-            *all.entry(queue.clone()).or_default() += slots;
-        }
-        all
     }
 }

@@ -1,4 +1,4 @@
-//! Forecasts the leader's state again whenever that is due, and answers questions in between.
+//! Forecasts the live state again whenever that is due, and answers questions in between.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use landfall_engine::{AttemptNotice, Engine, Notice, Pulse};
 use landfall_predictor::steering::{Steering, Verdict};
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::time::Moment;
-use landfall_store::{AttemptKey, Lesson};
+use landfall_store::{AttemptKey, Lesson, Term};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{broadcast, mpsc, watch};
 use tokio::task::spawn_blocking;
@@ -43,7 +43,7 @@ struct Forecaster {
     pulse: watch::Receiver<Pulse>,
     /// `None` when the models must be fitted from the store.
     mind: Option<Mind>,
-    /// The leader's term in which the models were fitted.
+    /// That of the term in which the models last learned.
     epoch: i64,
     last_import: Option<Moment>,
     unlearned: Vec<Lesson>,
@@ -97,22 +97,35 @@ pub async fn run(engine: Engine, inputs: Inputs, outlooks: watch::Sender<Option<
 }
 
 impl Forecaster {
-    /// `None` while this node does not lead.
+    /// `None` while there is nothing to forecast.
     async fn refresh(&mut self) -> Result<Option<Outlook>, MonitorError> {
         let snapshot = loop {
-            let Some(snapshot) = self.engine.snapshot().await else { return Ok(None) };
+            let Some(snapshot) = self.engine.view().await? else { return Ok(None) };
             while !self.notices.is_empty() {
                 let notice = self.notices.recv().await;
                 self.hear(notice);
             }
             let store = self.engine.store();
-            store.set_features(snapshot.term, &std::mem::take(&mut self.unstored)).await?;
+            let unstored = std::mem::take(&mut self.unstored);
+            if snapshot.term != Term::NONE {
+                store.set_features(snapshot.term, &unstored).await?;
+            }
             self.last_import = store.last_import().await?;
             let basis = Basis::of(&snapshot.project, self.last_import);
+            // A standby learns from the store, and so keeps its models when it takes over.
+            let has_stood_by = self.epoch == Term::NONE.epoch;
             match &mut self.mind {
                 Some(mind)
-                    if mind.learner.rests_on(&basis) && self.epoch == snapshot.term.epoch =>
+                    if mind.learner.rests_on(&basis)
+                        && (has_stood_by || self.epoch == snapshot.term.epoch) =>
                 {
+                    if has_stood_by {
+                        let caught = mind.learner.catch_up(store, snapshot.at).await?;
+                        self.unlearned.retain(|it| it.ended_at > snapshot.at);
+                        self.unlearned.splice(..0, caught);
+                        mind.evidence.forget_outputs();
+                        self.epoch = snapshot.term.epoch;
+                    }
                     mind.evidence.findings = self.inputs.findings.borrow_and_update().clone();
                     mind.evidence.readings = self.inputs.readings.borrow_and_update().clone();
                     mind.evidence.gather(store, &snapshot).await?;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use landfall_engine::Engine;
 use landfall_predictor::row::Row;
 use landfall_scheduler::time::Moment;
+use landfall_store::Term;
 use tokio::sync::watch;
 
 use crate::{Outlook, records};
@@ -29,7 +30,10 @@ pub async fn run(engine: Engine, mut outlooks: watch::Receiver<Option<Arc<Outloo
         let before = previous.as_ref().map_or(&[][..], |it| &it.forecast.rows);
         let rows = keeper.choose(before, &outlook.forecast.rows, outlook.snapshot.at);
         let rows: Vec<_> = rows.into_iter().map(records::kept).collect();
-        if let Err(error) = engine.store().keep_forecasts(outlook.snapshot.term, &rows).await {
+        let term = outlook.snapshot.term;
+        if term != Term::NONE
+            && let Err(error) = engine.store().keep_forecasts(term, &rows).await
+        {
             tracing::warn!("cannot keep a forecast: {error}");
         }
         previous = Some(outlook);

@@ -1,6 +1,6 @@
 //! Keeps the models up to date: fitted from the store once, then taught each attempt as it ends.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher};
 use std::pin::pin;
 use std::sync::{Arc, Weak};
@@ -25,6 +25,8 @@ const RUNS_LEARNED: u32 = 128;
 const LESSONS_AT_ONCE: usize = 4096;
 /// An attempt that comes later than this after a failure is a repair, not a retry.
 const LONGEST_RETRY: Millis = Millis::days(1);
+/// An end may be committed this long after the time that it bears.
+const OVERLAP: Millis = Millis::minutes(2);
 
 pub struct Learner {
     pub models: Models,
@@ -34,6 +36,10 @@ pub struct Learner {
     pub hasty: Vec<Haste>,
     /// Attempts that had ended by then came from the store.
     fitted_until: Moment,
+    /// The same, when the models were first fitted.
+    first_fitted_until: Moment,
+    /// What [`Self::catch_up`] has lately found, by end, run and task.
+    caught: BTreeSet<(Moment, String, String)>,
     /// For each instance whose last attempt failed: its failures so far, and when the last ended.
     failing: HashMap<(u64, TaskKey), (u16, Moment)>,
 }
@@ -61,6 +67,8 @@ impl Learner {
             project: Weak::new(),
             hasty: Vec::new(),
             fitted_until: until,
+            first_fitted_until: until,
+            caught: BTreeSet::new(),
             failing,
         };
         learner.follow(project, until);
@@ -102,6 +110,21 @@ impl Learner {
 
     pub fn rests_on(&self, basis: &Basis) -> bool {
         self.basis == *basis
+    }
+
+    /// For a node that hears of no attempt: the lessons that have reached the store since it last
+    /// looked.
+    pub async fn catch_up(
+        &mut self,
+        store: &Store,
+        until: Moment,
+    ) -> Result<Vec<Lesson>, MonitorError> {
+        let since = (self.fitted_until - OVERLAP).max(self.first_fitted_until);
+        let mut lessons = store.new_lessons(since, until).await?;
+        self.caught.retain(|(ended_at, ..)| *ended_at > since);
+        lessons.retain(|it| self.caught.insert((it.ended_at, it.run.clone(), it.task.clone())));
+        self.fitted_until = until;
+        Ok(lessons)
     }
 
     /// The lesson in an attempt that has ended, unless it is known already or was only a test.

@@ -5,6 +5,7 @@
 //! Scheduling never waits for it. If it fails or lags, graph priorities take over.
 
 mod alerts;
+mod bulletin;
 mod evidence;
 mod fleet;
 mod forecaster;
@@ -63,7 +64,8 @@ enum MonitorError {
 }
 
 impl Monitor {
-    /// The loops run whenever this node leads, until the returned tasks are dropped.
+    /// The loops run until the returned tasks are dropped. Every node forecasts, and only the
+    /// leader checks ahead, probes and records.
     pub fn start(engine: &Engine) -> (Self, JoinSet<()>) {
         let (sender, outlooks) = watch::channel(None);
         let mut tasks = JoinSet::new();
@@ -75,6 +77,8 @@ impl Monitor {
             inquiries: asked,
         };
         tasks.spawn(forecaster::run(engine.clone(), inputs, sender));
+        tasks.spawn(bulletin::share(engine.clone(), "findings", findings.clone()));
+        tasks.spawn(bulletin::share(engine.clone(), "readings", readings.clone()));
         tasks.spawn(preflight::run(engine.clone(), findings));
         tasks.spawn(prober::run(engine.clone(), readings));
         tasks.spawn(keeper::run(engine.clone(), outlooks.clone()));
@@ -82,7 +86,7 @@ impl Monitor {
         (Self { engine: engine.clone(), inquiries, outlooks }, tasks)
     }
 
-    /// `None` until the first forecast, and while this node does not lead.
+    /// `None` until the first forecast.
     pub fn latest(&self) -> Option<Arc<Outlook>> {
         self.outlooks.borrow().clone()
     }

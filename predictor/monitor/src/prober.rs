@@ -184,6 +184,10 @@ impl Prober {
     }
 
     fn forget(&mut self, snapshot: &Snapshot) {
+        // Some may be an earlier leader's.
+        for &run in self.readings.borrow().keys() {
+            self.seen.entry(run).or_insert(snapshot.at);
+        }
         for recorded in snapshot.runs.iter().flatten() {
             self.seen.entry(recorded.key).and_modify(|at| *at = snapshot.at);
         }

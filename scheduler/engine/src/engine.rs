@@ -1,6 +1,6 @@
 //! The handle by which the API, the monitor and the commands reach the scheduler.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use landfall_project::Sources;
@@ -43,6 +43,7 @@ pub(crate) struct Shared {
     pub health: watch::Sender<Health>,
     pub notices: broadcast::Sender<Notice>,
     pub gauge: Gauge,
+    pub own_worker: OnceLock<String>,
     priorities: watch::Sender<Option<Arc<Priorities>>>,
     view: Mutex<Option<View>>,
 }
@@ -71,6 +72,7 @@ impl Engine {
         let health = Health { role: Role::Standby, last_progress: now(), stalled: None };
         let shared = Shared {
             gauge: Gauge::new(&settings),
+            own_worker: OnceLock::new(),
             priorities: watch::Sender::default(),
             view: Mutex::default(),
             settings,

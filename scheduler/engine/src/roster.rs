@@ -113,6 +113,11 @@ impl Engine {
         }
     }
 
+    /// The name of this node's own worker, or nothing if it has none.
+    pub fn own_worker(&self) -> &str {
+        self.shared.own_worker.get().map_or("", String::as_str)
+    }
+
     /// How busy this node's own machine is.
     pub fn host(&self) -> HostUsage {
         self.shared.gauge.read()

@@ -44,6 +44,8 @@ impl Service {
             () if settings.slots.total() == 0 => (Hands::crew(), None),
             () => (Hands::crew(), Some(WorkerService::start(settings, store.clone()).await?)),
         };
+        let own_worker = member.as_ref().map(WorkerService::name).or(hands.own_name());
+        engine.shared.own_worker.get_or_init(|| own_worker.unwrap_or_default().to_owned());
         let mut first_publication = None;
         if let Some(sources) = sources {
             let note = engine.settings().first_note.clone();

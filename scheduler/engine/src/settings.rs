@@ -81,10 +81,6 @@ impl Slots {
         self.0.get(queue).or(self.0.get(ANY_QUEUE)).is_some_and(|&count| count > 0)
     }
 
-    pub fn by_queue(&self) -> &QueueSlots {
-        &self.0
-    }
-
     pub fn total(&self) -> u32 {
         self.0.values().sum()
     }

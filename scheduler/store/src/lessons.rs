@@ -24,13 +24,15 @@ record! {
     }
 }
 
+/// Of attempts `a` in runs `r`.
+const OWN: &str = "
+    SELECT r.workflow, a.task, r.tick AS scheduled_at, CAST(r.id AS TEXT) AS run,
+           CAST(0 AS BIGINT) AS imported, a.started_at, a.ended_at,
+           CASE a.status WHEN 'timed_out' THEN 'failed' WHEN 'lost' THEN 'cancelled'
+                         ELSE a.status END AS status,
+           a.features, a.peak_memory";
+
 const RECENT: &str = "
-    FROM (
-        SELECT r.workflow, a.task, r.tick AS scheduled_at, CAST(r.id AS TEXT) AS run,
-               CAST(0 AS BIGINT) AS imported, a.started_at, a.ended_at,
-               CASE a.status WHEN 'timed_out' THEN 'failed' WHEN 'lost' THEN 'cancelled'
-                             ELSE a.status END AS status,
-               a.features, a.peak_memory
         FROM (SELECT id, workflow, tick,
                      row_number() OVER (PARTITION BY workflow ORDER BY id DESC) AS age
               FROM runs WHERE origin <> 'test') r
@@ -57,13 +59,25 @@ impl Store {
         until: Moment,
     ) -> Result<impl Stream<Item = Result<Lesson>>> {
         let renames = self.renames().await?;
-        let lessons = sql!(RECENT, runs, until).selecting::<Lesson>().stream(&self.reader);
+        let lessons = sql!(format!("FROM ({OWN} {RECENT}"), runs, until)
+            .selecting::<Lesson>()
+            .stream(&self.reader);
         Ok(lessons.map_ok(move |mut lesson: Lesson| {
             for rename in renames.iter().filter(|rename| lesson.imported || rename.moves_task()) {
                 rename.apply(&mut lesson.workflow, &mut lesson.task);
             }
             lesson
         }))
+    }
+
+    /// Those of Landfall's own that ended after `since`, up to and including `until`.
+    pub async fn new_lessons(&self, since: Moment, until: Moment) -> Result<Vec<Lesson>> {
+        let text = format!(
+            "{OWN} FROM attempts a JOIN runs r ON r.id = a.run
+             WHERE a.ended_at > $1 AND a.ended_at <= $2 AND r.origin <> 'test'
+             ORDER BY a.ended_at, r.workflow, a.task"
+        );
+        sql!(text, since, until).all(&self.reader).await
     }
 
     /// When rows were last imported.

@@ -15,6 +15,7 @@ mod attempts;
 mod audit;
 mod backfills;
 mod bell;
+mod bulletins;
 mod changes;
 mod database;
 mod deliveries;

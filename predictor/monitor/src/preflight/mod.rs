@@ -16,6 +16,7 @@ use landfall_predictor::risk::Cause;
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::time::Moment;
 use landfall_store::Origin;
+use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::watch;
@@ -34,7 +35,7 @@ const LONGEST_EXTRA_REST: Duration = Duration::from_mins(30);
 const SHORTEST_REST: Duration = Duration::from_secs(1);
 
 /// Something that is amiss, and the tasks that it concerns.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
     /// What it is about, such as `connection:shop`. Alerts have it as their root cause.
     pub root: String,

@@ -5,7 +5,7 @@ mod replan;
 use std::sync::Arc;
 use std::time::Duration;
 
-use landfall_engine::{Engine, EngineError, Refusal, Role};
+use landfall_engine::{Engine, EngineError, Refusal};
 use landfall_predictor::explain::{Diagnosis, Estimate};
 use landfall_predictor::forecast::Sampling;
 use landfall_predictor::model::Models;
@@ -77,9 +77,6 @@ impl Monitor {
     /// Answers from the latest forecast's night and on its random draws, one question at a time.
     pub async fn ask(&self, question: Question) -> Result<Answer, EngineError> {
         let unavailable = |cause: &str| EngineError::Unavailable(cause.to_owned());
-        if self.engine.health().role != Role::Leader {
-            return Err(unavailable("this node does not lead, and so has no forecast"));
-        }
         let (replanning, losses) = match &question {
             Question::WhatIf(it) if it.changes.len() + it.lost_workers.len() > MOST_CHANGES => {
                 return Err(Refusal::Invalid(format!(

@@ -10,7 +10,7 @@ use landfall_predictor::model::Models;
 use landfall_predictor::scene::Scene;
 use landfall_project::Project;
 use landfall_scheduler::dispatch::{Dispatcher, Progress};
-use landfall_scheduler::instance_graph::{Found, InstanceGraph, PlannedRun, QueueSlots, Wanted};
+use landfall_scheduler::instance_graph::{Found, InstanceGraph, PlannedRun, Wanted};
 use landfall_scheduler::plan::{Obstacle, RunId};
 use landfall_scheduler::priority::Ranks;
 use landfall_scheduler::time::Millis;
@@ -18,7 +18,6 @@ use landfall_scheduler::workflow::{Prioritize, Workflow};
 
 use super::{Draft, Supposition, invalid};
 use crate::evidence::Evidence;
-use crate::fleet::Fleet;
 
 /// Of one workflow's coming ticks, at most so many are planned, with at most so many instances.
 const MOST_TICKS: usize = 200;
@@ -28,7 +27,6 @@ pub struct Replanning {
     /// Before and after. `None` is the current one.
     projects: [Option<Arc<Project>>; 2],
     paused: HashSet<String>,
-    queues: QueueSlots,
     horizon: Millis,
 }
 
@@ -54,8 +52,8 @@ impl Replanning {
         }
         let states = engine.store().workflow_states().await?.into_iter();
         let paused = states.filter(|it| it.paused_by.is_some()).map(|it| it.name).collect();
-        let (queues, horizon) = (Fleet::read(engine).await?.slots(), engine.settings().horizon);
-        Ok(Some(Self { projects, paused, queues, horizon }))
+        let horizon = engine.settings().horizon;
+        Ok(Some(Self { projects, paused, horizon }))
     }
 
     /// Both are planned anew, so that they differ in nothing but their definitions.
@@ -127,7 +125,7 @@ impl Replanning {
                 _ => Found::Missing,
             }
         };
-        let graph = InstanceGraph::expand(&project.definitions, Some(&self.queues), runs, find)
+        let graph = InstanceGraph::expand(&project.definitions, Some(&snapshot.slots), runs, find)
             .map_err(invalid)?;
         let earlier: Vec<Option<RunId>> = (graph.plan().runs().map(|run| graph.run(run)))
             .map(|run| {

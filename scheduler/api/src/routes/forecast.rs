@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use axum::extract::State;
 use jiff::tz::TimeZone;
-use landfall_engine::Role;
 use landfall_monitor::Outlook;
 use landfall_predictor::row::Row;
 use landfall_predictor::steering::Reason;
@@ -182,15 +181,11 @@ fn is_named(row: &Row, workflow: &Option<String>, task: &Option<String>) -> bool
 
 async fn latest(api: &Api) -> Result<Arc<Outlook>> {
     let mut outlooks = api.settings().monitor.outlooks();
-    let leads = api.engine().health().role == Role::Leader;
-    if leads && api.engine().health().stalled.is_none() {
+    if api.engine().health().stalled.is_none() {
         let _ = timeout(PATIENCE, outlooks.wait_for(Option::is_some)).await;
     }
     let latest = outlooks.borrow().clone();
-    latest.ok_or_else(|| match leads {
-        true => ApiError::unavailable("there is no forecast yet; try again shortly"),
-        false => ApiError::unavailable("this node does not lead, and so has no forecast"),
-    })
+    latest.ok_or_else(|| ApiError::unavailable("there is no forecast yet; try again shortly"))
 }
 
 /// The forecast that a page is of, and the position of the page's first row.

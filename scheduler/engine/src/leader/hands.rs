@@ -38,6 +38,13 @@ impl Hands {
         Self { kind: Kind::Crew(Crew::new()) }
     }
 
+    pub fn own_name(&self) -> Option<&str> {
+        match &self.kind {
+            Kind::Own(own) => Some(&own.record.name),
+            Kind::Crew(_) => None,
+        }
+    }
+
     pub(super) fn worker(&mut self) -> Option<&mut Worker> {
         match &mut self.kind {
             Kind::Own(own) => Some(&mut own.worker),

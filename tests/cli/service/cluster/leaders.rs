@@ -115,8 +115,32 @@ async fn a_standby_takes_commands_and_answers_as_the_leader_does() {
     for node in [&leader, &standby] {
         cluster.shows(node, "why chain/next", "it waits for chain/slow").await;
         cluster.shows(node, "status", "1/3").await;
+        cluster.shows(node, "forecast p --format csv", ",next,").await;
+        assert!(cluster.ask(node, "explain p").contains("chain/next"));
     }
     cluster.ask(&standby, "kill chain");
     assert_eq!(cluster.story(run).await, ["slow@a cancelled"]);
     assert_eq!(cluster.json(&standby, "status")["role"], "standby");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/services.sh"]
+async fn a_standby_learns_from_attempts_and_knows_what_the_leader_has_checked() {
+    let settings = "connections: {shop: {url: 'mysql://etl@127.0.0.1:1/shop'}}";
+    let daily = "name: daily\nschedule: $DAILY\ntasks: {quick: {shell: 'true'}}";
+    let report =
+        "name: report\nschedule: $DAILY\ntasks: {sum: {sql: {connection: shop, query: SELECT 1}}}";
+    let cluster = Cluster::with(settings, &[daily, report]).await;
+    let _leader = cluster.scheduler("--lease 1h --slots 2").await;
+    let standby = cluster.scheduler("").await;
+    cluster.shows(&standby, "risks p", "`shop`").await;
+    let duration = async || {
+        let rows = cluster.json(&standby, "forecast p");
+        rows.as_array().unwrap().iter().find(|it| it["task"] == "quick")?["duration_p50"].as_f64()
+    };
+    assert!(eventually("a forecast", duration).await > 10.0, "with no history it expects more");
+    for _ in 0..3 {
+        cluster.story(cluster.trigger(&standby, "daily")).await;
+    }
+    eventually("it to learn", async || duration().await.filter(|&it| it < 10.0)).await;
 }
