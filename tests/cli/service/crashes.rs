@@ -186,7 +186,7 @@ async fn a_task_that_outlasts_the_drain_is_killed_and_runs_again_later() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run tests/services.sh"]
-async fn a_leader_whose_lease_was_taken_ends_its_tasks_and_records_nothing_more() {
+async fn a_node_whose_lease_was_taken_records_nothing_more_and_its_worker_goes_on() {
     let tasks = "tasks: {first: {shell: '$NOTE; $GATE'}, second: {shell: $NOTE, needs: [first]}}";
     let project = Folder::with("", &[&format!("name: night\n{ONCE}\n{tasks}")]);
     let url = Database::Postgres.url(&project).await.unwrap();
@@ -195,13 +195,12 @@ async fn a_leader_whose_lease_was_taken_ends_its_tasks_and_records_nothing_more(
     let store = store_of(&project, Some(&url)).await;
     let term = store.take_lease("the test", Millis::hours(1), true).await.unwrap().unwrap();
     server.says("standing by").await;
-    let of_this_test = format!("LANDFALL_OUTPUT={}", project.sandbox.path("").display());
-    let are_gone = async || processes_with("environ", &of_this_test).is_empty().then_some(());
-    eventually("its task to end", are_gone).await;
+    project.open_gate();
+    eventually("a result", async || store.results(landfall_engine::now()).await.unwrap().pop())
+        .await;
     assert_eq!(store.running_attempts().await.unwrap().len(), 1);
 
-    project.open_gate();
     store.give_up_lease(term).await.unwrap();
     let statuses: Vec<_> = outcome(&store).await.1.iter().map(|it| it.status.word()).collect();
-    assert_eq!(statuses, ["lost", "success", "success"]);
+    assert_eq!(statuses, ["success", "success"]);
 }
