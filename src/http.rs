@@ -60,8 +60,11 @@ impl Listener {
         let announcement = file.announce(&settings.engine.settings().project_folder)?;
         let (stop, stopped) = oneshot::channel();
         let stopped = async { stopped.await.unwrap_or_default() };
-        let task = tokio::spawn(landfall_api::serve(Api::new(settings)?, self.socket, stopped));
+        let api = Api::new(settings)?;
+        let routes = landfall_pages::router(&api);
+        let task = tokio::spawn(landfall_api::serve(api.clone(), routes, self.socket, stopped));
         say(format_args!("listening on {url}"));
+        tokio::spawn(tell_how_to_log_in(api));
         Ok(Serving { announcement, stop, task })
     }
 }
@@ -71,5 +74,14 @@ impl Serving {
     pub async fn stop(self) {
         drop((self.announcement, self.stop));
         let _ = self.task.await;
+    }
+}
+
+async fn tell_how_to_log_in(api: Api) {
+    if api.engine().store().users(None, 1).await.is_ok_and(|users| users.is_empty()) {
+        say(format_args!(
+            "nobody can log in to the pages yet; run: landfall users add NAME --role admin --dir {}",
+            api.engine().settings().project_folder.display()
+        ));
     }
 }

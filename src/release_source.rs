@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use clap::Args;
+use landfall_api::Source;
 use landfall_connections::Secret;
 use landfall_engine::{Actor, Engine, EngineError, Publication, Refusal, Role, Settings};
 use landfall_project::Sources;
@@ -111,6 +112,14 @@ impl SourceOptions {
 }
 
 impl ReleaseSource {
+    pub fn kind(&self) -> Source {
+        match self.kind {
+            Kind::Folder(_) => Source::Folder,
+            Kind::Git { .. } => Source::Git,
+            Kind::Nowhere => Source::Uploads,
+        }
+    }
+
     /// Publishes every change. It ends only if the source failed at once and there is no earlier
     /// release to go on with, which is most likely a mistake in the options.
     pub async fn follow(self, engine: &Engine) -> Result<(), Failure> {

@@ -80,6 +80,7 @@ pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
             monitor: monitor.clone(),
             registry: registry.clone(),
             admin_tokens: Vec::new(),
+            source: source.kind(),
             push_hook: source.hook.clone(),
             rejection: source.rejection.subscribe(),
             log: |line| say(line),

@@ -1,6 +1,7 @@
 //! End-to-end tests of the built command.
 
 mod api;
+mod browser;
 mod definitions;
 mod demo;
 mod forecasting;

@@ -8,6 +8,7 @@ pub mod forecast;
 pub mod former_names;
 pub mod history;
 mod latest_start;
+pub mod load;
 pub mod model;
 mod normal;
 pub mod past;

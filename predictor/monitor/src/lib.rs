@@ -31,9 +31,10 @@ use landfall_engine::Engine;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
+pub use alerts::{RootCause, Standing, Verdict};
 pub use outlook::Outlook;
 pub use questions::{Answer, Draft, Question, Supposition};
-pub use watcher::Watcher;
+pub use watcher::{Watcher, standings_in};
 
 const MOST_QUESTIONS_WAITING: usize = 64;
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use landfall_engine::Snapshot;
 use landfall_predictor::forecast::{Forecast, Sampling, TooManySamples};
+use landfall_predictor::load::Load;
 use landfall_predictor::model::Models;
 use landfall_predictor::risk::{Risk, risks};
 use landfall_predictor::scene::Scene;
@@ -30,6 +31,8 @@ pub struct Outlook {
     pub forecast: Forecast,
     /// The most at stake first.
     pub risks: Vec<Risk>,
+    /// Until the last landing that is expected.
+    pub load: Load,
     pub took: Duration,
     /// By instance: how long its task usually takes, or `None` if it has never succeeded.
     pub usual: Vec<Option<Millis>>,
@@ -87,6 +90,8 @@ impl Outlook {
         let sampling = Sampling { samples: Some(samples as u32), seed: 0 };
         let study = Study::new(&scene, models, sampling)?;
         let forecast = study.forecast();
+        let ends = forecast.rows.iter().filter_map(|row| Some(row.end?[1] - snapshot.at));
+        let load = study.load(ends.fold(Millis::minutes(1), Millis::max).min(Millis::days(1)));
         let steers = snapshot.project.definitions.prioritize == Prioritize::Forecast;
         let steered = steers.then(|| steering.steer(&study));
         let risks = risks(&scene, models, &forecast);
@@ -106,6 +111,7 @@ impl Outlook {
             snapshot,
             forecast,
             risks,
+            load,
             steered,
             scene,
             usual,

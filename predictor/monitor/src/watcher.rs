@@ -8,12 +8,12 @@ use landfall_engine::{Engine, Pulse, Role, Snapshot, now};
 use landfall_project::Project;
 use landfall_scheduler::instance_graph::InstanceGraph;
 use landfall_scheduler::time::{Millis, Moment};
-use landfall_store::{OutcomeFilter, Store, Term};
+use landfall_store::{OutcomeFilter, Store, StoreError, Term};
 use tokio::sync::{Notify, watch};
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::alerts::{Judge, LAPSE_NOTICED, LATELY, Records, Situation, prospects};
+use crate::alerts::{Judge, LAPSE_NOTICED, LATELY, Records, Situation, Standing, prospects, standings};
 use crate::machines::Machines;
 use crate::{Monitor, MonitorError, Outlook, heartbeat, logs, reports};
 
@@ -229,7 +229,18 @@ impl Watch<'_> {
     }
 }
 
-async fn read_records(store: &Store, since: Moment, now: Moment) -> Result<Records, MonitorError> {
+/// The SLAs that were still owed at the moment of a forecast. Any node may ask. It needs a runtime
+/// with several threads.
+pub async fn standings_in(store: &Store, outlook: &Outlook) -> Result<Vec<Standing>, StoreError> {
+    let snapshot = &outlook.snapshot;
+    let since = snapshot.at - snapshot.project.settings.monitoring.keep_firing;
+    let (records, machines) = (&read_records(store, since, snapshot.at).await?, &Machines::default());
+    let (outlook, rejection, watching_since) = (Some(outlook), None, snapshot.at);
+    let situation = Situation { snapshot, outlook, records, machines, rejection, watching_since };
+    Ok(block_in_place(|| standings(situation)))
+}
+
+async fn read_records(store: &Store, since: Moment, now: Moment) -> Result<Records, StoreError> {
     let setbacks = store.setbacks(since, now).await?;
     let later = if setbacks.is_empty() { Vec::new() } else { store.later_successes(since).await? };
     Ok(Records {

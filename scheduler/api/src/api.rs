@@ -27,12 +27,22 @@ pub struct Settings {
     pub registry: Registry,
     /// Admin tokens that are not stored, each with the name that it acts under.
     pub admin_tokens: Vec<(&'static str, Secret)>,
+    pub source: Source,
     /// Without it, a git server's calls are refused.
     pub push_hook: Option<PushHook>,
     /// Why the project's files, as they are now, could not be published.
     pub rejection: watch::Receiver<Option<String>>,
     /// Writes a line of the service's log.
     pub log: fn(&str),
+}
+
+/// Where the service's releases come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Folder,
+    Git,
+    /// Only through the API.
+    Uploads,
 }
 
 /// The state of the router. Cheap to clone.
@@ -45,6 +55,8 @@ struct Shared {
     passwords: Passwords,
     allowance: Allowance,
     held_outlooks: HeldOutlooks,
+    /// Held while a draft is laid over the current release and published.
+    publishing: tokio::sync::Mutex<()>,
     /// As last read, so that times and masks need no query, and work when the store does not.
     project: Mutex<Option<Arc<Project>>>,
 }
@@ -60,6 +72,7 @@ impl Api {
             passwords,
             allowance,
             held_outlooks,
+            publishing: tokio::sync::Mutex::default(),
             project,
         })))
     }
@@ -72,7 +85,19 @@ impl Api {
         self.engine().store()
     }
 
-    pub(crate) fn engine(&self) -> &Engine {
+    pub fn source(&self) -> Source {
+        self.0.settings.source
+    }
+
+    pub fn monitor(&self) -> &Monitor {
+        &self.0.settings.monitor
+    }
+
+    pub(crate) fn publishing(&self) -> &tokio::sync::Mutex<()> {
+        &self.0.publishing
+    }
+
+    pub fn engine(&self) -> &Engine {
         &self.0.settings.engine
     }
 
@@ -110,7 +135,8 @@ impl Api {
         }
     }
 
-    fn project(&self) -> Option<Arc<Project>> {
+    /// That of the current release, as of the latest request.
+    pub fn project(&self) -> Option<Arc<Project>> {
         self.0.project.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
@@ -123,12 +149,12 @@ impl Api {
     }
 
     /// The zone in which replies give times.
-    pub(crate) fn zone(&self) -> TimeZone {
+    pub fn zone(&self) -> TimeZone {
         self.project().map_or(TimeZone::UTC, |project| project.definitions.timezone.clone())
     }
 
     /// Knows every secret that this node does.
-    pub(crate) fn masker(&self) -> Masker {
+    pub fn masker(&self) -> Masker {
         let (settings, project) = (self.engine().settings(), self.project());
         let mut masker = settings.masker.clone();
         self.settings().admin_tokens.iter().for_each(|(_, token)| masker.add(token));

@@ -52,7 +52,7 @@ impl Record {
             status: None,
             detail: None,
         };
-        Self { entry, is_change: !request.method.is_safe(), written: None }
+        Self { entry, is_change: !request.method.is_safe() && !rule.is_question, written: None }
     }
 
     pub fn by(&mut self, caller: &Caller) {
@@ -62,7 +62,7 @@ impl Record {
 
     /// Writes a known caller's entry before the change is made, so that a crash cannot lose it.
     pub async fn open(&mut self, api: &Api, body: Option<&Bytes>) -> Result<()> {
-        if self.entry.actor.is_some() {
+        if self.is_change && self.entry.actor.is_some() {
             self.entry.request =
                 body.filter(|body| !body.is_empty()).map(|body| match body.len() {
                     ..=LARGEST_RECORDED_BODY => String::from_utf8_lossy(body).into_owned(),

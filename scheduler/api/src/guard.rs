@@ -27,13 +27,21 @@ pub(crate) struct Rule {
     pub need: Need,
     pub largest_body: usize,
     pub confidential: bool,
+    pub is_question: bool,
     /// Any other is refused, so that a misspelt filter does not select everything.
     pub query_keys: Option<Vec<String>>,
 }
 
 impl Rule {
     pub fn new(name: String, need: Need) -> Self {
-        Self { name, need, largest_body: USUAL_LARGEST_BODY, confidential: false, query_keys: None }
+        Self {
+            name,
+            need,
+            largest_body: USUAL_LARGEST_BODY,
+            confidential: false,
+            is_question: false,
+            query_keys: None,
+        }
     }
 }
 

@@ -18,7 +18,8 @@ mod paging;
 mod route;
 pub mod routes;
 
-pub use api::{Api, Settings};
+pub use api::{Api, Settings, Source};
 pub use error::{ErrorBody, ErrorReply};
 pub use listen::serve;
 pub use paging::{MOST_ITEMS, Page};
+pub use route::router;

@@ -3,6 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
+use axum::Router;
 use axum::extract::ConnectInfo;
 use hyper::server::conn::http1;
 use hyper::service::{Service as _, service_fn};
@@ -15,7 +16,6 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::Api;
-use crate::route::router;
 
 const MOST_CONNECTIONS: usize = 512;
 const LARGEST_HEAD: usize = 64 << 10;
@@ -26,9 +26,14 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long replies under way may take once `stop` has come.
 const GRACE: Duration = Duration::from_secs(2);
 
-/// Answers requests until `stop` completes.
-pub async fn serve(api: Api, listener: TcpListener, stop: impl Future<Output = ()>) {
-    let router = TowerToHyperService::new(router(&api));
+/// Answers requests until `stop` completes. `routes` are the API's, and any around them.
+pub async fn serve(
+    api: Api,
+    routes: Router,
+    listener: TcpListener,
+    stop: impl Future<Output = ()>,
+) {
+    let router = TowerToHyperService::new(routes);
     let (stopping, _) = watch::channel(());
     let (mut connections, mut stop) = (JoinSet::new(), pin!(stop));
     let retention = tokio::spawn(prune(api));

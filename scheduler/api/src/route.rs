@@ -39,9 +39,16 @@ impl Route {
         self.rule.confidential = true;
         self
     }
+
+    /// It takes a body but changes nothing, so only its refusals are in the audit log.
+    pub fn question(mut self) -> Self {
+        self.rule.is_question = true;
+        self
+    }
 }
 
-pub(crate) fn router(api: &Api) -> Router {
+/// Each request must carry its peer's address, as a `ConnectInfo`.
+pub fn router(api: &Api) -> Router {
     let guarded = |rule| from_fn_with_state((api.clone(), Arc::new(rule)), guard);
     let (mut router, mut needs) = (OpenApiRouter::with_openapi(openapi::outline()), Vec::new());
     for Route { handler: (schemas, paths, handler), rule } in routes::all() {

@@ -97,8 +97,15 @@ impl Engine {
     }
 
     pub async fn workflow(&self, name: &str) -> Result<WorkflowStatus> {
-        let current = self.current_release().await?.ok_or_else(|| Refusal::no_workflow(name))?;
-        Ok(self.describe(&current, &[name]).await?.remove(0))
+        Ok(self.workflows_named(&[name]).await?.remove(0))
+    }
+
+    pub async fn workflows_named(&self, names: &[&str]) -> Result<Vec<WorkflowStatus>> {
+        match (self.current_release().await?, names) {
+            (Some(current), _) => self.describe(&current, names).await,
+            (None, [name, ..]) => Err(Refusal::no_workflow(name).into()),
+            (None, []) => Ok(Vec::new()),
+        }
     }
 
     /// `None` until something is published.

@@ -69,6 +69,16 @@ impl Folder {
         self.root.join(path).symlink_metadata().is_ok()
     }
 
+    pub fn could_add(&self, path: &str) -> bool {
+        let folders = path.match_indices('/').map(|(at, _)| &path[..at]);
+        !self.has(path)
+            && !path.split('/').any(|part| PRIVATE.contains(&part))
+            && !self.ignored.matched_path_or_any_parents(path, false).is_ignore()
+            && folders
+                .filter(|it| self.has(it))
+                .all(|it| self.resolve(it).is_ok_and(|it| it.is_dir()))
+    }
+
     /// The path from this folder of a file that lies within it, which need not exist.
     pub fn inner_path(&self, path: &Path) -> Option<String> {
         let full = self.root.join(path);

@@ -12,6 +12,7 @@ use crate::{SourceError, SourceFile, Sources};
 pub struct Listing {
     folder: Option<Folder>,
     files: BTreeMap<String, Stamp>,
+    private: BTreeSet<String>,
 }
 
 impl Listing {
@@ -23,7 +24,12 @@ impl Listing {
         let listed = folder.list("", &|path, _| !private.contains(path))?;
         check_sizes(listed.iter().map(|file| (file.path.as_str(), file.stamp.size)))?;
         let files = listed.into_iter().map(|file| (file.path, file.stamp)).collect();
-        Ok(Self { folder: Some(folder), files })
+        Ok(Self { folder: Some(folder), files, private })
+    }
+
+    /// Whether nothing is at this path yet, and a file written there would be listed.
+    pub fn could_add(&self, path: &str) -> bool {
+        !self.private.contains(path) && self.folder.as_ref().is_some_and(|it| it.could_add(path))
     }
 
     /// The paths that were added, removed or written between the two listings.

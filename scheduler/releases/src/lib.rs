@@ -5,6 +5,7 @@ mod comparison;
 mod hook;
 mod remote;
 mod watch;
+mod write_back;
 mod writers;
 
 pub use branch::{Branch, Commit, GitError};
@@ -12,3 +13,4 @@ pub use comparison::{Change, Comparison, FileChange, TaskChange, Version, Workfl
 pub use hook::PushHook;
 pub use remote::Remote;
 pub use watch::Watch;
+pub use write_back::{WriteBack, WriteBackError};

@@ -25,6 +25,7 @@ pub struct OutcomeFilter {
     pub workflow: Option<String>,
     pub task: Option<String>,
     pub owner: Option<String>,
+    pub scheduled_at: Option<Moment>,
     pub met: Option<bool>,
     pub first_deadline: Option<Moment>,
     pub last_deadline: Option<Moment>,
@@ -82,6 +83,7 @@ impl Store {
             .and("workflow = ?", filter.workflow.as_ref())
             .and("task = ?", filter.task.as_ref())
             .and("owner = ?", filter.owner.as_ref())
+            .and("scheduled_at = ?", filter.scheduled_at)
             .and(met, filter.met)
             .and("deadline >= ?", filter.first_deadline)
             .and("deadline <= ?", filter.last_deadline);

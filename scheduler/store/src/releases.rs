@@ -84,6 +84,13 @@ impl Store {
         Ok(found.await?.map(|(contents,)| contents))
     }
 
+    /// Whether some release that is still kept has these contents at this path.
+    pub async fn is_published(&self, path: &str, digest: &str) -> Result<bool> {
+        let text = "SELECT release FROM release_files JOIN releases ON id = release
+                    WHERE release_files.digest = $1 AND path = $2 AND draft = 0 LIMIT 1";
+        Ok(sql!(text, digest, path).first::<(ReleaseKey,)>(&self.reader).await?.is_some())
+    }
+
     pub async fn release(&self, id: ReleaseKey) -> Result<Option<Release>> {
         sql!("FROM releases WHERE id = $1", id).selecting::<Release>().first(&self.reader).await
     }

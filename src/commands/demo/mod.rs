@@ -2,6 +2,7 @@
 
 mod commentary;
 mod history;
+mod invitation;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, FromArgMatches as _};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use landfall_api::access::Password;
 use landfall_project::Project;
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{Location, Store};
@@ -43,7 +45,7 @@ pub fn run(Arguments { directory, listen }: Arguments) -> Result<(), Failure> {
     write(&directory, first_night)?;
     let project = project_folder::load(&directory)?;
     let runtime = tokio::runtime::Runtime::new()?;
-    runtime.block_on(import_history(&directory, &project, first_night.into()))?;
+    let password = runtime.block_on(fill_store(&directory, &project, first_night.into()))?;
     eprintln!(
         "A shop's warehouse, whose night lasts two minutes. Its {PAST_NIGHTS} past nights are \
          synthetic;\ntonight's tasks are real processes. Watch what a late file from the payment \
@@ -52,6 +54,7 @@ pub fn run(Arguments { directory, listen }: Arguments) -> Result<(), Failure> {
         directory.display()
     );
     let arguments = service_arguments(&directory, listen)?;
+    runtime.spawn(invitation::print(directory, password));
     runtime.block_on(serve::serve(arguments, Some(Millis(NIGHT.0 * 3)), commentary::follow))
 }
 
@@ -66,13 +69,15 @@ fn write(directory: &Path, first_night: Timestamp) -> Result<(), Failure> {
     Ok(())
 }
 
-async fn import_history(directory: &Path, project: &Project, now: Moment) -> Result<(), Failure> {
+/// With the past nights, and a user whose password it gives.
+async fn fill_store(directory: &Path, project: &Project, now: Moment) -> Result<Password, Failure> {
     let ticks = (1..=PAST_NIGHTS).map(|count| now - Millis(NIGHT.0 * count));
     let attempts: Vec<_> = ticks.flat_map(|tick| history::night(project, tick)).collect();
     let store = Store::open(&Location::of(directory, None)?).await?;
     store.import(&attempts, now).await?;
+    let password = invitation::add_user(&store).await?;
     store.close().await;
-    Ok(())
+    Ok(password)
 }
 
 /// The environment is left out: it may name a real service's database or repository.

@@ -15,6 +15,7 @@ mod misses;
 mod omens;
 mod risks;
 mod service;
+mod standings;
 #[cfg(test)]
 mod tests;
 mod waits;
@@ -29,6 +30,7 @@ use landfall_store::{Loss, Miss, Setback, Sighting};
 use self::case::Case;
 pub use self::case::{LAPSE_NOTICED, LATELY};
 pub use self::risks::{Prospect, prospects};
+pub use self::standings::{RootCause, Standing, Verdict, standings};
 use self::words::Wording as _;
 use crate::Outlook;
 use crate::machines::Machines;

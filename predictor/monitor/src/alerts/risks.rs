@@ -37,11 +37,11 @@ pub struct Prospect {
 
 /// What is known of an SLA's landing.
 #[derive(Clone, Copy)]
-struct Odds {
-    chance: f64,
-    end: Option<[Moment; 3]>,
+pub struct Odds {
+    pub chance: f64,
+    pub end: Option<[Moment; 3]>,
     /// Whether it rests on facts and history.
-    is_founded: bool,
+    pub is_founded: bool,
 }
 
 pub fn at_risk(case: &Case<'_>, raised: &mut Vec<Alert>) {
@@ -140,7 +140,7 @@ pub fn run_label(recorded: Option<(RunKey, Origin)>, tick: Moment) -> String {
 }
 
 /// By tick. A backfill promises nothing, and neither does a test or a tick that a pause holds back.
-fn promises(case: &Case<'_>) -> impl Iterator<Item = (InstanceId, Moment)> {
+pub fn promises(case: &Case<'_>) -> impl Iterator<Item = (InstanceId, Moment)> {
     let is_owed = |run: &RunId| match case.snapshot.runs[run.index()] {
         Some(recorded) => recorded.origin != Origin::Test,
         None => !case.snapshot.graph.run(*run).settings.paused,
@@ -152,7 +152,7 @@ fn promises(case: &Case<'_>) -> impl Iterator<Item = (InstanceId, Moment)> {
 }
 
 /// `None` while no forecast has seen it, and nothing is certain.
-fn odds(case: &Case<'_>, instance: InstanceId, deadline: Moment) -> Option<Odds> {
+pub fn odds(case: &Case<'_>, instance: InstanceId, deadline: Moment) -> Option<Odds> {
     let ahead = case.foresight.of(instance);
     if ahead.doomed_by.is_some() {
         return Some(Odds { chance: 0.0, end: None, is_founded: true });
@@ -164,7 +164,7 @@ fn odds(case: &Case<'_>, instance: InstanceId, deadline: Moment) -> Option<Odds>
 }
 
 impl Odds {
-    fn is_bad(&self, case: &Case<'_>, deadline: Moment) -> bool {
+    pub fn is_bad(&self, case: &Case<'_>, deadline: Moment) -> bool {
         let (least, margin) = (case.settings.sla_probability, case.settings.sla_margin);
         self.is_founded && (self.chance < least || !self.spares(margin, deadline))
     }

@@ -12,7 +12,7 @@ use super::{Role, Roles};
 use crate::Api;
 use crate::error::{ApiError, Result};
 
-pub(crate) const SESSION_COOKIE: &str = "landfall_session";
+pub const SESSION_COOKIE: &str = "landfall_session";
 
 /// A change that is authorised by a cookie must repeat the session's `csrf_token` here.
 pub const CSRF_HEADER: &str = "X-CSRF-Token";

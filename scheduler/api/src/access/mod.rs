@@ -4,9 +4,8 @@ mod caller;
 mod passwords;
 mod roles;
 
-pub use caller::CSRF_HEADER;
-pub use caller::new_secret;
-pub(crate) use caller::{Caller, SESSION_COOKIE, csrf_token, new_token};
+pub use caller::{CSRF_HEADER, SESSION_COOKIE, new_secret};
+pub(crate) use caller::{Caller, csrf_token, new_token};
 pub use passwords::Password;
 pub(crate) use passwords::Passwords;
 pub use roles::Role;

@@ -30,6 +30,13 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30);
 #[schema(format = Password)]
 pub struct Password(pub String);
 
+impl Password {
+    /// As it is stored. It keeps a core busy for a moment.
+    pub fn hash(&self) -> Result<String, argon2::password_hash::Error> {
+        Ok(Argon2::default().hash_password(self.0.as_bytes())?.to_string())
+    }
+}
+
 /// serde's own error would quote a password that was sent as a number.
 impl<'de> Deserialize<'de> for Password {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -50,9 +57,8 @@ impl Passwords {
             return Err(ApiError::invalid("a password must have from 10 to 1,000 characters"));
         }
         let _turn = self.turn().await?;
-        let hashing = move || Argon2::default().hash_password(password.0.as_bytes());
-        let hash = tokio::task::spawn_blocking(hashing).await.map_err(ApiError::internal)?;
-        Ok(hash.map_err(ApiError::internal)?.to_string())
+        let hash = tokio::task::spawn_blocking(move || password.hash());
+        hash.await.map_err(ApiError::internal)?.map_err(ApiError::internal)
     }
 
     /// The user whose name and password these are.

@@ -40,7 +40,7 @@ pub(crate) struct Roles(pub Vec<Role>);
 
 impl Role {
     /// Whether it allows all that `other` does.
-    fn covers(&self, other: &Self) -> bool {
+    pub fn covers(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Admin, _) | (_, Self::Viewer) => true,
             (Self::Operator(own), Self::Operator(other))

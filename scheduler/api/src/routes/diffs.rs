@@ -9,6 +9,7 @@ use utoipa_axum::routes;
 
 use crate::Api;
 use crate::access::{Caller, Need};
+use crate::api::View;
 use crate::error::{ApiError, Result};
 use crate::extract::{Json, Path, Query};
 use crate::route::Route;
@@ -84,22 +85,24 @@ async fn compare_releases(
             [&old, &new].map(|(it, sources)| Version { sources, project: &it.project });
         Comparison::of(old, new)
     });
-    let Comparison { settings, workflows, files } = comparing.await.map_err(ApiError::internal)?;
+    let compared = comparing.await.map_err(ApiError::internal)?;
     // Files may hold what their authors did not mean to show, so only authors see into them.
-    let (view, sees_lines) = (api.view(), caller.roles.meet(Need::Publisher).is_ok());
-    let files = files.into_iter().map(|file| FileDiff {
-        path: file.path,
-        change: word(file.change),
-        executable: file.executable,
-        diff: file.diff.filter(|_| sees_lines).map(|diff| view.text(&diff)),
-    });
-    Ok(Json(ReleaseDiff {
-        from: from.0,
-        to: id,
-        settings: owned(settings),
-        workflows: workflows.into_iter().map(WorkflowDiff::of).collect(),
-        files: files.collect(),
-    }))
+    let view = caller.roles.meet(Need::Publisher).is_ok().then(|| api.view());
+    Ok(Json(ReleaseDiff::of([from.0, id], compared, view.as_ref())))
+}
+
+impl ReleaseDiff {
+    /// Without a `view`, the files' lines are left out.
+    pub(super) fn of([from, to]: [i64; 2], compared: Comparison, view: Option<&View>) -> Self {
+        let files = compared.files.into_iter().map(|file| FileDiff {
+            path: file.path,
+            change: word(file.change),
+            executable: file.executable,
+            diff: file.diff.zip(view).map(|(diff, view)| view.text(&diff)),
+        });
+        let workflows = compared.workflows.into_iter().map(WorkflowDiff::of).collect();
+        Self { from, to, settings: owned(compared.settings), workflows, files: files.collect() }
+    }
 }
 
 impl DiffQuery {

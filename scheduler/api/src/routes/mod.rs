@@ -10,6 +10,7 @@ pub mod backfills;
 pub mod clear;
 pub mod deliveries;
 pub mod diffs;
+pub mod drafts;
 pub mod forecast;
 pub mod hooks;
 pub mod instances;
@@ -43,6 +44,7 @@ const GROUPS: &[fn() -> Vec<Route>] = &[
     clear::routes,
     deliveries::routes,
     diffs::routes,
+    drafts::routes,
     forecast::routes,
     hooks::routes,
     instances::routes,

@@ -56,7 +56,15 @@ async fn list_sla_outcomes(
 ) -> Result<Json<Page<SlaOutcome>>> {
     let first_deadline = since.map(|text| moment("since", &text)).transpose()?;
     let last_deadline = until.map(|text| moment("until", &text)).transpose()?;
-    let filter = OutcomeFilter { workflow, task, owner, met, first_deadline, last_deadline };
+    let filter = OutcomeFilter {
+        workflow,
+        task,
+        owner,
+        met,
+        first_deadline,
+        last_deadline,
+        scheduled_at: None,
+    };
     let cursor = paging.after::<String>()?;
     let after = cursor.as_deref().map(|cursor| place(cursor).ok_or_else(bad_cursor)).transpose()?;
     let outcomes = api.store().sla_outcomes(&filter, after, paging.wanted()).await?;

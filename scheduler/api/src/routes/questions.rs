@@ -27,7 +27,7 @@ pub(super) fn routes() -> Vec<Route> {
     vec![
         Route::new(Need::Viewer, routes!(explain)),
         Route::new(Need::Viewer, routes!(get_estimate)),
-        Route::new(Need::Viewer, routes!(what_if)),
+        Route::new(Need::Viewer, routes!(what_if)).question(),
         Route::new(Need::Viewer, routes!(get_release_effect)),
         Route::new(Need::Publisher, routes!(what_if_published))
             .confidential()
@@ -141,7 +141,7 @@ fn target(task: Option<String>, scheduled_at: Option<String>) -> Result<Option<T
     Ok(task.map(|name| Target { name, scheduled_at: scheduled_at.map(|it| it.timestamp()) }))
 }
 
-async fn ask(api: &Api, question: Question) -> Result<Json<Value>> {
+pub(super) async fn ask(api: &Api, question: Question) -> Result<Json<Value>> {
     let answer = match api.settings().monitor.ask(question).await? {
         Answer::Diagnosis(it) => serde_json::to_value(it),
         Answer::Estimate(it) => serde_json::to_value(it),

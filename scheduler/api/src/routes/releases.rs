@@ -137,14 +137,18 @@ impl Upload {
                 return Err(ApiError::invalid(format!("`{path}` is given twice")));
             }
         }
-        for path in files.keys() {
-            let mut folders = path.match_indices('/').map(|(at, _)| &path[..at]);
-            if let Some(folder) = folders.find(|&folder| files.contains_key(folder)) {
-                return Err(ApiError::invalid(format!("`{folder}` is both a file and a folder")));
-            }
-        }
-        Sources::from_files(files).map_err(ApiError::invalid)
+        sources(files)
     }
+}
+
+pub(super) fn sources(files: BTreeMap<String, SourceFile>) -> Result<Sources> {
+    for path in files.keys() {
+        let mut folders = path.match_indices('/').map(|(at, _)| &path[..at]);
+        if let Some(folder) = folders.find(|&folder| files.contains_key(folder)) {
+            return Err(ApiError::invalid(format!("`{folder}` is both a file and a folder")));
+        }
+    }
+    Sources::from_files(files).map_err(ApiError::invalid)
 }
 
 /// List releases
@@ -217,7 +221,7 @@ async fn roll_back(
     }
 }
 
-async fn reply(
+pub(super) async fn reply(
     api: &Api,
     engine::Published { release, is_new }: engine::Published,
 ) -> (StatusCode, Extension<Detail>, Json<Published>) {
@@ -227,7 +231,7 @@ async fn reply(
     (status, detail, Json(Published { release: Release::of(release, &api.view()), is_new }))
 }
 
-async fn stored(api: &Api, id: i64) -> Result<store::Release> {
+pub(super) async fn stored(api: &Api, id: i64) -> Result<store::Release> {
     let release = api.store().release(ReleaseKey(id)).await?;
     release.ok_or_else(|| ApiError::not_found(format!("there is no release {id}")))
 }

@@ -8,6 +8,7 @@ use axum::http::StatusCode;
 use axum::http::header::LOCATION;
 use axum::response::IntoResponse;
 use landfall_engine::{Command, Reply, Trial};
+use landfall_project::Sources;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -56,7 +57,11 @@ async fn start_test_run(
 ) -> Result<impl IntoResponse> {
     let trial = Trial { workflow, task, ds: optional_date("ds", ds)?, params };
     let decoding = tokio::task::spawn_blocking(|| Upload::sources(files));
-    let files = api.engine().stage(&decoding.await.map_err(ApiError::internal)??).await?;
+    start(api, caller, decoding.await.map_err(ApiError::internal)??, trial).await
+}
+
+pub(super) async fn start(api: Api, caller: Caller, sources: Sources, trial: Trial) -> Result<impl IntoResponse> {
+    let files = api.engine().stage(&sources).await?;
     let run = match api.engine().submit(caller.publisher(), Command::Test { files, trial }).await? {
         Reply::Run(run) => Run::of(run, &api.view()),
         other => return Err(unexpected(other)),

@@ -103,7 +103,7 @@ impl Workflow {
 }
 
 impl Task {
-    fn of(task: &defined::Task, workflow: &defined::Workflow) -> Self {
+    pub fn of(task: &defined::Task, workflow: &defined::Workflow) -> Self {
         let needs = task.needs.iter().map(|need| match need {
             defined::Need::SameRun { task } => workflow.tasks[*task].name.clone(),
             defined::Need::OtherRuns { workflow, task, .. } => format!("{workflow}/{task}"),

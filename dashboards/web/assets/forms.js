@@ -1,0 +1,124 @@
+// Sends forms as JSON, and shows their previews, replies and refusals.
+
+import { refresh, update, watch } from "./live.js";
+import { markup, request, tell } from "./requests.js";
+
+/** The latest preview asked for by each form. An earlier one may be answered later. */
+const previews = new WeakMap();
+
+export function handleForms() {
+  document.addEventListener("click", ({ target }) => {
+    if (target.matches("[data-closes]")) target.closest("dialog").close();
+    if (!target.matches("[data-opens]")) return;
+    const form = target.nextElementSibling.querySelector("form");
+    form.querySelector(".reply").replaceChildren();
+    tell(form);
+    target.nextElementSibling.showModal();
+    if (form.dataset.preview) preview(form);
+  });
+  document.addEventListener("change", ({ target }) => {
+    if (target.form?.dataset.preview) preview(target.form);
+    if (target.matches(".filter select")) target.form.submit();
+  });
+  document.addEventListener("submit", (event) => {
+    if (!event.target.dataset.url) return;
+    event.preventDefault();
+    submit(event.target);
+  });
+}
+
+function body(form) {
+  const values = JSON.parse(form.dataset.fixed ?? "{}");
+  for (const field of form.querySelectorAll(":scope > .fields [name]")) {
+    const value = valueOf(field);
+    if (value !== "") values[field.name] = value;
+  }
+  // The editor adds its draft.
+  form.dispatchEvent(new CustomEvent("gather", { bubbles: true, detail: values }));
+  return values;
+}
+
+function valueOf(field) {
+  const lines = field.value.split("\n").map((line) => line.trim()).filter(Boolean);
+  if (field.type === "checkbox") return field.checked;
+  if (field.type === "password") return field.value;
+  if (field.type === "number" && field.value !== "") return field.valueAsNumber;
+  if (field.dataset.as === "lines") return lines;
+  if (field.dataset.as === "pairs") return Object.fromEntries(lines.map(pair));
+  return field.value.trim();
+}
+
+function pair(line) {
+  const at = line.indexOf("=");
+  if (at < 1) throw new Error(`Write "${line}" as name=value`);
+  return [line.slice(0, at).trim(), line.slice(at + 1).trim()];
+}
+
+/** A form with a preview can be sent only while that preview is of its present values. */
+async function preview(form) {
+  const [place, button] = [form.querySelector(".preview"), form.querySelector(".buttons button")];
+  const turn = {};
+  previews.set(form, turn);
+  button.disabled = true;
+  place.ariaBusy = "true";
+  let [sections, refusal] = [[], null];
+  try {
+    if (form.checkValidity()) {
+      sections = await markup(await request("POST", form.dataset.preview, body(form)));
+    }
+  } catch (error) {
+    refusal = error;
+  }
+  if (previews.get(form) !== turn) return;
+  place.replaceChildren(...sections);
+  place.ariaBusy = "false";
+  tell(form, refusal);
+  button.disabled = Boolean(refusal) || sections.length === 0;
+}
+
+async function submit(form) {
+  const button = form.querySelector("button");
+  button.disabled = true;
+  tell(form);
+  try {
+    const response = await request(form.dataset.method, form.dataset.url, body(form));
+    form.dispatchEvent(new CustomEvent("done", { bubbles: true }));
+    await THEN[form.dataset.then](form, response);
+  } catch (error) {
+    tell(form, error);
+  } finally {
+    button.disabled = false;
+  }
+}
+
+async function destination(form, response) {
+  const reply = await response.json().catch(() => ({}));
+  const value = (path) => path.split(".").reduce((within, key) => within?.[key], reply);
+  return form.dataset.to.replace(/\{([\w.]+)\}/g, (_, path) => encodeURIComponent(value(path)));
+}
+
+const THEN = {
+  async refresh(form) {
+    form.closest("dialog")?.close();
+    form.reset();
+    await refresh();
+  },
+  async go(form, response) {
+    location.assign(await destination(form, response));
+  },
+  async show(form, response) {
+    update(form.querySelector(".reply"), await markup(response));
+  },
+  async watch(form, response) {
+    form.querySelector(".reply").replaceChildren();
+    watch(form.querySelector(".reply"), await destination(form, response));
+  },
+  async reveal(form, response) {
+    const [note, secret] = [document.createElement("div"), document.createElement("code")];
+    secret.textContent = (await response.json()).secret;
+    note.className = "secret";
+    note.append("Copy it now. It is not shown again.", secret);
+    form.querySelector(".reply").replaceChildren(note);
+    form.closest("dialog").addEventListener("close", () => note.remove(), { once: true });
+  },
+};

@@ -1,0 +1,53 @@
+// Requests to the service, with the session's CSRF token and errors that can be shown.
+
+export class Refusal extends Error {
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+}
+
+const token = document.querySelector("meta[name=csrf-token]");
+
+/** Gives the response, or throws a `Refusal`. `body` is sent as JSON. */
+export async function request(method, url, body) {
+  let response = await send(method, url, body);
+  if (response.status === 403 && (await hasNewSession())) response = await send(method, url, body);
+  if (response.ok) return response;
+  const reply = await response.json().catch(() => null);
+  const message = reply?.error?.message ?? `the service answered ${response.status}`;
+  throw new Refusal(message[0].toUpperCase() + message.slice(1), response.status);
+}
+
+async function send(method, url, body) {
+  const headers = { "Content-Type": "application/json", "X-CSRF-Token": token?.content ?? "" };
+  // A reading that hangs must not pass for a page that is up to date.
+  const signal = method === "GET" ? AbortSignal.timeout(120_000) : undefined;
+  try {
+    return await fetch(url, { method, headers, signal, body: body && JSON.stringify(body) });
+  } catch {
+    throw new Refusal("The service does not answer", 0);
+  }
+}
+
+/** After a login in another tab, this one's token is out of date, but its unsaved work is not. */
+async function hasNewSession() {
+  const identity = token && (await (await send("GET", "/api/v1/me")).json());
+  if (!identity?.csrf_token || identity.csrf_token === token.content) return false;
+  token.content = identity.csrf_token;
+  return true;
+}
+
+/** The elements of a page or a fragment that the service has made. */
+export async function markup(response) {
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  return [...(page.querySelector("main") ?? page.body).children];
+}
+
+/** Shows or, without an error, hides why something within `container` was refused. */
+export function tell(container, error) {
+  const place = container.querySelector(":scope > .refusal");
+  if (!place) return;
+  place.textContent = error?.message ?? "";
+  place.hidden = !error;
+}

@@ -1,0 +1,38 @@
+//! The styles, scripts and icon, embedded.
+
+use std::hash::{DefaultHasher, Hash as _, Hasher as _};
+use std::sync::LazyLock;
+
+pub struct Asset {
+    name: &'static str,
+    pub media_type: &'static str,
+    pub text: &'static str,
+}
+
+macro_rules! embed {
+    ($($media_type:literal: $($name:literal),*;)*) => {
+        &[$($(Asset {
+            name: $name,
+            media_type: $media_type,
+            text: include_str!(concat!("../assets/", $name)),
+        },)*)*]
+    };
+}
+
+const ASSETS: &[Asset] = embed! {
+    "text/css; charset=utf-8": "page.css", "drawings.css";
+    "text/javascript; charset=utf-8": "page.js", "requests.js", "live.js", "forms.js", "editor.js";
+    "image/svg+xml": "icon.svg";
+};
+
+/// It is part of each asset's address, so that a browser may keep assets for ever.
+pub(crate) static VERSION: LazyLock<String> = LazyLock::new(|| {
+    let mut hasher = DefaultHasher::new();
+    ASSETS.iter().for_each(|asset| asset.text.hash(&mut hasher));
+    format!("{:x}", hasher.finish())
+});
+
+/// What pages ask for at `/assets/{version}/{name}`, and whether that version is this one.
+pub fn asset(version: &str, name: &str) -> Option<(&'static Asset, bool)> {
+    Some((ASSETS.iter().find(|asset| asset.name == name)?, version == *VERSION))
+}

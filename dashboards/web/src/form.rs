@@ -1,0 +1,201 @@
+//! Forms. A script sends their fields as JSON, with the session's CSRF token.
+
+use std::fmt::Display;
+
+use askama::Template;
+
+use crate::{Block, Line};
+
+#[derive(Clone, Template)]
+#[template(path = "form.html")]
+pub struct Form {
+    method: &'static str,
+    url: String,
+    /// A JSON object, to which the fields are added.
+    fixed: Option<String>,
+    explanation: Line,
+    fields: Vec<Field>,
+    submit: &'static str,
+    is_dangerous: bool,
+    /// Where the same request is answered with a fragment that says what it would do.
+    preview: Option<String>,
+    then: Then,
+    is_in_dialog: bool,
+}
+
+/// What follows a request that succeeds.
+#[derive(Clone)]
+pub enum Then {
+    Refresh,
+    /// `{key}` and `{key.inner}` stand for values of the reply.
+    Go(String),
+    /// The reply is a fragment, and is shown below the form.
+    Show,
+    /// The fragment at this address, filled in like `Go`'s, is shown and kept up to date.
+    Watch(String),
+    /// Nothing is sent: the fields become the query of the form's address, which is opened.
+    Open,
+    /// The reply's `secret` is shown.
+    Reveal,
+}
+
+/// A button that opens a form.
+#[derive(Clone, Template)]
+#[template(
+    ext = "html",
+    source = r#"<button type="button" data-opens{% if is_primary %} class="primary"{% endif %}>{{ button }}</button>
+        {#- #}<dialog aria-label="{{ title }}"><h2>{{ title }}</h2>{{ form }}</dialog>"#
+)]
+pub struct Action {
+    button: &'static str,
+    title: String,
+    is_primary: bool,
+    form: Form,
+}
+
+#[derive(Clone, Template)]
+#[template(path = "field.html")]
+pub struct Field {
+    name: &'static str,
+    label: &'static str,
+    input: Input,
+    value: String,
+    hint: &'static str,
+    is_required: bool,
+}
+
+/// One that is left empty is not sent.
+#[derive(Clone)]
+pub enum Input {
+    Text,
+    /// Any text, with these offered. A page has at most one of each name.
+    Suggested(Vec<String>),
+    Number,
+    Date,
+    UserName,
+    Password,
+    NewPassword,
+    /// Sent as true or false. It starts ticked if it has a value.
+    Checkbox,
+    /// Values with their labels.
+    Choice(Vec<(String, String)>),
+    /// Sent as a list of its lines.
+    Lines,
+    /// Lines of `name=value`, sent as an object.
+    Pairs,
+}
+
+/// Narrows the page that it is on, through its address.
+#[derive(Template)]
+#[template(
+    ext = "html",
+    source = r#"<form class="filter">{% for field in self.0 %}{{ field }}{% endfor %}<button>Filter</button></form>"#
+)]
+pub struct Filter(pub Vec<Field>);
+
+markup!(Form, Action, Field, Filter);
+
+impl Form {
+    pub fn new(method: &'static str, url: impl Into<String>, submit: &'static str) -> Self {
+        Self {
+            method,
+            url: url.into(),
+            fixed: None,
+            explanation: Line::default(),
+            fields: Vec::new(),
+            submit,
+            is_dangerous: false,
+            preview: None,
+            then: Then::Refresh,
+            is_in_dialog: false,
+        }
+    }
+
+    pub fn post(url: impl Into<String>, submit: &'static str) -> Self {
+        Self::new("POST", url, submit)
+    }
+
+    pub fn fixed(self, json: impl Display) -> Self {
+        Self { fixed: Some(json.to_string()), ..self }
+    }
+
+    pub fn explained(self, explanation: impl Into<Line>) -> Self {
+        Self { explanation: explanation.into(), ..self }
+    }
+
+    pub fn with(mut self, field: impl Into<Option<Field>>) -> Self {
+        self.fields.extend(field.into());
+        self
+    }
+
+    pub fn dangerous(self) -> Self {
+        Self { is_dangerous: true, ..self }
+    }
+
+    pub fn previewed(self, url: impl Into<String>) -> Self {
+        Self { preview: Some(url.into()), ..self }
+    }
+
+    pub fn then(self, then: Then) -> Self {
+        Self { then, ..self }
+    }
+
+    /// Puts it in a dialog.
+    pub fn behind(self, button: &'static str, title: impl Display) -> Action {
+        let form = Self { is_in_dialog: true, ..self };
+        Action { button, title: title.to_string(), is_primary: false, form }
+    }
+
+    pub fn block(self) -> Block {
+        Block::Form(Box::new(self))
+    }
+}
+
+impl Action {
+    pub fn primary(self) -> Self {
+        Self { is_primary: true, ..self }
+    }
+}
+
+impl Field {
+    pub fn new(name: &'static str, label: &'static str, input: Input) -> Self {
+        Self { name, label, input, value: String::new(), hint: "", is_required: false }
+    }
+
+    pub fn choice<V: Display, L: Display>(
+        name: &'static str,
+        label: &'static str,
+        options: impl IntoIterator<Item = (V, L)>,
+    ) -> Self {
+        let options = options.into_iter().map(|it| (it.0.to_string(), it.1.to_string()));
+        Self::new(name, label, Input::Choice(options.collect()))
+    }
+
+    pub fn value(self, value: impl Display) -> Self {
+        Self { value: value.to_string(), ..self }
+    }
+
+    pub fn hint(self, hint: &'static str) -> Self {
+        Self { hint, ..self }
+    }
+
+    pub fn required(self) -> Self {
+        Self { is_required: true, ..self }
+    }
+
+    /// Its `type` and `autocomplete`.
+    fn kind(&self) -> (&'static str, &'static str) {
+        match self.input {
+            Input::Number => ("number", "off"),
+            Input::Date => ("date", "off"),
+            Input::UserName => ("text", "username"),
+            Input::Password => ("password", "current-password"),
+            Input::NewPassword => ("password", "new-password"),
+            _ => ("text", "off"),
+        }
+    }
+
+    fn holds(&self, value: &str) -> bool {
+        self.value == value
+    }
+}

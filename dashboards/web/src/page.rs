@@ -1,0 +1,199 @@
+//! A page, its sections, and the blocks that fill them.
+
+use std::fmt::Display;
+
+use askama::Template;
+
+use crate::assets::VERSION;
+use crate::{
+    Badge, Chart, Diff, Editor, Facts, Filter, Form, Graph, Grid, Line, Link, Pager, Problems,
+    Rows, SlaCard, Span, Table, Tile, Timeline, Tone,
+};
+
+#[derive(Default, Template)]
+#[template(path = "page.html")]
+pub struct Page {
+    /// `None` on the page that logs in.
+    pub visitor: Option<Visitor>,
+    pub tab: Option<Tab>,
+    pub title: String,
+    /// The pages above it.
+    pub trail: Vec<Link>,
+    pub state: Option<Badge>,
+    pub subtitle: Line,
+    pub actions: Line,
+    /// The pages beside it, each with whether it is this one.
+    pub siblings: Vec<(Link, bool)>,
+    pub sections: Vec<Section>,
+}
+
+pub struct Visitor {
+    pub name: String,
+    pub csrf_token: String,
+    /// The project's, in which all times are given.
+    pub zone: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tab {
+    Tonight,
+    Workflows,
+    Releases,
+    Alerts,
+    Capacity,
+    Accuracy,
+    Access,
+}
+
+/// Sections without a page around them, for a script to put into one.
+#[derive(Template)]
+#[template(ext = "html", source = "{% for section in self.0 %}{{ section }}{% endfor %}")]
+pub struct Fragment(pub Vec<Section>);
+
+/// What a page replaces as a whole when it updates itself.
+#[derive(Template)]
+#[template(path = "section.html")]
+pub struct Section {
+    id: String,
+    title: String,
+    note: Line,
+    is_half: bool,
+    is_settled: bool,
+    /// If it has one, it is replaced only when that changes, so a script may add to it.
+    version: Option<String>,
+    blocks: Vec<Block>,
+}
+
+pub enum Block {
+    Text(Line),
+    Heading(String),
+    /// What to do about there being nothing to show.
+    Empty(Line),
+    Notice(Notice),
+    Tiles(Vec<Tile>),
+    Facts(Facts),
+    Table(Table),
+    Rows(Rows),
+    Grid(Grid),
+    Pager(Pager),
+    Slas(Vec<SlaCard>),
+    Timeline(Timeline),
+    Chart(Chart),
+    Graph(Graph),
+    Log(Log),
+    Diff(Diff),
+    Problems(Problems),
+    Filter(Filter),
+    Form(Box<Form>),
+    Editor(Box<Editor>),
+    /// The address of a [`Fragment`] that takes a while, and what to say meanwhile.
+    Later(Link),
+}
+
+pub struct Notice {
+    pub tone: Tone,
+    pub headline: String,
+    pub detail: Line,
+}
+
+/// Text as a program printed it.
+#[derive(Default)]
+pub struct Log {
+    pub text: String,
+    /// Where more of it comes from, and the offset at which that begins.
+    pub follow: Option<(String, u64)>,
+}
+
+markup!(Section);
+
+impl Page {
+    pub fn new(tab: Tab, title: impl Display) -> Self {
+        Self { tab: Some(tab), title: title.to_string(), ..Self::default() }
+    }
+
+    pub fn with(mut self, section: impl Into<Option<Section>>) -> Self {
+        self.sections.extend(section.into());
+        self
+    }
+
+    fn assets(&self) -> String {
+        format!("/assets/{}", *VERSION)
+    }
+
+    fn tabs(&self) -> impl Iterator<Item = (&'static str, &'static str, bool)> {
+        let tabs = [
+            (Tab::Tonight, "Tonight", "/"),
+            (Tab::Workflows, "Workflows", "/workflows"),
+            (Tab::Alerts, "Alerts", "/alerts"),
+            (Tab::Capacity, "Capacity", "/capacity"),
+            (Tab::Accuracy, "Accuracy", "/accuracy"),
+            (Tab::Releases, "Releases", "/releases"),
+            (Tab::Access, "Access", "/access/tokens"),
+        ];
+        tabs.into_iter().map(|(tab, name, href)| (name, href, self.tab == Some(tab)))
+    }
+}
+
+impl Section {
+    /// `id` is unique in its page. A section with a title is drawn as a card.
+    pub fn new(id: impl Into<String>, title: impl Display) -> Self {
+        let (note, version, blocks) = Default::default();
+        Self {
+            id: id.into(),
+            title: title.to_string(),
+            note,
+            is_half: false,
+            is_settled: false,
+            version,
+            blocks,
+        }
+    }
+
+    pub fn with(mut self, block: impl Into<Option<Block>>) -> Self {
+        self.blocks.extend(block.into());
+        self
+    }
+
+    pub fn with_all(mut self, blocks: impl IntoIterator<Item = Block>) -> Self {
+        self.blocks.extend(blocks);
+        self
+    }
+
+    /// Beside its title.
+    pub fn note(self, note: impl Into<Line>) -> Self {
+        Self { note: note.into(), ..self }
+    }
+
+    /// It shares a row with another, where there is room.
+    pub fn half(self) -> Self {
+        Self { is_half: true, ..self }
+    }
+
+    /// The fragment that it is in need not be asked for again.
+    pub fn settled(self) -> Self {
+        Self { is_settled: true, ..self }
+    }
+
+    pub fn version(self, version: impl Display) -> Self {
+        Self { version: Some(version.to_string()), ..self }
+    }
+
+    /// `None` if it has no blocks.
+    pub fn unless_empty(self) -> Option<Self> {
+        (!self.blocks.is_empty()).then_some(self)
+    }
+}
+
+impl Block {
+    pub fn notice(tone: Tone, headline: impl Display, detail: impl Into<Line>) -> Self {
+        Self::Notice(Notice { tone, headline: headline.to_string(), detail: detail.into() })
+    }
+
+    pub fn aside(text: impl Display) -> Self {
+        Self::Text(Span::Muted(text.to_string()).into())
+    }
+
+    pub fn printed(text: String) -> Self {
+        Self::Log(Log { text, follow: None })
+    }
+}

@@ -1,0 +1,149 @@
+//! Stretches of time drawn along a line: one SLA against its deadline, or tasks one above another.
+
+use askama::Template;
+
+use crate::{Axis, Badge, Line, Link};
+
+/// Its positions are percentages, so it fills any width and its text keeps its size.
+#[derive(Template)]
+#[template(path = "track.html")]
+pub struct Track {
+    /// For those who cannot see it.
+    label: String,
+    marks: Vec<Placed>,
+}
+
+pub struct Mark {
+    pub paint: Paint,
+    pub from: f64,
+    pub to: f64,
+    pub title: String,
+}
+
+/// In the order in which they are drawn. No two differ in colour alone.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Paint {
+    /// All that lies past a deadline.
+    Late,
+    Elapsed,
+    SlotWait,
+    Expected,
+    Ran,
+    Running,
+    Failed,
+    /// From the 10th to the 90th percentile of an end.
+    Range,
+    Now,
+    Deadline,
+    /// The likeliest end.
+    Landing,
+}
+
+struct Placed {
+    paint: Paint,
+    from: f64,
+    to: f64,
+    title: String,
+}
+
+#[derive(Template)]
+#[template(path = "sla_card.html")]
+pub struct SlaCard {
+    pub state: Badge,
+    pub name: Link,
+    /// Its owner and importance.
+    pub about: String,
+    pub landing: Line,
+    pub deadline: Line,
+    pub chance: String,
+    pub track: Track,
+    pub cause: Line,
+}
+
+#[derive(Template)]
+#[template(path = "timeline.html")]
+pub struct Timeline {
+    pub axis: Axis,
+    pub lanes: Vec<Lane>,
+}
+
+pub struct Lane {
+    pub state: Badge,
+    pub name: Line,
+    pub is_critical: bool,
+    pub track: Track,
+    pub end: Line,
+}
+
+markup!(Track, SlaCard, Timeline);
+
+impl Mark {
+    pub fn at(paint: Paint, place: f64) -> Self {
+        Self { paint, from: place, to: place, title: paint.name().to_owned() }
+    }
+}
+
+impl Track {
+    /// What lies outside the axis is cut off, or for a landing, kept at the edge.
+    pub fn new(label: String, axis: &Axis, marks: impl IntoIterator<Item = Mark>) -> Self {
+        let is_seen = |mark: &Mark| {
+            mark.paint == Paint::Landing || (mark.to >= axis.low && mark.from <= axis.high)
+        };
+        let marks = marks.into_iter().filter(is_seen).map(|Mark { paint, from, to, title }| {
+            Placed { paint, from: axis.percent(from), to: axis.percent(to), title }
+        });
+        let mut marks: Vec<_> = marks.collect();
+        marks.sort_by_key(|mark| mark.paint);
+        Self { label, marks }
+    }
+}
+
+impl Placed {
+    /// However short, it can be seen.
+    fn width(&self) -> String {
+        format!("{:.2}", (self.to - self.from).max(0.3))
+    }
+}
+
+impl Paint {
+    fn word(&self) -> &'static str {
+        self.words().0
+    }
+
+    fn name(&self) -> &'static str {
+        self.words().1
+    }
+
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Late => ("late", "late"),
+            Self::Elapsed => ("elapsed", "elapsed"),
+            Self::SlotWait => ("slot-wait", "waits for a slot"),
+            Self::Expected => ("expected", "forecast"),
+            Self::Ran => ("ran", "ran"),
+            Self::Running => ("running", "running"),
+            Self::Failed => ("failed", "failed"),
+            Self::Range => ("range", "80% of ends"),
+            Self::Now => ("now", "now"),
+            Self::Deadline => ("deadline", "deadline"),
+            Self::Landing => ("landing", "likeliest end"),
+        }
+    }
+}
+
+impl Timeline {
+    /// A sample of each paint that is used, with its name.
+    fn key(&self) -> Vec<Track> {
+        let marks = self.lanes.iter().flat_map(|lane| &lane.track.marks);
+        let mut paints: Vec<Paint> = marks.map(|mark| mark.paint).collect();
+        paints.sort();
+        paints.dedup();
+        let sample = |paint: Paint| {
+            let is_point = paint >= Paint::Now;
+            let (from, to) = if is_point { (50.0, 50.0) } else { (0.0, 100.0) };
+            let marks = vec![Placed { paint, from, to, title: String::new() }];
+            Track { label: paint.name().to_owned(), marks }
+        };
+        paints.into_iter().filter(|&paint| paint != Paint::Late).map(sample).collect()
+    }
+}

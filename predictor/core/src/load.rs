@@ -1,0 +1,104 @@
+//! How busy each pool and queue is going to be.
+
+use std::collections::BTreeMap;
+
+use landfall_scheduler::dispatch::Progress;
+use landfall_scheduler::plan::InstanceId;
+use landfall_scheduler::time::{Millis, Moment};
+use serde::{Deserialize, Serialize};
+
+use crate::explain::Limit;
+use crate::simulation::{Played, map_samples};
+use crate::study::Study;
+
+/// A pool's load is a sum over many tasks, so a few nights give its mean.
+const NIGHTS: usize = 16;
+const STEPS: usize = 96;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Load {
+    pub from: Moment,
+    /// What each value of a series spans.
+    pub step: Millis,
+    /// The pools and queues that some instance uses.
+    pub series: Vec<Series>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Series {
+    pub limit: Limit,
+    pub slots: u32,
+    /// Mean slots in use. A task counts from its first start to its success.
+    pub busy: Vec<f32>,
+    /// Mean slots wanted by tasks that are ready and have not started.
+    pub waiting: Vec<f32>,
+}
+
+impl Study<'_> {
+    /// From now until `horizon` has passed.
+    pub fn load(&self, horizon: Millis) -> Load {
+        let (scene, plan) = (self.scene, self.scene.plan());
+        let open: Vec<InstanceId> =
+            plan.instances().filter(|&it| scene.is_unfinished(it)).collect();
+        let mut places = BTreeMap::new();
+        let mut uses = Vec::new();
+        for &instance in &open {
+            let pools = plan.pools_of(instance).iter();
+            let pools = pools.map(|&(pool, slots)| (false, plan.pool(pool), slots));
+            let queue = plan.queue_of(instance).map(|queue| (true, plan.queue(queue), 1));
+            for (is_queue, limit, slots) in pools.chain(queue) {
+                let next = places.len();
+                let place = *places.entry((is_queue, &limit.name, limit.slots)).or_insert(next);
+                uses.push((instance, place, slots as f32));
+            }
+        }
+        let step = Millis((horizon.0 / STEPS as i64).max(1));
+        let nights = map_samples(&self.setup(), NIGHTS, |played| {
+            let mut sums = vec![[[0.0; STEPS]; 2]; places.len()];
+            for &(instance, place, slots) in &uses {
+                let Some((start, end)) = played.start(instance).zip(played.end(instance)) else {
+                    continue;
+                };
+                let at = |moment: Moment| (moment - scene.as_of).0 as f32 / step.0 as f32;
+                spread(&mut sums[place][0], at(start), at(end), slots);
+                spread(&mut sums[place][1], at(self.ready(played, instance)), at(start), slots);
+            }
+            sums
+        });
+        let series = places.into_iter().map(|((is_queue, name, slots), place)| {
+            let mean = |kind: usize, step: usize| {
+                nights.iter().map(|sums| sums[place][kind][step]).sum::<f32>() / NIGHTS as f32
+            };
+            Series {
+                limit: if is_queue {
+                    Limit::Queue(name.clone())
+                } else {
+                    Limit::Pool(name.clone())
+                },
+                slots,
+                busy: (0..STEPS).map(|step| mean(0, step).min(slots as f32)).collect(),
+                waiting: (0..STEPS).map(|step| mean(1, step)).collect(),
+            }
+        });
+        Load { from: scene.as_of, step, series: series.collect() }
+    }
+
+    fn ready(&self, played: &Played<'_>, instance: InstanceId) -> Moment {
+        let plan = self.scene.plan();
+        let due = match self.scene.dispatcher.progress(instance) {
+            Progress::Waiting { not_before, .. } => not_before,
+            _ => None,
+        };
+        let upstream = plan.upstream(instance).iter().filter_map(|&it| played.end(it));
+        upstream
+            .chain(due)
+            .fold(plan.tick(plan.run_of(instance)).max(self.scene.as_of), Moment::max)
+    }
+}
+
+/// Adds `slots` to each step, by the share of it that lies between `from` and `to`.
+fn spread(steps: &mut [f32; STEPS], from: f32, to: f32, slots: f32) {
+    for (step, sum) in steps.iter_mut().enumerate().take(to.ceil() as usize).skip(from as usize) {
+        *sum += slots * (to.min(step as f32 + 1.0) - from.max(step as f32)).max(0.0);
+    }
+}

@@ -1,0 +1,324 @@
+//! Drafts: edits to a few of the published files, which are checked and then published.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::response::IntoResponse;
+use landfall_engine::{LoadedRelease, Publication, Refusal, Trial};
+use landfall_monitor::{Question, Supposition};
+use landfall_predictor::what_if;
+use landfall_project::{Diagnostic, Diagnostics, Project, Severity, SourceFile, Sources};
+use landfall_releases::{Comparison, Version, WriteBack, WriteBackError};
+use landfall_store::{Location, ReleaseKey, digest};
+use serde::{Deserialize, Serialize};
+use tokio::task::spawn_blocking;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::diffs::ReleaseDiff;
+use super::releases::{Published, reply};
+use super::runs::Run;
+use super::workflows::Task;
+use crate::Api;
+use crate::access::{Caller, Need};
+use crate::api::Source;
+use crate::error::{ApiError, Result};
+use crate::extract::{Json, Path, Query, optional_date};
+use crate::route::Route;
+
+const LARGEST_TEXT: u64 = 1 << 20;
+const LARGEST_DRAFT: usize = 8 << 20;
+
+pub(super) fn routes() -> Vec<Route> {
+    let drafting = |it| Route::new(Need::Publisher, it).confidential().largest_body(LARGEST_DRAFT);
+    vec![
+        Route::new(Need::Publisher, routes!(read_release_file)),
+        drafting(routes!(check_draft)).question(),
+        drafting(routes!(simulate_draft)).question(),
+        drafting(routes!(test_draft)),
+        drafting(routes!(publish_draft)),
+    ]
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Draft {
+    /// The release whose files were edited. If a later one has changed them too, it is refused.
+    pub base: i64,
+    pub edits: Vec<Edit>,
+    /// For the release, if it is published.
+    #[serde(default)]
+    pub note: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Edit {
+    pub path: String,
+    /// Null for a file that is not there.
+    #[serde(deserialize_with = "Option::deserialize")]
+    #[schema(required)]
+    pub text: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct DraftCheck {
+    pub is_valid: bool,
+    /// The errors that it would bring, and the warnings about its own files.
+    #[schema(value_type = Vec<Object>)]
+    pub problems: Vec<Diagnostic>,
+    /// From the current release, which is both `from` and `to`. Null unless it is valid.
+    pub diff: Option<ReleaseDiff>,
+    /// The tasks of each valid workflow whose file is edited.
+    pub workflows: BTreeMap<String, Vec<Task>>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DraftTest {
+    pub base: i64,
+    pub edits: Vec<Edit>,
+    /// As `workflow/task`.
+    pub task: String,
+    /// By default that of the latest tick, or today with no schedule.
+    #[schema(format = Date)]
+    pub ds: Option<String>,
+    #[serde(default)]
+    pub params: BTreeMap<String, String>,
+}
+
+#[derive(Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct FileQuery {
+    #[param(example = "landfall.yaml")]
+    pub path: String,
+}
+
+/// A draft, laid over the current release.
+struct Applied {
+    current: Arc<LoadedRelease>,
+    before: Sources,
+    after: Sources,
+    paths: BTreeSet<String>,
+}
+
+/// Read one of a release's files, to edit it
+#[utoipa::path(get, path = "/api/v1/releases/{id}/file", tag = "releases",
+    params(("id" = i64, Path), FileQuery),
+    responses((status = OK, description = "Its text, or null if there is none", body = Edit)))]
+async fn read_release_file(
+    State(api): State<Api>,
+    Path(id): Path<i64>,
+    Query(FileQuery { path }): Query<FileQuery>,
+) -> Result<Json<Edit>> {
+    let files = api.store().release_files(super::releases::stored(&api, id).await?.id).await?;
+    let Some(file) = files.iter().find(|file| file.path == path) else {
+        return Ok(Json(Edit { path, text: None }));
+    };
+    let refusal = |fault| ApiError::conflict(format!("`{path}` {fault}, so edit it at its source"));
+    if file.size > LARGEST_TEXT {
+        return Err(refusal("is larger than 1 MiB"));
+    }
+    let bytes =
+        api.store().contents(&file.digest).await?.ok_or_else(|| refusal("is not stored"))?;
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    let text = text.ok_or_else(|| refusal("is not UTF-8 text"))?;
+    // With the secret masked, saving the file would destroy it.
+    if api.view().text(&text) != text {
+        return Err(refusal("holds a secret"));
+    }
+    Ok(Json(Edit { path, text: Some(text) }))
+}
+
+/// Validate a draft, and compare it with the current release
+#[utoipa::path(post, path = "/api/v1/draft/check", tag = "releases", request_body = Draft,
+    responses((status = OK, description = "What is wrong, and what changes", body = DraftCheck)))]
+async fn check_draft(State(api): State<Api>, Json(draft): Json<Draft>) -> Result<Json<DraftCheck>> {
+    let (applied, view) = (draft.applied(&api).await?, api.view());
+    let checking = spawn_blocking(move || {
+        let (project, mut problems) = applied.read();
+        for text in problems.iter_mut().flat_map(|it| it.hint.iter_mut().chain([&mut it.message])) {
+            *text = view.text(text);
+        }
+        let is_valid = !has_errors(&problems);
+        let diff = project.as_ref().filter(|_| is_valid).map(|project| {
+            let old = Version { sources: &applied.before, project: &applied.current.project };
+            let compared = Comparison::of(old, Version { sources: &applied.after, project });
+            let id = applied.current.release.id.0;
+            ReleaseDiff::of([id, id], compared, Some(&view))
+        });
+        let mut workflows = BTreeMap::new();
+        for project in project.iter() {
+            for (name, workflow) in &project.definitions.workflows {
+                if applied.paths.contains(&project.details[name].file) {
+                    let tasks = workflow.tasks.iter().map(|task| Task::of(task, workflow));
+                    workflows.insert(name.clone(), tasks.collect());
+                }
+            }
+        }
+        DraftCheck { is_valid, problems, diff, workflows }
+    });
+    Ok(Json(checking.await.map_err(ApiError::internal)?))
+}
+
+/// Compare the night before and after publishing a draft
+#[utoipa::path(post, path = "/api/v1/draft/effect", tag = "releases", request_body = Draft,
+    responses((status = OK, description = "On the same random draws", body = what_if::Comparison)))]
+async fn simulate_draft(
+    State(api): State<Api>,
+    Json(draft): Json<Draft>,
+) -> Result<impl IntoResponse> {
+    let files = api.engine().stage(&draft.applied(&api).await?.after).await?;
+    let after = Some(landfall_monitor::Draft::Files(files));
+    super::questions::ask(&api, Question::WhatIf(Supposition { after, ..Supposition::default() }))
+        .await
+}
+
+/// Run one task of a draft on a worker, as a test run
+#[utoipa::path(post, path = "/api/v1/draft/test", tag = "releases", request_body = DraftTest,
+    responses((status = CREATED, description = "The run", body = Run)))]
+async fn test_draft(
+    State(api): State<Api>,
+    caller: Caller,
+    Json(DraftTest { base, edits, task, ds, params }): Json<DraftTest>,
+) -> Result<impl IntoResponse> {
+    let (workflow, task) =
+        task.split_once('/').ok_or(ApiError::invalid("task: write it as `workflow/task`"))?;
+    let (workflow, task, ds) = (workflow.to_owned(), task.to_owned(), optional_date("ds", ds)?);
+    let sources = Draft { base, edits, note: String::new() }.applied(&api).await?.after;
+    super::test_runs::start(api, caller, sources, Trial { workflow, task, ds, params }).await
+}
+
+/// Publish a draft
+///
+/// A service that follows a folder also writes the files there. One that follows git refuses.
+#[utoipa::path(post, path = "/api/v1/draft/publish", tag = "releases", request_body = Draft,
+    responses(
+        (status = CREATED, description = "A new release", body = Published),
+        (status = OK, description = "The files are the current release's", body = Published)))]
+async fn publish_draft(
+    State(api): State<Api>,
+    caller: Caller,
+    Json(draft): Json<Draft>,
+) -> Result<impl IntoResponse> {
+    if api.source() == Source::Git {
+        return Err(ApiError::conflict("this service follows git, so commit the change there"));
+    }
+    let _turn = api.publishing().lock().await;
+    let applied = draft.applied(&api).await?;
+    let reading = spawn_blocking(move || (applied.read().1, applied.after));
+    let (problems, sources) = reading.await.map_err(ApiError::internal)?;
+    if has_errors(&problems) {
+        return Err(Refusal::InvalidProject(Diagnostics(problems)).into());
+    }
+    let write_back = match api.source() {
+        Source::Folder => Some(prepare(&api, sources.clone()).await?),
+        _ => None,
+    };
+    // The leader says whether the caller may, so the folder is not touched before this.
+    let publication = Publication { note: draft.note, over_rollback: true };
+    let published = api.engine().publish(caller.publisher(), &sources, publication).await?;
+    if let Some(write_back) = write_back {
+        let written = spawn_blocking(|| write_back.apply()).await.map_err(ApiError::internal)?;
+        written.map_err(|error| {
+            let id = published.release.id;
+            ApiError::internal(format!("release {id} is current, but not in the folder: {error}"))
+        })?;
+    }
+    Ok(reply(&api, published).await)
+}
+
+/// After a rollback the folder differs in more than the draft's files. What is written over must
+/// be in some release, so that nothing is lost.
+async fn prepare(api: &Api, sources: Sources) -> Result<WriteBack> {
+    if api.settings().rejection.borrow().is_some() {
+        return Err(ApiError::conflict(
+            "the folder has changes that were rejected; mend those first",
+        ));
+    }
+    let settings = api.engine().settings();
+    let (folder, store) = match &settings.location {
+        Location::Sqlite(file) => (settings.project_folder.clone(), std::path::absolute(file).ok()),
+        Location::Postgres(_) => (settings.project_folder.clone(), None),
+    };
+    let preparing = spawn_blocking(move || WriteBack::prepare(&folder, store.as_deref(), &sources));
+    let write_back = preparing.await.map_err(ApiError::internal)?.map_err(|error| match error {
+        WriteBackError::Private(_) => ApiError::invalid(error),
+        _ => ApiError::conflict(error),
+    })?;
+    for (path, old) in &write_back.replaced {
+        if !api.store().is_published(path, &digest(&old.bytes)).await? {
+            return Err(ApiError::conflict(format!(
+                "`{path}` has changed in the folder, and is not published yet; try again shortly"
+            )));
+        }
+    }
+    Ok(write_back)
+}
+
+impl Draft {
+    async fn applied(&self, api: &Api) -> Result<Applied> {
+        let current = api.engine().current_release().await?;
+        let current = current.ok_or(ApiError::conflict("nothing has been published yet"))?;
+        let (base, id) = (ReleaseKey(self.base), current.release.id);
+        let before = api.engine().sources(id).await?;
+        let edited = match base == id {
+            true => None,
+            false => Some(api.store().release_files(base).await?),
+        };
+        let files = before.files().map(|(path, file)| (path.to_owned(), file.clone()));
+        let (mut files, mut paths) = (files.collect::<BTreeMap<_, _>>(), BTreeSet::new());
+        for Edit { path, text } in &self.edits {
+            if !paths.insert(path.clone()) {
+                return Err(ApiError::invalid(format!("`{path}` is given twice")));
+            }
+            let old = files.remove(path);
+            if let Some(edited) = &edited {
+                let found = edited.binary_search_by(|file| file.path.cmp(path)).ok();
+                if found.map(|at| &edited[at].digest)
+                    != old.as_ref().map(|it| digest(&it.bytes)).as_ref()
+                {
+                    return Err(ApiError::conflict(format!(
+                        "`{path}` has changed since release {base}; \
+                         keep a copy of your text, and start again from release {id}"
+                    )));
+                }
+            }
+            files.extend(text.as_ref().map(|text| (path.clone(), saved(text, old))));
+        }
+        Ok(Applied { current, before, after: super::releases::sources(files)?, paths })
+    }
+}
+
+impl Applied {
+    /// A file that was broken already, and is left alone, is not this draft's problem.
+    fn read(&self) -> (Option<Project>, Vec<Diagnostic>) {
+        let project = match Project::from_sources_leniently(&self.after) {
+            Ok(project) => project,
+            Err(errors) => return (None, errors.0),
+        };
+        let was_broken = |file: &str| self.current.release.problems.iter().any(|it| it.file == file);
+        let broken = project.broken.iter();
+        let broken = broken.filter(|it| self.paths.contains(&it.file) || !was_broken(&it.file));
+        let warnings = project.warnings.0.iter().filter(|it| self.paths.contains(&it.file));
+        let problems: BTreeSet<_> = broken.flat_map(|it| &it.errors.0).chain(warnings).collect();
+        let problems = problems.into_iter().cloned().collect();
+        (Some(project), problems)
+    }
+}
+
+fn has_errors(problems: &[Diagnostic]) -> bool {
+    problems.iter().any(|problem| problem.severity == Severity::Error)
+}
+
+/// A browser's editor drops a file's CRLFs, and has no way to make it executable.
+fn saved(text: &str, old: Option<SourceFile>) -> SourceFile {
+    let first_line = old.as_ref().and_then(|old| old.bytes.split(|&byte| byte == b'\n').next());
+    let text = match first_line.is_some_and(|line| line.ends_with(b"\r")) && !text.contains('\r') {
+        true => text.replace('\n', "\r\n"),
+        false => text.to_owned(),
+    };
+    let executable = old.map_or(text.starts_with("#!"), |old| old.executable);
+    SourceFile { executable, ..SourceFile::plain(text) }
+}

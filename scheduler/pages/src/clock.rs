@@ -1,0 +1,88 @@
+//! Times as people read them: in the project's zone, and no longer than they need be.
+
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
+use landfall_scheduler::time::{Millis, Moment};
+use landfall_web::{Line, Time};
+
+/// A promise that is shorter than this is told to the second.
+const BRIEF: Millis = Millis::hours(1);
+
+pub struct Clock {
+    pub zone: TimeZone,
+    pub now: Moment,
+}
+
+impl Clock {
+    /// To the second.
+    pub fn time(&self, moment: impl Into<Moment>) -> Time {
+        self.within(moment, Millis::ZERO)
+    }
+
+    /// As exact as suits something that takes `span`.
+    pub fn within(&self, moment: impl Into<Moment>, span: Millis) -> Time {
+        let (at, now) = (self.zoned(moment.into()), self.zoned(self.now));
+        let day = match (at.date() - now.date()).get_days().abs() {
+            0 => "",
+            1 => "%a ",
+            ..300 => "%-d %b ",
+            _ => "%-d %b %Y ",
+        };
+        let hour = if span < BRIEF { "%T" } else { "%R" };
+        Time {
+            text: format!("{}{}", at.strftime(day), at.strftime(hour)),
+            zone: self.zone_at(at.timestamp().into()),
+            exact: at.strftime("%FT%T%:z").to_string(),
+        }
+    }
+
+    /// A time of the API's.
+    pub fn read(&self, text: &str) -> Line {
+        parse(text).map_or(text.into(), |moment| self.time(moment).into())
+    }
+
+    pub fn read_any(&self, text: &Option<String>) -> Line {
+        text.as_deref().map(|text| self.read(text)).into()
+    }
+
+    /// Such as `07:10 to 07:45 CST`.
+    pub fn range(&self, [low, _, high]: [Moment; 3], span: Millis) -> Line {
+        Line::from(self.within(low, span).text).and(" to ").and(self.within(high, span))
+    }
+
+    /// For where there can be no markup.
+    pub fn plain(&self, moment: Moment) -> String {
+        let Time { text, zone, .. } = self.time(moment);
+        format!("{text} {zone}")
+    }
+
+    pub fn zone_at(&self, moment: Moment) -> String {
+        let name = self.zoned(moment).strftime("%Z").to_string();
+        if name.starts_with(['+', '-']) { format!("UTC{name}") } else { name }
+    }
+
+    pub fn zoned(&self, moment: Moment) -> ZonedDateTime {
+        moment.timestamp().to_zoned_datetime(self.zone.clone())
+    }
+}
+
+pub fn parse(text: &str) -> Option<Moment> {
+    text.parse::<Timestamp>().ok().map(Moment::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_names_its_zone_and_any_day_but_today_there() {
+        let told = |zone, time| {
+            let now = parse("2026-03-02T15:00:00Z").unwrap();
+            Clock { zone: TimeZone::get(zone).unwrap(), now }.plain(parse(time).unwrap())
+        };
+        assert_eq!(told("UTC", "2026-03-02T23:00:00Z"), "23:00:00 UTC");
+        assert_eq!(told("Asia/Shanghai", "2026-03-02T23:00:00Z"), "Tue 07:00:00 CST");
+        assert_eq!(told("Europe/Berlin", "2026-04-02T05:00:00Z"), "2 Apr 07:00:00 CEST");
+        assert_eq!(told("Asia/Dubai", "2024-03-02T03:00:00Z"), "2 Mar 2024 07:00:00 UTC+04");
+    }
+}

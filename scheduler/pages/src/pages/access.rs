@@ -1,0 +1,194 @@
+//! Logging in, tokens, users and the audit log.
+
+use std::sync::Arc;
+
+use axum::http::Uri;
+use landfall_api::access::Role;
+use landfall_api::routes::audit::AuditEntry;
+use landfall_api::routes::tokens::Token;
+use landfall_api::routes::users::User;
+use landfall_web::{
+    Action, Block, Field, Filter, Form, Input, Line, Page, Section, Span, Tab, Table, Then, Tone,
+    spans,
+};
+
+use crate::visit::{Result, Visit};
+use crate::words::{self, code, muted, state};
+
+const ROLES: &str =
+    "One on each line: viewer, operator, operator:OWNER, publisher, publisher:OWNER or admin";
+
+pub fn login(address: &Uri) -> Page {
+    let mut query = form_urlencoded::parse(address.query().unwrap_or_default().as_bytes());
+    let next = query.find(|(key, next)| key == "next" && is_local(next));
+    let form = (Form::post("/api/v1/login", "Log in"))
+        .with(Field::new("user", "User", Input::UserName).required())
+        .with(Field::new("password", "Password", Input::Password).required())
+        .then(Then::Go(next.map_or("/".to_owned(), |(_, next)| next.into_owned())));
+    let advice = spans![
+        "No login yet? In the project's folder on the server, run ",
+        code("landfall users add NAME --role admin")
+    ];
+    let section = Section::new("login", "Log in")
+        .with(form.block())
+        .with(Block::Text(Span::Below(advice).into()));
+    Page { title: "Log in".to_owned(), ..Page::default() }.with(section)
+}
+
+/// A browser reads `//host`, `/\host` and either with a tab in it as another site.
+fn is_local(next: &str) -> bool {
+    next.starts_with('/')
+        && !next.starts_with("//")
+        && next.bytes().all(|byte| byte.is_ascii_graphic() && !b"\\{}".contains(&byte))
+}
+
+fn page(visit: &Visit, title: &str) -> Page {
+    let all =
+        [("Tokens", "/access/tokens"), ("Users", "/access/users"), ("Audit log", "/access/audit")];
+    let subtitle = format!(
+        "You are {}, with the roles {}.",
+        visit.identity.name,
+        visit.identity.roles.join(", ")
+    );
+    let siblings = if visit.has(&Role::Admin) { visit.siblings(&all) } else { Vec::new() };
+    Page { siblings, subtitle: subtitle.into(), ..Page::new(Tab::Access, title) }
+}
+
+pub async fn tokens(visit: Arc<Visit>) -> Result<Page> {
+    let (tokens, pager) = visit.list::<Token>("tokens", &[]).await?;
+    let rows = tokens.into_iter().map(|it| {
+        let revoke = (Form::new("DELETE", path!("/api/v1/tokens/{}", it.id), "Revoke").dangerous())
+            .explained("Whatever uses it stops working at once.")
+            .behind("Revoke", format!("Revoke {}", it.name));
+        [
+            Line::from(it.name).below(it.id),
+            state(&it.state).into(),
+            it.user.map_or(muted("a service"), Line::from),
+            it.roles.join(", ").into(),
+            it.expires_at.map_or(muted("never"), |at| visit.clock.read(&at)),
+            it.last_used_at.map_or(muted("never"), |at| visit.clock.read(&at)),
+            (it.state == "active").then_some(revoke).into(),
+        ]
+    });
+    let advice =
+        "There are none. Make a token for a script, for Prometheus or for the command line.";
+    let table = Table::or(
+        ["Token", "State", "Acts for", "Roles", "Expires", "Last used", ""],
+        rows,
+        advice,
+    );
+    let create = (Form::post("/api/v1/tokens", "Make the token")
+        .explained("It acts for you, and never has more roles than you do."))
+    .with(Field::new("name", "What it is for", Input::Text).hint("Such as prometheus").required())
+    .with(
+        Field::new("expires_in", "Expires in", Input::Text)
+            .value("90d")
+            .hint("Such as 30d, or never"),
+    )
+    .with(Field::new("roles", "Roles", Input::Lines).value("viewer").hint(ROLES).required())
+    .then(Then::Reveal)
+    .behind("New token", "New token");
+    let actions =
+        spans![create.primary(), password(&visit, &visit.identity.name, "Change my password")];
+    Ok(Page { actions, ..page(&visit, "Tokens") }
+        .with(Section::new("tokens", "API tokens").with(table).with(pager)))
+}
+
+fn password(visit: &Visit, user: &str, button: &'static str) -> Action {
+    let current = Field::new("current_password", "Current password", Input::Password).required();
+    let then =
+        if user == visit.identity.name { Then::Go("/login".to_owned()) } else { Then::Refresh };
+    (Form::new("PUT", path!("/api/v1/users/{}/password", user), "Change the password"))
+        .explained("It ends the user's sessions. Their tokens stay.")
+        .with((!visit.has(&Role::Admin)).then_some(current))
+        .with(new_password())
+        .then(then)
+        .behind(button, format!("A new password for {user}"))
+}
+
+fn new_password() -> Field {
+    Field::new("password", "New password", Input::NewPassword)
+        .hint("At least 10 characters")
+        .required()
+}
+
+pub async fn users(visit: Arc<Visit>) -> Result<Page> {
+    let (users, pager) = visit.list::<User>("users", &[]).await?;
+    let roles =
+        |held: &str| Field::new("roles", "Roles", Input::Lines).value(held).hint(ROLES).required();
+    let rows = users.into_iter().map(|it| {
+        let change = Form::new("PUT", path!("/api/v1/users/{}/roles", it.name), "Save")
+            .with(roles(&it.roles.join("\n")));
+        let remove = Form::new("DELETE", path!("/api/v1/users/{}", it.name), "Remove").dangerous();
+        let actions = spans![
+            change.behind("Roles", format!("The roles of {}", it.name)),
+            password(&visit, &it.name, "Password"),
+            remove
+                .explained("Their sessions and tokens end too.")
+                .behind("Remove", format!("Remove {}", it.name)),
+        ];
+        [
+            it.name.into(),
+            it.roles.join(", ").into(),
+            visit.clock.read(&it.created_at),
+            it.created_by.into(),
+            actions,
+        ]
+    });
+    let table =
+        Table::or(["User", "Roles", "Added", "By", ""], rows, "There are none. Add the first.");
+    let add = (Form::post("/api/v1/users", "Add the user")
+        .with(Field::new("name", "Name", Input::Text).required()))
+    .with(new_password())
+    .with(roles("viewer"))
+    .behind("New user", "New user");
+    Ok(Page { actions: add.primary().into(), ..page(&visit, "Users") }
+        .with(Section::new("users", "By name").with(table).with(pager)))
+}
+
+pub async fn audit(visit: Arc<Visit>) -> Result<Page> {
+    let (entries, pager) = visit.list::<AuditEntry>("audit", &["actor", "refused"]).await?;
+    let rows = entries.into_iter().map(|it| {
+        let outcome = match it.status {
+            Some(..400) => Tone::Good.badge("Done"),
+            Some(status) => Tone::Bad.badge(format!("Refused, {status}")),
+            None => Tone::Idle.badge("Unknown"),
+        };
+        let request = it.request.filter(|body| body != "{}").map(code);
+        [
+            Line::from(words::capital(&it.action.replace('_', " "))).below(it.path),
+            it.actor.map_or(muted("unknown"), Line::from).below(it.address),
+            visit.clock.read(&it.at),
+            outcome.into(),
+            Line::joined([Line::from(it.detail), request.into()], " "),
+        ]
+    });
+    let outcomes = [("", "Any"), ("false", "Done"), ("true", "Refused")];
+    let filter = Filter(vec![
+        Field::new("actor", "Who", Input::Text).value(visit.query("actor").unwrap_or("")),
+        Field::choice("refused", "Outcome", outcomes).value(visit.query("refused").unwrap_or("")),
+    ]);
+    let table = Table::or(
+        ["What", "Who", "When", "Outcome", "Detail"],
+        rows,
+        "No entry matches. Change the filter.",
+    );
+    Ok(page(&visit, "Audit log")
+        .with(Section::new("filter", "").with(Block::Filter(filter)))
+        .with(Section::new("audit", "Changes and refusals, newest first").with(table).with(pager)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_leads_on_only_within_this_site() {
+        assert!(is_local("/runs/4?attempt=2"));
+        for next in
+            ["https://example.com", "//example.com", "/\\example.com", "/\t/example.com", "/{name}"]
+        {
+            assert!(!is_local(next), "{next}");
+        }
+    }
+}

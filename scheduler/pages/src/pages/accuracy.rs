@@ -1,0 +1,176 @@
+//! How well the forecasts that were kept have matched what then happened.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use landfall_store::{ForeseenOutcome, Landing};
+use landfall_web::{
+    Block, Chart, Layer, Page, Point, Section, Shape, Tab, Table, Tile, Tone, spans,
+};
+
+use crate::visit::{Result, Visit};
+use crate::words::{code, count, percent, seconds};
+use crate::{address, axes};
+
+const ATTEMPTS: u32 = 3000;
+const OUTCOMES: u32 = 2000;
+const MOST_POINTS: usize = 400;
+
+/// A successful attempt's length and its forecast, in seconds.
+struct Scored<'a> {
+    landing: &'a Landing,
+    took: f64,
+    predicted: [f64; 3],
+}
+
+pub async fn show(visit: Arc<Visit>) -> Result<Page> {
+    let (landings, outcomes) = tokio::try_join!(
+        visit.store().latest_landings(ATTEMPTS),
+        visit.store().foreseen_outcomes(OUTCOMES)
+    )?;
+    let scored = landings.iter().filter_map(|it| {
+        let predicted = [it.duration_p10?, it.duration_p50?, it.duration_p90?];
+        Some(Scored { landing: it, took: (it.ended_at - it.started_at).as_seconds(), predicted })
+    });
+    let mut page = Page::new(Tab::Accuracy, "Forecast accuracy");
+    page.subtitle = "Each run is scored against what was forecast just before its tick.".into();
+    page.sections.push(slas(&outcomes));
+    page.sections.extend(durations(&scored.collect::<Vec<_>>()));
+    Ok(page)
+}
+
+fn slas(outcomes: &[ForeseenOutcome]) -> Section {
+    let section = Section::new("slas", "SLAs");
+    if outcomes.is_empty() {
+        return section.with(Block::Empty(
+            "No SLA that was forecast has landed or fallen due yet. Come back after a night."
+                .into(),
+        ));
+    }
+    let is_met = |it: &ForeseenOutcome| it.landed_at.is_some_and(|at| at <= it.deadline);
+    let ends = outcomes
+        .iter()
+        .filter_map(|it| Some((it.landed_at?, [it.end_p10?, it.end_p50?, it.end_p90?])));
+    let error = median(ends.clone().map(|(at, end)| (at - end[1]).as_seconds().abs()));
+    let covered = share(ends.map(|(at, end)| (end[0]..=end[2]).contains(&at)));
+    let misses = outcomes.iter().filter(|it| !is_met(it));
+    let foreseen = misses.clone().filter(|it| it.on_time_probability < 0.9).count();
+    let tiles = vec![
+        Tile::new("Error of the landing time", error.map_or("?".to_owned(), seconds), "the median"),
+        Tile::new(
+            "Landed within the range",
+            covered.map_or("?".to_owned(), percent),
+            "80% is right",
+        ),
+        Tile::new(
+            "Misses seen coming",
+            format!("{foreseen} of {}", misses.count()),
+            "under 90% at their tick",
+        ),
+    ];
+    let bands = [
+        ("Under 10%", 0.0..0.1),
+        ("10% to 50%", 0.1..0.5),
+        ("50% to 90%", 0.5..0.9),
+        ("90% to 99%", 0.9..0.99),
+        ("99% or more", 0.99..2.0),
+    ];
+    let rows = bands.into_iter().filter_map(|(name, band)| {
+        let within = outcomes.iter().filter(|it| band.contains(&it.on_time_probability));
+        let (met, number) = (share(within.clone().map(is_met))?, within.clone().count());
+        let said = within.map(|it| it.on_time_probability).sum::<f64>() / number as f64;
+        Some([name.into(), number.to_string().into(), percent(said).into(), percent(met).into()])
+    });
+    (section
+        .note(format!("The latest {}", count(outcomes.len(), "outcome")))
+        .with(Block::Tiles(tiles)))
+    .with(Table::of(["Chance of being on time", "SLAs", "Mean chance", "Were on time"], rows))
+}
+
+fn durations(scored: &[Scored<'_>]) -> Vec<Section> {
+    let section = Section::new("durations", "Durations");
+    let Some(error) = median(scored.iter().map(Scored::error)) else {
+        let advice = spans![
+            "No attempt that was forecast has succeeded yet. To score the models on a history file, use ",
+            code("landfall backtest"),
+            "."
+        ];
+        return vec![section.with(Block::Empty(advice))];
+    };
+    let covered = share(scored.iter().map(Scored::is_covered)).unwrap_or_default();
+    let tiles = vec![
+        Tile::new("Error", percent(error), "the median"),
+        Tile::new("Within the range", percent(covered), "80% is right"),
+    ];
+    let logarithm = |seconds: f64| (seconds * 1000.0).max(1.0).ln();
+    let drawn = scored.iter().step_by(scored.len().div_ceil(MOST_POINTS));
+    let axis =
+        axes::of_logarithms(drawn.clone().flat_map(|it| [it.took, it.predicted[1]].map(logarithm)));
+    let points = drawn.map(|it| {
+        let (took, predicted) = (seconds(it.took), seconds(it.predicted[1]));
+        let title = format!(
+            "{}/{}: took {took}, predicted {predicted}",
+            it.landing.workflow, it.landing.task
+        );
+        Point { x: logarithm(it.predicted[1]), y: logarithm(it.took), title }
+    });
+    let layers = vec![
+        Layer::new(
+            "exactly as predicted",
+            Tone::Idle,
+            Shape::Line(vec![[axis.low; 2], [axis.high; 2]]),
+        ),
+        Layer::new("an attempt", Tone::Busy, Shape::Points(points.collect())),
+    ];
+    let x = landfall_web::Axis { unit: "Predicted across, actual up".to_owned(), ..axis.clone() };
+    let chart =
+        Chart { label: "Actual against predicted durations".to_owned(), x, y: axis, layers };
+    let section = section.half().note(format!("The latest {}", count(scored.len(), "attempt")));
+    vec![section.with(Block::Tiles(tiles)).with(Block::Chart(chart)), hardest(scored)]
+}
+
+/// By the time that they are off, since that is what moves a landing.
+fn hardest(scored: &[Scored<'_>]) -> Section {
+    let mut tasks = BTreeMap::<_, Vec<&Scored<'_>>>::new();
+    scored
+        .iter()
+        .for_each(|it| tasks.entry((&it.landing.workflow, &it.landing.task)).or_default().push(it));
+    let off = |all: &[&Scored<'_>]| {
+        median(all.iter().map(|it| (it.took - it.predicted[1]).abs())).unwrap_or_default()
+    };
+    let mut tasks: Vec<_> = tasks.into_iter().map(|(name, all)| (off(&all), name, all)).collect();
+    tasks.sort_by(|one, other| other.0.total_cmp(&one.0));
+    let rows = tasks.iter().take(8).map(|(off, (workflow, task), all)| {
+        let error = median(all.iter().map(|it| it.error())).map(percent);
+        [
+            address::task(workflow, task, None).into(),
+            seconds(*off).into(),
+            error.into(),
+            all.len().to_string().into(),
+        ]
+    });
+    Section::new("hardest", "Hardest to predict")
+        .half()
+        .with(Table::of(["Task", "Off by", "Error", "Attempts"], rows))
+}
+
+impl Scored<'_> {
+    fn error(&self) -> f64 {
+        (self.predicted[1] - self.took).abs() / self.took.max(0.001)
+    }
+
+    fn is_covered(&self) -> bool {
+        (self.predicted[0]..=self.predicted[2]).contains(&self.took)
+    }
+}
+
+fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied()
+}
+
+fn share(facts: impl Iterator<Item = bool>) -> Option<f64> {
+    let (held, all) = facts.fold((0.0, 0.0), |(held, all), it| (held + f64::from(it), all + 1.0));
+    (all > 0.0).then_some(held / all)
+}

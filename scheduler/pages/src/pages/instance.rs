@@ -1,0 +1,211 @@
+//! A task in a run: why it waits, its attempts, and an attempt's log with its diagnosis.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use landfall_api::routes::attempts::{Attempt, QueryResult};
+use landfall_api::routes::instances::Instance;
+use landfall_predictor::steering::Reason;
+use landfall_scheduler::time::Millis;
+use landfall_store::{AttemptKey, RunKey};
+use landfall_web::{
+    Block, Facts, Line, Link, Log, Page, Rows, Section, Span, Tab, Table, Tone, spans,
+};
+
+use super::runs::{owner_of, why};
+use crate::parts::operations;
+use crate::parts::timeline::Foreseen;
+use crate::visit::{Result, Trouble, Visit};
+use crate::words::{self, code, count, percent, seconds, state, strong};
+use crate::{address, clock};
+
+/// How much of the end of a log is shown.
+const TAIL: u64 = 128 << 10;
+const MOST_ROWS: usize = 100;
+
+pub async fn show(visit: Arc<Visit>) -> Result<Page> {
+    let (run, task) = (visit.id()?, visit.segment("task"));
+    let instance: Instance = visit.get(&path!("runs/{}/instances/{}", run, task)).await?;
+    let (workflow, what) = (&instance.workflow, format!("{}/{task}", instance.workflow));
+    let mut page = Page::new(Tab::Workflows, task);
+    page.trail =
+        vec![Link::new("Workflows", "/workflows"), address::workflow(workflow), address::run(run)];
+    page.state = Some(state(&instance.state));
+    let tick = spans!["tick ", visit.clock.read(&instance.scheduled_at)];
+    page.subtitle = Line::joined(
+        [format!("For {}", instance.ds).into(), tick, instance.owner.clone().into()],
+        " · ",
+    );
+    if visit.operates(&instance.owner) || visit.operates(&owner_of(&visit, workflow)) {
+        let kill =
+            || operations::kill(path!("/api/v1/runs/{}/instances/{}/kill", run, task), &what);
+        page.actions = spans![
+            operations::clear(run, Some(task), &what),
+            operations::mark(run, task, &what),
+            instance.ended_at.is_none().then(kill),
+        ];
+    }
+    let graph = Link::new("Graph and durations", address::task(workflow, task, None).href);
+    page.actions.0.push(Span::Button(graph));
+
+    let waits = instance.why.as_ref().map(|wait| {
+        let (tone, headline) = match &*instance.state {
+            "blocked" => (Tone::Blocked, "It is blocked"),
+            _ => (Tone::Idle, "Why it waits"),
+        };
+        Section::new("why", "").with(Block::notice(tone, headline, why(wait)))
+    });
+    page = page.with(waits).with(outlook(&visit, &instance));
+    let attempts =
+        attempts(&visit, &path!("runs/{}/attempts?task={}&limit=1000", run, task)).await?;
+    let chosen = visit.parsed::<u32>("attempt")?;
+    let chosen = attempts.iter().find(|it| Some(it.number) == chosen).or(attempts.last());
+    match chosen {
+        Some(attempt) => page.sections.extend(output(&visit, attempt).await?),
+        None => {
+            let advice = Block::Empty(
+                "It has had no attempt. Its log appears here as soon as one starts.".into(),
+            );
+            page = page.with(Section::new("log", "Log").with(advice));
+        }
+    }
+    Ok(page.with(attempt_list(&visit, &attempts, chosen)))
+}
+
+/// What the editor shows of a test run.
+pub async fn test_run(visit: Arc<Visit>) -> Result<Vec<Section>> {
+    let run = visit.id()?;
+    let instances: landfall_api::Page<Instance> =
+        visit.get(&path!("runs/{}/instances", run)).await?;
+    let instance = instances.items.first().ok_or(Trouble::not_found("the run has no task"))?;
+    let heading = spans![
+        state(&instance.state),
+        " ",
+        strong(&instance.task),
+        " ",
+        instance.why.as_ref().map(why)
+    ];
+    let mut sections = vec![Section::new("test-state", "").with(Block::Text(heading))];
+    if let Some(attempt) = attempts(&visit, &path!("runs/{}/attempts", run)).await?.last() {
+        sections.extend(output(&visit, attempt).await?);
+    }
+    Ok(sections)
+}
+
+async fn attempts(visit: &Visit, path: &str) -> Result<Vec<Attempt>> {
+    Ok(visit.get::<landfall_api::Page<Attempt>>(path).await?.items)
+}
+
+fn outlook(visit: &Visit, instance: &Instance) -> Option<Section> {
+    let outlook = visit.outlook().filter(|_| instance.ended_at.is_none())?;
+    let foreseen = Foreseen::new(&outlook);
+    let id = foreseen.in_run(RunKey(instance.run), &instance.task)?;
+    let row = foreseen.row(id)?;
+    let span = row.end.map_or(Millis::ZERO, |end| end[1] - row.scheduled_at);
+    let end = row.end.map(|end| {
+        Line::from(visit.clock.within(end[1], span)).below(visit.clock.range(end, span))
+    });
+    let duration = row.duration.map(|it| it.map(seconds));
+    let duration =
+        duration.map(|[low, median, high]| Line::from(median).below(format!("{low} to {high}")));
+    let sla = row.on_time_probability.map(|chance| {
+        let link = address::sla(&row.workflow, &row.task, clock::parse(&instance.scheduled_at));
+        Link::new(format!("{} on time", percent(chance)), link.href)
+    });
+    let promotion = outlook.promotion(id).map(|promotion| {
+        let reason = match &promotion.reason {
+            Reason::Sla { sla, .. } => spans![
+                "for ",
+                address::sla(&sla.workflow, &sla.task, Some(sla.scheduled_at.into()))
+            ],
+            Reason::Aged => "for having waited long".into(),
+        };
+        Line::from(format!("By {}", count(promotion.places as usize, "place"))).below(reason)
+    });
+    let start = row.start.filter(|_| instance.state == "waiting");
+    let facts = (Facts::default().with("Starts", start.map(|it| visit.clock.within(it, span))))
+        .with("Ends", end)
+        .with("Takes", duration)
+        .with("Chance that it fails", row.failure_probability.map(percent))
+        .with("SLA", sla)
+        .with("Moved up", promotion);
+    Some(
+        Section::new("outlook", "Forecast")
+            .note("Ranges hold 80% of outcomes")
+            .with(Block::Facts(facts)),
+    )
+}
+
+async fn output(visit: &Visit, attempt: &Attempt) -> Result<Vec<Section>> {
+    let failure = attempt.message.as_deref().map(|message| {
+        let headline = format!("Attempt {}: {message}", attempt.number);
+        let section = Section::new("diagnosis", "");
+        match &attempt.diagnosis {
+            Some(it) => section
+                .with(Block::notice(
+                    Tone::Bad,
+                    headline,
+                    Line::from(&*it.summary).below(it.remedy.clone()),
+                ))
+                .with(Block::printed(it.excerpt.clone())),
+            None => section.with(Block::notice(Tone::Bad, headline, "")),
+        }
+    });
+    let (key, url) = (AttemptKey(attempt.id), path!("/api/v1/attempts/{}/log", attempt.id));
+    let from = visit.store().log_size(key).await?.saturating_sub(TAIL);
+    let log = match attempt.ended_at {
+        None => Log { text: String::new(), follow: Some((url.clone(), from)) },
+        Some(_) => {
+            let tail = visit.engine().log(key, from, TAIL as usize, Duration::ZERO).await?.bytes;
+            Log { text: String::from_utf8_lossy(&tail).into_owned(), follow: None }
+        }
+    };
+    let note = spans![(from > 0).then_some("Only its end is shown. "), Link::new("Whole log", url)];
+    let log = (Section::new("log", format!("Log of attempt {}", attempt.number)).note(note))
+        .version(format!("{} {}", attempt.id, attempt.status))
+        .with(Block::Log(log));
+    let outputs = attempt
+        .outputs
+        .iter()
+        .fold(Facts::default(), |all, (name, value)| all.with(name, code(value)));
+    let outputs = (!attempt.outputs.is_empty())
+        .then(|| Section::new("outputs", "Outputs").with(Block::Facts(outputs)));
+    let result = match attempt.row_count {
+        Some(_) => visit.get(&path!("attempts/{}/result", attempt.id)).await.ok(),
+        None => None,
+    };
+    let result = result.map(|QueryResult { columns, mut rows, total_rows }| {
+        rows.truncate(MOST_ROWS);
+        let file = Link::new("CSV", path!("/api/v1/attempts/{}/result.csv", attempt.id));
+        let note =
+            spans![format!("{} of {} · ", rows.len(), count(total_rows as usize, "row")), file];
+        Section::new("result", "Result").note(note).with(Block::Rows(Rows { columns, rows }))
+    });
+    Ok([failure, Some(log), result, outputs].into_iter().flatten().collect())
+}
+
+fn attempt_list(visit: &Visit, attempts: &[Attempt], chosen: Option<&Attempt>) -> Option<Section> {
+    let rows = attempts.iter().rev().take(100).map(|it| {
+        let name = format!("Attempt {}", it.number);
+        let name = match chosen.is_some_and(|chosen| chosen.id == it.id) {
+            true => strong(name),
+            false => Link::new(name, visit.here("attempt", Some(it.number.to_string()))).into(),
+        };
+        [
+            name,
+            state(&it.status).into(),
+            visit.clock.read(&it.started_at),
+            it.duration_s.map(seconds).into(),
+            it.cpu_time_s.map(seconds).into(),
+            it.peak_memory_bytes.map(words::bytes).into(),
+            it.row_count.map(|rows| rows.to_string()).into(),
+            it.worker.clone().into(),
+            address::release(it.release).into(),
+        ]
+    });
+    let table = Table::of(
+        ["Attempt", "State", "Started", "Took", "CPU", "Memory", "Rows", "Worker", "Release"],
+        rows,
+    )?;
+    Some(Section::new("attempts", "Attempts").with(table))
+}

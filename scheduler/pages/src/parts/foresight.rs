@@ -1,0 +1,301 @@
+//! What takes a simulation to answer: explanations, estimates and what-ifs. Each is a fragment, so
+//! that no page waits for one.
+
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use landfall_predictor::explain::{Diagnosis, Estimate, Explanation, Limit, Symptom};
+use landfall_predictor::model::Method;
+use landfall_predictor::what_if::{Change, Comparison, Prospect, Remedy, Shift, Target};
+use landfall_scheduler::time::{Millis, Moment};
+use landfall_web::{Block, Facts, Field, Form, Input, Line, Section, Table, Then, Tone, spans};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::address;
+use crate::visit::{Result, Trouble, Visit};
+use crate::words::{self, count, muted, percent, seconds};
+
+const MOST_SHIFTS: usize = 25;
+const MOST_ODDITIES: usize = 10;
+/// A change of a chance or a duration by less than this is not told.
+const NOTABLE: f64 = 0.01;
+
+/// `None` once the task has succeeded, or if it is beyond the horizon.
+async fn about_task<T: DeserializeOwned>(visit: &Visit, question: &str) -> Result<Option<T>> {
+    let mut path = path!("{}?task={}", question, task_name(visit));
+    path.extend(tick(visit)?.map(|tick| path!("&scheduled_at={}", tick.timestamp())));
+    match visit.get(&path).await {
+        Err(trouble) if trouble.status == StatusCode::NOT_FOUND => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+fn task_name(visit: &Visit) -> String {
+    format!("{}/{}", visit.segment("workflow"), visit.segment("task"))
+}
+
+fn tick(visit: &Visit) -> Result<Option<Moment>> {
+    Ok(visit.parsed("tick")?.map(Moment))
+}
+
+pub async fn explain(visit: Arc<Visit>) -> Result<Vec<Section>> {
+    let Some(Diagnosis { explanation: Some(it), remedies, .. }) =
+        about_task(&visit, "explain").await?
+    else {
+        return Ok(Vec::new());
+    };
+    let span =
+        it.deadline.map_or(Millis::ZERO, |due| Moment::from(due) - Moment::from(it.task.scheduled_at));
+    let remedies = remedies.map(|remedies| help(&visit, &remedies, span));
+    Ok([remedies, Some(time_split(&visit, &it, span)), Some(differences(&visit, &it, span))]
+        .into_iter()
+        .flatten()
+        .collect())
+}
+
+fn help(visit: &Visit, remedies: &[Remedy], span: Millis) -> Section {
+    let rows = remedies.iter().map(|it| {
+        let others = match it.other_misses {
+            more @ 0.05.. => Tone::Warning.badge(format!("{more:.1} more misses")).into(),
+            fewer @ ..=-0.05 => Tone::Good.badge(format!("{:.1} fewer misses", -fewer)).into(),
+            _ => muted("no change"),
+        };
+        [
+            words::capital(&it.action).into(),
+            format!("{} → {}", percent(it.on_time_before), percent(it.on_time_after)).into(),
+            it.end.map(|end| visit.clock.within(end, span)).into(),
+            others,
+        ]
+    });
+    let otherwise = "None of the remedies that were tried would help. Warn those who wait for it.";
+    let table = Table::or(["Remedy", "On time", "Lands", "Other SLAs"], rows, otherwise);
+    Section::new("remedies", "What would help").note("Each was simulated").with(table)
+}
+
+fn time_split(visit: &Visit, it: &Explanation, span: Millis) -> Section {
+    let section = Section::new("split", "Where the time goes").half();
+    let section = section.note(spans!["From ", visit.clock.within(it.as_of, span)]);
+    let Some(time) = it.time else {
+        return section.with(Block::Empty(
+            "It lands on none of the simulated nights, so mend its cause first.".into(),
+        ));
+    };
+    let parts = [
+        ("Until it is due", time.until_due_seconds),
+        ("Upstream runs", time.upstream_seconds),
+        ("Waiting for slots", time.slot_seconds),
+        ("Late starts", time.delay_seconds),
+        ("It runs", time.running_seconds),
+    ];
+    let parts = parts.into_iter().filter(|part| part.1 >= 0.5);
+    let facts = parts.fold(Facts::default(), |all, (name, length)| all.with(name, seconds(length)));
+    let waits = it.slot_waits.iter().filter(|wait| wait.seconds >= 0.5).take(3);
+    let facts = waits.fold(facts, |all, wait| {
+        let name = match &wait.limit {
+            Limit::Pool(name) => format!("Of that, in pool {name}"),
+            Limit::Queue(_) => "Of that, on workers".to_owned(),
+        };
+        all.with(name, seconds(wait.seconds))
+    });
+    let rows = it.path.iter().rev().take(12).rev().map(|step| {
+        [
+            address::task(&step.task.workflow, &step.task.task, step.task.run.parse().ok()).into(),
+            percent(step.share).into(),
+            (step.slot_seconds >= 0.5).then(|| seconds(step.slot_seconds)).into(),
+            seconds(step.running_seconds).into(),
+        ]
+    });
+    section
+        .with(Block::Facts(facts))
+        .with(Table::of(["Task", "On the path", "Waits", "Runs"], rows))
+}
+
+fn differences(visit: &Visit, it: &Explanation, span: Millis) -> Section {
+    let usual = &it.usual;
+    let facts = (Facts::default()
+        .with("Usually lands", usual.end.map(|end| visit.clock.within(end[1], span))))
+    .with("Usually on time", usual.on_time_probability.map(percent))
+    .with("Holds on 95% of nights", usual.safe_deadline.map(|at| visit.clock.within(at, span)));
+    let rows = it.differences.iter().take(MOST_ODDITIES).map(|oddity| {
+        let length = seconds(oddity.seconds);
+        let tonight = match oddity.symptom {
+            Symptom::RunningSlow => format!("Running slow: {length} so far"),
+            Symptom::SuspiciouslyFast => format!("Suspiciously fast: {length}"),
+            Symptom::TookLong => format!("Took {length}"),
+            Symptom::Retrying => "Failed, and is being retried".to_owned(),
+            _ => format!("Expected to take {length}"),
+        };
+        let task = &oddity.task;
+        [
+            address::task(&task.workflow, &task.task, task.run.parse().ok()).into(),
+            tonight.into(),
+            seconds(oddity.usual_seconds).into(),
+        ]
+    });
+    (Section::new("usual", "Against a usual night").half().with(Block::Facts(facts))).with(
+        Table::or(["Task", "Tonight", "Usually"], rows, "Nothing upstream is unusual tonight."),
+    )
+}
+
+pub async fn estimate(visit: Arc<Visit>) -> Result<Vec<Section>> {
+    let Some(Estimate { seconds: length, night_factor, account, .. }) =
+        about_task(&visit, "estimate").await?
+    else {
+        return Ok(Vec::new());
+    };
+    let method = match account.method {
+        Method::History => "Its recent durations",
+        Method::Ridge => "Ridge regression",
+        Method::Affine => "An overhead, plus volume",
+        Method::GaussianProcess => "Gaussian process",
+        Method::Complexity => "Tasks with like features",
+        Method::Borrowed => "Tasks with like names, or a guess",
+    };
+    let change = |factor: f64| format!("{:+.0}%", (factor - 1.0) * 100.0);
+    let [low, median, high] = length.map(seconds);
+    let alone = account.history_error.filter(|_| account.method != Method::History);
+    let alone = alone.map(|error| format!("{} from history alone", percent(error)));
+    let facts = (Facts::default()
+        .with("It should take", Line::from(median).below(format!("80%: {low} to {high}"))))
+    .with(
+        "Model",
+        Line::from(method).below(format!("from {}", count(account.runs as usize, "run"))),
+    )
+    .with("Its past error", account.error.map(|error| Line::from(percent(error)).below(alone)))
+    .with(
+        "The night so far",
+        ((night_factor - 1.0).abs() >= 2.0 * NOTABLE).then(|| change(night_factor)),
+    )
+    .with("Not known yet", Line::joined(account.awaited.iter().map(|it| &*it.feature), ", "));
+    let facts = account.effects.iter().fold(facts, |all, it| {
+        let unseen = if it.extrapolated { ", beyond all seen" } else { "" };
+        all.with(
+            &it.feature,
+            Line::from(change(it.factor)).below(format!("at {}{unseen}", it.value)),
+        )
+    });
+    Ok(vec![Section::new("estimate", "Its next attempt").with(Block::Facts(facts))])
+}
+
+/// `subjects` are suggested: the tasks and pools that the SLA depends on.
+pub fn what_if_form(url: String, subjects: Vec<String>) -> Section {
+    let changes = [
+        ("slower", "Task takes N times as long"),
+        ("fixed", "Task is fixed in N minutes"),
+        ("failed", "Task fails for good"),
+        ("skipped", "Task is skipped"),
+        ("promoted", "Task goes before all else"),
+        ("pool", "Pool has N slots"),
+        ("worker", "Worker is lost"),
+        ("volume", "Inputs are N times as large"),
+    ];
+    let first = subjects.first().cloned().unwrap_or_default();
+    let form = (Form::post(url, "Simulate").then(Then::Show).with(Field::choice(
+        "change",
+        "Suppose that",
+        changes,
+    )))
+    .with(Field::new("subject", "Task, pool or worker", Input::Suggested(subjects)).value(first))
+    .with(Field::new("amount", "N", Input::Number).value(2));
+    Section::new("what-if", "What if").note("Nothing is changed").version("form").with(form.block())
+}
+
+pub async fn what_if(visit: Arc<Visit>) -> Result<Vec<Section>> {
+    let text = |key| visit.form.get(key).and_then(Value::as_str);
+    let name = || {
+        text("subject").map(str::to_owned).ok_or(Trouble::invalid("name the task, pool or worker"))
+    };
+    let amount = || {
+        visit
+            .form
+            .get("amount")
+            .and_then(Value::as_f64)
+            .filter(|&it| it >= 0.0)
+            .ok_or(Trouble::invalid("give N, from 0 up"))
+    };
+    let target = || name().map(|name| Target { name, scheduled_at: None });
+    let body = |change: Change| json!({"changes": [change]});
+    let body = match text("change").unwrap_or_default() {
+        "slower" => body(Change::Slower { target: target()?, factor: amount()? }),
+        "fixed" => {
+            let delay = Millis::from_seconds(amount()? * 60.0).min(Millis::days(366));
+            body(Change::Fixed { target: target()?, at: (visit.clock.now + delay).timestamp() })
+        }
+        "failed" => body(Change::Failed { target: target()? }),
+        "skipped" => body(Change::Skipped { target: target()? }),
+        "promoted" => body(Change::Promoted { target: target()? }),
+        "pool" => body(Change::Pool { name: name()?, slots: amount()?.round() as u32 }),
+        "volume" => body(Change::Volume { feature: None, factor: amount()? }),
+        "worker" => json!({"lost_workers": [name()?]}),
+        other => return Err(Trouble::invalid(format!("`{other}` cannot be supposed"))),
+    };
+    let (comparison, tick): (Comparison, _) = (visit.post("what-if", body).await?, tick(&visit)?);
+    let is_own = |it: &Shift| {
+        (&*it.task.workflow, &*it.task.task) == (visit.segment("workflow"), visit.segment("task"))
+            && tick == Some(it.task.scheduled_at.into())
+    };
+    Ok(vec![Section::new("comparison", "").with_all(compared(&visit, &comparison, is_own))])
+}
+
+pub async fn effect_of_draft(visit: Arc<Visit>) -> Result<Vec<Section>> {
+    let comparison = visit.post("draft/effect", visit.form.clone()).await?;
+    Ok(vec![Section::new("comparison", "").with_all(compared(&visit, &comparison, |_| false))])
+}
+
+pub async fn effect_of_release(visit: Arc<Visit>) -> Result<Vec<Section>> {
+    let comparison = visit.get(&path!("releases/{}/effect", visit.id()?)).await?;
+    Ok(vec![Section::new("comparison", "").with_all(compared(&visit, &comparison, |_| false))])
+}
+
+/// The SLAs that move, after those that are `wanted` whether they move or not.
+fn compared(visit: &Visit, comparison: &Comparison, wanted: impl Fn(&Shift) -> bool) -> Vec<Block> {
+    let (before, after) = (comparison.misses_before, comparison.misses_after);
+    let (tone, headline) = match after - before {
+        0.05.. => (Tone::Warning, "More SLAs would be missed"),
+        ..=-0.05 => (Tone::Good, "Fewer SLAs would be missed"),
+        _ => (Tone::Off, "No more and no fewer SLAs would be missed"),
+    };
+    let summary =
+        format!("Expected misses, each counted by its importance: {before:.1} → {after:.1}.");
+    let mut moved: Vec<_> =
+        comparison.slas.iter().filter(|it| wanted(it) || has_moved(it)).collect();
+    moved.sort_by_key(|it| !wanted(it));
+    let rows = moved.iter().take(MOST_SHIFTS).map(|Shift { task, before, after }| {
+        let deadline = after.iter().chain(before).find_map(|it| it.deadline);
+        let span =
+            deadline.map_or(Millis::ZERO, |due| Moment::from(due) - Moment::from(task.scheduled_at));
+        let both = |tell: &dyn Fn(&Prospect) -> Line| {
+            Line::joined([before, after].map(|it| it.as_ref().map_or(muted("no SLA"), tell)), " → ")
+        };
+        [
+            format!("{}/{}", task.workflow, task.task).into(),
+            both(&|it| it.on_time_probability.map_or("?".to_owned(), percent).into()),
+            both(&|it| {
+                it.end.map_or("never".into(), |end| visit.clock.within(end[1], span).into())
+            }),
+            deadline.map(|due| visit.clock.within(due, span)).into(),
+        ]
+    });
+    let more = moved.len().saturating_sub(MOST_SHIFTS);
+    let table = Table::or(
+        ["SLA", "On time", "Lands", "Deadline"],
+        rows,
+        "No SLA within the next day moves.",
+    );
+    let more = (more > 0).then(|| Block::aside(format!("And {more} more that move less.")));
+    [Block::notice(tone, headline, summary), table].into_iter().chain(more).collect()
+}
+
+fn has_moved(Shift { task, before, after }: &Shift) -> bool {
+    let (Some(before), Some(after)) = (before, after) else { return true };
+    let chance = |it: &Prospect| it.on_time_probability.unwrap_or(0.0);
+    let taken =
+        |it: &Prospect| it.end.map(|end| end[1].duration_since(task.scheduled_at).as_secs_f64());
+    (chance(before) - chance(after)).abs() >= NOTABLE
+        || before.deadline != after.deadline
+        || match (taken(before), taken(after)) {
+            (Some(was), Some(is)) => (is - was).abs() > NOTABLE * was,
+            (was, is) => was.is_some() != is.is_some(),
+        }
+}

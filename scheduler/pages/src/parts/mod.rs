@@ -1,0 +1,8 @@
+//! What several pages share.
+
+pub mod foresight;
+pub mod graph;
+pub mod operations;
+pub mod record;
+pub mod standing;
+pub mod timeline;

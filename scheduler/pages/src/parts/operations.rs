@@ -1,0 +1,152 @@
+//! The forms that run and stop things, and their previews.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use landfall_api::routes::backfills::BackfillStart;
+use landfall_api::routes::clear::{Affected, Outcome};
+use landfall_web::{Action, Block, Field, Form, Input, Section, Table, Then, Tone};
+use serde_json::{Map, Value, json};
+
+use crate::visit::{Result, Visit};
+use crate::words::{count, state, strong};
+
+const MOST_LISTED: usize = 200;
+
+pub fn trigger(workflow: &str) -> Action {
+    (Form::post(path!("/api/v1/workflows/{}/runs", workflow), "Start the run"))
+        .with(Field::new("ds", "Business date", Input::Date).hint("By default, the latest tick's"))
+        .with(parameters())
+        .with(Field::new(
+            "alone",
+            "Ignore dependencies on other runs, and a pause",
+            Input::Checkbox,
+        ))
+        .then(Then::Go("/runs/{id}".to_owned()))
+        .behind("Trigger", format!("Trigger {workflow}"))
+        .primary()
+}
+
+pub fn parameters() -> Field {
+    Field::new("params", "Parameters", Input::Pairs).hint("One name=value on each line")
+}
+
+pub fn pause(workflow: &str, is_paused: bool) -> Action {
+    let (verb, word, effect) = match is_paused {
+        true => ("Resume", "resume", "Its catch_up says what becomes of the ticks that it missed."),
+        false => (
+            "Pause",
+            "pause",
+            "Nothing ticks, and no further attempt starts. Running attempts go on.",
+        ),
+    };
+    let form = Form::post(path!("/api/v1/workflows/{}/{}", workflow, word), verb);
+    form.explained(effect).behind(verb, format!("{verb} {workflow}"))
+}
+
+pub fn backfill(workflow: &str) -> Action {
+    let existing = [
+        ("rerun", "Run them again"),
+        ("failed", "Rerun what did not succeed"),
+        ("keep", "Leave them"),
+    ];
+    (Form::post(path!("/api/v1/workflows/{}/backfills", workflow), "Start the backfill"))
+        .explained("It runs past business dates, below ordinary runs. Choose the dates to see what it would do.")
+        .with(Field::new("from", "First date", Input::Date).required())
+        .with(Field::new("to", "Last date", Input::Date).required())
+        .with(Field::choice("existing", "Runs that exist", existing))
+        .with(Field::new("oldest_first", "Oldest date first", Input::Checkbox))
+        .with(confirmation())
+        .previewed(path!("/previews/backfill/{}", workflow))
+        .then(Then::Go("/backfills".to_owned()))
+        .behind("Backfill", format!("Backfill {workflow}"))
+}
+
+/// Of one task, or of the whole run.
+pub fn clear(run: i64, task: Option<&str>, what: &str) -> Action {
+    let releases = [("latest", "The current release"), ("original", "Each run's own release")];
+    let only_failed =
+        Field::new("only_failed", "Start only from what failed or was cancelled", Input::Checkbox);
+    (Form::post("/api/v1/clear", "Clear and run again"))
+        .fixed(json!({"run": run, "tasks": Vec::from_iter(task)}))
+        .with(
+            Field::new(
+                "downstream",
+                "Also clear everything downstream, in every workflow",
+                Input::Checkbox,
+            )
+            .value(true),
+        )
+        .with(task.is_none().then_some(only_failed))
+        .with(confirmation())
+        .with(Field::choice("release", "Run with", releases))
+        .previewed("/previews/clear")
+        .behind("Clear", format!("Clear {what}"))
+}
+
+pub fn kill(url: String, what: &str) -> Action {
+    (Form::post(url, "Kill").dangerous())
+        .explained(
+            "What is running is stopped, and what waits is cancelled. Its downstream is blocked.",
+        )
+        .behind("Kill", format!("Kill {what}"))
+}
+
+pub fn mark(run: i64, task: &str, what: &str) -> Action {
+    let states = [("success", "Success"), ("skipped", "Skipped"), ("failed", "Failed")];
+    (Form::post(path!("/api/v1/runs/{}/instances/{}/mark", run, task), "Mark"))
+        .explained("It ends so without running. If an attempt is running, that is stopped.")
+        .with(Field::choice("state", "As", states))
+        .behind("Mark", format!("Mark {what}"))
+}
+
+pub fn boost(workflow: &str, task: &str) -> Action {
+    (Form::post(path!("/api/v1/workflows/{}/tasks/{}/boost", workflow, task), "Boost"))
+        .explained("It and its upstream go before everything else for a while.")
+        .with(Field::new("duration", "For", Input::Text).value("2h"))
+        .behind("Boost", format!("Boost {workflow}/{task}"))
+}
+
+fn confirmation() -> Field {
+    Field::new("confirm", "Agree to repeat tasks that say rerun: confirm", Input::Checkbox)
+}
+
+pub async fn preview_clear(visit: Arc<Visit>) -> Result<Vec<Section>> {
+    let Outcome { affected } = visit.post("clear", dry_run(&visit)).await?;
+    let workflows: HashSet<_> = affected.iter().map(|it| &it.workflow).collect();
+    let (instances, workflows) =
+        (count(affected.len(), "instance"), count(workflows.len(), "workflow"));
+    Ok(vec![reach(format!("It reaches {instances} in {workflows}."), &affected)])
+}
+
+pub async fn preview_backfill(visit: Arc<Visit>) -> Result<Vec<Section>> {
+    let path = path!("workflows/{}/backfills", visit.segment("workflow"));
+    let BackfillStart { new_runs, reopened_runs, kept_runs, affected, .. } =
+        visit.post(&path, dry_run(&visit)).await?;
+    let new = count(new_runs as usize, "new run");
+    Ok(vec![reach(format!("{new}, {reopened_runs} run again, {kept_runs} left alone."), &affected)])
+}
+
+fn dry_run(visit: &Visit) -> Map<String, Value> {
+    let mut form = visit.form.clone();
+    form.insert("dry_run".to_owned(), true.into());
+    form
+}
+
+fn reach(summary: String, affected: &[Affected]) -> Section {
+    let obstacles = [
+        ("forbidden", "Some belong to owners for whom you may not act."),
+        ("needs_confirmation", "Some say rerun: confirm, so tick the box to agree."),
+    ];
+    let obstacles =
+        obstacles.into_iter().filter(|(effect, _)| affected.iter().any(|it| it.effect == *effect));
+    let rows = affected.iter().take(MOST_LISTED).map(|it| {
+        let name = format!("{}/{}", it.workflow, it.task);
+        [name.into(), it.ds.clone().into(), state(&it.state).into(), state(&it.effect).into()]
+    });
+    let more = affected.len().saturating_sub(MOST_LISTED);
+    (Section::new("reach", "").with(Block::Text(strong(summary))))
+        .with_all(obstacles.map(|(_, text)| Block::notice(Tone::Warning, text, "")))
+        .with(Table::of(["Task", "Date", "Now", "Then"], rows))
+        .with((more > 0).then(|| Block::aside(format!("And {more} more."))))
+}

@@ -1,0 +1,87 @@
+//! States, chances and counts in words.
+
+use std::fmt::Display;
+
+use landfall_scheduler::time::{Millis, Moment};
+use landfall_web::{Badge, Line, Span, Tone};
+
+/// Any of the API's words for a state.
+pub fn state(word: impl Display) -> Badge {
+    let word = word.to_string();
+    let tone = match &*word {
+        "success" | "sent" | "active" | "resolved" | "added" | "ready" => Tone::Good,
+        "failed" | "timed_out" | "lost" | "faulty" | "critical" | "removed" | "forbidden" => Tone::Bad,
+        "warning" | "paused" | "needs_confirmation" | "drained" | "stopping" | "silent" | "low_on_memory" => Tone::Warning,
+        "blocked" => Tone::Blocked,
+        "running" | "changed" | "rerun" | "unblocked" => Tone::Busy,
+        "waiting" | "pending" | "info" => Tone::Idle,
+        _ => Tone::Off,
+    };
+    tone.badge(capital(&word.replace('_', " ")))
+}
+
+/// Only what is certain is 0% or 100%.
+pub fn percent(share: f64) -> String {
+    match (share * 100.0).round() {
+        0.0 if share > 0.0 => "<1%".to_owned(),
+        100.0 if share < 1.0 => ">99%".to_owned(),
+        whole => format!("{whole}%"),
+    }
+}
+
+pub fn seconds(seconds: f64) -> String {
+    Millis::from_seconds(seconds).to_string()
+}
+
+pub fn bytes(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).to_string()
+}
+
+/// Such as `3 tasks`.
+pub fn count(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Such as `12m late`.
+pub fn margin(end: Moment, deadline: Moment) -> String {
+    let whole_seconds = |gap: Millis| Millis((gap.0 + 999) / 1000 * 1000);
+    match end > deadline {
+        true => format!("{} late", whole_seconds(end - deadline)),
+        false => format!("{} early", whole_seconds(deadline - end)),
+    }
+}
+
+pub fn outcome(landed_at: Option<Moment>, deadline: Moment) -> Badge {
+    match landed_at {
+        Some(at) if at <= deadline => Tone::Good.badge("Met"),
+        Some(_) => Tone::Bad.badge("Missed"),
+        None => Tone::Bad.badge("Not landed"),
+    }
+}
+
+pub fn sentence(text: &str) -> String {
+    format!("{}.", capital(text.trim_end().trim_end_matches('.')))
+}
+
+pub fn muted(text: impl Display) -> Line {
+    Span::Muted(text.to_string()).into()
+}
+
+pub fn strong(text: impl Display) -> Line {
+    Span::Strong(text.to_string()).into()
+}
+
+pub fn code(text: impl Display) -> Line {
+    Span::Code(text.to_string()).into()
+}
+
+/// The first few, and how many more there are.
+pub fn some_of<T: Into<Line>>(all: impl ExactSizeIterator<Item = T>, most: usize) -> Line {
+    let more = all.len().saturating_sub(most);
+    Line::joined(all.take(most), ", ").and((more > 0).then(|| format!(" and {more} more")))
+}
+
+pub fn capital(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}

@@ -1,0 +1,83 @@
+//! Makes a project's folder hold a release's files, in two steps, so that a folder that cannot be
+//! written is known before the release is made.
+
+use std::fs::{self, Permissions};
+use std::io::{self, Write as _};
+use std::os::unix::fs::PermissionsExt as _;
+use std::path::{Path, PathBuf};
+
+use landfall_project::{Listing, SourceError, SourceFile, Sources};
+use tempfile::TempPath;
+
+/// Nothing in the folder has changed until it is applied.
+pub struct WriteBack {
+    /// What is going to be overwritten or removed, by path.
+    pub replaced: Vec<(String, SourceFile)>,
+    /// Each place, with its new contents beside it, or with none if it is to be removed.
+    steps: Vec<(PathBuf, Option<TempPath>)>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum WriteBackError {
+    #[error(transparent)]
+    Folder(#[from] SourceError),
+    #[error("`{0}` is hidden, ignored or outside the project's folder, and cannot be written")]
+    Private(String),
+    #[error("cannot write `{0}`: {1}")]
+    Unwritable(String, io::Error),
+}
+
+impl WriteBack {
+    /// `store` is the service's SQLite file. It blocks on the disk.
+    pub fn prepare(
+        folder: &Path,
+        store: Option<&Path>,
+        wanted: &Sources,
+    ) -> Result<Self, WriteBackError> {
+        let listing = Listing::of(folder, store)?;
+        let (present, mut replaced, mut steps) = (listing.read()?, Vec::new(), Vec::new());
+        for (path, file) in wanted.files().filter(|&(path, file)| present.get(path) != Some(file)) {
+            let unwritable = |error| WriteBackError::Unwritable(path.to_owned(), error);
+            let place = match present.get(path) {
+                Some(old) => {
+                    replaced.push((path.to_owned(), old.clone()));
+                    // A link stays a link.
+                    folder.join(path).canonicalize().map_err(unwritable)?
+                }
+                None if listing.could_add(path) => folder.join(path),
+                None => return Err(WriteBackError::Private(path.to_owned())),
+            };
+            let copy = write_beside(&place, file).map_err(unwritable)?;
+            steps.push((place, Some(copy)));
+        }
+        for (path, old) in present.files().filter(|(path, _)| wanted.get(path).is_none()) {
+            replaced.push((path.to_owned(), old.clone()));
+            steps.push((folder.join(path), None));
+        }
+        Ok(Self { replaced, steps })
+    }
+
+    /// Each file changes at once, from all of its old contents to all of its new.
+    pub fn apply(self) -> Result<(), WriteBackError> {
+        self.steps.into_iter().try_for_each(|(place, copy)| {
+            let done = match copy {
+                Some(copy) => (place.parent().map_or(Ok(()), fs::create_dir_all))
+                    .and_then(|()| Ok(copy.persist(&place)?)),
+                None => fs::remove_file(&place),
+            };
+            done.map_err(|error| WriteBackError::Unwritable(place.display().to_string(), error))
+        })
+    }
+}
+
+/// In the nearest folder that exists, and under a name that no release takes.
+fn write_beside(place: &Path, file: &SourceFile) -> io::Result<TempPath> {
+    let folder = place.ancestors().skip(1).find(|it| it.exists()).ok_or(io::ErrorKind::NotFound)?;
+    let mut copy = tempfile::Builder::new().prefix(".#").tempfile_in(folder)?;
+    let mode = place.metadata().map_or(0o644, |old| old.permissions().mode()) & 0o666;
+    let mode = if file.executable { mode | (mode & 0o444) >> 2 } else { mode };
+    copy.write_all(&file.bytes)?;
+    copy.as_file().set_permissions(Permissions::from_mode(mode))?;
+    copy.as_file().sync_all()?;
+    Ok(copy.into_temp_path())
+}

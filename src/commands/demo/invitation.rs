@@ -1,0 +1,38 @@
+//! The demo's one user, and the address that fills in their login.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use landfall_api::access::{Password, Role, new_secret};
+use landfall_store::{Store, User};
+
+use crate::failure::Failure;
+use crate::node_file::NodeFile;
+
+const USER: &str = "demo";
+
+/// An admin, with a password that is new each time.
+pub async fn add_user(store: &Store) -> Result<Password, Failure> {
+    let password = Password(new_secret().expose()[3..23].to_owned());
+    let user = User {
+        name: USER.to_owned(),
+        password_hash: password.hash().map_err(anyhow::Error::msg)?,
+        roles: vec![Role::Admin.into()],
+        created_at: landfall_engine::now(),
+        created_by: "landfall".to_owned(),
+    };
+    store.add_user(&user).await?;
+    Ok(password)
+}
+
+/// Once the service is listening.
+pub async fn print(directory: PathBuf, Password(password): Password) {
+    let url = loop {
+        match NodeFile::read(&directory) {
+            Ok(Some(node)) => break node.url,
+            _ => tokio::time::sleep(Duration::from_millis(50)).await,
+        }
+    };
+    let address = format!("{url}/login#user={USER}&password={password}");
+    eprintln!("\nOpen this in a browser, and press Log in:\n  {address}\n");
+}

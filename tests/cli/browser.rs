@@ -1,0 +1,15 @@
+//! The pages in a real browser. The tests themselves are in `tests/browser/`.
+
+use std::process::Command;
+
+#[test]
+#[ignore = "needs Chromium and Node.js: run tests/services.sh"]
+fn the_pages_work_in_chromium() {
+    let mut node = Command::new("node");
+    node.args(["--test", "--test-concurrency=1", "--test-reporter=spec"]);
+    node.args(["night", "authoring", "access"].map(|name| format!("tests/browser/{name}.test.js")));
+    node.current_dir(env!("CARGO_MANIFEST_DIR")).env("LANDFALL", env!("CARGO_BIN_EXE_landfall"));
+    let output = node.output().expect("node is on PATH");
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && !report.contains("pass 0"), "{report}");
+}
