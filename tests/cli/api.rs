@@ -2,6 +2,7 @@
 
 mod access;
 mod alerting;
+mod drafts;
 mod features;
 mod following;
 mod forecast;

@@ -63,6 +63,7 @@ impl Axis {
 }
 
 impl Layer {
+    /// One with no name is not in the key.
     pub fn new(name: impl Into<String>, tone: Tone, shape: Shape) -> Self {
         Self { name: name.into(), tone, shape }
     }

@@ -13,7 +13,9 @@ use tokio::sync::{Notify, watch};
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::alerts::{Judge, LAPSE_NOTICED, LATELY, Records, Situation, Standing, prospects, standings};
+use crate::alerts::{
+    Judge, LAPSE_NOTICED, LATELY, Records, Situation, Standing, prospects, standings,
+};
 use crate::machines::Machines;
 use crate::{Monitor, MonitorError, Outlook, heartbeat, logs, reports};
 
@@ -234,7 +236,8 @@ impl Watch<'_> {
 pub async fn standings_in(store: &Store, outlook: &Outlook) -> Result<Vec<Standing>, StoreError> {
     let snapshot = &outlook.snapshot;
     let since = snapshot.at - snapshot.project.settings.monitoring.keep_firing;
-    let (records, machines) = (&read_records(store, since, snapshot.at).await?, &Machines::default());
+    let (records, machines) =
+        (&read_records(store, since, snapshot.at).await?, &Machines::default());
     let (outlook, rejection, watching_since) = (Some(outlook), None, snapshot.at);
     let situation = Situation { snapshot, outlook, records, machines, rejection, watching_since };
     Ok(block_in_place(|| standings(situation)))

@@ -10,8 +10,11 @@ pub fn state(word: impl Display) -> Badge {
     let word = word.to_string();
     let tone = match &*word {
         "success" | "sent" | "active" | "resolved" | "added" | "ready" => Tone::Good,
-        "failed" | "timed_out" | "lost" | "faulty" | "critical" | "removed" | "forbidden" => Tone::Bad,
-        "warning" | "paused" | "needs_confirmation" | "drained" | "stopping" | "silent" | "low_on_memory" => Tone::Warning,
+        "failed" | "timed_out" | "lost" | "faulty" | "critical" | "removed" | "forbidden" => {
+            Tone::Bad
+        }
+        "warning" | "paused" | "needs_confirmation" | "drained" | "stopping" | "silent"
+        | "low_on_memory" => Tone::Warning,
         "blocked" => Tone::Blocked,
         "running" | "changed" | "rerun" | "unblocked" => Tone::Busy,
         "waiting" | "pending" | "info" => Tone::Idle,
@@ -57,6 +60,17 @@ pub fn outcome(landed_at: Option<Moment>, deadline: Moment) -> Badge {
         Some(_) => Tone::Bad.badge("Missed"),
         None => Tone::Bad.badge("Not landed"),
     }
+}
+
+/// With the middle of a long list of numbers left out.
+pub fn schedule(text: &str) -> String {
+    let parts: Vec<_> = text.split(", ").collect();
+    let is_number = |part: &&str| part.parse::<u8>().is_ok();
+    let runs = parts.chunk_by(|one, other| is_number(one) && is_number(other));
+    let runs = runs.map(|run| {
+        if run.len() > 5 { format!("{}, {} …", run[0], run[1]) } else { run.join(", ") }
+    });
+    runs.collect::<Vec<_>>().join(", ").replace("…,", "…")
 }
 
 pub fn sentence(text: &str) -> String {

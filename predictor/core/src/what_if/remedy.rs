@@ -123,6 +123,8 @@ impl Study<'_> {
     fn mending(&self, sla: InstanceId) -> Option<(String, Vec<Change>)> {
         let scene = self.scene;
         let is_broken = |&instance: &InstanceId| match scene.dispatcher.progress(instance) {
+            // It has failed, and sits out a retry's delay.
+            Progress::Waiting { failures: 1.., not_before: Some(due) } if due > scene.as_of => true,
             Progress::Waiting { .. } => {
                 let perils = self.tables.perils(scene, instance);
                 f64::from(perils.chance) >= LIKELY || perils.hazard > 0.0

@@ -78,3 +78,15 @@ fn work_with_no_sla_gains_urgency_as_it_waits() {
     assert_eq!(starts[1], Some(minute(TONIGHT + 180.0)));
     assert!(starts[1] < starts[0]);
 }
+
+#[test]
+fn the_load_of_a_pool_is_what_runs_in_it_and_what_waits() {
+    let (project, nights) = rivals(&[("one", 60.0, None), ("other", 60.0, None)]);
+    let load = nights.study(Some(&project), TONIGHT, |study| study.load(Millis::hours(8)));
+    let [series] = &load.series[..] else { panic!("{load:?}") };
+    let minutes = |steps: &[f32]| steps.iter().sum::<f32>() * load.step.as_seconds() as f32 / 60.0;
+    assert!((115.0..130.0).contains(&minutes(&series.busy)), "{load:?}");
+    assert!((55.0..65.0).contains(&minutes(&series.waiting)), "{load:?}");
+    // It is midnight, and they tick at 01:00.
+    assert_eq!([11, 13, 30, 50].map(|step| series.busy[step].round()), [0.0, 1.0, 1.0, 0.0]);
+}

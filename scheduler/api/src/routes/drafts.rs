@@ -298,7 +298,8 @@ impl Applied {
             Ok(project) => project,
             Err(errors) => return (None, errors.0),
         };
-        let was_broken = |file: &str| self.current.release.problems.iter().any(|it| it.file == file);
+        let was_broken =
+            |file: &str| self.current.release.problems.iter().any(|it| it.file == file);
         let broken = project.broken.iter();
         let broken = broken.filter(|it| self.paths.contains(&it.file) || !was_broken(&it.file));
         let warnings = project.warnings.0.iter().filter(|it| self.paths.contains(&it.file));

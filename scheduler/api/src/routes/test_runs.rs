@@ -60,7 +60,12 @@ async fn start_test_run(
     start(api, caller, decoding.await.map_err(ApiError::internal)??, trial).await
 }
 
-pub(super) async fn start(api: Api, caller: Caller, sources: Sources, trial: Trial) -> Result<impl IntoResponse> {
+pub(super) async fn start(
+    api: Api,
+    caller: Caller,
+    sources: Sources,
+    trial: Trial,
+) -> Result<impl IntoResponse> {
     let files = api.engine().stage(&sources).await?;
     let run = match api.engine().submit(caller.publisher(), Command::Test { files, trial }).await? {
         Reply::Run(run) => Run::of(run, &api.view()),

@@ -8,7 +8,9 @@ use landfall_predictor::explain::Limit;
 use landfall_predictor::load::{Load, Series};
 use landfall_scheduler::instance_graph::ANY_QUEUE;
 use landfall_scheduler::time::Millis;
-use landfall_web::{Block, Chart, Form, Layer, Line, Page, Section, Shape, Tab, Table, Tone, spans};
+use landfall_web::{
+    Block, Chart, Form, Layer, Line, Page, Section, Shape, Tab, Table, Tone, spans,
+};
 
 use crate::axes::{self, at};
 use crate::visit::{Result, Visit};
@@ -49,16 +51,31 @@ async fn workers(visit: &Visit) -> Result<Section> {
             ANY_QUEUE => slots.to_string(),
             _ => format!("{slots} {queue}"),
         });
-        let free = |free, total| (!is_gone && total > 0).then(|| Line::from(bytes(free)).below(format!("of {}", bytes(total))));
+        let free = |free, total| {
+            (!is_gone && total > 0)
+                .then(|| Line::from(bytes(free)).below(format!("of {}", bytes(total))))
+        };
         let address = path!("/api/v1/workers/{}", it.name);
         let (form, verb) = match &it.drained_by {
-            _ if is_gone => (Form::new("DELETE", address, "Forget").explained("It is taken off this list."), "Forget"),
-            Some(_) => (Form::post(address + "/resume", "Resume").explained("It takes attempts again."), "Resume"),
-            None => (Form::post(address + "/drain", "Drain").explained("It finishes what it runs, and is given nothing new."), "Drain"),
+            _ if is_gone => (
+                Form::new("DELETE", address, "Forget").explained("It is taken off this list."),
+                "Forget",
+            ),
+            Some(_) => (
+                Form::post(address + "/resume", "Resume").explained("It takes attempts again."),
+                "Resume",
+            ),
+            None => (
+                Form::post(address + "/drain", "Drain")
+                    .explained("It finishes what it runs, and is given nothing new."),
+                "Drain",
+            ),
         };
         [
             Line::from(&*it.name).below(format!("{} · {}", it.host, it.version)),
-            Line::from(state(&it.state)).below(it.fault).below(it.drained_by.map(|name| format!("drained by {name}"))),
+            Line::from(state(&it.state))
+                .below(it.fault)
+                .below(it.drained_by.map(|name| format!("drained by {name}"))),
             spans![format!("{} of ", it.running), Line::joined(slots, " + ")],
             (!is_gone).then(|| percent(it.cpu.into())).into(),
             free(it.memory_free_bytes, it.memory_total_bytes).into(),
@@ -67,8 +84,17 @@ async fn workers(visit: &Visit) -> Result<Section> {
             visit.operates(&None).then(|| form.behind(verb, format!("{verb} {}", it.name))).into(),
         ]
     });
-    let advice = spans!["There are none, so nothing can run. Start ", code("landfall worker"), ", or give ", code("landfall serve"), " some ", code("--slots"), "."];
-    let headings = ["Worker", "State", "Slots in use", "CPU", "Free memory", "Free disk", "Last heard", ""];
+    let advice = spans![
+        "There are none, so nothing can run. Start ",
+        code("landfall worker"),
+        ", or give ",
+        code("landfall serve"),
+        " some ",
+        code("--slots"),
+        "."
+    ];
+    let headings =
+        ["Worker", "State", "Slots in use", "CPU", "Free memory", "Free disk", "Last heard", ""];
     Ok(Section::new("workers", "Workers").with(Table::or(headings, rows, advice)).with(pager))
 }
 
@@ -106,12 +132,13 @@ fn section(
         x: axes::of_moments(&visit.clock, [load.from, moment(series.busy.len())]),
         y: axes::of_counts([slots, most.min(3.0 * slots)]),
         layers: vec![
-            Layer::new("in use", Tone::Busy, Shape::Band(busy)),
+            Layer::new("", Tone::Busy, Shape::Band(busy)),
             Layer::new(
-                "with those that wait",
-                Tone::Warning,
-                Shape::Line(steps.iter().map(|it| [it[0], it[2]]).collect()),
+                "in use",
+                Tone::Busy,
+                Shape::Line(steps.iter().map(|it| [it[0], it[1]]).collect()),
             ),
+            Layer::new("waiting, on top", Tone::Warning, Shape::Band(steps)),
             Layer::new("slots", Tone::Idle, Shape::Level(slots)),
         ],
     };

@@ -1,5 +1,6 @@
 //! Authoring: the editor's page, and what it shows of a draft.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use axum::http::StatusCode;
@@ -172,7 +173,12 @@ pub async fn check(visit: Arc<Visit>) -> Result<Vec<Section>> {
         .iter()
         .flat_map(|(_, tasks)| tasks)
         .map(|((workflow, task), _)| format!("{workflow}/{task}"));
-    let tasks: Vec<_> = tasks.collect();
+    let changed = diff
+        .workflows
+        .iter()
+        .flat_map(|of| of.tasks.iter().map(|it| format!("{}/{}", of.name, it.name)));
+    let (changed, mut tasks): (HashSet<_>, Vec<_>) = (changed.collect(), tasks.collect());
+    tasks.sort_by_key(|name| !changed.contains(name));
     let is_edited = !diff.files.is_empty();
     sections.extend(graphs.unless_empty());
     sections.extend(is_edited.then(|| differences(diff)));

@@ -140,12 +140,12 @@ fn summary(visit: &Visit, promise: &Promise<'_>, standing: Option<&Standing>) ->
     if let Some(standing) = standing {
         tiles.extend(match standing.end {
             Some(end) if standing.verdict != Verdict::Guess => [
-                Tile::new("Expected to land", clock.within(end[1], span), margin(end[1], deadline)),
                 Tile::new(
-                    "Within",
-                    (end[2] - end[0]).to_string(),
-                    spans!["80% of nights: ", clock.range(end, span)],
+                    "Expected to land",
+                    clock.within(end[1], span),
+                    spans!["80%: ", clock.range(end, span)],
                 ),
+                Tile::new("Margin", margin(end[1], deadline), "at the likeliest"),
             ]
             .into(),
             _ if standing.verdict == Verdict::Guess => {
@@ -154,7 +154,7 @@ fn summary(visit: &Visit, promise: &Promise<'_>, standing: Option<&Standing>) ->
             _ => vec![Tile::new("Expected to land", "Never", "unless someone acts")],
         });
         let importance = format!("importance {} of 5", standing.importance);
-        tiles.push(Tile::new("Chance of being on time", standing::chance(standing), importance));
+        tiles.push(Tile::new("On time", standing::chance(standing), importance));
         section = section.with(standing.cause.as_ref().map(|cause| {
             let remedy = cause.remedy.as_deref().map(|it| visit.site.api.masker().mask(it));
             let tone = standing::state(standing).tone;

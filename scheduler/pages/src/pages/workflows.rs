@@ -17,7 +17,7 @@ use crate::address;
 use crate::parts::graph::{MOST_TASKS, Sketch, needs};
 use crate::parts::operations;
 use crate::visit::{ROWS, Result, Trouble, Visit};
-use crate::words::{code, count, muted, state};
+use crate::words::{code, count, muted, schedule, state};
 
 const RUNS: usize = 25;
 
@@ -78,13 +78,13 @@ pub async fn list(visit: Arc<Visit>) -> Result<Page> {
 
 fn row(visit: &Visit, it: WorkflowStatus) -> [Line; 6] {
     let latest = it.latest_run.map_or(muted("None yet"), |run| {
-        spans![state(run.state), " ", Link::new(run.ds, address::run(run.id.0).href)]
+        Line::from(state(run.state)).below(Link::new(run.ds, address::run(run.id.0).href))
     });
     let description = it.description.map(|text| visit.site.api.masker().mask(&text));
     [
         Line::from(address::workflow(&it.name)).below(description),
         latest,
-        it.schedule.into(),
+        schedule(&it.schedule).into(),
         match it.paused_by {
             Some(_) => state("paused").into(),
             None => it.next_tick.map(|tick| visit.clock.time(tick)).into(),
@@ -120,9 +120,11 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
     let next = status.next_tick.filter(|_| status.paused_by.is_none());
     let next = next.map(|tick| spans!["next at ", visit.clock.time(tick)]);
     let description = status.description.map(|text| visit.site.api.masker().mask(&text));
-    page.subtitle =
-        Line::joined([status.schedule.into(), next.into(), Line::from(status.owner)], " · ")
-            .below(description);
+    page.subtitle = Line::joined(
+        [schedule(&status.schedule).into(), next.into(), Line::from(status.owner)],
+        " · ",
+    )
+    .below(description);
     if visit.operates(&workflow.owner) {
         let backfill = workflow.timetable.is_scheduled().then(|| operations::backfill(name));
         page.actions = spans![

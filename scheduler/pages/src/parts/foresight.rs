@@ -45,8 +45,9 @@ pub async fn explain(visit: Arc<Visit>) -> Result<Vec<Section>> {
     else {
         return Ok(Vec::new());
     };
-    let span =
-        it.deadline.map_or(Millis::ZERO, |due| Moment::from(due) - Moment::from(it.task.scheduled_at));
+    let span = it
+        .deadline
+        .map_or(Millis::ZERO, |due| Moment::from(due) - Moment::from(it.task.scheduled_at));
     let remedies = remedies.map(|remedies| help(&visit, &remedies, span));
     Ok([remedies, Some(time_split(&visit, &it, span)), Some(differences(&visit, &it, span))]
         .into_iter()
@@ -263,8 +264,8 @@ fn compared(visit: &Visit, comparison: &Comparison, wanted: impl Fn(&Shift) -> b
     moved.sort_by_key(|it| !wanted(it));
     let rows = moved.iter().take(MOST_SHIFTS).map(|Shift { task, before, after }| {
         let deadline = after.iter().chain(before).find_map(|it| it.deadline);
-        let span =
-            deadline.map_or(Millis::ZERO, |due| Moment::from(due) - Moment::from(task.scheduled_at));
+        let span = deadline
+            .map_or(Millis::ZERO, |due| Moment::from(due) - Moment::from(task.scheduled_at));
         let both = |tell: &dyn Fn(&Prospect) -> Line| {
             Line::joined([before, after].map(|it| it.as_ref().map_or(muted("no SLA"), tell)), " → ")
         };

@@ -11,6 +11,7 @@ on_both!(
     a_kept_forecast_gets_the_id_that_its_run_was_given,
     a_rerun_does_not_break_a_promise_that_was_kept,
     a_miss_is_recorded_from_the_clock_and_its_landing_later,
+    a_landing_is_set_beside_what_was_forecast_at_its_tick,
     a_deposed_leader_records_nothing,
 );
 
@@ -119,4 +120,38 @@ async fn a_deposed_leader_records_nothing(bench: Bench) {
     let settling = store.settle_slas(bench.term, Moment(0), Moment(200)).await;
     assert!(matches!(settling, Err(StoreError::Deposed)));
     assert_eq!(kept(store).await, []);
+}
+
+async fn a_landing_is_set_beside_what_was_forecast_at_its_tick(bench: Bench) {
+    let store = &bench.store;
+    bench.finished_run(10).await;
+    let own = store.landings_of("orders", "extract", 9).await.unwrap().remove(0);
+    assert_eq!(own.duration_p50, None);
+    let past: Vec<PastAttempt> =
+        store.past_attempts(None).await.unwrap().try_collect().await.unwrap();
+    let older = PastAttempt { run: "old".into(), scheduled_at: Moment(-99), ..past[0].clone() };
+    store.import(&[older], Moment(50)).await.unwrap();
+    let tick = own.scheduled_at.0;
+    let rows = [-2, -1, 1]
+        .map(|it| KeptForecast { duration_p50: Some(it as f64), ..row(tick + it, tick) });
+    store.keep_forecasts(bench.term, &rows).await.unwrap();
+
+    let told = |all: Vec<Landing>| Vec::from_iter(all.iter().map(|it| (it.run, it.duration_p50)));
+    let both = [(Some(RunKey(10)), Some(-1.0)), (None, None)];
+    assert_eq!(told(store.landings_of("orders", "extract", 9).await.unwrap()), both);
+    assert_eq!(told(store.latest_landings(9).await.unwrap()), both[..1]);
+    let latest = store.forecasts_of("orders", Moment(tick), "extract", 1).await.unwrap();
+    assert_eq!(latest, rows[2..]);
+
+    promise(&bench).await;
+    let tick = run(1).tick.0;
+    let report = KeptForecast { task: "report".into(), ..row(tick - 1, tick) };
+    store.keep_forecasts(bench.term, &[report]).await.unwrap();
+    settled(&bench, 101).await;
+    let outcomes = store.foreseen_outcomes(9).await.unwrap();
+    assert!(matches!(
+        outcomes[..],
+        [ForeseenOutcome { landed_at: None, on_time_probability: 0.25, .. }]
+    ));
+    assert!(!store.is_published("a.sql", "no such digest").await.unwrap());
 }

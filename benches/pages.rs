@@ -1,0 +1,91 @@
+//! How long each web page takes to serve, on the synthetic warehouse after it has run a night.
+//!
+//!     [LANDFALL_BENCH_TASKS=60000] cargo bench --bench pages
+
+mod warehouse;
+
+use std::fs;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, ensure};
+use jiff::tz::TimeZone;
+use landfall_scheduler::time::Millis;
+use reqwest::blocking::Client;
+use serde_json::{Value, json};
+use warehouse::until;
+
+const DAYS: &str = "7";
+const ROUNDS: usize = 9;
+const LIMIT: Duration = Duration::from_millis(300);
+
+fn main() -> Result<()> {
+    let size = std::env::var("LANDFALL_BENCH_TASKS").unwrap_or("60000".into());
+    let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+    let [project, history] = ["night", "past.csv"].map(|it| scratch.path().join(it));
+    warehouse::make(&project, &history, &size, DAYS)?;
+    // The service then catches up with the latest night whose ticks have all passed.
+    let night = (landfall_engine::now() - Millis::hours(6)).date(&TimeZone::get("Asia/Shanghai")?);
+    for file in fs::read_dir(project.join("workflows"))? {
+        let path = file?.path();
+        fs::write(&path, format!("start: {night}\ncatch_up: all\n{}", fs::read_to_string(&path)?))?;
+    }
+    warehouse::import(&project, &history)?;
+    let (_service, url, token) = warehouse::serve(&project)?;
+    let http = Client::builder().no_proxy().timeout(Duration::from_mins(5)).build()?;
+    let get = |path: &str| http.get(format!("{url}{path}")).bearer_auth(&token).send();
+    let first = |list: &str| -> Result<Value> {
+        Ok(get(&format!("/api/v1/{list}"))?.json::<Value>()?["items"][0].take())
+    };
+    until(|| {
+        sleep(Duration::from_secs(2));
+        let is_over = first("runs?state=running&limit=1")?.is_null()
+            && first("runs?state=waiting&limit=1")?.is_null();
+        Ok((is_over && !first("sla-outcomes?limit=1")?.is_null()).then_some(()))
+    })?;
+    let landed = first("sla-outcomes?limit=1")?;
+    let text = |value: &Value| value.as_str().map(str::to_owned).context("no SLA has landed");
+    let (workflow, task) = (text(&landed["workflow"])?, text(&landed["task"])?);
+
+    // A run for the coming night, which waits for its upstream and so has reasons to explain.
+    let trigger = http.post(format!("{url}/api/v1/workflows/{workflow}/runs")).bearer_auth(&token);
+    let open: Value = trigger.json(&json!({"ds": night.to_string()})).send()?.json()?;
+    let (open, ended) = (&open["id"], &landed["run"]);
+    until(|| {
+        Ok(first(&format!("forecast?workflow={workflow}&limit=1"))?["run"]
+            .as_str()
+            .filter(|run| *run == open.to_string())
+            .map(drop))
+    })?;
+
+    let pages = format!(
+        "/ /?owner=bi /slas /slas/{workflow}/{task} /workflows /workflows?search=t1
+         /workflows/{workflow} /workflows/{workflow}/tasks/{task}?steps=4 /runs /runs?state=failed
+         /runs/{ended} /runs/{open} /runs/{ended}/tasks/{task} /runs/{open}/tasks/{task} /backfills
+         /edit?workflow={workflow} /releases /releases/1 /alerts /alerts?state=all /alerts/silences
+         /alerts/deliveries /capacity /accuracy /access/tokens /access/users /access/audit"
+    );
+    let time = |path: &str| -> Result<Duration> {
+        let began = Instant::now();
+        get(path)?.error_for_status()?.bytes()?;
+        Ok(began.elapsed())
+    };
+    println!("{size} tasks a day, with {DAYS} days of synthetic history and one night of runs");
+    println!("{:56} {:>8} {:>8}", "page", "median", "worst");
+    let mut slowest = Duration::ZERO;
+    for page in pages.split_whitespace() {
+        let mut times = (0..ROUNDS).map(|_| time(page)).collect::<Result<Vec<_>>>()?;
+        times.sort();
+        println!("{page:56} {:>8.0?} {:>8.0?}", times[ROUNDS / 2], times[ROUNDS - 1]);
+        slowest = slowest.max(times[ROUNDS - 1]);
+    }
+    println!("Simulations, which a page fetches once it is shown:");
+    for fragment in ["estimate", "explanation"] {
+        println!(
+            "{fragment:56} {:>8.0?}",
+            time(&format!("/fragments/{fragment}/{workflow}/{task}"))?
+        );
+    }
+    ensure!(slowest < LIMIT, "a page took {slowest:.0?}, and may take {LIMIT:?}");
+    Ok(())
+}

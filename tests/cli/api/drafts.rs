@@ -1,0 +1,93 @@
+//! Edits to the published files: who may make them, and what they may write over.
+
+use serde_json::{Value, json};
+
+use super::node::*;
+use super::repository::{PASSWORD, Repository};
+
+const FILE: &str = "workflows/orders.yaml";
+
+fn draft(base: i64, path: &str, text: &str) -> Value {
+    json!({"base": base, "edits": [{"path": path, "text": text}]})
+}
+
+fn on_disk(node: &Node, path: &str) -> Option<String> {
+    std::fs::read_to_string(node.sandbox.path(path)).ok()
+}
+
+#[test]
+fn a_draft_never_writes_over_what_its_author_has_not_seen() {
+    let node = Node::with(&[("orders", &ORDERS.replace('\n', "\r\n"))]);
+    let publish = |draft| node.call(ADMIN, "POST draft/publish", draft);
+    let south = ORDERS.replace("north", "south");
+    assert_eq!(publish(draft(1, FILE, &south)).0, 201);
+    assert_eq!(on_disk(&node, FILE).unwrap(), south.replace('\n', "\r\n"));
+    assert_refused(publish(draft(1, FILE, ORDERS)), 409, "has changed since release 1");
+    assert_eq!(publish(draft(1, "notes/a.txt", "Another file is no conflict.")).0, 201);
+    assert!(on_disk(&node, FILE).unwrap().contains("south"));
+
+    // A file that is open for writing is not published, and so is known only to the folder.
+    let writing = std::fs::File::create(node.sandbox.path("notes/a.txt")).unwrap();
+    assert_refused(publish(draft(3, FILE, ORDERS)), 409, "`notes/a.txt` has changed in the folder");
+    drop(writing);
+    assert_eq!(on_disk(&node, "notes/a.txt").unwrap(), "");
+    assert_eq!(std::fs::read_dir(node.sandbox.path("workflows")).unwrap().count(), 1);
+}
+
+#[test]
+fn a_draft_stays_within_the_project_and_its_authors_role() {
+    let node = Node::with(&[
+        ("orders", ORDERS),
+        ("keys", &format!("# {SECRET}\ntasks: {{a: {{shell: 'true'}}}}")),
+    ]);
+    let elsewhere = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink(elsewhere.path(), node.sandbox.path("open-link")).unwrap();
+    for path in [
+        "../out",
+        "/tmp/out",
+        ".landfall/server.json",
+        ".git/hooks/post-merge",
+        "mart.db",
+        "copy/a",
+        "open-link/a",
+    ] {
+        let refused = node.call(ADMIN, "POST draft/publish", draft(1, path, "text"));
+        assert_refused(refused, 400, path);
+    }
+    let (other, edited) = (node.token("publisher:ads"), ORDERS.replace("north", "south"));
+    assert_refused(node.call(&other, "POST draft/publish", draft(1, FILE, &edited)), 403, FILE);
+    assert_eq!(on_disk(&node, FILE).unwrap(), ORDERS);
+    assert_eq!(column(&node.get("releases")["items"], "id"), ["1"]);
+    let secret = node.call(ADMIN, "GET releases/1/file?path=workflows/keys.yaml", Value::Null);
+    assert_refused(secret, 409, "holds a secret");
+}
+
+#[test]
+fn a_draft_answers_for_the_workflows_that_it_breaks_and_for_no_others() {
+    let needy = "tasks: {a: {shell: 'true', needs: [orders/report]}}";
+    let node = Node::with(&[("orders", ORDERS), ("needy", needy), ("broken", "tasks: [")]);
+    let check = |text: &str| node.ask("POST draft/check", draft(1, FILE, text));
+    assert_eq!(check(&ORDERS.replace("north", "south"))["is_valid"], true);
+    let renamed = check(&ORDERS.replace("report:", "tell:"));
+    assert_eq!(renamed["is_valid"], false, "{renamed}");
+    assert!(!column(&renamed["problems"], "file").contains(&"workflows/broken.yaml".into()));
+    assert_eq!(node.get("audit?action=check_draft")["items"], json!([]));
+}
+
+#[test]
+fn under_git_a_draft_is_tested_and_not_published() {
+    let repository = Repository::new();
+    repository.commit("First", &[("landfall.yaml", ""), (FILE, ORDERS)]);
+    let url = repository.url(PASSWORD);
+    let node = Node::with_options(&[], &["--git", &url, "--git-branch=live"]);
+    let mut edited = draft(1, FILE, &ORDERS.replace("north", "south"));
+    assert_refused(node.call(ADMIN, "POST draft/publish", edited.clone()), 409, "follows git");
+    let (_, page) = answer(node.request("GET /edit?workflow=orders").bearer_auth(ADMIN));
+    let page = page.as_str().unwrap();
+    assert!(page.contains("takes its releases from git") && !page.contains("draft/publish"));
+
+    edited["task"] = "orders/extract".into();
+    node.ask("POST draft/test", edited);
+    let log = || node.call(ADMIN, "GET attempts/1/log", Value::Null).1;
+    eventually("the test's log", || log().as_str()?.contains("extracting south").then_some(()));
+}
