@@ -51,12 +51,8 @@ fn main() -> Result<()> {
     let trigger = http.post(format!("{url}/api/v1/workflows/{workflow}/runs")).bearer_auth(&token);
     let open: Value = trigger.json(&json!({"ds": night.to_string()})).send()?.json()?;
     let (open, ended) = (&open["id"], &landed["run"]);
-    until(|| {
-        Ok(first(&format!("forecast?workflow={workflow}&limit=1"))?["run"]
-            .as_str()
-            .filter(|run| *run == open.to_string())
-            .map(drop))
-    })?;
+    let (forecast, label) = (format!("forecast?workflow={workflow}&limit=1"), open.to_string());
+    until(|| Ok((first(&forecast)?["run"] == label).then_some(())))?;
 
     let pages = format!(
         "/ /?owner=bi /slas /slas/{workflow}/{task} /workflows /workflows?search=t1

@@ -44,12 +44,12 @@ export async function refresh() {
   const slow = setTimeout(warn, 15_000, "The service is slow to answer");
   try {
     const response = await request("GET", location.href);
-    if (response.redirected) throw new Error("The session has ended; log in again");
+    if (response.redirected) return location.assign(response.url);
     update(main, await markup(response));
     updatedAt = new Date();
     warning.hidden = true;
   } catch (error) {
-    warn(error.message);
+    if (!main.querySelector("#trouble-section")) warn(error.message);
   } finally {
     clearTimeout(slow);
   }
@@ -66,10 +66,11 @@ export async function watch(container, url) {
     const began = performance.now();
     try {
       const response = await request("GET", url);
-      if (!response.redirected && isCurrent()) update(container, await markup(response));
+      if (isCurrent()) update(container, await markup(response));
     } catch (error) {
       const place = container.querySelector(".empty");
       if (place) place.textContent = `${error.message}.`;
+      if (error.status === 401) return;
     }
     await pause(Math.max(LEAST_PAUSE / 2, (performance.now() - began) * REST));
     await visible();

@@ -6,9 +6,9 @@ use landfall_web::Axis;
 use crate::clock::Clock;
 
 /// In seconds.
-const ROUND_TIMES: [i64; 19] = [
-    1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400,
-    172_800,
+const ROUND_TIMES: [i64; 20] = [
+    1, 2, 5, 10, 20, 30, 60, 120, 180, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200,
+    86_400, 172_800,
 ];
 
 pub fn at(moment: Moment) -> f64 {
@@ -20,7 +20,7 @@ pub fn of_moments(clock: &Clock, moments: impl IntoIterator<Item = Moment>) -> A
     let (low, high) = extent(moments.into_iter().map(at)).unwrap_or((at(clock.now), at(clock.now)));
     let room = ((high - low) * 0.015).max(500.0);
     let (low, high, first) = (low - room, high + room, Moment(low as i64));
-    let step = round_time((high - low) / 6.0);
+    let step = round_time((high - low) / 7.0);
     let pattern = match step {
         ..60_000.0 => "%T",
         ..21_600_000.0 => "%R",

@@ -41,6 +41,11 @@ impl Site {
         let Ok(response) = self.routes.call(request).await;
         response
     }
+
+    /// The store's and the engine's errors may quote a secret.
+    fn masked(&self, trouble: Trouble) -> Trouble {
+        Trouble { message: self.api.masker().mask(&trouble.message), ..trouble }
+    }
 }
 
 pub fn page<F>(handler: fn(Arc<Visit>) -> F) -> Route
@@ -49,8 +54,11 @@ where
 {
     get(move |State(site): State<Arc<Site>>, request: Request| async move {
         let here = request.uri().to_string();
-        match Visit::begin(site, request).await {
-            Ok(visit) => framed(Some(&visit), handler(Arc::clone(&visit)).await),
+        match Visit::begin(Arc::clone(&site), request).await {
+            Ok(visit) => {
+                let made = handler(Arc::clone(&visit)).await;
+                framed(Some(&visit), made.map_err(|trouble| site.masked(trouble)))
+            }
             Err(trouble) => turned_away(trouble, &here),
         }
     })
@@ -76,7 +84,8 @@ async fn sections<F>(site: Arc<Site>, request: Request, handler: fn(Arc<Visit>) 
 where
     F: Future<Output = Result<Vec<Section>>>,
 {
-    match async { handler(Visit::begin(site, request).await?).await }.await {
+    let made = async { handler(Visit::begin(Arc::clone(&site), request).await?).await };
+    match made.await.map_err(|trouble| site.masked(trouble)) {
         Ok(sections) => html(Fragment(sections)),
         Err(Trouble { status, message }) => {
             let error = ErrorBody { code: "refused".to_owned(), message };

@@ -108,7 +108,8 @@ impl Ledger {
         let tick = version.workflow.timetable.by_hand(now, ds);
         let run = self.new_run(&workflow, tick, Origin::Test, now);
         let run = Run { params, created_by: Some(actor.name.clone()), ..run };
-        self.outdate(Outdated::Plan);
+        // A worker reads the draft from the store, so nothing may start until that is committed.
+        self.outdate(Outdated::Everything);
         Ok(Reply::Run(self.add_run(run, Source::detached(version)).clone()))
     }
 

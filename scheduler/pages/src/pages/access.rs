@@ -45,11 +45,7 @@ fn is_local(next: &str) -> bool {
 fn page(visit: &Visit, title: &str) -> Page {
     let all =
         [("Tokens", "/access/tokens"), ("Users", "/access/users"), ("Audit log", "/access/audit")];
-    let subtitle = format!(
-        "You are {}, with the roles {}.",
-        visit.identity.name,
-        visit.identity.roles.join(", ")
-    );
+    let subtitle = format!("You are {}: {}.", visit.identity.name, visit.identity.roles.join(", "));
     let siblings = if visit.has(&Role::Admin) { visit.siblings(&all) } else { Vec::new() };
     Page { siblings, subtitle: subtitle.into(), ..Page::new(Tab::Access, title) }
 }

@@ -85,7 +85,8 @@ pub async fn test_run(visit: Arc<Visit>) -> Result<Vec<Section>> {
         " ",
         instance.why.as_ref().map(why)
     ];
-    let mut sections = vec![Section::new("test-state", "").with(Block::Text(heading))];
+    let heading = Section::new("test-state", "").with(Block::Text(heading));
+    let mut sections = vec![if instance.ended_at.is_some() { heading.settled() } else { heading }];
     if let Some(attempt) = attempts(&visit, &path!("runs/{}/attempts", run)).await?.last() {
         sections.extend(output(&visit, attempt).await?);
     }
