@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::PermissionsExt as _;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use landfall_engine::features::Features;
 use landfall_engine::{Engine, Snapshot, Unpacked};
@@ -21,6 +21,7 @@ const AT_ONCE: usize = 4;
 const PATIENCE: Duration = Duration::from_secs(60);
 const SHORTEST_REST: Duration = Duration::from_millis(250);
 const LONGEST_REST: Duration = Duration::from_secs(30);
+const REST_PER_WORK: u32 = 50;
 /// What a probe measures may not be there yet.
 const RETRY_AFTER: Millis = Millis::minutes(2);
 /// A run's readings outlast it by this much, so that its last attempts can be given them.
@@ -38,13 +39,22 @@ struct Prober {
     /// When each run with readings was last in the plan.
     seen: HashMap<RunKey, Moment>,
     failed: HashMap<Key, Moment>,
+    /// It grows with what looking through the plan costs.
+    rest: Duration,
 }
 
 pub async fn run(engine: Engine, readings: watch::Sender<Arc<Readings>>) {
     let mut pulse = engine.pulse();
-    let mut prober = Prober { engine, readings, seen: HashMap::new(), failed: HashMap::new() };
+    let mut prober = Prober {
+        engine,
+        readings,
+        seen: HashMap::new(),
+        failed: HashMap::new(),
+        rest: SHORTEST_REST,
+    };
     loop {
         pulse.mark_unchanged();
+        prober.rest = SHORTEST_REST;
         if prober.has_probes().await
             && let Some(snapshot) = prober.engine.snapshot().await
             && let Err(error) = prober.read_all(&snapshot).await
@@ -52,7 +62,7 @@ pub async fn run(engine: Engine, readings: watch::Sender<Arc<Readings>>) {
             tracing::warn!("cannot run probes: {error}");
             sleep(LONGEST_REST).await;
         }
-        let _ = tokio::join!(sleep(SHORTEST_REST), timeout(LONGEST_REST, pulse.changed()));
+        let _ = tokio::join!(sleep(prober.rest), timeout(LONGEST_REST, pulse.changed()));
     }
 }
 
@@ -65,7 +75,8 @@ impl Prober {
 
     async fn read_all(&mut self, snapshot: &Snapshot) -> Result<(), MonitorError> {
         self.forget(snapshot);
-        let due = self.due(snapshot);
+        let (began, due) = (Instant::now(), self.due(snapshot));
+        self.rest = (began.elapsed() * REST_PER_WORK).clamp(SHORTEST_REST, LONGEST_REST);
         if due.is_empty() {
             return Ok(());
         }

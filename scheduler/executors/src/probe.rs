@@ -65,6 +65,12 @@ impl Probe {
                 Self::Shell(command) => drop(review.template(&[name, "shell"], command)),
             }
         }
+        let of_outputs =
+            review.problems.iter_mut().filter(|it| it.message.ends_with("this one needs"));
+        for problem in of_outputs {
+            problem.message = "a probe cannot read `outputs`".to_owned();
+            problem.hint = Some("it is read when the run begins".to_owned());
+        }
         review.problems
     }
 

@@ -112,6 +112,7 @@ fn a_probe_that_would_write_or_is_misspelt_is_refused() {
         ("a: {sql: {connection: n, query: SELECT 1}}", "no connection named `n`"),
         ("a: {sizes: x}", "`size`"),
         ("a: {size: ''}", "the probe is empty"),
+        ("a: {size: '{{ outputs.x.y }}'}", "cannot read `outputs`"),
         ("a b: {size: x}", "cannot name a probe"),
     ] {
         sandbox.write(

@@ -25,7 +25,7 @@ impl Office {
         let Some(board) = &self.board else { return };
         let Some((key, position)) = board.place_of(instance) else { return };
         let id = self.ledger.keys.next_attempt();
-        let features = self.features(board, instance, key);
+        let features = self.features(board, instance, key, &worker.worker);
         let live = self.ledger.live(key);
         let record = &mut live.instances[position];
         let upstream = board.graph.plan().upstream(instance).iter();

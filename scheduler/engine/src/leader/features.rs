@@ -8,7 +8,13 @@ use super::office::Office;
 use crate::features::{self, Features};
 
 impl Office {
-    pub(super) fn features(&self, board: &Board, instance: InstanceId, run: RunKey) -> Features {
+    pub(super) fn features(
+        &self,
+        board: &Board,
+        instance: InstanceId,
+        run: RunKey,
+        worker: &str,
+    ) -> Features {
         let plan = board.graph.plan();
         let upstream = plan.upstream(instance).iter().filter_map(|&it| {
             let (run, position) = board.place_of(it)?;
@@ -19,7 +25,7 @@ impl Office {
         known.extend(features::of_load(
             &board.dispatcher,
             instance,
-            self.ledger.attempts.len() + 1,
+            self.ledger.attempts.values().filter(|(it, _)| it.worker == worker).count() + 1,
         ));
         if let Some(details) =
             self.ledger.runs[&run].source.version.details(plan.position(instance))

@@ -1,6 +1,7 @@
 //! Schedulers and workers as processes of their own, on a real PostgreSQL.
 
 mod faults;
+mod foresight;
 mod leaders;
 mod moving;
 mod postgres;
