@@ -1,4 +1,4 @@
-//! Writes a project that is built into the program, and never over a file that is there.
+//! Writes files that are built into the program, and never over a file that is there.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -9,12 +9,12 @@ use anyhow::{Context, anyhow};
 
 use crate::failure::Failure;
 
-/// Paths and texts of files in one folder of `examples/`.
+/// Paths and texts of files in one folder of the source.
 macro_rules! embedded {
-    ($example:literal: $($path:literal),*) => {
+    ($folder:literal: $($path:literal),*) => {
         &[$((
             $path,
-            include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/", $example, "/", $path)),
+            include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/", $folder, "/", $path)),
         )),*]
     };
 }
@@ -40,17 +40,10 @@ impl Scaffold {
 
     /// Returns the paths that it wrote. If a file is in the way, it writes none.
     pub fn write(mut self, folder: &Path) -> Result<Vec<&'static str>, Failure> {
-        let exists = |path: &Path| path.symlink_metadata().is_ok();
-        for path in self.files.iter().rev().map(|(path, _)| *path).chain(["landfall.yml"]) {
-            let path = folder.join(path);
-            let first = path.ancestors().find(|it| exists(it));
-            if let Some(obstacle) = first.filter(|it| *it == path || !it.is_dir()) {
-                return Err(Failure::Input(anyhow!(
-                    "`{}` is already there, so nothing was written; name another folder",
-                    obstacle.display()
-                )));
-            }
-        }
+        check_clear(
+            folder,
+            self.files.iter().rev().map(|(path, _)| *path).chain(["landfall.yml"]),
+        )?;
         for (path, rules) in IGNORE_FILES {
             if exists(&folder.join(path)) {
                 let rules = rules.trim_end().replace('\n', "  ");
@@ -59,12 +52,37 @@ impl Scaffold {
                 self.files.insert(0, (path, rules.to_owned()));
             }
         }
-        for (path, text) in &self.files {
-            let path = folder.join(path);
-            create(&path, text).with_context(|| format!("cannot write `{}`", path.display()))?;
-        }
+        write_new(folder, &self.files)?;
         Ok(self.files.into_iter().map(|(path, _)| path).collect())
     }
+}
+
+/// If a file is in the way, it writes none.
+pub fn write_new(folder: &Path, files: &[(&str, impl AsRef<str>)]) -> Result<(), Failure> {
+    check_clear(folder, files.iter().map(|(path, _)| *path))?;
+    for (path, text) in files {
+        let path = folder.join(path);
+        create(&path, text.as_ref())
+            .with_context(|| format!("cannot write `{}`", path.display()))?;
+    }
+    Ok(())
+}
+
+fn check_clear<'a>(folder: &Path, paths: impl Iterator<Item = &'a str>) -> Result<(), Failure> {
+    for path in paths.map(|path| folder.join(path)) {
+        let first = path.ancestors().find(|it| exists(it));
+        if let Some(obstacle) = first.filter(|it| *it == path || !it.is_dir()) {
+            return Err(Failure::Input(anyhow!(
+                "`{}` is already there, so nothing was written; name another folder",
+                obstacle.display()
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn exists(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
 }
 
 fn create(path: &Path, text: &str) -> std::io::Result<()> {

@@ -9,7 +9,7 @@ use crate::failure::Failure;
 use crate::scaffold::{Scaffold, embedded};
 
 const FILES: &[(&str, &str)] = embedded!(
-    "starter": "workflows/orders.yaml", "sql/load_orders.sql", "scripts/report.sh", "landfall.yaml"
+    "examples/starter": "workflows/orders.yaml", "sql/load_orders.sql", "scripts/report.sh", "landfall.yaml"
 );
 
 #[derive(Args)]

@@ -2,6 +2,7 @@
 
 mod backtest;
 mod backup;
+mod dashboards;
 mod demo;
 mod explain;
 mod export;
@@ -63,6 +64,8 @@ pub enum Command {
     Export(export::Arguments),
     /// Print a JSON Schema of a project's files, for editors
     Schema(schema::Arguments),
+    /// Write Grafana dashboards, and settings and rules for Prometheus
+    Dashboards(dashboards::Arguments),
     #[command(flatten)]
     Remote(remote::Command),
     #[command(flatten)]
@@ -90,6 +93,7 @@ impl Command {
             Self::Import(arguments) => import::run(arguments),
             Self::Export(arguments) => export::run(arguments),
             Self::Schema(arguments) => schema::run(arguments),
+            Self::Dashboards(arguments) => dashboards::run(arguments),
             Self::Remote(command) => command.run(),
             Self::Hidden(command) => command.run(),
         }

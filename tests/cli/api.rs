@@ -7,7 +7,7 @@ mod features;
 mod following;
 mod forecast;
 mod frame;
-mod node;
+pub mod node;
 mod operations;
 mod preflight;
 mod publishing;

@@ -10,9 +10,10 @@ use nix::unistd::Pid;
 
 use crate::sandbox::Sandbox;
 
-struct Demo(Child);
+/// It is killed when dropped.
+pub struct Running(pub Child);
 
-impl Drop for Demo {
+impl Drop for Running {
     fn drop(&mut self) {
         let _ = self.0.kill();
         self.0.wait().unwrap();
@@ -24,7 +25,7 @@ fn a_failure_puts_an_sla_at_risk_and_a_real_database_is_left_alone() {
     let sandbox = Sandbox::with(&[]);
     let mut command = sandbox.command(&["demo", "shop", "--listen", "127.0.0.1:0"]);
     command.env("LANDFALL_DATABASE", "sqlite:real.db").stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut demo = Demo(command.spawn().unwrap());
+    let mut demo = Running(command.spawn().unwrap());
     let (sender, lines) = mpsc::channel();
     let output = BufReader::new(demo.0.stdout.take().unwrap());
     std::thread::spawn(move || output.lines().try_for_each(|line| sender.send(line.unwrap())));

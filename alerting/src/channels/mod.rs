@@ -116,6 +116,9 @@ macro_rules! declare_channel {
         pub enum Channel { $($kind($kind),)* }
 
         impl Channel {
+            /// Every [`kind`](Self::kind).
+            pub const KEYS: &[&str] = &[$(stringify!($key)),*];
+
             /// Its key in `landfall.yaml`.
             pub fn kind(&self) -> &'static str {
                 match self { $(Self::$kind(_) => stringify!($key),)* }

@@ -64,7 +64,7 @@ struct Shared {
 impl Api {
     /// Fails if the registry already has the API's metrics.
     pub fn new(settings: Settings) -> Result<Self, prometheus::Error> {
-        let metrics = Metrics::register(&settings.registry)?;
+        let metrics = Metrics::register(&settings.registry, &settings.engine)?;
         let (passwords, allowance, held_outlooks, project) = Default::default();
         Ok(Self(Arc::new(Shared {
             settings,

@@ -24,7 +24,7 @@ const NIGHT: Millis = Millis::minutes(2);
 const PAST_NIGHTS: i64 = 60;
 
 const FILES: &[(&str, &str)] = embedded!(
-    "demo": "workflows/finance.yaml", "workflows/ingest.yaml", "workflows/marketing.yaml",
+    "examples/demo": "workflows/finance.yaml", "workflows/ingest.yaml", "workflows/marketing.yaml",
     "workflows/supply.yaml", "workflows/traffic.yaml", "workflows/warehouse.yaml",
     "scripts/ask_provider.sh", "scripts/work.sh", "sql/daily_sales.sql", "landfall.yaml"
 );

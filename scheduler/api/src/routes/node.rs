@@ -13,7 +13,6 @@ use crate::Api;
 use crate::access::Need;
 use crate::error::{ApiError, Result};
 use crate::extract::Json;
-use crate::metrics::of_scheduler;
 use crate::openapi::Document;
 use crate::route::Route;
 
@@ -46,8 +45,7 @@ async fn get_health(State(api): State<Api>) -> Result<Json<Health>> {
 #[utoipa::path(get, path = "/metrics", tag = "node",
     responses((status = OK, description = "Prometheus's text format", body = String)))]
 async fn get_metrics(State(api): State<Api>) -> Result<impl IntoResponse> {
-    let mut families = api.settings().registry.gather();
-    families.extend(of_scheduler(api.engine()).await.map_err(ApiError::internal)?.gather());
+    let families = crate::metrics::gather(&api).await;
     let text = prometheus::TextEncoder.encode_to_string(&families);
     let kind = "text/plain; version=0.0.4; charset=utf-8";
     Ok(([(CONTENT_TYPE, kind)], text.map_err(ApiError::internal)?))

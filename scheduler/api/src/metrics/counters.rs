@@ -1,0 +1,88 @@
+//! What this process counts from its start: requests, and attempts while it leads.
+
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use landfall_engine::{Engine, Notice};
+use landfall_store::{AttemptStatus, Origin};
+use prometheus::core::Collector;
+use prometheus::{
+    Histogram, HistogramVec, IntCounterVec, IntGauge, Registry, histogram_opts, opts,
+};
+use tokio::sync::broadcast::error::RecvError;
+
+use super::alerting::Deliveries;
+use super::record::Record;
+
+pub(crate) struct Metrics {
+    requests: IntCounterVec,
+    durations: HistogramVec,
+    pub(super) deliveries: Deliveries,
+    pub(super) record: Record,
+}
+
+impl Metrics {
+    pub fn register(registry: &Registry, engine: &Engine) -> prometheus::Result<Self> {
+        let requests =
+            opts!("landfall_http_requests_total", "Requests answered, by route and status.");
+        let durations = histogram_opts!(
+            "landfall_http_request_duration_seconds",
+            "Time until a reply began, by route.",
+            vec![0.005, 0.025, 0.1, 0.5, 2.5, 10.0]
+        );
+        let build = opts!("landfall_build_info", "Always 1; the label gives the version.");
+        let build = build.const_label("version", env!("CARGO_PKG_VERSION"));
+        enrol(registry, IntGauge::with_opts(build))?.set(1);
+        count_attempts(registry, engine)?;
+        Ok(Self {
+            requests: enrol(registry, IntCounterVec::new(requests, &["operation", "code"]))?,
+            durations: enrol(registry, HistogramVec::new(durations, &["operation"]))?,
+            deliveries: Deliveries::register(registry)?,
+            record: Record::default(),
+        })
+    }
+
+    pub fn count_request(&self, operation: &str, status: StatusCode, took: Duration) {
+        self.requests.with_label_values(&[operation, status.as_str()]).inc();
+        self.durations.with_label_values(&[operation]).observe(took.as_secs_f64());
+    }
+}
+
+pub(super) fn enrol<Metric: Collector + Clone + 'static>(
+    registry: &Registry,
+    metric: prometheus::Result<Metric>,
+) -> prometheus::Result<Metric> {
+    let metric = metric?;
+    registry.register(Box::new(metric.clone())).map(|()| metric)
+}
+
+fn count_attempts(registry: &Registry, engine: &Engine) -> prometheus::Result<()> {
+    use AttemptStatus::{Cancelled, Failed, Lost, Success, TimedOut};
+    let ended = opts!("landfall_attempts_total", "Attempts that have ended, by how.");
+    let ended = enrol(registry, IntCounterVec::new(ended, &["status"]))?;
+    // A series that begins at 1 would show no increase.
+    for status in [Success, Failed, TimedOut, Cancelled, Lost] {
+        ended.with_label_values(&[status.word()]);
+    }
+    let waits = histogram_opts!(
+        "landfall_attempt_wait_seconds",
+        "Time from an attempt's being ready to its start.",
+        vec![0.01, 0.1, 1.0, 10.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0]
+    );
+    let (waits, mut notices) = (enrol(registry, Histogram::with_opts(waits))?, engine.notices());
+    tokio::spawn(async move {
+        loop {
+            match notices.recv().await {
+                Ok(Notice::AttemptStarted(it)) if it.run.origin != Origin::Test => {
+                    waits.observe((it.attempt.started_at - it.attempt.ready_at).as_seconds());
+                }
+                Ok(Notice::AttemptEnded(it)) if it.run.origin != Origin::Test => {
+                    ended.with_label_values(&[it.attempt.status.word()]).inc();
+                }
+                Err(RecvError::Closed) => return,
+                _ => {}
+            }
+        }
+    });
+    Ok(())
+}

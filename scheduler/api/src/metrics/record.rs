@@ -1,0 +1,142 @@
+//! How SLAs have come out, and how good the forecasts were. These are gauges over the store's own
+//! records, so a month's attainment outlasts restarts and a short retention in Prometheus.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use landfall_alerting::label;
+use landfall_engine::now;
+use landfall_scheduler::time::Millis;
+use landfall_store::{ForeseenOutcome, Store, StoreError};
+use tokio::sync::Mutex;
+
+use super::sheet::{Sheet, owner};
+use crate::Api;
+use crate::error::{ApiError, Result};
+
+const WINDOWS: [(&str, Millis); 3] =
+    [("1d", Millis::days(1)), ("7d", Millis::days(7)), ("30d", MONTH)];
+const MONTH: Millis = Millis::days(30);
+const MOST_CAUSES: usize = 20;
+/// How many of the latest outcomes, and of the latest attempts, are scored.
+const SCORED: u32 = 2000;
+/// What was read is served again for this many times as long as the reading took.
+const REST_PER_WORK: u32 = 200;
+const LONGEST_REST: Duration = Duration::from_mins(10);
+
+/// What was last read, and until when it is served.
+#[derive(Default)]
+pub struct Record(Arc<Mutex<Option<(Sheet, Instant)>>>);
+
+impl Record {
+    pub async fn read(&self, api: &Api) -> Result<Sheet> {
+        let (kept, store) = (Arc::clone(&self.0), api.store().clone());
+        // A task of its own, so that a reading which outlasts one scrape serves the next.
+        let reading = tokio::spawn(async move {
+            let (mut kept, began) = (kept.lock().await, Instant::now());
+            if let Some((sheet, _)) = kept.as_ref().filter(|(_, until)| began < *until) {
+                return Ok(sheet.clone());
+            }
+            let mut sheet = Sheet::default();
+            outcomes(&mut sheet, &store).await?;
+            quality(&mut sheet, &store).await?;
+            *kept =
+                Some((sheet.clone(), began + (began.elapsed() * REST_PER_WORK).min(LONGEST_REST)));
+            Ok(sheet)
+        });
+        reading.await.map_err(ApiError::internal)?
+    }
+}
+
+async fn outcomes(sheet: &mut Sheet, store: &Store) -> Result<(), StoreError> {
+    let help = "SLAs that have landed or fallen due in the past day, week and month.";
+    let outcomes = sheet.gauge("sla_outcomes", help, ["owner", "window", "result"]);
+    let misses =
+        sheet.gauge("sla_misses", "Each SLA's misses in 30 days.", ["workflow", "task", "owner"]);
+    for (window, length) in WINDOWS {
+        for tally in store.sla_tallies(now() - length).await? {
+            let (owner, missed) = (owner(&tally.owner), (tally.settled - tally.met) as f64);
+            outcomes.add([owner, window, "met"], tally.met as f64);
+            outcomes.add([owner, window, "missed"], missed);
+            if length == MONTH {
+                misses.add([&tally.workflow, &tally.task, owner], missed);
+            }
+        }
+    }
+    let mut causes = BTreeMap::<_, u32>::new();
+    for mut labels in store.labels_of_misses(now() - MONTH).await? {
+        if let Some(cause) = labels.remove(label::ROOT_CAUSE) {
+            *causes.entry((cause, owner(&labels.remove(label::OWNER)).to_owned())).or_default() +=
+                1;
+        }
+    }
+    let mut causes = Vec::from_iter(causes);
+    causes.sort_by_key(|&(_, count)| Reverse(count));
+    let help = "An owner's misses in 30 days by their root cause, for the commonest causes.";
+    let gauge = sheet.gauge("sla_misses_by_cause", help, ["cause", "owner"]);
+    let mut listed = BTreeMap::<_, usize>::new();
+    for ((cause, owner), count) in &causes {
+        if *listed.entry(owner).and_modify(|it| *it += 1).or_default() < MOST_CAUSES {
+            gauge.add([cause, owner], (*count).into());
+        }
+    }
+    Ok(())
+}
+
+async fn quality(sheet: &mut Sheet, store: &Store) -> Result<(), StoreError> {
+    let (slas, attempts) =
+        (store.foreseen_outcomes(SCORED).await?, store.latest_landings(SCORED).await?);
+    let was_met =
+        |it: &ForeseenOutcome| f64::from(it.landed_at.is_some_and(|at| at <= it.deadline));
+    // Each is the 10th, 50th and 90th percentile and the truth, in seconds.
+    let landings = slas.iter().filter_map(|it| {
+        Some([it.end_p10?, it.end_p50?, it.end_p90?, it.landed_at?].map(super::sheet::seconds))
+    });
+    let durations = attempts.iter().filter_map(|it| {
+        Some([
+            it.duration_p10?,
+            it.duration_p50?,
+            it.duration_p90?,
+            (it.ended_at - it.started_at).as_seconds(),
+        ])
+    });
+    let scored = sheet.gauge(
+        "forecast_scored",
+        "The latest SLA landings and durations that are scored.",
+        ["of"],
+    );
+    let covered =
+        sheet.gauge("forecast_coverage_ratio", "The share within their 80% range.", ["of"]);
+    let error =
+        sheet.gauge("forecast_error_seconds", "The mean absolute error of their median.", ["of"]);
+    let bias =
+        sheet.gauge("forecast_bias_seconds", "The mean of the truth less the median.", ["of"]);
+    for (kind, all) in
+        [("landing", Vec::from_iter(landings)), ("duration", Vec::from_iter(durations))]
+    {
+        let share = 1.0 / all.len() as f64;
+        scored.add([kind], all.len() as f64);
+        for [low, median, high, truth] in all {
+            covered.add([kind], share * f64::from((low..=high).contains(&truth)));
+            error.add([kind], share * (truth - median).abs());
+            bias.add([kind], share * (truth - median));
+        }
+    }
+    let brier = sheet.gauge(
+        "forecast_brier_score",
+        "The mean squared error of SLAs' chances at their ticks.",
+        [],
+    );
+    let help = "Scored SLAs, by the chance that they were given at their ticks.";
+    let calibration = sheet.gauge("forecast_sla_outcomes", help, ["chance", "result"]);
+    for sla in &slas {
+        brier.add([], (sla.on_time_probability - was_met(sla)).powi(2) / slas.len() as f64);
+        let band = ["0-20%", "20-40%", "40-60%", "60-80%", "80-100%"]
+            [((sla.on_time_probability * 5.0) as usize).min(4)];
+        calibration.add([band, "met"], was_met(sla));
+        calibration.add([band, "missed"], 1.0 - was_met(sla));
+    }
+    Ok(())
+}
