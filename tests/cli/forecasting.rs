@@ -208,3 +208,13 @@ fn a_question_about_what_is_not_there_is_bad_input() {
         assert!(ran.status == 2 && ran.stderr.contains(cause), "{ran:?}");
     }
 }
+
+#[test]
+fn the_table_says_why_a_task_is_not_expected() {
+    let sandbox = project();
+    assert!(!forecast(&sandbox, &[]).contains("Not expected"));
+    sandbox.write("workflows/users.yaml", "name: users\ntasks: {load: {shell: 'true'}}");
+    sandbox.write("workflows/orders.yaml", ORDERS.replace("pool: db", "needs: [users/load]"));
+    let text = forecast(&sandbox, &[]);
+    assert!(text.contains("Not expected") && text.contains("it needs `users/load`"), "{text}");
+}

@@ -36,6 +36,8 @@ pub struct Outlook {
     pub took: Duration,
     /// By instance: how long its task usually takes, or `None` if it has never succeeded.
     pub usual: Vec<Option<Millis>>,
+    /// By instance: how long it should take with its features.
+    pub(crate) expected: Vec<Millis>,
     /// The order for the dispatcher, under `prioritize: forecast`.
     pub(crate) steered: Option<Steered>,
     pub(crate) scene: Scene<'static>,
@@ -97,6 +99,11 @@ impl Outlook {
         let risks = risks(&scene, models, &forecast);
         let usual = scene.instances.iter().map(|it| models.mean_of_last_ten(it.task));
         let usual = usual.map(|seconds| Some(Millis::from_seconds(seconds?.into()))).collect();
+        let expected = scene
+            .plan()
+            .instances()
+            .map(|it| Millis::from_seconds(study.expected_seconds(it)))
+            .collect();
         let findings = evidence.findings.iter().flat_map(|findings| findings.iter());
         let roots: HashMap<_, _> =
             findings.map(|it| (it.evidence.clone(), it.root.clone())).collect();
@@ -115,6 +122,7 @@ impl Outlook {
             steered,
             scene,
             usual,
+            expected,
             is_checked: evidence.findings.is_some(),
             roots,
             worst_findings,

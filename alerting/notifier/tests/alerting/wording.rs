@@ -169,3 +169,14 @@ async fn a_projects_template_is_used_unless_it_fails() {
         "{error}"
     );
 }
+
+#[tokio::test]
+async fn a_final_timeout_is_listed_once() {
+    let timed_out = || alert("TaskTimedOut", Severity::Warning, "orders/load", "trade");
+    let text = english(notice(vec![failed("orders/load", "trade"), timed_out()])).await;
+    assert!(
+        text.contains("Task failed") && !text.contains("timed out") && !text.contains("more)"),
+        "{text}"
+    );
+    assert!(english(notice(vec![timed_out()])).await.contains("Task timed out"));
+}

@@ -21,6 +21,11 @@ pub struct Estimate {
 }
 
 impl Study<'_> {
+    /// The median seconds of an attempt, given its features and its day but not how tonight has gone.
+    pub fn expected_seconds(&self, instance: InstanceId) -> f64 {
+        self.tables.durations[instance.index()].median().into()
+    }
+
     pub fn estimate(&self, instance: InstanceId) -> Estimate {
         let (scene, tables, subject) = (self.scene, &self.tables, self.scene.subject(instance));
         let duration = tables.duration(scene, instance);

@@ -23,6 +23,8 @@ pub struct Ahead<'a> {
     pub latest_start: Option<Moment>,
     /// How long it usually takes. `None` if it has never succeeded, or no forecast has seen it.
     pub usual: Option<Millis>,
+    /// How long it should take with its features.
+    pub expected: Millis,
     /// The instance that must be mended before this one can succeed, which may be itself.
     pub doomed_by: Option<InstanceId>,
     /// Its forecast is no evidence: it or something before it has no history, runs only after
@@ -59,6 +61,7 @@ impl<'a> Foresight<'a> {
             let ahead = &mut self.0[instance.index()];
             (ahead.latest_start, ahead.usual) =
                 (forecast.latest_starts[earlier], outlook.usual[earlier]);
+            ahead.expected = outlook.expected[earlier];
         }
         for (row, (_, subject)) in forecast.rows.iter().zip(&forecast.subjects) {
             if let Some(instance) = subject.and_then(|it| counterparts[it.index()]) {

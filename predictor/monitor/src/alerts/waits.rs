@@ -23,7 +23,12 @@ pub fn slow(case: &Case<'_>, raised: &mut Vec<Alert>) {
             raised.extend(as_it_was(case, SLOW, instance));
             continue;
         };
-        if length.as_seconds() > factor * usual.as_seconds() && length.0 > usual.0 + margin.0 {
+        // A night with several times the input is not slow for taking several times as long.
+        let expected =
+            Some(case.foresight.of(instance).expected).filter(|it| it.0 > usual.0 + usual.0 / 2);
+        if length.as_seconds() > factor * expected.unwrap_or(usual).as_seconds()
+            && length.0 > usual.0 + margin.0
+        {
             raised.push(case.alert(SLOW, Severity::Warning, instance).summary(text!(
                 "It has run for {length}, and usually takes {usual}.",
                 "已运行 {length}，通常只需 {usual}。",

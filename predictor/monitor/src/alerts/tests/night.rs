@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use landfall_alerting::{Alert, Muting, Reason, Router, Tracked, label};
 use landfall_engine::{RecordedRun, Snapshot};
-use landfall_predictor::history::Status;
-use landfall_predictor::model::{Models, Observation};
+use landfall_predictor::history::{FeatureValue, Status};
+use landfall_predictor::model::{Models, Observation, TaskKey};
 use landfall_project::{Project, SourceFile, Sources};
 use landfall_scheduler::dispatch::{Decision, Dispatcher, Ending, Outcome, Progress};
 use landfall_scheduler::instance_graph::{Found, InstanceGraph, PlannedRun, QueueSlots, Wanted};
@@ -24,6 +24,7 @@ use crate::alerts::{Judge, Records, Situation};
 use crate::evidence::Evidence;
 use crate::machines::Machines;
 use crate::preflight::Finding;
+use crate::prober::Readings;
 use crate::remedies::Remedies;
 
 const MIDNIGHT: Moment = Moment(1_772_409_600_000);
@@ -56,6 +57,7 @@ pub struct Night {
     pub records: Records,
     pub muting: Muting,
     snapshot: Snapshot,
+    readings: Arc<Readings>,
     models: Models,
     outlook: Option<Outlook>,
     /// Each run's id, and when it was made.
@@ -86,7 +88,16 @@ fn project(settings: &str, workflows: &[&str]) -> Arc<Project> {
 fn learn(models: &mut Models, name: &str, started_at: Moment, length: Millis, status: Status) {
     let (workflow, task) = name.split_once('/').unwrap();
     let task = models.task(workflow, task);
-    models.learn(&Observation {
+    models.learn(&observation(task, started_at, length, status));
+}
+
+fn observation(
+    task: TaskKey,
+    started_at: Moment,
+    length: Millis,
+    status: Status,
+) -> Observation<'static> {
+    Observation {
         task,
         run: started_at.0 as u64,
         tick: started_at,
@@ -98,7 +109,7 @@ fn learn(models: &mut Models, name: &str, started_at: Moment, length: Millis, st
         features: &[],
         release: None,
         peak_memory: None,
-    });
+    }
 }
 
 impl Night {
@@ -142,6 +153,7 @@ impl Night {
             records: Records::default(),
             muting: Muting::default(),
             snapshot,
+            readings: Arc::default(),
             models,
             outlook: None,
             runs: HashMap::new(),
@@ -162,6 +174,24 @@ impl Night {
             let started_at = MIDNIGHT - Millis::hours(21 - number);
             learn(&mut self.models, name, started_at, Millis::hours(1), status);
         }
+        self
+    }
+
+    /// Teaches that a task takes a minute for each of its `rows`, and probes these in every run.
+    pub fn has_rows(&mut self, workflow: &str, task: &str, tonight: u32) -> &mut Self {
+        for day in 0..30 {
+            let (rows, tick) = (5 + day * 7 % 11, MIDNIGHT - Millis::days(31 - day));
+            let features = self.models.features([("rows", FeatureValue::Number(rows as f64))]);
+            let attempt = observation(
+                self.models.task(workflow, task),
+                tick,
+                Millis::minutes(rows),
+                Status::Success,
+            );
+            self.models.learn(&Observation { features: &features, ..attempt });
+        }
+        let read = || [(task.to_owned(), [("rows".to_owned(), tonight.to_string())].into())].into();
+        self.readings = Arc::new((1..10).map(|run| (RunKey(run), read())).collect());
         self
     }
 
@@ -294,6 +324,7 @@ impl Night {
         self.record();
         if forecast && self.forecasts {
             let mut evidence = Evidence::default();
+            evidence.readings = Arc::clone(&self.readings);
             evidence.findings = Some(Arc::new(self.findings.clone()));
             let (snapshot, steering) = (self.snapshot.clone(), &mut Default::default());
             let outlook = Outlook::of(snapshot, &mut self.models, steering, &evidence).unwrap();

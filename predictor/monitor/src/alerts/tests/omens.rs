@@ -59,3 +59,10 @@ fn an_sla_that_waits_for_a_pool_is_told_how_many_slots_would_save_it() {
         "{remedy}"
     );
 }
+
+#[test]
+fn a_task_with_six_times_its_input_is_slow_only_at_twice_what_that_should_take() {
+    let mut night = Night::new("", &[USERS], &[]);
+    night.has_rows("users", "snapshot", 60).at("02:50").expect([]);
+    assert_eq!(night.at("03:10").firing(), ["TaskSlow users/snapshot"]);
+}
