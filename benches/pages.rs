@@ -35,7 +35,7 @@ fn main() -> Result<()> {
     let http = Client::builder().no_proxy().timeout(Duration::from_mins(5)).build()?;
     let get = |path: &str| http.get(format!("{url}{path}")).bearer_auth(&token).send();
     let first = |list: &str| -> Result<Value> {
-        Ok(get(&format!("/api/v1/{list}"))?.json::<Value>()?["items"][0].take())
+        Ok(get(&format!("/api/v1/{list}"))?.json::<Value>()?["items"][0].clone())
     };
     until(|| {
         sleep(Duration::from_secs(2));

@@ -52,7 +52,7 @@ test("an edit is checked, tested, published to the folder, and rolled back", asy
 
   await page.getByLabel("What has changed").fill("Add the report");
   await press(page, "Publish");
-  await page.getByRole("heading", { name: "Release 2" }).waitFor();
+  await sees(page.locator(".title"), "Current");
   await sees(section(page, "changes"), "+  report:");
   assert.equal(site.read("workflows/sales.yaml"), SALES + REPORT);
   assert.equal(site.read("sql/total.sql"), "SELECT 6 * 7 AS answer\n");

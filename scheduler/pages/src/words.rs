@@ -77,6 +77,13 @@ pub fn sentence(text: &str) -> String {
     format!("{}.", capital(text.trim_end().trim_end_matches('.')))
 }
 
+/// With what is between backticks as code.
+pub fn prose(text: &str) -> Line {
+    let parts =
+        text.split('`').enumerate().map(|(at, it)| if at % 2 == 1 { code(it) } else { it.into() });
+    if text.matches('`').count().is_multiple_of(2) { Line::joined(parts, "") } else { text.into() }
+}
+
 pub fn muted(text: impl Display) -> Line {
     Span::Muted(text.to_string()).into()
 }

@@ -13,7 +13,7 @@ use landfall_web::{
 
 use super::tonight::owner_field;
 use crate::visit::{Result, Visit};
-use crate::words::{self, code, count, muted, state, strong};
+use crate::words::{self, code, count, muted, prose, state, strong};
 use crate::{address, clock};
 
 fn page(visit: &Visit, title: &str) -> Page {
@@ -82,8 +82,12 @@ fn row(visit: &Visit, alert: &Alert) -> [Line; 5] {
     let is_firing = alert.ended_at.is_none();
     let account = match said(annotation::OUTCOME) {
         Some(outcome) => outcome.into(),
-        None => Line::joined([said(annotation::SUMMARY), chance, said(annotation::CAUSE)], " ")
-            .below(said(annotation::REMEDY).filter(|_| is_firing)),
+        None => Line::joined(
+            [said(annotation::SUMMARY), chance, said(annotation::CAUSE)]
+                .map(|it| it.as_deref().map(prose)),
+            " ",
+        )
+        .below(said(annotation::REMEDY).filter(|_| is_firing).as_deref().map(prose)),
     };
     let standing =
         state(if is_firing { label(label::SEVERITY).unwrap_or("firing") } else { "resolved" });

@@ -53,7 +53,7 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
             "blocked" => (Tone::Blocked, "It is blocked"),
             _ => (Tone::Idle, "Why it waits"),
         };
-        Section::new("why", "").with(Block::notice(tone, headline, why(wait)))
+        Section::new("why", "").with(Block::notice(tone, headline, why(&visit, wait)))
     });
     page = page.with(waits).with(outlook(&visit, &instance));
     let attempts =
@@ -83,7 +83,7 @@ pub async fn test_run(visit: Arc<Visit>) -> Result<Vec<Section>> {
         " ",
         strong(&instance.task),
         " ",
-        instance.why.as_ref().map(why)
+        instance.why.as_ref().map(|wait| why(&visit, wait))
     ];
     let heading = Section::new("test-state", "").with(Block::Text(heading));
     let mut sections = vec![if instance.ended_at.is_some() { heading.settled() } else { heading }];

@@ -88,7 +88,7 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
         [
             address::own_task(&it.workflow, &it.task, Some(id)).into(),
             state(&it.state).into(),
-            it.why.as_ref().map(why).into(),
+            it.why.as_ref().map(|wait| why(&visit, wait)).into(),
             (it.attempts > 1).then(|| it.attempts.to_string()).into(),
             visit.clock.read_any(&it.ended_at),
             sla.into(),
@@ -134,9 +134,9 @@ async fn courses(
 }
 
 /// The API's sentence, or where that names instances or runs, links to them.
-pub fn why(wait: &Wait) -> Line {
+pub fn why(visit: &Visit, wait: &Wait) -> Line {
     let instances = wait.instances.iter().map(|it| address::task(&it.workflow, &it.task, it.run));
-    let sentence = Line::from(words::sentence(&wait.message));
+    let sentence = words::prose(&words::sentence(&wait.message));
     match &*wait.reason {
         "upstream" if !wait.message.contains("paused") => {
             spans!["Waits for ", some_of(instances, 5), "."]
@@ -144,6 +144,8 @@ pub fn why(wait: &Wait) -> Line {
         "upstream_failed" if instances.len() > 0 => {
             spans!["Blocked by ", some_of(instances, 5), "."]
         }
+        "tick" => spans!["Its tick is at ", visit.clock.read_any(&wait.until), "."],
+        "retry_delay" => spans!["It is retried at ", visit.clock.read_any(&wait.until), "."],
         "run_limit" => sentence.below(some_of(wait.runs.iter().map(|&id| address::run(id)), 5)),
         _ if wait.pool.is_some() || wait.queue.is_some() => {
             sentence.below(Link::new("See the load", "/capacity"))

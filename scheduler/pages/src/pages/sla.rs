@@ -156,9 +156,8 @@ fn summary(visit: &Visit, promise: &Promise<'_>, standing: Option<&Standing>) ->
         let importance = format!("importance {} of 5", standing.importance);
         tiles.push(Tile::new("On time", standing::chance(standing), importance));
         section = section.with(standing.cause.as_ref().map(|cause| {
-            let remedy = cause.remedy.as_deref().map(|it| visit.site.api.masker().mask(it));
             let tone = standing::state(standing).tone;
-            Block::notice(tone, "Cause", standing::cause(visit, cause).below(remedy))
+            Block::notice(tone, "Cause", standing::advice(visit, cause))
         }));
     } else if promise.landed_at.is_none() && deadline > clock.now {
         let next = address::sla(promise.workflow, promise.task, None);

@@ -193,7 +193,8 @@ pub fn risk_table(visit: &Visit, risks: &[&Risk]) -> Option<Block> {
         [
             some_of(tasks, 2),
             tone.badge(percent(risk.probability)).into(),
-            Line::from(words::capital(risk.cause.label())).below(masker.mask(&risk.evidence)),
+            Line::from(words::capital(risk.cause.label()))
+                .below(words::prose(&masker.mask(&risk.evidence))),
             some_of(slas, 3),
         ]
     });

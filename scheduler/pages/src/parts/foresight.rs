@@ -63,7 +63,7 @@ fn help(visit: &Visit, remedies: &[Remedy], span: Millis) -> Section {
             _ => muted("no change"),
         };
         [
-            words::capital(&it.action).into(),
+            words::prose(&words::capital(&it.action)),
             format!("{} → {}", percent(it.on_time_before), percent(it.on_time_after)).into(),
             it.end.map(|end| visit.clock.within(end, span)).into(),
             others,

@@ -6,7 +6,7 @@ use landfall_web::{Axis, Badge, Line, Link, Mark, Paint, SlaCard, Tone, Track, s
 use crate::address;
 use crate::axes::at;
 use crate::visit::Visit;
-use crate::words::{margin, muted, percent, strong};
+use crate::words::{margin, muted, percent, prose, strong};
 
 /// The share of a track that lies before the deadline. It is the same for all, so they line up.
 const BEFORE_DEADLINE: f64 = 0.66;
@@ -34,9 +34,15 @@ pub fn cause(visit: &Visit, cause: &RootCause) -> Line {
     };
     let text = visit.site.api.masker().mask(&cause.text);
     match text.split_once(&link.text) {
-        Some((before, after)) => spans![before, link, after],
-        None => spans![text, " See ", link, "."],
+        Some((before, after)) => spans![prose(before), link, prose(after)],
+        None => spans![prose(&text), " See ", link, "."],
     }
+}
+
+/// The same, with its remedy.
+pub fn advice(visit: &Visit, of: &RootCause) -> Line {
+    let remedy = of.remedy.as_deref().map(|text| prose(&visit.site.api.masker().mask(text)));
+    cause(visit, of).below(remedy)
 }
 
 pub fn chance(standing: &Standing) -> String {
@@ -83,6 +89,6 @@ pub fn card(visit: &Visit, standing: &Standing) -> SlaCard {
         deadline: spans![muted("Due "), clock.within(*deadline, span)],
         chance: chance(standing),
         track: Track::new("Its landing against its deadline".to_owned(), &axis, marks),
-        cause: standing.cause.as_ref().map(|it| cause(visit, it)).into(),
+        cause: standing.cause.as_ref().map(|it| advice(visit, it)).into(),
     }
 }
