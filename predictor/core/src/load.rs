@@ -30,7 +30,8 @@ pub struct Series {
     pub slots: u32,
     /// Mean slots in use. A task counts from its first start to its success.
     pub busy: Vec<f32>,
-    /// Mean slots wanted by tasks that are ready and have not started.
+    /// Mean slots wanted by tasks that are ready and have not started. Each counts only under the
+    /// fullest of its pools and queue.
     pub waiting: Vec<f32>,
 }
 
@@ -49,19 +50,29 @@ impl Study<'_> {
             for (is_queue, limit, slots) in pools.chain(queue) {
                 let next = places.len();
                 let place = *places.entry((is_queue, &limit.name, limit.slots)).or_insert(next);
-                uses.push((instance, place, slots as f32));
+                uses.push((instance, place, slots as f32, limit.slots.max(1) as f32));
             }
         }
         let step = Millis((horizon.0 / STEPS as i64).max(1));
         let nights = map_samples(&self.setup(), NIGHTS, |played| {
             let mut sums = vec![[[0.0; STEPS]; 2]; places.len()];
-            for &(instance, place, slots) in &uses {
-                let Some((start, end)) = played.start(instance).zip(played.end(instance)) else {
-                    continue;
-                };
-                let at = |moment: Moment| (moment - scene.as_of).0 as f32 / step.0 as f32;
-                spread(&mut sums[place][0], at(start), at(end), slots);
-                spread(&mut sums[place][1], at(self.ready(played, instance)), at(start), slots);
+            let at = |moment: Moment| (moment - scene.as_of).0 as f32 / step.0 as f32;
+            for &(instance, place, slots, _) in &uses {
+                if let Some((start, end)) = played.start(instance).zip(played.end(instance)) {
+                    spread(&mut sums[place][0], at(start), at(end), slots);
+                }
+            }
+            for own in uses.chunk_by(|one, other| one.0 == other.0) {
+                let Some(start) = played.start(own[0].0).map(at) else { continue };
+                let ready = at(self.ready(played, own[0].0));
+                let step = (ready.midpoint(start) as usize).min(STEPS - 1);
+                let fullness =
+                    |&(_, place, _, limit): &(_, usize, _, f32)| sums[place][0][step] / limit;
+                let fullest =
+                    own.iter().max_by(|one, other| fullness(one).total_cmp(&fullness(other)));
+                if let Some(&(_, place, slots, _)) = fullest {
+                    spread(&mut sums[place][1], ready, start, slots);
+                }
             }
             sums
         });

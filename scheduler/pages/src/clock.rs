@@ -6,7 +6,7 @@ use landfall_scheduler::time::{Millis, Moment};
 use landfall_web::{Line, Time};
 
 /// A promise that is shorter than this is told to the second.
-const BRIEF: Millis = Millis::hours(1);
+const BRIEF: Millis = Millis::minutes(10);
 
 pub struct Clock {
     pub zone: TimeZone,
@@ -47,7 +47,11 @@ impl Clock {
 
     /// Such as `07:10 to 07:45 CST`.
     pub fn range(&self, [low, _, high]: [Moment; 3], span: Millis) -> Line {
-        Line::from(self.within(low, span).text).and(" to ").and(self.within(high, span))
+        let (low, mut high) = (self.within(low, span), self.within(high, span));
+        if let Some((day, _)) = low.text.rsplit_once(' ') {
+            high.text = high.text.trim_start_matches(&format!("{day} ")).to_owned();
+        }
+        Line::from(low.text).and(" to ").and(high)
     }
 
     /// For where there can be no markup.

@@ -47,10 +47,13 @@ pub fn count(count: usize, noun: &str) -> String {
 
 /// Such as `12m late`.
 pub fn margin(end: Moment, deadline: Moment) -> String {
-    let whole_seconds = |gap: Millis| Millis((gap.0 + 999) / 1000 * 1000);
+    let rounded_up = |gap: Millis| {
+        let unit = if gap < Millis::minutes(5) { 1000 } else { 60_000 };
+        Millis((gap.0 + unit - 1) / unit * unit)
+    };
     match end > deadline {
-        true => format!("{} late", whole_seconds(end - deadline)),
-        false => format!("{} early", whole_seconds(deadline - end)),
+        true => format!("{} late", rounded_up(end - deadline)),
+        false => format!("{} early", rounded_up(deadline - end)),
     }
 }
 

@@ -86,7 +86,7 @@ fn settings(task: &Task, kind: Option<&str>) -> Facts {
             Due::By { time, day: None } => format!("by {}", time.strftime("%R")),
             Due::By { time, day: Some(day) } => format!("by {} on day {day}", time.strftime("%R")),
         };
-        format!("{due}, importance {}", sla.importance)
+        Line::from(due).below(format!("importance {}", sla.importance))
     });
     let retries = match task.retry.retries {
         0 => "none".to_owned(),

@@ -85,21 +85,26 @@ fn time_split(visit: &Visit, it: &Explanation, span: Millis) -> Section {
     let parts = [
         ("Until it is due", time.until_due_seconds),
         ("Upstream runs", time.upstream_seconds),
-        ("Waiting for slots", time.slot_seconds),
+        ("All waits for slots", time.slot_seconds),
         ("Late starts", time.delay_seconds),
         ("It runs", time.running_seconds),
     ];
     let parts = parts.into_iter().filter(|part| part.1 >= 0.5);
     let facts = parts.fold(Facts::default(), |all, (name, length)| all.with(name, seconds(length)));
-    let waits = it.slot_waits.iter().filter(|wait| wait.seconds >= 0.5).take(3);
+    // Every task has a queue, so a wait for a pool would be told of that too.
+    let has_pools = it.slot_waits.iter().any(|wait| matches!(wait.limit, Limit::Pool(_)));
+    let waits =
+        it.slot_waits.iter().filter(|wait| matches!(wait.limit, Limit::Pool(_)) == has_pools);
+    let waits = waits.filter(|wait| wait.seconds >= 0.5).take(3);
     let facts = waits.fold(facts, |all, wait| {
         let name = match &wait.limit {
-            Limit::Pool(name) => format!("Of that, in pool {name}"),
-            Limit::Queue(_) => "Of that, on workers".to_owned(),
+            Limit::Pool(name) => format!("Waiting for {name}"),
+            Limit::Queue(_) => "Waiting for workers".to_owned(),
         };
         all.with(name, seconds(wait.seconds))
     });
-    let rows = it.path.iter().rev().take(12).rev().map(|step| {
+    let often: Vec<_> = it.path.iter().filter(|step| step.share >= 0.2).collect();
+    let rows = often.iter().rev().take(12).rev().map(|step| {
         [
             address::task(&step.task.workflow, &step.task.task, step.task.run.parse().ok()).into(),
             percent(step.share).into(),

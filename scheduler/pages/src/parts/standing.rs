@@ -59,6 +59,7 @@ pub fn card(visit: &Visit, standing: &Standing) -> SlaCard {
             let margin = margin(end[1], *deadline);
             let margin = if end[1] > *deadline { strong(margin) } else { margin.into() };
             let range = end.map(|it| clock.within(it, span).text);
+            let range = range.each_ref().map(|text| text.rsplit(' ').next().unwrap_or(text));
             let range = muted(format!(" ({} to {})", range[0], range[2]));
             spans!["Lands ", clock.within(end[1], span), range, ", ", margin]
         }
