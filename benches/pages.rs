@@ -75,13 +75,11 @@ fn main() -> Result<()> {
         println!("{page:56} {:>8.0?} {:>8.0?}", times[ROUNDS / 2], times[ROUNDS - 1]);
         slowest = slowest.max(times[ROUNDS - 1]);
     }
-    println!("Simulations, which a page fetches once it is shown:");
-    for fragment in ["estimate", "explanation"] {
-        println!(
-            "{fragment:56} {:>8.0?}",
-            time(&format!("/fragments/{fragment}/{workflow}/{task}"))?
-        );
-    }
+    println!("Simulations, which no page waits for:");
+    let estimate = time(&format!("/fragments/estimate/{workflow}/{task}"));
+    println!("{:56} {estimate:.0?}", "a task's estimate");
+    let explanation = time(&format!("/api/v1/explain?task={workflow}/{task}&remedies=false"));
+    println!("{:56} {explanation:.0?}", "an explanation, without remedies");
     ensure!(slowest < LIMIT, "a page took {slowest:.0?}, and may take {LIMIT:?}");
     Ok(())
 }

@@ -1,6 +1,7 @@
 // Logins, roles, requests from other sites, and text that looks like markup.
 
 import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
 import { once } from "node:events";
 import http from "node:http";
 import { after, afterEach, before, test } from "node:test";
@@ -181,4 +182,19 @@ test("a user and a token are made, and the audit log tells of it", async () => {
   assert.deepEqual(identity.roles, ["viewer"]);
   await page.goto("/access/audit?actor=admin");
   await sees(section(page, "audit"), "night-shift, with viewer");
+});
+
+test("the address that the demo prints logs in with one press", async (t) => {
+  const words = ["demo", "--listen", "127.0.0.1:0"];
+  const demo = spawn(process.env.LANDFALL, words, { stdio: ["ignore", "ignore", "pipe"] });
+  t.after(() => demo.kill("SIGINT") && once(demo, "exit"));
+  let said = "";
+  demo.stderr.on("data", (text) => (said += text));
+  const [address] = await eventually("an address", () => said.match(/http\S+#\S+(?=\n)/));
+  const page = await site.stranger();
+  await page.goto(address);
+  await press(page, "Log in");
+  await follow(page, "finance/revenue_report");
+  await sees(section(page, "record"), "of its last 60 landings");
+  await page.close();
 });

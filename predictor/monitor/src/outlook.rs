@@ -70,6 +70,12 @@ impl Outlook {
         self.steered.as_ref()?.promotion(&self.scene, instance)
     }
 
+    /// Completes when the remedies for its SLAs next change, since they may arrive after the rest.
+    pub fn next_remedies(&self) -> impl Future<Output = ()> + use<> {
+        let mut remedies = self.remedies.subscribe();
+        async move { drop(remedies.changed().await) }
+    }
+
     /// What a risk that a preflight check has found is about, such as `connection:shop`.
     pub(crate) fn root_of(&self, risk: &Risk) -> Option<&str> {
         self.roots.get(&risk.evidence).map(String::as_str)

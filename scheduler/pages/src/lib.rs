@@ -18,6 +18,7 @@ mod clock;
 mod pages;
 mod parts;
 mod site;
+mod standings;
 mod visit;
 mod words;
 

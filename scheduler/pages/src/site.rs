@@ -12,21 +12,22 @@ use hyper_util::service::TowerToHyperService;
 use landfall_api::{Api, ErrorBody, ErrorReply};
 use landfall_web::{Block, Fragment, Link, POLICY, Page, Section, Tone, Visitor, asset};
 
-use crate::pages::{self, tonight::Remembered};
+use crate::pages;
+use crate::standings::Standings;
 use crate::visit::{Result, Trouble, Visit};
 
 pub struct Site {
     pub api: Api,
     routes: TowerToHyperService<Router>,
-    pub standings: Remembered,
+    pub standings: Arc<Standings>,
 }
 
 pub type Route = MethodRouter<Arc<Site>>;
 
-/// Every route of the service.
+/// Every route of the service. It needs a runtime with several threads.
 pub fn router(api: &Api) -> Router {
     let routes = TowerToHyperService::new(landfall_api::router(api));
-    let site = Site { api: api.clone(), routes, standings: Remembered::default() };
+    let site = Site { api: api.clone(), routes, standings: Standings::start(api) };
     let login = |request: Request| async move { html(pages::access::login(request.uri())) };
     (pages::routes().into_iter())
         .fold(Router::new(), |router, (path, route)| router.route(path, route))

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::body::{Body, to_bytes};
@@ -13,8 +13,9 @@ use axum::http::{Method, StatusCode, header};
 use landfall_api::access::{CSRF_HEADER, Role, SESSION_COOKIE};
 use landfall_api::routes::sessions::Identity;
 use landfall_api::{ErrorReply, Page};
+use landfall_connections::Masker;
 use landfall_engine::{Engine, EngineError, Refusal, now};
-use landfall_monitor::Outlook;
+use landfall_monitor::{Outlook, Standing};
 use landfall_project::Project;
 use landfall_store::{Store, StoreError};
 use landfall_web::{Block, Link, Pager};
@@ -42,6 +43,7 @@ pub struct Visit {
     pub clock: Clock,
     /// A preview's form.
     pub form: Map<String, Value>,
+    masker: OnceLock<Masker>,
     request: Parts,
     segments: HashMap<String, String>,
     query: BTreeMap<String, String>,
@@ -75,7 +77,16 @@ impl Visit {
         let query = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
         let query = query.into_owned().filter(|(_, value)| !value.trim().is_empty()).collect();
         let clock = Clock { zone: site.api.zone(), now: now() };
-        Ok(Arc::new(Self { site, identity, clock, form, request, segments, query }))
+        Ok(Arc::new(Self {
+            site,
+            identity,
+            clock,
+            form,
+            masker: OnceLock::new(),
+            request,
+            segments,
+            query,
+        }))
     }
 
     /// `path` is what follows `/api/v1/`.
@@ -181,6 +192,17 @@ impl Visit {
 
     pub fn outlook(&self) -> Option<Arc<Outlook>> {
         self.site.api.monitor().latest()
+    }
+
+    /// The SLAs that are owed, the worst first.
+    pub async fn standings(&self, outlook: &Option<Arc<Outlook>>) -> Result<Arc<Vec<Standing>>> {
+        let Some(outlook) = outlook else { return Ok(Arc::default()) };
+        Ok(self.site.standings.of(self.store(), outlook).await?)
+    }
+
+    /// For free text that has not come through the API.
+    pub fn mask(&self, text: &str) -> String {
+        self.masker.get_or_init(|| self.site.api.masker()).mask(text)
     }
 
     pub fn project(&self) -> Result<Arc<Project>> {

@@ -111,6 +111,11 @@ impl Store {
         Ok(used.into_iter().flat_map(|it| it.kept.into_values().chain([it.id])).collect())
     }
 
+    pub async fn release_file(&self, id: ReleaseKey, path: &str) -> Result<Option<ReleaseFile>> {
+        let query = sql!("FROM release_files WHERE release = $1 AND path = $2", id, path);
+        query.selecting::<ReleaseFile>().first(&self.reader).await
+    }
+
     /// Sorted by path.
     pub async fn release_files(&self, id: ReleaseKey) -> Result<Vec<ReleaseFile>> {
         let query = sql!("FROM release_files WHERE release = $1", id).selecting::<ReleaseFile>();

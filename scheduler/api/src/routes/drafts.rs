@@ -112,8 +112,8 @@ async fn read_release_file(
     Path(id): Path<i64>,
     Query(FileQuery { path }): Query<FileQuery>,
 ) -> Result<Json<Edit>> {
-    let files = api.store().release_files(super::releases::stored(&api, id).await?.id).await?;
-    let Some(file) = files.iter().find(|file| file.path == path) else {
+    let release = super::releases::stored(&api, id).await?.id;
+    let Some(file) = api.store().release_file(release, &path).await? else {
         return Ok(Json(Edit { path, text: None }));
     };
     let refusal = |fault| ApiError::conflict(format!("`{path}` {fault}, so edit it at its source"));
@@ -263,10 +263,6 @@ impl Draft {
         let current = current.ok_or(ApiError::conflict("nothing has been published yet"))?;
         let (base, id) = (ReleaseKey(self.base), current.release.id);
         let before = api.engine().sources(id).await?;
-        let edited = match base == id {
-            true => None,
-            false => Some(api.store().release_files(base).await?),
-        };
         let files = before.files().map(|(path, file)| (path.to_owned(), file.clone()));
         let (mut files, mut paths) = (files.collect::<BTreeMap<_, _>>(), BTreeSet::new());
         for Edit { path, text } in &self.edits {
@@ -274,11 +270,9 @@ impl Draft {
                 return Err(ApiError::invalid(format!("`{path}` is given twice")));
             }
             let old = files.remove(path);
-            if let Some(edited) = &edited {
-                let found = edited.binary_search_by(|file| file.path.cmp(path)).ok();
-                if found.map(|at| &edited[at].digest)
-                    != old.as_ref().map(|it| digest(&it.bytes)).as_ref()
-                {
+            if base != id {
+                let edited = api.store().release_file(base, path).await?.map(|it| it.digest);
+                if edited != old.as_ref().map(|it| digest(&it.bytes)) {
                     return Err(ApiError::conflict(format!(
                         "`{path}` has changed since release {base}; \
                          keep a copy of your text, and start again from release {id}"

@@ -10,7 +10,7 @@ mod releases;
 mod runs;
 mod sla;
 mod task;
-pub mod tonight;
+mod tonight;
 mod workflows;
 
 use crate::parts::{foresight, operations};
@@ -43,6 +43,7 @@ pub fn routes() -> Vec<(&'static str, Route)> {
         ("/fragments/releases/{id}", fragment(releases::changes)),
         ("/fragments/explanation/{workflow}/{task}", fragment(foresight::explain)),
         ("/fragments/estimate/{workflow}/{task}", fragment(foresight::estimate)),
+        ("/previews/explanation/{workflow}/{task}", preview(foresight::explain)),
         ("/previews/what-if/{workflow}/{task}", preview(foresight::what_if)),
         ("/previews/releases/{id}", preview(foresight::effect_of_release)),
         ("/previews/draft/effect", preview(foresight::effect_of_draft)),

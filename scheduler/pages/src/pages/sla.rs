@@ -7,7 +7,6 @@ use landfall_scheduler::time::Moment;
 use landfall_store::{KeptForecast, OutcomeFilter, RunKey};
 use landfall_web::{Block, Line, Link, Page, Section, Span, Tab, Tile, Tone, spans};
 
-use super::tonight::Remembered;
 use crate::address;
 use crate::parts::timeline::{self, Foreseen};
 use crate::parts::{foresight, operations, record, standing};
@@ -31,10 +30,7 @@ struct Promise<'a> {
 pub async fn show(visit: Arc<Visit>) -> Result<Page> {
     let (workflow, task, outlook) =
         (visit.segment("workflow"), visit.segment("task"), visit.outlook());
-    let standings = match &outlook {
-        Some(outlook) => Remembered::of(&visit, outlook).await?,
-        None => Arc::default(),
-    };
+    let standings = visit.standings(&outlook).await?;
     let tick = visit.parsed("tick")?.map(Moment);
     let own = standings.iter().filter(|it| it.workflow == workflow && it.task == task);
     let standing = own.filter(|it| tick.is_none_or(|tick| tick == it.scheduled_at));
@@ -63,9 +59,8 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
     let about = path!("{}/{}?tick={}", workflow, task, promise.tick.0);
     let (timeline, subjects) = timeline(&visit, &promise, foreseen.as_ref()).await?;
     let is_open = standing.is_some() && !subjects.is_empty();
-    let explanation =
-        Link::new("Simulating what would help…", format!("/fragments/explanation/{about}"));
-    let explanation = is_open.then(|| Section::new("later", "").with(Block::Later(explanation)));
+    let size = outlook.as_ref().map_or(0, |it| it.snapshot.graph.plan().instance_count());
+    let explanation = is_open.then(|| foresight::explanation(&about, size));
     let what_if =
         is_open.then(|| foresight::what_if_form(format!("/previews/what-if/{about}"), subjects));
     Ok(page

@@ -27,7 +27,7 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
     let mut page = Page::new(Tab::Workflows, name.1);
     page.trail = vec![Link::new("Workflows", "/workflows"), address::workflow(name.0)];
     let description = details.and_then(|it| it.description.as_deref());
-    page.subtitle = description.map(|text| visit.site.api.masker().mask(text)).into();
+    page.subtitle = description.map(|text| visit.mask(text)).into();
     let latest = visit.store().latest_run(name.0).await?;
     let button = |text, link: Link| Span::Button(Link::new(text, link.href));
     page.actions = spans![

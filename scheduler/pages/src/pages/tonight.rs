@@ -2,16 +2,15 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use landfall_api::routes::outcomes::SlaOutcome;
-use landfall_monitor::{Outlook, Standing, Verdict, standings_in};
+use landfall_monitor::{Outlook, Standing, Verdict};
 use landfall_predictor::risk::Risk;
 use landfall_project::Project;
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::OutcomeFilter;
 use landfall_web::{Block, Field, Filter, Line, Link, Page, Section, Tab, Table, Tone, spans};
-use tokio::sync::Mutex;
 
 use crate::parts::standing::{self, card};
 use crate::visit::{Result, Visit};
@@ -23,32 +22,9 @@ const MOST_LANDED: usize = 15;
 /// The forecast is made at least every ten minutes.
 const STALE: Millis = Millis::minutes(15);
 
-/// The standings in the latest forecast, which every open tab asks for again and again.
-#[derive(Default)]
-pub struct Remembered(Mutex<(Weak<Outlook>, Arc<Vec<Standing>>)>);
-
-impl Remembered {
-    /// The worst first.
-    pub async fn of(visit: &Visit, outlook: &Arc<Outlook>) -> Result<Arc<Vec<Standing>>> {
-        let mut held = visit.site.standings.0.lock().await;
-        if !held.0.ptr_eq(&Arc::downgrade(outlook)) {
-            let mut all = standings_in(visit.store(), outlook).await?;
-            all.sort_by_key(|it| {
-                let stake = (1.0 - it.chance.unwrap_or(0.0)) * f64::from(it.importance);
-                (it.verdict, Reverse((stake * 20.0).round() as u32), it.deadline)
-            });
-            *held = (Arc::downgrade(outlook), Arc::new(all));
-        }
-        Ok(Arc::clone(&held.1))
-    }
-}
-
 pub async fn show(visit: Arc<Visit>) -> Result<Page> {
     let (project, owner, outlook) = (visit.project()?, visit.query("owner"), visit.outlook());
-    let standings = match &outlook {
-        Some(outlook) => Remembered::of(&visit, outlook).await?,
-        None => Arc::default(),
-    };
+    let standings = visit.standings(&outlook).await?;
     let owned = standings.iter().filter(|it| owner.is_none() || it.owner.as_deref() == owner);
     let (bad, mut fine): (Vec<_>, Vec<_>) = owned.partition(|it| it.verdict < Verdict::Guess);
     // While a run is open, the next one is of no interest unless it is in trouble.
@@ -141,7 +117,7 @@ fn all_is_well(visit: &Visit, fine: &[&Standing]) -> Block {
 /// What makes the verdict itself doubtful.
 fn troubles(visit: &Visit, outlook: Option<&Outlook>) -> impl Iterator<Item = Block> {
     let problem = visit.engine().health().problem(visit.clock.now).map(|problem| {
-        let cause = words::sentence(&visit.site.api.masker().mask(&problem));
+        let cause = words::sentence(&visit.mask(&problem));
         Block::notice(Tone::Bad, "This node is making no progress", cause)
     });
     let age = outlook.map(|outlook| visit.clock.now - outlook.snapshot.at);
@@ -176,7 +152,6 @@ fn likely_failures(visit: &Visit, risks: &[Risk]) -> Option<Section> {
 }
 
 pub fn risk_table(visit: &Visit, risks: &[&Risk]) -> Option<Block> {
-    let masker = visit.site.api.masker();
     let rows = risks.iter().map(|risk| {
         let mut seen = HashSet::new();
         let tasks = risk.tasks.iter().filter(|it| seen.insert((&it.workflow, &it.task)));
@@ -194,7 +169,7 @@ pub fn risk_table(visit: &Visit, risks: &[&Risk]) -> Option<Block> {
             some_of(tasks, 2),
             tone.badge(percent(risk.probability)).into(),
             Line::from(words::capital(risk.cause.label()))
-                .below(words::prose(&masker.mask(&risk.evidence))),
+                .below(words::prose(&visit.mask(&risk.evidence))),
             some_of(slas, 3),
         ]
     });

@@ -80,7 +80,7 @@ fn row(visit: &Visit, it: WorkflowStatus) -> [Line; 6] {
     let latest = it.latest_run.map_or(muted("None yet"), |run| {
         Line::from(state(run.state)).below(Link::new(run.ds, address::run(run.id.0).href))
     });
-    let description = it.description.map(|text| visit.site.api.masker().mask(&text));
+    let description = it.description.map(|text| visit.mask(&text));
     [
         Line::from(address::workflow(&it.name)).below(description),
         latest,
@@ -119,7 +119,7 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
     page.state = status.paused_by.as_ref().map(|by| Tone::Warning.badge(format!("Paused by {by}")));
     let next = status.next_tick.filter(|_| status.paused_by.is_none());
     let next = next.map(|tick| spans!["next at ", visit.clock.time(tick)]);
-    let description = status.description.map(|text| visit.site.api.masker().mask(&text));
+    let description = status.description.map(|text| visit.mask(&text));
     page.subtitle = Line::joined(
         [schedule(&status.schedule).into(), next.into(), Line::from(status.owner)],
         " · ",

@@ -8,7 +8,9 @@ use landfall_predictor::explain::{Diagnosis, Estimate, Explanation, Limit, Sympt
 use landfall_predictor::model::Method;
 use landfall_predictor::what_if::{Change, Comparison, Prospect, Remedy, Shift, Target};
 use landfall_scheduler::time::{Millis, Moment};
-use landfall_web::{Block, Facts, Field, Form, Input, Line, Section, Table, Then, Tone, spans};
+use landfall_web::{
+    Block, Facts, Field, Form, Input, Line, Link, Section, Table, Then, Tone, spans,
+};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -16,14 +18,17 @@ use crate::address;
 use crate::visit::{Result, Trouble, Visit};
 use crate::words::{self, count, muted, percent, seconds};
 
+/// In instances.
+const MOST_EXPLAINED_UNASKED: usize = 1500;
 const MOST_SHIFTS: usize = 25;
 const MOST_ODDITIES: usize = 10;
 /// A change of a chance or a duration by less than this is not told.
 const NOTABLE: f64 = 0.01;
 
-/// `None` once the task has succeeded, or if it is beyond the horizon.
+/// `None` once the task has succeeded, or if it is beyond the horizon. `question` is a path whose
+/// query is left open.
 async fn about_task<T: DeserializeOwned>(visit: &Visit, question: &str) -> Result<Option<T>> {
-    let mut path = path!("{}?task={}", question, task_name(visit));
+    let mut path = question.to_owned() + &path!("task={}", task_name(visit));
     path.extend(tick(visit)?.map(|tick| path!("&scheduled_at={}", tick.timestamp())));
     match visit.get(&path).await {
         Err(trouble) if trouble.status == StatusCode::NOT_FOUND => Ok(None),
@@ -39,9 +44,28 @@ fn tick(visit: &Visit) -> Result<Option<Moment>> {
     Ok(visit.parsed("tick")?.map(Moment))
 }
 
+/// The forecast waits while a question is answered, so a large night is explained only on request.
+pub fn explanation(about: &str, instances: usize) -> Section {
+    if instances <= MOST_EXPLAINED_UNASKED {
+        let later =
+            Link::new("Simulating what would help…", format!("/fragments/explanation/{about}"));
+        return Section::new("later", "").with(Block::Later(later));
+    }
+    let form = (Form::post(format!("/previews/explanation/{about}"), "Explain").then(Then::Show))
+        .explained("It simulates the night again, and the forecast is not refreshed meanwhile.")
+        .with(Field::new(
+            "remedies",
+            "Also try remedies, which takes several times as long",
+            Input::Checkbox,
+        ));
+    Section::new("explain", "Where the time goes, and what would help").with(form.block())
+}
+
 pub async fn explain(visit: Arc<Visit>) -> Result<Vec<Section>> {
+    let question =
+        format!("explain?remedies={}&", visit.form.get("remedies") != Some(&false.into()));
     let Some(Diagnosis { explanation: Some(it), remedies, .. }) =
-        about_task(&visit, "explain").await?
+        about_task(&visit, &question).await?
     else {
         return Ok(Vec::new());
     };
@@ -146,7 +170,7 @@ fn differences(visit: &Visit, it: &Explanation, span: Millis) -> Section {
 
 pub async fn estimate(visit: Arc<Visit>) -> Result<Vec<Section>> {
     let Some(Estimate { seconds: length, night_factor, account, .. }) =
-        about_task(&visit, "estimate").await?
+        about_task(&visit, "estimate?").await?
     else {
         return Ok(Vec::new());
     };

@@ -32,7 +32,7 @@ pub fn cause(visit: &Visit, cause: &RootCause) -> Line {
         }
         (_, kind) => Link::new(kind.map_or(&*cause.root, |(_, name)| name), "/capacity"),
     };
-    let text = visit.site.api.masker().mask(&cause.text);
+    let text = visit.mask(&cause.text);
     match text.split_once(&link.text) {
         Some((before, after)) => spans![prose(before), link, prose(after)],
         None => spans![prose(&text), " See ", link, "."],
@@ -41,7 +41,7 @@ pub fn cause(visit: &Visit, cause: &RootCause) -> Line {
 
 /// The same, with its remedy.
 pub fn advice(visit: &Visit, of: &RootCause) -> Line {
-    let remedy = of.remedy.as_deref().map(|text| prose(&visit.site.api.masker().mask(text)));
+    let remedy = of.remedy.as_deref().map(|text| prose(&visit.mask(text)));
     cause(visit, of).below(remedy)
 }
 

@@ -1,0 +1,52 @@
+//! How the SLAs stand in the latest forecast. It is worked out once, and before anyone asks.
+
+use std::cmp::Reverse;
+use std::sync::{Arc, Weak};
+
+use landfall_api::Api;
+use landfall_monitor::{Outlook, Standing, standings_in};
+use landfall_store::{Store, StoreError};
+use tokio::sync::Mutex;
+
+#[derive(Default)]
+pub struct Standings(Mutex<(Weak<Outlook>, Arc<Vec<Standing>>)>);
+
+impl Standings {
+    /// They follow the forecasts until the monitor stops.
+    pub fn start(api: &Api) -> Arc<Self> {
+        let (standings, store) = (Arc::new(Self::default()), api.engine().store().clone());
+        let (own, mut outlooks) = (Arc::clone(&standings), api.monitor().outlooks());
+        tokio::spawn(async move {
+            while outlooks.changed().await.is_ok() {
+                let Some(outlook) = outlooks.borrow_and_update().clone() else { continue };
+                let remedies = outlook.next_remedies();
+                // A failure is met again, and shown, by the next page that asks.
+                let _ = own.of(&store, &outlook).await;
+                tokio::select! {
+                    changed = outlooks.changed() => if changed.is_err() { break },
+                    () = remedies => own.0.lock().await.0 = Weak::new(),
+                }
+                outlooks.mark_changed();
+            }
+        });
+        standings
+    }
+
+    /// The worst first.
+    pub async fn of(
+        &self,
+        store: &Store,
+        outlook: &Arc<Outlook>,
+    ) -> Result<Arc<Vec<Standing>>, StoreError> {
+        let mut held = self.0.lock().await;
+        if !held.0.ptr_eq(&Arc::downgrade(outlook)) {
+            let mut all = standings_in(store, outlook).await?;
+            all.sort_by_key(|it| {
+                let stake = (1.0 - it.chance.unwrap_or(0.0)) * f64::from(it.importance);
+                (it.verdict, Reverse((stake * 20.0).round() as u32), it.deadline)
+            });
+            *held = (Arc::downgrade(outlook), Arc::new(all));
+        }
+        Ok(Arc::clone(&held.1))
+    }
+}
