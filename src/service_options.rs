@@ -37,7 +37,12 @@ impl Database {
             Location::Sqlite(path) if !path.is_file() => {
                 Err(anyhow::anyhow!("there is no database at {}", path.display())).bad_input()
             }
-            location => Ok(location),
+            location => {
+                if location.has_moved() {
+                    eprintln!("warning: reading what SQLite held before the move to PostgreSQL");
+                }
+                Ok(location)
+            }
         }
     }
 
@@ -96,6 +101,9 @@ pub fn failure(error: impl Into<EngineError>) -> Failure {
         | EngineError::NameInUse { .. }
         | EngineError::Store(
             StoreError::InUse(_)
+            | StoreError::Attended
+            | StoreError::Moved(_)
+            | StoreError::NotUtf8(_)
             | StoreError::NotEmpty
             | StoreError::NewerSchema(_)
             | StoreError::BackupOfServer,

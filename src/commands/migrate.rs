@@ -24,12 +24,12 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { directory, to, from }: Arguments) -> Result<(), Failure> {
-    let target = Location::of(&directory, Some(&to)).ok();
-    let Some(target) = target.filter(|it| matches!(it, Location::Postgres(_))) else {
+    if !to.starts_with("postgres") {
         return Err(anyhow!("--to must be a `postgres://` URL")).bad_input();
-    };
+    }
+    let target = Location::of(&directory, Some(&to)).bad_input()?;
     let file = from.unwrap_or_else(|| Location::own_file(&directory));
-    if !file.is_file() {
+    if !file.metadata().is_ok_and(|it| it.is_file() && it.len() > 0) {
         return Err(anyhow!("there is no database at {}", file.display())).bad_input();
     }
     let source = Location::Sqlite(file.clone());
@@ -40,11 +40,11 @@ pub fn run(Arguments { directory, to, from }: Arguments) -> Result<(), Failure> 
         target.close().await;
         copied.map_err(failure)
     })?;
+    source.mark_as_moved().map_err(failure)?;
     let filled = copied.into_iter().filter(|(_, rows)| *rows > 0);
     eprintln!("{}", table(["TABLE", "ROWS"], filled.map(|(name, rows)| [name, rows.to_string()])));
     eprintln!(
-        "\nCopied. Give `serve` this database from now on. {} is left as a backup: serving it as \
-         well would run every task twice.",
+        "\nCopied. Give `serve` this database from now on. {} is left as a backup.",
         file.display()
     );
     Ok(())

@@ -222,7 +222,7 @@ async fn next_reading(
             Some(Event::Log { id, text }) => {
                 running.get_mut(&id).into_iter().for_each(|it| it.1 += &text)
             }
-            Some(Event::Ended { id, ended }) => {
+            Some(Event::Ended { id, ended, .. }) => {
                 return Ok(running
                     .remove(&id)
                     .map(|(key, log)| (key, Probe::reading(&ended, &log))));

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use landfall_project::Sources;
-use landfall_store::{LetterKey, SoleUse, Store};
+use landfall_store::{LetterKey, SoleUse, Store, StoreError};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
@@ -35,6 +35,9 @@ impl Service {
         let sole_use = settings.location.claim()?;
         let store = Store::open(&settings.location).await?;
         let over_rollback = settings.mode == Mode::Foreground;
+        if settings.mode == Mode::Foreground && !store.is_embedded() && store.is_attended().await? {
+            return Err(StoreError::Attended.into());
+        }
         let (engine, requests) = Engine::new(settings, store);
         let (settings, store) = (engine.settings(), engine.store());
         let (hands, member) = match () {

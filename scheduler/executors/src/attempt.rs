@@ -97,7 +97,7 @@ pub enum Event {
     /// Standard output and standard error, masked. It holds no NUL, and may end within a line.
     Log { id: u64, text: String },
     /// None of the attempt's processes is left.
-    Ended { id: u64, ended: Box<Ended> },
+    Ended { id: u64, ended: Box<Ended>, at: std::time::Instant },
 }
 
 /// How an attempt ended. Its text is masked.

@@ -122,7 +122,8 @@ impl Store {
             ("alerts", "id", "is_open = 0 AND ended_at < $1"),
             ("deliveries", "id", "status IN ('sent', 'failed') AND due_at < $1"),
             ("silences", "id", "ends_at < $1"),
-            ("sent_reports", "report_key", "sent_at < $1"),
+            // A further 35 days, so that however little is kept, no report is sent again.
+            ("sent_reports", "report_key", "sent_at < $1 - 3024000000"),
         ] {
             let text = format!(
                 "DELETE FROM {table}

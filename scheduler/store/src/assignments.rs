@@ -1,6 +1,6 @@
 //! What passes between the leader and its workers on PostgreSQL: attempts out, and results back.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use landfall_scheduler::time::Moment;
 use serde_json::{Value, json};
@@ -11,9 +11,11 @@ use crate::field::{from_json, to_json};
 use crate::{AttemptEnd, AttemptKey, News, Result, Session, Store, StoreError};
 
 record! {
-    /// An attempt that a worker is to start or to stop.
+    /// An attempt that a worker was given, and of which it has reported no end.
     pub struct Errand {
         pub attempt: AttemptKey,
+        /// Tells it from one that had its id, should the database lose its last commits.
+        pub started_at: Moment,
         pub is_stopped: bool,
         /// `None` if the worker has seen it before.
         pub body: Option<String>,
@@ -21,13 +23,14 @@ record! {
 }
 
 impl Store {
-    /// A session's attempts after `seen`, and those that are to stop, in the order of their ids.
-    /// Ids can serve as a cursor here, because one leader at a time commits them in order.
+    /// A session's errands, in the order of their ids. `seen` can serve as a cursor, because one
+    /// leader at a time commits them in order.
     pub async fn errands(&self, session: &Session, seen: AttemptKey) -> Result<Vec<Errand>> {
         let text = "FROM (SELECT attempt, CASE WHEN attempt > $3 THEN body END AS body,
+                                 (SELECT started_at FROM attempts WHERE id = attempt) AS started_at,
                                  (SELECT count(stop) FROM attempts WHERE id = attempt) AS is_stopped
-                          FROM assignments WHERE worker = $1 AND session = $2) given
-                    WHERE attempt > $3 OR is_stopped = 1
+                          FROM assignments a WHERE worker = $1 AND session = $2
+                           AND NOT EXISTS (SELECT 1 FROM results WHERE attempt = a.attempt)) given
                     ORDER BY attempt";
         sql!(text, session.worker, session.began, seen)
             .selecting::<Errand>()
@@ -36,14 +39,25 @@ impl Store {
     }
 
     /// Leaves results for the leader, present or future. Reporting one again changes nothing.
-    /// Only their age is taken from the worker's clock, which reads `now`.
-    pub async fn report(&self, ends: &[(AttemptKey, AttemptEnd)], now: Moment) -> Result<()> {
-        let row = |(attempt, end): &(AttemptKey, AttemptEnd)| json!({"attempt": attempt, "age": (now - end.at).0, "body": to_json(end)});
+    /// Only their age is taken from the worker's clock, which reads `now`. `starts` are those of
+    /// their errands.
+    pub async fn report(
+        &self,
+        ends: &[(AttemptKey, AttemptEnd)],
+        starts: &HashMap<AttemptKey, Moment>,
+        now: Moment,
+    ) -> Result<()> {
+        let row = |(attempt, end): &(AttemptKey, AttemptEnd)| {
+            let (start, age) = (starts.get(attempt).map(|it| it.0), (now - end.at).0);
+            json!({"attempt": attempt, "start": start, "age": age, "body": to_json(end)})
+        };
         let text = format!(
             "WITH added AS (
                  INSERT INTO results (attempt, ended_at, body)
                  SELECT attempt, {} - age, body
-                 FROM json_to_recordset(CAST($1 AS JSON)) AS r (attempt BIGINT, age BIGINT, body TEXT)
+                 FROM json_to_recordset(CAST($1 AS JSON))
+                      AS r (attempt BIGINT, start BIGINT, age BIGINT, body TEXT)
+                 WHERE start = (SELECT started_at FROM attempts WHERE id = r.attempt)
                  ON CONFLICT DO NOTHING)
              SELECT {}",
             self.clock(),

@@ -71,6 +71,9 @@ words! {
 pub struct AttemptEnd {
     pub status: AttemptStatus,
     pub at: Moment,
+    /// Its worker handed it back, so none of its work was done.
+    #[serde(default)]
+    pub is_unstarted: bool,
     pub exit_code: Option<i32>,
     pub message: Option<String>,
     pub peak_memory: Option<u64>,
@@ -104,7 +107,18 @@ impl AttemptEnd {
     pub fn bare(status: AttemptStatus, at: Moment, message: Option<String>) -> Self {
         let (exit_code, peak_memory, cpu_time, preview) = (None, None, None, None);
         let (row_count, outputs) = (None, Outputs::new());
-        Self { status, at, exit_code, message, peak_memory, cpu_time, row_count, outputs, preview }
+        Self {
+            status,
+            at,
+            is_unstarted: false,
+            exit_code,
+            message,
+            peak_memory,
+            cpu_time,
+            row_count,
+            outputs,
+            preview,
+        }
     }
 }
 
@@ -128,6 +142,18 @@ impl Store {
 
     pub async fn running_attempts(&self) -> Result<Vec<Attempt>> {
         sql!("FROM attempts WHERE ended_at IS NULL").selecting::<Attempt>().all(&self.reader).await
+    }
+
+    /// For each instance that is running: how many attempts in a row were lost before this one.
+    pub async fn losses_in_a_row(&self) -> Result<Vec<(RunKey, String, u32)>> {
+        let text = "SELECT a.run, a.task, count(*)
+                    FROM attempts a JOIN attempts lost ON lost.run = a.run AND lost.task = a.task
+                    WHERE a.ended_at IS NULL AND lost.status = 'lost'
+                      AND NOT EXISTS (SELECT 1 FROM attempts
+                                      WHERE run = a.run AND task = a.task AND id > lost.id
+                                        AND status NOT IN ('lost', 'running'))
+                    GROUP BY a.run, a.task";
+        sql!(text).all(&self.reader).await
     }
 
     /// The outputs of a run's instances that have succeeded and gave any, by task.

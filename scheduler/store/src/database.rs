@@ -57,11 +57,14 @@ impl Store {
             Location::Postgres(url) => {
                 // A pool would try again and again, and then tell only that it had timed out.
                 let first = timeout(PATIENCE, AnyConnection::connect(url)).await;
-                first
-                    .map_err(|_| StoreError::Silent)?
-                    .map_err(StoreError::Unreachable)?
-                    .close()
-                    .await?;
+                let mut first =
+                    first.map_err(|_| StoreError::Silent)?.map_err(StoreError::Unreachable)?;
+                let query = sql!("SELECT current_setting('server_encoding')");
+                let (encoding,): (String,) = query.one(&mut first).await?;
+                first.close().await?;
+                if encoding != "UTF8" {
+                    return Err(StoreError::NotUtf8(encoding));
+                }
                 let options = || {
                     options().test_before_acquire(false).before_acquire(|connection, seen| {
                         Box::pin(async move {

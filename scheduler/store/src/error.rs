@@ -2,6 +2,9 @@
 
 use std::path::PathBuf;
 
+pub(crate) const ESCAPING: &str =
+    "in a URL's password, write `/`, `?` and `#` as `%2F`, `%3F` and `%23`";
+
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -10,6 +13,20 @@ pub enum StoreError {
     UnknownScheme,
     #[error("{} is in use by another `landfall serve` or `landfall run`", .0.display())]
     InUse(PathBuf),
+    #[error(
+        "a scheduler or a worker is using this database; start the run with `landfall trigger`"
+    )]
+    Attended,
+    #[error(
+        "this project's state was moved to PostgreSQL, so give --database; to use the SQLite file \
+         all the same, delete {}",
+        .0.display()
+    )]
+    Moved(PathBuf),
+    #[error("the database URL {0}")]
+    BadUrl(String),
+    #[error("the database is encoded as {0}; create it with ENCODING 'UTF8'")]
+    NotUtf8(String),
     #[error(
         "the database has schema version {0}, which this landfall does not know; use a newer one"
     )]
@@ -22,7 +39,7 @@ pub enum StoreError {
     NotEmpty,
     #[error("the database does not answer")]
     Silent,
-    #[error("cannot connect to the database: {0}")]
+    #[error("cannot connect to the database: {}", in_brief(.0))]
     Unreachable(sqlx::Error),
     #[error("a PostgreSQL database is backed up with pg_dump")]
     BackupOfServer,
@@ -32,8 +49,17 @@ pub enum StoreError {
     Unreadable(String),
     #[error("the schema could not be brought up to date: {0}")]
     Migration(String),
-    #[error("{0}")]
+    #[error("{}", in_brief(.0))]
     Database(sqlx::Error),
+}
+
+/// Without the line of the server's own source, which reads as if it were one of the user's.
+fn in_brief(error: &sqlx::Error) -> String {
+    match error {
+        sqlx::Error::Database(error) => error.message().to_owned(),
+        sqlx::Error::Configuration(cause) => format!("{cause}; {ESCAPING}"),
+        error => error.to_string(),
+    }
 }
 
 // Not `#[from]`, which would make reports repeat the cause that the message already gives.

@@ -93,6 +93,16 @@ impl Store {
         sql!("FROM lease").selecting::<Lease>().one(&self.reader).await
     }
 
+    /// Whether a scheduler or a worker holds a lease that has not run out.
+    pub async fn is_attended(&self) -> Result<bool> {
+        let now = self.clock();
+        let text = format!(
+            "SELECT 1 FROM lease WHERE expires_at > {now}
+             UNION SELECT 1 FROM workers WHERE state IN ('active', 'stopping') AND expires_at > {now}"
+        );
+        Ok(sql!(text).run(&self.reader).await? > 0)
+    }
+
     /// Waits out any commit whose outcome is unknown, so that what is read next is settled.
     pub async fn last_keys(&self, term: Term) -> Result<LastKeys> {
         let mut transaction = self.begin_in(term, LastKeys::default(), false).await?;

@@ -6,7 +6,11 @@ use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 
+use crate::error::ESCAPING;
 use crate::{Result, StoreError};
+
+const PARAMETERS: &str = "sslmode sslrootcert sslcert sslkey host hostaddr port dbname user \
+                          password application_name options";
 
 /// It has no `Debug`, because a URL may hold a password.
 #[derive(Clone)]
@@ -31,7 +35,9 @@ impl Location {
             Some(("sqlite", path)) => {
                 Ok(Self::Sqlite(path.strip_prefix("//").unwrap_or(path).into()))
             }
-            Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(url.to_owned())),
+            Some(("postgres" | "postgresql", _)) => {
+                check_parameters(url).map(|()| Self::Postgres(url.to_owned()))
+            }
             _ => Err(StoreError::UnknownScheme),
         }
     }
@@ -65,9 +71,11 @@ impl Location {
     /// Refuses if another scheduler uses the file. PostgreSQL has the lease instead.
     pub fn claim(&self) -> Result<Option<SoleUse>> {
         let Self::Sqlite(path) = self else { return Ok(None) };
-        // Beside the file itself, so that two links to it share one lock.
-        let mut name = create_private(path)?.into_os_string();
-        name.push(".lock");
+        let path = &create_private(path)?;
+        if self.has_moved() {
+            return Err(StoreError::Moved(beside(path, "moved")));
+        }
+        let name = beside(path, "lock");
         let lock = private_options().create(true).open(&name).map_err(StoreError::at(&name))?;
         match lock.try_lock() {
             Ok(()) => Ok(Some(SoleUse { _lock: lock })),
@@ -75,6 +83,44 @@ impl Location {
             Err(TryLockError::Error(cause)) => Err(StoreError::at(name)(cause)),
         }
     }
+
+    /// Keeps schedulers off a SQLite file that was copied, since they would run every task again.
+    pub fn mark_as_moved(&self) -> Result<()> {
+        let Self::Sqlite(path) = self else { return Ok(()) };
+        create_private(&beside(path, "moved")).map(drop)
+    }
+
+    pub fn has_moved(&self) -> bool {
+        matches!(self, Self::Sqlite(path) if beside(path, "moved").exists())
+    }
+}
+
+/// Beside the file itself, so that two links to it share one.
+fn beside(file: &Path, extension: &str) -> PathBuf {
+    file.canonicalize().unwrap_or_else(|_| file.to_owned()).with_added_extension(extension)
+}
+
+/// The driver ignores a parameter that it does not know, so a misspelt `sslmode` would turn the
+/// check of certificates off.
+fn check_parameters(url: &str) -> Result<()> {
+    let query = url.split_once('?').map_or("", |(_, query)| query);
+    for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+        let is_file = matches!(&*name, "sslrootcert" | "sslcert" | "sslkey");
+        let fault = if PARAMETERS.split(' ').any(|known| known == name) {
+            let Some(Err(cause)) = is_file.then(|| File::open(&*value)) else { continue };
+            format!("names {value} as `{name}`, which cannot be read: {cause}")
+        } else if query.contains('@') || query.contains("password=") {
+            // The name may be a piece of the password.
+            format!("has an unknown parameter; {ESCAPING}, and `&` as `%26`")
+        } else {
+            format!(
+                "has an unknown parameter `{name}`; there are {}",
+                PARAMETERS.replace(' ', ", ")
+            )
+        };
+        return Err(StoreError::BadUrl(fault));
+    }
+    Ok(())
 }
 
 /// Makes a folder, and any missing above it, that only this user can enter.

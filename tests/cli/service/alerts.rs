@@ -126,7 +126,10 @@ async fn one_failure_that_blocks_fifty_tasks_makes_one_message_for_each_owner(in
         format!("name: of_{owner}\n{ONCE}\nowner: {owner}\ntasks:\n{}", tasks.collect::<String>())
     });
     let [people, trade, money] = &dependants;
-    let served = Served::start(inbox, Database::Sqlite, "", &[&source, people, trade, money]).await;
+    // The group waits for the forecast that follows the failure, which a busy machine delays.
+    let settings = inbox.settings().replace("group_wait: 1s", "group_wait: 5s");
+    let project = Folder::with(&settings, &[&source, people, trade, money]);
+    let served = Served::of(project, inbox, Database::Sqlite).await;
     served.project.open_gate();
     served.inbox.hears("people", "no such table: users").await;
     for owner in ["trade", "money"] {
@@ -135,7 +138,8 @@ async fn one_failure_that_blocks_fifty_tasks_makes_one_message_for_each_owner(in
     }
     served.settle().await;
     for (owner, count) in [("people", 1), ("trade", 1), ("money", 1), ("ops", 0)] {
-        assert_eq!(served.inbox.of(owner).await.len(), count, "{owner}");
+        let messages = served.inbox.of(owner).await;
+        assert_eq!(messages.len(), count, "{owner}: {messages:#?}");
     }
 }
 

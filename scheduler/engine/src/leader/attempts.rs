@@ -98,6 +98,7 @@ impl Office {
             (AttemptStatus::Cancelled, None) => end.status = AttemptStatus::Lost,
             _ => {}
         }
+        let delay = self.ledger.losses.note(&attempt, end.status == AttemptStatus::Lost);
         let ended = |state| Standing::ended(state, end.at);
         let failures = live.instances[position].failures;
         // The dispatcher judges what the task did. What people or crashes did is simply a fact.
@@ -108,8 +109,8 @@ impl Office {
             (Some(Stop::MarkSkipped), _) => Some(ended(InstanceState::Skipped)),
             (_, AttemptStatus::Success) => None,
             (Some(Stop::Kill), _) => Some(ended(InstanceState::Cancelled)),
-            (_, AttemptStatus::Lost) if task.rerun == Rerun::Allow => {
-                Some(Standing { failures, not_before: Some(end.at), ..Standing::FRESH })
+            (_, AttemptStatus::Lost) if task.rerun == Rerun::Allow || end.is_unstarted => {
+                Some(Standing { failures, not_before: Some(end.at + delay), ..Standing::FRESH })
             }
             (_, AttemptStatus::Lost) => Some(ended(InstanceState::Failed)),
             _ => None,

@@ -11,6 +11,7 @@ use landfall_store::{
     WorkflowState,
 };
 
+use super::losses::Losses;
 use super::peaks::Peaks;
 use super::placement::Occupant;
 use crate::error::Result;
@@ -36,6 +37,7 @@ pub(crate) struct Ledger {
     pub attempts: BTreeMap<AttemptKey, (Attempt, usize)>,
     pub boosts: Vec<Boost>,
     pub peaks: Peaks,
+    pub losses: Losses,
     pub batch: Batch,
     pub outdated: Outdated,
 }
@@ -120,6 +122,7 @@ impl Ledger {
             attempts: BTreeMap::new(),
             boosts: store.boosts(now).await?,
             peaks: Peaks::default(),
+            losses: Losses::of(store.losses_in_a_row().await?),
             batch: Batch::default(),
             outdated: Outdated::Plan,
         };

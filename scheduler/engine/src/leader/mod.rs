@@ -10,6 +10,7 @@ mod crew;
 mod features;
 mod hands;
 mod ledger;
+mod losses;
 mod office;
 mod outlook;
 mod peaks;
@@ -350,6 +351,8 @@ impl Leader {
         self.prune_at = Instant::now() + BETWEEN_PRUNINGS;
         let Some(current) = &ledger.current else { return };
         let retention = current.project.settings.retention;
+        let shortest = retention.history.min(retention.logs).duration();
+        self.prune_at = Instant::now() + BETWEEN_PRUNINGS.min(shortest);
         let cutoffs = Cutoffs {
             history: self.now - retention.history,
             logs: self.now - retention.logs,

@@ -2,8 +2,10 @@
 //!
 //! It never speaks to a scheduler, so it does not notice when one is restarted or replaced.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
+use landfall_scheduler::time::Moment;
 use landfall_store::{
     AttemptKey, AttemptStatus, Bell, Errand, Session, Store, StoreError, WorkerRecord, WorkerState,
 };
@@ -31,10 +33,20 @@ pub(super) struct Member {
     is_leaving: watch::Receiver<bool>,
     /// The last attempt that was taken.
     seen: AttemptKey,
+    /// When each attempt that it holds was started, as its errand said.
+    starts: HashMap<AttemptKey, Moment>,
     /// Whether the register says that it is leaving.
     has_given_notice: bool,
     is_cut_off: bool,
     tidy_at: Instant,
+}
+
+/// How a session's work ends.
+enum Parting {
+    Left,
+    Expired,
+    /// The database does not know what the worker knows, as after a failover that lost commits.
+    Forgotten,
 }
 
 impl Member {
@@ -45,6 +57,7 @@ impl Member {
             excerpts: Excerpts::default(),
             is_leaving,
             seen: AttemptKey::default(),
+            starts: HashMap::new(),
             has_given_notice: false,
             is_cut_off: false,
             tidy_at: Instant::now(),
@@ -60,10 +73,15 @@ impl Member {
     ) -> Result<()> {
         let bell = self.store.worker_bell(&session.worker);
         'sessions: loop {
-            tokio::select! {
-                () = membership.keep(&session) => {}
-                left = self.work(&session, &bell) => break left?,
-            }
+            let parting = tokio::select! {
+                () = membership.keep(&session) => Parting::Expired,
+                parting = self.work(&session, &bell) => parting?,
+            };
+            let cause = match parting {
+                Parting::Left => break,
+                Parting::Expired => "the worker's lease ran out",
+                Parting::Forgotten => "the database no longer has what the worker was doing",
+            };
             membership.runner.lease_until(std::time::Instant::now());
             self.settle().await?;
             session = loop {
@@ -76,9 +94,7 @@ impl Member {
                     Ok(Err(error)) => return Err(error),
                 }
             };
-            tracing::warn!(
-                "the worker's lease ran out, and its tasks were ended; it has joined again"
-            );
+            tracing::warn!("{cause}, and its tasks were ended; it has joined again");
             self.seen = AttemptKey::default();
         }
         self.worker.stop();
@@ -89,15 +105,15 @@ impl Member {
         Ok(())
     }
 
-    async fn work(&mut self, session: &Session, bell: &Bell) -> Result<()> {
+    async fn work(&mut self, session: &Session, bell: &Bell) -> Result<Parting> {
         let (mut fetch_at, mut report_at) = (Instant::now(), None);
         loop {
             let (began, is_leaving) = (Instant::now(), *self.is_leaving.borrow_and_update());
             let fetches = fetch_at <= began || is_leaving;
             let exchanged = timeout(PATIENCE, self.exchange(session, fetches, is_leaving)).await;
             match exchanged.unwrap_or(Err(StoreError::Silent.into())) {
-                Ok(true) => return Ok(()),
-                Ok(false) => {
+                Ok(Some(parting)) => return Ok(parting),
+                Ok(None) => {
                     if std::mem::take(&mut self.is_cut_off) {
                         tracing::warn!("the worker has reached the database again");
                     }
@@ -105,7 +121,7 @@ impl Member {
                     report_at.take();
                 }
                 // With nothing to hand in, it need not wait for the database.
-                Err(_) if is_leaving && self.worker.is_idle() => return Ok(()),
+                Err(_) if is_leaving && self.worker.is_idle() => return Ok(Parting::Left),
                 Err(error) => {
                     if !std::mem::replace(&mut self.is_cut_off, true) {
                         tracing::warn!("the worker goes on, and keeps its results: {error}");
@@ -131,40 +147,53 @@ impl Member {
         }
     }
 
-    /// Says whether it has left.
     async fn exchange(
         &mut self,
         session: &Session,
         fetches: bool,
         is_leaving: bool,
-    ) -> Result<bool> {
+    ) -> Result<Option<Parting>> {
         if is_leaving && !self.has_given_notice {
             self.store.set_worker_state(session, WorkerState::Stopping).await?;
             self.has_given_notice = true;
         }
         if fetches {
-            for errand in self.store.errands(session, self.seen).await? {
-                let attempt = errand.attempt;
+            let errands = self.store.errands(session, self.seen).await?;
+            if !self.agrees_with(&errands) {
+                return Ok(Some(Parting::Forgotten));
+            }
+            for errand in errands {
+                let Errand { attempt, started_at, .. } = errand;
                 self.run_errand(session, errand).await?;
+                self.starts.insert(attempt, started_at);
                 self.seen = self.seen.max(attempt);
             }
         }
         self.report().await?;
         if is_leaving && self.worker.is_idle() {
             self.store.set_worker_state(session, WorkerState::Stopped).await?;
-            return Ok(true);
+            return Ok(Some(Parting::Left));
         }
         if self.tidy_at <= Instant::now() {
             self.worker.keep_only(self.store.releases_in_use().await?).await;
             self.tidy_at = Instant::now() + BETWEEN_TIDYINGS;
         }
-        Ok(false)
+        Ok(None)
+    }
+
+    /// It holds each errand that it has seen, and runs nothing else.
+    fn agrees_with(&self, errands: &[Errand]) -> bool {
+        let is_held = |it: &Errand| self.starts.get(&it.attempt) == Some(&it.started_at);
+        let is_given = |attempt| errands.binary_search_by_key(&attempt, |it| it.attempt).is_ok();
+        errands.iter().filter(|it| it.attempt <= self.seen).all(is_held)
+            && self.worker.running().all(is_given)
     }
 
     async fn run_errand(&mut self, session: &Session, errand: Errand) -> Result<()> {
         let (attempt, name) = (errand.attempt, &session.worker);
         match (errand.body, errand.is_stopped) {
-            (None, _) => self.worker.kill(attempt),
+            (None, true) => self.worker.kill(attempt),
+            (None, false) => {}
             (Some(_), true) => {
                 let reason = "killed on request, before it began".to_owned();
                 self.worker.decline(attempt, AttemptStatus::Cancelled, reason);
@@ -199,7 +228,10 @@ impl Member {
             self.store.append_logs(&self.worker.offer_logs()).await?;
         }
         if !self.worker.ends.is_empty() {
-            self.store.report(&self.worker.ends, now()).await?;
+            self.store.report(&self.worker.ends, &self.starts, now()).await?;
+        }
+        for (attempt, _) in &self.worker.ends {
+            self.starts.remove(attempt);
         }
         self.worker.forget_results();
         Ok(())

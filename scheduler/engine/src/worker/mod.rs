@@ -100,6 +100,11 @@ impl Worker {
         self.held.keys().copied()
     }
 
+    /// Those that it holds, and that have not ended.
+    pub fn running(&self) -> impl Iterator<Item = AttemptKey> {
+        self.held().filter(|id| self.ends.iter().all(|(ended, _)| ended != id))
+    }
+
     pub fn is_idle(&self) -> bool {
         self.held.is_empty()
     }
@@ -117,8 +122,10 @@ impl Worker {
         let Some(event) = self.events.next().await else {
             self.is_gone = true;
             // These were ordered while the runner was stopping.
-            let unheard = self.held().filter(|id| self.ends.iter().all(|(ended, _)| ended != id));
-            unheard.collect::<Vec<_>>().into_iter().for_each(|attempt| self.abandon(attempt));
+            self.running()
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|attempt| self.abandon(attempt));
             return Ok(());
         };
         self.hear(event?);
@@ -165,7 +172,8 @@ impl Worker {
     /// Ends an attempt without starting it.
     pub fn decline(&mut self, attempt: AttemptKey, status: AttemptStatus, reason: String) {
         self.held.insert(attempt, 0);
-        self.ends.push((attempt, AttemptEnd::bare(status, now(), Some(reason))));
+        let end = AttemptEnd::bare(status, now(), Some(reason));
+        self.ends.push((attempt, AttemptEnd { is_unstarted: true, ..end }));
     }
 
     pub fn kill(&mut self, attempt: AttemptKey) {
@@ -219,7 +227,11 @@ impl Worker {
         match event {
             Event::Began { .. } => {}
             Event::Log { id, text } => self.append(AttemptKey(id as i64), text),
-            Event::Ended { id, ended } => self.ends.push((AttemptKey(id as i64), end_of(*ended))),
+            // It may be heard late, while the database is away.
+            Event::Ended { id, ended, at } => {
+                let at = now() - Millis(at.elapsed().as_millis() as i64);
+                self.ends.push((AttemptKey(id as i64), AttemptEnd { at, ..end_of(*ended) }));
+            }
         }
     }
 
@@ -294,6 +306,7 @@ fn end_of(ended: Ended) -> AttemptEnd {
             Outcome::Lost => AttemptStatus::Lost,
         },
         at: now(),
+        is_unstarted: false,
         exit_code: exit_status,
         message: Some(reason).filter(|reason| !reason.is_empty()),
         peak_memory: is_measured.then_some(usage.peak_memory),

@@ -171,7 +171,8 @@ impl Driver {
     }
 
     fn end(&mut self, id: u64, ended: Ended) {
-        self.unsent.push_back(Event::Ended { id, ended: Box::new(ended) });
+        let at = std::time::Instant::now();
+        self.unsent.push_back(Event::Ended { id, ended: Box::new(ended), at });
     }
 }
 

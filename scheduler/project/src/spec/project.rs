@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::alerting::{Alerting, Owner};
 use super::task::TaskDefaults;
-use super::values::{DayOfWeek, Days, Name, Slots, Zone};
+use super::values::{DayOfWeek, Days, Queue, Slots, Zone};
 use super::{FromTree, PrioritizeWord};
 use crate::{Limits, Monitoring, Retention};
 
@@ -26,7 +26,7 @@ pub struct ProjectFile {
     /// How many slots each pool has. A pool limits the use of something shared.
     pub pools: BTreeMap<String, Slots>,
     /// The queue of each task type, for tasks that name none, such as `{spark: memory, sync: cpu}`.
-    pub default_queues: BTreeMap<String, Name>,
+    pub default_queues: BTreeMap<String, Queue>,
     /// Systems that tasks use, by name.
     #[schemars(skip_serializing)]
     pub connections: BTreeMap<String, Connection>,

@@ -9,7 +9,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::values::{Clock, Delay, Factor, Name, Size, Slots, Span, Whole};
+use super::values::{Clock, Delay, Factor, Name, Queue, Size, Slots, Span, Whole};
 use super::{Either, FromTree, PeriodWord, RerunWord, WhenWord};
 
 /// The keys that only a task itself can have, beside its action.
@@ -43,7 +43,7 @@ pub struct TaskDefaults {
     #[serde(rename = "pool")]
     _pool: Option<FromTree<Pools>>,
     /// The class of worker slots that runs it: `default` by default.
-    pub queue: Option<Name>,
+    pub queue: Option<Queue>,
     /// Higher goes first: 0 by default.
     pub priority: Option<Whole<-1_000_000_000, 1_000_000_000>>,
     /// Attempts allowed after the first: 0 by default.

@@ -82,6 +82,14 @@ pub(crate) fn parse_name(text: &str) -> Result<String, BadValue> {
     Err(bad(format!("a name cannot {fault}"), "use letters, digits, `_`, `-` and `.`"))
 }
 
+fn parse_queue(text: &str) -> Result<String, BadValue> {
+    let message = "a queue's name cannot hold `*`, `,` or `=`, since `--slots` could not name it";
+    match text.contains(['*', ',', '=']) {
+        true => Err(bad(message, "a task has one queue, such as `memory`")),
+        false => parse_name(text),
+    }
+}
+
 fn parse_positive(text: &str) -> Result<Millis, BadValue> {
     let length = Some(parse_duration(text)?).filter(|length| *length > Millis::ZERO);
     length.ok_or_else(|| bad("it cannot be zero", "give a length of time, or leave the key out"))
@@ -213,6 +221,7 @@ text_values! {
     Size(u64) = parse_size, {"type": "string", "examples": ["16MiB"]};
     Factor(f64) = parse_factor, {"type": "number", "minimum": 1, "maximum": 100};
     Name(String) = parse_name, {"type": "string"};
+    Queue(String) = parse_queue, {"type": "string", "examples": ["cpu", "memory"]};
 }
 
 pub(crate) fn positive_length<'de, D: Deserializer<'de>>(from: D) -> Result<Millis, D::Error> {

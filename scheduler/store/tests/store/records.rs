@@ -8,6 +8,7 @@ use crate::bench::{Bench, attempt, chunk, instance, release, run, workflow};
 on_both!(
     runs_and_instances_are_filtered_and_paged,
     an_attempt_ends_once,
+    losses_are_counted_since_the_last_other_end,
     a_log_is_read_from_any_offset,
     a_release_names_its_files_by_content,
     a_cursor_never_moves_back,
@@ -30,6 +31,20 @@ async fn runs_and_instances_are_filtered_and_paged(bench: Bench) {
     assert_eq!(store.instances(&filter, None, 999).await.unwrap().len(), 140);
     assert_eq!(store.instances_of(RunKey(3)).await.unwrap(), tasks(3));
     assert_eq!(store.open_instances().await.unwrap().len(), 210);
+}
+
+async fn losses_are_counted_since_the_last_other_end(bench: Bench) {
+    use AttemptStatus::{Failed, Lost, Running};
+    bench.commit([Change::AddRun(run(1), vec![instance(1, "extract", 0)])]).await;
+    for (status, number) in [Lost, Failed, Lost, Lost, Running].into_iter().zip(1..) {
+        let started = Attempt { number, ..attempt(number.into(), 1, "extract") };
+        let end = Change::EndAttempt(started.id, AttemptEnd::bare(status, Moment(9), None));
+        bench.commit([Change::StartAttempt(started)]).await;
+        if status != Running {
+            bench.commit([end]).await;
+        }
+    }
+    assert_eq!(bench.store.losses_in_a_row().await.unwrap(), [(RunKey(1), "extract".into(), 2)]);
 }
 
 async fn an_attempt_ends_once(bench: Bench) {

@@ -37,6 +37,9 @@ tasks:
     let moved = run("migrate p");
     assert_eq!(moved.status, 0, "{moved:?}");
     assert_eq!(run("export p").stdout, run(&format!("export p {sqlite}")).stdout);
+    let forgetful = run(&format!("run p daily {sqlite}"));
+    assert!(forgetful.status == 2 && forgetful.stderr.contains("was moved"), "{forgetful:?}");
+    std::fs::remove_file(cluster.project.sandbox.path("p/.landfall/landfall.db.moved")).unwrap();
     let again = run("migrate p");
     assert!(again.status == 2 && again.stderr.contains("give an empty one"), "{again:?}");
     let node = cluster.scheduler("").await;

@@ -2,6 +2,7 @@
 
 use landfall_store::RunKey;
 use nix::sys::signal::Signal;
+use sqlx::{Connection as _, Executor as _, PgConnection};
 
 use super::Cluster;
 use super::wire::Wire;
@@ -231,13 +232,47 @@ async fn a_worker_restarted_in_its_folder_need_not_wait_for_its_lease() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run tests/services.sh"]
 async fn a_worker_that_cannot_unpack_a_release_leaves_the_task_to_another() {
-    let cluster = Cluster::with("", &["name: quick\ntasks: {one: {shell: 'true'}}"]).await;
+    let once = "name: quick\ntasks: {one: {shell: 'true', rerun: never}}";
+    let cluster = Cluster::with("", &[once]).await;
     cluster.project.sandbox.write("a/.landfall/worker-1/releases", "in the way of the folder");
     let (node, _first) = (cluster.scheduler("").await, cluster.worker("a", "").await);
     let run = cluster.trigger(&node, "quick");
     cluster.shows(&node, "workers", "faulty").await;
     let _second = cluster.worker("b", "").await;
     assert_eq!(cluster.story(run).await, ["one@a lost", "one@b success"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/services.sh"]
+async fn a_result_that_the_database_has_lost_is_not_awaited_for_ever() {
+    let cluster = Cluster::with("", &[ALONE]).await;
+    let (mut node, worker) = (cluster.scheduler("").await, cluster.worker("a", "").await);
+    let run = cluster.trigger(&node, "alone");
+    journal_reaches(&cluster.project, 1).await;
+    node.signal(Signal::SIGTERM);
+    node.exit_status().await;
+    cluster.project.open_gate();
+    let mut database = PgConnection::connect(&cluster.url).await.unwrap();
+    let lose = async || {
+        let deleted = database.execute("DELETE FROM results").await.unwrap();
+        (deleted.rows_affected() > 0).then_some(())
+    };
+    eventually("the result", lose).await;
+    worker.says("no longer has what the worker was doing").await;
+    let _node = cluster.scheduler("").await;
+    assert_eq!(cluster.story(run).await, ["load@a lost", "load@a success"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/services.sh"]
+async fn a_run_in_the_foreground_keeps_off_a_database_that_has_workers() {
+    let cluster = Cluster::with("", &["name: quick\ntasks: {one: {shell: 'true'}}"]).await;
+    for _ in 0..2 {
+        assert_eq!(Ran::of(&mut cluster.command("run p quick")).status, 0);
+    }
+    let _worker = cluster.worker("a", "").await;
+    let refused = Ran::of(&mut cluster.command("run p quick"));
+    assert!(refused.status == 2 && refused.stderr.contains("landfall trigger"), "{refused:?}");
 }
 
 #[test]
@@ -249,6 +284,10 @@ fn a_worker_says_what_is_wrong_with_its_options() {
         (format!("worker {closed} --lease 0s"), 2, "from 1s to 1h"),
         (format!("worker {closed} --name a/b"), 2, "letters, digits"),
         (format!("worker {closed}"), 1, "cannot connect to the database"),
+        (format!("worker {closed}?sslmod=verify-full"), 2, "unknown parameter `sslmod`"),
+        (format!("worker {closed}?sslrootcert=ca.pem"), 2, "ca.pem as `sslrootcert`"),
+        ("worker --database postgres://etl:a?s3same=@127.0.0.1:1/db".to_owned(), 2, "%3F"),
+        ("worker --database postgres://etl:s3same/a@127.0.0.1:1/db".to_owned(), 1, "%2F"),
     ] {
         let ran = Sandbox::with(&[]).run(&line.split(' ').collect::<Vec<_>>());
         assert!(ran.status == status && ran.stderr.contains(words), "{line}: {ran:?}");

@@ -15,6 +15,8 @@ pub(super) const RETRY: Millis = Millis::seconds(1);
 const GROWING: Millis = Millis::seconds(15);
 /// A task that needs less than this share of what another waits for does not hold that one up.
 const NEGLIGIBLE: u64 = 10;
+/// After this wait nothing is negligible, since a stream of small tasks may never leave room.
+const PATIENCE: Millis = Millis::minutes(1);
 
 /// An attempt that is running.
 pub(super) struct Occupant<'a> {
@@ -51,6 +53,7 @@ pub(super) struct Claim {
     instance: InstanceId,
     rank: u32,
     memory: u64,
+    since: Moment,
     until: Moment,
 }
 
@@ -121,10 +124,11 @@ impl<'a> Seating<'a> {
     /// The worker's position, or why there is none.
     pub fn place(&mut self, wish: &Applicant<'_>, claims: &mut Claims) -> Result<usize, Why> {
         let (class, now) = (class_of(self.slots, wish.queue), self.now);
+        let own = claims.values().find(|it| it.instance == wish.instance && it.until > now);
+        let since = own.map_or(now, |claim| claim.since);
         claims.retain(|_, claim| claim.until > now && claim.instance != wish.instance);
         let is_claimed = |seat: &Seat<'_>| {
-            let claim = claims.get(&seat.worker.name);
-            claim.is_some_and(|it| it.rank <= wish.rank && wish.memory > it.memory / NEGLIGIBLE)
+            claims.get(&seat.worker.name).is_some_and(|claim| claim.keeps_out(wish, now))
         };
         let serving = self.seats.iter().enumerate().filter(|(_, seat)| {
             let (name, count) = offer(seat.worker, wish.queue);
@@ -139,14 +143,20 @@ impl<'a> Seating<'a> {
         let fitting = open.filter(|(_, seat)| fits(seat));
         let mut chosen = fitting.min_by(|one, other| one.1.load().total_cmp(&other.1.load()));
 
-        // Where it fits nowhere, it waits for the worker that would have the most room if emptied.
+        // Where it fits nowhere, it waits for the largest worker.
         // An idle one is the best that there will be, and a peak is only an estimate.
         let roomiest = serving.filter(|(_, seat)| !is_claimed(seat));
-        let roomiest = roomiest.max_by_key(|(_, seat)| seat.room() + seat.booked);
+        let has_waited = now - since >= PATIENCE;
+        let roomiest = roomiest.max_by_key(|(_, seat)| {
+            // What a busy one would have if emptied is not known. Machines of one kind tie.
+            let most = if seat.running == 0 && !has_waited { seat.room() } else { seat.size() };
+            ((most + (1 << 29)) >> 30, seat.room() + seat.booked)
+        });
         if let Some((_, seat)) = roomiest.filter(|_| chosen.is_none() && wish.memory > 0) {
-            if seat.running > 0 {
+            let is_as_good_as_idle = seat.booked == 0 && has_waited;
+            if seat.running > 0 && !(is_as_good_as_idle && seat.has_slot(wish.queue)) {
                 let Applicant { instance, rank, memory, .. } = *wish;
-                let claim = Claim { instance, rank, memory, until: now + RETRY + RETRY };
+                let claim = Claim { instance, rank, memory, since, until: now + RETRY + RETRY };
                 claims.insert(seat.worker.name.clone(), claim);
             } else if !seat.is_short() {
                 chosen = roomiest;
@@ -155,6 +165,13 @@ impl<'a> Seating<'a> {
         let (position, _) = chosen.ok_or(Why::NoMemory { bytes: wish.memory })?;
         self.seats[position].take(wish.queue, wish.memory, true);
         Ok(position)
+    }
+}
+
+impl Claim {
+    fn keeps_out(&self, wish: &Applicant<'_>, now: Moment) -> bool {
+        let negligible = if now - self.since < PATIENCE { self.memory / NEGLIGIBLE } else { 0 };
+        self.rank <= wish.rank && wish.memory > negligible
     }
 }
 
@@ -173,6 +190,10 @@ impl Seat<'_> {
 
     fn is_short(&self) -> bool {
         Condition::of(self.worker) == Condition::LowOnMemory
+    }
+
+    fn size(&self) -> u64 {
+        self.worker.usage.memory_total.saturating_sub(self.worker.least_memory)
     }
 
     /// The memory that a further attempt can count on.

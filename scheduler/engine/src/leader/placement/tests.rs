@@ -124,3 +124,21 @@ fn attempts_on_a_draining_worker_take_no_slot_from_the_others() {
     assert_eq!((capacity.slots[ANY_QUEUE], capacity.planned[ANY_QUEUE]), (2, 3));
     assert_eq!(capacity.strays, [AttemptKey(1)].into());
 }
+
+#[test]
+fn a_stream_of_small_tasks_does_not_starve_a_large_one() {
+    let (workers, mut claims) = ([worker("a", "8", 16)], Claims::new());
+    let slots = Capacity::of(&workers, occupants(&[])).slots;
+    let mut turn = |second, running: u64| {
+        let (running, now) = ([("a", "default", running)], NOW + Millis::seconds(second));
+        let mut seating = Seating::new(&workers, &slots, occupants(&running), now);
+        [(0, 40), (1, 1)].map(|(rank, gibibytes)| {
+            let memory = gibibytes * GIB;
+            let wish = Applicant { instance: InstanceId(rank), rank, queue: "default", memory };
+            seating.place(&wish, &mut claims).is_ok()
+        })
+    };
+    assert!((0..60).all(|second| turn(second, 1) == [false, true]));
+    assert_eq!(turn(60, 1), [false, false]);
+    assert_eq!(turn(61, 0), [true, false]);
+}
