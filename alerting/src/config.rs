@@ -22,6 +22,8 @@ pub struct Config {
     /// How long a message waits on a failing channel before the fallback gets its copy.
     pub fallback_after: Millis,
     pub give_up_after: Millis,
+    /// How long resolved alerts, ended silences and the delivery log are kept.
+    pub kept_for: Millis,
     pub templates: Templates,
 }
 
@@ -86,6 +88,7 @@ impl Default for Config {
             fallback: None,
             fallback_after: Millis::minutes(5),
             give_up_after: Millis::days(1),
+            kept_for: Millis::days(90),
             templates: Templates::default(),
         }
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use landfall_alerting::{
     Config, Content, Courier, DeliveryState, Failure, Job, LinkKey, Outbox, Request, Router,
 };
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_scheduler::time::Moment;
 use landfall_store::{AlertChanges, DeliveryFilter, DeliveryStatus, Result, Store, Term};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{self, JoinError, JoinSet};
@@ -21,8 +21,6 @@ const REMIND_EVERY: Duration = Duration::from_secs(60);
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 /// How often a waiting message is looked at, to see whether its backoff or rate limit has passed.
 const RETRY_EVERY: Duration = Duration::from_millis(200);
-/// How long resolved alerts, ended silences and the delivery log are kept.
-const KEPT_FOR: Millis = Millis::days(90);
 
 pub(crate) struct Session<'a> {
     store: &'a Store,
@@ -111,8 +109,8 @@ impl<'a> Session<'a> {
             let task = self.sending.spawn(async move { courier.send(&config, &copy, now()).await });
             self.jobs.insert(task.id(), job);
         }
-        if has_come(&mut self.prune_at, PRUNE_EVERY)
-            && self.store.prune_alerts(self.term, now() - KEPT_FOR).await?
+        if has_come(&mut self.prune_at, PRUNE_EVERY.min(config.kept_for.duration()))
+            && self.store.prune_alerts(self.term, now() - config.kept_for).await?
         {
             self.prune_at = Instant::now() + DECIDE_EVERY;
         }

@@ -50,6 +50,10 @@ pub struct Retention {
     #[serde(deserialize_with = "positive_length")]
     #[schemars(with = "Span", skip_serializing)]
     pub forecasts: Millis,
+    /// Resolved alerts, ended silences and the delivery log: 90d by default.
+    #[serde(deserialize_with = "positive_length")]
+    #[schemars(with = "Span", skip_serializing)]
+    pub alerts: Millis,
 }
 
 /// Limits on what one attempt may use.
@@ -72,7 +76,8 @@ impl Settings {
 
 impl Default for Retention {
     fn default() -> Self {
-        Self { history: Millis::days(400), logs: Millis::days(30), forecasts: Millis::days(30) }
+        let [history, logs, forecasts, alerts] = [400, 30, 30, 90].map(Millis::days);
+        Self { history, logs, forecasts, alerts }
     }
 }
 

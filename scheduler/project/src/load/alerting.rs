@@ -51,6 +51,7 @@ pub(super) fn read(keys: &ProjectFile, tree: &Node, files: &dyn Files, report: &
         fallback: own.fallback.as_ref().map(|it| reading.find(it, node.place_of(&["fallback"]))),
         fallback_after: own.fallback_after.as_ref().map_or(usual.fallback_after, |it| it.0),
         give_up_after: own.give_up_after.as_ref().map_or(usual.give_up_after, |it| it.0),
+        kept_for: keys.retention.alerts,
         templates: reading.templates(child(node, "templates", 0), files),
     };
     reading.check_reachable(&config);
