@@ -9,6 +9,8 @@ mod forecast_table;
 mod history_file;
 mod http;
 mod live_forecast;
+#[cfg(test)]
+mod manual;
 mod node_file;
 mod prediction_text;
 mod project_folder;

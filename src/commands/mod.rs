@@ -2,6 +2,7 @@
 
 mod backtest;
 mod backup;
+mod completions;
 mod dashboards;
 mod demo;
 mod explain;
@@ -66,6 +67,8 @@ pub enum Command {
     Schema(schema::Arguments),
     /// Write Grafana dashboards, and settings and rules for Prometheus
     Dashboards(dashboards::Arguments),
+    /// Print a script with which your shell completes these commands
+    Completions(completions::Arguments),
     #[command(flatten)]
     Remote(remote::Command),
     #[command(flatten)]
@@ -94,6 +97,7 @@ impl Command {
             Self::Export(arguments) => export::run(arguments),
             Self::Schema(arguments) => schema::run(arguments),
             Self::Dashboards(arguments) => dashboards::run(arguments),
+            Self::Completions(arguments) => completions::run(arguments),
             Self::Remote(command) => command.run(),
             Self::Hidden(command) => command.run(),
         }

@@ -1,0 +1,24 @@
+//! `landfall completions`: a script with which a shell completes commands and options.
+
+use std::io::{self, Write as _};
+
+use clap::{Args, CommandFactory as _};
+use clap_complete::Shell;
+
+use crate::failure::Failure;
+
+#[derive(Args)]
+pub struct Arguments {
+    shell: Shell,
+}
+
+pub fn run(Arguments { shell }: Arguments) -> Result<(), Failure> {
+    let all = crate::Arguments::command();
+    let shown = all.get_subcommands().filter(|it| !it.is_hide_set()).cloned();
+    let mut command =
+        clap::Command::new("landfall").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
+    // The generator panics at a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "landfall", &mut script);
+    Ok(io::stdout().write_all(&script)?)
+}
