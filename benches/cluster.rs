@@ -4,6 +4,8 @@
 //! Run it with `tests/services.sh --only postgres cargo bench --bench cluster`. Everything,
 //! PostgreSQL too, shares this machine. Arguments pick parts: `empty`, `full` and `takeover`.
 
+mod targets;
+
 use std::fs;
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
@@ -12,6 +14,7 @@ use landfall_store::{Location, Store};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use sqlx::{AssertSqlSafe, PgPool};
+use targets::Targets;
 use tempfile::TempDir;
 
 const LANDFALL: &str = env!("CARGO_BIN_EXE_landfall");
@@ -36,11 +39,7 @@ async fn main() -> ExitCode {
     let parts: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
     let is_wanted = |part: &str| parts.is_empty() || parts.iter().any(|it| it == part);
     let tasks = std::env::var("LANDFALL_BENCH_TASKS").map_or(60_000, |it| it.parse().unwrap());
-    let mut all_met = true;
-    let mut judge = |text: String, is_met: bool| {
-        println!("{text}: {}", if is_met { "met" } else { "MISSED" });
-        all_met &= is_met;
-    };
+    let mut targets = Targets::default();
     let bare = bare_rate();
     println!("`xargs -P16` starts {bare:.0} a second here.");
     for (part, days) in [("empty", 0), ("full", PAST_DAYS)] {
@@ -50,21 +49,21 @@ async fn main() -> ExitCode {
             let text = format!(
                 "{tasks} tasks after {past} attempts: {rate:.0} a second, {share:.0}% of xargs"
             );
-            judge(text + " (at least 300)", rate >= 300.0);
+            targets.judge(text + " (at least 300)", rate >= 300.0);
         }
     }
     if is_wanted("takeover") {
         let [stopped, killed] = takeovers(tasks.min(7000)).await;
-        judge(
+        targets.judge(
             format!("Takeover after a clean stop: {stopped:.2} s at worst (within 2)"),
             stopped <= 2.0,
         );
-        judge(
+        targets.judge(
             format!("Takeover after SIGKILL: {killed:.2} s at worst (within 15)"),
             killed <= 15.0,
         );
     }
-    if all_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    targets.status()
 }
 
 fn bare_rate() -> f64 {

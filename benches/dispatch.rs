@@ -3,6 +3,8 @@
 //! Run it with `cargo bench --bench dispatch`. Each time is that of a whole `landfall run`, from
 //! reading the project to its exit, on a new SQLite file under `target/` with full sync.
 
+mod targets;
+
 use std::fs;
 use std::io::Write as _;
 use std::path::Path;
@@ -10,6 +12,7 @@ use std::process::{Command, ExitCode, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use targets::Targets;
 use tempfile::TempDir;
 
 const LANDFALL: &str = env!("CARGO_BIN_EXE_landfall");
@@ -20,25 +23,21 @@ const IDLE: Duration = Duration::from_secs(30);
 
 fn main() -> ExitCode {
     println!("One write and fsync here takes {:.2} ms.", fsync_seconds() * 1000.0);
-    let mut all_met = true;
-    let mut judge = |text: String, is_met: bool| {
-        println!("{text}: {}", if is_met { "met" } else { "MISSED" });
-        all_met &= is_met;
-    };
+    let mut targets = Targets::default();
 
     let needs = |task: usize| task.checked_sub(1).map_or(String::new(), |it| format!("t{it}"));
     let shell_loop = format!("for i in $(seq {CHAIN}); do sh -c true; done");
     let (ours, bare) = race(&workflow("bench", "", CHAIN, needs), &shell_loop);
     let text =
         format!("Chain of {CHAIN}: {ours:.2} s, shell loop {bare:.2} s, {:.1} times", ours / bare);
-    judge(text + " (at most 5)", ours / bare <= 5.0);
+    targets.judge(text + " (at most 3)", ours / bare <= 3.0);
 
     let xargs = format!("seq {FAN_OUT} | xargs -P16 -n1 sh -c true");
     let (ours, bare) = race(&workflow("bench", "", FAN_OUT, |_| String::new()), &xargs);
     let share = 100.0 * bare / ours;
     let text =
         format!("Fan-out of {FAN_OUT}: {ours:.2} s, xargs {bare:.2} s, {share:.0}% of its rate");
-    judge(text + " (at least 40%)", share >= 40.0);
+    targets.judge(text + " (at least 60%)", share >= 60.0);
 
     for workflows in [1, 350] {
         let (mebibytes, percent) = idle(workflows);
@@ -46,9 +45,9 @@ fn main() -> ExitCode {
             "Idle with {} tasks a day: {mebibytes:.0} MiB, {percent:.2}% of a core",
             workflows * 20
         );
-        judge(text + " (under 50 MiB and 1%)", mebibytes < 50.0 && percent < 1.0);
+        targets.judge(text + " (under 50 MiB and 1%)", mebibytes < 50.0 && percent < 1.0);
     }
-    if all_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    targets.status()
 }
 
 fn workflow(name: &str, keys: &str, tasks: usize, needs: impl Fn(usize) -> String) -> String {

@@ -2,6 +2,7 @@
 //!
 //!     [LANDFALL_BENCH_TASKS=60000] cargo bench --bench pages
 
+mod service;
 mod warehouse;
 
 use std::fs;
@@ -11,9 +12,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result, ensure};
 use jiff::tz::TimeZone;
 use landfall_scheduler::time::Millis;
-use reqwest::blocking::Client;
 use serde_json::{Value, json};
-use warehouse::until;
+use service::{Service, mebibytes, until};
 
 const DAYS: &str = "7";
 const ROUNDS: usize = 9;
@@ -30,13 +30,9 @@ fn main() -> Result<()> {
         let path = file?.path();
         fs::write(&path, format!("start: {night}\ncatch_up: all\n{}", fs::read_to_string(&path)?))?;
     }
-    warehouse::import(&project, &history)?;
-    let (_service, url, token) = warehouse::serve(&project)?;
-    let http = Client::builder().no_proxy().timeout(Duration::from_mins(5)).build()?;
-    let get = |path: &str| http.get(format!("{url}{path}")).bearer_auth(&token).send();
-    let first = |list: &str| -> Result<Value> {
-        Ok(get(&format!("/api/v1/{list}"))?.json::<Value>()?["items"][0].clone())
-    };
+    warehouse::run(&mut warehouse::import(&project, &history))?;
+    let service = Service::start(&project)?;
+    let first = |list: &str| service.first(list);
     until(|| {
         sleep(Duration::from_secs(2));
         let is_over = first("runs?state=running&limit=1")?.is_null()
@@ -48,8 +44,8 @@ fn main() -> Result<()> {
     let (workflow, task) = (text(&landed["workflow"])?, text(&landed["task"])?);
 
     // A run for the coming night, which waits for its upstream and so has reasons to explain.
-    let trigger = http.post(format!("{url}/api/v1/workflows/{workflow}/runs")).bearer_auth(&token);
-    let open: Value = trigger.json(&json!({"ds": night.to_string()})).send()?.json()?;
+    let body = Some(json!({"ds": night.to_string()}));
+    let open: Value = service.ask(&format!("/api/v1/workflows/{workflow}/runs"), body)?.json()?;
     let (open, ended) = (&open["id"], &landed["run"]);
     let (forecast, label) = (format!("forecast?workflow={workflow}&limit=1"), open.to_string());
     until(|| Ok((first(&forecast)?["run"] == label).then_some(())))?;
@@ -63,7 +59,7 @@ fn main() -> Result<()> {
     );
     let time = |path: &str| -> Result<Duration> {
         let began = Instant::now();
-        get(path)?.error_for_status()?.bytes()?;
+        service.ask(path, None)?.error_for_status()?.bytes()?;
         Ok(began.elapsed())
     };
     println!("{size} tasks a day, with {DAYS} days of synthetic history and one night of runs");
@@ -80,6 +76,7 @@ fn main() -> Result<()> {
     println!("{:56} {estimate:.0?}", "a task's estimate");
     let explanation = time(&format!("/api/v1/explain?task={workflow}/{task}&remedies=false"));
     println!("{:56} {explanation:.0?}", "an explanation, without remedies");
+    println!("The service's peak memory was {:.0} MiB.", mebibytes(&service.process, "VmHWM")?);
     ensure!(slowest < LIMIT, "a page took {slowest:.0?}, and may take {LIMIT:?}");
     Ok(())
 }

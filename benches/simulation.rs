@@ -2,9 +2,11 @@
 //!
 //!     cargo bench --bench simulation [-- TASKS SAMPLES]
 
+mod targets;
+
 use std::fs::File;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, ExitCode};
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -13,6 +15,7 @@ use landfall_predictor::history;
 use landfall_predictor::past::Past;
 use landfall_project::Project;
 use landfall_scheduler::time::Millis;
+use targets::Targets;
 
 const DAYS: &str = "30";
 const ROUNDS: usize = 7;
@@ -25,7 +28,7 @@ play = lambda night: timeit.timeit(lambda: world.run(night, world.declared), num
 print(min(map(play, world.nights)))
 ";
 
-fn main() -> Result<()> {
+fn main() -> Result<ExitCode> {
     let mut numbers = std::env::args().filter_map(|argument| argument.parse::<u32>().ok());
     let (size, samples) = (numbers.next().unwrap_or(7000), numbers.next().unwrap_or(1000));
     let (size, scratch) = (size.to_string(), tempfile::tempdir()?);
@@ -59,8 +62,9 @@ fn main() -> Result<()> {
     println!("forecast                          {best:.2} s");
     println!("Landfall                          {ours:.0} tasks/s");
     println!("warehouse.py                      {theirs:.0} tasks/s");
-    println!("ratio                             {:.1}", ours / theirs);
-    Ok(())
+    let (ratio, mut targets) = (ours / theirs, Targets::default());
+    targets.judge(format!("{ratio:.1} times as fast (at least 50)"), ratio >= 50.0);
+    Ok(targets.status())
 }
 
 fn python(arguments: &[&str]) -> Result<String> {

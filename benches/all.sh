@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Runs every benchmark, and fails if any misses a target. Leave the machine to it.
+set -uo pipefail
+cd "$(dirname "$0")/.." || exit
+status=0
+
+run() {
+    echo "== $*"
+    "$@" || status=1
+}
+
+for name in simulation dispatch live scale pages soak; do run cargo bench --quiet --workspace --bench "$name"; done
+run tests/services.sh --only postgres cargo bench --quiet --workspace --bench cluster
+run tests/services.sh --only mysql,postgres cargo bench --quiet --workspace --bench sync
+run tests/services.sh --only postgres benches/airflow.sh
+exit "$status"

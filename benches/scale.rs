@@ -1,0 +1,90 @@
+//! How time and memory grow from 7,000 to 70,000 tasks a day, on the synthetic warehouse.
+//!
+//!     cargo bench --bench scale
+
+mod service;
+mod targets;
+mod warehouse;
+
+use std::path::Path;
+use std::process::{Command, ExitCode, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use service::{LANDFALL, Service, mebibytes, until};
+use targets::Targets;
+
+const DAYS: &str = "10";
+/// Each step, and how many times its time may grow. Its memory may grow as the first's does.
+const STEPS: [(&str, f64); 4] =
+    [("validate", 13.0), ("start-up", 13.0), ("import", 13.0), ("forecast", 25.0)];
+
+/// Seconds and peak MiB.
+type Cost = [f64; 2];
+
+fn main() -> Result<ExitCode> {
+    let (small, large, mut targets) = (costs("7000")?, costs("70000")?, Targets::default());
+    println!("From 7,000 to 70,000 tasks a day, with {DAYS} days of synthetic history");
+    for (((step, most), small), large) in STEPS.into_iter().zip(small).zip(large) {
+        for (part, (unit, most)) in [("s", most), ("MiB", STEPS[0].1)].into_iter().enumerate() {
+            let (small, large) = (small[part], large[part]);
+            let text =
+                format!("{step}: {small:.2} to {large:.2} {unit}, {:.1} times", large / small);
+            targets.judge(format!("{text} (at most {most})"), large / small <= most);
+        }
+    }
+    Ok(targets.status())
+}
+
+/// The least of three tries at each step.
+fn costs(size: &str) -> Result<[Cost; 4]> {
+    let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+    let [project, history] = ["night", "past.csv"].map(|it| scratch.path().join(it));
+    warehouse::make(&project, &history, size, DAYS)?;
+    let mut least = [[f64::INFINITY; 2]; 4];
+    for _ in 0..3 {
+        let mut forecast = Command::new(LANDFALL);
+        forecast.arg("forecast").arg(&project).arg("--history").arg(&history);
+        forecast.args([
+            "--at",
+            "2026-03-12",
+            "--horizon",
+            "23h",
+            "--samples",
+            "200",
+            "--format",
+            "csv",
+        ]);
+        let costs = [
+            cost(Command::new(LANDFALL).arg("validate").arg(&project))?,
+            start_up(&project)?,
+            cost(&mut warehouse::import(&project, &history))?,
+            cost(&mut forecast)?,
+        ];
+        for (least, cost) in least.as_flattened_mut().iter_mut().zip(costs.as_flattened()) {
+            *least = least.min(*cost);
+        }
+        std::fs::remove_dir_all(project.join(".landfall"))?;
+    }
+    Ok(least)
+}
+
+fn cost(command: &mut Command) -> Result<Cost> {
+    let (began, mut peak) = (Instant::now(), 0.0);
+    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    while child.try_wait()?.is_none() {
+        peak = mebibytes(&child, "VmHWM").unwrap_or(peak);
+        sleep(Duration::from_millis(2));
+    }
+    ensure!(child.wait()?.success(), "{command:?} failed");
+    Ok([began.elapsed().as_secs_f64(), peak])
+}
+
+/// From nothing stored, until the project is published and its workflows are served.
+fn start_up(project: &Path) -> Result<Cost> {
+    let began = Instant::now();
+    let service = Service::start(project)?;
+    until(|| Ok(service.first("workflows?limit=1")?.as_object().map(drop)))?;
+    Ok([began.elapsed().as_secs_f64(), mebibytes(&service.process, "VmHWM")?])
+}
