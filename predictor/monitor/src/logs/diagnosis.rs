@@ -106,8 +106,11 @@ fn diagnose(
 mod tests {
     use landfall_project::{Project, SourceFile, Sources};
     use landfall_store::{AttemptKey, RunKey};
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::logs::lines::Lines;
 
     fn diagnosed(rules: &str, log: &str, message: &str) -> Diagnosis {
         let settings = SourceFile::plain(format!("monitoring: {{log_rules: {{{rules}}}}}"));
@@ -130,6 +133,41 @@ mod tests {
 
     fn rule(rules: &str, log: &str) -> String {
         diagnosed(rules, log, "exited with status 1").rule.unwrap_or_default()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn any_log_gives_a_short_excerpt_under_any_rule(
+            pattern in r"(a|数|\.|\^|\$|\\b|\(a\|\)|🦀)([*+?]|\{3\})?(数|\$|\\s)?",
+            log in r"(a{0,300}|数{0,200}|🦀|\r|\n| |no such table|\x1b\[0m|\PC){0,12}",
+        ) {
+            let excerpt = diagnosed(&format!("own: {{match: 'x?{pattern}.', diagnosis: D}}"), &log, "").excerpt;
+            prop_assert!(excerpt.len() <= EXCERPT_LINES * 420);
+            prop_assert!(excerpt.lines().all(|line| log.contains(line.trim_matches('…'))));
+        }
+
+        #[test]
+        fn lines_are_the_same_however_a_log_is_cut(
+            log in prop::collection::vec(prop_oneof![Just(b'\n'), Just(b'\r'), any::<u8>()], 0..200),
+            size in 1..20_usize,
+        ) {
+            let lines_of = |size| {
+                let (mut lines, mut found) = (Lines::default(), Vec::new());
+                for piece in log.chunks(size) {
+                    let next = lines.end() + piece.len() as u64;
+                    let is_last = next == log.len() as u64;
+                    lines.push(piece, next, is_last, |at, line| found.push((at, line.to_owned())));
+                }
+                found
+            };
+            prop_assert_eq!(lines_of(size), lines_of(200));
+        }
     }
 
     #[test]
