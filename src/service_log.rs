@@ -62,7 +62,12 @@ pub fn tell_release(release: &Release) {
 fn tell(notice: &Notice) {
     match notice {
         Notice::Published(release) => tell_release(release),
-        Notice::AttemptEnded(ended) if ended.attempt.status != AttemptStatus::Success => {
+        Notice::AttemptEnded(ended)
+            if !matches!(
+                ended.attempt.status,
+                AttemptStatus::Success | AttemptStatus::Deferred
+            ) =>
+        {
             let (run, attempt) = (&ended.run, &ended.attempt);
             let next =
                 if ended.state == InstanceState::Waiting { "; it will run again" } else { "" };

@@ -27,6 +27,7 @@ mod cluster;
 mod commands;
 mod crashes;
 mod inbox;
+mod marks;
 mod night;
 mod operations;
 mod process;

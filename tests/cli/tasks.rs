@@ -1,9 +1,19 @@
 //! Tasks as real processes, through the runner and the built command's spawner.
 
+mod awkward;
+pub mod binlog;
+mod email;
+mod files;
+mod hadoop;
+mod hive;
 mod processes;
 mod shell;
 mod sql;
+pub mod stand_ins;
+mod stores;
 mod sync;
+mod watermarks;
+mod web;
 
 use std::time::Duration;
 

@@ -130,7 +130,9 @@ impl Learner {
     /// The lesson in an attempt that has ended, unless it is known already or was only a test.
     pub fn lesson(&self, AttemptNotice { run, attempt, .. }: &AttemptNotice) -> Option<Lesson> {
         let ended_at = attempt.ended_at.filter(|&at| at > self.fitted_until)?;
-        (run.origin != Origin::Test).then(|| Lesson {
+        // Only a wait's last look tells how long it lasted.
+        let is_over = attempt.status != AttemptStatus::Deferred;
+        (is_over && run.origin != Origin::Test).then(|| Lesson {
             workflow: run.workflow.clone(),
             task: attempt.task.clone(),
             scheduled_at: run.tick,

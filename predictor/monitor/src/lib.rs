@@ -6,6 +6,7 @@
 
 mod alerts;
 mod bulletin;
+mod clusters;
 mod evidence;
 mod fleet;
 mod forecaster;

@@ -16,6 +16,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::MonitorError;
+use crate::clusters::Clusters;
 
 const AT_ONCE: usize = 4;
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -41,6 +42,7 @@ struct Prober {
     failed: HashMap<Key, Moment>,
     /// It grows with what looking through the plan costs.
     rest: Duration,
+    clusters: Clusters,
 }
 
 pub async fn run(engine: Engine, readings: watch::Sender<Arc<Readings>>) {
@@ -51,6 +53,7 @@ pub async fn run(engine: Engine, readings: watch::Sender<Arc<Readings>>) {
         seen: HashMap::new(),
         failed: HashMap::new(),
         rest: SHORTEST_REST,
+        clusters: Clusters::default(),
     };
     loop {
         pulse.mark_unchanged();
@@ -70,12 +73,14 @@ impl Prober {
     async fn has_probes(&self) -> bool {
         let Ok(Some(current)) = self.engine.current_release().await else { return false };
         let mut tasks = current.project.details.values().flat_map(|it| it.tasks.values());
-        tasks.any(|task| !task.probes.is_empty())
+        tasks.any(|task| !task.probes.is_empty() || task.uses.cluster.is_some())
     }
 
     async fn read_all(&mut self, snapshot: &Snapshot) -> Result<(), MonitorError> {
         self.forget(snapshot);
-        let (began, due) = (Instant::now(), self.due(snapshot));
+        let began = Instant::now();
+        self.read_clusters(snapshot).await;
+        let due = self.due(snapshot);
         self.rest = (began.elapsed() * REST_PER_WORK).clamp(SHORTEST_REST, LONGEST_REST);
         if due.is_empty() {
             return Ok(());
@@ -113,6 +118,49 @@ impl Prober {
         runner.stop();
         while events.next().await.is_some() {}
         Ok(())
+    }
+
+    /// Until an instance starts, it has its cluster's latest load. Then that stays.
+    async fn read_clusters(&mut self, snapshot: &Snapshot) {
+        let (graph, base) = (&snapshot.graph, self.engine.settings().project_folder.clone());
+        for (run, recorded) in graph.plan().runs().zip(snapshot.runs.iter()) {
+            let Some(key) = recorded.filter(|it| it.origin != Origin::Test).map(|it| it.key) else {
+                continue;
+            };
+            for instance in graph.plan().instances_of(run) {
+                let task = &graph.task(instance).name;
+                let details = snapshot.project.task(&graph.run(run).workflow.name, task);
+                let Some(cluster) = details.and_then(|it| it.uses.cluster.as_ref()) else {
+                    continue;
+                };
+                let known = self
+                    .readings
+                    .borrow()
+                    .get(&key)
+                    .and_then(|it| it.get(task))
+                    .cloned()
+                    .unwrap_or_default();
+                let is_due = match snapshot.dispatcher.progress(instance) {
+                    Progress::Waiting { .. } => true,
+                    Progress::Running { .. } => !known.contains_key("yarn_load"),
+                    Progress::Ended { .. } => false,
+                };
+                if is_due
+                    && let Some(features) = self.clusters.features(cluster, snapshot, &base).await
+                    && features.iter().any(|(name, text)| known.get(name) != Some(text))
+                {
+                    self.seen.insert(key, snapshot.at);
+                    self.readings.send_modify(|readings| {
+                        Arc::make_mut(readings)
+                            .entry(key)
+                            .or_default()
+                            .entry(task.clone())
+                            .or_default()
+                            .extend(features);
+                    });
+                }
+            }
+        }
     }
 
     fn due<'a>(&self, snapshot: &'a Snapshot) -> Vec<(Key, InstanceId, &'a Probe)> {

@@ -1,14 +1,15 @@
 //! A connection as `landfall.yaml` declares it.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Secret, SecretError, SecretSource};
+use crate::{Secret, SecretError, SecretSource, System};
 
 /// A system that tasks may use by name.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Connection {
     /// Such as `mysql://etl@db:3306/shop`, `postgres://etl@db/mart` or `sqlite:///data/mart.db`.
@@ -21,6 +22,37 @@ pub struct Connection {
     /// What `landfall test` uses in its place.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub test: Option<Endpoint>,
+    /// For Hive and YARN: the keytab to log in with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kerberos: Option<Kerberos>,
+    /// For Hive and YARN: the user on whose behalf jobs run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proxy_user: Option<String>,
+    /// For Hive and YARN: the YARN queue of its jobs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue: Option<String>,
+    /// For Hive: the name of the `yarn:` connection that its jobs run on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub yarn: Option<String>,
+    /// For Hive: the name of a connection to a folder that Hive can read, for rows on their way in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub staging: Option<String>,
+    /// For HTTP, Elasticsearch, HBase, YARN and SMTP: a PEM file of further certificates to trust.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca_file: Option<PathBuf>,
+    /// For SMTP: the sender, such as `Reports <reports@example.com>`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+}
+
+/// A Kerberos login.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Kerberos {
+    /// Such as `etl@EXAMPLE.COM`.
+    pub principal: String,
+    /// A file on the machine that runs the task.
+    pub keytab: PathBuf,
 }
 
 /// An address, and the password that goes with it.
@@ -61,7 +93,7 @@ impl Connection {
     }
 
     /// Everything that is wrong with the declaration. Secrets are not read.
-    pub fn validate(&self) -> Vec<Fault> {
+    pub fn validate(&self, all: &BTreeMap<String, Self>) -> Vec<Fault> {
         let real = (&["url"][..], &self.url);
         let test = self.test.as_ref().map(|test| (&["test", "url"][..], &test.url));
         let faults = [real].into_iter().chain(test).filter_map(|(key, url)| {
@@ -69,7 +101,54 @@ impl Connection {
             let key = key.iter().map(|&part| part.to_owned()).collect();
             Some(Fault { key, message: message.to_owned(), hint: Some(hint.to_owned()) })
         });
-        faults.collect()
+        faults.chain(self.key_faults(all)).collect()
+    }
+
+    fn key_faults(&self, all: &BTreeMap<String, Self>) -> Vec<Fault> {
+        use System::{Elasticsearch, Files, HBase, Hive, Http, Smtp, Yarn};
+        let mut faults = Vec::new();
+        let mut report = |key: &str, message: String, hint: &str| {
+            let hint = Some(hint.to_owned()).filter(|hint| !hint.is_empty());
+            faults.push(Fault { key: vec![key.to_owned()], message, hint });
+        };
+        let keys: [(_, _, &[System]); 7] = [
+            ("kerberos", self.kerberos.is_some(), &[Hive, Yarn]),
+            ("proxy_user", self.proxy_user.is_some(), &[Hive, Yarn]),
+            ("queue", self.queue.is_some(), &[Hive, Yarn]),
+            ("yarn", self.yarn.is_some(), &[Hive]),
+            ("staging", self.staging.is_some(), &[Hive]),
+            ("ca_file", self.ca_file.is_some(), &[Http, Elasticsearch, HBase, Yarn, Smtp]),
+            ("from", self.from.is_some(), &[Smtp]),
+        ];
+        let system = System::of(self.scheme());
+        for (key, is_given, systems) in keys {
+            if is_given && system.is_none_or(|system| !systems.contains(&system)) {
+                report(
+                    key,
+                    format!("`{key}` means nothing to this kind of connection"),
+                    "remove it",
+                );
+            }
+        }
+        for (key, name, wanted) in [("yarn", &self.yarn, Yarn), ("staging", &self.staging, Files)] {
+            let Some(name) = name else { continue };
+            match all.get(name).map(|other| System::among(&[wanted], name, other.scheme())) {
+                None => report(key, format!("no connection named `{name}`"), "declare it too"),
+                Some(Err(message)) => report(key, message, ""),
+                Some(Ok(_)) => {}
+            }
+        }
+        let is_plain = |letter: char| letter.is_alphanumeric() || "._-@/".contains(letter);
+        for (key, name) in [("proxy_user", &self.proxy_user), ("queue", &self.queue)] {
+            if name.as_ref().is_some_and(|name| name.is_empty() || !name.chars().all(is_plain)) {
+                report(key, "this is not a name".to_owned(), "use letters, digits and `._-@/`");
+            }
+        }
+        if system == Some(Hive) && self.kerberos.is_some() && !self.url.contains(";principal=") {
+            let message = "with `kerberos`, the URL must name the server's principal".to_owned();
+            report("url", message, "end it with `;principal=hive/_HOST@YOUR.REALM`");
+        }
+        faults
     }
 }
 
@@ -98,11 +177,21 @@ fn scheme(url: &str) -> &str {
     url.split_once(':').map_or("", |(scheme, _)| scheme)
 }
 
+fn is_path(scheme: &str) -> bool {
+    matches!(scheme, "sqlite" | "file")
+}
+
 fn inline_password(url: &str) -> Option<&str> {
-    let (_, rest) = url.split_once("://").filter(|(scheme, _)| *scheme != "sqlite")?;
+    let (_, rest) = url.split_once("://").filter(|(scheme, _)| !is_path(scheme))?;
     let (address, query) = rest.split_once('?').unwrap_or((rest, ""));
+    // Hive's settings follow a `;`, and a principal among them has an `@`.
+    let (address, settings) = match url.starts_with("hive2:") {
+        true => address.split_once(';').unwrap_or((address, "")),
+        false => (address, ""),
+    };
     let in_login = address.rsplit_once('@').and_then(|(login, _)| Some(login.split_once(':')?.1));
-    let in_query = || query.split('&').find_map(|pair| pair.strip_prefix("password="));
+    let mut pairs = query.split('&').chain(settings.split(';'));
+    let in_query = || pairs.find_map(|pair| pair.strip_prefix("password="));
     in_login.or_else(in_query).filter(|password| !password.is_empty())
 }
 
@@ -110,7 +199,7 @@ fn url_fault(url: &str) -> Option<(&'static str, &'static str)> {
     let scheme = scheme(url);
     if scheme == "jdbc" {
         Some(("this is a JDBC URL", "leave out `jdbc:`, as in `mysql://etl@db:3306/shop`"))
-    } else if scheme.is_empty() || (scheme != "sqlite" && !url.contains("://")) {
+    } else if scheme.is_empty() || (!is_path(scheme) && !url.contains("://")) {
         Some(("this is not a URL", "write it like `mysql://etl@db:3306/shop`"))
     } else if inline_password(url).is_some() {
         Some((

@@ -3,7 +3,9 @@
 mod connection;
 mod masker;
 mod secret;
+mod system;
 
-pub use connection::{Connection, Endpoint, Fault};
+pub use connection::{Connection, Endpoint, Fault, Kerberos};
 pub use masker::{Masker, MaskingStream};
 pub use secret::{Secret, SecretError, SecretSource};
+pub use system::System;

@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 use crate::tasks::TaskType;
 use crate::uses::Uses;
 use crate::validation::{Problem, Review, Surroundings};
-use crate::{ShellTask, SqlTask, SyncTask};
+use crate::{
+    BinlogTask, DataxTask, EmailTask, HiveTask, HttpTask, MapReduceTask, PythonTask, ShellTask,
+    SparkTask, SqlTask, SyncTask, WaitTask,
+};
 
 macro_rules! task_types {
     ($($key:literal => $variant:ident($task:ty),)*) => {
@@ -27,7 +30,7 @@ macro_rules! task_types {
             }
 
             pub(crate) fn task(&self) -> &dyn TaskType {
-                match self { $(Self::$variant(task) => task,)* }
+                match self { $(Self::$variant(task) => task.as_task(),)* }
             }
         }
     };
@@ -36,7 +39,16 @@ macro_rules! task_types {
 task_types! {
     "shell" => Shell(ShellTask),
     "sql" => Sql(SqlTask),
-    "sync" => Sync(SyncTask),
+    "sync" => Sync(Box<SyncTask>),
+    "binlog" => Binlog(Box<BinlogTask>),
+    "hive" => Hive(HiveTask),
+    "spark" => Spark(Box<SparkTask>),
+    "mapreduce" => MapReduce(MapReduceTask),
+    "datax" => Datax(DataxTask),
+    "python" => Python(PythonTask),
+    "http" => Http(Box<HttpTask>),
+    "wait" => Wait(Box<WaitTask>),
+    "email" => Email(Box<EmailTask>),
 }
 
 impl Action {
@@ -56,5 +68,15 @@ impl Action {
     /// The names of the connections that it uses.
     pub fn connections(&self) -> Vec<&str> {
         self.task().connections()
+    }
+
+    /// Whether repeating an old run would do harm, so that `rerun` is `confirm` by default.
+    pub fn is_of_its_day(&self) -> bool {
+        self.task().is_of_its_day()
+    }
+
+    /// Whether its attempts need their [`Memory`](crate::Memory).
+    pub fn remembers(&self) -> bool {
+        matches!(self, Self::Sync(_) | Self::Binlog(_) | Self::Wait(_))
     }
 }

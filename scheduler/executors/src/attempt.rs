@@ -12,7 +12,7 @@ use landfall_connections::{Connection, Masker};
 use landfall_spawner::Usage;
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Env, Params, Preview};
+use crate::{Action, Env, Memory, Params, Preview};
 
 /// Small named values that a task hands downstream.
 pub type Outputs = BTreeMap<String, String>;
@@ -48,6 +48,8 @@ pub struct Attempt {
     pub zone: TimeZone,
     /// By the name under `needs`: `task` or `workflow/task`.
     pub upstream_outputs: BTreeMap<String, Outputs>,
+    /// What earlier attempts have left as their [`Ended::mark`], if the action remembers.
+    pub memory: Memory,
     /// In bytes. A longer log keeps its start and its end.
     pub log_cap: usize,
     pub timeout: Option<Duration>,
@@ -81,6 +83,7 @@ impl Attempt {
             ds: Date::constant(1970, 1, 1),
             zone: TimeZone::UTC,
             upstream_outputs: BTreeMap::new(),
+            memory: Memory::default(),
             log_cap: 10 << 20,
             timeout: None,
             grace: Duration::from_secs(10),
@@ -114,6 +117,18 @@ pub struct Ended {
     pub preview: Option<Preview>,
     /// Rows changed or copied or, if the task only read, returned.
     pub rows: Option<u64>,
+    /// To be kept for the [`Memory`] of later attempts.
+    pub mark: Option<String>,
+    pub wait: Option<Wait>,
+}
+
+/// How far a task has come that waits by looking now and then.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wait {
+    /// When it first looked.
+    pub since: Timestamp,
+    /// When to look again. The attempt then only seems to have succeeded.
+    pub again_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -139,6 +154,8 @@ impl Ended {
             outputs: Outputs::new(),
             preview: None,
             rows: None,
+            mark: None,
+            wait: None,
         }
     }
 }

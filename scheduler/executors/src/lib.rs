@@ -1,7 +1,7 @@
 //! What tasks do: the task types, their validation, and the [`Runner`] of their attempts.
 //!
 //! A task in a workflow file has exactly one of the keys in [`Action::KEYS`], whose value is the
-//! matching type: [`ShellTask`], [`SqlTask`] or [`SyncTask`]. Beside it the task may have `params`
+//! matching type, such as [`ShellTask`] or [`SqlTask`]. Beside it the task may have `params`
 //! ([`Params`]) and `env` ([`Env`]). The project's loader reads those, builds an [`Action`], and
 //! calls [`Action::validate`].
 
@@ -10,6 +10,7 @@ mod attempt;
 mod built_in;
 mod database;
 mod env;
+mod keys;
 mod log;
 mod outputs;
 mod preparation;
@@ -22,17 +23,28 @@ mod uses;
 mod validation;
 
 pub use action::Action;
-pub use attempt::{Attempt, Ended, Event, Outcome, Outputs};
+pub use attempt::{Attempt, Ended, Event, Outcome, Outputs, Wait};
 pub use built_in::run_built_in;
 pub use database::{Denial, Inspection, Interrupted, Lack};
 pub use env::{Env, EnvValue, Params};
 pub use landfall_connections::Masker;
 pub use landfall_spawner::Usage;
+pub use landfall_sync::Memory;
+pub use landfall_sync::yarn::ClusterLoad;
 pub use preview::{Column, Preview};
 pub use probe::{Probe, ProbeQuery, Probes};
 pub use runner::{Events, Runner, RunnerError, RunnerSettings};
+pub use tasks::binlog::BinlogTask;
+pub use tasks::datax::DataxTask;
+pub use tasks::email::EmailTask;
+pub use tasks::hive::HiveTask;
+pub use tasks::http::HttpTask;
+pub use tasks::mapreduce::MapReduceTask;
+pub use tasks::python::PythonTask;
 pub use tasks::shell::ShellTask;
+pub use tasks::spark::SparkTask;
 pub use tasks::sql::SqlTask;
-pub use tasks::sync::{SyncMode, SyncSink, SyncSource, SyncTask};
-pub use uses::{Access, ConnectionUse, Rehearsable, TableUse, Uses};
+pub use tasks::sync::SyncTask;
+pub use tasks::wait::WaitTask;
+pub use uses::{Access, ConnectionUse, Program, Rehearsable, TableUse, Uses};
 pub use validation::{Problem, Surroundings};

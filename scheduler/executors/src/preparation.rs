@@ -6,27 +6,30 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use landfall_connections::Masker;
+use landfall_connections::{Masker, System};
 use landfall_spawner::{Account, Launch};
+use landfall_sync::{Identity, Target};
 
-use crate::database::{Dialect, Target};
 use crate::template::{self, Piece, Scope, local_time};
-use crate::validation::{path_in_project, refusal, withheld};
+use crate::validation::{ONE_SOURCE, path_in_project, refusal, withheld};
 use crate::{Attempt, EnvValue};
 
 /// All that a task inherits from the worker's environment.
 const INHERITED: &[&str] = &[
+    "DATAX_HOME",
     "HADOOP_CONF_DIR",
     "HADOOP_HOME",
     "HIVE_HOME",
     "HOME",
     "JAVA_HOME",
+    "KRB5_CONFIG",
     "LANG",
     "LANGUAGE",
     "LC_ALL",
     "LC_CTYPE",
     "LOGNAME",
     "PATH",
+    "SPARK_CONF_DIR",
     "SPARK_HOME",
     "SSL_CERT_DIR",
     "SSL_CERT_FILE",
@@ -51,11 +54,13 @@ pub(crate) struct Preparation<'a> {
     /// It learns every secret that is read.
     pub masker: Masker,
     pub scope: Scope<'a>,
+    /// The task's user, if that is not the worker's.
+    account: Option<Account>,
 }
 
 impl<'a> Preparation<'a> {
     pub fn new(attempt: &'a Attempt) -> Self {
-        Self { attempt, masker: attempt.masker.clone(), scope: Scope::new(attempt) }
+        Self { attempt, masker: attempt.masker.clone(), scope: Scope::new(attempt), account: None }
     }
 
     /// `what` names the template in an error.
@@ -76,26 +81,59 @@ impl<'a> Preparation<'a> {
         text.map_err(|error| format!("cannot read `{path}`: {error}"))
     }
 
+    /// A path. No value of a template may lead out of the folder that it is put in.
+    pub fn path(&self, what: &str, source: &str) -> Result<String, String> {
+        let pieces = self.render(what, source)?;
+        let mut values = pieces.iter().filter(|piece| matches!(piece, Piece::Value(_)));
+        if values.any(|value| value.to_string().split('/').any(|part| part == "..")) {
+            return Err(format!("in {what}: a template's value holds `..`"));
+        }
+        Ok(pieces.iter().map(Piece::to_string).collect())
+    }
+
+    /// The statements of a task that has either a `query` or a `file`.
+    pub fn sql(&self, query: &Option<String>, file: &Option<String>) -> Result<Vec<Piece>, String> {
+        match (query, file) {
+            (Some(query), None) => self.render("the query", query),
+            (None, Some(path)) => self.render(path, &self.file(path)?),
+            _ => Err(ONE_SOURCE.to_owned()),
+        }
+    }
+
     /// Where the named connection leads, with its password, if the task may use it.
-    pub fn database(&mut self, name: &str) -> Result<Target, String> {
+    pub fn target(&mut self, name: &str, systems: &[System]) -> Result<Target, String> {
         let Attempt { connections, owner, test_run, .. } = self.attempt;
-        let connection = connections.get(name).ok_or(format!("no connection named `{name}`"))?;
-        if !connection.allows(owner.as_deref()) {
+        if connections.get(name).is_some_and(|connection| !connection.allows(owner.as_deref())) {
             return Err(refusal(owner.as_deref(), name));
         }
-        let endpoint = connection.endpoint(*test_run).ok_or_else(|| {
-            format!("connection `{name}` has no `test`, and a test never uses the real one")
-        })?;
-        let password = endpoint.read_password(self.base());
-        let password = password.map_err(|error| format!("for connection `{name}`: {error}"))?;
-        password.iter().for_each(|password| self.masker.add(password));
-        Ok(Target {
-            name: name.to_owned(),
-            dialect: Dialect::of(name, endpoint.scheme())?,
-            url: endpoint.url,
-            password,
-            base: std::path::absolute(self.base()).map_err(|error| error.to_string())?,
-        })
+        let target = Target::whole(name, connections, *test_run, self.base())?;
+        let all =
+            [&target].into_iter().chain(target.yarn.as_deref()).chain(target.staging.as_deref());
+        all.filter_map(|it| it.password.as_ref()).for_each(|password| self.masker.add(password));
+        System::among(systems, name, target.scheme()).map(|_| target)
+    }
+
+    /// The same or, with no name, the files of this machine.
+    pub fn target_or_files(
+        &mut self,
+        name: Option<&str>,
+        systems: &[System],
+    ) -> Result<Target, String> {
+        let Some(name) = name else {
+            return std::path::absolute(self.base())
+                .map(Target::this_machine)
+                .map_err(|it| it.to_string());
+        };
+        self.target(name, systems)
+    }
+
+    pub fn identity(&self) -> Identity {
+        let Attempt { workflow, task, run, tick, .. } = self.attempt;
+        Identity { task: format!("{workflow}/{task}"), run: format!("{run} {tick}") }
+    }
+
+    pub fn zone(&self) -> String {
+        self.attempt.zone.iana_name().unwrap_or("UTC").to_owned()
     }
 
     /// Where relative paths to things outside the release start.
@@ -111,14 +149,14 @@ impl<'a> Preparation<'a> {
     ) -> Result<(Launch, bool), String> {
         let attempt = self.attempt;
         let account = attempt.account.as_deref().map(Account::named).transpose();
-        let account = account.map_err(|error| error.to_string())?.flatten();
+        self.account = account.map_err(|error| error.to_string())?.flatten();
         let mut env = inherited.clone();
-        if let Some(Account { name, home, .. }) = &account {
+        if let Some(Account { name, home, .. }) = &self.account {
             env.insert("HOME".into(), home.clone());
             env.extend(["USER", "LOGNAME"].map(|variable| (variable.into(), name.into())));
         }
         for (name, value) in &attempt.env {
-            env.insert(name.into(), self.variable(name, value, account.as_ref())?.into());
+            env.insert(name.into(), self.value(&format!("variable {name}"), value)?.into());
         }
         let process = attempt.action.task().prepare(self)?;
         env.extend(self.facts().map(|(name, value)| (name.into(), value.into())));
@@ -135,27 +173,22 @@ impl<'a> Preparation<'a> {
             // The spawner has a working directory of its own.
             folder: std::path::absolute(&attempt.folder).map_err(|it| it.to_string())?.into(),
             input: process.input,
-            account,
+            account: self.account.take(),
             timeout: attempt.timeout,
             grace: attempt.grace,
         };
         Ok((launch, process.is_built_in))
     }
 
-    fn variable(
-        &mut self,
-        name: &str,
-        value: &EnvValue,
-        account: Option<&Account>,
-    ) -> Result<String, String> {
-        let what = format!("variable {name}");
+    /// A template filled in, or a secret.
+    pub fn value(&mut self, what: &str, value: &EnvValue) -> Result<String, String> {
         match value {
-            EnvValue::Text(source) => self.text(&what, source),
+            EnvValue::Text(source) => self.text(what, source),
             EnvValue::Secret(source) => {
                 let Attempt { connections, owner, .. } = self.attempt;
                 withheld(source, connections, owner.as_deref()).map_or(Ok(()), Err)?;
                 let read = || source.read(self.base());
-                let secret = account
+                let secret = (self.account.as_ref())
                     .map_or_else(read, |account| account.with_its_rights(read))
                     .map_err(|it| format!("for {what}: {it}"))?;
                 self.masker.add(&secret);
@@ -175,7 +208,7 @@ impl<'a> Preparation<'a> {
             ("LANDFALL_SCHEDULED_AT", local_time(self.attempt.tick, zone)),
             ("LANDFALL_PERIOD_START", local_time(self.attempt.period_start, zone)),
             ("LANDFALL_PERIOD_END", local_time(self.attempt.period_end, zone)),
-            ("LANDFALL_TIMEZONE", zone.iana_name().unwrap_or("UTC").to_owned()),
+            ("LANDFALL_TIMEZONE", self.zone()),
         ]
     }
 }

@@ -49,7 +49,8 @@ impl Preview {
     }
 }
 
-fn as_text(text: &str) -> String {
+/// Text that no spreadsheet takes for a formula.
+pub(crate) fn as_text(text: &str) -> String {
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
     if is_formula || text.starts_with(['\t', '\r']) { format!("'{text}") } else { text.to_owned() }
 }

@@ -15,8 +15,9 @@ use crate::template::{Identifier, Piece};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Uses {
     pub connections: Vec<ConnectionUse>,
-    /// Names to find on `PATH`, or absolute paths.
-    pub programs: Vec<String>,
+    pub programs: Vec<Program>,
+    /// The `yarn:` connection that its jobs run on.
+    pub cluster: Option<String>,
     /// On the machine that runs it. A relative path starts at the project's folder.
     pub files: Vec<String>,
     /// Scripts that it would run from its release, which does not have them.
@@ -28,10 +29,19 @@ pub struct Uses {
     pub version: u32,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Program {
+    /// To find on `PATH`, or an absolute path.
+    pub name: String,
+    /// Variables that may name a folder which has it in `bin`.
+    pub homes: &'static [&'static str],
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ConnectionUse {
     pub name: String,
     pub writes: bool,
+    pub follows_log: bool,
     pub tables: Vec<TableUse>,
     /// Every word of its SQL and every column that it lists, in lower case.
     pub words: BTreeSet<String>,
@@ -114,6 +124,10 @@ impl Uses {
             let outline = Outline::of(&statement.sql, dialect);
             self.joins += outline.joins;
             self.aggregates += outline.aggregates;
+            // Spark's SQL may have no connection.
+            if connection.is_empty() {
+                continue;
+            }
             let used = self.connection(connection);
             is_plain &= statement.kind != Kind::Other && !outline.defines();
             used.writes |= statement.kind == Kind::Change || outline.defines();

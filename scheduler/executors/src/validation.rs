@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Component, Path};
 
-use landfall_connections::{Connection, SecretSource};
+use landfall_connections::{Connection, SecretSource, System};
 
-use crate::database::{self, Dialect, Statement};
+use crate::database::{self, Dialect, Kind, Statement};
 use crate::template::{self, Piece};
-use crate::{Env, EnvValue, Params, Uses};
+use crate::{Env, EnvValue, Params, Program, Uses};
+
+pub(crate) const ONE_SOURCE: &str = "give either `query` or `file`";
 
 /// What the project's loader knows about a task.
 #[derive(Clone, Copy)]
@@ -76,10 +78,105 @@ impl<'a> Review<'a> {
         Some(connection)
     }
 
+    /// The same, with its system, if that is one of those wanted.
+    pub fn system(
+        &mut self,
+        key: &[&str],
+        name: &str,
+        wanted: &[System],
+    ) -> Option<(System, &'a Connection)> {
+        let connection = self.connection(key, name)?;
+        let system = System::among(wanted, name, connection.scheme());
+        let system = system.map_err(|message| self.report(key, message, None)).ok()?;
+        if let Some(kerberos) = &connection.kerberos {
+            self.uses.files.push(kerberos.keytab.to_string_lossy().into_owned());
+            self.program("kinit", &[]);
+        }
+        if system == System::Hive {
+            self.program("beeline", &["HIVE_HOME", "SPARK_HOME"]);
+        }
+        let cluster = if system == System::Yarn { Some(name) } else { connection.yarn.as_deref() };
+        self.uses.cluster = cluster.map(str::to_owned).or(self.uses.cluster.take());
+        Some((system, connection))
+    }
+
     /// The dialect of the named connection, if the task may use it and it is to a database.
     pub fn database(&mut self, key: &[&str], name: &str) -> Option<Dialect> {
-        let dialect = Dialect::of(name, self.connection(key, name)?.scheme());
-        dialect.map_err(|message| self.report(key, message, None)).ok()
+        self.dialect(key, name, System::DATABASES)
+    }
+
+    pub fn dialect(&mut self, key: &[&str], name: &str, wanted: &[System]) -> Option<Dialect> {
+        Dialect::of(name, self.system(key, name, wanted)?.1.scheme()).ok()
+    }
+
+    /// Notes a program that is on `PATH`, or in `bin` under one of the variables.
+    pub fn program(&mut self, name: &str, homes: &'static [&'static str]) {
+        let env = self.surroundings.env;
+        if !env.contains_key("PATH") && !homes.iter().any(|&home| env.contains_key(home)) {
+            self.uses.programs.push(Program { name: name.to_owned(), homes });
+        }
+    }
+
+    /// Checks a template, or a secret that the task would be given.
+    pub fn value(&mut self, key: &[&str], value: &EnvValue) {
+        let Surroundings { connections, owner, .. } = *self.surroundings;
+        match value {
+            EnvValue::Text(source) => drop(self.template(key, source)),
+            EnvValue::Secret(source) => match withheld(source, connections, owner) {
+                Some(message) => self.report(key, message, None),
+                None => self.uses.secrets.push(source.clone()),
+            },
+        }
+    }
+
+    /// Reports each of the `keys` that is given, as having no meaning `beside` something.
+    pub fn forbid(&mut self, parent: &[&str], beside: &str, keys: &[(&str, bool)]) {
+        for (key, _) in keys.iter().filter(|(_, is_given)| *is_given) {
+            let message = format!("`{key}` does not go with {beside}");
+            self.report(&[parent, &[key]].concat(), message, None);
+        }
+    }
+
+    /// The statements of a task that has either a `query` or a `file`.
+    pub fn sql(
+        &mut self,
+        (query, file): (&Option<String>, &Option<String>),
+        connection: &str,
+        dialect: Option<Dialect>,
+    ) -> Option<Vec<Statement>> {
+        match (query, file) {
+            (Some(query), None) => self.statements(&["query"], query, connection, dialect),
+            (None, Some(path)) => {
+                let text = self.file(&["file"], path)?;
+                self.statements(&["file"], &text, connection, dialect)
+            }
+            _ => {
+                self.report(&[], ONE_SOURCE, None);
+                None
+            }
+        }
+    }
+
+    /// Checks that statements which could be known are one query.
+    pub fn one_query(&mut self, key: &[&str], statements: Option<Vec<Statement>>) {
+        if statements.is_some_and(|it| it.len() > 1 || it[0].kind != Kind::Query) {
+            self.report(key, "the query must be one SELECT", None);
+        }
+    }
+
+    /// Checks a path to something that the task runs: in its release, on its machine, or a URL.
+    pub fn runnable(&mut self, key: &[&str], path: &str) {
+        if self.template(key, path).is_none() || path.contains(['{', ':']) {
+            return;
+        }
+        if path.starts_with('/') {
+            return self.uses.files.push(path.to_owned());
+        }
+        // It need not be text.
+        match path_in_project(path).map(|plain| (self.surroundings.read_file)(&plain)) {
+            Ok(Err(error)) if error.kind() != io::ErrorKind::NotFound => {}
+            _ => drop(self.file(key, path)),
+        }
     }
 
     /// The statements of an SQL template, if they can be known before it runs.

@@ -13,6 +13,10 @@ fn problems(mut task: Value) -> Vec<String> {
         "mart": {"url": "postgres://etl@db/mart"},
         "local": {"url": "sqlite:mart.db"},
         "search": {"url": "https://search"},
+        "hive": {"url": "hive2://etl@hive/dw"},
+        "index": {"url": "elasticsearch://search"},
+        "wide": {"url": "hbase://gateway"},
+        "mail": {"url": "smtp://mail", "from": "reports@example.com"},
         "pay": {"url": "mysql://etl@db/pay", "password": {"env": "PAY"}, "owners": ["finance"]},
     }))
     .unwrap();
@@ -27,6 +31,7 @@ fn problems(mut task: Value) -> Vec<String> {
         upstream: &["load".to_owned(), "users/snapshot".to_owned()],
         read_file: &|path| match path {
             "typo.sql" => Ok("SELECT 1;\nSELECT {{ dss }}".to_owned()),
+            "job.json" => Ok(r#"{"content": [{"where": "id > ${least}"}]}"#.to_owned()),
             _ => Err(ErrorKind::NotFound.into()),
         },
     };
@@ -119,4 +124,65 @@ fn a_task_gets_neither_anothers_connection_nor_the_services_secrets() {
         (with("PAY"), "and this is its password"),
         (with("LANDFALL_ADMIN_TOKEN"), "the service's own"),
     ]);
+}
+
+#[test]
+fn a_copy_that_could_lose_or_double_rows_is_refused() {
+    let table = json!({"connection": "mart", "table": "t"});
+    let from = |from: Value| json!({"sync": {"from": from, "to": table}});
+    let to = |to: Value| json!({"sync": {"from": table, "to": to}});
+    let growing =
+        |to: Value, by: Value| json!({"sync": {"from": table, "to": to, "incremental": by}});
+    check(&[
+        (from(json!({"connection": "index", "table": "t"})), "takes `index`, not `table`"),
+        (from(json!({"connection": "mart", "table": "t_[9-1]"})), "a range of shards"),
+        (from(json!({"connection": "mart", "table": "t", "where": "a; b"})), "one condition"),
+        (from(json!({"connection": "wide", "table": "t"})), "name the `columns`"),
+        (from(json!({"path": "a.csv", "encoding": "klingon"})), "no encoding"),
+        (from(json!({"path": "a.csv", "parallel": 2})), "`parallel` does not go with"),
+        (to(json!({"connection": "hive", "table": "t"})), "needs a `staging`"),
+        (to(json!({"connection": "index", "index": "t"})), "needs a `key`"),
+        (to(json!({"connection": "index", "index": "t", "mode": "append"})), "the same rows twice"),
+        (to(json!({"connection": "mart", "table": "t", "where": "a"})), "use `mode: replace`"),
+        (to(json!({"path": "a.txt"})), "needs a `format`"),
+        (to(json!({"path": "a.parquet", "types": {"a": "money"}})), "not a type"),
+        (growing(json!({"path": "a.csv"}), json!({"column": "id"})), "would replace all"),
+        (growing(table.clone(), json!({"column": "at", "overlap": "5m"})), "read twice"),
+        (json!({"binlog": {"from": table, "to": table}}), "does not start with `mysql:`"),
+    ]);
+}
+
+#[test]
+fn a_mistake_in_another_type_of_task_is_named() {
+    let mail = |key: &str, value: &str| {
+        let mut task = json!({"email": {"via": "mail", "to": "a@example.com", "subject": "s"}});
+        task["email"][key] = value.into();
+        task
+    };
+    check(&[
+        (json!({"hive": {"connection": "hive", "query": "!sh ls"}}), "a command for beeline"),
+        (json!({"hive": {"connection": "mart", "query": "SELECT 1"}}), "`hive2:`"),
+        (json!({"spark": {"app": "jobs/lost.py"}}), "no file `jobs/lost.py`"),
+        (json!({"spark": {}}), "give one of"),
+        (json!({"mapreduce": {"jar": "/a.jar", "args": ["{{ dss }}"]}}), "did you mean `ds`"),
+        (json!({"datax": {"job": "job.json", "values": {"lest": "1"}}}), "did you mean `lest`"),
+        (json!({"datax": {"job": "job.json", "values": {"least": "1 or 1"}}}), "goes into SQL"),
+        (json!({"python": {"code": "print('{{ ds }}')"}}), "not a template"),
+        (json!({"http": {"url": "example.com"}}), "must start with http"),
+        (json!({"http": {"connection": "search", "url": "/", "json": "{a: 1}"}}), "not JSON"),
+        (json!({"http": {"url": "http://a", "headers": {"A": {"env": "PAY"}}}}), "its password"),
+        (json!({"wait": {"file": "a", "url": "http://a"}}), "give one of"),
+        (json!({"wait": {"connection": "hive", "table": "t"}}), "go together"),
+        (mail("to", "a@example.com, b@example.com"), "write several as a list"),
+        (mail("query", "SELECT 1"), "has no `connection`"),
+    ]);
+}
+
+#[test]
+fn email_and_a_snapshot_under_its_date_are_not_repeated_unasked() {
+    let asks = |task: Value| from_value::<Action>(task).unwrap().is_of_its_day();
+    let copy = |filter: &str, path: &str| json!({"sync": {"from": {"connection": "mart", "table": "t", "where": filter}, "to": {"path": path}}});
+    assert!(asks(json!({"email": {"via": "mail", "to": "a@example.com", "subject": "s"}})));
+    assert!(asks(copy("true", "{{ ds | add_days(1) }}.csv")));
+    assert!(!asks(copy("day = {{ ds }}", "{{ ds }}.csv")) && !asks(copy("true", "latest.csv")));
 }

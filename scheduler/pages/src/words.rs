@@ -17,7 +17,7 @@ pub fn state(word: impl Display) -> Badge {
         | "low_on_memory" => Tone::Warning,
         "blocked" => Tone::Blocked,
         "running" | "changed" | "rerun" | "unblocked" => Tone::Busy,
-        "waiting" | "pending" | "info" => Tone::Idle,
+        "waiting" | "deferred" | "pending" | "info" => Tone::Idle,
         _ => Tone::Off,
     };
     tone.badge(capital(&word.replace('_', " ")))

@@ -52,6 +52,8 @@ words! {
         Cancelled = "cancelled",
         /// Its worker or scheduler died, or was stopped, before it ended.
         Lost = "lost",
+        /// It looked for what its task waits for, and found nothing. The next look replaces it.
+        Deferred = "deferred",
     }
 }
 
@@ -81,6 +83,12 @@ pub struct AttemptEnd {
     pub row_count: Option<u64>,
     pub outputs: Outputs,
     pub preview: Option<serde_json::Value>,
+    /// The body of its instance's [`Mark`](crate::Mark).
+    pub mark: Option<String>,
+    /// When it is to look again, if it is deferred.
+    pub again_at: Option<Moment>,
+    /// When the first of its looks began. The last look is recorded as lasting from then.
+    pub since: Option<Moment>,
 }
 
 impl Attempt {
@@ -88,7 +96,10 @@ impl Attempt {
     pub fn ended(self, end: &AttemptEnd) -> Self {
         let AttemptEnd { status, at, exit_code, peak_memory, cpu_time, row_count, .. } = *end;
         let (ended_at, message, outputs) = (Some(at), end.message.clone(), end.outputs.clone());
+        let started_at = end.since.unwrap_or(self.started_at);
         Self {
+            ready_at: self.ready_at.min(started_at),
+            started_at,
             status,
             ended_at,
             exit_code,
@@ -107,6 +118,7 @@ impl AttemptEnd {
     pub fn bare(status: AttemptStatus, at: Moment, message: Option<String>) -> Self {
         let (exit_code, peak_memory, cpu_time, preview) = (None, None, None, None);
         let (row_count, outputs) = (None, Outputs::new());
+        let (mark, again_at, since) = (None, None, None);
         Self {
             status,
             at,
@@ -118,6 +130,9 @@ impl AttemptEnd {
             row_count,
             outputs,
             preview,
+            mark,
+            again_at,
+            since,
         }
     }
 }
@@ -203,7 +218,29 @@ pub(crate) async fn end(
     let changed = update.run(&mut *connection).await?;
     if let Some(preview) = end.preview.as_ref().filter(|_| changed > 0) {
         let text = "INSERT INTO previews (attempt, written_at, body) VALUES ($1, $2, $3)";
-        sql!(text, id, at, preview).run(connection).await?;
+        sql!(text, id, at, preview).run(&mut *connection).await?;
+    }
+    if let Some(since) = end.since.filter(|_| changed > 0) {
+        let text = "UPDATE attempts
+                    SET started_at = $2, ready_at = CASE WHEN ready_at < $2 THEN ready_at ELSE $2 END
+                    WHERE id = $1";
+        sql!(text, id, since).run(&mut *connection).await?;
+    }
+    if *status == AttemptStatus::Deferred && changed > 0 {
+        let text = "UPDATE instances SET attempts = attempts - 1
+                    WHERE (run, task) IN (SELECT run, task FROM attempts WHERE id = $1)";
+        sql!(text, id).run(connection).await?;
     }
     Ok(changed)
+}
+
+pub(crate) async fn forget_look(
+    connection: &mut AnyConnection,
+    run: RunKey,
+    task: &str,
+) -> Result<u64> {
+    const LOOKS: &str = "FROM attempts WHERE run = $1 AND task = $2 AND status = 'deferred'";
+    let text = format!("DELETE FROM logs WHERE attempt IN (SELECT id {LOOKS})");
+    sql!(text, run, task).run(&mut *connection).await?;
+    sql!(format!("DELETE {LOOKS}"), run, task).run(connection).await
 }

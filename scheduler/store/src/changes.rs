@@ -9,9 +9,9 @@ use sqlx::AnyConnection;
 use crate::statement::insert;
 use crate::{
     Attempt, AttemptEnd, AttemptKey, Backfill, BackfillKey, Boost, Instance, LastKeys, LetterKey,
-    LogChunk, Peak, Release, ReleaseFile, ReleaseKey, Rename, Result, Run, RunKey, RunState,
+    LogChunk, Mark, Peak, Release, ReleaseFile, ReleaseKey, Rename, Result, Run, RunKey, RunState,
     Session, Standing, Stop, Store, Term, WorkflowState, assignments, attempts, inbox, instances,
-    logs, peaks, releases, renames, workflows,
+    logs, marks, peaks, releases, renames, workflows,
 };
 
 #[derive(Clone, Debug)]
@@ -54,6 +54,9 @@ pub enum Change {
     StopAttempt(AttemptKey, Stop),
     /// An attempt ends once: a second end changes nothing.
     EndAttempt(AttemptKey, AttemptEnd),
+    PutMark(Mark),
+    /// Removes the deferred attempt of an instance, whose number the next one takes.
+    ForgetLook(RunKey, String),
     AppendLogs(Vec<LogChunk>),
     PutPeak(Peak),
     /// Gives attempts to a worker. The commit fails if it no longer takes any.
@@ -129,6 +132,8 @@ async fn apply(connection: &mut AnyConnection, change: &Change) -> Result<u64> {
                 .await
         }
         Change::EndAttempt(id, end) => attempts::end(connection, *id, end).await,
+        Change::PutMark(mark) => marks::put(connection, mark).await,
+        Change::ForgetLook(run, task) => attempts::forget_look(connection, *run, task).await,
         Change::AppendLogs(chunks) => logs::append(connection, chunks).await,
         Change::PutPeak(peak) => peaks::put(connection, peak).await,
         Change::Assign(session, bodies) => assignments::assign(connection, session, bodies).await,

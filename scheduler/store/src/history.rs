@@ -54,6 +54,7 @@ const OWN_ATTEMPTS: &str = "
     SELECT r.workflow, a.task, CAST(r.id AS TEXT), r.tick, a.number, a.ready_at, a.started_at,
            a.ended_at, CAST(1 AS BIGINT),
            CASE a.status WHEN 'timed_out' THEN 'failed' WHEN 'lost' THEN 'cancelled'
+                         WHEN 'deferred' THEN 'cancelled'
                          ELSE a.status END,
            i.upstream, i.pool, i.deadline, a.features, a.peak_memory
     FROM attempts a

@@ -29,6 +29,7 @@ const OWN: &str = "
     SELECT r.workflow, a.task, r.tick AS scheduled_at, CAST(r.id AS TEXT) AS run,
            CAST(0 AS BIGINT) AS imported, a.started_at, a.ended_at,
            CASE a.status WHEN 'timed_out' THEN 'failed' WHEN 'lost' THEN 'cancelled'
+                         WHEN 'deferred' THEN 'cancelled'
                          ELSE a.status END AS status,
            a.features, a.peak_memory";
 

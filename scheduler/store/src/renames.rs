@@ -73,5 +73,6 @@ pub(crate) async fn add(connection: &mut AnyConnection, rename: &Rename) -> Resu
             }
         }
     }
+    crate::marks::rename(connection, rename).await?;
     insert(connection, "renames", std::slice::from_ref(rename), "").await
 }

@@ -73,6 +73,9 @@ async fn remove_run(connection: &mut AnyConnection, run: RunKey) -> Result<()> {
            AND (pruned_through IS NULL OR pruned_through < runs.tick)",
         "DELETE FROM logs WHERE attempt IN (SELECT id FROM attempts WHERE run = $1)",
         "DELETE FROM previews WHERE attempt IN (SELECT id FROM attempts WHERE run = $1)",
+        "DELETE FROM marks WHERE run = $1 AND (workflow = '' OR EXISTS (
+             SELECT 1 FROM marks later
+             WHERE later.workflow = marks.workflow AND later.task = marks.task AND later.tick > marks.tick))",
         "DELETE FROM attempts WHERE run = $1",
         "DELETE FROM instances WHERE run = $1",
         "DELETE FROM runs WHERE id = $1",

@@ -4,6 +4,7 @@ use std::fmt::Write as _;
 
 use super::node::*;
 use super::questions::teach;
+use crate::tasks::stand_ins::{self, StandIn};
 
 const PROBED: &str = r#"
 name: orders
@@ -74,6 +75,43 @@ fn a_probe_moves_the_estimate_and_features_survive_export_and_import() {
     other.sandbox.write("copy/history.csv", &exported);
     other.output("import . --history copy/history.csv");
     assert_eq!(other.output("export"), exported);
+}
+
+#[test]
+fn the_load_of_yarn_is_a_feature_of_the_tasks_that_run_on_it() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let yarn = runtime.block_on(StandIn::serve(stand_ins::Yarn::new(), stand_ins::yarn));
+    let settings = format!("connections: {{cluster: {{url: 'yarn://etl@{}'}}}}", yarn.address);
+    let workflow = "name: orders
+tasks:
+  gate: {shell: 'until [ -e $HERE/open ]; do sleep 0.05; done'}
+  count:
+    needs: gate
+    mapreduce: {connection: cluster, jar: /job.jar}
+    env: {HADOOP_HOME: $HERE/copy}";
+    let node = Node::with_settings(&settings, &[("orders", workflow)]);
+    node.sandbox.write("copy/bin/hadoop", "#!/bin/sh\n");
+    let runnable = std::os::unix::fs::PermissionsExt::from_mode(0o755);
+    std::fs::set_permissions(node.sandbox.path("copy/bin/hadoop"), runnable).unwrap();
+    let mut history = String::from("workflow,task,scheduled_at,duration_s,feature.yarn_load\n");
+    for day in 1..=20 {
+        let percent = 5 + day * 7 % 20 * 4;
+        writeln!(history, "orders,count,2026-03-{day:02},{percent}0,0.{percent:02}").unwrap();
+    }
+    node.sandbox.write("copy/history.csv", history);
+    node.output("import . --history copy/history.csv");
+    node.output("trigger orders");
+    eventually("an estimate for a cluster that is three quarters full", || {
+        let median = node.get("estimate?task=orders/count")["seconds"][1].as_f64()?;
+        (700.0..800.0).contains(&median).then_some(())
+    });
+    node.sandbox.write("open", "");
+    node.reaches("orders", &["success"; 2]);
+    eventually("the features", || {
+        let exported = node.output("export");
+        let own = exported.lines().find(|line| line.contains(",mapreduce"))?;
+        (exported.contains("feature.yarn_pending") && own.contains(",0.75")).then_some(())
+    });
 }
 
 #[test]

@@ -5,6 +5,8 @@ use sqlx::{AnyConnection, AssertSqlSafe, Connection as _};
 
 use super::node::*;
 use super::questions::{teach, tonight};
+use crate::tasks::binlog::MARIADB;
+use crate::tasks::stand_ins::{StandIn, reply};
 
 const OFTEN: &str = "monitoring: {preflight_every: 1s}";
 const TABLES: &str = "CREATE TABLE orders (id integer, amount integer, note text);
@@ -184,4 +186,86 @@ fn what_a_command_lacks_is_flagged_only_on_the_machine_that_runs_it() {
     awaits(&node, &["missing program", "no_worker elsewhere"]);
     node.sandbox.write("landfall.yaml", "monitoring: {preflight: false}");
     awaits(&node, &["no_worker elsewhere"]);
+}
+
+#[test]
+fn what_the_other_types_of_task_need_is_flagged_until_mended() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let server = runtime.block_on(StandIn::serve(401, |status, _| reply(*status, json!({}))));
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let (open, closed) = (&server.address, socket.local_addr().unwrap());
+    let settings = format!(
+        "{OFTEN}\nconnections:
+  search: {{url: 'elasticsearch://etl@{open}', password: {{file: open.password}}}}
+  wide: {{url: 'hbase://{closed}'}}
+  lake: {{url: 'webhdfs://etl@{closed}/lake'}}
+  hive: {{url: 'hive2://etl@{closed}/dw'}}
+  cluster: {{url: 'yarn://etl@{closed}', kerberos: {{principal: etl, keytab: open.keytab}}}}
+  mail: {{url: 'smtp://{closed}', from: reports@example.com}}
+  api: {{url: 'http://{closed}'}}"
+    );
+    // With a `PATH` of its own, a task's programs are not looked for, whatever this machine has.
+    let workflow = format!(
+        "name: orders\n{}defaults: {{env: {{PATH: /bin}}}}\ntasks:
+  index: {{sync: {{from: {{path: open.csv}}, to: {{connection: search, index: t, key: id}}}}}}
+  cells: {{sync: {{from: {{path: open.csv}}, to: {{connection: wide, table: t, key: id}}}}}}
+  feed: {{wait: {{connection: lake, file: _SUCCESS}}}}
+  total: {{hive: {{connection: hive, query: SELECT 1}}}}
+  train: {{spark: {{connection: cluster, query: SELECT 1}}}}
+  count: {{mapreduce: {{connection: cluster, jar: job.jar}}}}
+  send: {{email: {{via: mail, to: a@example.com, subject: s}}}}
+  call: {{http: {{connection: api, url: /}}}}",
+        tonight()
+    );
+    let node = Node::with_settings(&settings, &[]);
+    node.sandbox.write("open.password", "first-password");
+    node.sandbox.write("job.jar", "");
+    node.sandbox.write("workflows/orders.yaml", workflow);
+    let script = "tasks: {script: {python: {code: pass, interpreter: no-such-python}}}";
+    node.sandbox.write("workflows/other.yaml", format!("{}{script}", tonight()));
+    let away = [
+        "unreachable call",
+        "unreachable cells",
+        "unreachable feed",
+        "unreachable send",
+        "unreachable total",
+        "unreachable train count",
+    ];
+    let lacking =
+        ["login_refused index", "missing index cells", "missing script", "missing train count"];
+    awaits(&node, &[&lacking[..], &away].concat());
+
+    *server.state.lock().unwrap() = 200;
+    for name in ["open.password", "open.csv", "open.keytab"] {
+        node.sandbox.write(name, "second-password");
+    }
+    awaits(&node, &[&["missing script"][..], &away].concat());
+}
+
+#[test]
+#[ignore = "needs MariaDB"]
+fn a_setting_that_makes_the_binary_log_useless_is_flagged() {
+    let _alone = MARIADB.blocking_lock();
+    let url = std::env::var("LANDFALL_TEST_MARIADB_URL").unwrap();
+    let table = format!("followed_{}", std::process::id());
+    execute(&url, &format!("CREATE TABLE {table} (id INT PRIMARY KEY)"));
+    execute(&url, &format!("CREATE TABLE {table}_mirror LIKE {table}"));
+    let (login, address) = url.split_once('@').unwrap();
+    let (user, password) = login.rsplit_once(':').unwrap();
+    let shop = format!("{{url: '{user}@{address}', password: {{file: open.password}}}}");
+    let ends = format!(
+        "from: {{connection: shop, table: {table}}}, to: {{connection: shop, table: {table}_mirror}}"
+    );
+    let workflow = format!("name: orders\n{}tasks: {{follow: {{binlog: {{{ends}}}}}}}", tonight());
+    let settings = format!("{OFTEN}\nconnections: {{shop: {shop}}}");
+    let node = Node::with_settings(&settings, &[("orders", &workflow)]);
+    awaits(&node, &["missing follow"]);
+    node.sandbox.write("open.password", password);
+    awaits(&node, &[]);
+    execute(&url, "SET GLOBAL binlog_row_image = MINIMAL");
+    let risks = awaits(&node, &["settings_changed follow"]);
+    execute(&url, "SET GLOBAL binlog_row_image = FULL");
+    assert!(risks[0]["evidence"].to_string().contains("binlog_row_image='MINIMAL'"), "{risks:?}");
+    awaits(&node, &[]);
 }

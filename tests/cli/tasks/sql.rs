@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use landfall_connections::{Connection, SecretSource};
-use landfall_executors::{Action, Attempt, Outcome, Preview, SqlTask};
+use landfall_executors::{Action, Attempt, Ended, Outcome, Preview, SqlTask, Surroundings};
+use serde_json::{Value, from_value};
 
 use super::{Worker, eventually};
 
-const AWKWARD: &str = "O'Neil \\'; DROP TABLE t; -- \"$1\" ? 数据🦀\n";
+pub(super) const AWKWARD: &str = "O'Neil \\'; DROP TABLE t; -- \"$1\" ? 数据🦀\n";
 
 macro_rules! on_each_database {
     ($($story:ident),*) => {$(
@@ -33,6 +34,7 @@ macro_rules! on_each_database {
         }
     )*};
 }
+pub(super) use on_each_database;
 
 on_each_database!(
     values_are_bound_and_names_are_built,
@@ -53,7 +55,7 @@ impl Databases {
         let mut this = Self { worker: Worker::open().await, connections: BTreeMap::new() };
         for &kind in kinds {
             let url = "sqlite:mart.db".to_owned();
-            let mut connection = Connection { url, password: None, owners: None, test: None };
+            let mut connection = Connection { url, ..Connection::default() };
             if kind != "sqlite" {
                 let variable = format!("LANDFALL_TEST_{}_URL", kind.to_uppercase());
                 let url = std::env::var(&variable).expect(&variable);
@@ -80,6 +82,41 @@ impl Databases {
         attempt
     }
 
+    pub fn connect(&mut self, name: &str, connection: Value) {
+        self.connections.insert(name.to_owned(), from_value(connection).unwrap());
+        assert_eq!(self.connections[name].validate(&self.connections), []);
+    }
+
+    /// An attempt at an action as a workflow file would have it, which must be valid.
+    pub fn task(&self, action: &Value) -> Attempt {
+        let attempt = self.attempt(from_value(action.clone()).unwrap());
+        let Attempt { connections, params, env, folder, .. } = &attempt;
+        let read_file = &|path: &str| std::fs::read_to_string(folder.join(path));
+        let surroundings =
+            Surroundings { connections, owner: None, params, env, upstream: &[], read_file };
+        assert_eq!(attempt.action.validate(&surroundings), [], "{action}");
+        attempt
+    }
+
+    /// Runs it as a new instance, and expects success.
+    pub async fn done(&mut self, action: &Value) -> Ended {
+        static RUNS: AtomicU32 = AtomicU32::new(100);
+        let run = RUNS.fetch_add(1, Ordering::Relaxed).to_string();
+        self.worker.succeed(Attempt { run, ..self.task(action) }).await.ended
+    }
+
+    pub async fn refused(&mut self, action: &Value, words: &str) -> Ended {
+        self.worker.fail(self.task(action), words).await.ended
+    }
+
+    /// A connection of the test's own, to one of the servers.
+    pub async fn direct(&self, kind: &str) -> sqlx::AnyConnection {
+        let password = std::fs::read_to_string(self.worker.sandbox.path(kind)).unwrap();
+        let url = self.connections[kind].url.replace('@', &format!(":{password}@"));
+        sqlx::any::install_default_drivers();
+        <sqlx::AnyConnection as sqlx::Connection>::connect(&url).await.unwrap()
+    }
+
     fn sql(&self, kind: &str, query: &str, adjust: impl FnOnce(&mut SqlTask)) -> Attempt {
         let (connection, query) = (kind.to_owned(), Some(query.to_owned()));
         let mut task = SqlTask { connection, query, ..SqlTask::default() };
@@ -100,6 +137,10 @@ impl Databases {
         };
         rows.iter().map(line).collect()
     }
+}
+
+pub(super) fn variable(name: &str) -> String {
+    std::env::var(format!("LANDFALL_TEST_{name}")).expect("run tests/services.sh")
 }
 
 async fn values_are_bound_and_names_are_built(kind: &str) {
@@ -179,8 +220,9 @@ async fn a_kill_ends_the_query(kind: &str) {
             "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'",
         ),
         "mysql" => (
-            "SELECT 1; SELECT BENCHMARK(1e12, md5('slow'))",
-            "SELECT id FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'SELECT BENCH%'",
+            "SELECT 1; SELECT BENCHMARK(1e12, sha2(rand(), 256))",
+            "SELECT thread_id FROM performance_schema.threads
+             WHERE processlist_db = DATABASE() AND processlist_info LIKE 'SELECT BENCH%'",
         ),
         _ => (
             "SELECT 1; WITH RECURSIVE n (i) AS (VALUES (1) UNION ALL SELECT i FROM n) SELECT sum(i) FROM n",
@@ -200,6 +242,7 @@ async fn a_kill_ends_the_query(kind: &str) {
         "{finished:?}"
     );
     if !running.is_empty() {
+        assert!(finished.log.contains("is cancelled"), "{finished:?}");
         assert_eq!(databases.rows(kind, running).await, [""; 0]);
     }
 }

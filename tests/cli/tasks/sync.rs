@@ -1,6 +1,9 @@
 //! The `sync` task, within SQLite and, under `tests/services.sh`, between every pair of databases.
 
-use landfall_executors::{Action, Attempt, SyncMode, SyncSink, SyncSource, SyncTask};
+use std::time::{Duration, Instant};
+
+use landfall_executors::Attempt;
+use serde_json::json;
 
 use super::sql::Databases;
 
@@ -8,15 +11,10 @@ const NUMBERS: &str =
     "WITH RECURSIVE n (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 149)";
 
 /// `source` is a table or a query.
-fn sync(databases: &Databases, [from, to]: [&str; 2], source: &str, mode: SyncMode) -> Attempt {
-    let (table, query) = match source.contains(' ') {
-        true => (String::new(), Some(source.to_owned())),
-        false => (source.to_owned(), None),
-    };
-    databases.attempt(Action::Sync(SyncTask {
-        from: SyncSource { connection: from.to_owned(), table, query },
-        to: SyncSink { connection: to.to_owned(), table: "copy_{{ ds_nodash }}".to_owned(), mode },
-    }))
+fn sync(databases: &Databases, [from, to]: [&str; 2], source: &str, mode: &str) -> Attempt {
+    let key = if source.contains(' ') { "query" } else { "table" };
+    let to = json!({"connection": to, "table": "copy_{{ ds_nodash }}", "mode": mode});
+    databases.task(&json!({"sync": {"from": {"connection": from, key: source}, "to": to}}))
 }
 
 async fn create(databases: &mut Databases, kind: &str, table: &str) {
@@ -52,10 +50,8 @@ async fn copies_in_every_mode(kinds: &[&str]) {
                 "{NUMBERS} SELECT a.i * 150 + b.i AS ID, {{{{ ds }}}} AS name FROM n a, n b"
             );
             let broken = format!("{many} UNION ALL SELECT 1, 'again'");
-            let (append, replace) =
-                (copy("orders", SyncMode::Append), copy("orders", SyncMode::Replace));
-            let (upsert, broken) =
-                (copy(&many, SyncMode::Upsert), copy(&broken, SyncMode::Replace));
+            let (append, replace) = (copy("orders", "append"), copy("orders", "replace"));
+            let (upsert, broken) = (copy(&many, "upsert"), copy(&broken, "replace"));
             let all = "SELECT * FROM copy_20260328 ORDER BY id";
 
             assert_eq!(databases.worker.succeed(append).await.ended.rows, Some(3));
@@ -91,7 +87,7 @@ async fn an_instant_stays_the_same_instant() {
     let query = "SELECT '2026-01-01 08:00:00+08'::timestamptz AS at, true AS done";
     for (ends, source) in [(["postgres", "mysql"], query), (["mysql", "postgres"], "copy_20260328")]
     {
-        databases.worker.succeed(sync(&databases, ends, source, SyncMode::Append)).await;
+        databases.worker.succeed(sync(&databases, ends, source, "append")).await;
     }
     let rows = databases.rows("postgres", "SELECT * FROM copy_20260328").await;
     assert_eq!(rows, ["2026-01-01 01:00:00+01|true"]);
@@ -108,12 +104,107 @@ async fn a_copy_that_does_not_fit_says_why() {
             "no column `amount`; did you mean `amounts`?",
         ),
         ("ALTER TABLE copy_20260328 ADD amount", "orders", "needs a primary key"),
-        ("DROP TABLE orders", "orders", "no such table: orders"),
+        ("DROP TABLE orders", "orders", "has no table `orders`"),
     ] {
         databases.rows("sqlite", setup).await;
+        databases.worker.fail(sync(&databases, ["sqlite"; 2], source, "upsert"), words).await;
+    }
+}
+
+async fn copies_some_rows_of_many_shards(kind: &str) {
+    let mut databases = Databases::open(&[kind]).await;
+    let number = "SELECT a.i * 150 + b.i - 500 AS id, {{ params.name }} AS name FROM n a, n b WHERE a.i < 10";
+    let setup = format!(
+        "CREATE TABLE part_08 (id BIGINT PRIMARY KEY, name TEXT);
+         CREATE TABLE part_09 (name TEXT, id BIGINT PRIMARY KEY);
+         CREATE TABLE whole (code BIGINT, name TEXT, day DATE);
+         INSERT INTO part_08 {NUMBERS} {number};
+         INSERT INTO part_09 VALUES ({{{{ params.name }}}}, 9223372036854775807), ('other', 5000);
+         INSERT INTO whole VALUES (1, 'stays', '2026-03-27'), (2, 'goes', '2026-03-28')"
+    );
+    databases.rows(kind, &setup).await;
+    let mut copy = json!({"sync": {
+        "from": {"connection": kind, "table": "part_[08-09]", "where": "name = {{ params.name }} -- only",
+                 "parallel": 3, "split_by": "id"},
+        "to": {"connection": kind, "table": "whole", "mode": "replace", "partition": {"day": "{{ ds }}"}},
+        "rename": {"id": "code"},
+    }});
+    let days = "SELECT day, count(*), count(DISTINCT code), min(code) FROM whole GROUP BY day ORDER BY day";
+    for _ in 0..2 {
+        assert_eq!(databases.done(&copy).await.rows, Some(1501));
+        assert_eq!(
+            databases.rows(kind, days).await,
+            ["2026-03-27|1|1|1", "2026-03-28|1501|1501|-500"]
+        );
+    }
+    copy["sync"]["from"] =
+        json!({"connection": kind, "query": "SELECT id, name FROM part_09 WHERE id = {{ 5000 }}"});
+    copy["sync"]["to"]["where"] = json!("code < {{ 0 }}");
+    databases.done(&copy).await;
+    assert_eq!(databases.rows(kind, days).await[1], "2026-03-28|1002|1002|0");
+    copy["sync"]["from"] = json!({"connection": kind, "table": "part_[08-10]"});
+    databases.refused(&copy, "has the shard `part_10`").await;
+}
+
+async fn keeps_bad_rows_up_to_a_limit(kind: &str) {
+    let mut databases = Databases::open(&[kind]).await;
+    databases.rows(kind, "CREATE TABLE t (id INT PRIMARY KEY, n INT NOT NULL)").await;
+    databases.worker.sandbox.write("in.csv", "id,n\n1,1\n2,two\n3,3\n3,33\n4\n5,\n6,6\n");
+    let mut copy = json!({"sync": {
+        "from": {"path": "in.csv"}, "to": {"connection": kind, "table": "t"},
+        "bad_rows_file": {"path": "bad/{{ ds }}.jsonl"},
+    }});
+    databases.refused(&copy, "line 6 has 1 fields, not 2").await;
+    copy["sync"]["max_bad_rows"] = json!(3);
+    databases.refused(&copy, "more than 3 rows are bad").await;
+    assert_eq!(databases.rows(kind, "SELECT count(*) FROM t").await, ["0"]);
+    copy["sync"]["max_bad_rows"] = json!(4);
+    let ended = databases.done(&copy).await;
+    assert_eq!((ended.rows, &*ended.outputs["bad_rows"]), (Some(3), "4"));
+    assert_eq!(databases.rows(kind, "SELECT * FROM t ORDER BY id").await, ["1|1", "3|3", "6|6"]);
+    assert!(ended.preview.unwrap().to_csv().contains("cannot hold \"\"two\"\""));
+    let kept =
+        std::fs::read_to_string(databases.worker.sandbox.path("bad/2026-03-28.jsonl")).unwrap();
+    assert!(kept.lines().count() == 4 && kept.contains(r#"\"n\":33"#), "{kept}");
+}
+
+super::sql::on_each_database!(copies_some_rows_of_many_shards, keeps_bad_rows_up_to_a_limit);
+
+#[tokio::test]
+#[ignore = "needs MySQL and MariaDB"]
+async fn shards_on_several_servers_have_a_watermark_each() {
+    let mut databases = Databases::open(&["mysql", "mariadb", "sqlite"]).await;
+    for (kind, table, id) in [("mysql", "t_0", 100), ("mariadb", "t_1", 1), ("sqlite", "t", 0)] {
         databases
-            .worker
-            .fail(sync(&databases, ["sqlite"; 2], source, SyncMode::Upsert), words)
+            .rows(
+                kind,
+                &format!("CREATE TABLE {table} (id INT); INSERT INTO {table} VALUES ({id})"),
+            )
             .await;
     }
+    let copy = json!({"sync": {
+        "from": {"connection": ["mysql", "mariadb"], "table": "t_[0-1]", "parallel": 2},
+        "to": {"connection": "sqlite", "table": "t"}, "incremental": {"column": "id"},
+    }});
+    let latest = databases.done(&copy).await.mark;
+    databases.rows("mariadb", "INSERT INTO t_1 VALUES (2)").await;
+    let mut next = databases.task(&copy);
+    next.memory.latest = latest;
+    databases.worker.succeed(next).await;
+    assert_eq!(
+        databases.rows("sqlite", "SELECT * FROM t ORDER BY id").await,
+        ["0", "1", "2", "100"]
+    );
+}
+
+#[tokio::test]
+async fn a_rate_limit_holds_a_copy_back() {
+    let mut databases = Databases::open(&["sqlite"]).await;
+    databases.rows("sqlite", "SELECT 1").await;
+    let from = json!({"connection": "sqlite", "query": format!("{NUMBERS} SELECT i FROM n")});
+    let began = Instant::now();
+    databases
+        .done(&json!({"sync": {"from": from, "to": {"path": "a.csv"}, "max_rows_per_second": 150}}))
+        .await;
+    assert!(began.elapsed() >= Duration::from_secs(1));
 }

@@ -59,6 +59,7 @@ impl Errand<'_> {
                 session.close().await;
                 visit.busy = began.elapsed();
             }
+            Err(Denial::NotDatabase) => known.was_reached = true,
             Err(denial) => {
                 visit.refusal = matches!(denial, Denial::LoginRefused(_))
                     .then_some((login, ROUNDS_AFTER_REFUSAL));
@@ -87,9 +88,9 @@ impl Errand<'_> {
         format!("connection:{}", self.name)
     }
 
-    /// An SQLite file is each machine's own.
+    /// An SQLite file or a folder is each machine's own.
     pub fn concerns(&self, task: &Coming<'_>) -> bool {
-        task.is_local || self.project.connections[self.name].scheme() != "sqlite"
+        task.is_local || !matches!(self.project.connections[self.name].scheme(), "sqlite" | "file")
     }
 
     async fn look(
@@ -103,6 +104,15 @@ impl Errand<'_> {
             let evidence = format!("`{}` is read-only, and the task writes to it", self.name);
             for (task, _) in writers {
                 found.add(task, &self.root(), (Cause::ReadOnly, 0.9), evidence.clone());
+            }
+        }
+        let followers: Vec<_> = self.users.iter().filter(|(_, used)| used.follows_log).collect();
+        if !followers.is_empty()
+            && let Some(fault) = session.log_fault().await?
+        {
+            let evidence = format!("`{}` {fault}", self.name);
+            for (task, _) in followers {
+                found.add(task, &self.root(), (Cause::SettingsChanged, 0.95), evidence.clone());
             }
         }
         schema::check(self, session, known, &mut found).await?;

@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt as _;
 use std::path::Path;
 
 use landfall_connections::{SecretError, SecretSource};
+use landfall_executors::Program;
 use landfall_predictor::risk::Cause;
 use landfall_project::Project;
 
@@ -28,6 +29,7 @@ pub(super) fn check(coming: &[Coming<'_>], project: &Project, base: &Path, found
         }
         for program in &task.uses.programs {
             if !*programs.entry(program).or_insert_with(|| is_installed(program)) {
+                let program = &program.name;
                 let evidence =
                     format!("the program `{program}` is not installed, or not on the PATH");
                 found.add(task, &format!("program:{program}"), MISSING, evidence);
@@ -66,11 +68,14 @@ fn unreadable(source: &SecretSource, base: &Path) -> Option<SecretError> {
 }
 
 /// Tasks inherit the service's `PATH`. Without one the shell has its own, which is not known.
-fn is_installed(program: &str) -> bool {
+fn is_installed(Program { name: program, homes }: &Program) -> bool {
     let runs = |path: &Path| {
         path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
     };
+    let mut homes = homes.iter().filter_map(std::env::var_os);
     match std::env::var_os("PATH") {
+        // DataX's script is given to Python, and need not be executable.
+        _ if homes.any(|home| Path::new(&home).join("bin").join(program).is_file()) => true,
         _ if program.starts_with('/') => runs(Path::new(program)),
         Some(paths) => {
             std::env::split_paths(&paths).any(|it| it.is_relative() || runs(&it.join(program)))

@@ -45,7 +45,7 @@ pub struct Attempt {
     pub task: String,
     /// From 1, within its instance.
     pub number: u32,
-    /// `running`, `success`, `failed`, `timed_out`, `cancelled` or `lost`.
+    /// `running`, `success`, `failed`, `timed_out`, `cancelled`, `lost` or `deferred`.
     pub status: String,
     pub release: i64,
     pub worker: String,

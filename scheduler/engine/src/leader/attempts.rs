@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use landfall_executors::Action;
 use landfall_scheduler::dispatch::{Ending, Outcome, Progress};
 use landfall_scheduler::plan::InstanceId;
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::Rerun;
 use landfall_store::{
-    Attempt, AttemptEnd, AttemptKey, AttemptStatus, Change, Instance, InstanceState, Origin,
+    Attempt, AttemptEnd, AttemptKey, AttemptStatus, Change, Instance, InstanceState, Mark, Origin,
     Outputs, RunState, Session, Standing, Stop,
 };
 
@@ -55,6 +56,8 @@ impl Office {
             outputs: Outputs::new(),
             features,
         };
+        let details = live.source.version.details(position);
+        let is_look = details.is_some_and(|details| matches!(details.action, Action::Wait(_)));
         live.running.insert(attempt.task.clone(), id);
         let is_first =
             std::mem::replace(&mut live.run.state, RunState::Running) != RunState::Running;
@@ -64,6 +67,7 @@ impl Office {
 
         let batch = &mut self.ledger.batch;
         batch.changes.extend(is_first.then_some(Change::StartRun(key, now)));
+        batch.changes.extend(is_look.then(|| Change::ForgetLook(key, attempt.task.clone())));
         batch.changes.push(Change::StartAttempt(attempt.clone()));
         batch.notices.push(notice);
         let release = attempt.release;
@@ -87,6 +91,7 @@ impl Office {
     pub fn end_attempt(&mut self, id: AttemptKey, mut end: AttemptEnd, now: Moment) {
         let Some((attempt, position)) = self.ledger.attempts.remove(&id) else { return };
         end.at = if now - end.at < PROMPTLY { now } else { end.at }.max(attempt.started_at);
+        end.since = end.since.map(|since| since.min(attempt.started_at));
         let live = &self.ledger.runs[&attempt.run];
         let task = &live.source.version.workflow.tasks[position];
         match (end.status, attempt.stop) {
@@ -116,9 +121,14 @@ impl Office {
             _ => None,
         };
         let is_success = end.status == AttemptStatus::Success;
+        let is_deferred = end.status == AttemptStatus::Deferred;
         let judged = self.board.as_mut().filter(|_| imposed.is_none()).and_then(|board| {
             let instance = board.graph.plan().instance_at(board.run_with(attempt.run)?, position);
-            let outcome = if is_success { Outcome::Succeeded } else { Outcome::Failed };
+            let outcome = match end.again_at.filter(|_| is_deferred) {
+                Some(until) => Outcome::Deferred { until },
+                None if is_success => Outcome::Succeeded,
+                None => Outcome::Failed,
+            };
             Some(standing_of(board.dispatcher.ended(instance, outcome, end.at)))
         });
         if judged.is_none()
@@ -126,24 +136,35 @@ impl Office {
         {
             self.ledger.outdate(Outdated::Plan);
         }
-        let unplanned = if is_success { InstanceState::Success } else { InstanceState::Failed };
-        let standing = imposed.or(judged).unwrap_or(ended(unplanned));
+        let unplanned = match is_deferred {
+            true => Standing { failures, not_before: end.again_at, ..Standing::FRESH },
+            false => ended(if is_success { InstanceState::Success } else { InstanceState::Failed }),
+        };
+        let standing = imposed.or(judged).unwrap_or(unplanned);
         self.ledger.set(attempt.run, position, standing);
 
         let run = &self.ledger.runs[&attempt.run].run;
+        if let Some(body) = end.mark.take() {
+            let workflow =
+                if run.origin == Origin::Test { String::new() } else { run.workflow.clone() };
+            let mark =
+                Mark { workflow, task: attempt.task.clone(), tick: run.tick, run: run.id, body };
+            self.ledger.batch.changes.push(Change::PutMark(mark));
+        }
         if run.origin != Origin::Test {
             let peak = self.ledger.peaks.learn(&run.workflow, &attempt.task, &end);
             self.ledger.batch.changes.extend(peak.map(Change::PutPeak));
         }
 
         let live = self.ledger.live(attempt.run);
+        live.instances[position].attempts -= u32::from(is_deferred);
         live.running.remove(&attempt.task);
         match end.outputs.is_empty() {
             true => live.outputs.remove(&attempt.task),
             false => live.outputs.insert(attempt.task.clone(), end.outputs.clone()),
         };
         let notice = Notice::AttemptEnded(notice(live, position, attempt.ended(&end)));
-        self.ledger.batch.failures += u64::from(!is_success);
+        self.ledger.batch.failures += u64::from(!is_success && !is_deferred);
         self.ledger.batch.changes.push(Change::EndAttempt(id, end));
         self.ledger.batch.notices.push(notice);
     }

@@ -100,7 +100,8 @@ impl Hands {
                 own.to_start.clear();
                 for order in &batch.orders {
                     if let Order::Start { job, .. } = order {
-                        own.to_start.push(own.worker.prepare(engine.store(), job).await?);
+                        own.to_start
+                            .push(own.worker.prepare(engine.store(), job, &batch.changes).await?);
                     }
                 }
             }

@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use jiff::civil::Date;
 use landfall_connections::Connection;
-use landfall_executors::{Attempt, Masker, Outputs};
+use landfall_executors::{Attempt, Masker, Memory, Outputs};
 use landfall_project::Project;
 use landfall_scheduler::time::{Millis, Moment};
-use landfall_store::{AttemptKey, ReleaseKey, RunKey, RunParams};
+use landfall_store::{AttemptKey, Change, ReleaseKey, RunKey, RunParams, Store};
 use serde::{Deserialize, Serialize};
 
 use crate::Settings;
@@ -72,6 +72,30 @@ impl Job {
         let connections = all.map(|(name, connection)| (name.clone(), connection.clone()));
         let project_folder = settings.project_folder.clone();
         Surroundings { masker, connections: Arc::new(connections.collect()), project_folder }
+    }
+
+    /// The marks of its own instance and of its task's latest. A test run sees only its own.
+    pub(super) async fn memory(
+        &self,
+        store: &Store,
+        unstored: &[Change],
+    ) -> crate::error::Result<Memory> {
+        let Assignment { workflow, task, run, tick, is_test, .. } = &self.assignment;
+        let workflow = if *is_test { "" } else { workflow };
+        let mut marks = store.marks(workflow, task, *run).await?;
+        marks.extend(unstored.iter().filter_map(|change| match change {
+            Change::PutMark(mark) if mark.workflow == workflow && mark.task == *task => {
+                Some(mark.clone())
+            }
+            _ => None,
+        }));
+        marks.retain(|mark| !is_test || mark.run == *run);
+        // Of two marks of one run, both take the later.
+        let own = marks.iter().rfind(|mark| mark.run == *run);
+        let latest = marks.iter().max_by_key(|mark| (mark.tick, mark.run));
+        let [own_body, latest_body] = [own, latest].map(|mark| Some(mark?.body.clone()));
+        let is_overtaken = latest.is_some_and(|mark| (mark.tick, mark.run) > (*tick, *run));
+        Ok(Memory { own: own_body, latest: latest_body, is_overtaken })
     }
 
     /// `None` if its release has no such task. `folder` has the release's files.

@@ -218,7 +218,7 @@ impl Member {
         let assignment =
             assignment.map_err(|it| EngineError::UnreadableAssignment(it.to_string()))?;
         let job = self.excerpts.job(&mut self.worker, &self.store, assignment).await?;
-        self.worker.prepare(&self.store, &job).await
+        self.worker.prepare(&self.store, &job, &[]).await
     }
 
     /// Logs go first, so that an attempt which has ended has all of its log.

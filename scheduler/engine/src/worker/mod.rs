@@ -13,10 +13,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use landfall_executors::{Attempt, Ended, Event, Events, Outcome, Runner, RunnerSettings};
-use landfall_scheduler::time::Millis;
+use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{
-    AttemptEnd, AttemptKey, AttemptStatus, HostUsage, Location, LogChunk, ReleaseKey, Session,
-    Store, WorkerRecord, WorkerState, private_folder,
+    AttemptEnd, AttemptKey, AttemptStatus, Change, HostUsage, Location, LogChunk, ReleaseKey,
+    Session, Store, WorkerRecord, WorkerState, private_folder,
 };
 
 use self::assignment::Surroundings;
@@ -142,16 +142,24 @@ impl Worker {
         Ok(())
     }
 
-    /// Does all that can fail for want of disk.
-    pub async fn prepare(&mut self, store: &Store, job: &Job) -> Result<Attempt> {
+    /// Does all that can fail for want of disk. `unstored` are changes about to be committed.
+    pub async fn prepare(
+        &mut self,
+        store: &Store,
+        job: &Job,
+        unstored: &[Change],
+    ) -> Result<Attempt> {
         let Assignment { release, current_release, .. } = job.assignment;
         let folder = self.unpacked.folder_of(store, release).await?;
         let surroundings = self.surroundings.entry((release, current_release));
         let surroundings = surroundings.or_insert_with(|| job.surroundings(&self.settings));
-        let attempt = job.attempt(surroundings, &folder).ok_or_else(|| {
+        let mut attempt = job.attempt(surroundings, &folder).ok_or_else(|| {
             let cause = format!("{} lacks the task", job.assignment.file);
             EngineError::UnreadableRelease { release, cause }
         })?;
+        if attempt.action.remembers() {
+            attempt.memory = job.memory(store, unstored).await?;
+        }
         if attempt.account.is_some() {
             // Another user must pass through to the release. The files here stay private.
             let state_folder = Location::state_folder(&self.settings.project_folder);
@@ -295,10 +303,12 @@ fn claim_folder(state_folder: &Path) -> Result<(PathBuf, File)> {
 }
 
 fn end_of(ended: Ended) -> AttemptEnd {
-    let Ended { outcome, reason, exit_status, usage, outputs, preview, rows } = ended;
+    let Ended { outcome, reason, exit_status, usage, outputs, preview, rows, mark, wait } = ended;
+    let again_at = wait.and_then(|wait| wait.again_at).map(Moment::from);
     let is_measured = usage.peak_memory > 0;
     AttemptEnd {
         status: match outcome {
+            Outcome::Succeeded if again_at.is_some() => AttemptStatus::Deferred,
             Outcome::Succeeded => AttemptStatus::Success,
             Outcome::Failed => AttemptStatus::Failed,
             Outcome::TimedOut => AttemptStatus::TimedOut,
@@ -314,5 +324,8 @@ fn end_of(ended: Ended) -> AttemptEnd {
         row_count: rows,
         outputs,
         preview: preview.and_then(|preview| serde_json::to_value(preview).ok()),
+        mark,
+        again_at,
+        since: wait.map(|wait| wait.since.into()),
     }
 }

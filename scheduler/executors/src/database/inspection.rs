@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use landfall_connections::Connection;
+use landfall_sync::{Refusal, Variables, reach};
 use tokio::time::timeout;
 
 use super::{Dialect, Purpose, Session, Statement, Target, explain};
@@ -17,7 +18,7 @@ pub struct Inspection(Box<dyn Session>);
 /// Why a database could not be looked at, in its own words, which may need masking.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Denial {
-    /// It is not a kind of connection that can be looked at.
+    /// It answers, and is not of a kind whose tables can be looked at.
     NotDatabase,
     NoSecret(String),
     /// An SQLite file, which a task may be going to create.
@@ -40,13 +41,15 @@ pub struct Interrupted;
 impl Inspection {
     /// Relative paths start at `base`.
     pub async fn open(name: &str, connection: &Connection, base: &Path) -> Result<Self, Denial> {
-        let endpoint = connection.endpoint(false).ok_or(Denial::NotDatabase)?;
-        let dialect = Dialect::of(name, endpoint.scheme()).map_err(|_| Denial::NotDatabase)?;
-        let password =
-            endpoint.read_password(base).map_err(|it| Denial::NoSecret(it.to_string()))?;
-        let (name, url, base) = (name.to_owned(), endpoint.url, base.to_owned());
-        let target = Target { name, dialect, url, password, base };
+        let target = Target::of(name, connection, false, base).map_err(Denial::NoSecret)?;
         let silent = |_| Denial::Unreachable("no answer in 10 seconds".to_owned());
+        let Some(dialect) = target.dialect().ok().filter(|&it| it != Dialect::Hive) else {
+            return Err(match timeout(PATIENCE, reach(&target)).await.map_err(silent)? {
+                Ok(()) => Denial::NotDatabase,
+                Err(Refusal::Unreachable(words)) => Denial::Unreachable(words),
+                Err(Refusal::Login(words)) => Denial::LoginRefused(words),
+            });
+        };
         let opened = timeout(PATIENCE, target.open(Purpose::Source)).await.map_err(silent)?;
         let mut session = opened.map_err(|error| match state(&error) {
             _ if dialect == Dialect::Sqlite => Denial::NoFile(explain(&error)),
@@ -60,7 +63,7 @@ impl Inspection {
         let setting = match dialect {
             Dialect::MySql => "SET lock_wait_timeout = 3",
             Dialect::Postgres => "SET lock_timeout = '3s'",
-            Dialect::Sqlite => "PRAGMA busy_timeout = 3000",
+            _ => "PRAGMA busy_timeout = 3000",
         };
         let _ = timeout(PATIENCE, session.execute(setting)).await;
         Ok(Self(session))
@@ -70,11 +73,17 @@ impl Inspection {
         let query = Statement::plain(match self.0.dialect() {
             Dialect::MySql => "SELECT @@global.read_only",
             Dialect::Postgres => "SELECT current_setting('transaction_read_only')",
-            Dialect::Sqlite => return Ok(false),
+            _ => return Ok(false),
         });
         let rows = patiently(self.0.all(&query)).await?.unwrap_or_default();
         let answer = rows.first().and_then(|row| row.first()?.text());
         Ok(answer.is_some_and(|it| it == "1" || it.eq_ignore_ascii_case("on")))
+    }
+
+    /// Why a MySQL server's binary log cannot be followed, as words to follow its name.
+    pub async fn log_fault(&mut self) -> Result<Option<String>, Interrupted> {
+        let variables = patiently(Variables::read(&mut *self.0)).await?;
+        Ok(variables.ok().and_then(|variables| variables.log_fault()))
     }
 
     /// Types by the names of columns, in lower case. There are none if the table does not exist.

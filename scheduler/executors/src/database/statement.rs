@@ -1,38 +1,29 @@
 //! Turns a rendered template into statements, with its values as parameters.
 
+use landfall_sync::hive;
 use minijinja::Value;
 use minijinja::value::ValueKind;
-use serde::{Deserialize, Serialize};
 
 use super::tokens::{self, Token, VALUE};
-use super::{Cell, Dialect};
+use super::{Cell, Dialect, Kind, Statement};
 use crate::template::{Identifier, Piece};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Statement {
-    pub sql: String,
-    pub values: Vec<Cell>,
-    pub kind: Kind,
-    /// Where it starts in the rendered text.
-    pub line: usize,
+/// The one query that the pieces must be.
+pub(crate) fn query(pieces: &[Piece], dialect: Dialect) -> Result<Statement, String> {
+    let one = <[_; 1]>::try_from(statements(pieces, dialect)?).ok();
+    let query = one.map(|[query]| query).filter(|query| query.kind == Kind::Query);
+    query.ok_or_else(|| "the query must be one SELECT".to_owned())
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Kind {
-    /// It has a result, even if that has no rows.
-    Query,
-    /// The database counts the rows that it changes.
-    Change,
-    Other,
-}
-
-impl Statement {
-    pub fn plain(sql: impl Into<String>) -> Self {
-        Self::with_values(sql, Vec::new())
-    }
-
-    pub fn with_values(sql: impl Into<String>, values: Vec<Cell>) -> Self {
-        Self { sql: sql.into(), values, kind: Kind::Other, line: 1 }
+/// What may follow WHERE.
+pub(crate) fn condition(pieces: &[Piece], dialect: Dialect) -> Result<Statement, String> {
+    const HEAD: &str = "SELECT ";
+    let whole = statements(&[&[Piece::Code(HEAD.to_owned())], pieces].concat(), dialect)?;
+    match <[_; 1]>::try_from(whole) {
+        Ok([whole]) if !whole.sql[HEAD.len()..].trim().is_empty() => {
+            Ok(Statement { sql: whole.sql[HEAD.len()..].to_owned(), ..whole })
+        }
+        _ => Err("write one condition, such as `status = 'paid'`".to_owned()),
     }
 }
 
@@ -138,6 +129,7 @@ impl<'a> Draft<'a> {
     fn takes_parameters(&self, dialect: Dialect) -> bool {
         let is_select = |(_, text): &(Token, &str)| text.eq_ignore_ascii_case("SELECT");
         match self.verb() {
+            _ if dialect == Dialect::Hive => false,
             "SELECT" | "VALUES" | "INSERT" | "UPDATE" | "DELETE" | "REPLACE" | "MERGE" => true,
             _ if dialect == Dialect::Postgres => false,
             "CREATE" => {
@@ -155,10 +147,19 @@ impl<'a> Draft<'a> {
     ) -> Result<Statement, String> {
         let statement = Statement { kind: self.kind(dialect), ..Statement::plain("") };
         let mut writer = Writer { statement, dialect, binds: self.takes_parameters(dialect) };
+        let is_hive = dialect == Dialect::Hive;
         for (index, &(token, text)) in self.tokens.iter().enumerate() {
             let inside: Vec<_> = values.take(text.matches(VALUE).count()).collect();
             let next = self.tokens.get(index + 1).map(|(token, _)| *token);
             match (token, &inside[..]) {
+                // beeline takes a statement on one line, and reads tabs and `;` for itself.
+                (Token::Comment | Token::Space, _) if is_hive && !text.starts_with("/*+") => {
+                    writer.statement.sql.push(' ');
+                }
+                (Token::Comment, _) if is_hive => {
+                    writer.statement.sql += &text.replace(['\n', '\r', '\t', VALUE], " ");
+                }
+                (Token::Text, []) if is_hive => writer.statement.sql += &on_one_line(text),
                 (Token::Comment, _) => writer.statement.sql.extend(text.split(VALUE)),
                 _ if dialect == Dialect::Sqlite && is_placeholder(text, next) => {
                     return Err(format!(
@@ -177,6 +178,20 @@ impl<'a> Draft<'a> {
         }
         Ok(writer.statement)
     }
+}
+
+/// A string of Hive's with the same meaning, in which beeline finds nothing of its own.
+fn on_one_line(quoted: &str) -> String {
+    let (mut line, mut is_escaped) = (String::new(), false);
+    for letter in quoted.chars() {
+        if letter.is_ascii_control() || letter == ';' || hive::is_wide(letter) {
+            line += &hive::escape(letter)[usize::from(is_escaped)..];
+        } else {
+            line.push(letter);
+        }
+        is_escaped = letter == '\\' && !is_escaped;
+    }
+    line
 }
 
 /// How a word changes the depth of blocks. `END IF` and the like close what was never counted.
@@ -218,7 +233,7 @@ impl Writer {
 
     /// A string with values in it becomes one value.
     fn text(&mut self, quoted: &str, values: &[&Value]) -> Result<(), String> {
-        if self.dialect == Dialect::MySql && quoted.contains('\\') {
+        if matches!(self.dialect, Dialect::MySql | Dialect::Hive) && quoted.contains('\\') {
             return Err("a string holds both a backslash and a template: use CONCAT".to_owned());
         }
         let mark = &quoted[..1];
@@ -256,6 +271,7 @@ impl Writer {
                 values.push(cell);
                 if is_postgres { format!(" ${}", values.len()) } else { " ?".to_owned() }
             }
+            Cell::Text(text) if self.dialect == Dialect::Hive => format!(" {}", hive::quote(&text)),
             Cell::Text(text) if is_postgres => {
                 format!(" E'{}'", text.replace('\\', r"\\").replace('\'', "''"))
             }
@@ -291,6 +307,16 @@ mod tests {
     fn divide(sql: &str, dialect: Dialect) -> Vec<String> {
         let statements = statements(&[Piece::Code(sql.to_owned())], dialect).unwrap();
         statements.iter().map(|statement| statement.sql.trim().to_owned()).collect()
+    }
+
+    #[test]
+    fn a_statement_for_hive_is_one_line_in_which_values_stay_values() {
+        let code = Piece::Code("-- it's; so\nSELECT /*+ a */\t'b;\\;\n🦀', \"c\\\"\",".to_owned());
+        let value = Piece::Value("';\n!sh --${x}".into());
+        let [statement] = &statements(&[code, value], Dialect::Hive).unwrap()[..] else { panic!() };
+        let expected =
+            r#"SELECT /*+ a */ 'b\073\073\012\uD83E\uDD80', "c\"", '\047\073\012!sh -\055\044{x}'"#;
+        assert_eq!(statement.sql.trim(), expected);
     }
 
     #[test]

@@ -22,6 +22,7 @@ pub enum Token {
 /// The first token of `sql`, which is not empty, and its length. `None` if it is never closed.
 pub fn first(sql: &str, dialect: Dialect) -> Option<(Token, usize)> {
     let (is_mysql, is_postgres) = (dialect == Dialect::MySql, dialect == Dialect::Postgres);
+    let has_escapes = is_mysql || dialect == Dialect::Hive;
     let run = |belongs: fn(char) -> bool| sql.find(|it| !belongs(it)).unwrap_or(sql.len());
     let comment_line = || (Token::Comment, run(|letter| letter != '\n'));
     Some(match sql.as_bytes() {
@@ -35,8 +36,8 @@ pub fn first(sql: &str, dialect: Dialect) -> Option<(Token, usize)> {
             let is_code = is_mysql && (rest.starts_with(b"!") || rest.starts_with(b"M!"));
             (if is_code { Token::Opaque } else { Token::Comment }, comment(sql, is_postgres)?)
         }
-        [b'\'', ..] => (Token::Text, quoted(sql, is_mysql)?),
-        [b'"', ..] if is_mysql => (Token::Text, quoted(sql, true)?),
+        [b'\'', ..] => (Token::Text, quoted(sql, has_escapes)?),
+        [b'"', ..] if has_escapes => (Token::Text, quoted(sql, true)?),
         [b'E' | b'e', b'\'', ..] if is_postgres => (Token::Opaque, 1 + quoted(&sql[1..], true)?),
         [b'"', ..] => (Token::Opaque, quoted(sql, false)?),
         [b'`', ..] if !is_postgres => (Token::Opaque, quoted(sql, false)?),

@@ -48,7 +48,10 @@ impl Live {
             let written = self.output.take(outputs::LIMIT).map_err(|error| error.to_string());
             match written.and_then(|text| outputs::parse(&text, masker)) {
                 _ if ended.outcome != Outcome::Succeeded => {}
-                Ok(outputs) => ended.outputs = outputs,
+                Ok(outputs) => {
+                    ended.rows = outputs.get("rows").and_then(|rows| rows.parse().ok());
+                    ended.outputs = outputs;
+                }
                 Err(cause) => {
                     ended.outcome = Outcome::Failed;
                     ended.reason = format!("cannot use the outputs in $LANDFALL_OUTPUT: {cause}");

@@ -1,8 +1,18 @@
 //! The task types, one file each.
 
+pub mod binlog;
+pub mod datax;
+pub mod email;
+pub mod hive;
+pub mod http;
+pub mod mapreduce;
+pub mod program;
+pub mod python;
 pub mod shell;
+pub mod spark;
 pub mod sql;
 pub mod sync;
+pub mod wait;
 
 use std::ffi::OsString;
 
@@ -30,5 +40,16 @@ pub(crate) trait TaskType {
 
     fn connections(&self) -> Vec<&str> {
         Vec::new()
+    }
+
+    fn is_of_its_day(&self) -> bool {
+        false
+    }
+
+    fn as_task(&self) -> &dyn TaskType
+    where
+        Self: Sized,
+    {
+        self
     }
 }

@@ -82,6 +82,40 @@ impl<'a> Scope<'a> {
     }
 }
 
+/// JSON, or a search in Lucene's syntax. Within the author's quotes a value is escaped, and outside
+/// them it is one JSON value.
+pub(crate) fn json_text(pieces: &[Piece]) -> String {
+    let (mut text, mut is_quoted, mut is_escaped) = (String::new(), false, false);
+    for piece in pieces {
+        match piece {
+            Piece::Code(code) => {
+                for letter in code.chars() {
+                    is_quoted ^= letter == '"' && !is_escaped;
+                    is_escaped = letter == '\\' && !is_escaped;
+                }
+                text += code;
+            }
+            Piece::Value(value)
+                if !is_quoted && value.downcast_object_ref::<Identifier>().is_none() =>
+            {
+                text += &serde_json::to_string(value).unwrap_or_default();
+            }
+            value => {
+                let quoted = serde_json::Value::String(value.to_string()).to_string();
+                text += &quoted[1..quoted.len() - 1];
+            }
+        }
+    }
+    text
+}
+
+/// Whether a template reads the date or the period of its run.
+pub(crate) fn is_dated(source: &str) -> bool {
+    let dates = ["ds", "ds_nodash", "scheduled_at", "period_start", "period_end"];
+    let names = ENGINE.template_from_str(source).map(|it| it.undeclared_variables(false));
+    names.is_ok_and(|names| dates.iter().any(|&date| names.contains(date)))
+}
+
 fn is_plain(source: &str) -> bool {
     !["{{", "{%", "{##", "\0"].iter().any(|opening| source.contains(opening))
 }

@@ -161,6 +161,7 @@ impl<'a> Foreseen<'a> {
             let state = match (last.map(|it| it.status), snapshot.dispatcher.progress(instance)) {
                 (Some(AttemptStatus::Success), _) => "success",
                 (Some(AttemptStatus::Running), _) => "running",
+                (Some(AttemptStatus::Deferred), _) => "waiting",
                 (Some(_), _) => "failed",
                 (None, progress) => word(progress),
             };
@@ -237,7 +238,7 @@ impl Course {
                 all.push((Paint::SlotWait, attempt.ready_at, attempt.started_at));
             }
             let paint = match attempt.status {
-                AttemptStatus::Running => Paint::Running,
+                AttemptStatus::Running | AttemptStatus::Deferred => Paint::Running,
                 AttemptStatus::Success => Paint::Ran,
                 _ => Paint::Failed,
             };

@@ -162,7 +162,7 @@ fn check_connections(
         }
     }
     for (name, connection) in connections.iter() {
-        for fault in connection.validate() {
+        for fault in connection.validate(connections) {
             let replacement = tree.get("test_connections").and_then(|all| all.get(name));
             let place = match (fault.key.split_first(), replacement) {
                 (Some((first, rest)), Some(node)) if first == "test" => node.place_of(rest),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use landfall_executors::Action;
-use landfall_scheduler::workflow::{Due, Retry, Sla, Task, When, Window};
+use landfall_scheduler::workflow::{Due, Rerun, Retry, Sla, Task, When, Window};
 
 use super::shared::Shared;
 use crate::TaskDetails;
@@ -49,6 +49,8 @@ impl TaskDraft {
         if let Some(owner) = &keys.owner {
             shared.check_owner(&owner.0, place("owner"), report);
         }
+        let action = read_action(entry, node, report);
+        let is_of_its_day = action.as_ref().is_some_and(Action::is_of_its_day);
         let usual = Task::named(own.name.map(|name| name.0).unwrap_or_default());
         let of_type = node.entries().iter().find_map(|it| shared.default_queues.get(&*it.key));
         let task = Task {
@@ -65,7 +67,7 @@ impl TaskDraft {
             },
             timeout: keys.timeout.map(|timeout| timeout.0),
             sla: keys.sla.zip(node.get("sla")).and_then(|(sla, node)| read_sla(sla, node, report)),
-            rerun: keys.rerun.unwrap_or_default(),
+            rerun: keys.rerun.unwrap_or(if is_of_its_day { Rerun::Confirm } else { Rerun::Allow }),
             renamed_from: own.renamed_from,
             ..usual
         };
@@ -74,7 +76,7 @@ impl TaskDraft {
             report.warn(place("max_retry_delay"), message, "every wait will be the shorter one");
         }
         let (params, env, description) = (keys.params, keys.env, own.description);
-        let details = read_action(entry, node, report).map(|action| TaskDetails {
+        let details = action.map(|action| TaskDetails {
             action,
             params,
             env,

@@ -57,7 +57,8 @@ pub struct TaskDefaults {
     /// An attempt that runs longer is killed, and fails.
     pub timeout: Option<Span>,
     pub sla: Option<SlaKeys>,
-    /// Whether a clear, a backfill or a lost attempt may repeat it: `allow` by default.
+    /// Whether a clear, a backfill or a lost attempt may repeat it: `allow` by default, but
+    /// `confirm` for email and for a snapshot that is kept by date.
     #[schemars(with = "Option<RerunWord>")]
     pub rerun: Option<Rerun>,
     /// Text that templates read as `params.NAME`.

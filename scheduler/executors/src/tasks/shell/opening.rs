@@ -16,8 +16,8 @@ pub fn note(command: &str, review: &mut Review<'_>) {
     let Some((program, script)) = opening(command) else { return };
     if program.contains('/') && !program.starts_with('/') {
         review.script(program);
-    } else if !review.surroundings.env.contains_key("PATH") {
-        review.uses.programs.push(program.to_owned());
+    } else {
+        review.program(program, &[]);
     }
     match script {
         Some(path) if path.starts_with('/') => review.uses.files.push(path.to_owned()),

@@ -1,11 +1,12 @@
 //! Runs an `sql` task's statements, in the task's own process.
 
 use futures_util::TryStreamExt;
+use landfall_sync::Context;
 use serde::{Deserialize, Serialize};
 
 use super::check::Check;
 use crate::built_in::Report;
-use crate::database::{Cell, Kind, Purpose, Session, Sessions, Statement, Step, Target, explain};
+use crate::database::{Cell, Kind, Purpose, Session, Statement, Step, Target, explain};
 use crate::{Column, Outputs, Preview, outputs};
 
 /// In bytes, of a preview and of one of its values.
@@ -24,15 +25,16 @@ pub(crate) struct SqlJob {
 
 /// What is kept of a result, however long it is.
 #[derive(Default)]
-struct Digest {
-    preview: Preview,
+pub(crate) struct Digest {
+    pub preview: Preview,
     size: usize,
-    first: Vec<(String, Cell)>,
+    pub first: Vec<(String, Cell)>,
 }
 
 impl SqlJob {
-    pub async fn run(&self, sessions: &mut Sessions, report: &mut Report) -> Result<(), String> {
-        let mut session = sessions.open(&self.target, Purpose::Statements(&self.zone)).await?;
+    pub async fn run(&self, context: &Context, report: &mut Report) -> Result<(), String> {
+        let mut session =
+            context.sessions.open(&self.target, Purpose::Statements(&self.zone)).await?;
         let result = self.run_in(&mut *session, report).await;
         // Closing rolls back what is not committed, and cannot undo what is.
         let _ = session.close().await;
@@ -103,19 +105,20 @@ impl SqlJob {
         }
         drop(steps);
         if result.is_none() && statement.kind == Kind::Query {
-            result.insert(Digest::default()).name_columns(&session.columns(statement).await?);
+            let names = session.columns(statement).await?.into_iter().map(|column| column.name);
+            result.insert(Digest::default()).name_columns(&names.collect::<Vec<_>>());
         }
         Ok((result, changed))
     }
 }
 
 impl Digest {
-    fn name_columns(&mut self, names: &[String]) {
+    pub fn name_columns(&mut self, names: &[String]) {
         let columns = names.iter().map(|name| Column { name: name.clone(), is_numeric: true });
         self.preview.columns = columns.collect();
     }
 
-    fn add(&mut self, names: &[String], cells: Vec<Cell>, most_rows: usize) {
+    pub fn add(&mut self, names: &[String], cells: Vec<Cell>, most_rows: usize) {
         self.preview.total_rows += 1;
         if self.preview.total_rows == 1 {
             self.name_columns(names);
@@ -141,7 +144,7 @@ impl Digest {
 }
 
 /// The values that are not NULL, unless they are too large to hand on.
-fn as_outputs(row: Vec<(String, Cell)>) -> Outputs {
+pub(crate) fn as_outputs(row: Vec<(String, Cell)>) -> Outputs {
     let texts = row.into_iter().filter_map(|(name, cell)| Some((name, cell.text()?)));
     let texts: Outputs = texts.filter(|(_, text)| !text.contains('\0')).collect();
     if texts.iter().map(|(name, text)| name.len() + text.len()).sum::<usize>() > outputs::LIMIT {

@@ -1,8 +1,9 @@
 //! The `sql` task: statements on MySQL, PostgreSQL or SQLite.
 
-mod check;
-mod job;
+pub(super) mod check;
+pub(super) mod job;
 
+use landfall_connections::System;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +15,6 @@ use crate::preparation::Preparation;
 use crate::validation::Review;
 
 const MOST_PREVIEW_ROWS: u32 = 10_000;
-const ONE_SOURCE: &str = "give either `query` or `file`";
 
 /// SQL statements, run in order on one connection. Template values are bound as parameters.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -42,17 +42,7 @@ pub struct SqlTask {
 impl TaskType for SqlTask {
     fn review(&self, review: &mut Review<'_>) {
         let dialect = review.database(&["connection"], &self.connection);
-        match (&self.query, &self.file) {
-            (Some(query), None) => {
-                drop(review.statements(&["query"], query, &self.connection, dialect))
-            }
-            (None, Some(path)) => {
-                if let Some(text) = review.file(&["file"], path) {
-                    review.statements(&["file"], &text, &self.connection, dialect);
-                }
-            }
-            _ => review.report(&[], ONE_SOURCE, None),
-        }
+        review.sql((&self.query, &self.file), &self.connection, dialect);
         if let Some(condition) = &self.check {
             check::review(condition, review);
         }
@@ -62,22 +52,18 @@ impl TaskType for SqlTask {
     }
 
     fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Process, String> {
-        let target = preparation.database(&self.connection)?;
-        let pieces = match (&self.query, &self.file) {
-            (Some(query), None) => preparation.render("the query", query)?,
-            (None, Some(path)) => preparation.render(path, &preparation.file(path)?)?,
-            _ => return Err(ONE_SOURCE.to_owned()),
-        };
+        let target = preparation.target(&self.connection, System::DATABASES)?;
+        let pieces = preparation.sql(&self.query, &self.file)?;
         let values = preparation.scope.values();
         let job = SqlJob {
-            statements: database::statements(&pieces, target.dialect)?,
+            statements: database::statements(&pieces, target.dialect()?)?,
             target,
-            zone: preparation.attempt.zone.iana_name().unwrap_or("UTC").to_owned(),
+            zone: preparation.zone(),
             check: self.check.as_ref().map(|condition| check::Check::new(condition, values)),
             transaction: self.transaction,
             preview_rows: self.preview_rows.unwrap_or(100).min(MOST_PREVIEW_ROWS) as usize,
         };
-        Job::Sql(job).into_process()
+        Job::Sql(job.into()).into_process()
     }
 
     fn connections(&self) -> Vec<&str> {

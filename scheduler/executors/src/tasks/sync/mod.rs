@@ -1,108 +1,283 @@
-//! The `sync` task: a copy of a table, or of a query's result, between SQL databases.
+//! The `sync` task: a copy of rows from one store to another.
 
-mod job;
+mod sink;
+mod source;
 
+use std::collections::BTreeMap;
+
+use jiff::tz::TimeZone;
+use landfall_connections::System;
+use landfall_sync::database::Statement;
+use landfall_sync::{Incremental, Limits, Mode, Summary, Target, Transfer};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::job::SyncJob;
+pub(crate) use self::sink::{SyncSink, review_partition};
+use self::source::SyncSource;
 use super::{Process, TaskType};
-use crate::built_in::Job;
-use crate::database::{self, Kind, Statement};
+use crate::built_in::{Job, Report};
+use crate::keys::Length;
 use crate::preparation::Preparation;
-use crate::uses::Access;
+use crate::template::{self, is_dated};
 use crate::validation::Review;
+use crate::{Column, Preview, database};
 
-/// Copies a table from one connection to another.
+const STORES: &[System] = &[
+    System::MySql,
+    System::Postgres,
+    System::Sqlite,
+    System::Hive,
+    System::Elasticsearch,
+    System::HBase,
+    System::Files,
+];
+
+/// Copies rows between databases, Hive, Elasticsearch, HBase and files.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SyncTask {
-    pub from: SyncSource,
-    pub to: SyncSink,
-}
-
-/// The rows to read.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SyncSource {
-    pub connection: String,
-    /// As `table` or `schema.table`. Give this or `query`.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub table: String,
-    /// A query whose columns are named like those that they are copied to.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub query: Option<String>,
-}
-
-/// The table to write, which must exist.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SyncSink {
-    pub connection: String,
-    pub table: String,
+    from: SyncSource,
+    to: SyncSink,
+    /// The sink's names for some of the source's columns. Others are matched by name.
     #[serde(default)]
-    pub mode: SyncMode,
+    rename: BTreeMap<String, String>,
+    /// Copies only the rows above the last run's watermark.
+    incremental: Option<Watermark>,
+    /// The zone of times that have none: UTC by default.
+    timezone: Option<String>,
+    max_rows_per_second: Option<u64>,
+    /// Such as `20MB`.
+    max_bytes_per_second: Option<String>,
+    /// How many rows may be left out because they cannot be read or written: none by default.
+    #[serde(default)]
+    max_bad_rows: u64,
+    /// Where to keep all bad rows, as JSON Lines.
+    bad_rows_file: Option<FilePlace>,
 }
 
-/// What happens to the rows that the table already has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum SyncMode {
-    #[default]
-    Append,
-    Replace,
-    Upsert,
+/// A column whose values grow with each new or changed row.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Watermark {
+    column: String,
+    /// The first run copies what is above this value. Changing it starts again from there.
+    after: Option<String>,
+    /// With `upsert`, how far below the watermark to start, for rows that are committed late.
+    overlap: Option<Length>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct FilePlace {
+    /// Without it, the path is on the worker's machine.
+    connection: Option<String>,
+    path: String,
+}
+
+impl SyncTask {
+    fn limits(&self) -> Result<Limits, (&'static str, &'static str)> {
+        let bytes = self.max_bytes_per_second.as_ref().map(|text| {
+            let size = text.trim().parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
+            size.filter(|&size| size > 0)
+                .ok_or(("max_bytes_per_second", "write a size such as `20MB`"))
+        });
+        if self.max_rows_per_second == Some(0) {
+            return Err(("max_rows_per_second", "at this rate nothing would be copied"));
+        }
+        let (rows_per_second, bad_rows) = (self.max_rows_per_second, self.max_bad_rows);
+        Ok(Limits { rows_per_second, bytes_per_second: bytes.transpose()?, bad_rows })
+    }
+
+    fn review_watermark(&self, review: &mut Review<'_>, from: Option<System>, to: Option<System>) {
+        let Some(watermark) = &self.incremental else { return };
+        let mode = to.map(|system| self.to.mode(system));
+        let mut report = |message: &str, hint: &str| {
+            review.report(&["incremental"], message, Some(hint.to_owned()));
+        };
+        if matches!(from, Some(System::Elasticsearch | System::HBase | System::Files)) {
+            report(
+                "only a database or Hive can be read by a watermark",
+                "choose the rows by `{{ ds }}`",
+            );
+        } else if mode == Some(Mode::Replace) && !self.to.has_scope() {
+            let hint = "use `mode: upsert`, or give each run a `partition` or a file of its own";
+            report("each run would replace all that the earlier ones copied", hint);
+        } else if watermark.overlap.is_some() && mode.is_some_and(|mode| mode != Mode::Upsert) {
+            report("with an `overlap`, rows are read twice", "use `mode: upsert`");
+        }
+    }
 }
 
 impl TaskType for SyncTask {
     fn review(&self, review: &mut Review<'_>) {
-        let Self { from, to } = self;
-        let dialect = review.database(&["from", "connection"], &from.connection);
-        review.database(&["to", "connection"], &to.connection);
-        match (&from.query, from.table.trim().is_empty()) {
-            (None, false) => {
-                review.template(&["from", "table"], &from.table);
-                review.uses.table(&from.connection, &from.table, Access::Reads, &[]);
-            }
-            (Some(query), true) => {
-                let statements =
-                    review.statements(&["from", "query"], query, &from.connection, dialect);
-                if let Some(Err(message)) = statements.map(only_query) {
-                    review.report(&["from", "query"], message, None);
-                }
-            }
-            _ => review.report(&["from"], "give either `table` or `query`", None),
+        let from = self.from.review(review);
+        let to = self.to.review(review);
+        self.review_watermark(review, from, to);
+        review_zone(self.timezone.as_deref(), review);
+        if let Err((key, message)) = self.limits() {
+            review.report(&[key], message, None);
         }
-        if to.table.trim().is_empty() {
-            review.report(&["to", "table"], "the table's name is empty", None);
+        if let Some(FilePlace { connection, path }) = &self.bad_rows_file {
+            review.template(&["bad_rows_file", "path"], path);
+            if let Some(name) = connection {
+                review.system(&["bad_rows_file", "connection"], name, &[System::Files]);
+            }
         }
-        review.template(&["to", "table"], &to.table);
-        review.uses.table(&to.connection, &to.table, Access::Writes, &[]);
     }
 
     fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Process, String> {
-        let source = preparation.database(&self.from.connection)?;
-        let query = match &self.from.query {
-            Some(query) => {
-                let pieces = preparation.render("the query", query)?;
-                only_query(database::statements(&pieces, source.dialect)?)?
-            }
-            None => {
-                let table = preparation.text("the table to read", &self.from.table)?;
-                Statement::plain(format!("SELECT * FROM {}", source.dialect.table(&table)))
-            }
+        let bad_rows_file = self.bad_rows_file.as_ref().map(|FilePlace { connection, path }| {
+            let target = preparation.target_or_files(connection.as_deref(), &[System::Files])?;
+            Ok::<_, String>((target, preparation.path("the file of bad rows", path)?))
+        });
+        let incremental = self.incremental.as_ref().map(|watermark| Incremental {
+            column: watermark.column.clone(),
+            after: watermark.after.clone(),
+            overlap: watermark.overlap.as_ref().and_then(|it| it.duration().try_into().ok()),
+            definition: self.from.table.clone().unwrap_or_default(),
+        });
+        let transfer = Transfer {
+            bad_rows_file: bad_rows_file.transpose()?,
+            source: self.from.prepare(preparation)?,
+            sink: self.to.prepare(preparation)?,
+            rename: self.rename.clone(),
+            incremental,
+            limits: self.limits().map_err(|(_, message)| message)?,
+            zone: self.timezone.clone(),
+            identity: preparation.identity(),
+            memory: preparation.attempt.memory.clone(),
         };
-        let sink = preparation.database(&self.to.connection)?;
-        let table = preparation.text("the table to write", &self.to.table)?;
-        Job::Sync(SyncJob { source, query, sink, table, mode: self.to.mode }).into_process()
+        Job::Sync(transfer.into()).into_process()
     }
 
     fn connections(&self) -> Vec<&str> {
-        vec![&self.from.connection, &self.to.connection]
+        let kept = self.bad_rows_file.iter().flat_map(|place| &place.connection);
+        self.from.connection.iter().chain(&self.to.connection).chain(kept).map(|it| &**it).collect()
+    }
+
+    /// A snapshot that is filed under its date would put today's rows under an old one.
+    fn is_of_its_day(&self) -> bool {
+        self.incremental.is_none()
+            && !self.from.templates().any(|it| is_dated(it))
+            && self.to.templates().any(|it| is_dated(it))
     }
 }
 
-fn only_query(statements: Vec<Statement>) -> Result<Statement, String> {
-    let query = <[_; 1]>::try_from(statements).ok().filter(|[it]| it.kind == Kind::Query);
-    query.map(|[query]| query).ok_or_else(|| "the query must be one SELECT".to_owned())
+pub(crate) fn review_zone(name: Option<&str>, review: &mut Review<'_>) {
+    if let Some(name) = name.filter(|name| TimeZone::get(name).is_err()) {
+        let hint = Some("write it like `Asia/Shanghai`".to_owned());
+        review.report(&["timezone"], format!("no time zone is named `{name}`"), hint);
+    }
+}
+
+/// Checks that one end of a copy has the one of `table`, `index` and `path` that its system takes.
+fn review_name(review: &mut Review<'_>, end: &str, system: System, names: [&Option<String>; 3]) {
+    let wanted = name_key(system);
+    for (key, name) in ["table", "index", "path"].into_iter().zip(names) {
+        match name {
+            Some(_) if key != wanted => {
+                review.report(
+                    &[end, key],
+                    format!("this connection takes `{wanted}`, not `{key}`"),
+                    None,
+                );
+            }
+            Some(name) if name.trim().is_empty() => {
+                review.report(&[end, key], "the name is empty", None)
+            }
+            Some(name) => drop(review.template(&[end, key], name)),
+            None if key == wanted && names.iter().all(|name| name.is_none()) => {
+                review.report(&[end], format!("the key `{wanted}` is missing"), None);
+            }
+            None => {}
+        }
+    }
+}
+
+fn name_key(system: System) -> &'static str {
+    match system {
+        System::Elasticsearch => "index",
+        System::Files => "path",
+        _ => "table",
+    }
+}
+
+/// The system of one end, which is this machine's files if it has a path and no connection.
+fn review_end(
+    review: &mut Review<'_>,
+    end: &str,
+    name: Option<&String>,
+    has_path: bool,
+) -> Option<System> {
+    match name {
+        Some(name) => review.system(&[end, "connection"], name, STORES).map(|(system, _)| system),
+        None if has_path => Some(System::Files),
+        None => {
+            review.report(&[end], "the key `connection` is missing", None);
+            None
+        }
+    }
+}
+
+fn review_filter(review: &mut Review<'_>, end: &str, connection: Option<&String>, filter: &str) {
+    let connection = connection.and_then(|name| review.surroundings.connections.get(name));
+    let dialect = connection.and_then(|it| database::Dialect::of("", it.scheme()).ok());
+    let pieces = review.template(&[end, "where"], filter);
+    if let Some(Err(message)) =
+        pieces.zip(dialect).map(|(it, dialect)| database::condition(&it, dialect))
+    {
+        review.report(&[end, "where"], message, None);
+    }
+}
+
+/// The name of a table, an index or a file, with its templates filled in.
+pub(crate) fn prepare_name(
+    preparation: &Preparation<'_>,
+    target: &Target,
+    name: &str,
+) -> Result<String, String> {
+    let name = preparation.path("a name", name)?;
+    let is_plain = name.trim().chars().all(|it| it.is_alphanumeric() || "_.".contains(it));
+    match target.system() {
+        // beeline and Hive would read `;` and `${…}` even within quotes.
+        Some(System::Hive) if !is_plain => Err(format!("`{name}` cannot name a table in Hive")),
+        _ => Ok(name),
+    }
+}
+
+fn prepare_filter(
+    preparation: &Preparation<'_>,
+    target: &Target,
+    filter: &str,
+) -> Result<Statement, String> {
+    let pieces = preparation.render("`where`", filter)?;
+    match target.dialect() {
+        Ok(dialect) => database::condition(&pieces, dialect),
+        Err(_) => Ok(Statement::plain(template::json_text(&pieces))),
+    }
+}
+
+/// Runs a copy, and reports what it did even if it fails.
+pub(crate) async fn reporting(
+    report: &mut Report,
+    copy: impl AsyncFnOnce(&mut Summary) -> Result<(), String>,
+) -> Result<(), String> {
+    let mut summary = Summary::default();
+    let copied = copy(&mut summary).await;
+    let Summary { rows, bytes, bad_count, bad_rows, mark, outputs } = summary;
+    report.outputs = outputs;
+    if bad_count > 0 {
+        let columns =
+            ["reason", "row"].map(|name| Column { name: name.to_owned(), is_numeric: false });
+        let rows = bad_rows
+            .into_iter()
+            .map(|bad| [bad.reason, bad.row].map(|it| Some(it.replace('\0', "\u{fffd}"))));
+        let rows = rows.map(Vec::from).collect();
+        report.preview = Some(Preview { columns: columns.into(), rows, total_rows: bad_count });
+        report.outputs.insert("bad_rows".to_owned(), bad_count.to_string());
+    }
+    copied?;
+    report.count(Some(rows), Some(bytes));
+    report.mark = mark;
+    Ok(())
 }

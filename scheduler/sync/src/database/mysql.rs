@@ -2,12 +2,15 @@
 
 use futures_util::FutureExt;
 use sqlx::mysql::types::MySqlTime;
-use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlQueryResult, MySqlRow};
-use sqlx::{
-    AssertSqlSafe, Column, ConnectOptions, Connection, Decode, Executor, MySql, Row, Type, TypeInfo,
+use sqlx::mysql::{
+    MySqlConnectOptions, MySqlConnection, MySqlDatabaseError, MySqlQueryResult, MySqlRow,
+    MySqlTypeInfo,
 };
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Decode, Executor, MySql, Row, TypeInfo};
 
-use super::{Cell, Dialect, Pending, Purpose, RemoteControl, Session, Statement, Steps, Target};
+use super::{Dialect, Pending, Purpose, RemoteControl, Session, Statement, Steps};
+use crate::row::times;
+use crate::{Cell, Column, Target, Type};
 
 struct MySqlSession {
     connection: MySqlConnection,
@@ -48,17 +51,19 @@ impl Session for MySqlSession {
             true => self.connection.fetch_many(super::bind::<MySql>(statement)),
             false => self.connection.fetch_many(AssertSqlSafe(statement.sql.as_str())),
         };
-        let cell = move |row: &MySqlRow, index| cell(row, index, is_prepared);
-        async move { Ok(super::steps(stream, MySqlQueryResult::rows_affected, cell)) }.boxed_local()
+        let cell = move |row: &MySqlRow, index, kind| cell(row, index, kind, is_prepared);
+        async move { Ok(super::steps(stream, MySqlQueryResult::rows_affected, kind, cell)) }
+            .boxed_local()
     }
 
-    fn columns<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Vec<String>> {
-        super::describe(&mut self.connection, &statement.sql).boxed_local()
+    fn columns<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Vec<Column>> {
+        super::describe(&mut self.connection, &statement.sql, kind).boxed_local()
     }
 
     fn catalogue(&self, schema: Option<&str>, table: &str) -> Statement {
         let sql = "
-            SELECT CAST(column_name AS CHAR), CAST(data_type AS CHAR), column_key = 'PRI'
+            SELECT CAST(column_name AS CHAR), CAST(data_type AS CHAR), column_key = 'PRI',
+                CAST(column_type AS CHAR)
             FROM information_schema.columns
             WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ?
             ORDER BY ordinal_position";
@@ -71,9 +76,8 @@ impl Session for MySqlSession {
             let identity = AssertSqlSafe(format!("SELECT CONNECTION_ID(), {SERVER}"));
             let row = self.connection.fetch_one(identity).await?;
             let (id, server): (u64, &str) = (row.try_get_unchecked(0)?, row.try_get_unchecked(1)?);
-            let find = format!(
-                "SELECT 1 FROM information_schema.processlist WHERE id = {id} AND {SERVER} = ?"
-            );
+            // The list of processes cannot be read while anyone's statement holds binary data.
+            let find = format!("SELECT 1 FROM DUAL WHERE {SERVER} = ?");
             let find = Statement::with_values(find, vec![server.into()]);
             Ok(Some(RemoteControl { find, end: Statement::plain(format!("KILL {id}")) }))
         }
@@ -89,46 +93,59 @@ impl Session for MySqlSession {
     }
 }
 
+/// Whether it is the answer to a KILL of a session that has ended.
+pub fn is_gone(error: &sqlx::Error) -> bool {
+    let error =
+        error.as_database_error().and_then(|it| it.try_downcast_ref::<MySqlDatabaseError>());
+    error.is_some_and(|error| error.number() == 1094)
+}
+
+/// The driver does not tell a result's precisions, and names text with a binary collation as bytes.
+fn kind(info: &MySqlTypeInfo) -> Type {
+    match Type::declared(info.name(), Dialect::MySql) {
+        Type::Time(_) => Type::Time(6),
+        Type::DateTime(_) => Type::DateTime(6),
+        Type::Instant(_) => Type::Instant(6),
+        Type::Bytes if <str as sqlx::Type<MySql>>::compatible(info) => Type::Text(None),
+        Type::Any => Type::Bytes,
+        Type::Integer(_) if <u64 as sqlx::Type<MySql>>::compatible(info) => Type::Integer(33),
+        other => other,
+    }
+}
+
 /// A prepared statement's rows are packed, and any other's are text.
-fn cell(row: &MySqlRow, index: usize, is_packed: bool) -> sqlx::Result<Cell> {
+fn cell(row: &MySqlRow, index: usize, kind: Type, is_packed: bool) -> sqlx::Result<Cell> {
     // The driver's own test for NULL also holds for the date 0000-00-00.
     let Ok(bytes) = <&[u8] as Decode<MySql>>::decode(row.try_get_raw(index)?) else {
         return Ok(Cell::Null);
     };
-    let kind = row.column(index).type_info();
-    Ok(match kind.name() {
-        "DECIMAL" => Cell::Decimal(row.try_get_unchecked(index)?),
-        "FLOAT" => Cell::Decimal(row.try_get_unchecked::<f32, _>(index)?.to_string()),
-        "DOUBLE" => Cell::Real(row.try_get_unchecked(index)?),
-        "DATE" if is_packed => Cell::Text(unpack_time(bytes)[..10].to_owned()),
-        "DATETIME" | "TIMESTAMP" if is_packed => Cell::Text(unpack_time(bytes)),
-        "TIME" => Cell::Text(duration(row.try_get_unchecked(index)?)),
-        "DATE" | "DATETIME" | "TIMESTAMP" | "JSON" | "ENUM" | "SET" => Cell::from_text(bytes),
-        name if name == "BIT" || <u64 as Type<MySql>>::compatible(kind) => {
-            let number: u64 = row.try_get_unchecked(index)?;
-            i64::try_from(number).map_or_else(|_| Cell::Decimal(number.to_string()), Cell::Integer)
+    Ok(match kind {
+        Type::Decimal(_) => Cell::Decimal(String::from_utf8_lossy(bytes).into_owned()),
+        Type::Float => Cell::float(row.try_get_unchecked(index)?),
+        Type::Double => Cell::Real(row.try_get_unchecked(index)?),
+        Type::Date if is_packed => {
+            let mut text = unpack_time(bytes);
+            text.truncate(10);
+            Cell::Text(text)
         }
-        _ if <i64 as Type<MySql>>::compatible(kind) => Cell::Integer(row.try_get_unchecked(index)?),
-        _ if <str as Type<MySql>>::compatible(kind) => Cell::from_text(bytes),
-        _ => Cell::Bytes(bytes.to_vec()),
+        Type::DateTime(_) | Type::Instant(_) if is_packed => Cell::Text(unpack_time(bytes)),
+        Type::Time(_) => {
+            let time: MySqlTime = row.try_get_unchecked(index)?;
+            let fields = [time.hours(), time.minutes().into(), time.seconds().into()];
+            Cell::Text(times::duration(time.sign().is_negative(), fields, time.microseconds()))
+        }
+        Type::Unsigned | Type::Integer(33) => Cell::unsigned(row.try_get_unchecked(index)?),
+        Type::Integer(_) => Cell::Integer(row.try_get_unchecked(index)?),
+        Type::Bytes => Cell::Bytes(bytes.to_vec()),
+        _ => Cell::from_text(bytes),
     })
 }
 
 /// A length, and then as many of the fields as are not zero.
 fn unpack_time(bytes: &[u8]) -> String {
     let byte = |at: usize| bytes.get(at).copied().unwrap_or(0);
-    let year = u16::from_le_bytes([byte(1), byte(2)]);
-    let [month, day, hour, minute, second] = [3, 4, 5, 6, 7].map(byte);
-    let fraction = fraction(u32::from_le_bytes([8, 9, 10, 11].map(byte)));
-    format!("{year:04}-{month:02}-{day:02} {hour:02}:{minute:02}:{second:02}{fraction}")
-}
-
-fn duration(time: MySqlTime) -> String {
-    let sign = if time.sign().is_negative() { "-" } else { "" };
-    let (hours, minutes, seconds) = (time.hours(), time.minutes(), time.seconds());
-    format!("{sign}{hours:02}:{minutes:02}:{seconds:02}{}", fraction(time.microseconds()))
-}
-
-fn fraction(microseconds: u32) -> String {
-    if microseconds == 0 { String::new() } else { format!(".{microseconds:06}") }
+    let year = u16::from_le_bytes([byte(1), byte(2)]).into();
+    let [month, day, hour, minute, second] = [3, 4, 5, 6, 7].map(|at| byte(at).into());
+    let microseconds = u32::from_le_bytes([8, 9, 10, 11].map(byte));
+    times::from_fields([year, month, day, hour, minute, second], microseconds)
 }

@@ -1,10 +1,12 @@
-//! One value on its way to or from a database.
+//! One value on its way to or from a store.
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::{Deserialize, Serialize};
 
-/// Dates, JSON and every other type travel as the text that the database prints for them.
+/// Dates, JSON and every other type travel as the text that SQL has for them. An instant is its
+/// time in UTC, with no offset.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Cell {
+pub enum Cell {
     Null,
     Flag(bool),
     Integer(i64),
@@ -26,6 +28,32 @@ impl Cell {
             Self::Decimal(text) | Self::Text(text) => text.clone(),
             Self::Bytes(bytes) => format!("0x{}", hex::encode(bytes)),
         })
+    }
+
+    /// For a file of text, which holds bytes in base64.
+    pub(crate) fn into_written(self) -> Option<String> {
+        match self {
+            Self::Decimal(text) | Self::Text(text) => Some(text),
+            Self::Bytes(bytes) => Some(BASE64_STANDARD.encode(bytes)),
+            other => other.text(),
+        }
+    }
+
+    pub(crate) fn unsigned(number: u64) -> Self {
+        i64::try_from(number).map_or_else(|_| Self::Decimal(number.to_string()), Self::Integer)
+    }
+
+    /// SQLite would store a NaN as NULL, and JSON has none.
+    pub(crate) fn real(number: f64) -> Self {
+        match number {
+            _ if number.is_finite() => Self::Real(number),
+            _ => Self::Decimal(number.to_string().replace("inf", "Infinity")),
+        }
+    }
+
+    /// By its shortest digits, so that 0.1 does not become 0.10000000149.
+    pub(crate) fn float(number: f32) -> Self {
+        Self::real(number.to_string().parse().unwrap_or(f64::NAN))
     }
 
     pub fn is_number(&self) -> bool {

@@ -6,7 +6,8 @@ use futures_util::FutureExt;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteQueryResult, SqliteRow};
 use sqlx::{ConnectOptions, Connection, Executor, Row, Sqlite, TypeInfo, ValueRef};
 
-use super::{Cell, Dialect, Pending, Purpose, RemoteControl, Session, Statement, Steps, Target};
+use super::{Dialect, Pending, Purpose, RemoteControl, Session, Statement, Steps};
+use crate::{Cell, Column, Target, Type};
 
 pub async fn connect(target: &Target, purpose: Purpose<'_>) -> sqlx::Result<Box<dyn Session>> {
     let mut options: SqliteConnectOptions = target.url.parse()?;
@@ -26,15 +27,17 @@ pub async fn connect(target: &Target, purpose: Purpose<'_>) -> sqlx::Result<Box<
 impl Session for SqliteConnection {
     fn run<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Steps<'a>> {
         let stream = self.fetch_many(super::bind::<Sqlite>(statement));
-        async { Ok(super::steps(stream, SqliteQueryResult::rows_affected, cell)) }.boxed_local()
+        async { Ok(super::steps(stream, SqliteQueryResult::rows_affected, |_| (), cell)) }
+            .boxed_local()
     }
 
-    fn columns<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Vec<String>> {
-        super::describe(self, &statement.sql).boxed_local()
+    fn columns<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Vec<Column>> {
+        super::describe(self, &statement.sql, |kind| Type::declared(kind.name(), Dialect::Sqlite))
+            .boxed_local()
     }
 
     fn catalogue(&self, schema: Option<&str>, table: &str) -> Statement {
-        let sql = "SELECT name, type, pk FROM pragma_table_info(?, ?)";
+        let sql = "SELECT name, type, pk, type FROM pragma_table_info(?, ?)";
         Statement::with_values(sql, vec![table.into(), schema.unwrap_or("main").into()])
     }
 
@@ -51,12 +54,12 @@ impl Session for SqliteConnection {
     }
 }
 
-fn cell(row: &SqliteRow, index: usize) -> sqlx::Result<Cell> {
+fn cell(row: &SqliteRow, index: usize, (): ()) -> sqlx::Result<Cell> {
     let value = row.try_get_raw(index)?;
     Ok(match value.type_info().name() {
         _ if value.is_null() => Cell::Null,
         "INTEGER" => Cell::Integer(row.try_get_unchecked(index)?),
-        "REAL" => Cell::Real(row.try_get_unchecked(index)?),
+        "REAL" => Cell::real(row.try_get_unchecked(index)?),
         "BLOB" => Cell::Bytes(row.try_get_unchecked(index)?),
         _ => Cell::from_text(row.try_get_unchecked(index)?),
     })

@@ -1,0 +1,66 @@
+//! The kinds of system that a connection can lead to.
+
+/// It is told by the scheme of the connection's URL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum System {
+    MySql,
+    Postgres,
+    Sqlite,
+    Hive,
+    Elasticsearch,
+    HBase,
+    Files,
+    Yarn,
+    Smtp,
+    Http,
+}
+
+impl System {
+    pub const DATABASES: &[Self] = &[Self::MySql, Self::Postgres, Self::Sqlite];
+
+    pub fn of(scheme: &str) -> Option<Self> {
+        Some(match scheme {
+            "mysql" | "mariadb" => Self::MySql,
+            "postgres" | "postgresql" => Self::Postgres,
+            "sqlite" => Self::Sqlite,
+            "hive2" => Self::Hive,
+            "file" | "s3" => Self::Files,
+            "smtp" | "smtps" => Self::Smtp,
+            "http" | "https" => Self::Http,
+            _ => match scheme.strip_suffix("+https").unwrap_or(scheme) {
+                "elasticsearch" | "opensearch" => Self::Elasticsearch,
+                "hbase" => Self::HBase,
+                "webhdfs" => Self::Files,
+                "yarn" => Self::Yarn,
+                _ => return None,
+            },
+        })
+    }
+
+    /// The system of a connection, if it is one of those that are `wanted`.
+    pub fn among(wanted: &[Self], connection: &str, scheme: &str) -> Result<Self, String> {
+        Self::of(scheme).filter(|system| wanted.contains(system)).ok_or_else(|| {
+            let schemes = wanted.iter().flat_map(|system| system.schemes());
+            let mut schemes: Vec<_> = schemes.map(|scheme| format!("`{scheme}:`")).collect();
+            let last = schemes.pop().unwrap_or_default();
+            let or = if schemes.is_empty() { "" } else { " or " };
+            let schemes = schemes.join(", ");
+            format!("the URL of `{connection}` does not start with {schemes}{or}{last}")
+        })
+    }
+
+    fn schemes(self) -> &'static [&'static str] {
+        match self {
+            Self::MySql => &["mysql"],
+            Self::Postgres => &["postgres"],
+            Self::Sqlite => &["sqlite"],
+            Self::Hive => &["hive2"],
+            Self::Elasticsearch => &["elasticsearch"],
+            Self::HBase => &["hbase"],
+            Self::Files => &["file", "s3", "webhdfs"],
+            Self::Yarn => &["yarn"],
+            Self::Smtp => &["smtp", "smtps"],
+            Self::Http => &["http", "https"],
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The `datax` task: an existing DataX job, run by the user's own DataX.
+//!
+//! DataX's `-p` goes through a shell and is pasted into the job as it is. So the values are put in
+//! here, and DataX gets the finished job.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::program::{Client, ProgramJob};
+use super::{Process, TaskType};
+use crate::built_in::Job;
+use crate::preparation::Preparation;
+use crate::validation::{Review, did_you_mean};
+use crate::{Env, EnvValue};
+
+/// The keys of a job whose text is SQL.
+const SQL_KEYS: [&str; 8] =
+    ["where", "querySql", "preSql", "postSql", "session", "table", "column", "splitPk"];
+
+/// A DataX job file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DataxTask {
+    /// By its path from the project's folder.
+    job: String,
+    /// What `${NAME}` and `$NAME` in it stand for: templates, or secrets.
+    #[serde(default)]
+    values: Env,
+    /// Options for its Java machine, such as `-Xmx4g`.
+    jvm: Option<String>,
+}
+
+impl TaskType for DataxTask {
+    fn review(&self, review: &mut Review<'_>) {
+        let (program, homes) = Client::Datax { limits_errors: false }.program();
+        review.program(program, homes);
+        self.values.iter().for_each(|(name, value)| review.value(&["values", name], value));
+        let samples = self.values.iter().map(|(name, value)| match value {
+            EnvValue::Text(text) if !text.contains('{') => (name.clone(), text.clone()),
+            _ => (name.clone(), "1".to_owned()),
+        });
+        let Some(text) = review.file(&["job"], &self.job) else { return };
+        match fill(&text, &samples.collect()) {
+            Ok(job) if job.contains("\"content\"") => {}
+            Ok(_) => review.report(&["job"], "this is not a DataX job: it has no `content`", None),
+            Err(message) => review.report(&["job"], message, None),
+        }
+    }
+
+    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Process, String> {
+        let mut values = BTreeMap::new();
+        for (name, value) in &self.values {
+            values.insert(name.clone(), preparation.value(&format!("value `{name}`"), value)?);
+        }
+        let text = preparation.file(&self.job)?;
+        let client = Client::Datax { limits_errors: text.contains("\"errorLimit\"") };
+        let mut job = ProgramJob::new(client, None, preparation)?;
+        job.add(self.jvm.iter().map(|options| format!("--jvm={options}")));
+        job.script = Some(fill(&text, &values)?);
+        Job::Program(job.into()).into_process()
+    }
+}
+
+/// Where in the job the text has come to. It is not JSON yet, since a number may be a placeholder.
+#[derive(Default)]
+struct Place {
+    /// The string that is open, as written so far.
+    string: Option<String>,
+    is_escaped: bool,
+    last_string: String,
+    key: String,
+}
+
+fn fill(job: &str, values: &BTreeMap<String, String>) -> Result<String, String> {
+    let (mut filled, mut place) = (String::new(), Place::default());
+    let mut rest = job.trim_start_matches('\u{feff}');
+    while let Some((before, after)) = rest.split_once('$') {
+        before.chars().for_each(|letter| place.pass(letter));
+        filled += before;
+        let word =
+            after.find(|it: char| !it.is_ascii_alphanumeric() && it != '_').unwrap_or(after.len());
+        let braced = after.strip_prefix('{').and_then(|it| it.split_once('}'));
+        let (name, later) = braced.unwrap_or(after.split_at(word));
+        rest = match values.get(name) {
+            Some(value) => {
+                filled +=
+                    &place.written(value).map_err(|rule| format!("the value `{name}` {rule}"))?;
+                later
+            }
+            None if braced.is_some() => {
+                let hint = did_you_mean(name, values.keys().map(String::as_str));
+                return Err(format!(
+                    "the job has `${{{name}}}`; {}",
+                    hint.unwrap_or("give it under `values`".into())
+                ));
+            }
+            None => {
+                filled.push('$');
+                after
+            }
+        };
+    }
+    Ok(filled + rest)
+}
+
+impl Place {
+    fn pass(&mut self, letter: char) {
+        match (&mut self.string, letter) {
+            (Some(_), '"') if !self.is_escaped => {
+                self.last_string = self.string.take().unwrap_or_default()
+            }
+            (Some(string), _) => string.push(letter),
+            (None, '"') => self.string = Some(String::new()),
+            (None, ':') => self.key = std::mem::take(&mut self.last_string),
+            (None, _) => {}
+        }
+        self.is_escaped = letter == '\\' && !self.is_escaped;
+    }
+
+    /// The value as it must be written here, to stay one value.
+    fn written(&self, value: &str) -> Result<String, &'static str> {
+        let Some(string) = &self.string else {
+            let is_bare = serde_json::from_str::<serde_json::Value>(value)
+                .is_ok_and(|it| it.is_number() || it.is_boolean());
+            return is_bare
+                .then(|| value.to_owned())
+                .ok_or("stands outside quotes, so it must be a number");
+        };
+        let is_word = |it: char| it.is_alphanumeric() || "_.:-".contains(it);
+        let value = match (SQL_KEYS.contains(&&*self.key), string.matches('\'').count() % 2 == 1) {
+            (false, _) => value.to_owned(),
+            (true, true) if value.contains('\\') => {
+                return Err("holds a backslash, and goes into SQL");
+            }
+            (true, true) => value.replace('\'', "''"),
+            (true, false) if value.chars().all(is_word) && !value.contains("--") => {
+                value.to_owned()
+            }
+            (true, false) => {
+                return Err(
+                    "goes into SQL outside `'`, so it may hold only letters, digits and `_.:-`",
+                );
+            }
+        };
+        let quoted = serde_json::Value::String(value).to_string();
+        // DataX would look for placeholders of its own in it.
+        Ok(quoted[1..quoted.len() - 1].replace('$', r"\u0024"))
+    }
+}

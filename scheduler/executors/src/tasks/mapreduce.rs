@@ -1,0 +1,71 @@
+//! The `mapreduce` task: a jar, through `hadoop jar`.
+
+use std::collections::BTreeMap;
+
+use landfall_connections::System;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::program::{Client, ProgramJob};
+use super::{Process, TaskType};
+use crate::built_in::Job;
+use crate::keys::Texts;
+use crate::preparation::Preparation;
+use crate::validation::Review;
+
+/// A MapReduce job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MapReduceTask {
+    /// The name of a `yarn:` connection to run on. By default Hadoop's own settings say where.
+    connection: Option<String>,
+    /// In the project, or on the worker's machine.
+    jar: String,
+    /// The main class, or the name of one of the jar's programs.
+    class: Option<String>,
+    #[serde(default)]
+    args: Texts,
+    /// Hadoop's settings, which are passed with `-D`, as is the connection's queue.
+    #[serde(default)]
+    settings: BTreeMap<String, String>,
+}
+
+impl TaskType for MapReduceTask {
+    fn review(&self, review: &mut Review<'_>) {
+        let (program, homes) = Client::Hadoop.program();
+        review.program(program, homes);
+        if let Some(name) = &self.connection {
+            review.system(&["connection"], name, &[System::Yarn]);
+        }
+        review.runnable(&["jar"], &self.jar);
+        self.args.iter().for_each(|argument| drop(review.template(&["args"], argument)));
+        self.settings
+            .iter()
+            .for_each(|(name, value)| drop(review.template(&["settings", name], value)));
+    }
+
+    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Process, String> {
+        let mut job = ProgramJob::new(Client::Hadoop, self.connection.as_deref(), preparation)?;
+        job.add(["jar".to_owned(), preparation.path("`jar`", &self.jar)?]);
+        job.add(&self.class);
+        let queue = job.cluster.settings.queue.clone();
+        let mut settings =
+            BTreeMap::from_iter(queue.map(|queue| ("mapreduce.job.queuename", queue)));
+        for (name, value) in &self.settings {
+            settings.insert(name, preparation.text(name, value)?);
+        }
+        // A main class that is not a Tool would take `-D` for an argument of its own.
+        if !settings.is_empty() {
+            settings.entry("mapreduce.job.tags").or_insert(job.tag.clone());
+        }
+        job.add(settings.iter().map(|(name, value)| format!("-D{name}={value}")));
+        for argument in self.args.iter() {
+            job.add([preparation.text("an argument", argument)?]);
+        }
+        Job::Program(job.into()).into_process()
+    }
+
+    fn connections(&self) -> Vec<&str> {
+        Vec::from_iter(self.connection.as_deref())
+    }
+}

@@ -1,0 +1,74 @@
+//! The `python` task: a script, a module or a few lines of code.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Process, TaskType};
+use crate::keys::Texts;
+use crate::preparation::{LONGEST_ARGUMENT, Preparation};
+use crate::validation::Review;
+
+/// Python, with no shell in between. Give one of `file`, `module` and `code`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PythonTask {
+    /// A script, by its path from the project's folder.
+    file: Option<String>,
+    /// A module, as for `python -m`.
+    module: Option<String>,
+    /// The program itself. It is not a template: it reads values from `sys.argv` or `os.environ`.
+    code: Option<String>,
+    /// Its arguments, each of which may be a template.
+    #[serde(default)]
+    args: Texts,
+    /// Such as that of a virtual environment: `python3` by default.
+    interpreter: Option<String>,
+}
+
+impl PythonTask {
+    fn interpreter(&self) -> &str {
+        self.interpreter.as_deref().unwrap_or("python3")
+    }
+}
+
+impl TaskType for PythonTask {
+    fn review(&self, review: &mut Review<'_>) {
+        if self.interpreter().starts_with('/') || !self.interpreter().contains('/') {
+            review.program(self.interpreter(), &[]);
+        }
+        match (&self.file, &self.module, &self.code) {
+            (Some(path), None, None) => review.runnable(&["file"], path),
+            (None, Some(_), None) => {}
+            (None, None, Some(code)) if code.len() > LONGEST_ARGUMENT => {
+                review.report(
+                    &["code"],
+                    "the code is larger than 120 KiB: put it in a `file`",
+                    None,
+                );
+            }
+            (None, None, Some(code))
+                if ["{{ ds", "{{ params.", "{{ outputs."].iter().any(|it| code.contains(it)) =>
+            {
+                let hint = "put the template under `args`, and read it from `sys.argv`".to_owned();
+                review.report(&["code"], "code is not a template", Some(hint));
+            }
+            (None, None, Some(_)) => {}
+            _ => review.report(&[], "give one of `file`, `module` and `code`", None),
+        }
+        self.args.iter().for_each(|argument| drop(review.template(&["args"], argument)));
+    }
+
+    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Process, String> {
+        let (option, what) = match (&self.file, &self.module, &self.code) {
+            (Some(path), ..) => ("--", preparation.path("`file`", path)?),
+            (_, Some(module), _) => ("-m", module.clone()),
+            (.., code) => ("-c", code.clone().unwrap_or_default()),
+        };
+        // Unbuffered, so that the log is live; and the release's files are not to be written to.
+        let mut arguments = vec!["-uB".into(), option.into(), what.into()];
+        for argument in self.args.iter() {
+            arguments.push(preparation.text("an argument", argument)?.into());
+        }
+        Ok(Process { program: self.interpreter().into(), arguments, ..Process::default() })
+    }
+}

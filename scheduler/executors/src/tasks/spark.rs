@@ -1,0 +1,154 @@
+//! The `spark` task: an application through spark-submit, or statements through spark-sql.
+
+use std::collections::BTreeMap;
+
+use landfall_connections::System;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::program::{Client, ProgramJob};
+use super::{Process, TaskType};
+use crate::built_in::Job;
+use crate::database::{self, Dialect};
+use crate::keys::Texts;
+use crate::preparation::Preparation;
+use crate::validation::Review;
+
+/// A Spark application, or Spark SQL. Give one of `app`, `query` and `file`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SparkTask {
+    /// The name of a `yarn:` connection to run on.
+    connection: Option<String>,
+    /// Without a connection, such as `local[4]` or `spark://host:7077`. By default Spark's own.
+    master: Option<String>,
+    /// A jar or a Python file: in the project, on the worker's machine, or at a URL.
+    app: Option<String>,
+    /// The main class of a jar.
+    class: Option<String>,
+    /// The application's arguments.
+    #[serde(default)]
+    args: Texts,
+    deploy_mode: Option<DeployMode>,
+    /// Statements, separated by `;`.
+    query: Option<String>,
+    /// A file of statements, by its path from the project's folder.
+    file: Option<String>,
+    /// Spark's settings, such as `spark.executor.memory: 4g`.
+    #[serde(default)]
+    settings: BTreeMap<String, String>,
+}
+
+/// Where the driver runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum DeployMode {
+    Client,
+    Cluster,
+}
+
+/// With it off, spark-submit succeeds as soon as the application is handed in.
+const WAITS: &str = "spark.yarn.submit.waitAppCompletion";
+const TAGS: &str = "spark.yarn.tags";
+
+impl SparkTask {
+    fn client(&self) -> Client {
+        if self.app.is_some() { Client::SparkSubmit } else { Client::SparkSql }
+    }
+}
+
+impl TaskType for SparkTask {
+    fn review(&self, review: &mut Review<'_>) {
+        let (program, homes) = self.client().program();
+        review.program(program, homes);
+        if let Some(name) = &self.connection {
+            review.system(&["connection"], name, &[System::Yarn]);
+            review.forbid(&[], "`connection`", &[("master", self.master.is_some())]);
+        }
+        match (&self.app, self.query.is_some() || self.file.is_some()) {
+            (Some(app), false) => review.runnable(&["app"], app),
+            (None, true) => {
+                review.sql((&self.query, &self.file), "", Some(Dialect::Hive));
+                let is_remote = self.deploy_mode == Some(DeployMode::Cluster);
+                let keys = [
+                    ("class", self.class.is_some()),
+                    ("args", !self.args.is_empty()),
+                    ("deploy_mode", is_remote),
+                ];
+                review.forbid(&[], "SQL", &keys);
+            }
+            _ => review.report(&[], "give one of `app`, `query` and `file`", None),
+        }
+        self.args.iter().for_each(|argument| drop(review.template(&["args"], argument)));
+        self.settings
+            .iter()
+            .for_each(|(name, value)| drop(review.template(&["settings", name], value)));
+        review.forbid(
+            &["settings"],
+            "a task, which must see the end",
+            &[(WAITS, self.settings.contains_key(WAITS))],
+        );
+    }
+
+    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Process, String> {
+        let mut job = ProgramJob::new(self.client(), self.connection.as_deref(), preparation)?;
+        let mut settings = BTreeMap::new();
+        for (name, value) in &self.settings {
+            settings.insert(name.as_str(), preparation.text(name, value)?);
+        }
+        let name = format!("{} {}", preparation.identity().task, preparation.attempt.ds);
+        job.add(["--name", settings.get("spark.app.name").unwrap_or(&name)]);
+        job.add(self.master.iter().flat_map(|master| ["--master", master]));
+        if self.connection.is_some() {
+            let cluster = job.cluster.clone();
+            job.add(["--master", "yarn"]);
+            if let Some(queue) = &cluster.settings.queue {
+                settings.entry("spark.yarn.queue").or_insert(queue.clone());
+            }
+            match (&cluster.settings.proxy_user, &cluster.settings.kerberos) {
+                (Some(user), _) => job.add(["--proxy-user", user]),
+                // With these Spark renews its own tickets. It does not take them for a proxy user.
+                (None, Some(kerberos)) => {
+                    let keytab = cluster.base.join(&kerberos.keytab);
+                    job.add([
+                        "--principal",
+                        &kerberos.principal,
+                        "--keytab",
+                        &keytab.to_string_lossy(),
+                    ]);
+                }
+                (None, None) => {}
+            }
+            let tags =
+                settings.get(TAGS).map_or(job.tag.clone(), |own| format!("{own},{}", job.tag));
+            settings.extend([(TAGS, tags), (WAITS, "true".to_owned())]);
+        }
+        job.add(
+            settings
+                .iter()
+                .flat_map(|(name, value)| ["--conf".to_owned(), format!("{name}={value}")]),
+        );
+        let mode =
+            self.deploy_mode.map(|it| if it == DeployMode::Cluster { "cluster" } else { "client" });
+        job.add(mode.into_iter().flat_map(|mode| ["--deploy-mode", mode]));
+        job.add(self.class.iter().flat_map(|class| ["--class", class]));
+        if let Some(app) = &self.app {
+            let app = preparation.path("`app`", app)?;
+            job.add([if app.starts_with('-') { format!("./{app}") } else { app }]);
+            for argument in self.args.iter() {
+                job.add([preparation.text("an argument", argument)?]);
+            }
+        } else {
+            let statements =
+                database::statements(&preparation.sql(&self.query, &self.file)?, Dialect::Hive)?;
+            job.script =
+                Some(statements.iter().map(|it| format!("{};\n", it.sql.trim())).collect());
+            job.add(["-f"]);
+        }
+        Job::Program(job.into()).into_process()
+    }
+
+    fn connections(&self) -> Vec<&str> {
+        Vec::from_iter(self.connection.as_deref())
+    }
+}

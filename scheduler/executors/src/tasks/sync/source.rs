@@ -1,0 +1,186 @@
+//! The keys under a `sync` task's `from`.
+
+use landfall_connections::System;
+use landfall_sync::files::{Format, Layout};
+use landfall_sync::{Source, shard_names};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{STORES, prepare_filter, prepare_name, review_end, review_filter, review_name};
+use crate::database::{self, Dialect};
+use crate::keys::Texts;
+use crate::preparation::Preparation;
+use crate::uses::Access;
+use crate::validation::Review;
+
+const MOST_PARALLEL: u8 = 16;
+
+/// The rows to read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SyncSource {
+    /// Several databases are shards. Without it, `path` is on the worker's machine.
+    #[serde(default)]
+    pub connection: Texts,
+    /// As `table` or `schema.table`, or shards as `orders_[00-15]`.
+    pub table: Option<String>,
+    /// One SELECT, in place of `table`.
+    query: Option<String>,
+    /// Elasticsearch's, or an alias.
+    index: Option<String>,
+    /// A file, a folder of files, or a pattern such as `in/*.csv`.
+    path: Option<String>,
+    /// A condition in SQL or, for Elasticsearch, a search in Lucene's syntax.
+    #[serde(rename = "where")]
+    filter: Option<String>,
+    /// The columns to read: all by default. HBase needs them, as `rowkey` and `family:qualifier`.
+    #[serde(default)]
+    columns: Texts,
+    /// How many shards, or ranges of a key, are read at once: 1 by default, and at most 16.
+    parallel: Option<u8>,
+    /// The column of whole numbers whose ranges those are: by default the primary key.
+    split_by: Option<String>,
+    /// By default, what the path ends in.
+    format: Option<Format>,
+    /// For CSV: by default whichever of `,` `;` `|` and tab the first line has most of.
+    delimiter: Option<String>,
+    /// For CSV: `false` if the first line is a row. `columns` then names the fields.
+    header: Option<bool>,
+    /// For CSV: what stands for NULL, such as `\N`. By default it is an empty field.
+    null_text: Option<String>,
+    /// For text that is neither UTF-8 nor UTF-16 with a byte order mark, such as `gbk`.
+    encoding: Option<String>,
+}
+
+impl SyncSource {
+    pub fn templates(&self) -> impl Iterator<Item = &String> {
+        [&self.table, &self.query, &self.index, &self.path, &self.filter].into_iter().flatten()
+    }
+
+    fn layout(&self) -> Layout {
+        let Self { format, delimiter, header, null_text, encoding, .. } = self.clone();
+        let lacks_header = header == Some(false);
+        Layout { format, delimiter, lacks_header, null_text, encoding, ..Layout::default() }
+    }
+
+    pub fn review(&self, review: &mut Review<'_>) -> Option<System> {
+        let first = self.connection.first();
+        let system = review_end(review, "from", first, self.path.is_some())?;
+        for (place, name) in self.connection.iter().enumerate().skip(1) {
+            review.system(&["from", "connection"], name, &[system]);
+            if self.connection[..place].contains(name) {
+                review.report(&["from", "connection"], format!("`{name}` is listed twice"), None);
+            }
+        }
+        let is_database = System::DATABASES.contains(&system);
+        let has_sql = is_database || system == System::Hive;
+        let is_files = system == System::Files;
+        let misplaced = [
+            ("query", self.query.is_some() && !has_sql),
+            ("where", self.filter.is_some() && (is_files || system == System::HBase)),
+            ("parallel", self.parallel.is_some() && !is_database),
+            ("split_by", self.split_by.is_some() && !is_database),
+            ("format", self.format.is_some() && !is_files),
+            ("delimiter", self.delimiter.is_some() && !is_files),
+            ("header", self.header.is_some() && !is_files),
+            ("null_text", self.null_text.is_some() && !is_files),
+            ("encoding", self.encoding.is_some() && !is_files),
+        ];
+        review.forbid(&["from"], "this kind of source", &misplaced);
+        if self.connection.len() > 1 && !is_database {
+            review.report(&["from", "connection"], "only a database can have shards", None);
+        }
+        if self.parallel.is_some_and(|count| !(1..=MOST_PARALLEL).contains(&count)) {
+            review.report(&["from", "parallel"], format!("give 1 to {MOST_PARALLEL}"), None);
+        }
+        if has_sql {
+            self.review_sql(review);
+        } else if system == System::HBase && !self.columns.iter().any(|name| name.contains(':')) {
+            let hint = Some("write them like `[rowkey, info:name]`".to_owned());
+            review.report(
+                &["from"],
+                "HBase does not list its columns, so name the `columns`",
+                hint,
+            );
+        } else if is_files {
+            self.review_files(review);
+        }
+        if self.query.is_none() && (self.table.is_some() || !has_sql) {
+            review_name(review, "from", system, [&self.table, &self.index, &self.path]);
+        }
+        self.filter.iter().for_each(|filter| review_filter(review, "from", first, filter));
+        Some(system)
+    }
+
+    fn review_sql(&self, review: &mut Review<'_>) {
+        let first = &self.connection[0];
+        match (&self.table, &self.query) {
+            (Some(table), None) if table.contains('{') => {}
+            (Some(table), None) => match shard_names(table) {
+                Err(message) => review.report(&["from", "table"], message, None),
+                // With shards on several connections, each has only some.
+                Ok(names) if names.len() > 1 && self.connection.len() > 1 => {}
+                Ok(names) => {
+                    for (connection, name) in self
+                        .connection
+                        .iter()
+                        .flat_map(|it| names.iter().map(move |name| (it, name)))
+                    {
+                        review.uses.table(connection, name, Access::Reads, &self.columns);
+                    }
+                }
+            },
+            (None, Some(query)) => {
+                let dialect =
+                    Dialect::of(first, review.surroundings.connections[first].scheme()).ok();
+                let statements = review.statements(&["from", "query"], query, first, dialect);
+                review.one_query(&["from", "query"], statements);
+                let others =
+                    [("where", &self.filter), ("index", &self.index), ("path", &self.path)];
+                review.forbid(&["from"], "`query`", &others.map(|(key, it)| (key, it.is_some())));
+            }
+            _ => review.report(&["from"], "give either `table` or `query`", None),
+        }
+    }
+
+    fn review_files(&self, review: &mut Review<'_>) {
+        let layout = self.layout();
+        let faults =
+            [("delimiter", layout.delimiter().err()), ("encoding", layout.encoding().err())];
+        for (key, fault) in faults {
+            fault.into_iter().for_each(|message| review.report(&["from", key], message, None));
+        }
+        if layout.lacks_header && self.columns.is_empty() {
+            review.report(&["from", "header"], "with no header, name the `columns`", None);
+        }
+        let path = self
+            .path
+            .as_ref()
+            .filter(|it| self.connection.is_empty() && !it.contains(['{', '*', '?']));
+        review.uses.files.extend(path.cloned());
+    }
+
+    pub fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Source, String> {
+        let mut targets =
+            vec![preparation.target_or_files(self.connection.first().map(|it| &**it), STORES)?];
+        for name in self.connection.iter().skip(1) {
+            targets.push(preparation.target(name, System::DATABASES)?);
+        }
+        let name = [&self.table, &self.index, &self.path].into_iter().flatten().next();
+        let query = self.query.as_ref().map(|query| {
+            database::query(&preparation.render("the query", query)?, targets[0].dialect()?)
+        });
+        let filter = self.filter.as_ref().map(|it| prepare_filter(preparation, &targets[0], it));
+        Ok(Source {
+            name: prepare_name(preparation, &targets[0], name.map_or("", |name| name))?,
+            query: query.transpose()?,
+            filter: filter.transpose()?,
+            targets,
+            columns: self.columns.to_vec(),
+            parallel: self.parallel.unwrap_or(1).min(MOST_PARALLEL).into(),
+            split_by: self.split_by.clone(),
+            layout: self.layout(),
+            session_zone: None,
+        })
+    }
+}

@@ -1,0 +1,222 @@
+//! Turns the values in the binary log into those that a query would have given.
+
+use encoding_rs::Encoding;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use mysql_async::Value;
+use mysql_async::binlog::events::{OptionalMetadataField, TableMapEvent};
+use mysql_async::binlog::jsonb::{JsonContainer, JsonDom, JsonNumber, JsonScalar};
+use mysql_async::binlog::value::BinlogValue;
+
+use crate::row::digits::Digits;
+use crate::row::times;
+use crate::{Cell, Column, Result, Type};
+
+/// How to read one column. It is made from the catalogue, because the log need not describe it.
+pub struct Decoder {
+    column: Column,
+    encoding: &'static Encoding,
+    /// Of an ENUM or a SET.
+    labels: Vec<String>,
+}
+
+/// Each column's labels as the log gives them, if it does. The catalogue turns emoji into `?`.
+pub struct Labels(Vec<Vec<Vec<u8>>>);
+
+impl Labels {
+    pub fn of(map: &TableMapEvent<'_>, columns: &[Column]) -> Self {
+        let mut all = vec![Vec::new(); columns.len()];
+        let mut give = |kind: &str, lists: Vec<Vec<Vec<u8>>>| {
+            let places = (0..columns.len()).filter(|&place| columns[place].type_name == kind);
+            places.zip(lists).for_each(|(place, labels)| all[place] = labels);
+        };
+        for field in map.iter_optional_meta().flatten() {
+            match field {
+                OptionalMetadataField::EnumStrValue(lists) => {
+                    let lists = lists.iter_values().flatten();
+                    give(
+                        "enum",
+                        lists
+                            .map(|it| {
+                                it.values().iter().map(|it| it.value_raw().to_vec()).collect()
+                            })
+                            .collect(),
+                    );
+                }
+                OptionalMetadataField::SetStrValue(lists) => {
+                    let lists = lists.iter_values().flatten();
+                    give(
+                        "set",
+                        lists
+                            .map(|it| {
+                                it.values().iter().map(|it| it.value_raw().to_vec()).collect()
+                            })
+                            .collect(),
+                    );
+                }
+                _ => {}
+            }
+        }
+        Self(all)
+    }
+
+    pub fn at(&self, place: usize) -> &[Vec<u8>] {
+        &self.0[place]
+    }
+}
+
+impl Decoder {
+    pub fn new(column: &Column, charset: &str) -> Result<Self> {
+        let Column { name, declared, type_name, .. } = column;
+        let advice = "leave it out of `columns`";
+        let is_shape =
+            ["geom", "point", "linestring", "polygon"].iter().any(|it| type_name.contains(it));
+        // The driver turns a negative TIME with one or two decimals into another time.
+        if column.kind == Type::Any && !is_shape || matches!(column.kind, Type::Time(1 | 2)) {
+            return Err(format!(
+                "column `{name}` ({declared}) cannot be read from the log: {advice}"
+            ));
+        }
+        let encoding = match charset {
+            "" | "utf8" | "utf8mb3" | "utf8mb4" | "ascii" => Some(encoding_rs::UTF_8),
+            "latin1" | "latin2" | "gbk" | "gb2312" | "gb18030" | "big5" | "cp1250" | "cp1251" => {
+                Encoding::for_label(charset.as_bytes())
+            }
+            _ => None,
+        };
+        let encoding = encoding
+            .ok_or(format!("column `{name}` is in {charset}, which is not read: {advice}"))?;
+        Ok(Self { column: column.clone(), encoding, labels: quoted_labels(declared) })
+    }
+
+    pub fn cell(&self, value: &BinlogValue<'_>, logged_labels: &[Vec<u8>]) -> Option<Cell> {
+        let value = match value {
+            BinlogValue::Value(value) => value,
+            BinlogValue::Jsonb(json) => {
+                return Some(Cell::Text(json_text(json.clone().parse().ok()?)));
+            }
+            BinlogValue::JsonDiff(_) => return None,
+        };
+        let label = |place: usize| match logged_labels.get(place) {
+            Some(bytes) => self.text(bytes),
+            None => self.labels.get(place).cloned(),
+        };
+        let Column { kind, type_name, declared, .. } = &self.column;
+        Some(match (value, *kind, type_name.as_str()) {
+            (Value::NULL, ..) => Cell::Null,
+            (Value::Int(0), _, "enum") => "".into(),
+            (Value::Int(number), _, "enum") => Cell::Text(label(*number as usize - 1)?),
+            (Value::Bytes(bits), _, "set") => {
+                let places =
+                    (0..bits.len() * 8).filter(|place| bits[place / 8] >> (place % 8) & 1 == 1);
+                Cell::Text(places.map(label).collect::<Option<Vec<_>>>()?.join(","))
+            }
+            (Value::Bytes(bits), _, "bit") => {
+                Cell::unsigned(bits.iter().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+            }
+            (Value::Bytes(year), _, "year") => Cell::Integer(
+                str::from_utf8(year).ok()?.parse().ok().filter(|&it| it != 1900).unwrap_or(0),
+            ),
+            (Value::Int(seconds), Type::Instant(_), _) => instant(&seconds.to_string())?,
+            (Value::Bytes(seconds), Type::Instant(_), _) => instant(str::from_utf8(seconds).ok()?)?,
+            (Value::Int(number), ..) => integer(*number as u64, *kind)?,
+            (Value::UInt(number), ..) => integer(*number, *kind)?,
+            (Value::Float(number), ..) => Cell::float(*number),
+            (Value::Double(number), ..) => Cell::Real(*number),
+            (&Value::Date(year, month, day, hour, minute, second, micros), ..) => {
+                let [month, day, hour, minute, second] =
+                    [month, day, hour, minute, second].map(u32::from);
+                let mut text =
+                    times::from_fields([year.into(), month, day, hour, minute, second], micros);
+                text.truncate(if *kind == Type::Date { 10 } else { 26 });
+                Cell::Text(text)
+            }
+            (&Value::Time(is_negative, days, hours, minutes, seconds, micros), ..) => {
+                let fields = [days * 24 + u32::from(hours), minutes.into(), seconds.into()];
+                Cell::Text(times::duration(is_negative, fields, micros))
+            }
+            (Value::Bytes(digits), Type::Decimal(sizes), _) => {
+                Cell::Decimal(Digits::parse(str::from_utf8(digits).ok()?)?.padded(sizes?.1))
+            }
+            // The log leaves out the zeros that fill it up.
+            (Value::Bytes(bytes), _, "binary") => {
+                let mut bytes = bytes.clone();
+                bytes.resize(
+                    declared.trim_matches(|it: char| !it.is_ascii_digit()).parse().ok()?,
+                    0,
+                );
+                Cell::Bytes(bytes)
+            }
+            (Value::Bytes(bytes), Type::Bytes | Type::Any, _) => Cell::Bytes(bytes.clone()),
+            (Value::Bytes(bytes), ..) => Cell::Text(self.text(bytes)?),
+        })
+    }
+
+    fn text(&self, bytes: &[u8]) -> Option<String> {
+        self.encoding.decode_without_bom_handling_and_without_replacement(bytes).map(Into::into)
+    }
+}
+
+/// The labels of a type such as `enum('a','it''s')`.
+fn quoted_labels(declared: &str) -> Vec<String> {
+    let mut letters = declared.chars().peekable();
+    let mut labels = Vec::new();
+    while letters.any(|letter| letter == '\'') {
+        let mut label = String::new();
+        while let Some(letter) = letters.next() {
+            label.push(match letter {
+                '\'' if letters.next_if_eq(&'\'').is_none() => break,
+                '\\' => match letters.next().unwrap_or('\\') {
+                    'n' => '\n',
+                    'r' => '\r',
+                    '0' => '\0',
+                    other => other,
+                },
+                other => other,
+            });
+        }
+        labels.push(label);
+    }
+    labels
+}
+
+/// The driver may not know the sign, and gets that of a MEDIUMINT wrong, so only the bits count.
+fn integer(bits: u64, kind: Type) -> Option<Cell> {
+    Some(match kind {
+        Type::Unsigned => Cell::unsigned(bits),
+        Type::Integer(width) if width % 8 == 1 => Cell::unsigned(bits & ((1 << (width - 1)) - 1)),
+        Type::Integer(width) => Cell::Integer((bits as i64) << (64 - width) >> (64 - width)),
+        _ => return None,
+    })
+}
+
+/// From seconds since 1970, of which zero is the zero date.
+fn instant(text: &str) -> Option<Cell> {
+    let (seconds, micros) = text.split_once('.').unwrap_or((text, "0"));
+    // They have no sign, which the driver does not know.
+    let (seconds, micros) = (seconds.parse::<i64>().ok()? as u32, micros.parse::<i32>().ok()?);
+    Some(Cell::Text(match Timestamp::new(seconds.into(), micros * 1000).ok()? {
+        _ if seconds == 0 => times::from_fields([0; 6], 0),
+        instant => times::text(TimeZone::UTC.to_datetime(instant)),
+    }))
+}
+
+/// As MySQL prints it: with spaces, and shorter keys first.
+fn json_text(value: JsonDom) -> String {
+    match value {
+        JsonDom::Container(JsonContainer::Array(items)) => {
+            format!("[{}]", items.into_iter().map(json_text).collect::<Vec<_>>().join(", "))
+        }
+        JsonDom::Container(JsonContainer::Object(members)) => {
+            let mut members = Vec::from_iter(members);
+            members.sort_by_key(|(name, _)| name.len());
+            let member = |(name, value)| {
+                format!("{}: {}", serde_json::Value::String(name), json_text(value))
+            };
+            format!("{{{}}}", members.into_iter().map(member).collect::<Vec<_>>().join(", "))
+        }
+        JsonDom::Scalar(JsonScalar::Number(JsonNumber::Decimal(number))) => number.to_string(),
+        JsonDom::Scalar(JsonScalar::Number(JsonNumber::Double(number))) => format!("{number:?}"),
+        JsonDom::Scalar(scalar) => serde_json::Value::from(scalar).to_string(),
+    }
+}

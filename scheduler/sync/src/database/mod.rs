@@ -1,0 +1,324 @@
+//! MySQL, PostgreSQL and SQLite behind one interface, for the tasks that work on users' tables.
+
+mod mysql;
+mod postgres;
+pub(crate) mod reader;
+pub(crate) mod receipts;
+mod sqlite;
+mod statement;
+pub(crate) mod writer;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::LocalBoxStream;
+use futures_util::{FutureExt, TryStreamExt};
+use sqlx::{Column as _, Either, TypeInfo};
+
+pub(crate) use self::statement::Conditions;
+pub use self::statement::{Dialect, Kind, Statement};
+use crate::{Cell, Column, Row, Target, Type};
+
+const CONNECTION_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose<'a> {
+    /// A user's own statements, in a workflow of this time zone.
+    Statements(&'a str),
+    /// One end of a copy. Both ends are in UTC, so that instants arrive unchanged.
+    Source,
+    Sink,
+}
+
+/// What running a statement yields.
+pub enum Step {
+    Row {
+        columns: Rc<[String]>,
+        cells: Vec<Cell>,
+    },
+    /// A result is complete, and this many rows were changed.
+    Done(u64),
+}
+
+/// Rows to add to a table.
+pub struct Insertion<'a> {
+    /// Quoted.
+    pub table: &'a str,
+    pub columns: &'a [Column],
+    /// The clause that says what happens to a row whose key is there already, if any.
+    pub on_conflict: &'a str,
+}
+
+type Pending<'a, T> = LocalBoxFuture<'a, sqlx::Result<T>>;
+type Steps<'a> = LocalBoxStream<'a, sqlx::Result<Step>>;
+
+/// One open connection.
+pub trait Session {
+    fn run<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Steps<'a>>;
+
+    /// The columns of the query that ran last, for when it had no rows.
+    fn columns<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Vec<Column>>;
+
+    /// The columns of a query that has not run.
+    fn describe<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Vec<Column>> {
+        self.columns(statement)
+    }
+
+    /// Has the server prepare a statement that lacks its values, without running it.
+    fn rehearse<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Vec<Column>> {
+        self.columns(statement)
+    }
+
+    /// A query for the name, type, place in the primary key (or 0) and full type of each of a
+    /// table's columns.
+    fn catalogue(&self, schema: Option<&str>, table: &str) -> Statement;
+
+    fn insert<'a>(&'a mut self, into: &'a Insertion<'a>, rows: &'a [Row]) -> Pending<'a, ()> {
+        let Insertion { table, columns, on_conflict } = into;
+        let names = self.dialect().names(columns);
+        let sql = move |values: &str| {
+            format!("INSERT INTO {table} ({names}) VALUES {values} {on_conflict}")
+        };
+        // Of a bare parameter that a column's character set cannot hold, MySQL names no column.
+        let marks = columns.iter().map(|column| match (self.dialect(), column.kind) {
+            (Dialect::MySql, Type::Text(_)) => "CONVERT(? USING utf8mb4)",
+            _ => "?",
+        });
+        let marks = marks.collect();
+        in_portions(self, rows, marks, sql).boxed_local()
+    }
+
+    /// Deletes the rows in which `from.columns` have the values of one of the `keys`.
+    fn delete<'a>(&'a mut self, from: &'a Insertion<'a>, keys: &'a [Row]) -> Pending<'a, ()> {
+        let (table, names) = (from.table, self.dialect().names(from.columns));
+        let list = if self.dialect() == Dialect::Sqlite { "VALUES " } else { "" };
+        let sql =
+            move |values: &str| format!("DELETE FROM {table} WHERE ({names}) IN ({list}{values})");
+        in_portions(self, keys, vec!["?"; from.columns.len()], sql).boxed_local()
+    }
+
+    /// How another session can end this one, if it would outlive this process.
+    fn remote_control(&mut self) -> Pending<'_, Option<RemoteControl>>;
+
+    fn dialect(&self) -> Dialect;
+
+    fn close(self: Box<Self>) -> Pending<'static, ()>;
+}
+
+pub struct RemoteControl {
+    /// It has a row as long as the session may exist. It never mistakes another server's for it.
+    find: Statement,
+    end: Statement,
+}
+
+/// Opens a job's sessions, and remembers how to end them.
+#[derive(Default)]
+pub struct Sessions {
+    opened: RefCell<Vec<(Target, RemoteControl)>>,
+}
+
+impl Sessions {
+    pub async fn open(
+        &self,
+        target: &Target,
+        purpose: Purpose<'_>,
+    ) -> Result<Box<dyn Session>, String> {
+        let mut session = target.connect(purpose).await?;
+        let control = session.remote_control().await.map_err(|error| target.blame(&error))?;
+        self.opened.borrow_mut().extend(control.map(|control| (target.clone(), control)));
+        Ok(session)
+    }
+
+    /// A server goes on with a query whose client has gone, so it is told to stop.
+    pub async fn end_on_servers(&self) {
+        let opened = self.opened.take();
+        let endings = opened.iter().map(async |(target, control)| {
+            let ending = async {
+                let mut session = target.connect(Purpose::Source).await?;
+                while !session.all(&control.find).await.map_err(|it| explain(&it))?.is_empty() {
+                    // It may also end by itself meanwhile, which the next look shows.
+                    if session.all(&control.end).await.is_err_and(|it| mysql::is_gone(&it)) {
+                        break;
+                    }
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+                session.close().await.map_err(|error| explain(&error))
+            };
+            match ending.await {
+                Ok(()) => println!("the query on `{}` is cancelled", target.name),
+                Err(cause) => println!("the query on `{}` may still run: {cause}", target.name),
+            }
+        });
+        futures_util::future::join_all(endings).await;
+    }
+}
+
+impl Target {
+    /// A session that nothing ends but its client, with no limit on the wait for it.
+    pub async fn open(&self, purpose: Purpose<'_>) -> sqlx::Result<Box<dyn Session>> {
+        match self.dialect() {
+            Ok(Dialect::MySql) => mysql::connect(self, purpose).await,
+            Ok(Dialect::Postgres) => postgres::connect(self, purpose).await,
+            Ok(Dialect::Sqlite) => sqlite::connect(self, purpose).await,
+            _ => Err(sqlx::Error::InvalidArgument("it is not a database".to_owned())),
+        }
+    }
+
+    async fn connect(&self, purpose: Purpose<'_>) -> Result<Box<dyn Session>, String> {
+        let connecting = self.open(purpose);
+        let cause = match tokio::time::timeout(CONNECTION_PATIENCE, connecting).await {
+            Ok(Ok(session)) => return Ok(session),
+            Ok(Err(error)) => explain(&error),
+            Err(_) => "no answer in 30 seconds".to_owned(),
+        };
+        Err(format!("cannot connect to `{}`: {cause}", self.name))
+    }
+
+    pub fn blame(&self, error: &sqlx::Error) -> String {
+        format!("on `{}`: {}", self.name, explain(error))
+    }
+}
+
+impl dyn Session {
+    pub async fn all(&mut self, statement: &Statement) -> sqlx::Result<Vec<Vec<Cell>>> {
+        let rows = self.run(statement).await?.try_filter_map(async |step| match step {
+            Step::Row { cells, .. } => Ok(Some(cells)),
+            Step::Done(_) => Ok(None),
+        });
+        rows.try_collect().await
+    }
+
+    pub async fn execute(&mut self, sql: &str) -> sqlx::Result<()> {
+        self.all(&Statement::plain(sql)).await.map(drop)
+    }
+
+    /// The first value of a query's result, or NULL if it has no row.
+    pub async fn value(&mut self, statement: &Statement) -> sqlx::Result<Cell> {
+        Ok(self.all(statement).await?.into_iter().flatten().next().unwrap_or(Cell::Null))
+    }
+
+    /// How many rows the statement changes.
+    pub async fn change(&mut self, statement: &Statement) -> sqlx::Result<u64> {
+        let count =
+            async |sum, step| Ok(if let Step::Done(count) = step { sum + count } else { sum });
+        self.run(statement).await?.try_fold(0, count).await
+    }
+
+    pub async fn begin(&mut self) -> sqlx::Result<()> {
+        // SQLite waits for its lock only if it is asked for at the start.
+        let is_sqlite = self.dialect() == Dialect::Sqlite;
+        self.execute(if is_sqlite { "BEGIN IMMEDIATE" } else { "BEGIN" }).await
+    }
+
+    /// The columns of `table` or `schema.table`. There are none if it does not exist.
+    pub async fn table(&mut self, name: &str) -> sqlx::Result<Vec<Column>> {
+        let query = match name.trim().split_once('.') {
+            Some((schema, table)) => self.catalogue(Some(schema), table),
+            None => self.catalogue(None, name.trim()),
+        };
+        let columns = self.all(&query).await?.into_iter().map(|row| {
+            let [name, type_name, key, declared] =
+                [0, 1, 2, 3].map(|at| row[at].text().unwrap_or_default());
+            let kind = Type::declared(&declared, self.dialect());
+            Column { name, kind, type_name, declared, is_key: key != "0" }
+        });
+        Ok(columns.collect())
+    }
+}
+
+/// The cause in the server's own words.
+pub fn explain(error: &sqlx::Error) -> String {
+    match error {
+        sqlx::Error::Database(error) => {
+            postgres::explain(&**error).unwrap_or_else(|| error.message().to_owned())
+        }
+        sqlx::Error::Io(error) => error.to_string(),
+        sqlx::Error::InvalidArgument(message) => message.clone(),
+        sqlx::Error::Configuration(cause) => format!("its URL cannot be used: {cause}"),
+        other => other.to_string(),
+    }
+}
+
+/// Runs `sql` with a list of the `marks` for each row. SQLite takes 32,766 parameters at once.
+async fn in_portions(
+    session: &mut (impl Session + ?Sized),
+    rows: &[Row],
+    marks: Vec<&str>,
+    sql: impl Fn(&str) -> String,
+) -> sqlx::Result<()> {
+    let (width, row) = (marks.len().max(1), format!("({})", marks.join(", ")));
+    let mut rest = rows;
+    while !rest.is_empty() {
+        // Few different sizes mean few prepared statements on the server.
+        let (portion, later) = rest.split_at(1 << rest.len().min(8192 / width + 1).ilog2());
+        let values = vec![row.as_str(); portion.len()].join(", ");
+        let statement = Statement::with_values(sql(&values), portion.concat());
+        session.run(&statement).await?.try_for_each(async |_| Ok(())).await?;
+        rest = later;
+    }
+    Ok(())
+}
+
+/// Turns a driver's stream into ours. `plan` works out once how `cell` is to read a column.
+fn steps<'a, Changes: 'a, R: sqlx::Row, Plan: Copy + 'a>(
+    stream: futures_util::stream::BoxStream<'a, sqlx::Result<Either<Changes, R>>>,
+    changed: fn(&Changes) -> u64,
+    plan: fn(&<R::Database as sqlx::Database>::TypeInfo) -> Plan,
+    cell: impl Fn(&R, usize, Plan) -> sqlx::Result<Cell> + 'a,
+) -> Steps<'a> {
+    let mut known: Option<(Rc<[String]>, Vec<Plan>)> = None;
+    Box::pin(futures_util::StreamExt::map(stream, move |item| match item? {
+        Either::Left(changes) => {
+            known = None;
+            Ok(Step::Done(changed(&changes)))
+        }
+        Either::Right(row) => {
+            let (names, plans) = known.get_or_insert_with(|| {
+                let names = row.columns().iter().map(|column| column.name().to_owned());
+                (names.collect(), row.columns().iter().map(|it| plan(it.type_info())).collect())
+            });
+            let mut cells = Vec::with_capacity(plans.len());
+            for (index, &plan) in plans.iter().enumerate() {
+                cells.push(cell(&row, index, plan)?);
+            }
+            Ok(Step::Row { columns: Rc::clone(names), cells })
+        }
+    }))
+}
+
+/// For the drivers whose parameters carry their own types.
+fn bind<'q, Database: sqlx::Database>(
+    statement: &'q Statement,
+) -> sqlx::query::Query<'q, Database, Database::Arguments>
+where
+    Option<i64>: sqlx::Encode<'q, Database> + sqlx::Type<Database>,
+    f64: sqlx::Encode<'q, Database> + sqlx::Type<Database>,
+    &'q str: sqlx::Encode<'q, Database> + sqlx::Type<Database>,
+    &'q [u8]: sqlx::Encode<'q, Database> + sqlx::Type<Database>,
+{
+    let query = sqlx::query(sqlx::AssertSqlSafe(statement.sql.as_str()));
+    statement.values.iter().fold(query, |query, value| match value {
+        Cell::Null => query.bind(None::<i64>),
+        Cell::Flag(flag) => query.bind(Some(i64::from(*flag))),
+        Cell::Integer(number) => query.bind(Some(*number)),
+        Cell::Real(number) => query.bind(*number),
+        Cell::Decimal(text) | Cell::Text(text) => query.bind(text.as_str()),
+        Cell::Bytes(bytes) => query.bind(bytes.as_slice()),
+    })
+}
+
+async fn describe<'c, E: sqlx::Executor<'c>>(
+    connection: E,
+    sql: &str,
+    kind: fn(&<E::Database as sqlx::Database>::TypeInfo) -> Type,
+) -> sqlx::Result<Vec<Column>> {
+    let sql = sqlx::SqlSafeStr::into_sql_str(sqlx::AssertSqlSafe(sql));
+    let prepared = connection.prepare(sql).await?;
+    let columns = sqlx::Statement::columns(&prepared).iter().map(|column| Column {
+        type_name: column.type_info().name().to_lowercase(),
+        ..Column::new(column.name(), kind(column.type_info()))
+    });
+    Ok(columns.collect())
+}

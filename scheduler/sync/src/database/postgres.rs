@@ -1,0 +1,266 @@
+//! PostgreSQL.
+
+use std::io::Write;
+
+use futures_util::FutureExt;
+use sqlx::error::DatabaseError;
+use sqlx::postgres::{
+    PgConnectOptions, PgConnection, PgDatabaseError, PgQueryResult, PgRow, PgTypeInfo,
+};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, Row as _, TypeInfo};
+
+use super::{Dialect, Insertion, Pending, Purpose, RemoteControl, Session, Statement, Steps};
+use crate::{Cell, Column, Row, Target, Type};
+
+const UNDETERMINED_TYPE: &str = "42P18";
+
+struct PostgresSession {
+    connection: PgConnection,
+    prepared: usize,
+    last_sql: String,
+    /// Other databases do not take an offset, not even that of UTC.
+    drops_offsets: bool,
+}
+
+pub async fn connect(target: &Target, purpose: Purpose<'_>) -> sqlx::Result<Box<dyn Session>> {
+    let mut options: PgConnectOptions = target.url.parse()?;
+    if let Some(password) = &target.password {
+        options = options.password(password.expose());
+    }
+    if options.get_application_name().is_none() {
+        options = options.application_name("landfall");
+    }
+    let mut connection = options.connect().await?;
+    if let Purpose::Statements(zone) = purpose {
+        let setting = sqlx::query("SELECT set_config('TimeZone', $1, false)").bind(zone);
+        connection.execute(setting).await?;
+    }
+    // From version 14, this stops a query even when its task is killed without warning.
+    let _ = connection.execute("SET client_connection_check_interval = '1s'").await;
+    let drops_offsets = purpose == Purpose::Source;
+    Ok(Box::new(PostgresSession {
+        connection,
+        prepared: 0,
+        last_sql: String::new(),
+        drops_offsets,
+    }))
+}
+
+impl PostgresSession {
+    /// The driver sends parameters, and then reads results, only in the binary form of each type.
+    /// So the statement is prepared in SQL, its values are bound as text into settings, and the
+    /// server converts them. Returns the SQL that executes it.
+    async fn executable(&mut self, statement: &Statement) -> sqlx::Result<String> {
+        if statement.values.is_empty() {
+            return Ok(statement.sql.clone());
+        }
+        self.prepared += 1;
+        let name = format!("landfall_{}", self.prepared);
+        let declared: Vec<_> = statement.values.iter().map(type_as_literal).collect();
+        let preparation = format!("PREPARE {name} ({}) AS {}", declared.join(", "), statement.sql);
+        self.connection.execute(AssertSqlSafe(preparation)).await?;
+        let sql = "
+            SELECT format_type(type, -1), set_config('landfall.value_' || place, value, false)
+            FROM pg_prepared_statements,
+                unnest(parameter_types::oid[], $2) WITH ORDINALITY AS given (type, value, place)
+            WHERE name = $1
+            ORDER BY place";
+        let texts: Vec<_> = statement.values.iter().map(Cell::text).collect();
+        let query = sqlx::query_scalar::<_, String>(sql).bind(&name).bind(&texts);
+        let types = query.fetch_all(&mut self.connection).await?;
+        let arguments = types.iter().zip(&texts).zip(1..).map(|((kind, text), place)| match text {
+            Some(_) => format!("current_setting('landfall.value_{place}')::{kind}"),
+            None => "NULL".to_owned(),
+        });
+        Ok(format!("EXECUTE {name} ({})", arguments.collect::<Vec<_>>().join(", ")))
+    }
+
+    /// Binds each column of the rows as one array of text.
+    async fn with_arrays(&mut self, sql: String, rows: &[Row]) -> sqlx::Result<()> {
+        let mut query = sqlx::query(AssertSqlSafe(sql));
+        for index in 0..rows.first().map_or(0, Vec::len) {
+            let texts = rows.iter().map(|row| match &row[index] {
+                Cell::Bytes(bytes) => Some(format!(r"\x{}", hex::encode(bytes))),
+                cell => cell.text(),
+            });
+            query = query.bind(texts.collect::<Vec<_>>());
+        }
+        self.connection.execute(query).await.map(drop)
+    }
+}
+
+impl Session for PostgresSession {
+    fn run<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Steps<'a>> {
+        async {
+            self.last_sql = self.executable(statement).await?;
+            let stream = self.connection.fetch_many(AssertSqlSafe(self.last_sql.clone()));
+            let drops_offsets = self.drops_offsets;
+            let cell = move |row: &PgRow, index, kind| cell(row, index, kind, drops_offsets);
+            Ok(super::steps(stream, PgQueryResult::rows_affected, kind, cell))
+        }
+        .boxed_local()
+    }
+
+    fn columns<'a>(&'a mut self, _: &'a Statement) -> Pending<'a, Vec<Column>> {
+        super::describe(&mut self.connection, &self.last_sql, kind).boxed_local()
+    }
+
+    fn describe<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Vec<Column>> {
+        async {
+            let sql = self.executable(statement).await?;
+            super::describe(&mut self.connection, &sql, kind).await
+        }
+        .boxed_local()
+    }
+
+    fn rehearse<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Vec<Column>> {
+        super::describe(&mut self.connection, &statement.sql, kind).boxed_local()
+    }
+
+    fn catalogue(&self, schema: Option<&str>, table: &str) -> Statement {
+        let sql = "
+            SELECT attname, format_type(atttypid, -1), (
+                SELECT count(*) FROM pg_constraint
+                WHERE conrelid = attrelid AND contype = 'p' AND attnum = ANY (conkey)
+            ), format_type(atttypid, atttypmod)
+            FROM pg_attribute
+            WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped
+            ORDER BY attnum";
+        let parts = schema.into_iter().chain([table]).map(|part| Dialect::Postgres.quote(part));
+        Statement::with_values(sql, vec![Cell::Text(parts.collect::<Vec<_>>().join("."))])
+    }
+
+    fn insert<'a>(&'a mut self, into: &'a Insertion<'a>, rows: &'a [Row]) -> Pending<'a, ()> {
+        async move {
+            let Insertion { table, columns, on_conflict } = into;
+            let names = Dialect::Postgres.names(columns);
+            if !on_conflict.is_empty() {
+                let given = unnested(columns);
+                let sql = format!(
+                    "INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE {given} {on_conflict}"
+                );
+                return self.with_arrays(sql, rows).await;
+            }
+            let sql = format!("COPY {table} ({names}) FROM STDIN");
+            let mut copy = self.connection.copy_in_raw(&sql).await?;
+            // In small pieces, so that the server works on one while the next is made.
+            for portion in rows.chunks(512) {
+                copy.send(copy_text(portion)).await?;
+            }
+            copy.finish().await.map(drop)
+        }
+        .boxed_local()
+    }
+
+    fn delete<'a>(&'a mut self, from: &'a Insertion<'a>, keys: &'a [Row]) -> Pending<'a, ()> {
+        let (names, given) = (Dialect::Postgres.names(from.columns), unnested(from.columns));
+        let sql = format!("DELETE FROM {} WHERE ({names}) IN ({given})", from.table);
+        self.with_arrays(sql, keys).boxed_local()
+    }
+
+    fn remote_control(&mut self) -> Pending<'_, Option<RemoteControl>> {
+        const IDENTITY: &str = "pid || ' ' || extract(epoch FROM backend_start)";
+        async {
+            let sql =
+                format!("SELECT {IDENTITY} FROM pg_stat_activity WHERE pid = pg_backend_pid()");
+            let row = self.connection.fetch_one(AssertSqlSafe(sql)).await?;
+            let identity = row.try_get::<Option<&str>, _>(0)?.map_or(Cell::Null, Cell::from);
+            let [find, end] = ["pid", "pg_terminate_backend(pid)"].map(|what| {
+                let sql = format!("SELECT {what} FROM pg_stat_activity WHERE {IDENTITY} = $1");
+                Statement::with_values(sql, vec![identity.clone()])
+            });
+            Ok(Some(RemoteControl { find, end }))
+        }
+        .boxed_local()
+    }
+
+    fn dialect(&self) -> Dialect {
+        Dialect::Postgres
+    }
+
+    fn close(self: Box<Self>) -> Pending<'static, ()> {
+        self.connection.close().boxed_local()
+    }
+}
+
+/// The type that the value would have if it were written in the statement.
+fn type_as_literal(value: &Cell) -> &'static str {
+    match value {
+        Cell::Flag(_) => "boolean",
+        Cell::Integer(number) if i32::try_from(*number).is_ok() => "integer",
+        Cell::Integer(_) => "bigint",
+        Cell::Real(_) | Cell::Decimal(_) => "numeric",
+        Cell::Null | Cell::Text(_) | Cell::Bytes(_) => "unknown",
+    }
+}
+
+/// A query for rows whose columns are bound as arrays of text.
+fn unnested(columns: &[Column]) -> String {
+    let list = |item: &dyn Fn(usize) -> String| {
+        (1..=columns.len()).map(item).collect::<Vec<_>>().join(", ")
+    };
+    format!(
+        "SELECT {} FROM unnest({}) AS given ({})",
+        list(&|place| format!("c{place}::{}", columns[place - 1].type_name)),
+        list(&|place| format!("${place}")),
+        list(&|place| format!("c{place}")),
+    )
+}
+
+/// The text form of COPY.
+fn copy_text(rows: &[Row]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(64 << 10);
+    let is_special = |byte: u8| matches!(byte, b'\\' | b'\t' | b'\n' | b'\r');
+    for row in rows {
+        for cell in row {
+            match cell {
+                Cell::Null => out.extend(b"\\N"),
+                Cell::Flag(flag) => out.push(if *flag { b't' } else { b'f' }),
+                Cell::Integer(number) => drop(write!(out, "{number}")),
+                Cell::Real(number) => drop(write!(out, "{number:?}")),
+                Cell::Bytes(bytes) => drop(write!(out, r"\\x{}", hex::encode(bytes))),
+                Cell::Text(text) if text.bytes().any(is_special) => {
+                    let text = text.replace('\\', r"\\").replace('\t', r"\t");
+                    out.extend(text.replace('\n', r"\n").replace('\r', r"\r").as_bytes());
+                }
+                Cell::Decimal(text) | Cell::Text(text) => out.extend(text.as_bytes()),
+            }
+            out.push(b'\t');
+        }
+        out.pop();
+        out.push(b'\n');
+    }
+    out
+}
+
+fn kind(info: &PgTypeInfo) -> Type {
+    Type::declared(info.name(), Dialect::Postgres)
+}
+
+fn cell(row: &PgRow, index: usize, kind: Type, drops_offsets: bool) -> sqlx::Result<Cell> {
+    let Some(text) = row.try_get_unchecked::<Option<&str>, _>(index)? else {
+        return Ok(Cell::Null);
+    };
+    Ok(match kind {
+        Type::Flag => Cell::Flag(text == "t"),
+        Type::Integer(_) => Cell::Integer(row.try_get_unchecked(index)?),
+        Type::Float | Type::Double => Cell::real(text.parse().unwrap_or(f64::NAN)),
+        Type::Decimal(_) => Cell::Decimal(text.to_owned()),
+        Type::Bytes => Cell::Bytes(row.try_get_unchecked(index)?),
+        Type::Instant(_) if drops_offsets => text.trim_end_matches("+00").into(),
+        _ => text.into(),
+    })
+}
+
+/// The message with its detail and hint, if the error is PostgreSQL's.
+pub fn explain(error: &(dyn DatabaseError + 'static)) -> Option<String> {
+    let error = error.try_downcast_ref::<PgDatabaseError>()?;
+    let advice = (error.code() == UNDETERMINED_TYPE)
+        .then_some("give the template's value a type, as in `{{ ds }}::text`");
+    // It names the column, after a line that counts only from the start of a batch.
+    let column = error.r#where().filter(|place| place.starts_with("COPY "));
+    let column = column.and_then(|place| place.splitn(3, ", ").nth(2)?.split(':').next());
+    let column = column.filter(|place| place.starts_with("column "));
+    let parts = [Some(error.message()), column, error.detail(), advice.or(error.hint())];
+    Some(parts.into_iter().flatten().collect::<Vec<_>>().join("; "))
+}

@@ -1,0 +1,122 @@
+//! SQL with its parameters, in one of the dialects.
+
+use landfall_connections::System;
+use serde::{Deserialize, Serialize};
+
+use crate::{Cell, Column, Result, hive};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Dialect {
+    MySql,
+    Postgres,
+    Sqlite,
+    /// Also Spark's. It has no parameters, and is spoken through beeline, not a session.
+    Hive,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Statement {
+    pub sql: String,
+    pub values: Vec<Cell>,
+    pub kind: Kind,
+    /// Where it starts in the rendered text.
+    pub line: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    /// It has a result, even if that has no rows.
+    Query,
+    /// The database counts the rows that it changes.
+    Change,
+    Other,
+}
+
+impl Statement {
+    pub fn plain(sql: impl Into<String>) -> Self {
+        Self::with_values(sql, Vec::new())
+    }
+
+    pub fn with_values(sql: impl Into<String>, values: Vec<Cell>) -> Self {
+        Self { sql: sql.into(), values, kind: Kind::Other, line: 1 }
+    }
+}
+
+impl Dialect {
+    pub fn of(connection: &str, scheme: &str) -> Result<Self> {
+        Ok(match System::of(scheme) {
+            Some(System::Hive) => Self::Hive,
+            _ => match System::among(System::DATABASES, connection, scheme)? {
+                System::MySql => Self::MySql,
+                System::Postgres => Self::Postgres,
+                _ => Self::Sqlite,
+            },
+        })
+    }
+
+    pub fn quote(self, name: &str) -> String {
+        // SQLite would take a name in double quotes that it does not know for text.
+        let mark = if self == Self::Postgres { "\"" } else { "`" };
+        [mark, &name.replace(mark, &mark.repeat(2)), mark].concat()
+    }
+
+    /// Quotes `table` or `schema.table`.
+    pub fn table(self, name: &str) -> String {
+        name.trim().splitn(2, '.').map(|part| self.quote(part)).collect::<Vec<_>>().join(".")
+    }
+
+    pub fn names(self, columns: &[Column]) -> String {
+        columns.iter().map(|column| self.quote(&column.name)).collect::<Vec<_>>().join(", ")
+    }
+
+    /// Puts SQL in parentheses. Its last line may be a comment.
+    pub(crate) fn enclose(self, sql: &str) -> String {
+        format!("({sql}{})", if self == Self::Hive { "" } else { "\n" })
+    }
+}
+
+/// A WHERE clause under construction, with the parameters of the whole statement.
+#[derive(Clone)]
+pub(crate) struct Conditions {
+    dialect: Dialect,
+    parts: Vec<String>,
+    values: Vec<Cell>,
+}
+
+impl Conditions {
+    /// Only one of the user's `query` and `filter` is given, so its parameters keep their numbers.
+    pub fn new(dialect: Dialect, query: Option<&Statement>, filter: Option<&Statement>) -> Self {
+        let parts = Vec::from_iter(filter.map(|filter| dialect.enclose(&filter.sql)));
+        let values = query.or(filter).map(|given| given.values.clone()).unwrap_or_default();
+        Self { dialect, parts, values }
+    }
+
+    /// What stands for the value in the SQL. Values must be used in the order in which they come.
+    pub fn bind(&mut self, value: Cell) -> String {
+        if self.dialect == Dialect::Hive {
+            return hive::literal(&value);
+        }
+        self.values.push(value);
+        if self.dialect == Dialect::Postgres {
+            format!("${}", self.values.len())
+        } else {
+            "?".into()
+        }
+    }
+
+    pub fn add(&mut self, condition: String) {
+        self.parts.push(condition);
+    }
+
+    pub fn compare(&mut self, column: &str, operator: &str, value: Cell) {
+        let value = self.bind(value);
+        self.add(format!("{} {operator} {value}", self.dialect.quote(column)));
+    }
+
+    /// The statement that starts with `head`.
+    pub fn after(&self, head: &str) -> Statement {
+        let word = if self.parts.is_empty() { "" } else { " WHERE " };
+        let sql = [head, word, &self.parts.join(" AND ")].concat();
+        Statement::with_values(sql, self.values.clone())
+    }
+}

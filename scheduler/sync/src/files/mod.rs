@@ -1,0 +1,266 @@
+//! CSV, JSON Lines and Parquet files, on this machine, on S3 or on WebHDFS.
+
+mod csv;
+mod folder;
+mod json_lines;
+mod parquet_reader;
+mod parquet_writer;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Write};
+
+use encoding_rs::Encoding;
+use flate2::Compression;
+use flate2::read::MultiGzDecoder;
+use flate2::write::GzEncoder;
+use futures_util::FutureExt;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use self::csv::write_record as write_csv_record;
+pub use self::folder::Folder;
+pub(crate) use self::folder::Upload;
+pub(crate) use self::parquet_writer::ParquetWriter;
+use crate::database::Dialect;
+use crate::row::{json, names, place_of};
+use crate::transfer::{BadRows, Outlet, Reading, Writer};
+use crate::{BadRow, Cell, Column, Identity, Result, Row, Sink, Source, Type};
+
+/// In bytes. A quote that is never closed would otherwise take in the whole file.
+const LONGEST_RECORD: usize = 64 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    Csv,
+    Jsonl,
+    Parquet,
+}
+
+/// How rows are laid out in a file.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Layout {
+    pub format: Option<Format>,
+    pub delimiter: Option<String>,
+    pub lacks_header: bool,
+    pub null_text: Option<String>,
+    pub encoding: Option<String>,
+    /// For Parquet, by column, as Hive writes them.
+    pub types: BTreeMap<String, String>,
+}
+
+impl Layout {
+    pub fn format_of(&self, path: &str) -> Result<Format> {
+        let path = path.trim().to_lowercase();
+        let by_name = match path.trim_end_matches(".gz").rsplit('.').next() {
+            Some("csv" | "tsv") => Some(Format::Csv),
+            Some("jsonl" | "ndjson") => Some(Format::Jsonl),
+            Some("parquet") => Some(Format::Parquet),
+            _ => None,
+        };
+        let unknown = "the path does not end in .csv, .jsonl or .parquet, so it needs a `format`";
+        self.format.or(by_name).ok_or(unknown.to_owned())
+    }
+
+    pub fn delimiter(&self) -> Result<Option<u8>> {
+        match self.delimiter.as_deref().map(str::as_bytes) {
+            None => Ok(None),
+            Some(br"\t" | b"tab") => Ok(Some(b'\t')),
+            Some(&[byte]) if !b"\"\r\n".contains(&byte) => Ok(Some(byte)),
+            _ => Err("a delimiter is one ASCII character, or `tab`".to_owned()),
+        }
+    }
+
+    pub fn encoding(&self) -> Result<Option<&'static Encoding>> {
+        let Some(label) = &self.encoding else { return Ok(None) };
+        let known = Encoding::for_label(label.as_bytes());
+        let known =
+            known.ok_or(format!("no encoding is named `{label}`: try `gbk` or `latin1`"))?;
+        // A decoder would replace what is not UTF-8, where it should be refused.
+        Ok(Some(known).filter(|&known| known != encoding_rs::UTF_8))
+    }
+
+    /// A type under `types`.
+    pub fn kind(declared: &str) -> Result<Type> {
+        match Type::declared(&declared.replace("instant", "timestamptz"), Dialect::Hive) {
+            Type::Any | Type::Decimal(None | Some((0 | 39.., _))) => Err(format!(
+                "`{declared}` is not a type: use string, bigint, double, boolean, decimal(P,S), \
+                 date, timestamp, instant or binary"
+            )),
+            kind => Ok(kind),
+        }
+    }
+
+    /// The file's text as UTF-8, with no byte order mark.
+    fn text(&self, path: &str, file: File) -> Result<Box<dyn BufRead>> {
+        let bytes: Box<dyn Read> =
+            if is_compressed(path) { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
+        let mut builder = encoding_rs_io::DecodeReaderBytesBuilder::new();
+        builder.encoding(self.encoding()?).bom_override(true).utf8_passthru(true).strip_bom(true);
+        Ok(Box::new(BufReader::with_capacity(64 << 10, builder.build(bytes))))
+    }
+}
+
+fn is_compressed(path: &str) -> bool {
+    path.trim().to_lowercase().ends_with(".gz")
+}
+
+/// One open file. Each item is a row, or something that should have been one.
+struct Records {
+    columns: Vec<Column>,
+    items: Box<dyn Iterator<Item = Result<Result<Row, BadRow>>>>,
+}
+
+pub(crate) async fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<'_>> {
+    let (folder, layout) = (Folder::open(&source.targets[0])?, &source.layout);
+    let paths = folder.find(&source.name).await?;
+    let first = paths.first().ok_or(format!("there is no file `{}`", source.name))?;
+    // What a pattern finds need not be named for its format, and the other way round.
+    let format = layout.format_of(&source.name).or_else(|_| layout.format_of(first))?;
+    let open = async move |folder: &Folder, path: &str, wanted: &[String]| {
+        let file = folder.fetch(path).await?;
+        let records = match format {
+            Format::Csv => csv::open(layout.text(path, file)?, layout, wanted),
+            Format::Jsonl => json_lines::open(layout.text(path, file)?, wanted, &source.columns),
+            Format::Parquet => parquet_reader::open(file, wanted),
+        };
+        records.map_err(|cause| format!("in {path}: {cause}"))
+    };
+    let mut opened = Some(open(&folder, first, &source.columns).await?);
+    let columns = opened.as_ref().map(|records| records.columns.clone()).unwrap_or_default();
+    let expected = columns.clone();
+    let work = async move {
+        for path in &paths {
+            let records = match opened.take() {
+                Some(records) => records,
+                None => open(&folder, path, &names(&expected)).await?,
+            };
+            if let Some((one, _)) =
+                records.columns.iter().zip(&expected).find(|(a, b)| a.kind != b.kind)
+            {
+                return Err(format!(
+                    "column `{}` has another type in {path} than in {}",
+                    one.name, paths[0]
+                ));
+            }
+            for item in records.items {
+                match item.map_err(|cause| format!("in {path}: {cause}"))? {
+                    Ok(row) => outlet.push(row).await,
+                    Err(BadRow { reason, row }) => {
+                        outlet.refuse(BadRow { reason: format!("in {path}: {reason}"), row }).await;
+                    }
+                }
+            }
+        }
+        outlet.flush().await;
+        Ok(())
+    };
+    Ok(Reading { columns, work: work.boxed_local() })
+}
+
+/// Writes one file, which appears whole or not at all.
+pub(crate) struct FileWriter<'a> {
+    sink: &'a Sink,
+    columns: Vec<Column>,
+    encoder: Encoder,
+    upload: Upload,
+}
+
+enum Encoder {
+    Csv { delimiter: u8 },
+    JsonLines,
+    Parquet(Box<ParquetWriter>),
+}
+
+impl<'a> FileWriter<'a> {
+    pub async fn open(sink: &'a Sink, given: &[Column], identity: &Identity) -> Result<Self> {
+        let Sink { layout, name, .. } = sink;
+        let format = layout.format_of(name)?;
+        let kind = |kind| match format {
+            Format::Parquet => parquet_writer::stored_as(kind),
+            Format::Jsonl if kind == Type::Json => kind,
+            _ => Type::Any,
+        };
+        let mut columns: Vec<_> =
+            given.iter().map(|it| Column::new(&it.name, kind(it.kind))).collect();
+        for (name, declared) in &layout.types {
+            let column = &mut columns[place_of(name, given, "the source")?];
+            column.kind = parquet_writer::stored_as(Layout::kind(declared)?);
+            column.declared.clone_from(declared);
+        }
+        let usual = if name.to_lowercase().contains(".tsv") { b'\t' } else { b',' };
+        let encoder = match format {
+            Format::Csv => Encoder::Csv { delimiter: layout.delimiter()?.unwrap_or(usual) },
+            Format::Jsonl => Encoder::JsonLines,
+            Format::Parquet => Encoder::Parquet(Box::new(ParquetWriter::new(&columns)?)),
+        };
+        let upload = Folder::open(&sink.target)?.create(name, &identity.token()).await?;
+        let mut this = Self { sink, columns, encoder, upload };
+        let mut header = Vec::new();
+        if format == Format::Csv && !layout.lacks_header {
+            header.push(given.iter().map(|column| Cell::from(&*column.name)).collect());
+        }
+        this.append(header).await?;
+        Ok(this)
+    }
+
+    async fn append(&mut self, rows: Vec<Row>) -> Result<()> {
+        let mut out = Vec::new();
+        let null = self.sink.layout.null_text.as_deref().unwrap_or_default();
+        match &mut self.encoder {
+            Encoder::Parquet(writer) => return self.upload.write(writer.add(rows)?).await,
+            Encoder::Csv { delimiter } => rows.into_iter().for_each(|row| {
+                csv::write_record(
+                    &mut out,
+                    row.into_iter().map(Cell::into_written),
+                    *delimiter,
+                    null,
+                );
+            }),
+            Encoder::JsonLines => rows.into_iter().for_each(|row| {
+                json::write_object(&mut out, &self.columns, row);
+                out.push(b'\n');
+            }),
+        }
+        if is_compressed(&self.sink.name) {
+            // A gzip file may be many, one after another.
+            let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
+            out = packer
+                .write_all(&out)
+                .and_then(|()| packer.finish())
+                .map_err(|it| it.to_string())?;
+        }
+        self.upload.write(out).await
+    }
+}
+
+impl Writer for FileWriter<'_> {
+    fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    async fn write(&mut self, mut rows: Vec<Row>, bad: &mut BadRows) -> Result<()> {
+        if matches!(self.encoder, Encoder::Csv { .. }) && self.sink.layout.null_text.is_none() {
+            for row in rows.extract_if(.., |row| row[..] == [Cell::Null]) {
+                let name = &self.columns[0].name;
+                let reason = format!(
+                    "a NULL in the only column, `{name}`, would be a blank line: set `null_text`"
+                );
+                bad.refuse(&self.columns, &row, reason)?;
+            }
+        }
+        self.append(rows).await
+    }
+
+    async fn commit(mut self) -> Result<()> {
+        if let Encoder::Parquet(writer) = self.encoder {
+            self.upload.write(writer.finish()?).await?;
+        }
+        self.upload.finish().await
+    }
+
+    async fn abandon(self) {
+        self.upload.abandon().await;
+    }
+}

@@ -1,0 +1,207 @@
+//! HBase, through its REST gateway. Values are their text, or their bytes, and NULL is no cell.
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use reqwest::{Method, StatusCode};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::row::place_of;
+use crate::transfer::{BadRows, Outlet, Reading, Writer};
+use crate::web::{Web, escape};
+use crate::{Cell, Column, Result, Row, Sink, Source, Type};
+
+/// The name under which a row's key is read.
+const ROW_KEY: &str = "rowkey";
+
+/// Old gateways need the members in this order.
+#[derive(Serialize, Deserialize)]
+struct CellSet {
+    #[serde(rename = "Row", default)]
+    rows: Vec<WireRow>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct WireRow {
+    key: String,
+    #[serde(rename = "Cell")]
+    cells: Vec<WireCell>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct WireCell {
+    column: String,
+    #[serde(rename = "$", default)]
+    value: String,
+}
+
+/// `columns` are `rowkey`, and `family:qualifier`, which is read as `qualifier`.
+pub fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<'_>> {
+    let web = Web::of(&source.targets[0])?;
+    let short = |name: &String| name.split_once(':').map_or(name.clone(), |(_, it)| it.to_owned());
+    let is_unique = |name| source.columns.iter().filter(|it| short(it) == short(name)).count() == 1;
+    let names = source.columns.iter().map(|it| if is_unique(it) { short(it) } else { it.clone() });
+    let columns = names.map(|name| Column::new(name, Type::Any)).collect();
+    let work = async move {
+        let wanted: Vec<_> =
+            source.columns.iter().map(|name| BASE64_STANDARD.encode(name)).collect();
+        let asked = wanted.iter().zip(&source.columns).filter(|(_, name)| *name != ROW_KEY);
+        let scan = json!({"batch": 5000, "column": asked.map(|(it, _)| it).collect::<Vec<_>>()});
+        let table = table_path(&source.name);
+        let request = web.request(Method::POST, &format!("{table}/scanner")).json(&scan);
+        let opened = web.accept(web.send(request).await?).await?;
+        // Behind a proxy the gateway names itself by an address that may not be ours to use.
+        let place =
+            opened.headers().get("Location").and_then(|it| it.to_str().ok()?.rsplit('/').next());
+        let scanner = format!("{table}/scanner/{}", place.ok_or("the gateway named no scanner")?);
+        let decode = |text: &str| match BASE64_STANDARD.decode(text) {
+            Ok(bytes) => Ok(Cell::from_text(&bytes)),
+            Err(_) => Err("the gateway sent something that is not base64".to_owned()),
+        };
+        // A batch counts cells, so a row may go on in the next.
+        let mut current: Option<(String, Row)> = None;
+        loop {
+            let request = web.request(Method::GET, &scanner).header("Accept", "application/json");
+            let reply = web.send_once(request).await?;
+            if reply.status() == StatusCode::NO_CONTENT {
+                break;
+            }
+            for WireRow { key, cells } in web.read::<CellSet>(reply).await?.rows {
+                if let Some((_, row)) = current.take_if(|(known, _)| *known != key) {
+                    outlet.push(row).await;
+                }
+                let blank =
+                    |name: &String| if name == ROW_KEY { decode(&key) } else { Ok(Cell::Null) };
+                let blank = source.columns.iter().map(blank).collect::<Result<_>>()?;
+                let (_, row) = current.get_or_insert((key, blank));
+                for WireCell { column, value } in cells {
+                    if let Some(place) = wanted.iter().position(|name| *name == column) {
+                        row[place] = decode(&value)?;
+                    }
+                }
+            }
+        }
+        let _ = web.request(Method::DELETE, &scanner).send().await;
+        if let Some((_, row)) = current {
+            outlet.push(row).await;
+        }
+        outlet.flush().await;
+        Ok(())
+    };
+    Ok(Reading { columns, work: work.boxed_local() })
+}
+
+fn table_path(name: &str) -> String {
+    format!("/{}", name.trim().split(':').map(escape).collect::<Vec<_>>().join(":"))
+}
+
+pub struct TableWriter {
+    web: Web,
+    table: String,
+    columns: Vec<Column>,
+    /// The family and qualifier of each column.
+    cells: Vec<(String, String)>,
+    key: Vec<usize>,
+}
+
+impl TableWriter {
+    pub async fn open(sink: &Sink, given: &[Column]) -> Result<Self> {
+        let (web, table) = (Web::of(&sink.target)?, table_path(&sink.name));
+        let schema: Option<Value> = web.look_up(&format!("{table}/schema")).await?;
+        let schema =
+            schema.ok_or(format!("`{}` has no table `{}`", sink.target.name, sink.name))?;
+        let families = schema["ColumnSchema"].as_array().into_iter().flatten();
+        let families: Vec<_> = families.filter_map(|family| family["name"].as_str()).collect();
+        let usual =
+            sink.family.as_deref().or(families.first().copied().filter(|_| families.len() == 1));
+        let cells = given.iter().map(|Column { name, .. }| {
+            let cell = name.split_once(':').or(usual.map(|family| (family, &**name)));
+            match cell
+                .ok_or(format!("table `{}` has several families, so name a `family`", sink.name))?
+            {
+                (family, qualifier) if families.contains(&family) => {
+                    Ok((family.into(), qualifier.into()))
+                }
+                (family, _) => Err(format!("table `{}` has no family `{family}`", sink.name)),
+            }
+        });
+        let key = sink.key.iter().map(|name| place_of(name, given, "the source"));
+        Ok(Self {
+            cells: cells.collect::<Result<_>>()?,
+            key: key.collect::<Result<_>>()?,
+            columns: given.iter().map(|column| Column::new(&column.name, Type::Any)).collect(),
+            web,
+            table,
+        })
+    }
+
+    fn key_of(&self, row: &Row) -> Result<Vec<u8>> {
+        let parts = self.key.iter().map(|&place| {
+            let name = &self.columns[place].name;
+            match bytes(&row[place]) {
+                Some(part)
+                    if self.key.len() > 1
+                        && place != self.key[self.key.len() - 1]
+                        && part.contains(&b':') =>
+                {
+                    Err(format!("the key `{name}` holds `:`, which stands between the key's parts"))
+                }
+                Some(part) if !part.is_empty() || self.key.len() > 1 => Ok(part),
+                _ => Err(format!("the key `{name}` is NULL or empty")),
+            }
+        });
+        Ok(parts.collect::<Result<Vec<_>>>()?.join(&b':'))
+    }
+}
+
+fn bytes(cell: &Cell) -> Option<Vec<u8>> {
+    if let Cell::Bytes(bytes) = cell {
+        Some(bytes.clone())
+    } else {
+        cell.text().map(String::into_bytes)
+    }
+}
+
+impl Writer for TableWriter {
+    fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    async fn write(&mut self, rows: Vec<Row>, bad: &mut BadRows) -> Result<()> {
+        let mut latest = std::collections::BTreeMap::new();
+        for row in rows {
+            match self.key_of(&row) {
+                Ok(key) => drop(latest.insert(key, row)),
+                Err(reason) => bad.refuse(&self.columns, &row, reason)?,
+            }
+        }
+        let (mut set, mut deletions) = (CellSet { rows: Vec::new() }, Vec::new());
+        for (key, row) in latest {
+            let (mut cells, mut nulls) = (Vec::new(), Vec::new());
+            for (cell, (family, qualifier)) in row.iter().zip(&self.cells) {
+                match bytes(cell) {
+                    Some(value) => cells.push(WireCell {
+                        column: BASE64_STANDARD.encode(format!("{family}:{qualifier}")),
+                        value: BASE64_STANDARD.encode(value),
+                    }),
+                    None => nulls.push(format!("{}:{}", escape(family), escape(qualifier))),
+                }
+            }
+            // Otherwise a value that has become NULL would keep its old cell.
+            if !nulls.is_empty() {
+                deletions.push(format!("{}/{}/{}", self.table, escape(&key), nulls.join(",")));
+            }
+            set.rows.push(WireRow { key: BASE64_STANDARD.encode(key), cells });
+        }
+        let web = &self.web;
+        let put = web.request(Method::PUT, &format!("{}/rows", self.table)).json(&set);
+        let deletions = deletions.iter().map(|path| web.request(Method::DELETE, path));
+        let requests = (!set.rows.is_empty()).then_some(put).into_iter().chain(deletions);
+        let send = async |request| web.accept(web.send(request).await?).await.map(drop);
+        futures_util::stream::iter(requests).map(Ok).try_for_each_concurrent(16, send).await
+    }
+
+    async fn commit(self) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! Reads a Hive table or query.
+//!
+//! beeline prints NULL and `'NULL'` alike, and does not escape tabs or line breaks. So the server
+//! is asked for each row as one value, in which text is hexadecimal.
+
+use futures_util::FutureExt;
+
+use super::Beeline;
+use crate::database::{Conditions, Dialect};
+use crate::row::digits::Digits;
+use crate::row::{pick, place_of, places_of};
+use crate::transfer::{Outlet, Reading, Window};
+use crate::{Cell, Column, Context, Result, Row, Source, Type};
+
+const HIVE: Dialect = Dialect::Hive;
+const ROW: &str = "landfall-row,";
+const NULL: &str = "-";
+
+pub async fn open<'a>(
+    context: &Context,
+    source: &'a Source,
+    window: Option<&mut Window>,
+    mut outlet: Outlet,
+) -> Result<Reading<'a>> {
+    let mut beeline = Beeline::connect(context, &source.targets[0]).await?;
+    let mut table = source.name.trim();
+    if let Some(query) = &source.query {
+        // Hive has no temporary views, and Spark no temporary tables.
+        let kind = if beeline.is_spark() { "VIEW" } else { "TABLE" };
+        table = "landfall_query";
+        beeline.execute(&format!("CREATE TEMPORARY {kind} {table} AS {}", query.sql)).await?;
+    }
+    let owner = if source.query.is_some() { "the query" } else { &format!("table `{table}`") };
+    let (known, _) = beeline.describe(table).await?;
+    let (relation, is_spark) = (HIVE.table(table), beeline.is_spark());
+    let mut conditions = Conditions::new(HIVE, None, source.filter.as_ref());
+    if let Some(window) = window {
+        let column = &known[place_of(&window.column, &known, owner)?];
+        if let Some(query) = window.search("", column, &relation, &conditions, HIVE) {
+            let level = [Column { name: "level".to_owned(), ..column.clone() }];
+            let sql = format!("{} FROM ({}) q", selection(&level, is_spark)?, query.sql);
+            let line = beeline.lines(&sql).await?.pop().unwrap_or_default();
+            window.found(
+                "",
+                row(&line, &level).transpose()?.into_iter().flatten().next().unwrap_or(Cell::Null),
+            );
+        }
+        window.restrict("", &column.name, &mut conditions, HIVE)?;
+    }
+    let mut columns = pick(&known, &places_of(&source.columns, &known, owner)?);
+    let query = conditions.after(&format!("{} FROM {relation}", selection(&columns, is_spark)?));
+    columns.iter_mut().filter(|it| is_nested(it)).for_each(|column| column.kind = Type::Json);
+    let expected = columns.clone();
+    let work = async move {
+        let take = async |line: &str| {
+            if let Some(row) = row(line, &expected) {
+                outlet.push(row?).await;
+            }
+            Ok(())
+        };
+        beeline.run(&query.sql, take).await?;
+        outlet.flush().await;
+        beeline.close().await;
+        Ok(())
+    };
+    Ok(Reading { columns, work: work.boxed_local() })
+}
+
+fn is_nested(column: &Column) -> bool {
+    column.declared.contains('<')
+}
+
+fn is_hexadecimal(kind: Type) -> bool {
+    matches!(kind, Type::Text(_) | Type::Bytes | Type::Json | Type::Any)
+}
+
+fn selection(columns: &[Column], is_spark: bool) -> Result<String> {
+    let values = columns.iter().map(|column| {
+        let name = HIVE.quote(&column.name);
+        let text = match column.kind {
+            _ if is_nested(column) && is_spark => format!("hex(to_json({name}))"),
+            _ if is_nested(column) => {
+                let Column { name, declared, .. } = column;
+                return Err(format!(
+                    "column `{name}` is nested ({declared}): make it text in a `query`"
+                ));
+            }
+            Type::Bytes => format!("hex({name})"),
+            kind if is_hexadecimal(kind) => format!("hex(CAST({name} AS STRING))"),
+            _ => format!("CAST({name} AS STRING)"),
+        };
+        Ok(format!("coalesce({text}, '{NULL}')"))
+    });
+    let values = values.collect::<Result<Vec<_>>>()?.join(", ");
+    Ok(format!("SELECT concat('{ROW}', concat_ws(',', {values})) AS encoded"))
+}
+
+/// `None` for a line that is not a row, such as the header.
+fn row(line: &str, columns: &[Column]) -> Option<Result<Row>> {
+    let fields = line.strip_prefix(ROW)?.split(',');
+    let cells = fields.clone().zip(columns).map(|(field, column)| cell(field, column.kind));
+    let row = cells.collect::<Option<Row>>().filter(|_| fields.count() == columns.len());
+    Some(row.ok_or_else(|| "beeline printed a row that is not whole".to_owned()))
+}
+
+fn cell(field: &str, kind: Type) -> Option<Cell> {
+    Some(match kind {
+        _ if field == NULL => Cell::Null,
+        Type::Bytes => Cell::Bytes(hex::decode(field).ok()?),
+        _ if is_hexadecimal(kind) => Cell::from_text(&hex::decode(field).ok()?),
+        Type::Flag => Cell::Flag(field.eq_ignore_ascii_case("true")),
+        Type::Integer(_) => Cell::Integer(field.parse().ok()?),
+        Type::Float | Type::Double => Cell::real(field.parse().ok()?),
+        Type::Decimal(sizes) => {
+            Cell::Decimal(Digits::parse(field)?.padded(sizes.map_or(0, |(_, scale)| scale)))
+        }
+        // Hive 3 ends an instant with the name of its session's zone.
+        Type::Instant(_) => {
+            let (time, zone) = field.rsplit_once(' ')?;
+            let instant = time.parse::<jiff::civil::DateTime>().ok()?.in_tz(zone).ok()?;
+            Cell::Text(crate::row::times::text(
+                jiff::tz::TimeZone::UTC.to_datetime(instant.timestamp()),
+            ))
+        }
+        _ => field.into(),
+    })
+}

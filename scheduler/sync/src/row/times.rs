@@ -1,0 +1,63 @@
+//! Dates and times as the text that rows hold: `2026-03-01 08:00:00.000001`.
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+
+/// Year, month, day, hour, minute and second. MySQL allows any of them to be zero.
+pub fn from_fields(fields: [u32; 6], microseconds: u32) -> String {
+    let mut text = String::with_capacity(26);
+    let mut push = |mark: &str, number: u32, width: u32| {
+        text.push_str(mark);
+        let digit = |place: u32| char::from(b'0' + (number / 10_u32.pow(place) % 10) as u8);
+        text.extend((0..width).rev().map(digit));
+    };
+    push("", fields[0], 4);
+    for (mark, &field) in ["-", "-", " ", ":", ":"].into_iter().zip(&fields[1..]) {
+        push(mark, field, 2);
+    }
+    if microseconds != 0 {
+        push(".", microseconds, 6);
+    }
+    text
+}
+
+/// MySQL's TIME, which may be negative or longer than a day.
+pub fn duration(is_negative: bool, [hours, minutes, seconds]: [u32; 3], micros: u32) -> String {
+    let sign = if is_negative { "-" } else { "" };
+    let fraction = if micros == 0 { String::new() } else { format!(".{micros:06}") };
+    format!("{sign}{hours:02}:{minutes:02}:{seconds:02}{fraction}")
+}
+
+pub fn text(time: DateTime) -> String {
+    let fraction = match time.subsec_nanosecond() {
+        0 => "",
+        nanoseconds if nanoseconds % 1000 == 0 => "%.6f",
+        _ => "%.9f",
+    };
+    time.strftime(&format!("%Y-%m-%d %H:%M:%S{fraction}")).to_string()
+}
+
+/// A time, and the instant that it is if it has an offset.
+pub fn parse(text: &str) -> Option<(DateTime, Option<Timestamp>)> {
+    match text.parse::<Timestamp>() {
+        Ok(instant) => Some((TimeZone::UTC.to_datetime(instant), Some(instant))),
+        Err(_) => Some((text.parse().ok()?, None)),
+    }
+}
+
+/// How many digits of a second it needs.
+pub fn digits(text: &str) -> usize {
+    text.split_once('.').map_or(0, |(_, fraction)| fraction.trim_end_matches('0').len())
+}
+
+/// Whether it starts like a date, and has neither a zero year, month or day, nor an era.
+pub fn is_ordinary(text: &str) -> bool {
+    matches!(text.as_bytes(), [_, _, _, _, b'-', _, _, b'-', _, _, ..])
+        && !has_zero_part(text)
+        && !text.ends_with('C')
+}
+
+pub fn has_zero_part(text: &str) -> bool {
+    text.starts_with("0000-") || text.get(4..8) == Some("-00-") || text.get(7..10) == Some("-00")
+}

@@ -1,0 +1,254 @@
+//! Moves batches of rows from a reader to a writer, with only a few in memory at a time.
+
+use std::cell::Cell as Counter;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::{LocalBoxFuture, try_join};
+use jiff::tz::TimeZone;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::{BadRow, BadRows, Limits, Source, Summary, Window};
+use crate::database::Dialect;
+use crate::row::{Fitting, place_of};
+use crate::{Cell, Column, Context, Result, Row, Type};
+
+/// A batch ends at whichever it reaches first.
+const BATCH_ROWS: u64 = 8192;
+const BATCH_BYTES: u64 = 1 << 20;
+const PROGRESS_EVERY: Duration = Duration::from_secs(30);
+
+/// A source that is open. Its rows come out of the [`Outlet`] that it was given while `work` runs.
+pub(crate) struct Reading<'a> {
+    pub columns: Vec<Column>,
+    pub work: LocalBoxFuture<'a, Result<()>>,
+}
+
+/// A sink that is open. Nothing that it is given shows before `commit`, where the store allows.
+pub(crate) trait Writer {
+    /// What each of the rows' columns is in the sink.
+    fn columns(&self) -> &[Column];
+
+    fn dialect(&self) -> Option<Dialect> {
+        None
+    }
+
+    /// The values already have the types of `columns`.
+    async fn write(&mut self, rows: Vec<Row>, bad: &mut BadRows) -> Result<()>;
+
+    async fn commit(self) -> Result<()>;
+
+    /// Clears away what was written in vain.
+    async fn abandon(self)
+    where
+        Self: Sized,
+    {
+    }
+}
+
+#[derive(Default)]
+struct Batch {
+    rows: Vec<Row>,
+    bytes: u64,
+    unreadable: Vec<BadRow>,
+}
+
+/// Where a reader puts its rows. It must be flushed at the end.
+pub(crate) struct Outlet {
+    sender: mpsc::Sender<Batch>,
+    batch: Batch,
+    limits: Limits,
+    most: (u64, u64),
+    /// When the rows sent so far, by all forks, are paid for under the limits.
+    due: Rc<Counter<Option<Instant>>>,
+}
+
+impl Outlet {
+    /// Another outlet into the same flow.
+    pub fn fork(&self) -> Self {
+        let (sender, due) = (self.sender.clone(), Rc::clone(&self.due));
+        Self { sender, batch: Batch::default(), limits: self.limits, most: self.most, due }
+    }
+
+    pub async fn push(&mut self, row: Row) {
+        self.batch.bytes += row.iter().map(Cell::size).sum::<usize>() as u64;
+        self.batch.rows.push(row);
+        if self.batch.rows.len() as u64 >= self.most.0 || self.batch.bytes >= self.most.1 {
+            self.flush().await;
+        }
+    }
+
+    /// Tells of something in the source that is not a row.
+    pub async fn refuse(&mut self, bad: BadRow) {
+        self.batch.unreadable.push(bad);
+        self.flush().await;
+    }
+
+    pub async fn flush(&mut self) {
+        let batch = std::mem::take(&mut self.batch);
+        let Limits { rows_per_second, bytes_per_second, .. } = self.limits;
+        let cost = |count: u64, rate: Option<u64>| rate.map_or(0.0, |it| count as f64 / it as f64);
+        let cost =
+            cost(batch.rows.len() as u64, rows_per_second).max(cost(batch.bytes, bytes_per_second));
+        if cost > 0.0 {
+            // Time that was lost is made up for only up to one batch, so there is no burst.
+            let (now, cost) = (Instant::now(), Duration::from_secs_f64(cost));
+            let due = self.due.get().map_or(now + cost, |due| (due + cost).max(now));
+            self.due.set(Some(due));
+            tokio::time::sleep_until(due).await;
+        }
+        // If the writer has failed, the reader is about to be dropped.
+        let _ = self.sender.send(batch).await;
+        tokio::task::yield_now().await;
+    }
+}
+
+pub(crate) struct Flow<'a> {
+    pub columns: Vec<Column>,
+    work: Option<LocalBoxFuture<'a, Result<()>>>,
+    batches: mpsc::Receiver<Batch>,
+    shape: Shape,
+}
+
+/// What is done to each row before it is fitted to the sink.
+#[derive(Clone)]
+struct Shape {
+    /// Values that are added at its end.
+    constants: Vec<Cell>,
+    /// Values that it must have already, by their places.
+    required: Vec<(usize, String)>,
+    zone: TimeZone,
+}
+
+impl<'a> Flow<'a> {
+    pub async fn open(
+        context: &'a Context,
+        source: &'a Source,
+        window: Option<&mut Window>,
+        limits: Limits,
+    ) -> Result<Self> {
+        let (sender, batches) = mpsc::channel(2);
+        let tenth = |rate: Option<u64>, most: u64| rate.map_or(most, |it| (it / 10).clamp(1, most));
+        let most = (
+            tenth(limits.rows_per_second, BATCH_ROWS),
+            tenth(limits.bytes_per_second, BATCH_BYTES),
+        );
+        let outlet = Outlet { sender, batch: Batch::default(), limits, most, due: Rc::default() };
+        let Reading { columns, work } = source.open(context, window, outlet).await?;
+        let shape = Shape { constants: Vec::new(), required: Vec::new(), zone: TimeZone::UTC };
+        Ok(Self { columns, work: Some(work), batches, shape })
+    }
+
+    pub fn shape(
+        &mut self,
+        rename: &BTreeMap<String, String>,
+        partition: &BTreeMap<String, String>,
+        zone: TimeZone,
+    ) -> Result<()> {
+        let original = self.columns.clone();
+        for (old, new) in rename {
+            self.columns[place_of(old, &original, "the source")?].name.clone_from(new);
+        }
+        for (place, Column { name, .. }) in self.columns.iter().enumerate() {
+            if self.columns[..place].iter().any(|earlier| earlier.name == *name) {
+                return Err(format!("the source has two columns named `{name}`"));
+            }
+        }
+        for (name, value) in partition {
+            if let Ok(place) = place_of(name, &self.columns, "") {
+                self.shape.required.push((place, value.clone()));
+            } else {
+                self.columns.push(Column::new(name, Type::Text(None)));
+                self.shape.constants.push(value.as_str().into());
+            }
+        }
+        self.shape.zone = zone;
+        Ok(())
+    }
+
+    /// Makes one of the source's rows ready for the writer, or says why it is bad.
+    pub fn preparer<W: Writer>(&self, writer: &W) -> impl Fn(&mut Row) -> Result<()> + use<W> {
+        let Shape { constants, required, zone } = self.shape.clone();
+        let kinds = self.columns.iter().map(|column| column.kind);
+        let columns = kinds.zip(writer.columns().iter().cloned()).collect();
+        let fitting = Fitting { columns, dialect: writer.dialect(), zone };
+        move |row| {
+            for (place, value) in &required {
+                if row[*place].text().as_ref() != Some(value) {
+                    let name = &fitting.columns[*place].1.name;
+                    return Err(format!("column `{name}` is not `{value}`, as its partition is"));
+                }
+            }
+            row.extend_from_slice(&constants);
+            fitting.fit(row)
+        }
+    }
+
+    /// Writes all rows, and does not commit.
+    pub async fn pour(
+        &mut self,
+        writer: &mut impl Writer,
+        bad: &mut BadRows,
+        summary: &mut Summary,
+    ) -> Result<()> {
+        let (prepare, work) = (self.preparer(writer), self.work.take().ok_or("read twice")?);
+        let mut told = Instant::now();
+        let writing = async {
+            while let Some(Batch { rows, bytes, unreadable }) = self.batches.recv().await {
+                unreadable.into_iter().try_for_each(|row| bad.add(row))?;
+                let (count, bad_before) = (rows.len() as u64, bad.count());
+                let mut good = Vec::with_capacity(rows.len());
+                for mut row in rows {
+                    match prepare(&mut row) {
+                        Ok(()) => good.push(row),
+                        Err(reason) => bad.refuse(&self.columns, &row, reason)?,
+                    }
+                }
+                writer.write(good, bad).await?;
+                summary.rows += count - (bad.count() - bad_before);
+                summary.bytes += bytes;
+                if told.elapsed() > PROGRESS_EVERY {
+                    println!("{} rows so far", summary.rows);
+                    told = Instant::now();
+                }
+            }
+            Ok(())
+        };
+        try_join(writing, work).await?;
+        bad.keep().await
+    }
+
+    /// Writes all rows, and commits.
+    pub async fn finish(
+        &mut self,
+        mut writer: impl Writer,
+        bad: &mut BadRows,
+        summary: &mut Summary,
+    ) -> Result<()> {
+        match self.pour(&mut writer, bad, summary).await {
+            Ok(()) => writer.commit().await,
+            Err(reason) => {
+                writer.abandon().await;
+                Err(reason)
+            }
+        }
+    }
+
+    pub async fn visit(
+        mut self,
+        mut each: impl FnMut(&[Column], Row) -> Result<()>,
+    ) -> Result<Vec<Column>> {
+        let work = self.work.take().ok_or("read twice")?;
+        let visiting = async {
+            while let Some(Batch { rows, unreadable, .. }) = self.batches.recv().await {
+                unreadable.into_iter().try_for_each(|row| Err(row.reason))?;
+                rows.into_iter().try_for_each(|row| each(&self.columns, row))?;
+            }
+            Ok(())
+        };
+        try_join(visiting, work).await?;
+        Ok(self.columns)
+    }
+}

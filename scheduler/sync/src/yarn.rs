@@ -1,0 +1,206 @@
+//! Hadoop's programs and logins, and the applications that they start on YARN.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use landfall_connections::Connection;
+use regex::Regex;
+use reqwest::{Method, StatusCode};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use crate::web::Web;
+use crate::{Result, Target};
+
+/// Only a client's own announcements count. A job may well print another application's id.
+static ANNOUNCEMENT: LazyLock<Regex> = LazyLock::new(|| {
+    let words = r"Submitted application |Application report for |with App id |Tracking URL = \S*/";
+    Regex::new(&format!(r"(?:{words})(application_\d+_\d{{4,}})")).expect("it is well formed")
+});
+
+/// The applications that a job has started.
+#[derive(Clone, Default)]
+pub struct Applications(Arc<Mutex<Vec<(String, Login)>>>);
+
+/// What a Hadoop client runs with.
+#[derive(Clone)]
+pub struct Login {
+    /// The ResourceManager, if it is known.
+    cluster: Option<Target>,
+    /// Only this user can open it. It holds the Kerberos tickets, if there are any.
+    folder: Arc<TempDir>,
+    has_tickets: bool,
+}
+
+impl Login {
+    /// Gets tickets of its own, if the Hive or YARN connection has a keytab.
+    pub async fn to(target: &Target) -> Result<Self> {
+        let cluster = match target.scheme() {
+            "hive2" => target.yarn.as_deref().cloned(),
+            _ => Some(target.clone()).filter(|target| !target.url.is_empty()),
+        };
+        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+        let folder = tempfile::Builder::new().prefix("landfall-").permissions(private).tempdir();
+        let folder = folder.map_err(|error| format!("cannot make a temporary folder: {error}"))?;
+        let has_tickets = target.settings.kerberos.is_some();
+        let login = Self { cluster, folder: Arc::new(folder), has_tickets };
+        if let Some(kerberos) = &target.settings.kerberos {
+            let mut kinit = login.command("kinit", &[]);
+            kinit
+                .arg("-kt")
+                .arg(target.base.join(&kerberos.keytab))
+                .arg("--")
+                .arg(&kerberos.principal);
+            let refused = |cause| format!("cannot log in as {}: {cause}", kerberos.principal);
+            run(kinit).await.map_err(refused)?;
+        }
+        Ok(login)
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// A program from `bin` under the first of these variables that has it, or else from `PATH`.
+    pub fn command(&self, program: &str, homes: &[&str]) -> Command {
+        let homes = homes.iter().filter_map(std::env::var_os);
+        let found =
+            homes.map(|home| Path::new(&home).join("bin").join(program)).find(|it| it.is_file());
+        let mut command = Command::new(found.unwrap_or(PathBuf::from(program)));
+        if self.has_tickets {
+            let mut cache = OsString::from("FILE:");
+            cache.push(self.folder().join("tickets"));
+            command.env("KRB5CCNAME", cache);
+        } else if let Some(user) = self.cluster.as_ref().and_then(Target::user) {
+            command.env("HADOOP_USER_NAME", user);
+        }
+        command.stdin(Stdio::null()).kill_on_drop(true);
+        command
+    }
+
+    /// Ends what an attempt that died without warning has left running under this tag.
+    pub async fn end_leftovers(&self, tag: &str) {
+        let Some(cluster) = self.cluster.as_ref().filter(|_| !self.has_tickets) else { return };
+        let states = "NEW,NEW_SAVING,SUBMITTED,ACCEPTED,RUNNING";
+        let path = format!("/ws/v1/cluster/apps?applicationTags={tag}&states={states}");
+        let found = async { Web::of(cluster)?.look_up::<Value>(&path).await }.await;
+        let found =
+            found.inspect_err(|cause| println!("cannot look for earlier applications: {cause}"));
+        let found = found.ok().flatten().unwrap_or_default();
+        for application in found["apps"]["app"].as_array().into_iter().flatten() {
+            // An old ResourceManager ignores the filter.
+            let is_ours =
+                application["applicationTags"].as_str().is_some_and(|it| it.contains(tag));
+            if let Some(id) = application["id"].as_str().filter(|_| is_ours) {
+                self.end(id).await;
+            }
+        }
+    }
+
+    async fn end(&self, id: &str) {
+        let ended = match &self.cluster {
+            Some(cluster) if !self.has_tickets => self.end_by_request(cluster, id).await,
+            // Hadoop's own client speaks Kerberos, and knows where the ResourceManager is.
+            _ => {
+                let mut yarn = self.command("yarn", &["HADOOP_HOME"]);
+                yarn.args(["application", "-kill", id]);
+                run(yarn).await
+            }
+        };
+        match ended {
+            Ok(()) => println!("{id} is no longer running"),
+            Err(cause) => println!("{id} may still run: {cause}"),
+        }
+    }
+
+    async fn end_by_request(&self, cluster: &Target, id: &str) -> Result<()> {
+        let web = Web::of(cluster)?;
+        let user = cluster.user().or(std::env::var("USER").ok());
+        for _ in 0..40 {
+            let request = web.request(Method::PUT, &format!("/ws/v1/cluster/apps/{id}/state"));
+            let request = request.query(&[("user.name", &user)]).json(&json!({"state": "KILLED"}));
+            if web.accept(web.send(request).await?).await?.status() != StatusCode::ACCEPTED {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        Err("YARN is still ending it".to_owned())
+    }
+}
+
+impl Applications {
+    /// Notes an application that a line of a client's output announces.
+    pub fn hear(&self, line: &str, login: &Login) {
+        if line.contains("application_")
+            && let Some(found) = ANNOUNCEMENT.captures(line)
+            && self.known().iter().all(|(id, _)| *id != found[1])
+        {
+            self.known().push((found[1].to_owned(), login.clone()));
+        }
+    }
+
+    pub fn ids(&self) -> BTreeSet<String> {
+        self.known().iter().map(|(id, _)| id.clone()).collect()
+    }
+
+    /// An application outlives its client.
+    pub async fn end(&self) {
+        let known = std::mem::take(&mut *self.known());
+        // Of a script's many, the earlier ones have long ended.
+        let endings = known.iter().rev().take(4).map(|(id, login)| login.end(id));
+        futures_util::future::join_all(endings).await;
+    }
+
+    fn known(&self) -> MutexGuard<'_, Vec<(String, Login)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// How busy a cluster is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ClusterLoad {
+    /// The share of its memory or of its cores that is booked, whichever is larger.
+    pub booked: f64,
+    pub pending_applications: f64,
+}
+
+impl ClusterLoad {
+    /// Relative paths start at `base`.
+    pub async fn of(name: &str, connection: &Connection, base: &Path) -> Result<Self> {
+        let cluster = &Target::of(name, connection, false, base)?;
+        let web = Web::of(cluster)?;
+        let request = web.request(Method::GET, "/ws/v1/cluster/metrics");
+        let answer: Value = web.ask(request.query(&[("user.name", cluster.user())])).await?;
+        let number = |name: &str| answer["clusterMetrics"][name].as_f64();
+        let share = |what: &str| {
+            let total = number(&format!("total{what}")).filter(|&total| total > 0.0)?;
+            Some(number(&format!("allocated{what}"))? / total)
+        };
+        let booked = share("MB").into_iter().chain(share("VirtualCores")).reduce(f64::max);
+        let booked = booked.ok_or(format!("`{}` tells of no capacity", cluster.name))?;
+        Ok(Self { booked, pending_applications: number("appsPending").unwrap_or(0.0) })
+    }
+}
+
+/// Why a program could not be started.
+pub fn unstartable(command: &Command, error: &std::io::Error) -> String {
+    let program = command.as_std().get_program().display();
+    match error.kind() {
+        std::io::ErrorKind::NotFound => format!("`{program}` was not found on this worker"),
+        _ => format!("cannot start `{program}`: {error}"),
+    }
+}
+
+async fn run(mut command: Command) -> Result<()> {
+    let output = command.output().await.map_err(|error| unstartable(&command, &error))?;
+    let words = String::from_utf8_lossy(&output.stderr);
+    match output.status.success() {
+        true => Ok(()),
+        false => Err(words.trim().lines().last().map_or(output.status.to_string(), str::to_owned)),
+    }
+}

@@ -1,0 +1,73 @@
+//! What the service keeps for tasks between attempts: watermarks, and how long a wait has lasted.
+
+use landfall_engine::*;
+use landfall_store::{AttemptStatus, InstanceState};
+
+use super::night::*;
+
+on_both!(an_old_run_replays_its_own_range, a_wait_holds_no_slot_and_becomes_one_attempt);
+
+const SETTINGS: &str = "connections: {shop: {url: 'sqlite:../shop.db'}}";
+const ORDERS: &str = "name: orders
+max_active_runs: 1
+tasks:
+  order:
+    sql:
+      connection: shop
+      query: CREATE TABLE IF NOT EXISTS t (id INTEGER PRIMARY KEY); INSERT INTO t DEFAULT VALUES
+  copy:
+    needs: order
+    sync:
+      from: {connection: shop, table: t}
+      to: {path: '$HERE/{{ run }}.csv'}
+      incremental: {column: id}";
+
+async fn an_old_run_replays_its_own_range(database: Database) {
+    let mut night = Night::begin(database, 2, SETTINGS, &[ORDERS]).await;
+    let mut runs = vec![night.trigger("orders").await, night.trigger("orders").await];
+    night.all_ended().await;
+    night.stop().await;
+    night.project.define(&ORDERS.replace("  copy:", "  load:\n    renamed_from: copy"));
+    night.start().await;
+    let file = |run| night.project.sandbox.path(format!("{run}.csv"));
+    std::fs::remove_file(file(runs[0])).unwrap();
+    night
+        .order(Command::Clear(Clear {
+            tasks: vec!["load".into()],
+            ..Clear::of(Runs::One(runs[0]))
+        }))
+        .await;
+    runs.push(night.trigger("orders").await);
+    night.all_ended().await;
+    let files = runs.into_iter().map(|run| std::fs::read_to_string(file(run)).unwrap());
+    assert_eq!(Vec::from_iter(files), ["id\n1\n", "id\n2\n", "id\n3\n"]);
+}
+
+const WAITS: &str = "name: waits
+tasks:
+  feed: {wait: {file: $HERE/gate, every: 300ms}, priority: 9}
+  other: {shell: $NOTE}
+  hopeless: {wait: {file: $HERE/never, every: 300ms, give_up_after: 1s}}";
+
+async fn a_wait_holds_no_slot_and_becomes_one_attempt(database: Database) {
+    let mut night = Night::begin(database, 1, "", &[WAITS]).await;
+    let run = night.trigger("waits").await;
+    night.reaches(run, "other", InstanceState::Success).await;
+    let failed_at = night.reaches(run, "hopeless", InstanceState::Failed).await.ended_at.unwrap();
+    eventually("a reason", async || night.why(run, "feed").await.contains("put off").then_some(()))
+        .await;
+    night.stop().await;
+    night.project.open_gate();
+    night.start().await;
+    night.end_of(run).await;
+    let mut attempts = night.attempts(run).await;
+    // The stop may have come during a look.
+    attempts.retain(|attempt| attempt.status != AttemptStatus::Lost);
+    let [_, hopeless, feed] = &attempts[..] else { panic!("{attempts:?}") };
+    assert_eq!(
+        (hopeless.number, hopeless.status, feed.status),
+        (1, AttemptStatus::Failed, AttemptStatus::Success)
+    );
+    assert!(hopeless.message.as_ref().unwrap().starts_with("gave up after 1s: there is no file"));
+    assert!(feed.started_at < failed_at);
+}

@@ -1,0 +1,105 @@
+//! The `http`, `wait` and `python` tasks.
+
+use axum::response::{IntoResponse, Redirect};
+use landfall_executors::Attempt;
+use serde_json::{Value, json};
+
+use super::sql::{AWKWARD, Databases};
+use super::stand_ins::{Request, StandIn, reply};
+
+async fn server() -> StandIn<Vec<Request>> {
+    StandIn::serve(Vec::new(), |heard, request| {
+        let answer = match request.query.get("to") {
+            Some(elsewhere) => Redirect::temporary(elsewhere).into_response(),
+            None if request.path.ends_with("/late") && heard.is_empty() => {
+                reply(404, json!("not yet"))
+            }
+            None => reply(201, json!({"job": {"id": 7}})),
+        };
+        heard.push(request);
+        answer
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_request_keeps_its_values_as_values_and_its_secrets_at_home() {
+    let (home, elsewhere, mut databases) =
+        (server().await, server().await, Databases::open(&[]).await);
+    databases.worker.sandbox.write("token", "sesame");
+    databases.connect(
+        "api",
+        json!({"url": format!("http://{}/v1/", home.address), "password": {"file": "token"}}),
+    );
+    let mut task = json!({"http": {
+        "connection": "api", "url": "/jobs/{{ 'a/b' }}?name={{ params.name }}", "headers": {"X-Key": {"file": "token"}},
+        "json": r#"{"name": {{ params.name }}, "note": "\"{{ params.name }}", "n": {{ params.most | int }}}"#,
+        "outputs": {"id": "/job/id"},
+    }});
+    let outputs = databases.done(&task).await.outputs;
+    assert_eq!(["id", "status", "bytes"].map(|name| &outputs[name]), ["7", "201", "16"]);
+    let request = home.state.lock().unwrap().remove(0);
+    assert_eq!(
+        (request.method.as_str(), &*request.path, &*request.query["name"]),
+        ("POST", "/v1/jobs/a%2Fb", AWKWARD)
+    );
+    assert_eq!(
+        [request.header("authorization"), request.header("x-key")],
+        ["Bearer sesame", "sesame"]
+    );
+    let body: Value = serde_json::from_slice(&request.body).unwrap();
+    assert_eq!(body, json!({"name": AWKWARD, "note": format!("\"{AWKWARD}"), "n": 5}));
+
+    task["http"]["url"] = json!(format!("/jobs?to=http://{}/", elsewhere.address));
+    databases.refused(&task, "307").await;
+    assert!(elsewhere.state.lock().unwrap().is_empty());
+    let url = format!("http://{}/", home.address);
+    databases.refused(&json!({"http": {"url": url, "expect": [200]}}), "201 Created").await;
+    databases
+        .refused(
+            &json!({"http": {"url": url, "headers": {"A": "{{ params.name }}"}}}),
+            "line break",
+        )
+        .await;
+    databases
+        .refused(&json!({"http": {"url": url, "outputs": {"a": "/b"}}}), "nothing at `/b`")
+        .await;
+}
+
+#[tokio::test]
+async fn a_look_says_whether_to_look_again() {
+    let (site, mut databases) = (server().await, Databases::open(&["sqlite"]).await);
+    databases.rows("sqlite", "CREATE TABLE t (day TEXT)").await;
+    let looks = [
+        json!({"wait": {"url": format!("http://{}/late", site.address)}}),
+        json!({"wait": {"file": "in/{{ ds }}/*.csv"}}),
+        json!({"wait": {"connection": "sqlite", "query": "SELECT count(*) FROM t WHERE day = {{ ds }}"}}),
+    ];
+    databases.worker.sandbox.write("in/2026-03-28/.a.csv", "");
+    let tried = Attempt { test_run: true, ..databases.task(&looks[1]) };
+    databases.worker.fail(tried, "there is no file `in/2026-03-28/*.csv`").await;
+    for is_there in [false, true] {
+        for look in &looks {
+            assert_eq!(
+                databases.done(look).await.wait.unwrap().again_at.is_none(),
+                is_there,
+                "{look}"
+            );
+        }
+        databases.worker.sandbox.write("in/2026-03-28/a.csv", "");
+        databases.rows("sqlite", "INSERT INTO t VALUES ({{ ds }})").await;
+    }
+}
+
+#[tokio::test]
+async fn python_gets_its_arguments_as_they_are_and_reports_its_rows() {
+    let mut databases = Databases::open(&[]).await;
+    let code = "import os, sys\nopen(os.environ['LANDFALL_OUTPUT'], 'w').write(f'rows=3\\nname={os.fsencode(sys.argv[1]).hex()}')";
+    databases.worker.sandbox.write("jobs/count.py", code);
+    for (key, value) in [("code", code), ("file", "jobs/count.py"), ("module", "jobs.count")] {
+        let ended =
+            databases.done(&json!({"python": {key: value, "args": "{{ params.name }}"}})).await;
+        assert_eq!((ended.rows, &ended.outputs["name"]), (Some(3), &hex::encode(AWKWARD)));
+    }
+    databases.refused(&json!({"python": {"code": "raise SystemExit(3)"}}), "status 3").await;
+}
