@@ -52,7 +52,7 @@ pub enum Refusal {
     #[error("{0}")]
     TooLarge(String),
     /// These tasks, as `workflow/task`, say `rerun: confirm`.
-    #[error("confirm that these tasks may be repeated: {}", .0.join(", "))]
+    #[error("confirm that these tasks may be repeated, or run for a past date: {}", .0.join(", "))]
     NeedsConfirmation(Vec<String>),
     /// `landfall.yaml`, or the workflow to test, is invalid.
     #[error("{0}")]

@@ -21,6 +21,8 @@ pub enum Reply {
         kept_runs: u32,
         /// The instances of runs that exist.
         affected: Vec<Affected>,
+        /// After a dry run, the tasks of the new runs that need a confirmation.
+        unconfirmed: Vec<String>,
     },
     Boosted {
         until: Moment,

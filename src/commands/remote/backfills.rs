@@ -77,7 +77,11 @@ pub fn start(arguments: Start) -> Result<(), Failure> {
         let BackfillStart { reopened_runs: reopened, kept_runs: kept, .. } = start;
         let new = counted(start.new_runs as usize, "new run");
         let reached = if start.affected.is_empty() { "" } else { &affected(&start.affected) };
-        format!("{name}: {new}, {reopened} to rerun, {kept} left as they are.\n\n{reached}")
+        let asks = match start.unconfirmed.join(", ") {
+            tasks if tasks.is_empty() => tasks,
+            tasks => format!("To run for a past date, these need --confirm: {tasks}\n"),
+        };
+        format!("{name}: {new}, {reopened} to rerun, {kept} left as they are.\n{asks}\n{reached}")
     })
 }
 

@@ -73,3 +73,23 @@ async fn a_backfill_can_be_cancelled_and_has_limits() {
     assert!(refusal(backfill("slow", 3, 5)).await.contains("is before the first"));
     assert!(refusal(backfill("often", -3, -5)).await.contains("has no past tick"));
 }
+
+#[tokio::test]
+async fn a_snapshot_is_not_filed_under_a_past_date_unasked() {
+    let daily = "name: daily\nschedule: $DAILY\ntasks:
+  snapshot: {sync: {from: {path: $HERE/now.csv}, to: {path: '$HERE/{{ ds }}.csv'}}}
+  waived: {sync: {from: {path: $HERE/now.csv}, to: {path: '$HERE/{{ ds }}.jsonl'}}, rerun: allow}";
+    let night = Night::begin(Database::Sqlite, 1, "", &[daily]).await;
+    night.project.sandbox.write("now.csv", "id\n1\n");
+    let backfill = || Backfill::of("daily", days_ago(3), days_ago(3));
+    let tried = night.order(Command::Backfill(Backfill { dry_run: true, ..backfill() })).await;
+    assert!(
+        matches!(tried, Reply::Backfill { unconfirmed, .. } if unconfirmed == ["daily/snapshot"])
+    );
+    let refusal = night.refusal(admin(), Command::Backfill(backfill())).await;
+    assert_eq!(refusal, Refusal::NeedsConfirmation(vec!["daily/snapshot".into()]));
+    night.order(Command::Backfill(Backfill { confirm: true, ..backfill() })).await;
+    night.all_ended().await;
+    assert!(night.project.sandbox.path(format!("{}.csv", days_ago(3))).exists());
+    assert_eq!(night.refusal(admin(), Command::Backfill(backfill())).await, refusal);
+}

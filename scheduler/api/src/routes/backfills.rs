@@ -72,6 +72,8 @@ pub struct BackfillStart {
     pub kept_runs: u32,
     /// The instances of runs that exist.
     pub affected: Vec<Affected>,
+    /// After a dry run, the tasks of the new runs that need `confirm`, as `workflow/task`.
+    pub unconfirmed: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -136,12 +138,16 @@ async fn start_backfill(
         dry_run: new.dry_run,
     };
     let reply = api.engine().submit(caller.operator(), Command::Backfill(backfill)).await?;
-    let Reply::Backfill { id, new_runs, reopened_runs, kept_runs, affected } = reply else {
+    let Reply::Backfill { id, new_runs, reopened_runs, kept_runs, affected, unconfirmed } = reply
+    else {
         return Err(unexpected(reply));
     };
     let (id, affected) = (id.map(|id| id.0), Affected::all(affected, &api.view()));
     let status = if id.is_some() { StatusCode::CREATED } else { StatusCode::OK };
-    Ok((status, Json(BackfillStart { id, new_runs, reopened_runs, kept_runs, affected })))
+    Ok((
+        status,
+        Json(BackfillStart { id, new_runs, reopened_runs, kept_runs, affected, unconfirmed }),
+    ))
 }
 
 /// List backfills

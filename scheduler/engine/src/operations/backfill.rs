@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use jiff::Span;
 use landfall_scheduler::calendar::{Tick, Timetable};
 use landfall_scheduler::time::Moment;
+use landfall_scheduler::workflow::Rerun;
 use landfall_store::{BackfillKey, Change, Origin, Run, RunFilter, RunKey};
 
 use super::rework::{Repeat, Rework};
 use crate::error::Result;
-use crate::leader::{Ledger, Outdated};
+use crate::leader::{Ledger, Outdated, Source};
 use crate::{Actor, Backfill, Existing, Refusal, Reply};
 
 const MOST_RUNS: usize = 10_000;
@@ -41,9 +42,21 @@ impl Ledger {
         self.check_room(new.len() * source.version.workflow.tasks.len())?;
         let (new_runs, reopened_runs) = (new.len() as u32, rework.repeated_runs() as u32);
         let kept_runs = existing_count as u32 - reopened_runs;
+        let unconfirmed =
+            if confirm || new.is_empty() { Vec::new() } else { of_their_day(&source) };
+        let reply = |id, affected, unconfirmed| Reply::Backfill {
+            id,
+            new_runs,
+            reopened_runs,
+            kept_runs,
+            affected,
+            unconfirmed,
+        };
         if backfill.dry_run {
-            let affected = rework.listing();
-            return Ok(Reply::Backfill { id: None, new_runs, reopened_runs, kept_runs, affected });
+            return Ok(reply(None, rework.listing(), unconfirmed));
+        }
+        if !unconfirmed.is_empty() {
+            return Err(rework.refusal_with(unconfirmed).into());
         }
         let id = self.keys.next_backfill();
         let affected = rework.apply(self, Some(id), now)?;
@@ -66,7 +79,7 @@ impl Ledger {
             self.add_run(run, source.clone());
         }
         self.outdate(Outdated::Plan);
-        Ok(Reply::Backfill { id: Some(id), new_runs, reopened_runs, kept_runs, affected })
+        Ok(reply(Some(id), affected, Vec::new()))
     }
 
     pub(super) async fn cancel_backfill(
@@ -130,6 +143,16 @@ impl Ledger {
         }
         Ok((new, existing))
     }
+}
+
+/// The tasks that would do harm even in a past date's first run, as `workflow/task`: they would send
+/// an old report, or file today's rows under that date.
+fn of_their_day(Source { version, .. }: &Source) -> Vec<String> {
+    let tasks = version.workflow.tasks.iter().enumerate().filter(|(position, task)| {
+        task.rerun != Rerun::Allow
+            && version.details(*position).is_some_and(|it| it.action.is_of_its_day())
+    });
+    tasks.map(|(_, task)| format!("{}/{}", version.workflow.name, task.name)).collect()
 }
 
 /// Without a schedule, each date has one tick, at its beginning.

@@ -169,6 +169,17 @@ impl Rework {
         Ok(self.listing())
     }
 
+    /// Asks for the confirmation of `more` tasks with its own, so that one answer covers all.
+    pub fn refusal_with(&self, more: Vec<String>) -> Refusal {
+        let own = match self.check() {
+            Ok(()) => Vec::new(),
+            Err(Refusal::NeedsConfirmation(own)) => own,
+            Err(refusal) => return refusal,
+        };
+        let all: BTreeSet<_> = own.into_iter().chain(more).collect();
+        Refusal::NeedsConfirmation(all.into_iter().collect())
+    }
+
     fn check(&self) -> Result<(), Refusal> {
         let with = |effect| -> Vec<String> {
             let all = self.affected.iter().filter(|it| it.effect == effect);

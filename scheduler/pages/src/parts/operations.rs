@@ -121,10 +121,15 @@ pub async fn preview_clear(visit: Arc<Visit>) -> Result<Vec<Section>> {
 
 pub async fn preview_backfill(visit: Arc<Visit>) -> Result<Vec<Section>> {
     let path = path!("workflows/{}/backfills", visit.segment("workflow"));
-    let BackfillStart { new_runs, reopened_runs, kept_runs, affected, .. } =
+    let BackfillStart { new_runs, reopened_runs, kept_runs, affected, unconfirmed, .. } =
         visit.post(&path, dry_run(&visit)).await?;
     let new = count(new_runs as usize, "new run");
-    Ok(vec![reach(format!("{new}, {reopened_runs} run again, {kept_runs} left alone."), &affected)])
+    let summary = format!("{new}, {reopened_runs} run again, {kept_runs} left alone.");
+    let asks = (!unconfirmed.is_empty()).then(|| {
+        let text = format!("To run {} for a past date, tick the box.", unconfirmed.join(", "));
+        Block::notice(Tone::Warning, text, "")
+    });
+    Ok(vec![reach(summary, &affected).with(asks)])
 }
 
 fn dry_run(visit: &Visit) -> Map<String, Value> {
