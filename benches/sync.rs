@@ -1,0 +1,130 @@
+//! How much memory and time a large copy from MySQL takes, beside a pipe between the two clients.
+//!
+//! Run it with `tests/services.sh --only mysql,postgres cargo bench --bench sync`. `ROWS` sets the
+//! size of the synthetic table. Times are those of the whole attempt, and memory is its peak.
+
+use std::path::Path;
+use std::process::{Command, ExitCode};
+use std::sync::Arc;
+use std::time::Instant;
+
+use landfall_executors::{Attempt, Event, Outcome, Runner, RunnerSettings};
+use serde_json::{Value, from_value, json};
+
+const ROUNDS: usize = 3;
+const MOST_MEBIBYTES: f64 = 150.0;
+
+/// The two clients, with their logins in the environment.
+const CLIENTS: &str = r#"set -eo pipefail
+login=${LANDFALL_TEST_MYSQL_URL%@*} place=${LANDFALL_TEST_MYSQL_URL##*:}
+my() { MYSQL_PWD=${login##*:} "$LANDFALL_TEST_MYSQL_CLIENT" --no-defaults -h 127.0.0.1 -P "${place%/*}" \
+    -u landfall --default-character-set=utf8mb4 --ssl-mode=DISABLED -BN landfall "$@"; }
+pg() { psql -qX -v ON_ERROR_STOP=1 "$LANDFALL_TEST_POSTGRES_URL" "$@"; }
+"#;
+
+fn main() -> ExitCode {
+    let rows: u64 =
+        std::env::var("ROWS").map_or(5_000_000, |it| it.parse().expect("ROWS is a number"));
+    create(rows);
+    let folder = tempfile::tempdir().unwrap();
+    let mut all_met = true;
+    let mut judge = |text: String, is_met: bool| {
+        println!("{text}: {}", if is_met { "met" } else { "MISSED" });
+        all_met &= is_met;
+    };
+    let table = json!({"connection": "postgres", "table": "bench_orders"});
+    for (name, sink) in [("Parquet", &json!({"path": "orders.parquet"})), ("PostgreSQL", &table)] {
+        let [(_, fifth), (seconds, whole)] =
+            [rows / 5, rows].map(|rows| copy(folder.path(), sink, rows));
+        let text = format!(
+            "{rows} rows to {name} in {seconds:.1} s: {whole:.0} MiB, and {fifth:.0} MiB for a fifth"
+        );
+        judge(
+            text + " (under 150, and at most a quarter more)",
+            whole < MOST_MEBIBYTES && whole <= 1.25 * fifth,
+        );
+    }
+    let (mut ours, mut pipe) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        ours.push(copy(folder.path(), &table, rows).0);
+        empty_sink();
+        let began = Instant::now();
+        shell(
+            r#"my --quick -e 'SELECT * FROM bench_orders' | pg -c "COPY bench_orders FROM STDIN (NULL 'NULL')""#,
+        );
+        pipe.push(began.elapsed().as_secs_f64());
+    }
+    let [ours, pipe] = [ours, pipe].map(|mut times| {
+        times.sort_by(f64::total_cmp);
+        times[ROUNDS / 2]
+    });
+    let text =
+        format!("To PostgreSQL: {ours:.1} s, the pipe {pipe:.1} s, {:.2} times", ours / pipe);
+    judge(text + " (at most 1.5)", ours / pipe <= 1.5);
+    shell("my -e 'DROP TABLE bench_orders'; pg -c 'DROP TABLE bench_orders'");
+    if all_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn shell(script: &str) {
+    let status = Command::new("bash").arg("-c").arg([CLIENTS, script].concat()).status().unwrap();
+    assert!(status.success(), "run it under tests/services.sh");
+}
+
+/// Eight columns, and about 120 bytes a row. The sink has no index, which would hide a slow copy.
+fn create(rows: u64) {
+    shell(&format!(
+        r#"my -e "SET sql_log_bin = 0, cte_max_recursion_depth = {rows}; DROP TABLE IF EXISTS bench_orders;
+            CREATE TABLE bench_orders (id BIGINT PRIMARY KEY, customer INT, amount DECIMAL(12, 2), weight DOUBLE,
+                status VARCHAR(12), note VARCHAR(80), day DATE, created DATETIME(6));
+            INSERT INTO bench_orders
+            WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {rows})
+            SELECT i, i * 7919 % 1000003, i % 99991 / 100, i % 977 / 8, ELT(i % 3 + 1, 'new', 'paid', 'shipped'),
+                IF(i % 10 = 0, NULL, CONCAT('note ', LEFT(SHA2(i, 256), 40))), DATE '2026-01-01' + INTERVAL i % 365 DAY,
+                TIMESTAMP '2026-01-01 00:00:00' + INTERVAL i * 1000003 MICROSECOND FROM n"
+        pg -c 'CREATE TABLE IF NOT EXISTS bench_orders (id bigint, customer int, amount numeric(12, 2), weight float8,
+            status varchar(12), note varchar(80), day date, created timestamp)'"#
+    ));
+}
+
+fn empty_sink() {
+    shell("pg -c 'TRUNCATE bench_orders' -c CHECKPOINT");
+}
+
+/// Copies the first `rows`, and gives the seconds and the MiB that it took.
+#[tokio::main(flavor = "current_thread")]
+async fn copy(folder: &Path, sink: &Value, rows: u64) -> (f64, f64) {
+    let url = |name| std::env::var(format!("LANDFALL_TEST_{name}_URL")).unwrap();
+    // Neither this nor the pipe encrypts.
+    let connections = json!({"mysql": {"url": url("MYSQL") + "?ssl-mode=disabled"}, "postgres": {"url": url("POSTGRES")}});
+    let from =
+        json!({"connection": "mysql", "table": "bench_orders", "where": format!("id <= {rows}")});
+    let attempt = Attempt {
+        connections: Arc::new(from_value(connections).unwrap()),
+        ..Attempt::new(1, from_value(json!({"sync": {"from": from, "to": sink}})).unwrap(), folder)
+    };
+    let settings = RunnerSettings {
+        folder: folder.join("runner"),
+        program: env!("CARGO_BIN_EXE_landfall").into(),
+    };
+    let (runner, mut events) = Runner::open(settings).await.unwrap();
+    empty_sink();
+    let began = Instant::now();
+    runner.start(attempt);
+    let mut measured = None;
+    while let Some(event) = events.next().await {
+        if let Event::Ended { ended, .. } = event.unwrap() {
+            assert_eq!(
+                (ended.outcome, ended.rows),
+                (Outcome::Succeeded, Some(rows)),
+                "{}",
+                ended.reason
+            );
+            measured = Some((
+                began.elapsed().as_secs_f64(),
+                ended.usage.peak_memory as f64 / f64::from(1 << 20),
+            ));
+            runner.stop();
+        }
+    }
+    measured.unwrap()
+}
