@@ -10,6 +10,7 @@ mod lenient;
 mod limits;
 mod monitoring;
 mod schema;
+mod task_types;
 mod templating;
 
 use std::path::PathBuf;
