@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow};
 use jiff::tz::TimeZone;
-use landfall_predictor::history::{self, History};
+use landfall_predictor::history::{self, History, HistoryError, Loaded};
 use landfall_predictor::model::Days;
 use landfall_predictor::past::Past;
 use landfall_project::Project;
@@ -17,15 +17,26 @@ use crate::forecast_table::printable;
 
 /// `-` is standard input.
 pub fn read(path: &Path, project: Option<&Definitions>) -> Result<History, Failure> {
-    let zone = &zone_of(project);
+    load(path, project.is_some(), |input| history::read(input, &zone_of(project)))
+}
+
+/// The same for an export of Airflow's database.
+pub fn read_airflow(path: &Path) -> Result<History, Failure> {
+    load(path, true, history::read_airflow)
+}
+
+fn load(
+    path: &Path,
+    has_project: bool,
+    read: impl FnOnce(Box<dyn Read>) -> Result<Loaded, HistoryError>,
+) -> Result<History, Failure> {
     let name = path.display();
     let input: Box<dyn Read> = match path.to_str() {
         Some("-") => Box::new(io::stdin().lock()),
         _ => Box::new(File::open(path).with_context(|| format!("cannot open {name}")).bad_input()?),
     };
-    let loaded =
-        history::read(input, zone).map_err(|error| anyhow!("{name}: {error}")).bad_input()?;
-    for note in loaded.notes.iter().filter(|note| project.is_none() || !note.is_about_edges()) {
+    let loaded = read(input).map_err(|error| anyhow!("{name}: {error}")).bad_input()?;
+    for note in loaded.notes.iter().filter(|note| !has_project || !note.is_about_edges()) {
         eprintln!("note: {name}: {note}");
     }
     Ok(loaded.history)

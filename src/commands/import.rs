@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 use landfall_engine::LoadedRelease;
 use landfall_monitor::records::stored;
 use landfall_predictor::past::strangers;
-use landfall_scheduler::workflow::Definitions;
+use landfall_project::Project;
 use landfall_store::PastAttempt;
 
 use crate::failure::Failure;
@@ -25,14 +25,31 @@ pub struct Arguments {
     /// A history file, or - for standard input
     #[arg(long, value_name = "FILE")]
     history: PathBuf,
+    /// What wrote the file
+    #[arg(long, value_enum, default_value_t = Source::Landfall)]
+    source: Source,
     #[command(flatten)]
     database: Database,
 }
 
-pub fn run(Arguments { directory, history, database }: Arguments) -> Result<(), Failure> {
-    let definitions = definitions(&directory, &database)?;
-    let history = history_file::read(&history, Some(&definitions))?;
-    history_file::mention(&strangers(&history, &definitions));
+#[derive(Clone, Copy, ValueEnum)]
+enum Source {
+    /// A history file
+    Landfall,
+    /// Airflow's task_instance joined to dag_run, as CSV
+    Airflow,
+}
+
+pub fn run(Arguments { directory, history, source, database }: Arguments) -> Result<(), Failure> {
+    let Project { definitions, settings, .. } = project(&directory, &database)?;
+    let history = match source {
+        Source::Landfall => history_file::read(&history, Some(&definitions))?,
+        Source::Airflow => history_file::read_airflow(&history)?,
+    };
+    // Which tasks the other schedulers have is not in the project's files.
+    if settings.sources.is_empty() {
+        history_file::mention(&strangers(&history, &definitions));
+    }
     let (mut rows, mut read, mut added) = (history.rows().map(stored).peekable(), 0, 0);
     with_store(&database.location(&directory)?, async |store| {
         while rows.peek().is_some() {
@@ -47,10 +64,10 @@ pub fn run(Arguments { directory, history, database }: Arguments) -> Result<(), 
 }
 
 /// The folder's, or else the current release's: a service may follow git, or have a broken file.
-fn definitions(directory: &Path, database: &Database) -> Result<Definitions, Failure> {
-    project_folder::load(directory).map(|project| project.definitions).or_else(|refusal| {
+fn project(directory: &Path, database: &Database) -> Result<Project, Failure> {
+    project_folder::load(directory).or_else(|refusal| {
         let Ok(location) = database.existing(directory) else { return Err(refusal) };
         let current = with_store(&location, async |it| Ok(LoadedRelease::current_in(it).await?))?;
-        current.map(|current| current.project.definitions.clone()).ok_or(refusal)
+        current.map(|current| Project::clone(&current.project)).ok_or(refusal)
     })
 }

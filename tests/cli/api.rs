@@ -13,3 +13,4 @@ mod preflight;
 mod publishing;
 mod questions;
 mod repository;
+mod sources;

@@ -33,6 +33,8 @@ pub struct Learner {
     basis: Basis,
     /// That whose connections the models know.
     project: Weak<Project>,
+    /// The names of other schedulers' workflows. `None` if the project has no sources.
+    observed: Option<BTreeSet<String>>,
     pub hasty: Vec<Haste>,
     /// Attempts that had ended by then came from the store.
     fitted_until: Moment,
@@ -65,6 +67,7 @@ impl Learner {
             models,
             basis,
             project: Weak::new(),
+            observed: None,
             hasty: Vec::new(),
             fitted_until: until,
             first_fitted_until: until,
@@ -91,6 +94,9 @@ impl Learner {
         if std::mem::replace(&mut self.project, Arc::downgrade(project)).ptr_eq(&self.project) {
             return;
         }
+        let observed = project.definitions.workflows.values().filter(|it| it.observed.is_some());
+        let has_sources = !project.settings.sources.is_empty();
+        self.observed = has_sources.then(|| observed.map(|it| it.name.clone()).collect());
         for workflow in project.definitions.workflows.values() {
             for task in &workflow.tasks {
                 let used = project
@@ -129,7 +135,8 @@ impl Learner {
 
     /// The lesson in an attempt that has ended, unless it is known already or was only a test.
     pub fn lesson(&self, AttemptNotice { run, attempt, .. }: &AttemptNotice) -> Option<Lesson> {
-        let ended_at = attempt.ended_at.filter(|&at| at > self.fitted_until)?;
+        let ended_at =
+            attempt.ended_at.filter(|&at| at > self.fitted_until || run.source.is_some())?;
         // Only a wait's last look tells how long it lasted.
         let is_over = attempt.status != AttemptStatus::Deferred;
         (is_over && run.origin != Origin::Test).then(|| Lesson {
@@ -147,6 +154,7 @@ impl Learner {
             },
             features: attempt.features.clone(),
             peak_memory: attempt.peak_memory,
+            start_delay: Some(attempt.started_at - attempt.ready_at),
         })
     }
 
@@ -154,6 +162,13 @@ impl Learner {
         let Some(latest) = lessons.last().map(|lesson| lesson.ended_at) else { return };
         lessons.into_iter().for_each(|lesson| self.learn(lesson));
         self.failing.retain(|_, (_, failed_at)| latest - *failed_at < LONGEST_RETRY);
+    }
+
+    /// Landfall starts a task as soon as it can, whatever the scheduler before it did. Beside other
+    /// schedulers that is learned too, or else its tasks would borrow their delays.
+    fn start_delay(&self, workflow: &str, recorded: Option<Millis>) -> Option<Millis> {
+        let observed = self.observed.as_ref()?;
+        if observed.contains(workflow) { recorded } else { Some(Millis::ZERO) }
     }
 
     fn learn(&mut self, lesson: Lesson) {
@@ -170,6 +185,7 @@ impl Learner {
             let failures = retry.map_or(1, |(failures, _)| failures.saturating_add(1));
             self.failing.insert((run, task), (failures, lesson.ended_at));
         }
+        let start_delay = self.start_delay(workflow, lesson.start_delay);
         let (features, release) = interned(&lesson.features, &mut self.models);
         self.models.learn(&Observation {
             task,
@@ -179,8 +195,7 @@ impl Learner {
             ended_at: lesson.ended_at,
             status,
             retry,
-            // Landfall starts a task as soon as it can, whatever the scheduler before it did.
-            start_delay: None,
+            start_delay,
             features: &features,
             release,
             peak_memory: lesson.peak_memory,

@@ -4,6 +4,7 @@
 //!
 //! Scheduling never waits for it. If it fails or lags, graph priorities take over.
 
+mod airflow;
 mod alerts;
 mod bulletin;
 mod clusters;
@@ -67,7 +68,7 @@ enum MonitorError {
 
 impl Monitor {
     /// The loops run until the returned tasks are dropped. Every node forecasts, and only the
-    /// leader checks ahead, probes and records.
+    /// leader checks ahead, probes, reads Airflow and records.
     pub fn start(engine: &Engine) -> (Self, JoinSet<()>) {
         let (sender, outlooks) = watch::channel(None);
         let mut tasks = JoinSet::new();
@@ -85,6 +86,7 @@ impl Monitor {
         tasks.spawn(prober::run(engine.clone(), readings));
         tasks.spawn(keeper::run(engine.clone(), outlooks.clone()));
         tasks.spawn(settler::run(engine.clone()));
+        tasks.spawn(airflow::run(engine.clone()));
         (Self { engine: engine.clone(), inquiries, outlooks }, tasks)
     }
 

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use landfall_engine::{Engine, host_name};
-use landfall_store::{HostUsage, StoreError, WorkerState};
+use landfall_engine::observed::SourceStatus;
+use landfall_engine::{Engine, EngineError, host_name};
+use landfall_store::{HostUsage, WorkerState};
 
 #[derive(Clone, Debug, Default)]
 pub struct Machines {
@@ -11,11 +12,17 @@ pub struct Machines {
     pub hosts: BTreeMap<String, HostUsage>,
     /// The workers whose leases have run out.
     pub lost: Vec<String>,
+    /// The other schedulers.
+    pub sources: Vec<SourceStatus>,
 }
 
 impl Machines {
-    pub async fn survey(engine: &Engine) -> Result<Self, StoreError> {
-        let mut machines = Self { hosts: [(host_name(), engine.host())].into(), lost: Vec::new() };
+    pub async fn survey(engine: &Engine) -> Result<Self, EngineError> {
+        let mut machines = Self {
+            hosts: [(host_name(), engine.host())].into(),
+            lost: Vec::new(),
+            sources: engine.source_statuses().await?,
+        };
         for worker in engine.store().workers().await? {
             if worker.is_present() {
                 machines.hosts.insert(worker.host, worker.usage);

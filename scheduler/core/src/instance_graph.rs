@@ -11,7 +11,7 @@ use crate::plan::{
     RunSettings, TooManyInstances,
 };
 use crate::time::Moment;
-use crate::workflow::{Definitions, Need, Task, Window, Workflow};
+use crate::workflow::{Definitions, Need, Task, Window, Workflow, copy_of};
 
 /// A plan, with the runs and definitions behind its ids.
 #[derive(Clone, Debug)]
@@ -129,14 +129,17 @@ struct Expansion<'a, F> {
     queues: HashMap<String, QueueId>,
 }
 
-/// Tasks' positions by name, for each definition in use.
-type Positions = HashMap<*const Workflow, HashMap<String, usize>>;
+/// Tasks' positions by name, for each definition in use. A mapped task has several.
+type Positions = HashMap<*const Workflow, HashMap<String, Vec<usize>>>;
 
 /// The runs behind a dependency, and the business date of one that is missing.
 type Bound = (Vec<RunId>, Option<Date>);
 
 impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
-    fn add(&mut self, run: PlannedRun) -> Result<RunId, TooManyInstances> {
+    fn add(&mut self, mut run: PlannedRun) -> Result<RunId, TooManyInstances> {
+        if let Some(observed) = &run.workflow.observed {
+            (run.settings.observed, run.settings.steered) = (true, observed.is_steered);
+        }
         let name = &run.workflow.name;
         let identity = (name.clone(), run.tick.at, run.key);
         if let Some(&id) = self.run_ids.get(&identity) {
@@ -211,7 +214,8 @@ impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
                 let mut is_bound = false;
                 for &upstream in runs {
                     // A run of a release that lacks the task has nothing to wait for.
-                    if let Some(position) = self.position(upstream, task) {
+                    let theirs = &self.runs[upstream.index()].workflow;
+                    for &position in find_task(&mut self.positions, theirs, task) {
                         self.builder.edge(self.builder.instance_at(upstream, position), instance);
                         is_bound = true;
                     }
@@ -232,7 +236,9 @@ impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
         let workflows = &self.definitions.workflows;
         let is_it = |need: &Need| matches!(need, Need::OtherRuns { workflow, task, .. } if workflow == upstream && task == name);
         let needs_it = |it: &Arc<Workflow>| it.tasks.iter().flat_map(|task| &task.needs).any(is_it);
-        workflows.get(upstream).is_some_and(|it| find_task(&mut self.positions, it, name).is_none())
+        workflows
+            .get(upstream)
+            .is_some_and(|it| find_task(&mut self.positions, it, name).is_empty())
             && workflows.get(dependent).is_some_and(needs_it)
     }
 
@@ -280,15 +286,20 @@ impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
         }
         Ok(self.found[&key].as_deref())
     }
-
-    fn position(&mut self, run: RunId, task: &str) -> Option<usize> {
-        find_task(&mut self.positions, &self.runs[run.index()].workflow, task)
-    }
 }
 
-fn find_task(positions: &mut Positions, workflow: &Arc<Workflow>, task: &str) -> Option<usize> {
+fn find_task<'a>(
+    positions: &'a mut Positions,
+    workflow: &Arc<Workflow>,
+    task: &str,
+) -> &'a [usize] {
     let positions = positions.entry(Arc::as_ptr(workflow)).or_insert_with(|| {
-        workflow.tasks.iter().enumerate().map(|(at, task)| (task.name.clone(), at)).collect()
+        let mut positions = HashMap::<_, Vec<_>>::new();
+        for (at, Task { name, .. }) in workflow.tasks.iter().enumerate() {
+            let mapped = copy_of(name).filter(|_| workflow.observed.is_some());
+            positions.entry(mapped.map_or(&**name, |it| it.0).to_owned()).or_default().push(at);
+        }
+        positions
     });
-    positions.get(task).copied()
+    positions.get(task).map_or(&[], Vec::as_slice)
 }

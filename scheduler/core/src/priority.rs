@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use crate::plan::{InstanceId, Plan};
+use crate::plan::{InstanceId, Plan, RunSettings};
 use crate::time::Moment;
 use crate::workflow::Prioritize;
 
@@ -62,6 +62,20 @@ impl Ranks {
             }
         }
         Self::dense(plan, |instance| (!boosted[instance.index()], self.of(instance)))
+    }
+
+    /// With observed runs in the order that their own schedulers give them. They share no slots with
+    /// other runs, so only their order among themselves counts.
+    pub(crate) fn as_observed(&self, plan: &Plan) -> Self {
+        if !plan.runs.iter().any(|run| run.settings.observed) {
+            return self.clone();
+        }
+        Self::dense(plan, |id| match plan.runs[plan.run_of(id).index()].settings {
+            RunSettings { observed: true, steered: false, .. } => {
+                (true, -i64::from(plan.details[id.index()].priority))
+            }
+            _ => (false, self.of(id).into()),
+        })
     }
 
     #[inline]

@@ -34,6 +34,16 @@ pub struct Workflow {
     pub renamed_from: Vec<String>,
     /// In file order.
     pub tasks: Vec<Task>,
+    /// Set if another scheduler runs it.
+    pub observed: Option<Observed>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Observed {
+    /// The name of the source that reports it.
+    pub source: String,
+    /// Whether that scheduler takes Landfall's priorities in place of the tasks' own.
+    pub is_steered: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -186,4 +196,10 @@ impl Default for Retry {
     fn default() -> Self {
         Self { retries: 0, delay: Millis::minutes(1), backoff: 1.0, max_delay: None }
     }
+}
+
+/// For one of the copies of a mapped task, such as `load[2]`: the task's name and the copy's index.
+pub fn copy_of(name: &str) -> Option<(&str, u32)> {
+    let (task, index) = name.strip_suffix(']')?.rsplit_once('[')?;
+    Some((task, index.parse().ok()?))
 }

@@ -8,6 +8,7 @@ use landfall_store::{BackfillKey, ReleaseFile, ReleaseKey, RunKey, RunParams};
 use serde::{Deserialize, Serialize};
 
 use crate::Refusal;
+use crate::observed::Push;
 
 /// Each is applied whole or not at all. Its comment names the [`Reply`](crate::Reply).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +38,8 @@ pub enum Command {
     Rollback { to: ReleaseKey },
     /// `Run`. The files come from [`Engine::stage`](crate::Engine::stage), and are not published.
     Test { files: Vec<ReleaseFile>, trial: Trial },
+    /// `Pushed`. What another scheduler has done. [`Engine::push`](crate::Engine::push) sends it.
+    Push { source: String, push: Push },
 }
 
 /// Who asks. The caller checks their role, and the leader checks the owners.

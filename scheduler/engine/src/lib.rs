@@ -12,6 +12,7 @@ mod health;
 mod host;
 mod leader;
 mod notice;
+pub mod observed;
 mod operations;
 mod queries;
 mod releases;

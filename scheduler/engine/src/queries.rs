@@ -53,6 +53,8 @@ pub struct WorkflowStatus {
     pub latest_run: Option<Run>,
     /// Its file is invalid, so it runs as it was in this release.
     pub kept_from: Option<ReleaseKey>,
+    /// The scheduler that runs it, if that is not Landfall.
+    pub source: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -117,15 +119,17 @@ impl Engine {
         self.shared.shelf.load(release).await
     }
 
-    /// A release's files, as they were offered.
-    /// The valid workflows among files that have been staged.
+    /// The valid workflows among files that have been staged, and those that their sources report.
     pub async fn parse(
         &self,
         files: &[landfall_store::ReleaseFile],
     ) -> Result<landfall_project::Project> {
-        self.shared.shelf.parse(files).await
+        let mut project = Arc::new(self.shared.shelf.parse(files).await?);
+        crate::observed::Mirror::read(self.store()).await?.add_to(&mut project);
+        Ok(Arc::unwrap_or_clone(project))
     }
 
+    /// A release's files, as they were offered.
     pub async fn sources(&self, release: ReleaseKey) -> Result<Sources> {
         self.store().release(release).await?.ok_or_else(|| Refusal::no("release", release))?;
         self.shared.shelf.sources(&self.store().release_files(release).await?).await
@@ -228,6 +232,7 @@ impl Engine {
                 paused_by: state.and_then(|it| it.paused_by.clone()),
                 next_tick: { ticks }.find(|tick| !is_repeat(tick.ds)).map(|tick| tick.at),
                 latest_run: self.store().latest_run(name).await?,
+                source: workflow.observed.as_ref().map(|it| it.source.clone()),
                 kept_from: current.release.kept.get(name).copied(),
             });
         }

@@ -28,6 +28,7 @@ pub enum Reply {
         until: Moment,
     },
     Published(Published),
+    Pushed(crate::observed::Pushed),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -173,6 +173,12 @@ impl Visit {
         self.has(&Role::Operator(owner.clone()))
     }
 
+    /// The scheduler that runs a workflow, if that is not Landfall.
+    pub fn source_of(&self, workflow: &str) -> Option<String> {
+        let project = self.site.api.project()?;
+        Some(project.definitions.workflows.get(workflow)?.observed.as_ref()?.source.clone())
+    }
+
     /// For some owner.
     pub fn publishes(&self) -> bool {
         self.roles().any(|role| matches!(role, Role::Publisher(_) | Role::Admin))

@@ -23,6 +23,11 @@ pub fn state(word: impl Display) -> Badge {
     tone.badge(capital(&word.replace('_', " ")))
 }
 
+/// The mark of what another scheduler runs.
+pub fn observed(source: &str) -> Badge {
+    Tone::Off.badge(format!("Run by {source}"))
+}
+
 /// Only what is certain is 0% or 100%.
 pub fn percent(share: f64) -> String {
     match (share * 100.0).round() {

@@ -8,6 +8,7 @@ mod folder;
 mod listing;
 mod load;
 mod monitoring;
+mod observed;
 mod project;
 mod report;
 mod schema;
@@ -19,8 +20,11 @@ mod yaml;
 pub use diagnostic::{Diagnostic, Diagnostics, Severity};
 pub use listing::Listing;
 pub use monitoring::{Heartbeat, LogRule, Monitoring, Pattern};
+pub use observed::{Airflow, Login, ObservedSource, ObservedTask, ObservedWorkflow};
 pub use project::{BrokenFile, Project, TaskDetails, WorkflowDetails};
 pub use schema::{project_schema, workflow_schema};
 pub use settings::{Limits, Owner, Retention, Settings};
 pub use sources::{SourceError, SourceFile, Sources};
-pub use spec::values::{BadValue, parse_date, parse_duration};
+pub use spec::values::{
+    BadValue, parse_date, parse_duration, parse_name, parse_schedule, parse_zone,
+};

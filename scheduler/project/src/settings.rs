@@ -9,8 +9,8 @@ use landfall_scheduler::time::Millis;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::Monitoring;
 use crate::spec::values::{Size, Span, byte_count, positive_length};
+use crate::{Monitoring, ObservedSource};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -23,6 +23,8 @@ pub struct Settings {
     /// In order of their names.
     pub calendars: Vec<Arc<WorkCalendar>>,
     pub monitoring: Monitoring,
+    /// Other schedulers, by name.
+    pub sources: BTreeMap<String, ObservedSource>,
 }
 
 /// A team or person that workflows and tasks name as their `owner`.

@@ -73,12 +73,13 @@ impl Comparison {
         let settings = differing([
             ("timezone", before.timezone == after.timezone),
             ("prioritize", before.prioritize == after.prioritize),
-            ("pools", before.pools == after.pools),
+            ("pools", old.pools().eq(new.pools())),
             ("connections", old.project.connections == new.project.connections),
             ("owners", one.owners == other.owners),
             ("retention", one.retention == other.retention),
             ("limits", one.limits == other.limits),
             ("alerting", one.alerting == other.alerting),
+            ("sources", one.sources == other.sources),
         ]);
         let workflows = paired(old.workflows(), new.workflows())
             .filter_map(|(name, sides)| workflow_change(name, sides, [old, new]));
@@ -87,8 +88,18 @@ impl Comparison {
 }
 
 impl<'a> Version<'a> {
+    /// Those of other schedulers are no part of a release.
     fn workflows(self) -> impl Iterator<Item = (&'a str, &'a Workflow)> {
-        self.project.definitions.workflows.iter().map(|(name, it)| (name.as_str(), &**it))
+        let all = self.project.definitions.workflows.iter();
+        all.filter(|(_, it)| it.observed.is_none()).map(|(name, it)| (name.as_str(), &**it))
+    }
+
+    /// Nor are their pools, which are named `source/pool`.
+    fn pools(self) -> impl Iterator<Item = (&'a String, &'a u32)> {
+        let sources = &self.project.settings.sources;
+        let is_observed =
+            |name: &str| name.split_once('/').is_some_and(|it| sources.contains_key(it.0));
+        self.project.definitions.pools.iter().filter(move |(name, _)| !is_observed(name))
     }
 }
 

@@ -6,6 +6,7 @@ use jiff::civil::Date;
 use landfall_scheduler::time::Moment;
 use sqlx::AnyConnection;
 
+use crate::observed::{self, ObservedRun};
 use crate::statement::insert;
 use crate::{
     Attempt, AttemptEnd, AttemptKey, Backfill, BackfillKey, Boost, Instance, LastKeys, LetterKey,
@@ -59,6 +60,19 @@ pub enum Change {
     ForgetLook(RunKey, String),
     AppendLogs(Vec<LogChunk>),
     PutPeak(Peak),
+    Observe(Box<ObservedRun>),
+    /// Cancels an observed run's running attempts, of which no more will be heard.
+    AbandonAttempts(RunKey, Moment),
+    /// What a source has said of its workflows and pools, as JSON.
+    PutStructure {
+        source: String,
+        structure: String,
+    },
+    /// Attempts of a source that ended long ago have been added.
+    Backdate {
+        source: String,
+        at: Moment,
+    },
     /// Gives attempts to a worker. The commit fails if it no longer takes any.
     Assign(Session, Vec<(AttemptKey, String)>),
     /// Has the named worker look at its attempts again.
@@ -136,6 +150,12 @@ async fn apply(connection: &mut AnyConnection, change: &Change) -> Result<u64> {
         Change::ForgetLook(run, task) => attempts::forget_look(connection, *run, task).await,
         Change::AppendLogs(chunks) => logs::append(connection, chunks).await,
         Change::PutPeak(peak) => peaks::put(connection, peak).await,
+        Change::AbandonAttempts(run, at) => observed::abandon(connection, *run, *at).await,
+        Change::Observe(run) => observed::put_run(connection, run).await,
+        Change::PutStructure { source, structure } => {
+            observed::put_structure(connection, source, structure).await
+        }
+        Change::Backdate { source, at } => observed::backdate(connection, source, *at).await,
         Change::Assign(session, bodies) => assignments::assign(connection, session, bodies).await,
         Change::Ring(worker) => assignments::ring(connection, worker).await,
         Change::CloseAssignments(attempts) => assignments::close(connection, attempts).await,

@@ -91,15 +91,20 @@ impl Store {
     }
 
     /// Adds the attempts that are not there yet, completes those that had not ended, and returns
-    /// how many of both there were. Rows that this store exported are not added again.
+    /// how many of both there were. Rows that this store exported or observed are not added again.
     pub async fn import(&self, attempts: &[PastAttempt], now: Moment) -> Result<u64> {
         let text = "SELECT workflow, tick, CAST(id AS TEXT) FROM runs";
         let own: Vec<(String, Moment, String)> = sql!(text).all(&self.reader).await?;
+        let text = "SELECT workflow, external_id FROM runs WHERE external_id IS NOT NULL";
+        let observed: Vec<(String, String)> = sql!(text).all(&self.reader).await?;
+        let observed: HashSet<_> = observed.iter().map(|(name, run)| (name, run)).collect();
         let own: HashSet<_> = own.iter().map(|(name, tick, run)| (name, *tick, run)).collect();
         let mut seen = HashSet::new();
         let new = attempts.iter().filter(|it| {
             let run = (&it.workflow, it.scheduled_at, &it.run);
-            !own.contains(&run) && seen.insert((run, &it.task, it.attempt))
+            !own.contains(&run)
+                && !observed.contains(&(&it.workflow, &it.run))
+                && seen.insert((run, &it.task, it.attempt))
         });
         let new: Vec<&PastAttempt> = new.collect();
         let conflict = "ON CONFLICT (workflow, scheduled_at, run, task, attempt) DO UPDATE

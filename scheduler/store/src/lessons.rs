@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures_util::{Stream, TryStreamExt as _};
-use landfall_scheduler::time::Moment;
+use landfall_scheduler::time::{Millis, Moment};
 
 use crate::{PastStatus, Result, Store};
 
@@ -21,6 +21,8 @@ record! {
         pub features: BTreeMap<String, String>,
         /// In bytes.
         pub peak_memory: Option<u64>,
+        /// From when it was ready to its start. `None` if it was imported.
+        pub start_delay: Option<Millis>,
     }
 }
 
@@ -31,7 +33,7 @@ const OWN: &str = "
            CASE a.status WHEN 'timed_out' THEN 'failed' WHEN 'lost' THEN 'cancelled'
                          WHEN 'deferred' THEN 'cancelled'
                          ELSE a.status END AS status,
-           a.features, a.peak_memory";
+           a.features, a.peak_memory, a.started_at - a.ready_at AS start_delay";
 
 const RECENT: &str = "
         FROM (SELECT id, workflow, tick,
@@ -41,7 +43,7 @@ const RECENT: &str = "
         WHERE r.age <= $1
         UNION ALL
         SELECT i.workflow, i.task, i.scheduled_at, i.run, CAST(1 AS BIGINT), i.started_at,
-               i.ended_at, i.status, i.features, i.peak_memory
+               i.ended_at, i.status, i.features, i.peak_memory, CAST(NULL AS BIGINT)
         FROM (SELECT workflow, scheduled_at,
                      row_number() OVER (PARTITION BY workflow ORDER BY scheduled_at DESC) AS age
               FROM imported_attempts GROUP BY workflow, scheduled_at) t
@@ -81,10 +83,11 @@ impl Store {
         sql!(text, since, until).all(&self.reader).await
     }
 
-    /// When rows were last imported.
+    /// When rows were last imported, or a source last reported attempts that had ended long before.
     pub async fn last_import(&self) -> Result<Option<Moment>> {
-        let (last,) =
-            sql!("SELECT max(imported_at) FROM imported_attempts").one(&self.reader).await?;
+        let text = "SELECT max(at) FROM (SELECT max(imported_at) AS at FROM imported_attempts
+                                         UNION ALL SELECT max(backdated_at) FROM sources) times";
+        let (last,) = sql!(text).one(&self.reader).await?;
         Ok(last)
     }
 }

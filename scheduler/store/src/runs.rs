@@ -35,6 +35,10 @@ record! {
         pub started_at: Option<Moment>,
         /// `None` while it is open.
         pub ended_at: Option<Moment>,
+        /// The scheduler that runs it, if that is not Landfall.
+        pub source: Option<String>,
+        /// Its id there. `None` until that scheduler has reported it.
+        pub external_id: Option<String>,
     }
 }
 

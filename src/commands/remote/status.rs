@@ -10,6 +10,7 @@ use super::releases::problems;
 use crate::client::Remote;
 use crate::client::output::{counts, fields, time};
 use crate::failure::Failure;
+use crate::project_folder::counted;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -41,6 +42,17 @@ fn describe(status: &Status) -> String {
     let boosts = status.boosts.iter().map(|boost| {
         ("Boost", format!("{}/{} until {}", boost.workflow, boost.task, time(&boost.until)))
     });
+    let sources = status.sources.iter().flat_map(|source| {
+        let heard = source
+            .heard_at
+            .as_deref()
+            .map_or("never heard".to_owned(), |at| format!("heard at {}", time(at)));
+        let stale = if source.stale { "STALE, " } else { "" };
+        let state = format!("{stale}{}, {heard}", counted(source.workflows, "workflow"));
+        let lines =
+            [state].into_iter().chain(source.problem.clone()).chain(source.warnings.clone());
+        lines.map(|line| ("Source", format!("{}: {line}", source.name)))
+    });
     let summary = [
         ("Node", format!("{}, version {}", status.role, status.version)),
         ("Release", release),
@@ -56,5 +68,5 @@ fn describe(status: &Status) -> String {
     let unpublished =
         unpublished.map(|why| format!("The latest files were not published:\n{why}\n\n"));
     let problems = unpublished.unwrap_or_default() + &problems;
-    format!("{}\n\n{problems}", fields(summary.into_iter().chain(boosts)))
+    format!("{}\n\n{problems}", fields(summary.into_iter().chain(boosts).chain(sources)))
 }

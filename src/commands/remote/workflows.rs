@@ -60,9 +60,10 @@ pub fn list(List { workflow, remote }: List) -> Result<(), Failure> {
     let header = ["WORKFLOW", "OWNER", "TASKS", "LATEST RUN", "NEXT TICK", "SCHEDULE"];
     remote.format.list(&client.list(&["workflows"], &(), None)?, header, |workflow: &Workflow| {
         let latest = workflow.latest_run.as_ref().map(|run| format!("{} {}", run.ds, run.state));
+        let source = workflow.source.as_ref().map(|source| format!(" (in {source})"));
         let kept = workflow.kept_from.map(|release| format!(" (invalid; as in release {release})"));
         [
-            workflow.name.clone() + &optional(&kept),
+            workflow.name.clone() + &optional(&kept.or(source)),
             optional(&workflow.owner),
             workflow.tasks.to_string(),
             optional(&latest),

@@ -52,7 +52,7 @@ impl Node {
         Self::start(settings, workflows, &[])
     }
 
-    fn start(settings: &str, workflows: &[(&str, &str)], options: &[&str]) -> Self {
+    pub fn start(settings: &str, workflows: &[(&str, &str)], options: &[&str]) -> Self {
         let sandbox = Sandbox::with(&[
             ("landfall.yaml", settings),
             (".landfallignore", "serve.log\nopen*\nmart.db*\ncopy/\n"),
@@ -169,7 +169,10 @@ impl Drop for Node {
 const PATIENCE: Duration = Duration::from_secs(90);
 
 fn serve(sandbox: &Sandbox, options: &[&str]) -> Child {
-    let mut command = sandbox.command(&["serve", "--listen", "127.0.0.1:0"]);
+    let mut command = sandbox.command(&["serve"]);
+    if !options.contains(&"--listen") {
+        command.args(["--listen", "127.0.0.1:0"]);
+    }
     command.args(options).env("LANDFALL_ADMIN_TOKEN", ADMIN).env("SHOP_PASSWORD", SECRET);
     command.env("LANDFALL_GIT_HOOK_SECRET", HOOK_SECRET).env("no_proxy", "127.0.0.1");
     command.stderr(File::create(sandbox.path("serve.log")).unwrap()).spawn().unwrap()

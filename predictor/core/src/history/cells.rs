@@ -251,7 +251,7 @@ impl<'a> Cells<'a> {
     }
 
     fn refuse(&mut self, column: Column, cause: impl Into<String>) -> Reported {
-        self.report.problem(Problem::in_column(self.place, column.name(), cause));
+        self.report.problem(Problem::in_column(self.place, self.header.name(column), cause));
         Reported
     }
 }

@@ -14,7 +14,7 @@ const MAX_LINES_SEARCHED: u32 = 100;
 const REQUIRED: [Column; 3] = [Column::Workflow, Column::Task, Column::ScheduledAt];
 pub(super) const FEATURE_PREFIX: &str = "feature.";
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Column {
     Workflow,
     Run,
@@ -61,7 +61,12 @@ pub(super) struct Header {
     pub width: usize,
     unknown: Vec<String>,
     faults: Vec<String>,
+    /// What another scheduler's export calls the columns.
+    spellings: Vec<(Column, &'static str)>,
 }
+
+/// Reads the cells of a header.
+pub(super) type Dialect = fn(&[&str]) -> Header;
 
 impl Header {
     pub fn new(cells: &[&str]) -> Self {
@@ -93,6 +98,38 @@ impl Header {
             header.faults.push(format!("a column has no name after `{FEATURE_PREFIX}`"));
         }
         header
+    }
+
+    /// Other columns are ignored without a word. Only `repeatable` ones may be there twice.
+    pub fn respelled(
+        names: &[String],
+        spellings: Vec<(Column, &'static str)>,
+        repeatable: &[Column],
+    ) -> Self {
+        let mut header = Self { width: names.len(), ..Self::default() };
+        for &(column, spelling) in &spellings {
+            let mut positions = (0..names.len()).filter(|&it| names[it] == spelling);
+            header.positions[column as usize] = positions.next();
+            if positions.next().is_some() && !repeatable.contains(&column) {
+                header
+                    .faults
+                    .push(format!("the header has `{spelling}` twice; export only the task's"));
+            }
+        }
+        Self { spellings, ..header }
+    }
+
+    /// As the file has it, or would.
+    pub fn name(&self, column: Column) -> &'static str {
+        self.spellings.iter().find(|it| it.0 == column).map_or(column.name(), |it| it.1)
+    }
+
+    pub fn position(&self, column: Column) -> Option<usize> {
+        self.positions[column as usize]
+    }
+
+    pub fn has(&self, column: Column) -> bool {
+        self.position(column).is_some()
     }
 
     pub fn is_complete(&self) -> bool {
@@ -140,10 +177,16 @@ impl Header {
         let describe = |column: Column| {
             let near = self.unknown.iter().find(|name| resembles(name, column.name()));
             let hint = near.map(|name| format!(" (is it {}?)", quoted(name)));
-            format!("`{}`{}", column.name(), hint.unwrap_or_default())
+            format!("`{}`{}", self.name(column), hint.unwrap_or_default())
         };
         let missing: Vec<_> = self.missing().map(describe).collect();
-        format!("the header has no column {}", missing.join(" or "))
+        let is_airflows = self.unknown.iter().any(|name| name == "dag_id");
+        let hint = if is_airflows {
+            "; for an export of Airflow's, use `import --source airflow`"
+        } else {
+            ""
+        };
+        format!("the header has no column {}{hint}", missing.join(" or "))
     }
 }
 
@@ -155,7 +198,11 @@ pub(super) struct Start {
 }
 
 /// Looks through the first lines of a file for one that names the required columns.
-pub(super) fn locate(opening: &[u8], report: &mut Report) -> Result<Start, Problem> {
+pub(super) fn locate(
+    opening: &[u8],
+    dialect: Dialect,
+    report: &mut Report,
+) -> Result<Start, Problem> {
     let mut above = Vec::new();
     let mut nearest = (Header::default(), 0);
     let mut offset = 0;
@@ -163,7 +210,7 @@ pub(super) fn locate(opening: &[u8], report: &mut Report) -> Result<Start, Probl
         let rest = &opening[offset..];
         let text = rest.split(|&byte| is_line_break(byte)).next().unwrap_or_default();
         for delimiter in DELIMITERS {
-            let header = with_cells(text, delimiter, Header::new);
+            let header = with_cells(text, delimiter, dialect);
             if header.is_complete() {
                 skip_titles(&above, &header, delimiter, report);
                 return Ok(Start { offset, line, delimiter });
@@ -179,6 +226,7 @@ pub(super) fn locate(opening: &[u8], report: &mut Report) -> Result<Start, Probl
         }
     }
 
+    let [workflow, task, tick] = REQUIRED.map(|column| dialect(&[]).name(column));
     let is_binary = |text: &&[u8]| text.contains(&0) || str::from_utf8(text).is_err();
     Err(match (nearest, above.iter().position(is_binary)) {
         ((header, line @ 1..), _) => Problem::at(Place::Line(line), header.describe_missing()),
@@ -188,7 +236,7 @@ pub(super) fn locate(opening: &[u8], report: &mut Report) -> Result<Start, Probl
             Place::Whole,
             format!(
                 "there is no header in the first {MAX_LINES_SEARCHED} lines; a history file is \
-                 CSV with the columns `workflow`, `task` and `scheduled_at`"
+                 CSV with the columns `{workflow}`, `{task}` and `{tick}`"
             ),
         ),
     })
@@ -227,7 +275,7 @@ fn with_cells<T: Default>(line: &[u8], delimiter: u8, look: impl FnOnce(&[&str])
 }
 
 /// `Scheduled At` as `scheduled_at`. A header in the middle of joined files may follow a BOM.
-fn canonical(cell: &str) -> String {
+pub(super) fn canonical(cell: &str) -> String {
     let name = cell.trim_matches(|it: char| it.is_whitespace() || "\u{feff}\"#".contains(it));
     name.to_lowercase().replace([' ', '\u{a0}', '-'], "_")
 }

@@ -1,5 +1,6 @@
 //! What has run: the attempts of a history file or a store, grouped by instance and run.
 
+mod airflow;
 mod builder;
 mod cells;
 mod edges;
@@ -16,7 +17,7 @@ mod write;
 use landfall_scheduler::time::Moment;
 
 pub use builder::HistoryBuilder;
-pub use read::read;
+pub use read::{read, read_airflow};
 pub use report::{HistoryError, Note, Place, Problem};
 pub use row::Row;
 pub use write::{WriteError, write};

@@ -168,6 +168,7 @@ pub fn pooled(task: Task) -> Task {
 pub fn workflow(name: &str, schedule: &str, tasks: Vec<Task>) -> Workflow {
     Workflow {
         name: name.to_owned(),
+        observed: None,
         owner: None,
         timetable: Timetable::cron(schedule, TimeZone::UTC).unwrap(),
         max_active_runs: None,

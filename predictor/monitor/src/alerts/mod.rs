@@ -51,6 +51,7 @@ const KINDS: &[fn(&Case<'_>, &mut Vec<Alert>)] = &[
     service::worker_lost,
     service::host_short,
     service::forecast_stale,
+    service::source_stale,
     service::publish_rejected,
 ];
 

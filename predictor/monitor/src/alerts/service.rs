@@ -11,6 +11,7 @@ use super::words::Wording as _;
 
 const WORKER_LOST: &str = "WorkerLost";
 const STALE: &str = "ForecastStale";
+const SOURCE_STALE: &str = "SourceStale";
 const REJECTED: &str = "PublishRejected";
 /// Longer than the longest rest between forecasts, and as long as their priorities stay in force.
 const OLDEST_FORECAST: Millis = Millis::minutes(15);
@@ -67,6 +68,23 @@ pub fn forecast_stale(case: &Case<'_>, raised: &mut Vec<Alert>) {
             "已超过 {OLDEST_FORECAST} 没有新的预测，风险可能无法被发现。\
              任务照常运行，失败和超时仍会告警。请查看服务日志。",
         )));
+    }
+}
+
+/// A source cannot have been heard while Landfall itself was down, so that time does not count.
+pub fn source_stale(case: &Case<'_>, raised: &mut Vec<Alert>) {
+    for source in case.situation.machines.sources.iter().filter(|it| it.is_stale(case.now)) {
+        let (name, length) = (&source.name, source.stale_after);
+        let is_firing = case.were_firing(SOURCE_STALE).any(|it| it.label("source") == Some(name));
+        if is_firing || case.now - case.situation.watching_since > length {
+            let alert =
+                of_resource(SOURCE_STALE, Severity::Warning, "source", name).summary(text!(
+                    "It has not been heard for over {length}, so forecasts and alerts of its \
+                 workflows rest on old news.",
+                    "已超过 {length} 没有收到它的数据，其工作流的预测和告警可能已过时。",
+                ));
+            raised.push(alert.with(annotation::LOG, source.problem.as_deref().unwrap_or_default()));
+        }
     }
 }
 

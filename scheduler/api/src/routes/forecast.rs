@@ -1,6 +1,6 @@
 //! The live forecast, and the priorities that come from it.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -85,6 +85,11 @@ pub struct Priority {
     pub latest_start: Option<String>,
     /// Null unless the dispatcher now starts it earlier than `prioritize: graph` would.
     pub promotion: Option<Promotion>,
+    /// For another scheduler: a 32-bit integer, higher first, that means the same in every forecast.
+    /// Null if it leads to no SLA.
+    pub weight: Option<i32>,
+    /// Its run's id in the scheduler that runs it, once that has reported it.
+    pub external_id: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -110,6 +115,8 @@ pub struct ForecastQuery {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct PriorityQuery {
+    /// Only the instances of observed workflows that have a `weight`, or only the others.
+    weighted: Option<bool>,
     workflow: Option<String>,
     task: Option<String>,
 }
@@ -149,8 +156,20 @@ async fn list_priorities(
     let (outlook, first) = resume(&api, &paging).await?;
     let (forecast, zone, view) = (&outlook.forecast, api.zone(), api.view());
     let rows = forecast.rows.iter().enumerate().skip(first);
-    let rows = rows
-        .filter(|(_, row)| row.priority.is_some() && is_named(row, &query.workflow, &query.task));
+    let is_weighted = |at: usize| {
+        forecast.subjects[at].1.is_some_and(|it| {
+            forecast.latest_starts[it.index()].is_some()
+                && outlook.snapshot.graph.run_of(it).settings.observed
+        })
+    };
+    let rows = rows.filter(|&(at, row)| {
+        row.priority.is_some()
+            && is_named(row, &query.workflow, &query.task)
+            && query.weighted.is_none_or(|it| it == is_weighted(at))
+    });
+    let open = api.store().open_runs().await?.into_iter();
+    let external_ids: HashMap<_, _> =
+        open.filter_map(|it| Some((it.id.to_string(), it.external_id?))).collect();
     Ok(Json(page(&api, &outlook, &paging, rows).map(|(at, row)| {
         let latest_start =
             forecast.subjects[at].1.and_then(|it| forecast.latest_starts[it.index()]);
@@ -163,6 +182,8 @@ async fn list_priorities(
             task: row.task.clone(),
             priority: row.priority.unwrap_or_default(),
             latest_start: latest_start.map(|at| at.rfc3339(&zone)),
+            weight: latest_start.map(weight),
+            external_id: external_ids.get(&row.run).cloned(),
             promotion: promotion.map(|promotion| Promotion {
                 places: promotion.places,
                 sla: match &promotion.reason {
@@ -172,6 +193,13 @@ async fn list_priorities(
             }),
         }
     })))
+}
+
+/// A scheduler keeps a weight from when it made the run, so weights of different forecasts meet.
+/// These are the seconds from the latest start to the year 2085, which fit any `integer` column.
+fn weight(latest_start: Moment) -> i32 {
+    const YEAR_2085: i64 = 3_629_145_600;
+    (YEAR_2085 - latest_start.0 / 1000).clamp(1, i32::MAX.into()) as i32
 }
 
 fn is_named(row: &Row, workflow: &Option<String>, task: &Option<String>) -> bool {

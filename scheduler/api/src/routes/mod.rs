@@ -8,6 +8,7 @@ pub mod attempts;
 pub mod audit;
 pub mod backfills;
 pub mod clear;
+pub mod dates;
 pub mod deliveries;
 pub mod diffs;
 pub mod drafts;
@@ -23,6 +24,7 @@ pub mod risks;
 pub mod runs;
 pub mod sessions;
 pub mod silences;
+pub mod sources;
 pub mod status;
 pub mod test_runs;
 pub mod tokens;
@@ -42,6 +44,7 @@ const GROUPS: &[fn() -> Vec<Route>] = &[
     audit::routes,
     backfills::routes,
     clear::routes,
+    dates::routes,
     deliveries::routes,
     diffs::routes,
     drafts::routes,
@@ -57,6 +60,7 @@ const GROUPS: &[fn() -> Vec<Route>] = &[
     runs::routes,
     sessions::routes,
     silences::routes,
+    sources::routes,
     status::routes,
     test_runs::routes,
     tokens::routes,

@@ -58,6 +58,10 @@ pub struct Run {
     pub started_at: Option<String>,
     #[schema(format = DateTime)]
     pub ended_at: Option<String>,
+    /// The scheduler that runs it. Null for Landfall's own.
+    pub source: Option<String>,
+    /// Its id there. Null until that scheduler has reported it.
+    pub external_id: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
@@ -103,6 +107,8 @@ impl Run {
             backfill: run.backfill.map(|backfill| backfill.0),
             created_at: view.time(run.created_at),
             created_by: run.created_by,
+            source: run.source,
+            external_id: run.external_id,
             started_at: run.started_at.map(|at| view.time(at)),
             ended_at: run.ended_at.map(|at| view.time(at)),
         }

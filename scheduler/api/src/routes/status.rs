@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::releases::Release;
+use super::sources::Source;
 use super::workflows::Boost;
 use crate::Api;
 use crate::access::Need;
@@ -42,6 +43,8 @@ pub struct Status {
     /// `*` stands for the slots that other queues share.
     pub queues: Vec<SlotUse>,
     pub boosts: Vec<Boost>,
+    /// The other schedulers.
+    pub sources: Vec<Source>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -56,6 +59,7 @@ pub struct SlotUse {
     responses((status = OK, description = "As it is now", body = Status)))]
 async fn get_status(State(api): State<Api>) -> Result<Json<Status>> {
     let (status, view) = (api.engine().status().await?, api.view());
+    let sources = Source::all(&api).await?;
     let slots = |all: Vec<engine::SlotUse>| {
         let each = all.into_iter();
         each.map(|it| SlotUse { name: it.name, slots: it.slots, in_use: it.in_use }).collect()
@@ -86,5 +90,6 @@ async fn get_status(State(api): State<Api>) -> Result<Json<Status>> {
         pools: slots(status.pools),
         queues: slots(status.queues),
         boosts: boosts.collect(),
+        sources,
     }))
 }

@@ -49,6 +49,8 @@ pub struct Workflow {
     pub latest_run: Option<Run>,
     /// Its file is invalid, so it runs as it was in this release.
     pub kept_from: Option<i64>,
+    /// The scheduler that runs it. Null for Landfall's own.
+    pub source: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -97,6 +99,7 @@ impl Workflow {
             paused_by: status.paused_by,
             next_tick: status.next_tick.map(|tick| view.time(tick)),
             latest_run: status.latest_run.map(|run| Run::of(run, view)),
+            source: status.source,
             kept_from: status.kept_from.map(|release| release.0),
         }
     }

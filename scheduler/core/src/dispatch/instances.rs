@@ -152,13 +152,24 @@ impl State {
 
     pub fn drive_observed_runs(&mut self, plan: &Plan) {
         self.drives_observed = true;
-        for run in plan.runs().filter(|run| plan.runs[run.index()].settings.observed) {
+        let observed = || plan.runs().filter(|run| plan.runs[run.index()].settings.observed);
+        if observed().next().is_some() {
+            self.reprioritize(plan, self.ranks.clone());
+        }
+        for run in observed() {
             self.unpark(plan, run);
+            for instance in plan.instances_of(run) {
+                let since = self.cells[instance.index()].since;
+                if self.runs[run.index()].ticked {
+                    self.consider(plan, instance, since);
+                    self.announce_settled(plan, since);
+                }
+            }
         }
     }
 
     pub fn reprioritize(&mut self, plan: &Plan, ranks: Ranks) {
-        self.ranks = ranks;
+        self.ranks = if self.drives_observed { ranks.as_observed(plan) } else { ranks };
         self.slots.forget_ready();
         for instance in plan.instances() {
             if self.cells[instance.index()].phase == Phase::Ready {
@@ -251,6 +262,10 @@ impl State {
                 return self.offer(plan, instance);
             }
         };
+        // Only its own scheduler can say that it will not run.
+        if plan.runs[plan.run_of(instance).index()].settings.observed && !self.drives_observed {
+            return;
+        }
         self.decisions.push(Decision::Settled(instance, settled));
         self.end(plan, instance, settled, now);
         self.unannounced.push(instance);

@@ -71,6 +71,7 @@ impl State {
             Phase::Pending if !self.runs[run.index()].ticked => Waiting::Tick { at: record.tick },
             Phase::Pending => match plan.obstacles(instance).first() {
                 Some(obstacle) => Waiting::Obstacle(obstacle.clone()),
+                None if cell.unmet == 0 && record.settings.observed => Waiting::Observed,
                 None => Waiting::Upstream {
                     unmet: upstream_where(|phase| !matches!(phase, Phase::Ended(_))),
                 },

@@ -41,6 +41,8 @@ pub struct RunSettings {
     pub paused: bool,
     /// Another scheduler starts its attempts, and reports them.
     pub observed: bool,
+    /// That scheduler takes Landfall's priorities.
+    pub steered: bool,
     /// For a backfill's run, its turn among those of backfills, lowest first.
     pub backfill: Option<u32>,
 }

@@ -60,7 +60,8 @@ impl Board {
             let Some(live) = lives[plan.run_of(id).index()] else { return Progress::FRESH };
             let instance = &live.instances[plan.position(id)];
             let attempt = live.running.get(&instance.task).map(|it| &ledger.attempts[it].0);
-            progress_of(instance, attempt.map(|attempt| attempt.started_at))
+            let observed = live.observed_starts.get(&instance.task).copied();
+            progress_of(instance, attempt.map(|attempt| attempt.started_at).or(observed))
         });
         let mut board = Self {
             graph: Arc::new(graph),

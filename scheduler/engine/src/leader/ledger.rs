@@ -50,6 +50,9 @@ pub(crate) struct LiveRun {
     /// Of each task's latest attempt.
     pub outputs: HashMap<String, Outputs>,
     pub running: HashMap<String, AttemptKey>,
+    /// Of an observed run: when each running attempt started, by task. They are not among the
+    /// ledger's `attempts`, since no worker has them.
+    pub observed_starts: HashMap<String, Moment>,
     /// When it was made or last reopened.
     pub opened_at: Moment,
 }
@@ -134,6 +137,10 @@ impl Ledger {
         }
         for attempt in store.running_attempts().await? {
             let Some(live) = ledger.runs.get_mut(&attempt.run) else { continue };
+            if live.run.source.is_some() {
+                live.observed_starts.insert(attempt.task, attempt.started_at);
+                continue;
+            }
             let Ok(position) = live.position(&attempt.task) else { continue };
             live.running.insert(attempt.task.clone(), attempt.id);
             ledger.attempts.insert(attempt.id, (attempt, position));
@@ -172,6 +179,7 @@ impl Ledger {
                 source: own.unwrap_or_else(|| self.light_source(&run, &instances)),
                 outputs: self.store().outputs_of(key).await?.into_iter().collect(),
                 running: HashMap::new(),
+                observed_starts: HashMap::new(),
                 opened_at: run.created_at,
                 instances,
                 run,
@@ -185,6 +193,7 @@ impl Ledger {
     pub fn light_source(&self, run: &Run, instances: &[Instance]) -> Source {
         let latest = self.latest(&run.workflow).ok().filter(|_| !run.is_open());
         latest
+            .filter(|latest| latest.version.workflow.observed.is_some() == run.source.is_some())
             .filter(|latest| fits(&latest.version, instances))
             .unwrap_or_else(|| Source::detached(Version::names_only(run, instances)))
     }
@@ -206,6 +215,8 @@ impl Ledger {
             created_by: None,
             started_at: None,
             ended_at: None,
+            source: self.source_of(workflow).map(str::to_owned),
+            external_id: None,
         }
     }
 
@@ -214,7 +225,8 @@ impl Ledger {
         let instances = fresh_instances(&run, &source.version);
         self.batch.changes.push(Change::AddRun(run.clone(), instances.clone()));
         let (outputs, running, opened_at) = (HashMap::new(), HashMap::new(), run.created_at);
-        let live = LiveRun { run, instances, source, outputs, running, opened_at };
+        let observed_starts = HashMap::new();
+        let live = LiveRun { run, instances, source, outputs, running, observed_starts, opened_at };
         &self.runs.entry(live.run.id).or_insert(live).run
     }
 
@@ -319,8 +331,21 @@ impl Ledger {
         })
     }
 
+    /// An observed run follows today's structure, with the tasks that it has itself.
+    pub fn observed_source(&self, run: &Run, tasks: Vec<String>) -> Option<Source> {
+        let current = self.current.as_ref()?;
+        let workflow =
+            current.mirror.shaped(&current.project, run.source.as_ref()?, &run.workflow, tasks)?;
+        Some(Source::detached(Version::new(run.release, &current.project, Arc::new(workflow), &[])))
+    }
+
     /// `None` if the release cannot be read any more, which fails only this run's attempts.
     async fn own_source(&self, run: &Run, instances: &[Instance]) -> Result<Option<Source>> {
+        if run.source.is_some() {
+            return Ok(
+                self.observed_source(run, instances.iter().map(|it| it.task.clone()).collect())
+            );
+        }
         let loaded = match self.engine.release(run.release).await {
             Err(EngineError::UnreadableRelease { .. } | EngineError::Refused(_)) => {
                 return Ok(None);
@@ -343,7 +368,7 @@ fn fits(version: &Version, instances: &[Instance]) -> bool {
     version.workflow.tasks.iter().map(|it| &it.name).eq(instances.iter().map(|it| &it.task))
 }
 
-fn fresh_instances(run: &Run, version: &Version) -> Vec<Instance> {
+pub(crate) fn fresh_instances(run: &Run, version: &Version) -> Vec<Instance> {
     let workflow = if run.origin == Origin::Alone { &version.alone } else { &version.workflow };
     let instances = workflow.tasks.iter().zip(0..).map(|(task, position)| Instance {
         run: run.id,

@@ -29,9 +29,9 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 pub(crate) use self::hands::Hands;
 use self::hands::Kind;
-pub(crate) use self::ledger::{Ledger, Outdated, Source};
+pub(crate) use self::ledger::{Ledger, LiveRun, Outdated, Source, fresh_instances};
 use self::office::{Office, Terms};
-pub(crate) use self::upstream::could_meet;
+pub(crate) use self::upstream::{RunIndex, could_meet};
 pub(crate) use self::view::View;
 use crate::engine::{POLL, Request};
 use crate::error::Result;

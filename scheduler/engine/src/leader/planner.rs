@@ -134,8 +134,11 @@ impl<'a> Draft<'a> {
             key: run.id.0 as u64,
             settings: RunSettings {
                 paused: run.is_open() && !is_alone && self.ledger.is_paused(&run.workflow),
-                observed: false,
-                backfill: self.turns.get(&run.id).copied(),
+                backfill: match run.source {
+                    Some(_) => (run.origin == Origin::Backfill).then_some(0),
+                    None => self.turns.get(&run.id).copied(),
+                },
+                ..RunSettings::default()
             },
         }
     }
@@ -171,7 +174,10 @@ impl<'a> Draft<'a> {
         let (Some(tick), Some(state)) = (tick_of(wanted), ledger.workflows.get(name)) else {
             return Found::Missing;
         };
-        let is_early = workflow.timetable.start().is_none() && tick.at <= state.first_published;
+        // An observed workflow had a past before Landfall first heard of it.
+        let is_early = workflow.observed.is_none()
+            && workflow.timetable.start().is_none()
+            && tick.at <= state.first_published;
         let is_pruned = state.pruned_through >= Some(tick.at);
         if is_early || is_pruned { Found::Succeeded } else { Found::Missing }
     }

@@ -17,7 +17,7 @@ pub(super) const LATELY: Millis = Millis::days(2);
 
 /// Some runs of one workflow.
 #[derive(Default)]
-pub(super) struct RunIndex<'a> {
+pub(crate) struct RunIndex<'a> {
     on_schedule: BTreeMap<Moment, &'a Run>,
     by_date: BTreeMap<Date, Vec<&'a Run>>,
 }

@@ -4,6 +4,7 @@ mod backfill;
 mod clear;
 mod downstream;
 mod ending;
+mod observe;
 mod publish;
 mod renames;
 mod rework;
@@ -15,7 +16,7 @@ use landfall_store::{Boost, Change, Instance, Origin, Run, RunKey, RunParams};
 use crate::error::Result;
 use crate::leader::{Ledger, Outdated, Source};
 use crate::releases::Version;
-use crate::{Actor, Affected, Command, Effect, Refusal, Reply, Trigger};
+use crate::{Actor, Affected, Backfill, Clear, Command, Effect, Refusal, Reply, Runs, Trigger};
 
 const LONGEST_BOOST: Millis = Millis::days(7);
 const LARGEST_PARAMS: usize = 64 << 10;
@@ -24,7 +25,9 @@ const MOST_OPEN_INSTANCES: usize = 500_000;
 
 impl Ledger {
     pub async fn apply(&mut self, actor: &Actor, command: Command, now: Moment) -> Result<Reply> {
+        self.must_be_native(&command).await?;
         match command {
+            Command::Push { source, push } => self.observe(actor, &source, push, now).await,
             Command::Trigger(trigger) => Ok(self.trigger(actor, trigger, now)?),
             Command::Pause { workflow } => Ok(self.pause(actor, &workflow, true, now)?),
             Command::Resume { workflow } => Ok(self.pause(actor, &workflow, false, now)?),
@@ -44,6 +47,37 @@ impl Ledger {
             Command::Rollback { to } => self.roll_back(actor, to, now).await,
             Command::Test { files, trial } => self.test(actor, files, trial, now).await,
         }
+    }
+
+    /// Refuses a command that would act on what another scheduler runs.
+    async fn must_be_native(&self, command: &Command) -> Result<()> {
+        let (workflow, source) = match command {
+            Command::Trigger(Trigger { workflow, .. })
+            | Command::Pause { workflow }
+            | Command::Resume { workflow }
+            | Command::Boost { workflow, .. }
+            | Command::Backfill(Backfill { workflow, .. })
+            | Command::Clear(Clear { runs: Runs::Dates { workflow, .. }, .. }) => {
+                (workflow.clone(), self.source_of(workflow).map(str::to_owned))
+            }
+            Command::Kill { run, .. }
+            | Command::Mark { run, .. }
+            | Command::Clear(Clear { runs: Runs::One(run), .. }) => {
+                let run = self.store().run(*run).await?;
+                run.map(|run| (run.workflow, run.source)).unwrap_or_default()
+            }
+            _ => return Ok(()),
+        };
+        let Some(source) = source else { return Ok(()) };
+        Err(Refusal::Conflict(format!(
+            "`{workflow}` is run by `{source}`, and Landfall only observes it; do that there"
+        )))?
+    }
+
+    /// The scheduler that runs a workflow of the current release, if that is not Landfall.
+    pub fn source_of(&self, workflow: &str) -> Option<&str> {
+        let version = self.current.as_ref()?.versions.get(workflow)?;
+        Some(&version.workflow.observed.as_ref()?.source)
     }
 
     fn trigger(&mut self, actor: &Actor, trigger: Trigger, now: Moment) -> Result<Reply, Refusal> {

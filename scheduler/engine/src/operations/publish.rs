@@ -186,6 +186,14 @@ impl Ledger {
         }
         for (name, workflow) in &project.definitions.workflows {
             let start = workflow.timetable.start();
+            // Its schedule goes on from the last tick that the other scheduler ran.
+            if workflow.observed.is_none()
+                && self.source_of(name).is_some()
+                && let Some(state) = self.workflows.get_mut(name)
+            {
+                state.paused_by = None;
+                self.batch.changes.push(Change::PutWorkflow(state.clone()));
+            }
             if !self.workflows.contains_key(name) {
                 self.batch.changes.push(Change::PutWorkflow(WorkflowState {
                     name: name.clone(),

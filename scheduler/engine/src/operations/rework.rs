@@ -48,6 +48,10 @@ impl Rework {
         if live.run.origin == Origin::Test {
             return Err(Refusal::Conflict("a test run cannot be repeated".to_owned()).into());
         }
+        // One that is downstream, or from before its workflow was moved to Landfall.
+        if live.run.source.is_some() {
+            return Ok(());
+        }
         let source = ledger.source(name, repeat.release, Some(live.run.release)).await?;
         let workflow = &source.version.workflow;
         let mut earlier: HashMap<&str, _> =
@@ -122,6 +126,7 @@ impl Rework {
             let live = &ledger.runs[&run];
             let is_freed = |it: &&Instance| {
                 it.state == InstanceState::Blocked
+                    && live.run.source.is_none()
                     && tasks.contains(&it.task)
                     && !marked.contains(&(run, it.task.clone()))
             };

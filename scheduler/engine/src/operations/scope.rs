@@ -62,7 +62,7 @@ impl Ledger {
         for project in self.current.iter().map(|it| &*it.project).chain([project]) {
             for (name, workflow) in &project.definitions.workflows {
                 let named = workflow.tasks.iter().map(|task| &task.owner).chain([&workflow.owner]);
-                let file = &*project.details[name].file;
+                let Some(file) = project.details.get(name).map(|it| &*it.file) else { continue };
                 owners.entry(file).or_default().extend(named.map(Option::as_deref));
             }
         }

@@ -12,6 +12,7 @@ use landfall_store::{Release, ReleaseFile, ReleaseKey, Rename, Store};
 pub use self::unpacked::Unpacked;
 pub(crate) use self::version::{Version, name_of};
 use crate::error::Result;
+use crate::observed::Mirror;
 use crate::{EngineError, Refusal};
 
 /// A release, read.
@@ -24,6 +25,10 @@ pub struct LoadedRelease {
     pub(crate) versions: BTreeMap<String, Arc<Version>>,
     /// How many renames there had been when it was read.
     renames: usize,
+    /// What the sources have said. Their workflows and pools are in `project` and `versions`.
+    pub(crate) mirror: Mirror,
+    /// `project` without those.
+    written: Arc<Project>,
 }
 
 /// Reads releases, and shares those that are in use.
@@ -38,6 +43,19 @@ impl LoadedRelease {
     /// A store's current release, for a program that runs no scheduler.
     pub async fn current_in(store: &Store) -> Result<Option<Arc<Self>>> {
         Shelf::new(store.clone()).current().await
+    }
+
+    /// The same release, with other schedulers' workflows as `mirror` has them.
+    pub(crate) fn observing(&self, mirror: Mirror) -> Self {
+        let (mut project, mut versions) = (Arc::clone(&self.written), self.versions.clone());
+        mirror.add_to(&mut project);
+        versions.retain(|_, it| it.workflow.observed.is_none());
+        for workflow in project.definitions.workflows.values().filter(|it| it.observed.is_some()) {
+            let version = Version::new(self.release.id, &project, Arc::clone(workflow), &[]);
+            versions.insert(workflow.name.clone(), Arc::new(version));
+        }
+        let (release, written) = (self.release.clone(), Arc::clone(&self.written));
+        Self { release, project, versions, renames: self.renames, mirror, written }
     }
 
     pub(crate) fn version(&self, workflow: &str) -> Result<&Arc<Version>, Refusal> {
@@ -66,11 +84,21 @@ impl Shelf {
         let renames = self.store.renames().await?;
         let in_use = || self.in_use.lock().expect("nothing panics with it");
         let shared = in_use().get(&key).and_then(Weak::upgrade);
-        if let Some(loaded) = shared.filter(|loaded| loaded.renames == renames.len()) {
-            return Ok(loaded);
+        let mut loaded = match shared.filter(|loaded| loaded.renames == renames.len()) {
+            Some(loaded) => loaded,
+            None => {
+                let release = self.store.release(key).await?;
+                Arc::new(
+                    self.read(release.ok_or_else(|| Refusal::no("release", key))?, &renames)
+                        .await?,
+                )
+            }
+        };
+        if !loaded.project.settings.sources.is_empty()
+            && loaded.mirror.revision != self.store.structure_revision().await?
+        {
+            loaded = Arc::new(loaded.observing(Mirror::read(&self.store).await?));
         }
-        let release = self.store.release(key).await?.ok_or_else(|| Refusal::no("release", key))?;
-        let loaded = Arc::new(self.read(release, &renames).await?);
         let mut in_use = in_use();
         in_use.retain(|_, loaded| loaded.strong_count() > 0);
         in_use.insert(key, Arc::downgrade(&loaded));
@@ -118,7 +146,9 @@ impl Shelf {
             let version = Version::new(key, &project, written, renames);
             (version.workflow.name.clone(), Arc::new(version))
         });
-        Ok(LoadedRelease { versions: versions.collect(), release, project, renames: renames.len() })
+        let (versions, written, mirror) =
+            (versions.collect(), Arc::clone(&project), Mirror::default());
+        Ok(LoadedRelease { versions, release, project, renames: renames.len(), mirror, written })
     }
 
     async fn project_of(&self, release: ReleaseKey) -> Result<Project> {

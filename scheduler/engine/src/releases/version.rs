@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::tz::TimeZone;
 use landfall_project::{Project, TaskDetails};
 use landfall_scheduler::calendar::Timetable;
-use landfall_scheduler::workflow::{CatchUp, Need, Task, Workflow};
+use landfall_scheduler::workflow::{CatchUp, Need, Observed, Task, Workflow};
 use landfall_store::{Instance, ReleaseKey, Rename, Run};
 
 use crate::Refusal;
@@ -46,6 +46,7 @@ impl Version {
             timetable: Timetable::unscheduled(TimeZone::UTC),
             max_active_runs: None,
             catch_up: CatchUp::None,
+            observed: run.source.clone().map(|source| Observed { source, is_steered: false }),
             renamed_from: Vec::new(),
             tasks: instances.iter().map(task).collect(),
         });

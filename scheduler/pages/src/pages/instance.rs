@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use landfall_api::routes::attempts::{Attempt, QueryResult};
 use landfall_api::routes::instances::Instance;
+use landfall_api::routes::runs::Run;
 use landfall_predictor::steering::Reason;
 use landfall_scheduler::time::Millis;
 use landfall_store::{AttemptKey, RunKey};
@@ -32,11 +33,14 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
         vec![Link::new("Workflows", "/workflows"), address::workflow(workflow), address::run(run)];
     page.state = Some(state(&instance.state));
     let tick = spans!["tick ", visit.clock.read(&instance.scheduled_at)];
+    let source = visit.get::<Run>(&path!("runs/{}", run)).await?.source;
+    let mark = source.as_deref().map(words::observed);
     page.subtitle = Line::joined(
-        [format!("For {}", instance.ds).into(), tick, instance.owner.clone().into()],
+        [mark.into(), format!("For {}", instance.ds).into(), tick, instance.owner.clone().into()],
         " · ",
     );
-    if visit.operates(&instance.owner) || visit.operates(&owner_of(&visit, workflow)) {
+    let operates = visit.operates(&instance.owner) || visit.operates(&owner_of(&visit, workflow));
+    if operates && source.is_none() {
         let kill =
             || operations::kill(path!("/api/v1/runs/{}/instances/{}/kill", run, task), &what);
         page.actions = spans![
@@ -60,9 +64,13 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
         attempts(&visit, &path!("runs/{}/attempts?task={}&limit=1000", run, task)).await?;
     let chosen = visit.parsed::<u32>("attempt")?;
     let chosen = attempts.iter().find(|it| Some(it.number) == chosen).or(attempts.last());
-    match chosen {
-        Some(attempt) => page.sections.extend(output(&visit, attempt).await?),
-        None => {
+    match (chosen, source) {
+        (_, Some(source)) => {
+            let advice = Block::Empty(format!("Its log is in {source}.").into());
+            page = page.with(Section::new("log", "Log").with(advice));
+        }
+        (Some(attempt), None) => page.sections.extend(output(&visit, attempt).await?),
+        (None, None) => {
             let advice = Block::Empty(
                 "It has had no attempt. Its log appears here as soon as one starts.".into(),
             );

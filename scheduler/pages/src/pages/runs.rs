@@ -60,7 +60,8 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
     let mut page = Page::new(Tab::Workflows, format!("Run {id}"));
     page.trail = vec![Link::new("Workflows", "/workflows"), address::workflow(&run.workflow)];
     page.state = Some(state(&run.state));
-    if visit.operates(&owner_of(&visit, &run.workflow)) {
+    page.subtitle = run.source.as_deref().map(words::observed).into();
+    if run.source.is_none() && visit.operates(&owner_of(&visit, &run.workflow)) {
         let what = format!("run {id} of {}", run.workflow);
         let kill = run
             .ended_at
@@ -74,7 +75,8 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
         .with("Started by", origin(&run))
         .with("Ended", visit.clock.read_any(&run.ended_at))
         .with("Took", took(&run.started_at, &run.ended_at))
-        .with("Follows", address::release(run.release))
+        .with("Its id there", run.external_id.as_ref().map(code))
+        .with("Follows", run.source.is_none().then(|| address::release(run.release)))
         .with("Parameters", Line::joined(params, " "));
     let rows = instances.iter().map(|it| {
         let tick = clock::parse(&it.scheduled_at);
@@ -163,6 +165,9 @@ fn took(started_at: &Option<String>, ended_at: &Option<String>) -> Option<String
 }
 
 fn origin(run: &Run) -> String {
+    if let Some(source) = &run.source {
+        return format!("{} in {source}", run.origin);
+    }
     match (&*run.origin, &run.created_by) {
         ("hand" | "alone", Some(name)) => name.clone(),
         (origin, _) => origin.to_owned(),

@@ -49,11 +49,13 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
     let run = promise.run.map_or("The run".into(), |run| Line::from(address::run(run.0)));
     let run =
         spans![run, " of ", visit.clock.within(promise.tick, promise.deadline - promise.tick)];
-    page.subtitle = Line::joined([run, promise.owner.clone().into()], " · ");
+    let mark = visit.source_of(workflow).as_deref().map(words::observed);
+    let is_native = mark.is_none();
+    page.subtitle = Line::joined([mark.into(), run, promise.owner.clone().into()], " · ");
     let open = address::task(workflow, task, promise.run.map(|run| run.0));
     page.actions = spans![
         Span::Button(Link::new("Open the task", open.href)),
-        (standing.is_some() && visit.operates(&promise.owner))
+        (is_native && standing.is_some() && visit.operates(&promise.owner))
             .then(|| operations::boost(workflow, task)),
     ];
     let about = path!("{}/{}?tick={}", workflow, task, promise.tick.0);

@@ -10,7 +10,7 @@ use crate::address;
 use crate::parts::graph::{Name, Sketch, downstream, upstream};
 use crate::parts::{operations, record};
 use crate::visit::{Result, Trouble, Visit};
-use crate::words::{code, count, strong};
+use crate::words::{code, count, observed, strong};
 
 const RUNS: u32 = 60;
 const MOST_STEPS: usize = 4;
@@ -27,14 +27,16 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
     let mut page = Page::new(Tab::Workflows, name.1);
     page.trail = vec![Link::new("Workflows", "/workflows"), address::workflow(name.0)];
     let description = details.and_then(|it| it.description.as_deref());
-    page.subtitle = description.map(|text| visit.mask(text)).into();
+    let mark = workflow.observed.as_ref().map(|it| observed(&it.source));
+    let operates = visit.operates(&task.owner) || visit.operates(&workflow.owner);
+    let is_boostable = operates && mark.is_none();
+    page.subtitle = spans![mark, description.map(|text| visit.mask(text))];
     let latest = visit.store().latest_run(name.0).await?;
     let button = |text, link: Link| Span::Button(Link::new(text, link.href));
     page.actions = spans![
         latest.map(|run| button("Latest run", address::task(name.0, name.1, Some(run.id.0)))),
         task.sla.map(|_| button("Its SLA", address::sla(name.0, name.1, None))),
-        (visit.operates(&task.owner) || visit.operates(&workflow.owner))
-            .then(|| operations::boost(name.0, name.1)),
+        is_boostable.then(|| operations::boost(name.0, name.1)),
     ];
 
     let steps = visit.parsed("steps")?.unwrap_or(2).clamp(1, MOST_STEPS);

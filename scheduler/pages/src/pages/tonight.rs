@@ -12,6 +12,7 @@ use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::OutcomeFilter;
 use landfall_web::{Block, Field, Filter, Line, Link, Page, Section, Tab, Table, Tone, spans};
 
+use crate::parts::sources;
 use crate::parts::standing::{self, card};
 use crate::visit::{Result, Visit};
 use crate::words::{self, code, count, margin, percent, some_of};
@@ -57,6 +58,7 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
         (!all.is_empty()).then_some(section)
     };
     Ok(page
+        .with(sources::notices(&visit).await?)
         .with(verdict)
         .with(owner_filter(&visit, &project).map(|it| Section::new("filter", "").with(it)))
         .with(cards("trouble", "In trouble", &bad))

@@ -15,9 +15,9 @@ use landfall_web::{
 use super::tonight::owner_field;
 use crate::address;
 use crate::parts::graph::{MOST_TASKS, Sketch, needs};
-use crate::parts::operations;
+use crate::parts::{operations, sources};
 use crate::visit::{ROWS, Result, Trouble, Visit};
-use crate::words::{code, count, muted, schedule, state};
+use crate::words::{code, count, muted, observed, schedule, state};
 
 const RUNS: usize = 25;
 
@@ -71,6 +71,7 @@ pub async fn list(visit: Arc<Visit>) -> Result<Page> {
         Section::new("workflows", count(names.len(), "workflow")).with(table).with(pager);
     Ok(page
         .with(Section::new("filter", "").with(Block::Filter(filter)))
+        .with(sources::notices(&visit).await?)
         .with(broken(&project))
         .with((found.is_none() || !names.is_empty()).then_some(workflows))
         .with(found))
@@ -82,7 +83,8 @@ fn row(visit: &Visit, it: WorkflowStatus) -> [Line; 6] {
     });
     let description = it.description.map(|text| visit.mask(&text));
     [
-        Line::from(address::workflow(&it.name)).below(description),
+        spans![address::workflow(&it.name), it.source.map(|source| spans![" ", observed(&source)])]
+            .below(description),
         latest,
         schedule(&it.schedule).into(),
         match it.paused_by {
@@ -120,12 +122,14 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
     let next = status.next_tick.filter(|_| status.paused_by.is_none());
     let next = next.map(|tick| spans!["next at ", visit.clock.time(tick)]);
     let description = status.description.map(|text| visit.mask(&text));
+    let source = status.source.as_deref().map(observed);
+    let is_native = source.is_none();
     page.subtitle = Line::joined(
-        [schedule(&status.schedule).into(), next.into(), Line::from(status.owner)],
+        [source.into(), schedule(&status.schedule).into(), next.into(), Line::from(status.owner)],
         " · ",
     )
     .below(description);
-    if visit.operates(&workflow.owner) {
+    if is_native && visit.operates(&workflow.owner) {
         let backfill = workflow.timetable.is_scheduled().then(|| operations::backfill(name));
         page.actions = spans![
             operations::trigger(name),
@@ -133,7 +137,7 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
             operations::pause(name, status.paused_by.is_some())
         ];
     }
-    if visit.publishes() {
+    if is_native && visit.publishes() {
         page.actions.0.push(Span::Button(Link::new("Edit", path!("/edit?workflow={}", name))));
     }
     let kept = status.kept_from.map(|release| {
@@ -196,7 +200,10 @@ async fn grid(visit: &Visit, workflow: &Workflow) -> Result<Section> {
         };
         Link::new(text, address::run(run.id.0).href)
     });
-    let advice = "It has not run yet. Wait for its first tick, or trigger it.";
+    let advice = match workflow.observed {
+        Some(_) => "Its scheduler has reported no run yet.",
+        None => "It has not run yet. Wait for its first tick, or trigger it.",
+    };
     Ok((Section::new("grid", "Runs").note("The latest is on the left"))
         .with(runs.is_empty().then(|| Block::Empty(advice.into())))
         .with(Block::Grid(Grid { runs: heads.collect(), rows: rows.collect() }))

@@ -80,8 +80,9 @@ pub fn card(visit: &Visit, standing: &Standing) -> SlaCard {
     if let Some([low, median, high]) = end.map(|end| end.map(at)) {
         marks.extend([stretch(Paint::Range, low, high), Mark::at(Paint::Landing, median)]);
     }
-    let about =
-        standing.owner.iter().cloned().chain([format!("importance {}", standing.importance)]);
+    let source = visit.source_of(workflow).map(|source| format!("run by {source}"));
+    let importance = format!("importance {}", standing.importance);
+    let about = standing.owner.iter().cloned().chain([importance]).chain(source);
     SlaCard {
         state: state(standing),
         name: address::sla(workflow, task, Some(*tick)),

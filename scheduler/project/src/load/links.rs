@@ -6,6 +6,7 @@ use landfall_scheduler::workflow::{Need, Window};
 use petgraph::graph::{DiGraph, NodeIndex};
 
 use super::BrokenWorkflows;
+use super::shared::Shared;
 use super::task::Want;
 use super::workflow::Draft;
 use crate::report::{Place, Report};
@@ -108,9 +109,14 @@ pub(super) fn resolve(drafts: &mut [Draft], report: &Report) -> (TaskGraph, Vec<
 pub(super) fn report_loose_ends(
     mut loose_ends: Vec<LooseEnd>,
     drafts: &[Draft],
+    shared: &Shared,
     broken: BrokenWorkflows,
     report: &Report,
 ) {
+    // Only its scheduler knows an observed workflow's tasks.
+    loose_ends.retain(|end| {
+        end.upstream.is_some() || !shared.observes(end.want.split(&drafts[end.draft]).0)
+    });
     if broken == BrokenWorkflows::LeaveOut {
         let is_broken = |draft: &Draft| report.is_broken(draft.file);
         let has_nameless = drafts.iter().any(|draft| draft.is_name_guessed && is_broken(draft));
@@ -132,7 +138,11 @@ fn report_unknown(
     let (workflow, task) = want.split(&drafts[own]);
     let workflows = drafts.iter().map(|draft| draft.workflow.name.as_str());
     let Some(upstream) = upstream.map(|at| &drafts[at]) else {
-        let hint = report.suggest(workflow, workflows, "a workflow is a file under workflows/");
+        let hint = report.suggest(
+            workflow,
+            workflows,
+            "a workflow is a file under workflows/, or is listed under `sources` in landfall.yaml",
+        );
         return report.error(want.place, format!("no workflow named `{workflow}`"), hint);
     };
     if !upstream.is_complete {

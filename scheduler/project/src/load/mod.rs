@@ -7,6 +7,7 @@ mod defaults;
 mod files;
 mod links;
 mod names;
+mod observed;
 mod private;
 mod shared;
 mod task;
@@ -41,7 +42,7 @@ pub(crate) fn load(files: &dyn Files, broken: BrokenWorkflows) -> Result<Project
     let mut room = workflow::MOST_TASKS;
     let read = |file| Draft::read(file, files, &shared, &mut room, &report);
     let mut drafts: Vec<_> = workflow_files.map(read).collect();
-    if drafts.is_empty() {
+    if drafts.is_empty() && shared.settings.sources.is_empty() {
         let hint = "each is a .yaml file in the folder workflows/, beside landfall.yaml";
         report.warn(FileId::SETTINGS.whole(), "the project has no workflows", hint);
     }
@@ -52,7 +53,7 @@ pub(crate) fn load(files: &dyn Files, broken: BrokenWorkflows) -> Result<Project
     for draft in &mut drafts {
         review_actions(draft, files, &shared, &report);
     }
-    links::report_loose_ends(loose_ends, &drafts, broken, &report);
+    links::report_loose_ends(loose_ends, &drafts, &shared, broken, &report);
 
     let is_refused =
         |draft: &Draft| broken == BrokenWorkflows::Refuse && report.is_broken(draft.file);

@@ -37,7 +37,8 @@ pub(crate) fn private_paths(folder: &Folder, store: Option<&Path>) -> BTreeSet<S
         }
         paths.extend(sqlite_file(&url).into_iter().flat_map(database));
     }
-    for source in settings.alerting.secrets() {
+    let logins = settings.sources.values().filter_map(|it| it.airflow.as_ref()?.login.secret());
+    for source in settings.alerting.secrets().chain(logins) {
         if let SecretSource::File(path) = source {
             paths.extend(folder.inner_path(path));
         }

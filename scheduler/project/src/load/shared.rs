@@ -58,6 +58,7 @@ impl Shared {
                 queues.with_keys(Action::KEYS, "`default_queues`", report);
             }
         }
+        let sources = tree.as_ref().map(|tree| super::observed::read(keys.sources, tree, report));
         let owners = keys.owners.into_iter().map(|(name, it)| (name, Owner { run_as: it.run_as }));
         let calendars = keys.calendars.into_iter().map(|(name, calendar)| {
             let place = tree.as_ref().map_or(file.whole(), |it| it.place_of(&["calendars", &name]));
@@ -83,6 +84,7 @@ impl Shared {
                 alerting: Arc::new(alerting.unwrap_or_default()),
                 calendars: calendars.values().cloned().collect(),
                 monitoring: keys.monitoring,
+                sources: sources.unwrap_or_default(),
             },
             calendars,
             vars,
@@ -102,6 +104,11 @@ impl Shared {
             _ => self.connections.contains_key(name),
         };
         !is_read && tree.get(section).is_some_and(|it| !it.is_map() || it.entry(name).is_some())
+    }
+
+    /// Whether a source declares the workflow.
+    pub fn observes(&self, workflow: &str) -> bool {
+        self.settings.sources.values().any(|source| source.workflows.contains_key(workflow))
     }
 
     /// Reports a pool or calendar that is not among the `known`, unless that follows from an error.

@@ -167,7 +167,7 @@ pub(super) fn read_pools(
     pools
 }
 
-fn read_sla(keys: SlaKeys, node: &Node, report: &Report) -> Option<Sla> {
+pub(super) fn read_sla(keys: SlaKeys, node: &Node, report: &Report) -> Option<Sla> {
     let has = |key| node.get(key).is_some();
     let due = match (keys.by, keys.within) {
         (Some(_), None) if has("day") && keys.day.is_none() => return None,

@@ -84,6 +84,7 @@ impl Draft {
                 catch_up: CatchUp::default(),
                 renamed_from: Vec::new(),
                 tasks: Vec::new(),
+                observed: None,
             },
             description: None,
             tasks: Vec::new(),

@@ -2,6 +2,7 @@
 
 pub mod alerting;
 pub mod project;
+pub mod source;
 pub mod task;
 pub mod values;
 pub mod workflow;

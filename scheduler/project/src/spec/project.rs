@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::alerting::{Alerting, Owner};
+use super::source::SourceKeys;
 use super::task::TaskDefaults;
 use super::values::{DayOfWeek, Days, Queue, Slots, Zone};
 use super::{FromTree, PrioritizeWord};
@@ -43,6 +44,8 @@ pub struct ProjectFile {
     _defaults: Option<FromTree<TaskDefaults>>,
     /// Settings for each owner, by name.
     pub owners: BTreeMap<String, Owner>,
+    /// Other schedulers, by name, whose workflows Landfall forecasts and never runs.
+    pub sources: BTreeMap<String, SourceKeys>,
     pub retention: Retention,
     pub limits: Limits,
     pub alerting: Alerting,

@@ -64,7 +64,8 @@ pub fn parse_date(text: &str) -> Result<Date, BadValue> {
         .ok_or_else(|| bad(format!("`{text}` is not a date"), "write it like `2026-03-02`"))
 }
 
-pub(crate) fn parse_name(text: &str) -> Result<String, BadValue> {
+/// The name of a workflow, a task or an owner.
+pub fn parse_name(text: &str) -> Result<String, BadValue> {
     let fault = if text.contains("${{") {
         let hint = "give the key a plain name; with `for_each`, `name` may hold placeholders";
         return Err(bad("this name cannot hold a placeholder", hint));
@@ -129,7 +130,8 @@ fn parse_matcher(text: &str) -> Result<Matcher, BadValue> {
     text.parse().map_err(|error| bad(format!("{error}"), hint))
 }
 
-fn parse_zone(text: &str) -> Result<TimeZone, BadValue> {
+/// A time zone by its IANA name.
+pub fn parse_zone(text: &str) -> Result<TimeZone, BadValue> {
     TimeZone::get(text.trim()).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
         let names: Vec<_> = jiff::tz::db().available().map(|name| name.to_string()).collect();
         let hint = match nearest(text, names.iter().map(String::as_str)) {
@@ -142,7 +144,8 @@ fn parse_zone(text: &str) -> Result<TimeZone, BadValue> {
     })
 }
 
-fn parse_schedule(text: &str) -> Result<Schedule, BadValue> {
+/// A crontab or Quartz expression.
+pub fn parse_schedule(text: &str) -> Result<Schedule, BadValue> {
     let hint = match text.split_whitespace().count() {
         6 | 7 => {
             "the fields of Quartz are second, minute, hour, day, month, weekday and year, \

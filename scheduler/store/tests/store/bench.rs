@@ -103,6 +103,8 @@ pub fn run(id: i64) -> Run {
         created_by: None,
         started_at: None,
         ended_at: None,
+        source: None,
+        external_id: None,
     }
 }
 

@@ -1,0 +1,116 @@
+//! An export of Airflow's `task_instance` joined to `dag_run`, put in a history file's terms.
+
+use jiff::tz::TimeZone;
+
+use super::header::{Column, Header, canonical};
+use super::report::{NoteKind, Place, Report};
+use super::text::is_empty;
+use super::times::{self, Reading};
+
+/// Where a run's tick may be, the best first.
+const TICKS: [&str; 4] = ["run_after", "data_interval_end", "logical_date", "execution_date"];
+/// They wait for other tasks, and that wait is no duration of theirs.
+const SENSORS: [&str; 2] = ["ExternalTaskSensor", "LandfallSensor"];
+const SPELLINGS: [(Column, &str); 8] = [
+    (Column::Workflow, "dag_id"),
+    (Column::Run, "run_id"),
+    (Column::Task, "task_id"),
+    (Column::Attempt, "try_number"),
+    (Column::StartedAt, "start_date"),
+    (Column::EndedAt, "end_date"),
+    (Column::Status, "state"),
+    (Column::Pool, "pool"),
+];
+
+/// The positions of the columns that only Airflow has.
+pub(super) struct Export {
+    ticks: Vec<usize>,
+    map_index: Option<usize>,
+    operator: Option<usize>,
+}
+
+pub(super) fn header(cells: &[&str]) -> Header {
+    let names: Vec<_> = cells.iter().map(|cell| canonical(cell)).collect();
+    let tick = TICKS.into_iter().find(|tick| names.iter().any(|name| name == tick));
+    let spellings = SPELLINGS.into_iter().chain([(Column::ScheduledAt, tick.unwrap_or(TICKS[0]))]);
+    // Both tables have these, and in a joined row they agree.
+    let keys = [Column::Workflow, Column::Run];
+    Header::respelled(&names, spellings.collect(), &keys)
+}
+
+impl Export {
+    pub fn new(cells: &[&str], place: Place, report: &mut Report) -> Self {
+        let position = |name: &str| cells.iter().position(|cell| canonical(cell) == name);
+        if position(TICKS[0]).or(position(TICKS[1])).is_none() {
+            report.note(NoteKind::IgnoredColumn, place, || {
+                "with no `run_after` or `data_interval_end`, the logical date counts as the tick; \
+                 in Airflow 2 that is one period early"
+                    .into()
+            });
+        }
+        Self {
+            ticks: TICKS.into_iter().filter_map(position).collect(),
+            map_index: position("map_index"),
+            operator: position("operator"),
+        }
+    }
+
+    /// What is not understood is left as it is, for the reader to refuse.
+    pub fn translate(&self, header: &Header, cells: &[&str]) -> Vec<String> {
+        let at = |position: usize| cells.get(position).map_or("", |cell| cell.trim());
+        let cell = |column| header.cell(cells, column).trim();
+        let (mut start, mut end) = (cell(Column::StartedAt), cell(Column::EndedAt));
+        let instant = |cell: &str| match times::parse(cell, &TimeZone::UTC) {
+            Ok(Reading::Exact(at)) => Some(at),
+            _ => None,
+        };
+        let is_reversed = instant(start).zip(instant(end)).is_some_and(|(start, end)| end < start);
+        let has_run = !is_empty(start) && !is_empty(end) && !is_reversed;
+        let state = cell(Column::Status).to_ascii_lowercase();
+        // An instance that is not in a try keeps the number and the times of its last one.
+        let (status, is_next) = match &*state {
+            "success" if has_run => ("success", false),
+            "failed" | "up_for_retry" if has_run => ("failed", false),
+            "success" | "skipped" => ("skipped", false),
+            "failed" | "up_for_retry" | "removed" | "restarting" | "shutdown" => {
+                ("cancelled", false)
+            }
+            "upstream_failed" => ("cancelled", true),
+            "running" | "deferred" | "up_for_reschedule" | "awaiting_input" => ("running", false),
+            "scheduled" | "queued" => ("", false),
+            none if is_empty(none) || none == "none" => ("", header.has(Column::Status)),
+            _ => (cell(Column::Status), false),
+        };
+        match status {
+            "" if !header.has(Column::Status) => {}
+            "" => (start, end) = ("", ""),
+            "running" => end = "",
+            "skipped" | "cancelled" if !has_run => start = "",
+            _ if self.operator.is_some_and(|it| SENSORS.contains(&at(it))) => start = end,
+            _ => {}
+        }
+        let number = match cell(Column::Attempt).trim_end_matches(".0").parse::<u32>() {
+            Ok(number) => number.saturating_add(is_next.into()).max(1).to_string(),
+            Err(_) => cell(Column::Attempt).to_owned(),
+        };
+        let index = self.map_index.and_then(|it| at(it).trim_end_matches(".0").parse::<u32>().ok());
+        let task =
+            cell(Column::Task).to_owned() + &index.map_or(String::new(), |it| format!("[{it}]"));
+        let tick = self.ticks.iter().map(|&it| at(it)).find(|it| !is_empty(it));
+
+        let mut translated: Vec<_> = cells.iter().map(|&cell| cell.to_owned()).collect();
+        for (column, value) in [
+            (Column::Task, &*task),
+            (Column::ScheduledAt, tick.unwrap_or_default()),
+            (Column::Attempt, &number),
+            (Column::StartedAt, start),
+            (Column::EndedAt, end),
+            (Column::Status, status),
+        ] {
+            if let Some(cell) = header.position(column).and_then(|it| translated.get_mut(it)) {
+                value.clone_into(cell);
+            }
+        }
+        translated
+    }
+}

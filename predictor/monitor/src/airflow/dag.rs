@@ -1,0 +1,206 @@
+//! One DAG: what its tasks say of it, and what only its instances show.
+
+use std::collections::{HashMap, HashSet};
+
+use jiff::Timestamp;
+use landfall_engine::observed::{PushedTask, PushedWorkflow, RunsWhen};
+use landfall_project::parse_name;
+use serde_json::Value;
+
+use super::wire;
+
+/// The pool that stands for `[core] parallelism`.
+pub const PARALLELISM: &str = "(parallelism)";
+
+#[derive(Clone, Debug)]
+pub struct Dag {
+    pub listed: wire::Dag,
+    pub details: wire::Details,
+    pub tasks: Vec<wire::Task>,
+    /// Its `last_parsed_time` when the two above were read, and the time of that.
+    pub parsed: Option<String>,
+    pub read_at: Timestamp,
+    /// By task.
+    pub seen: HashMap<String, Seen>,
+}
+
+/// What the latest run that has shown each of these had.
+#[derive(Clone, Debug, Default)]
+pub struct Seen {
+    priority: Latest<i32>,
+    copies: Latest<u32>,
+    /// `workflow/task`, where the task may end in `*`.
+    targets: Latest<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Latest<T>(Option<(Timestamp, T)>);
+
+impl Dag {
+    /// Goes on from what was pushed before this process began.
+    pub fn recall(&mut self, pushed: &PushedWorkflow) {
+        for task in &pushed.tasks {
+            let seen = self.seen.entry(task.name.clone()).or_default();
+            let across = task.needs.iter().filter(|it| it.contains('/')).cloned().collect();
+            seen.priority.offer(Timestamp::MIN, Some(task.priority));
+            seen.copies.offer(Timestamp::MIN, task.copies);
+            seen.targets.offer(Timestamp::MIN, task.sensor.then_some(across));
+        }
+    }
+
+    pub fn learn<'a>(&mut self, due: Timestamp, of: impl Iterator<Item = &'a wire::Instance>) {
+        let mut copies = HashMap::<&str, u32>::new();
+        for instance in of {
+            let seen = self.seen.entry(instance.task_id.clone()).or_default();
+            seen.priority.offer(due, instance.priority_weight);
+            seen.targets.offer(due, targets(&instance.rendered_fields));
+            if instance.map_index >= 0 {
+                let count = copies.entry(&instance.task_id).or_default();
+                *count += 1;
+                seen.copies.offer(due, Some(*count));
+            } else if instance.latest.state() == "success" && seen.copies.0.is_some() {
+                seen.copies.offer(due, Some(0));
+            }
+        }
+    }
+
+    /// The pool that stands for its `max_active_tasks`, if that can limit it.
+    pub fn own_pool(&self) -> Option<(String, u32)> {
+        let copies = |task: &wire::Task| self.seen.get(&task.task_id)?.copies.get().copied();
+        let count: u32 = self.tasks.iter().map(|it| copies(it).unwrap_or(1)).sum();
+        let most = self.listed.max_active_tasks.filter(|it| (1..count).contains(it))?;
+        Some((format!("({})", self.listed.dag_id), most))
+    }
+
+    /// Its tasks, upstream first. `resolve` gives the tasks that a sensor's target stands for, and
+    /// `producers` are what its first tasks wait for.
+    pub fn pushed_tasks(
+        &self,
+        producers: &[String],
+        resolve: impl Fn(&str) -> Vec<String>,
+    ) -> Vec<PushedTask> {
+        let mut upstream = HashMap::<&str, Vec<String>>::new();
+        for task in &self.tasks {
+            for below in task.downstream_task_ids.iter().flatten() {
+                upstream.entry(below).or_default().push(task.task_id.clone());
+            }
+        }
+        let (own_pool, unseen) = (self.own_pool().map(|it| (it.0, 1)), Seen::default());
+        let tasks = self.tasks.iter().map(|task| {
+            let seen = self.seen.get(&task.task_id).unwrap_or(&unseen);
+            let mut needs = upstream.remove(&*task.task_id).unwrap_or_else(|| producers.to_vec());
+            let targets = seen.targets.get().filter(|_| is_sensor(task)).into_iter().flatten();
+            let targets: Vec<_> = targets.flat_map(|it| resolve(it)).collect();
+            // What waits for something unknown just takes that long.
+            let sensor = !targets.is_empty();
+            needs.extend(targets);
+            needs.sort();
+            needs.dedup();
+            let slots = task.pool.clone().zip(Some(task.pool_slots.unwrap_or(1.0) as u32));
+            let pools = [slots, own_pool.clone(), Some((PARALLELISM.to_owned(), 1))];
+            // The scheduler ends such a task itself.
+            let is_empty = task.operator_name.as_deref() == Some("EmptyOperator");
+            // Landfall's own weights differ in each run, and say nothing of the DAG.
+            let effective = seen.priority.get().copied().filter(|_| !takes_weights(task));
+            PushedTask {
+                name: task.task_id.clone(),
+                owner: task.owner.clone().filter(|it| it != "airflow" && parse_name(it).is_ok()),
+                needs,
+                when: match task.trigger_rule.as_deref() {
+                    None | Some("all_success") => RunsWhen::AllSucceeded,
+                    Some("one_failed" | "all_failed") => RunsWhen::AnyFailed,
+                    Some(_) => RunsWhen::AllDone,
+                },
+                needs_past: task.depends_on_past == Some(true),
+                sensor,
+                copies: seen.copies.get().copied().filter(|&it| it > 0),
+                pools: pools.into_iter().flatten().filter(|_| !is_empty).collect(),
+                priority: effective.unwrap_or(task.priority_weight.unwrap_or(1.0) as i32),
+                retries: task.retries.unwrap_or(0.0) as u16,
+                retry_delay_s: task.retry_delay.map_or(0, |it| it.in_seconds().max(0)) as f64,
+                retry_backoff: match &task.retry_exponential_backoff {
+                    Value::Bool(true) => Some(2.0),
+                    factor => factor.as_f64().filter(|&it| it > 1.0),
+                },
+            }
+        });
+        upstream_first(tasks.collect())
+    }
+
+    pub fn lacks_a_task_of<'a>(&self, mut of: impl Iterator<Item = &'a wire::Instance>) -> bool {
+        let names: HashSet<_> = self.tasks.iter().map(|it| &it.task_id).collect();
+        of.any(|it| !names.contains(&it.task_id))
+    }
+
+    pub fn mapped_tasks(&self) -> HashSet<&str> {
+        self.tasks.iter().filter(|it| it.is_mapped == Some(true)).map(|it| &*it.task_id).collect()
+    }
+
+    pub fn takes_weights(&self) -> bool {
+        self.tasks.iter().any(takes_weights)
+    }
+}
+
+impl<T> Latest<T> {
+    fn offer(&mut self, due: Timestamp, value: Option<T>) {
+        if let Some(value) = value.filter(|_| self.0.as_ref().is_none_or(|held| held.0 <= due)) {
+            self.0 = Some((due, value));
+        }
+    }
+
+    fn get(&self) -> Option<&T> {
+        self.0.as_ref().map(|held| &held.1)
+    }
+}
+
+fn takes_weights(task: &wire::Task) -> bool {
+    task.weight_rule.as_ref().is_some_and(|it| it.ends_with(".LandfallWeight"))
+}
+
+/// By its arguments, so that subclasses count. `ExternalTaskMarker` has neither.
+fn is_sensor(task: &wire::Task) -> bool {
+    let mut fields = task.template_fields.iter().flatten();
+    fields.any(|it| it == "external_task_ids" || it == "landfall_task")
+}
+
+/// `None` until its arguments have been rendered, which happens when it first starts.
+fn targets(fields: &wire::Targets) -> Option<Vec<String>> {
+    if let Some(workflow) = fields.landfall_workflow.as_str() {
+        return Some(vec![format!("{workflow}/{}", fields.landfall_task.as_str()?)]);
+    }
+    let dag = fields.external_dag_id.as_str()?;
+    let listed = fields.external_task_ids.as_array().into_iter().flatten();
+    let named = listed.chain([&fields.external_task_id]).filter_map(Value::as_str);
+    let mut targets: Vec<_> = named.map(|task| format!("{dag}/{task}")).collect();
+    if targets.is_empty() {
+        let group = fields.external_task_group_id.as_str().map(|it| format!("{it}."));
+        targets.push(format!("{dag}/{}*", group.unwrap_or_default()));
+    }
+    Some(targets)
+}
+
+/// Airflow lists tasks by name, and people read them in the order in which they run.
+fn upstream_first(mut tasks: Vec<PushedTask>) -> Vec<PushedTask> {
+    let positions: HashMap<&str, usize> = tasks.iter().map(|it| &*it.name).zip(0..).collect();
+    let (mut unmet, mut below) = (vec![0; tasks.len()], vec![Vec::new(); tasks.len()]);
+    for (position, task) in tasks.iter().enumerate() {
+        for &above in task.needs.iter().filter_map(|it| positions.get(&**it)) {
+            unmet[position] += 1;
+            below[above].push(position);
+        }
+    }
+    let mut ready: Vec<_> = (0..tasks.len()).filter(|&it| unmet[it] == 0).collect();
+    let mut depths = vec![0; tasks.len()];
+    while let Some(above) = ready.pop() {
+        for &position in &below[above] {
+            depths[position] = depths[position].max(depths[above] + 1);
+            unmet[position] -= 1;
+            ready.extend((unmet[position] == 0).then_some(position));
+        }
+    }
+    let depths: HashMap<String, u32> = tasks.iter().map(|it| it.name.clone()).zip(depths).collect();
+    tasks.sort_by(|one, other| {
+        (depths[&one.name], &one.name).cmp(&(depths[&other.name], &other.name))
+    });
+    tasks
+}

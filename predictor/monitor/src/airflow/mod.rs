@@ -1,0 +1,111 @@
+//! Reads each Airflow that the project names, while this node leads, and pushes what it finds to
+//! the engine as any other scheduler would. It changes nothing in Airflow.
+
+mod client;
+mod dag;
+mod reader;
+mod run;
+mod schedule;
+mod structure;
+mod wire;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use landfall_engine::{Engine, Notice, Role};
+use landfall_project::Airflow;
+use landfall_store::SourceRecord;
+use tokio::sync::broadcast::Receiver;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use self::client::Fault;
+use self::reader::Reader;
+
+const STORE_RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+enum PollError {
+    #[error(transparent)]
+    Airflow(#[from] Fault),
+    #[error("what was read could not be recorded: {0}")]
+    Engine(#[from] landfall_engine::EngineError),
+    #[error("what was read could not be recorded: {0}")]
+    Store(#[from] landfall_store::StoreError),
+}
+
+pub async fn run(engine: Engine) {
+    let mut health = engine.health_changes();
+    while health.wait_for(|it| it.role == Role::Leader).await.is_ok() {
+        tokio::select! {
+            () = lead(&engine) => {}
+            _ = health.wait_for(|it| it.role != Role::Leader) => {}
+        }
+    }
+}
+
+/// Keeps a poller going for each Airflow of the current release.
+async fn lead(engine: &Engine) {
+    let (mut notices, mut polled, mut pollers) =
+        (engine.notices(), BTreeMap::new(), JoinSet::new());
+    loop {
+        let Ok(current) = engine.current_release().await else {
+            sleep(STORE_RETRY).await;
+            continue;
+        };
+        let sources = current.iter().flat_map(|it| &it.project.settings.sources);
+        let wanted: BTreeMap<_, _> =
+            sources.filter_map(|(name, it)| Some((name.clone(), it.airflow.clone()?))).collect();
+        drop(current);
+        if wanted != polled {
+            pollers.shutdown().await;
+            for (name, airflow) in wanted.clone() {
+                pollers.spawn(poll(engine.clone(), name, airflow));
+            }
+            polled = wanted;
+        }
+        publication(&mut notices).await;
+    }
+}
+
+/// Notices that were missed may have held one.
+async fn publication(notices: &mut Receiver<Notice>) {
+    while let Ok(notice) = notices.recv().await {
+        if matches!(notice, Notice::Published(_)) {
+            return;
+        }
+    }
+    sleep(STORE_RETRY).await;
+}
+
+async fn poll(engine: Engine, name: String, airflow: Airflow) {
+    let fresh = || Reader::new(engine.clone(), name.clone(), airflow.clone());
+    let (mut reader, mut last_problem) = (fresh(), None);
+    loop {
+        let rest = sleep(airflow.poll.duration());
+        let mut record =
+            SourceRecord { name: name.clone(), heard_at: None, problem: None, read_until: None };
+        match reader.poll().await {
+            Ok(read_until) => {
+                (record.heard_at, record.read_until) = (Some(landfall_engine::now()), read_until);
+                record.problem = reader.problem();
+            }
+            Err(error) => {
+                // It remembers what it has pushed, which the store may now lack.
+                if !matches!(error, PollError::Airflow(_)) {
+                    reader = fresh();
+                }
+                record.problem = Some(error.to_string());
+            }
+        }
+        if let Some(problem) = record.problem.as_ref().filter(|_| record.problem != last_problem) {
+            tracing::warn!("source `{name}`: {}", problem.escape_debug());
+        }
+        // The scheduler reports a store that is out of reach.
+        let _ = engine.store().note_source(&record).await;
+        last_problem = record.problem;
+        if record.heard_at.is_none() || !reader.has_backlog() {
+            rest.await;
+        }
+    }
+}

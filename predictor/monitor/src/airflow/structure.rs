@@ -1,0 +1,281 @@
+//! All of an Airflow's DAGs, pools and assets, and the workflows that they amount to.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use landfall_engine::observed::PushedWorkflow;
+use landfall_project::{Airflow, ObservedWorkflow, Project};
+use landfall_scheduler::calendar::Timetable;
+use landfall_scheduler::time::{Millis, Moment};
+
+use super::client::{Client, Fault, Result, Version, gather};
+use super::dag::{Dag, PARALLELISM};
+use super::schedule::{self, Ticking};
+use super::wire;
+
+/// Airflow parses each DAG twice a minute, changed or not, so only these many are read again at once.
+const MOST_REREAD: usize = 25;
+/// Of DAGs that start each other through assets.
+const LONGEST_CHAIN: u32 = 8;
+
+#[derive(Default)]
+pub struct Structure {
+    pub dags: BTreeMap<String, Dag>,
+    /// Also those that could not be read.
+    pub listed: BTreeSet<String>,
+    pub problems: Vec<String>,
+    pools: Vec<wire::Pool>,
+    /// By DAG: the tasks whose assets start it, each as its DAG and its own name.
+    producers: BTreeMap<String, BTreeSet<(String, String)>>,
+}
+
+/// What the workflows depend on besides Airflow.
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    pub project: &'a Project,
+    pub source: &'a str,
+    /// As last pushed.
+    pub pushed: &'a BTreeMap<String, PushedWorkflow>,
+    /// By Airflow's clock.
+    pub now: Timestamp,
+}
+
+impl Structure {
+    /// Reads the list of DAGs, and the tasks of the new, the `urgent` and a few more.
+    pub async fn read(
+        &mut self,
+        client: &Client,
+        airflow: &Airflow,
+        urgent: &BTreeSet<String>,
+        Setting { pushed, now, .. }: Setting<'_>,
+    ) -> Result<()> {
+        let by_name = [("order_by", "dag_id".to_owned())];
+        let mut listed: Vec<wire::Dag> =
+            client.list((&["dags"], "dags"), &by_name, usize::MAX).await?;
+        listed.retain(|it| is_observed(airflow, &it.dag_id));
+        self.problems.clear();
+        let assets = if client.version == Version::Two { "datasets" } else { "assets" };
+        let (pools, assets) = (
+            client.list((&["pools"], "pools"), &[], usize::MAX).await,
+            client.list::<wire::Asset>((&[assets], assets), &[], usize::MAX).await,
+        );
+        if let Some(pools) = self.unless_unreadable(pools)? {
+            self.pools = pools;
+        }
+        if let Some(assets) = self.unless_unreadable(assets)? {
+            self.link(&assets);
+        }
+
+        let (mut wanted, mut outdated) = (Vec::new(), Vec::new());
+        for dag in &listed {
+            let Some(known) = self.dags.get_mut(&dag.dag_id) else {
+                wanted.push(dag);
+                continue;
+            };
+            known.listed = dag.clone();
+            if known.parsed != dag.last_parsed_time {
+                outdated.push(((!urgent.contains(&dag.dag_id), known.read_at), dag));
+            }
+        }
+        outdated.sort_by_key(|it| it.0);
+        wanted.extend(outdated.iter().take(MOST_REREAD.max(urgent.len())).map(|it| it.1));
+        let requests = wanted.iter().map(|&dag| read_dag(client, dag, now)).collect();
+        for dag in gather(requests).await? {
+            let Some(mut dag) = self.unless_unreadable(dag)? else { continue };
+            let name = dag.listed.dag_id.clone();
+            match (self.dags.remove(&name), pushed.get(&name)) {
+                (Some(known), _) => dag.seen = known.seen,
+                (None, Some(pushed)) => dag.recall(pushed),
+                (None, None) => {}
+            }
+            self.dags.insert(name, dag);
+        }
+        self.listed = listed.into_iter().map(|it| it.dag_id).collect();
+        self.dags.retain(|name, _| self.listed.contains(name));
+        Ok(())
+    }
+
+    fn unless_unreadable<T>(&mut self, reply: Result<T>) -> Result<Option<T>> {
+        match reply {
+            Err(Fault::Unreadable(problem) | Fault::NotFound(problem)) => {
+                self.problems.push(problem);
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+
+    fn link(&mut self, assets: &[wire::Asset]) {
+        self.producers.clear();
+        for asset in assets {
+            let tasks = asset.producing_tasks.iter();
+            let tasks = tasks.map(|it| (it.dag_id.clone(), it.task_id.clone()));
+            for wire::Consumer { dag_id } in &asset.scheduled_dags {
+                let others = tasks.clone().filter(|it| it.0 != *dag_id);
+                self.producers.entry(dag_id.clone()).or_default().extend(others);
+            }
+        }
+    }
+
+    pub fn pools(&self, airflow: &Airflow) -> BTreeMap<String, u32> {
+        let limited = |it: &wire::Pool| Some((it.name.clone(), u32::try_from(it.slots).ok()?));
+        let own = self.dags.values().filter_map(Dag::own_pool);
+        let all = (PARALLELISM.to_owned(), airflow.parallelism);
+        self.pools.iter().filter_map(limited).chain(own).chain([all]).collect()
+    }
+
+    pub fn workflow(&self, dag: &Dag, setting: Setting<'_>) -> PushedWorkflow {
+        let (name, ticking) = (&dag.listed.dag_id, self.ticking(dag, setting, LONGEST_CHAIN));
+        let producers = self.producers_of(dag).filter(|_| is_started_only_by_assets(dag));
+        let producers: Vec<_> = producers.map(|(dag, task)| format!("{dag}/{task}")).collect();
+        let tasks = dag.pushed_tasks(&producers, |target| self.resolve(target, setting.project));
+        let zone = ticking.as_ref().map(|it| it.zone.clone()).or_else(|| stated_zone(dag));
+        let owners: BTreeSet<_> = tasks.iter().filter_map(|it| it.owner.as_ref()).collect();
+        PushedWorkflow {
+            name: name.clone(),
+            timezone: zone.and_then(|it| Some(it.iana_name()?.to_owned())),
+            schedule: ticking.map(|it| it.crontab),
+            owner: owners.first().filter(|_| owners.len() == 1).map(|&it| it.clone()),
+            paused: dag.listed.is_paused == Some(true),
+            max_active_runs: dag.listed.max_active_runs.filter(|&it| it > 0),
+            takes_weights: dag.takes_weights(),
+            tasks,
+        }
+    }
+
+    /// The timetable that Landfall gives a DAG, and whether runs are due at its very ticks.
+    pub fn timetable(&self, dag: &Dag, setting: Setting<'_>) -> Option<(Timetable, bool)> {
+        let (declared, ticking) =
+            (setting.declared(dag), self.ticking(dag, setting, LONGEST_CHAIN));
+        let zone = declared.and_then(|it| it.timezone.clone());
+        let zone = zone.or_else(|| Some(ticking.as_ref()?.zone.clone())).or(stated_zone(dag));
+        let zone = zone.unwrap_or_else(|| setting.project.definitions.timezone.clone());
+        match declared.and_then(|it| it.schedule.clone()) {
+            Some(schedule) => Some((Timetable::scheduled(schedule, zone), false)),
+            None => {
+                ticking.and_then(|it| Some((Timetable::cron(&it.crontab, zone).ok()?, it.is_exact)))
+            }
+        }
+    }
+
+    fn ticking(&self, dag: &Dag, setting: Setting<'_>, steps: u32) -> Option<Ticking> {
+        if is_started_only_by_assets(dag) {
+            return self.borrowed_ticking(dag, setting, steps.checked_sub(1)?);
+        }
+        let next = dag.listed.next_tick();
+        let former = setting.pushed.get(&dag.listed.dag_id);
+        let former = former.and_then(|it| schedule::zone(it.timezone.as_deref()?));
+        let zones = [
+            setting.declared(dag).and_then(|it| it.timezone.clone()),
+            stated_zone(dag),
+            former.filter(|_| next.is_none()),
+            Some(setting.project.definitions.timezone.clone()),
+            schedule::zone("UTC"),
+        ];
+        let zones: Vec<_> = zones.into_iter().flatten().collect();
+        let ticking = schedule::infer(&dag.listed.timetable_summary, next, &zones)?;
+        // Before its start date and after its end date, no run is to be expected.
+        let timetable = Timetable::cron(&ticking.crontab, ticking.zone.clone()).ok()?;
+        let coming = timetable.next_after(Moment::from(setting.now) + Millis::minutes(2))?.at;
+        let is_in_season = match next {
+            Some(next) => Moment::from(next) < coming + Millis::minutes(1),
+            None => dag.details.end_date.is_none_or(|end| coming <= end.into()),
+        };
+        is_in_season.then_some(ticking)
+    }
+
+    /// A DAG that waits for assets runs once for each tick of its rarest, and then latest, producer.
+    fn borrowed_ticking(&self, dag: &Dag, setting: Setting<'_>, steps: u32) -> Option<Ticking> {
+        let names: BTreeSet<_> = self.producers_of(dag).map(|it| &it.0).collect();
+        let tickings = names.into_iter().map(|it| self.ticking(self.dags.get(it)?, setting, steps));
+        let rarity = |ticking: &Ticking| {
+            let timetable = Timetable::cron(&ticking.crontab, ticking.zone.clone()).ok()?;
+            // Any fixed date serves, and keeps the choice from changing with the hour.
+            let timetable = timetable.starting(jiff::civil::date(2024, 1, 1));
+            let first = timetable.next_after(timetable.start()? - Millis(1))?;
+            let count = timetable.ticks(first.at, first.at + Millis::days(366)).take(400).count();
+            Some((Reverse(count), timetable.next_after(first.at)?.at - first.at, first.at))
+        };
+        let tickings: Vec<_> = tickings.collect::<Option<_>>()?;
+        let rarest = match &tickings[..] {
+            [only] => only,
+            several => several.iter().max_by_key(|it| rarity(it))?,
+        };
+        Some(Ticking { is_exact: false, ..rarest.clone() })
+    }
+
+    /// None if any one of several assets starts it, since an edge would mean all.
+    fn producers_of(&self, dag: &Dag) -> impl Iterator<Item = &(String, String)> {
+        let needs_all = !has_choice(&dag.details.asset_expression);
+        self.producers.get(&dag.listed.dag_id).filter(|_| needs_all).into_iter().flatten()
+    }
+
+    /// The needs that a sensor's target stands for. There are none if Landfall does not know it.
+    fn resolve(&self, target: &str, project: &Project) -> Vec<String> {
+        let Some((workflow, wanted)) = target.split_once('/') else { return Vec::new() };
+        let defined = project.definitions.workflows.get(workflow);
+        let tasks: Vec<&str> = match (defined, self.dags.get(workflow)) {
+            (Some(it), dag) if it.observed.is_none() || dag.is_none() => {
+                it.tasks.iter().map(|task| &*task.name).collect()
+            }
+            (_, dag) => dag.iter().flat_map(|it| &it.tasks).map(|task| &*task.task_id).collect(),
+        };
+        if wanted == "*" && !tasks.is_empty() {
+            return vec![target.to_owned()];
+        }
+        let is_meant = |task: &&str| {
+            wanted.strip_suffix('*').map_or(*task == wanted, |it| task.starts_with(it))
+        };
+        tasks.into_iter().filter(is_meant).map(|task| format!("{workflow}/{task}")).collect()
+    }
+}
+
+impl<'a> Setting<'a> {
+    pub fn declares(&self, name: &str) -> Option<&'a ObservedWorkflow> {
+        self.project.settings.sources.get(self.source)?.workflows.get(name)
+    }
+
+    fn declared(&self, dag: &Dag) -> Option<&'a ObservedWorkflow> {
+        self.declares(&dag.listed.dag_id)
+    }
+}
+
+async fn read_dag(client: &Client, listed: &wire::Dag, now: Timestamp) -> Result<Dag> {
+    let wire::Tasks { tasks } = client.get(&["dags", &listed.dag_id, "tasks"], &[]).await?;
+    Ok(Dag {
+        details: client.get(&["dags", &listed.dag_id, "details"], &[]).await?,
+        listed: listed.clone(),
+        tasks,
+        parsed: listed.last_parsed_time.clone(),
+        read_at: now,
+        seen: Default::default(),
+    })
+}
+
+fn stated_zone(dag: &Dag) -> Option<TimeZone> {
+    schedule::zone(dag.details.timezone.as_deref()?).filter(|it| it.iana_name() != Some("UTC"))
+}
+
+fn is_started_only_by_assets(dag: &Dag) -> bool {
+    let summary = &dag.listed.timetable_summary;
+    matches!(summary.as_str().or(summary["value"].as_str()), Some("Asset" | "Dataset"))
+}
+
+fn has_choice(expression: &serde_json::Value) -> bool {
+    let parts = |key: &str| expression[key].as_array().map_or(&[][..], Vec::as_slice);
+    parts("any").len() > 1 || parts("any").iter().chain(parts("all")).any(has_choice)
+}
+
+pub fn is_observed(airflow: &Airflow, dag: &str) -> bool {
+    airflow.dags.is_empty() || airflow.dags.iter().any(|pattern| matches(pattern, dag))
+}
+
+fn matches(pattern: &str, name: &str) -> bool {
+    let Some((head, rest)) = pattern.split_once('*') else { return pattern == name };
+    let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let inner = name.strip_prefix(head).and_then(|it| it.strip_suffix(tail));
+    let mut parts = middle.split('*');
+    inner.and_then(|it| parts.try_fold(it, |text, part| Some(text.split_once(part)?.1))).is_some()
+}

@@ -1,0 +1,93 @@
+//! Other schedulers: how each is doing, and the route by which one pushes what it has done.
+
+use axum::Extension;
+use axum::extract::State;
+use landfall_engine::now;
+use landfall_engine::observed::{Push, Pushed};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use crate::access::{Caller, Need};
+use crate::audit::Detail;
+use crate::error::{ApiError, Result};
+use crate::extract::{Json, Path};
+use crate::paging::Paging;
+use crate::route::Route;
+use crate::{Api, Page};
+
+const LARGEST_PUSH: usize = 16 << 20;
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::new(Need::Viewer, routes!(list_sources)),
+        Route::new(Need::Operator, routes!(push_to_source))
+            .confidential()
+            .largest_body(LARGEST_PUSH),
+    ]
+}
+
+/// A scheduler whose workflows Landfall observes.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Source {
+    pub name: String,
+    /// `airflow` or `push`.
+    pub kind: String,
+    pub workflows: usize,
+    #[schema(format = DateTime)]
+    pub heard_at: Option<String>,
+    /// It has not been heard within its `stale_after`.
+    pub stale: bool,
+    /// Why the last try to read it failed.
+    pub problem: Option<String>,
+    /// What the project declares and it does not have, and names that it cannot have.
+    pub warnings: Vec<String>,
+}
+
+impl Source {
+    pub(super) async fn all(api: &Api) -> Result<Vec<Self>> {
+        let (statuses, view) = (api.engine().source_statuses().await?, api.view());
+        let sources = statuses.into_iter().map(|status| Self {
+            stale: status.is_stale(now()),
+            name: status.name,
+            kind: if status.is_airflow { "airflow" } else { "push" }.to_owned(),
+            workflows: status.workflows,
+            heard_at: status.heard_at.map(|at| view.time(at)),
+            problem: status.problem.map(|it| view.text(&it)),
+            warnings: status.warnings,
+        });
+        Ok(sources.collect())
+    }
+}
+
+/// List the schedulers that are observed
+#[utoipa::path(get, path = "/api/v1/sources", tag = "sources", params(Paging),
+    responses((status = OK, description = "By name", body = Page<Source>)))]
+async fn list_sources(State(api): State<Api>, paging: Paging) -> Result<Json<Page<Source>>> {
+    Ok(Json(paging.slice(Source::all(&api).await?)?))
+}
+
+/// Push another scheduler's workflows, runs and attempts
+///
+/// It is applied whole or not at all, and the same again changes nothing. An empty one says that
+/// the scheduler is alive.
+#[utoipa::path(post, path = "/api/v1/sources/{name}/push", tag = "sources",
+    params(("name" = String, Path)), request_body = Push,
+    responses((status = OK, description = "What it changed", body = Pushed)))]
+async fn push_to_source(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(name): Path<String>,
+    Json(push): Json<Push>,
+) -> Result<(Extension<Detail>, Json<Pushed>)> {
+    if api.engine().source_statuses().await?.iter().any(|it| it.name == name && it.is_airflow) {
+        return Err(ApiError::conflict(format!(
+            "`{name}` is read from Airflow, and takes no push"
+        )));
+    }
+    let pushed = api.engine().push(caller.operator(), &name, push).await?;
+    api.engine().heard(&name, None).await?;
+    let Pushed { workflows, runs, attempts, .. } = pushed;
+    let detail = format!("workflows: {workflows}, runs: {runs}, attempts: {attempts}");
+    Ok((Extension(Detail(detail)), Json(pushed)))
+}

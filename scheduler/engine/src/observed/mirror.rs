@@ -1,0 +1,234 @@
+//! Makes workflows of what the sources have pushed and what the project declares of them.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use jiff::tz::TimeZone;
+use landfall_project::Project;
+use landfall_scheduler::calendar::Timetable;
+use landfall_scheduler::time::Millis;
+use landfall_scheduler::workflow::{
+    CatchUp, Need, Observed, Retry, Task, When, Window, Workflow, copy_of,
+};
+use landfall_store::{Store, StoreError};
+use serde::{Deserialize, Serialize};
+
+use super::{PushedTask, PushedWorkflow, RunsWhen};
+
+/// Past this many edges between two mapped tasks, each copy needs only its share of the other's.
+const MOST_EDGES: usize = 10_000;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Mirror {
+    pub sources: BTreeMap<String, Structure>,
+    /// The store's, when it was read.
+    pub revision: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Structure {
+    pub pools: BTreeMap<String, u32>,
+    pub workflows: BTreeMap<String, PushedWorkflow>,
+}
+
+/// A task's own name, or that of the mapped task of which it is a copy.
+pub(crate) fn base_name(task: &str) -> &str {
+    copy_of(task).map_or(task, |(base, _)| base)
+}
+
+impl Mirror {
+    pub async fn read(store: &Store) -> Result<Self, StoreError> {
+        let mut mirror = Self::default();
+        for (name, structure, revision) in store.structures().await? {
+            let structure = serde_json::from_str(&structure);
+            let structure = structure.map_err(|error| StoreError::Unreadable(error.to_string()))?;
+            mirror.sources.insert(name, structure);
+            mirror.revision += revision;
+        }
+        Ok(mirror)
+    }
+
+    /// A name that the project has a workflow of, even an invalid one, stays the project's.
+    pub fn add_to(&self, project: &mut Arc<Project>) {
+        for (source, structure) in &self.sources {
+            if !project.settings.sources.contains_key(source) {
+                continue;
+            }
+            let project = Arc::make_mut(project);
+            let pools =
+                structure.pools.iter().map(|(name, &slots)| (pool_name(source, name), slots));
+            project.definitions.pools.extend(pools);
+            for (name, pushed) in &structure.workflows {
+                let is_taken = project.definitions.workflows.contains_key(name)
+                    || project.broken.iter().any(|it| it.workflow == *name);
+                let tasks = pushed.tasks.iter().flat_map(PushedTask::usual_names).collect();
+                if !is_taken && let Some(workflow) = self.shaped(project, source, name, tasks) {
+                    project.definitions.workflows.insert(name.clone(), Arc::new(workflow));
+                }
+            }
+        }
+    }
+
+    pub fn workflow(&self, source: &str, name: &str) -> Option<&PushedWorkflow> {
+        self.sources.get(source)?.workflows.get(name)
+    }
+
+    /// A workflow with just the named tasks, as one of its runs has them.
+    pub fn shaped(
+        &self,
+        project: &Project,
+        source: &str,
+        name: &str,
+        names: Vec<String>,
+    ) -> Option<Workflow> {
+        let pushed = self.workflow(source, name)?;
+        let declared = project.settings.sources.get(source)?.workflows.get(name);
+        let known: HashMap<&str, _> = pushed.tasks.iter().map(|it| (&*it.name, it)).collect();
+        let mut positions = HashMap::<&str, Vec<usize>>::new();
+        for (position, task) in names.iter().enumerate() {
+            positions.entry(base_name(task)).or_default().push(position);
+        }
+        let declared_owner = declared.and_then(|it| it.owner.as_ref());
+        let tasks = names.iter().enumerate().map(|(position, own)| {
+            let base = base_name(own);
+            let keys = declared.and_then(|it| it.tasks.get(base));
+            let mut task = known.get(base).map_or(Task::named(own), |it| it.plain(source, own));
+            let owner = keys.and_then(|it| it.owner.as_ref()).or(declared_owner).cloned();
+            task.owner = owner.or(task.owner).or_else(|| pushed.owner.clone());
+            task.sla = keys.and_then(|it| it.sla);
+            let Some(pushed) = known.get(base) else { return task };
+            let (copies, place) =
+                (positions[base].len(), positions[base].partition_point(|&it| it < position));
+            for need in &pushed.needs {
+                if let Some((workflow, upstream)) = need.split_once('/') {
+                    task.needs.extend(self.across(project, workflow, upstream));
+                } else if let Some(all) = positions.get(&**need) {
+                    let step =
+                        if all.len() * copies > MOST_EDGES { copies.min(all.len()) } else { 1 };
+                    let share = all.iter().skip(place % step).step_by(step);
+                    task.needs.extend(share.map(|&task| Need::SameRun { task }));
+                }
+            }
+            if pushed.needs_past {
+                let window = Window { period: None, offset: -1 };
+                task.needs.push(Need::OtherRuns {
+                    workflow: name.to_owned(),
+                    task: base.to_owned(),
+                    window,
+                });
+            }
+            task
+        });
+        let zone = declared.and_then(|it| it.timezone.clone());
+        let zone = zone.or_else(|| TimeZone::get(pushed.timezone.as_deref()?.trim()).ok());
+        let zone = zone.unwrap_or_else(|| project.definitions.timezone.clone());
+        let schedule = declared.and_then(|it| it.schedule.clone());
+        Some(Workflow {
+            name: name.to_owned(),
+            owner: declared_owner.or(pushed.owner.as_ref()).cloned(),
+            timetable: match schedule.or_else(|| pushed.schedule.as_ref()?.parse().ok()) {
+                Some(schedule) => Timetable::scheduled(schedule, zone),
+                None => Timetable::unscheduled(zone),
+            },
+            max_active_runs: pushed.max_active_runs,
+            catch_up: CatchUp::Latest,
+            renamed_from: Vec::new(),
+            tasks: tasks.collect(),
+            observed: Some(Observed {
+                source: source.to_owned(),
+                is_steered: pushed.takes_weights,
+            }),
+        })
+    }
+
+    /// What Landfall does not know is not waited for, since the other scheduler may well have it.
+    fn across(&self, project: &Project, workflow: &str, task: &str) -> Vec<Need> {
+        let own = project.definitions.workflows.get(workflow).filter(|it| it.observed.is_none());
+        let pushed = project.settings.sources.keys().find_map(|it| self.workflow(it, workflow));
+        let (all, needed): (Vec<&str>, HashSet<&str>) = match (own, pushed) {
+            (Some(own), _) => (own.tasks.iter().map(|it| &*it.name).collect(), HashSet::new()),
+            (None, Some(pushed)) => (
+                pushed.tasks.iter().map(|it| &*it.name).collect(),
+                pushed.tasks.iter().flat_map(|it| &it.needs).map(String::as_str).collect(),
+            ),
+            (None, None) => return Vec::new(),
+        };
+        let meant =
+            all.into_iter().filter(|&it| it == task || (task == "*" && !needed.contains(it)));
+        let need = |task: &str| Need::OtherRuns {
+            workflow: workflow.to_owned(),
+            task: task.to_owned(),
+            window: Window::default(),
+        };
+        meant.map(need).collect()
+    }
+
+    pub fn warnings(&self, project: &Project, source: &str) -> Vec<String> {
+        let Some(structure) = self.sources.get(source).filter(|it| !it.workflows.is_empty()) else {
+            return Vec::new();
+        };
+        let mut warnings = Vec::new();
+        for (name, declared) in &project.settings.sources[source].workflows {
+            let Some(pushed) = structure.workflows.get(name) else {
+                warnings.push(format!("landfall.yaml names `{name}`, which it has not reported"));
+                continue;
+            };
+            let unknown = declared
+                .tasks
+                .keys()
+                .filter(|&it| pushed.tasks.iter().all(|task| task.name != *it));
+            warnings.extend(unknown.map(|task| {
+                format!("landfall.yaml names `{name}/{task}`, which it does not have")
+            }));
+        }
+        for (name, _) in structure.workflows.iter().filter(|(_, it)| !it.paused) {
+            let observed =
+                project.definitions.workflows.get(name).and_then(|it| it.observed.as_ref());
+            if observed.is_none_or(|it| it.source != source) {
+                let holder =
+                    observed.map_or("the project".to_owned(), |it| format!("`{}`", it.source));
+                warnings.push(format!("its `{name}` is not observed, since {holder} has one of that name; both may be running"));
+            }
+        }
+        warnings
+    }
+}
+
+impl PushedTask {
+    pub(crate) fn usual_names(&self) -> Vec<String> {
+        match self.copies {
+            None | Some(0) => vec![self.name.clone()],
+            Some(copies) => (0..copies).map(|index| format!("{}[{index}]", self.name)).collect(),
+        }
+    }
+
+    /// Without its needs. It has no timeout, which only its scheduler can apply.
+    fn plain(&self, source: &str, name: &str) -> Task {
+        Task {
+            owner: self.owner.clone(),
+            when: match self.when {
+                RunsWhen::AllSucceeded => When::AllSucceeded,
+                RunsWhen::AllDone => When::AllDone,
+                RunsWhen::AnyFailed => When::AnyFailed,
+            },
+            pools: self
+                .pools
+                .iter()
+                .map(|(pool, &slots)| (pool_name(source, pool), slots))
+                .collect(),
+            priority: self.priority,
+            retry: Retry {
+                retries: self.retries,
+                delay: Millis::from_seconds(self.retry_delay_s),
+                backoff: self.retry_backoff.unwrap_or(1.0),
+                max_delay: None,
+            },
+            ..Task::named(name)
+        }
+    }
+}
+
+fn pool_name(source: &str, pool: &str) -> String {
+    format!("{source}/{pool}")
+}

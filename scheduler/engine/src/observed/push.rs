@@ -1,0 +1,284 @@
+//! What another scheduler says of itself. These types are also the body of the API's route.
+
+use std::collections::{BTreeMap, HashSet};
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use landfall_project::{BadValue, parse_name, parse_schedule, parse_zone};
+use landfall_scheduler::workflow::copy_of;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// Of one workflow or run, with each copy of a mapped task.
+const MOST_TASKS: usize = 20_000;
+const MOST_PUSHED: usize = 200_000;
+const LONGEST_ID: usize = 500;
+/// The years 1970 to 2999, in seconds. Beyond them lie placeholders for "no time".
+const PLAUSIBLE: std::ops::Range<i64> = 1..32_503_680_000;
+
+/// What it leaves out stays as it was.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Push {
+    /// Slots by pool. They replace all of the source's pools.
+    pub pools: Option<BTreeMap<String, u32>>,
+    /// Each replaces the workflow of its name.
+    pub workflows: Vec<PushedWorkflow>,
+    /// The names of workflows that are gone. Their history stays.
+    pub removed: Vec<String>,
+    pub runs: Vec<PushedRun>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PushedWorkflow {
+    pub name: String,
+    /// Crontab or Quartz.
+    pub schedule: Option<String>,
+    /// By default the project's.
+    pub timezone: Option<String>,
+    pub owner: Option<String>,
+    #[serde(default)]
+    pub paused: bool,
+    pub max_active_runs: Option<u32>,
+    /// Whether the scheduler orders its tasks by Landfall's weights.
+    #[serde(default)]
+    pub takes_weights: bool,
+    pub tasks: Vec<PushedTask>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct PushedTask {
+    #[schema(required)]
+    pub name: String,
+    pub owner: Option<String>,
+    /// `task`, `workflow/task`, or `workflow/*` for the end of that workflow's run.
+    pub needs: Vec<String>,
+    pub when: RunsWhen,
+    /// It also needs itself in the run before.
+    pub needs_past: bool,
+    /// It only waits for what it needs, so the time until that has ended is not its duration.
+    pub sensor: bool,
+    /// Of a mapped task: how many copies a run usually has. They are named `task[0]` and so on.
+    pub copies: Option<u32>,
+    /// The slots that it takes, by pool.
+    pub pools: BTreeMap<String, u32>,
+    /// Higher goes first.
+    pub priority: i32,
+    pub retries: u16,
+    pub retry_delay_s: f64,
+    /// Each further delay is this many times the one before.
+    pub retry_backoff: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RunsWhen {
+    #[default]
+    AllSucceeded,
+    AllDone,
+    AnyFailed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PushedRun {
+    pub workflow: String,
+    /// Any text that tells it from the workflow's other runs.
+    pub id: String,
+    /// Its tick. Like `kind` and `ds`, it is read only when the run is new.
+    #[schema(value_type = String, format = DateTime)]
+    pub scheduled_at: Timestamp,
+    #[serde(default)]
+    pub kind: RunKind,
+    /// By default that which Landfall gives the tick.
+    #[schema(value_type = Option<String>, format = Date)]
+    pub ds: Option<Date>,
+    /// Given, it ends the instances that have not. A run also ends with its last instance.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub ended_at: Option<Timestamp>,
+    #[serde(default)]
+    pub instances: Vec<PushedInstance>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RunKind {
+    #[default]
+    Schedule,
+    Hand,
+    Backfill,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PushedInstance {
+    pub task: String,
+    /// By default it follows from the last attempt and the task's `retries`.
+    pub state: Option<InstanceOutcome>,
+    /// By default the end of its last attempt.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub ended_at: Option<Timestamp>,
+    #[serde(default)]
+    pub attempts: Vec<PushedAttempt>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum InstanceOutcome {
+    Waiting,
+    Success,
+    Skipped,
+    Blocked,
+    Cancelled,
+    Failed,
+}
+
+/// Once it has ended, it never changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PushedAttempt {
+    /// From 1.
+    pub number: u32,
+    pub status: AttemptOutcome,
+    /// When it was given its slots. Without it, waiting for slots is learned as start delay.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub queued_at: Option<Timestamp>,
+    #[schema(value_type = String, format = DateTime)]
+    pub started_at: Timestamp,
+    /// Null while it runs.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub ended_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum AttemptOutcome {
+    Running,
+    Success,
+    Failed,
+    Cancelled,
+}
+
+/// How many of each a push added or changed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Pushed {
+    pub workflows: usize,
+    pub runs: usize,
+    pub attempts: usize,
+    /// The workflows whose runs were passed over, since Landfall or another source has that name.
+    pub ignored: Vec<String>,
+}
+
+impl Push {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// The first fault that can be seen without the store.
+    pub(super) fn check(&self) -> Result<(), String> {
+        if self.runs.iter().map(|run| run.instances.len() + 1).sum::<usize>() > MOST_PUSHED {
+            return Err(format!("a push holds at most {MOST_PUSHED} runs and instances"));
+        }
+        once(self.workflows.iter().map(|it| it.name.clone()).chain(self.removed.clone()))?;
+        once(self.runs.iter().map(|it| format!("{}/{}", it.workflow, it.id)))?;
+        self.workflows.iter().try_for_each(PushedWorkflow::check)?;
+        self.runs.iter().try_for_each(PushedRun::check)
+    }
+}
+
+impl PushedWorkflow {
+    pub fn check(&self) -> Result<(), String> {
+        self.faults().map_err(|fault| format!("workflow `{}`: {fault}", self.name))
+    }
+
+    fn faults(&self) -> Result<(), String> {
+        let owners = self.tasks.iter().map(|it| &it.owner).chain([&self.owner]).flatten();
+        let names = self.tasks.iter().map(|it| &it.name);
+        names.clone().chain(owners).chain([&self.name]).try_for_each(|it| name(it))?;
+        once(names.clone())?;
+        let text = |bad: BadValue| bad.to_string();
+        self.schedule.as_deref().map(parse_schedule).transpose().map_err(text)?;
+        self.timezone.as_deref().map(parse_zone).transpose().map_err(text)?;
+        let count: usize = self.tasks.iter().map(|it| it.copies.unwrap_or(1).max(1) as usize).sum();
+        if !(1..=MOST_TASKS).contains(&count) {
+            return Err(format!("it must have from 1 to {MOST_TASKS} tasks"));
+        }
+        if self.max_active_runs == Some(0) {
+            return Err("`max_active_runs` is at least 1".to_owned());
+        }
+        let names: HashSet<_> = names.collect();
+        for task in &self.tasks {
+            let unknown = task.needs.iter().find(|it| !it.contains('/') && !names.contains(it));
+            let fault = match unknown {
+                Some(need) => format!("needs `{need}`, which the workflow does not have"),
+                None if copy_of(&task.name).is_some() => {
+                    "is named like a copy; use `copies`".to_owned()
+                }
+                None if task.retry_delay_s < 0.0 => "has a negative `retry_delay_s`".to_owned(),
+                None if task.retry_backoff.is_some_and(|it| it < 1.0) => {
+                    "has a `retry_backoff` below 1".to_owned()
+                }
+                None => continue,
+            };
+            return Err(format!("task `{}` {fault}", task.name));
+        }
+        Ok(())
+    }
+}
+
+impl PushedRun {
+    pub fn check(&self) -> Result<(), String> {
+        if !(1..=LONGEST_ID).contains(&self.id.len()) || self.id.contains(char::is_control) {
+            let workflow = &self.workflow;
+            return Err(format!(
+                "the id of a run of `{workflow}` must be one line of 1 to {LONGEST_ID} bytes"
+            ));
+        }
+        self.faults().map_err(|fault| format!("run `{}` of `{}`: {fault}", self.id, self.workflow))
+    }
+
+    fn faults(&self) -> Result<(), String> {
+        if self.instances.len() > MOST_TASKS {
+            return Err(format!("it has more than {MOST_TASKS} instances"));
+        }
+        plausible([Some(self.scheduled_at), self.ended_at])?;
+        once(self.instances.iter().map(|it| &it.task))?;
+        for PushedInstance { task, attempts, ended_at, .. } in &self.instances {
+            name(task)?;
+            plausible([*ended_at])?;
+            once(attempts.iter().map(|it| format!("attempt {} of {task}", it.number)))?;
+            for attempt in attempts {
+                plausible([attempt.queued_at, Some(attempt.started_at), attempt.ended_at])?;
+                let fault = match (attempt.status, attempt.ended_at) {
+                    _ if attempt.number == 0 => "is not numbered from 1",
+                    (AttemptOutcome::Running, None) => continue,
+                    (AttemptOutcome::Running, Some(_)) => "is running, and has `ended_at`",
+                    (_, None) => "has ended, and has no `ended_at`",
+                    (_, Some(end)) if end < attempt.started_at => "ends before it starts",
+                    (_, Some(_)) => continue,
+                };
+                return Err(format!("attempt {} of `{task}` {fault}", attempt.number));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn name(text: &str) -> Result<(), String> {
+    parse_name(text).map(drop).map_err(|bad| format!("`{text}`: {bad}"))
+}
+
+fn plausible<const N: usize>(times: [Option<Timestamp>; N]) -> Result<(), String> {
+    match times.into_iter().flatten().find(|it| !PLAUSIBLE.contains(&it.as_second())) {
+        Some(time) => Err(format!("{time} is not a real time; leave out what is not known")),
+        None => Ok(()),
+    }
+}
+
+fn once(names: impl Iterator<Item = impl ToString>) -> Result<(), String> {
+    let mut seen = HashSet::new();
+    let repeated = names.map(|it| it.to_string()).find(|it| !seen.insert(it.clone()));
+    repeated.map_or(Ok(()), |it| Err(format!("`{it}` is given twice")))
+}

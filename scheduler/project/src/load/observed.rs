@@ -1,0 +1,102 @@
+//! Reads `sources`: the other schedulers.
+
+use std::collections::BTreeMap;
+
+use landfall_scheduler::time::Millis;
+
+use super::task::read_sla;
+use crate::report::Report;
+use crate::spec::source::{AirflowKeys, ObservedWorkflowKeys, SourceKeys};
+use crate::spec::values::parse_name;
+use crate::yaml::Node;
+use crate::{Airflow, Login, ObservedSource, ObservedTask, ObservedWorkflow};
+
+pub(super) fn read(
+    keys: BTreeMap<String, SourceKeys>,
+    tree: &Node,
+    report: &Report,
+) -> BTreeMap<String, ObservedSource> {
+    let sources = keys.into_iter().map(|(name, keys)| {
+        let node = within(tree, &["sources", &name]);
+        check_name(&name, node, report);
+        let usual = if keys.airflow.is_some() { Millis::minutes(5) } else { Millis::hours(1) };
+        let stale_after = keys.stale_after.map_or(usual, |it| it.0);
+        let airflow = keys.airflow.map(|it| airflow(it, within(node, &["airflow"]), report));
+        if airflow.as_ref().is_some_and(|it| it.poll >= stale_after) {
+            let place = node.place_of(&["airflow", "poll"]);
+            report.error(
+                place,
+                "it would go stale between polls",
+                "make `stale_after` longer than `poll`",
+            );
+        }
+        let workflows = keys.workflows.into_iter().map(|(name, keys)| {
+            let node = within(node, &["workflows", &name]);
+            check_name(&name, node, report);
+            (name, workflow(keys, node, report))
+        });
+        (name, ObservedSource { airflow, stale_after, workflows: workflows.collect() })
+    });
+    sources.collect()
+}
+
+fn airflow(keys: AirflowKeys, node: &Node, report: &Report) -> Airflow {
+    let url = keys.url.trim().trim_end_matches('/');
+    let url =
+        ["/api/v1", "/api/v2", "/home"].iter().find_map(|it| url.strip_suffix(it)).unwrap_or(url);
+    let place = node.place_of(&["url"]);
+    match url.strip_prefix("http://").or(url.strip_prefix("https://")) {
+        Some(rest) if rest.contains('@') => {
+            report.error(place, "the URL holds a login", "move it to `user` and `password`");
+        }
+        Some(rest) if !rest.contains([' ', '?', '#']) => {}
+        _ => report.error(
+            place,
+            "this is not Airflow's address",
+            "write it like `http://airflow:8080`",
+        ),
+    }
+    let is_written = |key| node.get(key).is_some();
+    let login = match (keys.user, keys.password, keys.token) {
+        (Some(user), Some(password), None) => Login::Password { user, password },
+        (None, None, Some(token)) => Login::Token(token),
+        _ => Login::None,
+    };
+    if is_written("user") != is_written("password") || (is_written("user") && is_written("token")) {
+        let message = "a login is either `user` with `password`, or `token`";
+        report.error(node.place, message, "write a secret as `{env: NAME}` or `{file: PATH}`");
+    }
+    Airflow {
+        url: url.to_owned(),
+        login,
+        poll: keys.poll.map_or(Millis::seconds(10), |it| it.0).max(Millis::seconds(1)),
+        history: keys.history.map_or(30, |it| it.0 as u32),
+        parallelism: keys.parallelism.map_or(32, |it| it.0 as u32),
+        dags: keys.dags,
+    }
+}
+
+fn workflow(keys: ObservedWorkflowKeys, node: &Node, report: &Report) -> ObservedWorkflow {
+    let tasks = keys.tasks.into_iter().map(|(name, keys)| {
+        let sla =
+            keys.sla.and_then(|sla| read_sla(sla, within(node, &["tasks", &name, "sla"]), report));
+        (name, ObservedTask { owner: keys.owner.map(|it| it.0), sla })
+    });
+    ObservedWorkflow {
+        tasks: tasks.collect(),
+        owner: keys.owner.map(|it| it.0),
+        schedule: keys.schedule.map(|it| it.0),
+        timezone: keys.timezone.map(|it| it.0),
+    }
+}
+
+fn check_name(name: &str, node: &Node, report: &Report) {
+    if let Err(bad) = parse_name(name) {
+        report.error(node.place, bad.message, bad.hint);
+    }
+}
+
+/// The node at a path, or else the last on the way to it.
+fn within<'a>(node: &'a Node, path: &[&str]) -> &'a Node {
+    path.iter().fold(node, |node, key| node.entry(key).map_or(node, |entry| &entry.value))
+}

@@ -1,0 +1,65 @@
+//! Other schedulers, and what the project declares of their workflows.
+
+use std::collections::BTreeMap;
+
+use jiff::tz::TimeZone;
+use landfall_connections::SecretSource;
+use landfall_scheduler::calendar::Schedule;
+use landfall_scheduler::time::Millis;
+use landfall_scheduler::workflow::Sla;
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct ObservedSource {
+    /// `None` for one that pushes.
+    pub airflow: Option<Airflow>,
+    pub stale_after: Millis,
+    pub workflows: BTreeMap<String, ObservedWorkflow>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Airflow {
+    /// Without a final `/`.
+    pub url: String,
+    pub login: Login,
+    pub poll: Millis,
+    /// How many past runs of each DAG are read.
+    pub history: u32,
+    pub parallelism: u32,
+    /// Patterns, in which `*` stands for any text. Empty means every DAG.
+    pub dags: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Login {
+    None,
+    Password { user: String, password: SecretSource },
+    Token(SecretSource),
+}
+
+/// Whatever is given here holds over what the source reports.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct ObservedWorkflow {
+    pub owner: Option<String>,
+    pub schedule: Option<Schedule>,
+    pub timezone: Option<TimeZone>,
+    pub tasks: BTreeMap<String, ObservedTask>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct ObservedTask {
+    pub owner: Option<String>,
+    pub sla: Option<Sla>,
+}
+
+impl Login {
+    pub fn secret(&self) -> Option<&SecretSource> {
+        match self {
+            Self::None => None,
+            Self::Password { password: secret, .. } | Self::Token(secret) => Some(secret),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The keys under `sources`.
+
+use std::collections::BTreeMap;
+
+use landfall_connections::SecretSource;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::task::SlaKeys;
+use super::values::{Cron, Name, Slots, Span, Whole, Zone};
+
+/// Another scheduler. Without `airflow`, it pushes its runs to the API.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Source")]
+pub struct SourceKeys {
+    pub airflow: Option<AirflowKeys>,
+    /// How long it may go unheard before an alert: 5m for Airflow, and otherwise 1h.
+    pub stale_after: Option<Span>,
+    /// Its workflows that have an owner or an SLA, or that a task of the project needs.
+    pub workflows: BTreeMap<String, ObservedWorkflowKeys>,
+}
+
+/// An Airflow 2 or 3, which is read through its REST API.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "Airflow")]
+pub struct AirflowKeys {
+    /// The address of its web pages, such as `http://airflow:8080`.
+    pub url: String,
+    /// A user who may read.
+    pub user: Option<String>,
+    pub password: Option<SecretSource>,
+    /// A bearer token, in place of `user` and `password`.
+    pub token: Option<SecretSource>,
+    /// How often it is asked what has changed: 10s by default.
+    pub poll: Option<Span>,
+    /// How many past runs of each DAG are read at first: 30 by default.
+    pub history: Option<Whole<1, 100>>,
+    /// Airflow's `[core] parallelism`, times the number of its schedulers: 32 by default.
+    pub parallelism: Option<Slots>,
+    /// The DAGs to observe, where `*` stands for any text: by default all.
+    #[serde(default)]
+    pub dags: Vec<String>,
+}
+
+/// What the project says of a workflow that another scheduler runs.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "ObservedWorkflow")]
+pub struct ObservedWorkflowKeys {
+    /// The team or person that answers for it.
+    pub owner: Option<Name>,
+    /// When it runs, where its scheduler does not say.
+    pub schedule: Option<Cron>,
+    /// The zone of its schedule and deadlines, where its scheduler does not say.
+    pub timezone: Option<Zone>,
+    pub tasks: BTreeMap<String, ObservedTaskKeys>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "ObservedTask")]
+pub struct ObservedTaskKeys {
+    /// The team or person that answers for the task: by default the workflow's.
+    pub owner: Option<Name>,
+    pub sla: Option<SlaKeys>,
+}

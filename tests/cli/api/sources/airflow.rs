@@ -1,0 +1,290 @@
+//! Real Airflows with the plugin, running the DAGs of tests/services/airflow/dags. Each has one
+//! night, since its runs cannot be made twice.
+
+use std::fmt::Write as _;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+use reqwest::blocking::Client;
+use serde_json::{Value, json};
+
+use super::time;
+use crate::api::node::{Node, answer};
+use crate::sandbox::{Ran, Sandbox};
+
+const NATIVE: &str = "name: native\ntasks: {load: {shell: 'true'}}";
+const FOLLOWER: &str = "name: follower\ntasks: {mail: {shell: 'true', needs: [orders/report]}}";
+/// Every weight of Landfall's is above this, until the year 2053.
+const WEIGHTED: i64 = 1_000_000_000;
+
+struct Airflow {
+    version: u8,
+    url: String,
+    home: PathBuf,
+    password: String,
+    http: Client,
+}
+
+#[test]
+#[ignore = "needs Airflow 3"]
+fn airflow_3_is_mirrored_forecast_and_steered() {
+    let airflow = Airflow::of_version(3);
+    // Landfall is away, so the first run of `race` must get Airflow's own weights.
+    airflow.resume("race");
+    let alone = airflow.race(|_| true);
+    assert_eq!(alone, [("chores".to_owned(), 50), ("promised".to_owned(), 1)]);
+
+    let node = airflow.observer();
+    airflow.start_the_shop(&node);
+    a_slow_task_puts_its_sla_at_risk(&airflow, &node);
+    the_shop_is_mirrored(&airflow, &node);
+    a_sensor_waits_for_a_native_task(&airflow, &node);
+
+    let steered = airflow.race(|weight| weight > WEIGHTED);
+    airflow.ask("PATCH dags/race", json!({"is_paused": true}));
+    assert_eq!((&*steered[0].0, &steered[1]), ("promised", &("chores".to_owned(), 50)));
+    its_export_has_the_same_attempts(&airflow);
+}
+
+#[test]
+#[ignore = "needs Airflow 2"]
+fn airflow_2_is_mirrored_and_steered() {
+    let airflow = Airflow::of_version(2);
+    let viewer = json!({
+        "username": "landfall", "password": airflow.password, "roles": [{"name": "Viewer"}],
+        "first_name": "-", "last_name": "-", "email": "landfall@example.com",
+    });
+    airflow.ask("POST users", viewer);
+    let node = airflow.observer();
+    airflow.resume("race");
+    airflow.start_the_shop(&node);
+    the_shop_is_mirrored(&airflow, &node);
+    a_sensor_waits_for_a_native_task(&airflow, &node);
+    let steered = airflow.race(|weight| weight > WEIGHTED);
+    airflow.ask("PATCH dags/race", json!({"is_paused": true}));
+    assert_eq!(steered[0].0, "promised");
+}
+
+fn the_shop_is_mirrored(airflow: &Airflow, node: &Node) {
+    let run = patiently("the run of `orders`", || {
+        let run = node.get("runs?workflow=orders")["items"][0].take();
+        assert_ne!(run["state"], "failed");
+        (run["state"] == "success").then_some(run)
+    });
+    let (id, tick) = (&run["id"], time(&run["scheduled_at"]));
+    assert_eq!(shanghai(tick).time(), jiff::civil::time(2, 0, 0, 0));
+    let dag = airflow.ask("GET dags/orders", Value::Null);
+    let next = dag.get("next_dagrun_run_after").unwrap_or(&dag["next_dagrun_create_after"]);
+    assert_eq!(time(&node.get("workflows/orders")["next_tick"]), time(next));
+    assert_eq!(tick + SignedDuration::from_hours(24), time(next));
+
+    let theirs =
+        format!("GET dags/orders/dagRuns/{}/taskInstances", run["external_id"].as_str().unwrap());
+    assert_eq!(airflow.ask(&theirs, Value::Null)["total_entries"], 106);
+    let states = node.pairs(&format!("runs/{id}/instances?limit=1000"), ["task", "state"]);
+    assert_eq!(states.iter().filter(|it| it.ends_with(" success")).count(), 106);
+    assert_eq!(states.len(), 106);
+    let attempts = |task: &str| format!("runs/{id}/attempts?task={task}");
+    assert_eq!(node.pairs(&attempts("flaky"), ["number", "status"]), ["1 failed", "2 success"]);
+    assert_eq!(node.pairs(&attempts("load[2]"), ["number", "status"]), ["1 success"]);
+    let users = node.finds("runs?workflow=users", |it| it["state"] == "success");
+    let snapshot = node.get(&format!("runs/{}/instances/snapshot", users["id"]));
+    let wait = &node.get(&attempts("wait"))["items"][0];
+    assert!(time(&wait["started_at"]) >= time(&snapshot["ended_at"]), "{wait} {snapshot}");
+
+    let task = |dag: &str, name: &str| {
+        node.finds(&format!("workflows/{dag}/tasks?limit=1000"), |it| it["name"] == name)
+    };
+    let flaky = task("orders", "flaky");
+    assert_eq!((&flaky["pools"]["airflow/single"], &flaky["retries"]), (&json!(1), &json!(1)));
+    // It is declared as 1, and has 102 tasks downstream.
+    assert_eq!(flaky["priority"], 103);
+    assert_eq!(task("orders", "wait")["needs"], json!(["users/snapshot"]));
+    assert_eq!(task("orders", "shard_7")["needs"], json!(["load[0]", "load[1]", "load[2]"]));
+    assert_eq!(task("orders", "report")["needs"].as_array().unwrap().len(), 101);
+    assert_eq!(task("users", "snapshot")["owner"], "crm");
+    assert_eq!(task("mart", "build")["needs"], json!(["users/snapshot"]));
+    let mart = node.finds("runs?workflow=mart", |it| it["state"] == "success");
+    assert_eq!((&mart["ds"], time(&mart["scheduled_at"])), (&run["ds"], tick));
+    node.finds("forecast?workflow=mart&task=build", |it| time(&it["scheduled_at"]) == time(next));
+
+    node.finds("runs?workflow=follower", |it| it["state"] == "success");
+    assert_eq!(node.get("sources")["items"][0]["problem"], Value::Null);
+}
+
+/// `crunch` has always taken three seconds, which leaves the SLA fifteen to spare.
+fn a_slow_task_puts_its_sla_at_risk(airflow: &Airflow, node: &Node) {
+    let mut history = String::from("workflow,task,scheduled_at,duration_s\n");
+    for day in 1..=20 {
+        writeln!(history, "slow,crunch,2026-03-{day:02},3\nslow,publish,2026-03-{day:02},582")
+            .unwrap();
+    }
+    node.sandbox.write("copy/history.csv", history);
+    node.output("import . --history copy/history.csv");
+    airflow.trigger("slow");
+    let run = node.finds("runs?workflow=slow", |it| it["state"] == "running");
+    let alert = node.raises("SlaAtRisk", ("workflow", "slow"));
+    let publish = node.get(&format!("runs/{}/instances/publish", run["id"]));
+    assert!(time(&alert["started_at"]) < time(&publish["deadline"]));
+    assert_eq!(alert["labels"]["owner"], "finance");
+    std::fs::write(airflow.home.join("open"), "").unwrap();
+    let path = format!("alerts/{}", alert["id"].as_str().unwrap());
+    patiently("a recovery", || (node.get(&path)["state"] == "resolved").then_some(()));
+}
+
+fn a_sensor_waits_for_a_native_task(airflow: &Airflow, node: &Node) {
+    let run = airflow.trigger("after_native");
+    node.finds("workflows/after_native/tasks", |it| it["needs"] == json!(["native/load"]));
+    let path = format!("GET dags/after_native/dagRuns/{}", run["dag_run_id"].as_str().unwrap());
+    assert_eq!(airflow.ask(&path, Value::Null)["state"], "running");
+    let tick = time(run.get("run_after").unwrap_or(&run["data_interval_end"]));
+    node.output(&format!(
+        "trigger native --wait --ds {}",
+        shanghai(tick).date().yesterday().unwrap()
+    ));
+    node.finds("runs?workflow=after_native", |it| it["state"] == "success");
+}
+
+/// By the query in the docs.
+fn its_export_has_the_same_attempts(airflow: &Airflow) {
+    let docs = include_str!("../../../../docs/sources.md");
+    let query = docs.split_once("```sql\n").unwrap().1.split_once("```").unwrap().0;
+    let script = "import csv, sqlite3, sys
+rows = sqlite3.connect(sys.argv[1], timeout=60).execute(sys.argv[2])
+csv.writer(sys.stdout).writerows([[it[0] for it in rows.description], *rows])";
+    let mut python = Command::new("python3");
+    let export =
+        Ran::of(python.args(["-c", script]).arg(airflow.home.join("airflow.db")).arg(query));
+    assert_eq!(export.stderr, "");
+    let sandbox = Sandbox::with(&[("landfall.yaml", ""), ("export.csv", &export.stdout)]);
+    sandbox.output(&["import", "--history", "export.csv", "--source", "airflow"]);
+    let history = sandbox.output(&["export"]);
+    assert_eq!(history.lines().filter(|it| it.starts_with("orders,")).count(), 107, "{history}");
+}
+
+impl Airflow {
+    fn of_version(version: u8) -> Self {
+        let airflow = Self {
+            version,
+            url: variable(&format!("{version}_URL")),
+            home: variable(&format!("{version}_HOME")).into(),
+            password: variable("_PASSWORD"),
+            http: Client::builder().no_proxy().timeout(PATIENCE).build().unwrap(),
+        };
+        airflow.ask("POST pools", json!({"name": "single", "slots": 1}));
+        airflow
+    }
+
+    /// A service that reads it as a Viewer, and listens where its plugin asks.
+    fn observer(&self) -> Node {
+        let password = self.home.join("password");
+        std::fs::write(&password, &self.password).unwrap();
+        // The project's zone is not the DAGs', which must therefore be worked out.
+        let settings = format!(
+            "
+timezone: Europe/Berlin
+sources:
+  airflow:
+    airflow: {{url: '{}', user: landfall, password: {{file: {}}}, poll: 2s, parallelism: 3}}
+    workflows:
+      orders: {{}}
+      race: {{tasks: {{promised: {{sla: {{within: 1h}}}}}}}}
+      slow: {{owner: finance, tasks: {{publish: {{sla: {{within: 10m}}}}}}}}
+",
+            self.url,
+            password.display()
+        );
+        let address = format!("127.0.0.1:{}", variable(&format!("{}_PLUGIN_PORT", self.version)));
+        let workflows = [("native", NATIVE), ("follower", FOLLOWER)];
+        let node = Node::start(&settings, &workflows, &["--listen", &address]);
+        std::fs::write(self.home.join("token"), node.token("viewer")).unwrap();
+        patiently("its DAGs", || (node.get("sources")["items"][0]["workflows"] == 6).then_some(()));
+        node
+    }
+
+    /// The sensor of `orders` begins to wait before `users` runs, and a native run before both.
+    fn start_the_shop(&self, node: &Node) {
+        self.resume("mart");
+        self.resume("orders");
+        let run = node.finds("runs?workflow=orders", |_| true);
+        let follower = node.json(&format!("trigger follower --ds {}", run["ds"].as_str().unwrap()));
+        node.finds("workflows/orders/tasks", |it| it["needs"] == json!(["users/snapshot"]));
+        node.finds(&format!("runs/{}/instances", follower["id"]), |it| {
+            it["why"]["reason"] == "upstream"
+        });
+        self.resume("users");
+    }
+
+    /// The tasks of a run of `race` in which `promised` had such a weight, as they started.
+    fn race(&self, is_meant: impl Fn(i64) -> bool) -> Vec<(String, i64)> {
+        patiently("a run of `race`", || {
+            let all = self.ask("GET dags/race/dagRuns/~/taskInstances?state=success", Value::Null);
+            let all = all["task_instances"].as_array().unwrap();
+            let weight = |it: &Value| it["priority_weight"].as_i64().unwrap();
+            let promised =
+                all.iter().find(|it| it["task_id"] == "promised" && is_meant(weight(it)))?;
+            let mut run: Vec<_> =
+                all.iter().filter(|it| it["dag_run_id"] == promised["dag_run_id"]).collect();
+            run.sort_by_key(|it| time(&it["start_date"]));
+            let named = |it: &&Value| (it["task_id"].as_str().unwrap().to_owned(), weight(it));
+            (run.len() == 2).then(|| run.iter().map(named).collect())
+        })
+    }
+
+    fn resume(&self, dag: &str) {
+        let path = format!("PATCH dags/{dag}");
+        // Airflow 2 answers before it has parsed its DAGs.
+        patiently(dag, || (self.call(&path, json!({"is_paused": false})).0 == 200).then_some(()));
+    }
+
+    fn trigger(&self, dag: &str) -> Value {
+        self.resume(dag);
+        let body = if self.version == 2 { json!({}) } else { json!({"logical_date": null}) };
+        self.ask(&format!("POST dags/{dag}/dagRuns"), body)
+    }
+
+    fn ask(&self, line: &str, body: Value) -> Value {
+        let (status, reply) = self.call(line, body);
+        assert!(status < 300, "{line}: {status} {reply}");
+        reply
+    }
+
+    fn call(&self, line: &str, body: Value) -> (u16, Value) {
+        let ((method, path), Self { url, password, .. }) = (line.split_once(' ').unwrap(), self);
+        let address = format!("{url}/api/v{}/{path}", self.version - 1);
+        let request = self.http.request(method.parse().unwrap(), address);
+        let request = if self.version == 2 {
+            request.basic_auth("admin", Some(password))
+        } else {
+            let login = json!({"username": "admin", "password": password});
+            let (_, reply) = answer(self.http.post(format!("{url}/auth/token")).json(&login));
+            request.bearer_auth(reply["access_token"].as_str().unwrap())
+        };
+        answer(if body.is_null() { request } else { request.json(&body) })
+    }
+}
+
+const PATIENCE: Duration = Duration::from_mins(5);
+
+/// Airflow takes its time, and each look at it costs.
+fn patiently<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_secs(1));
+    }
+}
+
+fn variable(name: &str) -> String {
+    std::env::var(format!("LANDFALL_TEST_AIRFLOW{name}")).expect("run it through tests/services.sh")
+}
+
+fn shanghai(at: Timestamp) -> jiff::civil::DateTime {
+    TimeZone::get("Asia/Shanghai").unwrap().to_datetime(at)
+}

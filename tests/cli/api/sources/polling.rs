@@ -1,0 +1,167 @@
+//! Reading Airflow through paging, expiry, outages and restarts, against a stand-in.
+
+use serde_json::{Value, json};
+
+use super::seconds_ago;
+use super::stand_in::{StandIn, World};
+use crate::api::node::{ADMIN, Node, SECRET, assert_refused, column, eventually};
+
+const DAY: i64 = 86_400;
+
+fn settings(url: &str, password: &str) -> String {
+    format!(
+        "
+sources:
+  airflow:
+    airflow:
+      url: {url}
+      user: landfall
+      password: {{env: {password}}}
+      poll: 1s
+      history: 3
+      dags: [orders, 'u*s', broken]
+    stale_after: 3s
+    workflows: {{users: {{owner: crm}}}}
+"
+    )
+}
+
+impl World {
+    /// `orders/wait` is a sensor for `users/snapshot`, and is followed by `load` and `report`.
+    fn shop() -> Self {
+        let task = |dag, name, below: &[&str]| json!({"dag_id": dag, "task_id": name, "downstream_task_ids": below, "pool": "default_pool"});
+        let mut sensor = task("orders", "wait", &["load"]);
+        sensor["template_fields"] = json!(["external_dag_id", "external_task_ids"]);
+        let mut tasks =
+            vec![sensor, task("orders", "load", &["report"]), task("orders", "report", &[])];
+        tasks.extend(["broken", "other", "users"].map(|dag| task(dag, "snapshot", &[])));
+        let dags = ["broken", "orders", "other", "users"].map(|it| json!({"dag_id": it}));
+        Self { dags: dags.into(), tasks, ..Self::default() }
+    }
+
+    /// Puts a run of `orders` that was due so many seconds ago, with the states of its tasks. Each
+    /// has taken ten minutes.
+    fn put(&mut self, id: &str, (age, updated): (i64, i64), state: &str, states: [&str; 3]) {
+        self.runs.retain(|it| it["dag_run_id"] != id);
+        self.instances.retain(|it| it["dag_run_id"] != id);
+        let updated_at = seconds_ago(updated);
+        self.runs.push(json!({
+            "dag_id": "orders", "dag_run_id": id, "run_type": "manual", "state": state,
+            "run_after": seconds_ago(age), "logical_date": null, "updated_at": updated_at,
+            "end_date": (state != "running").then(|| seconds_ago(age - 1800)),
+        }));
+        for ((task, state), step) in ["wait", "load", "report"].into_iter().zip(states).zip(0..) {
+            let (has_begun, start) = (!state.is_empty(), age - 600 * step);
+            self.instances.push(json!({
+                "dag_id": "orders", "dag_run_id": id, "task_id": task, "map_index": -1,
+                "state": has_begun.then_some(state), "try_number": u8::from(has_begun),
+                "start_date": has_begun.then(|| seconds_ago(start)), "updated_at": updated_at,
+                "end_date": (has_begun && state != "running").then(|| seconds_ago(start - 600)),
+                "rendered_fields": {"external_dag_id": "users", "external_task_ids": ["snapshot"]},
+            }));
+        }
+    }
+}
+
+fn observe(airflow: &StandIn) -> Node {
+    Node::with_settings(&settings(&airflow.url, "SHOP_PASSWORD"), &[])
+}
+
+fn run_is(node: &Node, id: &str, state: &str) -> Value {
+    node.finds("runs", |it| it["external_id"] == id && it["state"] == state)
+}
+
+#[test]
+fn the_past_is_read_once_through_short_pages_and_a_broken_dag_hides_no_other() {
+    let mut world = World { broken: "broken", ..World::shop() };
+    for days in 1..=5 {
+        world.put(&format!("day{days}"), (days * DAY, DAY / 2), "success", ["success"; 3]);
+    }
+    let airflow = StandIn::start(world);
+    let mut node = observe(&airflow);
+    let source = node.finds("sources", |it| it["heard_at"].is_string());
+    assert!(source["problem"].as_str().unwrap().contains("/dags/broken/tasks with HTTP 500"));
+    assert_eq!(node.pairs("workflows", ["name", "owner"]), ["orders null", "users crm"]);
+    assert_eq!(column(&node.get("runs")["items"], "external_id"), ["day1", "day2", "day3"]);
+    let needs = node.pairs("workflows/orders/tasks", ["name", "needs"]);
+    assert_eq!(needs, [r#"wait ["users/snapshot"]"#, r#"load ["wait"]"#, r#"report ["load"]"#]);
+    let mut durations = node.pairs("runs/1/attempts", ["task", "duration_s"]);
+    durations.sort();
+    assert_eq!((&*durations[2], durations.len()), ("wait 0.0", 3));
+    assert_refused(node.call(ADMIN, "POST sources/airflow/push", json!({})), 409, "takes no push");
+
+    node.crash();
+    airflow.world().paths.clear();
+    airflow.world().broken = "";
+    node.restart();
+    node.finds("sources", |it| it["problem"].is_null() && it["workflows"] == 3);
+    assert_eq!(node.pairs("workflows/orders/tasks", ["name", "needs"]), needs);
+    assert!(!airflow.world().paths.iter().any(|it| it.ends_with("taskInstances")));
+}
+
+#[test]
+fn an_outage_is_shown_and_alerted_and_what_it_hid_is_read_with_a_new_token() {
+    let mut world = World::shop();
+    world.put("tonight", (3600, 0), "running", ["success", "running", ""]);
+    let airflow = StandIn::start(world);
+    let node = observe(&airflow);
+    let run = run_is(&node, "tonight", "running");
+    airflow.world().token += 1;
+    airflow.world().put("tonight", (3600, 0), "running", ["success", "success", "running"]);
+    node.finds(&format!("runs/{}/attempts", run["id"]), |it| it["task"] == "report");
+
+    airflow.world().is_down = true;
+    let alert = node.raises("SourceStale", ("source", "airflow"));
+    eventually("a cause", || node.output("status").contains("HTTP 503").then_some(()));
+    assert!(node.output("status").contains("STALE") && node.page("/").contains("airflow is stale"));
+    airflow.world().put("tonight", (3600, 0), "success", ["success"; 3]);
+    airflow.world().put("unseen", (3000, 0), "success", ["success"; 3]);
+    airflow.world().is_down = false;
+    run_is(&node, "tonight", "success");
+    run_is(&node, "unseen", "success");
+    let path = format!("alerts/{}", alert["id"].as_str().unwrap());
+    eventually("a recovery", || (node.get(&path)["state"] == "resolved").then_some(()));
+}
+
+#[test]
+fn what_people_mark_and_delete_in_airflow_is_followed() {
+    let mut world = World::shop();
+    world.put("marked", (3600, 1800), "failed", ["success", "success", "failed"]);
+    world.put("deleted", (3000, 0), "running", ["success", "running", ""]);
+    let airflow = StandIn::start(world);
+    let node = observe(&airflow);
+    run_is(&node, "marked", "failed");
+    run_is(&node, "deleted", "running");
+    {
+        let mut world = airflow.world();
+        let failed = world.instances.iter_mut().find(|it| it["state"] == "failed").unwrap();
+        (failed["state"], failed["updated_at"]) = (json!("success"), json!(seconds_ago(0)));
+        world.runs.retain(|it| it["dag_run_id"] != "deleted");
+        world.dags.retain(|it| it["dag_id"] == "orders");
+    }
+    run_is(&node, "marked", "success");
+    run_is(&node, "deleted", "cancelled");
+    node.finds("sources", |it| {
+        it["problem"].as_str().is_some_and(|it| it.contains("lists `users`"))
+    });
+    assert_eq!(column(&node.get("workflows")["items"], "name"), ["orders", "users"]);
+}
+
+#[test]
+fn a_wrong_address_or_login_is_named_and_no_password_is_shown() {
+    let airflow = StandIn::start(World::shop());
+    let node = Node::with_settings(&settings(&airflow.url, "UNSET_PASSWORD"), &[]);
+    let says = |words: &str| {
+        node.finds("sources", |it| it["problem"].as_str().is_some_and(|it| it.contains(words)));
+    };
+    says("UNSET_PASSWORD is not set");
+    let right = settings(&airflow.url, "SHOP_PASSWORD");
+    node.sandbox.write("landfall.yaml", right.replace("user: landfall", "user: nobody"));
+    says("did not let `nobody` log in: HTTP 401");
+    node.sandbox
+        .write("landfall.yaml", settings(&format!("{}/elsewhere", airflow.url), "SHOP_PASSWORD"));
+    says("is that Airflow's address?");
+    node.sandbox.write("landfall.yaml", right);
+    node.finds("sources", |it| it["workflows"] == 3);
+    assert!(!node.log().contains(SECRET));
+}

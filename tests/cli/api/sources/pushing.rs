@@ -1,0 +1,201 @@
+//! A scheduler that pushes its structure and attempts.
+
+use serde_json::{Value, json};
+
+use super::{seconds_ago, time};
+use crate::api::node::{ADMIN, Node, assert_refused, eventually};
+
+const SETTINGS: &str = "
+sources:
+  cron:
+    workflows:
+      orders:
+        owner: trade
+        tasks: {report: {sla: {within: 1h}}}
+";
+
+const PUSH: &str = "POST sources/cron/push";
+
+fn orders() -> Value {
+    json!({"name": "orders", "tasks": [
+        {"name": "extract", "retries": 1},
+        {"name": "report", "needs": ["extract"]},
+    ]})
+}
+
+/// From and to so many seconds ago.
+fn attempt(number: u32, status: &str, from: i64, to: Option<i64>) -> Value {
+    json!({"number": number, "status": status, "started_at": seconds_ago(from), "ended_at": to.map(seconds_ago)})
+}
+
+fn run(id: &str, tick: i64, instances: &[(&str, Vec<Value>)]) -> Value {
+    let instances =
+        instances.iter().map(|(task, attempts)| json!({"task": task, "attempts": attempts}));
+    json!({"workflow": "orders", "id": id, "scheduled_at": seconds_ago(tick), "instances": Vec::from_iter(instances)})
+}
+
+/// Twenty days on which each task started two minutes after it could, and took ten.
+fn past() -> Vec<Value> {
+    let day = |tick: i64| {
+        let step = |began| vec![attempt(1, "success", began - 120, Some(began - 720))];
+        run(&format!("past {tick}"), tick, &[("extract", step(tick)), ("report", step(tick - 720))])
+    };
+    (2..22).map(|days| day(days * 86_400)).collect()
+}
+
+#[test]
+fn a_push_may_be_repeated_or_overtaken_and_outlives_a_crash() {
+    let mut node = Node::with_settings(SETTINGS, &[]);
+    let failed = attempt(1, "failed", 50, Some(40));
+    let early = json!({"workflows": [orders()], "runs": [run("a", 60, &[("extract", vec![failed.clone()])])]});
+    let tries = vec![failed, attempt(2, "running", 30, None)];
+    let late = json!({"runs": [run("a", 60, &[("extract", tries)])]});
+    let counts = |node: &Node, push: &Value| {
+        let pushed = node.ask(PUSH, push.clone());
+        ["workflows", "runs", "attempts"].map(|it| pushed[it].as_u64().unwrap())
+    };
+    assert_eq!(counts(&node, &early), [1, 1, 1]);
+    assert_eq!(counts(&node, &early), [0, 0, 0]);
+    assert_eq!(counts(&node, &late), [0, 1, 1]);
+    node.crash();
+    node.restart();
+    assert_eq!(counts(&node, &early), [0, 0, 0]);
+    assert_eq!(node.pairs("runs/1/attempts", ["number", "status"]), ["1 failed", "2 running"]);
+
+    let done = vec![attempt(2, "success", 30, Some(20))];
+    node.ask(PUSH, json!({"runs": [run("a", 60, &[("extract", done)])]}));
+    let report = eventually("a reason", || {
+        Some(node.get("runs/1/instances/report")).filter(|it| it["why"]["reason"] == "observed")
+    });
+    assert_eq!((&report["owner"], &report["attempts"]), (&json!("trade"), &json!(0)));
+}
+
+#[test]
+fn a_bad_push_is_refused_whole() {
+    let node = Node::with_settings(SETTINGS, &[]);
+    let reversed = run("a", 60, &[("extract", vec![attempt(1, "success", 10, Some(20))])]);
+    let lost = json!({"name": "orders", "tasks": [{"name": "report", "needs": ["extrct"]}]});
+    for (push, words) in [
+        (json!({"workflows": [orders()], "runs": [reversed]}), "ends before it starts"),
+        (json!({"runs": [run("a", 60, &[])]}), "has no workflow `orders`"),
+        (json!({"workflows": [lost]}), "needs `extrct`"),
+        (json!({"workflows": [orders(), orders()]}), "given twice"),
+        (json!({"workflows": [{"name": "a", "schedule": "daily", "tasks": []}]}), "5 fields"),
+    ] {
+        assert_refused(node.call(ADMIN, PUSH, push), 400, words);
+    }
+    assert_refused(node.call(ADMIN, "POST sources/nope/push", json!({})), 404, "declare it");
+    assert_eq!(node.call(&node.token("viewer"), PUSH, json!({})).0, 403);
+    assert_eq!(node.get("workflows")["items"], json!([]));
+}
+
+#[test]
+fn its_start_delay_is_learned_and_a_slow_task_puts_the_sla_at_risk() {
+    let node = Node::with_settings(SETTINGS, &[]);
+    let mut runs = past();
+    runs.push(run("fresh", 0, &[]));
+    node.ask(PUSH, json!({"workflows": [orders()], "runs": runs}));
+    let report = node.finds("forecast?task=report", |it| it["duration_p50"] == 600.0);
+    let length = time(&report["end_p50"]).duration_since(time(&report["scheduled_at"]));
+    assert!((23..=26).contains(&length.as_mins()), "{report}");
+    assert!(report["on_time_probability"].as_f64() > Some(0.9), "{report}");
+    assert_eq!(node.get("alerts")["items"], json!([]));
+
+    let slow = run("slow", 3000, &[("extract", vec![attempt(1, "running", 2900, None)])]);
+    node.ask(PUSH, json!({"runs": [slow]}));
+    let alert = node.raises("SlaAtRisk", ("task", "report"));
+    assert_eq!(alert["labels"]["owner"], "trade");
+    let weight = |id: &str| {
+        let row = node.finds("priorities?weighted=true&task=report", |it| it["external_id"] == id);
+        i32::try_from(row["weight"].as_i64().unwrap()).unwrap()
+    };
+    assert!(weight("slow") > weight("fresh"));
+}
+
+#[test]
+fn the_simulation_follows_its_pools_and_its_own_priorities() {
+    let node = Node::with_settings(SETTINGS, &[]);
+    let first_to_start = |takes_weights: bool, first: &str| {
+        let workflow = json!({"name": "orders", "takes_weights": takes_weights, "tasks": [
+            {"name": "extract", "pools": {"db": 1}, "priority": 9},
+            {"name": "report", "pools": {"db": 1}},
+        ]});
+        node.ask(PUSH, json!({"pools": {"db": 1}, "workflows": [workflow]}));
+        node.ask(PUSH, json!({"runs": ([past(), vec![run("now", 0, &[])]].concat())}));
+        eventually(&format!("{first} to go first"), || {
+            let rows = node.get("forecast")["items"].as_array()?.clone();
+            let mut rows: Vec<_> = rows.iter().filter(|it| it["duration_p50"] == 600.0).collect();
+            rows.sort_by_key(|it| time(&it["start_p50"]));
+            let gap = time(&rows.get(1)?["start_p50"]).duration_since(time(&rows[0]["start_p50"]));
+            (rows[0]["task"] == first && gap.as_mins() >= 9).then_some(())
+        });
+    };
+    first_to_start(false, "extract");
+    first_to_start(true, "report");
+}
+
+#[test]
+fn a_native_task_waits_for_an_observed_one_and_goes_on_when_that_is_mended() {
+    let mart = "name: mart\ntasks: {build: {shell: 'true', needs: [orders/extract]}}";
+    let node = Node::with_settings(SETTINGS, &[("mart", mart)]);
+    let push = |attempts| {
+        let mut run = run("a", 60, &[("extract", attempts)]);
+        run["ds"] = "2026-03-01".into();
+        node.ask(PUSH, json!({"workflows": [orders()], "runs": [run]}));
+    };
+    let built = || node.get("workflows/mart/tasks/build/dates/2026-03-01")["state"].clone();
+    push(vec![attempt(1, "running", 50, None)]);
+    assert_eq!(built(), "waiting");
+    node.output("trigger mart --ds 2026-03-01");
+    node.finds("runs/2/instances", |it| it["why"]["reason"] == "upstream");
+    push(vec![attempt(1, "failed", 50, Some(40)), attempt(2, "failed", 30, Some(20))]);
+    node.reaches("mart", &["blocked"]);
+    node.raises("TaskFailed", ("task", "extract"));
+    assert_eq!(built(), "blocked");
+    push(vec![attempt(3, "success", 10, Some(5))]);
+    node.reaches("mart", &["success"]);
+    assert_eq!(built(), "success");
+    let typo = node.call(ADMIN, "GET workflows/mart/tasks/biuld/dates/2026-03-01", Value::Null);
+    assert_refused(typo, 404, "no task named `biuld`");
+}
+
+#[test]
+fn an_observed_workflow_is_marked_and_cannot_be_operated_until_it_is_moved() {
+    let node = Node::with_settings(SETTINGS, &[]);
+    let running = run("<b>a", 60, &[("extract", vec![attempt(1, "running", 50, None)])]);
+    node.ask(PUSH, json!({"workflows": [orders()], "runs": [running]}));
+    for (line, body) in [
+        ("workflows/orders/runs", json!({})),
+        ("workflows/orders/pause", Value::Null),
+        ("workflows/orders/tasks/report/boost", json!({})),
+        ("workflows/orders/backfills", json!({"from": "2026-03-01", "to": "2026-03-01"})),
+        ("runs/1/kill", Value::Null),
+        ("runs/1/instances/report/mark", json!({"state": "success"})),
+        ("clear", json!({"run": 1})),
+    ] {
+        assert_refused(node.call(ADMIN, &format!("POST {line}"), body), 409, "is run by `cron`");
+    }
+    assert!(node.output("workflows").contains("orders (in cron)"));
+    eventually("a card", || node.page("/").contains("run by cron").then_some(()));
+    let pages = "/workflows /workflows/orders /workflows/orders/tasks/report /runs/1 \
+                 /runs/1/tasks/extract /slas/orders/report";
+    for path in pages.split(' ') {
+        let page = node.page(path);
+        assert!(page.contains("Run by cron") && !page.contains("<b>a"), "{path}");
+        for control in ["/api/v1/workflows/", "/api/v1/runs/", "/api/v1/clear", "/edit?workflow"] {
+            assert!(!page.contains(control), "{path} has {control}");
+        }
+    }
+    let base = node.get("status")["release"]["id"].clone();
+    let native = "name: orders\ntasks: {report: {shell: 'true'}}";
+    let edits = json!([{"path": "workflows/orders.yaml", "text": native}]);
+    let check = node.ask("POST draft/check", json!({"base": base, "edits": edits}));
+    assert_eq!(check["diff"]["workflows"][0]["change"], "added", "{check}");
+
+    node.sandbox.write("workflows/orders.yaml", native);
+    node.finds("workflows", |it| it["source"].is_null());
+    node.output("trigger orders --wait");
+    assert!(node.page("/workflows/orders").contains("/api/v1/workflows/"));
+    assert_eq!(node.ask(PUSH, json!({"runs": [run("b", 9, &[])]}))["ignored"], json!(["orders"]));
+    assert!(node.output("status").contains("both may be running"));
+}

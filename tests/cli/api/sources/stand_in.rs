@@ -1,0 +1,124 @@
+//! A stand-in for Airflow 3's API. It cuts every page to two items, lets tokens expire, and takes
+//! nothing but reads.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use axum::Json;
+use axum::extract::Query;
+use axum::http::{Method, StatusCode, request::Parts};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+
+use crate::api::node::SECRET;
+
+const PAGE: usize = 2;
+
+pub struct StandIn {
+    pub url: String,
+    world: Arc<Mutex<World>>,
+    _runtime: Runtime,
+}
+
+/// Tasks, runs and instances name their DAG, and the last two have an `updated_at`.
+#[derive(Default)]
+pub struct World {
+    pub dags: Vec<Value>,
+    pub tasks: Vec<Value>,
+    pub runs: Vec<Value>,
+    pub instances: Vec<Value>,
+    /// The only one that is valid.
+    pub token: u32,
+    pub is_down: bool,
+    /// A DAG whose tasks cannot be read.
+    pub broken: &'static str,
+    pub paths: Vec<String>,
+}
+
+type Filters = HashMap<String, String>;
+
+impl StandIn {
+    pub fn start(world: World) -> Self {
+        let (runtime, world) = (Runtime::new().unwrap(), Arc::new(Mutex::new(world)));
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let (url, shared) = (format!("http://{}", listener.local_addr().unwrap()), world.clone());
+        let handle = async move |head: Parts, body: String| {
+            let reply = shared.lock().unwrap().answer(&head, &body);
+            reply.map(Json).map_err(|code| {
+                (StatusCode::from_u16(code).unwrap(), Json(json!({"detail": body})))
+            })
+        };
+        runtime.spawn(async { axum::serve(listener, axum::Router::new().fallback(handle)).await });
+        Self { url, world, _runtime: runtime }
+    }
+
+    pub fn world(&self) -> MutexGuard<'_, World> {
+        self.world.lock().unwrap()
+    }
+}
+
+impl World {
+    fn answer(&mut self, head: &Parts, body: &str) -> Result<Value, u16> {
+        let path = head.uri.path();
+        self.paths.push(path.to_owned());
+        let bearer = format!("Bearer t{}", self.token);
+        match (&head.method, path) {
+            _ if self.is_down => return Err(503),
+            (&Method::GET, "/api/v2/version") => return Ok(json!({"version": "3.3.2"})),
+            (&Method::POST, "/auth/token") => {
+                let login: Value = serde_json::from_str(body).unwrap();
+                let is_right = login == json!({"username": "landfall", "password": SECRET});
+                return is_right
+                    .then(|| json!({"access_token": format!("t{}", self.token)}))
+                    .ok_or(401);
+            }
+            _ if !path.starts_with("/api/v2/") => return Err(404),
+            _ if head.headers.get("authorization").is_none_or(|it| *it != bearer) => {
+                return Err(401);
+            }
+            (&Method::GET, _) => {}
+            _ => return Err(405),
+        }
+        let Query(filters) = Query::<Filters>::try_from_uri(&head.uri).unwrap();
+        let of = |all: &[Value], dag: &str, run: Option<&str>| -> Vec<Value> {
+            let is_meant = |it: &&Value| {
+                (dag == "~" || it["dag_id"] == dag) && run.is_none_or(|run| it["dag_run_id"] == run)
+            };
+            all.iter().filter(is_meant).cloned().collect()
+        };
+        let route = path.strip_prefix("/api/v2/").ok_or(404_u16)?;
+        Ok(match route.split('/').collect::<Vec<_>>()[..] {
+            ["dags"] => page("dags", self.dags.clone(), &filters),
+            ["pools"] => {
+                page("pools", vec![json!({"name": "default_pool", "slots": -1})], &filters)
+            }
+            ["assets"] => page("assets", Vec::new(), &filters),
+            ["dags", dag, "tasks"] if dag == self.broken => return Err(500),
+            ["dags", dag, "tasks"] => json!({"tasks": of(&self.tasks, dag, None)}),
+            ["dags", _, "details"] => json!({"timezone": "UTC"}),
+            ["dags", dag, "dagRuns"] => page("dag_runs", of(&self.runs, dag, None), &filters),
+            ["dags", dag, "dagRuns", run] => of(&self.runs, dag, Some(run)).pop().ok_or(404_u16)?,
+            ["dags", dag, "dagRuns", run, "taskInstances"] => {
+                of(&self.runs, dag, Some(run)).pop().ok_or(404_u16)?;
+                page("task_instances", of(&self.instances, dag, Some(run)), &filters)
+            }
+            _ => return Err(404),
+        })
+    }
+}
+
+fn page(key: &str, mut all: Vec<Value>, filters: &Filters) -> Value {
+    if let Some(since) = filters.get("updated_at_gte") {
+        all.retain(|it| super::time(&it["updated_at"]) >= since.parse::<Timestamp>().unwrap());
+    }
+    if filters.contains_key("state") {
+        all.retain(|it| it["state"] == "queued" || it["state"] == "running");
+    }
+    if filters.get("order_by").is_some_and(|it| it == "-run_after") {
+        all.sort_by_key(|it| std::cmp::Reverse(super::time(&it["run_after"])));
+    }
+    let [offset, limit] = ["offset", "limit"].map(|it| filters[it].parse::<usize>().unwrap());
+    let items: Vec<_> = all.iter().skip(offset).take(limit.min(PAGE)).collect();
+    json!({key: items, "total_entries": all.len()})
+}
