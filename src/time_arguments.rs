@@ -2,7 +2,7 @@
 
 use anyhow::anyhow;
 use jiff::Timestamp;
-use jiff::civil::DateTime;
+use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
 use landfall_project::parse_date;
 /// A value parser for `90m`, `24h` or `2d`.
@@ -10,6 +10,18 @@ pub use landfall_project::parse_duration as duration;
 use landfall_scheduler::time::Moment;
 
 use crate::failure::Failure;
+
+/// As [`moment`], or the next time from `now` that the clock shows this, such as `04:00`.
+pub fn coming(flag: &str, text: &str, now: Moment, zone: &TimeZone) -> Result<Moment, Failure> {
+    let next = || {
+        let time = Time::strptime("%H:%M", text.trim()).ok()?;
+        let today = zone.to_datetime(now.timestamp()).date();
+        let days = [today, today.tomorrow().ok()?].into_iter();
+        let times = days.filter_map(|day| zone.to_timestamp(day.to_datetime(time)).ok());
+        times.map(Moment::from).find(|&it| it >= now)
+    };
+    next().map_or_else(|| moment(flag, text, zone), Ok)
+}
 
 /// RFC 3339, a local time in `zone`, a date's local midnight, or `now`. `flag` is for the error.
 pub fn moment(flag: &str, text: &str, zone: &TimeZone) -> Result<Moment, Failure> {
@@ -26,4 +38,19 @@ pub fn moment(flag: &str, text: &str, zone: &TimeZone) -> Result<Moment, Failure
              or `2026-03-02T01:30:00+08:00`"
         ))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_of_day_is_the_next_one() {
+        let zone = TimeZone::get("Asia/Shanghai").unwrap();
+        let now = moment("", "2026-03-02T03:00", &zone).ok().unwrap();
+        let next = |text| coming("", text, now, &zone).ok().map(|it| it.rfc3339(&zone));
+        assert_eq!(next("04:00").unwrap(), "2026-03-02T04:00:00+08:00");
+        assert_eq!(next("2:30").unwrap(), "2026-03-03T02:30:00+08:00");
+        assert_eq!(next("25:00"), None);
+    }
 }

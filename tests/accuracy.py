@@ -16,13 +16,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+# Each trace's first day, and the most that durations and run ends may lose against `recent`.
 TRACES = {
-    "flowbench-somospie": "2024-03-30",
-    "flowbench-eht_difmap": "2024-04-27",
-    "bitcoin-ci": "2025-09-12",
-    "noaa-ufs": "2024-04-22",
+    "flowbench-somospie": ("2024-03-30", 0.95, 0.93),
+    "flowbench-eht_difmap": ("2024-04-27", 0.95, 0.89),
+    "bitcoin-ci": ("2025-09-12", 0.98, 0.94),
+    "noaa-ufs": ("2024-04-22", 0.80, None),
 }
-WITHOUT_RUN_ENDS = {"noaa-ufs"}
 WITH_FAILURES = {"bitcoin-ci"}
 COVERAGE = (0.72, 0.93)
 WAREHOUSE_SEEDS = range(1, 6)
@@ -46,19 +46,20 @@ def coverage(scores: Any, measure: str) -> Figure:
 
 def trace(landfall: Path, shared: Path, name: str, scratch: Path) -> list[Figure]:
     history, rows = shared / "traces" / f"{name}.csv", scratch / f"{name}.csv"
-    since = f"{TRACES[name]}T00:00:00Z"
+    first_day, most_for_durations, most_for_run_ends = TRACES[name]
+    since = f"{first_day}T00:00:00Z"
     run(landfall, "backtest", "--history", history, "--from", since, "--out", rows)
     scores = json.loads(run(sys.executable, shared / "tools/score.py", history, rows))
     figures: list[Figure] = [
         ("missing", scores["missing"], 0, 0),
         ratio(scores, "duration", "mean10", 0.70),
-        ratio(scores, "duration", "recent", 1.0),
+        ratio(scores, "duration", "recent", most_for_durations),
         coverage(scores, "duration"),
     ]
-    if name not in WITHOUT_RUN_ENDS:
+    if most_for_run_ends:
         figures += [
             ratio(scores, "run_end", "mean_path", 0.70),
-            ratio(scores, "run_end", "recent", 1.02),
+            ratio(scores, "run_end", "recent", most_for_run_ends),
             coverage(scores, "run_end"),
         ]
     if name in WITH_FAILURES:

@@ -2,7 +2,7 @@
 # Runs the tests that need real servers, or another command, against scratch servers on 127.0.0.1.
 #
 #     tests/services.sh [--only postgres,mailpit] [COMMAND...]
-#     tests/services.sh [--only postgres,mailpit] --install
+#     tests/services.sh [--only postgres,mailpit] --install    # only installs, and prints where
 #
 # Each file in tests/services/ is one server. It defines `install_NAME`; `start_NAME`, which exports
 # the variables that tests read; and `ready_NAME`, which is tried until it succeeds.
@@ -90,7 +90,7 @@ for name in $names; do
     "install_$name" >&2
 done
 exec {lock}>&-
-if $installs_only; then exit; fi
+if $installs_only; then echo "$cache" && exit; fi
 
 scratch=$(mktemp -d)
 chmod 711 "$scratch"

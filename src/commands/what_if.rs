@@ -119,7 +119,7 @@ impl Changes {
         changes.extend(self.promote.into_iter().map(|it| Change::Promoted { target: target(it) }));
         for text in self.fix {
             let (name, at) = match text.rsplit_once('=') {
-                Some((name, time)) => (name, time_arguments::moment("--fix", time, zone)?),
+                Some((name, time)) => (name, time_arguments::coming("--fix", time, now, zone)?),
                 None => (text.as_str(), now),
             };
             changes.push(Change::Fixed { target: target(name.to_owned()), at: at.timestamp() });

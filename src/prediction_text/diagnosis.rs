@@ -70,7 +70,7 @@ fn time(it: &Explanation) -> Option<String> {
     let usually =
         it.usual.slot_seconds.map(|seconds| format!("usually {} in all", length(seconds)));
     let parts = [
-        ("Not due yet", split.until_due_seconds, String::new()),
+        ("Waiting for a tick or a retry", split.until_due_seconds, String::new()),
         ("Waiting for upstream to run", split.upstream_seconds, String::new()),
         (
             "Waiting for slots",

@@ -125,7 +125,7 @@ test("a backfill is previewed, started and cancelled", async () => {
 test("a page says so when it can no longer update", async () => {
   const page = await site.visitor("viewer");
   await page.context().setOffline(true);
-  await sees(page.getByRole("alert"), "Not updated since");
+  await sees(page.getByRole("alert"), "Not updated for");
   await page.context().setOffline(false);
   await page.locator("#stale").waitFor({ state: "hidden" });
   await site.expectError(/ERR_INTERNET_DISCONNECTED/);

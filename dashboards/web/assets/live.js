@@ -5,6 +5,8 @@ import { markup, request } from "./requests.js";
 const LEAST_PAUSE = 3000;
 /** A pause is this many times what the last request took, so a tab costs the service little. */
 const REST = 20;
+// eslint-disable-next-line no-control-regex
+const COLOURS = /\x1b\[[0-9;?]*[A-Za-z]/g;
 const LONGEST_LOG = 2_000_000;
 
 /** Each section's HTML as it was served, before any script or person changed it. */
@@ -37,8 +39,9 @@ export async function keepPageFresh() {
 export async function refresh() {
   const warning = document.querySelector("#stale");
   const warn = (cause) => {
-    const since = updatedAt.toLocaleTimeString([], { timeZoneName: "short" });
-    warning.textContent = `Not updated since ${since}. ${cause}.`;
+    const seconds = Math.round((Date.now() - updatedAt) / 1000);
+    const age = seconds < 120 ? `${seconds} seconds` : `${Math.round(seconds / 60)} minutes`;
+    warning.textContent = `Not updated for ${age}. ${cause}.`;
     warning.hidden = false;
   };
   const slow = setTimeout(warn, 15_000, "The service is slow to answer");
@@ -146,7 +149,7 @@ async function follow(log) {
     if (bytes.byteLength > 0) {
       offset += bytes.byteLength;
       const isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 30;
-      log.append(decoder.decode(bytes, { stream: true }));
+      log.append(decoder.decode(bytes, { stream: true }).replace(COLOURS, ""));
       if (log.textContent.length > LONGEST_LOG) {
         log.textContent = log.textContent.slice(-LONGEST_LOG / 2);
       }

@@ -9,7 +9,7 @@ const HEIGHT: usize = 46;
 const COLUMN: usize = WIDTH + 52;
 const ROW: usize = HEIGHT + 12;
 /// In the widths of Latin letters.
-const LONGEST_LABEL: usize = 21;
+const LONGEST_LABEL: usize = 19;
 
 #[derive(Default)]
 pub struct Graph {

@@ -34,6 +34,7 @@ pub struct Steering {
 pub struct Steered {
     /// By instance, for [`Ranks::by_latest_start`].
     pub latest_starts: Vec<Option<Moment>>,
+    pub ranks: Ranks,
     pub verdict: Verdict,
     urged_by: Vec<Option<InstanceId>>,
     /// By instance: how many places it has moved up from graph order, among those that wait.
@@ -129,7 +130,7 @@ impl Steering {
         }
         let (before, after) = (places(scene, &study.graph_ranks), places(scene, &ranks));
         let gains = before.iter().zip(after).map(|(before, after)| before - after).collect();
-        Steered { latest_starts, verdict, urged_by: study.latest.urged_by.clone(), gains }
+        Steered { latest_starts, ranks, verdict, urged_by: study.latest.urged_by.clone(), gains }
     }
 
     fn aged(&self, scene: &Scene<'_>, instance: InstanceId) -> Option<Moment> {

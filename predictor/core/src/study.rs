@@ -43,6 +43,11 @@ impl<'a> Study<'a> {
         self.scene
     }
 
+    /// From here on it simulates this order, and not the scene's.
+    pub fn reprioritize(&mut self, ranks: Ranks) {
+        self.dispatcher.reprioritize(ranks);
+    }
+
     /// What gives another study the same draws.
     pub fn sampling(&self) -> Sampling {
         Sampling { samples: Some(self.samples as u32), seed: self.seed }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use landfall_engine::features::Features;
 use landfall_engine::{AttemptNotice, Engine, Notice, Pulse};
-use landfall_predictor::steering::{Steering, Verdict};
+use landfall_predictor::steering::Steering;
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::time::Moment;
 use landfall_store::{AttemptKey, Lesson, Term};
@@ -268,13 +268,6 @@ impl Forecaster {
 }
 
 fn standing_news(outlook: &Outlook) -> News {
-    // The forecast was of the order that has just been replaced.
-    if let Some(Verdict::Adopted { misses_before, misses_after }) =
-        outlook.steered.as_ref().map(|steered| steered.verdict)
-        && misses_after < misses_before
-    {
-        return News::Change;
-    }
     let dispatcher = &outlook.snapshot.dispatcher;
     let is_running = |it| matches!(dispatcher.progress(it), Progress::Running { .. });
     if dispatcher.plan().instances().any(is_running) { News::Running } else { News::None }

@@ -92,16 +92,20 @@ impl Outlook {
         evidence: &Evidence,
     ) -> Result<Self, TooManySamples> {
         let began = Instant::now();
-        let scene = evidence.scene(&snapshot, models);
+        let mut scene = evidence.scene(&snapshot, models);
         let samples = (SAMPLED_INSTANCES / scene.plan().instance_count().max(1)).clamp(200, 1000);
         // One seed throughout, so that a forecast moves only when something has happened.
         let sampling = Sampling { samples: Some(samples as u32), seed: 0 };
-        let study = Study::new(&scene, models, sampling)?;
+        let mut study = Study::new(&scene, models, sampling)?;
+        // The order comes first, so that no alert rests on one that is about to be replaced.
+        let steers = snapshot.project.definitions.prioritize == Prioritize::Forecast;
+        let steered = steers.then(|| steering.steer(&study));
+        let ranks = (steered.as_ref())
+            .map(|it| it.ranks.boosted(scene.plan(), snapshot.boosted.iter().copied()));
+        ranks.iter().for_each(|ranks| study.reprioritize(ranks.clone()));
         let forecast = study.forecast();
         let ends = forecast.rows.iter().filter_map(|row| Some(row.end?[1] - snapshot.at));
         let load = study.load(ends.fold(Millis::minutes(1), Millis::max).min(Millis::days(1)));
-        let steers = snapshot.project.definitions.prioritize == Prioritize::Forecast;
-        let steered = steers.then(|| steering.steer(&study));
         let risks = risks(&scene, models, &forecast);
         let usual = scene.instances.iter().map(|it| models.mean_of_last_ten(it.task));
         let usual = usual.map(|seconds| Some(Millis::from_seconds(seconds?.into()))).collect();
@@ -110,6 +114,7 @@ impl Outlook {
             .instances()
             .map(|it| Millis::from_seconds(study.expected_seconds(it)))
             .collect();
+        ranks.into_iter().for_each(|ranks| scene.dispatcher.reprioritize(ranks));
         let findings = evidence.findings.iter().flat_map(|findings| findings.iter());
         let roots: HashMap<_, _> =
             findings.map(|it| (it.evidence.clone(), it.root.clone())).collect();

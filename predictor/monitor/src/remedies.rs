@@ -10,11 +10,12 @@ use landfall_predictor::model::Models;
 use landfall_predictor::study::Study;
 use landfall_predictor::what_if::Remedy;
 use landfall_scheduler::time::{Millis, Moment};
+use landfall_store::ReleaseKey;
 
 use crate::Outlook;
 
 const FRESH: Millis = Millis::minutes(2);
-/// A remedy is dropped once the chance that it started from is this far off.
+/// A remedy is dropped once the chance that it started from is this far off, or on a new release.
 const OUTDATED: f64 = 0.2;
 /// No further SLA is begun after this long.
 const BUDGET: Duration = Duration::from_millis(500);
@@ -33,6 +34,7 @@ pub struct Remedies {
 
 struct Tried {
     at: Moment,
+    release: ReleaseKey,
     chance: f64,
     best: Option<Remedy>,
 }
@@ -41,6 +43,7 @@ impl Remedies {
     /// Gives the outlook those that still hold. With `may_work`, others are looked for first.
     pub fn renew(&mut self, outlook: &Outlook, models: &Models, may_work: bool) {
         let (began, now) = (Instant::now(), outlook.snapshot.at);
+        let release = outlook.snapshot.release;
         let settings = &outlook.snapshot.project.settings.monitoring;
         let rows = outlook.forecast.rows.iter().zip(&outlook.forecast.subjects);
         let at_risk = rows.filter_map(|(row, (_, instance))| {
@@ -58,9 +61,8 @@ impl Remedies {
         let (mut at_risk, mut earlier): (Vec<_>, _) =
             (at_risk.collect(), std::mem::take(&mut self.tried));
         for (sla, _, chance, _) in &at_risk {
-            self.tried.extend(
-                earlier.remove_entry(sla).filter(|(_, it)| (it.chance - chance).abs() < OUTDATED),
-            );
+            let holds = |it: &Tried| (it.chance - chance).abs() < OUTDATED && it.release == release;
+            self.tried.extend(earlier.remove_entry(sla).filter(|(_, it)| holds(it)));
         }
         let tried_at = |sla: &Sla| self.tried.get(sla).map(|it| it.at);
         at_risk.retain(|(sla, ..)| tried_at(sla).is_none_or(|at| now - at > FRESH));
@@ -74,7 +76,7 @@ impl Remedies {
         {
             for (sla, instance, chance, _) in at_risk {
                 let best = study.remedies(instance).into_iter().next();
-                self.tried.insert(sla, Tried { at: now, chance, best });
+                self.tried.insert(sla, Tried { at: now, release, chance, best });
                 if began.elapsed() > BUDGET {
                     break;
                 }

@@ -52,13 +52,13 @@ pub fn count(count: usize, noun: &str) -> String {
 
 /// Such as `12m late`.
 pub fn margin(end: Moment, deadline: Moment) -> String {
-    let rounded_up = |gap: Millis| {
+    let rounded = |gap: Millis| {
         let unit = if gap < Millis::minutes(5) { 1000 } else { 60_000 };
-        Millis((gap.0 + unit - 1) / unit * unit)
+        Millis(((gap.0 + unit / 2) / unit).max(1) * unit)
     };
     match end > deadline {
-        true => format!("{} late", rounded_up(end - deadline)),
-        false => format!("{} early", rounded_up(deadline - end)),
+        true => format!("{} late", rounded(end - deadline)),
+        false => format!("{} early", rounded(deadline - end)),
     }
 }
 

@@ -26,11 +26,16 @@ impl Store {
         sql!(text, since).all(&self.reader).await
     }
 
-    /// The labels of the `SlaMissed` alerts that arose from `since` on.
-    pub async fn labels_of_misses(&self, since: Moment) -> Result<Vec<BTreeMap<String, String>>> {
+    /// The labels of the `SlaMissed` alerts that arose within a stretch of time, oldest first.
+    pub async fn labels_of_misses(
+        &self,
+        from: Moment,
+        to: Moment,
+    ) -> Result<Vec<BTreeMap<String, String>>> {
         let text = r#"SELECT labels FROM alerts
-                      WHERE since >= $1 AND labels LIKE '%"alertname":"SlaMissed"%'"#;
-        Ok(sql!(text, since).all(&self.reader).await?.into_iter().map(|(it,)| it).collect())
+                      WHERE since >= $1 AND since <= $2 AND labels LIKE '%"alertname":"SlaMissed"%'
+                      ORDER BY since"#;
+        Ok(sql!(text, from, to).all(&self.reader).await?.into_iter().map(|(it,)| it).collect())
     }
 
     /// The labels of the alerts that fire.

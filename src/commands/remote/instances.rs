@@ -6,14 +6,15 @@ use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 use landfall_api::routes::attempts::{Attempt, AttemptQuery};
 use landfall_api::routes::clear::Outcome;
+use landfall_api::routes::forecast::Priority;
 use landfall_api::routes::instances::{self as wire, Instance, InstanceQuery, Marking};
 use landfall_scheduler::time::Millis;
 use landfall_store::InstanceState;
 
 use super::clear::affected;
 use super::target::{self, Name, Target, heading};
-use crate::client::Remote;
 use crate::client::output::{Limit, optional, optional_time, table, time};
+use crate::client::{Client, Remote};
 use crate::failure::Failure;
 
 #[derive(Args)]
@@ -124,15 +125,40 @@ pub fn why(Targeted { target, remote }: Targeted) -> Result<(), Failure> {
     }
     // A task's last attempt comes last, and so is the one that stays.
     let endings: HashMap<_, _> = attempts.iter().map(|it| (&it.task, &it.message)).collect();
+    let promotions = match instances.iter().any(|instance| instance.state == "waiting") {
+        true => promotions(&client, &run.workflow, &id, target.task()),
+        false => HashMap::new(),
+    };
     remote.format.show(&instances, || {
         let rows = instances.iter().map(|instance| {
             let ending = endings.get(&instance.task).filter(|_| instance.state == "failed");
             let why = instance.why.as_ref().map(|why| &why.message);
             let why = why.or(ending.and_then(|message| message.as_ref()));
-            [instance.task.clone(), instance.state.clone(), optional(&why)]
+            let promotion = promotions.get(&instance.task).map_or("", String::as_str);
+            [instance.task.clone(), instance.state.clone(), optional(&why) + promotion]
         });
         format!("{}\n\n{}", heading(&run), table(["TASK", "STATE", "WHY"], rows))
     })
+}
+
+/// By task, what to add for those that the forecast has moved up. There may be no forecast.
+fn promotions(
+    client: &Client,
+    workflow: &str,
+    run: &str,
+    task: Option<&str>,
+) -> HashMap<String, String> {
+    let query = [("workflow", Some(workflow)), ("task", task)];
+    let all = client.list::<Priority>(&["priorities"], &query, None).map(|page| page.items);
+    let own = all.into_iter().flatten().filter(|it| it.run == run);
+    let told = own.filter_map(|it| {
+        let reason = match it.promotion?.sla {
+            Some(sla) => format!("the SLA of {}/{}", sla.workflow, sla.task),
+            None => "having waited long".to_owned(),
+        };
+        Some((it.task, format!("; moved up for {reason}")))
+    });
+    told.collect()
 }
 
 pub fn kill(Targeted { target, remote }: Targeted) -> Result<(), Failure> {

@@ -66,6 +66,47 @@ fn an_sla_at_risk_is_explained_and_its_alert_carries_the_best_remedy() {
     let is_remedied =
         || node.get("alerts").to_string().contains("Try this: 1 more slot").then_some(());
     eventually("an alert with a remedy", is_remedied);
+    let alerts = node.get("alerts").to_string();
+    assert!(alerts.contains("pool:db") && alerts.contains("for a slot in the pool db"), "{alerts}");
+    assert_eq!(explanation["slot_waits"].as_array().unwrap().len(), 1, "{explanation}");
+}
+
+#[test]
+fn a_miss_keeps_the_cause_that_has_ended_meanwhile() {
+    let workflow = "name: orders\ntasks:
+  extract: {shell: 'until [ -e $HERE/open ]; do sleep 0.05; done'}
+  report: {shell: sleep 100, needs: [extract], sla: {within: 20s}}";
+    let node = Node::with(&[("orders", workflow)]);
+    teach(&node, &[("extract", 1), ("report", 60)]);
+    node.output("trigger orders");
+    let hears = |words: &[&str]| {
+        let has_all = |alert: &Value| words.iter().all(|it| alert.to_string().contains(it));
+        let alerts = || node.get("alerts")["items"].as_array().unwrap().clone();
+        eventually(words[0], || alerts().into_iter().find(has_all))
+    };
+    hears(&["SlaAtRisk", "orders/extract"]);
+    node.sandbox.write("open", "");
+    let miss = hears(&["SlaMissed", "orders/report is running"]);
+    assert_eq!(miss["labels"]["root_cause"], "orders/extract");
+}
+
+#[test]
+fn an_order_that_is_about_to_be_mended_raises_no_alert() {
+    let workflow = format!(
+        "name: orders\n{}defaults: {{pool: db}}\ntasks:
+  bulk: {{shell: 'true', sla: {{within: 5h, importance: 5}}}}
+  report: {{shell: 'true', sla: {{within: 30m}}}}",
+        tonight()
+    );
+    let node =
+        Node::with_settings("prioritize: forecast\npools: {db: 1}", &[("orders", &workflow)]);
+    teach(&node, &[("bulk", 3600), ("report", 60)]);
+    let first = eventually("a forecast from the history", || {
+        let row = node.get("forecast?task=report")["items"][0].clone();
+        (row["duration_p50"].as_f64()? < 70.0 && row["duration_p90"].as_f64()? < 90.0)
+            .then_some(row)
+    });
+    assert!(first["on_time_probability"].as_f64().unwrap() > 0.9, "{first}");
 }
 
 #[test]
@@ -123,6 +164,12 @@ fn meets_its_sla(policy: &str) -> bool {
         let row = node.get("priorities?task=report")["items"][0].clone();
         (!row.is_null() && (policy == "declared" || !row["promotion"].is_null())).then_some(())
     });
+    let why = node.output("why orders/report");
+    assert_eq!(
+        why.contains("moved up for the SLA of orders/report"),
+        policy == "forecast",
+        "{why}"
+    );
     node.sandbox.write("open", "");
     eventually("an outcome", || node.json("slas --task report")[0]["met"].as_bool())
 }

@@ -34,7 +34,8 @@ pub enum Limit {
     Queue(String),
 }
 
-/// The path's mean wait for slots in tasks that use a pool or queue. A task counts under all of its own.
+/// The path's mean wait for slots in tasks that use a pool or queue. A task counts under all of
+/// its pools, and under its queue if it has no pool or the queue is the smaller.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct SlotWait {
     #[serde(flatten)]
@@ -140,6 +141,7 @@ impl Paths {
             let pools = plan.pools_of(visit.instance).iter().map(|&(pool, _)| plan.pool(pool));
             let pools = pools.map(|pool| (Limit::Pool(pool.name.clone()), pool.slots));
             let queue = plan.queue_of(visit.instance).map(|queue| plan.queue(queue));
+            let queue = queue.filter(|queue| pools.clone().all(|(_, slots)| queue.slots < slots));
             for limit in pools.chain(queue.map(|it| (Limit::Queue(it.name.clone()), it.slots))) {
                 *totals.entry(limit).or_default() += visit.share * visit.slot_seconds;
             }

@@ -83,6 +83,10 @@ impl Distribution {
         Self(self.0.map(|seconds| (seconds * factor).min(LONGEST)))
     }
 
+    pub fn at_most(&self, most: f32) -> Self {
+        Self(self.0.map(|seconds| seconds.min(most)))
+    }
+
     /// The whole duration of an attempt that has lasted `elapsed` seconds, however many that is.
     pub fn given_at_least(&self, elapsed: f32) -> Self {
         if elapsed <= 0.0 {

@@ -88,6 +88,13 @@ impl Tables {
                 if own.supposed.mended {
                     (expected.first_failure, expected.retry_failure) = (0.0, 0.0);
                 }
+                // Whoever set the timeout knows more than a guess from other tasks does.
+                if let Some(timeout) = plan.timeout(instance)
+                    && models.successes(own.task) == 0
+                {
+                    expected.duration =
+                        expected.duration.at_most(timeout.as_seconds() as f32 / 2.0);
+                }
                 expected.basis.factor *= own.supposed.duration_factor;
                 let run = Draw::seeded(keys[plan.run_of(instance).index()]);
                 let odds = Odds {

@@ -109,6 +109,14 @@ fn a_timeout_below_the_usual_duration_is_a_likely_failure() {
 }
 
 #[test]
+fn a_new_task_is_not_guessed_to_outlast_its_timeout() {
+    let new = Task { timeout: Some(Millis::minutes(2)), ..due_within(60, task("extract_2", &[])) };
+    let project = project([workflow("etl", "0 1 * * *", vec![task("extract", &[]), new])]);
+    let forecast = Nights::daily("etl/extract", [30.0; 20]).forecast(Some(&project), TONIGHT);
+    assert!(row(&forecast, "etl/extract_2").on_time_probability.unwrap() > 0.8);
+}
+
+#[test]
 fn the_pool_and_the_policy_decide_whether_an_sla_holds() {
     let bulk = Task { priority: 9, ..pooled(task("bulk", &[])) };
     let tasks = vec![bulk, pooled(task("feed", &[])), due_within(45, task("report", &[1]))];

@@ -3,6 +3,7 @@
 
 use landfall_alerting::{Alert, annotation, label};
 use landfall_engine::Why;
+use landfall_predictor::explain::Limit;
 use landfall_predictor::what_if::Change;
 use landfall_scheduler::dispatch::{Ending, Progress};
 use landfall_scheduler::instance_graph::ANY_QUEUE;
@@ -11,23 +12,39 @@ use landfall_scheduler::time::Moment;
 use landfall_store::{AttemptStatus, InstanceState, Setback};
 
 use super::case::Case;
+use super::crowding;
 use super::words::{Text, Wording as _};
 use crate::logs::in_chinese;
+
+/// A remedy that adds this many expected misses elsewhere, by importance, says so.
+const HARMFUL: f64 = 0.25;
 
 pub struct Cause {
     /// `workflow/task`, `workflow:NAME`, `pool:NAME` or `queue:NAME`.
     pub root: String,
     pub text: Text,
     pub remedy: Option<Text>,
+    /// Its root is running as it should, and only began too late.
+    is_blameless: bool,
 }
 
 impl Cause {
     fn new(root: impl Into<String>, text: Text) -> Self {
-        Self { root: root.into(), text, remedy: None }
+        Self { root: root.into(), text, remedy: None, is_blameless: false }
     }
 
     fn remedied(self, remedy: Text) -> Self {
         Self { remedy: Some(remedy), ..self }
+    }
+
+    /// Keeps the root of an earlier alert, once that has ended and left only its delay behind.
+    pub fn after(mut self, earlier: Option<&Alert>) -> Self {
+        let root = earlier.and_then(|it| it.label(label::ROOT_CAUSE));
+        if let Some(root) = root.filter(|&root| self.is_blameless && root != self.root) {
+            self.text = text!("It was held up by {root}. ", "此前被 {root} 延误。").and(self.text);
+            self.root = root.to_owned();
+        }
+        self
     }
 
     pub fn explain(self, alert: Alert) -> Alert {
@@ -82,10 +99,13 @@ fn simulated_remedy(case: &Case<'_>, instance: InstanceId) -> Option<Text> {
         Change::Slower { target, .. } => format!("将 {} 提速一倍", target.name),
         _ => english.clone(),
     };
-    let text = text!(
+    let mut text = text!(
         "Try this: {english}. In simulation, {before}% to {after}% on time.",
         "{chinese}。模拟的按时概率从 {before}% 升至 {after}%。",
     );
+    if remedy.other_misses >= HARMFUL {
+        text = text.and(text!(" Other SLAs would suffer.", "其他 SLA 会受影响。"));
+    }
     // Making a task faster is no help tonight, where something else can be said.
     let is_work = matches!(remedy.changes[..], [Change::Slower { .. }]);
     let is_running = matches!(case.progress(holding_up(case, instance)), Progress::Running { .. });
@@ -105,8 +125,38 @@ fn of_delay(case: &Case<'_>, instance: InstanceId, deadline: Moment) -> Cause {
             );
             Cause::new(name, text)
         }
-        None => of_standing(case, holding_up(case, instance)),
+        None => of_crowding(case, instance, deadline)
+            .unwrap_or_else(|| of_standing(case, holding_up(case, instance))),
     }
+}
+
+/// A wait for slots that is still to come, if without waits the instance would be on time.
+fn of_crowding(case: &Case<'_>, instance: InstanceId, deadline: Moment) -> Option<Cause> {
+    let (victim, limit, wait) = crowding::ahead_of(case, instance, deadline)?;
+    let name = name(case, victim);
+    Some(match limit {
+        Limit::Pool(pool) => {
+            let text = text!(
+                "{name} is expected to wait {wait} for a slot in the pool {pool}.",
+                "{name} 预计将在资源池 {pool} 等待 {wait}。",
+            );
+            Cause::new(format!("pool:{pool}"), text).remedied(more_slots(pool, &name))
+        }
+        Limit::Queue(_) => {
+            let text = text!(
+                "{name} is expected to wait {wait} for a worker's slot.",
+                "{name} 预计将等待工作节点槽位 {wait}。",
+            );
+            Cause::new(format!("queue:{}", queue_name(case, case.plan.queue_of(victim)?)), text)
+        }
+    })
+}
+
+fn more_slots(pool: &str, name: &str) -> Text {
+    text!(
+        "Give {pool} more slots, or boost {name}.",
+        "请为 {pool} 增加槽位，或提升 {name} 的优先级（boost）。",
+    )
 }
 
 /// Why an instance is blocked, or what became of one that has failed or was cancelled.
@@ -153,12 +203,13 @@ pub fn of_standing(case: &Case<'_>, instance: InstanceId) -> Cause {
         }
         Progress::Running { since, .. } => {
             let length = case.now - since;
-            let text = match case.foresight.of(instance).usual {
-                Some(usual) if length > usual => text!(
+            let outlasted = case.foresight.of(instance).usual.filter(|&usual| length > usual);
+            let text = match outlasted {
+                Some(usual) => text!(
                     "{name} has run for {length}, and usually takes {usual}.",
                     "{name} 已运行 {length}，通常只需 {usual}。",
                 ),
-                _ => text!(
+                None => text!(
                     "{name} is running, with too little time left for the remaining work.",
                     "{name} 正在运行，剩余时间不足以完成后续工作。",
                 ),
@@ -167,7 +218,9 @@ pub fn of_standing(case: &Case<'_>, instance: InstanceId) -> Cause {
                 "Look at the log of {name}. If it is stuck, kill it and clear it; if not, warn those who wait.",
                 "查看 {name} 的日志：若已卡住，请终止后重跑；否则请通知下游。",
             );
-            Cause::new(name, text).remedied(remedy)
+            // Every other run takes a little longer than the mean.
+            let is_blameless = outlasted.is_none_or(|usual| length.0 < usual.0 + usual.0 / 2);
+            Cause { is_blameless, ..Cause::new(name, text).remedied(remedy) }
         }
         Progress::Waiting { .. } => of_wait(case, instance, name),
     }
@@ -198,24 +251,8 @@ fn name(case: &Case<'_>, instance: InstanceId) -> String {
     format!("{workflow}/{task}")
 }
 
-/// Follows the upstream that is expected to end last, back to the one that waits for no other.
-fn holding_up(case: &Case<'_>, mut instance: InstanceId) -> InstanceId {
-    let end = |&it: &InstanceId| {
-        let ahead = case.foresight.of(it);
-        let forecast = ahead.row.and_then(|row| row.end).filter(|_| !ahead.is_guessed);
-        forecast.map_or(ahead.earliest_end, |[_, median, _]| median)
-    };
-    while let Progress::Waiting { .. } = case.progress(instance) {
-        let upstream = case.plan.upstream(instance).iter().copied();
-        let unfinished =
-            upstream.filter(|&it| !matches!(case.progress(it), Progress::Ended { .. }));
-        let tick = case.plan.tick(case.plan.run_of(instance));
-        match unfinished.max_by_key(end).filter(|last| end(last) >= tick) {
-            Some(last) => instance = last,
-            None => break,
-        }
-    }
-    instance
+fn holding_up(case: &Case<'_>, instance: InstanceId) -> InstanceId {
+    crowding::path(case, instance).last().unwrap_or(instance)
 }
 
 fn of_ending(name: String, state: InstanceState, setback: Option<&Setback>) -> Cause {
@@ -280,11 +317,7 @@ fn of_wait(case: &Case<'_>, instance: InstanceId, name: String) -> Cause {
                 "{name} waits for a slot in the pool {pool}.",
                 "{name} 正在等待资源池 {pool}。"
             );
-            let remedy = text!(
-                "Give {pool} more slots, or boost {name}.",
-                "请为 {pool} 增加槽位，或提升 {name} 的优先级（boost）。",
-            );
-            return Cause::new(format!("pool:{pool}"), text).remedied(remedy);
+            return Cause::new(format!("pool:{pool}"), text).remedied(more_slots(pool, &name));
         }
         if let Some(queue) = full_queue(case, instance).map(|it| queue_name(case, it)) {
             let text = text!("{name} waits for a worker's slot.", "{name} 正在等待工作节点槽位。");

@@ -72,16 +72,16 @@ fn about(name: &str, severity: Severity, setback: &Setback) -> Alert {
 }
 
 fn account(Setback { attempts, status, message, .. }: &Setback) -> Text {
-    let message = message.as_deref().unwrap_or_default();
+    let message = message.as_deref().unwrap_or_default().trim_end_matches('.');
     match status {
         None => text!("It was marked as failed, and never ran.", "任务未运行，已被标记为失败。"),
         Some(AttemptStatus::Lost) => text!(
-            "Attempt {attempts} was lost, and the task may not be repeated: {message}",
-            "第 {attempts} 次尝试丢失，且该任务不允许自动重跑：{message}",
+            "Attempt {attempts} was lost, and the task may not be repeated: {message}.",
+            "第 {attempts} 次尝试丢失，且该任务不允许自动重跑：{message}。",
         ),
         Some(AttemptStatus::Failed | AttemptStatus::TimedOut) => text!(
-            "Attempt {attempts} failed, and no retry is left: {message}",
-            "第 {attempts} 次尝试失败，不再重试：{message}",
+            "Attempt {attempts} failed, and no retry is left: {message}.",
+            "第 {attempts} 次尝试失败，不再重试：{message}。",
         ),
         Some(_) => text!("It was marked as failed.", "任务已被标记为失败。"),
     }

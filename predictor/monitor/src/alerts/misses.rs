@@ -66,7 +66,9 @@ fn one(case: &Case<'_>, miss: &Miss) -> Alert {
     ));
     match (setback, planned) {
         (Some(setback), _) => cause::of_setback(case, setback).explain(alert),
-        (None, Some(instance)) => cause::of_lateness(case, instance, *deadline).explain(alert),
+        (None, Some(instance)) => {
+            cause::of_lateness(case, instance, *deadline).after(earlier).explain(alert)
+        }
         (None, None) => alert,
     }
 }

@@ -8,6 +8,7 @@ mod words;
 
 mod case;
 mod cause;
+mod crowding;
 mod failures;
 mod foresight;
 mod logs;

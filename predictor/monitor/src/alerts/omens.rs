@@ -124,12 +124,10 @@ fn stakes(risk: &Risk) -> Text {
     let names: Vec<String> = names.filter(|name| seen.insert(name.clone())).collect();
     let more = if names.len() > MOST_SLAS_NAMED { ", …" } else { "" };
     match names[..names.len().min(MOST_SLAS_NAMED)].join(", ") {
-        slas if slas.is_empty() => {
-            text!("Its next run is likely to fail.", "下一次运行很可能失败。")
-        }
+        slas if slas.is_empty() => text!("It is likely to fail.", "任务很可能失败。"),
         slas => text!(
-            "Its next run is likely to fail, which endangers the SLA of {slas}{more}.",
-            "下一次运行很可能失败，将影响 {slas}{more} 的 SLA。",
+            "It is likely to fail, which endangers the SLA of {slas}{more}.",
+            "任务很可能失败，将影响 {slas}{more} 的 SLA。",
         ),
     }
 }

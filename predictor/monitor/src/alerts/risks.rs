@@ -98,7 +98,7 @@ pub fn at_risk(case: &Case<'_>, raised: &mut Vec<Alert>) {
                     text!("It cannot land unless someone acts.", "若无人处理，将无法完成。");
                 alert = alert.summary(summary);
             }
-            raised.push(cause::of_lateness(case, instance, deadline).explain(alert));
+            raised.push(cause::of_lateness(case, instance, deadline).after(earlier).explain(alert));
         }
     }
 }

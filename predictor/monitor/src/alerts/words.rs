@@ -22,6 +22,10 @@ impl Text {
         let english = text.into();
         Self { chinese: english.clone(), english }
     }
+
+    pub fn and(self, more: Self) -> Self {
+        Self { english: self.english + &more.english, chinese: self.chinese + &more.chinese }
+    }
 }
 
 pub trait Wording: Sized {

@@ -149,7 +149,8 @@ mod tests {
         ) {
             let excerpt = diagnosed(&format!("own: {{match: 'x?{pattern}.', diagnosis: D}}"), &log, "").excerpt;
             prop_assert!(excerpt.len() <= EXCERPT_LINES * 420);
-            prop_assert!(excerpt.lines().all(|line| log.contains(line.trim_matches('…'))));
+            let plain = log.replace("\x1b[0m", "");
+            prop_assert!(excerpt.lines().all(|line| plain.contains(line.trim_matches('…'))));
         }
 
         #[test]

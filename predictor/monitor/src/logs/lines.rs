@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use anstream::adapter::strip_str;
+
 /// A longer line is taken as several, so that a log without line breaks is not held in memory.
 const LONGEST_LINE: usize = 64 << 10;
 /// How much of a line is shown, in bytes.
@@ -30,7 +32,7 @@ impl Lines {
     }
 
     /// Takes the piece that ends at `next`, and calls `each` with the offset and the text of every
-    /// line that is now whole. After the last piece, so is a line that has no break.
+    /// line that is now whole, without its colours. After the last piece, so is a line that has no break.
     pub fn push(
         &mut self,
         piece: &[u8],
@@ -51,7 +53,10 @@ impl Lines {
                 None if is_last || window.len() == LONGEST_LINE => window.len(),
                 None => break,
             };
-            let line = String::from_utf8_lossy(&window[..length]);
+            let mut line = String::from_utf8_lossy(&window[..length]);
+            if line.contains('\x1b') {
+                line = strip_str(&line).to_string().into();
+            }
             each(self.start + taken as u64, line.trim_end_matches(['\r', '\n']));
             taken += length;
         }
@@ -89,6 +94,11 @@ mod tests {
             let found = lines_of("one\r\n内存不足\n\nno break", size);
             assert_eq!(found, expected.map(|(at, line)| (at, line.to_owned())), "{size}");
         }
+    }
+
+    #[test]
+    fn colours_are_left_out() {
+        assert_eq!(lines_of("\x1b[1;31mERROR\x1b[0m\t数\n", 3), [(0, "ERROR\t数".to_owned())]);
     }
 
     #[test]

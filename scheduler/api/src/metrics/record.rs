@@ -66,7 +66,7 @@ async fn outcomes(sheet: &mut Sheet, store: &Store) -> Result<(), StoreError> {
         }
     }
     let mut causes = BTreeMap::<_, u32>::new();
-    for mut labels in store.labels_of_misses(now() - MONTH).await? {
+    for mut labels in store.labels_of_misses(now() - MONTH, now()).await? {
         if let Some(cause) = labels.remove(label::ROOT_CAUSE) {
             *causes.entry((cause, owner(&labels.remove(label::OWNER)).to_owned())).or_default() +=
                 1;

@@ -134,7 +134,7 @@ fn section(
         layers: vec![
             Layer::new("", Tone::Busy, Shape::Band(busy)),
             Layer::new(
-                "in use",
+                "forecast use",
                 Tone::Busy,
                 Shape::Line(steps.iter().map(|it| [it[0], it[1]]).collect()),
             ),

@@ -138,11 +138,11 @@ fn outlook(visit: &Visit, instance: &Instance) -> Option<Section> {
         .with("Chance that it fails", row.failure_probability.map(percent))
         .with("SLA", sla)
         .with("Moved up", promotion);
-    Some(
-        Section::new("outlook", "Forecast")
-            .note("Ranges hold 80% of outcomes")
-            .with(Block::Facts(facts)),
-    )
+    let note = match outlook.usual[id.index()] {
+        Some(_) => "Ranges hold 80% of outcomes",
+        None => "It has never succeeded, so these are guesses",
+    };
+    Some(Section::new("outlook", "Forecast").note(note).with(Block::Facts(facts)))
 }
 
 async fn output(visit: &Visit, attempt: &Attempt) -> Result<Vec<Section>> {
@@ -166,7 +166,8 @@ async fn output(visit: &Visit, attempt: &Attempt) -> Result<Vec<Section>> {
         None => Log { text: String::new(), follow: Some((url.clone(), from)) },
         Some(_) => {
             let tail = visit.engine().log(key, from, TAIL as usize, Duration::ZERO).await?.bytes;
-            Log { text: String::from_utf8_lossy(&tail).into_owned(), follow: None }
+            let text = anstream::adapter::strip_str(&String::from_utf8_lossy(&tail)).to_string();
+            Log { text, follow: None }
         }
     };
     let note = spans![(from > 0).then_some("Only its end is shown. "), Link::new("Whole log", url)];

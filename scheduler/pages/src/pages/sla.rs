@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use landfall_monitor::{Standing, Verdict};
+use landfall_alerting::label;
+use landfall_monitor::{RootCause, Standing, Verdict};
 use landfall_scheduler::time::Moment;
 use landfall_store::{KeptForecast, OutcomeFilter, RunKey};
 use landfall_web::{Block, Line, Link, Page, Section, Span, Tab, Tile, Tone, spans};
@@ -66,7 +67,7 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
     let what_if =
         is_open.then(|| foresight::what_if_form(format!("/previews/what-if/{about}"), subjects));
     Ok(page
-        .with(summary(&visit, &promise, standing))
+        .with(summary(&visit, &promise, standing).with(past_cause(&visit, &promise).await?))
         .with(timeline)
         .with(explanation)
         .with(what_if)
@@ -165,6 +166,22 @@ fn summary(visit: &Visit, promise: &Promise<'_>, standing: Option<&Standing>) ->
         ));
     }
     section.with(Block::Tiles(tiles))
+}
+
+/// What held up one that has landed late, as its alert had it.
+async fn past_cause(visit: &Visit, promise: &Promise<'_>) -> Result<Option<Block>> {
+    let Promise { workflow, task, deadline, .. } = *promise;
+    let Some(landed_at) = promise.landed_at.filter(|&at| at > deadline) else { return Ok(None) };
+    let misses = visit.store().labels_of_misses(deadline, landed_at).await?;
+    let root = misses.into_iter().find_map(|mut labels| {
+        let is_own = labels.get(label::WORKFLOW)? == workflow && labels.get(label::TASK)? == task;
+        labels.remove(label::ROOT_CAUSE).filter(|_| is_own)
+    });
+    Ok(root.map(|root| {
+        let text = format!("It was held up by {root}.");
+        let cause = RootCause { root, run: None, text, remedy: None };
+        Block::notice(Tone::Bad, "Cause", standing::cause(visit, &cause))
+    }))
 }
 
 /// With the names that a what-if might be about, if the instance is in the forecast.

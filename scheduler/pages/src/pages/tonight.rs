@@ -95,6 +95,10 @@ fn verdict(visit: &Visit, bad: &[&Standing], fine: &[&Standing]) -> Block {
 
 fn all_is_well(visit: &Visit, fine: &[&Standing]) -> Block {
     let Some(next) = fine.iter().min_by_key(|it| it.deadline) else {
+        if let Some(owner) = visit.query("owner") {
+            let headline = format!("No SLA of {owner} is owed within the next day");
+            return Block::notice(Tone::Off, headline, Link::new("See everyone's", "/"));
+        }
         let advice = spans![
             "To have a task watched here, give it ",
             code("sla: {by: \"07:00\"}"),
@@ -108,7 +112,10 @@ fn all_is_well(visit: &Visit, fine: &[&Standing]) -> Block {
     let name = address::sla(&next.workflow, &next.task, Some(next.scheduled_at));
     let detail = spans!["The next deadline is that of ", name, ", at ", due, "."];
     match fine.iter().filter(|it| it.verdict == Verdict::Guess).count() {
-        0 => Block::notice(Tone::Good, "Every SLA is on track", detail),
+        0 => {
+            let whose = visit.query("owner").map(|it| format!(" of {it}")).unwrap_or_default();
+            Block::notice(Tone::Good, format!("Every SLA{whose} is on track"), detail)
+        }
         guesses => {
             let caveat = format!(" Too little history to judge: {}.", count(guesses, "SLA"));
             Block::notice(Tone::Idle, "No SLA is known to be at risk", detail.and(caveat))
@@ -228,7 +235,10 @@ pub async fn outcomes(visit: Arc<Visit>) -> Result<Page> {
     let kinds = [("", "Any"), ("true", "Met"), ("false", "Missed")];
     let met = Field::choice("met", "Outcome", kinds).value(visit.query("met").unwrap_or(""));
     let fields = owner_field(&visit, &*visit.project()?).into_iter().chain([met]).collect();
-    let advice = "An SLA appears here once it has landed or its deadline has passed.";
+    let advice = match visit.query("owner").or(visit.query("met")) {
+        Some(_) => "No outcome matches these filters.",
+        None => "An SLA appears here once it has landed or its deadline has passed.",
+    };
     let list = Section::new("outcomes", "Latest deadline first");
     Ok(Page { trail: vec![Link::new("Tonight", "/")], ..Page::new(Tab::Tonight, "SLA outcomes") }
         .with(Section::new("filter", "").with(Block::Filter(Filter(fields))))

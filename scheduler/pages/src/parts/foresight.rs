@@ -107,7 +107,7 @@ fn time_split(visit: &Visit, it: &Explanation, span: Millis) -> Section {
         ));
     };
     let parts = [
-        ("Until it is due", time.until_due_seconds),
+        ("Waits for a tick or a retry", time.until_due_seconds),
         ("Upstream runs", time.upstream_seconds),
         ("All waits for slots", time.slot_seconds),
         ("Late starts", time.delay_seconds),
@@ -115,11 +115,7 @@ fn time_split(visit: &Visit, it: &Explanation, span: Millis) -> Section {
     ];
     let parts = parts.into_iter().filter(|part| part.1 >= 0.5);
     let facts = parts.fold(Facts::default(), |all, (name, length)| all.with(name, seconds(length)));
-    // Every task has a queue, so a wait for a pool would be told of that too.
-    let has_pools = it.slot_waits.iter().any(|wait| matches!(wait.limit, Limit::Pool(_)));
-    let waits =
-        it.slot_waits.iter().filter(|wait| matches!(wait.limit, Limit::Pool(_)) == has_pools);
-    let waits = waits.filter(|wait| wait.seconds >= 0.5).take(3);
+    let waits = it.slot_waits.iter().filter(|wait| wait.seconds >= 0.5).take(3);
     let facts = waits.fold(facts, |all, wait| {
         let name = match &wait.limit {
             Limit::Pool(name) => format!("Waiting for {name}"),
@@ -163,9 +159,9 @@ fn differences(visit: &Visit, it: &Explanation, span: Millis) -> Section {
             seconds(oddity.usual_seconds).into(),
         ]
     });
-    (Section::new("usual", "Against a usual night").half().with(Block::Facts(facts))).with(
-        Table::or(["Task", "Tonight", "Usually"], rows, "Nothing upstream is unusual tonight."),
-    )
+    let otherwise = "No task upstream is unusually slow or fast tonight.";
+    (Section::new("usual", "Against a usual night").half().with(Block::Facts(facts)))
+        .with(Table::or(["Task", "Tonight", "Usually"], rows, otherwise))
 }
 
 pub async fn estimate(visit: Arc<Visit>) -> Result<Vec<Section>> {
@@ -184,10 +180,11 @@ pub async fn estimate(visit: Arc<Visit>) -> Result<Vec<Section>> {
     };
     let change = |factor: f64| format!("{:+.0}%", (factor - 1.0) * 100.0);
     let [low, median, high] = length.map(seconds);
+    let heading = if account.runs == 0 { "At a guess, it takes" } else { "It should take" };
     let alone = account.history_error.filter(|_| account.method != Method::History);
     let alone = alone.map(|error| format!("{} from history alone", percent(error)));
     let facts = (Facts::default()
-        .with("It should take", Line::from(median).below(format!("80%: {low} to {high}"))))
+        .with(heading, Line::from(median).below(format!("80%: {low} to {high}"))))
     .with(
         "Model",
         Line::from(method).below(format!("from {}", count(account.runs as usize, "run"))),
@@ -314,7 +311,11 @@ fn compared(visit: &Visit, comparison: &Comparison, wanted: impl Fn(&Shift) -> b
         "No SLA within the next day moves.",
     );
     let more = (more > 0).then(|| Block::aside(format!("And {more} more that move less.")));
-    [Block::notice(tone, headline, summary), table].into_iter().chain(more).collect()
+    let is_new = |it: &&Shift| it.before.is_none();
+    let guess = (moved.iter().any(is_new)).then(|| {
+        Block::aside("A task that has never run is simulated with a guess at its length.")
+    });
+    [Block::notice(tone, headline, summary), table].into_iter().chain(more).chain(guess).collect()
 }
 
 fn has_moved(Shift { task, before, after }: &Shift) -> bool {

@@ -132,7 +132,8 @@ impl Decoder {
                 Cell::Text(text)
             }
             (&Value::Time(is_negative, days, hours, minutes, seconds, micros), ..) => {
-                let fields = [days * 24 + u32::from(hours), minutes.into(), seconds.into()];
+                let hours = days.checked_mul(24)?.checked_add(hours.into())?;
+                let fields = [hours, minutes.into(), seconds.into()];
                 Cell::Text(times::duration(is_negative, fields, micros))
             }
             (Value::Bytes(digits), Type::Decimal(sizes), _) => {
@@ -195,7 +196,7 @@ fn instant(text: &str) -> Option<Cell> {
     let (seconds, micros) = text.split_once('.').unwrap_or((text, "0"));
     // They have no sign, which the driver does not know.
     let (seconds, micros) = (seconds.parse::<i64>().ok()? as u32, micros.parse::<i32>().ok()?);
-    Some(Cell::Text(match Timestamp::new(seconds.into(), micros * 1000).ok()? {
+    Some(Cell::Text(match Timestamp::new(seconds.into(), micros.checked_mul(1000)?).ok()? {
         _ if seconds == 0 => times::from_fields([0; 6], 0),
         instant => times::text(TimeZone::UTC.to_datetime(instant)),
     }))
@@ -218,5 +219,83 @@ fn json_text(value: JsonDom) -> String {
         JsonDom::Scalar(JsonScalar::Number(JsonNumber::Decimal(number))) => number.to_string(),
         JsonDom::Scalar(JsonScalar::Number(JsonNumber::Double(number))) => format!("{number:?}"),
         JsonDom::Scalar(scalar) => serde_json::Value::from(scalar).to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::database::Dialect;
+
+    /// Separated by `|`.
+    const TYPES: &str = "tinyint|tinyint unsigned|mediumint|mediumint unsigned|int|bigint|\
+        bigint unsigned|bit(64)|year|float|double|decimal(38,10)|date|time(6)|datetime(6)|\
+        timestamp(3)|varchar(5)|binary(4)|blob|json|point|enum('a','b')|set('a','b')";
+
+    fn decoder(declared: &str, charset: &str) -> Decoder {
+        let column = Column {
+            type_name: declared.split(['(', ' ']).next().unwrap().to_owned(),
+            declared: declared.to_owned(),
+            ..Column::new("it", Type::declared(declared, Dialect::MySql))
+        };
+        Decoder::new(&column, charset).unwrap()
+    }
+
+    fn values() -> impl Strategy<Value = Value> {
+        prop_oneof![
+            any::<Vec<u8>>().prop_map(Value::Bytes),
+            "-?[0-9]{0,20}(\\.[0-9]{0,10})?(e-?[0-9]{1,6})?".prop_map(Value::from),
+            prop_oneof![-3..4_i64, any::<i64>()].prop_map(Value::Int),
+            any::<u64>().prop_map(Value::UInt),
+            any::<f32>().prop_map(Value::Float),
+            any::<(u16, [u8; 5], u32)>().prop_map(
+                |(year, [month, day, hour, minute, second], micros)| {
+                    Value::Date(year, month, day, hour, minute, second, micros)
+                }
+            ),
+            any::<(bool, u32, [u8; 3], u32)>().prop_map(
+                |(sign, days, [hours, minutes, seconds], micros)| {
+                    Value::Time(sign, days, hours, minutes, seconds, micros)
+                }
+            ),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn any_value_under_any_type_is_read_or_refused_but_never_lost(
+            value in values(),
+            charset in select(&["utf8mb4", "latin1", "gbk"][..]),
+        ) {
+            for declared in TYPES.split('|') {
+                let cell = decoder(declared, charset).cell(&BinlogValue::Value(value.clone()), &[]);
+                prop_assert_ne!(cell, Some(Cell::Null));
+            }
+        }
+
+        #[test]
+        fn a_mediumint_is_the_same_whichever_sign_the_driver_gives_it(number in -(1_i64 << 23)..1 << 23) {
+            for logged in [number, number & 0xFF_FFFF] {
+                let cell = decoder("mediumint", "").cell(&BinlogValue::Value(Value::Int(logged)), &[]);
+                prop_assert_eq!(cell, Some(Cell::Integer(number)));
+            }
+        }
+
+        #[test]
+        fn labels_survive_the_catalogues_quoting(labels in prop::collection::vec("[a,'\\\\\n数() ]{0,6}", 1..5)) {
+            let quote = |it: &String| it.replace('\\', "\\\\").replace('\'', "''").replace('\n', "\\n");
+            let quoted: Vec<_> = labels.iter().map(quote).collect();
+            prop_assert_eq!(quoted_labels(&format!("enum('{}')", quoted.join("','"))), labels);
+        }
     }
 }
