@@ -40,7 +40,7 @@ fn prose(page: &str) -> String {
 
 fn parse(line: &str) -> Option<Result<Arguments, clap::Error>> {
     let spaced = format!(" {line}").replace("$(", " ");
-    let (_, rest) = spaced.split_once(" landfall ")?;
+    let (_, rest) = spaced.split_once(" landfall ").filter(|(before, _)| !before.contains("--"))?;
     let words = shlex::split(rest.trim_end_matches(')')).unwrap_or_else(|| panic!("{line}"));
     let own = words.into_iter().take_while(|word| !["|", ">", "&", "&&"].contains(&word.as_str()));
     Some(Arguments::try_parse_from(["landfall".to_owned()].into_iter().chain(own)))
@@ -83,6 +83,7 @@ fn file_of(excerpt: &str) -> (&'static str, String) {
     };
     let has = |schema: serde_json::Value| schema["properties"].get(key).is_some();
     match () {
+        () if key == "    workflows" => ("landfall.yaml", format!("sources:\n  it:\n{excerpt}")),
         () if key == "http" => ("landfall.yaml", under("owners:\n  trade:")),
         () if has(workflow_schema()) && !excerpt.starts_with("# landfall.yaml") => {
             let tasks =

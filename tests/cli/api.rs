@@ -14,3 +14,4 @@ mod publishing;
 mod questions;
 mod repository;
 mod sources;
+mod upgrading;

@@ -28,7 +28,7 @@ mod commands;
 mod crashes;
 mod inbox;
 mod marks;
-mod night;
+pub mod night;
 mod operations;
 mod process;
 mod releases;

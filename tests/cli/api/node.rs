@@ -55,7 +55,7 @@ impl Node {
     pub fn start(settings: &str, workflows: &[(&str, &str)], options: &[&str]) -> Self {
         let sandbox = Sandbox::with(&[
             ("landfall.yaml", settings),
-            (".landfallignore", "serve.log\nopen*\nmart.db*\ncopy/\n"),
+            (".landfallignore", "serve.log\nopen*\n*.db*\ncopy/\n"),
             ("mart.db", ""),
         ]);
         for (name, text) in workflows {
