@@ -11,7 +11,7 @@ use landfall_store::{Diagnosis, LogSource, Store};
 use regex::Regex;
 use tokio::task::spawn_blocking;
 
-use super::lines::shown;
+use super::lines::{shown, without_colours};
 use super::rules::COMPILED;
 use crate::MonitorError;
 
@@ -76,9 +76,10 @@ fn diagnose(
         summary: rule.diagnosis[0],
         remedy: Some(rule.remedy[0]),
     });
-    let mut lines: Vec<&str> = log.lines().filter(|line| !line.trim().is_empty()).collect();
+    let lines = log.lines().map(without_colours);
+    let mut lines: Vec<_> = lines.filter(|line| !line.trim().is_empty()).collect();
     let printed = lines.len();
-    lines.extend(source.message.as_deref());
+    lines.extend(source.message.as_deref().map(without_colours));
 
     let ranks: [Vec<Rule<'_>>; 2] = [written.collect(), built_in.collect()];
     let found = ranks.iter().find_map(|rules| {
@@ -89,7 +90,7 @@ fn diagnose(
     let end = found.as_ref().map_or(printed, |(_, place, _)| place + 1);
     let excerpt = (end.saturating_sub(EXCERPT_LINES)..end).map(|place| {
         let matched = found.as_ref().filter(|found| found.1 == place);
-        shown(lines[place], matched.map_or(0..0, |found| found.2.clone()))
+        shown(&lines[place], matched.map_or(0..0, |found| found.2.clone()))
     });
     let rule = found.as_ref().map(|found| found.0);
     Diagnosis {

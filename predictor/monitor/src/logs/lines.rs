@@ -1,5 +1,6 @@
 //! Cuts a log into lines, however its pieces were cut.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use anstream::adapter::strip_str;
@@ -53,16 +54,18 @@ impl Lines {
                 None if is_last || window.len() == LONGEST_LINE => window.len(),
                 None => break,
             };
-            let mut line = String::from_utf8_lossy(&window[..length]);
-            if line.contains('\x1b') {
-                line = strip_str(&line).to_string().into();
-            }
-            each(self.start + taken as u64, line.trim_end_matches(['\r', '\n']));
+            let line = String::from_utf8_lossy(&window[..length]);
+            each(self.start + taken as u64, &without_colours(line.trim_end_matches(['\r', '\n'])));
             taken += length;
         }
         self.rest.drain(..taken);
         self.start += taken as u64;
     }
+}
+
+/// One line at a time, since an escape sequence that is cut short would take the rest with it.
+pub fn without_colours(line: &str) -> Cow<'_, str> {
+    if line.contains('\x1b') { strip_str(line).to_string().into() } else { line.into() }
 }
 
 /// The line or, if it is long, the part of it from shortly before `found`.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use landfall_api::routes::attempts::{Attempt, QueryResult};
 use landfall_api::routes::instances::Instance;
 use landfall_api::routes::runs::Run;
+use landfall_monitor::logs::without_colours;
 use landfall_predictor::steering::Reason;
 use landfall_scheduler::time::Millis;
 use landfall_store::{AttemptKey, RunKey};
@@ -166,8 +167,9 @@ async fn output(visit: &Visit, attempt: &Attempt) -> Result<Vec<Section>> {
         None => Log { text: String::new(), follow: Some((url.clone(), from)) },
         Some(_) => {
             let tail = visit.engine().log(key, from, TAIL as usize, Duration::ZERO).await?.bytes;
-            let text = anstream::adapter::strip_str(&String::from_utf8_lossy(&tail)).to_string();
-            Log { text, follow: None }
+            let text = String::from_utf8_lossy(&tail);
+            let lines: Vec<_> = text.split('\n').map(without_colours).collect();
+            Log { text: lines.join("\n"), follow: None }
         }
     };
     let note = spans![(from > 0).then_some("Only its end is shown. "), Link::new("Whole log", url)];
