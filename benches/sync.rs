@@ -3,6 +3,8 @@
 //! Run it with `tests/services.sh --only mysql,postgres cargo bench --bench sync`. `ROWS` sets the
 //! size of the synthetic table. Times are those of the whole attempt, and memory is its peak.
 
+mod targets;
+
 use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::sync::Arc;
@@ -10,6 +12,7 @@ use std::time::Instant;
 
 use landfall_executors::{Attempt, Event, Outcome, Runner, RunnerSettings};
 use serde_json::{Value, from_value, json};
+use targets::Targets;
 
 const ROUNDS: usize = 3;
 const MOST_MEBIBYTES: f64 = 150.0;
@@ -27,11 +30,7 @@ fn main() -> ExitCode {
         std::env::var("ROWS").map_or(5_000_000, |it| it.parse().expect("ROWS is a number"));
     create(rows);
     let folder = tempfile::tempdir().unwrap();
-    let mut all_met = true;
-    let mut judge = |text: String, is_met: bool| {
-        println!("{text}: {}", if is_met { "met" } else { "MISSED" });
-        all_met &= is_met;
-    };
+    let mut targets = Targets::default();
     let table = json!({"connection": "postgres", "table": "bench_orders"});
     for (name, sink) in [("Parquet", &json!({"path": "orders.parquet"})), ("PostgreSQL", &table)] {
         let [(_, fifth), (seconds, whole)] =
@@ -39,7 +38,7 @@ fn main() -> ExitCode {
         let text = format!(
             "{rows} rows to {name} in {seconds:.1} s: {whole:.0} MiB, and {fifth:.0} MiB for a fifth"
         );
-        judge(
+        targets.judge(
             text + " (under 150, and at most a quarter more)",
             whole < MOST_MEBIBYTES && whole <= 1.25 * fifth,
         );
@@ -60,9 +59,9 @@ fn main() -> ExitCode {
     });
     let text =
         format!("To PostgreSQL: {ours:.1} s, the pipe {pipe:.1} s, {:.2} times", ours / pipe);
-    judge(text + " (at most 1.5)", ours / pipe <= 1.5);
+    targets.judge(text + " (at most 1.5)", ours / pipe <= 1.5);
     shell("my -e 'DROP TABLE bench_orders'; pg -c 'DROP TABLE bench_orders'");
-    if all_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    targets.status()
 }
 
 fn shell(script: &str) {

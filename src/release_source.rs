@@ -105,7 +105,7 @@ impl SourceOptions {
             Ok(Err(error)) => failure = Some(error.to_string()),
             Err(_) => say(format_args!("{} is slow to answer; not waiting", branch.remote)),
         }
-        let poll = Duration::from_millis(self.git_poll.0.unsigned_abs());
+        let poll = self.git_poll.duration();
         let kind = Kind::Git { branch, poll, last_commit, failure };
         Ok(ReleaseSource { first, hook: secret.and_then(PushHook::new), rejection, kind })
     }

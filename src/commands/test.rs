@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use clap::{Args, ValueEnum};
@@ -19,6 +18,7 @@ use landfall_executors::{
 };
 use landfall_project::{Project, Sources, TaskDetails, parse_date};
 use landfall_scheduler::calendar::{Tick, Timetable};
+use landfall_scheduler::time::Millis;
 use landfall_scheduler::workflow::{Need, Task, Workflow};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
@@ -148,7 +148,7 @@ fn attempt(arguments: &Arguments, project: &Project, files: &Path) -> Result<Att
         zone: workflow.timetable.zone().clone(),
         upstream_outputs: upstream_outputs(workflow, task, &arguments.outputs).bad_input()?,
         log_cap: usize::try_from(project.settings.limits.log_size)?,
-        timeout: task.timeout.map(|limit| Duration::from_millis(limit.0.unsigned_abs())),
+        timeout: task.timeout.map(Millis::duration),
         ..Attempt::new(1, details.action.clone(), files)
     };
     attempt.params.extend(arguments.params.iter().cloned());

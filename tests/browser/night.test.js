@@ -44,7 +44,7 @@ test("an SLA at risk leads to its cause, and clearing that lands it", async () =
 
   await sees(section(page, "verdict"), "1 SLA likely to be late");
   await page.getByLabel("Owner").selectOption("platform");
-  await sees(section(page, "verdict"), "No SLA is owed");
+  await sees(section(page, "verdict"), "No SLA of platform is owed");
   await page.getByLabel("Owner").selectOption("finance");
   await sees(section(page, "trouble"), /Due .*\d\d:\d\d CST/);
   await follow(section(page, "trouble"), "finance/report");

@@ -52,7 +52,7 @@ export async function refresh() {
     updatedAt = new Date();
     warning.hidden = true;
   } catch (error) {
-    if (!main.querySelector("#trouble-section")) warn(error.message);
+    if (!main.querySelector("#refusal-section")) warn(error.message);
   } finally {
     clearTimeout(slow);
   }

@@ -30,7 +30,7 @@ pub async fn beat(
             let _ = projects.changed().await;
             continue;
         };
-        let every = Duration::from_millis(heartbeat.every.0.unsigned_abs());
+        let every = heartbeat.every.duration();
         let rest = sleep(every);
         let is_silent = now() - *decided.borrow() > LONGEST_SILENCE;
         let health = engine.health();

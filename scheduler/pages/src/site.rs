@@ -111,7 +111,7 @@ fn framed(visit: Option<&Visit>, made: Result<Page>) -> Response {
         let title = status.canonical_reason().unwrap_or("Error").to_owned();
         let message = crate::words::sentence(&message);
         let way_out = Link::new("Go to tonight's SLAs", "/");
-        let section = Section::new("trouble", "").with(Block::notice(Tone::Bad, message, way_out));
+        let section = Section::new("refusal", "").with(Block::notice(Tone::Bad, message, way_out));
         Page { title, ..Page::default() }.with(section)
     });
     page.visitor = visit.map(|visit| Visitor {

@@ -127,31 +127,10 @@ impl Store {
         query.selecting::<Instance>().all(&self.reader).await
     }
 
-    /// Those of every open run, in no order.
-    pub async fn open_instances(&self) -> Result<Vec<Instance>> {
-        let text = "FROM instances WHERE run IN (SELECT id FROM runs WHERE ended_at IS NULL)";
-        sql!(text).selecting::<Instance>().all(&self.reader).await
-    }
-
     pub async fn count_open_instances(&self) -> Result<Vec<(InstanceState, u64)>> {
         let text = "SELECT state, count(*) FROM instances
                     WHERE run IN (SELECT id FROM runs WHERE ended_at IS NULL) GROUP BY state";
         sql!(text).all(&self.reader).await
-    }
-
-    /// The runs of a workflow, between two ticks, with an instance that has not succeeded.
-    pub async fn runs_short_of_success(
-        &self,
-        workflow: &str,
-        first: Moment,
-        last: Moment,
-    ) -> Result<Vec<RunKey>> {
-        let text = "SELECT id FROM runs
-                    WHERE workflow = $1 AND tick >= $2 AND tick <= $3 AND EXISTS (
-                        SELECT 1 FROM instances
-                        WHERE run = runs.id AND instances.state <> 'success')";
-        let runs = sql!(text, workflow, first, last).all(&self.reader).await?;
-        Ok(runs.into_iter().map(|(id,)| id).collect())
     }
 }
 

@@ -48,7 +48,8 @@ fn opens_whole(database: Database, dump: &str) {
     assert!(node.output("result orders/report --run 1").contains('2'));
     assert!(node.get("runs/2/attempts").to_string().contains("Missing table"));
     assert_eq!(node.get("sla-outcomes")["items"][0]["met"], true);
-    assert!(listed("alerts?state=all", "name").contains(&"TaskFailed".to_owned()));
+    let failures = node.get("alerts?state=all&alertname=TaskFailed");
+    assert_eq!(failures["items"][0]["labels"]["task"], "load");
     assert_eq!(listed("silences?all=true", "comment"), ["kept"]);
     assert_eq!(listed("tokens", "name"), ["pusher"]);
     assert_eq!(listed("backfills", "workflow"), ["held"]);

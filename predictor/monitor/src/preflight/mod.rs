@@ -78,7 +78,7 @@ pub async fn run(engine: Engine, findings: watch::Sender<Option<Arc<Vec<Finding>
         notices = notices.resubscribe();
         let Some(snapshot) = engine.snapshot().await else { continue };
         let settings = &snapshot.project.settings.monitoring;
-        let mut rest = Duration::from_millis(settings.preflight_every.0.unsigned_abs());
+        let mut rest = settings.preflight_every.duration();
         let checked = match settings.preflight {
             true => checker.round(&engine, snapshot).await,
             false => Ok(Default::default()),

@@ -30,7 +30,6 @@ async fn runs_and_instances_are_filtered_and_paged(bench: Bench) {
     assert_eq!(page, [instance(2, "t69", 69), instance(1, "t0", 0)]);
     assert_eq!(store.instances(&filter, None, 999).await.unwrap().len(), 140);
     assert_eq!(store.instances_of(RunKey(3)).await.unwrap(), tasks(3));
-    assert_eq!(store.open_instances().await.unwrap().len(), 210);
 }
 
 async fn losses_are_counted_since_the_last_other_end(bench: Bench) {
@@ -72,7 +71,6 @@ async fn an_attempt_ends_once(bench: Bench) {
     assert_eq!(store.attempts(RunKey(1), Some("extract"), None, 9).await.unwrap(), [stored]);
     assert_eq!(store.outputs_of(RunKey(1)).await.unwrap(), [("extract".into(), end.outputs)]);
     assert_eq!(store.preview(id).await.unwrap(), end.preview);
-    assert_eq!(store.runs_short_of_success("orders", Moment(0), Moment(9)).await.unwrap(), []);
 }
 
 async fn a_log_is_read_from_any_offset(Bench { store, .. }: Bench) {
