@@ -434,7 +434,7 @@ INSERT INTO public.logs VALUES (1, 0, 1798521287952, '\x65787472616374696e670a')
 INSERT INTO public.logs VALUES (2, 0, 1798521287998, '\x77617465726d61726b3a20320a726f777320636f7069656420746f2060636f70696564603a20320a');
 INSERT INTO public.logs VALUES (3, 0, 1798521288030, '\x7468652073746174656d656e74206f6e206c696e6520312067617665203120726f770a');
 INSERT INTO public.logs VALUES (4, 0, 1798521288127, '\x6e6f2073756368207461626c653a2075736572730a');
-INSERT INTO public.marks VALUES ('orders', 'copy', 1798521287912, 1, '{"definition":"a8a7f3b5fafc0eff27daf645","run":"1 2026-12-29T05:14:47.912Z","repeats":0,"scope":"c195a51e52e4cd65bfcfaf6d","from":{},"to":{"local/orders":{"Integer":2}},"rows":2}');
+INSERT INTO public.marks VALUES ('orders', 'copy', 1798521287912, 1, '{"definition":"a8a7f3b5fafc0eff27daf645","run":"1 2026-12-29T05:14:47.912Z","repeats":0,"serial":0,"scope":"c195a51e52e4cd65bfcfaf6d","from":{},"to":{"local/orders":{"Integer":2}},"rows":2}');
 INSERT INTO public.preflight_memory VALUES (1, '{"connections":{"local":{"changed_at":null,"settings":"sqlite:local.db None","tables":{},"was_reached":false}},"since":{}}');
 INSERT INTO public.previews VALUES (3, 1798521288036, '{"columns":[{"is_numeric":true,"name":"n"}],"rows":[["2"]],"total_rows":1}');
 INSERT INTO public.release_files VALUES (1, '.landfallignore', '3d6d08199b5ef759b1d3b9d24197b66e296ef69b1ca671602dae877f9eb5958c', 22, 0);

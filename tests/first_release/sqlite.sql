@@ -271,7 +271,7 @@ CREATE TABLE marks (
     body TEXT NOT NULL,
     PRIMARY KEY (workflow, task, tick, run)
 );
-INSERT INTO "marks" VALUES('orders','copy',1798521276536,1,'{"definition":"a8a7f3b5fafc0eff27daf645","run":"1 2026-12-29T05:14:36.536Z","repeats":0,"scope":"c195a51e52e4cd65bfcfaf6d","from":{},"to":{"local/orders":{"Integer":2}},"rows":2}');
+INSERT INTO "marks" VALUES('orders','copy',1798521276536,1,'{"definition":"a8a7f3b5fafc0eff27daf645","run":"1 2026-12-29T05:14:36.536Z","repeats":0,"serial":0,"scope":"c195a51e52e4cd65bfcfaf6d","from":{},"to":{"local/orders":{"Integer":2}},"rows":2}');
 CREATE TABLE peaks (
     workflow TEXT NOT NULL,
     task TEXT NOT NULL,

@@ -51,8 +51,13 @@ impl Preview {
 
 /// Text that no spreadsheet takes for a formula.
 pub(crate) fn as_text(text: &str) -> String {
-    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-    if is_formula || text.starts_with(['\t', '\r']) { format!("'{text}") } else { text.to_owned() }
+    // In some countries it divides a line at semicolons, also within quotes.
+    let parts = text.split_inclusive(';').flat_map(|part| {
+        let is_formula =
+            part.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+        [if is_formula || part.starts_with(['\t', '\r']) { "'" } else { "" }, part]
+    });
+    parts.collect()
 }
 
 #[cfg(test)]
@@ -67,11 +72,11 @@ mod tests {
             columns: vec![column("=note", false), column("change", true)],
             rows: vec![
                 row([Some("=1+1"), Some("-5.10")]),
-                row([Some("-5"), None]),
+                row([Some("-5;=1"), None]),
                 row([Some("a,\"b\"\n"), Some("1")]),
             ],
             total_rows: 3,
         };
-        assert_eq!(preview.to_csv(), "'=note,change\n'=1+1,-5.10\n'-5,\n\"a,\"\"b\"\"\n\",1\n");
+        assert_eq!(preview.to_csv(), "'=note,change\n'=1+1,-5.10\n'-5;'=1,\n\"a,\"\"b\"\"\n\",1\n");
     }
 }

@@ -205,6 +205,9 @@ impl<'a> Review<'a> {
             }
         };
         let message = match (self.surroundings.read_file)(&plain) {
+            Ok(text) if text.len() > crate::template::LONGEST => {
+                format!("cannot read `{path}`: {}", crate::template::TOO_LONG)
+            }
             Ok(text) => {
                 self.uses.stamp(&text);
                 return Some(text);

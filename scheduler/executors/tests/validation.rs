@@ -31,6 +31,7 @@ fn problems(mut task: Value) -> Vec<String> {
         upstream: &["load".to_owned(), "users/snapshot".to_owned()],
         read_file: &|path| match path {
             "typo.sql" => Ok("SELECT 1;\nSELECT {{ dss }}".to_owned()),
+            "long.sql" => Ok(" ".repeat(4 << 20) + "SELECT 1"),
             "job.json" => Ok(r#"{"content": [{"where": "id > ${least}"}]}"#.to_owned()),
             _ => Err(ErrorKind::NotFound.into()),
         },
@@ -86,6 +87,15 @@ fn a_mistake_in_a_template_is_named() {
             json!({"shell": "true", "params": {"day": "{{ ds }}"}}),
             "params.day: a parameter is plain",
         ),
+    ]);
+}
+
+#[test]
+fn sql_past_the_limit_is_refused_and_never_cut() {
+    let query = " ".repeat(4 << 20) + "SELECT 1";
+    check(&[
+        (json!({"sql": {"connection": "mart", "file": "long.sql"}}), "larger than 4 MiB"),
+        (json!({"sql": {"connection": "mart", "query": query}}), "larger than 4 MiB"),
     ]);
 }
 

@@ -19,14 +19,23 @@ record! {
 }
 
 impl Store {
-    /// A run's own mark for a task, and the task's latest.
+    /// A run's own mark for a task, the one after that, and the task's latest.
     pub async fn marks(&self, workflow: &str, task: &str, run: RunKey) -> Result<Vec<Mark>> {
         let text = "FROM marks WHERE run = $3 AND workflow = $1 AND task = $2";
         let own = sql!(text, workflow, task, run).selecting::<Mark>().first(&self.reader).await?;
+        let mut next = None;
+        if let Some(Mark { tick, .. }) = own {
+            let text = "FROM marks WHERE workflow = $1 AND task = $2 AND (tick, run) > ($3, $4)
+                        ORDER BY tick, run LIMIT 1";
+            next = sql!(text, workflow, task, tick, run)
+                .selecting::<Mark>()
+                .first(&self.reader)
+                .await?;
+        }
         let text =
             "FROM marks WHERE workflow = $1 AND task = $2 ORDER BY tick DESC, run DESC LIMIT 1";
         let latest = sql!(text, workflow, task).selecting::<Mark>().first(&self.reader).await?;
-        Ok(own.into_iter().chain(latest).collect())
+        Ok(own.into_iter().chain(next).chain(latest).collect())
     }
 }
 

@@ -19,6 +19,8 @@ pub struct Context {
 pub struct Memory {
     /// Left by this instance, which is therefore being repeated.
     pub own: Option<String>,
+    /// With `own`: left by the first instance after this one.
+    pub next: Option<String>,
     /// Left by the instance with the latest tick.
     pub latest: Option<String>,
     /// Whether that tick is after this instance's.
@@ -26,9 +28,9 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// `own` and `latest`. A mark of another type of task counts as none.
-    pub(crate) fn read<T: DeserializeOwned>(&self) -> [Option<T>; 2] {
-        [&self.own, &self.latest].map(|mark| serde_json::from_str(mark.as_ref()?).ok())
+    /// `own`, `next` and `latest`. A mark of another type of task counts as none.
+    pub(crate) fn read<T: DeserializeOwned>(&self) -> [Option<T>; 3] {
+        [&self.own, &self.next, &self.latest].map(|mark| serde_json::from_str(mark.as_ref()?).ok())
     }
 }
 

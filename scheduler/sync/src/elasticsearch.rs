@@ -56,6 +56,17 @@ fn query(filter: Option<&Statement>, terms: &BTreeMap<String, String>) -> Value 
     json!({"bool": {"filter": terms.chain(filter).collect::<Vec<_>>()}})
 }
 
+/// A field of `text` is matched word by word, so `us` would also mean `us-east`.
+fn exact_field(name: &str, mapping: Option<&Value>) -> Result<String> {
+    let is_text = |it: &&Value| it["type"].as_str().is_some_and(|kind| kind.ends_with("text"));
+    let Some(text) = mapping.filter(is_text) else { return Ok(name.to_owned()) };
+    let mut others = text["fields"].as_object().into_iter().flatten();
+    let exact = others.find(|(_, it)| it["type"] == "keyword");
+    exact.map(|(other, _)| format!("{name}.{other}")).ok_or(format!(
+        "the partition's field `{name}` is text, which cannot be matched exactly: map it as `keyword`"
+    ))
+}
+
 pub async fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<'_>> {
     let (web, name) = (Web::of(&source.targets[0])?, source.name.trim());
     let found = indexes(&web, name).await?;
@@ -66,6 +77,10 @@ pub async fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<'_>> {
         Vec::from_iter(fields(&found).into_keys().map(|it| Column::new(it, Type::Written)));
     if !source.columns.is_empty() {
         columns.push(Column::new(ID, Type::Text(None)));
+        // Such an index keeps fields that it does not map.
+        if found.values().any(|it| it["mappings"]["dynamic"] == "false") {
+            columns.extend(source.columns.iter().map(|it| Column::new(it, Type::Written)));
+        }
         let owner = format!("index `{name}`");
         columns = pick(&columns, &crate::row::places_of(&source.columns, &columns, &owner)?);
     }
@@ -88,14 +103,18 @@ pub async fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<'_>> {
             if page.hits.hits.is_empty() {
                 break;
             }
-            for Hit { id, source } in page.hits.hits {
+            for Hit { id, source: Members(members) } in page.hits.hits {
                 let mut row = vec![Cell::Null; places.len()];
-                for (name, cell) in source.0.into_iter().chain([(ID.to_owned(), Cell::Text(id))]) {
-                    places
-                        .get(&name)
-                        .into_iter()
-                        .zip([cell])
-                        .for_each(|(&at, cell)| row[at] = cell);
+                for (field, cell) in members.into_iter().chain([(ID.to_owned(), Cell::Text(id))]) {
+                    match places.get(&field) {
+                        Some(&place) => row[place] = cell,
+                        None if source.columns.is_empty() && field != ID && cell != Cell::Null => {
+                            return Err(format!(
+                                "`{name}` has no mapping for the field `{field}`: name the `columns`"
+                            ));
+                        }
+                        None => {}
+                    }
                 }
                 outlet.push(row).await;
             }
@@ -137,7 +156,7 @@ impl<'a> IndexWriter<'a> {
             Mode::Replace if is_whole && !found.contains_key(name) => {
                 this.start_anew(found, identity).await?
             }
-            Mode::Replace if !found.is_empty() => this.delete_scope().await?,
+            Mode::Replace if !found.is_empty() => this.delete_scope(&mapped).await?,
             _ => {}
         }
         Ok(this)
@@ -172,8 +191,12 @@ impl<'a> IndexWriter<'a> {
         self.call(Method::PUT, &self.index, "", Some(definition)).await.map(drop)
     }
 
-    async fn delete_scope(&self) -> Result<()> {
-        let query = json!({"query": query(self.sink.filter.as_ref(), &self.sink.partition)});
+    async fn delete_scope(&self, mapped: &BTreeMap<&String, &Value>) -> Result<()> {
+        let terms = self.sink.partition.iter().map(|(name, value)| {
+            Ok((exact_field(name, mapped.get(name).copied())?, value.clone()))
+        });
+        let terms = terms.collect::<Result<_>>()?;
+        let query = json!({"query": query(self.sink.filter.as_ref(), &terms)});
         self.call(Method::POST, &self.index, "/_refresh", None).await?;
         let answer = self.call(Method::POST, &self.index, "/_delete_by_query", Some(query)).await?;
         match answer["failures"].get(0) {

@@ -179,6 +179,10 @@ async fn what_the_log_has_no_rows_for_is_followed_by_a_snapshot() {
             false,
         ),
         ("SET binlog_format = STATEMENT; UPDATE t SET n = 7", true),
+        (
+            "CREATE VIEW v AS SELECT * FROM t; SET binlog_format = STATEMENT; UPDATE v SET n = 6",
+            true,
+        ),
         ("/* nightly */ TRUNCATE `t`; INSERT INTO t (id) VALUES (4)", true),
     ] {
         databases.rows("mysql", change).await;
@@ -224,6 +228,17 @@ async fn a_purged_log_or_an_unusable_setting_is_a_clear_error() {
     })
     .await;
     task["binlog"]["resnapshot"] = json!(true);
+    databases.rows("mariadb", "RESET MASTER").await;
     databases.done(&task).await;
+    assert_mirrored(&mut databases, ["mariadb", "sqlite"]).await;
+
+    // A new log has the old one's name, and grows past the checkpoint. Its age is in whole seconds.
+    let now = "SELECT UNIX_TIMESTAMP()";
+    let before = databases.rows("mariadb", now).await;
+    super::eventually(async || databases.rows("mariadb", now).await != before).await;
+    let reset = "INSERT INTO t VALUES (6, 6); RESET MASTER; UPDATE t SET n = 1; INSERT INTO t VALUES (7, 7)";
+    databases.rows("mariadb", reset).await;
+    let log = databases.worker.succeed(databases.task(&task)).await.log;
+    assert!(log.contains("the log was reset"), "{log}");
     assert_mirrored(&mut databases, ["mariadb", "sqlite"]).await;
 }

@@ -48,6 +48,9 @@ async fn a_broken_file_is_refused_and_the_old_output_stays() {
     for (name, text, words) in [
         ("a.csv", &b"id,name\n1,a\n2,\"b\n3,c\n"[..], "a quote on line 3 is never closed"),
         ("a.csv", b"id,name\r\n1,a\r\n\r\n2,\xe9\r\n", "line 4 is not UTF-8"),
+        ("a.csv", b"id,name\n1,\"Big\" Joe\n", "line 2 goes on after its closing quote"),
+        ("a.csv", b"id,name\n6,\"open\n7,x\n8,\"y\"\n", "line 2 goes on after its closing quote"),
+        ("a.csv", b"id,name\n1,a\n,\n", "line 3 is empty"),
         ("a.csv", b"id,id\n1,2\n", "two columns named `id`"),
         ("a.csv", b"", "the file is empty"),
         ("a.jsonl", b"{\"id\": 1}\n{\"id\": \n", "line 2 is not a JSON object"),
@@ -73,6 +76,24 @@ async fn a_broken_file_is_refused_and_the_old_output_stays() {
         left.map(|it| std::fs::read(it.unwrap().path()).unwrap()).collect::<Vec<_>>(),
         [b"old"]
     );
+}
+
+#[tokio::test]
+async fn no_column_or_letter_is_lost_in_silence() {
+    let mut databases = Databases::open(&[]).await;
+    for (name, text) in [
+        ("in/a.csv", &b"id\n1\n"[..]),
+        ("in/b.csv", b"id,amount\n2,5\n"),
+        ("gbk.csv", b"id\n\xff\xff\n"),
+        ("a.jsonl", b"{\"ID\": 1}"),
+    ] {
+        databases.worker.sandbox.write(name, text);
+    }
+    let copy = |from: Value| json!({"sync": {"from": from, "to": {"path": "out.csv"}}});
+    databases.refused(&copy(json!({"path": "in"})), "it has `amount`, and the first").await;
+    databases.refused(&copy(json!({"path": "gbk.csv", "encoding": "gbk"})), "not valid").await;
+    let chosen = json!({"path": "a.jsonl", "columns": "id"});
+    assert_eq!(read(&mut databases, chosen).await, "{\"id\":1}\n");
 }
 
 /// Writes a small file and one of several parts, and reads them back by pattern and by folder.

@@ -71,6 +71,20 @@ async fn an_alias_moves_to_a_new_index_only_when_that_is_whole() {
 }
 
 #[tokio::test]
+#[ignore = "needs OpenSearch"]
+async fn a_partition_of_an_index_is_matched_exactly() {
+    let mut databases = Databases::open(&[]).await;
+    connect_search(&mut databases);
+    let index = format!("regions-{}", std::process::id());
+    databases.worker.sandbox.write("in.csv", "id\n1\n");
+    for region in ["us-east", "us", "EU", "EU"] {
+        let to = json!({"connection": "search", "index": index, "mode": "replace", "partition": {"region": region}});
+        databases.done(&json!({"sync": {"from": {"path": "in.csv"}, "to": to}})).await;
+    }
+    assert_eq!(search(Method::GET, &format!("/{index}/_count"), None).await["count"], 3);
+}
+
+#[tokio::test]
 async fn only_the_documents_that_a_busy_index_refused_are_sent_again() {
     let server = StandIn::serve(Vec::new(), |bodies, request| {
         if !request.path.ends_with("_bulk") {

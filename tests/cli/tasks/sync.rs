@@ -140,6 +140,8 @@ async fn copies_some_rows_of_many_shards(kind: &str) {
     copy["sync"]["from"] =
         json!({"connection": kind, "query": "SELECT id, name FROM part_09 WHERE id = {{ 5000 }}"});
     copy["sync"]["to"]["where"] = json!("code < {{ 0 }}");
+    databases.refused(&copy, "only 0 of the 1 rows meet the sink's `where`").await;
+    copy["sync"]["to"]["where"] = json!("code < {{ 0 }} OR code = 5000");
     databases.done(&copy).await;
     assert_eq!(databases.rows(kind, days).await[1], "2026-03-28|1002|1002|0");
     copy["sync"]["from"] = json!({"connection": kind, "table": "part_[08-10]"});
@@ -168,7 +170,32 @@ async fn keeps_bad_rows_up_to_a_limit(kind: &str) {
     assert!(kept.lines().count() == 4 && kept.contains(r#"\"n\":33"#), "{kept}");
 }
 
-super::sql::on_each_database!(copies_some_rows_of_many_shards, keeps_bad_rows_up_to_a_limit);
+async fn an_upsert_changes_nothing_but_its_own_rows_and_columns(kind: &str) {
+    let mut databases = Databases::open(&[kind]).await;
+    let setup = "CREATE TABLE t (id INT PRIMARY KEY, email VARCHAR(9) UNIQUE, n INT, note TEXT);
+        CREATE TABLE child (parent INT, FOREIGN KEY (parent) REFERENCES t (id) ON DELETE CASCADE);
+        INSERT INTO t VALUES (1, 'a', 0, 'kept'); INSERT INTO child VALUES (1)";
+    databases.rows(kind, setup).await;
+    let copy = |key: &str| {
+        let to = json!({"connection": kind, "table": "t", "mode": "upsert", "key": key});
+        json!({"sync": {"from": {"path": "in.csv"}, "to": to, "max_bad_rows": 1}})
+    };
+    databases.worker.sandbox.write("in.csv", "id,email,n\n1,a,1\n2,a,2\n3,c,3\n");
+    assert_eq!(databases.done(&copy("id")).await.outputs["bad_rows"], "1");
+    databases.worker.sandbox.write("in.csv", "id,email,n\n3,c,4\n");
+    databases.done(&copy("email")).await;
+    databases.refused(&copy("n"), "column `note` would be lost").await;
+    databases.worker.sandbox.write("in.csv", "id,email,n,note\n1,a,1,new\n");
+    databases.refused(&copy("n"), "a foreign key would then change `child`").await;
+    let all = "SELECT id, n, coalesce(note, ''), (SELECT count(*) FROM child) FROM t ORDER BY id";
+    assert_eq!(databases.rows(kind, all).await, ["1|1|kept|1", "3|4||1"]);
+}
+
+super::sql::on_each_database!(
+    copies_some_rows_of_many_shards,
+    keeps_bad_rows_up_to_a_limit,
+    an_upsert_changes_nothing_but_its_own_rows_and_columns
+);
 
 #[tokio::test]
 #[ignore = "needs MySQL and MariaDB"]

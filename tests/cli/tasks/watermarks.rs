@@ -21,7 +21,7 @@ pub async fn run(
     marks: [Option<&Ended>; 2],
 ) -> Ended {
     let [own, latest] = marks.map(|ended| ended?.mark.clone());
-    let memory = Memory { is_overtaken: own.is_some() && own != latest, own, latest };
+    let memory = Memory { is_overtaken: own.is_some() && own != latest, own, latest, next: None };
     let ds = jiff::civil::date(2026, 3, run as i8);
     let attempt = Attempt { run: run.to_string(), ds, memory, ..databases.task(task) };
     databases.worker.succeed(attempt).await.ended
@@ -134,14 +134,41 @@ async fn a_second_run_on_one_day_keeps_that_days_rows_in_its_file() {
         "from": {"connection": "sqlite", "table": "source", "columns": "id"},
         "to": {"path": "{{ ds }}.csv"}, "incremental": {"column": "id", "after": "1"},
     }});
-    let mut latest = None;
+    let (mut latest, mut marks) = (None, Vec::new());
     for (day, id) in [(1, 3), (1, 4), (2, 5)] {
-        latest = Some(run(databases, copy, day, [None, latest.as_ref()]).await);
+        let ended = run(databases, copy, day, [None, latest.as_ref()]).await;
+        marks.push(latest.insert(ended).mark.clone());
         databases.rows("sqlite", &format!("INSERT INTO source (id) VALUES ({id})")).await;
     }
-    let file = |day| {
-        std::fs::read_to_string(databases.worker.sandbox.path(format!("2026-03-0{day}.csv")))
-            .unwrap()
-    };
+    let folder = databases.worker.sandbox.path("");
+    let file = |day| std::fs::read_to_string(folder.join(format!("2026-03-0{day}.csv"))).unwrap();
     assert_eq!([file(1), file(2)], ["id\n2\n3\n", "id\n4\n"]);
+
+    // The first run of a day is cleared, after the second has added to its file.
+    let [own, next, latest] = marks.try_into().unwrap();
+    let memory = Memory { own, next, latest, is_overtaken: true };
+    let again = Attempt { ds: jiff::civil::date(2026, 3, 1), memory, ..databases.task(copy) };
+    databases.worker.succeed(again).await;
+    assert_eq!(file(1), "id\n2\n3\n");
+}
+
+#[tokio::test]
+async fn a_change_of_mode_or_connection_appends_nothing_twice() {
+    let databases = &mut open("sqlite").await;
+    let [from, to] = ["source", "sink"].map(|it| json!({"connection": "sqlite", "table": it}));
+    let mut copy = json!({"sync": {"from": from, "to": to, "incremental": {"column": "id"}}});
+    let mut latest = None;
+    for (day, key) in [(1, None), (2, Some("id")), (3, None)] {
+        copy["sync"]["to"]["mode"] = json!(if key.is_some() { "upsert" } else { "append" });
+        copy["sync"]["to"]["key"] = json!(Vec::from_iter(key));
+        latest = Some(run(databases, &copy, day, [None, latest.as_ref()]).await);
+        databases.rows("sqlite", &format!("INSERT INTO source (id) VALUES ({})", day + 2)).await;
+    }
+    assert_eq!(ids(databases, "sqlite").await, "1234");
+
+    databases.connect("renamed", json!({"url": "sqlite:mart.db"}));
+    copy["sync"]["from"]["connection"] = json!("renamed");
+    let mut renamed = databases.task(&copy);
+    renamed.memory.latest = latest.unwrap().mark;
+    databases.worker.fail(renamed, "the watermark 4 is that of `sqlite/source`").await;
 }

@@ -19,6 +19,7 @@ use crate::{Attempt, Params};
 
 /// In bytes, of a template, and of the values that it puts in.
 pub(crate) const LONGEST: usize = 4 << 20;
+pub(crate) const TOO_LONG: &str = "the text is larger than 4 MiB";
 
 #[derive(Clone, Debug)]
 pub(crate) enum Piece {
@@ -117,7 +118,8 @@ pub(crate) fn is_dated(source: &str) -> bool {
 }
 
 fn is_plain(source: &str) -> bool {
-    !["{{", "{%", "{##", "\0"].iter().any(|opening| source.contains(opening))
+    source.len() <= LONGEST
+        && !["{{", "{%", "{##", "\0"].iter().any(|opening| source.contains(opening))
 }
 
 fn table(texts: &Params) -> Value {
@@ -150,8 +152,11 @@ struct Aside {
 }
 
 fn render(source: &str, values: Value) -> Result<Vec<Piece>, Error> {
-    if source.len() > LONGEST || source.contains('\0') {
-        return Err(invalid("the text is larger than 4 MiB, or holds a NUL character"));
+    if source.len() > LONGEST {
+        return Err(invalid(TOO_LONG));
+    }
+    if source.contains('\0') {
+        return Err(invalid("the text holds a NUL character"));
     }
     let rendered = ENGINE.template_from_str(source)?.render_captured(values)?;
     let aside = rendered.state().get_extension::<Aside>().map_or(&[][..], |it| &it.values);
@@ -175,10 +180,11 @@ fn set_aside(
     let text = value.to_string();
     let aside = state.get_or_insert_extension_with(Aside::default);
     aside.length += text.len();
-    if text.contains('\0') || aside.length > LONGEST {
-        return Err(invalid(
-            "a value is too large, or holds a NUL character or a captured `{{ }}`",
-        ));
+    if aside.length > LONGEST {
+        return Err(invalid("its values are larger than 4 MiB in all"));
+    }
+    if text.contains('\0') {
+        return Err(invalid("a value holds a NUL character or a captured `{{ }}`"));
     }
     aside.values.push(value.clone());
     Ok(output.write_str("\0")?)

@@ -28,10 +28,10 @@ static COMMENT: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?s)/\*[^!].*?\*/|(?m)^\s*(--|#).*?$"));
 /// Statements that can change a table's rows or columns, and say nothing of the rows.
 static RESHAPING: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r"(?i)^((ALTER|DROP|RENAME|CREATE)( \w+){0,3} TABLES?|TRUNCATE|INSERT|UPDATE|DELETE|REPLACE|LOAD|WITH|SET STATEMENT)\b",
-    )
+    pattern(r"(?i)^((ALTER|DROP|RENAME|CREATE)( \w+){0,3} TABLES?|TRUNCATE|SET STATEMENT)\b")
 });
+static WRITING: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?i)^(INSERT|UPDATE|DELETE|REPLACE|LOAD|WITH|SELECT)\b"));
 static ONLY_INDEX: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?i)^ALTER TABLE \S+ (ADD (UNIQUE )?(INDEX|KEY) ?[^ (]* ?\([^()]*\)|DROP (INDEX|KEY) [^ ,]+)$",
@@ -129,7 +129,12 @@ impl<'a> Changes<'a> {
             self.place.offset = self.place.offset.max(event.header().log_pos().into());
         }
         match event.read_data().map_err(|error| error.to_string())? {
-            Some(EventData::FormatDescriptionEvent(_)) => self.knows_format = true,
+            Some(EventData::FormatDescriptionEvent(_)) => {
+                if !self.knows_format && event.header().timestamp() > self.place.seen_at {
+                    self.ready.push_back(Change::Statement("the log was reset".to_owned()));
+                }
+                (self.knows_format, self.place.seen_at) = (true, self.end.seen_at);
+            }
             Some(EventData::RotateEvent(next)) if self.knows_format => {
                 (self.place.file, self.place.offset) = (next.name().into_owned(), next.position());
             }
@@ -170,7 +175,13 @@ impl<'a> Changes<'a> {
         let is_reshaped = RESHAPING.is_match(&text)
             && !ONLY_INDEX.is_match(&text)
             && self.is_named(database, &text);
-        if is_undone || is_reshaped {
+        // It may have reached the table through a view, a trigger or a function.
+        let is_write_nearby = WRITING.is_match(&text) && {
+            let ours = self.origin.database.to_lowercase();
+            database.to_lowercase() == ours
+                || text.replace('`', "").to_lowercase().contains(&(ours + "."))
+        };
+        if is_undone || is_reshaped || is_write_nearby {
             // The start is enough to find it by, and the rest may hold someone's data.
             let start: Vec<_> = text.split(' ').take(4).collect();
             self.ready.push_back(Change::Statement(start.join(" ")));

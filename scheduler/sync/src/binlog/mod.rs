@@ -115,7 +115,7 @@ impl Replication {
     ) -> Result<Option<Checkpoint>> {
         let Some(checkpoint) = known else { return Ok(None) };
         if checkpoint.shape != origin.shape {
-            println!("the table's columns have changed, so a snapshot is taken");
+            println!("the table or its columns have changed, so a snapshot is taken");
             return Ok(None);
         }
         match origin.gap(&checkpoint).await? {
@@ -146,8 +146,9 @@ impl Replication {
         let Transfer { sink, identity, .. } = &self.transfer;
         let Plan { mut flow, copied, key } = self.plan(context, origin).await?;
         let mut writer = TableWriter::connect(context, sink).await?;
-        writer.arrange(&flow.columns).map_err(with_remedy)?;
+        writer.arrange(&flow.columns).await.map_err(with_remedy)?;
         writer.key_by(key.clone());
+        writer.refuse_cascades("a change is applied as a delete and an insert").await?;
         let receipt = writer.receipt(digest(&(&identity.task, self.definition()))).await?;
         let known = receipt.body.as_ref().and_then(|body| serde_json::from_str(body).ok());
         let is_fresh = must_snapshot || writer.is_empty().await?;
@@ -206,7 +207,7 @@ impl Replication {
     ) -> Result<Option<String>> {
         let Transfer { sink, identity, memory, .. } = &self.transfer;
         let definition = self.definition();
-        let [own, latest] =
+        let [own, _, latest] =
             memory.read::<Mark>().map(|it| it.filter(|it| it.definition == definition));
         // The latest partition is brought up to now. An older one must show its own day again.
         let is_old = memory.is_overtaken

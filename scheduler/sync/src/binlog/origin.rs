@@ -17,8 +17,10 @@ pub struct Checkpoint {
     pub offset: u64,
     /// Places mean nothing on another server.
     server: String,
-    /// The table's columns at that moment.
+    /// The table's database and columns at that moment.
     pub shape: String,
+    /// By the server's clock, a time at which the file existed. One made later only has its name.
+    pub seen_at: u32,
 }
 
 pub struct Origin<'a> {
@@ -97,7 +99,7 @@ impl<'a> Origin<'a> {
             .map(|(it, charset)| Decoder::new(it, charset))
             .collect();
         let shape = self.columns.iter().map(|it| (&it.name, &it.declared, it.is_key));
-        self.shape = digest(&(shape.collect::<Vec<_>>(), charsets));
+        self.shape = digest(&(&self.database, shape.collect::<Vec<_>>(), charsets));
         let sql = "
             SELECT CAST(constraint_name AS CHAR) FROM information_schema.referential_constraints
             WHERE constraint_schema = ? AND table_name = ?
@@ -135,7 +137,9 @@ impl<'a> Origin<'a> {
             ));
         }
         let (server, shape) = (self.server.clone(), self.shape.clone());
-        Ok(Checkpoint { file: file.clone(), offset: offset.parse().unwrap_or(4), server, shape })
+        let now = self.texts("SELECT UNIX_TIMESTAMP()").await?.concat().concat();
+        let (offset, seen_at) = (offset.parse().unwrap_or(4), now.parse().unwrap_or(u32::MAX));
+        Ok(Checkpoint { file: file.clone(), offset, server, shape, seen_at })
     }
 
     /// The end of the log, at a moment when every change to the table in it can be read.

@@ -1,5 +1,6 @@
 //! MySQL, PostgreSQL and SQLite behind one interface, for the tasks that work on users' tables.
 
+mod constraints;
 mod mysql;
 mod postgres;
 pub(crate) mod reader;

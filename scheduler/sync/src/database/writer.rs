@@ -1,6 +1,6 @@
 //! Writes a table in one transaction.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::receipts::Receipt;
 use super::{Conditions, Dialect, Insertion, Purpose, Session, Statement, explain};
@@ -8,6 +8,8 @@ use crate::context::json;
 use crate::row::{pick, place_of};
 use crate::transfer::{BadRows, Writer};
 use crate::{Cell, Column, Context, Mode, Result, Row, Sink};
+
+const COLLISION: &str = "a row has the same value in a unique column as one with another key";
 
 pub struct TableWriter<'a> {
     sink: &'a Sink,
@@ -19,6 +21,8 @@ pub struct TableWriter<'a> {
     /// The places among `columns` of those that tell rows apart.
     key: Vec<usize>,
     on_conflict: String,
+    /// MySQL would update the row that it meets in any unique index, and the table has another.
+    may_collide: bool,
 }
 
 impl<'a> TableWriter<'a> {
@@ -29,12 +33,12 @@ impl<'a> TableWriter<'a> {
             return Err(format!("`{}` has no table `{}`", sink.target.name, sink.name));
         }
         let table = session.dialect().table(&sink.name);
-        let (columns, key, on_conflict) = Default::default();
-        Ok(Self { sink, session, table, known, columns, key, on_conflict })
+        let (columns, key, on_conflict, may_collide) = Default::default();
+        Ok(Self { sink, session, table, known, columns, key, on_conflict, may_collide })
     }
 
     /// Finds the table's column for each of those that rows will have.
-    pub fn arrange(&mut self, given: &[Column]) -> Result<()> {
+    pub async fn arrange(&mut self, given: &[Column]) -> Result<()> {
         let owner = format!("table `{}`", self.sink.name);
         let places = given.iter().map(|column| place_of(&column.name, &self.known, &owner));
         self.columns = pick(&self.known, &places.collect::<Result<Vec<_>>>()?);
@@ -51,22 +55,50 @@ impl<'a> TableWriter<'a> {
                 .map_err(|_| format!("`upsert` needs the key `{name}` among the source's columns"))
         });
         self.key = places.collect::<Result<_>>()?;
-        // A key that is named may have no index that refuses a second row.
-        if is_keyed && self.sink.key.is_empty() {
+        if is_keyed { self.choose_upsert().await } else { Ok(()) }
+    }
+
+    /// Rows are updated in place where an index finds them, and otherwise deleted and inserted.
+    async fn choose_upsert(&mut self) -> Result<()> {
+        let unique = self.session.unique_keys(&self.sink.name).await;
+        let unique = unique.map_err(|error| self.sink.target.blame(&error))?;
+        let key: BTreeSet<_> = self.key.iter().map(|&it| self.columns[it].name.clone()).collect();
+        let primary = self.known.iter().filter(|it| it.is_key).map(|it| it.name.clone());
+        if key == primary.collect() || unique.contains(&key) {
             self.on_conflict = self.update_clause();
+            self.may_collide =
+                self.session.dialect() == Dialect::MySql && unique.iter().any(|it| *it != key);
+            return Ok(());
         }
-        Ok(())
+        let why = "`key` has no unique index, so a row is deleted and inserted anew";
+        if let Some(Column { name, .. }) = self.known.iter().find(|it| !self.columns.contains(it)) {
+            return Err(format!("{why}, and column `{name}` would be lost"));
+        }
+        self.refuse_cascades(why).await
+    }
+
+    /// `why` says what is deleted only to be written again.
+    pub async fn refuse_cascades(&mut self, why: &str) -> Result<()> {
+        let child = self.session.cascades_to(&self.sink.name).await;
+        match child.map_err(|error| self.sink.target.blame(&error))? {
+            Some(child) => Err(format!("{why}, and a foreign key would then change `{child}`")),
+            None => Ok(()),
+        }
     }
 
     fn update_clause(&self) -> String {
         let dialect = self.session.dialect();
         let is_mysql = dialect == Dialect::MySql;
-        let changes = self.columns.iter().filter(|it| is_mysql || !it.is_key).map(|column| {
+        let changes = self.columns.iter().enumerate().filter_map(|(place, column)| {
             let name = dialect.quote(&column.name);
-            if is_mysql {
-                format!("{name} = VALUES({name})")
-            } else {
-                format!("{name} = excluded.{name}")
+            match (is_mysql, self.key.contains(&place)) {
+                // Its case may change. A row that was met by another index keeps its own key.
+                (true, true) => {
+                    Some(format!("{name} = IF({name} <=> VALUES({name}), VALUES({name}), {name})"))
+                }
+                (true, false) => Some(format!("{name} = VALUES({name})")),
+                (false, true) => None,
+                (false, false) => Some(format!("{name} = excluded.{name}")),
             }
         });
         let key = dialect.names(&pick(&self.columns, &self.key));
@@ -147,7 +179,36 @@ impl<'a> TableWriter<'a> {
             let from = Insertion { table, columns: &pick(columns, &self.key), on_conflict };
             self.session.delete(&from, &keys).await?;
         }
-        self.session.insert(&Insertion { table, columns, on_conflict }, rows).await
+        self.session.insert(&Insertion { table, columns, on_conflict }, rows).await?;
+        if self.may_collide { self.check_arrival(rows).await } else { Ok(()) }
+    }
+
+    /// Fails unless the key of each of these rows is now in the table.
+    async fn check_arrival(&mut self, rows: &[Row]) -> sqlx::Result<()> {
+        let keys = rows.iter().map(|row| pick(row, &self.key));
+        let keys: Vec<_> = keys.filter(|key| !key.contains(&Cell::Null)).collect();
+        let names = Dialect::MySql.names(&pick(&self.columns, &self.key));
+        let marks = format!("({})", vec!["?"; self.key.len()].join(", "));
+        for keys in keys.chunks(1024) {
+            let list = vec![marks.as_str(); keys.len()].join(", ");
+            let sql = format!("SELECT count(*) FROM {} WHERE ({names}) IN ({list})", self.table);
+            let found = self.session.value(&Statement::with_values(sql, keys.concat())).await?;
+            if found != Cell::Integer(keys.len() as i64) {
+                return Err(sqlx::Error::InvalidArgument(COLLISION.to_owned()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Rows outside what `replace` deletes would be added again by each rerun.
+    pub async fn check_scope_has(&mut self, written: u64) -> Result<()> {
+        let query = self.scope()?.after(&format!("SELECT count(*) FROM {}", self.table));
+        match self.session.value(&query).await.map_err(|error| self.sink.target.blame(&error))? {
+            Cell::Integer(count) if count.unsigned_abs() < written => Err(format!(
+                "only {count} of the {written} rows meet the sink's `where`, so a rerun would add the others again"
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// Halves a batch that is refused, until the rows at fault are found.
@@ -211,7 +272,8 @@ impl Writer for TableWriter<'_> {
 }
 
 fn is_about_data(error: &sqlx::Error) -> bool {
-    let Some(error) = error.as_database_error() else { return false };
+    let is_collision = matches!(error, sqlx::Error::InvalidArgument(it) if it == COLLISION);
+    let Some(error) = error.as_database_error() else { return is_collision };
     let mysql = error.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>();
     // A value that was cut, and one that is not in the column's character set.
     mysql.is_some_and(|error| matches!(error.number(), 1265 | 1366))

@@ -4,22 +4,28 @@ use std::io::{BufRead, Cursor, Read};
 
 use csv_core::{ReadFieldResult, ReaderBuilder};
 
-use super::{LONGEST_RECORD, Layout, Records};
-use crate::row::{pick, places_of};
+use super::{LONGEST_RECORD, Layout, Records, places_in_file};
+use crate::row::pick;
 use crate::{BadRow, Cell, Column, Result, Row, Type};
 
 struct Parser {
     input: Box<dyn BufRead>,
     core: csv_core::Reader,
     buffer: Vec<u8>,
-    null: Vec<u8>,
+    /// `None` unless the user has said what stands for NULL.
+    null: Option<String>,
     delimiter: u8,
     /// Where the last record began.
     line: u64,
     width: usize,
 }
 
-pub fn open(mut input: Box<dyn BufRead>, layout: &Layout, wanted: &[String]) -> Result<Records> {
+pub fn open(
+    mut input: Box<dyn BufRead>,
+    layout: &Layout,
+    wanted: &[String],
+    chosen: &[String],
+) -> Result<Records> {
     // One read may give only the few bytes in which a byte order mark was looked for.
     let mut start = Vec::new();
     (&mut input).take(64 << 10).read_to_end(&mut start).map_err(|error| error.to_string())?;
@@ -34,7 +40,7 @@ pub fn open(mut input: Box<dyn BufRead>, layout: &Layout, wanted: &[String]) -> 
         input,
         core: ReaderBuilder::new().delimiter(delimiter).build(),
         buffer: vec![0; 64 << 10],
-        null: layout.null_text.clone().unwrap_or_default().into_bytes(),
+        null: layout.null_text.clone(),
         delimiter,
         line: 1,
         width: 0,
@@ -42,7 +48,7 @@ pub fn open(mut input: Box<dyn BufRead>, layout: &Layout, wanted: &[String]) -> 
     let names = if layout.lacks_header { wanted.to_vec() } else { parser.header()? };
     parser.width = names.len();
     let all: Vec<_> = names.into_iter().map(|name| Column::new(name, Type::Written)).collect();
-    let mut places = places_of(wanted, &all, "the file")?;
+    let mut places = places_in_file(wanted, chosen, &all)?;
     // Spreadsheets add columns that were once touched.
     let unnamed: Vec<_> = places.extract_if(.., |place| all[*place].name.is_empty()).collect();
     let columns = pick(&all, &places);
@@ -78,6 +84,10 @@ impl Parser {
             let fault = match row.len() {
                 1 if self.width > 1 && is_blank(&row[0]) => continue,
                 count if count != self.width => format!("has {count} fields, not {}", self.width),
+                _ if self.null.is_none() && row.iter().all(|cell| *cell == Cell::Null) => {
+                    "is empty: remove it, or set `null_text: \"\"` if it is a row of NULLs"
+                        .to_owned()
+                }
                 _ if row.iter().any(|cell| matches!(cell, Cell::Bytes(_))) => NOT_UTF8.to_owned(),
                 _ if !unnamed.iter().all(|&place| is_blank(&row[place])) => {
                     "has a value in a column with no name".to_owned()
@@ -94,7 +104,7 @@ impl Parser {
     /// The parser takes the quotes off, so whether a field had any is seen in its input.
     fn record(&mut self) -> Result<Option<Row>> {
         let (mut row, mut field, mut size) = (Vec::with_capacity(self.width), Vec::new(), 0);
-        let (mut first, mut quotes) = (None, 0);
+        let (mut first, mut last, mut quotes) = (None, None, 0);
         loop {
             let input = self.input.fill_buf().map_err(|error| error.to_string())?;
             let line = self.core.line();
@@ -108,6 +118,8 @@ impl Parser {
                 first = input.get(breaks.count()).copied();
             }
             quotes += input.iter().filter(|&&byte| byte == b'"').count();
+            let ends_field = matches!(result, ReadFieldResult::Field { .. });
+            last = input.iter().nth_back(ends_field.into()).copied().or(last);
             let is_unclosed = read == 0 && first == Some(b'"') && quotes % 2 == 1;
             self.input.consume(read);
             field.extend_from_slice(&self.buffer[..written]);
@@ -122,12 +134,20 @@ impl Parser {
                 ReadFieldResult::InputEmpty | ReadFieldResult::OutputFull => {}
                 ReadFieldResult::End => return Ok(None),
                 ReadFieldResult::Field { record_end } => {
-                    let is_null = first != Some(b'"') && field == self.null;
+                    let inner = || field.iter().filter(|&&byte| byte == b'"').count();
+                    if first == Some(b'"') && (last != first || quotes != 2 + 2 * inner()) {
+                        let line = self.line;
+                        return Err(format!(
+                            "a field of the row on line {line} goes on after its closing quote"
+                        ));
+                    }
+                    let is_null = first != Some(b'"')
+                        && field == self.null.as_deref().unwrap_or("").as_bytes();
                     row.push(if is_null { Cell::Null } else { Cell::from_text(&field) });
                     if record_end {
                         return Ok(Some(row));
                     }
-                    (first, quotes) = (None, 0);
+                    (first, last, quotes) = (None, None, 0);
                     field.clear();
                 }
             }

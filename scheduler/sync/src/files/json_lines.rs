@@ -36,6 +36,7 @@ pub fn open(mut input: Box<dyn BufRead>, wanted: &[String], chosen: &[String]) -
     if names.is_empty() {
         return Err("no line at its start is a JSON object, so name its `columns`".to_owned());
     }
+    let columns = names.iter().map(|name| Column::new(name, Type::Written)).collect();
     let (width, takes_all) = (names.len(), chosen.is_empty());
     let row = move |line: &[u8]| {
         let Members(members) = serde_json::from_slice(line).map_err(|error| {
@@ -50,7 +51,12 @@ pub fn open(mut input: Box<dyn BufRead>, wanted: &[String], chosen: &[String]) -
                         "has `{name}`, and the first lines do not: name the `columns`"
                     ));
                 }
-                None => {}
+                None => {
+                    let alike = names.iter().position(|it| it.eq_ignore_ascii_case(&name));
+                    if let Some(place) = alike.filter(|&place| row[place] == Cell::Null) {
+                        row[place] = cell;
+                    }
+                }
             }
         }
         Ok(row)
@@ -64,6 +70,5 @@ pub fn open(mut input: Box<dyn BufRead>, wanted: &[String], chosen: &[String]) -
             row: String::from_utf8_lossy(line.trim_ascii()).into_owned(),
         }))
     });
-    let columns = names.into_iter().map(|name| Column::new(name, Type::Written)).collect();
     Ok(Records { columns, items: Box::new(items) })
 }

@@ -23,7 +23,7 @@ pub use self::folder::Folder;
 pub(crate) use self::folder::Upload;
 pub(crate) use self::parquet_writer::ParquetWriter;
 use crate::database::Dialect;
-use crate::row::{json, names, place_of};
+use crate::row::{json, names, place_of, places_of};
 use crate::transfer::{BadRows, Outlet, Reading, Writer};
 use crate::{BadRow, Cell, Column, Identity, Result, Row, Sink, Source, Type};
 
@@ -102,6 +102,11 @@ impl Layout {
     }
 }
 
+/// The decoder puts this mark for bytes that it cannot read.
+fn is_garbled(cell: &Cell) -> bool {
+    matches!(cell, Cell::Text(text) if text.contains(char::REPLACEMENT_CHARACTER))
+}
+
 fn is_compressed(path: &str) -> bool {
     path.trim().to_lowercase().ends_with(".gz")
 }
@@ -110,6 +115,18 @@ fn is_compressed(path: &str) -> bool {
 struct Records {
     columns: Vec<Column>,
     items: Box<dyn Iterator<Item = Result<Result<Row, BadRow>>>>,
+}
+
+/// The places of the `wanted` columns. Only if the user has `chosen` some are others passed over.
+fn places_in_file(wanted: &[String], chosen: &[String], all: &[Column]) -> Result<Vec<usize>> {
+    let places = places_of(wanted, all, "the file")?;
+    let mut others = (0..all.len()).filter(|it| !places.contains(it)).map(|it| &all[it].name);
+    match others.find(|name| chosen.is_empty() && !name.is_empty()) {
+        Some(name) => {
+            Err(format!("it has `{name}`, and the first file does not: name the `columns`"))
+        }
+        None => Ok(places),
+    }
 }
 
 pub(crate) async fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<'_>> {
@@ -121,9 +138,9 @@ pub(crate) async fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<
     let open = async move |folder: &Folder, path: &str, wanted: &[String]| {
         let file = folder.fetch(path).await?;
         let records = match format {
-            Format::Csv => csv::open(layout.text(path, file)?, layout, wanted),
+            Format::Csv => csv::open(layout.text(path, file)?, layout, wanted, &source.columns),
             Format::Jsonl => json_lines::open(layout.text(path, file)?, wanted, &source.columns),
-            Format::Parquet => parquet_reader::open(file, wanted),
+            Format::Parquet => parquet_reader::open(file, wanted, &source.columns),
         };
         records.map_err(|cause| format!("in {path}: {cause}"))
     };
@@ -146,6 +163,10 @@ pub(crate) async fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<
             }
             for item in records.items {
                 match item.map_err(|cause| format!("in {path}: {cause}"))? {
+                    Ok(row) if layout.encoding.is_some() && row.iter().any(is_garbled) => {
+                        let reason = format!("in {path}: a row is not valid in its `encoding`");
+                        outlet.refuse(BadRow { reason, row: crate::context::json(&row) }).await;
+                    }
                     Ok(row) => outlet.push(row).await,
                     Err(BadRow { reason, row }) => {
                         outlet.refuse(BadRow { reason: format!("in {path}: {reason}"), row }).await;

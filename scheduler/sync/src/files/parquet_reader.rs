@@ -12,10 +12,10 @@ use parquet::errors::ParquetError;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::schema::types::Type as Field;
 
-use super::Records;
 use super::parquet_writer::EPOCH;
+use super::{Records, places_in_file};
 use crate::row::digits::Digits;
-use crate::row::{pick, places_of, times};
+use crate::row::{pick, times};
 use crate::{Cell, Column, Result, Row, Type};
 
 const ROWS_AT_ONCE: usize = 512;
@@ -28,12 +28,12 @@ struct Reader {
     open: Vec<ColumnReader>,
 }
 
-pub fn open(file: File, wanted: &[String]) -> Result<Records> {
+pub fn open(file: File, wanted: &[String], chosen: &[String]) -> Result<Records> {
     let file = SerializedFileReader::new(file).map_err(|error| error.to_string())?;
     let schema = file.metadata().file_metadata().schema_descr();
     let fields = schema.root_schema().get_fields();
     let all: Vec<_> = fields.iter().map(|field| Column::new(field.name(), kind(field))).collect();
-    let places = places_of(wanted, &all, "the file")?;
+    let places = places_in_file(wanted, chosen, &all)?;
     let columns = pick(&all, &places);
     if let Some(Column { name, .. }) = columns.iter().find(|column| column.kind == Type::Any) {
         return Err(format!(

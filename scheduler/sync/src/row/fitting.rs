@@ -3,6 +3,7 @@
 //! Stores round, cut or nullify such values in silence, so this is never left to them.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
+use jiff::Timestamp;
 use jiff::civil::Time;
 use jiff::tz::TimeZone;
 
@@ -26,7 +27,10 @@ type Fitted = Result<Option<Cell>, &'static str>;
 impl Fitting {
     pub fn fit(&self, row: &mut Row) -> Result<()> {
         for (cell, (from, column)) in row.iter_mut().zip(&self.columns) {
-            match self.fitted(cell, *from, column.kind) {
+            let fitted = self.fitted(cell, *from, column.kind).and_then(|fitted| {
+                self.check_quirks(fitted.as_ref().unwrap_or(cell), column).map(|()| fitted)
+            });
+            match fitted {
                 Ok(None) => {}
                 Ok(Some(fitted)) => *cell = fitted,
                 Err(why) => {
@@ -46,6 +50,53 @@ impl Fitting {
         Ok(())
     }
 
+    /// What a store does to a value that is of its column's kind.
+    fn check_quirks(&self, cell: &Cell, column: &Column) -> Result<(), &'static str> {
+        let Column { kind, type_name, declared, .. } = column;
+        match (self.dialect, kind, cell) {
+            (Some(Dialect::MySql), Type::Text(None), Cell::Text(text))
+                if matches!(type_name.as_str(), "enum" | "set")
+                    && text.trim().parse::<u64>().is_ok()
+                    && !declared.contains(&format!("'{text}'")) =>
+            {
+                Err("it would be taken for the place of a label")
+            }
+            (Some(Dialect::MySql), _, Cell::Integer(1..100)) if type_name == "year" => Err(RANGE),
+            (Some(Dialect::MySql), _, Cell::Real(number)) => {
+                let scale = declared.split([',', ')']).nth(1).and_then(|it| it.parse().ok());
+                let is_finer = |scale| times::digits(&number.to_string()) > scale;
+                if scale.is_some_and(is_finer) { Err(ROUNDED) } else { Ok(()) }
+            }
+            // A type that SQLite does not know turns text that looks like a number into one.
+            (Some(Dialect::Sqlite), Type::Any, Cell::Text(text) | Cell::Decimal(text))
+                if !declared.is_empty() && Digits::parse(text.trim()).is_some() =>
+            {
+                let is_same = text.parse::<i64>().is_ok_and(|it| it.to_string() == *text)
+                    || text.contains('.')
+                        && text.parse::<f64>().is_ok_and(|it| it.to_string() == *text);
+                if is_same {
+                    Ok(())
+                } else {
+                    Err("it would become a number: declare the column TEXT")
+                }
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// An instant as text: its local time, with the offset if the clock shows that time twice.
+    fn written_instant(&self, text: &str, from: Type) -> Fitted {
+        let is_twice = |instant: &Timestamp| {
+            self.zone.to_ambiguous_timestamp(self.zone.to_datetime(*instant)).is_ambiguous()
+        };
+        let local = self.time(text, from, Type::DateTime(9))?;
+        let Some(Cell::Text(local)) = local else { return Ok(local) };
+        let instant = times::parse(text).and_then(|it| TimeZone::UTC.to_timestamp(it.0).ok());
+        let exact =
+            instant.filter(is_twice).map(|it| it.display_with_offset(self.zone.to_offset(it)));
+        Ok(Some(Cell::Text(exact.map_or(local, |it| it.to_string().replace('T', " ")))))
+    }
+
     fn fitted(&self, cell: &Cell, from: Type, to: Type) -> Fitted {
         match (cell, to) {
             (Cell::Null, _) => Ok(None),
@@ -53,7 +104,7 @@ impl Fitting {
                 if matches!(from, Type::Instant(_)) =>
             {
                 if times::is_ordinary(text) {
-                    self.time(text, from, Type::DateTime(9))
+                    self.written_instant(text, from)
                 } else {
                     Ok(None)
                 }
@@ -71,6 +122,11 @@ impl Fitting {
                 Ok(Some(Cell::Null))
             }
             (_, Type::Flag) => flag(cell),
+            (Cell::Text(text), Type::Time(_))
+                if text.trim_start_matches([' ', '-']).contains(['+', '-', 'Z']) =>
+            {
+                Err("its offset or date would be lost")
+            }
             (Cell::Text(text), Type::Time(most)) if times::digits(text) > most => Err(TOO_FINE),
             (Cell::Text(_), Type::Time(_)) => Ok(None),
             (Cell::Text(text), Type::Date | Type::DateTime(_) | Type::Instant(_)) => {
@@ -234,6 +290,27 @@ mod tests {
     }
 
     #[test]
+    fn what_a_store_would_quietly_turn_into_something_else_is_refused() {
+        for (dialect, declared, taken, refused) in [
+            (Dialect::MySql, "double(10,2)", "1.23", "1.239"),
+            (Dialect::MySql, "enum('x','7')", "7", "2"),
+            (Dialect::MySql, "year", "2026", "26"),
+            (Dialect::Sqlite, "STRING", "123", "00123"),
+            (Dialect::Sqlite, "JSON", "1.5", "1.10"),
+        ] {
+            let column = Column {
+                type_name: declared.split('(').next().unwrap().to_owned(),
+                declared: declared.to_owned(),
+                ..Column::new("a", Type::declared(declared, dialect))
+            };
+            let (columns, zone) = (vec![(Type::Written, column)], TimeZone::UTC);
+            let fitting = Fitting { columns, dialect: Some(dialect), zone };
+            let fits = [taken, refused].map(|it| fitting.fit(&mut vec![it.into()]).is_ok());
+            assert_eq!(fits, [true, false], "{declared}");
+        }
+    }
+
+    #[test]
     fn a_value_arrives_unchanged_or_is_refused() {
         let (written, instant) = (Type::Written, Type::Instant(6));
         for (value, from, to, expected) in [
@@ -259,6 +336,9 @@ mod tests {
             ("2026-01-01T08:00:00+01:00", written, "timestamptz", "2026-01-01 07:00:00"),
             ("2026-01-01 00:00:00.000001", instant, "timestamp", "2026-01-01 08:00:00.000001"),
             ("2026-01-01 00:00:00", instant, "text", "2026-01-01 08:00:00"),
+            // The last time that Shanghai's clocks went back.
+            ("1991-09-14 16:30:00", instant, "text", "1991-09-15 01:30:00+09:00"),
+            ("08:00:00+05", written, "time", "would be lost"),
         ] {
             let fitted = fit(value, from, to);
             assert!(fitted.ends_with(expected), "{value:?} to {to} gave {fitted}");

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::{BadRow, BadRows, Limits, Source, Summary, Window};
 use crate::database::Dialect;
+use crate::row::digits::Digits;
 use crate::row::{Fitting, place_of};
 use crate::{Cell, Column, Context, Result, Row, Type};
 
@@ -176,7 +177,12 @@ impl<'a> Flow<'a> {
         let fitting = Fitting { columns, dialect: writer.dialect(), zone };
         move |row| {
             for (place, value) in &required {
-                if row[*place].text().as_ref() != Some(value) {
+                let text = row[*place].text();
+                let is_same_number = || {
+                    row[*place].is_number()
+                        && text.as_deref().and_then(Digits::parse) == Digits::parse(value)
+                };
+                if text.as_ref() != Some(value) && !is_same_number() {
                     let name = &fitting.columns[*place].1.name;
                     return Err(format!("column `{name}` is not `{value}`, as its partition is"));
                 }

@@ -203,9 +203,14 @@ impl Transfer {
     pub(crate) async fn flow<'a>(
         &'a self,
         context: &'a Context,
-        window: Option<&mut Window>,
+        mut window: Option<&mut Window>,
     ) -> Result<Flow<'a>> {
-        let mut flow = Flow::open(context, &self.source, window, self.limits).await?;
+        let mut flow =
+            Flow::open(context, &self.source, window.as_deref_mut(), self.limits).await?;
+        // An upsert of everything does no harm.
+        if let Some(window) = window.filter(|_| self.sink.mode != Mode::Upsert) {
+            window.check_connections()?;
+        }
         flow.shape(&self.rename, &self.sink.partition, self.time_zone()?)?;
         Ok(flow)
     }
@@ -245,7 +250,7 @@ impl Transfer {
             return Ok(());
         }
         let mut flow = self.flow(context, course.window.as_mut()).await?;
-        writer.arrange(&flow.columns)?;
+        writer.arrange(&flow.columns).await?;
         let is_own_file = source.targets.iter().any(|it| it.url == sink.target.url);
         if writer.dialect() == Some(Dialect::Sqlite) && is_own_file {
             // To write part of a transaction out, it would wait for our own reader.
@@ -259,6 +264,9 @@ impl Transfer {
                 Mode::Upsert => {}
             }
             flow.pour(&mut writer, bad, summary).await?;
+            if sink.mode == Mode::Replace && sink.filter.is_some() {
+                writer.check_scope_has(summary.rows).await?;
+            }
             let Some(receipt) = &mut receipt else { return Ok(()) };
             let mark: Mark = course.mark(self, summary);
             writer.sign(receipt, json(&mark)).await

@@ -1,8 +1,9 @@
 //! Works out which rows an incremental copy reads, from the marks of the copies before it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use super::{Mode, Summary, Transfer, Writer};
@@ -10,7 +11,7 @@ use crate::context::{digest, json};
 use crate::database::writer::TableWriter;
 use crate::database::{Conditions, Dialect, Statement};
 use crate::row::times;
-use crate::{Cell, Column, Result};
+use crate::{Cell, Column, Result, Type};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Incremental {
@@ -33,6 +34,8 @@ pub(super) struct Mark {
     run: String,
     /// How many times its instance had succeeded before.
     repeats: u32,
+    /// How many instances had left marks before its own.
+    serial: u64,
     /// What it replaced.
     scope: String,
     from: Levels,
@@ -45,6 +48,8 @@ pub(super) struct Mark {
 pub(crate) struct Window {
     pub column: String,
     after: Option<Cell>,
+    /// That of `after`, until the column's type is known.
+    zone: Option<TimeZone>,
     overlap: Option<SignedDuration>,
     from: Levels,
     to: Levels,
@@ -57,6 +62,7 @@ pub(super) struct Course {
     pub window: Option<Window>,
     /// What its instance copied before.
     own: Option<Mark>,
+    serial: u64,
 }
 
 impl Course {
@@ -64,9 +70,11 @@ impl Course {
     pub fn plan(transfer: &Transfer) -> Option<Self> {
         let marks = transfer.memory.read::<Mark>();
         let definition = definition(transfer);
-        let [own, latest] = marks.map(|mark| mark.filter(|mark| mark.definition == definition));
+        let [own, next, latest] = marks.map(|it| it.filter(|mark| mark.definition == definition));
+        let serial =
+            own.as_ref().map_or(latest.as_ref().map_or(0, |it| it.serial + 1), |it| it.serial);
         let Some(Incremental { column, after, overlap, .. }) = transfer.incremental.clone() else {
-            return Some(Self { window: None, own });
+            return Some(Self { window: None, own, serial });
         };
         let is_replaced =
             |mark: &Mark| transfer.sink.mode == Mode::Replace && mark.scope == scope(transfer);
@@ -75,6 +83,7 @@ impl Course {
             (Some(own), Some(latest)) if is_replaced(latest) => {
                 (own.from.clone(), latest.to.clone())
             }
+            (Some(_), _) if next.as_ref().is_some_and(is_replaced) => return None,
             (Some(own), _) => (own.from.clone(), own.to.clone()),
             (None, Some(_)) if transfer.memory.is_overtaken => return None,
             (None, Some(latest)) if is_replaced(latest) => (latest.from.clone(), Levels::new()),
@@ -82,8 +91,9 @@ impl Course {
             (None, None) => Default::default(),
         };
         let after = after.map(|text| text.trim().parse().map_or(Cell::Text(text), Cell::Integer));
-        let window = Window { column, after, overlap, from, to, is_replay: own.is_some() };
-        Some(Self { window: Some(window), own })
+        let (zone, is_replay) = (transfer.time_zone().ok(), own.is_some());
+        let window = Window { column, after, zone, overlap, from, to, is_replay };
+        Some(Self { window: Some(window), own, serial })
     }
 
     pub fn is_replay(&self) -> bool {
@@ -101,7 +111,9 @@ impl Course {
     /// instance's own, so that all is done.
     pub fn take_up(&mut self, transfer: &Transfer, signed: Mark, summary: &mut Summary) -> bool {
         let is_own = signed.run == transfer.identity.run;
-        if let Some(window) = &mut self.window {
+        // It is older than what the scheduler knows if copies in another mode came between.
+        if let Some(window) = self.window.as_mut().filter(|_| signed.serial >= self.serial) {
+            self.serial = signed.serial + u64::from(!is_own);
             let ends = if is_own { (signed.from, signed.to) } else { (signed.to, Levels::new()) };
             (window.from, window.to) = ends;
         }
@@ -152,7 +164,7 @@ impl Course {
         let (from, to) = self.window.clone().map(|it| (it.from, it.to)).unwrap_or_default();
         let (run, repeats) = (transfer.identity.run.clone(), self.repeats());
         let (definition, scope) = (definition(transfer), scope(transfer));
-        Mark { definition, run, repeats, scope, from, to, rows: summary.rows }
+        Mark { definition, run, repeats, serial: self.serial, scope, from, to, rows: summary.rows }
     }
 
     pub fn conclude(&self, transfer: &Transfer, summary: &mut Summary) {
@@ -185,17 +197,40 @@ impl Window {
 
     /// A query for the shard's new watermark, unless that is known.
     pub fn search(
-        &self,
+        &mut self,
         shard: &str,
         column: &Column,
         relation: &str,
         conditions: &Conditions,
         dialect: Dialect,
     ) -> Option<Statement> {
+        if let (Some(zone), Type::Instant(_), Some(Cell::Text(text))) =
+            (self.zone.take(), column.kind, &mut self.after)
+            && let Some((time, instant)) = times::parse(text.trim())
+            && let Some(instant) = instant.or(zone.to_timestamp(time).ok())
+        {
+            *text = times::text(TimeZone::UTC.to_datetime(instant));
+        }
         let mut conditions = conditions.clone();
         self.low(shard).into_iter().for_each(|low| conditions.compare(&column.name, ">", low));
         let head = format!("SELECT max({}) AS level FROM {relation}", dialect.quote(&column.name));
         (!self.is_replay).then(|| conditions.after(&head))
+    }
+
+    /// A table on a connection of another name may be the same one or not, and only people know.
+    pub fn check_connections(&self) -> Result<()> {
+        let table = |shard: &'_ str| shard.rsplit_once('/').map(|(_, table)| table.to_owned());
+        let mut gone = self.from.iter().filter(|(shard, _)| !self.to.contains_key(*shard));
+        let new = self.to.keys().filter(|shard| !self.from.contains_key(*shard));
+        let new: BTreeSet<_> = new.map(|shard| table(shard)).collect();
+        match gone.find(|(shard, _)| new.contains(&table(shard))) {
+            Some((shard, level)) if !self.is_replay => Err(format!(
+                "the watermark {} is that of `{shard}`, and the connection is now another: \
+                 say with `after` where to go on",
+                level.text().unwrap_or("NULL".to_owned())
+            )),
+            _ => Ok(()),
+        }
     }
 
     pub fn found(&mut self, shard: &str, level: Cell) {

@@ -158,7 +158,7 @@ impl TaskType for SyncTask {
     /// A snapshot that is filed under its date would put today's rows under an old one.
     fn is_of_its_day(&self) -> bool {
         self.incremental.is_none()
-            && !self.from.templates().any(|it| is_dated(it))
+            && !self.from.is_dated()
             && self.to.templates().any(|it| is_dated(it))
     }
 }

@@ -53,8 +53,12 @@ pub struct SyncSource {
 }
 
 impl SyncSource {
-    pub fn templates(&self) -> impl Iterator<Item = &String> {
-        [&self.table, &self.query, &self.index, &self.path, &self.filter].into_iter().flatten()
+    /// Whether the run's date chooses the rows. One that a query only selects as a column does not.
+    pub fn is_dated(&self) -> bool {
+        let query =
+            self.query.as_ref().map(|it| &it[it.to_ascii_lowercase().find("from").unwrap_or(0)..]);
+        let others = [&self.table, &self.index, &self.path, &self.filter].into_iter().flatten();
+        others.map(String::as_str).chain(query).any(crate::template::is_dated)
     }
 
     fn layout(&self) -> Layout {
