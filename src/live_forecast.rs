@@ -23,7 +23,14 @@ pub struct LiveForecast {
 }
 
 pub fn fetch(client: &Client) -> Result<LiveForecast, Failure> {
-    let zone = zone(client)?;
+    let status: Status = client.get(&["status"])?;
+    for source in status.sources.iter().filter(|it| it.stale) {
+        let (name, heard) = (&source.name, source.heard_at.as_deref().unwrap_or("never"));
+        eprintln!(
+            "warning: the source `{name}` is stale (last heard: {heard}), and so is its forecast"
+        );
+    }
+    let zone = TimeZone::get(&status.timezone)?;
     let query = ForecastQuery { with_failed: Some(true), ..ForecastQuery::default() };
     let (mut rows, mut broken) = (Vec::new(), Vec::new());
     for item in client.list::<ForecastRow>(&["forecast"], &query, None)?.items {

@@ -1,11 +1,15 @@
 //! An export of Airflow's `task_instance` joined to `dag_run`, put in a history file's terms.
 
+use std::collections::HashSet;
+use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher};
+
 use jiff::tz::TimeZone;
 
 use super::header::{Column, Header, canonical};
 use super::report::{NoteKind, Place, Report};
 use super::text::is_empty;
 use super::times::{self, Reading};
+use super::{HistoryBuilder, Row};
 
 /// Where a run's tick may be, the best first.
 const TICKS: [&str; 4] = ["run_after", "data_interval_end", "logical_date", "execution_date"];
@@ -27,6 +31,47 @@ pub(super) struct Export {
     ticks: Vec<usize>,
     map_index: Option<usize>,
     operator: Option<usize>,
+}
+
+/// Airflow keeps a row for each time that a task was passed over, under the number of a try that it
+/// may have had before or since. Those rows wait here, until the tries that ran are known.
+#[derive(Default)]
+pub(super) struct PassedOver {
+    /// The hash of each try that has a row.
+    taken: HashSet<u64>,
+    waiting: Vec<(u64, Row, u32, u32)>,
+}
+
+impl PassedOver {
+    /// Gives the row back unless it must wait. `cells` are translated.
+    pub fn sift(
+        &mut self,
+        header: &Header,
+        cells: &[&str],
+        (row, attempt): (Row, u32),
+        line: u32,
+    ) -> Option<(Row, u32)> {
+        let names = [Column::Workflow, Column::Run, Column::ScheduledAt, Column::Task];
+        let key = (names.map(|it| header.cell(cells, it).trim()), attempt);
+        let key = BuildHasherDefault::<DefaultHasher>::new().hash_one(key);
+        if ["skipped", "cancelled"].contains(&header.cell(cells, Column::Status)) {
+            self.waiting.push((key, row, attempt, line));
+            return None;
+        }
+        self.taken.insert(key);
+        Some((row, attempt))
+    }
+
+    pub fn add_to(mut self, builder: &mut HistoryBuilder) {
+        for (key, row, attempt, line) in self.waiting {
+            if self.taken.insert(key) {
+                builder.add(&row, attempt, line);
+            } else {
+                let text = || "the task did not run here, and another row has this try".into();
+                builder.report.note(NoteKind::Duplicate, Place::Line(line), text);
+            }
+        }
+    }
 }
 
 pub(super) fn header(cells: &[&str]) -> Header {

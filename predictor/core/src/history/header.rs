@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use jiff::tz::TimeZone;
 
-use super::records::{Records, is_line_break, not_utf8};
+use super::records::{MAX_COLUMNS, Records, is_line_break, not_utf8};
 use super::report::{NoteKind, Place, Problem, Report, quoted};
 use super::text::{self, Text};
 use super::times;
@@ -236,7 +236,7 @@ pub(super) fn locate(
             Place::Whole,
             format!(
                 "there is no header in the first {MAX_LINES_SEARCHED} lines; a history file is \
-                 CSV with the columns `{workflow}`, `{task}` and `{tick}`"
+                 CSV with the columns `{workflow}`, `{task}` and `{tick}`, among at most {MAX_COLUMNS}"
             ),
         ),
     })

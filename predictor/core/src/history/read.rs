@@ -5,7 +5,7 @@ use std::io::{BufReader, Read};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use jiff::tz::TimeZone;
 
-use super::airflow::{self, Export};
+use super::airflow::{self, Export, PassedOver};
 use super::cells::Cells;
 use super::header::{self, Column, Dialect, Header};
 use super::records::{MAX_ROW_BYTES, Records, unreadable};
@@ -49,7 +49,7 @@ fn read_up_to(
         is_airflows.then(|| Export::new(&names, Place::Line(line), &mut builder.report));
     header.review(Place::Line(line), &mut builder.report);
 
-    let mut rows = 0;
+    let (mut rows, mut passed_over) = (0, PassedOver::default());
     while !builder.report.is_full() {
         let (line, cells) = match records.next() {
             Ok(Some(record)) => (record.line, record.cells()),
@@ -84,11 +84,16 @@ fn read_up_to(
         let translated = export.as_ref().map(|export| export.translate(&header, &cells));
         let cells = translated.as_ref().map_or(cells, |it| it.iter().map(String::as_str).collect());
         let report = &mut builder.report;
-        let cells = Cells { cells: &cells, header: &header, delimiter, zone, place, report };
-        if let Some((row, attempt)) = cells.row() {
+        let mut row =
+            Cells { cells: &cells, header: &header, delimiter, zone, place, report }.row();
+        if is_airflows {
+            row = row.and_then(|row| passed_over.sift(&header, &cells, row, line));
+        }
+        if let Some((row, attempt)) = row {
             builder.add(&row, attempt, line);
         }
     }
+    passed_over.add_to(&mut builder);
     builder.finish()
 }
 

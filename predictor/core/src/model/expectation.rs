@@ -51,8 +51,12 @@ impl Models {
     pub(crate) fn expect(&self, subject: &Subject<'_>) -> Expectation {
         let (task, workflow) = (self.model_of(subject.task), self.workflow_of(subject.task));
         let signs = self.signs(subject.task, subject.release, subject.from);
-        let first_failure =
-            task.failure.allowing_for_breakage(signs.own_rate, self.logistic.probability(&signs));
+        let first_failure = match task.does_nothing() {
+            true => 0.0,
+            false => task
+                .failure
+                .allowing_for_breakage(signs.own_rate, self.logistic.probability(&signs)),
+        };
         let usual_retry_failure = self.retry_failures.towards(0.2, 3.0).max(first_failure);
         let delays = [&task.delay, &workflow.first_delays, &self.first_delays];
         let (duration, basis) = (task.duration.predict(self.inputs(subject)))
@@ -69,7 +73,8 @@ impl Models {
     /// The same on a night of which nothing is known, not even its date, and with nothing broken.
     pub(crate) fn expect_usually(&self, subject: &Subject<'_>) -> Expectation {
         let (task, tonight) = (self.model_of(subject.task), self.expect(subject));
-        let first_failure = task.failure.lasting_rate(self.usual_failure(subject.task));
+        let usual = if task.does_nothing() { 0.0 } else { self.usual_failure(subject.task) };
+        let first_failure = task.failure.lasting_rate(usual);
         let retry_failure = task.retry_failures.towards(self.retry_failures.towards(0.2, 3.0), 4.0);
         let duration = task.duration.usual().unwrap_or(tonight.duration);
         Expectation { duration, basis: Basis::HISTORY, first_failure, retry_failure, ..tonight }

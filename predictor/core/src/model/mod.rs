@@ -295,6 +295,13 @@ impl Models {
 }
 
 impl TaskModel {
+    /// It takes no time and has not failed, as a marker in a graph does. A hundred of those must not
+    /// add up to a risk.
+    fn does_nothing(&self) -> bool {
+        self.failure.record().0 == 0
+            && self.duration.history.mean_of_last(10).is_some_and(|seconds| seconds < 0.0005)
+    }
+
     fn is_new(&self, release: Option<u64>) -> bool {
         self.latest.and_then(|it| it.release).zip(release).is_some_and(|(was, is)| was != is)
     }

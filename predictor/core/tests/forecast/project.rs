@@ -117,6 +117,18 @@ fn a_new_task_is_not_guessed_to_outlast_its_timeout() {
 }
 
 #[test]
+fn markers_that_take_no_time_are_no_risk() {
+    let mut tasks: Vec<_> = (0..100).map(|it| task(&format!("marker{it}"), &[])).collect();
+    let mut nights = Nights::daily("etl/report", [10.0]);
+    tasks
+        .iter()
+        .for_each(|it| nights.0.extend(Nights::daily(&format!("etl/{}", it.name), [0.0]).0));
+    tasks.push(due_within(600, task("report", &Vec::from_iter(0..100))));
+    let forecast = nights.forecast(Some(&project([workflow("etl", "0 1 * * *", tasks)])), DAY);
+    assert!(row(&forecast, "etl/report").on_time_probability.unwrap() > 0.95);
+}
+
+#[test]
 fn the_pool_and_the_policy_decide_whether_an_sla_holds() {
     let bulk = Task { priority: 9, ..pooled(task("bulk", &[])) };
     let tasks = vec![bulk, pooled(task("feed", &[])), due_within(45, task("report", &[1]))];

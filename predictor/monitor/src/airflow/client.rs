@@ -215,7 +215,7 @@ async fn read<T: DeserializeOwned>(response: Response) -> Result<T> {
     let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
     let detail = match (status.as_u16(), reply["detail"].as_str()) {
         (401, _) => "; check the login, and on Airflow 2 that `auth_backends` takes it".to_owned(),
-        (403, _) => "; the login needs the role Viewer".to_owned(),
+        (403, _) => "; check the token, and that the login has the role Viewer".to_owned(),
         (300..=399, _) => "; give `url` as it is after any redirect".to_owned(),
         (_, Some(detail)) => {
             format!(": {}", String::from_iter(detail.chars().take(LONGEST_DETAIL)))

@@ -175,5 +175,7 @@ fn attempt(of: &wire::Try) -> Option<PushedAttempt> {
     let never_began = status == AttemptOutcome::Failed && of.queued_when > Some(start);
     let started_at = ended_at.filter(|&end| never_began || end < start).unwrap_or(start);
     let number = of.try_number.max(1);
-    Some(PushedAttempt { number, status, queued_at: of.queued_when, started_at, ended_at })
+    // An `EmptyOperator` is never queued. All since its tick, such as a pause, would count as delay.
+    let queued_at = of.queued_when.or(Some(started_at));
+    Some(PushedAttempt { number, status, queued_at, started_at, ended_at })
 }

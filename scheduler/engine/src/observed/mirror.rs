@@ -1,6 +1,6 @@
 //! Makes workflows of what the sources have pushed and what the project declares of them.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::tz::TimeZone;
@@ -165,9 +165,7 @@ impl Mirror {
     }
 
     pub fn warnings(&self, project: &Project, source: &str) -> Vec<String> {
-        let Some(structure) = self.sources.get(source).filter(|it| !it.workflows.is_empty()) else {
-            return Vec::new();
-        };
+        let Some(structure) = self.sources.get(source) else { return Vec::new() };
         let mut warnings = Vec::new();
         for (name, declared) in &project.settings.sources[source].workflows {
             let Some(pushed) = structure.workflows.get(name) else {
@@ -191,6 +189,15 @@ impl Mirror {
                 warnings.push(format!("its `{name}` is not observed, since {holder} has one of that name; both may be running"));
             }
         }
+        let tasks = structure.workflows.values().flat_map(|it| &it.tasks);
+        let pools = tasks.clone().flat_map(|it| it.pools.keys());
+        let pools = pools.filter(|it| !structure.pools.contains_key(*it));
+        let pools = pools.map(|it| format!("it has not given the slots of the pool `{it}`"));
+        let needs = tasks.flat_map(|it| &it.needs).filter(|need| {
+            need.split_once('/').is_some_and(|it| self.across(project, it.0, it.1).is_empty())
+        });
+        let needs = needs.map(|it| format!("`{it}` is needed and not known, so is not waited for"));
+        warnings.extend(pools.chain(needs).collect::<BTreeSet<_>>());
         warnings
     }
 }

@@ -39,6 +39,25 @@ fn an_export_becomes_attempts_once() {
 }
 
 #[test]
+fn a_run_that_was_repaired_or_cleared_has_each_try_once() {
+    let row = |task, number, state, minute| {
+        format!(
+            "o,{task},r,{number},{state},2026-03-01 18:{minute}:00,2026-03-01 18:{minute}:00,2026-03-01\n"
+        )
+    };
+    let sandbox = project(
+        &("dag_id,task_id,run_id,try_number,state,start_date,end_date,run_after\n".to_owned()
+            + &row("mended", 0, "upstream_failed", 10)
+            + &row("mended", 1, "success", 20)
+            + &row("branch", 0, "skipped", 10)
+            + &row("branch", 0, "skipped", 20)),
+    );
+    assert!(sandbox.run(&IMPORT).stderr.contains("Added 2 rows"));
+    let history = sandbox.output(&["export"]);
+    assert!(history.contains("success") && !history.contains("cancelled"), "{history}");
+}
+
+#[test]
 fn airflow_2_ticks_at_the_end_of_its_interval() {
     let sandbox = project(
         "\u{feff}dag_id;task_id;execution_date;data_interval_end;start_date;end_date;state\r\n\

@@ -71,6 +71,23 @@ fn a_push_may_be_repeated_or_overtaken_and_outlives_a_crash() {
 }
 
 #[test]
+fn an_older_push_neither_ends_a_run_nor_reopens_it() {
+    let node = Node::with_settings(SETTINGS, &[]);
+    let (mut waiting, failed) = (run("a", 60, &[]), attempt(1, "failed", 50, Some(40)));
+    waiting["instances"] = json!([{"task": "extract", "state": "waiting"}]);
+    let mut ended = run("a", 60, &[("extract", vec![failed])]);
+    ended["ended_at"] = json!(seconds_ago(40));
+    let rerun = run("a", 60, &[("extract", vec![attempt(2, "running", 30, None)])]);
+    let done = |number| vec![attempt(number, "success", 30, Some(20))];
+    let done = run("a", 60, &[("extract", done(2)), ("report", done(1))]);
+    let states = [&waiting, &ended, &rerun, &ended, &done, &waiting].map(|run| {
+        node.ask(PUSH, json!({"workflows": [orders()], "runs": [run]}));
+        node.get("runs/1")["state"].clone()
+    });
+    assert_eq!(states[3..], ["running", "success", "success"]);
+}
+
+#[test]
 fn a_bad_push_is_refused_whole() {
     let node = Node::with_settings(SETTINGS, &[]);
     let reversed = run("a", 60, &[("extract", vec![attempt(1, "success", 10, Some(20))])]);

@@ -78,15 +78,17 @@ impl Ledger {
 
         let sensors: Vec<&str> =
             structure.tasks.iter().filter(|it| it.sensor).map(|it| &*it.name).collect();
-        let mut told = Vec::new();
+        let (mut told, mut is_current) = (Vec::new(), true);
         for instance in &pushed.instances {
             let Some(&position) = positions.get(&*instance.task) else { continue };
             let is_sensor = sensors.contains(&base_name(&instance.task));
-            reading.hear(position, &tasks[position], instance, is_sensor, self);
+            is_current &= reading.hear(position, &tasks[position], instance, is_sensor, self);
             told.push((position, instance, is_sensor));
         }
-        if let Some(at) = pushed.ended_at {
-            reading.close(at.into(), &told.iter().map(|it| it.0).collect::<Vec<_>>());
+        let starts = reading.attempts.iter().flat_map(BTreeMap::values).map(|it| it.started_at);
+        let end = pushed.ended_at.map(Moment::from);
+        if let Some(at) = end.filter(|&at| is_current && starts.max() <= Some(at)) {
+            reading.close(at, &told.iter().map(|it| it.0).collect::<Vec<_>>());
         }
         let ends: Vec<_> = reading.instances.iter().map(|it| it.ended_at).collect();
         let mut all_ends: Vec<_> = ends.iter().copied().flatten().collect();
@@ -182,6 +184,7 @@ impl Ledger {
 }
 
 impl Reading {
+    /// `false` if what is known of the instance is newer than the push.
     fn hear(
         &mut self,
         position: usize,
@@ -189,9 +192,8 @@ impl Reading {
         pushed: &PushedInstance,
         is_sensor: bool,
         ledger: &mut Ledger,
-    ) {
+    ) -> bool {
         let known = &mut self.attempts[position];
-
         let furthest = known.last_key_value().map(|(&number, it)| (number, it.ended_at.is_some()));
         let told = pushed.attempts.iter().map(|it| (it.number, it.ended_at.is_some())).max();
         // A sensor that is running is only waiting.
@@ -211,8 +213,11 @@ impl Reading {
         let failures = (failed % (usize::from(task.retry.retries) + 1)) as u16;
         let (state, instance) = (pushed.state, &mut self.instances[position]);
         // Pushes may arrive out of order, and an older one says nothing of where it stands.
-        if (told.is_some() && told < furthest) || (told.is_none() && state.is_none()) {
-            return self.end_strays(position);
+        let is_older =
+            told < furthest && (told.is_some() || state == Some(InstanceOutcome::Waiting));
+        if is_older || (told.is_none() && state.is_none()) {
+            self.end_strays(position);
+            return !is_older;
         }
         let last_end = last.as_ref().and_then(|it| it.ended_at);
         let state = match (state, last.as_ref().map(|it| it.status)) {
@@ -254,6 +259,7 @@ impl Reading {
             ..instance.clone().with(standing)
         };
         self.end_strays(position);
+        true
     }
 
     /// Cancels the attempts that are recorded as running, and cannot be.
