@@ -74,7 +74,11 @@ impl ForecastTable<'_> {
         });
         let header =
             ["On time", "Task", "Owner", "Importance", "Deadline", "Expected", "Range", "Margin"];
-        let title = format!("SLAs, worst first: {at_risk} of {} at risk", slas.len());
+        let title = format!(
+            "SLAs, worst first: {at_risk} of {} at risk (under {})",
+            slas.len(),
+            percent(SAFE)
+        );
         (!slas.is_empty())
             .then(|| section(&title, &header, &[0, 3], lines) + &more(slas.len() - shown))
     }

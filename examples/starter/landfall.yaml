@@ -17,3 +17,10 @@ defaults:
   retries: 1
   retry_delay: 1m
   timeout: 1h
+
+# Until these are filled in, alerts reach only the pages and `landfall alerts`.
+# A workflow with `owner: data` then alerts that address, and `landfall alerts test data` tries it.
+# owners:
+#   data: {email: data@example.com}
+# alerting:
+#   smtp: {host: smtp.example.com, username: landfall, password: {env: SMTP_PASSWORD}, from: landfall@example.com}

@@ -85,6 +85,9 @@ impl Sender for Email {
             let is_login = error.status().is_some_and(|code| u16::from(code) / 10 == 53);
             match error.is_permanent() && !is_login {
                 true => refused(error),
+                false if error.to_string().contains("UnknownIssuer") => {
+                    passing("the server's certificate has an unknown issuer: give it as `ca_file`")
+                }
                 false => passing(error),
             }
         })

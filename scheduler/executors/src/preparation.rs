@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 
 use landfall_connections::{Masker, System};
@@ -76,8 +76,10 @@ impl<'a> Preparation<'a> {
     /// The text of one of the release's files.
     pub fn file(&self, path: &str) -> Result<String, String> {
         let file = File::open(self.attempt.folder.join(path_in_project(path)?));
-        let text =
-            file.and_then(|file| io::read_to_string(file.take(template::LONGEST as u64 + 1)));
+        let text = file.and_then(|file| match file.metadata()?.len() > template::LONGEST as u64 {
+            true => Err(io::Error::other(template::TOO_LONG)),
+            false => io::read_to_string(file),
+        });
         text.map_err(|error| format!("cannot read `{path}`: {error}"))
     }
 

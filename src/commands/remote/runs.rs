@@ -1,9 +1,11 @@
 //! `landfall runs` and `landfall trigger`.
 
-use std::time::Duration;
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use clap::Args;
+use landfall_api::routes::attempts::Attempt;
 use landfall_api::routes::runs::{self as wire, Run, RunQuery};
 use landfall_store::{Origin, RunState};
 
@@ -11,7 +13,9 @@ use super::target::{self, heading};
 use crate::client::Remote;
 use crate::client::output::{Limit, optional_time, time};
 use crate::failure::Failure;
+use crate::forecast_table::printable;
 
+const FAILURE_POLL: Duration = Duration::from_secs(5);
 const LONGEST_POLL: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
@@ -87,10 +91,25 @@ pub fn trigger(arguments: Trigger) -> Result<(), Failure> {
     if wait {
         eprintln!("Started run {id}. Waiting for it to end.");
     }
+    let (mut looked, mut told) = (Instant::now(), HashSet::new());
     while wait && run.ended_at.is_none() {
         std::thread::sleep(pause);
         pause = (pause * 3 / 2).min(LONGEST_POLL);
         run = client.get(&["runs", &id])?;
+        if looked.elapsed() > FAILURE_POLL {
+            looked = Instant::now();
+            let attempts = client.list::<Attempt>(&["runs", &id, "attempts"], &(), None)?.items;
+            for it in attempts.iter().filter(|it| it.status != "success") {
+                if let Some(message) = it.message.as_ref().filter(|_| told.insert(it.id)) {
+                    eprintln!(
+                        "{}, attempt {}: {}",
+                        printable(&it.task),
+                        it.number,
+                        printable(message)
+                    );
+                }
+            }
+        }
     }
     remote.format.show(&run, || heading(&run))?;
     if wait && run.state != RunState::Success.word() {

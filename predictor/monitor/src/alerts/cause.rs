@@ -210,8 +210,8 @@ pub fn of_standing(case: &Case<'_>, instance: InstanceId) -> Cause {
                     "{name} 已运行 {length}，通常只需 {usual}。",
                 ),
                 None => text!(
-                    "{name} is running, with too little time left for the remaining work.",
-                    "{name} 正在运行，剩余时间不足以完成后续工作。",
+                    "{name} is running, and began too late for the work that remained.",
+                    "{name} 正在运行，但启动过晚，来不及完成后续工作。",
                 ),
             };
             let remedy = text!(

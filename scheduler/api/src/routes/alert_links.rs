@@ -31,7 +31,8 @@ pub(super) fn routes() -> Vec<Route> {
 ///
 /// It changes nothing, since mail scanners follow links.
 #[utoipa::path(get, path = "/ack/{token}", tag = "alerts", params(("token" = String, Path)),
-    responses((status = OK, description = "A page with a button", content_type = "text/html")))]
+    responses((status = OK, description = "A page with a button", content_type = "text/html"),
+        (status = NOT_FOUND, description = "A page that says the link is gone", content_type = "text/html")))]
 async fn open_alert_link(State(api): State<Api>, Path(token): Path<String>) -> Result<Response> {
     let Some(delivery) = signed(&api, &token).await? else { return Ok(page(&api, LinkPage::Gone)) };
     let (firing, mut is_acknowledged) = (still_firing(&api, &delivery).await?, true);
@@ -51,7 +52,8 @@ async fn open_alert_link(State(api): State<Api>, Path(token): Path<String>) -> R
 /// The link's `token` is in a form, and not in the path, which the audit log keeps.
 #[utoipa::path(post, path = "/ack", tag = "alerts",
     request_body(content = String, content_type = "application/x-www-form-urlencoded"),
-    responses((status = OK, description = "A page that confirms it", content_type = "text/html")))]
+    responses((status = OK, description = "A page that confirms it", content_type = "text/html"),
+        (status = NOT_FOUND, description = "A page that says the link is gone", content_type = "text/html")))]
 async fn acknowledge_by_link(State(api): State<Api>, form: Bytes) -> Result<Response> {
     let token = form_urlencoded::parse(&form).find(|(name, _)| name == "token");
     let Some(delivery) = signed(&api, &token.unwrap_or_default().1).await? else {

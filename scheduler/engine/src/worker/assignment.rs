@@ -93,9 +93,10 @@ impl Job {
         // Of two marks of one run, both take the later.
         let own = marks.iter().rfind(|mark| mark.run == *run);
         let latest = marks.iter().max_by_key(|mark| (mark.tick, mark.run));
-        let [own_body, latest_body] = [own, latest].map(|mark| Some(mark?.body.clone()));
-        let is_overtaken = latest.is_some_and(|mark| (mark.tick, mark.run) > (*tick, *run));
-        Ok(Memory { own: own_body, latest: latest_body, is_overtaken })
+        let later = marks.iter().rev().filter(|mark| (mark.tick, mark.run) > (*tick, *run));
+        let next = later.min_by_key(|mark| (mark.tick, mark.run));
+        let [own, next, latest] = [own, next, latest].map(|mark| Some(mark?.body.clone()));
+        Ok(Memory { is_overtaken: next.is_some(), own, next, latest })
     }
 
     /// `None` if its release has no such task. `folder` has the release's files.

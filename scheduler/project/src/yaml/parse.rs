@@ -153,7 +153,7 @@ impl Builder<'_> {
 
     fn within_limits(&self, place: Place, depth: usize) -> Option<()> {
         if self.size > LARGEST_EXPANSION {
-            let message = "with its aliases written out, the file is larger than 128 MiB";
+            let message = "with its aliases written out, the file is larger than 128 MiB, counting 32 bytes more for each value";
             return self.stop(place, message, "");
         }
         if self.open.len() + depth > DEEPEST {

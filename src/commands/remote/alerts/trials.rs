@@ -45,7 +45,8 @@ pub fn route(remote: &Remote, labels: &[String]) -> Result<(), Failure> {
     if items.is_empty() {
         let routes = config.route.matching(&alert.labels);
         let paths: Vec<&str> = routes.iter().map(|route| route.path.as_str()).collect();
-        eprintln!("It would reach nobody. It takes {}.", paths.join(" and "));
+        let paths = paths.join("` and `");
+        eprintln!("It would reach nobody. Neither its owner nor `alerting.{paths}` has a contact.");
     }
     let header = ["TO", "WHY", "ROUTE", "CHANNELS", "GROUP BY", "WAIT, INTERVAL, REPEAT"];
     remote.format.list(&Page { items, next: None }, header, |it| {
