@@ -53,7 +53,7 @@ fn main() -> Result<ExitCode> {
     let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     write_project(folder.path(), &listener.local_addr()?.to_string(), minutes)?;
-    let count = async || drop(MESSAGES.fetch_add(1, Ordering::Relaxed));
+    let count = async || _ = MESSAGES.fetch_add(1, Ordering::Relaxed);
     runtime.spawn(axum::serve(listener, axum::routing::post(count)).into_future());
     let service = Service::start(folder.path())?;
     until(|| Ok(service.first("forecast?limit=1")?.as_object().map(drop)))?;

@@ -71,6 +71,19 @@ fn a_push_may_be_repeated_or_overtaken_and_outlives_a_crash() {
 }
 
 #[test]
+fn a_running_task_that_turns_out_to_be_a_sensor_keeps_its_attempt() {
+    let node = Node::with_settings(SETTINGS, &[]);
+    let mut known = orders();
+    known["tasks"][0]["sensor"] = json!(true);
+    let (open, done) = (attempt(1, "running", 50, None), attempt(1, "success", 50, Some(20)));
+    for (workflow, attempt) in [(orders(), open.clone()), (known.clone(), open), (known, done)] {
+        let runs = [run("a", 60, &[("extract", vec![attempt])])];
+        node.ask(PUSH, json!({"workflows": [workflow], "runs": runs}));
+    }
+    assert_eq!(node.pairs("runs/1/attempts", ["number", "status"]), ["1 success"]);
+}
+
+#[test]
 fn an_older_push_neither_ends_a_run_nor_reopens_it() {
     let node = Node::with_settings(SETTINGS, &[]);
     let (mut waiting, failed) = (run("a", 60, &[]), attempt(1, "failed", 50, Some(40)));

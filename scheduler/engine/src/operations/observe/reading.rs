@@ -230,10 +230,11 @@ impl Reading {
                 InstanceState::Cancelled
             }
             (Some(InstanceOutcome::Failed), _) => InstanceState::Failed,
+            // A sensor too, if it began before it was known to be one. Its end is still to come.
+            (None, Some(AttemptStatus::Running)) => InstanceState::Running,
             _ if is_sensor && told.is_some_and(|(_, has_ended)| !has_ended) => {
                 InstanceState::Waiting
             }
-            (None, Some(AttemptStatus::Running)) => InstanceState::Running,
             (None, Some(_)) if failures == 0 => InstanceState::Failed,
             (Some(InstanceOutcome::Waiting) | None, _) => InstanceState::Waiting,
         };
