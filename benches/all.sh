@@ -9,7 +9,9 @@ run() {
     "$@" || status=1
 }
 
-for name in simulation dispatch live scale pages soak; do run cargo bench --quiet --workspace --bench "$name"; done
+for name in simulation dispatch live scale pages storm soak; do
+    run cargo bench --quiet --workspace --bench "$name"
+done
 run tests/services.sh --only postgres cargo bench --quiet --workspace --bench cluster
 run tests/services.sh --only mysql,postgres cargo bench --quiet --workspace --bench sync
 run tests/services.sh --only postgres benches/airflow.sh
