@@ -40,13 +40,13 @@ fn airflow_3_is_mirrored_forecast_and_steered() {
     let node = airflow.observer();
     airflow.start_the_shop(&node);
     a_slow_task_puts_its_sla_at_risk(&airflow, &node);
-    the_shop_is_mirrored(&airflow, &node);
+    let tries_of_sensor = the_shop_is_mirrored(&airflow, &node);
     a_sensor_waits_for_a_native_task(&airflow, &node);
 
     let steered = airflow.race(|weight| weight > WEIGHTED);
     airflow.ask("PATCH dags/race", json!({"is_paused": true}));
     assert_eq!((&*steered[0].0, &steered[1]), ("promised", &("chores".to_owned(), 50)));
-    its_export_has_the_same_attempts(&airflow);
+    its_export_has_the_same_attempts(&airflow, 106 + tries_of_sensor);
 }
 
 #[test]
@@ -68,7 +68,8 @@ fn airflow_2_is_mirrored_and_steered() {
     assert_eq!(steered[0].0, "promised");
 }
 
-fn the_shop_is_mirrored(airflow: &Airflow, node: &Node) {
+/// Returns how many tries Airflow gave the sensor.
+fn the_shop_is_mirrored(airflow: &Airflow, node: &Node) -> usize {
     let run = patiently("the run of `orders`", || {
         let run = node.get("runs?workflow=orders")["items"][0].take();
         assert_ne!(run["state"], "failed");
@@ -92,7 +93,9 @@ fn the_shop_is_mirrored(airflow: &Airflow, node: &Node) {
     assert_eq!(node.pairs(&attempts("load[2]"), ["number", "status"]), ["1 success"]);
     let users = node.finds("runs?workflow=users", |it| it["state"] == "success");
     let snapshot = node.get(&format!("runs/{}/instances/snapshot", users["id"]));
-    let wait = &node.get(&attempts("wait"))["items"][0];
+    let tries = airflow.ask(&format!("{theirs}/wait"), Value::Null)["try_number"].as_u64().unwrap();
+    let wait = node.finds(&attempts("wait"), |it| it["status"] == "success");
+    assert_eq!(wait["number"], tries);
     assert!(time(&wait["started_at"]) >= time(&snapshot["ended_at"]), "{wait} {snapshot}");
 
     let task = |dag: &str, name: &str| {
@@ -113,6 +116,7 @@ fn the_shop_is_mirrored(airflow: &Airflow, node: &Node) {
 
     node.finds("runs?workflow=follower", |it| it["state"] == "success");
     assert_eq!(node.get("sources")["items"][0]["problem"], Value::Null);
+    tries as usize
 }
 
 /// `crunch` has always taken three seconds, which leaves the SLA fifteen to spare.
@@ -149,7 +153,7 @@ fn a_sensor_waits_for_a_native_task(airflow: &Airflow, node: &Node) {
 }
 
 /// By the query in the docs.
-fn its_export_has_the_same_attempts(airflow: &Airflow) {
+fn its_export_has_the_same_attempts(airflow: &Airflow, attempts: usize) {
     let docs = include_str!("../../../../docs/sources.md");
     let query = docs.split_once("```sql\n").unwrap().1.split_once("```").unwrap().0;
     let script = "import csv, sqlite3, sys
@@ -162,7 +166,11 @@ csv.writer(sys.stdout).writerows([[it[0] for it in rows.description], *rows])";
     let sandbox = Sandbox::with(&[("landfall.yaml", ""), ("export.csv", &export.stdout)]);
     sandbox.output(&["import", "--history", "export.csv", "--source", "airflow"]);
     let history = sandbox.output(&["export"]);
-    assert_eq!(history.lines().filter(|it| it.starts_with("orders,")).count(), 107, "{history}");
+    assert_eq!(
+        history.lines().filter(|it| it.starts_with("orders,")).count(),
+        attempts,
+        "{history}"
+    );
 }
 
 impl Airflow {

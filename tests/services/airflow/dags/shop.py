@@ -37,6 +37,9 @@ with DAG("orders", schedule="0 2 * * *", **SHANGHAI):
         external_task_id="snapshot",
         mode="reschedule",
         poke_interval=3,
+        # A busy Airflow fails it if the result of one poke arrives after the next is due.
+        retries=9,
+        retry_delay=timedelta(seconds=1),
     )
     flaky = shell(
         "flaky",
