@@ -76,6 +76,8 @@ stop() {
     for name in "${!processes[@]}"; do
         if declare -F "stop_$name" >/dev/null; then "stop_$name" "${processes[$name]}" || true; fi
         kill -KILL -- "-${processes[$name]}" || true
+        # Airflow 2 parses its DAGs in another group of the same session.
+        pkill -KILL --session "${processes[$name]}" || true
         wait "${processes[$name]}" || true
     done 2>/dev/null
     rm -rf "$scratch"
@@ -85,6 +87,7 @@ mkdir -p "$cache"
 exec {lock}>"$cache/lock"
 flock "$lock"
 from_debian curl curl >&2
+from_debian pkill procps >&2
 for name in $names; do
     source "tests/services/$name.sh"
     "install_$name" >&2
