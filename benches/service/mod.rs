@@ -50,7 +50,8 @@ impl Service {
 
     /// The first item of a list in the API, or null.
     pub fn first(&self, list: &str) -> Result<Value> {
-        Ok(self.ask(&format!("/api/v1/{list}"), None)?.json::<Value>()?["items"][0].take())
+        let page: Value = self.ask(&format!("/api/v1/{list}"), None)?.json()?;
+        Ok(page["items"][0].clone())
     }
 }
 
