@@ -193,16 +193,31 @@ pub(crate) async fn start(connection: &mut AnyConnection, attempt: &Attempt) -> 
     insert(connection, "attempts", std::slice::from_ref(attempt), "").await
 }
 
+/// `+ 0` keeps PostgreSQL off the index of ends. With a long history it takes that index to hold
+/// one running attempt, and would walk it in place of the key's.
+pub(crate) const IS_RUNNING: &str = "ended_at + 0 IS NULL";
+
+pub(crate) async fn stop(
+    connection: &mut AnyConnection,
+    id: AttemptKey,
+    stop: Stop,
+) -> Result<u64> {
+    let text = format!("UPDATE attempts SET stop = $2 WHERE id = $1 AND {IS_RUNNING}");
+    sql!(text, id, stop).run(connection).await
+}
+
 pub(crate) async fn end(
     connection: &mut AnyConnection,
     id: AttemptKey,
     end: &AttemptEnd,
 ) -> Result<u64> {
     let AttemptEnd { status, at, exit_code, message, peak_memory, cpu_time, row_count, .. } = end;
-    let text = "UPDATE attempts
-                SET status = $2, ended_at = $3, exit_code = $4, message = $5,
-                    peak_memory = $6, cpu_time = $7, row_count = $8, outputs = $9
-                WHERE id = $1 AND ended_at IS NULL";
+    let text = format!(
+        "UPDATE attempts
+         SET status = $2, ended_at = $3, exit_code = $4, message = $5,
+             peak_memory = $6, cpu_time = $7, row_count = $8, outputs = $9
+         WHERE id = $1 AND {IS_RUNNING}"
+    );
     let update = sql!(
         text,
         id,

@@ -140,11 +140,7 @@ async fn apply(connection: &mut AnyConnection, change: &Change) -> Result<u64> {
             instances::set(connection, *run, task, *standing).await
         }
         Change::StartAttempt(attempt) => attempts::start(connection, attempt).await,
-        Change::StopAttempt(id, stop) => {
-            sql!("UPDATE attempts SET stop = $2 WHERE id = $1 AND ended_at IS NULL", id, stop)
-                .run(connection)
-                .await
-        }
+        Change::StopAttempt(id, stop) => attempts::stop(connection, *id, *stop).await,
         Change::EndAttempt(id, end) => attempts::end(connection, *id, end).await,
         Change::PutMark(mark) => marks::put(connection, mark).await,
         Change::ForgetLook(run, task) => attempts::forget_look(connection, *run, task).await,

@@ -64,7 +64,8 @@ impl Store {
         let renames = self.renames().await?;
         let lessons = sql!(format!("FROM ({OWN} {RECENT}"), runs, until)
             .selecting::<Lesson>()
-            .stream(&self.reader);
+            .slow_stream(self)
+            .await?;
         Ok(lessons.map_ok(move |mut lesson: Lesson| {
             for rename in renames.iter().filter(|rename| lesson.imported || rename.moves_task()) {
                 rename.apply(&mut lesson.workflow, &mut lesson.task);

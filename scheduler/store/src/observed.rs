@@ -6,6 +6,7 @@ use std::slice::from_ref;
 use landfall_scheduler::time::Moment;
 use sqlx::AnyConnection;
 
+use crate::attempts::IS_RUNNING;
 use crate::statement::insert;
 use crate::{Attempt, Instance, Result, Run, RunKey, Store, instances};
 
@@ -99,10 +100,12 @@ pub(crate) async fn abandon(
     run: RunKey,
     at: Moment,
 ) -> Result<u64> {
-    let text = "UPDATE attempts
-                SET status = 'cancelled',
-                    ended_at = CASE WHEN started_at > $2 THEN started_at ELSE $2 END
-                WHERE run = $1 AND ended_at IS NULL";
+    let text = format!(
+        "UPDATE attempts
+         SET status = 'cancelled',
+             ended_at = CASE WHEN started_at > $2 THEN started_at ELSE $2 END
+         WHERE run = $1 AND {IS_RUNNING}"
+    );
     sql!(text, run, at).run(connection).await
 }
 

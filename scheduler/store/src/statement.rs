@@ -1,12 +1,12 @@
 //! SQL with its bound values, and the ways to run it.
 
-use futures_util::{Stream, StreamExt as _};
+use futures_util::{Stream, StreamExt as _, TryStreamExt as _, stream};
 use sqlx::any::AnyArguments;
 use sqlx::query::Query;
 use sqlx::{Any, AnyConnection, AssertSqlSafe, Executor};
 
-use crate::Result;
 use crate::field::{Bind, FromRow, Record, Value};
+use crate::{Result, Store, StoreError};
 
 /// A [`Statement`]: its text, then the values of `$1`, `$2` and so on.
 macro_rules! sql {
@@ -73,6 +73,28 @@ impl Statement {
 
     pub fn stream<T: FromRow>(self, on: &sqlx::AnyPool) -> impl Stream<Item = Result<T>> {
         self.query().fetch(on).map(|row| T::from_row(&row?))
+    }
+
+    /// A stream for a reader that takes minutes. PostgreSQL clears away no dead row while a query
+    /// is open, which slows dispatch, so there the whole result is first set aside in a cursor.
+    pub async fn slow_stream<T: FromRow>(
+        self,
+        store: &Store,
+    ) -> Result<impl Stream<Item = Result<T>>> {
+        if store.embedded {
+            return Ok(self.stream(&store.reader).left_stream());
+        }
+        let mut connection = store.reader.acquire().await?;
+        connection.close_on_drop();
+        let text = format!("DECLARE slow NO SCROLL CURSOR WITH HOLD FOR {}", self.text);
+        Self { text, ..self }.run(&mut *connection).await?;
+        let portions = stream::try_unfold(connection, |mut connection| async move {
+            let rows = sql!("FETCH 4096 FROM slow").query().fetch_all(&mut *connection).await?;
+            let is_more = !rows.is_empty();
+            let records = rows.into_iter().map(|row| T::from_row(&row));
+            Ok::<_, StoreError>(is_more.then(|| (stream::iter(records), connection)))
+        });
+        Ok(portions.try_flatten().right_stream())
     }
 
     fn query(self) -> Query<'static, Any, AnyArguments> {
