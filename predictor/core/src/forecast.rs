@@ -16,6 +16,8 @@ use crate::study::Study;
 
 /// The most samples times instances in one forecast. Each takes 8 bytes.
 pub const MAX_SAMPLED_INSTANCES: usize = 500_000_000;
+/// With more instances, the times of those that seldom succeed rest on a quarter of the samples.
+const LARGE: usize = 15_000;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sampling {
@@ -77,6 +79,8 @@ impl Study<'_> {
         // A long chain of flaky tasks may succeed in too few samples to say when. Those rows take
         // their times from a second simulation, of the nights on which nothing fails for good.
         let rare = |summary: Summary| (summary.happened as usize) * 4 < samples;
+        let is_large = plan.instance_count() > LARGE;
+        let lucky_samples = if is_large { samples.div_ceil(4) } else { samples };
         let doomed = doomed(scene, tables);
         let lucky = (subjects.iter())
             .any(|&(run, instance)| {
@@ -86,7 +90,7 @@ impl Study<'_> {
                 };
                 !hopeless && rare(end_of(&sampled, run, instance))
             })
-            .then(|| simulate(&setup(true), samples));
+            .then(|| simulate(&setup(true), lucky_samples));
         let best = |read: &dyn Fn(&Summaries) -> Summary| {
             let (usual, lucky) = (read(&sampled), lucky.as_ref().map(read));
             lucky

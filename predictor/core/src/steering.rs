@@ -20,6 +20,9 @@ use crate::study::Study;
 const DAMPING: f64 = 0.1;
 /// Both orders get the same draws, so few samples tell them apart.
 const MOST_SAMPLES: usize = 100;
+const FEWEST_SAMPLES: usize = 16;
+/// Samples times instances. A large night has many SLAs, so each sample says more.
+const SAMPLED_INSTANCES: usize = 1_000_000;
 
 /// What is remembered from one forecast to the next.
 #[derive(Clone, Debug)]
@@ -175,7 +178,8 @@ fn misses(study: &Study<'_>, ranks: &Ranks) -> f64 {
     let mut dispatcher = study.dispatcher.clone();
     dispatcher.reprioritize(ranks.clone());
     let setup = Setup { dispatcher: &dispatcher, ..study.setup() };
-    let missed = map_samples(&setup, study.samples.min(MOST_SAMPLES), |played| {
+    let samples = (SAMPLED_INSTANCES / plan.instance_count()).clamp(FEWEST_SAMPLES, MOST_SAMPLES);
+    let missed = map_samples(&setup, study.samples.min(samples), |played| {
         let late =
             slas.iter().filter(|(it, sla)| played.end(*it).is_none_or(|end| end > sla.deadline));
         late.map(|(_, sla)| u64::from(sla.importance)).sum::<u64>()

@@ -11,7 +11,6 @@ use landfall_scheduler::time::Moment;
 use landfall_store::{AttemptKey, Lesson, Term};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{broadcast, mpsc, watch};
-use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::evidence::Evidence;
@@ -21,7 +20,7 @@ use crate::preflight::Finding;
 use crate::prober::Readings;
 use crate::questions::Inquiry;
 use crate::remedies::Remedies;
-use crate::{Answer, MonitorError, Outlook, Question};
+use crate::{Answer, MonitorError, Outlook, Question, background};
 
 /// How often the store is asked whether another process has imported history.
 const IMPORT_POLL: Duration = Duration::from_secs(3);
@@ -167,7 +166,7 @@ impl Forecaster {
         work: impl FnOnce(&mut Mind) -> T + Send + 'static,
     ) -> Result<Option<T>, MonitorError> {
         let Some(mut mind) = self.mind.take() else { return Ok(None) };
-        let (result, mind) = spawn_blocking(move || (work(&mut mind), mind)).await?;
+        let (result, mind) = background::run(move || (work(&mut mind), mind)).await?;
         self.mind = Some(mind);
         Ok(Some(result))
     }

@@ -13,12 +13,11 @@ use landfall_predictor::model::{Days, Models, Observation, TaskKey};
 use landfall_project::Project;
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{AttemptStatus, Lesson, Origin, PastStatus, RunKey, Store};
-use tokio::task::spawn_blocking;
 
 use crate::alerts::LATELY;
 use crate::evidence::interned;
 use crate::outlook::Haste;
-use crate::{MonitorError, records};
+use crate::{MonitorError, background, records};
 
 /// As many as the models remember of a task.
 const RUNS_LEARNED: u32 = 128;
@@ -79,7 +78,7 @@ impl Learner {
         let mut batches = pin!(lessons.try_chunks(LESSONS_AT_ONCE));
         while let Some(batch) = batches.next().await {
             let batch = batch.map_err(|error| error.1)?;
-            learner = spawn_blocking(move || {
+            learner = background::run(move || {
                 learner.learn_all(batch);
                 learner
             })

@@ -6,6 +6,7 @@
 
 mod airflow;
 mod alerts;
+mod background;
 mod bulletin;
 mod clusters;
 mod evidence;

@@ -2,12 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::PermissionsExt as _;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use landfall_engine::features::Features;
 use landfall_engine::{Engine, Snapshot, Unpacked};
 use landfall_executors::{Attempt, Event, Events, Probe, Runner, RunnerSettings};
+use landfall_project::Project;
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
 use landfall_scheduler::time::{Millis, Moment};
@@ -43,6 +44,8 @@ struct Prober {
     /// It grows with what looking through the plan costs.
     rest: Duration,
     clusters: Clusters,
+    /// The project that was last looked through, and whether it has anything to read.
+    known: (Weak<Project>, bool),
 }
 
 pub async fn run(engine: Engine, readings: watch::Sender<Arc<Readings>>) {
@@ -54,6 +57,7 @@ pub async fn run(engine: Engine, readings: watch::Sender<Arc<Readings>>) {
         failed: HashMap::new(),
         rest: SHORTEST_REST,
         clusters: Clusters::default(),
+        known: (Weak::new(), false),
     };
     loop {
         pulse.mark_unchanged();
@@ -70,10 +74,15 @@ pub async fn run(engine: Engine, readings: watch::Sender<Arc<Readings>>) {
 }
 
 impl Prober {
-    async fn has_probes(&self) -> bool {
+    async fn has_probes(&mut self) -> bool {
         let Ok(Some(current)) = self.engine.current_release().await else { return false };
-        let mut tasks = current.project.details.values().flat_map(|it| it.tasks.values());
-        tasks.any(|task| !task.probes.is_empty() || task.uses.cluster.is_some())
+        let project = Arc::downgrade(&current.project);
+        if !project.ptr_eq(&self.known.0) {
+            let mut tasks = current.project.details.values().flat_map(|it| it.tasks.values());
+            self.known =
+                (project, tasks.any(|it| !it.probes.is_empty() || it.uses.cluster.is_some()));
+        }
+        self.known.1
     }
 
     async fn read_all(&mut self, snapshot: &Snapshot) -> Result<(), MonitorError> {

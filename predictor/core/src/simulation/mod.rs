@@ -104,7 +104,7 @@ pub fn map_samples<T: Send>(
     let plan = setup.dispatcher.plan();
     let width = 2 * plan.instance_count() + plan.runs().len();
     let memory = || (Sampler::new(setup), vec![Offset::NEVER; width]);
-    let numbers = (0..samples).into_par_iter().with_min_len(16);
+    let numbers = (0..samples).into_par_iter().with_min_len(8);
     let results = numbers.map_init(memory, |(sampler, row), sample| {
         row.fill(Offset::NEVER);
         sampler.play(sample as u64, row);

@@ -1,0 +1,44 @@
+//! The threads that fit models and simulate. They give way to dispatch when cores are short, and
+//! are always the same ones, so that each forecast reuses the memory of the last.
+
+use std::sync::LazyLock;
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use tokio::task::{JoinError, spawn_blocking};
+
+/// A third of an ordinary thread's share, so that a busy machine still gets its forecasts.
+const NICENESS: i32 = 5;
+
+static THREADS: LazyLock<ThreadPool> = LazyLock::new(|| {
+    let threads = ThreadPoolBuilder::new().thread_name(|_| "forecast".to_owned());
+    threads.start_handler(|_| give_way()).build().expect("threads can be started")
+});
+
+pub async fn run<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, JoinError> {
+    spawn_blocking(|| THREADS.install(work)).await
+}
+
+#[expect(unsafe_code, reason = "nix has no wrapper for nice")]
+fn give_way() {
+    // SAFETY: it takes no pointer. On Linux it changes the calling thread alone.
+    unsafe { nix::libc::nice(NICENESS) };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn niceness() -> i32 {
+        let stat = std::fs::read_to_string("/proc/thread-self/stat").unwrap();
+        stat.rsplit_once(") ").unwrap().1.split(' ').nth(16).unwrap().parse().unwrap()
+    }
+
+    #[tokio::test]
+    async fn only_its_own_threads_give_way() {
+        let usual = niceness();
+        assert_eq!(run(niceness).await.unwrap(), (usual + NICENESS).min(19));
+        assert_eq!(spawn_blocking(niceness).await.unwrap(), usual);
+    }
+}
