@@ -11,7 +11,7 @@ CREATE TABLE alerts (
     -- Who has been told what, as JSON.
     routing TEXT NOT NULL
 );
-CREATE INDEX alerts_open ON alerts (is_open, ended_at);
+CREATE INDEX alerts_open ON alerts (is_open, ended_at, since, id);
 CREATE INDEX alerts_by_age ON alerts (since, id);
 
 CREATE TABLE acknowledgements (

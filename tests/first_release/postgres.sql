@@ -375,7 +375,7 @@ CREATE TABLE public.workflows (
 );
 INSERT INTO public._sqlx_migrations VALUES (1, 'scheduler', '2026-12-29 05:14:45.755418+00', true, '\x26da07a718eeb5d8542b821caafc8fc490d6c1d23602a26772afe74261ee72c8e308504b39c5fbd57361e7f84504112c', 75613542);
 INSERT INTO public._sqlx_migrations VALUES (2, 'access', '2026-12-29 05:14:45.832176+00', true, '\x2c9038703fd90f8255a4889aa37f66ab58e13b055acf8778bf96cef16d45fa7e3b05af389e4cc2eb6209626a4332c8a0', 22631812);
-INSERT INTO public._sqlx_migrations VALUES (3, 'alerting', '2026-12-29 05:14:45.855435+00', true, '\xc2c5fa73bc7860df592be4d89c8737072e73920e7622c9da033bf84cfebf45998dcb631f0b9989ffadf51df87a411276', 36801715);
+INSERT INTO public._sqlx_migrations VALUES (3, 'alerting', '2026-12-29 05:14:45.855435+00', true, '\x7e4c22e4941cb8cacd3200ed02b5e49c1e1a42aca35743a00937f1253a3e9b7ee4d8e80520f6487348a1f6cad86255e0', 36801715);
 INSERT INTO public._sqlx_migrations VALUES (4, 'forecasts', '2026-12-29 05:14:45.892865+00', true, '\xfed3e53ad70953be49d655315ef49b1185f7c644efbc6dfd889c2e34e6cfd7b8478b353c704b11c8354d97323a3ba884', 11478415);
 INSERT INTO public._sqlx_migrations VALUES (5, 'monitoring', '2026-12-29 05:14:45.9049+00', true, '\xa0f2675f6edd05b9bf02a0935fe53a8a93e1a0015dc1f9b16f0eb6689f3fc84a083922f97e2a3677eb8eb1696293d024', 12742501);
 INSERT INTO public._sqlx_migrations VALUES (6, 'cluster', '2026-12-29 05:14:45.918149+00', true, '\x866b28bcc709df1ee1acf59b6f34aaab047b3a93509e63a7b15eb9270469d0cea9114b941ccaf243e5fd7178f3d56c52', 15378315);
@@ -549,7 +549,7 @@ ALTER TABLE ONLY public.workflows
     ADD CONSTRAINT workflows_pkey PRIMARY KEY (name);
 CREATE UNIQUE INDEX a_tick_runs_once ON public.runs USING btree (workflow, tick) WHERE (origin = ANY (ARRAY['schedule'::text, 'backfill'::text]));
 CREATE INDEX alerts_by_age ON public.alerts USING btree (since, id);
-CREATE INDEX alerts_open ON public.alerts USING btree (is_open, ended_at);
+CREATE INDEX alerts_open ON public.alerts USING btree (is_open, ended_at, since, id);
 CREATE INDEX attempts_by_end ON public.attempts USING btree (ended_at);
 CREATE INDEX attempts_by_instance ON public.attempts USING btree (run, task, number);
 CREATE INDEX attempts_unsuccessful ON public.attempts USING btree (ended_at) WHERE (status = ANY (ARRAY['failed'::text, 'timed_out'::text, 'lost'::text]));

@@ -2,14 +2,23 @@
 
 use std::cmp::Reverse;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use landfall_api::Api;
 use landfall_monitor::{Outlook, Standing, standings_in};
 use landfall_store::{Store, StoreError};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
+use tokio::time::timeout;
+
+/// How long a page waits while they are worked out, before it shows those of the forecast before.
+const PATIENCE: Duration = Duration::from_millis(150);
 
 #[derive(Default)]
-pub struct Standings(Mutex<(Weak<Outlook>, Arc<Vec<Standing>>)>);
+pub struct Standings {
+    /// The forecast that `latest` is of. It is locked while they are worked out.
+    outlook: Mutex<Weak<Outlook>>,
+    latest: watch::Sender<Option<Arc<Vec<Standing>>>>,
+}
 
 impl Standings {
     /// They follow the forecasts until the monitor stops.
@@ -24,7 +33,7 @@ impl Standings {
                 let _ = own.of(&store, &outlook).await;
                 tokio::select! {
                     changed = outlooks.changed() => if changed.is_err() { break },
-                    () = remedies => own.0.lock().await.0 = Weak::new(),
+                    () = remedies => *own.outlook.lock().await = Weak::new(),
                 }
                 outlooks.mark_changed();
             }
@@ -38,15 +47,21 @@ impl Standings {
         store: &Store,
         outlook: &Arc<Outlook>,
     ) -> Result<Arc<Vec<Standing>>, StoreError> {
-        let mut held = self.0.lock().await;
-        if !held.0.ptr_eq(&Arc::downgrade(outlook)) {
+        let earlier = self.latest.borrow().clone();
+        let mut held = match (timeout(PATIENCE, self.outlook.lock()).await, earlier) {
+            (Ok(held), _) => held,
+            (Err(_), Some(earlier)) => return Ok(earlier),
+            (Err(_), None) => self.outlook.lock().await,
+        };
+        if !held.ptr_eq(&Arc::downgrade(outlook)) {
             let mut all = standings_in(store, outlook).await?;
             all.sort_by_key(|it| {
                 let stake = (1.0 - it.chance.unwrap_or(0.0)) * f64::from(it.importance);
                 (it.verdict, Reverse((stake * 20.0).round() as u32), it.deadline)
             });
-            *held = (Arc::downgrade(outlook), Arc::new(all));
+            *held = Arc::downgrade(outlook);
+            self.latest.send_replace(Some(Arc::new(all)));
         }
-        Ok(Arc::clone(&held.1))
+        Ok(self.latest.borrow().clone().unwrap_or_default())
     }
 }

@@ -106,7 +106,8 @@ async fn list_alerts(
     let (mut place, mut found) = (paging.after::<Place>()?, Vec::new());
     while found.len() < paging.wanted() as usize {
         let before = place.as_ref().map(|Place(since, id)| (*since, id.as_str()));
-        let batch = api.store().alerts(firing, before, MOST_ITEMS).await?;
+        let limit = if before.is_none() { paging.wanted() } else { MOST_ITEMS };
+        let batch = api.store().alerts(firing, before, limit).await?;
         let Some(last) = batch.last() else { break };
         place = Some(Place(last.since, last.id.clone()));
         found.extend(batch.into_iter().filter(|alert| query.selects(alert)));
