@@ -23,6 +23,8 @@ use warehouse::run;
 const DAYS: &str = "30";
 const ROUNDS: u32 = 7;
 const CHAIN: usize = 400;
+/// More than the warehouse's pools hold. With the default 16, its night would last for weeks.
+const SLOTS: &[&str] = &["--slots", "2000"];
 
 /// Each in seconds.
 #[derive(Default)]
@@ -45,11 +47,11 @@ fn main() -> Result<ExitCode> {
         fs::write(folder.join("workflows/probe.yaml"), probe(&pipe))?;
     }
     run(&mut warehouse::import(&project, &history))?;
-    let alone = Rounds::on(&Service::start(&empty)?, &pipe)?;
+    let alone = Rounds::on(&Service::start(&empty, SLOTS)?, &pipe)?;
 
     println!("{size} tasks a day, {DAYS} days of synthetic history");
     let began = Instant::now();
-    let service = Service::start(&project)?;
+    let service = Service::start(&project, SLOTS)?;
     until(|| Ok(service.first("forecast?limit=1")?.as_object().map(drop)))?;
     println!("From the start to the first forecast: {:.1?}", began.elapsed());
     let Rounds { refreshes, delays, chains } = Rounds::on(&service, &pipe)?;
@@ -90,6 +92,8 @@ impl Rounds {
             let trigger = || service.ask("/api/v1/workflows/probe/runs", Some(json!({})));
             let run = until(|| Ok(trigger()?.json::<Value>()?["id"].as_i64()))?;
             let chance = || -> Result<Option<f64>> {
+                // Each look goes through all rows, on the cores that the refresh needs.
+                sleep(Duration::from_millis(100));
                 let page = service.ask("/api/v1/forecast?workflow=probe&sla=true", None)?;
                 let page: Value = page.json()?;
                 let (mut rows, label) =

@@ -31,7 +31,7 @@ fn main() -> Result<()> {
         fs::write(&path, format!("start: {night}\ncatch_up: all\n{}", fs::read_to_string(&path)?))?;
     }
     warehouse::run(&mut warehouse::import(&project, &history))?;
-    let service = Service::start(&project)?;
+    let service = Service::start(&project, &[])?;
     let first = |list: &str| service.first(list);
     until(|| {
         sleep(Duration::from_secs(2));

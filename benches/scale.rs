@@ -84,7 +84,7 @@ fn cost(command: &mut Command) -> Result<Cost> {
 /// From nothing stored, until the project is published and its workflows are served.
 fn start_up(project: &Path) -> Result<Cost> {
     let began = Instant::now();
-    let service = Service::start(project)?;
+    let service = Service::start(project, &[])?;
     until(|| Ok(service.first("workflows?limit=1")?.as_object().map(drop)))?;
     Ok([began.elapsed().as_secs_f64(), mebibytes(&service.process, "VmHWM")?])
 }

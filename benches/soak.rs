@@ -55,7 +55,7 @@ fn main() -> Result<ExitCode> {
     write_project(folder.path(), &listener.local_addr()?.to_string(), minutes)?;
     let count = async || _ = MESSAGES.fetch_add(1, Ordering::Relaxed);
     runtime.spawn(axum::serve(listener, axum::routing::post(count)).into_future());
-    let service = Service::start(folder.path())?;
+    let service = Service::start(folder.path(), &[])?;
     until(|| Ok(service.first("forecast?limit=1")?.as_object().map(drop)))?;
 
     let (began, mut samples) = (Instant::now(), Vec::new());

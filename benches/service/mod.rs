@@ -21,12 +21,12 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn start(project: &Path) -> Result<Self> {
+    pub fn start(project: &Path, options: &[&str]) -> Result<Self> {
         let http = Client::builder().no_proxy().timeout(Duration::from_mins(5)).build()?;
         let mut serve = Command::new(LANDFALL);
-        serve.arg("serve").arg(project).args(["--listen", "127.0.0.1:0"]).stderr(Stdio::null());
+        serve.arg("serve").arg(project).args(["--listen", "127.0.0.1:0"]).args(options);
         // Cargo's library path would slow the start of each task.
-        let process = serve.env_remove("LD_LIBRARY_PATH").spawn()?;
+        let process = serve.env_remove("LD_LIBRARY_PATH").stderr(Stdio::null()).spawn()?;
         let mut service = Self { process, url: String::new(), token: String::new(), http };
         let node: Value = until(|| {
             let text = fs::read(project.join(".landfall/server.json")).unwrap_or_default();
