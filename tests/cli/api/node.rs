@@ -166,7 +166,8 @@ impl Drop for Node {
     }
 }
 
-const PATIENCE: Duration = Duration::from_secs(90);
+/// Airflow may take minutes to reach a task on a slow machine.
+const PATIENCE: Duration = Duration::from_mins(5);
 
 fn serve(sandbox: &Sandbox, options: &[&str]) -> Child {
     let mut command = sandbox.command(&["serve"]);
