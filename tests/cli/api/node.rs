@@ -166,8 +166,7 @@ impl Drop for Node {
     }
 }
 
-/// Airflow may take minutes to reach a task on a slow machine.
-const PATIENCE: Duration = Duration::from_mins(5);
+const PATIENCE: Duration = Duration::from_secs(90);
 
 fn serve(sandbox: &Sandbox, options: &[&str]) -> Child {
     let mut command = sandbox.command(&["serve"]);

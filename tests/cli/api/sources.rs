@@ -23,10 +23,12 @@ fn time(value: &Value) -> Timestamp {
 impl Node {
     /// Waits until a list has an item that passes a check.
     fn finds(&self, list: &str, check: impl Fn(&Value) -> bool) -> Value {
-        eventually(&format!("an item of {list}"), || {
-            let (_, page) = self.call(ADMIN, &format!("GET {list}"), Value::Null);
-            page["items"].as_array()?.iter().find(|it| check(it)).cloned()
-        })
+        eventually(&format!("an item of {list}"), || self.item(list, &check))
+    }
+
+    fn item(&self, list: &str, check: impl Fn(&Value) -> bool) -> Option<Value> {
+        let (_, page) = self.call(ADMIN, &format!("GET {list}"), Value::Null);
+        page["items"].as_array()?.iter().find(|it| check(it)).cloned()
     }
 
     fn raises(&self, name: &str, (label, value): (&str, &str)) -> Value {

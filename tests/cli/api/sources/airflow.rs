@@ -40,13 +40,13 @@ fn airflow_3_is_mirrored_forecast_and_steered() {
     let node = airflow.observer();
     airflow.start_the_shop(&node);
     a_slow_task_puts_its_sla_at_risk(&airflow, &node);
-    let tries_of_sensor = the_shop_is_mirrored(&airflow, &node);
+    the_shop_is_mirrored(&airflow, &node);
     a_sensor_waits_for_a_native_task(&airflow, &node);
 
     let steered = airflow.race(|weight| weight > WEIGHTED);
     airflow.ask("PATCH dags/race", json!({"is_paused": true}));
     assert_eq!((&*steered[0].0, &steered[1]), ("promised", &("chores".to_owned(), 50)));
-    its_export_has_the_same_attempts(&airflow, 106 + tries_of_sensor);
+    its_export_has_the_same_attempts(&airflow);
 }
 
 #[test]
@@ -68,8 +68,7 @@ fn airflow_2_is_mirrored_and_steered() {
     assert_eq!(steered[0].0, "promised");
 }
 
-/// Returns how many tries Airflow gave the sensor.
-fn the_shop_is_mirrored(airflow: &Airflow, node: &Node) -> usize {
+fn the_shop_is_mirrored(airflow: &Airflow, node: &Node) {
     let run = patiently("the run of `orders`", || {
         let run = node.get("runs?workflow=orders")["items"][0].take();
         assert_ne!(run["state"], "failed");
@@ -91,15 +90,15 @@ fn the_shop_is_mirrored(airflow: &Airflow, node: &Node) -> usize {
     let attempts = |task: &str| format!("runs/{id}/attempts?task={task}");
     assert_eq!(node.pairs(&attempts("flaky"), ["number", "status"]), ["1 failed", "2 success"]);
     assert_eq!(node.pairs(&attempts("load[2]"), ["number", "status"]), ["1 success"]);
-    let users = node.finds("runs?workflow=users", |it| it["state"] == "success");
+    let users = mirrored(node, "runs?workflow=users", |it| it["state"] == "success");
     let snapshot = node.get(&format!("runs/{}/instances/snapshot", users["id"]));
     let tries = airflow.ask(&format!("{theirs}/wait"), Value::Null)["try_number"].as_u64().unwrap();
-    let wait = node.finds(&attempts("wait"), |it| it["status"] == "success");
+    let wait = mirrored(node, &attempts("wait"), |it| it["status"] == "success");
     assert_eq!(wait["number"], tries);
     assert!(time(&wait["started_at"]) >= time(&snapshot["ended_at"]), "{wait} {snapshot}");
 
     let task = |dag: &str, name: &str| {
-        node.finds(&format!("workflows/{dag}/tasks?limit=1000"), |it| it["name"] == name)
+        mirrored(node, &format!("workflows/{dag}/tasks?limit=1000"), |it| it["name"] == name)
     };
     let flaky = task("orders", "flaky");
     assert_eq!((&flaky["pools"]["airflow/single"], &flaky["retries"]), (&json!(1), &json!(1)));
@@ -110,13 +109,14 @@ fn the_shop_is_mirrored(airflow: &Airflow, node: &Node) -> usize {
     assert_eq!(task("orders", "report")["needs"].as_array().unwrap().len(), 101);
     assert_eq!(task("users", "snapshot")["owner"], "crm");
     assert_eq!(task("mart", "build")["needs"], json!(["users/snapshot"]));
-    let mart = node.finds("runs?workflow=mart", |it| it["state"] == "success");
+    let mart = mirrored(node, "runs?workflow=mart", |it| it["state"] == "success");
     assert_eq!((&mart["ds"], time(&mart["scheduled_at"])), (&run["ds"], tick));
-    node.finds("forecast?workflow=mart&task=build", |it| time(&it["scheduled_at"]) == time(next));
+    mirrored(node, "forecast?workflow=mart&task=build", |it| {
+        time(&it["scheduled_at"]) == time(next)
+    });
 
-    node.finds("runs?workflow=follower", |it| it["state"] == "success");
+    mirrored(node, "runs?workflow=follower", |it| it["state"] == "success");
     assert_eq!(node.get("sources")["items"][0]["problem"], Value::Null);
-    tries as usize
 }
 
 /// `crunch` has always taken three seconds, which leaves the SLA fifteen to spare.
@@ -129,7 +129,7 @@ fn a_slow_task_puts_its_sla_at_risk(airflow: &Airflow, node: &Node) {
     node.sandbox.write("copy/history.csv", history);
     node.output("import . --history copy/history.csv");
     airflow.trigger("slow");
-    let run = node.finds("runs?workflow=slow", |it| it["state"] == "running");
+    let run = mirrored(node, "runs?workflow=slow", |it| it["state"] == "running");
     let alert = node.raises("SlaAtRisk", ("workflow", "slow"));
     let publish = node.get(&format!("runs/{}/instances/publish", run["id"]));
     assert!(time(&alert["started_at"]) < time(&publish["deadline"]));
@@ -141,7 +141,7 @@ fn a_slow_task_puts_its_sla_at_risk(airflow: &Airflow, node: &Node) {
 
 fn a_sensor_waits_for_a_native_task(airflow: &Airflow, node: &Node) {
     let run = airflow.trigger("after_native");
-    node.finds("workflows/after_native/tasks", |it| it["needs"] == json!(["native/load"]));
+    mirrored(node, "workflows/after_native/tasks", |it| it["needs"] == json!(["native/load"]));
     let path = format!("GET dags/after_native/dagRuns/{}", run["dag_run_id"].as_str().unwrap());
     assert_eq!(airflow.ask(&path, Value::Null)["state"], "running");
     let tick = time(run.get("run_after").unwrap_or(&run["data_interval_end"]));
@@ -149,11 +149,11 @@ fn a_sensor_waits_for_a_native_task(airflow: &Airflow, node: &Node) {
         "trigger native --wait --ds {}",
         shanghai(tick).date().yesterday().unwrap()
     ));
-    node.finds("runs?workflow=after_native", |it| it["state"] == "success");
+    mirrored(node, "runs?workflow=after_native", |it| it["state"] == "success");
 }
 
 /// By the query in the docs.
-fn its_export_has_the_same_attempts(airflow: &Airflow, attempts: usize) {
+fn its_export_has_the_same_attempts(airflow: &Airflow) {
     let docs = include_str!("../../../../docs/sources.md");
     let query = docs.split_once("```sql\n").unwrap().1.split_once("```").unwrap().0;
     let script = "import csv, sqlite3, sys
@@ -166,11 +166,15 @@ csv.writer(sys.stdout).writerows([[it[0] for it in rows.description], *rows])";
     let sandbox = Sandbox::with(&[("landfall.yaml", ""), ("export.csv", &export.stdout)]);
     sandbox.output(&["import", "--history", "export.csv", "--source", "airflow"]);
     let history = sandbox.output(&["export"]);
-    assert_eq!(
-        history.lines().filter(|it| it.starts_with("orders,")).count(),
-        attempts,
-        "{history}"
-    );
+    let count = |text: &str| {
+        let rows = text.lines().filter(|it| it.starts_with("orders,"));
+        let (sensor, others): (Vec<_>, Vec<_>) = rows.partition(|it| it.contains(",wait,"));
+        (sensor.len(), others.len())
+    };
+    // Airflow keeps no row of a try that it failed between two pokes.
+    let tries_of_sensor = count(&export.stdout).0;
+    assert!(tries_of_sensor > 0, "{}", export.stdout);
+    assert_eq!(count(&history), (tries_of_sensor, 106), "{history}");
 }
 
 impl Airflow {
@@ -217,10 +221,10 @@ sources:
     fn start_the_shop(&self, node: &Node) {
         self.resume("mart");
         self.resume("orders");
-        let run = node.finds("runs?workflow=orders", |_| true);
+        let run = mirrored(node, "runs?workflow=orders", |_| true);
         let follower = node.json(&format!("trigger follower --ds {}", run["ds"].as_str().unwrap()));
-        node.finds("workflows/orders/tasks", |it| it["needs"] == json!(["users/snapshot"]));
-        node.finds(&format!("runs/{}/instances", follower["id"]), |it| {
+        mirrored(node, "workflows/orders/tasks", |it| it["needs"] == json!(["users/snapshot"]));
+        mirrored(node, &format!("runs/{}/instances", follower["id"]), |it| {
             it["why"]["reason"] == "upstream"
         });
         self.resume("users");
@@ -276,6 +280,11 @@ sources:
 }
 
 const PATIENCE: Duration = Duration::from_mins(5);
+
+/// An item of one of Landfall's lists that is there only once Airflow has got so far.
+fn mirrored(node: &Node, path: &str, is_meant: impl Fn(&Value) -> bool) -> Value {
+    patiently(path, || node.item(path, &is_meant))
+}
 
 /// Airflow takes its time, and each look at it costs.
 fn patiently<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
