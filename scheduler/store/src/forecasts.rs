@@ -56,7 +56,7 @@ impl Store {
     /// Every row, the oldest first.
     pub fn kept_forecasts(&self) -> impl Stream<Item = Result<KeptForecast>> {
         sql!(format!("{WITH_RUNS} ORDER BY f.as_of, f.workflow, f.scheduled_at, f.task"))
-            .stream(&self.reader)
+            .stream(self)
     }
 
     /// Removes a portion of the rows from before `forecasts` and the outcomes from before

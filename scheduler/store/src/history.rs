@@ -82,10 +82,10 @@ impl Store {
     ) -> Result<impl Stream<Item = Result<PastAttempt>>> {
         let since = since.unwrap_or(Moment(i64::MIN));
         let renames = self.renames().await?;
-        let own = sql!(OWN_ATTEMPTS, since).stream(&self.reader);
-        let own = own.chain(sql!(OWN_UNATTEMPTED, since).stream(&self.reader));
+        let own = sql!(OWN_ATTEMPTS, since).stream(self);
+        let own = own.chain(sql!(OWN_UNATTEMPTED, since).stream(self));
         let imported = sql!("FROM imported_attempts WHERE imported_at >= $1", since);
-        let imported = imported.selecting::<PastAttempt>().stream(&self.reader);
+        let imported = imported.selecting::<PastAttempt>().stream(self);
         let all = own.map_ok(|it| (it, true)).chain(imported.map_ok(|it| (it, false)));
         Ok(all.map_ok(move |(attempt, own)| renamed(attempt, own, &renames)))
     }

@@ -36,7 +36,7 @@ impl Store {
                     WHERE attempt = $1 AND start >= (
                         SELECT coalesce(max(start), 0) FROM logs WHERE attempt = $1 AND start <= $2)
                     ORDER BY start";
-        let mut chunks = sql!(text, attempt, offset).stream::<(u64, Vec<u8>)>(&self.reader);
+        let mut chunks = sql!(text, attempt, offset).rows::<(u64, Vec<u8>)>(&self.reader);
         let mut part = LogPart { bytes: Vec::new(), next: offset };
         while part.bytes.len() < limit
             && let Some((start, bytes)) = chunks.try_next().await?

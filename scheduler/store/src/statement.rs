@@ -1,9 +1,9 @@
 //! SQL with its bound values, and the ways to run it.
 
 use futures_util::{Stream, StreamExt as _, TryStreamExt as _, stream};
-use sqlx::any::AnyArguments;
+use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::query::Query;
-use sqlx::{Any, AnyConnection, AssertSqlSafe, Executor};
+use sqlx::{Any, AnyConnection, AnyPool, AssertSqlSafe, Executor};
 
 use crate::field::{Bind, FromRow, Record, Value};
 use crate::{Result, Store, StoreError};
@@ -41,6 +41,11 @@ impl Statement {
         self
     }
 
+    pub fn followed_by(mut self, text: &str) -> Self {
+        self.text += text;
+        self
+    }
+
     /// Appends `AND condition` if there is a value for its `?`.
     pub fn and(self, condition: &str, value: Option<impl Bind>) -> Self {
         match value {
@@ -71,30 +76,32 @@ impl Statement {
         Ok(self.first(on).await?.ok_or(sqlx::Error::RowNotFound)?)
     }
 
-    pub fn stream<T: FromRow>(self, on: &sqlx::AnyPool) -> impl Stream<Item = Result<T>> {
+    /// For a reader that takes what it needs at once.
+    pub fn rows<T: FromRow>(self, on: &AnyPool) -> impl Stream<Item = Result<T>> {
         self.query().fetch(on).map(|row| T::from_row(&row?))
     }
 
-    /// A stream for a reader that takes minutes. PostgreSQL clears away no dead row while a query
-    /// is open, which slows dispatch, so there the whole result is first set aside in a cursor.
-    pub async fn slow_stream<T: FromRow>(
-        self,
-        store: &Store,
-    ) -> Result<impl Stream<Item = Result<T>>> {
-        if store.embedded {
-            return Ok(self.stream(&store.reader).left_stream());
-        }
-        let mut connection = store.reader.acquire().await?;
+    /// For a reader that may take minutes. PostgreSQL clears away no dead row while a query is
+    /// open, which slows dispatch, so there the whole result is first set aside in a cursor.
+    pub fn stream<T: FromRow>(self, store: &Store) -> impl Stream<Item = Result<T>> {
+        let rows = match store.embedded {
+            true => self.query().fetch(&store.reader).err_into().boxed(),
+            false => stream::once(self.set_aside(&store.reader)).try_flatten().boxed(),
+        };
+        rows.map(|row| T::from_row(&row?))
+    }
+
+    async fn set_aside(self, pool: &AnyPool) -> Result<impl Stream<Item = Result<AnyRow>>> {
+        let mut connection = pool.acquire().await?;
         connection.close_on_drop();
         let text = format!("DECLARE slow NO SCROLL CURSOR WITH HOLD FOR {}", self.text);
         Self { text, ..self }.run(&mut *connection).await?;
         let portions = stream::try_unfold(connection, |mut connection| async move {
             let rows = sql!("FETCH 4096 FROM slow").query().fetch_all(&mut *connection).await?;
             let is_more = !rows.is_empty();
-            let records = rows.into_iter().map(|row| T::from_row(&row));
-            Ok::<_, StoreError>(is_more.then(|| (stream::iter(records), connection)))
+            Ok::<_, StoreError>(is_more.then(|| (stream::iter(rows).map(Ok), connection)))
         });
-        Ok(portions.try_flatten().right_stream())
+        Ok(portions.try_flatten())
     }
 
     fn query(self) -> Query<'static, Any, AnyArguments> {

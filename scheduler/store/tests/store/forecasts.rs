@@ -4,10 +4,11 @@ use futures_util::TryStreamExt as _;
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::*;
 
-use crate::bench::{Bench, instance, run};
+use crate::bench::{Bench, attempt, instance, run};
 
 on_both!(
     lessons_are_each_workflows_latest_runs_in_order_of_their_ends,
+    lessons_of_many_overlapping_runs_are_whole_and_in_order,
     a_kept_forecast_gets_the_id_that_its_run_was_given,
     a_rerun_does_not_break_a_promise_that_was_kept,
     a_miss_is_recorded_from_the_clock_and_its_landing_later,
@@ -75,6 +76,31 @@ async fn lessons_are_each_workflows_latest_runs_in_order_of_their_ends(bench: Be
     let ends: Vec<_> = lessons.iter().map(|it| (it.ended_at.0, it.imported)).collect();
     assert_eq!(ends, [(25, true), (30, false), (35, true)]);
     assert_eq!(store.last_import().await.unwrap(), Some(Moment(50)));
+}
+
+async fn lessons_of_many_overlapping_runs_are_whole_and_in_order(bench: Bench) {
+    let mut changes = Vec::new();
+    for id in 1..=300 {
+        changes.push(Change::AddRun(Run { workflow: format!("w{}", id % 100), ..run(id) }, vec![]));
+        for (key, task, status) in [
+            (2 * id, "a \"b\"", AttemptStatus::TimedOut),
+            (2 * id + 1, "数", AttemptStatus::Success),
+        ] {
+            let features = [("path".to_owned(), format!("c:\\{id}"))].into();
+            let started = Attempt { features, ready_at: Moment(0), ..attempt(key, id, task) };
+            let end = AttemptEnd::bare(status, Moment(id + key * 37 % 200), None);
+            let end = AttemptEnd { peak_memory: Some(1 << 40), ..end };
+            changes
+                .extend([Change::StartAttempt(started), Change::EndAttempt(AttemptKey(key), end)]);
+        }
+    }
+    bench.commit(changes).await;
+    let (store, until) = (&bench.store, Moment(400));
+    let lessons: Vec<Lesson> = store.lessons(3, until).await.unwrap().try_collect().await.unwrap();
+    let mut plain = store.new_lessons(Moment(0), until).await.unwrap();
+    plain.sort_by_key(|it| (it.ended_at, it.workflow.clone(), it.task.clone()));
+    assert!((500..600).contains(&plain.len()));
+    assert_eq!(lessons, plain);
 }
 
 async fn a_kept_forecast_gets_the_id_that_its_run_was_given(bench: Bench) {
