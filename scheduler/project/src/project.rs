@@ -9,7 +9,7 @@ use landfall_scheduler::time::Moment;
 use landfall_scheduler::workflow::Definitions;
 
 use crate::folder::Folder;
-use crate::load::{BrokenWorkflows, excerpt, load};
+use crate::load::{BrokenWorkflows, load, load_settings};
 use crate::{Diagnostic, Diagnostics, Settings, Severity, Sources};
 
 /// Everything that a project's YAML declares, validated.
@@ -84,11 +84,10 @@ impl Project {
         load(sources, BrokenWorkflows::LeaveOut)
     }
 
-    /// The settings of a release that is unpacked in `folder`, and the workflow in one of its files.
-    /// That is enough to run the workflow's tasks, whose `needs` are left empty.
-    pub fn excerpt(folder: &Path, file: Option<&str>) -> Result<Self, Diagnostics> {
+    /// What a folder's `landfall.yaml` says.
+    pub fn without_workflows(folder: &Path) -> Result<Self, Diagnostics> {
         let opened = Folder::open(folder).map_err(|error| error.at(&folder.to_string_lossy()))?;
-        excerpt(&opened, file)
+        load_settings(&opened)
     }
 
     /// A warning for each schedule that has no tick after `now`.

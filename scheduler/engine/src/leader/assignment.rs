@@ -24,14 +24,15 @@ pub(super) fn job(
     let (live, position) = (&ledger.runs[&record.run], board.graph.plan().position(instance));
     let (run, version) = (&live.run, &live.source.version);
     let (own, current) = (version.project.as_ref()?, ledger.current.as_ref()?);
-    let task = version.details(position).map(|_| &version.workflow.tasks[position])?;
+    let (details, task) = (version.details(position)?, &version.workflow.tasks[position]);
     let assignment = Assignment {
         attempt: record.id,
         release: version.release,
         current_release: current.release.id,
-        file: own.details.get(&version.written.name)?.file.clone(),
-        written_workflow: version.written.name.clone(),
-        written_task: version.written.tasks[position].name.clone(),
+        action: details.action.clone(),
+        env: details.env.clone(),
+        params: details.params.clone().into_iter().chain(run.params.clone()).collect(),
+        zone: version.workflow.timetable.zone().clone(),
         workflow: run.workflow.clone(),
         task: record.task.clone(),
         owner: task.owner.clone(),
@@ -42,7 +43,6 @@ pub(super) fn job(
         tick: run.tick,
         period_start: run.period_start,
         ds: run.ds,
-        params: run.params.clone(),
         upstream_outputs: upstream_outputs(ledger, board, live, instance),
     };
     Some(Job { assignment, own: Arc::clone(own), current: Arc::clone(&current.project) })

@@ -1,18 +1,20 @@
-//! What a worker is told of one attempt. The rest it reads from the releases that this names.
+//! What a worker is told of one attempt. It reads only settings from the releases that this names.
 //!
 //! It travels through the store, between programs that may be of different versions, so a field
-//! that is added needs a default. It holds no secret.
+//! that is added needs a default, and a key that a task type gains must be left out while it is
+//! unused. It holds no secret.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::civil::Date;
+use jiff::tz::TimeZone;
 use landfall_connections::Connection;
-use landfall_executors::{Attempt, Masker, Memory, Outputs};
+use landfall_executors::{Action, Attempt, Env, Masker, Memory, Outputs, Params};
 use landfall_project::Project;
 use landfall_scheduler::time::{Millis, Moment};
-use landfall_store::{AttemptKey, Change, ReleaseKey, RunKey, RunParams, Store};
+use landfall_store::{AttemptKey, Change, ReleaseKey, RunKey, Store};
 use serde::{Deserialize, Serialize};
 
 use crate::Settings;
@@ -23,10 +25,12 @@ pub(crate) struct Assignment {
     /// The release that has the task and its files.
     pub release: ReleaseKey,
     pub current_release: ReleaseKey,
-    /// Where the task is in its release, and under which names.
-    pub file: String,
-    pub written_workflow: String,
-    pub written_task: String,
+    pub action: Action,
+    pub env: Env,
+    /// The task's own, with the run's over them.
+    pub params: Params,
+    #[serde(with = "jiff::fmt::serde::tz::required")]
+    pub zone: TimeZone,
     pub workflow: String,
     pub task: String,
     pub owner: Option<String>,
@@ -37,11 +41,10 @@ pub(crate) struct Assignment {
     pub tick: Moment,
     pub period_start: Moment,
     pub ds: Date,
-    pub params: RunParams,
     pub upstream_outputs: BTreeMap<String, Outputs>,
 }
 
-/// An assignment with what its two releases say.
+/// An assignment with its two releases, whose workflows may be left out.
 pub(crate) struct Job {
     pub assignment: Assignment,
     pub own: Arc<Project>,
@@ -99,16 +102,14 @@ impl Job {
         Ok(Memory { is_overtaken: next.is_some(), own, next, latest })
     }
 
-    /// `None` if its release has no such task. `folder` has the release's files.
-    pub(super) fn attempt(&self, surroundings: &Surroundings, folder: &Path) -> Option<Attempt> {
+    /// `folder` has the release's files.
+    pub(super) fn attempt(&self, surroundings: &Surroundings, folder: &Path) -> Attempt {
         let (given, world) = (self.assignment.clone(), self.world());
-        let details = self.own.task(&given.written_workflow, &given.written_task)?;
-        let workflow = self.own.definitions.workflows.get(&given.written_workflow)?;
         let owner = given.owner.as_deref();
         let account = world.settings.run_as(owner).or(self.own.settings.run_as(owner));
-        Some(Attempt {
-            params: details.params.clone().into_iter().chain(given.params).collect(),
-            env: details.env.clone(),
+        Attempt {
+            params: given.params,
+            env: given.env,
             project_folder: Some(surroundings.project_folder.clone()),
             connections: Arc::clone(&surroundings.connections),
             test_run: given.is_test,
@@ -122,12 +123,12 @@ impl Job {
             period_start: given.period_start.timestamp(),
             period_end: given.tick.timestamp(),
             ds: given.ds,
-            zone: workflow.timetable.zone().clone(),
+            zone: given.zone,
             upstream_outputs: given.upstream_outputs,
             log_cap: world.settings.limits.log_size as usize,
             timeout: given.timeout.map(Millis::duration),
             masker: surroundings.masker.clone(),
-            ..Attempt::new(given.attempt.0 as u64, details.action.clone(), folder)
-        })
+            ..Attempt::new(given.attempt.0 as u64, given.action, folder)
+        }
     }
 }

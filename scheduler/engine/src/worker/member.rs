@@ -12,7 +12,7 @@ use landfall_store::{
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::excerpts::Excerpts;
+use super::backdrops::Backdrops;
 use super::membership::Membership;
 use super::{LOG_DELAY, Worker};
 use crate::error::Result;
@@ -29,7 +29,7 @@ const BETWEEN_TIDYINGS: Duration = Duration::from_secs(3600);
 pub(super) struct Member {
     store: Store,
     worker: Worker,
-    excerpts: Excerpts,
+    backdrops: Backdrops,
     is_leaving: watch::Receiver<bool>,
     /// The last attempt that was taken.
     seen: AttemptKey,
@@ -54,7 +54,7 @@ impl Member {
         Self {
             store,
             worker,
-            excerpts: Excerpts::default(),
+            backdrops: Backdrops::default(),
             is_leaving,
             seen: AttemptKey::default(),
             starts: HashMap::new(),
@@ -217,7 +217,7 @@ impl Member {
         let assignment = serde_json::from_str(body);
         let assignment =
             assignment.map_err(|it| EngineError::UnreadableAssignment(it.to_string()))?;
-        let job = self.excerpts.job(&mut self.worker, &self.store, assignment).await?;
+        let job = self.backdrops.job(&mut self.worker, &self.store, assignment).await?;
         self.worker.prepare(&self.store, &job, &[]).await
     }
 

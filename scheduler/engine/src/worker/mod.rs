@@ -1,7 +1,7 @@
 //! A worker: runs attempts once they are committed, and keeps their results until those are.
 
 mod assignment;
-mod excerpts;
+mod backdrops;
 mod member;
 mod membership;
 mod service;
@@ -153,10 +153,7 @@ impl Worker {
         let folder = self.unpacked.folder_of(store, release).await?;
         let surroundings = self.surroundings.entry((release, current_release));
         let surroundings = surroundings.or_insert_with(|| job.surroundings(&self.settings));
-        let mut attempt = job.attempt(surroundings, &folder).ok_or_else(|| {
-            let cause = format!("{} lacks the task", job.assignment.file);
-            EngineError::UnreadableRelease { release, cause }
-        })?;
+        let mut attempt = job.attempt(surroundings, &folder);
         if attempt.action.remembers() {
             attempt.memory = job.memory(store, unstored).await?;
         }

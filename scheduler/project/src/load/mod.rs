@@ -63,16 +63,13 @@ pub(crate) fn load(files: &dyn Files, broken: BrokenWorkflows) -> Result<Project
     Ok(assemble(shared, drafts, &report))
 }
 
-/// The settings and at most one workflow of a release, with no look at what that depends on.
-pub(crate) fn excerpt(files: &dyn Files, workflow: Option<&str>) -> Result<Project, Diagnostics> {
-    let paths = [files::settings_path(files)?].into_iter().chain(workflow);
-    let report = Report::new(paths.map(str::to_owned).collect());
-    let (shared, mut room) = (Shared::read(files, &report), workflow::MOST_TASKS);
-    let draft = workflow.map(|_| Draft::read(FileId(1), files, &shared, &mut room, &report));
-    if report.is_broken(FileId::SETTINGS) || draft.iter().any(|it| report.is_broken(it.file)) {
+pub(crate) fn load_settings(files: &dyn Files) -> Result<Project, Diagnostics> {
+    let report = Report::new(vec![files::settings_path(files)?.to_owned()]);
+    let shared = Shared::read(files, &report);
+    if report.is_broken(FileId::SETTINGS) {
         return Err(report.everything());
     }
-    Ok(assemble(shared, draft.into_iter().collect(), &report))
+    Ok(assemble(shared, Vec::new(), &report))
 }
 
 /// Lets each task type check its own keys.
@@ -118,7 +115,9 @@ fn assemble(shared: Shared, drafts: Vec<Draft>, report: &Report) -> Project {
             continue;
         }
         let mut tasks = BTreeMap::new();
-        for drafted in drafted {
+        workflow.tasks.reserve_exact(drafted.len());
+        for mut drafted in drafted {
+            drafted.task.needs.shrink_to_fit();
             tasks.extend(drafted.details.map(|details| (drafted.task.name.clone(), details)));
             workflow.tasks.push(drafted.task);
         }

@@ -34,6 +34,16 @@ fn manual() -> Project {
     loaded.unwrap_or_else(|errors| panic!("{errors}"))
 }
 
+/// That is how it travels to a worker.
+#[test]
+fn every_type_comes_back_the_same_from_json() {
+    for task in manual().details["w"].tasks.values() {
+        let given = (task.action.clone(), task.env.clone());
+        let text = serde_json::to_string(&given).unwrap();
+        assert_eq!(given, serde_json::from_str(&text).unwrap());
+    }
+}
+
 #[test]
 fn the_manual_shows_every_type_and_each_can_have_a_default_queue() {
     let project = manual();
