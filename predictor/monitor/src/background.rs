@@ -1,5 +1,4 @@
-//! The threads that fit models and simulate. They give way to dispatch when cores are short, and
-//! are always the same ones, so that each forecast reuses the memory of the last.
+//! The threads that fit models and simulate. They give way to dispatch when cores are short.
 
 use std::sync::LazyLock;
 

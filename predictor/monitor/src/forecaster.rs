@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use landfall_engine::features::Features;
-use landfall_engine::{AttemptNotice, Engine, Notice, Pulse};
+use landfall_engine::{AttemptNotice, Engine, Notice, Pulse, giving_back_memory};
 use landfall_predictor::steering::Steering;
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::time::Moment;
@@ -166,7 +166,8 @@ impl Forecaster {
         work: impl FnOnce(&mut Mind) -> T + Send + 'static,
     ) -> Result<Option<T>, MonitorError> {
         let Some(mut mind) = self.mind.take() else { return Ok(None) };
-        let (result, mind) = background::run(move || (work(&mut mind), mind)).await?;
+        let thinking = move || (giving_back_memory(|| work(&mut mind)), mind);
+        let (result, mind) = background::run(thinking).await?;
         self.mind = Some(mind);
         Ok(Some(result))
     }

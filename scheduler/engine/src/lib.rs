@@ -9,6 +9,7 @@ mod engine;
 mod error;
 pub mod features;
 mod health;
+mod heap;
 mod host;
 mod leader;
 mod notice;
@@ -31,6 +32,7 @@ pub use command::{
 pub use engine::Engine;
 pub use error::{EngineError, Refusal};
 pub use health::{Health, Role};
+pub use heap::giving_back_memory;
 pub use host::host_name;
 pub use notice::{AttemptNotice, Notice, Pulse};
 pub use queries::{LogPage, SlotUse, Status, WorkflowStatus};

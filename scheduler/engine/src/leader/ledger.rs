@@ -369,7 +369,7 @@ fn fits(version: &Version, instances: &[Instance]) -> bool {
 }
 
 pub(crate) fn fresh_instances(run: &Run, version: &Version) -> Vec<Instance> {
-    let workflow = if run.origin == Origin::Alone { &version.alone } else { &version.workflow };
+    let workflow = if run.origin == Origin::Alone { version.alone() } else { &version.workflow };
     let instances = workflow.tasks.iter().zip(0..).map(|(task, position)| Instance {
         run: run.id,
         task: task.name.clone(),

@@ -126,7 +126,7 @@ impl<'a> Draft<'a> {
     fn planned(&self, live: &LiveRun, with_upstream: bool) -> PlannedRun {
         let (run, version) = (&live.run, &live.source.version);
         let is_alone = matches!(run.origin, Origin::Alone | Origin::Test);
-        let workflow = if with_upstream && !is_alone { &version.workflow } else { &version.alone };
+        let workflow = if with_upstream && !is_alone { &version.workflow } else { version.alone() };
         PlannedRun {
             workflow: Arc::clone(workflow),
             tick: run.period(),
@@ -164,7 +164,7 @@ impl<'a> Draft<'a> {
         }
         if let (Some(tick), Ok(source)) = (outstanding, ledger.latest(name)) {
             let paused = self.held.contains(name);
-            let workflow = if paused { &source.version.alone } else { &source.version.workflow };
+            let workflow = if paused { source.version.alone() } else { &source.version.workflow };
             let settings = RunSettings { paused, ..RunSettings::default() };
             return Found::Runs(vec![PlannedRun {
                 settings,

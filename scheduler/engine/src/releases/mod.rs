@@ -5,6 +5,7 @@ mod version;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use landfall_project::{Diagnostics, Project, SourceFile, Sources};
 use landfall_store::{Release, ReleaseFile, ReleaseKey, Rename, Store};
@@ -13,7 +14,10 @@ pub use self::unpacked::Unpacked;
 pub(crate) use self::version::{Version, name_of};
 use crate::error::Result;
 use crate::observed::Mirror;
-use crate::{EngineError, Refusal};
+use crate::{EngineError, Refusal, giving_back_memory};
+
+/// Another's reading is waited for no longer, since its connection may have died without a word.
+const PATIENCE: Duration = Duration::from_secs(8);
 
 /// A release, read.
 #[derive(Debug)]
@@ -37,6 +41,8 @@ pub(crate) struct Shelf {
     in_use: Mutex<HashMap<ReleaseKey, Weak<LoadedRelease>>>,
     /// Held so that a node that does not lead need not read it for each question.
     current: Mutex<Option<Arc<LoadedRelease>>>,
+    /// Held while a release is read, so that those who ask at once get one copy.
+    reading: tokio::sync::Mutex<()>,
 }
 
 impl LoadedRelease {
@@ -70,7 +76,8 @@ impl LoadedRelease {
 
 impl Shelf {
     pub fn new(store: Store) -> Self {
-        Self { store, in_use: Mutex::default(), current: Mutex::default() }
+        let (in_use, current, reading) = Default::default();
+        Self { store, in_use, current, reading }
     }
 
     pub async fn current(&self) -> Result<Option<Arc<LoadedRelease>>> {
@@ -83,8 +90,12 @@ impl Shelf {
     pub async fn load(&self, key: ReleaseKey) -> Result<Arc<LoadedRelease>> {
         let renames = self.store.renames().await?;
         let in_use = || self.in_use.lock().expect("nothing panics with it");
-        let shared = in_use().get(&key).and_then(Weak::upgrade);
-        let mut loaded = match shared.filter(|loaded| loaded.renames == renames.len()) {
+        let shared = || in_use().get(&key)?.upgrade().filter(|it| it.renames == renames.len());
+        let _turn = match shared() {
+            Some(_) => None,
+            None => tokio::time::timeout(PATIENCE, self.reading.lock()).await.ok(),
+        };
+        let mut loaded = match shared() {
             Some(loaded) => loaded,
             None => {
                 let release = self.store.release(key).await?;
@@ -118,7 +129,7 @@ impl Shelf {
     /// The valid workflows among some files.
     pub async fn parse(&self, files: &[ReleaseFile]) -> Result<Project> {
         let sources = self.sources(files).await?;
-        let parsing = move || Project::from_sources_leniently(&sources);
+        let parsing = move || giving_back_memory(|| Project::from_sources_leniently(&sources));
         let parsed: Result<_, Diagnostics> = (tokio::task::spawn_blocking(parsing).await)
             .map_err(|error| Refusal::Invalid(format!("the files cannot be read: {error}")))?;
         Ok(parsed.map_err(Refusal::InvalidProject)?)

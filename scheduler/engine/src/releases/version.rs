@@ -1,6 +1,6 @@
 //! One workflow as one release has it, read through the renames that came later.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use jiff::tz::TimeZone;
 use landfall_project::{Project, TaskDetails};
@@ -17,8 +17,7 @@ pub(crate) struct Version {
     pub release: ReleaseKey,
     /// Under today's names.
     pub workflow: Arc<Workflow>,
-    /// The same, without dependencies on other runs.
-    pub alone: Arc<Workflow>,
+    alone: OnceLock<Arc<Workflow>>,
     /// Under the names that its own templates use.
     pub written: Arc<Workflow>,
     /// `None` if only the names of its tasks are known.
@@ -34,7 +33,7 @@ impl Version {
     ) -> Self {
         let workflow = renamed(&written, release, renames);
         let project = Some(Arc::clone(project));
-        Self { release, alone: alone(&workflow), workflow, written, project }
+        Self { release, workflow, alone: OnceLock::new(), written, project }
     }
 
     /// For a run whose release need not or cannot be read.
@@ -50,7 +49,7 @@ impl Version {
             renamed_from: Vec::new(),
             tasks: instances.iter().map(task).collect(),
         });
-        let (alone, written) = (Arc::clone(&workflow), Arc::clone(&workflow));
+        let (alone, written) = (OnceLock::new(), Arc::clone(&workflow));
         Self { release: run.release, workflow, alone, written, project: None }
     }
 
@@ -74,8 +73,13 @@ impl Version {
         let written = Workflow { tasks: vec![task], max_active_runs: None, ..of.clone() };
         let workflow =
             Arc::new(Workflow { name: format!("{} (test)", of.name), ..written.clone() });
-        let (alone, project) = (Arc::clone(&workflow), Some(Arc::clone(project)));
+        let (alone, project) = (OnceLock::new(), Some(Arc::clone(project)));
         Ok(Self { release, workflow, alone, written: Arc::new(written), project })
+    }
+
+    /// `workflow` without its dependencies on other runs.
+    pub fn alone(&self) -> &Arc<Workflow> {
+        self.alone.get_or_init(|| alone(&self.workflow))
     }
 
     pub fn details(&self, position: usize) -> Option<&TaskDetails> {
