@@ -95,8 +95,10 @@ impl Slots {
         while let Some(group) = self.touched.pop() {
             self.is_touched[group as usize] = false;
             match plan.groups[group as usize][..] {
-                [lane] if plan.lanes[lane as usize].queue.is_none() => {
-                    self.fill_alone(plan, lane as usize, decisions);
+                // It shares no pool, so it has nobody to gather against.
+                [lane] if !self.pools_have_room(&plan.lanes[lane as usize]) => {}
+                [lane] if self.is_unrivalled(&plan.lanes[lane as usize]) => {
+                    self.fill_alone(plan, lane, decisions);
                 }
                 ref lanes => lanes.iter().for_each(|&lane| self.push_head(plan, lane)),
             }
@@ -174,13 +176,21 @@ impl Slots {
         Some(if owed { urgency.promoted() } else { urgency })
     }
 
+    /// Whether no other lane can want its queue's slots in this filling.
+    #[inline]
+    fn is_unrivalled(&self, lane: &Lane) -> bool {
+        lane.queue.is_none() || !lane.backfill && self.touched.is_empty() && self.heads.is_empty()
+    }
+
     /// The quick way for a lane that competes with no other.
     #[inline]
-    fn fill_alone(&mut self, plan: &Plan, number: usize, decisions: &mut Vec<Decision>) {
-        let lane = &plan.lanes[number];
+    fn fill_alone(&mut self, plan: &Plan, number: u32, decisions: &mut Vec<Decision>) {
+        let lane = &plan.lanes[number as usize];
         while self.pools_have_room(lane)
-            && let Some(Reverse(urgency)) = self.ready[number].pop()
+            && let Some(&Reverse(urgency)) = self.ready[number as usize].peek()
+            && self.finds_queue_slot(lane, number)
         {
+            self.ready[number as usize].pop();
             self.take(lane);
             decisions.push(Decision::Start(urgency.instance()));
         }
@@ -189,8 +199,7 @@ impl Slots {
     fn fill_by_urgency(&mut self, plan: &Plan, decisions: &mut Vec<Decision>) {
         while let Some(Reverse((urgency, number))) = self.heads.pop() {
             let lane = &plan.lanes[number as usize];
-            let full_queue = lane.queue.filter(|queue| self.queues[queue.index()].free <= 0);
-            if full_queue.is_none() && self.pools_have_room(lane) {
+            if self.finds_queue_slot(lane, number) && self.pools_have_room(lane) {
                 self.ready[number as usize].pop();
                 self.take(lane);
                 decisions.push(Decision::Start(urgency.instance()));
@@ -201,11 +210,6 @@ impl Slots {
                 }
                 continue;
             }
-            if let Some(queue) = full_queue
-                && !std::mem::replace(&mut self.is_starved[number as usize], true)
-            {
-                self.starved[queue.index()].push(number);
-            }
             if plan.could_ever_fit(lane) {
                 self.gather(lane);
             }
@@ -213,6 +217,17 @@ impl Slots {
         while let Some(pool) = self.gathering.pop() {
             self.pools[pool.index()].gathered = 0;
         }
+    }
+
+    /// A lane that finds its queue full is looked at again when that has a slot.
+    #[inline]
+    fn finds_queue_slot(&mut self, lane: &Lane, number: u32) -> bool {
+        let full = lane.queue.filter(|queue| self.queues[queue.index()].free <= 0);
+        let Some(queue) = full else { return true };
+        if !std::mem::replace(&mut self.is_starved[number as usize], true) {
+            self.starved[queue.index()].push(number);
+        }
+        false
     }
 
     fn gather(&mut self, lane: &Lane) {
