@@ -26,6 +26,26 @@ pub struct Sampling {
     pub seed: u64,
 }
 
+/// How many samples some purpose gets, so that its cost is bounded in a large scene.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    /// Samples times instances.
+    pub work: usize,
+    pub fewest: usize,
+    pub most: usize,
+}
+
+impl Budget {
+    pub fn samples(self, scene: &Scene<'_>) -> usize {
+        (self.work / scene.plan().instance_count().max(1)).clamp(self.fewest, self.most)
+    }
+
+    /// One seed throughout, so that a result moves only when something has happened.
+    pub fn sampling(self, scene: &Scene<'_>) -> Sampling {
+        Sampling { samples: Some(self.samples(scene) as u32), seed: 0 }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Forecast {
     /// For each reported run by tick, then workflow: its unfinished instances, then its end.

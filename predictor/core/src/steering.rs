@@ -12,17 +12,16 @@ use landfall_scheduler::priority::Ranks;
 use landfall_scheduler::time::{Millis, Moment};
 use serde::{Deserialize, Serialize};
 
+use crate::forecast::Budget;
 use crate::scene::{Named, Scene};
 use crate::simulation::{Setup, map_samples, to_the_second};
 use crate::study::Study;
 
 /// A latest start stays where it is until it would move by this share of the time left to it.
 const DAMPING: f64 = 0.1;
-/// Both orders get the same draws, so few samples tell them apart.
-const MOST_SAMPLES: usize = 100;
-const FEWEST_SAMPLES: usize = 16;
-/// Samples times instances. A large night has many SLAs, so each sample says more.
-const SAMPLED_INSTANCES: usize = 1_000_000;
+/// Both orders get the same draws, so few samples tell them apart. A large night has many SLAs, so
+/// each sample says more.
+const CHECK: Budget = Budget { work: 1_000_000, fewest: 16, most: 100 };
 
 /// What is remembered from one forecast to the next.
 #[derive(Clone, Debug)]
@@ -178,8 +177,7 @@ fn misses(study: &Study<'_>, ranks: &Ranks) -> f64 {
     let mut dispatcher = study.dispatcher.clone();
     dispatcher.reprioritize(ranks.clone());
     let setup = Setup { dispatcher: &dispatcher, ..study.setup() };
-    let samples = (SAMPLED_INSTANCES / plan.instance_count()).clamp(FEWEST_SAMPLES, MOST_SAMPLES);
-    let missed = map_samples(&setup, study.samples.min(samples), |played| {
+    let missed = map_samples(&setup, study.samples.min(CHECK.samples(study.scene)), |played| {
         let late =
             slas.iter().filter(|(it, sla)| played.end(*it).is_none_or(|end| end > sla.deadline));
         late.map(|(_, sla)| u64::from(sla.importance)).sum::<u64>()

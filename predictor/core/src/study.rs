@@ -3,11 +3,13 @@
 use landfall_scheduler::dispatch::Dispatcher;
 use landfall_scheduler::priority::Ranks;
 
-use crate::forecast::{MAX_SAMPLED_INSTANCES, Sampling, TooManySamples};
+use crate::forecast::{Budget, MAX_SAMPLED_INSTANCES, Sampling, TooManySamples};
 use crate::latest_start::LatestStarts;
 use crate::model::Models;
 use crate::scene::Scene;
 use crate::simulation::{Night, Setup, Tables};
+
+const BY_DEFAULT: Budget = Budget { work: 10_000_000, fewest: 200, most: 1000 };
 
 pub struct Study<'a> {
     pub(crate) scene: &'a Scene<'a>,
@@ -31,7 +33,7 @@ impl<'a> Study<'a> {
         let instances = scene.plan().instance_count();
         let samples = match sampling.samples {
             Some(samples) => samples.max(1) as usize,
-            None => (10_000_000 / instances.max(1)).clamp(200, 1000),
+            None => BY_DEFAULT.samples(scene),
         };
         if samples * instances.max(16) > MAX_SAMPLED_INSTANCES {
             return Err(TooManySamples { samples, instances });

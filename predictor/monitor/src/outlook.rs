@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use landfall_engine::Snapshot;
-use landfall_predictor::forecast::{Forecast, Sampling, TooManySamples};
+use landfall_predictor::forecast::{Budget, Forecast, TooManySamples};
 use landfall_predictor::load::Load;
 use landfall_predictor::model::Models;
 use landfall_predictor::risk::{Risk, risks};
@@ -21,8 +21,7 @@ use tokio::sync::watch;
 use crate::evidence::Evidence;
 use crate::remedies::Sla;
 
-/// Samples times instances. It bounds the cost of a refresh.
-const SAMPLED_INSTANCES: usize = 3_000_000;
+const REFRESH: Budget = Budget { work: 3_000_000, fewest: 200, most: 1000 };
 
 #[derive(Debug)]
 pub struct Outlook {
@@ -93,10 +92,7 @@ impl Outlook {
     ) -> Result<Self, TooManySamples> {
         let began = Instant::now();
         let mut scene = evidence.scene(&snapshot, models);
-        let samples = (SAMPLED_INSTANCES / scene.plan().instance_count().max(1)).clamp(200, 1000);
-        // One seed throughout, so that a forecast moves only when something has happened.
-        let sampling = Sampling { samples: Some(samples as u32), seed: 0 };
-        let mut study = Study::new(&scene, models, sampling)?;
+        let mut study = Study::new(&scene, models, REFRESH.sampling(&scene))?;
         // The order comes first, so that no alert rests on one that is about to be replaced.
         let steers = snapshot.project.definitions.prioritize == Prioritize::Forecast;
         let steered = steers.then(|| steering.steer(&study));

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use landfall_predictor::forecast::Sampling;
+use landfall_predictor::forecast::Budget;
 use landfall_predictor::model::Models;
 use landfall_predictor::study::Study;
 use landfall_predictor::what_if::Remedy;
@@ -18,10 +18,9 @@ const FRESH: Millis = Millis::minutes(2);
 /// A remedy is dropped once the chance that it started from is this far off, or on a new release.
 const OUTDATED: f64 = 0.2;
 /// No further SLA is begun after this long.
-const BUDGET: Duration = Duration::from_millis(500);
+const LONGEST_SEARCH: Duration = Duration::from_millis(500);
 const REST_PER_WORK: u32 = 9;
-/// Samples times instances, in one simulation.
-const SAMPLED_INSTANCES: usize = 1_000_000;
+const EACH_SIMULATION: Budget = Budget { work: 1_000_000, fewest: 50, most: 1000 };
 
 /// An SLA's workflow, task and tick.
 pub type Sla = (String, String, Moment);
@@ -67,8 +66,7 @@ impl Remedies {
         let tried_at = |sla: &Sla| self.tried.get(sla).map(|it| it.at);
         at_risk.retain(|(sla, ..)| tried_at(sla).is_none_or(|at| now - at > FRESH));
         at_risk.sort_by_key(|(sla, _, _, rank)| (tried_at(sla), *rank));
-        let samples = SAMPLED_INSTANCES / outlook.scene.plan().instance_count().max(1);
-        let sampling = Sampling { samples: Some(samples.clamp(50, 1000) as u32), seed: 0 };
+        let sampling = EACH_SIMULATION.sampling(&outlook.scene);
         if may_work
             && !at_risk.is_empty()
             && self.rests_until.is_none_or(|until| until <= began)
@@ -77,7 +75,7 @@ impl Remedies {
             for (sla, instance, chance, _) in at_risk {
                 let best = study.remedies(instance).into_iter().next();
                 self.tried.insert(sla, Tried { at: now, release, chance, best });
-                if began.elapsed() > BUDGET {
+                if began.elapsed() > LONGEST_SEARCH {
                     break;
                 }
             }
