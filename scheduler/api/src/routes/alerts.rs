@@ -104,11 +104,13 @@ async fn list_alerts(
         Some(_) => return Err(ApiError::invalid("state: it is `firing`, `resolved` or `all`")),
     };
     let (mut place, mut found) = (paging.after::<Place>()?, Vec::new());
+    // Without a filter the first batch is enough.
+    let mut limit = paging.wanted();
     while found.len() < paging.wanted() as usize {
         let before = place.as_ref().map(|Place(since, id)| (*since, id.as_str()));
-        let limit = if before.is_none() { paging.wanted() } else { MOST_ITEMS };
         let batch = api.store().alerts(firing, before, limit).await?;
         let Some(last) = batch.last() else { break };
+        limit = MOST_ITEMS;
         place = Some(Place(last.since, last.id.clone()));
         found.extend(batch.into_iter().filter(|alert| query.selects(alert)));
     }
