@@ -210,16 +210,17 @@ fn unnested(columns: &[Column]) -> String {
 /// The text form of COPY.
 fn copy_text(rows: &[Row]) -> Vec<u8> {
     let mut out = Vec::with_capacity(64 << 10);
-    let is_special = |byte: u8| matches!(byte, b'\\' | b'\t' | b'\n' | b'\r');
+    // With no early exit, the compiler looks at many bytes at once.
+    let is_special = |found, byte| found | matches!(byte, b'\\' | b'\t' | b'\n' | b'\r');
     for row in rows {
         for cell in row {
             match cell {
                 Cell::Null => out.extend(b"\\N"),
                 Cell::Flag(flag) => out.push(if *flag { b't' } else { b'f' }),
-                Cell::Integer(number) => drop(write!(out, "{number}")),
-                Cell::Real(number) => drop(write!(out, "{number:?}")),
+                Cell::Integer(number) => out.extend(itoa::Buffer::new().format(*number).as_bytes()),
+                Cell::Real(number) => out.extend(zmij::Buffer::new().format(*number).as_bytes()),
                 Cell::Bytes(bytes) => drop(write!(out, r"\\x{}", hex::encode(bytes))),
-                Cell::Text(text) if text.bytes().any(is_special) => {
+                Cell::Text(text) if text.bytes().fold(false, is_special) => {
                     let text = text.replace('\\', r"\\").replace('\t', r"\t");
                     out.extend(text.replace('\n', r"\n").replace('\r', r"\r").as_bytes());
                 }

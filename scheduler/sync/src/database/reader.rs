@@ -6,13 +6,18 @@ use std::collections::VecDeque;
 use futures_util::future::try_join_all;
 use futures_util::{FutureExt, TryStreamExt};
 
-use super::{Conditions, Purpose, Session, Statement, Step};
-use crate::row::{names, pick, place_of, places_of};
+use super::{Conditions, Dialect, Purpose, Session, Statement, Step};
+use crate::row::{names, pick, place_of, places_of, times};
 use crate::transfer::{Outlet, Reading, Window, shard_names};
 use crate::{Cell, Column, Context, Result, Source, Target, Type};
 
-/// A query, and the place among the source's connections of the one that it runs on.
-type Part = (usize, Statement);
+struct Part {
+    /// Among the source's connections, of the one that it runs on.
+    place: usize,
+    query: Statement,
+    /// The places of the dates and times that the server is asked to spell out.
+    spelled: Vec<usize>,
+}
 
 pub async fn open<'a>(
     context: &'a Context,
@@ -40,7 +45,7 @@ pub async fn open<'a>(
             let owner =
                 if source.query.is_some() { "the query" } else { &format!("table `{table}`") };
             let columns = pick(&known, &places_of(&source.columns, &known, owner)?);
-            let shard = Shard { source, target, table, owner, known: &known };
+            let shard = Shard { source, place, target, table, owner, known: &known };
             let (first, expected) = shape.get_or_insert_with(|| (shard.name(), columns.clone()));
             if sorted(expected) != sorted(&columns) {
                 let other = shard.name();
@@ -51,8 +56,7 @@ pub async fn open<'a>(
                 let other = known[place_of(&column.name, &known, owner)?].kind;
                 column.kind = if other == column.kind { other } else { Type::Any };
             }
-            let queries = shard.queries(&mut *session, expected, window.as_deref_mut()).await?;
-            parts.extend(queries.into_iter().map(|query| (place, query)));
+            parts.extend(shard.parts(&mut *session, expected, window.as_deref_mut()).await?);
         }
         let _ = session.close().await;
         if parts.len() == count {
@@ -84,6 +88,7 @@ fn sorted(columns: &[Column]) -> Vec<String> {
 
 struct Shard<'a> {
     source: &'a Source,
+    place: usize,
     target: &'a Target,
     table: &'a str,
     owner: &'a str,
@@ -99,12 +104,30 @@ impl Shard<'_> {
         Ok(&self.known[place_of(name, self.known, self.owner)?])
     }
 
-    async fn queries(
+    /// What to select, and the places in it of what is cast to text. The MySQL driver formats an
+    /// error, only to drop it, for each date in a packed row, which doubles the cost of a copy.
+    fn selection(&self, columns: &[Column], dialect: Dialect) -> Result<(String, Vec<usize>)> {
+        let is_packed = dialect == Dialect::MySql && purpose(self.source) == Purpose::Source;
+        let (mut items, mut spelled) = (Vec::new(), Vec::new());
+        for Column { name, .. } in columns {
+            let quoted = dialect.quote(name);
+            match self.column(name)?.kind {
+                Type::Date | Type::DateTime(_) | Type::Instant(_) if is_packed => {
+                    spelled.push(items.len());
+                    items.push(format!("CAST({quoted} AS CHAR)"));
+                }
+                _ => items.push(quoted),
+            }
+        }
+        Ok((items.join(", "), spelled))
+    }
+
+    async fn parts(
         &self,
         session: &mut (dyn Session + 'static),
         columns: &[Column],
         window: Option<&mut Window>,
-    ) -> Result<Vec<Statement>> {
+    ) -> Result<Vec<Part>> {
         let (Source { query, filter, parallel, .. }, dialect) = (self.source, session.dialect());
         let blame = |error| self.target.blame(&error);
         if let Some(query) = query
@@ -112,7 +135,7 @@ impl Shard<'_> {
             && *parallel <= 1
             && self.source.columns.is_empty()
         {
-            return Ok(vec![query.clone()]);
+            return Ok(vec![Part { place: self.place, query: query.clone(), spelled: Vec::new() }]);
         }
         let relation = match query {
             Some(query) => format!("{} AS q", dialect.enclose(&query.sql)),
@@ -126,13 +149,18 @@ impl Shard<'_> {
             }
             window.restrict(&shard, &column.name, &mut conditions, dialect)?;
         }
-        let head = format!("SELECT {} FROM {relation}", dialect.names(columns));
-        let Some(key) = self.split_key()? else { return Ok(vec![conditions.after(&head)]) };
+        let (selection, spelled) = self.selection(columns, dialect)?;
+        let part_of = |conditions: &Conditions| Part {
+            place: self.place,
+            query: conditions.after(&format!("SELECT {selection} FROM {relation}")),
+            spelled: spelled.clone(),
+        };
+        let Some(key) = self.split_key()? else { return Ok(vec![part_of(&conditions)]) };
         let key = dialect.quote(&key.name);
         let ends = conditions.after(&format!("SELECT min({key}), max({key}) FROM {relation}"));
         let ends = session.all(&ends).await.map_err(blame)?.concat();
         let [Cell::Integer(least), Cell::Integer(most)] = ends[..] else {
-            return Ok(vec![conditions.after(&head)]);
+            return Ok(vec![part_of(&conditions)]);
         };
         let (count, width) = (*parallel as i128, i128::from(most) - i128::from(least));
         let bound = |part: i128| i128::from(least) + width * part / count;
@@ -144,7 +172,7 @@ impl Shard<'_> {
                 (_, low, _) if part == count - 1 => format!("{key} >= {low}"),
                 (_, low, high) => format!("{key} >= {low} AND {key} < {high}"),
             });
-            conditions.after(&head)
+            part_of(&conditions)
         });
         Ok(parts.collect())
     }
@@ -174,17 +202,22 @@ async fn read(
     mut outlet: Outlet,
 ) -> Result<()> {
     let next = |place: Option<usize>| {
-        parts.borrow_mut().pop_front_if(|part| place.is_none_or(|place| place == part.0))
+        parts.borrow_mut().pop_front_if(|part| place.is_none_or(|place| place == part.place))
     };
     while let Some(first) = next(None) {
-        let (place, target) = (first.0, &source.targets[first.0]);
+        let (place, target) = (first.place, &source.targets[first.place]);
         let blame = |error| target.blame(&error);
         let mut session = context.sessions.open(target, purpose(source)).await?;
         let mut part = Some(first);
-        while let Some((_, query)) = part {
+        while let Some(Part { query, spelled, .. }) = part {
             let mut steps = session.run(&query).await.map_err(blame)?;
             while let Some(step) = steps.try_next().await.map_err(blame)? {
-                if let Step::Row { cells, .. } = step {
+                if let Step::Row { mut cells, .. } = step {
+                    for &at in &spelled {
+                        if let Cell::Text(time) = &mut cells[at] {
+                            times::settle_fraction(time);
+                        }
+                    }
                     outlet.push(cells).await;
                 }
             }

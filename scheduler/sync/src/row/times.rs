@@ -22,6 +22,15 @@ pub fn from_fields(fields: [u32; 6], microseconds: u32) -> String {
     text
 }
 
+/// Gives a time that MySQL has spelled the fraction of [`from_fields`]: six digits, or none.
+pub fn settle_fraction(text: &mut String) {
+    let Some(point) = text.rfind('.') else { return };
+    match digits(&text[point..]) {
+        0 => text.truncate(point),
+        _ => text.extend(std::iter::repeat_n('0', (point + 7).saturating_sub(text.len()))),
+    }
+}
+
 /// MySQL's TIME, which may be negative or longer than a day.
 pub fn duration(is_negative: bool, [hours, minutes, seconds]: [u32; 3], micros: u32) -> String {
     let sign = if is_negative { "-" } else { "" };
@@ -60,4 +69,18 @@ pub fn is_ordinary(text: &str) -> bool {
 
 pub fn has_zero_part(text: &str) -> bool {
     text.starts_with("0000-") || text.get(4..8) == Some("-00-") || text.get(7..10) == Some("-00")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spelled_time_is_the_same_text_as_a_packed_one() {
+        for (fraction, microseconds) in [("", 0), (".000", 0), (".12", 120_000), (".000001", 1)] {
+            let mut text = format!("2026-03-01 08:00:00{fraction}");
+            settle_fraction(&mut text);
+            assert_eq!(text, from_fields([2026, 3, 1, 8, 0, 0], microseconds));
+        }
+    }
 }
