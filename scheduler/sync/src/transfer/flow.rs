@@ -19,6 +19,8 @@ use crate::{Cell, Column, Context, Result, Row, Type};
 /// A batch ends at whichever it reaches first.
 const BATCH_ROWS: u64 = 8192;
 const BATCH_BYTES: u64 = 1 << 20;
+/// The reader shares its thread with the writer, whose server would sit idle while a batch is read.
+const ROWS_PER_TURN: usize = 256;
 const PROGRESS_EVERY: Duration = Duration::from_secs(30);
 
 /// A source that is open. Its rows come out of the [`Outlet`] that it was given while `work` runs.
@@ -78,6 +80,8 @@ impl Outlet {
         self.batch.rows.push(row);
         if self.batch.rows.len() as u64 >= self.most.0 || self.batch.bytes >= self.most.1 {
             self.flush().await;
+        } else if self.batch.rows.len().is_multiple_of(ROWS_PER_TURN) {
+            tokio::task::yield_now().await;
         }
     }
 
