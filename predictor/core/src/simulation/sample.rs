@@ -30,6 +30,8 @@ pub struct Sampler<'a> {
     draw: Draw,
     /// The instances whose first attempt is still to come, and has no start delay.
     prompt: Vec<InstanceId>,
+    /// Those of them whose first attempt may fail in this sample.
+    imperilled: Vec<InstanceId>,
     /// By instance: the seconds of such an attempt, negative if it fails, and otherwise not a number.
     /// Drawing them in order reads the large tables as a stream. In the order of events, each read
     /// missed the cache.
@@ -86,6 +88,7 @@ impl<'a> Sampler<'a> {
         Self {
             firsts: vec![f32::NAN; instances.len()],
             prompt: instances.filter(is_prompt).collect(),
+            imperilled: Vec::new(),
             setup,
             plan: setup.dispatcher.plan(),
             tables: setup.tables,
@@ -150,11 +153,7 @@ impl<'a> Sampler<'a> {
         for (run, table) in self.plan.runs().zip(&self.tables.runs) {
             self.moods.push(self.mood(table, self.plan.instance_at(run, 0)));
         }
-        for index in 0..self.prompt.len() {
-            let instance = self.prompt[index];
-            let (length, fails) = self.attempt(instance, 0);
-            self.firsts[instance.index()] = length.copysign(if fails { -1.0 } else { 1.0 });
-        }
+        self.draw_firsts();
         for running in &self.tables.running {
             let instance = running.instance;
             let Progress::Running { failures, since } = self.dispatcher.progress(instance) else {
@@ -171,6 +170,26 @@ impl<'a> Sampler<'a> {
             let fails = self.fails(instance, draw, running.failure, failures);
             row[2 * instance.index()] = Offset::ZERO;
             self.expect_end(instance, end, fails, self.plan.timeout(instance).map(|it| since + it));
+        }
+    }
+
+    /// In short loops, so that the processor waits for many lines of a table at once.
+    fn draw_firsts(&mut self) {
+        self.imperilled.clear();
+        for &instance in &self.prompt {
+            let (odds, draw) = (self.tables.odds[instance.index()], self.attempt_draw(instance, 0));
+            if draw.share() < odds.first_failure || odds.hazard != 0 {
+                self.imperilled.push(instance);
+            }
+            self.firsts[instance.index()] = self.score(instance, 0, draw.duration_level());
+        }
+        for &instance in &self.prompt {
+            let first = &mut self.firsts[instance.index()];
+            *first = self.tables.durations[instance.index()].at(*first);
+        }
+        for &instance in &self.imperilled {
+            let (length, fails) = self.attempt(instance, 0);
+            self.firsts[instance.index()] = length.copysign(if fails { -1.0 } else { 1.0 });
         }
     }
 
@@ -211,8 +230,11 @@ impl<'a> Sampler<'a> {
             self.attempt(instance, failures)
         };
         let timeout = self.dispatcher.began(instance, began);
+        // Reading it would miss the cache, and only a retry can find it set.
         let start = &mut row[2 * instance.index()];
-        *start = (*start).min(Offset::new(began - self.setup.as_of));
+        if failures == 0 || *start == Offset::NEVER {
+            *start = Offset::new(began - self.setup.as_of);
+        }
         self.expect_end(instance, began + seconds(length), fails, timeout);
     }
 
