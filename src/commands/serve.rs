@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::Args;
-use landfall_engine::{Engine, EngineError, Refusal, Service, Slots};
+use landfall_engine::{Engine, EngineError, Refusal, Service, Slots, give_back_large_blocks};
 use landfall_monitor::{Monitor, Watcher};
 use landfall_scheduler::time::Millis;
 use prometheus::Registry;
@@ -42,6 +42,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
+    give_back_large_blocks();
     tokio::runtime::Runtime::new()?.block_on(serve(arguments, None, |_, _| async {}))
 }
 

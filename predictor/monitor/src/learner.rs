@@ -105,7 +105,7 @@ impl Learner {
                 let mut names: Vec<&str> = used.map(|it| it.name.as_str()).collect();
                 // A script names no connection, but its pool usually stands for one.
                 if names.is_empty() {
-                    names.extend(task.pools.keys().map(String::as_str));
+                    names.extend(task.pool_names());
                 }
                 let key = self.models.task(&workflow.name, &task.name);
                 self.models.connect(key, names);

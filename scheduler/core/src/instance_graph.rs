@@ -158,7 +158,7 @@ impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
 
     fn spec(&mut self, run: &PlannedRun, task: &Task) -> InstanceSpec {
         // An older release may name a pool that has been removed since. It no longer limits.
-        let pools = task.pools.iter().filter_map(|(name, &slots)| Some((self.pool(name)?, slots)));
+        let pools = task.pools.iter().filter_map(|(name, slots)| Some((self.pool(name)?, *slots)));
         let promise = task.sla.filter(|_| run.settings.backfill.is_none()).map(|sla| Promise {
             deadline: deadline(sla.due, &run.tick, run.workflow.timetable.zone()),
             importance: sla.importance,

@@ -53,8 +53,8 @@ pub struct Task {
     pub owner: Option<String>,
     pub needs: Vec<Need>,
     pub when: When,
-    /// Slots by pool name.
-    pub pools: BTreeMap<String, u32>,
+    /// Each pool's name and the slots taken there, in order of the names.
+    pub pools: Vec<(String, u32)>,
     pub queue: String,
     /// Higher goes first.
     pub priority: i32,
@@ -162,6 +162,10 @@ pub enum Rerun {
 }
 
 impl Task {
+    pub fn pool_names(&self) -> impl Iterator<Item = &str> {
+        self.pools.iter().map(|(name, _)| name.as_str())
+    }
+
     /// A task with every setting at its default.
     pub fn named(name: impl Into<String>) -> Self {
         Self {
@@ -169,7 +173,7 @@ impl Task {
             owner: None,
             needs: Vec::new(),
             when: When::default(),
-            pools: BTreeMap::new(),
+            pools: Vec::new(),
             queue: DEFAULT_QUEUE.to_owned(),
             priority: 0,
             retry: Retry::default(),

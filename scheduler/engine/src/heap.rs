@@ -12,3 +12,14 @@ pub fn giving_back_memory<T>(work: impl FnOnce() -> T) -> T {
     }
     result
 }
+
+/// From now on, each large block goes back as soon as it is freed. glibc would raise its threshold to
+/// the largest block so far, and then leave a forecast's tables as holes among lasting ones.
+#[cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "nix has no wrapper for mallopt"))]
+pub fn give_back_large_blocks() {
+    // SAFETY: it takes no pointer, and holds the allocator's lock.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        nix::libc::mallopt(nix::libc::M_MMAP_THRESHOLD, 128 << 10);
+    }
+}

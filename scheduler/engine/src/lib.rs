@@ -32,7 +32,7 @@ pub use command::{
 pub use engine::Engine;
 pub use error::{EngineError, Refusal};
 pub use health::{Health, Role};
-pub use heap::giving_back_memory;
+pub use heap::{give_back_large_blocks, giving_back_memory};
 pub use host::host_name;
 pub use notice::{AttemptNotice, Notice, Pulse};
 pub use queries::{LogPage, SlotUse, Status, WorkflowStatus};

@@ -46,7 +46,7 @@ impl<'a> Night<'a> {
                 Need::OtherRuns { .. } => format!("{}/{}", other.name, needed.name),
             });
         }
-        let (pool, length) = (task.pools.keys().next(), self.length(workflow, task));
+        let (pool, length) = (task.pools.first().map(|it| &it.0), self.length(workflow, task));
         let slot = pool.and_then(|pool| self.slots.get_mut(pool.as_str())?.iter_mut().min());
         let start = slot.as_ref().map_or(ready, |free| ready.max(**free));
         let end = start + length;

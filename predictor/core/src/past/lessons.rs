@@ -127,7 +127,7 @@ impl<'a> Readiness<'a> {
             let mut ready = |position: usize| {
                 let task = &workflow.definition.tasks[position];
                 let start = first_attempt(instance(position)?)?.started_at;
-                let pools = task.pools.keys().filter_map(|pool| self.freed.get(pool.as_str()));
+                let pools = task.pool_names().filter_map(|pool| self.freed.get(pool));
                 let slots = pools.chain([&places_freed]).filter_map(|freed| {
                     freed[..freed.partition_point(|&at| at <= start)].last().copied()
                 });
@@ -194,7 +194,7 @@ fn freed<'a>(history: &History, project: &Matching<'a>) -> HashMap<&'a str, Vec<
     let mut changes = HashMap::<&str, Vec<(Moment, i64)>>::new();
     for instance in &history.instances {
         let Some((_, task)) = project.task(instance.task) else { continue };
-        for (pool, &slots) in &task.pools {
+        for &(ref pool, slots) in &task.pools {
             let changes = changes.entry(pool).or_default();
             for attempt in instance.attempts.iter().filter(|attempt| attempt.timed) {
                 changes.push((attempt.started_at, slots.into()));

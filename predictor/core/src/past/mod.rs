@@ -87,7 +87,7 @@ impl<'a> Past<'a> {
                 Some((workflow, task)) => {
                     let key = models.task(&workflow.name, &task.name);
                     // A pool usually stands for a database, and is all that definitions show of one.
-                    models.connect(key, task.pools.keys().map(String::as_str));
+                    models.connect(key, task.pool_names());
                     key
                 }
                 None => models.task(&history.workflows[task.workflow as usize], &task.name),

@@ -162,7 +162,7 @@ pub fn due_within(minutes: i64, task: Task) -> Task {
 }
 
 pub fn pooled(task: Task) -> Task {
-    Task { pools: BTreeMap::from([("db".to_owned(), 1)]), ..task }
+    Task { pools: vec![("db".to_owned(), 1)], ..task }
 }
 
 pub fn workflow(name: &str, schedule: &str, tasks: Vec<Task>) -> Workflow {

@@ -120,7 +120,7 @@ impl Task {
             name: task.name.clone(),
             owner: task.owner.clone(),
             needs: needs.collect(),
-            pools: task.pools.clone(),
+            pools: task.pools.iter().cloned().collect(),
             queue: task.queue.clone(),
             priority: task.priority,
             retries: task.retry.retries,

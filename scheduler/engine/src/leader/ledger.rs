@@ -376,7 +376,7 @@ pub(crate) fn fresh_instances(run: &Run, version: &Version) -> Vec<Instance> {
         position,
         owner: task.owner.clone(),
         upstream: task.needs.iter().map(|need| name_of(need, workflow)).collect(),
-        pool: task.pools.keys().next().cloned(),
+        pool: task.pool_names().next().map(str::to_owned),
         deadline: (task.sla.filter(|_| run.origin != Origin::Backfill))
             .map(|sla| deadline(sla.due, &run.period(), workflow.timetable.zone())),
         state: InstanceState::Waiting,

@@ -99,10 +99,10 @@ impl Shelf {
             Some(loaded) => loaded,
             None => {
                 let release = self.store.release(key).await?;
-                Arc::new(
-                    self.read(release.ok_or_else(|| Refusal::no("release", key))?, &renames)
-                        .await?,
-                )
+                let release = release.ok_or_else(|| Refusal::no("release", key))?;
+                let read = self.read(release, &renames).await?;
+                // A large project outlasts the patience, and then another may have read it too.
+                shared().unwrap_or_else(|| Arc::new(read))
             }
         };
         if !loaded.project.settings.sources.is_empty()

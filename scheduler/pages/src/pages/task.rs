@@ -78,7 +78,7 @@ async fn durations(visit: &Visit, (workflow, task): Name<'_>) -> Result<Section>
 }
 
 fn settings(task: &Task, kind: Option<&str>) -> Facts {
-    let pools = task.pools.iter().map(|(name, &slots)| match slots {
+    let pools = task.pools.iter().map(|(name, slots)| match slots {
         1 => name.clone(),
         _ => format!("{name} ({slots} slots)"),
     });

@@ -114,7 +114,7 @@ fn assemble(shared: Shared, drafts: Vec<Draft>, report: &Report) -> Project {
             broken.push(BrokenFile { file, workflow: workflow.name, errors: report.errors_of(id) });
             continue;
         }
-        let mut tasks = BTreeMap::new();
+        let mut tasks = Vec::new();
         workflow.tasks.reserve_exact(drafted.len());
         for mut drafted in drafted {
             drafted.task.needs.shrink_to_fit();
@@ -122,6 +122,8 @@ fn assemble(shared: Shared, drafts: Vec<Draft>, report: &Report) -> Project {
             workflow.tasks.push(drafted.task);
         }
         let schedule_at = (schedule_place.line, schedule_place.column);
+        // Built at once, a map has full nodes. Insertions would leave them half empty.
+        let tasks = BTreeMap::from_iter(tasks);
         let own = WorkflowDetails { file, description, tasks, schedule_at };
         details.insert(workflow.name.clone(), own);
         workflows.insert(workflow.name.clone(), Arc::new(workflow));

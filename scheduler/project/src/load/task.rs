@@ -139,7 +139,7 @@ pub(super) fn read_pools(
     node: Option<&Node>,
     shared: &Shared,
     report: &Report,
-) -> BTreeMap<String, u32> {
+) -> Vec<(String, u32)> {
     let mut pools = BTreeMap::new();
     let mut take = |name: &str, place: Place, slots: u32| {
         let size = shared.find("pool", &shared.pools, (name, place), report);
@@ -164,6 +164,8 @@ pub(super) fn read_pools(
             take(&name, item.place, 1);
         }
     }
+    let mut pools = Vec::from_iter(pools);
+    pools.shrink_to_fit();
     pools
 }
 

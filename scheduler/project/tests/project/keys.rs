@@ -73,7 +73,7 @@ tasks:
         owner: Some("bi".into()),
         needs: vec![Need::SameRun { task: 0 }, last_week],
         when: When::AllDone,
-        pools: [("db".into(), 2), ("cluster".into(), 1)].into(),
+        pools: vec![("cluster".into(), 1), ("db".into(), 2)],
         queue: "cpu".into(),
         priority: -3,
         retry: Retry {
