@@ -46,8 +46,8 @@ impl<'a> Night<'a> {
                 Need::OtherRuns { .. } => format!("{}/{}", other.name, needed.name),
             });
         }
-        let (pool, length) = (task.pools.first().map(|it| &it.0), self.length(workflow, task));
-        let slot = pool.and_then(|pool| self.slots.get_mut(pool.as_str())?.iter_mut().min());
+        let (pool, length) = (task.pool_names().next(), self.length(workflow, task));
+        let slot = pool.and_then(|pool| self.slots.get_mut(pool)?.iter_mut().min());
         let start = slot.as_ref().map_or(ready, |free| ready.max(**free));
         let end = start + length;
         slot.into_iter().for_each(|free| *free = end);
@@ -65,7 +65,7 @@ impl<'a> Night<'a> {
             timed: true,
             status: PastStatus::Success,
             upstream,
-            pool: pool.cloned(),
+            pool: pool.map(str::to_owned),
             deadline: task.sla.map(|sla| deadline(sla.due, &tick, zone)),
             features: BTreeMap::new(),
             peak_memory: None,
