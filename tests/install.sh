@@ -11,8 +11,11 @@ archive=$(deploy/archive.sh "$scratch")
 unpacked=${archive%.tar.gz}
 repository=$(git rev-parse --path-format=absolute --git-common-dir) commit=$(git rev-parse HEAD)
 built=$(realpath "${CARGO_TARGET_DIR:-target}")
-# Otherwise Cargo takes the crates that were built here for those of the clone.
-cargo clean --quiet --release --workspace
+# Cargo takes the crates that were built here for those of the clone, and the other way round.
+manifest=$PWD/Cargo.toml
+forget() { cargo clean --quiet --release --workspace --manifest-path "$manifest"; }
+forget
+trap 'forget; rm -rf "$scratch"' EXIT
 cd "$scratch"
 cargo install --locked --git "file://$repository" --rev "$commit" --root installed --target-dir "$built" landfall
 
