@@ -25,10 +25,11 @@ pub struct LiveForecast {
 pub fn fetch(client: &Client) -> Result<LiveForecast, Failure> {
     let status: Status = client.get(&["status"])?;
     for source in status.sources.iter().filter(|it| it.stale) {
-        let (name, heard) = (&source.name, source.heard_at.as_deref().unwrap_or("never"));
-        eprintln!(
-            "warning: the source `{name}` is stale (last heard: {heard}), and so is its forecast"
-        );
+        let state = match &source.heard_at {
+            Some(at) => format!("is stale (last heard: {at}), and so is its forecast"),
+            None => "has not been heard yet, so its forecast is incomplete".to_owned(),
+        };
+        eprintln!("warning: the source `{}` {state}", source.name);
     }
     let zone = TimeZone::get(&status.timezone)?;
     let query = ForecastQuery { with_failed: Some(true), ..ForecastQuery::default() };

@@ -46,8 +46,8 @@ fn describe(status: &Status) -> String {
         let heard = source
             .heard_at
             .as_deref()
-            .map_or("never heard".to_owned(), |at| format!("heard at {}", time(at)));
-        let stale = if source.stale { "STALE, " } else { "" };
+            .map_or("not heard yet".to_owned(), |at| format!("heard at {}", time(at)));
+        let stale = if source.stale && source.heard_at.is_some() { "STALE, " } else { "" };
         let state = format!("{stale}{}, {heard}", counted(source.workflows, "workflow"));
         let lines =
             [state].into_iter().chain(source.problem.clone()).chain(source.warnings.clone());

@@ -155,6 +155,8 @@ fn a_wrong_address_or_login_is_named_and_no_password_is_shown() {
         node.finds("sources", |it| it["problem"].as_str().is_some_and(|it| it.contains(words)));
     };
     says("UNSET_PASSWORD is not set");
+    assert!(node.output("status").contains("airflow: 0 workflows, not heard yet"));
+    assert!(node.run("forecast").stderr.contains("`airflow` has not been heard yet"));
     let right = settings(&airflow.url, "SHOP_PASSWORD");
     node.sandbox.write("landfall.yaml", right.replace("user: landfall", "user: nobody"));
     says("did not let `nobody` log in: HTTP 401");
