@@ -2,7 +2,7 @@
 //!
 //! Each case splices an example with pieces of itself and with awkward words. For a longer hunt:
 //!
-//!     PROPTEST_CASES=100000 LANDFALL_TEST_SEED=2 cargo test --workspace --test fuzz
+//!     PROPTEST_CASES=20000 LANDFALL_TEST_SEED=2 cargo test --workspace --test fuzz
 
 use std::path::Path;
 use std::sync::LazyLock;
