@@ -153,7 +153,7 @@ impl Api {
         self.project().map_or(TimeZone::UTC, |project| project.definitions.timezone.clone())
     }
 
-    /// Knows every secret that this node does.
+    /// Knows this node's own secrets and the connections' passwords, but not the secrets of tasks.
     pub fn masker(&self) -> Masker {
         let (settings, project) = (self.engine().settings(), self.project());
         let mut masker = settings.masker.clone();
