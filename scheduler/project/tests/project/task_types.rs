@@ -18,6 +18,7 @@ fn manual() -> Project {
         include_str!("../../../../docs/tasks.md"),
         include_str!("../../../../docs/hadoop.md"),
         include_str!("../../../../docs/sync.md"),
+        include_str!("../../../../docs/sync-stores.md"),
         include_str!("../../../../docs/binlog.md"),
     ];
     let lines = pages.into_iter().flat_map(examples).flat_map(str::lines);
