@@ -15,6 +15,7 @@ mod node_file;
 mod prediction_text;
 mod project_folder;
 mod release_source;
+mod run_parameters;
 mod scaffold;
 mod scene_arguments;
 mod service_log;

@@ -19,6 +19,7 @@ use tokio::time::timeout;
 
 use crate::failure::{BadInput, Failure};
 use crate::project_folder::refusal;
+use crate::run_parameters::RunParameters;
 use crate::service_options::{Database, StopSignals, failure};
 
 /// A line that never ends is shown in pieces of this many bytes.
@@ -38,9 +39,8 @@ pub struct Arguments {
     /// The business date [default: that of the latest tick, or today]
     #[arg(long, value_name = "DATE", value_parser = parse_date)]
     ds: Option<Date>,
-    /// Set one of the tasks' params
-    #[arg(long = "param", value_name = "NAME=VALUE", value_parser = super::test::assignment)]
-    params: Vec<(String, String)>,
+    #[command(flatten)]
+    params: RunParameters,
     #[command(flatten)]
     database: Database,
 }
@@ -82,7 +82,7 @@ async fn execute(arguments: Arguments, sources: Sources) -> Result<(), Failure> 
     (settings.slots, settings.mode) = (slots, Mode::Foreground);
     let service = Service::start(settings, Some(&sources)).await.map_err(failure)?;
     drop(sources);
-    let trigger = Trigger { workflow, ds, params: params.into_iter().collect(), alone: true };
+    let trigger = Trigger { workflow, ds, params: params.into_map(), alone: true };
     let ended = tokio::select! {
         ended = follow(&service, trigger, &mut signals) => ended,
         () = service.failed() => Err(anyhow!("the scheduler has stopped").into()),

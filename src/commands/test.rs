@@ -27,6 +27,7 @@ use super::remote::test_run;
 use crate::client::Remote;
 use crate::failure::{BadInput, Failure};
 use crate::project_folder::{counted, refusal};
+use crate::run_parameters::assignment;
 use crate::time_arguments::moment;
 
 #[derive(Args)]
@@ -121,11 +122,6 @@ fn run_on_worker(
     };
     let remote = Remote::new(Some(arguments.directory.clone()), arguments.url.clone());
     test_run::follow(&remote.connect()?, &test)
-}
-
-pub(super) fn assignment(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("it needs a name, `=` and a value")?;
-    Ok((name.to_owned(), value.to_owned()))
 }
 
 fn attempt(arguments: &Arguments, project: &Project, files: &Path) -> Result<Attempt, Failure> {

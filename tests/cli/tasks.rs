@@ -2,11 +2,15 @@
 
 mod awkward;
 pub mod binlog;
+mod copy_guards;
 mod email;
 mod files;
 mod hadoop;
 mod hive;
+mod late_rows;
+mod late_rows_at_random;
 mod processes;
+mod series;
 mod shell;
 mod sql;
 pub mod stand_ins;

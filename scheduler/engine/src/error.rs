@@ -51,7 +51,7 @@ pub enum Refusal {
     /// It is past a stated limit.
     #[error("{0}")]
     TooLarge(String),
-    /// These tasks, as `workflow/task`, say `rerun: confirm`.
+    /// These tasks, as `workflow/task`, say `rerun: confirm` or would append rows twice.
     #[error("confirm that these tasks may be repeated, or run for a past date: {}", .0.join(", "))]
     NeedsConfirmation(Vec<String>),
     /// `landfall.yaml`, or the workflow to test, is invalid.

@@ -3,18 +3,19 @@
 use std::io;
 
 use landfall_connections::Masker;
-use landfall_sync::{Context, Replication, Transfer};
+use landfall_sync::{Context, Replication, Summary};
 use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::runner::THIS_PROGRAM;
+use crate::tasks::Process;
 use crate::tasks::email::EmailJob;
 use crate::tasks::hive::HiveJob;
 use crate::tasks::http::HttpJob;
 use crate::tasks::program::ProgramJob;
 use crate::tasks::sql::SqlJob;
+use crate::tasks::sync::{SyncJob, fill_report};
 use crate::tasks::wait::WaitJob;
-use crate::tasks::{Process, sync};
 use crate::{Ended, Outcome, Outputs, Preview, Wait};
 
 /// In bytes. It leaves room for the largest preview with every character escaped.
@@ -24,7 +25,7 @@ pub(crate) const LARGEST_REPORT: usize = 16 << 20;
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Job {
     Sql(Box<SqlJob>),
-    Sync(Box<Transfer>),
+    Sync(Box<SyncJob>),
     Binlog(Box<Replication>),
     Hive(Box<HiveJob>),
     Program(Box<ProgramJob>),
@@ -40,21 +41,20 @@ pub(crate) struct Report {
     pub preview: Option<Preview>,
     pub rows: Option<u64>,
     pub mark: Option<String>,
+    /// The mark counts however the process ends, since its work may be committed.
+    pub is_mark_saved: bool,
     pub wait: Option<Wait>,
 }
 
 /// The whole of the child process that the [`crate::Runner`] starts for a built-in task.
 pub fn run_built_in() -> io::Result<()> {
-    let path =
-        std::env::var_os("LANDFALL_OUTPUT").ok_or(io::Error::other("no runner started it"))?;
     let job: Job = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let report = runtime.block_on(job.run_until_terminated());
     // A look-up of a host's name may still be waiting.
     runtime.shutdown_background();
     let report = report?;
-    std::fs::write(path, serde_json::to_vec(&report)?)
-        .map_err(|cause| io::Error::other(format!("cannot hand the result back: {cause}")))?;
+    report.write()?;
     report.failure.map_or(Ok(()), |reason| Err(io::Error::other(reason)))
 }
 
@@ -72,9 +72,11 @@ impl Job {
     async fn run(&self, context: &Context, report: &mut Report) -> Result<(), String> {
         match self {
             Self::Sql(job) => job.run(context, report).await,
-            Self::Sync(job) => sync::reporting(report, async |it| job.run(context, it).await).await,
+            Self::Sync(job) => job.run(context, report).await,
             Self::Binlog(job) => {
-                sync::reporting(report, async |it| job.run(context, it).await).await
+                let mut summary = Summary::default();
+                let copied = job.run(context, &mut summary).await;
+                fill_report(report, summary, copied)
             }
             Self::Hive(job) => job.run(context, report).await,
             Self::Program(job) => job.run(context, report).await,
@@ -109,6 +111,19 @@ impl Job {
 }
 
 impl Report {
+    fn write(&self) -> io::Result<()> {
+        let path =
+            std::env::var_os("LANDFALL_OUTPUT").ok_or(io::Error::other("no runner started it"))?;
+        std::fs::write(path, serde_json::to_vec(self)?)
+            .map_err(|cause| io::Error::other(format!("cannot hand the result back: {cause}")))
+    }
+
+    /// Hands a mark back now, in case the process is killed before its end.
+    pub fn save_mark(&mut self, mark: String) -> Result<(), String> {
+        (self.mark, self.is_mark_saved) = (Some(mark), true);
+        self.write().map_err(|error| error.to_string())
+    }
+
     /// The amounts that it moved, which are also its outputs `rows` and `bytes`.
     pub fn count(&mut self, rows: Option<u64>, bytes: Option<u64>) {
         self.rows = rows.or(self.rows);
@@ -130,7 +145,7 @@ impl Report {
             _ => {}
         }
         self.preview.iter_mut().for_each(|preview| preview.mask(masker));
-        if matches!(ended.outcome, Outcome::Succeeded | Outcome::Failed) {
+        if self.is_mark_saved || matches!(ended.outcome, Outcome::Succeeded | Outcome::Failed) {
             (ended.mark, ended.wait) = (self.mark, self.wait);
         }
         (ended.preview, ended.rows) = (self.preview, self.rows);

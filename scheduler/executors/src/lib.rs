@@ -44,7 +44,7 @@ pub use tasks::python::PythonTask;
 pub use tasks::shell::ShellTask;
 pub use tasks::spark::SparkTask;
 pub use tasks::sql::SqlTask;
-pub use tasks::sync::SyncTask;
+pub use tasks::sync::{FULL_REFRESH, SyncTask};
 pub use tasks::wait::WaitTask;
 pub use uses::{Access, ConnectionUse, Program, Rehearsable, TableUse, Uses};
 pub use validation::{Problem, Surroundings};

@@ -23,6 +23,8 @@ pub struct Uses {
     /// Scripts that it would run from its release, which does not have them.
     pub absent_scripts: Vec<String>,
     pub secrets: Vec<SecretSource>,
+    /// Whether a rerun after a success would add its rows a second time.
+    pub repeats_rows: bool,
     pub joins: u32,
     pub aggregates: u32,
     /// It changes when the action, its `params` or a file of the project that it names does.

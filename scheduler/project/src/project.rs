@@ -50,6 +50,8 @@ pub struct TaskDetails {
     /// In bytes.
     pub memory_limit: Option<u64>,
     pub uses: Uses,
+    /// Whether its `rerun` is written down, and not the default.
+    pub has_own_rerun: bool,
     pub description: Option<String>,
 }
 

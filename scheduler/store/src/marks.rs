@@ -6,6 +6,9 @@ use sqlx::AnyConnection;
 use crate::statement::insert;
 use crate::{Rename, Result, RunKey, Store};
 
+/// How many of a task's marks keep their `details`.
+const DETAILED_MARKS: i64 = 100;
+
 record! {
     pub struct Mark {
         /// Empty for a test run.
@@ -13,7 +16,8 @@ record! {
         pub task: String,
         pub tick: Moment,
         pub run: RunKey,
-        /// Only the task's type can read it.
+        /// Only the task's type can read it. A JSON object's member `details` is for what later
+        /// runs need and reruns do not, and is removed once the mark is long superseded.
         pub body: String,
     }
 }
@@ -41,7 +45,21 @@ impl Store {
 
 pub(crate) async fn put(connection: &mut AnyConnection, mark: &Mark) -> Result<u64> {
     let update = "ON CONFLICT (workflow, task, tick, run) DO UPDATE SET body = excluded.body";
+    let text = "FROM marks WHERE workflow = $1 AND task = $2
+                ORDER BY tick DESC, run DESC LIMIT 1 OFFSET $3";
+    let query = sql!(text, &mark.workflow, &mark.task, DETAILED_MARKS - 1).selecting::<Mark>();
+    let superseded = query.first(&mut *connection).await?.and_then(without_details);
+    if let Some(old) = superseded.filter(|old| old.run != mark.run) {
+        insert(connection, "marks", &[old], update).await?;
+    }
     insert(connection, "marks", std::slice::from_ref(mark), update).await
+}
+
+/// `None` if it has none to lose.
+fn without_details(mark: Mark) -> Option<Mark> {
+    let mut body: serde_json::Map<_, _> = serde_json::from_str(&mark.body).ok()?;
+    body.remove("details").filter(|details| !details.is_null())?;
+    Some(Mark { body: serde_json::Value::from(body).to_string(), ..mark })
 }
 
 /// Marks that an earlier holder of the new name has left give way.

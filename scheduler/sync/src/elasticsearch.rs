@@ -131,6 +131,25 @@ pub async fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<'_>> {
     Ok(Reading { columns, work: work.boxed_local() })
 }
 
+/// Whether any document is among those that a `replace` would remove.
+pub async fn has_documents(sink: &Sink) -> Result<bool> {
+    let (web, name) = (Web::of(&sink.target)?, escape(sink.name.trim()));
+    let found = indexes(&web, &sink.name).await?;
+    if found.is_empty() {
+        return Ok(false);
+    }
+    let mapped = fields(&found);
+    let terms = sink
+        .partition
+        .iter()
+        .map(|(name, value)| Ok((exact_field(name, mapped.get(name).copied())?, value.clone())));
+    let scope = json!({"query": query(sink.filter.as_ref(), &terms.collect::<Result<_>>()?)});
+    let _: Value = web.ask(web.request(Method::POST, &format!("/{name}/_refresh"))).await?;
+    let answer: Value =
+        web.ask(web.request(Method::POST, &format!("/{name}/_count")).json(&scope)).await?;
+    Ok(answer["count"] != 0)
+}
+
 pub struct IndexWriter<'a> {
     sink: &'a Sink,
     web: Web,

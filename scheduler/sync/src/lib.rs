@@ -11,6 +11,7 @@ mod elasticsearch;
 pub mod files;
 mod hbase;
 pub mod hive;
+mod incremental;
 mod reach;
 mod row;
 mod target;
@@ -20,11 +21,12 @@ pub mod yarn;
 
 pub use binlog::{Replication, Variables};
 pub use context::{Context, Memory};
+pub use incremental::Incremental;
 pub use reach::{Refusal, reach};
 pub use row::{Cell, Column, Row, Type};
 pub use target::Target;
 pub use transfer::{
-    BadRow, Identity, Incremental, Limits, Mode, Sink, Source, Summary, Transfer, shard_names,
+    BadRow, Hooks, Identity, Limits, Mode, Sink, Source, Summary, Transfer, shard_names,
 };
 
 /// An error is the reason that its attempt gives for failing.

@@ -14,6 +14,7 @@ use crate::client::Remote;
 use crate::client::output::{Limit, optional_time, time};
 use crate::failure::Failure;
 use crate::forecast_table::printable;
+use crate::run_parameters::RunParameters;
 
 const FAILURE_POLL: Duration = Duration::from_secs(5);
 const LONGEST_POLL: Duration = Duration::from_secs(2);
@@ -50,9 +51,8 @@ pub struct Trigger {
     /// The business date [default: that of the latest tick]
     #[arg(long, value_name = "DATE")]
     ds: Option<String>,
-    /// Set one of the tasks' params; may be repeated
-    #[arg(long = "param", value_name = "NAME=VALUE", value_parser = assignment)]
-    params: Vec<(String, String)>,
+    #[command(flatten)]
+    params: RunParameters,
     /// Ignore dependencies on other runs, and a pause
     #[arg(long)]
     alone: bool,
@@ -84,7 +84,7 @@ pub fn list(arguments: List) -> Result<(), Failure> {
 
 pub fn trigger(arguments: Trigger) -> Result<(), Failure> {
     let Trigger { workflow, ds, params, alone, wait, remote } = arguments;
-    let trigger = wire::Trigger { ds, params: params.into_iter().collect(), alone };
+    let trigger = wire::Trigger { ds, params: params.into_map(), alone };
     let client = remote.connect()?;
     let mut run: Run = client.post(&["workflows", &workflow, "runs"], &trigger)?;
     let (id, mut pause) = (run.id.to_string(), Duration::from_millis(25));
@@ -116,9 +116,4 @@ pub fn trigger(arguments: Trigger) -> Result<(), Failure> {
         return Err(anyhow!("run {id} did not succeed; see `landfall attempts --run {id}`").into());
     }
     Ok(())
-}
-
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
-    Ok((name.to_owned(), value.to_owned()))
 }

@@ -5,7 +5,11 @@ use landfall_store::{AttemptStatus, InstanceState};
 
 use super::night::*;
 
-on_both!(an_old_run_replays_its_own_range, a_wait_holds_no_slot_and_becomes_one_attempt);
+on_both!(
+    an_old_run_replays_its_own_range,
+    a_clear_asks_before_it_appends_rows_again,
+    a_wait_holds_no_slot_and_becomes_one_attempt
+);
 
 const SETTINGS: &str = "connections: {shop: {url: 'sqlite:../shop.db'}}";
 const ORDERS: &str = "name: orders
@@ -70,4 +74,42 @@ async fn a_wait_holds_no_slot_and_becomes_one_attempt(database: Database) {
     );
     assert!(hopeless.message.as_ref().unwrap().starts_with("gave up after 1s: there is no file"));
     assert!(feed.started_at < failed_at);
+}
+
+const APPENDS: &str = "name: orders
+tasks:
+  order:
+    sql:
+      connection: shop
+      query: CREATE TABLE IF NOT EXISTS t AS SELECT 1 AS id; CREATE TABLE IF NOT EXISTS copy (id)
+  append:
+    needs: order
+    sync: {from: {connection: shop, table: t}, to: {connection: shop, table: copy}}";
+
+async fn a_clear_asks_before_it_appends_rows_again(database: Database) {
+    let night = Night::begin(database, 2, SETTINGS, &[APPENDS]).await;
+    let run = night.trigger("orders").await;
+    night.all_ended().await;
+    let clear = Clear::of(Runs::One(run));
+    let refusal = night.refusal(admin(), Command::Clear(clear.clone())).await.to_string();
+    assert!(refusal.contains("orders/append (it has appended its rows"), "{refusal}");
+    night.order(Command::Clear(Clear { confirm: true, ..clear })).await;
+    night.all_ended().await;
+    assert_eq!(night.attempts(run).await.len(), 4);
+}
+
+#[test]
+fn a_full_refresh_is_asked_for_by_the_name_of_its_task() {
+    let incremental = APPENDS.replace("table: copy}", "table: copy}, incremental: {column: id}");
+    let project = Folder::with(SETTINGS, &[&incremental]);
+    let run = |more: &[&str]| project.sandbox.run(&[&["run", "p", "orders"], more].concat());
+    for (more, words) in [
+        (&[][..], "rows copied to `copy`: 1"),
+        (&[], "rows copied to `copy`: 0"),
+        (&["--full-refresh", "append"], "rows copied to `copy`: 1"),
+        (&["--full-refresh", "order"], "`order` is not a `sync` task"),
+    ] {
+        let ran = run(more);
+        assert!(ran.stderr.contains(words), "{ran:?}");
+    }
 }

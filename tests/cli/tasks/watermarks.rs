@@ -117,13 +117,13 @@ async fn an_upsert_follows_changes_and_late_rows(kind: &str) {
     }});
     let first = run(databases, copy, 1, [None; 2]).await;
     let changes = "UPDATE source SET name = 'c', at = '2026-03-01 11:00:00' WHERE id = 1;
-        INSERT INTO source VALUES (3, '2026-03-01 09:56:00', 'late'), (4, '2026-03-01 09:54:00', 'too late')";
+        INSERT INTO source VALUES (3, '2026-03-01 09:56:00', 'late'), (4, '2026-03-01 09:54:00', 'later')";
     databases.rows(kind, changes).await;
     let second = run(databases, copy, 2, [None, Some(&first)]).await;
     assert_eq!(second.outputs["watermark"], "2026-03-01 11:00:00");
     assert_eq!(
         databases.rows(kind, "SELECT id, name FROM sink ORDER BY id").await,
-        ["1|c", "2|b", "3|late"]
+        ["1|c", "2|b", "3|late", "4|later"]
     );
 }
 

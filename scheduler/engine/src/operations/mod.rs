@@ -10,6 +10,7 @@ mod renames;
 mod rework;
 mod scope;
 
+use landfall_executors::{Action, FULL_REFRESH};
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{Boost, Change, Instance, Origin, Run, RunKey, RunParams};
 
@@ -182,7 +183,9 @@ fn check_params(version: &Version, params: &RunParams) -> Result<(), Refusal> {
     let tasks = (0..version.workflow.tasks.len()).filter_map(|position| version.details(position));
     let known: std::collections::BTreeSet<_> = tasks.flat_map(|task| task.params.keys()).collect();
     for (name, value) in params {
-        if !known.contains(name) {
+        if name == FULL_REFRESH {
+            check_refreshed_tasks(version, value)?;
+        } else if !known.contains(name) {
             let known: Vec<String> = known.iter().map(|it| format!("`{it}`")).collect();
             let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
             let workflow = &version.written.name;
@@ -192,6 +195,20 @@ fn check_params(version: &Version, params: &RunParams) -> Result<(), Refusal> {
         }
         if value.contains('\0') {
             return Err(Refusal::Invalid(format!("parameter `{name}` holds a NUL character")));
+        }
+    }
+    Ok(())
+}
+
+fn check_refreshed_tasks(version: &Version, tasks: &str) -> Result<(), Refusal> {
+    let workflow = &version.workflow;
+    for name in tasks.split(',') {
+        let position = workflow.tasks.iter().position(|task| task.name == name);
+        let position = position.ok_or_else(|| Refusal::no_task(&workflow.name, name))?;
+        if !version.details(position).is_some_and(|task| matches!(task.action, Action::Sync(_))) {
+            return Err(Refusal::Invalid(format!(
+                "`{name}` is not a `sync` task, so it has no full refresh"
+            )));
         }
     }
     Ok(())

@@ -17,6 +17,8 @@ use crate::{Actor, Affected, Effect, Refusal, ReleaseChoice};
 pub(super) struct Rework {
     runs: BTreeMap<RunKey, Reopening>,
     pub affected: Vec<Affected>,
+    /// The tasks, as `workflow/task`, that would append their rows a second time.
+    appending: BTreeSet<String>,
 }
 
 struct Reopening {
@@ -57,7 +59,7 @@ impl Rework {
         let mut earlier: HashMap<&str, _> =
             live.instances.iter().map(|it| (&*it.task, it)).collect();
         let (mut again, mut added) = (HashSet::new(), Vec::new());
-        for task in &workflow.tasks {
+        for (position, task) in workflow.tasks.iter().enumerate() {
             let is_own = ledger.owns_task(repeat.actor, name, task.owner.as_deref());
             let Some(instance) = earlier.remove(&*task.name) else {
                 added.push((task, if is_own { Effect::Added } else { Effect::Forbidden }));
@@ -68,6 +70,12 @@ impl Rework {
                 Rerun::Never if instance.attempts > 0 => Effect::Never,
                 _ if !is_own => Effect::Forbidden,
                 Rerun::Confirm if instance.attempts > 0 && !repeat.confirm => {
+                    Effect::NeedsConfirmation
+                }
+                _ if !repeat.confirm
+                    && ledger.appends_twice(&source, position, instance).await? =>
+                {
+                    self.appending.insert(format!("{name}/{}", task.name));
                     Effect::NeedsConfirmation
                 }
                 _ => Effect::Rerun,
@@ -191,7 +199,11 @@ impl Rework {
             let names: BTreeSet<_> = all.map(|it| format!("{}/{}", it.workflow, it.task)).collect();
             names.into_iter().collect()
         };
-        let (forbidden, unconfirmed) = (with(Effect::Forbidden), with(Effect::NeedsConfirmation));
+        let (forbidden, mut unconfirmed) =
+            (with(Effect::Forbidden), with(Effect::NeedsConfirmation));
+        for task in unconfirmed.iter_mut().filter(|task| self.appending.contains(*task)) {
+            task.push_str(" (it has appended its rows, and would append them a second time)");
+        }
         if let Some(first) = forbidden.first() {
             let more = match forbidden.len() {
                 1 => String::new(),
@@ -206,6 +218,26 @@ impl Rework {
 }
 
 impl Ledger {
+    /// Whether a task that appends all of its source has succeeded in this run, even if it was
+    /// marked otherwise since. A `rerun` of its own decides in place of this.
+    async fn appends_twice(
+        &self,
+        source: &Source,
+        position: usize,
+        instance: &Instance,
+    ) -> Result<bool> {
+        let details = source.version.details(position);
+        if instance.attempts == 0
+            || !details.is_some_and(|task| task.uses.repeats_rows && !task.has_own_rerun)
+        {
+            return Ok(false);
+        }
+        let marks =
+            self.store().marks(&source.version.workflow.name, &instance.task, instance.run).await?;
+        Ok(instance.state == InstanceState::Success
+            || marks.iter().any(|mark| mark.run == instance.run))
+    }
+
     /// `original` is the release of the run, if there is one.
     pub(super) async fn source(
         &self,

@@ -63,7 +63,7 @@ impl TaskType for HiveTask {
                 review.report(&["settings", name], message, None);
             }
         }
-        self.check.iter().for_each(|condition| check::review(condition, review));
+        self.check.iter().for_each(|condition| check::review(condition, &[], review));
     }
 
     fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Process, String> {

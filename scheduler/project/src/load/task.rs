@@ -83,6 +83,7 @@ impl TaskDraft {
             probes: keys.probes,
             memory_limit: keys.memory_limit.map(|size| size.0),
             uses: Default::default(),
+            has_own_rerun: keys.rerun.is_some(),
             description,
         });
         Self {

@@ -12,6 +12,7 @@ on_both!(
     a_log_is_read_from_any_offset,
     a_release_names_its_files_by_content,
     a_cursor_never_moves_back,
+    only_recent_marks_keep_their_details,
 );
 
 async fn runs_and_instances_are_filtered_and_paged(bench: Bench) {
@@ -110,4 +111,16 @@ async fn a_cursor_never_moves_back(bench: Bench) {
     bench.commit([4, 6].map(|id| Change::AddRun(run(id), Vec::new()))).await;
     assert_eq!(bench.store.workflow_states().await.unwrap()[0].cursor, Moment(5));
     assert_eq!(bench.store.ticks_past_cursors().await.unwrap(), [("orders".into(), Moment(6))]);
+}
+
+async fn only_recent_marks_keep_their_details(bench: Bench) {
+    let body = r#"{"details":[1],"to":0.1}"#;
+    let mark = |id| {
+        let (workflow, task) = ("orders".to_owned(), "copy".to_owned());
+        Mark { workflow, task, tick: Moment(id), run: RunKey(id), body: body.to_owned() }
+    };
+    bench.commit((1..=101).map(mark).map(Change::PutMark)).await;
+    let marks = bench.store.marks("orders", "copy", RunKey(1)).await.unwrap();
+    let bodies: Vec<_> = marks.iter().map(|mark| &mark.body).collect();
+    assert_eq!(bodies, [r#"{"to":0.1}"#, body, body]);
 }

@@ -1,4 +1,4 @@
-//! What a table's unique indexes, and the foreign keys that point at it, mean for writing to it.
+//! What a table's engine, its unique indexes, and the foreign keys that point at it, mean for writing to it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -53,6 +53,22 @@ impl dyn Session {
             }
         };
         Ok(self.value(&about(table, sql, self.dialect())).await?.text())
+    }
+
+    /// The engine of a MySQL table that cannot undo a write, or `VIEW`, whose tables are not known.
+    pub async fn engine_without_transactions(
+        &mut self,
+        table: &str,
+    ) -> sqlx::Result<Option<String>> {
+        if self.dialect() != Dialect::MySql {
+            return Ok(None);
+        }
+        let sql = "
+            SELECT CAST(COALESCE(engine, 'VIEW') AS CHAR) FROM information_schema.tables
+            WHERE table_name = ? AND table_schema = COALESCE(?, DATABASE()) AND (
+                engine IS NULL
+                OR engine IN (SELECT engine FROM information_schema.engines WHERE transactions = 'NO'))";
+        Ok(self.value(&about(table, sql, Dialect::MySql)).await?.text())
     }
 }
 

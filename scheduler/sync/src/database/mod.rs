@@ -5,9 +5,13 @@ mod mysql;
 mod postgres;
 pub(crate) mod reader;
 pub(crate) mod receipts;
+mod shard;
+mod snapshot;
 mod sqlite;
 mod statement;
+pub(crate) mod transactions;
 pub(crate) mod writer;
+pub(crate) mod zone;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -98,6 +102,15 @@ pub trait Session {
         let sql =
             move |values: &str| format!("DELETE FROM {table} WHERE ({names}) IN ({list}{values})");
         in_portions(self, keys, vec!["?"; from.columns.len()], sql).boxed_local()
+    }
+
+    /// Runs a statement about transactions or locks, which MySQL cannot prepare.
+    fn command<'a>(&'a mut self, sql: &'a str) -> Pending<'a, ()> {
+        async move {
+            let statement = Statement::plain(sql);
+            self.run(&statement).await?.try_for_each(async |_| Ok(())).await
+        }
+        .boxed_local()
     }
 
     /// How another session can end this one, if it would outlive this process.

@@ -70,6 +70,10 @@ impl Session for MySqlSession {
         Statement::with_values(sql, vec![schema.map_or(Cell::Null, Cell::from), table.into()])
     }
 
+    fn command<'a>(&'a mut self, sql: &'a str) -> Pending<'a, ()> {
+        self.connection.execute(AssertSqlSafe(sql)).map(|done| done.map(drop)).boxed_local()
+    }
+
     fn remote_control(&mut self) -> Pending<'_, Option<RemoteControl>> {
         const SERVER: &str = "CONCAT(@@hostname, ':', @@port)";
         async {

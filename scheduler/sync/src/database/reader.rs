@@ -4,227 +4,205 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 
 use futures_util::future::try_join_all;
-use futures_util::{FutureExt, TryStreamExt};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
+use jiff::tz::TimeZone;
 
-use super::{Conditions, Dialect, Purpose, Session, Statement, Step};
-use crate::row::{names, pick, place_of, places_of, times};
-use crate::transfer::{Outlet, Reading, Window, shard_names};
+use super::shard::{Shard, purpose};
+use super::transactions::Transaction;
+use super::zone::SessionZone;
+use super::{Session, Statement, Step, snapshot};
+use crate::incremental::{Querying, Window};
+use crate::row::{names, pick, place_of, places_of};
+use crate::transfer::{Outlet, Reading, shard_names};
 use crate::{Cell, Column, Context, Result, Source, Target, Type};
 
-struct Part {
-    /// Among the source's connections, of the one that it runs on.
-    place: usize,
-    query: Statement,
-    /// The places of the dates and times that the server is asked to spell out.
-    spelled: Vec<usize>,
+/// One of the source's connections.
+struct Server<'a> {
+    context: &'a Context,
+    source: &'a Source,
+    target: &'a Target,
+    zone: SessionZone,
+    shards: Vec<Shard<'a>>,
 }
 
+/// `zone` is that in which the user's `query` or `where` is evaluated.
 pub async fn open<'a>(
     context: &'a Context,
     source: &'a Source,
-    mut window: Option<&mut Window>,
+    window: Option<&'a Window>,
+    zone: &TimeZone,
     outlet: Outlet,
 ) -> Result<Reading<'a>> {
     let tables =
         if source.query.is_some() { vec![String::new()] } else { shard_names(&source.name)? };
-    let (mut parts, mut shape) = (VecDeque::new(), None::<(String, Vec<Column>)>);
-    let mut missing: Vec<_> = tables.iter().collect();
-    for (place, target) in source.targets.iter().enumerate() {
-        let mut session = context.sessions.open(target, purpose(source)).await?;
-        let count = parts.len();
-        for table in &tables {
+    let has_sql = source.query.is_some() || source.filter.is_some();
+    let zone = if has_sql { zone } else { &TimeZone::UTC };
+    let (mut servers, mut columns) = (Vec::new(), CommonColumns::default());
+    for target in &source.targets {
+        let zone = SessionZone::of(target.dialect()?, zone);
+        let mut server = Server { context, source, target, zone, shards: Vec::new() };
+        let mut session = server.connect().await?;
+        server.find_shards(&mut *session, &tables, &mut columns).await?;
+        if let Some(window) = window {
+            let shard_count = tables.len().max(source.targets.len());
+            server.plan_scans(&mut *session, window, &columns.columns, shard_count).await?;
+        }
+        for shard in &mut server.shards {
+            shard.plan_parts(&mut *session, &columns.columns).await?;
+        }
+        let _ = session.close().await;
+        servers.push(server);
+    }
+    let shards = || servers.iter().flat_map(|server| &server.shards);
+    if let Some(table) = tables.iter().find(|&table| shards().all(|shard| shard.table != *table)) {
+        return Err(format!("none of the source's connections has the shard `{table}`"));
+    }
+    if let Some(window) = window {
+        window.check_connections(&shards().map(Shard::name).collect())?;
+    }
+    let work = async move {
+        let parallel = source.parallel.max(1);
+        let sessions_each = (parallel / servers.len()).max(1);
+        let reads = servers.iter().map(|server| server.read(sessions_each, window, outlet.fork()));
+        stream::iter(reads).buffer_unordered(parallel).try_collect().await
+    };
+    Ok(Reading { columns: columns.columns, work: work.boxed_local() })
+}
+
+/// The columns that every shard must have, in the order of the first.
+#[derive(Default)]
+struct CommonColumns {
+    first_shard: String,
+    columns: Vec<Column>,
+}
+
+impl CommonColumns {
+    fn add(&mut self, shard: &Shard<'_>, wanted: &[String]) -> Result<()> {
+        let own = pick(&shard.known, &places_of(wanted, &shard.known, &shard.owner())?);
+        if self.columns.is_empty() {
+            (self.first_shard, self.columns) = (shard.name(), own.clone());
+        }
+        let [mut expected, mut found] = [names(&self.columns), names(&own)];
+        expected.sort();
+        found.sort();
+        if expected != found {
+            let (first, other) = (&self.first_shard, shard.name());
+            return Err(format!("the shards `{first}` and `{other}` have different columns"));
+        }
+        // What one shard's type rules out, another's may hold.
+        for column in &mut self.columns {
+            let other = own[place_of(&column.name, &own, "")?].kind;
+            column.kind = if other == column.kind { other } else { Type::Any };
+        }
+        Ok(())
+    }
+}
+
+impl Server<'_> {
+    async fn connect(&self) -> Result<Box<dyn Session>> {
+        let mut session = self.context.sessions.open(self.target, purpose(self.source)).await?;
+        self.zone.enter(&mut *session).await.map_err(|error| self.target.blame(&error))?;
+        Ok(session)
+    }
+
+    async fn find_shards(
+        &mut self,
+        session: &mut (dyn Session + 'static),
+        tables: &[String],
+        columns: &mut CommonColumns,
+    ) -> Result<()> {
+        let Self { source, target, .. } = *self;
+        for table in tables {
             let known = match &source.query {
                 Some(query) => session.describe(query).await,
                 None => session.table(table).await,
             };
             let known = known.map_err(|error| target.blame(&error))?;
-            if known.is_empty() {
-                continue;
+            if !known.is_empty() {
+                let shard = Shard::new(source, target, table, known, self.zone.clone())?;
+                columns.add(&shard, &source.columns)?;
+                self.shards.push(shard);
             }
-            missing.retain(|it| *it != table);
-            let owner =
-                if source.query.is_some() { "the query" } else { &format!("table `{table}`") };
-            let columns = pick(&known, &places_of(&source.columns, &known, owner)?);
-            let shard = Shard { source, place, target, table, owner, known: &known };
-            let (first, expected) = shape.get_or_insert_with(|| (shard.name(), columns.clone()));
-            if sorted(expected) != sorted(&columns) {
-                let other = shard.name();
-                return Err(format!("the shards `{first}` and `{other}` have different columns"));
-            }
-            // What one shard's type rules out, another's may hold.
-            for column in expected.iter_mut() {
-                let other = known[place_of(&column.name, &known, owner)?].kind;
-                column.kind = if other == column.kind { other } else { Type::Any };
-            }
-            parts.extend(shard.parts(&mut *session, expected, window.as_deref_mut()).await?);
         }
-        let _ = session.close().await;
-        if parts.len() == count {
+        if self.shards.is_empty() {
             return Err(format!("`{}` has no table `{}`", target.name, source.name));
         }
-    }
-    if let Some(table) = missing.first() {
-        return Err(format!("none of the source's connections has the shard `{table}`"));
-    }
-    let columns = shape.map(|(_, columns)| columns).unwrap_or_default();
-    let work = async move {
-        let parts = RefCell::new(parts);
-        let readers =
-            (0..source.parallel.max(1)).map(|_| read(context, source, &parts, outlet.fork()));
-        try_join_all(readers).await.map(drop)
-    };
-    Ok(Reading { columns, work: work.boxed_local() })
-}
-
-fn purpose(source: &Source) -> Purpose<'_> {
-    source.session_zone.as_deref().map_or(Purpose::Source, Purpose::Statements)
-}
-
-fn sorted(columns: &[Column]) -> Vec<String> {
-    let mut names = names(columns);
-    names.sort();
-    names
-}
-
-struct Shard<'a> {
-    source: &'a Source,
-    place: usize,
-    target: &'a Target,
-    table: &'a str,
-    owner: &'a str,
-    known: &'a [Column],
-}
-
-impl Shard<'_> {
-    fn name(&self) -> String {
-        format!("{}/{}", self.target.name, self.table)
+        Ok(())
     }
 
-    fn column(&self, name: &str) -> Result<&Column> {
-        Ok(&self.known[place_of(name, self.known, self.owner)?])
-    }
-
-    /// What to select, and the places in it of what is cast to text. The MySQL driver formats an
-    /// error, only to drop it, for each date in a packed row, which doubles the cost of a copy.
-    fn selection(&self, columns: &[Column], dialect: Dialect) -> Result<(String, Vec<usize>)> {
-        let is_packed = dialect == Dialect::MySql && purpose(self.source) == Purpose::Source;
-        let (mut items, mut spelled) = (Vec::new(), Vec::new());
-        for Column { name, .. } in columns {
-            let quoted = dialect.quote(name);
-            match self.column(name)?.kind {
-                Type::Date | Type::DateTime(_) | Type::Instant(_) if is_packed => {
-                    spelled.push(items.len());
-                    items.push(format!("CAST({quoted} AS CHAR)"));
-                }
-                _ => items.push(quoted),
-            }
-        }
-        Ok((items.join(", "), spelled))
-    }
-
-    async fn parts(
-        &self,
+    async fn plan_scans(
+        &mut self,
         session: &mut (dyn Session + 'static),
+        window: &Window,
         columns: &[Column],
-        window: Option<&mut Window>,
-    ) -> Result<Vec<Part>> {
-        let (Source { query, filter, parallel, .. }, dialect) = (self.source, session.dialect());
-        let blame = |error| self.target.blame(&error);
-        if let Some(query) = query
-            && window.is_none()
-            && *parallel <= 1
-            && self.source.columns.is_empty()
-        {
-            return Ok(vec![Part { place: self.place, query: query.clone(), spelled: Vec::new() }]);
-        }
-        let relation = match query {
-            Some(query) => format!("{} AS q", dialect.enclose(&query.sql)),
-            None => dialect.table(self.table),
-        };
-        let mut conditions = Conditions::new(dialect, query.as_ref(), filter.as_ref());
-        if let Some(window) = window {
-            let (shard, column) = (self.name(), self.column(&window.column)?);
-            if let Some(query) = window.search(&shard, column, &relation, &conditions, dialect) {
-                window.found(&shard, session.value(&query).await.map_err(blame)?);
-            }
-            window.restrict(&shard, &column.name, &mut conditions, dialect)?;
-        }
-        let (selection, spelled) = self.selection(columns, dialect)?;
-        let part_of = |conditions: &Conditions| Part {
-            place: self.place,
-            query: conditions.after(&format!("SELECT {selection} FROM {relation}")),
-            spelled: spelled.clone(),
-        };
-        let Some(key) = self.split_key()? else { return Ok(vec![part_of(&conditions)]) };
-        let key = dialect.quote(&key.name);
-        let ends = conditions.after(&format!("SELECT min({key}), max({key}) FROM {relation}"));
-        let ends = session.all(&ends).await.map_err(blame)?.concat();
-        let [Cell::Integer(least), Cell::Integer(most)] = ends[..] else {
-            return Ok(vec![part_of(&conditions)]);
-        };
-        let (count, width) = (*parallel as i128, i128::from(most) - i128::from(least));
-        let bound = |part: i128| i128::from(least) + width * part / count;
-        // The outer parts are open, so that together they miss no row.
-        let parts = (0..count).map(|part| {
-            let mut conditions = conditions.clone();
-            conditions.add(match (part, bound(part), bound(part + 1)) {
-                (0, _, high) => format!("({key} < {high} OR {key} IS NULL)"),
-                (_, low, _) if part == count - 1 => format!("{key} >= {low}"),
-                (_, low, high) => format!("{key} >= {low} AND {key} < {high}"),
-            });
-            part_of(&conditions)
+        shard_count: usize,
+    ) -> Result<()> {
+        let relations = self.shards.iter().map(|shard| shard.relation(&window.settings.column));
+        let relations = relations.collect::<Result<_>>()?;
+        let mut source = SourceSession { session, target: self.target };
+        let scans = window.plan(&mut source, relations, columns, shard_count).await?;
+        self.shards.iter_mut().zip(scans).for_each(|(shard, scan)| shard.scan = Some(scan));
+        Ok(())
+    }
+
+    /// Reads all its shards as of one moment, in at most so many sessions.
+    async fn read(&self, most: usize, window: Option<&Window>, mut outlet: Outlet) -> Result<()> {
+        let part_count: usize = self.shards.iter().map(|shard| shard.parts(true).len()).sum();
+        let tables = self.shards.iter().map(|shard| shard.table.clone());
+        let tables: Vec<_> = tables.filter(|_| self.source.query.is_none()).collect();
+        let (count, connect) = (most.min(part_count), async || self.connect().await);
+        let sessions = snapshot::open_sessions(self.target, &tables, count, connect).await?;
+        let parts = self.shards.iter().flat_map(|shard| {
+            shard.parts(sessions.len() > 1).iter().map(move |part| (shard, part))
         });
-        Ok(parts.collect())
+        let parts = RefCell::new(parts.collect());
+        let lanes = sessions.into_iter().map(|session| self.take(session, &parts, outlet.fork()));
+        try_join_all(lanes).await?;
+        for (window, scan) in self.shards.iter().filter_map(|shard| window.zip(shard.scan.as_ref()))
+        {
+            for row in window.finish(scan)? {
+                outlet.push(row).await;
+            }
+        }
+        outlet.flush().await;
+        Ok(())
     }
 
-    /// Shards are parts already, unless a key is named.
-    fn split_key(&self) -> Result<Option<&Column>> {
-        let Source { parallel, split_by, targets, name, .. } = self.source;
-        let is_whole = |column: &Column| matches!(column.kind, Type::Integer(_) | Type::Unsigned);
-        let is_sharded = targets.len() > 1 || name.trim() != self.table;
-        let key = match split_by {
-            _ if *parallel <= 1 => return Ok(None),
-            Some(name) => Some(self.column(name)?),
-            None if is_sharded => return Ok(None),
-            None => self.known.iter().find(|column| column.is_key),
-        };
-        let advice = "name a column of whole numbers under `split_by`";
-        let key = key.filter(|key| is_whole(key));
-        key.map(Some).ok_or(format!("{} cannot be read in parallel: {advice}", self.owner))
-    }
-}
-
-/// Takes parts until none is left.
-async fn read(
-    context: &Context,
-    source: &Source,
-    parts: &RefCell<VecDeque<Part>>,
-    mut outlet: Outlet,
-) -> Result<()> {
-    let next = |place: Option<usize>| {
-        parts.borrow_mut().pop_front_if(|part| place.is_none_or(|place| place == part.place))
-    };
-    while let Some(first) = next(None) {
-        let (place, target) = (first.place, &source.targets[first.place]);
-        let blame = |error| target.blame(&error);
-        let mut session = context.sessions.open(target, purpose(source)).await?;
-        let mut part = Some(first);
-        while let Some(Part { query, spelled, .. }) = part {
-            let mut steps = session.run(&query).await.map_err(blame)?;
+    /// Reads parts in one session until none is left.
+    async fn take(
+        &self,
+        mut session: Box<dyn Session>,
+        parts: &RefCell<VecDeque<(&Shard<'_>, &Statement)>>,
+        mut outlet: Outlet,
+    ) -> Result<()> {
+        let (blame, next) = (|error| self.target.blame(&error), || parts.borrow_mut().pop_front());
+        while let Some((shard, part)) = next() {
+            let mut steps = session.run(part).await.map_err(blame)?;
             while let Some(step) = steps.try_next().await.map_err(blame)? {
-                if let Step::Row { mut cells, .. } = step {
-                    for &at in &spelled {
-                        if let Cell::Text(time) = &mut cells[at] {
-                            times::settle_fraction(time);
-                        }
-                    }
-                    outlet.push(cells).await;
+                if let Step::Row { cells, .. } = step
+                    && let Some(row) = shard.row(cells)?
+                {
+                    outlet.push(row).await;
                 }
             }
-            part = next(Some(place));
         }
         let _ = session.close().await;
+        outlet.flush().await;
+        Ok(())
     }
-    outlet.flush().await;
-    Ok(())
+}
+
+struct SourceSession<'a> {
+    session: &'a mut (dyn Session + 'static),
+    target: &'a Target,
+}
+
+impl Querying for SourceSession<'_> {
+    async fn value(&mut self, query: &Statement, _: &Column) -> Result<Cell> {
+        self.session.value(query).await.map_err(|error| self.target.blame(&error))
+    }
+
+    async fn lasting_transactions(&mut self) -> Option<Vec<Transaction>> {
+        self.session.lasting_transactions().await
+    }
 }

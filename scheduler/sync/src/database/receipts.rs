@@ -3,7 +3,7 @@
 //! A task can die after its rows are committed and before the scheduler hears of it. The next
 //! attempt finds the receipt, and does not write them again.
 
-use super::{Conditions, Session, Statement};
+use super::{Conditions, Dialect, Session, Statement};
 use crate::Cell;
 
 const TABLE: &str = "landfall_receipts";
@@ -17,18 +17,28 @@ pub struct Receipt {
 }
 
 impl Receipt {
-    /// Makes the table if there is none, so it must not be called within a transaction.
+    pub fn creation(dialect: Dialect) -> String {
+        // MySQL's TEXT is too small for the marks of many shards.
+        let (text, engine) =
+            if dialect == Dialect::MySql { ("LONGTEXT", " ENGINE = InnoDB") } else { ("TEXT", "") };
+        format!("CREATE TABLE {TABLE} (name VARCHAR(64) PRIMARY KEY, body {text} NOT NULL){engine}")
+    }
+
+    /// Makes the table if there is none, so it must not be called within a transaction. It fails
+    /// if the receipt could not be written later.
     pub async fn read(session: &mut (dyn Session + 'static), key: String) -> sqlx::Result<Self> {
         if session.table(TABLE).await?.is_empty() {
-            let columns = "name VARCHAR(64) PRIMARY KEY, body TEXT NOT NULL";
-            // MySQL's TEXT is too small for the marks of many shards.
-            let is_mysql = session.dialect() == super::Dialect::MySql;
-            let columns = columns.replace("TEXT", if is_mysql { "LONGTEXT" } else { "TEXT" });
-            let made = session.execute(&format!("CREATE TABLE {TABLE} ({columns})")).await;
+            let made = session.execute(&Self::creation(session.dialect())).await;
             // Another task may have made it meanwhile.
             if made.is_err() && session.table(TABLE).await?.is_empty() {
                 made?;
             }
+        }
+        for needs_right in [
+            format!("INSERT INTO {TABLE} (name, body) SELECT name, body FROM {TABLE} WHERE 1 = 0"),
+            format!("UPDATE {TABLE} SET body = body WHERE 1 = 0"),
+        ] {
+            session.execute(&needs_right).await?;
         }
         let mut conditions = Conditions::new(session.dialect(), None, None);
         conditions.compare("name", "=", key.as_str().into());
@@ -62,7 +72,7 @@ impl Receipt {
             }
             _ => {
                 let message = "another run of this task wrote to the table meanwhile, so this one \
-                               is undone; give the workflow `max_active_runs: 1`";
+                               is undone";
                 return Err(sqlx::Error::InvalidArgument(message.to_owned()));
             }
         }

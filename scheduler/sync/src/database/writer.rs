@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::receipts::Receipt;
+use super::zone::SessionZone;
 use super::{Conditions, Dialect, Insertion, Purpose, Session, Statement, explain};
 use crate::context::json;
 use crate::row::{pick, place_of};
@@ -35,6 +36,24 @@ impl<'a> TableWriter<'a> {
         let table = session.dialect().table(&sink.name);
         let (columns, key, on_conflict, may_collide) = Default::default();
         Ok(Self { sink, session, table, known, columns, key, on_conflict, may_collide })
+    }
+
+    /// All the table's columns.
+    pub fn table_columns(&self) -> &[Column] {
+        &self.known
+    }
+
+    /// Fails if a copy that is cut short would leave part of its work in the table.
+    pub async fn require_transactions(&mut self) -> Result<()> {
+        let engine = self.session.engine_without_transactions(&self.sink.name).await;
+        match engine.map_err(|error| self.sink.target.blame(&error))? {
+            Some(engine) if engine != "VIEW" => Err(format!(
+                "table `{}` uses the engine {engine}, which cannot undo a copy that fails: \
+                 convert it to InnoDB, or use `mode: upsert`",
+                self.sink.name
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// Finds the table's column for each of those that rows will have.
@@ -131,7 +150,12 @@ impl<'a> TableWriter<'a> {
     pub async fn receipt(&mut self, key: String) -> Result<Receipt> {
         Receipt::read(&mut *self.session, key).await.map_err(|error| {
             let (name, cause) = (&self.sink.target.name, explain(&error));
-            format!("cannot keep the table `landfall_receipts` on `{name}`: {cause}")
+            format!(
+                "cannot keep the table `landfall_receipts` on `{name}`, which stops a retry from \
+                 writing rows twice ({cause}); grant the user CREATE there, or have it created and \
+                 grant SELECT, INSERT and UPDATE on it: {}",
+                Receipt::creation(self.session.dialect())
+            )
         })
     }
 
@@ -159,6 +183,15 @@ impl<'a> TableWriter<'a> {
     pub async fn clear(&mut self, scope: &Conditions) -> Result<u64> {
         let statement = scope.after(&format!("DELETE FROM {}", self.table));
         self.session.change(&statement).await.map_err(|error| self.sink.target.blame(&error))
+    }
+
+    /// The same, with the times in `scope` read in `zone`.
+    pub async fn clear_in(&mut self, zone: &SessionZone, scope: &Conditions) -> Result<u64> {
+        let blame = |error| self.sink.target.blame(&error);
+        zone.enter(&mut *self.session).await.map_err(blame)?;
+        let count = self.clear(scope).await?;
+        let left = zone.leave(&mut *self.session).await;
+        left.map(|()| count).map_err(|error| self.sink.target.blame(&error))
     }
 
     /// Deletes the rows that have the same key as one of these.
@@ -201,7 +234,8 @@ impl<'a> TableWriter<'a> {
     }
 
     /// Rows outside what `replace` deletes would be added again by each rerun.
-    pub async fn check_scope_has(&mut self, written: u64) -> Result<()> {
+    pub async fn check_scope_has(&mut self, zone: &SessionZone, written: u64) -> Result<()> {
+        zone.enter(&mut *self.session).await.map_err(|error| self.sink.target.blame(&error))?;
         let query = self.scope()?.after(&format!("SELECT count(*) FROM {}", self.table));
         match self.session.value(&query).await.map_err(|error| self.sink.target.blame(&error))? {
             Cell::Integer(count) if count.unsigned_abs() < written => Err(format!(

@@ -6,20 +6,24 @@
 use futures_util::FutureExt;
 
 use super::Beeline;
-use crate::database::{Conditions, Dialect};
+use crate::database::transactions::Transaction;
+use crate::database::zone::SessionZone;
+use crate::database::{Conditions, Dialect, Statement};
+use crate::incremental::{Querying, Relation, Window};
 use crate::row::digits::Digits;
 use crate::row::{pick, place_of, places_of};
-use crate::transfer::{Outlet, Reading, Window};
+use crate::transfer::{Outlet, Reading};
 use crate::{Cell, Column, Context, Result, Row, Source, Type};
 
 const HIVE: Dialect = Dialect::Hive;
 const ROW: &str = "landfall-row,";
+const FLAGS: &str = "landfall_flags";
 const NULL: &str = "-";
 
 pub async fn open<'a>(
     context: &Context,
     source: &'a Source,
-    window: Option<&mut Window>,
+    window: Option<&'a Window>,
     mut outlet: Outlet,
 ) -> Result<Reading<'a>> {
     let mut beeline = Beeline::connect(context, &source.targets[0]).await?;
@@ -33,37 +37,59 @@ pub async fn open<'a>(
     let owner = if source.query.is_some() { "the query" } else { &format!("table `{table}`") };
     let (known, _) = beeline.describe(table).await?;
     let (relation, is_spark) = (HIVE.table(table), beeline.is_spark());
-    let mut conditions = Conditions::new(HIVE, None, source.filter.as_ref());
-    if let Some(window) = window {
-        let column = &known[place_of(&window.column, &known, owner)?];
-        if let Some(query) = window.search("", column, &relation, &conditions, HIVE) {
-            let level = [Column { name: "level".to_owned(), ..column.clone() }];
-            let sql = format!("{} FROM ({}) q", selection(&level, is_spark)?, query.sql);
-            let line = beeline.lines(&sql).await?.pop().unwrap_or_default();
-            window.found(
-                "",
-                row(&line, &level).transpose()?.into_iter().flatten().next().unwrap_or(Cell::Null),
-            );
-        }
-        window.restrict("", &column.name, &mut conditions, HIVE)?;
-    }
+    let conditions = Conditions::new(HIVE, None, source.filter.as_ref());
     let mut columns = pick(&known, &places_of(&source.columns, &known, owner)?);
-    let query = conditions.after(&format!("{} FROM {relation}", selection(&columns, is_spark)?));
-    columns.iter_mut().filter(|it| is_nested(it)).for_each(|column| column.kind = Type::Json);
-    let expected = columns.clone();
+    let (mut read, mut scan) = (columns.clone(), None);
+    let query = if let Some(window) = window {
+        let column = known[place_of(&window.settings.column, &known, owner)?].clone();
+        let (shard, sql, zone) = (String::new(), relation.clone(), SessionZone::Utc);
+        let whole = Relation { shard, sql, conditions, dialect: HIVE, zone, known, column };
+        let scan =
+            scan.insert(window.plan(&mut beeline, vec![whole], &columns, 1).await?.remove(0));
+        read.extend(scan.extra_columns());
+        read.push(Column::new(FLAGS, Type::Integer(64)));
+        let head = |flags: &str| format!("SELECT t.*, {flags} AS {FLAGS} FROM {relation} t");
+        let flagged = scan.query(&scan.relation.conditions, head).sql;
+        format!("{} FROM ({flagged}) q", selection(&read, is_spark)?)
+    } else {
+        conditions.after(&format!("{} FROM {relation}", selection(&read, is_spark)?)).sql
+    };
+    for column in columns.iter_mut().chain(&mut read).filter(|column| is_nested(column)) {
+        column.kind = Type::Json;
+    }
     let work = async move {
         let take = async |line: &str| {
-            if let Some(row) = row(line, &expected) {
-                outlet.push(row?).await;
+            let Some(row) = row(line, &read).transpose()? else { return Ok(()) };
+            let row = if let Some(scan) = &scan { scan.offer(row)? } else { Some(row) };
+            if let Some(row) = row {
+                outlet.push(row).await;
             }
             Ok(())
         };
-        beeline.run(&query.sql, take).await?;
+        beeline.run(&query, take).await?;
+        if let Some((window, scan)) = window.zip(scan.as_ref()) {
+            for row in window.finish(scan)? {
+                outlet.push(row).await;
+            }
+        }
         outlet.flush().await;
         beeline.close().await;
         Ok(())
     };
     Ok(Reading { columns, work: work.boxed_local() })
+}
+
+impl Querying for Beeline {
+    async fn value(&mut self, query: &Statement, like: &Column) -> Result<Cell> {
+        let level = [Column { name: "level".to_owned(), ..like.clone() }];
+        let sql = format!("{} FROM ({}) q", selection(&level, self.is_spark())?, query.sql);
+        let line = self.lines(&sql).await?.pop().unwrap_or_default();
+        Ok(row(&line, &level).transpose()?.into_iter().flatten().next().unwrap_or(Cell::Null))
+    }
+
+    async fn lasting_transactions(&mut self) -> Option<Vec<Transaction>> {
+        None
+    }
 }
 
 fn is_nested(column: &Column) -> bool {

@@ -10,8 +10,9 @@ use jiff::tz::TimeZone;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::{BadRow, BadRows, Limits, Source, Summary, Window};
+use super::{BadRow, BadRows, Limits, Source, Summary};
 use crate::database::Dialect;
+use crate::incremental::Window;
 use crate::row::digits::Digits;
 use crate::row::{Fitting, place_of};
 use crate::{Cell, Column, Context, Result, Row, Type};
@@ -111,7 +112,9 @@ impl Outlet {
 }
 
 pub(crate) struct Flow<'a> {
+    /// Under the sink's names, and with those of its partition.
     pub columns: Vec<Column>,
+    pub source_columns: Vec<Column>,
     work: Option<LocalBoxFuture<'a, Result<()>>>,
     batches: mpsc::Receiver<Batch>,
     shape: Shape,
@@ -128,10 +131,16 @@ struct Shape {
 }
 
 impl<'a> Flow<'a> {
+    /// All of a source's rows, as they are.
+    pub async fn of(context: &'a Context, source: &'a Source) -> Result<Self> {
+        Self::open(context, source, None, TimeZone::UTC, Limits::default()).await
+    }
+
     pub async fn open(
         context: &'a Context,
         source: &'a Source,
-        window: Option<&mut Window>,
+        window: Option<&'a Window>,
+        zone: TimeZone,
         limits: Limits,
     ) -> Result<Self> {
         let (sender, batches) = mpsc::channel(2);
@@ -141,20 +150,18 @@ impl<'a> Flow<'a> {
             tenth(limits.bytes_per_second, BATCH_BYTES),
         );
         let outlet = Outlet { sender, batch: Batch::default(), limits, most, due: Rc::default() };
-        let Reading { columns, work } = source.open(context, window, outlet).await?;
-        let shape = Shape { constants: Vec::new(), required: Vec::new(), zone: TimeZone::UTC };
-        Ok(Self { columns, work: Some(work), batches, shape })
+        let Reading { columns, work } = source.open(context, window, &zone, outlet).await?;
+        let shape = Shape { constants: Vec::new(), required: Vec::new(), zone };
+        Ok(Self { source_columns: columns.clone(), columns, work: Some(work), batches, shape })
     }
 
     pub fn shape(
         &mut self,
         rename: &BTreeMap<String, String>,
         partition: &BTreeMap<String, String>,
-        zone: TimeZone,
     ) -> Result<()> {
-        let original = self.columns.clone();
         for (old, new) in rename {
-            self.columns[place_of(old, &original, "the source")?].name.clone_from(new);
+            self.columns[place_of(old, &self.source_columns, "the source")?].name.clone_from(new);
         }
         for (place, Column { name, .. }) in self.columns.iter().enumerate() {
             if self.columns[..place].iter().any(|earlier| earlier.name == *name) {
@@ -169,7 +176,6 @@ impl<'a> Flow<'a> {
                 self.shape.constants.push(value.as_str().into());
             }
         }
-        self.shape.zone = zone;
         Ok(())
     }
 
@@ -196,6 +202,14 @@ impl<'a> Flow<'a> {
         }
     }
 
+    /// A value of the column at `place` as the writer would get it, or else as it is.
+    pub fn as_written(&self, place: usize, value: &Cell, writer: &impl Writer) -> Cell {
+        let columns = vec![(self.columns[place].kind, writer.columns()[place].clone())];
+        let fitting = Fitting { columns, dialect: writer.dialect(), zone: self.shape.zone.clone() };
+        let mut row = vec![value.clone()];
+        fitting.fit(&mut row).ok().and(row.pop()).unwrap_or_else(|| value.clone())
+    }
+
     /// Writes all rows, and does not commit.
     pub async fn pour(
         &mut self,
@@ -208,6 +222,7 @@ impl<'a> Flow<'a> {
         let writing = async {
             while let Some(Batch { rows, bytes, unreadable }) = self.batches.recv().await {
                 unreadable.into_iter().try_for_each(|row| bad.add(row))?;
+                note_first_row(&self.columns, &rows, summary);
                 let (count, bad_before) = (rows.len() as u64, bad.count());
                 let mut good = Vec::with_capacity(rows.len());
                 for mut row in rows {
@@ -230,20 +245,25 @@ impl<'a> Flow<'a> {
         bad.keep().await
     }
 
-    /// Writes all rows, and commits.
-    pub async fn finish(
-        &mut self,
-        mut writer: impl Writer,
-        bad: &mut BadRows,
-        summary: &mut Summary,
-    ) -> Result<()> {
-        match self.pour(&mut writer, bad, summary).await {
-            Ok(()) => writer.commit().await,
-            Err(reason) => {
-                writer.abandon().await;
-                Err(reason)
+    /// Reads all rows, only to sum them up.
+    pub async fn count(mut self) -> Result<Summary> {
+        let (work, mut summary) = (self.work.take().ok_or("read twice")?, Summary::default());
+        let counting = async {
+            while let Some(Batch { rows, bytes, unreadable }) = self.batches.recv().await {
+                note_first_row(&self.columns, &rows, &mut summary);
+                summary.rows += rows.len() as u64;
+                summary.bytes += bytes;
+                summary.bad_count += unreadable.len() as u64;
             }
-        }
+            Ok(())
+        };
+        try_join(counting, work).await?;
+        Ok(summary)
+    }
+
+    /// Whether the source has a row, or something that cannot be read as one.
+    pub async fn has_rows(self) -> bool {
+        self.visit(|_, _| Err(String::new())).await.is_err()
     }
 
     pub async fn visit(
@@ -260,5 +280,11 @@ impl<'a> Flow<'a> {
         };
         try_join(visiting, work).await?;
         Ok(self.columns)
+    }
+}
+
+fn note_first_row(columns: &[Column], rows: &[Row], summary: &mut Summary) {
+    if let Some(row) = rows.first().filter(|_| summary.first_row.is_empty()) {
+        summary.first_row = crate::row::names(columns).into_iter().zip(row.clone()).collect();
     }
 }

@@ -1,4 +1,4 @@
-//! The condition that an `sql` task's result must meet.
+//! The condition that the result of an `sql` or `sync` task must meet.
 
 use minijinja::value::ValueKind;
 use minijinja::{ErrorKind, Value, context};
@@ -15,8 +15,9 @@ pub struct Check {
     values: Value,
 }
 
-pub fn review(condition: &str, review: &mut Review<'_>) {
-    let own = ["rows", "row", "changed"];
+/// `extra` names the values that the task's type adds.
+pub fn review(condition: &str, extra: &[&str], review: &mut Review<'_>) {
+    let own = [&["rows", "row", "changed"], extra].concat();
     if let Err(fault) = template::rehearse_condition(condition, &own, review.surroundings) {
         let hint = "write it without `{{ }}`, like `rows > 0` or `row.total >= params.least`";
         review.report(&["check"], fault.message, Some(hint.to_owned()));
@@ -30,6 +31,12 @@ impl Check {
             _ => value,
         });
         Self { condition: condition.trim().to_owned(), values }
+    }
+
+    /// The same, with one more value to read.
+    pub fn with(&self, name: &str, count: u64) -> Self {
+        let values = context! { ..Value::from_pairs([(name, count)]), ..self.values.clone() };
+        Self { condition: self.condition.clone(), values }
     }
 
     /// `first` is the first row of the result, by column.

@@ -44,7 +44,7 @@ impl TaskType for SqlTask {
         let dialect = review.database(&["connection"], &self.connection);
         review.sql((&self.query, &self.file), &self.connection, dialect);
         if let Some(condition) = &self.check {
-            check::review(condition, review);
+            check::review(condition, &[], review);
         }
         if self.preview_rows > Some(MOST_PREVIEW_ROWS) {
             review.report(&["preview_rows"], "a preview holds at most 10,000 rows", None);

@@ -1,5 +1,6 @@
 //! The `sync` task: a copy of rows from one store to another.
 
+mod job;
 mod sink;
 mod source;
 
@@ -8,19 +9,24 @@ use std::collections::BTreeMap;
 use jiff::tz::TimeZone;
 use landfall_connections::System;
 use landfall_sync::database::Statement;
-use landfall_sync::{Incremental, Limits, Mode, Summary, Target, Transfer};
+use landfall_sync::{Incremental, Limits, Mode, Target, Transfer};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::job::{SyncJob, fill_report};
 pub(crate) use self::sink::{SyncSink, review_partition};
 use self::source::SyncSource;
+use super::sql::check::{self, Check};
 use super::{Process, TaskType};
-use crate::built_in::{Job, Report};
-use crate::keys::Length;
+use crate::built_in::Job;
+use crate::database;
+use crate::keys::{Length, Texts};
 use crate::preparation::Preparation;
 use crate::template::{self, is_dated};
 use crate::validation::Review;
-use crate::{Column, Preview, database};
+
+/// The run's parameter that lists, with `,` between them, the `sync` tasks to refresh in full.
+pub const FULL_REFRESH: &str = "landfall.full_refresh";
 
 const STORES: &[System] = &[
     System::MySql,
@@ -41,10 +47,16 @@ pub struct SyncTask {
     /// The sink's names for some of the source's columns. Others are matched by name.
     #[serde(default)]
     rename: BTreeMap<String, String>,
-    /// Copies only the rows above the last run's watermark.
+    /// Copies only the rows that earlier runs have not.
     incremental: Option<Watermark>,
-    /// The zone of times that have none: UTC by default.
+    /// The zone of times that have none: by default the workflow's, and so the project's.
     timezone: Option<String>,
+    /// A condition that must hold before the commit, such as `rows > 1000`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    check: Option<String>,
+    /// Lets a source with no rows replace rows of the sink.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    allow_empty: bool,
     max_rows_per_second: Option<u64>,
     /// Such as `20MB`.
     max_bytes_per_second: Option<String>,
@@ -60,10 +72,13 @@ pub struct SyncTask {
 #[serde(deny_unknown_fields)]
 struct Watermark {
     column: String,
-    /// The first run copies what is above this value. Changing it starts again from there.
+    /// The first run copies what is above this value. Changing it goes on from there.
     after: Option<String>,
-    /// With `upsert`, how far below the watermark to start, for rows that are committed late.
+    /// How far below the watermark rows may still arrive, where clients set times long before.
     overlap: Option<Length>,
+    /// The columns that tell the source's rows apart, if it has no primary key and no `id`.
+    #[serde(default, skip_serializing_if = "<[String]>::is_empty")]
+    key: Texts,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -89,7 +104,9 @@ impl SyncTask {
     }
 
     fn review_watermark(&self, review: &mut Review<'_>, from: Option<System>, to: Option<System>) {
-        let Some(watermark) = &self.incremental else { return };
+        if self.incremental.is_none() {
+            return;
+        }
         let mode = to.map(|system| self.to.mode(system));
         let mut report = |message: &str, hint: &str| {
             review.report(&["incremental"], message, Some(hint.to_owned()));
@@ -102,8 +119,6 @@ impl SyncTask {
         } else if mode == Some(Mode::Replace) && !self.to.has_scope() {
             let hint = "use `mode: upsert`, or give each run a `partition` or a file of its own";
             report("each run would replace all that the earlier ones copied", hint);
-        } else if watermark.overlap.is_some() && mode.is_some_and(|mode| mode != Mode::Upsert) {
-            report("with an `overlap`, rows are read twice", "use `mode: upsert`");
         }
     }
 }
@@ -114,6 +129,11 @@ impl TaskType for SyncTask {
         let to = self.to.review(review);
         self.review_watermark(review, from, to);
         review_zone(self.timezone.as_deref(), review);
+        if let Some(condition) = &self.check {
+            check::review(condition, &["bad_rows"], review);
+        }
+        let appends = to.is_some_and(|system| self.to.mode(system) == Mode::Append);
+        review.uses.repeats_rows = appends && self.incremental.is_none();
         if let Err((key, message)) = self.limits() {
             review.report(&[key], message, None);
         }
@@ -134,8 +154,11 @@ impl TaskType for SyncTask {
             column: watermark.column.clone(),
             after: watermark.after.clone(),
             overlap: watermark.overlap.as_ref().and_then(|it| it.duration().try_into().ok()),
+            key: watermark.key.to_vec(),
             definition: self.from.table.clone().unwrap_or_default(),
         });
+        let attempt = preparation.attempt;
+        let refreshed = attempt.params.get(FULL_REFRESH).map_or("", |tasks| tasks);
         let transfer = Transfer {
             bad_rows_file: bad_rows_file.transpose()?,
             source: self.from.prepare(preparation)?,
@@ -143,11 +166,15 @@ impl TaskType for SyncTask {
             rename: self.rename.clone(),
             incremental,
             limits: self.limits().map_err(|(_, message)| message)?,
-            zone: self.timezone.clone(),
+            zone: Some(self.timezone.clone().unwrap_or_else(|| preparation.zone())),
+            allow_empty: self.allow_empty,
+            full_refresh: refreshed.split(',').any(|task| task == attempt.task),
             identity: preparation.identity(),
             memory: preparation.attempt.memory.clone(),
         };
-        Job::Sync(transfer.into()).into_process()
+        let values = preparation.scope.values();
+        let check = self.check.as_ref().map(|condition| Check::new(condition, values));
+        Job::Sync(SyncJob { transfer, check }.into()).into_process()
     }
 
     fn connections(&self) -> Vec<&str> {
@@ -255,29 +282,4 @@ fn prepare_filter(
         Ok(dialect) => database::condition(&pieces, dialect),
         Err(_) => Ok(Statement::plain(template::json_text(&pieces))),
     }
-}
-
-/// Runs a copy, and reports what it did even if it fails.
-pub(crate) async fn reporting(
-    report: &mut Report,
-    copy: impl AsyncFnOnce(&mut Summary) -> Result<(), String>,
-) -> Result<(), String> {
-    let mut summary = Summary::default();
-    let copied = copy(&mut summary).await;
-    let Summary { rows, bytes, bad_count, bad_rows, mark, outputs } = summary;
-    report.outputs = outputs;
-    if bad_count > 0 {
-        let columns =
-            ["reason", "row"].map(|name| Column { name: name.to_owned(), is_numeric: false });
-        let rows = bad_rows
-            .into_iter()
-            .map(|bad| [bad.reason, bad.row].map(|it| Some(it.replace('\0', "\u{fffd}"))));
-        let rows = rows.map(Vec::from).collect();
-        report.preview = Some(Preview { columns: columns.into(), rows, total_rows: bad_count });
-        report.outputs.insert("bad_rows".to_owned(), bad_count.to_string());
-    }
-    copied?;
-    report.count(Some(rows), Some(bytes));
-    report.mark = mark;
-    Ok(())
 }

@@ -185,6 +185,8 @@ impl SyncSource {
             split_by: self.split_by.clone(),
             layout: self.layout(),
             session_zone: None,
+            definition: name.or(self.query.as_ref()).cloned().unwrap_or_default(),
+            is_dated: self.is_dated(),
         })
     }
 }

@@ -1,0 +1,169 @@
+//! Drops the rows of a scan that were copied before, and records the margin for the next run.
+
+use super::matcher::{Candidate, Matcher, Mismatch, Verdict};
+use super::seen::{Fingerprint, SeenRows, hash, key_code, value_code};
+use crate::context::digest;
+use crate::row::{names, place_of, places_of};
+use crate::{Cell, Column, Mode, Result, Row};
+
+/// Bits of the last column of a scan's rows.
+pub const IS_OLD: i64 = 1;
+pub const IS_IN_MARGIN: i64 = 2;
+
+/// The columns that a row's fingerprint is made from.
+pub struct Scheme {
+    /// They follow the watermark's column at the end of each row that is read.
+    pub key: Vec<Column>,
+    has_content: bool,
+    mismatch: Mismatch,
+    pub digest: String,
+}
+
+impl Scheme {
+    /// `named` is the user's key, and `sink_key` the sink's primary key in the source's names.
+    pub fn choose(
+        mode: Mode,
+        [named, sink_key]: [&[String]; 2],
+        known: &[Column],
+        copied: &[Column],
+    ) -> Result<Self> {
+        let primary: Vec<_> = (0..known.len()).filter(|&place| known[place].is_key).collect();
+        let (places, is_unique) = match mode {
+            Mode::Upsert => (Vec::new(), false),
+            _ if !named.is_empty() => (places_of(named, known, "the source")?, false),
+            _ if !primary.is_empty() => (primary, true),
+            _ => {
+                let of_sink = places_of(sink_key, known, "").ok().filter(|_| !sink_key.is_empty());
+                let by_name = || Vec::from_iter(place_of("id", known, "").ok());
+                (of_sink.unwrap_or_else(by_name), false)
+            }
+        };
+        let key = crate::row::pick(known, &places);
+        let mismatch = match mode {
+            Mode::Upsert => Mismatch::IsNew,
+            _ if key.is_empty() => Mismatch::IsAmbiguous,
+            _ => Mismatch::MayBeChanged,
+        };
+        let digest = digest(&(names(&key), (!is_unique).then(|| names(copied))));
+        Ok(Self { key, has_content: !is_unique, mismatch, digest })
+    }
+
+    /// A matcher for these rows, unless they were not recorded. `is_number` is about the
+    /// watermark's column.
+    pub fn matcher(
+        &self,
+        seen: Option<&SeenRows>,
+        is_number: bool,
+        is_replay: bool,
+    ) -> Result<Option<Matcher>> {
+        let Some(seen) = seen else { return Ok(None) };
+        let is_comparable = seen.scheme == self.digest;
+        if self.mismatch == Mismatch::IsNew {
+            let recorded = if is_comparable { seen.decode()? } else { Vec::new() };
+            return Ok(Some(Matcher::new(recorded, self.mismatch, false)));
+        }
+        if seen.is_omitted {
+            return Ok(None);
+        }
+        let recorded = seen.decode()?;
+        // A number that no two rows share is a key itself. And a rerun follows a repair of rows.
+        let is_key = is_number && recorded.windows(2).all(|pair| pair[0].value != pair[1].value);
+        let mismatch = if is_key || is_replay { Mismatch::MayBeChanged } else { self.mismatch };
+        Ok(Some(Matcher::new(recorded, mismatch, !is_comparable)))
+    }
+}
+
+pub struct RowFilter {
+    pub scheme: Scheme,
+    /// The rows that earlier runs copied. Without it, those are all the old rows.
+    copied: Option<Matcher>,
+    /// In a rerun, the rows of the margin that have been copied. Others are a later run's.
+    required: Option<Matcher>,
+    /// The most rows that `margin` may hold.
+    capacity: usize,
+    pub margin: Vec<Fingerprint>,
+    /// Those that it has no room for are counted too.
+    pub margin_rows: usize,
+    /// How many rows were read that are not above the new floor.
+    pub settled_rows: u64,
+    pub has_passed_old_rows: bool,
+}
+
+impl RowFilter {
+    pub fn new(
+        scheme: Scheme,
+        copied: Option<Matcher>,
+        required: Option<Matcher>,
+        capacity: usize,
+    ) -> Self {
+        let (margin, margin_rows, settled_rows, has_passed_old_rows) = Default::default();
+        Self {
+            scheme,
+            copied,
+            required,
+            capacity,
+            margin,
+            margin_rows,
+            settled_rows,
+            has_passed_old_rows,
+        }
+    }
+
+    /// Takes a row that ends in the scan's extra columns, and returns it without them if it is
+    /// to be written now.
+    pub fn offer(&mut self, mut row: Row) -> Result<Option<Row>> {
+        let flags = if let Some(Cell::Integer(flags)) = row.pop() { flags } else { 0 };
+        let (is_old, is_in_margin) = (flags & IS_OLD != 0, flags & IS_IN_MARGIN != 0);
+        let key = row.split_off(row.len() - self.scheme.key.len());
+        let value = row.pop().unwrap_or(Cell::Null);
+        let mut fingerprint = Fingerprint { value: value_code(&value), ..Fingerprint::default() };
+        let is_recorded = is_in_margin && self.margin.len() < self.capacity;
+        let mut matchers = self.copied.iter().chain(&self.required);
+        if is_recorded || matchers.any(|matcher| matcher.has_value(fingerprint.value)) {
+            fingerprint.key = key_code(&key);
+            fingerprint.content = if self.scheme.has_content { hash(&row) } else { 0 };
+        }
+        self.margin.extend(is_recorded.then_some(fingerprint));
+        self.margin_rows += usize::from(is_in_margin);
+        self.settled_rows += u64::from(!is_in_margin);
+        let candidate = Candidate { row, value, fingerprint, is_old, is_in_margin };
+        let uncopied = match &mut self.copied {
+            Some(copied) => copied.offer(candidate)?.and_then(having(Verdict::New)),
+            None => Some(candidate).filter(|candidate| !candidate.is_old),
+        };
+        uncopied.map_or(Ok(None), |candidate| self.pass_if_required(candidate))
+    }
+
+    /// The rows that could be decided only once all were read.
+    pub fn finish(&mut self) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        let decided = self.copied.as_mut().map_or(Ok(Vec::new()), Matcher::finish)?;
+        for candidate in decided.into_iter().filter_map(having(Verdict::New)) {
+            rows.extend(self.pass_if_required(candidate)?);
+        }
+        let decided = self.required.as_mut().map_or(Ok(Vec::new()), Matcher::finish)?;
+        let known = decided.into_iter().filter_map(having(Verdict::Known));
+        rows.extend(known.map(|candidate| candidate.row));
+        Ok(rows)
+    }
+
+    /// The rows that were copied before, and that the source no longer has.
+    pub fn take_vanished(&mut self) -> Vec<Fingerprint> {
+        self.copied.take().map(Matcher::into_vanished).unwrap_or_default()
+    }
+
+    fn pass_if_required(&mut self, candidate: Candidate) -> Result<Option<Row>> {
+        self.has_passed_old_rows |= candidate.is_old;
+        let passed = match &mut self.required {
+            Some(required) if candidate.is_in_margin => {
+                required.offer(candidate)?.and_then(having(Verdict::Known))
+            }
+            _ => Some(candidate),
+        };
+        Ok(passed.map(|candidate| candidate.row))
+    }
+}
+
+fn having(wanted: Verdict) -> impl Fn((Candidate, Verdict)) -> Option<Candidate> {
+    move |(candidate, verdict)| (verdict == wanted).then_some(candidate)
+}

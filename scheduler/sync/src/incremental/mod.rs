@@ -1,0 +1,37 @@
+//! Which rows an incremental copy reads, so that each is copied once.
+//!
+//! "Above the last watermark" is not enough: a row can tie with the watermark, commit after rows
+//! with higher values, have no value, or follow one absurd value. So each shard has a *floor*
+//! somewhat below its watermark. A run reads all that is above the floor, and drops the rows whose
+//! fingerprints the run before it recorded. The floor rises only past values that no open
+//! transaction can still write, and a count of the rows below it detects any that arrive anyway.
+
+mod filter;
+mod floor;
+mod matcher;
+mod position;
+mod relation;
+mod scan;
+mod seen;
+mod window;
+
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::position::{Levels, Margin, Position, Positions};
+pub(crate) use self::relation::{Querying, Relation};
+pub(crate) use self::scan::Scan;
+pub(crate) use self::window::{Replay, Window};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Incremental {
+    pub column: String,
+    /// The first copy reads what is above it.
+    pub after: Option<String>,
+    /// The least time between the floor and the watermark.
+    pub overlap: Option<SignedDuration>,
+    /// The columns that tell the source's rows apart, if the user has named them.
+    pub key: Vec<String>,
+    /// The source's table as it is written, before templates.
+    pub definition: String,
+}

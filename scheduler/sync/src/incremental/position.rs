@@ -1,0 +1,50 @@
+//! How far one shard has been copied. These types are stored in marks.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::seen::SeenRows;
+use crate::Cell;
+
+/// The watermark of each shard. NULL means that it has had no value yet.
+pub type Levels = BTreeMap<String, Cell>;
+pub type Positions = BTreeMap<String, Position>;
+
+#[derive(Clone)]
+pub struct Position {
+    /// The highest value that was copied.
+    pub watermark: Cell,
+    /// Without it, every row up to the watermark counts as copied, and so does every NULL.
+    pub margin: Option<Margin>,
+}
+
+/// The values near the watermark, which the next run reads again.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Margin {
+    /// Every row up to this value is copied, and no more are expected there.
+    pub floor: Option<Cell>,
+    /// The rows above the floor, or with no value, that are copied.
+    pub seen: Option<SeenRows>,
+    pub pending: Option<PendingFloor>,
+    pub count: Option<SettledCount>,
+}
+
+/// A higher floor, which cannot be used until earlier transactions have ended.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PendingFloor {
+    pub floor: Cell,
+    /// The ids of those transactions, if the source lists them.
+    pub transactions: Option<Vec<String>>,
+    pub found_at: Timestamp,
+}
+
+/// How many rows the source had between `above` and the floor.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SettledCount {
+    pub above: Option<Cell>,
+    pub rows: u64,
+    /// A digest of the source's query and condition. Counts under two of them do not compare.
+    pub selection: String,
+}

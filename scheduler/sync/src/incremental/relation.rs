@@ -1,0 +1,116 @@
+//! One shard of an incremental source, and the questions that are asked about its watermark.
+
+use crate::context::digest;
+use crate::database::transactions::Transaction;
+use crate::database::zone::SessionZone;
+use crate::database::{Conditions, Dialect, Statement};
+use crate::{Cell, Column, Result, Type};
+
+/// A connection to the source.
+pub trait Querying {
+    /// The one value of a query. Its column is named `level`, and has the type of `like`.
+    async fn value(&mut self, query: &Statement, like: &Column) -> Result<Cell>;
+
+    /// The transactions that are open now and do not end soon. `None` if the source cannot tell.
+    async fn lasting_transactions(&mut self) -> Option<Vec<Transaction>>;
+}
+
+#[derive(Clone)]
+pub struct Relation {
+    /// The name that its position is kept under.
+    pub shard: String,
+    /// What follows FROM.
+    pub sql: String,
+    /// The user's, and any that narrow them.
+    pub conditions: Conditions,
+    pub dialect: Dialect,
+    pub zone: SessionZone,
+    /// All its columns.
+    pub known: Vec<Column>,
+    /// The watermark's.
+    pub column: Column,
+}
+
+impl Relation {
+    /// A condition on the watermark's column, whose value is bound in `conditions`.
+    pub fn comparison(&self, conditions: &mut Conditions, operator: &str, value: &Cell) -> String {
+        let mut value = value.clone();
+        if matches!(self.column.kind, Type::Instant(_)) {
+            self.zone.express_instant(&mut value);
+        }
+        format!("{} {operator} {}", self.quoted_column(), conditions.bind(value))
+    }
+
+    pub fn quoted_column(&self) -> String {
+        self.dialect.quote(&self.column.name)
+    }
+
+    /// The rows whose value compares so with `bound`, or all if there is none.
+    pub fn narrow(mut self, operator: &str, bound: Option<&Cell>) -> Self {
+        if let Some(bound) = bound {
+            let mut conditions = self.conditions.clone();
+            let comparison = self.comparison(&mut conditions, operator, bound);
+            conditions.add(comparison);
+            self.conditions = conditions;
+        }
+        self
+    }
+
+    pub fn above(&self, floor: Option<&Cell>) -> Self {
+        self.clone().narrow(">", floor)
+    }
+
+    pub async fn highest(&self, source: &mut impl Querying) -> Result<Option<Cell>> {
+        self.level(source, self.select(&format!("max({})", self.exact_column()))).await
+    }
+
+    /// The value that has `rank` rows before it in descending order, if there are so many.
+    pub async fn nth_highest(
+        &self,
+        source: &mut impl Querying,
+        rank: usize,
+    ) -> Result<Option<Cell>> {
+        let mut with_values = self.clone();
+        with_values.conditions.add(format!("{} IS NOT NULL", self.quoted_column()));
+        let mut query = with_values.select(&self.exact_column());
+        query.sql = format!(
+            "SELECT CASE WHEN count(*) > {rank} THEN min(level) END AS level \
+             FROM ({} ORDER BY level DESC LIMIT {}) highest",
+            query.sql,
+            rank + 1
+        );
+        self.level(source, query).await
+    }
+
+    pub async fn count(&self, source: &mut impl Querying) -> Result<u64> {
+        let like = Column::new("level", Type::Integer(64));
+        match source.value(&self.select("count(*)"), &like).await? {
+            Cell::Integer(count) => Ok(count.unsigned_abs()),
+            _ => Err("the source did not count its rows".to_owned()),
+        }
+    }
+
+    /// It changes when the user's query or condition does, or a value in them.
+    pub fn selection_digest(&self) -> String {
+        let Statement { sql, values, .. } = self.conditions.after(&self.sql);
+        digest(&(sql, values))
+    }
+
+    /// Servers compare a FLOAT as a double, which its shortest digits do not equal.
+    fn exact_column(&self) -> String {
+        let widening = if self.column.kind == Type::Float { " + 0e0" } else { "" };
+        self.quoted_column() + widening
+    }
+
+    fn select(&self, expression: &str) -> Statement {
+        self.conditions.after(&format!("SELECT {expression} AS level FROM {}", self.sql))
+    }
+
+    async fn level(&self, source: &mut impl Querying, query: Statement) -> Result<Option<Cell>> {
+        let mut level = source.value(&query, &self.column).await?;
+        if matches!(self.column.kind, Type::Instant(_)) {
+            self.zone.instant_to_utc(&mut level);
+        }
+        Ok(Some(level).filter(|level| *level != Cell::Null))
+    }
+}

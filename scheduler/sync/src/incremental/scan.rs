@@ -1,0 +1,89 @@
+//! The query that reads a range of one shard.
+
+use std::cell::RefCell;
+
+use super::filter::{IS_IN_MARGIN, IS_OLD, RowFilter};
+use super::position::Position;
+use super::relation::Relation;
+use crate::database::{Conditions, Dialect, Statement};
+use crate::{Cell, Column, Result, Row};
+
+/// Values of the watermark's column.
+#[derive(Clone)]
+pub struct Range {
+    pub above: Option<Cell>,
+    /// With none, the range has no values.
+    pub up_to: Option<Cell>,
+    pub has_nulls: bool,
+}
+
+/// The read of one shard. Its rows need the [`Self::extra_columns`] and the flags at their end.
+pub struct Scan {
+    pub relation: Relation,
+    pub(super) old_watermark: Option<Cell>,
+    /// The values above it are flagged as in the margin.
+    pub(super) floor: Option<Cell>,
+    /// The old floor and the new position, unless this is a replay.
+    pub(super) advance: Option<(Option<Cell>, Position)>,
+    pub(super) filter: RefCell<RowFilter>,
+}
+
+impl Range {
+    /// The condition on `column`, in which `compare` gives each comparison with a value.
+    pub fn condition(
+        &self,
+        column: &str,
+        mut compare: impl FnMut(&str, &Cell) -> String,
+    ) -> String {
+        let values = match (&self.above, &self.up_to) {
+            (_, None) => "1 = 0".to_owned(),
+            (None, Some(high)) => compare("<=", high),
+            (Some(low), Some(high)) => format!("{} AND {}", compare(">", low), compare("<=", high)),
+        };
+        if self.has_nulls { format!("({values} OR {column} IS NULL)") } else { values }
+    }
+
+    pub(super) fn restrict(&self, mut relation: Relation) -> Relation {
+        let mut conditions = relation.conditions.clone();
+        let condition = self.condition(&relation.quoted_column(), |operator, value| {
+            relation.comparison(&mut conditions, operator, value)
+        });
+        conditions.add(condition);
+        relation.conditions = conditions;
+        relation
+    }
+}
+
+impl Scan {
+    pub fn extra_columns(&self) -> Vec<Column> {
+        [vec![self.relation.column.clone()], self.filter.borrow().scheme.key.clone()].concat()
+    }
+
+    /// A query under these `conditions`. `head` gives its start, from the expression for the
+    /// flags. The server works those out, since only it knows how its values sort.
+    pub fn query(&self, conditions: &Conditions, head: impl FnOnce(&str) -> String) -> Statement {
+        let (relation, mut conditions) = (&self.relation, conditions.clone());
+        let column = relation.quoted_column();
+        let mut compare = |operator, bound: &Option<Cell>, otherwise: &str| match bound {
+            Some(bound) => relation.comparison(&mut conditions, operator, bound),
+            None => otherwise.to_owned(),
+        };
+        let flags = format!(
+            "CASE WHEN {column} IS NULL OR {} THEN {IS_OLD} ELSE 0 END + \
+             CASE WHEN {column} IS NULL OR {} THEN {IS_IN_MARGIN} ELSE 0 END",
+            compare("<=", &self.old_watermark, "1 = 0"),
+            compare(">", &self.floor, "1 = 1"),
+        );
+        let mut query = conditions.after(&head(&flags));
+        // Unnumbered parameters are taken in the order of the text, where the flags come first.
+        if matches!(relation.dialect, Dialect::MySql | Dialect::Sqlite) {
+            query.values.rotate_right(self.old_watermark.iter().chain(&self.floor).count());
+        }
+        query
+    }
+
+    /// The row without its extra columns, if it is to be written now.
+    pub fn offer(&self, row: Row) -> Result<Option<Row>> {
+        self.filter.borrow_mut().offer(row)
+    }
+}

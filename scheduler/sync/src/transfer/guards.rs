@@ -1,0 +1,104 @@
+//! Stops a copy that would succeed and leave wrong data.
+
+use landfall_connections::System;
+
+use super::mark::{Mark, SourceShape};
+use super::{Flow, Sink, Source, Transfer};
+use crate::context::digest;
+use crate::database::Dialect;
+use crate::files::{Folder, Format, Layout};
+use crate::hive::{Beeline, equalities};
+use crate::row::{names, place_of};
+use crate::{Column, Context, Result, elasticsearch};
+
+impl Transfer {
+    /// Fails if the source has lost a column that was copied before. `sink` has the columns of a
+    /// sink that is a table: to drop the column there too is to accept the change.
+    pub(super) fn check_source_columns(
+        &self,
+        columns: &[Column],
+        sink: Option<&[Column]>,
+    ) -> Result<SourceShape> {
+        let definition = digest(&(&self.source.definition, &self.source.columns));
+        // An old date's file or table may well lack a column that was added since.
+        let [own, _, latest] = self.memory.read::<Mark>();
+        let earlier = if self.source.is_dated && self.memory.is_overtaken { own } else { latest };
+        let earlier = earlier.and_then(|mark| mark.source);
+        let earlier = earlier.filter(|shape| shape.definition == definition && !self.full_refresh);
+        let is_in_sink = |name: &str| {
+            sink.is_none_or(|sink| place_of(self.sink_name_of(name), sink, "").is_ok())
+        };
+        let mut gone = earlier.map(|shape| shape.columns).unwrap_or_default();
+        gone.retain(|name| place_of(name, columns, "").is_err() && is_in_sink(name));
+        if !gone.is_empty() {
+            let task = self.identity.task.rsplit('/').next().unwrap_or_default();
+            return Err(format!(
+                "the source no longer has the column `{}`, which earlier runs copied; to go on \
+                 without it, list the `columns` to copy, or start a run with `--full-refresh {task}`",
+                gone.join("`, `")
+            ));
+        }
+        // A spreadsheet's extra column comes and goes, and is not what the sink relies on.
+        let mut copied = names(columns);
+        copied.retain(|name| !name.is_empty() && is_in_sink(name));
+        Ok(SourceShape { definition, columns: copied })
+    }
+
+    pub(super) fn sink_name_of<'a>(&'a self, name: &'a str) -> &'a str {
+        let renamed = self.rename.iter().find(|(old, _)| old.eq_ignore_ascii_case(name));
+        renamed.map_or(name, |(_, new)| new)
+    }
+
+    pub(super) fn empty_source_error(&self) -> String {
+        format!(
+            "the source gave no rows, so those in `{}` are kept; if it may be empty, say \
+             `allow_empty: true`",
+            self.sink.name
+        )
+    }
+}
+
+pub(super) const RESTART_ERROR: &str = "`table`, `column` or `after` has changed, so the rows that \
+    earlier runs copied would be copied again; say with `after` where to go on, or start a run with \
+    `--full-refresh`";
+
+/// Whether a file, a Hive table or an index has rows that a `replace` would remove.
+pub(super) async fn has_rows(context: &Context, sink: &Sink) -> Result<bool> {
+    match sink.target.system() {
+        Some(System::Elasticsearch) => elasticsearch::has_documents(sink).await,
+        Some(System::Hive) => {
+            let mut conditions = equalities(&sink.partition);
+            conditions.extend(sink.filter.iter().map(|filter| format!("({})", filter.sql)));
+            conditions.push("true".to_owned());
+            let (table, conditions) = (Dialect::Hive.table(&sink.name), conditions.join(" AND "));
+            let mut beeline = Beeline::connect(context, &sink.target).await?;
+            let query = format!("SELECT 1 AS found FROM {table} WHERE {conditions} LIMIT 1");
+            let found = beeline.lines(&query).await?;
+            beeline.close().await;
+            Ok(!found.is_empty())
+        }
+        _ => file_has_rows(context, sink).await,
+    }
+}
+
+async fn file_has_rows(context: &Context, sink: &Sink) -> Result<bool> {
+    let folder = Folder::open(&sink.target)?;
+    if !folder.find(&sink.name).await?.iter().any(|path| path == sink.name.trim()) {
+        return Ok(false);
+    }
+    let size = folder.fetch(&sink.name).await?.metadata().map_err(|error| error.to_string())?.len();
+    // Where no header names the columns, any line is a row, whether or not it can be read.
+    let Layout { lacks_header, .. } = sink.layout;
+    let is_bare = lacks_header || sink.layout.format_of(&sink.name)? == Format::Jsonl;
+    let source = Source {
+        targets: vec![sink.target.clone()],
+        name: sink.name.clone(),
+        columns: Vec::from_iter(is_bare.then(|| "any".to_owned())),
+        layout: sink.layout.clone(),
+        ..Source::default()
+    };
+    Ok(match Flow::of(context, &source).await {
+        Ok(flow) => size > 0 && flow.has_rows().await,
+        Err(_) => size > 0,
+    })
+}

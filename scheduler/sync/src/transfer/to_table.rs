@@ -1,0 +1,154 @@
+//! A copy into a database's table, in one transaction.
+
+use super::guards::RESTART_ERROR;
+use super::mark::Mark;
+use super::plan::Plan;
+use super::{Attempt, BadRows, Flow, Mode, Summary, Writer};
+use crate::context::json;
+use crate::database::Dialect;
+use crate::database::writer::TableWriter;
+use crate::database::zone::SessionZone;
+use crate::incremental::Window;
+use crate::row::place_of;
+use crate::{Cell, Result};
+
+const USE_UPSERT: &str = "use `mode: upsert` to repeat this run";
+
+impl Attempt<'_> {
+    pub(super) async fn copy_to_table(
+        &self,
+        mut plan: Plan,
+        bad: &mut BadRows,
+        summary: &mut Summary,
+    ) -> Result<Mark> {
+        let (transfer, sink) = (self.transfer, &self.transfer.sink);
+        let mut writer = TableWriter::connect(self.context, sink).await?;
+        if sink.mode != Mode::Upsert || plan.is_refresh {
+            writer.require_transactions().await?;
+        }
+        let mut receipt = None;
+        if sink.mode == Mode::Append {
+            let found = writer.receipt(plan.receipt_key(transfer)).await.map_err(|reason| {
+                format!("{reason}; or use `mode: upsert` or `mode: replace`, which need none")
+            })?;
+            let earlier = found.body.as_ref().and_then(|body| serde_json::from_str(body).ok());
+            let has_rows = !writer.is_empty().await?;
+            if let Some(own) = earlier.filter(|_| has_rows).and_then(|mark| plan.resume_from(mark))
+            {
+                println!("an earlier attempt committed these rows, so they are not written again");
+                writer.close().await;
+                summary.rows = own.rows;
+                return Ok(own);
+            }
+            if plan.is_restart && has_rows {
+                return Err(RESTART_ERROR.to_owned());
+            }
+            receipt = Some(found).filter(|_| !plan.is_replay());
+        }
+        if let Some(window) = &mut plan.window {
+            let keys = writer.table_columns().iter().filter(|column| column.is_key);
+            let in_source = |name: &String| {
+                let renamed =
+                    transfer.rename.iter().find(|(_, new)| new.eq_ignore_ascii_case(name));
+                renamed.map_or(name, |(old, _)| old).clone()
+            };
+            window.sink_key = keys.map(|column| in_source(&column.name)).collect();
+        }
+        let mut flow = transfer.flow(self.context, plan.window.as_ref()).await?;
+        let shape =
+            transfer.check_source_columns(&flow.source_columns, Some(writer.table_columns()))?;
+        writer.arrange(&flow.columns).await?;
+        let is_own_file =
+            transfer.source.targets.iter().any(|source| source.url == sink.target.url);
+        if writer.dialect() == Some(Dialect::Sqlite) && is_own_file {
+            // To write part of a transaction out, it would wait for our own reader.
+            writer.execute("PRAGMA cache_spill = off").await?;
+        }
+        writer.begin().await?;
+        let written = async {
+            self.write_rows(&plan, &mut flow, &mut writer, bad, summary).await?;
+            let mark = self.approve(&plan, shape, bad, summary)?;
+            if let Some(receipt) = &mut receipt {
+                writer.sign(receipt, json(&mark)).await?;
+            }
+            Ok(mark)
+        };
+        match written.await {
+            Ok(mark) => writer.commit().await.map(|()| mark),
+            Err(reason) => {
+                writer.close().await;
+                Err(reason)
+            }
+        }
+    }
+
+    async fn write_rows(
+        &self,
+        plan: &Plan,
+        flow: &mut Flow<'_>,
+        writer: &mut TableWriter<'_>,
+        bad: &mut BadRows,
+        summary: &mut Summary,
+    ) -> Result<()> {
+        let (transfer, sink) = (self.transfer, &self.transfer.sink);
+        let zone = SessionZone::of(sink.target.dialect()?, &transfer.time_zone()?);
+        if sink.mode == Mode::Replace || plan.is_refresh {
+            if sink.mode != Mode::Replace {
+                writer.refuse_cascades("a full refresh deletes the table's rows").await?;
+            }
+            let replaced = writer.clear_in(&zone, &writer.scope()?).await?;
+            flow.pour(writer, bad, summary).await?;
+            if summary.rows == 0 && replaced > 0 && !transfer.allow_empty {
+                return Err(transfer.empty_source_error());
+            }
+            if sink.filter.is_some() {
+                writer.check_scope_has(&zone, summary.rows).await?;
+            }
+            return Ok(());
+        }
+        let replayed =
+            plan.window.as_ref().filter(|_| sink.mode == Mode::Append && plan.is_replay());
+        let Some((window, own)) = replayed.zip(plan.own.as_ref()) else {
+            return flow.pour(writer, bad, summary).await;
+        };
+        let removed = self.remove_range(window, flow, writer).await?;
+        flow.pour(writer, bad, summary).await?;
+        // The range can also hold late rows of other runs, which were just written again.
+        if removed > own.rows.max(summary.rows) {
+            return Err(format!(
+                "the table has {removed} rows in this run's range, and the run appended only {}; \
+                 {USE_UPSERT}",
+                own.rows
+            ));
+        }
+        if summary.rows == 0 && removed > 0 && !transfer.allow_empty {
+            return Err(transfer.empty_source_error());
+        }
+        Ok(())
+    }
+
+    /// Before a range is appended again, what was appended of it goes. Returns how many rows.
+    async fn remove_range(
+        &self,
+        window: &Window,
+        flow: &Flow<'_>,
+        writer: &mut TableWriter<'_>,
+    ) -> Result<u64> {
+        let ranges = Vec::from_iter(window.ranges.borrow().values().cloned());
+        let [range] = &ranges[..] else {
+            return Err(format!(
+                "the rows appended from several shards cannot be told apart; {USE_UPSERT}"
+            ));
+        };
+        let name = self.transfer.sink_name_of(&window.settings.column);
+        let place = place_of(name, &flow.columns, "the copy");
+        let place = place.map_err(|reason| format!("{reason}; {USE_UPSERT}"))?;
+        let column = self.transfer.sink.target.dialect()?.quote(&writer.columns()[place].name);
+        let mut scope = writer.scope()?;
+        let condition = range.condition(&column, |operator, bound: &Cell| {
+            format!("{column} {operator} {}", scope.bind(flow.as_written(place, bound, writer)))
+        });
+        scope.add(condition);
+        writer.clear(&scope).await
+    }
+}
