@@ -12,6 +12,7 @@ mod late_rows_at_random;
 mod processes;
 mod series;
 mod shell;
+mod shell_failures;
 mod sql;
 pub mod stand_ins;
 mod stores;

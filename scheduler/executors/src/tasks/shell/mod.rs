@@ -3,6 +3,7 @@
 mod opening;
 mod quoting;
 mod rereading;
+mod strict;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,10 @@ use crate::preparation::{LONGEST_ARGUMENT, Preparation};
 use crate::template::Piece;
 use crate::validation::Review;
 
+const FROM_INPUT: &str = r#"eval "$(cat)""#;
+
 /// A command for the shell, run in the project's folder. It may hold templates such as `{{ ds }}`.
+/// It stops at the first failure that it does not handle, unless a `#!` line names its shell.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct ShellTask {
@@ -26,7 +30,7 @@ impl TaskType for ShellTask {
             let hint = "for a task that does nothing, write `shell: \"true\"`".to_owned();
             review.report(&[], "the command is empty", Some(hint));
         } else if let Some(pieces) = review.template(&[], &self.command)
-            && let Err(message) = process(&pieces)
+            && let Err(message) = interpreter(&pieces).and_then(|_| script(&pieces))
         {
             review.report(&[], message, None);
         }
@@ -38,17 +42,28 @@ impl TaskType for ShellTask {
 }
 
 fn process(pieces: &[Piece]) -> Result<Process, String> {
-    let mut words = interpreter(pieces)?.into_iter();
+    let (mut words, mut script) = (interpreter(pieces)?, script(pieces)?);
+    if words.is_empty() {
+        words = vec!["/bin/sh", "-e"];
+        script.text = strict::rewrite(&script.text);
+    }
+    words.extend(["-c", "--"]);
+    let mut process =
+        Process { program: words[0].into(), env: script.variables, ..Process::default() };
+    if script.text.len() > LONGEST_ARGUMENT {
+        // Rewriting has made it too long for one argument.
+        process.input = std::mem::replace(&mut script.text, FROM_INPUT.to_owned()).into_bytes();
+    }
+    process.arguments = words[1..].iter().map(Into::into).chain([script.text.into()]).collect();
+    Ok(process)
+}
+
+fn script(pieces: &[Piece]) -> Result<quoting::Script, String> {
     let script = quoting::script(pieces)?;
     if script.text.len() > LONGEST_ARGUMENT {
         return Err("the command is larger than 120 KiB: put it in a file of its own".to_owned());
     }
-    Ok(Process {
-        program: words.next().unwrap_or("/bin/sh").into(),
-        arguments: words.chain(["-c", "--", &script.text]).map(Into::into).collect(),
-        env: script.variables,
-        ..Process::default()
-    })
+    Ok(script)
 }
 
 /// The words of a first line such as `#!/bin/bash -e`.
