@@ -14,6 +14,7 @@ mod series;
 mod shell;
 mod shell_failures;
 mod sql;
+mod sql_scripts;
 pub mod stand_ins;
 mod stores;
 mod sync;

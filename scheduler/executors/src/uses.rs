@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use landfall_connections::SecretSource;
 use sha2::{Digest as _, Sha256};
 
+use crate::Problem;
 use crate::database::{Dialect, Kind, Outline, Statement};
 use crate::template::{Identifier, Piece};
 
@@ -25,6 +26,8 @@ pub struct Uses {
     pub secrets: Vec<SecretSource>,
     /// Whether a rerun after a success would add its rows a second time.
     pub repeats_rows: bool,
+    /// What makes its attempts fail, but does not keep it from being published.
+    pub warnings: Vec<Problem>,
     pub joins: u32,
     pub aggregates: u32,
     /// It changes when the action, its `params` or a file of the project that it names does.
@@ -131,8 +134,8 @@ impl Uses {
                 continue;
             }
             let used = self.connection(connection);
-            is_plain &= statement.kind != Kind::Other && !outline.defines();
-            used.writes |= statement.kind == Kind::Change || outline.defines();
+            is_plain &= matches!(statement.kind, Kind::Query | Kind::Change) && !outline.defines();
+            used.writes |= matches!(statement.kind, Kind::Change | Kind::Load) || outline.defines();
             if is_plain {
                 let tables = outline.tables.iter().map(|it| it.name.clone()).collect();
                 used.statements.push(Rehearsable { sql: statement.sql.clone(), tables });

@@ -52,6 +52,14 @@ impl<'a> Review<'a> {
         self.problems.push(Problem { key, message: message.into(), hint });
     }
 
+    /// Notes why every attempt will fail. It is no error, because a stored release may hold the
+    /// task, and must still load.
+    pub fn warn(&mut self, key: &[&str], message: impl Into<String>) {
+        let key = [self.action].iter().chain(key).map(|&part| part.to_owned()).collect();
+        let hint = Some("until then the task fails".to_owned());
+        self.uses.warnings.push(Problem { key, message: message.into(), hint });
+    }
+
     /// The template filled in with sample values, if those can show what it becomes.
     pub fn template(&mut self, key: &[&str], source: &str) -> Option<Vec<Piece>> {
         template::rehearse(source, self.surroundings).unwrap_or_else(|fault| {
@@ -188,7 +196,7 @@ impl<'a> Review<'a> {
         dialect: Option<Dialect>,
     ) -> Option<Vec<Statement>> {
         let (pieces, dialect) = (self.template(key, source)?, dialect?);
-        let statements = database::statements(&pieces, dialect);
+        let statements = database::sample_statements(&pieces, dialect);
         let statements = statements.map_err(|message| self.report(key, message, None)).ok()?;
         self.uses.sql(connection, dialect, &pieces, &statements);
         Some(statements)

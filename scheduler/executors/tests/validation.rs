@@ -109,7 +109,7 @@ fn a_mistake_in_sql_is_named() {
         |from: Value| json!({"sync": {"from": from, "to": {"connection": "local", "table": "t"}}});
     check(&[
         (sql("mart", "SELECT * FROM t_{{ ds_nodash }}"), "needs `| identifier`"),
-        (sql("mart", "DO $$ SELECT {{ ds }} $$"), "needs `| identifier`"),
+        (sql("mart", "SELECT \"{{ ds }}\""), "needs `| identifier`"),
         (sql("mart", "SELECT 1;\nSELECT 'a"), "on line 2 is never closed"),
         (sql("mart", "-- later"), "there is no statement"),
         (sql("local", "SELECT :day"), "nothing is bound"),

@@ -37,7 +37,7 @@ macro_rules! on_each_database {
 pub(super) use on_each_database;
 
 on_each_database!(
-    values_are_bound_and_names_are_built,
+    values_stay_values_and_names_are_built,
     a_failed_check_fails_the_task_and_undoes_its_transaction,
     a_preview_is_capped_and_counts_every_row,
     a_kill_ends_the_query
@@ -143,7 +143,7 @@ pub(super) fn variable(name: &str) -> String {
     std::env::var(format!("LANDFALL_TEST_{name}")).expect("run tests/services.sh")
 }
 
-async fn values_are_bound_and_names_are_built(kind: &str) {
+async fn values_stay_values_and_names_are_built(kind: &str) {
     let mut databases = Databases::open(&[kind]).await;
     let script = "\u{feff}-- It's for {{ params.name }}; really.\r
         {% set table = ('t_' ~ ds_nodash) | identifier %}\r

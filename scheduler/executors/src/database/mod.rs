@@ -1,7 +1,9 @@
 //! Users' SQL: how it is divided into statements, what it names, and whether that is there.
 
 mod inspection;
+mod literals;
 mod outline;
+mod script;
 mod statement;
 mod tokens;
 
@@ -11,5 +13,5 @@ pub(crate) use landfall_sync::database::{
 pub(crate) use landfall_sync::{Cell, Target};
 
 pub use self::inspection::{Denial, Inspection, Interrupted, Lack};
-pub(crate) use self::outline::Outline;
-pub(crate) use self::statement::{condition, query, statements};
+pub(crate) use self::outline::{Outline, first_word};
+pub(crate) use self::statement::{condition, query, sample_statements, statements};

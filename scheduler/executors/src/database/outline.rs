@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::Dialect;
-use super::tokens::{self, Token};
+use super::tokens::{Lexer, Token};
+use super::{Dialect, Statement};
 use crate::uses::{Access, TableUse};
 
 const AGGREGATES: [&str; 8] =
@@ -68,21 +68,29 @@ impl Outline {
     }
 }
 
+/// In capitals.
+pub(crate) fn first_word(statement: &Statement, dialect: Dialect) -> String {
+    let head = &statement.sql[..statement.sql.floor_char_boundary(16 << 10)];
+    parts(head, dialect).first().map_or(String::new(), |part| part.bare.to_uppercase())
+}
+
 fn parts(mut sql: &str, dialect: Dialect) -> Vec<Part> {
     let mut parts = Vec::new();
     while let Some((token, length)) =
-        (!sql.is_empty()).then(|| tokens::first(sql, dialect)).flatten()
+        (!sql.is_empty()).then(|| Lexer::new(dialect).first(sql)).flatten()
     {
         let (text, rest) = sql.split_at(length);
         sql = rest;
         let bare = text.to_lowercase();
         parts.push(match token {
-            Token::Space | Token::Comment => continue,
+            Token::Space | Token::Comment | Token::CodeCommentStart | Token::CodeCommentEnd => {
+                continue;
+            }
             Token::Word if dialect == Dialect::Postgres => {
                 Part { text: bare.clone(), bare, is_name: true }
             }
             Token::Word => Part { text: text.to_owned(), bare, is_name: true },
-            Token::Opaque if text.starts_with(['`', '"', '[']) => {
+            Token::QuotedName => {
                 Part { text: text[1..length - 1].to_owned(), bare: String::new(), is_name: true }
             }
             _ => Part { text: String::new(), bare, is_name: false },

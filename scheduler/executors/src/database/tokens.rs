@@ -14,47 +14,87 @@ pub enum Token {
     Value,
     /// A string in quotes.
     Text,
-    /// A quoted name, a body between dollar signs, or a comment that MySQL executes.
-    Opaque,
+    /// A string between dollar signs.
+    DollarText,
+    QuotedName,
+    /// `/*!50003`, after which MySQL reads code, and the `*/` that ends it.
+    CodeCommentStart,
+    CodeCommentEnd,
     Symbol,
 }
 
-/// The first token of `sql`, which is not empty, and its length. `None` if it is never closed.
-pub fn first(sql: &str, dialect: Dialect) -> Option<(Token, usize)> {
-    let (is_mysql, is_postgres) = (dialect == Dialect::MySql, dialect == Dialect::Postgres);
-    let has_escapes = is_mysql || dialect == Dialect::Hive;
-    let run = |belongs: fn(char) -> bool| sql.find(|it| !belongs(it)).unwrap_or(sql.len());
-    let comment_line = || (Token::Comment, run(|letter| letter != '\n'));
-    Some(match sql.as_bytes() {
-        [b'-', b'-', rest @ ..]
-            if !is_mysql || rest.first().is_none_or(u8::is_ascii_whitespace) =>
-        {
-            comment_line()
+#[derive(Clone, Copy)]
+pub struct Lexer {
+    pub dialect: Dialect,
+    /// Whether a backslash escapes in a plain string.
+    pub has_escapes: bool,
+}
+
+impl Lexer {
+    pub fn new(dialect: Dialect) -> Self {
+        Self { dialect, has_escapes: matches!(dialect, Dialect::MySql | Dialect::Hive) }
+    }
+
+    /// `None` if a quote or a comment is never closed.
+    pub fn all(self, mut sql: &str) -> Option<Vec<(Token, &str)>> {
+        let mut tokens = Vec::new();
+        while !sql.is_empty() {
+            let (token, length) = self.first(sql)?;
+            tokens.push((token, &sql[..length]));
+            sql = &sql[length..];
         }
-        [b'#', ..] if is_mysql => comment_line(),
-        [b'/', b'*', rest @ ..] => {
-            let is_code = is_mysql && (rest.starts_with(b"!") || rest.starts_with(b"M!"));
-            (if is_code { Token::Opaque } else { Token::Comment }, comment(sql, is_postgres)?)
-        }
-        [b'\'', ..] => (Token::Text, quoted(sql, has_escapes)?),
-        [b'"', ..] if has_escapes => (Token::Text, quoted(sql, true)?),
-        [b'E' | b'e', b'\'', ..] if is_postgres => (Token::Opaque, 1 + quoted(&sql[1..], true)?),
-        [b'"', ..] => (Token::Opaque, quoted(sql, false)?),
-        [b'`', ..] if !is_postgres => (Token::Opaque, quoted(sql, false)?),
-        [b'[', ..] if dialect == Dialect::Sqlite => (Token::Opaque, sql.find(']')? + 1),
-        [b'$', ..] if is_postgres && dollar_tag(sql).is_some() => {
-            let tag = dollar_tag(sql)?;
-            (Token::Opaque, sql[tag.len()..].find(tag)? + 2 * tag.len())
-        }
-        [first, ..] if first.is_ascii_whitespace() => {
-            (Token::Space, run(|letter| letter.is_ascii_whitespace()))
-        }
-        _ => match run(|letter| is_in_word(letter) || matches!(letter, '$' | VALUE)) {
-            0 => (Token::Symbol, 1),
-            1 if sql.starts_with(VALUE) => (Token::Value, 1),
-            length => (Token::Word, length),
-        },
-    })
+        Some(tokens)
+    }
+
+    /// The first token of `sql`, which is not empty, and its length. `None` if it is never closed.
+    pub fn first(self, sql: &str) -> Option<(Token, usize)> {
+        let Self { dialect, has_escapes } = self;
+        let (is_mysql, is_postgres) = (dialect == Dialect::MySql, dialect == Dialect::Postgres);
+        let run = |belongs: &dyn Fn(char) -> bool| {
+            sql.find(|letter| !belongs(letter)).unwrap_or(sql.len())
+        };
+        let ends_line = |letter| letter == '\n' || is_postgres && letter == '\r';
+        let comment_line = || (Token::Comment, run(&|letter| !ends_line(letter)));
+        let code_comment = |start: usize| {
+            let version = sql[start..].bytes().take_while(u8::is_ascii_digit).count();
+            (Token::CodeCommentStart, start + version)
+        };
+        Some(match sql.as_bytes() {
+            [b'-', b'-', rest @ ..]
+                if !is_mysql || rest.first().is_none_or(|byte| matches!(byte, 1..=b' ' | 0x7f)) =>
+            {
+                comment_line()
+            }
+            [b'#', ..] if is_mysql => comment_line(),
+            [b'/', b'*', b'!', ..] if is_mysql => code_comment(3),
+            [b'/', b'*', b'M', b'!', ..] if is_mysql => code_comment(4),
+            [b'/', b'*', ..] => (Token::Comment, comment(sql, is_postgres)?),
+            // In `count(*/* a */)` a comment starts.
+            [b'*', b'/', rest @ ..] if is_mysql && !rest.starts_with(b"*") => {
+                (Token::CodeCommentEnd, 2)
+            }
+            [b'\'', ..] => (Token::Text, quoted(sql, has_escapes)?),
+            [b'"', ..] if is_mysql || dialect == Dialect::Hive => {
+                (Token::Text, quoted(sql, has_escapes)?)
+            }
+            [b'E' | b'e', b'\'', ..] if is_postgres => (Token::Text, 1 + quoted(&sql[1..], true)?),
+            [b'"', ..] => (Token::QuotedName, quoted(sql, false)?),
+            [b'`', ..] if !is_postgres => (Token::QuotedName, quoted(sql, false)?),
+            [b'[', ..] if dialect == Dialect::Sqlite => (Token::QuotedName, sql.find(']')? + 1),
+            [b'$', ..] if is_postgres && dollar_tag(sql).is_some() => {
+                let tag = dollar_tag(sql)?;
+                (Token::DollarText, sql[tag.len()..].find(tag)? + 2 * tag.len())
+            }
+            [first, ..] if first.is_ascii_whitespace() => {
+                (Token::Space, run(&|letter| letter.is_ascii_whitespace()))
+            }
+            _ => match run(&|letter| is_in_word(letter) || matches!(letter, '$' | VALUE)) {
+                0 => (Token::Symbol, 1),
+                1 if sql.starts_with(VALUE) => (Token::Value, 1),
+                length => (Token::Word, length),
+            },
+        })
+    }
 }
 
 fn is_in_word(letter: char) -> bool {

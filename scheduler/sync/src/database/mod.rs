@@ -22,8 +22,9 @@ use futures_util::stream::LocalBoxStream;
 use futures_util::{FutureExt, TryStreamExt};
 use sqlx::{Column as _, Either, TypeInfo};
 
+pub use self::mysql::is_unfinished;
 pub(crate) use self::statement::Conditions;
-pub use self::statement::{Dialect, Kind, Statement};
+pub use self::statement::{BACKSLASH, Dialect, Kind, Statement};
 use crate::{Cell, Column, Row, Target, Type};
 
 const CONNECTION_PATIENCE: Duration = Duration::from_secs(30);
@@ -71,7 +72,7 @@ pub trait Session {
         self.columns(statement)
     }
 
-    /// Has the server prepare a statement that lacks its values, without running it.
+    /// Has the server prepare a statement, without running it.
     fn rehearse<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Vec<Column>> {
         self.columns(statement)
     }
@@ -304,7 +305,8 @@ fn steps<'a, Changes: 'a, R: sqlx::Row, Plan: Copy + 'a>(
 
 /// For the drivers whose parameters carry their own types.
 fn bind<'q, Database: sqlx::Database>(
-    statement: &'q Statement,
+    sql: &str,
+    values: &'q [Cell],
 ) -> sqlx::query::Query<'q, Database, Database::Arguments>
 where
     Option<i64>: sqlx::Encode<'q, Database> + sqlx::Type<Database>,
@@ -312,8 +314,8 @@ where
     &'q str: sqlx::Encode<'q, Database> + sqlx::Type<Database>,
     &'q [u8]: sqlx::Encode<'q, Database> + sqlx::Type<Database>,
 {
-    let query = sqlx::query(sqlx::AssertSqlSafe(statement.sql.as_str()));
-    statement.values.iter().fold(query, |query, value| match value {
+    let query = sqlx::query(sqlx::AssertSqlSafe(sql));
+    values.iter().fold(query, |query, value| match value {
         Cell::Null => query.bind(None::<i64>),
         Cell::Flag(flag) => query.bind(Some(i64::from(*flag))),
         Cell::Integer(number) => query.bind(Some(*number)),

@@ -1,5 +1,7 @@
 //! MySQL and MariaDB.
 
+use std::borrow::Cow;
+
 use futures_util::FutureExt;
 use sqlx::mysql::types::MySqlTime;
 use sqlx::mysql::{
@@ -8,7 +10,7 @@ use sqlx::mysql::{
 };
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Decode, Executor, MySql, Row, TypeInfo};
 
-use super::{Dialect, Pending, Purpose, RemoteControl, Session, Statement, Steps};
+use super::{BACKSLASH, Dialect, Pending, Purpose, RemoteControl, Session, Statement, Steps};
 use crate::row::times;
 use crate::{Cell, Column, Target, Type};
 
@@ -44,20 +46,50 @@ pub async fn connect(target: &Target, purpose: Purpose<'_>) -> sqlx::Result<Box<
     Ok(Box::new(MySqlSession { connection, always_prepares: purpose == Purpose::Source }))
 }
 
+impl MySqlSession {
+    /// The statement's text, with each [`BACKSLASH`] written as the session's settings require.
+    async fn text<'a>(&mut self, statement: &'a Statement) -> sqlx::Result<Cow<'a, str>> {
+        let sql = &statement.sql;
+        if !sql.contains(BACKSLASH) {
+            return Ok(sql.into());
+        }
+        let row = self.connection.fetch_one("SELECT @@sql_mode, @@character_set_client").await?;
+        let (mode, charset): (&str, &str) = (row.try_get_unchecked(0)?, row.try_get_unchecked(1)?);
+        let has_escapes = !mode.contains("NO_BACKSLASH_ESCAPES");
+        // In these a backslash can be the second byte of a character.
+        let is_ambiguous = ["big5", "cp932", "gb18030", "gbk", "sjis"].contains(&charset);
+        if is_ambiguous && !sql.is_ascii()
+            || !has_escapes && sql.to_lowercase().contains("sql_mode")
+        {
+            let cause = "a backslash in a template's value cannot be quoted safely under this \
+                         session's character set or `sql_mode`";
+            return Err(sqlx::Error::InvalidArgument(cause.to_owned()));
+        }
+        Ok(sql.replace(BACKSLASH, if has_escapes { r"\\" } else { r"\" }).into())
+    }
+}
+
 impl Session for MySqlSession {
     fn run<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Steps<'a>> {
-        let is_prepared = self.always_prepares || !statement.values.is_empty();
-        let stream = match is_prepared {
-            true => self.connection.fetch_many(super::bind::<MySql>(statement)),
-            false => self.connection.fetch_many(AssertSqlSafe(statement.sql.as_str())),
-        };
-        let cell = move |row: &MySqlRow, index, kind| cell(row, index, kind, is_prepared);
-        async move { Ok(super::steps(stream, MySqlQueryResult::rows_affected, kind, cell)) }
-            .boxed_local()
+        async {
+            let sql = self.text(statement).await?;
+            let is_prepared = self.always_prepares || !statement.values.is_empty();
+            let stream = match is_prepared {
+                true => self.connection.fetch_many(super::bind::<MySql>(&sql, &statement.values)),
+                false => self.connection.fetch_many(AssertSqlSafe(sql.into_owned())),
+            };
+            let cell = move |row: &MySqlRow, index, kind| cell(row, index, kind, is_prepared);
+            Ok(super::steps(stream, MySqlQueryResult::rows_affected, kind, cell))
+        }
+        .boxed_local()
     }
 
     fn columns<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Vec<Column>> {
-        super::describe(&mut self.connection, &statement.sql, kind).boxed_local()
+        async {
+            let sql = self.text(statement).await?;
+            super::describe(&mut self.connection, &sql, kind).await
+        }
+        .boxed_local()
     }
 
     fn catalogue(&self, schema: Option<&str>, table: &str) -> Statement {
@@ -102,6 +134,17 @@ pub fn is_gone(error: &sqlx::Error) -> bool {
     let error =
         error.as_database_error().and_then(|it| it.try_downcast_ref::<MySqlDatabaseError>());
     error.is_some_and(|error| error.number() == 1094)
+}
+
+/// Whether it is a syntax error at the very end of the text. In any language, the message then
+/// quotes an empty rest.
+pub fn is_unfinished(error: &sqlx::Error) -> bool {
+    let error = error.as_database_error();
+    let error = error.and_then(|error| error.try_downcast_ref::<MySqlDatabaseError>());
+    error.is_some_and(|error| {
+        let rest = error.message().find('\'').map(|at| &error.message()[at..]);
+        error.number() == 1064 && rest.is_some_and(|rest| rest.starts_with("'' "))
+    })
 }
 
 /// The driver does not tell a result's precisions, and names text with a binary collation as bytes.

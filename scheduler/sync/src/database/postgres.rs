@@ -9,10 +9,10 @@ use sqlx::postgres::{
 };
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, Row as _, TypeInfo};
 
-use super::{Dialect, Insertion, Pending, Purpose, RemoteControl, Session, Statement, Steps};
+use super::{
+    Dialect, Insertion, Kind, Pending, Purpose, RemoteControl, Session, Statement, Step, Steps,
+};
 use crate::{Cell, Column, Row, Target, Type};
-
-const UNDETERMINED_TYPE: &str = "42P18";
 
 struct PostgresSession {
     connection: PgConnection,
@@ -92,6 +92,12 @@ impl PostgresSession {
 impl Session for PostgresSession {
     fn run<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Steps<'a>> {
         async {
+            if let (Kind::Load, [Cell::Text(rows)]) = (statement.kind, &statement.values[..]) {
+                let mut copy = self.connection.copy_in_raw(&statement.sql).await?;
+                copy.send(rows.as_bytes()).await?;
+                let done = Ok(Step::Done(copy.finish().await?));
+                return Ok(Box::pin(futures_util::stream::iter([done])) as Steps<'a>);
+            }
             self.last_sql = self.executable(statement).await?;
             let stream = self.connection.fetch_many(AssertSqlSafe(self.last_sql.clone()));
             let drops_offsets = self.drops_offsets;
@@ -256,12 +262,10 @@ fn cell(row: &PgRow, index: usize, kind: Type, drops_offsets: bool) -> sqlx::Res
 /// The message with its detail and hint, if the error is PostgreSQL's.
 pub fn explain(error: &(dyn DatabaseError + 'static)) -> Option<String> {
     let error = error.try_downcast_ref::<PgDatabaseError>()?;
-    let advice = (error.code() == UNDETERMINED_TYPE)
-        .then_some("give the template's value a type, as in `{{ ds }}::text`");
     // It names the column, after a line that counts only from the start of a batch.
     let column = error.r#where().filter(|place| place.starts_with("COPY "));
     let column = column.and_then(|place| place.splitn(3, ", ").nth(2)?.split(':').next());
     let column = column.filter(|place| place.starts_with("column "));
-    let parts = [Some(error.message()), column, error.detail(), advice.or(error.hint())];
+    let parts = [Some(error.message()), column, error.detail(), error.hint()];
     Some(parts.into_iter().flatten().collect::<Vec<_>>().join("; "))
 }

@@ -26,7 +26,7 @@ pub async fn connect(target: &Target, purpose: Purpose<'_>) -> sqlx::Result<Box<
 
 impl Session for SqliteConnection {
     fn run<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Steps<'a>> {
-        let stream = self.fetch_many(super::bind::<Sqlite>(statement));
+        let stream = self.fetch_many(super::bind::<Sqlite>(&statement.sql, &statement.values));
         async { Ok(super::steps(stream, SqliteQueryResult::rows_affected, |_| (), cell)) }
             .boxed_local()
     }

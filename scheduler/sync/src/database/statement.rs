@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Cell, Column, Result, hive};
 
+/// Stands for a backslash in a string for MySQL, whose session knows how one must be written.
+pub const BACKSLASH: &str = "\0";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Dialect {
     MySql,
@@ -29,6 +32,10 @@ pub enum Kind {
     Query,
     /// The database counts the rows that it changes.
     Change,
+    /// PostgreSQL's `COPY … FROM STDIN`. Its one value is the text of the rows.
+    Load,
+    /// MySQL's routine or block, up to its first `;`. Only the server can tell if more must follow.
+    Compound,
     Other,
 }
 

@@ -2,11 +2,14 @@
 
 use futures_util::TryStreamExt;
 use landfall_sync::Context;
+use landfall_sync::database::is_unfinished;
 use serde::{Deserialize, Serialize};
 
 use super::check::Check;
 use crate::built_in::Report;
-use crate::database::{Cell, Kind, Purpose, Session, Statement, Step, Target, explain};
+use crate::database::{
+    Cell, Dialect, Kind, Purpose, Session, Statement, Step, Target, explain, first_word,
+};
 use crate::{Column, Outputs, Preview, outputs};
 
 /// In bytes, of a preview and of one of its values.
@@ -50,12 +53,14 @@ impl SqlJob {
             session.begin().await.map_err(|error| self.target.blame(&error))?;
         }
         let (mut result, mut changed) = (None, None);
-        for statement in &self.statements {
+        let (mut rest, mut uncommitted) = (self.statements.iter(), None);
+        while let Some(first) = rest.next() {
+            let statement = &complete(session, first, &mut rest).await;
             let place = format!("the statement on line {}", statement.line);
             let (digest, count) = (self.execute(session, statement).await)
                 .map_err(|error| format!("{place} failed: {}", explain(&error)))?;
             match (&digest, statement.kind) {
-                (_, Kind::Change) => {
+                (_, Kind::Change | Kind::Load) => {
                     *changed.get_or_insert(0) += count;
                     println!("{place} changed {}", rows(count));
                 }
@@ -63,6 +68,23 @@ impl SqlJob {
                 (None, _) => println!("{place} is done"),
             }
             result = digest.or(result);
+            uncommitted = match first_word(statement, session.dialect()).as_str() {
+                "COMMIT" => None,
+                "BEGIN" | "START" | "SET" | "SHOW" if statement.kind != Kind::Compound => {
+                    uncommitted
+                }
+                _ if statement.kind == Kind::Query => uncommitted,
+                _ => Some(statement.line),
+            };
+        }
+        if !self.transaction
+            && let Some(line) = uncommitted
+            && is_in_transaction(session).await.map_err(|error| self.target.blame(&error))?
+        {
+            return Err(format!(
+                "the script ends within a transaction, so the statement on line {line} is rolled \
+                 back: add COMMIT"
+            ));
         }
         let returned = result.as_ref().map(|digest: &Digest| digest.preview.total_rows);
         let (preview, first) = result.map(|digest| (digest.preview, digest.first)).unzip();
@@ -109,6 +131,38 @@ impl SqlJob {
             result.insert(Digest::default()).name_columns(&names.collect::<Vec<_>>());
         }
         Ok((result, changed))
+    }
+}
+
+/// Joins the pieces of a MySQL routine, for as long as its server says that more must follow.
+async fn complete<'a>(
+    session: &mut dyn Session,
+    first: &Statement,
+    rest: &mut impl Iterator<Item = &'a Statement>,
+) -> Statement {
+    let mut statement = first.clone();
+    while statement.kind == Kind::Compound
+        && session.rehearse(&statement).await.is_err_and(|error| is_unfinished(&error))
+        && let Some(next) = rest.next()
+    {
+        statement.sql.extend([";", &next.sql]);
+    }
+    statement
+}
+
+async fn is_in_transaction(session: &mut (dyn Session + 'static)) -> sqlx::Result<bool> {
+    let probe = match session.dialect() {
+        Dialect::Postgres => "SELECT 1 WHERE pg_catalog.txid_current_if_assigned() IS NOT NULL",
+        // These two are refused within a transaction.
+        Dialect::MySql => "SET TRANSACTION READ WRITE",
+        _ => "BEGIN",
+    };
+    match session.all(&Statement::plain(probe)).await {
+        Ok(rows) => Ok(!rows.is_empty()),
+        // A server that only speaks the dialect may not know the probe.
+        Err(sqlx::Error::Database(error)) => Ok(error.code().is_some_and(|state| state == "25001")
+            || error.message().contains("within a transaction")),
+        Err(error) => Err(error),
     }
 }
 

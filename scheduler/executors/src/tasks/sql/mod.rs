@@ -16,7 +16,7 @@ use crate::validation::Review;
 
 const MOST_PREVIEW_ROWS: u32 = 10_000;
 
-/// SQL statements, run in order on one connection. Template values are bound as parameters.
+/// SQL statements, run in order on one connection. Template values become literals.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SqlTask {
