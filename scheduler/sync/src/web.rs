@@ -26,13 +26,17 @@ impl Web {
         Self::with_policy(target, Policy::default())
     }
 
-    /// For requests with secrets in their headers, which must not follow a redirect elsewhere.
-    pub fn within_origin(target: &Target) -> Result<Self> {
-        let policy = Policy::custom(|step| match step.previous() {
-            seen @ [first, ..] if seen.len() < 10 && first.origin() == step.url().origin() => {
-                step.follow()
+    /// Follows only some redirects. A request with secrets in its headers must stay `within_origin`.
+    /// One that `is_change` must not follow a 301 or a 302, which would turn it into a GET.
+    pub fn with_limits(target: &Target, within_origin: bool, is_change: bool) -> Result<Self> {
+        let policy = Policy::custom(move |step| {
+            let seen = step.previous();
+            let leaves = seen.first().is_none_or(|first| first.origin() != step.url().origin());
+            let drops_method = matches!(step.status().as_u16(), 301 | 302);
+            match seen.len() >= 10 || within_origin && leaves || is_change && drops_method {
+                true => step.stop(),
+                false => step.follow(),
             }
-            _ => step.stop(),
         });
         Self::with_policy(target, policy)
     }

@@ -17,15 +17,28 @@ use tokio::process::Command;
 use crate::web::Web;
 use crate::{Result, Target};
 
+const LIVE_STATES: &str = "NEW,NEW_SAVING,SUBMITTED,ACCEPTED,RUNNING";
+const TEZ_SESSION: &str = "with App id ";
+
 /// Only a client's own announcements count. A job may well print another application's id.
 static ANNOUNCEMENT: LazyLock<Regex> = LazyLock::new(|| {
-    let words = r"Submitted application |Application report for |with App id |Tracking URL = \S*/";
+    let words = format!(
+        r"Submitted application |Application report for |{TEZ_SESSION}|Tracking URL = \S*/"
+    );
     Regex::new(&format!(r"(?:{words})(application_\d+_\d{{4,}})")).expect("it is well formed")
 });
 
 /// The applications that a job has started.
 #[derive(Clone, Default)]
-pub struct Applications(Arc<Mutex<Vec<(String, Login)>>>);
+pub struct Applications(Arc<Mutex<Vec<Application>>>);
+
+struct Application {
+    id: String,
+    login: Login,
+    /// A Tez session, which HiveServer2 may lend to another client. The server cancels our
+    /// statement in it when beeline's session closes.
+    is_shared: bool,
+}
 
 /// What a Hadoop client runs with.
 #[derive(Clone)]
@@ -35,6 +48,7 @@ pub struct Login {
     /// Only this user can open it. It holds the Kerberos tickets, if there are any.
     folder: Arc<TempDir>,
     has_tickets: bool,
+    proxy_user: Option<String>,
 }
 
 impl Login {
@@ -48,7 +62,8 @@ impl Login {
         let folder = tempfile::Builder::new().prefix("landfall-").permissions(private).tempdir();
         let folder = folder.map_err(|error| format!("cannot make a temporary folder: {error}"))?;
         let has_tickets = target.settings.kerberos.is_some();
-        let login = Self { cluster, folder: Arc::new(folder), has_tickets };
+        let proxy_user = target.settings.proxy_user.clone();
+        let login = Self { cluster, folder: Arc::new(folder), has_tickets, proxy_user };
         if let Some(kerberos) = &target.settings.kerberos {
             let mut kinit = login.command("kinit", &[]);
             kinit
@@ -83,44 +98,68 @@ impl Login {
         command
     }
 
-    /// Ends what an attempt that died without warning has left running under this tag.
-    pub async fn end_leftovers(&self, tag: &str) {
-        let Some(cluster) = self.cluster.as_ref().filter(|_| !self.has_tickets) else { return };
-        let states = "NEW,NEW_SAVING,SUBMITTED,ACCEPTED,RUNNING";
-        let path = format!("/ws/v1/cluster/apps?applicationTags={tag}&states={states}");
-        let found = async { Web::of(cluster)?.look_up::<Value>(&path).await }.await;
-        let found =
-            found.inspect_err(|cause| println!("cannot look for earlier applications: {cause}"));
-        let found = found.ok().flatten().unwrap_or_default();
-        for application in found["apps"]["app"].as_array().into_iter().flatten() {
-            // An old ResourceManager ignores the filter.
-            let is_ours =
-                application["applicationTags"].as_str().is_some_and(|it| it.contains(tag));
-            if let Some(id) = application["id"].as_str().filter(|_| is_ours) {
-                self.end(id).await;
-            }
-        }
-    }
-
-    async fn end(&self, id: &str) {
-        let ended = match &self.cluster {
-            Some(cluster) if !self.has_tickets => self.end_by_request(cluster, id).await,
-            // Hadoop's own client speaks Kerberos, and knows where the ResourceManager is.
-            _ => {
-                let mut yarn = self.command("yarn", &["HADOOP_HOME"]);
-                yarn.args(["application", "-kill", id]);
-                run(yarn).await
-            }
+    /// Ends what an earlier attempt has left running under this tag. It fails if something may
+    /// still run, since that would write the same output as this attempt.
+    pub async fn end_leftovers(&self, tag: &str, is_retry: bool) -> Result<()> {
+        let found = match &self.cluster {
+            Some(cluster) if !self.has_tickets => Self::find_by_request(cluster, tag).await,
+            // Starting Hadoop's client takes seconds.
+            Some(_) if is_retry => self.find_by_client(tag).await,
+            _ => return Ok(()),
         };
-        match ended {
-            Ok(()) => println!("{id} is no longer running"),
-            Err(cause) => println!("{id} may still run: {cause}"),
+        match found.map_err(|cause| format!("cannot look for earlier applications: {cause}")) {
+            Err(message) if is_retry => return Err(message),
+            Err(message) => println!("{message}"),
+            Ok(ids) => {
+                for id in ids {
+                    self.end(&id).await.map_err(|cause| format!("an earlier attempt's {cause}"))?;
+                }
+            }
         }
+        Ok(())
     }
 
-    async fn end_by_request(&self, cluster: &Target, id: &str) -> Result<()> {
+    async fn find_by_request(cluster: &Target, tag: &str) -> Result<Vec<String>> {
+        let path = format!("/ws/v1/cluster/apps?applicationTags={tag}&states={LIVE_STATES}");
+        let found = Web::of(cluster)?.look_up::<Value>(&path).await?.unwrap_or_default();
+        // An old ResourceManager ignores the filter.
+        let is_ours = |application: &&Value| {
+            application["applicationTags"].as_str().is_some_and(|tags| tags.contains(tag))
+        };
+        let ours = found["apps"]["app"].as_array().into_iter().flatten().filter(is_ours);
+        Ok(ours.filter_map(|application| Some(application["id"].as_str()?.to_owned())).collect())
+    }
+
+    async fn find_by_client(&self, tag: &str) -> Result<Vec<String>> {
+        let mut yarn = self.command("yarn", &["HADOOP_HOME"]);
+        yarn.args(["application", "-list", "-appStates", LIVE_STATES, "-appTags", tag]);
+        let listing = run(yarn).await?;
+        let first_words = listing.lines().filter_map(|line| line.split_whitespace().next());
+        Ok(first_words.filter(|word| word.starts_with("application_")).map(str::to_owned).collect())
+    }
+
+    /// YARN lets only an application's owner or an administrator kill it. The owner is the proxy
+    /// user if there is one, unless HiveServer2 runs its jobs as itself.
+    async fn end(&self, id: &str) -> Result<()> {
+        let mut ended = self.end_as(self.proxy_user.as_deref(), id).await;
+        if ended.is_err() && self.proxy_user.is_some() {
+            ended = self.end_as(None, id).await.or(ended);
+        }
+        ended.map_err(|cause| format!("{id} may still run: {cause}"))?;
+        println!("{id} is no longer running");
+        Ok(())
+    }
+
+    async fn end_as(&self, proxy_user: Option<&str>, id: &str) -> Result<()> {
+        let Some(cluster) = self.cluster.as_ref().filter(|_| !self.has_tickets) else {
+            // Hadoop's own client speaks Kerberos, and knows where the ResourceManager is.
+            let mut yarn = self.command("yarn", &["HADOOP_HOME"]);
+            yarn.args(["application", "-kill", id]);
+            yarn.envs(proxy_user.map(|user| ("HADOOP_PROXY_USER", user)));
+            return run(yarn).await.map(drop);
+        };
         let web = Web::of(cluster)?;
-        let user = cluster.user().or(std::env::var("USER").ok());
+        let user = proxy_user.map(str::to_owned).or(cluster.user()).or(std::env::var("USER").ok());
         for _ in 0..40 {
             let request = web.request(Method::PUT, &format!("/ws/v1/cluster/apps/{id}/state"));
             let request = request.query(&[("user.name", &user)]).json(&json!({"state": "KILLED"}));
@@ -138,25 +177,31 @@ impl Applications {
     pub fn hear(&self, line: &str, login: &Login) {
         if line.contains("application_")
             && let Some(found) = ANNOUNCEMENT.captures(line)
-            && self.known().iter().all(|(id, _)| *id != found[1])
+            && self.known().iter().all(|known| known.id != found[1])
         {
-            self.known().push((found[1].to_owned(), login.clone()));
+            let is_shared = found[0].starts_with(TEZ_SESSION);
+            self.known().push(Application {
+                id: found[1].to_owned(),
+                login: login.clone(),
+                is_shared,
+            });
         }
     }
 
     pub fn ids(&self) -> BTreeSet<String> {
-        self.known().iter().map(|(id, _)| id.clone()).collect()
+        self.known().iter().map(|known| known.id.clone()).collect()
     }
 
     /// An application outlives its client.
     pub async fn end(&self) {
         let known = std::mem::take(&mut *self.known());
         // Of a script's many, the earlier ones have long ended.
-        let endings = known.iter().rev().take(4).map(|(id, login)| login.end(id));
-        futures_util::future::join_all(endings).await;
+        let own = known.iter().rev().filter(|known| !known.is_shared).take(4);
+        let endings = futures_util::future::join_all(own.map(|known| known.login.end(&known.id)));
+        endings.await.into_iter().filter_map(Result::err).for_each(|cause| println!("{cause}"));
     }
 
-    fn known(&self) -> MutexGuard<'_, Vec<(String, Login)>> {
+    fn known(&self) -> MutexGuard<'_, Vec<Application>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -196,11 +241,12 @@ pub fn unstartable(command: &Command, error: &std::io::Error) -> String {
     }
 }
 
-async fn run(mut command: Command) -> Result<()> {
+/// Gives its standard output.
+async fn run(mut command: Command) -> Result<String> {
     let output = command.output().await.map_err(|error| unstartable(&command, &error))?;
     let words = String::from_utf8_lossy(&output.stderr);
     match output.status.success() {
-        true => Ok(()),
+        true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
         false => Err(words.trim().lines().last().map_or(output.status.to_string(), str::to_owned)),
     }
 }

@@ -10,6 +10,7 @@ use super::stand_ins::{self, StandIn};
 
 const OURS: &str = "application_1700000000000_0001";
 const OTHERS: &str = "application_1700000000000_0002";
+const PROXY_USERS: &str = "application_1700000000000_0003";
 
 /// Each notes how it was called. Those that start an application hang, unless `quick` exists.
 const CLIENT: &str = r#"#!/bin/sh
@@ -17,10 +18,11 @@ name=$(basename "$0")
 { printf '%s ' "$name" "$@"; echo "as $HADOOP_USER_NAME for $HADOOP_PROXY_USER"; } >> calls
 case $name in
 kinit) test -f "$2" && touch "${KRB5CCNAME#FILE:}" && exit; echo "kinit: no such keytab" >&2; exit 1;;
-yarn) exit;;
+yarn) test $2 = -kill || cat listing; exit;;
 beeline) test "$(cat "$6")" = sesame || exit 1;;
 esac
 test -z "$KRB5CCNAME" || test -f "${KRB5CCNAME#FILE:}" || exit 9
+test ! -e announcement || { cat announcement >&2; exit 1; }
 echo "the input is from application_1700000000000_0002"
 echo "INFO YarnClientImpl: Submitted application application_1700000000000_0001" >&2
 test -e quick || exec sleep 600
@@ -157,6 +159,110 @@ async fn a_retry_first_ends_the_application_that_a_lost_attempt_left() {
 }
 
 #[tokio::test]
+async fn an_application_is_killed_as_its_proxy_user_and_no_retry_runs_beside_one_that_lives() {
+    let (yarn, mut databases) = cluster(json!({"proxy_user": "ads"})).await;
+    let state = || yarn.state.lock().unwrap()[PROXY_USERS].1;
+    let start =
+        |tag: &str| yarn.state.lock().unwrap().insert(PROXY_USERS.into(), (tag.into(), "RUNNING"));
+    let spark = json!({"spark": {"connection": "cluster", "app": "job.jar"}});
+    start("");
+    databases
+        .worker
+        .sandbox
+        .write("announcement", format!("Submitted application {PROXY_USERS}\n"));
+    databases.worker.fail(attempt(&databases, spark.clone()), "status 1").await;
+    assert_eq!(state(), "KILLED");
+
+    start(calls(&databases).split(['=', ' ']).find(|word| word.starts_with("landfall-")).unwrap());
+    databases.connections.get_mut("cluster").unwrap().proxy_user = Some("stranger".into());
+    let retry = Attempt { number: 2, ..attempt(&databases, spark) };
+    databases
+        .worker
+        .fail(retry, &format!("an earlier attempt's {PROXY_USERS} may still run"))
+        .await;
+    assert!(state() == "RUNNING" && !databases.worker.sandbox.path("calls").exists());
+}
+
+#[tokio::test]
+async fn a_tez_session_is_never_killed() {
+    let (yarn, mut databases) = cluster(json!({})).await;
+    let sandbox = &databases.worker.sandbox;
+    sandbox.write("password", "sesame");
+    sandbox.write(
+        "announcement",
+        format!("Status: Running (Executing on YARN cluster with App id {OURS})\n"),
+    );
+    let hive = json!({"url": "hive2://etl@127.0.0.1:1/dw", "password": {"file": "password"}, "yarn": "cluster"});
+    databases.connect("hive", hive);
+    let task = attempt(&databases, json!({"hive": {"connection": "hive", "query": "SELECT 1"}}));
+    databases.worker.fail(task, OURS).await;
+    assert_eq!(yarn.state.lock().unwrap()[OURS].1, "RUNNING");
+}
+
+#[tokio::test]
+async fn cluster_mode_is_refused_where_spark_submit_would_hide_a_failure() {
+    let (_yarn, mut databases) = cluster(json!({})).await;
+    databases.worker.sandbox.write("quick", "");
+    let standalone = "spark://127.0.0.1:1";
+    for (mut keys, defaults, is_refused) in [
+        (json!({"master": standalone, "deploy_mode": "cluster"}), "", true),
+        (
+            json!({"settings": {"spark.master": "k8s://x", "spark.submit.deployMode": "cluster"}}),
+            "",
+            true,
+        ),
+        (json!({"master": standalone}), "spark.submit.deployMode = cluster", true),
+        (json!({"deploy_mode": "cluster"}), "spark.master spark://127.0.0.1:1", true),
+        (json!({"deploy_mode": "cluster"}), "spark.master\tyarn", false),
+        (
+            json!({"master": standalone, "deploy_mode": "client"}),
+            "spark.submit.deployMode cluster",
+            false,
+        ),
+    ] {
+        keys["app"] = json!("job.jar");
+        databases.worker.sandbox.write("conf/spark-defaults.conf", defaults);
+        let task = attempt(&databases, json!({"spark": keys}));
+        if is_refused {
+            databases.worker.fail(task, "only on YARN").await;
+        } else {
+            databases.worker.succeed(task).await;
+            assert!(calls(&databases).contains("waitAppCompletion=true"));
+        }
+    }
+}
+
+#[tokio::test]
+async fn datax_fails_on_bad_records_without_a_real_limit_and_on_a_forgotten_value() {
+    let mut databases = Databases::open(&[]).await;
+    databases.worker.sandbox.write("bin/datax.py", DATAX);
+    for (setting, condition, failure) in [
+        (r#""errorLimit": {}"#, "a = 1", "2 records were bad"),
+        (r#""other": {"errorLimit": {"record": 5}}"#, "a = 1", "2 records were bad"),
+        (r#""errorLimit": {"record": ${most}}"#, r"v$session = '$1 $.a \u0024b'", ""),
+        (r#""errorLimit": {"percentage": 0.5}"#, "ds = '$bizdate'", "the job has `$bizdate`"),
+    ] {
+        let job = r#"{"job": {"setting": {"speed": {"channel": 7}, SETTING}, "content": [{"writer": {},
+            "reader": {"parameter": {"password": "$ecret", "where": "CONDITION"}}}]}}"#;
+        databases
+            .worker
+            .sandbox
+            .write("job.json", job.replace("SETTING", setting).replace("CONDITION", condition));
+        let task =
+            attempt(&databases, json!({"datax": {"job": "job.json", "values": {"most": "5"}}}));
+        match failure {
+            "" => databases.worker.succeed(task).await,
+            words => databases.worker.fail(task, words).await,
+        };
+    }
+    let workflow = "tasks: {copy: {datax: {job: job.json, values: {most: '5'}}}}";
+    databases.worker.sandbox.write("workflows/legacy.yaml", workflow);
+    databases.worker.sandbox.write("landfall.yaml", "");
+    let validated = databases.worker.sandbox.run(&["validate", "."]);
+    assert!(validated.stderr.contains("the job has `$bizdate`"), "{validated:?}");
+}
+
+#[tokio::test]
 async fn with_a_keytab_the_task_has_tickets_of_its_own() {
     let (_yarn, mut databases) =
         cluster(json!({"kerberos": {"principal": "etl@EXAMPLE.COM", "keytab": "etl.keytab"}}))
@@ -167,8 +273,15 @@ async fn with_a_keytab_the_task_has_tickets_of_its_own() {
         .fail(attempt(&databases, task.clone()), "as etl@EXAMPLE.COM: kinit: no such keytab")
         .await;
     databases.worker.sandbox.write("etl.keytab", "");
-    kill(&mut databases, task).await;
+    kill(&mut databases, task.clone()).await;
+    databases.worker.sandbox.write("quick", "");
+    databases
+        .worker
+        .sandbox
+        .write("listing", format!("Application-Id\tState\n{OTHERS}\tRUNNING\n"));
+    databases.worker.succeed(Attempt { number: 2, ..attempt(&databases, task) }).await;
     let calls = calls(&databases);
+    assert!(calls.contains(&format!("yarn application -kill {OTHERS}")), "{calls}");
     assert!(
         calls.contains("--principal etl@EXAMPLE.COM --keytab /")
             && calls.contains(&format!("yarn application -kill {OURS}")),

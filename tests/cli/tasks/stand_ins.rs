@@ -241,6 +241,11 @@ pub fn webhdfs(Hdfs { files, folders, refuses_renames }: &mut Hdfs, request: Req
 /// Each application's tags and state, by its id.
 pub type Yarn = BTreeMap<String, (String, &'static str)>;
 
+/// The last digit of an application's id says whose it is.
+fn owner(id: &str) -> &'static str {
+    if id.ends_with('3') { "ads" } else { "etl" }
+}
+
 pub fn yarn(applications: &mut Yarn, request: Request) -> Response {
     let path = request.path.strip_prefix("/ws/v1/cluster/").unwrap_or_default();
     match (request.method.as_str(), &path.split('/').collect::<Vec<_>>()[..]) {
@@ -262,7 +267,7 @@ pub fn yarn(applications: &mut Yarn, request: Request) -> Response {
             reply(200, json!({"apps": (!found.is_empty()).then(|| json!({"app": found}))}))
         }
         ("PUT", ["apps", id, "state"]) => match applications.get_mut(*id) {
-            _ if request.option("user.name") != "etl" => reply(403, json!("not the owner")),
+            _ if request.option("user.name") != owner(id) => reply(403, json!("not the owner")),
             _ if request.json() != Some(json!({"state": "KILLED"})) => {
                 reply(400, json!("only KILLED"))
             }

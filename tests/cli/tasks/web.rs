@@ -1,5 +1,6 @@
 //! The `http`, `wait` and `python` tasks.
 
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
 use landfall_executors::Attempt;
 use serde_json::{Value, json};
@@ -11,6 +12,9 @@ async fn server() -> StandIn<Vec<Request>> {
     StandIn::serve(Vec::new(), |heard, request| {
         let answer = match request.query.get("to") {
             Some(elsewhere) => Redirect::temporary(elsewhere).into_response(),
+            None if request.path == "/moved" => {
+                (StatusCode::FOUND, [("location", "/login")]).into_response()
+            }
             None if request.path.ends_with("/late") && heard.is_empty() => {
                 reply(404, json!("not yet"))
             }
@@ -64,6 +68,14 @@ async fn a_request_keeps_its_values_as_values_and_its_secrets_at_home() {
     databases
         .refused(&json!({"http": {"url": url, "outputs": {"a": "/b"}}}), "nothing at `/b`")
         .await;
+}
+
+#[tokio::test]
+async fn a_post_that_a_redirect_would_turn_into_a_get_fails() {
+    let (site, mut databases) = (server().await, Databases::open(&[]).await);
+    let url = format!("http://{}/moved", site.address);
+    databases.refused(&json!({"http": {"url": url, "json": "{}"}}), "302 Found").await;
+    databases.done(&json!({"http": {"url": url}})).await;
 }
 
 #[tokio::test]

@@ -12,12 +12,14 @@ use super::program::{Client, ProgramJob};
 use super::{Process, TaskType};
 use crate::built_in::Job;
 use crate::preparation::Preparation;
-use crate::validation::{Review, did_you_mean};
+use crate::validation::{Review, did_you_mean, is_identifier};
 use crate::{Env, EnvValue};
 
 /// The keys of a job whose text is SQL.
 const SQL_KEYS: [&str; 8] =
     ["where", "querySql", "preSql", "postSql", "session", "table", "column", "splitPk"];
+/// Other keys that say which data is read or written.
+const DATA_KEYS: [&str; 5] = ["path", "fileName", "partition", "index", "value"];
 
 /// A DataX job file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -43,7 +45,9 @@ impl TaskType for DataxTask {
         });
         let Some(text) = review.file(&["job"], &self.job) else { return };
         match fill(&text, &samples.collect()) {
-            Ok(job) if job.contains("\"content\"") => {}
+            Ok(job) if job.text.contains("\"content\"") => {
+                job.unfilled.into_iter().for_each(|message| review.warn(&["job"], message));
+            }
             Ok(_) => review.report(&["job"], "this is not a DataX job: it has no `content`", None),
             Err(message) => review.report(&["job"], message, None),
         }
@@ -54,13 +58,29 @@ impl TaskType for DataxTask {
         for (name, value) in &self.values {
             values.insert(name.clone(), preparation.value(&format!("value `{name}`"), value)?);
         }
-        let text = preparation.file(&self.job)?;
-        let client = Client::Datax { limits_errors: text.contains("\"errorLimit\"") };
+        let Filled { text, unfilled } = fill(&preparation.file(&self.job)?, &values)?;
+        unfilled.map_or(Ok(()), Err)?;
+        let client = Client::Datax { limits_errors: limits_errors(&text) };
         let mut job = ProgramJob::new(client, None, preparation)?;
         job.add(self.jvm.iter().map(|options| format!("--jvm={options}")));
-        job.script = Some(fill(&text, &values)?);
+        job.script = Some(text);
         Job::Program(job.into()).into_process()
     }
+}
+
+/// Whether the job has one of the two limits that DataX enforces.
+fn limits_errors(job: &str) -> bool {
+    let job: serde_json::Value = serde_json::from_str(job).unwrap_or_default();
+    ["record", "percentage"].iter().any(|key| {
+        let limit = &job["job"]["setting"]["errorLimit"][key];
+        limit.is_number() || limit.as_str().is_some_and(|text| text.parse::<f64>().is_ok())
+    })
+}
+
+struct Filled {
+    text: String,
+    /// Tells of the first `$NAME` that has no value, and that DataX would take as it is written.
+    unfilled: Option<String>,
 }
 
 /// Where in the job the text has come to. It is not JSON yet, since a number may be a placeholder.
@@ -73,8 +93,8 @@ struct Place {
     key: String,
 }
 
-fn fill(job: &str, values: &BTreeMap<String, String>) -> Result<String, String> {
-    let (mut filled, mut place) = (String::new(), Place::default());
+fn fill(job: &str, values: &BTreeMap<String, String>) -> Result<Filled, String> {
+    let (mut filled, mut place, mut unfilled) = (String::new(), Place::default(), None);
     let mut rest = job.trim_start_matches('\u{feff}');
     while let Some((before, after)) = rest.split_once('$') {
         before.chars().for_each(|letter| place.pass(letter));
@@ -97,12 +117,21 @@ fn fill(job: &str, values: &BTreeMap<String, String>) -> Result<String, String> 
                 ));
             }
             None => {
+                // Not `v$session`, `$1`, `$.key` or `$body$`, which SQL has uses for.
+                let is_placeholder = is_identifier(name)
+                    && !filled.ends_with(|letter: char| letter.is_alphanumeric() || letter == '$')
+                    && !later.starts_with('$');
+                if is_placeholder && [&SQL_KEYS[..], &DATA_KEYS].concat().contains(&&*place.key) {
+                    unfilled.get_or_insert(format!(
+                        "the job has `${name}`: give it under `values`, or write a plain `$` as `\\u0024`"
+                    ));
+                }
                 filled.push('$');
                 after
             }
         };
     }
-    Ok(filled + rest)
+    Ok(Filled { text: filled + rest, unfilled })
 }
 
 impl Place {

@@ -180,10 +180,9 @@ fn json_body(pieces: &[Piece]) -> Result<String, String> {
 
 impl HttpJob {
     pub async fn run(&self, report: &mut Report) -> Result<(), String> {
-        let web =
-            if self.has_secrets { Web::within_origin(&self.target) } else { Web::of(&self.target) };
         let method =
             Method::from_bytes(self.method.as_bytes()).map_err(|error| error.to_string())?;
+        let web = Web::with_limits(&self.target, self.has_secrets, !method.is_safe());
         let mut request = web?.request(method, &self.url);
         for (name, value) in &self.headers {
             let value = HeaderValue::try_from(value);

@@ -10,6 +10,7 @@ pub mod program;
 pub mod python;
 pub mod shell;
 pub mod spark;
+mod spark_placement;
 pub mod sql;
 pub mod sync;
 pub mod wait;

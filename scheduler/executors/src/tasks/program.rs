@@ -8,6 +8,7 @@ use landfall_sync::{Context, Target};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
+use super::spark_placement::Placement;
 use crate::built_in::Report;
 use crate::outputs::{self, OutputFile};
 use crate::preparation::Preparation;
@@ -33,6 +34,9 @@ pub(crate) struct ProgramJob {
     pub script: Option<String>,
     /// On the applications of all attempts at this instance.
     pub tag: String,
+    is_retry: bool,
+    /// Of a Spark application.
+    pub placement: Option<Placement>,
 }
 
 /// What a client has said of its work.
@@ -71,6 +75,8 @@ impl ProgramJob {
             arguments: Vec::new(),
             script: None,
             tag,
+            is_retry: preparation.attempt.number > 1,
+            placement: None,
         })
     }
 
@@ -80,7 +86,10 @@ impl ProgramJob {
 
     pub async fn run(&self, context: &Context, report: &mut Report) -> Result<(), String> {
         let login = Login::to(&self.cluster).await?;
-        login.end_leftovers(&self.tag).await;
+        if let Some(placement) = &self.placement {
+            placement.with_defaults().check()?;
+        }
+        login.end_leftovers(&self.tag, self.is_retry).await?;
         let (program, homes) = self.client.program();
         let mut command = login.command(program, homes);
         if matches!(self.client, Client::Datax { .. }) {
@@ -134,7 +143,8 @@ impl ProgramJob {
         }
         if counts.bad_rows > 0 && self.client == (Client::Datax { limits_errors: false }) {
             return Err(format!(
-                "{} records were bad, and the job has no `errorLimit`",
+                "{} records were bad, and the job has no `record` or `percentage` under \
+                 `job.setting.errorLimit`",
                 counts.bad_rows
             ));
         }

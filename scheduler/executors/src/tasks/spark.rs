@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::program::{Client, ProgramJob};
+use super::spark_placement::{DEPLOY_MODE, MASTER, Placement};
 use super::{Process, TaskType};
 use crate::built_in::Job;
 use crate::database::{self, Dialect};
@@ -55,6 +56,18 @@ impl SparkTask {
     fn client(&self) -> Client {
         if self.app.is_some() { Client::SparkSubmit } else { Client::SparkSql }
     }
+
+    fn mode(&self) -> Option<&'static str> {
+        self.deploy_mode.map(|mode| if mode == DeployMode::Cluster { "cluster" } else { "client" })
+    }
+
+    fn placement(&self, setting: impl Fn(&str) -> Option<String>) -> Placement {
+        let master = self.connection.as_ref().map(|_| "yarn".to_owned()).or(self.master.clone());
+        Placement {
+            master: master.or_else(|| setting(MASTER)),
+            deploy_mode: self.mode().map(str::to_owned).or_else(|| setting(DEPLOY_MODE)),
+        }
+    }
 }
 
 impl TaskType for SparkTask {
@@ -83,6 +96,12 @@ impl TaskType for SparkTask {
         self.settings
             .iter()
             .for_each(|(name, value)| drop(review.template(&["settings", name], value)));
+        let placement = self.placement(|name| self.settings.get(name).cloned());
+        if placement.master.as_ref().is_some_and(|master| !master.contains('{'))
+            && let Err(message) = placement.check()
+        {
+            review.warn(&[], message);
+        }
         review.forbid(
             &["settings"],
             "a task, which must see the end",
@@ -96,6 +115,7 @@ impl TaskType for SparkTask {
         for (name, value) in &self.settings {
             settings.insert(name.as_str(), preparation.text(name, value)?);
         }
+        job.placement = Some(self.placement(|name| settings.get(name).cloned()));
         let name = format!("{} {}", preparation.identity().task, preparation.attempt.ds);
         job.add(["--name", settings.get("spark.app.name").unwrap_or(&name)]);
         job.add(self.master.iter().flat_map(|master| ["--master", master]));
@@ -121,16 +141,15 @@ impl TaskType for SparkTask {
             }
             let tags =
                 settings.get(TAGS).map_or(job.tag.clone(), |own| format!("{own},{}", job.tag));
-            settings.extend([(TAGS, tags), (WAITS, "true".to_owned())]);
+            settings.insert(TAGS, tags);
         }
+        settings.insert(WAITS, "true".to_owned());
         job.add(
             settings
                 .iter()
                 .flat_map(|(name, value)| ["--conf".to_owned(), format!("{name}={value}")]),
         );
-        let mode =
-            self.deploy_mode.map(|it| if it == DeployMode::Cluster { "cluster" } else { "client" });
-        job.add(mode.into_iter().flat_map(|mode| ["--deploy-mode", mode]));
+        job.add(self.mode().into_iter().flat_map(|mode| ["--deploy-mode", mode]));
         job.add(self.class.iter().flat_map(|class| ["--class", class]));
         if let Some(app) = &self.app {
             let app = preparation.path("`app`", app)?;

@@ -17,7 +17,7 @@ mod workflow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use landfall_executors::{Probe, Surroundings};
+use landfall_executors::{Probe, Problem, Surroundings};
 use landfall_scheduler::workflow::{Definitions, Need};
 
 use self::files::Files;
@@ -98,6 +98,9 @@ fn review_actions(draft: &mut Draft, files: &dyn Files, shared: &Shared, report:
         for problem in problems {
             let place = drafted.action.place_of(&problem.key);
             report.error(place, problem.message, problem.hint.unwrap_or_default());
+        }
+        for Problem { key, message, hint } in &uses.warnings {
+            report.warn(drafted.action.place_of(key), message, hint.as_deref().unwrap_or_default());
         }
         if let Some(details) = &mut draft.tasks[position].details {
             details.uses = uses;
