@@ -204,7 +204,7 @@ fn note(Commit { id, author, subject, .. }: &Commit) -> String {
 async fn publish(engine: &Engine, sources: &Sources, note: &str) -> Option<String> {
     let mut trouble = Trouble::default();
     loop {
-        let publication = Publication { note: note.to_owned(), over_rollback: false };
+        let publication = Publication { note: note.to_owned(), ..Publication::default() };
         match engine.publish(Actor::unrestricted("landfall"), sources, publication).await {
             Ok(_) => return None,
             Err(EngineError::Refused(Refusal::InvalidProject(errors))) => {

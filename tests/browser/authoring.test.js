@@ -81,5 +81,6 @@ test("a new workflow gets a script of its own, which can be run", async () => {
   await page.waitForURL(/releases/);
   const run = await site.trigger("greet");
   await site.awaitSuccess(run);
-  assert.equal(site.read("workflows/sales.yaml"), SALES, "the rollback has reached the folder");
+  assert.equal(site.read("workflows/sales.yaml"), SALES + REPORT, "other files are left alone");
+  assert.deepEqual(await tasks("sales"), ["total"], "the rollback lasts");
 });

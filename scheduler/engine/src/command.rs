@@ -158,6 +158,10 @@ pub struct Publication {
     /// Publish even the very files that were rolled back from. A watcher leaves this off, so that
     /// a rollback lasts until the files change.
     pub over_rollback: bool,
+    /// The digest of the watched folder's files, if they are not the ones published. The release
+    /// then lasts until the folder changes, as a rollback does.
+    #[serde(default)]
+    pub folder_digest: Option<String>,
 }
 
 /// One task, run with test connections. It touches no history or dependency.

@@ -35,6 +35,7 @@ pub use health::{Health, Role};
 pub use heap::{give_back_large_blocks, giving_back_memory};
 pub use host::host_name;
 pub use notice::{AttemptNotice, Notice, Pulse};
+pub use operations::release_digest;
 pub use queries::{LogPage, SlotUse, Status, WorkflowStatus};
 pub use releases::{LoadedRelease, Unpacked};
 pub use reply::{Affected, Effect, Published, Reply};

@@ -52,7 +52,7 @@ impl Service {
         let mut first_publication = None;
         if let Some(sources) = sources {
             let note = engine.settings().first_note.clone();
-            let publication = Publication { note, over_rollback };
+            let publication = Publication { note, over_rollback, folder_digest: None };
             let command = Command::Publish { files: engine.stage(sources).await?, publication };
             first_publication = Some(engine.post(Actor::unrestricted("landfall"), command).await?);
         }

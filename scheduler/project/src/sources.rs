@@ -84,6 +84,16 @@ impl Sources {
         Ok(Self { files })
     }
 
+    /// These files with some replaced, added or, where a path has no file, removed.
+    pub fn with_changes(
+        &self,
+        changes: &BTreeMap<String, Option<SourceFile>>,
+    ) -> Result<Self, SourceError> {
+        let kept = self.files.iter().filter(|(path, _)| !changes.contains_key(*path));
+        let changed = changes.iter().filter_map(|(path, file)| Some((path, file.as_ref()?)));
+        Self::from_files(kept.chain(changed).map(|(path, file)| (path.clone(), file.clone())))
+    }
+
     pub fn get(&self, path: &str) -> Option<&SourceFile> {
         self.files.get(path)
     }

@@ -1,6 +1,7 @@
-//! Makes a project's folder hold a release's files, in two steps, so that a folder that cannot be
-//! written is known before the release is made.
+//! Writes a draft's changes to a project's folder, and nothing else. It takes two steps, so that a
+//! folder that cannot be written is known before the release is made.
 
+use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::io::{self, Write as _};
 use std::os::unix::fs::PermissionsExt as _;
@@ -11,8 +12,9 @@ use tempfile::TempPath;
 
 /// Nothing in the folder has changed until it is applied.
 pub struct WriteBack {
-    /// What is going to be overwritten or removed, by path.
-    pub replaced: Vec<(String, SourceFile)>,
+    /// The folder's files as they are, and as they are going to be.
+    pub before: Sources,
+    pub after: Sources,
     /// Each place, with its new contents beside it, or with none if it is to be removed.
     steps: Vec<(PathBuf, Option<TempPath>)>,
 }
@@ -23,38 +25,47 @@ pub enum WriteBackError {
     Folder(#[from] SourceError),
     #[error("`{0}` is hidden, ignored or outside the project's folder, and cannot be written")]
     Private(String),
+    #[error("`{0}` is a link to `{1}`, which would change too; make the same edit in both")]
+    Link(String, String),
     #[error("cannot write `{0}`: {1}")]
     Unwritable(String, io::Error),
 }
 
 impl WriteBack {
-    /// `store` is the service's SQLite file. It blocks on the disk.
+    /// `changes` are by path, with no file for one to remove. `store` is the service's SQLite file.
+    /// It blocks on the disk.
     pub fn prepare(
         folder: &Path,
         store: Option<&Path>,
-        wanted: &Sources,
+        changes: &BTreeMap<String, Option<SourceFile>>,
     ) -> Result<Self, WriteBackError> {
         let listing = Listing::of(folder, store)?;
-        let (present, mut replaced, mut steps) = (listing.read()?, Vec::new(), Vec::new());
-        for (path, file) in wanted.files().filter(|&(path, file)| present.get(path) != Some(file)) {
-            let unwritable = |error| WriteBackError::Unwritable(path.to_owned(), error);
-            let place = match present.get(path) {
-                Some(old) => {
-                    replaced.push((path.to_owned(), old.clone()));
-                    // A link stays a link.
-                    folder.join(path).canonicalize().map_err(unwritable)?
-                }
-                None if listing.could_add(path) => folder.join(path),
-                None => return Err(WriteBackError::Private(path.to_owned())),
+        let (before, mut steps) = (listing.read()?, Vec::new());
+        for (path, file) in changes.iter().filter(|(path, file)| before.get(path) != file.as_ref())
+        {
+            let unwritable = |error| WriteBackError::Unwritable(path.clone(), error);
+            let Some(file) = file else {
+                steps.push((folder.join(path), None));
+                continue;
             };
+            let place = match before.get(path) {
+                // A link stays a link.
+                Some(_) => folder.join(path).canonicalize().map_err(unwritable)?,
+                None if listing.could_add(path) => folder.join(path),
+                None => return Err(WriteBackError::Private(path.clone())),
+            };
+            let target = folder.canonicalize().map_err(unwritable)?;
+            let target = place.strip_prefix(target).ok().and_then(Path::to_str).unwrap_or(path);
+            if target != path
+                && before.get(target).is_some()
+                && changes.get(target) != changes.get(path)
+            {
+                return Err(WriteBackError::Link(path.clone(), target.to_owned()));
+            }
             let copy = write_beside(&place, file).map_err(unwritable)?;
             steps.push((place, Some(copy)));
         }
-        for (path, old) in present.files().filter(|(path, _)| wanted.get(path).is_none()) {
-            replaced.push((path.to_owned(), old.clone()));
-            steps.push((folder.join(path), None));
-        }
-        Ok(Self { replaced, steps })
+        Ok(Self { after: before.with_changes(changes)?, before, steps })
     }
 
     /// Each file changes at once, from all of its old contents to all of its new.

@@ -91,6 +91,12 @@ impl Store {
         Ok(sql!(text, digest, path).first::<(ReleaseKey,)>(&self.reader).await?.is_some())
     }
 
+    /// Whether some release that is still kept was made of a source with this digest, or over one.
+    pub async fn has_release_with_digest(&self, digest: &str) -> Result<bool> {
+        let query = sql!("SELECT id FROM releases WHERE digest = $1 AND draft = 0 LIMIT 1", digest);
+        Ok(query.first::<(ReleaseKey,)>(&self.reader).await?.is_some())
+    }
+
     pub async fn release(&self, id: ReleaseKey) -> Result<Option<Release>> {
         sql!("FROM releases WHERE id = $1", id).selecting::<Release>().first(&self.reader).await
     }

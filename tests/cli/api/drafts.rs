@@ -35,6 +35,47 @@ fn a_draft_never_writes_over_what_its_author_has_not_seen() {
 }
 
 #[test]
+fn after_a_rollback_a_draft_changes_on_disk_only_what_its_diff_shows() {
+    let mut node = Node::with(&[("orders", ORDERS)]);
+    let newest = |node: &Node| node.get("releases")["items"][0]["id"].as_i64().unwrap();
+    let files = |node: &Node| {
+        column(&node.get(&format!("releases/{}/files", newest(node)))["items"], "path")
+    };
+    let settings = on_disk(&node, "landfall.yaml").unwrap()
+        + "  pay: {url: 'mysql://etl@127.0.0.1:1/pay', password: {file: pay.password}}\n";
+    let later = [
+        ("landfall.yaml", &*settings),
+        ("pay.password", "pay-sesame"),
+        (FILE, &format!("{ORDERS}# a later remark\n")),
+        ("sql/later.sql", "SELECT 1"),
+    ];
+    later.iter().for_each(|(path, text)| node.sandbox.write(path, text));
+    eventually("a release", || files(&node).contains(&"sql/later.sql".into()).then_some(()));
+    node.output("rollback 1");
+
+    let south = ORDERS.replace("north", "south");
+    let edit = draft(newest(&node), FILE, &south);
+    let shown = &node.ask("POST draft/check", edit.clone())["diff"]["files"];
+    assert_eq!(column(shown, "path"), [FILE]);
+    assert!(column(shown, "diff")[0].contains("-# a later remark"), "{shown}");
+    node.ask("POST draft/publish", edit);
+    node.ask("POST draft/publish", draft(newest(&node), "notes.txt", "A second edit."));
+    for (path, text) in later {
+        assert_eq!(on_disk(&node, path).unwrap(), if path == FILE { &south } else { text });
+    }
+
+    // A start publishes the folder as the watcher does, and that must not undo the rollback.
+    let published = newest(&node);
+    node.crash();
+    node.restart();
+    node.ask("POST workflows/orders/runs", json!({}));
+    assert_eq!(newest(&node), published);
+    assert!(!files(&node).contains(&"sql/later.sql".into()));
+    node.output("publish .");
+    assert!(files(&node).contains(&"sql/later.sql".into()));
+}
+
+#[test]
 fn a_draft_stays_within_the_project_and_its_authors_role() {
     let node = Node::with(&[
         ("orders", ORDERS),

@@ -9,20 +9,21 @@ use landfall_engine::{LoadedRelease, Publication, Refusal, Trial};
 use landfall_monitor::{Question, Supposition};
 use landfall_predictor::what_if;
 use landfall_project::{Diagnostic, Diagnostics, Project, Severity, SourceFile, Sources};
-use landfall_releases::{Comparison, Version, WriteBack, WriteBackError};
-use landfall_store::{Location, ReleaseKey, digest};
+use landfall_releases::{Comparison, Version};
+use landfall_store::{ReleaseKey, digest};
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::diffs::ReleaseDiff;
+use super::folder::{self, Changes};
 use super::releases::{Published, reply};
 use super::runs::Run;
 use super::workflows::Task;
 use crate::Api;
 use crate::access::{Caller, Need};
-use crate::api::Source;
+use crate::api::{Source, View};
 use crate::error::{ApiError, Result};
 use crate::extract::{Json, Path, Query, optional_date};
 use crate::route::Route;
@@ -146,7 +147,11 @@ async fn check_draft(State(api): State<Api>, Json(draft): Json<Draft>) -> Result
             let old = Version { sources: &applied.before, project: &applied.current.project };
             let compared = Comparison::of(old, Version { sources: &applied.after, project });
             let id = applied.current.release.id.0;
-            ReleaseDiff::of([id, id], compared, Some(&view))
+            let mut diff = ReleaseDiff::of([id, id], compared, Some(&view));
+            if let Some(folder) = folder::read(&api, &applied.paths) {
+                applied.show_folder(&folder, &mut diff, &view);
+            }
+            diff
         });
         let mut workflows = BTreeMap::new();
         for project in project.iter() {
@@ -192,7 +197,7 @@ async fn test_draft(
 
 /// Publish a draft
 ///
-/// A service that follows a folder also writes the files there. One that follows git refuses.
+/// A service that follows a folder also writes the edited files there. One that follows git refuses.
 #[utoipa::path(post, path = "/api/v1/draft/publish", tag = "releases", request_body = Draft,
     responses(
         (status = CREATED, description = "A new release", body = Published),
@@ -207,18 +212,18 @@ async fn publish_draft(
     }
     let _turn = api.publishing().lock().await;
     let applied = draft.applied(&api).await?;
-    let reading = spawn_blocking(move || (applied.read().1, applied.after));
-    let (problems, sources) = reading.await.map_err(ApiError::internal)?;
+    let reading = spawn_blocking(move || (applied.read().1, applied));
+    let (problems, applied) = reading.await.map_err(ApiError::internal)?;
     if has_errors(&problems) {
         return Err(Refusal::InvalidProject(Diagnostics(problems)).into());
     }
-    let write_back = match api.source() {
-        Source::Folder => Some(prepare(&api, sources.clone()).await?),
-        _ => None,
+    let (write_back, folder_digest) = match api.source() {
+        Source::Folder => Some(folder::prepare(&api, applied.changes()).await?).unzip(),
+        _ => (None, None),
     };
     // The leader says whether the caller may, so the folder is not touched before this.
-    let publication = Publication { note: draft.note, over_rollback: true };
-    let published = api.engine().publish(caller.publisher(), &sources, publication).await?;
+    let publication = Publication { note: draft.note, over_rollback: true, folder_digest };
+    let published = api.engine().publish(caller.publisher(), &applied.after, publication).await?;
     if let Some(write_back) = write_back {
         let written = spawn_blocking(|| write_back.apply()).await.map_err(ApiError::internal)?;
         written.map_err(|error| {
@@ -227,34 +232,6 @@ async fn publish_draft(
         })?;
     }
     Ok(reply(&api, published).await)
-}
-
-/// After a rollback the folder differs in more than the draft's files. What is written over must
-/// be in some release, so that nothing is lost.
-async fn prepare(api: &Api, sources: Sources) -> Result<WriteBack> {
-    if api.settings().rejection.borrow().is_some() {
-        return Err(ApiError::conflict(
-            "the folder has changes that were rejected; mend those first",
-        ));
-    }
-    let settings = api.engine().settings();
-    let (folder, store) = match &settings.location {
-        Location::Sqlite(file) => (settings.project_folder.clone(), std::path::absolute(file).ok()),
-        Location::Postgres(_) => (settings.project_folder.clone(), None),
-    };
-    let preparing = spawn_blocking(move || WriteBack::prepare(&folder, store.as_deref(), &sources));
-    let write_back = preparing.await.map_err(ApiError::internal)?.map_err(|error| match error {
-        WriteBackError::Private(_) => ApiError::invalid(error),
-        _ => ApiError::conflict(error),
-    })?;
-    for (path, old) in &write_back.replaced {
-        if !api.store().is_published(path, &digest(&old.bytes)).await? {
-            return Err(ApiError::conflict(format!(
-                "`{path}` has changed in the folder, and is not published yet; try again shortly"
-            )));
-        }
-    }
-    Ok(write_back)
 }
 
 impl Draft {
@@ -286,6 +263,34 @@ impl Draft {
 }
 
 impl Applied {
+    fn changes(&self) -> Changes {
+        let changed =
+            self.paths.iter().filter(|path| self.before.get(path) != self.after.get(path));
+        changed.map(|path| (path.clone(), self.after.get(path).cloned())).collect()
+    }
+
+    /// After a rollback, the folder's copy of an edited file may not be the release's. Publishing
+    /// replaces that copy, so the diff shows what it loses.
+    fn show_folder(&self, folder: &Sources, diff: &mut ReleaseDiff, view: &View) {
+        let project = &*self.current.project;
+        let only = |sources: &Sources, path: &str| {
+            Sources::from_files(sources.get(path).map(|file| (path.to_owned(), file.clone())))
+        };
+        for file in diff.files.iter_mut() {
+            if folder.get(&file.path) != self.before.get(&file.path)
+                && let (Ok(old), Ok(new)) =
+                    (only(folder, &file.path), only(&self.after, &file.path))
+                && let [old, new] = [&old, &new].map(|sources| Version { sources, project })
+                && let Some(change) = Comparison::of(old, new).files.pop()
+            {
+                let lines =
+                    change.diff.map_or("(it is replaced)\n".to_owned(), |lines| view.text(&lines));
+                *file.diff.get_or_insert_default() +=
+                    &format!("In the folder, whose copy is not the current release's:\n{lines}");
+            }
+        }
+    }
+
     /// A file that was broken already, and is left alone, is not this draft's problem.
     fn read(&self) -> (Option<Project>, Vec<Diagnostic>) {
         let project = match Project::from_sources_leniently(&self.after) {

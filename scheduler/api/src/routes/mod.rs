@@ -12,6 +12,7 @@ pub mod dates;
 pub mod deliveries;
 pub mod diffs;
 pub mod drafts;
+mod folder;
 pub mod forecast;
 pub mod hooks;
 pub mod instances;

@@ -199,7 +199,7 @@ async fn publish(
 ) -> Result<impl IntoResponse> {
     let decoding = tokio::task::spawn_blocking(|| Upload::sources(files));
     let sources = decoding.await.map_err(ApiError::internal)??;
-    let publication = engine::Publication { note, over_rollback: true };
+    let publication = engine::Publication { note, over_rollback: true, folder_digest: None };
     Ok(reply(&api, api.engine().publish(caller.publisher(), &sources, publication).await?).await)
 }
 

@@ -14,6 +14,7 @@ use landfall_executors::{Action, FULL_REFRESH};
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{Boost, Change, Instance, Origin, Run, RunKey, RunParams};
 
+pub use self::publish::release_digest;
 use crate::error::Result;
 use crate::leader::{Ledger, Outdated, Source};
 use crate::releases::Version;

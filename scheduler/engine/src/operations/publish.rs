@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use landfall_project::Project;
+use landfall_project::{Project, Sources};
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{
     Change, Origin, Release, ReleaseFile, ReleaseKey, ReleaseProblem, Rename, Run, WorkflowState,
@@ -24,14 +24,19 @@ impl Ledger {
         &mut self,
         actor: &Actor,
         files: Vec<ReleaseFile>,
-        Publication { mut note, over_rollback }: Publication,
+        Publication { mut note, over_rollback, folder_digest }: Publication,
         now: Moment,
     ) -> Result<Reply> {
-        let digest = digest_of(&files);
-        if let Some(Release { restores, .. }) =
-            self.current_record().filter(|it| it.digest == digest)
-            && !(over_rollback && restores.is_some())
-        {
+        let digest = folder_digest.unwrap_or_else(|| digest_of(&files));
+        let is_unchanged = match self.current_record() {
+            Some(release) if over_rollback => {
+                let mut current = self.store().release_files(release.id).await?;
+                current.sort_by(|one, other| one.path.cmp(&other.path));
+                !current.is_empty() && current == files
+            }
+            current => current.is_some_and(|release| release.digest == digest),
+        };
+        if is_unchanged {
             return Ok(self.unchanged());
         }
         let project = self.engine.shared.shelf.parse(&files).await?;
@@ -216,6 +221,17 @@ impl Ledger {
         self.outdate(Outdated::Everything);
         Reply::Published(Published { release, is_new: true })
     }
+}
+
+/// The digest that a release of these files has.
+pub fn release_digest(sources: &Sources) -> String {
+    let files = sources.files().map(|(path, file)| ReleaseFile {
+        path: path.to_owned(),
+        digest: digest(&file.bytes),
+        size: file.bytes.len() as u64,
+        executable: file.executable,
+    });
+    digest_of(&files.collect::<Vec<_>>())
 }
 
 fn digest_of(files: &[ReleaseFile]) -> String {

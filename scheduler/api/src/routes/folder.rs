@@ -1,0 +1,66 @@
+//! The folder that a service follows, as the routes for drafts read and write it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use landfall_engine::release_digest;
+use landfall_project::{Listing, SourceFile, Sources};
+use landfall_releases::{WriteBack, WriteBackError};
+use landfall_store::{Location, digest};
+
+use crate::error::{ApiError, Result};
+use crate::{Api, Source};
+
+/// By path, with no file for one that is removed.
+pub(super) type Changes = BTreeMap<String, Option<SourceFile>>;
+
+/// These of its files, if the service follows a folder and can read it. It blocks on the disk.
+pub(super) fn read(api: &Api, paths: &BTreeSet<String>) -> Option<Sources> {
+    let (folder, store) = (api.source() == Source::Folder).then(|| place(api))?;
+    Listing::of(&folder, store.as_deref()).ok()?.update(&Sources::default(), paths).ok()
+}
+
+/// Also gives the digest that the folder is going to have. With that in the release, the watcher
+/// does not take the write-back for a change, and so does not undo a rollback.
+pub(super) async fn prepare(api: &Api, changes: Changes) -> Result<(WriteBack, String)> {
+    if api.settings().rejection.borrow().is_some() {
+        return Err(ApiError::conflict(
+            "the folder has changes that were rejected; mend those first",
+        ));
+    }
+    let (folder, store) = place(api);
+    let preparing = tokio::task::spawn_blocking(move || {
+        let write_back = WriteBack::prepare(&folder, store.as_deref(), &changes)?;
+        let digests = [&write_back.before, &write_back.after].map(release_digest);
+        Ok((write_back, digests))
+    });
+    let prepared = preparing.await.map_err(ApiError::internal)?;
+    let (write_back, [before, after]) = prepared.map_err(|error| match error {
+        WriteBackError::Private(_) | WriteBackError::Link(..) => ApiError::invalid(error),
+        _ => ApiError::conflict(error),
+    })?;
+    // An edit on disk that no release has would be written over, or be passed over by the watcher.
+    if api.store().has_release_with_digest(&before).await? {
+        return Ok((write_back, after));
+    }
+    let mut subject = "a file".to_owned();
+    for (path, file) in write_back.before.files() {
+        if !api.store().is_published(path, &digest(&file.bytes)).await? {
+            subject = format!("`{path}`");
+            break;
+        }
+    }
+    Err(ApiError::conflict(format!(
+        "{subject} has changed in the folder, and is not published yet; try again shortly"
+    )))
+}
+
+/// The folder, and the service's SQLite file.
+fn place(api: &Api) -> (PathBuf, Option<PathBuf>) {
+    let settings = api.engine().settings();
+    let store = match &settings.location {
+        Location::Sqlite(file) => std::path::absolute(file).ok(),
+        Location::Postgres(_) => None,
+    };
+    (settings.project_folder.clone(), store)
+}
