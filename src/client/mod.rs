@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
 use clap::Args;
-use landfall_api::{ErrorReply, MOST_ITEMS, Page};
+use landfall_api::{ErrorReply, IDEMPOTENCY_HEADER, MOST_ITEMS, Page, new_idempotency_key};
 use landfall_connections::Secret;
 use reqwest::blocking::{self, RequestBuilder, Response};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
@@ -22,6 +22,7 @@ use crate::node_file::NodeFile;
 
 /// Longer than the service waits for a leader, so that its own account of a delay arrives.
 const PATIENCE: Duration = Duration::from_mins(5);
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
 
 /// The options of every command that talks to a service.
 #[derive(Args)]
@@ -124,7 +125,9 @@ impl Client {
         let mut parts = url.path_segments_mut().expect("an HTTP URL has a path");
         parts.pop_if_empty().extend(["api", "v1"]).extend(path);
         drop(parts);
-        self.http.request(method, url).headers(self.credentials.clone())
+        let is_change = !method.is_safe();
+        let request = self.http.request(method, url).headers(self.credentials.clone());
+        if is_change { request.header(IDEMPOTENCY_HEADER, new_idempotency_key()) } else { request }
     }
 
     pub fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Failure> {
@@ -170,13 +173,31 @@ impl Client {
         Ok(reply.with_context(|| format!("the reply of {} cannot be read", self.base))?)
     }
 
+    /// A request whose connection breaks is sent again, which its idempotency key makes safe.
+    fn send_until_answered(&self, request: &RequestBuilder) -> anyhow::Result<Response> {
+        let send = || request.try_clone().context("the request cannot be made");
+        let mut error = match send()?.send() {
+            Ok(response) => return Ok(response),
+            Err(error) => error,
+        };
+        let doubt = if error.is_connect() { "" } else { ", which may have acted all the same" };
+        for pause in RETRY_PAUSES.into_iter().filter(|_| !doubt.is_empty()) {
+            if error.is_timeout() {
+                break;
+            }
+            std::thread::sleep(pause);
+            match send()?.send() {
+                Ok(response) => return Ok(response),
+                Err(later) => error = later,
+            }
+        }
+        let error = anyhow::Error::from(error);
+        Err(anyhow!("no answer from the service at {}{doubt}: {}", self.base, error.root_cause()))
+    }
+
     /// A reply that is no error. Nothing limits how long its body takes.
     pub fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
-        let response = request.send().map_err(|error| {
-            let doubt = if error.is_connect() { "" } else { ", which may have acted all the same" };
-            let error = anyhow::Error::from(error);
-            anyhow!("no answer from the service at {}{doubt}: {}", self.base, error.root_cause())
-        })?;
+        let response = self.send_until_answered(&request)?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);

@@ -178,6 +178,9 @@ test("a user and a token are made, and the audit log tells of it", async () => {
   await page.getByLabel("What it is for").fill("prometheus");
   await press(page, "Make the token");
   const headers = { Authorization: `Bearer ${await page.locator(".secret code").textContent()}` };
+  const repeat = page.waitForResponse((response) => response.url().endsWith("/api/v1/tokens"));
+  await press(page, "Make the token");
+  assert.equal(`Bearer ${(await (await repeat).json()).secret}`, headers.Authorization);
   const identity = await (await fetch(`${site.url}/api/v1/me`, { headers })).json();
   assert.deepEqual(identity.roles, ["viewer"]);
   await page.goto("/access/audit?actor=admin");

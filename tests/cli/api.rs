@@ -7,6 +7,7 @@ mod features;
 mod following;
 mod forecast;
 mod frame;
+mod idempotency;
 pub mod node;
 mod operations;
 mod preflight;

@@ -1,5 +1,6 @@
 // Sends forms as JSON, and shows their previews, replies and refusals.
 
+import { change, forgetFinishedChanges } from "./changes.js";
 import { refresh, update, watch } from "./live.js";
 import { markup, request, tell } from "./requests.js";
 
@@ -7,12 +8,14 @@ import { markup, request, tell } from "./requests.js";
 const previews = new WeakMap();
 
 export function handleForms() {
+  addEventListener("pageshow", forgetFinishedChanges);
   document.addEventListener("click", ({ target }) => {
     if (target.matches("[data-closes]")) target.closest("dialog").close();
     if (!target.matches("[data-opens]")) return;
     const form = target.nextElementSibling.querySelector("form");
     form.querySelector(".reply").replaceChildren();
     tell(form);
+    forgetFinishedChanges();
     target.nextElementSibling.showModal();
     if (form.dataset.preview) preview(form);
   });
@@ -81,9 +84,11 @@ async function submit(form) {
   button.disabled = true;
   tell(form);
   try {
-    const response = await request(form.dataset.method, form.dataset.url, body(form));
+    const response = await change(form.dataset.method, form.dataset.url, body(form));
     form.dispatchEvent(new CustomEvent("done", { bubbles: true }));
     await THEN[form.dataset.then](form, response);
+    // After these the form can still be pressed, while the next page loads or the secret is shown.
+    if (!["go", "reveal"].includes(form.dataset.then)) forgetFinishedChanges();
   } catch (error) {
     tell(form, error);
   } finally {

@@ -10,17 +10,19 @@ export class Refusal extends Error {
 const token = document.querySelector("meta[name=csrf-token]");
 
 /** Gives the response, or throws a `Refusal`. `body` is sent as JSON. */
-export async function request(method, url, body) {
-  let response = await send(method, url, body);
-  if (response.status === 403 && (await hasNewSession())) response = await send(method, url, body);
+export async function request(method, url, body, idempotencyKey) {
+  const attempt = () => send(method, url, body, idempotencyKey);
+  let response = await attempt();
+  if (response.status === 403 && (await hasNewSession())) response = await attempt();
   if (response.ok) return response;
   const reply = await response.json().catch(() => null);
   const message = reply?.error?.message ?? `the service answered ${response.status}`;
   throw new Refusal(message[0].toUpperCase() + message.slice(1), response.status);
 }
 
-async function send(method, url, body) {
+async function send(method, url, body, idempotencyKey) {
   const headers = { "Content-Type": "application/json", "X-CSRF-Token": token?.content ?? "" };
+  if (idempotencyKey) headers["Idempotency-Key"] = idempotencyKey;
   // A reading that hangs must not pass for a page that is up to date.
   const signal = method === "GET" ? AbortSignal.timeout(120_000) : undefined;
   try {

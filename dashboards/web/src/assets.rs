@@ -21,7 +21,8 @@ macro_rules! embed {
 
 const ASSETS: &[Asset] = embed! {
     "text/css; charset=utf-8": "page.css", "drawings.css";
-    "text/javascript; charset=utf-8": "page.js", "requests.js", "live.js", "forms.js", "editor.js";
+    "text/javascript; charset=utf-8": "page.js", "requests.js", "changes.js", "live.js",
+        "forms.js", "editor.js";
     "image/svg+xml": "icon.svg";
 };
 

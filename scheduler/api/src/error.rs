@@ -30,11 +30,13 @@ pub(crate) struct ApiError {
     code: &'static str,
     pub message: String,
     retry_after: Option<Millis>,
+    /// The command was taken back before any leader applied it.
+    was_withdrawn: bool,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, code: &'static str, message: impl ToString) -> Self {
-        Self { status, code, message: message.to_string(), retry_after: None }
+        Self { status, code, message: message.to_string(), retry_after: None, was_withdrawn: false }
     }
 
     pub fn invalid(message: impl ToString) -> Self {
@@ -63,6 +65,10 @@ impl ApiError {
 
     pub fn internal(message: impl ToString) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", message)
+    }
+
+    pub fn changed_nothing(&self) -> bool {
+        self.status.is_client_error() || self.was_withdrawn
     }
 
     pub fn retry_after(self, wait: Millis) -> Self {
@@ -96,7 +102,7 @@ impl From<EngineError> for ApiError {
         match error {
             EngineError::Refused(refusal) => refusal.into(),
             EngineError::Store(error) => error.into(),
-            EngineError::Unavailable(_) => Self::unavailable(error),
+            EngineError::Unavailable(_) => Self { was_withdrawn: true, ..Self::unavailable(error) },
             _ => Self::internal(error),
         }
     }

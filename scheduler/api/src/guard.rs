@@ -17,16 +17,19 @@ use crate::access::{Caller, Need};
 use crate::audit::Record;
 use crate::error::{ApiError, Result};
 use crate::extract::Query;
+use crate::idempotency::IdempotencyKey;
 
 const USUAL_LARGEST_BODY: usize = 1 << 20;
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 const LONGEST_ERROR: usize = 64 << 10;
 
+#[derive(Clone)]
 pub(crate) struct Rule {
     pub name: String,
     pub need: Need,
     pub largest_body: usize,
     pub confidential: bool,
+    pub has_secret_reply: bool,
     pub is_question: bool,
     /// Any other is refused, so that a misspelt filter does not select everything.
     pub query_keys: Option<Vec<String>>,
@@ -39,6 +42,7 @@ impl Rule {
             need,
             largest_body: USUAL_LARGEST_BODY,
             confidential: false,
+            has_secret_reply: false,
             is_question: false,
             query_keys: None,
         }
@@ -56,11 +60,16 @@ pub(crate) async fn guard(
         let began = Instant::now();
         let (parts, body) = request.into_parts();
         let mut record = Record::new(&rule, &parts, peer);
-        let response = match admit(&api, &rule, parts, body, &mut record).await {
-            Ok(request) => next.run(request).await,
-            Err(refusal) => refusal.into_response(),
+        let answered = async {
+            let (request, key) = admit(&api, &rule, parts, body, &mut record).await?;
+            let handler = async { masked(&api, &rule, next.run(request).await) };
+            match key {
+                Some(key) => key.once(&api, handler).await,
+                None => Ok(handler.await),
+            }
         };
-        let (head, body) = masked(&api, &rule, response).into_parts();
+        let refused = |refusal: ApiError| masked(&api, &rule, refusal.into_response());
+        let (head, body) = answered.await.unwrap_or_else(refused).into_parts();
         record.close(&api, &head).await;
         api.metrics().count_request(&rule.name, head.status, began.elapsed());
         Response::from_parts(head, body)
@@ -84,7 +93,7 @@ async fn admit(
     mut parts: Parts,
     body: Body,
     record: &mut Record,
-) -> Result<Request> {
+) -> Result<(Request, Option<IdempotencyKey>)> {
     if rule.need != Need::Nothing {
         let caller = Caller::recognise(api, &parts.headers).await?;
         record.by(&caller);
@@ -97,11 +106,12 @@ async fn admit(
         check_query(rule, &mut parts).await?;
     }
     if parts.method.is_safe() {
-        return Ok(Request::from_parts(parts, Body::empty()));
+        return Ok((Request::from_parts(parts, Body::empty()), None));
     }
     let body = read(body, rule.largest_body).await?;
     record.open(api, (!rule.confidential).then_some(&body)).await?;
-    Ok(Request::from_parts(parts, body.into()))
+    let key = IdempotencyKey::of(rule, &parts, &body).await?;
+    Ok((Request::from_parts(parts, body.into()), key))
 }
 
 async fn check_query(rule: &Rule, parts: &mut Parts) -> Result<()> {

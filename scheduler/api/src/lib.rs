@@ -11,6 +11,7 @@ mod audit;
 mod error;
 mod extract;
 mod guard;
+mod idempotency;
 mod listen;
 mod metrics;
 mod openapi;
@@ -20,6 +21,7 @@ pub mod routes;
 
 pub use api::{Api, Settings, Source};
 pub use error::{ErrorBody, ErrorReply};
+pub use idempotency::{IDEMPOTENCY_HEADER, new_idempotency_key};
 pub use listen::serve;
 pub use paging::{MOST_ITEMS, Page};
 pub use route::router;

@@ -7,6 +7,8 @@ use utoipa::openapi::Paths;
 
 use crate::access::{CSRF_HEADER, Need, SESSION_COOKIE};
 use crate::error::ErrorReply;
+use crate::guard::Rule;
+use crate::idempotency::IDEMPOTENCY_HEADER;
 
 #[derive(OpenApi)]
 #[openapi(info(title = "Landfall"), components(schemas(ErrorReply)))]
@@ -21,8 +23,7 @@ pub(crate) fn outline() -> utoipa::openapi::OpenApi {
 }
 
 impl Document {
-    /// `needs` is by the name of each operation.
-    pub fn new(described: &utoipa::openapi::OpenApi, needs: &[(String, Need)]) -> Self {
+    pub fn new(described: &utoipa::openapi::OpenApi, rules: &[Rule]) -> Self {
         let mut document = json!(described);
         document["components"]["securitySchemes"] = json!({
             "token": {"type": "http", "scheme": "bearer"},
@@ -33,9 +34,21 @@ impl Document {
                 "description": format!("From a login. A change also needs the `{CSRF_HEADER}` header."),
             },
         });
-        for operation in operations(&mut document["paths"]) {
-            let rule = needs.iter().find(|(name, _)| operation["operationId"] == **name);
-            let &(_, need) = rule.expect("every operation came from a route");
+        for (method, operation) in operations(&mut document["paths"]) {
+            let rule = rules.iter().find(|rule| operation["operationId"] == rule.name);
+            let &Rule { need, is_question, .. } = rule.expect("every operation came from a route");
+            if method != "get" && need != Need::Nothing && !is_question {
+                let mut parameters =
+                    operation["parameters"].as_array().cloned().unwrap_or_default();
+                parameters.push(json!({
+                    "name": IDEMPOTENCY_HEADER,
+                    "in": "header",
+                    "required": false,
+                    "description": "For a day, a repeat with the same key gets the first reply and changes nothing",
+                    "schema": {"type": "string", "minLength": 1, "maxLength": 255},
+                }));
+                operation["parameters"] = parameters.into();
+            }
             operation["x-role"] = json!(need.role());
             operation["security"] = match need {
                 Need::Nothing => json!([]),
@@ -55,16 +68,17 @@ impl Document {
 pub(crate) fn name_and_query_keys(paths: &Paths) -> (String, Vec<String>) {
     let mut paths = json!(paths);
     let operations: Vec<_> = operations(&mut paths).collect();
-    let [operation] = &operations[..] else { panic!("a route has one handler") };
+    let [(_, operation)] = &operations[..] else { panic!("a route has one handler") };
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let parameters = operation["parameters"].as_array().into_iter().flatten();
     let keys = parameters.filter(|it| it["in"] == "query").map(|it| text(&it["name"]));
     (text(&operation["operationId"]), keys.collect())
 }
 
-fn operations(paths: &mut Value) -> impl Iterator<Item = &mut Value> {
-    fn members(object: &mut Value) -> impl Iterator<Item = &mut Value> {
-        object.as_object_mut().into_iter().flat_map(|object| object.values_mut())
+/// Each with its method.
+fn operations(paths: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
+    fn members(object: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
+        object.as_object_mut().into_iter().flatten()
     }
-    members(paths).flat_map(members)
+    members(paths).flat_map(|(_, methods)| members(methods))
 }

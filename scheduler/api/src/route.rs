@@ -40,6 +40,12 @@ impl Route {
         self
     }
 
+    /// Its reply holds a secret, which must not be readable from the store.
+    pub fn secret_reply(mut self) -> Self {
+        self.rule.has_secret_reply = true;
+        self
+    }
+
     /// It takes a body but changes nothing, so only its refusals are in the audit log.
     pub fn question(mut self) -> Self {
         self.rule.is_question = true;
@@ -50,9 +56,9 @@ impl Route {
 /// Each request must carry its peer's address, as a `ConnectInfo`.
 pub fn router(api: &Api) -> Router {
     let guarded = |rule| from_fn_with_state((api.clone(), Arc::new(rule)), guard);
-    let (mut router, mut needs) = (OpenApiRouter::with_openapi(openapi::outline()), Vec::new());
+    let (mut router, mut rules) = (OpenApiRouter::with_openapi(openapi::outline()), Vec::new());
     for Route { handler: (schemas, paths, handler), rule } in routes::all() {
-        needs.push((rule.name.clone(), rule.need));
+        rules.push(rule.clone());
         router = router.routes((schemas, paths, handler.route_layer(guarded(rule))));
     }
     let (router, described) = router.split_for_parts();
@@ -60,7 +66,7 @@ pub fn router(api: &Api) -> Router {
     router
         .fallback(no_such_path.layer(unmatched()))
         .method_not_allowed_fallback(no_such_method.layer(unmatched()))
-        .layer(Extension(Document::new(&described, &needs)))
+        .layer(Extension(Document::new(&described, &rules)))
         // The guard applies each route's own.
         .layer(DefaultBodyLimit::disable())
         .with_state(api.clone())

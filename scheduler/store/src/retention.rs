@@ -14,7 +14,8 @@ pub struct Cutoffs {
     pub history: Moment,
     /// Logs, what was found in them, and previews.
     pub logs: Moment,
-    /// Test runs, replies, spent boosts, workers that are gone, and files that no release names.
+    /// Test runs, replies, idempotency keys, spent boosts, workers that are gone, and files that no
+    /// release names.
     pub scratch: Moment,
 }
 
@@ -50,6 +51,7 @@ impl Store {
             ),
             ("peaks", "workflow, task", "noted_at", history),
             ("replies", "id", "written_at", scratch),
+            ("idempotency_keys", "id", "created_at", scratch),
             ("boosts", "workflow, task", "until", scratch),
         ] {
             let text = format!(

@@ -118,7 +118,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Caller {
     }
 }
 
-fn credential(headers: &HeaderMap) -> Result<(TokenKind, &str)> {
+pub(crate) fn credential(headers: &HeaderMap) -> Result<(TokenKind, &str)> {
     if let Some(value) = headers.get(header::AUTHORIZATION) {
         let parts = str::from_utf8(value.as_bytes()).ok().and_then(|text| text.split_once(' '));
         return match parts {
@@ -166,7 +166,7 @@ pub fn new_secret() -> Secret {
     Secret::new(format!("lf_{}", random_hex::<32>()))
 }
 
-fn random_hex<const BYTES: usize>() -> String {
+pub(crate) fn random_hex<const BYTES: usize>() -> String {
     let mut bytes = [0; BYTES];
     getrandom::fill(&mut bytes).expect("the system gives random bytes");
     hex::encode(bytes)

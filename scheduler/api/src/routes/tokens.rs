@@ -23,7 +23,7 @@ use crate::{Api, Page};
 pub(super) fn routes() -> Vec<Route> {
     vec![
         Route::new(Need::Viewer, routes!(list_tokens)),
-        Route::new(Need::Viewer, routes!(create_token)),
+        Route::new(Need::Viewer, routes!(create_token)).secret_reply(),
         Route::new(Need::Viewer, routes!(revoke_token)),
     ]
 }
