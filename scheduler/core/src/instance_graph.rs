@@ -171,6 +171,8 @@ impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
             timeout: task.timeout,
             priority: task.priority,
             promise,
+            serial_task: (task.is_serial)
+                .then(|| self.builder.serial_task(&run.workflow.name, &task.name)),
         }
     }
 

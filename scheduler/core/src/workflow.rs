@@ -62,6 +62,9 @@ pub struct Task {
     pub timeout: Option<Millis>,
     pub sla: Option<Sla>,
     pub rerun: Rerun,
+    /// Its instances run one at a time, oldest tick first, since each goes on from where the one
+    /// before it stopped.
+    pub is_serial: bool,
     /// Earlier names, whose history this task keeps: `task`, or `workflow/task`.
     pub renamed_from: Vec<String>,
 }
@@ -180,6 +183,7 @@ impl Task {
             timeout: None,
             sla: None,
             rerun: Rerun::default(),
+            is_serial: false,
             renamed_from: Vec::new(),
         }
     }

@@ -30,6 +30,7 @@ pub enum Why {
     Paused,
     Observed,
     RunLimit { active: Vec<RunKey> },
+    SerialTask { current: InstanceName },
     PoolTooSmall { pool: String },
     PoolFull { pool: String, ahead: usize },
     Gathering { pool: String, more_urgent: InstanceName },
@@ -81,6 +82,7 @@ impl Snapshot {
             Waiting::RunLimit { active } => {
                 Why::RunLimit { active: active.iter().filter_map(|&it| self.key_of(it)).collect() }
             }
+            Waiting::SerialTask { current } => Why::SerialTask { current: self.name_of(current) },
             Waiting::PoolTooSmall { pool } => Why::PoolTooSmall { pool: pool_name(pool) },
             Waiting::PoolFull { pool, ahead } => Why::PoolFull { pool: pool_name(pool), ahead },
             Waiting::Gathering { pool, more_urgent } => {
@@ -140,6 +142,11 @@ impl fmt::Display for Why {
             Self::RunLimit { active } => {
                 write!(out, "its workflow is at `max_active_runs`, with run {}", listed(active))
             }
+            Self::SerialTask { current } => write!(
+                out,
+                "its task keeps a position in its source, so it runs one at a time; \
+                 it waits for {current}"
+            ),
             Self::PoolTooSmall { pool } => write!(out, "it needs more slots than `{pool}` has"),
             Self::PoolFull { pool, ahead } => {
                 write!(out, "pool `{pool}` is full, with {ahead} ahead of it")

@@ -75,6 +75,14 @@ impl Action {
         self.task().is_of_its_day()
     }
 
+    /// Whether each run goes on from a position that the one before left, such as a watermark.
+    pub fn keeps_position(&self) -> bool {
+        match self {
+            Self::Sync(sync) => sync.is_incremental(),
+            other => matches!(other, Self::Binlog(_)),
+        }
+    }
+
     /// Whether its attempts need their [`Memory`](crate::Memory).
     pub fn remembers(&self) -> bool {
         matches!(self, Self::Sync(_) | Self::Binlog(_) | Self::Wait(_))

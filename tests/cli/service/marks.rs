@@ -8,6 +8,7 @@ use super::night::*;
 on_both!(
     an_old_run_replays_its_own_range,
     a_clear_asks_before_it_appends_rows_again,
+    overlapping_runs_of_an_incremental_sync_take_turns,
     a_wait_holds_no_slot_and_becomes_one_attempt
 );
 
@@ -45,6 +46,41 @@ async fn an_old_run_replays_its_own_range(database: Database) {
     night.all_ended().await;
     let files = runs.into_iter().map(|run| std::fs::read_to_string(file(run)).unwrap());
     assert_eq!(Vec::from_iter(files), ["id\n1\n", "id\n2\n", "id\n3\n"]);
+}
+
+async fn overlapping_runs_of_an_incremental_sync_take_turns(database: Database) {
+    let copies = "name: copies
+tasks:
+  copy:
+    pool: db
+    sync:
+      from: {connection: shop, table: t}
+      to: {path: '$HERE/{{ run }}.csv'}
+      incremental: {column: id}";
+    let setup = "name: setup
+tasks:
+  fill: {sql: {connection: shop, query: 'CREATE TABLE t (id INTEGER PRIMARY KEY); INSERT INTO t VALUES (1), (2)'}}
+  hold: {shell: $GATE, pool: {db: 8}}";
+    let settings = format!("{SETTINGS}\npools: {{db: 8}}");
+    let night = Night::begin(database, 8, &settings, &[copies, setup]).await;
+    night.reaches(night.trigger("setup").await, "fill", InstanceState::Success).await;
+    let runs = [night.trigger("copies").await, night.trigger("copies").await];
+    let why = night.why(runs[1], "copy").await;
+    assert!(why.ends_with(&format!("it waits for copies/copy of run {}", runs[0])), "{why}");
+    night.order(Command::Backfill(Backfill::of("copies", days_ago(3), days_ago(2)))).await;
+    night.project.open_gate();
+    night.all_ended().await;
+
+    let (mut rows, mut last_end) = (Vec::new(), None);
+    for run in night.runs("copies").await {
+        let [attempt] = &night.attempts(run.id).await[..] else { panic!("{run:?}") };
+        assert_eq!(attempt.status, AttemptStatus::Success, "{:?}", attempt.message);
+        assert!(last_end <= Some(attempt.started_at));
+        last_end = attempt.ended_at;
+        let file = std::fs::read_to_string(night.project.sandbox.path(format!("{}.csv", run.id)));
+        rows.extend(file.unwrap_or_default().lines().skip(1).map(str::to_owned));
+    }
+    assert_eq!(rows, ["1", "2"]);
 }
 
 const WAITS: &str = "name: waits

@@ -167,6 +167,7 @@ impl Wait {
                 wait.instances.push(InstanceName { workflow, task, run: None, scheduled_at: None });
             }
             Why::RunLimit { active } => wait.runs = active.iter().map(|run| run.0).collect(),
+            Why::SerialTask { current } => wait.instances = vec![named(current)],
             Why::PoolTooSmall { pool } => wait.pool = Some(pool),
             Why::PoolFull { pool, ahead } => (wait.pool, wait.ahead) = (Some(pool), Some(ahead)),
             Why::Gathering { pool, more_urgent } => {

@@ -10,7 +10,7 @@ use crate::plan::{Plan, RunId};
 #[derive(Clone, Copy, Debug)]
 pub(super) struct RunState {
     pub unfinished: u32,
-    /// Instances that are ready, running or delayed.
+    /// Instances that are queued, ready, running or delayed.
     pub busy: u32,
     pub worst: Ending,
     pub ticked: bool,

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::admission::{Admission, RunState};
+use super::serial::SerialTasks;
 use super::slots::{Slots, Urgency};
 use super::{Decision, Ending, Outcome};
 use crate::plan::{InstanceId, Plan, RunId};
@@ -22,6 +23,7 @@ pub(super) struct State {
     pub timers: BinaryHeap<Reverse<(Moment, InstanceId)>>,
     pub slots: Slots,
     pub admission: Admission,
+    pub serial: SerialTasks,
     pub ranks: Ranks,
     pub drives_observed: bool,
     pub decisions: Vec<Decision>,
@@ -50,6 +52,8 @@ pub(super) enum Phase {
     Pending,
     /// It could run, but its run is paused, observed, or has no place among the active ones.
     Parked,
+    /// It could run, but its task is serial and it is another instance's turn.
+    Queued,
     Ready,
     Running,
     Delayed,
@@ -73,6 +77,9 @@ impl State {
         }
         if self.admission.has_work() {
             self.admit_runs(plan);
+        }
+        if self.serial.has_work() {
+            self.grant_turns(plan);
         }
         let first_start = self.decisions.len();
         self.slots.fill(plan, &mut self.decisions);
@@ -116,6 +123,7 @@ impl State {
             return;
         }
         self.slots.release(plan, instance);
+        self.serial.end_attempt(plan, instance);
         let ending = match outcome {
             Outcome::Succeeded => Ending::Succeeded,
             Outcome::FailedForGood => Ending::Failed,
@@ -133,6 +141,7 @@ impl State {
                 }
             }
         };
+        self.serial.leave(plan, instance);
         self.count_idle(plan.run_of(instance));
         self.end(plan, instance, ending, now);
         self.announce(plan, instance, now);
@@ -144,7 +153,7 @@ impl State {
         match cell.phase {
             Phase::Pending | Phase::Parked => self.runs[plan.run_of(instance).index()].busy += 1,
             Phase::Delayed => {}
-            Phase::Ready | Phase::Running | Phase::Ended(_) => return,
+            Phase::Queued | Phase::Ready | Phase::Running | Phase::Ended(_) => return,
         }
         (cell.phase, cell.since) = (Phase::Running, at);
         self.slots.take(plan.lane_of(instance));
@@ -185,6 +194,7 @@ impl State {
         self.timers.clone_from(&original.timers);
         self.slots.reset_to(&original.slots);
         self.admission.reset_to(&original.admission);
+        self.serial.reset_to(&original.serial);
         self.ranks = original.ranks.clone();
         self.drives_observed = original.drives_observed;
         self.decisions.clone_from(&original.decisions);
@@ -229,6 +239,7 @@ impl State {
         if cell.phase == Phase::Delayed && cell.since == at {
             // Its upstream is looked at again, since that may have been cleared in the meantime.
             cell.phase = Phase::Pending;
+            self.serial.leave(plan, instance);
             let run = plan.run_of(instance);
             self.count_idle(run);
             if self.runs[run.index()].ticked {
@@ -281,8 +292,12 @@ impl State {
             self.cells[instance.index()].phase = Phase::Parked;
             return;
         }
-        self.cells[instance.index()].phase = Phase::Ready;
         self.runs[run.index()].busy += 1;
+        if self.serial.join(plan, instance) {
+            self.cells[instance.index()].phase = Phase::Queued;
+            return;
+        }
+        self.cells[instance.index()].phase = Phase::Ready;
         self.slots.enqueue(plan, instance, self.urgency(plan, instance));
     }
 

@@ -7,6 +7,7 @@
 mod admission;
 mod instances;
 mod restore;
+mod serial;
 mod slots;
 mod waiting;
 

@@ -6,6 +6,7 @@ use std::collections::BinaryHeap;
 
 use super::admission::{Admission, RunState};
 use super::instances::{Cell, Phase, State};
+use super::serial::SerialTasks;
 use super::slots::Slots;
 use super::{Ending, Progress};
 use crate::plan::{InstanceId, Plan};
@@ -32,6 +33,7 @@ impl State {
             timers: BinaryHeap::new(),
             slots: Slots::new(plan),
             admission: Admission::new(plan),
+            serial: SerialTasks::new(plan),
             ranks,
             drives_observed: false,
             decisions: Vec::new(),
@@ -59,6 +61,7 @@ impl State {
                 cell.failures = failures;
                 if let Some(until) = not_before {
                     run.busy += 1;
+                    self.serial.join(plan, instance);
                     self.delay(instance, until);
                 }
             }
@@ -66,6 +69,7 @@ impl State {
                 (cell.failures, cell.phase) = (failures, Phase::Running);
                 run.busy += 1;
                 self.slots.take(plan.lane_of(instance));
+                self.serial.resume_attempt(plan, instance);
                 self.began(plan, instance, since);
             }
             Progress::Ended { ending, at } => {

@@ -115,6 +115,13 @@ impl Slots {
         self.touch(plan.lanes[lane].group);
     }
 
+    /// Takes back an instance that was enqueued, with any slots that were being gathered for it.
+    pub fn dequeue(&mut self, plan: &Plan, instance: InstanceId) {
+        let lane = plan.nodes[instance.index()].lane as usize;
+        self.ready[lane].retain(|Reverse(urgency)| urgency.instance() != instance);
+        self.touch(plan.lanes[lane].group);
+    }
+
     #[inline]
     pub fn take(&mut self, lane: &Lane) {
         for &(pool, slots) in &lane.pools {

@@ -31,6 +31,10 @@ pub enum Waiting {
     RunLimit {
         active: Vec<RunId>,
     },
+    /// Its task runs one instance at a time, and it is the turn of `current`.
+    SerialTask {
+        current: InstanceId,
+    },
     /// It needs more slots than the pool has at all.
     PoolTooSmall {
         pool: PoolId,
@@ -83,6 +87,10 @@ impl State {
             Phase::Parked => {
                 Waiting::RunLimit { active: self.admission.holders(record.workflow).to_vec() }
             }
+            Phase::Queued => match self.serial.current(plan, instance) {
+                Some(current) if current != instance => Waiting::SerialTask { current },
+                _ => Waiting::Starting,
+            },
             Phase::Ready => self.waiting_for_slots(plan, instance),
         })
     }

@@ -8,7 +8,7 @@ use petgraph::unionfind::UnionFind;
 
 use super::{
     Adjacency, Details, InstanceId, Lane, Node, Obstacle, Plan, PoolId, Promise, QueueId, Resource,
-    Run, RunId,
+    Run, RunId, SerialTaskId,
 };
 use crate::time::{Millis, Moment};
 use crate::workflow::{Retry, When};
@@ -29,6 +29,7 @@ pub struct PlanBuilder {
     runs: Vec<Run>,
     workflows: BTreeMap<String, u32>,
     run_limits: Vec<Option<u32>>,
+    serial_tasks: HashMap<(u32, String), SerialTaskId>,
     pools: Vec<Resource>,
     queues: Vec<Resource>,
     lanes: Vec<Lane>,
@@ -57,6 +58,7 @@ pub struct InstanceSpec {
     pub timeout: Option<Millis>,
     pub priority: i32,
     pub promise: Option<Promise>,
+    pub serial_task: Option<SerialTaskId>,
 }
 
 impl PlanBuilder {
@@ -75,6 +77,12 @@ impl PlanBuilder {
         self.run_limits[workflow as usize] = Some(limit);
     }
 
+    /// The id that all instances of a task share if they must run one at a time.
+    pub fn serial_task(&mut self, workflow: &str, task: &str) -> SerialTaskId {
+        let (workflow, next) = (self.workflow(workflow), self.serial_tasks.len() as u32);
+        *self.serial_tasks.entry((workflow, task.to_owned())).or_insert(SerialTaskId(next))
+    }
+
     /// Adds a run with its instances in file order. Their ids follow those of the run before.
     pub fn run(
         &mut self,
@@ -88,11 +96,12 @@ impl PlanBuilder {
             if self.nodes.len() == MAX_INSTANCES {
                 return Err(TooManyInstances);
             }
-            let InstanceSpec { pools, queue, when, retry, timeout, priority, promise } = spec;
+            let InstanceSpec { pools, queue, when, retry, timeout, priority, promise, serial_task } = spec;
             let backfill = settings.backfill.is_some();
             let lane = self.lane(Lane { pools, queue, backfill, group: 0 });
-            self.nodes.push(Node { run, lane, seniority: 0, when, has_timeout: timeout.is_some() });
-            self.details.push(Details { retry, timeout, priority, promise });
+            let (has_timeout, is_serial) = (timeout.is_some(), serial_task.is_some());
+            self.nodes.push(Node { run, lane, seniority: 0, when, has_timeout, is_serial });
+            self.details.push(Details { retry, timeout, priority, promise, serial_task });
         }
         let workflow = self.workflow(workflow);
         self.runs.push(Run { workflow, tick, instances: first..self.nodes.len() as u32, settings });
@@ -133,6 +142,7 @@ impl PlanBuilder {
             runs: self.runs,
             runs_by_tick,
             run_limits: self.run_limits,
+            serial_task_count: self.serial_tasks.len(),
             pools: self.pools,
             queues: self.queues,
             lanes: self.lanes,

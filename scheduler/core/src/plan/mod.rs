@@ -28,6 +28,7 @@ pub struct Plan {
     pub(crate) runs_by_tick: Vec<RunId>,
     /// The limit on active runs, by workflow.
     pub(crate) run_limits: Vec<Option<u32>>,
+    pub(crate) serial_task_count: usize,
     pub(crate) pools: Vec<Resource>,
     pub(crate) queues: Vec<Resource>,
     pub(crate) lanes: Vec<Lane>,
@@ -59,7 +60,9 @@ ids! {
     /// A pool's position in one plan.
     PoolId,
     /// A queue's position in one plan.
-    QueueId
+    QueueId,
+    /// The position in one plan of a task whose instances run one at a time.
+    SerialTaskId
 }
 
 /// What the dispatcher reads of an instance on every event.
@@ -71,6 +74,8 @@ pub(crate) struct Node {
     pub seniority: u32,
     pub when: When,
     pub has_timeout: bool,
+    /// Whether its [`Details`] name a serial task.
+    pub is_serial: bool,
 }
 
 /// What is read of an instance only now and then.
@@ -80,6 +85,7 @@ pub(crate) struct Details {
     pub timeout: Option<Millis>,
     pub priority: i32,
     pub promise: Option<Promise>,
+    pub serial_task: Option<SerialTaskId>,
 }
 
 /// An SLA as it applies to one instance.
@@ -198,6 +204,15 @@ impl Plan {
 
     pub fn when(&self, instance: InstanceId) -> When {
         self.nodes[instance.index()].when
+    }
+
+    /// Instances that have the same one never run at once.
+    #[inline]
+    pub fn serial_task(&self, instance: InstanceId) -> Option<SerialTaskId> {
+        match self.nodes[instance.index()].is_serial {
+            true => self.details[instance.index()].serial_task,
+            false => None,
+        }
     }
 
     /// The pools that an instance uses, with the slots that it takes in each.

@@ -40,7 +40,8 @@ fn random_plan(dice: &mut Dice) -> Plan {
     let (mut count, mut tick) = (0, Moment(0));
     for run in 0..1 + dice.roll(8) {
         let mut specs = Vec::new();
-        for _ in 0..1 + dice.roll(6) {
+        let workflow = format!("w{}", workflow_of(RunId(run as u32)));
+        for position in 0..1 + dice.roll(6) {
             let slots = pools.map(|(pool, size)| (pool, 1 + dice.roll(size) as u32));
             let delay = Millis(dice.roll(3) as i64);
             specs.push(InstanceSpec {
@@ -56,6 +57,8 @@ fn random_plan(dice: &mut Dice) -> Plan {
                 timeout: dice.pick(&[None, None, Some(Millis(4))]),
                 priority: dice.roll(3) as i32,
                 promise: None,
+                serial_task: (position % 2 == 1)
+                    .then(|| builder.serial_task(&workflow, &position.to_string())),
             });
             for _ in 0..if count == 0 { 0 } else { dice.roll(3) } {
                 builder.edge(InstanceId(dice.roll(count) as u32), InstanceId(count as u32));
@@ -65,9 +68,7 @@ fn random_plan(dice: &mut Dice) -> Plan {
         tick = tick + Millis(dice.roll(3) as i64);
         let backfill = dice.pick(&[None, None, None, Some(run as u32)]);
         let settings = RunSettings { backfill, ..RunSettings::default() };
-        builder
-            .run(&format!("w{}", workflow_of(RunId(run as u32))), tick, settings, specs)
-            .unwrap();
+        builder.run(&workflow, tick, settings, specs).unwrap();
     }
     builder.build()
 }
@@ -109,6 +110,9 @@ impl Ledger {
             Decision::Start(instance) => {
                 assert!(self.is_ready(instance, now), "{instance:?} started before it was ready");
                 assert!(self.fits(instance), "{instance:?} started past a limit");
+                let task = self.plan.serial_task(instance);
+                let is_twin = |&other: &InstanceId| self.plan.serial_task(other) == task;
+                assert!(task.is_none() || !self.running.iter().any(is_twin), "two ran at once");
                 self.running.insert(instance);
                 let workflow = workflow_of(self.plan.run_of(instance));
                 let runs = self.running.iter().map(|&it| self.plan.run_of(it));
@@ -164,6 +168,12 @@ impl Ledger {
                     self.is_ready(*more_urgent, now)
                         && self.plan.pools_of(*more_urgent).iter().any(|it| it.0 == *pool)
                         && self.running.iter().next().is_some()
+                }
+                Some(Waiting::SerialTask { current }) => {
+                    ready
+                        && self.plan.serial_task(*current) == self.plan.serial_task(instance)
+                        && !self.ended.contains_key(current)
+                        && (self.running.contains(current) || *current < instance)
                 }
                 Some(_) => false,
             };

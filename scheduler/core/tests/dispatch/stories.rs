@@ -123,6 +123,44 @@ fn a_run_that_waits_for_another_workflow_keeps_its_place_from_newer_runs() {
 }
 
 #[test]
+fn a_serial_task_runs_oldest_first_and_keeps_its_turn_through_retries_and_restarts() {
+    let mut evening = Evening::default();
+    let serial = evening.builder.serial_task("w", "copy");
+    let retry = Retry { retries: 1, delay: Millis::minutes(5), ..Retry::default() };
+    let copy = |name| task(name).with(|spec| (spec.serial_task, spec.retry) = (Some(serial), retry));
+    let backfill = RunSettings { backfill: Some(0), ..RunSettings::default() };
+    evening.run_with("w", "03:00", RunSettings::default(), [copy("third").priority(9), task("free")]);
+    evening.run_with("w", "01:00", backfill, [copy("first")]);
+    evening.run_with("w", "02:00", RunSettings::default(), [copy("second")]);
+    let mut night = evening.begin(Graph);
+    let behind_first = Waiting::SerialTask { current: night.id("first") };
+    night.at("03:00").expect_started(&["first", "free"]).expect_waiting("third", behind_first.clone());
+    night.at("03:01").fail("first").expect_started(&[]);
+    night.clear(&[]).expect_started(&[]).expect_waiting("second", behind_first);
+    night.at("03:06").expect_started(&["first"]);
+    night.at("03:10").succeed("first").expect_started(&["second"]);
+    night.at("03:11").clear(&["first"]).expect_started(&[]);
+    night.at("03:20").succeed("second").expect_started(&["first"]);
+    night.at("03:30").succeed("first").expect_started(&["third"]);
+}
+
+#[test]
+fn an_older_serial_instance_takes_the_turn_only_once_its_upstream_is_done() {
+    let mut evening = Evening::default();
+    let (serial, db) = (evening.builder.serial_task("w", "copy"), evening.builder.pool("db", 1));
+    let copy = |name| task(name).pool(db, 1).with(|spec| spec.serial_task = Some(serial));
+    evening.run("other", [task("stuck"), task("slow"), task("hog").pool(db, 1)]);
+    evening.run("w", [copy("first").needs("stuck")]);
+    evening.run_with("w", "02:00", RunSettings::default(), [copy("second").needs("slow")]);
+    evening.run_with("w", "03:00", RunSettings::default(), [copy("third")]);
+    let mut night = evening.begin(Graph);
+    night.at("01:00").expect_started(&["stuck", "slow", "hog"]);
+    night.at("03:00").expect_started(&[]);
+    night.at("03:10").succeed("slow").expect_started(&[]);
+    assert_eq!(night.at("03:20").succeed("hog").drain(), ["second", "third"]);
+}
+
+#[test]
 fn retries_back_off_up_to_their_cap_and_hold_no_slot() {
     let mut evening = Evening::default();
     let db = evening.builder.pool("db", 1);

@@ -68,6 +68,7 @@ impl TaskDraft {
             timeout: keys.timeout.map(|timeout| timeout.0),
             sla: keys.sla.zip(node.get("sla")).and_then(|(sla, node)| read_sla(sla, node, report)),
             rerun: keys.rerun.unwrap_or(if is_of_its_day { Rerun::Confirm } else { Rerun::Allow }),
+            is_serial: action.as_ref().is_some_and(Action::keeps_position),
             renamed_from: own.renamed_from,
             ..usual
         };

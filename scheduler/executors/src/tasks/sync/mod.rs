@@ -90,6 +90,10 @@ struct FilePlace {
 }
 
 impl SyncTask {
+    pub(crate) fn is_incremental(&self) -> bool {
+        self.incremental.is_some()
+    }
+
     fn limits(&self) -> Result<Limits, (&'static str, &'static str)> {
         let bytes = self.max_bytes_per_second.as_ref().map(|text| {
             let size = text.trim().parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());

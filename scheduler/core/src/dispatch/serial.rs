@@ -1,0 +1,112 @@
+//! Runs the instances of a serial task one at a time.
+//!
+//! Of those whose dependencies are met, the oldest tick goes first, and keeps its turn through its
+//! retries. One that still waits for upstream holds up no other, since it may wait for ever.
+
+use std::collections::VecDeque;
+
+use super::instances::{Phase, State};
+use crate::plan::{InstanceId, Plan, SerialTaskId};
+
+#[derive(Clone, Debug)]
+pub(super) struct SerialTasks {
+    /// By task, oldest first: the instances that are queued, ready, running or delayed.
+    queues: Vec<VecDeque<InstanceId>>,
+    /// By task, the instances that are ready or running. Only a restored dispatcher has several.
+    active: Vec<Vec<InstanceId>>,
+    touched: Vec<SerialTaskId>,
+}
+
+impl SerialTasks {
+    pub fn new(plan: &Plan) -> Self {
+        Self {
+            queues: vec![VecDeque::new(); plan.serial_task_count],
+            active: vec![Vec::new(); plan.serial_task_count],
+            touched: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn has_work(&self) -> bool {
+        !self.touched.is_empty()
+    }
+
+    /// Puts an instance in its task's queue, and says whether the task is serial at all.
+    #[inline]
+    pub fn join(&mut self, plan: &Plan, instance: InstanceId) -> bool {
+        let Some(task) = plan.serial_task(instance) else { return false };
+        if let Err(place) = self.place_of(plan, task, instance) {
+            self.queues[task.index()].insert(place, instance);
+        }
+        self.touched.push(task);
+        true
+    }
+
+    #[inline]
+    pub fn leave(&mut self, plan: &Plan, instance: InstanceId) {
+        let Some(task) = plan.serial_task(instance) else { return };
+        if let Ok(place) = self.place_of(plan, task, instance) {
+            self.queues[task.index()].remove(place);
+        }
+        self.touched.push(task);
+    }
+
+    /// Takes note of an attempt that was running before the dispatcher was restored.
+    pub fn resume_attempt(&mut self, plan: &Plan, instance: InstanceId) {
+        let Some(task) = plan.serial_task(instance) else { return };
+        self.join(plan, instance);
+        self.active[task.index()].push(instance);
+    }
+
+    #[inline]
+    pub fn end_attempt(&mut self, plan: &Plan, instance: InstanceId) {
+        let Some(task) = plan.serial_task(instance) else { return };
+        self.active[task.index()].retain(|&other| other != instance);
+        self.touched.push(task);
+    }
+
+    /// The instance whose turn it is, in the task of one that is queued.
+    pub fn current(&self, plan: &Plan, queued: InstanceId) -> Option<InstanceId> {
+        let task = plan.serial_task(queued)?.index();
+        self.active[task].first().or(self.queues[task].front()).copied()
+    }
+
+    pub fn reset_to(&mut self, original: &Self) {
+        self.queues.clone_from(&original.queues);
+        self.active.clone_from(&original.active);
+        self.touched.clone_from(&original.touched);
+    }
+
+    /// Within one workflow, seniority is the order of the ticks.
+    fn place_of(
+        &self,
+        plan: &Plan,
+        task: SerialTaskId,
+        instance: InstanceId,
+    ) -> Result<usize, usize> {
+        let seniority = |instance: &InstanceId| plan.nodes[instance.index()].seniority;
+        self.queues[task.index()].binary_search_by_key(&seniority(&instance), seniority)
+    }
+}
+
+impl State {
+    /// Makes the oldest instance of each touched task ready, unless another is running.
+    pub fn grant_turns(&mut self, plan: &Plan) {
+        while let Some(task) = self.serial.touched.pop() {
+            let Some(&oldest) = self.serial.queues[task.index()].front() else { continue };
+            let active = &mut self.serial.active[task.index()];
+            let is_running = |other: &InstanceId| self.cells[other.index()].phase == Phase::Running;
+            if self.cells[oldest.index()].phase != Phase::Queued || active.iter().any(is_running) {
+                continue;
+            }
+            // A newer instance that has not got its slots yet gives way.
+            for newer in active.drain(..) {
+                self.cells[newer.index()].phase = Phase::Queued;
+                self.slots.dequeue(plan, newer);
+            }
+            active.push(oldest);
+            self.cells[oldest.index()].phase = Phase::Ready;
+            self.slots.enqueue(plan, oldest, self.urgency(plan, oldest));
+        }
+    }
+}
