@@ -10,6 +10,7 @@ use crate::plan::{
     InstanceId, InstanceSpec, Obstacle, Plan, PlanBuilder, PoolId, Promise, QueueId, RunId,
     RunSettings, TooManyInstances,
 };
+use crate::recurrence::{Recurrences, TaskName};
 use crate::time::Moment;
 use crate::workflow::{Definitions, Need, Task, Window, Workflow, copy_of};
 
@@ -78,6 +79,7 @@ impl InstanceGraph {
             positions: HashMap::new(),
             pools: HashMap::new(),
             queues: HashMap::new(),
+            recurrences: None,
         };
         for run in runs {
             expansion.add(run)?;
@@ -127,6 +129,8 @@ struct Expansion<'a, F> {
     positions: Positions,
     pools: HashMap<String, PoolId>,
     queues: HashMap<String, QueueId>,
+    /// Worked out when first needed, which in most projects is never.
+    recurrences: Option<Recurrences<'a>>,
 }
 
 /// Tasks' positions by name, for each definition in use. A mapped task has several.
@@ -213,12 +217,19 @@ impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
                     Some(known) => known,
                     None => bound.entry(key).or_insert(self.upstream_runs(&run, workflow, window)?),
                 };
+                // One skipped period of a task that needs its own past must not skip all later ones.
+                let is_own_past = window.offset < 0
+                    && self.recurs((&run.workflow.name, &dependent.name), (workflow, task));
                 let mut is_bound = false;
                 for &upstream in runs {
                     // A run of a release that lacks the task has nothing to wait for.
                     let theirs = &self.runs[upstream.index()].workflow;
                     for &position in find_task(&mut self.positions, theirs, task) {
-                        self.builder.edge(self.builder.instance_at(upstream, position), instance);
+                        let upstream = self.builder.instance_at(upstream, position);
+                        match is_own_past {
+                            true => self.builder.skip_proof_edge(upstream, instance),
+                            false => self.builder.edge(upstream, instance),
+                        }
                         is_bound = true;
                     }
                 }
@@ -230,6 +241,14 @@ impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
             }
         }
         Ok(())
+    }
+
+    /// Whether `upstream` is `dependent` itself, or depends on it in turn.
+    fn recurs(&mut self, dependent: TaskName<'_>, upstream: TaskName<'_>) -> bool {
+        let recurrences = &mut self.recurrences;
+        dependent == upstream
+            || (recurrences.get_or_insert_with(|| Recurrences::of(self.definitions)))
+                .connect(dependent, upstream)
     }
 
     /// Whether a workflow still needs a task that its upstream no longer has, as the last good

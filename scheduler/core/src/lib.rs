@@ -7,5 +7,6 @@ pub mod dispatch;
 pub mod instance_graph;
 pub mod plan;
 pub mod priority;
+mod recurrence;
 pub mod time;
 pub mod workflow;

@@ -150,3 +150,26 @@ async fn a_running_instance_is_stopped_before_it_runs_again() {
     let attempts = night.attempts(run).await;
     assert!(attempts[0].ended_at.is_some_and(|end| end <= attempts[1].started_at));
 }
+
+#[tokio::test]
+async fn a_skipped_period_does_not_skip_the_later_ones_that_need_it() {
+    let total = "name: total
+schedule: $DAILY
+tasks:
+  add: {shell: 'true', needs: [{task: add, offset: -1}]}
+  open: {shell: 'true', needs: [{task: close, offset: -1}]}
+  close: {shell: 'true', needs: [open]}
+  compare: {shell: 'true', needs: [{task: add, offset: -1}]}";
+    let night = Night::begin(Database::Sqlite, 4, "", &[total]).await;
+    night.order(Command::Pause { workflow: "total".into() }).await;
+    night.order(Command::Backfill(Backfill::of("total", days_ago(6), days_ago(4)))).await;
+    let runs = night.runs("total").await;
+    for task in ["add", "open"] {
+        night.order(Command::Mark { run: runs[0].id, task: task.into(), state: Mark::Skipped }).await;
+    }
+    night.order(Command::Resume { workflow: "total".into() }).await;
+    night.all_ended().await;
+    assert_eq!(night.states(runs[0].id).await, ["skipped", "skipped", "skipped", "success"]);
+    assert_eq!(night.states(runs[1].id).await, ["success", "success", "success", "skipped"]);
+    assert_eq!(night.states(runs[2].id).await, ["success"; 4]);
+}

@@ -330,7 +330,7 @@ impl State {
         let Phase::Ended(ending) = self.cells[instance.index()].phase else { return };
         for &child in plan.downstream(instance) {
             let cell = &mut self.cells[child.index()];
-            cell.hear(ending, now);
+            cell.hear(ending.across(plan, instance, child), now);
             let decided = cell.unmet == 0 || ending.is_failure();
             if decided && self.runs[plan.run_of(child).index()].ticked {
                 self.consider(plan, child, now);
@@ -355,6 +355,19 @@ impl Cell {
         self.worst_upstream = self.worst_upstream.max(ending);
         if self.phase == Phase::Pending {
             self.since = self.since.max(at);
+        }
+    }
+}
+
+impl Ending {
+    /// What the ending of `upstream` counts as for `downstream`.
+    #[inline]
+    pub(super) fn across(self, plan: &Plan, upstream: InstanceId, downstream: InstanceId) -> Self {
+        match self {
+            Self::Skipped if plan.skip_proof_edges.contains(&(upstream, downstream)) => {
+                Self::Succeeded
+            }
+            ending => ending,
         }
     }
 }

@@ -76,8 +76,8 @@ impl State {
                 (cell.phase, cell.since) = (Phase::Ended(ending), at);
                 run.unfinished -= 1;
                 run.worst = run.worst.max(ending);
-                for child in plan.downstream(instance) {
-                    self.cells[child.index()].hear(ending, at);
+                for &child in plan.downstream(instance) {
+                    self.cells[child.index()].hear(ending.across(plan, instance, child), at);
                 }
             }
         }

@@ -1,6 +1,6 @@
 //! Assembles a [`Plan`] from runs, instances and edges.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use petgraph::algo::{kosaraju_scc, toposort};
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -25,6 +25,7 @@ pub struct PlanBuilder {
     nodes: Vec<Node>,
     details: Vec<Details>,
     edges: Vec<(InstanceId, InstanceId)>,
+    skip_proof_edges: HashSet<(InstanceId, InstanceId)>,
     obstacles: BTreeMap<InstanceId, Vec<Obstacle>>,
     runs: Vec<Run>,
     workflows: BTreeMap<String, u32>,
@@ -117,6 +118,12 @@ impl PlanBuilder {
         self.edges.push((upstream, downstream));
     }
 
+    /// An edge over which a skipped upstream counts as having succeeded.
+    pub fn skip_proof_edge(&mut self, upstream: InstanceId, downstream: InstanceId) {
+        self.edge(upstream, downstream);
+        self.skip_proof_edges.insert((upstream, downstream));
+    }
+
     pub fn obstacle(&mut self, instance: InstanceId, obstacle: Obstacle) {
         self.obstacles.entry(instance).or_default().push(obstacle);
     }
@@ -138,6 +145,7 @@ impl PlanBuilder {
             nodes: self.nodes,
             details: self.details,
             upstream_first,
+            skip_proof_edges: self.skip_proof_edges,
             obstacles: self.obstacles,
             runs: self.runs,
             runs_by_tick,

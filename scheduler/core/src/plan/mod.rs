@@ -6,7 +6,7 @@
 mod adjacency;
 mod builder;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
 use jiff::civil::Date;
@@ -23,6 +23,7 @@ pub struct Plan {
     pub(crate) upstream: Adjacency,
     pub(crate) downstream: Adjacency,
     pub(crate) upstream_first: Vec<InstanceId>,
+    pub(crate) skip_proof_edges: HashSet<(InstanceId, InstanceId)>,
     pub(crate) obstacles: BTreeMap<InstanceId, Vec<Obstacle>>,
     pub(crate) runs: Vec<Run>,
     pub(crate) runs_by_tick: Vec<RunId>,
