@@ -1,6 +1,6 @@
 //! A loaded project.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use landfall_connections::Connection;
@@ -9,7 +9,7 @@ use landfall_scheduler::time::Moment;
 use landfall_scheduler::workflow::Definitions;
 
 use crate::folder::Folder;
-use crate::load::{BrokenWorkflows, load, load_settings};
+use crate::load::{BrokenWorkflows, load, load_release, load_settings};
 use crate::{Diagnostic, Diagnostics, Settings, Severity, Sources};
 
 /// Everything that a project's YAML declares, validated.
@@ -84,6 +84,12 @@ impl Project {
     /// it lacks. The caller can put that workflow's last good version in its place.
     pub fn from_sources_leniently(sources: &Sources) -> Result<Self, Diagnostics> {
         load(sources, BrokenWorkflows::LeaveOut)
+    }
+
+    /// Reads a stored release as leniently, and as it was judged when it was published: a check
+    /// that was added since then breaks no file but those that were `rejected` at the time.
+    pub fn from_release(sources: &Sources, rejected: BTreeSet<String>) -> Result<Self, Diagnostics> {
+        load_release(sources, rejected)
     }
 
     /// What a folder's `landfall.yaml` says.

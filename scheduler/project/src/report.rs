@@ -36,6 +36,8 @@ pub(crate) struct Report {
     errors: RefCell<BTreeMap<FileId, BTreeSet<Diagnostic>>>,
     warnings: RefCell<BTreeSet<Diagnostic>>,
     comparisons: Cell<usize>,
+    /// For a stored release: the files that were invalid when it was published.
+    rejected: Option<BTreeSet<String>>,
 }
 
 impl Report {
@@ -46,7 +48,13 @@ impl Report {
             errors: RefCell::default(),
             warnings: RefCell::default(),
             comparisons: Cell::new(0),
+            rejected: None,
         }
+    }
+
+    /// The report of a stored release, whose files were accepted except for `rejected`.
+    pub fn of_release(paths: Vec<String>, rejected: BTreeSet<String>) -> Self {
+        Self { rejected: Some(rejected), ..Self::new(paths) }
     }
 
     pub fn path(&self, file: FileId) -> &str {
@@ -62,6 +70,22 @@ impl Report {
     pub fn error(&self, place: Place, message: impl AsRef<str>, hint: impl AsRef<str>) {
         let error = self.diagnostic(Severity::Error, place, message.as_ref(), hint.as_ref());
         self.errors.borrow_mut().entry(self.checking.get()).or_default().insert(error);
+    }
+
+    /// An error that earlier versions did not report. In a file that one of them has published it
+    /// is a warning, so that the workflow goes on running.
+    pub fn error_unless_published(
+        &self,
+        place: Place,
+        message: impl AsRef<str>,
+        hint: impl AsRef<str>,
+    ) {
+        match &self.rejected {
+            Some(rejected) if !rejected.contains(self.path(self.checking.get())) => {
+                self.warn(place, message, hint);
+            }
+            _ => self.error(place, message, hint),
+        }
     }
 
     pub fn warn(&self, place: Place, message: impl AsRef<str>, hint: impl AsRef<str>) {

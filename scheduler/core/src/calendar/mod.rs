@@ -3,6 +3,7 @@
 mod binding;
 mod deadline;
 mod fields;
+mod lint;
 mod local;
 mod schedule;
 mod timetable;
@@ -12,6 +13,7 @@ use jiff::civil::Date;
 
 pub use self::binding::{Binding, upstream_ticks};
 pub use self::deadline::deadline;
+pub use self::lint::ScheduleLint;
 pub use self::schedule::{Schedule, ScheduleError};
 pub use self::timetable::Timetable;
 pub use self::workdays::{WorkCalendar, Workdays};

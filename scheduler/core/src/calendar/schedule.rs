@@ -99,6 +99,11 @@ impl Schedule {
         self.once_a_day
     }
 
+    /// The months in which it fires, from 1.
+    pub(super) fn months(&self) -> Vec<u16> {
+        self.cron.pattern.months.values()
+    }
+
     pub(super) fn describe(&self) -> String {
         let times = self.cron.describe();
         let mut times = times.trim_end_matches('.').to_owned();

@@ -128,8 +128,16 @@ impl Shelf {
 
     /// The valid workflows among some files.
     pub async fn parse(&self, files: &[ReleaseFile]) -> Result<Project> {
+        self.parse_with(files, Project::from_sources_leniently).await
+    }
+
+    async fn parse_with(
+        &self,
+        files: &[ReleaseFile],
+        load: impl FnOnce(&Sources) -> Result<Project, Diagnostics> + Send + 'static,
+    ) -> Result<Project> {
         let sources = self.sources(files).await?;
-        let parsing = move || giving_back_memory(|| Project::from_sources_leniently(&sources));
+        let parsing = move || giving_back_memory(|| load(&sources));
         let parsed: Result<_, Diagnostics> = (tokio::task::spawn_blocking(parsing).await)
             .map_err(|error| Refusal::Invalid(format!("the files cannot be read: {error}")))?;
         Ok(parsed.map_err(Refusal::InvalidProject)?)
@@ -163,7 +171,10 @@ impl Shelf {
     }
 
     async fn project_of(&self, release: ReleaseKey) -> Result<Project> {
-        match self.parse(&self.store.release_files(release).await?).await {
+        let problems = self.store.release(release).await?.into_iter().flat_map(|record| record.problems);
+        let rejected = problems.map(|problem| problem.file).collect();
+        let load = move |sources: &Sources| Project::from_release(sources, rejected);
+        match self.parse_with(&self.store.release_files(release).await?, load).await {
             Err(EngineError::Refused(refusal)) => {
                 Err(EngineError::UnreadableRelease { release, cause: refusal.to_string() })
             }

@@ -14,7 +14,7 @@ mod task;
 mod timetable;
 mod workflow;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use landfall_executors::{Probe, Problem, Surroundings};
@@ -34,9 +34,24 @@ pub(crate) enum BrokenWorkflows {
 }
 
 pub(crate) fn load(files: &dyn Files, broken: BrokenWorkflows) -> Result<Project, Diagnostics> {
+    load_with(files, broken, Report::new)
+}
+
+pub(crate) fn load_release(
+    files: &dyn Files,
+    rejected: BTreeSet<String>,
+) -> Result<Project, Diagnostics> {
+    load_with(files, BrokenWorkflows::LeaveOut, |paths| Report::of_release(paths, rejected))
+}
+
+fn load_with(
+    files: &dyn Files,
+    broken: BrokenWorkflows,
+    new_report: impl FnOnce(Vec<String>) -> Report,
+) -> Result<Project, Diagnostics> {
     let paths = files::definition_paths(files)?;
     let workflow_files = (1..paths.len() as u32).map(FileId);
-    let report = Report::new(paths);
+    let report = new_report(paths);
     let shared = Shared::read(files, &report);
 
     let mut room = workflow::MOST_TASKS;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use landfall_scheduler::calendar::{Timetable, Workdays};
+use landfall_scheduler::calendar::{Schedule, Timetable, Workdays};
 use landfall_scheduler::time::Moment;
 
 use super::shared::Shared;
@@ -49,6 +49,12 @@ pub(super) fn read_timetable(
     };
     let never_fires = |it: &Timetable| it.is_scheduled() && it.next_after(Moment(0)).is_none();
     let has_no_date = never_fires(&timetable);
+    for lint in timetable.schedule().filter(|_| !has_no_date).into_iter().flat_map(Schedule::lint) {
+        match lint.is_error {
+            true => report.error_unless_published(place("schedule"), lint.message, lint.hint),
+            false => report.warn(place("schedule"), lint.message, lint.hint),
+        }
+    }
     if let Some(start) = &keys.start {
         timetable = timetable.starting(start.0);
     }

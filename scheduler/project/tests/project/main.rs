@@ -9,6 +9,7 @@ mod keys;
 mod lenient;
 mod limits;
 mod monitoring;
+mod schedules;
 mod schema;
 mod task_types;
 mod templating;
