@@ -139,7 +139,7 @@ fn attempt(arguments: &Arguments, project: &Project, files: &Path) -> Result<Att
         run: "test".to_owned(),
         tick: tick.at.timestamp(),
         period_start: tick.period_start.timestamp(),
-        period_end: tick.at.timestamp(),
+        period_end: tick.period_end.timestamp(),
         ds: tick.ds,
         zone: workflow.timetable.zone().clone(),
         upstream_outputs: upstream_outputs(workflow, task, &arguments.outputs).bad_input()?,

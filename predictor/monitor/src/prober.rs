@@ -223,7 +223,7 @@ impl Prober {
             run: run.to_string(),
             tick: planned.tick.at.timestamp(),
             period_start: planned.tick.period_start.timestamp(),
-            period_end: planned.tick.at.timestamp(),
+            period_end: planned.tick.period_end.timestamp(),
             ds: planned.tick.ds,
             zone: planned.workflow.timetable.zone().clone(),
             log_cap: 64 << 10,

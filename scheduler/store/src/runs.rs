@@ -23,6 +23,8 @@ record! {
         pub workflow: String,
         pub tick: Moment,
         pub period_start: Moment,
+        /// `None` if its period ends at its tick.
+        pub period_end: Option<Moment>,
         pub ds: Date,
         pub origin: Origin,
         pub release: ReleaseKey,
@@ -88,7 +90,8 @@ impl Origin {
 
 impl Run {
     pub fn period(&self) -> Tick {
-        Tick { at: self.tick, period_start: self.period_start, ds: self.ds }
+        let period_end = self.period_end.unwrap_or(self.tick);
+        Tick { at: self.tick, period_start: self.period_start, period_end, ds: self.ds }
     }
 
     pub fn is_open(&self) -> bool {

@@ -7,7 +7,7 @@ use landfall_store::{Change, LastKeys, Store};
 
 use super::night::*;
 
-on_both!(ticks_missed_in_an_outage_are_run_as_catch_up_says);
+on_both!(ticks_missed_in_an_outage_are_run_as_catch_up_says, a_run_for_a_date_is_given_that_dates_period);
 
 fn clock(moment: Moment) -> jiff::civil::DateTime {
     TimeZone::UTC.to_datetime(moment.timestamp())
@@ -157,4 +157,20 @@ tasks: {a: {shell: 'true', pool: db}, b: {shell: '$GATE', pool: db, priority: 1}
     let night = Night::begin(Database::Sqlite, 2, "pools: {db: 1}", &[stuck, other]).await;
     assert_eq!(night.end_of(night.trigger("other").await).await, "success");
     assert_eq!(night.runs("stuck").await.len(), 2000);
+}
+
+async fn a_run_for_a_date_is_given_that_dates_period(database: Database) {
+    let task = "tasks: {a: {shell: 'echo $LANDFALL_PERIOD_START {{ period_end }} >> $HERE/journal'}}";
+    let daily = format!("name: daily\nschedule: 0 1 * * *\nend: 2020-01-01\n{task}");
+    let by_hand = format!("name: by_hand\n{task}");
+    let night = Night::begin(database, 1, "timezone: Asia/Shanghai", &[&daily, &by_hand]).await;
+    let date = jiff::civil::date(2019, 3, 1);
+    night.end_of(night.trigger_for("daily", Some(date)).await).await;
+    night.order(Command::Backfill(Backfill::of("by_hand", date, date))).await;
+    night.all_ended().await;
+    let expected = [
+        "2019-03-01T01:00:00+08:00 2019-03-02T01:00:00+08:00",
+        "2019-03-01T00:00:00+08:00 2019-03-02T00:00:00+08:00",
+    ];
+    assert_eq!(night.project.journal(), expected);
 }

@@ -37,11 +37,13 @@ pub struct Run {
     pub workflow: String,
     /// `waiting`, `running`, `success`, `failed` or `cancelled`.
     pub state: String,
-    /// Its tick, which ends its period.
+    /// Its tick, or when it was started by hand.
     #[schema(format = DateTime)]
     pub scheduled_at: String,
     #[schema(format = DateTime)]
     pub period_start: String,
+    #[schema(format = DateTime)]
+    pub period_end: String,
     /// Its business date.
     #[schema(format = Date)]
     pub ds: String,
@@ -95,6 +97,7 @@ pub struct RunQuery {
 impl Run {
     pub(crate) fn of(run: store::Run, view: &View) -> Self {
         Self {
+            period_end: view.time(run.period().period_end),
             id: run.id.0,
             workflow: run.workflow,
             state: run.state.to_string(),

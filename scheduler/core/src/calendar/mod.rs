@@ -19,11 +19,13 @@ pub use self::timetable::Timetable;
 pub use self::workdays::{WorkCalendar, Workdays};
 use crate::time::Moment;
 
-/// One firing of a workflow. Its period is from `period_start` to `at`.
+/// One firing of a workflow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Tick {
     pub at: Moment,
     pub period_start: Moment,
+    /// The same as `at`, unless the run is not of a schedule's own tick.
+    pub period_end: Moment,
     /// The business date.
     pub ds: Date,
 }

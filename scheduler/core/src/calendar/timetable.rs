@@ -112,12 +112,35 @@ impl Timetable {
         self.tick(at, self.firing_before(at).unwrap_or(at))
     }
 
-    /// A run started by hand. Its business date is by default the latest tick's, or else today.
+    /// A run started by hand. It has the business date and the period of `ds`, or else of the
+    /// latest tick, or else of today.
     pub fn by_hand(&self, now: Moment, ds: Option<Date>) -> Tick {
         // The start is ignored, so that a run on the day of publication has the usual date.
-        let latest = || self.last_firing_until_end(now).map(|at| self.tick_at(at).ds);
-        let ds = ds.or_else(latest).unwrap_or_else(|| now.date(&self.zone));
-        Tick { ds, ..self.tick_at(now) }
+        let latest = self.last_firing_until_end(now).filter(|_| ds.is_none());
+        let period = match latest {
+            Some(at) => self.tick_at(at),
+            None => self.whole_date(ds.unwrap_or_else(|| now.date(&self.zone))),
+        };
+        Tick { at: now, ..period }
+    }
+
+    /// One run for all of a business date, dated at its period's start.
+    ///
+    /// The period covers those of all the date's ticks. A date without a tick gets the period
+    /// that it falls in. Without a schedule it is the calendar day.
+    pub fn whole_date(&self, ds: Date) -> Tick {
+        let next_date = add_days(ds, 1);
+        let scheduled = self.firing_from(self.date_begins(ds)).and_then(|first| {
+            let last = self.firing_before(self.date_begins(next_date))?;
+            match last < first && !self.at_most_daily() {
+                // The period that began on an earlier date runs through this one.
+                true => Some((self.firing_before(last)?, last)),
+                false => Some((self.tick_at(first).period_start, last.max(first))),
+            }
+        });
+        let day = || (start_of_day(&self.zone, ds), start_of_day(&self.zone, next_date));
+        let (period_start, period_end) = scheduled.unwrap_or_else(day);
+        Tick { at: period_start, period_start, period_end, ds }
     }
 
     /// The schedule in English, with its zone, start and end.
@@ -181,6 +204,6 @@ impl Timetable {
             }
             _ => period_start.date(&self.zone),
         };
-        Tick { at, period_start, ds }
+        Tick { at, period_start, period_end: at, ds }
     }
 }

@@ -87,6 +87,28 @@ fn a_run_by_hand_takes_the_date_of_the_latest_tick_or_today() {
     assert_eq!(Timetable::unscheduled(TimeZone::UTC).by_hand(now, None).ds, date("2026-03-05"));
 }
 
+#[test]
+fn a_run_by_hand_has_the_period_of_its_date() {
+    let now = at("2026-06-10T10:17");
+    for (timetable, ds, start, end) in [
+        (utc("0 1 * * *"), Some("2026-03-01"), "2026-03-01T01:00", "2026-03-02T01:00"),
+        (utc("0 1 * * *"), None, "2026-06-09T01:00", "2026-06-10T01:00"),
+        (utc("@daily").with_ds_offset(0), Some("2026-03-01"), "2026-02-28", "2026-03-01"),
+        (utc("@daily").published_at(now), Some("2026-03-01"), "2026-03-01", "2026-03-02"),
+        (utc("@monthly"), Some("2026-03-15"), "2026-03-01", "2026-04-01"),
+        (utc("@hourly"), Some("2026-03-01"), "2026-03-01", "2026-03-02"),
+        (utc("@hourly"), None, "2026-06-10T09:00", "2026-06-10T10:00"),
+        (utc("0 9,17 * * 1-5"), Some("2026-03-02"), "2026-03-02T09:00", "2026-03-03T09:00"),
+        (utc("0 9,17 * * 1-5"), Some("2026-03-01"), "2026-02-27T17:00", "2026-03-02T09:00"),
+        (Timetable::unscheduled(TimeZone::UTC), Some("2026-03-01"), "2026-03-01", "2026-03-02"),
+        (Timetable::unscheduled(TimeZone::UTC), None, "2026-06-10", "2026-06-11"),
+    ] {
+        let tick = timetable.by_hand(now, ds.map(date));
+        let expected = (now, at(start), at(end));
+        assert_eq!((tick.at, tick.period_start, tick.period_end), expected, "{timetable:?} {ds:?}");
+    }
+}
+
 fn on(workdays: Workdays) -> Timetable {
     let mut calendar = WorkCalendar::named("cn");
     calendar.holidays.extend((1..=7).map(|day| jiff::civil::date(2026, 10, day)));

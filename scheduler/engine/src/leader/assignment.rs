@@ -42,6 +42,7 @@ pub(super) fn job(
         number: record.number,
         tick: run.tick,
         period_start: run.period_start,
+        period_end: run.period_end,
         ds: run.ds,
         upstream_outputs: upstream_outputs(ledger, board, live, instance),
     };

@@ -205,6 +205,7 @@ impl Ledger {
             workflow: workflow.to_owned(),
             tick: tick.at,
             period_start: tick.period_start,
+            period_end: Some(tick.period_end).filter(|&end| end != tick.at),
             ds: tick.ds,
             origin,
             release: ReleaseKey::default(),

@@ -167,10 +167,8 @@ fn past_ticks(
             "the last date, {last}, is before the first, {first}"
         )));
     }
-    let daily = first.series(Span::new().days(1)).take_while(|&ds| ds <= last).filter_map(|ds| {
-        let at = Moment::from(timetable.zone().to_timestamp(ds.into()).ok()?);
-        Some(Tick { at, period_start: at, ds })
-    });
+    let dates = first.series(Span::new().days(1)).take_while(|&ds| ds <= last);
+    let daily = dates.map(|ds| timetable.whole_date(ds));
     let ticks: Box<dyn Iterator<Item = Tick>> = match timetable.is_scheduled() {
         true => Box::new(timetable.ticks_for_dates(first, last)),
         false => Box::new(daily),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use landfall_project::{Project, Sources};
+use landfall_scheduler::calendar::Tick;
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{
     Change, Origin, Release, ReleaseFile, ReleaseKey, ReleaseProblem, Rename, Run, WorkflowState,
@@ -110,7 +111,10 @@ impl Ledger {
             Release { draft: true, digest: digest_of(&files), ..self.new_release(actor, now) };
         version.release = draft.id;
         self.batch.changes.push(Change::AddRelease(draft, files));
-        let tick = version.workflow.timetable.by_hand(now, ds);
+        // Of a date's several ticks a test takes the last, as it does without a worker.
+        let timetable = &version.workflow.timetable;
+        let last = ds.and_then(|ds| timetable.ticks_for_dates(ds, ds).last());
+        let tick = last.map_or_else(|| timetable.by_hand(now, ds), |last| Tick { at: now, ..last });
         let run = self.new_run(&workflow, tick, Origin::Test, now);
         let run = Run { params, created_by: Some(actor.name.clone()), ..run };
         // A worker reads the draft from the store, so nothing may start until that is committed.

@@ -40,6 +40,8 @@ pub(crate) struct Assignment {
     pub number: u32,
     pub tick: Moment,
     pub period_start: Moment,
+    /// `None` if the period ends at the tick.
+    pub period_end: Option<Moment>,
     pub ds: Date,
     pub upstream_outputs: BTreeMap<String, Outputs>,
 }
@@ -121,7 +123,7 @@ impl Job {
             number: given.number,
             tick: given.tick.timestamp(),
             period_start: given.period_start.timestamp(),
-            period_end: given.tick.timestamp(),
+            period_end: given.period_end.unwrap_or(given.tick).timestamp(),
             ds: given.ds,
             zone: given.zone,
             upstream_outputs: given.upstream_outputs,

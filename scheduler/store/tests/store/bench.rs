@@ -93,6 +93,7 @@ pub fn run(id: i64) -> Run {
         workflow: "orders".into(),
         tick: Moment(id),
         period_start: Moment(id - 1),
+        period_end: None,
         ds: jiff::civil::date(2026, 1, 1),
         origin: Origin::Schedule,
         release: ReleaseKey(1),

@@ -148,7 +148,7 @@ impl Ledger {
             RunKind::Schedule | RunKind::Hand => Origin::Hand,
         };
         let mut tick = match origin {
-            Origin::Hand => timetable.by_hand(at, None),
+            Origin::Hand => Tick { ds: timetable.by_hand(at, None).ds, ..timetable.tick_at(at) },
             _ => timetable.tick_at(at),
         };
         tick = Tick { ds: pushed.ds.unwrap_or(tick.ds), ..tick };
