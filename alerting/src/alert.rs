@@ -21,7 +21,7 @@ pub mod label {
     /// The kind, in CamelCase. These have titles in every language: `SlaAtRisk`, `SlaMissed`,
     /// `TaskFailed`, `TaskLikelyToFail`, `TaskBlocked`, `TaskSlow`, `TaskTimedOut`,
     /// `TaskNotStarted`, `UpstreamMissing`, `LogMatched`, `WorkerLost`, `HostLowOnMemory`,
-    /// `HostLowOnDisk`, `QueueBackedUp`, `ForecastStale` and `PublishRejected`.
+    /// `HostLowOnDisk`, `QueueBackedUp`, `TicksPassedOver`, `ForecastStale` and `PublishRejected`.
     pub const NAME: &str = "alertname";
     /// `critical`, `warning` or `info`. Only `critical` passes quiet hours. A rise is told again.
     pub const SEVERITY: &str = "severity";

@@ -1,14 +1,17 @@
 -- NULL where a run's period ends at its tick, as every scheduled run's does.
 ALTER TABLE runs ADD COLUMN period_end BIGINT;
 
+CREATE INDEX runs_passed_over ON runs (created_at) WHERE state = 'passed_over';
+
 -- Instances that a clear or a backfill has put in order, across one that is not run again.
 CREATE TABLE rerun_edges (
     run BIGINT NOT NULL,
     task TEXT NOT NULL,
     upstream_run BIGINT NOT NULL,
     upstream_task TEXT NOT NULL,
-    PRIMARY KEY (run, task, upstream_run, upstream_task)
-) WITHOUT ROWID;
+    blocks BIGINT NOT NULL
+);
+CREATE INDEX rerun_edges_by_run ON rerun_edges (run);
 
 -- What each run of a backfill was before, as JSON, until that run begins.
 CREATE TABLE backfill_undos (

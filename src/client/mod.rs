@@ -45,6 +45,13 @@ pub struct Client {
     pub credentials: HeaderMap,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "nothing was done, because the effects have changed since the preview; \
+     if the new list is right, run the command again"
+)]
+pub struct PreviewOutdated;
+
 impl Remote {
     /// For a command whose `--format` and project are its own.
     pub fn new(directory: Option<PathBuf>, url: Option<String>) -> Self {
@@ -210,6 +217,7 @@ impl Client {
             _ if error.code == "needs_confirmation" => {
                 Failure::Input(anyhow!("{message}; add --confirm"))
             }
+            _ if error.code == "preview_outdated" => PreviewOutdated.into(),
             StatusCode::BAD_REQUEST
             | StatusCode::NOT_FOUND
             | StatusCode::PAYLOAD_TOO_LARGE

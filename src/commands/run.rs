@@ -36,7 +36,7 @@ pub struct Arguments {
     /// How many tasks run at once: a number, or by queue as in cpu=8,memory=2
     #[arg(long, value_name = "N", default_value = "16")]
     slots: Slots,
-    /// The business date [default: that of the latest tick, or today]
+    /// The business date, which also sets the period [default: that of the latest tick, or today]
     #[arg(long, value_name = "DATE", value_parser = parse_date)]
     ds: Option<Date>,
     #[command(flatten)]

@@ -85,8 +85,15 @@ test("clearing downstream shows what it reaches, and then reruns just that", asy
   await sees(dialog, "It reaches 3 instances in 2 workflows.");
   await sees(dialog, "finance/report");
   assert.equal(await attempts(), "1,1");
+
+  // A run that comes to need it meanwhile is shown before it is repeated.
+  await site.awaitSuccess(await site.trigger("finance"));
   await press(page, "Clear and run again");
-  await eventually("a rerun", async () => (await attempts()) === "2,2");
+  await sees(dialog, "It reaches 5 instances in 2 workflows.");
+  await site.expectError(/409/);
+  assert.equal(await attempts(), "1,1,1,1");
+  await press(page, "Clear and run again");
+  await eventually("a rerun", async () => (await attempts()) === "2,2,2,2");
 });
 
 test("a run is triggered, its log is followed, and it is killed and marked", async () => {
@@ -119,7 +126,7 @@ test("a backfill is previewed, started and cancelled", async () => {
   await press(page, "Start the backfill");
   await press(section(page, "backfills"), "Cancel");
   await press(page, "Cancel the backfill");
-  await sees(section(page, "backfills"), "2 cancelled");
+  await sees(section(page, "backfills"), "Stopped");
 });
 
 test("a page says so when it can no longer update", async () => {

@@ -26,6 +26,7 @@ const WORDS: &[(&str, &str, &str)] = &[
     ("TaskTimedOut", "Task timed out", "任务运行超时"),
     ("TaskNotStarted", "Task not started", "任务未按时启动"),
     ("UpstreamMissing", "Upstream run missing", "上游实例缺失"),
+    ("TicksPassedOver", "Ticks passed over", "调度被跳过"),
     ("LogMatched", "Log rule matched", "日志命中规则"),
     ("WorkerLost", "Worker lost", "工作节点失联"),
     ("NoWorker", "No worker", "没有可用的工作节点"),

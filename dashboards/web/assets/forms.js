@@ -41,6 +41,12 @@ function body(form) {
   return values;
 }
 
+/** Names the preview on show, so that the service does that or nothing. */
+function confirmedBody(form) {
+  const shown = form.querySelector(".preview [data-version]");
+  return shown ? { ...body(form), preview: shown.dataset.version } : body(form);
+}
+
 function valueOf(field) {
   const lines = field.value.split("\n").map((line) => line.trim()).filter(Boolean);
   if (field.type === "checkbox") return field.checked;
@@ -84,12 +90,13 @@ async function submit(form) {
   button.disabled = true;
   tell(form);
   try {
-    const response = await change(form.dataset.method, form.dataset.url, body(form));
+    const response = await change(form.dataset.method, form.dataset.url, confirmedBody(form));
     form.dispatchEvent(new CustomEvent("done", { bubbles: true }));
     await THEN[form.dataset.then](form, response);
     // After these the form can still be pressed, while the next page loads or the secret is shown.
     if (!["go", "reveal"].includes(form.dataset.then)) forgetFinishedChanges();
   } catch (error) {
+    if (error.code === "preview_outdated") await preview(form);
     tell(form, error);
   } finally {
     button.disabled = false;

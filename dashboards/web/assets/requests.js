@@ -1,8 +1,9 @@
 // Requests to the service, with the session's CSRF token and errors that can be shown.
 
 export class Refusal extends Error {
-  constructor(message, status) {
+  constructor(message, status, code) {
     super(message);
+    this.code = code;
     this.status = status;
   }
 }
@@ -17,7 +18,7 @@ export async function request(method, url, body, idempotencyKey) {
   if (response.ok) return response;
   const reply = await response.json().catch(() => null);
   const message = reply?.error?.message ?? `the service answered ${response.status}`;
-  throw new Refusal(message[0].toUpperCase() + message.slice(1), response.status);
+  throw new Refusal(message[0].toUpperCase() + message.slice(1), response.status, reply?.error?.code);
 }
 
 async function send(method, url, body, idempotencyKey) {

@@ -246,7 +246,10 @@ pub async fn standings_in(store: &Store, outlook: &Outlook) -> Result<Vec<Standi
 async fn read_records(store: &Store, since: Moment, now: Moment) -> Result<Records, StoreError> {
     let setbacks = store.setbacks(since, now).await?;
     let later = if setbacks.is_empty() { Vec::new() } else { store.later_successes(since).await? };
+    // From a midnight, so that the start of a gap that goes on growing does not move with the clock.
+    let midnight = Moment(since.0 - since.0.rem_euclid(Millis::days(1).0));
     Ok(Records {
+        passed_over: store.passed_over(midnight.min(now - LATELY), now - LATELY).await?,
         setbacks,
         later_successes: later.into_iter().map(|(of, task, at)| ((of, task), at)).collect(),
         misses: store.misses(since, now).await?,

@@ -91,6 +91,10 @@ impl From<Refusal> for ApiError {
             Refusal::Conflict(_) => return Self::conflict(refusal),
             Refusal::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Refusal::NeedsConfirmation(_) => (StatusCode::CONFLICT, "needs_confirmation"),
+            Refusal::PreviewOutdated => {
+                let message = format!("{refusal}; review a new preview, and confirm that");
+                return Self::new(StatusCode::CONFLICT, "preview_outdated", message);
+            }
             Refusal::InvalidProject(_) => (StatusCode::UNPROCESSABLE_ENTITY, "invalid_project"),
         };
         Self::new(status, code, refusal)

@@ -8,7 +8,7 @@ use jiff::civil::Date;
 use crate::calendar::{Binding, Tick, deadline, upstream_ticks};
 use crate::plan::{
     InstanceId, InstanceSpec, Obstacle, Plan, PlanBuilder, PoolId, Promise, QueueId, RunId,
-    RunSettings, TooManyInstances,
+    RunSettings, Tolerance, TooManyInstances,
 };
 use crate::recurrence::{Recurrences, TaskName};
 use crate::time::Moment;
@@ -30,6 +30,18 @@ pub struct PlannedRun {
     /// The caller's own number for the run. It tells apart runs of one workflow and tick.
     pub key: u64,
     pub settings: RunSettings,
+    pub extra_needs: Vec<ExtraNeed>,
+}
+
+/// A dependency of one instance that its workflow does not declare. It is met if the upstream's run
+/// is not in the graph.
+#[derive(Clone, Debug)]
+pub struct ExtraNeed {
+    pub task: String,
+    /// The [`PlannedRun::key`] of the upstream's run.
+    pub upstream_run: u64,
+    pub upstream_task: String,
+    pub tolerance: Tolerance,
 }
 
 /// The upstream runs that a dependency means.
@@ -89,6 +101,7 @@ impl InstanceGraph {
             expansion.bind(RunId(bound as u32))?;
             bound += 1;
         }
+        expansion.bind_extra_needs();
         Ok(Self { plan: Arc::new(expansion.builder.build()), runs: expansion.runs })
     }
 
@@ -112,8 +125,8 @@ impl InstanceGraph {
 impl PlannedRun {
     /// An ordinary run of a schedule.
     pub fn scheduled(workflow: &Arc<Workflow>, tick: Tick) -> Self {
-        let settings = RunSettings::default();
-        Self { workflow: Arc::clone(workflow), tick, by_hand: false, key: 0, settings }
+        let (settings, extra_needs) = Default::default();
+        Self { workflow: Arc::clone(workflow), tick, by_hand: false, key: 0, settings, extra_needs }
     }
 }
 
@@ -227,7 +240,7 @@ impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
                     for &position in find_task(&mut self.positions, theirs, task) {
                         let upstream = self.builder.instance_at(upstream, position);
                         match is_own_past {
-                            true => self.builder.skip_proof_edge(upstream, instance),
+                            true => self.builder.tolerant_edge(upstream, instance, Tolerance::Skip),
                             false => self.builder.edge(upstream, instance),
                         }
                         is_bound = true;
@@ -241,6 +254,28 @@ impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
             }
         }
         Ok(())
+    }
+
+    fn bind_extra_needs(&mut self) {
+        if self.runs.iter().all(|run| run.extra_needs.is_empty()) {
+            return;
+        }
+        let ids: HashMap<u64, RunId> =
+            self.runs.iter().map(|run| run.key).zip((0..).map(RunId)).collect();
+        for (run, id) in self.runs.iter().zip((0..).map(RunId)) {
+            for need in &run.extra_needs {
+                let mut instance = |run: RunId, task: &str| {
+                    let workflow = &self.runs[run.index()].workflow;
+                    let position = find_task(&mut self.positions, workflow, task).first()?;
+                    Some(self.builder.instance_at(run, *position))
+                };
+                let upstream = ids.get(&need.upstream_run);
+                let upstream = upstream.and_then(|&run| instance(run, &need.upstream_task));
+                if let Some((upstream, downstream)) = upstream.zip(instance(id, &need.task)) {
+                    self.builder.tolerant_edge(upstream, downstream, need.tolerance);
+                }
+            }
+        }
     }
 
     /// Whether `upstream` is `dependent` itself, or depends on it in turn.

@@ -164,6 +164,17 @@ pub enum Rerun {
     Never,
 }
 
+impl Workflow {
+    /// Whether each of its runs depends on the one before.
+    pub fn needs_previous_run(&self) -> bool {
+        self.tasks.iter().flat_map(|task| &task.needs).any(|need| {
+            matches!(need, Need::OtherRuns { workflow, window, .. }
+                if *workflow == self.name
+                    && matches!(window, Window { period: None | Some(Period::Day), offset: -1 }))
+        })
+    }
+}
+
 impl Task {
     pub fn pool_names(&self) -> impl Iterator<Item = &str> {
         self.pools.iter().map(|(name, _)| name.as_str())

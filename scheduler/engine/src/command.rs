@@ -24,11 +24,11 @@ pub enum Command {
     Kill { run: RunKey, task: Option<String> },
     /// `Affected`. Gives an instance an ending, stopping its attempt if it has one.
     Mark { run: RunKey, task: String, state: Mark },
-    /// `Affected`.
+    /// `Affected`, or `Previewed` after a dry run.
     Clear(Clear),
     /// `Backfill`.
     Backfill(Backfill),
-    /// `Affected`. Kills the backfill's open runs.
+    /// `Affected`. Kills the backfill's runs that have begun, and takes back the others.
     CancelBackfill { backfill: BackfillKey },
     /// `Boosted`. Puts a task and its upstream first for a while. A length of zero ends a boost.
     Boost { workflow: String, task: String, length: Millis },
@@ -99,12 +99,18 @@ pub struct Clear {
     pub confirm: bool,
     /// List what would happen, and change nothing.
     pub dry_run: bool,
+    /// From a dry run: refuse if the effects have changed since. By default the actor's recent one.
+    pub preview: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Runs {
     One(RunKey),
+    /// The run with the latest tick.
+    Latest {
+        workflow: String,
+    },
     /// A workflow's runs with business dates from `first` to `last`, both included.
     Dates {
         workflow: String,
@@ -138,6 +144,11 @@ pub struct Backfill {
     /// Agree to repeat the tasks that say `rerun: confirm`.
     pub confirm: bool,
     pub dry_run: bool,
+    /// Run only the ticks that were passed over, oldest first.
+    #[serde(default)]
+    pub passed_over: bool,
+    /// As for a [`Clear`].
+    pub preview: Option<String>,
 }
 
 /// What a backfill does with a run that has ended. One that is open is always left alone.
@@ -216,6 +227,7 @@ impl Clear {
             except_workflows: Vec::new(),
             only_owners: Vec::new(),
             until_ds: None,
+            preview: None,
             release: ReleaseChoice::Latest,
             confirm: false,
             dry_run: false,
@@ -231,6 +243,8 @@ impl Backfill {
             last,
             oldest_first: false,
             existing: Existing::Rerun,
+            passed_over: false,
+            preview: None,
             release: ReleaseChoice::Latest,
             confirm: false,
             dry_run: false,

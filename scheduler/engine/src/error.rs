@@ -54,6 +54,8 @@ pub enum Refusal {
     /// These tasks, as `workflow/task`, say `rerun: confirm` or would append rows twice.
     #[error("confirm that these tasks may be repeated, or run for a past date: {}", .0.join(", "))]
     NeedsConfirmation(Vec<String>),
+    #[error("nothing was done, because this would no longer do what its preview showed")]
+    PreviewOutdated,
     /// `landfall.yaml`, or the workflow to test, is invalid.
     #[error("{0}")]
     InvalidProject(Diagnostics),

@@ -4,6 +4,7 @@
 //! [`Command`] changes things. Records are read from [`Engine::store`], and live state from a
 //! [`Snapshot`].
 
+mod advice;
 mod command;
 mod engine;
 mod error;
@@ -25,6 +26,7 @@ mod snapshot;
 mod why;
 mod worker;
 
+pub use advice::{missing_runs_command, passed_over_command};
 pub use command::{
     Actor, Backfill, Clear, Command, Existing, Mark, Owners, Publication, ReleaseChoice, Runs,
     Trial, Trigger,

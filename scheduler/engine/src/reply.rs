@@ -12,6 +12,11 @@ pub enum Reply {
     Run(Run),
     /// By tick, then workflow, then file order.
     Affected(Vec<Affected>),
+    Previewed {
+        affected: Vec<Affected>,
+        /// Identifies these effects, for the command that confirms them.
+        preview: String,
+    },
     Backfill {
         /// `None` after a dry run.
         id: Option<BackfillKey>,
@@ -23,6 +28,8 @@ pub enum Reply {
         affected: Vec<Affected>,
         /// After a dry run, the tasks of the new runs that need a confirmation.
         unconfirmed: Vec<String>,
+        /// After a dry run, as in `Previewed`.
+        preview: Option<String>,
     },
     Boosted {
         until: Moment,
@@ -63,6 +70,10 @@ pub enum Effect {
     /// It was blocked, and waits for its upstream again.
     Unblocked,
     Cancelled,
+    /// Its run had not begun when its backfill was cancelled, and is as it was before.
+    Restored,
+    /// The same, where the backfill had made the run.
+    Removed,
     Marked,
     /// It says `rerun: never`, and is left as it is.
     Never,
@@ -79,6 +90,8 @@ impl Effect {
             Self::Added => "added",
             Self::Unblocked => "unblocked",
             Self::Cancelled => "cancelled",
+            Self::Restored => "restored",
+            Self::Removed => "removed",
             Self::Marked => "marked",
             Self::Never => "never",
             Self::NeedsConfirmation => "needs_confirmation",

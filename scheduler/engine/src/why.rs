@@ -11,7 +11,7 @@ use landfall_scheduler::time::Moment;
 use landfall_store::RunKey;
 use serde::{Deserialize, Serialize};
 
-use crate::Snapshot;
+use crate::{Snapshot, missing_runs_command};
 
 /// How many names a sentence gives.
 const MOST_NAMED: usize = 5;
@@ -132,7 +132,8 @@ impl fmt::Display for Why {
             Self::MissingRun { workflow, task, ds } => write!(
                 out,
                 "it needs {workflow}/{task} for {ds}, which has no run and is not going to tick; \
-                 backfill or trigger it, or mend `needs` if that task is gone"
+                 run `{}`, or mend `needs` if that task is gone",
+                missing_runs_command(workflow, *ds)
             ),
             Self::Cycle => out.write_str("it depends on itself through runs of other releases"),
             Self::RetryDelay { until } => write!(out, "it is retried at {:.0}", until.timestamp()),

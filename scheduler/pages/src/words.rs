@@ -13,8 +13,8 @@ pub fn state(word: impl Display) -> Badge {
         "failed" | "timed_out" | "lost" | "faulty" | "critical" | "removed" | "forbidden" => {
             Tone::Bad
         }
-        "warning" | "paused" | "needs_confirmation" | "drained" | "stopping" | "silent"
-        | "low_on_memory" => Tone::Warning,
+        "warning" | "paused" | "passed_over" | "needs_confirmation" | "drained" | "stopping"
+        | "silent" | "low_on_memory" => Tone::Warning,
         "blocked" => Tone::Blocked,
         "running" | "changed" | "rerun" | "unblocked" => Tone::Busy,
         "waiting" | "deferred" | "pending" | "info" => Tone::Idle,

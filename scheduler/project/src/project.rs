@@ -88,7 +88,10 @@ impl Project {
 
     /// Reads a stored release as leniently, and as it was judged when it was published: a check
     /// that was added since then breaks no file but those that were `rejected` at the time.
-    pub fn from_release(sources: &Sources, rejected: BTreeSet<String>) -> Result<Self, Diagnostics> {
+    pub fn from_release(
+        sources: &Sources,
+        rejected: BTreeSet<String>,
+    ) -> Result<Self, Diagnostics> {
         load_release(sources, rejected)
     }
 

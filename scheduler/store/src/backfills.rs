@@ -2,8 +2,11 @@
 
 use jiff::civil::Date;
 use landfall_scheduler::time::Moment;
+use serde::{Deserialize, Serialize};
+use sqlx::AnyConnection;
 
-use crate::{Result, RunState, Store};
+use crate::statement::insert;
+use crate::{Instance, ReleaseKey, Result, Run, RunKey, RunState, Store, instances};
 
 key!(BackfillKey);
 
@@ -20,7 +23,40 @@ record! {
     }
 }
 
+record! {
+    /// How to take back one run of a backfill. It is kept until the run begins.
+    pub struct BackfillUndo {
+        pub run: RunKey,
+        pub backfill: BackfillKey,
+        pub earlier: EarlierRun,
+    }
+}
+
+/// What a backfill found in the place of one of its runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EarlierRun {
+    Absent {
+        /// Whether the schedule had yet to run the tick or pass it over.
+        was_outstanding: bool,
+    },
+    Ended {
+        run: Box<Run>,
+        instances: Vec<Instance>,
+        /// The instances have the names that they had while this release was current.
+        named_as_of: ReleaseKey,
+    },
+}
+
+stored_as_json!(EarlierRun);
+
 impl Store {
+    /// Those of the backfill's runs that have not begun.
+    pub async fn backfill_undos(&self, id: BackfillKey) -> Result<Vec<BackfillUndo>> {
+        let query = sql!("FROM backfill_undos WHERE backfill = $1 ORDER BY run", id);
+        query.selecting::<BackfillUndo>().all(&self.reader).await
+    }
+
     pub async fn backfill(&self, id: BackfillKey) -> Result<Option<Backfill>> {
         sql!("FROM backfills WHERE id = $1", id).selecting::<Backfill>().first(&self.reader).await
     }
@@ -40,4 +76,30 @@ impl Store {
         let text = "SELECT state, count(*) FROM runs WHERE backfill = $1 GROUP BY state";
         sql!(text, id).all(&self.reader).await
     }
+}
+
+pub(crate) async fn put_undos(
+    connection: &mut AnyConnection,
+    undos: &[BackfillUndo],
+) -> Result<u64> {
+    let conflict =
+        "ON CONFLICT (run) DO UPDATE SET backfill = excluded.backfill, earlier = excluded.earlier";
+    insert(connection, "backfill_undos", undos, conflict).await
+}
+
+pub(crate) async fn forget_undo(connection: &mut AnyConnection, run: RunKey) -> Result<u64> {
+    sql!("DELETE FROM backfill_undos WHERE run = $1", run).run(connection).await
+}
+
+pub(crate) async fn restore_run(
+    connection: &mut AnyConnection,
+    run: &Run,
+    instances: &[Instance],
+) -> Result<u64> {
+    let text = "UPDATE runs SET release = $2, backfill = $3, state = $4, ended_at = $5
+                WHERE id = $1";
+    let update = sql!(text, run.id, run.release, run.backfill, run.state, run.ended_at);
+    update.run(&mut *connection).await?;
+    forget_undo(connection, run.id).await?;
+    instances::replace(connection, run.id, instances).await
 }

@@ -9,10 +9,11 @@ use sqlx::AnyConnection;
 use crate::observed::{self, ObservedRun};
 use crate::statement::insert;
 use crate::{
-    Attempt, AttemptEnd, AttemptKey, Backfill, BackfillKey, Boost, Instance, LastKeys, LetterKey,
-    LogChunk, Mark, Peak, Release, ReleaseFile, ReleaseKey, Rename, Result, Run, RunKey, RunState,
-    Session, Standing, Stop, Store, Term, WorkflowState, assignments, attempts, inbox, instances,
-    logs, marks, peaks, releases, renames, workflows,
+    Attempt, AttemptEnd, AttemptKey, Backfill, BackfillKey, BackfillUndo, Boost, DryRun, Instance,
+    LastKeys, LetterKey, LogChunk, Mark, Peak, Release, ReleaseFile, ReleaseKey, Rename, RerunEdge,
+    Result, Run, RunKey, RunState, Session, Standing, Stop, Store, Term, WorkflowState,
+    assignments, attempts, backfills, dry_runs, inbox, instances, logs, marks, peaks, releases,
+    renames, rerun_edges, retention, workflows,
 };
 
 #[derive(Clone, Debug)]
@@ -35,7 +36,22 @@ pub enum Change {
     Boost(Boost),
     AddBackfill(Backfill),
     CancelBackfill(BackfillKey, Moment),
+    PutBackfillUndos(Vec<BackfillUndo>),
+    /// A backfill's run has begun, and can no longer be taken back.
+    ForgetBackfillUndo(RunKey),
+    /// Puts a run back as it was before a backfill reopened it.
+    RestoreRun(Run, Vec<Instance>),
+    /// Removes a run as if it had never been made.
+    RemoveRun(RunKey),
+    /// Replaces the edges that lead to a run's instances.
+    PutRerunEdges(RunKey, Vec<RerunEdge>),
+    PutDryRun(DryRun),
+    ForgetDryRun {
+        request: String,
+    },
     AddRun(Run, Vec<Instance>),
+    /// Many runs in few statements.
+    AddRuns(Vec<Run>, Vec<Instance>),
     /// Opens a run again if it had ended, on the given release and with these instances.
     ReopenRun {
         run: RunKey,
@@ -117,6 +133,21 @@ async fn apply(connection: &mut AnyConnection, change: &Change) -> Result<u64> {
         Change::AddRun(run, instances) => {
             insert(connection, "runs", from_ref(run), "").await?;
             insert(connection, "instances", instances, "").await
+        }
+        Change::AddRuns(runs, instances) => {
+            insert(connection, "runs", runs, "").await?;
+            insert(connection, "instances", instances, "").await
+        }
+        Change::PutBackfillUndos(undos) => backfills::put_undos(connection, undos).await,
+        Change::ForgetBackfillUndo(run) => backfills::forget_undo(connection, *run).await,
+        Change::RestoreRun(run, instances) => {
+            backfills::restore_run(connection, run, instances).await
+        }
+        Change::RemoveRun(run) => retention::remove_run(connection, *run).await,
+        Change::PutRerunEdges(run, edges) => rerun_edges::replace(connection, *run, edges).await,
+        Change::PutDryRun(dry_run) => dry_runs::put(connection, dry_run).await,
+        Change::ForgetDryRun { request } => {
+            sql!("DELETE FROM dry_runs WHERE request = $1", request).run(connection).await
         }
         Change::ReopenRun { run, release, backfill, instances } => {
             let text = "UPDATE runs

@@ -53,7 +53,8 @@ impl Store {
         let text = with_forecasts(
             "SELECT r.workflow, a.task, r.tick AS scheduled_at, a.run, a.started_at, a.ended_at,
                     i.deadline
-             FROM (SELECT id, workflow, tick FROM runs WHERE workflow = $1 AND origin <> 'test'
+             FROM (SELECT id, workflow, tick FROM runs
+                   WHERE workflow = $1 AND origin <> 'test' AND state <> 'passed_over'
                    ORDER BY tick DESC LIMIT $3) r
              CROSS JOIN instances i
              CROSS JOIN attempts a

@@ -71,7 +71,7 @@ const OWN_UNATTEMPTED: &str = "
     FROM runs r
     JOIN instances i ON i.run = r.id
     WHERE r.origin <> 'test' AND (r.ended_at >= $1 OR r.ended_at IS NULL)
-      AND i.attempts = 0 AND i.ended_at >= $1";
+      AND r.state <> 'passed_over' AND i.attempts = 0 AND i.ended_at >= $1";
 
 impl Store {
     /// Past attempts in no order, under today's names. With `since`, those that are running, or

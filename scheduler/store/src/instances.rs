@@ -40,6 +40,8 @@ words! {
         Blocked = "blocked",
         Cancelled = "cancelled",
         Failed = "failed",
+        /// Its whole run was.
+        PassedOver = "passed_over",
     }
 }
 

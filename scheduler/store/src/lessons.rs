@@ -51,7 +51,7 @@ const STATUS: &str = "CASE a.status WHEN 'timed_out' THEN 'failed' WHEN 'lost' T
 const LATEST_RUNS: &str = "
     FROM (SELECT id, workflow, tick, coalesce(started_at, created_at) AS since,
                  row_number() OVER (PARTITION BY workflow ORDER BY id DESC) AS age
-          FROM runs WHERE origin <> 'test'
+          FROM runs WHERE origin <> 'test' AND state <> 'passed_over'
           UNION ALL
           SELECT NULL, workflow, scheduled_at, min(ended_at),
                  row_number() OVER (PARTITION BY workflow ORDER BY scheduled_at DESC)

@@ -61,6 +61,7 @@ pub(crate) async fn add(connection: &mut AnyConnection, rename: &Rename) -> Resu
                 );
                 sql!(text, old, old_task, new_task).run(&mut *connection).await?;
             }
+            crate::rerun_edges::rename_task(connection, old, old_task, new_task).await?;
         }
         _ => {
             for text in [

@@ -35,6 +35,10 @@ impl Store {
         let runs: Vec<(RunKey,)> =
             sql!(text, history, scratch, RUNS_AT_ONCE).all(&mut *transaction).await?;
         for &(run,) in &runs {
+            let text = "UPDATE workflows SET pruned_through = runs.tick FROM runs
+                        WHERE runs.id = $1 AND runs.workflow = name AND runs.origin <> 'test'
+                          AND (pruned_through IS NULL OR pruned_through < runs.tick)";
+            sql!(text, run).run(&mut *transaction).await?;
             remove_run(&mut transaction, run).await?;
         }
         let mut removed = runs.len() as u64;
@@ -52,6 +56,7 @@ impl Store {
             ("peaks", "workflow, task", "noted_at", history),
             ("replies", "id", "written_at", scratch),
             ("idempotency_keys", "id", "created_at", scratch),
+            ("dry_runs", "request", "written_at", scratch),
             ("boosts", "workflow, task", "until", scratch),
         ] {
             let text = format!(
@@ -68,11 +73,10 @@ impl Store {
     }
 }
 
-async fn remove_run(connection: &mut AnyConnection, run: RunKey) -> Result<()> {
+pub(crate) async fn remove_run(connection: &mut AnyConnection, run: RunKey) -> Result<u64> {
     for text in [
-        "UPDATE workflows SET pruned_through = runs.tick FROM runs
-         WHERE runs.id = $1 AND runs.workflow = name AND runs.origin <> 'test'
-           AND (pruned_through IS NULL OR pruned_through < runs.tick)",
+        "DELETE FROM rerun_edges WHERE run = $1",
+        "DELETE FROM backfill_undos WHERE run = $1",
         "DELETE FROM logs WHERE attempt IN (SELECT id FROM attempts WHERE run = $1)",
         "DELETE FROM previews WHERE attempt IN (SELECT id FROM attempts WHERE run = $1)",
         "DELETE FROM marks WHERE run = $1 AND (workflow = '' OR EXISTS (
@@ -80,11 +84,10 @@ async fn remove_run(connection: &mut AnyConnection, run: RunKey) -> Result<()> {
              WHERE later.workflow = marks.workflow AND later.task = marks.task AND later.tick > marks.tick))",
         "DELETE FROM attempts WHERE run = $1",
         "DELETE FROM instances WHERE run = $1",
-        "DELETE FROM runs WHERE id = $1",
     ] {
         sql!(text, run).run(&mut *connection).await?;
     }
-    Ok(())
+    sql!("DELETE FROM runs WHERE id = $1", run).run(connection).await
 }
 
 /// A published release goes only once its successor too is past retention, and no release that

@@ -64,6 +64,8 @@ words! {
         Success = "success",
         Failed = "failed",
         Cancelled = "cancelled",
+        /// Its tick was missed in an outage or a pause, and `catch_up` did not run it.
+        PassedOver = "passed_over",
     }
 }
 
@@ -96,6 +98,10 @@ impl Run {
 
     pub fn is_open(&self) -> bool {
         self.ended_at.is_none()
+    }
+
+    pub fn is_passed_over(&self) -> bool {
+        self.state == RunState::PassedOver
     }
 }
 
@@ -149,9 +155,9 @@ impl Store {
         sql!(text, since, due).selecting::<Run>().all(&self.reader).await
     }
 
-    /// The run with the latest tick.
+    /// The run with the latest tick that was not passed over.
     pub async fn latest_run(&self, workflow: &str) -> Result<Option<Run>> {
-        let text = "FROM runs WHERE workflow = $1 AND origin <> 'test'
+        let text = "FROM runs WHERE workflow = $1 AND origin <> 'test' AND state <> 'passed_over'
                     ORDER BY tick DESC, id DESC LIMIT 1";
         sql!(text, workflow).selecting::<Run>().first(&self.reader).await
     }

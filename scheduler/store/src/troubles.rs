@@ -55,6 +55,23 @@ record! {
     }
 }
 
+record! {
+    /// The ticks of a workflow that were passed over at one time, for one owner of its tasks.
+    pub struct PassedOver {
+        pub workflow: String,
+        pub owner: Option<String>,
+        pub at: Moment,
+        /// The first of that owner's tasks by name.
+        pub task: String,
+        /// Of the first tick.
+        pub period_start: Moment,
+        pub first_run: RunKey,
+        pub last_tick: Moment,
+        pub ticks: u64,
+        pub slas: u64,
+    }
+}
+
 const SET_BACK: &str = "i.state IN ('blocked', 'cancelled', 'failed') AND i.ended_at >= $1";
 
 impl Store {
@@ -97,7 +114,8 @@ impl Store {
     }
 
     /// Those due from `since` until before `now`, and older ones whose runs were made since then.
-    /// A skipped instance owed nothing, and neither does a backfill.
+    /// A skipped instance owed nothing, and neither does a backfill. A tick that was passed over
+    /// is reported by [`Self::passed_over`].
     pub async fn misses(&self, since: Moment, now: Moment) -> Result<Vec<Miss>> {
         let text = "
             SELECT * FROM (
@@ -114,9 +132,25 @@ impl Store {
                 CROSS JOIN runs r
                 LEFT JOIN sla_outcomes o ON o.run = i.run AND o.task = i.task
                 WHERE i.run = due.run AND i.task = due.task AND r.id = i.run
-                  AND i.state <> 'skipped' AND r.origin <> 'test' AND r.backfill IS NULL) promised
+                  AND i.state NOT IN ('skipped', 'passed_over')
+                  AND r.origin <> 'test' AND r.backfill IS NULL) promised
             WHERE landed_at IS NULL OR landed_at > deadline";
         sql!(text, since, now).all(&self.reader).await
+    }
+
+    /// The ticks that were passed over from `since` on and have not been run, by workflow, owner and
+    /// time. It gives only the workflows that had one from `lately` on.
+    pub async fn passed_over(&self, since: Moment, lately: Moment) -> Result<Vec<PassedOver>> {
+        let text = "
+            SELECT r.workflow, i.owner, r.created_at, min(i.task), min(r.period_start),
+                   min(r.id), max(r.tick), count(DISTINCT r.id), count(i.deadline)
+            FROM runs r CROSS JOIN instances i
+            WHERE r.state = 'passed_over' AND r.created_at >= $1 AND i.run = r.id
+              AND r.workflow IN (SELECT workflow FROM runs
+                                 WHERE state = 'passed_over' AND created_at >= $2)
+            GROUP BY r.workflow, i.owner, r.created_at
+            ORDER BY r.workflow, i.owner, r.created_at";
+        sql!(text, since, lately).all(&self.reader).await
     }
 
     pub async fn losses(&self, since: Moment) -> Result<Vec<Loss>> {

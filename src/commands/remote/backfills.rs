@@ -4,10 +4,10 @@ use clap::{Args, Subcommand, ValueEnum};
 use landfall_api::routes::backfills::{self as wire, Backfill, BackfillStart, NewBackfill};
 use landfall_api::routes::clear::Outcome;
 
-use super::clear::{Repeating, affected};
+use super::clear::{Repeating, affected, renewing_preview};
 use super::target;
 use crate::client::Remote;
-use crate::client::output::{Limit, counts, optional_time, time};
+use crate::client::output::{Format, Limit, counts, optional_time, time};
 use crate::failure::Failure;
 use crate::project_folder::counted;
 
@@ -16,11 +16,14 @@ pub struct Start {
     #[arg(value_parser = target::workflow)]
     workflow: String,
     /// The first business date
-    #[arg(long, value_name = "DATE")]
-    from: String,
+    #[arg(long, value_name = "DATE", required_unless_present = "passed_over")]
+    from: Option<String>,
     /// The last business date, included
-    #[arg(long, value_name = "DATE")]
-    to: String,
+    #[arg(long, value_name = "DATE", required_unless_present = "passed_over")]
+    to: Option<String>,
+    /// Run only the ticks that were passed over after an outage or a pause, oldest first
+    #[arg(long, conflicts_with = "existing")]
+    passed_over: bool,
     /// Begin with the first date, and not the last
     #[arg(long)]
     oldest_first: bool,
@@ -57,22 +60,39 @@ pub struct Manage {
 enum Action {
     /// List backfills with their progress (the default)
     List,
-    /// Kill a backfill's open runs
+    /// Kill a backfill's runs that have begun, and leave the other dates as they were
     Cancel { id: i64 },
 }
 
 pub fn start(arguments: Start) -> Result<(), Failure> {
-    let Start { workflow, from, to, oldest_first, existing, repeating, remote } = arguments;
+    let Start { workflow, from, to, passed_over, oldest_first, existing, repeating, remote } =
+        arguments;
     let Repeating { release, confirm, dry_run } = repeating;
     let existing = match existing {
         Existing::Rerun => wire::Existing::Rerun,
         Existing::Failed => wire::Existing::Failed,
         Existing::Keep => wire::Existing::Keep,
     };
-    let new = NewBackfill { from, to, oldest_first, existing, release, confirm, dry_run };
-    let start: BackfillStart =
-        remote.connect()?.post(&["workflows", &workflow, "backfills"], &new)?;
-    remote.format.show(&start, || {
+    let client = remote.connect()?;
+    renewing_preview(dry_run, |dry_run| {
+        let (from, to, release) = (from.clone(), to.clone(), release.clone());
+        let new = NewBackfill {
+            from,
+            to,
+            passed_over,
+            oldest_first,
+            existing,
+            release,
+            confirm,
+            dry_run,
+            preview: None,
+        };
+        show_start(remote.format, &client.post(&["workflows", &workflow, "backfills"], &new)?)
+    })
+}
+
+fn show_start(format: Format, start: &BackfillStart) -> Result<(), Failure> {
+    format.show(start, || {
         let name = start.id.map_or("Dry run".to_owned(), |id| format!("Backfill {id}"));
         let BackfillStart { reopened_runs: reopened, kept_runs: kept, .. } = start;
         let new = counted(start.new_runs as usize, "new run");

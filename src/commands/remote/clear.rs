@@ -4,8 +4,8 @@ use clap::Args;
 use landfall_api::routes::clear::{Affected, Clear, Outcome};
 
 use super::target::Target;
-use crate::client::Remote;
 use crate::client::output::{optional, table, time};
+use crate::client::{PreviewOutdated, Remote};
 use crate::failure::Failure;
 
 #[derive(Args)]
@@ -54,7 +54,8 @@ pub struct Repeating {
     /// Agree to repeat the tasks that say `rerun: confirm`
     #[arg(long)]
     pub confirm: bool,
-    /// List what would happen, and change nothing
+    /// List what would happen, and change nothing. For an hour, the same command without this
+    /// does only what was listed, or else lists it again
     #[arg(long)]
     pub dry_run: bool,
 }
@@ -64,11 +65,12 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
     let client = remote.connect()?;
     // Unlike elsewhere, a date means every run that has it.
     let from = arguments.from.or(target.ds.map(|ds| ds.to_string()));
-    let (run, workflow) = match from {
-        Some(_) => (None, target.name.as_ref().map(|name| name.workflow.clone())),
-        None => (Some(target.find_run(&client)?.id), None),
+    let (run, workflow) = match target.run {
+        Some(_) => (Some(target.find_run(&client)?.id), None),
+        None => (None, target.name.as_ref().map(|name| name.workflow.clone())),
     };
-    let clear = Clear {
+    let mut clear = Clear {
+        latest: run.is_none() && from.is_none(),
         run,
         workflow,
         from,
@@ -82,14 +84,32 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
         until: arguments.until,
         release: repeating.release,
         confirm: repeating.confirm,
-        dry_run: repeating.dry_run,
+        ..Clear::default()
     };
-    let outcome: Outcome = client.post(&["clear"], &clear)?;
-    remote.format.show(&outcome, || affected(&outcome.affected))?;
-    if clear.dry_run {
+    renewing_preview(repeating.dry_run, |dry_run| {
+        clear.dry_run = dry_run;
+        let outcome: Outcome = client.post(&["clear"], &clear)?;
+        remote.format.show(&outcome, || affected(&outcome.affected))
+    })?;
+    if repeating.dry_run {
         eprintln!("This was a dry run: nothing has changed.");
     }
     Ok(())
+}
+
+/// Calls `send`, which takes whether to make a dry run. If the service refuses because an earlier
+/// preview is out of date, this shows a new one, and fails.
+pub fn renewing_preview(
+    dry_run: bool,
+    mut send: impl FnMut(bool) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    match send(dry_run) {
+        Err(Failure::Work(error)) if error.is::<PreviewOutdated>() => {
+            send(true)?;
+            Err(Failure::Work(error))
+        }
+        sent => sent,
+    }
 }
 
 pub fn affected(all: &[Affected]) -> String {

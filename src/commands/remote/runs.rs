@@ -1,12 +1,13 @@
 //! `landfall runs` and `landfall trigger`.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use clap::Args;
 use landfall_api::routes::attempts::Attempt;
 use landfall_api::routes::runs::{self as wire, Run, RunQuery};
+use landfall_engine::passed_over_command;
 use landfall_store::{Origin, RunState};
 
 use super::target::{self, heading};
@@ -23,7 +24,7 @@ const LONGEST_POLL: Duration = Duration::from_secs(2);
 pub struct List {
     #[arg(value_parser = target::workflow)]
     workflow: Option<String>,
-    /// waiting, running, success, failed or cancelled
+    /// waiting, running, success, failed, cancelled or passed_over
     #[arg(long)]
     state: Option<RunState>,
     /// schedule, backfill, hand or alone
@@ -48,7 +49,7 @@ pub struct List {
 pub struct Trigger {
     #[arg(value_parser = target::workflow)]
     workflow: String,
-    /// The business date [default: that of the latest tick]
+    /// The business date, which also sets the period [default: that of the latest tick]
     #[arg(long, value_name = "DATE")]
     ds: Option<String>,
     #[command(flatten)]
@@ -79,7 +80,12 @@ pub fn list(arguments: List) -> Result<(), Failure> {
             time(&run.scheduled_at),
             optional_time(&run.ended_at),
         ]
-    })
+    })?;
+    let passed_over = runs.items.iter().filter(|run| run.state == RunState::PassedOver.word());
+    for workflow in passed_over.map(|run| &run.workflow).collect::<BTreeSet<_>>() {
+        eprintln!("To run what was passed over: {}", printable(&passed_over_command(workflow)));
+    }
+    Ok(())
 }
 
 pub fn trigger(arguments: Trigger) -> Result<(), Failure> {

@@ -3,9 +3,11 @@
 use anyhow::{Context as _, anyhow};
 use clap::Args;
 use jiff::civil::Date;
+use landfall_api::Page;
 use landfall_api::routes::runs::{Run, RunQuery};
 use landfall_api::routes::workflows::Workflow;
 use landfall_project::parse_date;
+use landfall_store::{Origin, RunState};
 
 use crate::client::Client;
 use crate::client::output::time;
@@ -72,7 +74,15 @@ impl Target {
         };
         let (workflow, from, to) = (Some(name.to_owned()), Some(ds.clone()), Some(ds.clone()));
         let query = RunQuery { workflow, from, to, ..RunQuery::default() };
-        let mut runs = client.list::<Run>(&["runs"], &query, Some(2))?.items;
+        let Page { items: mut runs, next } = client.list::<Run>(&["runs"], &query, Some(2))?;
+        // A run by hand stands in for a daily tick that was passed over.
+        if runs.len() > 1
+            && next.is_none()
+            && runs[1].state == RunState::PassedOver.word()
+            && runs[0].origin != Origin::Schedule.word()
+        {
+            runs.pop();
+        }
         match runs.len() {
             1 => Ok(runs.remove(0)),
             0 => Err(anyhow!("`{name}` has no run for {ds}")),

@@ -194,6 +194,25 @@ tasks:
 }
 
 #[test]
+fn a_clear_that_has_outgrown_its_dry_run_is_listed_again() {
+    let source = "name: source\ntasks: {load: {shell: 'true'}}";
+    let reader = "name: reader\ntasks: {read: {shell: 'true', needs: [source/load]}}";
+    let node = Node::with(&[("source", source), ("reader", reader)]);
+    node.output("trigger source --ds 2026-01-05 --wait");
+    let clear = "clear source/load --downstream";
+    let preview = node.json(&format!("{clear} --dry-run"))["preview"].clone();
+    node.output("trigger reader --ds 2026-01-05 --wait");
+
+    let refused = node.run(&format!("{clear} --confirm"));
+    assert!(refused.stdout.contains("reader/read"), "{}", refused.stdout);
+    assert_fails(refused, 1, "the effects have changed since the preview");
+    let body = json!({"run": 1, "downstream": true, "preview": preview});
+    assert_refused(node.call(&node.token("operator"), "POST clear", body), 409, "new preview");
+    assert_eq!(column(&node.json("instances"), "attempts"), ["1", "1"]);
+    assert!(node.output(&format!("{clear} --confirm")).contains("reader/read"));
+}
+
+#[test]
 fn a_backfill_is_previewed_run_listed_and_cancelled() {
     let daily = "name: daily\nschedule: 0 1 * * *\nstart: 2026-01-01\nend: 2026-01-31\n\
                  catch_up: none\ntasks: {day: {shell: echo $LANDFALL_DS}}";
@@ -211,7 +230,7 @@ fn a_backfill_is_previewed_run_listed_and_cancelled() {
     let second = node.json("backfill daily --from 2026-01-07 --to 2026-01-09 --existing keep");
     assert_eq!((&second["new_runs"], &second["kept_runs"]), (&json!(2), &json!(1)));
     node.output("backfills cancel 2");
-    assert_eq!(column(&node.json("runs --backfill 2"), "state"), ["cancelled", "cancelled"]);
+    assert_eq!(column(&node.json("runs daily"), "state"), ["success"; 3]);
     assert_ne!(node.get("backfills/2")["cancelled_at"], Value::Null);
     assert_eq!(node.run("backfill daily --from 2026-01-07 --to 2026-01-05").status, 2);
 }

@@ -2,12 +2,14 @@
 
 use landfall_engine::now;
 use landfall_scheduler::time::Millis;
+use landfall_store::Location;
 use nix::sys::signal::{Signal, kill};
 use serde_json::Value;
 
 use super::inbox::Inbox;
 use super::night::{Database, Folder, eventually};
 use super::process::{ONCE, Server, journal_reaches};
+use super::schedules::{backdate, hourly};
 
 /// Its failure is the last to be told, so what has not arrived before it was not sent.
 const SENTINEL: &str = "name: sentinel\nowner: last\ntasks: {it: {shell: 'exit 1'}}";
@@ -347,4 +349,32 @@ async fn two_servers_send_one_message_and_the_second_takes_over() {
     second.says("leading").await;
     served.settle().await;
     assert_eq!(served.inbox.of("trade").await.len(), 1);
+}
+
+#[tokio::test]
+async fn passed_over_ticks_are_told_once_and_their_slas_count_as_missed() {
+    let sync =
+        hourly("sync", "none").replace("$NOTE", "$NOTE, sla: {within: 10m}") + "\nowner: trade";
+    let mut served = Served::start(Inbox::webhook().await, Database::Sqlite, "", &[&sync]).await;
+    served.settle().await;
+    served.server.signal(Signal::SIGTERM);
+    served.server.exit_status().await;
+    let location = Location::of(&served.project.sandbox.path("p"), None).unwrap();
+    backdate(&location, Millis::hours(3)).await;
+    served.server = serve(&served.project, &None).await;
+
+    let message = served.inbox.hears("trade", "landfall backfill sync --passed-over").await;
+    assert!(message.contains("Ticks: 3. SLAs among them: 3."), "{message}");
+    let missed = async || served.ask_for_json(&["slas", "--missed"]).get(2).cloned();
+    eventually("three missed SLAs", missed).await;
+    assert_eq!(served.ask(&["runs", "sync"]).matches("passed_over").count(), 3);
+    assert!(served.ask(&["backfill", "sync", "--passed-over"]).contains("3 new runs, 0 to rerun"));
+    journal_reaches(&served.project, 3).await;
+    served.settle().await;
+    let messages = served.inbox.of("trade").await;
+    assert_eq!(
+        messages.iter().filter(|text| text.contains("\"firing\"")).count(),
+        1,
+        "{messages:?}"
+    );
 }

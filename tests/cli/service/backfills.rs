@@ -1,10 +1,14 @@
 //! Backfills.
 
 use landfall_engine::*;
+use landfall_store::{Instance, InstanceState};
 
 use super::night::*;
 
-on_both!(a_backfill_makes_what_is_missing_and_treats_the_rest_as_told);
+on_both!(
+    a_backfill_makes_what_is_missing_and_treats_the_rest_as_told,
+    cancelling_leaves_the_dates_that_had_not_begun_as_they_were
+);
 
 const DAILY: &str = "name: daily\nschedule: $DAILY\ntasks: {load: {shell: $NOTE}}";
 
@@ -63,9 +67,8 @@ async fn a_backfill_can_be_cancelled_and_has_limits() {
         panic!()
     };
     night.order(Command::CancelBackfill { backfill: id }).await;
-    for run in night.runs("slow").await {
-        assert_eq!(night.end_of(run.id).await, "cancelled");
-    }
+    let [begun] = &night.runs("slow").await[..] else { panic!("the others are removed") };
+    assert_eq!(night.end_of(begun.id).await, "cancelled");
     assert!(night.store().backfill(id).await.unwrap().unwrap().cancelled_at.is_some());
 
     let refusal = async |command| night.refusal(admin(), command).await.to_string();
@@ -92,4 +95,54 @@ async fn a_snapshot_is_not_filed_under_a_past_date_unasked() {
     night.all_ended().await;
     assert!(night.project.sandbox.path(format!("{}.csv", days_ago(3))).exists());
     assert_eq!(night.refusal(admin(), Command::Backfill(backfill())).await, refusal);
+}
+
+async fn cancelling_leaves_the_dates_that_had_not_begun_as_they_were(database: Database) {
+    let daily = "name: daily\nschedule: $DAILY\ntasks: {load: {shell: '$GATE; $MENDED'}}";
+    let reader = "name: reader\ntasks: {read: {shell: $NOTE, needs: [daily/fetch]}}";
+    let mut night = Night::begin(database, 1, "", &[daily]).await;
+    let backfill =
+        |first, last| Command::Backfill(Backfill::of("daily", days_ago(first), days_ago(last)));
+    night.project.open_gate();
+    night.order(backfill(6, 6)).await;
+    night.all_ended().await;
+    night.project.mend();
+    night.order(backfill(5, 3)).await;
+    night.all_ended().await;
+    let before = night.runs("daily").await;
+    let instance = night.store().instances_of(before[1].id).await.unwrap().remove(0);
+
+    std::fs::remove_file(night.project.sandbox.path("gate")).unwrap();
+    let Reply::Backfill { id: Some(id), .. } = night.order(backfill(7, 3)).await else { panic!() };
+    night.reaches(before[3].id, "load", InstanceState::Running).await;
+    night.stop().await;
+    night.project.define(&daily.replace("{load: {", "{fetch: {renamed_from: load, "));
+    night.project.define(reader);
+    night.start().await;
+    night.order(Command::CancelBackfill { backfill: id }).await;
+    night.all_ended().await;
+
+    let after = night.runs("daily").await;
+    assert_eq!(after[..3], before[..3]);
+    assert_eq!((after.len(), after[3].state.word()), (4, "cancelled"));
+    let renamed = Instance { task: "fetch".into(), ..instance };
+    assert_eq!(night.store().instances_of(before[1].id).await.unwrap(), [renamed]);
+    for days in [5, 7] {
+        let run = night.trigger_for("reader", Some(days_ago(days))).await;
+        assert_eq!(night.end_of(run).await, "success");
+    }
+}
+
+#[tokio::test]
+async fn a_backfill_does_what_was_previewed_or_nothing() {
+    let night = Night::begin(Database::Sqlite, 1, "", &[DAILY]).await;
+    let backfill = Backfill::of("daily", days_ago(5), days_ago(3));
+    let dry_run = Command::Backfill(Backfill { dry_run: true, ..backfill.clone() });
+    assert_eq!(counts(night.order(dry_run.clone()).await), [3, 0, 0]);
+    night.order(Command::Backfill(Backfill::of("daily", days_ago(4), days_ago(4)))).await;
+    night.all_ended().await;
+    let backfill = Command::Backfill(backfill);
+    assert_eq!(night.refusal(admin(), backfill.clone()).await, Refusal::PreviewOutdated);
+    assert_eq!(counts(night.order(dry_run).await), [2, 1, 0]);
+    assert_eq!(counts(night.order(backfill).await), [2, 1, 0]);
 }

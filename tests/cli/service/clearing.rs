@@ -5,7 +5,11 @@ use landfall_store::{InstanceState, RunKey};
 
 use super::night::*;
 
-on_both!(a_clear_reaches_exactly_the_downstream_runs_in_dependency_order);
+on_both!(
+    a_clear_reaches_exactly_the_downstream_runs_in_dependency_order,
+    order_is_kept_through_a_task_that_is_never_rerun,
+    a_clear_does_what_was_previewed_or_nothing
+);
 
 const HOURLY: &str = "name: sync
 schedule: '0 */6 * * *'
@@ -53,7 +57,7 @@ async fn a_clear_reaches_exactly_the_downstream_runs_in_dependency_order(databas
     assert_eq!(effects(&listed), expected);
     assert_eq!(rerun(&night), [""; 0]);
 
-    assert_eq!(night.order(Command::Clear(clear)).await, listed);
+    assert_eq!(effects(&night.order(Command::Clear(clear)).await), expected);
     night.all_ended().await;
     assert_eq!(rerun(&night), ["sync/copy", "mart/build", "mart/check", "mail/send"]);
 }
@@ -165,11 +169,106 @@ tasks:
     night.order(Command::Backfill(Backfill::of("total", days_ago(6), days_ago(4)))).await;
     let runs = night.runs("total").await;
     for task in ["add", "open"] {
-        night.order(Command::Mark { run: runs[0].id, task: task.into(), state: Mark::Skipped }).await;
+        night
+            .order(Command::Mark { run: runs[0].id, task: task.into(), state: Mark::Skipped })
+            .await;
     }
     night.order(Command::Resume { workflow: "total".into() }).await;
     night.all_ended().await;
     assert_eq!(night.states(runs[0].id).await, ["skipped", "skipped", "skipped", "success"]);
     assert_eq!(night.states(runs[1].id).await, ["success", "success", "success", "skipped"]);
     assert_eq!(night.states(runs[2].id).await, ["success"; 4]);
+}
+
+const PAY: &str = "name: pay
+tasks:
+  sum: {shell: '$GATE; $MENDED && $NOTE'}
+  wire: {shell: $NOTE, needs: [sum], rerun: never}
+  book: {shell: $NOTE, needs: [wire]}";
+const AUDIT: &str = "name: audit\ntasks: {read: {shell: $NOTE, needs: [pay/wire]}}";
+
+/// Both workflows have run, and the gate is closed again.
+async fn paid(database: Database) -> (Night, RunKey, RunKey) {
+    let night = Night::begin(database, 4, "", &[PAY, AUDIT]).await;
+    night.project.open_gate();
+    night.project.mend();
+    let (pay, audit) = (night.trigger("pay").await, night.trigger("audit").await);
+    night.all_ended().await;
+    std::fs::remove_file(night.project.sandbox.path("gate")).unwrap();
+    night.project.sandbox.write("journal", "");
+    (night, pay, audit)
+}
+
+async fn order_is_kept_through_a_task_that_is_never_rerun(database: Database) {
+    let (mut night, pay, audit) = paid(database).await;
+    night.order(Command::Clear(Clear { downstream: true, ..clear(pay, &["sum"]) })).await;
+    night.stop().await;
+    std::fs::remove_file(night.project.sandbox.path("mended")).unwrap();
+    night.start().await;
+    for (run, task) in [(pay, "book"), (audit, "read")] {
+        assert_eq!(night.why(run, task).await, format!("it waits for pay/sum of run {pay}"));
+    }
+    night.project.open_gate();
+    night.all_ended().await;
+    assert_eq!(night.states(pay).await, ["failed", "success", "blocked"]);
+    assert_eq!(night.states(audit).await, ["blocked"]);
+
+    night.project.mend();
+    let reply = night.order(Command::Clear(clear(pay, &["sum"]))).await;
+    assert_eq!(effects(&reply), ["pay/sum rerun", "pay/book unblocked", "audit/read unblocked"]);
+    night.all_ended().await;
+    let mut ran = night.project.ran();
+    ran[1..].sort();
+    assert_eq!(ran, ["pay/sum", "audit/read", "pay/book"]);
+}
+
+#[tokio::test]
+async fn a_backfill_and_a_whole_clear_keep_that_order_too() {
+    let today = days_ago(0);
+    for command in [
+        Command::Backfill(Backfill::of("pay", today, today)),
+        Command::Clear(Clear::of(Runs::Latest { workflow: "pay".into() })),
+    ] {
+        let (night, pay, _) = paid(Database::Sqlite).await;
+        night.order(command).await;
+        assert_eq!(night.why(pay, "book").await, format!("it waits for pay/sum of run {pay}"));
+        night.project.open_gate();
+        night.all_ended().await;
+        assert_eq!(night.project.ran(), ["pay/sum", "pay/book"]);
+    }
+}
+
+async fn a_clear_does_what_was_previewed_or_nothing(database: Database) {
+    let (night, pay, _) = paid(database).await;
+    night.project.open_gate();
+    let clear = Clear { downstream: true, ..clear(pay, &["sum"]) };
+    let dry_run = async || {
+        let reply = night.order(Command::Clear(Clear { dry_run: true, ..clear.clone() })).await;
+        let Reply::Previewed { preview, .. } = reply else { panic!("{reply:?}") };
+        Command::Clear(Clear { preview: Some(preview), ..clear.clone() })
+    };
+    let outdated = dry_run().await;
+    night.end_of(night.trigger("audit").await).await;
+    let unnamed = Command::Clear(clear.clone());
+    assert_eq!(night.refusal(admin(), unnamed).await, Refusal::PreviewOutdated);
+    let renewed = dry_run().await;
+    assert_eq!(night.refusal(admin(), outdated).await, Refusal::PreviewOutdated);
+    assert_eq!(night.project.ran(), ["audit/read"]);
+    assert_eq!(effects(&night.order(renewed).await).len(), 5);
+}
+
+#[tokio::test]
+async fn a_failure_does_not_block_across_a_task_that_runs_after_failures() {
+    let tidy = "name: tidy
+tasks:
+  load: {shell: '$NOTE; exit 1'}
+  sweep: {shell: 'true', needs: [load], when: all_done}
+  report: {shell: '$MENDED && $NOTE', needs: [sweep]}";
+    let night = Night::begin(Database::Sqlite, 2, "", &[tidy]).await;
+    let run = night.trigger("tidy").await;
+    night.end_of(run).await;
+    night.project.mend();
+    night.order(Command::Clear(Clear { only_failed: true, ..clear(run, &[]) })).await;
+    night.end_of(run).await;
+    assert_eq!(night.project.ran(), ["tidy/load", "tidy/load", "tidy/report"]);
 }

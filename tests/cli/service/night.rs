@@ -71,7 +71,12 @@ pub fn days_ago(days: i64) -> Date {
 
 /// Each as `workflow/task effect`.
 pub fn effects(reply: &Reply) -> Vec<String> {
-    let (Reply::Affected(affected) | Reply::Backfill { affected, .. }) = reply else { panic!() };
+    let (Reply::Affected(affected)
+    | Reply::Previewed { affected, .. }
+    | Reply::Backfill { affected, .. }) = reply
+    else {
+        panic!()
+    };
     affected.iter().map(|it| format!("{}/{} {}", it.workflow, it.task, it.effect.word())).collect()
 }
 

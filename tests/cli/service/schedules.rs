@@ -3,18 +3,21 @@
 use jiff::tz::TimeZone;
 use landfall_engine::*;
 use landfall_scheduler::time::{Millis, Moment};
-use landfall_store::{Change, LastKeys, Store};
+use landfall_store::Location;
 
 use super::night::*;
 
-on_both!(ticks_missed_in_an_outage_are_run_as_catch_up_says, a_run_for_a_date_is_given_that_dates_period);
+on_both!(
+    ticks_missed_in_an_outage_are_run_as_catch_up_says,
+    a_run_for_a_date_is_given_that_dates_period
+);
 
 fn clock(moment: Moment) -> jiff::civil::DateTime {
     TimeZone::UTC.to_datetime(moment.timestamp())
 }
 
 /// Its ticks are half an hour away.
-fn hourly(name: &str, catch_up: &str) -> String {
+pub(super) fn hourly(name: &str, catch_up: &str) -> String {
     let minute = clock(now() + Millis::minutes(30)).minute();
     format!(
         "name: {name}\nschedule: '{minute} * * * *'\ncatch_up: {catch_up}\ntasks: {{a: {{shell: $NOTE}}}}"
@@ -22,28 +25,33 @@ fn hourly(name: &str, catch_up: &str) -> String {
 }
 
 /// Stops the scheduler, and starts it as if it had been stopped `length` ago.
-async fn outage(night: &mut Night, length: Millis) {
+pub(super) async fn outage(night: &mut Night, length: Millis) {
     night.stop().await;
-    let store = Store::open(&night.settings.location).await.unwrap();
-    let term = store.take_lease("the test", Millis::hours(1), true).await.unwrap().unwrap();
-    let mut states = store.workflow_states().await.unwrap();
-    states.iter_mut().for_each(|state| state.cursor = now() - length);
-    let changes: Vec<_> = states.into_iter().map(Change::PutWorkflow).collect();
-    store.commit(term, LastKeys::default(), &changes).await.unwrap();
-    store.give_up_lease(term).await.unwrap();
-    store.close().await;
+    backdate(&night.settings.location, length).await;
     night.start().await;
     settle(night).await;
 }
 
+/// Makes every workflow of a stopped service as if it had been published, and stopped, `length` ago.
+pub(super) async fn backdate(location: &Location, length: Millis) {
+    let url = match location {
+        Location::Sqlite(file) => format!("sqlite:{}", file.display()),
+        Location::Postgres(url) => url.to_string(),
+    };
+    let then = (now() - length).0;
+    let text = format!("UPDATE workflows SET cursor = {then}, first_published = {then}");
+    execute(&mut connect(&url).await, &text).await;
+}
+
 /// A snapshot is given only once all that is due has been decided.
-async fn settle(night: &Night) {
+pub(super) async fn settle(night: &Night) {
     night.engine().snapshot().await.unwrap();
     night.all_ended().await;
 }
 
 async fn hours_ago(night: &Night, workflow: &str) -> Vec<i64> {
-    night.runs(workflow).await.iter().map(|run| (now() - run.tick).0 / Millis::hours(1).0).collect()
+    let runs = night.runs(workflow).await.into_iter().filter(|run| !run.is_passed_over());
+    runs.map(|run| (now() - run.tick).0 / Millis::hours(1).0).collect()
 }
 
 async fn ticks_missed_in_an_outage_are_run_as_catch_up_says(database: Database) {
@@ -160,7 +168,8 @@ tasks: {a: {shell: 'true', pool: db}, b: {shell: '$GATE', pool: db, priority: 1}
 }
 
 async fn a_run_for_a_date_is_given_that_dates_period(database: Database) {
-    let task = "tasks: {a: {shell: 'echo $LANDFALL_PERIOD_START {{ period_end }} >> $HERE/journal'}}";
+    let task =
+        "tasks: {a: {shell: 'echo $LANDFALL_PERIOD_START {{ period_end }} >> $HERE/journal'}}";
     let daily = format!("name: daily\nschedule: 0 1 * * *\nend: 2020-01-01\n{task}");
     let by_hand = format!("name: by_hand\n{task}");
     let night = Night::begin(database, 1, "timezone: Asia/Shanghai", &[&daily, &by_hand]).await;

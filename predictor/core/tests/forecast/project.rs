@@ -162,3 +162,13 @@ fn too_long_a_horizon_is_refused_in_one_sentence() {
     assert!(error.to_string().ends_with("ask for a shorter horizon"), "{error}");
     assert!(error.source().is_none());
 }
+
+#[test]
+fn overlapping_runs_of_a_serial_task_are_forecast_one_after_another() {
+    let copy = Task { is_serial: true, ..task("copy", &[]) };
+    let project = project([workflow("etl", "0,10 1 * * *", vec![copy])]);
+    let forecast = Nights::daily("etl/copy", [30.0; 20]).forecast(Some(&project), TONIGHT);
+    let second = forecast.rows.iter().rfind(|row| row.task == "copy").unwrap();
+    assert_eq!(second.scheduled_at, minute(TONIGHT + 70.0));
+    assert_near(minutes(second.start.unwrap()), TONIGHT + 90.0, 0.5);
+}

@@ -293,8 +293,8 @@ fn of_wait(case: &Case<'_>, instance: InstanceId, name: String) -> Cause {
             "{name} needs {workflow}/{task} for {ds}, which has no run and is not going to tick.",
             "{name} 依赖 {workflow}/{task}（{ds}），但该运行不存在，也不会被调度。",
         );
-        let remedy =
-            text!("Backfill or trigger {workflow} for {ds}.", "请为 {ds} 补数或触发 {workflow}。");
+        let command = landfall_engine::missing_runs_command(workflow, *ds);
+        let remedy = text!("To run it: {command}", "补跑命令：{command}");
         return Cause::new(format!("{workflow}/{task}"), text).remedied(remedy);
     }
     let is_held = case.foresight.of(instance).doomed_by == Some(instance);

@@ -14,6 +14,7 @@ mod foresight;
 mod logs;
 mod misses;
 mod omens;
+mod passed_over;
 mod risks;
 mod service;
 mod standings;
@@ -26,7 +27,7 @@ use std::collections::{HashMap, HashSet};
 use landfall_alerting::{Alert, Firing, annotation, label};
 use landfall_engine::Snapshot;
 use landfall_scheduler::time::Moment;
-use landfall_store::{Loss, Miss, Setback, Sighting};
+use landfall_store::{Loss, Miss, PassedOver, Setback, Sighting};
 
 use self::case::Case;
 pub use self::case::{LAPSE_NOTICED, LATELY};
@@ -40,6 +41,7 @@ use crate::machines::Machines;
 const KINDS: &[fn(&Case<'_>, &mut Vec<Alert>)] = &[
     risks::at_risk,
     misses::missed,
+    passed_over::passed_over,
     failures::blocked,
     failures::failed,
     omens::likely_to_fail,
@@ -79,6 +81,7 @@ pub struct Records {
     /// By workflow and task.
     pub later_successes: HashMap<(String, String), Moment>,
     pub misses: Vec<Miss>,
+    pub passed_over: Vec<PassedOver>,
     pub losses: Vec<Loss>,
     pub sightings: Vec<Sighting>,
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::extract::State;
 use axum::http::StatusCode;
+use jiff::civil::Date;
 use landfall_engine::{self as engine, Command, Reply};
 use landfall_store::{self as store, BackfillKey};
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,7 @@ use super::clear::{Affected, Outcome, affecting, release_choice};
 use super::unexpected;
 use crate::access::{Caller, Need};
 use crate::error::{ApiError, Result};
-use crate::extract::{Json, Nothing, Path, date};
+use crate::extract::{Json, Nothing, Path, optional_date};
 use crate::paging::Paging;
 use crate::route::Route;
 use crate::{Api, Page};
@@ -31,12 +32,15 @@ pub(super) fn routes() -> Vec<Route> {
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewBackfill {
-    /// The first business date.
+    /// The first business date. Both dates are required, unless `passed_over` is set.
     #[schema(format = Date)]
-    pub from: String,
+    pub from: Option<String>,
     /// The last business date, included.
     #[schema(format = Date)]
-    pub to: String,
+    pub to: Option<String>,
+    /// Run only the ticks that were passed over, oldest first.
+    #[serde(default)]
+    pub passed_over: bool,
     /// By default the newest date goes first.
     #[serde(default)]
     pub oldest_first: bool,
@@ -50,6 +54,9 @@ pub struct NewBackfill {
     /// Say what would happen, and change nothing.
     #[serde(default)]
     pub dry_run: bool,
+    /// The `preview` of a dry run. The request is refused if it would now do something else. By
+    /// default, the caller's dry run of the same request within the last hour.
+    pub preview: Option<String>,
 }
 
 /// What to do with a run that has ended: rerun it all, rerun what did not succeed, or keep it.
@@ -66,6 +73,7 @@ pub enum Existing {
 pub struct BackfillStart {
     /// Null after a dry run.
     pub id: Option<i64>,
+    /// Ticks that run for the first time, those that were passed over included.
     pub new_runs: u32,
     pub reopened_runs: u32,
     /// Runs that exist and are left as they are.
@@ -74,6 +82,9 @@ pub struct BackfillStart {
     pub affected: Vec<Affected>,
     /// After a dry run, the tasks of the new runs that need `confirm`, as `workflow/task`.
     pub unconfirmed: Vec<String>,
+    /// After a dry run, what to send with the request that confirms it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -123,10 +134,16 @@ async fn start_backfill(
     Path(workflow): Path<String>,
     Json(new): Json<NewBackfill>,
 ) -> Result<(StatusCode, Json<BackfillStart>)> {
+    let bound = |name, text, widest| {
+        let missing = || ApiError::invalid(format!("give `{name}`, or set `passed_over`"));
+        optional_date(name, text)?.or(new.passed_over.then_some(widest)).ok_or_else(missing)
+    };
     let backfill = engine::Backfill {
         workflow,
-        first: date("from", &new.from)?,
-        last: date("to", &new.to)?,
+        first: bound("from", new.from, Date::ZERO)?,
+        last: bound("to", new.to, Date::MAX)?,
+        passed_over: new.passed_over,
+        preview: new.preview,
         oldest_first: new.oldest_first,
         existing: match new.existing {
             Existing::Rerun => engine::Existing::Rerun,
@@ -138,7 +155,8 @@ async fn start_backfill(
         dry_run: new.dry_run,
     };
     let reply = api.engine().submit(caller.operator(), Command::Backfill(backfill)).await?;
-    let Reply::Backfill { id, new_runs, reopened_runs, kept_runs, affected, unconfirmed } = reply
+    let Reply::Backfill { id, new_runs, reopened_runs, kept_runs, affected, unconfirmed, preview } =
+        reply
     else {
         return Err(unexpected(reply));
     };
@@ -146,7 +164,15 @@ async fn start_backfill(
     let status = if id.is_some() { StatusCode::CREATED } else { StatusCode::OK };
     Ok((
         status,
-        Json(BackfillStart { id, new_runs, reopened_runs, kept_runs, affected, unconfirmed }),
+        Json(BackfillStart {
+            id,
+            new_runs,
+            reopened_runs,
+            kept_runs,
+            affected,
+            unconfirmed,
+            preview,
+        }),
     ))
 }
 
@@ -171,7 +197,7 @@ async fn get_backfill(State(api): State<Api>, Path(id): Path<i64>) -> Result<Jso
     Ok(Json(Backfill::of(found, &api).await?))
 }
 
-/// Kill a backfill's open runs
+/// Kill a backfill's runs that have begun, and take back the others
 #[utoipa::path(post, path = "/api/v1/backfills/{id}/cancel", tag = "backfills",
     params(("id" = i64, Path)),
     responses((status = OK, description = "What it reached", body = Outcome)))]

@@ -19,12 +19,14 @@ pub(super) fn routes() -> Vec<Route> {
     vec![Route::new(Need::Operator, routes!(clear))]
 }
 
-/// Give either `run`, or `workflow` and `from`.
+/// Give either `run`, or `workflow` with `from` or `latest`.
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Clear {
     pub run: Option<i64>,
     pub workflow: Option<String>,
+    /// The workflow's run with the latest tick.
+    pub latest: bool,
     /// The first business date.
     #[schema(format = Date)]
     pub from: Option<String>,
@@ -51,12 +53,18 @@ pub struct Clear {
     pub confirm: bool,
     /// List what would happen, and change nothing.
     pub dry_run: bool,
+    /// The `preview` of a dry run. The request is refused if it would now do something else. By
+    /// default, the caller's dry run of the same request within the last hour.
+    pub preview: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Outcome {
     /// By tick, then workflow, then file order.
     pub affected: Vec<Affected>,
+    /// After a dry run, what to send with the request that confirms it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
 }
 
 /// An instance that a command reached.
@@ -72,8 +80,8 @@ pub struct Affected {
     pub owner: Option<String>,
     /// Before the command.
     pub state: String,
-    /// `rerun`, `added`, `unblocked`, `cancelled`, `marked` or `never`; in a dry run also
-    /// `needs_confirmation` or `forbidden`.
+    /// `rerun`, `added`, `unblocked`, `cancelled`, `restored`, `removed`, `marked` or `never`; in a
+    /// dry run also `needs_confirmation` or `forbidden`.
     pub effect: String,
 }
 
@@ -102,11 +110,12 @@ async fn clear(
     Json(asked): Json<Clear>,
 ) -> Result<Json<Outcome>> {
     let runs = match (asked.run, asked.workflow, asked.from, asked.to) {
-        (Some(run), None, None, None) => Runs::One(RunKey(run)),
-        (None, Some(workflow), Some(from), to) => {
+        (Some(run), None, None, None) if !asked.latest => Runs::One(RunKey(run)),
+        (None, Some(workflow), Some(from), to) if !asked.latest => {
             let first = date("from", &from)?;
             Runs::Dates { workflow, first, last: optional_date("to", to)?.unwrap_or(first) }
         }
+        (None, Some(workflow), None, None) if asked.latest => Runs::Latest { workflow },
         _ => return Err(ApiError::invalid("give either `run`, or `workflow` and `from`")),
     };
     let filters = [&asked.only_workflows, &asked.except_workflows, &asked.only_owners];
@@ -125,6 +134,7 @@ async fn clear(
         release: release_choice(asked.release)?,
         confirm: asked.confirm,
         dry_run: asked.dry_run,
+        preview: asked.preview,
     };
     affecting(&api, &caller, Command::Clear(clear)).await
 }
@@ -135,10 +145,12 @@ pub(super) async fn affecting(
     caller: &Caller,
     command: Command,
 ) -> Result<Json<Outcome>> {
-    match api.engine().submit(caller.operator(), command).await? {
-        Reply::Affected(all) => Ok(Json(Outcome { affected: Affected::all(all, &api.view()) })),
-        other => Err(unexpected(other)),
-    }
+    let (affected, preview) = match api.engine().submit(caller.operator(), command).await? {
+        Reply::Affected(affected) => (affected, None),
+        Reply::Previewed { affected, preview } => (affected, Some(preview)),
+        other => return Err(unexpected(other)),
+    };
+    Ok(Json(Outcome { affected: Affected::all(affected, &api.view()), preview }))
 }
 
 pub(super) fn release_choice(text: Option<String>) -> Result<ReleaseChoice> {

@@ -35,7 +35,8 @@ pub(super) fn routes() -> Vec<Route> {
 pub struct Run {
     pub id: i64,
     pub workflow: String,
-    /// `waiting`, `running`, `success`, `failed` or `cancelled`.
+    /// `waiting`, `running`, `success`, `failed`, `cancelled`, or `passed_over` for a missed tick
+    /// that was not run.
     pub state: String,
     /// Its tick, or when it was started by hand.
     #[schema(format = DateTime)]

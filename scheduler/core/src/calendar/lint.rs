@@ -65,6 +65,7 @@ impl Schedule {
             fields.both_day_fields(),
             fields.missing_day(&self.months()),
             fields.crontab_read_as_quartz(),
+            fields.weekday_range().filter(|_| self.has_make_up_days()),
         ];
         steps.chain(others.into_iter().flatten()).collect()
     }
@@ -166,6 +167,16 @@ impl Fields<'_> {
         ))
     }
 
+    /// For a schedule whose calendar has make-up days, which fall outside such a range.
+    fn weekday_range(&self) -> Option<ScheduleLint> {
+        self.weekday.contains('-').then(|| {
+            warning(
+                format!("it does not fire on a make-up day that is outside `{}`", self.weekday),
+                "write `*` as the weekday: the calendar already leaves out weekends".to_owned(),
+            )
+        })
+    }
+
     /// Quartz always has a `?`. Without one, the writer may be thinking of crontab.
     fn crontab_read_as_quartz(&self) -> Option<ScheduleLint> {
         let second = self.second.filter(|_| self.day != "?" && self.weekday != "?")?;
@@ -176,7 +187,8 @@ impl Fields<'_> {
         } else {
             return None;
         };
-        let hint = "write five fields for crontab, or `?` in the day field that Quartz is to ignore";
+        let hint =
+            "write five fields for crontab, or `?` in the day field that Quartz is to ignore";
         Some(warning(message.to_owned(), hint.to_owned()))
     }
 }

@@ -104,6 +104,10 @@ impl Schedule {
         self.cron.pattern.months.values()
     }
 
+    pub(super) fn has_make_up_days(&self) -> bool {
+        self.workdays.as_ref().is_some_and(|(calendar, _)| !calendar.make_up_days.is_empty())
+    }
+
     pub(super) fn describe(&self) -> String {
         let times = self.cron.describe();
         let mut times = times.trim_end_matches('.').to_owned();

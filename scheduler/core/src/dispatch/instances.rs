@@ -7,7 +7,7 @@ use super::admission::{Admission, RunState};
 use super::serial::SerialTasks;
 use super::slots::{Slots, Urgency};
 use super::{Decision, Ending, Outcome};
-use crate::plan::{InstanceId, Plan, RunId};
+use crate::plan::{InstanceId, Plan, RunId, Tolerance};
 use crate::priority::Ranks;
 use crate::time::Moment;
 use crate::workflow::When;
@@ -363,11 +363,14 @@ impl Ending {
     /// What the ending of `upstream` counts as for `downstream`.
     #[inline]
     pub(super) fn across(self, plan: &Plan, upstream: InstanceId, downstream: InstanceId) -> Self {
-        match self {
-            Self::Skipped if plan.skip_proof_edges.contains(&(upstream, downstream)) => {
+        if self == Self::Succeeded {
+            return self;
+        }
+        match (plan.tolerances.get(&(upstream, downstream)), self) {
+            (Some(Tolerance::AnyEnding), _) | (Some(Tolerance::Skip), Self::Skipped) => {
                 Self::Succeeded
             }
-            ending => ending,
+            _ => self,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Assembles a [`Plan`] from runs, instances and edges.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use petgraph::algo::{kosaraju_scc, toposort};
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -8,7 +8,7 @@ use petgraph::unionfind::UnionFind;
 
 use super::{
     Adjacency, Details, InstanceId, Lane, Node, Obstacle, Plan, PoolId, Promise, QueueId, Resource,
-    Run, RunId, SerialTaskId,
+    Run, RunId, SerialTaskId, Tolerance,
 };
 use crate::time::{Millis, Moment};
 use crate::workflow::{Retry, When};
@@ -25,7 +25,7 @@ pub struct PlanBuilder {
     nodes: Vec<Node>,
     details: Vec<Details>,
     edges: Vec<(InstanceId, InstanceId)>,
-    skip_proof_edges: HashSet<(InstanceId, InstanceId)>,
+    tolerances: HashMap<(InstanceId, InstanceId), Tolerance>,
     obstacles: BTreeMap<InstanceId, Vec<Obstacle>>,
     runs: Vec<Run>,
     workflows: BTreeMap<String, u32>,
@@ -97,7 +97,8 @@ impl PlanBuilder {
             if self.nodes.len() == MAX_INSTANCES {
                 return Err(TooManyInstances);
             }
-            let InstanceSpec { pools, queue, when, retry, timeout, priority, promise, serial_task } = spec;
+            let InstanceSpec { pools, queue, when, retry, timeout, priority, promise, serial_task } =
+                spec;
             let backfill = settings.backfill.is_some();
             let lane = self.lane(Lane { pools, queue, backfill, group: 0 });
             let (has_timeout, is_serial) = (timeout.is_some(), serial_task.is_some());
@@ -118,10 +119,14 @@ impl PlanBuilder {
         self.edges.push((upstream, downstream));
     }
 
-    /// An edge over which a skipped upstream counts as having succeeded.
-    pub fn skip_proof_edge(&mut self, upstream: InstanceId, downstream: InstanceId) {
+    pub fn tolerant_edge(
+        &mut self,
+        upstream: InstanceId,
+        downstream: InstanceId,
+        tolerance: Tolerance,
+    ) {
         self.edge(upstream, downstream);
-        self.skip_proof_edges.insert((upstream, downstream));
+        self.tolerances.insert((upstream, downstream), tolerance);
     }
 
     pub fn obstacle(&mut self, instance: InstanceId, obstacle: Obstacle) {
@@ -145,7 +150,7 @@ impl PlanBuilder {
             nodes: self.nodes,
             details: self.details,
             upstream_first,
-            skip_proof_edges: self.skip_proof_edges,
+            tolerances: self.tolerances,
             obstacles: self.obstacles,
             runs: self.runs,
             runs_by_tick,

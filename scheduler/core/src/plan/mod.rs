@@ -6,7 +6,7 @@
 mod adjacency;
 mod builder;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use jiff::civil::Date;
@@ -23,7 +23,7 @@ pub struct Plan {
     pub(crate) upstream: Adjacency,
     pub(crate) downstream: Adjacency,
     pub(crate) upstream_first: Vec<InstanceId>,
-    pub(crate) skip_proof_edges: HashSet<(InstanceId, InstanceId)>,
+    pub(crate) tolerances: HashMap<(InstanceId, InstanceId), Tolerance>,
     pub(crate) obstacles: BTreeMap<InstanceId, Vec<Obstacle>>,
     pub(crate) runs: Vec<Run>,
     pub(crate) runs_by_tick: Vec<RunId>,
@@ -94,6 +94,14 @@ pub(crate) struct Details {
 pub struct Promise {
     pub deadline: Moment,
     pub importance: u8,
+}
+
+/// The endings of an upstream that count as a success over one edge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tolerance {
+    Skip,
+    /// The edge only keeps order.
+    AnyEnding,
 }
 
 /// A dependency that nothing in the plan can meet.

@@ -127,14 +127,23 @@ fn a_serial_task_runs_oldest_first_and_keeps_its_turn_through_retries_and_restar
     let mut evening = Evening::default();
     let serial = evening.builder.serial_task("w", "copy");
     let retry = Retry { retries: 1, delay: Millis::minutes(5), ..Retry::default() };
-    let copy = |name| task(name).with(|spec| (spec.serial_task, spec.retry) = (Some(serial), retry));
+    let copy =
+        |name| task(name).with(|spec| (spec.serial_task, spec.retry) = (Some(serial), retry));
     let backfill = RunSettings { backfill: Some(0), ..RunSettings::default() };
-    evening.run_with("w", "03:00", RunSettings::default(), [copy("third").priority(9), task("free")]);
+    evening.run_with(
+        "w",
+        "03:00",
+        RunSettings::default(),
+        [copy("third").priority(9), task("free")],
+    );
     evening.run_with("w", "01:00", backfill, [copy("first")]);
     evening.run_with("w", "02:00", RunSettings::default(), [copy("second")]);
     let mut night = evening.begin(Graph);
     let behind_first = Waiting::SerialTask { current: night.id("first") };
-    night.at("03:00").expect_started(&["first", "free"]).expect_waiting("third", behind_first.clone());
+    night
+        .at("03:00")
+        .expect_started(&["first", "free"])
+        .expect_waiting("third", behind_first.clone());
     night.at("03:01").fail("first").expect_started(&[]);
     night.clear(&[]).expect_started(&[]).expect_waiting("second", behind_first);
     night.at("03:06").expect_started(&["first"]);

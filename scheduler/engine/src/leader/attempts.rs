@@ -61,12 +61,14 @@ impl Office {
         live.running.insert(attempt.task.clone(), id);
         let is_first =
             std::mem::replace(&mut live.run.state, RunState::Running) != RunState::Running;
+        let begins_backfill_run = is_first && live.run.backfill.is_some();
         live.run.started_at.get_or_insert(now);
         let notice = Notice::AttemptStarted(notice(live, position, attempt.clone()));
         let assigned = assignment::job(&self.ledger, board, instance, &attempt);
 
         let batch = &mut self.ledger.batch;
         batch.changes.extend(is_first.then_some(Change::StartRun(key, now)));
+        batch.changes.extend(begins_backfill_run.then_some(Change::ForgetBackfillUndo(key)));
         batch.changes.extend(is_look.then(|| Change::ForgetLook(key, attempt.task.clone())));
         batch.changes.push(Change::StartAttempt(attempt.clone()));
         batch.notices.push(notice);
@@ -181,7 +183,7 @@ pub(super) fn progress_of(instance: &Instance, started_at: Option<Moment>) -> Pr
         (InstanceState::Success, _) => Ending::Succeeded,
         (InstanceState::Skipped, _) => Ending::Skipped,
         (InstanceState::Blocked, _) => Ending::Blocked,
-        (InstanceState::Cancelled, _) => Ending::Cancelled,
+        (InstanceState::Cancelled | InstanceState::PassedOver, _) => Ending::Cancelled,
         (InstanceState::Failed, _) => Ending::Failed,
     };
     Progress::Ended { ending, at: ended_at.unwrap_or_default() }

@@ -7,8 +7,8 @@ use landfall_scheduler::calendar::{Tick, deadline};
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{
     Attempt, AttemptKey, BackfillKey, Boost, Change, Instance, InstanceState, LastKeys, LogChunk,
-    Origin, Outputs, ReleaseKey, Run, RunKey, RunParams, RunState, Standing, Stop, Store,
-    WorkflowState,
+    Origin, Outputs, ReleaseKey, RerunEdge, Run, RunKey, RunParams, RunState, Standing, Stop,
+    Store, WorkflowState,
 };
 
 use super::losses::Losses;
@@ -31,6 +31,10 @@ pub(crate) struct Ledger {
     pub workflows: BTreeMap<String, WorkflowState>,
     /// Ticks past their workflow's cursor that a backfill has run.
     pub ahead: HashSet<(String, Moment)>,
+    /// Where the cursors stood that have passed over ticks since the last plan.
+    pub earlier_cursors: HashMap<String, Moment>,
+    /// By the run that they lead to.
+    pub rerun_edges: HashMap<RunKey, Vec<RerunEdge>>,
     /// Every open run, and the ended ones that the plan or a command has needed.
     pub runs: BTreeMap<RunKey, LiveRun>,
     /// The running attempts, each with its task's position.
@@ -98,6 +102,24 @@ impl Source {
 }
 
 impl LiveRun {
+    /// A run that has just been made.
+    pub(super) fn new(run: Run, instances: Vec<Instance>, source: Source) -> Self {
+        let (outputs, running, observed_starts) = Default::default();
+        Self {
+            opened_at: run.created_at,
+            run,
+            instances,
+            source,
+            outputs,
+            running,
+            observed_starts,
+        }
+    }
+
+    pub fn task_names(&self) -> impl Iterator<Item = String> {
+        self.instances.iter().map(|instance| instance.task.clone())
+    }
+
     pub fn position(&self, task: &str) -> Result<usize, Refusal> {
         let position = self.instances.iter().position(|it| it.task == task);
         position.ok_or_else(|| {
@@ -121,6 +143,8 @@ impl Ledger {
             current,
             workflows: states.map(|state| (state.name.clone(), state)).collect(),
             ahead: store.ticks_past_cursors().await?.into_iter().collect(),
+            earlier_cursors: HashMap::new(),
+            rerun_edges: HashMap::new(),
             runs: BTreeMap::new(),
             attempts: BTreeMap::new(),
             boosts: store.boosts(now).await?,
@@ -130,6 +154,9 @@ impl Ledger {
             outdated: Outdated::Plan,
         };
         ledger.peaks.extend(store.peaks().await?);
+        for edge in store.rerun_edges().await? {
+            ledger.rerun_edges.entry(edge.run).or_default().push(edge);
+        }
         let watched =
             store.failed_before_deadline(now - LONGEST_WATCH, now - WATCHED_PAST_DEADLINE);
         for run in store.open_runs().await?.into_iter().chain(watched.await?) {
@@ -225,9 +252,7 @@ impl Ledger {
         let run = Run { release: source.release, ..run };
         let instances = fresh_instances(&run, &source.version);
         self.batch.changes.push(Change::AddRun(run.clone(), instances.clone()));
-        let (outputs, running, opened_at) = (HashMap::new(), HashMap::new(), run.created_at);
-        let observed_starts = HashMap::new();
-        let live = LiveRun { run, instances, source, outputs, running, observed_starts, opened_at };
+        let live = LiveRun::new(run, instances, source);
         &self.runs.entry(live.run.id).or_insert(live).run
     }
 

@@ -153,6 +153,7 @@ impl Office {
         if self.ledger.engine.settings().mode == Mode::Service {
             self.ledger.catch_up_all(terms.leading_since, terms.now);
         }
+        self.ledger.drop_spent_rerun_edges();
         let mut board = self.planner.plan(&mut self.ledger, terms).await?;
         if let (Some(board), Some(earlier)) = (&mut board, &self.board) {
             board.dispatcher.keep_shares_of(&earlier.dispatcher);

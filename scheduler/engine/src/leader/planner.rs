@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use landfall_scheduler::calendar::Tick;
 use landfall_scheduler::instance_graph::{Found, InstanceGraph, PlannedRun, Wanted};
 use landfall_scheduler::plan::RunSettings;
 use landfall_scheduler::time::Moment;
@@ -14,6 +15,7 @@ use super::board::Board;
 use super::ledger::{LiveRun, WATCHED_PAST_DEADLINE};
 use super::office::Terms;
 use super::outlook::Outlook;
+use super::passed_over::{NeededTicks, runs_needed_ticks, tick_limit};
 use super::placement::Capacity;
 use super::upstream::{LATELY, RunIndex, tick_of};
 use crate::Mode;
@@ -37,6 +39,9 @@ struct Draft<'a> {
     held: &'a HashSet<String>,
     indexes: HashMap<&'a str, RunIndex<'a>>,
     wishes: HashSet<(String, Wanted)>,
+    needed: NeededTicks,
+    /// Whether passed-over ticks may be run. One round of that bounds a turn's work.
+    may_run_ticks: bool,
     /// Workflows of which one blocked run is shown with its cause. A chain of all could be endless.
     explained: HashSet<&'a str>,
 }
@@ -57,13 +62,15 @@ impl Planner {
             Mode::Service => live.run.is_open() || is_watched(live, now),
             Mode::Foreground => live.run.id > terms.inherited && live.run.origin == Origin::Alone,
         };
+        let mut may_run_ticks = true;
         loop {
-            let mut draft = Draft::new(ledger, now, &turns, &held);
+            let mut draft = Draft { may_run_ticks, ..Draft::new(ledger, now, &turns, &held) };
             let roots = ledger.runs.values().filter(is_root).map(|live| draft.planned(live, true));
             let roots = roots.chain(coming.iter().cloned()).collect();
             let find = |workflow: &Arc<Workflow>, wanted| draft.find(workflow, wanted);
             let graph = InstanceGraph::expand(definitions, Some(&capacity.planned), roots, find)?;
-            let (wishes, mut unknown) = (draft.wishes, BTreeMap::<_, Vec<_>>::new());
+            let Draft { wishes, needed, .. } = draft;
+            let mut unknown = BTreeMap::<_, Vec<_>>::new();
             for (workflow, wanted) in wishes.difference(&self.known) {
                 unknown.entry(workflow.clone()).or_default().push(*wanted);
             }
@@ -71,7 +78,12 @@ impl Planner {
             for (workflow, wanted) in unknown {
                 ledger.hold_upstream(&definitions.workflows[&workflow], wanted, now).await?;
             }
-            if ledger.runs.len() == held_before {
+            let is_complete = ledger.runs.len() == held_before;
+            if is_complete && !needed.is_empty() {
+                ledger.run_needed_ticks(needed, now);
+                may_run_ticks = false;
+            } else if is_complete {
+                ledger.earlier_cursors.clear();
                 self.known = wishes;
                 let mut board =
                     Board::new(graph, ledger, terms, definitions.prioritize, capacity, expires);
@@ -119,6 +131,8 @@ impl<'a> Draft<'a> {
             held,
             indexes,
             wishes: HashSet::new(),
+            needed: NeededTicks::new(),
+            may_run_ticks: false,
             explained: HashSet::new(),
         }
     }
@@ -140,6 +154,7 @@ impl<'a> Draft<'a> {
                 },
                 ..RunSettings::default()
             },
+            extra_needs: self.ledger.extra_needs(run.id),
         }
     }
 
@@ -153,6 +168,10 @@ impl<'a> Draft<'a> {
         let index = self.indexes.get(&**name);
         let keys =
             index.map_or(Vec::new(), |it| it.matching(&workflow.timetable, wanted, will_tick));
+        if keys.first().is_some_and(|key| ledger.runs[key].run.is_passed_over()) {
+            let ticks = keys.iter().map(|key| (ledger.runs[key].run.period(), Some(*key)));
+            return self.need(workflow, ticks.collect());
+        }
         if !keys.is_empty() {
             let runs = keys.iter().map(|key| &ledger.runs[key]).map(|live| {
                 let is_blocked = live.run.ended_at.is_some_and(|end| self.now - end < LATELY)
@@ -179,7 +198,30 @@ impl<'a> Draft<'a> {
             && workflow.timetable.start().is_none()
             && tick.at <= state.first_published;
         let is_pruned = state.pruned_through >= Some(tick.at);
-        if is_early || is_pruned { Found::Succeeded } else { Found::Missing }
+        if is_early || is_pruned {
+            Found::Succeeded
+        } else if ledger.has_just_passed(name, &tick) {
+            self.need(workflow, vec![(tick, None)])
+        } else {
+            Found::Missing
+        }
+    }
+
+    /// Notes that ticks which were passed over are to be run, if their workflow allows that.
+    fn need(&mut self, workflow: &Arc<Workflow>, ticks: Vec<(Tick, Option<RunKey>)>) -> Found {
+        let current = self.ledger.current.as_ref().filter(|_| self.may_run_ticks);
+        let is_allowed = current.is_some_and(|current| {
+            current.versions.contains_key(&workflow.name)
+                && runs_needed_ticks(&current.project, workflow)
+        });
+        let count = self.needed.get(&workflow.name).map_or(0, BTreeMap::len);
+        if !is_allowed || count >= tick_limit(workflow, 1) {
+            return Found::Missing;
+        }
+        // Their own upstream is planned too, since that may have been passed over as well.
+        let runs = ticks.iter().map(|&(tick, _)| PlannedRun::scheduled(workflow, tick)).collect();
+        self.needed.entry(workflow.name.clone()).or_default().extend(ticks);
+        Found::Runs(runs)
     }
 }
 

@@ -7,7 +7,7 @@ use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::{CatchUp, Workflow};
 use landfall_store::{Change, Origin, Run};
 
-use super::{Ledger, Source};
+use super::{Ledger, Source, catch_up_of, unwanted_through};
 
 /// A tick that is noticed within this long has not been missed.
 pub(super) const LATENESS: Millis = Millis::minutes(1);
@@ -74,33 +74,28 @@ impl Ledger {
     pub fn catch_up_all(&mut self, leading_since: Moment, now: Moment) {
         let Some(current) = self.current.clone() else { return };
         let rooms = self.rooms();
-        for (name, version) in &current.versions {
-            if self.is_paused(name) {
-                continue;
-            }
-            let workflow = &version.workflow;
+        let unpaused = current.versions.iter().filter(|(name, _)| !self.is_paused(name));
+        let unpaused: Vec<_> = unpaused.map(|(name, version)| (name, &version.workflow)).collect();
+        let behind = unpaused.iter().filter(|(_, workflow)| self.is_behind(workflow, now)).count();
+        for (name, workflow) in unpaused {
+            let Ok(source) = Source::of(&current, name) else { continue };
             // A quick restart across a tick is no outage, so the latest tick is only late.
             let latest = workflow.timetable.last_at_or_before(now).map_or(now, |tick| tick.at);
-            self.pass_over(workflow, leading_since.min(latest - INSTANT).max(now - LATENESS));
+            let missed_through = leading_since.min(latest - INSTANT).max(now - LATENESS);
+            if let Some(through) = unwanted_through(&current.project, workflow, missed_through) {
+                self.pass_over(&source, through, behind, now);
+            }
             let due = self.outstanding(workflow, Moment(i64::MIN), now);
             let mut due: Vec<_> = due.take(rooms[name]).collect();
-            if workflow.catch_up == CatchUp::Latest && due.len() > 1 && due[0].at <= leading_since {
-                due.remove(0);
+            if due.len() > 1
+                && due[0].at <= leading_since
+                && catch_up_of(&current.project, workflow) == CatchUp::Latest
+            {
+                self.pass_over(&source, due.remove(0).at, behind, now);
             }
             for tick in due {
-                let Ok(source) = Source::of(&current, name) else { continue };
-                self.run_tick(source, tick, now);
+                self.run_tick(source.clone(), tick, now);
             }
-        }
-    }
-
-    /// Moves the cursor past the ticks up to `missed_through` that `catch_up` does not want.
-    pub fn pass_over(&mut self, workflow: &Workflow, missed_through: Moment) {
-        let Some(last) = workflow.timetable.last_at_or_before(missed_through) else { return };
-        match workflow.catch_up {
-            CatchUp::All => {}
-            CatchUp::Latest => self.advance_cursor(&workflow.name, last.at - INSTANT),
-            CatchUp::None => self.advance_cursor(&workflow.name, last.at),
         }
     }
 

@@ -18,6 +18,12 @@ pub(super) const LATELY: Millis = Millis::days(2);
 /// Some runs of one workflow.
 #[derive(Default)]
 pub(crate) struct RunIndex<'a> {
+    made: Runs<'a>,
+    passed_over: Runs<'a>,
+}
+
+#[derive(Default)]
+struct Runs<'a> {
     on_schedule: BTreeMap<Moment, &'a Run>,
     by_date: BTreeMap<Date, Vec<&'a Run>>,
 }
@@ -38,6 +44,22 @@ pub(crate) fn could_meet(timetable: &Timetable, wanted: Wanted, run: &Run) -> bo
 
 impl<'a> RunIndex<'a> {
     pub fn add(&mut self, run: &'a Run) {
+        let runs = if run.is_passed_over() { &mut self.passed_over } else { &mut self.made };
+        runs.add(run);
+    }
+
+    /// Runs that were passed over are given only if no other does the work. `will_tick` says that
+    /// the schedule is still going to make the wanted run.
+    pub fn matching(&self, timetable: &Timetable, wanted: Wanted, will_tick: bool) -> Vec<RunKey> {
+        match self.made.matching(timetable, wanted, will_tick) {
+            made if made.is_empty() => self.passed_over.matching(timetable, wanted, will_tick),
+            made => made,
+        }
+    }
+}
+
+impl<'a> Runs<'a> {
+    fn add(&mut self, run: &'a Run) {
         if run.origin.is_on_schedule() {
             self.on_schedule.insert(run.tick, run);
         }
@@ -46,8 +68,7 @@ impl<'a> RunIndex<'a> {
         }
     }
 
-    /// `will_tick` says that the schedule is still going to make the wanted run.
-    pub fn matching(&self, timetable: &Timetable, wanted: Wanted, will_tick: bool) -> Vec<RunKey> {
+    fn matching(&self, timetable: &Timetable, wanted: Wanted, will_tick: bool) -> Vec<RunKey> {
         // Of several started by hand for one date, the last replaces the others.
         let last = |runs: &Vec<&Run>| runs.iter().map(|run| run.id).max();
         let tick = match wanted {
@@ -104,7 +125,8 @@ impl Ledger {
             keys.sort();
             for run in stored.into_iter().filter(|run| keys.binary_search(&run.id).is_ok()) {
                 let is_recent = run.ended_at.is_some_and(|end| now - end < LATELY);
-                let with_release = is_recent && run.state != RunState::Success;
+                let with_release =
+                    is_recent && run.state != RunState::Success && !run.is_passed_over();
                 self.hold(run, with_release).await?;
             }
         }

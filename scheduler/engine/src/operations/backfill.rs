@@ -6,12 +6,15 @@ use jiff::Span;
 use landfall_scheduler::calendar::{Tick, Timetable};
 use landfall_scheduler::time::Moment;
 use landfall_scheduler::workflow::Rerun;
-use landfall_store::{BackfillKey, Change, Origin, Run, RunFilter, RunKey};
+use landfall_store::{
+    BackfillKey, BackfillUndo, Change, EarlierRun, Origin, Run, RunFilter, RunKey, RunState,
+};
 
+use super::preview::{Fingerprint, PreviewCheck};
 use super::rework::{Repeat, Rework};
 use crate::error::Result;
 use crate::leader::{Ledger, Outdated, Source};
-use crate::{Actor, Backfill, Existing, Refusal, Reply};
+use crate::{Actor, Affected, Backfill, Existing, Refusal, Reply};
 
 const MOST_RUNS: usize = 10_000;
 
@@ -22,82 +25,143 @@ impl Ledger {
         backfill: &Backfill,
         now: Moment,
     ) -> Result<Reply> {
-        let Backfill { ref workflow, first, last, oldest_first, release, confirm, .. } = *backfill;
+        let Backfill { ref workflow, release, confirm, .. } = *backfill;
         let timetable = self.latest_for(actor, workflow)?.version.workflow.timetable.clone();
         let source = self.source(workflow, release, None).await?;
-        let ticks = past_ticks(&timetable, backfill, now)?;
-        let (new, existing) = self.split_off_existing(workflow, &timetable, ticks).await?;
-        let (mut rework, existing_count) = (Rework::default(), existing.len());
-        for run in existing.into_values().filter(|_| backfill.existing != Existing::Keep) {
-            let live = self.hold(run, false).await?;
-            let tasks = (live.instances.iter())
-                .filter(|it| backfill.existing == Existing::Rerun || it.state.is_failure());
-            let tasks: HashSet<String> = tasks.map(|it| it.task.clone()).collect();
-            let (key, is_open) = (live.run.id, live.run.is_open());
-            if !is_open && !tasks.is_empty() {
-                rework.repeat(self, key, &tasks, Repeat { actor, release, confirm }).await?;
+        let request =
+            Backfill { confirm: false, dry_run: false, preview: None, ..backfill.clone() };
+        let mut check = PreviewCheck::new(actor, &request, now);
+        if !backfill.dry_run {
+            check.expect(self, backfill.preview.as_deref()).await?;
+        }
+        // Ticks that have come and runs that have ended since the preview are left alone, or else a
+        // frequent schedule would outdate every preview.
+        let as_of = check.as_of();
+        let (new, existing) = if backfill.passed_over {
+            (Vec::new(), self.passed_over_runs(backfill).await?)
+        } else {
+            let ticks = past_ticks(&timetable, backfill, as_of)?;
+            self.split_off_existing(workflow, &timetable, ticks).await?
+        };
+        let dates = || existing.values().map(|run| run.ds);
+        let (first_ds, last_ds) = (dates().min().zip(dates().max()))
+            .filter(|_| backfill.passed_over)
+            .unwrap_or((backfill.first, backfill.last));
+        let mut first_runs: Vec<Moment> = new.iter().map(|tick| tick.at).collect();
+        let (mut rework, all_runs) = (Rework::default(), new.len() + existing.len());
+        for run in existing.into_values() {
+            if run.is_passed_over() {
+                first_runs.push(run.tick);
+                let key = self.hold(run, false).await?.run.id;
+                rework.run_passed_over(self, key, source.clone());
+            } else if backfill.existing != Existing::Keep {
+                let live = self.hold(run, false).await?;
+                let tasks = (live.instances.iter()).filter(|instance| {
+                    backfill.existing == Existing::Rerun || instance.state.is_failure()
+                });
+                let tasks: HashSet<String> = tasks.map(|instance| instance.task.clone()).collect();
+                let key = live.run.id;
+                if live.run.ended_at.is_some_and(|end| end <= as_of) && !tasks.is_empty() {
+                    rework.repeat(self, key, &tasks, Repeat { actor, release, confirm }).await?;
+                }
             }
         }
         rework.unblock(self, Vec::new()).await?;
+        rework.keep_own_order(self).await?;
         self.check_room(new.len() * source.version.workflow.tasks.len())?;
-        let (new_runs, reopened_runs) = (new.len() as u32, rework.repeated_runs() as u32);
-        let kept_runs = existing_count as u32 - reopened_runs;
+        let to_run = new.len() + rework.repeated_runs();
+        let [new_runs, reopened_runs, kept_runs] =
+            [first_runs.len(), to_run - first_runs.len(), all_runs - to_run]
+                .map(|count| count as u32);
         let unconfirmed =
-            if confirm || new.is_empty() { Vec::new() } else { of_their_day(&source) };
-        let reply = |id, affected, unconfirmed| Reply::Backfill {
+            if confirm || first_runs.is_empty() { Vec::new() } else { of_their_day(&source) };
+        let reply = |id, affected, unconfirmed, preview| Reply::Backfill {
             id,
             new_runs,
             reopened_runs,
             kept_runs,
             affected,
             unconfirmed,
+            preview,
         };
+        let effects = Fingerprint::of(&rework.affected, &first_runs);
         if backfill.dry_run {
-            return Ok(reply(None, rework.listing(), unconfirmed));
+            let preview = check.remember(self, &effects);
+            return Ok(reply(None, rework.listing(), unconfirmed, Some(preview)));
         }
-        if !unconfirmed.is_empty() {
-            return Err(rework.refusal_with(unconfirmed).into());
-        }
-        let id = self.keys.next_backfill();
+        let (record, affected) = check.confirm(self, &effects, |ledger| {
+            if !unconfirmed.is_empty() {
+                return Err(rework.refusal_with(unconfirmed));
+            }
+            let record = landfall_store::Backfill {
+                id: ledger.keys.next_backfill(),
+                workflow: workflow.clone(),
+                first_ds,
+                last_ds,
+                oldest_first: backfill.oldest_first || backfill.passed_over,
+                created_at: now,
+                created_by: actor.name.clone(),
+                cancelled_at: None,
+            };
+            let affected = ledger.open_backfill_runs(&record, rework, new, &source)?;
+            Ok((record, affected))
+        })?;
+        let id = record.id;
+        self.batch.changes.push(Change::AddBackfill(record));
+        Ok(reply(Some(id), affected, Vec::new(), None))
+    }
+
+    /// Reopens and makes a backfill's runs, and notes how to take each back.
+    fn open_backfill_runs(
+        &mut self,
+        backfill: &landfall_store::Backfill,
+        rework: Rework,
+        new: Vec<Tick>,
+        source: &Source,
+    ) -> Result<Vec<Affected>, Refusal> {
+        let landfall_store::Backfill { id, ref workflow, created_at: now, .. } = *backfill;
+        let named_as_of = self.latest(workflow)?.release;
+        let repeated = rework.runs.iter().filter(|(_, reopening)| reopening.is_rerun);
+        let undos = repeated.map(|(&key, _)| {
+            let live = &self.runs[&key];
+            let (run, instances) = (Box::new(live.run.clone()), live.instances.clone());
+            let earlier = EarlierRun::Ended { run, instances, named_as_of };
+            BackfillUndo { run: key, backfill: id, earlier }
+        });
+        let mut undos: Vec<_> = undos.collect();
         let affected = rework.apply(self, Some(id), now)?;
-        self.batch.changes.push(Change::AddBackfill(landfall_store::Backfill {
-            id,
-            workflow: workflow.clone(),
-            first_ds: first,
-            last_ds: last,
-            oldest_first,
-            created_at: now,
-            created_by: actor.name.clone(),
-            cancelled_at: None,
-        }));
         for tick in new {
-            if self.workflows.get(workflow).is_some_and(|state| tick.at > state.cursor) {
+            let was_outstanding =
+                self.workflows.get(workflow).is_some_and(|state| tick.at > state.cursor);
+            if was_outstanding {
                 self.ahead.insert((workflow.clone(), tick.at));
             }
             let run = self.new_run(workflow, tick, Origin::Backfill, now);
-            let run = Run { backfill: Some(id), created_by: Some(actor.name.clone()), ..run };
-            self.add_run(run, source.clone());
+            let earlier = EarlierRun::Absent { was_outstanding };
+            undos.push(BackfillUndo { run: run.id, backfill: id, earlier });
+            let created_by = Some(backfill.created_by.clone());
+            self.add_run(Run { backfill: Some(id), created_by, ..run }, source.clone());
         }
+        self.batch.changes.push(Change::PutBackfillUndos(undos));
         self.outdate(Outdated::Plan);
-        Ok(reply(Some(id), affected, Vec::new()))
+        Ok(affected)
     }
 
-    pub(super) async fn cancel_backfill(
-        &mut self,
-        actor: &Actor,
-        id: BackfillKey,
-        now: Moment,
-    ) -> Result<Reply> {
-        let backfill = self.backfill(id).await?.ok_or_else(|| Refusal::no("backfill", id))?;
-        self.must_own(actor, &backfill.workflow)?;
-        let open = self.runs.values().filter(|it| it.run.is_open() && it.run.backfill == Some(id));
-        let open: Vec<RunKey> = open.map(|live| live.run.id).collect();
-        if open.is_empty() {
-            return Err(Refusal::Conflict(format!("backfill {id} has ended already")).into());
+    /// The oldest of them, if there are more than one backfill may have.
+    async fn passed_over_runs(&self, backfill: &Backfill) -> Result<BTreeMap<RunKey, Run>> {
+        let filter = RunFilter {
+            workflow: Some(backfill.workflow.clone()),
+            state: Some(RunState::PassedOver),
+            first_ds: Some(backfill.first),
+            last_ds: Some(backfill.last),
+            ..RunFilter::default()
+        };
+        let runs = self.store().runs(&filter, None, u32::MAX).await?;
+        if runs.is_empty() {
+            let workflow = &backfill.workflow;
+            Err(Refusal::Invalid(format!("`{workflow}` has no passed-over tick to run")))?;
         }
-        self.batch.changes.push(Change::CancelBackfill(id, now));
-        let cancel = |run| self.cancel(run, self.unfinished(run).collect(), now);
-        Ok(Reply::Affected(open.into_iter().flat_map(cancel).collect()))
+        Ok(runs.into_iter().rev().take(MOST_RUNS).map(|run| (run.id, run)).collect())
     }
 
     /// It may have been made in this turn.

@@ -3,13 +3,14 @@
 use std::collections::HashSet;
 
 use landfall_scheduler::time::Moment;
-use landfall_store::{Instance, InstanceState, RunFilter, RunKey, Standing};
+use landfall_store::{Instance, InstanceState, Run, RunFilter, RunKey, Standing};
 
 use super::downstream::{Reached, Through};
+use super::preview::{Fingerprint, PreviewCheck};
 use super::rework::{Repeat, Rework};
 use crate::error::Result;
 use crate::leader::Ledger;
-use crate::{Actor, Clear, Effect, Refusal, Reply, Runs};
+use crate::{Actor, Clear, Effect, Refusal, Reply, Runs, passed_over_command};
 
 const MOST_RUNS: u32 = 10_000;
 
@@ -25,18 +26,23 @@ impl Ledger {
         }
         let runs = self.hold_runs(&clear.runs).await?;
         let mut chosen = self.starting_points(&runs, clear)?;
+        let (mut downstream, mut unstarted) = (None, Reached::new());
         if clear.downstream {
             let seeds = chosen
                 .iter()
-                .flat_map(|(&run, tasks)| tasks.iter().map(move |it| (run, it.clone())));
+                .flat_map(|(&run, tasks)| tasks.iter().map(move |task| (run, task.clone())));
             let through = Through::All { until: clear.until_ds };
-            for (run, tasks) in self.downstream(seeds.collect(), through).await? {
+            let found = downstream.insert(self.downstream(seeds.collect(), through).await?);
+            for (&run, tasks) in &found.tasks {
                 let live = &self.runs[&run];
-                let reached = live.instances.iter().filter(|it| tasks.contains(&it.task));
-                for instance in
-                    reached.filter(|it| self.admits(actor, clear, &live.run.workflow, it))
-                {
-                    chosen.entry(run).or_default().insert(instance.task.clone());
+                for instance in &live.instances {
+                    if tasks.contains(&instance.task)
+                        && self.admits(actor, clear, &live.run.workflow, instance)
+                    {
+                        let is_fresh = instance.standing() == Standing::FRESH;
+                        let list = if is_fresh { &mut unstarted } else { &mut chosen };
+                        list.entry(run).or_default().insert(instance.task.clone());
+                    }
                 }
             }
         }
@@ -46,9 +52,18 @@ impl Ledger {
             rework.repeat(self, run, tasks, repeat).await?;
         }
         rework.unblock(self, Vec::new()).await?;
-        if clear.dry_run {
-            return Ok(Reply::Affected(rework.listing()));
+        match &downstream {
+            Some(downstream) => rework.keep_order(self, downstream, &unstarted)?,
+            None => rework.keep_own_order(self).await?,
         }
+        let request = Clear { confirm: false, dry_run: false, preview: None, ..clear.clone() };
+        let mut check = PreviewCheck::new(actor, &request, now);
+        let effects = Fingerprint::of(&rework.affected, &[]);
+        if clear.dry_run {
+            let preview = check.remember(self, &effects);
+            return Ok(Reply::Previewed { affected: rework.listing(), preview });
+        }
+        check.expect(self, clear.preview.as_deref()).await?;
         if rework.repeated_runs() == 0 {
             let why = match rework.affected.iter().find(|it| it.effect == Effect::Never) {
                 Some(it) => format!("`{}/{}` says `rerun: never`", it.workflow, it.task),
@@ -57,12 +72,22 @@ impl Ledger {
             };
             return Err(Refusal::Conflict(format!("there is nothing to clear: {why}")).into());
         }
-        Ok(Reply::Affected(rework.apply(self, None, now)?))
+        Ok(Reply::Affected(
+            check.confirm(self, &effects, |ledger| rework.apply(ledger, None, now))?,
+        ))
     }
 
     async fn hold_runs(&mut self, runs: &Runs) -> Result<Vec<RunKey>> {
         let (workflow, first, last) = match runs {
             Runs::One(run) => return self.hold_key(*run).await.map(|()| vec![*run]),
+            Runs::Latest { workflow } => {
+                let none = match self.workflows.contains_key(workflow) {
+                    true => Refusal::NotFound(format!("`{workflow}` has no runs yet")),
+                    false => Refusal::no_workflow(workflow),
+                };
+                let run = self.store().latest_run(workflow).await?.ok_or(none)?;
+                return Ok(vec![self.hold(run, false).await?.run.id]);
+            }
             Runs::Dates { workflow, first, last } => (workflow, *first, *last),
         };
         if !self.workflows.contains_key(workflow) {
@@ -74,10 +99,15 @@ impl Ledger {
             last_ds: Some(last),
             ..RunFilter::default()
         };
-        let stored = self.store().runs(&filter, None, MOST_RUNS + 1).await?;
+        let mut stored = self.store().runs(&filter, None, MOST_RUNS + 1).await?;
         if stored.len() > MOST_RUNS as usize {
             Err(Refusal::TooLarge(format!("at most {MOST_RUNS} runs are cleared at once")))?;
         }
+        if !stored.is_empty() && stored.iter().all(Run::is_passed_over) {
+            let command = passed_over_command(workflow);
+            Err(Refusal::Conflict(format!("those ticks were passed over; `{command}` runs them")))?;
+        }
+        stored.retain(|run| !run.is_passed_over());
         if stored.is_empty() {
             Err(Refusal::NotFound(format!("`{workflow}` has no run from {first} to {last}")))?;
         }
@@ -115,8 +145,7 @@ impl Ledger {
         // Another's blocked instance is unblocked, which anyone may bring about.
         let is_only_unblocked = instance.state == InstanceState::Blocked
             && !self.owns_task(actor, workflow, instance.owner.as_deref());
-        instance.standing() != Standing::FRESH
-            && !is_only_unblocked
+        !is_only_unblocked
             && is_among(&clear.only_workflows, Some(workflow))
             && is_among(&clear.only_owners, instance.owner.as_ref())
             && !clear.except_workflows.contains(workflow)

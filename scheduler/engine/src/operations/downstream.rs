@@ -22,12 +22,21 @@ const MOST_REACHED: usize = 200_000;
 pub(super) enum Through {
     /// Every instance of runs up to a business date.
     All { until: Option<Date> },
+    /// The same, without leaving a run's workflow.
+    OwnWorkflow { until: Date },
     /// Only instances that are blocked.
     Blocked,
 }
 
 /// Tasks by run.
 pub(super) type Reached = BTreeMap<RunKey, HashSet<String>>;
+
+#[derive(Default)]
+pub(super) struct Downstream {
+    pub tasks: Reached,
+    /// From upstream to downstream, each as its run and task.
+    pub edges_between_runs: Vec<((RunKey, String), (RunKey, String))>,
+}
 
 /// For one task: the tasks of other runs that need it, by their workflow and window.
 type Dependents<'a> = HashMap<(&'a str, Window), Vec<&'a str>>;
@@ -45,8 +54,8 @@ impl Ledger {
         &mut self,
         seeds: Vec<(RunKey, String)>,
         through: Through,
-    ) -> Result<Reached> {
-        let Some(current) = self.current.clone() else { return Ok(Reached::new()) };
+    ) -> Result<Downstream> {
+        let Some(current) = self.current.clone() else { return Ok(Downstream::default()) };
         let mut dependents = HashMap::<(&str, &str), Dependents<'_>>::new();
         for (name, version) in &current.versions {
             for dependent in &version.workflow.tasks {
@@ -60,6 +69,11 @@ impl Ledger {
         let (mut reached, mut unvisited) = (Reached::new(), BTreeMap::<_, Vec<_>>::new());
         seeds.into_iter().for_each(|(run, task)| unvisited.entry(run).or_default().push(task));
         let (mut candidates, mut count) = (Candidates::default(), 0);
+        let (mut edges_between_runs, mut rerun_edges) = (Vec::new(), HashMap::<_, Vec<_>>::new());
+        for edge in self.rerun_edges.values().flatten().filter(|_| through == Through::Blocked) {
+            let upstream = (edge.upstream_run, edge.upstream_task.clone());
+            rerun_edges.entry(upstream).or_default().push((edge.run, edge.task.clone()));
+        }
         while let Some((key, entered)) = unvisited.pop_first() {
             let found = self.within_run(key, entered, reached.entry(key).or_default(), through);
             count += found.len();
@@ -67,34 +81,49 @@ impl Ledger {
                 let text = format!("this reaches over {MOST_REACHED} instances; give fewer dates");
                 return Err(Refusal::TooLarge(text).into());
             }
+            for task in &found {
+                for (run, task) in rerun_edges.remove(&(key, task.clone())).into_iter().flatten() {
+                    let Some(record) = self.store().run(run).await? else { continue };
+                    self.hold(record, false).await?;
+                    if self.state_of(run, &task) == Some(InstanceState::Blocked) {
+                        unvisited.entry(run).or_default().push(task);
+                    }
+                }
+            }
             let run = self.runs[&key].run.clone();
             let Some(upstream) = current.versions.get(&run.workflow) else { continue };
-            let mut needing = Dependents::new();
-            for (&group, tasks) in
-                found.iter().filter_map(|it| dependents.get(&(&*run.workflow, &**it))).flatten()
-            {
-                needing.entry(group).or_default().extend(tasks);
+            // By workflow and window: each task that was found, with one that needs it.
+            let mut needing = HashMap::<(&str, Window), Vec<(&String, &str)>>::new();
+            for needed in &found {
+                for (&group, tasks) in
+                    dependents.get(&(&*run.workflow, &**needed)).into_iter().flatten()
+                {
+                    if group.0 == run.workflow || !matches!(through, Through::OwnWorkflow { .. }) {
+                        needing
+                            .entry(group)
+                            .or_default()
+                            .extend(tasks.iter().map(|&task| (needed, task)));
+                    }
+                }
             }
-            for ((name, window), tasks) in needing {
+            for ((name, window), needs) in needing {
                 let pair = (&*upstream.workflow, &*current.versions[name].workflow);
                 for dependent in candidates.bound_to(self, &run, pair, window, through).await? {
-                    let live = self.hold(dependent, false).await?;
-                    let is_blocked = |task: &&str| {
-                        live.instances
-                            .iter()
-                            .any(|it| it.state == InstanceState::Blocked && it.task == *task)
-                    };
-                    let seen = reached.get(&live.run.id);
-                    let new = (tasks.iter().copied())
-                        .filter(|&task| !seen.is_some_and(|seen| seen.contains(task)))
-                        .filter(|task| through != Through::Blocked || is_blocked(task));
-                    new.for_each(|task| {
-                        unvisited.entry(live.run.id).or_default().push(task.to_owned())
-                    });
+                    let id = self.hold(dependent, false).await?.run.id;
+                    for &(needed, task) in &needs {
+                        if through != Through::Blocked {
+                            edges_between_runs.push(((key, needed.clone()), (id, task.to_owned())));
+                        } else if self.state_of(id, task) != Some(InstanceState::Blocked) {
+                            continue;
+                        }
+                        if !reached.get(&id).is_some_and(|seen| seen.contains(task)) {
+                            unvisited.entry(id).or_default().push(task.to_owned());
+                        }
+                    }
                 }
             }
         }
-        Ok(reached)
+        Ok(Downstream { tasks: reached, edges_between_runs })
     }
 
     /// Adds `entered` and their downstream in one run to `seen`, and returns what is new. Both the
@@ -160,7 +189,8 @@ impl Candidates {
         }
         let runs = Arc::clone(&self.runs[&range]);
         let wanted = runs.iter().filter(|it| match through {
-            _ if it.origin == Origin::Alone => false,
+            _ if it.origin == Origin::Alone || it.is_passed_over() => false,
+            Through::OwnWorkflow { until } => it.ds <= until,
             Through::All { until } => until.is_none_or(|until| it.ds <= until),
             Through::Blocked => it.state != RunState::Success,
         });

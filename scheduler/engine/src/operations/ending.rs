@@ -1,7 +1,7 @@
 //! Kill and mark: endings that a person gives.
 
 use landfall_scheduler::time::Moment;
-use landfall_store::{InstanceState, Origin, RunKey, Standing, Stop};
+use landfall_store::{Change, InstanceState, Origin, RunKey, Standing, Stop};
 
 use super::affected;
 use super::rework::Rework;
@@ -68,6 +68,8 @@ impl Ledger {
         }
         let affected = rework.apply(self, None, now)?;
         let position = self.runs[&run].position(task)?;
+        // Cancelling the run's backfill must not take the mark back.
+        self.batch.changes.push(Change::ForgetBackfillUndo(run));
         self.impose(run, position, state, stop, now);
         Ok(Reply::Affected(affected))
     }

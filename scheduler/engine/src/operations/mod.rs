@@ -1,10 +1,13 @@
 //! The commands, as the leader applies them. Each makes all its checks before its first change.
 
 mod backfill;
+mod backfill_cancel;
 mod clear;
 mod downstream;
 mod ending;
 mod observe;
+mod ordering;
+mod preview;
 mod publish;
 mod renames;
 mod rework;
@@ -18,7 +21,10 @@ pub use self::publish::release_digest;
 use crate::error::Result;
 use crate::leader::{Ledger, Outdated, Source};
 use crate::releases::Version;
-use crate::{Actor, Affected, Backfill, Clear, Command, Effect, Refusal, Reply, Runs, Trigger};
+use crate::{
+    Actor, Affected, Backfill, Clear, Command, Effect, Refusal, Reply, Runs, Trigger,
+    passed_over_command,
+};
 
 const LONGEST_BOOST: Millis = Millis::days(7);
 const LARGEST_PARAMS: usize = 64 << 10;
@@ -59,9 +65,10 @@ impl Ledger {
             | Command::Resume { workflow }
             | Command::Boost { workflow, .. }
             | Command::Backfill(Backfill { workflow, .. })
-            | Command::Clear(Clear { runs: Runs::Dates { workflow, .. }, .. }) => {
-                (workflow.clone(), self.source_of(workflow).map(str::to_owned))
-            }
+            | Command::Clear(Clear {
+                runs: Runs::Dates { workflow, .. } | Runs::Latest { workflow },
+                ..
+            }) => (workflow.clone(), self.source_of(workflow).map(str::to_owned)),
             Command::Kill { run, .. }
             | Command::Mark { run, .. }
             | Command::Clear(Clear { runs: Runs::One(run), .. }) => {
@@ -108,8 +115,8 @@ impl Ledger {
         if state.paused_by.is_some() != pause {
             state.paused_by = pause.then(|| actor.name.clone());
             self.batch.changes.push(Change::PutWorkflow(state.clone()));
-            if let (false, Ok(source)) = (pause, self.latest(name)) {
-                self.pass_over(&source.version.workflow, now);
+            if !pause {
+                self.pass_over_paused_ticks(name, now);
             }
             self.outdate(Outdated::Plan);
         }
@@ -146,9 +153,15 @@ impl Ledger {
         self.must_own(actor, workflow).map(|()| source)
     }
 
+    /// Holds a run that is to be changed.
+    ///
     /// Asks the store even for a run that is in memory, since retention may have removed it.
     async fn hold_key(&mut self, key: RunKey) -> Result<()> {
         let run = self.store().run(key).await?.ok_or_else(|| Refusal::no("run", key))?;
+        if run.is_passed_over() {
+            let command = passed_over_command(&run.workflow);
+            Err(Refusal::Conflict(format!("run {key} was passed over; `{command}` runs it")))?;
+        }
         self.hold(run, false).await.map(drop)
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use landfall_project::{Project, Sources};
 use landfall_scheduler::calendar::Tick;
 use landfall_scheduler::time::{Millis, Moment};
+use landfall_scheduler::workflow::Workflow;
 use landfall_store::{
     Change, Origin, Release, ReleaseFile, ReleaseKey, ReleaseProblem, Rename, Run, WorkflowState,
     digest,
@@ -14,7 +15,7 @@ use landfall_store::{
 use super::scope::SETTINGS_FILE;
 use super::{check_params, renames};
 use crate::error::Result;
-use crate::leader::{Ledger, Outdated, Source};
+use crate::leader::{Ledger, Outdated, Source, unwanted_through};
 use crate::releases::Version;
 use crate::{Actor, Notice, Owners, Publication, Published, Refusal, Reply, Trial};
 
@@ -122,6 +123,16 @@ impl Ledger {
         Ok(Reply::Run(self.add_run(run, Source::detached(version)).clone()))
     }
 
+    /// Whether a workflow comes back after its removal, or changes a schedule that missed nothing.
+    fn has_new_schedule(&self, workflow: &Workflow, now: Moment) -> bool {
+        let mut names = [&workflow.name].into_iter().chain(&workflow.renamed_from);
+        let Some(earlier) = names.find_map(|name| self.latest(name).ok()) else { return true };
+        let timetable = &earlier.version.workflow.timetable;
+        let next = |state: &WorkflowState| timetable.next_after(state.cursor);
+        *timetable != workflow.timetable
+            && self.workflows.get(&workflow.name).and_then(next).is_none_or(|tick| tick.at > now)
+    }
+
     fn current_record(&self) -> Option<&Release> {
         self.current.as_ref().map(|current| &current.release)
     }
@@ -219,6 +230,11 @@ impl Ledger {
             {
                 // While it had no schedule, it missed nothing.
                 self.advance_cursor(name, now);
+            } else if self.has_new_schedule(workflow, now)
+                && let Some(through) = unwanted_through(project, workflow, now)
+            {
+                // A new schedule's past ticks were never promised, so they get no record.
+                self.advance_cursor(name, through);
             }
         }
         self.batch.notices.push(Notice::Published(Arc::new(release.clone())));

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use landfall_scheduler::time::Moment;
 use landfall_scheduler::workflow::Rerun;
-use landfall_store::{BackfillKey, Instance, InstanceState, Origin, ReleaseKey, RunKey};
+use landfall_store::{BackfillKey, Instance, InstanceState, Origin, ReleaseKey, RerunEdge, RunKey};
 
 use super::affected;
 use super::downstream::Through;
@@ -15,17 +15,18 @@ use crate::{Actor, Affected, Effect, Refusal, ReleaseChoice};
 
 #[derive(Default)]
 pub(super) struct Rework {
-    runs: BTreeMap<RunKey, Reopening>,
+    pub runs: BTreeMap<RunKey, Reopening>,
     pub affected: Vec<Affected>,
     /// The tasks, as `workflow/task`, that would append their rows a second time.
     appending: BTreeSet<String>,
+    pub edges: Vec<RerunEdge>,
 }
 
-struct Reopening {
-    source: Source,
-    again: HashSet<String>,
+pub(super) struct Reopening {
+    pub source: Source,
+    pub again: HashSet<String>,
     /// False if it is only being unblocked or marked.
-    is_rerun: bool,
+    pub is_rerun: bool,
 }
 
 /// How instances are to be repeated.
@@ -103,6 +104,12 @@ impl Rework {
         Ok(())
     }
 
+    /// Has all of a held run that was passed over run, for the first time.
+    pub fn run_passed_over(&mut self, ledger: &Ledger, run: RunKey, source: Source) {
+        let again = ledger.runs[&run].task_names().collect();
+        self.runs.insert(run, Reopening { source, again, is_rerun: true });
+    }
+
     /// Has a held run open, on its own release unless it is being repeated.
     pub async fn keep_open(&mut self, ledger: &Ledger, key: RunKey) -> Result<()> {
         if let Entry::Vacant(entry) = self.runs.entry(key) {
@@ -130,7 +137,7 @@ impl Rework {
         for (&run, reopening) in &self.runs {
             mended.extend(reopening.again.iter().map(|task| (run, task.clone())));
         }
-        for (run, tasks) in ledger.downstream(mended, Through::Blocked).await? {
+        for (run, tasks) in ledger.downstream(mended, Through::Blocked).await?.tasks {
             let live = &ledger.runs[&run];
             let is_freed = |it: &&Instance| {
                 it.state == InstanceState::Blocked
@@ -176,6 +183,7 @@ impl Rework {
         ledger.check_room(
             self.runs.values().map(|it| it.source.version.workflow.tasks.len()).sum(),
         )?;
+        self.store_edges(ledger);
         for (run, Reopening { source, again, is_rerun }) in std::mem::take(&mut self.runs) {
             ledger.reopen(run, source, &again, backfill.filter(|_| is_rerun), now);
         }

@@ -171,7 +171,8 @@ impl Shelf {
     }
 
     async fn project_of(&self, release: ReleaseKey) -> Result<Project> {
-        let problems = self.store.release(release).await?.into_iter().flat_map(|record| record.problems);
+        let problems =
+            self.store.release(release).await?.into_iter().flat_map(|record| record.problems);
         let rejected = problems.map(|problem| problem.file).collect();
         let load = move |sources: &Sources| Project::from_release(sources, rejected);
         match self.parse_with(&self.store.release_files(release).await?, load).await {

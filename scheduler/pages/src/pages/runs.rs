@@ -6,7 +6,7 @@ use landfall_api::routes::backfills::Backfill;
 use landfall_api::routes::instances::{Instance, Wait};
 use landfall_api::routes::runs::Run;
 use landfall_scheduler::time::Moment;
-use landfall_store::{InstanceFilter, RunKey};
+use landfall_store::{InstanceFilter, RunKey, RunState};
 use landfall_web::{
     Block, Facts, Field, Filter, Form, Input, Line, Link, Page, Section, Tab, Table, spans,
 };
@@ -33,8 +33,8 @@ pub async fn list(visit: Arc<Visit>) -> Result<Page> {
             origin(&run).into(),
         ]
     });
-    let states =
-        ["waiting", "running", "success", "failed", "cancelled"].map(|it| (it, words::capital(it)));
+    let states = ["waiting", "running", "success", "failed", "cancelled", "passed_over"]
+        .map(|word| (word, words::capital(&word.replace('_', " "))));
     let states = [("", "Any".to_owned())].into_iter().chain(states);
     let filter = Filter(vec![
         Field::new("workflow", "Workflow", Input::Text)
@@ -67,7 +67,11 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
             .ended_at
             .is_none()
             .then(|| operations::kill(path!("/api/v1/runs/{}/kill", id), &what));
-        page.actions = spans![operations::clear(id, None, &what), kill];
+        let again = match run.state == RunState::PassedOver.word() {
+            true => operations::run_passed_over(&run.workflow),
+            false => operations::clear(id, None, &what),
+        };
+        page.actions = spans![again, kill];
     }
     let params = run.params.iter().map(|(name, value)| code(format!("{name}={value}")));
     let facts = (Facts::default().with("Business date", &*run.ds))
@@ -181,11 +185,14 @@ pub async fn backfills(visit: Arc<Visit>) -> Result<Page> {
             let badge = state(word);
             badge.tone.badge(format!("{count} {word}"))
         });
+        let counts = counts.chain(it.cancelled_at.is_some().then(|| state("stopped")));
         let is_open = it.runs.keys().any(|word| matches!(&**word, "waiting" | "running"));
         let cancel = (is_open && visit.operates(&owner_of(&visit, &it.workflow))).then(|| {
             (Form::post(path!("/api/v1/backfills/{}/cancel", it.id), "Cancel the backfill")
                 .dangerous())
-            .explained("Its open runs are killed.")
+            .explained(
+                "Its runs that have begun are killed. The other dates are left as they were.",
+            )
             .behind("Cancel", format!("Cancel backfill {}", it.id))
         });
         [

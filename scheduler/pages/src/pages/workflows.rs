@@ -6,7 +6,7 @@ use std::sync::Arc;
 use landfall_engine::WorkflowStatus;
 use landfall_project::Project;
 use landfall_scheduler::workflow::Workflow;
-use landfall_store::{InstanceFilter, RunFilter, RunKey};
+use landfall_store::{InstanceFilter, RunFilter, RunKey, RunState};
 use landfall_web::{
     Block, Field, Filter, Grid, GridRow, Input, Line, Link, Page, Pager, Section, Span, Tab, Table,
     Tone, spans,
@@ -129,11 +129,13 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
         " · ",
     )
     .below(description);
+    let passed_over = passed_over(&visit, name).await?;
     if is_native && visit.operates(&workflow.owner) {
         let backfill = workflow.timetable.is_scheduled().then(|| operations::backfill(name));
         page.actions = spans![
             operations::trigger(name),
             backfill,
+            passed_over.is_some().then(|| operations::run_passed_over(name)),
             operations::pause(name, status.paused_by.is_some())
         ];
     }
@@ -156,7 +158,22 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
     let graph = Section::new("graph", "Graph")
         .note("Open a task to see what needs it in other workflows")
         .with(graph);
-    Ok(page.with(kept).with(grid(&visit, workflow).await?).with(graph))
+    Ok(page.with(kept).with(passed_over).with(grid(&visit, workflow).await?).with(graph))
+}
+
+/// A notice, if the workflow has ticks that were passed over.
+async fn passed_over(visit: &Visit, workflow: &str) -> Result<Option<Section>> {
+    let state = RunState::PassedOver;
+    let filter = RunFilter {
+        workflow: Some(workflow.to_owned()),
+        state: Some(state),
+        ..RunFilter::default()
+    };
+    let list = Link::new("List them", path!("/runs?workflow={}&state={}", workflow, state));
+    let detail = spans!["They were missed in an outage or a pause, and have not run. ", list, "."];
+    let notice = Block::notice(Tone::Warning, "Some ticks were passed over", detail);
+    let has_any = !visit.store().runs(&filter, None, 1).await?.is_empty();
+    Ok(has_any.then(|| Section::new("passed-over", "").with(notice)))
 }
 
 async fn grid(visit: &Visit, workflow: &Workflow) -> Result<Section> {

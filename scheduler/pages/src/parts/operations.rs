@@ -62,6 +62,16 @@ pub fn backfill(workflow: &str) -> Action {
         .behind("Backfill", format!("Backfill {workflow}"))
 }
 
+pub fn run_passed_over(workflow: &str) -> Action {
+    (Form::post(path!("/api/v1/workflows/{}/backfills", workflow), "Run them"))
+        .explained("It runs the ticks that were passed over, oldest first, as a backfill.")
+        .fixed(json!({"passed_over": true}))
+        .with(confirmation())
+        .previewed(path!("/previews/backfill/{}", workflow))
+        .then(Then::Go("/backfills".to_owned()))
+        .behind("Run passed-over ticks", format!("Run the passed-over ticks of {workflow}"))
+}
+
 /// Of one task, or of the whole run.
 pub fn clear(run: i64, task: Option<&str>, what: &str) -> Action {
     let releases = [("latest", "The current release"), ("original", "Each run's own release")];
@@ -112,24 +122,25 @@ fn confirmation() -> Field {
 }
 
 pub async fn preview_clear(visit: Arc<Visit>) -> Result<Vec<Section>> {
-    let Outcome { affected } = visit.post("clear", dry_run(&visit)).await?;
+    let Outcome { affected, preview } = visit.post("clear", dry_run(&visit)).await?;
     let workflows: HashSet<_> = affected.iter().map(|it| &it.workflow).collect();
     let (instances, workflows) =
         (count(affected.len(), "instance"), count(workflows.len(), "workflow"));
-    Ok(vec![reach(format!("It reaches {instances} in {workflows}."), &affected)])
+    Ok(vec![reach(format!("It reaches {instances} in {workflows}."), &affected, preview)])
 }
 
 pub async fn preview_backfill(visit: Arc<Visit>) -> Result<Vec<Section>> {
     let path = path!("workflows/{}/backfills", visit.segment("workflow"));
-    let BackfillStart { new_runs, reopened_runs, kept_runs, affected, unconfirmed, .. } =
-        visit.post(&path, dry_run(&visit)).await?;
+    let BackfillStart {
+        new_runs, reopened_runs, kept_runs, affected, unconfirmed, preview, ..
+    } = visit.post(&path, dry_run(&visit)).await?;
     let new = count(new_runs as usize, "new run");
     let summary = format!("{new}, {reopened_runs} run again, {kept_runs} left alone.");
     let asks = (!unconfirmed.is_empty()).then(|| {
         let text = format!("To run {} for a past date, tick the box.", unconfirmed.join(", "));
         Block::notice(Tone::Warning, text, "")
     });
-    Ok(vec![reach(summary, &affected).with(asks)])
+    Ok(vec![reach(summary, &affected, preview).with(asks)])
 }
 
 fn dry_run(visit: &Visit) -> Map<String, Value> {
@@ -138,7 +149,8 @@ fn dry_run(visit: &Visit) -> Map<String, Value> {
     form
 }
 
-fn reach(summary: String, affected: &[Affected]) -> Section {
+/// The section's version is the name of the preview, which the form sends with its request.
+fn reach(summary: String, affected: &[Affected], preview: Option<String>) -> Section {
     let obstacles = [
         ("forbidden", "Some belong to owners for whom you may not act."),
         ("needs_confirmation", "Some say rerun: confirm, so tick the box to agree."),
@@ -150,7 +162,8 @@ fn reach(summary: String, affected: &[Affected]) -> Section {
         [name.into(), it.ds.clone().into(), state(&it.state).into(), state(&it.effect).into()]
     });
     let more = affected.len().saturating_sub(MOST_LISTED);
-    (Section::new("reach", "").with(Block::Text(strong(summary))))
+    (Section::new("reach", "").version(preview.unwrap_or_default()))
+        .with(Block::Text(strong(summary)))
         .with_all(obstacles.map(|(_, text)| Block::notice(Tone::Warning, text, "")))
         .with(Table::of(["Task", "Date", "Now", "Then"], rows))
         .with((more > 0).then(|| Block::aside(format!("And {more} more."))))

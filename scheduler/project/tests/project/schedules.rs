@@ -52,6 +52,13 @@ fn a_schedule_that_may_mislead_is_a_warning() {
 }
 
 #[test]
+fn weekdays_that_hide_a_calendars_make_up_days_are_a_warning() {
+    let text = workflow("0 9 * * mon-fri") + "\ncalendar: office";
+    let project = load("calendars: {office: {make_up_days: [2026-10-10]}}", &[("a", &text)]);
+    assert_matches(&project.warnings, &["a:1:11 it does not fire on a make-up day"]);
+}
+
+#[test]
 fn ordinary_schedules_get_no_diagnostic() {
     let ordinary = "* * * * *|*/15 8-18 * * mon-fri|5-59/15 * * * *|0,45 * * * *|*/60 * * * *|\
         0 */24 * * *|0 8-18/4 * * *|* 9-17 * * *|0 0 1-31/2 * *|0 0 1 */3 *|0 0 31 1,3 *|0 0 L * *|\

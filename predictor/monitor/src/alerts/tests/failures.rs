@@ -102,7 +102,7 @@ fn the_owner_hears_of_an_upstream_run_that_will_never_happen() {
     night.expect(["01:00 trade new: SlaAtRisk orders/report, UpstreamMissing orders/report"]);
     assert_eq!(
         night.said("UpstreamMissing", "remedy"),
-        "Backfill or trigger users for 2026-03-01."
+        "To run it: landfall backfill users --from 2026-03-01 --to 2026-03-01 --existing keep"
     );
 }
 

@@ -1,0 +1,52 @@
+//! Keeps the edges by which a cleared instance waits for an indirect upstream, while they matter.
+
+use landfall_scheduler::instance_graph::ExtraNeed;
+use landfall_scheduler::plan::Tolerance;
+use landfall_store::{Change, InstanceState, RerunEdge, RunKey};
+
+use super::Ledger;
+
+impl Ledger {
+    /// Replaces the edges that lead to a run's instances.
+    pub fn set_rerun_edges(&mut self, run: RunKey, edges: Vec<RerunEdge>) {
+        if self.rerun_edges.get(&run).map_or(&[][..], Vec::as_slice) == edges {
+            return;
+        }
+        self.batch.changes.push(Change::PutRerunEdges(run, edges.clone()));
+        match edges.is_empty() {
+            true => self.rerun_edges.remove(&run),
+            false => self.rerun_edges.insert(run, edges),
+        };
+    }
+
+    /// `None` unless the instance's run is held.
+    pub fn state_of(&self, run: RunKey, task: &str) -> Option<InstanceState> {
+        let live = self.runs.get(&run)?;
+        Some(live.instances[live.position(task).ok()?].state)
+    }
+
+    pub(super) fn extra_needs(&self, run: RunKey) -> Vec<ExtraNeed> {
+        let need = |edge: &RerunEdge| ExtraNeed {
+            task: edge.task.clone(),
+            upstream_run: edge.upstream_run.0 as u64,
+            upstream_task: edge.upstream_task.clone(),
+            tolerance: if edge.blocks { Tolerance::Skip } else { Tolerance::AnyEnding },
+        };
+        self.rerun_edges.get(&run).into_iter().flatten().map(need).collect()
+    }
+
+    /// Drops the edges to instances that have ended. One that is blocked still needs its edges, to
+    /// be unblocked along them.
+    pub(super) fn drop_spent_rerun_edges(&mut self) {
+        let held = self.rerun_edges.iter().filter(|(run, _)| self.runs.contains_key(run));
+        let is_needed = |edge: &&RerunEdge| {
+            let state = self.state_of(edge.run, &edge.task);
+            state.is_some_and(|state| !state.has_ended() || state == InstanceState::Blocked)
+        };
+        let kept =
+            held.map(|(&run, edges)| (run, edges.iter().filter(is_needed).cloned().collect()));
+        for (run, edges) in kept.collect::<Vec<_>>() {
+            self.set_rerun_edges(run, edges);
+        }
+    }
+}
