@@ -119,7 +119,7 @@ async fn only_recent_marks_keep_their_details(bench: Bench) {
         let (workflow, task) = ("orders".to_owned(), "copy".to_owned());
         Mark { workflow, task, tick: Moment(id), run: RunKey(id), body: body.to_owned() }
     };
-    bench.commit((1..=101).map(mark).map(Change::PutMark)).await;
+    bench.commit((1..=101).map(mark).map(Change::PutMark).collect::<Vec<_>>()).await;
     let marks = bench.store.marks("orders", "copy", RunKey(1)).await.unwrap();
     let bodies: Vec<_> = marks.iter().map(|mark| &mark.body).collect();
     assert_eq!(bodies, [r#"{"to":0.1}"#, body, body]);
