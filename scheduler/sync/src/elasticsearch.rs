@@ -255,8 +255,13 @@ impl<'a> IndexWriter<'a> {
         };
         let mut row = row.clone();
         for (cell, column) in row.iter_mut().zip(&self.columns) {
-            if let (Cell::Text(text), Type::Instant(_)) = (cell, column.kind) {
-                *text = text.replacen(' ', "T", 1) + "Z";
+            match (&*cell, column.kind) {
+                (Cell::Text(text), Type::Instant(_)) => {
+                    *cell = Cell::Text(text.replacen(' ', "T", 1) + "Z");
+                }
+                // A new field whose first value is `1`, and not `1.0`, is mapped as integers.
+                (Cell::Real(number), _) => *cell = Cell::Decimal(format!("{number:?}")),
+                _ => {}
             }
         }
         let mut lines = (json(&action) + "\n").into_bytes();
@@ -272,6 +277,10 @@ fn column(given: &Column, mapping: Option<&Value>) -> Column {
     let takes_iso = word("format").is_none_or(|format| format.contains("date_optional_time"));
     let kind = match (word("type"), given.kind) {
         (Some("byte" | "short" | "integer" | "long"), _) => Type::Integer(64),
+        (Some("unsigned_long"), _) => Type::Unsigned,
+        (Some("double" | "float" | "half_float" | "scaled_float"), Type::Written) => {
+            Type::Decimal(None)
+        }
         (Some("boolean"), _) => Type::Flag,
         (Some("binary"), _) => Type::Bytes,
         (Some("keyword" | "text"), Type::Json) => Type::Text(None),

@@ -23,7 +23,7 @@ pub use binlog::{Replication, Variables};
 pub use context::{Context, Memory};
 pub use incremental::Incremental;
 pub use reach::{Refusal, reach};
-pub use row::{Cell, Column, Row, Type};
+pub use row::{Cell, Column, Fill, Row, Type};
 pub use target::Target;
 pub use transfer::{
     BadRow, Hooks, Identity, Limits, Mode, Sink, Source, Summary, Transfer, shard_names,

@@ -16,8 +16,6 @@ use crate::{Cell, Column, Result, Type};
 pub struct Decoder {
     column: Column,
     encoding: &'static Encoding,
-    /// Of an ENUM or a SET.
-    labels: Vec<String>,
 }
 
 /// Each column's labels as the log gives them, if it does. The catalogue turns emoji into `?`.
@@ -69,10 +67,8 @@ impl Decoder {
     pub fn new(column: &Column, charset: &str) -> Result<Self> {
         let Column { name, declared, type_name, .. } = column;
         let advice = "leave it out of `columns`";
-        let is_shape =
-            ["geom", "point", "linestring", "polygon"].iter().any(|it| type_name.contains(it));
         // The driver turns a negative TIME with one or two decimals into another time.
-        if column.kind == Type::Any && !is_shape || matches!(column.kind, Type::Time(1 | 2)) {
+        if type_name == "vector" || matches!(column.kind, Type::Any | Type::Time(1 | 2)) {
             return Err(format!(
                 "column `{name}` ({declared}) cannot be read from the log: {advice}"
             ));
@@ -86,7 +82,7 @@ impl Decoder {
         };
         let encoding = encoding
             .ok_or(format!("column `{name}` is in {charset}, which is not read: {advice}"))?;
-        Ok(Self { column: column.clone(), encoding, labels: quoted_labels(declared) })
+        Ok(Self { column: column.clone(), encoding })
     }
 
     pub fn cell(&self, value: &BinlogValue<'_>, logged_labels: &[Vec<u8>]) -> Option<Cell> {
@@ -99,7 +95,7 @@ impl Decoder {
         };
         let label = |place: usize| match logged_labels.get(place) {
             Some(bytes) => self.text(bytes),
-            None => self.labels.get(place).cloned(),
+            None => self.column.labels.get(place).cloned(),
         };
         let Column { kind, type_name, declared, .. } = &self.column;
         Some(match (value, *kind, type_name.as_str()) {
@@ -148,7 +144,7 @@ impl Decoder {
                 );
                 Cell::Bytes(bytes)
             }
-            (Value::Bytes(bytes), Type::Bytes | Type::Any, _) => Cell::Bytes(bytes.clone()),
+            (Value::Bytes(bytes), Type::Bytes, _) => Cell::Bytes(bytes.clone()),
             (Value::Bytes(bytes), ..) => Cell::Text(self.text(bytes)?),
         })
     }
@@ -156,29 +152,6 @@ impl Decoder {
     fn text(&self, bytes: &[u8]) -> Option<String> {
         self.encoding.decode_without_bom_handling_and_without_replacement(bytes).map(Into::into)
     }
-}
-
-/// The labels of a type such as `enum('a','it''s')`.
-fn quoted_labels(declared: &str) -> Vec<String> {
-    let mut letters = declared.chars().peekable();
-    let mut labels = Vec::new();
-    while letters.any(|letter| letter == '\'') {
-        let mut label = String::new();
-        while let Some(letter) = letters.next() {
-            label.push(match letter {
-                '\'' if letters.next_if_eq(&'\'').is_none() => break,
-                '\\' => match letters.next().unwrap_or('\\') {
-                    'n' => '\n',
-                    'r' => '\r',
-                    '0' => '\0',
-                    other => other,
-                },
-                other => other,
-            });
-        }
-        labels.push(label);
-    }
-    labels
 }
 
 /// The driver may not know the sign, and gets that of a MEDIUMINT wrong, so only the bits count.
@@ -237,11 +210,7 @@ mod tests {
         timestamp(3)|varchar(5)|binary(4)|blob|json|point|enum('a','b')|set('a','b')";
 
     fn decoder(declared: &str, charset: &str) -> Decoder {
-        let column = Column {
-            type_name: declared.split(['(', ' ']).next().unwrap().to_owned(),
-            declared: declared.to_owned(),
-            ..Column::new("it", Type::declared(declared, Dialect::MySql))
-        };
+        let column = Column::declared("a", declared, Dialect::MySql);
         Decoder::new(&column, charset).unwrap()
     }
 
@@ -295,7 +264,8 @@ mod tests {
         fn labels_survive_the_catalogues_quoting(labels in prop::collection::vec("[a,'\\\\\n数() ]{0,6}", 1..5)) {
             let quote = |it: &String| it.replace('\\', "\\\\").replace('\'', "''").replace('\n', "\\n");
             let quoted: Vec<_> = labels.iter().map(quote).collect();
-            prop_assert_eq!(quoted_labels(&format!("enum('{}')", quoted.join("','"))), labels);
+            let declared = format!("enum('{}')", quoted.join("','"));
+            prop_assert_eq!(Column::declared("a", &declared, Dialect::MySql).labels, labels);
         }
     }
 }

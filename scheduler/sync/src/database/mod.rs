@@ -3,6 +3,7 @@
 mod constraints;
 mod mysql;
 mod postgres;
+mod postgres_checks;
 pub(crate) mod reader;
 pub(crate) mod receipts;
 mod shard;
@@ -25,7 +26,8 @@ use sqlx::{Column as _, Either, TypeInfo};
 pub use self::mysql::is_unfinished;
 pub(crate) use self::statement::Conditions;
 pub use self::statement::{BACKSLASH, Dialect, Kind, Statement};
-use crate::{Cell, Column, Row, Target, Type};
+use crate::row::pick;
+use crate::{Cell, Column, Fill, Row, Target, Type};
 
 const CONNECTION_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -77,8 +79,8 @@ pub trait Session {
         self.columns(statement)
     }
 
-    /// A query for the name, type, place in the primary key (or 0) and full type of each of a
-    /// table's columns.
+    /// A query for the name, type, place in the primary key (or 0), full type and [`Fill`] (in
+    /// lower case) of each of a table's columns.
     fn catalogue(&self, schema: Option<&str>, table: &str) -> Statement;
 
     fn insert<'a>(&'a mut self, into: &'a Insertion<'a>, rows: &'a [Row]) -> Pending<'a, ()> {
@@ -87,8 +89,10 @@ pub trait Session {
         let sql = move |values: &str| {
             format!("INSERT INTO {table} ({names}) VALUES {values} {on_conflict}")
         };
-        // Of a bare parameter that a column's character set cannot hold, MySQL names no column.
         let marks = columns.iter().map(|column| match (self.dialect(), column.kind) {
+            // A number above the largest signed one is bound as text, whose bytes would be the bits.
+            (Dialect::MySql, _) if column.type_name == "bit" => "CAST(? AS UNSIGNED)",
+            // Of a bare parameter that a column's character set cannot hold, MySQL names no column.
             (Dialect::MySql, Type::Text(_)) => "CONVERT(? USING utf8mb4)",
             _ => "?",
         });
@@ -209,6 +213,17 @@ impl dyn Session {
         self.all(&Statement::plain(sql)).await.map(drop)
     }
 
+    /// Inserts rows, without their values for the columns that take none.
+    pub async fn add(&mut self, into: &Insertion<'_>, rows: &[Row]) -> sqlx::Result<()> {
+        let places = 0..into.columns.len();
+        let places: Vec<_> = places.filter(|&place| into.columns[place].is_written()).collect();
+        if places.len() == into.columns.len() {
+            return self.insert(into, rows).await;
+        }
+        let rows: Vec<_> = rows.iter().map(|row| pick(row, &places)).collect();
+        self.insert(&Insertion { columns: &pick(into.columns, &places), ..*into }, &rows).await
+    }
+
     /// The first value of a query's result, or NULL if it has no row.
     pub async fn value(&mut self, statement: &Statement) -> sqlx::Result<Cell> {
         Ok(self.all(statement).await?.into_iter().flatten().next().unwrap_or(Cell::Null))
@@ -234,10 +249,17 @@ impl dyn Session {
             None => self.catalogue(None, name.trim()),
         };
         let columns = self.all(&query).await?.into_iter().map(|row| {
-            let [name, type_name, key, declared] =
-                [0, 1, 2, 3].map(|at| row[at].text().unwrap_or_default());
-            let kind = Type::declared(&declared, self.dialect());
-            Column { name, kind, type_name, declared, is_key: key != "0" }
+            let [name, type_name, key, declared, fill] =
+                [0, 1, 2, 3, 4].map(|at| row[at].text().unwrap_or_default());
+            let fill = match fill.as_str() {
+                "sequence" => Fill::Sequence,
+                "identity" => Fill::Identity,
+                "computed" => Fill::Computed,
+                _ => Fill::Given,
+            };
+            let column = Column::declared(name, &declared, self.dialect());
+            let may_be_spare = fill == Fill::Computed;
+            Column { type_name, is_key: key != "0", fill, may_be_spare, ..column }
         });
         Ok(columns.collect())
     }

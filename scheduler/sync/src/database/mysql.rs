@@ -95,7 +95,10 @@ impl Session for MySqlSession {
     fn catalogue(&self, schema: Option<&str>, table: &str) -> Statement {
         let sql = "
             SELECT CAST(column_name AS CHAR), CAST(data_type AS CHAR), column_key = 'PRI',
-                CAST(column_type AS CHAR)
+                CAST(column_type AS CHAR), CASE
+                    WHEN extra REGEXP 'VIRTUAL|STORED|PERSISTENT|ROW (START|END)' THEN 'computed'
+                    WHEN extra LIKE '%auto_increment%' THEN 'sequence'
+                END
             FROM information_schema.columns
             WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ?
             ORDER BY ordinal_position";

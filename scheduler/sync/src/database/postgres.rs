@@ -1,5 +1,6 @@
 //! PostgreSQL.
 
+use std::collections::HashSet;
 use std::io::Write;
 
 use futures_util::FutureExt;
@@ -10,9 +11,9 @@ use sqlx::postgres::{
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, Row as _, TypeInfo};
 
 use super::{
-    Dialect, Insertion, Kind, Pending, Purpose, RemoteControl, Session, Statement, Step, Steps,
+    Dialect, Insertion, Kind, Pending, Purpose, RemoteControl, Session, Statement, Step, Steps, postgres_checks,
 };
-use crate::{Cell, Column, Row, Target, Type};
+use crate::{Cell, Column, Fill, Row, Target, Type};
 
 struct PostgresSession {
     connection: PgConnection,
@@ -20,6 +21,8 @@ struct PostgresSession {
     last_sql: String,
     /// Other databases do not take an offset, not even that of UTC.
     drops_offsets: bool,
+    /// Those that the user may not move, of which the log has told.
+    locked_sequences: HashSet<String>,
 }
 
 pub async fn connect(target: &Target, purpose: Purpose<'_>) -> sqlx::Result<Box<dyn Session>> {
@@ -34,6 +37,9 @@ pub async fn connect(target: &Target, purpose: Purpose<'_>) -> sqlx::Result<Box<
     if let Purpose::Statements(zone) = purpose {
         let setting = sqlx::query("SELECT set_config('TimeZone', $1, false)").bind(zone);
         connection.execute(setting).await?;
+    } else {
+        // A server's own styles could make its values mean something else at the other end.
+        connection.execute("SET IntervalStyle = postgres; SET bytea_output = hex").await?;
     }
     // From version 14, this stops a query even when its task is killed without warning.
     let _ = connection.execute("SET client_connection_check_interval = '1s'").await;
@@ -43,6 +49,7 @@ pub async fn connect(target: &Target, purpose: Purpose<'_>) -> sqlx::Result<Box<
         prepared: 0,
         last_sql: String::new(),
         drops_offsets,
+        locked_sequences: HashSet::new(),
     }))
 }
 
@@ -76,7 +83,7 @@ impl PostgresSession {
     }
 
     /// Binds each column of the rows as one array of text.
-    async fn with_arrays(&mut self, sql: String, rows: &[Row]) -> sqlx::Result<()> {
+    async fn with_arrays(&mut self, sql: String, rows: &[Row]) -> sqlx::Result<Vec<PgRow>> {
         let mut query = sqlx::query(AssertSqlSafe(sql));
         for index in 0..rows.first().map_or(0, Vec::len) {
             let texts = rows.iter().map(|row| match &row[index] {
@@ -85,7 +92,63 @@ impl PostgresSession {
             });
             query = query.bind(texts.collect::<Vec<_>>());
         }
-        self.connection.execute(query).await.map(drop)
+        self.connection.fetch_all(query).await
+    }
+
+    /// An update cannot set an identity column, so a row that needs another value there is refused.
+    async fn upsert(&mut self, into: &Insertion<'_>, rows: &[Row]) -> sqlx::Result<()> {
+        let Insertion { table, columns, on_conflict } = into;
+        let (names, given) = (Dialect::Postgres.names(columns), unnested(columns));
+        let mut sql =
+            format!("INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE {given} {on_conflict}");
+        let identity = columns.iter().position(|column| column.fill == Fill::Identity);
+        let Some(place) = identity else { return self.with_arrays(sql, rows).await.map(drop) };
+        sql += &format!(" RETURNING {}::bigint", Dialect::Postgres.quote(&columns[place].name));
+        let wanted: HashSet<_> = rows.iter().filter_map(|row| row[place].text()).collect();
+        for stored in self.with_arrays(sql, rows).await? {
+            let stored = stored.try_get::<i64, _>(0)?.to_string();
+            if !wanted.contains(&stored) {
+                return Err(sqlx::Error::InvalidArgument(format!(
+                    "column `{}` is GENERATED ALWAYS AS IDENTITY, so its {stored} cannot be updated \
+                     to the source's value: make it BY DEFAULT, or leave it out of `columns`",
+                    columns[place].name
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves each column's sequence past the given values, so that the table's own inserts do not
+    /// meet them. MySQL and SQLite do this by themselves.
+    async fn advance_sequences(&mut self, into: &Insertion<'_>, rows: &[Row]) -> sqlx::Result<()> {
+        for (place, column) in into.columns.iter().enumerate() {
+            if !matches!(column.fill, Fill::Sequence | Fill::Identity) {
+                continue;
+            }
+            let values = rows.iter().filter_map(|row| match row[place] {
+                Cell::Integer(value) => Some(value),
+                _ => None,
+            });
+            let sql = "
+                SELECT seqrelid::regclass::text, seqincrement > 0, seqmin, seqmax,
+                    has_sequence_privilege(seqrelid, 'UPDATE') AND has_sequence_privilege(seqrelid, 'SELECT')
+                FROM pg_sequence
+                WHERE seqrelid = pg_get_serial_sequence($1, $2)::regclass";
+            let query = sqlx::query_as::<_, (String, bool, i64, i64, bool)>(sql);
+            let found = query.bind(into.table).bind(&column.name).fetch_optional(&mut self.connection);
+            let Some((name, ascends, least, most, is_allowed)) = found.await? else { continue };
+            let values = values.filter(|value| (least..=most).contains(value));
+            let (edge, behind) = if ascends { (values.max(), "<=") } else { (values.min(), ">=") };
+            if !is_allowed {
+                if self.locked_sequences.insert(name.clone()) {
+                    println!("the sequence {name} is not moved: that needs SELECT and UPDATE on it");
+                }
+            } else if let Some(edge) = edge {
+                let sql = format!("SELECT setval($1::regclass, $2) FROM {name} WHERE last_value {behind} $2");
+                self.connection.execute(sqlx::query(AssertSqlSafe(sql)).bind(&name).bind(edge)).await?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -124,12 +187,25 @@ impl Session for PostgresSession {
     }
 
     fn catalogue(&self, schema: Option<&str>, table: &str) -> Statement {
+        // A domain counts as the type that it is built on, whose limits it has.
         let sql = "
-            SELECT attname, format_type(atttypid, -1), (
+            SELECT attname, format_type(base.type, -1), (
                 SELECT count(*) FROM pg_constraint
                 WHERE conrelid = attrelid AND contype = 'p' AND attnum = ANY (conkey)
-            ), format_type(atttypid, atttypmod)
-            FROM pg_attribute
+            ), format_type(base.type, base.modifier), CASE
+                WHEN to_jsonb(a) ->> 'attgenerated' <> '' THEN 'computed'
+                WHEN to_jsonb(a) ->> 'attidentity' = 'a' THEN 'identity'
+                WHEN pg_get_serial_sequence(attrelid::regclass::text, attname) <> '' THEN 'sequence'
+            END
+            FROM pg_attribute a, LATERAL (
+                WITH RECURSIVE chain (type, modifier, depth) AS (
+                    SELECT atttypid, atttypmod, 0
+                    UNION ALL
+                    SELECT typbasetype, typtypmod, depth + 1
+                    FROM chain JOIN pg_type ON pg_type.oid = type AND typtype = 'd'
+                )
+                SELECT type, modifier FROM chain ORDER BY depth DESC LIMIT 1
+            ) base
             WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped
             ORDER BY attnum";
         let parts = schema.into_iter().chain([table]).map(|part| Dialect::Postgres.quote(part));
@@ -140,12 +216,10 @@ impl Session for PostgresSession {
         async move {
             let Insertion { table, columns, on_conflict } = into;
             let names = Dialect::Postgres.names(columns);
+            postgres_checks::check_own_types(&mut self.connection, columns, rows).await?;
+            self.advance_sequences(into, rows).await?;
             if !on_conflict.is_empty() {
-                let given = unnested(columns);
-                let sql = format!(
-                    "INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE {given} {on_conflict}"
-                );
-                return self.with_arrays(sql, rows).await;
+                return self.upsert(into, rows).await;
             }
             let sql = format!("COPY {table} ({names}) FROM STDIN");
             let mut copy = self.connection.copy_in_raw(&sql).await?;
@@ -161,7 +235,7 @@ impl Session for PostgresSession {
     fn delete<'a>(&'a mut self, from: &'a Insertion<'a>, keys: &'a [Row]) -> Pending<'a, ()> {
         let (names, given) = (Dialect::Postgres.names(from.columns), unnested(from.columns));
         let sql = format!("DELETE FROM {} WHERE ({names}) IN ({given})", from.table);
-        self.with_arrays(sql, keys).boxed_local()
+        self.with_arrays(sql, keys).map(|deleted| deleted.map(drop)).boxed_local()
     }
 
     fn remote_control(&mut self) -> Pending<'_, Option<RemoteControl>> {

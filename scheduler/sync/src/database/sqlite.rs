@@ -37,7 +37,14 @@ impl Session for SqliteConnection {
     }
 
     fn catalogue(&self, schema: Option<&str>, table: &str) -> Statement {
-        let sql = "SELECT name, type, pk, type FROM pragma_table_info(?, ?)";
+        let sql = "
+            SELECT name, type, pk, type, CASE
+                WHEN hidden THEN 'computed'
+                WHEN pk AND upper(type) = 'INTEGER' AND sum(pk) OVER () = 1 THEN 'sequence'
+            END
+            FROM pragma_table_xinfo(?, ?)
+            WHERE hidden <> 1
+            ORDER BY cid";
         Statement::with_values(sql, vec![table.into(), schema.unwrap_or("main").into()])
     }
 

@@ -6,9 +6,9 @@ use super::receipts::Receipt;
 use super::zone::SessionZone;
 use super::{Conditions, Dialect, Insertion, Purpose, Session, Statement, explain};
 use crate::context::json;
-use crate::row::{pick, place_of};
+use crate::row::{match_columns, pick, place_of};
 use crate::transfer::{BadRows, Writer};
-use crate::{Cell, Column, Context, Mode, Result, Row, Sink};
+use crate::{Cell, Column, Context, Fill, Mode, Result, Row, Sink};
 
 const COLLISION: &str = "a row has the same value in a unique column as one with another key";
 
@@ -59,8 +59,7 @@ impl<'a> TableWriter<'a> {
     /// Finds the table's column for each of those that rows will have.
     pub async fn arrange(&mut self, given: &[Column]) -> Result<()> {
         let owner = format!("table `{}`", self.sink.name);
-        let places = given.iter().map(|column| place_of(&column.name, &self.known, &owner));
-        self.columns = pick(&self.known, &places.collect::<Result<Vec<_>>>()?);
+        self.columns = match_columns(given, &self.known, &owner)?;
         let is_keyed = self.sink.mode == Mode::Upsert;
         let mut key = self.sink.key.clone();
         if key.is_empty() && is_keyed {
@@ -90,7 +89,8 @@ impl<'a> TableWriter<'a> {
             return Ok(());
         }
         let why = "`key` has no unique index, so a row is deleted and inserted anew";
-        if let Some(Column { name, .. }) = self.known.iter().find(|it| !self.columns.contains(it)) {
+        let is_lost = |column: &&Column| column.is_written() && !self.columns.contains(column);
+        if let Some(Column { name, .. }) = self.known.iter().find(is_lost) {
             return Err(format!("{why}, and column `{name}` would be lost"));
         }
         self.refuse_cascades(why).await
@@ -111,6 +111,7 @@ impl<'a> TableWriter<'a> {
         let changes = self.columns.iter().enumerate().filter_map(|(place, column)| {
             let name = dialect.quote(&column.name);
             match (is_mysql, self.key.contains(&place)) {
+                _ if !column.is_written() || column.fill == Fill::Identity => None,
                 // Its case may change. A row that was met by another index keeps its own key.
                 (true, true) => {
                     Some(format!("{name} = IF({name} <=> VALUES({name}), VALUES({name}), {name})"))
@@ -212,7 +213,7 @@ impl<'a> TableWriter<'a> {
             let from = Insertion { table, columns: &pick(columns, &self.key), on_conflict };
             self.session.delete(&from, &keys).await?;
         }
-        self.session.insert(&Insertion { table, columns, on_conflict }, rows).await?;
+        self.session.add(&Insertion { table, columns, on_conflict }, rows).await?;
         if self.may_collide { self.check_arrival(rows).await } else { Ok(()) }
     }
 
@@ -306,8 +307,9 @@ impl Writer for TableWriter<'_> {
 }
 
 fn is_about_data(error: &sqlx::Error) -> bool {
-    let is_collision = matches!(error, sqlx::Error::InvalidArgument(it) if it == COLLISION);
-    let Some(error) = error.as_database_error() else { return is_collision };
+    let is_ours = matches!(error, sqlx::Error::InvalidArgument(reason)
+        if reason == COLLISION || reason.starts_with("column `"));
+    let Some(error) = error.as_database_error() else { return is_ours };
     let mysql = error.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>();
     // A value that was cut, and one that is not in the column's character set.
     mysql.is_some_and(|error| matches!(error.number(), 1265 | 1366))

@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 use crate::context::random;
 use crate::database::Dialect;
 use crate::yarn::{Applications, Login, unstartable};
-use crate::{Column, Context, Result, Target, Type};
+use crate::{Column, Context, Result, Target};
 
 pub struct Beeline {
     name: String,
@@ -132,11 +132,7 @@ impl Beeline {
                 (name, ..) if name.starts_with('#') => {
                     sections.push(name == "# Partition Information")
                 }
-                (name, Some(declared), None) => columns.push(Column {
-                    type_name: declared.split(['(', '<']).next().unwrap_or_default().to_owned(),
-                    declared: declared.to_owned(),
-                    ..Column::new(name, Type::declared(declared, Dialect::Hive))
-                }),
+                (name, Some(declared), None) => columns.push(Column::declared(name, declared, Dialect::Hive)),
                 (name, _, Some(true)) => partitioning.push(name.to_owned()),
                 _ => {}
             }

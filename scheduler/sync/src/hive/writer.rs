@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::{Beeline, equalities, quote};
 use crate::database::Dialect;
 use crate::files::{Folder, ParquetWriter, Upload};
-use crate::row::{pick, place_of};
+use crate::row::{match_columns, place_of};
 use crate::transfer::{BadRows, Writer};
 use crate::{Cell, Column, Context, Identity, Mode, Result, Row, Sink, Type};
 
@@ -63,8 +63,7 @@ impl<'a> HiveWriter<'a> {
                 }
             });
         }
-        let places = given.iter().map(|column| place_of(&column.name, &known, &owner));
-        let columns = pick(&known, &places.collect::<Result<Vec<_>>>()?);
+        let columns = match_columns(given, &known, &owner)?;
         if let Some(Column { name, declared, .. }) = columns.iter().find(|it| it.kind == Type::Any)
         {
             return Err(format!("column `{name}` is of a type that cannot be written: {declared}"));
@@ -194,10 +193,7 @@ impl<'a> HiveWriter<'a> {
 }
 
 fn staged_columns(columns: &[Column]) -> Vec<Column> {
-    let of = |name: String, declared: &str| Column {
-        declared: declared.to_owned(),
-        ..Column::new(name, Type::declared(declared, HIVE))
-    };
+    let of = |name: String, declared: &str| Column::declared(name, declared, HIVE);
     let values = columns.iter().zip(0..).map(|(column, place)| {
         of(format!("c{place}"), if column.kind == Type::Bytes { "binary" } else { "string" })
     });

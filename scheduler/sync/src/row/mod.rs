@@ -1,6 +1,7 @@
 //! The one model of rows that every reader yields and every writer takes.
 
 mod cell;
+mod column;
 pub(crate) mod digits;
 mod fitting;
 pub(crate) mod json;
@@ -8,27 +9,32 @@ pub(crate) mod times;
 mod types;
 
 pub use self::cell::Cell;
+pub use self::column::{Column, Fill};
 pub(crate) use self::fitting::Fitting;
 pub use self::types::Type;
 use crate::Result;
 
 pub type Row = Vec<Cell>;
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Column {
-    pub name: String,
-    pub kind: Type,
-    /// In the store's own words, without a length.
-    pub type_name: String,
-    /// The same, in full.
-    pub declared: String,
-    pub is_key: bool,
-}
-
-impl Column {
-    pub fn new(name: impl Into<String>, kind: Type) -> Self {
-        Self { name: name.into(), kind, ..Self::default() }
-    }
+/// The sink's column for each of the source's. `owner` has the `known` columns.
+///
+/// A column that may be spare is left out if the sink lacks it, but only when no column of the
+/// sink goes without values: otherwise its name may be a misspelling of that one.
+pub(crate) fn match_columns(given: &[Column], known: &[Column], owner: &str) -> Result<Vec<Column>> {
+    let places: Vec<_> = given.iter().map(|column| place_of(&column.name, known, owner)).collect();
+    let is_filled = |(place, column): (usize, &Column)| {
+        column.fill != Fill::Given || places.contains(&Ok(place))
+    };
+    let is_complete = known.iter().enumerate().all(is_filled) && places.iter().any(Result::is_ok);
+    let matched = given.iter().zip(places).map(|(column, place)| match place {
+        Ok(place) => Ok(known[place].clone()),
+        Err(_) if column.may_be_spare && is_complete => {
+            println!("{owner} has no column `{}`, so that is left out", column.name);
+            Ok(Column { fill: Fill::Omitted, ..Column::new(&column.name, Type::Written) })
+        }
+        Err(reason) => Err(reason),
+    });
+    matched.collect()
 }
 
 /// The place of a column, by its exact name or else regardless of case. `owner` has the columns.

@@ -49,9 +49,19 @@ pub fn text(time: DateTime) -> String {
 
 /// A time, and the instant that it is if it has an offset.
 pub fn parse(text: &str) -> Option<(DateTime, Option<Timestamp>)> {
+    // The parser would turn a leap second into the one before, and ignore a zone's name alone.
+    let has_leap_second = text.get(16..19) == Some(":60");
+    if has_leap_second || text.ends_with(']') && text.parse::<Timestamp>().is_err() {
+        return None;
+    }
     match text.parse::<Timestamp>() {
         Ok(instant) => Some((TimeZone::UTC.to_datetime(instant), Some(instant))),
-        Err(_) => Some((text.parse().ok()?, None)),
+        Err(_) => {
+            let pieces = jiff::fmt::temporal::Pieces::parse(text).ok()?;
+            let time = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+            // An offset that no instant can have, as at the very end of the year 9999.
+            pieces.offset().is_none().then_some((time, None))
+        }
     }
 }
 
@@ -65,6 +75,12 @@ pub fn is_ordinary(text: &str) -> bool {
     matches!(text.as_bytes(), [_, _, _, _, b'-', _, _, b'-', _, _, ..])
         && !has_zero_part(text)
         && !text.ends_with('C')
+}
+
+/// Whether the month of an ordinary date has its day.
+pub fn is_real_day(text: &str) -> bool {
+    let (Some(date), Some(day)) = (text.get(..10), text.get(8..10)) else { return false };
+    day <= "28" || date.parse::<jiff::civil::Date>().is_ok()
 }
 
 pub fn has_zero_part(text: &str) -> bool {

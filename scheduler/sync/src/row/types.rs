@@ -26,7 +26,7 @@ pub enum Type {
     Instant(usize),
     /// From CSV or JSON, where text may stand for a value of any type, and for bytes in base64.
     Written,
-    /// Whatever the store makes of it.
+    /// One of the store's own types, or a SQLite column that holds any.
     #[default]
     Any,
 }
@@ -65,11 +65,14 @@ impl Type {
                 let sizes = size.zip(scale.unwrap_or(Some(0)));
                 Self::Decimal(sizes.filter(|(precision, scale)| scale <= precision))
             }
-            "char" | "varchar" | "character" => Self::Text(size),
+            "char" | "bpchar" | "varchar" | "character" => Self::Text(size),
             "string" | "text" | "tinytext" | "mediumtext" | "longtext" | "enum" | "set" => {
                 Self::Text(None)
             }
             "binary" | "varbinary" | "bytea" | "blob" | "tinyblob" | "mediumblob" | "longblob" => {
+                Self::Bytes
+            }
+            _ if is_mysql && (word == "vector" || Self::geometry_code(word).is_some()) => {
                 Self::Bytes
             }
             "json" | "jsonb" => Self::Json,
@@ -93,6 +96,34 @@ impl Type {
             () if has(&["num", "dec"]) => Self::Number,
             () => Self::Any,
         }
+    }
+
+    /// What a SQLite column is declared to hold, if that is dates or times. It may hold anything.
+    pub(crate) fn of_sqlite_date(declared: &str) -> Option<Self> {
+        let word = declared.split(['(', ' ']).next().unwrap_or_default();
+        let known = [
+            ("date", Self::Date),
+            ("time", Self::Time(9)),
+            ("datetime", Self::DateTime(9)),
+            ("timestamp", Self::DateTime(9)),
+            ("timestamptz", Self::DateTime(9)),
+        ];
+        known.into_iter().find(|(name, _)| word.eq_ignore_ascii_case(name)).map(|(_, kind)| kind)
+    }
+
+    /// The number that well-known binary gives a MySQL type of shapes. 0 stands for any shape.
+    pub(crate) fn geometry_code(type_name: &str) -> Option<u8> {
+        Some(match type_name {
+            "geometry" => 0,
+            "point" => 1,
+            "linestring" => 2,
+            "polygon" => 3,
+            "multipoint" => 4,
+            "multilinestring" => 5,
+            "multipolygon" => 6,
+            "geometrycollection" | "geomcollection" => 7,
+            _ => return None,
+        })
     }
 
     pub fn is_number(self) -> bool {

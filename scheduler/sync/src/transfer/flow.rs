@@ -1,6 +1,6 @@
 //! Moves batches of rows from a reader to a writer, with only a few in memory at a time.
 
-use std::cell::Cell as Counter;
+use std::cell::{Cell as Counter, OnceCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
@@ -67,13 +67,16 @@ pub(crate) struct Outlet {
     most: (u64, u64),
     /// When the rows sent so far, by all forks, are paid for under the limits.
     due: Rc<Counter<Option<Instant>>>,
+    /// What each column is in the sink. It is set before a reader's work starts, if there is one.
+    pub sink_columns: Rc<OnceCell<Vec<Column>>>,
 }
 
 impl Outlet {
     /// Another outlet into the same flow.
     pub fn fork(&self) -> Self {
         let (sender, due) = (self.sender.clone(), Rc::clone(&self.due));
-        Self { sender, batch: Batch::default(), limits: self.limits, most: self.most, due }
+        let sink_columns = Rc::clone(&self.sink_columns);
+        Self { sender, batch: Batch::default(), due, sink_columns, ..*self }
     }
 
     pub async fn push(&mut self, row: Row) {
@@ -118,6 +121,7 @@ pub(crate) struct Flow<'a> {
     work: Option<LocalBoxFuture<'a, Result<()>>>,
     batches: mpsc::Receiver<Batch>,
     shape: Shape,
+    sink_columns: Rc<OnceCell<Vec<Column>>>,
 }
 
 /// What is done to each row before it is fitted to the sink.
@@ -149,10 +153,13 @@ impl<'a> Flow<'a> {
             tenth(limits.rows_per_second, BATCH_ROWS),
             tenth(limits.bytes_per_second, BATCH_BYTES),
         );
-        let outlet = Outlet { sender, batch: Batch::default(), limits, most, due: Rc::default() };
+        let (batch, due, sink_columns) = Default::default();
+        let outlet = Outlet { sender, batch, limits, most, due, sink_columns };
+        let sink_columns = Rc::clone(&outlet.sink_columns);
         let Reading { columns, work } = source.open(context, window, &zone, outlet).await?;
         let shape = Shape { constants: Vec::new(), required: Vec::new(), zone };
-        Ok(Self { source_columns: columns.clone(), columns, work: Some(work), batches, shape })
+        let (source_columns, work) = (columns.clone(), Some(work));
+        Ok(Self { source_columns, columns, work, batches, shape, sink_columns })
     }
 
     pub fn shape(
@@ -182,8 +189,8 @@ impl<'a> Flow<'a> {
     /// Makes one of the source's rows ready for the writer, or says why it is bad.
     pub fn preparer<W: Writer>(&self, writer: &W) -> impl Fn(&mut Row) -> Result<()> + use<W> {
         let Shape { constants, required, zone } = self.shape.clone();
-        let kinds = self.columns.iter().map(|column| column.kind);
-        let columns = kinds.zip(writer.columns().iter().cloned()).collect();
+        let columns = self.columns.iter().cloned().zip(writer.columns().to_vec()).collect();
+        let _ = self.sink_columns.set(writer.columns().to_vec());
         let fitting = Fitting { columns, dialect: writer.dialect(), zone };
         move |row| {
             for (place, value) in &required {

@@ -1,0 +1,94 @@
+//! A column, as a source or a sink describes it.
+
+use super::Type;
+use crate::database::Dialect;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Column {
+    pub name: String,
+    pub kind: Type,
+    /// In the store's own words, without a length.
+    pub type_name: String,
+    /// The same, in full.
+    pub declared: String,
+    /// Of a MySQL `ENUM` or `SET`.
+    pub labels: Vec<String>,
+    pub is_key: bool,
+    pub fill: Fill,
+    /// Whether a sink may do without it, as with a generated column or a spreadsheet's extra one.
+    pub may_be_spare: bool,
+}
+
+/// Where a column's values come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Fill {
+    #[default]
+    Given,
+    /// From a counter, unless they are given.
+    Sequence,
+    /// The same, but an update cannot set them: PostgreSQL's `GENERATED ALWAYS AS IDENTITY`.
+    Identity,
+    /// The database computes them, and takes none.
+    Computed,
+    /// The sink has no such column, and its values are dropped.
+    Omitted,
+}
+
+impl Column {
+    pub fn new(name: impl Into<String>, kind: Type) -> Self {
+        Self { name: name.into(), kind, ..Self::default() }
+    }
+
+    /// A column of a type as SQL declares it.
+    pub fn declared(name: impl Into<String>, declared: &str, dialect: Dialect) -> Self {
+        Self {
+            type_name: declared.split(['(', '<', ' ']).next().unwrap_or_default().to_owned(),
+            declared: declared.to_owned(),
+            labels: quoted_labels(declared),
+            ..Self::new(name, Type::declared(declared, dialect))
+        }
+    }
+
+    /// Whether an insert names it.
+    pub(crate) fn is_written(&self) -> bool {
+        !matches!(self.fill, Fill::Computed | Fill::Omitted)
+    }
+
+    /// The one number in its type, as in `binary(4)`.
+    pub(crate) fn length(&self) -> Option<usize> {
+        self.declared.split(['(', ')']).nth(1)?.parse().ok()
+    }
+
+    /// The reason for a bad row whose `value` does not fit this column.
+    pub(crate) fn refusal(&self, value: &str, why: &str) -> String {
+        let shown = &value[..value.floor_char_boundary(60)];
+        let kind = match &*self.declared {
+            "" => String::new(),
+            declared => format!(" ({declared})"),
+        };
+        format!("column `{}`{kind} cannot hold {shown:?}: {why}", self.name)
+    }
+}
+
+/// The labels of a type such as `enum('a','it''s')`.
+fn quoted_labels(declared: &str) -> Vec<String> {
+    let mut letters = declared.chars().peekable();
+    let mut labels = Vec::new();
+    while letters.any(|letter| letter == '\'') {
+        let mut label = String::new();
+        while let Some(letter) = letters.next() {
+            label.push(match letter {
+                '\'' if letters.next_if_eq(&'\'').is_none() => break,
+                '\\' => match letters.next().unwrap_or('\\') {
+                    'n' => '\n',
+                    'r' => '\r',
+                    '0' => '\0',
+                    other => other,
+                },
+                other => other,
+            });
+        }
+        labels.push(label);
+    }
+    labels
+}

@@ -1,0 +1,97 @@
+//! Fits values to columns of numbers and bits.
+
+use super::{Fitted, Fitting, RANGE, ROUNDED};
+use crate::database::Dialect;
+use crate::row::digits::Digits;
+use crate::{Cell, Column, Type};
+
+impl Fitting {
+    pub(super) fn number(&self, cell: &Cell, from: Type, to: Type) -> Fitted {
+        let fits = |number: i64, bits: u32| matches!(number >> (bits - 1), 0 | -1);
+        match (cell, from, to) {
+            (Cell::Integer(number), _, Type::Integer(bits)) if fits(*number, bits) => {
+                return Ok(None);
+            }
+            (Cell::Real(_), _, Type::Double | Type::Number) => return Ok(None),
+            (Cell::Decimal(text), Type::Decimal(Some(had)), Type::Decimal(Some(has)))
+                if had.1 <= has.1
+                    && had.0 - had.1 <= has.0 - has.1
+                    && text.ends_with(|last: char| last.is_ascii_digit()) =>
+            {
+                return Ok(None);
+            }
+            (Cell::Flag(flag), ..) => {
+                let number = Cell::Integer(i64::from(*flag));
+                return Ok(self.number(&number, from, to)?.or(Some(number)));
+            }
+            _ => {}
+        }
+        let text = cell.text().unwrap_or_default();
+        let (text, is_binary) = (text.trim(), matches!(cell, Cell::Bytes(_)));
+        let Some(digits) = Digits::parse(text).filter(|_| !is_binary) else {
+            let has_nan = match self.dialect {
+                Some(Dialect::Postgres) => !matches!(to, Type::Integer(_)),
+                Some(Dialect::MySql | Dialect::Sqlite) => false,
+                _ => matches!(to, Type::Float | Type::Double),
+            };
+            let is_nan = matches!(text, "NaN" | "Infinity" | "-Infinity");
+            return match has_nan && is_nan {
+                true => Ok(Some(Cell::Decimal(text.to_owned()))),
+                false => Err("it is not a number"),
+            };
+        };
+        let whole = digits.scaled(0);
+        let small = whole.and_then(|whole| i64::try_from(whole).ok());
+        let real = text.parse::<f64>().unwrap_or(f64::NAN);
+        // What is written with all 17 digits of a double still means that double.
+        let is_exact = |shortest: String| {
+            Digits::parse(&shortest).as_ref() == Some(&digits)
+                || to != Type::Float
+                    && Digits::parse(&format!("{real:.16e}")).as_ref() == Some(&digits)
+        };
+        Ok(Some(match to {
+            Type::Integer(_) | Type::Unsigned if !digits.fraction.is_empty() => {
+                return Err("it is not a whole number");
+            }
+            Type::Integer(bits) => Cell::Integer(small.filter(|&small| fits(small, bits)).ok_or(RANGE)?),
+            Type::Unsigned => Cell::unsigned(whole.and_then(|whole| whole.try_into().ok()).ok_or(RANGE)?),
+            Type::Decimal(Some((_, scale))) if digits.fraction.len() > scale => {
+                return Err(ROUNDED);
+            }
+            Type::Decimal(Some((precision, scale))) if digits.whole.len() > precision - scale => {
+                return Err(RANGE);
+            }
+            Type::Decimal(_) if !text.contains(['e', 'E']) => Cell::Decimal(text.to_owned()),
+            Type::Decimal(_) => Cell::Decimal(digits.to_string()),
+            Type::Number if let Some(small) = small => Cell::Integer(small),
+            Type::Float
+                if is_exact((real as f32).to_string()) || f64::from(real as f32) == real =>
+            {
+                // The shortest digits of the largest float lie above it, and MySQL refuses them.
+                let is_mysql = self.dialect == Some(Dialect::MySql);
+                let largest = if is_mysql { f32::MAX.into() } else { f64::MAX };
+                Cell::Real(real.clamp(-largest, largest))
+            }
+            Type::Double | Type::Number if is_exact(real.to_string()) => Cell::Real(real),
+            _ => return Err(ROUNDED),
+        }))
+    }
+}
+
+/// PostgreSQL spells bits as binary digits, where MySQL has a number.
+pub(super) fn is_bit_string(column: &Column) -> bool {
+    column.kind == Type::Any
+        && matches!(column.type_name.trim_matches('"'), "bit" | "bit varying" | "varbit")
+}
+
+pub(super) fn bits_as_number(bits: &str) -> Result<Cell, &'static str> {
+    u64::from_str_radix(bits, 2).map(Cell::unsigned).map_err(|_| RANGE)
+}
+
+/// As many binary digits as the sink's fixed width, or else the source's.
+pub(super) fn number_as_bits(cell: &Cell, from: &Column, to: &Column) -> Fitted {
+    let number: u64 = cell.text().and_then(|text| text.parse().ok()).ok_or(RANGE)?;
+    let sized = if to.declared.contains("varying") { from } else { to };
+    let width = sized.length().unwrap_or(1);
+    Ok(Some(Cell::Text(format!("{number:0width$b}"))))
+}

@@ -1,0 +1,109 @@
+//! Refuses values of a column's own kind that its store would still change.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::{RANGE, ROUNDED};
+use crate::database::Dialect;
+use crate::row::digits::Digits;
+use crate::row::times;
+use crate::{Cell, Column, Type};
+
+type Checked = Result<(), &'static str>;
+
+/// A JSON string, or a number outside one.
+static JSON_TOKEN: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|-?[0-9][0-9.eE+-]*"#).expect("it is valid"));
+
+pub(super) fn check(dialect: Dialect, cell: &Cell, from: &Column, to: &Column) -> Checked {
+    match (dialect, to.kind, cell) {
+        (Dialect::MySql, ..) => mysql(cell, from, to),
+        (Dialect::Postgres, Type::Json, Cell::Text(text)) if to.type_name == "jsonb" => {
+            let has_nul = text.contains(r"\u0000") && text.replace(r"\\", "").contains(r"\u0000");
+            refuse_if(has_nul, "PostgreSQL's text has no NUL character")
+        }
+        // A type that SQLite does not know turns text that looks like a number into one.
+        (Dialect::Sqlite, Type::Any, Cell::Text(text) | Cell::Decimal(text))
+            if !to.declared.is_empty() && Digits::parse(text.trim()).is_some() =>
+        {
+            let is_same = text.parse::<i64>().is_ok_and(|whole| whole.to_string() == *text)
+                || text.contains('.')
+                    && text.parse::<f64>().is_ok_and(|real| real.to_string() == *text);
+            refuse_if(!is_same, "it would become a number: declare the column TEXT")
+        }
+        (Dialect::Hive, Type::Date | Type::DateTime(_), Cell::Text(text)) => refuse_if(
+            ("1582-10-05".."1582-10-15").contains(&text.as_str()),
+            "Hive's calendar lacks that day",
+        ),
+        _ => Ok(()),
+    }
+}
+
+fn refuse_if(is_refused: bool, why: &'static str) -> Checked {
+    if is_refused { Err(why) } else { Ok(()) }
+}
+
+fn mysql(cell: &Cell, from: &Column, to: &Column) -> Checked {
+    match (to.type_name.as_str(), cell) {
+        ("enum", Cell::Text(text)) => refuse_if(
+            !to.labels.iter().any(|label| is_label(text, label)),
+            "it is not one of the labels, as they are spelled",
+        ),
+        ("set", Cell::Text(text)) if !text.is_empty() => {
+            let mut labels = to.labels.iter();
+            let is_in_order = text.split(',').all(|part| labels.any(|label| is_label(part, label)));
+            refuse_if(!is_in_order, "it is not a list of the labels, in their spelling and order")
+        }
+        // The spaces that fill another database's CHAR are not part of its value.
+        ("char", Cell::Text(text)) => refuse_if(
+            text.ends_with(' ') && !matches!(from.type_name.as_str(), "bpchar" | "char"),
+            "the spaces at its end would be lost",
+        ),
+        ("tinytext", Cell::Text(text)) => {
+            refuse_if(text.len() > 255 && text.ends_with(' '), "it is too long")
+        }
+        ("text", Cell::Text(text)) => {
+            refuse_if(text.len() > 65_535 && text.ends_with(' '), "it is too long")
+        }
+        ("json", Cell::Text(text)) => {
+            refuse_if(!keeps_json_numbers(text), "a number in it would be rounded")
+        }
+        ("binary", Cell::Bytes(bytes)) => refuse_if(
+            to.length().is_some_and(|length| length != bytes.len()),
+            "it has another length, and would be cut or filled with zeros",
+        ),
+        ("year", Cell::Integer(1..100)) => Err(RANGE),
+        (_, Cell::Real(number)) => {
+            let scale = to.declared.split([',', ')']).nth(1).and_then(|scale| scale.parse().ok());
+            refuse_if(scale.is_some_and(|scale| times::digits(&number.to_string()) > scale), ROUNDED)
+        }
+        (name, Cell::Bytes(bytes)) if let Some(code) = Type::geometry_code(name) => refuse_if(
+            // Four bytes of SRID, the byte order, and the kind of shape.
+            !matches!(bytes[..], [_, _, _, _, 1, shape @ 1..=7, 0, 0, 0, _, ..] if code == 0 || code == shape),
+            "it is not such a shape in MySQL's own format",
+        ),
+        _ => Ok(()),
+    }
+}
+
+/// The catalogue shows `?` for each emoji in a label.
+fn is_label(text: &str, label: &str) -> bool {
+    let shown = text.chars().map(|letter| if letter.len_utf8() == 4 { '?' } else { letter });
+    text == label || shown.eq(label.chars())
+}
+
+/// MySQL keeps a JSON number as an integer of 64 bits, or as a double.
+fn keeps_json_numbers(json: &str) -> bool {
+    let tokens = JSON_TOKEN.find_iter(json).map(|token| token.as_str());
+    tokens.filter(|token| !token.starts_with('"')).all(|number| {
+        let as_double = |real: f64| {
+            [real.to_string(), format!("{real:.16e}")]
+                .iter()
+                .any(|text| Digits::parse(text) == Digits::parse(number))
+        };
+        number.parse::<i64>().is_ok()
+            || number.parse::<u64>().is_ok()
+            || number.parse().is_ok_and(as_double)
+    })
+}
