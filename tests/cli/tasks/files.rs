@@ -50,7 +50,6 @@ async fn a_broken_file_is_refused_and_the_old_output_stays() {
         ("a.csv", b"id,name\r\n1,a\r\n\r\n2,\xe9\r\n", "line 4 is not UTF-8"),
         ("a.csv", b"id,name\n1,\"Big\" Joe\n", "line 2 goes on after its closing quote"),
         ("a.csv", b"id,name\n6,\"open\n7,x\n8,\"y\"\n", "line 2 goes on after its closing quote"),
-        ("a.csv", b"id,name\n1,a\n,\n", "line 3 is empty"),
         ("a.csv", b"id,id\n1,2\n", "two columns named `id`"),
         ("a.csv", b"", "the file is empty"),
         ("a.jsonl", b"{\"id\": 1}\n{\"id\": \n", "line 2 is not a JSON object"),

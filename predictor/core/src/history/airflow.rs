@@ -105,7 +105,7 @@ impl Export {
         let at = |position: usize| cells.get(position).map_or("", |cell| cell.trim());
         let cell = |column| header.cell(cells, column).trim();
         let (mut start, mut end) = (cell(Column::StartedAt), cell(Column::EndedAt));
-        let instant = |cell: &str| match times::parse(cell, &TimeZone::UTC) {
+        let instant = |cell: &str| match times::parse(cell, &TimeZone::UTC, None) {
             Ok(Reading::Exact(at)) => Some(at),
             _ => None,
         };

@@ -1,8 +1,10 @@
 //! What the cells of one row mean.
 
 use jiff::tz::TimeZone;
+use landfall_csv::DecimalMark;
 use landfall_scheduler::time::{Millis, Moment};
 
+use super::conventions::Conventions;
 use super::header::{Column, FEATURE_PREFIX, Header};
 use super::report::{NoteKind, Place, Problem, Report, quoted};
 use super::text::{self, Text};
@@ -16,6 +18,7 @@ pub(super) struct Cells<'a> {
     pub cells: &'a [&'a str],
     pub header: &'a Header,
     pub delimiter: u8,
+    pub conventions: &'a Conventions,
     pub zone: &'a TimeZone,
     pub place: Place,
     pub report: &'a mut Report,
@@ -134,7 +137,8 @@ impl<'a> Cells<'a> {
         // The calendar has a rule for ticks and deadlines in a clock change. For a start or an
         // end any rule would be a guess, and could put a duration out by an hour.
         let planned = matches!(column, Column::ScheduledAt | Column::Deadline);
-        let cause = match times::parse(cell, zone).map_err(|cause| self.refuse(column, cause))? {
+        let reading = times::parse(cell, zone, self.conventions.dates.decide(None));
+        let cause = match reading.map_err(|cause| self.refuse(column, cause))? {
             Reading::Exact(time) => return Ok(Some(time)),
             Reading::Day(time) if matches!(column, Column::ScheduledAt) => return Ok(Some(time)),
             Reading::Skipped(time) | Reading::Repeated(time, _) if planned => {
@@ -236,14 +240,9 @@ impl<'a> Cells<'a> {
         }
     }
 
-    fn parse_number(&mut self, cell: &str) -> Result<f64, String> {
-        let number = number::parse(cell, self.delimiter)?;
-        if number::could_be_thousands(cell, self.delimiter) {
-            self.report.note(NoteKind::DecimalMark, self.place, || {
-                format!("{} is read as the decimal {number}, not as thousands", quoted(cell))
-            });
-        }
-        Ok(number)
+    fn parse_number(&self, cell: &str) -> Result<f64, String> {
+        let presumed = DecimalMark::presumed(cell, self.delimiter);
+        number::parse(cell, self.conventions.numbers.decide(presumed))
     }
 
     fn filled(&self, column: Column) -> Option<&'a str> {

@@ -3,14 +3,13 @@
 use std::collections::HashSet;
 
 use jiff::tz::TimeZone;
+use landfall_csv::{DELIMITERS, DateOrder, Line, MAX_COLUMNS, MAX_LINES_SEARCHED, Start};
 
-use super::records::{MAX_COLUMNS, Records, is_line_break, not_utf8};
+use super::records::not_utf8;
 use super::report::{NoteKind, Place, Problem, Report, quoted};
 use super::text::{self, Text};
 use super::times;
 
-const DELIMITERS: [u8; 4] = *b",;\t|";
-const MAX_LINES_SEARCHED: u32 = 100;
 const REQUIRED: [Column; 3] = [Column::Workflow, Column::Task, Column::ScheduledAt];
 pub(super) const FEATURE_PREFIX: &str = "feature.";
 
@@ -190,13 +189,6 @@ impl Header {
     }
 }
 
-/// Where a file's header begins.
-pub(super) struct Start {
-    pub offset: usize,
-    pub line: u32,
-    pub delimiter: u8,
-}
-
 /// Looks through the first lines of a file for one that names the required columns.
 pub(super) fn locate(
     opening: &[u8],
@@ -205,10 +197,7 @@ pub(super) fn locate(
 ) -> Result<Start, Problem> {
     let mut above = Vec::new();
     let mut nearest = (Header::default(), 0);
-    let mut offset = 0;
-    for line in 1..=MAX_LINES_SEARCHED {
-        let rest = &opening[offset..];
-        let text = rest.split(|&byte| is_line_break(byte)).next().unwrap_or_default();
+    for Line { number: line, offset, text } in landfall_csv::lines(opening) {
         for delimiter in DELIMITERS {
             let header = with_cells(text, delimiter, dialect);
             if header.is_complete() {
@@ -219,11 +208,6 @@ pub(super) fn locate(
             }
         }
         above.push(text);
-        let line_break = if rest[text.len()..].starts_with(b"\r\n") { 2 } else { 1 };
-        offset += text.len() + line_break;
-        if offset >= opening.len() {
-            break;
-        }
     }
 
     let [workflow, task, tick] = REQUIRED.map(|column| dialect(&[]).name(column));
@@ -250,9 +234,9 @@ fn skip_titles(lines: &[&[u8]], header: &Header, delimiter: u8, report: &mut Rep
             continue;
         }
         let is_row = with_cells(bytes, delimiter, |cells| {
+            let tick = header.cell(cells, Column::ScheduledAt).trim();
             REQUIRED.iter().all(|&column| !text::is_empty(header.cell(cells, column)))
-                && times::parse(header.cell(cells, Column::ScheduledAt).trim(), &TimeZone::UTC)
-                    .is_ok()
+                && times::parse(tick, &TimeZone::UTC, Some(DateOrder::DayFirst)).is_ok()
         });
         let place = Place::Line(line);
         if is_row {
@@ -264,14 +248,9 @@ fn skip_titles(lines: &[&[u8]], header: &Header, delimiter: u8, report: &mut Rep
     }
 }
 
-/// Splits one line on its own, so that a stray quote in a title cannot reach the header.
-fn with_cells<T: Default>(line: &[u8], delimiter: u8, look: impl FnOnce(&[&str]) -> T) -> T {
-    // The quote closes a column's name that goes on in the next line; otherwise it is never read.
-    let line = [String::from_utf8_lossy(line).as_bytes(), b"\n\""].concat();
-    match Records::new(&line[..], delimiter, 1).next() {
-        Ok(Some(record)) => record.cells_as_parsed().map(|it| look(&it)).unwrap_or_default(),
-        Ok(None) | Err(_) => T::default(),
-    }
+fn with_cells<T>(line: &[u8], delimiter: u8, look: impl FnOnce(&[&str]) -> T) -> T {
+    let cells = landfall_csv::split_line(line, delimiter);
+    look(&cells.iter().map(String::as_str).collect::<Vec<_>>())
 }
 
 /// `Scheduled At` as `scheduled_at`. A header in the middle of joined files may follow a BOM.

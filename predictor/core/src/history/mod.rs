@@ -3,6 +3,7 @@
 mod airflow;
 mod builder;
 mod cells;
+mod conventions;
 mod edges;
 mod header;
 mod number;

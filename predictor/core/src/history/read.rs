@@ -1,14 +1,17 @@
 //! Reads a history file.
 
 use std::io::{BufReader, Read};
+use std::rc::Rc;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use jiff::tz::TimeZone;
+use landfall_csv::{Fault, Records, Start, is_separator_row};
 
 use super::airflow::{self, Export, PassedOver};
 use super::cells::Cells;
+use super::conventions::Conventions;
 use super::header::{self, Column, Dialect, Header};
-use super::records::{MAX_ROW_BYTES, Records, unreadable};
+use super::records::{self, MAX_ROW_BYTES, problem};
 use super::report::{HistoryError, NoteKind, Place, Problem};
 use super::{HistoryBuilder, Loaded, text};
 
@@ -35,66 +38,120 @@ fn read_up_to(
     let mut input =
         DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader);
     let mut opening = Vec::new();
-    input.by_ref().take(MAX_ROW_BYTES as u64).read_to_end(&mut opening).map_err(unreadable)?;
+    let read = input.by_ref().take(MAX_ROW_BYTES as u64).read_to_end(&mut opening);
+    read.map_err(|error| problem(Fault::Unreadable(error)))?;
 
     let mut builder = HistoryBuilder::counting(Place::Line);
     let dialect: Dialect = if is_airflows { airflow::header } else { Header::new };
-    let header::Start { offset, line, delimiter } =
-        header::locate(&opening, dialect, &mut builder.report)?;
+    let Start { offset, line, delimiter } = header::locate(&opening, dialect, &mut builder.report)?;
     let input = BufReader::with_capacity(1 << 16, opening[offset..].chain(input));
-    let mut records = Records::new(input, delimiter, line);
-    let names = records.next()?.map(|record| record.cells()).transpose()?.unwrap_or_default();
-    let mut header = dialect(&names);
+    let mut records = Records::new(input, delimiter, line, MAX_ROW_BYTES);
+    let names = records.next_record().map_err(problem)?;
+    let names = names.map(|record| records::cells(&record)).transpose()?.unwrap_or_default();
+    let header = dialect(&names);
     let mut export =
         is_airflows.then(|| Export::new(&names, Place::Line(line), &mut builder.report));
     header.review(Place::Line(line), &mut builder.report);
 
-    let (mut rows, mut passed_over) = (0, PassedOver::default());
-    while !builder.report.is_full() {
-        let (line, cells) = match records.next() {
-            Ok(Some(record)) => (record.line, record.cells()),
+    let (conventions, held) = Default::default();
+    let (header, passed_over) = (Rc::new(header), is_airflows.then(PassedOver::default));
+    let mut rows = Rows { builder, header, delimiter, zone, conventions, held, passed_over };
+    let mut count = 0;
+    while !rows.builder.report.is_full() {
+        let report = &mut rows.builder.report;
+        let (line, cells) = match records.next_record() {
+            Ok(Some(record)) => (record.line, records::cells(&record)),
             Ok(None) => break,
-            Err(problem) => {
-                builder.report.problem(problem);
+            Err(fault) => {
+                report.problem(problem(fault));
                 break;
             }
         };
         let place = Place::Line(line);
-        rows += 1;
-        if rows > max_rows {
+        count += 1;
+        if count > max_rows {
             let cause = format!("the file has more than the limit of {max_rows} rows");
             return Err(Problem::at(place, cause + "; leave out the oldest runs").into());
         }
         let cells = match cells {
             Ok(cells) if cells.iter().all(|cell| text::is_empty(cell)) => continue,
+            Ok(cells) if is_separator_row(cells.iter().map(|cell| cell.as_bytes())) => continue,
             Ok(cells) => cells,
             Err(problem) => {
-                builder.report.problem(problem);
+                report.problem(problem);
                 continue;
             }
         };
-        if let Some(next) = later_header(&header, dialect, &cells) {
+        if let Some(next) = later_header(&rows.header, dialect, &cells) {
             let text = || "the header appears again, and names the columns from here on".into();
-            builder.report.note(NoteKind::RepeatedHeader, place, text);
-            next.review(place, &mut builder.report);
-            export = export.map(|_| Export::new(&cells, place, &mut builder.report));
-            header = next;
+            report.note(NoteKind::RepeatedHeader, place, text);
+            next.review(place, report);
+            export = export.map(|_| Export::new(&cells, place, report));
+            rows.header = Rc::new(next);
             continue;
         }
-        let translated = export.as_ref().map(|export| export.translate(&header, &cells));
-        let cells = translated.as_ref().map_or(cells, |it| it.iter().map(String::as_str).collect());
-        let report = &mut builder.report;
-        let mut row =
-            Cells { cells: &cells, header: &header, delimiter, zone, place, report }.row();
-        if is_airflows {
-            row = row.and_then(|row| passed_over.sift(&header, &cells, row, line));
-        }
-        if let Some((row, attempt)) = row {
-            builder.add(&row, attempt, line);
+        let translated = export.as_ref().map(|export| export.translate(&rows.header, &cells));
+        let cells = translated.as_ref().map_or(cells, |cells| borrowed(cells));
+        rows.push(&cells, line);
+    }
+    rows.finish()
+}
+
+/// Turns a file's rows into a history, in their order.
+struct Rows<'a> {
+    builder: HistoryBuilder,
+    header: Rc<Header>,
+    delimiter: u8,
+    zone: &'a TimeZone,
+    conventions: Conventions,
+    /// Rows that wait for a later one to show how an ambiguous date or number is meant.
+    held: Vec<(Rc<Header>, Vec<String>, u32)>,
+    /// For an export of Airflow's.
+    passed_over: Option<PassedOver>,
+}
+
+impl Rows<'_> {
+    fn push(&mut self, cells: &[&str], line: u32) {
+        let header = Rc::clone(&self.header);
+        self.conventions.observe(&header, cells, line, self.delimiter);
+        if self.conventions.is_undecided() {
+            self.held.push((header, cells.iter().map(|&cell| cell.to_owned()).collect(), line));
+        } else {
+            self.release();
+            self.add(&header, cells, line);
         }
     }
-    passed_over.add_to(&mut builder);
-    builder.finish()
+
+    fn release(&mut self) {
+        for (header, cells, line) in std::mem::take(&mut self.held) {
+            self.add(&header, &borrowed(&cells), line);
+        }
+    }
+
+    fn add(&mut self, header: &Header, cells: &[&str], line: u32) {
+        let Self { delimiter, zone, ref conventions, .. } = *self;
+        let (place, report) = (Place::Line(line), &mut self.builder.report);
+        let mut row = Cells { cells, header, delimiter, conventions, zone, place, report }.row();
+        if let Some(passed_over) = &mut self.passed_over {
+            row = row.and_then(|row| passed_over.sift(header, cells, row, line));
+        }
+        if let Some((row, attempt)) = row {
+            self.builder.add(&row, attempt, line);
+        }
+    }
+
+    fn finish(mut self) -> Result<Loaded, HistoryError> {
+        self.release();
+        self.conventions.review(&mut self.builder.report);
+        if let Some(passed_over) = self.passed_over {
+            passed_over.add_to(&mut self.builder);
+        }
+        self.builder.finish()
+    }
+}
+
+fn borrowed(cells: &[String]) -> Vec<&str> {
+    cells.iter().map(String::as_str).collect()
 }
 
 /// Files that were joined end to end each bring a header, not always in the same order.

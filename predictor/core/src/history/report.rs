@@ -49,7 +49,6 @@ pub(super) enum NoteKind {
     IgnoredColumn,
     RepeatedHeader,
     ClockChange,
-    DecimalMark,
     NoEnd,
     Duplicate,
     Overlap,

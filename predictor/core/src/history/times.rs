@@ -1,8 +1,11 @@
 //! Times as cells spell them.
 
+use std::borrow::Cow;
+
 use jiff::civil::{DateTime, Time};
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
+use landfall_csv::{Convention, DateOrder, Reading as Spelling};
 use landfall_scheduler::time::Moment;
 
 use super::report::quoted;
@@ -20,14 +23,14 @@ pub(super) enum Reading {
     Repeated(Moment, Moment),
 }
 
-/// Reads a trimmed cell; without an offset it is in `zone`.
-pub(super) fn parse(cell: &str, zone: &TimeZone) -> Result<Reading, String> {
+/// Reads a trimmed cell; without an offset it is in `zone`. `order` is the file's, if that is known.
+pub(super) fn parse(cell: &str, zone: &TimeZone, order: Option<DateOrder>) -> Result<Reading, String> {
     let respelled;
     let pieces = match Pieces::parse(cell) {
         Ok(pieces) => pieces,
         Err(_) => {
-            respelled = respell(cell).ok_or_else(|| refusal(cell))?;
-            Pieces::parse(&respelled).map_err(|_| refusal(cell))?
+            respelled = respell(cell, order).ok_or_else(|| refusal(cell))?;
+            Pieces::parse(&*respelled).map_err(|_| refusal(cell))?
         }
     };
     let local = pieces.date().to_datetime(pieces.time().unwrap_or(Time::midnight()));
@@ -69,39 +72,13 @@ fn in_zone(zone: &TimeZone, local: DateTime) -> Option<Reading> {
     })
 }
 
-/// Rewrites the year-first spellings of spreadsheets and databases, such as `2026/3/2 1:05 PM UTC`.
-fn respell(cell: &str) -> Option<String> {
-    let (date, rest) = cell.split_once([' ', 'T']).unwrap_or((cell, ""));
-    let [year, month, day] = date.split(['-', '/', '.']).collect::<Vec<_>>()[..] else {
-        return None;
-    };
-    if year.len() != 4 {
-        return None;
+/// Rewrites the spellings of spreadsheets and databases, such as `31.12.2026 1:05 PM UTC`.
+fn respell(cell: &str, order: Option<DateOrder>) -> Option<Cow<'_, str>> {
+    match DateOrder::read(cell) {
+        Spelling::Invalid => None,
+        Spelling::Same(time) | Spelling::Only(_, time) => Some(time),
+        Spelling::Either(..) => order?.standardize(cell),
     }
-    let date = format!("{year}-{month:0>2}-{day:0>2}");
-    let rest = rest.trim().to_ascii_uppercase();
-    if rest.is_empty() {
-        return Some(date);
-    }
-
-    let is_clock = |character: char| character.is_ascii_digit() || ":.,".contains(character);
-    let (clock, suffix) = rest.split_at(rest.find(|it| !is_clock(it)).unwrap_or(rest.len()));
-    let (hour, minutes) = clock.split_once(':')?;
-    let (hour, suffix): (u8, _) = (hour.parse().ok()?, suffix.trim_start());
-    let (hour, suffix) = match suffix.split_at_checked(2) {
-        Some(("AM", suffix)) if (1..=12).contains(&hour) => (hour % 12, suffix),
-        Some(("PM", suffix)) if (1..=12).contains(&hour) => (hour % 12 + 12, suffix),
-        _ => (hour, suffix),
-    };
-    let offset = match suffix.split_whitespace().collect::<Vec<_>>()[..] {
-        [] => "",
-        ["UTC" | "GMT" | "Z"] => "Z",
-        // An abbreviation after an offset, as in `+0800 CST`, adds nothing to it.
-        [offset] | [offset, _] if offset.starts_with(['+', '-']) => offset,
-        _ => return None,
-    };
-    let adds_nothing = suffix.split_whitespace().skip(1).all(|it| it.len() > 2);
-    adds_nothing.then(|| format!("{date}T{hour:02}:{minutes}{offset}"))
 }
 
 fn refusal(cell: &str) -> String {
@@ -109,7 +86,10 @@ fn refusal(cell: &str) -> String {
     let parts: Vec<_> = date.split(['-', '/', '.']).collect();
     let numeric = parts.iter().all(|part| part.parse::<u64>().is_ok());
     let cause = match parts[..] {
-        [first, _, _] if numeric && first.len() <= 2 => {
+        [first, _, last]
+            if numeric && first.len() <= 2 && last.len() <= 2
+                || matches!(DateOrder::read(cell), Spelling::Either(..)) =>
+        {
             "is ambiguous, as the order of day, month and year differs between countries"
         }
         _ if cell.parse::<f64>().is_ok() => "is a number, not a time",

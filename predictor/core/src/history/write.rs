@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use jiff::tz::TimeZone;
+use landfall_csv::MAX_COLUMNS;
 
 use super::cells::RUNNING;
 use super::header::{Column, FEATURE_PREFIX};
-use super::records::{MAX_COLUMNS, MAX_ROW_BYTES, row_too_long, too_many_columns};
+use super::records::{MAX_ROW_BYTES, row_too_long, too_many_columns};
 use super::report::{HistoryError, Place, Problem, Report};
 use super::text::{self, Text};
 use super::{FeatureValue, Row, times};

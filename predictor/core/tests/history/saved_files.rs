@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use landfall_predictor::history;
 
-use crate::file::{at, berlin, load, notes, one_row};
+use crate::file::{at, berlin, load, notes, one_row, refusal};
 
 pub const CLEAN: &str = "\
 workflow,task,scheduled_at,attempt,started_at,ended_at,status,upstream,feature.load
@@ -73,6 +73,7 @@ fn headers() {
 #[test]
 fn blanks_and_ragged_rows() {
     expect_clean("blank rows", each_line(|line| format!("\n  \n{line}\n,,,,\n\"\",")));
+    expect_clean("rules", each_line(|line| format!("{line}\n-----,---\n=======")));
     expect_clean("trailing delimiters", each_line(|line| format!("{line},,")));
     expect_clean("on rows alone", CLEAN.replace("0.5", "0.5,"));
     expect_clean("short rows", each_line(|line| line.trim_end_matches(',').into()));
@@ -133,17 +134,31 @@ fn a_title_is_skipped_with_a_note() {
 }
 
 #[test]
-fn a_decimal_mark_that_could_separate_thousands_is_noted() {
-    let file =
-        |delimiter, cell| one_row("duration_s", "?").replace(',', delimiter).replace('?', cell);
-    assert_eq!(
-        notes(file(";", "1.500")),
-        ["line 2: `1.500` is read as the decimal 1.5, not as thousands"]
-    );
-    assert_eq!(notes(file("\t", "1,500")).len(), 1);
-    for (delimiter, cell) in [(";", "1,500"), (";", "0.500"), (";", "1.5"), (",", "1.500")] {
-        assert_eq!(load(file(delimiter, cell)).notes, [], "{cell}");
+fn other_values_show_how_an_ambiguous_one_is_meant() {
+    let file = |delimiter: &str, rows: [(&str, &str); 2]| {
+        let rows = rows.map(|(tick, seconds)| format!("w#t#\"{tick} 01:00\"#\"{seconds}\"\n"));
+        format!("workflow#task#scheduled_at#duration_s\n{}", rows.concat()).replace('#', delimiter)
+    };
+    let clean = load(file(",", [("2026-03-01", "1500"), ("2026-12-31", "12.5")]));
+    for (delimiter, rows) in [
+        (";", [("01.03.2026", "1.500"), ("31.12.2026", "12,5")]),
+        ("\t", [("3/1/2026", "1.500"), ("12/31/2026", "12,5")]),
+        (",", [("1 Mar 2026", "1,500"), ("Dec 31, 2026", "12.5")]),
+        (",", [("2026/3/1", "1 500"), ("31/12/2026", "12,5")]),
+    ] {
+        assert_eq!(load(file(delimiter, rows)), clean, "{rows:?}");
     }
+    for (delimiter, rows) in [
+        (",", [("01/03/2026", "1"), ("02/03/2026", "2")]),
+        (";", [("2026-03-01", "1.500"), ("2026-03-02", "2")]),
+        ("\t", [("2026-03-01", "1,500"), ("2026-03-02", "2")]),
+        (",", [("2026-03-01", "1.500"), ("2026-03-02", "2,5")]),
+    ] {
+        let message = refusal(file(delimiter, rows));
+        assert!(message.starts_with("line 2") && message.contains("is ambiguous"), "{message}");
+    }
+    let mixed = "workflow,task,scheduled_at\nw,t,31/12/2026\nw,t,1/2/2026\nw,t,12/30/2026\n";
+    assert!(refusal(mixed).starts_with("line 3: `1/2/2026` is ambiguous, as the file has both"));
 }
 
 #[test]

@@ -2,155 +2,188 @@
 
 use std::io::{BufRead, Cursor, Read};
 
-use csv_core::{ReadFieldResult, ReaderBuilder};
+use landfall_csv::{Fault, Field, Start, find_header, is_separator_row};
 
-use super::{LONGEST_RECORD, Layout, Records, places_in_file};
+use super::spellings::Spellings;
+use super::{LONGEST_RECORD, Layout, Records, TextFile, places_in_file};
 use crate::row::pick;
 use crate::{BadRow, Cell, Column, Result, Row, Type};
 
+/// In bytes, of the start of a file, in which its header is looked for.
+const OPENING: u64 = 256 << 10;
+
+/// Reads a file's rows as text.
 struct Parser {
-    input: Box<dyn BufRead>,
-    core: csv_core::Reader,
-    buffer: Vec<u8>,
+    records: landfall_csv::Records<Box<dyn BufRead>>,
     /// `None` unless the user has said what stands for NULL.
     null: Option<String>,
     delimiter: u8,
+    /// Empty for a column that has none.
+    names: Vec<String>,
+    /// Whether the header has a space after each delimiter, which is then part of no value.
+    is_spaced: bool,
     /// Where the last record began.
-    line: u64,
-    width: usize,
+    line: u32,
+    titles: u32,
+    separator_rows: u64,
 }
 
+/// `sink` is what each of the `wanted` columns is in the sink, once that is known.
 pub fn open(
-    mut input: Box<dyn BufRead>,
-    layout: &Layout,
+    file: TextFile,
     wanted: &[String],
     chosen: &[String],
+    sink: impl Fn() -> Vec<Column> + 'static,
 ) -> Result<Records> {
-    // One read may give only the few bytes in which a byte order mark was looked for.
-    let mut start = Vec::new();
-    (&mut input).take(64 << 10).read_to_end(&mut start).map_err(|error| error.to_string())?;
-    let (hint, length) = match &start[..] {
-        // Excel's way of naming it.
-        [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n', ..] => (*delimiter, 5),
-        _ => (likeliest_delimiter(&start), 0),
-    };
-    let input = Box::new(Cursor::new(start.split_off(length)).chain(input));
-    let delimiter = layout.delimiter()?.unwrap_or(hint);
-    let mut parser = Parser {
-        input,
-        core: ReaderBuilder::new().delimiter(delimiter).build(),
-        buffer: vec![0; 64 << 10],
-        null: layout.null_text.clone(),
-        delimiter,
-        line: 1,
-        width: 0,
-    };
-    let names = if layout.lacks_header { wanted.to_vec() } else { parser.header()? };
-    parser.width = names.len();
-    let all: Vec<_> = names.into_iter().map(|name| Column::new(name, Type::Written)).collect();
+    let mut parser = Parser::open(&file, wanted)?;
+    if parser.titles > 0 {
+        println!("the header of {} is on line {}: what is above it is left out", file.path, parser.line);
+    }
+    let column =
+        |name| Column { may_be_spare: chosen.is_empty(), ..Column::new(name, Type::Written) };
+    let all: Vec<_> = parser.names.iter().map(column).collect();
     let mut places = places_in_file(wanted, chosen, &all)?;
     // Spreadsheets add columns that were once touched.
     let unnamed: Vec<_> = places.extract_if(.., |place| all[*place].name.is_empty()).collect();
-    let columns = pick(&all, &places);
-    let items = std::iter::from_fn(move || {
-        let row = parser.row(&unnamed).transpose()?;
-        Some(row.map(|row| row.map(|row| pick(&row, &places))))
-    });
-    Ok(Records { columns, items: Box::new(items) })
-}
-
-fn likeliest_delimiter(start: &[u8]) -> u8 {
-    let line =
-        start.trim_ascii_start().split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
-    let unquoted = line.split(|&byte| byte == b'"').step_by(2).flatten();
-    let count = |delimiter: &u8| unquoted.clone().filter(|&byte| byte == delimiter).count();
-    b"|\t;,".iter().copied().max_by_key(count).unwrap_or(b',')
+    let (columns, wanted, mut spellings) = (pick(&all, &places), wanted.to_vec(), None);
+    let mut next = move || {
+        let Some(row) = parser.row(&unnamed)? else {
+            if parser.separator_rows > 0 {
+                println!("rows of {} that hold no values, and are left out: {}", file.path, parser.separator_rows);
+            }
+            return Ok(None);
+        };
+        let mut row = match row {
+            Ok(row) if places.iter().copied().eq(0..row.len()) => row,
+            Ok(row) => pick(&row, &places),
+            bad => return Ok(Some(bad)),
+        };
+        let spellings =
+            spellings.get_or_insert_with(|| Spellings::new(&sink(), &file.layout, parser.delimiter));
+        // Only an ambiguous value is worth a second pass through the file.
+        if spellings.needs_survey(&row) {
+            let mut second = Parser::open(&file, &wanted)?;
+            while let Some(row) = second.row(&unnamed)? {
+                row.iter().for_each(|row| spellings.observe(places.iter().map(|&place| &row[place])));
+            }
+            spellings.is_surveyed = true;
+        }
+        Ok(Some(match spellings.standardize(&mut row) {
+            Ok(()) => Ok(row),
+            Err(cause) => Err(parser.bad_row(&row, &cause)),
+        }))
+    };
+    Ok(Records { columns, items: Box::new(std::iter::from_fn(move || next().transpose())) })
 }
 
 impl Parser {
-    fn header(&mut self) -> Result<Vec<String>> {
-        let header = self.record()?.ok_or("the file is empty, and has no header")?;
-        let names = header.into_iter().map(|cell| match cell {
-            Cell::Bytes(_) => Err(format!("the header {NOT_UTF8}")),
-            cell => Ok(cell.text().unwrap_or_default().trim().to_owned()),
+    fn open(file: &TextFile, wanted: &[String]) -> Result<Self> {
+        let Layout { lacks_header, null_text, .. } = &file.layout;
+        let (mut input, mut opening) = (file.read()?, Vec::new());
+        (&mut input).take(OPENING).read_to_end(&mut opening).map_err(|error| error.to_string())?;
+        let mut lines = landfall_csv::lines(&opening).filter(|line| !line.text.starts_with(b"sep="));
+        let first = lines.find(|line| !line.text.is_empty());
+        let searched = match first {
+            Some(first) if *lacks_header => &opening[..first.offset + first.text.len()],
+            _ => &opening[..],
+        };
+        let mut start = find_header(searched, file.layout.delimiter()?, wanted);
+        if let Some(first) = first.filter(|_| *lacks_header) {
+            (start.offset, start.line) = (first.offset, first.number);
+        }
+        let Start { offset, line, delimiter } = start;
+        let titles = first.map_or(0, |first| line.saturating_sub(first.number));
+        let input: Box<dyn BufRead> = Box::new(Cursor::new(opening.split_off(offset)).chain(input));
+        let mut parser = Self {
+            records: landfall_csv::Records::new(input, delimiter, line, LONGEST_RECORD),
+            null: null_text.clone(),
+            delimiter,
+            names: wanted.to_vec(),
+            is_spaced: false,
+            line,
+            titles,
+            separator_rows: 0,
+        };
+        if !lacks_header {
+            parser.read_header()?;
+        }
+        Ok(parser)
+    }
+
+    fn read_header(&mut self) -> Result<()> {
+        let record = self.records.next_record().map_err(explain)?;
+        let fields = record.ok_or("the file is empty, and has no header")?.fields().map_err(explain)?;
+        self.is_spaced = fields.len() > 1
+            && !fields[0].bytes.starts_with(b" ")
+            && fields[1..].iter().all(|field| !field.is_quoted && field.bytes.starts_with(b" "));
+        let names = fields.iter().map(|field| match str::from_utf8(field.bytes) {
+            Ok(name) => Ok(name.trim().to_owned()),
+            Err(_) => Err(format!("the header {NOT_UTF8}")),
         });
-        names.collect()
+        self.names = names.collect::<Result<_>>()?;
+        Ok(())
     }
 
     fn row(&mut self, unnamed: &[usize]) -> Result<Option<Result<Row, BadRow>>> {
-        loop {
-            let Some(row) = self.record()? else { return Ok(None) };
-            let is_blank = |cell: &Cell| cell.text().is_none_or(|text| text.trim().is_empty());
-            let fault = match row.len() {
-                1 if self.width > 1 && is_blank(&row[0]) => continue,
-                count if count != self.width => format!("has {count} fields, not {}", self.width),
-                _ if self.null.is_none() && row.iter().all(|cell| *cell == Cell::Null) => {
-                    "is empty: remove it, or set `null_text: \"\"` if it is a row of NULLs"
-                        .to_owned()
+        let width = self.names.len();
+        let mut row: Row = loop {
+            let Some(record) = self.records.next_record().map_err(explain)? else { return Ok(None) };
+            let fields = record.fields().map_err(explain)?;
+            self.line = record.line;
+            // In a file that spells NULL as an empty field, such a row is one of NULLs.
+            let is_data = fields.len() == width
+                && (width == 1 || self.null.as_deref() == Some("") || fields.iter().any(|field| field.is_quoted));
+            if !is_data && is_separator_row(fields.iter().map(|field| field.bytes)) {
+                self.separator_rows += 1;
+                continue;
+            }
+            let null = self.null.as_deref().unwrap_or_default().as_bytes();
+            let cell = |(place, &Field { mut bytes, is_quoted }): (usize, &Field<'_>)| {
+                if self.is_spaced && place > 0 && !is_quoted {
+                    bytes = bytes.strip_prefix(b" ").unwrap_or(bytes);
+                    if bytes.starts_with(b"\"") {
+                        return Err(format!("line {} has a space before an opening quote", record.line));
+                    }
                 }
-                _ if row.iter().any(|cell| matches!(cell, Cell::Bytes(_))) => NOT_UTF8.to_owned(),
-                _ if !unnamed.iter().all(|&place| is_blank(&row[place])) => {
-                    "has a value in a column with no name".to_owned()
-                }
-                _ => return Ok(Some(Ok(row))),
+                Ok(if !is_quoted && bytes == null { Cell::Null } else { Cell::from_text(bytes) })
             };
-            let mut text = Vec::new();
-            write_record(&mut text, row.iter().map(Cell::text), self.delimiter, "");
-            let row = String::from_utf8_lossy(&text).trim_end().to_owned();
-            return Ok(Some(Err(BadRow { reason: format!("line {} {fault}", self.line), row })));
+            break fields.iter().enumerate().map(cell).collect::<Result<_>>()?;
+        };
+        // A row may lack the header's trailing delimiters. One with more may have been shifted.
+        if self.names.get(row.len()..).is_some_and(|rest| rest.iter().all(String::is_empty)) {
+            row.resize(width, Cell::Null);
         }
+        let is_blank = |cell: &Cell| cell.text().is_none_or(|text| text.trim().is_empty());
+        let fault = match row.len() {
+            count if count != width => format!("has {count} fields, not {width}"),
+            _ if row.iter().any(|cell| matches!(cell, Cell::Bytes(_))) => NOT_UTF8.to_owned(),
+            _ if !unnamed.iter().all(|&place| is_blank(&row[place])) => {
+                "has a value in a column with no name".to_owned()
+            }
+            _ => return Ok(Some(Ok(row))),
+        };
+        Ok(Some(Err(self.bad_row(&row, &fault))))
     }
 
-    /// The parser takes the quotes off, so whether a field had any is seen in its input.
-    fn record(&mut self) -> Result<Option<Row>> {
-        let (mut row, mut field, mut size) = (Vec::with_capacity(self.width), Vec::new(), 0);
-        let (mut first, mut last, mut quotes) = (None, None, 0);
-        loop {
-            let input = self.input.fill_buf().map_err(|error| error.to_string())?;
-            let line = self.core.line();
-            let (result, read, written) = self.core.read_field(input, &mut self.buffer);
-            let input = &input[..read];
-            if first.is_none() {
-                let breaks = input.iter().take_while(|byte| b"\r\n".contains(byte));
-                if row.is_empty() {
-                    self.line = line + breaks.clone().filter(|&&byte| byte == b'\n').count() as u64;
-                }
-                first = input.get(breaks.count()).copied();
-            }
-            quotes += input.iter().filter(|&&byte| byte == b'"').count();
-            let ends_field = matches!(result, ReadFieldResult::Field { .. });
-            last = input.iter().nth_back(ends_field.into()).copied().or(last);
-            let is_unclosed = read == 0 && first == Some(b'"') && quotes % 2 == 1;
-            self.input.consume(read);
-            field.extend_from_slice(&self.buffer[..written]);
-            size += read;
-            if size > LONGEST_RECORD || is_unclosed && result != ReadFieldResult::OutputFull {
-                let line = self.line;
-                return Err(format!(
-                    "a quote on line {line} is never closed, or its row is over 64 MiB"
-                ));
-            }
-            match result {
-                ReadFieldResult::InputEmpty | ReadFieldResult::OutputFull => {}
-                ReadFieldResult::End => return Ok(None),
-                ReadFieldResult::Field { record_end } => {
-                    let inner = || field.iter().filter(|&&byte| byte == b'"').count();
-                    if first == Some(b'"') && (last != first || quotes != 2 + 2 * inner()) {
-                        let line = self.line;
-                        return Err(format!(
-                            "a field of the row on line {line} goes on after its closing quote"
-                        ));
-                    }
-                    let is_null = first != Some(b'"')
-                        && field == self.null.as_deref().unwrap_or("").as_bytes();
-                    row.push(if is_null { Cell::Null } else { Cell::from_text(&field) });
-                    if record_end {
-                        return Ok(Some(row));
-                    }
-                    (first, last, quotes) = (None, None, 0);
-                    field.clear();
-                }
-            }
+    fn bad_row(&self, row: &Row, fault: &str) -> BadRow {
+        let mut text = Vec::new();
+        write_record(&mut text, row.iter().map(Cell::text), self.delimiter, "");
+        let row = String::from_utf8_lossy(&text).trim_end().to_owned();
+        BadRow { reason: format!("line {} {fault}", self.line), row }
+    }
+}
+
+fn explain(fault: Fault) -> String {
+    match fault {
+        Fault::Unreadable(error) => error.to_string(),
+        Fault::TooLong { line, .. } | Fault::UnclosedQuote { line } => {
+            format!("a quote on line {line} is never closed, or its row is over 64 MiB")
+        }
+        Fault::TooManyColumns { line } => {
+            format!("line {line} has more than {} fields", landfall_csv::MAX_COLUMNS)
+        }
+        Fault::TextAfterQuote { line } => {
+            format!("a field of the row on line {line} goes on after its closing quote")
         }
     }
 }

@@ -5,14 +5,15 @@ mod folder;
 mod json_lines;
 mod parquet_reader;
 mod parquet_writer;
+mod spellings;
+mod text_file;
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::Write;
+use std::rc::Rc;
 
 use encoding_rs::Encoding;
 use flate2::Compression;
-use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use futures_util::FutureExt;
 use schemars::JsonSchema;
@@ -22,6 +23,8 @@ pub use self::csv::write_record as write_csv_record;
 pub use self::folder::Folder;
 pub(crate) use self::folder::Upload;
 pub(crate) use self::parquet_writer::ParquetWriter;
+pub use self::spellings::{FileDateOrder, FileDecimalMark};
+use self::text_file::{TextFile, is_compressed};
 use crate::database::Dialect;
 use crate::row::{json, names, place_of, places_of};
 use crate::transfer::{BadRows, Outlet, Reading, Writer};
@@ -46,6 +49,8 @@ pub struct Layout {
     pub lacks_header: bool,
     pub null_text: Option<String>,
     pub encoding: Option<String>,
+    pub date_order: Option<FileDateOrder>,
+    pub decimal_mark: Option<FileDecimalMark>,
     /// For Parquet, by column, as Hive writes them.
     pub types: BTreeMap<String, String>,
 }
@@ -91,24 +96,11 @@ impl Layout {
             kind => Ok(kind),
         }
     }
-
-    /// The file's text as UTF-8, with no byte order mark.
-    fn text(&self, path: &str, file: File) -> Result<Box<dyn BufRead>> {
-        let bytes: Box<dyn Read> =
-            if is_compressed(path) { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
-        let mut builder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-        builder.encoding(self.encoding()?).bom_override(true).utf8_passthru(true).strip_bom(true);
-        Ok(Box::new(BufReader::with_capacity(64 << 10, builder.build(bytes))))
-    }
 }
 
 /// The decoder puts this mark for bytes that it cannot read.
 fn is_garbled(cell: &Cell) -> bool {
     matches!(cell, Cell::Text(text) if text.contains(char::REPLACEMENT_CHARACTER))
-}
-
-fn is_compressed(path: &str) -> bool {
-    path.trim().to_lowercase().ends_with(".gz")
 }
 
 /// One open file. Each item is a row, or something that should have been one.
@@ -135,11 +127,18 @@ pub(crate) async fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<
     let first = paths.first().ok_or(format!("there is no file `{}`", source.name))?;
     // What a pattern finds need not be named for its format, and the other way round.
     let format = layout.format_of(&source.name).or_else(|_| layout.format_of(first))?;
+    let sink_columns = Rc::clone(&outlet.sink_columns);
     let open = async move |folder: &Folder, path: &str, wanted: &[String]| {
         let file = folder.fetch(path).await?;
         let records = match format {
-            Format::Csv => csv::open(layout.text(path, file)?, layout, wanted, &source.columns),
-            Format::Jsonl => json_lines::open(layout.text(path, file)?, wanted, &source.columns),
+            Format::Csv => {
+                let sink_columns = Rc::clone(&sink_columns);
+                let sink = move || sink_columns.get().cloned().unwrap_or_default();
+                csv::open(TextFile::new(path, file, layout), wanted, &source.columns, sink)
+            }
+            Format::Jsonl => {
+                json_lines::open(TextFile::new(path, file, layout).read()?, wanted, &source.columns)
+            }
             Format::Parquet => parquet_reader::open(file, wanted, &source.columns),
         };
         records.map_err(|cause| format!("in {path}: {cause}"))

@@ -74,7 +74,7 @@ impl SyncSink {
     fn layout(&self) -> Layout {
         let Self { format, delimiter, header, null_text, types, .. } = self.clone();
         let lacks_header = header == Some(false);
-        Layout { format, delimiter, lacks_header, null_text, types, encoding: None }
+        Layout { format, delimiter, lacks_header, null_text, types, ..Layout::default() }
     }
 
     pub fn review(&self, review: &mut Review<'_>) -> Option<System> {

@@ -1,7 +1,7 @@
 //! The keys under a `sync` task's `from`.
 
 use landfall_connections::System;
-use landfall_sync::files::{Format, Layout};
+use landfall_sync::files::{FileDateOrder, FileDecimalMark, Format, Layout};
 use landfall_sync::{Source, shard_names};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -42,7 +42,7 @@ pub struct SyncSource {
     split_by: Option<String>,
     /// By default, what the path ends in.
     format: Option<Format>,
-    /// For CSV: by default whichever of `,` `;` `|` and tab the first line has most of.
+    /// For CSV: by default whichever of `,` `;` `|` and tab the header has most of.
     delimiter: Option<String>,
     /// For CSV: `false` if the first line is a row. `columns` then names the fields.
     header: Option<bool>,
@@ -50,6 +50,12 @@ pub struct SyncSource {
     null_text: Option<String>,
     /// For text that is neither UTF-8 nor UTF-16 with a byte order mark, such as `gbk`.
     encoding: Option<String>,
+    /// For CSV: how to read `01/02/2026`. By default the column's other dates must show it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    date_order: Option<FileDateOrder>,
+    /// For CSV: how to read `1,500`. By default the column's other numbers must show it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    decimal_mark: Option<FileDecimalMark>,
 }
 
 impl SyncSource {
@@ -64,7 +70,8 @@ impl SyncSource {
     fn layout(&self) -> Layout {
         let Self { format, delimiter, header, null_text, encoding, .. } = self.clone();
         let lacks_header = header == Some(false);
-        Layout { format, delimiter, lacks_header, null_text, encoding, ..Layout::default() }
+        let Self { date_order, decimal_mark, .. } = *self;
+        Layout { format, delimiter, lacks_header, null_text, encoding, date_order, decimal_mark, ..Layout::default() }
     }
 
     pub fn review(&self, review: &mut Review<'_>) -> Option<System> {
@@ -89,6 +96,8 @@ impl SyncSource {
             ("header", self.header.is_some() && !is_files),
             ("null_text", self.null_text.is_some() && !is_files),
             ("encoding", self.encoding.is_some() && !is_files),
+            ("date_order", self.date_order.is_some() && !is_files),
+            ("decimal_mark", self.decimal_mark.is_some() && !is_files),
         ];
         review.forbid(&["from"], "this kind of source", &misplaced);
         if self.connection.len() > 1 && !is_database {

@@ -1,0 +1,64 @@
+//! Learns from a file's cells whether it writes the day or the month first, and its decimal mark.
+
+use landfall_csv::{DateOrder, DecimalMark, Evidence};
+
+use super::header::{Column, Header};
+use super::report::{Place, Problem, Report, quoted};
+
+const TIMES: [Column; 4] =
+    [Column::ScheduledAt, Column::StartedAt, Column::EndedAt, Column::Deadline];
+
+#[derive(Default)]
+pub(super) struct Conventions {
+    pub dates: Evidence<DateOrder>,
+    pub numbers: Evidence<DecimalMark>,
+    /// The first cell of each kind that depends on the convention, and its line.
+    ambiguous_date: Option<(u32, String)>,
+    ambiguous_number: Option<(u32, String)>,
+    /// Whether a number was read with a decimal point, before any other had shown the mark.
+    has_presumed_point: bool,
+}
+
+impl Conventions {
+    pub fn observe(&mut self, header: &Header, cells: &[&str], line: u32, delimiter: u8) {
+        for cell in TIMES.map(|column| header.cell(cells, column).trim()) {
+            let is_standard = cell.is_empty() || cell.as_bytes().get(4) == Some(&b'-') && cell.starts_with("20");
+            if !is_standard && self.dates.observe(cell) {
+                self.ambiguous_date.get_or_insert_with(|| (line, cell.to_owned()));
+            }
+        }
+        let features = header.features.iter().filter_map(|(position, _)| cells.get(*position));
+        for cell in features.chain([&header.cell(cells, Column::Duration)]).map(|cell| cell.trim()) {
+            if self.numbers.observe(cell) {
+                self.ambiguous_number.get_or_insert_with(|| (line, cell.to_owned()));
+                // A clean file is not held back in memory for a sign that may never come.
+                self.has_presumed_point |=
+                    self.numbers == Evidence::None && delimiter == b',' && cell.contains('.');
+            }
+        }
+    }
+
+    /// Whether a cell seen so far can be read only after a later one has shown the convention.
+    pub fn is_undecided(&self) -> bool {
+        self.ambiguous_date.is_some() && self.dates == Evidence::None
+            || self.ambiguous_number.is_some()
+                && self.numbers == Evidence::None
+                && !self.has_presumed_point
+    }
+
+    /// Reports a cell that was read in one way, if later cells were written in the other.
+    pub fn review(self, report: &mut Report) {
+        let is_contradicted = self.numbers == Evidence::Mixed
+            || self.has_presumed_point && self.numbers == Evidence::For(DecimalMark::Comma);
+        for (cell, conventions) in [
+            (self.ambiguous_date.filter(|_| self.dates == Evidence::Mixed), "orders of day and month"),
+            (self.ambiguous_number.filter(|_| is_contradicted), "decimal marks"),
+        ] {
+            if let Some((line, cell)) = cell {
+                let cause =
+                    format!("{} is ambiguous, as the file has both {conventions}; use one", quoted(&cell));
+                report.problem(Problem::at(Place::Line(line), cause));
+            }
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! The first lines of a file: titles, the header, and the delimiter that they show.
+
+use std::collections::HashSet;
+
+use crate::records::is_line_break;
+use crate::{Convention, DateOrder, DecimalMark, Reading, Records};
+
+pub const DELIMITERS: [u8; 4] = *b",;\t|";
+pub const MAX_LINES_SEARCHED: u32 = 100;
+/// How many rows below a line show whether it is their header.
+const ROWS_COMPARED: usize = 20;
+
+#[derive(Clone, Copy)]
+pub struct Line<'a> {
+    pub number: u32,
+    pub offset: usize,
+    pub text: &'a [u8],
+}
+
+/// Where a file's header begins.
+pub struct Start {
+    pub offset: usize,
+    pub line: u32,
+    pub delimiter: u8,
+}
+
+/// The lines among which a header is looked for.
+pub fn lines(opening: &[u8]) -> impl Iterator<Item = Line<'_>> {
+    let mut next = 0;
+    (1..=MAX_LINES_SEARCHED).map_while(move |number| {
+        let (offset, rest) = (next, opening.get(next..).filter(|rest| !rest.is_empty())?);
+        let text = rest.split(|&byte| is_line_break(byte)).next().unwrap_or_default();
+        next += text.len() + if rest[text.len()..].starts_with(b"\r\n") { 2 } else { 1 };
+        Some(Line { number, offset, text })
+    })
+}
+
+/// Splits one line on its own, so that a stray quote in a title cannot reach the header.
+pub fn split_line(line: &[u8], delimiter: u8) -> Vec<String> {
+    // The quote closes a column's name that goes on in the next line; otherwise it is never read.
+    first_rows(&[line, b"\n\""].concat(), delimiter).next().unwrap_or_default()
+}
+
+fn first_rows(text: &[u8], delimiter: u8) -> impl Iterator<Item = Vec<String>> {
+    let mut records = Records::new(text, delimiter, 1, usize::MAX);
+    std::iter::from_fn(move || {
+        let record = records.next_record().ok()??;
+        Some(record.unchecked().map(|cell| String::from_utf8_lossy(cell).into_owned()).collect())
+    })
+}
+
+/// Whether a row only sets others apart: its cells are blank, or are rules such as `-----`.
+pub fn is_separator_row<'a>(cells: impl IntoIterator<Item = &'a [u8]>) -> bool {
+    cells.into_iter().map(<[u8]>::trim_ascii).all(|cell| {
+        cell.is_empty() || cell.len() >= 3 && cell.iter().all(|byte| b"-=+".contains(byte))
+    })
+}
+
+/// Finds the header of a file whose columns are not known. It is the first line with any text,
+/// unless that is clearly a title. `wanted` are names that the header is known to have, if any.
+pub fn find_header(opening: &[u8], delimiter: Option<u8>, wanted: &[String]) -> Start {
+    let (mut delimiter, mut candidates) = (delimiter, Vec::<Candidate>::new());
+    let mut follows_gap = false;
+    for line in lines(opening) {
+        // Excel's way of naming the delimiter.
+        if let [b's', b'e', b'p', b'=', named] = line.text {
+            delimiter = delimiter.or(Some(*named));
+            continue;
+        }
+        let candidate = Candidate::new(line, delimiter.unwrap_or(likeliest_delimiter(line.text)));
+        if is_separator_row(candidate.cells.iter().map(String::as_bytes)) {
+            follows_gap = !candidates.is_empty();
+            continue;
+        }
+        let has_name = |name: &String| candidate.names().any(|cell| cell.eq_ignore_ascii_case(name));
+        let is_header = match wanted {
+            [] => candidate.heads_table(opening, &candidates, follows_gap),
+            _ => wanted.iter().all(has_name),
+        };
+        if is_header {
+            return candidate.start;
+        }
+        candidates.push(candidate);
+        follows_gap = false;
+    }
+    let nothing = Start { offset: 0, line: 1, delimiter: delimiter.unwrap_or(b',') };
+    candidates.into_iter().next().map_or(nothing, |first| first.start)
+}
+
+fn likeliest_delimiter(line: &[u8]) -> u8 {
+    let unquoted = line.split(|&byte| byte == b'"').step_by(2).flatten();
+    let count = |delimiter: &u8| unquoted.clone().filter(|&byte| byte == delimiter).count();
+    DELIMITERS.into_iter().rev().max_by_key(count).unwrap_or(b',')
+}
+
+/// A line that may be the header.
+struct Candidate {
+    start: Start,
+    cells: Vec<String>,
+}
+
+impl Candidate {
+    fn new(line: Line<'_>, delimiter: u8) -> Self {
+        let start = Start { offset: line.offset, line: line.number, delimiter };
+        Self { start, cells: split_line(line.text, delimiter) }
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.cells.iter().map(|cell| cell.trim()).filter(|cell| !cell.is_empty())
+    }
+
+    fn holds_only_names(&self) -> bool {
+        let mut seen = HashSet::new();
+        self.names().all(|name| !is_value(name) && !name.ends_with(':') && seen.insert(name))
+    }
+
+    /// Whether it names the columns of the rows below, and the lines `above` are titles.
+    fn heads_table(&self, opening: &[u8], above: &[Self], follows_gap: bool) -> bool {
+        let width = self.names().count();
+        if width < 2 || !self.holds_only_names() {
+            return false;
+        }
+        let rows = first_rows(&opening[self.start.offset..], self.start.delimiter).skip(1);
+        let rows = rows.filter(|row| !is_separator_row(row.iter().map(String::as_bytes)));
+        let rows: Vec<_> = rows.take(ROWS_COMPARED).collect();
+        let is_named = |place: usize| self.cells.get(place).is_some_and(|name| !name.trim().is_empty());
+        let fits = |row: &&Vec<String>| {
+            row.len() >= width
+                && row.iter().enumerate().all(|(place, cell)| is_named(place) || cell.trim().is_empty())
+        };
+        if rows.iter().filter(fits).count() * 2 < rows.len() {
+            return false;
+        }
+        let is_title = |line: &Self| match line.names().count() {
+            count if count * 2 <= width => true,
+            count if follows_gap => count < width || !line.holds_only_names(),
+            count => count == 2 && width > 2 && !line.holds_only_names(),
+        };
+        // Without one of these signs, it may be a value in a file of one column.
+        let is_set_apart = follows_gap
+            || above.iter().all(|line| line.cells.len() > line.names().count())
+            || rows.iter().flatten().any(|cell| is_value(cell.trim()));
+        is_set_apart && above.iter().all(is_title)
+    }
+}
+
+fn is_value(cell: &str) -> bool {
+    DecimalMark::read(cell) != Reading::Invalid || DateOrder::read(cell) != Reading::Invalid
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_is_clearly_a_title_is_passed_over() {
+        for (file, line, delimiter) in [
+            ("id,name\n1,a\n", 1, b','),
+            ("Orders\nid;name\n1;a\n", 2, b';'),
+            ("Orders, March\n\nid;name;city\n1;a;b\n", 3, b';'),
+            ("\"Orders,,\nid,name,city\na,b,c\n", 2, b','),
+            ("Exported:,2026-03-01\nBy:,Li\n,\nid,name\n1,a\n", 4, b','),
+            ("Order,,Money,\nid,day,net,tax\n1,2,3,4\n", 2, b','),
+            ("sep=;\nid,name\n", 2, b';'),
+            ("name\nSmith, John\nDoe, Jane\n", 1, b','),
+            (",a,b\nx,y,z\nu,1,2\n", 1, b','),
+            ("region,2025,2026\nnorth,low,high\nsouth,1,2\n", 1, b','),
+            ("id,name\na,b,c\nd,e,1\n", 1, b','),
+        ] {
+            let start = find_header(file.as_bytes(), None, &[]);
+            assert_eq!((start.line, start.delimiter), (line, delimiter), "{file}");
+        }
+        assert_eq!(find_header(b"Orders\nid\n1\n", None, &["ID".to_owned()]).line, 2);
+    }
+}

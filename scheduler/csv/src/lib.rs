@@ -1,0 +1,16 @@
+//! Reads CSV as people save it: its records, the lines above its header, and the local spellings
+//! of dates and numbers. Copies and history files share it. It opens no file itself.
+
+mod convention;
+mod dates;
+mod header;
+mod numbers;
+mod records;
+
+pub use convention::{Convention, Evidence, Reading};
+pub use dates::{DateOrder, standard_time};
+pub use header::{
+    DELIMITERS, Line, MAX_LINES_SEARCHED, Start, find_header, is_separator_row, lines, split_line,
+};
+pub use numbers::DecimalMark;
+pub use records::{Fault, Field, MAX_COLUMNS, Record, Records};
