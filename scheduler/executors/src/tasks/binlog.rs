@@ -12,6 +12,7 @@ use super::{Process, TaskType};
 use crate::built_in::Job;
 use crate::keys::Texts;
 use crate::preparation::Preparation;
+use crate::template;
 use crate::uses::Access;
 use crate::validation::Review;
 
@@ -26,11 +27,14 @@ pub struct BinlogTask {
     /// The sink's names for some of the source's columns. Others are matched by name.
     #[serde(default)]
     rename: BTreeMap<String, String>,
-    /// The zone of times that have none: UTC by default.
+    /// The zone of times that have none: the workflow's by default.
     timezone: Option<String>,
     /// Takes a new snapshot if the log was purged or the server replaced, and does not fail.
     #[serde(default)]
     resnapshot: bool,
+    /// Lets a snapshot of an empty table replace a copy that has rows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    allow_empty: bool,
 }
 
 /// A MySQL or MariaDB table with a primary key.
@@ -98,12 +102,18 @@ impl TaskType for BinlogTask {
             source: Source { targets: vec![target], name, columns, ..Source::default() },
             sink: self.sink().prepare(preparation)?,
             rename: self.rename.clone(),
-            zone: self.timezone.clone(),
+            zone: self.timezone.clone().or_else(|| Some(preparation.zone())),
             identity: preparation.identity(),
             memory: preparation.attempt.memory.clone(),
             ..Transfer::default()
         };
-        Job::Binlog(Replication { transfer, resnapshot: self.resnapshot }.into()).into_process()
+        // The log's times are whole seconds.
+        let end = preparation.attempt.period_end;
+        let end = end.as_second() + i64::from(end.subsec_nanosecond() > 0);
+        let is_dated = self.to.partition.values().any(|value| template::is_dated(value));
+        let cut_at = is_dated.then_some(end.clamp(0, u32::MAX.into()) as u32);
+        let Self { resnapshot, allow_empty, .. } = *self;
+        Job::Binlog(Replication { transfer, resnapshot, allow_empty, cut_at }.into()).into_process()
     }
 
     fn connections(&self) -> Vec<&str> {

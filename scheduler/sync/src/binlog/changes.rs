@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
@@ -10,11 +9,11 @@ use mysql_async::binlog::events::{Event, EventData, RowsEventData};
 use mysql_async::binlog::row::BinlogRow;
 use mysql_async::prelude::Queryable;
 use mysql_async::{BinlogStream, BinlogStreamRequest, Conn, DriverError, OptsBuilder, SslOpts};
-use regex::Regex;
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 
 use super::origin::{Checkpoint, Origin};
-use super::values::Labels;
+use super::statements;
+use super::values::{Labels, is_current_version};
 use crate::context::random;
 use crate::row::pick;
 use crate::{Result, Row, Target};
@@ -23,24 +22,8 @@ use crate::{Result, Row, Target};
 const PATIENCE: Duration = Duration::from_secs(600);
 /// MariaDB's events under `log_bin_compress`, which the driver would pass over.
 const COMPRESSED: std::ops::RangeInclusive<u8> = 165..=171;
-
-static COMMENT: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?s)/\*[^!].*?\*/|(?m)^\s*(--|#).*?$"));
-/// Statements that can change a table's rows or columns, and say nothing of the rows.
-static RESHAPING: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"(?i)^((ALTER|DROP|RENAME|CREATE)( \w+){0,3} TABLES?|TRUNCATE|SET STATEMENT)\b")
-});
-static WRITING: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?i)^(INSERT|UPDATE|DELETE|REPLACE|LOAD|WITH|SELECT)\b"));
-static ONLY_INDEX: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r"(?i)^ALTER TABLE \S+ (ADD (UNIQUE )?(INDEX|KEY) ?[^ (]* ?\([^()]*\)|DROP (INDEX|KEY) [^ ,]+)$",
-    )
-});
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("it is well formed")
-}
+/// The events that start a transaction, and have the time of its commit: MySQL's three, and MariaDB's.
+const GTID: [u8; 4] = [33, 34, 42, 162];
 
 pub enum Change {
     /// An update that changes the key is two of these, of which one `counts`.
@@ -49,14 +32,31 @@ pub enum Change {
     Commit(Checkpoint),
     /// This statement has changed the table in a way that the log does not spell out.
     Statement(String),
+    /// The table's first change at or after the time to cut at begins here. Only a skim goes on.
+    Cut(Checkpoint),
+}
+
+/// What a reading is for, with the places of the columns that are wanted.
+pub enum Pass {
+    Apply(Vec<usize>),
+    /// Gives each change's opposite, in the log's own order.
+    Undo(Vec<usize>),
+    /// Gives no rows.
+    Skim,
 }
 
 pub struct Changes<'a> {
     origin: &'a Origin<'a>,
     /// `None` if there is nothing more to read.
     stream: Option<BinlogStream>,
-    /// The places of the columns that are wanted.
-    copied: Vec<usize>,
+    pass: Pass,
+    /// In seconds since 1970, like the other times.
+    cut_at: Option<u32>,
+    is_cut_short: bool,
+    /// Where the current transaction began.
+    boundary: Checkpoint,
+    transaction_time: u32,
+    earliest_time: u32,
     place: Checkpoint,
     end: Checkpoint,
     ready: VecDeque<Change>,
@@ -72,7 +72,8 @@ impl<'a> Changes<'a> {
         origin: &'a Origin<'a>,
         start: &Checkpoint,
         end: &Checkpoint,
-        copied: Vec<usize>,
+        pass: Pass,
+        cut_at: Option<u32>,
     ) -> Result<Self> {
         let stream = async {
             let mut connection = connect(origin.target).await?;
@@ -93,7 +94,12 @@ impl<'a> Changes<'a> {
         Ok(Self {
             origin,
             stream,
-            copied,
+            pass,
+            cut_at,
+            is_cut_short: false,
+            boundary: start.clone(),
+            transaction_time: 0,
+            earliest_time: u32::MAX,
             place,
             end,
             ready,
@@ -103,36 +109,66 @@ impl<'a> Changes<'a> {
         })
     }
 
+    /// When the file that begins at `start` was made.
+    pub async fn file_time(origin: &'a Origin<'a>, start: &Checkpoint, end: &Checkpoint) -> Result<u32> {
+        let mut changes = Self::open(origin, start, end, Pass::Skim, None).await?;
+        while !changes.knows_format && changes.stream.is_some() {
+            changes.read_event().await?;
+        }
+        if let Some(stream) = changes.stream.take() {
+            let _ = stream.close().await;
+        }
+        Ok(changes.earliest_time)
+    }
+
+    /// Of the files and transactions that were read.
+    pub fn earliest_time(&self) -> u32 {
+        self.earliest_time
+    }
+
     pub async fn next(&mut self) -> Result<Option<Change>> {
-        while self.ready.is_empty()
-            && let Some(stream) = &mut self.stream
-        {
-            let event = patiently(self.origin.target, stream.try_next()).await?;
-            let event = event
-                .ok_or_else(|| format!("the log ended at {}, before {}", self.place, self.end))?;
-            self.hear(&event).map_err(|cause| format!("in the log at {}: {cause}", self.place))?;
-            if !self.is_unpacking
-                && !self.place.is_before(&self.end)
-                && let Some(stream) = self.stream.take()
-            {
-                let _ = stream.close().await;
-            }
+        while self.ready.is_empty() && self.stream.is_some() {
+            self.read_event().await?;
         }
         Ok(self.ready.pop_front())
     }
 
+    async fn read_event(&mut self) -> Result<()> {
+        let Some(stream) = &mut self.stream else { return Ok(()) };
+        let event = patiently(self.origin.target, stream.try_next()).await?;
+        let event =
+            event.ok_or_else(|| format!("the log ended at {}, before {}", self.place, self.end))?;
+        self.hear(&event).map_err(|cause| format!("in the log at {}: {cause}", self.place))?;
+        let is_done = self.is_cut_short || !self.is_unpacking && !self.place.is_before(&self.end);
+        if let Some(stream) = self.stream.take_if(|_| is_done) {
+            let _ = stream.close().await;
+        }
+        Ok(())
+    }
+
     fn hear(&mut self, event: &Event) -> Result<()> {
-        if COMPRESSED.contains(&event.header().event_type_raw()) {
-            return Err("it was written with log_bin_compress=ON, and cannot be read".to_owned());
+        let (kind, time) = (event.header().event_type_raw(), event.header().timestamp());
+        if COMPRESSED.contains(&kind) {
+            let cause = "it was written with log_bin_compress=ON, and cannot be read";
+            if !matches!(self.pass, Pass::Skim) {
+                return Err(cause.to_owned());
+            }
+            self.touch(time);
+            self.ready.push_back(Change::Statement("compressed events".to_owned()));
+        }
+        if GTID.contains(&kind) {
+            (self.boundary, self.transaction_time) = (self.place.clone(), time);
+            (self.earliest_time, self.has_touched_table) = (self.earliest_time.min(time), false);
         }
         if !self.is_unpacking {
             self.place.offset = self.place.offset.max(event.header().log_pos().into());
         }
         match event.read_data().map_err(|error| error.to_string())? {
             Some(EventData::FormatDescriptionEvent(_)) => {
-                if !self.knows_format && event.header().timestamp() > self.place.seen_at {
+                if !self.knows_format && time > self.place.seen_at {
                     self.ready.push_back(Change::Statement("the log was reset".to_owned()));
                 }
+                self.earliest_time = self.earliest_time.min(time);
                 (self.knows_format, self.place.seen_at) = (true, self.end.seen_at);
             }
             Some(EventData::RotateEvent(next)) if self.knows_format => {
@@ -141,15 +177,15 @@ impl<'a> Changes<'a> {
             Some(EventData::TransactionPayloadEvent(_)) => self.is_unpacking = true,
             Some(EventData::XidEvent(_)) => self.commit(),
             Some(EventData::XaPrepareLogEvent(_)) => self.is_unpacking = false,
-            Some(EventData::QueryEvent(query)) => self.statement(&query.schema(), &query.query()),
+            Some(EventData::QueryEvent(query)) => self.statement(&query.schema(), &query.query(), time),
             Some(EventData::ExecuteLoadQueryEvent(query)) => {
-                self.statement(&query.schema(), &query.query())
+                self.statement(&query.schema(), &query.query(), time)
             }
             Some(EventData::IncidentEvent(_)) => {
                 self.ready
                     .push_back(Change::Statement("the server says that it lost events".to_owned()));
             }
-            Some(EventData::RowsEvent(rows)) => self.rows(&rows)?,
+            Some(EventData::RowsEvent(rows)) => self.rows(&rows, time)?,
             _ => {}
         }
         Ok(())
@@ -157,56 +193,34 @@ impl<'a> Changes<'a> {
 
     fn commit(&mut self) {
         (self.is_unpacking, self.has_touched_table) = (false, false);
+        self.boundary = self.place.clone();
         self.ready.push_back(Change::Commit(self.place.clone()));
     }
 
-    fn statement(&mut self, database: &str, text: &str) {
+    /// Notes that the transaction changes the table, and returns whether the reading goes on.
+    fn touch(&mut self, event_time: u32) -> bool {
+        let is_first = !std::mem::replace(&mut self.has_touched_table, true);
+        let time = self.transaction_time.max(event_time);
+        if is_first && self.cut_at.take_if(|cut_at| time >= *cut_at).is_some() {
+            self.ready.push_back(Change::Cut(self.boundary.clone()));
+            self.is_cut_short = !matches!(self.pass, Pass::Skim);
+        }
+        !self.is_cut_short
+    }
+
+    fn statement(&mut self, database: &str, text: &str, time: u32) {
         if text == "COMMIT" {
             return self.commit();
         }
-        if text == "BEGIN" {
-            return;
-        }
-        let text = COMMENT.replace_all(text, " ").split_whitespace().collect::<Vec<_>>().join(" ");
-        let starts =
-            |words: &str| text.get(..words.len()).is_some_and(|it| it.eq_ignore_ascii_case(words));
-        // Rows that were logged have been taken back.
-        let is_undone = starts("XA ROLLBACK") || starts("ROLLBACK") && self.has_touched_table;
-        let is_reshaped = RESHAPING.is_match(&text)
-            && !ONLY_INDEX.is_match(&text)
-            && self.is_named(database, &text);
-        // It may have reached the table through a view, a trigger or a function.
-        let is_write_nearby = WRITING.is_match(&text) && {
-            let ours = self.origin.database.to_lowercase();
-            database.to_lowercase() == ours
-                || text.replace('`', "").to_lowercase().contains(&(ours + "."))
-        };
-        if is_undone || is_reshaped || is_write_nearby {
-            // The start is enough to find it by, and the rest may hold someone's data.
-            let start: Vec<_> = text.split(' ').take(4).collect();
-            self.ready.push_back(Change::Statement(start.join(" ")));
+        if let Some(start) = statements::unlogged_change(self.origin, database, text, self.has_touched_table)
+            && self.touch(time)
+        {
+            self.ready.push_back(Change::Statement(start));
         }
     }
 
-    /// In doubt it says yes, which costs no more than a snapshot.
-    fn is_named(&self, database: &str, text: &str) -> bool {
-        let Origin { database: ours, table, .. } = self.origin;
-        let text =
-            text.replace(['`', '"'], "").replace(" .", ".").replace(". ", ".").to_lowercase();
-        let is_in_name = |letter: char| letter.is_alphanumeric() || "_$".contains(letter);
-        let table = table.to_lowercase();
-        text.match_indices(&table).any(|(at, _)| {
-            let (before, after) = (&text[..at], &text[at + table.len()..]);
-            let is_ours = match before.strip_suffix('.') {
-                Some(before) => before.ends_with(&ours.to_lowercase()),
-                None => database.eq_ignore_ascii_case(ours),
-            };
-            is_ours && !before.ends_with(is_in_name) && !after.starts_with(is_in_name)
-        })
-    }
-
-    fn rows(&mut self, event: &RowsEventData<'_>) -> Result<()> {
-        let Origin { database, table, columns, decoders, folds_case, .. } = self.origin;
+    fn rows(&mut self, event: &RowsEventData<'_>, time: u32) -> Result<()> {
+        let Origin { database, table, columns, decoders, folds_case, row_end, .. } = self.origin;
         let map = self.stream.as_ref().and_then(|stream| stream.get_tme(event.table_id()));
         let Some(map) = map else { return Ok(()) };
         let is_same =
@@ -214,21 +228,34 @@ impl<'a> Changes<'a> {
         if !is_same(&map.database_name(), database) || !is_same(&map.table_name(), table) {
             return Ok(());
         }
-        self.has_touched_table = true;
-        // MariaDB adds hidden columns at the end, for long unique keys.
+        if !self.touch(time) {
+            return Ok(());
+        }
+        let (Pass::Apply(copied) | Pass::Undo(copied)) = &self.pass else { return Ok(()) };
+        let map = self.stream.as_ref().and_then(|stream| stream.get_tme(event.table_id()));
+        let Some(map) = map else { return Ok(()) };
+        // Hidden columns follow the others, for long unique keys and indexes on expressions.
         if (map.columns_count() as usize) < columns.len() {
             self.ready.push_back(Change::Statement("the table's columns changed".to_owned()));
             return Ok(());
         }
         let labels = Labels::of(map, columns);
-        let decode = |image: BinlogRow| -> Result<Row> {
+        let decode = |image: Option<BinlogRow>| -> Result<Option<Row>> {
+            let Some(image) = image else { return Ok(None) };
             if image.len() != map.columns_count() as usize {
                 return Err(
                     "a session wrote it without binlog_row_image=FULL, so it lacks columns"
                         .to_owned(),
                 );
             }
-            let cells = self.copied.iter().map(|&place| {
+            // A system-versioned table keeps the past versions of its rows among the present ones.
+            if let Some(place) = *row_end {
+                let is_current = image.as_ref(place).and_then(is_current_version);
+                if !is_current.ok_or("the end of a row's version cannot be read")? {
+                    return Ok(None);
+                }
+            }
+            let cells = copied.iter().map(|&place| {
                 let decoder = decoders[place].as_ref().map_err(Clone::clone)?;
                 let cell =
                     image.as_ref(place).and_then(|value| decoder.cell(value, labels.at(place)));
@@ -236,13 +263,16 @@ impl<'a> Changes<'a> {
                     format!("a value of column `{}` cannot be read", columns[place].name)
                 })
             });
-            cells.collect()
+            cells.collect::<Result<_>>().map(Some)
         };
         let key: Vec<_> =
-            (0..self.copied.len()).filter(|&at| columns[self.copied[at]].is_key).collect();
+            (0..copied.len()).filter(|&at| columns[copied[at]].is_key).collect();
         for images in event.rows(map) {
             let (before, after) = images.map_err(|error| error.to_string())?;
-            let (before, after) = (before.map(decode).transpose()?, after.map(decode).transpose()?);
+            let (before, after) = match self.pass {
+ Pass::Undo(_) => (decode(after)?, decode(before)?),
+ _ => (decode(before)?, decode(after)?),
+};
             let before = before
                 .filter(|old| after.as_ref().is_none_or(|new| pick(old, &key) != pick(new, &key)));
             let counts = after.is_none();

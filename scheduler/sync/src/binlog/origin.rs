@@ -8,7 +8,11 @@ use super::values::Decoder;
 use super::variables::Variables;
 use crate::context::digest;
 use crate::database::{Dialect, Purpose, Session, Statement};
+use crate::row::names;
 use crate::{Cell, Column, Context, Result, Source, Target};
+
+/// The engines whose rows change only through their own table, and are therefore in the log.
+const ENGINES: [&str; 7] = ["InnoDB", "MyISAM", "Aria", "MEMORY", "ARCHIVE", "RocksDB", "TokuDB"];
 
 /// A place in a server's log, between two transactions.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,6 +25,9 @@ pub struct Checkpoint {
     pub shape: String,
     /// By the server's clock, a time at which the file existed. One made later only has its name.
     pub seen_at: u32,
+    /// The names of the table's columns at that moment.
+    #[serde(default)]
+    pub columns: Vec<String>,
 }
 
 pub struct Origin<'a> {
@@ -35,6 +42,8 @@ pub struct Origin<'a> {
     server: String,
     /// Whether the server ignores the case of tables' names.
     pub folds_case: bool,
+    /// In a system-versioned table: the place in a logged row of the end of its version.
+    pub row_end: Option<usize>,
 }
 
 impl<'a> Origin<'a> {
@@ -44,12 +53,6 @@ impl<'a> Origin<'a> {
         let columns = session.table(&source.name).await.map_err(|error| target.blame(&error))?;
         if columns.is_empty() {
             return Err(format!("`{}` has no table `{}`", target.name, source.name));
-        }
-        if !columns.iter().any(|column| column.is_key) {
-            return Err(format!(
-                "table `{}` has no primary key, so its rows cannot be told apart",
-                source.name
-            ));
         }
         let (database, table, decoders, shape, server) = Default::default();
         let mut this = Self {
@@ -62,6 +65,7 @@ impl<'a> Origin<'a> {
             shape,
             server,
             folds_case: false,
+            row_end: None,
         };
         (this.database, this.table) = match source.name.trim().split_once('.') {
             Some((database, table)) => (database.to_owned(), table.to_owned()),
@@ -71,6 +75,13 @@ impl<'a> Origin<'a> {
             ),
         };
         this.check_server().await?;
+        this.check_kind().await?;
+        if !this.columns.iter().any(|column| column.is_key) {
+            return Err(format!(
+                "table `{}` has no primary key, so its rows cannot be told apart",
+                source.name
+            ));
+        }
         this.read_table().await?;
         Ok(this)
     }
@@ -84,6 +95,53 @@ impl<'a> Origin<'a> {
         self.server = format!("{} {}", variables.get("server_id"), variables.get("server_uuid"));
         self.folds_case = variables.get("lower_case_table_names") != "0";
         Ok(())
+    }
+
+    /// Refuses a kind of table whose changes the log does not hold, or holds in a form of its own.
+    async fn check_kind(&mut self) -> Result<()> {
+        let names = vec![Cell::from(&*self.database), Cell::from(&*self.table)];
+        let sql = "
+            SELECT CAST(table_type AS CHAR), CAST(engine AS CHAR) FROM information_schema.tables
+            WHERE table_schema = ? AND table_name = ?";
+        let found = self.query(Statement::with_values(sql, names.clone())).await?.concat();
+        let [kind, engine] = [0, 1].map(|place| found.get(place).map_or("", String::as_str));
+        let table = self.table.clone();
+        let refuse = |why: String| Err(format!("`{table}` {why}: copy it with a `sync` task"));
+        if !matches!(kind, "BASE TABLE" | "SYSTEM VERSIONED") {
+            return refuse(format!("is a {}, whose rows are not in the log", kind.to_lowercase()));
+        }
+        if !ENGINES.iter().any(|known| known.eq_ignore_ascii_case(engine)) {
+            return refuse(format!("has the engine {engine}, whose rows can change outside the log"));
+        }
+        // The driver cannot read past such a column, even to those that are wanted.
+        let is_compressed = |column: &&Column| column.declared.ends_with("COMPRESSED*/");
+        if let Some(Column { name, .. }) = self.columns.iter().find(is_compressed) {
+            return refuse(format!("has the COMPRESSED column `{name}`, which is not read from the log"));
+        }
+        if engine == "MEMORY" {
+            // A restart empties it, and the server logs that only when the table is next opened.
+            self.execute(&format!("SELECT 1 FROM {} LIMIT 1", self.quoted_table())).await?;
+        }
+        if kind == "SYSTEM VERSIONED" {
+            let sql = "
+                SELECT ordinal_position - 1 FROM information_schema.columns
+                WHERE table_schema = ? AND table_name = ? AND generation_expression = 'ROW END'";
+            let declared = self.query(Statement::with_values(sql, names)).await?.concat().concat();
+            // Unless they are declared, a version's start and end follow the other columns.
+            let place = declared.parse().unwrap_or(self.columns.len() + 1);
+            self.row_end = Some(place);
+            if let Some(column) = self.columns.get_mut(place) {
+                if column.kind.is_number() {
+                    return refuse("is versioned by transaction, so its changes are logged as statements".into());
+                }
+                column.is_key = false;
+            }
+        }
+        Ok(())
+    }
+
+    fn quoted_table(&self) -> String {
+        [&self.database, &self.table].map(|name| Dialect::MySql.quote(name)).join(".")
     }
 
     async fn read_table(&mut self) -> Result<()> {
@@ -100,6 +158,9 @@ impl<'a> Origin<'a> {
             .collect();
         let shape = self.columns.iter().map(|it| (&it.name, &it.declared, it.is_key));
         self.shape = digest(&(&self.database, shape.collect::<Vec<_>>(), charsets));
+        if self.row_end.is_some() {
+            self.shape += " versioned";
+        }
         let sql = "
             SELECT CAST(constraint_name AS CHAR) FROM information_schema.referential_constraints
             WHERE constraint_schema = ? AND table_name = ?
@@ -139,14 +200,14 @@ impl<'a> Origin<'a> {
         let (server, shape) = (self.server.clone(), self.shape.clone());
         let now = self.texts("SELECT UNIX_TIMESTAMP()").await?.concat().concat();
         let (offset, seen_at) = (offset.parse().unwrap_or(4), now.parse().unwrap_or(u32::MAX));
-        Ok(Checkpoint { file: file.clone(), offset, server, shape, seen_at })
+        Ok(Checkpoint { file: file.clone(), offset, server, shape, seen_at, columns: names(&self.columns) })
     }
 
     /// The end of the log, at a moment when every change to the table in it can be read.
     ///
     /// A transaction is logged before it shows. The lock waits for those, and is held for one query.
     pub async fn settled_checkpoint(&mut self) -> Result<Checkpoint> {
-        let table = [&self.database, &self.table].map(|name| Dialect::MySql.quote(name)).join(".");
+        let table = self.quoted_table();
         self.execute("SET lock_wait_timeout = 10").await?;
         let locked = self.execute(&format!("LOCK TABLES {table} READ")).await;
         locked.map_err(|cause| {
@@ -155,6 +216,13 @@ impl<'a> Origin<'a> {
         let checkpoint = self.checkpoint().await;
         self.execute("UNLOCK TABLES").await?;
         checkpoint
+    }
+
+    /// The start of each of the log's files before `end`, the oldest first.
+    pub async fn beginnings(&mut self, end: &Checkpoint) -> Result<Vec<Checkpoint>> {
+        let files = self.texts("SHOW BINARY LOGS").await?;
+        let starts = files.iter().map(|row| Checkpoint { file: row[0].clone(), offset: 4, ..end.clone() });
+        Ok(starts.filter(|start| start.is_before(end)).collect())
     }
 
     /// Why the log cannot be followed from a checkpoint, if it cannot.

@@ -67,8 +67,9 @@ impl Decoder {
     pub fn new(column: &Column, charset: &str) -> Result<Self> {
         let Column { name, declared, type_name, .. } = column;
         let advice = "leave it out of `columns`";
+        let has_old_fraction = declared.contains("mariadb-5.3") && column.length().is_some();
         // The driver turns a negative TIME with one or two decimals into another time.
-        if type_name == "vector" || matches!(column.kind, Type::Any | Type::Time(1 | 2)) {
+        if type_name == "vector" || has_old_fraction || matches!(column.kind, Type::Any | Type::Time(1 | 2)) {
             return Err(format!(
                 "column `{name}` ({declared}) cannot be read from the log: {advice}"
             ));
@@ -162,6 +163,14 @@ fn integer(bits: u64, kind: Type) -> Option<Cell> {
         Type::Integer(width) => Cell::Integer((bits as i64) << (64 - width) >> (64 - width)),
         _ => return None,
     })
+}
+
+/// Whether the end of a row's version in MariaDB is the last instant that the server has, which
+/// is in 2038 or, from version 11.5, in 2106.
+pub fn is_current_version(row_end: &BinlogValue<'_>) -> Option<bool> {
+    let BinlogValue::Value(Value::Bytes(seconds)) = row_end else { return None };
+    let end = instant(str::from_utf8(seconds).ok()?)?.text()?;
+    Some(matches!(end.as_str(), "2038-01-19 03:14:07.999999" | "2106-02-07 06:28:15.999999"))
 }
 
 /// From seconds since 1970, of which zero is the zero date.

@@ -87,7 +87,8 @@ impl<'a> HiveWriter<'a> {
     }
 
     /// Of rows with the same key the last one counts, and it may say that the key `is_gone`.
-    pub async fn stage(&mut self, mut rows: Vec<Row>, is_gone: bool) -> Result<()> {
+    /// But the first row that `undoes` a change counts before all others.
+    pub async fn stage(&mut self, mut rows: Vec<Row>, is_gone: bool, undoes: bool) -> Result<()> {
         for row in &mut rows {
             for cell in row
                 .iter_mut()
@@ -96,9 +97,20 @@ impl<'a> HiveWriter<'a> {
                 *cell = Cell::Text(cell.text().unwrap_or_default());
             }
             self.staged += 1;
-            row.extend([Cell::Integer(self.staged), Cell::Flag(is_gone)]);
+            let place = if undoes { i64::MAX - self.staged } else { self.staged };
+            row.extend([Cell::Integer(place), Cell::Flag(is_gone)]);
         }
         self.upload.write(self.file.add(rows)?).await
+    }
+
+    pub fn has_column(&self, name: &str) -> bool {
+        place_of(name, &self.stored, "").is_ok()
+    }
+
+    pub async fn has_rows(&mut self, partition: &BTreeMap<String, String>) -> Result<bool> {
+        let conditions = [equalities(partition), vec!["true".to_owned()]].concat().join(" AND ");
+        let query = format!("SELECT 1 FROM {} WHERE {conditions} LIMIT 1", HIVE.table(&self.sink.name));
+        Ok(!self.beeline.lines(&query).await?.is_empty())
     }
 
     /// Fails unless the partition that is built on still exists.
@@ -210,7 +222,7 @@ impl Writer for HiveWriter<'_> {
     }
 
     async fn write(&mut self, rows: Vec<Row>, _: &mut BadRows) -> Result<()> {
-        self.stage(rows, false).await
+        self.stage(rows, false, false).await
     }
 
     async fn commit(mut self) -> Result<()> {
