@@ -211,7 +211,7 @@ impl<'a> Flow<'a> {
 
     /// A value of the column at `place` as the writer would get it, or else as it is.
     pub fn as_written(&self, place: usize, value: &Cell, writer: &impl Writer) -> Cell {
-        let columns = vec![(self.columns[place].kind, writer.columns()[place].clone())];
+        let columns = vec![(self.columns[place].clone(), writer.columns()[place].clone())];
         let fitting = Fitting { columns, dialect: writer.dialect(), zone: self.shape.zone.clone() };
         let mut row = vec![value.clone()];
         fitting.fit(&mut row).ok().and(row.pop()).unwrap_or_else(|| value.clone())

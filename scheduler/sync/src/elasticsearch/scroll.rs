@@ -1,0 +1,58 @@
+//! Goes through all documents that a search finds, as they were when it began.
+
+use reqwest::Method;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::Result;
+use crate::web::{Web, escape};
+
+#[derive(Deserialize)]
+struct Page<Hit> {
+    #[serde(rename = "_scroll_id")]
+    scroll: Option<String>,
+    #[serde(rename = "_shards")]
+    shards: Value,
+    timed_out: bool,
+    hits: Hits<Hit>,
+}
+
+#[derive(Deserialize)]
+struct Hits<Hit> {
+    hits: Vec<Hit>,
+}
+
+/// Shows `each` every hit of a `search` in the index `name`.
+pub async fn scroll<Hit: DeserializeOwned>(
+    web: &Web,
+    name: &str,
+    mut search: Value,
+    mut each: impl AsyncFnMut(Hit) -> Result<()>,
+) -> Result<()> {
+    (search["size"], search["sort"]) = (json!(1000), json!(["_doc"]));
+    let request = web.request(Method::POST, &format!("/{}/_search?scroll=10m", escape(name)));
+    let mut page: Page<Hit> = web.ask(request.json(&search)).await?;
+    loop {
+        let shards = |name: &str| page.shards[name].as_u64().unwrap_or(0);
+        if page.timed_out
+            || shards("failed") > 0
+            || shards("successful") + shards("skipped") < shards("total")
+        {
+            return Err(format!("some shards of `{name}` did not answer, so rows would be missing"));
+        }
+        if page.hits.hits.is_empty() {
+            break;
+        }
+        for hit in page.hits.hits {
+            each(hit).await?;
+        }
+        // Asking again after a lost answer would skip a page.
+        let next = json!({"scroll": "10m", "scroll_id": page.scroll});
+        let request = web.request(Method::POST, "/_search/scroll").json(&next);
+        page = web.read(web.send_once(request).await?).await?;
+    }
+    let request = web.request(Method::DELETE, "/_search/scroll");
+    let _ = request.json(&json!({"scroll_id": page.scroll})).send().await;
+    Ok(())
+}

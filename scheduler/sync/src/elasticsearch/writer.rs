@@ -1,0 +1,221 @@
+//! Writes documents to an index, an alias or a data stream.
+
+use reqwest::Method;
+use serde_json::{Map, Value, json};
+
+use super::stale::StaleDocuments;
+use super::{ID, bulk, fields, indexes};
+use crate::context::{json, random};
+use crate::row::json::write_object;
+use crate::row::place_of;
+use crate::transfer::{BadRows, Writer};
+use crate::web::{Web, escape};
+use crate::{Cell, Column, Identity, Mode, Result, Row, Sink, Type};
+
+pub struct IndexWriter<'a> {
+    sink: &'a Sink,
+    web: Web,
+    columns: Vec<Column>,
+    key: Vec<usize>,
+    /// The one that is written.
+    index: String,
+    /// If that is new, and is to take the name over from these.
+    predecessors: Option<Vec<String>>,
+    /// Otherwise, what a `replace` is to delete.
+    stale: Option<StaleDocuments>,
+}
+
+impl<'a> IndexWriter<'a> {
+    pub async fn open(sink: &'a Sink, given: &[Column], identity: &Identity) -> Result<Self> {
+        let (web, name) = (Web::of(&sink.target)?, sink.name.trim());
+        let found = indexes(&web, name).await?;
+        let mapped = fields(&found);
+        let columns = given.iter().map(|it| column(it, mapped.get(&it.name).copied())).collect();
+        let key = sink.key.iter().map(|name| place_of(name, given, "the source"));
+        let key = key.collect::<Result<_>>()?;
+        let is_stream = found.values().any(|index| index["data_stream"].is_string());
+        if is_stream && !sink.key.is_empty() {
+            return Err(format!(
+                "`{name}` is a data stream, whose documents cannot be updated: give no `key`, \
+                 and use `replace`"
+            ));
+        }
+        let index = name.to_owned();
+        let mut this = Self { sink, web, columns, key, index, predecessors: None, stale: None };
+        let is_whole = sink.partition.is_empty() && sink.filter.is_none();
+        match sink.mode {
+            Mode::Replace if is_whole && !is_stream && !found.contains_key(name) => {
+                this.start_anew(found, identity).await?
+            }
+            Mode::Replace if !found.is_empty() => {
+ this.stale = Some(StaleDocuments::list(&this.web, sink, &mapped).await?);
+}
+            _ => {}
+        }
+        Ok(this)
+    }
+
+    /// Makes an index like the one that the alias has now.
+    async fn start_anew(&mut self, current: Map<String, Value>, identity: &Identity) -> Result<()> {
+        let stem = format!("{}-{}-", self.index, &identity.token()[..12]);
+        // An attempt that was killed has left its own.
+        let earlier: Map<_, _> =
+            self.web.look_up(&format!("/{}*", escape(&stem))).await?.unwrap_or_default();
+        for (index, _) in earlier.iter().filter(|(index, _)| !current.contains_key(*index)) {
+            self.call(Method::DELETE, index, "", None).await?;
+        }
+        let mut definition = json!({});
+        if let Some(model) = current.values().next_back() {
+            let mut settings = model["settings"]["index"].as_object().cloned().unwrap_or_default();
+            let own = [
+                "uuid",
+                "creation_date",
+                "provided_name",
+                "version",
+                "history",
+                "resize",
+                "blocks",
+            ];
+            settings.retain(|name, _| !own.contains(&name.as_str()));
+            definition = json!({"mappings": model["mappings"], "settings": {"index": settings}});
+        }
+        self.index = format!("{stem}{:08x}", random());
+        self.predecessors = Some(current.into_iter().map(|(index, _)| index).collect());
+        self.call(Method::PUT, &self.index, "", Some(definition)).await.map(drop)
+    }
+
+    async fn call(
+        &self,
+        method: Method,
+        index: &str,
+        rest: &str,
+        body: Option<Value>,
+    ) -> Result<Value> {
+        let request = self.web.request(method, &format!("/{}{rest}", escape(index)));
+        self.web.ask(if let Some(body) = body { request.json(&body) } else { request }).await
+    }
+
+    /// The two lines that index a row.
+    fn lines(&self, row: &Row) -> Result<Vec<u8>> {
+        let parts = self.key.iter().map(|&place| {
+            let part = row[place].clone().into_written();
+            let part = part.ok_or(format!("the key `{}` is NULL", self.columns[place].name))?;
+            // So that `a:b` and `c` are not the same key as `a` and `b:c`.
+            Ok(if self.key.len() > 1 {
+                part.replace('\\', r"\\").replace(':', r"\:")
+            } else {
+                part
+            })
+        });
+        let id = parts.collect::<Result<Vec<_>>>()?.join(":");
+        let action = match id.len() {
+            // A data stream takes only this action.
+            _ if self.key.is_empty() => json!({"create": {}}),
+            1..=512 => json!({"index": {ID: id}}),
+            _ => return Err("its key is empty, or longer than 512 bytes".to_owned()),
+        };
+        let mut row = row.clone();
+        for (cell, column) in row.iter_mut().zip(&self.columns) {
+            match (&*cell, column.kind) {
+                (Cell::Text(text), Type::Instant(_)) => {
+                    *cell = Cell::Text(text.replacen(' ', "T", 1) + "Z");
+                }
+                // A new field whose first value is `1`, and not `1.0`, is mapped as integers.
+                (Cell::Real(number), _) => *cell = Cell::Decimal(format!("{number:?}")),
+                _ => {}
+            }
+        }
+        let mut lines = (json(&action) + "\n").into_bytes();
+        write_object(&mut lines, &self.columns, row);
+        lines.push(b'\n');
+        Ok(lines)
+    }
+}
+
+/// Elasticsearch would cut 1.5 to 1 in a field of integers, and keeps anything else as it is given.
+fn column(given: &Column, mapping: Option<&Value>) -> Column {
+    let word = |name: &str| mapping.and_then(|mapping| mapping[name].as_str());
+    let takes_iso = word("format").is_none_or(|format| format.contains("date_optional_time"));
+    let kind = match (word("type"), given.kind) {
+        (Some("byte" | "short" | "integer" | "long"), _) => Type::Integer(64),
+        (Some("unsigned_long"), _) => Type::Unsigned,
+        (Some("double" | "float" | "half_float" | "scaled_float"), Type::Written) => {
+            Type::Decimal(None)
+        }
+        (Some("boolean"), _) => Type::Flag,
+        (Some("binary"), _) => Type::Bytes,
+        (Some("keyword" | "text"), Type::Json) => Type::Text(None),
+        (Some("object" | "nested" | "flattened" | "flat_object"), _) | (None, Type::Json) => {
+            Type::Json
+        }
+        (None, _) if mapping.is_some() => Type::Json,
+        (Some("date" | "date_nanos") | None, Type::Date) if takes_iso => Type::Date,
+        (Some("date" | "date_nanos") | None, Type::DateTime(_) | Type::Instant(_)) if takes_iso => {
+            Type::Instant(9)
+        }
+        (Some("date" | "date_nanos"), Type::Text(_) | Type::Written | Type::Any) if takes_iso => {
+            Type::Instant(9)
+        }
+        _ => Type::Any,
+    };
+    Column {
+        declared: word("type").unwrap_or_default().to_owned(),
+        ..Column::new(&given.name, kind)
+    }
+}
+
+impl Writer for IndexWriter<'_> {
+    fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    async fn write(&mut self, rows: Vec<Row>, bad: &mut BadRows) -> Result<()> {
+        let (mut sent, mut actions) = (Vec::new(), Vec::new());
+        for row in rows {
+            match self.lines(&row) {
+                Ok(lines) => {
+                    actions.push(lines);
+                    sent.push(row);
+                }
+                Err(reason) => bad.refuse(&self.columns, &row, reason)?,
+            }
+        }
+        let outcomes = bulk::send(&self.web, &self.index, &actions, !self.key.is_empty()).await?;
+        for (outcome, row) in outcomes.iter().zip(&sent) {
+            let reason = || format!("on `{}`: {}", self.sink.target.name, outcome.reason);
+            match outcome.status {
+                200..300 => {}
+                400 => bad.refuse(&self.columns, row, reason())?,
+                _ => return Err(reason()),
+            }
+        }
+        Ok(())
+    }
+
+    async fn commit(mut self) -> Result<()> {
+        if let Some(stale) = self.stale.take() {
+            stale.delete(&self.web, &self.index).await?;
+        }
+        self.call(Method::POST, &self.index, "/_refresh?ignore_unavailable=true", None).await?;
+        let Some(predecessors) = &self.predecessors else { return Ok(()) };
+        let alias = self.sink.name.trim();
+        let is_ours = |index: &str| {
+            let suffix = index.strip_prefix(alias).unwrap_or_default();
+            suffix.len() == 22 && suffix.chars().all(|it| it == '-' || it.is_ascii_hexdigit())
+        };
+        // An index that someone else made only loses the alias.
+        let actions = predecessors.iter().map(|index| match is_ours(index) {
+            true => json!({"remove_index": {"index": index}}),
+            false => json!({"remove": {"index": index, "alias": alias}}),
+        });
+        let actions: Vec<_> =
+            actions.chain([json!({"add": {"index": self.index, "alias": alias}})]).collect();
+        self.call(Method::POST, "_aliases", "", Some(json!({"actions": actions}))).await.map(drop)
+    }
+
+    async fn abandon(self) {
+        if self.predecessors.is_some() {
+            let _ = self.call(Method::DELETE, &self.index, "", None).await;
+        }
+    }
+}
