@@ -48,6 +48,7 @@ pub fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<'_>> {
         let asked = wanted.iter().zip(&source.columns).filter(|(_, name)| *name != ROW_KEY);
         let scan = json!({"batch": 5000, "column": asked.map(|(it, _)| it).collect::<Vec<_>>()});
         let table = table_path(&source.name);
+        let last_before = last_key(&web, source).await?;
         let request = web.request(Method::POST, &format!("{table}/scanner")).json(&scan);
         let opened = web.accept(web.send(request).await?).await?;
         // Behind a proxy the gateway names itself by an address that may not be ours to use.
@@ -82,6 +83,15 @@ pub fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<'_>> {
             }
         }
         let _ = web.request(Method::DELETE, &scanner).send().await;
+        // The gateway also answers 204 when it cannot read a region. The last key is asked for
+        // again, in case its row was deleted meanwhile.
+        let reached = current.as_ref().and_then(|(key, _)| BASE64_STANDARD.decode(key).ok());
+        if reached < last_before && last_key(&web, source).await?.is_none_or(|last| reached < Some(last)) {
+            return Err(format!(
+                "the scan of `{}` ended before its last row, so rows would be missing: see the gateway's log",
+                source.name
+            ));
+        }
         if let Some((_, row)) = current {
             outlet.push(row).await;
         }
@@ -89,6 +99,22 @@ pub fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<'_>> {
         Ok(())
     };
     Ok(Reading { columns, work: work.boxed_local() })
+}
+
+/// The key of the last row that has one of the source's columns.
+async fn last_key(web: &Web, source: &Source) -> Result<Option<Vec<u8>>> {
+    let columns = source.columns.iter().filter(|name| *name != ROW_KEY);
+    let options: Vec<_> = columns.map(|name| ("column", name.as_str())).collect();
+    let path = format!("{}/*?reversed=true&limit=1", table_path(&source.name));
+    let found: CellSet = web.ask(web.request(Method::GET, &path).query(&options)).await?;
+    Ok(found.rows.first().and_then(|row| BASE64_STANDARD.decode(&row.key).ok()))
+}
+
+/// Whether a URL can name the row. The gateway reads a key there as UTF-8, takes a final `*` for
+/// a pattern even if it is escaped, and has resources of its own beside the rows.
+fn is_addressable(key: &[u8]) -> bool {
+    const OTHERS: [&str; 7] = [".", "..", "exists", "multiget", "regions", "scanner", "schema"];
+    str::from_utf8(key).is_ok_and(|key| !key.ends_with('*') && !OTHERS.contains(&key))
 }
 
 fn table_path(name: &str) -> String {
@@ -150,7 +176,15 @@ impl TableWriter {
                 _ => Err(format!("the key `{name}` is NULL or empty")),
             }
         });
-        Ok(parts.collect::<Result<Vec<_>>>()?.join(&b':'))
+        let key = parts.collect::<Result<Vec<_>>>()?.join(&b':');
+        match row.iter().position(|cell| *cell == Cell::Null) {
+            Some(place) if !is_addressable(&key) => Err(format!(
+                "column `{}` is NULL, and the gateway cannot remove a cell of the row {:?}",
+                self.columns[place].name,
+                String::from_utf8_lossy(&key)
+            )),
+            _ => Ok(key),
+        }
     }
 }
 

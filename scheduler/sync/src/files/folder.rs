@@ -11,6 +11,7 @@ use opendal::services::{Fs, S3, Webhdfs};
 use opendal::{ErrorKind, Operator};
 use percent_encoding::percent_decode_str;
 use regex::Regex;
+use tokio::sync::OnceCell;
 
 use crate::context::random;
 use crate::{Refusal, Result, Target};
@@ -20,8 +21,9 @@ const PART: usize = 16 << 20;
 
 #[derive(Clone)]
 pub struct Folder {
-    /// Its root is that of the bucket or the file system.
-    operator: Operator,
+    /// Their root is that of the bucket or the file system. HDFS has one for each NameNode.
+    operators: Vec<Operator>,
+    active: OnceCell<Operator>,
     /// From there, with a `/` at both ends.
     root: String,
     /// What Hadoop writes before such a path.
@@ -47,33 +49,45 @@ impl Folder {
     pub fn open(target: &Target) -> Result<Self> {
         opendal::install_default();
         let is_local = target.scheme() == "file";
-        let (operator, root, hadoop_prefix) = if is_local {
+        let (operators, root, hadoop_prefix) = if is_local {
             let path = target.url.trim().trim_start_matches("file:").trim_start_matches("//");
             let root = target.base.join(path).to_string_lossy().into_owned();
-            (Operator::new(Fs::default().root("/")), root, "file://".to_owned())
-        } else {
+            (vec![Operator::new(Fs::default().root("/"))], root, "file://".to_owned())
+        } else if target.scheme() == "s3" {
             let address = target.address()?;
-            let root = percent_decode_str(address.path()).decode_utf8_lossy().into_owned();
-            let host = address.host_str().unwrap_or_default();
-            if target.scheme() == "s3" {
-                (Operator::new(s3(target, host)?), root, format!("s3a://{host}"))
-            } else {
-                (
-                    Operator::new(webhdfs(target, host, address.port(), &root)),
-                    root,
-                    "hdfs://".to_owned(),
-                )
-            }
+            let bucket = address.host_str().unwrap_or_default();
+            (vec![Operator::new(s3(target, bucket)?)], root_of(target)?, format!("s3a://{bucket}"))
+        } else {
+            let nodes = name_nodes(target);
+            let operators = nodes.iter().map(|node| Ok(Operator::new(webhdfs(node)?)));
+            (operators.collect::<Result<_>>()?, root_of(&nodes[0])?, "hdfs://".to_owned())
         };
-        let operator =
-            operator.map_err(|it| format!("cannot use `{}`: {}", target.name, explain(&it)))?;
-        let patience = Duration::from_secs(300);
-        let operator = operator
-            .layer(TimeoutLayer::new().with_io_timeout(patience))
-            .layer(RetryLayer::new().with_min_delay(Duration::from_millis(200)));
+        let patient = |operator: opendal::Result<Operator>| match operator {
+            Ok(operator) => Ok(operator
+                .layer(TimeoutLayer::new().with_io_timeout(Duration::from_secs(300)))
+                .layer(RetryLayer::new().with_min_delay(Duration::from_millis(200)))),
+            Err(error) => Err(format!("cannot use `{}`: {}", target.name, explain(&error))),
+        };
+        let operators = operators.into_iter().map(patient).collect::<Result<_>>()?;
         let root = root.trim_end_matches('/').to_owned() + "/";
         let (is_confined, is_hdfs) = (!target.name.is_empty(), hadoop_prefix == "hdfs://");
-        Ok(Self { operator, root, hadoop_prefix, is_confined, is_local, is_hdfs })
+        let active = OnceCell::new();
+        Ok(Self { operators, active, root, hadoop_prefix, is_confined, is_local, is_hdfs })
+    }
+
+    /// That of the first NameNode that answers and is not on standby, or else of the last.
+    async fn operator(&self) -> &Operator {
+        let find = async || {
+            let (last, others) = self.operators.split_last().expect("a URL has a host");
+            for operator in others {
+                match operator.stat(&self.root).await {
+                    Err(error) if is_standby(&error) || error.kind() == ErrorKind::Unexpected => {}
+                    _ => return operator.clone(),
+                }
+            }
+            last.clone()
+        };
+        self.active.get_or_init(find).await
     }
 
     /// The path from the top of the store.
@@ -105,7 +119,7 @@ impl Folder {
         let path = path.trim();
         let (mut folder, mut pattern) = path.split_at(path.rfind('/').map_or(0, |at| at + 1));
         if !pattern.contains(['*', '?']) {
-            match self.operator.stat(&self.locate(path)?).await {
+            match self.operator().await.stat(&self.locate(path)?).await {
                 Ok(found) if found.is_file() => return Ok(vec![path.to_owned()]),
                 Err(error) if error.kind() != ErrorKind::NotFound => {
                     return Err(unreadable(path, &error));
@@ -115,7 +129,7 @@ impl Folder {
         }
         let matcher = regex::escape(pattern).replace(r"\*", ".*").replace(r"\?", ".");
         let matcher = Regex::new(&format!("^{matcher}$")).map_err(|error| error.to_string())?;
-        let entries = self.operator.list(&(self.locate(folder)? + "/")).await;
+        let entries = self.operator().await.list(&(self.locate(folder)? + "/")).await;
         let entries = entries.map_err(|error| unreadable(path, &error))?;
         let names = entries.iter().filter(|it| !it.metadata().is_dir()).map(|it| it.name());
         let is_shown =
@@ -128,9 +142,9 @@ impl Folder {
     }
 
     pub(crate) async fn reach(&self) -> Result<(), Refusal> {
-        let first = async { self.operator.lister(&self.root).await?.try_next().await };
+        let first = async { self.operator().await.lister(&self.root).await?.try_next().await };
         first.await.map(drop).map_err(|error| match error.kind() {
-            ErrorKind::PermissionDenied => Refusal::Login(explain(&error)),
+            ErrorKind::PermissionDenied if !is_standby(&error) => Refusal::Login(explain(&error)),
             _ => Refusal::Unreachable(explain(&error)),
         })
     }
@@ -142,7 +156,7 @@ impl Folder {
             return File::open(whole).map_err(failed);
         }
         let mut file = tempfile::tempfile().map_err(failed)?;
-        let pieces = async { self.operator.reader(&whole).await?.into_bytes_stream(..).await };
+        let pieces = async { self.operator().await.reader(&whole).await?.into_bytes_stream(..).await };
         let mut pieces = pieces.await.map_err(|error| unreadable(path, &error))?;
         while let Some(piece) = pieces.try_next().await.map_err(failed)? {
             file.write_all(&piece).map_err(failed)?;
@@ -157,14 +171,16 @@ impl Folder {
         let partial = self.is_local.then(|| format!("{folder}/.{name}.{token}.partial"));
         // A file of several parts is renamed into place, which HDFS does only if the folder exists.
         if self.is_hdfs && !folder.is_empty() {
-            let made = self.operator.create_dir(&format!("{folder}/")).await;
+            let made = self.operator().await.create_dir(&format!("{folder}/")).await;
             made.map_err(|error| unwritable(&path, &error))?;
         }
-        let writer = self.operator.writer_with(partial.as_ref().unwrap_or(&path));
+        let writer = self.operator().await.writer_with(partial.as_ref().unwrap_or(&path));
+        // HttpFS refuses data of any other type.
+        let writer = if self.is_hdfs { writer.content_type("application/octet-stream") } else { writer };
         let writer = if self.is_local { writer.await } else { writer.chunk(PART).await };
         let writer = writer.map_err(|error| unwritable(&path, &error))?;
         let unconfirmed = self.is_hdfs.then_some(0);
-        Ok(Upload { operator: self.operator.clone(), writer, path, partial, unconfirmed })
+        Ok(Upload { operator: self.operator().await.clone(), writer, path, partial, unconfirmed })
     }
 
     pub(crate) async fn upload(&self, path: &str, file: File) -> Result<()> {
@@ -181,8 +197,8 @@ impl Folder {
     /// Removes a file, and then the folder that held only it.
     pub(crate) async fn remove_with_folder(&self, path: &str) -> Result<()> {
         let path = self.locate(path)?;
-        self.operator.delete(&path).await.map_err(|error| unwritable(&path, &error))?;
-        let _ = self.operator.delete(&path[..=path.rfind('/').unwrap_or(0)]).await;
+        self.operator().await.delete(&path).await.map_err(|error| unwritable(&path, &error))?;
+        let _ = self.operator().await.delete(&path[..=path.rfind('/').unwrap_or(0)]).await;
         Ok(())
     }
 }
@@ -250,7 +266,27 @@ fn s3(target: &Target, bucket: &str) -> Result<S3> {
     }
 }
 
-fn webhdfs(target: &Target, host: &str, port: Option<u16>, root: &str) -> Webhdfs {
+fn root_of(target: &Target) -> Result<String> {
+    Ok(percent_decode_str(target.address()?.path()).decode_utf8_lossy().into_owned())
+}
+
+/// The connection once for each host in a URL such as `webhdfs://etl@one:9870,two:9870/data`.
+fn name_nodes(target: &Target) -> Vec<Target> {
+    let url = target.url.trim();
+    let authority = url.find("//").map_or(0, |at| at + 2);
+    let end = url[authority..].find(['/', '?']).map_or(url.len(), |at| authority + at);
+    let start = url[..end].rfind('@').map_or(authority, |at| at + 1);
+    let with_host = |host| Target { url: [&url[..start], host, &url[end..]].concat(), ..target.clone() };
+    url[start..end].split(',').map(with_host).collect()
+}
+
+fn is_standby(error: &opendal::Error) -> bool {
+    error.message().contains("StandbyException")
+}
+
+fn webhdfs(target: &Target) -> Result<Webhdfs> {
+    let (address, root) = (target.address()?, root_of(target)?);
+    let (host, port) = (address.host_str().unwrap_or_default(), address.port());
     let scheme = if target.scheme().ends_with("+https") { "https" } else { "http" };
     let mut webhdfs = Webhdfs::default()
         .endpoint(&format!("{scheme}://{host}:{}", port.unwrap_or(9870)))
@@ -259,10 +295,10 @@ fn webhdfs(target: &Target, host: &str, port: Option<u16>, root: &str) -> Webhdf
     if let Some(user) = target.user() {
         webhdfs = webhdfs.user_name(&user);
     }
-    match &target.password {
+    Ok(match &target.password {
         Some(token) => webhdfs.delegation(token.expose()),
         None => webhdfs,
-    }
+    })
 }
 
 /// Without the request, whose address may hold a token.

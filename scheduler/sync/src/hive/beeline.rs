@@ -45,8 +45,9 @@ impl Beeline {
             std::fs::write(&password_file, password.expose()).map_err(|it| it.to_string())?;
             command.arg("-w").arg(&password_file);
         }
-        // Only with `-f` does beeline stop at an error.
+        // Only with `-f` does beeline stop at an error, and not if the user's own settings force it on.
         command.args([
+            "--force=false",
             "--outputformat=tsv2",
             "--incremental=true",
             "--color=false",
@@ -172,7 +173,9 @@ impl Beeline {
             Ok::<_, String>(false)
         };
         if futures_util::future::try_join(writing, reading).await?.1 {
-            return Ok(());
+            // The listener first takes in what beeline said before it printed the mark.
+            tokio::task::yield_now().await;
+            return lock(&self.heard).error.take().map_or(Ok(()), Err);
         }
         let _ = (&mut self.listener).await;
         let Heard { error, last, .. } = std::mem::take(&mut *lock(&self.heard));
