@@ -1,7 +1,9 @@
 //! Tasks as real processes, through the runner and the built command's spawner.
 
 mod awkward;
+mod beeline;
 pub mod binlog;
+mod binlog_tables;
 mod copy_guards;
 mod email;
 mod files;
@@ -18,6 +20,7 @@ mod sql_scripts;
 pub mod stand_ins;
 mod stores;
 mod sync;
+mod value_matrix;
 mod watermarks;
 mod web;
 

@@ -46,7 +46,8 @@ impl Convention for DateOrder {
 impl DateOrder {
     /// A year of two digits could be a day, so it is never read.
     fn date(self, text: &str) -> Option<Date> {
-        let parts = text.split(|letter: char| letter.is_whitespace() || "-/.,年月日".contains(letter));
+        let parts =
+            text.split(|letter: char| letter.is_whitespace() || "-/.,年月日".contains(letter));
         let mut parts = parts.filter(|part| !part.is_empty()).peekable();
         parts.next_if(|part| place_of_name(part, &WEEKDAYS).is_some());
         let [first, second, third] = parts.collect::<Vec<_>>()[..] else { return None };
@@ -60,8 +61,10 @@ impl DateOrder {
             Self::DayFirst => (third, second, first),
             Self::MonthFirst => (third, first, second),
         };
-        let day = ["st", "nd", "rd", "th"].iter().find_map(|end| day.strip_suffix(end)).unwrap_or(day);
-        let month = place_of_name(month, &MONTHS).map(|place| place as i16 + 1).or(digits(month))?;
+        let day =
+            ["st", "nd", "rd", "th"].iter().find_map(|end| day.strip_suffix(end)).unwrap_or(day);
+        let month =
+            place_of_name(month, &MONTHS).map(|place| place as i16 + 1).or(digits(month))?;
         let year = digits(year).filter(|_| year.len() == 4)?;
         Date::new(year, month.try_into().ok()?, digits(day)?.try_into().ok()?).ok()
     }
@@ -73,7 +76,8 @@ fn digits(text: &str) -> Option<i16> {
 
 /// A name may be cut after three letters or more.
 fn place_of_name(text: &str, names: &[&str]) -> Option<usize> {
-    let is_start = |name: &&str| name.get(..text.len()).is_some_and(|start| start.eq_ignore_ascii_case(text));
+    let is_start =
+        |name: &&str| name.get(..text.len()).is_some_and(|start| start.eq_ignore_ascii_case(text));
     names.iter().position(is_start).filter(|_| text.len() >= 3)
 }
 
@@ -81,7 +85,8 @@ fn place_of_name(text: &str, names: &[&str]) -> Option<usize> {
 pub fn standard_time(text: &str) -> Option<String> {
     let text = text.trim().to_ascii_uppercase();
     let is_clock = |letter: char| letter.is_ascii_digit() || ":.,".contains(letter);
-    let (clock, suffix) = text.split_at(text.find(|letter| !is_clock(letter)).unwrap_or(text.len()));
+    let (clock, suffix) =
+        text.split_at(text.find(|letter| !is_clock(letter)).unwrap_or(text.len()));
     let (hour, rest) = clock.split_once(':')?;
     let (hour, suffix): (u8, _) = (hour.parse().ok()?, suffix.trim_start());
     let (hour, suffix) = match suffix.split_at_checked(2) {
@@ -108,12 +113,17 @@ mod tests {
 
     #[test]
     fn a_date_is_read_only_as_far_as_it_is_clear() {
-        for cell in ["2026/3/1", "1 Mar 2026", "01-MAR-2026", "Sun, March 1st, 2026", "2026年3月1日"] {
+        for cell in
+            ["2026/3/1", "1 Mar 2026", "01-MAR-2026", "Sun, March 1st, 2026", "2026年3月1日"]
+        {
             assert_eq!(DateOrder::read(cell), Reading::Same("2026-03-01".into()), "{cell}");
         }
         for (cell, expected) in [
             ("31.12.2026 8:05", Reading::Only(DateOrder::DayFirst, "2026-12-31 08:05:00".into())),
-            ("12/31/2026 12:05:09 am UTC", Reading::Only(DateOrder::MonthFirst, "2026-12-31 00:05:09Z".into())),
+            (
+                "12/31/2026 12:05:09 am UTC",
+                Reading::Only(DateOrder::MonthFirst, "2026-12-31 00:05:09Z".into()),
+            ),
             ("3/3/2026", Reading::Same("2026-03-03".into())),
             ("1/2/2026", Reading::Either("2026-02-01".into(), "2026-01-02".into())),
         ] {

@@ -72,7 +72,8 @@ pub fn find_header(opening: &[u8], delimiter: Option<u8>, wanted: &[String]) -> 
             follows_gap = !candidates.is_empty();
             continue;
         }
-        let has_name = |name: &String| candidate.names().any(|cell| cell.eq_ignore_ascii_case(name));
+        let has_name =
+            |name: &String| candidate.names().any(|cell| cell.eq_ignore_ascii_case(name));
         let is_header = match wanted {
             [] => candidate.heads_table(opening, &candidates, follows_gap),
             _ => wanted.iter().all(has_name),
@@ -123,10 +124,14 @@ impl Candidate {
         let rows = first_rows(&opening[self.start.offset..], self.start.delimiter).skip(1);
         let rows = rows.filter(|row| !is_separator_row(row.iter().map(String::as_bytes)));
         let rows: Vec<_> = rows.take(ROWS_COMPARED).collect();
-        let is_named = |place: usize| self.cells.get(place).is_some_and(|name| !name.trim().is_empty());
+        let is_named =
+            |place: usize| self.cells.get(place).is_some_and(|name| !name.trim().is_empty());
         let fits = |row: &&Vec<String>| {
             row.len() >= width
-                && row.iter().enumerate().all(|(place, cell)| is_named(place) || cell.trim().is_empty())
+                && row
+                    .iter()
+                    .enumerate()
+                    .all(|(place, cell)| is_named(place) || cell.trim().is_empty())
         };
         if rows.iter().filter(fits).count() * 2 < rows.len() {
             return false;

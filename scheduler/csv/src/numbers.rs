@@ -51,7 +51,8 @@ fn is_digits(text: &str) -> bool {
 }
 
 fn has_thousands(whole: &str, usual_separator: char) -> bool {
-    let is_separator = |letter: &char| *letter == usual_separator || " '’\u{a0}\u{202f}".contains(*letter);
+    let is_separator =
+        |letter: &char| *letter == usual_separator || " '’\u{a0}\u{202f}".contains(*letter);
     let Some(separator) = whole.chars().find(is_separator) else { return false };
     let groups: Vec<_> = whole.split(separator).collect();
     let [first, middle @ .., last] = &groups[..] else { return false };

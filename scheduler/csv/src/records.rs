@@ -65,7 +65,11 @@ impl<Input: BufRead> Records<Input> {
         loop {
             let input = self.input.fill_buf().map_err(Fault::Unreadable)?;
             if input.is_empty() {
-                return if self.raw.is_empty() { Ok(None) } else { Err(Fault::UnclosedQuote { line }) };
+                return if self.raw.is_empty() {
+                    Ok(None)
+                } else {
+                    Err(Fault::UnclosedQuote { line })
+                };
             }
             let (result, read, written, ended) =
                 self.parser.read_record(input, &mut self.cells[length..], &mut self.ends[count..]);

@@ -86,7 +86,9 @@ pub fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<'_>> {
         // The gateway also answers 204 when it cannot read a region. The last key is asked for
         // again, in case its row was deleted meanwhile.
         let reached = current.as_ref().and_then(|(key, _)| BASE64_STANDARD.decode(key).ok());
-        if reached < last_before && last_key(&web, source).await?.is_none_or(|last| reached < Some(last)) {
+        if reached < last_before
+            && last_key(&web, source).await?.is_none_or(|last| reached < Some(last))
+        {
             return Err(format!(
                 "the scan of `{}` ended before its last row, so rows would be missing: see the gateway's log",
                 source.name

@@ -15,7 +15,7 @@ use super::sql::Databases;
 /// Some tests change MariaDB's settings, and purge its log.
 pub static MARIADB: Mutex<()> = Mutex::const_new(());
 
-fn mirror(from: &str, to: &str) -> Value {
+pub fn mirror(from: &str, to: &str) -> Value {
     json!({"binlog": {"from": {"connection": from, "table": "t"}, "to": {"connection": to, "table": "mirror"}}})
 }
 

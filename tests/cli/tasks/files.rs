@@ -166,3 +166,20 @@ async fn files_are_kept_on_webhdfs() {
     let copy = json!({"sync": {"from": {"path": "long.csv"}, "to": to}});
     databases.refused(&copy, "HDFS did not put it in place").await;
 }
+
+#[tokio::test]
+async fn webhdfs_goes_to_whichever_name_node_is_active() {
+    let one = StandIn::serve(stand_ins::Hdfs::default(), stand_ins::webhdfs).await;
+    let other = StandIn::serve(stand_ins::Hdfs::default(), stand_ins::webhdfs).await;
+    let mut databases = Databases::open(&[]).await;
+    let url = format!("webhdfs://etl@{},{}/data", one.address, other.address);
+    databases.connect("lake", json!({"url": url}));
+    databases.worker.sandbox.write("a.csv", "id\n1\n");
+    let to = json!({"connection": "lake", "path": "a.csv"});
+    for (standby, active) in [(&one, &other), (&other, &one)] {
+        standby.state.lock().unwrap().is_standby = true;
+        active.state.lock().unwrap().is_standby = false;
+        databases.done(&json!({"sync": {"from": {"path": "a.csv"}, "to": to}})).await;
+        assert_eq!(active.state.lock().unwrap().files["/data/a.csv"], b"id\n1\n");
+    }
+}

@@ -3,16 +3,15 @@
 
 use std::process::Command;
 
-use landfall_executors::{Attempt, Outcome};
+use landfall_executors::{Attempt, Memory, Outcome};
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::sql::{AWKWARD, Databases, variable};
-use super::watermarks::run;
 use super::{awkward, stores};
 
 /// With a database of that name in Hive, in which `setup` is run.
-async fn open(kinds: &[&str], name: &str, setup: &str) -> Databases {
+pub async fn open(kinds: &[&str], name: &str, setup: &str) -> Databases {
     let mut databases = Databases::open(kinds).await;
     let url = variable("HIVE_URL");
     databases.connect("stage", json!({"url": "file:stage"}));
@@ -64,26 +63,55 @@ async fn awkward_values_pass_through_an_orc_table_and_spark_reads_our_parquet() 
 
 #[tokio::test]
 #[ignore = "needs MySQL and Spark"]
-async fn each_days_partition_is_the_day_befores_with_the_logs_changes() {
+async fn each_days_partition_is_the_table_at_the_end_of_that_day() {
     let table =
         "CREATE TABLE t (id int, n int, is_paid boolean) PARTITIONED BY (ds string) STORED AS ORC";
     let databases = &mut open(&["mysql"], "merged", table).await;
-    let setup = "CREATE TABLE t (id INT PRIMARY KEY, n INT, is_paid BOOLEAN); INSERT INTO t VALUES (1, 1, 0), (2, 2, 1), (3, 3, 0)";
-    databases.rows("mysql", setup).await;
+    let midnight = |day: i8| jiff::civil::date(2026, 3, day).in_tz("UTC").unwrap().timestamp();
+    // Every change is made before the first run, with the session's clock set to its day.
+    for (day, changes) in [
+        (
+            1,
+            "CREATE TABLE t (id INT PRIMARY KEY, n INT, is_paid BOOLEAN); INSERT INTO t VALUES (1, 1, 0), (2, 2, 1), (3, 3, 0)",
+        ),
+        (
+            2,
+            "UPDATE t SET n = 7 WHERE id = 1; UPDATE t SET id = 4, n = 8 WHERE id = 1; DELETE FROM t WHERE id = 3",
+        ),
+        (3, "INSERT INTO t VALUES (5, 5, 1)"),
+        (4, "UPDATE t SET n = 0; INSERT INTO t VALUES (3, 0, 0)"),
+    ] {
+        databases
+            .rows("mysql", &format!("SET timestamp = {}; {changes}", midnight(day).as_second()))
+            .await;
+    }
     let to = json!({"connection": "hive", "table": "t", "partition": {"ds": "{{ ds }}"}});
-    let task = &json!({"binlog": {"from": {"connection": "mysql", "table": "t"}, "to": to}});
-    let first = run(databases, task, 1, [None; 2]).await;
-    let changes = "UPDATE t SET n = 7 WHERE id = 1; UPDATE t SET id = 4, n = 8 WHERE id = 1; DELETE FROM t WHERE id = 3";
-    databases.rows("mysql", changes).await;
-    let second = run(databases, task, 2, [None, Some(&first)]).await;
-    databases.rows("mysql", "INSERT INTO t VALUES (5, 5, 1)").await;
-    let third = run(databases, task, 3, [None, Some(&second)]).await;
-    assert_eq!(run(databases, task, 2, [Some(&second), Some(&third)]).await.rows, Some(3));
+    let task = json!({"binlog": {"from": {"connection": "mysql", "table": "t"}, "to": to}});
+    let attempt = |databases: &Databases, day: i8, memory| Attempt {
+        run: day.to_string(),
+        ds: jiff::civil::date(2026, 3, day),
+        period_end: midnight(day + 1),
+        memory,
+        ..databases.task(&task)
+    };
+    let mut run =
+        async |day, memory| databases.worker.succeed(attempt(databases, day, memory)).await.ended;
+    let second = run(2, Memory::default()).await.mark;
+    let third = run(3, Memory { latest: second, ..Memory::default() }).await.mark;
+    let fourth = run(4, Memory { latest: third.clone(), ..Memory::default() }).await.mark;
+    let old = Memory { latest: fourth, is_overtaken: true, ..Memory::default() };
+    assert_eq!(run(3, Memory { own: third, ..old.clone() }).await.rows, Some(1));
+    run(1, old.clone()).await;
     let all =
         rows(databases, "SELECT substr(ds, 10) AS day, id, n, is_paid FROM t ORDER BY 1, 2").await;
     let expected = "day,id,n,is_paid 1,1,1,false 1,2,2,true 1,3,3,false 2,2,2,true 2,4,8,false \
-                    3,2,2,true 3,4,8,false 3,5,5,true ";
+                    3,2,2,true 3,4,8,false 3,5,5,true 4,2,0,true 4,3,0,false 4,4,0,false 4,5,0,true ";
     assert_eq!(all.replace('\n', " "), expected);
+
+    let change = format!("SET timestamp = {}; ALTER TABLE t DROP n", midnight(5).as_second());
+    databases.rows("mysql", &change).await;
+    let next = attempt(databases, 5, Memory { is_overtaken: false, ..old });
+    databases.worker.fail(next, "column `n` was copied before").await;
 }
 
 #[tokio::test]

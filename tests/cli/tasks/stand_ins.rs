@@ -82,6 +82,8 @@ pub struct HBase {
     /// The cells that the open scanner has still to give.
     scanner: Option<Vec<Value>>,
     has_been_busy: bool,
+    /// The first row of a region that cannot be read. A scanner ends there, as if the table did.
+    pub unreachable_from: Option<Vec<u8>>,
 }
 
 pub fn hbase(table: &mut HBase, request: Request) -> Response {
@@ -96,9 +98,18 @@ pub fn hbase(table: &mut HBase, request: Request) -> Response {
         ("GET", None, _) if rest == "schema" => {
             reply(200, json!({"name": "shop:orders", "ColumnSchema": [{"name": "f"}]}))
         }
+        ("GET", None, _) if rest == "*" && request.option("reversed") == "true" => {
+            let last = table.cells.keys().next_back().map(|(row, _)| BASE64_STANDARD.encode(row));
+            reply(
+                200,
+                json!({"Row": Vec::from_iter(last.map(|key| json!({"key": key, "Cell": []})))}),
+            )
+        }
         ("POST", None, Some(scan)) if rest == "scanner" => {
             let wanted: Vec<_> = scan["column"].as_array().unwrap().iter().map(decode).collect();
             let cells = table.cells.iter().filter(|((_, column), _)| wanted.contains(column));
+            let end = table.unreachable_from.as_ref();
+            let cells = cells.take_while(|((row, _), _)| end.is_none_or(|end| row < end));
             let rows = cells.map(|((row, column), value)| {
                 let [key, column, value] =
                     [row, column, value].map(|it| BASE64_STANDARD.encode(it));
@@ -134,9 +145,11 @@ pub fn hbase(table: &mut HBase, request: Request) -> Response {
             StatusCode::OK.into_response()
         }
         ("DELETE", Some((row, columns)), _) => {
-            columns
-                .split(',')
-                .for_each(|column| drop(table.cells.remove(&(unescape(row), unescape(column)))));
+            let row = percent_decode_str(row).decode_utf8_lossy();
+            let row = row.strip_suffix('*').unwrap_or(&row).as_bytes();
+            for column in columns.split(',') {
+                table.cells.remove(&(row.to_vec(), unescape(column)));
+            }
             StatusCode::OK.into_response()
         }
         _ => reply(400, json!("bad request")),
@@ -150,9 +163,11 @@ pub struct Hdfs {
     /// Those that were made by name, and not for a file in them.
     folders: BTreeSet<String>,
     pub refuses_renames: bool,
+    pub is_standby: bool,
 }
 
-pub fn webhdfs(Hdfs { files, folders, refuses_renames }: &mut Hdfs, request: Request) -> Response {
+pub fn webhdfs(hdfs: &mut Hdfs, request: Request) -> Response {
+    let Hdfs { files, folders, refuses_renames, is_standby } = hdfs;
     let failure = |status, name: &str| {
         reply(
             status,
@@ -161,6 +176,10 @@ pub fn webhdfs(Hdfs { files, folders, refuses_renames }: &mut Hdfs, request: Req
     };
     let path = percent_decode_str(&request.path).decode_utf8_lossy().into_owned();
     if let Some(path) = path.strip_prefix("/datanode").filter(|_| request.method == Method::PUT) {
+        // As HttpFS does.
+        if request.header("content-type") != "application/octet-stream" {
+            return failure(400, "Data upload requests must have content-type set");
+        }
         files.insert(path.to_owned(), request.body.to_vec());
         return StatusCode::CREATED.into_response();
     }
@@ -182,6 +201,7 @@ pub fn webhdfs(Hdfs { files, folders, refuses_renames }: &mut Hdfs, request: Req
         .collect();
     let done = reply(200, json!({"boolean": true}));
     match (request.method.as_str(), request.option("op"), files.get(path).cloned()) {
+        _ if *is_standby => failure(403, "StandbyException"),
         _ if request.option("user.name") != "etl" => failure(403, "AccessControlException"),
         // The name node takes no data itself.
         ("PUT", "CREATE", _)

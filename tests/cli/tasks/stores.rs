@@ -130,3 +130,120 @@ async fn awkward_values_pass_through_hbase_and_a_null_removes_its_cell() {
         .refused(&json!({"sync": {"from": awkward::source(true), "to": to}}), "no family `g`")
         .await;
 }
+
+#[tokio::test]
+async fn hbase_loses_no_row_to_an_unreadable_region_and_no_cell_to_another_rows_null() {
+    let gateway = StandIn::serve(stand_ins::HBase::default(), stand_ins::hbase).await;
+    let mut databases = Databases::open(&[]).await;
+    databases.connect("wide", json!({"url": format!("hbase://{}", gateway.address)}));
+    let to = json!({"connection": "wide", "table": "shop:orders", "key": "id"});
+    let write = json!({"sync": {"from": {"path": "in.csv"}, "to": to}});
+    databases.worker.sandbox.write("in.csv", "id,n\na,1\na*,2\nb,3\n");
+    databases.done(&write).await;
+    databases.worker.sandbox.write("in.csv", "id,n\na*,\n");
+    databases.refused(&write, "column `n` is NULL, and the gateway cannot").await;
+    assert_eq!(gateway.state.lock().unwrap().cells.len(), 6);
+
+    let from = json!({"connection": "wide", "table": "shop:orders", "columns": "f:n"});
+    let read = json!({"sync": {"from": from, "to": {"path": "out.csv"}}});
+    assert_eq!(databases.done(&read).await.rows, Some(3));
+    gateway.state.lock().unwrap().unreachable_from = Some(b"b".to_vec());
+    databases.refused(&read, "ended before its last row").await;
+}
+
+async fn documents(index: &str) -> Vec<String> {
+    search(Method::POST, &format!("/{index}/_refresh"), None).await;
+    let found = search(Method::GET, &format!("/{index}/_search"), None).await;
+    let hits = found["hits"]["hits"].as_array().unwrap().iter();
+    let mut notes: Vec<_> =
+        hits.map(|hit| hit["_source"]["note"].as_str().unwrap().to_owned()).collect();
+    notes.sort();
+    notes
+}
+
+#[tokio::test]
+#[ignore = "needs OpenSearch"]
+async fn a_replace_deletes_only_after_it_has_written() {
+    let mut databases = Databases::open(&[]).await;
+    connect_search(&mut databases);
+    let [keyed, plain, stream] =
+        ["keyed", "plain", "stream"].map(|name| format!("{name}-{}", std::process::id()));
+    let template = json!({"index_patterns": [stream], "data_stream": {}});
+    search(Method::PUT, &format!("/_index_template/{stream}"), Some(template)).await;
+    let copy = |index: &str, region: &str, key: &[&str]| {
+        let to = json!({"connection": "search", "index": index, "mode": "replace", "partition": {"region": region}, "key": key});
+        json!({"sync": {"from": {"path": "in.jsonl"}, "to": to}})
+    };
+    let write = |databases: &Databases, rows: &[(Value, &str)]| {
+        let lines = rows.iter().map(|(id, note)| {
+            json!({"id": id, "note": note, "@timestamp": "2026-03-01T00:00:00Z"}).to_string()
+        });
+        databases.worker.sandbox.write("in.jsonl", lines.collect::<Vec<_>>().join("\n"));
+    };
+    for (index, key) in [(&keyed, &["id"][..]), (&plain, &[]), (&stream, &[])] {
+        write(&databases, &[(json!(9), "other")]);
+        databases.done(&copy(index, "eu", key)).await;
+        write(&databases, &[(json!(1), "old"), (json!(2), "gone")]);
+        databases.done(&copy(index, "us", key)).await;
+        write(&databases, &[(json!("x"), "bad")]);
+        databases.refused(&copy(index, "us", key), "column `id`").await;
+        assert_eq!(documents(index).await, ["gone", "old", "other"]);
+        write(&databases, &[(json!(1), "new"), (json!(3), "added")]);
+        databases.done(&copy(index, "us", key)).await;
+        assert_eq!(documents(index).await, ["added", "new", "other"]);
+    }
+    databases.refused(&copy(&stream, "us", &["id"]), "is a data stream").await;
+    assert_eq!(documents(&stream).await.len(), 3);
+}
+
+#[tokio::test]
+#[ignore = "needs OpenSearch"]
+async fn a_field_that_is_kept_out_of_the_source_is_not_read_as_null() {
+    let mut databases = Databases::open(&[]).await;
+    connect_search(&mut databases);
+    let index = format!("excluding-{}", std::process::id());
+    let mappings = json!({"mappings": {"_source": {"excludes": ["sec*"]}}});
+    search(Method::PUT, &format!("/{index}"), Some(mappings)).await;
+    search(Method::PUT, &format!("/{index}/_doc/1?refresh"), Some(json!({"id": 1, "secret": 2})))
+        .await;
+    let mut copy = json!({"sync": {"from": {"connection": "search", "index": index}, "to": {"path": "a.csv"}}});
+    databases.refused(&copy, "keeps column `secret` out of `_source`").await;
+    copy["sync"]["from"]["columns"] = json!("id");
+    assert_eq!(databases.done(&copy).await.rows, Some(1));
+}
+
+#[tokio::test]
+async fn vectors_are_asked_for_and_a_rejected_bulk_request_is_sent_again() {
+    let server = StandIn::serve(Vec::new(), |bodies, request| {
+        let page =
+            |hits| reply(200, json!({"timed_out": false, "_shards": {}, "hits": {"hits": hits}}));
+        let body = String::from_utf8(request.body.to_vec()).unwrap();
+        match request.path.as_str() {
+            "/t" | "/copy" => reply(
+                200,
+                json!({"t": {
+                    "mappings": {"properties": {"v": {"type": "dense_vector"}}},
+                    "defaults": {"index": {"mapping": {"exclude_source_vectors": "true"}}},
+                }}),
+            ),
+            "/t/_search" if body.contains(r#""exclude_vectors":false"#) => {
+                page(json!([{"_id": "1", "_source": {"v": [1]}}]))
+            }
+            "/t/_search" => page(json!([{"_id": "1", "_source": {}}])),
+            "/_search/scroll" => page(json!([])),
+            "/copy/_bulk" => {
+                bodies.push(body);
+                match bodies.len() {
+                    1 => reply(429, json!({"error": {"type": "es_rejected_execution_exception"}})),
+                    _ => reply(200, json!({"items": [{"create": {"status": 201}}]})),
+                }
+            }
+            _ => reply(200, json!({})),
+        }
+    });
+    let (server, mut databases) = (server.await, Databases::open(&[]).await);
+    databases.connect("search", json!({"url": format!("elasticsearch://{}", server.address)}));
+    let [from, to] = ["t", "copy"].map(|index| json!({"connection": "search", "index": index}));
+    databases.done(&json!({"sync": {"from": from, "to": to}})).await;
+    assert_eq!(*server.state.lock().unwrap(), ["{\"create\":{}}\n{\"v\":[1]}\n"; 2]);
+}

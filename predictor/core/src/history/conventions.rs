@@ -22,13 +22,15 @@ pub(super) struct Conventions {
 impl Conventions {
     pub fn observe(&mut self, header: &Header, cells: &[&str], line: u32, delimiter: u8) {
         for cell in TIMES.map(|column| header.cell(cells, column).trim()) {
-            let is_standard = cell.is_empty() || cell.as_bytes().get(4) == Some(&b'-') && cell.starts_with("20");
+            let is_standard =
+                cell.is_empty() || cell.as_bytes().get(4) == Some(&b'-') && cell.starts_with("20");
             if !is_standard && self.dates.observe(cell) {
                 self.ambiguous_date.get_or_insert_with(|| (line, cell.to_owned()));
             }
         }
         let features = header.features.iter().filter_map(|(position, _)| cells.get(*position));
-        for cell in features.chain([&header.cell(cells, Column::Duration)]).map(|cell| cell.trim()) {
+        for cell in features.chain([&header.cell(cells, Column::Duration)]).map(|cell| cell.trim())
+        {
             if self.numbers.observe(cell) {
                 self.ambiguous_number.get_or_insert_with(|| (line, cell.to_owned()));
                 // A clean file is not held back in memory for a sign that may never come.
@@ -51,12 +53,17 @@ impl Conventions {
         let is_contradicted = self.numbers == Evidence::Mixed
             || self.has_presumed_point && self.numbers == Evidence::For(DecimalMark::Comma);
         for (cell, conventions) in [
-            (self.ambiguous_date.filter(|_| self.dates == Evidence::Mixed), "orders of day and month"),
+            (
+                self.ambiguous_date.filter(|_| self.dates == Evidence::Mixed),
+                "orders of day and month",
+            ),
             (self.ambiguous_number.filter(|_| is_contradicted), "decimal marks"),
         ] {
             if let Some((line, cell)) = cell {
-                let cause =
-                    format!("{} is ambiguous, as the file has both {conventions}; use one", quoted(&cell));
+                let cause = format!(
+                    "{} is ambiguous, as the file has both {conventions}; use one",
+                    quoted(&cell)
+                );
                 report.problem(Problem::at(Place::Line(line), cause));
             }
         }

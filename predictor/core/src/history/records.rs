@@ -28,7 +28,8 @@ pub(super) fn problem(fault: Fault) -> Problem {
         }
         Fault::TooManyColumns { line } => (line, too_many_columns()),
         Fault::UnclosedQuote { line } | Fault::TextAfterQuote { line } => {
-            let cause = "a quote is not closed at the end of its cell; inside quotes, write \" as \"\"";
+            let cause =
+                "a quote is not closed at the end of its cell; inside quotes, write \" as \"\"";
             (line, cause.to_owned())
         }
     };

@@ -117,7 +117,6 @@ impl NoteKind {
             Self::IgnoredColumn => "ignored columns that may be mistakes",
             Self::RepeatedHeader => "repeated headers",
             Self::ClockChange => "local times in a clock change",
-            Self::DecimalMark => "numbers whose decimal mark could separate thousands",
             Self::NoEnd => "attempts with a final status but no end",
             Self::Duplicate => "duplicate rows",
             Self::Overlap => "retries that start before the attempt before them ends",

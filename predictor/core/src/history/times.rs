@@ -24,7 +24,11 @@ pub(super) enum Reading {
 }
 
 /// Reads a trimmed cell; without an offset it is in `zone`. `order` is the file's, if that is known.
-pub(super) fn parse(cell: &str, zone: &TimeZone, order: Option<DateOrder>) -> Result<Reading, String> {
+pub(super) fn parse(
+    cell: &str,
+    zone: &TimeZone,
+    order: Option<DateOrder>,
+) -> Result<Reading, String> {
     let respelled;
     let pieces = match Pieces::parse(cell) {
         Ok(pieces) => pieces,

@@ -110,7 +110,11 @@ impl<'a> Changes<'a> {
     }
 
     /// When the file that begins at `start` was made.
-    pub async fn file_time(origin: &'a Origin<'a>, start: &Checkpoint, end: &Checkpoint) -> Result<u32> {
+    pub async fn file_time(
+        origin: &'a Origin<'a>,
+        start: &Checkpoint,
+        end: &Checkpoint,
+    ) -> Result<u32> {
         let mut changes = Self::open(origin, start, end, Pass::Skim, None).await?;
         while !changes.knows_format && changes.stream.is_some() {
             changes.read_event().await?;
@@ -177,7 +181,9 @@ impl<'a> Changes<'a> {
             Some(EventData::TransactionPayloadEvent(_)) => self.is_unpacking = true,
             Some(EventData::XidEvent(_)) => self.commit(),
             Some(EventData::XaPrepareLogEvent(_)) => self.is_unpacking = false,
-            Some(EventData::QueryEvent(query)) => self.statement(&query.schema(), &query.query(), time),
+            Some(EventData::QueryEvent(query)) => {
+                self.statement(&query.schema(), &query.query(), time)
+            }
             Some(EventData::ExecuteLoadQueryEvent(query)) => {
                 self.statement(&query.schema(), &query.query(), time)
             }
@@ -212,7 +218,8 @@ impl<'a> Changes<'a> {
         if text == "COMMIT" {
             return self.commit();
         }
-        if let Some(start) = statements::unlogged_change(self.origin, database, text, self.has_touched_table)
+        if let Some(start) =
+            statements::unlogged_change(self.origin, database, text, self.has_touched_table)
             && self.touch(time)
         {
             self.ready.push_back(Change::Statement(start));
@@ -265,14 +272,13 @@ impl<'a> Changes<'a> {
             });
             cells.collect::<Result<_>>().map(Some)
         };
-        let key: Vec<_> =
-            (0..copied.len()).filter(|&at| columns[copied[at]].is_key).collect();
+        let key: Vec<_> = (0..copied.len()).filter(|&at| columns[copied[at]].is_key).collect();
         for images in event.rows(map) {
             let (before, after) = images.map_err(|error| error.to_string())?;
             let (before, after) = match self.pass {
- Pass::Undo(_) => (decode(after)?, decode(before)?),
- _ => (decode(before)?, decode(after)?),
-};
+                Pass::Undo(_) => (decode(after)?, decode(before)?),
+                _ => (decode(before)?, decode(after)?),
+            };
             let before = before
                 .filter(|old| after.as_ref().is_none_or(|new| pick(old, &key) != pick(new, &key)));
             let counts = after.is_none();

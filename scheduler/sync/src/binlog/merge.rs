@@ -101,10 +101,12 @@ impl Replication {
                 {
                     return Ok(Some(Staged::Interrupted(statement)));
                 }
-                return Ok(Some(match stager.stage(&cut, &end, Pass::Undo(copied), None).await? {
-                    Staged::UpTo(_) => Staged::UpTo(cut),
-                    interrupted => interrupted,
-                }));
+                return Ok(Some(
+                    match stager.stage(&cut, &end, Pass::Undo(copied), None).await? {
+                        Staged::UpTo(_) => Staged::UpTo(cut),
+                        interrupted => interrupted,
+                    },
+                ));
             };
             let (end, cut_at) = match end {
                 Some(end) => (end, None),

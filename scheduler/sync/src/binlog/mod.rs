@@ -118,7 +118,8 @@ impl Replication {
     ) -> Result<()> {
         let Transfer { source, sink, .. } = &self.transfer;
         let mut earlier = known.into_iter().flat_map(|checkpoint| &checkpoint.columns);
-        let is_lost = |name: &&String| place_of(name, &origin.columns, "").is_err() && is_in_sink(name);
+        let is_lost =
+            |name: &&String| place_of(name, &origin.columns, "").is_err() && is_in_sink(name);
         match earlier.find(is_lost).filter(|_| source.columns.is_empty()) {
             Some(name) => Err(format!(
                 "column `{name}` was copied before, and table `{}` no longer has it: to accept \

@@ -111,12 +111,16 @@ impl<'a> Origin<'a> {
             return refuse(format!("is a {}, whose rows are not in the log", kind.to_lowercase()));
         }
         if !ENGINES.iter().any(|known| known.eq_ignore_ascii_case(engine)) {
-            return refuse(format!("has the engine {engine}, whose rows can change outside the log"));
+            return refuse(format!(
+                "has the engine {engine}, whose rows can change outside the log"
+            ));
         }
         // The driver cannot read past such a column, even to those that are wanted.
         let is_compressed = |column: &&Column| column.declared.ends_with("COMPRESSED*/");
         if let Some(Column { name, .. }) = self.columns.iter().find(is_compressed) {
-            return refuse(format!("has the COMPRESSED column `{name}`, which is not read from the log"));
+            return refuse(format!(
+                "has the COMPRESSED column `{name}`, which is not read from the log"
+            ));
         }
         if engine == "MEMORY" {
             // A restart empties it, and the server logs that only when the table is next opened.
@@ -132,7 +136,10 @@ impl<'a> Origin<'a> {
             self.row_end = Some(place);
             if let Some(column) = self.columns.get_mut(place) {
                 if column.kind.is_number() {
-                    return refuse("is versioned by transaction, so its changes are logged as statements".into());
+                    return refuse(
+                        "is versioned by transaction, so its changes are logged as statements"
+                            .into(),
+                    );
                 }
                 column.is_key = false;
             }
@@ -200,7 +207,14 @@ impl<'a> Origin<'a> {
         let (server, shape) = (self.server.clone(), self.shape.clone());
         let now = self.texts("SELECT UNIX_TIMESTAMP()").await?.concat().concat();
         let (offset, seen_at) = (offset.parse().unwrap_or(4), now.parse().unwrap_or(u32::MAX));
-        Ok(Checkpoint { file: file.clone(), offset, server, shape, seen_at, columns: names(&self.columns) })
+        Ok(Checkpoint {
+            file: file.clone(),
+            offset,
+            server,
+            shape,
+            seen_at,
+            columns: names(&self.columns),
+        })
     }
 
     /// The end of the log, at a moment when every change to the table in it can be read.
@@ -221,7 +235,8 @@ impl<'a> Origin<'a> {
     /// The start of each of the log's files before `end`, the oldest first.
     pub async fn beginnings(&mut self, end: &Checkpoint) -> Result<Vec<Checkpoint>> {
         let files = self.texts("SHOW BINARY LOGS").await?;
-        let starts = files.iter().map(|row| Checkpoint { file: row[0].clone(), offset: 4, ..end.clone() });
+        let starts =
+            files.iter().map(|row| Checkpoint { file: row[0].clone(), offset: 4, ..end.clone() });
         Ok(starts.filter(|start| start.is_before(end)).collect())
     }
 

@@ -69,7 +69,10 @@ impl Decoder {
         let advice = "leave it out of `columns`";
         let has_old_fraction = declared.contains("mariadb-5.3") && column.length().is_some();
         // The driver turns a negative TIME with one or two decimals into another time.
-        if type_name == "vector" || has_old_fraction || matches!(column.kind, Type::Any | Type::Time(1 | 2)) {
+        if type_name == "vector"
+            || has_old_fraction
+            || matches!(column.kind, Type::Any | Type::Time(1 | 2))
+        {
             return Err(format!(
                 "column `{name}` ({declared}) cannot be read from the log: {advice}"
             ));

@@ -91,7 +91,7 @@ pub trait Session {
         };
         let marks = columns.iter().map(|column| match (self.dialect(), column.kind) {
             // A number above the largest signed one is bound as text, whose bytes would be the bits.
-            (Dialect::MySql, _) if column.type_name == "bit" => "CAST(? AS UNSIGNED)",
+            (Dialect::MySql, _) if column.type_name == "bit" => "CAST(CONCAT(?) AS UNSIGNED)",
             // Of a bare parameter that a column's character set cannot hold, MySQL names no column.
             (Dialect::MySql, Type::Text(_)) => "CONVERT(? USING utf8mb4)",
             _ => "?",
@@ -334,11 +334,13 @@ where
     Option<i64>: sqlx::Encode<'q, Database> + sqlx::Type<Database>,
     f64: sqlx::Encode<'q, Database> + sqlx::Type<Database>,
     &'q str: sqlx::Encode<'q, Database> + sqlx::Type<Database>,
+    Option<&'q str>: sqlx::Encode<'q, Database>,
     &'q [u8]: sqlx::Encode<'q, Database> + sqlx::Type<Database>,
 {
     let query = sqlx::query(sqlx::AssertSqlSafe(sql));
     values.iter().fold(query, |query, value| match value {
-        Cell::Null => query.bind(None::<i64>),
+        // MariaDB refuses a NULL that is typed as a number for its shapes, UUIDs and addresses.
+        Cell::Null => query.bind(None::<&str>),
         Cell::Flag(flag) => query.bind(Some(i64::from(*flag))),
         Cell::Integer(number) => query.bind(Some(*number)),
         Cell::Real(number) => query.bind(*number),

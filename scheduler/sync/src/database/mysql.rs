@@ -179,6 +179,12 @@ fn cell(row: &MySqlRow, index: usize, kind: Type, is_packed: bool) -> sqlx::Resu
             Cell::Text(text)
         }
         Type::DateTime(_) | Type::Instant(_) if is_packed => Cell::Text(unpack_time(bytes)),
+        // The driver's parser drops the sign of a time that is less than an hour below zero.
+        Type::Time(_) if !is_packed => {
+            let mut text = String::from_utf8_lossy(bytes).into_owned();
+            times::settle_fraction(&mut text);
+            Cell::Text(text)
+        }
         Type::Time(_) => {
             let time: MySqlTime = row.try_get_unchecked(index)?;
             let fields = [time.hours(), time.minutes().into(), time.seconds().into()];

@@ -135,17 +135,24 @@ impl PostgresSession {
                 FROM pg_sequence
                 WHERE seqrelid = pg_get_serial_sequence($1, $2)::regclass";
             let query = sqlx::query_as::<_, (String, bool, i64, i64, bool)>(sql);
-            let found = query.bind(into.table).bind(&column.name).fetch_optional(&mut self.connection);
+            let found =
+                query.bind(into.table).bind(&column.name).fetch_optional(&mut self.connection);
             let Some((name, ascends, least, most, is_allowed)) = found.await? else { continue };
             let values = values.filter(|value| (least..=most).contains(value));
             let (edge, behind) = if ascends { (values.max(), "<=") } else { (values.min(), ">=") };
             if !is_allowed {
                 if self.locked_sequences.insert(name.clone()) {
-                    println!("the sequence {name} is not moved: that needs SELECT and UPDATE on it");
+                    println!(
+                        "the sequence {name} is not moved: that needs SELECT and UPDATE on it"
+                    );
                 }
             } else if let Some(edge) = edge {
-                let sql = format!("SELECT setval($1::regclass, $2) FROM {name} WHERE last_value {behind} $2");
-                self.connection.execute(sqlx::query(AssertSqlSafe(sql)).bind(&name).bind(edge)).await?;
+                let sql = format!(
+                    "SELECT setval($1::regclass, $2) FROM {name} WHERE last_value {behind} $2"
+                );
+                self.connection
+                    .execute(sqlx::query(AssertSqlSafe(sql)).bind(&name).bind(edge))
+                    .await?;
             }
         }
         Ok(())

@@ -11,15 +11,11 @@ use crate::row::digits::Digits;
 use crate::{Column, Row, Type};
 
 /// Types that have several spellings of a value, and keep the whole of any that they accept.
-const LOSSLESS: [&str; 14] = [
+const LOSSLESS: [&str; 10] = [
     "uuid",
     "inet",
-    "cidr",
-    "macaddr",
-    "macaddr8",
     "xml",
     "jsonpath",
-    "tsquery",
     "int4range",
     "int8range",
     "int4multirange",
@@ -34,9 +30,13 @@ pub async fn check_own_types(
     columns: &[Column],
     rows: &[Row],
 ) -> sqlx::Result<()> {
-    for (place, column) in columns.iter().enumerate().filter(|(_, column)| column.kind == Type::Any) {
+    for (place, column) in columns.iter().enumerate().filter(|(_, column)| column.kind == Type::Any)
+    {
         let Column { name, declared, type_name, .. } = column;
         let values: BTreeSet<_> = rows.iter().filter_map(|row| row[place].text()).collect();
+        if values.is_empty() {
+            continue;
+        }
         let unlimited = if type_name == "money" { "money::numeric" } else { type_name };
         let sql = format!(
             "SELECT given, stored, format('%s', given::{unlimited})
@@ -56,7 +56,8 @@ pub async fn check_own_types(
         };
         for (given, stored, unlimited) in respelled {
             if !is_same_value(type_name, &given, &stored, &unlimited) {
-                let why = format!("it would become {:?}", &stored[..stored.floor_char_boundary(60)]);
+                let why =
+                    format!("it would become {:?}", &stored[..stored.floor_char_boundary(60)]);
                 return Err(sqlx::Error::InvalidArgument(column.refusal(&given, &why)));
             }
         }
@@ -67,21 +68,32 @@ pub async fn check_own_types(
 /// `unlimited` is what the type would store without the column's length or precision.
 fn is_same_value(type_name: &str, given: &str, stored: &str, unlimited: &str) -> bool {
     match type_name {
+        "name" | "\"char\"" | "tsvector" | "tsquery" => false,
+        _ if stored == "empty" => given.trim().eq_ignore_ascii_case(stored),
         _ if LOSSLESS.contains(&type_name.trim_end_matches("[]")) => true,
+        "macaddr" | "macaddr8" => {
+            given.to_lowercase().replace([':', '-', '.'], "") == stored.replace(':', "")
+        }
         "money" => Digits::parse(&given.trim().replacen('$', "", 1)) == Digits::parse(unlimited),
         "interval" => {
             let mut fractions = given.split('.').skip(1).map(|rest| {
                 rest.split(|letter: char| !letter.is_ascii_digit()).next().unwrap_or_default()
             });
-            stored == unlimited && fractions.all(|digits| digits.trim_end_matches('0').len() <= 6)
+            // A bare number names no unit.
+            Digits::parse(given.trim_matches([' ', '{', '}'])).is_none()
+                && stored == unlimited
+                && fractions.all(|digits| digits.trim_end_matches('0').len() <= 6)
         }
-        _ => words(given).eq(words(stored)),
+        _ => {
+            let brackets = |text: &str| text.replace(|letter| !"{}()[]<>".contains(letter), "");
+            brackets(given) == brackets(stored) && words(given).eq(words(stored))
+        }
     }
 }
 
 /// A value without its punctuation, and with one spelling of each number and time.
 fn words(text: &str) -> impl Iterator<Item = String> {
-    let words = text.split(|letter: char| letter.is_whitespace() || "{}()[]<>,\"'".contains(letter));
+    let words = text.split(|letter: char| letter.is_whitespace() || "{}()[]<>,\"".contains(letter));
     words.filter(|word| !word.is_empty()).map(|word| match Digits::parse(word) {
         // Zeros in front count in a string of bits.
         Some(number) if word.contains(['.', 'e', 'E']) => number.to_string(),

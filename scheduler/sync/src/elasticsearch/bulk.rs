@@ -36,13 +36,13 @@ pub async fn send(
         }
         let body: Vec<u8> = pending.iter().flat_map(|&place| &actions[place]).copied().collect();
         let request = web.request(Method::POST, &path).body(body);
-        let request =
-            request.header("Content-Type", "application/x-ndjson").header("Accept", "application/json");
+        let request = request
+            .header("Content-Type", "application/x-ndjson")
+            .header("Accept", "application/json");
         let reply =
             if are_repeatable { web.send(request).await? } else { web.send_once(request).await? };
         // A request that is rejected as a whole has had no effect.
-        if reply.status() == StatusCode::TOO_MANY_REQUESTS
-        {
+        if reply.status() == StatusCode::TOO_MANY_REQUESTS {
             continue;
         }
         let answer: Value = web.read(reply).await?;

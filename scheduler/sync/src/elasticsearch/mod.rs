@@ -34,4 +34,3 @@ fn query(filter: Option<&Statement>, terms: &BTreeMap<String, String>) -> Value 
     let filter = filter.map(|filter| json!({"query_string": {"query": filter.sql}}));
     json!({"bool": {"filter": terms.chain(filter).collect::<Vec<_>>()}})
 }
-

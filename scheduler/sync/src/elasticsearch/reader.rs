@@ -53,7 +53,8 @@ pub async fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<'_>> {
     if found.values().any(hides_vectors) {
         search["_source"] = json!({"exclude_vectors": false});
     }
-    let places: BTreeMap<_, _> = columns.iter().map(|column| column.name.clone()).zip(0..).collect();
+    let places: BTreeMap<_, _> =
+        columns.iter().map(|column| column.name.clone()).zip(0..).collect();
     let work = async move {
         let take = async |Hit { id, source: Members(members) }| {
             let mut row = vec![Cell::Null; places.len()];
@@ -82,18 +83,22 @@ pub async fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<'_>> {
 /// Elasticsearch 9.2. Older servers refuse the request for them.
 fn hides_vectors(index: &Value) -> bool {
     let setting = |part: &str| index[part]["index"]["mapping"].get("exclude_source_vectors");
-    setting("settings").or(setting("defaults")).is_some_and(|value| value == "true" || value == true)
+    setting("settings")
+        .or(setting("defaults"))
+        .is_some_and(|value| value == "true" || value == true)
 }
 
 /// Whether a mapping keeps a field, or part of it, out of `_source`.
 fn is_excluded(field: &str, index: &Value) -> bool {
     let source = &index["mappings"]["_source"];
-    let patterns = |list: &str| source[list].as_array().into_iter().flatten().filter_map(Value::as_str);
+    let patterns =
+        |list: &str| source[list].as_array().into_iter().flatten().filter_map(Value::as_str);
     let covers = |pattern: &str| {
         let pattern = format!("^{}$", regex::escape(pattern).replace(r"\*", ".*"));
         Regex::new(&pattern).is_ok_and(|pattern| pattern.is_match(field))
     };
-    let is_within = |pattern: &str| pattern.strip_prefix(field).is_some_and(|rest| rest.starts_with('.'));
+    let is_within =
+        |pattern: &str| pattern.strip_prefix(field).is_some_and(|rest| rest.starts_with('.'));
     source["enabled"] == false
         || patterns("excludes").any(|pattern| covers(pattern) || is_within(pattern))
         || patterns("includes").next().is_some()

@@ -39,7 +39,9 @@ pub async fn scroll<Hit: DeserializeOwned>(
             || shards("failed") > 0
             || shards("successful") + shards("skipped") < shards("total")
         {
-            return Err(format!("some shards of `{name}` did not answer, so rows would be missing"));
+            return Err(format!(
+                "some shards of `{name}` did not answer, so rows would be missing"
+            ));
         }
         if page.hits.hits.is_empty() {
             break;

@@ -44,7 +44,8 @@ impl StaleDocuments {
         self.0.rewind().map_err(unkept)?;
         let mut lines = BufReader::new(self.0).lines();
         loop {
-            let actions = lines.by_ref().take(DELETED_AT_ONCE).map(|line| Ok((line? + "\n").into_bytes()));
+            let actions =
+                lines.by_ref().take(DELETED_AT_ONCE).map(|line| Ok((line? + "\n").into_bytes()));
             let actions: Vec<_> = actions.collect::<io::Result<_>>().map_err(unkept)?;
             if actions.is_empty() {
                 return Ok(());
@@ -73,10 +74,15 @@ pub async fn has_documents(sink: &Sink) -> Result<bool> {
 }
 
 /// The query for the sink's `partition` and `where`, once the index shows all its documents.
-async fn refreshed_scope(web: &Web, sink: &Sink, mapped: &BTreeMap<&String, &Value>) -> Result<Value> {
-    let terms = sink.partition.iter().map(|(name, value)| {
-        Ok((exact_field(name, mapped.get(name).copied())?, value.clone()))
-    });
+async fn refreshed_scope(
+    web: &Web,
+    sink: &Sink,
+    mapped: &BTreeMap<&String, &Value>,
+) -> Result<Value> {
+    let terms = sink
+        .partition
+        .iter()
+        .map(|(name, value)| Ok((exact_field(name, mapped.get(name).copied())?, value.clone())));
     let query = query(sink.filter.as_ref(), &terms.collect::<Result<_>>()?);
     let path = format!("/{}/_refresh", escape(sink.name.trim()));
     web.ask::<Value>(web.request(Method::POST, &path)).await.map(|_| query)
@@ -84,7 +90,8 @@ async fn refreshed_scope(web: &Web, sink: &Sink, mapped: &BTreeMap<&String, &Val
 
 /// A field of `text` is matched word by word, so `us` would also mean `us-east`.
 fn exact_field(name: &str, mapping: Option<&Value>) -> Result<String> {
-    let is_text = |field: &&Value| field["type"].as_str().is_some_and(|kind| kind.ends_with("text"));
+    let is_text =
+        |field: &&Value| field["type"].as_str().is_some_and(|kind| kind.ends_with("text"));
     let Some(text) = mapping.filter(is_text) else { return Ok(name.to_owned()) };
     let mut others = text["fields"].as_object().into_iter().flatten();
     let exact = others.find(|(_, field)| field["type"] == "keyword");

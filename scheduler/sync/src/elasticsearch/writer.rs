@@ -48,8 +48,8 @@ impl<'a> IndexWriter<'a> {
                 this.start_anew(found, identity).await?
             }
             Mode::Replace if !found.is_empty() => {
- this.stale = Some(StaleDocuments::list(&this.web, sink, &mapped).await?);
-}
+                this.stale = Some(StaleDocuments::list(&this.web, sink, &mapped).await?);
+            }
             _ => {}
         }
         Ok(this)
@@ -148,6 +148,7 @@ fn column(given: &Column, mapping: Option<&Value>) -> Column {
         (Some("object" | "nested" | "flattened" | "flat_object"), _) | (None, Type::Json) => {
             Type::Json
         }
+        (Some("dense_vector" | "knn_vector" | "sparse_vector"), _) => Type::Json,
         (None, _) if mapping.is_some() => Type::Json,
         (Some("date" | "date_nanos") | None, Type::Date) if takes_iso => Type::Date,
         (Some("date" | "date_nanos") | None, Type::DateTime(_) | Type::Instant(_)) if takes_iso => {

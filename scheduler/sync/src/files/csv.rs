@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, Cursor, Read};
 
-use landfall_csv::{Fault, Field, Start, find_header, is_separator_row};
+use landfall_csv::{Fault, Field, Line, Start, find_header, is_separator_row};
 
 use super::spellings::Spellings;
 use super::{LONGEST_RECORD, Layout, Records, TextFile, places_in_file};
@@ -37,7 +37,10 @@ pub fn open(
 ) -> Result<Records> {
     let mut parser = Parser::open(&file, wanted)?;
     if parser.titles > 0 {
-        println!("the header of {} is on line {}: what is above it is left out", file.path, parser.line);
+        println!(
+            "the header of {} is on line {}: what is above it is left out",
+            file.path, parser.line
+        );
     }
     let column =
         |name| Column { may_be_spare: chosen.is_empty(), ..Column::new(name, Type::Written) };
@@ -49,7 +52,10 @@ pub fn open(
     let mut next = move || {
         let Some(row) = parser.row(&unnamed)? else {
             if parser.separator_rows > 0 {
-                println!("rows of {} that hold no values, and are left out: {}", file.path, parser.separator_rows);
+                println!(
+                    "rows of {} that hold no values, and are left out: {}",
+                    file.path, parser.separator_rows
+                );
             }
             return Ok(None);
         };
@@ -58,13 +64,14 @@ pub fn open(
             Ok(row) => pick(&row, &places),
             bad => return Ok(Some(bad)),
         };
-        let spellings =
-            spellings.get_or_insert_with(|| Spellings::new(&sink(), &file.layout, parser.delimiter));
+        let spellings = spellings
+            .get_or_insert_with(|| Spellings::new(&sink(), &file.layout, parser.delimiter));
         // Only an ambiguous value is worth a second pass through the file.
         if spellings.needs_survey(&row) {
             let mut second = Parser::open(&file, &wanted)?;
             while let Some(row) = second.row(&unnamed)? {
-                row.iter().for_each(|row| spellings.observe(places.iter().map(|&place| &row[place])));
+                row.iter()
+                    .for_each(|row| spellings.observe(places.iter().map(|&place| &row[place])));
             }
             spellings.is_surveyed = true;
         }
@@ -81,8 +88,8 @@ impl Parser {
         let Layout { lacks_header, null_text, .. } = &file.layout;
         let (mut input, mut opening) = (file.read()?, Vec::new());
         (&mut input).take(OPENING).read_to_end(&mut opening).map_err(|error| error.to_string())?;
-        let mut lines = landfall_csv::lines(&opening).filter(|line| !line.text.starts_with(b"sep="));
-        let first = lines.find(|line| !line.text.is_empty());
+        let is_content = |line: &Line<'_>| !line.text.is_empty() && !line.text.starts_with(b"sep=");
+        let first = landfall_csv::lines(&opening).find(is_content);
         let searched = match first {
             Some(first) if *lacks_header => &opening[..first.offset + first.text.len()],
             _ => &opening[..],
@@ -112,7 +119,8 @@ impl Parser {
 
     fn read_header(&mut self) -> Result<()> {
         let record = self.records.next_record().map_err(explain)?;
-        let fields = record.ok_or("the file is empty, and has no header")?.fields().map_err(explain)?;
+        let fields =
+            record.ok_or("the file is empty, and has no header")?.fields().map_err(explain)?;
         self.is_spaced = fields.len() > 1
             && !fields[0].bytes.starts_with(b" ")
             && fields[1..].iter().all(|field| !field.is_quoted && field.bytes.starts_with(b" "));
@@ -127,12 +135,16 @@ impl Parser {
     fn row(&mut self, unnamed: &[usize]) -> Result<Option<Result<Row, BadRow>>> {
         let width = self.names.len();
         let mut row: Row = loop {
-            let Some(record) = self.records.next_record().map_err(explain)? else { return Ok(None) };
+            let Some(record) = self.records.next_record().map_err(explain)? else {
+                return Ok(None);
+            };
             let fields = record.fields().map_err(explain)?;
             self.line = record.line;
             // In a file that spells NULL as an empty field, such a row is one of NULLs.
             let is_data = fields.len() == width
-                && (width == 1 || self.null.as_deref() == Some("") || fields.iter().any(|field| field.is_quoted));
+                && (width == 1
+                    || self.null.as_deref() == Some("")
+                    || fields.iter().any(|field| field.is_quoted));
             if !is_data && is_separator_row(fields.iter().map(|field| field.bytes)) {
                 self.separator_rows += 1;
                 continue;
@@ -142,7 +154,10 @@ impl Parser {
                 if self.is_spaced && place > 0 && !is_quoted {
                     bytes = bytes.strip_prefix(b" ").unwrap_or(bytes);
                     if bytes.starts_with(b"\"") {
-                        return Err(format!("line {} has a space before an opening quote", record.line));
+                        return Err(format!(
+                            "line {} has a space before an opening quote",
+                            record.line
+                        ));
                     }
                 }
                 Ok(if !is_quoted && bytes == null { Cell::Null } else { Cell::from_text(bytes) })

@@ -156,7 +156,8 @@ impl Folder {
             return File::open(whole).map_err(failed);
         }
         let mut file = tempfile::tempfile().map_err(failed)?;
-        let pieces = async { self.operator().await.reader(&whole).await?.into_bytes_stream(..).await };
+        let pieces =
+            async { self.operator().await.reader(&whole).await?.into_bytes_stream(..).await };
         let mut pieces = pieces.await.map_err(|error| unreadable(path, &error))?;
         while let Some(piece) = pieces.try_next().await.map_err(failed)? {
             file.write_all(&piece).map_err(failed)?;
@@ -176,7 +177,8 @@ impl Folder {
         }
         let writer = self.operator().await.writer_with(partial.as_ref().unwrap_or(&path));
         // HttpFS refuses data of any other type.
-        let writer = if self.is_hdfs { writer.content_type("application/octet-stream") } else { writer };
+        let writer =
+            if self.is_hdfs { writer.content_type("application/octet-stream") } else { writer };
         let writer = if self.is_local { writer.await } else { writer.chunk(PART).await };
         let writer = writer.map_err(|error| unwritable(&path, &error))?;
         let unconfirmed = self.is_hdfs.then_some(0);
@@ -276,7 +278,8 @@ fn name_nodes(target: &Target) -> Vec<Target> {
     let authority = url.find("//").map_or(0, |at| at + 2);
     let end = url[authority..].find(['/', '?']).map_or(url.len(), |at| authority + at);
     let start = url[..end].rfind('@').map_or(authority, |at| at + 1);
-    let with_host = |host| Target { url: [&url[..start], host, &url[end..]].concat(), ..target.clone() };
+    let with_host =
+        |host| Target { url: [&url[..start], host, &url[end..]].concat(), ..target.clone() };
     url[start..end].split(',').map(with_host).collect()
 }
 

@@ -44,7 +44,8 @@ enum Content {
 impl Spellings {
     pub fn new(sink: &[Column], layout: &Layout, delimiter: u8) -> Self {
         let content = |column: &Column| {
-            let in_sqlite = Type::of_sqlite_date(&column.declared).filter(|_| column.kind == Type::Any);
+            let in_sqlite =
+                Type::of_sqlite_date(&column.declared).filter(|_| column.kind == Type::Any);
             match in_sqlite.unwrap_or(column.kind) {
                 Type::Date | Type::DateTime(_) | Type::Instant(_) => Content::Dates(Evidence::None),
                 Type::Time(_) => Content::Times,
@@ -71,15 +72,18 @@ impl Spellings {
 
     /// Whether the row has a value that only the rest of its column can explain.
     pub fn needs_survey(&self, row: &Row) -> bool {
-        let is_ambiguous = |(cell, (_, content)): (&Cell, &(String, Content))| match (text(cell), content) {
-            (Some(text), Content::Dates(_)) if self.order.is_none() && !is_standard_date(text) => {
-                matches!(DateOrder::read(text), Reading::Either(..))
-            }
-            (Some(text), Content::Numbers(_)) if self.mark.is_none() => {
-                matches!(DecimalMark::read(text), Reading::Either(..))
-            }
-            _ => false,
-        };
+        let is_ambiguous =
+            |(cell, (_, content)): (&Cell, &(String, Content))| match (text(cell), content) {
+                (Some(text), Content::Dates(_))
+                    if self.order.is_none() && !is_standard_date(text) =>
+                {
+                    matches!(DateOrder::read(text), Reading::Either(..))
+                }
+                (Some(text), Content::Numbers(_)) if self.mark.is_none() => {
+                    matches!(DecimalMark::read(text), Reading::Either(..))
+                }
+                _ => false,
+            };
         !self.is_surveyed && row.iter().zip(&self.columns).any(is_ambiguous)
     }
 
@@ -104,9 +108,13 @@ impl Spellings {
             let Some(text) = text(cell) else { continue };
             let standard = match content {
                 Content::Dates(_) if is_standard_date(text) => continue,
-                Content::Dates(evidence) => {
-                    standardize(text, self.order, evidence.decide(None), "date_order", "`day_first` or `month_first`")
-                }
+                Content::Dates(evidence) => standardize(
+                    text,
+                    self.order,
+                    evidence.decide(None),
+                    "date_order",
+                    "`day_first` or `month_first`",
+                ),
                 Content::Numbers(evidence) => {
                     let shown = evidence.decide(DecimalMark::presumed(text, self.delimiter));
                     standardize(text, self.mark, shown, "decimal_mark", "`point` or `comma`")
@@ -134,7 +142,8 @@ fn is_standard_date(text: &str) -> bool {
             [] => true,
             [mark @ (b' ' | b'T'), _, _, b':', _, _, b':', _, _, rest @ ..] => {
                 let has_offset = rest.iter().any(|byte| b"Z+-".contains(byte));
-                rest.iter().all(|byte| b"0123456789.:Z+-".contains(byte)) && (*mark == b' ' || has_offset)
+                rest.iter().all(|byte| b"0123456789.:Z+-".contains(byte))
+                    && (*mark == b' ' || has_offset)
             }
             _ => false,
         },
@@ -157,14 +166,15 @@ fn standardize<C: Convention>(
             return Err(format!("is not written as `{key}` says"));
         }
         Reading::Same(standard) | Reading::Only(_, standard) => standard,
-        Reading::Either(one, other) => {
-            stated.or(shown).and_then(|convention| convention.standardize(text)).ok_or_else(|| {
+        Reading::Either(one, other) => stated
+            .or(shown)
+            .and_then(|convention| convention.standardize(text))
+            .ok_or_else(|| {
                 format!(
                     "is ambiguous: the column does not show whether it is {one} or {other}, so set \
                      `{key}` to {choices}"
                 )
-            })?
-        }
+            })?,
     };
     Ok((standard != text).then(|| standard.into_owned()))
 }

@@ -34,7 +34,11 @@ impl TextFile {
             bytes = Box::new(MultiGzDecoder::new(bytes));
         }
         let mut builder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-        builder.encoding(self.layout.encoding()?).bom_override(true).utf8_passthru(true).strip_bom(true);
+        builder
+            .encoding(self.layout.encoding()?)
+            .bom_override(true)
+            .utf8_passthru(true)
+            .strip_bom(true);
         Ok(Box::new(BufReader::with_capacity(64 << 10, builder.build(bytes))))
     }
 }

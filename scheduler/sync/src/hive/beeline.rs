@@ -133,7 +133,9 @@ impl Beeline {
                 (name, ..) if name.starts_with('#') => {
                     sections.push(name == "# Partition Information")
                 }
-                (name, Some(declared), None) => columns.push(Column::declared(name, declared, Dialect::Hive)),
+                (name, Some(declared), None) => {
+                    columns.push(Column::declared(name, declared, Dialect::Hive))
+                }
                 (name, _, Some(true)) => partitioning.push(name.to_owned()),
                 _ => {}
             }

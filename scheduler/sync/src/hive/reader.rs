@@ -31,9 +31,12 @@ pub async fn open<'a>(
     if let Some(query) = &source.query {
         // Hive has no temporary views, and Spark no temporary tables. Hive's default format is
         // text without escapes, in which a line break would split a row.
-        let (kind, format) = if beeline.is_spark() { ("VIEW", "") } else { ("TABLE", " STORED AS ORC") };
+        let (kind, format) =
+            if beeline.is_spark() { ("VIEW", "") } else { ("TABLE", " STORED AS ORC") };
         table = "landfall_query";
-        beeline.execute(&format!("CREATE TEMPORARY {kind} {table}{format} AS {}", query.sql)).await?;
+        beeline
+            .execute(&format!("CREATE TEMPORARY {kind} {table}{format} AS {}", query.sql))
+            .await?;
     }
     let owner = if source.query.is_some() { "the query" } else { &format!("table `{table}`") };
     let (known, _) = beeline.describe(table).await?;

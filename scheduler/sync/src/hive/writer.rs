@@ -109,7 +109,8 @@ impl<'a> HiveWriter<'a> {
 
     pub async fn has_rows(&mut self, partition: &BTreeMap<String, String>) -> Result<bool> {
         let conditions = [equalities(partition), vec!["true".to_owned()]].concat().join(" AND ");
-        let query = format!("SELECT 1 FROM {} WHERE {conditions} LIMIT 1", HIVE.table(&self.sink.name));
+        let query =
+            format!("SELECT 1 FROM {} WHERE {conditions} LIMIT 1", HIVE.table(&self.sink.name));
         Ok(!self.beeline.lines(&query).await?.is_empty())
     }
 

@@ -20,7 +20,11 @@ pub type Row = Vec<Cell>;
 ///
 /// A column that may be spare is left out if the sink lacks it, but only when no column of the
 /// sink goes without values: otherwise its name may be a misspelling of that one.
-pub(crate) fn match_columns(given: &[Column], known: &[Column], owner: &str) -> Result<Vec<Column>> {
+pub(crate) fn match_columns(
+    given: &[Column],
+    known: &[Column],
+    owner: &str,
+) -> Result<Vec<Column>> {
     let places: Vec<_> = given.iter().map(|column| place_of(&column.name, known, owner)).collect();
     let is_filled = |(place, column): (usize, &Column)| {
         column.fill != Fill::Given || places.contains(&Ok(place))

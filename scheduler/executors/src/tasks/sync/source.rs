@@ -71,7 +71,16 @@ impl SyncSource {
         let Self { format, delimiter, header, null_text, encoding, .. } = self.clone();
         let lacks_header = header == Some(false);
         let Self { date_order, decimal_mark, .. } = *self;
-        Layout { format, delimiter, lacks_header, null_text, encoding, date_order, decimal_mark, ..Layout::default() }
+        Layout {
+            format,
+            delimiter,
+            lacks_header,
+            null_text,
+            encoding,
+            date_order,
+            decimal_mark,
+            ..Layout::default()
+        }
     }
 
     pub fn review(&self, review: &mut Review<'_>) -> Option<System> {

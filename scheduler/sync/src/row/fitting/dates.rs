@@ -46,8 +46,8 @@ impl Fitting {
             Some(&[hours, minutes @ 0..60, seconds @ 0..60]) => (hours, minutes + seconds),
             _ => return Err(NOT_A_TIME),
         };
-        let is_within_day =
-            text == unsigned && (hours < 24 || hours == 24 && rest == 0 && times::digits(text) == 0);
+        let is_within_day = text == unsigned
+            && (hours < 24 || hours == 24 && rest == 0 && times::digits(text) == 0);
         match self.dialect {
             _ if !fraction.bytes().all(|byte| byte.is_ascii_digit()) => Err(NOT_A_TIME),
             _ if times::digits(text) > most_digits => Err(TOO_FINE),
@@ -79,7 +79,8 @@ impl Fitting {
             Some(Dialect::MySql) if times::has_zero_part(text) => return zero_date(text, to),
             _ if times::has_zero_part(text) => return Err(ZEROS),
             Some(Dialect::Postgres)
-                if matches!(text, "infinity" | "-infinity") || is_ready && !times::is_ordinary(text) =>
+                if matches!(text, "infinity" | "-infinity")
+                    || is_ready && !times::is_ordinary(text) =>
             {
                 return Ok(None);
             }
@@ -121,7 +122,9 @@ impl Fitting {
         let Cell::Text(text) = cell else { return Err(NOT_A_DATE) };
         match (from.kind, to) {
             (_, Type::Time(most)) => self.time(text, most),
-            (Type::Date | Type::DateTime(_) | Type::Instant(_), _) if times::has_zero_part(text) => {
+            (Type::Date | Type::DateTime(_) | Type::Instant(_), _)
+                if times::has_zero_part(text) =>
+            {
                 Ok(None)
             }
             _ if !times::is_ordinary(text) || text.trim() != text => Err(NOT_A_DATE),

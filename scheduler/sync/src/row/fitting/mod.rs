@@ -11,6 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use jiff::tz::TimeZone;
 use serde::de::IgnoredAny;
 
+use super::digits::Digits;
 use super::{Cell, Column, Row, Type};
 use crate::Result;
 use crate::database::Dialect;
@@ -35,9 +36,8 @@ impl Fitting {
     pub fn fit(&self, row: &mut Row) -> Result<()> {
         for (cell, (from, to)) in row.iter_mut().zip(&self.columns) {
             let fitted = self.fitted(cell, from, to).and_then(|fitted| match self.dialect {
-                Some(dialect) => {
-                    quirks::check(dialect, fitted.as_ref().unwrap_or(cell), from, to).map(|()| fitted)
-                }
+                Some(dialect) => quirks::check(dialect, fitted.as_ref().unwrap_or(cell), from, to)
+                    .map(|()| fitted),
                 None => Ok(fitted),
             });
             match fitted {
@@ -71,14 +71,24 @@ impl Fitting {
                 let bytes = BASE64_STANDARD.decode(text.trim()).map_err(|_| "it is not base64")?;
                 Ok(Some(Cell::Bytes(bytes)))
             }
-            (_, Type::Any) if numbers::is_bit_string(sink) && source.type_name == "bit" && from.is_number() => {
+            (Cell::Flag(_) | Cell::Integer(_) | Cell::Real(_) | Cell::Decimal(_), Type::Any)
+                if self.dialect == Some(Dialect::Postgres) && numbers::is_bit_string(sink) =>
+            {
                 numbers::number_as_bits(cell, source, sink)
+            }
+            (_, Type::Any) if sink.type_name == "money" && numbers::is_bit_string(source) => {
+                Err("bits are no amount of money")
             }
             (_, Type::Any) if matches!(self.dialect, Some(Dialect::Postgres | Dialect::MySql)) => {
                 self.text(cell, None)
             }
             (Cell::Bytes(_), Type::Bytes) | (_, Type::Any | Type::Written) => Ok(None),
-            (_, Type::Bytes) => Ok(cell.text().map(|text| Cell::Bytes(text.into_bytes()))),
+            // SQLite's BLOB keeps a value of any type as it is.
+            (_, Type::Bytes) if self.dialect == Some(Dialect::Sqlite) && from == to => Ok(None),
+            (Cell::Text(text), Type::Bytes) if !matches!(from, Type::Instant(_)) => {
+                Ok(Some(Cell::Bytes(text.as_bytes().to_vec())))
+            }
+            (_, Type::Bytes) => Err("it is neither text nor bytes"),
             // Spreadsheets put quotes around an empty cell too.
             (Cell::Text(text), _) if from == Type::Written && text.trim().is_empty() => {
                 Ok(Some(Cell::Null))
@@ -89,8 +99,10 @@ impl Fitting {
             (Cell::Text(text), Type::Date | Type::DateTime(_) | Type::Instant(_)) => {
                 self.date(text, from, to)
             }
-            (Cell::Text(bits), _) if to.is_number() && numbers::is_bit_string(source) => {
-                let number = numbers::bits_as_number(bits)?;
+            (Cell::Text(text), _)
+                if to.is_number()
+                    && let Some(number) = numbers::spelled_number(text, source)? =>
+            {
                 Ok(self.number(&number, from, to)?.or(Some(number)))
             }
             _ if to.is_number() => self.number(cell, from, to),
@@ -131,7 +143,8 @@ impl Fitting {
 }
 
 fn flag(cell: &Cell) -> Fitted {
-    match cell.text().unwrap_or_default().trim().to_ascii_lowercase().as_str() {
+    let text = cell.text().unwrap_or_default().trim().to_ascii_lowercase();
+    match Digits::parse(&text).map_or(text, |number| number.to_string()).as_str() {
         "true" | "t" | "yes" | "1" => Ok(Some(Cell::Flag(true))),
         "false" | "f" | "no" | "0" => Ok(Some(Cell::Flag(false))),
         _ => Err("it is neither true nor false"),

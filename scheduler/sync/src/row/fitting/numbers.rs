@@ -30,6 +30,7 @@ impl Fitting {
         let (text, is_binary) = (text.trim(), matches!(cell, Cell::Bytes(_)));
         let Some(digits) = Digits::parse(text).filter(|_| !is_binary) else {
             let has_nan = match self.dialect {
+                Some(Dialect::Postgres) if matches!(to, Type::Decimal(Some(_))) => text == "NaN",
                 Some(Dialect::Postgres) => !matches!(to, Type::Integer(_)),
                 Some(Dialect::MySql | Dialect::Sqlite) => false,
                 _ => matches!(to, Type::Float | Type::Double),
@@ -49,12 +50,21 @@ impl Fitting {
                 || to != Type::Float
                     && Digits::parse(&format!("{real:.16e}")).as_ref() == Some(&digits)
         };
+        let is_widened_float = || {
+            f64::from(real as f32) == real
+                && (matches!(cell, Cell::Real(_)) || !digits.fraction.is_empty())
+                && is_exact(real.to_string())
+        };
         Ok(Some(match to {
             Type::Integer(_) | Type::Unsigned if !digits.fraction.is_empty() => {
                 return Err("it is not a whole number");
             }
-            Type::Integer(bits) => Cell::Integer(small.filter(|&small| fits(small, bits)).ok_or(RANGE)?),
-            Type::Unsigned => Cell::unsigned(whole.and_then(|whole| whole.try_into().ok()).ok_or(RANGE)?),
+            Type::Integer(bits) => {
+                Cell::Integer(small.filter(|&small| fits(small, bits)).ok_or(RANGE)?)
+            }
+            Type::Unsigned => {
+                Cell::unsigned(whole.and_then(|whole| whole.try_into().ok()).ok_or(RANGE)?)
+            }
             Type::Decimal(Some((_, scale))) if digits.fraction.len() > scale => {
                 return Err(ROUNDED);
             }
@@ -64,9 +74,7 @@ impl Fitting {
             Type::Decimal(_) if !text.contains(['e', 'E']) => Cell::Decimal(text.to_owned()),
             Type::Decimal(_) => Cell::Decimal(digits.to_string()),
             Type::Number if let Some(small) = small => Cell::Integer(small),
-            Type::Float
-                if is_exact((real as f32).to_string()) || f64::from(real as f32) == real =>
-            {
+            Type::Float if is_exact((real as f32).to_string()) || is_widened_float() => {
                 // The shortest digits of the largest float lie above it, and MySQL refuses them.
                 let is_mysql = self.dialect == Some(Dialect::MySql);
                 let largest = if is_mysql { f32::MAX.into() } else { f64::MAX };
@@ -84,14 +92,30 @@ pub(super) fn is_bit_string(column: &Column) -> bool {
         && matches!(column.type_name.trim_matches('"'), "bit" | "bit varying" | "varbit")
 }
 
-pub(super) fn bits_as_number(bits: &str) -> Result<Cell, &'static str> {
-    u64::from_str_radix(bits, 2).map(Cell::unsigned).map_err(|_| RANGE)
+/// The number that a value of PostgreSQL's bits or `money` stands for.
+pub(super) fn spelled_number(text: &str, from: &Column) -> Fitted {
+    if is_bit_string(from) {
+        return u64::from_str_radix(text, 2)
+            .map(|bits| Some(Cell::unsigned(bits)))
+            .map_err(|_| RANGE);
+    }
+    // Other locales have other marks, and their amounts are refused as no numbers.
+    let is_dollars = from.type_name == "money"
+        && text.trim_start_matches('-').starts_with('$')
+        && matches!(text.as_bytes(), [.., b'.', _, _]);
+    Ok(is_dollars.then(|| Cell::Decimal(text.replace(['$', ','], ""))))
 }
 
 /// As many binary digits as the sink's fixed width, or else the source's.
 pub(super) fn number_as_bits(cell: &Cell, from: &Column, to: &Column) -> Fitted {
-    let number: u64 = cell.text().and_then(|text| text.parse().ok()).ok_or(RANGE)?;
-    let sized = if to.declared.contains("varying") { from } else { to };
-    let width = sized.length().unwrap_or(1);
-    Ok(Some(Cell::Text(format!("{number:0width$b}"))))
+    let number = match cell {
+        Cell::Flag(flag) => Some(i128::from(*flag)),
+        cell => cell.text().and_then(|text| Digits::parse(&text)?.scaled(0)),
+    };
+    let number = number.and_then(|number| u64::try_from(number).ok()).ok_or(RANGE)?;
+    let width = match to.declared.contains("varying") {
+        true => from.length().filter(|_| from.type_name == "bit"),
+        false => to.length(),
+    };
+    Ok(Some(Cell::Text(format!("{number:0width$b}", width = width.unwrap_or(1)))))
 }

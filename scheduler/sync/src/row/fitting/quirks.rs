@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{RANGE, ROUNDED};
+use super::{RANGE, ROUNDED, numbers};
 use crate::database::Dialect;
 use crate::row::digits::Digits;
 use crate::row::times;
@@ -30,7 +30,10 @@ pub(super) fn check(dialect: Dialect, cell: &Cell, from: &Column, to: &Column) -
             let is_same = text.parse::<i64>().is_ok_and(|whole| whole.to_string() == *text)
                 || text.contains('.')
                     && text.parse::<f64>().is_ok_and(|real| real.to_string() == *text);
-            refuse_if(!is_same, "it would become a number: declare the column TEXT")
+            refuse_if(
+                !is_same || numbers::is_bit_string(from),
+                "it would become a number: declare the column TEXT",
+            )
         }
         (Dialect::Hive, Type::Date | Type::DateTime(_), Cell::Text(text)) => refuse_if(
             ("1582-10-05".."1582-10-15").contains(&text.as_str()),
@@ -73,10 +76,19 @@ fn mysql(cell: &Cell, from: &Column, to: &Column) -> Checked {
             to.length().is_some_and(|length| length != bytes.len()),
             "it has another length, and would be cut or filled with zeros",
         ),
+        ("vector", Cell::Bytes(bytes)) => refuse_if(
+            bytes.is_empty()
+                || bytes.len() % 4 != 0
+                || to.length().is_some_and(|most| bytes.len() > 4 * most),
+            "it is not a vector of that length, in MySQL's own format",
+        ),
         ("year", Cell::Integer(1..100)) => Err(RANGE),
         (_, Cell::Real(number)) => {
             let scale = to.declared.split([',', ')']).nth(1).and_then(|scale| scale.parse().ok());
-            refuse_if(scale.is_some_and(|scale| times::digits(&number.to_string()) > scale), ROUNDED)
+            refuse_if(
+                scale.is_some_and(|scale| times::digits(&number.to_string()) > scale),
+                ROUNDED,
+            )
         }
         (name, Cell::Bytes(bytes)) if let Some(code) = Type::geometry_code(name) => refuse_if(
             // Four bytes of SRID, the byte order, and the kind of shape.
