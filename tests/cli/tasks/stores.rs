@@ -230,7 +230,7 @@ async fn vectors_are_asked_for_and_a_rejected_bulk_request_is_sent_again() {
                 page(json!([{"_id": "1", "_source": {"v": [1]}}]))
             }
             "/t/_search" => page(json!([{"_id": "1", "_source": {}}])),
-            "/_search/scroll" => page(json!([])),
+            "/_search/scroll" | "/copy/_search" => page(json!([])),
             "/copy/_bulk" => {
                 bodies.push(body);
                 match bodies.len() {
@@ -243,7 +243,8 @@ async fn vectors_are_asked_for_and_a_rejected_bulk_request_is_sent_again() {
     });
     let (server, mut databases) = (server.await, Databases::open(&[]).await);
     databases.connect("search", json!({"url": format!("elasticsearch://{}", server.address)}));
-    let [from, to] = ["t", "copy"].map(|index| json!({"connection": "search", "index": index}));
+    let from = json!({"connection": "search", "index": "t"});
+    let to = json!({"connection": "search", "index": "copy", "mode": "replace", "where": "v:*"});
     databases.done(&json!({"sync": {"from": from, "to": to}})).await;
     assert_eq!(*server.state.lock().unwrap(), ["{\"create\":{}}\n{\"v\":[1]}\n"; 2]);
 }
