@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use landfall_alerting::{Alerter, Config, Request};
-use landfall_engine::{Engine, Health, Notice, Role};
+use landfall_engine::{ALERT_LOOPS, Engine, Health, Notice, Role};
+use landfall_monitor::dispatch_paused;
 use landfall_notifier::Notifier;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -15,11 +16,15 @@ const POLL: Duration = Duration::from_millis(250);
 /// Alerting goes on until the returned tasks are dropped.
 pub fn start(engine: &Engine) -> (Alerter, JoinSet<()>) {
     let ((alerter, requests), mut tasks) = (Alerter::new(), JoinSet::new());
-    tasks.spawn(follow_leadership(engine.clone(), requests));
+    let ([_, name], requests) = (ALERT_LOOPS, Arc::new(Mutex::new(requests)));
+    tasks.spawn(
+        engine.supervise(name, move |engine| follow_leadership(engine, Arc::clone(&requests))),
+    );
     (alerter, tasks)
 }
 
-async fn follow_leadership(engine: Engine, mut requests: mpsc::Receiver<Request>) {
+async fn follow_leadership(engine: Engine, requests: Arc<Mutex<mpsc::Receiver<Request>>>) {
+    let mut requests = requests.lock().await;
     let mut health = engine.health_changes();
     let is_out_of_office = |it: &Health| matches!(it.role, Role::Standby | Role::Stopped);
     loop {
@@ -48,8 +53,11 @@ async fn lead(engine: &Engine, requests: &mut mpsc::Receiver<Request>) {
             }
         }
     };
+    let paused =
+        || Some(dispatch_paused(&engine.settings().masker.mask(&engine.health().stalled?)));
     tokio::select! {
         () = notifier.lead(term, requests) => {}
+        never = notifier.send_unstored(paused) => match never {},
         () = follow_releases => {}
     }
 }

@@ -17,12 +17,12 @@ pub fn say(line: impl Display) {
     let _ = writeln!(io::stderr(), "{:.0} {line}", Timestamp::now());
 }
 
-/// Says what Landfall's own libraries warn of, in the same form.
+/// Says what Landfall's own libraries report, in the same form.
 pub fn print_warnings() {
     let time: fn(&mut Writer<'_>) -> fmt::Result = |line| write!(line, "{:.0}", Timestamp::now());
     let lines = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
     let lines = lines.with_timer(time).with_level(false).with_target(false).finish();
-    let ours = Targets::new().with_target("landfall", Level::WARN);
+    let ours = Targets::new().with_target("landfall", Level::INFO);
     let _ = tracing::subscriber::set_global_default(lines.with(ours));
 }
 

@@ -4,7 +4,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::Args;
-use landfall_engine::{Engine, EngineError, Refusal, Service, Slots, give_back_large_blocks};
+use landfall_engine::{
+    ALERT_LOOPS, Engine, EngineError, Refusal, Service, Slots, give_back_large_blocks,
+};
 use landfall_monitor::{Monitor, Watcher};
 use landfall_scheduler::time::Millis;
 use prometheus::Registry;
@@ -71,11 +73,12 @@ pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
     let serving = async {
         check_first_publication(&service, &source.rejection).await?;
         // What runs beside the scheduler starts here.
-        tokio::spawn(narrate(engine.clone()));
+        tokio::spawn(engine.supervise("log", narrate));
         let rejection = source.rejection.subscribe();
-        monitoring.spawn(
-            Watcher { engine: engine.clone(), monitor: monitor.clone(), alerter, rejection }.run(),
-        );
+        let watcher =
+            Watcher { engine: engine.clone(), monitor: monitor.clone(), alerter, rejection };
+        let [name, _] = ALERT_LOOPS;
+        monitoring.spawn(engine.supervise(name, move |_| watcher.clone().run()));
         http = Some(listener.serve(landfall_api::Settings {
             engine: engine.clone(),
             monitor: monitor.clone(),

@@ -30,6 +30,7 @@ mod inbox;
 mod marks;
 pub mod night;
 mod operations;
+mod own_faults;
 mod passed_over;
 mod process;
 mod releases;

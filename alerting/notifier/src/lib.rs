@@ -5,6 +5,7 @@
 
 mod records;
 mod session;
+mod unstored;
 
 use std::path::PathBuf;
 use std::sync::Arc;

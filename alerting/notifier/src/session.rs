@@ -195,6 +195,6 @@ fn has_come(time: &mut Instant, interval: Duration) -> bool {
     has_come
 }
 
-fn now() -> Moment {
+pub(crate) fn now() -> Moment {
     Moment(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64)
 }

@@ -35,6 +35,10 @@ const WORDS: &[(&str, &str, &str)] = &[
     ("HostLowOnDisk", "Host low on disk", "主机磁盘不足"),
     ("QueueBackedUp", "Queue backed up", "队列积压"),
     ("ForecastStale", "Forecast stale", "预测未及时更新"),
+    ("SourceStale", "Source stale", "数据源未及时更新"),
+    ("LoopCrashed", "Background loop crashed", "后台任务崩溃"),
+    ("DispatchPaused", "Dispatch paused", "调度已暂停"),
+    ("DispatchWasPaused", "Dispatch was paused", "调度曾暂停"),
     ("PublishRejected", "Publish rejected", "发布被拒绝"),
     ("TestAlert", "Test message", "测试消息"),
     // Titles.

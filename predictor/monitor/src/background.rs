@@ -13,10 +13,14 @@ static THREADS: LazyLock<ThreadPool> = LazyLock::new(|| {
     threads.start_handler(|_| give_way()).build().expect("threads can be started")
 });
 
+/// A panic in `work` goes on in the caller, so that its supervisor sees it.
 pub async fn run<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, JoinError> {
-    spawn_blocking(|| THREADS.install(work)).await
+    match spawn_blocking(|| THREADS.install(work)).await {
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        ended => ended,
+    }
 }
 
 #[expect(unsafe_code, reason = "nix has no wrapper for nice")]

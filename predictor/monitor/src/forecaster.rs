@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use landfall_engine::features::Features;
-use landfall_engine::{AttemptNotice, Engine, Notice, Pulse, giving_back_memory};
+use landfall_engine::{AttemptNotice, Engine, Notice, Pulse, Snapshot, giving_back_memory};
 use landfall_predictor::steering::Steering;
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::time::Moment;
-use landfall_store::{AttemptKey, Lesson, Term};
-use tokio::sync::broadcast::error::RecvError;
-use tokio::sync::{broadcast, mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until};
+use landfall_store::{AttemptKey, Lesson, Store, StoreError, Term};
+use tokio::sync::broadcast::error::{RecvError, TryRecvError};
+use tokio::sync::{Mutex, broadcast, mpsc, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::evidence::Evidence;
 use crate::learner::{Basis, Learner};
@@ -29,10 +29,15 @@ const REST_AFTER_ERROR: Duration = Duration::from_secs(10);
 const CHEAP: Duration = Duration::from_millis(250);
 const MOST_ANSWERS_KEPT: usize = 16;
 
+/// A fit that takes longer is mentioned in the log.
+const SLOW_FIT: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
 pub struct Inputs {
     pub findings: watch::Receiver<Option<Arc<Vec<Finding>>>>,
     pub readings: watch::Receiver<Arc<Readings>>,
-    pub inquiries: mpsc::Receiver<Inquiry>,
+    /// Shared, so that it outlives a forecaster that crashes.
+    pub inquiries: Arc<Mutex<mpsc::Receiver<Inquiry>>>,
 }
 
 struct Forecaster {
@@ -46,6 +51,8 @@ struct Forecaster {
     epoch: i64,
     last_import: Option<Moment>,
     unlearned: Vec<Lesson>,
+    /// Attempts may have ended unheard, so the store must be asked for them.
+    has_missed_notices: bool,
     /// Attempts' features with their probes' readings, which the store has yet to be given.
     unstored: Vec<(AttemptKey, Features)>,
     /// It came when a forecast was due anyway.
@@ -72,6 +79,7 @@ pub async fn run(engine: Engine, inputs: Inputs, outlooks: watch::Sender<Option<
         epoch,
         last_import,
         unlearned,
+        has_missed_notices: false,
         unstored,
         postponed,
     };
@@ -98,56 +106,45 @@ pub async fn run(engine: Engine, inputs: Inputs, outlooks: watch::Sender<Option<
 impl Forecaster {
     /// `None` while there is nothing to forecast.
     async fn refresh(&mut self) -> Result<Option<Outlook>, MonitorError> {
-        let snapshot = loop {
-            let Some(snapshot) = self.engine.view().await? else { return Ok(None) };
-            while !self.notices.is_empty() {
-                let notice = self.notices.recv().await;
-                self.hear(notice);
+        let Some(mut snapshot) = self.engine.view().await? else { return Ok(None) };
+        let store = self.engine.store().clone();
+        self.last_import = store.last_import().await?;
+        let basis = Basis::of(&snapshot.project, self.last_import);
+        // A standby learns from the store, and so keeps its models when it takes over.
+        let is_same_term = [Term::NONE.epoch, snapshot.term.epoch].contains(&self.epoch);
+        let is_usable =
+            |mind: &Mind| mind.learner.is_usable(&basis, &snapshot.project, snapshot.at);
+        if !(is_same_term && self.mind.as_ref().is_some_and(is_usable)) {
+            self.fit(&store, &snapshot, basis).await?;
+            // Fitting takes a while, so the snapshot is taken anew. Whatever else has changed
+            // meanwhile waits for the next refresh, or a busy service would never forecast.
+            let Some(later) = self.engine.view().await? else { return Ok(None) };
+            snapshot = later;
+        }
+        for _ in 0..self.notices.len() {
+            match self.notices.try_recv() {
+                Ok(notice) => self.hear(Ok(notice)),
+                Err(TryRecvError::Lagged(count)) => self.hear(Err(RecvError::Lagged(count))),
+                Err(_) => break,
             }
-            let store = self.engine.store();
-            let unstored = std::mem::take(&mut self.unstored);
-            if snapshot.term != Term::NONE {
-                store.set_features(snapshot.term, &unstored).await?;
-            }
-            self.last_import = store.last_import().await?;
-            let basis = Basis::of(&snapshot.project, self.last_import);
-            // A standby learns from the store, and so keeps its models when it takes over.
-            let has_stood_by = self.epoch == Term::NONE.epoch;
-            match &mut self.mind {
-                Some(mind)
-                    if mind.learner.rests_on(&basis)
-                        && (has_stood_by || self.epoch == snapshot.term.epoch) =>
-                {
-                    if has_stood_by {
-                        let caught = mind.learner.catch_up(store, snapshot.at).await?;
-                        self.unlearned.retain(|it| it.ended_at > snapshot.at);
-                        self.unlearned.splice(..0, caught);
-                        mind.evidence.forget_outputs();
-                        self.epoch = snapshot.term.epoch;
-                    }
-                    mind.evidence.findings = self.inputs.findings.borrow_and_update().clone();
-                    mind.evidence.readings = self.inputs.readings.borrow_and_update().clone();
-                    mind.evidence.gather(store, &snapshot).await?;
-                    break snapshot;
-                }
-                // Fitting takes a while, so the snapshot is then taken anew.
-                mind => {
-                    let steering = mind.take().map(|it| it.steering).unwrap_or_default();
-                    self.unlearned.clear();
-                    self.notices = self.notices.resubscribe();
-                    let learner =
-                        Learner::fit(store, &snapshot.project, basis, landfall_engine::now())
-                            .await?;
-                    let (evidence, remedies) = Default::default();
-                    *mind = Some(Mind { learner, steering, evidence, remedies });
-                    self.epoch = snapshot.term.epoch;
-                }
-            }
-        };
+        }
+        self.store_features(&store, snapshot.term).await;
+        let Some(mind) = &mut self.mind else { return Ok(None) };
+        if self.has_missed_notices || self.epoch == Term::NONE.epoch {
+            // What was heard has its probes' readings, so it goes before the store's copy.
+            self.unlearned.extend(mind.learner.catch_up(&store, snapshot.at).await?);
+            self.unlearned.sort_by_key(|lesson| lesson.ended_at);
+            mind.evidence.forget_outputs();
+        }
+        (self.epoch, self.has_missed_notices) = (snapshot.term.epoch, false);
+        mind.evidence.findings = self.inputs.findings.borrow_and_update().clone();
+        mind.evidence.readings = self.inputs.readings.borrow_and_update().clone();
+        mind.evidence.gather(&store, &snapshot).await?;
         let lessons = std::mem::take(&mut self.unlearned);
         let made = self.think(move |Mind { learner, steering, evidence, remedies }| {
             learner.follow(&snapshot.project, snapshot.at);
             learner.learn_all(lessons);
+            learner.note_complete_until(snapshot.at);
             let mut outlook = Outlook::of(snapshot, &mut learner.models, steering, evidence)?;
             outlook.hasty.clone_from(&learner.hasty);
             remedies.renew(&outlook, &learner.models, outlook.took < CHEAP);
@@ -158,6 +155,45 @@ impl Forecaster {
             self.engine.prioritize(&outlook.snapshot.graph, steered.latest_starts.clone());
         }
         Ok(Some(outlook))
+    }
+
+    async fn fit(
+        &mut self,
+        store: &Store,
+        snapshot: &Snapshot,
+        basis: Basis,
+    ) -> Result<(), MonitorError> {
+        let steering = self.mind.take().map(|mind| mind.steering).unwrap_or_default();
+        (self.unlearned, self.has_missed_notices) = (Vec::new(), false);
+        self.notices = self.notices.resubscribe();
+        let began = Instant::now();
+        let fitting = Learner::fit(store, &snapshot.project, basis, landfall_engine::now());
+        let mut fitting = std::pin::pin!(fitting);
+        let learner = match timeout(SLOW_FIT, &mut fitting).await {
+            Ok(fitted) => fitted?,
+            Err(_) => {
+                tracing::info!("learning from the history; the next forecast waits for that");
+                let learner = fitting.await?;
+                tracing::info!("learned from the history in {} s", began.elapsed().as_secs());
+                learner
+            }
+        };
+        let (evidence, remedies) = Default::default();
+        self.mind = Some(Mind { learner, steering, evidence, remedies });
+        self.epoch = snapshot.term.epoch;
+        Ok(())
+    }
+
+    /// What cannot be stored now waits for the next refresh.
+    async fn store_features(&mut self, store: &Store, term: Term) {
+        let stored = match term {
+            Term::NONE => Err(StoreError::Deposed),
+            term => store.set_features(term, &self.unstored).await,
+        };
+        match stored {
+            Ok(()) | Err(StoreError::Deposed) => self.unstored.clear(),
+            Err(error) => tracing::warn!("cannot record features yet, and will try again: {error}"),
+        }
     }
 
     /// `None` if the models must first be fitted again.
@@ -189,6 +225,11 @@ impl Forecaster {
                     self.think(move |it| it.remedies.renew(&own, &it.learner.models, true)).await;
             }
         }
+        if !self.unstored.is_empty() {
+            news = news.max(News::Running);
+        }
+        let inquiries = Arc::clone(&self.inputs.inquiries);
+        let mut inquiries = inquiries.lock().await;
         loop {
             let pulse = *self.pulse.borrow_and_update();
             if pulse.failures != seen.failures {
@@ -204,7 +245,7 @@ impl Forecaster {
                 Ok(()) = self.pulse.changed() => {}
                 Ok(()) = self.inputs.findings.changed() => news = news.max(News::Change),
                 Ok(()) = self.inputs.readings.changed() => news = news.max(News::Change),
-                Some(inquiry) = self.inputs.inquiries.recv(), if can_answer => match &outlook {
+                Some(inquiry) = inquiries.recv(), if can_answer => match &outlook {
                     Some(outlook) if news < News::Change || took >= CHEAP => {
                         self.answer(inquiry, outlook, &mut answers).await;
                     }
@@ -261,8 +302,7 @@ impl Forecaster {
                 self.unlearned.push(lesson);
             }
             (Ok(_), _) => {}
-            // The store has what was missed.
-            (Err(_), _) => self.mind = None,
+            (Err(_), _) => self.has_missed_notices = true,
         }
     }
 }

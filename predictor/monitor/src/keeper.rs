@@ -3,17 +3,22 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use landfall_engine::Engine;
 use landfall_predictor::row::Row;
 use landfall_scheduler::time::Moment;
-use landfall_store::Term;
+use landfall_store::{KeptForecast, StoreError, Term};
 use tokio::sync::watch;
+use tokio::time::sleep;
 
 use crate::{Outlook, records};
 
 /// An SLA has moved when its chance has by this much, or its landing by this share of its time.
 const NOTABLE: f64 = 0.05;
+const RETRY_DELAY: Duration = Duration::from_secs(2);
+/// While the store takes no writes, so many rows wait in memory. Beyond that the oldest go.
+const MAX_UNSTORED_ROWS: usize = 200_000;
 
 #[derive(Default)]
 struct Keeper {
@@ -25,18 +30,36 @@ struct Keeper {
 
 pub async fn run(engine: Engine, mut outlooks: watch::Receiver<Option<Arc<Outlook>>>) {
     let (mut keeper, mut previous) = (Keeper::default(), None::<Arc<Outlook>>);
-    while outlooks.changed().await.is_ok() {
-        let Some(outlook) = outlooks.borrow_and_update().clone() else { continue };
-        let before = previous.as_ref().map_or(&[][..], |it| &it.forecast.rows);
-        let rows = keeper.choose(before, &outlook.forecast.rows, outlook.snapshot.at);
-        let rows: Vec<_> = rows.into_iter().map(records::kept).collect();
-        let term = outlook.snapshot.term;
-        if term != Term::NONE
-            && let Err(error) = engine.store().keep_forecasts(term, &rows).await
-        {
-            tracing::warn!("cannot keep a forecast: {error}");
+    let (mut unstored, mut is_failing) = (Vec::<KeptForecast>::new(), false);
+    loop {
+        tokio::select! {
+            changed = outlooks.changed() => if changed.is_err() { return },
+            () = sleep(RETRY_DELAY), if !unstored.is_empty() => {}
         }
-        previous = Some(outlook);
+        let latest = outlooks.borrow_and_update().clone();
+        let is_new = |outlook: &Arc<Outlook>| {
+            previous.as_ref().is_none_or(|previous| !Arc::ptr_eq(previous, outlook))
+        };
+        if let Some(outlook) = latest.filter(is_new) {
+            let before = previous.as_ref().map_or(&[][..], |previous| &previous.forecast.rows);
+            let rows = keeper.choose(before, &outlook.forecast.rows, outlook.snapshot.at);
+            unstored.drain(..unstored.len().saturating_sub(MAX_UNSTORED_ROWS));
+            unstored.extend(rows.into_iter().map(records::kept));
+            previous = Some(outlook);
+        }
+        let term = previous.as_ref().map_or(Term::NONE, |outlook| outlook.snapshot.term);
+        let stored = match term {
+            Term::NONE => Err(StoreError::Deposed),
+            term => engine.store().keep_forecasts(term, &unstored).await,
+        };
+        match stored {
+            // Another node leads, and keeps its own forecasts.
+            Ok(()) | Err(StoreError::Deposed) => (unstored, is_failing) = (Vec::new(), false),
+            Err(error) if !std::mem::replace(&mut is_failing, true) => {
+                tracing::warn!("cannot keep a forecast yet, and will try again: {error}");
+            }
+            Err(_) => {}
+        }
     }
 }
 

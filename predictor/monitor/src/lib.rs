@@ -31,10 +31,10 @@ mod watcher;
 use std::sync::Arc;
 
 use landfall_engine::Engine;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::JoinSet;
 
-pub use alerts::{RootCause, Standing, Verdict};
+pub use alerts::{RootCause, Standing, Verdict, dispatch_paused};
 pub use outlook::Outlook;
 pub use questions::{Answer, Draft, Question, Supposition};
 pub use watcher::{Watcher, standings_in};
@@ -78,16 +78,30 @@ impl Monitor {
         let inputs = forecaster::Inputs {
             findings: findings.subscribe(),
             readings: readings.subscribe(),
-            inquiries: asked,
+            inquiries: Arc::new(Mutex::new(asked)),
         };
-        tasks.spawn(forecaster::run(engine.clone(), inputs, sender));
-        tasks.spawn(bulletin::share(engine.clone(), "findings", findings.clone()));
-        tasks.spawn(bulletin::share(engine.clone(), "readings", readings.clone()));
-        tasks.spawn(preflight::run(engine.clone(), findings));
-        tasks.spawn(prober::run(engine.clone(), readings));
-        tasks.spawn(keeper::run(engine.clone(), outlooks.clone()));
-        tasks.spawn(settler::run(engine.clone()));
-        tasks.spawn(airflow::run(engine.clone()));
+        tasks.spawn(engine.supervise("forecaster", move |engine| {
+            forecaster::run(engine, inputs.clone(), sender.clone())
+        }));
+        let (found, read, forecasts) = (findings.clone(), readings.clone(), outlooks.clone());
+        tasks.spawn(engine.supervise("preflight_sharing", move |engine| {
+            bulletin::share(engine, "findings", found.clone())
+        }));
+        tasks.spawn(engine.supervise("probe_sharing", move |engine| {
+            bulletin::share(engine, "readings", read.clone())
+        }));
+        tasks.spawn(
+            engine.supervise("preflight", move |engine| preflight::run(engine, findings.clone())),
+        );
+        tasks
+            .spawn(engine.supervise("prober", move |engine| prober::run(engine, readings.clone())));
+        tasks.spawn(
+            engine.supervise("forecast_recorder", move |engine| {
+                keeper::run(engine, forecasts.clone())
+            }),
+        );
+        tasks.spawn(engine.supervise("sla_recorder", settler::run));
+        tasks.spawn(engine.supervise("sources", airflow::run));
         (Self { engine: engine.clone(), inquiries, outlooks }, tasks)
     }
 

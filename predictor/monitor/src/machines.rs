@@ -1,9 +1,9 @@
-//! The machines of the service: how much memory and disk each has left, and which workers are gone.
+//! The state of the service itself: its hosts' memory and disks, its workers, and its loops.
 
 use std::collections::BTreeMap;
 
 use landfall_engine::observed::SourceStatus;
-use landfall_engine::{Engine, EngineError, host_name};
+use landfall_engine::{Engine, EngineError, LoopHealth, Pause, host_name};
 use landfall_store::{HostUsage, WorkerState};
 
 #[derive(Clone, Debug, Default)]
@@ -14,6 +14,9 @@ pub struct Machines {
     pub lost: Vec<String>,
     /// The other schedulers.
     pub sources: Vec<SourceStatus>,
+    /// This node's background loops, by name.
+    pub loops: BTreeMap<String, LoopHealth>,
+    pub last_pause: Option<Pause>,
 }
 
 impl Machines {
@@ -22,6 +25,8 @@ impl Machines {
             hosts: [(host_name(), engine.host())].into(),
             lost: Vec::new(),
             sources: engine.source_statuses().await?,
+            loops: engine.supervisor().loops(),
+            last_pause: engine.health().last_pause,
         };
         for worker in engine.store().workers().await? {
             if worker.is_present() {

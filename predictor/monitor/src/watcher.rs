@@ -31,6 +31,7 @@ const DIGEST_PATIENCE: Millis = Millis::minutes(5);
 const OVERLAP: Millis = Millis::minutes(10);
 
 /// Says what is wrong.
+#[derive(Clone)]
 pub struct Watcher {
     pub engine: Engine,
     pub monitor: Monitor,

@@ -36,7 +36,8 @@ pub async fn serve(
     let router = TowerToHyperService::new(routes);
     let (stopping, _) = watch::channel(());
     let (mut connections, mut stop) = (JoinSet::new(), pin!(stop));
-    let retention = tokio::spawn(prune(api));
+    let retention = api.engine().clone().supervise("access_retention", move |_| prune(api.clone()));
+    let retention = tokio::spawn(retention);
     loop {
         let accepted = tokio::select! {
             () = &mut stop => break,

@@ -12,19 +12,19 @@ use tokio::time::{Instant, timeout};
 
 use crate::command::Envelope;
 use crate::error::Result;
+use crate::health::HealthTracker;
 use crate::host::Gauge;
 use crate::leader::View;
 use crate::releases::Shelf;
 use crate::{
-    Actor, Command, EngineError, Health, Notice, Publication, Published, Pulse, Refusal, Reply,
-    Role, Settings, Snapshot, now,
+    ALERT_LOOPS, Actor, Command, EngineError, Health, LoopState, Notice, Publication, Published,
+    Pulse, Refusal, Reply, Role, Settings, Snapshot, Supervisor, now,
 };
 
 /// How long a command waits for a leader, beyond one lease.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// How often the store is asked for what a leader on another node may have written.
 pub(crate) const POLL: Duration = Duration::from_millis(250);
-const NOTICES_KEPT: usize = 16_384;
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -40,7 +40,8 @@ pub(crate) struct Shared {
     /// Touched after each of this node's commits that wrote anything.
     pub commits: watch::Sender<()>,
     pub pulse: watch::Sender<Pulse>,
-    pub health: watch::Sender<Health>,
+    pub health: HealthTracker,
+    supervisor: Supervisor,
     pub notices: broadcast::Sender<Notice>,
     pub gauge: Gauge,
     pub own_worker: OnceLock<String>,
@@ -69,8 +70,9 @@ impl Engine {
         store: Store,
     ) -> (Self, mpsc::UnboundedReceiver<Request>) {
         let (requests, receiver) = mpsc::unbounded_channel();
-        let health = Health { role: Role::Standby, last_progress: now(), stalled: None };
         let shared = Shared {
+            supervisor: Supervisor::new(settings.masker.clone()),
+            notices: broadcast::Sender::new(settings.notice_capacity),
             gauge: Gauge::new(&settings),
             own_worker: OnceLock::new(),
             priorities: watch::Sender::default(),
@@ -81,8 +83,7 @@ impl Engine {
             requests,
             commits: watch::Sender::new(()),
             pulse: watch::Sender::default(),
-            health: watch::Sender::new(health),
-            notices: broadcast::Sender::new(NOTICES_KEPT),
+            health: HealthTracker::new(),
         };
         (Self { shared: Arc::new(shared) }, receiver)
     }
@@ -164,12 +165,43 @@ impl Engine {
     }
 
     pub fn health(&self) -> Health {
-        self.shared.health.borrow().clone()
+        self.shared.health.current.borrow().clone()
+    }
+
+    /// What keeps this node from dispatching or from alerting, if anything does.
+    pub fn problem(&self, now: Moment) -> Option<String> {
+        self.health().problem(now).or_else(|| {
+            let loops = self.supervisor().loops();
+            let is_failing = |name: &&str| {
+                loops.get(*name).is_some_and(|health| health.state() == LoopState::Failing)
+            };
+            let name = ALERT_LOOPS.into_iter().find(is_failing)?;
+            Some(format!("the {name} loop keeps crashing, so no alerts are sent"))
+        })
     }
 
     /// Wakes when the role changes, or a stall begins or ends.
     pub fn health_changes(&self) -> watch::Receiver<Health> {
-        self.shared.health.subscribe()
+        self.shared.health.current.subscribe()
+    }
+
+    /// Every background loop of this node runs under it.
+    pub fn supervisor(&self) -> &Supervisor {
+        &self.shared.supervisor
+    }
+
+    /// Runs a loop that needs only the engine under [`Self::supervisor`].
+    pub fn supervise<Start, Loop>(
+        &self,
+        name: &str,
+        mut start: Start,
+    ) -> impl Future<Output = ()> + Send + use<Start, Loop>
+    where
+        Start: FnMut(Self) -> Loop + Send,
+        Loop: Future<Output = ()> + Send,
+    {
+        let engine = self.clone();
+        self.supervisor().supervise(name, move || start(engine.clone()))
     }
 
     pub(crate) fn request(&self, request: Request) {

@@ -1,10 +1,21 @@
 //! What this node's loop is doing, and whether it is getting anywhere.
 
+use std::sync::{Mutex, PoisonError};
+
 use landfall_scheduler::time::{Millis, Moment};
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::now;
 
 /// The loop turns every few seconds even when idle, so this much silence means that it is stuck.
 const LONGEST_SILENCE: Millis = Millis::seconds(60);
+
+/// A shorter pause of dispatch, such as one failed commit, is not worth an alert.
+const NOTABLE_PAUSE: Millis = Millis::seconds(2);
+
+/// The names of the loops that raise alerts and deliver them. No alert can tell that they fail.
+pub const ALERT_LOOPS: [&str; 2] = ["alert_rules", "notifier"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Health {
@@ -13,6 +24,29 @@ pub struct Health {
     pub last_progress: Moment,
     /// Why dispatch is paused, such as a full disk. It resumes by itself.
     pub stalled: Option<String>,
+    /// The last notable pause of this node's dispatch that has ended.
+    pub last_pause: Option<Pause>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pause {
+    pub started_at: Moment,
+    pub ended_at: Moment,
+    pub cause: String,
+}
+
+/// Makes one [`Health`] of what the leader's loop and the probe of the database report.
+pub(crate) struct HealthTracker {
+    pub current: watch::Sender<Health>,
+    faults: Mutex<Faults>,
+}
+
+#[derive(Default)]
+struct Faults {
+    of_turn: Option<String>,
+    of_database: Option<String>,
+    /// When the present pause began, and why.
+    pause: Option<(Moment, String)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,5 +69,44 @@ impl Health {
             Some(cause) => Some(format!("dispatch is paused: {cause}")),
             None => (silence > LONGEST_SILENCE).then(|| format!("no progress for {silence}")),
         }
+    }
+}
+
+impl HealthTracker {
+    pub fn new() -> Self {
+        let health =
+            Health { role: Role::Standby, last_progress: now(), stalled: None, last_pause: None };
+        Self { current: watch::Sender::new(health), faults: Mutex::default() }
+    }
+
+    /// A turn of the loop has ended, with this error if it failed.
+    pub fn report_turn(&self, role: Role, error: Option<String>) {
+        self.update(|health, faults| {
+            if error.is_none() {
+                health.last_progress = now();
+            }
+            (health.role, faults.of_turn) = (role, error);
+        });
+    }
+
+    pub fn report_database(&self, error: Option<String>) {
+        self.update(|_, faults| faults.of_database = error);
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Health, &mut Faults)) {
+        let mut faults = self.faults.lock().unwrap_or_else(PoisonError::into_inner);
+        self.current.send_if_modified(|health| {
+            let before = (health.role, health.stalled.is_some());
+            change(health, &mut faults);
+            health.stalled = faults.of_database.clone().or_else(|| faults.of_turn.clone());
+            if let Some(cause) = &health.stalled {
+                faults.pause.get_or_insert_with(|| (now(), cause.clone()));
+            } else if let Some((started_at, cause)) = faults.pause.take()
+                && now() - started_at >= NOTABLE_PAUSE
+            {
+                health.last_pause = Some(Pause { started_at, ended_at: now(), cause });
+            }
+            before != (health.role, health.stalled.is_some())
+        });
     }
 }

@@ -23,6 +23,7 @@ mod roster;
 mod service;
 mod settings;
 mod snapshot;
+mod supervisor;
 mod why;
 mod worker;
 
@@ -33,7 +34,7 @@ pub use command::{
 };
 pub use engine::Engine;
 pub use error::{EngineError, Refusal};
-pub use health::{Health, Role};
+pub use health::{ALERT_LOOPS, Health, Pause, Role};
 pub use heap::{give_back_large_blocks, giving_back_memory};
 pub use host::host_name;
 pub use notice::{AttemptNotice, Notice, Pulse};
@@ -45,6 +46,7 @@ pub use roster::{Condition, WorkerStatus};
 pub use service::Service;
 pub use settings::{Mode, Settings, Slots, WorkerSettings};
 pub use snapshot::{RecordedRun, Snapshot};
+pub use supervisor::{LoopHealth, LoopState, Supervisor};
 pub use why::{InstanceName, Why};
 pub use worker::WorkerService;
 

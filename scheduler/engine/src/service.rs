@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use landfall_project::Sources;
 use landfall_store::{LetterKey, SoleUse, Store, StoreError};
-use tokio::task::JoinHandle;
-use tokio::time::timeout;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{sleep, timeout};
 
 use crate::engine::Request;
 use crate::error::Result;
@@ -16,6 +16,7 @@ use crate::{Actor, Command, Engine, EngineError, Mode, Publication, Published, R
 
 /// How long a node that has nothing left to record waits for a database that does not answer.
 const LAST_WORDS: Duration = Duration::from_secs(5);
+const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A running scheduler with its local worker. Dropping it stops both at once.
 pub struct Service {
@@ -24,6 +25,7 @@ pub struct Service {
     /// On PostgreSQL the local worker is one like any other, whichever node leads.
     member: Option<WorkerService>,
     first_publication: Option<LetterKey>,
+    _probe: JoinSet<()>,
     _sole_use: Option<SoleUse>,
 }
 
@@ -57,7 +59,9 @@ impl Service {
             first_publication = Some(engine.post(Actor::unrestricted("landfall"), command).await?);
         }
         let leader = tokio::spawn(Leader::new(engine.clone(), requests, hands).run());
-        Ok(Self { engine, leader, member, first_publication, _sole_use: sole_use })
+        let mut probe = JoinSet::new();
+        probe.spawn(engine.supervise("database_probe", probe_database));
+        Ok(Self { engine, leader, member, first_publication, _probe: probe, _sole_use: sole_use })
     }
 
     pub fn engine(&self) -> &Engine {
@@ -109,6 +113,16 @@ impl Service {
         };
         self.engine.store().close().await;
         ended.map_err(|panic| EngineError::Unavailable(panic.to_string()))?
+    }
+}
+
+/// The leader's loop learns of an outage only when its pool gives up, which takes far longer.
+async fn probe_database(engine: Engine) {
+    let Some(mut probe) = engine.store().probe() else { return };
+    loop {
+        let error = probe.check().await.err();
+        engine.shared.health.report_database(error.map(|error| error.to_string()));
+        sleep(PROBE_INTERVAL).await;
     }
 }
 

@@ -27,6 +27,8 @@ pub struct Settings {
     pub masker: Masker,
     /// The note of the release that is made at the start, if one is.
     pub first_note: String,
+    /// How many notices a listener may fall behind before it loses some.
+    pub notice_capacity: usize,
 }
 
 /// Of this process's worker, besides its slots.
@@ -65,6 +67,7 @@ impl Settings {
             program: None,
             masker: Masker::default(),
             first_note: String::new(),
+            notice_capacity: 16_384,
         }
     }
 }

@@ -24,21 +24,28 @@ impl Standings {
     /// They follow the forecasts until the monitor stops.
     pub fn start(api: &Api) -> Arc<Self> {
         let (standings, store) = (Arc::new(Self::default()), api.engine().store().clone());
-        let (own, mut outlooks) = (Arc::clone(&standings), api.monitor().outlooks());
-        tokio::spawn(async move {
-            while outlooks.changed().await.is_ok() {
-                let Some(outlook) = outlooks.borrow_and_update().clone() else { continue };
-                let remedies = outlook.next_remedies();
-                // A failure is met again, and shown, by the next page that asks.
-                let _ = own.of(&store, &outlook).await;
-                tokio::select! {
-                    changed = outlooks.changed() => if changed.is_err() { break },
-                    () = remedies => *own.outlook.lock().await = Weak::new(),
-                }
-                outlooks.mark_changed();
-            }
-        });
+        let (own, outlooks) = (Arc::clone(&standings), api.monitor().outlooks());
+        let follow = move |_| Arc::clone(&own).follow(store.clone(), outlooks.clone());
+        tokio::spawn(api.engine().supervise("page_cache", follow));
         standings
+    }
+
+    async fn follow(
+        self: Arc<Self>,
+        store: Store,
+        mut outlooks: watch::Receiver<Option<Arc<Outlook>>>,
+    ) {
+        while outlooks.changed().await.is_ok() {
+            let Some(outlook) = outlooks.borrow_and_update().clone() else { continue };
+            let remedies = outlook.next_remedies();
+            // A failure is met again, and shown, by the next page that asks.
+            let _ = self.of(&store, &outlook).await;
+            tokio::select! {
+                changed = outlooks.changed() => if changed.is_err() { break },
+                () = remedies => *self.outlook.lock().await = Weak::new(),
+            }
+            outlooks.mark_changed();
+        }
     }
 
     /// The worst first.

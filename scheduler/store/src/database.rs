@@ -11,6 +11,7 @@ use sqlx::{Any, AnyConnection, AnyPool, Connection as _, Executor as _, Transact
 use tokio::time::timeout;
 
 use crate::location::{create_private, private_options};
+use crate::probe::require_writable;
 use crate::{Location, Result, StoreError};
 
 static SQLITE_SCHEMA: Migrator = sqlx::migrate!("../../migrations/sqlite");
@@ -61,17 +62,12 @@ impl Store {
                     first.map_err(|_| StoreError::Silent)?.map_err(StoreError::Unreachable)?;
                 let query = sql!("SELECT current_setting('server_encoding')");
                 let (encoding,): (String,) = query.one(&mut first).await?;
+                require_writable(&mut first).await?;
                 first.close().await?;
                 if encoding != "UTF8" {
                     return Err(StoreError::NotUtf8(encoding));
                 }
-                let options = || {
-                    options().test_before_acquire(false).before_acquire(|connection, seen| {
-                        Box::pin(async move {
-                            Ok(seen.idle_for < TRUSTED || connection.ping().await.is_ok())
-                        })
-                    })
-                };
+                let options = || only_writable(options());
                 let writer = options().max_connections(6).connect_lazy(url)?;
                 let reader = options().max_connections(6).connect_lazy(url)?;
                 (Self { reader, writer, embedded: false }, &POSTGRES_SCHEMA)
@@ -124,4 +120,20 @@ impl Store {
             false => "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
         }
     }
+}
+
+/// Keeps sessions that cannot write out of a pool. Readers too, since a demoted server is stale.
+fn only_writable(options: AnyPoolOptions) -> AnyPoolOptions {
+    let options = options.test_before_acquire(false).after_connect(|connection, _| {
+        Box::pin(async move {
+            let checked = require_writable(connection).await;
+            checked.map_err(|error| sqlx::Error::InvalidArgument(error.to_string()))
+        })
+    });
+    options.before_acquire(|connection, seen| {
+        // One that is never idle for long is still tried about once a second.
+        let is_same_second = seen.age.as_secs() == seen.age.saturating_sub(seen.idle_for).as_secs();
+        let is_trusted = seen.idle_for < TRUSTED && is_same_second;
+        Box::pin(async move { Ok(is_trusted || require_writable(connection).await.is_ok()) })
+    })
 }

@@ -39,6 +39,8 @@ pub enum StoreError {
     NotEmpty,
     #[error("the database does not answer")]
     Silent,
+    #[error("the database is read-only, as a standby or a demoted server is")]
+    ReadOnly,
     #[error("cannot connect to the database: {}", in_brief(.0))]
     Unreachable(sqlx::Error),
     #[error("a PostgreSQL database is backed up with pg_dump")]

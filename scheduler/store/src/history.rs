@@ -111,10 +111,16 @@ impl Store {
                         SET started_at = excluded.started_at, ended_at = excluded.ended_at,
                             status = excluded.status, imported_at = excluded.imported_at
                         WHERE imported_attempts.ended_at IS NULL AND excluded.ended_at IS NOT NULL";
-        let (stamp, mut added) = ([("imported_at", now.value())], 0);
+        let mut added = 0;
         for group in new.chunks(IMPORTED_AT_ONCE) {
             let group: Vec<PastAttempt> = group.iter().copied().cloned().collect();
             let mut transaction = self.begin().await?;
+            // Each group has a later time than any before it, so that a running service which has
+            // learned from part of an import sees that there is more.
+            let query = sql!("SELECT max(imported_at) FROM imported_attempts");
+            let (last,): (Option<Moment>,) = query.one(&mut *transaction).await?;
+            let at = last.map_or(now, |last| now.max(Moment(last.0 + 1)));
+            let stamp = [("imported_at", at.value())];
             added += insert_with(&mut transaction, "imported_attempts", &group, &stamp, conflict)
                 .await?;
             transaction.commit().await?;

@@ -53,6 +53,11 @@ fn describe(status: &Status) -> String {
             [state].into_iter().chain(source.problem.clone()).chain(source.warnings.clone());
         lines.map(|line| ("Source", format!("{}: {line}", source.name)))
     });
+    let running = status.loops.iter().filter(|entry| entry.state == "running").count();
+    let crashed = status.loops.iter().filter_map(|entry| {
+        let (at, error) = (time(entry.last_crashed_at.as_ref()?), entry.last_error.as_ref()?);
+        Some(("Loop", format!("{}: {}; it last crashed at {at}: {error}", entry.name, entry.state)))
+    });
     let summary = [
         ("Node", format!("{}, version {}", status.role, status.version)),
         ("Release", release),
@@ -62,11 +67,15 @@ fn describe(status: &Status) -> String {
         ("Instances", counts(&status.instances)),
         ("Slots", slots(&status.queues)),
         ("Pools", slots(&status.pools)),
+        ("Loops", format!("{running} of {} running", status.loops.len())),
     ];
     let problems = status.release.as_ref().map(problems).unwrap_or_default();
     let unpublished = status.unpublished.as_ref();
     let unpublished =
         unpublished.map(|why| format!("The latest files were not published:\n{why}\n\n"));
     let problems = unpublished.unwrap_or_default() + &problems;
-    format!("{}\n\n{problems}", fields(summary.into_iter().chain(boosts).chain(sources)))
+    format!(
+        "{}\n\n{problems}",
+        fields(summary.into_iter().chain(crashed).chain(boosts).chain(sources))
+    )
 }

@@ -55,7 +55,8 @@ fn every_route_refuses_strangers_and_lesser_roles() {
     assert_eq!(Vec::from_iter(open), unguarded);
     let own_affairs = ["create_token", "log_out", "revoke_token", "set_password", "what_if"];
     assert_eq!(Vec::from_iter(for_viewers), own_affairs);
-    assert_eq!(answer(node.request("GET /healthz")), (200, json!({"status": "ok"})));
+    let (status, health) = answer(node.request("GET /healthz"));
+    assert_eq!((status, &health["status"]), (200, &json!("ok")));
 }
 
 #[test]

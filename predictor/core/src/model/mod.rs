@@ -193,6 +193,11 @@ impl Models {
         })
     }
 
+    /// How many tasks have a key.
+    pub fn task_count(&self) -> usize {
+        self.tasks.len()
+    }
+
     /// Forgets all that was learned from attempts. Keys and features' numbers stay valid.
     pub(crate) fn start_over(&mut self, days: Option<Days>) {
         let old = std::mem::take(self);

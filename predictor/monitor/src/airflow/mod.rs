@@ -60,7 +60,9 @@ async fn lead(engine: &Engine) {
         if wanted != polled {
             pollers.shutdown().await;
             for (name, airflow) in wanted.clone() {
-                pollers.spawn(poll(engine.clone(), name, airflow));
+                pollers.spawn(engine.supervise(&format!("source:{name}"), move |engine| {
+                    poll(engine, name.clone(), airflow.clone())
+                }));
             }
             polled = wanted;
         }

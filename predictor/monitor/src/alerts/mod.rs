@@ -32,6 +32,7 @@ use landfall_store::{Loss, Miss, PassedOver, Setback, Sighting};
 use self::case::Case;
 pub use self::case::{LAPSE_NOTICED, LATELY};
 pub use self::risks::{Prospect, prospects};
+pub use self::service::dispatch_paused;
 pub use self::standings::{RootCause, Standing, Verdict, standings};
 use self::words::Wording as _;
 use crate::Outlook;
@@ -53,6 +54,8 @@ const KINDS: &[fn(&Case<'_>, &mut Vec<Alert>)] = &[
     logs::matched,
     service::worker_lost,
     service::host_short,
+    service::loop_crashed,
+    service::dispatch_was_paused,
     service::forecast_stale,
     service::source_stale,
     service::publish_rejected,

@@ -2,14 +2,17 @@
 
 use bytesize::ByteSize;
 use landfall_alerting::{Alert, Severity, annotation, label};
+use landfall_engine::Pause;
 use landfall_project::Diagnostic;
 use landfall_scheduler::time::Millis;
 use landfall_store::Loss;
 
-use super::case::Case;
+use super::case::{Case, LATELY};
 use super::words::Wording as _;
 
 const WORKER_LOST: &str = "WorkerLost";
+const LOOP_CRASHED: &str = "LoopCrashed";
+const WAS_PAUSED: &str = "DispatchWasPaused";
 const STALE: &str = "ForecastStale";
 const SOURCE_STALE: &str = "SourceStale";
 const REJECTED: &str = "PublishRejected";
@@ -55,6 +58,47 @@ pub fn host_short(case: &Case<'_>, raised: &mut Vec<Alert>) {
             }
         }
     }
+}
+
+pub fn loop_crashed(case: &Case<'_>, raised: &mut Vec<Alert>) {
+    for (name, health) in &case.situation.machines.loops {
+        let recent = health.last_crash.as_ref().filter(|(at, _)| case.now - *at < LATELY);
+        let (Some((_, message)), crashes) = (recent, health.crashes) else { continue };
+        let alert = of_resource(LOOP_CRASHED, Severity::Warning, "loop", name).summary(text!(
+            "This part of Landfall crashed and was restarted, which is a bug. Crashes so far: \
+             {crashes}. Tasks still run. See the service's log.",
+            "Landfall 的这一部分崩溃后已重启，这是程序缺陷。累计崩溃 {crashes} 次。\
+             任务照常运行。请查看服务日志。",
+        ));
+        raised.push(alert.with(annotation::LOG, message));
+    }
+}
+
+/// The alert that is sent while the store takes no writes. It is no part of the stored ones.
+pub fn dispatch_paused(cause: &str) -> Alert {
+    let alert = Alert::new("DispatchPaused", Severity::Critical);
+    alert.with_label(label::ROOT_CAUSE, "database").with(annotation::LOG, cause).summary(text!(
+        "Landfall cannot write to its database, so no task starts and no other alert is sent. \
+         It resumes by itself once the disk has room or the database is back.",
+        "Landfall 无法写入数据库，任务不会启动，其他告警也不会发送。\
+         磁盘有空间或数据库恢复后会自动继续。",
+    ))
+}
+
+pub fn dispatch_was_paused(case: &Case<'_>, raised: &mut Vec<Alert>) {
+    let pause = case.situation.machines.last_pause.as_ref();
+    if let Some(Pause { started_at, ended_at, cause }) =
+        pause.filter(|pause| case.now - pause.ended_at < LATELY)
+    {
+        let length = Millis::seconds((*ended_at - *started_at).0 / 1000);
+        let alert = Alert::new(WAS_PAUSED, Severity::Warning).with(annotation::LOG, cause);
+        raised.push(alert.with_label(label::ROOT_CAUSE, "database").summary(text!(
+            "Landfall could not write to its database for {length}, so no task started then. \
+             It has resumed.",
+            "Landfall 有 {length} 无法写入数据库，期间没有任务启动。现已恢复。",
+        )));
+    }
+    raised.extend(case.were_firing(WAS_PAUSED).map(|alert| alert.clone().lapsed()));
 }
 
 pub fn forecast_stale(case: &Case<'_>, raised: &mut Vec<Alert>) {

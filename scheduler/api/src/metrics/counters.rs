@@ -69,20 +69,24 @@ fn count_attempts(registry: &Registry, engine: &Engine) -> prometheus::Result<()
         "Time from an attempt's being ready to its start.",
         vec![0.01, 0.1, 1.0, 10.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0]
     );
-    let (waits, mut notices) = (enrol(registry, Histogram::with_opts(waits))?, engine.notices());
-    tokio::spawn(async move {
-        loop {
-            match notices.recv().await {
-                Ok(Notice::AttemptStarted(it)) if it.run.origin != Origin::Test => {
-                    waits.observe((it.attempt.started_at - it.attempt.ready_at).as_seconds());
+    let waits = enrol(registry, Histogram::with_opts(waits))?;
+    tokio::spawn(engine.supervise("attempt_metrics", move |engine| {
+        let (waits, ended, mut notices) = (waits.clone(), ended.clone(), engine.notices());
+        async move {
+            loop {
+                match notices.recv().await {
+                    Ok(Notice::AttemptStarted(started)) if started.run.origin != Origin::Test => {
+                        let attempt = &started.attempt;
+                        waits.observe((attempt.started_at - attempt.ready_at).as_seconds());
+                    }
+                    Ok(Notice::AttemptEnded(end)) if end.run.origin != Origin::Test => {
+                        ended.with_label_values(&[end.attempt.status.word()]).inc();
+                    }
+                    Err(RecvError::Closed) => return,
+                    _ => {}
                 }
-                Ok(Notice::AttemptEnded(it)) if it.run.origin != Origin::Test => {
-                    ended.with_label_values(&[it.attempt.status.word()]).inc();
-                }
-                Err(RecvError::Closed) => return,
-                _ => {}
             }
         }
-    });
+    }));
     Ok(())
 }

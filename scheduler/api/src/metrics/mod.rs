@@ -11,7 +11,7 @@ mod sheet;
 
 use std::time::Duration;
 
-use landfall_engine::{Role, Status};
+use landfall_engine::{LoopState, Role, Status};
 use landfall_store::InstanceState;
 use prometheus::proto::MetricFamily;
 use tokio::time::timeout;
@@ -34,6 +34,12 @@ pub(crate) async fn gather(api: &Api) -> Vec<MetricFamily> {
     );
     let help = "When the scheduler's loop last turned.";
     sheet.single("last_progress_timestamp_seconds", help, sheet::seconds(health.last_progress));
+    let up = sheet.gauge("loop_up", "1 while a background loop runs steadily.", ["loop"]);
+    let crashes = sheet.gauge("loop_crashes", "Its crashes since the process started.", ["loop"]);
+    for (name, health) in api.engine().supervisor().loops() {
+        up.add([&name], (health.state() == LoopState::Running).into());
+        crashes.add([&name], health.crashes as f64);
+    }
     let mut is_whole = true;
     if health.role == Role::Leader {
         if let Some(outlook) = api.settings().monitor.latest() {

@@ -1,10 +1,12 @@
 //! What a node says of itself: its health, its metrics and its API.
 
+use std::collections::BTreeMap;
+
 use axum::Extension;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use landfall_engine::now;
+use landfall_engine::{LoopState, now};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -26,19 +28,25 @@ pub(super) fn routes() -> Vec<Route> {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Health {
-    /// Always `ok`.
+    /// `ok`, or `degraded` while a background loop does not run steadily.
     pub status: String,
+    /// Each loop's state: `running`, `restarting` or `failing`.
+    pub loops: BTreeMap<String, String>,
 }
 
 /// Whether this node is making progress
 #[utoipa::path(get, path = "/healthz", tag = "node",
     responses((status = OK, description = "It is", body = Health)))]
 async fn get_health(State(api): State<Api>) -> Result<Json<Health>> {
-    match api.engine().health().problem(now()) {
-        None => Ok(Json(Health { status: "ok".to_owned() })),
+    if api.engine().problem(now()).is_some() {
         // The cause may name files and hosts, and this route needs no token.
-        Some(_) => Err(ApiError::unavailable("no progress; `landfall status` gives the cause")),
+        return Err(ApiError::unavailable("no progress; `landfall status` gives the cause"));
     }
+    let loops = api.engine().supervisor().loops();
+    let is_ok = loops.values().all(|health| health.state() == LoopState::Running);
+    let loops = loops.into_iter().map(|(name, health)| (name, health.state().word().to_owned()));
+    let status = if is_ok { "ok" } else { "degraded" }.to_owned();
+    Ok(Json(Health { status, loops: loops.collect() }))
 }
 
 /// Metrics for Prometheus

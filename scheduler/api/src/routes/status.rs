@@ -45,6 +45,20 @@ pub struct Status {
     pub boosts: Vec<Boost>,
     /// The other schedulers.
     pub sources: Vec<Source>,
+    /// This node's background loops.
+    #[serde(default)]
+    pub loops: Vec<LoopStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct LoopStatus {
+    pub name: String,
+    /// `running`, `restarting`, or `failing` if it crashes after each restart.
+    pub state: String,
+    /// Since the process started.
+    pub crashes: u64,
+    pub last_crashed_at: Option<String>,
+    pub last_error: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -76,10 +90,17 @@ async fn get_status(State(api): State<Api>) -> Result<Json<Status>> {
         until: view.time(boost.until),
         created_by: boost.created_by,
     });
+    let loops = api.engine().supervisor().loops().into_iter().map(|(name, health)| LoopStatus {
+        name,
+        state: health.state().word().to_owned(),
+        crashes: health.crashes,
+        last_crashed_at: health.last_crash.as_ref().map(|(at, _)| view.time(*at)),
+        last_error: health.last_crash.map(|(_, message)| view.text(&message)),
+    });
     Ok(Json(Status {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         role: role.to_owned(),
-        problem: status.health.problem(now()).map(|problem| view.text(&problem)),
+        problem: api.engine().problem(now()).map(|problem| view.text(&problem)),
         release: status.release.map(|release| Release::of(release, &view)),
         unpublished: api.settings().rejection.borrow().as_deref().map(|it| view.text(it)),
         timezone: api.zone().iana_name().unwrap_or("UTC").to_owned(),
@@ -91,5 +112,6 @@ async fn get_status(State(api): State<Api>) -> Result<Json<Status>> {
         queues: slots(status.queues),
         boosts: boosts.collect(),
         sources,
+        loops: loops.collect(),
     }))
 }

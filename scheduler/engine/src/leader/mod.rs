@@ -377,20 +377,13 @@ impl Leader {
             Some(_) => Role::Leader,
             None => Role::Standby,
         };
-        self.engine.shared.health.send_if_modified(|health| {
-            let is_news = (health.role, health.stalled.is_some()) != (role, stalled.is_some());
-            if stalled.is_none() {
-                health.last_progress = now();
-            }
-            (health.role, health.stalled) = (role, stalled);
-            is_news
-        });
+        self.engine.shared.health.report_turn(role, stalled);
     }
 }
 
 /// Also after a panic, so that nobody waits for a loop that has gone.
 impl Drop for Leader {
     fn drop(&mut self) {
-        self.engine.shared.health.send_modify(|health| health.role = Role::Stopped);
+        self.engine.shared.health.current.send_modify(|health| health.role = Role::Stopped);
     }
 }

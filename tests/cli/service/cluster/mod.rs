@@ -1,5 +1,6 @@
 //! Schedulers and workers as processes of their own, on a real PostgreSQL.
 
+mod failover;
 mod faults;
 mod foresight;
 mod leaders;

@@ -4,6 +4,7 @@ use std::net::TcpListener;
 use std::os::unix::process::CommandExt as _;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, Uid, User};
@@ -19,16 +20,22 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    pub async fn start(is_tls_only: bool) -> Self {
+    fn in_new_folder() -> Self {
+        static COUNT: AtomicU16 = AtomicU16::new(0);
         let folder = tempfile::tempdir().unwrap();
         if let Some(user) = unprivileged() {
             nix::unistd::chown(folder.path(), Some(user.uid), Some(user.gid)).unwrap();
         }
         // Below the ports that the kernel hands to clients, so that none takes it during a restart.
-        let first = 10_000 + (std::process::id() * 2 % 9000) as u16 + 1000 * u16::from(is_tls_only);
+        let first = 10_000 + (std::process::id() % 90 * 100) as u16 + 5 * COUNT.fetch_add(1, Ordering::Relaxed);
         let port = (first..).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap();
         let url = format!("postgres://landfall@127.0.0.1:{port}/postgres");
-        let mut postgres = Self { url, port, folder, server: None };
+        Self { url, port, folder, server: None }
+    }
+
+    pub async fn start(is_tls_only: bool) -> Self {
+        let mut postgres = Self::in_new_folder();
+        let port = postgres.port;
         postgres
             .run(program("initdb"), "-D data -U landfall -A trust -E UTF8 --no-locale --no-sync");
         let mut settings =
@@ -51,6 +58,18 @@ impl Postgres {
         postgres
     }
 
+    /// A streaming replica.
+    pub async fn start_standby(&self) -> Self {
+        let mut standby = Self::in_new_folder();
+        let copy = format!("-D data -h 127.0.0.1 -p {} -U landfall -R -c fast --no-sync", self.port);
+        standby.run(program("pg_basebackup"), &copy);
+        let file = standby.path("data/postgresql.auto.conf");
+        let settings = std::fs::read_to_string(&file).unwrap();
+        std::fs::write(file, format!("{settings}\nport={}\n", standby.port)).unwrap();
+        standby.restart().await;
+        standby
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -68,7 +87,7 @@ impl Postgres {
         eventually("PostgreSQL", async || probe.status().unwrap().success().then_some(())).await;
     }
 
-    fn stop(&mut self) {
+    pub fn stop(&mut self) {
         if let Some(mut server) = self.server.take() {
             kill(Pid::from_raw(server.id() as i32), Signal::SIGQUIT).unwrap();
             server.wait().unwrap();

@@ -14,6 +14,8 @@ pub struct Wire {
 
 #[derive(Default)]
 struct State {
+    /// Where new connections go.
+    server: String,
     is_cut: bool,
     is_blocked: bool,
     is_over: bool,
@@ -22,10 +24,10 @@ struct State {
 
 impl Wire {
     pub fn to(url: &str) -> Self {
-        let server = url.rsplit_once('@').unwrap().1.split_once('/').unwrap().0.to_owned();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap().to_string();
-        let wire = Self { url: url.replace(&server, &address), address, shared: Arc::default() };
+        let wire = Self { url: url.replace(address_in(url), &address), address, shared: Arc::default() };
+        wire.redirect(url);
         let shared = Arc::clone(&wire.shared);
         spawn(move || {
             for near in listener.incoming().map_while(Result::ok) {
@@ -33,7 +35,7 @@ impl Wire {
                 if state.is_over {
                     return;
                 }
-                let (false, Ok(far)) = (state.is_cut, TcpStream::connect(&server)) else {
+                let (false, Ok(far)) = (state.is_cut, TcpStream::connect(&state.server)) else {
                     continue;
                 };
                 for (from, to) in [(&near, &far), (&far, &near)] {
@@ -45,6 +47,11 @@ impl Wire {
             }
         });
         wire
+    }
+
+    /// Connections that are open stay as they are.
+    pub fn redirect(&self, url: &str) {
+        self.change(|state| state.server = address_in(url).to_owned());
     }
 
     /// Closes its connections, and each new one.
@@ -76,6 +83,10 @@ impl Drop for Wire {
         self.change(|state| (state.is_over, state.is_blocked) = (true, false));
         let _ = TcpStream::connect(&self.address);
     }
+}
+
+fn address_in(url: &str) -> &str {
+    url.rsplit_once('@').unwrap().1.split_once('/').unwrap().0
 }
 
 fn relay(mut from: TcpStream, mut to: TcpStream, (state, changed): &(Mutex<State>, Condvar)) {

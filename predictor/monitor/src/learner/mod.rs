@@ -1,7 +1,7 @@
 //! Keeps the models up to date: fitted from the store once, then taught each attempt as it ends.
 
-use std::collections::{BTreeSet, HashMap};
-use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher, Hash};
 use std::pin::pin;
 use std::sync::{Arc, Weak};
 
@@ -26,6 +26,12 @@ const LESSONS_AT_ONCE: usize = 4096;
 const LONGEST_RETRY: Millis = Millis::days(1);
 /// An end may be committed this long after the time that it bears.
 const OVERLAP: Millis = Millis::minutes(2);
+/// A fit leaves out older attempts of tasks that the project no longer has. Until then they are
+/// examples for new tasks, and a rollback finds them.
+const DELETED_TASKS_KEPT: Millis = Millis::days(35);
+/// Models are fitted anew, which drops those of deleted tasks, once there are a quarter more than
+/// after the last fit, and at least so many more.
+const LEAST_GROWTH_FOR_REFIT: usize = 100;
 
 pub struct Learner {
     pub models: Models,
@@ -35,12 +41,14 @@ pub struct Learner {
     /// The names of other schedulers' workflows. `None` if the project has no sources.
     observed: Option<BTreeSet<String>>,
     pub hasty: Vec<Haste>,
-    /// Attempts that had ended by then came from the store.
-    fitted_until: Moment,
-    /// The same, when the models were first fitted.
-    first_fitted_until: Moment,
-    /// What [`Self::catch_up`] has lately found, by end, run and task.
-    caught: BTreeSet<(Moment, String, String)>,
+    fitted_at: Moment,
+    tasks_after_fit: usize,
+    /// The hashes of the deleted tasks whose attempts the fit left out.
+    left_out: HashSet<u64>,
+    /// Every attempt that had been committed by then is learned.
+    complete_until: Moment,
+    /// The ends and hashes of the attempts that may yet come again, from a notice or the store.
+    recent: BTreeSet<(Moment, u64)>,
     /// For each instance whose last attempt failed: its failures so far, and when the last ended.
     failing: HashMap<(u64, TaskKey), (u16, Moment)>,
 }
@@ -68,22 +76,33 @@ impl Learner {
             project: Weak::new(),
             observed: None,
             hasty: Vec::new(),
-            fitted_until: until,
-            first_fitted_until: until,
-            caught: BTreeSet::new(),
+            fitted_at: until,
+            tasks_after_fit: 0,
+            left_out: HashSet::new(),
+            complete_until: until,
+            recent: BTreeSet::new(),
             failing,
         };
         learner.follow(project, until);
         let lessons = store.lessons(RUNS_LEARNED, until).await?;
         let mut batches = pin!(lessons.try_chunks(LESSONS_AT_ONCE));
+        let current: HashSet<_> = task_hashes(project).collect();
         while let Some(batch) = batches.next().await {
-            let batch = batch.map_err(|error| error.1)?;
+            let mut batch = batch.map_err(|error| error.1)?;
+            batch.retain(|lesson| {
+                let task = hash(learner.basis.names.task(&lesson.workflow, &lesson.task));
+                let is_kept =
+                    current.contains(&task) || until - lesson.ended_at < DELETED_TASKS_KEPT;
+                learner.left_out.extend((!is_kept).then_some(task));
+                is_kept
+            });
             learner = background::run(move || {
                 learner.learn_all(batch);
                 learner
             })
             .await?;
         }
+        learner.tasks_after_fit = learner.models.task_count();
         Ok(learner)
     }
 
@@ -113,29 +132,34 @@ impl Learner {
         }
     }
 
-    pub fn rests_on(&self, basis: &Basis) -> bool {
-        self.basis == *basis
+    /// Whether the models can go on learning, or must be fitted anew.
+    pub fn is_usable(&self, basis: &Basis, project: &Arc<Project>, now: Moment) -> bool {
+        let allowed = self.tasks_after_fit + LEAST_GROWTH_FOR_REFIT.max(self.tasks_after_fit / 4);
+        let has_grown =
+            self.models.task_count() > allowed && now - self.fitted_at >= Millis::days(1);
+        let is_task_back = !self.project.ptr_eq(&Arc::downgrade(project))
+            && task_hashes(project).any(|task| self.left_out.contains(&task));
+        self.basis == *basis && !has_grown && !is_task_back
     }
 
-    /// For a node that hears of no attempt: the lessons that have reached the store since it last
-    /// looked.
+    /// For a node that has not heard of every attempt: the lessons that it may lack.
     pub async fn catch_up(
-        &mut self,
+        &self,
         store: &Store,
         until: Moment,
     ) -> Result<Vec<Lesson>, MonitorError> {
-        let since = (self.fitted_until - OVERLAP).max(self.first_fitted_until);
-        let mut lessons = store.new_lessons(since, until).await?;
-        self.caught.retain(|(ended_at, ..)| *ended_at > since);
-        lessons.retain(|it| self.caught.insert((it.ended_at, it.run.clone(), it.task.clone())));
-        self.fitted_until = until;
-        Ok(lessons)
+        Ok(store.new_lessons(self.complete_until - OVERLAP, until).await?)
     }
 
-    /// The lesson in an attempt that has ended, unless it is known already or was only a test.
+    pub fn note_complete_until(&mut self, until: Moment) {
+        self.complete_until = self.complete_until.max(until);
+        self.recent = self.recent.split_off(&(self.complete_until - OVERLAP, 0));
+    }
+
+    /// The lesson in an attempt that has ended, unless the fit had it or it was only a test.
     pub fn lesson(&self, AttemptNotice { run, attempt, .. }: &AttemptNotice) -> Option<Lesson> {
         let ended_at =
-            attempt.ended_at.filter(|&at| at > self.fitted_until || run.source.is_some())?;
+            attempt.ended_at.filter(|&at| at > self.fitted_at - OVERLAP || run.source.is_some())?;
         // Only a wait's last look tells how long it lasted.
         let is_over = attempt.status != AttemptStatus::Deferred;
         (is_over && run.origin != Origin::Test).then(|| Lesson {
@@ -172,10 +196,14 @@ impl Learner {
 
     fn learn(&mut self, lesson: Lesson) {
         let Some(status) = records::status(lesson.status) else { return };
+        let identity = hash((&lesson.run, &lesson.task, lesson.started_at));
+        let may_come_twice = !lesson.imported && lesson.ended_at >= self.complete_until - OVERLAP;
+        if may_come_twice && !self.recent.insert((lesson.ended_at, identity)) {
+            return;
+        }
         let run = match lesson.run.parse() {
             Ok(id) if !lesson.imported => id,
-            _ => BuildHasherDefault::<DefaultHasher>::new()
-                .hash_one((lesson.scheduled_at, &lesson.run)),
+            _ => hash((lesson.scheduled_at, &lesson.run)),
         };
         let (workflow, name) = self.basis.names.task(&lesson.workflow, &lesson.task);
         let task = self.models.task(workflow, name);
@@ -201,7 +229,7 @@ impl Learner {
         });
         let is_news = status == Status::Success
             && !lesson.imported
-            && self.fitted_until - lesson.ended_at < LATELY;
+            && self.complete_until - lesson.ended_at < LATELY;
         if let Some(usual) = is_news.then(|| self.models.suspiciously_fast(task, run)).flatten() {
             let project = self.project.upgrade();
             let tasks = project
@@ -221,9 +249,23 @@ impl Learner {
     }
 }
 
+fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
+}
+
+fn task_hashes(project: &Project) -> impl Iterator<Item = u64> {
+    let workflows = project.definitions.workflows.values();
+    workflows.flat_map(|workflow| {
+        workflow.tasks.iter().map(|task| hash((workflow.name.as_str(), task.name.as_str())))
+    })
+}
+
 impl Basis {
     pub fn of(project: &Project, last_import: Option<Moment>) -> Self {
         let days = Days::new(project.definitions.timezone.clone(), &project.settings.calendars);
         Self { last_import, days, names: FormerNames::of(&project.definitions) }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,53 @@
+//! Finds out whether PostgreSQL takes writes, without waiting behind the store's other work.
+
+use std::time::Duration;
+
+use sqlx::{AnyConnection, Connection as _};
+use tokio::time::timeout;
+
+use crate::{Result, Store, StoreError};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// It has a connection of its own, because a pool hides an outage for as long as it retries.
+pub struct DatabaseProbe {
+    url: String,
+    connection: Option<AnyConnection>,
+}
+
+impl Store {
+    /// `None` for SQLite.
+    pub fn probe(&self) -> Option<DatabaseProbe> {
+        let url = self.writer.connect_options().database_url.to_string();
+        (!self.embedded).then_some(DatabaseProbe { url, connection: None })
+    }
+}
+
+impl DatabaseProbe {
+    pub async fn check(&mut self) -> Result<()> {
+        let checking = async {
+            // One session that has ended, or that a failover has left behind, is no outage.
+            if let Some(mut connection) = self.connection.take()
+                && require_writable(&mut connection).await.is_ok()
+            {
+                self.connection = Some(connection);
+                return Ok(());
+            }
+            let connected = AnyConnection::connect(&self.url).await;
+            let mut connection = connected.map_err(StoreError::Unreachable)?;
+            require_writable(&mut connection).await?;
+            self.connection = Some(connection);
+            Ok(())
+        };
+        timeout(TIMEOUT, checking).await.unwrap_or(Err(StoreError::Silent))
+    }
+}
+
+/// A demoted server still answers, and a session that began during a failover can stay read-only.
+pub(crate) async fn require_writable(connection: &mut AnyConnection) -> Result<()> {
+    let query = sql!("SELECT current_setting('transaction_read_only')");
+    match query.one::<(String,)>(connection).await?.0.as_str() {
+        "off" => Ok(()),
+        _ => Err(StoreError::ReadOnly),
+    }
+}
