@@ -104,6 +104,7 @@ async fn copy(folder: &Path, sink: &Value, rows: u64) -> (f64, f64) {
     let settings = RunnerSettings {
         folder: folder.join("runner"),
         program: env!("CARGO_BIN_EXE_landfall").into(),
+        hidden: Vec::new(),
     };
     let (runner, mut events) = Runner::open(settings).await.unwrap();
     empty_sink();

@@ -19,12 +19,22 @@ pub struct WorkerOptions {
     /// Start nothing while less is free, such as 2GiB [default: a twentieth, up to 1GiB]
     #[arg(long, value_name = "SIZE")]
     min_free_memory: Option<ByteSize>,
+    /// Let tasks use sudo and mounts, and so see the service's files. Only admins may then publish,
+    /// until each owner has a `run_as`
+    #[arg(long)]
+    no_isolation: bool,
 }
 
 impl WorkerOptions {
     pub fn settings(&self, lease: Millis) -> WorkerSettings {
         let least_memory = self.min_free_memory.map(|size| size.as_u64());
-        WorkerSettings { name: self.name.clone(), lease, least_memory }
+        WorkerSettings {
+            name: self.name.clone(),
+            lease,
+            least_memory,
+            isolates: !self.no_isolation,
+            exposure: Default::default(),
+        }
     }
 
     /// Completes when running tasks have had their time, or at the next signal.

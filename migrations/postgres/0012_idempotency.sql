@@ -11,3 +11,8 @@ CREATE TABLE idempotency_keys (
     reply BYTEA
 );
 CREATE INDEX idempotency_keys_by_age ON idempotency_keys (created_at);
+
+-- Paths from the project's folder that a release has named as secrets. No later release takes them.
+CREATE TABLE secret_files (
+    path TEXT PRIMARY KEY
+);

@@ -10,7 +10,7 @@ use crate::failure::Failure;
 pub enum Hidden {
     /// Starts, measures and ends a worker's tasks
     #[command(hide = true)]
-    Spawner { folder: PathBuf },
+    Spawner { folder: PathBuf, hidden: Vec<PathBuf> },
     /// Runs the built-in task that standard input describes
     #[command(hide = true)]
     BuiltInTask,
@@ -19,7 +19,7 @@ pub enum Hidden {
 impl Hidden {
     pub fn run(self) -> Result<(), Failure> {
         match self {
-            Self::Spawner { folder } => Ok(landfall_spawner::serve(&folder)?),
+            Self::Spawner { folder, hidden } => Ok(landfall_spawner::serve(&folder, &hidden)?),
             Self::BuiltInTask => Ok(landfall_executors::run_built_in()?),
         }
     }

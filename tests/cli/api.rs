@@ -14,5 +14,7 @@ mod preflight;
 mod publishing;
 mod questions;
 mod repository;
+mod roles;
+mod secrets;
 mod sources;
 mod upgrading;

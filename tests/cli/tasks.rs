@@ -51,6 +51,7 @@ fn settings(sandbox: &Sandbox) -> RunnerSettings {
     RunnerSettings {
         folder: sandbox.path("runner"),
         program: env!("CARGO_BIN_EXE_landfall").into(),
+        hidden: Vec::new(),
     }
 }
 

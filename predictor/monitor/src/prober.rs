@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use landfall_engine::features::Features;
 use landfall_engine::{Engine, Snapshot, Unpacked};
-use landfall_executors::{Attempt, Event, Events, Probe, Runner, RunnerSettings};
+use landfall_executors::{Attempt, Event, Events, Probe, Runner};
 use landfall_project::Project;
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
@@ -105,9 +105,7 @@ impl Prober {
         let mut unpacked = Unpacked::new(folder.join("releases"));
         unpacked.keep_only(HashSet::from([snapshot.release])).await;
         let release = unpacked.folder_of(self.engine.store(), snapshot.release).await?;
-        let mut runner = RunnerSettings::new(folder);
-        runner.program = settings.program.clone().unwrap_or(runner.program);
-        let (runner, mut events) = Runner::open(runner).await?;
+        let (runner, mut events) = Runner::open(settings.runner(&folder)).await?;
         let (mut due, mut running) = (due.into_iter().zip(0..), HashMap::new());
         loop {
             for ((key, instance, probe), id) in due.by_ref().take(AT_ONCE - running.len()) {

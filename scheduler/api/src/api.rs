@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use jiff::tz::TimeZone;
 use landfall_connections::{Masker, Secret};
-use landfall_engine::Engine;
+use landfall_engine::{Engine, EngineError, SecretFiles};
 use landfall_monitor::Monitor;
 use landfall_project::{Project, Retention};
 use landfall_releases::PushHook;
@@ -153,7 +153,7 @@ impl Api {
         self.project().map_or(TimeZone::UTC, |project| project.definitions.timezone.clone())
     }
 
-    /// Knows this node's own secrets and the connections' passwords, but not the secrets of tasks.
+    /// Knows this node's own secrets, the connections' passwords and the secrets of tasks.
     pub fn masker(&self) -> Masker {
         let (settings, project) = (self.engine().settings(), self.project());
         let mut masker = settings.masker.clone();
@@ -161,7 +161,19 @@ impl Api {
         for connection in project.iter().flat_map(|project| project.connections.values()) {
             masker.add_connection(connection, &settings.project_folder);
         }
+        if let Some(project) = &project {
+            project.mask_task_secrets(&mut masker, &settings.project_folder);
+        }
         masker
+    }
+
+    /// With those of the current release, and of these.
+    pub(crate) async fn secret_files(
+        &self,
+        projects: &[&Project],
+    ) -> Result<SecretFiles, EngineError> {
+        let current = self.project();
+        self.engine().secret_files(&[projects, current.as_deref().as_slice()].concat()).await
     }
 
     pub(crate) fn view(&self) -> View {

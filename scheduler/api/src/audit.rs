@@ -15,6 +15,9 @@ use crate::access::Caller;
 use crate::error::{ApiError, Result};
 use crate::guard::Rule;
 
+/// The detail of a request that succeeded with `dry_run`.
+pub(crate) const PREVIEW: &str = "a preview, which changed nothing";
+
 const LONGEST_TEXT: usize = 2000;
 
 /// A body above this is recorded by its size alone.
@@ -31,10 +34,16 @@ pub(crate) struct Actor(pub String);
 #[derive(Clone)]
 pub(crate) struct Detail(pub String);
 
+#[derive(serde::Deserialize)]
+struct DryRun {
+    dry_run: bool,
+}
+
 /// The entry of one request, which is written only if the request turns out to deserve one.
 pub(crate) struct Record {
     entry: AuditEntry,
     is_change: bool,
+    is_preview: bool,
     written: Option<AuditKey>,
 }
 
@@ -52,7 +61,12 @@ impl Record {
             status: None,
             detail: None,
         };
-        Self { entry, is_change: !request.method.is_safe() && !rule.is_question, written: None }
+        Self {
+            entry,
+            is_change: !request.method.is_safe() && !rule.is_question,
+            is_preview: false,
+            written: None,
+        }
     }
 
     pub fn by(&mut self, caller: &Caller) {
@@ -63,6 +77,8 @@ impl Record {
     /// Writes a known caller's entry before the change is made, so that a crash cannot lose it.
     pub async fn open(&mut self, api: &Api, body: Option<&Bytes>) -> Result<()> {
         if self.is_change && self.entry.actor.is_some() {
+            let keys = body.and_then(|body| serde_json::from_slice::<DryRun>(body).ok());
+            self.is_preview = keys.is_some_and(|keys| keys.dry_run);
             self.entry.request =
                 body.filter(|body| !body.is_empty()).map(|body| match body.len() {
                     ..=LARGEST_RECORDED_BODY => String::from_utf8_lossy(body).into_owned(),
@@ -83,6 +99,9 @@ impl Record {
         let error = response.extensions.get::<ApiError>().map(|error| &error.message);
         let detail = error.or(response.extensions.get::<Detail>().map(|detail| &detail.0));
         let mut detail = detail.map(|text| shortened(text.clone(), LONGEST_TEXT));
+        if self.is_preview && status.is_success() {
+            detail = Some(PREVIEW.to_owned());
+        }
         if self.entry.actor.is_none() && !status.is_success() {
             match api.allowance().take(now()) {
                 None => return,

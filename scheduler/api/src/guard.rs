@@ -11,9 +11,10 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt as _;
+use landfall_engine::Owners;
 
 use crate::Api;
-use crate::access::{Caller, Need};
+use crate::access::{Caller, Need, Role};
 use crate::audit::Record;
 use crate::error::{ApiError, Result};
 use crate::extract::Query;
@@ -102,6 +103,9 @@ async fn admit(
             caller.check_csrf(&parts.headers)?;
         }
         caller.roles.meet(rule.need)?;
+        if rule.need == Need::Publisher && !parts.method.is_safe() && !rule.is_question {
+            check_isolation(api, &caller)?;
+        }
         parts.extensions.insert(caller);
         check_query(rule, &mut parts).await?;
     }
@@ -112,6 +116,27 @@ async fn admit(
     record.open(api, (!rule.confidential).then_some(&body)).await?;
     let key = IdempotencyKey::of(rule, &parts, &body).await?;
     Ok((Request::from_parts(parts, body.into()), key))
+}
+
+/// A task that can read the service's files can make itself an admin, and so can its publisher.
+fn check_isolation(api: &Api, caller: &Caller) -> Result<()> {
+    let worker = &api.engine().settings().worker;
+    if worker.isolates && worker.exposure.get().is_none() {
+        return Ok(());
+    }
+    let project = api.project();
+    let has_account = |owner: &String| {
+        let owners = project.as_ref().map(|project| &project.settings.owners);
+        owners.and_then(|owners| owners.get(owner)).is_some_and(|owner| owner.run_as.is_some())
+    };
+    // A publisher for all owners could remove a `run_as`.
+    match caller.publisher().owners {
+        Owners::Only(owners) if owners.iter().all(has_account) => Ok(()),
+        _ => caller.roles.require(
+            &Role::Admin,
+            "tasks are not isolated from this service, so publishing for an owner with no `run_as`",
+        ),
+    }
 }
 
 async fn check_query(rule: &Rule, parts: &mut Parts) -> Result<()> {

@@ -1,10 +1,12 @@
 //! Accepts connections, within limits that keep the scheduler's own files and memory safe.
 
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::time::Duration;
 
 use axum::Router;
 use axum::extract::ConnectInfo;
+use axum::http::HeaderMap;
 use hyper::server::conn::http1;
 use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -51,8 +53,9 @@ pub async fn serve(
         };
         let _ = socket.set_nodelay(true);
         let (router, mut stopping) = (router.clone(), stopping.subscribe());
-        let service = service_fn(move |mut request| {
-            request.extensions_mut().insert(ConnectInfo(peer));
+        let service = service_fn(move |mut request: hyper::Request<_>| {
+            let client = client_address(peer, request.headers());
+            request.extensions_mut().insert(ConnectInfo(client));
             router.call(request)
         });
         let connection = http1::Builder::new()
@@ -72,6 +75,15 @@ pub async fn serve(
     drop((listener, stopping));
     retention.abort();
     let _ = tokio::time::timeout(GRACE, connections.join_all()).await;
+}
+
+/// A proxy on this machine is believed, but only for the address that it has added itself.
+fn client_address(peer: SocketAddr, headers: &HeaderMap) -> SocketAddr {
+    let forwarded = || {
+        let list = headers.get_all("x-forwarded-for").iter().next_back()?.to_str().ok()?;
+        Some(SocketAddr::new(list.rsplit(',').next()?.trim().parse().ok()?, 0))
+    };
+    forwarded().filter(|_| peer.ip().to_canonical().is_loopback()).unwrap_or(peer)
 }
 
 async fn prune(api: Api) {

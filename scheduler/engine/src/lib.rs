@@ -40,7 +40,7 @@ pub use host::host_name;
 pub use notice::{AttemptNotice, Notice, Pulse};
 pub use operations::release_digest;
 pub use queries::{LogPage, SlotUse, Status, WorkflowStatus};
-pub use releases::{LoadedRelease, Unpacked};
+pub use releases::{LoadedRelease, SecretFiles, Unpacked};
 pub use reply::{Affected, Effect, Published, Reply};
 pub use roster::{Condition, WorkerStatus};
 pub use service::Service;

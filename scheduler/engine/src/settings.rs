@@ -1,9 +1,10 @@
 //! How a scheduler is set up.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::{Arc, OnceLock};
 
-use landfall_executors::Masker;
+use landfall_executors::{Masker, RunnerSettings};
 use landfall_scheduler::instance_graph::{ANY_QUEUE, QueueSlots};
 use landfall_scheduler::time::Millis;
 use landfall_store::Location;
@@ -40,6 +41,10 @@ pub struct WorkerSettings {
     pub lease: Millis,
     /// With fewer bytes free it takes nothing new. By default a twentieth, up to 1 GiB.
     pub least_memory: Option<u64>,
+    /// Whether the service's own files are hidden from tasks.
+    pub isolates: bool,
+    /// Why the kernel would not hide them, once the worker has found that.
+    pub exposure: Arc<OnceLock<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +65,13 @@ impl Settings {
             project_folder: project_folder.into(),
             location,
             slots: Slots::shared(16),
-            worker: WorkerSettings { name: None, lease: Millis::seconds(30), least_memory: None },
+            worker: WorkerSettings {
+                name: None,
+                lease: Millis::seconds(30),
+                least_memory: None,
+                isolates: true,
+                exposure: Arc::default(),
+            },
             lease: Millis::seconds(10),
             horizon: Millis::hours(24),
             mode: Mode::Service,
@@ -69,6 +80,27 @@ impl Settings {
             first_note: String::new(),
             notice_capacity: 16_384,
         }
+    }
+
+    /// For running tasks or probes from `folder`.
+    pub fn runner(&self, folder: &Path) -> RunnerSettings {
+        let mut runner = RunnerSettings::new(folder);
+        runner.program = self.program.clone().unwrap_or(runner.program);
+        if self.worker.isolates {
+            let mut hidden = self.location.private_files();
+            hidden.push(Location::state_folder(&self.project_folder));
+            // Anyone can read a process's arguments.
+            let passwords = self.location.passwords();
+            let has_password = |argument: std::ffi::OsString| {
+                passwords.iter().any(|password| argument.to_string_lossy().contains(password))
+            };
+            if std::env::args_os().any(has_password) {
+                hidden.push(format!("/proc/{}", std::process::id()).into());
+            }
+            runner.hidden =
+                hidden.iter().filter_map(|path| std::path::absolute(path).ok()).collect();
+        }
+        runner
     }
 }
 

@@ -87,6 +87,7 @@ impl Probe {
                 connection,
                 query: Some(query),
                 preview_rows: Some(1),
+                is_read_only: true,
                 ..SqlTask::default()
             }),
             Self::Size(path) => {

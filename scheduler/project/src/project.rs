@@ -1,9 +1,9 @@
 //! A loaded project.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use landfall_connections::Connection;
+use landfall_connections::{Connection, Masker, SecretSource};
 use landfall_executors::{Action, Env, EnvValue, Params, Probes, Uses};
 use landfall_scheduler::time::Moment;
 use landfall_scheduler::workflow::Definitions;
@@ -11,6 +11,8 @@ use landfall_scheduler::workflow::Definitions;
 use crate::folder::Folder;
 use crate::load::{BrokenWorkflows, load, load_release, load_settings};
 use crate::{Diagnostic, Diagnostics, Settings, Severity, Sources};
+
+const SHORTEST_SECRET: usize = 6;
 
 /// Everything that a project's YAML declares, validated.
 #[derive(Clone, Debug)]
@@ -26,6 +28,10 @@ pub struct Project {
     pub warnings: Diagnostics,
     /// The workflow files that [`Project::from_sources_leniently`] left out.
     pub broken: Vec<BrokenFile>,
+    /// The secrets that its tasks name, also those of workflows that are invalid.
+    pub task_secrets: Vec<SecretSource>,
+    /// As written: every file that it names as a secret or a keytab.
+    pub secret_files: BTreeSet<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -99,6 +105,20 @@ impl Project {
     pub fn without_workflows(folder: &Path) -> Result<Self, Diagnostics> {
         let opened = Folder::open(folder).map_err(|error| error.at(&folder.to_string_lossy()))?;
         load_settings(&opened)
+    }
+
+    /// Adds the secrets of its tasks that this machine can read. Relative paths start at `folder`.
+    pub fn mask_task_secrets(&self, masker: &mut Masker, folder: &Path) {
+        // Any publisher can name a secret: a pipe must not block us, nor a short word be masked.
+        let is_readable = |source: &&SecretSource| match source {
+            SecretSource::File(path) => folder.join(path).is_file(),
+            SecretSource::Env(_) => true,
+        };
+        let secrets = self.task_secrets.iter().filter(is_readable);
+        let values = secrets.filter_map(|source| source.read(folder).ok());
+        values
+            .filter(|value| value.expose().len() >= SHORTEST_SECRET)
+            .for_each(|value| masker.add(&value));
     }
 
     /// A warning for each schedule that has no tick after `now`.

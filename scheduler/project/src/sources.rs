@@ -94,6 +94,11 @@ impl Sources {
         Self::from_files(kept.chain(changed).map(|(path, file)| (path.clone(), file.clone())))
     }
 
+    pub fn filtered(&self, is_kept: impl Fn(&str) -> bool) -> Self {
+        let kept = self.files().filter(|(path, _)| is_kept(path));
+        Self { files: kept.map(|(path, file)| (path.to_owned(), file.clone())).collect() }
+    }
+
     pub fn get(&self, path: &str) -> Option<&SourceFile> {
         self.files.get(path)
     }

@@ -6,6 +6,7 @@
 //! It needs Linux.
 
 mod account;
+mod isolation;
 mod journal;
 mod launch;
 mod processes;
@@ -15,4 +16,4 @@ mod task;
 
 pub use account::{Account, AccountError};
 pub use protocol::{Deadline, Ending, Frames, Launch, Order, Report, Usage, encode};
-pub use server::{SpawnerError, serve};
+pub use server::{NO_ISOLATION, SpawnerError, serve};

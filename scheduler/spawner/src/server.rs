@@ -15,10 +15,15 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
 use crate::journal::Journal;
 use crate::task::{Kin, Task};
-use crate::{Deadline, Ending, Frames, Launch, Order, Report, Usage, encode, launch, processes};
+use crate::{
+    Deadline, Ending, Frames, Launch, Order, Report, Usage, encode, isolation, launch, processes,
+};
 
 /// With this much unsent, tasks' pipes are left to fill, so that memory stays small.
 const BACKLOG: usize = 256 * 1024;
+
+/// How the last words of a spawner start if the kernel would not isolate it.
+pub const NO_ISOLATION: &str = "tasks cannot be isolated from the service";
 
 #[derive(Debug, thiserror::Error)]
 pub enum SpawnerError {
@@ -26,12 +31,15 @@ pub enum SpawnerError {
     InUse(PathBuf),
     #[error("process {0}, left by an earlier task, does not end")]
     Survivor(i32),
+    #[error("{NO_ISOLATION}: {0}")]
+    Isolation(io::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
 /// Serves the worker on standard input and output until it goes. Call it before any thread starts.
-pub fn serve(folder: &Path) -> Result<(), SpawnerError> {
+/// Its tasks cannot see the `hidden` files and folders.
+pub fn serve(folder: &Path, hidden: &[PathBuf]) -> Result<(), SpawnerError> {
     // In a session of its own, it survives a signal to the worker's group or terminal.
     nix::unistd::setsid().map_err(io::Error::from)?;
     nix::sys::prctl::set_child_subreaper(true).map_err(io::Error::from)?;
@@ -48,7 +56,11 @@ pub fn serve(folder: &Path) -> Result<(), SpawnerError> {
     let reports = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     launch::never_block(&reports)?;
 
+    // Before the isolation, from within which an earlier spawner's tasks could not be recognised.
     let (journal, survivors) = Journal::take_over(folder)?;
+    if !hidden.is_empty() {
+        isolation::hide(hidden, folder).map_err(SpawnerError::Isolation)?;
+    }
     let mut server = Server {
         journal,
         orders,

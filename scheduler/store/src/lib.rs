@@ -88,6 +88,6 @@ pub use silences::{SilenceKey, SilenceRecord};
 pub use tallies::SlaTally;
 pub use tokens::{Token, TokenKind};
 pub use troubles::{Loss, Miss, PassedOver, Setback};
-pub use users::{LoginFailure, User};
+pub use users::{LoginFailure, User, UserChange};
 pub use workers::{HostUsage, Session, WorkerRecord, WorkerState};
 pub use workflows::{Boost, WorkflowState};

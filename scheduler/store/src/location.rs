@@ -68,6 +68,34 @@ impl Location {
             .collect()
     }
 
+    /// The files that hold the store or let one into it. They need not exist.
+    pub fn private_files(&self) -> Vec<PathBuf> {
+        match self {
+            Self::Sqlite(path) => {
+                let path = path.canonicalize().unwrap_or_else(|_| path.clone());
+                let with = |ending| {
+                    let mut name = path.clone().into_os_string();
+                    name.push(ending);
+                    PathBuf::from(name)
+                };
+                ["", "-wal", "-shm"].map(with).into()
+            }
+            Self::Postgres(url) => {
+                let query = url.split_once('?').map_or("", |(_, query)| query);
+                let keys =
+                    form_urlencoded::parse(query.as_bytes()).filter(|(name, _)| name == "sslkey");
+                let named = ["PGPASSFILE", "PGSSLKEY"].into_iter().filter_map(std::env::var_os);
+                let mut files: Vec<_> = keys.map(|(_, path)| PathBuf::from(&*path)).collect();
+                files.extend(named.map(PathBuf::from));
+                // With a password of its own, the service leaves this file to the tasks.
+                if self.passwords().is_empty() && std::env::var_os("PGPASSWORD").is_none() {
+                    files.extend(std::env::home_dir().map(|home| home.join(".pgpass")));
+                }
+                files
+            }
+        }
+    }
+
     /// Refuses if another scheduler uses the file. PostgreSQL has the lease instead.
     pub fn claim(&self) -> Result<Option<SoleUse>> {
         let Self::Sqlite(path) = self else { return Ok(None) };

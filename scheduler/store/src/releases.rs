@@ -97,6 +97,16 @@ impl Store {
         Ok(query.first::<(ReleaseKey,)>(&self.reader).await?.is_some())
     }
 
+    pub async fn secret_files(&self) -> Result<Vec<String>> {
+        let paths: Vec<(String,)> = sql!("SELECT path FROM secret_files").all(&self.reader).await?;
+        Ok(paths.into_iter().map(|(path,)| path).collect())
+    }
+
+    pub async fn add_secret_file(&self, path: &str) -> Result<()> {
+        let text = "INSERT INTO secret_files (path) VALUES ($1) ON CONFLICT DO NOTHING";
+        sql!(text, path).run(&self.writer).await.map(drop)
+    }
+
     pub async fn release(&self, id: ReleaseKey) -> Result<Option<Release>> {
         sql!("FROM releases WHERE id = $1", id).selecting::<Release>().first(&self.reader).await
     }

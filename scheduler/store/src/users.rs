@@ -24,6 +24,14 @@ record! {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UserChange {
+    Made,
+    NoSuchUser,
+    /// It would leave no admin, and was not made.
+    LastAdmin,
+}
+
 impl Store {
     /// Returns whether the name was free.
     pub async fn add_user(&self, user: &User) -> Result<bool> {
@@ -42,10 +50,31 @@ impl Store {
         query.then("ORDER BY name LIMIT ?", limit).all(&self.reader).await
     }
 
-    /// Returns whether there is such a user.
-    pub async fn set_roles(&self, name: &str, roles: &[String]) -> Result<bool> {
-        let update = sql!("UPDATE users SET roles = $2 WHERE name = $1", name, roles.to_vec());
-        Ok(update.run(&self.writer).await? > 0)
+    /// With no `roles`, removes the user with their tokens and sessions.
+    pub async fn set_roles_or_remove(
+        &self,
+        name: &str,
+        roles: Option<&[String]>,
+    ) -> Result<UserChange> {
+        let mut transaction = self.begin().await?;
+        // Locked, so that two admins cannot remove each other at once.
+        let lock = if self.embedded { "" } else { " FOR UPDATE" };
+        let users = sql!("FROM users ORDER BY name").selecting::<User>().followed_by(lock);
+        let users: Vec<User> = users.all(&mut *transaction).await?;
+        let is_admin = |roles: &[String]| roles.iter().any(|role| role == "admin");
+        let admins: Vec<_> = users.iter().filter(|user| is_admin(&user.roles)).collect();
+        if matches!(admins[..], [last] if last.name == name) && !roles.is_some_and(is_admin) {
+            return Ok(UserChange::LastAdmin);
+        }
+        let change = match roles {
+            Some(roles) => {
+                sql!("UPDATE users SET roles = $2 WHERE name = $1", name, roles.to_vec())
+            }
+            None => sql!("DELETE FROM users WHERE name = $1", name),
+        };
+        let changed = change.run(&mut *transaction).await?;
+        transaction.commit().await?;
+        Ok(if changed > 0 { UserChange::Made } else { UserChange::NoSuchUser })
     }
 
     /// Also ends the user's sessions. Returns whether there is such a user.
@@ -57,11 +86,6 @@ impl Store {
         sessions.run(&mut *transaction).await?;
         transaction.commit().await?;
         Ok(changed > 0)
-    }
-
-    /// With the user's tokens and sessions. Returns whether there was such a user.
-    pub async fn remove_user(&self, name: &str) -> Result<bool> {
-        Ok(sql!("DELETE FROM users WHERE name = $1", name).run(&self.writer).await? > 0)
     }
 
     pub async fn add_login_failure(&self, failure: &LoginFailure) -> Result<()> {

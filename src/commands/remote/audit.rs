@@ -40,11 +40,12 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
     let since = since.transpose()?.map(|since| since.rfc3339(&TimeZone::UTC));
     let query = AuditQuery { actor, action, since, refused: refused.then_some(true) };
     let entries = remote.connect()?.list(&["audit"], &query, Some(limit.limit))?;
-    let header = ["TIME", "ACTOR", "ADDRESS", "ACTION", "PATH", "STATUS", "DETAIL"];
+    let header = ["TIME", "ACTOR", "TOKEN", "ADDRESS", "ACTION", "PATH", "STATUS", "DETAIL"];
     remote.format.list(&entries, header, |entry: &AuditEntry| {
         [
             time(&entry.at),
             optional(&entry.actor),
+            optional(&entry.token),
             entry.address.clone(),
             entry.action.clone(),
             entry.path.trim_start_matches("/api/v1").to_owned(),

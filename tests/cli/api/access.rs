@@ -95,8 +95,72 @@ fn a_users_token_never_has_more_than_the_user() {
     assert_eq!(as_ana("whoami", "").stdout, "ana: operator:ads\n");
     node.output("users roles ana admin");
     assert_fails(as_ana("users", ""), 1, "needs the role admin");
+    assert_fails(node.run("users remove ana"), 1, "the last admin");
+    assert_fails(node.run("users roles ana viewer"), 1, "the last admin");
+    node.ask("POST users", json!({"name": "bo", "password": PASSWORD, "roles": ["admin"]}));
     node.output("users remove ana");
     assert_fails(as_ana("status", ""), 1, "the token is not known");
+}
+
+#[test]
+fn a_lesser_token_cannot_revoke_its_users_greater_one() {
+    let node = Node::with(&[]);
+    add_user(&node, "--role admin");
+    let [lesser, greater] = ["viewer", "admin"]
+        .map(|role| node.ask("POST tokens", json!({"name": role, "user": "ana", "roles": [role]})));
+    let revoke = |by: &Value, token: &Value| {
+        let line = format!("DELETE tokens/{}", token["id"].as_str().unwrap());
+        node.call(by["secret"].as_str().unwrap(), &line, Value::Null)
+    };
+    assert_refused(revoke(&lesser, &greater), 403, "needs the role admin");
+    assert_eq!(revoke(&greater, &lesser).0, 200);
+}
+
+#[test]
+fn behind_a_proxy_only_the_guesser_is_slowed() {
+    let node = Node::with(&[]);
+    add_user(&node, "--role viewer");
+    let from = |address: &str, user: &str, password| {
+        answer(log_in(&node, user, password).header("X-Forwarded-For", address)).0
+    };
+    // Written to the store, since hashing a hundred guesses would take long.
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let location = landfall_store::Location::of(&node.sandbox.path(""), None).unwrap();
+        let store = landfall_store::Store::open(&location).await.unwrap();
+        for address in ["203.0.113.9", "127.0.0.1"].repeat(50) {
+            let (name_digest, address) = ("someone".to_owned(), address.to_owned());
+            let failure =
+                landfall_store::LoginFailure { name_digest, address, at: landfall_engine::now() };
+            store.add_login_failure(&failure).await.unwrap();
+        }
+    });
+    assert_eq!(from("198.51.100.1, 203.0.113.9", "ana", PASSWORD), 429);
+    assert_eq!(from("198.51.100.1", "ana", PASSWORD), 200);
+    // This proxy does not say whom it serves.
+    assert_eq!([from("", "ana", PASSWORD), from("", "bo", "guess")], [200, 429]);
+    assert_eq!([from("", "ana", "guess"), from("", "ana", PASSWORD)], [429, 429]);
+}
+
+#[test]
+fn the_audit_log_names_the_token_and_tells_a_preview_from_a_change() {
+    let node = Node::with(&[("orders", ORDERS)]);
+    node.output("trigger orders --wait");
+    let token = node.ask("POST tokens", json!({"name": "bot", "roles": ["operator"]}));
+    for dry_run in [true, false] {
+        node.call(
+            token["secret"].as_str().unwrap(),
+            "POST clear",
+            json!({"run": 1, "dry_run": dry_run}),
+        );
+    }
+    assert_eq!(column(&node.json("audit --actor token:bot"), "is_preview"), ["false", "true"]);
+    let (_, page) = answer(node.request("GET /access/audit?actor=token:bot").bearer_auth(ADMIN));
+    for shown in [&node.output("audit --actor token:bot"), page.as_str().unwrap()] {
+        assert!(
+            shown.contains(token["id"].as_str().unwrap()) && shown.contains("a preview"),
+            "{shown}"
+        );
+    }
 }
 
 #[test]

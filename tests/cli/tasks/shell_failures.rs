@@ -103,7 +103,7 @@ async fn a_script_in_which_nothing_fails_does_what_the_plain_shell_does() {
         "echo a \\\n b | \\\n cat; { echo e >&2; } 2>&1 | cat; exec 3>&1; echo f >&3 | cat",
         "trap 'echo bye' EXIT; echo a | cat; cd / && x=$(pwd) && echo $x",
         "until true; do :; done; for a do :; done; echo a#b $$ > /dev/null & wait\necho 数据 | cat",
-        "echo a | cat\nno_such_program 2>&1 | cat || true",
+        "echo a | cat\nno_such_program 2>&1 | cut -d: -f2- || true",
         &long,
     ] {
         let plain = std::process::Command::new("/bin/sh")

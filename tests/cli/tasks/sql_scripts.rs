@@ -285,3 +285,27 @@ async fn a_script_that_forgets_to_commit_fails(kind: &str) {
     }
     assert_eq!(databases.rows(kind, "SELECT * FROM t").await, ["2"]);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and MySQL"]
+async fn a_probe_cannot_change_anything() {
+    let mut databases = Databases::open(&["postgres", "mysql"]).await;
+    for (kind, function, query) in [
+        ("postgres", "LANGUAGE sql AS 'DELETE FROM t RETURNING 1'", "SELECT tidy()"),
+        (
+            "postgres",
+            "RETURN 1",
+            "WITH gone AS (DELETE FROM t RETURNING a) SELECT count(*) FROM gone",
+        ),
+        ("mysql", "DETERMINISTIC BEGIN DELETE FROM t; RETURN 1; END", "SELECT tidy()"),
+    ] {
+        let setup = "DROP TABLE IF EXISTS t; DROP FUNCTION IF EXISTS tidy; CREATE TABLE t (a INT);
+            INSERT INTO t VALUES (1); CREATE FUNCTION tidy() RETURNS INT";
+        databases.rows(kind, &format!("{setup} {function}")).await;
+        let probe = json!({"sql": {"connection": kind, "query": query}});
+        let probe: landfall_executors::Probe = serde_json::from_value(probe).unwrap();
+        let attempt = probe.instead_of(databases.task(&json!({"shell": "true"})));
+        let reason = databases.worker.fail(attempt, "transaction").await.ended.reason;
+        assert_eq!(databases.rows(kind, "SELECT * FROM t").await, ["1"], "{reason}");
+    }
+}

@@ -69,22 +69,32 @@ impl Passwords {
         password: Password,
         address: IpAddr,
     ) -> Result<User> {
+        let may_be_proxy = match address.to_canonical() {
+            IpAddr::V4(address) => address.is_loopback() || address.is_private(),
+            IpAddr::V6(address) => address.is_loopback() || address.is_unique_local(),
+        };
         let (name_digest, address) = (digest(name.as_bytes()), address.to_canonical().to_string());
         let _turn = self.turn().await?;
         let attempt = LoginFailure { name_digest, address, at: now() };
         let LoginFailure { name_digest, address, at } = &attempt;
         let earlier = store.login_failures(name_digest, address, *at - WINDOW).await?;
-        if let Some(until) = locked_until(&attempt, &earlier) {
+        let lockout = locked_until(&attempt, &earlier).map(|until| {
             let message = format!("too many failed logins; try again in {}", until - *at);
             let refusal = ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too_many_logins", message);
-            return Err(refusal.retry_after(until - *at));
+            refusal.retry_after(until - *at)
+        });
+        // Everyone may share a proxy's address, so there a name with no failures still gets one try.
+        let has_failed = earlier.iter().any(|failure| failure.name_digest == *name_digest);
+        if let Some(refusal) = lockout.clone().filter(|_| has_failed || !may_be_proxy) {
+            return Err(refusal);
         }
         // Counted first, so that a store which cannot be written gives no free guesses.
         store.add_login_failure(&attempt).await?;
         let user = store.user(name).await?;
         let checking = move || matching(user, &password);
         let user = tokio::task::spawn_blocking(checking).await.map_err(ApiError::internal)?;
-        let user = user.ok_or(ApiError::unauthenticated("the user name or password is wrong"))?;
+        let wrong = ApiError::unauthenticated("the user name or password is wrong");
+        let user = user.ok_or(lockout.unwrap_or(wrong))?;
         store.forget_login_failures(name_digest, Some(address)).await?;
         Ok(user)
     }

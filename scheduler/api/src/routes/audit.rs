@@ -7,6 +7,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use crate::access::Need;
+use crate::audit::PREVIEW;
 use crate::error::Result;
 use crate::extract::{Json, Query, moment};
 use crate::paging::Paging;
@@ -32,6 +33,9 @@ pub struct AuditEntry {
     pub path: String,
     /// The body, unless it holds a password or files.
     pub request: Option<String>,
+    /// Whether it only asked what would happen, with `dry_run`.
+    #[serde(default)]
+    pub is_preview: bool,
     /// The reply's status. Null if the node stopped first: the change may have been made.
     pub status: Option<u16>,
     /// What was made, or why the request was refused.
@@ -69,6 +73,7 @@ async fn list_audit(
         address: entry.address,
         action: entry.action,
         path: entry.path,
+        is_preview: entry.detail.as_deref() == Some(PREVIEW),
         request: entry.request,
         status: entry.status,
         detail: entry.detail,

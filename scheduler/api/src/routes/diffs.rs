@@ -80,6 +80,8 @@ async fn compare_releases(
     let new = (engine.release(to).await?, engine.sources(to).await?);
     let from = query.start(&api, id).await?;
     let old = (engine.release(from).await?, engine.sources(from).await?);
+    let secrets = api.secret_files(&[&old.0.project, &new.0.project]).await?;
+    let [old, new] = [old, new].map(|(release, sources)| (release, secrets.remove_from(&sources)));
     let comparing = tokio::task::spawn_blocking(move || {
         let [old, new] =
             [&old, &new].map(|(it, sources)| Version { sources, project: &it.project });

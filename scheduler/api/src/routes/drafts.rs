@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::response::IntoResponse;
-use landfall_engine::{LoadedRelease, Publication, Refusal, Trial};
+use landfall_engine::{LoadedRelease, Publication, Refusal, SecretFiles, Trial};
 use landfall_monitor::{Question, Supposition};
 use landfall_predictor::what_if;
 use landfall_project::{Diagnostic, Diagnostics, Project, Severity, SourceFile, Sources};
@@ -114,6 +114,9 @@ async fn read_release_file(
     Query(FileQuery { path }): Query<FileQuery>,
 ) -> Result<Json<Edit>> {
     let release = super::releases::stored(&api, id).await?.id;
+    let loaded = api.engine().release(release).await.ok();
+    let project = loaded.as_ref().map(|loaded| &*loaded.project);
+    refuse_secret(&api.secret_files(project.as_slice()).await?, &path)?;
     let Some(file) = api.store().release_file(release, &path).await? else {
         return Ok(Json(Edit { path, text: None }));
     };
@@ -239,13 +242,15 @@ impl Draft {
         let current = api.engine().current_release().await?;
         let current = current.ok_or(ApiError::conflict("nothing has been published yet"))?;
         let (base, id) = (ReleaseKey(self.base), current.release.id);
-        let before = api.engine().sources(id).await?;
+        let secrets = api.secret_files(&[&current.project]).await?;
+        let before = secrets.remove_from(&api.engine().sources(id).await?);
         let files = before.files().map(|(path, file)| (path.to_owned(), file.clone()));
         let (mut files, mut paths) = (files.collect::<BTreeMap<_, _>>(), BTreeSet::new());
         for Edit { path, text } in &self.edits {
             if !paths.insert(path.clone()) {
                 return Err(ApiError::invalid(format!("`{path}` is given twice")));
             }
+            refuse_secret(&secrets, path)?;
             let old = files.remove(path);
             if base != id {
                 let edited = api.store().release_file(base, path).await?.map(|it| it.digest);
@@ -305,6 +310,13 @@ impl Applied {
         let problems: BTreeSet<_> = broken.flat_map(|it| &it.errors.0).chain(warnings).collect();
         let problems = problems.into_iter().cloned().collect();
         (Some(project), problems)
+    }
+}
+
+fn refuse_secret(secrets: &SecretFiles, path: &str) -> Result<()> {
+    match secrets.contains(path) {
+        true => Err(ApiError::forbidden(format!("`{path}` is a secret, which no release holds"))),
+        false => Ok(()),
     }
 }
 

@@ -28,14 +28,17 @@ pub(super) async fn prepare(api: &Api, changes: Changes) -> Result<(WriteBack, S
             "the folder has changes that were rejected; mend those first",
         ));
     }
-    let (folder, store) = place(api);
+    let ((folder, store), secrets) = (place(api), api.secret_files(&[]).await?);
     let preparing = tokio::task::spawn_blocking(move || {
         let write_back = WriteBack::prepare(&folder, store.as_deref(), &changes)?;
-        let digests = [&write_back.before, &write_back.after].map(release_digest);
-        Ok((write_back, digests))
+        let states =
+            [&write_back.before, &write_back.after].map(|files| secrets.remove_from(files));
+        let digests = states.each_ref().map(release_digest);
+        let [present, _] = states;
+        Ok((write_back, present, digests))
     });
     let prepared = preparing.await.map_err(ApiError::internal)?;
-    let (write_back, [before, after]) = prepared.map_err(|error| match error {
+    let (write_back, present, [before, after]) = prepared.map_err(|error| match error {
         WriteBackError::Private(_) | WriteBackError::Link(..) => ApiError::invalid(error),
         _ => ApiError::conflict(error),
     })?;
@@ -44,7 +47,7 @@ pub(super) async fn prepare(api: &Api, changes: Changes) -> Result<(WriteBack, S
         return Ok((write_back, after));
     }
     let mut subject = "a file".to_owned();
-    for (path, file) in write_back.before.files() {
+    for (path, file) in present.files() {
         if !api.store().is_published(path, &digest(&file.bytes)).await? {
             subject = format!("`{path}`");
             break;

@@ -176,7 +176,10 @@ async fn list_release_files(
     Path(id): Path<i64>,
     paging: Paging,
 ) -> Result<Json<Page<ReleaseFile>>> {
-    let files = api.store().release_files(stored(&api, id).await?.id).await?;
+    let mut files = api.store().release_files(stored(&api, id).await?.id).await?;
+    // A short password could be found from its digest.
+    let secrets = api.secret_files(&[]).await?;
+    files.retain(|file| !secrets.contains(&file.path));
     Ok(Json(paging.slice(files)?.map(|file| ReleaseFile {
         path: file.path,
         sha256: file.digest,

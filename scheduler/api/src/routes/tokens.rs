@@ -164,6 +164,11 @@ async fn revoke_token(
     let is_own = caller.user.is_some() && token.user_name == caller.user;
     if !is_own && caller.token.as_ref() != Some(&token.id) {
         caller.roles.require(&Role::Admin, "revoking someone else's token")?;
+    } else if caller.csrf_token.is_none() && caller.token.as_ref() != Some(&token.id) {
+        // A lesser token that has leaked must not be able to end its user's greater ones.
+        for role in &Roles::stored(&token.roles).0 {
+            caller.roles.require(role, "revoking that token")?;
+        }
     }
     api.store().revoke_token(&token.id, *token.revoked_at.get_or_insert(now())).await?;
     Ok(Json(Token::of(token, &api.zone())))

@@ -7,7 +7,7 @@ use axum::extract::{ConnectInfo, State};
 use axum::http::StatusCode;
 use jiff::tz::TimeZone;
 use landfall_engine::now;
-use landfall_store::{self as store, digest};
+use landfall_store::{self as store, UserChange, digest};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -112,7 +112,7 @@ async fn set_roles(
     Path(name): Path<String>,
     Json(NewRoles { roles }): Json<NewRoles>,
 ) -> Result<Json<User>> {
-    api.store().set_roles(&name, &Roles::given(roles)?.words()).await?;
+    change(&api, &name, Some(&Roles::given(roles)?.words())).await?;
     let user = api.store().user(&name).await?.ok_or_else(|| no_user(&name))?;
     Ok(Json(User::of(user, &api.zone())))
 }
@@ -148,9 +148,16 @@ async fn set_password(
     params(("name" = String, Path)),
     responses((status = NO_CONTENT, description = "The user is gone")))]
 async fn remove_user(State(api): State<Api>, Path(name): Path<String>) -> Result<StatusCode> {
-    match api.store().remove_user(&name).await? {
-        true => Ok(StatusCode::NO_CONTENT),
-        false => Err(no_user(&name)),
+    change(&api, &name, None).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+async fn change(api: &Api, name: &str, roles: Option<&[String]>) -> Result<()> {
+    match api.store().set_roles_or_remove(name, roles).await? {
+        UserChange::Made => Ok(()),
+        UserChange::NoSuchUser => Err(no_user(name)),
+        UserChange::LastAdmin => {
+            Err(ApiError::conflict(format!("`{name}` is the last admin; make another first")))
+        }
     }
 }
 

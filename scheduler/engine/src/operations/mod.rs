@@ -93,6 +93,7 @@ impl Ledger {
         let Trigger { workflow, ds, params, alone } = trigger;
         let source = self.latest_for(actor, &workflow)?;
         check_params(&source.version, &params)?;
+        self.refuse_secret_params(&params)?;
         self.check_room(source.version.workflow.tasks.len())?;
         let tick = source.version.workflow.timetable.by_hand(now, ds);
         let run =

@@ -17,7 +17,7 @@ use super::{check_params, renames};
 use crate::error::Result;
 use crate::leader::{Ledger, Outdated, Source, unwanted_through};
 use crate::releases::Version;
-use crate::{Actor, Notice, Owners, Publication, Published, Refusal, Reply, Trial};
+use crate::{Actor, Notice, Owners, Publication, Published, Refusal, Reply, SecretFiles, Trial};
 
 const LONGEST_NOTE: usize = 1000;
 
@@ -29,7 +29,9 @@ impl Ledger {
         Publication { mut note, over_rollback, folder_digest }: Publication,
         now: Moment,
     ) -> Result<Reply> {
-        let digest = folder_digest.unwrap_or_else(|| digest_of(&files));
+        let mut secrets = self.secret_files().await?;
+        let files = secrets.without(files);
+        let digest = folder_digest.clone().unwrap_or_else(|| digest_of(&files));
         let is_unchanged = match self.current_record() {
             Some(release) if over_rollback => {
                 let mut current = self.store().release_files(release.id).await?;
@@ -42,7 +44,11 @@ impl Ledger {
             return Ok(self.unchanged());
         }
         let project = self.engine.shared.shelf.parse(&files).await?;
+        secrets.add(&project);
+        let files = secrets.without(files);
+        let digest = folder_digest.unwrap_or_else(|| digest_of(&files));
         self.must_own_changes(actor, &files, &project).await?;
+        secrets.remember(&self.engine).await?;
         note.truncate(note.floor_char_boundary(LONGEST_NOTE));
         let (kept, problems) = self.last_good_versions(&project);
         let release = Release { digest, note, kept, problems, ..self.new_release(actor, now) };
@@ -63,8 +69,11 @@ impl Ledger {
         if self.current_record().is_some_and(|it| it.id == to || it.restores == Some(to)) {
             return Ok(self.unchanged());
         }
-        let files = self.store().release_files(to).await?;
+        let mut secrets = self.secret_files().await?;
+        secrets.add(&earlier.project);
+        let files = secrets.without(self.store().release_files(to).await?);
         self.must_own_changes(actor, &files, &earlier.project).await?;
+        secrets.remember(&self.engine).await?;
         let renames = renames::undoing(self, &self.store().renames().await?, to);
         let release = Release {
             digest: self.current_record().unwrap_or(&earlier.release).digest.clone(),
@@ -88,6 +97,9 @@ impl Ledger {
         if let Some(broken) = project.broken.iter().find(|file| file.workflow == workflow) {
             return Err(Refusal::InvalidProject(broken.errors.clone()).into());
         }
+        let mut secrets = self.secret_files().await?;
+        secrets.add(&project);
+        let files = secrets.without(files);
         let mut version = Version::for_test(ReleaseKey::default(), &project, &workflow, &task)?;
         let owner = version.workflow.tasks[0].owner.as_deref();
         actor.must_act_for(owner, &format!("`{workflow}/{task}`"))?;
@@ -98,6 +110,7 @@ impl Ledger {
             return Err(Refusal::Forbidden(text).into());
         }
         check_params(&version, &params)?;
+        self.refuse_secret_params(&params)?;
         if let Some((variable, name)) =
             version.details(0).and_then(|it| project.real_password(it, &[]))
         {
@@ -131,6 +144,11 @@ impl Ledger {
         let next = |state: &WorkflowState| timetable.next_after(state.cursor);
         *timetable != workflow.timetable
             && self.workflows.get(&workflow.name).and_then(next).is_none_or(|tick| tick.at > now)
+    }
+
+    pub(super) async fn secret_files(&self) -> Result<SecretFiles> {
+        let current = self.current.as_ref().map(|current| &*current.project);
+        self.engine.secret_files(current.as_slice()).await
     }
 
     fn current_record(&self) -> Option<&Release> {

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use landfall_executors::Masker;
 use landfall_project::Project;
-use landfall_store::ReleaseFile;
+use landfall_store::{ReleaseFile, RunParams};
 
 use crate::error::Result;
 use crate::leader::Ledger;
@@ -16,11 +17,6 @@ impl Ledger {
         actor.must_act_for(self.owner_of(workflow), &format!("workflow `{workflow}`"))
     }
 
-    /// A task is open to its own owner and to its workflow's.
-    pub(super) fn owns_task(&self, actor: &Actor, workflow: &str, owner: Option<&str>) -> bool {
-        actor.acts_for(owner) || actor.acts_for(self.owner_of(workflow))
-    }
-
     pub(super) fn must_own_task(
         &self,
         actor: &Actor,
@@ -28,9 +24,30 @@ impl Ledger {
         task: &str,
         owner: Option<&str>,
     ) -> Result<(), Refusal> {
-        match self.owns_task(actor, workflow, owner) {
-            true => Ok(()),
-            false => actor.must_act_for(owner, &format!("`{workflow}/{task}`")),
+        actor.must_act_for(self.task_owner(workflow, owner), &format!("`{workflow}/{task}`"))
+    }
+
+    pub(super) fn owns_task(&self, actor: &Actor, workflow: &str, owner: Option<&str>) -> bool {
+        actor.acts_for(self.task_owner(workflow, owner))
+    }
+
+    /// A task that has an owner is that owner's alone, whoever owns its workflow.
+    fn task_owner<'a>(&'a self, workflow: &str, owner: Option<&'a str>) -> Option<&'a str> {
+        owner.or_else(|| self.owner_of(workflow))
+    }
+
+    /// Parameters are stored and shown, and any task of the run may print them.
+    pub(super) fn refuse_secret_params(&self, params: &RunParams) -> Result<(), Refusal> {
+        let Some(current) = self.current.as_ref().filter(|_| !params.is_empty()) else {
+            return Ok(());
+        };
+        let mut masker = Masker::default();
+        current.project.mask_task_secrets(&mut masker, &self.engine.settings().project_folder);
+        match params.iter().find(|(_, value)| masker.mask(value) != **value) {
+            Some((name, _)) => Err(Refusal::Invalid(format!(
+                "parameter `{name}` holds one of the project's secrets; pass it under `env`"
+            ))),
+            None => Ok(()),
         }
     }
 
@@ -40,6 +57,7 @@ impl Ledger {
             Some(release) => self.store().release_files(release.id).await?,
             None => Vec::new(),
         };
+        let current = self.secret_files().await?.without(current);
         let mut old: BTreeMap<&str, _> = current.iter().map(|file| (&*file.path, file)).collect();
         let changed = files.iter().filter(|file| old.remove(&*file.path) != Some(file));
         let mut paths: BTreeSet<String> = changed.map(|file| file.path.clone()).collect();

@@ -1,5 +1,6 @@
 //! Releases: read back from the store, with each workflow as a run follows it.
 
+mod secrets;
 mod unpacked;
 mod version;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 use landfall_project::{Diagnostics, Project, SourceFile, Sources};
 use landfall_store::{Release, ReleaseFile, ReleaseKey, Rename, Store};
 
+pub use self::secrets::SecretFiles;
 pub use self::unpacked::Unpacked;
 pub(crate) use self::version::{Version, name_of};
 use crate::error::Result;

@@ -12,7 +12,7 @@ use std::os::unix::fs::{MetadataExt as _, PermissionsExt as _};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use landfall_executors::{Attempt, Ended, Event, Events, Outcome, Runner, RunnerSettings};
+use landfall_executors::{Attempt, Ended, Event, Events, Outcome, Runner};
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{
     AttemptEnd, AttemptKey, AttemptStatus, Change, HostUsage, Location, LogChunk, ReleaseKey,
@@ -64,9 +64,11 @@ impl Worker {
         let state_folder = Location::state_folder(&settings.project_folder);
         private_folder(&state_folder)?;
         let (folder, lock) = claim_folder(&state_folder)?;
-        let mut runner = RunnerSettings::new(&folder);
-        runner.program = settings.program.clone().unwrap_or(runner.program);
-        let (runner, events) = Runner::open(runner).await?;
+        let (runner, events) = Runner::open(settings.runner(&folder)).await?;
+        if let Some(cause) = &runner.exposure {
+            eprintln!("warning: {cause}; give each owner a `run_as`");
+            let _ = settings.worker.exposure.set(cause.clone());
+        }
         Ok(Self {
             runner,
             events,

@@ -7,7 +7,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use landfall_spawner::{Deadline, Order, Report};
+use landfall_spawner::{Deadline, NO_ISOLATION, Order, Report};
 use tokio::sync::mpsc;
 
 use super::link::Link;
@@ -26,6 +26,7 @@ pub enum Request {
 pub struct Driver {
     settings: RunnerSettings,
     link: Link,
+    pub exposure: Option<String>,
     inherited: Variables,
     outputs: PathBuf,
     live: HashMap<u64, Live>,
@@ -41,11 +42,18 @@ impl Driver {
         settings.folder = std::path::absolute(&given).map_err(unusable)?;
         let outputs = settings.folder.join("outputs");
         fs::create_dir_all(&outputs).map_err(unusable)?;
-        let link = Link::open(&settings.program, &settings.folder).await?;
+        let (link, exposure) = match Link::open(&settings).await {
+            Err(RunnerError::Spawner(words)) if words.starts_with(NO_ISOLATION) => {
+                settings.hidden.clear();
+                (Link::open(&settings).await?, Some(words))
+            }
+            link => (link?, None),
+        };
         reset_outputs(&outputs).map_err(unusable)?;
         Ok(Self {
             settings,
             link,
+            exposure,
             inherited: inherited_variables(),
             outputs,
             live: HashMap::new(),
@@ -150,7 +158,7 @@ impl Driver {
         if self.is_stopping && self.live.is_empty() {
             return Ok(false);
         }
-        self.link = Link::open(&self.settings.program, &self.settings.folder).await?;
+        self.link = Link::open(&self.settings).await?;
         for (id, mut live) in std::mem::take(&mut self.live) {
             self.log(id, live.log.finish());
             let _ = live.output.take(0);

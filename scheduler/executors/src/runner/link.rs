@@ -1,13 +1,12 @@
 //! The worker's end of the pipes to its spawner.
 
-use std::path::Path;
 use std::process::Stdio;
 
 use landfall_spawner::{Frames, Order, Report, encode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
-use super::RunnerError;
+use super::{RunnerError, RunnerSettings};
 
 pub struct Link {
     child: Child,
@@ -20,11 +19,13 @@ pub struct Link {
 
 impl Link {
     /// Starts a spawner, and waits until it has ended what an earlier one left.
-    pub async fn open(program: &Path, folder: &Path) -> Result<Self, RunnerError> {
+    pub async fn open(settings: &RunnerSettings) -> Result<Self, RunnerError> {
+        let RunnerSettings { program, folder, hidden } = settings;
         let mut child = Command::new(program)
             .arg0("landfall")
             .arg("spawner")
             .arg(folder)
+            .args(hidden)
             .env_clear()
             .current_dir("/")
             .stdin(Stdio::piped())

@@ -21,12 +21,14 @@ pub struct RunnerSettings {
     pub folder: PathBuf,
     /// The `landfall` program, which is started as the spawner.
     pub program: PathBuf,
+    /// Absolute paths of the files and folders that tasks must not see, where the kernel allows.
+    pub hidden: Vec<PathBuf>,
 }
 
 impl RunnerSettings {
     /// For use by the `landfall` program itself, even after an upgrade has replaced its file.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
-        Self { folder: folder.into(), program: THIS_PROGRAM.into() }
+        Self { folder: folder.into(), program: THIS_PROGRAM.into(), hidden: Vec::new() }
     }
 }
 
@@ -44,6 +46,8 @@ pub enum RunnerError {
 #[derive(Clone)]
 pub struct Runner {
     requests: mpsc::UnboundedSender<Request>,
+    /// Why its tasks can see what was to be hidden, if they can.
+    pub exposure: Option<String>,
 }
 
 /// What happens to a runner's attempts. While it is not read, tasks that print are slowed down.
@@ -56,8 +60,10 @@ impl Runner {
     pub async fn open(settings: RunnerSettings) -> Result<(Self, Events), RunnerError> {
         let (requests, inbox) = mpsc::unbounded_channel();
         let (outbox, events) = mpsc::channel(64);
-        tokio::spawn(Driver::open(settings).await?.run(inbox, outbox));
-        Ok((Self { requests }, Events { events }))
+        let mut driver = Driver::open(settings).await?;
+        let exposure = driver.exposure.take();
+        tokio::spawn(driver.run(inbox, outbox));
+        Ok((Self { requests, exposure }, Events { events }))
     }
 
     /// An attempt that cannot start ends as failed, with the reason.

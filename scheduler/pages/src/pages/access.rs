@@ -146,14 +146,19 @@ pub async fn audit(visit: Arc<Visit>) -> Result<Page> {
     let (entries, pager) = visit.list::<AuditEntry>("audit", &["actor", "refused"]).await?;
     let rows = entries.into_iter().map(|it| {
         let outcome = match it.status {
+            Some(..400) if it.is_preview => Tone::Idle.badge("Preview"),
             Some(..400) => Tone::Good.badge("Done"),
             Some(status) => Tone::Bad.badge(format!("Refused, {status}")),
             None => Tone::Idle.badge("Unknown"),
         };
+        let origin = match it.token {
+            Some(token) => format!("token {token}, from {}", it.address),
+            None => it.address,
+        };
         let request = it.request.filter(|body| body != "{}").map(code);
         [
             Line::from(words::capital(&it.action.replace('_', " "))).below(it.path),
-            it.actor.map_or(muted("unknown"), Line::from).below(it.address),
+            it.actor.map_or(muted("unknown"), Line::from).below(origin),
             visit.clock.read(&it.at),
             outcome.into(),
             Line::joined([Line::from(it.detail), request.into()], " "),

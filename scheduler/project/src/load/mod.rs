@@ -124,6 +124,8 @@ fn review_actions(draft: &mut Draft, files: &dyn Files, shared: &Shared, report:
 }
 
 fn assemble(shared: Shared, drafts: Vec<Draft>, report: &Report) -> Project {
+    let task_secrets = private::task_secrets(&drafts);
+    let secret_files = private::secret_files(&shared, &task_secrets);
     let (mut workflows, mut details, mut broken) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
     for Draft { file: id, mut workflow, description, tasks: drafted, schedule_place, .. } in drafts
     {
@@ -148,5 +150,14 @@ fn assemble(shared: Shared, drafts: Vec<Draft>, report: &Report) -> Project {
     }
     let Shared { timezone, prioritize, pools, connections, settings, .. } = shared;
     let definitions = Definitions { timezone, prioritize, pools, workflows };
-    Project { definitions, details, connections, settings, warnings: report.warnings(), broken }
+    Project {
+        definitions,
+        details,
+        connections,
+        settings,
+        warnings: report.warnings(),
+        broken,
+        task_secrets,
+        secret_files,
+    }
 }

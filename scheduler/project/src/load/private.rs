@@ -1,13 +1,14 @@
-//! The files that no release may hold: databases, and the secrets of connections and channels.
+//! The files that no release may hold: databases, and secrets.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use landfall_alerting::channels::Setting;
 use landfall_connections::{Endpoint, SecretSource};
 
 use super::files::SETTINGS;
 use super::shared::Shared;
+use super::workflow::Draft;
 use crate::folder::Folder;
 use crate::report::Report;
 
@@ -15,35 +16,59 @@ use crate::report::Report;
 /// nothing is published.
 pub(crate) fn private_paths(folder: &Folder, store: Option<&Path>) -> BTreeSet<String> {
     let settings = SETTINGS.into_iter().find(|path| folder.has(path)).unwrap_or(SETTINGS[0]);
-    let Shared { connections, settings, .. } =
-        Shared::read(folder, &Report::new(vec![settings.to_owned()]));
-    let endpoints = connections.values().flat_map(|it| [it.endpoint(false), it.endpoint(true)]);
+    let shared = Shared::read(folder, &Report::new(vec![settings.to_owned()]));
     let database = |path: &Path| {
         let endings = ["", "-wal", "-shm", "-journal", ".lock"];
-        folder
-            .inner_path(path)
-            .into_iter()
-            .flat_map(move |path| endings.map(|it| path.clone() + it))
+        let inner = folder.inner_path(path).into_iter();
+        inner.flat_map(move |path| endings.map(|ending| path.clone() + ending))
     };
     let mut paths: BTreeSet<_> = store.into_iter().flat_map(database).collect();
-    if let Some(Setting::Kept(SecretSource::File(path))) =
-        settings.monitoring.heartbeat.map(|heartbeat| heartbeat.url)
-    {
-        paths.extend(folder.inner_path(&path));
-    }
-    for Endpoint { url, password } in endpoints.flatten() {
-        if let Some(SecretSource::File(path)) = password {
-            paths.extend(folder.inner_path(&path));
-        }
+    for Endpoint { url, .. } in endpoints(&shared) {
         paths.extend(sqlite_file(&url).into_iter().flat_map(database));
     }
-    let logins = settings.sources.values().filter_map(|it| it.airflow.as_ref()?.login.secret());
-    for source in settings.alerting.secrets().chain(logins) {
-        if let SecretSource::File(path) = source {
-            paths.extend(folder.inner_path(path));
+    paths.extend(secret_files(&shared, &[]).iter().filter_map(|path| folder.inner_path(path)));
+    paths
+}
+
+/// Each once.
+pub(super) fn task_secrets(drafts: &[Draft]) -> Vec<SecretSource> {
+    let mut secrets = Vec::new();
+    for details in
+        drafts.iter().flat_map(|draft| &draft.tasks).filter_map(|task| task.details.as_ref())
+    {
+        for secret in &details.uses.secrets {
+            if !secrets.contains(secret) {
+                secrets.push(secret.clone());
+            }
         }
     }
-    paths
+    secrets
+}
+
+pub(super) fn secret_files(shared: &Shared, task_secrets: &[SecretSource]) -> BTreeSet<PathBuf> {
+    let Shared { connections, settings, .. } = shared;
+    let mut secrets: Vec<_> = endpoints(shared).filter_map(|endpoint| endpoint.password).collect();
+    if let Some(Setting::Kept(url)) =
+        settings.monitoring.heartbeat.as_ref().map(|heartbeat| &heartbeat.url)
+    {
+        secrets.push(url.clone());
+    }
+    let logins =
+        settings.sources.values().filter_map(|source| source.airflow.as_ref()?.login.secret());
+    secrets.extend(settings.alerting.secrets().chain(logins).chain(task_secrets).cloned());
+    let files = secrets.into_iter().filter_map(|secret| match secret {
+        SecretSource::File(path) => Some(path),
+        SecretSource::Env(_) => None,
+    });
+    let logins = connections.values().filter_map(|connection| connection.kerberos.as_ref());
+    files.chain(logins.map(|kerberos| kerberos.keytab.clone())).collect()
+}
+
+fn endpoints(shared: &Shared) -> impl Iterator<Item = Endpoint> {
+    let connections = shared.connections.values();
+    connections
+        .flat_map(|connection| [connection.endpoint(false), connection.endpoint(true)])
+        .flatten()
 }
 
 fn sqlite_file(url: &str) -> Option<&Path> {

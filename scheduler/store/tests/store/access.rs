@@ -60,8 +60,11 @@ async fn a_name_has_one_user(Bench { store, folder: _kept, .. }: Bench) {
     assert!(!store.add_user(&User { roles: vec![], ..user("al") }).await.unwrap());
     assert_eq!(store.users(None, 1).await.unwrap(), [user("al")]);
     assert_eq!(store.users(Some("al"), 9).await.unwrap(), [user("bo")]);
-    assert!(store.set_roles("al", &["admin".into()]).await.unwrap());
-    assert!(!store.set_roles("cy", &[]).await.unwrap());
+    let change = async |name, roles: Option<&[String]>| {
+        store.set_roles_or_remove(name, roles).await.unwrap()
+    };
+    assert_eq!(change("al", Some(&["admin".into()])).await, UserChange::Made);
+    assert_eq!(change("cy", Some(&[])).await, UserChange::NoSuchUser);
     assert_eq!(store.user("al").await.unwrap().unwrap().roles, ["admin"]);
 }
 
@@ -77,7 +80,9 @@ async fn a_new_password_ends_sessions_and_removal_ends_tokens(bench: Bench) {
     assert!(store.set_password("al", "second").await.unwrap());
     assert_eq!(store.token("c").await.unwrap(), None);
     assert_eq!(store.token_with_digest(&own.digest).await.unwrap(), Some(own));
-    assert!(store.remove_user("al").await.unwrap());
+    assert_eq!(change("al", None).await, UserChange::LastAdmin);
+    assert_eq!(change("bo", Some(&["admin".into()])).await, UserChange::Made);
+    assert_eq!(change("al", None).await, UserChange::Made);
     assert_eq!(store.tokens(None, None, 9).await.unwrap(), [service]);
     store.note_token_use("b", Moment(4)).await.unwrap();
     store.revoke_token("b", Moment(5)).await.unwrap();

@@ -23,6 +23,7 @@ pub(crate) struct SqlJob {
     pub(super) statements: Vec<Statement>,
     pub(super) check: Option<Check>,
     pub(super) transaction: bool,
+    pub(super) is_read_only: bool,
     pub(super) preview_rows: usize,
 }
 
@@ -51,6 +52,13 @@ impl SqlJob {
     ) -> Result<(), String> {
         if self.transaction {
             session.begin().await.map_err(|error| self.target.blame(&error))?;
+        }
+        if self.is_read_only {
+            let sql = match session.dialect() {
+                Dialect::Sqlite => "PRAGMA query_only = on",
+                _ => "START TRANSACTION READ ONLY",
+            };
+            session.execute(sql).await.map_err(|error| self.target.blame(&error))?;
         }
         let (mut result, mut changed) = (None, None);
         let (mut rest, mut uncommitted) = (self.statements.iter(), None);

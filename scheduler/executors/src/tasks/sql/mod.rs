@@ -37,6 +37,9 @@ pub struct SqlTask {
     /// How many rows of the result to keep for viewing: 100 by default, and at most 10,000.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preview_rows: Option<u32>,
+    /// For a probe, whose query the server must keep from changing anything.
+    #[serde(skip)]
+    pub is_read_only: bool,
 }
 
 impl TaskType for SqlTask {
@@ -55,12 +58,18 @@ impl TaskType for SqlTask {
         let target = preparation.target(&self.connection, System::DATABASES)?;
         let pieces = preparation.sql(&self.query, &self.file)?;
         let values = preparation.scope.values();
+        let statements = match self.is_read_only {
+            // A second statement could end the read-only transaction.
+            true => vec![database::query(&pieces, target.dialect()?)?],
+            false => database::statements(&pieces, target.dialect()?)?,
+        };
         let job = SqlJob {
-            statements: database::statements(&pieces, target.dialect()?)?,
+            statements,
             target,
             zone: preparation.zone(),
             check: self.check.as_ref().map(|condition| check::Check::new(condition, values)),
             transaction: self.transaction,
+            is_read_only: self.is_read_only,
             preview_rows: self.preview_rows.unwrap_or(100).min(MOST_PREVIEW_ROWS) as usize,
         };
         Job::Sql(job.into()).into_process()
