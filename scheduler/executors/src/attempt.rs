@@ -50,6 +50,8 @@ pub struct Attempt {
     pub upstream_outputs: BTreeMap<String, Outputs>,
     /// What earlier attempts have left as their [`Ended::mark`], if the action remembers.
     pub memory: Memory,
+    /// The task's runs since its latest mark that lost an attempt, if it keeps a position.
+    pub lost_runs: Vec<LostRun>,
     /// In bytes. A longer log keeps its start and its end.
     pub log_cap: usize,
     pub timeout: Option<Duration>,
@@ -84,11 +86,32 @@ impl Attempt {
             zone: TimeZone::UTC,
             upstream_outputs: BTreeMap::new(),
             memory: Memory::default(),
+            lost_runs: Vec::new(),
             log_cap: 10 << 20,
             timeout: None,
             grace: Duration::from_secs(10),
             masker: Masker::default(),
         }
+    }
+}
+
+/// What a run's templates were filled from. It may have written something and left no mark.
+#[derive(Clone, Debug)]
+pub struct LostRun {
+    pub run: String,
+    pub params: Params,
+    pub tick: Timestamp,
+    pub period_start: Timestamp,
+    pub period_end: Timestamp,
+    pub ds: Date,
+}
+
+impl LostRun {
+    /// `attempt`, as if it were in this run.
+    pub(crate) fn attempt_like(&self, attempt: &Attempt) -> Attempt {
+        let Self { run, params, tick, period_start, period_end, ds } = self.clone();
+        let params = attempt.params.clone().into_iter().chain(params).collect();
+        Attempt { run, params, tick, period_start, period_end, ds, ..attempt.clone() }
     }
 }
 

@@ -23,7 +23,7 @@ mod uses;
 mod validation;
 
 pub use action::Action;
-pub use attempt::{Attempt, Ended, Event, Outcome, Outputs, Wait};
+pub use attempt::{Attempt, Ended, Event, LostRun, Outcome, Outputs, Wait};
 pub use built_in::run_built_in;
 pub use database::{Denial, Inspection, Interrupted, Lack};
 pub use env::{Env, EnvValue, Params};

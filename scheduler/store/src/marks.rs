@@ -4,7 +4,7 @@ use landfall_scheduler::time::Moment;
 use sqlx::AnyConnection;
 
 use crate::statement::insert;
-use crate::{Rename, Result, RunKey, Store};
+use crate::{Rename, Result, Run, RunKey, Store};
 
 /// How many of a task's marks keep their `details`.
 const DETAILED_MARKS: i64 = 100;
@@ -40,6 +40,23 @@ impl Store {
             "FROM marks WHERE workflow = $1 AND task = $2 ORDER BY tick DESC, run DESC LIMIT 1";
         let latest = sql!(text, workflow, task).selecting::<Mark>().first(&self.reader).await?;
         Ok(own.into_iter().chain(next).chain(latest).collect())
+    }
+
+    /// The runs strictly between two pairs of tick and id in which an attempt at the task was lost.
+    pub async fn runs_with_lost_attempts(
+        &self,
+        workflow: &str,
+        task: &str,
+        after: (Moment, RunKey),
+        before: (Moment, RunKey),
+    ) -> Result<Vec<Run>> {
+        let text = "FROM runs
+                    WHERE workflow = $1 AND tick BETWEEN $3 AND $5 AND origin <> 'test'
+                      AND (tick, id) > ($3, $4) AND (tick, id) < ($5, $6)
+                      AND EXISTS (SELECT 1 FROM attempts
+                                  WHERE run = runs.id AND task = $2 AND status = 'lost')";
+        let query = sql!(text, workflow, task, after.0, after.1, before.0, before.1);
+        query.selecting::<Run>().all(&self.reader).await
     }
 }
 

@@ -9,6 +9,7 @@ on_both!(
     an_old_run_replays_its_own_range,
     a_clear_asks_before_it_appends_rows_again,
     overlapping_runs_of_an_incremental_sync_take_turns,
+    the_file_of_a_lost_run_is_not_copied_again,
     a_wait_holds_no_slot_and_becomes_one_attempt
 );
 
@@ -81,6 +82,29 @@ tasks:
         rows.extend(file.unwrap_or_default().lines().skip(1).map(str::to_owned));
     }
     assert_eq!(rows, ["1", "2"]);
+}
+
+async fn the_file_of_a_lost_run_is_not_copied_again(database: Database) {
+    let night = Night::begin(database, 2, SETTINGS, &[ORDERS]).await;
+    let lost = night.trigger("orders").await;
+    night.all_ended().await;
+    // As if its worker had died between the commit and the report, and nobody had retried it.
+    night
+        .execute("DELETE FROM marks; UPDATE attempts SET status = 'lost' WHERE task = 'copy'")
+        .await;
+    let next = night.trigger("orders").await;
+    night.all_ended().await;
+    let message = night.attempts(next).await.pop().unwrap().message.unwrap();
+    assert!(message.contains(&format!("the worker of run {lost} was lost")), "{message}");
+
+    for run in [lost, next] {
+        let clear = Clear { tasks: vec!["copy".into()], ..Clear::of(Runs::One(run)) };
+        night.order(Command::Clear(clear)).await;
+        night.all_ended().await;
+    }
+    let file =
+        |run| std::fs::read_to_string(night.project.sandbox.path(format!("{run}.csv"))).unwrap();
+    assert_eq!([file(lost), file(next)], ["id\n1\n2\n", "id\n"]);
 }
 
 const WAITS: &str = "name: waits

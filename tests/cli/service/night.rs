@@ -183,6 +183,15 @@ impl Night {
         self.engine().store()
     }
 
+    /// Changes the store behind the service's back.
+    pub async fn execute(&self, text: &str) {
+        let url = match &self.settings.location {
+            Location::Sqlite(path) => format!("sqlite://{}", path.display()),
+            Location::Postgres(url) => url.clone(),
+        };
+        execute(&mut connect(&url).await, text).await;
+    }
+
     pub async fn publish(&self) -> Published {
         let sources = self.project.sources();
         self.engine().publish(admin(), &sources, Publication::default()).await.unwrap()

@@ -27,7 +27,11 @@ async fn every_loop_is_shown_in_the_health_and_the_status() {
     server.says("listening on").await;
     let (status, body) = health(&server).await;
     assert_eq!((status, &body["status"]), (200, &"ok".into()));
-    for name in ["forecaster", "forecast_recorder", "sla_recorder", "prober", "preflight", "sources"].iter().chain(&ALERT_LOOPS) {
+    for name in
+        ["forecaster", "forecast_recorder", "sla_recorder", "prober", "preflight", "sources"]
+            .iter()
+            .chain(&ALERT_LOOPS)
+    {
         assert_eq!(body["loops"][name], "running", "{name} in {body}");
     }
     let shows_loops = async || project.sandbox.run(&["status", "p"]).stdout.find("Loops");
@@ -38,7 +42,8 @@ async fn every_loop_is_shown_in_the_health_and_the_status() {
 async fn a_loop_that_crashes_raises_an_alert_and_a_failing_notifier_is_a_problem() {
     let night = Night::begin(Database::Sqlite, 1, "", &[]).await;
     let engine = night.engine();
-    let ((monitor, mut loops), (alerter, mut requests)) = (Monitor::start(engine), landfall_alerting::Alerter::new());
+    let ((monitor, mut loops), (alerter, mut requests)) =
+        (Monitor::start(engine), landfall_alerting::Alerter::new());
     let rejection = watch::channel(None).1;
     loops.spawn(Watcher { engine: engine.clone(), monitor, alerter, rejection }.run());
     let [_, notifier] = ALERT_LOOPS;
@@ -57,7 +62,10 @@ async fn a_loop_that_crashes_raises_an_alert_and_a_failing_notifier_is_a_problem
             other => panic!("{other:?}"),
         }
     };
-    assert_eq!((alert.label("loop"), alert.annotation("log")), (Some(notifier), Some("index out of range")));
+    assert_eq!(
+        (alert.label("loop"), alert.annotation("log")),
+        (Some(notifier), Some("index out of range"))
+    );
     let problem = eventually("a problem", async || engine.problem(now())).await;
     assert!(problem.contains("keeps crashing"), "{problem}");
     assert_eq!(engine.supervisor().loops()[notifier].state(), LoopState::Failing);
@@ -67,7 +75,10 @@ async fn a_loop_that_crashes_raises_an_alert_and_a_failing_notifier_is_a_problem
 #[tokio::test]
 async fn a_full_disk_raises_an_alert_at_the_time_and_one_afterwards() {
     let inbox = Inbox::webhook().await;
-    let project = Folder::with(&inbox.settings(), &[&format!("name: night\n{ONCE}\ntasks: {{a: {{shell: '$NOTE; $GATE'}}}}")]);
+    let project = Folder::with(
+        &inbox.settings(),
+        &[&format!("name: night\n{ONCE}\ntasks: {{a: {{shell: '$NOTE; $GATE'}}}}")],
+    );
     let server = Server::start(&project, &[]);
     journal_reaches(&project, 1).await;
     // An alert that arrives shows that alerting has started.
@@ -83,7 +94,8 @@ async fn a_full_disk_raises_an_alert_at_the_time_and_one_afterwards() {
     assert_eq!(paused["labels"]["severity"], "critical");
     assert_eq!(health(&server).await.0, 503);
     let began = now();
-    eventually("a notable pause", async || (now() - began > Millis::seconds(2)).then_some(())).await;
+    eventually("a notable pause", async || (now() - began > Millis::seconds(2)).then_some(()))
+        .await;
     limit("unlimited");
     inbox.alert("ops", "DispatchPaused", "resolved").await;
     inbox.alert("ops", "DispatchWasPaused", "firing").await;
@@ -97,9 +109,12 @@ async fn a_forecast_that_cannot_be_kept_at_once_is_kept_later() {
     server.says("listening on").await;
     let file = project.sandbox.path("p/.landfall/landfall.db");
     let mut other = connect(&format!("sqlite://{}", file.display())).await;
-    let refusal = "CREATE TRIGGER refuse BEFORE INSERT ON forecasts BEGIN SELECT RAISE(FAIL, 'not now'); END";
+    let refusal =
+        "CREATE TRIGGER refuse BEFORE INSERT ON forecasts BEGIN SELECT RAISE(FAIL, 'not now'); END";
     execute(&mut other, refusal).await;
-    let trigger = async || (project.sandbox.run(&["trigger", "night", "--dir", "p"]).status == 0).then_some(());
+    let trigger = async || {
+        (project.sandbox.run(&["trigger", "night", "--dir", "p"]).status == 0).then_some(())
+    };
     eventually("a run", trigger).await;
     server.says("cannot keep a forecast yet").await;
     project.open_gate();
@@ -114,7 +129,9 @@ async fn a_forecast_that_cannot_be_kept_at_once_is_kept_later() {
 fn usual_duration(monitor: &Monitor, workflow: &str) -> Option<Millis> {
     let outlook = monitor.latest()?;
     let (graph, plan) = (&outlook.snapshot.graph, outlook.snapshot.graph.plan());
-    let instance = plan.instances().find(|&instance| graph.run(plan.run_of(instance)).workflow.name == workflow)?;
+    let instance = plan
+        .instances()
+        .find(|&instance| graph.run(plan.run_of(instance)).workflow.name == workflow)?;
     outlook.usual[instance.index()]
 }
 
@@ -122,7 +139,9 @@ fn usual_duration(monitor: &Monitor, workflow: &str) -> Option<Millis> {
 async fn a_forecaster_that_falls_behind_its_notices_still_forecasts_and_learns() {
     let tasks: String = (0..40).map(|number| format!("  t{number}: {{shell: 'true'}}\n")).collect();
     let daily = "name: daily\nschedule: $DAILY\ntasks: {a: {shell: 'true'}}";
-    let mut night = Night::begin(Database::Sqlite, 8, "", &[&format!("name: load\ntasks:\n{tasks}"), daily]).await;
+    let mut night =
+        Night::begin(Database::Sqlite, 8, "", &[&format!("name: load\ntasks:\n{tasks}"), daily])
+            .await;
     night.stop().await;
     night.settings.notice_capacity = 1;
     night.start().await;
@@ -166,7 +185,9 @@ async fn the_rest_of_an_import_is_learned_when_a_fit_has_seen_its_start() {
             peak_memory: None,
         });
         night.store().import(&Vec::from_iter(attempts), began).await.unwrap();
-        let is_learned = async || usual_duration(&monitor, "daily").filter(|&usual| usual == Millis::minutes(minutes));
+        let is_learned = async || {
+            usual_duration(&monitor, "daily").filter(|&usual| usual == Millis::minutes(minutes))
+        };
         eventually("the import to be learned", is_learned).await;
     }
 }

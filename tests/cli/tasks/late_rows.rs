@@ -272,6 +272,27 @@ async fn a_mark_of_the_first_release_is_continued() {
 }
 
 #[tokio::test]
+async fn a_where_that_the_first_release_replaced_keeps_its_rows() {
+    let databases = &mut open("sqlite", 3).await;
+    databases.rows("sqlite", "CREATE TABLE scoped AS SELECT * FROM source WHERE false").await;
+    let mut copy = Series::of(json!({
+        "from": {"connection": "sqlite", "table": "source"},
+        "to": {"connection": "sqlite", "table": "scoped", "mode": "replace", "where": "id > -{{ params.most }}"},
+        "incremental": {"column": "id"},
+    }));
+    copy.run(databases).await;
+    let mut mark: Value = serde_json::from_str(&copy.marks[&1]).unwrap();
+    mark.as_object_mut()
+        .unwrap()
+        .retain(|key, _| !["source", "margins", "details"].contains(&&**key));
+    mark["scope"] = "0123456789abcdef01234567".into();
+    copy.marks.insert(1, mark.to_string());
+    add(databases, "sqlite", (4, 4), "'2026-03-01 11:00:00'").await;
+    copy.run(databases).await;
+    assert_eq!(databases.rows("sqlite", "SELECT count(*) FROM scoped").await, ["4"]);
+}
+
+#[tokio::test]
 async fn a_source_that_is_loaded_anew_is_not_appended_again() {
     let databases = &mut open("sqlite", 3).await;
     let copies = &mut every_mode("sqlite", "sqlite", "id");

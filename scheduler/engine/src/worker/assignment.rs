@@ -11,7 +11,7 @@ use std::sync::Arc;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use landfall_connections::Connection;
-use landfall_executors::{Action, Attempt, Env, Masker, Memory, Outputs, Params};
+use landfall_executors::{Action, Attempt, Env, LostRun, Masker, Memory, Outputs, Params};
 use landfall_project::Project;
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{AttemptKey, Change, ReleaseKey, RunKey, Store};
@@ -80,11 +80,12 @@ impl Job {
     }
 
     /// The marks of its own instance and of its task's latest. A test run sees only its own.
-    pub(super) async fn memory(
+    pub(super) async fn add_memory(
         &self,
+        attempt: &mut Attempt,
         store: &Store,
         unstored: &[Change],
-    ) -> crate::error::Result<Memory> {
+    ) -> crate::error::Result<()> {
         let Assignment { workflow, task, run, tick, is_test, .. } = &self.assignment;
         let workflow = if *is_test { "" } else { workflow };
         let mut marks = store.marks(workflow, task, *run).await?;
@@ -100,8 +101,21 @@ impl Job {
         let latest = marks.iter().max_by_key(|mark| (mark.tick, mark.run));
         let later = marks.iter().rev().filter(|mark| (mark.tick, mark.run) > (*tick, *run));
         let next = later.min_by_key(|mark| (mark.tick, mark.run));
+        if attempt.action.keeps_position() && !is_test {
+            let after = latest.map_or((Moment(i64::MIN), RunKey(0)), |mark| (mark.tick, mark.run));
+            let lost = store.runs_with_lost_attempts(workflow, task, after, (*tick, *run)).await?;
+            attempt.lost_runs = Vec::from_iter(lost.into_iter().map(|run| LostRun {
+                run: run.id.to_string(),
+                params: run.params,
+                tick: run.tick.timestamp(),
+                period_start: run.period_start.timestamp(),
+                period_end: run.period_end.unwrap_or(run.tick).timestamp(),
+                ds: run.ds,
+            }));
+        }
         let [own, next, latest] = [own, next, latest].map(|mark| Some(mark?.body.clone()));
-        Ok(Memory { is_overtaken: next.is_some(), own, next, latest })
+        attempt.memory = Memory { is_overtaken: next.is_some(), own, next, latest };
+        Ok(())
     }
 
     /// `folder` has the release's files.

@@ -157,7 +157,7 @@ impl Worker {
         let surroundings = surroundings.or_insert_with(|| job.surroundings(&self.settings));
         let mut attempt = job.attempt(surroundings, &folder);
         if attempt.action.remembers() {
-            attempt.memory = job.memory(store, unstored).await?;
+            job.add_memory(&mut attempt, store, unstored).await?;
         }
         if attempt.account.is_some() {
             // Another user must pass through to the release. The files here stay private.

@@ -148,6 +148,16 @@ impl<'a> TableWriter<'a> {
         Ok(found.map_err(|error| self.sink.target.blame(&error))? == Cell::Null)
     }
 
+    /// Whether any row is in the sink's scope, whose times are read in `zone`. The session stays in
+    /// that zone.
+    pub async fn has_rows_in(&mut self, zone: &SessionZone) -> Result<bool> {
+        let mut query = self.scope()?.after(&format!("SELECT 1 FROM {}", self.table));
+        query.sql += " LIMIT 1";
+        let blame = |error| self.sink.target.blame(&error);
+        zone.enter(&mut *self.session).await.map_err(blame)?;
+        Ok(self.session.value(&query).await.map_err(blame)? != Cell::Null)
+    }
+
     pub async fn receipt(&mut self, key: String) -> Result<Receipt> {
         Receipt::read(&mut *self.session, key).await.map_err(|error| {
             let (name, cause) = (&self.sink.target.name, explain(&error));

@@ -3,12 +3,12 @@
 use landfall_connections::System;
 
 use super::guards::{RESTART_ERROR, has_rows};
-use super::mark::{self, Destination, Mark, SourceShape};
+use super::mark::{Destination, Mark, SourceShape};
 use super::plan::{Plan, report_watermarks};
 use super::{BadRows, Flow, Mode, Sink, Summary, Transfer, Writer};
 use crate::context::json;
 use crate::hive::writer::HiveWriter;
-use crate::{Context, Memory, Result, elasticsearch, files, hbase};
+use crate::{Context, Result, elasticsearch, files, hbase};
 
 type Check<'a> = &'a dyn Fn(&Summary) -> Result<()>;
 
@@ -32,6 +32,7 @@ impl Attempt<'_> {
     pub async fn run(&self, bad: &mut BadRows, summary: &mut Summary) -> Result<()> {
         let (transfer, sink) = (self.transfer, &self.transfer.sink);
         self.confirm_earlier_run().await?;
+        self.refuse_rows_of_lost_runs().await?;
         let Some(plan) = Plan::new(transfer)? else {
             println!("a later run has already copied this run's rows, so nothing is written");
             return Ok(());
@@ -49,35 +50,6 @@ impl Attempt<'_> {
         summary.mark = Some(json(&mark));
         println!("rows copied to `{}`: {}", sink.name, summary.rows);
         Ok(())
-    }
-
-    /// The run before this one may have been killed as it committed its file or partition. That is
-    /// then written again, so that its rows are there and not also in this run's.
-    async fn confirm_earlier_run(&self) -> Result<()> {
-        let Self { transfer, context, hooks } = *self;
-        let [None, _, Some(latest)] = transfer.memory.read::<Mark>() else { return Ok(()) };
-        let Some(Destination { name, partition, filter }) = latest.unconfirmed else {
-            return Ok(());
-        };
-        let is_continued = latest.definition == mark::definition(transfer)
-            && !transfer.memory.is_overtaken
-            && !transfer.full_refresh;
-        if !is_continued || latest.scope == mark::scope(&transfer.sink) {
-            return Ok(());
-        }
-        println!("the run before this one ended as it wrote `{name}`, so that is written again");
-        let own = transfer.memory.latest.clone();
-        let earlier = Transfer {
-            sink: Sink { name, partition, filter, mode: Mode::Replace, ..transfer.sink.clone() },
-            memory: Memory { latest: own.clone(), own, ..Memory::default() },
-            // Its rows may have changed since, and then they are this run's.
-            allow_empty: !transfer.source.is_dated,
-            ..transfer.clone()
-        };
-        let again = Attempt { transfer: &earlier, context, hooks: Hooks { check: None, ..hooks } };
-        let mut bad = BadRows::new(transfer.limits.bad_rows, None)?;
-        let written = Box::pin(again.run(&mut bad, &mut Summary::default())).await;
-        written.map_err(|reason| format!("clear the run before this one, which failed: {reason}"))
     }
 
     /// A copy to Hive, Elasticsearch, HBase or a file.
@@ -160,7 +132,7 @@ impl StoreCopy<'_> {
             let is_emptying = sink.mode == Mode::Replace && summary.rows == 0;
             if is_emptying
                 && !attempt.transfer.allow_empty
-                && has_rows(attempt.context, sink).await?
+                && has_rows(attempt.context, attempt.transfer, sink).await?
             {
                 return Err(attempt.transfer.empty_source_error());
             }

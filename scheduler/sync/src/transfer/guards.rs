@@ -6,6 +6,8 @@ use super::mark::{Mark, SourceShape};
 use super::{Flow, Sink, Source, Transfer};
 use crate::context::digest;
 use crate::database::Dialect;
+use crate::database::writer::TableWriter;
+use crate::database::zone::SessionZone;
 use crate::files::{Folder, Format, Layout};
 use crate::hive::{Beeline, equalities};
 use crate::row::{names, place_of};
@@ -62,9 +64,16 @@ pub(super) const RESTART_ERROR: &str = "`table`, `column` or `after` has changed
     earlier runs copied would be copied again; say with `after` where to go on, or start a run with \
     `--full-refresh`";
 
-/// Whether a file, a Hive table or an index has rows that a `replace` would remove.
-pub(super) async fn has_rows(context: &Context, sink: &Sink) -> Result<bool> {
+/// Whether a sink has rows that a `replace` would remove.
+pub(super) async fn has_rows(context: &Context, transfer: &Transfer, sink: &Sink) -> Result<bool> {
     match sink.target.system() {
+        Some(system) if System::DATABASES.contains(&system) => {
+            let zone = SessionZone::of(sink.target.dialect()?, &transfer.time_zone()?);
+            let mut writer = TableWriter::connect(context, sink).await?;
+            let found = writer.has_rows_in(&zone).await;
+            writer.close().await;
+            found
+        }
         Some(System::Elasticsearch) => elasticsearch::has_documents(sink).await,
         Some(System::Hive) => {
             let mut conditions = equalities(&sink.partition);

@@ -6,6 +6,7 @@ mod flow;
 mod guards;
 mod mark;
 mod plan;
+mod recovery;
 mod shards;
 mod to_table;
 
@@ -46,6 +47,8 @@ pub struct Transfer {
     pub full_refresh: bool,
     pub identity: Identity,
     pub memory: Memory,
+    /// By run: where the runs since the latest mark wrote whose workers were lost.
+    pub lost_sinks: Vec<(String, Sink)>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -171,7 +174,9 @@ impl Transfer {
         summary: &mut Summary,
     ) -> Result<()> {
         let mut bad = BadRows::new(self.limits.bad_rows, self.bad_rows_file.as_ref())?;
-        let copied = Attempt { transfer: self, context, hooks }.run(&mut bad, summary).await;
+        let updated = Attempt { transfer: self, context, hooks }.with_current_scopes().await?;
+        let transfer = updated.as_ref().unwrap_or(self);
+        let copied = Attempt { transfer, context, hooks }.run(&mut bad, summary).await;
         // After a failure too, since they are often its cause.
         let _ = bad.keep().await;
         (summary.bad_count, summary.bad_rows) = bad.into_sample();

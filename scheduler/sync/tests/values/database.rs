@@ -87,7 +87,8 @@ pub fn transfer(source: Source, sink: Sink) -> Transfer {
 
 pub async fn run(transfer: &Transfer) -> Result<Summary, String> {
     let mut summary = Summary::default();
-    transfer.run(&Context::default(), &mut summary).await.map(|()| summary)
+    let hooks = landfall_sync::Hooks { check: None, keep_mark: &|_| Ok(()) };
+    transfer.run(&Context::default(), hooks, &mut summary).await.map(|()| summary)
 }
 
 /// Copies all that can be, and returns the `id` and the reason of each bad row.

@@ -27,7 +27,9 @@ impl Postgres {
             nix::unistd::chown(folder.path(), Some(user.uid), Some(user.gid)).unwrap();
         }
         // Below the ports that the kernel hands to clients, so that none takes it during a restart.
-        let first = 10_000 + (std::process::id() % 90 * 100) as u16 + 5 * COUNT.fetch_add(1, Ordering::Relaxed);
+        let first = 10_000
+            + (std::process::id() % 90 * 100) as u16
+            + 5 * COUNT.fetch_add(1, Ordering::Relaxed);
         let port = (first..).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap();
         let url = format!("postgres://landfall@127.0.0.1:{port}/postgres");
         Self { url, port, folder, server: None }
@@ -61,7 +63,8 @@ impl Postgres {
     /// A streaming replica.
     pub async fn start_standby(&self) -> Self {
         let mut standby = Self::in_new_folder();
-        let copy = format!("-D data -h 127.0.0.1 -p {} -U landfall -R -c fast --no-sync", self.port);
+        let copy =
+            format!("-D data -h 127.0.0.1 -p {} -U landfall -R -c fast --no-sync", self.port);
         standby.run(program("pg_basebackup"), &copy);
         let file = standby.path("data/postgresql.auto.conf");
         let settings = std::fs::read_to_string(&file).unwrap();

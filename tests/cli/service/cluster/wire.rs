@@ -26,7 +26,8 @@ impl Wire {
     pub fn to(url: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap().to_string();
-        let wire = Self { url: url.replace(address_in(url), &address), address, shared: Arc::default() };
+        let wire =
+            Self { url: url.replace(address_in(url), &address), address, shared: Arc::default() };
         wire.redirect(url);
         let shared = Arc::clone(&wire.shared);
         spawn(move || {

@@ -163,7 +163,12 @@ impl TaskType for SyncTask {
         });
         let attempt = preparation.attempt;
         let refreshed = attempt.params.get(FULL_REFRESH).map_or("", |tasks| tasks);
+        let lost_sinks = attempt.lost_runs.iter().map(|lost| {
+            let attempt = lost.attempt_like(attempt);
+            Ok((lost.run.clone(), self.to.prepare(&mut Preparation::new(&attempt))?))
+        });
         let transfer = Transfer {
+            lost_sinks: lost_sinks.collect::<Result<_, String>>()?,
             bad_rows_file: bad_rows_file.transpose()?,
             source: self.from.prepare(preparation)?,
             sink: self.to.prepare(preparation)?,
