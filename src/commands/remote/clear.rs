@@ -51,7 +51,7 @@ pub struct Repeating {
     /// What the runs follow: latest, original, or a release's id [default: latest]
     #[arg(long)]
     pub release: Option<String>,
-    /// Agree to repeat the tasks that say `rerun: confirm`
+    /// Agree to repeat the tasks that say `rerun: confirm`, or would append rows twice
     #[arg(long)]
     pub confirm: bool,
     /// List what would happen, and change nothing. For an hour, the same command without this

@@ -48,7 +48,7 @@ pub struct NewBackfill {
     pub existing: Existing,
     /// What the runs follow: `latest` (the default), `original`, or a release's id.
     pub release: Option<String>,
-    /// Agree to repeat the tasks that say `rerun: confirm`.
+    /// Agree to repeat the tasks that say `rerun: confirm`, or would append rows twice.
     #[serde(default)]
     pub confirm: bool,
     /// Say what would happen, and change nothing.

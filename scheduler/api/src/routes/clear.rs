@@ -49,7 +49,7 @@ pub struct Clear {
     pub until: Option<String>,
     /// What the runs follow from now on: `latest` (the default), `original`, or a release's id.
     pub release: Option<String>,
-    /// Agree to repeat the tasks that say `rerun: confirm`.
+    /// Agree to repeat the tasks that say `rerun: confirm`, or would append rows twice.
     pub confirm: bool,
     /// List what would happen, and change nothing.
     pub dry_run: bool,

@@ -118,7 +118,11 @@ pub fn boost(workflow: &str, task: &str) -> Action {
 }
 
 fn confirmation() -> Field {
-    Field::new("confirm", "Agree to repeat tasks that say rerun: confirm", Input::Checkbox)
+    Field::new(
+        "confirm",
+        "Agree to repeat tasks that say rerun: confirm, or append rows",
+        Input::Checkbox,
+    )
 }
 
 pub async fn preview_clear(visit: Arc<Visit>) -> Result<Vec<Section>> {
@@ -153,7 +157,10 @@ fn dry_run(visit: &Visit) -> Map<String, Value> {
 fn reach(summary: String, affected: &[Affected], preview: Option<String>) -> Section {
     let obstacles = [
         ("forbidden", "Some belong to owners for whom you may not act."),
-        ("needs_confirmation", "Some say rerun: confirm, so tick the box to agree."),
+        (
+            "needs_confirmation",
+            "Some say rerun: confirm or would append their rows again, so tick the box to agree.",
+        ),
     ];
     let obstacles =
         obstacles.into_iter().filter(|(effect, _)| affected.iter().any(|it| it.effect == *effect));
