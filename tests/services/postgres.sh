@@ -1,9 +1,10 @@
-# PostgreSQL, from Debian.
+# PostgreSQL, from Debian. The tests start PgBouncer themselves.
 
 postgres_programs() { compgen -G '/usr/lib/postgresql/*/bin/initdb' | sort -V | tail -1 | xargs -r dirname; }
 
 install_postgres() {
     from_debian "$(postgres_programs || true)/initdb" postgresql
+    from_debian pgbouncer pgbouncer
     from_debian openssl openssl
 }
 

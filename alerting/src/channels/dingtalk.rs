@@ -69,6 +69,7 @@ impl Sender for DingTalk {
         post.post_json(url, &body).await?.coded("errcode", |code, reply| match code {
             -1 => Failure::Passing(reply),
             410_100 | 130_101 => Failure::Throttled(reply, Millis::minutes(10)),
+            660_026 => Failure::Throttled(reply, Millis::minutes(1)),
             _ => Failure::Refused(reply),
         })
     }

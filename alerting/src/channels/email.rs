@@ -6,10 +6,10 @@
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use landfall_connections::SecretSource;
+use landfall_connections::{OAuth2, PASSWORDS_REFUSED, SecretSource};
 use lettre::message::header::{ContentTransferEncoding, ContentType, HeaderName, HeaderValue};
 use lettre::message::{Mailbox, MultiPart, SinglePart};
-use lettre::transport::smtp::authentication::Credentials;
+use lettre::transport::smtp::authentication::{Credentials, Mechanism};
 use lettre::transport::smtp::client::{Certificate, Tls, TlsParameters};
 use lettre::{AsyncSmtpTransport, AsyncTransport as _, Tokio1Executor};
 use schemars::JsonSchema;
@@ -40,6 +40,8 @@ pub struct Smtp {
     ca_file: Option<PathBuf>,
     username: Option<String>,
     pub(crate) password: Option<SecretSource>,
+    /// Log in with an access token. `password` is then the client's secret.
+    oauth2: Option<OAuth2>,
     /// The sender, such as `Landfall <landfall@example.com>`.
     from: String,
     /// The most messages a minute: 60 by default.
@@ -80,7 +82,11 @@ impl Sender for Email {
         let smtp =
             post.config.smtp.as_ref().ok_or_else(|| refused("there is no `alerting.smtp`"))?;
         let letter = self.letter(smtp, post)?;
-        smtp.transport(post)?.send(letter).await.map(drop).map_err(|error| {
+        smtp.transport(post).await?.send(letter).await.map(drop).map_err(|error| {
+            let (status, advice) = PASSWORDS_REFUSED;
+            if error.to_string().contains(status) {
+                return passing(format!("{advice}; {error}"));
+            }
             // A refused login (53x) says nothing against this message, and can be put right.
             let is_login = error.status().is_some_and(|code| u16::from(code) / 10 == 53);
             match error.is_permanent() && !is_login {
@@ -138,6 +144,18 @@ impl Smtp {
                 "give both or neither",
             ),
             (
+                self.oauth2.as_ref().is_none_or(OAuth2::has_safe_url),
+                "oauth2",
+                "`token_url` is not an `https` address",
+                "the client's secret is sent there",
+            ),
+            (
+                self.oauth2.is_none() || self.password.is_some(),
+                "oauth2",
+                "the client's secret is missing",
+                "give it as `password`",
+            ),
+            (
                 self.password.is_none() || self.security() != Security::None,
                 "tls",
                 "the password would be sent unencrypted",
@@ -156,7 +174,10 @@ impl Smtp {
         })
     }
 
-    fn transport(&self, post: &Post<'_>) -> Result<AsyncSmtpTransport<Tokio1Executor>, Failure> {
+    async fn transport(
+        &self,
+        post: &Post<'_>,
+    ) -> Result<AsyncSmtpTransport<Tokio1Executor>, Failure> {
         let (tls, usual_port) = match self.security() {
             Security::Starttls => (Tls::Required(self.trust(post)?), 587),
             Security::Implicit => (Tls::Wrapper(self.trust(post)?), 465),
@@ -166,8 +187,14 @@ impl Smtp {
             .port(self.port.unwrap_or(usual_port))
             .tls(tls);
         if let (Some(username), Some(password)) = (&self.username, &self.password) {
-            builder =
-                builder.credentials(Credentials::new(username.clone(), post.secret(password)?));
+            let mut secret = post.secret(password)?;
+            if let Some(oauth2) = &self.oauth2 {
+                let token = oauth2.access_token(post.client()?, &secret).await.map_err(passing)?;
+                secret = token.expose().to_owned();
+                post.hide(&secret);
+                builder = builder.authentication(vec![Mechanism::Xoauth2]);
+            }
+            builder = builder.credentials(Credentials::new(username.clone(), secret));
         }
         Ok(builder.build())
     }

@@ -63,7 +63,9 @@ impl Sender for Feishu {
             (body["timestamp"], body["sign"]) = (timestamp.into(), signature.into());
         }
         post.post_json(post.url(&self.url)?, &body).await?.coded("code", |code, reply| {
-            match code == 11_232 || code == 9499 && reply.contains("too many request") {
+            match [11_232, 11_233, 11_247].contains(&code)
+                || code == 9499 && reply.contains("too many request")
+            {
                 true => Failure::Throttled(reply, Millis::seconds(15)),
                 false => Failure::Refused(reply),
             }

@@ -63,7 +63,7 @@ impl Sender for WeCom {
         };
         let reply = post.post_json(post.url(&self.url)?, &body).await?;
         reply.coded("errcode", |code, reply| match code {
-            -1 => Failure::Passing(reply),
+            -1 | 45_033 => Failure::Passing(reply),
             45_009 => Failure::Throttled(reply, Millis::minutes(1)),
             _ => Failure::Refused(reply),
         })

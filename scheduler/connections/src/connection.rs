@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Secret, SecretError, SecretSource, System};
+use crate::{OAuth2, Secret, SecretError, SecretSource, System};
 
 /// A system that tasks may use by name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -43,6 +43,9 @@ pub struct Connection {
     /// For SMTP: the sender, such as `Reports <reports@example.com>`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<String>,
+    /// For SMTP: log in with an access token. `password` is then the client's secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub oauth2: Option<OAuth2>,
 }
 
 /// A Kerberos login.
@@ -111,7 +114,7 @@ impl Connection {
             let hint = Some(hint.to_owned()).filter(|hint| !hint.is_empty());
             faults.push(Fault { key: vec![key.to_owned()], message, hint });
         };
-        let keys: [(_, _, &[System]); 7] = [
+        let keys: [(_, _, &[System]); 8] = [
             ("kerberos", self.kerberos.is_some(), &[Hive, Yarn]),
             ("proxy_user", self.proxy_user.is_some(), &[Hive, Yarn]),
             ("queue", self.queue.is_some(), &[Hive, Yarn]),
@@ -119,6 +122,7 @@ impl Connection {
             ("staging", self.staging.is_some(), &[Hive]),
             ("ca_file", self.ca_file.is_some(), &[Http, Elasticsearch, HBase, Yarn, Smtp]),
             ("from", self.from.is_some(), &[Smtp]),
+            ("oauth2", self.oauth2.is_some(), &[Smtp]),
         ];
         let system = System::of(self.scheme());
         for (key, is_given, systems) in keys {
@@ -143,6 +147,12 @@ impl Connection {
             if name.as_ref().is_some_and(|name| name.is_empty() || !name.chars().all(is_plain)) {
                 report(key, "this is not a name".to_owned(), "use letters, digits and `._-@/`");
             }
+        }
+        if self.oauth2.as_ref().is_some_and(|oauth2| !oauth2.has_safe_url()) {
+            report("oauth2", "`token_url` is not an `https` address".to_owned(), "");
+        }
+        if self.oauth2.is_some() && self.password.is_none() {
+            report("oauth2", "the client's secret is missing".to_owned(), "give it as `password`");
         }
         if system == Some(Hive) && self.kerberos.is_some() && !self.url.contains(";principal=") {
             let message = "with `kerberos`, the URL must name the server's principal".to_owned();

@@ -2,10 +2,12 @@
 
 mod connection;
 mod masker;
+mod oauth2;
 mod secret;
 mod system;
 
 pub use connection::{Connection, Endpoint, Fault, Kerberos};
 pub use masker::{Masker, MaskingStream};
+pub use oauth2::{OAuth2, PASSWORDS_REFUSED};
 pub use secret::{Secret, SecretError, SecretSource};
 pub use system::System;

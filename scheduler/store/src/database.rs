@@ -59,7 +59,12 @@ impl Store {
                 // A pool would try again and again, and then tell only that it had timed out.
                 let first = timeout(PATIENCE, AnyConnection::connect(url)).await;
                 let mut first =
-                    first.map_err(|_| StoreError::Silent)?.map_err(StoreError::Unreachable)?;
+                    first.map_err(|_| StoreError::Silent)?.map_err(|error| {
+                        match error.to_string().contains("extra_float_digits") {
+                            true => StoreError::PoolerSetting,
+                            false => StoreError::Unreachable(error),
+                        }
+                    })?;
                 let query = sql!("SELECT current_setting('server_encoding')");
                 let (encoding,): (String,) = query.one(&mut first).await?;
                 require_writable(&mut first).await?;

@@ -41,6 +41,10 @@ pub enum StoreError {
     Silent,
     #[error("the database is read-only, as a standby or a demoted server is")]
     ReadOnly,
+    #[error(
+        "the pooler refuses a setting of the login; give PgBouncer `ignore_startup_parameters = extra_float_digits`"
+    )]
+    PoolerSetting,
     #[error("cannot connect to the database: {}", in_brief(.0))]
     Unreachable(sqlx::Error),
     #[error("a PostgreSQL database is backed up with pg_dump")]

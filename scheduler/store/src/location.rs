@@ -10,7 +10,7 @@ use crate::error::ESCAPING;
 use crate::{Result, StoreError};
 
 const PARAMETERS: &str = "sslmode sslrootcert sslcert sslkey host hostaddr port dbname user \
-                          password application_name options";
+                          password application_name options channel_binding";
 
 /// It has no `Debug`, because a URL may hold a password.
 #[derive(Clone)]
@@ -132,7 +132,14 @@ fn beside(file: &Path, extension: &str) -> PathBuf {
 /// check of certificates off.
 fn check_parameters(url: &str) -> Result<()> {
     let query = url.split_once('?').map_or("", |(_, query)| query);
-    for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+    let pairs = form_urlencoded::parse(query.as_bytes());
+    let has = |wanted: (&str, &str)| { pairs }.any(|(name, value)| (&*name, &*value) == wanted);
+    if has(("channel_binding", "require")) && !has(("sslmode", "verify-full")) {
+        let fault = "asks for `channel_binding`, which is not supported; set \
+                     `sslmode=verify-full`, which also proves who the server is";
+        return Err(StoreError::BadUrl(fault.to_owned()));
+    }
+    for (name, value) in pairs {
         let is_file = matches!(&*name, "sslrootcert" | "sslcert" | "sslkey");
         let fault = if PARAMETERS.split(' ').any(|known| known == name) {
             let Some(Err(cause)) = is_file.then(|| File::open(&*value)) else { continue };

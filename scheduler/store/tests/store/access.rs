@@ -80,6 +80,9 @@ async fn a_new_password_ends_sessions_and_removal_ends_tokens(bench: Bench) {
     assert!(store.set_password("al", "second").await.unwrap());
     assert_eq!(store.token("c").await.unwrap(), None);
     assert_eq!(store.token_with_digest(&own.digest).await.unwrap(), Some(own));
+    let change = async |name, roles: Option<&[String]>| {
+        store.set_roles_or_remove(name, roles).await.unwrap()
+    };
     assert_eq!(change("al", None).await, UserChange::LastAdmin);
     assert_eq!(change("bo", Some(&["admin".into()])).await, UserChange::Made);
     assert_eq!(change("al", None).await, UserChange::Made);

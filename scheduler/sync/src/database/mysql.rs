@@ -14,6 +14,9 @@ use super::{BACKSLASH, Dialect, Pending, Purpose, RemoteControl, Session, Statem
 use crate::row::times;
 use crate::{Cell, Column, Target, Type};
 
+const NO_COMMON_CIPHER: &str = "the server refused the TLS handshake, as MySQL 5.7 does when it has \
+    only old ciphers; on a network that you trust, add `ssl-mode=disabled` to the URL";
+
 struct MySqlSession {
     connection: MySqlConnection,
     /// Rows that come as text lose the last digits of a FLOAT.
@@ -32,7 +35,12 @@ pub async fn connect(target: &Target, purpose: Purpose<'_>) -> sqlx::Result<Box<
     } else if !["timezone=", "time-zone="].iter().any(|key| target.url.contains(key)) {
         options = options.timezone(None);
     }
-    let mut connection = options.connect().await?;
+    let mut connection = options.connect().await.map_err(|error| {
+        match error.to_string().contains("HandshakeFailure") {
+            true => sqlx::Error::InvalidArgument(NO_COMMON_CIPHER.to_owned()),
+            false => error,
+        }
+    })?;
     let setting = match purpose {
         Purpose::Statements(_) => None,
         // The server gives up on a reader that a slow sink holds up.

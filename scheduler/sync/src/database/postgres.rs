@@ -6,12 +6,13 @@ use std::io::Write;
 use futures_util::FutureExt;
 use sqlx::error::DatabaseError;
 use sqlx::postgres::{
-    PgConnectOptions, PgConnection, PgDatabaseError, PgQueryResult, PgRow, PgTypeInfo,
+    PgConnectOptions, PgConnection, PgDatabaseError, PgQueryResult, PgRow, PgSslMode, PgTypeInfo,
 };
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, Row as _, TypeInfo};
 
 use super::{
-    Dialect, Insertion, Kind, Pending, Purpose, RemoteControl, Session, Statement, Step, Steps, postgres_checks,
+    Dialect, Insertion, Kind, Pending, Purpose, RemoteControl, Session, Statement, Step, Steps,
+    postgres_checks,
 };
 use crate::{Cell, Column, Fill, Row, Target, Type};
 
@@ -33,7 +34,15 @@ pub async fn connect(target: &Target, purpose: Purpose<'_>) -> sqlx::Result<Box<
     if options.get_application_name().is_none() {
         options = options.application_name("landfall");
     }
-    let mut connection = options.connect().await?;
+    let needs_binding = target.option("channel_binding").is_some_and(|value| value == "require");
+    if needs_binding && !matches!(options.get_ssl_mode(), PgSslMode::VerifyFull) {
+        let advice = "`channel_binding` is not supported; set `sslmode=verify-full`, which also \
+                      proves who the server is";
+        return Err(sqlx::Error::Configuration(advice.into()));
+    }
+    // PgBouncer refuses this setting as a parameter of the login.
+    let mut connection = options.extra_float_digits(None).connect().await?;
+    connection.execute("SET extra_float_digits = 3").await?;
     if let Purpose::Statements(zone) = purpose {
         let setting = sqlx::query("SELECT set_config('TimeZone', $1, false)").bind(zone);
         connection.execute(setting).await?;

@@ -1,9 +1,11 @@
 //! Makes the message and sends it. Every part is base64, so nothing in it can speak SMTP.
 
+use landfall_connections::{OAuth2, PASSWORDS_REFUSED, Secret};
 use landfall_sync::{Context, Source, Target};
 use lettre::message::header::{ContentTransferEncoding, ContentType};
 use lettre::message::{Attachment, Body, MessageBuilder, MultiPart, SinglePart};
-use lettre::transport::smtp::authentication::Credentials;
+use lettre::transport::smtp::AsyncSmtpTransportBuilder;
+use lettre::transport::smtp::authentication::{Credentials, Mechanism};
 use lettre::transport::smtp::client::{Certificate, Tls, TlsParameters};
 use lettre::{AsyncSmtpTransport, AsyncTransport as _, Message, Tokio1Executor};
 use serde::{Deserialize, Serialize};
@@ -60,8 +62,13 @@ impl EmailJob {
         }
         let message = builder.multipart(self.parts(table)?).map_err(|error| error.to_string())?;
         let (size, count) = (message.formatted().len() as u64, message.envelope().to().len());
-        let sent = transport.send(message).await;
-        sent.map_err(|error| format!("`{}` did not take the message: {error}", self.server.name))?;
+        // Last, since an access token could expire during a long query.
+        let sent = log_in(transport, &self.server).await?.send(message).await;
+        sent.map_err(|error| {
+            let cause = format!("`{}` did not take the message: {error}", self.server.name);
+            let (status, advice) = PASSWORDS_REFUSED;
+            if cause.contains(status) { format!("{cause}; {advice}") } else { cause }
+        })?;
         println!("the message is sent; recipients: {count}, bytes: {size}");
         report.count(report.rows, Some(size));
         Ok(())
@@ -90,7 +97,7 @@ impl EmailJob {
 }
 
 /// `smtp:` insists on STARTTLS unless its URL says `tls=none`, and `smtps:` is TLS from the start.
-fn transport(server: &Target) -> Result<AsyncSmtpTransport<Tokio1Executor>, String> {
+fn transport(server: &Target) -> Result<AsyncSmtpTransportBuilder, String> {
     let (address, name) = (server.address()?, &server.name);
     let host = address.host_str().unwrap_or_default().trim_matches(['[', ']']);
     let mut trust = TlsParameters::builder(host.to_owned());
@@ -106,12 +113,31 @@ fn transport(server: &Target) -> Result<AsyncSmtpTransport<Tokio1Executor>, Stri
         _ => return Err(format!("`{name}` may say `tls=none` only with `smtp:` and no password")),
     };
     let builder = AsyncSmtpTransport::<Tokio1Executor>::builder_dangerous(host);
-    let builder = builder.port(address.port().unwrap_or(usual_port)).tls(tls);
-    Ok(match (server.user(), &server.password) {
-        (Some(user), Some(password)) => {
-            builder.credentials(Credentials::new(user, password.expose().into())).build()
-        }
-        (None, Some(_)) => return Err(format!("`{name}` has a password, and no user in its URL")),
-        (_, None) => builder.build(),
-    })
+    if server.password.is_some() && server.user().is_none() {
+        return Err(format!("`{name}` has a password, and no user in its URL"));
+    }
+    Ok(builder.port(address.port().unwrap_or(usual_port)).tls(tls))
+}
+
+async fn log_in(
+    builder: AsyncSmtpTransportBuilder,
+    server: &Target,
+) -> Result<AsyncSmtpTransport<Tokio1Executor>, String> {
+    let Some((user, password)) = server.user().zip(server.password.clone()) else {
+        return Ok(builder.build());
+    };
+    let (builder, secret) = match &server.settings.oauth2 {
+        Some(oauth2) => (
+            builder.authentication(vec![Mechanism::Xoauth2]),
+            access_token(oauth2, &password).await?,
+        ),
+        None => (builder, password),
+    };
+    Ok(builder.credentials(Credentials::new(user, secret.expose().into())).build())
+}
+
+async fn access_token(oauth2: &OAuth2, client_secret: &Secret) -> Result<Secret, String> {
+    let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+    let client = client.timeout(std::time::Duration::from_secs(60)).build();
+    oauth2.access_token(&client.map_err(|error| error.to_string())?, client_secret.expose()).await
 }
