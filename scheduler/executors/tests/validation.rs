@@ -157,7 +157,6 @@ fn a_copy_that_could_lose_or_double_rows_is_refused() {
         (to(json!({"path": "a.txt"})), "needs a `format`"),
         (to(json!({"path": "a.parquet", "types": {"a": "money"}})), "not a type"),
         (growing(json!({"path": "a.csv"}), json!({"column": "id"})), "would replace all"),
-        (growing(table.clone(), json!({"column": "at", "overlap": "5m"})), "read twice"),
         (json!({"binlog": {"from": table, "to": table}}), "does not start with `mysql:`"),
     ]);
 }

@@ -108,8 +108,8 @@ fn subject(node: &Node, line: &str, owner: &str, count: u32) -> Value {
             ask(&format!("POST workflows/{owner}/runs"), "{}")
         }
         "backfills" if !line.starts_with("GET") => {
-            let dates = DATES.replace("2020", &(1971 + count % 50).to_string());
-            ask(&format!("POST workflows/{owner}/backfills"), &dates.replace("01-01", "12-31"))
+            let dates = DATES.replace("2020-01-01", &format!("{}-12-31", 1971 + count % 50));
+            ask(&format!("POST workflows/{owner}/backfills"), &dates)
         }
         "silences" => ask("POST silences", &SILENCE.replace("$W", owner)),
         "tokens" => ask("POST tokens", r#"{"name": "other"}"#),

@@ -64,7 +64,8 @@ fn opens_whole(database: Database, dump: &str) {
     });
     node.output("rollback 1");
     node.output("trigger orders --wait");
-    assert_eq!(node.get("runs/7/attempts?task=copy")["items"][0]["outputs"]["rows"], "1");
+    let outputs = &node.get("runs/7/attempts?task=copy")["items"][0]["outputs"];
+    assert_eq!([&outputs["watermark_from"], &outputs["watermark"]], ["2", "3"]);
     assert_eq!(node.get("runs/5")["state"], "waiting");
     node.output("resume held");
     eventually("the held run", || (node.get("runs/5")["state"] == "success").then_some(()));

@@ -274,9 +274,9 @@ async fn a_mark_of_the_first_release_is_continued() {
 #[tokio::test]
 async fn a_where_that_the_first_release_replaced_keeps_its_rows() {
     let databases = &mut open("sqlite", 3).await;
-    databases.rows("sqlite", "CREATE TABLE scoped AS SELECT * FROM source WHERE false").await;
+    databases.rows("sqlite", "CREATE TABLE scoped (id INTEGER)").await;
     let mut copy = Series::of(json!({
-        "from": {"connection": "sqlite", "table": "source"},
+        "from": {"connection": "sqlite", "table": "source", "columns": ["id"]},
         "to": {"connection": "sqlite", "table": "scoped", "mode": "replace", "where": "id > -{{ params.most }}"},
         "incremental": {"column": "id"},
     }));

@@ -83,7 +83,9 @@ async fn a_new_password_ends_sessions_and_removal_ends_tokens(bench: Bench) {
     let change = async |name, roles: Option<&[String]>| {
         store.set_roles_or_remove(name, roles).await.unwrap()
     };
+    assert_eq!(change("al", Some(&["admin".into()])).await, UserChange::Made);
     assert_eq!(change("al", None).await, UserChange::LastAdmin);
+    store.add_user(&user("bo")).await.unwrap();
     assert_eq!(change("bo", Some(&["admin".into()])).await, UserChange::Made);
     assert_eq!(change("al", None).await, UserChange::Made);
     assert_eq!(store.tokens(None, None, 9).await.unwrap(), [service]);
