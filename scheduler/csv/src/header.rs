@@ -115,6 +115,11 @@ impl Candidate {
         self.names().all(|name| !is_value(name) && !name.ends_with(':') && seen.insert(name))
     }
 
+    /// Whether its commas are those of a sentence, as in `Rates, March 2026`.
+    fn is_spaced(&self) -> bool {
+        self.cells.len() > 1 && self.cells[1..].iter().all(|cell| cell.starts_with(' '))
+    }
+
     /// Whether it names the columns of the rows below, and the lines `above` are titles.
     fn heads_table(&self, opening: &[u8], above: &[Self], follows_gap: bool) -> bool {
         let width = self.names().count();
@@ -124,6 +129,12 @@ impl Candidate {
         let rows = first_rows(&opening[self.start.offset..], self.start.delimiter).skip(1);
         let rows = rows.filter(|row| !is_separator_row(row.iter().map(String::as_bytes)));
         let rows: Vec<_> = rows.take(ROWS_COMPARED).collect();
+        let has_space = |row: &Vec<String>| row.iter().any(|cell| cell.starts_with(' '));
+        let is_over_names =
+            rows.first().is_some_and(|row| !row.iter().any(|cell| is_value(cell.trim())));
+        if self.is_spaced() && is_over_names && !rows.iter().any(has_space) {
+            return false;
+        }
         let is_named =
             |place: usize| self.cells.get(place).is_some_and(|name| !name.trim().is_empty());
         let fits = |row: &&Vec<String>| {
@@ -138,6 +149,7 @@ impl Candidate {
         }
         let is_title = |line: &Self| match line.names().count() {
             count if count * 2 <= width => true,
+            _ if line.is_spaced() && !self.is_spaced() => true,
             count if follows_gap => count < width || !line.holds_only_names(),
             count => count == 2 && width > 2 && !line.holds_only_names(),
         };
@@ -167,6 +179,9 @@ mod tests {
             ("Orders,,\nid,name,city\na,b,c\n", 2, b','),
             ("Exported:,2026-03-01\nBy:,Li\n,\nid,name\n1,a\n", 4, b','),
             ("Order,,Money,\nid,day,net,tax\n1,2,3,4\n", 2, b','),
+            ("Rates, March 2026\nday,rate\n2026-03-01,1.5\n", 2, b','),
+            ("name, city\nAl,Rome\nBo,Oslo\n", 1, b','),
+            ("id, name\n1,a\n", 1, b','),
             ("sep=;\nid,name\n", 2, b';'),
             ("name\nSmith, John\nDoe, Jane\n", 1, b','),
             (",a,b\nx,y,z\nu,1,2\n", 1, b','),

@@ -26,6 +26,10 @@ pub struct Uses {
     pub secrets: Vec<SecretSource>,
     /// Whether a rerun after a success would add its rows a second time.
     pub repeats_rows: bool,
+    /// Whether another run for the same business date would too.
+    pub repeats_rows_of_date: bool,
+    /// The connection and the table that a copy writes, unless it keeps to a partition.
+    pub whole_sink: Option<(String, String)>,
     /// What makes its attempts fail, but does not keep it from being published.
     pub warnings: Vec<Problem>,
     pub joins: u32,

@@ -69,7 +69,7 @@ fn assert_only_admins_publish(node: &Node) {
 #[test]
 fn a_secret_file_enters_no_release_and_what_was_once_a_secret_stays_one() {
     let node = Node::with_settings("", &[("orders", ORDERS)]);
-    let paths = [".env", "jobs/.env.prod", "etl.keytab", "keys/api", "pay.password"];
+    let paths = [".env", "jobs/.env.prod", "prod.env", "etl.keytab", "keys/api", "pay.password"];
     // The last two enter a release before anything says that they are secrets.
     change(&node, &paths.map(|path| (path, VALUE)));
     let early = newest(&node);

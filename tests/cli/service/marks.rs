@@ -8,6 +8,7 @@ use super::night::*;
 on_both!(
     an_old_run_replays_its_own_range,
     a_clear_asks_before_it_appends_rows_again,
+    a_new_run_does_not_append_a_dates_rows_again,
     overlapping_runs_of_an_incremental_sync_take_turns,
     the_file_of_a_lost_run_is_not_copied_again,
     a_wait_holds_no_slot_and_becomes_one_attempt
@@ -156,6 +157,37 @@ async fn a_clear_asks_before_it_appends_rows_again(database: Database) {
     night.order(Command::Clear(Clear { confirm: true, ..clear })).await;
     night.all_ended().await;
     assert_eq!(night.attempts(run).await.len(), 4);
+}
+
+async fn a_new_run_does_not_append_a_dates_rows_again(database: Database) {
+    let dated = APPENDS.replace("table: t}", "table: t, where: \"{{ ds }} > '2000'\"}");
+    let daily = dated.replace("tasks:", "schedule: '0 0 1 1 *'\ntasks:");
+    let night = Night::begin(database, 2, SETTINGS, &[&daily]).await;
+    let ds = jiff::civil::date(2023, 12, 31);
+    let run = night.trigger_for("orders", Some(ds)).await;
+    night.all_ended().await;
+    let again = Trigger {
+        workflow: "orders".into(),
+        ds: Some(ds),
+        params: Default::default(),
+        alone: false,
+    };
+    for command in [Command::Trigger(again), Command::Backfill(Backfill::of("orders", ds, ds))] {
+        let refusal = night.refusal(admin(), command).await.to_string();
+        assert!(
+            refusal.contains(&format!("in run {run}, and would append them a second")),
+            "{refusal}"
+        );
+    }
+}
+
+#[test]
+fn a_full_refresh_does_not_delete_the_rows_of_another_task() {
+    let copy = "{sync: {from: {connection: shop, table: t}, to: {connection: shop, table: everywhere}, incremental: {column: id}}}";
+    let project =
+        Folder::with(SETTINGS, &[&format!("name: orders\ntasks: {{eu: {copy}, us: {copy}}}")]);
+    let ran = project.sandbox.run(&["run", "p", "orders", "--full-refresh", "eu"]);
+    assert!(ran.stderr.contains("would delete the rows that `orders/us` wrote"), "{ran:?}");
 }
 
 #[test]

@@ -10,7 +10,9 @@ use super::sql::{Databases, on_each_database};
 on_each_database!(
     a_column_that_is_gone_fails_until_the_change_is_accepted,
     an_empty_source_or_a_failed_check_keeps_the_old_rows,
-    a_full_refresh_also_takes_deletions_over
+    a_full_refresh_also_takes_deletions_over,
+    a_replace_does_not_empty_another_table,
+    a_clear_keeps_appended_rows_that_the_source_has_purged
 );
 
 async fn open(kind: &str) -> Databases {
@@ -99,6 +101,70 @@ async fn a_full_refresh_also_takes_deletions_over(kind: &str) {
     databases.rows(kind, "DELETE FROM orders WHERE id = 2; INSERT INTO orders VALUES (3, 0)").await;
     assert_eq!([copy.refresh(databases).await, copy.run(databases).await], [2, 0]);
     assert_eq!(databases.rows(kind, "SELECT id FROM copy ORDER BY id").await, ["1", "3"]);
+}
+
+async fn a_replace_does_not_empty_another_table(kind: &str) {
+    let databases = &mut open(kind).await;
+    let setup =
+        "CREATE TABLE child (id INT, FOREIGN KEY (id) REFERENCES copy (id) ON DELETE CASCADE);
+        INSERT INTO copy VALUES (1, 0); INSERT INTO child VALUES (1)";
+    databases.rows(kind, setup).await;
+    let to = json!({"connection": kind, "table": "copy", "mode": "replace"});
+    let copy = json!({"sync": {"from": {"connection": kind, "table": "orders"}, "to": to}});
+    databases.refused(&copy, "a foreign key would then change `child`").await;
+    assert_eq!(databases.rows(kind, "SELECT count(*) FROM child").await, ["1"]);
+}
+
+async fn a_clear_keeps_appended_rows_that_the_source_has_purged(kind: &str) {
+    let databases = &mut open(kind).await;
+    let mut copy = Series::of(json!({
+        "from": {"connection": kind, "table": "orders"}, "incremental": {"column": "id"},
+        "to": {"connection": kind, "table": "copy"},
+    }));
+    copy.run(databases).await;
+    databases.rows(kind, "DELETE FROM orders WHERE id = 1").await;
+    let again = copy.attempt(databases, 1);
+    databases.worker.fail(again, "only 1 of this run's 2 rows").await;
+    assert_eq!(databases.rows(kind, "SELECT count(*) FROM copy").await, ["2"]);
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL"]
+async fn keys_that_a_collation_takes_for_one_are_refused() {
+    let databases = &mut Databases::open(&["mysql"]).await;
+    databases.rows("mysql", "CREATE TABLE codes (code VARCHAR(9) PRIMARY KEY, n INT)").await;
+    databases.worker.sandbox.write("codes.csv", "code,n\nab,1\nAB,2\n");
+    let to = json!({"connection": "mysql", "table": "codes", "mode": "upsert"});
+    databases
+        .refused(&json!({"sync": {"from": {"path": "codes.csv"}, "to": to}}), "collation")
+        .await;
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL"]
+async fn a_day_on_mysql_is_the_local_day_also_when_the_clocks_change() {
+    let databases = &mut Databases::open(&["mysql"]).await;
+    // Half an hour before and after each end of 2026-03-08 in New York, which has 23 hours.
+    let setup = "SET time_zone = '+00:00'; CREATE TABLE t (id INT, at TIMESTAMP NULL, local DATETIME);
+        INSERT INTO t VALUES (1, '2026-03-08 04:30', '2026-03-07 23:30'), (2, '2026-03-08 05:30', '2026-03-08 00:30'),
+            (3, '2026-03-09 03:30', '2026-03-08 23:30'), (4, '2026-03-09 04:30', '2026-03-09 00:30')";
+    databases.rows("mysql", setup).await;
+    let copy = |filter: &str| {
+        let from = json!({"connection": "mysql", "table": "t", "columns": ["id"], "where": filter});
+        json!({"sync": {"from": from, "to": {"path": "day.csv"}, "timezone": "America/New_York"}})
+    };
+    for column in ["at", "local"] {
+        for (start, end) in [
+            ("2026-03-08", "2026-03-09"),
+            ("2026-03-08T00:00:00-05:00", "2026-03-09T00:00:00-04:00"),
+        ] {
+            databases.done(&copy(&format!("{column} >= '{start}' AND {column} < '{end}'"))).await;
+            assert_eq!(read(databases, "day.csv"), "id\n2\n3\n", "{column} {start}");
+        }
+    }
+    databases.done(&copy("date(at) = '2026-03-07'")).await;
+    assert_eq!(read(databases, "day.csv"), "id\n1\n");
+    databases.refused(&copy("date(at) = '2026-03-08'"), "the clocks change").await;
 }
 
 #[tokio::test]

@@ -40,6 +40,11 @@ async fn a_script_stops_at_a_failure_wherever_it_is() {
         "exec 7>lock 6>other; FAIL | cat",
         "FAIL; echo reached $?",
         "FAIL | cat || exit $?",
+        "load() {\n FAIL\n echo reached\n}\nload || exit $?",
+        "f() { if true; then FAIL; fi; echo reached; }; g() { f; echo reached; }; g || exit 3",
+        "(cd /; FAIL; echo reached) || exit 3",
+        "x=$(FAIL; echo reached) || exit 3",
+        "set -euo pipefail\nFAIL | cat",
     ] {
         let script =
             format!("echo first\n{failing}\necho reached").replace("FAIL", "sh -c 'exit 3'");
@@ -62,6 +67,9 @@ async fn a_script_goes_on_after_a_closed_pipe_and_after_a_failure_that_it_handle
         ("python3 -c 'while True: print(1)' 2>/dev/null | head -1", "1"),
         ("echo a | grep b | wc -l; echo $(grep -c b /dev/null)", "0\n0"),
         ("false || echo handled", "handled"),
+        ("f() { [ -f none ] && echo no; set +e; false; echo $?; }; f || echo no", "1"),
+        ("has() { [ -f \"$1\" ]; }; if has none; then echo no; else echo handled; fi", "handled"),
+        ("echo a > a; diff a /dev/null | wc -l", "2"),
         ("false | cat || echo handled $? | cat", "handled 1"),
         ("false || echo \"$(echo status) $?\"", "status 1"),
         ("if false | cat; then echo no; else echo handled; fi", "handled"),

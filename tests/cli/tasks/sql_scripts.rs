@@ -8,7 +8,8 @@ use super::sql::{AWKWARD, Databases, on_each_database, variable};
 
 on_each_database!(
     a_value_stays_one_value_in_every_kind_of_statement,
-    a_script_that_forgets_to_commit_fails
+    a_script_that_forgets_to_commit_fails,
+    a_parameter_is_a_number_where_only_a_number_makes_sense
 );
 
 const MYSQL_ROUTINES: &str = "
@@ -267,6 +268,16 @@ async fn a_value_stays_one_value_in_every_kind_of_statement(kind: &str) {
     }
     let waited = databases.done(&json!({"wait": {"connection": kind, "query": query}})).await;
     assert_eq!(waited.wait.unwrap().again_at, None);
+}
+
+async fn a_parameter_is_a_number_where_only_a_number_makes_sense(kind: &str) {
+    let mut databases = Databases::open(&[kind]).await;
+    let query = "SELECT {{ params.most }} + {{ params.most }}, min(code) FROM (SELECT '5' AS code) codes
+        WHERE code = {{ params.most }} HAVING count(*) <= {{ params.most }} AND sum(10) > {{ params.most }}";
+    assert_eq!(databases.rows(kind, query).await, ["10|5"]);
+    if kind != "sqlite" {
+        assert_eq!(databases.rows(kind, "SELECT greatest(10, {{ params.most }})").await, ["10"]);
+    }
 }
 
 async fn a_script_that_forgets_to_commit_fails(kind: &str) {

@@ -68,6 +68,9 @@ async fn an_alias_moves_to_a_new_index_only_when_that_is_whole() {
         databases.done(&json!({"sync": {"from": from, "to": {"path": "a.csv"}}})).await.rows,
         Some(1250)
     );
+    let mut stray = copy("SELECT * FROM t WHERE id < 3", json!("odd:1"));
+    stray["sync"]["to"].as_object_mut().unwrap().remove("key");
+    databases.refused(&stray, "do not meet the sink's `where`").await;
 }
 
 #[tokio::test]
@@ -231,6 +234,7 @@ async fn vectors_are_asked_for_and_a_rejected_bulk_request_is_sent_again() {
             }
             "/t/_search" => page(json!([{"_id": "1", "_source": {}}])),
             "/_search/scroll" | "/copy/_search" => page(json!([])),
+            "/copy/_count" => reply(200, json!({"count": 1})),
             "/copy/_bulk" => {
                 bodies.push(body);
                 match bodies.len() {

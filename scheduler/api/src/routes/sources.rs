@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use crate::access::{Caller, Need};
+use crate::access::{Caller, Need, Role};
 use crate::audit::Detail;
 use crate::error::{ApiError, Result};
 use crate::extract::{Json, Path};
@@ -80,6 +80,7 @@ async fn push_to_source(
     Path(name): Path<String>,
     Json(push): Json<Push>,
 ) -> Result<(Extension<Detail>, Json<Pushed>)> {
+    caller.roles.require(&Role::Operator(None), "pushing to a source")?;
     if api.engine().source_statuses().await?.iter().any(|it| it.name == name && it.is_airflow) {
         return Err(ApiError::conflict(format!(
             "`{name}` is read from Airflow, and takes no push"

@@ -73,8 +73,16 @@ impl Ledger {
         let [new_runs, reopened_runs, kept_runs] =
             [first_runs.len(), to_run - first_runs.len(), all_runs - to_run]
                 .map(|count| count as u32);
-        let unconfirmed =
+        let mut unconfirmed =
             if confirm || first_runs.is_empty() { Vec::new() } else { of_their_day(&source) };
+        let new_dates = Vec::from_iter(new.iter().map(|tick| tick.ds).filter(|_| !confirm));
+        for origin in [Origin::Hand, Origin::Alone] {
+            let earlier =
+                self.earlier_append(&source, &new_dates, &Default::default(), Some(origin)).await?;
+            unconfirmed.extend(earlier.map(|(task, run)| {
+                format!("{task} (it has appended a date's rows in run {run}, and would append them a second time)")
+            }));
+        }
         let reply = |id, affected, unconfirmed, preview| Reply::Backfill {
             id,
             new_runs,

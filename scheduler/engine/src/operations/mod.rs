@@ -3,6 +3,7 @@
 mod backfill;
 mod backfill_cancel;
 mod clear;
+mod copies;
 mod downstream;
 mod ending;
 mod observe;
@@ -36,7 +37,7 @@ impl Ledger {
         self.must_be_native(&command).await?;
         match command {
             Command::Push { source, push } => self.observe(actor, &source, push, now).await,
-            Command::Trigger(trigger) => Ok(self.trigger(actor, trigger, now)?),
+            Command::Trigger(trigger) => self.trigger(actor, trigger, now).await,
             Command::Pause { workflow } => Ok(self.pause(actor, &workflow, true, now)?),
             Command::Resume { workflow } => Ok(self.pause(actor, &workflow, false, now)?),
             Command::Kill { run, task } => self.kill(actor, run, task.as_deref(), now).await,
@@ -89,13 +90,21 @@ impl Ledger {
         Some(&version.workflow.observed.as_ref()?.source)
     }
 
-    fn trigger(&mut self, actor: &Actor, trigger: Trigger, now: Moment) -> Result<Reply, Refusal> {
+    async fn trigger(&mut self, actor: &Actor, trigger: Trigger, now: Moment) -> Result<Reply> {
         let Trigger { workflow, ds, params, alone } = trigger;
         let source = self.latest_for(actor, &workflow)?;
         check_params(&source.version, &params)?;
         self.refuse_secret_params(&params)?;
         self.check_room(source.version.workflow.tasks.len())?;
+        self.refuse_refresh_of_shared_table(&workflow, &params)?;
         let tick = source.version.workflow.timetable.by_hand(now, ds);
+        if let Some((task, run)) = self.earlier_append(&source, &[tick.ds], &params, None).await? {
+            Err(Refusal::Conflict(format!(
+                "`{task}` has appended the rows of {} in run {run}, and would append them a second \
+                 time; clear that run, or give the task `rerun: allow`",
+                tick.ds
+            )))?;
+        }
         let run =
             self.new_run(&workflow, tick, if alone { Origin::Alone } else { Origin::Hand }, now);
         self.outdate(Outdated::Plan);

@@ -33,9 +33,10 @@ impl Engine {
 
 impl SecretFiles {
     pub fn contains(&self, path: &str) -> bool {
-        let name = path.rsplit('/').next().unwrap_or(path);
+        let name = path.rsplit('/').next().unwrap_or(path).to_lowercase();
         let is_sample = [".example", ".sample", ".template"].iter().any(|end| name.ends_with(end));
-        let is_environment = name == ".env" || name.starts_with(".env.") && !is_sample;
+        let is_environment =
+            name.ends_with(".env") || name == ".envrc" || name.starts_with(".env.") && !is_sample;
         is_environment
             || name.ends_with(".keytab")
             || self.remembered.contains(path)

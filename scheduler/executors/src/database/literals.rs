@@ -41,6 +41,12 @@ pub fn write(draft: &Draft<'_>, values: &[&Value], origin: Values) -> Result<Str
     writer.write(&draft.tokens, values)
 }
 
+/// Digits, perhaps with a sign and a fraction.
+fn is_number(text: &str) -> bool {
+    let mut parts = text.strip_prefix('-').unwrap_or(text).splitn(2, '.');
+    parts.all(|part| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
 struct Writer {
     sql: String,
     lexer: Lexer,
@@ -129,7 +135,7 @@ impl Writer {
     /// A list becomes its items, for `IN (…)`.
     fn value(&mut self, value: &Value, later: &Tokens<'_>) -> Result<(), String> {
         if !matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable) {
-            return self.scalar(value);
+            return self.scalar(value, later);
         }
         let items: Vec<_> = value.try_iter().map_err(|error| error.to_string())?.collect();
         if items.is_empty() {
@@ -137,7 +143,7 @@ impl Writer {
         }
         for (index, item) in items.iter().enumerate() {
             self.sql += if index == 0 { "" } else { "," };
-            self.scalar(item)?;
+            self.scalar(item, &[])?;
         }
         Ok(())
     }
@@ -165,17 +171,43 @@ impl Writer {
         }
     }
 
-    fn scalar(&mut self, value: &Value) -> Result<(), String> {
+    /// Whether only a number makes sense here. Parameters and outputs are text, which would be
+    /// refused there or compared as text.
+    fn needs_number(&self, later: &Tokens<'_>) -> bool {
+        let is_arithmetic = |text: &str| matches!(text, "+" | "-" | "*" | "/" | "%");
+        let next = later.iter().find(|(token, _)| !matches!(token, Token::Space | Token::Comment));
+        let is_operator = |places: &usize| self.before(*places).starts_with(['<', '>', '=', '!']);
+        let operators = (1..=2).take_while(is_operator).count();
+        let is_aggregate =
+            |name| matches!(name, "COUNT" | "SUM" | "AVG" | "LENGTH" | "ROUND" | "ABS");
+        matches!(self.before(1), "LIMIT" | "OFFSET" | "FIRST" | "NEXT")
+            || (self.before(3), self.before(1)) == ("LIMIT", ",")
+            || is_arithmetic(self.before(1))
+            || next.is_some_and(|(_, text)| is_arithmetic(text))
+            || operators > 0
+                && self.before(operators + 1) == ")"
+                && is_aggregate(self.function_at(operators + 2))
+            || matches!(self.function_at(1), "GREATEST" | "LEAST") && is_number(self.before(2))
+    }
+
+    /// The name before the parenthesis that encloses the token this many places back.
+    fn function_at(&self, places: usize) -> &str {
+        let mut depth = 0;
+        let opening = (places..=self.written.len()).find(|&places| {
+            depth += i32::from(self.before(places) == ")") - i32::from(self.before(places) == "(");
+            depth < 0
+        });
+        opening.map_or("", |places| self.before(places + 1))
+    }
+
+    fn scalar(&mut self, value: &Value, later: &Tokens<'_>) -> Result<(), String> {
         let text = Piece::Value(value.clone()).to_string();
-        // Parameters are text, and MySQL takes no string for a number of rows.
-        let counts_rows = matches!(self.before(1), "LIMIT" | "OFFSET" | "FIRST" | "NEXT")
-            || (self.before(3), self.before(1)) == ("LIMIT", ",");
         let is_finite = f64::try_from(value.clone()).is_ok_and(f64::is_finite);
         let literal = match value.kind() {
             ValueKind::None => "NULL".to_owned(),
             ValueKind::Bool => text,
             ValueKind::Number if value.is_integer() || is_finite => text,
-            ValueKind::String if counts_rows && text.parse::<u64>().is_ok() => text,
+            ValueKind::String if is_number(&text) && self.needs_number(later) => text,
             ValueKind::String => {
                 self.admit(&text, true)?;
                 self.quote(&text)

@@ -133,6 +133,7 @@ impl HiveJob {
 /// A query's result. What any other statement gives goes to the log.
 async fn execute(beeline: &mut Beeline, statement: &Statement) -> Result<Option<Digest>, String> {
     let (mut digest, mut names, mut count) = (Digest::default(), Vec::new(), 0);
+    let mut record = String::new();
     let take = async |line: &str| {
         count += 1;
         if statement.kind != Kind::Query {
@@ -141,14 +142,38 @@ async fn execute(beeline: &mut Beeline, statement: &Statement) -> Result<Option<
             names.extend(line.split('\t').map(column_name));
             digest.name_columns(&names);
         } else {
-            let mut cells: Vec<_> = line.splitn(names.len(), '\t').map(cell).collect();
-            cells.resize(names.len(), Cell::Null);
+            record += line;
+            let Some(cells) = cells(&record) else {
+                record.push('\n');
+                return Ok(());
+            };
+            record.clear();
+            if cells.len() != names.len() {
+                return Err(UNQUOTED.to_owned());
+            }
             digest.add(&names, cells, ROWS_KEPT);
         }
         Ok(())
     };
     beeline.run(&statement.sql, take).await?;
     Ok((statement.kind == Kind::Query).then_some(digest))
+}
+
+const UNQUOTED: &str = "a value of the result holds a tab or a line break, which this beeline does \
+    not quote; replace them in the query";
+
+/// beeline puts NUL characters around a value that holds a tab or a line break. `None` if the
+/// record ends within such a value.
+fn cells(record: &str) -> Option<Vec<Cell>> {
+    let (mut fields, mut is_quoted) = (vec![String::new()], false);
+    for letter in record.chars() {
+        match letter {
+            '\0' => is_quoted = !is_quoted,
+            '\t' if !is_quoted => fields.push(String::new()),
+            _ => fields.last_mut()?.push(letter),
+        }
+    }
+    (!is_quoted).then(|| fields.iter().map(|field| cell(field)).collect())
 }
 
 /// Hive puts the table's name before that of its column.

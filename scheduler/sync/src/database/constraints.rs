@@ -34,8 +34,8 @@ impl dyn Session {
         Ok(keys.into_values().collect())
     }
 
-    /// A table whose rows a foreign key changes when one of this table's is deleted.
-    pub async fn cascades_to(&mut self, table: &str) -> sqlx::Result<Option<String>> {
+    /// The tables whose rows a foreign key changes when one of this table's is deleted.
+    pub async fn cascades_to(&mut self, table: &str) -> sqlx::Result<Vec<String>> {
         let sql = match self.dialect() {
             Dialect::MySql => {
                 "SELECT CAST(table_name AS CHAR) FROM information_schema.referential_constraints
@@ -52,7 +52,8 @@ impl dyn Session {
                      AND link.on_delete NOT IN ('RESTRICT', 'NO ACTION')"
             }
         };
-        Ok(self.value(&about(table, sql, self.dialect())).await?.text())
+        let rows = self.all(&about(table, sql, self.dialect())).await?;
+        Ok(rows.iter().filter_map(|row| row[0].text()).collect())
     }
 
     /// The engine of a MySQL table that cannot undo a write, or `VIEW`, whose tables are not known.

@@ -10,6 +10,7 @@ mod shard;
 mod snapshot;
 mod sqlite;
 mod statement;
+mod time_literals;
 pub(crate) mod transactions;
 pub(crate) mod writer;
 pub(crate) mod zone;

@@ -39,7 +39,11 @@ pub async fn open<'a>(
     let zone = if has_sql { zone } else { &TimeZone::UTC };
     let (mut servers, mut columns) = (Vec::new(), CommonColumns::default());
     for target in &source.targets {
-        let zone = SessionZone::of(target.dialect()?, zone);
+        let zone = SessionZone::of(
+            target.dialect()?,
+            zone,
+            source.query.as_ref().or(source.filter.as_ref()),
+        );
         let mut server = Server { context, source, target, zone, shards: Vec::new() };
         let mut session = server.connect().await?;
         server.find_shards(&mut *session, &tables, &mut columns).await?;

@@ -11,6 +11,9 @@ pub struct Shard<'a> {
     target: &'a Target,
     dialect: Dialect,
     zone: SessionZone,
+    /// The source's, as the session's zone needs them.
+    query: Option<Statement>,
+    filter: Option<Statement>,
     /// Empty for a query.
     pub table: String,
     /// All its columns.
@@ -41,6 +44,8 @@ impl<'a> Shard<'a> {
         let (dialect, table, whole) = (target.dialect()?, table.to_owned(), Statement::plain(""));
         let (scan, ranges, spelled, zoned) = Default::default();
         Ok(Self {
+            query: zone.localize(source.query.as_ref(), &known)?,
+            filter: zone.localize(source.filter.as_ref(), &known)?,
             source,
             target,
             dialect,
@@ -102,9 +107,9 @@ impl<'a> Shard<'a> {
         session: &mut (dyn Session + 'static),
         columns: &[Column],
     ) -> Result<()> {
-        let Source { query, parallel, .. } = self.source;
+        let Source { parallel, .. } = self.source;
         let is_as_written = self.scan.is_none() && *parallel <= 1 && self.source.columns.is_empty();
-        if let Some(query) = query.as_ref().filter(|_| is_as_written) {
+        if let Some(query) = self.query.as_ref().filter(|_| is_as_written) {
             (self.whole, self.zoned) = (query.clone(), self.zoned_places(&self.known));
             return Ok(());
         }
@@ -132,14 +137,14 @@ impl<'a> Shard<'a> {
     }
 
     fn relation_sql(&self) -> String {
-        match &self.source.query {
+        match &self.query {
             Some(query) => format!("{} AS q", self.dialect.enclose(&query.sql)),
             None => self.dialect.table(&self.table),
         }
     }
 
     fn user_conditions(&self) -> Conditions {
-        Conditions::new(self.dialect, self.source.query.as_ref(), self.source.filter.as_ref())
+        Conditions::new(self.dialect, self.query.as_ref(), self.filter.as_ref())
     }
 
     fn zoned_places(&self, selected: &[Column]) -> Vec<usize> {

@@ -8,9 +8,10 @@ use super::{Conditions, Dialect, Insertion, Purpose, Session, Statement, explain
 use crate::context::json;
 use crate::row::{match_columns, pick, place_of};
 use crate::transfer::{BadRows, Writer};
-use crate::{Cell, Column, Context, Fill, Mode, Result, Row, Sink};
+use crate::{Cell, Column, Context, Fill, Mode, Result, Row, Sink, Type};
 
-const COLLISION: &str = "a row has the same value in a unique column as one with another key";
+const COLLISION: &str = "a row has the same value in a unique column as one with another key, \
+    or two keys differ only in what the column's collation ignores";
 
 pub struct TableWriter<'a> {
     sink: &'a Sink,
@@ -18,11 +19,14 @@ pub struct TableWriter<'a> {
     /// Quoted.
     table: String,
     known: Vec<Column>,
+    /// The sink's `where`, as the session's zone needs it.
+    filter: Option<Statement>,
     columns: Vec<Column>,
     /// The places among `columns` of those that tell rows apart.
     key: Vec<usize>,
     on_conflict: String,
-    /// MySQL would update the row that it meets in any unique index, and the table has another.
+    /// MySQL would update the row that it meets in any unique index, and the table has another; or
+    /// its collation may take two keys for one.
     may_collide: bool,
 }
 
@@ -35,7 +39,8 @@ impl<'a> TableWriter<'a> {
         }
         let table = session.dialect().table(&sink.name);
         let (columns, key, on_conflict, may_collide) = Default::default();
-        Ok(Self { sink, session, table, known, columns, key, on_conflict, may_collide })
+        let filter = sink.filter.clone();
+        Ok(Self { sink, session, table, known, filter, columns, key, on_conflict, may_collide })
     }
 
     /// All the table's columns.
@@ -84,8 +89,10 @@ impl<'a> TableWriter<'a> {
         let primary = self.known.iter().filter(|it| it.is_key).map(|it| it.name.clone());
         if key == primary.collect() || unique.contains(&key) {
             self.on_conflict = self.update_clause();
-            self.may_collide =
-                self.session.dialect() == Dialect::MySql && unique.iter().any(|it| *it != key);
+            let has_text =
+                self.key.iter().any(|&place| matches!(self.columns[place].kind, Type::Text(_)));
+            self.may_collide = self.session.dialect() == Dialect::MySql
+                && (has_text || unique.iter().any(|other| *other != key));
             return Ok(());
         }
         let why = "`key` has no unique index, so a row is deleted and inserted anew";
@@ -98,8 +105,13 @@ impl<'a> TableWriter<'a> {
 
     /// `why` says what is deleted only to be written again.
     pub async fn refuse_cascades(&mut self, why: &str) -> Result<()> {
-        let child = self.session.cascades_to(&self.sink.name).await;
-        match child.map_err(|error| self.sink.target.blame(&error))? {
+        let children = self.session.cascades_to(&self.sink.name).await;
+        let mut children = children.map_err(|error| self.sink.target.blame(&error))?.into_iter();
+        // A table that is replaced whole loses nothing through a key to itself.
+        let Sink { name, mode, partition, filter, .. } = self.sink;
+        let is_whole = *mode == Mode::Replace && partition.is_empty() && filter.is_none();
+        let is_own = |child: &String| child.rsplit('.').next() == name.trim().rsplit('.').next();
+        match children.find(|child| !is_whole || !is_own(child)) {
             Some(child) => Err(format!("{why}, and a foreign key would then change `{child}`")),
             None => Ok(()),
         }
@@ -175,9 +187,17 @@ impl<'a> TableWriter<'a> {
         written.map_err(|error| self.sink.target.blame(&error))
     }
 
+    /// The zone in which to evaluate [`Self::scope`] from now on, for a task in `zone`.
+    pub fn localize_scope(&mut self, zone: &jiff::tz::TimeZone) -> Result<SessionZone> {
+        let given = self.sink.filter.as_ref();
+        let zone = SessionZone::of(self.session.dialect(), zone, given);
+        self.filter = zone.localize(given, &self.known)?;
+        Ok(zone)
+    }
+
     /// The rows that the sink's `partition` and `where` mean.
     pub fn scope(&self) -> Result<Conditions> {
-        let mut scope = Conditions::new(self.session.dialect(), None, self.sink.filter.as_ref());
+        let mut scope = Conditions::new(self.session.dialect(), None, self.filter.as_ref());
         for (name, value) in &self.sink.partition {
             scope.compare(&self.column(name)?, "=", value.as_str().into());
         }

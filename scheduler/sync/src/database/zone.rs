@@ -6,9 +6,9 @@
 use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Dialect, Session, Statement};
-use crate::Cell;
+use super::{Dialect, Session, Statement, time_literals};
 use crate::row::times;
+use crate::{Cell, Column, Result};
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub enum SessionZone {
@@ -16,12 +16,14 @@ pub enum SessionZone {
     Utc,
     /// PostgreSQL prints each instant with its offset.
     Postgres(String),
-    /// MySQL prints none, so in a zone whose clocks change, two instants would look the same.
-    MySql(Offset),
+    /// MySQL prints none, so its session has a fixed offset: in a zone whose clocks change, two
+    /// instants would look the same.
+    MySql(Offset, TimeZone),
 }
 
 impl SessionZone {
-    pub fn of(dialect: Dialect, zone: &TimeZone) -> Self {
+    /// `sql` is the user's query or condition.
+    pub fn of(dialect: Dialect, zone: &TimeZone, sql: Option<&Statement>) -> Self {
         let now = Timestamp::now();
         let last_year = now - SignedDuration::from_hours(366 * 24);
         let offset = zone.to_offset(now);
@@ -29,9 +31,25 @@ impl SessionZone {
         match (dialect, zone.iana_name()) {
             _ if is_fixed && offset.is_zero() => Self::Utc,
             (Dialect::Postgres, Some(name)) => Self::Postgres(name.to_owned()),
-            (Dialect::MySql, _) if is_fixed => Self::MySql(offset),
+            (Dialect::MySql, _) => {
+                let sql = sql.map_or("", |statement| &statement.sql);
+                Self::MySql(time_literals::session_offset(sql, zone), zone.clone())
+            }
             _ => Self::Utc,
         }
+    }
+
+    /// The user's query or condition, as the session needs it to mean the task's local times.
+    pub fn localize(
+        &self,
+        given: Option<&Statement>,
+        columns: &[Column],
+    ) -> Result<Option<Statement>> {
+        let (Self::MySql(offset, zone), Some(given)) = (self, given) else {
+            return Ok(given.cloned());
+        };
+        let sql = time_literals::rewrite(&given.sql, columns, zone, *offset)?;
+        Ok(Some(Statement { sql, ..given.clone() }))
     }
 
     pub async fn enter(&self, session: &mut (dyn Session + 'static)) -> sqlx::Result<()> {
@@ -44,7 +62,7 @@ impl SessionZone {
                     .await
                     .map(drop)
             }
-            Self::MySql(offset) => {
+            Self::MySql(offset, _) => {
                 let (sign, minutes) =
                     (if offset.is_negative() { '-' } else { '+' }, offset.seconds().abs() / 60);
                 let sql =
@@ -59,7 +77,7 @@ impl SessionZone {
         match self {
             Self::Utc => Ok(()),
             Self::Postgres(_) => session.execute("SET TIME ZONE 'UTC'").await,
-            Self::MySql(_) => Self::MySql(Offset::UTC).enter(session).await,
+            Self::MySql(..) => session.execute("SET time_zone = '+00:00'").await,
         }
     }
 
@@ -68,7 +86,7 @@ impl SessionZone {
         match self {
             Self::Utc => {}
             Self::Postgres(_) => shift(cell, SignedDuration::ZERO),
-            Self::MySql(offset) => shift(cell, Offset::UTC.duration_since(*offset)),
+            Self::MySql(offset, _) => shift(cell, Offset::UTC.duration_since(*offset)),
         }
     }
 
@@ -78,7 +96,7 @@ impl SessionZone {
             (Self::Postgres(_), Cell::Text(text)) if times::is_ordinary(text) => {
                 text.push_str("+00");
             }
-            (Self::MySql(offset), cell) => shift(cell, offset.duration_since(Offset::UTC)),
+            (Self::MySql(offset, _), cell) => shift(cell, offset.duration_since(Offset::UTC)),
             _ => {}
         }
     }

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 
 pub use self::reader::read;
-pub use self::stale::has_documents;
+pub use self::stale::count_documents;
 pub use self::writer::IndexWriter;
 use crate::Result;
 use crate::database::Statement;

@@ -60,17 +60,17 @@ impl StaleDocuments {
     }
 }
 
-/// Whether any document is among those that a `replace` would remove.
-pub async fn has_documents(sink: &Sink) -> Result<bool> {
+/// How many documents a `replace` would remove.
+pub async fn count_documents(sink: &Sink) -> Result<u64> {
     let web = Web::of(&sink.target)?;
     let found = indexes(&web, &sink.name).await?;
     if found.is_empty() {
-        return Ok(false);
+        return Ok(0);
     }
     let scope = json!({"query": refreshed_scope(&web, sink, &fields(&found)).await?});
     let path = format!("/{}/_count", escape(sink.name.trim()));
     let answer: Value = web.ask(web.request(Method::POST, &path).json(&scope)).await?;
-    Ok(answer["count"] != 0)
+    answer["count"].as_u64().ok_or(format!("`{}` gave no count", sink.target.name))
 }
 
 /// The query for the sink's `partition` and `where`, once the index shows all its documents.

@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
-use super::stale::StaleDocuments;
+use super::stale::{StaleDocuments, count_documents};
 use super::{ID, bulk, fields, indexes};
 use crate::context::{json, random};
 use crate::row::json::write_object;
@@ -23,6 +23,7 @@ pub struct IndexWriter<'a> {
     predecessors: Option<Vec<String>>,
     /// Otherwise, what a `replace` is to delete.
     stale: Option<StaleDocuments>,
+    written: u64,
 }
 
 impl<'a> IndexWriter<'a> {
@@ -41,7 +42,8 @@ impl<'a> IndexWriter<'a> {
             ));
         }
         let index = name.to_owned();
-        let mut this = Self { sink, web, columns, key, index, predecessors: None, stale: None };
+        let mut this =
+            Self { sink, web, columns, key, index, predecessors: None, stale: None, written: 0 };
         let is_whole = sink.partition.is_empty() && sink.filter.is_none();
         match sink.mode {
             Mode::Replace if is_whole && !is_stream && !found.contains_key(name) => {
@@ -185,7 +187,7 @@ impl Writer for IndexWriter<'_> {
         for (outcome, row) in outcomes.iter().zip(&sent) {
             let reason = || format!("on `{}`: {}", self.sink.target.name, outcome.reason);
             match outcome.status {
-                200..300 => {}
+                200..300 => self.written += 1,
                 400 => bad.refuse(&self.columns, row, reason())?,
                 _ => return Err(reason()),
             }
@@ -198,6 +200,11 @@ impl Writer for IndexWriter<'_> {
             stale.delete(&self.web, &self.index).await?;
         }
         self.call(Method::POST, &self.index, "/_refresh?ignore_unavailable=true", None).await?;
+        // With a key, a rerun writes over the documents outside `where`, and doubles none.
+        let could_double = self.sink.filter.is_some() && self.key.is_empty();
+        if could_double && count_documents(self.sink).await? < self.written {
+            return Err("some new documents do not meet the sink's `where`, so a rerun would add them again".into());
+        }
         let Some(predecessors) = &self.predecessors else { return Ok(()) };
         let alias = self.sink.name.trim();
         let is_ours = |index: &str| {

@@ -106,8 +106,9 @@ impl Spellings {
     pub fn standardize(&self, row: &mut Row) -> Result<(), String> {
         for (cell, (name, content)) in row.iter_mut().zip(&self.columns) {
             let Some(text) = text(cell) else { continue };
+            let is_padded = matches!(&*cell, Cell::Text(whole) if whole.len() != text.len());
             let standard = match content {
-                Content::Dates(_) if is_standard_date(text) => continue,
+                Content::Dates(_) if is_standard_date(text) => Ok(None),
                 Content::Dates(evidence) => standardize(
                     text,
                     self.order,
@@ -123,7 +124,8 @@ impl Spellings {
                 Content::Other => continue,
             };
             let fault = |why| format!("has {text:?} in column `{name}`, which {why}");
-            if let Some(standard) = standard.map_err(fault)? {
+            if let Some(standard) = standard.map_err(fault)?.or(is_padded.then(|| text.to_owned()))
+            {
                 *cell = Cell::Text(standard);
             }
         }

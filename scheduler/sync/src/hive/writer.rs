@@ -148,6 +148,22 @@ impl<'a> HiveWriter<'a> {
         }
     }
 
+    /// Finds a new row outside the sink's `where`. A rerun would keep that row and add it again.
+    fn stray_row_query(&self, staging: &str) -> Option<String> {
+        let filter = &self.sink.filter.as_ref()?.sql;
+        let stored = self.stored.iter().zip(0..);
+        let stored = stored.map(|(column, place)| (format!("v{place}"), &column.name));
+        let partition = self.sink.partition.iter().map(|(name, value)| (quote(value), name));
+        let values =
+            stored.chain(partition).map(|(value, name)| format!("{value} AS {}", HIVE.quote(name)));
+        let (values, rows) = (Vec::from_iter(values).join(", "), self.new_rows(staging));
+        let alias = HIVE.quote(self.sink.name.trim().rsplit('.').next()?);
+        Some(format!(
+            "SELECT 1 FROM (SELECT {values} FROM ({rows}) n) {alias} \
+             WHERE NOT coalesce(({filter}), false) LIMIT 1"
+        ))
+    }
+
     /// A staged value, in the type of its column.
     fn cast(&self, place: usize) -> String {
         match &self.columns[place] {
@@ -231,6 +247,7 @@ impl Writer for HiveWriter<'_> {
         let staging = database.unwrap_or_default() + &self.staging;
         let (loading, folder) =
             (self.loading(&staging), self.folder.hadoop_address(&self.staging)?);
+        let stray_row_query = self.stray_row_query(&staging);
         self.upload.write(self.file.finish()?).await?;
         self.upload.finish().await?;
         let declared =
@@ -245,6 +262,15 @@ impl Writer for HiveWriter<'_> {
         let sample = self.beeline.lines(&format!("SELECT place FROM {staging} LIMIT 1")).await?;
         if sample.is_empty() && self.staged > 0 {
             return Err(format!("Hive does not see the rows that were staged in {folder}"));
+        }
+        if let Some(query) = stray_row_query
+            && !self.beeline.lines(&query).await?.is_empty()
+        {
+            self.beeline.execute(&format!("DROP TABLE {staging}")).await?;
+            return Err(
+                "some new rows do not meet the sink's `where`, so a rerun would add them again"
+                    .into(),
+            );
         }
         for statement in loading.into_iter().chain([format!("DROP TABLE {staging}")]) {
             self.beeline.execute(&statement).await?;

@@ -7,7 +7,6 @@ use super::{Flow, Sink, Source, Transfer};
 use crate::context::digest;
 use crate::database::Dialect;
 use crate::database::writer::TableWriter;
-use crate::database::zone::SessionZone;
 use crate::files::{Folder, Format, Layout};
 use crate::hive::{Beeline, equalities};
 use crate::row::{names, place_of};
@@ -68,13 +67,13 @@ pub(super) const RESTART_ERROR: &str = "`table`, `column` or `after` has changed
 pub(super) async fn has_rows(context: &Context, transfer: &Transfer, sink: &Sink) -> Result<bool> {
     match sink.target.system() {
         Some(system) if System::DATABASES.contains(&system) => {
-            let zone = SessionZone::of(sink.target.dialect()?, &transfer.time_zone()?);
             let mut writer = TableWriter::connect(context, sink).await?;
+            let zone = writer.localize_scope(&transfer.time_zone()?)?;
             let found = writer.has_rows_in(&zone).await;
             writer.close().await;
             found
         }
-        Some(System::Elasticsearch) => elasticsearch::has_documents(sink).await,
+        Some(System::Elasticsearch) => Ok(elasticsearch::count_documents(sink).await? > 0),
         Some(System::Hive) => {
             let mut conditions = equalities(&sink.partition);
             conditions.extend(sink.filter.iter().map(|filter| format!("({})", filter.sql)));

@@ -7,7 +7,6 @@ use super::{Attempt, BadRows, Flow, Mode, Summary, Writer};
 use crate::context::json;
 use crate::database::Dialect;
 use crate::database::writer::TableWriter;
-use crate::database::zone::SessionZone;
 use crate::incremental::Window;
 use crate::row::place_of;
 use crate::{Cell, Result};
@@ -91,12 +90,14 @@ impl Attempt<'_> {
         summary: &mut Summary,
     ) -> Result<()> {
         let (transfer, sink) = (self.transfer, &self.transfer.sink);
-        let zone = SessionZone::of(sink.target.dialect()?, &transfer.time_zone()?);
+        let zone = writer.localize_scope(&transfer.time_zone()?)?;
         if sink.mode == Mode::Replace || plan.is_refresh {
-            if sink.mode != Mode::Replace {
-                writer.refuse_cascades("a full refresh deletes the table's rows").await?;
-            }
             let replaced = writer.clear_in(&zone, &writer.scope()?).await?;
+            if replaced > 0 {
+                let refused =
+                    writer.refuse_cascades("the table's rows would be deleted first").await;
+                refused.map_err(|reason| format!("{reason}; use `mode: upsert`"))?;
+            }
             flow.pour(writer, bad, summary).await?;
             if summary.rows == 0 && replaced > 0 && !transfer.allow_empty {
                 return Err(transfer.empty_source_error());
@@ -121,8 +122,12 @@ impl Attempt<'_> {
                 own.rows
             ));
         }
-        if summary.rows == 0 && removed > 0 && !transfer.allow_empty {
-            return Err(transfer.empty_source_error());
+        if summary.rows < removed && !transfer.allow_empty {
+            return Err(format!(
+                "the source now has only {} of this run's {removed} rows, so those in `{}` are \
+                 kept; to lose the others, say `allow_empty: true`",
+                summary.rows, sink.name
+            ));
         }
         Ok(())
     }

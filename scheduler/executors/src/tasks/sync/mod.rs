@@ -138,6 +138,14 @@ impl TaskType for SyncTask {
         }
         let appends = to.is_some_and(|system| self.to.mode(system) == Mode::Append);
         review.uses.repeats_rows = appends && self.incremental.is_none();
+        review.uses.repeats_rows_of_date = review.uses.repeats_rows && self.from.is_dated();
+        let table = self
+            .to
+            .table
+            .as_ref()
+            .filter(|_| self.to.partition.is_empty() && self.to.filter.is_none());
+        review.uses.whole_sink =
+            self.to.connection.clone().zip(table.map(|name| name.trim().to_lowercase()));
         if let Err((key, message)) = self.limits() {
             review.report(&[key], message, None);
         }

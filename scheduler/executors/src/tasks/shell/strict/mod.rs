@@ -1,7 +1,7 @@
 //! Rewrites a script so that `sh -e` stops at every failure that the script does not handle.
 //!
 //! `-e` alone misses a failure within a pipe, in a substitution that is an argument, before `&&`,
-//! and in a background job. `pipefail` is no way out: not every `sh` has it, and it takes a pipe
+//! in a background job, and in a function or a subshell whose status is tested. `pipefail` is no way out: not every `sh` has it, and it takes a pipe
 //! that `head` closed for a failure, even in the condition of an `if`.
 //!
 //! Template values are not part of the text, so nothing here can make one run.
@@ -10,20 +10,22 @@ mod syntax;
 mod words;
 
 use self::syntax::{Command, Item, List, Pipeline, Script};
-use self::words::{Document, Part};
+use self::words::{Block, Document, Part};
 
 const SUPPORT: &str = include_str!("support.sh");
 /// For a script in syntax that only a richer `sh` has, and such a shell has `pipefail`.
 const PIPEFAIL: &str = "(set -o pipefail) 2>/dev/null && set -o pipefail; ";
 /// Their status is an answer rather than a failure.
-const QUESTIONS: [&str; 12] = [
-    "[", "test", "true", "false", "cmp", "diff", "command", "type", "which", "hash", "pgrep",
-    "kill",
-];
-const SEARCHES: [&str; 4] = ["grep", "egrep", "fgrep", "zgrep"];
+const QUESTIONS: [&str; 11] =
+    ["[", "test", "true", "false", "command", "type", "which", "hash", "kill", "id", "getent"];
+/// Their status 1 is an answer, and a higher one a failure.
+const SEARCHES: [&str; 7] = ["grep", "egrep", "fgrep", "zgrep", "pgrep", "cmp", "diff"];
 
 pub fn rewrite(source: &str) -> String {
-    if !source.contains(['|', '&', '`']) && !source.contains("$(") && !source.contains("$?") {
+    if !source.contains(['|', '&', '`', '('])
+        && !source.contains("$?")
+        && !source.contains("pipefail")
+    {
         return source.to_owned();
     }
     let is_used = |number: &u8| {
@@ -45,6 +47,7 @@ pub fn rewrite(source: &str) -> String {
         // A script that waits for one job, or kills one, looks after its jobs itself.
         watches_jobs: source.contains("wait") && !source.contains("kill") && !script.waits_by_id,
         variables: 0,
+        stop: None,
     };
     let text = writer.items(&script.items, false);
     if text == source {
@@ -64,6 +67,8 @@ struct Writer<'a> {
     stdout_fd: u8,
     watches_jobs: bool,
     variables: usize,
+    /// The command that leaves the function or subshell being written.
+    stop: Option<&'static str>,
 }
 
 impl Writer<'_> {
@@ -88,13 +93,31 @@ impl Writer<'_> {
                 false if drops_answer && next.is_none() && list.is_conditional() => {
                     format!("{{ {written}; :; }}")
                 }
-                false => written,
+                false => match self.stop.filter(|_| list.fails_by_status()) {
+                    Some(stop) => {
+                        format!("{{ {written}; {}; }}", STOP_ON_FAILURE.replace("STOP", stop))
+                    }
+                    None => written,
+                },
             };
             let ends_line = matches!(items.get(index + 1), Some(Item::Layout(parts)) if words::ends_line(parts));
             if list.in_background && self.watches_jobs && !ends_line {
                 text += "; ";
             }
         }
+        text
+    }
+
+    fn block(&mut self, items: &[Item], block: Block, drops_answer: bool) -> String {
+        let outer = self.stop;
+        self.stop = match block {
+            Block::Condition => None,
+            Block::Branch | Block::Loop => outer,
+            Block::Subshell => Some("exit"),
+            Block::Function => Some("return"),
+        };
+        let text = self.items(items, drops_answer);
+        self.stop = outer;
         text
     }
 
@@ -155,6 +178,14 @@ impl Writer<'_> {
         if self.watches_jobs && command.words == ["wait"] && command.redirections.is_empty() {
             return "_landfall_wait".to_owned();
         }
+        // Pipes are watched already, and not every `sh` has this option.
+        if let [set, flags, option] = &command.words[..]
+            && set == "set"
+            && option == "pipefail"
+            && let Some(flags) = flags.strip_suffix('o')
+        {
+            return if flags.len() > 1 { format!("set {flags}") } else { ":".to_owned() };
+        }
         let after = |assignments: String, text: String| match command.reads_status {
             _ if assignments.is_empty() => text,
             true => {
@@ -178,10 +209,12 @@ impl Writer<'_> {
         for part in parts {
             match (part, assignments.as_deref_mut()) {
                 (Part::Text(plain), _) => text += plain,
-                (Part::Commands { items, is_loop }, _) => text += &self.items(items, *is_loop),
+                (Part::Commands { items, block }, _) => {
+                    text += &self.block(items, *block, *block == Block::Loop)
+                }
                 (Part::InPlace(parts), _) => text += &self.parts(parts, None),
                 (Part::Substitution(items), None) => {
-                    text += &format!("$( {})", self.items(items, false));
+                    text += &format!("$( {})", self.block(items, Block::Subshell, false));
                 }
                 (Part::Substitution(items), Some(assignments)) => {
                     self.variables += 1;
@@ -189,7 +222,7 @@ impl Writer<'_> {
                     let last = items.iter().rev().find_map(Item::as_list);
                     let no_match =
                         if last.is_some_and(List::is_search) { " || [ $? = 1 ]" } else { "" };
-                    let commands = self.items(items, true);
+                    let commands = self.block(items, Block::Subshell, true);
                     *assignments += &format!("{ASSIGNMENT_START}{name}=$( {commands}){no_match}; ");
                     text += &format!("${{{name}}}");
                 }
@@ -206,6 +239,9 @@ impl Writer<'_> {
     }
 }
 
+/// Does what `-e` would. The shell ignores `-e` in all that a tested command runs.
+const STOP_ON_FAILURE: &str = "_landfall_code=$?; case $_landfall_code:$- in 0:*) ;; \
+    *e*) STOP $_landfall_code;; *) _landfall_status $_landfall_code;; esac";
 /// What is inserted before a command must not change the `$?` that the command reads.
 const SAVE_STATUS: &str = "_landfall_before=$?; ";
 const RESTORE_STATUS: &str = "_landfall_status \"$_landfall_before\" && :; ";
@@ -235,6 +271,19 @@ impl List {
         let is_constant = !last.words.iter().any(|word| word.contains(['$', '`']));
         matches!(last.name(), "break" | "continue" | "return" | "exit")
             || last.name().is_empty() && is_constant
+    }
+
+    /// Whether any status but 0 is a failure. A compound command can end on an answer.
+    fn fails_by_status(&self) -> bool {
+        match &self.pipelines[..] {
+            [Pipeline { is_negated, commands, .. }] => {
+                let is_compound = |command: &Command| {
+                    matches!(command.name(), "{" | "if" | "while" | "until" | "for" | "case" | "()")
+                };
+                !is_negated && !matches!(&commands[..], [command] if is_compound(command))
+            }
+            all => !self.ends_in_decision() && !all.iter().any(Pipeline::is_question),
+        }
     }
 
     fn is_conditional(&self) -> bool {

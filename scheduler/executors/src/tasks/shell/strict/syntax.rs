@@ -1,6 +1,6 @@
 //! The grammar of POSIX shell: lists, pipelines and commands. Parsing gives `None` for anything else.
 
-use super::words::{Document, Part};
+use super::words::{Block, Document, Part};
 
 const CLOSING_WORDS: [&str; 8] = ["then", "elif", "else", "fi", "do", "done", "esac", "}"];
 /// Deeper scripts are left as they are, so that parsing cannot overflow the stack.
@@ -191,7 +191,7 @@ impl<'a> Parser<'a> {
             "case" => command.words.push(self.case(parts)?),
             _ if self.rest.starts_with("((") => return None,
             _ if self.take("(") => {
-                let body = Part::Commands { items: self.items()?, is_loop: false };
+                let body = Part::Commands { items: self.items()?, block: Block::Subshell };
                 parts.extend([Part::text("( "), body, self.expect(")")?]);
                 command.words = vec!["(".to_owned()];
             }
@@ -209,7 +209,12 @@ impl<'a> Parser<'a> {
         while keywords.contains(&self.next_word()) {
             let keyword = self.next_word();
             parts.push(self.expect(keyword)?);
-            parts.push(Part::Commands { items: self.items()?, is_loop: keyword == "do" });
+            let block = match keyword {
+                "if" | "elif" | "while" | "until" => Block::Condition,
+                "do" => Block::Loop,
+                _ => Block::Branch,
+            };
+            parts.push(Part::Commands { items: self.items()?, block });
         }
         (self.next_word() == closing).then(|| parts.extend(self.expect(closing)))
     }
@@ -235,7 +240,7 @@ impl<'a> Parser<'a> {
                 parts.push(Part::text(self.blanks()));
             }
             parts.push(self.expect(")")?);
-            parts.push(Part::Commands { items: self.items()?, is_loop: false });
+            parts.push(Part::Commands { items: self.items()?, block: Block::Branch });
             if self.next_word() != "esac" {
                 parts.push(self.expect(";;")?);
             }
@@ -268,7 +273,7 @@ impl<'a> Parser<'a> {
                     has_alternative: false,
                     in_background: false,
                 })];
-                command.parts.push(Part::Commands { items: body, is_loop: false });
+                command.parts.push(Part::Commands { items: body, block: Block::Function });
                 return Some(Command { words: vec!["()".to_owned()], ..command });
             }
             let start = self.rest;

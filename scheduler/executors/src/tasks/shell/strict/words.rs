@@ -11,7 +11,7 @@ pub enum Part {
     /// The body of a compound command.
     Commands {
         items: Vec<Item>,
-        is_loop: bool,
+        block: Block,
     },
     /// These give a place among the script's documents.
     DocumentStart(usize),
@@ -203,4 +203,14 @@ fn literal_length(text: &str, is_quoted: bool) -> Option<usize> {
         }
         (letter, _) => letter.len_utf8(),
     })
+}
+
+/// What a list of commands is the body of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Block {
+    Condition,
+    Branch,
+    Loop,
+    Subshell,
+    Function,
 }

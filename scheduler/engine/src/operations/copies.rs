@@ -1,0 +1,77 @@
+//! Keeps a new run from doubling the rows of a copy, or deleting those of another.
+
+use jiff::civil::Date;
+use landfall_executors::FULL_REFRESH;
+use landfall_store::{Origin, RunFilter, RunKey, RunParams};
+
+use crate::Refusal;
+use crate::error::Result;
+use crate::leader::{Ledger, Source};
+
+impl Ledger {
+    /// A task that appends its date's rows, as `workflow/task`, with a run for one of the `dates`
+    /// in which it has done so. Runs with other parameters, or of another `origin`, do not count.
+    pub(super) async fn earlier_append(
+        &self,
+        Source { version, .. }: &Source,
+        dates: &[Date],
+        params: &RunParams,
+        origin: Option<Origin>,
+    ) -> Result<Option<(String, RunKey)>> {
+        let workflow = &version.workflow;
+        let appends = workflow.tasks.iter().enumerate().filter(|(position, _)| {
+            let details = version.details(*position);
+            details.is_some_and(|task| task.uses.repeats_rows_of_date && !task.has_own_rerun)
+        });
+        let appends: Vec<_> = appends.map(|(_, task)| &task.name).collect();
+        if appends.is_empty() || dates.is_empty() {
+            return Ok(None);
+        }
+        let filter = RunFilter {
+            workflow: Some(workflow.name.clone()),
+            first_ds: dates.iter().min().copied(),
+            last_ds: dates.iter().max().copied(),
+            origin,
+            ..RunFilter::default()
+        };
+        let runs = self.store().runs(&filter, None, u32::MAX).await?;
+        for run in runs.iter().filter(|run| dates.contains(&run.ds) && run.params == *params) {
+            for task in &appends {
+                let marks = self.store().marks(&workflow.name, task, run.id).await?;
+                if marks.iter().any(|mark| mark.run == run.id) {
+                    return Ok(Some((format!("{}/{task}", workflow.name), run.id)));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// A full refresh deletes all of its table's rows, also those that other tasks wrote.
+    pub(super) fn refuse_refresh_of_shared_table(
+        &self,
+        workflow: &str,
+        params: &RunParams,
+    ) -> Result<(), Refusal> {
+        let Some((current, names)) = self.current.as_ref().zip(params.get(FULL_REFRESH)) else {
+            return Ok(());
+        };
+        for name in names.split(',') {
+            let task = current.project.task(workflow, name);
+            let task = task.filter(|task| task.action.keeps_position());
+            let Some(sink) = task.and_then(|task| task.uses.whole_sink.as_ref()) else { continue };
+            for (other_workflow, details) in &current.project.details {
+                for (other, task) in &details.tasks {
+                    let is_same = other_workflow == workflow && other == name;
+                    if !is_same && task.uses.whole_sink.as_ref() == Some(sink) {
+                        return Err(Refusal::Conflict(format!(
+                            "a full refresh of `{name}` would delete the rows that \
+                             `{other_workflow}/{other}` wrote to `{}`; give each task a `partition`",
+                            sink.1
+                        )));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,82 @@
+//! Makes the times in a copy's SQL mean local times on MySQL, in a zone whose clocks change.
+//!
+//! The session has one fixed offset, so a literal from the other side of a clock change is rewritten
+//! for the column that it is compared with.
+
+use std::sync::LazyLock;
+
+use jiff::tz::{Offset, TimeZone};
+use jiff::{Timestamp, ToSpan as _};
+use regex::{Captures, Regex};
+
+use crate::row::{place_of, times};
+use crate::{Column, Result, Type};
+
+const TIME: &str = r"\d{4}-\d\d-\d\d(?:[ T][0-9:.+Z-]+)?";
+
+static LITERAL: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("'({TIME})'")));
+/// A comparison of a column with one or two literals, or else a literal elsewhere.
+static USE: LazyLock<Regex> = LazyLock::new(|| {
+    let operator = format!(r"[<>=!]+|(?:NOT\s+)?BETWEEN\s*'{TIME}'\s*AND");
+    pattern(&format!(r"(?:(?<column>\w+)`?\s*(?:{operator})\s*)?'{TIME}'"))
+});
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(&format!("(?i){text}")).expect("the pattern is valid")
+}
+
+/// The zone's offset at the latest time in `sql`, so that the fewest literals need rewriting.
+pub fn session_offset(sql: &str, zone: &TimeZone) -> Offset {
+    let instants = LITERAL.captures_iter(sql).filter_map(|literal| instant(&literal[1], zone));
+    zone.to_offset(instants.max().unwrap_or_else(Timestamp::now))
+}
+
+pub fn rewrite(sql: &str, columns: &[Column], zone: &TimeZone, offset: Offset) -> Result<String> {
+    let is_instant = |column: &Column| matches!(column.kind, Type::Instant(_));
+    let mut words = sql.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+    let named = |name: &str| place_of(name, columns, "").ok().map(|place| &columns[place]);
+    let names_instants = words.any(|word| named(word).is_some_and(is_instant));
+    let mut unclear = None;
+    let rewritten = USE.replace_all(sql, |found: &Captures<'_>| {
+        let column = found.name("column").and_then(|name| named(name.as_str()));
+        let literal = |literal: &Captures<'_>| {
+            let text = &literal[1];
+            let Some(at) = instant(text, zone) else { return literal[0].to_owned() };
+            let has_offset = times::parse(text).is_some_and(|(_, instant)| instant.is_some());
+            let differs = zone.to_offset(at) != offset;
+            let time = match column {
+                Some(column) if differs && !has_offset && is_instant(column) => {
+                    offset.to_datetime(at)
+                }
+                Some(column) if differs && has_offset && !is_instant(column) => {
+                    zone.to_datetime(at)
+                }
+                Some(_) => return literal[0].to_owned(),
+                None => {
+                    // As in `date(created_at) = '2026-03-08'`, a date can stand for its whole day.
+                    let day_end = at.checked_add(24.hours()).ok().filter(|_| text.len() == 10);
+                    let spans_change = day_end.is_some_and(|end| zone.to_offset(end) != offset);
+                    if names_instants && !has_offset && (differs || spans_change) {
+                        unclear = Some(text.to_owned());
+                    }
+                    return literal[0].to_owned();
+                }
+            };
+            format!("'{}'", times::text(time))
+        };
+        LITERAL.replace_all(&found[0], literal).into_owned()
+    });
+    match unclear {
+        Some(text) => Err(format!(
+            "the clocks change near {text}, and a MySQL session has one offset; compare the \
+             TIMESTAMP column itself with each time, as in `created_at >= {{{{ period_start }}}}`, \
+             or set `timezone: UTC`"
+        )),
+        None => Ok(rewritten.into_owned()),
+    }
+}
+
+fn instant(text: &str, zone: &TimeZone) -> Option<Timestamp> {
+    let (time, instant) = times::parse(text)?;
+    instant.or_else(|| zone.to_timestamp(time).ok())
+}
