@@ -166,6 +166,10 @@ impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
         if let Some(limit) = current.max_active_runs {
             self.builder.limit_active_runs(name, limit);
         }
+        // A pool that is forgotten here is made anew, with all its slots, for this run.
+        for pool in run.workflow.observed.iter().flat_map(|observed| &observed.pools_per_run) {
+            self.pools.remove(pool);
+        }
         let specs: Vec<_> = run.workflow.tasks.iter().map(|task| self.spec(&run, task)).collect();
         let id = self.builder.run(name, run.tick.at, run.settings, specs)?;
         self.run_ids.insert(identity, id);

@@ -7,8 +7,8 @@ use jiff::civil::Time;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-use crate::calendar::Timetable;
-use crate::time::Millis;
+use crate::calendar::{Tick, Timetable};
+use crate::time::{Millis, Moment};
 
 /// The queue of a task that names none.
 pub const DEFAULT_QUEUE: &str = "default";
@@ -38,12 +38,16 @@ pub struct Workflow {
     pub observed: Option<Observed>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Observed {
     /// The name of the source that reports it.
     pub source: String,
     /// Whether that scheduler takes Landfall's priorities in place of the tasks' own.
     pub is_steered: bool,
+    /// That scheduler makes no further run of a tick before this.
+    pub resumes_at: Option<Moment>,
+    /// The pools whose slots each run has to itself.
+    pub pools_per_run: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -165,6 +169,15 @@ pub enum Rerun {
 }
 
 impl Workflow {
+    /// The ticks with `from <= at < to`, without those that another scheduler will leave out.
+    pub fn expected_ticks(&self, from: Moment, to: Moment) -> impl Iterator<Item = Tick> + use<'_> {
+        self.timetable.ticks(self.resumes_at().map_or(from, |at| at.max(from)), to)
+    }
+
+    pub fn resumes_at(&self) -> Option<Moment> {
+        self.observed.as_ref()?.resumes_at
+    }
+
     /// Whether each of its runs depends on the one before.
     pub fn needs_previous_run(&self) -> bool {
         self.tasks.iter().flat_map(|task| &task.needs).any(|need| {

@@ -218,7 +218,7 @@ impl Engine {
                 workflow.timetable.at_most_daily()
                     && state.is_some_and(|it| it.cursor_ds >= Some(ds))
             };
-            let ticks = workflow.timetable.ticks(now(), Moment(i64::MAX));
+            let ticks = workflow.expected_ticks(now(), Moment(i64::MAX));
             described.push(WorkflowStatus {
                 name: name.to_owned(),
                 owner: workflow.owner.clone(),
@@ -246,7 +246,9 @@ impl Engine {
         for instance in plan.instances() {
             if let Progress::Running { .. } = dispatcher.progress(instance) {
                 for &(pool, _) in plan.pools_of(instance) {
-                    pools.insert(&plan.pool(pool).name, dispatcher.pool_in_use(pool));
+                    // Where each run has the pool to itself, the fullest is shown.
+                    let in_use = pools.entry(&plan.pool(pool).name).or_default();
+                    *in_use = dispatcher.pool_in_use(pool).max(*in_use);
                 }
                 if let Some(queue) = plan.queue_of(instance) {
                     queues.insert(&plan.queue(queue).name, dispatcher.queue_in_use(queue));

@@ -36,6 +36,7 @@ pub enum Login {
     None,
     Password { user: String, password: SecretSource },
     Token(SecretSource),
+    Cookie(SecretSource),
 }
 
 /// Whatever is given here holds over what the source reports.
@@ -59,7 +60,9 @@ impl Login {
     pub fn secret(&self) -> Option<&SecretSource> {
         match self {
             Self::None => None,
-            Self::Password { password: secret, .. } | Self::Token(secret) => Some(secret),
+            Self::Password { password: secret, .. }
+            | Self::Token(secret)
+            | Self::Cookie(secret) => Some(secret),
         }
     }
 }

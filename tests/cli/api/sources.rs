@@ -2,6 +2,7 @@
 
 mod airflow;
 mod exports;
+mod meanings;
 mod polling;
 mod pushing;
 mod stand_in;

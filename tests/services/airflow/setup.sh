@@ -21,7 +21,7 @@ install_airflow() {
 launch_airflow() {
     uv pip install --python "$cache/$1" --no-cache --no-deps --no-build-isolation --target packages \
         "$repository/integrations/airflow" || return
-    cp -r "$repository/tests/services/airflow/dags" dags
+    cp -r "$repository"/tests/services/airflow/{dags,plugins} .
     export LANDFALL_TEST_AIRFLOW_PASSWORD=$password
     launch env -u PYTHONDONTWRITEBYTECODE PATH="$cache/$1/bin:$PATH" PYTHONPATH="$folder/packages" \
         AIRFLOW_HOME="$folder" no_proxy=127.0.0.1 SCARF_ANALYTICS=false \

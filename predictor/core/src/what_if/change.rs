@@ -122,8 +122,9 @@ impl Draft<'_> {
                 return Err(BadChange::Factor(*factor));
             }
             Change::Pool { name, slots } => {
-                *self.plan.pool_slots_mut(name).ok_or_else(|| BadChange::Pool(name.clone()))? =
-                    *slots;
+                let mut sizes = self.plan.pool_slots_mut(name).peekable();
+                sizes.peek().ok_or_else(|| BadChange::Pool(name.clone()))?;
+                sizes.for_each(|size| *size = *slots);
             }
             Change::Workers { queue, slots } => {
                 let own = self

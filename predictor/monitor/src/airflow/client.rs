@@ -8,18 +8,22 @@ use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use landfall_connections::SecretSource;
 use landfall_project::{Airflow, Login};
-use reqwest::header::DATE;
+use reqwest::header::{COOKIE, DATE, HeaderValue};
 use reqwest::{RequestBuilder, Response, StatusCode, Url, redirect};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
+use super::wire;
+
 const PATIENCE: Duration = Duration::from_secs(60);
 /// Airflow cuts a larger limit to this, unless it is set to cut sooner.
 const PAGE: usize = 100;
 const REQUESTS_AT_ONCE: usize = 4;
 const LONGEST_DETAIL: usize = 200;
+/// The first version whose lists take `updated_at_gte`, on which every poll depends.
+const OLDEST_VERSION: (u32, u32) = (2, 6);
 
 pub type Result<T> = std::result::Result<T, Fault>;
 
@@ -69,8 +73,9 @@ impl Client {
             client.version = version;
             // Airflow needs no login for this, but a proxy before it may.
             let request = client.as_declared(client.http.get(client.address(&["version"])))?;
-            match read::<Value>(request.send().await.map_err(unreachable)?).await {
-                Ok(reply) if reply["version"].is_string() => return Ok(client),
+            let response = request.send().await.map_err(unreachable)?;
+            match read::<wire::About>(client.unless_cookie_is_refused(response)?).await {
+                Ok(about) => return check_version(&about.version).map(|()| client),
                 Err(away @ Fault::Away(_)) => return Err(away),
                 _ => {}
             }
@@ -149,7 +154,21 @@ impl Client {
             let token = self.token(user, password, Some(&token)).await?;
             return request().bearer_auth(token).send().await.map_err(unreachable);
         }
-        self.as_declared(request())?.send().await.map_err(unreachable)
+        let response = self.as_declared(request())?.send().await.map_err(unreachable)?;
+        self.unless_cookie_is_refused(response)
+    }
+
+    /// Without a session, a managed Airflow may redirect to its login page.
+    fn unless_cookie_is_refused(&self, response: Response) -> Result<Response> {
+        let status = response.status();
+        let is_refusal = status == StatusCode::UNAUTHORIZED || status.is_redirection();
+        if is_refusal && matches!(self.login, Login::Cookie(_)) {
+            return Err(Fault::Away(format!(
+                "Airflow did not accept the cookie (HTTP {status}); if its session has expired, \
+                 write a new one to the file that `cookie` names"
+            )));
+        }
+        Ok(response)
     }
 
     fn as_declared(&self, request: RequestBuilder) -> Result<RequestBuilder> {
@@ -159,6 +178,7 @@ impl Client {
                 request.basic_auth(user, Some(self.secret(password)?))
             }
             Login::Token(token) => request.bearer_auth(self.secret(token)?.trim()),
+            Login::Cookie(cookie) => request.header(COOKIE, cookie_header(&self.secret(cookie)?)?),
         })
     }
 
@@ -215,7 +235,9 @@ async fn read<T: DeserializeOwned>(response: Response) -> Result<T> {
     let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
     let detail = match (status.as_u16(), reply["detail"].as_str()) {
         (401, _) => "; check the login, and on Airflow 2 that `auth_backends` takes it".to_owned(),
-        (403, _) => "; check the token, and that the login has the role Viewer".to_owned(),
+        (403, _) => {
+            "; check the token or cookie, and that the login has the role Viewer".to_owned()
+        }
         (300..=399, _) => "; give `url` as it is after any redirect".to_owned(),
         (_, Some(detail)) => {
             format!(": {}", String::from_iter(detail.chars().take(LONGEST_DETAIL)))
@@ -228,6 +250,28 @@ async fn read<T: DeserializeOwned>(response: Response) -> Result<T> {
         401 | 429 | 502..=504 | 300..=399 => Fault::Away(message),
         _ => Fault::Unreadable(message),
     })
+}
+
+/// A version that is not numbered in the usual way is given a try.
+fn check_version(version: &str) -> Result<()> {
+    let mut numbers = version.split('.').map(|number| number.parse::<u32>().ok());
+    let found = numbers.next().flatten().zip(numbers.next().flatten());
+    if found.is_some_and(|found| found < OLDEST_VERSION) {
+        let (major, minor) = OLDEST_VERSION;
+        return Err(Fault::Away(format!(
+            "Airflow {version} is too old; Landfall reads Airflow {major}.{minor} and later"
+        )));
+    }
+    Ok(())
+}
+
+fn cookie_header(cookie: &str) -> Result<HeaderValue> {
+    let name = if cookie.contains('=') { "" } else { "session=" };
+    let mut header = HeaderValue::try_from(format!("{name}{}", cookie.trim())).map_err(|_| {
+        Fault::Away("`cookie` must be one line, such as `session=VALUE`".to_owned())
+    })?;
+    header.set_sensitive(true);
+    Ok(header)
 }
 
 fn is_denial(status: StatusCode) -> bool {

@@ -2,18 +2,22 @@
 
 use std::collections::{HashMap, HashSet};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use landfall_engine::observed::{PushedTask, PushedWorkflow, RunsWhen};
 use landfall_project::parse_name;
 use serde_json::Value;
 
+use super::client::Version;
 use super::wire;
 
 /// The pool that stands for `[core] parallelism`.
 pub const PARALLELISM: &str = "(parallelism)";
+/// A shorter try shows nothing of how its task waits, since a sensor's first look may succeed.
+const SHORTEST_WORK: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Clone, Debug)]
 pub struct Dag {
+    pub version: Version,
     pub listed: wire::Dag,
     pub details: wire::Details,
     pub tasks: Vec<wire::Task>,
@@ -31,9 +35,20 @@ pub struct Seen {
     copies: Latest<u32>,
     /// `workflow/task`, where the task may end in `*`.
     targets: Latest<Vec<String>>,
+    occupation: Latest<Occupation>,
 }
 
-#[derive(Clone, Debug, Default)]
+/// How a task spends most of a try.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Occupation {
+    Working,
+    /// It holds no slots, except in a pool with `include_deferred`.
+    Deferred,
+    /// It holds no slots: it is between two pokes, or waits for a person.
+    Rescheduled,
+}
+
+#[derive(Clone, Debug)]
 struct Latest<T>(Option<(Timestamp, T)>);
 
 impl Dag {
@@ -45,6 +60,12 @@ impl Dag {
             seen.priority.offer(Timestamp::MIN, Some(task.priority));
             seen.copies.offer(Timestamp::MIN, task.copies);
             seen.targets.offer(Timestamp::MIN, task.sensor.then_some(across));
+            let occupation = match task.pools.contains_key(PARALLELISM) {
+                true => Occupation::Working,
+                false if task.pools.is_empty() => Occupation::Rescheduled,
+                false => Occupation::Deferred,
+            };
+            seen.occupation.offer(Timestamp::MIN, Some(occupation));
         }
     }
 
@@ -54,6 +75,7 @@ impl Dag {
             let seen = self.seen.entry(instance.task_id.clone()).or_default();
             seen.priority.offer(due, instance.priority_weight);
             seen.targets.offer(due, targets(&instance.rendered_fields));
+            seen.occupation.offer(due, occupation(&instance.latest, due, &seen.occupation));
             if instance.map_index >= 0 {
                 let count = copies.entry(&instance.task_id).or_default();
                 *count += 1;
@@ -77,18 +99,19 @@ impl Dag {
     pub fn pushed_tasks(
         &self,
         producers: &[String],
+        pools: &[wire::Pool],
         resolve: impl Fn(&str) -> Vec<String>,
     ) -> Vec<PushedTask> {
-        let mut upstream = HashMap::<&str, Vec<String>>::new();
-        for task in &self.tasks {
-            for below in task.downstream_task_ids.iter().flatten() {
-                upstream.entry(below).or_default().push(task.task_id.clone());
-            }
-        }
         let (own_pool, unseen) = (self.own_pool().map(|it| (it.0, 1)), Seen::default());
-        let tasks = self.tasks.iter().map(|task| {
+        let counts_deferred = |(name, _): &(String, u32)| {
+            pools.iter().any(|pool| pool.name == *name && pool.include_deferred == Some(true))
+        };
+        let tasks = self.upstream_first().into_iter().map(|(task, upstream)| {
             let seen = self.seen.get(&task.task_id).unwrap_or(&unseen);
-            let mut needs = upstream.remove(&*task.task_id).unwrap_or_else(|| producers.to_vec());
+            let mut needs = match upstream.is_empty() {
+                true => producers.to_vec(),
+                false => upstream.into_iter().map(str::to_owned).collect(),
+            };
             let targets = seen.targets.get().filter(|_| is_sensor(task)).into_iter().flatten();
             let targets: Vec<_> = targets.flat_map(|it| resolve(it)).collect();
             // What waits for something unknown just takes that long.
@@ -97,7 +120,11 @@ impl Dag {
             needs.sort();
             needs.dedup();
             let slots = task.pool.clone().zip(Some(task.pool_slots.unwrap_or(1.0) as u32));
-            let pools = [slots, own_pool.clone(), Some((PARALLELISM.to_owned(), 1))];
+            let pools = match seen.occupation.get() {
+                Some(Occupation::Rescheduled) => [None, None, None],
+                Some(Occupation::Deferred) => [slots.filter(counts_deferred), None, None],
+                _ => [slots, own_pool.clone(), Some((PARALLELISM.to_owned(), 1))],
+            };
             // The scheduler ends such a task itself.
             let is_empty = task.operator_name.as_deref() == Some("EmptyOperator");
             // Landfall's own weights differ in each run, and say nothing of the DAG.
@@ -124,7 +151,36 @@ impl Dag {
                 },
             }
         });
-        upstream_first(tasks.collect())
+        tasks.collect()
+    }
+
+    /// Each task with the names of those that it needs. Airflow lists tasks by name, and people read
+    /// them in the order in which they run.
+    pub fn upstream_first(&self) -> Vec<(&wire::Task, Vec<&str>)> {
+        let tasks = &self.tasks;
+        let positions: HashMap<_, usize> =
+            tasks.iter().map(|task| &task.task_id).zip(0..).collect();
+        let below = |position: usize| {
+            let names = tasks[position].downstream_task_ids.iter().flatten();
+            names.filter_map(|name| positions.get(name).copied())
+        };
+        let mut needs = vec![Vec::new(); tasks.len()];
+        for (above, task) in tasks.iter().enumerate() {
+            below(above).for_each(|position| needs[position].push(&*task.task_id));
+        }
+        let mut unmet: Vec<_> = needs.iter().map(Vec::len).collect();
+        let mut ready: Vec<_> = (0..tasks.len()).filter(|&position| unmet[position] == 0).collect();
+        let mut depths = vec![0_u32; tasks.len()];
+        while let Some(above) = ready.pop() {
+            for position in below(above) {
+                depths[position] = depths[position].max(depths[above] + 1);
+                unmet[position] -= 1;
+                ready.extend((unmet[position] == 0).then_some(position));
+            }
+        }
+        let mut ordered: Vec<_> = depths.into_iter().zip(tasks.iter().zip(needs)).collect();
+        ordered.sort_by_key(|&(depth, (task, _))| (depth, &task.task_id));
+        ordered.into_iter().map(|(_, task)| task).collect()
     }
 
     pub fn lacks_a_task_of<'a>(&self, mut of: impl Iterator<Item = &'a wire::Instance>) -> bool {
@@ -136,8 +192,19 @@ impl Dag {
         self.tasks.iter().filter(|it| it.is_mapped == Some(true)).map(|it| &*it.task_id).collect()
     }
 
+    pub fn is_known_to_wait(&self, task: &str) -> bool {
+        let occupation = self.seen.get(task).and_then(|seen| seen.occupation.get());
+        occupation.is_some_and(|&occupation| occupation != Occupation::Working)
+    }
+
     pub fn takes_weights(&self) -> bool {
         self.tasks.iter().any(takes_weights)
+    }
+}
+
+impl<T> Default for Latest<T> {
+    fn default() -> Self {
+        Self(None)
     }
 }
 
@@ -151,6 +218,25 @@ impl<T> Latest<T> {
     fn get(&self) -> Option<&T> {
         self.0.as_ref().map(|held| &held.1)
     }
+}
+
+/// What a try of the run that was `due` shows, if anything. A task that has waited is queued again.
+fn occupation(of: &wire::Try, due: Timestamp, known: &Latest<Occupation>) -> Option<Occupation> {
+    let (start, end) = match of.state() {
+        "deferred" => return Some(Occupation::Deferred),
+        "up_for_reschedule" | "awaiting_input" => return Some(Occupation::Rescheduled),
+        "success" => of.start_date.zip(of.end_date)?,
+        _ => return None,
+    };
+    let resumed = of.queued_when?.max(start);
+    let (waited, worked) = (resumed.duration_since(start), end.duration_since(resumed));
+    if waited > worked.abs() {
+        let seen = known.get().copied().filter(|&seen| seen != Occupation::Working);
+        return Some(seen.unwrap_or(Occupation::Deferred));
+    }
+    // A trigger can end a task without queuing it again, so what this run has shown stands.
+    let may_have_waited = waited.is_zero() && known.0.is_some_and(|(shown, _)| shown == due);
+    (worked >= SHORTEST_WORK && !may_have_waited).then_some(Occupation::Working)
 }
 
 fn takes_weights(task: &wire::Task) -> bool {
@@ -177,30 +263,4 @@ fn targets(fields: &wire::Targets) -> Option<Vec<String>> {
         targets.push(format!("{dag}/{}*", group.unwrap_or_default()));
     }
     Some(targets)
-}
-
-/// Airflow lists tasks by name, and people read them in the order in which they run.
-fn upstream_first(mut tasks: Vec<PushedTask>) -> Vec<PushedTask> {
-    let positions: HashMap<&str, usize> = tasks.iter().map(|it| &*it.name).zip(0..).collect();
-    let (mut unmet, mut below) = (vec![0; tasks.len()], vec![Vec::new(); tasks.len()]);
-    for (position, task) in tasks.iter().enumerate() {
-        for &above in task.needs.iter().filter_map(|it| positions.get(&**it)) {
-            unmet[position] += 1;
-            below[above].push(position);
-        }
-    }
-    let mut ready: Vec<_> = (0..tasks.len()).filter(|&it| unmet[it] == 0).collect();
-    let mut depths = vec![0; tasks.len()];
-    while let Some(above) = ready.pop() {
-        for &position in &below[above] {
-            depths[position] = depths[position].max(depths[above] + 1);
-            unmet[position] -= 1;
-            ready.extend((unmet[position] == 0).then_some(position));
-        }
-    }
-    let depths: HashMap<String, u32> = tasks.iter().map(|it| it.name.clone()).zip(depths).collect();
-    tasks.sort_by(|one, other| {
-        (depths[&one.name], &one.name).cmp(&(depths[&other.name], &other.name))
-    });
-    tasks
 }

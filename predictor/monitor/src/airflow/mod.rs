@@ -6,6 +6,7 @@ mod dag;
 mod reader;
 mod run;
 mod schedule;
+mod skips;
 mod structure;
 mod wire;
 

@@ -276,7 +276,7 @@ impl Reader {
             let (dag, name) = (&self.structure.dags[&run.head.dag_id], name(&run.head));
             let timetable =
                 self.structure.timetable(dag, setting(&self.source, &self.pushed, poll));
-            let Some(pushed) = run.pushed(dag, timetable.as_ref()) else { continue };
+            let Some(pushed) = run.pushed(dag, timetable.as_ref(), poll.now) else { continue };
             let earlier = self.watched.get(&name).map(|it| &it.1);
             if earlier.is_none() && !run.head.has_ended() && dag.lacks_a_task_of(run.instances()) {
                 self.outgrown.insert(name.0.clone());
@@ -395,9 +395,18 @@ async fn read_run(
     head: Option<wire::Run>,
     known: Option<&Run>,
 ) -> std::result::Result<Run, Fault> {
+    let path = ["dags", dag, "dagRuns", id];
     let head = match head {
         Some(head) => head,
-        None => client.get(&["dags", dag, "dagRuns", id], &[]).await?,
+        None => client.get(&path, &[]).await?,
     };
-    Run::read(client, head, known, now - OVERLAP).await
+    let run = Run::read(client, head, known, now - OVERLAP).await?;
+    // The run may have failed after its head was read, and a skip releases what waits for the task.
+    if !run.head.has_ended() && run.skip_count() > known.map_or(0, Run::skip_count) {
+        let head: wire::Run = client.get(&path, &[]).await?;
+        if head.has_ended() {
+            return Run::read(client, head, Some(&run), now - OVERLAP).await;
+        }
+    }
+    Ok(run)
 }

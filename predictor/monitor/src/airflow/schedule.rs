@@ -15,6 +15,8 @@ pub struct Ticking {
     pub zone: TimeZone,
     /// Whether runs are due at its very ticks, and not some time after.
     pub is_exact: bool,
+    /// When Airflow says that the next run is due. A custom timetable may leave out ticks before it.
+    pub next: Option<Timestamp>,
 }
 
 /// `None` unless some crontab has the DAG's ticks. `zones` are the likely ones, the likeliest first.
@@ -23,7 +25,8 @@ pub fn infer(summary: &Value, next: Option<Timestamp>, zones: &[TimeZone]) -> Op
     let period = Delta::deserialize(summary).ok().map(Delta::in_seconds);
     if let Some(period) = period.or_else(|| seconds(text?)) {
         let zone = zones.first()?.clone();
-        return Some(Ticking { crontab: periodic(period, next?, &zone)?, zone, is_exact: false });
+        let crontab = periodic(period, next?, &zone)?;
+        return Some(Ticking { crontab, zone, is_exact: false, next });
     }
     // A sixth field is seconds to Airflow, and would be read as Quartz here.
     let crontab = text.filter(|it| matches!(it.split_whitespace().count(), 1 | 5))?;
@@ -38,7 +41,7 @@ pub fn infer(summary: &Value, next: Option<Timestamp>, zones: &[TimeZone]) -> Op
     let offsets = (1..=14).flat_map(|hours| ['-', '+'].map(|sign| format!("Etc/GMT{sign}{hours}")));
     let others = offsets.chain(jiff::tz::db().available().map(|it| it.to_string()));
     let mut zones = zones.iter().cloned().chain(others.filter_map(|it| TimeZone::get(&it).ok()));
-    Some(Ticking { crontab: crontab.to_owned(), zone: zones.find(fits)?, is_exact: true })
+    Some(Ticking { crontab: crontab.to_owned(), zone: zones.find(fits)?, is_exact: true, next })
 }
 
 /// Such as `Asia/Shanghai`, or as Python prints it: `Timezone('Asia/Shanghai')`.

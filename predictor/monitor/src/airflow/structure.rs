@@ -130,7 +130,11 @@ impl Structure {
         let (name, ticking) = (&dag.listed.dag_id, self.ticking(dag, setting, LONGEST_CHAIN));
         let producers = self.producers_of(dag).filter(|_| is_started_only_by_assets(dag));
         let producers: Vec<_> = producers.map(|(dag, task)| format!("{dag}/{task}")).collect();
-        let tasks = dag.pushed_tasks(&producers, |target| self.resolve(target, setting.project));
+        let resolve = |target: &str| self.resolve(target, setting.project);
+        let tasks = dag.pushed_tasks(&producers, &self.pools, resolve);
+        let resumes_at = self.resumes_at(dag, ticking.as_ref(), setting);
+        // Airflow 2 counts the tasks of all of a DAG's runs together.
+        let own_pool = dag.own_pool().filter(|_| dag.version == Version::Three);
         let zone = ticking.as_ref().map(|it| it.zone.clone()).or_else(|| stated_zone(dag));
         let owners: BTreeSet<_> = tasks.iter().filter_map(|it| it.owner.as_ref()).collect();
         PushedWorkflow {
@@ -139,6 +143,8 @@ impl Structure {
             schedule: ticking.map(|it| it.crontab),
             owner: owners.first().filter(|_| owners.len() == 1).map(|&it| it.clone()),
             paused: dag.listed.is_paused == Some(true),
+            resumes_at,
+            pools_per_run: own_pool.into_iter().map(|(name, _)| name).collect(),
             max_active_runs: dag.listed.max_active_runs.filter(|&it| it > 0),
             takes_weights: dag.takes_weights(),
             tasks,
@@ -160,6 +166,31 @@ impl Structure {
         }
     }
 
+    /// The tick of Airflow's next run, if ticks before it are left out. The value is kept until
+    /// more are, so that an ordinary run does not change the workflow.
+    fn resumes_at(
+        &self,
+        dag: &Dag,
+        ticking: Option<&Ticking>,
+        setting: Setting<'_>,
+    ) -> Option<Timestamp> {
+        let is_declared = setting.declared(dag).is_some_and(|keys| keys.schedule.is_some());
+        // Assets may start a run before the next one of a timetable.
+        let heeds_assets = dag
+            .listed
+            .summary()
+            .is_some_and(|summary| summary.starts_with("Asset") || summary.starts_with("Dataset"));
+        let next = match is_declared {
+            true => dag.listed.next_tick().filter(|_| !heeds_assets),
+            false => ticking?.next,
+        };
+        let (timetable, _) = self.timetable(dag, setting)?;
+        let next = timetable.last_at_or_before(next?.into())?.at.timestamp();
+        let coming = timetable.next_after(setting.now.into())?.at.timestamp();
+        let former = setting.pushed.get(&dag.listed.dag_id).and_then(|pushed| pushed.resumes_at);
+        if coming < next { Some(next) } else { former.map(|former| former.min(next)) }
+    }
+
     fn ticking(&self, dag: &Dag, setting: Setting<'_>, steps: u32) -> Option<Ticking> {
         if is_started_only_by_assets(dag) {
             return self.borrowed_ticking(dag, setting, steps.checked_sub(1)?);
@@ -176,14 +207,11 @@ impl Structure {
         ];
         let zones: Vec<_> = zones.into_iter().flatten().collect();
         let ticking = schedule::infer(&dag.listed.timetable_summary, next, &zones)?;
-        // Before its start date and after its end date, no run is to be expected.
+        // After its end date, no run is to be expected.
         let timetable = Timetable::cron(&ticking.crontab, ticking.zone.clone()).ok()?;
         let coming = timetable.next_after(Moment::from(setting.now) + Millis::minutes(2))?.at;
-        let is_in_season = match next {
-            Some(next) => Moment::from(next) < coming + Millis::minutes(1),
-            None => dag.details.end_date.is_none_or(|end| coming <= end.into()),
-        };
-        is_in_season.then_some(ticking)
+        let goes_on = next.is_some() || dag.details.end_date.is_none_or(|end| coming <= end.into());
+        goes_on.then_some(ticking)
     }
 
     /// A DAG that waits for assets runs once for each tick of its rarest, and then latest, producer.
@@ -247,6 +275,7 @@ async fn read_dag(client: &Client, listed: &wire::Dag, now: Timestamp) -> Result
     Ok(Dag {
         details: client.get(&["dags", &listed.dag_id, "details"], &[]).await?,
         listed: listed.clone(),
+        version: client.version,
         tasks,
         parsed: listed.last_parsed_time.clone(),
         read_at: now,
@@ -259,8 +288,7 @@ fn stated_zone(dag: &Dag) -> Option<TimeZone> {
 }
 
 fn is_started_only_by_assets(dag: &Dag) -> bool {
-    let summary = &dag.listed.timetable_summary;
-    matches!(summary.as_str().or(summary["value"].as_str()), Some("Asset" | "Dataset"))
+    matches!(dag.listed.summary(), Some("Asset" | "Dataset"))
 }
 
 fn has_choice(expression: &serde_json::Value) -> bool {

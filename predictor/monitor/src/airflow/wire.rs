@@ -4,6 +4,11 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
+#[derive(Debug, Deserialize)]
+pub struct About {
+    pub version: String,
+}
+
 #[derive(Clone, Debug, Deserialize)]
 pub struct Dag {
     pub dag_id: String,
@@ -66,6 +71,8 @@ pub struct Pool {
     pub name: String,
     /// -1 for no limit.
     pub slots: i64,
+    /// Whether a deferred task keeps its slots.
+    pub include_deferred: Option<bool>,
 }
 
 /// Airflow 2 calls it a dataset.
@@ -140,6 +147,15 @@ pub struct Try {
 }
 
 impl Dag {
+    /// `None` for a DAG with no schedule, and in Airflow 2 for a length of time.
+    pub fn summary(&self) -> Option<&str> {
+        self.timetable_summary.as_str().or(self.timetable_summary["value"].as_str())
+    }
+
+    pub fn is_only_triggered(&self) -> bool {
+        self.timetable_summary.is_null() || matches!(self.summary(), Some("None" | "@once"))
+    }
+
     /// Airflow withholds the first while a DAG has as many runs open as it may.
     pub fn next_tick(&self) -> Option<Timestamp> {
         self.next_dagrun_run_after.or(self.next_dagrun_data_interval_end)
@@ -171,5 +187,10 @@ impl Run {
 impl Try {
     pub fn state(&self) -> &str {
         self.state.as_deref().unwrap_or("none")
+    }
+
+    /// Whether it has begun and not ended, so that its start is its own.
+    pub fn is_under_way(&self) -> bool {
+        matches!(self.state(), "running" | "deferred" | "up_for_reschedule" | "awaiting_input")
     }
 }

@@ -102,7 +102,7 @@ impl Replanning {
             project.definitions.workflows.values().filter(|it| !self.paused.contains(&it.name));
         let coming = coming.flat_map(|workflow| {
             let most = (MOST_INSTANCES / workflow.tasks.len().max(1)).clamp(2, MOST_TICKS);
-            let ticks = workflow.timetable.ticks(now + Millis(1), now + self.horizon).take(most);
+            let ticks = workflow.expected_ticks(now + Millis(1), now + self.horizon).take(most);
             let ticks = ticks.filter(|&tick| recorded(workflow, Wanted::Tick(tick)).is_empty());
             ticks.map(|tick| PlannedRun::scheduled(workflow, tick))
         });

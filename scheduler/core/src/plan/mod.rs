@@ -241,9 +241,10 @@ impl Plan {
         &self.queues[queue.index()]
     }
 
-    /// A pool's size, to be changed in a copy of the plan that no dispatcher has yet.
-    pub fn pool_slots_mut(&mut self, name: &str) -> Option<&mut u32> {
-        self.pools.iter_mut().find(|pool| pool.name == name).map(|pool| &mut pool.slots)
+    /// A pool's size, to be changed in a copy of the plan that no dispatcher has yet. A pool that
+    /// each run has to itself is given once for each run.
+    pub fn pool_slots_mut(&mut self, name: &str) -> impl Iterator<Item = &mut u32> {
+        self.pools.iter_mut().filter(move |pool| pool.name == name).map(|pool| &mut pool.slots)
     }
 
     /// The same of a queue.

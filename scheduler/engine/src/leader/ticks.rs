@@ -24,7 +24,11 @@ impl Ledger {
             // A daily schedule that is moved to later in the day must not run that day again.
             let is_repeat = workflow.timetable.at_most_daily() && state.cursor_ds >= Some(tick.ds);
             let is_ahead = || self.ahead.contains(&(workflow.name.clone(), tick.at));
-            tick.at > state.cursor && !is_repeat && (self.ahead.is_empty() || !is_ahead())
+            let is_expected = workflow.resumes_at().is_none_or(|at| at <= tick.at);
+            tick.at > state.cursor
+                && is_expected
+                && !is_repeat
+                && (self.ahead.is_empty() || !is_ahead())
         })
     }
 
@@ -36,7 +40,7 @@ impl Ledger {
         to: Moment,
     ) -> impl Iterator<Item = Tick> + 'a {
         let cursor = self.workflows.get(&workflow.name).map_or(to, |state| state.cursor);
-        let ticks = workflow.timetable.ticks(from.max(cursor + INSTANT), to + INSTANT);
+        let ticks = workflow.expected_ticks(from.max(cursor + INSTANT), to + INSTANT);
         ticks.filter(|tick| self.is_outstanding(workflow, tick))
     }
 

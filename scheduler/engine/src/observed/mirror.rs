@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::tz::TimeZone;
 use landfall_project::Project;
 use landfall_scheduler::calendar::Timetable;
-use landfall_scheduler::time::Millis;
+use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::{
     CatchUp, Need, Observed, Retry, Task, When, Window, Workflow, copy_of,
 };
@@ -138,6 +138,9 @@ impl Mirror {
             observed: Some(Observed {
                 source: source.to_owned(),
                 is_steered: pushed.takes_weights,
+                resumes_at: pushed.resumes_at.map(Moment::from),
+                pools_per_run: (pushed.pools_per_run.iter().map(|pool| pool_name(source, pool)))
+                    .collect(),
             }),
         })
     }

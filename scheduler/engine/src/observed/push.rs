@@ -40,7 +40,13 @@ pub struct PushedWorkflow {
     pub owner: Option<String>,
     #[serde(default)]
     pub paused: bool,
+    /// No further run is expected of a tick before this, as over a holiday.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub resumes_at: Option<Timestamp>,
     pub max_active_runs: Option<u32>,
+    /// The pools whose slots each run has to itself.
+    #[serde(default)]
+    pub pools_per_run: Vec<String>,
     /// Whether the scheduler orders its tasks by Landfall's weights.
     #[serde(default)]
     pub takes_weights: bool,
@@ -107,6 +113,9 @@ pub struct PushedRun {
 pub enum RunKind {
     #[default]
     Schedule,
+    /// Started from outside at `scheduled_at`. It is the run of the tick that was due then, unless
+    /// that has one.
+    Triggered,
     Hand,
     Backfill,
 }
@@ -201,6 +210,7 @@ impl PushedWorkflow {
         let text = |bad: BadValue| bad.to_string();
         self.schedule.as_deref().map(parse_schedule).transpose().map_err(text)?;
         self.timezone.as_deref().map(parse_zone).transpose().map_err(text)?;
+        plausible([self.resumes_at])?;
         let count: usize = self.tasks.iter().map(|it| it.copies.unwrap_or(1).max(1) as usize).sum();
         if !(1..=MOST_TASKS).contains(&count) {
             return Err(format!("it must have from 1 to {MOST_TASKS} tasks"));

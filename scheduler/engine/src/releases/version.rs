@@ -45,7 +45,7 @@ impl Version {
             timetable: Timetable::unscheduled(TimeZone::UTC),
             max_active_runs: None,
             catch_up: CatchUp::None,
-            observed: run.source.clone().map(|source| Observed { source, is_steered: false }),
+            observed: run.source.clone().map(|source| Observed { source, ..Observed::default() }),
             renamed_from: Vec::new(),
             tasks: instances.iter().map(task).collect(),
         });

@@ -57,13 +57,15 @@ fn airflow(keys: AirflowKeys, node: &Node, report: &Report) -> Airflow {
         ),
     }
     let is_written = |key| node.get(key).is_some();
-    let login = match (keys.user, keys.password, keys.token) {
-        (Some(user), Some(password), None) => Login::Password { user, password },
-        (None, None, Some(token)) => Login::Token(token),
+    let login = match (keys.user, keys.password, keys.token, keys.cookie) {
+        (Some(user), Some(password), None, None) => Login::Password { user, password },
+        (None, None, Some(token), None) => Login::Token(token),
+        (None, None, None, Some(cookie)) => Login::Cookie(cookie),
         _ => Login::None,
     };
-    if is_written("user") != is_written("password") || (is_written("user") && is_written("token")) {
-        let message = "a login is either `user` with `password`, or `token`";
+    let logins = ["user", "token", "cookie"].into_iter().filter(|&key| is_written(key)).count();
+    if is_written("user") != is_written("password") || logins > 1 {
+        let message = "a login is either `user` with `password`, or `token`, or `cookie`";
         report.error(node.place, message, "write a secret as `{env: NAME}` or `{file: PATH}`");
     }
     Airflow {

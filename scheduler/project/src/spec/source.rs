@@ -21,7 +21,7 @@ pub struct SourceKeys {
     pub workflows: BTreeMap<String, ObservedWorkflowKeys>,
 }
 
-/// An Airflow 2 or 3, which is read through its REST API.
+/// An Airflow 2.6 or later, which is read through its REST API.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Airflow")]
@@ -33,6 +33,8 @@ pub struct AirflowKeys {
     pub password: Option<SecretSource>,
     /// A bearer token, in place of `user` and `password`.
     pub token: Option<SecretSource>,
+    /// A session cookie, in place of any other login: `NAME=VALUE`, or just the value of `session`.
+    pub cookie: Option<SecretSource>,
     /// How often it is asked what has changed: 10s by default.
     pub poll: Option<Span>,
     /// How many past runs of each DAG are read at first: 30 by default.

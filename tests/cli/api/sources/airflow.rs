@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
-use reqwest::blocking::Client;
+use reqwest::blocking::{Client, Response};
+use reqwest::redirect::Policy;
 use serde_json::{Value, json};
 
 use super::time;
@@ -41,6 +42,7 @@ fn airflow_3_is_mirrored_forecast_and_steered() {
     airflow.start_the_shop(&node);
     a_slow_task_puts_its_sla_at_risk(&airflow, &node);
     the_shop_is_mirrored(&airflow, &node);
+    unusual_runs_are_understood(&airflow, &node);
     a_sensor_waits_for_a_native_task(&airflow, &node);
 
     let steered = airflow.race(|weight| weight > WEIGHTED);
@@ -62,10 +64,78 @@ fn airflow_2_is_mirrored_and_steered() {
     airflow.resume("race");
     airflow.start_the_shop(&node);
     the_shop_is_mirrored(&airflow, &node);
+    unusual_runs_are_understood(&airflow, &node);
     a_sensor_waits_for_a_native_task(&airflow, &node);
     let steered = airflow.race(|weight| weight > WEIGHTED);
     airflow.ask("PATCH dags/race", json!({"is_paused": true}));
     assert_eq!(steered[0].0, "promised");
+    a_session_cookie_is_a_login(&airflow);
+}
+
+/// The DAGs of unusual.py.
+fn unusual_runs_are_understood(airflow: &Airflow, node: &Node) {
+    airflow.resume("holidays");
+    let [deferring, marked, ..] =
+        ["deferring", "marked", "timed_out", "skipping"].map(|dag| airflow.trigger(dag));
+    let path = |run: &Value| {
+        let [dag, id] = ["dag_id", "dag_run_id"].map(|key| run[key].as_str().unwrap());
+        format!("dags/{dag}/dagRuns/{id}")
+    };
+    let failed = |dag: &str| {
+        let run =
+            mirrored(node, &format!("runs?workflow={dag}"), |run| run["ended_at"].is_string());
+        assert_eq!(run["state"], "failed", "{run}");
+        (node.pairs(&format!("runs/{}/instances", run["id"]), ["task", "state"]), run)
+    };
+
+    // A sensor holds no slot between its pokes.
+    mirrored(node, "workflows/marked/tasks", |task| {
+        task["name"] == "wait" && task["pools"] == json!({})
+    });
+    airflow.ask(&format!("PATCH {}", path(&marked)), json!({"state": "failed"}));
+    let (states, run) = failed("marked");
+    assert!(states[0] == "wait failed" && states[1] != "report skipped", "{states:?}");
+    // It was triggered, and is the run of its declared schedule.
+    assert_eq!(run["origin"], "schedule");
+    assert_eq!(time(&run["scheduled_at"]).as_second() % 86_400, 0);
+
+    let (states, _) = failed("timed_out");
+    assert!(states[0] == "wait failed" && states[1] != "report skipped", "{states:?}");
+    let (states, _) = failed("skipping");
+    assert_eq!(states, ["broken failed", "mart blocked", "optional skipped", "report skipped"]);
+
+    let (_, run) = failed("deferring");
+    let theirs = airflow.ask(&format!("GET {}/taskInstances/wait", path(&deferring)), Value::Null);
+    assert!(time(&theirs["queued_when"]) > time(&theirs["start_date"]), "{theirs}");
+    let attempt = node.get(&format!("runs/{}/attempts", run["id"]))["items"][0].take();
+    assert!(attempt["duration_s"].as_f64() >= Some(10.0), "{attempt} {theirs}");
+    let task = node.get("workflows/deferring/tasks")["items"][0].take();
+    assert_eq!(task["pools"], json!({"airflow/counted": 1}));
+
+    let dag = airflow.ask("GET dags/holidays", Value::Null);
+    let next = time(dag.get("next_dagrun_run_after").unwrap_or(&dag["next_dagrun_create_after"]));
+    assert!(next > Timestamp::now() + SignedDuration::from_hours(1), "{dag}");
+    let workflow = mirrored(node, "workflows", |workflow| {
+        workflow["name"] == "holidays" && workflow["paused_by"].is_null()
+    });
+    assert_eq!(time(&workflow["next_tick"]), next);
+    let first = mirrored(node, "forecast?workflow=holidays", |_| true);
+    assert_eq!(time(&first["scheduled_at"]), next);
+    assert_eq!(node.get("runs?workflow=holidays")["items"], json!([]));
+}
+
+fn a_session_cookie_is_a_login(airflow: &Airflow) {
+    let settings = format!(
+        "sources: {{airflow: {{airflow: {{url: '{}', cookie: {{file: cookie}}, poll: 1s, dags: [mart]}}}}}}",
+        airflow.url
+    );
+    let node = Node::with_settings(&settings, &[]);
+    node.sandbox.write("cookie", "expired");
+    mirrored(&node, "sources", |source| {
+        source["problem"].to_string().contains("accept the cookie")
+    });
+    node.sandbox.write("cookie", airflow.session());
+    mirrored(&node, "runs?workflow=mart", |run| run["state"] == "success");
 }
 
 fn the_shop_is_mirrored(airflow: &Airflow, node: &Node) {
@@ -187,6 +257,7 @@ impl Airflow {
             http: Client::builder().no_proxy().timeout(PATIENCE).build().unwrap(),
         };
         airflow.ask("POST pools", json!({"name": "single", "slots": 1}));
+        airflow.ask("POST pools", json!({"name": "counted", "slots": 1, "include_deferred": true}));
         airflow
     }
 
@@ -203,6 +274,7 @@ sources:
     airflow: {{url: '{}', user: landfall, password: {{file: {}}}, poll: 2s, parallelism: 3}}
     workflows:
       orders: {{}}
+      marked: {{schedule: '0 0 * * *', timezone: UTC}}
       race: {{tasks: {{promised: {{sla: {{within: 1h}}}}}}}}
       slow: {{owner: finance, tasks: {{publish: {{sla: {{within: 10m}}}}}}}}
 ",
@@ -213,7 +285,9 @@ sources:
         let workflows = [("native", NATIVE), ("follower", FOLLOWER)];
         let node = Node::start(&settings, &workflows, &["--listen", &address]);
         std::fs::write(self.home.join("token"), node.token("viewer")).unwrap();
-        patiently("its DAGs", || (node.get("sources")["items"][0]["workflows"] == 6).then_some(()));
+        patiently("its DAGs", || {
+            (node.get("sources")["items"][0]["workflows"] == 11).then_some(())
+        });
         node
     }
 
@@ -244,6 +318,23 @@ sources:
             let named = |it: &&Value| (it["task_id"].as_str().unwrap().to_owned(), weight(it));
             (run.len() == 2).then(|| run.iter().map(named).collect())
         })
+    }
+
+    /// The cookie that Airflow 2's login page gives the Viewer.
+    fn session(&self) -> String {
+        let http = Client::builder().no_proxy().redirect(Policy::none()).timeout(PATIENCE);
+        let (http, address) = (http.build().unwrap(), format!("{}/login/", self.url));
+        let cookie = |response: &Response| {
+            response.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap().to_owned()
+        };
+        let page = http.get(&address).send().unwrap();
+        let (anonymous, page) = (cookie(&page), page.text().unwrap());
+        let field = page.split_once(r#"name="csrf_token""#).unwrap().1;
+        let token = field.split_once(r#"value=""#).unwrap().1.split_once('"').unwrap().0;
+        let request = (http.post(&address).header("cookie", anonymous))
+            .header("content-type", "application/x-www-form-urlencoded")
+            .body(format!("username=landfall&password={}&csrf_token={token}", self.password));
+        cookie(&request.send().unwrap())
     }
 
     fn resume(&self, dag: &str) {

@@ -167,3 +167,35 @@ fn a_wrong_address_or_login_is_named_and_no_password_is_shown() {
     node.finds("sources", |it| it["workflows"] == 3);
     assert!(!node.log().contains(SECRET));
 }
+
+#[test]
+fn an_airflow_older_than_2_6_is_refused_by_its_version() {
+    let airflow = StandIn::start(World { version_two: Some("2.5.3+composer"), ..World::shop() });
+    let node = observe(&airflow);
+    let source = node.finds("sources", |source| source["problem"].is_string());
+    let refusal = "Airflow 2.5.3+composer is too old; Landfall reads Airflow 2.6 and later";
+    assert_eq!((&source["problem"], &source["workflows"]), (&json!(refusal), &json!(0)));
+}
+
+#[test]
+fn an_expired_cookie_is_named_and_its_file_is_read_again() {
+    let airflow = StandIn::start(World { version_two: Some("2.6.0"), ..World::shop() });
+    let settings = format!(
+        "sources: {{airflow: {{airflow: {{url: '{}', cookie: {{file: cookie}}, poll: 1s}}}}}}",
+        airflow.url
+    );
+    let node = Node::with_settings(&settings, &[]);
+    let says = |words: &str| {
+        node.finds("sources", |source| source["problem"].to_string().contains(words));
+    };
+    let is_read = |source: &Value| source["problem"].is_null() && source["workflows"] == 4;
+    node.sandbox.write("cookie", "s0\n");
+    node.finds("sources", is_read);
+    airflow.world().token = 4711;
+    says("did not accept the cookie (HTTP 401");
+    node.sandbox.write("cookie", "session=s4711\nand more");
+    says("`cookie` must be one line");
+    node.sandbox.write("cookie", "session=s4711\n");
+    node.finds("sources", is_read);
+    assert!(!node.log().contains("s4711"));
+}

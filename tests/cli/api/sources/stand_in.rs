@@ -1,4 +1,4 @@
-//! A stand-in for Airflow 3's API. It cuts every page to two items, lets tokens expire, and takes
+//! A stand-in for Airflow's API. It cuts every page to two items, lets tokens expire, and takes
 //! nothing but reads.
 
 use std::collections::HashMap;
@@ -28,7 +28,13 @@ pub struct World {
     pub tasks: Vec<Value>,
     pub runs: Vec<Value>,
     pub instances: Vec<Value>,
-    /// The only one that is valid.
+    /// Earlier tries, which also name their task.
+    pub tries: Vec<Value>,
+    /// Besides `default_pool`.
+    pub pools: Vec<Value>,
+    /// By default it is Airflow 3. Airflow 2 takes only a cookie.
+    pub version_two: Option<&'static str>,
+    /// The only one that is valid, as a bearer token or as a session.
     pub token: u32,
     pub is_down: bool,
     /// A DAG whose tasks cannot be read.
@@ -62,10 +68,15 @@ impl World {
     fn answer(&mut self, head: &Parts, body: &str) -> Result<Value, u16> {
         let path = head.uri.path();
         self.paths.push(path.to_owned());
-        let bearer = format!("Bearer t{}", self.token);
+        let (api, header, login) = match self.version_two {
+            Some(_) => ("/api/v1/", "cookie", format!("session=s{}", self.token)),
+            None => ("/api/v2/", "authorization", format!("Bearer t{}", self.token)),
+        };
         match (&head.method, path) {
             _ if self.is_down => return Err(503),
-            (&Method::GET, "/api/v2/version") => return Ok(json!({"version": "3.3.2"})),
+            (&Method::GET, _) if path.strip_prefix(api) == Some("version") => {
+                return Ok(json!({"version": self.version_two.unwrap_or("3.3.2")}));
+            }
             (&Method::POST, "/auth/token") => {
                 let login: Value = serde_json::from_str(body).unwrap();
                 let is_right = login == json!({"username": "landfall", "password": SECRET});
@@ -73,8 +84,8 @@ impl World {
                     .then(|| json!({"access_token": format!("t{}", self.token)}))
                     .ok_or(401);
             }
-            _ if !path.starts_with("/api/v2/") => return Err(404),
-            _ if head.headers.get("authorization").is_none_or(|it| *it != bearer) => {
+            _ if !path.starts_with(api) => return Err(404),
+            _ if head.headers.get(header).is_none_or(|given| *given != login) => {
                 return Err(401);
             }
             (&Method::GET, _) => {}
@@ -87,13 +98,14 @@ impl World {
             };
             all.iter().filter(is_meant).cloned().collect()
         };
-        let route = path.strip_prefix("/api/v2/").ok_or(404_u16)?;
+        let route = path.strip_prefix(api).ok_or(404_u16)?;
         Ok(match route.split('/').collect::<Vec<_>>()[..] {
             ["dags"] => page("dags", self.dags.clone(), &filters),
             ["pools"] => {
-                page("pools", vec![json!({"name": "default_pool", "slots": -1})], &filters)
+                let default = json!({"name": "default_pool", "slots": -1});
+                page("pools", [&[default], &self.pools[..]].concat(), &filters)
             }
-            ["assets"] => page("assets", Vec::new(), &filters),
+            [key @ ("assets" | "datasets")] => page(key, Vec::new(), &filters),
             ["dags", dag, "tasks"] if dag == self.broken => return Err(500),
             ["dags", dag, "tasks"] => json!({"tasks": of(&self.tasks, dag, None)}),
             ["dags", _, "details"] => json!({"timezone": "UTC"}),
@@ -102,6 +114,11 @@ impl World {
             ["dags", dag, "dagRuns", run, "taskInstances"] => {
                 of(&self.runs, dag, Some(run)).pop().ok_or(404_u16)?;
                 page("task_instances", of(&self.instances, dag, Some(run)), &filters)
+            }
+            ["dags", dag, "dagRuns", run, "taskInstances", task, "tries"] => {
+                let mut tries = of(&self.tries, dag, Some(run));
+                tries.retain(|earlier| earlier["task_id"] == task);
+                json!({"task_instances": tries})
             }
             _ => return Err(404),
         })
@@ -112,8 +129,13 @@ fn page(key: &str, mut all: Vec<Value>, filters: &Filters) -> Value {
     if let Some(since) = filters.get("updated_at_gte") {
         all.retain(|it| super::time(&it["updated_at"]) >= since.parse::<Timestamp>().unwrap());
     }
-    if filters.contains_key("state") {
-        all.retain(|it| it["state"] == "queued" || it["state"] == "running");
+    if let Some(until) = filters.get("updated_at_lte") {
+        all.retain(|item| super::time(&item["updated_at"]) <= until.parse::<Timestamp>().unwrap());
+    }
+    match filters.get("state").map(String::as_str) {
+        Some("skipped") => all.retain(|item| item["state"] == "skipped"),
+        Some(_) => all.retain(|item| item["state"] == "queued" || item["state"] == "running"),
+        None => {}
     }
     if filters.get("order_by").is_some_and(|it| it == "-run_after") {
         all.sort_by_key(|it| std::cmp::Reverse(super::time(&it["run_after"])));

@@ -5,7 +5,7 @@ mod reading;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use landfall_scheduler::calendar::Tick;
+use landfall_scheduler::calendar::{Tick, Timetable};
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{
     Change, InstanceState, Origin, Run, RunKey, RunState, Standing, WorkflowState,
@@ -16,6 +16,9 @@ use crate::error::Result;
 use crate::leader::{Ledger, LiveRun, Outdated};
 use crate::observed::{Push, Pushed, PushedRun, RunKind, Structure};
 use crate::{Actor, Refusal, Reply};
+
+/// A triggered run is that of a coming tick if it is at most this early, and a tenth of the period.
+const EARLIEST_TRIGGER: Millis = Millis::hours(1);
 
 /// What came of the runs of one push.
 #[derive(Default)]
@@ -142,27 +145,32 @@ impl Ledger {
         }
         let latest = self.latest(name)?;
         let timetable = &latest.version.workflow.timetable;
-        let mut origin = match pushed.kind {
-            RunKind::Schedule if timetable.is_scheduled() => Origin::Schedule,
-            RunKind::Backfill => Origin::Backfill,
-            RunKind::Schedule | RunKind::Hand => Origin::Hand,
+        let dated = |tick: Tick| Tick { ds: pushed.ds.unwrap_or(tick.ds), ..tick };
+        let by_hand = dated(Tick { ds: timetable.by_hand(at, None).ds, ..timetable.tick_at(at) });
+        let (mut origin, mut tick) = match pushed.kind {
+            RunKind::Schedule if timetable.is_scheduled() => {
+                (Origin::Schedule, dated(timetable.tick_at(at)))
+            }
+            RunKind::Backfill => (Origin::Backfill, dated(timetable.tick_at(at))),
+            RunKind::Triggered => tick_of_trigger(timetable, at)
+                .map_or((Origin::Hand, by_hand), |tick| (Origin::Schedule, tick)),
+            RunKind::Schedule | RunKind::Hand => (Origin::Hand, by_hand),
         };
-        let mut tick = match origin {
-            Origin::Hand => Tick { ds: timetable.by_hand(at, None).ds, ..timetable.tick_at(at) },
-            _ => timetable.tick_at(at),
-        };
-        tick = Tick { ds: pushed.ds.unwrap_or(tick.ds), ..tick };
         if origin.is_on_schedule() {
             let mut held = self.runs.values().map(|live| &live.run);
-            let held =
-                held.find(|it| it.tick == at && it.workflow == *name && it.origin.is_on_schedule());
+            let held = held.find(|run| {
+                run.tick == tick.at && run.workflow == *name && run.origin.is_on_schedule()
+            });
             let taken = match held.cloned() {
-                None => self.store().run_of_tick(name, at).await?,
+                None => self.store().run_of_tick(name, tick.at).await?,
                 held => held,
             };
             match taken {
                 Some(run) if is_awaited(&run, source) => {
                     return Ok(Some(self.hold(run, false).await?.run.id));
+                }
+                Some(_) if pushed.kind == RunKind::Triggered => {
+                    (origin, tick) = (Origin::Hand, by_hand);
                 }
                 Some(_) => origin = Origin::Hand,
                 None => self.pass_tick(name, tick, timetable.at_most_daily(), now),
@@ -261,6 +269,14 @@ impl Ledger {
             other => other,
         }
     }
+}
+
+/// The tick for which a run was triggered at `at`: the one just ahead, or else the latest.
+fn tick_of_trigger(timetable: &Timetable, at: Moment) -> Option<Tick> {
+    let is_near = |tick: &Tick| {
+        tick.at - at <= EARLIEST_TRIGGER.min(Millis((tick.at - tick.period_start).0 / 10))
+    };
+    timetable.next_after(at).filter(is_near).or_else(|| timetable.last_at_or_before(at))
 }
 
 /// Whether it was made at its tick, and its scheduler has yet to report it.

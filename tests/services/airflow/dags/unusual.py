@@ -1,0 +1,53 @@
+"""DAGs whose runs wait, are cut short or are left out. They start paused."""
+
+from datetime import timedelta
+
+import pendulum
+from holiday_timetable import AfterHoliday
+
+try:
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.providers.standard.operators.empty import EmptyOperator
+    from airflow.providers.standard.triggers.temporal import TimeDeltaTrigger
+    from airflow.sdk import DAG, BaseOperator, BaseSensorOperator
+except ImportError:
+    from airflow import DAG
+    from airflow.models import BaseOperator
+    from airflow.operators.bash import BashOperator
+    from airflow.operators.empty import EmptyOperator
+    from airflow.sensors.base import BaseSensorOperator
+    from airflow.triggers.temporal import TimeDeltaTrigger
+
+DATES = {"start_date": pendulum.datetime(2024, 1, 1), "catchup": False}
+
+
+class Never(BaseSensorOperator):
+    def poke(self, context):
+        return False
+
+
+class Deferring(BaseOperator):
+    """No triggerer runs, so the scheduler queues it again at its timeout, and it then fails."""
+
+    def execute(self, context):
+        trigger = TimeDeltaTrigger(timedelta(days=1))
+        self.defer(trigger=trigger, method_name="execute", timeout=timedelta(seconds=10))
+
+
+for name, timeout in [("marked", None), ("timed_out", timedelta(seconds=20))]:
+    with DAG(name, schedule=None, dagrun_timeout=timeout, **DATES):
+        wait = Never(task_id="wait", mode="reschedule", poke_interval=600)
+        wait >> EmptyOperator(task_id="report")
+
+with DAG("skipping", schedule=None, **DATES):
+    broken = BashOperator(task_id="broken", bash_command="false")
+    # Airflow takes this exit status as a skip.
+    optional = BashOperator(task_id="optional", bash_command="exit 99", trigger_rule="all_done")
+    broken >> [EmptyOperator(task_id="mart"), optional]
+    optional >> EmptyOperator(task_id="report")
+
+with DAG("deferring", schedule=None, **DATES):
+    Deferring(task_id="wait", pool="counted")
+
+with DAG("holidays", schedule=AfterHoliday("*/10 * * * *", timezone="UTC"), **DATES):
+    EmptyOperator(task_id="report")
