@@ -18,6 +18,9 @@ pub const SPREAD: SignedDuration = SignedDuration::from_secs(5);
 /// a person's.
 pub const TIME_TO_KILL: SignedDuration = SignedDuration::from_mins(5);
 
+/// A busy Airflow records a task's end this long after the time that it bears.
+const TIME_TO_REPORT: SignedDuration = SignedDuration::from_secs(30);
+
 /// A task, and an instance's `map_index`.
 pub type Key = (String, i64);
 
@@ -58,8 +61,9 @@ pub fn cut_short<'a>(
             let Some(end) = run.end_date.filter(|_| is_last).or(stopped) else { continue };
             // A sensor between two pokes looks like one that skipped itself, but a skip alone
             // fails no run.
+            let lag = if dag.is_known_to_wait(task_id) { SPREAD } else { TIME_TO_REPORT };
             let has_skipped_itself = latest.start_date < latest.end_date
-                && latest.end_date.is_some_and(|own| end - SPREAD <= own && own < end)
+                && latest.end_date.is_some_and(|own| end - lag <= own && own < end)
                 && first_failure.is_some_and(|failure| failure < end);
             if !has_skipped_itself && !upstream.explains(task, instance, end) {
                 let is_blocked = upstream.has_failure && latest.try_number == 0;

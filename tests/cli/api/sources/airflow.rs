@@ -112,15 +112,15 @@ fn unusual_runs_are_understood(airflow: &Airflow, node: &Node) {
     let task = node.get("workflows/deferring/tasks")["items"][0].take();
     assert_eq!(task["pools"], json!({"airflow/counted": 1}));
 
-    let dag = airflow.ask("GET dags/holidays", Value::Null);
-    let next = time(dag.get("next_dagrun_run_after").unwrap_or(&dag["next_dagrun_create_after"]));
-    assert!(next > Timestamp::now() + SignedDuration::from_hours(1), "{dag}");
-    let workflow = mirrored(node, "workflows", |workflow| {
-        workflow["name"] == "holidays" && workflow["paused_by"].is_null()
+    patiently("the first tick after the holiday", || {
+        let dag = airflow.ask("GET dags/holidays", Value::Null);
+        let next = time(&dag["next_dagrun_data_interval_end"]);
+        assert!(next > Timestamp::now() + SignedDuration::from_hours(1), "{dag}");
+        let first = node.item("forecast?workflow=holidays", |_| true)?;
+        let ticks =
+            [&first["scheduled_at"], &node.get("workflows/holidays")["next_tick"]].map(time);
+        (ticks == [next; 2]).then_some(())
     });
-    assert_eq!(time(&workflow["next_tick"]), next);
-    let first = mirrored(node, "forecast?workflow=holidays", |_| true);
-    assert_eq!(time(&first["scheduled_at"]), next);
     assert_eq!(node.get("runs?workflow=holidays")["items"], json!([]));
 }
 
