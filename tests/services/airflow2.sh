@@ -6,7 +6,8 @@ install_airflow2() { install_airflow airflow2 'apache-airflow~=2.11'; }
 
 start_airflow2() {
     take_ports port landfall_port
-    launch_airflow airflow2 "$landfall_port" \
+    # Its encryption fails with current versions of `cryptography`, and no task could defer.
+    launch_airflow airflow2 "$landfall_port" AIRFLOW__CORE__FERNET_KEY= \
         AIRFLOW__WEBSERVER__WEB_SERVER_HOST=127.0.0.1 AIRFLOW__WEBSERVER__WEB_SERVER_PORT="$port" \
         AIRFLOW__WEBSERVER__WORKERS=1 AIRFLOW__WEBSERVER__WORKER_REFRESH_BATCH_SIZE=0 \
         AIRFLOW__WEBSERVER__WEB_SERVER_MASTER_TIMEOUT=400 AIRFLOW__WEBSERVER__WEB_SERVER_WORKER_TIMEOUT=400 \
