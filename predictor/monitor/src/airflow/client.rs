@@ -161,14 +161,18 @@ impl Client {
     /// Without a session, a managed Airflow may redirect to its login page.
     fn unless_cookie_is_refused(&self, response: Response) -> Result<Response> {
         let status = response.status();
-        let is_refusal = status == StatusCode::UNAUTHORIZED || status.is_redirection();
-        if is_refusal && matches!(self.login, Login::Cookie(_)) {
-            return Err(Fault::Away(format!(
-                "Airflow did not accept the cookie (HTTP {status}); if its session has expired, \
-                 write a new one to the file that `cookie` names"
-            )));
+        let is_refusal = is_denial(status) || status.is_redirection();
+        if !is_refusal || !matches!(self.login, Login::Cookie(_)) {
+            return Ok(response);
         }
-        Ok(response)
+        let message = format!(
+            "Airflow did not accept the cookie (HTTP {status}) for {}; replace it if its session \
+             has expired, and check that its user has the role Viewer",
+            response.url().path()
+        );
+        // Airflow 2 answers 403 both without a session and for one DAG that the user may not read.
+        let is_partial = status == StatusCode::FORBIDDEN;
+        Err(if is_partial { Fault::Unreadable(message) } else { Fault::Away(message) })
     }
 
     fn as_declared(&self, request: RequestBuilder) -> Result<RequestBuilder> {
@@ -235,9 +239,7 @@ async fn read<T: DeserializeOwned>(response: Response) -> Result<T> {
     let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
     let detail = match (status.as_u16(), reply["detail"].as_str()) {
         (401, _) => "; check the login, and on Airflow 2 that `auth_backends` takes it".to_owned(),
-        (403, _) => {
-            "; check the token or cookie, and that the login has the role Viewer".to_owned()
-        }
+        (403, _) => "; check the token, and that the login has the role Viewer".to_owned(),
         (300..=399, _) => "; give `url` as it is after any redirect".to_owned(),
         (_, Some(detail)) => {
             format!(": {}", String::from_iter(detail.chars().take(LONGEST_DETAIL)))
