@@ -98,8 +98,9 @@ impl Run {
 
     /// Airflow calls a run a success if its last tasks succeeded.
     pub fn has_failure(&self) -> bool {
+        let mut states = self.instances().map(|instance| instance.latest.state());
         !self.last_skipped.is_empty()
-            || self.instances().any(|it| matches!(it.latest.state(), "failed" | "upstream_failed"))
+            || states.any(|state| matches!(state, "failed" | "upstream_failed"))
     }
 
     pub fn skip_count(&self) -> usize {
@@ -131,7 +132,7 @@ impl Run {
         }
         let is_by_hand = matches!(kind, RunKind::Hand | RunKind::Triggered);
         let last_tick = |at: Timestamp| timetable?.0.last_at_or_before(Moment::from(at));
-        let is_after_tick = !is_by_hand && timetable.is_some_and(|it| !it.1);
+        let is_after_tick = !is_by_hand && timetable.is_some_and(|(_, is_exact)| !is_exact);
         let tick = last_tick(due).filter(|_| is_after_tick).map(|it| it.at.timestamp());
         let ds = head.data_interval_end.filter(|_| is_by_hand).and_then(last_tick);
         // Until a mapped task is expanded, it is taken to have as many copies as the last time.

@@ -64,11 +64,12 @@ fn airflow_2_is_mirrored_and_steered() {
     airflow.resume("race");
     airflow.start_the_shop(&node);
     the_shop_is_mirrored(&airflow, &node);
-    unusual_runs_are_understood(&airflow, &node);
     a_sensor_waits_for_a_native_task(&airflow, &node);
     let steered = airflow.race(|weight| weight > WEIGHTED);
     airflow.ask("PATCH dags/race", json!({"is_paused": true}));
     assert_eq!(steered[0].0, "promised");
+    // This Airflow runs one task at a time, so these come after `race` is paused.
+    unusual_runs_are_understood(&airflow, &node);
     a_session_cookie_is_a_login(&airflow);
 }
 
