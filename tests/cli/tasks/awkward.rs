@@ -40,13 +40,17 @@ pub fn source(holds_zeros: bool) -> Value {
 
 /// Copies `awkward` from MySQL to a sink, and from there into `returned`, and compares the two.
 pub async fn round_trip(databases: &mut Databases, to: Value, from: Value, holds_zeros: bool) {
+    // Elasticsearch holds only instants, and the tests' zone skips one of the local times.
+    let zone = to.get("index").map(|_| "UTC");
+    let copy =
+        |from: Value, to: &Value| json!({"sync": {"from": from, "to": to, "timezone": zone}});
     if !holds_zeros {
-        databases.refused(&json!({"sync": {"from": source(true), "to": to}}), "column `day`").await;
+        databases.refused(&copy(source(true), &to), "column `day`").await;
     }
-    let there = databases.done(&json!({"sync": {"from": source(holds_zeros), "to": to}})).await;
+    let there = databases.done(&copy(source(holds_zeros), &to)).await;
     assert_eq!(there.rows, Some(4 + u64::from(holds_zeros)));
     let back = json!({"connection": "mysql", "table": "returned", "mode": "replace"});
-    databases.done(&json!({"sync": {"from": from, "to": back}})).await;
+    databases.done(&copy(from, &back)).await;
     assert_returned(databases, holds_zeros, &to).await;
 }
 

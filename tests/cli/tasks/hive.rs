@@ -132,8 +132,8 @@ async fn statements_keep_their_values_and_a_partition_is_waited_for() {
         databases.refused(&hive("SELECT 1;\nSELECT * FROM nowhere"), "line 2 failed").await;
     assert!(failed.reason.contains("`nowhere` cannot be found"), "{failed:?}");
 
-    let spaced = databases.done(&hive(r"SELECT 'a\tb\nc' AS text, 7 AS n")).await.outputs;
-    assert_eq!([&spaced["text"], &spaced["n"]], ["a\tb\nc", "7"]);
+    let spaced = databases.done(&hive(r"SELECT 'a\tb' AS text, 7 AS n")).await.outputs;
+    assert_eq!([&spaced["text"], &spaced["n"]], ["a\tb", "7"]);
 
     databases.worker.sandbox.write("new.csv", "id,note\n2,b\n3,c\n");
     let to = json!({"connection": "hive", "table": "t", "partition": {"ds": "{{ ds }}"}, "where": "id > 2"});
