@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use landfall_api::routes::diffs::DiffQuery;
-use landfall_api::routes::forecast::{ForecastQuery, ForecastRow};
+use landfall_api::routes::forecast::{ForecastPage, ForecastQuery, ForecastRow, ForecastStop};
 use landfall_api::routes::status::Status;
 use landfall_predictor::row::Row;
 use landfall_predictor::what_if::Comparison;
@@ -30,6 +30,14 @@ pub fn fetch(client: &Client) -> Result<LiveForecast, Failure> {
             None => "has not been heard yet, so its forecast is incomplete".to_owned(),
         };
         eprintln!("warning: the source `{}` {state}", source.name);
+    }
+    let first: ForecastPage =
+        client.ask(client.request(Method::GET, &["forecast"]).query(&[("limit", 1)]))?;
+    for ForecastStop { workflow, at } in first.stops_short {
+        eprintln!(
+            "warning: the forecast of `{workflow}` stops at {at}, since it has too many ticks; \
+             later ones are forecast only where another workflow needs them"
+        );
     }
     let zone = TimeZone::get(&status.timezone)?;
     let query = ForecastQuery { with_failed: Some(true), ..ForecastQuery::default() };

@@ -1,5 +1,8 @@
 //! The leader's alerting loop: take an event, decide, store, and only then send.
 
+#[cfg(test)]
+mod faults;
+
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -89,22 +92,7 @@ impl<'a> Session<'a> {
 
     async fn step(&mut self) -> Result<()> {
         let config = self.config();
-        if !self.router.is_idle() && has_come(&mut self.decide_at, DECIDE_EVERY) {
-            let (muting, now) = (records::muting(self.store, now()).await?, now());
-            for notice in self.router.decide(&config, &muting, now) {
-                self.outbox.post(&config, Content::Alerts(notice), now);
-            }
-        }
-        let mut jobs = self.outbox.start(&config, now());
-        if has_come(&mut self.remind_at, REMIND_EVERY) {
-            let contacts = config.contacts.iter();
-            let forgetful = contacts.filter(|it| it.1.channels.iter().any(|it| it.forgets()));
-            for notice in forgetful.filter_map(|(to, _)| self.router.reminder(to)) {
-                jobs.extend(self.outbox.remind(&config, notice, now()));
-            }
-        }
-        self.commit(!jobs.is_empty()).await?;
-        for job in jobs {
+        for job in self.next_jobs(&config).await? {
             let (courier, config, copy) = (self.courier.clone(), config.clone(), job.clone());
             let task = self.sending.spawn(async move { courier.send(&config, &copy, now()).await });
             self.jobs.insert(task.id(), job);
@@ -113,6 +101,32 @@ impl<'a> Session<'a> {
             && self.store.prune_alerts(self.term, now() - config.kept_for).await?
         {
             self.prune_at = Instant::now() + DECIDE_EVERY;
+        }
+        Ok(())
+    }
+
+    /// Decides, stores, and gives the tries to make.
+    async fn next_jobs(&mut self, config: &Config) -> Result<Vec<Job>> {
+        if !self.router.is_idle() && has_come(&mut self.decide_at, DECIDE_EVERY) {
+            self.route(config).await?;
+        }
+        let mut jobs = self.outbox.start(config, now());
+        if has_come(&mut self.remind_at, REMIND_EVERY) {
+            let contacts = config.contacts.iter();
+            let forgetful = contacts.filter(|it| it.1.channels.iter().any(|it| it.forgets()));
+            for notice in forgetful.filter_map(|(to, _)| self.router.reminder(to)) {
+                jobs.extend(self.outbox.remind(config, notice, now()));
+            }
+        }
+        self.commit(!jobs.is_empty()).await?;
+        Ok(jobs)
+    }
+
+    /// Puts the notices that are due in the outbox.
+    async fn route(&mut self, config: &Config) -> Result<()> {
+        let (muting, now) = (records::muting(self.store, now()).await?, now());
+        for notice in self.router.decide(config, &muting, now) {
+            self.outbox.post(config, Content::Alerts(notice), now);
         }
         Ok(())
     }
@@ -141,6 +155,10 @@ impl<'a> Session<'a> {
     async fn answer(&mut self, request: Request) -> Result<()> {
         match request {
             Request::State(alerts, caller) => {
+                // After a freeze or a step of the clock, an alert that ends now may be due and unsent.
+                if !self.router.is_idle() {
+                    self.route(&self.config()).await?;
+                }
                 self.router.state(alerts, now());
                 self.decide_at = Instant::now();
                 self.waiting.push(caller);
@@ -196,5 +214,9 @@ fn has_come(time: &mut Instant, interval: Duration) -> bool {
 }
 
 pub(crate) fn now() -> Moment {
+    #[cfg(test)]
+    if let Some(wall) = faults::WALL_CLOCK.get() {
+        return wall;
+    }
     Moment(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64)
 }

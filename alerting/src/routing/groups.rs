@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use landfall_scheduler::time::Moment;
+use landfall_scheduler::time::{Millis, Moment};
 
 use crate::alert::short_hash;
 use crate::{
@@ -133,7 +133,11 @@ impl Member<'_> {
         match self.news {
             None => false,
             Some(Reason::Escalated) => true,
-            Some(Reason::New) => has_rested && self.tracked.since + group_wait <= now,
+            Some(Reason::New) => {
+                // After the clock has stepped back, the group's rest could outlast the alert.
+                let rest = if has_rested { Millis::ZERO } else { group_interval };
+                self.tracked.since + group_wait + rest <= now
+            }
             Some(_) => has_rested,
         }
     }

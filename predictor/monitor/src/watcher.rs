@@ -173,7 +173,7 @@ impl Watch<'_> {
         let now = snapshot.at;
         let mut judge = match self.judge.take() {
             Some(judge) => judge,
-            None => Judge::restore(self.watcher.alerter.firing().await?),
+            None => self.restore_judge(snapshot).await?,
         };
         self.refresh_records(snapshot, pulse).await?;
         let machines = &Machines::survey(&self.watcher.engine).await?;
@@ -196,6 +196,17 @@ impl Watch<'_> {
             self.reported_at = if outlook.is_some() { now } else { self.reported_at };
         }
         Ok(())
+    }
+
+    async fn restore_judge(&self, snapshot: &Snapshot) -> Result<Judge, MonitorError> {
+        let firing = self.watcher.alerter.firing().await?;
+        let kept = snapshot.project.settings.monitoring.keep_firing;
+        let ended = self.watcher.engine.store().ended_alerts(snapshot.at - kept).await?;
+        let ended = ended.into_iter().filter_map(|record| {
+            let alert = Alert { labels: record.labels, annotations: record.annotations };
+            Some((alert, record.since..record.ended_at?))
+        });
+        Ok(Judge::restore(firing, ended.collect()))
     }
 
     async fn refresh_records(

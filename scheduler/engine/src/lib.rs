@@ -5,6 +5,8 @@
 //! [`Snapshot`].
 
 mod advice;
+mod clock;
+mod coming_ticks;
 mod command;
 mod engine;
 mod error;
@@ -28,6 +30,8 @@ mod why;
 mod worker;
 
 pub use advice::{missing_runs_command, passed_over_command};
+pub use clock::now;
+pub use coming_ticks::ComingTicks;
 pub use command::{
     Actor, Backfill, Clear, Command, Existing, Mark, Owners, Publication, ReleaseChoice, Runs,
     Trial, Trigger,
@@ -49,8 +53,3 @@ pub use snapshot::{RecordedRun, Snapshot};
 pub use supervisor::{LoopHealth, LoopState, Supervisor};
 pub use why::{InstanceName, Why};
 pub use worker::WorkerService;
-
-/// The wall clock.
-pub fn now() -> landfall_scheduler::time::Moment {
-    jiff::Timestamp::now().into()
-}

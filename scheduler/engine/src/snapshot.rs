@@ -1,6 +1,6 @@
 //! A copy of the leader's live state, as it stood after a commit.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use landfall_project::Project;
@@ -13,8 +13,7 @@ use landfall_store::{Origin, ReleaseKey, RunKey, Term};
 use crate::Why;
 
 /// It holds the open runs, the ticks within the horizon, the runs that those wait for, and the
-/// runs that have failed while a deadline of theirs is still ahead. A workflow that ticks very
-/// often has only its next 200 ticks, besides those that something waits for.
+/// runs that have failed while a deadline of theirs is still ahead.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     pub at: Moment,
@@ -35,6 +34,9 @@ pub struct Snapshot {
     pub slots: QueueSlots,
     /// The instances that have slots by count, and for which no worker has room.
     pub unplaced: HashMap<InstanceId, Why>,
+    /// For each workflow with more ticks within the horizon than fit, the first that does not.
+    /// From then on, the graph has only those of its ticks that something waits for.
+    pub stops_short: BTreeMap<String, Moment>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -60,6 +60,12 @@ impl Store {
         sql!("FROM alerts WHERE is_open = 1").selecting::<AlertRecord>().all(&self.reader).await
     }
 
+    /// Those that ended at `since` or later.
+    pub async fn ended_alerts(&self, since: Moment) -> Result<Vec<AlertRecord>> {
+        let query = sql!("FROM alerts WHERE is_open IN (0, 1) AND ended_at >= $1", since);
+        query.selecting::<AlertRecord>().all(&self.reader).await
+    }
+
     pub async fn alert(&self, id: &str) -> Result<Option<AlertRecord>> {
         sql!("FROM alerts WHERE id = $1", id).selecting::<AlertRecord>().first(&self.reader).await
     }

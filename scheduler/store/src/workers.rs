@@ -171,15 +171,15 @@ impl Store {
         Ok(sql!(text, name).run(&self.writer).await? > 0)
     }
 
-    /// Ends the sessions whose leases have run out. None of them can be renewed afterwards.
-    pub async fn expire_workers(&self, term: Term) -> Result<()> {
+    /// Ends these workers' sessions for good, but for those that were renewed since they were read.
+    pub async fn expire_workers(&self, term: Term, workers: &[WorkerRecord]) -> Result<()> {
         let mut transaction = self.begin_beside(term).await?;
-        let text = format!(
-            "UPDATE workers SET state = 'lost'
-             WHERE state IN ('active', 'stopping') AND expires_at <= {}",
-            self.clock()
-        );
-        sql!(text).run(&mut *transaction).await?;
+        let text = "UPDATE workers SET state = 'lost'
+                    WHERE name = $1 AND session = $2 AND heard_at = $3
+                      AND state IN ('active', 'stopping')";
+        for WorkerRecord { name, session, heard_at, .. } in workers {
+            sql!(text, name, session, heard_at).run(&mut *transaction).await?;
+        }
         self.commit_beside(term, transaction).await
     }
 }

@@ -2,9 +2,11 @@
 
 use std::fmt::Write as _;
 
+use landfall_engine::now;
+use landfall_scheduler::time::{Millis, Moment};
 use serde_json::{Value, json};
 
-use super::node::{Node, column, eventually};
+use super::node::{ADMIN, Node, answer, column, eventually};
 
 /// `extract` runs until a file `open` appears, and fails if that says so.
 const GATED: &str = "
@@ -181,4 +183,68 @@ fn history_goes_in_and_forecasts_come_out_when_things_are_broken() {
     node.crash();
     node.sandbox.write("landfall.yaml", settings);
     assert!(node.output("forecast").contains("Forecast as of"));
+}
+
+/// Every row of the forecast that passes these filters.
+fn rows(node: &Node, filters: &str) -> Vec<Value> {
+    let (mut rows, mut cursor) = (Vec::new(), String::new());
+    loop {
+        let page = node.get(&format!("forecast?limit=1000&{filters}{cursor}"));
+        rows.extend(page["items"].as_array().unwrap().iter().cloned());
+        let Some(next) = page["next"].as_str() else { return rows };
+        cursor = format!("&cursor={next}");
+    }
+}
+
+/// A large first forecast may take longer than one request waits.
+fn await_forecast(node: &Node) {
+    let is_made = || (node.call(ADMIN, "GET forecast", Value::Null).0 == 200).then_some(());
+    eventually("a forecast", is_made);
+}
+
+fn moment(time: &Value) -> Moment {
+    time.as_str().unwrap().parse::<jiff::Timestamp>().unwrap().into()
+}
+
+#[test]
+fn a_workflow_that_ticks_each_minute_is_forecast_for_a_whole_day() {
+    let often = "name: often\nschedule: '* * * * *'\ntasks: {a: {shell: 'true'}}";
+    let node = Node::with(&[("often", often)]);
+    await_forecast(&node);
+    let rows = rows(&node, "task=a");
+    let last = rows.last().unwrap();
+    assert!(moment(&last["scheduled_at"]) - moment(&last["as_of"]) >= Millis::hours(24));
+    assert!(rows.len() >= 1440, "{}", rows.len());
+    assert_eq!(node.get("forecast")["stops_short"], json!([]));
+    assert!(!node.run("forecast").stderr.contains("stops at"));
+}
+
+#[test]
+fn a_forecast_says_where_it_stops_and_keeps_the_ticks_that_a_daily_sla_needs() {
+    // The report ticks in about 20 hours, and needs the ticks of that day up to its end.
+    let tick = (now() + Millis::hours(20)).timestamp().in_tz("UTC").unwrap();
+    let often =
+        "name: often\ntimezone: UTC\nschedule: '*/20 * * * * ?'\ntasks: {a: {shell: 'true'}}";
+    let daily = format!(
+        "name: daily\ntimezone: UTC\nschedule: '0 {} * * *'\nds_offset: 0\n\
+         tasks: {{report: {{shell: 'true', needs: often/a, sla: {{within: 30h}}}}}}",
+        tick.hour()
+    );
+    let node = Node::with(&[("often", often), ("daily", &daily)]);
+    await_forecast(&node);
+    let page = node.get("forecast?task=report");
+    let (stop, report) = (&page["stops_short"][0], &page["items"][0]);
+    assert_eq!(column(&page["stops_short"], "workflow"), ["often"]);
+    let reach = moment(&stop["at"]) - moment(&report["as_of"]);
+    assert!((Millis::hours(11)..Millis::hours(12)).contains(&reach), "{reach}");
+
+    let midnight = Moment::from(tick.start_of_day().unwrap().tomorrow().unwrap().timestamp());
+    assert!(moment(&report["start_p50"]) >= midnight, "{report}");
+    let ticks = rows(&node, "task=a");
+    assert!(ticks.iter().any(|row| moment(&row["scheduled_at"]) == midnight));
+
+    let warning = node.run("forecast").stderr;
+    assert!(warning.contains("the forecast of `often` stops at 2"), "{warning}");
+    let (_, tonight) = answer(node.request("GET /").bearer_auth(ADMIN));
+    assert!(tonight.as_str().unwrap().contains("The forecast of often stops short"));
 }

@@ -13,7 +13,7 @@ use landfall_store::{Origin, RunKey, Setback};
 
 use super::foresight::Foresight;
 use super::words::Wording as _;
-use super::{Judge, Records, Situation};
+use super::{Judge, Records, Situation, likeness};
 
 /// Records are read for this much longer than they fire, so that a lapse is told from a repair.
 pub const LAPSE_NOTICED: Millis = Millis::hours(1);
@@ -37,6 +37,7 @@ pub struct Case<'a> {
     /// By kind, workflow, task and run.
     firing: HashMap<[&'a str; 4], &'a Alert>,
     lasting: RefCell<HashMap<String, Moment>>,
+    first_raised: RefCell<HashMap<String, Moment>>,
     runs: HashMap<RunKey, RunId>,
     setbacks: HashMap<(RunKey, &'a str), &'a Setback>,
     latest_setbacks: HashMap<(&'a str, &'a str), &'a Setback>,
@@ -63,6 +64,7 @@ impl<'a> Case<'a> {
             judge,
             firing: firing.collect(),
             lasting: RefCell::default(),
+            first_raised: RefCell::default(),
             runs: plan.runs().filter_map(|run| Some((snapshot.key_of(run)?, run))).collect(),
             setbacks: setbacks.clone().map(|it| ((it.run, &*it.task), it)).collect(),
             latest_setbacks: setbacks.map(|it| ((&*it.workflow, &*it.task), it)).collect(),
@@ -71,8 +73,9 @@ impl<'a> Case<'a> {
         case
     }
 
-    pub fn into_lasting(self) -> HashMap<String, Moment> {
-        self.lasting.into_inner()
+    /// What [`Self::has_lasted`] and [`Self::has_been_heard`] need at the next decision.
+    pub fn into_starts(self) -> (HashMap<String, Moment>, HashMap<String, Moment>) {
+        (self.lasting.into_inner(), self.first_raised.into_inner())
     }
 
     /// The instances of the runs that have been made, but for test runs.
@@ -161,8 +164,18 @@ impl<'a> Case<'a> {
     }
 
     /// Whether an alert that arose `at` that time has got past its routes' waits. One that ended
-    /// sooner would never be sent.
+    /// sooner would never be sent. The waits begin when it is raised, which an outage puts off.
     pub fn has_been_heard(&self, alert: &Alert, at: Moment) -> bool {
+        let fingerprint = alert.fingerprint();
+        let firing_since = self.judge.firing.get(&fingerprint).map(|firing| firing.since);
+        let earlier = firing_since.or(self.judge.first_raised.get(&fingerprint).copied());
+        let raised_at = earlier.unwrap_or_else(|| {
+            let flood = self.judge.flooded_until.get(&likeness(alert));
+            let was_counted = flood.is_some_and(|&until| at <= until);
+            if was_counted || self.has_lapsed(at) { at } else { self.now }
+        });
+        self.first_raised.borrow_mut().insert(fingerprint, raised_at);
+        let at = at.max(raised_at);
         let targets = self.snapshot.project.settings.alerting.targets(alert, self.now);
         let paces = targets.iter().map(|target| &target.route.pace);
         let waits = paces.map(|pace| at + pace.group_wait + pace.group_interval + HANDLING);

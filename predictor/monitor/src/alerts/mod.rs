@@ -23,6 +23,7 @@ mod tests;
 mod waits;
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
 use landfall_alerting::{Alert, Firing, annotation, label};
 use landfall_engine::Snapshot;
@@ -96,13 +97,27 @@ pub struct Judge {
     firing: HashMap<String, Firing>,
     /// Since when each condition that must last a while has held, by its alert's fingerprint.
     lasting: HashMap<String, Moment>,
+    /// When each alert that must be heard before it ends was first raised, by its fingerprint.
+    first_raised: HashMap<String, Moment>,
+    /// Until when each set of alike alerts may have had some that were only counted, and so not stored.
+    flooded_until: HashMap<Likeness, Moment>,
 }
 
 impl Judge {
-    /// Goes on from what this leader or an earlier one last stated.
-    pub fn restore(firing: Vec<Firing>) -> Self {
+    /// Goes on from what this leader or an earlier one last stated. Those in `ended` have had
+    /// their turn, and are not raised again.
+    pub fn restore(firing: Vec<Firing>, ended: Vec<(Alert, Range<Moment>)>) -> Self {
+        let (mut first_raised, mut ends) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
+        for (alert, span) in ended {
+            first_raised.insert(alert.fingerprint(), span.start);
+            ends.entry(likeness(&alert)).or_default().push(span.end);
+        }
+        let floods = ends.into_iter().filter_map(|(likeness, mut ends)| {
+            ends.sort();
+            Some((likeness, ends[ends.len().checked_sub(MOST_ALIKE)?]))
+        });
         let firing = firing.into_iter().map(|it| (it.alert.fingerprint(), it)).collect();
-        Self { firing, lasting: HashMap::new() }
+        Self { firing, lasting: HashMap::new(), first_raised, flooded_until: floods.collect() }
     }
 
     /// The alerts that fire, and the outcomes of those that have just ended.
@@ -110,7 +125,7 @@ impl Judge {
         let (case, mut raised) = (Case::new(situation, self), Vec::new());
         KINDS.iter().for_each(|kind| kind(&case, &mut raised));
         let (now, keep_firing) = (case.now, case.settings.keep_firing);
-        self.lasting = case.into_lasting();
+        (self.lasting, self.first_raised) = case.into_starts();
 
         let (mut firing, mut stated) = (HashMap::new(), Vec::new());
         for (fingerprint, alert) in self.capped(raised) {
@@ -141,9 +156,7 @@ impl Judge {
                 kept.extend(self.firing.contains_key(&fingerprint).then_some((fingerprint, alert)));
                 continue;
             }
-            let key = [label::NAME, label::OWNER, label::ROOT_CAUSE];
-            let key = key.map(|name| alert.label(name).map(str::to_owned));
-            let (count, last) = groups.entry(key).or_insert((0, 0));
+            let (count, last) = groups.entry(likeness(&alert)).or_insert((0, 0));
             *count += 1;
             if *count <= MOST_ALIKE {
                 *last = kept.len();
@@ -157,4 +170,11 @@ impl Judge {
         kept.sort_by(|one, other| one.0.cmp(&other.0));
         kept
     }
+}
+
+/// What alike alerts share.
+type Likeness = [Option<String>; 3];
+
+fn likeness(alert: &Alert) -> Likeness {
+    [label::NAME, label::OWNER, label::ROOT_CAUSE].map(|name| alert.label(name).map(str::to_owned))
 }

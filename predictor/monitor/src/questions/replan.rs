@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use landfall_engine::{Engine, EngineError, Refusal, Snapshot};
+use landfall_engine::{ComingTicks, Engine, EngineError, Refusal, Snapshot};
 use landfall_predictor::former_names::FormerNames;
 use landfall_predictor::model::Models;
 use landfall_predictor::scene::Scene;
@@ -18,10 +18,6 @@ use landfall_scheduler::workflow::{Prioritize, Workflow};
 
 use super::{Draft, Supposition, invalid};
 use crate::evidence::Evidence;
-
-/// Of one workflow's coming ticks, at most so many are planned, with at most so many instances.
-const MOST_TICKS: usize = 200;
-const MOST_INSTANCES: usize = 20_000;
 
 pub struct Replanning {
     /// Before and after. `None` is the current one.
@@ -100,14 +96,12 @@ impl Replanning {
         };
         let coming =
             project.definitions.workflows.values().filter(|it| !self.paused.contains(&it.name));
-        let coming = coming.flat_map(|workflow| {
-            let most = (MOST_INSTANCES / workflow.tasks.len().max(1)).clamp(2, MOST_TICKS);
-            let ticks = workflow.expected_ticks(now + Millis(1), now + self.horizon).take(most);
-            let ticks = ticks.filter(|&tick| recorded(workflow, Wanted::Tick(tick)).is_empty());
-            ticks.map(|tick| PlannedRun::scheduled(workflow, tick))
-        });
+        let coming = ComingTicks::fit(coming.map(|workflow| {
+            let ticks = workflow.expected_ticks(now + Millis(1), now + self.horizon);
+            (workflow, ticks.filter(|&tick| recorded(workflow, Wanted::Tick(tick)).is_empty()))
+        }));
         let kept = old.plan().runs().filter(|&run| snapshot.key_of(run).is_some());
-        let runs = kept.map(|run| old.run(run).clone()).chain(coming).collect();
+        let runs = kept.map(|run| old.run(run).clone()).chain(coming.runs).collect();
         let find = |workflow: &Arc<Workflow>, wanted| {
             let (runs, is_paused) =
                 (recorded(workflow, wanted), self.paused.contains(&workflow.name));

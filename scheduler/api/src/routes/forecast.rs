@@ -36,6 +36,25 @@ pub(super) fn routes() -> Vec<Route> {
     ]
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ForecastPage {
+    pub items: Vec<ForecastRow>,
+    /// The `cursor` of the next page, or null on the last.
+    #[schema(required)]
+    pub next: Option<String>,
+    /// The workflows with more ticks in 24 hours than a forecast holds, whatever the filters.
+    #[serde(default)]
+    pub stops_short: Vec<ForecastStop>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ForecastStop {
+    pub workflow: String,
+    /// From this tick on, only the ticks that another workflow needs are forecast.
+    #[schema(format = DateTime)]
+    pub at: String,
+}
+
 /// The forecast of an unfinished instance or, with `task` empty, of a run's end.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ForecastRow {
@@ -127,12 +146,12 @@ pub(crate) struct HeldOutlooks(Mutex<VecDeque<Arc<Outlook>>>);
 
 /// Forecast all that is unfinished or ticks within 24 hours
 #[utoipa::path(get, path = "/api/v1/forecast", tag = "forecast", params(ForecastQuery, Paging),
-    responses((status = OK, description = "By tick, then workflow", body = Page<ForecastRow>)))]
+    responses((status = OK, description = "By tick, then workflow", body = ForecastPage)))]
 async fn list_forecast(
     State(api): State<Api>,
     Query(query): Query<ForecastQuery>,
     paging: Paging,
-) -> Result<Json<Page<ForecastRow>>> {
+) -> Result<Json<ForecastPage>> {
     let (outlook, first) = resume(&api, &paging).await?;
     let (forecast, zone) = (&outlook.forecast, api.zone());
     let failed = forecast.broken.iter().filter(|_| query.with_failed == Some(true));
@@ -142,7 +161,12 @@ async fn list_forecast(
             && query.sla.is_none_or(|sla| sla == row.deadline.is_some())
     });
     let page = page(&api, &outlook, &paging, rows);
-    Ok(Json(page.map(|(at, row)| ForecastRow::of(row, at >= forecast.rows.len(), &zone))))
+    let Page { items, next } =
+        page.map(|(at, row)| ForecastRow::of(row, at >= forecast.rows.len(), &zone));
+    let stops = outlook.snapshot.stops_short.iter();
+    let stops =
+        stops.map(|(name, at)| ForecastStop { workflow: name.clone(), at: at.rfc3339(&zone) });
+    Ok(Json(ForecastPage { items, next, stops_short: stops.collect() }))
 }
 
 /// List the priorities that the forecast gives

@@ -2,7 +2,7 @@
 //!
 //! Ticks and the ends of attempts need no new plan. Commands and the passing of the horizon do.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use landfall_scheduler::dispatch::{Decision, Dispatcher, Outcome, Progress};
@@ -35,6 +35,8 @@ pub(super) struct Board {
     plain: Ranks,
     pub boosted: Vec<InstanceId>,
     pub expires: Moment,
+    /// The first tick that did not fit in the plan, of each workflow that has one.
+    pub left_out: BTreeMap<String, Moment>,
     pub ranks_expire: Moment,
     pub capacity: Capacity,
     /// The sessions whose slots the plan counts on.
@@ -72,6 +74,7 @@ impl Board {
             plain,
             boosted: Vec::new(),
             expires,
+            left_out: BTreeMap::new(),
             ranks_expire: NEVER,
             capacity,
             counted: taking(terms.workers).collect(),
@@ -131,6 +134,8 @@ impl Board {
 
     pub fn snapshot(&self, ledger: &Ledger, at: Moment, term: Term) -> Option<Snapshot> {
         let current = ledger.current.as_ref()?;
+        let mut stops_short = self.left_out.clone();
+        stops_short.retain(|_, tick| *tick <= at + ledger.engine.settings().horizon);
         Some(Snapshot {
             at,
             term,
@@ -142,6 +147,7 @@ impl Board {
             boosted: self.boosted.clone(),
             slots: self.capacity.slots.clone(),
             unplaced: self.unplaced.clone(),
+            stops_short,
         })
     }
 

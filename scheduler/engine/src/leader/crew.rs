@@ -4,11 +4,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use landfall_scheduler::time::Moment;
 use landfall_store::{
-    AttemptEnd, AttemptKey, AttemptStatus, Change, News, Store, Term, WorkerRecord,
+    AttemptEnd, AttemptKey, AttemptStatus, Change, News, Session, Store, Term, WorkerRecord,
 };
 use tokio::time::Instant;
 
+use crate::clock::instant;
 use crate::engine::POLL;
 use crate::error::Result;
 use crate::now;
@@ -25,27 +27,29 @@ pub(super) struct Crew {
     call_roll_at: Instant,
     read_results_at: Instant,
     expires_from: Instant,
+    /// Each session's last sign of life, and when this node first read it.
+    heard: BTreeMap<Session, (Moment, Instant)>,
 }
 
 impl Crew {
     pub fn new() -> Self {
-        let now = Instant::now();
-        let (workers, ends) = Default::default();
-        Self { workers, ends, call_roll_at: now, read_results_at: now, expires_from: now }
+        let now = instant();
+        let (workers, ends, heard) = Default::default();
+        Self { workers, ends, call_roll_at: now, read_results_at: now, expires_from: now, heard }
     }
 
     /// At a takeover, and after a turn that failed.
     pub fn start_over(&mut self, term: Term, is_outage: bool) {
-        (self.call_roll_at, self.read_results_at) = (Instant::now(), Instant::now());
+        (self.call_roll_at, self.read_results_at) = (instant(), instant());
         if is_outage {
-            self.expires_from = Instant::now() + (term.length.duration() / 2).min(LONGEST_GRACE);
+            self.expires_from = instant() + (term.length.duration() / 2).min(LONGEST_GRACE);
         }
     }
 
     pub fn hear(&mut self, news: News) {
         match news {
-            News::Results => self.read_results_at = Instant::now(),
-            News::Workers => self.call_roll_at = Instant::now(),
+            News::Results => self.read_results_at = instant(),
+            News::Workers => self.call_roll_at = instant(),
             News::Letters => {}
         }
     }
@@ -55,7 +59,7 @@ impl Crew {
     }
 
     pub async fn gather(&mut self, store: &Store, term: Term) -> Result<()> {
-        let began = Instant::now();
+        let began = instant();
         self.ends.clear();
         if self.read_results_at <= began {
             (self.ends, self.read_results_at) = (store.results(now()).await?, began + POLL);
@@ -92,9 +96,9 @@ impl Crew {
         // Before the register is read, so that no orphan is given back to the session that lost it.
         let orphans = store.orphans().await?;
         self.workers = store.workers().await?;
-        let is_overdue = |it: &WorkerRecord| it.is_present() && it.expires_at <= it.read_at;
-        if self.expires_from <= Instant::now() && self.workers.iter().any(is_overdue) {
-            store.expire_workers(term).await?;
+        let expired = self.expired();
+        if self.expires_from <= instant() && !expired.is_empty() {
+            store.expire_workers(term, &expired).await?;
             self.workers = store.workers().await?;
         }
         for (attempt, worker) in orphans {
@@ -102,5 +106,21 @@ impl Crew {
             self.ends.push((attempt, AttemptEnd::bare(AttemptStatus::Lost, now(), Some(message))));
         }
         Ok(())
+    }
+
+    /// The workers whose leases have run out, by the database's clock and by this node's monotonic
+    /// one. The first can be stepped forward while a worker's tasks are still running.
+    fn expired(&mut self) -> Vec<WorkerRecord> {
+        let (now, earlier, mut expired) = (instant(), std::mem::take(&mut self.heard), Vec::new());
+        for worker in self.workers.iter().filter(|worker| worker.is_present()) {
+            let same = earlier.get(&worker.session()).filter(|(at, _)| *at == worker.heard_at);
+            let since = same.map_or(now, |(_, since)| *since);
+            self.heard.insert(worker.session(), (worker.heard_at, since));
+            let lease = (worker.expires_at - worker.heard_at).duration();
+            if worker.expires_at <= worker.read_at && now - since >= lease {
+                expired.push(worker.clone());
+            }
+        }
+        expired
     }
 }

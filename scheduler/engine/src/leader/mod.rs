@@ -7,6 +7,8 @@ mod assignment;
 mod attempts;
 mod board;
 mod crew;
+#[cfg(test)]
+mod faults;
 mod features;
 mod hands;
 mod ledger;
@@ -36,6 +38,7 @@ use self::office::{Office, Terms};
 pub(crate) use self::passed_over::{catch_up_of, unwanted_through};
 pub(crate) use self::upstream::{RunIndex, could_meet};
 pub(crate) use self::view::View;
+use crate::clock::instant;
 use crate::engine::{POLL, Request};
 use crate::error::Result;
 use crate::worker::LOG_DELAY;
@@ -78,7 +81,7 @@ pub(crate) struct Leader {
 
 impl Leader {
     pub fn new(engine: Engine, requests: UnboundedReceiver<Request>, hands: Hands) -> Self {
-        let start = Instant::now();
+        let start = instant();
         Self {
             bell: engine.store().leader_bell(),
             engine,
@@ -101,30 +104,7 @@ impl Leader {
 
     pub async fn run(mut self) -> Result<()> {
         loop {
-            let limit = match self.term {
-                _ if self.engine.store().is_embedded() => Duration::MAX,
-                Some(_) => LONGEST_TURN,
-                None => LONGEST_BID,
-            };
-            let turned =
-                timeout(limit, self.turn()).await.unwrap_or(Err(StoreError::Silent.into()));
-            self.retry_at = (self.term.is_none() || turned.is_err()).then(|| Instant::now() + POLL);
-            match turned {
-                Ok(()) => self.report(None),
-                Err(EngineError::Store(StoreError::Withdrawn)) => self.retry_at = None,
-                Err(EngineError::Store(StoreError::Deposed)) => {
-                    self.term = None;
-                    self.hands.worker().inspect(|worker| worker.kill_all());
-                    self.report(None);
-                }
-                Err(error) if self.hands.worker().is_some_and(|it| it.is_gone) => {
-                    return Err(error);
-                }
-                Err(error) => {
-                    self.retry_at = Some(Instant::now() + RETRY_DELAY);
-                    self.report(Some(error.to_string()));
-                }
-            }
+            self.step().await?;
             match self.hands.worker() {
                 Some(worker) if worker.is_gone && worker.ends.is_empty() => break,
                 Some(worker) if self.is_draining && worker.is_idle() => worker.stop(),
@@ -139,9 +119,37 @@ impl Leader {
         Ok(())
     }
 
+    /// One turn, and what follows from its failure.
+    async fn step(&mut self) -> Result<()> {
+        let limit = match self.term {
+            _ if self.engine.store().is_embedded() => Duration::MAX,
+            Some(_) => LONGEST_TURN,
+            None => LONGEST_BID,
+        };
+        let turned = timeout(limit, self.turn()).await.unwrap_or(Err(StoreError::Silent.into()));
+        self.retry_at = (self.term.is_none() || turned.is_err()).then(|| instant() + POLL);
+        match turned {
+            Ok(()) => self.report(None),
+            Err(EngineError::Store(StoreError::Withdrawn)) => self.retry_at = None,
+            Err(EngineError::Store(StoreError::Deposed)) => {
+                self.term = None;
+                self.hands.worker().inspect(|worker| worker.kill_all());
+                self.report(None);
+            }
+            Err(error) if self.hands.worker().is_some_and(|it| it.is_gone) => {
+                return Err(error);
+            }
+            Err(error) => {
+                self.retry_at = Some(instant() + RETRY_DELAY);
+                self.report(Some(error.to_string()));
+            }
+        }
+        Ok(())
+    }
+
     async fn turn(&mut self) -> Result<()> {
         let Some(term) = self.hold_lease().await? else { return self.stand_by().await };
-        let (store, began) = (self.engine.store().clone(), Instant::now());
+        let (store, began) = (self.engine.store().clone(), instant());
         let mut office = match self.office.take() {
             Some(office) => office,
             None => {
@@ -181,7 +189,7 @@ impl Leader {
         let mut batch = std::mem::take(&mut office.ledger.batch);
         self.hands.prepare(&self.engine, &mut batch).await?;
         if !batch.changes.is_empty() || self.renew_at <= began {
-            let committing = Instant::now();
+            let committing = instant();
             store.commit(term, office.ledger.keys, &batch.changes).await?;
             self.renewed(term, committing);
         }
@@ -222,7 +230,7 @@ impl Leader {
 
     /// Renews the lease between the steps of a long turn.
     async fn show_progress(&mut self, term: Term) -> Result<()> {
-        let asking = Instant::now();
+        let asking = instant();
         if self.renew_at <= asking {
             self.engine.store().commit(term, LastKeys::default(), &[]).await?;
             self.renewed(term, asking);
@@ -238,7 +246,7 @@ impl Leader {
             (None, None) => return Ok(()),
             (None, Some(wake)) => {
                 let sleep = (wake - now()).duration();
-                let wake = Instant::now() + sleep.min(LONGEST_SLEEP);
+                let wake = instant() + sleep.min(LONGEST_SLEEP);
                 let prune_at =
                     (self.engine.settings().mode == Mode::Service).then_some(self.prune_at);
                 wake.min(self.renew_at).min(self.read_inbox_at).min(prune_at.unwrap_or(wake))
@@ -261,9 +269,9 @@ impl Leader {
                 return Ok(());
             }
             if own.is_some_and(|worker| worker.has_logs()) && self.retry_at.is_none() {
-                due = due.min(Instant::now() + LOG_DELAY);
+                due = due.min(instant() + LOG_DELAY);
             }
-            if due <= Instant::now() {
+            if due <= instant() {
                 return Ok(());
             }
         }
@@ -271,7 +279,7 @@ impl Leader {
 
     fn answer_bell(&mut self) -> bool {
         if self.bell.take(News::Letters) {
-            self.read_inbox_at = Instant::now();
+            self.read_inbox_at = instant();
         }
         for news in [News::Results, News::Workers] {
             if let (true, Kind::Crew(crew)) = (self.bell.take(news), &mut self.hands.kind) {
@@ -293,7 +301,7 @@ impl Leader {
                 return false;
             }
             Request::ReadInbox => {
-                self.read_inbox_at = Instant::now();
+                self.read_inbox_at = instant();
                 Outdated::Nothing
             }
             Request::Prioritize => Outdated::Ranks,
@@ -320,7 +328,7 @@ impl Leader {
             self.engine.store().give_up_lease(term).await?;
         }
         if self.term.is_none() && !self.is_draining {
-            let (store, asking) = (self.engine.store(), Instant::now());
+            let (store, asking) = (self.engine.store(), instant());
             let holder = format!("{}:{}", host_name(), std::process::id());
             // The lock beside a SQLite file shows that its last leader is gone.
             let lease = self.engine.settings().lease;
@@ -351,18 +359,18 @@ impl Leader {
 
     /// One portion. A failure is left for the next commit to meet and report.
     async fn prune(&mut self, term: Term, ledger: &mut Ledger) {
-        self.prune_at = Instant::now() + BETWEEN_PRUNINGS;
+        self.prune_at = instant() + BETWEEN_PRUNINGS;
         let Some(current) = &ledger.current else { return };
         let retention = current.project.settings.retention;
         let shortest = retention.history.min(retention.logs).duration();
-        self.prune_at = Instant::now() + BETWEEN_PRUNINGS.min(shortest);
+        self.prune_at = instant() + BETWEEN_PRUNINGS.min(shortest);
         let cutoffs = Cutoffs {
             history: self.now - retention.history,
             logs: self.now - retention.logs,
             scratch: self.now - SCRATCH,
         };
         if let Ok(true) = self.engine.store().prune(term, cutoffs).await {
-            self.prune_at = Instant::now() + BETWEEN_PORTIONS;
+            self.prune_at = instant() + BETWEEN_PORTIONS;
             let _ = ledger.note_pruning().await;
         } else if let Some(worker) = self.hands.worker()
             && let Ok(releases) = self.engine.store().releases_in_use().await

@@ -57,7 +57,7 @@ impl Planner {
             .get_or_insert_with(|| with_starts(&current.project.definitions, ledger));
         let mode = ledger.engine.settings().mode;
         let capacity = Capacity::of(terms.workers, ledger.occupants());
-        let Outlook { coming, held, expires } = Outlook::of(ledger, now);
+        let Outlook { coming, left_out, held, expires } = Outlook::of(ledger, now);
         let is_root = |live: &&LiveRun| match mode {
             Mode::Service => live.run.is_open() || is_watched(live, now),
             Mode::Foreground => live.run.id > terms.inherited && live.run.origin == Origin::Alone,
@@ -87,6 +87,7 @@ impl Planner {
                 self.known = wishes;
                 let mut board =
                     Board::new(graph, ledger, terms, definitions.prioritize, capacity, expires);
+                board.left_out = left_out;
                 board.rank(ledger, terms);
                 return Ok(Some(board));
             }

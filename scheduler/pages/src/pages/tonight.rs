@@ -133,7 +133,22 @@ fn troubles(visit: &Visit, outlook: Option<&Outlook>) -> impl Iterator<Item = Bl
     let stale = age.filter(|&age| age > STALE).map(|age| {
         Block::notice(Tone::Warning, format!("The forecast is {age} old"), "See the service's log.")
     });
-    problem.into_iter().chain(stale)
+    problem.into_iter().chain(stale).chain(outlook.and_then(|outlook| stops_short(visit, outlook)))
+}
+
+fn stops_short(visit: &Visit, outlook: &Outlook) -> Option<Block> {
+    let stops = &outlook.snapshot.stops_short;
+    let (workflow, &at) = stops.iter().min_by_key(|(_, at)| **at)?;
+    let others = (stops.len() > 1).then(|| {
+        format!(" The same holds, from later on, for {}.", count(stops.len() - 1, "other workflow"))
+    });
+    let detail = spans![
+        "It has too many ticks. From ",
+        visit.clock.time(at),
+        " on, only those that another workflow needs are forecast."
+    ];
+    let headline = format!("The forecast of {workflow} stops short");
+    Some(Block::notice(Tone::Idle, headline, detail.and(others)))
 }
 
 pub fn owner_field(visit: &Visit, project: &Project) -> Option<Field> {

@@ -1,23 +1,28 @@
 //! Thousands of tasks on two schedulers and three workers, while each of them and the database fail.
 //!
 //! The verdict rests on the tasks' own journal. Each task holds a lock of its own, and one of its
-//! pool's, which the kernel lets go only when its processes are gone.
+//! pool's, which the kernel lets go only when its processes are gone. Every other run of a second
+//! workflow fails, and a webhook must hear of each.
 
 use std::collections::{BTreeMap, HashSet};
 
-use landfall_store::{AttemptStatus, RunFilter, RunState, WorkerState};
+use landfall_store::{
+    AttemptStatus, DeliveryFilter, DeliveryStatus, RunFilter, RunState, WorkerState,
+};
 use nix::sys::signal::Signal;
 
 use super::Cluster;
 use super::postgres::Postgres;
+use super::trials::{self, Dice, Tally};
 use super::wire::Wire;
-use crate::service::night::{Folder, eventually};
-use crate::service::process::{Server, journal_reaches};
+use crate::service::inbox::Inbox;
+use crate::service::night::{Folder, connect, eventually, execute};
+use crate::service::own_faults::health;
+use crate::service::process::Server;
 
 const TASKS: usize = 250;
 const LEAST_RUNS: usize = 10;
 const RUNS_AHEAD: u64 = 2;
-const ROUNDS: usize = 2;
 const WORKERS: [&str; 3] = ["a", "b", "c"];
 
 /// Its arguments are its pool's slots, and how long its first attempt takes.
@@ -41,6 +46,15 @@ if [ $LANDFALL_ATTEMPT = 1 ]; then sleep $2; fi
 note ended
 "#;
 
+const FRAGILE: &str = "name: fragile\ntasks: {check: {shell: 'exit $((LANDFALL_RUN % 2))'}}";
+
+/// Hides PostgreSQL's own clock behind one that can be stepped.
+const CLOCK: &str = "
+    CREATE TABLE clock_skew AS SELECT interval '0' AS skew;
+    CREATE FUNCTION public.clock_timestamp() RETURNS timestamptz LANGUAGE sql
+        AS 'SELECT pg_catalog.clock_timestamp() + skew FROM clock_skew';
+    ALTER DATABASE postgres SET search_path = public, pg_catalog";
+
 #[derive(Clone, Copy, Debug)]
 enum Fault {
     KillLeader,
@@ -52,67 +66,94 @@ enum Fault {
     BlockWorker,
     CutConnections,
     RestartDatabase,
+    DemoteDatabase,
+    FillDisk,
+    StepDatabaseClock,
+    HangReceiver,
 }
 
-/// SplitMix64.
-struct Dice(u64);
-
-impl Dice {
-    fn below(&mut self, limit: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        ((mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb) >> 33) as usize % limit
-    }
-}
+const FAULTS: [Fault; 13] = {
+    use Fault::*;
+    [
+        KillLeader,
+        StopLeader,
+        FreezeLeader,
+        BlockLeader,
+        KillWorker,
+        FreezeWorker,
+        BlockWorker,
+        CutConnections,
+        RestartDatabase,
+        DemoteDatabase,
+        FillDisk,
+        StepDatabaseClock,
+        HangReceiver,
+    ]
+};
 
 struct Storm {
     schedulers: Vec<(Server, Wire)>,
     workers: Vec<(Server, Wire)>,
     cluster: Cluster,
     postgres: Postgres,
+    receiver: (Inbox, Wire),
     acknowledged: Vec<i64>,
 }
 
-#[tokio::test]
+#[test]
 #[ignore = "needs PostgreSQL: run tests/services.sh"]
-async fn no_fault_loses_a_task_or_runs_one_early_twice_at_once_or_past_its_pool() {
-    let seed = std::env::var("LANDFALL_TEST_SEED").map_or(5, |seed| seed.parse().unwrap());
-    let mut dice = Dice(seed);
+fn no_fault_loses_a_task_or_an_alert_or_runs_a_task_early_twice_at_once_or_past_its_pool() {
+    let (count, rounds) = if trials::is_full_run() { (4, 6) } else { (1, 2) };
+    trials::run("real", count, |dice| {
+        tokio::runtime::Runtime::new().unwrap().block_on(trial(dice, rounds))
+    });
+}
+
+async fn trial(mut dice: Dice, rounds: usize) -> Tally {
     let (workflow, upstream) = workflow(&mut dice);
-    let mut storm = Storm::gather(&workflow).await;
-    for _ in 0..ROUNDS {
-        use Fault::*;
-        let mut faults = vec![
-            KillLeader,
-            StopLeader,
-            FreezeLeader,
-            BlockLeader,
-            KillWorker,
-            FreezeWorker,
-            BlockWorker,
-            CutConnections,
-            RestartDatabase,
-        ];
-        while !faults.is_empty() {
-            storm.feed().await;
-            let lines = storm.cluster.project.journal().len();
-            journal_reaches(&storm.cluster.project, lines + 20 + dice.below(100)).await;
-            storm
-                .strike(faults.swap_remove(dice.below(faults.len())), dice.below(WORKERS.len()))
-                .await;
+    let (mut storm, mut tally) = (Storm::gather(&workflow).await, Tally::default());
+    let mut is_hanging = false;
+    for fault in dice.deal(&FAULTS, rounds * FAULTS.len()) {
+        storm.feed().await;
+        storm.await_progress(5 + dice.below(20)).await;
+        // One of the two fails, and the other may supersede it.
+        storm.trigger("fragile").await;
+        storm.trigger("fragile").await;
+        storm.strike(fault, dice.below(WORKERS.len())).await;
+        tally.fault(fault);
+        // A receiver hangs throughout the next fault too.
+        let hangs = matches!(fault, Fault::HangReceiver);
+        if std::mem::replace(&mut is_hanging, hangs) && !hangs {
+            storm.revive_receiver();
         }
     }
-    while storm.acknowledged.len() < LEAST_RUNS {
-        storm.trigger().await;
+    storm.revive_receiver();
+    let filter = |name: &str| RunFilter { workflow: Some(name.to_owned()), ..RunFilter::default() };
+    let store = storm.cluster.store.clone();
+    let loads =
+        eventually("the store", async || store.runs(&filter("load"), None, 1000).await.ok());
+    for _ in loads.await.len()..LEAST_RUNS {
+        storm.trigger("load").await;
     }
 
-    let store = &storm.cluster.store;
-    eventually("every run to end", async || {
-        (store.count_open_runs().await.ok()? == 0).then_some(())
-    })
-    .await;
-    let runs = store.runs(&RunFilter::default(), None, 1000).await.unwrap();
-    assert!(storm.acknowledged.iter().all(|&id| runs.iter().any(|run| run.id.0 == id)));
+    // Each wait is for less work, since a busy machine takes long over all of it.
+    let mut open = u64::MAX;
+    while open > 0 {
+        let fewer = async || store.count_open_runs().await.ok().filter(|&count| count < open);
+        open = eventually("a run to end", fewer).await;
+    }
+    let runs = store.runs(&filter("load"), None, 1000).await.unwrap();
+    let fragile = store.runs(&filter("fragile"), None, 1000).await.unwrap();
+    let made: HashSet<_> = runs.iter().chain(&fragile).map(|run| run.id.0).collect();
+    assert!(storm.acknowledged.iter().all(|id| made.contains(id)));
+    for run in &fragile {
+        let fails = run.id.0 % 2 == 1;
+        assert_eq!(run.state, if fails { RunState::Failed } else { RunState::Success });
+        if fails {
+            storm.await_alert(run.id.0).await;
+            tally.checked("alerts", 1);
+        }
+    }
     assert!(runs.iter().all(|run| run.state == RunState::Success));
     let (mut ended, mut begun) = (HashSet::new(), BTreeMap::<_, usize>::new());
     let journal = storm.cluster.project.journal();
@@ -140,11 +181,10 @@ async fn no_fault_loses_a_task_or_runs_one_early_twice_at_once_or_past_its_pool(
         }
     }
     let repeated = begun.values().filter(|&&count| count > 1).count();
-    println!(
-        "seed {seed}: {} tasks, {lost} attempts lost, {repeated} tasks begun again",
-        ended.len()
-    );
     assert!(repeated > 0 && store.assigned().await.unwrap().is_empty());
+    tally.checked("tasks", ended.len());
+    tally.checked("lost-attempts", lost);
+    tally
 }
 
 /// With each task's upstream. Some tasks outlast a worker's lease.
@@ -160,10 +200,12 @@ fn workflow(dice: &mut Dice) -> (String, Vec<Vec<usize>>) {
             0 => ("db", "d1 d2 d3"),
             _ => ("", ""),
         };
-        let seconds = if is_long { 6.0 } else { dice.below(10) as f64 / 100.0 };
+        // The full run has several clusters on one machine, so its tasks are slower.
+        let unit = if trials::is_full_run() { 0.1 } else { 0.01 };
+        let seconds = if is_long { 6.0 } else { dice.below(10) as f64 * unit };
         let names: Vec<_> = needs.iter().map(|it| format!("t{it}")).collect();
         text += &format!(
-            "  t{task}: {{shell: \"exec sh task.sh '{slots}' {seconds}\", pool: [{pool}], needs: [{}]}}\n",
+            "  t{task}: {{shell: \"exec sh task.sh '{slots}' {seconds:.2}\", pool: [{pool}], needs: [{}]}}\n",
             names.join(", ")
         );
         upstream.push(needs);
@@ -173,8 +215,12 @@ fn workflow(dice: &mut Dice) -> (String, Vec<Vec<usize>>) {
 
 impl Storm {
     async fn gather(workflow: &str) -> Self {
-        let (postgres, project) =
-            (Postgres::start(false).await, Folder::with("pools: {db: 3, slow: 8}", &[workflow]));
+        let (postgres, inbox) = (Postgres::start(false).await, Inbox::webhook().await);
+        execute(&mut connect(&postgres.url).await, CLOCK).await;
+        let wire = Wire::to(&inbox.url(""));
+        let alerting = inbox.settings().replace(&inbox.url(""), &wire.url);
+        let settings = format!("pools: {{db: 3, slow: 8}}\n{alerting}");
+        let project = Folder::with(&settings, &[workflow, FRAGILE]);
         project.write("task.sh", TASK);
         project.sandbox.write("locks/turn", "");
         let cluster = Cluster::at(project, postgres.url.clone()).await;
@@ -183,6 +229,7 @@ impl Storm {
             workers: Vec::new(),
             cluster,
             postgres,
+            receiver: (inbox, wire),
             acknowledged: Vec::new(),
         };
         for _ in 0..2 {
@@ -217,19 +264,54 @@ impl Storm {
         let waiting =
             counts.iter().filter(|(state, _)| !state.has_ended()).map(|it| it.1).sum::<u64>();
         for _ in waiting / TASKS as u64..RUNS_AHEAD {
-            self.trigger().await;
+            self.trigger("load").await;
         }
     }
 
     /// One that fails may have made a run all the same, which is then held to the same rules.
-    async fn trigger(&mut self) {
+    async fn trigger(&mut self, workflow: &str) {
         let node = &self.schedulers[self.acknowledged.len() % 2].0;
         let made = async || {
-            let reply = self.cluster.try_on(node, "trigger load --format json").stdout;
+            let reply =
+                self.cluster.try_on(node, &format!("trigger {workflow} --format json")).stdout;
             serde_json::from_str::<serde_json::Value>(&reply).ok()?["id"].as_i64()
         };
         let id = eventually("a run", made).await;
         self.acknowledged.push(id);
+    }
+
+    /// Waits for about so many more lines in the journal.
+    async fn await_progress(&self, lines: usize) {
+        let journal = self.cluster.project.sandbox.path("journal");
+        let size = || journal.metadata().unwrap().len();
+        let wanted = size() + (lines * "began 10/t100".len()) as u64;
+        eventually("the journal to grow", async || (size() >= wanted).then_some(())).await;
+    }
+
+    async fn await_alert(&self, run: i64) {
+        let tells = |body: &String| {
+            let body: serde_json::Value = serde_json::from_str(body).unwrap();
+            body["alerts"].as_array().unwrap().iter().any(|alert| {
+                let labels = &alert["labels"];
+                let is_of_run = labels["run"].as_str() == Some(&run.to_string());
+                labels["alertname"] == "TaskFailed" && is_of_run && alert["status"] == "firing"
+            })
+        };
+        let heard = async || self.receiver.0.of("ops").await.iter().rev().any(tells).then_some(());
+        eventually(&format!("the alert of run {run}"), heard).await;
+    }
+
+    /// What it was sent while it hung is gone.
+    fn revive_receiver(&self) {
+        self.receiver.1.cut();
+        self.receiver.1.mend();
+    }
+
+    async fn administer(&self, statements: &[&str]) {
+        let mut admin = connect(&self.postgres.url).await;
+        for statement in statements {
+            execute(&mut admin, statement).await;
+        }
     }
 
     async fn strike(&mut self, fault: Fault, worker: usize) {
@@ -260,8 +342,7 @@ impl Storm {
                     wire.block()
                 }
                 self.cluster.await_leader(standby).await;
-                journal_reaches(&self.cluster.project, self.cluster.project.journal().len() + 10)
-                    .await;
+                self.await_progress(10).await;
                 node.signal(Signal::SIGCONT);
                 wire.mend();
             }
@@ -292,6 +373,40 @@ impl Storm {
                 wires().for_each(Wire::mend);
             }
             Fault::RestartDatabase => self.postgres.restart().await,
+            Fault::DemoteDatabase => {
+                let reload = "SELECT pg_reload_conf()";
+                self.administer(&["ALTER SYSTEM SET default_transaction_read_only = on", reload])
+                    .await;
+                await_outage(node).await;
+                self.administer(&["ALTER SYSTEM RESET default_transaction_read_only", reload])
+                    .await;
+            }
+            Fault::FillDisk => {
+                self.postgres.fill_disk();
+                await_outage(node).await;
+                self.postgres.restart().await;
+            }
+            // Forward by far more than any lease, and next time back.
+            Fault::StepDatabaseClock => {
+                self.administer(&["UPDATE clock_skew SET skew = interval '1 minute' - skew"]).await
+            }
+            Fault::HangReceiver => {
+                self.receiver.1.block();
+                let pending =
+                    DeliveryFilter { status: Some(DeliveryStatus::Pending), ..Default::default() };
+                let store = self.cluster.store.clone();
+                let is_held = async || {
+                    let waiting = store.deliveries(&pending, 1000).await.ok()?;
+                    waiting.iter().any(|delivery| delivery.tries > 0).then_some(())
+                };
+                self.trigger("fragile").await;
+                self.trigger("fragile").await;
+                eventually("a message to be held up", is_held).await;
+            }
         }
     }
+}
+
+async fn await_outage(node: &Server) {
+    eventually("an outage", async || (health(node).await.0 == 503).then_some(())).await;
 }

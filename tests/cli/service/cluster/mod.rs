@@ -6,6 +6,8 @@ mod foresight;
 mod leaders;
 mod moving;
 mod postgres;
+#[path = "../../../faults/trials.rs"]
+mod trials;
 mod wire;
 mod workers;
 

@@ -11,6 +11,7 @@ use nix::unistd::{Pid, Uid, User};
 use tempfile::TempDir;
 
 use crate::service::night::eventually;
+use crate::service::process::processes_with;
 
 pub struct Postgres {
     pub url: String,
@@ -88,6 +89,23 @@ impl Postgres {
             &format!("-q -h 127.0.0.1 -p {} -U landfall", self.port),
         );
         eventually("PostgreSQL", async || probe.status().unwrap().success().then_some(())).await;
+    }
+
+    /// Until it is restarted, no file of its can be written. A limit on their size does that as a
+    /// full disk would, and needs no privilege.
+    pub fn fill_disk(&self) {
+        let server = Pid::from_raw(self.server.as_ref().unwrap().id() as i32);
+        let limit = |pid| {
+            // A session may have ended meanwhile.
+            self.command("prlimit".into(), &format!("--pid={pid} --fsize=1:"))
+                .output()
+                .unwrap()
+                .status
+        };
+        assert!(limit(server).success());
+        for child in processes_with("status", &format!("PPid:\t{server}\n")) {
+            limit(child);
+        }
     }
 
     pub fn stop(&mut self) {

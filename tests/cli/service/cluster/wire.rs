@@ -1,4 +1,4 @@
-//! A relay on loopback between one node and its database, which a test can cut or block.
+//! A relay on loopback between a node and its database or a receiver, which a test can cut or block.
 
 use std::io::{Read as _, Write as _};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -6,7 +6,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::thread::spawn;
 
 pub struct Wire {
-    /// The database's, by way of the relay.
+    /// The server's, by way of the relay.
     pub url: String,
     address: String,
     shared: Arc<(Mutex<State>, Condvar)>,
@@ -87,7 +87,8 @@ impl Drop for Wire {
 }
 
 fn address_in(url: &str) -> &str {
-    url.rsplit_once('@').unwrap().1.split_once('/').unwrap().0
+    let authority = url.split('/').nth(2).unwrap();
+    authority.rsplit('@').next().unwrap()
 }
 
 fn relay(mut from: TcpStream, mut to: TcpStream, (state, changed): &(Mutex<State>, Condvar)) {

@@ -74,6 +74,36 @@ fn a_later_success_ends_a_failure_but_not_before_it_has_been_told() {
 }
 
 #[test]
+fn a_failure_that_is_superseded_during_an_outage_is_told_once() {
+    let minutely =
+        "name: poll\nschedule: '0-1 1 * * *'\nowner: trade\ntasks: {rows: {shell: 'true'}}";
+    let mut night = Night::new("", &[minutely], &[]);
+    night.at("01:01").is_watched = false;
+    night.fail("poll/rows").succeed("poll/rows").at("01:30").is_watched = true;
+    night.restart().at("02:00").restart().at("02:30").expect([
+        "01:30 trade new: TaskFailed poll/rows",
+        "01:36 trade recovered: TaskFailed poll/rows",
+    ]);
+}
+
+#[test]
+fn a_flood_that_is_over_is_not_told_again_after_a_restart() {
+    let tasks: String =
+        (0..150).map(|number| format!("  t{number}: {{shell: 'true', needs: first}}\n")).collect();
+    let wide = format!(
+        "name: wide\nschedule: '0-1 1 * * *'\nowner: trade\ntasks:\n  first: {{shell: 'true'}}\n{tasks}"
+    );
+    let mut night = Night::new("", &[&wide], &[]);
+    night.forecasts = false;
+    night.at("01:01").fail("wide/first").succeed("wide/first");
+    for number in 0..150 {
+        night.succeed(&format!("wide/t{number}"));
+    }
+    assert!(night.at("01:30").take_messages().concat().contains("TaskBlocked"));
+    assert!(!night.restart().at("02:00").take_messages().concat().contains("TaskBlocked"));
+}
+
+#[test]
 fn a_cancelled_task_is_no_failure_but_its_effects_are_told() {
     let mut night = Night::new("", &[USERS, ORDERS], USUAL);
     night.at("01:10").end("users/snapshot", Outcome::Cancelled).at("01:20");

@@ -50,6 +50,8 @@ pub struct Night {
     pub origin: Origin,
     pub paused: Vec<&'static str>,
     pub forecasts: bool,
+    /// While it is false, tasks go on and no alert is decided.
+    pub is_watched: bool,
     pub tries_remedies: bool,
     pub findings: Vec<Finding>,
     pub machines: Machines,
@@ -139,6 +141,7 @@ impl Night {
             boosted: Vec::new(),
             slots: Default::default(),
             unplaced: Default::default(),
+            stops_short: Default::default(),
         };
         let mut night = Self {
             now: MIDNIGHT,
@@ -146,6 +149,7 @@ impl Night {
             origin: Origin::Schedule,
             paused: Vec::new(),
             forecasts: true,
+            is_watched: true,
             tries_remedies: false,
             findings: Vec::new(),
             machines: Machines::default(),
@@ -250,7 +254,9 @@ impl Night {
     /// All that is not stored is lost.
     pub fn restart(&mut self) -> &mut Self {
         self.router = Router::restore(self.stored.values().filter(|it| it.is_open()).cloned());
-        self.judge = Judge::restore(self.router.firing());
+        let stored = self.stored.values();
+        let ended = stored.filter_map(|one| Some((one.alert.clone(), one.since..one.ended_at?)));
+        self.judge = Judge::restore(self.router.firing(), ended.collect());
         (self.outlook, self.watching_since) = (None, self.now);
         self.turn(false)
     }
@@ -322,6 +328,9 @@ impl Night {
     fn turn(&mut self, forecast: bool) -> &mut Self {
         self.dispatch();
         self.record();
+        if !self.is_watched {
+            return self;
+        }
         if forecast && self.forecasts {
             let mut evidence = Evidence::default();
             evidence.readings = Arc::clone(&self.readings);

@@ -1,0 +1,266 @@
+//! Thousands of overlapping faults on a virtual clock, while alerts fire and end.
+//!
+//! The two nodes run real [`Session`]s on a real PostgreSQL. The test states the alerts, and plays
+//! the receivers. The verdict rests on what those have accepted.
+
+#[path = "../../../../tests/faults/trials.rs"]
+mod trials;
+#[path = "../../../../tests/faults/virtual_database.rs"]
+mod virtual_database;
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use landfall_alerting::{Alert, Failure, Job, Request, Severity, label};
+use landfall_project::{Project, SourceFile, Sources};
+use landfall_scheduler::time::{Millis, Moment};
+use landfall_store::{LastKeys, Result, StoreError, Term};
+use tokio::sync::{oneshot, watch};
+use tokio::time::Instant;
+
+use self::trials::{Dice, Tally};
+use self::virtual_database::{START, VirtualDatabase, seconds};
+use super::Session;
+use crate::Notifier;
+
+thread_local! {
+    pub(super) static WALL_CLOCK: Cell<Option<Moment>> = const { Cell::new(None) };
+}
+
+const SETTINGS: &str = "
+owners:
+  trade: {webhook: {url: 'http://127.0.0.1/trade'}}
+  money: {webhook: {url: 'http://127.0.0.1/money'}}
+alerting:
+  receivers: {ops: {webhook: {url: 'http://127.0.0.1/ops'}}}
+  fallback: ops
+  route: {group_wait: 4s, group_interval: 4s}
+";
+const OWNERS: [&str; 2] = ["trade", "money"];
+/// The least time for which the rules let an alert fire: its route's waits, and five seconds.
+const SHORTEST_ALERT: Millis = Millis::seconds(13);
+const LEASE: Millis = Millis::seconds(8);
+/// How long a courier waits for an answer.
+const TIMEOUT: Millis = Millis::seconds(30);
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    KillLeader,
+    FreezeLeader,
+    CutOffLeader,
+    DemoteDatabase,
+    FillDisk,
+    StepLeaderClock,
+    HangReceiver,
+    CutOffReceiver,
+}
+
+const FAULTS: [Fault; 8] = {
+    use Fault::*;
+    [
+        KillLeader,
+        FreezeLeader,
+        CutOffLeader,
+        DemoteDatabase,
+        FillDisk,
+        StepLeaderClock,
+        HangReceiver,
+        CutOffReceiver,
+    ]
+};
+
+#[derive(Default)]
+struct Node<'a> {
+    term: Option<Term>,
+    session: Option<Session<'a>>,
+    /// Each try, with when and how it ends.
+    sending: Vec<(Job, Moment, Result<(), Failure>)>,
+    /// How far its wall clock is from the true time.
+    skew: Millis,
+    away_until: Moment,
+}
+
+#[derive(Default)]
+struct Receiver {
+    hangs_until: Moment,
+    cut_off_until: Moment,
+    /// By task: whether the last that it accepted of the alert was its end.
+    heard: BTreeMap<String, bool>,
+}
+
+struct Cluster<'a> {
+    notifier: &'a Notifier,
+    database: VirtualDatabase,
+    nodes: [Node<'a>; 2],
+    receivers: [Receiver; 2],
+    /// Alerts are numbered, and go to the owners in turn.
+    raised: usize,
+    firing: BTreeSet<usize>,
+    dice: Dice,
+    /// The true time.
+    now: Moment,
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run tests/services.sh"]
+fn no_fault_loses_an_alert_or_its_recovery() {
+    let (count, faults) = if trials::is_full_run() { (4, 1000) } else { (1, 160) };
+    trials::run("virtual-alerting", count, |dice| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        runtime.unwrap().block_on(trial(dice, faults))
+    });
+}
+
+async fn trial(mut dice: Dice, faults: usize) -> Tally {
+    let (faults, mut tally) = (dice.deal(&FAULTS, faults), Tally::default());
+    let sources = Sources::from_files([("landfall.yaml".to_owned(), SourceFile::plain(SETTINGS))]);
+    let config = Project::from_sources(&sources.unwrap()).unwrap().settings.alerting;
+    let (database, config) = (VirtualDatabase::create().await, watch::channel(config).1);
+    let store = database.store.clone();
+    let notifier = &Notifier { store, config, folder: "unused".into() };
+    let (nodes, receivers, firing) = Default::default();
+    let mut cluster =
+        Cluster { notifier, database, nodes, receivers, raised: 0, firing, dice, now: START };
+    for fault in faults {
+        if cluster.dice.below(2) == 0 {
+            cluster.firing.insert(cluster.raised);
+            cluster.raised += 1;
+        }
+        cluster.inject(fault).await;
+        tally.fault(fault);
+        for _ in 0..=cluster.dice.below(3) {
+            cluster.advance().await;
+        }
+    }
+    let end = cluster.now;
+    while let Some(number) = (0..cluster.raised).find(|&number| cluster.heard(number) != Some(true))
+    {
+        let what = if cluster.heard(number).is_some() { "the end of alert" } else { "alert" };
+        assert!(cluster.now - end < Millis::minutes(30), "{what} {number} was lost");
+        cluster.advance().await;
+    }
+    tally.checked("alerts", cluster.raised);
+    tally
+}
+
+fn alert(number: usize) -> Alert {
+    let alert = Alert::new("TaskFailed", Severity::Warning).about("load", &number.to_string());
+    let alert = alert.with_label(label::ROOT_CAUSE, number % 3);
+    alert.with_label(label::OWNER, OWNERS[number % OWNERS.len()])
+}
+
+impl Cluster<'_> {
+    fn heard(&self, number: usize) -> Option<bool> {
+        self.receivers[number % OWNERS.len()].heard.get(&number.to_string()).copied()
+    }
+
+    /// One fault in four outlasts the lease.
+    async fn inject(&mut self, fault: Fault) {
+        let (least, most) = if self.dice.below(4) == 0 { (8, 30) } else { (1, 4) };
+        let until = self.now + seconds(&mut self.dice, least, most);
+        let epoch = |node: usize| self.nodes[node].term.map(|term| term.epoch);
+        let node = usize::from(epoch(1) > epoch(0));
+        let receiver = self.dice.below(OWNERS.len());
+        match fault {
+            Fault::KillLeader | Fault::CutOffLeader => {
+                // Its last turn fails at some write, or sends what it never records as sent.
+                self.database.fail_soon(self.now, &mut self.dice).await;
+                self.turn(node).await;
+                let node = &mut self.nodes[node];
+                (node.session, node.away_until) = (None, until);
+                node.term = node.term.filter(|_| matches!(fault, Fault::CutOffLeader));
+            }
+            Fault::FreezeLeader => self.nodes[node].away_until = until,
+            Fault::DemoteDatabase => self.database.read_only_until = until,
+            Fault::FillDisk => self.database.full_until = until,
+            Fault::StepLeaderClock => self.nodes[node].skew = seconds(&mut self.dice, -45, 45),
+            Fault::HangReceiver => self.receivers[receiver].hangs_until = until,
+            Fault::CutOffReceiver => self.receivers[receiver].cut_off_until = until,
+        }
+    }
+
+    async fn advance(&mut self) {
+        self.now = self.now + seconds(&mut self.dice, 1, 4);
+        self.database.advance_to(self.now).await;
+        for node in self.dice.deal(&[0, 1], 2) {
+            if self.nodes[node].away_until <= self.now {
+                self.turn(node).await;
+            }
+        }
+    }
+
+    /// An error ends the session, as it does in [`Notifier::lead`].
+    async fn turn(&mut self, node: usize) {
+        WALL_CLOCK.set(Some(self.now + self.nodes[node].skew));
+        if let Err(error) = self.try_turn(node).await {
+            let node = &mut self.nodes[node];
+            node.session = None;
+            node.term = node.term.filter(|_| !matches!(error, StoreError::Deposed));
+        }
+    }
+
+    async fn try_turn(&mut self, node: usize) -> Result<()> {
+        let Self { notifier, database, nodes, receivers, firing, dice, now, .. } = self;
+        let (node, store, now) = (&mut nodes[node], &database.store, *now);
+        if node.term.is_none() {
+            node.term = store.take_lease("test", LEASE, false).await?;
+        }
+        let Some(term) = node.term else { return Ok(()) };
+        let is_restored = node.session.is_none();
+        if is_restored {
+            node.sending.clear();
+            node.session = Some(Session::restore(notifier, term).await?);
+        }
+        let (session, wall) = (node.session.as_mut().unwrap(), now + node.skew);
+        let config = session.config();
+        for (job, _, result) in node.sending.extract_if(.., |(_, ends_at, _)| *ends_at <= now) {
+            session.outbox.finish(&config, job, result, wall);
+        }
+        // A session begins with a step of its own. After that, a request or its timer comes first.
+        let mut still_firing = firing.clone();
+        if !is_restored && dice.below(2) == 0 {
+            for stated in session.router.firing() {
+                if stated.since + SHORTEST_ALERT <= wall {
+                    still_firing.remove(&stated.alert.label(label::TASK).unwrap().parse().unwrap());
+                }
+            }
+            let alerts = still_firing.iter().copied().map(alert).collect();
+            session.answer(Request::State(alerts, oneshot::channel().0)).await?;
+        }
+        session.decide_at = Instant::now();
+        let jobs = session.next_jobs(&config).await?;
+        // The rules forget an end that was not stored, and decide again from what was.
+        *firing = still_firing;
+        for job in jobs {
+            let receiver = OWNERS.iter().position(|&owner| owner == job.delivery.to.name());
+            let failed = || Err(Failure::Passing("no answer".to_owned()));
+            let (ends_at, result) = match receiver.map(|receiver| &mut receivers[receiver]) {
+                Some(receiver) if now < receiver.hangs_until => (now + TIMEOUT, failed()),
+                Some(receiver) if now < receiver.cut_off_until => (now, failed()),
+                Some(receiver) => {
+                    receiver.accept(&job);
+                    (now, Ok(()))
+                }
+                // A copy for the fallback does not count as heard.
+                None => (now, Ok(())),
+            };
+            node.sending.push((job, ends_at, result));
+        }
+        // The scheduler's loop renews the lease.
+        store.commit(term, LastKeys::default(), &[]).await
+    }
+}
+
+impl Receiver {
+    fn accept(&mut self, job: &Job) {
+        for entry in job.delivery.message.alerts() {
+            let task = entry.alert.label(label::TASK).unwrap().to_owned();
+            let has_ended = entry.ended_at.is_some();
+            assert!(
+                !has_ended || self.heard.contains_key(&task),
+                "alert {task} was only told as over"
+            );
+            self.heard.insert(task, has_ended);
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! The clocks that the scheduler reads. This crate's own tests can set them.
+
+use landfall_scheduler::time::Moment;
+use tokio::time::Instant;
+
+#[cfg(test)]
+thread_local! {
+    /// What both clocks read on this thread, once a test has set that.
+    pub(crate) static VIRTUAL: std::cell::Cell<Option<(Moment, Instant)>> = Default::default();
+}
+
+/// The wall clock.
+pub fn now() -> Moment {
+    #[cfg(test)]
+    if let Some((wall, _)) = VIRTUAL.get() {
+        return wall;
+    }
+    jiff::Timestamp::now().into()
+}
+
+/// The monotonic clock, which nobody can step.
+pub(crate) fn instant() -> Instant {
+    #[cfg(test)]
+    if let Some((_, monotonic)) = VIRTUAL.get() {
+        return monotonic;
+    }
+    Instant::now()
+}

@@ -1,0 +1,85 @@
+//! The project of the fault test, and the rules that each start of one of its tasks must keep.
+
+use std::collections::{HashMap, HashSet};
+
+use landfall_scheduler::time::{Millis, Moment};
+use landfall_store::RunKey;
+
+use crate::worker::Assignment;
+
+pub const PROJECT: [(&str, &str); 4] = [
+    ("landfall.yaml", "pools: {db: 2}"),
+    (
+        "workflows/load.yaml",
+        "name: load\nschedule: '*/10 * * * * ?'\ncatch_up: all\ntasks:
+           first: {shell: x, pool: db}
+           left: {shell: x, needs: first, pool: db}
+           right: {shell: x, needs: first, retries: 1, retry_delay: 2s}
+           last: {shell: x, needs: [left, right]}",
+    ),
+    (
+        "workflows/report.yaml",
+        "name: report\nschedule: '*/30 * * * * ?'\ncatch_up: all\n\
+         tasks: {sum: {shell: x, needs: load/last}}",
+    ),
+    ("workflows/manual.yaml", "name: manual\ntasks: {asked: {shell: x, pool: db}}"),
+];
+/// Those of `load`.
+pub const PERIOD: Millis = Millis::seconds(10);
+pub const TASKS: usize = 4;
+
+/// A task with its tick or, if it was started by hand, its run.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Work {
+    task: String,
+    period: Result<Moment, RunKey>,
+}
+
+#[derive(Default)]
+pub struct Journal {
+    /// The latest time that any scheduler's clock has shown. No tick after it can be due.
+    pub latest_reading: Moment,
+    /// Each with whether it uses the pool.
+    running: HashMap<Work, bool>,
+    done: HashSet<Work>,
+}
+
+impl Journal {
+    pub fn begin(&mut self, assignment: &Assignment) -> Work {
+        let Assignment { task, tick, run, .. } = assignment;
+        let period = if task == "asked" { Err(*run) } else { Ok(*tick) };
+        let work = Work { task: task.clone(), period };
+        assert!(*tick <= self.latest_reading || period.is_err(), "{work:?} began before its tick");
+        let upstream: &[(&str, i64)] = match &**task {
+            "left" | "right" => &[("first", 0)],
+            "last" => &[("left", 0), ("right", 0)],
+            "sum" => &[("last", 0), ("last", 1), ("last", 2)],
+            _ => &[],
+        };
+        for &(task, periods_ago) in upstream {
+            let period = Ok(*tick - Millis(PERIOD.0 * periods_ago));
+            let needed = Work { task: task.to_owned(), period };
+            assert!(self.done.contains(&needed), "{work:?} began before {needed:?} was done");
+        }
+        let uses_pool = ["first", "left", "asked"].contains(&&**task);
+        assert!(
+            self.running.insert(work.clone(), uses_pool).is_none(),
+            "{work:?} ran twice at once"
+        );
+        assert!(
+            self.running.values().filter(|&&uses| uses).count() <= 2,
+            "{work:?} overfilled its pool"
+        );
+        work
+    }
+
+    pub fn end(&mut self, work: Work, has_succeeded: bool) {
+        self.running.remove(&work);
+        self.done.extend(has_succeeded.then_some(work));
+    }
+
+    /// How many tasks are done, of those that were started by hand or had ticked by then.
+    pub fn done_by(&self, end: Moment) -> usize {
+        self.done.iter().filter(|work| work.period.ok().is_none_or(|tick| tick <= end)).count()
+    }
+}

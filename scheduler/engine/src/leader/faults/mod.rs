@@ -1,0 +1,262 @@
+//! Thousands of overlapping faults on a virtual clock, among two schedulers and three workers.
+//!
+//! The schedulers are real [`Leader`]s on a real PostgreSQL, and the test only says when each takes
+//! a turn. The workers are stand-ins. The verdict rests on their journal.
+
+mod journal;
+#[path = "../../../../../tests/faults/trials.rs"]
+mod trials;
+#[path = "../../../../../tests/faults/virtual_database.rs"]
+mod virtual_database;
+mod worker;
+
+use landfall_project::{SourceFile, Sources};
+use landfall_scheduler::time::{Millis, Moment};
+use landfall_store::{AttemptStatus, LetterKey, Location, Origin, RunFilter, WorkerState};
+use tokio::time::Instant;
+
+use self::journal::{Journal, PERIOD, PROJECT, TASKS};
+use self::trials::{Dice, Tally};
+use self::virtual_database::{START, VirtualDatabase, seconds};
+use self::worker::VirtualWorker;
+use super::{Hands, Leader};
+use crate::{Actor, Command, Engine, Refusal, Reply, Settings, Trigger, clock};
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    KillLeader,
+    FreezeLeader,
+    CutOffLeader,
+    KillWorker,
+    FreezeWorker,
+    CutOffWorker,
+    DemoteDatabase,
+    FillDisk,
+    StepLeaderClock,
+    StepDatabaseClock,
+}
+
+const FAULTS: [Fault; 10] = {
+    use Fault::*;
+    [
+        KillLeader,
+        FreezeLeader,
+        CutOffLeader,
+        KillWorker,
+        FreezeWorker,
+        CutOffWorker,
+        DemoteDatabase,
+        FillDisk,
+        StepLeaderClock,
+        StepDatabaseClock,
+    ]
+};
+
+struct Scheduler {
+    leader: Leader,
+    /// How far its wall clock is from the true time.
+    skew: Millis,
+    away_until: Moment,
+}
+
+struct Cluster {
+    database: VirtualDatabase,
+    schedulers: Vec<Scheduler>,
+    workers: Vec<VirtualWorker>,
+    journal: Journal,
+    dice: Dice,
+    /// The true time.
+    now: Moment,
+    /// What the monotonic clock read at the start.
+    origin: Instant,
+    /// The triggers that the store has taken.
+    letters: Vec<LetterKey>,
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run tests/services.sh"]
+fn no_fault_loses_a_task_or_runs_one_early_twice_at_once_or_past_its_pool() {
+    let (count, faults) = if trials::is_full_run() { (6, 1000) } else { (1, 150) };
+    trials::run("virtual-scheduling", count, |dice| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        runtime.unwrap().block_on(trial(dice, faults))
+    });
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/services.sh"]
+async fn a_step_of_the_databases_clock_does_not_shorten_a_workers_lease() {
+    let mut cluster = Cluster::start(Dice(1)).await;
+    let store = cluster.database.store.clone();
+    while cluster.now < START + Millis::seconds(10) {
+        cluster.advance().await;
+    }
+    let last_heard = cluster.now;
+    cluster.workers[0].away_until = last_heard + Millis::hours(1);
+    cluster.database.skew = Millis::minutes(1);
+    while store.workers().await.unwrap()[0].state != WorkerState::Lost {
+        assert!(cluster.now - last_heard < Millis::seconds(30), "it was never given up");
+        cluster.advance().await;
+    }
+    assert!(cluster.now - last_heard >= worker::LEASE);
+}
+
+async fn trial(mut dice: Dice, faults: usize) -> Tally {
+    let (faults, mut tally) = (dice.deal(&FAULTS, faults), Tally::default());
+    let mut cluster = Cluster::start(dice).await;
+    for fault in faults {
+        cluster.inject(fault).await;
+        tally.fault(fault);
+        for _ in 0..=cluster.dice.below(3) {
+            cluster.advance().await;
+        }
+        if cluster.dice.below(20) == 0 {
+            cluster.trigger().await;
+        }
+    }
+    cluster.check(&mut tally).await;
+    tally
+}
+
+impl Cluster {
+    async fn start(dice: Dice) -> Self {
+        let (database, origin) = (VirtualDatabase::create().await, Instant::now());
+        clock::VIRTUAL.set(Some((START, origin)));
+        let mut settings = Settings::new("unused", Location::Postgres(String::new()));
+        (settings.lease, settings.horizon) = (Millis::seconds(4), Millis::minutes(1));
+        settings.notice_capacity = 1;
+        let scheduler = || {
+            let (engine, requests) = Engine::new(settings.clone(), database.store.clone());
+            let leader = Leader::new(engine, requests, Hands::crew());
+            Scheduler { leader, skew: Millis::ZERO, away_until: START }
+        };
+        let mut schedulers = vec![scheduler(), scheduler()];
+        let files = PROJECT.map(|(path, text)| (path.to_owned(), SourceFile::plain(text)));
+        let first = &mut schedulers[0].leader;
+        let files = first.engine.stage(&Sources::from_files(files).unwrap()).await.unwrap();
+        let publish = Command::Publish { files, publication: Default::default() };
+        let letter = first.engine.post(Actor::unrestricted("test"), publish).await.unwrap();
+        first.step().await.unwrap();
+        assert_eq!(first.engine.published(letter).await.unwrap().release.problems, []);
+        let workers = ["a", "b", "c"].map(|name| VirtualWorker::new(name, &settings)).into();
+        let (journal, letters) = Default::default();
+        Self { database, schedulers, workers, journal, dice, now: START, origin, letters }
+    }
+
+    /// One fault in four lasts about as long as a lease, or longer.
+    async fn inject(&mut self, fault: Fault) {
+        let (least, most) = if self.dice.below(4) == 0 { (4, 12) } else { (1, 3) };
+        let until = self.now + seconds(&mut self.dice, least, most);
+        let skew = seconds(&mut self.dice, -45, 45);
+        let epoch = |node: usize| self.schedulers[node].leader.term.map(|term| term.epoch);
+        let node = usize::from(epoch(1) > epoch(0));
+        let worker = self.dice.below(self.workers.len());
+        match fault {
+            Fault::KillLeader => {
+                self.interrupt(node, until).await;
+                let old = &mut self.schedulers[node].leader;
+                let (engine, requests) =
+                    Engine::new(old.engine.settings().clone(), self.database.store.clone());
+                let mut new = Leader::new(engine, requests, Hands::crew());
+                // No turn here waits for the bell, and a new one would only cost a connection.
+                std::mem::swap(&mut new.bell, &mut old.bell);
+                *old = new;
+            }
+            Fault::FreezeLeader => self.schedulers[node].away_until = until,
+            Fault::CutOffLeader => self.interrupt(node, until).await,
+            Fault::KillWorker => self.workers[worker].kill(until, &mut self.journal),
+            Fault::FreezeWorker => self.workers[worker].away_until = until,
+            Fault::CutOffWorker => self.workers[worker].cut_off_until = until,
+            Fault::DemoteDatabase => self.database.read_only_until = until,
+            Fault::FillDisk => self.database.full_until = until,
+            Fault::StepLeaderClock => self.schedulers[node].skew = skew,
+            Fault::StepDatabaseClock => self.database.skew = Millis(skew.0 / 4),
+        }
+    }
+
+    /// A turn that fails at some write, or that commits and never hears so.
+    async fn interrupt(&mut self, node: usize, until: Moment) {
+        self.advance_workers().await;
+        self.database.fail_soon(self.now, &mut self.dice).await;
+        self.turn(node).await;
+        self.database.advance_to(self.now).await;
+        let scheduler = &mut self.schedulers[node];
+        (scheduler.leader.office, scheduler.away_until) = (None, until);
+    }
+
+    /// Lets about a second pass, in which all that can take a turn do.
+    async fn advance(&mut self) {
+        self.advance_workers().await;
+        for node in self.dice.deal(&[0, 1], 2) {
+            if self.schedulers[node].away_until <= self.now {
+                self.turn(node).await;
+            }
+        }
+    }
+
+    async fn advance_workers(&mut self) {
+        self.now = self.now + Millis(500 + self.dice.below(1000) as i64);
+        let Self { database, workers, journal, dice, now, .. } = self;
+        database.advance_to(*now).await;
+        workers.iter_mut().for_each(|worker| worker.run_until(*now, journal));
+        for worker in workers {
+            // A worker that the database refuses keeps what it has, and tries again.
+            let _ = worker.exchange(&database.store, *now, journal, dice).await;
+        }
+    }
+
+    async fn turn(&mut self, node: usize) {
+        let scheduler = &mut self.schedulers[node];
+        let wall = self.now + scheduler.skew;
+        self.journal.latest_reading = self.journal.latest_reading.max(wall);
+        clock::VIRTUAL.set(Some((wall, self.origin + (self.now - START).duration())));
+        scheduler.leader.step().await.unwrap();
+    }
+
+    async fn trigger(&mut self) {
+        let trigger = Command::Trigger(Trigger { workflow: "manual".into(), ..Trigger::default() });
+        let posted = self.schedulers[0].leader.engine.post(Actor::unrestricted("test"), trigger);
+        self.letters.extend(posted.await.ok());
+    }
+
+    /// Without further faults, all that was due by now must get done.
+    async fn check(&mut self, tally: &mut Tally) {
+        let (store, end) = (self.database.store.clone(), self.now);
+        let ticks = (1..).map(|number| START + Millis(PERIOD.0 * number));
+        let ticks: Vec<_> = ticks.take_while(|&tick| tick <= end).collect();
+        let expected = ticks.len() * TASKS + ticks.len() / 3 + self.letters.len();
+        while self.journal.done_by(end) < expected {
+            assert!(self.now - end < Millis::minutes(20), "tasks were lost");
+            self.advance().await;
+        }
+        assert_eq!(self.journal.done_by(end), expected);
+        let is_due = |tick: Moment, origin: Origin| tick <= end || origin != Origin::Schedule;
+        while store.open_runs().await.unwrap().iter().any(|run| is_due(run.tick, run.origin)) {
+            assert!(self.now - end < Millis::minutes(20), "a run never ended");
+            self.advance().await;
+        }
+
+        let mut runs = store.runs(&RunFilter::default(), None, 100_000).await.unwrap();
+        runs.retain(|run| is_due(run.tick, run.origin));
+        runs.sort_by_key(|run| run.tick);
+        let loads = runs.iter().filter(|run| run.workflow == "load");
+        assert_eq!(Vec::from_iter(loads.map(|run| run.tick)), ticks, "each period has one run");
+        for &letter in &self.letters {
+            let reply = store.reply_to(letter).await.unwrap().unwrap();
+            let reply: Result<Reply, Refusal> = serde_json::from_str(&reply).unwrap();
+            let Ok(Reply::Run(made)) = reply else { panic!("{reply:?}") };
+            assert!(runs.iter().any(|run| run.id == made.id), "an acknowledged run was lost");
+        }
+        let mut statuses = Vec::new();
+        for run in &runs {
+            assert_eq!(run.state.word(), "success", "{run:?}");
+            let attempts = store.attempts(run.id, None, None, 10_000).await.unwrap();
+            statuses.extend(attempts.iter().map(|attempt| attempt.status));
+        }
+        let count = |wanted| statuses.iter().filter(|&&status| status == wanted).count();
+        assert_eq!(count(AttemptStatus::Success), expected, "each task succeeds once");
+        assert!(count(AttemptStatus::Lost) > 0, "the faults hit nothing");
+        tally.checked("tasks", expected);
+        tally.checked("lost-attempts", count(AttemptStatus::Lost));
+    }
+}

@@ -1,0 +1,121 @@
+//! A stand-in for a worker and its processes, which speaks to the store as a real one does.
+
+use std::collections::HashMap;
+
+use landfall_scheduler::time::{Millis, Moment};
+use landfall_store::{
+    AttemptEnd, AttemptKey, AttemptStatus, HostUsage, Result, Session, Store, WorkerRecord,
+};
+
+use super::journal::{Journal, Work};
+use super::trials::Dice;
+use super::virtual_database::{START, seconds};
+use crate::worker::{Assignment, record};
+use crate::{Settings, Slots};
+
+pub const LEASE: Millis = Millis::seconds(7);
+
+pub struct VirtualWorker {
+    pub away_until: Moment,
+    /// Until then, replies do not reach it, and only some of its requests reach the database.
+    pub cut_off_until: Moment,
+    record: WorkerRecord,
+    session: Option<Session>,
+    /// Its tasks are killed then, even while it is frozen.
+    usable_until: Moment,
+    seen: AttemptKey,
+    starts: HashMap<AttemptKey, Moment>,
+    processes: Vec<Process>,
+    ends: Vec<(AttemptKey, AttemptEnd)>,
+}
+
+struct Process {
+    attempt: AttemptKey,
+    work: Work,
+    ends_at: Moment,
+    status: AttemptStatus,
+}
+
+impl VirtualWorker {
+    pub fn new(name: &str, settings: &Settings) -> Self {
+        let settings = Settings { slots: Slots::shared(3), ..settings.clone() };
+        let record = record(&settings, HostUsage::default());
+        Self {
+            away_until: START,
+            cut_off_until: START,
+            record: WorkerRecord { name: name.to_owned(), place: name.to_owned(), ..record },
+            session: None,
+            usable_until: START,
+            seen: AttemptKey::default(),
+            starts: HashMap::new(),
+            processes: Vec::new(),
+            ends: Vec::new(),
+        }
+    }
+
+    pub fn kill(&mut self, restart_at: Moment, journal: &mut Journal) {
+        self.processes.drain(..).for_each(|process| journal.end(process.work, false));
+        self.ends.clear();
+        (self.session, self.away_until) = (None, restart_at);
+    }
+
+    pub fn run_until(&mut self, now: Moment, journal: &mut Journal) {
+        let limit = self.usable_until;
+        for process in self.processes.extract_if(.., |process| process.ends_at.min(limit) <= now) {
+            let status =
+                if process.ends_at <= limit { process.status } else { AttemptStatus::Lost };
+            journal.end(process.work, status == AttemptStatus::Success);
+            let end = AttemptEnd::bare(status, process.ends_at.min(limit), None);
+            self.ends.push((process.attempt, end));
+        }
+    }
+
+    pub async fn exchange(
+        &mut self,
+        store: &Store,
+        now: Moment,
+        journal: &mut Journal,
+        dice: &mut Dice,
+    ) -> Result<()> {
+        let is_cut_off = now < self.cut_off_until;
+        if now < self.away_until || (is_cut_off && dice.below(3) > 0) {
+            return Ok(());
+        }
+        let is_renewed = match &self.session {
+            Some(session) => store.renew_worker(session, LEASE, self.record.usage).await?,
+            None => false,
+        };
+        if !is_cut_off {
+            self.usable_until = if is_renewed { now + Millis(LEASE.0 * 9 / 10) } else { now };
+            self.run_until(now, journal);
+        }
+        if !self.ends.is_empty() {
+            store.report(&self.ends, &self.starts, now).await?;
+        }
+        if is_cut_off {
+            return Ok(());
+        }
+        self.ends.clear();
+        let Some(session) = self.session.as_ref().filter(|_| is_renewed) else {
+            self.session = store.register(&self.record, LEASE).await?;
+            self.seen = AttemptKey::default();
+            return Ok(());
+        };
+        for errand in store.errands(session, self.seen).await? {
+            let Some(body) = errand.body else { continue };
+            let assignment: Assignment = serde_json::from_str(&body).unwrap();
+            let fails = assignment.task == "right" && assignment.number == 1 && dice.below(3) == 0;
+            // Some outlast the lease.
+            let longest = if assignment.task == "right" { 12 } else { 2 };
+            self.processes.push(Process {
+                attempt: errand.attempt,
+                work: journal.begin(&assignment),
+                ends_at: now + seconds(dice, 0, longest),
+                status: if fails { AttemptStatus::Failed } else { AttemptStatus::Success },
+            });
+            self.starts.insert(errand.attempt, errand.started_at);
+            self.seen = errand.attempt;
+        }
+        Ok(())
+    }
+}

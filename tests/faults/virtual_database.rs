@@ -1,0 +1,74 @@
+//! A real PostgreSQL database whose clock a test sets, and whose writes it can refuse.
+
+use landfall_scheduler::time::{Millis, Moment};
+use landfall_store::{Location, Store};
+use sqlx::{AssertSqlSafe, Connection as _, PgConnection};
+
+use super::trials::Dice;
+
+/// Midnight on 2 March 2026.
+pub const START: Moment = Moment(1_772_409_600_000);
+const PLENTY: usize = 1_000_000_000;
+
+pub struct VirtualDatabase {
+    pub store: Store,
+    /// How far its clock is from the true time.
+    pub skew: Millis,
+    pub read_only_until: Moment,
+    /// Until then it adds no rows, but still changes those that it has.
+    pub full_until: Moment,
+    admin: PgConnection,
+}
+
+impl VirtualDatabase {
+    pub async fn create() -> Self {
+        let server = std::env::var("LANDFALL_TEST_POSTGRES_URL").expect("run tests/services.sh");
+        let unique = format!("{} {:?}", std::process::id(), std::thread::current().id());
+        let name = format!("faults_{:.16}", landfall_store::digest(unique.as_bytes()));
+        let mut admin = PgConnection::connect(&server).await.unwrap();
+        execute(&mut admin, &format!("CREATE DATABASE {name}")).await;
+        // With this path, the clock in virtual.sql hides PostgreSQL's own.
+        let settings = format!(
+            "ALTER DATABASE {name} SET search_path = public, pg_catalog;
+             ALTER DATABASE {name} SET synchronous_commit = off"
+        );
+        execute(&mut admin, &settings).await;
+        let url = format!("{}/{name}", server.rsplit_once('/').unwrap().0);
+        let store = Store::open(&Location::Postgres(url.clone())).await.unwrap();
+        let mut admin = PgConnection::connect(&url).await.unwrap();
+        execute(&mut admin, include_str!("virtual.sql")).await;
+        let (skew, read_only_until, full_until) = (Millis::ZERO, START, START);
+        let mut database = Self { store, skew, read_only_until, full_until, admin };
+        database.advance_to(START).await;
+        database
+    }
+
+    pub async fn advance_to(&mut self, now: Moment) {
+        self.set(now, PLENTY).await;
+    }
+
+    /// Fails a transaction part of the way through, and all after it, until the next advance.
+    pub async fn fail_soon(&mut self, now: Moment, dice: &mut Dice) {
+        self.set(now, dice.below(8)).await;
+    }
+
+    async fn set(&mut self, now: Moment, writes: usize) {
+        let writes = if now < self.read_only_until { 0 } else { writes };
+        let inserts = if now < self.full_until { 0 } else { PLENTY };
+        let text = format!(
+            "SELECT setval('virtual_clock', {}), setval('writes_left', {writes}),
+                    setval('inserts_left', {inserts})",
+            (now + self.skew).0
+        );
+        execute(&mut self.admin, &text).await;
+    }
+}
+
+/// A time from `least` to `most` seconds.
+pub fn seconds(dice: &mut Dice, least: i64, most: i64) -> Millis {
+    Millis(least * 1000 + dice.below((most - least) as usize * 1000) as i64)
+}
+
+async fn execute(connection: &mut PgConnection, text: &str) {
+    sqlx::raw_sql(AssertSqlSafe(text)).execute(connection).await.unwrap();
+}
