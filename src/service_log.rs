@@ -89,7 +89,9 @@ fn tell(notice: &Notice) {
 
 fn tell_health(last: &Health, now: &Health) {
     match (&last.stalled, &now.stalled) {
-        (None, Some(cause)) => say(format_args!("dispatch is paused: {cause}")),
+        (before, Some(cause)) if before.as_ref() != Some(cause) => {
+            say(format_args!("dispatch is paused: {cause}"))
+        }
         (Some(_), None) => say("dispatch has resumed"),
         _ => {}
     }

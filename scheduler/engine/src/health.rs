@@ -96,7 +96,7 @@ impl HealthTracker {
     fn update(&self, change: impl FnOnce(&mut Health, &mut Faults)) {
         let mut faults = self.faults.lock().unwrap_or_else(PoisonError::into_inner);
         self.current.send_if_modified(|health| {
-            let before = (health.role, health.stalled.is_some());
+            let before = (health.role, health.stalled.clone());
             change(health, &mut faults);
             health.stalled = faults.of_database.clone().or_else(|| faults.of_turn.clone());
             if let Some(cause) = &health.stalled {
@@ -106,7 +106,7 @@ impl HealthTracker {
             {
                 health.last_pause = Some(Pause { started_at, ended_at: now(), cause });
             }
-            before != (health.role, health.stalled.is_some())
+            before != (health.role, health.stalled.clone())
         });
     }
 }

@@ -67,6 +67,9 @@ fn columns(types: &[&str]) -> String {
 /// spaces that fill a CHAR do not count.
 fn spelling(cell: &Cell, sink_type: &str) -> Option<Vec<u8>> {
     let mut text = match cell {
+        Cell::Bytes(bytes) if sink_type.starts_with("char(") => {
+            return Some(bytes.trim_ascii_end().to_vec());
+        }
         Cell::Bytes(bytes) => return Some(bytes.clone()),
         cell => cell.text()?,
     };

@@ -43,9 +43,7 @@ async fn sessions_that_began_while_the_database_was_read_only_are_not_kept() {
                          WHERE datname = 'postgres' AND pid <> pg_backend_pid()";
     execute(&mut admin, drop_sessions).await;
     await_health(&node, 503).await;
-    let names_cause =
-        async || health(&node).await.1.to_string().contains("read-only").then_some(());
-    eventually("the cause in /healthz", names_cause).await;
+    node.says("the database is read-only").await;
     // By then the leader and the worker have each tried to write.
     let since = landfall_engine::now();
     let has_lasted = async || ((landfall_engine::now() - since).0 > 3000).then_some(());
