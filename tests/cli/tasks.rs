@@ -17,6 +17,7 @@ mod processes;
 mod series;
 mod shell;
 mod shell_failures;
+mod spark_standalone;
 mod sql;
 mod sql_scripts;
 pub mod stand_ins;
