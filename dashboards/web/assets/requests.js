@@ -18,7 +18,8 @@ export async function request(method, url, body, idempotencyKey) {
   if (response.ok) return response;
   const reply = await response.json().catch(() => null);
   const message = reply?.error?.message ?? `the service answered ${response.status}`;
-  throw new Refusal(message[0].toUpperCase() + message.slice(1), response.status, reply?.error?.code);
+  const sentence = message[0].toUpperCase() + message.slice(1);
+  throw new Refusal(sentence, response.status, reply?.error?.code);
 }
 
 async function send(method, url, body, idempotencyKey) {

@@ -90,7 +90,7 @@ impl Engine {
 
     /// Has the leader apply a command, on whichever node it is. A reply means that it is durable.
     pub async fn submit(&self, actor: Actor, command: Command) -> Result<Reply> {
-        self.reply_to(self.post(actor, command).await?).await
+        self.reply_to(self.post(actor, command).await?, Some(PATIENCE)).await
     }
 
     /// Makes a release of the files, unless they are the current one's.
@@ -101,7 +101,8 @@ impl Engine {
         publication: Publication,
     ) -> Result<Published> {
         let files = self.stage(sources).await?;
-        self.published(self.post(actor, Command::Publish { files, publication }).await?).await
+        let letter = self.post(actor, Command::Publish { files, publication }).await?;
+        self.published(letter, Some(PATIENCE)).await
     }
 
     /// Stores files ahead of the command that names them.
@@ -216,17 +217,22 @@ impl Engine {
         Ok(letter)
     }
 
-    pub(crate) async fn published(&self, letter: LetterKey) -> Result<Published> {
-        match self.reply_to(letter).await? {
+    pub(crate) async fn published(
+        &self,
+        letter: LetterKey,
+        limit: Option<Duration>,
+    ) -> Result<Published> {
+        match self.reply_to(letter, limit).await? {
             Reply::Published(published) => Ok(published),
             other => Err(StoreError::Unreadable(format!("{other:?} answers a publication")).into()),
         }
     }
 
-    async fn reply_to(&self, letter: LetterKey) -> Result<Reply> {
+    /// Without a `limit`, waits for as long as this node runs.
+    async fn reply_to(&self, letter: LetterKey, limit: Option<Duration>) -> Result<Reply> {
         let mut commits = self.shared.commits.subscribe();
         let lease = self.settings().lease.duration();
-        let deadline = Instant::now() + PATIENCE + lease;
+        let deadline = limit.map(|limit| Instant::now() + limit + lease);
         let (mut is_gone, mut pause) = (false, POLL / 16);
         loop {
             if let Some(body) = self.store().reply_to(letter).await? {
@@ -240,7 +246,9 @@ impl Engine {
                 return Err(EngineError::Unavailable(cause));
             }
             // A letter that cannot be withdrawn has just been answered, so look once more.
-            if Instant::now() > deadline || health.role == Role::Stopped {
+            if deadline.is_some_and(|deadline| Instant::now() > deadline)
+                || health.role == Role::Stopped
+            {
                 self.store().withdraw(letter).await?;
                 is_gone = true;
             } else {

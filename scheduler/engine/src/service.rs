@@ -16,6 +16,7 @@ use crate::{Actor, Command, Engine, EngineError, Mode, Publication, Published, R
 
 /// How long a node that has nothing left to record waits for a database that does not answer.
 const LAST_WORDS: Duration = Duration::from_secs(5);
+const WAIT_LOG_INTERVAL: Duration = Duration::from_secs(5);
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A running scheduler with its local worker. Dropping it stops both at once.
@@ -68,11 +69,20 @@ impl Service {
         &self.engine
     }
 
-    /// Waits for what became of the sources given at the start, if any were.
+    /// Waits for the result of publishing the sources given at the start, if there were any.
+    ///
+    /// There is no time limit: a node that starts during an outage may be the next leader.
     pub async fn first_publication(&self) -> Result<Option<Published>> {
-        match self.first_publication {
-            Some(letter) => self.engine.published(letter).await.map(Some),
-            None => Ok(None),
+        let Some(letter) = self.first_publication else { return Ok(None) };
+        loop {
+            match timeout(WAIT_LOG_INTERVAL, self.engine.published(letter, None)).await {
+                Ok(Err(EngineError::Store(error))) if !self.engine.store().is_embedded() => {
+                    tracing::warn!("waiting for the database to publish the project: {error}");
+                    sleep(WAIT_LOG_INTERVAL).await;
+                }
+                Ok(published) => return published.map(Some),
+                Err(_) => tracing::warn!("waiting for a leader to publish the project"),
+            }
         }
     }
 

@@ -27,9 +27,10 @@ mod view;
 use std::time::Duration;
 
 use landfall_scheduler::time::{Millis, Moment};
-use landfall_store::{Bell, Change, Cutoffs, LastKeys, News, RunKey, StoreError, Term};
+use landfall_store::{Bell, Change, Cutoffs, LastKeys, News, RunKey, Store, StoreError, Term};
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 pub(crate) use self::hands::Hands;
 use self::hands::Kind;
@@ -48,6 +49,8 @@ use crate::{Engine, EngineError, Mode, Role, host_name, now};
 const LONGEST_TURN: Duration = Duration::from_secs(120);
 /// The same of a standby's. If it has won the lease by then, it starts over with the longer limit.
 const LONGEST_BID: Duration = Duration::from_secs(20);
+/// Six lease lengths, so that a rebuild that is stuck still loses the lease.
+const MAX_REBUILD_RENEWALS: u32 = 24;
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_SLEEP: Duration = Duration::from_secs(5);
 const BETWEEN_PRUNINGS: Duration = Duration::from_secs(3600);
@@ -150,17 +153,19 @@ impl Leader {
     async fn turn(&mut self) -> Result<()> {
         let Some(term) = self.hold_lease().await? else { return self.stand_by().await };
         let (store, began) = (self.engine.store().clone(), instant());
+        let mut renewals = JoinSet::new();
         let mut office = match self.office.take() {
             Some(office) => office,
             None => {
+                if !store.is_embedded() {
+                    renewals.spawn(renew_during_rebuild(store.clone(), term));
+                }
                 self.read_inbox_at = began;
                 if let Kind::Crew(crew) = &mut self.hands.kind {
                     let health = self.engine.health();
                     crew.start_over(term, health.stalled.is_some() || health.role != Role::Leader);
                 }
-                let office = Office::open(&self.engine, term, &self.hands).await?;
-                self.show_progress(term).await?;
-                office
+                Office::open(&self.engine, term, &self.hands).await?
             }
         };
         self.hands.gather(&mut office.ledger, term, self.is_draining).await?;
@@ -224,16 +229,6 @@ impl Leader {
         let revision = self.engine.store().lease().await?.revision;
         if std::mem::replace(&mut self.revision, revision) != revision {
             self.engine.shared.pulse.send_modify(|pulse| pulse.changes += 1);
-        }
-        Ok(())
-    }
-
-    /// Renews the lease between the steps of a long turn.
-    async fn show_progress(&mut self, term: Term) -> Result<()> {
-        let asking = instant();
-        if self.renew_at <= asking {
-            self.engine.store().commit(term, LastKeys::default(), &[]).await?;
-            self.renewed(term, asking);
         }
         Ok(())
     }
@@ -386,6 +381,16 @@ impl Leader {
             None => Role::Standby,
         };
         self.engine.shared.health.report_turn(role, stalled);
+    }
+}
+
+/// Renews the lease while the leader rebuilds its state. Otherwise a rebuild that takes longer than
+/// the lease would never finish, because the nodes would keep taking over from each other.
+async fn renew_during_rebuild(store: Store, term: Term) {
+    for _ in 0..MAX_REBUILD_RENEWALS {
+        sleep(term.length.duration() / 4).await;
+        // The cycle's own commit meets the same error, and reports it.
+        let _ = store.commit(term, LastKeys::default(), &[]).await;
     }
 }
 

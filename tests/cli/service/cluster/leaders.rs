@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use super::Cluster;
 use super::wire::Wire;
 use crate::service::night::{connect, eventually, execute};
-use crate::service::process::journal_reaches;
+use crate::service::process::{Server, journal_reaches};
 
 const CHAIN: &str = "name: chain
 tasks:
@@ -50,6 +50,39 @@ async fn a_leader_whose_loop_is_stuck_loses_the_lease() {
     assert!(cluster.ask(&stuck, "workflows").contains("chain"), "the rest of it still works");
     execute(&mut blocker, "COMMIT").await;
     stuck.says("another scheduler has taken over").await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/services.sh"]
+async fn a_takeover_that_lasts_longer_than_the_lease_keeps_the_lease() {
+    let cluster = Cluster::with("", &[CHAIN]).await;
+    let old = cluster.scheduler("--lease 1h").await;
+    let new = cluster.scheduler("--lease 3s").await;
+    let mut blocker = connect(&cluster.url).await;
+    execute(&mut blocker, "BEGIN; LOCK TABLE inbox").await;
+    old.signal(Signal::SIGKILL);
+    execute(&mut connect(&cluster.url).await, "UPDATE lease SET expires_at = 0").await;
+    cluster.await_leader(&new).await;
+    let first = cluster.store.lease().await.unwrap();
+    let renewed = async || {
+        let lease = cluster.store.lease().await.ok()?;
+        (lease.expires_at.0 > first.expires_at.0 + 4000).then_some(lease)
+    };
+    assert_eq!(eventually("the lease to be renewed", renewed).await.epoch, first.epoch);
+    execute(&mut blocker, "COMMIT").await;
+    cluster.trigger(&new, "chain");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/services.sh"]
+async fn a_scheduler_that_starts_while_nothing_leads_waits_for_a_leader() {
+    let cluster = Cluster::with("", &[CHAIN]).await;
+    let frozen = cluster.scheduler("--lease 1h").await;
+    frozen.signal(Signal::SIGSTOP);
+    let new = Server::spawn(cluster.command("serve p --listen 127.0.0.1:0 --slots 0"));
+    new.says("waiting for a leader to publish the project").await;
+    frozen.signal(Signal::SIGCONT);
+    new.says("listening on").await;
 }
 
 #[tokio::test]

@@ -137,7 +137,7 @@ impl Cluster {
         let publish = Command::Publish { files, publication: Default::default() };
         let letter = first.engine.post(Actor::unrestricted("test"), publish).await.unwrap();
         first.step().await.unwrap();
-        assert_eq!(first.engine.published(letter).await.unwrap().release.problems, []);
+        assert_eq!(first.engine.published(letter, None).await.unwrap().release.problems, []);
         let workers = ["a", "b", "c"].map(|name| VirtualWorker::new(name, &settings)).into();
         let (journal, letters) = Default::default();
         Self { database, schedulers, workers, journal, dice, now: START, origin, letters }
