@@ -6,16 +6,13 @@ use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use sqlx::any::AnyPoolOptions;
-use sqlx::migrate::{MigrateError, Migrator};
+use sqlx::migrate::MigrateError;
 use sqlx::{Any, AnyConnection, AnyPool, Connection as _, Executor as _, Transaction};
 use tokio::time::timeout;
 
 use crate::location::{create_private, private_options};
 use crate::probe::require_writable;
-use crate::{Location, Result, StoreError};
-
-static SQLITE_SCHEMA: Migrator = sqlx::migrate!("../../migrations/sqlite");
-static POSTGRES_SCHEMA: Migrator = sqlx::migrate!("../../migrations/postgres");
+use crate::{Location, Result, StoreError, migrations};
 
 const PATIENCE: Duration = Duration::from_secs(15);
 /// A connection that answered this lately is used without being tried first.
@@ -53,7 +50,7 @@ impl Store {
                 let lasting = options().max_connections(1).idle_timeout(None).max_lifetime(None);
                 let writer = lasting.connect(&url).await?;
                 let reader = options().max_connections(4).connect_lazy(&url)?;
-                (Self { reader, writer, embedded: true }, &SQLITE_SCHEMA)
+                (Self { reader, writer, embedded: true }, &migrations::SQLITE)
             }
             Location::Postgres(url) => {
                 // A pool would try again and again, and then tell only that it had timed out.
@@ -75,10 +72,10 @@ impl Store {
                 let options = || only_writable(options());
                 let writer = options().max_connections(6).connect_lazy(url)?;
                 let reader = options().max_connections(6).connect_lazy(url)?;
-                (Self { reader, writer, embedded: false }, &POSTGRES_SCHEMA)
+                (Self { reader, writer, embedded: false }, &migrations::POSTGRES)
             }
         };
-        match schema.run(&store.writer).await {
+        match migrations::migrator(schema).run(&store.writer).await {
             Ok(()) => Ok(store),
             Err(MigrateError::VersionMissing(version)) => Err(StoreError::NewerSchema(version)),
             Err(other) => Err(StoreError::Migration(other.to_string())),

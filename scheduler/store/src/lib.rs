@@ -33,6 +33,7 @@ mod lessons;
 mod location;
 mod logs;
 mod marks;
+mod migrations;
 mod observed;
 mod outcomes;
 mod peaks;
