@@ -18,7 +18,7 @@ use targets::Targets;
 use tempfile::TempDir;
 
 const LANDFALL: &str = env!("CARGO_BIN_EXE_landfall");
-const TASKS_EACH: i64 = 20;
+const TASKS_PER_WORKFLOW: i64 = 20;
 const WORKERS: usize = 11;
 /// Of 60,000 tasks, that is 5,040,000 attempts.
 const PAST_DAYS: i64 = 84;
@@ -36,9 +36,10 @@ struct Process(Child);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let parts: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
-    let is_wanted = |part: &str| parts.is_empty() || parts.iter().any(|it| it == part);
-    let tasks = std::env::var("LANDFALL_BENCH_TASKS").map_or(60_000, |it| it.parse().unwrap());
+    let parts: Vec<_> =
+        std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let is_wanted = |part: &str| parts.is_empty() || parts.iter().any(|argument| argument == part);
+    let tasks = std::env::var("LANDFALL_BENCH_TASKS").map_or(60_000, |text| text.parse().unwrap());
     let mut targets = Targets::default();
     let bare = bare_rate();
     println!("`xargs -P16` starts {bare:.0} a second here.");
@@ -49,16 +50,16 @@ async fn main() -> ExitCode {
             let text = format!(
                 "{tasks} tasks after {past} attempts: {rate:.0} a second, {share:.0}% of xargs"
             );
-            targets.judge(text + " (at least 300)", rate >= 300.0);
+            targets.check(text + " (at least 300)", rate >= 300.0);
         }
     }
     if is_wanted("takeover") {
         let [stopped, killed] = takeovers(tasks.min(7000)).await;
-        targets.judge(
+        targets.check(
             format!("Takeover after a clean stop: {stopped:.2} s at worst (within 2)"),
             stopped <= 2.0,
         );
-        targets.judge(
+        targets.check(
             format!("Takeover after SIGKILL: {killed:.2} s at worst (within 15)"),
             killed <= 15.0,
         );
@@ -80,7 +81,7 @@ fn bare_rate() -> f64 {
 /// From the first attempt's start to the last one's end, with the live forecast running.
 async fn rate(tasks: i64, past_days: i64) -> f64 {
     let mut cluster = Cluster::new(tasks, "true").await;
-    let past = cluster.add_past(tasks / TASKS_EACH, past_days).await;
+    let past = cluster.add_history(tasks / TASKS_PER_WORKFLOW, past_days).await;
     cluster.add_scheduler();
     cluster.wait_until("SELECT count(*) FROM runs WHERE ended_at IS NULL").await;
     cluster.add_scheduler();
@@ -111,7 +112,7 @@ async fn takeovers(tasks: i64) -> [f64; 2] {
         let node_file = cluster.folder.path().join(".landfall/server.json");
         let standby = cluster.add_scheduler();
         while !fs::read_to_string(&node_file)
-            .is_ok_and(|it| it.contains(&format!("\"pid\":{standby}")))
+            .is_ok_and(|text| text.contains(&format!("\"pid\":{standby}")))
         {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
@@ -140,8 +141,8 @@ impl Cluster {
             let needs = if task == 0 { String::new() } else { format!("t{}", (task - 1) / 2) };
             format!("  t{task}: {{shell: '{command}', needs: [{needs}]}}\n")
         };
-        let body: String = (0..TASKS_EACH).map(task).collect();
-        for number in 0..tasks / TASKS_EACH {
+        let body: String = (0..TASKS_PER_WORKFLOW).map(task).collect();
+        for number in 0..tasks / TASKS_PER_WORKFLOW {
             let text = format!("schedule: '0 {hour} * * *'\nstart: 2020-01-01\ntasks:\n{body}");
             fs::write(folder.path().join(format!("workflows/w{number}.yaml")), text).unwrap();
         }
@@ -156,9 +157,9 @@ impl Cluster {
     }
 
     /// Synthetic runs of the same workflows on earlier days. Returns how many attempts they have.
-    async fn add_past(&self, workflows: i64, days: i64) -> i64 {
+    async fn add_history(&self, workflows: i64, days: i64) -> i64 {
         let (runs, now) = (workflows * days, jiff::Timestamp::now().as_millisecond());
-        let tasks = format!("runs, generate_series(0, {TASKS_EACH} - 1) n");
+        let tasks = format!("runs, generate_series(0, {TASKS_PER_WORKFLOW} - 1) n");
         for statement in [
             format!(
                 "INSERT INTO runs (id, workflow, tick, period_start, ds, origin, release, params,
@@ -176,17 +177,17 @@ impl Cluster {
             format!(
                 "INSERT INTO attempts (id, run, task, number, release, worker, status, ready_at,
                                        started_at, ended_at, exit_code, outputs, features)
-                 SELECT (id - 1) * {TASKS_EACH} + n + 1, id, 't' || n, 1, 1, 'w0', 'success', tick,
+                 SELECT (id - 1) * {TASKS_PER_WORKFLOW} + n + 1, id, 't' || n, 1, 1, 'w0', 'success', tick,
                         tick + 40 * n, tick + 40 * n + 10 + (id + n) % 30, 0, '{{}}', '{{}}'
                  FROM {tasks}"
             ),
-            format!("UPDATE lease SET last_run = {runs}, last_attempt = {runs} * {TASKS_EACH}"),
+            format!("UPDATE lease SET last_run = {runs}, last_attempt = {runs} * {TASKS_PER_WORKFLOW}"),
             "VACUUM ANALYZE runs, instances, attempts".to_owned(),
             "CHECKPOINT".to_owned(),
         ].into_iter().filter(|_| days > 0) {
             sqlx::raw_sql(AssertSqlSafe(statement)).execute(&self.database).await.unwrap();
         }
-        runs * TASKS_EACH
+        runs * TASKS_PER_WORKFLOW
     }
 
     fn add_scheduler(&mut self) -> u32 {
@@ -218,8 +219,10 @@ impl Cluster {
                 ..=0 => tokio::time::sleep(Duration::from_millis(10) + began.elapsed() / 100).await,
                 number => return number,
             }
-            assert!(began.elapsed() < Duration::from_mins(20), "in vain: {query}");
-            assert!(self.processes.iter_mut().all(|it| it.0.try_wait().unwrap().is_none()));
+            assert!(began.elapsed() < Duration::from_mins(20), "timed out waiting for: {query}");
+            assert!(
+                self.processes.iter_mut().all(|process| process.0.try_wait().unwrap().is_none())
+            );
         }
     }
 }

@@ -25,19 +25,20 @@ fn main() -> ExitCode {
     println!("One write and fsync here takes {:.2} ms.", fsync_seconds() * 1000.0);
     let mut targets = Targets::default();
 
-    let needs = |task: usize| task.checked_sub(1).map_or(String::new(), |it| format!("t{it}"));
+    let needs =
+        |task: usize| task.checked_sub(1).map_or(String::new(), |previous| format!("t{previous}"));
     let shell_loop = format!("for i in $(seq {CHAIN}); do sh -c true; done");
-    let (ours, bare) = race(&workflow("bench", "", CHAIN, needs), &shell_loop);
+    let (ours, bare) = compare(&workflow("bench", "", CHAIN, needs), &shell_loop);
     let text =
         format!("Chain of {CHAIN}: {ours:.2} s, shell loop {bare:.2} s, {:.1} times", ours / bare);
-    targets.judge(text + " (at most 3)", ours / bare <= 3.0);
+    targets.check(text + " (at most 3)", ours / bare <= 3.0);
 
     let xargs = format!("seq {FAN_OUT} | xargs -P16 -n1 sh -c true");
-    let (ours, bare) = race(&workflow("bench", "", FAN_OUT, |_| String::new()), &xargs);
+    let (ours, bare) = compare(&workflow("bench", "", FAN_OUT, |_| String::new()), &xargs);
     let share = 100.0 * bare / ours;
     let text =
         format!("Fan-out of {FAN_OUT}: {ours:.2} s, xargs {bare:.2} s, {share:.0}% of its rate");
-    targets.judge(text + " (at least 60%)", share >= 60.0);
+    targets.check(text + " (at least 60%)", share >= 60.0);
 
     for workflows in [1, 350] {
         let (mebibytes, percent) = idle(workflows);
@@ -45,7 +46,7 @@ fn main() -> ExitCode {
             "Idle with {} tasks a day: {mebibytes:.0} MiB, {percent:.2}% of a core",
             workflows * 20
         );
-        targets.judge(text + " (under 50 MiB and 1%)", mebibytes < 50.0 && percent < 1.0);
+        targets.check(text + " (under 50 MiB and 1%)", mebibytes < 50.0 && percent < 1.0);
     }
     targets.status()
 }
@@ -67,7 +68,7 @@ fn project(workflows: &[String]) -> TempDir {
 }
 
 /// The median seconds of a run of the workflow and of the script, taken in turns.
-fn race(workflow: &str, script: &str) -> (f64, f64) {
+fn compare(workflow: &str, script: &str) -> (f64, f64) {
     let (mut ours, mut bare) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         let folder = project(&[workflow.to_owned()]);
@@ -144,7 +145,7 @@ fn usage(serve: u32) -> (f64, f64) {
             let stat = read("stat");
             let user_and_system =
                 stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);
-            ticks += user_and_system.map(|it| it.parse::<f64>().unwrap()).sum::<f64>();
+            ticks += user_and_system.map(|field| field.parse::<f64>().unwrap()).sum::<f64>();
         }
     }
     // Linux counts in hundredths of a second here, whatever its real clock rate.

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use service::{Service, mebibytes, until};
+use service::{Service, mebibytes, wait_until};
 use targets::Targets;
 use warehouse::run;
 
@@ -35,10 +35,11 @@ struct Rounds {
 }
 
 fn main() -> Result<ExitCode> {
-    let size = std::env::args().find(|it| it.parse::<u32>().is_ok()).unwrap_or("60000".into());
+    let size =
+        std::env::args().find(|argument| argument.parse::<u32>().is_ok()).unwrap_or("60000".into());
     let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     let [project, empty, history, pipe] =
-        ["night", "empty", "past.csv", "pipe"].map(|it| scratch.path().join(it));
+        ["night", "empty", "past.csv", "pipe"].map(|name| scratch.path().join(name));
     warehouse::make(&project, &history, &size, DAYS)?;
     run(Command::new("mkfifo").arg(&pipe))?;
     fs::create_dir_all(empty.join("workflows"))?;
@@ -52,22 +53,22 @@ fn main() -> Result<ExitCode> {
     println!("{size} tasks a day, {DAYS} days of synthetic history");
     let began = Instant::now();
     let service = Service::start(&project, SLOTS)?;
-    until(|| Ok(service.first("forecast?limit=1")?.as_object().map(drop)))?;
+    wait_until(|| Ok(service.first("forecast?limit=1")?.as_object().map(drop)))?;
     println!("From the start to the first forecast: {:.1?}", began.elapsed());
     let Rounds { refreshes, delays, chains } = Rounds::on(&service, &pipe)?;
 
     let mut targets = Targets::default();
     let (median, worst) = median_and_worst(refreshes);
     targets
-        .judge(format!("A refresh: {median:.2} s, at worst {worst:.2} s (under 4)"), worst < 4.0);
+        .check(format!("A refresh: {median:.2} s, at worst {worst:.2} s (under 4)"), worst < 4.0);
     let (median, worst) = median_and_worst(delays);
     println!("From a failure to the forecast that shows it: {median:.2} s, at worst {worst:.2} s");
     let (beside, alone) = (median_and_worst(chains).0, median_and_worst(alone.chains).0);
     let text =
         format!("A chain of {CHAIN} meanwhile: {beside:.2} s, in an empty project {alone:.2} s");
-    targets.judge(text + " (at most 1.5 times)", beside <= 1.5 * alone);
+    targets.check(text + " (at most 1.5 times)", beside <= 1.5 * alone);
     let peak = mebibytes(&service.process, "VmHWM")?;
-    targets.judge(format!("Peak memory: {peak:.0} MiB (under 600)"), peak < 600.0);
+    targets.check(format!("Peak memory: {peak:.0} MiB (under 600)"), peak < 600.0);
     Ok(targets.status())
 }
 
@@ -89,35 +90,35 @@ impl Rounds {
     fn on(service: &Service, pipe: &Path) -> Result<Self> {
         let mut rounds = Self::default();
         for round in 0..ROUNDS {
-            let trigger = || service.ask("/api/v1/workflows/probe/runs", Some(json!({})));
-            let run = until(|| Ok(trigger()?.json::<Value>()?["id"].as_i64()))?;
-            let chance = || -> Result<Option<f64>> {
+            let trigger = || service.request("/api/v1/workflows/probe/runs", Some(json!({})));
+            let run = wait_until(|| Ok(trigger()?.json::<Value>()?["id"].as_i64()))?;
+            let probability = || -> Result<Option<f64>> {
                 // Each look goes through all rows, on the cores that the refresh needs.
                 sleep(Duration::from_millis(100));
-                let page = service.ask("/api/v1/forecast?workflow=probe&sla=true", None)?;
+                let page = service.request("/api/v1/forecast?workflow=probe&sla=true", None)?;
                 let page: Value = page.json()?;
                 let (mut rows, label) =
                     (page["items"].as_array().into_iter().flatten(), run.to_string());
                 Ok(rows
-                    .find(|it| it["run"] == label)
-                    .and_then(|it| it["on_time_probability"].as_f64()))
+                    .find(|row| row["run"] == label)
+                    .and_then(|row| row["on_time_probability"].as_f64()))
             };
-            until(|| Ok(chance()?.filter(|&chance| chance > 0.0)))?;
+            wait_until(|| Ok(probability()?.filter(|&probability| probability > 0.0)))?;
             // The first round fails just after a refresh, which is the worst moment.
             sleep(Duration::from_millis(300) * round);
             fs::write(pipe, "fail\n")?;
             let since =
                 |failed: Timestamp, then: Timestamp| then.duration_since(failed).as_secs_f64();
             let failed = Timestamp::now();
-            until(|| Ok(chance()?.filter(|&chance| chance == 0.0)))?;
+            wait_until(|| Ok(probability()?.filter(|&probability| probability == 0.0)))?;
             rounds.delays.push(since(failed, Timestamp::now()));
-            let metrics = service.ask("/metrics", None)?.text()?;
+            let metrics = service.request("/metrics", None)?.text()?;
             let took = metrics
                 .lines()
-                .find_map(|it| it.strip_prefix("landfall_forecast_duration_seconds "));
+                .find_map(|line| line.strip_prefix("landfall_forecast_duration_seconds "));
             rounds.refreshes.push(took.context("no forecast was timed")?.parse()?);
-            let ended = until(|| {
-                let run: Value = service.ask(&format!("/api/v1/runs/{run}"), None)?.json()?;
+            let ended = wait_until(|| {
+                let run: Value = service.request(&format!("/api/v1/runs/{run}"), None)?.json()?;
                 Ok(run["ended_at"].as_str().map(str::parse).transpose()?)
             })?;
             rounds.chains.push(since(failed, ended));

@@ -13,7 +13,7 @@ use anyhow::{Context as _, Result, ensure};
 use jiff::tz::TimeZone;
 use landfall_scheduler::time::Millis;
 use serde_json::{Value, json};
-use service::{Service, mebibytes, until};
+use service::{Service, mebibytes, wait_until};
 
 const DAYS: &str = "7";
 const ROUNDS: usize = 9;
@@ -22,7 +22,7 @@ const LIMIT: Duration = Duration::from_millis(300);
 fn main() -> Result<()> {
     let size = std::env::var("LANDFALL_BENCH_TASKS").unwrap_or("60000".into());
     let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-    let [project, history] = ["night", "past.csv"].map(|it| scratch.path().join(it));
+    let [project, history] = ["night", "past.csv"].map(|name| scratch.path().join(name));
     warehouse::make(&project, &history, &size, DAYS)?;
     // The service then catches up with the latest night whose ticks have all passed.
     let night = (landfall_engine::now() - Millis::hours(6)).date(&TimeZone::get("Asia/Shanghai")?);
@@ -33,7 +33,7 @@ fn main() -> Result<()> {
     warehouse::run(&mut warehouse::import(&project, &history))?;
     let service = Service::start(&project, &[])?;
     let first = |list: &str| service.first(list);
-    until(|| {
+    wait_until(|| {
         sleep(Duration::from_secs(2));
         let is_over = first("runs?state=running&limit=1")?.is_null()
             && first("runs?state=waiting&limit=1")?.is_null();
@@ -45,10 +45,11 @@ fn main() -> Result<()> {
 
     // A run for the coming night, which waits for its upstream and so has reasons to explain.
     let body = Some(json!({"ds": night.to_string()}));
-    let open: Value = service.ask(&format!("/api/v1/workflows/{workflow}/runs"), body)?.json()?;
+    let open: Value =
+        service.request(&format!("/api/v1/workflows/{workflow}/runs"), body)?.json()?;
     let (open, ended) = (&open["id"], &landed["run"]);
     let (forecast, label) = (format!("forecast?workflow={workflow}&limit=1"), open.to_string());
-    until(|| Ok((first(&forecast)?["run"] == label).then_some(())))?;
+    wait_until(|| Ok((first(&forecast)?["run"] == label).then_some(())))?;
 
     let pages = format!(
         "/ /?owner=bi /slas /slas/{workflow}/{task} /workflows /workflows?search=t1
@@ -59,7 +60,7 @@ fn main() -> Result<()> {
     );
     let time = |path: &str| -> Result<Duration> {
         let began = Instant::now();
-        service.ask(path, None)?.error_for_status()?.bytes()?;
+        service.request(path, None)?.error_for_status()?.bytes()?;
         Ok(began.elapsed())
     };
     println!("{size} tasks a day, with {DAYS} days of synthetic history and one night of runs");

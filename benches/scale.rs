@@ -12,7 +12,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use service::{LANDFALL, Service, mebibytes, until};
+use service::{LANDFALL, Service, mebibytes, wait_until};
 use targets::Targets;
 
 const DAYS: &str = "10";
@@ -26,12 +26,12 @@ type Cost = [f64; 2];
 fn main() -> Result<ExitCode> {
     let (small, large, mut targets) = (costs("7000")?, costs("70000")?, Targets::default());
     println!("From 7,000 to 70,000 tasks a day, with {DAYS} days of synthetic history");
-    for (((step, most), small), large) in STEPS.into_iter().zip(small).zip(large) {
-        for (part, (unit, most)) in [("s", most), ("MiB", STEPS[0].1)].into_iter().enumerate() {
+    for (((step, limit), small), large) in STEPS.into_iter().zip(small).zip(large) {
+        for (part, (unit, limit)) in [("s", limit), ("MiB", STEPS[0].1)].into_iter().enumerate() {
             let (small, large) = (small[part], large[part]);
             let text =
                 format!("{step}: {small:.2} to {large:.2} {unit}, {:.1} times", large / small);
-            targets.judge(format!("{text} (at most {most})"), large / small <= most);
+            targets.check(format!("{text} (at most {limit})"), large / small <= limit);
         }
     }
     Ok(targets.status())
@@ -40,9 +40,9 @@ fn main() -> Result<ExitCode> {
 /// The least of three tries at each step.
 fn costs(size: &str) -> Result<[Cost; 4]> {
     let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-    let [project, history] = ["night", "past.csv"].map(|it| scratch.path().join(it));
+    let [project, history] = ["night", "past.csv"].map(|name| scratch.path().join(name));
     warehouse::make(&project, &history, size, DAYS)?;
-    let mut least = [[f64::INFINITY; 2]; 4];
+    let mut best = [[f64::INFINITY; 2]; 4];
     for _ in 0..3 {
         let mut forecast = Command::new(LANDFALL);
         forecast.arg("forecast").arg(&project).arg("--history").arg(&history);
@@ -62,12 +62,12 @@ fn costs(size: &str) -> Result<[Cost; 4]> {
             cost(&mut warehouse::import(&project, &history))?,
             cost(&mut forecast)?,
         ];
-        for (least, cost) in least.as_flattened_mut().iter_mut().zip(costs.as_flattened()) {
-            *least = least.min(*cost);
+        for (best, cost) in best.as_flattened_mut().iter_mut().zip(costs.as_flattened()) {
+            *best = best.min(*cost);
         }
         std::fs::remove_dir_all(project.join(".landfall"))?;
     }
-    Ok(least)
+    Ok(best)
 }
 
 fn cost(command: &mut Command) -> Result<Cost> {
@@ -85,6 +85,6 @@ fn cost(command: &mut Command) -> Result<Cost> {
 fn start_up(project: &Path) -> Result<Cost> {
     let began = Instant::now();
     let service = Service::start(project, &[])?;
-    until(|| Ok(service.first("workflows?limit=1")?.as_object().map(drop)))?;
+    wait_until(|| Ok(service.first("workflows?limit=1")?.as_object().map(drop)))?;
     Ok([began.elapsed().as_secs_f64(), mebibytes(&service.process, "VmHWM")?])
 }

@@ -12,7 +12,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, anyhow, ensure};
 use landfall_predictor::forecast::Sampling;
 use landfall_predictor::history;
-use landfall_predictor::past::Past;
+use landfall_predictor::replay::HistoryReplay;
 use landfall_project::Project;
 use landfall_scheduler::time::Millis;
 use targets::Targets;
@@ -40,11 +40,11 @@ fn main() -> Result<ExitCode> {
     let history = history::read(File::open(scratch.path().join("history.csv"))?, zone)?.history;
     let last_tick = history.runs.last().context("the history is empty")?.scheduled_at;
     let next_night = zone.to_timestamp(last_tick.date(zone).tomorrow()?.into())?;
-    let mut past = Past::new(&history, Some(definitions));
+    let mut replay = HistoryReplay::new(&history, Some(definitions));
     let mut forecast = || -> Result<(f64, usize)> {
         let (horizon, began) = (Millis::hours(23), Instant::now());
         let sampling = Sampling { samples: Some(samples), seed: 0 };
-        let rows = past.forecast(next_night.into(), horizon, sampling)?.rows;
+        let rows = replay.forecast(next_night.into(), horizon, sampling)?.rows;
         let tasks = rows.iter().filter(|row| !row.task.is_empty()).count();
         Ok((began.elapsed().as_secs_f64(), tasks))
     };
@@ -63,7 +63,7 @@ fn main() -> Result<ExitCode> {
     println!("Landfall                          {ours:.0} tasks/s");
     println!("warehouse.py                      {theirs:.0} tasks/s");
     let (ratio, mut targets) = (ours / theirs, Targets::default());
-    targets.judge(format!("{ratio:.1} times as fast (at least 50)"), ratio >= 50.0);
+    targets.check(format!("{ratio:.1} times as fast (at least 50)"), ratio >= 50.0);
     Ok(targets.status())
 }
 

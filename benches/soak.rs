@@ -13,7 +13,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use service::{Service, mebibytes, until};
+use service::{Service, mebibytes, wait_until};
 use targets::Targets;
 use tokio::net::TcpListener;
 
@@ -48,7 +48,7 @@ tasks:
 static MESSAGES: AtomicU32 = AtomicU32::new(0);
 
 fn main() -> Result<ExitCode> {
-    let minutes = std::env::args().find_map(|it| it.parse().ok()).unwrap_or(20);
+    let minutes = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(20);
     let runtime = tokio::runtime::Runtime::new()?;
     let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
@@ -56,22 +56,23 @@ fn main() -> Result<ExitCode> {
     let count = async || _ = MESSAGES.fetch_add(1, Ordering::Relaxed);
     runtime.spawn(axum::serve(listener, axum::routing::post(count)).into_future());
     let service = Service::start(folder.path(), &[])?;
-    until(|| Ok(service.first("forecast?limit=1")?.as_object().map(drop)))?;
+    wait_until(|| Ok(service.first("forecast?limit=1")?.as_object().map(drop)))?;
 
     let (began, mut samples) = (Instant::now(), Vec::new());
     while began.elapsed() < Duration::from_mins(minutes) {
         sleep(PAUSE);
         for path in WATCHED {
-            service.ask(path, None)?.error_for_status()?.bytes()?;
+            service.request(path, None)?.error_for_status()?.bytes()?;
         }
         let descriptors = fs::read_dir(format!("/proc/{}/fd", service.process.id()))?.count();
-        let size =
-            |name| fs::metadata(folder.path().join(".landfall").join(name)).map(|it| it.len());
+        let size = |name| {
+            fs::metadata(folder.path().join(".landfall").join(name)).map(|metadata| metadata.len())
+        };
         let database = (size("landfall.db")? + size("landfall.db-wal")?) as f64 / 1024.0;
         samples.push([mebibytes(&service.process, "VmRSS")?, descriptors as f64, database]);
     }
-    let metrics = service.ask("/metrics", None)?.text()?;
-    let attempts = metrics.lines().filter(|it| it.starts_with("landfall_attempts_total"));
+    let metrics = service.request("/metrics", None)?.text()?;
+    let attempts = metrics.lines().filter(|line| line.starts_with("landfall_attempts_total"));
     attempts.for_each(|line| println!("{line}"));
     let messages = MESSAGES.load(Ordering::Relaxed);
     println!("{messages} alert messages in {minutes} minutes. Means of each quarter:");
@@ -79,12 +80,13 @@ fn main() -> Result<ExitCode> {
 
     let mut targets = Targets::default();
     for (column, name) in ["memory, MiB", "descriptors", "database, KiB"].into_iter().enumerate() {
-        let mean =
-            |part: &[[f64; 3]]| part.iter().map(|it| it[column]).sum::<f64>() / part.len() as f64;
+        let mean = |part: &[[f64; 3]]| {
+            part.iter().map(|sample| sample[column]).sum::<f64>() / part.len() as f64
+        };
         let means: Vec<_> = samples.chunks_exact(samples.len() / 4).map(mean).collect();
         // In the first quarter, the models and the tables are still filling.
         let text = format!("{name}: {means:.0?} (the last within 10% of the second)");
-        targets.judge(text, means[3] <= 1.1 * means[1]);
+        targets.check(text, means[3] <= 1.1 * means[1]);
     }
     Ok(targets.status())
 }

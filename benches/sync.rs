@@ -10,12 +10,12 @@ use std::process::{Command, ExitCode};
 use std::sync::Arc;
 use std::time::Instant;
 
-use landfall_executors::{Attempt, Event, Outcome, Runner, RunnerSettings};
+use landfall_executors::{Attempt, Outcome, Runner, RunnerEvent, RunnerSettings};
 use serde_json::{Value, from_value, json};
 use targets::Targets;
 
 const ROUNDS: usize = 3;
-const MOST_MEBIBYTES: f64 = 150.0;
+const MAX_MEBIBYTES: f64 = 150.0;
 
 /// The two clients, with their logins in the environment.
 const CLIENTS: &str = r#"set -eo pipefail
@@ -27,7 +27,7 @@ pg() { psql -qX -v ON_ERROR_STOP=1 "$LANDFALL_TEST_POSTGRES_URL" "$@"; }
 
 fn main() -> ExitCode {
     let rows: u64 =
-        std::env::var("ROWS").map_or(5_000_000, |it| it.parse().expect("ROWS is a number"));
+        std::env::var("ROWS").map_or(5_000_000, |text| text.parse().expect("ROWS is a number"));
     create(rows);
     let folder = tempfile::tempdir().unwrap();
     let mut targets = Targets::default();
@@ -38,9 +38,9 @@ fn main() -> ExitCode {
         let text = format!(
             "{rows} rows to {name} in {seconds:.1} s: {whole:.0} MiB, and {fifth:.0} MiB for a fifth"
         );
-        targets.judge(
+        targets.check(
             text + " (under 150, and at most a quarter more)",
-            whole < MOST_MEBIBYTES && whole <= 1.25 * fifth,
+            whole < MAX_MEBIBYTES && whole <= 1.25 * fifth,
         );
     }
     let (mut ours, mut pipe) = (Vec::new(), Vec::new());
@@ -59,7 +59,7 @@ fn main() -> ExitCode {
     });
     let text =
         format!("To PostgreSQL: {ours:.1} s, the pipe {pipe:.1} s, {:.2} times", ours / pipe);
-    targets.judge(text + " (at most 1.5)", ours / pipe <= 1.5);
+    targets.check(text + " (at most 1.5)", ours / pipe <= 1.5);
     shell("my -e 'DROP TABLE bench_orders'; pg -c 'DROP TABLE bench_orders'");
     targets.status()
 }
@@ -112,7 +112,7 @@ async fn copy(folder: &Path, sink: &Value, rows: u64) -> (f64, f64) {
     runner.start(attempt);
     let mut measured = None;
     while let Some(event) = events.next().await {
-        if let Event::Ended { ended, .. } = event.unwrap() {
+        if let RunnerEvent::Ended { result: ended, .. } = event.unwrap() {
             assert_eq!(
                 (ended.outcome, ended.rows),
                 (Outcome::Succeeded, Some(rows)),

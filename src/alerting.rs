@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use landfall_alerting::{Alerter, Config, Request};
-use landfall_engine::{ALERT_LOOPS, Engine, Health, Notice, Role};
+use landfall_engine::{ALERT_LOOPS, Engine, EngineEvent, Health, Role};
 use landfall_monitor::dispatch_paused;
 use landfall_notifier::Notifier;
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-const POLL: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Alerting goes on until the returned tasks are dropped.
+/// Starts alerting, which runs until the returned tasks are dropped.
 pub fn start(engine: &Engine) -> (Alerter, JoinSet<()>) {
     let ((alerter, requests), mut tasks) = (Alerter::new(), JoinSet::new());
     let ([_, name], requests) = (ALERT_LOOPS, Arc::new(Mutex::new(requests)));
@@ -26,29 +26,29 @@ pub fn start(engine: &Engine) -> (Alerter, JoinSet<()>) {
 async fn follow_leadership(engine: Engine, requests: Arc<Mutex<mpsc::Receiver<Request>>>) {
     let mut requests = requests.lock().await;
     let mut health = engine.health_changes();
-    let is_out_of_office = |it: &Health| matches!(it.role, Role::Standby | Role::Stopped);
+    let is_not_leader = |health: &Health| matches!(health.role, Role::Standby | Role::Stopped);
     loop {
         tokio::select! {
             () = lead(&engine, &mut requests) => {}
-            _ = health.wait_for(is_out_of_office) => {}
+            _ = health.wait_for(is_not_leader) => {}
         }
         // Dropping a request tells its sender that this node does not lead.
-        while is_out_of_office(&engine.health()) && requests.try_recv().is_ok() {}
-        sleep(POLL).await;
+        while is_not_leader(&engine.health()) && requests.try_recv().is_ok() {}
+        sleep(POLL_INTERVAL).await;
     }
 }
 
 /// Returns when the term is over, or if there is none yet.
 async fn lead(engine: &Engine, requests: &mut mpsc::Receiver<Request>) {
     let Some(term) = engine.snapshot().await.map(|snapshot| snapshot.term) else { return };
-    let mut notices = engine.notices();
+    let mut events = engine.events();
     let (sender, config) = watch::channel(current_config(engine).await);
     let (store, folder) = (engine.store().clone(), engine.settings().project_folder.clone());
     let notifier = Notifier { store, config, folder };
     let follow_releases = async {
         loop {
-            // Notices that were missed may have held a publication.
-            if let Ok(Notice::Published(_)) | Err(_) = notices.recv().await {
+            // A missed event may have been a publication.
+            if let Ok(EngineEvent::Published(_)) | Err(_) = events.recv().await {
                 sender.send_replace(current_config(engine).await);
             }
         }
@@ -62,12 +62,12 @@ async fn lead(engine: &Engine, requests: &mut mpsc::Receiver<Request>) {
     }
 }
 
-/// It waits for the store, since empty settings would fail every message in the outbox.
+/// Waits for the store, since empty settings would fail every message in the outbox.
 async fn current_config(engine: &Engine) -> Arc<Config> {
     loop {
         match engine.current_release().await {
             Ok(Some(current)) => return Arc::clone(&current.project.settings.alerting),
-            Ok(None) | Err(_) => sleep(POLL).await,
+            Ok(None) | Err(_) => sleep(POLL_INTERVAL).await,
         }
     }
 }

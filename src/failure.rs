@@ -17,7 +17,7 @@ pub enum Failure {
 impl Failure {
     pub fn report(self) -> ExitCode {
         let (status, text) = match self {
-            Self::Work(error) if reader_has_left(&error) => return ExitCode::SUCCESS,
+            Self::Work(error) if is_broken_pipe(&error) => return ExitCode::SUCCESS,
             Self::Work(error) => (1, format!("error: {error:#}")),
             Self::Input(error) => (2, format!("error: {error:#}")),
             Self::Diagnostics(text) => (2, text),
@@ -27,8 +27,8 @@ impl Failure {
     }
 }
 
-/// Whether output was piped into something like `head`, which is no failure.
-fn reader_has_left(error: &anyhow::Error) -> bool {
+/// Returns whether the error is a broken pipe, as with `head`, which is not a failure.
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == ErrorKind::BrokenPipe)
 }
 

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use jiff::tz::TimeZone;
-use landfall_predictor::history::cell_of_name;
+use landfall_predictor::history::escape_name;
 use landfall_predictor::row::{Record, Row};
 
 pub struct CsvRows<W: Write> {
@@ -23,7 +23,7 @@ impl<W: Write> CsvRows<W> {
         for row in rows {
             let mut record = row.record(&self.zone);
             for name in [&mut record.workflow, &mut record.run, &mut record.task] {
-                *name = cell_of_name(name).into_owned();
+                *name = escape_name(name).into_owned();
             }
             csv.serialize(record)?;
         }

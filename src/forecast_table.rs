@@ -6,26 +6,26 @@ use std::fmt::Write as _;
 
 use comfy_table::{CellAlignment, Table, presets};
 use jiff::tz::TimeZone;
-use landfall_predictor::risk::{LIKELY, Risk, SAFE};
+use landfall_predictor::input::Named;
+use landfall_predictor::risk::{MIN_LISTED_PROBABILITY, Risk, SAFE_PROBABILITY};
 use landfall_predictor::row::Row;
-use landfall_predictor::scene::Named;
 use landfall_scheduler::time::{Millis, Moment};
 
 use crate::prediction_text::{Clock, headline};
 
-/// Without `--all`, so that the SLAs stay on the screen.
-const MOST_TASK_LINES: usize = 60;
-/// Those at risk are all listed, even past this.
-const MOST_SLAS: usize = 30;
-const MOST_FAILURES: usize = 10;
+/// The limit without `--all`, so that the SLAs stay on the screen.
+const MAX_TASK_LINES: usize = 60;
+/// SLAs at risk are all listed, even beyond this limit.
+const MAX_SLAS: usize = 30;
+const MAX_FAILURES: usize = 10;
 
 pub struct ForecastTable<'a> {
     pub as_of: Moment,
     pub zone: &'a TimeZone,
     pub rows: &'a [Row],
-    /// SLAs whose tasks have failed for good.
+    /// SLAs whose tasks have failed permanently.
     pub broken: &'a [Row],
-    /// They say why a task is not expected.
+    /// The risks that explain why a task is not expected to end.
     pub risks: &'a [Risk],
     pub all: bool,
 }
@@ -37,7 +37,7 @@ impl ForecastTable<'_> {
             return text + "\nNothing is unfinished, and nothing ticks within the horizon.\n";
         }
         for section in
-            [self.slas(), self.hindrances(), self.failures(), self.tasks()].into_iter().flatten()
+            [self.slas(), self.blockers(), self.failures(), self.tasks()].into_iter().flatten()
         {
             let _ = write!(text, "\n{section}\n");
         }
@@ -45,17 +45,17 @@ impl ForecastTable<'_> {
     }
 
     fn slas(&self) -> Option<String> {
-        let promised = self.rows.iter().filter(|row| row.deadline.is_some());
-        let mut slas: Vec<(&Row, bool)> = promised.map(|row| (row, false)).collect();
+        let with_sla = self.rows.iter().filter(|row| row.deadline.is_some());
+        let mut slas: Vec<(&Row, bool)> = with_sla.map(|row| (row, false)).collect();
         slas.extend(self.broken.iter().map(|row| (row, true)));
         let chance = |row: &Row| row.on_time_probability.unwrap_or(0.0);
         slas.sort_by_key(|(row, _)| {
             let shown = (chance(row) * 100.0).round() as u8;
-            let within = (chance(row) > 0.0, chance(row) >= SAFE, chance(row) == 1.0);
+            let within = (chance(row) > 0.0, chance(row) >= SAFE_PROBABILITY, chance(row) == 1.0);
             (shown, within, Reverse(row.importance), margin(row))
         });
-        let at_risk = slas.iter().filter(|(row, _)| chance(row) < SAFE).count();
-        let shown = if self.all { slas.len() } else { slas.len().min(MOST_SLAS.max(at_risk)) };
+        let at_risk = slas.iter().filter(|(row, _)| chance(row) < SAFE_PROBABILITY).count();
+        let shown = if self.all { slas.len() } else { slas.len().min(MAX_SLAS.max(at_risk)) };
         let lines = slas[..shown].iter().map(|&(row, broken)| {
             vec![
                 percent(chance(row)),
@@ -77,31 +77,33 @@ impl ForecastTable<'_> {
         let title = format!(
             "SLAs, worst first: {at_risk} of {} at risk (under {})",
             slas.len(),
-            percent(SAFE)
+            percent(SAFE_PROBABILITY)
         );
         (!slas.is_empty())
             .then(|| section(&title, &header, &[0, 3], lines) + &more(slas.len() - shown))
     }
 
     /// The certain risks to the rows that have no end. What waits for those has none either.
-    fn hindrances(&self) -> Option<String> {
+    fn blockers(&self) -> Option<String> {
         let endless = self.rows.iter().filter(|row| row.end.is_none());
         let endless: HashSet<_> = endless.map(|row| (&row.workflow, row.scheduled_at)).collect();
-        let is_endless = |it: &Named| endless.contains(&(&it.workflow, it.scheduled_at.into()));
+        let is_endless =
+            |task: &Named| endless.contains(&(&task.workflow, task.scheduled_at.into()));
         let certain = self.risks.iter().filter(|risk| risk.probability > 0.99).filter(|risk| {
             risk.tasks.iter().chain(risk.slas.iter().map(|sla| &sla.task)).any(is_endless)
         });
         let lines: Vec<_> = certain.map(|risk| headline(risk, self.clock())).collect();
-        let shown = if self.all { lines.len() } else { lines.len().min(MOST_FAILURES) };
+        let shown = if self.all { lines.len() } else { lines.len().min(MAX_FAILURES) };
         let list = lines[..shown].join("\n") + &more(lines.len() - shown);
         (shown > 0).then(|| format!("Not expected, with all that waits for it\n{list}"))
     }
 
     fn failures(&self) -> Option<String> {
         let chance = |row: &Row| row.failure_probability.unwrap_or(0.0);
-        let mut likely: Vec<&Row> = self.rows.iter().filter(|it| chance(it) >= LIKELY).collect();
+        let mut likely: Vec<&Row> =
+            self.rows.iter().filter(|row| chance(row) >= MIN_LISTED_PROBABILITY).collect();
         likely.sort_by(|one, other| chance(other).total_cmp(&chance(one)));
-        let shown = if self.all { likely.len() } else { likely.len().min(MOST_FAILURES) };
+        let shown = if self.all { likely.len() } else { likely.len().min(MAX_FAILURES) };
         let lines = likely[..shown]
             .iter()
             .map(|row| vec![percent(chance(row)), name(row), self.time(row.start)]);
@@ -119,7 +121,7 @@ impl ForecastTable<'_> {
             let heading = &run[0];
             let label = [heading.workflow.as_str(), &heading.run].map(printable).join(" ");
             let (expected, range) =
-                end.first().map(|it| (self.expected(it), self.range(it))).unzip();
+                end.first().map(|row| (self.expected(row), self.range(row))).unzip();
             let tick = self.time(Some(heading.scheduled_at));
             let heading =
                 vec![label, tick, expected.unwrap_or_default(), range.unwrap_or_default()];
@@ -136,7 +138,7 @@ impl ForecastTable<'_> {
                 ]
             }))
         });
-        let shown = if self.all { usize::MAX } else { MOST_TASK_LINES };
+        let shown = if self.all { usize::MAX } else { MAX_TASK_LINES };
         let header = ["Run and tasks", "Start", "End", "Range", "Takes", "Fails"];
         let table = section("Runs", &header, &[4, 5], lines.take(shown));
         (!self.rows.is_empty()).then(|| table + &more(self.rows.len().saturating_sub(shown)))
@@ -202,9 +204,14 @@ fn more(count: usize) -> String {
     }
 }
 
-/// Names are any text, and a terminal would obey the control characters in them.
+/// Neutralises control characters, which names may contain and a terminal would interpret.
 pub fn printable(text: &str) -> String {
-    let escape =
-        |it: char| if it.is_control() { it.escape_default().to_string() } else { it.to_string() };
+    let escape = |character: char| {
+        if character.is_control() {
+            character.escape_default().to_string()
+        } else {
+            character.to_string()
+        }
+    };
     text.chars().map(escape).collect()
 }

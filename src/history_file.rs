@@ -8,7 +8,7 @@ use anyhow::{Context, anyhow};
 use jiff::tz::TimeZone;
 use landfall_predictor::history::{self, History, HistoryError, Loaded};
 use landfall_predictor::model::Days;
-use landfall_predictor::past::Past;
+use landfall_predictor::replay::HistoryReplay;
 use landfall_project::Project;
 use landfall_scheduler::workflow::Definitions;
 
@@ -42,27 +42,27 @@ fn load(
     Ok(loaded.history)
 }
 
-pub fn past<'a>(history: &'a History, project: Option<&'a Project>) -> Past<'a> {
+pub fn replay<'a>(history: &'a History, project: Option<&'a Project>) -> HistoryReplay<'a> {
     let Some(Project { definitions, settings, .. }) = project else {
-        return Past::new(history, None);
+        return HistoryReplay::new(history, None);
     };
     let days = Days::new(definitions.timezone.clone(), &settings.calendars);
-    Past::new(history, Some(definitions)).with_days(days)
+    HistoryReplay::new(history, Some(definitions)).with_days(days)
 }
 
 pub fn zone_of(project: Option<&Definitions>) -> TimeZone {
     project.map_or(TimeZone::UTC, |project| project.timezone.clone())
 }
 
-/// No row is dropped silently, so this names those that the project has no task for.
-pub fn mention_strangers(past: &Past<'_>) {
-    mention(&past.strangers());
+/// Warns about rows that match no task in the project, so that none is dropped silently.
+pub fn warn_about_unknown_tasks(replay: &HistoryReplay<'_>) {
+    warn_unknown_tasks(&replay.unmatched_names());
 }
 
-pub fn mention(strangers: &[String]) {
+pub fn warn_unknown_tasks(unknown_tasks: &[String]) {
     let named: Vec<String> =
-        strangers.iter().take(5).map(|it| format!("`{}`", printable(it))).collect();
-    let rest = match strangers.len() - named.len() {
+        unknown_tasks.iter().take(5).map(|name| format!("`{}`", printable(name))).collect();
+    let rest = match unknown_tasks.len() - named.len() {
         0 => String::new(),
         rest => format!(" and {rest} more"),
     };

@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 
 use crate::failure::{BadInput as _, Failure};
 use crate::node_file::{Announcement, NodeFile};
-use crate::service_log::say;
+use crate::service_log::log_line;
 
 const ADMIN_TOKEN: &str = "LANDFALL_ADMIN_TOKEN";
 
@@ -63,8 +63,8 @@ impl Listener {
         let api = Api::new(settings)?;
         let routes = landfall_pages::router(&api);
         let task = tokio::spawn(landfall_api::serve(api.clone(), routes, self.socket, stopped));
-        say(format_args!("listening on {url}"));
-        tokio::spawn(tell_how_to_log_in(api));
+        log_line(format_args!("listening on {url}"));
+        tokio::spawn(log_login_hint(api));
         Ok(Serving { announcement, stop, task })
     }
 }
@@ -77,9 +77,9 @@ impl Serving {
     }
 }
 
-async fn tell_how_to_log_in(api: Api) {
+async fn log_login_hint(api: Api) {
     if api.engine().store().users(None, 1).await.is_ok_and(|users| users.is_empty()) {
-        say(format_args!(
+        log_line(format_args!(
             "nobody can log in to the pages yet; run: landfall users add NAME --role admin --dir {}",
             api.engine().settings().project_folder.display()
         ));

@@ -18,13 +18,13 @@ pub struct LiveForecast {
     pub as_of: Moment,
     pub zone: TimeZone,
     pub rows: Vec<Row>,
-    /// SLAs whose tasks have failed for good.
+    /// SLAs whose tasks have failed permanently.
     pub broken: Vec<Row>,
 }
 
 pub fn fetch(client: &Client) -> Result<LiveForecast, Failure> {
     let status: Status = client.get(&["status"])?;
-    for source in status.sources.iter().filter(|it| it.stale) {
+    for source in status.sources.iter().filter(|source| source.stale) {
         let state = match &source.heard_at {
             Some(at) => format!("is stale (last heard: {at}), and so is its forecast"),
             None => "has not been heard yet, so its forecast is incomplete".to_owned(),
@@ -32,7 +32,7 @@ pub fn fetch(client: &Client) -> Result<LiveForecast, Failure> {
         eprintln!("warning: the source `{}` {state}", source.name);
     }
     let first: ForecastPage =
-        client.ask(client.request(Method::GET, &["forecast"]).query(&[("limit", 1)]))?;
+        client.fetch(client.request(Method::GET, &["forecast"]).query(&[("limit", 1)]))?;
     for ForecastStop { workflow, at } in first.stops_short {
         eprintln!(
             "warning: the forecast of `{workflow}` stops at {at}, since it has too many ticks; \
@@ -45,15 +45,17 @@ pub fn fetch(client: &Client) -> Result<LiveForecast, Failure> {
     for item in client.list::<ForecastRow>(&["forecast"], &query, None)?.items {
         if item.failed { &mut broken } else { &mut rows }.push(row(item)?);
     }
-    let as_of = rows.first().or(broken.first()).map_or_else(landfall_engine::now, |it| it.as_of);
+    let as_of = rows.first().or(broken.first()).map_or_else(landfall_engine::now, |row| row.as_of);
     Ok(LiveForecast { as_of, zone, rows, broken })
 }
 
-/// What a release does to the coming SLAs, against `from` or the one before. It is an extra, so
-/// where it cannot be had, a note says why.
+/// Describes a release's effect on upcoming SLAs, compared with `from` or the previous release. If
+/// that is unavailable, a note gives the reason.
 pub fn effect_of_release(client: &Client, id: i64, from: Option<i64>) -> String {
     let request = client.request(Method::GET, &["releases", &id.to_string(), "effect"]);
-    let shown = client.ask(request.query(&DiffQuery { from })).and_then(|it| effect(client, &it));
+    let shown = client
+        .fetch(request.query(&DiffQuery { from }))
+        .and_then(|compared| effect(client, &compared));
     shown.unwrap_or_else(|_| {
         eprintln!("note: the service cannot say what this does to SLAs");
         String::new()
@@ -64,7 +66,7 @@ pub fn effect(client: &Client, compared: &Comparison) -> Result<String, Failure>
     Ok(effect_on_slas(compared, Clock { as_of: compared.as_of.into(), zone: &zone(client)? }))
 }
 
-/// That of the project which the service runs.
+/// Returns the time zone of the service's project.
 pub fn zone(client: &Client) -> Result<TimeZone, Failure> {
     Ok(TimeZone::get(&client.get::<Status>(&["status"])?.timezone)?)
 }

@@ -1,5 +1,4 @@
-//! Holds the README and docs/ to the program: their commands parse, their YAML is valid, and their
-//! links lead somewhere.
+//! Checks the README and docs/: commands parse, YAML is valid, and links resolve.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -23,8 +22,8 @@ const NOT_SHOWN: [&str; 7] = [
 
 fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let docs = fs::read_dir(root.join("docs")).unwrap().map(|it| it.unwrap().path());
-    let paths = docs.filter(|it| it.extension() == Some("md".as_ref()));
+    let docs = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let paths = docs.filter(|path| path.extension() == Some("md".as_ref()));
     let read = |path: PathBuf| (path.clone(), fs::read_to_string(path).unwrap());
     paths.chain([root.join("README.md")]).map(read).collect()
 }
@@ -48,14 +47,15 @@ fn parse(line: &str) -> Option<Result<Arguments, clap::Error>> {
 
 #[test]
 fn every_command_parses() {
-    let (mut count, mut faults) = (0, Vec::new());
+    let (mut count, mut problems) = (0, Vec::new());
     for (path, page) in pages() {
         let scripts = blocks(&page, "sh").collect::<String>().replace("\\\n", "");
         let prompted = page.lines().filter_map(|line| line.trim_start().strip_prefix("$ "));
         let whole = scripts.lines().chain(prompted).map(|line| (line, true));
         // A sentence may leave arguments out, or put words in their place.
         let prose = prose(&page).replace('\n', " ");
-        let named = prose.split('`').skip(1).step_by(2).filter(|it| it.starts_with("landfall "));
+        let named =
+            prose.split('`').skip(1).step_by(2).filter(|code| code.starts_with("landfall "));
         let named = named.map(|line| (line.split('[').next().unwrap(), false));
         for (line, is_whole) in whole.chain(named) {
             let Some(parsed) = parse(line) else { continue };
@@ -68,10 +68,10 @@ fn every_command_parses() {
                 ErrorKind::MissingRequiredArgument if scripts.contains("export LANDFALL_") => false,
                 _ => is_whole,
             };
-            faults.extend(is_wrong.then(|| format!("{}: {line}\n{error}", path.display())));
+            problems.extend(is_wrong.then(|| format!("{}: {line}\n{error}", path.display())));
         }
     }
-    assert!(count > 100 && faults.is_empty(), "{count} commands\n{}", faults.join("\n"));
+    assert!(count > 100 && problems.is_empty(), "{count} commands\n{}", problems.join("\n"));
 }
 
 /// The file that an excerpt belongs in, judging by its first key, and that file's text.
@@ -79,7 +79,10 @@ fn file_of(excerpt: &str) -> (&'static str, String) {
     let first = excerpt.lines().find(|line| !line.starts_with('#')).unwrap_or("tasks");
     let key = first.split(':').next().unwrap();
     let under = |keys: &str| {
-        format!("{keys}\n{}", excerpt.lines().map(|it| format!("      {it}\n")).collect::<String>())
+        format!(
+            "{keys}\n{}",
+            excerpt.lines().map(|line| format!("      {line}\n")).collect::<String>()
+        )
     };
     let has = |schema: serde_json::Value| schema["properties"].get(key).is_some();
     match () {
@@ -97,7 +100,7 @@ fn file_of(excerpt: &str) -> (&'static str, String) {
 
 #[test]
 fn every_piece_of_yaml_is_valid() {
-    let (mut count, mut faults) = (0, Vec::new());
+    let (mut count, mut problems) = (0, Vec::new());
     for (path, page) in pages() {
         for excerpt in blocks(&page, "yaml") {
             let (folder, (file, text)) = (tempfile::tempdir().unwrap(), file_of(excerpt));
@@ -106,12 +109,16 @@ fn every_piece_of_yaml_is_valid() {
             fs::write(folder.path().join(file), text).unwrap();
             count += 1;
             let found = Project::load(folder.path()).err().into_iter().flat_map(|all| all.0);
-            let errors = found.filter(|it| it.severity == Severity::Error);
-            let own = errors.filter(|it| !NOT_SHOWN.iter().any(|words| it.message.contains(words)));
-            faults.extend(own.map(|it| format!("{}:\n{excerpt}{it}", path.display())));
+            let errors = found.filter(|diagnostic| diagnostic.severity == Severity::Error);
+            let own = errors.filter(|diagnostic| {
+                !NOT_SHOWN.iter().any(|words| diagnostic.message.contains(words))
+            });
+            problems.extend(
+                own.map(|diagnostic| format!("{}:\n{excerpt}{diagnostic}", path.display())),
+            );
         }
     }
-    assert!(count > 20 && faults.is_empty(), "{count} excerpts\n{}", faults.join("\n\n"));
+    assert!(count > 20 && problems.is_empty(), "{count} excerpts\n{}", problems.join("\n\n"));
 }
 
 #[test]
@@ -122,10 +129,10 @@ fn every_link_leads_to_a_file_and_a_heading() {
             .trim_start_matches('#')
             .trim()
             .to_lowercase()
-            .replace(|it| !kept(it), "")
+            .replace(|character| !kept(character), "")
             .replace(' ', "-")
     };
-    let mut faults = Vec::new();
+    let mut problems = Vec::new();
     for (path, page) in pages() {
         let prose = prose(&page);
         let links = prose.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
@@ -133,11 +140,12 @@ fn every_link_leads_to_a_file_and_a_heading() {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
             let text = fs::read_to_string(&target).unwrap_or_default();
-            let has_heading = text.lines().any(|it| it.starts_with('#') && anchor(it) == heading);
+            let has_heading =
+                text.lines().any(|line| line.starts_with('#') && anchor(line) == heading);
             if !target.exists() || !(heading.is_empty() || has_heading) {
-                faults.push(format!("{}: {link}", path.display()));
+                problems.push(format!("{}: {link}", path.display()));
             }
         }
     }
-    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    assert!(problems.is_empty(), "{}", problems.join("\n"));
 }

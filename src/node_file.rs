@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Serialize, Deserialize, PartialEq)]
 pub struct NodeFile {
     pub url: String,
-    /// An admin's, made at each start and never stored elsewhere, so it ends with the process.
+    /// An admin token, generated at each start and never stored elsewhere, so it ends with the
+    /// process.
     pub token: Secret,
     pub pid: u32,
 }
@@ -33,7 +34,7 @@ impl NodeFile {
         parsed.map(Some).with_context(|| format!("cannot read {}", path.display()))
     }
 
-    /// The file appears whole, and only this user can read it.
+    /// Writes the file atomically, readable only by this user.
     pub fn announce(self, project: &Path) -> anyhow::Result<Announcement> {
         let folder = Location::state_folder(project);
         private_folder(&folder)?;

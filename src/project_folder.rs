@@ -9,19 +9,19 @@ use crate::failure::Failure;
 
 /// Fails with every diagnostic, or else prints the warnings.
 pub fn load(directory: &Path) -> Result<Project, Failure> {
-    let project = Project::load(directory).map_err(refusal)?;
+    let project = Project::load(directory).map_err(invalid_project)?;
     for warning in &project.warnings.0 {
         eprintln!("{warning}\n");
     }
     Ok(project)
 }
 
-pub fn refusal(diagnostics: Diagnostics) -> Failure {
-    let errors = counted(diagnostics.count(Severity::Error), "error");
+pub fn invalid_project(diagnostics: Diagnostics) -> Failure {
+    let errors = pluralize(diagnostics.count(Severity::Error), "error");
     Failure::Diagnostics(format!("{diagnostics}\n\nThe project has {errors}."))
 }
 
-pub fn counted(count: usize, noun: &str) -> String {
+pub fn pluralize(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 

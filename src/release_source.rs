@@ -9,7 +9,7 @@ use landfall_api::Source;
 use landfall_connections::Secret;
 use landfall_engine::{Actor, Engine, EngineError, Publication, Refusal, Role, Settings};
 use landfall_project::Sources;
-use landfall_releases::{Branch, Commit, PushHook, Remote, Watch};
+use landfall_releases::{Branch, Commit, FolderWatcher, PushHook, Remote};
 use landfall_scheduler::time::Millis;
 use landfall_store::Location;
 use tokio::sync::watch;
@@ -17,14 +17,14 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::failure::{BadInput, Failure};
-use crate::service_log::say;
+use crate::service_log::log_line;
 use crate::time_arguments::duration;
 
 const HOOK_SECRET: &str = "LANDFALL_GIT_HOOK_SECRET";
 /// How long a slow git server may keep the scheduler from starting.
-const FIRST_FETCH: Duration = Duration::from_secs(30);
+const FIRST_FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 /// Between tries to publish while the store or the leader does not answer.
-const RETRY: Duration = Duration::from_secs(5);
+const RETRY_DELAY: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 #[command(next_help_heading = "Releases")]
@@ -59,7 +59,7 @@ pub struct ReleaseSource {
 }
 
 enum Kind {
-    Folder(Box<Watch>),
+    Folder(Box<FolderWatcher>),
     Git { branch: Branch, poll: Duration, last_commit: Option<String>, failure: Option<String> },
     Nowhere,
 }
@@ -73,7 +73,7 @@ impl SourceOptions {
                 Location::Sqlite(path) => Some(std::path::absolute(path)?),
                 Location::Postgres(_) => None,
             };
-            let watch = Watch::open(settings.project_folder.clone(), store).bad_input()?;
+            let watch = FolderWatcher::open(settings.project_folder.clone(), store).bad_input()?;
             let first = Some(watch.sources().clone());
             return Ok(ReleaseSource {
                 first,
@@ -91,10 +91,10 @@ impl SourceOptions {
         let branch =
             Branch { remote: Remote::new(&url), name: self.git_branch, folder: self.git_path };
         let secret = std::env::var(HOOK_SECRET).ok().map(|text| Secret::new(text.trim()));
-        secret.iter().chain(branch.remote.secret()).for_each(|it| settings.masker.add(it));
+        secret.iter().chain(branch.remote.secret()).for_each(|secret| settings.masker.add(secret));
 
         let (mut first, mut last_commit, mut failure) = (None, None, None);
-        match timeout(FIRST_FETCH, branch.fetch()).await {
+        match timeout(FIRST_FETCH_TIMEOUT, branch.fetch()).await {
             Ok(Ok(commit)) => {
                 settings.first_note = note(&commit);
                 match commit.sources {
@@ -103,7 +103,7 @@ impl SourceOptions {
                 }
             }
             Ok(Err(error)) => failure = Some(error.to_string()),
-            Err(_) => say(format_args!("{} is slow to answer; not waiting", branch.remote)),
+            Err(_) => log_line(format_args!("{} is slow to answer; not waiting", branch.remote)),
         }
         let poll = self.git_poll.duration();
         let kind = Kind::Git { branch, poll, last_commit, failure };
@@ -120,8 +120,8 @@ impl ReleaseSource {
         }
     }
 
-    /// Publishes every change. It ends only if the source failed at once and there is no earlier
-    /// release to go on with, which is most likely a mistake in the options.
+    /// Publishes every change. Returns only if the source fails at startup with no earlier release
+    /// to fall back on, which is most likely a mistake in the options.
     pub async fn follow(self, engine: &Engine) -> Result<(), Failure> {
         drop(self.first);
         match self.kind {
@@ -141,20 +141,22 @@ impl ReleaseSource {
 
 async fn follow_folder(
     engine: &Engine,
-    mut watch: Watch,
+    mut watch: FolderWatcher,
     rejection: &Rejection,
 ) -> Result<(), Failure> {
-    let (mut trouble, mut refusal) = (Trouble::default(), rejection.borrow().clone());
+    let (mut errors, mut refusal) = (ErrorLogger::default(), rejection.borrow().clone());
     loop {
-        let (seen, looking) = spawn_blocking(move || (watch.look(Instant::now()), watch)).await?;
+        let (seen, looking) = spawn_blocking(move || (watch.poll(Instant::now()), watch)).await?;
         watch = looking;
-        trouble.update(seen.as_ref().err().map(|it| format!("nothing is being published: {it}")));
+        errors.update(
+            seen.as_ref().err().map(|error| format!("nothing is being published: {error}")),
+        );
         if let Ok(Some(sources)) = seen {
             refusal = publish(engine, &sources, "Files changed").await;
         }
-        let cause = trouble.0.clone().or(refusal.clone());
-        rejection.send_if_modified(|told| std::mem::replace(told, cause.clone()) != cause);
-        sleep(watch.pause()).await;
+        let cause = errors.0.clone().or(refusal.clone());
+        rejection.send_if_modified(|current| std::mem::replace(current, cause.clone()) != cause);
+        sleep(watch.poll_interval()).await;
     }
 }
 
@@ -166,8 +168,8 @@ async fn follow_branch(
     hook: Option<PushHook>,
     rejection: &Rejection,
 ) -> Result<(), Failure> {
-    say(format_args!("following {}", branch.remote));
-    let mut trouble = Trouble::default();
+    log_line(format_args!("following {}", branch.remote));
+    let mut errors = ErrorLogger::default();
     loop {
         // Two nodes that both fetched could publish an older commit over a newer.
         engine.health_changes().wait_for(|health| health.role == Role::Leader).await?;
@@ -177,12 +179,13 @@ async fn follow_branch(
             Err(error) => Err(error),
         };
         let remote = &branch.remote;
-        trouble.update(fetched.as_ref().err().map(|it| format!("cannot follow {remote}: {it}")));
+        errors
+            .update(fetched.as_ref().err().map(|error| format!("cannot follow {remote}: {error}")));
         if let Ok(Some(commit)) = fetched {
             rejection.send_replace(match &commit.sources {
                 Ok(sources) => publish(engine, sources, &note(&commit)).await,
                 Err(error) => {
-                    say(format_args!("commit {} was not published: {error}", commit.id));
+                    log_line(format_args!("commit {} was not published: {error}", commit.id));
                     Some(error.to_string())
                 }
             });
@@ -199,38 +202,38 @@ fn note(Commit { id, author, subject, .. }: &Commit) -> String {
     format!("{id:.12} {subject} ({author})")
 }
 
-/// Tries until the leader has answered, and gives any refusal. The service's log tells of a release
-/// that is made.
+/// Retries until the leader replies, and returns any rejection. Successful releases are reported by
+/// the service log.
 async fn publish(engine: &Engine, sources: &Sources, note: &str) -> Option<String> {
-    let mut trouble = Trouble::default();
+    let mut trouble = ErrorLogger::default();
     loop {
         let publication = Publication { note: note.to_owned(), ..Publication::default() };
         match engine.publish(Actor::unrestricted("landfall"), sources, publication).await {
             Ok(_) => return None,
             Err(EngineError::Refused(Refusal::InvalidProject(errors))) => {
-                say(format_args!("the project is invalid, and was not published:\n{errors}"));
+                log_line(format_args!("the project is invalid, and was not published:\n{errors}"));
                 return Some(errors.to_string());
             }
             Err(EngineError::Refused(refusal)) => {
-                say(format_args!("the project was not published: {refusal}"));
+                log_line(format_args!("the project was not published: {refusal}"));
                 return Some(refusal.to_string());
             }
             Err(error) => trouble.update(Some(format!("cannot publish yet: {error}"))),
         }
-        sleep(RETRY).await;
+        sleep(RETRY_DELAY).await;
     }
 }
 
-/// Says what is wrong once, and not at every look.
+/// Logs an error once, not at every poll.
 #[derive(Default)]
-struct Trouble(Option<String>);
+struct ErrorLogger(Option<String>);
 
-impl Trouble {
+impl ErrorLogger {
     fn update(&mut self, now: Option<String>) {
         match &now {
             _ if now == self.0 => {}
-            Some(trouble) => say(trouble),
-            None => say("the project can be read again"),
+            Some(message) => log_line(message),
+            None => log_line("the project can be read again"),
         }
         self.0 = now;
     }

@@ -1,4 +1,4 @@
-//! Writes files that are built into the program, and never over a file that is there.
+//! Writes embedded files, never overwriting an existing one.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -38,7 +38,7 @@ impl Scaffold {
         Self { files: schemas.into_iter().chain(files).collect() }
     }
 
-    /// Returns the paths that it wrote. If a file is in the way, it writes none.
+    /// Returns the paths written. Writes nothing if any of the files exists.
     pub fn write(mut self, folder: &Path) -> Result<Vec<&'static str>, Failure> {
         check_clear(
             folder,
@@ -57,7 +57,7 @@ impl Scaffold {
     }
 }
 
-/// If a file is in the way, it writes none.
+/// Writes the files, or nothing if any of them exists.
 pub fn write_new(folder: &Path, files: &[(&str, impl AsRef<str>)]) -> Result<(), Failure> {
     check_clear(folder, files.iter().map(|(path, _)| *path))?;
     for (path, text) in files {
@@ -70,8 +70,8 @@ pub fn write_new(folder: &Path, files: &[(&str, impl AsRef<str>)]) -> Result<(),
 
 fn check_clear<'a>(folder: &Path, paths: impl Iterator<Item = &'a str>) -> Result<(), Failure> {
     for path in paths.map(|path| folder.join(path)) {
-        let first = path.ancestors().find(|it| exists(it));
-        if let Some(obstacle) = first.filter(|it| *it == path || !it.is_dir()) {
+        let first = path.ancestors().find(|ancestor| exists(ancestor));
+        if let Some(obstacle) = first.filter(|ancestor| *ancestor == path || !ancestor.is_dir()) {
             return Err(Failure::Input(anyhow!(
                 "`{}` is already there, so nothing was written; name another folder",
                 obstacle.display()

@@ -1,10 +1,10 @@
-//! What `serve` says on standard error: releases, failures, ends of runs, and its own health.
+//! The log that `serve` writes to standard error: releases, failures, ends of runs, and health.
 
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 
 use jiff::Timestamp;
-use landfall_engine::{Engine, Health, Notice, Role};
+use landfall_engine::{Engine, EngineEvent, Health, Role};
 use landfall_store::{AttemptStatus, InstanceState, Release};
 use tokio::sync::broadcast::error::RecvError;
 use tracing::Level;
@@ -13,11 +13,11 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::layer::SubscriberExt as _;
 
 /// A log that cannot be written, as on a full disk, must not stop the service.
-pub fn say(line: impl Display) {
+pub fn log_line(line: impl Display) {
     let _ = writeln!(io::stderr(), "{:.0} {line}", Timestamp::now());
 }
 
-/// Says what Landfall's own libraries report, in the same form.
+/// Logs warnings from Landfall's own libraries in the same format.
 pub fn print_warnings() {
     let time: fn(&mut Writer<'_>) -> fmt::Result = |line| write!(line, "{:.0}", Timestamp::now());
     let lines = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
@@ -27,8 +27,8 @@ pub fn print_warnings() {
 }
 
 /// Reports until it is dropped.
-pub async fn narrate(engine: Engine) {
-    let (mut notices, mut health) = (engine.notices(), engine.health_changes());
+pub async fn log_events(engine: Engine) {
+    let (mut events, mut health) = (engine.events(), engine.health_changes());
     let mut last = Health { role: Role::Standby, stalled: None, ..engine.health() };
     health.mark_changed();
     loop {
@@ -36,12 +36,12 @@ pub async fn narrate(engine: Engine) {
             biased;
             _ = health.changed() => {
                 let now = health.borrow_and_update().clone();
-                tell_health(&last, &now);
+                log_health(&last, &now);
                 last = now;
             }
-            notice = notices.recv() => match notice {
-                Ok(notice) => tell(&notice),
-                Err(RecvError::Lagged(count)) => say(format_args!("{count} events are left out here")),
+            event = events.recv() => match event {
+                Ok(event) => log_event(&event),
+                Err(RecvError::Lagged(count)) => log_line(format_args!("{count} events are left out here")),
                 Err(RecvError::Closed) => return,
             },
         }
@@ -49,20 +49,20 @@ pub async fn narrate(engine: Engine) {
 }
 
 /// A release's number, and what became of its invalid workflows.
-pub fn tell_release(release: &Release) {
-    say(format_args!("release {} is current", release.id));
+pub fn log_release(release: &Release) {
+    log_line(format_args!("release {} is current", release.id));
     for problem in &release.problems {
-        say(&problem.message);
+        log_line(&problem.message);
     }
     for (workflow, from) in &release.kept {
-        say(format_args!("`{workflow}` is invalid, and runs as it was in release {from}"));
+        log_line(format_args!("`{workflow}` is invalid, and runs as it was in release {from}"));
     }
 }
 
-fn tell(notice: &Notice) {
-    match notice {
-        Notice::Published(release) => tell_release(release),
-        Notice::AttemptEnded(ended)
+fn log_event(event: &EngineEvent) {
+    match event {
+        EngineEvent::Published(release) => log_release(release),
+        EngineEvent::AttemptEnded(ended)
             if !matches!(
                 ended.attempt.status,
                 AttemptStatus::Success | AttemptStatus::Deferred
@@ -71,7 +71,7 @@ fn tell(notice: &Notice) {
             let (run, attempt) = (&ended.run, &ended.attempt);
             let next =
                 if ended.state == InstanceState::Waiting { "; it will run again" } else { "" };
-            say(format_args!(
+            log_line(format_args!(
                 "{}/{} of run {}, attempt {}: {}{next}",
                 run.workflow,
                 attempt.task,
@@ -80,26 +80,31 @@ fn tell(notice: &Notice) {
                 attempt.message.as_deref().unwrap_or(attempt.status.word()).escape_debug(),
             ));
         }
-        Notice::RunEnded(run) => {
-            say(format_args!("run {} of {} for {}: {}", run.id, run.workflow, run.ds, run.state));
+        EngineEvent::RunEnded(run) => {
+            log_line(format_args!(
+                "run {} of {} for {}: {}",
+                run.id, run.workflow, run.ds, run.state
+            ));
         }
         _ => {}
     }
 }
 
-fn tell_health(last: &Health, now: &Health) {
+fn log_health(last: &Health, now: &Health) {
     match (&last.stalled, &now.stalled) {
         (before, Some(cause)) if before.as_ref() != Some(cause) => {
-            say(format_args!("dispatch is paused: {cause}"))
+            log_line(format_args!("dispatch is paused: {cause}"))
         }
-        (Some(_), None) => say("dispatch has resumed"),
+        (Some(_), None) => log_line("dispatch has resumed"),
         _ => {}
     }
     match now.role {
         role if role == last.role => {}
-        Role::Leader => say("leading"),
-        Role::Standby => say("another scheduler has taken over; standing by"),
-        Role::Draining => say("draining: waiting for running tasks; signal again to kill them"),
+        Role::Leader => log_line("leading"),
+        Role::Standby => log_line("another scheduler has taken over; standing by"),
+        Role::Draining => {
+            log_line("draining: waiting for running tasks; signal again to kill them")
+        }
         Role::Stopped => {}
     }
 }

@@ -10,7 +10,7 @@ use landfall_store::{Location, Store, StoreError};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::failure::{BadInput, Failure};
-use crate::project_folder::refusal;
+use crate::project_folder::invalid_project;
 use crate::time_arguments::duration;
 
 /// The variables that hold the service's own secrets.
@@ -93,15 +93,15 @@ pub fn with_store<T>(
     })
 }
 
-/// Tells the user's mistakes from failures of the work.
+/// Classifies an error as bad input or as failed work.
 pub fn failure(error: impl Into<EngineError>) -> Failure {
     match error.into() {
-        EngineError::Refused(Refusal::InvalidProject(diagnostics)) => refusal(diagnostics),
+        EngineError::Refused(Refusal::InvalidProject(diagnostics)) => invalid_project(diagnostics),
         error @ (EngineError::Refused(_)
         | EngineError::NameInUse { .. }
         | EngineError::Store(
             StoreError::InUse(_)
-            | StoreError::Attended
+            | StoreError::SchedulerActive
             | StoreError::Moved(_)
             | StoreError::NotUtf8(_)
             | StoreError::NotEmpty

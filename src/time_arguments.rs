@@ -12,13 +12,18 @@ use landfall_scheduler::time::Moment;
 use crate::failure::Failure;
 
 /// As [`moment`], or the next time from `now` that the clock shows this, such as `04:00`.
-pub fn coming(flag: &str, text: &str, now: Moment, zone: &TimeZone) -> Result<Moment, Failure> {
+pub fn upcoming_moment(
+    flag: &str,
+    text: &str,
+    now: Moment,
+    zone: &TimeZone,
+) -> Result<Moment, Failure> {
     let next = || {
         let time = Time::strptime("%H:%M", text.trim()).ok()?;
         let today = zone.to_datetime(now.timestamp()).date();
         let days = [today, today.tomorrow().ok()?].into_iter();
         let times = days.filter_map(|day| zone.to_timestamp(day.to_datetime(time)).ok());
-        times.map(Moment::from).find(|&it| it >= now)
+        times.map(Moment::from).find(|&candidate| candidate >= now)
     };
     next().map_or_else(|| moment(flag, text, zone), Ok)
 }
@@ -27,7 +32,7 @@ pub fn coming(flag: &str, text: &str, now: Moment, zone: &TimeZone) -> Result<Mo
 pub fn moment(flag: &str, text: &str, zone: &TimeZone) -> Result<Moment, Failure> {
     let text = text.trim();
     let local = || {
-        // jiff would drop a zone in brackets without a word.
+        // jiff would silently ignore a zone in brackets.
         let time = text.parse::<DateTime>().ok().filter(|_| !text.contains('['));
         zone.to_timestamp(time.or_else(|| Some(parse_date(text).ok()?.into()))?).ok()
     };
@@ -48,7 +53,7 @@ mod tests {
     fn a_time_of_day_is_the_next_one() {
         let zone = TimeZone::get("Asia/Shanghai").unwrap();
         let now = moment("", "2026-03-02T03:00", &zone).ok().unwrap();
-        let next = |text| coming("", text, now, &zone).ok().map(|it| it.rfc3339(&zone));
+        let next = |text| upcoming_moment("", text, now, &zone).ok().map(|at| at.rfc3339(&zone));
         assert_eq!(next("04:00").unwrap(), "2026-03-02T04:00:00+08:00");
         assert_eq!(next("2:30").unwrap(), "2026-03-03T02:30:00+08:00");
         assert_eq!(next("25:00"), None);

@@ -10,13 +10,13 @@ use crate::time_arguments::duration;
 
 #[derive(Args)]
 pub struct WorkerOptions {
-    /// How long running tasks may go on after SIGTERM. They are then killed, and rerun later
+    /// How long tasks may keep running after SIGTERM. They are then killed, and rerun later
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration)]
     drain: Millis,
     /// The worker's name on PostgreSQL [default: the host's, with a number if that is taken]
     #[arg(long, value_parser = name)]
     name: Option<String>,
-    /// Start nothing while less is free, such as 2GiB [default: a twentieth, up to 1GiB]
+    /// Start no task while less memory is free, such as 2GiB [default: 5%, up to 1GiB]
     #[arg(long, value_name = "SIZE")]
     min_free_memory: Option<ByteSize>,
     /// Let tasks use sudo and mounts, and so see the service's files. Only admins may then publish,
@@ -33,12 +33,12 @@ impl WorkerOptions {
             lease,
             least_memory,
             isolates: !self.no_isolation,
-            exposure: Default::default(),
+            isolation_error: Default::default(),
         }
     }
 
-    /// Completes when running tasks have had their time, or at the next signal.
-    pub async fn impatience(&self, signals: &mut StopSignals) {
+    /// Completes when the drain timeout expires, or at the next signal.
+    pub async fn drain_deadline(&self, signals: &mut StopSignals) {
         let _ = tokio::time::timeout(self.drain.duration(), signals.next()).await;
     }
 }

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use jiff::tz::TimeZone;
 use landfall_predictor::forecast::Sampling;
 use landfall_predictor::history::{self, History};
-use landfall_predictor::past::Past;
+use landfall_predictor::replay::HistoryReplay;
 use landfall_project::{Project, SourceFile, Sources};
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::Definitions;
@@ -64,8 +64,9 @@ fn damaged(mut bytes: Vec<u8>, edits: &[Edit]) -> Vec<u8> {
         bytes.push(b'\n');
         let around = |at: &Index, is_inside: fn(&u8) -> bool| {
             let (before, after) = bytes.split_at(at.index(bytes.len()));
-            let start = before.len() - before.iter().rev().take_while(|it| is_inside(it)).count();
-            start..before.len() + after.iter().take_while(|it| is_inside(it)).count()
+            let start =
+                before.len() - before.iter().rev().take_while(|byte| is_inside(byte)).count();
+            start..before.len() + after.iter().take_while(|byte| is_inside(byte)).count()
         };
         let word = |at| around(at, |byte| byte.is_ascii_alphanumeric() || *byte == b'_');
         let line = |at| around(at, |byte| *byte != b'\n');
@@ -87,10 +88,14 @@ fn damaged(mut bytes: Vec<u8>, edits: &[Edit]) -> Vec<u8> {
 fn forecast(history: &History, definitions: Option<&Definitions>) {
     let at = Moment::from("2026-03-20T00:40:00Z".parse::<jiff::Timestamp>().unwrap());
     let sampling = Sampling { samples: Some(8), seed: 0 };
-    let forecast = Past::new(history, definitions).forecast(at, Millis::hours(24), sampling);
-    for row in forecast.into_iter().flat_map(|it| it.rows) {
+    let forecast =
+        HistoryReplay::new(history, definitions).forecast(at, Millis::hours(24), sampling);
+    for row in forecast.into_iter().flat_map(|forecast| forecast.rows) {
         assert!(row.end.is_none_or(|ends| ends.is_sorted() && ends[0] >= at), "{row:?}");
-        assert!(row.duration.is_none_or(|it| it.is_sorted() && it[2].is_finite()), "{row:?}");
+        assert!(
+            row.duration.is_none_or(|entry| entry.is_sorted() && entry[2].is_finite()),
+            "{row:?}"
+        );
         let mut chances = row.failure_probability.iter().chain(&row.on_time_probability);
         assert!(chances.all(|chance| (0.0..=1.0).contains(chance)), "{row:?}");
     }
@@ -98,14 +103,15 @@ fn forecast(history: &History, definitions: Option<&Definitions>) {
 
 static EXAMPLES: LazyLock<Vec<Sources>> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples");
-    let mut paths: Vec<_> = folder.read_dir().unwrap().map(|it| it.unwrap().path()).collect();
+    let mut paths: Vec<_> =
+        folder.read_dir().unwrap().map(|result| result.unwrap().path()).collect();
     paths.sort();
     paths.iter().map(|path| Sources::read(path).unwrap()).collect()
 });
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(std::env::var("LANDFALL_TEST_SEED").map_or(1, |it| it.parse().unwrap())),
+        rng_seed: RngSeed::Fixed(std::env::var("LANDFALL_TEST_SEED").map_or(1, |text| text.parse().unwrap())),
         failure_persistence: None,
         ..ProptestConfig::default()
     })]

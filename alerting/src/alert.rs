@@ -23,15 +23,15 @@ pub mod label {
     /// `TaskNotStarted`, `UpstreamMissing`, `LogMatched`, `WorkerLost`, `HostLowOnMemory`,
     /// `HostLowOnDisk`, `QueueBackedUp`, `TicksPassedOver`, `ForecastStale` and `PublishRejected`.
     pub const NAME: &str = "alertname";
-    /// `critical`, `warning` or `info`. Only `critical` passes quiet hours. A rise is told again.
+    /// `critical`, `warning` or `info`. Only `critical` passes quiet hours. A rise notifies again.
     pub const SEVERITY: &str = "severity";
-    /// The team whose contacts hear of it.
+    /// The team whose contacts are notified.
     pub const OWNER: &str = "owner";
     pub const WORKFLOW: &str = "workflow";
     pub const TASK: &str = "task";
     /// Tells one run of a workflow from another.
     pub const RUN: &str = "run";
-    /// What the trouble starts from. Alerts that share it become one message for each owner.
+    /// The root cause. Alerts that share it become one message for each owner.
     ///
     /// For a task it is `workflow/task`, on that task's own alerts too, which then lead the
     /// message. Otherwise it is any text, such as `worker:etl-3`. The old runs of a resumed workflow
@@ -67,8 +67,8 @@ pub mod annotation {
     /// for a new message. No other change of annotations does.
     pub const LEVEL: &str = "level";
     /// The name of an alert that this one takes over from, with otherwise the same identity.
-    /// `SlaMissed` replaces `SlaAtRisk`, so that the end of the risk is not told as a recovery.
-    /// With an [`OUTCOME`] and its own name here, an alert ends without a word to people.
+    /// `SlaMissed` replaces `SlaAtRisk`, so that the end of the risk is not sent as a recovery.
+    /// With an [`OUTCOME`] and its own name here, an alert ends without notifying people.
     pub const REPLACES: &str = "replaces";
     /// How it ended, such as "Landed at 06:42". An alert that has this counts as absent, and lends
     /// its annotations to the recovery message. Simply leaving an alert out also resolves it.
@@ -106,7 +106,7 @@ pub enum Severity {
 }
 
 impl Severity {
-    pub fn word(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Info => "info",
             Self::Warning => "warning",
@@ -117,7 +117,7 @@ impl Severity {
 
 impl Alert {
     pub fn new(name: &str, severity: Severity) -> Self {
-        Self::default().with_label(label::NAME, name).with_label(label::SEVERITY, severity.word())
+        Self::default().with_label(label::NAME, name).with_label(label::SEVERITY, severity.as_str())
     }
 
     pub fn about(self, workflow: &str, task: &str) -> Self {

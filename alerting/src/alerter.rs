@@ -9,7 +9,7 @@ use crate::{Alert, DueReport, Report};
 #[derive(Clone, Debug)]
 pub struct Alerter(mpsc::Sender<Request>);
 
-/// An alert as it was last stated.
+/// A firing alert, as last set.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Firing {
     pub alert: Alert,
@@ -24,7 +24,7 @@ pub struct Unavailable;
 /// A call on an [`Alerter`], with the way to answer it. Dropping it answers [`Unavailable`].
 #[derive(Debug)]
 pub enum Request {
-    State(Vec<Alert>, oneshot::Sender<()>),
+    SetFiring(Vec<Alert>, oneshot::Sender<()>),
     Firing(oneshot::Sender<Vec<Firing>>),
     DueReports(oneshot::Sender<Vec<DueReport>>),
     Send(Report, oneshot::Sender<()>),
@@ -37,33 +37,31 @@ impl Alerter {
         (Self(sender), receiver)
     }
 
-    /// States every alert that is firing now; any other is resolved. Returns once that is stored.
+    /// Sets the firing alerts, and resolves all others. Returns once that is stored.
     ///
-    /// Stating the same again changes nothing. After a restart the stored alerts go on firing until
-    /// the first call, so make it only when the whole set is known. An alert that ends within its
-    /// route's `group_wait` is never sent.
-    pub async fn state(&self, firing: Vec<Alert>) -> Result<(), Unavailable> {
-        self.ask(|reply| Request::State(firing, reply)).await
+    /// The call is idempotent. After a restart the stored alerts keep firing until the first call,
+    /// so call it only with the whole set. An alert that ends within `group_wait` is never sent.
+    pub async fn set_firing(&self, firing: Vec<Alert>) -> Result<(), Unavailable> {
+        self.call(|reply| Request::SetFiring(firing, reply)).await
     }
 
-    /// What was last stated, by this leader or an earlier one.
+    /// Returns the alerts last set by this leader or an earlier one.
     pub async fn firing(&self) -> Result<Vec<Firing>, Unavailable> {
-        self.ask(Request::Firing).await
+        self.call(Request::Firing).await
     }
 
     /// The digests and weekly reports whose time has come. Each stays due until it is sent, or is
     /// too old to be of use. Ask about once a minute.
     pub async fn due_reports(&self) -> Result<Vec<DueReport>, Unavailable> {
-        self.ask(Request::DueReports).await
+        self.call(Request::DueReports).await
     }
 
-    /// Puts a report in the outbox, unless one with its key has been. One without rows counts as
-    /// sent, and troubles nobody.
+    /// Queues a report, unless its key was already sent. An empty report is only marked as sent.
     pub async fn send(&self, report: Report) -> Result<(), Unavailable> {
-        self.ask(|reply| Request::Send(report, reply)).await
+        self.call(|reply| Request::Send(report, reply)).await
     }
 
-    async fn ask<T>(
+    async fn call<T>(
         &self,
         request: impl FnOnce(oneshot::Sender<T>) -> Request,
     ) -> Result<T, Unavailable> {

@@ -17,13 +17,13 @@ pub struct Config {
     pub smtp: Option<Smtp>,
     pub contacts: BTreeMap<Addressee, Contact>,
     pub route: Route,
-    /// Hears of alerts that would reach nobody, and gets a copy of what cannot be delivered.
+    /// Receives alerts that would reach nobody, and a copy of undeliverable messages.
     pub fallback: Option<Addressee>,
     /// How long a message waits on a failing channel before the fallback gets its copy.
     pub fallback_after: Millis,
     pub give_up_after: Millis,
     /// How long resolved alerts, ended silences and the delivery log are kept.
-    pub kept_for: Millis,
+    pub retention: Millis,
     pub templates: Templates,
 }
 
@@ -58,7 +58,7 @@ pub struct Rotation {
     pub shift: Millis,
 }
 
-/// Someone further to tell, if nobody has acknowledged an alert this long after its first message.
+/// Another contact to notify if an alert is unacknowledged this long after its first message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Escalation {
     pub after: Millis,
@@ -88,7 +88,7 @@ impl Default for Config {
             fallback: None,
             fallback_after: Millis::minutes(5),
             give_up_after: Millis::days(1),
-            kept_for: Millis::days(90),
+            retention: Millis::days(90),
             templates: Templates::default(),
         }
     }
@@ -113,7 +113,7 @@ impl Config {
     /// Where each secret that it names is kept.
     pub fn secrets(&self) -> impl Iterator<Item = &SecretSource> {
         let channels = self.contacts.values().flat_map(|contact| &contact.channels);
-        channels.flat_map(Channel::secrets).chain(self.smtp.iter().flat_map(|it| &it.password))
+        channels.flat_map(Channel::secrets).chain(self.smtp.iter().flat_map(|smtp| &smtp.password))
     }
 
     /// The latest report of each kind that each contact asked for, unless it is too old to send.

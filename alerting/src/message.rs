@@ -1,4 +1,4 @@
-//! What is to be said, as data. It is stored in the outbox, and worded when it is sent.
+//! Message content as data. It is stored in the outbox, and rendered when it is sent.
 
 use landfall_scheduler::time::{Millis, Moment};
 use serde::{Deserialize, Serialize};
@@ -16,13 +16,13 @@ pub struct Message {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Content {
-    Alerts(Notice),
+    Alerts(Notification),
     Report(Report),
 }
 
-/// The router's decision to tell one contact about one group of alerts.
+/// The router's decision to notify one contact of one group of alerts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Notice {
+pub struct Notification {
     pub key: String,
     pub to: Addressee,
     pub reason: Reason,
@@ -31,11 +31,11 @@ pub struct Notice {
     pub alerts: Vec<Entry>,
 }
 
-/// Why a notice is sent. Where several apply, it is the last of them in this list.
+/// Why a notification is sent. If several reasons apply, the last in this list wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
-    /// An alert gave way to another. Programs are told, and people are not.
+    /// Another alert replaced this one. Only programs are notified.
     Replaced,
     Repeat,
     Recovered,
@@ -44,14 +44,14 @@ pub enum Reason {
     Escalated,
 }
 
-/// An alert in a notice.
+/// An alert in a notification.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub id: String,
     pub alert: Alert,
     pub since: Moment,
     pub ended_at: Option<Moment>,
-    /// What is to be said of it. `None` if it is only listed with the rest of its group.
+    /// Why it is being sent. `None` if it is only listed with the rest of its group.
     pub news: Option<Reason>,
     pub acknowledged_by: Option<String>,
 }
@@ -65,7 +65,7 @@ pub struct Undelivered {
 }
 
 impl Reason {
-    pub fn word(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Replaced => "replaced",
             Self::Repeat => "repeat",
@@ -87,7 +87,7 @@ impl Message {
     /// None for a report.
     pub fn alerts(&self) -> &[Entry] {
         match &self.content {
-            Content::Alerts(notice) => &notice.alerts,
+            Content::Alerts(notification) => &notification.alerts,
             Content::Report(_) => &[],
         }
     }
@@ -102,7 +102,7 @@ impl Message {
     }
 }
 
-impl Notice {
+impl Notification {
     /// One made-up alert, shaped like an SLA at risk, to try a channel or a template with.
     pub fn test(to: Addressee, now: Moment) -> Self {
         let alert = Alert::new("TestAlert", Severity::Info)
@@ -126,15 +126,16 @@ impl Notice {
         Self { key, to, reason: Reason::New, group: Labels::new(), alerts: vec![entry] }
     }
 
-    /// The same notice with only some alerts, or `None` if none of those is news.
+    /// Returns a copy with only the `wanted` alerts, or `None` if none of them has a reason.
     pub(crate) fn only(&self, wanted: impl Fn(&Entry) -> bool) -> Option<Self> {
-        let alerts: Vec<Entry> = self.alerts.iter().filter(|it| wanted(it)).cloned().collect();
+        let alerts: Vec<Entry> =
+            self.alerts.iter().filter(|entry| wanted(entry)).cloned().collect();
         let reason = alerts.iter().filter_map(|entry| entry.news).max()?;
         let (key, to, group) = (self.key.clone(), self.to.clone(), self.group.clone());
         Some(Self { key, to, reason, group, alerts })
     }
 
-    /// Stays the same for every notice about one group to one contact.
+    /// Returns a key shared by all notifications about one group to one contact.
     pub(crate) fn group_key(&self) -> String {
         let labels: Vec<_> =
             self.group.iter().map(|(name, value)| format!("{name}={value:?}")).collect();

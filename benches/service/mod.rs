@@ -28,10 +28,10 @@ impl Service {
         // Cargo's library path would slow the start of each task.
         let process = serve.env_remove("LD_LIBRARY_PATH").stderr(Stdio::null()).spawn()?;
         let mut service = Self { process, url: String::new(), token: String::new(), http };
-        let node: Value = until(|| {
+        let node: Value = wait_until(|| {
             let text = fs::read(project.join(".landfall/server.json")).unwrap_or_default();
             let node = serde_json::from_slice::<Value>(&text).ok();
-            Ok(node.filter(|it| it["pid"] == service.process.id()))
+            Ok(node.filter(|node| node["pid"] == service.process.id()))
         })?;
         let text = |key: &str| node[key].as_str().map(str::to_owned).context("no address");
         (service.url, service.token) = (text("url")?, text("token")?);
@@ -39,7 +39,7 @@ impl Service {
     }
 
     /// A GET or, with a body, a POST.
-    pub fn ask(&self, path: &str, body: Option<Value>) -> Result<Response> {
+    pub fn request(&self, path: &str, body: Option<Value>) -> Result<Response> {
         let url = format!("{}{path}", self.url);
         let request = match body {
             Some(body) => self.http.post(url).json(&body),
@@ -50,7 +50,7 @@ impl Service {
 
     /// The first item of a list in the API, or null.
     pub fn first(&self, list: &str) -> Result<Value> {
-        let page: Value = self.ask(&format!("/api/v1/{list}"), None)?.json()?;
+        let page: Value = self.request(&format!("/api/v1/{list}"), None)?.json()?;
         Ok(page["items"][0].clone())
     }
 }
@@ -68,10 +68,10 @@ pub fn mebibytes(process: &Child, field: &str) -> Result<f64> {
     Ok(line.split_whitespace().next().context("no number")?.parse::<f64>()? / 1024.0)
 }
 
-pub fn until<T>(mut look: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+pub fn wait_until<T>(mut check: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     let began = Instant::now();
     loop {
-        if let Some(found) = look()? {
+        if let Some(found) = check()? {
             return Ok(found);
         }
         ensure!(began.elapsed() < Duration::from_mins(30), "the service did not get there");

@@ -8,7 +8,7 @@ pub struct Targets {
 }
 
 impl Targets {
-    pub fn judge(&mut self, text: String, is_met: bool) {
+    pub fn check(&mut self, text: String, is_met: bool) {
         println!("{text}: {}", if is_met { "met" } else { "MISSED" });
         self.has_miss |= !is_met;
     }

@@ -1,4 +1,4 @@
-//! The command line's way to a running service: finding it, asking it, and showing its answers.
+//! The command line's HTTP client for a running service.
 
 pub mod output;
 
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
 use clap::Args;
-use landfall_api::{ErrorReply, IDEMPOTENCY_HEADER, MOST_ITEMS, Page, new_idempotency_key};
+use landfall_api::{ErrorReply, IDEMPOTENCY_HEADER, MAX_PAGE_SIZE, Page, new_idempotency_key};
 use landfall_connections::Secret;
 use reqwest::blocking::{self, RequestBuilder, Response};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
@@ -20,9 +20,9 @@ use self::output::Format;
 use crate::failure::{BadInput as _, Failure};
 use crate::node_file::NodeFile;
 
-/// Longer than the service waits for a leader, so that its own account of a delay arrives.
-const PATIENCE: Duration = Duration::from_mins(5);
-const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
+/// Longer than the service waits for a leader, so that its own error arrives first.
+const REQUEST_TIMEOUT: Duration = Duration::from_mins(5);
+const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
 
 /// The options of every command that talks to a service.
 #[derive(Args)]
@@ -31,7 +31,7 @@ pub struct Remote {
     /// The project that the service on this machine runs [default: the one that you are in]
     #[arg(long = "dir", short = 'C', value_name = "DIR", global = true)]
     pub directory: Option<PathBuf>,
-    /// A service elsewhere, whose token is in LANDFALL_TOKEN
+    /// The URL of a remote service. Its token is read from LANDFALL_TOKEN
     #[arg(long, env = "LANDFALL_URL", hide_env_values = true, global = true)]
     url: Option<String>,
     #[arg(long, value_enum, default_value_t = Format::Table, global = true)]
@@ -41,7 +41,7 @@ pub struct Remote {
 pub struct Client {
     http: blocking::Client,
     base: Url,
-    /// What says who is asking.
+    /// The authentication headers.
     pub credentials: HeaderMap,
 }
 
@@ -76,7 +76,7 @@ impl Remote {
         Ok(client)
     }
 
-    /// A client with no credentials yet, and the token that is at hand for it.
+    /// Returns an unauthenticated client, and the token available for it.
     pub fn locate(&self) -> Result<(Client, Option<Secret>), Failure> {
         let given = env::var_os("LANDFALL_TOKEN").filter(|token| !token.is_empty());
         let given = given.map(|token| Secret::new(token.to_string_lossy().trim()));
@@ -120,7 +120,7 @@ impl Client {
             .timeout(None)
             .redirect(reqwest::redirect::Policy::none());
         if base.scheme() == "http" {
-            // No proxy sees a token in the clear, and a machine with no certificates can ask.
+            // Keeps plaintext tokens from proxies, and works on a machine without CA certificates.
             http = http.no_proxy().tls_certs_only([]);
         }
         Ok(Self { http: http.build()?, base, credentials: HeaderMap::new() })
@@ -138,7 +138,7 @@ impl Client {
     }
 
     pub fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Failure> {
-        self.ask(self.request(Method::GET, path))
+        self.fetch(self.request(Method::GET, path))
     }
 
     pub fn post<T: DeserializeOwned>(
@@ -146,12 +146,12 @@ impl Client {
         path: &[&str],
         body: &impl Serialize,
     ) -> Result<T, Failure> {
-        self.ask(self.request(Method::POST, path).json(body))
+        self.fetch(self.request(Method::POST, path).json(body))
     }
 
     /// A `POST` with no body.
-    pub fn order<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Failure> {
-        self.ask(self.request(Method::POST, path))
+    pub fn post_empty<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Failure> {
+        self.fetch(self.request(Method::POST, path))
     }
 
     /// Up to `most` items, from as many pages as it takes. `query` is a struct, or `&()`.
@@ -159,36 +159,37 @@ impl Client {
         &self,
         path: &[&str],
         query: &impl Serialize,
-        most: Option<u32>,
+        max_items: Option<u32>,
     ) -> Result<Page<T>, Failure> {
-        let (most, mut all) = (most.unwrap_or(u32::MAX), Page { items: Vec::new(), next: None });
+        let (max_items, mut all) =
+            (max_items.unwrap_or(u32::MAX), Page { items: Vec::new(), next: None });
         loop {
-            let limit = (most - all.items.len() as u32).min(MOST_ITEMS).to_string();
+            let limit = (max_items - all.items.len() as u32).min(MAX_PAGE_SIZE).to_string();
             let paging = [("limit", Some(limit)), ("cursor", all.next.take())];
             let request = self.request(Method::GET, path).query(query).query(&paging);
-            let page: Page<T> = self.ask(request)?;
+            let page: Page<T> = self.fetch(request)?;
             all.items.extend(page.items);
             all.next = page.next;
-            if all.next.is_none() || all.items.len() >= most as usize {
+            if all.next.is_none() || all.items.len() >= max_items as usize {
                 return Ok(all);
             }
         }
     }
 
-    pub fn ask<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Failure> {
-        let reply = self.send(request.timeout(PATIENCE))?.json();
+    pub fn fetch<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Failure> {
+        let reply = self.send(request.timeout(REQUEST_TIMEOUT))?.json();
         Ok(reply.with_context(|| format!("the reply of {} cannot be read", self.base))?)
     }
 
-    /// A request whose connection breaks is sent again, which its idempotency key makes safe.
-    fn send_until_answered(&self, request: &RequestBuilder) -> anyhow::Result<Response> {
+    /// Retries a request whose connection breaks. Its idempotency key makes that safe.
+    fn send_with_retries(&self, request: &RequestBuilder) -> anyhow::Result<Response> {
         let send = || request.try_clone().context("the request cannot be made");
         let mut error = match send()?.send() {
             Ok(response) => return Ok(response),
             Err(error) => error,
         };
-        let doubt = if error.is_connect() { "" } else { ", which may have acted all the same" };
-        for pause in RETRY_PAUSES.into_iter().filter(|_| !doubt.is_empty()) {
+        let caveat = if error.is_connect() { "" } else { ", which may have acted all the same" };
+        for pause in RETRY_DELAYS.into_iter().filter(|_| !caveat.is_empty()) {
             if error.is_timeout() {
                 break;
             }
@@ -199,12 +200,12 @@ impl Client {
             }
         }
         let error = anyhow::Error::from(error);
-        Err(anyhow!("no answer from the service at {}{doubt}: {}", self.base, error.root_cause()))
+        Err(anyhow!("no answer from the service at {}{caveat}: {}", self.base, error.root_cause()))
     }
 
-    /// A reply that is no error. Nothing limits how long its body takes.
+    /// Sends a request, and fails on an error status. Reading the body has no timeout.
     pub fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
-        let response = self.send_until_answered(&request)?;
+        let response = self.send_with_retries(&request)?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);

@@ -22,7 +22,7 @@ pub enum Format {
 /// For lists that grow without end.
 #[derive(Args)]
 pub struct Limit {
-    /// The most to list
+    /// Maximum number of items to list
     #[arg(long, value_name = "N", default_value_t = 50, global = true)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     pub limit: u32,

@@ -12,22 +12,23 @@ use landfall_predictor::backtest::{AlarmScore, Backtest, IntervalScore, Scores};
 use landfall_scheduler::time::Millis;
 
 use crate::failure::{BadInput, Failure};
+use crate::forecast_arguments::SamplingArguments;
 use crate::forecast_rows::CsvRows;
 use crate::forecast_table::{percent, section};
-use crate::scene_arguments::SamplingArguments;
 use crate::{history_file, project_folder, time_arguments};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The project, which gives the schedules, graph, pools and SLAs. Without it, the history does
+    /// The project folder, for schedules, dependencies, pools and SLAs. If omitted, they come from
+    /// the history
     directory: Option<PathBuf>,
     /// A history file, or - for standard input
     #[arg(long, value_name = "FILE")]
     history: PathBuf,
-    /// The first moment to forecast from. What came before it is only learned from
+    /// The first time to forecast from. Earlier history is used only for training
     #[arg(long, value_name = "TIME")]
     from: String,
-    /// Forecast everything at this interval, in place of each run at its tick
+    /// Forecast everything at this interval, instead of each run at its tick
     #[arg(long, value_name = "DURATION", value_parser = time_arguments::duration)]
     every: Option<Millis>,
     #[command(flatten)]
@@ -63,11 +64,11 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
         }
         None => return Err(Failure::Input(anyhow!("the history has no rows"))),
     }
-    let past = history_file::past(&history, project.as_ref());
-    history_file::mention_strangers(&past);
+    let replay = history_file::replay(&history, project.as_ref());
+    history_file::warn_about_unknown_tasks(&replay);
     let sampling = arguments.sampling.into();
     let mut backtest =
-        Backtest::new(past, zone.clone(), from, arguments.every, sampling).bad_input()?;
+        Backtest::new(replay, zone.clone(), from, arguments.every, sampling).bad_input()?;
     let file = arguments.out.as_deref().map(|out| create(out, &arguments.history)).transpose()?;
     let mut rows = file.map(|file| CsvRows::begin(file, &zone)).transpose()?;
 
@@ -106,7 +107,8 @@ fn render(scores: &Scores, forecasts: usize) -> String {
             continue;
         };
         let line = |(method, score): (&str, &IntervalScore)| {
-            let [error, loss] = [score.mean_error, score.pinball].map(|it| format!("{it:.1} s"));
+            let [error, loss] =
+                [score.mean_error, score.pinball].map(|seconds| format!("{seconds:.1} s"));
             vec![method.to_owned(), error, loss, percent(score.coverage)]
         };
         let lines = METHODS.into_iter().zip([&compared.landfall, &compared.baseline]).map(line);
@@ -116,7 +118,7 @@ fn render(scores: &Scores, forecasts: usize) -> String {
     sections.push(scores.sla_miss.as_ref().map_or("SLAs: none to score".to_owned(), |compared| {
         let line = |(method, score): (&str, &AlarmScore)| {
             let [recall, precision] =
-                [score.recall, score.precision].map(|it| it.map_or("-".into(), percent));
+                [score.recall, score.precision].map(|ratio| ratio.map_or("-".into(), percent));
             vec![method.to_owned(), recall, precision, format!("{:.3}", score.brier)]
         };
         let lines = METHODS.into_iter().zip([&compared.landfall, &compared.baseline]).map(line);

@@ -14,7 +14,7 @@ pub struct Arguments {
 
 pub fn run(Arguments { shell }: Arguments) -> Result<(), Failure> {
     let all = crate::Arguments::command();
-    let shown = all.get_subcommands().filter(|it| !it.is_hide_set()).cloned();
+    let shown = all.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()).cloned();
     let mut command =
         clap::Command::new("landfall").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
     // The generator panics at a closed pipe.

@@ -4,19 +4,19 @@ use anyhow::anyhow;
 use clap::Args;
 use landfall_api::routes::questions::ExplainQuery;
 use landfall_predictor::explain::Diagnosis;
-use landfall_predictor::study::Study;
+use landfall_predictor::simulator::Simulator;
 use reqwest::Method;
 
 use crate::failure::{BadInput, Failure};
+use crate::forecast_arguments::{ForecastArguments, ReportFormat};
 use crate::forecast_table::printable;
 use crate::prediction_text::{Clock, diagnosis};
-use crate::scene_arguments::{ReportFormat, SceneArguments};
 use crate::{live_forecast, time_arguments};
 
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    scene: SceneArguments,
+    scene: ForecastArguments,
     /// The task to explain [default: the SLA with the most at stake]
     #[arg(long, value_name = "WORKFLOW/TASK")]
     task: Option<String>,
@@ -31,29 +31,37 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
     if let Some(remote) = arguments.scene.service()? {
         let client = remote.connect()?;
         let zone = live_forecast::zone(&client)?;
-        let tick =
-            arguments.tick.map(|it| time_arguments::moment("--tick", &it, &zone)).transpose()?;
+        let tick = arguments
+            .tick
+            .map(|text| time_arguments::moment("--tick", &text, &zone))
+            .transpose()?;
         let scheduled_at = tick.map(|tick| tick.rfc3339(&zone));
         let query = ExplainQuery { task: arguments.task, scheduled_at, remedies: None };
         let found: Diagnosis =
-            client.ask(client.request(Method::GET, &["explain"]).query(&query))?;
-        let as_of =
-            found.explanation.as_ref().map_or_else(landfall_engine::now, |it| it.as_of.into());
-        return arguments.format.print(&found, |it| diagnosis(it, Clock { as_of, zone: &zone }));
+            client.fetch(client.request(Method::GET, &["explain"]).query(&query))?;
+        let as_of = found
+            .explanation
+            .as_ref()
+            .map_or_else(landfall_engine::now, |explanation| explanation.as_of.into());
+        return arguments
+            .format
+            .print(&found, |found| diagnosis(found, Clock { as_of, zone: &zone }));
     }
     let loaded = arguments.scene.load()?;
-    let tick = arguments.tick.map(|it| time_arguments::moment("--tick", &it, &loaded.zone));
+    let tick = arguments.tick.map(|text| time_arguments::moment("--tick", &text, &loaded.zone));
     let tick = tick.transpose()?;
-    let mut past = loaded.past();
-    let (scene, models) = past.scene(loaded.at, loaded.horizon).bad_input()?;
-    let asked = arguments.task.map(|name| {
-        scene.open_instance(&name, tick).ok_or_else(|| {
+    let mut replay = loaded.replay();
+    let (input, models) = replay.input_at(loaded.at, loaded.horizon).bad_input()?;
+    let instance = arguments.task.map(|name| {
+        input.open_instance(&name, tick).ok_or_else(|| {
             let name = printable(&name);
             anyhow!("`{name}` is no `workflow/task` that has yet to succeed within the horizon")
         })
     });
-    let asked = asked.transpose().bad_input()?;
-    let study = Study::new(&scene, models, loaded.sampling).bad_input()?;
+    let instance = instance.transpose().bad_input()?;
+    let simulator = Simulator::new(&input, models, loaded.sampling).bad_input()?;
     let clock = Clock { as_of: loaded.at, zone: &loaded.zone };
-    arguments.format.print(&study.diagnose(&study.forecast(), asked), |it| diagnosis(it, clock))
+    arguments.format.print(&simulator.diagnose(&simulator.forecast(), instance), |found| {
+        diagnosis(found, clock)
+    })
 }

@@ -14,7 +14,7 @@ use crate::forecast_rows::CsvRows;
 use crate::service_options::{Database, with_store};
 use crate::{project_folder, stored_history};
 
-const ROWS_AT_ONCE: usize = 4096;
+const BATCH_SIZE: usize = 4096;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -33,8 +33,8 @@ pub fn run(Arguments { directory, forecasts, database }: Arguments) -> Result<()
     if forecasts {
         return with_store(&location, async |store| {
             let mut output = CsvRows::begin(io::stdout(), &zone)?;
-            let rows = store.kept_forecasts().map_ok(forecast_row);
-            let mut batches = pin!(rows.try_chunks(ROWS_AT_ONCE).map_err(|error| error.1));
+            let rows = store.stored_forecasts().map_ok(forecast_row);
+            let mut batches = pin!(rows.try_chunks(BATCH_SIZE).map_err(|error| error.1));
             while let Some(rows) = batches.try_next().await? {
                 output.write(&rows)?;
             }

@@ -10,10 +10,10 @@ use landfall_predictor::row::Row;
 use landfall_scheduler::time::Moment;
 
 use crate::failure::{BadInput, Failure};
+use crate::forecast_arguments::ForecastArguments;
 use crate::forecast_rows::{CsvRows, write_json};
 use crate::forecast_table::ForecastTable;
 use crate::live_forecast::{self, LiveForecast};
-use crate::scene_arguments::SceneArguments;
 
 #[derive(Args)]
 #[command(mut_arg("history", |history| history.help(
@@ -22,7 +22,7 @@ use crate::scene_arguments::SceneArguments;
 )))]
 pub struct Arguments {
     #[command(flatten)]
-    scene: SceneArguments,
+    scene: ForecastArguments,
     #[command(flatten)]
     view: View,
 }
@@ -57,11 +57,17 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
         return arguments.view.show(as_of, &zone, &rows, broken, risks);
     }
     let loaded = arguments.scene.load()?;
-    let mut past = loaded.past();
-    let (scene, models) = past.scene(loaded.at, loaded.horizon).bad_input()?;
-    let forecast = forecast(&scene, models, loaded.sampling).bad_input()?;
-    let risks = || Ok(risks(&scene, models, &forecast));
-    arguments.view.show(loaded.at, &loaded.zone, &forecast.rows, forecast.broken.clone(), risks)
+    let mut replay = loaded.replay();
+    let (input, models) = replay.input_at(loaded.at, loaded.horizon).bad_input()?;
+    let forecast = forecast(&input, models, loaded.sampling).bad_input()?;
+    let risks = || Ok(risks(&input, models, &forecast));
+    arguments.view.show(
+        loaded.at,
+        &loaded.zone,
+        &forecast.rows,
+        forecast.failed_slas.clone(),
+        risks,
+    )
 }
 
 impl View {
@@ -92,7 +98,7 @@ impl View {
             Format::Json => write_json(output, &shown, zone)?,
             Format::Table => {
                 let risks =
-                    &if shown.iter().any(|it| it.end.is_none()) { risks()? } else { Vec::new() };
+                    &if shown.iter().any(|row| row.end.is_none()) { risks()? } else { Vec::new() };
                 let table = ForecastTable {
                     as_of,
                     zone,
@@ -110,6 +116,6 @@ impl View {
     fn wants(&self, row: &Row) -> bool {
         (self.workflow.is_empty() || self.workflow.contains(&row.workflow))
             && (self.owner.is_empty()
-                || row.owner.as_ref().is_some_and(|it| self.owner.contains(it)))
+                || row.owner.as_ref().is_some_and(|owner| self.owner.contains(owner)))
     }
 }

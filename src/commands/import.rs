@@ -5,17 +5,17 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 use landfall_engine::LoadedRelease;
 use landfall_monitor::records::stored;
-use landfall_predictor::past::strangers;
+use landfall_predictor::replay::unmatched_names;
 use landfall_project::Project;
 use landfall_store::PastAttempt;
 
 use crate::failure::Failure;
-use crate::project_folder::counted;
+use crate::project_folder::pluralize;
 use crate::service_options::{Database, with_store};
 use crate::{history_file, project_folder};
 
 /// Bounds the memory beyond that of the history itself.
-const ROWS_AT_ONCE: usize = 200_000;
+const BATCH_SIZE: usize = 200_000;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -48,26 +48,27 @@ pub fn run(Arguments { directory, history, source, database }: Arguments) -> Res
     };
     // Which tasks the other schedulers have is not in the project's files.
     if settings.sources.is_empty() {
-        history_file::mention(&strangers(&history, &definitions));
+        history_file::warn_unknown_tasks(&unmatched_names(&history, &definitions));
     }
     let (mut rows, mut read, mut added) = (history.rows().map(stored).peekable(), 0, 0);
     with_store(&database.location(&directory)?, async |store| {
         while rows.peek().is_some() {
-            let rows: Vec<PastAttempt> = rows.by_ref().take(ROWS_AT_ONCE).collect();
+            let rows: Vec<PastAttempt> = rows.by_ref().take(BATCH_SIZE).collect();
             added += store.import(&rows, landfall_engine::now()).await? as usize;
             read += rows.len();
         }
         Ok(())
     })?;
-    eprintln!("Added {} of {read}; {} were there already.", counted(added, "row"), read - added);
+    eprintln!("Added {} of {read}; {} were there already.", pluralize(added, "row"), read - added);
     Ok(())
 }
 
 /// The folder's, or else the current release's: a service may follow git, or have a broken file.
 fn project(directory: &Path, database: &Database) -> Result<Project, Failure> {
-    project_folder::load(directory).or_else(|refusal| {
-        let Ok(location) = database.existing(directory) else { return Err(refusal) };
-        let current = with_store(&location, async |it| Ok(LoadedRelease::current_in(it).await?))?;
-        current.map(|current| Project::clone(&current.project)).ok_or(refusal)
+    project_folder::load(directory).or_else(|error| {
+        let Ok(location) = database.existing(directory) else { return Err(error) };
+        let current =
+            with_store(&location, async |store| Ok(LoadedRelease::current_in(store).await?))?;
+        current.map(|current| Project::clone(&current.project)).ok_or(error)
     })
 }

@@ -28,12 +28,12 @@ pub fn run(Arguments { directory, to, from }: Arguments) -> Result<(), Failure> 
         return Err(anyhow!("--to must be a `postgres://` URL")).bad_input();
     }
     let target = Location::of(&directory, Some(&to)).bad_input()?;
-    let file = from.unwrap_or_else(|| Location::own_file(&directory));
-    if !file.metadata().is_ok_and(|it| it.is_file() && it.len() > 0) {
+    let file = from.unwrap_or_else(|| Location::default_file(&directory));
+    if !file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0) {
         return Err(anyhow!("there is no database at {}", file.display())).bad_input();
     }
     let source = Location::Sqlite(file.clone());
-    let _sole_use = source.claim().map_err(failure)?;
+    let _lock = source.lock_exclusively().map_err(failure)?;
     let copied = with_store(&source, async |source| {
         let target = Store::open(&target).await.map_err(failure)?;
         let copied = source.copy_to(&target).await;

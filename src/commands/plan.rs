@@ -18,22 +18,22 @@ use serde::Serialize;
 use crate::failure::{BadInput, Failure};
 use crate::{project_folder, time_arguments};
 
-const MOST_RUNS: usize = 200_000;
-const MOST_DEPENDENCIES: usize = 10_000_000;
+const MAX_RUNS: usize = 200_000;
+const MAX_DEPENDENCIES: usize = 10_000_000;
 
 /// A table is laid out in memory, and is for reading.
-const MOST_TABLE_ROWS: usize = 200_000;
-const MOST_NEEDS_SHOWN: usize = 4;
+const MAX_TABLE_ROWS: usize = 200_000;
+const MAX_NEEDS_SHOWN: usize = 4;
 
 #[derive(Args)]
 pub struct Arguments {
     /// The folder that holds landfall.yaml
     #[arg(default_value = ".")]
     directory: PathBuf,
-    /// The first moment whose ticks are listed; without an offset, in the project's zone
+    /// The start of the range. Without an offset, it is in the project's time zone
     #[arg(long, value_name = "TIME", default_value = "now")]
     from: String,
-    /// The first moment whose ticks are not
+    /// The end of the range, exclusive
     #[arg(long, value_name = "TIME", conflicts_with = "horizon")]
     to: Option<String>,
     /// The length of the range, in place of --to
@@ -96,11 +96,11 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
         return Err(Failure::Input(anyhow!("--to ({to}) is before --from ({from})")));
     }
     let workflows = chosen(&definitions, &arguments.workflow).bad_input()?;
-    let most_instances = match arguments.format {
-        Format::Table => MOST_TABLE_ROWS,
+    let max_instances = match arguments.format {
+        Format::Table => MAX_TABLE_ROWS,
         Format::Json => MAX_INSTANCES,
     };
-    let mut runs = ticks(&workflows, from, to, most_instances).bad_input()?;
+    let mut runs = ticks(&workflows, from, to, max_instances).bad_input()?;
     bind(&mut runs, &definitions).bad_input()?;
     let mut out = BufWriter::new(io::stdout().lock());
     match arguments.format {
@@ -118,8 +118,10 @@ fn chosen<'a>(definitions: &'a Definitions, names: &[String]) -> anyhow::Result<
     Ok(all.filter(|workflow| names.is_empty() || names.contains(&workflow.name)).collect())
 }
 
-fn too_large(most: usize, what: &str) -> String {
-    format!("this range has more than {most} {what}; shorten it, or pick workflows with --workflow")
+fn too_large(limit: usize, what: &str) -> String {
+    format!(
+        "this range has more than {limit} {what}; shorten it, or pick workflows with --workflow"
+    )
 }
 
 /// By tick, then by workflow.
@@ -127,14 +129,14 @@ fn ticks<'a>(
     workflows: &[&'a Workflow],
     from: Moment,
     to: Moment,
-    most_instances: usize,
+    max_instances: usize,
 ) -> anyhow::Result<Vec<Run<'a>>> {
     let (mut runs, mut instances) = (Vec::new(), 0);
     for &workflow in workflows {
         for tick in workflow.timetable.ticks(from, to) {
             instances += workflow.tasks.len();
-            ensure!(runs.len() < MOST_RUNS, too_large(MOST_RUNS, "runs"));
-            ensure!(instances <= most_instances, too_large(most_instances, "instances"));
+            ensure!(runs.len() < MAX_RUNS, too_large(MAX_RUNS, "runs"));
+            ensure!(instances <= max_instances, too_large(max_instances, "instances"));
             runs.push(Run { workflow, tick, bindings: HashMap::new() });
         }
     }
@@ -157,10 +159,7 @@ fn bind<'a>(runs: &mut [Run<'a>], definitions: &Definitions) -> anyhow::Result<(
                     dependencies += ticks.len().saturating_sub(1);
                 }
             }
-            ensure!(
-                dependencies <= MOST_DEPENDENCIES,
-                too_large(MOST_DEPENDENCIES, "dependencies")
-            );
+            ensure!(dependencies <= MAX_DEPENDENCIES, too_large(MAX_DEPENDENCIES, "dependencies"));
         }
     }
     Ok(())
@@ -186,7 +185,7 @@ impl<'a> Run<'a> {
                 Binding::Ticks(ref ticks) => {
                     upstream.extend(ticks.iter().map(|tick| (workflow, task, tick.at)));
                 }
-                Binding::ByHand { first: ds, .. } | Binding::Never { ds } => {
+                Binding::Manual { first: ds, .. } | Binding::Never { ds } => {
                     unscheduled_upstream.push(Unscheduled { workflow, task, ds });
                 }
             }
@@ -207,7 +206,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn need_in_words(&self, need: &Need, zone: &TimeZone) -> String {
+    fn describe_need(&self, need: &Need, zone: &TimeZone) -> String {
         let (workflow, task, window) = match need {
             Need::SameRun { task } => return self.workflow.tasks[*task].name.clone(),
             Need::OtherRuns { workflow, task, window } => (workflow, task, *window),
@@ -218,7 +217,7 @@ impl<'a> Run<'a> {
                 [only] => local(only.at, zone),
                 [.., last] => format!("{} runs to {}", ticks.len(), local(last.at, zone)),
             },
-            Binding::ByHand { first, .. } => format!("by hand for {first}"),
+            Binding::Manual { first, .. } => format!("by hand for {first}"),
             Binding::Never { ds } => format!("has ended, so never for {ds}"),
         };
         format!("{workflow}/{task} ({runs})")
@@ -243,17 +242,19 @@ fn write_tables(
     runs: &[Run],
     zone: &TimeZone,
 ) -> io::Result<()> {
-    let schedules = workflows.iter().map(|it| vec![it.name.clone(), it.timetable.describe()]);
+    let schedules =
+        workflows.iter().map(|workflow| vec![workflow.name.clone(), workflow.timetable.describe()]);
     writeln!(out, "{}\n", table(&["Workflow", "Schedule"], schedules))?;
     if runs.is_empty() {
         return writeln!(out, "Nothing ticks in this range.");
     }
-    let instances = runs.iter().flat_map(|run| run.workflow.tasks.iter().map(move |it| (run, it)));
+    let instances =
+        runs.iter().flat_map(|run| run.workflow.tasks.iter().map(move |task| (run, task)));
     let rows = instances.map(|(run, task)| {
-        let shown = task.needs.iter().take(MOST_NEEDS_SHOWN);
-        let mut needs: Vec<_> = shown.map(|need| run.need_in_words(need, zone)).collect();
-        if task.needs.len() > MOST_NEEDS_SHOWN {
-            needs.push(format!("and {} more", task.needs.len() - MOST_NEEDS_SHOWN));
+        let shown = task.needs.iter().take(MAX_NEEDS_SHOWN);
+        let mut needs: Vec<_> = shown.map(|need| run.describe_need(need, zone)).collect();
+        if task.needs.len() > MAX_NEEDS_SHOWN {
+            needs.push(format!("and {} more", task.needs.len() - MAX_NEEDS_SHOWN));
         }
         vec![
             local(run.tick.at, zone),

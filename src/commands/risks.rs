@@ -5,14 +5,14 @@ use landfall_predictor::forecast::forecast;
 use landfall_predictor::risk::{Risk, risks};
 
 use crate::failure::{BadInput, Failure};
+use crate::forecast_arguments::{ForecastArguments, ReportFormat};
 use crate::live_forecast;
 use crate::prediction_text::{Clock, risk_list};
-use crate::scene_arguments::{ReportFormat, SceneArguments};
 
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    scene: SceneArguments,
+    scene: ForecastArguments,
     #[arg(long, value_enum, default_value_t = ReportFormat::Table)]
     format: ReportFormat,
 }
@@ -26,9 +26,9 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
         return arguments.format.print(&risks, |risks| risk_list(risks, clock));
     }
     let loaded = arguments.scene.load()?;
-    let mut past = loaded.past();
-    let (scene, models) = past.scene(loaded.at, loaded.horizon).bad_input()?;
-    let forecast = forecast(&scene, models, loaded.sampling).bad_input()?;
+    let mut replay = loaded.replay();
+    let (input, models) = replay.input_at(loaded.at, loaded.horizon).bad_input()?;
+    let forecast = forecast(&input, models, loaded.sampling).bad_input()?;
     let clock = Clock { as_of: loaded.at, zone: &loaded.zone };
-    arguments.format.print(&risks(&scene, models, &forecast), |risks| risk_list(risks, clock))
+    arguments.format.print(&risks(&input, models, &forecast), |risks| risk_list(risks, clock))
 }

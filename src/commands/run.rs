@@ -9,7 +9,7 @@ use anyhow::{anyhow, ensure};
 use clap::Args;
 use jiff::civil::Date;
 use landfall_engine::{
-    Actor, AttemptNotice, Command, Engine, Mode, Notice, Reply, Service, Slots, Trigger,
+    Actor, AttemptEvent, Command, Engine, EngineEvent, Mode, Reply, Service, Slots, Trigger,
 };
 use landfall_project::{Project, Sources, parse_date};
 use landfall_scheduler::workflow::{Need, Workflow};
@@ -18,13 +18,13 @@ use tokio::sync::broadcast::Receiver;
 use tokio::time::timeout;
 
 use crate::failure::{BadInput, Failure};
-use crate::project_folder::refusal;
+use crate::project_folder::invalid_project;
 use crate::run_parameters::RunParameters;
 use crate::service_options::{Database, StopSignals, failure};
 
 /// A line that never ends is shown in pieces of this many bytes.
-const LONGEST_LINE: usize = 64 << 10;
-const LOOK_AGAIN: Duration = Duration::from_secs(1);
+const MAX_LINE_BYTES: usize = 64 << 10;
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 #[command(allow_missing_positional = true)]
@@ -47,11 +47,11 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
     let sources = Sources::read(&arguments.directory).bad_input()?;
-    let project = Project::from_sources_leniently(&sources).map_err(refusal)?;
+    let project = Project::from_sources_leniently(&sources).map_err(invalid_project)?;
     let name = &arguments.workflow;
     let Some(workflow) = project.definitions.workflows.get(name) else {
         // An invalid file may be the one that was meant.
-        Project::from_sources(&sources).map_err(refusal)?;
+        Project::from_sources(&sources).map_err(invalid_project)?;
         let known: Vec<_> = project.definitions.workflows.into_keys().take(20).collect();
         return Err(anyhow!("no workflow named `{name}`; there are: {}", known.join(", ")))
             .bad_input();
@@ -101,11 +101,11 @@ async fn follow(
 ) -> Result<Run, Failure> {
     let (engine, actor) = (service.engine(), Actor::unrestricted("landfall run"));
     service.first_publication().await.map_err(failure)?;
-    let notices = engine.notices();
+    let events = engine.events();
     let reply = engine.submit(actor.clone(), Command::Trigger(trigger)).await.map_err(failure)?;
     let Reply::Run(run) = reply else { return Err(anyhow!("no run was made").into()) };
     eprintln!("Run {} of {} for {}. Other workflows are ignored.", run.id, run.workflow, run.ds);
-    let mut showing = std::pin::pin!(show(engine, run.id, notices));
+    let mut showing = std::pin::pin!(show(engine, run.id, events));
     tokio::select! {
         ended = &mut showing => return ended,
         () = signals.next() => eprintln!("Killing the run. Signal again not to wait for that."),
@@ -122,34 +122,40 @@ async fn follow(
 }
 
 /// Copies what tasks print to standard error, with their ends, until the run has ended.
-async fn show(engine: &Engine, run: RunKey, mut notices: Receiver<Notice>) -> Result<Run, Failure> {
+async fn show(
+    engine: &Engine,
+    run: RunKey,
+    mut events: Receiver<EngineEvent>,
+) -> Result<Run, Failure> {
     let (mut health, mut unfinished_lines) = (engine.health_changes(), HashMap::new());
     let ended = loop {
-        let notice = tokio::select! {
-            notice = timeout(LOOK_AGAIN, notices.recv()) => notice.ok().and_then(Result::ok),
+        let event = tokio::select! {
+            event = timeout(POLL_INTERVAL, events.recv()) => event.ok().and_then(Result::ok),
             _ = health.changed() => {
                 let stalled = health.borrow_and_update().stalled.clone();
-                stalled.inspect(|cause| print(&format!("Paused until this is mended: {cause}\n")));
+                stalled.inspect(|cause| print(&format!("Paused until this is fixed: {cause}\n")));
                 continue;
             }
         };
-        match notice {
-            Some(Notice::Printed { task, text }) => {
+        match event {
+            Some(EngineEvent::Printed { task, text }) => {
                 let line: &mut String = unfinished_lines.entry(task.clone()).or_default();
                 line.push_str(&text);
                 let whole = line.rfind('\n').map_or(0, |end| end + 1);
-                let whole = if line.len() - whole > LONGEST_LINE { line.len() } else { whole };
+                let whole = if line.len() - whole > MAX_LINE_BYTES { line.len() } else { whole };
                 print(&labelled(&task, line.drain(..whole).as_str()));
             }
-            Some(Notice::AttemptEnded(ended)) if ended.run.id == run => {
+            Some(EngineEvent::AttemptEnded(ended)) if ended.run.id == run => {
                 let rest = unfinished_lines.remove(&ended.attempt.task).unwrap_or_default();
                 print(&(labelled(&ended.attempt.task, &rest) + &outcome(&ended)));
             }
-            Some(Notice::RunEnded(ended)) if ended.id == run => break Run::clone(&ended),
+            Some(EngineEvent::RunEnded(ended)) if ended.id == run => break Run::clone(&ended),
             Some(_) => {}
-            // Notices were missed, or a `serve` on the same PostgreSQL is doing the work.
+            // Events were missed, or a `serve` on the same PostgreSQL is doing the work.
             None => {
-                if let Some(ended) = engine.store().run(run).await?.filter(|it| !it.is_open()) {
+                if let Some(ended) =
+                    engine.store().run(run).await?.filter(|record| !record.is_open())
+                {
                     break ended;
                 }
             }
@@ -168,14 +174,14 @@ fn labelled(task: &str, text: &str) -> String {
     text.lines().map(|line| format!("{task} | {line}\n")).collect()
 }
 
-fn outcome(AttemptNotice { attempt, state, .. }: &AttemptNotice) -> String {
+fn outcome(AttemptEvent { attempt, state, .. }: &AttemptEvent) -> String {
     let took = attempt.ended_at.unwrap_or(attempt.started_at) - attempt.started_at;
     let cause = attempt.message.as_ref().map_or(String::new(), |message| format!(": {message}"));
     let next = if *state == InstanceState::Waiting { "; it will run again" } else { "" };
     format!("{}: {} after {took}{cause}{next}\n", attempt.task, attempt.status)
 }
 
-/// A reader that has left is no reason to stop the run halfway.
+/// Ignores write errors, so that a closed pipe does not stop the run.
 fn print(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }

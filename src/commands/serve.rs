@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use landfall_engine::{
-    ALERT_LOOPS, Engine, EngineError, Refusal, Service, Slots, give_back_large_blocks,
+    ALERT_LOOPS, Engine, EngineError, Refusal, Service, Slots, pin_mmap_threshold,
 };
 use landfall_monitor::{Monitor, Watcher};
 use landfall_scheduler::time::Millis;
@@ -14,7 +14,7 @@ use prometheus::Registry;
 use crate::failure::Failure;
 use crate::http::Listener;
 use crate::release_source::{Rejection, SourceOptions};
-use crate::service_log::{narrate, print_warnings, say, tell_release};
+use crate::service_log::{log_events, log_line, log_release, print_warnings};
 use crate::service_options::{Database, StopSignals, failure, lease};
 use crate::worker_options::WorkerOptions;
 
@@ -34,7 +34,7 @@ pub struct Arguments {
     /// How soon a standby takes over from a leader that has gone silent
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = lease)]
     lease: Millis,
-    /// On PostgreSQL, how long the tasks that run here go on without the database
+    /// On PostgreSQL, how long local tasks keep running while the database is unreachable
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = lease)]
     worker_lease: Millis,
     #[command(flatten)]
@@ -44,15 +44,15 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
-    give_back_large_blocks();
+    pin_mmap_threshold();
     tokio::runtime::Runtime::new()?.block_on(serve(arguments, None, |_, _| async {}))
 }
 
-/// The demo sets a shorter `horizon`, and has an `audience` for the forecasts.
+/// The demo sets a shorter `horizon`, and passes an `observer` that prints the forecasts.
 pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
     arguments: Arguments,
     horizon: Option<Millis>,
-    audience: impl FnOnce(Engine, Monitor) -> F,
+    observer: impl FnOnce(Engine, Monitor) -> F,
 ) -> Result<(), Failure> {
     print_warnings();
     let mut signals = StopSignals::catch()?;
@@ -67,13 +67,13 @@ pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
 
     let (alerter, _alerting) = crate::alerting::start(&engine);
     let (monitor, mut monitoring) = Monitor::start(&engine);
-    tokio::spawn(audience(engine.clone(), monitor.clone()));
+    tokio::spawn(observer(engine.clone(), monitor.clone()));
 
     let (registry, mut http) = (Registry::new(), None);
     let serving = async {
         check_first_publication(&service, &source.rejection).await?;
-        // What runs beside the scheduler starts here.
-        tokio::spawn(engine.supervise("log", narrate));
+        // Start the background tasks.
+        tokio::spawn(engine.supervise("log", log_events));
         let rejection = source.rejection.subscribe();
         let watcher =
             Watcher { engine: engine.clone(), monitor: monitor.clone(), alerter, rejection };
@@ -87,7 +87,7 @@ pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
             source: source.kind(),
             push_hook: source.hook.clone(),
             rejection: source.rejection.subscribe(),
-            log: |line| say(line),
+            log: |line| log_line(line),
         })?);
         tokio::select! {
             () = service.failed() => Ok(()),
@@ -100,8 +100,8 @@ pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
     };
 
     drop(monitoring);
-    // The API goes on answering while tasks drain.
-    let stopped = service.stop(arguments.worker.impatience(&mut signals)).await;
+    // The API keeps serving while tasks drain.
+    let stopped = service.stop(arguments.worker.drain_deadline(&mut signals)).await;
     if let Some(http) = http {
         http.stop().await;
     }
@@ -113,11 +113,11 @@ pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
 async fn check_first_publication(service: &Service, rejection: &Rejection) -> Result<(), Failure> {
     let published = service.first_publication().await;
     match (published, service.engine().current_release().await?) {
-        (Ok(_), Some(current)) => tell_release(&current.release),
+        (Ok(_), Some(current)) => log_release(&current.release),
         (Err(EngineError::Refused(Refusal::InvalidProject(errors))), Some(current)) => {
-            say(format_args!("the project is invalid, and was not published:\n{errors}"));
+            log_line(format_args!("the project is invalid, and was not published:\n{errors}"));
             rejection.send_replace(Some(errors.to_string()));
-            tell_release(&current.release);
+            log_release(&current.release);
         }
         (Err(error), _) => return Err(failure(error)),
         (Ok(_), None) => {}

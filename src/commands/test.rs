@@ -14,7 +14,7 @@ use landfall_api::routes::releases::Upload;
 use landfall_api::routes::test_runs::TestRun;
 use landfall_connections::Connection;
 use landfall_executors::{
-    Attempt, Ended, Event, Outcome, Outputs, Preview, Runner, RunnerSettings,
+    Attempt, AttemptResult, Outcome, Outputs, Preview, Runner, RunnerEvent, RunnerSettings,
 };
 use landfall_project::{Project, Sources, TaskDetails, parse_date};
 use landfall_scheduler::calendar::{Tick, Timetable};
@@ -26,7 +26,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::remote::test_run;
 use crate::client::Remote;
 use crate::failure::{BadInput, Failure};
-use crate::project_folder::{counted, refusal};
+use crate::project_folder::{invalid_project, pluralize};
 use crate::run_parameters::assignment;
 use crate::time_arguments::moment;
 
@@ -47,7 +47,7 @@ pub struct Arguments {
     /// Set one of the task's params
     #[arg(long = "param", value_name = "NAME=VALUE", value_parser = assignment)]
     params: Vec<(String, String)>,
-    /// Stand in for an output of a task that it needs
+    /// Supply a value for an upstream task's output
     #[arg(long = "output", value_name = "TASK.NAME=VALUE", value_parser = assignment)]
     outputs: Vec<(String, String)>,
     /// Use this connection's real system, and not its test one
@@ -56,7 +56,7 @@ pub struct Arguments {
     /// Have one of the service's workers run it, with that worker's programs and secrets
     #[arg(long, conflicts_with_all = ["at", "outputs", "real"])]
     on_worker: bool,
-    /// With --on-worker, a service elsewhere, whose token is in LANDFALL_TOKEN
+    /// With --on-worker, the URL of a remote service. Its token is read from LANDFALL_TOKEN
     #[arg(long, env = "LANDFALL_URL", hide_env_values = true)]
     url: Option<String>,
     #[arg(long, value_enum, default_value_t = Format::Text)]
@@ -71,14 +71,14 @@ enum Format {
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
     let sources = Sources::read(&arguments.directory).bad_input()?;
-    let project = Project::from_sources_leniently(&sources).map_err(refusal)?;
+    let project = Project::from_sources_leniently(&sources).map_err(invalid_project)?;
     let run = if arguments.on_worker { run_on_worker } else { run_here };
     let (name, (ds, ended)) = (&arguments.task, run(&arguments, &project, &sources)?);
     let mut out = io::stdout().lock();
     match arguments.format {
         Format::Text => show(&ended, &mut out)?,
         Format::Json => {
-            let Ended { outcome, reason, exit_status, outputs, preview, rows, .. } = &ended;
+            let AttemptResult { outcome, reason, exit_status, outputs, preview, rows, .. } = &ended;
             let result = json!({
                 "task": name, "ds": ds, "outcome": outcome, "reason": reason,
                 "exit_status": exit_status, "outputs": outputs, "rows": rows, "preview": preview,
@@ -97,7 +97,7 @@ fn run_here(
     arguments: &Arguments,
     project: &Project,
     sources: &Sources,
-) -> Result<(Date, Ended), Failure> {
+) -> Result<(Date, AttemptResult), Failure> {
     let scratch = tempfile::Builder::new().prefix("landfall-test-").tempdir()?;
     let attempt = attempt(arguments, project, &scratch.path().join("files"))?;
     sources.write(&attempt.folder).context("cannot copy the project's files")?;
@@ -111,7 +111,7 @@ fn run_on_worker(
     arguments: &Arguments,
     project: &Project,
     sources: &Sources,
-) -> Result<(Date, Ended), Failure> {
+) -> Result<(Date, AttemptResult), Failure> {
     let (workflow, task, _) = find(project, &arguments.task)?;
     let test = TestRun {
         files: Upload::all(sources),
@@ -154,32 +154,35 @@ fn attempt(arguments: &Arguments, project: &Project, files: &Path) -> Result<Att
     Ok(attempt)
 }
 
-/// Another workflow's errors do not stand in the way, as they would not in a release.
+/// Finds the task. As in a release, errors in other workflows are ignored.
 fn find<'a>(
     project: &'a Project,
     label: &str,
 ) -> Result<(&'a Workflow, &'a Task, &'a TaskDetails), Failure> {
     let (workflow, name) = label.split_once('/').unwrap_or((label, ""));
     if let Some(broken) = project.broken.iter().find(|broken| broken.workflow == workflow) {
-        return Err(refusal(broken.errors.clone()));
+        return Err(invalid_project(broken.errors.clone()));
     }
     let workflows = &project.definitions.workflows;
     let Some(found) = workflows.get(workflow) else {
-        let known = some_of(workflows.keys().cloned());
+        let known = truncated_list(workflows.keys().cloned());
         return Err(anyhow!("no workflow named `{workflow}`; there are: {known}")).bad_input();
     };
     let task = found.tasks.iter().find(|task| task.name == name);
     let Some((task, details)) = task.zip(project.task(workflow, name)) else {
-        let known = some_of(found.tasks.iter().map(|task| format!("{workflow}/{}", task.name)));
+        let known =
+            truncated_list(found.tasks.iter().map(|task| format!("{workflow}/{}", task.name)));
         return Err(anyhow!("`{label}` is not a task; name one of: {known}")).bad_input();
     };
     Ok((found, task, details))
 }
 
-fn some_of(names: impl ExactSizeIterator<Item = String>) -> String {
+fn truncated_list(names: impl ExactSizeIterator<Item = String>) -> String {
     let more = names.len().saturating_sub(10);
     let shown = names.take(10).chain((more > 0).then(|| format!("and {more} more")));
-    Some(shown.collect::<Vec<_>>().join(", ")).filter(|it| !it.is_empty()).unwrap_or("none".into())
+    Some(shown.collect::<Vec<_>>().join(", "))
+        .filter(|list| !list.is_empty())
+        .unwrap_or("none".into())
 }
 
 fn tick(arguments: &Arguments, timetable: &Timetable) -> Result<Tick, Failure> {
@@ -194,7 +197,7 @@ fn tick(arguments: &Arguments, timetable: &Timetable) -> Result<Tick, Failure> {
     if scheduled.is_none() && timetable.is_scheduled() {
         eprintln!("The schedule has no such tick, so the period is that of a run started by hand.");
     }
-    Ok(scheduled.unwrap_or_else(|| timetable.by_hand(time, arguments.ds)))
+    Ok(scheduled.unwrap_or_else(|| timetable.manual_tick(time, arguments.ds)))
 }
 
 /// The project's connections, each with the system that this test may use as its `test`.
@@ -235,7 +238,7 @@ fn upstream_outputs(
         Need::OtherRuns { workflow, task, .. } => format!("{workflow}/{task}"),
     });
     let mut outputs: BTreeMap<_, _> = needed.map(|name| (name, Outputs::new())).collect();
-    let known = some_of(outputs.keys().cloned());
+    let known = truncated_list(outputs.keys().cloned());
     for (path, value) in given {
         let found =
             path.rsplit_once('.').and_then(|(task, name)| Some((outputs.get_mut(task)?, name)));
@@ -248,7 +251,7 @@ fn upstream_outputs(
 }
 
 /// Copies the log to standard error. An interrupt ends the task as a kill would.
-async fn execute(attempt: Attempt, folder: PathBuf) -> anyhow::Result<Ended> {
+async fn execute(attempt: Attempt, folder: PathBuf) -> anyhow::Result<AttemptResult> {
     let mut interrupts = signal(SignalKind::interrupt())?;
     let mut terminations = signal(SignalKind::terminate())?;
     let (runner, mut events) = Runner::open(RunnerSettings::new(folder)).await?;
@@ -260,10 +263,10 @@ async fn execute(attempt: Attempt, folder: PathBuf) -> anyhow::Result<Ended> {
             _ = interrupts.recv() => runner.kill(id),
             _ = terminations.recv() => runner.kill(id),
             event = events.next() => match event.transpose()? {
-                Some(Event::Began { .. }) => {}
-                // A reader that has left is no reason to stop the task halfway.
-                Some(Event::Log { text, .. }) => drop(io::stderr().write_all(text.as_bytes())),
-                Some(Event::Ended { ended, .. }) => {
+                Some(RunnerEvent::Began { .. }) => {}
+                // A closed pipe must not stop the task.
+                Some(RunnerEvent::Log { text, .. }) => drop(io::stderr().write_all(text.as_bytes())),
+                Some(RunnerEvent::Ended { result: ended, .. }) => {
                     result = Some(*ended);
                     runner.stop();
                 }
@@ -273,20 +276,22 @@ async fn execute(attempt: Attempt, folder: PathBuf) -> anyhow::Result<Ended> {
     }
 }
 
-fn show(ended: &Ended, out: &mut impl Write) -> io::Result<()> {
+fn show(ended: &AttemptResult, out: &mut impl Write) -> io::Result<()> {
     let Some(Preview { columns, rows, total_rows }) = &ended.preview else {
         return ended.outputs.iter().try_for_each(|(name, value)| writeln!(out, "{name}={value}"));
     };
     let printable = |text: &str| text.replace(char::is_control, " ");
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(columns.iter().map(|it| printable(&it.name)));
+    table
+        .load_style(presets::NOTHING)
+        .set_header(columns.iter().map(|column| printable(&column.name)));
     for row in rows {
         table.add_row(row.iter().map(|cell| printable(cell.as_deref().unwrap_or("NULL"))));
     }
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     writeln!(out, "{}", table.trim_fmt())?;
     if *total_rows > rows.len() as u64 {
-        eprintln!("These are the first {} of {total_rows}.", counted(rows.len(), "row"));
+        eprintln!("These are the first {} of {total_rows}.", pluralize(rows.len(), "row"));
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use landfall_project::{Diagnostics, Project};
 use serde_json::json;
 
 use crate::failure::Failure;
-use crate::project_folder::{counted, refusal};
+use crate::project_folder::{invalid_project, pluralize};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -30,7 +30,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
     let mut out = io::stdout().lock();
     let project = match (Project::load(&arguments.directory), arguments.format) {
         (Ok(project), _) => project,
-        (Err(diagnostics), Format::Text) => return Err(refusal(diagnostics)),
+        (Err(diagnostics), Format::Text) => return Err(invalid_project(diagnostics)),
         (Err(diagnostics), Format::Json) => {
             writeln!(out, "{:#}", json!({"valid": false, "diagnostics": diagnostics}))?;
             return Err(Failure::Diagnostics("The project is not valid.".to_owned()));
@@ -48,7 +48,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
         ),
         Format::Text => {
             warnings.0.iter().for_each(|warning| eprintln!("{warning}\n"));
-            format!("Valid: {}, {}.", counted(workflows, "workflow"), counted(tasks, "task"))
+            format!("Valid: {}, {}.", pluralize(workflows, "workflow"), pluralize(tasks, "task"))
         }
     };
     Ok(writeln!(out, "{verdict}")?)

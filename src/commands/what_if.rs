@@ -8,21 +8,21 @@ use clap::Args;
 use jiff::tz::TimeZone;
 use landfall_api::routes::questions::{WhatIf, WhatIfPublished};
 use landfall_api::routes::releases::Upload;
-use landfall_predictor::study::Study;
+use landfall_predictor::simulator::Simulator;
 use landfall_predictor::what_if::{Change, Comparison, Target};
 use landfall_project::Sources;
 use landfall_scheduler::time::Moment;
 
 use crate::client::Client;
 use crate::failure::{BadInput, Failure};
+use crate::forecast_arguments::{ForecastArguments, ReportFormat};
 use crate::prediction_text::{Clock, comparison};
-use crate::scene_arguments::{ReportFormat, SceneArguments};
 use crate::{history_file, live_forecast, project_folder, time_arguments};
 
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    scene: SceneArguments,
+    scene: ForecastArguments,
     #[arg(long, value_enum, default_value_t = ReportFormat::Table)]
     format: ReportFormat,
     /// List every SLA and run that moves, however many there are
@@ -42,13 +42,13 @@ struct Changes {
     /// A task takes this many times as long
     #[arg(long, value_name = "TASK=FACTOR", value_parser = setting::<f64>)]
     slower: Vec<(String, f64)>,
-    /// A task fails for good
+    /// A task fails permanently
     #[arg(long, value_name = "TASK")]
     fail: Vec<String>,
     /// A task counts as done, and what needs it goes on
     #[arg(long, value_name = "TASK")]
     skip: Vec<String>,
-    /// A task is mended and run again, now or at this time
+    /// A task is fixed and run again, now or at this time
     #[arg(long, value_name = "TASK[=TIME]")]
     fix: Vec<String>,
     /// A task and its upstream go before all else
@@ -76,16 +76,16 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
     }
     let loaded = arguments.scene.load()?;
     let changes = arguments.changes.list(loaded.at, &loaded.zone)?;
-    let mut past = loaded.past();
-    let (scene, models) = past.scene(loaded.at, loaded.horizon).bad_input()?;
-    let before = Study::new(&scene, models, loaded.sampling).bad_input()?;
+    let mut replay = loaded.replay();
+    let (input, models) = replay.input_at(loaded.at, loaded.horizon).bad_input()?;
+    let before = Simulator::new(&input, models, loaded.sampling).bad_input()?;
     let compared = match &other {
         None => before.what_if(&changes).bad_input()?,
         Some(other) => {
-            let mut past = history_file::past(&loaded.history, Some(other));
-            let (scene, models) = past.scene(loaded.at, loaded.horizon).bad_input()?;
-            let scene = scene.changed(models, &changes).bad_input()?;
-            before.compared_with(&Study::new(&scene, models, before.sampling()).bad_input()?)
+            let mut replay = history_file::replay(&loaded.history, Some(other));
+            let (input, models) = replay.input_at(loaded.at, loaded.horizon).bad_input()?;
+            let input = input.with_changes(models, &changes).bad_input()?;
+            before.compared_with(&Simulator::new(&input, models, before.sampling()).bad_input()?)
         }
     };
     let clock = Clock { as_of: loaded.at, zone: &loaded.zone };
@@ -114,12 +114,15 @@ impl Changes {
         changes.extend(self.pool.into_iter().map(|(name, slots)| Change::Pool { name, slots }));
         let slower = |(name, factor)| Change::Slower { target: target(name), factor };
         changes.extend(self.slower.into_iter().map(slower));
-        changes.extend(self.fail.into_iter().map(|it| Change::Failed { target: target(it) }));
-        changes.extend(self.skip.into_iter().map(|it| Change::Skipped { target: target(it) }));
-        changes.extend(self.promote.into_iter().map(|it| Change::Promoted { target: target(it) }));
+        changes.extend(self.fail.into_iter().map(|name| Change::Failed { target: target(name) }));
+        changes.extend(self.skip.into_iter().map(|name| Change::Skipped { target: target(name) }));
+        changes
+            .extend(self.promote.into_iter().map(|name| Change::Promoted { target: target(name) }));
         for text in self.fix {
             let (name, at) = match text.rsplit_once('=') {
-                Some((name, time)) => (name, time_arguments::coming("--fix", time, now, zone)?),
+                Some((name, time)) => {
+                    (name, time_arguments::upcoming_moment("--fix", time, now, zone)?)
+                }
                 None => (text.as_str(), now),
             };
             changes.push(Change::Fixed { target: target(name.to_owned()), at: at.timestamp() });
@@ -141,7 +144,7 @@ fn volume(text: &str) -> anyhow::Result<Change> {
     })
 }
 
-/// A sign is refused, because `+4` would be read as 4 by us and as 4 more by its writer.
+/// Parses a number. A sign is rejected, because a user would mean `+4` as 4 more, not as 4.
 fn number<Value: FromStr>(text: &str) -> anyhow::Result<Value> {
     let parsed = text.parse().ok().filter(|_| !text.starts_with(['+', '-']));
     parsed.ok_or_else(|| anyhow!("`{text}` is not a plain number, such as 2"))

@@ -9,14 +9,15 @@ use landfall_scheduler::time::Millis;
 use landfall_store::{Location, Store};
 
 use crate::failure::{BadInput as _, Failure};
-use crate::service_log::{print_warnings, say};
+use crate::service_log::{log_line, print_warnings};
 use crate::service_options::{Database, StopSignals, failure, lease};
 use crate::worker_options::WorkerOptions;
 
 #[derive(Args)]
-#[command(mut_arg("database", |it| it.required(true).help("The `postgres://` URL that `serve` uses")))]
+#[command(mut_arg("database", |argument| argument.required(true).help("The `postgres://` URL that `serve` uses")))]
 pub struct Arguments {
-    /// Where it keeps its files, and where relative paths to secrets start. It needs no project
+    /// The folder for the worker's files, and the base of relative secret paths. No project is
+    /// needed
     #[arg(default_value = ".")]
     directory: PathBuf,
     #[command(flatten)]
@@ -24,7 +25,8 @@ pub struct Arguments {
     /// How many tasks run here at once: a number, or by queue as in cpu=8,memory=2
     #[arg(long, value_name = "N", default_value = "16")]
     slots: Slots,
-    /// How long its tasks go on without the database, and so how soon they rerun if it dies
+    /// How long tasks keep running without the database, and so how soon they rerun if the worker
+    /// dies
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = lease)]
     lease: Millis,
     #[command(flatten)]
@@ -57,10 +59,10 @@ async fn work(arguments: Arguments) -> Result<(), Failure> {
         started = starting => started?,
         () = signals.next() => return Ok(()),
     };
-    say(format_args!("worker `{}` has joined", worker.name()));
+    log_line(format_args!("worker `{}` has joined", worker.name()));
     tokio::select! {
         () = worker.failed() => {}
-        () = signals.next() => say("draining: waiting for running tasks; signal again to kill them"),
+        () = signals.next() => log_line("draining: waiting for running tasks; signal again to kill them"),
     }
-    Ok(worker.stop(options.impatience(&mut signals)).await?)
+    Ok(worker.stop(options.drain_deadline(&mut signals)).await?)
 }

@@ -5,10 +5,10 @@ use landfall_predictor::what_if::{Comparison, Prospect, Shift};
 use super::{Clock, length, name, page};
 use crate::forecast_table::{percent, section};
 
-const MOST_LINES: usize = 20;
+const MAX_LINES: usize = 20;
 /// Smaller moves than these are not listed.
-const LEAST_GAIN: f64 = 0.005;
-const LEAST_DELAY_SECONDS: f64 = 1.0;
+const MIN_GAIN: f64 = 0.005;
+const MIN_DELAY_SECONDS: f64 = 1.0;
 
 pub fn comparison(compared: &Comparison, clock: Clock<'_>, all: bool) -> String {
     page(clock.heading("What if,"), tables(compared, clock, all))
@@ -30,11 +30,12 @@ fn tables(compared: &Comparison, clock: Clock<'_>, all: bool) -> [Option<String>
         let delay = shift.delay_seconds().filter(|delay| *delay != 0.0).map(|delay| {
             format!("{} {}", length(delay.abs()), if delay > 0.0 { "later" } else { "sooner" })
         });
-        [both(shift, &|it| clock.median(it.end)), delay.unwrap_or_default()]
+        [both(shift, &|side| clock.median(side.end)), delay.unwrap_or_default()]
     };
     let sla = |shift: &Shift| {
-        let chance = both(shift, &|it| it.on_time_probability.map(percent).unwrap_or_default());
-        let deadline = both(shift, &|it| it.deadline.map(|it| clock.time(it)).unwrap_or_default());
+        let chance = both(shift, &|side| side.on_time_probability.map(percent).unwrap_or_default());
+        let deadline =
+            both(shift, &|side| side.deadline.map(|due| clock.time(due)).unwrap_or_default());
         [name(&shift.task), chance, deadline].into_iter().chain(ends(shift)).collect()
     };
     let run = |shift: &Shift| {
@@ -44,7 +45,7 @@ fn tables(compared: &Comparison, clock: Clock<'_>, all: bool) -> [Option<String>
     let table =
         |title: &str, header: &[&str], shifts: &[Shift], line: &dyn Fn(&Shift) -> Vec<String>| {
             let moved: Vec<&Shift> = shifts.iter().filter(|shift| has_moved(shift)).collect();
-            let shown = if all { moved.len() } else { moved.len().min(MOST_LINES) };
+            let shown = if all { moved.len() } else { moved.len().min(MAX_LINES) };
             let title = format!("{title} that move: {} of {}", moved.len(), shifts.len());
             let table =
                 section(&title, header, &[], moved[..shown].iter().map(|shift| line(shift)));
@@ -65,8 +66,9 @@ fn tables(compared: &Comparison, clock: Clock<'_>, all: bool) -> [Option<String>
 }
 
 fn has_moved(shift: &Shift) -> bool {
-    let outline = |side: &Option<Prospect>| side.as_ref().map(|it| (it.end.is_some(), it.deadline));
+    let outline =
+        |side: &Option<Prospect>| side.as_ref().map(|side| (side.end.is_some(), side.deadline));
     outline(&shift.before) != outline(&shift.after)
-        || shift.gain().is_some_and(|gain| gain.abs() >= LEAST_GAIN)
-        || shift.delay_seconds().is_some_and(|delay| delay.abs() >= LEAST_DELAY_SECONDS)
+        || shift.gain().is_some_and(|gain| gain.abs() >= MIN_GAIN)
+        || shift.delay_seconds().is_some_and(|delay| delay.abs() >= MIN_DELAY_SECONDS)
 }

@@ -6,7 +6,7 @@ mod risks;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use landfall_predictor::scene::Named;
+use landfall_predictor::input::Named;
 use landfall_scheduler::time::{Millis, Moment};
 
 use crate::forecast_table::printable;

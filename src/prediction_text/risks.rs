@@ -7,18 +7,18 @@ use landfall_predictor::risk::Risk;
 use super::{Clock, name, page};
 use crate::forecast_table::{percent, printable};
 
-const MOST_SLAS: usize = 5;
+const MAX_SLAS: usize = 5;
 
 pub fn risk_list(risks: &[Risk], clock: Clock<'_>) -> String {
     let nothing = risks.is_empty().then(|| "Nothing is likely to go wrong.".to_owned());
     let entries = risks.iter().map(|risk| {
         let mut text = headline(risk, clock);
-        for sla in risk.slas.iter().take(MOST_SLAS) {
+        for sla in risk.slas.iter().take(MAX_SLAS) {
             let (due, chance) = (clock.time(sla.deadline), percent(sla.on_time_probability));
             let _ =
                 write!(text, "\n      endangers {}, due {due}: {chance} on time", name(&sla.task));
         }
-        if let Some(rest @ 1..) = risk.slas.len().checked_sub(MOST_SLAS) {
+        if let Some(rest @ 1..) = risk.slas.len().checked_sub(MAX_SLAS) {
             let _ = write!(text, "\n      and {rest} more");
         }
         Some(text)
@@ -27,8 +27,10 @@ pub fn risk_list(risks: &[Risk], clock: Clock<'_>) -> String {
 }
 
 pub fn headline(risk: &Risk, clock: Clock<'_>) -> String {
-    let first =
-        risk.tasks.first().map(|it| format!("{} ({})", name(it), clock.time(it.scheduled_at)));
+    let first = risk
+        .tasks
+        .first()
+        .map(|task| format!("{} ({})", name(task), clock.time(task.scheduled_at)));
     let others = match risk.tasks.len() {
         ..=1 => String::new(),
         count => format!(" and {} more", count - 1),

@@ -38,16 +38,16 @@ fn queries(sandbox: &Sandbox) -> BTreeSet<String> {
             assert_eq!(panel["datasource"]["uid"], "${datasource}");
             let targets = panel["targets"].as_array().unwrap();
             assert!(!targets.is_empty(), "{panel}");
-            found.extend(targets.iter().map(|it| it["expr"].as_str().unwrap().to_owned()));
+            found.extend(targets.iter().map(|target| target["expr"].as_str().unwrap().to_owned()));
         }
         let variables = board["templating"]["list"].as_array().unwrap().iter();
-        found.extend(variables.filter(|it| it["type"] == "query").map(|it| {
-            let arguments = it["query"].as_str().unwrap().strip_prefix("label_values(").unwrap();
+        found.extend(variables.filter(|variable| variable["type"] == "query").map(|entry| {
+            let arguments = entry["query"].as_str().unwrap().strip_prefix("label_values(").unwrap();
             arguments.rsplit_once(',').unwrap().0.to_owned()
         }));
     }
-    let filled = |it: String| {
-        it.replace("$job", "landfall").replace("$owner", ".*").replace("$__rate_interval", "1m")
+    let filled = |text: String| {
+        text.replace("$job", "landfall").replace("$owner", ".*").replace("$__rate_interval", "1m")
     };
     found.into_iter().map(filled).collect()
 }
@@ -56,7 +56,7 @@ fn queries(sandbox: &Sandbox) -> BTreeSet<String> {
 fn every_file_is_written_and_none_is_written_over() {
     let sandbox = Sandbox::with(&[]);
     let listed = sandbox.output(&["dashboards"]);
-    assert_eq!(listed.lines().filter(|it| sandbox.path(it).is_file()).count(), 8);
+    assert_eq!(listed.lines().filter(|line| sandbox.path(line).is_file()).count(), 8);
     sandbox.write("prometheus/prometheus.yml", "mine");
     assert_fails(sandbox.run(&["dashboards"]), 2, "is already there");
     assert_eq!(read_to_string(sandbox.path("prometheus/prometheus.yml")).unwrap(), "mine");
@@ -119,7 +119,9 @@ fn every_panel_has_data_when_prometheus_scrapes_the_demo() {
         assert_ne!(reply.status(), 400, "{query}");
         let reply: Value = reply.json().unwrap_or_default();
         let mut values = reply["data"]["result"].as_array().into_iter().flatten();
-        values.any(|it| it["value"][1].as_str().unwrap().parse::<f64>().is_ok_and(f64::is_finite))
+        values.any(|entry| {
+            entry["value"][1].as_str().unwrap().parse::<f64>().is_ok_and(f64::is_finite)
+        })
     };
     eventually("a scrape", || has_data("landfall_leader == 1").then_some(()));
 
@@ -154,8 +156,8 @@ fn every_panel_has_data_when_prometheus_scrapes_the_demo() {
     promtool(&sandbox, "check metrics", &metrics);
     let rules = read_to_string(sandbox.path("prometheus/landfall.rules.yml")).unwrap();
     for name in rules
-        .split(|it: char| it != '_' && !it.is_alphanumeric())
-        .filter(|it| it.starts_with("landfall_"))
+        .split(|rule: char| rule != '_' && !rule.is_alphanumeric())
+        .filter(|text| text.starts_with("landfall_"))
     {
         assert!(
             metrics.contains(&format!("# TYPE {name} ")),

@@ -38,9 +38,12 @@ fn a_failure_puts_an_sla_at_risk_and_a_real_database_is_left_alone() {
 
     let history = sandbox.output(&["export", "shop"]);
     let (made_up, real): (Vec<_>, Vec<_>) =
-        history.lines().partition(|it| it.contains("synthetic"));
+        history.lines().partition(|line| line.contains("synthetic"));
     assert_eq!(made_up.len(), 60 * 18);
-    assert!(real.iter().any(|it| it.contains("payments") && it.contains("failed")), "{real:?}");
+    assert!(
+        real.iter().any(|text| text.contains("payments") && text.contains("failed")),
+        "{real:?}"
+    );
     assert!(!sandbox.path("real.db").exists());
 }
 

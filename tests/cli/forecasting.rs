@@ -139,7 +139,7 @@ fn the_table_lists_every_sla_at_risk_and_cuts_the_safe_ones_short() {
         let table =
             forecast(&project(), &[&["--horizon", "40d", "--samples", "200"], more].concat());
         let slas = table.split("\n\n").nth(1).unwrap().to_owned();
-        ["orders/rushed", "orders/report", "and 40 more"].map(|it| slas.matches(it).count())
+        ["orders/rushed", "orders/report", "and 40 more"].map(|text| slas.matches(text).count())
     };
     assert_eq!(count(&[]), [40, 0, 1]);
     assert_eq!(count(&["--all"]), [40, 40, 0]);

@@ -31,23 +31,24 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use landfall_executors::{
-    Action, Attempt, Ended, Event, Events, Outcome, Runner, RunnerSettings, ShellTask,
+    Action, Attempt, AttemptResult, Outcome, Runner, RunnerEvent, RunnerEvents, RunnerSettings,
+    ShellTask,
 };
 
 use crate::sandbox::Sandbox;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TEST_TIMEOUT: Duration = Duration::from_secs(120);
 
 struct Worker {
     runner: Runner,
-    events: Events,
+    events: RunnerEvents,
     sandbox: Sandbox,
 }
 
 #[derive(Debug)]
 struct Finished {
     log: String,
-    ended: Ended,
+    ended: AttemptResult,
 }
 
 fn settings(sandbox: &Sandbox) -> RunnerSettings {
@@ -84,18 +85,18 @@ impl Worker {
         self.attempt(Action::Shell(ShellTask { command: command.to_owned() }))
     }
 
-    async fn event(&mut self) -> Event {
-        tokio::time::timeout(PATIENCE, self.events.next()).await.unwrap().unwrap().unwrap()
+    async fn event(&mut self) -> RunnerEvent {
+        tokio::time::timeout(TEST_TIMEOUT, self.events.next()).await.unwrap().unwrap().unwrap()
     }
 
-    /// Reads events until the log holds `words`, and returns it.
-    async fn log_until(&mut self, words: &str) -> String {
+    /// Reads events until the log contains `expected`, and returns the log.
+    async fn log_until(&mut self, expected: &str) -> String {
         let mut log = String::new();
-        while !log.contains(words) {
+        while !log.contains(expected) {
             match self.event().await {
-                Event::Began { .. } => {}
-                Event::Log { text, .. } => log += &text,
-                Event::Ended { ended, .. } => panic!("{ended:?} after {log:?}"),
+                RunnerEvent::Began { .. } => {}
+                RunnerEvent::Log { text, .. } => log += &text,
+                RunnerEvent::Ended { result: ended, .. } => panic!("{ended:?} after {log:?}"),
             }
         }
         log
@@ -105,9 +106,9 @@ impl Worker {
         let mut log = String::new();
         loop {
             match self.event().await {
-                Event::Began { .. } => {}
-                Event::Log { text, .. } => log += &text,
-                Event::Ended { ended, .. } => return Finished { log, ended: *ended },
+                RunnerEvent::Began { .. } => {}
+                RunnerEvent::Log { text, .. } => log += &text,
+                RunnerEvent::Ended { result: ended, .. } => return Finished { log, ended: *ended },
             }
         }
     }
@@ -123,11 +124,11 @@ impl Worker {
         finished
     }
 
-    /// Expects a failure whose reason holds `words`.
-    async fn fail(&mut self, attempt: Attempt, words: &str) -> Finished {
+    /// Expects a failure whose reason contains `expected`.
+    async fn fail(&mut self, attempt: Attempt, expected: &str) -> Finished {
         let finished = self.run(attempt).await;
         assert_eq!(finished.ended.outcome, Outcome::Failed, "{finished:?}");
-        assert!(finished.ended.reason.contains(words), "no {words:?} in {finished:?}");
+        assert!(finished.ended.reason.contains(expected), "no {expected:?} in {finished:?}");
         finished
     }
 }
@@ -138,5 +139,5 @@ async fn eventually(mut condition: impl AsyncFnMut() -> bool) {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, waiting).await.unwrap();
+    tokio::time::timeout(TEST_TIMEOUT, waiting).await.unwrap();
 }

@@ -54,7 +54,8 @@ fn only_the_test_connection_is_touched_and_nothing_is_recorded() {
     sandbox.output(&["test", ".", "orders/load"]);
     let ran = sandbox.run(&["test", ".", "orders/fail"]);
     assert!(ran.status == 1 && ran.stderr.contains("exited with status 3"), "{ran:?}");
-    let made = ["scratch.db", "real.db", ".landfall", "litter"].map(|it| sandbox.path(it).exists());
+    let made =
+        ["scratch.db", "real.db", ".landfall", "litter"].map(|text| sandbox.path(text).exists());
     assert_eq!(made, [true, false, false, false]);
 }
 

@@ -89,9 +89,9 @@ fn route(config: &Config, count: usize) -> (Outbox, Duration) {
     });
     let muting = Muting { silences: silences.collect(), ..Muting::default() };
     let (mut router, mut outbox, began) = (Router::default(), Outbox::default(), Instant::now());
-    router.state(alerts, now);
-    for notice in router.decide(config, &muting, now) {
-        outbox.post(config, Content::Alerts(notice), now);
+    router.set_firing(alerts, now);
+    for notification in router.decide(config, &muting, now) {
+        outbox.enqueue(config, Content::Alerts(notification), now);
     }
     let changes = std::hint::black_box((router.take_changes(), outbox.take_changes()));
     let took = began.elapsed();
@@ -108,7 +108,7 @@ async fn route_and_store(config: &Arc<Config>) -> Duration {
     let timed = async {
         alerter.firing().await.unwrap();
         let (alerts, began) = (alerts(10_000), Instant::now());
-        alerter.state(alerts).await.unwrap();
+        alerter.set_firing(alerts).await.unwrap();
         began.elapsed()
     };
     tokio::select! {
@@ -119,19 +119,23 @@ async fn route_and_store(config: &Arc<Config>) -> Duration {
 
 fn drain(config: &Config, mut outbox: Outbox) {
     let (mut now, mut sent) = (Moment(0), BTreeMap::<String, Vec<Moment>>::new());
-    let mut told = BTreeSet::new();
+    let mut notified = BTreeSet::new();
     while !outbox.is_idle() {
         for job in outbox.start(config, now) {
             let channel = &job.delivery.channel;
             sent.entry(channel.clone()).or_default().push(now);
-            told.extend(
-                job.delivery.message.alerts().iter().map(|it| (channel.clone(), it.id.clone())),
+            notified.extend(
+                job.delivery
+                    .message
+                    .alerts()
+                    .iter()
+                    .map(|entry| (channel.clone(), entry.id.clone())),
             );
             outbox.finish(config, job, Ok(()), now);
         }
         now = now + Millis(20);
     }
-    assert_eq!(told.len(), 3 * 10_000, "each alert goes by email, a chat and the webhook");
+    assert_eq!(notified.len(), 3 * 10_000, "each alert goes by email, a chat and the webhook");
     for (channel, limit, seconds) in LIMITS {
         let times = &sent[channel];
         let within = |first: usize| {

@@ -18,7 +18,7 @@ use tokio::sync::{mpsc, watch};
 pub use self::records::{delivery, muting, tracked};
 use self::session::Session;
 
-const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
+const ERROR_BACKOFF: Duration = Duration::from_secs(1);
 
 /// What alerting runs on.
 #[derive(Clone)]
@@ -40,12 +40,12 @@ impl Notifier {
             // After a failed commit, memory is ahead of the store. So start again from the store.
             let session = async { Session::restore(self, term).await?.run(requests).await };
             let Err(error) = session.await;
-            if let StoreError::Deposed = error {
+            if let StoreError::LeaseLost = error {
                 return;
             }
-            tracing::warn!("alerting is held up, and will start again from the database: {error}");
+            tracing::warn!("alerting failed, and will reload its state from the database: {error}");
             while requests.try_recv().is_ok() {}
-            tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+            tokio::time::sleep(ERROR_BACKOFF).await;
         }
     }
 }

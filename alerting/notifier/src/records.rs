@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use landfall_alerting::{
-    Addressee, Alert, Delivery, DeliveryState, Muting, Severity, Silence, Told, Tracked, Try,
+    Addressee, Alert, Delivery, DeliveryAttempt, DeliveryState, Muting, NotifiedContact, Severity,
+    Silence, Tracked,
 };
 use landfall_scheduler::time::Moment;
 use landfall_store::{
-    AlertRecord, DeliveryRecord, DeliveryStatus, Result, SilenceRecord, Store, StoreError,
-    TryRecord,
+    AlertRecord, DeliveryRecord, DeliveryStatus, DeliveryTryRecord, Result, SilenceRecord, Store,
+    StoreError,
 };
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +20,7 @@ struct Routing {
     worst_severity: Severity,
     worst_level: u32,
     worsenings: u32,
-    told: Vec<Told>,
+    told: Vec<NotifiedContact>,
 }
 
 fn unreadable(cause: impl ToString) -> StoreError {
@@ -103,14 +104,14 @@ pub fn delivery(record: DeliveryRecord) -> Result<Delivery> {
     })
 }
 
-pub(crate) fn try_record(tried: Try) -> TryRecord {
-    let Try { delivery, number, destination, started_at, ended_at, error } = tried;
-    TryRecord { delivery, number, destination, started_at, ended_at, error }
+pub(crate) fn try_record(tried: DeliveryAttempt) -> DeliveryTryRecord {
+    let DeliveryAttempt { delivery, number, destination, started_at, ended_at, error } = tried;
+    DeliveryTryRecord { delivery, number, destination, started_at, ended_at, error }
 }
 
-pub(crate) fn tried(record: TryRecord) -> Try {
-    let TryRecord { delivery, number, destination, started_at, ended_at, error } = record;
-    Try { delivery, number, destination, started_at, ended_at, error }
+pub(crate) fn tried(record: DeliveryTryRecord) -> DeliveryAttempt {
+    let DeliveryTryRecord { delivery, number, destination, started_at, ended_at, error } = record;
+    DeliveryAttempt { delivery, number, destination, started_at, ended_at, error }
 }
 
 /// The silences that have not ended, and the acknowledgements of open alerts.
@@ -119,7 +120,9 @@ pub async fn muting(store: &Store, now: Moment) -> Result<Muting> {
     let acknowledgements = store.open_acknowledgements().await?.into_iter();
     Ok(Muting {
         silences: silences.collect::<Result<_>>()?,
-        acknowledged: acknowledgements.map(|it| (it.alert, it.made_by)).collect(),
+        acknowledged: acknowledgements
+            .map(|acknowledgement| (acknowledgement.alert, acknowledgement.made_by))
+            .collect(),
     })
 }
 

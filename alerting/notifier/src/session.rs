@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use landfall_alerting::{
-    Config, Content, Courier, DeliveryState, Failure, Job, LinkKey, Outbox, Request, Router,
+    Config, Content, DeliveryState, Failure, Job, LinkKey, MessageSender, Outbox, Request, Router,
 };
 use landfall_scheduler::time::Moment;
 use landfall_store::{AlertChanges, DeliveryFilter, DeliveryStatus, Result, Store, Term};
@@ -19,17 +19,17 @@ use tokio::time::Instant;
 
 use crate::{Notifier, records};
 
-const DECIDE_EVERY: Duration = Duration::from_secs(1);
-const REMIND_EVERY: Duration = Duration::from_secs(60);
-const PRUNE_EVERY: Duration = Duration::from_secs(3600);
+const ROUTING_INTERVAL: Duration = Duration::from_secs(1);
+const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
+const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 /// How often a waiting message is looked at, to see whether its backoff or rate limit has passed.
-const RETRY_EVERY: Duration = Duration::from_millis(200);
+const RETRY_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub(crate) struct Session<'a> {
     store: &'a Store,
     term: Term,
     config: watch::Receiver<Arc<Config>>,
-    courier: Courier,
+    sender: MessageSender,
     router: Router,
     outbox: Outbox,
     sending: JoinSet<Result<(), Failure>>,
@@ -45,12 +45,13 @@ pub(crate) struct Session<'a> {
 impl<'a> Session<'a> {
     pub async fn restore(notifier: &'a Notifier, term: Term) -> Result<Self> {
         let (Notifier { store, config, folder }, now) = (notifier, now());
-        store.settle_alerts(term).await?;
+        store.wait_for_alert_commits(term).await?;
         let open = store.open_alerts().await?.into_iter().map(records::tracked);
         let filter = DeliveryFilter { status: Some(DeliveryStatus::Pending), ..Default::default() };
         let pending = store.deliveries(&filter, u32::MAX).await?.into_iter().map(records::delivery);
         let (pending, last) = (pending.collect::<Result<_>>()?, store.last_delivery().await?);
-        let recent = store.tries_since(now - Outbox::MEMORY).await?.into_iter().map(records::tried);
+        let recent =
+            store.tries_since(now - Outbox::THROTTLE_WINDOW).await?.into_iter().map(records::tried);
         let mut fresh_key = [0; 32];
         getrandom::fill(&mut fresh_key).expect("the system has a source of random bytes");
         let link_key = LinkKey::new(store.ensure_link_key(&hex::encode(fresh_key)).await?);
@@ -58,7 +59,7 @@ impl<'a> Session<'a> {
             store,
             term,
             config: config.clone(),
-            courier: Courier::new(folder, Some(link_key)),
+            sender: MessageSender::new(folder, Some(link_key)),
             router: Router::restore(open.collect::<Result<Vec<_>>>()?),
             outbox: Outbox::restore(pending, last, &recent.collect::<Vec<_>>(), now),
             sending: JoinSet::new(),
@@ -75,7 +76,7 @@ impl<'a> Session<'a> {
         loop {
             self.step().await?;
             let wake_at = match (self.outbox.is_idle(), self.router.is_idle()) {
-                (false, _) => Instant::now() + RETRY_EVERY,
+                (false, _) => Instant::now() + RETRY_POLL_INTERVAL,
                 (true, false) => self.decide_at,
                 (true, true) => self.prune_at,
             };
@@ -93,50 +94,51 @@ impl<'a> Session<'a> {
     async fn step(&mut self) -> Result<()> {
         let config = self.config();
         for job in self.next_jobs(&config).await? {
-            let (courier, config, copy) = (self.courier.clone(), config.clone(), job.clone());
-            let task = self.sending.spawn(async move { courier.send(&config, &copy, now()).await });
+            let (sender, config, copy) = (self.sender.clone(), config.clone(), job.clone());
+            let task = self.sending.spawn(async move { sender.send(&config, &copy, now()).await });
             self.jobs.insert(task.id(), job);
         }
-        if has_come(&mut self.prune_at, PRUNE_EVERY.min(config.kept_for.duration()))
-            && self.store.prune_alerts(self.term, now() - config.kept_for).await?
+        if is_due(&mut self.prune_at, PRUNE_INTERVAL.min(config.retention.duration()))
+            && self.store.prune_alerts(self.term, now() - config.retention).await?
         {
-            self.prune_at = Instant::now() + DECIDE_EVERY;
+            self.prune_at = Instant::now() + ROUTING_INTERVAL;
         }
         Ok(())
     }
 
-    /// Decides, stores, and gives the tries to make.
+    /// Routes alerts, commits the result, and returns the deliveries to try.
     async fn next_jobs(&mut self, config: &Config) -> Result<Vec<Job>> {
-        if !self.router.is_idle() && has_come(&mut self.decide_at, DECIDE_EVERY) {
+        if !self.router.is_idle() && is_due(&mut self.decide_at, ROUTING_INTERVAL) {
             self.route(config).await?;
         }
         let mut jobs = self.outbox.start(config, now());
-        if has_come(&mut self.remind_at, REMIND_EVERY) {
+        if is_due(&mut self.remind_at, REMINDER_INTERVAL) {
             let contacts = config.contacts.iter();
-            let forgetful = contacts.filter(|it| it.1.channels.iter().any(|it| it.forgets()));
-            for notice in forgetful.filter_map(|(to, _)| self.router.reminder(to)) {
-                jobs.extend(self.outbox.remind(config, notice, now()));
+            let needing_refresh = contacts
+                .filter(|entry| entry.1.channels.iter().any(|channel| channel.needs_refresh()));
+            for notification in needing_refresh.filter_map(|(to, _)| self.router.reminder(to)) {
+                jobs.extend(self.outbox.remind(config, notification, now()));
             }
         }
         self.commit(!jobs.is_empty()).await?;
         Ok(jobs)
     }
 
-    /// Puts the notices that are due in the outbox.
+    /// Queues the due notifications in the outbox.
     async fn route(&mut self, config: &Config) -> Result<()> {
         let (muting, now) = (records::muting(self.store, now()).await?, now());
-        for notice in self.router.decide(config, &muting, now) {
-            self.outbox.post(config, Content::Alerts(notice), now);
+        for notification in self.router.decide(config, &muting, now) {
+            self.outbox.enqueue(config, Content::Alerts(notification), now);
         }
         Ok(())
     }
 
-    /// Before any sending it commits even with nothing to store, to learn whether it still leads.
+    /// Commits the changes. Before a send it commits even with none, to check that it still leads.
     async fn commit(&mut self, will_send: bool) -> Result<()> {
         let (deliveries, tries) = self.outbox.take_changes();
-        for it in deliveries.iter().filter(|delivery| delivery.state == DeliveryState::Failed) {
-            let error = it.error.as_deref().unwrap_or_default();
-            tracing::error!("gave up on a message to {} by {}: {error}", it.to, it.channel);
+        for failed in deliveries.iter().filter(|delivery| delivery.state == DeliveryState::Failed) {
+            let error = failed.error.as_deref().unwrap_or_default();
+            tracing::error!("gave up on a message to {} by {}: {error}", failed.to, failed.channel);
         }
         let changes = AlertChanges {
             alerts: self.router.take_changes().into_iter().map(records::alert_record).collect(),
@@ -154,12 +156,12 @@ impl<'a> Session<'a> {
 
     async fn answer(&mut self, request: Request) -> Result<()> {
         match request {
-            Request::State(alerts, caller) => {
+            Request::SetFiring(alerts, caller) => {
                 // After a freeze or a step of the clock, an alert that ends now may be due and unsent.
                 if !self.router.is_idle() {
                     self.route(&self.config()).await?;
                 }
-                self.router.state(alerts, now());
+                self.router.set_firing(alerts, now());
                 self.decide_at = Instant::now();
                 self.waiting.push(caller);
             }
@@ -177,7 +179,7 @@ impl<'a> Session<'a> {
                 if !self.store.is_report_sent(&report.key).await? {
                     self.new_reports.push((report.key.clone(), now()));
                     if report.sections.iter().any(|section| !section.rows.is_empty()) {
-                        self.outbox.post(&self.config(), Content::Report(report), now());
+                        self.outbox.enqueue(&self.config(), Content::Report(report), now());
                     }
                 }
                 self.waiting.push(caller);
@@ -204,13 +206,13 @@ impl<'a> Session<'a> {
 }
 
 /// Whether it is time for something regular. If so, sets the next time.
-fn has_come(time: &mut Instant, interval: Duration) -> bool {
+fn is_due(time: &mut Instant, interval: Duration) -> bool {
     let now = Instant::now();
-    let has_come = *time <= now;
-    if has_come {
+    let is_due = *time <= now;
+    if is_due {
         *time = now + interval;
     }
-    has_come
+    is_due
 }
 
 pub(crate) fn now() -> Moment {

@@ -8,9 +8,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::web::{exchange, header_fault};
+use super::web::{exchange, header_error};
 use super::webhook::alert_json;
-use super::{Audience, Failure, Fault, Limit, Post, Sender, Setting};
+use super::{Audience, ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError};
 use crate::Config;
 
 /// Alertmanager resolves an alert at the end that it was last given. This outlasts a takeover.
@@ -29,7 +29,7 @@ pub struct Alertmanager {
     headers: BTreeMap<String, Setting>,
 }
 
-impl Sender for Alertmanager {
+impl ChannelBackend for Alertmanager {
     fn audience(&self) -> Audience {
         Audience::Program
     }
@@ -38,27 +38,27 @@ impl Sender for Alertmanager {
         self.url.identity()
     }
 
-    fn limits(&self, _: &Config) -> Vec<Limit> {
+    fn limits(&self, _: &Config) -> Vec<RateLimit> {
         Vec::new()
     }
 
-    fn faults(&self) -> Vec<Fault> {
-        self.url.url_fault().into_iter().chain(header_fault(&self.headers)).collect()
+    fn validate(&self) -> Vec<SettingError> {
+        self.url.url_error().into_iter().chain(header_error(&self.headers)).collect()
     }
 
     fn secrets(&self) -> Vec<&SecretSource> {
         self.headers.values().chain([&self.url]).filter_map(Setting::source).collect()
     }
 
-    async fn send(&self, post: &Post<'_>) -> Result<(), Failure> {
-        let mut url = post.url(&self.url)?;
+    async fn send(&self, context: &SendContext<'_>) -> Result<(), Failure> {
+        let mut url = context.url(&self.url)?;
         url.set_path(&format!("{}{PATH}", url.path().trim_end_matches('/').trim_end_matches(PATH)));
-        let alerts = post.delivery.message.alerts().iter().map(|entry| {
-            let mut alert = alert_json(entry, post);
-            alert["endsAt"] = json!(entry.ended_at.unwrap_or(post.now + LIFETIME).timestamp());
+        let alerts = context.delivery.message.alerts().iter().map(|entry| {
+            let mut alert = alert_json(entry, context);
+            alert["endsAt"] = json!(entry.ended_at.unwrap_or(context.now + LIFETIME).timestamp());
             alert
         });
-        let request = post.client()?.post(url).json(&Value::from_iter(alerts));
-        exchange(request.headers(post.headers(&self.headers)?)).await?.succeeded()
+        let request = context.client()?.post(url).json(&Value::from_iter(alerts));
+        exchange(request.headers(context.headers(&self.headers)?)).await?.check_status()
     }
 }

@@ -9,12 +9,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Failure, Fault, Limit, Post, Sender, Setting};
+use super::{ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError};
 use crate::Config;
 use crate::link::hmac_of;
-use crate::wording::Text;
+use crate::rendering::Text;
 
-const LARGEST_REQUEST: usize = 20_000;
+const MAX_REQUEST_BYTES: usize = 20_000;
 
 /// A DingTalk group robot.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -34,40 +34,41 @@ pub struct DingTalk {
     mention_mobiles: Vec<String>,
 }
 
-impl Sender for DingTalk {
+impl ChannelBackend for DingTalk {
     fn destination(&self, _: &Config) -> String {
         self.url.identity()
     }
 
-    fn limits(&self, _: &Config) -> Vec<Limit> {
-        vec![Limit::per_minute(20)]
+    fn limits(&self, _: &Config) -> Vec<RateLimit> {
+        vec![RateLimit::per_minute(20)]
     }
 
-    fn faults(&self) -> Vec<Fault> {
-        let ids = Fault::of_mentions("mention", &self.mention, "give user ids, or `all`");
-        let mobiles = Fault::of_mentions("mention_mobiles", &self.mention_mobiles, "give digits");
-        [self.url.url_fault(), ids, mobiles].into_iter().flatten().collect()
+    fn validate(&self) -> Vec<SettingError> {
+        let ids = SettingError::of_mentions("mention", &self.mention, "give user ids, or `all`");
+        let mobiles =
+            SettingError::of_mentions("mention_mobiles", &self.mention_mobiles, "give digits");
+        [self.url.url_error(), ids, mobiles].into_iter().flatten().collect()
     }
 
     fn secrets(&self) -> Vec<&SecretSource> {
         self.url.source().into_iter().chain(&self.secret).collect()
     }
 
-    async fn send(&self, post: &Post<'_>) -> Result<(), Failure> {
-        let mut url = post.url(&self.url)?;
+    async fn send(&self, context: &SendContext<'_>) -> Result<(), Failure> {
+        let mut url = context.url(&self.url)?;
         if let Some(secret) = &self.secret {
-            let (secret, timestamp) = (post.secret(secret)?, post.now.0.to_string());
+            let (secret, timestamp) = (context.secret(secret)?, context.now.0.to_string());
             let signature = hmac_of(&secret, &format!("{timestamp}\n{secret}")).finalize();
             let signature = STANDARD.encode(signature.into_bytes());
-            post.hide(&signature);
+            context.mask(&signature);
             url.query_pairs_mut()
                 .append_pair("timestamp", &timestamp)
                 .append_pair("sign", &signature);
         }
-        let fits = |body: &Value| body.to_string().len() < LARGEST_REQUEST;
-        let body = post.wording.fit(|text| self.body(text, post), fits);
-        post.post_json(url, &body).await?.coded("errcode", |code, reply| match code {
-            -1 => Failure::Passing(reply),
+        let fits = |body: &Value| body.to_string().len() < MAX_REQUEST_BYTES;
+        let body = context.renderer.fit(|text| self.body(text, context), fits);
+        context.post_json(url, &body).await?.check_error_code("errcode", |code, reply| match code {
+            -1 => Failure::Transient(reply),
             410_100 | 130_101 => Failure::Throttled(reply, Millis::minutes(10)),
             660_026 => Failure::Throttled(reply, Millis::minutes(1)),
             _ => Failure::Refused(reply),
@@ -76,10 +77,10 @@ impl Sender for DingTalk {
 }
 
 impl DingTalk {
-    fn body(&self, text: &Text, post: &Post<'_>) -> Value {
+    fn body(&self, text: &Text, context: &SendContext<'_>) -> Value {
         let (everyone, ids): (Vec<_>, Vec<_>) =
-            post.mentions(&self.mention).iter().partition(|id| *id == "all");
-        let mobiles = post.mentions(&self.mention_mobiles);
+            context.mentions(&self.mention).iter().partition(|id| *id == "all");
+        let mobiles = context.mentions(&self.mention_mobiles);
         let links = text.links.iter().map(|(label, url)| format!("[{label}]({url})"));
         let mentions = ids.iter().copied().chain(mobiles).map(|id| format!("@{id}"));
         let mut lines = vec![format!("#### {}", escaped(&text.title))];
@@ -91,7 +92,7 @@ impl DingTalk {
             "msgtype": "markdown",
             "markdown": {"title": text.title, "text": lines.join("\n\n")},
             "at": {"atUserIds": ids, "atMobiles": mobiles, "isAtAll": !everyone.is_empty()},
-            "msgUuid": post.delivery.key,
+            "msgUuid": context.delivery.key,
         })
     }
 }
@@ -100,11 +101,11 @@ impl DingTalk {
 /// give way to their full-width forms.
 fn escaped(line: &str) -> String {
     let mut safe = String::new();
-    for letter in line.trim().chars() {
-        match letter {
-            '_' | '*' | '`' => safe.extend(['\\', letter]),
-            '[' | ']' | '<' | '>' | '#' | '~' | '\\' => safe.push(full_width(letter)),
-            _ => safe.push(letter),
+    for character in line.trim().chars() {
+        match character {
+            '_' | '*' | '`' => safe.extend(['\\', character]),
+            '[' | ']' | '<' | '>' | '#' | '~' | '\\' => safe.push(full_width(character)),
+            _ => safe.push(character),
         }
     }
     safe

@@ -6,7 +6,7 @@
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use landfall_connections::{OAuth2, PASSWORDS_REFUSED, SecretSource};
+use landfall_connections::{OAuth2, PASSWORD_LOGIN_DISABLED, SecretSource};
 use lettre::message::header::{ContentTransferEncoding, ContentType, HeaderName, HeaderValue};
 use lettre::message::{Mailbox, MultiPart, SinglePart};
 use lettre::transport::smtp::authentication::{Credentials, Mechanism};
@@ -15,11 +15,11 @@ use lettre::{AsyncSmtpTransport, AsyncTransport as _, Tokio1Executor};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Failure, Fault, Limit, Post, Sender};
+use super::{ChannelBackend, Failure, RateLimit, SendContext, SettingError};
 use crate::Config;
 
 /// How many alerts, or rows of a report's section, are listed.
-const MOST_LISTED: usize = 60;
+const MAX_LISTED: usize = 60;
 const ADDRESS_HINT: &str = "write it like `data@example.com`, and several as a list";
 
 /// An email address.
@@ -59,51 +59,55 @@ enum Security {
     None,
 }
 
-impl Sender for Email {
+impl ChannelBackend for Email {
     fn destination(&self, config: &Config) -> String {
         config.smtp.as_ref().map(|smtp| smtp.host.clone()).unwrap_or_default()
     }
 
-    fn limits(&self, config: &Config) -> Vec<Limit> {
-        let most = config.smtp.as_ref().and_then(|smtp| smtp.per_minute);
-        vec![Limit::per_minute(most.map_or(60, NonZeroU32::get))]
+    fn limits(&self, config: &Config) -> Vec<RateLimit> {
+        let limit = config.smtp.as_ref().and_then(|smtp| smtp.per_minute);
+        vec![RateLimit::per_minute(limit.map_or(60, NonZeroU32::get))]
     }
 
-    fn faults(&self) -> Vec<Fault> {
-        let fault = |_| Fault::new("", "this is not an email address", ADDRESS_HINT);
-        Vec::from_iter(self.0.parse::<Mailbox>().err().map(fault))
+    fn validate(&self) -> Vec<SettingError> {
+        let to_error = |_| SettingError::new("", "this is not an email address", ADDRESS_HINT);
+        Vec::from_iter(self.0.parse::<Mailbox>().err().map(to_error))
     }
 
     fn secrets(&self) -> Vec<&SecretSource> {
         Vec::new()
     }
 
-    async fn send(&self, post: &Post<'_>) -> Result<(), Failure> {
+    async fn send(&self, context: &SendContext<'_>) -> Result<(), Failure> {
         let smtp =
-            post.config.smtp.as_ref().ok_or_else(|| refused("there is no `alerting.smtp`"))?;
-        let letter = self.letter(smtp, post)?;
-        smtp.transport(post).await?.send(letter).await.map(drop).map_err(|error| {
-            let (status, advice) = PASSWORDS_REFUSED;
+            context.config.smtp.as_ref().ok_or_else(|| refused("there is no `alerting.smtp`"))?;
+        let email = self.build_email(smtp, context)?;
+        smtp.transport(context).await?.send(email).await.map(drop).map_err(|error| {
+            let (status, advice) = PASSWORD_LOGIN_DISABLED;
             if error.to_string().contains(status) {
-                return passing(format!("{advice}; {error}"));
+                return transient(format!("{advice}; {error}"));
             }
             // A refused login (53x) says nothing against this message, and can be put right.
             let is_login = error.status().is_some_and(|code| u16::from(code) / 10 == 53);
             match error.is_permanent() && !is_login {
                 true => refused(error),
-                false if error.to_string().contains("UnknownIssuer") => {
-                    passing("the server's certificate has an unknown issuer: give it as `ca_file`")
-                }
-                false => passing(error),
+                false if error.to_string().contains("UnknownIssuer") => transient(
+                    "the server's certificate has an unknown issuer: give it as `ca_file`",
+                ),
+                false => transient(error),
             }
         })
     }
 }
 
 impl Email {
-    fn letter(&self, smtp: &Smtp, post: &Post<'_>) -> Result<lettre::Message, Failure> {
+    fn build_email(
+        &self,
+        smtp: &Smtp,
+        context: &SendContext<'_>,
+    ) -> Result<lettre::Message, Failure> {
         let from: Mailbox = smtp.from.parse().map_err(refused)?;
-        let text = post.wording.text(MOST_LISTED);
+        let text = context.renderer.text(MAX_LISTED);
         let part = |kind, body: String| {
             SinglePart::builder().header(kind).header(ContentTransferEncoding::Base64).body(body)
         };
@@ -112,10 +116,10 @@ impl Email {
                 ContentType::TEXT_PLAIN,
                 format!("{}\n\n{}\n", text.title, text.plain()),
             ))
-            .singlepart(part(ContentType::TEXT_HTML, post.wording.html(MOST_LISTED)));
+            .singlepart(part(ContentType::TEXT_HTML, context.renderer.html(MAX_LISTED)));
         let automatic = HeaderName::new_from_ascii_str("Auto-Submitted");
         let builder = lettre::Message::builder()
-            .message_id(Some(format!("<{}@{}>", post.delivery.key, from.email.domain())))
+            .message_id(Some(format!("<{}@{}>", context.delivery.key, from.email.domain())))
             .from(from)
             .to(self.0.parse().map_err(refused)?)
             .subject(text.title)
@@ -125,7 +129,7 @@ impl Email {
 }
 
 impl Smtp {
-    pub fn faults(&self) -> Vec<Fault> {
+    pub fn validate(&self) -> Vec<SettingError> {
         let is_host = !self.host.is_empty()
             && (self.host.parse::<std::net::IpAddr>().is_ok()
                 || !self.host.contains([':', '/', ' ']));
@@ -163,7 +167,7 @@ impl Smtp {
             ),
         ];
         let failed = checks.into_iter().filter(|check| !check.0);
-        failed.map(|(_, key, message, hint)| Fault::new(key, message, hint)).collect()
+        failed.map(|(_, key, message, hint)| SettingError::new(key, message, hint)).collect()
     }
 
     fn security(&self) -> Security {
@@ -176,22 +180,23 @@ impl Smtp {
 
     async fn transport(
         &self,
-        post: &Post<'_>,
+        context: &SendContext<'_>,
     ) -> Result<AsyncSmtpTransport<Tokio1Executor>, Failure> {
         let (tls, usual_port) = match self.security() {
-            Security::Starttls => (Tls::Required(self.trust(post)?), 587),
-            Security::Implicit => (Tls::Wrapper(self.trust(post)?), 465),
+            Security::Starttls => (Tls::Required(self.tls_parameters(context)?), 587),
+            Security::Implicit => (Tls::Wrapper(self.tls_parameters(context)?), 465),
             Security::None => (Tls::None, 25),
         };
         let mut builder = AsyncSmtpTransport::<Tokio1Executor>::builder_dangerous(&self.host)
             .port(self.port.unwrap_or(usual_port))
             .tls(tls);
         if let (Some(username), Some(password)) = (&self.username, &self.password) {
-            let mut secret = post.secret(password)?;
+            let mut secret = context.secret(password)?;
             if let Some(oauth2) = &self.oauth2 {
-                let token = oauth2.access_token(post.client()?, &secret).await.map_err(passing)?;
+                let token =
+                    oauth2.access_token(context.client()?, &secret).await.map_err(transient)?;
                 secret = token.expose().to_owned();
-                post.hide(&secret);
+                context.mask(&secret);
                 builder = builder.authentication(vec![Mechanism::Xoauth2]);
             }
             builder = builder.credentials(Credentials::new(username.clone(), secret));
@@ -199,14 +204,14 @@ impl Smtp {
         Ok(builder.build())
     }
 
-    fn trust(&self, post: &Post<'_>) -> Result<TlsParameters, Failure> {
+    fn tls_parameters(&self, context: &SendContext<'_>) -> Result<TlsParameters, Failure> {
         let mut builder = TlsParameters::builder(self.host.clone());
         if let Some(path) = &self.ca_file {
-            let unreadable = |error| passing(format!("cannot read {}: {error}", path.display()));
-            let pem = std::fs::read(post.path(path)).map_err(unreadable)?;
-            builder = builder.add_root_certificate(Certificate::from_pem(&pem).map_err(passing)?);
+            let unreadable = |error| transient(format!("cannot read {}: {error}", path.display()));
+            let pem = std::fs::read(context.path(path)).map_err(unreadable)?;
+            builder = builder.add_root_certificate(Certificate::from_pem(&pem).map_err(transient)?);
         }
-        builder.build_rustls().map_err(passing)
+        builder.build_rustls().map_err(transient)
     }
 }
 
@@ -214,6 +219,6 @@ fn refused(cause: impl ToString) -> Failure {
     Failure::Refused(cause.to_string())
 }
 
-fn passing(cause: impl ToString) -> Failure {
-    Failure::Passing(cause.to_string())
+fn transient(cause: impl ToString) -> Failure {
+    Failure::Transient(cause.to_string())
 }

@@ -10,13 +10,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::dingtalk::full_width;
-use super::{Failure, Fault, Limit, Post, Sender, Setting};
+use super::{ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError};
 use crate::Config;
 use crate::link::hmac_of;
-use crate::wording::Text;
+use crate::rendering::Text;
 
 /// The service's 20 KB, less room for the signature.
-const LARGEST_REQUEST: usize = 19_800;
+const MAX_REQUEST_BYTES: usize = 19_800;
 
 /// A Feishu or Lark group bot.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -33,57 +33,58 @@ pub struct Feishu {
     mention: Vec<String>,
 }
 
-impl Sender for Feishu {
+impl ChannelBackend for Feishu {
     fn destination(&self, _: &Config) -> String {
         self.url.identity()
     }
 
-    fn limits(&self, _: &Config) -> Vec<Limit> {
-        vec![Limit::per_minute(100), Limit::per_second(5)]
+    fn limits(&self, _: &Config) -> Vec<RateLimit> {
+        vec![RateLimit::per_minute(100), RateLimit::per_second(5)]
     }
 
-    fn faults(&self) -> Vec<Fault> {
-        let ids = Fault::of_mentions("mention", &self.mention, "give open ids, or `all`");
-        self.url.url_fault().into_iter().chain(ids).collect()
+    fn validate(&self) -> Vec<SettingError> {
+        let ids = SettingError::of_mentions("mention", &self.mention, "give open ids, or `all`");
+        self.url.url_error().into_iter().chain(ids).collect()
     }
 
     fn secrets(&self) -> Vec<&SecretSource> {
         self.url.source().into_iter().chain(&self.secret).collect()
     }
 
-    async fn send(&self, post: &Post<'_>) -> Result<(), Failure> {
-        let fits = |body: &Value| body.to_string().len() <= LARGEST_REQUEST;
-        let mut body = post.wording.fit(|text| self.body(text, post), fits);
+    async fn send(&self, context: &SendContext<'_>) -> Result<(), Failure> {
+        let fits = |body: &Value| body.to_string().len() <= MAX_REQUEST_BYTES;
+        let mut body = context.renderer.fit(|text| self.body(text, context), fits);
         if let Some(secret) = &self.secret {
-            let timestamp = (post.now.0 / 1000).to_string();
+            let timestamp = (context.now.0 / 1000).to_string();
             // The secret is part of the key, and the message is empty.
-            let signature = hmac_of(&format!("{timestamp}\n{}", post.secret(secret)?), "");
+            let signature = hmac_of(&format!("{timestamp}\n{}", context.secret(secret)?), "");
             let signature = STANDARD.encode(signature.finalize().into_bytes());
-            post.hide(&signature);
+            context.mask(&signature);
             (body["timestamp"], body["sign"]) = (timestamp.into(), signature.into());
         }
-        post.post_json(post.url(&self.url)?, &body).await?.coded("code", |code, reply| {
-            match [11_232, 11_233, 11_247].contains(&code)
+        context.post_json(context.url(&self.url)?, &body).await?.check_error_code(
+            "code",
+            |code, reply| match [11_232, 11_233, 11_247].contains(&code)
                 || code == 9499 && reply.contains("too many request")
             {
                 true => Failure::Throttled(reply, Millis::seconds(15)),
                 false => Failure::Refused(reply),
-            }
-        })
+            },
+        )
     }
 }
 
 impl Feishu {
     /// A rich-text post, whose text nodes have no markup. Nothing documents that `<at>` is dead in
     /// them, so its bracket is swapped all the same.
-    fn body(&self, text: &Text, post: &Post<'_>) -> Value {
+    fn body(&self, text: &Text, context: &SendContext<'_>) -> Value {
         let safe = |text: &str| text.replace("<at", &format!("{}at", full_width('<')));
         let node = |text: &str| json!({"tag": "text", "text": safe(text)});
         let mut paragraphs: Vec<Vec<Value>> = text.lines().map(|line| vec![node(line)]).collect();
         let links =
             text.links.iter().map(|(label, url)| json!({"tag": "a", "text": label, "href": url}));
         let mentions =
-            post.mentions(&self.mention).iter().map(|id| json!({"tag": "at", "user_id": id}));
+            context.mentions(&self.mention).iter().map(|id| json!({"tag": "at", "user_id": id}));
         let last = links.chain(mentions).chain(self.keyword.as_deref().map(node));
         paragraphs.push(last.flat_map(|part| [part, node("  ")]).collect());
         paragraphs.retain(|paragraph| !paragraph.is_empty());

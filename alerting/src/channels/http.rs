@@ -13,11 +13,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::web::{exchange, header_fault};
+use super::web::{exchange, header_error};
 use super::webhook::{common, status};
-use super::{Audience, Failure, Fault, Limit, Post, Sender, Setting};
-use crate::wording::{Escape, Text, Wording, render, sample};
-use crate::{Addressee, Config, Content, Labels, Language, Message, Notice, Severity};
+use super::{Audience, ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError};
+use crate::rendering::{Escape, MessageRenderer, Text, render, sample};
+use crate::{Addressee, Config, Content, Labels, Language, Message, Notification, Severity};
 
 /// An HTTP request made from templates.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -65,13 +65,13 @@ enum Verb {
 }
 
 /// A request with its templates filled in.
-struct Filled {
+struct RenderedRequest {
     query: Labels,
     /// With its content type.
     body: Option<(&'static str, String)>,
 }
 
-impl Sender for Http {
+impl ChannelBackend for Http {
     fn audience(&self) -> Audience {
         if self.per_alert { Audience::EachAlert } else { Audience::People }
     }
@@ -80,20 +80,21 @@ impl Sender for Http {
         self.url.identity()
     }
 
-    fn limits(&self, _: &Config) -> Vec<Limit> {
-        vec![Limit::per_minute(self.per_minute.map_or(60, NonZeroU32::get))]
+    fn limits(&self, _: &Config) -> Vec<RateLimit> {
+        vec![RateLimit::per_minute(self.per_minute.map_or(60, NonZeroU32::get))]
     }
 
-    fn faults(&self) -> Vec<Fault> {
-        let notice = Notice::test(Addressee::Owner("example".to_owned()), Moment(0));
+    fn validate(&self) -> Vec<SettingError> {
+        let notification = Notification::test(Addressee::Owner("example".to_owned()), Moment(0));
         let secrets = self.secrets.keys().map(|name| (name.clone(), "secret".to_owned())).collect();
-        let message = Content::Alerts(notice).into();
-        let values = sample(&message, Language::English, |it| self.values(it, "key", secrets));
+        let message = Content::Alerts(notification).into();
+        let values =
+            sample(&message, Language::English, |renderer| self.values(renderer, "key", secrets));
         let both = (self.json.is_some() && !self.form.is_empty())
-            .then(|| Fault::new("form", "a request has one body", "keep `json` or `form`"));
-        let faults =
-            [self.url.url_fault(), header_fault(&self.headers), both, self.fill(&values).err()];
-        faults.into_iter().flatten().collect()
+            .then(|| SettingError::new("form", "a request has one body", "keep `json` or `form`"));
+        let errors =
+            [self.url.url_error(), header_error(&self.headers), both, self.fill(&values).err()];
+        errors.into_iter().flatten().collect()
     }
 
     fn secrets(&self) -> Vec<&SecretSource> {
@@ -101,22 +102,24 @@ impl Sender for Http {
         settings.filter_map(Setting::source).chain(self.secrets.values()).collect()
     }
 
-    async fn send(&self, post: &Post<'_>) -> Result<(), Failure> {
-        let secrets = self.secrets.iter().map(|(name, it)| Ok((name.clone(), post.secret(it)?)));
+    async fn send(&self, context: &SendContext<'_>) -> Result<(), Failure> {
+        let secrets =
+            self.secrets.iter().map(|(name, source)| Ok((name.clone(), context.secret(source)?)));
         let secrets = secrets.collect::<Result<_, Failure>>()?;
-        let filled = self.fill(&self.values(&post.wording, &post.delivery.key, secrets));
-        let Filled { query, body } = filled.map_err(|fault| Failure::Refused(fault.message))?;
+        let filled = self.fill(&self.values(&context.renderer, &context.delivery.key, secrets));
+        let RenderedRequest { query, body } =
+            filled.map_err(|error| Failure::Refused(error.message))?;
         let method = match self.method.unwrap_or(Verb::Post) {
             Verb::Get => Method::GET,
             Verb::Post => Method::POST,
             Verb::Put => Method::PUT,
         };
-        let mut request = post.client()?.request(method, post.url(&self.url)?).query(&query);
+        let mut request = context.client()?.request(method, context.url(&self.url)?).query(&query);
         if let Some((content_type, body)) = body {
             request = request.header(CONTENT_TYPE, content_type).body(body);
         }
-        let reply = exchange(request.headers(post.headers(&self.headers)?)).await?;
-        reply.succeeded()?;
+        let reply = exchange(request.headers(context.headers(&self.headers)?)).await?;
+        reply.check_status()?;
         match &self.expect {
             Some(expected) if !reply.body.contains(expected) => {
                 Err(Failure::Refused(format!("the reply lacks `{expected}`: {}", reply.body)))
@@ -127,18 +130,20 @@ impl Sender for Http {
 }
 
 impl Http {
-    fn values(&self, wording: &Wording<'_>, key: &str, secrets: Labels) -> Value {
-        let most = self.max_text.map_or(4000, NonZeroU32::get) as usize;
+    fn values(&self, renderer: &MessageRenderer<'_>, key: &str, secrets: Labels) -> Value {
+        let limit = self.max_text.map_or(4000, NonZeroU32::get) as usize;
         let with_lines = |text: &Text| (text.clone(), text.lines().collect::<Vec<_>>().join("\n"));
-        let (text, lines) = wording.fit(with_lines, |(_, lines)| lines.len() <= most);
-        let message @ Message { content, .. } = wording.message;
+        let (text, lines) = renderer.fit(with_lines, |(_, lines)| lines.len() <= limit);
+        let message @ Message { content, .. } = renderer.message;
         let (group_key, labels) = match content {
-            Content::Alerts(notice) => (notice.group_key(), common(notice, |alert| &alert.labels)),
+            Content::Alerts(notification) => {
+                (notification.group_key(), common(notification, |alert| &alert.labels))
+            }
             Content::Report(report) => (report.key.clone(), Labels::new()),
         };
         let severity = message.alerts().iter().map(|entry| entry.alert.severity()).max();
-        let acknowledge_link = wording.acknowledge_link.as_ref();
-        let link = text.links.iter().map(|it| &it.1).find(|it| Some(*it) != acknowledge_link);
+        let acknowledge_link = renderer.acknowledge_link.as_ref();
+        let link = text.links.iter().map(|link| &link.1).find(|url| Some(*url) != acknowledge_link);
         let values = json!({
             "title": text.title,
             "text": lines,
@@ -159,14 +164,16 @@ impl Http {
         Serde(values).into()
     }
 
-    fn fill(&self, values: &Value) -> Result<Filled, Fault> {
+    fn fill(&self, values: &Value) -> Result<RenderedRequest, SettingError> {
         let text = |key, source: &str, escape| {
-            let fault = |error| Fault::new(key, format!("the template fails: {error}"), "");
-            render(source, escape, values).map_err(fault)
+            let to_error =
+                |error| SettingError::new(key, format!("the template fails: {error}"), "");
+            render(source, escape, values).map_err(to_error)
         };
-        let fields = |key, sources: &Labels| -> Result<Labels, Fault> {
-            let filled =
-                sources.iter().map(|it| Ok((it.0.clone(), text(key, it.1, Escape::None)?)));
+        let fields = |key, sources: &Labels| -> Result<Labels, SettingError> {
+            let filled = sources
+                .iter()
+                .map(|field| Ok((field.0.clone(), text(key, field.1, Escape::None)?)));
             filled.collect()
         };
         let body = match &self.json {
@@ -174,7 +181,11 @@ impl Http {
                 let body = text("json", source, Escape::Json)?;
                 serde_json::from_str::<serde::de::IgnoredAny>(&body).map_err(|error| {
                     let hint = "write `{{ title }}` with no quotes around it, and join with `~`";
-                    Fault::new("json", format!("the template does not give JSON: {error}"), hint)
+                    SettingError::new(
+                        "json",
+                        format!("the template does not give JSON: {error}"),
+                        hint,
+                    )
                 })?;
                 Some(("application/json", body))
             }
@@ -185,6 +196,6 @@ impl Http {
                 Some(("application/x-www-form-urlencoded", form.finish()))
             }
         };
-        Ok(Filled { query: fields("query", &self.query)?, body })
+        Ok(RenderedRequest { query: fields("query", &self.query)?, body })
     }
 }

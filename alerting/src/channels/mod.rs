@@ -1,12 +1,11 @@
-//! The ways a message can travel, one file each. A channel only formats, sends, and says whether a
-//! failure is worth another try.
+//! Notification channels, one file each. A channel formats, sends, and classifies failures.
 
 mod alertmanager;
-mod courier;
 mod dingtalk;
 mod email;
 mod feishu;
 mod http;
+mod sender;
 mod setting;
 mod slack;
 mod web;
@@ -17,12 +16,12 @@ use landfall_connections::SecretSource;
 use landfall_scheduler::time::Millis;
 
 pub use self::alertmanager::Alertmanager;
-pub use self::courier::Courier;
-use self::courier::Post;
 pub use self::dingtalk::DingTalk;
 pub use self::email::{Email, Smtp};
 pub use self::feishu::Feishu;
 pub use self::http::Http;
+pub use self::sender::MessageSender;
+use self::sender::SendContext;
 pub use self::setting::Setting;
 pub use self::slack::Slack;
 pub use self::web::is_web_address;
@@ -52,8 +51,7 @@ macro_rules! with_channels {
 }
 
 /// What each channel's file implements.
-trait Sender {
-    /// Who reads it.
+trait ChannelBackend {
     fn audience(&self) -> Audience {
         Audience::People
     }
@@ -61,28 +59,28 @@ trait Sender {
     /// The same for two channels that share their rate limits.
     fn destination(&self, config: &Config) -> String;
 
-    fn limits(&self, config: &Config) -> Vec<Limit>;
+    fn limits(&self, config: &Config) -> Vec<RateLimit>;
 
-    fn faults(&self) -> Vec<Fault>;
+    fn validate(&self) -> Vec<SettingError>;
 
     fn secrets(&self) -> Vec<&SecretSource>;
 
-    async fn send(&self, post: &Post<'_>) -> Result<(), Failure>;
+    async fn send(&self, context: &SendContext<'_>) -> Result<(), Failure>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Audience {
-    /// They get reports too, and a backlog of alerts as one message.
+    /// People get reports too, and a backlog of alerts as one message.
     People,
-    /// It gets every group of alerts, as it is.
+    /// A program gets every group of alerts unchanged.
     Program,
-    /// It gets every alert alone.
+    /// Each alert is sent in its own message.
     EachAlert,
 }
 
 /// At most `count` messages in any stretch of this length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Limit {
+pub struct RateLimit {
     pub count: u32,
     pub per: Millis,
 }
@@ -92,8 +90,8 @@ pub struct Limit {
 pub enum Failure {
     /// Worth trying again soon.
     #[error("{0}")]
-    Passing(String),
-    /// The service asks to be left alone for this long.
+    Transient(String),
+    /// The service asks for a pause of this length.
     #[error("{0}")]
     Throttled(String, Millis),
     /// Trying again would not help.
@@ -103,7 +101,7 @@ pub enum Failure {
 
 /// A mistake in a channel's settings.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fault {
+pub struct SettingError {
     /// The key at fault, or empty for the whole channel.
     pub key: &'static str,
     pub message: String,
@@ -125,28 +123,28 @@ macro_rules! declare_channel {
             }
 
             pub fn audience(&self) -> Audience {
-                match self { $(Self::$kind(it) => it.audience(),)* }
+                match self { $(Self::$kind(channel) => channel.audience(),)* }
             }
 
-            pub fn limits(&self, config: &Config) -> Vec<Limit> {
-                match self { $(Self::$kind(it) => it.limits(config),)* }
+            pub fn limits(&self, config: &Config) -> Vec<RateLimit> {
+                match self { $(Self::$kind(channel) => channel.limits(config),)* }
             }
 
-            pub fn faults(&self) -> Vec<Fault> {
-                match self { $(Self::$kind(it) => it.faults(),)* }
+            pub fn validate(&self) -> Vec<SettingError> {
+                match self { $(Self::$kind(channel) => channel.validate(),)* }
             }
 
             pub(crate) fn secrets(&self) -> Vec<&SecretSource> {
-                match self { $(Self::$kind(it) => it.secrets(),)* }
+                match self { $(Self::$kind(channel) => channel.secrets(),)* }
             }
 
             pub(crate) fn destination(&self, config: &Config) -> String {
-                let own = match self { $(Self::$kind(it) => it.destination(config),)* };
+                let own = match self { $(Self::$kind(channel) => channel.destination(config),)* };
                 short_hash([self.kind(), &own])
             }
 
-            async fn send(&self, post: &Post<'_>) -> Result<(), Failure> {
-                match self { $(Self::$kind(it) => it.send(post).await,)* }
+            async fn send(&self, context: &SendContext<'_>) -> Result<(), Failure> {
+                match self { $(Self::$kind(channel) => channel.send(context).await,)* }
             }
         }
     };
@@ -156,12 +154,12 @@ with_channels!(declare_channel);
 
 impl Channel {
     /// Whether it drops a firing alert unless that is sent again every minute or so.
-    pub fn forgets(&self) -> bool {
+    pub fn needs_refresh(&self) -> bool {
         matches!(self, Self::Alertmanager(_))
     }
 }
 
-impl Limit {
+impl RateLimit {
     fn per_minute(count: u32) -> Self {
         Self { count, per: Millis::minutes(1) }
     }
@@ -171,14 +169,14 @@ impl Limit {
     }
 }
 
-impl Fault {
+impl SettingError {
     fn new(key: &'static str, message: impl Into<String>, hint: &'static str) -> Self {
         Self { key, message: message.into(), hint }
     }
 
     /// Ids go into markup as they are, so they may hold nothing that markup gives a meaning to.
     fn of_mentions(key: &'static str, ids: &[String], hint: &'static str) -> Option<Self> {
-        let is_safe = |letter: char| letter.is_alphanumeric() || "_-.+@".contains(letter);
+        let is_safe = |character: char| character.is_alphanumeric() || "_-.+@".contains(character);
         let is_id = |id: &String| {
             (1..=64).contains(&id.len()) && !id.starts_with('@') && id.chars().all(is_safe)
         };

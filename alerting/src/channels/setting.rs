@@ -8,7 +8,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::{Fault, is_web_address};
+use super::{SettingError, is_web_address};
 
 /// Text, or where to read it: `{env: NAME}` or `{file: PATH}`.
 #[derive(Clone, PartialEq, Eq, JsonSchema)]
@@ -35,10 +35,10 @@ impl Setting {
         }
     }
 
-    pub(super) fn url_fault(&self) -> Option<Fault> {
+    pub(super) fn url_error(&self) -> Option<SettingError> {
         let hint = "start with http:// or https://";
         matches!(self, Self::Written(url) if !is_web_address(url))
-            .then(|| Fault::new("url", "this is not a web address", hint))
+            .then(|| SettingError::new("url", "this is not a web address", hint))
     }
 }
 

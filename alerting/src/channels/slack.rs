@@ -5,12 +5,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Failure, Fault, Limit, Post, Sender, Setting};
+use super::{ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError};
 use crate::Config;
-use crate::wording::{Text, shortened};
+use crate::rendering::{Text, truncated};
 
-const LONGEST_HEADER: usize = 150;
-const LONGEST_SECTION: usize = 3000;
+const MAX_HEADER_CHARS: usize = 150;
+const MAX_SECTION_CHARS: usize = 3000;
 
 /// A Slack incoming webhook.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -23,41 +23,44 @@ pub struct Slack {
     mention: Vec<String>,
 }
 
-impl Sender for Slack {
+impl ChannelBackend for Slack {
     fn destination(&self, _: &Config) -> String {
         self.url.identity()
     }
 
-    fn limits(&self, _: &Config) -> Vec<Limit> {
-        vec![Limit::per_second(1)]
+    fn limits(&self, _: &Config) -> Vec<RateLimit> {
+        vec![RateLimit::per_second(1)]
     }
 
-    fn faults(&self) -> Vec<Fault> {
+    fn validate(&self) -> Vec<SettingError> {
         let hint = "give the ids of members or user groups, or `here`, or `all`";
-        let ids = Fault::of_mentions("mention", &self.mention, hint);
-        self.url.url_fault().into_iter().chain(ids).collect()
+        let ids = SettingError::of_mentions("mention", &self.mention, hint);
+        self.url.url_error().into_iter().chain(ids).collect()
     }
 
     fn secrets(&self) -> Vec<&SecretSource> {
         Vec::from_iter(self.url.source())
     }
 
-    async fn send(&self, post: &Post<'_>) -> Result<(), Failure> {
+    async fn send(&self, context: &SendContext<'_>) -> Result<(), Failure> {
         let with_lines =
             |text: &Text| (text.clone(), escaped(&text.lines().collect::<Vec<_>>().join("\n")));
-        let (text, lines) =
-            post.wording.fit(with_lines, |(_, lines)| lines.chars().count() <= LONGEST_SECTION);
-        let body = body(&text, &lines, post.mentions(&self.mention));
-        let reply = post.post_json(post.url(&self.url)?, &body).await?;
-        reply.succeeded()?;
+        let (text, lines) = context
+            .renderer
+            .fit(with_lines, |(_, lines)| lines.chars().count() <= MAX_SECTION_CHARS);
+        let body = body(&text, &lines, context.mentions(&self.mention));
+        let reply = context.post_json(context.url(&self.url)?, &body).await?;
+        reply.check_status()?;
         if reply.body.trim() == "ok" { Ok(()) } else { Err(reply.unexpected()) }
     }
 }
 
 fn body(text: &Text, lines: &str, ids: &[String]) -> Value {
     let plain = |text: &str| json!({"type": "plain_text", "text": text, "emoji": false});
-    let mut headers = (1..=LONGEST_HEADER).rev().map(|most| escaped(&shortened(&text.title, most)));
-    let header = headers.find(|it| it.chars().count() <= LONGEST_HEADER).unwrap_or_default();
+    let mut headers =
+        (1..=MAX_HEADER_CHARS).rev().map(|limit| escaped(&truncated(&text.title, limit)));
+    let header =
+        headers.find(|header| header.chars().count() <= MAX_HEADER_CHARS).unwrap_or_default();
     let mut blocks = vec![json!({"type": "header", "text": plain(&header)})];
     if !lines.is_empty() {
         blocks.push(json!({"type": "section", "text": plain(lines)}));

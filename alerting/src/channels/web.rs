@@ -9,12 +9,12 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, RequestBuilder, StatusCode, Url, redirect};
 use serde_json::Value;
 
-use super::{Failure, Fault, Post, Setting};
+use super::{Failure, SendContext, Setting, SettingError};
 
-const LONGEST_REPLY: usize = 64 << 10;
+const MAX_REPLY_BYTES: usize = 64 << 10;
 
 /// A part of an address or a header that is at least this long may be a token.
-const SHORTEST_TOKEN: usize = 8;
+const MIN_TOKEN_LENGTH: usize = 8;
 
 pub(super) struct Reply {
     pub status: StatusCode,
@@ -39,13 +39,13 @@ pub(super) fn client() -> Result<Client, String> {
     builder.build().map_err(causes)
 }
 
-impl Post<'_> {
+impl SendContext<'_> {
     pub fn url(&self, setting: &Setting) -> Result<Url, Failure> {
         let url = web_address(&self.setting(setting)?)
-            .ok_or_else(|| Failure::Passing("its `url` is not a web address".to_owned()))?;
+            .ok_or_else(|| Failure::Transient("its `url` is not a web address".to_owned()))?;
         let values = url.query_pairs().map(|(_, value)| value.into_owned());
         let parts = url.path().split('/').chain(url.password()).map(str::to_owned).chain(values);
-        parts.filter(|part| part.len() >= SHORTEST_TOKEN).for_each(|part| self.hide(&part));
+        parts.filter(|part| part.len() >= MIN_TOKEN_LENGTH).for_each(|part| self.mask(&part));
         Ok(url)
     }
 
@@ -55,10 +55,10 @@ impl Post<'_> {
         let key = ("Idempotency-Key".to_owned(), Setting::Written(self.delivery.key.clone()));
         for (name, setting) in [(&key.0, &key.1)].into_iter().chain(settings) {
             let value = self.setting(setting)?;
-            let tokens = value.split(' ').filter(|part| part.len() >= SHORTEST_TOKEN);
-            tokens.for_each(|token| self.hide(token));
+            let tokens = value.split(' ').filter(|part| part.len() >= MIN_TOKEN_LENGTH);
+            tokens.for_each(|token| self.mask(token));
             let (name, value) = header(name, &value).ok_or_else(|| {
-                Failure::Passing(format!("the header `{name}` holds a line break or the like"))
+                Failure::Transient(format!("the header `{name}` holds a line break or the like"))
             })?;
             headers.insert(name, value);
         }
@@ -74,22 +74,24 @@ fn header(name: &str, value: &str) -> Option<(HeaderName, HeaderValue)> {
     Some((name.parse().ok()?, value.parse().ok()?))
 }
 
-pub(super) fn header_fault(settings: &BTreeMap<String, Setting>) -> Option<Fault> {
+pub(super) fn header_error(settings: &BTreeMap<String, Setting>) -> Option<SettingError> {
     let is_valid = |(name, setting): (&String, &Setting)| match setting {
         Setting::Written(value) => header(name, value).is_some(),
         Setting::Kept(_) => header(name, "").is_some(),
     };
     let hint = "a name has no spaces or colons, and a value is one line";
-    (!settings.iter().all(is_valid)).then(|| Fault::new("headers", "this is not a header", hint))
+    (!settings.iter().all(is_valid))
+        .then(|| SettingError::new("headers", "this is not a header", hint))
 }
 
 pub(super) async fn exchange(request: RequestBuilder) -> Result<Reply, Failure> {
-    let failed = |error| Failure::Passing(causes(error));
+    let failed = |error| Failure::Transient(causes(error));
     let mut response = request.send().await.map_err(failed)?;
-    let seconds = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+    let seconds =
+        response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
     let retry_after = seconds.map(|seconds: i64| Millis::seconds(seconds.clamp(1, 3600)));
     let mut body = Vec::new();
-    while body.len() < LONGEST_REPLY
+    while body.len() < MAX_REPLY_BYTES
         && let Some(chunk) = response.chunk().await.map_err(failed)?
     {
         body.extend_from_slice(&chunk);
@@ -106,31 +108,35 @@ fn causes(error: reqwest::Error) -> String {
 }
 
 impl Reply {
-    /// Judges by the status alone.
-    pub fn succeeded(&self) -> Result<(), Failure> {
+    pub fn check_status(&self) -> Result<(), Failure> {
         let text = format!("HTTP {} {}", self.status.as_u16(), self.body);
         match (self.status.as_u16(), self.retry_after) {
             (200..300, _) => Ok(()),
             (429 | 503, Some(wait)) => Err(Failure::Throttled(text, wait)),
-            (408 | 429 | 500.., _) => Err(Failure::Passing(text)),
+            (408 | 429 | 500.., _) => Err(Failure::Transient(text)),
             _ => Err(Failure::Refused(text)),
         }
     }
 
-    /// Judges by the number under `key` in the body, where 0 is success. `judge` sorts the others.
-    pub fn coded(&self, key: &str, judge: impl Fn(i64, String) -> Failure) -> Result<(), Failure> {
+    /// Checks the error code under `key` in the body. 0 is success, and `classify` handles the
+    /// rest.
+    pub fn check_error_code(
+        &self,
+        key: &str,
+        classify: impl Fn(i64, String) -> Failure,
+    ) -> Result<(), Failure> {
         let body: Value = serde_json::from_str(&self.body).unwrap_or_default();
         let code = body[key].as_i64().or_else(|| body[key].as_str()?.parse().ok());
-        match (code, self.succeeded()) {
-            (_, Err(failure @ (Failure::Passing(_) | Failure::Throttled(..)))) => Err(failure),
+        match (code, self.check_status()) {
+            (_, Err(failure @ (Failure::Transient(_) | Failure::Throttled(..)))) => Err(failure),
             (Some(0), status) => status,
-            (Some(code), _) => Err(judge(code, self.body.clone())),
+            (Some(code), _) => Err(classify(code, self.body.clone())),
             (None, status) => status.and(Err(self.unexpected())),
         }
     }
 
     /// For a success that is not the service's own, such as a proxy's sign-in page.
     pub fn unexpected(&self) -> Failure {
-        Failure::Passing(format!("an unexpected reply: {}", self.body))
+        Failure::Transient(format!("an unexpected reply: {}", self.body))
     }
 }

@@ -8,9 +8,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::web::{exchange, header_fault};
-use super::{Audience, Failure, Fault, Limit, Post, Sender, Setting};
-use crate::{Alert, Config, Content, Entry, Labels, Notice, annotation, label};
+use super::web::{exchange, header_error};
+use super::{Audience, ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError};
+use crate::{Alert, Config, Content, Entry, Labels, Notification, annotation, label};
 
 /// Go's zero time, which Alertmanager gives as the end of an alert that fires.
 const NO_END: &str = "0001-01-01T00:00:00Z";
@@ -31,7 +31,7 @@ pub struct Webhook {
     per_minute: Option<NonZeroU32>,
 }
 
-impl Sender for Webhook {
+impl ChannelBackend for Webhook {
     fn audience(&self) -> Audience {
         Audience::Program
     }
@@ -40,30 +40,33 @@ impl Sender for Webhook {
         self.url.identity()
     }
 
-    fn limits(&self, _: &Config) -> Vec<Limit> {
-        Vec::from_iter(self.per_minute.map(|count| Limit::per_minute(count.get())))
+    fn limits(&self, _: &Config) -> Vec<RateLimit> {
+        Vec::from_iter(self.per_minute.map(|count| RateLimit::per_minute(count.get())))
     }
 
-    fn faults(&self) -> Vec<Fault> {
-        self.url.url_fault().into_iter().chain(header_fault(&self.headers)).collect()
+    fn validate(&self) -> Vec<SettingError> {
+        self.url.url_error().into_iter().chain(header_error(&self.headers)).collect()
     }
 
     fn secrets(&self) -> Vec<&SecretSource> {
         self.headers.values().chain([&self.url]).filter_map(Setting::source).collect()
     }
 
-    async fn send(&self, post: &Post<'_>) -> Result<(), Failure> {
-        let Content::Alerts(notice) = &post.delivery.message.content else { return Ok(()) };
-        let request = post.client()?.post(post.url(&self.url)?).json(&self.body(notice, post));
-        exchange(request.headers(post.headers(&self.headers)?)).await?.succeeded()
+    async fn send(&self, context: &SendContext<'_>) -> Result<(), Failure> {
+        let Content::Alerts(notification) = &context.delivery.message.content else {
+            return Ok(());
+        };
+        let request =
+            context.client()?.post(context.url(&self.url)?).json(&self.body(notification, context));
+        exchange(request.headers(context.headers(&self.headers)?)).await?.check_status()
     }
 }
 
 impl Webhook {
-    fn body(&self, notice: &Notice, post: &Post<'_>) -> Value {
-        let most = self.max_alerts.map_or(usize::MAX, |most| most.get() as usize);
-        let alerts = notice.alerts.iter().take(most).map(|entry| {
-            let mut alert = alert_json(entry, post);
+    fn body(&self, notification: &Notification, context: &SendContext<'_>) -> Value {
+        let limit = self.max_alerts.map_or(usize::MAX, |limit| limit.get() as usize);
+        let alerts = notification.alerts.iter().take(limit).map(|entry| {
+            let mut alert = alert_json(entry, context);
             // Receivers may count on these, also where an alert has no owner or no task.
             for name in [label::OWNER, label::WORKFLOW, label::TASK] {
                 alert["labels"][name] = entry.alert.label(name).unwrap_or_default().into();
@@ -74,22 +77,22 @@ impl Webhook {
         });
         json!({
             "version": "4",
-            "groupKey": notice.group_key(),
-            "truncatedAlerts": notice.alerts.len().saturating_sub(most),
-            "status": status(post.delivery.message.firing().next().is_some()),
-            "receiver": post.delivery.to.name(),
-            "groupLabels": notice.group,
-            "commonLabels": common(notice, |alert| &alert.labels),
-            "commonAnnotations": common(notice, |alert| &alert.annotations),
-            "externalURL": post.config.url.as_deref().unwrap_or_default(),
+            "groupKey": notification.group_key(),
+            "truncatedAlerts": notification.alerts.len().saturating_sub(limit),
+            "status": status(context.delivery.message.firing().next().is_some()),
+            "receiver": context.delivery.to.name(),
+            "groupLabels": notification.group,
+            "commonLabels": common(notification, |alert| &alert.labels),
+            "commonAnnotations": common(notification, |alert| &alert.annotations),
+            "externalURL": context.config.url.as_deref().unwrap_or_default(),
             "alerts": alerts.collect::<Vec<_>>(),
         })
     }
 }
 
 /// The keys that Alertmanager's webhook and its own API have in common.
-pub(super) fn alert_json(entry: &Entry, post: &Post<'_>) -> Value {
-    let link = post.wording.reader.link(entry.alert.annotation(annotation::LINK));
+pub(super) fn alert_json(entry: &Entry, context: &SendContext<'_>) -> Value {
+    let link = context.renderer.reader.link(entry.alert.annotation(annotation::LINK));
     json!({
         "labels": entry.alert.labels,
         "annotations": entry.alert.annotations,
@@ -104,8 +107,8 @@ pub(super) fn status(is_firing: bool) -> &'static str {
 }
 
 /// The pairs that every alert has.
-pub(super) fn common(notice: &Notice, pairs: impl Fn(&Alert) -> &Labels) -> Labels {
-    let mut all = notice.alerts.iter().map(|entry| pairs(&entry.alert));
+pub(super) fn common(notification: &Notification, pairs: impl Fn(&Alert) -> &Labels) -> Labels {
+    let mut all = notification.alerts.iter().map(|entry| pairs(&entry.alert));
     let mut shared = all.next().cloned().unwrap_or_default();
     all.for_each(|own| shared.retain(|name, value| own.get(name) == Some(value)));
     shared

@@ -7,12 +7,12 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::dingtalk::full_width;
-use super::{Failure, Fault, Limit, Post, Sender, Setting};
-use crate::wording::Text;
+use super::{ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError};
+use crate::rendering::Text;
 use crate::{Config, Tone};
 
-const LONGEST_MARKDOWN: usize = 4096;
-const LONGEST_TEXT: usize = 2048;
+const MAX_MARKDOWN_BYTES: usize = 4096;
+const MAX_TEXT_BYTES: usize = 2048;
 
 /// A WeCom group robot.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -28,42 +28,45 @@ pub struct WeCom {
     mention_mobiles: Vec<String>,
 }
 
-impl Sender for WeCom {
+impl ChannelBackend for WeCom {
     fn destination(&self, _: &Config) -> String {
         self.url.identity()
     }
 
-    fn limits(&self, _: &Config) -> Vec<Limit> {
-        vec![Limit::per_minute(20)]
+    fn limits(&self, _: &Config) -> Vec<RateLimit> {
+        vec![RateLimit::per_minute(20)]
     }
 
-    fn faults(&self) -> Vec<Fault> {
-        let ids = Fault::of_mentions("mention", &self.mention, "give user ids, or `all`");
-        let mobiles = Fault::of_mentions("mention_mobiles", &self.mention_mobiles, "give digits");
-        [self.url.url_fault(), ids, mobiles].into_iter().flatten().collect()
+    fn validate(&self) -> Vec<SettingError> {
+        let ids = SettingError::of_mentions("mention", &self.mention, "give user ids, or `all`");
+        let mobiles =
+            SettingError::of_mentions("mention_mobiles", &self.mention_mobiles, "give digits");
+        [self.url.url_error(), ids, mobiles].into_iter().flatten().collect()
     }
 
     fn secrets(&self) -> Vec<&SecretSource> {
         Vec::from_iter(self.url.source())
     }
 
-    async fn send(&self, post: &Post<'_>) -> Result<(), Failure> {
-        let (ids, mobiles) = (post.mentions(&self.mention), post.mentions(&self.mention_mobiles));
+    async fn send(&self, context: &SendContext<'_>) -> Result<(), Failure> {
+        let (ids, mobiles) =
+            (context.mentions(&self.mention), context.mentions(&self.mention_mobiles));
         // Only plain text can mention everyone, or anyone by phone.
         let body = if mobiles.is_empty() && ids.iter().all(|id| id != "all") {
-            let fits = |content: &String| content.len() <= LONGEST_MARKDOWN;
-            let content = post.wording.fit(|text| markdown(text, ids), fits);
+            let fits = |content: &String| content.len() <= MAX_MARKDOWN_BYTES;
+            let content = context.renderer.fit(|text| markdown(text, ids), fits);
             json!({"msgtype": "markdown", "markdown": {"content": content}})
         } else {
-            let plain = |text: &Text| swapped(&format!("{}\n{}", text.title, text.plain()), "<");
-            let content = post.wording.fit(plain, |content| content.len() <= LONGEST_TEXT);
+            let plain =
+                |text: &Text| to_full_width(&format!("{}\n{}", text.title, text.plain()), "<");
+            let content = context.renderer.fit(plain, |content| content.len() <= MAX_TEXT_BYTES);
             let ids: Vec<_> = ids.iter().map(|id| if id == "all" { "@all" } else { id }).collect();
             let text = json!({"content": content, "mentioned_list": ids, "mentioned_mobile_list": mobiles});
             json!({"msgtype": "text", "text": text})
         };
-        let reply = post.post_json(post.url(&self.url)?, &body).await?;
-        reply.coded("errcode", |code, reply| match code {
-            -1 | 45_033 => Failure::Passing(reply),
+        let reply = context.post_json(context.url(&self.url)?, &body).await?;
+        reply.check_error_code("errcode", |code, reply| match code {
+            -1 | 45_033 => Failure::Transient(reply),
             45_009 => Failure::Throttled(reply, Millis::minutes(1)),
             _ => Failure::Refused(reply),
         })
@@ -71,7 +74,7 @@ impl Sender for WeCom {
 }
 
 fn markdown(text: &Text, ids: &[String]) -> String {
-    let escaped = |line: &str| swapped(line, "<>[]*`#");
+    let escaped = |line: &str| to_full_width(line, "<>[]*`#");
     let colour = match text.tone {
         Tone::Bad | Tone::Warning => "warning",
         Tone::Good => "info",
@@ -85,6 +88,8 @@ fn markdown(text: &Text, ids: &[String]) -> String {
 }
 
 /// WeCom has no escapes, and `<@id>` is live even in plain text.
-fn swapped(text: &str, signs: &str) -> String {
-    text.chars().map(|it| if signs.contains(it) { full_width(it) } else { it }).collect()
+fn to_full_width(text: &str, signs: &str) -> String {
+    text.chars()
+        .map(|character| if signs.contains(character) { full_width(character) } else { character })
+        .collect()
 }

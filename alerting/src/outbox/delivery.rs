@@ -38,7 +38,7 @@ pub enum DeliveryState {
 
 /// A line of the delivery log.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Try {
+pub struct DeliveryAttempt {
     pub delivery: i64,
     /// From 1.
     pub number: u32,
@@ -51,38 +51,41 @@ pub struct Try {
 }
 
 impl Delivery {
-    /// Takes in the alerts of a later message, unless this one may have been seen already.
-    pub(super) fn absorb(&mut self, later: &Message) -> bool {
-        let is_alike = self.message.undelivered.is_some() == later.undelivered.is_some();
+    /// Merges in the alerts of a later message, unless this one may already have been seen.
+    pub(super) fn merge(&mut self, later: &Message) -> bool {
+        let is_same_kind = self.message.undelivered.is_some() == later.undelivered.is_some();
         let (true, Content::Alerts(later)) =
-            (is_alike && self.tries == 0 && !self.fell_back, &later.content)
+            (is_same_kind && self.tries == 0 && !self.fell_back, &later.content)
         else {
             return false;
         };
-        let Content::Alerts(notice) = &mut Arc::make_mut(&mut self.message).content else {
+        let Content::Alerts(notification) = &mut Arc::make_mut(&mut self.message).content else {
             return false;
         };
-        notice.group.retain(|name, value| later.group.get(name) == Some(value));
-        notice.alerts.extend(later.alerts.iter().cloned());
+        notification.group.retain(|name, value| later.group.get(name) == Some(value));
+        notification.alerts.extend(later.alerts.iter().cloned());
         true
     }
 
-    /// After [`Delivery::absorb`]: keeps the last word on each alert.
+    /// Keeps only the latest entry for each alert, after [`Delivery::merge`].
     pub(super) fn drop_outdated(&mut self) {
-        let Content::Alerts(notice) = &mut Arc::make_mut(&mut self.message).content else { return };
-        let mut places = HashMap::new();
-        for mut entry in std::mem::take(&mut notice.alerts) {
-            let place = *places.entry(entry.id.clone()).or_insert(notice.alerts.len());
-            match notice.alerts.get_mut(place) {
+        let Content::Alerts(notification) = &mut Arc::make_mut(&mut self.message).content else {
+            return;
+        };
+        let mut positions = HashMap::new();
+        for mut entry in std::mem::take(&mut notification.alerts) {
+            let position = *positions.entry(entry.id.clone()).or_insert(notification.alerts.len());
+            match notification.alerts.get_mut(position) {
                 Some(earlier) => {
                     if entry.ended_at == earlier.ended_at {
                         entry.news = entry.news.max(earlier.news);
                     }
                     *earlier = entry;
                 }
-                None => notice.alerts.push(entry),
+                None => notification.alerts.push(entry),
             }
         }
-        notice.reason = notice.alerts.iter().filter_map(|it| it.news).max().unwrap_or(Reason::New);
+        notification.reason =
+            notification.alerts.iter().filter_map(|entry| entry.news).max().unwrap_or(Reason::New);
     }
 }

@@ -6,7 +6,8 @@ use landfall_scheduler::time::{Millis, Moment};
 
 use crate::alert::short_hash;
 use crate::{
-    Addressee, Config, Muting, Notice, Pace, Reason, Route, Severity, Target, Tracked, Via,
+    Addressee, Config, Grouping, Muting, Notification, Reason, Route, Severity, Target, Tracked,
+    Via,
 };
 
 pub(super) struct Groups<'a> {
@@ -25,9 +26,9 @@ struct GroupKey<'a> {
 
 struct Member<'a> {
     tracked: &'a Tracked,
-    pace: &'a Pace,
-    news: Option<Reason>,
-    last_told: Option<Moment>,
+    grouping: &'a Grouping,
+    reason_to_send: Option<Reason>,
+    last_notified: Option<Moment>,
 }
 
 impl<'a> Groups<'a> {
@@ -38,17 +39,23 @@ impl<'a> Groups<'a> {
     pub fn add(&mut self, tracked: &'a Tracked) {
         let targets = self.config.targets(&tracked.alert, self.now);
         if tracked.ended_at.is_some() {
-            // Whoever saw it fire hears of its end, whatever has been silenced or rerouted since.
-            let news = if tracked.replaced { Reason::Replaced } else { Reason::Recovered };
-            for told in &tracked.told {
-                let target = targets.iter().find(|target| *target.to == told.to);
+            // Everyone who was notified gets the recovery, regardless of later silences or routes.
+            let reason_to_send =
+                if tracked.replaced { Reason::Replaced } else { Reason::Recovered };
+            for notified in &tracked.told {
+                let target = targets.iter().find(|target| *target.to == notified.to);
                 let route = target.map_or(&self.config.route, |target| target.route);
-                self.join(tracked, &told.to, route, Some(news));
+                self.join(tracked, &notified.to, route, Some(reason_to_send));
             }
         } else if self.muting.silencing(&tracked.alert, self.now).next().is_none() {
             for target in targets {
-                if self.concerns(tracked, &target) {
-                    self.join(tracked, target.to, target.route, self.news(tracked, &target));
+                if self.should_notify(tracked, &target) {
+                    self.join(
+                        tracked,
+                        target.to,
+                        target.route,
+                        self.reason_to_send(tracked, &target),
+                    );
                 }
             }
         }
@@ -59,25 +66,25 @@ impl<'a> Groups<'a> {
     }
 
     /// An acknowledged alert goes no further up, and is not handed to the next shift.
-    fn concerns(&self, tracked: &Tracked, target: &Target<'_>) -> bool {
-        let first_told = tracked.told.iter().map(|told| told.first_at).min();
-        tracked.told_to(target.to).is_some()
+    fn should_notify(&self, tracked: &Tracked, target: &Target<'_>) -> bool {
+        let first_notified = tracked.told.iter().map(|notified| notified.first_at).min();
+        tracked.notified_contact(target.to).is_some()
             || match target.via {
                 Via::Escalation(after) => {
                     !self.is_acknowledged(tracked)
-                        && first_told.is_some_and(|first| first + after <= self.now)
+                        && first_notified.is_some_and(|first| first + after <= self.now)
                 }
                 _ => target.on_call_for.is_none() || !self.is_acknowledged(tracked),
             }
     }
 
-    fn news(&self, tracked: &Tracked, target: &Target<'_>) -> Option<Reason> {
-        match (tracked.told_to(target.to), target.via) {
+    fn reason_to_send(&self, tracked: &Tracked, target: &Target<'_>) -> Option<Reason> {
+        match (tracked.notified_contact(target.to), target.via) {
             (None, Via::Escalation(_)) => Some(Reason::Escalated),
             (None, _) => Some(Reason::New),
-            (Some(told), _) if told.worsenings < tracked.worsenings => Some(Reason::Worse),
-            (Some(told), _) => {
-                let is_due = told.last_at + target.route.pace.repeat_interval <= self.now;
+            (Some(notified), _) if notified.worsenings < tracked.worsenings => Some(Reason::Worse),
+            (Some(notified), _) => {
+                let is_due = notified.last_at + target.route.grouping.repeat_interval <= self.now;
                 (is_due && !self.is_acknowledged(tracked)).then_some(Reason::Repeat)
             }
         }
@@ -88,57 +95,61 @@ impl<'a> Groups<'a> {
         tracked: &'a Tracked,
         to: &'a Addressee,
         route: &'a Route,
-        news: Option<Reason>,
+        reason_to_send: Option<Reason>,
     ) {
         // Someone who was woken by an alert may also be told that it is over.
         let severity = match tracked.ended_at {
             Some(_) => tracked.worst_severity,
             None => tracked.alert.severity(),
         };
-        let is_quiet = || self.config.contacts.get(to).is_some_and(|it| it.is_quiet(self.now));
+        let is_quiet =
+            || self.config.contacts.get(to).is_some_and(|contact| contact.is_quiet(self.now));
         if severity == Severity::Critical || !is_quiet() {
-            let labels = route.pace.group_by.of(&tracked.alert.labels);
-            let last_told = tracked.told_to(to).map(|told| told.last_at);
-            let member = Member { tracked, pace: &route.pace, news, last_told };
+            let labels = route.grouping.group_by.of(&tracked.alert.labels);
+            let last_notified = tracked.notified_contact(to).map(|notified| notified.last_at);
+            let member =
+                Member { tracked, grouping: &route.grouping, reason_to_send, last_notified };
             let key = GroupKey { to, labels, route: &route.path };
             self.groups.entry(key).or_default().push(member);
         }
     }
 
-    pub fn due(self) -> Vec<Notice> {
+    pub fn due(self) -> Vec<Notification> {
         let Self { muting, now, groups, .. } = self;
-        let notices = groups.into_iter().filter_map(|(GroupKey { to, labels, .. }, members)| {
-            let last_sent = members.iter().filter_map(|member| member.last_told).max();
-            members.iter().any(|member| member.is_due(last_sent, now)).then_some(())?;
-            let reason = members.iter().filter_map(|member| member.news).max()?;
-            let ids = members.iter().map(|member| member.tracked.id.as_str());
-            let key =
-                short_hash([&*format!("{to} {} {}", reason.word(), now.0)].into_iter().chain(ids));
-            let alerts = members.iter().map(|Member { tracked, news, .. }| {
-                tracked.entry(*news, muting.acknowledged.get(&tracked.id).cloned())
+        let notifications =
+            groups.into_iter().filter_map(|(GroupKey { to, labels, .. }, members)| {
+                let last_sent = members.iter().filter_map(|member| member.last_notified).max();
+                members.iter().any(|member| member.is_due(last_sent, now)).then_some(())?;
+                let reason = members.iter().filter_map(|member| member.reason_to_send).max()?;
+                let ids = members.iter().map(|member| member.tracked.id.as_str());
+                let key = short_hash(
+                    [&*format!("{to} {} {}", reason.as_str(), now.0)].into_iter().chain(ids),
+                );
+                let alerts = members.iter().map(|Member { tracked, reason_to_send, .. }| {
+                    tracked.entry(*reason_to_send, muting.acknowledged.get(&tracked.id).cloned())
+                });
+                let group = labels.into_iter().map(|(name, value)| (name.into(), value.into()));
+                let (group, alerts) = (group.collect(), alerts.collect());
+                Some(Notification { key, to: to.clone(), reason, group, alerts })
             });
-            let group = labels.into_iter().map(|(name, value)| (name.into(), value.into()));
-            let (group, alerts) = (group.collect(), alerts.collect());
-            Some(Notice { key, to: to.clone(), reason, group, alerts })
-        });
-        notices.collect()
+        notifications.collect()
     }
 }
 
 impl Member<'_> {
     /// `last_sent` is when its group last had a message.
     fn is_due(&self, last_sent: Option<Moment>, now: Moment) -> bool {
-        let Pace { group_wait, group_interval, .. } = *self.pace;
-        let has_rested = last_sent.is_none_or(|sent| sent + group_interval <= now);
-        match self.news {
+        let Grouping { group_wait, group_interval, .. } = *self.grouping;
+        let is_interval_over = last_sent.is_none_or(|sent| sent + group_interval <= now);
+        match self.reason_to_send {
             None => false,
             Some(Reason::Escalated) => true,
             Some(Reason::New) => {
-                // After the clock has stepped back, the group's rest could outlast the alert.
-                let rest = if has_rested { Millis::ZERO } else { group_interval };
-                self.tracked.since + group_wait + rest <= now
+                // After the clock has stepped back, the group interval could outlast the alert.
+                let extra_wait = if is_interval_over { Millis::ZERO } else { group_interval };
+                self.tracked.since + group_wait + extra_wait <= now
             }
-            Some(_) => has_rested,
+            Some(_) => is_interval_over,
         }
     }
 }

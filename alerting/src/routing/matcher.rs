@@ -7,7 +7,7 @@ use regex::{Regex, RegexBuilder};
 
 use crate::Labels;
 
-const LONGEST: usize = 4096;
+const MAX_MATCHER_BYTES: usize = 4096;
 
 /// `name=value`, `name!=value`, `name=~pattern` or `name!~pattern`. A pattern must match the whole
 /// value, and a missing label is an empty one.
@@ -43,7 +43,8 @@ impl Matcher {
 
     pub fn matches(&self, labels: &Labels) -> bool {
         let value = labels.get(&self.name).map_or("", String::as_str);
-        let is_match = self.pattern.as_ref().map_or(value == self.value, |it| it.is_match(value));
+        let is_match =
+            self.pattern.as_ref().map_or(value == self.value, |pattern| pattern.is_match(value));
         is_match != self.negated
     }
 }
@@ -52,13 +53,15 @@ impl FromStr for Matcher {
     type Err = BadMatcher;
 
     fn from_str(text: &str) -> Result<Self, BadMatcher> {
-        if text.len() > LONGEST {
+        if text.len() > MAX_MATCHER_BYTES {
             return Err(BadMatcher::TooLong);
         }
         let (name, rest) = text.split_at(text.find(['=', '!']).ok_or(BadMatcher::Shape)?);
         let name = name.trim();
-        let operator = ["=~", "!~", "!=", "="].into_iter().find(|it| rest.starts_with(it));
-        let is_name = !name.is_empty() && name.chars().all(|it| it.is_alphanumeric() || it == '_');
+        let operator =
+            ["=~", "!~", "!=", "="].into_iter().find(|operator| rest.starts_with(operator));
+        let is_name = !name.is_empty()
+            && name.chars().all(|character| character.is_alphanumeric() || character == '_');
         let operator = operator.filter(|_| is_name).ok_or(BadMatcher::Shape)?;
         let value = unquoted(rest[operator.len()..].trim())?;
         let pattern = operator.ends_with('~').then(|| whole_value(&value)).transpose()?;
@@ -74,16 +77,16 @@ fn unquoted(text: &str) -> Result<String, BadMatcher> {
             _ => Ok(text.to_owned()),
         };
     };
-    let (mut value, mut letters) = (String::new(), quoted.chars());
+    let (mut value, mut characters) = (String::new(), quoted.chars());
     loop {
-        match letters.next().ok_or(BadMatcher::Shape)? {
-            '"' if letters.as_str().is_empty() => return Ok(value),
+        match characters.next().ok_or(BadMatcher::Shape)? {
+            '"' if characters.as_str().is_empty() => return Ok(value),
             '"' => return Err(BadMatcher::Several),
-            '\\' => match letters.next().ok_or(BadMatcher::Shape)? {
+            '\\' => match characters.next().ok_or(BadMatcher::Shape)? {
                 escaped @ ('"' | '\\') => value.push(escaped),
                 other => value.extend(['\\', other]),
             },
-            letter => value.push(letter),
+            character => value.push(character),
         }
     }
 }

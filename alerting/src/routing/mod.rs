@@ -1,4 +1,4 @@
-//! Deciding: alerts, routes, silences and the time go in, and notices come out.
+//! Routing: alerts, routes, silences and the time go in, and notifications come out.
 
 mod groups;
 mod matcher;
@@ -11,15 +11,15 @@ use landfall_scheduler::time::Moment;
 
 use self::groups::Groups;
 pub use self::matcher::{BadMatcher, Matcher};
-pub use self::tracked::{Told, Tracked};
-pub use self::tree::{GroupBy, Pace, Route, Target, Via};
+pub use self::tracked::{NotifiedContact, Tracked};
+pub use self::tree::{GroupBy, Grouping, Route, Target, Via};
 use crate::alert::short_hash;
-use crate::{Addressee, Alert, Config, Firing, Labels, Notice, Reason, annotation};
+use crate::{Addressee, Alert, Config, Firing, Labels, Notification, Reason, annotation};
 
 /// Longer labels and annotations are cut, in bytes.
-const LONGEST_VALUE: usize = 4000;
+const MAX_VALUE_BYTES: usize = 4000;
 
-/// The open alerts, and who has been told what.
+/// The open alerts, and who has been notified of each.
 #[derive(Debug, Default)]
 pub struct Router {
     /// By id.
@@ -30,7 +30,7 @@ pub struct Router {
     closed: Vec<Tracked>,
 }
 
-/// What people have asked not to hear.
+/// Silences and acknowledgements.
 #[derive(Clone, Debug, Default)]
 pub struct Muting {
     pub silences: Vec<Silence>,
@@ -58,16 +58,20 @@ impl Muting {
 impl Router {
     /// Goes on from the open records that [`Router::take_changes`] gave.
     pub fn restore(open: impl IntoIterator<Item = Tracked>) -> Self {
-        let open: BTreeMap<_, _> = open.into_iter().map(|it| (it.id.clone(), it)).collect();
-        let ids = open.values().map(|it| (it.alert.fingerprint(), it.id.clone())).collect();
+        let open: BTreeMap<_, _> =
+            open.into_iter().map(|tracked| (tracked.id.clone(), tracked)).collect();
+        let ids = open
+            .values()
+            .map(|tracked| (tracked.alert.fingerprint(), tracked.id.clone()))
+            .collect();
         Self { open, ids, ..Self::default() }
     }
 
     /// Takes the whole set of alerts that are firing. Any other has ended.
-    pub fn state(&mut self, alerts: Vec<Alert>, now: Moment) {
+    pub fn set_firing(&mut self, alerts: Vec<Alert>, now: Moment) {
         let (mut firing, mut outcomes) = (HashMap::new(), HashMap::new());
         let mut replaced = HashSet::new();
-        let mut alerts: Vec<Alert> = alerts.into_iter().map(tidied).collect();
+        let mut alerts: Vec<Alert> = alerts.into_iter().map(normalized).collect();
         // Of two with one identity, the worse is kept.
         alerts.sort_by_cached_key(|alert| (alert.severity(), alert.level()));
         for alert in alerts {
@@ -83,7 +87,7 @@ impl Router {
             let Some(tracked) = self.open.get_mut(id) else { continue };
             match firing.remove(fingerprint) {
                 Some(alert) if alert == tracked.alert && tracked.ended_at.is_none() => continue,
-                Some(alert) => tracked.restate(alert),
+                Some(alert) => tracked.update(alert),
                 None if tracked.ended_at.is_some() => continue,
                 None => {
                     tracked.ended_at = Some(now.max(tracked.since));
@@ -104,29 +108,31 @@ impl Router {
         self.close_finished();
     }
 
-    /// The notices that are due, the most severe first. Each is given once.
-    pub fn decide(&mut self, config: &Config, muting: &Muting, now: Moment) -> Vec<Notice> {
+    /// Returns the due notifications, most severe first. Each is returned once.
+    pub fn decide(&mut self, config: &Config, muting: &Muting, now: Moment) -> Vec<Notification> {
         let mut groups = Groups::new(config, muting, now);
         self.open.values().for_each(|tracked| groups.add(tracked));
-        let mut notices = groups.due();
-        for notice in &notices {
-            // People do not get such a notice, so it must not put off their next reminder.
-            let is_unseen = notice.reason == Reason::Replaced;
-            for entry in notice.alerts.iter().filter(|entry| entry.news.is_some() || !is_unseen) {
+        let mut notifications = groups.due();
+        for notification in &notifications {
+            // People do not get such a notification, so it must not delay their next reminder.
+            let is_unseen = notification.reason == Reason::Replaced;
+            for entry in
+                notification.alerts.iter().filter(|entry| entry.news.is_some() || !is_unseen)
+            {
                 if let Some(tracked) = self.open.get_mut(&entry.id) {
-                    tracked.note_told(&notice.to, now);
+                    tracked.record_notified(&notification.to, now);
                     self.changed.insert(entry.id.clone());
                 }
             }
         }
         self.close_finished();
-        notices.sort_by_cached_key(|notice| {
-            std::cmp::Reverse(notice.alerts.iter().map(|entry| entry.alert.severity()).max())
+        notifications.sort_by_cached_key(|notification| {
+            std::cmp::Reverse(notification.alerts.iter().map(|entry| entry.alert.severity()).max())
         });
-        notices
+        notifications
     }
 
-    /// The records that have changed since the last call. Store them with the notices' deliveries.
+    /// Returns the records changed since the last call. Store them with their deliveries.
     pub fn take_changes(&mut self) -> Vec<Tracked> {
         let changed = std::mem::take(&mut self.changed);
         let open = changed.iter().filter_map(|id| self.open.get(id)).cloned();
@@ -135,7 +141,9 @@ impl Router {
 
     pub fn firing(&self) -> Vec<Firing> {
         let firing = self.open.values().filter(|tracked| tracked.ended_at.is_none());
-        firing.map(|it| Firing { alert: it.alert.clone(), since: it.since }).collect()
+        firing
+            .map(|tracked| Firing { alert: tracked.alert.clone(), since: tracked.since })
+            .collect()
     }
 
     /// Whether [`Router::decide`] has nothing to decide on.
@@ -143,14 +151,18 @@ impl Router {
         self.open.is_empty()
     }
 
-    /// All that fires of what a contact has been told, for a channel that forgets.
-    pub fn reminder(&self, to: &Addressee) -> Option<Notice> {
-        let known =
-            self.open.values().filter(|it| it.ended_at.is_none() && it.told_to(to).is_some());
-        let alerts: Vec<_> = known.map(|it| it.entry(Some(Reason::Repeat), None)).collect();
+    /// Returns the firing alerts that a contact knows of, for a channel that needs refreshes.
+    pub fn reminder(&self, to: &Addressee) -> Option<Notification> {
+        let known = self
+            .open
+            .values()
+            .filter(|tracked| tracked.ended_at.is_none() && tracked.notified_contact(to).is_some());
+        let alerts: Vec<_> =
+            known.map(|tracked| tracked.entry(Some(Reason::Repeat), None)).collect();
         let (key, group) = (short_hash(["reminder", &to.to_string()]), Labels::new());
-        let notice = Notice { key, to: to.clone(), reason: Reason::Repeat, group, alerts };
-        (!notice.alerts.is_empty()).then_some(notice)
+        let notification =
+            Notification { key, to: to.clone(), reason: Reason::Repeat, group, alerts };
+        (!notification.alerts.is_empty()).then_some(notification)
     }
 
     fn close_finished(&mut self) {
@@ -161,10 +173,10 @@ impl Router {
     }
 }
 
-fn tidied(mut alert: Alert) -> Alert {
+fn normalized(mut alert: Alert) -> Alert {
     for pairs in [&mut alert.labels, &mut alert.annotations] {
         pairs.retain(|_, value| {
-            value.truncate(value.floor_char_boundary(LONGEST_VALUE));
+            value.truncate(value.floor_char_boundary(MAX_VALUE_BYTES));
             !value.is_empty()
         });
     }

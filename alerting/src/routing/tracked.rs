@@ -1,4 +1,4 @@
-//! What is remembered of one alert, from when it fires until everyone has heard of its end.
+//! The router's state for one alert, from when it fires until its recovery has been sent.
 
 use landfall_scheduler::time::Moment;
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use crate::{Addressee, Alert, Entry, Reason, Severity};
 /// tree neither repeats a message nor forgets a recovery.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tracked {
-    /// An alert that fires again after its end was told has a new id.
+    /// An alert that fires again after its recovery was sent gets a new id.
     pub id: String,
     pub alert: Alert,
     pub since: Moment,
@@ -21,12 +21,12 @@ pub struct Tracked {
     pub worst_level: u32,
     /// How many times it has got much worse.
     pub worsenings: u32,
-    /// Those who know that it fires.
-    pub told: Vec<Told>,
+    /// The contacts who have been notified that it fires.
+    pub told: Vec<NotifiedContact>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Told {
+pub struct NotifiedContact {
     pub to: Addressee,
     pub first_at: Moment,
     pub last_at: Moment,
@@ -48,12 +48,12 @@ impl Tracked {
         }
     }
 
-    /// Whether it fires, or someone has yet to hear that it has ended.
+    /// Returns whether the alert fires, or a recovery has yet to be sent.
     pub fn is_open(&self) -> bool {
         self.ended_at.is_none() || !self.told.is_empty()
     }
 
-    pub(super) fn restate(&mut self, alert: Alert) {
+    pub(super) fn update(&mut self, alert: Alert) {
         if alert.severity() > self.worst_severity || alert.level() > self.worst_level {
             self.worsenings += 1;
         }
@@ -62,16 +62,16 @@ impl Tracked {
         (self.alert, self.ended_at, self.replaced) = (alert, None, false);
     }
 
-    pub(super) fn told_to(&self, to: &Addressee) -> Option<&Told> {
-        self.told.iter().find(|told| told.to == *to)
+    pub(super) fn notified_contact(&self, to: &Addressee) -> Option<&NotifiedContact> {
+        self.told.iter().find(|contact| contact.to == *to)
     }
 
-    pub(super) fn note_told(&mut self, to: &Addressee, now: Moment) {
-        let first_at = self.told_to(to).map_or(now, |told| told.first_at);
-        self.told.retain(|told| told.to != *to);
+    pub(super) fn record_notified(&mut self, to: &Addressee, now: Moment) {
+        let first_at = self.notified_contact(to).map_or(now, |contact| contact.first_at);
+        self.told.retain(|contact| contact.to != *to);
         if self.ended_at.is_none() {
             let worsenings = self.worsenings;
-            self.told.push(Told { to: to.clone(), first_at, last_at: now, worsenings });
+            self.told.push(NotifiedContact { to: to.clone(), first_at, last_at: now, worsenings });
         }
     }
 

@@ -13,7 +13,7 @@ pub struct Route {
     pub receiver: Option<Addressee>,
     /// Whether the alert's owner is told as well.
     pub notify_owner: bool,
-    pub pace: Pace,
+    pub grouping: Grouping,
     pub escalate: Vec<Escalation>,
     /// Whether later siblings are tried after this one has matched.
     pub continues: bool,
@@ -22,7 +22,7 @@ pub struct Route {
 
 /// Which alerts share a message, and how often one is sent.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pace {
+pub struct Grouping {
     pub group_by: GroupBy,
     pub group_wait: Millis,
     pub group_interval: Millis,
@@ -65,7 +65,7 @@ impl Default for Route {
             matchers: Vec::new(),
             receiver: None,
             notify_owner: true,
-            pace: Pace {
+            grouping: Grouping {
                 group_by,
                 group_wait: Millis::seconds(30),
                 group_interval: Millis::minutes(5),
@@ -98,7 +98,9 @@ impl GroupBy {
     pub(super) fn of<'a>(&self, labels: &'a Labels) -> Vec<(&'a str, &'a str)> {
         let all = labels.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         match self {
-            Self::Labels(names) => all.filter(|it| names.iter().any(|name| name == it.0)).collect(),
+            Self::Labels(names) => {
+                all.filter(|pair| names.iter().any(|name| name == pair.0)).collect()
+            }
             Self::Everything => all.collect(),
         }
     }
@@ -128,7 +130,9 @@ impl Config {
         if let (true, Some(route), Some(to)) = (targets.is_empty(), unclaimed, &self.fallback) {
             reach(to, route, Via::Fallback, &mut targets);
         }
-        steps.extend(routes.iter().flat_map(|&it| it.escalate.iter().map(move |step| (step, it))));
+        steps.extend(
+            routes.iter().flat_map(|&route| route.escalate.iter().map(move |step| (step, route))),
+        );
         steps.sort_by_key(|(step, _)| step.after);
         for (step, route) in steps {
             if alert.severity() >= step.severity {

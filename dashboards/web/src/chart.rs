@@ -7,7 +7,7 @@ use crate::Tone;
 #[derive(Template)]
 #[template(path = "chart.html")]
 pub struct Chart {
-    /// For those who cannot see it.
+    /// The text alternative, for screen readers.
     pub label: String,
     pub x: Axis,
     pub y: Axis,
@@ -63,7 +63,7 @@ impl Axis {
 }
 
 impl Layer {
-    /// One with no name is not in the key.
+    /// A layer with an empty name is omitted from the legend.
     pub fn new(name: impl Into<String>, tone: Tone, shape: Shape) -> Self {
         Self { name: name.into(), tone, shape }
     }
@@ -119,7 +119,10 @@ impl Chart {
     }
 
     fn dots<'a>(&self, points: &'a [Point]) -> Vec<(f64, f64, &'a str)> {
-        points.iter().map(|it| (self.across(&it.x), self.down(&it.y), &*it.title)).collect()
+        points
+            .iter()
+            .map(|point| (self.across(&point.x), self.down(&point.y), &*point.title))
+            .collect()
     }
 
     fn levels(&self) -> impl Iterator<Item = (f64, &str)> {

@@ -64,7 +64,7 @@ pub struct Field {
     is_required: bool,
 }
 
-/// One that is left empty is not sent.
+/// A field's input type. Empty fields are not sent.
 #[derive(Clone)]
 pub enum Input {
     Text,
@@ -119,7 +119,7 @@ impl Form {
         Self { fixed: Some(json.to_string()), ..self }
     }
 
-    pub fn explained(self, explanation: impl Into<Line>) -> Self {
+    pub fn with_explanation(self, explanation: impl Into<Line>) -> Self {
         Self { explanation: explanation.into(), ..self }
     }
 
@@ -132,7 +132,7 @@ impl Form {
         Self { is_dangerous: true, ..self }
     }
 
-    pub fn previewed(self, url: impl Into<String>) -> Self {
+    pub fn with_preview(self, url: impl Into<String>) -> Self {
         Self { preview: Some(url.into()), ..self }
     }
 
@@ -140,8 +140,8 @@ impl Form {
         Self { then, ..self }
     }
 
-    /// Puts it in a dialog.
-    pub fn behind(self, button: &'static str, title: impl Display) -> Action {
+    /// Puts the form in a dialog that a button opens.
+    pub fn in_dialog(self, button: &'static str, title: impl Display) -> Action {
         let form = Self { is_in_dialog: true, ..self };
         Action { button, title: title.to_string(), is_primary: false, form }
     }
@@ -167,7 +167,8 @@ impl Field {
         label: &'static str,
         options: impl IntoIterator<Item = (V, L)>,
     ) -> Self {
-        let options = options.into_iter().map(|it| (it.0.to_string(), it.1.to_string()));
+        let options =
+            options.into_iter().map(|option| (option.0.to_string(), option.1.to_string()));
         Self::new(name, label, Input::Choice(options.collect()))
     }
 

@@ -9,7 +9,7 @@ const HEIGHT: usize = 46;
 const COLUMN: usize = WIDTH + 52;
 const ROW: usize = HEIGHT + 12;
 /// In the widths of Latin letters.
-const LONGEST_LABEL: usize = 19;
+const MAX_LABEL_WIDTH: usize = 19;
 
 #[derive(Default)]
 pub struct Graph {
@@ -44,37 +44,39 @@ impl Graph {
     pub(crate) fn drawn(&self) -> Drawing<'_> {
         let columns = self.columns();
         let tallest = columns.iter().map(Vec::len).max().unwrap_or(0);
-        let mut places = vec![None::<(usize, usize)>; self.nodes.len()];
+        let mut positions = vec![None::<(usize, usize)>; self.nodes.len()];
         for (column, mut nodes) in columns.iter().cloned().enumerate() {
             // Each goes level with its upstream, which keeps most edges from crossing.
             nodes.sort_by_cached_key(|&node| {
                 let upstream = self.edges.iter().filter(|edge| edge.1 == node);
-                let heights: Vec<_> = upstream.filter_map(|it| Some(places[it.0]?.1)).collect();
+                let heights: Vec<_> =
+                    upstream.filter_map(|edge| Some(positions[edge.0]?.1)).collect();
                 heights.iter().sum::<usize>().checked_div(heights.len()).unwrap_or(usize::MAX)
             });
             let top = (tallest - nodes.len()) * ROW / 2;
             for (row, node) in nodes.into_iter().enumerate() {
-                places[node] = Some((2 + column * COLUMN, 2 + top + row * ROW));
+                positions[node] = Some((2 + column * COLUMN, 2 + top + row * ROW));
             }
         }
-        let places: Vec<_> = places.into_iter().flatten().collect();
+        let positions: Vec<_> = positions.into_iter().flatten().collect();
         let edges = self.edges.iter().filter(|(from, to)| from != to).map(|&(from, to)| {
-            let (x1, y1) = (places[from].0 + WIDTH, places[from].1 + HEIGHT / 2);
-            let (x2, y2) = (places[to].0, places[to].1 + HEIGHT / 2);
+            let (x1, y1) = (positions[from].0 + WIDTH, positions[from].1 + HEIGHT / 2);
+            let (x2, y2) = (positions[to].0, positions[to].1 + HEIGHT / 2);
             format!("M{x1} {y1}C{} {y1} {} {y2} {x2} {y2}", x1 + 30, x2.saturating_sub(30))
         });
         Drawing {
             width: (columns.len() * COLUMN + 4).saturating_sub(COLUMN - WIDTH),
             height: (tallest * ROW + 4).saturating_sub(ROW - HEIGHT),
             edges: edges.collect(),
-            nodes: self.nodes.iter().zip(&places).map(|(node, at)| (node, at.0, at.1)).collect(),
+            nodes: self.nodes.iter().zip(&positions).map(|(node, at)| (node, at.0, at.1)).collect(),
         }
     }
 
     /// Each node comes after its upstream, and as near as it can to what needs it.
     fn columns(&self) -> Vec<Vec<usize>> {
         let (mut depths, mut order) = (vec![None::<usize>; self.nodes.len()], Vec::new());
-        let upstream = |node| self.edges.iter().filter(move |it| it.1 == node && it.0 != node);
+        let upstream =
+            |node| self.edges.iter().filter(move |edge| edge.1 == node && edge.0 != node);
         loop {
             let mut unplaced = (0..depths.len()).filter(|&node| depths[node].is_none());
             let is_free = |&node: &usize| upstream(node).all(|edge| depths[edge.0].is_some());
@@ -87,7 +89,7 @@ impl Graph {
         }
         let mut depths: Vec<usize> = depths.into_iter().flatten().collect();
         for &node in order.iter().rev() {
-            let downstream = self.edges.iter().filter(|it| it.0 == node && it.1 != node);
+            let downstream = self.edges.iter().filter(|edge| edge.0 == node && edge.1 != node);
             if let Some(nearest) = downstream.map(|edge| depths[edge.1]).min() {
                 depths[node] = depths[node].max(nearest.saturating_sub(1));
             }
@@ -100,18 +102,18 @@ impl Graph {
 
 impl Node {
     fn short_name(&self) -> String {
-        shortened(&self.name, LONGEST_LABEL)
+        truncated(&self.name, MAX_LABEL_WIDTH)
     }
 
     fn short_detail(&self) -> String {
-        shortened(&self.detail, LONGEST_LABEL + 4)
+        truncated(&self.detail, MAX_LABEL_WIDTH + 4)
     }
 }
 
-fn shortened(text: &str, mut room: usize) -> String {
-    for (at, letter) in text.char_indices() {
-        match room.checked_sub(if letter.len_utf8() > 2 { 2 } else { 1 }) {
-            Some(left) => room = left,
+fn truncated(text: &str, mut width_left: usize) -> String {
+    for (at, character) in text.char_indices() {
+        match width_left.checked_sub(if character.len_utf8() > 2 { 2 } else { 1 }) {
+            Some(left) => width_left = left,
             None => return format!("{}…", &text[..at]),
         }
     }

@@ -50,7 +50,7 @@ pub enum Tab {
 #[template(ext = "html", source = "{% for section in self.0 %}{{ section }}{% endfor %}")]
 pub struct Fragment(pub Vec<Section>);
 
-/// What a page replaces as a whole when it updates itself.
+/// The unit that a page replaces when it refreshes.
 #[derive(Template)]
 #[template(path = "section.html")]
 pub struct Section {
@@ -59,7 +59,7 @@ pub struct Section {
     note: Line,
     is_half: bool,
     is_settled: bool,
-    /// If it has one, it is replaced only when that changes, so a script may add to it.
+    /// If set, the section is replaced only when this changes, so a script may add to it.
     version: Option<String>,
     blocks: Vec<Block>,
 }
@@ -169,7 +169,7 @@ impl Section {
         Self { is_half: true, ..self }
     }
 
-    /// The fragment that it is in need not be asked for again.
+    /// Marks the section as final, so that its fragment is not fetched again.
     pub fn settled(self) -> Self {
         Self { is_settled: true, ..self }
     }
@@ -179,7 +179,7 @@ impl Section {
     }
 
     /// `None` if it has no blocks.
-    pub fn unless_empty(self) -> Option<Self> {
+    pub fn non_empty(self) -> Option<Self> {
         (!self.blocks.is_empty()).then_some(self)
     }
 }
@@ -193,7 +193,7 @@ impl Block {
         Self::Text(Span::Muted(text.to_string()).into())
     }
 
-    pub fn printed(text: String) -> Self {
+    pub fn preformatted(text: String) -> Self {
         Self::Log(Log { text, follow: None })
     }
 }

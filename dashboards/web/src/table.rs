@@ -89,7 +89,7 @@ impl Table {
         let is_used: [bool; COLUMNS] =
             std::array::from_fn(|column| rows.iter().any(|row| !row[column].is_empty()));
         fn used<T>(cells: impl IntoIterator<Item = T>, is_used: &[bool]) -> Vec<T> {
-            cells.into_iter().zip(is_used).filter(|it| *it.1).map(|it| it.0).collect()
+            cells.into_iter().zip(is_used).filter(|entry| *entry.1).map(|entry| entry.0).collect()
         }
         let rows: Vec<_> = rows.into_iter().map(|row| used(row, &is_used)).collect();
         (!rows.is_empty()).then(|| Block::Table(Self { headings: used(headings, &is_used), rows }))

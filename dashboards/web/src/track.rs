@@ -8,7 +8,7 @@ use crate::{Axis, Badge, Line, Link};
 #[derive(Template)]
 #[template(path = "track.html")]
 pub struct Track {
-    /// For those who cannot see it.
+    /// The text alternative, for screen readers.
     label: String,
     marks: Vec<Placed>,
 }

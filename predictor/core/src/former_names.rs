@@ -1,10 +1,10 @@
-//! Today's names for what a history knows by earlier ones.
+//! Maps the old names of renamed workflows and tasks to their current names.
 
 use std::collections::HashMap;
 
 use landfall_scheduler::workflow::Definitions;
 
-/// All of a project's `renamed_from`. A name in use goes before the same name as a former one.
+/// All of a project's `renamed_from`. A current name takes precedence over a former one.
 #[derive(Debug, Default, PartialEq)]
 pub struct FormerNames {
     workflows: HashMap<String, String>,
@@ -16,7 +16,9 @@ impl FormerNames {
         let mut names = Self::default();
         let is_in_use = |workflow: &str, task: &str| {
             let workflow = definitions.workflows.get(workflow);
-            workflow.is_some_and(|it| it.tasks.iter().any(|it| it.name == task))
+            workflow.is_some_and(|definition| {
+                definition.tasks.iter().any(|candidate| candidate.name == task)
+            })
         };
         for (name, workflow) in &definitions.workflows {
             let formers = workflow.renamed_from.iter();

@@ -8,11 +8,11 @@ use landfall_scheduler::time::{Millis, Moment};
 use serde::{Deserialize, Serialize};
 
 use crate::explain::Limit;
-use crate::simulation::{Played, map_samples};
-use crate::study::Study;
+use crate::simulation::{SampleResult, map_samples};
+use crate::simulator::Simulator;
 
-/// A pool's load is a sum over many tasks, so a few nights give its mean.
-const NIGHTS: usize = 16;
+/// A pool's load is a sum over many tasks, so a few samples estimate its mean well.
+const SAMPLES: usize = 16;
 const STEPS: usize = 96;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,50 +35,55 @@ pub struct Series {
     pub waiting: Vec<f32>,
 }
 
-impl Study<'_> {
+impl Simulator<'_> {
     /// From now until `horizon` has passed.
     pub fn load(&self, horizon: Millis) -> Load {
-        let (scene, plan) = (self.scene, self.scene.plan());
+        let (input, plan) = (self.input, self.input.plan());
         let open: Vec<InstanceId> =
-            plan.instances().filter(|&it| scene.is_unfinished(it)).collect();
-        let mut places = BTreeMap::new();
+            plan.instances().filter(|&instance| input.is_unfinished(instance)).collect();
+        let mut series_indices = BTreeMap::new();
         let mut uses = Vec::new();
         for &instance in &open {
             let pools = plan.pools_of(instance).iter();
             let pools = pools.map(|&(pool, slots)| (false, plan.pool(pool), slots));
             let queue = plan.queue_of(instance).map(|queue| (true, plan.queue(queue), 1));
             for (is_queue, limit, slots) in pools.chain(queue) {
-                let next = places.len();
-                let place = *places.entry((is_queue, &limit.name, limit.slots)).or_insert(next);
-                uses.push((instance, place, slots as f32, limit.slots.max(1) as f32));
+                let next = series_indices.len();
+                let series_index =
+                    *series_indices.entry((is_queue, &limit.name, limit.slots)).or_insert(next);
+                uses.push((instance, series_index, slots as f32, limit.slots.max(1) as f32));
             }
         }
         let step = Millis((horizon.0 / STEPS as i64).max(1));
-        let nights = map_samples(&self.setup(), NIGHTS, |played| {
-            let mut sums = vec![[[0.0; STEPS]; 2]; places.len()];
-            let at = |moment: Moment| (moment - scene.as_of).0 as f32 / step.0 as f32;
-            for &(instance, place, slots, _) in &uses {
-                if let Some((start, end)) = played.start(instance).zip(played.end(instance)) {
-                    spread(&mut sums[place][0], at(start), at(end), slots);
+        let samples = map_samples(&self.setup(), SAMPLES, |sample_result| {
+            let mut sums = vec![[[0.0; STEPS]; 2]; series_indices.len()];
+            let at = |moment: Moment| (moment - input.as_of).0 as f32 / step.0 as f32;
+            for &(instance, series_index, slots, _) in &uses {
+                if let Some((start, end)) =
+                    sample_result.start(instance).zip(sample_result.end(instance))
+                {
+                    spread(&mut sums[series_index][0], at(start), at(end), slots);
                 }
             }
             for own in uses.chunk_by(|one, other| one.0 == other.0) {
-                let Some(start) = played.start(own[0].0).map(at) else { continue };
-                let ready = at(self.ready(played, own[0].0));
+                let Some(start) = sample_result.start(own[0].0).map(at) else { continue };
+                let ready = at(self.ready(sample_result, own[0].0));
                 let step = (ready.midpoint(start) as usize).min(STEPS - 1);
-                let fullness =
-                    |&(_, place, _, limit): &(_, usize, _, f32)| sums[place][0][step] / limit;
+                let utilization = |&(_, series_index, _, limit): &(_, usize, _, f32)| {
+                    sums[series_index][0][step] / limit
+                };
                 let fullest =
-                    own.iter().max_by(|one, other| fullness(one).total_cmp(&fullness(other)));
-                if let Some(&(_, place, slots, _)) = fullest {
-                    spread(&mut sums[place][1], ready, start, slots);
+                    own.iter().max_by(|one, other| utilization(one).total_cmp(&utilization(other)));
+                if let Some(&(_, series_index, slots, _)) = fullest {
+                    spread(&mut sums[series_index][1], ready, start, slots);
                 }
             }
             sums
         });
-        let series = places.into_iter().map(|((is_queue, name, slots), place)| {
+        let series = series_indices.into_iter().map(|((is_queue, name, slots), series_index)| {
             let mean = |kind: usize, step: usize| {
-                nights.iter().map(|sums| sums[place][kind][step]).sum::<f32>() / NIGHTS as f32
+                samples.iter().map(|sums| sums[series_index][kind][step]).sum::<f32>()
+                    / SAMPLES as f32
             };
             Series {
                 limit: if is_queue {
@@ -91,19 +96,20 @@ impl Study<'_> {
                 waiting: (0..STEPS).map(|step| mean(1, step)).collect(),
             }
         });
-        Load { from: scene.as_of, step, series: series.collect() }
+        Load { from: input.as_of, step, series: series.collect() }
     }
 
-    fn ready(&self, played: &Played<'_>, instance: InstanceId) -> Moment {
-        let plan = self.scene.plan();
-        let due = match self.scene.dispatcher.progress(instance) {
+    fn ready(&self, sample_result: &SampleResult<'_>, instance: InstanceId) -> Moment {
+        let plan = self.input.plan();
+        let due = match self.input.dispatcher.progress(instance) {
             Progress::Waiting { not_before, .. } => not_before,
             _ => None,
         };
-        let upstream = plan.upstream(instance).iter().filter_map(|&it| played.end(it));
+        let upstream =
+            plan.upstream(instance).iter().filter_map(|&parent| sample_result.end(parent));
         upstream
             .chain(due)
-            .fold(plan.tick(plan.run_of(instance)).max(self.scene.as_of), Moment::max)
+            .fold(plan.tick(plan.run_of(instance)).max(self.input.as_of), Moment::max)
     }
 }
 

@@ -78,7 +78,8 @@ impl Row {
             false => exact(Moment((moment.0 + 500).div_euclid(1000) * 1000).max(self.as_of)),
         };
         let end = |index: usize| self.end.map(|end| rounded(end[index]));
-        let duration = |index: usize| self.duration.map(|it| (it[index] * 1e3).round() / 1e3);
+        let duration =
+            |index: usize| self.duration.map(|seconds| (seconds[index] * 1e3).round() / 1e3);
         let probability = |share: f64| (share * 1e4).round() / 1e4;
         Record {
             as_of: exact(self.as_of),

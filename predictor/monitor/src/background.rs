@@ -1,4 +1,4 @@
-//! The threads that fit models and simulate. They give way to dispatch when cores are short.
+//! The threads that fit models and simulate, at a lower priority than dispatch.
 
 use std::sync::LazyLock;
 
@@ -10,7 +10,7 @@ const NICENESS: i32 = 5;
 
 static THREADS: LazyLock<ThreadPool> = LazyLock::new(|| {
     let threads = ThreadPoolBuilder::new().thread_name(|_| "forecast".to_owned());
-    threads.start_handler(|_| give_way()).build().expect("threads can be started")
+    threads.start_handler(|_| lower_priority()).build().expect("threads can be started")
 });
 
 /// A panic in `work` goes on in the caller, so that its supervisor sees it.
@@ -24,7 +24,7 @@ pub async fn run<T: Send + 'static>(
 }
 
 #[expect(unsafe_code, reason = "nix has no wrapper for nice")]
-fn give_way() {
+fn lower_priority() {
     // SAFETY: it takes no pointer. On Linux it changes the calling thread alone.
     unsafe { nix::libc::nice(NICENESS) };
 }

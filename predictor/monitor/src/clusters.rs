@@ -8,11 +8,11 @@ use landfall_executors::ClusterLoad;
 use landfall_scheduler::time::{Millis, Moment};
 use tokio::time::timeout;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// A cluster is asked at most this often, however many tasks run on it.
-const FRESH: Millis = Millis::seconds(30);
+const CACHE_TTL: Millis = Millis::seconds(30);
 
-/// By the names of their connections. `None` if the last look failed.
+/// Cached loads by connection name. `None` if the last request failed.
 #[derive(Default)]
 pub struct Clusters(HashMap<String, (Moment, Option<ClusterLoad>)>);
 
@@ -24,9 +24,9 @@ impl Clusters {
         base: &std::path::Path,
     ) -> Option<[(String, String); 2]> {
         let earlier = self.0.get(name).copied();
-        if earlier.is_none_or(|(at, _)| snapshot.at - at >= FRESH) {
+        if earlier.is_none_or(|(at, _)| snapshot.at - at >= CACHE_TTL) {
             let reading = ClusterLoad::of(name, snapshot.project.connections.get(name)?, base);
-            let load = timeout(PATIENCE, reading)
+            let load = timeout(REQUEST_TIMEOUT, reading)
                 .await
                 .unwrap_or(Err("no answer in 10 seconds".to_owned()));
             if let (Err(cause), None | Some((_, Some(_)))) = (&load, earlier) {
@@ -35,7 +35,8 @@ impl Clusters {
             self.0.insert(name.to_owned(), (snapshot.at, load.ok()));
         }
         let load = self.0[name].1?;
-        let features = [("yarn_load", load.booked), ("yarn_pending", load.pending_applications)];
+        let features =
+            [("yarn_load", load.utilization), ("yarn_pending", load.pending_applications)];
         Some(features.map(|(name, number)| (name.to_owned(), format!("{number:.3}"))))
     }
 }

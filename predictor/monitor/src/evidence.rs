@@ -1,5 +1,5 @@
-//! Makes a snapshot into a scene, with all that is known beside the dispatcher: features, the
-//! version of each task, and what preflight checks have found.
+//! Builds a simulation input from a snapshot, adding features, task versions and preflight
+//! findings.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -7,11 +7,11 @@ use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use landfall_engine::features::{self, Features};
-use landfall_engine::{AttemptNotice, Snapshot};
+use landfall_engine::{AttemptEvent, Snapshot};
 use landfall_predictor::history::FeatureValue;
+use landfall_predictor::input::{KnownFailureCause, SimulationInput};
 use landfall_predictor::model::Models;
 use landfall_predictor::risk::Cause;
-use landfall_predictor::scene::{Hazard, Scene};
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
 use landfall_store::{Origin, Outputs, RunKey, Store, StoreError};
@@ -31,22 +31,24 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    /// Reads what a snapshot's instances need, and lets go of the rest.
-    pub async fn gather(&mut self, store: &Store, snapshot: &Snapshot) -> Result<(), StoreError> {
+    /// Loads what a snapshot's instances need, and drops the rest.
+    pub async fn refresh(&mut self, store: &Store, snapshot: &Snapshot) -> Result<(), StoreError> {
         self.running.clear();
         for attempt in store.running_attempts().await? {
             self.running.entry(attempt.run).or_default().insert(attempt.task, attempt.features);
         }
         let (plan, mut known) = (snapshot.graph.plan(), std::mem::take(&mut self.outputs));
-        let is_waiting =
-            |&it: &InstanceId| matches!(snapshot.dispatcher.progress(it), Progress::Waiting { .. });
-        let ready = plan.instances().filter(is_waiting).filter(|&it| has_inputs(snapshot, it));
-        let upstream = ready.flat_map(|it| plan.upstream(it));
+        let is_waiting = |&instance: &InstanceId| {
+            matches!(snapshot.dispatcher.progress(instance), Progress::Waiting { .. })
+        };
+        let ready =
+            plan.instances().filter(is_waiting).filter(|&instance| has_inputs(snapshot, instance));
+        let upstream = ready.flat_map(|instance| plan.upstream(instance));
         let runs: Vec<RunKey> =
-            upstream.filter_map(|&it| snapshot.key_of(plan.run_of(it))).collect();
+            upstream.filter_map(|&parent| snapshot.key_of(plan.run_of(parent))).collect();
         for run in runs {
-            if let std::collections::hash_map::Entry::Vacant(place) = self.outputs.entry(run) {
-                place.insert(match known.remove(&run) {
+            if let std::collections::hash_map::Entry::Vacant(entry) = self.outputs.entry(run) {
+                entry.insert(match known.remove(&run) {
                     Some(outputs) => outputs,
                     None => store.outputs_of(run).await?.into_iter().collect(),
                 });
@@ -55,32 +57,36 @@ impl Evidence {
         Ok(())
     }
 
-    /// For a node that hears of no attempt.
+    /// Clears the cached outputs, on a node that may have missed attempt events.
     pub fn forget_outputs(&mut self) {
         self.outputs.clear();
     }
 
-    pub fn hear(&mut self, AttemptNotice { attempt, .. }: &AttemptNotice) {
+    pub fn on_attempt_ended(&mut self, AttemptEvent { attempt, .. }: &AttemptEvent) {
         if let Some(outputs) = self.outputs.get_mut(&attempt.run) {
             outputs.insert(attempt.task.clone(), attempt.outputs.clone());
         }
     }
 
     /// The dispatcher keeps the ranks that are in force, boosts included.
-    pub fn scene(&self, snapshot: &Snapshot, models: &mut Models) -> Scene<'static> {
+    pub fn simulation_input(
+        &self,
+        snapshot: &Snapshot,
+        models: &mut Models,
+    ) -> SimulationInput<'static> {
         let (graph, dispatcher) = (&snapshot.graph, snapshot.dispatcher.clone());
-        let mut scene = Scene::of_graph(graph, dispatcher, snapshot.at, models);
-        for (run, recorded) in scene.runs.iter_mut().zip(snapshot.runs.iter()) {
-            run.key = recorded.map_or(u64::MAX, |it| it.key.0 as u64);
-            run.label = recorded.map(|it| it.key.to_string()).unwrap_or_default();
-            run.reported = recorded.is_none_or(|it| it.origin != Origin::Test);
+        let mut input = SimulationInput::from_graph(graph, dispatcher, snapshot.at, models);
+        for (run, recorded) in input.runs.iter_mut().zip(snapshot.runs.iter()) {
+            run.key = recorded.map_or(u64::MAX, |stored| stored.key.0 as u64);
+            run.label = recorded.map(|stored| stored.key.to_string()).unwrap_or_default();
+            run.reported = recorded.is_none_or(|stored| stored.origin != Origin::Test);
         }
         for instance in graph.plan().instances() {
             let (workflow, task) =
                 (&graph.run_of(instance).workflow.name, &graph.task(instance).name);
             let details = snapshot.project.task(workflow, task);
-            let Some(details) = details.filter(|_| scene.is_unfinished(instance)) else { continue };
-            let own = &mut scene.instances[instance.index()];
+            let Some(details) = details.filter(|_| input.is_unfinished(instance)) else { continue };
+            let own = &mut input.instances[instance.index()];
             let mut known = self.features(snapshot, instance, task);
             // They are the same in every run, and so say something only of the first.
             if models.last_success(own.task).is_none() {
@@ -91,8 +97,8 @@ impl Evidence {
             (own.features, own.release) = (Cow::Owned(known), release);
             own.memory_limit = details.memory_limit;
         }
-        scene.hazards = self.hazards(snapshot, &scene, models);
-        scene
+        input.failure_causes = self.failure_causes(snapshot, &input, models);
+        input
     }
 
     fn features(&self, snapshot: &Snapshot, instance: InstanceId, task: &str) -> Features {
@@ -103,8 +109,8 @@ impl Evidence {
             let upstream = plan.upstream(instance).iter();
             let upstream =
                 upstream.take(if has_inputs(snapshot, instance) { usize::MAX } else { 0 });
-            features::of_upstream(upstream.filter_map(|&it| {
-                self.outputs.get(&run_of(it)?)?.get(&snapshot.graph.task(it).name)
+            features::of_upstream(upstream.filter_map(|&parent| {
+                self.outputs.get(&run_of(parent)?)?.get(&snapshot.graph.task(parent).name)
             }))
         });
         let read = run_of(instance).and_then(|run| self.readings.get(&run)?.get(task));
@@ -112,36 +118,41 @@ impl Evidence {
         known
     }
 
-    fn hazards(&self, snapshot: &Snapshot, scene: &Scene<'_>, models: &mut Models) -> Vec<Hazard> {
-        let Some(findings) = self.findings.as_ref().filter(|it| !it.is_empty()) else {
+    fn failure_causes(
+        &self,
+        snapshot: &Snapshot,
+        input: &SimulationInput<'_>,
+        models: &mut Models,
+    ) -> Vec<KnownFailureCause> {
+        let Some(findings) = self.findings.as_ref().filter(|findings| !findings.is_empty()) else {
             return Vec::new();
         };
-        let (plan, mut waiting) = (scene.plan(), HashMap::<_, Vec<InstanceId>>::new());
+        let (plan, mut waiting) = (input.plan(), HashMap::<_, Vec<InstanceId>>::new());
         for instance in plan.instances() {
-            let is_real = scene.runs[plan.run_of(instance).index()].reported;
-            if is_real && matches!(scene.dispatcher.progress(instance), Progress::Waiting { .. }) {
-                waiting.entry(scene.instances[instance.index()].task).or_default().push(instance);
+            let is_real = input.runs[plan.run_of(instance).index()].reported;
+            if is_real && matches!(input.dispatcher.progress(instance), Progress::Waiting { .. }) {
+                waiting.entry(input.instances[instance.index()].task).or_default().push(instance);
             }
         }
-        let hazards = findings.iter().map(|finding| {
+        let failure_causes = findings.iter().map(|finding| {
             // An upstream task that was running then may be rebuilding the table.
-            let was_running = |&it: &InstanceId| matches!(snapshot.dispatcher.progress(it), Progress::Running { since, .. } if since <= finding.since);
-            let may_be_passing = |it: InstanceId| {
-                finding.cause == Cause::SchemaChanged && plan.upstream(it).iter().any(was_running)
+            let was_running = |&parent: &InstanceId| matches!(snapshot.dispatcher.progress(parent), Progress::Running { since, .. } if since <= finding.since);
+            let may_be_transient = |instance: InstanceId| {
+                finding.cause == Cause::SchemaChanged && plan.upstream(instance).iter().any(was_running)
             };
             let mut instances = Vec::new();
             for (workflow, task) in &finding.tasks {
                 let task = models.task(workflow, task);
-                // A task that has succeeded since has shown that it does not mind.
+                // A task that has succeeded since the finding is not affected by it.
                 if models.last_success(task).is_none_or(|began| began < finding.since) {
                     let own = waiting.get(&task).into_iter().flatten().copied();
-                    instances.extend(own.filter(|&it| !may_be_passing(it)));
+                    instances.extend(own.filter(|&instance| !may_be_transient(instance)));
                 }
             }
             let (cause, probability) = (finding.cause, finding.probability);
-            Hazard { cause, evidence: finding.evidence.clone(), probability, instances }
+            KnownFailureCause { cause, evidence: finding.evidence.clone(), probability, instances }
         });
-        hazards.filter(|hazard| !hazard.instances.is_empty()).collect()
+        failure_causes.filter(|failure_cause| !failure_cause.instances.is_empty()).collect()
     }
 }
 
@@ -149,13 +160,14 @@ impl Evidence {
 pub fn interned(known: &Features, models: &mut Models) -> (Vec<(u32, FeatureValue)>, Option<u64>) {
     let hasher = BuildHasherDefault::<DefaultHasher>::new();
     let others = known.iter().filter(|(name, _)| *name != features::VERSION);
-    let others = others.map(|(name, text)| (name, FeatureValue::of_text(text)));
+    let others = others.map(|(name, text)| (name, FeatureValue::from_text(text)));
     (models.features(others), known.get(features::VERSION).map(|text| hasher.hash_one(text)))
 }
 
 /// Whether all that it waits for has ended.
 fn has_inputs(snapshot: &Snapshot, instance: InstanceId) -> bool {
-    let has_ended =
-        |&it: &InstanceId| matches!(snapshot.dispatcher.progress(it), Progress::Ended { .. });
+    let has_ended = |&parent: &InstanceId| {
+        matches!(snapshot.dispatcher.progress(parent), Progress::Ended { .. })
+    };
     snapshot.graph.plan().upstream(instance).iter().all(has_ended)
 }

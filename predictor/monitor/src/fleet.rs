@@ -14,12 +14,19 @@ pub struct Fleet {
 
 impl Fleet {
     pub async fn read(engine: &Engine) -> Result<Self, EngineError> {
-        let present =
-            engine.workers().await?.into_iter().map(|it| it.record).filter(|it| it.is_present());
-        let slots = |it: WorkerRecord| {
-            (it.name.clone(), if it.is_taking() { it.slots } else { QueueSlots::new() })
+        let present = engine
+            .workers()
+            .await?
+            .into_iter()
+            .map(|worker| worker.record)
+            .filter(|record| record.is_present());
+        let slots = |worker: WorkerRecord| {
+            (
+                worker.name.clone(),
+                if worker.accepts_work() { worker.slots } else { QueueSlots::new() },
+            )
         };
-        Ok(Self { workers: present.map(slots).collect(), own: engine.own_worker().to_owned() })
+        Ok(Self { workers: present.map(slots).collect(), own: engine.local_worker().to_owned() })
     }
 
     pub fn slots_of(&self, worker: &str) -> Option<&QueueSlots> {
@@ -33,7 +40,7 @@ impl Fleet {
     /// Whether this node's worker serves a queue, and no other does.
     pub fn runs_only_here(&self, queue: &str) -> bool {
         let serves = |slots: &QueueSlots| {
-            slots.get(queue).or(slots.get(ANY_QUEUE)).is_some_and(|&it| it > 0)
+            slots.get(queue).or(slots.get(ANY_QUEUE)).is_some_and(|&count| count > 0)
         };
         self.workers.iter().filter(|(_, slots)| serves(slots)).map(|(name, _)| name).eq([&self.own])
     }

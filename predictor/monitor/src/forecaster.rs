@@ -4,30 +4,32 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use landfall_engine::features::Features;
-use landfall_engine::{AttemptNotice, Engine, Notice, Pulse, Snapshot, giving_back_memory};
-use landfall_predictor::steering::Steering;
+use landfall_engine::{
+    AttemptEvent, ChangeCounters, Engine, EngineEvent, Snapshot, with_heap_trim,
+};
+use landfall_predictor::priority_planner::PriorityPlanner;
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::time::Moment;
-use landfall_store::{AttemptKey, Lesson, Store, StoreError, Term};
+use landfall_store::{AttemptKey, Store, StoreError, Term, TrainingRow};
 use tokio::sync::broadcast::error::{RecvError, TryRecvError};
 use tokio::sync::{Mutex, broadcast, mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::evidence::Evidence;
-use crate::learner::{Basis, Learner};
-use crate::pace::{News, rest};
+use crate::learner::{Learner, RefitKey};
 use crate::preflight::Finding;
 use crate::prober::Readings;
-use crate::questions::Inquiry;
+use crate::questions::PendingQuestion;
+use crate::refresh_interval::{RefreshTrigger, refresh_interval};
 use crate::remedies::Remedies;
-use crate::{Answer, MonitorError, Outlook, Question, background};
+use crate::{Answer, LiveForecast, MonitorError, Question, background};
 
 /// How often the store is asked whether another process has imported history.
-const IMPORT_POLL: Duration = Duration::from_secs(3);
-const REST_AFTER_ERROR: Duration = Duration::from_secs(10);
-/// A forecast that costs less is made anew for a question, and waits for its remedies.
-const CHEAP: Duration = Duration::from_millis(250);
-const MOST_ANSWERS_KEPT: usize = 16;
+const IMPORT_POLL_INTERVAL: Duration = Duration::from_secs(3);
+const ERROR_BACKOFF: Duration = Duration::from_secs(10);
+/// A forecast faster than this is refreshed for each question, and waits for its remedies.
+const CHEAP_FORECAST_TIME: Duration = Duration::from_millis(250);
+const MAX_CACHED_ANSWERS: usize = 16;
 
 /// A fit that takes longer is mentioned in the log.
 const SLOW_FIT: Duration = Duration::from_secs(3);
@@ -37,67 +39,71 @@ pub struct Inputs {
     pub findings: watch::Receiver<Option<Arc<Vec<Finding>>>>,
     pub readings: watch::Receiver<Arc<Readings>>,
     /// Shared, so that it outlives a forecaster that crashes.
-    pub inquiries: Arc<Mutex<mpsc::Receiver<Inquiry>>>,
+    pub questions: Arc<Mutex<mpsc::Receiver<PendingQuestion>>>,
 }
 
 struct Forecaster {
     engine: Engine,
     inputs: Inputs,
-    notices: broadcast::Receiver<Notice>,
-    pulse: watch::Receiver<Pulse>,
+    events: broadcast::Receiver<EngineEvent>,
+    change_counters: watch::Receiver<ChangeCounters>,
     /// `None` when the models must be fitted from the store.
-    mind: Option<Mind>,
-    /// That of the term in which the models last learned.
+    state: Option<ForecasterState>,
+    /// The epoch of the leader term in which the models last learned.
     epoch: i64,
     last_import: Option<Moment>,
-    unlearned: Vec<Lesson>,
-    /// Attempts may have ended unheard, so the store must be asked for them.
-    has_missed_notices: bool,
+    pending_rows: Vec<TrainingRow>,
+    /// Attempt events may have been missed, so the store must be queried for them.
+    has_missed_events: bool,
     /// Attempts' features with their probes' readings, which the store has yet to be given.
-    unstored: Vec<(AttemptKey, Features)>,
-    /// It came when a forecast was due anyway.
-    postponed: Option<Inquiry>,
+    unsaved_features: Vec<(AttemptKey, Features)>,
+    /// A question that arrived when a refresh was due anyway.
+    postponed: Option<PendingQuestion>,
 }
 
-/// All that goes to another thread for the heavy work.
-struct Mind {
+/// The state that the forecaster keeps between refreshes, and moves to a background thread.
+struct ForecasterState {
     learner: Learner,
-    steering: Steering,
+    planner: PriorityPlanner,
     evidence: Evidence,
     remedies: Remedies,
 }
 
-pub async fn run(engine: Engine, inputs: Inputs, outlooks: watch::Sender<Option<Arc<Outlook>>>) {
-    let (notices, pulse) = (engine.notices(), engine.pulse());
-    let (mind, epoch, last_import, unlearned, unstored, postponed) = Default::default();
+pub async fn run(
+    engine: Engine,
+    inputs: Inputs,
+    live_forecasts: watch::Sender<Option<Arc<LiveForecast>>>,
+) {
+    let (events, change_counters) = (engine.events(), engine.change_counters());
+    let (state, epoch, last_import, pending_rows, unsaved_features, postponed) = Default::default();
     let mut forecaster = Forecaster {
         engine,
         inputs,
-        notices,
-        pulse,
-        mind,
+        events,
+        change_counters,
+        state,
         epoch,
         last_import,
-        unlearned,
-        has_missed_notices: false,
-        unstored,
+        pending_rows,
+        has_missed_events: false,
+        unsaved_features,
         postponed,
     };
     loop {
-        let seen = *forecaster.pulse.borrow_and_update();
+        let seen = *forecaster.change_counters.borrow_and_update();
         match forecaster.refresh().await {
-            Ok(Some(outlook)) => {
-                let outlook = Arc::new(outlook);
-                outlooks.send_replace(Some(Arc::clone(&outlook)));
-                forecaster.wait(seen, Some(outlook)).await;
+            Ok(Some(live_forecast)) => {
+                let live_forecast = Arc::new(live_forecast);
+                live_forecasts.send_replace(Some(Arc::clone(&live_forecast)));
+                forecaster.wait(seen, Some(live_forecast)).await;
             }
             Ok(None) => {
-                outlooks.send_if_modified(|outlook| outlook.take().is_some());
+                live_forecasts.send_if_modified(|live_forecast| live_forecast.take().is_some());
                 forecaster.wait(seen, None).await;
             }
             Err(error) => {
                 tracing::warn!("cannot forecast: {error}");
-                sleep(REST_AFTER_ERROR).await;
+                sleep(ERROR_BACKOFF).await;
             }
         }
     }
@@ -105,69 +111,78 @@ pub async fn run(engine: Engine, inputs: Inputs, outlooks: watch::Sender<Option<
 
 impl Forecaster {
     /// `None` while there is nothing to forecast.
-    async fn refresh(&mut self) -> Result<Option<Outlook>, MonitorError> {
+    async fn refresh(&mut self) -> Result<Option<LiveForecast>, MonitorError> {
         let Some(mut snapshot) = self.engine.view().await? else { return Ok(None) };
         let store = self.engine.store().clone();
         self.last_import = store.last_import().await?;
-        let basis = Basis::of(&snapshot.project, self.last_import);
+        let refit_key = RefitKey::of(&snapshot.project, self.last_import);
         // A standby learns from the store, and so keeps its models when it takes over.
         let is_same_term = [Term::NONE.epoch, snapshot.term.epoch].contains(&self.epoch);
-        let is_usable =
-            |mind: &Mind| mind.learner.is_usable(&basis, &snapshot.project, snapshot.at);
-        if !(is_same_term && self.mind.as_ref().is_some_and(is_usable)) {
-            self.fit(&store, &snapshot, basis).await?;
+        let is_usable = |state: &ForecasterState| {
+            state.learner.is_usable(&refit_key, &snapshot.project, snapshot.at)
+        };
+        if !(is_same_term && self.state.as_ref().is_some_and(is_usable)) {
+            self.fit(&store, &snapshot, refit_key).await?;
             // Fitting takes a while, so the snapshot is taken anew. Whatever else has changed
             // meanwhile waits for the next refresh, or a busy service would never forecast.
             let Some(later) = self.engine.view().await? else { return Ok(None) };
             snapshot = later;
         }
-        for _ in 0..self.notices.len() {
-            match self.notices.try_recv() {
-                Ok(notice) => self.hear(Ok(notice)),
-                Err(TryRecvError::Lagged(count)) => self.hear(Err(RecvError::Lagged(count))),
+        for _ in 0..self.events.len() {
+            match self.events.try_recv() {
+                Ok(event) => self.on_event(Ok(event)),
+                Err(TryRecvError::Lagged(count)) => self.on_event(Err(RecvError::Lagged(count))),
                 Err(_) => break,
             }
         }
         self.store_features(&store, snapshot.term).await;
-        let Some(mind) = &mut self.mind else { return Ok(None) };
-        if self.has_missed_notices || self.epoch == Term::NONE.epoch {
-            // What was heard has its probes' readings, so it goes before the store's copy.
-            self.unlearned.extend(mind.learner.catch_up(&store, snapshot.at).await?);
-            self.unlearned.sort_by_key(|lesson| lesson.ended_at);
-            mind.evidence.forget_outputs();
+        let Some(state) = &mut self.state else { return Ok(None) };
+        if self.has_missed_events || self.epoch == Term::NONE.epoch {
+            // Rows from events include probe readings, so they go before the store's copies.
+            self.pending_rows.extend(state.learner.catch_up(&store, snapshot.at).await?);
+            self.pending_rows.sort_by_key(|training_row| training_row.ended_at);
+            state.evidence.forget_outputs();
         }
-        (self.epoch, self.has_missed_notices) = (snapshot.term.epoch, false);
-        mind.evidence.findings = self.inputs.findings.borrow_and_update().clone();
-        mind.evidence.readings = self.inputs.readings.borrow_and_update().clone();
-        mind.evidence.gather(&store, &snapshot).await?;
-        let lessons = std::mem::take(&mut self.unlearned);
-        let made = self.think(move |Mind { learner, steering, evidence, remedies }| {
-            learner.follow(&snapshot.project, snapshot.at);
-            learner.learn_all(lessons);
-            learner.note_complete_until(snapshot.at);
-            let mut outlook = Outlook::of(snapshot, &mut learner.models, steering, evidence)?;
-            outlook.hasty.clone_from(&learner.hasty);
-            remedies.renew(&outlook, &learner.models, outlook.took < CHEAP);
-            Ok::<_, MonitorError>(outlook)
-        });
-        let Some(outlook) = made.await?.transpose()? else { return Ok(None) };
-        if let Some(steered) = &outlook.steered {
-            self.engine.prioritize(&outlook.snapshot.graph, steered.latest_starts.clone());
+        (self.epoch, self.has_missed_events) = (snapshot.term.epoch, false);
+        state.evidence.findings = self.inputs.findings.borrow_and_update().clone();
+        state.evidence.readings = self.inputs.readings.borrow_and_update().clone();
+        state.evidence.refresh(&store, &snapshot).await?;
+        let training_rows = std::mem::take(&mut self.pending_rows);
+        let made = self.run_in_background(
+            move |ForecasterState { learner, planner, evidence, remedies }| {
+                learner.sync_project(&snapshot.project, snapshot.at);
+                learner.learn_all(training_rows);
+                learner.set_complete_until(snapshot.at);
+                let mut live_forecast =
+                    LiveForecast::of(snapshot, &mut learner.models, planner, evidence)?;
+                live_forecast.fast_successes.clone_from(&learner.fast_successes);
+                remedies.refresh(
+                    &live_forecast,
+                    &learner.models,
+                    live_forecast.took < CHEAP_FORECAST_TIME,
+                );
+                Ok::<_, MonitorError>(live_forecast)
+            },
+        );
+        let Some(live_forecast) = made.await?.transpose()? else { return Ok(None) };
+        if let Some(priority_plan) = &live_forecast.priority_plan {
+            self.engine
+                .prioritize(&live_forecast.snapshot.graph, priority_plan.latest_starts.clone());
         }
-        Ok(Some(outlook))
+        Ok(Some(live_forecast))
     }
 
     async fn fit(
         &mut self,
         store: &Store,
         snapshot: &Snapshot,
-        basis: Basis,
+        refit_key: RefitKey,
     ) -> Result<(), MonitorError> {
-        let steering = self.mind.take().map(|mind| mind.steering).unwrap_or_default();
-        (self.unlearned, self.has_missed_notices) = (Vec::new(), false);
-        self.notices = self.notices.resubscribe();
+        let planner = self.state.take().map(|state| state.planner).unwrap_or_default();
+        (self.pending_rows, self.has_missed_events) = (Vec::new(), false);
+        self.events = self.events.resubscribe();
         let began = Instant::now();
-        let fitting = Learner::fit(store, &snapshot.project, basis, landfall_engine::now());
+        let fitting = Learner::fit(store, &snapshot.project, refit_key, landfall_engine::now());
         let mut fitting = std::pin::pin!(fitting);
         let learner = match timeout(SLOW_FIT, &mut fitting).await {
             Ok(fitted) => fitted?,
@@ -179,7 +194,7 @@ impl Forecaster {
             }
         };
         let (evidence, remedies) = Default::default();
-        self.mind = Some(Mind { learner, steering, evidence, remedies });
+        self.state = Some(ForecasterState { learner, planner, evidence, remedies });
         self.epoch = snapshot.term.epoch;
         Ok(())
     }
@@ -187,128 +202,141 @@ impl Forecaster {
     /// What cannot be stored now waits for the next refresh.
     async fn store_features(&mut self, store: &Store, term: Term) {
         let stored = match term {
-            Term::NONE => Err(StoreError::Deposed),
-            term => store.set_features(term, &self.unstored).await,
+            Term::NONE => Err(StoreError::LeaseLost),
+            term => store.set_features(term, &self.unsaved_features).await,
         };
         match stored {
-            Ok(()) | Err(StoreError::Deposed) => self.unstored.clear(),
+            Ok(()) | Err(StoreError::LeaseLost) => self.unsaved_features.clear(),
             Err(error) => tracing::warn!("cannot record features yet, and will try again: {error}"),
         }
     }
 
     /// `None` if the models must first be fitted again.
-    async fn think<T: Send + 'static>(
+    async fn run_in_background<T: Send + 'static>(
         &mut self,
-        work: impl FnOnce(&mut Mind) -> T + Send + 'static,
+        work: impl FnOnce(&mut ForecasterState) -> T + Send + 'static,
     ) -> Result<Option<T>, MonitorError> {
-        let Some(mut mind) = self.mind.take() else { return Ok(None) };
-        let thinking = move || (giving_back_memory(|| work(&mut mind)), mind);
-        let (result, mind) = background::run(thinking).await?;
-        self.mind = Some(mind);
+        let Some(mut state) = self.state.take() else { return Ok(None) };
+        let job = move || (with_heap_trim(|| work(&mut state)), state);
+        let (result, state) = background::run(job).await?;
+        self.state = Some(state);
         Ok(Some(result))
     }
 
     /// Returns when the next forecast is due, judging by what has happened since `seen`.
-    async fn wait(&mut self, seen: Pulse, outlook: Option<Arc<Outlook>>) {
+    async fn wait(&mut self, seen: ChangeCounters, live_forecast: Option<Arc<LiveForecast>>) {
         let (began, mut answers) = (Instant::now(), Vec::new());
-        let mut next_poll = began + IMPORT_POLL;
-        let (mut news, took) = outlook
-            .as_ref()
-            .map_or((News::Running, Duration::ZERO), |it| (standing_news(it), it.took));
-        if let Some(outlook) = &outlook {
-            if let Some(inquiry) = self.postponed.take() {
-                self.answer(inquiry, outlook, &mut answers).await;
+        let mut next_poll = began + IMPORT_POLL_INTERVAL;
+        let (mut trigger, took) =
+            live_forecast.as_ref().map_or((RefreshTrigger::Running, Duration::ZERO), |latest| {
+                (idle_trigger(latest), latest.took)
+            });
+        if let Some(live_forecast) = &live_forecast {
+            if let Some(pending) = self.postponed.take() {
+                self.answer(pending, live_forecast, &mut answers).await;
             }
-            if took >= CHEAP && self.pulse.borrow().failures == seen.failures {
-                let own = Arc::clone(outlook);
-                let _ =
-                    self.think(move |it| it.remedies.renew(&own, &it.learner.models, true)).await;
+            if took >= CHEAP_FORECAST_TIME
+                && self.change_counters.borrow().failures == seen.failures
+            {
+                let own = Arc::clone(live_forecast);
+                let _ = self
+                    .run_in_background(move |state| {
+                        state.remedies.refresh(&own, &state.learner.models, true)
+                    })
+                    .await;
             }
         }
-        if !self.unstored.is_empty() {
-            news = news.max(News::Running);
+        if !self.unsaved_features.is_empty() {
+            trigger = trigger.max(RefreshTrigger::Running);
         }
-        let inquiries = Arc::clone(&self.inputs.inquiries);
-        let mut inquiries = inquiries.lock().await;
+        let questions = Arc::clone(&self.inputs.questions);
+        let mut questions = questions.lock().await;
         loop {
-            let pulse = *self.pulse.borrow_and_update();
-            if pulse.failures != seen.failures {
-                news = News::Failure;
-            } else if pulse.changes != seen.changes || self.mind.is_none() && outlook.is_some() {
-                news = news.max(News::Change);
+            let change_counters = *self.change_counters.borrow_and_update();
+            if change_counters.failures != seen.failures {
+                trigger = RefreshTrigger::Failure;
+            } else if change_counters.changes != seen.changes
+                || self.state.is_none() && live_forecast.is_some()
+            {
+                trigger = trigger.max(RefreshTrigger::Change);
             }
-            let can_answer = outlook.is_some() && self.mind.is_some();
+            let can_answer = live_forecast.is_some() && self.state.is_some();
             tokio::select! {
                 biased;
-                () = sleep_until(began + rest(news, took)) => return,
-                notice = self.notices.recv() => self.hear(notice),
-                Ok(()) = self.pulse.changed() => {}
-                Ok(()) = self.inputs.findings.changed() => news = news.max(News::Change),
-                Ok(()) = self.inputs.readings.changed() => news = news.max(News::Change),
-                Some(inquiry) = inquiries.recv(), if can_answer => match &outlook {
-                    Some(outlook) if news < News::Change || took >= CHEAP => {
-                        self.answer(inquiry, outlook, &mut answers).await;
+                () = sleep_until(began + refresh_interval(trigger, took)) => return,
+                event = self.events.recv() => self.on_event(event),
+                Ok(()) = self.change_counters.changed() => {}
+                Ok(()) = self.inputs.findings.changed() => trigger = trigger.max(RefreshTrigger::Change),
+                Ok(()) = self.inputs.readings.changed() => trigger = trigger.max(RefreshTrigger::Change),
+                Some(pending) = questions.recv(), if can_answer => match &live_forecast {
+                    Some(live_forecast) if trigger < RefreshTrigger::Change || took >= CHEAP_FORECAST_TIME => {
+                        self.answer(pending, live_forecast, &mut answers).await;
                     }
-                    _ => return self.postponed = Some(inquiry),
+                    _ => return self.postponed = Some(pending),
                 },
                 () = sleep_until(next_poll) => {
-                    next_poll += IMPORT_POLL;
+                    next_poll += IMPORT_POLL_INTERVAL;
                     let last_import = self.engine.store().last_import().await;
                     if last_import.is_ok_and(|last| last != self.last_import) {
-                        news = news.max(News::Change);
+                        trigger = trigger.max(RefreshTrigger::Change);
                     }
                 }
             }
         }
     }
 
-    /// `known` has the answers that were given from this outlook: pages ask the same again and again.
+    /// Answers a question. `cache` holds this forecast's answers, since pages repeat questions.
     async fn answer(
         &mut self,
-        inquiry: Inquiry,
-        outlook: &Arc<Outlook>,
-        known: &mut Vec<(Question, Answer)>,
+        pending: PendingQuestion,
+        live_forecast: &Arc<LiveForecast>,
+        cache: &mut Vec<(Question, Answer)>,
     ) {
-        if let Some((_, answer)) = known.iter().find(|(question, _)| *question == inquiry.question)
+        if let Some((_, answer)) = cache.iter().find(|(question, _)| *question == pending.question)
         {
-            return drop(inquiry.reply.send(Ok(answer.clone())));
+            return drop(pending.reply.send(Ok(answer.clone())));
         }
-        if inquiry.reply.is_closed() {
+        if pending.reply.is_closed() {
             return;
         }
-        let outlook = Arc::clone(outlook);
-        let work = self.think(move |it| {
-            (inquiry.answer(&outlook, &mut it.learner.models, &it.evidence), inquiry)
+        let live_forecast = Arc::clone(live_forecast);
+        let work = self.run_in_background(move |state| {
+            (pending.answer(&live_forecast, &mut state.learner.models, &state.evidence), pending)
         });
-        if let Ok(Some((answer, Inquiry { question, reply, .. }))) = work.await {
-            known.truncate(MOST_ANSWERS_KEPT - 1);
-            known.splice(..0, answer.iter().map(|answer| (question.clone(), answer.clone())));
+        if let Ok(Some((answer, PendingQuestion { question, reply, .. }))) = work.await {
+            cache.truncate(MAX_CACHED_ANSWERS - 1);
+            cache.splice(..0, answer.iter().map(|answer| (question.clone(), answer.clone())));
             drop(reply.send(answer));
         }
     }
 
-    fn hear(&mut self, notice: Result<Notice, RecvError>) {
-        match (notice, &mut self.mind) {
-            (Ok(Notice::AttemptEnded(ended)), Some(mind)) => {
-                let (AttemptNotice { attempt, .. }, readings) =
+    fn on_event(&mut self, event: Result<EngineEvent, RecvError>) {
+        match (event, &mut self.state) {
+            (Ok(EngineEvent::AttemptEnded(ended)), Some(state)) => {
+                let (AttemptEvent { attempt, .. }, readings) =
                     (&*ended, self.inputs.readings.borrow());
-                mind.evidence.hear(&ended);
-                let Some(mut lesson) = mind.learner.lesson(&ended) else { return };
-                if let Some(read) = readings.get(&attempt.run).and_then(|it| it.get(&attempt.task))
+                state.evidence.on_attempt_ended(&ended);
+                let Some(mut training_row) = state.learner.training_row(&ended) else { return };
+                if let Some(read) =
+                    readings.get(&attempt.run).and_then(|tasks| tasks.get(&attempt.task))
                 {
-                    lesson.features.extend(read.clone());
-                    self.unstored.push((attempt.id, lesson.features.clone()));
+                    training_row.features.extend(read.clone());
+                    self.unsaved_features.push((attempt.id, training_row.features.clone()));
                 }
-                self.unlearned.push(lesson);
+                self.pending_rows.push(training_row);
             }
             (Ok(_), _) => {}
-            (Err(_), _) => self.has_missed_notices = true,
+            (Err(_), _) => self.has_missed_events = true,
         }
     }
 }
 
-fn standing_news(outlook: &Outlook) -> News {
-    let dispatcher = &outlook.snapshot.dispatcher;
-    let is_running = |it| matches!(dispatcher.progress(it), Progress::Running { .. });
-    if dispatcher.plan().instances().any(is_running) { News::Running } else { News::None }
+fn idle_trigger(live_forecast: &LiveForecast) -> RefreshTrigger {
+    let dispatcher = &live_forecast.snapshot.dispatcher;
+    let is_running = |instance| matches!(dispatcher.progress(instance), Progress::Running { .. });
+    if dispatcher.plan().instances().any(is_running) {
+        RefreshTrigger::Running
+    } else {
+        RefreshTrigger::None
+    }
 }

@@ -13,9 +13,9 @@ use reqwest::{Client, redirect};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Alerts are decided more often than this, even when nothing happens.
-const LONGEST_SILENCE: Millis = Millis::seconds(90);
+const MAX_EVALUATION_AGE: Millis = Millis::seconds(90);
 
 /// `decided` is when alerts were last decided and stated.
 pub async fn beat(
@@ -31,11 +31,11 @@ pub async fn beat(
             continue;
         };
         let every = heartbeat.every.duration();
-        let rest = sleep(every);
-        let is_silent = now() - *decided.borrow() > LONGEST_SILENCE;
+        let interval = sleep(every);
+        let is_stalled = now() - *decided.borrow() > MAX_EVALUATION_AGE;
         let health = engine.health();
-        if !is_silent && health.role == Role::Leader && health.problem(now()).is_none() {
-            let called = timeout(PATIENCE, call(engine, &mut client, &heartbeat.url)).await;
+        if !is_stalled && health.role == Role::Leader && health.problem(now()).is_none() {
+            let called = timeout(REQUEST_TIMEOUT, call(engine, &mut client, &heartbeat.url)).await;
             let error = called.unwrap_or_else(|_| Err("there was no answer".to_owned())).err();
             if let Some(error) = error.as_ref().filter(|_| error != last_error) {
                 tracing::warn!("the heartbeat did not get through: {error}");
@@ -43,7 +43,7 @@ pub async fn beat(
             last_error = error;
         }
         tokio::select! {
-            () = rest => {}
+            () = interval => {}
             Ok(()) = projects.changed() => {}
         }
     }
@@ -61,7 +61,7 @@ async fn call(engine: &Engine, client: &mut Option<Client>, url: &Setting) -> Re
     let failed = |error: reqwest::Error| {
         let error = error.without_url();
         let causes =
-            std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
+            std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
         causes.last().map(ToString::to_string).unwrap_or_default()
     };
     let client = match client {

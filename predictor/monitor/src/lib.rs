@@ -7,25 +7,25 @@
 mod airflow;
 mod alerts;
 mod background;
-mod bulletin;
 mod clusters;
 mod evidence;
 mod fleet;
+mod forecast_recorder;
 mod forecaster;
 mod heartbeat;
-mod keeper;
 mod learner;
+mod live_forecast;
 pub mod logs;
-mod machines;
-mod outlook;
-mod pace;
 mod preflight;
 mod prober;
 mod questions;
 pub mod records;
+mod refresh_interval;
 mod remedies;
 mod reports;
-mod settler;
+mod service_health;
+mod shared_state;
+mod sla_recorder;
 mod watcher;
 
 use std::sync::Arc;
@@ -34,19 +34,19 @@ use landfall_engine::Engine;
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::JoinSet;
 
-pub use alerts::{RootCause, Standing, Verdict, dispatch_paused};
-pub use outlook::Outlook;
-pub use questions::{Answer, Draft, Question, Supposition};
-pub use watcher::{Watcher, standings_in};
+pub use alerts::{RootCause, SlaStatus, Verdict, dispatch_paused};
+pub use live_forecast::LiveForecast;
+pub use questions::{Answer, Draft, Question, WhatIfRequest};
+pub use watcher::{Watcher, sla_statuses_in};
 
-const MOST_QUESTIONS_WAITING: usize = 64;
+const MAX_PENDING_QUESTIONS: usize = 64;
 
 /// Where the latest forecast is read, and questions about it are asked. Cheap to clone.
 #[derive(Clone)]
 pub struct Monitor {
     engine: Engine,
-    inquiries: mpsc::Sender<questions::Inquiry>,
-    outlooks: watch::Receiver<Option<Arc<Outlook>>>,
+    question_sender: mpsc::Sender<questions::PendingQuestion>,
+    live_forecasts: watch::Receiver<Option<Arc<LiveForecast>>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -71,47 +71,45 @@ impl Monitor {
     /// The loops run until the returned tasks are dropped. Every node forecasts, and only the
     /// leader checks ahead, probes, reads Airflow and records.
     pub fn start(engine: &Engine) -> (Self, JoinSet<()>) {
-        let (sender, outlooks) = watch::channel(None);
+        let (sender, live_forecasts) = watch::channel(None);
         let mut tasks = JoinSet::new();
         let (findings, readings) = (watch::Sender::default(), watch::Sender::default());
-        let (inquiries, asked) = mpsc::channel(MOST_QUESTIONS_WAITING);
+        let (question_sender, receiver) = mpsc::channel(MAX_PENDING_QUESTIONS);
         let inputs = forecaster::Inputs {
             findings: findings.subscribe(),
             readings: readings.subscribe(),
-            inquiries: Arc::new(Mutex::new(asked)),
+            questions: Arc::new(Mutex::new(receiver)),
         };
         tasks.spawn(engine.supervise("forecaster", move |engine| {
             forecaster::run(engine, inputs.clone(), sender.clone())
         }));
-        let (found, read, forecasts) = (findings.clone(), readings.clone(), outlooks.clone());
+        let (found, read, forecasts) = (findings.clone(), readings.clone(), live_forecasts.clone());
         tasks.spawn(engine.supervise("preflight_sharing", move |engine| {
-            bulletin::share(engine, "findings", found.clone())
+            shared_state::share(engine, "findings", found.clone())
         }));
         tasks.spawn(engine.supervise("probe_sharing", move |engine| {
-            bulletin::share(engine, "readings", read.clone())
+            shared_state::share(engine, "readings", read.clone())
         }));
         tasks.spawn(
             engine.supervise("preflight", move |engine| preflight::run(engine, findings.clone())),
         );
         tasks
             .spawn(engine.supervise("prober", move |engine| prober::run(engine, readings.clone())));
-        tasks.spawn(
-            engine.supervise("forecast_recorder", move |engine| {
-                keeper::run(engine, forecasts.clone())
-            }),
-        );
-        tasks.spawn(engine.supervise("sla_recorder", settler::run));
+        tasks.spawn(engine.supervise("forecast_recorder", move |engine| {
+            forecast_recorder::run(engine, forecasts.clone())
+        }));
+        tasks.spawn(engine.supervise("sla_recorder", sla_recorder::run));
         tasks.spawn(engine.supervise("sources", airflow::run));
-        (Self { engine: engine.clone(), inquiries, outlooks }, tasks)
+        (Self { engine: engine.clone(), question_sender, live_forecasts }, tasks)
     }
 
     /// `None` until the first forecast.
-    pub fn latest(&self) -> Option<Arc<Outlook>> {
-        self.outlooks.borrow().clone()
+    pub fn latest(&self) -> Option<Arc<LiveForecast>> {
+        self.live_forecasts.borrow().clone()
     }
 
     /// Wakes at each new forecast.
-    pub fn outlooks(&self) -> watch::Receiver<Option<Arc<Outlook>>> {
-        self.outlooks.clone()
+    pub fn live_forecasts(&self) -> watch::Receiver<Option<Arc<LiveForecast>>> {
+        self.live_forecasts.clone()
     }
 }

@@ -6,8 +6,8 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use landfall_engine::features::Features;
-use landfall_engine::{Engine, Snapshot, Unpacked};
-use landfall_executors::{Attempt, Event, Events, Probe, Runner};
+use landfall_engine::{Engine, ReleaseFolders, Snapshot};
+use landfall_executors::{Attempt, Probe, Runner, RunnerEvent, RunnerEvents};
 use landfall_project::Project;
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
@@ -19,15 +19,15 @@ use tokio::time::{sleep, timeout};
 use crate::MonitorError;
 use crate::clusters::Clusters;
 
-const AT_ONCE: usize = 4;
-const PATIENCE: Duration = Duration::from_secs(60);
-const SHORTEST_REST: Duration = Duration::from_millis(250);
-const LONGEST_REST: Duration = Duration::from_secs(30);
-const REST_PER_WORK: u32 = 50;
+const MAX_CONCURRENT_PROBES: usize = 4;
+const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
+const MIN_INTERVAL: Duration = Duration::from_millis(250);
+const MAX_INTERVAL: Duration = Duration::from_secs(30);
+const IDLE_TO_WORK_RATIO: u32 = 50;
 /// What a probe measures may not be there yet.
 const RETRY_AFTER: Millis = Millis::minutes(2);
 /// A run's readings outlast it by this much, so that its last attempts can be given them.
-const KEPT: Millis = Millis::minutes(10);
+const READING_RETENTION: Millis = Millis::minutes(10);
 
 /// By run, then task.
 pub type Readings = HashMap<RunKey, HashMap<String, Features>>;
@@ -41,35 +41,36 @@ struct Prober {
     /// When each run with readings was last in the plan.
     seen: HashMap<RunKey, Moment>,
     failed: HashMap<Key, Moment>,
-    /// It grows with what looking through the plan costs.
-    rest: Duration,
+    /// Grows with the cost of scanning the plan.
+    interval: Duration,
     clusters: Clusters,
     /// The project that was last looked through, and whether it has anything to read.
-    known: (Weak<Project>, bool),
+    probe_cache: (Weak<Project>, bool),
 }
 
 pub async fn run(engine: Engine, readings: watch::Sender<Arc<Readings>>) {
-    let mut pulse = engine.pulse();
+    let mut change_counters = engine.change_counters();
     let mut prober = Prober {
         engine,
         readings,
         seen: HashMap::new(),
         failed: HashMap::new(),
-        rest: SHORTEST_REST,
+        interval: MIN_INTERVAL,
         clusters: Clusters::default(),
-        known: (Weak::new(), false),
+        probe_cache: (Weak::new(), false),
     };
     loop {
-        pulse.mark_unchanged();
-        prober.rest = SHORTEST_REST;
+        change_counters.mark_unchanged();
+        prober.interval = MIN_INTERVAL;
         if prober.has_probes().await
             && let Some(snapshot) = prober.engine.snapshot().await
             && let Err(error) = prober.read_all(&snapshot).await
         {
             tracing::warn!("cannot run probes: {error}");
-            sleep(LONGEST_REST).await;
+            sleep(MAX_INTERVAL).await;
         }
-        let _ = tokio::join!(sleep(prober.rest), timeout(LONGEST_REST, pulse.changed()));
+        let _ =
+            tokio::join!(sleep(prober.interval), timeout(MAX_INTERVAL, change_counters.changed()));
     }
 }
 
@@ -77,20 +78,21 @@ impl Prober {
     async fn has_probes(&mut self) -> bool {
         let Ok(Some(current)) = self.engine.current_release().await else { return false };
         let project = Arc::downgrade(&current.project);
-        if !project.ptr_eq(&self.known.0) {
-            let mut tasks = current.project.details.values().flat_map(|it| it.tasks.values());
-            self.known =
-                (project, tasks.any(|it| !it.probes.is_empty() || it.uses.cluster.is_some()));
+        if !project.ptr_eq(&self.probe_cache.0) {
+            let mut tasks =
+                current.project.details.values().flat_map(|workflow| workflow.tasks.values());
+            self.probe_cache =
+                (project, tasks.any(|task| !task.probes.is_empty() || task.uses.cluster.is_some()));
         }
-        self.known.1
+        self.probe_cache.1
     }
 
     async fn read_all(&mut self, snapshot: &Snapshot) -> Result<(), MonitorError> {
-        self.forget(snapshot);
+        self.prune(snapshot);
         let began = Instant::now();
         self.read_clusters(snapshot).await;
         let due = self.due(snapshot);
-        self.rest = (began.elapsed() * REST_PER_WORK).clamp(SHORTEST_REST, LONGEST_REST);
+        self.interval = (began.elapsed() * IDLE_TO_WORK_RATIO).clamp(MIN_INTERVAL, MAX_INTERVAL);
         if due.is_empty() {
             return Ok(());
         }
@@ -98,29 +100,32 @@ impl Prober {
         let folder = Location::state_folder(&settings.project_folder).join("probes");
         tokio::fs::create_dir_all(&folder).await?;
         // Owners with accounts of their own must pass through to the release.
-        let has_accounts = snapshot.project.settings.owners.values().any(|it| it.run_as.is_some());
+        let has_accounts =
+            snapshot.project.settings.owners.values().any(|owner| owner.run_as.is_some());
         for folder in folder.ancestors().take(if has_accounts { 2 } else { 1 }) {
             tokio::fs::set_permissions(folder, std::fs::Permissions::from_mode(0o711)).await?;
         }
-        let mut unpacked = Unpacked::new(folder.join("releases"));
+        let mut unpacked = ReleaseFolders::new(folder.join("releases"));
         unpacked.keep_only(HashSet::from([snapshot.release])).await;
         let release = unpacked.folder_of(self.engine.store(), snapshot.release).await?;
         let (runner, mut events) = Runner::open(settings.runner(&folder)).await?;
         let (mut due, mut running) = (due.into_iter().zip(0..), HashMap::new());
         loop {
-            for ((key, instance, probe), id) in due.by_ref().take(AT_ONCE - running.len()) {
+            for ((key, instance, probe), id) in
+                due.by_ref().take(MAX_CONCURRENT_PROBES - running.len())
+            {
                 let attempt = Attempt {
                     id,
                     folder: release.clone(),
                     ..self.attempt(snapshot, instance, &key)
                 };
-                runner.start(probe.instead_of(attempt));
+                runner.start(probe.probe_attempt(attempt));
                 running.insert(id, (key, String::new()));
             }
             let Some((key, reading)) = next_reading(&mut events, &mut running).await? else {
                 break;
             };
-            self.note(key, reading, snapshot.at);
+            self.record_reading(key, reading, snapshot.at);
         }
         runner.stop();
         while events.next().await.is_some() {}
@@ -131,20 +136,23 @@ impl Prober {
     async fn read_clusters(&mut self, snapshot: &Snapshot) {
         let (graph, base) = (&snapshot.graph, self.engine.settings().project_folder.clone());
         for (run, recorded) in graph.plan().runs().zip(snapshot.runs.iter()) {
-            let Some(key) = recorded.filter(|it| it.origin != Origin::Test).map(|it| it.key) else {
+            let Some(key) =
+                recorded.filter(|stored| stored.origin != Origin::Test).map(|stored| stored.key)
+            else {
                 continue;
             };
             for instance in graph.plan().instances_of(run) {
                 let task = &graph.task(instance).name;
                 let details = snapshot.project.task(&graph.run(run).workflow.name, task);
-                let Some(cluster) = details.and_then(|it| it.uses.cluster.as_ref()) else {
+                let Some(cluster) = details.and_then(|details| details.uses.cluster.as_ref())
+                else {
                     continue;
                 };
                 let known = self
                     .readings
                     .borrow()
                     .get(&key)
-                    .and_then(|it| it.get(task))
+                    .and_then(|tasks| tasks.get(task))
                     .cloned()
                     .unwrap_or_default();
                 let is_due = match snapshot.dispatcher.progress(instance) {
@@ -173,23 +181,28 @@ impl Prober {
     fn due<'a>(&self, snapshot: &'a Snapshot) -> Vec<(Key, InstanceId, &'a Probe)> {
         let (graph, readings, mut due) = (&snapshot.graph, self.readings.borrow(), Vec::new());
         for (run, recorded) in graph.plan().runs().zip(snapshot.runs.iter()) {
-            let Some(recorded) = recorded.filter(|it| it.origin != Origin::Test) else { continue };
+            let Some(recorded) = recorded.filter(|stored| stored.origin != Origin::Test) else {
+                continue;
+            };
             for instance in graph.plan().instances_of(run) {
                 let task = graph.task(instance);
                 let is_over =
                     matches!(snapshot.dispatcher.progress(instance), Progress::Ended { .. });
                 let details = snapshot.project.task(&graph.run(run).workflow.name, &task.name);
-                let read = readings.get(&recorded.key).and_then(|it| it.get(&task.name));
+                let read = readings.get(&recorded.key).and_then(|tasks| tasks.get(&task.name));
                 for (name, probe) in
-                    details.filter(|_| !is_over).into_iter().flat_map(|it| &it.probes)
+                    details.filter(|_| !is_over).into_iter().flat_map(|details| &details.probes)
                 {
                     let key = (recorded.key, task.name.clone(), name.clone());
                     // This machine stands for the task's only if the task may run here.
-                    let is_possible =
-                        !probe.is_of_machine() || self.engine.settings().slots.serves(&task.queue);
-                    let is_resting =
+                    let is_possible = !probe.is_machine_specific()
+                        || self.engine.settings().slots.serves(&task.queue);
+                    let is_backing_off =
                         self.failed.get(&key).is_some_and(|&at| snapshot.at - at < RETRY_AFTER);
-                    if is_possible && !is_resting && read.is_none_or(|it| !it.contains_key(name)) {
+                    if is_possible
+                        && !is_backing_off
+                        && read.is_none_or(|features| !features.contains_key(name))
+                    {
                         due.push((key, instance, probe));
                     }
                 }
@@ -208,7 +221,7 @@ impl Prober {
         project
             .connections
             .values()
-            .for_each(|it| masker.add_connection(it, &settings.project_folder));
+            .for_each(|connection| masker.add_connection(connection, &settings.project_folder));
         Attempt {
             params: details.params.clone(),
             env: details.env.clone(),
@@ -225,13 +238,13 @@ impl Prober {
             ds: planned.tick.ds,
             zone: planned.workflow.timetable.zone().clone(),
             log_cap: 64 << 10,
-            timeout: Some(PATIENCE),
+            timeout: Some(PROBE_TIMEOUT),
             masker,
             ..Attempt::new(0, details.action.clone(), "")
         }
     }
 
-    fn note(&mut self, key: Key, reading: Result<f64, String>, now: Moment) {
+    fn record_reading(&mut self, key: Key, reading: Result<f64, String>, now: Moment) {
         let (run, task, name) = key.clone();
         self.seen.insert(run, now);
         match reading {
@@ -249,7 +262,7 @@ impl Prober {
         }
     }
 
-    fn forget(&mut self, snapshot: &Snapshot) {
+    fn prune(&mut self, snapshot: &Snapshot) {
         // Some may be an earlier leader's.
         for &run in self.readings.borrow().keys() {
             self.seen.entry(run).or_insert(snapshot.at);
@@ -258,29 +271,30 @@ impl Prober {
             self.seen.entry(recorded.key).and_modify(|at| *at = snapshot.at);
         }
         let count = self.seen.len();
-        self.seen.retain(|_, at| snapshot.at - *at < KEPT);
+        self.seen.retain(|_, at| snapshot.at - *at < READING_RETENTION);
         if self.seen.len() < count {
             self.failed.retain(|(run, ..), _| self.seen.contains_key(run));
-            self.readings
-                .send_modify(|it| Arc::make_mut(it).retain(|run, _| self.seen.contains_key(run)));
+            self.readings.send_modify(|readings| {
+                Arc::make_mut(readings).retain(|run, _| self.seen.contains_key(run))
+            });
         }
     }
 }
 
 /// `None` once nothing is `running`, which holds each probe's key and log.
 async fn next_reading(
-    events: &mut Events,
+    events: &mut RunnerEvents,
     running: &mut HashMap<u64, (Key, String)>,
 ) -> Result<Option<(Key, Result<f64, String>)>, MonitorError> {
     while !running.is_empty() {
         match events.next().await.transpose()? {
-            Some(Event::Log { id, text }) => {
-                running.get_mut(&id).into_iter().for_each(|it| it.1 += &text)
+            Some(RunnerEvent::Log { id, text }) => {
+                running.get_mut(&id).into_iter().for_each(|entry| entry.1 += &text)
             }
-            Some(Event::Ended { id, ended, .. }) => {
+            Some(RunnerEvent::Ended { id, result: ended, .. }) => {
                 return Ok(running
                     .remove(&id)
-                    .map(|(key, log)| (key, Probe::reading(&ended, &log))));
+                    .map(|(key, log)| (key, Probe::parse_result(&ended, &log))));
             }
             Some(_) => {}
             None => break,

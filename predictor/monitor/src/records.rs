@@ -2,7 +2,7 @@
 
 use landfall_predictor::history::{self, AttemptEnd, FeatureValue, Status};
 use landfall_predictor::row::Row;
-use landfall_store::{KeptForecast, PastAttempt, PastStatus};
+use landfall_store::{PastAttempt, PastStatus, StoredForecast};
 
 /// A history's row as the store imports it.
 pub fn stored(row: history::Row) -> PastAttempt {
@@ -45,7 +45,7 @@ pub fn history_row(past: PastAttempt) -> history::Row {
         history::PastAttempt { number: past.attempt, started_at, end, timed: past.timed }
     });
     let features =
-        past.features.into_iter().map(|(name, text)| (name, FeatureValue::of_text(&text)));
+        past.features.into_iter().map(|(name, text)| (name, FeatureValue::from_text(&text)));
     history::Row {
         workflow: past.workflow,
         run: past.run,
@@ -60,7 +60,7 @@ pub fn history_row(past: PastAttempt) -> history::Row {
 }
 
 /// A kept row as it was forecast, but for its owner and importance.
-pub fn forecast_row(kept: KeptForecast) -> Row {
+pub fn forecast_row(kept: StoredForecast) -> Row {
     Row {
         as_of: kept.as_of,
         workflow: kept.workflow,
@@ -78,10 +78,10 @@ pub fn forecast_row(kept: KeptForecast) -> Row {
     }
 }
 
-pub(crate) fn kept(row: &Row) -> KeptForecast {
+pub(crate) fn kept(row: &Row) -> StoredForecast {
     let [end_p10, end_p50, end_p90] = each(row.end);
     let [duration_p10, duration_p50, duration_p90] = each(row.duration);
-    KeptForecast {
+    StoredForecast {
         workflow: row.workflow.clone(),
         scheduled_at: row.scheduled_at,
         run: row.run.clone(),

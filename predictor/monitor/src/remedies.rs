@@ -5,83 +5,88 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use landfall_predictor::forecast::Budget;
+use landfall_predictor::forecast::SampleBudget;
 use landfall_predictor::model::Models;
-use landfall_predictor::study::Study;
+use landfall_predictor::simulator::Simulator;
 use landfall_predictor::what_if::Remedy;
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::ReleaseKey;
 
-use crate::Outlook;
+use crate::LiveForecast;
 
-const FRESH: Millis = Millis::minutes(2);
+const REMEDY_TTL: Millis = Millis::minutes(2);
 /// A remedy is dropped once the chance that it started from is this far off, or on a new release.
-const OUTDATED: f64 = 0.2;
+const MAX_PROBABILITY_DRIFT: f64 = 0.2;
 /// No further SLA is begun after this long.
-const LONGEST_SEARCH: Duration = Duration::from_millis(500);
-const REST_PER_WORK: u32 = 9;
-const EACH_SIMULATION: Budget = Budget { work: 1_000_000, fewest: 50, most: 1000 };
+const SEARCH_TIME_BUDGET: Duration = Duration::from_millis(500);
+const IDLE_TO_WORK_RATIO: u32 = 9;
+const SIMULATION_BUDGET: SampleBudget = SampleBudget { work: 1_000_000, min: 50, max: 1000 };
 
 /// An SLA's workflow, task and tick.
 pub type Sla = (String, String, Moment);
 
 #[derive(Default)]
 pub struct Remedies {
-    tried: HashMap<Sla, Tried>,
-    rests_until: Option<Instant>,
+    cache: HashMap<Sla, CachedRemedy>,
+    idle_until: Option<Instant>,
 }
 
-struct Tried {
+struct CachedRemedy {
     at: Moment,
     release: ReleaseKey,
-    chance: f64,
+    probability: f64,
     best: Option<Remedy>,
 }
 
 impl Remedies {
-    /// Gives the outlook those that still hold. With `may_work`, others are looked for first.
-    pub fn renew(&mut self, outlook: &Outlook, models: &Models, may_work: bool) {
-        let (began, now) = (Instant::now(), outlook.snapshot.at);
-        let release = outlook.snapshot.release;
-        let settings = &outlook.snapshot.project.settings.monitoring;
-        let rows = outlook.forecast.rows.iter().zip(&outlook.forecast.subjects);
+    /// Publishes the remedies that are still valid. With `may_search`, first looks for new ones.
+    pub fn refresh(&mut self, live_forecast: &LiveForecast, models: &Models, may_search: bool) {
+        let (began, now) = (Instant::now(), live_forecast.snapshot.at);
+        let release = live_forecast.snapshot.release;
+        let settings = &live_forecast.snapshot.project.settings.monitoring;
+        let rows = live_forecast.forecast.rows.iter().zip(&live_forecast.forecast.subjects);
         let at_risk = rows.filter_map(|(row, (_, instance))| {
-            let chance = row.on_time_probability.filter(|&it| it < settings.sla_probability)?;
+            let probability =
+                row.on_time_probability.filter(|&on_time| on_time < settings.sla_probability)?;
             let is_watched =
                 row.deadline? > now && row.scheduled_at <= now + settings.sla_lookahead;
             let sla = (row.workflow.clone(), row.task.clone(), row.scheduled_at);
             is_watched.then_some((
                 sla,
                 (*instance)?,
-                chance,
+                probability,
                 (Reverse(row.importance), row.deadline),
             ))
         });
         let (mut at_risk, mut earlier): (Vec<_>, _) =
-            (at_risk.collect(), std::mem::take(&mut self.tried));
-        for (sla, _, chance, _) in &at_risk {
-            let holds = |it: &Tried| (it.chance - chance).abs() < OUTDATED && it.release == release;
-            self.tried.extend(earlier.remove_entry(sla).filter(|(_, it)| holds(it)));
+            (at_risk.collect(), std::mem::take(&mut self.cache));
+        for (sla, _, probability, _) in &at_risk {
+            let is_valid = |cached: &CachedRemedy| {
+                (cached.probability - probability).abs() < MAX_PROBABILITY_DRIFT
+                    && cached.release == release
+            };
+            self.cache.extend(earlier.remove_entry(sla).filter(|(_, cached)| is_valid(cached)));
         }
-        let tried_at = |sla: &Sla| self.tried.get(sla).map(|it| it.at);
-        at_risk.retain(|(sla, ..)| tried_at(sla).is_none_or(|at| now - at > FRESH));
-        at_risk.sort_by_key(|(sla, _, _, rank)| (tried_at(sla), *rank));
-        let sampling = EACH_SIMULATION.sampling(&outlook.scene);
-        if may_work
+        let cached_at = |sla: &Sla| self.cache.get(sla).map(|cached| cached.at);
+        at_risk.retain(|(sla, ..)| cached_at(sla).is_none_or(|at| now - at > REMEDY_TTL));
+        at_risk.sort_by_key(|(sla, _, _, rank)| (cached_at(sla), *rank));
+        let sampling = SIMULATION_BUDGET.sampling(&live_forecast.input);
+        if may_search
             && !at_risk.is_empty()
-            && self.rests_until.is_none_or(|until| until <= began)
-            && let Ok(study) = Study::new(&outlook.scene, models, sampling)
+            && self.idle_until.is_none_or(|until| until <= began)
+            && let Ok(simulator) = Simulator::new(&live_forecast.input, models, sampling)
         {
-            for (sla, instance, chance, _) in at_risk {
-                let best = study.remedies(instance).into_iter().next();
-                self.tried.insert(sla, Tried { at: now, release, chance, best });
-                if began.elapsed() > LONGEST_SEARCH {
+            for (sla, instance, probability, _) in at_risk {
+                let best = simulator.remedies(instance).into_iter().next();
+                self.cache.insert(sla, CachedRemedy { at: now, release, probability, best });
+                if began.elapsed() > SEARCH_TIME_BUDGET {
                     break;
                 }
             }
-            self.rests_until = Some(Instant::now() + began.elapsed() * REST_PER_WORK);
+            self.idle_until = Some(Instant::now() + began.elapsed() * IDLE_TO_WORK_RATIO);
         }
-        let best = self.tried.iter().filter_map(|(sla, it)| Some((sla.clone(), it.best.clone()?)));
-        outlook.remedies.send_replace(best.collect());
+        let best =
+            self.cache.iter().filter_map(|(sla, cached)| Some((sla.clone(), cached.best.clone()?)));
+        live_forecast.remedies.send_replace(best.collect());
     }
 }

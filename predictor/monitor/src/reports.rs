@@ -8,54 +8,60 @@ use landfall_predictor::risk::{Cause, Risk};
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::SlaOutcome;
 
-use crate::alerts::Prospect;
+use crate::alerts::UpcomingSla;
 
 pub const DAY: Millis = Millis::days(1);
 pub const WEEK: Millis = Millis::days(7);
-const MOST_MISSED: usize = 10;
+const MAX_MISSED_TASKS: usize = 10;
 
 /// The SLAs due within a day, the tasks likely to fail by then, and the past day's results. A task
 /// that is due several times is shown once, at its worst.
 pub fn digest(
     due: &DueReport,
-    prospects: &[Prospect],
+    upcoming_slas: &[UpcomingSla],
     risks: &[Risk],
     outcomes: &[SlaOutcome],
     now: Moment,
 ) -> Vec<Section> {
-    let coming = prospects.iter().filter(|it| covers(due, &it.owner) && it.deadline <= now + DAY);
-    let rank = |it: &Prospect| {
-        let chance = it.chance.filter(|_| it.is_at_risk).map_or(1000, |it| (it * 100.0) as u32);
-        (chance, it.deadline)
+    let upcoming =
+        upcoming_slas.iter().filter(|sla| covers(due, &sla.owner) && sla.deadline <= now + DAY);
+    let rank = |sla: &UpcomingSla| {
+        let probability = sla
+            .on_time_probability
+            .filter(|_| sla.is_at_risk)
+            .map_or(1000, |on_time| (on_time * 100.0) as u32);
+        (probability, sla.deadline)
     };
-    let coming = grouped(coming, |it| (&it.workflow, &it.task));
+    let upcoming = grouped(upcoming, |sla| (&sla.workflow, &sla.task));
     let mut slas: Vec<_> =
-        coming.filter_map(|(_, all)| all.into_iter().min_by_key(|it| rank(it))).collect();
-    slas.sort_by_key(|it| rank(it));
+        upcoming.filter_map(|(_, all)| all.into_iter().min_by_key(|sla| rank(sla))).collect();
+    slas.sort_by_key(|sla| rank(sla));
 
     // What has failed or is paused is no news, and shows as the cause of any SLA that it holds up.
     let risks = risks.iter().filter(|risk| !matches!(risk.cause, Cause::Failed | Cause::Paused));
-    let struck = risks.flat_map(|risk| risk.tasks.iter().map(move |task| (task, risk)));
-    let mut struck: Vec<_> = struck
+    let affected = risks.flat_map(|risk| risk.tasks.iter().map(move |task| (task, risk)));
+    let mut affected: Vec<_> = affected
         .filter(|(task, _)| {
             covers(due, &task.owner) && Moment::from(task.scheduled_at) <= now + DAY
         })
         .collect();
-    struck.sort_by(|one, other| other.1.probability.total_cmp(&one.1.probability));
+    affected.sort_by(|one, other| other.1.probability.total_cmp(&one.1.probability));
     let mut listed = BTreeSet::new();
-    let shaky = struck.into_iter().filter(|(it, _)| listed.insert((&it.workflow, &it.task)));
-    let shaky = shaky.map(|(task, risk)| {
+    let likely_failures =
+        affected.into_iter().filter(|(task, _)| listed.insert((&task.workflow, &task.task)));
+    let likely_failures = likely_failures.map(|(task, risk)| {
         Row::new(format!("{}/{}", task.workflow, task.task), Tone::Warning)
             .with("failure_probability", Cell::Share(risk.probability))
             .with("cause", Cell::Text(risk.evidence.clone()))
     });
 
     let past = within(due, outcomes, now, DAY);
-    let mut results: Vec<_> = grouped(past, |it| (&it.workflow, &it.task)).map(result).collect();
+    let mut results: Vec<_> =
+        grouped(past, |outcome| (&outcome.workflow, &outcome.task)).map(result).collect();
     results.sort_by_key(|row| Reverse(row.tone));
     vec![
-        Section::new("slas", slas.into_iter().map(expectation).collect()),
-        Section::new("likely_failures", shaky.collect()),
+        Section::new("slas", slas.into_iter().map(forecast_row).collect()),
+        Section::new("likely_failures", likely_failures.collect()),
         Section::new("yesterday", results),
     ]
 }
@@ -82,10 +88,11 @@ pub fn weekly(due: &DueReport, outcomes: &[SlaOutcome]) -> Vec<Section> {
     let total = (owners.len() > 1).then(|| attainment("SLA", &week, &before));
     let owners = owners.iter().map(|(owner, [week, before])| attainment(owner, week, before));
 
-    let mut tasks: Vec<_> = grouped(week.iter().copied(), |it| (&it.workflow, &it.task)).collect();
+    let mut tasks: Vec<_> =
+        grouped(week.iter().copied(), |outcome| (&outcome.workflow, &outcome.task)).collect();
     tasks.retain(|(_, outcomes)| missed(outcomes) > 0);
     tasks.sort_by_key(|(_, outcomes)| Reverse(missed(outcomes)));
-    let tasks = tasks.iter().take(MOST_MISSED).map(|(title, outcomes)| {
+    let tasks = tasks.iter().take(MAX_MISSED_TASKS).map(|(title, outcomes)| {
         let owner = outcomes[0].owner.clone().map(Cell::Text);
         owner.into_iter().fold(tally(title, outcomes), |row, owner| row.with("owner", owner))
     });
@@ -107,7 +114,9 @@ fn within<'a>(
     length: Millis,
 ) -> impl Iterator<Item = &'a SlaOutcome> {
     let period = end - length..end;
-    outcomes.iter().filter(move |it| covers(due, &it.owner) && period.contains(&it.deadline))
+    outcomes
+        .iter()
+        .filter(move |outcome| covers(due, &outcome.owner) && period.contains(&outcome.deadline))
 }
 
 /// By `workflow/task`, in the order of those names.
@@ -119,30 +128,31 @@ where
     T: 'a,
 {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    all.for_each(|it| groups.entry(names(it)).or_default().push(it));
+    all.for_each(|item| groups.entry(names(item)).or_default().push(item));
     groups.into_iter().map(|((workflow, task), group)| (format!("{workflow}/{task}"), group))
 }
 
-fn expectation(prospect: &Prospect) -> Row {
-    let tone = match prospect.chance {
+fn forecast_row(sla: &UpcomingSla) -> Row {
+    let tone = match sla.on_time_probability {
         None => Tone::Neutral,
-        Some(chance) if prospect.is_at_risk && chance <= 0.5 => Tone::Bad,
-        Some(_) if prospect.is_at_risk => Tone::Warning,
+        Some(probability) if sla.is_at_risk && probability <= 0.5 => Tone::Bad,
+        Some(_) if sla.is_at_risk => Tone::Warning,
         Some(_) => Tone::Good,
     };
-    let mut row = Row::new(format!("{}/{}", prospect.workflow, prospect.task), tone)
-        .with("deadline", Cell::Time(prospect.deadline));
-    row.link = prospect.run.map(|run| format!("/runs/{run}"));
-    row = match (prospect.end, prospect.chance) {
+    let mut row = Row::new(format!("{}/{}", sla.workflow, sla.task), tone)
+        .with("deadline", Cell::Time(sla.deadline));
+    row.link = sla.run.map(|run| format!("/runs/{run}"));
+    row = match (sla.end, sla.on_time_probability) {
         (Some([early, median, late]), _) => {
             row.with("expected", Cell::Time(median)).with("range", Cell::Range(early, late))
         }
         (None, Some(_)) => row.with("expected", Cell::Word("never".to_owned())),
         (None, None) => row.with("expected", Cell::Word("unknown".to_owned())),
     };
-    let chance = prospect.chance.map(|it| ("on_time_probability", Cell::Share(it)));
-    let cause = prospect.cause.clone().map(|it| ("cause", Cell::Text(it)));
-    chance.into_iter().chain(cause).fold(row, |row, (name, cell)| row.with(name, cell))
+    let probability =
+        sla.on_time_probability.map(|share| ("on_time_probability", Cell::Share(share)));
+    let cause = sla.cause.clone().map(|text| ("cause", Cell::Text(text)));
+    probability.into_iter().chain(cause).fold(row, |row, (name, cell)| row.with(name, cell))
 }
 
 fn result((title, outcomes): (String, Vec<&SlaOutcome>)) -> Row {

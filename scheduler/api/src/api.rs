@@ -1,4 +1,4 @@
-//! What every handler can reach.
+//! The state shared by all handlers.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -15,11 +15,11 @@ use prometheus::Registry;
 use tokio::sync::watch;
 
 use crate::access::Passwords;
-use crate::audit::Allowance;
+use crate::audit::AuditLimiter;
 use crate::metrics::Metrics;
-use crate::routes::forecast::HeldOutlooks;
+use crate::routes::forecast::ForecastCache;
 
-/// What the API is given. A group of routes that needs a handle of its own adds it here.
+/// The API's dependencies. A group of routes that needs its own handle adds it here.
 pub struct Settings {
     pub engine: Engine,
     pub monitor: Monitor,
@@ -53,11 +53,11 @@ struct Shared {
     settings: Settings,
     metrics: Metrics,
     passwords: Passwords,
-    allowance: Allowance,
-    held_outlooks: HeldOutlooks,
+    audit_limiter: AuditLimiter,
+    forecast_cache: ForecastCache,
     /// Held while a draft is laid over the current release and published.
     publishing: tokio::sync::Mutex<()>,
-    /// As last read, so that times and masks need no query, and work when the store does not.
+    /// Cached, so that time zones and masking need no query and work during a store outage.
     project: Mutex<Option<Arc<Project>>>,
 }
 
@@ -65,13 +65,13 @@ impl Api {
     /// Fails if the registry already has the API's metrics.
     pub fn new(settings: Settings) -> Result<Self, prometheus::Error> {
         let metrics = Metrics::register(&settings.registry, &settings.engine)?;
-        let (passwords, allowance, held_outlooks, project) = Default::default();
+        let (passwords, audit_limiter, forecast_cache, project) = Default::default();
         Ok(Self(Arc::new(Shared {
             settings,
             metrics,
             passwords,
-            allowance,
-            held_outlooks,
+            audit_limiter,
+            forecast_cache,
             publishing: tokio::sync::Mutex::default(),
             project,
         })))
@@ -109,22 +109,24 @@ impl Api {
         &self.0.passwords
     }
 
-    pub(crate) fn held_outlooks(&self) -> &HeldOutlooks {
-        &self.0.held_outlooks
+    pub(crate) fn forecast_cache(&self) -> &ForecastCache {
+        &self.0.forecast_cache
     }
 
-    pub(crate) fn allowance(&self) -> &Allowance {
-        &self.0.allowance
+    pub(crate) fn audit_limiter(&self) -> &AuditLimiter {
+        &self.0.audit_limiter
     }
 
     pub(crate) fn warn(&self, line: &str) {
         (self.settings().log)(&self.masker().mask(line).escape_debug().to_string());
     }
 
-    /// Digests are compared, so that the time taken says nothing about the token.
+    /// Looks up an admin token by digest, so that timing reveals nothing about the token.
     pub(crate) fn admin_with(&self, token_digest: &str) -> Option<&'static str> {
         let mut tokens = self.settings().admin_tokens.iter();
-        tokens.find(|(_, token)| digest(token.expose().as_bytes()) == token_digest).map(|it| it.0)
+        tokens
+            .find(|(_, token)| digest(token.expose().as_bytes()) == token_digest)
+            .map(|entry| entry.0)
     }
 
     /// Looks for a newer release. The guard does so for each request.
@@ -135,7 +137,7 @@ impl Api {
         }
     }
 
-    /// That of the current release, as of the latest request.
+    /// Returns the current release's project, as of the latest request.
     pub fn project(&self) -> Option<Arc<Project>> {
         self.0.project.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
@@ -167,7 +169,7 @@ impl Api {
         masker
     }
 
-    /// With those of the current release, and of these.
+    /// Returns the secret files, including those of the current release and the given projects.
     pub(crate) async fn secret_files(
         &self,
         projects: &[&Project],
@@ -176,18 +178,18 @@ impl Api {
         self.engine().secret_files(&[projects, current.as_deref().as_slice()].concat()).await
     }
 
-    pub(crate) fn view(&self) -> View {
-        View { zone: self.zone(), masker: self.masker() }
+    pub(crate) fn view(&self) -> ReplyFormatter {
+        ReplyFormatter { zone: self.zone(), masker: self.masker() }
     }
 }
 
 /// How records appear in replies.
-pub(crate) struct View {
+pub(crate) struct ReplyFormatter {
     zone: TimeZone,
     masker: Masker,
 }
 
-impl View {
+impl ReplyFormatter {
     pub fn time(&self, moment: Moment) -> String {
         moment.rfc3339(&self.zone)
     }

@@ -13,24 +13,24 @@ use landfall_store::{AuditEntry, AuditKey};
 use crate::Api;
 use crate::access::Caller;
 use crate::error::{ApiError, Result};
-use crate::guard::Rule;
+use crate::guard::RoutePolicy;
 
 /// The detail of a request that succeeded with `dry_run`.
 pub(crate) const PREVIEW: &str = "a preview, which changed nothing";
 
-const LONGEST_TEXT: usize = 2000;
+const MAX_TEXT_BYTES: usize = 2000;
 
 /// A body above this is recorded by its size alone.
-const LARGEST_RECORDED_BODY: usize = 64 << 10;
+const MAX_RECORDED_BODY_BYTES: usize = 64 << 10;
 
-/// Anyone who can reach the port can be refused, and must not fill the disk that way.
-const STRANGERS_A_MINUTE: u32 = 60;
+/// Limits entries for unauthenticated callers, who could otherwise fill the disk.
+const MAX_ANONYMOUS_PER_MINUTE: u32 = 60;
 
-/// As an extension of a response, it says whom a route that needs no token has recognised.
+/// A response extension that names the caller of a route that needs no token.
 #[derive(Clone)]
 pub(crate) struct Actor(pub String);
 
-/// As an extension of a response, it says what was done where the path and body do not.
+/// A response extension that describes what was done, where the path and body do not.
 #[derive(Clone)]
 pub(crate) struct Detail(pub String);
 
@@ -39,23 +39,23 @@ struct DryRun {
     dry_run: bool,
 }
 
-/// The entry of one request, which is written only if the request turns out to deserve one.
-pub(crate) struct Record {
+/// One request's audit entry, written only if the request turns out to need one.
+pub(crate) struct PendingAudit {
     entry: AuditEntry,
     is_change: bool,
     is_preview: bool,
     written: Option<AuditKey>,
 }
 
-impl Record {
-    pub fn new(rule: &Rule, request: &Parts, peer: SocketAddr) -> Self {
+impl PendingAudit {
+    pub fn new(policy: &RoutePolicy, request: &Parts, peer: SocketAddr) -> Self {
         let entry = AuditEntry {
             id: AuditKey::default(),
             at: now(),
             actor: None,
             token: None,
             address: peer.ip().to_canonical().to_string(),
-            action: rule.name.clone(),
+            action: policy.name.clone(),
             path: request.uri.path().to_owned(),
             request: None,
             status: None,
@@ -63,13 +63,13 @@ impl Record {
         };
         Self {
             entry,
-            is_change: !request.method.is_safe() && !rule.is_question,
+            is_change: !request.method.is_safe() && !policy.is_read_only,
             is_preview: false,
             written: None,
         }
     }
 
-    pub fn by(&mut self, caller: &Caller) {
+    pub fn set_caller(&mut self, caller: &Caller) {
         self.entry.actor = Some(caller.name.clone());
         self.entry.token = caller.token.clone();
     }
@@ -81,7 +81,7 @@ impl Record {
             self.is_preview = keys.is_some_and(|keys| keys.dry_run);
             self.entry.request =
                 body.filter(|body| !body.is_empty()).map(|body| match body.len() {
-                    ..=LARGEST_RECORDED_BODY => String::from_utf8_lossy(body).into_owned(),
+                    ..=MAX_RECORDED_BODY_BYTES => String::from_utf8_lossy(body).into_owned(),
                     size => format!("[{size} bytes]"),
                 });
             self.written = Some(self.write(api).await?);
@@ -89,7 +89,7 @@ impl Record {
         Ok(())
     }
 
-    /// The reply stands even if this fails, since the change has been made.
+    /// Records the response. A failure here does not fail the request, since the change is made.
     pub async fn close(mut self, api: &Api, response: &response::Parts) {
         let status = response.status;
         let is_denial = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
@@ -98,12 +98,12 @@ impl Record {
         }
         let error = response.extensions.get::<ApiError>().map(|error| &error.message);
         let detail = error.or(response.extensions.get::<Detail>().map(|detail| &detail.0));
-        let mut detail = detail.map(|text| shortened(text.clone(), LONGEST_TEXT));
+        let mut detail = detail.map(|text| truncated(text.clone(), MAX_TEXT_BYTES));
         if self.is_preview && status.is_success() {
             detail = Some(PREVIEW.to_owned());
         }
         if self.entry.actor.is_none() && !status.is_success() {
-            match api.allowance().take(now()) {
+            match api.audit_limiter().take(now()) {
                 None => return,
                 Some(0) => {}
                 Some(count) => {
@@ -129,44 +129,44 @@ impl Record {
     async fn write(&mut self, api: &Api) -> landfall_store::Result<AuditKey> {
         let masker = api.masker();
         for text in self.entry.request.iter_mut().chain([&mut self.entry.path]) {
-            *text = shortened(masker.mask(text), LONGEST_TEXT);
+            *text = truncated(masker.mask(text), MAX_TEXT_BYTES);
         }
         api.store().add_audit_entry(&self.entry).await
     }
 }
 
-pub(crate) fn shortened(mut text: String, longest: usize) -> String {
-    if text.len() > longest {
-        text.truncate(text.floor_char_boundary(longest));
+pub(crate) fn truncated(mut text: String, max_bytes: usize) -> String {
+    if text.len() > max_bytes {
+        text.truncate(text.floor_char_boundary(max_bytes));
         text.push('…');
     }
     text
 }
 
-/// How many refusals of unknown callers may still be recorded in this minute.
+/// A per-minute rate limit on recording rejections of unknown callers.
 #[derive(Default)]
-pub(crate) struct Allowance(Mutex<Minute>);
+pub(crate) struct AuditLimiter(Mutex<Minute>);
 
 #[derive(Default)]
 struct Minute {
     began: Moment,
     recorded: u32,
-    left_out: u64,
+    dropped: u64,
 }
 
-impl Allowance {
-    /// If there is room for one more, how many were left out since the last.
+impl AuditLimiter {
+    /// If the limit allows another entry, returns how many were dropped since the last.
     fn take(&self, now: Moment) -> Option<u64> {
         let mut minute = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if !(Millis::ZERO..Millis::minutes(1)).contains(&(now - minute.began)) {
             (minute.began, minute.recorded) = (now, 0);
         }
-        if minute.recorded == STRANGERS_A_MINUTE {
-            minute.left_out += 1;
+        if minute.recorded == MAX_ANONYMOUS_PER_MINUTE {
+            minute.dropped += 1;
             return None;
         }
         minute.recorded += 1;
-        Some(std::mem::take(&mut minute.left_out))
+        Some(std::mem::take(&mut minute.dropped))
     }
 }
 
@@ -176,10 +176,10 @@ mod tests {
 
     #[test]
     fn a_flood_of_strangers_is_counted_and_not_written() {
-        let allowance = Allowance::default();
-        let written = (0..100).filter_map(|at| allowance.take(Moment(at))).count();
+        let limiter = AuditLimiter::default();
+        let written = (0..100).filter_map(|at| limiter.take(Moment(at))).count();
         assert_eq!(written, 60);
-        assert_eq!(allowance.take(Moment(60_000)), Some(40));
-        assert_eq!(allowance.take(Moment(60_001)), Some(0));
+        assert_eq!(limiter.take(Moment(60_000)), Some(40));
+        assert_eq!(limiter.take(Moment(60_001)), Some(0));
     }
 }

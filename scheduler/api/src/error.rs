@@ -18,9 +18,9 @@ pub struct ErrorReply {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ErrorBody {
-    /// A word for programs, such as `not_found`.
+    /// A machine-readable code, such as `not_found`.
     pub code: String,
-    /// The cause, for people.
+    /// A human-readable description of the cause.
     pub message: String,
 }
 
@@ -30,7 +30,7 @@ pub(crate) struct ApiError {
     code: &'static str,
     pub message: String,
     retry_after: Option<Millis>,
-    /// The command was taken back before any leader applied it.
+    /// The command was withdrawn before any leader applied it.
     was_withdrawn: bool,
 }
 
@@ -83,28 +83,28 @@ impl From<StoreError> for ApiError {
 }
 
 impl From<Refusal> for ApiError {
-    fn from(refusal: Refusal) -> Self {
-        let (status, code) = match refusal {
-            Refusal::NotFound(_) => return Self::not_found(refusal),
-            Refusal::Forbidden(_) => return Self::forbidden(refusal),
-            Refusal::Invalid(_) => return Self::invalid(refusal),
-            Refusal::Conflict(_) => return Self::conflict(refusal),
+    fn from(rejection: Refusal) -> Self {
+        let (status, code) = match rejection {
+            Refusal::NotFound(_) => return Self::not_found(rejection),
+            Refusal::Forbidden(_) => return Self::forbidden(rejection),
+            Refusal::Invalid(_) => return Self::invalid(rejection),
+            Refusal::Conflict(_) => return Self::conflict(rejection),
             Refusal::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Refusal::NeedsConfirmation(_) => (StatusCode::CONFLICT, "needs_confirmation"),
             Refusal::PreviewOutdated => {
-                let message = format!("{refusal}; review a new preview, and confirm that");
+                let message = format!("{rejection}; review a new preview, and confirm that");
                 return Self::new(StatusCode::CONFLICT, "preview_outdated", message);
             }
             Refusal::InvalidProject(_) => (StatusCode::UNPROCESSABLE_ENTITY, "invalid_project"),
         };
-        Self::new(status, code, refusal)
+        Self::new(status, code, rejection)
     }
 }
 
 impl From<EngineError> for ApiError {
     fn from(error: EngineError) -> Self {
         match error {
-            EngineError::Refused(refusal) => refusal.into(),
+            EngineError::Refused(rejection) => rejection.into(),
             EngineError::Store(error) => error.into(),
             EngineError::Unavailable(_) => Self { was_withdrawn: true, ..Self::unavailable(error) },
             _ => Self::internal(error),

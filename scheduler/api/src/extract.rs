@@ -18,10 +18,10 @@ use crate::error::{ApiError, Result};
 /// A JSON object, whatever the `Content-Type` says. No body at all counts as `{}`.
 pub(crate) struct Json<T>(pub T);
 
-/// The body of a route that takes none. A key such as `dry_run` must not be passed over.
+/// The body of a route that takes none. Rejects keys such as `dry_run` instead of ignoring them.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Nothing {}
+pub(crate) struct EmptyBody {}
 
 pub(crate) struct Query<T>(pub T);
 

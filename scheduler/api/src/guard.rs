@@ -1,4 +1,4 @@
-//! What every request passes through: who is calling, whether they may, and the record of it.
+//! The middleware for every request: authentication, authorisation, limits and audit.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -14,65 +14,65 @@ use futures_util::StreamExt as _;
 use landfall_engine::Owners;
 
 use crate::Api;
-use crate::access::{Caller, Need, Role};
-use crate::audit::Record;
+use crate::access::{Caller, RequiredRole, Role};
+use crate::audit::PendingAudit;
 use crate::error::{ApiError, Result};
 use crate::extract::Query;
 use crate::idempotency::IdempotencyKey;
 
-const USUAL_LARGEST_BODY: usize = 1 << 20;
-const LONGEST_SILENCE: Duration = Duration::from_secs(30);
-const LONGEST_ERROR: usize = 64 << 10;
+const DEFAULT_MAX_BODY_BYTES: usize = 1 << 20;
+const BODY_READ_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_ERROR_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
-pub(crate) struct Rule {
+pub(crate) struct RoutePolicy {
     pub name: String,
-    pub need: Need,
-    pub largest_body: usize,
+    pub need: RequiredRole,
+    pub max_body_bytes: usize,
     pub confidential: bool,
     pub has_secret_reply: bool,
-    pub is_question: bool,
-    /// Any other is refused, so that a misspelt filter does not select everything.
+    pub is_read_only: bool,
+    /// Other keys are rejected, so that a misspelt filter does not select everything.
     pub query_keys: Option<Vec<String>>,
 }
 
-impl Rule {
-    pub fn new(name: String, need: Need) -> Self {
+impl RoutePolicy {
+    pub fn new(name: String, need: RequiredRole) -> Self {
         Self {
             name,
             need,
-            largest_body: USUAL_LARGEST_BODY,
+            max_body_bytes: DEFAULT_MAX_BODY_BYTES,
             confidential: false,
             has_secret_reply: false,
-            is_question: false,
+            is_read_only: false,
             query_keys: None,
         }
     }
 }
 
 pub(crate) async fn guard(
-    State((api, rule)): State<(Api, Arc<Rule>)>,
+    State((api, policy)): State<(Api, Arc<RoutePolicy>)>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     request: Request,
     next: Next,
 ) -> Response {
-    // A task of its own, so that a caller who hangs up cannot part a change from its record.
+    // A separate task, so that a client disconnect cannot leave a change without its audit entry.
     let handled = tokio::spawn(async move {
         let began = Instant::now();
         let (parts, body) = request.into_parts();
-        let mut record = Record::new(&rule, &parts, peer);
+        let mut record = PendingAudit::new(&policy, &parts, peer);
         let answered = async {
-            let (request, key) = admit(&api, &rule, parts, body, &mut record).await?;
-            let handler = async { masked(&api, &rule, next.run(request).await) };
+            let (request, key) = admit(&api, &policy, parts, body, &mut record).await?;
+            let handler = async { masked(&api, &policy, next.run(request).await) };
             match key {
-                Some(key) => key.once(&api, handler).await,
+                Some(key) => key.run_once(&api, handler).await,
                 None => Ok(handler.await),
             }
         };
-        let refused = |refusal: ApiError| masked(&api, &rule, refusal.into_response());
+        let refused = |rejection: ApiError| masked(&api, &policy, rejection.into_response());
         let (head, body) = answered.await.unwrap_or_else(refused).into_parts();
         record.close(&api, &head).await;
-        api.metrics().count_request(&rule.name, head.status, began.elapsed());
+        api.metrics().count_request(&policy.name, head.status, began.elapsed());
         Response::from_parts(head, body)
     });
     let broken = |_| ApiError::internal("the handler panicked; see the service's log");
@@ -90,38 +90,39 @@ pub(crate) async fn guard(
 /// The caller is checked before a byte of the body is read.
 async fn admit(
     api: &Api,
-    rule: &Rule,
+    policy: &RoutePolicy,
     mut parts: Parts,
     body: Body,
-    record: &mut Record,
+    record: &mut PendingAudit,
 ) -> Result<(Request, Option<IdempotencyKey>)> {
-    if rule.need != Need::Nothing {
-        let caller = Caller::recognise(api, &parts.headers).await?;
-        record.by(&caller);
+    if policy.need != RequiredRole::Nothing {
+        let caller = Caller::authenticate(api, &parts.headers).await?;
+        record.set_caller(&caller);
         api.refresh().await;
         if !parts.method.is_safe() {
             caller.check_csrf(&parts.headers)?;
         }
-        caller.roles.meet(rule.need)?;
-        if rule.need == Need::Publisher && !parts.method.is_safe() && !rule.is_question {
+        caller.roles.check(policy.need)?;
+        if policy.need == RequiredRole::Publisher && !parts.method.is_safe() && !policy.is_read_only
+        {
             check_isolation(api, &caller)?;
         }
         parts.extensions.insert(caller);
-        check_query(rule, &mut parts).await?;
+        check_query(policy, &mut parts).await?;
     }
     if parts.method.is_safe() {
         return Ok((Request::from_parts(parts, Body::empty()), None));
     }
-    let body = read(body, rule.largest_body).await?;
-    record.open(api, (!rule.confidential).then_some(&body)).await?;
-    let key = IdempotencyKey::of(rule, &parts, &body).await?;
+    let body = read(body, policy.max_body_bytes).await?;
+    record.open(api, (!policy.confidential).then_some(&body)).await?;
+    let key = IdempotencyKey::of(policy, &parts, &body).await?;
     Ok((Request::from_parts(parts, body.into()), key))
 }
 
 /// A task that can read the service's files can make itself an admin, and so can its publisher.
 fn check_isolation(api: &Api, caller: &Caller) -> Result<()> {
     let worker = &api.engine().settings().worker;
-    if worker.isolates && worker.exposure.get().is_none() {
+    if worker.isolates && worker.isolation_error.get().is_none() {
         return Ok(());
     }
     let project = api.project();
@@ -139,31 +140,31 @@ fn check_isolation(api: &Api, caller: &Caller) -> Result<()> {
     }
 }
 
-async fn check_query(rule: &Rule, parts: &mut Parts) -> Result<()> {
-    let Some(known) = &rule.query_keys else { return Ok(()) };
+async fn check_query(policy: &RoutePolicy, parts: &mut Parts) -> Result<()> {
+    let Some(known) = &policy.query_keys else { return Ok(()) };
     let Query(pairs) = Query::<Vec<(String, String)>>::from_request_parts(parts, &()).await?;
     let Some((key, _)) = pairs.iter().find(|(key, _)| !known.contains(key)) else { return Ok(()) };
     let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
     Err(ApiError::invalid(format!("unknown query parameter `{key}`; this route takes {known}")))
 }
 
-async fn read(body: Body, largest: usize) -> Result<Bytes> {
+async fn read(body: Body, max_bytes: usize) -> Result<Bytes> {
     let too_large = || {
-        let message = format!("the body is larger than this route's limit of {largest} bytes");
+        let message = format!("the body is larger than this route's limit of {max_bytes} bytes");
         ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)
     };
     let stalled =
         |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body stopped arriving");
     let declared = body.size_hint().lower();
-    if declared > largest as u64 {
+    if declared > max_bytes as u64 {
         return Err(too_large());
     }
     let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::with_capacity(declared as usize));
     while let Some(chunk) =
-        tokio::time::timeout(LONGEST_SILENCE, chunks.next()).await.map_err(stalled)?
+        tokio::time::timeout(BODY_READ_TIMEOUT, chunks.next()).await.map_err(stalled)?
     {
         let chunk = chunk.map_err(|error| ApiError::invalid(format!("the body broke: {error}")))?;
-        if bytes.len() + chunk.len() > largest {
+        if bytes.len() + chunk.len() > max_bytes {
             return Err(too_large());
         }
         bytes.extend_from_slice(&chunk);
@@ -172,11 +173,11 @@ async fn read(body: Body, largest: usize) -> Result<Bytes> {
 }
 
 /// An error may quote the request, a database or a file, and so a secret.
-fn masked(api: &Api, rule: &Rule, response: Response) -> Response {
+fn masked(api: &Api, policy: &RoutePolicy, response: Response) -> Response {
     let Some(mut error) = response.extensions().get::<ApiError>().cloned() else { return response };
-    error.message = crate::audit::shortened(api.masker().mask(&error.message), LONGEST_ERROR);
-    // Otherwise each probe of a node that is unwell would add a line.
-    if response.status().is_server_error() && rule.name != "get_health" {
+    error.message = crate::audit::truncated(api.masker().mask(&error.message), MAX_ERROR_BYTES);
+    // Otherwise each health probe of an unhealthy node would log a line.
+    if response.status().is_server_error() && policy.name != "get_health" {
         api.warn(&format!("a request failed: {}", error.message));
     }
     let (extensions, mut masked) = (response.into_parts().0.extensions, error.into_response());

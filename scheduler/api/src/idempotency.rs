@@ -17,14 +17,14 @@ use crate::Api;
 use crate::access::{Caller, credential, random_hex};
 use crate::audit::Detail;
 use crate::error::{ApiError, Result};
-use crate::guard::Rule;
+use crate::guard::RoutePolicy;
 
 pub const IDEMPOTENCY_HEADER: &str = "Idempotency-Key";
 const REPLAYED_HEADER: &str = "idempotent-replayed";
-const LONGEST_KEY: usize = 255;
+const MAX_KEY_BYTES: usize = 255;
 /// How long after the first request began a repeat waits for its reply.
-const PATIENCE: Millis = Millis::minutes(2);
-const POLL: Duration = Duration::from_millis(50);
+const REPLY_TIMEOUT: Millis = Millis::minutes(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub fn new_idempotency_key() -> String {
     random_hex::<16>()
@@ -37,22 +37,22 @@ pub(crate) struct IdempotencyKey {
 }
 
 impl IdempotencyKey {
-    /// That of a known caller's request for a change, if it has one.
-    pub async fn of(rule: &Rule, parts: &Parts, body: &Bytes) -> Result<Option<Self>> {
+    /// Returns the key of an authenticated write request, if it has one.
+    pub async fn of(policy: &RoutePolicy, parts: &Parts, body: &Bytes) -> Result<Option<Self>> {
         let (key, caller) =
             (parts.headers.get(IDEMPOTENCY_HEADER), parts.extensions.get::<Caller>());
-        let Some((key, caller)) = key.zip(caller).filter(|_| !rule.is_question) else {
+        let Some((key, caller)) = key.zip(caller).filter(|_| !policy.is_read_only) else {
             return Ok(None);
         };
-        let key = key.to_str().ok().filter(|key| (1..=LONGEST_KEY).contains(&key.len()));
+        let key = key.to_str().ok().filter(|key| (1..=MAX_KEY_BYTES).contains(&key.len()));
         let key = key.ok_or_else(|| {
             ApiError::invalid(format!(
-                "{IDEMPOTENCY_HEADER} must be 1 to {LONGEST_KEY} ASCII characters"
+                "{IDEMPOTENCY_HEADER} must be 1 to {MAX_KEY_BYTES} ASCII characters"
             ))
         })?;
         // The store never holds the caller's credential. So whoever reads the store can neither
         // decrypt a new token, nor test guesses at a password against the request's digest.
-        let has_secret = rule.confidential || rule.has_secret_reply;
+        let has_secret = policy.confidential || policy.has_secret_reply;
         let secret = if has_secret { credential(&parts.headers)?.1 } else { "" };
         let scope = caller.token.as_ref().unwrap_or(&caller.name);
         let body = body.clone();
@@ -71,7 +71,7 @@ impl IdempotencyKey {
     }
 
     /// Runs `handler` if the key is new, and otherwise gives the reply that the key has had.
-    pub async fn once(
+    pub async fn run_once(
         self,
         api: &Api,
         handler: impl Future<Output = Response>,
@@ -98,19 +98,19 @@ impl IdempotencyKey {
                     let unreadable = || ApiError::internal("the stored reply cannot be read");
                     return self.replay(status, reply).ok_or_else(unreadable);
                 }
-                Some(first) if now() - first.created_at > PATIENCE => {
+                Some(first) if now() - first.created_at > REPLY_TIMEOUT => {
                     let message = format!(
                         "the first request with this {IDEMPOTENCY_HEADER} has not been answered, and \
                          may have been applied; look before you repeat it with a new key"
                     );
                     return Err(ApiError::new(StatusCode::CONFLICT, "outcome_unknown", message));
                 }
-                Some(_) => tokio::time::sleep(POLL).await,
+                Some(_) => tokio::time::sleep(POLL_INTERVAL).await,
             }
         }
     }
 
-    /// The reply stands even if it cannot be stored, since the change has been made.
+    /// Stores the response. A failure here does not fail the request, since the change is made.
     async fn record(&self, api: &Api, response: Response) -> Result<Response> {
         let (head, body) = response.into_parts();
         let body = axum::body::to_bytes(body, usize::MAX).await.map_err(ApiError::internal)?;

@@ -23,5 +23,5 @@ pub use api::{Api, Settings, Source};
 pub use error::{ErrorBody, ErrorReply};
 pub use idempotency::{IDEMPOTENCY_HEADER, new_idempotency_key};
 pub use listen::serve;
-pub use paging::{MOST_ITEMS, Page};
+pub use paging::{MAX_PAGE_SIZE, Page};
 pub use route::router;

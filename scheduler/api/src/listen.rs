@@ -19,14 +19,14 @@ use tokio::task::JoinSet;
 
 use crate::Api;
 
-const MOST_CONNECTIONS: usize = 512;
-const LARGEST_HEAD: usize = 64 << 10;
+const MAX_CONNECTIONS: usize = 512;
+const MAX_HEADER_BYTES: usize = 64 << 10;
 
 /// For a request's line and headers. It also closes a connection that lies idle.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How long replies under way may take once `stop` has come.
-const GRACE: Duration = Duration::from_secs(2);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
 /// Answers requests until `stop` completes. `routes` are the API's, and any around them.
 pub async fn serve(
@@ -44,10 +44,10 @@ pub async fn serve(
         let accepted = tokio::select! {
             () = &mut stop => break,
             Some(_) = connections.join_next() => continue,
-            accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => accepted,
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => accepted,
         };
         let Ok((socket, peer)) = accepted else {
-            // Such as too many open files, which passes.
+            // A transient error, such as too many open files.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
@@ -61,7 +61,7 @@ pub async fn serve(
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(HEAD_TIMEOUT)
-            .max_header_size(LARGEST_HEAD)
+            .max_header_size(MAX_HEADER_BYTES)
             .serve_connection(TokioIo::new(socket), service);
         connections.spawn(async move {
             let mut connection = pin!(connection);
@@ -74,10 +74,10 @@ pub async fn serve(
     }
     drop((listener, stopping));
     retention.abort();
-    let _ = tokio::time::timeout(GRACE, connections.join_all()).await;
+    let _ = tokio::time::timeout(SHUTDOWN_GRACE, connections.join_all()).await;
 }
 
-/// A proxy on this machine is believed, but only for the address that it has added itself.
+/// Trusts a proxy on this machine, but only for the address that the proxy itself appended.
 fn client_address(peer: SocketAddr, headers: &HeaderMap) -> SocketAddr {
     let forwarded = || {
         let list = headers.get_all("x-forwarded-for").iter().next_back()?.to_str().ok()?;

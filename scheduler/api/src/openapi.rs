@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 use utoipa::OpenApi;
 use utoipa::openapi::Paths;
 
-use crate::access::{CSRF_HEADER, Need, SESSION_COOKIE};
+use crate::access::{CSRF_HEADER, RequiredRole, SESSION_COOKIE};
 use crate::error::ErrorReply;
-use crate::guard::Rule;
+use crate::guard::RoutePolicy;
 use crate::idempotency::IDEMPOTENCY_HEADER;
 
 #[derive(OpenApi)]
@@ -23,7 +23,7 @@ pub(crate) fn outline() -> utoipa::openapi::OpenApi {
 }
 
 impl Document {
-    pub fn new(described: &utoipa::openapi::OpenApi, rules: &[Rule]) -> Self {
+    pub fn new(described: &utoipa::openapi::OpenApi, policies: &[RoutePolicy]) -> Self {
         let mut document = json!(described);
         document["components"]["securitySchemes"] = json!({
             "token": {"type": "http", "scheme": "bearer"},
@@ -35,9 +35,10 @@ impl Document {
             },
         });
         for (method, operation) in operations(&mut document["paths"]) {
-            let rule = rules.iter().find(|rule| operation["operationId"] == rule.name);
-            let &Rule { need, is_question, .. } = rule.expect("every operation came from a route");
-            if method != "get" && need != Need::Nothing && !is_question {
+            let policy = policies.iter().find(|policy| operation["operationId"] == policy.name);
+            let &RoutePolicy { need, is_read_only, .. } =
+                policy.expect("every operation came from a route");
+            if method != "get" && need != RequiredRole::Nothing && !is_read_only {
                 let mut parameters =
                     operation["parameters"].as_array().cloned().unwrap_or_default();
                 parameters.push(json!({
@@ -51,7 +52,7 @@ impl Document {
             }
             operation["x-role"] = json!(need.role());
             operation["security"] = match need {
-                Need::Nothing => json!([]),
+                RequiredRole::Nothing => json!([]),
                 _ => json!([{"token": []}, {"session": []}]),
             };
             let schema = json!({"$ref": "#/components/schemas/ErrorReply"});
@@ -71,7 +72,9 @@ pub(crate) fn name_and_query_keys(paths: &Paths) -> (String, Vec<String>) {
     let [(_, operation)] = &operations[..] else { panic!("a route has one handler") };
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let parameters = operation["parameters"].as_array().into_iter().flatten();
-    let keys = parameters.filter(|it| it["in"] == "query").map(|it| text(&it["name"]));
+    let keys = parameters
+        .filter(|parameter| parameter["in"] == "query")
+        .map(|parameter| text(&parameter["name"]));
     (text(&operation["operationId"]), keys.collect())
 }
 

@@ -11,7 +11,7 @@ use crate::error::{ApiError, Result};
 use crate::extract::Query;
 
 /// The largest `limit`.
-pub const MOST_ITEMS: u32 = 1000;
+pub const MAX_PAGE_SIZE: u32 = 1000;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Page<T> {
@@ -24,11 +24,11 @@ pub struct Page<T> {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct Paging {
-    /// The most items to give.
+    /// The maximum number of items to return.
     #[serde(default = "usual_limit")]
     #[param(minimum = 1, maximum = 1000, default = 100)]
     pub limit: u32,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     cursor: Option<String>,
 }
 
@@ -46,15 +46,15 @@ impl<S: Send + Sync> FromRequestParts<S> for Paging {
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
         let Query(paging) = Query::<Self>::from_request_parts(parts, state).await?;
         match paging.limit {
-            1..=MOST_ITEMS => Ok(paging),
-            _ => Err(ApiError::invalid(format!("limit: it must be from 1 to {MOST_ITEMS}"))),
+            1..=MAX_PAGE_SIZE => Ok(paging),
+            _ => Err(ApiError::invalid(format!("limit: it must be from 1 to {MAX_PAGE_SIZE}"))),
         }
     }
 }
 
 impl Paging {
     /// How many records to ask the store for: one more than a page, to know if another follows.
-    pub fn wanted(&self) -> u32 {
+    pub fn fetch_limit(&self) -> u32 {
         self.limit + 1
     }
 
@@ -80,7 +80,7 @@ impl Paging {
     /// A page of a list that is all in memory and has no key, by position.
     pub fn slice<R>(&self, all: impl IntoIterator<Item = R>) -> Result<Page<R>> {
         let first = self.after::<usize>()?.map_or(0, |last| last.saturating_add(1));
-        Ok(self.page(all.into_iter().enumerate().skip(first), |it| it.0).map(|it| it.1))
+        Ok(self.page(all.into_iter().enumerate().skip(first), |entry| entry.0).map(|entry| entry.1))
     }
 }
 

@@ -9,64 +9,67 @@ use axum::middleware::from_fn_with_state;
 use axum::{Extension, Router};
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 
-use crate::access::Need;
+use crate::access::RequiredRole;
 use crate::error::ApiError;
-use crate::guard::{Rule, guard};
+use crate::guard::{RoutePolicy, guard};
 use crate::openapi::{self, Document};
 use crate::{Api, routes};
 
 pub(crate) struct Route {
     handler: UtoipaMethodRouter<Api>,
-    rule: Rule,
+    policy: RoutePolicy,
 }
 
 impl Route {
     /// `handler` is `routes!(one_function)`. The function's name is the route's in the OpenAPI
     /// document, the audit log and the metrics.
-    pub fn new(need: Need, handler: UtoipaMethodRouter<Api>) -> Self {
+    pub fn new(need: RequiredRole, handler: UtoipaMethodRouter<Api>) -> Self {
         let (name, query_keys) = openapi::name_and_query_keys(&handler.1);
-        Self { handler, rule: Rule { query_keys: Some(query_keys), ..Rule::new(name, need) } }
+        Self {
+            handler,
+            policy: RoutePolicy { query_keys: Some(query_keys), ..RoutePolicy::new(name, need) },
+        }
     }
 
     /// Replaces the usual limit on the size of a body.
-    pub fn largest_body(mut self, bytes: usize) -> Self {
-        self.rule.largest_body = bytes;
+    pub fn max_body_bytes(mut self, bytes: usize) -> Self {
+        self.policy.max_body_bytes = bytes;
         self
     }
 
     /// Keeps its body out of the audit log.
     pub fn confidential(mut self) -> Self {
-        self.rule.confidential = true;
+        self.policy.confidential = true;
         self
     }
 
     /// Its reply holds a secret, which must not be readable from the store.
     pub fn secret_reply(mut self) -> Self {
-        self.rule.has_secret_reply = true;
+        self.policy.has_secret_reply = true;
         self
     }
 
-    /// It takes a body but changes nothing, so only its refusals are in the audit log.
-    pub fn question(mut self) -> Self {
-        self.rule.is_question = true;
+    /// Marks a route that takes a body but changes nothing, so only its denials are audited.
+    pub fn read_only(mut self) -> Self {
+        self.policy.is_read_only = true;
         self
     }
 }
 
 /// Each request must carry its peer's address, as a `ConnectInfo`.
 pub fn router(api: &Api) -> Router {
-    let guarded = |rule| from_fn_with_state((api.clone(), Arc::new(rule)), guard);
-    let (mut router, mut rules) = (OpenApiRouter::with_openapi(openapi::outline()), Vec::new());
-    for Route { handler: (schemas, paths, handler), rule } in routes::all() {
-        rules.push(rule.clone());
-        router = router.routes((schemas, paths, handler.route_layer(guarded(rule))));
+    let guarded = |policy| from_fn_with_state((api.clone(), Arc::new(policy)), guard);
+    let (mut router, mut policies) = (OpenApiRouter::with_openapi(openapi::outline()), Vec::new());
+    for Route { handler: (schemas, paths, handler), policy } in routes::all() {
+        policies.push(policy.clone());
+        router = router.routes((schemas, paths, handler.route_layer(guarded(policy))));
     }
     let (router, described) = router.split_for_parts();
-    let unmatched = || guarded(Rule::new("unknown".to_owned(), Need::Viewer));
+    let unmatched = || guarded(RoutePolicy::new("unknown".to_owned(), RequiredRole::Viewer));
     router
         .fallback(no_such_path.layer(unmatched()))
         .method_not_allowed_fallback(no_such_method.layer(unmatched()))
-        .layer(Extension(Document::new(&described, &rules)))
+        .layer(Extension(Document::new(&described, &policies)))
         // The guard applies each route's own.
         .layer(DefaultBodyLimit::disable())
         .with_state(api.clone())

@@ -67,10 +67,10 @@ pub struct Endpoint {
     pub password: Option<SecretSource>,
 }
 
-/// Something wrong with a connection. It never quotes the URL, which might hold a password.
+/// A problem with a connection's declaration. Never quotes the URL, which may hold a password.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fault {
-    /// The keys that lead to it from the connection, such as `["test", "url"]`.
+pub struct ConnectionProblem {
+    /// The path of the key within the connection, such as `["test", "url"]`.
     pub key: Vec<String>,
     pub message: String,
     pub hint: Option<String>,
@@ -79,10 +79,12 @@ pub struct Fault {
 impl Connection {
     /// Whether a task of this owner may use the connection.
     pub fn allows(&self, owner: Option<&str>) -> bool {
-        self.owners.as_ref().is_none_or(|owners| owners.iter().any(|it| Some(&**it) == owner))
+        self.owners
+            .as_ref()
+            .is_none_or(|owners| owners.iter().any(|allowed| Some(&**allowed) == owner))
     }
 
-    /// Where a run connects. A test run never falls back to the real system.
+    /// Returns the endpoint for a run. A test run never falls back to the real system.
     pub fn endpoint(&self, test_run: bool) -> Option<Endpoint> {
         if test_run {
             return self.test.clone();
@@ -95,24 +97,28 @@ impl Connection {
         scheme(&self.url)
     }
 
-    /// Everything that is wrong with the declaration. Secrets are not read.
-    pub fn validate(&self, all: &BTreeMap<String, Self>) -> Vec<Fault> {
+    /// Returns every problem with the declaration, without reading secrets.
+    pub fn validate(&self, all: &BTreeMap<String, Self>) -> Vec<ConnectionProblem> {
         let real = (&["url"][..], &self.url);
         let test = self.test.as_ref().map(|test| (&["test", "url"][..], &test.url));
-        let faults = [real].into_iter().chain(test).filter_map(|(key, url)| {
-            let (message, hint) = url_fault(url)?;
+        let problems = [real].into_iter().chain(test).filter_map(|(key, url)| {
+            let (message, hint) = url_problem(url)?;
             let key = key.iter().map(|&part| part.to_owned()).collect();
-            Some(Fault { key, message: message.to_owned(), hint: Some(hint.to_owned()) })
+            Some(ConnectionProblem {
+                key,
+                message: message.to_owned(),
+                hint: Some(hint.to_owned()),
+            })
         });
-        faults.chain(self.key_faults(all)).collect()
+        problems.chain(self.key_problems(all)).collect()
     }
 
-    fn key_faults(&self, all: &BTreeMap<String, Self>) -> Vec<Fault> {
+    fn key_problems(&self, all: &BTreeMap<String, Self>) -> Vec<ConnectionProblem> {
         use System::{Elasticsearch, Files, HBase, Hive, Http, Smtp, Yarn};
-        let mut faults = Vec::new();
+        let mut problems = Vec::new();
         let mut report = |key: &str, message: String, hint: &str| {
             let hint = Some(hint.to_owned()).filter(|hint| !hint.is_empty());
-            faults.push(Fault { key: vec![key.to_owned()], message, hint });
+            problems.push(ConnectionProblem { key: vec![key.to_owned()], message, hint });
         };
         let keys: [(_, _, &[System]); 8] = [
             ("kerberos", self.kerberos.is_some(), &[Hive, Yarn]),
@@ -124,25 +130,29 @@ impl Connection {
             ("from", self.from.is_some(), &[Smtp]),
             ("oauth2", self.oauth2.is_some(), &[Smtp]),
         ];
-        let system = System::of(self.scheme());
+        let system = System::from_scheme(self.scheme());
         for (key, is_given, systems) in keys {
             if is_given && system.is_none_or(|system| !systems.contains(&system)) {
                 report(
                     key,
-                    format!("`{key}` means nothing to this kind of connection"),
+                    format!("`{key}` does not apply to this kind of connection"),
                     "remove it",
                 );
             }
         }
-        for (key, name, wanted) in [("yarn", &self.yarn, Yarn), ("staging", &self.staging, Files)] {
+        for (key, name, expected) in [("yarn", &self.yarn, Yarn), ("staging", &self.staging, Files)]
+        {
             let Some(name) = name else { continue };
-            match all.get(name).map(|other| System::among(&[wanted], name, other.scheme())) {
+            match all
+                .get(name)
+                .map(|other| System::require_one_of(&[expected], name, other.scheme()))
+            {
                 None => report(key, format!("no connection named `{name}`"), "declare it too"),
                 Some(Err(message)) => report(key, message, ""),
                 Some(Ok(_)) => {}
             }
         }
-        let is_plain = |letter: char| letter.is_alphanumeric() || "._-@/".contains(letter);
+        let is_plain = |character: char| character.is_alphanumeric() || "._-@/".contains(character);
         for (key, name) in [("proxy_user", &self.proxy_user), ("queue", &self.queue)] {
             if name.as_ref().is_some_and(|name| name.is_empty() || !name.chars().all(is_plain)) {
                 report(key, "this is not a name".to_owned(), "use letters, digits and `._-@/`");
@@ -158,7 +168,7 @@ impl Connection {
             let message = "with `kerberos`, the URL must name the server's principal".to_owned();
             report("url", message, "end it with `;principal=hive/_HOST@YOUR.REALM`");
         }
-        faults
+        problems
     }
 }
 
@@ -168,7 +178,7 @@ impl Endpoint {
         scheme(&self.url)
     }
 
-    /// The password, read now. A relative path starts at `base`.
+    /// Reads the password. Relative paths are resolved against `base`.
     pub fn read_password(&self, base: &Path) -> Result<Option<Secret>, SecretError> {
         match &self.password {
             Some(source) => source.read(base).map(Some),
@@ -205,7 +215,7 @@ fn inline_password(url: &str) -> Option<&str> {
     in_login.or_else(in_query).filter(|password| !password.is_empty())
 }
 
-fn url_fault(url: &str) -> Option<(&'static str, &'static str)> {
+fn url_problem(url: &str) -> Option<(&'static str, &'static str)> {
     let scheme = scheme(url);
     if scheme == "jdbc" {
         Some(("this is a JDBC URL", "leave out `jdbc:`, as in `mysql://etl@db:3306/shop`"))

@@ -6,8 +6,8 @@ mod oauth2;
 mod secret;
 mod system;
 
-pub use connection::{Connection, Endpoint, Fault, Kerberos};
+pub use connection::{Connection, ConnectionProblem, Endpoint, Kerberos};
 pub use masker::{Masker, MaskingStream};
-pub use oauth2::{OAuth2, PASSWORDS_REFUSED};
+pub use oauth2::{OAuth2, PASSWORD_LOGIN_DISABLED};
 pub use secret::{Secret, SecretError, SecretSource};
 pub use system::System;

@@ -12,7 +12,7 @@ const RESERVED_IN_URLS: &AsciiSet =
 /// Finds each secret as it is written, and as it would be in a URL or a JSON string.
 #[derive(Clone, Debug, Default)]
 pub struct Masker {
-    spellings: Vec<Secret>,
+    encodings: Vec<Secret>,
 }
 
 impl Masker {
@@ -20,9 +20,9 @@ impl Masker {
         let text = secret.expose().trim();
         let in_url = utf8_percent_encode(text, RESERVED_IN_URLS).to_string();
         let in_json = text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-        for spelling in [text.to_owned(), in_url, in_json].map(Secret::new) {
-            if !text.is_empty() && !self.spellings.contains(&spelling) {
-                self.spellings.push(spelling);
+        for encoding in [text.to_owned(), in_url, in_json].map(Secret::new) {
+            if !text.is_empty() && !self.encodings.contains(&encoding) {
+                self.encodings.push(encoding);
             }
         }
     }
@@ -42,16 +42,16 @@ impl Masker {
 
     /// For text that arrives in pieces, which may divide a secret.
     pub fn into_stream(self) -> MaskingStream {
-        MaskingStream { masker: self, held: String::new(), hidden: 0 }
+        MaskingStream { masker: self, pending: String::new(), masked_length: 0 }
     }
 
-    /// Masks `text[from..to]`, and says how far the secrets that start in it reach.
+    /// Masks `text[from..to]`. Also returns the end offset of the secrets that start in that range.
     fn mask_between(&self, text: &str, from: usize, to: usize) -> (String, usize) {
-        let found = self.spellings.iter().flat_map(|secret| text.match_indices(secret.expose()));
-        let mut found: Vec<_> = found.map(|(at, secret)| (at, at + secret.len())).collect();
-        found.sort_unstable();
+        let matches = self.encodings.iter().flat_map(|secret| text.match_indices(secret.expose()));
+        let mut matches: Vec<_> = matches.map(|(at, secret)| (at, at + secret.len())).collect();
+        matches.sort_unstable();
         let (mut masked, mut cursor) = (String::with_capacity(to), from);
-        for (start, end) in found.into_iter().filter(|(start, _)| *start < to) {
+        for (start, end) in matches.into_iter().filter(|(start, _)| *start < to) {
             if start >= cursor {
                 masked.push_str(&text[cursor..start]);
                 masked.push_str("***");
@@ -62,9 +62,9 @@ impl Masker {
         (masked, cursor)
     }
 
-    /// Where the longest ending of `text` starts that more text could turn into a secret.
-    fn undecided_from(&self, text: &str) -> usize {
-        let starts = self.spellings.iter().filter_map(|secret| {
+    /// Returns the start of the longest suffix of `text` that is a prefix of a secret.
+    fn partial_match_start(&self, text: &str) -> usize {
+        let starts = self.encodings.iter().filter_map(|secret| {
             let secret = secret.expose().as_bytes();
             let mut candidates = (text.len() + 1).saturating_sub(secret.len())..text.len();
             candidates.find(|&at| secret.starts_with(&text.as_bytes()[at..]))
@@ -76,20 +76,20 @@ impl Masker {
 /// Holds back only what may be the start of a secret, so that a log can be followed live.
 pub struct MaskingStream {
     masker: Masker,
-    held: String,
-    /// This much of `held` is the end of a secret whose mask has gone out.
-    hidden: usize,
+    pending: String,
+    /// The length of the prefix of `pending` that belongs to a secret that is already masked.
+    masked_length: usize,
 }
 
 impl MaskingStream {
     pub fn push(&mut self, text: &str) -> String {
-        self.held.push_str(text);
-        self.release(self.masker.undecided_from(&self.held))
+        self.pending.push_str(text);
+        self.release(self.masker.partial_match_start(&self.pending))
     }
 
-    /// What was held back, once no more text will come.
+    /// Flushes the buffered text at the end of the stream.
     pub fn finish(&mut self) -> String {
-        self.release(self.held.len())
+        self.release(self.pending.len())
     }
 
     pub fn masker(&self) -> &Masker {
@@ -97,9 +97,9 @@ impl MaskingStream {
     }
 
     fn release(&mut self, length: usize) -> String {
-        let (masked, reach) = self.masker.mask_between(&self.held, self.hidden, length);
-        self.hidden = reach.saturating_sub(length);
-        self.held.drain(..length);
+        let (masked, reach) = self.masker.mask_between(&self.pending, self.masked_length, length);
+        self.masked_length = reach.saturating_sub(length);
+        self.pending.drain(..length);
         masked
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::Secret;
 
 /// Exchange Online's status for a login by password, and what to do about it.
-pub const PASSWORDS_REFUSED: (&str, &str) =
+pub const PASSWORD_LOGIN_DISABLED: (&str, &str) =
     ("5.7.30", "this server takes no password: set `oauth2`");
 
 /// Logs in with an access token (XOAUTH2). The `password` is then the client's secret.
@@ -40,7 +40,7 @@ impl OAuth2 {
         })
     }
 
-    /// The error can repeat the provider's words, so the caller masks the secret in it.
+    /// Requests a token. The error may quote the provider, so the caller must mask the secret.
     pub async fn access_token(&self, client: &Client, secret: &str) -> Result<Secret, String> {
         let form = form_urlencoded::Serializer::new(String::new())
             .append_pair("grant_type", "client_credentials")

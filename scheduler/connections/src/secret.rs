@@ -1,4 +1,4 @@
-//! Secrets, which definitions name and never hold.
+//! Secrets, which definitions refer to but never contain.
 
 use std::fmt;
 use std::fs::File;
@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-const LONGEST: u64 = 64 * 1024;
+const MAX_SECRET_BYTES: u64 = 64 * 1024;
 
 /// Where a secret is kept: `{env: NAME}` or `{file: PATH}`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -46,10 +46,12 @@ impl SecretSource {
                 let path = base.join(path);
                 let mut text = String::new();
                 match File::open(&path)
-                    .and_then(|it| it.take(LONGEST + 1).read_to_string(&mut text))
+                    .and_then(|file| file.take(MAX_SECRET_BYTES + 1).read_to_string(&mut text))
                 {
                     Err(cause) => Err(SecretError::Unreadable { path, cause }),
-                    Ok(length) if length as u64 > LONGEST => Err(SecretError::TooLong(path)),
+                    Ok(length) if length as u64 > MAX_SECRET_BYTES => {
+                        Err(SecretError::TooLong(path))
+                    }
                     Ok(_) => {
                         let text = text.trim_start_matches('\u{feff}');
                         Ok(Secret::new(text.trim_end_matches(['\r', '\n'])))

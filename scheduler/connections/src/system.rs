@@ -1,6 +1,6 @@
 //! The kinds of system that a connection can lead to.
 
-/// It is told by the scheme of the connection's URL.
+/// The kind of external system, determined by the scheme of the connection's URL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum System {
     MySql,
@@ -18,7 +18,7 @@ pub enum System {
 impl System {
     pub const DATABASES: &[Self] = &[Self::MySql, Self::Postgres, Self::Sqlite];
 
-    pub fn of(scheme: &str) -> Option<Self> {
+    pub fn from_scheme(scheme: &str) -> Option<Self> {
         Some(match scheme {
             "mysql" | "mariadb" => Self::MySql,
             "postgres" | "postgresql" => Self::Postgres,
@@ -37,10 +37,14 @@ impl System {
         })
     }
 
-    /// The system of a connection, if it is one of those that are `wanted`.
-    pub fn among(wanted: &[Self], connection: &str, scheme: &str) -> Result<Self, String> {
-        Self::of(scheme).filter(|system| wanted.contains(system)).ok_or_else(|| {
-            let schemes = wanted.iter().flat_map(|system| system.schemes());
+    /// Returns the connection's system, or an error if it is not one of `allowed`.
+    pub fn require_one_of(
+        allowed: &[Self],
+        connection: &str,
+        scheme: &str,
+    ) -> Result<Self, String> {
+        Self::from_scheme(scheme).filter(|system| allowed.contains(system)).ok_or_else(|| {
+            let schemes = allowed.iter().flat_map(|system| system.schemes());
             let mut schemes: Vec<_> = schemes.map(|scheme| format!("`{scheme}:`")).collect();
             let last = schemes.pop().unwrap_or_default();
             let or = if schemes.is_empty() { "" } else { " or " };

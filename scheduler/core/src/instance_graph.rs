@@ -7,12 +7,12 @@ use jiff::civil::Date;
 
 use crate::calendar::{Binding, Tick, deadline, upstream_ticks};
 use crate::plan::{
-    InstanceId, InstanceSpec, Obstacle, Plan, PlanBuilder, PoolId, Promise, QueueId, RunId,
-    RunSettings, Tolerance, TooManyInstances,
+    InstanceId, InstanceSpec, Obstacle, Plan, PlanBuilder, PoolId, QueueId, RunId, RunSettings,
+    SlaDeadline, Tolerance, TooManyInstances,
 };
 use crate::recurrence::{Recurrences, TaskName};
 use crate::time::Moment;
-use crate::workflow::{Definitions, Need, Task, Window, Workflow, copy_of};
+use crate::workflow::{Definitions, Need, Task, Window, Workflow, parse_mapped_name};
 
 /// A plan, with the runs and definitions behind its ids.
 #[derive(Clone, Debug)]
@@ -26,15 +26,14 @@ pub struct PlannedRun {
     /// The definition that this run follows, which may be older than the project's.
     pub workflow: Arc<Workflow>,
     pub tick: Tick,
-    pub by_hand: bool,
+    pub manual: bool,
     /// The caller's own number for the run. It tells apart runs of one workflow and tick.
     pub key: u64,
     pub settings: RunSettings,
     pub extra_needs: Vec<ExtraNeed>,
 }
 
-/// A dependency of one instance that its workflow does not declare. It is met if the upstream's run
-/// is not in the graph.
+/// A dependency that the workflow does not declare. Met if the upstream run is not in the graph.
 #[derive(Clone, Debug)]
 pub struct ExtraNeed {
     pub task: String,
@@ -44,25 +43,25 @@ pub struct ExtraNeed {
     pub tolerance: Tolerance,
 }
 
-/// The upstream runs that a dependency means.
+/// Selects the upstream runs of a dependency.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Wanted {
+pub enum UpstreamQuery {
     Tick(Tick),
-    /// Those started by hand for these business dates, of a workflow with no schedule.
-    ByHand {
+    /// The manual runs of an unscheduled workflow for these business dates.
+    Manual {
         first: Date,
         last: Date,
     },
 }
 
-/// What the caller knows of wanted runs.
+/// The caller's answer to an [`UpstreamQuery`].
 #[derive(Clone, Debug)]
-pub enum Found {
-    /// They join the graph, unless they are in it already.
+pub enum UpstreamLookup {
+    /// Runs to add to the graph, unless it already has them.
     Runs(Vec<PlannedRun>),
     /// All their tasks succeeded, or count as having done so.
     Succeeded,
-    /// They do not exist, and are not going to tick.
+    /// The runs do not exist and will not be scheduled.
     Missing,
 }
 
@@ -72,13 +71,13 @@ pub type QueueSlots = BTreeMap<String, u32>;
 pub const ANY_QUEUE: &str = "*";
 
 impl InstanceGraph {
-    /// The graph of `runs`, which keep their order and come first, and of all the upstream runs
-    /// that `find` adds. Without `queues`, only pools limit.
+    /// Builds the graph of `runs`, which come first and in order, and of the upstream runs that
+    /// `find` adds. Without `queues`, only pools limit concurrency.
     pub fn expand(
         definitions: &Definitions,
         queues: Option<&QueueSlots>,
         runs: Vec<PlannedRun>,
-        find: impl FnMut(&Arc<Workflow>, Wanted) -> Found,
+        find: impl FnMut(&Arc<Workflow>, UpstreamQuery) -> UpstreamLookup,
     ) -> Result<Self, TooManyInstances> {
         let mut expansion = Expansion {
             definitions,
@@ -87,7 +86,7 @@ impl InstanceGraph {
             builder: PlanBuilder::default(),
             runs: Vec::new(),
             run_ids: HashMap::new(),
-            found: HashMap::new(),
+            lookups: HashMap::new(),
             positions: HashMap::new(),
             pools: HashMap::new(),
             queues: HashMap::new(),
@@ -126,7 +125,7 @@ impl PlannedRun {
     /// An ordinary run of a schedule.
     pub fn scheduled(workflow: &Arc<Workflow>, tick: Tick) -> Self {
         let (settings, extra_needs) = Default::default();
-        Self { workflow: Arc::clone(workflow), tick, by_hand: false, key: 0, settings, extra_needs }
+        Self { workflow: Arc::clone(workflow), tick, manual: false, key: 0, settings, extra_needs }
     }
 }
 
@@ -138,11 +137,11 @@ struct Expansion<'a, F> {
     runs: Vec<PlannedRun>,
     run_ids: HashMap<(String, Moment, u64), RunId>,
     /// `None` for runs that are missing.
-    found: HashMap<(&'a str, Wanted), Option<Vec<RunId>>>,
+    lookups: HashMap<(&'a str, UpstreamQuery), Option<Vec<RunId>>>,
     positions: Positions,
     pools: HashMap<String, PoolId>,
     queues: HashMap<String, QueueId>,
-    /// Worked out when first needed, which in most projects is never.
+    /// Computed lazily. Most projects never need it.
     recurrences: Option<Recurrences<'a>>,
 }
 
@@ -150,9 +149,9 @@ struct Expansion<'a, F> {
 type Positions = HashMap<*const Workflow, HashMap<String, Vec<usize>>>;
 
 /// The runs behind a dependency, and the business date of one that is missing.
-type Bound = (Vec<RunId>, Option<Date>);
+type ResolvedRuns = (Vec<RunId>, Option<Date>);
 
-impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
+impl<'a, F: FnMut(&Arc<Workflow>, UpstreamQuery) -> UpstreamLookup> Expansion<'a, F> {
     fn add(&mut self, mut run: PlannedRun) -> Result<RunId, TooManyInstances> {
         if let Some(observed) = &run.workflow.observed {
             (run.settings.observed, run.settings.steered) = (true, observed.is_steered);
@@ -166,7 +165,7 @@ impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
         if let Some(limit) = current.max_active_runs {
             self.builder.limit_active_runs(name, limit);
         }
-        // A pool that is forgotten here is made anew, with all its slots, for this run.
+        // Removing a pool here recreates it, with all its slots, for this run.
         for pool in run.workflow.observed.iter().flat_map(|observed| &observed.pools_per_run) {
             self.pools.remove(pool);
         }
@@ -180,10 +179,11 @@ impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
     fn spec(&mut self, run: &PlannedRun, task: &Task) -> InstanceSpec {
         // An older release may name a pool that has been removed since. It no longer limits.
         let pools = task.pools.iter().filter_map(|(name, slots)| Some((self.pool(name)?, *slots)));
-        let promise = task.sla.filter(|_| run.settings.backfill.is_none()).map(|sla| Promise {
-            deadline: deadline(sla.due, &run.tick, run.workflow.timetable.zone()),
-            importance: sla.importance,
-        });
+        let sla_deadline =
+            task.sla.filter(|_| run.settings.backfill.is_none()).map(|sla| SlaDeadline {
+                deadline: deadline(sla.due, &run.tick, run.workflow.timetable.zone()),
+                importance: sla.importance,
+            });
         InstanceSpec {
             pools: pools.collect(),
             queue: self.queue(&task.queue).filter(|_| !run.settings.observed),
@@ -191,7 +191,7 @@ impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
             retry: task.retry,
             timeout: task.timeout,
             priority: task.priority,
-            promise,
+            sla_deadline,
             serial_task: (task.is_serial)
                 .then(|| self.builder.serial_task(&run.workflow.name, &task.name)),
         }
@@ -210,7 +210,7 @@ impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
         let is_shared = !slots.contains_key(name) && slots.contains_key(ANY_QUEUE);
         let name = if is_shared { ANY_QUEUE } else { name };
         if !self.queues.contains_key(name) {
-            let queue = self.builder.queue(name, slots.get(name).map_or(0, |&it| it));
+            let queue = self.builder.queue(name, slots.get(name).map_or(0, |&count| count));
             self.queues.insert(name.to_owned(), queue);
         }
         self.queues.get(name).copied()
@@ -218,7 +218,7 @@ impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
 
     fn bind(&mut self, id: RunId) -> Result<(), TooManyInstances> {
         let run = self.runs[id.index()].clone();
-        let mut bound = HashMap::<(&str, Window), Bound>::new();
+        let mut bound = HashMap::<(&str, Window), ResolvedRuns>::new();
         for (position, dependent) in run.workflow.tasks.iter().enumerate() {
             let instance = self.builder.instance_at(id, position);
             for need in &dependent.needs {
@@ -234,23 +234,24 @@ impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
                     Some(known) => known,
                     None => bound.entry(key).or_insert(self.upstream_runs(&run, workflow, window)?),
                 };
-                // One skipped period of a task that needs its own past must not skip all later ones.
-                let is_own_past = window.offset < 0
-                    && self.recurs((&run.workflow.name, &dependent.name), (workflow, task));
+                // For a task that depends on its past, one skipped period must not skip all later
+                // ones.
+                let depends_on_past = window.offset < 0
+                    && self.is_recurrent((&run.workflow.name, &dependent.name), (workflow, task));
                 let mut is_bound = false;
                 for &upstream in runs {
                     // A run of a release that lacks the task has nothing to wait for.
-                    let theirs = &self.runs[upstream.index()].workflow;
-                    for &position in find_task(&mut self.positions, theirs, task) {
+                    let upstream_definition = &self.runs[upstream.index()].workflow;
+                    for &position in find_task(&mut self.positions, upstream_definition, task) {
                         let upstream = self.builder.instance_at(upstream, position);
-                        match is_own_past {
+                        match depends_on_past {
                             true => self.builder.tolerant_edge(upstream, instance, Tolerance::Skip),
                             false => self.builder.edge(upstream, instance),
                         }
                         is_bound = true;
                     }
                 }
-                let is_gone = !is_bound && self.dangles(&run.workflow.name, workflow, task);
+                let is_gone = !is_bound && self.is_dangling(&run.workflow.name, workflow, task);
                 if let Some(ds) = missing.or(is_gone.then_some(run.tick.ds)) {
                     let (workflow, task) = (workflow.clone(), task.clone());
                     self.builder.obstacle(instance, Obstacle::MissingRun { workflow, task, ds });
@@ -283,23 +284,25 @@ impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
     }
 
     /// Whether `upstream` is `dependent` itself, or depends on it in turn.
-    fn recurs(&mut self, dependent: TaskName<'_>, upstream: TaskName<'_>) -> bool {
+    fn is_recurrent(&mut self, dependent: TaskName<'_>, upstream: TaskName<'_>) -> bool {
         let recurrences = &mut self.recurrences;
         dependent == upstream
             || (recurrences.get_or_insert_with(|| Recurrences::of(self.definitions)))
-                .connect(dependent, upstream)
+                .share_cycle(dependent, upstream)
     }
 
-    /// Whether a workflow still needs a task that its upstream no longer has, as the last good
-    /// version of one that is invalid may.
-    fn dangles(&mut self, dependent: &str, upstream: &str, name: &str) -> bool {
+    /// Returns whether a workflow needs a task that its upstream no longer has. This can happen to
+    /// the last valid version of a broken workflow.
+    fn is_dangling(&mut self, dependent: &str, upstream: &str, name: &str) -> bool {
         let workflows = &self.definitions.workflows;
-        let is_it = |need: &Need| matches!(need, Need::OtherRuns { workflow, task, .. } if workflow == upstream && task == name);
-        let needs_it = |it: &Arc<Workflow>| it.tasks.iter().flat_map(|task| &task.needs).any(is_it);
+        let is_same_need = |need: &Need| matches!(need, Need::OtherRuns { workflow, task, .. } if workflow == upstream && task == name);
+        let has_need = |definition: &Arc<Workflow>| {
+            definition.tasks.iter().flat_map(|task| &task.needs).any(is_same_need)
+        };
         workflows
             .get(upstream)
-            .is_some_and(|it| find_task(&mut self.positions, it, name).is_empty())
-            && workflows.get(dependent).is_some_and(needs_it)
+            .is_some_and(|definition| find_task(&mut self.positions, definition, name).is_empty())
+            && workflows.get(dependent).is_some_and(has_need)
     }
 
     fn upstream_runs(
@@ -307,21 +310,24 @@ impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
         run: &PlannedRun,
         workflow: &str,
         window: Window,
-    ) -> Result<Bound, TooManyInstances> {
+    ) -> Result<ResolvedRuns, TooManyInstances> {
         let definitions = self.definitions;
         let Some(upstream) = definitions.workflows.get(workflow) else {
             return Ok((Vec::new(), Some(run.tick.ds)));
         };
-        let (own, theirs) = (&run.workflow.timetable, &upstream.timetable);
-        let wanted = match upstream_ticks(own, &run.tick, run.by_hand, theirs, window) {
-            Binding::Ticks(ticks) => ticks.iter().map(|&it| (Wanted::Tick(it), it.ds)).collect(),
-            Binding::ByHand { first, last } => vec![(Wanted::ByHand { first, last }, first)],
+        let (own, upstream_definition) = (&run.workflow.timetable, &upstream.timetable);
+        let queries = match upstream_ticks(own, &run.tick, run.manual, upstream_definition, window)
+        {
+            Binding::Ticks(ticks) => {
+                ticks.iter().map(|&tick| (UpstreamQuery::Tick(tick), tick.ds)).collect()
+            }
+            Binding::Manual { first, last } => vec![(UpstreamQuery::Manual { first, last }, first)],
             Binding::Never { ds } => return Ok((Vec::new(), Some(ds))),
         };
         let (mut runs, mut missing) = (Vec::new(), None);
-        for (wanted, ds) in wanted {
-            match self.look_up(upstream, wanted)? {
-                Some(found) => runs.extend(found),
+        for (query, ds) in queries {
+            match self.look_up(upstream, query)? {
+                Some(ids) => runs.extend(ids),
                 None => missing = missing.or(Some(ds)),
             }
         }
@@ -331,20 +337,20 @@ impl<'a, F: FnMut(&Arc<Workflow>, Wanted) -> Found> Expansion<'a, F> {
     fn look_up(
         &mut self,
         workflow: &'a Arc<Workflow>,
-        wanted: Wanted,
+        query: UpstreamQuery,
     ) -> Result<Option<&[RunId]>, TooManyInstances> {
-        let key = (workflow.name.as_str(), wanted);
-        if !self.found.contains_key(&key) {
-            let ids = match (self.find)(workflow, wanted) {
-                Found::Runs(runs) => {
+        let key = (workflow.name.as_str(), query);
+        if !self.lookups.contains_key(&key) {
+            let ids = match (self.find)(workflow, query) {
+                UpstreamLookup::Runs(runs) => {
                     Some(runs.into_iter().map(|run| self.add(run)).collect::<Result<_, _>>()?)
                 }
-                Found::Succeeded => Some(Vec::new()),
-                Found::Missing => None,
+                UpstreamLookup::Succeeded => Some(Vec::new()),
+                UpstreamLookup::Missing => None,
             };
-            self.found.insert(key, ids);
+            self.lookups.insert(key, ids);
         }
-        Ok(self.found[&key].as_deref())
+        Ok(self.lookups[&key].as_deref())
     }
 }
 
@@ -356,8 +362,8 @@ fn find_task<'a>(
     let positions = positions.entry(Arc::as_ptr(workflow)).or_insert_with(|| {
         let mut positions = HashMap::<_, Vec<_>>::new();
         for (at, Task { name, .. }) in workflow.tasks.iter().enumerate() {
-            let mapped = copy_of(name).filter(|_| workflow.observed.is_some());
-            positions.entry(mapped.map_or(&**name, |it| it.0).to_owned()).or_default().push(at);
+            let mapped = parse_mapped_name(name).filter(|_| workflow.observed.is_some());
+            positions.entry(mapped.map_or(&**name, |copy| copy.0).to_owned()).or_default().push(at);
         }
         positions
     });

@@ -16,7 +16,7 @@ const SKETCH_SIZE: usize = 64;
 
 impl Ranks {
     /// The ranks under a policy while there is no forecast.
-    pub fn unforecast(plan: &Plan, policy: Prioritize) -> Self {
+    pub fn without_forecast(plan: &Plan, policy: Prioritize) -> Self {
         match policy {
             Prioritize::Declared => Self::declared(plan),
             Prioritize::Graph | Prioritize::Forecast => Self::graph(plan),
@@ -31,7 +31,7 @@ impl Ranks {
     /// By the highest importance downstream, then the highest priority, then the most descendants.
     pub fn graph(plan: &Plan) -> Self {
         let mut inherited: Vec<(u8, i32)> = (plan.details.iter())
-            .map(|details| (details.promise.map_or(0, |sla| sla.importance), details.priority))
+            .map(|details| (details.sla_deadline.map_or(0, |sla| sla.importance), details.priority))
             .collect();
         for &instance in plan.upstream_first().iter().rev() {
             for child in plan.downstream(instance) {
@@ -64,8 +64,8 @@ impl Ranks {
         Self::dense(plan, |instance| (!boosted[instance.index()], self.of(instance)))
     }
 
-    /// With observed runs in the order that their own schedulers give them. They share no slots with
-    /// other runs, so only their order among themselves counts.
+    /// Orders observed runs as their own schedulers do. They share no slots with other runs, so
+    /// only their relative order matters.
     pub(crate) fn as_observed(&self, plan: &Plan) -> Self {
         if !plan.runs.iter().any(|run| run.settings.observed) {
             return self.clone();
@@ -105,18 +105,18 @@ impl Ranks {
     }
 }
 
-/// Exact sets would take quadratic time. Each instance keeps only the smallest hashes of itself
-/// and its descendants, and how small they are tells how many there must be.
+/// Estimates descendant counts with a k-minimum-values sketch, because exact sets would take
+/// quadratic time.
 fn count_descendants(plan: &Plan) -> Vec<u32> {
     let mut sketches = vec![Vec::<u32>::new(); plan.instance_count()];
     let mut readers: Vec<usize> = plan.instances().map(|id| plan.upstream(id).len()).collect();
     let mut counts = vec![0; plan.instance_count()];
     for &instance in plan.upstream_first().iter().rev() {
-        let mut sketch = vec![scatter(plan.nodes[instance.index()].seniority)];
-        let mut most_of_a_child = 0;
+        let mut sketch = vec![scramble(plan.nodes[instance.index()].seniority)];
+        let mut max_child_count = 0;
         for child in plan.downstream(instance) {
             sketch.extend(&sketches[child.index()]);
-            most_of_a_child = most_of_a_child.max(counts[child.index()] + 1);
+            max_child_count = max_child_count.max(counts[child.index()] + 1);
             readers[child.index()] -= 1;
             if readers[child.index()] == 0 {
                 sketches[child.index()] = Vec::new();
@@ -131,7 +131,7 @@ fn count_descendants(plan: &Plan) -> Vec<u32> {
                 estimate.clamp(SKETCH_SIZE as u64, plan.instance_count() as u64) as u32
             }
         };
-        counts[instance.index()] = count.max(most_of_a_child);
+        counts[instance.index()] = count.max(max_child_count);
         sketch.truncate(SKETCH_SIZE + 1);
         sketch.shrink_to_fit();
         sketches[instance.index()] = sketch;
@@ -140,7 +140,7 @@ fn count_descendants(plan: &Plan) -> Vec<u32> {
 }
 
 /// A one-to-one scramble, so that two instances never share a hash.
-fn scatter(number: u32) -> u32 {
+fn scramble(number: u32) -> u32 {
     let mixed = number.wrapping_add(1).wrapping_mul(0x9E37_79B1);
     let mixed = (mixed ^ (mixed >> 15)).wrapping_mul(0x85EB_CA6B);
     mixed ^ (mixed >> 13)

@@ -1,4 +1,4 @@
-//! Finds the dependencies by which a task needs its own past, directly or through other tasks.
+//! Finds tasks that depend on their own earlier runs, directly or through other tasks.
 
 use std::collections::HashMap;
 
@@ -40,7 +40,7 @@ impl<'a> Recurrences<'a> {
     }
 
     /// Whether each of two different tasks leads to the other.
-    pub fn connect(&self, one: TaskName<'_>, other: TaskName<'_>) -> bool {
+    pub fn share_cycle(&self, one: TaskName<'_>, other: TaskName<'_>) -> bool {
         self.cycles.get(&one).is_some_and(|cycle| self.cycles.get(&other) == Some(cycle))
     }
 }

@@ -68,7 +68,7 @@ impl Millis {
         Self((seconds * 1000.0).round() as i64)
     }
 
-    /// Zero for one that is negative.
+    /// Converts to a `Duration`, clamping negative values to zero.
     pub fn duration(self) -> std::time::Duration {
         std::time::Duration::from_millis(self.0.max(0).unsigned_abs())
     }

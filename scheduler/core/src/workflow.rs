@@ -44,7 +44,7 @@ pub struct Observed {
     pub source: String,
     /// Whether that scheduler takes Landfall's priorities in place of the tasks' own.
     pub is_steered: bool,
-    /// That scheduler makes no further run of a tick before this.
+    /// The external scheduler creates no more runs for ticks before this time.
     pub resumes_at: Option<Moment>,
     /// The pools whose slots each run has to itself.
     pub pools_per_run: Vec<String>,
@@ -66,8 +66,7 @@ pub struct Task {
     pub timeout: Option<Millis>,
     pub sla: Option<Sla>,
     pub rerun: Rerun,
-    /// Its instances run one at a time, oldest tick first, since each goes on from where the one
-    /// before it stopped.
+    /// Instances run one at a time, oldest tick first, because each resumes from the previous one.
     pub is_serial: bool,
     /// Earlier names, whose history this task keeps: `task`, or `workflow/task`.
     pub renamed_from: Vec<String>,
@@ -230,8 +229,8 @@ impl Default for Retry {
     }
 }
 
-/// For one of the copies of a mapped task, such as `load[2]`: the task's name and the copy's index.
-pub fn copy_of(name: &str) -> Option<(&str, u32)> {
+/// Splits the name of a mapped task's copy, such as `load[2]`, into task name and index.
+pub fn parse_mapped_name(name: &str) -> Option<(&str, u32)> {
     let (task, index) = name.strip_suffix(']')?.rsplit_once('[')?;
     Some((task, index.parse().ok()?))
 }

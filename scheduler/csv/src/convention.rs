@@ -9,52 +9,51 @@ pub trait Convention: Copy + PartialEq {
     /// The standard spelling of a trimmed cell, if it is a value under this convention.
     fn standardize(self, cell: &str) -> Option<Cow<'_, str>>;
 
-    fn read(cell: &str) -> Reading<'_, Self> {
+    fn read(cell: &str) -> Interpretation<'_, Self> {
         let [one, other] = Self::BOTH;
         match (one.standardize(cell), other.standardize(cell)) {
-            (None, None) => Reading::Invalid,
-            (Some(value), None) => Reading::Only(one, value),
-            (None, Some(value)) => Reading::Only(other, value),
-            (Some(first), Some(second)) if first == second => Reading::Same(first),
-            (Some(first), Some(second)) => Reading::Either(first, second),
+            (None, None) => Interpretation::Invalid,
+            (Some(value), None) => Interpretation::Only(one, value),
+            (None, Some(value)) => Interpretation::Only(other, value),
+            (Some(first), Some(second)) if first == second => Interpretation::Same(first),
+            (Some(first), Some(second)) => Interpretation::Ambiguous(first, second),
         }
     }
 }
 
 /// What a cell means on its own.
 #[derive(Debug, PartialEq)]
-pub enum Reading<'a, C> {
+pub enum Interpretation<'a, C> {
     Invalid,
     Same(Cow<'a, str>),
     Only(C, Cow<'a, str>),
-    /// It is ambiguous.
-    Either(Cow<'a, str>, Cow<'a, str>),
+    Ambiguous(Cow<'a, str>, Cow<'a, str>),
 }
 
-/// Which conventions the cells seen so far could only have been written in.
+/// The conventions that the unambiguous cells seen so far were written in.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Evidence<C> {
+pub enum ConventionEvidence<C> {
     #[default]
     None,
     For(C),
     Mixed,
 }
 
-impl<C: Convention> Evidence<C> {
+impl<C: Convention> ConventionEvidence<C> {
     /// Returns whether the cell itself is ambiguous.
     pub fn observe(&mut self, cell: &str) -> bool {
-        let reading = C::read(cell);
-        if let Reading::Only(convention, _) = reading {
+        let interpretation = C::read(cell);
+        if let Interpretation::Only(convention, _) = interpretation {
             let agrees = *self == Self::None || *self == Self::For(convention);
             *self = if agrees { Self::For(convention) } else { Self::Mixed };
         }
-        matches!(reading, Reading::Either(..))
+        matches!(interpretation, Interpretation::Ambiguous(..))
     }
 
-    /// `presumed` counts only where no cell shows anything.
-    pub fn decide(self, presumed: Option<C>) -> Option<C> {
+    /// Returns the convention, or `default` if no cell gave evidence. `None` if the cells conflict.
+    pub fn decide(self, default: Option<C>) -> Option<C> {
         match self {
-            Self::None => presumed,
+            Self::None => default,
             Self::For(convention) => Some(convention),
             Self::Mixed => None,
         }

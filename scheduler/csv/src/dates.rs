@@ -23,7 +23,7 @@ const MONTHS: [&str; 12] = [
 const WEEKDAYS: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
-/// Of a date that ends in its year.
+/// The order of day and month in a date that ends with the year.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DateOrder {
     DayFirst,
@@ -36,7 +36,7 @@ impl Convention for DateOrder {
     /// Gives `2026-03-01`, or `2026-03-01 13:05:00` with the fraction and offset that it has.
     fn standardize(self, cell: &str) -> Option<Cow<'_, str>> {
         let Some(colon) = cell.find(':') else { return Some(self.date(cell)?.to_string().into()) };
-        let date = cell[..colon].trim_end_matches(|letter: char| letter.is_ascii_digit());
+        let date = cell[..colon].trim_end_matches(|character: char| character.is_ascii_digit());
         let time = standard_time(&cell[date.len()..])?;
         let date = self.date(date.strip_suffix([' ', 'T', '\u{a0}'])?)?;
         Some(format!("{date} {time}").into())
@@ -44,14 +44,14 @@ impl Convention for DateOrder {
 }
 
 impl DateOrder {
-    /// A year of two digits could be a day, so it is never read.
+    /// Parses a date. Two-digit years are rejected, because they could be days.
     fn date(self, text: &str) -> Option<Date> {
-        let parts =
-            text.split(|letter: char| letter.is_whitespace() || "-/.,年月日".contains(letter));
+        let parts = text
+            .split(|character: char| character.is_whitespace() || "-/.,年月日".contains(character));
         let mut parts = parts.filter(|part| !part.is_empty()).peekable();
-        parts.next_if(|part| place_of_name(part, &WEEKDAYS).is_some());
+        parts.next_if(|part| name_index(part, &WEEKDAYS).is_some());
         let [first, second, third] = parts.collect::<Vec<_>>()[..] else { return None };
-        let is_name = |part: &str| place_of_name(part, &MONTHS).is_some();
+        let is_name = |part: &str| name_index(part, &MONTHS).is_some();
         let (year, month, day) = match self {
             _ if first.len() == 4 && !is_name(first) && digits(first).is_some() => {
                 (first, second, third)
@@ -63,8 +63,7 @@ impl DateOrder {
         };
         let day =
             ["st", "nd", "rd", "th"].iter().find_map(|end| day.strip_suffix(end)).unwrap_or(day);
-        let month =
-            place_of_name(month, &MONTHS).map(|place| place as i16 + 1).or(digits(month))?;
+        let month = name_index(month, &MONTHS).map(|index| index as i16 + 1).or(digits(month))?;
         let year = digits(year).filter(|_| year.len() == 4)?;
         Date::new(year, month.try_into().ok()?, digits(day)?.try_into().ok()?).ok()
     }
@@ -74,8 +73,8 @@ fn digits(text: &str) -> Option<i16> {
     text.parse().ok().filter(|_| text.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
-/// A name may be cut after three letters or more.
-fn place_of_name(text: &str, names: &[&str]) -> Option<usize> {
+/// Returns the index of a name, which may be abbreviated to three or more letters.
+fn name_index(text: &str, names: &[&str]) -> Option<usize> {
     let is_start =
         |name: &&str| name.get(..text.len()).is_some_and(|start| start.eq_ignore_ascii_case(text));
     names.iter().position(is_start).filter(|_| text.len() >= 3)
@@ -84,9 +83,9 @@ fn place_of_name(text: &str, names: &[&str]) -> Option<usize> {
 /// Rewrites a time such as `1:05 PM UTC` as `13:05:00Z`. The ranges of its fields are not checked.
 pub fn standard_time(text: &str) -> Option<String> {
     let text = text.trim().to_ascii_uppercase();
-    let is_clock = |letter: char| letter.is_ascii_digit() || ":.,".contains(letter);
+    let is_clock = |character: char| character.is_ascii_digit() || ":.,".contains(character);
     let (clock, suffix) =
-        text.split_at(text.find(|letter| !is_clock(letter)).unwrap_or(text.len()));
+        text.split_at(text.find(|character| !is_clock(character)).unwrap_or(text.len()));
     let (hour, rest) = clock.split_once(':')?;
     let (hour, suffix): (u8, _) = (hour.parse().ok()?, suffix.trim_start());
     let (hour, suffix) = match suffix.split_at_checked(2) {
@@ -109,28 +108,31 @@ pub fn standard_time(text: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Reading;
+    use crate::Interpretation;
 
     #[test]
     fn a_date_is_read_only_as_far_as_it_is_clear() {
         for cell in
             ["2026/3/1", "1 Mar 2026", "01-MAR-2026", "Sun, March 1st, 2026", "2026年3月1日"]
         {
-            assert_eq!(DateOrder::read(cell), Reading::Same("2026-03-01".into()), "{cell}");
+            assert_eq!(DateOrder::read(cell), Interpretation::Same("2026-03-01".into()), "{cell}");
         }
         for (cell, expected) in [
-            ("31.12.2026 8:05", Reading::Only(DateOrder::DayFirst, "2026-12-31 08:05:00".into())),
+            (
+                "31.12.2026 8:05",
+                Interpretation::Only(DateOrder::DayFirst, "2026-12-31 08:05:00".into()),
+            ),
             (
                 "12/31/2026 12:05:09 am UTC",
-                Reading::Only(DateOrder::MonthFirst, "2026-12-31 00:05:09Z".into()),
+                Interpretation::Only(DateOrder::MonthFirst, "2026-12-31 00:05:09Z".into()),
             ),
-            ("3/3/2026", Reading::Same("2026-03-03".into())),
-            ("1/2/2026", Reading::Either("2026-02-01".into(), "2026-01-02".into())),
+            ("3/3/2026", Interpretation::Same("2026-03-03".into())),
+            ("1/2/2026", Interpretation::Ambiguous("2026-02-01".into(), "2026-01-02".into())),
         ] {
             assert_eq!(DateOrder::read(cell), expected, "{cell}");
         }
         for cell in ["46082", "30.02.2026", "1/2/26", "Mar 2026", "2026-03-01-05:00", "1 Ma 2026"] {
-            assert_eq!(DateOrder::read(cell), Reading::Invalid, "{cell}");
+            assert_eq!(DateOrder::read(cell), Interpretation::Invalid, "{cell}");
         }
     }
 }

@@ -1,14 +1,14 @@
-//! The first lines of a file: titles, the header, and the delimiter that they show.
+//! Detects the header line and the delimiter, skipping any title lines.
 
 use std::collections::HashSet;
 
 use crate::records::is_line_break;
-use crate::{Convention, DateOrder, DecimalMark, Reading, Records};
+use crate::{Convention, DateOrder, DecimalMark, Interpretation, Records};
 
 pub const DELIMITERS: [u8; 4] = *b",;\t|";
 pub const MAX_LINES_SEARCHED: u32 = 100;
-/// How many rows below a line show whether it is their header.
-const ROWS_COMPARED: usize = 20;
+/// How many rows below a line are sampled to decide whether it is the header.
+const SAMPLE_ROWS: usize = 20;
 
 #[derive(Clone, Copy)]
 pub struct Line<'a> {
@@ -18,17 +18,17 @@ pub struct Line<'a> {
 }
 
 /// Where a file's header begins.
-pub struct Start {
+pub struct HeaderPosition {
     pub offset: usize,
     pub line: u32,
     pub delimiter: u8,
 }
 
-/// The lines among which a header is looked for.
-pub fn lines(opening: &[u8]) -> impl Iterator<Item = Line<'_>> {
+/// Returns the lines that are searched for a header.
+pub fn lines(prefix: &[u8]) -> impl Iterator<Item = Line<'_>> {
     let mut next = 0;
     (1..=MAX_LINES_SEARCHED).map_while(move |number| {
-        let (offset, rest) = (next, opening.get(next..).filter(|rest| !rest.is_empty())?);
+        let (offset, rest) = (next, prefix.get(next..).filter(|rest| !rest.is_empty())?);
         let text = rest.split(|&byte| is_line_break(byte)).next().unwrap_or_default();
         next += text.len() + if rest[text.len()..].starts_with(b"\r\n") { 2 } else { 1 };
         Some(Line { number, offset, text })
@@ -45,7 +45,12 @@ fn first_rows(text: &[u8], delimiter: u8) -> impl Iterator<Item = Vec<String>> {
     let mut records = Records::new(text, delimiter, 1, usize::MAX);
     std::iter::from_fn(move || {
         let record = records.next_record().ok()??;
-        Some(record.unchecked().map(|cell| String::from_utf8_lossy(cell).into_owned()).collect())
+        Some(
+            record
+                .unchecked_cells()
+                .map(|cell| String::from_utf8_lossy(cell).into_owned())
+                .collect(),
+        )
     })
 }
 
@@ -56,12 +61,12 @@ pub fn is_separator_row<'a>(cells: impl IntoIterator<Item = &'a [u8]>) -> bool {
     })
 }
 
-/// Finds the header of a file whose columns are not known. It is the first line with any text,
-/// unless that is clearly a title. `wanted` are names that the header is known to have, if any.
-pub fn find_header(opening: &[u8], delimiter: Option<u8>, wanted: &[String]) -> Start {
+/// Finds the header of a file with unknown columns: the first non-empty line that is not clearly a
+/// title. `expected` lists any names that the header must contain.
+pub fn find_header(prefix: &[u8], delimiter: Option<u8>, expected: &[String]) -> HeaderPosition {
     let (mut delimiter, mut candidates) = (delimiter, Vec::<Candidate>::new());
     let mut follows_gap = false;
-    for line in lines(opening) {
+    for line in lines(prefix) {
         // Excel's way of naming the delimiter.
         if let [b's', b'e', b'p', b'=', named] = line.text {
             delimiter = delimiter.or(Some(*named));
@@ -74,9 +79,9 @@ pub fn find_header(opening: &[u8], delimiter: Option<u8>, wanted: &[String]) -> 
         }
         let has_name =
             |name: &String| candidate.names().any(|cell| cell.eq_ignore_ascii_case(name));
-        let is_header = match wanted {
-            [] => candidate.heads_table(opening, &candidates, follows_gap),
-            _ => wanted.iter().all(has_name),
+        let is_header = match expected {
+            [] => candidate.is_header_row(prefix, &candidates, follows_gap),
+            _ => expected.iter().all(has_name),
         };
         if is_header {
             return candidate.start;
@@ -84,8 +89,8 @@ pub fn find_header(opening: &[u8], delimiter: Option<u8>, wanted: &[String]) -> 
         candidates.push(candidate);
         follows_gap = false;
     }
-    let nothing = Start { offset: 0, line: 1, delimiter: delimiter.unwrap_or(b',') };
-    candidates.into_iter().next().map_or(nothing, |first| first.start)
+    let fallback = HeaderPosition { offset: 0, line: 1, delimiter: delimiter.unwrap_or(b',') };
+    candidates.into_iter().next().map_or(fallback, |first| first.start)
 }
 
 fn likeliest_delimiter(line: &[u8]) -> u8 {
@@ -96,13 +101,13 @@ fn likeliest_delimiter(line: &[u8]) -> u8 {
 
 /// A line that may be the header.
 struct Candidate {
-    start: Start,
+    start: HeaderPosition,
     cells: Vec<String>,
 }
 
 impl Candidate {
     fn new(line: Line<'_>, delimiter: u8) -> Self {
-        let start = Start { offset: line.offset, line: line.number, delimiter };
+        let start = HeaderPosition { offset: line.offset, line: line.number, delimiter };
         Self { start, cells: split_line(line.text, delimiter) }
     }
 
@@ -121,14 +126,14 @@ impl Candidate {
     }
 
     /// Whether it names the columns of the rows below, and the lines `above` are titles.
-    fn heads_table(&self, opening: &[u8], above: &[Self], follows_gap: bool) -> bool {
+    fn is_header_row(&self, prefix: &[u8], above: &[Self], follows_gap: bool) -> bool {
         let width = self.names().count();
         if width < 2 || !self.holds_only_names() {
             return false;
         }
-        let rows = first_rows(&opening[self.start.offset..], self.start.delimiter).skip(1);
+        let rows = first_rows(&prefix[self.start.offset..], self.start.delimiter).skip(1);
         let rows = rows.filter(|row| !is_separator_row(row.iter().map(String::as_bytes)));
-        let rows: Vec<_> = rows.take(ROWS_COMPARED).collect();
+        let rows: Vec<_> = rows.take(SAMPLE_ROWS).collect();
         let has_space = |row: &Vec<String>| row.iter().any(|cell| cell.starts_with(' '));
         let is_over_names =
             rows.first().is_some_and(|row| !row.iter().any(|cell| is_value(cell.trim())));
@@ -136,13 +141,13 @@ impl Candidate {
             return false;
         }
         let is_named =
-            |place: usize| self.cells.get(place).is_some_and(|name| !name.trim().is_empty());
+            |index: usize| self.cells.get(index).is_some_and(|name| !name.trim().is_empty());
         let fits = |row: &&Vec<String>| {
             row.len() >= width
                 && row
                     .iter()
                     .enumerate()
-                    .all(|(place, cell)| is_named(place) || cell.trim().is_empty())
+                    .all(|(index, cell)| is_named(index) || cell.trim().is_empty())
         };
         if rows.iter().filter(fits).count() * 2 < rows.len() {
             return false;
@@ -162,7 +167,8 @@ impl Candidate {
 }
 
 fn is_value(cell: &str) -> bool {
-    DecimalMark::read(cell) != Reading::Invalid || DateOrder::read(cell) != Reading::Invalid
+    DecimalMark::read(cell) != Interpretation::Invalid
+        || DateOrder::read(cell) != Interpretation::Invalid
 }
 
 #[cfg(test)]
@@ -170,7 +176,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_what_is_clearly_a_title_is_passed_over() {
+    fn only_clear_title_lines_are_skipped() {
         for (file, line, delimiter) in [
             ("id,name\n1,a\n", 1, b','),
             ("Orders\nid;name\n1;a\n", 2, b';'),

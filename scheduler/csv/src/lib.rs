@@ -7,10 +7,11 @@ mod header;
 mod numbers;
 mod records;
 
-pub use convention::{Convention, Evidence, Reading};
+pub use convention::{Convention, ConventionEvidence, Interpretation};
 pub use dates::{DateOrder, standard_time};
 pub use header::{
-    DELIMITERS, Line, MAX_LINES_SEARCHED, Start, find_header, is_separator_row, lines, split_line,
+    DELIMITERS, HeaderPosition, Line, MAX_LINES_SEARCHED, find_header, is_separator_row, lines,
+    split_line,
 };
 pub use numbers::DecimalMark;
-pub use records::{Fault, Field, MAX_COLUMNS, Record, Records};
+pub use records::{CsvError, Field, MAX_COLUMNS, Record, Records};

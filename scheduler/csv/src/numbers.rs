@@ -13,7 +13,7 @@ pub enum DecimalMark {
 impl DecimalMark {
     /// How to read a number such as `1.500` when no other shows the mark. A point is the standard,
     /// except between semicolons, which are what countries with a decimal comma use.
-    pub fn presumed(cell: &str, delimiter: u8) -> Option<Self> {
+    pub fn default_for(cell: &str, delimiter: u8) -> Option<Self> {
         (delimiter != b';' && cell.contains('.')).then_some(Self::Point)
     }
 }
@@ -51,8 +51,9 @@ fn is_digits(text: &str) -> bool {
 }
 
 fn has_thousands(whole: &str, usual_separator: char) -> bool {
-    let is_separator =
-        |letter: &char| *letter == usual_separator || " '’\u{a0}\u{202f}".contains(*letter);
+    let is_separator = |character: &char| {
+        *character == usual_separator || " '’\u{a0}\u{202f}".contains(*character)
+    };
     let Some(separator) = whole.chars().find(is_separator) else { return false };
     let groups: Vec<_> = whole.split(separator).collect();
     let [first, middle @ .., last] = &groups[..] else { return false };
@@ -69,25 +70,25 @@ fn has_thousands(whole: &str, usual_separator: char) -> bool {
 mod tests {
     use super::DecimalMark::{Comma, Point};
     use super::*;
-    use crate::Reading;
+    use crate::Interpretation;
 
     #[test]
     fn a_number_shows_its_mark_unless_three_digits_follow_it() {
         for (cell, expected) in [
-            ("-12", Reading::Same("-12".into())),
-            ("1 500", Reading::Same("1500".into())),
-            ("1.5e3", Reading::Only(Point, "1.5e3".into())),
-            ("−0,500", Reading::Only(Comma, "-0.500".into())),
-            ("1234,567", Reading::Only(Comma, "1234.567".into())),
-            ("1.234,5", Reading::Only(Comma, "1234.5".into())),
-            ("12,34,567", Reading::Only(Point, "1234567".into())),
-            ("1,500", Reading::Either("1500".into(), "1.500".into())),
-            ("1.500", Reading::Either("1.500".into(), "1500".into())),
+            ("-12", Interpretation::Same("-12".into())),
+            ("1 500", Interpretation::Same("1500".into())),
+            ("1.5e3", Interpretation::Only(Point, "1.5e3".into())),
+            ("−0,500", Interpretation::Only(Comma, "-0.500".into())),
+            ("1234,567", Interpretation::Only(Comma, "1234.567".into())),
+            ("1.234,5", Interpretation::Only(Comma, "1234.5".into())),
+            ("12,34,567", Interpretation::Only(Point, "1234567".into())),
+            ("1,500", Interpretation::Ambiguous("1500".into(), "1.500".into())),
+            ("1.500", Interpretation::Ambiguous("1.500".into(), "1500".into())),
         ] {
             assert_eq!(DecimalMark::read(cell), expected, "{cell}");
         }
         for cell in ["", "-", ".", "1,2,3", "1 5", "31.12.2026", "1.5 kg", "1e", "1.234,5.6"] {
-            assert_eq!(DecimalMark::read(cell), Reading::Invalid, "{cell}");
+            assert_eq!(DecimalMark::read(cell), Interpretation::Invalid, "{cell}");
         }
     }
 }

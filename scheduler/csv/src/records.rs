@@ -14,7 +14,7 @@ pub struct Records<Input> {
     parser: csv_core::Reader,
     lines: LineCounter,
     /// In bytes. A quote that is never closed would otherwise take in the whole file.
-    longest: usize,
+    max_record_bytes: usize,
     /// The current record as the file has it.
     raw: Vec<u8>,
     /// Its cells, unquoted and end to end.
@@ -36,7 +36,7 @@ pub struct Field<'a> {
 
 /// Why a file cannot be divided into records.
 #[derive(Debug)]
-pub enum Fault {
+pub enum CsvError {
     Unreadable(io::Error),
     TooLong { line: u32, spans_lines: bool },
     TooManyColumns { line: u32 },
@@ -45,13 +45,13 @@ pub enum Fault {
 }
 
 impl<Input: BufRead> Records<Input> {
-    pub fn new(input: Input, delimiter: u8, first_line: u32, longest: usize) -> Self {
+    pub fn new(input: Input, delimiter: u8, first_line: u32, max_record_bytes: usize) -> Self {
         Self {
             // With a final line break, only an open quote can leave a record unfinished.
             input: io::Read::chain(input, &b"\n"[..]),
             parser: ReaderBuilder::new().delimiter(delimiter).build(),
             lines: LineCounter { line: first_line, after_return: false },
-            longest,
+            max_record_bytes,
             raw: Vec::new(),
             cells: vec![0; 1024],
             ends: vec![0; MAX_COLUMNS],
@@ -59,16 +59,16 @@ impl<Input: BufRead> Records<Input> {
     }
 
     /// The next record. After an error, the rest of the input cannot be trusted.
-    pub fn next_record(&mut self) -> Result<Option<Record<'_>>, Fault> {
+    pub fn next_record(&mut self) -> Result<Option<Record<'_>>, CsvError> {
         self.raw.clear();
         let (mut line, mut length, mut count) = (self.lines.line, 0, 0);
         loop {
-            let input = self.input.fill_buf().map_err(Fault::Unreadable)?;
+            let input = self.input.fill_buf().map_err(CsvError::Unreadable)?;
             if input.is_empty() {
                 return if self.raw.is_empty() {
                     Ok(None)
                 } else {
-                    Err(Fault::UnclosedQuote { line })
+                    Err(CsvError::UnclosedQuote { line })
                 };
             }
             let (result, read, written, ended) =
@@ -84,8 +84,8 @@ impl<Input: BufRead> Records<Input> {
             self.input.consume(read);
             (length, count) = (length + written, count + ended);
 
-            if self.raw.len() > self.longest {
-                return Err(Fault::TooLong { line, spans_lines: self.lines.line - line > 1 });
+            if self.raw.len() > self.max_record_bytes {
+                return Err(CsvError::TooLong { line, spans_lines: self.lines.line - line > 1 });
             }
             match result {
                 ReadRecordResult::Record => {
@@ -93,7 +93,7 @@ impl<Input: BufRead> Records<Input> {
                     return Ok(Some(Record { line, raw: &self.raw, cells, ends }));
                 }
                 ReadRecordResult::OutputFull => self.cells.resize(self.cells.len() * 2, 0),
-                ReadRecordResult::OutputEndsFull => return Err(Fault::TooManyColumns { line }),
+                ReadRecordResult::OutputEndsFull => return Err(CsvError::TooManyColumns { line }),
                 ReadRecordResult::InputEmpty | ReadRecordResult::End => {}
             }
         }
@@ -102,16 +102,16 @@ impl<Input: BufRead> Records<Input> {
 
 impl<'a> Record<'a> {
     /// The cells, however they were quoted.
-    pub fn unchecked(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    pub fn unchecked_cells(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let (cells, starts) = (self.cells, std::iter::once(&0).chain(self.ends));
         starts.zip(self.ends).map(move |(&start, &end)| &cells[start..end])
     }
 
-    /// The parser takes any later quote as the end of a stray one. A cell that it made that way
-    /// differs from the file's text when it is quoted again.
-    pub fn fields(&self) -> Result<Vec<Field<'a>>, Fault> {
+    /// Returns the fields, checking their quoting. The parser lets any later quote close a stray
+    /// one, so each cell is compared with the raw text.
+    pub fn fields(&self) -> Result<Vec<Field<'a>>, CsvError> {
         let (mut fields, mut rest) = (Vec::with_capacity(self.ends.len()), self.raw);
-        for cell in self.unchecked() {
+        for cell in self.unchecked_cells() {
             let Some(mut inside) = rest.strip_prefix(b"\"") else {
                 fields.push(Field { bytes: cell, is_quoted: false });
                 rest = rest.get(cell.len() + 1..).unwrap_or_default();
@@ -128,7 +128,7 @@ impl<'a> Record<'a> {
             }
             let (bytes, padding) = cell.split_at(length);
             if !inside.starts_with(b"\"") || padding.iter().any(|&byte| byte != b' ') {
-                return Err(Fault::TextAfterQuote { line: self.line });
+                return Err(CsvError::TextAfterQuote { line: self.line });
             }
             fields.push(Field { bytes, is_quoted: true });
             rest = inside.get(padding.len() + 2..).unwrap_or_default();

@@ -18,7 +18,7 @@ pub fn now() -> Moment {
     jiff::Timestamp::now().into()
 }
 
-/// The monotonic clock, which nobody can step.
+/// Returns the monotonic time.
 pub(crate) fn instant() -> Instant {
     #[cfg(test)]
     if let Some((_, monotonic)) = VIRTUAL.get() {

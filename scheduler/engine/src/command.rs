@@ -1,4 +1,4 @@
-//! What can be asked of the leader, and by whom.
+//! Commands for the leader, and who issues them.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::Refusal;
 use crate::observed::Push;
 
-/// Each is applied whole or not at all. Its comment names the [`Reply`](crate::Reply).
+/// Commands are atomic. Each variant's comment names its [`Reply`](crate::Reply).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Command {
@@ -22,13 +22,13 @@ pub enum Command {
     Resume { workflow: String },
     /// `Affected`. Cancels one instance, or all of a run that have not ended.
     Kill { run: RunKey, task: Option<String> },
-    /// `Affected`. Gives an instance an ending, stopping its attempt if it has one.
+    /// `Affected`. Sets an instance's final state, stopping any running attempt.
     Mark { run: RunKey, task: String, state: Mark },
     /// `Affected`, or `Previewed` after a dry run.
     Clear(Clear),
     /// `Backfill`.
     Backfill(Backfill),
-    /// `Affected`. Kills the backfill's runs that have begun, and takes back the others.
+    /// `Affected`. Kills the backfill's started runs, and undoes the others.
     CancelBackfill { backfill: BackfillKey },
     /// `Boosted`. Puts a task and its upstream first for a while. A length of zero ends a boost.
     Boost { workflow: String, task: String, length: Millis },
@@ -37,23 +37,23 @@ pub enum Command {
     /// `Published`. Makes a new release with the files of an earlier one.
     Rollback { to: ReleaseKey },
     /// `Run`. The files come from [`Engine::stage`](crate::Engine::stage), and are not published.
-    Test { files: Vec<ReleaseFile>, trial: Trial },
+    Test { files: Vec<ReleaseFile>, trial: TestRunSpec },
     /// `Pushed`. What another scheduler has done. [`Engine::push`](crate::Engine::push) sends it.
     Push { source: String, push: Push },
 }
 
-/// Who asks. The caller checks their role, and the leader checks the owners.
+/// Who issued a command. The caller checks the role, and the leader checks the owners.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Actor {
     pub name: String,
-    /// Those for whom they hold the role that the command needs.
+    /// The owners for which the actor has the required role.
     pub owners: Owners,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Owners {
-    /// Also what has no owner.
+    /// Includes tasks without an owner.
     All,
     Only(BTreeSet<String>),
 }
@@ -61,7 +61,7 @@ pub enum Owners {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Trigger {
     pub workflow: String,
-    /// By default that of the latest tick, or today with no schedule.
+    /// Defaults to the latest tick's date, or to today without a schedule.
     pub ds: Option<Date>,
     /// Each must be a parameter of one of the workflow's tasks.
     pub params: RunParams,
@@ -87,12 +87,12 @@ pub struct Clear {
     pub only_failed: bool,
     /// Also clear everything downstream, in every workflow.
     pub downstream: bool,
-    /// Of the downstream, clear only what is in these workflows. Empty means all.
+    /// Limits the downstream tasks to these workflows. Empty means all.
     pub only_workflows: Vec<String>,
     pub except_workflows: Vec<String>,
-    /// Of the downstream, clear only what these own. Empty means all.
+    /// Limits the downstream tasks to these owners. Empty means all.
     pub only_owners: Vec<String>,
-    /// Of the downstream, clear only runs up to this business date.
+    /// Limits the downstream runs to those up to this business date.
     pub until_ds: Option<Date>,
     pub release: ReleaseChoice,
     /// Agree to repeat the tasks that say `rerun: confirm`.
@@ -125,7 +125,7 @@ pub enum Runs {
 pub enum ReleaseChoice {
     #[default]
     Latest,
-    /// The one that it has. A new run takes the latest.
+    /// The run's own release. A new run uses the latest.
     Original,
     Exactly(ReleaseKey),
 }
@@ -135,7 +135,7 @@ pub enum ReleaseChoice {
 pub struct Backfill {
     pub workflow: String,
     pub first: Date,
-    /// Included.
+    /// Inclusive.
     pub last: Date,
     /// By default the newest date goes first.
     pub oldest_first: bool,
@@ -144,14 +144,14 @@ pub struct Backfill {
     /// Agree to repeat the tasks that say `rerun: confirm`.
     pub confirm: bool,
     pub dry_run: bool,
-    /// Run only the ticks that were passed over, oldest first.
+    /// Run only the skipped ticks, oldest first.
     #[serde(default)]
     pub passed_over: bool,
     /// As for a [`Clear`].
     pub preview: Option<String>,
 }
 
-/// What a backfill does with a run that has ended. One that is open is always left alone.
+/// How a backfill treats runs that have ended. Open runs are never changed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Existing {
@@ -177,14 +177,14 @@ pub struct Publication {
 
 /// One task, run with test connections. It touches no history or dependency.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Trial {
+pub struct TestRunSpec {
     pub workflow: String,
     pub task: String,
     pub ds: Option<Date>,
     pub params: RunParams,
 }
 
-/// The body of a letter in the inbox.
+/// The body of a queued command.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Envelope {
     pub actor: Actor,
@@ -192,7 +192,7 @@ pub(crate) struct Envelope {
 }
 
 impl Actor {
-    /// One who may act for every owner.
+    /// Returns an actor who may act for every owner.
     pub fn unrestricted(name: impl Into<String>) -> Self {
         Self { name: name.into(), owners: Owners::All }
     }

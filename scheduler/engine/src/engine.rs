@@ -6,25 +6,25 @@ use std::time::Duration;
 use landfall_project::Sources;
 use landfall_scheduler::instance_graph::InstanceGraph;
 use landfall_scheduler::time::Moment;
-use landfall_store::{LetterKey, ReleaseFile, Store, StoreError};
+use landfall_store::{CommandKey, ReleaseFile, Store, StoreError};
 use tokio::sync::{Mutex, broadcast, mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout};
 
 use crate::command::Envelope;
 use crate::error::Result;
 use crate::health::HealthTracker;
-use crate::host::Gauge;
-use crate::leader::View;
-use crate::releases::Shelf;
+use crate::host::HostMonitor;
+use crate::leader::StandbyView;
+use crate::releases::ReleaseCache;
 use crate::{
-    ALERT_LOOPS, Actor, Command, EngineError, Health, LoopState, Notice, Publication, Published,
-    Pulse, Refusal, Reply, Role, Settings, Snapshot, Supervisor, now,
+    ALERT_LOOPS, Actor, ChangeCounters, Command, EngineError, EngineEvent, Health, LoopState,
+    Publication, Published, Refusal, Reply, Role, Settings, Snapshot, Supervisor, now,
 };
 
 /// How long a command waits for a leader, beyond one lease.
-const PATIENCE: Duration = Duration::from_secs(30);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often the store is asked for what a leader on another node may have written.
-pub(crate) const POLL: Duration = Duration::from_millis(250);
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -35,21 +35,21 @@ pub struct Engine {
 pub(crate) struct Shared {
     pub settings: Settings,
     pub store: Store,
-    pub shelf: Shelf,
+    pub release_cache: ReleaseCache,
     pub requests: mpsc::UnboundedSender<Request>,
     /// Touched after each of this node's commits that wrote anything.
     pub commits: watch::Sender<()>,
-    pub pulse: watch::Sender<Pulse>,
+    pub change_counters: watch::Sender<ChangeCounters>,
     pub health: HealthTracker,
     supervisor: Supervisor,
-    pub notices: broadcast::Sender<Notice>,
-    pub gauge: Gauge,
-    pub own_worker: OnceLock<String>,
+    pub events: broadcast::Sender<EngineEvent>,
+    pub host_monitor: HostMonitor,
+    pub local_worker: OnceLock<String>,
     priorities: watch::Sender<Option<Arc<Priorities>>>,
-    view: Mutex<Option<View>>,
+    view: Mutex<Option<StandbyView>>,
 }
 
-/// What reaches this node's loop without passing through the store.
+/// An in-process request to this node's scheduling loop.
 pub(crate) enum Request {
     ReadInbox,
     Snapshot(oneshot::Sender<Snapshot>),
@@ -72,28 +72,28 @@ impl Engine {
         let (requests, receiver) = mpsc::unbounded_channel();
         let shared = Shared {
             supervisor: Supervisor::new(settings.masker.clone()),
-            notices: broadcast::Sender::new(settings.notice_capacity),
-            gauge: Gauge::new(&settings),
-            own_worker: OnceLock::new(),
+            events: broadcast::Sender::new(settings.event_capacity),
+            host_monitor: HostMonitor::new(&settings),
+            local_worker: OnceLock::new(),
             priorities: watch::Sender::default(),
             view: Mutex::default(),
             settings,
-            shelf: Shelf::new(store.clone()),
+            release_cache: ReleaseCache::new(store.clone()),
             store,
             requests,
             commits: watch::Sender::new(()),
-            pulse: watch::Sender::default(),
+            change_counters: watch::Sender::default(),
             health: HealthTracker::new(),
         };
         (Self { shared: Arc::new(shared) }, receiver)
     }
 
-    /// Has the leader apply a command, on whichever node it is. A reply means that it is durable.
+    /// Sends a command to the leader, on any node. A reply means that the change is durable.
     pub async fn submit(&self, actor: Actor, command: Command) -> Result<Reply> {
-        self.reply_to(self.post(actor, command).await?, Some(PATIENCE)).await
+        self.wait_for_reply(self.enqueue(actor, command).await?, Some(REPLY_TIMEOUT)).await
     }
 
-    /// Makes a release of the files, unless they are the current one's.
+    /// Publishes the files as a release, unless they equal the current release's.
     pub async fn publish(
         &self,
         actor: Actor,
@@ -101,8 +101,8 @@ impl Engine {
         publication: Publication,
     ) -> Result<Published> {
         let files = self.stage(sources).await?;
-        let letter = self.post(actor, Command::Publish { files, publication }).await?;
-        self.published(letter, Some(PATIENCE)).await
+        let command_id = self.enqueue(actor, Command::Publish { files, publication }).await?;
+        self.wait_for_published(command_id, Some(REPLY_TIMEOUT)).await
     }
 
     /// Stores files ahead of the command that names them.
@@ -131,17 +131,17 @@ impl Engine {
     pub async fn snapshot(&self) -> Option<Snapshot> {
         let (sender, receiver) = oneshot::channel();
         self.request(Request::Snapshot(sender));
-        timeout(PATIENCE, receiver).await.ok()?.ok()
+        timeout(REPLY_TIMEOUT, receiver).await.ok()?.ok()
     }
 
-    /// The leader's snapshot or, on another node, one worked out from the store, in which nothing
-    /// can be written. `None` while there is no release, or while this node leads and is stalled.
+    /// Returns the leader's snapshot or, on a standby, a read-only one built from the store. `None`
+    /// if there is no release, or if this node is a stalled leader.
     pub async fn view(&self) -> Result<Option<Snapshot>> {
         if self.store().is_embedded() || self.health().role == Role::Leader {
             self.shared.view.lock().await.take();
             return Ok(self.snapshot().await);
         }
-        View::snapshot(self, &mut *self.shared.view.lock().await).await
+        StandbyView::snapshot(self, &mut *self.shared.view.lock().await).await
     }
 
     /// Gives the latest start of each instance of a snapshot's graph, by its id. They order the
@@ -156,20 +156,20 @@ impl Engine {
         self.shared.priorities.borrow().clone()
     }
 
-    pub fn pulse(&self) -> watch::Receiver<Pulse> {
-        self.shared.pulse.subscribe()
+    pub fn change_counters(&self) -> watch::Receiver<ChangeCounters> {
+        self.shared.change_counters.subscribe()
     }
 
-    /// From now on, and only while this node leads.
-    pub fn notices(&self) -> broadcast::Receiver<Notice> {
-        self.shared.notices.subscribe()
+    /// Subscribes to events, which are sent only while this node is the leader.
+    pub fn events(&self) -> broadcast::Receiver<EngineEvent> {
+        self.shared.events.subscribe()
     }
 
     pub fn health(&self) -> Health {
         self.shared.health.current.borrow().clone()
     }
 
-    /// What keeps this node from dispatching or from alerting, if anything does.
+    /// Returns the problem that stops this node from dispatching or alerting, if any.
     pub fn problem(&self, now: Moment) -> Option<String> {
         self.health().problem(now).or_else(|| {
             let loops = self.supervisor().loops();
@@ -186,7 +186,7 @@ impl Engine {
         self.shared.health.current.subscribe()
     }
 
-    /// Every background loop of this node runs under it.
+    /// Returns the supervisor of this node's background loops.
     pub fn supervisor(&self) -> &Supervisor {
         &self.shared.supervisor
     }
@@ -206,55 +206,64 @@ impl Engine {
     }
 
     pub(crate) fn request(&self, request: Request) {
-        // If the loop has gone, the health says so.
+        // If the loop has exited, the health status reports that.
         let _ = self.shared.requests.send(request);
     }
 
-    pub(crate) async fn post(&self, actor: Actor, command: Command) -> Result<LetterKey> {
+    pub(crate) async fn enqueue(&self, actor: Actor, command: Command) -> Result<CommandKey> {
         let body = serde_json::to_string(&Envelope { actor, command });
-        let letter = self.store().post(&body.expect("commands have only text keys")).await?;
+        let command_id =
+            self.store().enqueue_command(&body.expect("commands have only text keys")).await?;
         self.request(Request::ReadInbox);
-        Ok(letter)
+        Ok(command_id)
     }
 
-    pub(crate) async fn published(
+    pub(crate) async fn wait_for_published(
         &self,
-        letter: LetterKey,
+        command_id: CommandKey,
         limit: Option<Duration>,
     ) -> Result<Published> {
-        match self.reply_to(letter, limit).await? {
+        match self.wait_for_reply(command_id, limit).await? {
             Reply::Published(published) => Ok(published),
             other => Err(StoreError::Unreadable(format!("{other:?} answers a publication")).into()),
         }
     }
 
     /// Without a `limit`, waits for as long as this node runs.
-    async fn reply_to(&self, letter: LetterKey, limit: Option<Duration>) -> Result<Reply> {
+    async fn wait_for_reply(
+        &self,
+        command_id: CommandKey,
+        limit: Option<Duration>,
+    ) -> Result<Reply> {
         let mut commits = self.shared.commits.subscribe();
         let lease = self.settings().lease.duration();
         let deadline = limit.map(|limit| Instant::now() + limit + lease);
-        let (mut is_gone, mut pause) = (false, POLL / 16);
+        let (mut is_withdrawn, mut pause) = (false, POLL_INTERVAL / 16);
         loop {
-            if let Some(body) = self.store().reply_to(letter).await? {
+            if let Some(body) = self.store().reply_to(command_id).await? {
                 let answer: Result<Reply, Refusal> = serde_json::from_str(&body)
                     .map_err(|error| StoreError::Unreadable(error.to_string()))?;
                 return Ok(answer?);
             }
             let health = self.health();
-            if is_gone {
+            if is_withdrawn {
                 let cause = health.problem(now()).unwrap_or("no node leads".to_owned());
                 return Err(EngineError::Unavailable(cause));
             }
-            // A letter that cannot be withdrawn has just been answered, so look once more.
+            // A command that cannot be withdrawn was just answered, so check once more.
             if deadline.is_some_and(|deadline| Instant::now() > deadline)
                 || health.role == Role::Stopped
             {
-                self.store().withdraw(letter).await?;
-                is_gone = true;
+                self.store().withdraw(command_id).await?;
+                is_withdrawn = true;
             } else {
                 // A leader elsewhere usually answers within moments.
                 let _ = timeout(pause, commits.changed()).await;
-                pause = if self.store().is_embedded() { POLL } else { POLL.min(pause * 2) };
+                pause = if self.store().is_embedded() {
+                    POLL_INTERVAL
+                } else {
+                    POLL_INTERVAL.min(pause * 2)
+                };
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Why the engine did not do something.
+//! Engine errors.
 
 use std::path::PathBuf;
 
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) type Result<T, E = EngineError> = std::result::Result<T, E>;
 
-/// Only `Refused` is the asker's doing.
+/// Only `Refused` is the caller's fault.
 #[derive(Debug, thiserror::Error)]
 pub enum EngineError {
     #[error(transparent)]
@@ -40,15 +40,15 @@ pub enum EngineError {
 pub enum Refusal {
     #[error("{0}")]
     NotFound(String),
-    /// It concerns an owner for whom the actor may not act.
+    /// The actor may not act for an affected owner.
     #[error("{0}")]
     Forbidden(String),
     #[error("{0}")]
     Invalid(String),
-    /// It makes no sense in the present state.
+    /// The command conflicts with the current state.
     #[error("{0}")]
     Conflict(String),
-    /// It is past a stated limit.
+    /// The command exceeds a documented limit.
     #[error("{0}")]
     TooLarge(String),
     /// These tasks, as `workflow/task`, say `rerun: confirm` or would append rows twice.
@@ -76,7 +76,7 @@ impl Refusal {
         Self::NotFound(format!("no task named `{task}` in workflow `{workflow}`"))
     }
 
-    pub(crate) fn no(kind: &str, id: impl std::fmt::Display) -> Self {
+    pub(crate) fn not_found(kind: &str, id: impl std::fmt::Display) -> Self {
         Self::NotFound(format!("there is no {kind} {id}"))
     }
 }

@@ -1,4 +1,4 @@
-//! What is recorded with each attempt for forecasts to learn from, with no help from its task.
+//! Features recorded automatically with each attempt, for the predictor to train on.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use landfall_store::Outputs;
 /// Numbers and categories by name, as text.
 pub type Features = BTreeMap<String, String>;
 
-/// It changes when the task's action, parameters or files do.
+/// The feature that changes when the task's action, parameters or files do.
 pub const VERSION: &str = "task_version";
 
 pub fn version(details: &TaskDetails) -> String {
@@ -30,7 +30,7 @@ pub fn of_definition(details: &TaskDetails) -> Features {
 /// The sums of the outputs `rows` and `bytes` of the instances that it waited for.
 pub fn of_upstream<'a>(outputs: impl Iterator<Item = &'a Outputs> + Clone) -> Features {
     let sums = ["rows", "bytes"].into_iter().filter_map(|name| {
-        let amounts = outputs.clone().filter_map(|it| it.get(name)?.parse::<u64>().ok());
+        let amounts = outputs.clone().filter_map(|outputs| outputs.get(name)?.parse::<u64>().ok());
         Some((format!("upstream_{name}"), amounts.reduce(u64::saturating_add)?.to_string()))
     });
     sums.collect()

@@ -1,4 +1,4 @@
-//! What this node's loop is doing, and whether it is getting anywhere.
+//! This node's role, and whether its scheduler loop is making progress.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -8,19 +8,19 @@ use tokio::sync::watch;
 
 use crate::now;
 
-/// The loop turns every few seconds even when idle, so this much silence means that it is stuck.
-const LONGEST_SILENCE: Millis = Millis::seconds(60);
+/// The loop runs every few seconds even when idle, so this long without a cycle is a stall.
+const STALL_THRESHOLD: Millis = Millis::seconds(60);
 
 /// A shorter pause of dispatch, such as one failed commit, is not worth an alert.
-const NOTABLE_PAUSE: Millis = Millis::seconds(2);
+const MIN_REPORTED_PAUSE: Millis = Millis::seconds(2);
 
-/// The names of the loops that raise alerts and deliver them. No alert can tell that they fail.
+/// The loops that raise and deliver alerts. Their own failure cannot be alerted on.
 pub const ALERT_LOOPS: [&str; 2] = ["alert_rules", "notifier"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Health {
     pub role: Role,
-    /// When the loop last completed a turn.
+    /// When the loop last completed a cycle.
     pub last_progress: Moment,
     /// Why dispatch is paused, such as a full disk. It resumes by itself.
     pub stalled: Option<String>,
@@ -43,8 +43,8 @@ pub(crate) struct HealthTracker {
 
 #[derive(Default)]
 struct Faults {
-    of_turn: Option<String>,
-    of_database: Option<String>,
+    cycle_error: Option<String>,
+    database_error: Option<String>,
     /// When the present pause began, and why.
     pause: Option<(Moment, String)>,
 }
@@ -52,10 +52,10 @@ struct Faults {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
-    /// It is waiting for the lease.
+    /// The node is waiting for the lease.
     Standby,
     Leader,
-    /// It starts nothing more, and stops when the attempts on its own worker have ended.
+    /// The node starts no new attempts, and stops when those on its local worker have ended.
     Draining,
     Stopped,
 }
@@ -67,7 +67,7 @@ impl Health {
         match &self.stalled {
             _ if self.role == Role::Stopped => Some("the scheduler has stopped".to_owned()),
             Some(cause) => Some(format!("dispatch is paused: {cause}")),
-            None => (silence > LONGEST_SILENCE).then(|| format!("no progress for {silence}")),
+            None => (silence > STALL_THRESHOLD).then(|| format!("no progress for {silence}")),
         }
     }
 }
@@ -79,18 +79,18 @@ impl HealthTracker {
         Self { current: watch::Sender::new(health), faults: Mutex::default() }
     }
 
-    /// A turn of the loop has ended, with this error if it failed.
-    pub fn report_turn(&self, role: Role, error: Option<String>) {
+    /// Records the end of a cycle, with its error if it failed.
+    pub fn report_cycle(&self, role: Role, error: Option<String>) {
         self.update(|health, faults| {
             if error.is_none() {
                 health.last_progress = now();
             }
-            (health.role, faults.of_turn) = (role, error);
+            (health.role, faults.cycle_error) = (role, error);
         });
     }
 
     pub fn report_database(&self, error: Option<String>) {
-        self.update(|_, faults| faults.of_database = error);
+        self.update(|_, faults| faults.database_error = error);
     }
 
     fn update(&self, change: impl FnOnce(&mut Health, &mut Faults)) {
@@ -98,11 +98,11 @@ impl HealthTracker {
         self.current.send_if_modified(|health| {
             let before = (health.role, health.stalled.clone());
             change(health, &mut faults);
-            health.stalled = faults.of_database.clone().or_else(|| faults.of_turn.clone());
+            health.stalled = faults.database_error.clone().or_else(|| faults.cycle_error.clone());
             if let Some(cause) = &health.stalled {
                 faults.pause.get_or_insert_with(|| (now(), cause.clone()));
             } else if let Some((started_at, cause)) = faults.pause.take()
-                && now() - started_at >= NOTABLE_PAUSE
+                && now() - started_at >= MIN_REPORTED_PAUSE
             {
                 health.last_pause = Some(Pause { started_at, ended_at: now(), cause });
             }

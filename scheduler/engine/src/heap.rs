@@ -1,9 +1,9 @@
 //! Returns freed memory to the system.
 
-/// Does work that needs much memory for a moment. glibc would keep what that frees for the same
-/// thread, so a service would hold the sum of all its threads' peaks.
+/// Runs `work`, then returns freed memory to the OS. glibc would keep it in the thread's arena, so
+/// the service would hold the sum of all its threads' peaks.
 #[cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "nix has no wrapper for malloc_trim"))]
-pub fn giving_back_memory<T>(work: impl FnOnce() -> T) -> T {
+pub fn with_heap_trim<T>(work: impl FnOnce() -> T) -> T {
     let result = work();
     // SAFETY: it takes no pointer, and any thread may call it.
     #[cfg(target_env = "gnu")]
@@ -13,10 +13,10 @@ pub fn giving_back_memory<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// From now on, each large block goes back as soon as it is freed. glibc would raise its threshold to
-/// the largest block so far, and then leave a forecast's tables as holes among lasting ones.
+/// Makes large blocks return to the OS when freed. glibc would otherwise raise its mmap threshold
+/// to the largest block so far, and forecast tables would fragment the heap.
 #[cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "nix has no wrapper for mallopt"))]
-pub fn give_back_large_blocks() {
+pub fn pin_mmap_threshold() {
     // SAFETY: it takes no pointer, and holds the allocator's lock.
     #[cfg(target_env = "gnu")]
     unsafe {

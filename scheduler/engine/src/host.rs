@@ -1,4 +1,4 @@
-//! How busy this machine is.
+//! Measures this machine's CPU, memory and disk usage.
 
 use std::fs::read_to_string;
 use std::path::{Path, PathBuf};
@@ -11,11 +11,11 @@ use sysinfo::{MemoryRefreshKind, System};
 
 use crate::Settings;
 
-/// A measurement is used for this long.
-const LIFETIME: Duration = Duration::from_millis(500);
+/// How long a measurement is cached.
+const CACHE_TTL: Duration = Duration::from_millis(500);
 
-pub(crate) struct Gauge {
-    /// The disk that counts is the fullest of those that hold these.
+pub(crate) struct HostMonitor {
+    /// Disk usage is that of the fullest disk holding one of these paths.
     paths: Vec<PathBuf>,
     last: Mutex<(System, Option<(Instant, HostUsage)>)>,
 }
@@ -24,7 +24,7 @@ pub fn host_name() -> String {
     System::host_name().unwrap_or_else(|_| "localhost".to_owned())
 }
 
-impl Gauge {
+impl HostMonitor {
     pub fn new(settings: &Settings) -> Self {
         let mut paths = vec![Location::state_folder(&settings.project_folder)];
         if let Location::Sqlite(file) = &settings.location {
@@ -33,18 +33,18 @@ impl Gauge {
         Self { paths, last: Mutex::new((System::new().expect("Linux is supported"), None)) }
     }
 
-    /// The processors' use is since the measurement before.
+    /// Returns the usage. CPU usage is averaged since the previous measurement.
     pub fn read(&self) -> HostUsage {
         let (system, last) = &mut *self.last.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, usage)) = last.filter(|(at, _)| at.elapsed() < LIFETIME) {
+        if let Some((_, usage)) = last.filter(|(at, _)| at.elapsed() < CACHE_TTL) {
             return usage;
         }
         system.refresh_cpu_usage();
         system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
-        let (limit, left) = control_group().unwrap_or((u64::MAX, u64::MAX));
+        let (limit, left) = cgroup_memory().unwrap_or((u64::MAX, u64::MAX));
         let disks = self.paths.iter().filter_map(|path| statvfs(path).ok());
-        let disks =
-            disks.map(|it| [it.blocks_available(), it.blocks()].map(|n| n * it.fragment_size()));
+        let disks = disks
+            .map(|disk| [disk.blocks_available(), disk.blocks()].map(|n| n * disk.fragment_size()));
         let [disk_free, disk_total] = disks.min().unwrap_or_default();
         let usage = HostUsage {
             cpu: (system.global_cpu_usage() / 100.0).clamp(0.0, 1.0),
@@ -59,7 +59,7 @@ impl Gauge {
 
 /// The memory limit of a container or a systemd unit, and what is left under it. Cached files give
 /// way, so they count as free, which they do not in sysinfo's figure.
-fn control_group() -> Option<(u64, u64)> {
+fn cgroup_memory() -> Option<(u64, u64)> {
     let groups = read_to_string("/proc/self/cgroup").ok()?;
     let own = groups.lines().find_map(|line| line.strip_prefix("0::/"))?;
     let folder = Path::new("/sys/fs/cgroup").join(own);

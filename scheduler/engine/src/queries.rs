@@ -1,4 +1,4 @@
-//! The questions that need more than one of the store's tables, or the leader's live state.
+//! Queries that need several tables or the leader's live state.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use landfall_store::{
 use serde::Serialize;
 use tokio::time::{Instant, timeout};
 
-use crate::engine::POLL;
+use crate::engine::POLL_INTERVAL;
 use crate::error::Result;
 use crate::{Engine, EngineError, Health, InstanceName, LoadedRelease, Refusal, Why, now};
 
@@ -25,7 +25,7 @@ pub struct Status {
     pub workflows: usize,
     pub paused: Vec<String>,
     pub open_runs: u64,
-    /// Those of the open runs.
+    /// Counts over the open runs.
     pub instances: BTreeMap<InstanceState, u64>,
     pub pools: Vec<SlotUse>,
     /// `*` stands for the slots that other queues share.
@@ -51,7 +51,7 @@ pub struct WorkflowStatus {
     pub paused_by: Option<String>,
     pub next_tick: Option<Moment>,
     pub latest_run: Option<Run>,
-    /// Its file is invalid, so it runs as it was in this release.
+    /// If the workflow's file is invalid, the release whose version is used instead.
     pub kept_from: Option<ReleaseKey>,
     /// The scheduler that runs it, if that is not Landfall.
     pub source: Option<String>,
@@ -61,7 +61,7 @@ pub struct WorkflowStatus {
 pub struct LogPage {
     /// UTF-8, though a page may begin or end within a character.
     pub bytes: Vec<u8>,
-    /// The offset from which to read on.
+    /// The offset for the next read.
     pub next: u64,
     /// The attempt has ended, and nothing comes after this page.
     pub is_last: bool,
@@ -70,17 +70,17 @@ pub struct LogPage {
 impl Engine {
     pub async fn status(&self) -> Result<Status> {
         let (store, current) = (self.store(), self.current_release().await?);
-        let workflows = current.as_ref().map(|it| &it.project.definitions.workflows);
+        let workflows = current.as_ref().map(|loaded| &loaded.project.definitions.workflows);
         let states = store.workflow_states().await?.into_iter();
         let mut paused: Vec<String> =
-            states.filter(|it| it.paused_by.is_some()).map(|it| it.name).collect();
+            states.filter(|state| state.paused_by.is_some()).map(|state| state.name).collect();
         paused.retain(|name| workflows.is_some_and(|all| all.contains_key(name)));
         paused.sort();
         let (pools, queues) = self.slot_use().await.unwrap_or_default();
         Ok(Status {
             health: self.health(),
             workflows: workflows.map_or(0, BTreeMap::len),
-            release: current.map(|it| it.release.clone()),
+            release: current.map(|loaded| loaded.release.clone()),
             paused,
             open_runs: store.count_open_runs().await?,
             instances: store.count_open_instances().await?.into_iter().collect(),
@@ -94,7 +94,7 @@ impl Engine {
     pub async fn workflows(&self, after: Option<&str>, limit: u32) -> Result<Vec<WorkflowStatus>> {
         let Some(current) = self.current_release().await? else { return Ok(Vec::new()) };
         let names = current.project.definitions.workflows.keys().map(String::as_str);
-        let names: Vec<_> = names.filter(|&it| Some(it) > after).take(limit as usize).collect();
+        let names: Vec<_> = names.filter(|&name| Some(name) > after).take(limit as usize).collect();
         self.describe(&current, &names).await
     }
 
@@ -112,11 +112,11 @@ impl Engine {
 
     /// `None` until something is published.
     pub async fn current_release(&self) -> Result<Option<Arc<LoadedRelease>>> {
-        self.shared.shelf.current().await
+        self.shared.release_cache.current().await
     }
 
     pub async fn release(&self, release: ReleaseKey) -> Result<Arc<LoadedRelease>> {
-        self.shared.shelf.load(release).await
+        self.shared.release_cache.load(release).await
     }
 
     /// The valid workflows among files that have been staged, and those that their sources report.
@@ -124,15 +124,18 @@ impl Engine {
         &self,
         files: &[landfall_store::ReleaseFile],
     ) -> Result<landfall_project::Project> {
-        let mut project = Arc::new(self.shared.shelf.parse(files).await?);
-        crate::observed::Mirror::read(self.store()).await?.add_to(&mut project);
+        let mut project = Arc::new(self.shared.release_cache.parse(files).await?);
+        crate::observed::ObservedSources::read(self.store()).await?.add_to(&mut project);
         Ok(Arc::unwrap_or_clone(project))
     }
 
     /// A release's files, as they were offered.
     pub async fn sources(&self, release: ReleaseKey) -> Result<Sources> {
-        self.store().release(release).await?.ok_or_else(|| Refusal::no("release", release))?;
-        self.shared.shelf.sources(&self.store().release_files(release).await?).await
+        self.store()
+            .release(release)
+            .await?
+            .ok_or_else(|| Refusal::not_found("release", release))?;
+        self.shared.release_cache.sources(&self.store().release_files(release).await?).await
     }
 
     /// A run's instances in file order, or one of them, each with why it waits or is blocked.
@@ -141,16 +144,18 @@ impl Engine {
         run: RunKey,
         task: Option<&str>,
     ) -> Result<Vec<(Instance, Option<Why>)>> {
-        let record = self.store().run(run).await?.ok_or_else(|| Refusal::no("run", run))?;
+        let record = self.store().run(run).await?.ok_or_else(|| Refusal::not_found("run", run))?;
         let snapshot = self.view().await?;
         if snapshot.is_none() && record.is_open() {
             let cause =
                 self.health().problem(now()).unwrap_or("nothing has been planned yet".to_owned());
             return Err(EngineError::Unavailable(cause));
         }
-        let planned = snapshot.as_ref().and_then(|it| Some((it, it.run_with(run)?)));
+        let planned =
+            snapshot.as_ref().and_then(|snapshot| Some((snapshot, snapshot.run_with(run)?)));
         let instances = self.store().instances_of(run).await?;
-        let states: HashMap<&str, _> = instances.iter().map(|it| (&*it.task, it.state)).collect();
+        let states: HashMap<&str, _> =
+            instances.iter().map(|instance| (&*instance.task, instance.state)).collect();
         let explain = |instance: &Instance| {
             let live = planned.and_then(|(snapshot, id)| {
                 snapshot.why(snapshot.graph.plan().instances_of(id).nth(instance.position as _)?)
@@ -166,34 +171,36 @@ impl Engine {
                 _ => None,
             }
         };
-        let wanted = instances.iter().filter(|it| task.is_none_or(|task| task == it.task));
-        let explained: Vec<_> = wanted.map(|it| (it.clone(), explain(it))).collect();
+        let wanted =
+            instances.iter().filter(|instance| task.is_none_or(|task| task == instance.task));
+        let explained: Vec<_> =
+            wanted.map(|instance| (instance.clone(), explain(instance))).collect();
         match task {
             Some(task) if explained.is_empty() => Err(Refusal::no_task(&record.workflow, task))?,
             _ => Ok(explained),
         }
     }
 
-    /// At most `limit` bytes of a log from `offset`. To follow it, call again from `next` until
-    /// `is_last`: while there is nothing new, a call waits for up to `patience`.
+    /// Returns up to `limit` bytes of a log from `offset`, waiting up to `max_wait` for new data.
+    /// To follow a log, call again from `next` until `is_last`.
     pub async fn log(
         &self,
         attempt: AttemptKey,
         offset: u64,
         limit: usize,
-        patience: Duration,
+        max_wait: Duration,
     ) -> Result<LogPage> {
-        let (mut commits, deadline) = (self.shared.commits.subscribe(), Instant::now() + patience);
+        let (mut commits, deadline) = (self.shared.commits.subscribe(), Instant::now() + max_wait);
         loop {
             // The end is read first, because the last of the log is committed with it.
             let record = self.store().attempt(attempt).await?;
-            let record = record.ok_or_else(|| Refusal::no("attempt", attempt))?;
+            let record = record.ok_or_else(|| Refusal::not_found("attempt", attempt))?;
             let part = self.store().log(attempt, offset, limit).await?;
             let is_last = record.ended_at.is_some() && part.bytes.len() < limit;
             if is_last || !part.bytes.is_empty() || Instant::now() >= deadline {
                 return Ok(LogPage { bytes: part.bytes, next: part.next, is_last });
             }
-            let _ = timeout(POLL, commits.changed()).await;
+            let _ = timeout(POLL_INTERVAL, commits.changed()).await;
         }
     }
 
@@ -209,14 +216,14 @@ impl Engine {
         names: &[&str],
     ) -> Result<Vec<WorkflowStatus>> {
         let states = self.store().workflow_states().await?;
-        let states: HashMap<&str, _> = states.iter().map(|it| (&*it.name, it)).collect();
+        let states: HashMap<&str, _> = states.iter().map(|state| (&*state.name, state)).collect();
         let mut described = Vec::new();
         for &name in names {
             let workflow = current.version(name)?.workflow.clone();
             let state = states.get(name);
             let is_repeat = |ds| {
                 workflow.timetable.at_most_daily()
-                    && state.is_some_and(|it| it.cursor_ds >= Some(ds))
+                    && state.is_some_and(|state| state.cursor_ds >= Some(ds))
             };
             let ticks = workflow.expected_ticks(now(), Moment(i64::MAX));
             described.push(WorkflowStatus {
@@ -226,13 +233,13 @@ impl Engine {
                     .project
                     .details
                     .get(name)
-                    .and_then(|it| it.description.clone()),
+                    .and_then(|details| details.description.clone()),
                 schedule: workflow.timetable.describe(),
                 tasks: workflow.tasks.len(),
-                paused_by: state.and_then(|it| it.paused_by.clone()),
+                paused_by: state.and_then(|state| state.paused_by.clone()),
                 next_tick: { ticks }.find(|tick| !is_repeat(tick.ds)).map(|tick| tick.at),
                 latest_run: self.store().latest_run(name).await?,
-                source: workflow.observed.as_ref().map(|it| it.source.clone()),
+                source: workflow.observed.as_ref().map(|observed| observed.source.clone()),
                 kept_from: current.release.kept.get(name).copied(),
             });
         }
@@ -276,11 +283,12 @@ fn blocked(run: &Run, instance: &Instance, states: &HashMap<&str, InstanceState>
         paused: false,
     };
     let upstream = instance.upstream.iter();
-    let own =
-        upstream.clone().filter(|task| states.get(&***task).is_some_and(|it| it.is_failure()));
+    let own = upstream
+        .clone()
+        .filter(|task| states.get(&***task).is_some_and(|state| state.is_failure()));
     let mut failed: Vec<_> = own.map(|task| name(&run.workflow, task, Some(run))).collect();
     if failed.is_empty() {
-        let others = upstream.filter_map(|it| it.split_once('/'));
+        let others = upstream.filter_map(|need| need.split_once('/'));
         failed.extend(others.map(|(workflow, task)| name(workflow, task, None)));
     }
     Why::UpstreamFailed { failed }

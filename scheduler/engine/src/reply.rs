@@ -1,4 +1,4 @@
-//! What the leader answers to a command that it has applied.
+//! The leader's replies to applied commands.
 
 use jiff::civil::Date;
 use landfall_scheduler::time::Moment;
@@ -40,13 +40,13 @@ pub enum Reply {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Published {
-    /// The current release. Its `problems` and `kept` tell of invalid workflows.
+    /// The current release. Its `problems` and `kept` list the invalid workflows.
     pub release: Release,
     /// False if the files had been published already.
     pub is_new: bool,
 }
 
-/// An instance that a command reached.
+/// An instance that a command affected.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Affected {
     pub run: RunKey,
@@ -63,23 +63,23 @@ pub struct Affected {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
-    /// It runs again. An attempt that is running is stopped first.
+    /// The instance reruns. A running attempt is stopped first.
     Rerun,
-    /// It is new in the release that its run now follows, so it runs.
+    /// The instance is new in the run's new release, so it runs.
     Added,
-    /// It was blocked, and waits for its upstream again.
+    /// The instance was blocked, and waits for its upstream again.
     Unblocked,
     Cancelled,
-    /// Its run had not begun when its backfill was cancelled, and is as it was before.
+    /// The backfill was cancelled before the run started, so the run is back in its earlier state.
     Restored,
-    /// The same, where the backfill had made the run.
+    /// The backfill that created the run was cancelled before the run started.
     Removed,
     Marked,
-    /// It says `rerun: never`, and is left as it is.
+    /// The task has `rerun: never`, and is unchanged.
     Never,
-    /// In a dry run: it says `rerun: confirm`, so the command needs `confirm`.
+    /// In a dry run: the task has `rerun: confirm`, so the command needs `confirm`.
     NeedsConfirmation,
-    /// In a dry run: it is another owner's, so the command would be refused.
+    /// In a dry run: the task has another owner, so the command would be rejected.
     Forbidden,
 }
 

@@ -4,18 +4,18 @@ use std::pin::pin;
 use std::time::Duration;
 
 use landfall_project::Sources;
-use landfall_store::{LetterKey, SoleUse, Store, StoreError};
+use landfall_store::{CommandKey, ExclusiveLock, Store, StoreError};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use crate::engine::Request;
 use crate::error::Result;
-use crate::leader::{Hands, Leader};
+use crate::leader::{Leader, WorkerBackend};
 use crate::worker::{Worker, WorkerService};
 use crate::{Actor, Command, Engine, EngineError, Mode, Publication, Published, Role, Settings};
 
-/// How long a node that has nothing left to record waits for a database that does not answer.
-const LAST_WORDS: Duration = Duration::from_secs(5);
+/// How long shutdown waits for an unresponsive database when nothing is left to record.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 const WAIT_LOG_INTERVAL: Duration = Duration::from_secs(5);
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -24,10 +24,10 @@ pub struct Service {
     engine: Engine,
     leader: JoinHandle<Result<()>>,
     /// On PostgreSQL the local worker is one like any other, whichever node leads.
-    member: Option<WorkerService>,
-    first_publication: Option<LetterKey>,
+    worker: Option<WorkerService>,
+    first_publication: Option<CommandKey>,
     _probe: JoinSet<()>,
-    _sole_use: Option<SoleUse>,
+    _lock: Option<ExclusiveLock>,
 }
 
 impl Service {
@@ -35,34 +35,41 @@ impl Service {
     ///
     /// `sources` are published before anything ticks, so that no missed tick takes a stale release.
     pub async fn start(settings: Settings, sources: Option<&Sources>) -> Result<Self> {
-        let sole_use = settings.location.claim()?;
+        let lock = settings.location.lock_exclusively()?;
         let store = Store::open(&settings.location).await?;
         let over_rollback = settings.mode == Mode::Foreground;
-        if settings.mode == Mode::Foreground && !store.is_embedded() && store.is_attended().await? {
-            return Err(StoreError::Attended.into());
+        if settings.mode == Mode::Foreground
+            && !store.is_embedded()
+            && store.has_active_node().await?
+        {
+            return Err(StoreError::SchedulerActive.into());
         }
         let (engine, requests) = Engine::new(settings, store);
         let (settings, store) = (engine.settings(), engine.store());
-        let (hands, member) = match () {
-            () if has_own_worker(&engine) => {
-                (Hands::own(Worker::open(settings).await?, &engine), None)
+        let (backend, worker) = match () {
+            () if has_in_process_worker(&engine) => {
+                (WorkerBackend::local(Worker::open(settings).await?, &engine), None)
             }
-            () if settings.slots.total() == 0 => (Hands::crew(), None),
-            () => (Hands::crew(), Some(WorkerService::start(settings, store.clone()).await?)),
+            () if settings.slots.total() == 0 => (WorkerBackend::remote(), None),
+            () => (
+                WorkerBackend::remote(),
+                Some(WorkerService::start(settings, store.clone()).await?),
+            ),
         };
-        let own_worker = member.as_ref().map(WorkerService::name).or(hands.own_name());
-        engine.shared.own_worker.get_or_init(|| own_worker.unwrap_or_default().to_owned());
+        let local_worker = worker.as_ref().map(WorkerService::name).or(backend.local_name());
+        engine.shared.local_worker.get_or_init(|| local_worker.unwrap_or_default().to_owned());
         let mut first_publication = None;
         if let Some(sources) = sources {
             let note = engine.settings().first_note.clone();
             let publication = Publication { note, over_rollback, folder_digest: None };
             let command = Command::Publish { files: engine.stage(sources).await?, publication };
-            first_publication = Some(engine.post(Actor::unrestricted("landfall"), command).await?);
+            first_publication =
+                Some(engine.enqueue(Actor::unrestricted("landfall"), command).await?);
         }
-        let leader = tokio::spawn(Leader::new(engine.clone(), requests, hands).run());
+        let leader = tokio::spawn(Leader::new(engine.clone(), requests, backend).run());
         let mut probe = JoinSet::new();
         probe.spawn(engine.supervise("database_probe", probe_database));
-        Ok(Self { engine, leader, member, first_publication, _probe: probe, _sole_use: sole_use })
+        Ok(Self { engine, leader, worker, first_publication, _probe: probe, _lock: lock })
     }
 
     pub fn engine(&self) -> &Engine {
@@ -73,9 +80,10 @@ impl Service {
     ///
     /// There is no time limit: a node that starts during an outage may be the next leader.
     pub async fn first_publication(&self) -> Result<Option<Published>> {
-        let Some(letter) = self.first_publication else { return Ok(None) };
+        let Some(command_id) = self.first_publication else { return Ok(None) };
         loop {
-            match timeout(WAIT_LOG_INTERVAL, self.engine.published(letter, None)).await {
+            match timeout(WAIT_LOG_INTERVAL, self.engine.wait_for_published(command_id, None)).await
+            {
                 Ok(Err(EngineError::Store(error))) if !self.engine.store().is_embedded() => {
                     tracing::warn!("waiting for the database to publish the project: {error}");
                     sleep(WAIT_LOG_INTERVAL).await;
@@ -86,24 +94,22 @@ impl Service {
         }
     }
 
-    /// Waits until the loop has ended by itself, which only a failure brings about.
-    /// [`Service::stop`] then gives the cause.
+    /// Waits until the loop fails. [`Service::stop`] then returns the cause.
     pub async fn failed(&self) {
         let mut health = self.engine.health_changes();
         tokio::select! {
-            _ = health.wait_for(|it| it.role == Role::Stopped) => {}
-            Some(()) = async { self.member.as_ref()?.failed().await; Some(()) } => {}
+            _ = health.wait_for(|health| health.role == Role::Stopped) => {}
+            Some(()) = async { self.worker.as_ref()?.failed().await; Some(()) } => {}
         }
     }
 
-    /// Starts nothing more, and waits for the local worker's attempts until `impatience` completes.
-    /// Those that are left are then killed, and count as lost. On PostgreSQL it first gives up the
-    /// lease, so that another node carries on meanwhile.
-    pub async fn stop(mut self, impatience: impl Future<Output = ()>) -> Result<()> {
+    /// Drains the local worker until `force_stop` completes, then kills the remaining attempts,
+    /// which count as lost. On PostgreSQL it first releases the lease, so another node takes over.
+    pub async fn stop(mut self, force_stop: impl Future<Output = ()>) -> Result<()> {
         self.engine.request(Request::Drain);
-        if !has_own_worker(&self.engine) {
-            let left = match self.member.take() {
-                Some(member) => member.stop(impatience).await,
+        if !has_in_process_worker(&self.engine) {
+            let left = match self.worker.take() {
+                Some(worker) => worker.stop(force_stop).await,
                 None => Ok(()),
             };
             self.engine.request(Request::Stop);
@@ -112,11 +118,11 @@ impl Service {
                 self.engine.store().close().await;
                 ended.map_err(|panic| EngineError::Unavailable(panic.to_string()))?
             };
-            return left.and(timeout(LAST_WORDS, closing).await.unwrap_or(Ok(())));
+            return left.and(timeout(SHUTDOWN_TIMEOUT, closing).await.unwrap_or(Ok(())));
         }
         let ended = tokio::select! {
             ended = &mut self.leader => ended,
-            () = pin!(impatience) => {
+            () = pin!(force_stop) => {
                 self.engine.request(Request::Stop);
                 (&mut self.leader).await
             }
@@ -126,7 +132,7 @@ impl Service {
     }
 }
 
-/// The leader's loop learns of an outage only when its pool gives up, which takes far longer.
+/// Detects a database outage far sooner than the leader's connection pool times out.
 async fn probe_database(engine: Engine) {
     let Some(mut probe) = engine.store().probe() else { return };
     loop {
@@ -136,7 +142,7 @@ async fn probe_database(engine: Engine) {
     }
 }
 
-fn has_own_worker(engine: &Engine) -> bool {
+fn has_in_process_worker(engine: &Engine) -> bool {
     engine.store().is_embedded() || engine.settings().mode == Mode::Foreground
 }
 

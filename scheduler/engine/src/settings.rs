@@ -28,23 +28,23 @@ pub struct Settings {
     pub masker: Masker,
     /// The note of the release that is made at the start, if one is.
     pub first_note: String,
-    /// How many notices a listener may fall behind before it loses some.
-    pub notice_capacity: usize,
+    /// How many events a subscriber may lag before it loses some.
+    pub event_capacity: usize,
 }
 
-/// Of this process's worker, besides its slots.
+/// The settings of this process's worker, other than its slots.
 #[derive(Clone, Debug)]
 pub struct WorkerSettings {
-    /// By default the host's, with a number if that is taken.
+    /// Defaults to the host name, with a number if that is taken.
     pub name: Option<String>,
-    /// How long its tasks go on while it cannot reach PostgreSQL.
+    /// How long tasks keep running while PostgreSQL is unreachable.
     pub lease: Millis,
-    /// With fewer bytes free it takes nothing new. By default a twentieth, up to 1 GiB.
+    /// No attempt starts with fewer bytes free. Defaults to 5% of memory, up to 1 GiB.
     pub least_memory: Option<u64>,
     /// Whether the service's own files are hidden from tasks.
     pub isolates: bool,
-    /// Why the kernel would not hide them, once the worker has found that.
-    pub exposure: Arc<OnceLock<String>>,
+    /// Why isolation is unavailable, once the worker has found out.
+    pub isolation_error: Arc<OnceLock<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,7 +70,7 @@ impl Settings {
                 lease: Millis::seconds(30),
                 least_memory: None,
                 isolates: true,
-                exposure: Arc::default(),
+                isolation_error: Arc::default(),
             },
             lease: Millis::seconds(10),
             horizon: Millis::hours(24),
@@ -78,7 +78,7 @@ impl Settings {
             program: None,
             masker: Masker::default(),
             first_note: String::new(),
-            notice_capacity: 16_384,
+            event_capacity: 16_384,
         }
     }
 
@@ -105,7 +105,7 @@ impl Settings {
 }
 
 impl Slots {
-    const MOST: u32 = 10_000;
+    const MAX: u32 = 10_000;
 
     /// Slots that tasks of every queue share.
     pub fn shared(count: u32) -> Self {
@@ -130,8 +130,8 @@ impl FromStr for Slots {
             let (queue, count) = part.split_once('=').unwrap_or((ANY_QUEUE, part));
             let count = count.trim().parse().ok().filter(|_| !queue.trim().is_empty());
             let count = count.ok_or("write a number, or slots by queue like `cpu=8,memory=2`")?;
-            if count > Self::MOST {
-                return Err(format!("a queue has at most {} slots on one worker", Self::MOST));
+            if count > Self::MAX {
+                return Err(format!("a queue has at most {} slots on one worker", Self::MAX));
             }
             if slots.insert(queue.trim().to_owned(), count).is_some() {
                 return Err(format!("`{part}` gives slots that were given already"));

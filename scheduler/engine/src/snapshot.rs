@@ -12,16 +12,16 @@ use landfall_store::{Origin, ReleaseKey, RunKey, Term};
 
 use crate::Why;
 
-/// It holds the open runs, the ticks within the horizon, the runs that those wait for, and the
-/// runs that have failed while a deadline of theirs is still ahead.
+/// The live state: open runs, ticks within the horizon, the runs they wait for, and failed runs
+/// with a deadline still ahead.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     pub at: Moment,
-    /// To fence what is written because of it. [`Term::NONE`] on a node that does not lead.
+    /// Fences writes based on this snapshot. [`Term::NONE`] on a node that does not lead.
     pub term: Term,
     /// The same `Arc` until the plan is rebuilt.
     pub graph: Arc<InstanceGraph>,
-    /// It has decided all that was due. Its ranks are those in force, boosts included.
+    /// Has made every due decision. Its ranks are the effective ones, including boosts.
     pub dispatcher: Dispatcher,
     pub release: ReleaseKey,
     /// Of the current release, with the last good version of each invalid workflow.
@@ -30,7 +30,7 @@ pub struct Snapshot {
     pub runs: Arc<Vec<Option<RecordedRun>>>,
     /// What to give `Ranks::boosted`, to put the boosts on top of other ranks.
     pub boosted: Vec<InstanceId>,
-    /// Those of the workers that take attempts.
+    /// The slots of the workers that accept attempts.
     pub slots: QueueSlots,
     /// The instances that have slots by count, and for which no worker has room.
     pub unplaced: HashMap<InstanceId, Why>,

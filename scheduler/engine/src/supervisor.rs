@@ -32,7 +32,7 @@ pub struct Supervisor {
 pub struct LoopHealth {
     /// Since the process started.
     pub crashes: u64,
-    /// The time and message of the last.
+    /// The time and message of the last crash.
     pub last_crash: Option<(Moment, String)>,
     consecutive_crashes: u32,
     is_waiting: bool,
@@ -41,9 +41,9 @@ pub struct LoopHealth {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LoopState {
     Running,
-    /// It has crashed, and will start again shortly.
+    /// The loop has crashed, and will restart shortly.
     Restarting,
-    /// It crashes again after each restart.
+    /// The loop crashes again after each restart.
     Failing,
 }
 

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Snapshot, missing_runs_command};
 
 /// How many names a sentence gives.
-const MOST_NAMED: usize = 5;
+const MAX_LISTED: usize = 5;
 
 /// Its `Display` is a sentence, with times in UTC.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,7 +56,7 @@ impl Snapshot {
     /// `None` if the instance is running or has run.
     pub fn why(&self, instance: InstanceId) -> Option<Why> {
         let plan = self.graph.plan();
-        let names = |all: Vec<InstanceId>| all.into_iter().map(|it| self.name_of(it)).collect();
+        let names = |all: Vec<InstanceId>| all.into_iter().map(|id| self.name_of(id)).collect();
         let pool_name = |pool| plan.pool(pool).name.clone();
         let queue_name = |queue| match plan.queue(queue).name.as_str() {
             ANY_QUEUE => self.graph.task(instance).queue.clone(),
@@ -79,13 +79,13 @@ impl Snapshot {
             Waiting::Deferred { until } => Why::Deferred { until },
             Waiting::Paused => Why::Paused,
             Waiting::Observed => Why::Observed,
-            Waiting::RunLimit { active } => {
-                Why::RunLimit { active: active.iter().filter_map(|&it| self.key_of(it)).collect() }
-            }
+            Waiting::RunLimit { active } => Why::RunLimit {
+                active: active.iter().filter_map(|&run| self.key_of(run)).collect(),
+            },
             Waiting::SerialTask { current } => Why::SerialTask { current: self.name_of(current) },
             Waiting::PoolTooSmall { pool } => Why::PoolTooSmall { pool: pool_name(pool) },
             Waiting::PoolFull { pool, ahead } => Why::PoolFull { pool: pool_name(pool), ahead },
-            Waiting::Gathering { pool, more_urgent } => {
+            Waiting::SlotsReserved { pool, more_urgent } => {
                 Why::Gathering { pool: pool_name(pool), more_urgent: self.name_of(more_urgent) }
             }
             Waiting::NoWorker { queue } => Why::NoWorker { queue: queue_name(queue) },
@@ -132,12 +132,14 @@ impl fmt::Display for Why {
             Self::MissingRun { workflow, task, ds } => write!(
                 out,
                 "it needs {workflow}/{task} for {ds}, which has no run and is not going to tick; \
-                 run `{}`, or mend `needs` if that task is gone",
+                 run `{}`, or fix `needs` if that task is gone",
                 missing_runs_command(workflow, *ds)
             ),
             Self::Cycle => out.write_str("it depends on itself through runs of other releases"),
             Self::RetryDelay { until } => write!(out, "it is retried at {:.0}", until.timestamp()),
-            Self::Deferred { until } => write!(out, "it is put off to {:.0}", until.timestamp()),
+            Self::Deferred { until } => {
+                write!(out, "it is deferred until {:.0}", until.timestamp())
+            }
             Self::Paused => out.write_str("its workflow is paused"),
             Self::Observed => out.write_str("another scheduler starts it"),
             Self::RunLimit { active } => {
@@ -153,7 +155,7 @@ impl fmt::Display for Why {
                 write!(out, "pool `{pool}` is full, with {ahead} ahead of it")
             }
             Self::Gathering { pool, more_urgent } => {
-                write!(out, "the free slots of pool `{pool}` are being gathered for {more_urgent}")
+                write!(out, "the free slots of pool `{pool}` are reserved for {more_urgent}")
             }
             Self::NoWorker { queue } => write!(out, "no worker has slots for queue `{queue}`"),
             Self::QueueFull { queue, ahead } => {
@@ -166,7 +168,7 @@ impl fmt::Display for Why {
                 write!(out, "it waits for a worker with {} of memory to spare", ByteSize(*bytes))
             }
             Self::WorkersUnwell { queue } => {
-                write!(out, "no worker that is in good order has a free slot for queue `{queue}`")
+                write!(out, "no healthy worker has a free slot for queue `{queue}`")
             }
             Self::Starting => out.write_str("it is about to start"),
         }
@@ -174,7 +176,7 @@ impl fmt::Display for Why {
 }
 
 fn listed(all: &[impl ToString]) -> String {
-    let named: Vec<String> = all.iter().take(MOST_NAMED).map(ToString::to_string).collect();
+    let named: Vec<String> = all.iter().take(MAX_LISTED).map(ToString::to_string).collect();
     match all.len() - named.len() {
         0 => named.join(", "),
         more => format!("{} and {more} more", named.join(", ")),

@@ -1,11 +1,11 @@
-//! The register of task types.
+//! The registry of task types.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::tasks::TaskType;
-use crate::uses::Uses;
-use crate::validation::{Problem, Review, Surroundings};
+use crate::uses::TaskResources;
+use crate::validation::{Problem, ValidationContext, Validator};
 use crate::{
     BinlogTask, DataxTask, EmailTask, HiveTask, HttpTask, MapReduceTask, PythonTask, ShellTask,
     SparkTask, SqlTask, SyncTask, WaitTask,
@@ -52,17 +52,19 @@ task_types! {
 }
 
 impl Action {
-    /// Everything that is wrong with the action, and with its task's `env`.
-    pub fn validate(&self, surroundings: &Surroundings<'_>) -> Vec<Problem> {
-        self.examine(surroundings).0
+    /// Returns every problem with the action and with its task's `env`.
+    pub fn validate(&self, context: &ValidationContext<'_>) -> Vec<Problem> {
+        self.analyze(context).0
     }
 
-    /// The same, and what the task uses.
-    pub fn examine(&self, surroundings: &Surroundings<'_>) -> (Vec<Problem>, Uses) {
-        let mut review = Review::new(self.key(), surroundings);
-        review.uses.stamp(&serde_json::to_string(&(self, surroundings.params)).unwrap_or_default());
-        self.task().review(&mut review);
-        review.finish()
+    /// Validates the action, and also returns the resources that it uses.
+    pub fn analyze(&self, context: &ValidationContext<'_>) -> (Vec<Problem>, TaskResources) {
+        let mut validator = Validator::new(self.key(), context);
+        validator
+            .uses
+            .update_version(&serde_json::to_string(&(self, context.params)).unwrap_or_default());
+        self.task().validate(&mut validator);
+        validator.finish()
     }
 
     /// The names of the connections that it uses.
@@ -71,8 +73,8 @@ impl Action {
     }
 
     /// Whether repeating an old run would do harm, so that `rerun` is `confirm` by default.
-    pub fn is_of_its_day(&self) -> bool {
-        self.task().is_of_its_day()
+    pub fn is_unsafe_to_rerun(&self) -> bool {
+        self.task().is_unsafe_to_rerun()
     }
 
     /// Whether each run goes on from a position that the one before left, such as a watermark.
@@ -83,8 +85,8 @@ impl Action {
         }
     }
 
-    /// Whether its attempts need their [`Memory`](crate::Memory).
-    pub fn remembers(&self) -> bool {
+    /// Whether its attempts need their [`SavedCheckpoints`](crate::SavedCheckpoints).
+    pub fn uses_checkpoints(&self) -> bool {
         matches!(self, Self::Sync(_) | Self::Binlog(_) | Self::Wait(_))
     }
 }

@@ -1,4 +1,4 @@
-//! What a worker gives the runner, and what it hears back.
+//! The attempt that a worker gives the runner, and the events that it gets back.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use landfall_connections::{Connection, Masker};
 use landfall_spawner::Usage;
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Env, Memory, Params, Preview};
+use crate::{Action, Env, Params, Preview, SavedCheckpoints};
 
 /// Small named values that a task hands downstream.
 pub type Outputs = BTreeMap<String, String>;
@@ -20,7 +20,7 @@ pub type Outputs = BTreeMap<String, String>;
 /// One try at a task. Start from [`Attempt::new`], and set the fields that are known.
 #[derive(Clone, Debug)]
 pub struct Attempt {
-    /// Names it in events. No two live attempts of a runner may share one.
+    /// Identifies the attempt in events. Must be unique among a runner's live attempts.
     pub id: u64,
     pub action: Action,
     pub params: Params,
@@ -48,9 +48,9 @@ pub struct Attempt {
     pub zone: TimeZone,
     /// By the name under `needs`: `task` or `workflow/task`.
     pub upstream_outputs: BTreeMap<String, Outputs>,
-    /// What earlier attempts have left as their [`Ended::mark`], if the action remembers.
-    pub memory: Memory,
-    /// The task's runs since its latest mark that lost an attempt, if it keeps a position.
+    /// What earlier attempts saved as [`AttemptResult::mark`], if the action uses checkpoints.
+    pub memory: SavedCheckpoints,
+    /// The task's runs that lost an attempt since its latest checkpoint, if it keeps a position.
     pub lost_runs: Vec<LostRun>,
     /// In bytes. A longer log keeps its start and its end.
     pub log_cap: usize,
@@ -85,7 +85,7 @@ impl Attempt {
             ds: Date::constant(1970, 1, 1),
             zone: TimeZone::UTC,
             upstream_outputs: BTreeMap::new(),
-            memory: Memory::default(),
+            memory: SavedCheckpoints::default(),
             lost_runs: Vec::new(),
             log_cap: 10 << 20,
             timeout: None,
@@ -95,7 +95,7 @@ impl Attempt {
     }
 }
 
-/// What a run's templates were filled from. It may have written something and left no mark.
+/// The template values of a run that may have written data without saving a checkpoint.
 #[derive(Clone, Debug)]
 pub struct LostRun {
     pub run: String,
@@ -107,7 +107,7 @@ pub struct LostRun {
 }
 
 impl LostRun {
-    /// `attempt`, as if it were in this run.
+    /// Returns `attempt` with this run's values.
     pub(crate) fn attempt_like(&self, attempt: &Attempt) -> Attempt {
         let Self { run, params, tick, period_start, period_end, ds } = self.clone();
         let params = attempt.params.clone().into_iter().chain(params).collect();
@@ -117,18 +117,18 @@ impl LostRun {
 
 /// Every attempt that is started gets exactly one `Ended`, which is its last event.
 #[derive(Clone, Debug)]
-pub enum Event {
-    /// It is left out if no process could be started.
+pub enum RunnerEvent {
+    /// Omitted if no process could be started.
     Began { id: u64, pid: u32 },
     /// Standard output and standard error, masked. It holds no NUL, and may end within a line.
     Log { id: u64, text: String },
     /// None of the attempt's processes is left.
-    Ended { id: u64, ended: Box<Ended>, at: std::time::Instant },
+    Ended { id: u64, result: Box<AttemptResult>, at: std::time::Instant },
 }
 
 /// How an attempt ended. Its text is masked.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Ended {
+pub struct AttemptResult {
     pub outcome: Outcome,
     /// Such as `exited with status 3`. It is empty on success.
     pub reason: String,
@@ -140,17 +140,17 @@ pub struct Ended {
     pub preview: Option<Preview>,
     /// Rows changed or copied or, if the task only read, returned.
     pub rows: Option<u64>,
-    /// To be kept for the [`Memory`] of later attempts.
+    /// The checkpoint to save for later attempts.
     pub mark: Option<String>,
-    pub wait: Option<Wait>,
+    pub wait: Option<WaitProgress>,
 }
 
-/// How far a task has come that waits by looking now and then.
+/// The progress of a task that waits by polling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Wait {
-    /// When it first looked.
+pub struct WaitProgress {
+    /// The time of the first poll.
     pub since: Timestamp,
-    /// When to look again. The attempt then only seems to have succeeded.
+    /// The time of the next poll. If set, the task is still waiting despite a successful outcome.
     pub again_at: Option<Timestamp>,
 }
 
@@ -163,11 +163,11 @@ pub enum Outcome {
     TimedOut,
     /// By [`crate::Runner::kill`].
     Killed,
-    /// Through no fault of its own: the lease ran out, the runner stopped, or the spawner died.
+    /// Not the task's fault: the lease expired, the runner stopped, or the spawner died.
     Lost,
 }
 
-impl Ended {
+impl AttemptResult {
     pub fn new(outcome: Outcome, reason: impl Into<String>) -> Self {
         Self {
             outcome,

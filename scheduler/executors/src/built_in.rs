@@ -3,12 +3,12 @@
 use std::io;
 
 use landfall_connections::Masker;
-use landfall_sync::{Context, Replication, Summary};
+use landfall_sync::{JobContext, JobSummary, Replication};
 use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::runner::THIS_PROGRAM;
-use crate::tasks::Process;
+use crate::tasks::ProcessSpec;
 use crate::tasks::email::EmailJob;
 use crate::tasks::hive::HiveJob;
 use crate::tasks::http::HttpJob;
@@ -16,10 +16,10 @@ use crate::tasks::program::ProgramJob;
 use crate::tasks::sql::SqlJob;
 use crate::tasks::sync::{SyncJob, fill_report};
 use crate::tasks::wait::WaitJob;
-use crate::{Ended, Outcome, Outputs, Preview, Wait};
+use crate::{AttemptResult, Outcome, Outputs, Preview, WaitProgress};
 
 /// In bytes. It leaves room for the largest preview with every character escaped.
-pub(crate) const LARGEST_REPORT: usize = 16 << 20;
+pub(crate) const MAX_REPORT_BYTES: usize = 16 << 20;
 
 /// A task with its templates filled in and its secrets read.
 #[derive(Serialize, Deserialize)]
@@ -35,23 +35,23 @@ pub(crate) enum Job {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Report {
+pub(crate) struct JobReport {
     pub failure: Option<String>,
     pub outputs: Outputs,
     pub preview: Option<Preview>,
     pub rows: Option<u64>,
     pub mark: Option<String>,
-    /// The mark counts however the process ends, since its work may be committed.
+    /// Whether the checkpoint applies however the process ends, since its work may be committed.
     pub is_mark_saved: bool,
-    pub wait: Option<Wait>,
+    pub wait: Option<WaitProgress>,
 }
 
-/// The whole of the child process that the [`crate::Runner`] starts for a built-in task.
+/// The entry point of the child process that the [`crate::Runner`] starts for a built-in task.
 pub fn run_built_in() -> io::Result<()> {
     let job: Job = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let report = runtime.block_on(job.run_until_terminated());
-    // A look-up of a host's name may still be waiting.
+    // A DNS lookup may still be blocking.
     runtime.shutdown_background();
     let report = report?;
     report.write()?;
@@ -59,22 +59,22 @@ pub fn run_built_in() -> io::Result<()> {
 }
 
 impl Job {
-    pub fn into_process(self) -> Result<Process, String> {
-        Ok(Process {
+    pub fn into_process(self) -> Result<ProcessSpec, String> {
+        Ok(ProcessSpec {
             program: THIS_PROGRAM.into(),
             arguments: vec!["built-in-task".into()],
             input: serde_json::to_vec(&self).map_err(|error| error.to_string())?,
             is_built_in: true,
-            ..Process::default()
+            ..ProcessSpec::default()
         })
     }
 
-    async fn run(&self, context: &Context, report: &mut Report) -> Result<(), String> {
+    async fn run(&self, context: &JobContext, report: &mut JobReport) -> Result<(), String> {
         match self {
             Self::Sql(job) => job.run(context, report).await,
             Self::Sync(job) => job.run(context, report).await,
             Self::Binlog(job) => {
-                let mut summary = Summary::default();
+                let mut summary = JobSummary::default();
                 let copied = job.run(context, &mut summary).await;
                 fill_report(report, summary, copied)
             }
@@ -86,9 +86,9 @@ impl Job {
         }
     }
 
-    async fn run_until_terminated(&self) -> io::Result<Report> {
+    async fn run_until_terminated(&self) -> io::Result<JobReport> {
         let mut termination = signal(SignalKind::terminate())?;
-        let (mut report, context) = (Report::default(), Context::default());
+        let (mut report, context) = (JobReport::default(), JobContext::default());
         let finished = tokio::select! {
             // The programs that it has started get the same signal, and may fail first.
             biased;
@@ -98,11 +98,11 @@ impl Job {
         report.failure = match finished {
             Some(Ok(())) => None,
             Some(Err(reason)) => {
-                context.applications.end().await;
+                context.applications.kill().await;
                 Some(reason)
             }
             None => {
-                tokio::join!(context.applications.end(), context.sessions.end_on_servers());
+                tokio::join!(context.applications.kill(), context.sessions.cancel_all());
                 Some("stopped by SIGTERM".to_owned())
             }
         };
@@ -110,7 +110,7 @@ impl Job {
     }
 }
 
-impl Report {
+impl JobReport {
     fn write(&self) -> io::Result<()> {
         let path =
             std::env::var_os("LANDFALL_OUTPUT").ok_or(io::Error::other("no runner started it"))?;
@@ -118,14 +118,14 @@ impl Report {
             .map_err(|cause| io::Error::other(format!("cannot hand the result back: {cause}")))
     }
 
-    /// Hands a mark back now, in case the process is killed before its end.
-    pub fn save_mark(&mut self, mark: String) -> Result<(), String> {
+    /// Reports a checkpoint immediately, in case the process is killed.
+    pub fn save_checkpoint(&mut self, mark: String) -> Result<(), String> {
         (self.mark, self.is_mark_saved) = (Some(mark), true);
         self.write().map_err(|error| error.to_string())
     }
 
-    /// The amounts that it moved, which are also its outputs `rows` and `bytes`.
-    pub fn count(&mut self, rows: Option<u64>, bytes: Option<u64>) {
+    /// Records the amounts moved, which also become the outputs `rows` and `bytes`.
+    pub fn record_counts(&mut self, rows: Option<u64>, bytes: Option<u64>) {
         self.rows = rows.or(self.rows);
         for (name, amount) in [("rows", rows), ("bytes", bytes)] {
             if let Some(amount) = amount {
@@ -134,8 +134,8 @@ impl Report {
         }
     }
 
-    /// Adds what the task had to say to how its process ended.
-    pub fn complete(mut self, ended: &mut Ended, masker: &Masker) {
+    /// Merges the report into the process's result.
+    pub fn merge_into(mut self, ended: &mut AttemptResult, masker: &Masker) {
         match (ended.outcome, self.failure) {
             (Outcome::Failed, Some(reason)) => ended.reason = reason,
             (Outcome::Succeeded, _) => {

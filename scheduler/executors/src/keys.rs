@@ -10,7 +10,7 @@ use serde::de::value::SeqAccessDeserializer;
 use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-/// A list of texts, of which a single one needs no brackets.
+/// A list of strings. A single string needs no brackets.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Texts(pub Vec<String>);
 

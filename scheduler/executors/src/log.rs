@@ -2,57 +2,66 @@
 
 use landfall_connections::{Masker, MaskingStream};
 
-const LONGEST_TAIL: usize = 256 * 1024;
+const MAX_TAIL_BYTES: usize = 256 * 1024;
 
 pub(crate) struct Log {
     /// The start of a character whose rest has not arrived.
     incomplete: Vec<u8>,
     masking: MaskingStream,
-    /// How much more may be passed on at once.
-    room: usize,
-    /// What came after that, of which the end is passed on when the task is over.
+    /// How many more bytes may be forwarded immediately.
+    head_remaining: usize,
+    /// Later output, whose end is forwarded when the task finishes.
     tail: String,
     tail_cap: usize,
-    left_out: usize,
+    omitted_bytes: usize,
 }
 
 impl Log {
     pub fn new(cap: usize, masker: Masker) -> Self {
-        let tail_cap = (cap / 2).min(LONGEST_TAIL);
+        let tail_cap = (cap / 2).min(MAX_TAIL_BYTES);
         let (incomplete, tail) = Default::default();
         let masking = masker.into_stream();
-        Self { incomplete, masking, room: cap - tail_cap, tail, tail_cap, left_out: 0 }
+        Self {
+            incomplete,
+            masking,
+            head_remaining: cap - tail_cap,
+            tail,
+            tail_cap,
+            omitted_bytes: 0,
+        }
     }
 
     pub fn masker(&self) -> &Masker {
         self.masking.masker()
     }
 
-    /// The text to pass on now.
+    /// Adds output, and returns the text to forward now.
     pub fn push(&mut self, bytes: &[u8]) -> String {
         let mut whole = std::mem::take(&mut self.incomplete);
         whole.extend_from_slice(bytes);
         let unfinished = whole.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
         self.incomplete = whole.split_off(whole.len() - unfinished);
         let text = self.masking.push(&String::from_utf8_lossy(&whole).replace('\0', "\u{fffd}"));
-        self.admit(text)
+        self.apply_cap(text)
     }
 
     /// The rest of the log.
     pub fn finish(&mut self) -> String {
         let held = self.masking.finish() + &String::from_utf8_lossy(&self.incomplete);
-        let mut text = self.admit(held);
+        let mut text = self.apply_cap(held);
         self.shorten_tail();
-        if self.left_out > 0 {
-            text +=
-                &format!("\n[the log is too long: {} bytes are left out here]\n", self.left_out);
+        if self.omitted_bytes > 0 {
+            text += &format!(
+                "\n[the log is too long: {} bytes are left out here]\n",
+                self.omitted_bytes
+            );
         }
         text + &self.tail
     }
 
-    fn admit(&mut self, mut text: String) -> String {
-        let length = text.floor_char_boundary(self.room);
-        self.room = if length < text.len() { 0 } else { self.room - length };
+    fn apply_cap(&mut self, mut text: String) -> String {
+        let length = text.floor_char_boundary(self.head_remaining);
+        self.head_remaining = if length < text.len() { 0 } else { self.head_remaining - length };
         self.tail.push_str(&text[length..]);
         if self.tail.len() > 2 * self.tail_cap {
             self.shorten_tail();
@@ -64,7 +73,7 @@ impl Log {
     fn shorten_tail(&mut self) {
         let excess = self.tail.ceil_char_boundary(self.tail.len().saturating_sub(self.tail_cap));
         self.tail.drain(..excess);
-        self.left_out += excess;
+        self.omitted_bytes += excess;
     }
 }
 

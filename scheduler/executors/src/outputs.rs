@@ -11,8 +11,8 @@ use nix::fcntl::OFlag;
 use crate::Outputs;
 use crate::validation::is_identifier;
 
-/// In bytes, of all of an attempt's outputs together.
-pub(crate) const LIMIT: usize = 64 * 1024;
+/// The limit on all of an attempt's outputs together.
+pub(crate) const MAX_OUTPUT_BYTES: usize = 64 * 1024;
 
 pub(crate) struct OutputFile {
     pub path: PathBuf,
@@ -21,7 +21,7 @@ pub(crate) struct OutputFile {
 }
 
 impl OutputFile {
-    /// Reads and removes the file. There being none is the same as its being empty.
+    /// Reads and removes the file. A missing file counts as empty.
     pub fn take(&self, limit: usize) -> io::Result<String> {
         // The task must not get the worker to wait on a pipe, or to read a file on its behalf.
         let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK;
@@ -31,11 +31,11 @@ impl OutputFile {
         }
         let _ = fs::remove_file(&self.path);
         let file = opened?;
-        let facts = file.metadata()?;
-        if !facts.is_file() || self.owner.is_some_and(|owner| owner != facts.uid()) {
+        let metadata = file.metadata()?;
+        if !metadata.is_file() || self.owner.is_some_and(|owner| owner != metadata.uid()) {
             return Err(io::Error::other("it is not a plain file of the task's own"));
         }
-        if facts.len() > limit as u64 {
+        if metadata.len() > limit as u64 {
             return Err(io::Error::other(format!("it is larger than {} KiB", limit / 1024)));
         }
         io::read_to_string(file.take(limit as u64))

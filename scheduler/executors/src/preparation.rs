@@ -8,14 +8,14 @@ use std::path::Path;
 
 use landfall_connections::{Masker, System};
 use landfall_spawner::{Account, Launch};
-use landfall_sync::{Identity, Target};
+use landfall_sync::{JobIdentity, Target};
 
-use crate::template::{self, Piece, Scope, local_time};
-use crate::validation::{ONE_SOURCE, path_in_project, refusal, withheld};
+use crate::template::{self, Piece, TemplateScope, local_time};
+use crate::validation::{QUERY_OR_FILE_ERROR, access_denied, path_in_project, secret_denial};
 use crate::{Attempt, EnvValue};
 
 /// All that a task inherits from the worker's environment.
-const INHERITED: &[&str] = &[
+const INHERITED_VARIABLES: &[&str] = &[
     "DATAX_HOME",
     "HADOOP_CONF_DIR",
     "HADOOP_HOME",
@@ -39,36 +39,42 @@ const INHERITED: &[&str] = &[
     "YARN_CONF_DIR",
 ];
 /// Linux refuses an argument or a variable of 128 KiB.
-pub(crate) const LONGEST_ARGUMENT: usize = 120 * 1024;
+pub(crate) const MAX_ARGUMENT_BYTES: usize = 120 * 1024;
 
 pub(crate) type Variables = BTreeMap<OsString, OsString>;
 
 pub(crate) fn inherited_variables() -> Variables {
-    let is_inherited = |name: &OsString| INHERITED.iter().any(|&it| name == it);
+    let is_inherited =
+        |name: &OsString| INHERITED_VARIABLES.iter().any(|&inherited| name == inherited);
     std::env::vars_os().filter(|(name, _)| is_inherited(name)).collect()
 }
 
 /// What a task type may ask for while it prepares an attempt.
 pub(crate) struct Preparation<'a> {
     pub attempt: &'a Attempt,
-    /// It learns every secret that is read.
+    /// Collects every secret that is read.
     pub masker: Masker,
-    pub scope: Scope<'a>,
+    pub scope: TemplateScope<'a>,
     /// The task's user, if that is not the worker's.
     account: Option<Account>,
 }
 
 impl<'a> Preparation<'a> {
     pub fn new(attempt: &'a Attempt) -> Self {
-        Self { attempt, masker: attempt.masker.clone(), scope: Scope::new(attempt), account: None }
+        Self {
+            attempt,
+            masker: attempt.masker.clone(),
+            scope: TemplateScope::new(attempt),
+            account: None,
+        }
     }
 
     /// `what` names the template in an error.
     pub fn render(&self, what: &str, source: &str) -> Result<Vec<Piece>, String> {
-        self.scope.render(source).map_err(|fault| format!("in {what}: {fault}"))
+        self.scope.render(source).map_err(|error| format!("in {what}: {error}"))
     }
 
-    /// A template whose values are no different from its text.
+    /// Renders a template as plain text, with no quoting of values.
     pub fn text(&self, what: &str, source: &str) -> Result<String, String> {
         Ok(self.render(what, source)?.iter().map(Piece::to_string).collect())
     }
@@ -76,9 +82,11 @@ impl<'a> Preparation<'a> {
     /// The text of one of the release's files.
     pub fn file(&self, path: &str) -> Result<String, String> {
         let file = File::open(self.attempt.folder.join(path_in_project(path)?));
-        let text = file.and_then(|file| match file.metadata()?.len() > template::LONGEST as u64 {
-            true => Err(io::Error::other(template::TOO_LONG)),
-            false => io::read_to_string(file),
+        let text = file.and_then(|file| {
+            match file.metadata()?.len() > template::MAX_TEMPLATE_BYTES as u64 {
+                true => Err(io::Error::other(template::TOO_LONG)),
+                false => io::read_to_string(file),
+            }
         });
         text.map_err(|error| format!("cannot read `{path}`: {error}"))
     }
@@ -98,24 +106,25 @@ impl<'a> Preparation<'a> {
         match (query, file) {
             (Some(query), None) => self.render("the query", query),
             (None, Some(path)) => self.render(path, &self.file(path)?),
-            _ => Err(ONE_SOURCE.to_owned()),
+            _ => Err(QUERY_OR_FILE_ERROR.to_owned()),
         }
     }
 
-    /// Where the named connection leads, with its password, if the task may use it.
+    /// Resolves a connection and its password, if the task may use it.
     pub fn target(&mut self, name: &str, systems: &[System]) -> Result<Target, String> {
         let Attempt { connections, owner, test_run, .. } = self.attempt;
         if connections.get(name).is_some_and(|connection| !connection.allows(owner.as_deref())) {
-            return Err(refusal(owner.as_deref(), name));
+            return Err(access_denied(owner.as_deref(), name));
         }
-        let target = Target::whole(name, connections, *test_run, self.base())?;
+        let target = Target::with_linked(name, connections, *test_run, self.base())?;
         let all =
             [&target].into_iter().chain(target.yarn.as_deref()).chain(target.staging.as_deref());
-        all.filter_map(|it| it.password.as_ref()).for_each(|password| self.masker.add(password));
-        System::among(systems, name, target.scheme()).map(|_| target)
+        all.filter_map(|linked| linked.password.as_ref())
+            .for_each(|password| self.masker.add(password));
+        System::require_one_of(systems, name, target.scheme()).map(|_| target)
     }
 
-    /// The same or, with no name, the files of this machine.
+    /// Like [`Self::target`], but no name means the local file system.
     pub fn target_or_files(
         &mut self,
         name: Option<&str>,
@@ -123,15 +132,15 @@ impl<'a> Preparation<'a> {
     ) -> Result<Target, String> {
         let Some(name) = name else {
             return std::path::absolute(self.base())
-                .map(Target::this_machine)
-                .map_err(|it| it.to_string());
+                .map(Target::local_files)
+                .map_err(|error| error.to_string());
         };
         self.target(name, systems)
     }
 
-    pub fn identity(&self) -> Identity {
+    pub fn identity(&self) -> JobIdentity {
         let Attempt { workflow, task, run, tick, .. } = self.attempt;
-        Identity { task: format!("{workflow}/{task}"), run: format!("{run} {tick}") }
+        JobIdentity { task: format!("{workflow}/{task}"), run: format!("{run} {tick}") }
     }
 
     pub fn zone(&self) -> String {
@@ -161,10 +170,10 @@ impl<'a> Preparation<'a> {
             env.insert(name.into(), self.value(&format!("variable {name}"), value)?.into());
         }
         let process = attempt.action.task().prepare(self)?;
-        env.extend(self.facts().map(|(name, value)| (name.into(), value.into())));
+        env.extend(self.attempt_variables().map(|(name, value)| (name.into(), value.into())));
         env.extend(process.env.into_iter().map(|(name, value)| (name.into(), value.into())));
         env.insert("LANDFALL_OUTPUT".into(), output.into());
-        if let Some((name, _)) = env.iter().find(|(_, value)| value.len() > LONGEST_ARGUMENT) {
+        if let Some((name, _)) = env.iter().find(|(_, value)| value.len() > MAX_ARGUMENT_BYTES) {
             return Err(format!("the value of {} is larger than 120 KiB", name.display()));
         }
         let launch = Launch {
@@ -173,7 +182,7 @@ impl<'a> Preparation<'a> {
             arguments: process.arguments,
             env: env.into_iter().collect(),
             // The spawner has a working directory of its own.
-            folder: std::path::absolute(&attempt.folder).map_err(|it| it.to_string())?.into(),
+            folder: std::path::absolute(&attempt.folder).map_err(|error| error.to_string())?.into(),
             input: process.input,
             account: self.account.take(),
             timeout: attempt.timeout,
@@ -188,18 +197,18 @@ impl<'a> Preparation<'a> {
             EnvValue::Text(source) => self.text(what, source),
             EnvValue::Secret(source) => {
                 let Attempt { connections, owner, .. } = self.attempt;
-                withheld(source, connections, owner.as_deref()).map_or(Ok(()), Err)?;
+                secret_denial(source, connections, owner.as_deref()).map_or(Ok(()), Err)?;
                 let read = || source.read(self.base());
                 let secret = (self.account.as_ref())
-                    .map_or_else(read, |account| account.with_its_rights(read))
-                    .map_err(|it| format!("for {what}: {it}"))?;
+                    .map_or_else(read, |account| account.with_file_permissions(read))
+                    .map_err(|error| format!("for {what}: {error}"))?;
                 self.masker.add(&secret);
                 Ok(secret.expose().to_owned())
             }
         }
     }
 
-    fn facts(&self) -> [(&'static str, String); 9] {
+    fn attempt_variables(&self) -> [(&'static str, String); 9] {
         let Attempt { zone, .. } = self.attempt;
         [
             ("LANDFALL_WORKFLOW", self.attempt.workflow.clone()),

@@ -30,13 +30,13 @@ impl Preview {
     /// Text that a spreadsheet would take for a formula gets a leading `'`.
     pub fn to_csv(&self) -> String {
         let mut writer = csv::WriterBuilder::new().flexible(true).from_writer(Vec::new());
-        let header = self.columns.iter().map(|column| as_text(&column.name)).collect();
+        let header = self.columns.iter().map(|column| escape_formula(&column.name)).collect();
         let rows = self.rows.iter().map(|row| {
             let cells = row.iter().zip(&self.columns).map(|(cell, column)| match cell {
                 Some(number) if column.is_numeric && number.parse::<f64>().is_ok() => {
                     number.clone()
                 }
-                Some(text) => as_text(text),
+                Some(text) => escape_formula(text),
                 None => String::new(),
             });
             cells.collect::<Vec<_>>()
@@ -49,9 +49,9 @@ impl Preview {
     }
 }
 
-/// Text that no spreadsheet takes for a formula.
-pub(crate) fn as_text(text: &str) -> String {
-    // In some countries it divides a line at semicolons, also within quotes.
+/// Escapes text that a spreadsheet would evaluate as a formula.
+pub(crate) fn escape_formula(text: &str) -> String {
+    // In some locales, spreadsheets split lines at semicolons, even within quotes.
     let parts = text.split_inclusive(';').flat_map(|part| {
         let is_formula =
             part.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);

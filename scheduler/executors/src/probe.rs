@@ -5,15 +5,18 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::database::Kind;
-use crate::validation::{Review, is_identifier};
-use crate::{Action, Attempt, Ended, EnvValue, Outcome, Problem, ShellTask, SqlTask, Surroundings};
+use crate::database::StatementKind;
+use crate::validation::{Validator, is_identifier};
+use crate::{
+    Action, Attempt, AttemptResult, EnvValue, Outcome, Problem, ShellTask, SqlTask,
+    ValidationContext,
+};
 
-const MOST_PROBES: usize = 8;
+const MAX_PROBES: usize = 8;
 const SUM_OF_SIZES: &str = r#"test -e "$PROBED_PATH" &&
 find -L "$(realpath -- "$PROBED_PATH")" -type f -printf '%s\n' | awk '{n += $1} END {printf "%.0f\n", n}'"#;
 
-/// By the name of the feature.
+/// Probes by feature name.
 pub type Probes = BTreeMap<String, Probe>;
 
 /// How to measure a number. Each way may hold templates such as `{{ ds }}`.
@@ -37,50 +40,54 @@ pub struct ProbeQuery {
 }
 
 impl Probe {
-    /// Everything that is wrong with a task's probes. They run before its upstream has outputs.
-    pub fn validate(probes: &Probes, surroundings: &Surroundings<'_>) -> Vec<Problem> {
-        let surroundings = Surroundings { upstream: &[], ..*surroundings };
-        let mut review = Review::new("probes", &surroundings);
-        if probes.len() > MOST_PROBES {
-            review.report(&[], format!("a task has at most {MOST_PROBES} probes"), None);
+    /// Returns every problem with a task's probes. They run before upstream outputs exist.
+    pub fn validate(probes: &Probes, context: &ValidationContext<'_>) -> Vec<Problem> {
+        let context = ValidationContext { upstream: &[], ..*context };
+        let mut validator = Validator::new("probes", &context);
+        if probes.len() > MAX_PROBES {
+            validator.report(&[], format!("a task has at most {MAX_PROBES} probes"), None);
         }
         for (name, probe) in probes {
             if !is_identifier(name) {
                 let hint = "use letters, digits and `_`, and start with a letter".to_owned();
-                review.report(&[name], format!("`{name}` cannot name a probe"), Some(hint));
+                validator.report(&[name], format!("`{name}` cannot name a probe"), Some(hint));
             }
             match probe {
                 Self::Sql(ProbeQuery { connection, query }) => {
                     let key = [name, "sql", "query"];
-                    let dialect = review.database(&[name, "sql", "connection"], connection);
-                    let statements = review.statements(&key, query, connection, dialect);
-                    if statements.is_some_and(|it| it.len() > 1 || it[0].kind != Kind::Query) {
-                        review.report(&key, "a probe's query must be one SELECT", None);
+                    let dialect = validator.database(&[name, "sql", "connection"], connection);
+                    let statements = validator.statements(&key, query, connection, dialect);
+                    if statements.is_some_and(|statements| {
+                        statements.len() > 1 || statements[0].kind != StatementKind::Query
+                    }) {
+                        validator.report(&key, "a probe's query must be one SELECT", None);
                     }
                 }
                 Self::Size(text) | Self::Shell(text) if text.trim().is_empty() => {
-                    review.report(&[name], "the probe is empty", None);
+                    validator.report(&[name], "the probe is empty", None);
                 }
-                Self::Size(path) => drop(review.template(&[name, "size"], path)),
-                Self::Shell(command) => drop(review.template(&[name, "shell"], command)),
+                Self::Size(path) => drop(validator.template(&[name, "size"], path)),
+                Self::Shell(command) => drop(validator.template(&[name, "shell"], command)),
             }
         }
-        let of_outputs =
-            review.problems.iter_mut().filter(|it| it.message.ends_with("this one needs"));
-        for problem in of_outputs {
+        let output_problems = validator
+            .problems
+            .iter_mut()
+            .filter(|problem| problem.message.ends_with("this one needs"));
+        for problem in output_problems {
             problem.message = "a probe cannot read `outputs`".to_owned();
             problem.hint = Some("it is read when the run begins".to_owned());
         }
-        review.problems
+        validator.problems
     }
 
     /// Whether its answer depends on the machine that it runs on.
-    pub fn is_of_machine(&self) -> bool {
+    pub fn is_machine_specific(&self) -> bool {
         !matches!(self, Self::Sql(_))
     }
 
-    /// Turns an attempt at its task into one that measures.
-    pub fn instead_of(&self, mut attempt: Attempt) -> Attempt {
+    /// Turns an attempt of the probe's task into one that runs the probe.
+    pub fn probe_attempt(&self, mut attempt: Attempt) -> Attempt {
         let shell = |command: &str| Action::Shell(ShellTask { command: command.to_owned() });
         attempt.action = match self.clone() {
             Self::Sql(ProbeQuery { connection, query }) => Action::Sql(SqlTask {
@@ -99,8 +106,8 @@ impl Probe {
         attempt
     }
 
-    /// The number that such an attempt found, or why there is none.
-    pub fn reading(ended: &Ended, log: &str) -> Result<f64, String> {
+    /// Returns the number that a probe attempt measured.
+    pub fn parse_result(ended: &AttemptResult, log: &str) -> Result<f64, String> {
         if ended.outcome != Outcome::Succeeded {
             return Err(ended.reason.clone());
         }
@@ -109,6 +116,6 @@ impl Probe {
             None => log.lines().rfind(|line| !line.trim().is_empty()),
         };
         let number = text.and_then(|text| text.split_whitespace().next()?.parse::<f64>().ok());
-        number.filter(|it| it.is_finite()).ok_or_else(|| "it gave no number".to_owned())
+        number.filter(|number| number.is_finite()).ok_or_else(|| "it gave no number".to_owned())
     }
 }

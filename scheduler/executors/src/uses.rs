@@ -1,8 +1,8 @@
 //! What a task uses, as far as its definition shows. It is checked before the task runs.
 //!
-//! A task type fills it in while it reviews itself. [`Review`](crate::validation::Review) adds the
-//! connections and the project's files that it is asked about, and the secrets under `env`. Name
-//! only what the task surely fails without: anything here that is amiss raises an alert.
+//! A task type fills this in during validation, and [`Validator`](crate::validation::Validator)
+//! adds connections, project files and the secrets under `env`. List only what the task cannot run
+//! without, since a problem with any of it raises an alert.
 
 use std::collections::BTreeSet;
 
@@ -10,11 +10,11 @@ use landfall_connections::SecretSource;
 use sha2::{Digest as _, Sha256};
 
 use crate::Problem;
-use crate::database::{Dialect, Kind, Outline, Statement};
+use crate::database::{Dialect, Outline, Statement, StatementKind};
 use crate::template::{Identifier, Piece};
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Uses {
+pub struct TaskResources {
     pub connections: Vec<ConnectionUse>,
     pub programs: Vec<Program>,
     /// The `yarn:` connection that its jobs run on.
@@ -34,7 +34,7 @@ pub struct Uses {
     pub warnings: Vec<Problem>,
     pub joins: u32,
     pub aggregates: u32,
-    /// It changes when the action, its `params` or a file of the project that it names does.
+    /// A hash of the action, its `params` and the project files that it names.
     pub version: u32,
 }
 
@@ -54,8 +54,8 @@ pub struct ConnectionUse {
     pub tables: Vec<TableUse>,
     /// Every word of its SQL and every column that it lists, in lower case.
     pub words: BTreeSet<String>,
-    /// Those that a server can be asked to prepare, without running them or any before them.
-    pub statements: Vec<Rehearsable>,
+    /// Statements that a server can prepare without running them or any earlier ones.
+    pub statements: Vec<PreparableStatement>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -75,30 +75,35 @@ pub enum Access {
     Writes,
     /// Creates it, so it need not be there yet.
     Creates,
-    /// Alters, replaces or drops it, so its shape at any other time says nothing.
-    Shapes,
+    /// Alters, replaces or drops the table, so its current schema cannot be checked.
+    Alters,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Rehearsable {
+pub struct PreparableStatement {
     pub sql: String,
     pub tables: Vec<String>,
 }
 
-impl Uses {
+impl TaskResources {
     /// The distinct tables that it names.
     pub fn table_count(&self) -> usize {
-        let names =
-            |it: &ConnectionUse| it.tables.iter().map(|it| &it.name).collect::<BTreeSet<_>>().len();
+        let names = |connection: &ConnectionUse| {
+            connection.tables.iter().map(|table| &table.name).collect::<BTreeSet<_>>().len()
+        };
         self.connections.iter().map(names).sum()
     }
 
     pub(crate) fn connection(&mut self, name: &str) -> &mut ConnectionUse {
-        let place = self.connections.iter().position(|it| it.name == name).unwrap_or_else(|| {
-            self.connections.push(ConnectionUse { name: name.to_owned(), ..Default::default() });
-            self.connections.len() - 1
-        });
-        &mut self.connections[place]
+        let index =
+            self.connections.iter().position(|connection| connection.name == name).unwrap_or_else(
+                || {
+                    self.connections
+                        .push(ConnectionUse { name: name.to_owned(), ..Default::default() });
+                    self.connections.len() - 1
+                },
+            );
+        &mut self.connections[index]
     }
 
     /// A table as it is written in the definition. No `columns` means all of them.
@@ -126,7 +131,7 @@ impl Uses {
         pieces: &[Piece],
         statements: &[Statement],
     ) {
-        let is_name = |piece: &Piece| matches!(piece, Piece::Value(it) if it.downcast_object_ref::<Identifier>().is_some());
+        let is_name = |piece: &Piece| matches!(piece, Piece::Value(value) if value.downcast_object_ref::<Identifier>().is_some());
         // The names here are samples. And after `USE`, `SET` or `CREATE`, names may mean other things.
         let mut is_plain = !pieces.iter().any(is_name);
         for statement in statements {
@@ -138,11 +143,13 @@ impl Uses {
                 continue;
             }
             let used = self.connection(connection);
-            is_plain &= matches!(statement.kind, Kind::Query | Kind::Change) && !outline.defines();
-            used.writes |= matches!(statement.kind, Kind::Change | Kind::Load) || outline.defines();
+            is_plain &= matches!(statement.kind, StatementKind::Query | StatementKind::Change)
+                && !outline.is_ddl();
+            used.writes |= matches!(statement.kind, StatementKind::Change | StatementKind::Load)
+                || outline.is_ddl();
             if is_plain {
-                let tables = outline.tables.iter().map(|it| it.name.clone()).collect();
-                used.statements.push(Rehearsable { sql: statement.sql.clone(), tables });
+                let tables = outline.tables.iter().map(|table| table.name.clone()).collect();
+                used.statements.push(PreparableStatement { sql: statement.sql.clone(), tables });
             }
             used.words.extend(outline.words);
             for table in outline.tables {
@@ -153,7 +160,7 @@ impl Uses {
         }
     }
 
-    pub(crate) fn stamp(&mut self, text: &str) {
+    pub(crate) fn update_version(&mut self, text: &str) {
         let digest = Sha256::new().chain_update(self.version.to_le_bytes()).chain_update(text);
         let digest = digest.finalize();
         self.version = u32::from_le_bytes([digest[0], digest[1], digest[2], digest[3]]);

@@ -6,15 +6,15 @@ use std::path::{Component, Path};
 
 use landfall_connections::{Connection, SecretSource, System};
 
-use crate::database::{self, Dialect, Kind, Statement};
+use crate::database::{self, Dialect, Statement, StatementKind};
 use crate::template::{self, Piece};
-use crate::{Env, EnvValue, Params, Program, Uses};
+use crate::{Env, EnvValue, Params, Program, TaskResources};
 
-pub(crate) const ONE_SOURCE: &str = "give either `query` or `file`";
+pub(crate) const QUERY_OR_FILE_ERROR: &str = "give either `query` or `file`";
 
 /// What the project's loader knows about a task.
 #[derive(Clone, Copy)]
-pub struct Surroundings<'a> {
+pub struct ValidationContext<'a> {
     pub connections: &'a BTreeMap<String, Connection>,
     pub owner: Option<&'a str>,
     pub params: &'a Params,
@@ -34,17 +34,17 @@ pub struct Problem {
     pub hint: Option<String>,
 }
 
-/// Collects one task's problems. Keys are given from below the action's own.
-pub(crate) struct Review<'a> {
+/// Collects one task's problems. Keys are relative to the action's own key.
+pub(crate) struct Validator<'a> {
     action: &'static str,
-    pub surroundings: &'a Surroundings<'a>,
+    pub context: &'a ValidationContext<'a>,
     pub problems: Vec<Problem>,
-    pub uses: Uses,
+    pub uses: TaskResources,
 }
 
-impl<'a> Review<'a> {
-    pub fn new(action: &'static str, surroundings: &'a Surroundings<'a>) -> Self {
-        Self { action, surroundings, problems: Vec::new(), uses: Uses::default() }
+impl<'a> Validator<'a> {
+    pub fn new(action: &'static str, context: &'a ValidationContext<'a>) -> Self {
+        Self { action, context, problems: Vec::new(), uses: TaskResources::default() }
     }
 
     pub fn report(&mut self, key: &[&str], message: impl Into<String>, hint: Option<String>) {
@@ -52,8 +52,8 @@ impl<'a> Review<'a> {
         self.problems.push(Problem { key, message: message.into(), hint });
     }
 
-    /// Notes why every attempt will fail. It is no error, because a stored release may hold the
-    /// task, and must still load.
+    /// Records why every attempt will fail. Only a warning, because a stored release may hold the
+    /// task and must still load.
     pub fn warn(&mut self, key: &[&str], message: impl Into<String>) {
         let key = [self.action].iter().chain(key).map(|&part| part.to_owned()).collect();
         let hint = Some("until then the task fails".to_owned());
@@ -62,15 +62,15 @@ impl<'a> Review<'a> {
 
     /// The template filled in with sample values, if those can show what it becomes.
     pub fn template(&mut self, key: &[&str], source: &str) -> Option<Vec<Piece>> {
-        template::rehearse(source, self.surroundings).unwrap_or_else(|fault| {
-            self.report(key, fault.message, fault.hint);
+        template::dry_run(source, self.context).unwrap_or_else(|problem| {
+            self.report(key, problem.message, problem.hint);
             None
         })
     }
 
     /// The named connection, if it exists and the task may use it.
     pub fn connection(&mut self, key: &[&str], name: &str) -> Option<&'a Connection> {
-        let Surroundings { connections, owner, .. } = *self.surroundings;
+        let ValidationContext { connections, owner, .. } = *self.context;
         let Some(connection) = connections.get(name) else {
             let hint = did_you_mean(name, connections.keys().map(String::as_str))
                 .unwrap_or_else(|| "declare it under `connections` in landfall.yaml".to_owned());
@@ -78,23 +78,23 @@ impl<'a> Review<'a> {
             return None;
         };
         if !connection.allows(owner) {
-            let hint = "its `owners` in landfall.yaml say who may".to_owned();
-            self.report(key, refusal(owner, name), Some(hint));
+            let hint = "its `owners` in landfall.yaml list who may use it".to_owned();
+            self.report(key, access_denied(owner, name), Some(hint));
             return None;
         }
         self.uses.connection(name);
         Some(connection)
     }
 
-    /// The same, with its system, if that is one of those wanted.
+    /// Like [`Self::connection`], but also checks and returns the connection's system.
     pub fn system(
         &mut self,
         key: &[&str],
         name: &str,
-        wanted: &[System],
+        allowed: &[System],
     ) -> Option<(System, &'a Connection)> {
         let connection = self.connection(key, name)?;
-        let system = System::among(wanted, name, connection.scheme());
+        let system = System::require_one_of(allowed, name, connection.scheme());
         let system = system.map_err(|message| self.report(key, message, None)).ok()?;
         if let Some(kerberos) = &connection.kerberos {
             self.uses.files.push(kerberos.keytab.to_string_lossy().into_owned());
@@ -113,13 +113,13 @@ impl<'a> Review<'a> {
         self.dialect(key, name, System::DATABASES)
     }
 
-    pub fn dialect(&mut self, key: &[&str], name: &str, wanted: &[System]) -> Option<Dialect> {
-        Dialect::of(name, self.system(key, name, wanted)?.1.scheme()).ok()
+    pub fn dialect(&mut self, key: &[&str], name: &str, allowed: &[System]) -> Option<Dialect> {
+        Dialect::of(name, self.system(key, name, allowed)?.1.scheme()).ok()
     }
 
     /// Notes a program that is on `PATH`, or in `bin` under one of the variables.
     pub fn program(&mut self, name: &str, homes: &'static [&'static str]) {
-        let env = self.surroundings.env;
+        let env = self.context.env;
         if !env.contains_key("PATH") && !homes.iter().any(|&home| env.contains_key(home)) {
             self.uses.programs.push(Program { name: name.to_owned(), homes });
         }
@@ -127,10 +127,10 @@ impl<'a> Review<'a> {
 
     /// Checks a template, or a secret that the task would be given.
     pub fn value(&mut self, key: &[&str], value: &EnvValue) {
-        let Surroundings { connections, owner, .. } = *self.surroundings;
+        let ValidationContext { connections, owner, .. } = *self.context;
         match value {
             EnvValue::Text(source) => drop(self.template(key, source)),
-            EnvValue::Secret(source) => match withheld(source, connections, owner) {
+            EnvValue::Secret(source) => match secret_denial(source, connections, owner) {
                 Some(message) => self.report(key, message, None),
                 None => self.uses.secrets.push(source.clone()),
             },
@@ -159,7 +159,7 @@ impl<'a> Review<'a> {
                 self.statements(&["file"], &text, connection, dialect)
             }
             _ => {
-                self.report(&[], ONE_SOURCE, None);
+                self.report(&[], QUERY_OR_FILE_ERROR, None);
                 None
             }
         }
@@ -167,7 +167,9 @@ impl<'a> Review<'a> {
 
     /// Checks that statements which could be known are one query.
     pub fn one_query(&mut self, key: &[&str], statements: Option<Vec<Statement>>) {
-        if statements.is_some_and(|it| it.len() > 1 || it[0].kind != Kind::Query) {
+        if statements.is_some_and(|statements| {
+            statements.len() > 1 || statements[0].kind != StatementKind::Query
+        }) {
             self.report(key, "the query must be one SELECT", None);
         }
     }
@@ -181,7 +183,7 @@ impl<'a> Review<'a> {
             return self.uses.files.push(path.to_owned());
         }
         // It need not be text.
-        match path_in_project(path).map(|plain| (self.surroundings.read_file)(&plain)) {
+        match path_in_project(path).map(|plain| (self.context.read_file)(&plain)) {
             Ok(Err(error)) if error.kind() != io::ErrorKind::NotFound => {}
             _ => drop(self.file(key, path)),
         }
@@ -212,12 +214,12 @@ impl<'a> Review<'a> {
                 return None;
             }
         };
-        let message = match (self.surroundings.read_file)(&plain) {
-            Ok(text) if text.len() > crate::template::LONGEST => {
+        let message = match (self.context.read_file)(&plain) {
+            Ok(text) if text.len() > crate::template::MAX_TEMPLATE_BYTES => {
                 format!("cannot read `{path}`: {}", crate::template::TOO_LONG)
             }
             Ok(text) => {
-                self.uses.stamp(&text);
+                self.uses.update_version(&text);
                 return Some(text);
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -231,8 +233,8 @@ impl<'a> Review<'a> {
 
     /// Notes a file that the task runs from its release. It is no error if there is none.
     pub fn script(&mut self, path: &str) {
-        match path_in_project(path).map(|plain| (self.surroundings.read_file)(&plain)) {
-            Ok(Ok(text)) => self.uses.stamp(&text),
+        match path_in_project(path).map(|plain| (self.context.read_file)(&plain)) {
+            Ok(Ok(text)) => self.uses.update_version(&text),
             Ok(Err(error)) if error.kind() == io::ErrorKind::NotFound => {
                 self.uses.absent_scripts.push(path.to_owned());
             }
@@ -240,9 +242,9 @@ impl<'a> Review<'a> {
         }
     }
 
-    pub fn finish(mut self) -> (Vec<Problem>, Uses) {
-        let Surroundings { connections, owner, .. } = *self.surroundings;
-        for (name, value) in self.surroundings.env {
+    pub fn finish(mut self) -> (Vec<Problem>, TaskResources) {
+        let ValidationContext { connections, owner, .. } = *self.context;
+        for (name, value) in self.context.env {
             if let EnvValue::Secret(source) = value {
                 self.uses.secrets.push(source.clone());
             }
@@ -257,16 +259,16 @@ impl<'a> Review<'a> {
                 let hint = "Landfall sets the variables that start with `LANDFALL_`".to_owned();
                 report(format!("the name `{name}` is reserved"), Some(hint));
             } else if let EnvValue::Text(source) = value
-                && let Err(fault) = template::rehearse(source, self.surroundings)
+                && let Err(problem) = template::dry_run(source, self.context)
             {
-                report(fault.message, fault.hint);
+                report(problem.message, problem.hint);
             } else if let EnvValue::Secret(source) = value
-                && let Some(message) = withheld(source, connections, owner)
+                && let Some(message) = secret_denial(source, connections, owner)
             {
                 report(message, Some("give the task a secret of its own".to_owned()));
             }
         }
-        for (name, _) in self.surroundings.params.iter().filter(|(_, text)| text.contains("{{")) {
+        for (name, _) in self.context.params.iter().filter(|(_, text)| text.contains("{{")) {
             self.problems.push(Problem {
                 key: vec!["params".to_owned(), name.clone()],
                 message: "a parameter is plain text, not a template".to_owned(),
@@ -287,13 +289,13 @@ pub(crate) fn path_in_project(path: &str) -> Result<String, String> {
     Ok(names.collect::<Result<Vec<_>, _>>()?.join("/"))
 }
 
-pub(crate) fn refusal(owner: Option<&str>, connection: &str) -> String {
-    let who = owner.map_or("a task with no owner".to_owned(), |it| format!("owner `{it}`"));
+pub(crate) fn access_denied(owner: Option<&str>, connection: &str) -> String {
+    let who = owner.map_or("a task with no owner".to_owned(), |owner| format!("owner `{owner}`"));
     format!("{who} may not use connection `{connection}`")
 }
 
-/// Why a task may not have this secret in its environment, if it may not.
-pub(crate) fn withheld(
+/// Returns why a task may not have this secret in its environment, if it may not.
+pub(crate) fn secret_denial(
     source: &SecretSource,
     connections: &BTreeMap<String, Connection>,
     owner: Option<&str>,
@@ -303,15 +305,18 @@ pub(crate) fn withheld(
     {
         return Some(format!("{name} is the service's own, and is not given to tasks"));
     }
-    let opened = connections.iter().filter(|(_, it)| it.password.as_ref() == Some(source));
-    let (name, _) =
-        opened.clone().next().filter(|_| !opened.clone().any(|(_, it)| it.allows(owner)))?;
-    Some(format!("{}, and this is its password", refusal(owner, name)))
+    let users =
+        connections.iter().filter(|(_, connection)| connection.password.as_ref() == Some(source));
+    let (name, _) = users
+        .clone()
+        .next()
+        .filter(|_| !users.clone().any(|(_, connection)| connection.allows(owner)))?;
+    Some(format!("{}, and this is its password", access_denied(owner, name)))
 }
 
 pub(crate) fn is_identifier(name: &str) -> bool {
     name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+        && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_')
 }
 
 pub(crate) fn did_you_mean<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {

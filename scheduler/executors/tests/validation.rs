@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 
 use landfall_connections::Connection;
-use landfall_executors::{Action, Env, Params, Surroundings};
+use landfall_executors::{Action, Env, Params, ValidationContext};
 use serde_json::{Value, from_value, json};
 
 /// Each problem as `key: message (hint)`. `task` holds an action, and perhaps `env` and `params`.
@@ -20,10 +20,10 @@ fn problems(mut task: Value) -> Vec<String> {
         "pay": {"url": "mysql://etl@db/pay", "password": {"env": "PAY"}, "owners": ["finance"]},
     }))
     .unwrap();
-    let mut take = |key, usual| task.as_object_mut().unwrap().remove(key).unwrap_or(usual);
+    let mut take = |key, default| task.as_object_mut().unwrap().remove(key).unwrap_or(default);
     let env: Env = from_value(take("env", json!({}))).unwrap();
     let params: Params = from_value(take("params", json!({"region": "eu", "day": ""}))).unwrap();
-    let surroundings = Surroundings {
+    let context = ValidationContext {
         connections: &connections,
         owner: Some("trade"),
         params: &params,
@@ -36,21 +36,28 @@ fn problems(mut task: Value) -> Vec<String> {
             _ => Err(ErrorKind::NotFound.into()),
         },
     };
-    let problems = from_value::<Action>(task).unwrap().validate(&surroundings).into_iter();
+    let problems = from_value::<Action>(task).unwrap().validate(&context).into_iter();
     problems
-        .map(|it| format!("{}: {} ({})", it.key.join("."), it.message, it.hint.unwrap_or_default()))
+        .map(|problem| {
+            format!(
+                "{}: {} ({})",
+                problem.key.join("."),
+                problem.message,
+                problem.hint.unwrap_or_default()
+            )
+        })
         .collect()
 }
 
 fn check(cases: &[(Value, &str)]) {
-    for (task, words) in cases {
+    for (task, expected) in cases {
         let found = problems(task.clone());
-        assert!(found.len() == 1 && found[0].contains(words), "{task} gave {found:?}");
+        assert!(found.len() == 1 && found[0].contains(expected), "{task} gave {found:?}");
     }
 }
 
 #[test]
-fn sound_tasks_have_no_problem() {
+fn valid_tasks_have_no_problem() {
     for task in [
         json!({"shell": "a=(1 2); echo ${#a[@]} {{ ds | add_days(-1) }} {{ params.region }}"}),
         json!({"shell": "docker ps --format '{% raw %}{{.ID}}{% endraw %}' {## a note ##}"}),
@@ -141,7 +148,7 @@ fn a_copy_that_could_lose_or_double_rows_is_refused() {
     let table = json!({"connection": "mart", "table": "t"});
     let from = |from: Value| json!({"sync": {"from": from, "to": table}});
     let to = |to: Value| json!({"sync": {"from": table, "to": to}});
-    let growing =
+    let incremental =
         |to: Value, by: Value| json!({"sync": {"from": table, "to": to, "incremental": by}});
     check(&[
         (from(json!({"connection": "index", "table": "t"})), "takes `index`, not `table`"),
@@ -156,7 +163,7 @@ fn a_copy_that_could_lose_or_double_rows_is_refused() {
         (to(json!({"connection": "mart", "table": "t", "where": "a"})), "use `mode: replace`"),
         (to(json!({"path": "a.txt"})), "needs a `format`"),
         (to(json!({"path": "a.parquet", "types": {"a": "money"}})), "not a type"),
-        (growing(json!({"path": "a.csv"}), json!({"column": "id"})), "would replace all"),
+        (incremental(json!({"path": "a.csv"}), json!({"column": "id"})), "would replace all"),
         (json!({"binlog": {"from": table, "to": table}}), "does not start with `mysql:`"),
     ]);
 }
@@ -188,10 +195,15 @@ fn a_mistake_in_another_type_of_task_is_named() {
 }
 
 #[test]
-fn email_and_a_snapshot_under_its_date_are_not_repeated_unasked() {
-    let asks = |task: Value| from_value::<Action>(task).unwrap().is_of_its_day();
+fn email_and_dated_snapshots_are_unsafe_to_rerun() {
+    let needs_confirmation = |task: Value| from_value::<Action>(task).unwrap().is_unsafe_to_rerun();
     let copy = |filter: &str, path: &str| json!({"sync": {"from": {"connection": "mart", "table": "t", "where": filter}, "to": {"path": path}}});
-    assert!(asks(json!({"email": {"via": "mail", "to": "a@example.com", "subject": "s"}})));
-    assert!(asks(copy("true", "{{ ds | add_days(1) }}.csv")));
-    assert!(!asks(copy("day = {{ ds }}", "{{ ds }}.csv")) && !asks(copy("true", "latest.csv")));
+    assert!(needs_confirmation(
+        json!({"email": {"via": "mail", "to": "a@example.com", "subject": "s"}})
+    ));
+    assert!(needs_confirmation(copy("true", "{{ ds | add_days(1) }}.csv")));
+    assert!(
+        !needs_confirmation(copy("day = {{ ds }}", "{{ ds }}.csv"))
+            && !needs_confirmation(copy("true", "latest.csv"))
+    );
 }

@@ -15,11 +15,11 @@ pub fn at(moment: Moment) -> f64 {
     moment.0 as f64
 }
 
-/// One that holds these moments, with a little room on each side.
-pub fn of_moments(clock: &Clock, moments: impl IntoIterator<Item = Moment>) -> Axis {
+/// Returns an axis that spans these moments, with a small margin on each side.
+pub fn time_axis(clock: &Clock, moments: impl IntoIterator<Item = Moment>) -> Axis {
     let (low, high) = extent(moments.into_iter().map(at)).unwrap_or((at(clock.now), at(clock.now)));
-    let room = ((high - low) * 0.015).max(500.0);
-    let (low, high, first) = (low - room, high + room, Moment(low as i64));
+    let padding = ((high - low) * 0.015).max(500.0);
+    let (low, high, first) = (low - padding, high + padding, Moment(low as i64));
     let step = round_time((high - low) / 7.0);
     let pattern = match step {
         ..60_000.0 => "%T",
@@ -35,7 +35,7 @@ pub fn of_moments(clock: &Clock, moments: impl IntoIterator<Item = Moment>) -> A
 }
 
 /// From zero.
-pub fn of_lengths(lengths: impl IntoIterator<Item = f64>) -> Axis {
+pub fn duration_axis(lengths: impl IntoIterator<Item = f64>) -> Axis {
     let high = lengths.into_iter().fold(1000.0, f64::max) * 1.08;
     let ticks = multiples(0.0, high, round_time(high / 5.0));
     let ticks = ticks.map(|length| (length, Millis(length as i64).to_string()));
@@ -43,39 +43,46 @@ pub fn of_lengths(lengths: impl IntoIterator<Item = f64>) -> Axis {
 }
 
 /// From zero.
-pub fn of_counts(counts: impl IntoIterator<Item = f64>) -> Axis {
+pub fn count_axis(counts: impl IntoIterator<Item = f64>) -> Axis {
     let high = counts.into_iter().fold(1.0, f64::max) * 1.08;
     let power = 10_f64.powf((high / 5.0).log10().floor().max(0.0));
-    let step = [1.0, 2.0, 5.0].map(|it| it * power).into_iter().find(|step| high / step <= 5.0);
+    let step =
+        [1.0, 2.0, 5.0].map(|factor| factor * power).into_iter().find(|step| high / step <= 5.0);
     let ticks = multiples(0.0, high, step.unwrap_or(10.0 * power));
     let ticks = ticks.map(|count| (count, count.to_string()));
     Axis { low: 0.0, high, ticks: ticks.collect(), unit: String::new() }
 }
 
-/// From none to all.
-pub fn of_shares() -> Axis {
-    let ticks = [0, 25, 50, 75, 100].map(|it| (f64::from(it) / 100.0, format!("{it}%")));
+/// Returns an axis from 0% to 100%.
+pub fn percent_axis() -> Axis {
+    let ticks =
+        [0, 25, 50, 75, 100].map(|percent| (f64::from(percent) / 100.0, format!("{percent}%")));
     Axis { low: 0.0, high: 1.0, ticks: ticks.into(), unit: String::new() }
 }
 
 /// For the logarithms of lengths of time.
-pub fn of_logarithms(logarithms: impl IntoIterator<Item = f64>) -> Axis {
+pub fn log_duration_axis(logarithms: impl IntoIterator<Item = f64>) -> Axis {
     let (low, high) = extent(logarithms).unwrap_or_default();
     let (low, high) = (low - 0.5, high + 0.5);
     let seconds = [0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 120.0, 600.0, 1800.0, 7200.0, 21_600.0];
-    let ticks = seconds.map(Millis::from_seconds).map(|it| ((it.0 as f64).ln(), it.to_string()));
+    let ticks = seconds
+        .map(Millis::from_seconds)
+        .map(|length| ((length.0 as f64).ln(), length.to_string()));
     let ticks = ticks.into_iter().filter(|tick| (low..=high).contains(&tick.0));
     Axis { low, high, ticks: ticks.collect(), unit: String::new() }
 }
 
 fn extent(values: impl IntoIterator<Item = f64>) -> Option<(f64, f64)> {
-    values.into_iter().map(|it| (it, it)).reduce(|all, it| (all.0.min(it.0), all.1.max(it.1)))
+    values
+        .into_iter()
+        .map(|value| (value, value))
+        .reduce(|all, range| (all.0.min(range.0), all.1.max(range.1)))
 }
 
-fn round_time(least: f64) -> f64 {
+fn round_time(minimum: f64) -> f64 {
     let week = Millis::days(7).0 as f64;
     let mut steps = ROUND_TIMES.into_iter().map(|seconds| seconds as f64 * 1000.0);
-    steps.find(|&step| step >= least).unwrap_or((least / week).ceil() * week)
+    steps.find(|&step| step >= minimum).unwrap_or((minimum / week).ceil() * week)
 }
 
 fn multiples(low: f64, high: f64, step: f64) -> impl Iterator<Item = f64> {

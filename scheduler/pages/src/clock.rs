@@ -5,8 +5,8 @@ use jiff::{Timestamp, ZonedDateTime};
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_web::{Line, Time};
 
-/// A promise that is shorter than this is told to the second.
-const BRIEF: Millis = Millis::minutes(10);
+/// Times within a span shorter than this are shown to the second.
+const SHOW_SECONDS_BELOW: Millis = Millis::minutes(10);
 
 pub struct Clock {
     pub zone: TimeZone,
@@ -19,7 +19,7 @@ impl Clock {
         self.within(moment, Millis::ZERO)
     }
 
-    /// As exact as suits something that takes `span`.
+    /// Formats a time with a precision that suits a duration of `span`.
     pub fn within(&self, moment: impl Into<Moment>, span: Millis) -> Time {
         let (at, now) = (self.zoned(moment.into()), self.zoned(self.now));
         let day = match (at.date() - now.date()).get_days().abs() {
@@ -28,7 +28,7 @@ impl Clock {
             ..300 => "%-d %b ",
             _ => "%-d %b %Y ",
         };
-        let hour = if span < BRIEF { "%T" } else { "%R" };
+        let hour = if span < SHOW_SECONDS_BELOW { "%T" } else { "%R" };
         Time {
             text: format!("{}{}", at.strftime(day), at.strftime(hour)),
             zone: self.zone_at(at.timestamp().into()),
@@ -36,13 +36,13 @@ impl Clock {
         }
     }
 
-    /// A time of the API's.
-    pub fn read(&self, text: &str) -> Line {
+    /// Formats a timestamp from the API.
+    pub fn format_text(&self, text: &str) -> Line {
         parse(text).map_or(text.into(), |moment| self.time(moment).into())
     }
 
-    pub fn read_any(&self, text: &Option<String>) -> Line {
-        text.as_deref().map(|text| self.read(text)).into()
+    pub fn format_optional(&self, text: &Option<String>) -> Line {
+        text.as_deref().map(|text| self.format_text(text)).into()
     }
 
     /// Such as `07:10 to 07:45 CST`.
@@ -54,7 +54,7 @@ impl Clock {
         Line::from(low.text).and(" to ").and(high)
     }
 
-    /// For where there can be no markup.
+    /// Formats a time as plain text.
     pub fn plain(&self, moment: Moment) -> String {
         let Time { text, zone, .. } = self.time(moment);
         format!("{text} {zone}")
@@ -80,13 +80,13 @@ mod tests {
 
     #[test]
     fn a_time_names_its_zone_and_any_day_but_today_there() {
-        let told = |zone, time| {
+        let formatted = |zone, time| {
             let now = parse("2026-03-02T15:00:00Z").unwrap();
             Clock { zone: TimeZone::get(zone).unwrap(), now }.plain(parse(time).unwrap())
         };
-        assert_eq!(told("UTC", "2026-03-02T23:00:00Z"), "23:00:00 UTC");
-        assert_eq!(told("Asia/Shanghai", "2026-03-02T23:00:00Z"), "Tue 07:00:00 CST");
-        assert_eq!(told("Europe/Berlin", "2026-04-02T05:00:00Z"), "2 Apr 07:00:00 CEST");
-        assert_eq!(told("Asia/Dubai", "2024-03-02T03:00:00Z"), "2 Mar 2024 07:00:00 UTC+04");
+        assert_eq!(formatted("UTC", "2026-03-02T23:00:00Z"), "23:00:00 UTC");
+        assert_eq!(formatted("Asia/Shanghai", "2026-03-02T23:00:00Z"), "Tue 07:00:00 CST");
+        assert_eq!(formatted("Europe/Berlin", "2026-04-02T05:00:00Z"), "2 Apr 07:00:00 CEST");
+        assert_eq!(formatted("Asia/Dubai", "2024-03-02T03:00:00Z"), "2 Mar 2024 07:00:00 UTC+04");
     }
 }

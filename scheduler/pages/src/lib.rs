@@ -1,25 +1,24 @@
-//! What the built-in pages say. `landfall-web` decides how it looks.
+//! The content of the built-in pages. `landfall-web` renders it.
 //!
-//! The pages are a client of the API within the same process, and ask it with their visitor's own
-//! cookie. So it alone decides who is logged in and what they may see, and no route here changes
-//! anything: forms go from the browser straight to the API. What every role may see, and the API
-//! would give only in too many pieces, is read from the engine and the monitor.
+//! Pages call the API in-process with the visitor's cookie, so the API alone handles authorisation.
+//! No route here changes anything: forms post straight to the API. Data that every role may see,
+//! and that would take many API calls, is read from the engine and the monitor.
 
 /// A path of this service, in which each `{}` is one segment, whatever its value holds.
 macro_rules! path {
     ($pattern:literal $(, $value:expr)* $(,)?) => {
-        format!($pattern $(, $crate::address::encoded(&$value))*)
+        format!($pattern $(, $crate::links::encoded(&$value))*)
     };
 }
 
-mod address;
 mod axes;
 mod clock;
+mod links;
+mod page_request;
 mod pages;
 mod parts;
 mod site;
-mod standings;
-mod visit;
-mod words;
+mod sla_status_cache;
+mod text;
 
 pub use site::router;

@@ -1,4 +1,4 @@
-//! A project's folder on disk, as `.landfallignore` leaves it.
+//! A project's folder on disk, filtered by `.landfallignore`.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -11,26 +11,26 @@ use crate::{SourceError, Sources};
 
 const IGNORE_FILE: &str = ".landfallignore";
 
-/// No rule and no link brings these into a project: they hold state and secrets.
-const PRIVATE: [&str; 2] = [".landfall", ".git"];
+/// Folders that hold state and secrets. No ignore rule or symlink can include them.
+const PRIVATE_FOLDERS: [&str; 2] = [".landfall", ".git"];
 
-/// What editors and programs leave behind, which would otherwise make release after release.
-const LITTER: [&str; 8] =
+/// Temporary files of editors and programs, which would otherwise trigger needless releases.
+const DEFAULT_IGNORES: [&str; 8] =
     [".#*", "\\#*#", "*~", ".*.sw[a-p]", ".DS_Store", "*.log", "nohup.out", "__pycache__/"];
 
-pub(crate) struct Folder {
+pub(crate) struct ProjectFolder {
     root: PathBuf,
     ignored: Gitignore,
 }
 
-pub(crate) struct Listed {
+pub(crate) struct ListedFile {
     pub path: String,
-    pub stamp: Stamp,
+    pub stamp: FileStamp,
 }
 
 /// It changes whenever the file is written or replaced, even by one of the same size and date.
 #[derive(PartialEq, Eq)]
-pub(crate) struct Stamp {
+pub(crate) struct FileStamp {
     pub size: u64,
     pub executable: bool,
     inode: u64,
@@ -38,17 +38,17 @@ pub(crate) struct Stamp {
 }
 
 /// Whether to take a path, given also whether it is a folder.
-type Wanted<'a> = &'a dyn Fn(&str, bool) -> bool;
+type PathFilter<'a> = &'a dyn Fn(&str, bool) -> bool;
 
 struct Walk<'a> {
-    wanted: Wanted<'a>,
+    wanted: PathFilter<'a>,
     /// The real paths of the folders that are being listed.
-    inside: Vec<PathBuf>,
+    ancestors: Vec<PathBuf>,
     seen: usize,
-    files: Vec<Listed>,
+    files: Vec<ListedFile>,
 }
 
-impl Folder {
+impl ProjectFolder {
     pub fn open(path: &Path) -> Result<Self, SourceError> {
         let root = path.canonicalize().ok().filter(|root| root.is_dir());
         let root = root.ok_or_else(|| SourceError::NoFolder(path.to_owned()))?;
@@ -56,12 +56,14 @@ impl Folder {
         let bytes = if folder.has(IGNORE_FILE) { folder.read(IGNORE_FILE)? } else { Vec::new() };
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         let mut rules = GitignoreBuilder::new(".");
-        let fault =
+        let problem =
             |line, error: ignore::Error| SourceError::IgnoreRule { line, cause: error.to_string() };
-        for (rule, line) in LITTER.map(|rule| (rule, 0)).into_iter().chain(text.lines().zip(1..)) {
-            rules.add_line(None, rule).map_err(|error| fault(line, error))?;
+        for (rule, line) in
+            DEFAULT_IGNORES.map(|rule| (rule, 0)).into_iter().chain(text.lines().zip(1..))
+        {
+            rules.add_line(None, rule).map_err(|error| problem(line, error))?;
         }
-        folder.ignored = rules.build().map_err(|error| fault(1, error))?;
+        folder.ignored = rules.build().map_err(|error| problem(1, error))?;
         Ok(folder)
     }
 
@@ -72,11 +74,11 @@ impl Folder {
     pub fn could_add(&self, path: &str) -> bool {
         let folders = path.match_indices('/').map(|(at, _)| &path[..at]);
         !self.has(path)
-            && !path.split('/').any(|part| PRIVATE.contains(&part))
+            && !path.split('/').any(|part| PRIVATE_FOLDERS.contains(&part))
             && !self.ignored.matched_path_or_any_parents(path, false).is_ignore()
             && folders
-                .filter(|it| self.has(it))
-                .all(|it| self.resolve(it).is_ok_and(|it| it.is_dir()))
+                .filter(|folder| self.has(folder))
+                .all(|folder| self.resolve(folder).is_ok_and(|real| real.is_dir()))
     }
 
     /// The path from this folder of a file that lies within it, which need not exist.
@@ -87,8 +89,12 @@ impl Folder {
     }
 
     /// The files at any depth under `start`, in no order. An empty `start` is the project's folder.
-    pub fn list(&self, start: &str, wanted: Wanted<'_>) -> Result<Vec<Listed>, SourceError> {
-        let mut walk = Walk { wanted, inside: Vec::new(), seen: 0, files: Vec::new() };
+    pub fn list(
+        &self,
+        start: &str,
+        wanted: PathFilter<'_>,
+    ) -> Result<Vec<ListedFile>, SourceError> {
+        let mut walk = Walk { wanted, ancestors: Vec::new(), seen: 0, files: Vec::new() };
         if self.has(start) {
             self.visit(start, &mut walk)?;
         }
@@ -108,24 +114,24 @@ impl Folder {
     /// The bytes of a file that was listed.
     pub fn contents(&self, path: &str) -> Result<Vec<u8>, SourceError> {
         let file = File::open(self.root.join(path)).map_err(unreadable(path))?;
-        if file.metadata().map_err(unreadable(path))?.len() > Sources::LARGEST_FILE {
+        if file.metadata().map_err(unreadable(path))?.len() > Sources::MAX_FILE_BYTES {
             return Err(SourceError::FileTooLarge(path.to_owned()));
         }
         let mut bytes = Vec::new();
-        file.take(Sources::LARGEST_FILE + 1).read_to_end(&mut bytes).map_err(unreadable(path))?;
+        file.take(Sources::MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable(path))?;
         Ok(bytes)
     }
 
     fn visit(&self, path: &str, walk: &mut Walk<'_>) -> Result<(), SourceError> {
         let full = self.root.join(path);
-        let plain = full.symlink_metadata().ok().filter(|it| !it.is_symlink());
+        let plain = full.symlink_metadata().ok().filter(|metadata| !metadata.is_symlink());
         let is_folder = plain.as_ref().map_or_else(|| full.is_dir(), fs::Metadata::is_dir);
         let is_ignored = !path.is_empty() && self.ignored.matched(path, is_folder).is_ignore();
         if is_ignored || !(walk.wanted)(path, is_folder) {
             return Ok(());
         }
         walk.seen += usize::from(!path.is_empty());
-        if walk.seen > Sources::MOST_FILES {
+        if walk.seen > Sources::MAX_FILES {
             return Err(SourceError::TooManyFiles);
         }
         if path.contains(char::REPLACEMENT_CHARACTER) && !self.has(path) {
@@ -135,40 +141,41 @@ impl Folder {
             // Most of a walk's cost would go on resolving files that are no links.
             let linked = || self.resolve(path)?.metadata().map_err(unreadable(path));
             let metadata = plain.map_or_else(linked, Ok)?;
-            let stamp = Stamp {
+            let stamp = FileStamp {
                 size: metadata.len(),
                 executable: metadata.mode() & 0o111 != 0,
                 inode: metadata.ino(),
                 changed_at: (metadata.ctime(), metadata.ctime_nsec()),
             };
-            let listed = Listed { path: path.to_owned(), stamp };
+            let listed = ListedFile { path: path.to_owned(), stamp };
             // A socket or a pipe has no contents to keep.
             walk.files.extend(metadata.is_file().then_some(listed));
             return Ok(());
         }
         let real = self.resolve(path)?;
-        if walk.inside.iter().any(|folder| folder.starts_with(&real)) {
+        if walk.ancestors.iter().any(|folder| folder.starts_with(&real)) {
             return Err(SourceError::LinkLoop(path.to_owned()));
         }
         let entries = fs::read_dir(&real).map_err(unreadable(path))?;
-        walk.inside.push(real);
+        walk.ancestors.push(real);
         for entry in entries {
             let name = entry.map_err(unreadable(path))?.file_name();
-            if !PRIVATE.iter().any(|private| name == *private) {
+            if !PRIVATE_FOLDERS.iter().any(|private| name == *private) {
                 self.visit(&Path::new(path).join(name).to_string_lossy(), walk)?;
             }
         }
-        walk.inside.pop();
+        walk.ancestors.pop();
         Ok(())
     }
 
     fn resolve(&self, path: &str) -> Result<PathBuf, SourceError> {
         let real = self.root.join(path).canonicalize().map_err(unreadable(path))?;
-        let is_public =
-            |inner: &Path| !inner.iter().any(|it| PRIVATE.iter().any(|name| it == *name));
+        let is_public = |inner: &Path| {
+            !inner.iter().any(|part| PRIVATE_FOLDERS.iter().any(|name| part == *name))
+        };
         match real.strip_prefix(&self.root).is_ok_and(is_public) {
             true => Ok(real),
-            false => Err(SourceError::LinkLeaves(path.to_owned())),
+            false => Err(SourceError::LinkOutsideProject(path.to_owned())),
         }
     }
 }

@@ -20,7 +20,7 @@ mod yaml;
 pub use diagnostic::{Diagnostic, Diagnostics, Severity};
 pub use listing::Listing;
 pub use monitoring::{Heartbeat, LogRule, Monitoring, Pattern};
-pub use observed::{Airflow, Login, ObservedSource, ObservedTask, ObservedWorkflow};
+pub use observed::{Airflow, AirflowLogin, ObservedSource, ObservedTask, ObservedWorkflow};
 pub use project::{BrokenFile, Project, TaskDetails, WorkflowDetails};
 pub use schema::{project_schema, workflow_schema};
 pub use settings::{Limits, Owner, Retention, Settings};

@@ -3,23 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use crate::folder::{Folder, Stamp};
+use crate::folder::{FileStamp, ProjectFolder};
 use crate::load::private_paths;
 use crate::sources::check_sizes;
 use crate::{SourceError, SourceFile, Sources};
 
 #[derive(Default)]
 pub struct Listing {
-    folder: Option<Folder>,
-    files: BTreeMap<String, Stamp>,
+    folder: Option<ProjectFolder>,
+    files: BTreeMap<String, FileStamp>,
     private: BTreeSet<String>,
 }
 
 impl Listing {
-    /// `store` is the service's own SQLite file, in case that lies in the folder. Too large a
-    /// project is refused here, before anything is read.
+    /// Lists a folder, excluding `store`, the service's own SQLite file. Rejects a project that is
+    /// too large before reading any file.
     pub fn of(folder: &Path, store: Option<&Path>) -> Result<Self, SourceError> {
-        let folder = Folder::open(folder)?;
+        let folder = ProjectFolder::open(folder)?;
         let private = private_paths(&folder, store);
         let listed = folder.list("", &|path, _| !private.contains(path))?;
         check_sizes(listed.iter().map(|file| (file.path.as_str(), file.stamp.size)))?;
@@ -29,7 +29,8 @@ impl Listing {
 
     /// Whether nothing is at this path yet, and a file written there would be listed.
     pub fn could_add(&self, path: &str) -> bool {
-        !self.private.contains(path) && self.folder.as_ref().is_some_and(|it| it.could_add(path))
+        !self.private.contains(path)
+            && self.folder.as_ref().is_some_and(|folder| folder.could_add(path))
     }
 
     /// The paths that were added, removed or written between the two listings.

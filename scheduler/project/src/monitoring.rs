@@ -10,16 +10,15 @@ use schemars::JsonSchema;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-use crate::report::Report;
+use crate::report::Reporter;
 use crate::spec::values::{Delay, Factor, Size, Span, byte_count, positive_length};
-use crate::yaml::{HELP, Node};
+use crate::yaml::{HINT_SEPARATOR, Node};
 
-const MOST_LOG_RULES: usize = 200;
-const LONGEST_PATTERN: usize = 2000;
-/// The most memory that one compiled pattern may take.
-const LARGEST_PATTERN: usize = 2 << 20;
+const MAX_LOG_RULES: usize = 200;
+const MAX_PATTERN_BYTES: usize = 2000;
+const MAX_COMPILED_PATTERN_BYTES: usize = 2 << 20;
 
-/// When alerts are raised. Who hears of them is set under `alerting`.
+/// When alerts are raised. Their recipients are set under `alerting`.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -60,18 +59,18 @@ pub struct Monitoring {
     #[serde(deserialize_with = "byte_count")]
     #[schemars(with = "Size", skip_serializing)]
     pub free_disk: u64,
-    /// How long a failure or a miss that nobody mends goes on firing: 24h by default.
+    /// How long an unresolved failure or missed SLA keeps firing: 24h by default.
     #[serde(deserialize_with = "positive_length")]
     #[schemars(with = "Span", skip_serializing)]
     pub keep_firing: Millis,
     /// Whether connections, tables, programs, files and secrets are checked ahead: true by default.
     #[schemars(skip_serializing)]
     pub preflight: bool,
-    /// The least time between two rounds of those checks: 1m by default.
+    /// The minimum time between two rounds of preflight checks: 1m by default.
     #[serde(deserialize_with = "positive_length")]
     #[schemars(with = "Span", skip_serializing)]
     pub preflight_every: Millis,
-    /// A task is likely to fail from this chance on: 0.5 by default.
+    /// A task is likely to fail when its failure probability is at least this: 0.5 by default.
     #[serde(deserialize_with = "probability")]
     #[schemars(range(min = 0, max = 1), skip_serializing)]
     pub failure_probability: f64,
@@ -145,34 +144,42 @@ impl Default for Monitoring {
 
 impl Monitoring {
     /// `node` is what this was read from.
-    pub(crate) fn check(&self, node: &Node, report: &Report) {
+    pub(crate) fn check(&self, node: &Node, report: &Reporter) {
         if let Some(Heartbeat { url, every }) = &self.heartbeat {
             if matches!(url, Setting::Written(url) if !is_web_address(url)) {
-                let place = node.place_of(&["heartbeat", "url"]);
-                report.error(place, "this is not a web address", "start with http:// or https://");
+                let location = node.location_of(&["heartbeat", "url"]);
+                report.error(
+                    location,
+                    "this is not a web address",
+                    "start with http:// or https://",
+                );
             }
             if *every < Millis::seconds(1) {
-                let place = node.place_of(&["heartbeat", "every"]);
-                report.error(place, "this is too often", "the least is `1s`");
+                let location = node.location_of(&["heartbeat", "every"]);
+                report.error(location, "this is too often", "the least is `1s`");
             }
         }
         if self.preflight_every < Millis::seconds(1) {
             report.error(
-                node.place_of(&["preflight_every"]),
+                node.location_of(&["preflight_every"]),
                 "this is too often",
                 "the least is `1s`",
             );
         }
-        if self.log_rules.len() > MOST_LOG_RULES {
-            let message = format!("there are more than {MOST_LOG_RULES} log rules");
-            report.error(node.place_of(&["log_rules"]), message, "join patterns with `|`");
+        if self.log_rules.len() > MAX_LOG_RULES {
+            let message = format!("there are more than {MAX_LOG_RULES} log rules");
+            report.error(node.location_of(&["log_rules"]), message, "join patterns with `|`");
         }
         for name in self.log_rules.keys() {
             // As written, since a key with a bad value has been reported already.
             let rule = node.get("log_rules").and_then(|rules| rules.get(name));
-            if rule.is_some_and(|it| it.get("diagnosis").or(it.get("alert")).is_none()) {
+            if rule.is_some_and(|keys| keys.get("diagnosis").or(keys.get("alert")).is_none()) {
                 let hint = "give it a `diagnosis`, an `alert` or both";
-                report.error(node.place_of(&["log_rules", name]), "this rule does nothing", hint);
+                report.error(
+                    node.location_of(&["log_rules", name]),
+                    "this rule does nothing",
+                    hint,
+                );
             }
         }
     }
@@ -180,20 +187,20 @@ impl Monitoring {
 
 impl LogRule {
     pub fn applies_to(&self, workflow: &str) -> bool {
-        self.workflows.is_empty() || self.workflows.iter().any(|it| it == workflow)
+        self.workflows.is_empty() || self.workflows.iter().any(|name| name == workflow)
     }
 }
 
 impl Pattern {
     /// The error is one line that says what is wrong.
     pub fn new(text: &str) -> Result<Self, String> {
-        if text.len() > LONGEST_PATTERN {
-            return Err(format!("the pattern is longer than {LONGEST_PATTERN} bytes"));
+        if text.len() > MAX_PATTERN_BYTES {
+            return Err(format!("the pattern is longer than {MAX_PATTERN_BYTES} bytes"));
         }
-        match RegexBuilder::new(text).size_limit(LARGEST_PATTERN).build() {
+        match RegexBuilder::new(text).size_limit(MAX_COMPILED_PATTERN_BYTES).build() {
             Ok(regex) => Ok(Self(regex)),
-            Err(regex::Error::Syntax(account)) => {
-                let cause = account.rsplit("error: ").next().unwrap_or_default();
+            Err(regex::Error::Syntax(description)) => {
+                let cause = description.rsplit("error: ").next().unwrap_or_default();
                 Err(format!("this is not a regular expression: {cause}"))
             }
             Err(_) => Err("the pattern is too complex".to_owned()),
@@ -209,7 +216,9 @@ impl PartialEq for Pattern {
 
 impl<'de> Deserialize<'de> for Pattern {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let bad = |message: &str, hint: &str| D::Error::custom(format!("{message}{HELP}{hint}"));
+        let bad = |message: &str, hint: &str| {
+            D::Error::custom(format!("{message}{HINT_SEPARATOR}{hint}"))
+        };
         // A block scalar ends with a line break, which no line holds.
         match Self::new(String::deserialize(from)?.trim_end_matches('\n')) {
             Ok(pattern) if pattern.0.is_match("") && pattern.0.is_match("\u{1}") => {
@@ -238,6 +247,6 @@ fn factor<'de, D: Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
 fn probability<'de, D: Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
     let share = String::deserialize(from)?.trim().parse().ok();
     share.filter(|share| (0.0..=1.0).contains(share)).ok_or_else(|| {
-        D::Error::custom(format!("expected a number from 0 to 1{HELP}write 70% as `0.7`"))
+        D::Error::custom(format!("expected a number from 0 to 1{HINT_SEPARATOR}write 70% as `0.7`"))
     })
 }

@@ -11,7 +11,7 @@ use landfall_scheduler::workflow::Sla;
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct ObservedSource {
-    /// `None` for one that pushes.
+    /// `None` for a source that pushes its runs to the API.
     pub airflow: Option<Airflow>,
     pub stale_after: Millis,
     pub workflows: BTreeMap<String, ObservedWorkflow>,
@@ -22,7 +22,7 @@ pub struct ObservedSource {
 pub struct Airflow {
     /// Without a final `/`.
     pub url: String,
-    pub login: Login,
+    pub login: AirflowLogin,
     pub poll: Millis,
     /// How many past runs of each DAG are read.
     pub history: u32,
@@ -32,14 +32,14 @@ pub struct Airflow {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Login {
+pub enum AirflowLogin {
     None,
     Password { user: String, password: SecretSource },
     Token(SecretSource),
     Cookie(SecretSource),
 }
 
-/// Whatever is given here holds over what the source reports.
+/// Settings that override what the source reports.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct ObservedWorkflow {
@@ -56,7 +56,7 @@ pub struct ObservedTask {
     pub sla: Option<Sla>,
 }
 
-impl Login {
+impl AirflowLogin {
     pub fn secret(&self) -> Option<&SecretSource> {
         match self {
             Self::None => None,

@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use landfall_connections::{Connection, Masker, SecretSource};
-use landfall_executors::{Action, Env, EnvValue, Params, Probes, Uses};
+use landfall_executors::{Action, Env, EnvValue, Params, Probes, TaskResources};
 use landfall_scheduler::time::Moment;
 use landfall_scheduler::workflow::Definitions;
 
-use crate::folder::Folder;
+use crate::folder::ProjectFolder;
 use crate::load::{BrokenWorkflows, load, load_release, load_settings};
 use crate::{Diagnostic, Diagnostics, Settings, Severity, Sources};
 
-const SHORTEST_SECRET: usize = 6;
+const MIN_SECRET_LENGTH: usize = 6;
 
 /// Everything that a project's YAML declares, validated.
 #[derive(Clone, Debug)]
@@ -55,7 +55,7 @@ pub struct TaskDetails {
     pub probes: Probes,
     /// In bytes.
     pub memory_limit: Option<u64>,
-    pub uses: Uses,
+    pub uses: TaskResources,
     /// Whether its `rerun` is written down, and not the default.
     pub has_own_rerun: bool,
     pub description: Option<String>,
@@ -75,12 +75,13 @@ pub struct BrokenFile {
 impl Project {
     /// Reads a folder's YAML and the files that it names, and nothing else.
     pub fn load(folder: &Path) -> Result<Self, Diagnostics> {
-        let opened = Folder::open(folder).map_err(|error| error.at(&folder.to_string_lossy()))?;
-        load(&opened, BrokenWorkflows::Refuse)
+        let opened =
+            ProjectFolder::open(folder).map_err(|error| error.at(&folder.to_string_lossy()))?;
+        load(&opened, BrokenWorkflows::Reject)
     }
 
     pub fn from_sources(sources: &Sources) -> Result<Self, Diagnostics> {
-        load(sources, BrokenWorkflows::Refuse)
+        load(sources, BrokenWorkflows::Reject)
     }
 
     /// Gives the valid workflows, and lists the other files in `broken`. It fails only if
@@ -89,7 +90,7 @@ impl Project {
     /// A workflow that needs a broken one stays valid, so `definitions` may name an upstream that
     /// it lacks. The caller can put that workflow's last good version in its place.
     pub fn from_sources_leniently(sources: &Sources) -> Result<Self, Diagnostics> {
-        load(sources, BrokenWorkflows::LeaveOut)
+        load(sources, BrokenWorkflows::Skip)
     }
 
     /// Reads a stored release as leniently, and as it was judged when it was published: a check
@@ -103,13 +104,14 @@ impl Project {
 
     /// What a folder's `landfall.yaml` says.
     pub fn without_workflows(folder: &Path) -> Result<Self, Diagnostics> {
-        let opened = Folder::open(folder).map_err(|error| error.at(&folder.to_string_lossy()))?;
+        let opened =
+            ProjectFolder::open(folder).map_err(|error| error.at(&folder.to_string_lossy()))?;
         load_settings(&opened)
     }
 
     /// Adds the secrets of its tasks that this machine can read. Relative paths start at `folder`.
     pub fn mask_task_secrets(&self, masker: &mut Masker, folder: &Path) {
-        // Any publisher can name a secret: a pipe must not block us, nor a short word be masked.
+        // Any publisher can name a secret, so do not block on a pipe or mask a short, common word.
         let is_readable = |source: &&SecretSource| match source {
             SecretSource::File(path) => folder.join(path).is_file(),
             SecretSource::Env(_) => true,
@@ -117,7 +119,7 @@ impl Project {
         let secrets = self.task_secrets.iter().filter(is_readable);
         let values = secrets.filter_map(|source| source.read(folder).ok());
         values
-            .filter(|value| value.expose().len() >= SHORTEST_SECRET)
+            .filter(|value| value.expose().len() >= MIN_SECRET_LENGTH)
             .for_each(|value| masker.add(&value));
     }
 
@@ -127,19 +129,21 @@ impl Project {
             workflow.timetable.is_scheduled() && workflow.timetable.next_after(now).is_none()
         });
         let warnings =
-            ended.filter_map(|it| self.details.get(&it.name)).map(|details| Diagnostic {
-                file: details.file.clone(),
-                line: Some(details.schedule_at.0),
-                column: Some(details.schedule_at.1),
-                severity: Severity::Warning,
-                message: "the schedule never fires again".to_owned(),
-                hint: Some("its `end`, or the last year that it names, has passed".to_owned()),
+            ended.filter_map(|workflow| self.details.get(&workflow.name)).map(|details| {
+                Diagnostic {
+                    file: details.file.clone(),
+                    line: Some(details.schedule_at.0),
+                    column: Some(details.schedule_at.1),
+                    severity: Severity::Warning,
+                    message: "the schedule never fires again".to_owned(),
+                    hint: Some("its `end`, or the last year that it names, has passed".to_owned()),
+                }
             });
         warnings.collect()
     }
 
-    /// A variable of the task that holds a connection's real password, with that connection,
-    /// unless it is among the `allowed`. A test run must not be given one unasked.
+    /// Returns a task variable that holds a connection's real password, with that connection,
+    /// unless it is `allowed`. Test runs need explicit permission for one.
     pub fn real_password<'a>(
         &'a self,
         task: &'a TaskDetails,
@@ -147,8 +151,10 @@ impl Project {
     ) -> Option<(&'a str, &'a str)> {
         task.env.iter().find_map(|(variable, value)| {
             let EnvValue::Secret(secret) = value else { return None };
-            let mut opened =
-                self.connections.iter().filter(|(_, it)| it.password.as_ref() == Some(secret));
+            let mut opened = self
+                .connections
+                .iter()
+                .filter(|(_, connection)| connection.password.as_ref() == Some(secret));
             let is_allowed = opened.clone().any(|(name, _)| allowed.contains(name));
             opened.next().filter(|_| !is_allowed).map(|(name, _)| (&**variable, &**name))
         })

@@ -6,16 +6,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::{Diagnostic, Diagnostics, Severity};
 
 /// Suggestions compare a name with every known one, so they stop after this many comparisons.
-const MOST_COMPARISONS: usize = 2_000_000;
-const LONGEST_MESSAGE: usize = 2000;
+const MAX_COMPARISONS: usize = 2_000_000;
+const MAX_MESSAGE_BYTES: usize = 2000;
 
-/// A file's position in the list that a [`Report`] was made with.
+/// A file's index in the list that a [`Reporter`] was created with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct FileId(pub u32);
 
 /// Where something is written. Line 0 stands for the whole file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Place {
+pub(crate) struct Location {
     pub file: FileId,
     pub line: u32,
     pub column: u32,
@@ -24,15 +24,16 @@ pub(crate) struct Place {
 impl FileId {
     pub const SETTINGS: Self = Self(0);
 
-    pub fn whole(self) -> Place {
-        Place { file: self, line: 0, column: 0 }
+    pub fn whole(self) -> Location {
+        Location { file: self, line: 0, column: 0 }
     }
 }
 
-pub(crate) struct Report {
+pub(crate) struct Reporter {
     paths: Vec<String>,
-    /// An error breaks this file even if it is written in another, as a project's `vars` are.
-    checking: Cell<FileId>,
+    /// The file that errors invalidate, even if they are located in another, such as a project's
+    /// `vars`.
+    current_file: Cell<FileId>,
     errors: RefCell<BTreeMap<FileId, BTreeSet<Diagnostic>>>,
     warnings: RefCell<BTreeSet<Diagnostic>>,
     comparisons: Cell<usize>,
@@ -40,11 +41,11 @@ pub(crate) struct Report {
     rejected: Option<BTreeSet<String>>,
 }
 
-impl Report {
+impl Reporter {
     pub fn new(paths: Vec<String>) -> Self {
         Self {
             paths,
-            checking: Cell::new(FileId::SETTINGS),
+            current_file: Cell::new(FileId::SETTINGS),
             errors: RefCell::default(),
             warnings: RefCell::default(),
             comparisons: Cell::new(0),
@@ -61,35 +62,35 @@ impl Report {
         &self.paths[file.0 as usize]
     }
 
-    /// Says which file the errors that follow break.
-    pub fn check(&self, file: FileId) {
-        self.checking.set(file);
+    /// Sets the file that subsequent errors invalidate.
+    pub fn set_current_file(&self, file: FileId) {
+        self.current_file.set(file);
     }
 
-    /// An empty hint is none.
-    pub fn error(&self, place: Place, message: impl AsRef<str>, hint: impl AsRef<str>) {
-        let error = self.diagnostic(Severity::Error, place, message.as_ref(), hint.as_ref());
-        self.errors.borrow_mut().entry(self.checking.get()).or_default().insert(error);
+    /// Reports an error. An empty hint means no hint.
+    pub fn error(&self, location: Location, message: impl AsRef<str>, hint: impl AsRef<str>) {
+        let error = self.diagnostic(Severity::Error, location, message.as_ref(), hint.as_ref());
+        self.errors.borrow_mut().entry(self.current_file.get()).or_default().insert(error);
     }
 
     /// An error that earlier versions did not report. In a file that one of them has published it
     /// is a warning, so that the workflow goes on running.
     pub fn error_unless_published(
         &self,
-        place: Place,
+        location: Location,
         message: impl AsRef<str>,
         hint: impl AsRef<str>,
     ) {
         match &self.rejected {
-            Some(rejected) if !rejected.contains(self.path(self.checking.get())) => {
-                self.warn(place, message, hint);
+            Some(rejected) if !rejected.contains(self.path(self.current_file.get())) => {
+                self.warn(location, message, hint);
             }
-            _ => self.error(place, message, hint),
+            _ => self.error(location, message, hint),
         }
     }
 
-    pub fn warn(&self, place: Place, message: impl AsRef<str>, hint: impl AsRef<str>) {
-        let warning = self.diagnostic(Severity::Warning, place, message.as_ref(), hint.as_ref());
+    pub fn warn(&self, location: Location, message: impl AsRef<str>, hint: impl AsRef<str>) {
+        let warning = self.diagnostic(Severity::Warning, location, message.as_ref(), hint.as_ref());
         self.warnings.borrow_mut().insert(warning);
     }
 
@@ -102,7 +103,7 @@ impl Report {
     ) -> String {
         let affordable = known.into_iter().take_while(|_| {
             self.comparisons.set(self.comparisons.get() + 1);
-            self.comparisons.get() < MOST_COMPARISONS
+            self.comparisons.get() < MAX_COMPARISONS
         });
         match nearest(name, affordable) {
             Some((nearest, true)) => format!("did you mean `{nearest}`?"),
@@ -122,13 +123,19 @@ impl Report {
         Diagnostics(self.warnings.borrow().iter().cloned().collect())
     }
 
-    pub fn everything(&self) -> Diagnostics {
+    pub fn all_diagnostics(&self) -> Diagnostics {
         let mut all = self.warnings.borrow().clone();
         all.extend(self.errors.borrow().values().flatten().cloned());
         Diagnostics(all.into_iter().collect())
     }
 
-    fn diagnostic(&self, severity: Severity, at: Place, message: &str, hint: &str) -> Diagnostic {
+    fn diagnostic(
+        &self,
+        severity: Severity,
+        at: Location,
+        message: &str,
+        hint: &str,
+    ) -> Diagnostic {
         Diagnostic {
             file: printable(self.path(at.file)),
             line: (at.line > 0).then_some(at.line),
@@ -140,7 +147,7 @@ impl Report {
     }
 }
 
-/// The candidate most like `name`, and whether it is close enough to be a slip of the hand.
+/// Returns the candidate most like `name`, and whether it is close enough to be a typo.
 pub(crate) fn nearest<'a>(
     name: &str,
     candidates: impl IntoIterator<Item = &'a str>,
@@ -153,16 +160,17 @@ pub(crate) fn nearest<'a>(
     scored.min().map(|(percent_changed, candidate)| (candidate, percent_changed <= 43))
 }
 
-/// Users' text must not steer a terminal, or fill it.
+/// Escapes control characters and truncates, so that users' text cannot control or flood a
+/// terminal.
 fn printable(text: &str) -> String {
     let mut shown = String::new();
-    for letter in text.chars() {
-        if shown.len() > LONGEST_MESSAGE {
+    for character in text.chars() {
+        if shown.len() > MAX_MESSAGE_BYTES {
             return shown + "…";
-        } else if letter.is_control() {
-            shown.extend(letter.escape_default());
+        } else if character.is_control() {
+            shown.extend(character.escape_default());
         } else {
-            shown.push(letter);
+            shown.push(character);
         }
     }
     shown

@@ -20,16 +20,16 @@ pub fn workflow_schema() -> Value {
 
 fn schema_of<T: JsonSchema>() -> Value {
     let mut schema = SchemaSettings::draft07().into_generator().into_root_schema_for::<T>();
-    transform_subschemas(&mut AsLoaded, &mut schema);
+    transform_subschemas(&mut LoaderLeniency, &mut schema);
     schema.to_value()
 }
 
 /// Widens the schema to what the loader takes: any scalar as text, one value as a list of one,
 /// and a placeholder for any value.
 #[derive(Clone)]
-struct AsLoaded;
+struct LoaderLeniency;
 
-impl Transform for AsLoaded {
+impl Transform for LoaderLeniency {
     fn transform(&mut self, schema: &mut Schema) {
         transform_subschemas(self, schema);
         let Some(keys) = schema.as_object_mut() else { return };
@@ -37,7 +37,7 @@ impl Transform for AsLoaded {
             Some(Value::Array(types)) => types.clone(),
             other => other.cloned().into_iter().collect(),
         };
-        let has = |name: &str| types.iter().any(|it| it == name);
+        let has = |name: &str| types.iter().any(|kind| kind == name);
         if keys.contains_key("const") || types.is_empty() && !keys.contains_key("enum") {
             return;
         }

@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::report::{FileId, Report};
+use crate::report::{FileId, Reporter};
 use crate::{Diagnostics, Listing};
 
 /// Files by their path from the project's folder, with `/` between its parts. Cheap to clone.
@@ -33,7 +33,7 @@ pub enum SourceError {
     #[error("`{0}` is not a plain path inside the project")]
     BadPath(String),
     #[error("`{0}` is a link to outside the project; copy it in, or list it in .landfallignore")]
-    LinkLeaves(String),
+    LinkOutsideProject(String),
     #[error("`{0}` is a link to a folder that holds it; remove it, or list it in .landfallignore")]
     LinkLoop(String),
     #[error("`{0}` is larger than 64 MiB; list it in .landfallignore")]
@@ -47,9 +47,9 @@ pub enum SourceError {
 }
 
 impl Sources {
-    pub const MOST_FILES: usize = 50_000;
-    pub const LARGEST_FILE: u64 = 64 << 20;
-    pub const LARGEST_TOTAL: u64 = 256 << 20;
+    pub const MAX_FILES: usize = 50_000;
+    pub const MAX_FILE_BYTES: u64 = 64 << 20;
+    pub const MAX_TOTAL_BYTES: u64 = 256 << 20;
 
     /// Every file in `folder` that a release takes. Links are followed.
     pub fn read(folder: &Path) -> Result<Self, SourceError> {
@@ -73,11 +73,11 @@ impl Sources {
         files: impl IntoIterator<Item = (String, SourceFile)>,
     ) -> Result<Self, SourceError> {
         let files: BTreeMap<_, _> = files.into_iter().collect();
-        let is_odd = |part: &str| matches!(part, "" | "." | "..") || part.contains('\0');
-        if let Some(path) = files.keys().find(|path| path.split('/').any(is_odd)) {
+        let is_invalid = |part: &str| matches!(part, "" | "." | "..") || part.contains('\0');
+        if let Some(path) = files.keys().find(|path| path.split('/').any(is_invalid)) {
             return Err(SourceError::BadPath(path.clone()));
         }
-        if files.len() > Self::MOST_FILES {
+        if files.len() > Self::MAX_FILES {
             return Err(SourceError::TooManyFiles);
         }
         check_sizes(files.iter().map(|(path, file)| (path.as_str(), file.bytes.len() as u64)))?;
@@ -121,18 +121,18 @@ pub(crate) fn check_sizes<'a>(
 ) -> Result<(), SourceError> {
     let mut total = 0;
     for (path, size) in files {
-        if size > Sources::LARGEST_FILE {
+        if size > Sources::MAX_FILE_BYTES {
             return Err(SourceError::FileTooLarge(path.to_owned()));
         }
         total += size;
     }
-    if total > Sources::LARGEST_TOTAL { Err(SourceError::TooLarge) } else { Ok(()) }
+    if total > Sources::MAX_TOTAL_BYTES { Err(SourceError::TooLarge) } else { Ok(()) }
 }
 
 impl SourceError {
     pub(crate) fn at(&self, file: &str) -> Diagnostics {
-        let report = Report::new(vec![file.to_owned()]);
+        let report = Reporter::new(vec![file.to_owned()]);
         report.error(FileId::SETTINGS.whole(), self.to_string(), "");
-        report.everything()
+        report.all_diagnostics()
     }
 }

@@ -1,6 +1,6 @@
 //! Reads a project from the head of a git branch, with the `git` program.
 //!
-//! Each commit is cloned afresh, one deep, so a crash or a forced push leaves nothing to repair.
+//! Each commit gets a fresh shallow clone, so a crash or a force push leaves nothing to repair.
 
 use std::ffi::OsStr;
 use std::io;
@@ -15,7 +15,7 @@ use tokio::process::Command;
 
 use crate::Remote;
 
-const PATIENCE: Duration = Duration::from_secs(300);
+const GIT_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug)]
 pub struct Branch {
@@ -56,7 +56,7 @@ impl Branch {
         let wanted = self.name.as_ref().map_or("HEAD".into(), |name| format!("refs/heads/{name}"));
         let listed = self.git(["ls-remote", "--", &self.remote.to_string(), &wanted]).await?;
         let found =
-            listed.lines().filter_map(|line| line.split_once('\t')).find(|it| it.1 == wanted);
+            listed.lines().filter_map(|line| line.split_once('\t')).find(|entry| entry.1 == wanted);
         let missing = || GitError::NoBranch(self.name.clone().unwrap_or(wanted.clone()));
         found.map(|(id, _)| id.to_owned()).ok_or_else(missing)
     }
@@ -65,14 +65,15 @@ impl Branch {
         let scratch = tempfile::Builder::new().prefix("landfall-git-").tempdir();
         let scratch = scratch.map_err(GitError::Scratch)?;
         let clone = scratch.path().join("clone");
-        let (place, address) = (clone.to_string_lossy(), self.remote.to_string());
+        let (destination, address) = (clone.to_string_lossy(), self.remote.to_string());
         let branch = self.name.iter().flat_map(|name| ["--branch", name]);
         let options = ["clone", "--quiet", "--depth=1", "--no-tags", "--no-local"];
-        self.git(options.into_iter().chain(branch).chain(["--", &address, &place])).await?;
+        self.git(options.into_iter().chain(branch).chain(["--", &address, &destination])).await?;
         let format = "--format=%H%n%an%n%s";
-        let facts = self.git(["-C", &place, "log", "-1", "--no-show-signature", format]).await?;
-        let mut facts = facts.lines().map(|line| line.chars().take(200).collect::<String>());
-        let mut fact = || facts.next().unwrap_or_default().replace(char::is_control, " ");
+        let fields =
+            self.git(["-C", &destination, "log", "-1", "--no-show-signature", format]).await?;
+        let mut fields = fields.lines().map(|line| line.chars().take(200).collect::<String>());
+        let mut next_field = || fields.next().unwrap_or_default().replace(char::is_control, " ");
         let folder = self.folder.clone();
         let reading = tokio::task::spawn_blocking(move || {
             let sources = read(&clone, &folder);
@@ -80,7 +81,7 @@ impl Branch {
             sources
         });
         let sources = reading.await.map_err(|error| GitError::Scratch(error.into()))?;
-        Ok(Commit { id: fact(), author: fact(), subject: fact(), sources })
+        Ok(Commit { id: next_field(), author: next_field(), subject: next_field(), sources })
     }
 
     async fn git(
@@ -96,13 +97,13 @@ impl Branch {
         git.env("SSH_ASKPASS", "false").env("SSH_ASKPASS_REQUIRE", "force");
         git.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let child = git.process_group(0).spawn().map_err(GitError::Program)?;
-        let mut group = Group(child.id().map(|id| Pid::from_raw(id.cast_signed())));
-        let output = tokio::time::timeout(PATIENCE, child.wait_with_output()).await;
+        let mut group = ProcessGroupGuard(child.id().map(|id| Pid::from_raw(id.cast_signed())));
+        let output = tokio::time::timeout(GIT_TIMEOUT, child.wait_with_output()).await;
         let output = output.map_err(|_| GitError::TimedOut)?.map_err(GitError::Program)?;
         group.0 = None;
         if !output.status.success() {
-            let said = self.remote.masker().mask(&String::from_utf8_lossy(&output.stderr));
-            let words: Vec<_> = said.split_whitespace().take(100).collect();
+            let stderr = self.remote.masker().mask(&String::from_utf8_lossy(&output.stderr));
+            let words: Vec<_> = stderr.split_whitespace().take(100).collect();
             return Err(GitError::Failed(words.join(" ").replace(char::is_control, "")));
         }
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
@@ -110,21 +111,24 @@ impl Branch {
 }
 
 fn read(clone: &Path, folder: &Path) -> Result<Sources, SourceError> {
-    if !folder.components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir)) {
+    if !folder
+        .components()
+        .all(|component| matches!(component, Component::Normal(_) | Component::CurDir))
+    {
         return Err(SourceError::BadPath(folder.display().to_string()));
     }
     let missing = || SourceError::NoFolder(folder.to_owned());
     let real = clone.join(folder).canonicalize().map_err(|_| missing())?;
     if !clone.canonicalize().is_ok_and(|clone| real.starts_with(clone)) {
-        return Err(SourceError::LinkLeaves(folder.display().to_string()));
+        return Err(SourceError::LinkOutsideProject(folder.display().to_string()));
     }
     if real.is_dir() { Sources::read(&real) } else { Err(missing()) }
 }
 
-/// Ends git and its helpers when the wait for them is given up.
-struct Group(Option<Pid>);
+/// Kills git and its helpers if the wait for them is cancelled.
+struct ProcessGroupGuard(Option<Pid>);
 
-impl Drop for Group {
+impl Drop for ProcessGroupGuard {
     fn drop(&mut self) {
         if let Some(leader) = self.0 {
             let _ = killpg(leader, Signal::SIGKILL);

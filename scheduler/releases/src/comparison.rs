@@ -8,17 +8,17 @@ use landfall_project::{Project, SourceFile, Sources};
 use landfall_scheduler::workflow::{Need, Task, Window, Workflow};
 use similar::TextDiff;
 
-/// In bytes, of a file whose lines are compared, and of all the diffs together.
-const LARGEST_FILE: usize = 1 << 20;
-const LARGEST_DIFF: usize = 4 << 20;
+/// The size limits of a file that is diffed, and of all diffs together.
+const MAX_FILE_BYTES: usize = 1 << 20;
+const MAX_DIFF_BYTES: usize = 4 << 20;
 /// After this, diffs are still right but may not be the shortest.
-const PATIENCE: Duration = Duration::from_secs(2);
+const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One side of a comparison.
 #[derive(Clone, Copy)]
-pub struct Version<'a> {
+pub struct ReleaseView<'a> {
     pub sources: &'a Sources,
-    /// What is in force, so with the last good version of each invalid workflow.
+    /// The effective project, with the last good version of each invalid workflow.
     pub project: &'a Project,
 }
 
@@ -67,7 +67,7 @@ pub struct FileChange {
 }
 
 impl Comparison {
-    pub fn of(old: Version<'_>, new: Version<'_>) -> Self {
+    pub fn of(old: ReleaseView<'_>, new: ReleaseView<'_>) -> Self {
         let (one, other) = (&old.project.settings, &new.project.settings);
         let (before, after) = (&old.project.definitions, &new.project.definitions);
         let settings = differing([
@@ -87,18 +87,19 @@ impl Comparison {
     }
 }
 
-impl<'a> Version<'a> {
-    /// Those of other schedulers are no part of a release.
+impl<'a> ReleaseView<'a> {
+    /// Returns the workflows, except observed ones, which are not part of a release.
     fn workflows(self) -> impl Iterator<Item = (&'a str, &'a Workflow)> {
         let all = self.project.definitions.workflows.iter();
-        all.filter(|(_, it)| it.observed.is_none()).map(|(name, it)| (name.as_str(), &**it))
+        all.filter(|(_, workflow)| workflow.observed.is_none())
+            .map(|(name, workflow)| (name.as_str(), &**workflow))
     }
 
-    /// Nor are their pools, which are named `source/pool`.
+    /// Returns the pools, except those of observed sources, which are named `source/pool`.
     fn pools(self) -> impl Iterator<Item = (&'a String, &'a u32)> {
         let sources = &self.project.settings.sources;
         let is_observed =
-            |name: &str| name.split_once('/').is_some_and(|it| sources.contains_key(it.0));
+            |name: &str| name.split_once('/').is_some_and(|parts| sources.contains_key(parts.0));
         self.project.definitions.pools.iter().filter(move |(name, _)| !is_observed(name))
     }
 }
@@ -106,15 +107,16 @@ impl<'a> Version<'a> {
 fn workflow_change(
     name: &str,
     sides: [Option<&Workflow>; 2],
-    versions: [Version<'_>; 2],
+    versions: [ReleaseView<'_>; 2],
 ) -> Option<WorkflowChange> {
     let [before, after] = sides.map(|side| {
-        side.into_iter().flat_map(|it| &it.tasks).map(|task| (task.name.as_str(), task))
+        side.into_iter().flat_map(|workflow| &workflow.tasks).map(|task| (task.name.as_str(), task))
     });
     let tasks = paired(before, after).filter_map(|(name, tasks)| {
         let keys = match (sides, tasks) {
             ([Some(one), Some(other)], [Some(old), Some(new)]) => {
-                Some(task_keys([one, other], [old, new], versions)).filter(|it| !it.is_empty())?
+                Some(task_keys([one, other], [old, new], versions))
+                    .filter(|keys| !keys.is_empty())?
             }
             _ => Vec::new(),
         };
@@ -123,8 +125,8 @@ fn workflow_change(
     let tasks: Vec<_> = tasks.collect();
     let mut keys = Vec::new();
     if let [Some(old), Some(new)] = sides {
-        let [one, other] =
-            versions.map(|it| it.project.details.get(name).map(|it| &it.description));
+        let [one, other] = versions
+            .map(|version| version.project.details.get(name).map(|details| &details.description));
         keys = differing([
             ("description", one == other),
             ("owner", old.owner == new.owner),
@@ -141,13 +143,16 @@ fn workflow_change(
 fn task_keys(
     [before, after]: [&Workflow; 2],
     [old, new]: [&Task; 2],
-    versions: [Version<'_>; 2],
+    versions: [ReleaseView<'_>; 2],
 ) -> Vec<&'static str> {
     let mut keys = Vec::new();
-    if let [Some(one), Some(other)] = versions.map(|it| it.project.task(&before.name, &old.name)) {
+    if let [Some(one), Some(other)] =
+        versions.map(|version| version.project.task(&before.name, &old.name))
+    {
         // A workflow that is invalid runs with the files of its last good version.
-        let is_kept =
-            |it: &Version<'_>| it.project.broken.iter().any(|it| it.workflow == after.name);
+        let is_kept = |version: &ReleaseView<'_>| {
+            version.project.broken.iter().any(|file| file.workflow == after.name)
+        };
         let has_same_file = match &other.action {
             Action::Sql(sql) if !versions.iter().any(is_kept) => {
                 sql.file.as_ref().is_none_or(|path| {
@@ -194,12 +199,12 @@ fn needs<'a>(workflow: &'a Workflow, task: &'a Task) -> HashSet<(&'a str, &'a st
     named.collect()
 }
 
-fn file_changes(old: Version<'_>, new: Version<'_>) -> Vec<FileChange> {
-    let (deadline, mut room) = (Instant::now() + PATIENCE, LARGEST_DIFF);
+fn file_changes(old: ReleaseView<'_>, new: ReleaseView<'_>) -> Vec<FileChange> {
+    let (deadline, mut remaining_bytes) = (Instant::now() + DIFF_TIMEOUT, MAX_DIFF_BYTES);
     let changed = paired(old.sources.files(), new.sources.files()).filter(|(_, [a, b])| a != b);
     let changes = changed.map(|(path, sides)| {
-        let diff = (room > 0).then(|| unified(path, sides, deadline)).flatten();
-        room = room.saturating_sub(diff.as_ref().map_or(0, String::len));
+        let diff = (remaining_bytes > 0).then(|| unified(path, sides, deadline)).flatten();
+        remaining_bytes = remaining_bytes.saturating_sub(diff.as_ref().map_or(0, String::len));
         let [was, is] = sides.map(|side| side.map(|file| file.executable));
         let executable = is.filter(|&is| is != was.unwrap_or(false));
         FileChange { path: path.to_owned(), change: change(sides), executable, diff }
@@ -210,7 +215,9 @@ fn file_changes(old: Version<'_>, new: Version<'_>) -> Vec<FileChange> {
 fn unified(path: &str, sides: [Option<&SourceFile>; 2], deadline: Instant) -> Option<String> {
     let [old, new] = sides.map(|side| {
         let bytes = side.map_or(&[][..], |file| &file.bytes);
-        str::from_utf8(bytes).ok().filter(|it| it.len() <= LARGEST_FILE && !it.contains('\0'))
+        str::from_utf8(bytes)
+            .ok()
+            .filter(|text| text.len() <= MAX_FILE_BYTES && !text.contains('\0'))
     });
     let path = path.replace(char::is_control, "?");
     let label = |side: usize, prefix| {
@@ -225,8 +232,8 @@ fn paired<'a, T: 'a>(
     old: impl Iterator<Item = (&'a str, &'a T)>,
     new: impl Iterator<Item = (&'a str, &'a T)>,
 ) -> impl Iterator<Item = (&'a str, [Option<&'a T>; 2])> {
-    let mut pairs: BTreeMap<_, _> = old.map(|(name, it)| (name, [Some(it), None])).collect();
-    new.for_each(|(name, it)| pairs.entry(name).or_default()[1] = Some(it));
+    let mut pairs: BTreeMap<_, _> = old.map(|(name, item)| (name, [Some(item), None])).collect();
+    new.for_each(|(name, item)| pairs.entry(name).or_default()[1] = Some(item));
     pairs.into_iter()
 }
 

@@ -1,7 +1,7 @@
-//! The call by which GitLab or GitHub says that something was pushed.
+//! The push webhook of GitLab or GitHub.
 //!
-//! A call only makes the service look at its branch now. Nothing in it is believed, so a replay
-//! or a push to another branch does no harm.
+//! A call only makes the service poll its branch now. The payload is not used, so a replay or a
+//! push to another branch is harmless.
 
 use std::sync::Arc;
 
@@ -29,9 +29,11 @@ impl PushHook {
             let signer = Hmac::<Sha256>::new_from_slice(secret).expect("any length of key will do");
             signer.chain_update(bytes)
         };
-        let signature = signature.and_then(|it| hex::decode(it.strip_prefix(b"sha256=")?).ok());
-        let is_genuine = token.is_some_and(|it| signed(it).finalize() == signed(secret).finalize())
-            || signature.is_some_and(|it| signed(body).verify_slice(&it).is_ok());
+        let signature =
+            signature.and_then(|header| hex::decode(header.strip_prefix(b"sha256=")?).ok());
+        let is_genuine = token
+            .is_some_and(|token| signed(token).finalize() == signed(secret).finalize())
+            || signature.is_some_and(|bytes| signed(body).verify_slice(&bytes).is_ok());
         if is_genuine {
             self.pushes.notify_one();
         }

@@ -9,8 +9,8 @@ mod write_back;
 mod writers;
 
 pub use branch::{Branch, Commit, GitError};
-pub use comparison::{Change, Comparison, FileChange, TaskChange, Version, WorkflowChange};
+pub use comparison::{Change, Comparison, FileChange, ReleaseView, TaskChange, WorkflowChange};
 pub use hook::PushHook;
 pub use remote::Remote;
-pub use watch::Watch;
+pub use watch::FolderWatcher;
 pub use write_back::{WriteBack, WriteBackError};

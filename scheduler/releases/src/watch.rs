@@ -1,4 +1,4 @@
-//! Notices when a project's folder has changed and has come to rest.
+//! Detects when a project's folder has changed and then stopped changing.
 //!
 //! It compares listings. Unlike notifications, those also work on network file systems, on
 //! mounts into containers, and when the folder is a link that is pointed elsewhere.
@@ -12,22 +12,22 @@ use nix::time::{ClockId, clock_gettime};
 
 use crate::writers::open_for_writing;
 
-/// How long a file must stay the same before it is taken.
-const QUIET: Duration = Duration::from_secs(1);
+/// How long a file must stay unchanged before it is read.
+const DEBOUNCE: Duration = Duration::from_secs(1);
 /// How long files that are still being written may hold up the others.
-const PATIENCE: Duration = Duration::from_secs(10);
-const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
-/// An idle pause is this many times the CPU time of a look, whatever the size of the project.
-const REST: u32 = 400;
+const MAX_WAIT: Duration = Duration::from_secs(10);
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// The idle poll interval as a multiple of a poll's CPU time, whatever the size of the project.
+const IDLE_TO_CPU_RATIO: u32 = 400;
 
-pub struct Watch {
+pub struct FolderWatcher {
     folder: PathBuf,
     store: Option<PathBuf>,
     listing: Listing,
-    taken: Sources,
-    /// The paths that have changed since they were taken.
+    current: Sources,
+    /// The paths that have changed since they were last read.
     edits: BTreeMap<String, Edit>,
-    pause: Duration,
+    poll_interval: Duration,
 }
 
 #[derive(Clone, Copy)]
@@ -36,56 +36,66 @@ struct Edit {
     last: Instant,
 }
 
-impl Watch {
-    /// Reads the folder as it is now. `store` is the service's SQLite file, which is never taken.
+impl FolderWatcher {
+    /// Reads the folder. `store` is the service's SQLite file, which is always excluded.
     pub fn open(folder: PathBuf, store: Option<PathBuf>) -> Result<Self, SourceError> {
         let listing = Listing::of(&folder, store.as_deref())?;
-        let taken = listing.read()?;
-        Ok(Self { folder, store, listing, taken, edits: BTreeMap::new(), pause: SHORTEST_PAUSE })
+        let current = listing.read()?;
+        Ok(Self {
+            folder,
+            store,
+            listing,
+            current,
+            edits: BTreeMap::new(),
+            poll_interval: MIN_POLL_INTERVAL,
+        })
     }
 
-    /// The files as they were last taken.
+    /// Returns the files as they were last read.
     pub fn sources(&self) -> &Sources {
-        &self.taken
+        &self.current
     }
 
-    /// How long to wait before the next look.
-    pub fn pause(&self) -> Duration {
-        self.pause
+    pub fn poll_interval(&self) -> Duration {
+        self.poll_interval
     }
 
-    /// The project's files, if they have changed. A file that never comes to rest is given as it
-    /// last was at rest. It blocks on the disk. After an error, nothing has been taken.
-    pub fn look(&mut self, now: Instant) -> Result<Option<Sources>, SourceError> {
+    /// Returns the project's files if they changed. A file that keeps changing keeps its last
+    /// stable contents. Blocks on the disk. An error leaves the state unchanged.
+    pub fn poll(&mut self, now: Instant) -> Result<Option<Sources>, SourceError> {
         let before = cpu_time();
         let result = self.compare(now);
-        let is_busy = self.edits.values().any(|edit| now - edit.first < PATIENCE);
-        let was_taken = matches!(result, Ok(Some(_)));
+        let is_busy = self.edits.values().any(|edit| now - edit.first < MAX_WAIT);
+        let has_changed = matches!(result, Ok(Some(_)));
         let cost = cpu_time().saturating_sub(before);
-        self.pause = SHORTEST_PAUSE.max(if is_busy || was_taken { cost } else { cost * REST });
+        self.poll_interval = MIN_POLL_INTERVAL.max(if is_busy || has_changed {
+            cost
+        } else {
+            cost * IDLE_TO_CPU_RATIO
+        });
         result
     }
 
     fn compare(&mut self, now: Instant) -> Result<Option<Sources>, SourceError> {
         self.list(now)?;
         let settled = self.settled(now);
-        let (ready, restless): (Vec<_>, Vec<_>) =
+        let (ready, unsettled): (Vec<_>, Vec<_>) =
             self.edits.iter().partition(|(path, _)| settled.contains(*path));
-        let is_overdue = ready.iter().any(|(_, edit)| now - edit.last >= PATIENCE);
-        let is_held_up = restless.iter().any(|(_, edit)| now - edit.first < PATIENCE);
-        if ready.is_empty() || (is_held_up && !is_overdue) {
+        let is_overdue = ready.iter().any(|(_, edit)| now - edit.last >= MAX_WAIT);
+        let is_blocked = unsettled.iter().any(|(_, edit)| now - edit.first < MAX_WAIT);
+        if ready.is_empty() || (is_blocked && !is_overdue) {
             return Ok(None);
         }
-        let read = self.listing.update(&self.taken, &settled);
+        let read = self.listing.update(&self.current, &settled);
         self.list(now)?;
         if settled.iter().any(|path| self.edits[path].last == now) {
             return Ok(None);
         }
         let sources = read?;
         self.edits.retain(|path, _| !settled.contains(path));
-        let is_new = sources != self.taken;
-        self.taken = sources;
-        Ok(is_new.then(|| self.taken.clone()))
+        let is_new = sources != self.current;
+        self.current = sources;
+        Ok(is_new.then(|| self.current.clone()))
     }
 
     fn list(&mut self, now: Instant) -> Result<(), SourceError> {
@@ -99,7 +109,7 @@ impl Watch {
 
     /// The edited paths that have stayed the same for a while, and that nobody is writing.
     fn settled(&self, now: Instant) -> BTreeSet<String> {
-        let quiet = self.edits.iter().filter(|(_, edit)| now - edit.last >= QUIET);
+        let quiet = self.edits.iter().filter(|(_, edit)| now - edit.last >= DEBOUNCE);
         let mut quiet: BTreeSet<_> = quiet.map(|(path, _)| path.clone()).collect();
         if !quiet.is_empty() {
             let open = open_for_writing();
@@ -110,7 +120,7 @@ impl Watch {
     }
 }
 
-/// Not the wall clock, by which a busy machine would seem to have a large project.
+/// Returns CPU time, since wall time would make a busy machine look like a large project.
 fn cpu_time() -> Duration {
     clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Duration::from).unwrap_or_default()
 }

@@ -15,7 +15,7 @@ pub struct WriteBack {
     /// The folder's files as they are, and as they are going to be.
     pub before: Sources,
     pub after: Sources,
-    /// Each place, with its new contents beside it, or with none if it is to be removed.
+    /// Each destination, with a temporary file of its new contents, or `None` to remove it.
     steps: Vec<(PathBuf, Option<TempPath>)>,
 }
 
@@ -48,44 +48,51 @@ impl WriteBack {
                 steps.push((folder.join(path), None));
                 continue;
             };
-            let place = match before.get(path) {
+            let destination = match before.get(path) {
                 // A link stays a link.
                 Some(_) => folder.join(path).canonicalize().map_err(unwritable)?,
                 None if listing.could_add(path) => folder.join(path),
                 None => return Err(WriteBackError::Private(path.clone())),
             };
             let target = folder.canonicalize().map_err(unwritable)?;
-            let target = place.strip_prefix(target).ok().and_then(Path::to_str).unwrap_or(path);
+            let target =
+                destination.strip_prefix(target).ok().and_then(Path::to_str).unwrap_or(path);
             if target != path
                 && before.get(target).is_some()
                 && changes.get(target) != changes.get(path)
             {
                 return Err(WriteBackError::Link(path.clone(), target.to_owned()));
             }
-            let copy = write_beside(&place, file).map_err(unwritable)?;
-            steps.push((place, Some(copy)));
+            let copy = write_beside(&destination, file).map_err(unwritable)?;
+            steps.push((destination, Some(copy)));
         }
         Ok(Self { after: before.with_changes(changes)?, before, steps })
     }
 
-    /// Each file changes at once, from all of its old contents to all of its new.
+    /// Applies the changes. Each file is replaced atomically.
     pub fn apply(self) -> Result<(), WriteBackError> {
-        self.steps.into_iter().try_for_each(|(place, copy)| {
+        self.steps.into_iter().try_for_each(|(destination, copy)| {
             let done = match copy {
-                Some(copy) => (place.parent().map_or(Ok(()), fs::create_dir_all))
-                    .and_then(|()| Ok(copy.persist(&place)?)),
-                None => fs::remove_file(&place),
+                Some(copy) => (destination.parent().map_or(Ok(()), fs::create_dir_all))
+                    .and_then(|()| Ok(copy.persist(&destination)?)),
+                None => fs::remove_file(&destination),
             };
-            done.map_err(|error| WriteBackError::Unwritable(place.display().to_string(), error))
+            done.map_err(|error| {
+                WriteBackError::Unwritable(destination.display().to_string(), error)
+            })
         })
     }
 }
 
 /// In the nearest folder that exists, and under a name that no release takes.
-fn write_beside(place: &Path, file: &SourceFile) -> io::Result<TempPath> {
-    let folder = place.ancestors().skip(1).find(|it| it.exists()).ok_or(io::ErrorKind::NotFound)?;
+fn write_beside(destination: &Path, file: &SourceFile) -> io::Result<TempPath> {
+    let folder = destination
+        .ancestors()
+        .skip(1)
+        .find(|ancestor| ancestor.exists())
+        .ok_or(io::ErrorKind::NotFound)?;
     let mut copy = tempfile::Builder::new().prefix(".#").tempfile_in(folder)?;
-    let mode = place.metadata().map_or(0o644, |old| old.permissions().mode()) & 0o666;
+    let mode = destination.metadata().map_or(0o644, |old| old.permissions().mode()) & 0o666;
     let mode = if file.executable { mode | (mode & 0o444) >> 2 } else { mode };
     copy.write_all(&file.bytes)?;
     copy.as_file().set_permissions(Permissions::from_mode(mode))?;

@@ -5,15 +5,16 @@ use std::fs::{self, DirEntry};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-/// By their real paths. Only root can see the processes of other users.
+/// Returns the real paths of files open for writing. Only root can see other users' processes.
 pub fn open_for_writing() -> HashSet<PathBuf> {
     let is_process = |entry: &DirEntry| entry.file_name().to_string_lossy().parse::<u32>().is_ok();
     let descriptors = entries(Path::new("/proc"))
         .filter(is_process)
         .flat_map(|process| entries(&process.path().join("fd")));
     // Each descriptor is a link, whose own permissions say how the file was opened.
-    let writing =
-        descriptors.filter(|it| it.metadata().is_ok_and(|it| it.permissions().mode() & 0o200 != 0));
+    let writing = descriptors.filter(|descriptor| {
+        descriptor.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o200 != 0)
+    });
     writing.filter_map(|descriptor| fs::read_link(descriptor.path()).ok()).collect()
 }
 

@@ -26,7 +26,7 @@ pub enum AccountError {
 
 impl Account {
     /// Makes this thread open files as the account and its main group would, until `work` returns.
-    pub fn with_its_rights<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub fn with_file_permissions<T>(&self, work: impl FnOnce() -> T) -> T {
         let (group, user) = (setfsgid(self.gid.into()), setfsuid(self.uid.into()));
         let result = work();
         setfsuid(user);

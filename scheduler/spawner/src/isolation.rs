@@ -17,12 +17,12 @@ use nix::unistd::{Gid, Uid};
 
 /// DAC_READ_SEARCH (opens a file by its handle), SYS_MODULE, SYS_RAWIO, SYS_PTRACE, SYS_ADMIN,
 /// PERFMON and BPF.
-const REVEALING_CAPABILITIES: [libc::c_ulong; 7] = [2, 16, 17, 19, 21, 38, 39];
+const DROPPED_CAPABILITIES: [libc::c_ulong; 7] = [2, 16, 17, 19, 21, 38, 39];
 const NONE: Option<&str> = None;
 
-/// Makes each of the `hidden` files and folders look empty, except for `kept`, which may lie within
-/// one. The process must have one thread.
-pub fn hide(hidden: &[PathBuf], kept: &Path) -> io::Result<()> {
+/// Makes the `hidden` files and folders look empty, except for `visible`, which may be inside one.
+/// The process must be single-threaded.
+pub fn hide(hidden: &[PathBuf], visible: &Path) -> io::Result<()> {
     let (user, group) = (Uid::effective(), Gid::effective());
     if user.is_root() {
         unshare(CloneFlags::CLONE_NEWNS)?;
@@ -32,33 +32,33 @@ pub fn hide(hidden: &[PathBuf], kept: &Path) -> io::Result<()> {
         fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
         fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
     }
-    // What the machine mounts later still appears here, and nothing goes the other way.
+    // Later host mounts propagate into the namespace, but not the other way.
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE)?;
-    let (kept, handle) = (kept.canonicalize()?, File::open(kept)?);
+    let (visible, handle) = (visible.canonicalize()?, File::open(visible)?);
     for path in hidden.iter().filter_map(|path| path.canonicalize().ok()) {
         if !path.is_dir() {
             mount(Some("/dev/null"), &path, NONE, MsFlags::MS_BIND, NONE)?;
             continue;
         }
         mount(Some("tmpfs"), &path, Some("tmpfs"), MsFlags::empty(), Some("mode=711,size=64k"))?;
-        if kept.starts_with(&path) {
-            fs::create_dir_all(&kept)?;
-            fs::set_permissions(&kept, fs::Permissions::from_mode(0o711))?;
+        if visible.starts_with(&path) {
+            fs::create_dir_all(&visible)?;
+            fs::set_permissions(&visible, fs::Permissions::from_mode(0o711))?;
             let source = format!("/proc/self/fd/{}", handle.as_raw_fd());
-            mount(Some(&*source), &kept, NONE, MsFlags::MS_BIND | MsFlags::MS_REC, NONE)?;
+            mount(Some(&*source), &visible, NONE, MsFlags::MS_BIND | MsFlags::MS_REC, NONE)?;
         }
         let read_only = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY;
         mount(NONE, &path, NONE, read_only, NONE)?;
     }
-    REVEALING_CAPABILITIES.into_iter().try_for_each(withhold)
+    DROPPED_CAPABILITIES.into_iter().try_for_each(drop_capability)
 }
 
-/// Keeps a capability from every program that this process starts.
+/// Drops a capability from the bounding set, so that no child process can have it.
 #[expect(unsafe_code, reason = "nix has no wrapper for the bounding set")]
-fn withhold(capability: libc::c_ulong) -> io::Result<()> {
+fn drop_capability(capability: libc::c_ulong) -> io::Result<()> {
     // SAFETY: the call takes only integers.
     match nix::Error::result(unsafe { libc::prctl(libc::PR_CAPBSET_DROP, capability, 0, 0, 0) }) {
-        // An older kernel does not have it.
+        // Older kernels lack some capabilities.
         Ok(_) | Err(nix::Error::EINVAL) => Ok(()),
         Err(error) => Err(error.into()),
     }

@@ -1,6 +1,6 @@
-//! The record of live process groups, by which the next spawner ends what this one leaves.
+//! A journal of live process groups, so that the next spawner can kill any that this one leaves.
 //!
-//! It is never synced: whatever loses the page cache also ends the processes.
+//! It is never fsynced: anything that loses the page cache also kills the processes.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, TryLockError};
@@ -17,11 +17,12 @@ use crate::SpawnerError;
 use crate::processes::{self, Process};
 
 /// Lines have one width, so that each can be overwritten in place.
-const WIDTH: usize = 96;
-const PATIENCE: Duration = Duration::from_secs(30);
-const PAUSE: Duration = Duration::from_millis(5);
+const LINE_WIDTH: usize = 96;
+const TAKEOVER_TIMEOUT: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-/// Its first line is the boot id and the spawner's pid and start; the others, a group's.
+/// The first line holds the boot id and the spawner's pid and start time. Each other line is a
+/// group.
 pub struct Journal {
     file: File,
     identity: String,
@@ -30,7 +31,8 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Waits for an earlier spawner to finish, ends what it left, and says how many those were.
+    /// Waits for the previous spawner to exit, kills the processes it left, and returns their
+    /// count.
     pub fn take_over(folder: &Path) -> Result<(Self, usize), SpawnerError> {
         let mut file = (File::options().read(true).write(true).create(true).truncate(false))
             .mode(0o600)
@@ -39,27 +41,29 @@ impl Journal {
         loop {
             match file.try_lock() {
                 Ok(()) => break,
-                Err(TryLockError::WouldBlock) if began.elapsed() < PATIENCE => sleep(PAUSE),
+                Err(TryLockError::WouldBlock) if began.elapsed() < TAKEOVER_TIMEOUT => {
+                    sleep(POLL_INTERVAL)
+                }
                 Err(TryLockError::WouldBlock) => return Err(SpawnerError::InUse(folder.into())),
                 Err(TryLockError::Error(error)) => return Err(error.into()),
             }
         }
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
-        let mut earlier = Vec::new();
-        file.read_to_end(&mut earlier)?;
-        let earlier = Earlier::parse(&String::from_utf8_lossy(&earlier), boot.trim());
-        let survivors = earlier.map_or(Ok(0), |earlier| earlier.end_survivors())?;
+        let mut previous = Vec::new();
+        file.read_to_end(&mut previous)?;
+        let previous = PreviousJournal::parse(&String::from_utf8_lossy(&previous), boot.trim());
+        let survivors = previous.map_or(Ok(0), |previous| previous.kill_survivors())?;
 
         let this = Process::find(Pid::this()).ok_or(io::Error::other("cannot read /proc"))?;
         let identity = format!("{}-{}", this.pid, this.started);
         let journal = Self { file, identity, lines: 1, free_lines: Vec::new() };
         journal.write(0, &format!("{} {}", boot.trim(), journal.identity))?;
-        journal.file.set_len(WIDTH as u64)?;
+        journal.file.set_len(LINE_WIDTH as u64)?;
         Ok((journal, survivors))
     }
 
-    /// A task's marker. Its prefix is on record before any task starts, which covers the moment
-    /// between a start and [`Self::record`].
+    /// Returns a task's marker. Its prefix is journaled before any task starts, which covers the
+    /// gap before [`Self::record`].
     pub fn marker(&self, id: u64) -> String {
         format!("{}/{id}/", self.identity)
     }
@@ -84,20 +88,20 @@ impl Journal {
     }
 
     fn write(&self, line: u64, text: &str) -> io::Result<()> {
-        let padded = format!("{text:0$}\n", WIDTH - 1);
-        self.file.write_all_at(padded.as_bytes(), line * WIDTH as u64)
+        let padded = format!("{text:0$}\n", LINE_WIDTH - 1);
+        self.file.write_all_at(padded.as_bytes(), line * LINE_WIDTH as u64)
     }
 }
 
 /// What an earlier spawner recorded since this machine booted.
-struct Earlier {
+struct PreviousJournal {
     marker: String,
     session: Pid,
     /// When each group's leader started.
     groups: HashMap<Pid, u64>,
 }
 
-impl Earlier {
+impl PreviousJournal {
     fn parse(text: &str, boot: &str) -> Option<Self> {
         let process = |text: &str| {
             let (pid, started) = text.trim_matches(['\0', ' ']).split_once('-')?;
@@ -113,38 +117,42 @@ impl Earlier {
         })
     }
 
-    fn end_survivors(mut self) -> Result<usize, SpawnerError> {
-        // An id is reused only once its group is empty, so such a group is somebody else's.
-        self.groups
-            .retain(|&pid, started| Process::find(pid).is_none_or(|it| it.started == *started));
+    fn kill_survivors(mut self) -> Result<usize, SpawnerError> {
+        // An id is reused only once its group is empty, so a group with a new leader is not ours.
+        self.groups.retain(|&pid, started| {
+            Process::find(pid).is_none_or(|process| process.started == *started)
+        });
         let began = Instant::now();
-        let mut ended = HashSet::new();
-        // One look can miss a process that is forking or changing program.
-        let mut clean_looks = 0;
-        while clean_looks < 2 {
-            clean_looks += 1;
+        let mut killed = HashSet::new();
+        // A single scan can miss a process that is in a fork or an exec.
+        let mut clean_scans = 0;
+        while clean_scans < 2 {
+            clean_scans += 1;
             for process in processes::all().into_iter().filter_map(Process::find) {
                 let key = (process.pid, process.started);
-                if process.is_zombie || !(ended.contains(&key) || self.started(&process)) {
+                if process.is_zombie || !(killed.contains(&key) || self.owns(&process)) {
                     continue;
                 }
-                if began.elapsed() > PATIENCE {
+                if began.elapsed() > TAKEOVER_TIMEOUT {
                     return Err(SpawnerError::Survivor(process.pid.as_raw()));
                 }
                 if process.session == self.session {
                     self.groups.entry(process.group).or_insert(0);
                 }
                 let _ = kill(process.pid, Signal::SIGKILL);
-                ended.insert(key);
-                clean_looks = 0;
+                killed.insert(key);
+                clean_scans = 0;
             }
-            sleep(PAUSE);
+            sleep(POLL_INTERVAL);
         }
-        Ok(ended.len())
+        Ok(killed.len())
     }
 
-    fn started(&self, process: &Process) -> bool {
-        let in_group = self.groups.get(&process.group).is_some_and(|&it| process.started >= it);
+    fn owns(&self, process: &Process) -> bool {
+        let in_group = self
+            .groups
+            .get(&process.group)
+            .is_some_and(|&leader_started| process.started >= leader_started);
         (in_group && process.session == self.session)
             || processes::is_marked(process.pid, &self.marker)
     }

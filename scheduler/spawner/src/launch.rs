@@ -1,4 +1,4 @@
-//! Starts one process, and collects processes that have ended.
+//! Starts one process, and reaps processes that have exited.
 
 use std::fs::File;
 use std::io::{self, PipeReader, Seek, Write};
@@ -18,7 +18,7 @@ use crate::{Account, Launch, Usage};
 /// Starts the process as the leader of a new group. Returns it, and the pipe that it writes to.
 pub fn start(launch: &Launch, marker: &str) -> io::Result<(Pid, PipeReader)> {
     let (reader, writer) = io::pipe()?;
-    never_block(&reader)?;
+    set_nonblocking(&reader)?;
     let mut command = Command::new(&launch.program);
     if let Some(account) = &launch.account {
         // Otherwise the task could not open /dev/stdout or /dev/stderr.
@@ -39,12 +39,12 @@ pub fn start(launch: &Launch, marker: &str) -> io::Result<(Pid, PipeReader)> {
     Ok((Pid::from_raw(child.id() as i32), reader))
 }
 
-pub fn never_block(pipe: impl AsFd) -> io::Result<()> {
+pub fn set_nonblocking(pipe: impl AsFd) -> io::Result<()> {
     fcntl(pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
     Ok(())
 }
 
-/// A file in memory: it cannot fill up as a pipe does, and puts no secret on a disk.
+/// Returns stdin as a memfd, which cannot fill up like a pipe and keeps secrets off the disk.
 fn input(bytes: &[u8]) -> io::Result<Stdio> {
     if bytes.is_empty() {
         return Ok(Stdio::null());
@@ -68,21 +68,21 @@ fn switch_to(account: &Account, command: &mut Command) {
     unsafe { command.pre_exec(switch) };
 }
 
-/// Collects one child that has ended, if there is one.
+/// Reaps one exited child, if there is one.
 #[expect(unsafe_code, reason = "only wait4 gives one child's usage, and it has no safe wrapper")]
 pub fn reap() -> Option<(Pid, ExitStatus, Usage)> {
     let mut status = 0;
     // SAFETY: `rusage` is plain integers, and both pointers are to live local values.
-    let (pid, used) = unsafe {
-        let mut used: libc::rusage = std::mem::zeroed();
-        (libc::wait4(-1, &mut status, libc::WNOHANG, &mut used), used)
+    let (pid, rusage) = unsafe {
+        let mut rusage: libc::rusage = std::mem::zeroed();
+        (libc::wait4(-1, &mut status, libc::WNOHANG, &mut rusage), rusage)
     };
-    let length = |time: libc::timeval| {
+    let to_duration = |time: libc::timeval| {
         Duration::from_secs(time.tv_sec as u64) + Duration::from_micros(time.tv_usec as u64)
     };
     let usage = Usage {
-        peak_memory: used.ru_maxrss as u64 * 1024,
-        cpu_time: length(used.ru_utime) + length(used.ru_stime),
+        peak_memory: rusage.ru_maxrss as u64 * 1024,
+        cpu_time: to_duration(rusage.ru_utime) + to_duration(rusage.ru_stime),
     };
     (pid > 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status), usage))
 }

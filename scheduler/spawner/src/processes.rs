@@ -11,9 +11,9 @@ pub struct Process {
     pub pid: Pid,
     pub group: Pid,
     pub session: Pid,
-    /// In clock ticks since boot. With the id, it tells a process from a later one.
+    /// The start time in clock ticks since boot. Distinguishes processes that reuse a pid.
     pub started: u64,
-    /// It has ended and released everything, and waits only to be collected.
+    /// Whether the process has exited and only waits to be reaped.
     pub is_zombie: bool,
 }
 
@@ -52,7 +52,7 @@ pub fn is_marked(pid: Pid, prefix: &str) -> bool {
     environment.split(|&byte| byte == 0).any(|entry| entry.starts_with(wanted.as_bytes()))
 }
 
-/// While a process changes program or exits, it shows neither arguments nor environment.
-pub fn is_in_transition(pid: Pid) -> bool {
+/// Detects an exec or exit in progress, during which arguments and environment read as empty.
+pub fn is_in_exec_or_exit(pid: Pid) -> bool {
     fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|arguments| arguments.is_empty())
 }

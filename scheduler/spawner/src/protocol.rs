@@ -1,4 +1,4 @@
-//! What a worker and its spawner say to each other. Both are the same program, so it may change.
+//! Messages between a worker and its spawner. Both are one binary, so the format may change.
 
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 use crate::Account;
 
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum SpawnerRequest {
     Start(Box<Launch>),
     /// SIGTERM now, and SIGKILL after the task's grace period.
     Kill {
         id: u64,
     },
-    /// Tasks may run until then. Before the first lease, they may run for ever.
+    /// Tasks may run until this deadline. Before the first lease there is no limit.
     Lease(Deadline),
 }
 
@@ -38,8 +38,8 @@ pub struct Launch {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Report {
-    /// No process of an earlier spawner is left. There were this many.
+pub enum SpawnerEvent {
+    /// Startup is complete. `survivors` counts the previous spawner's processes that were killed.
     Ready {
         survivors: usize,
     },
@@ -56,19 +56,19 @@ pub enum Report {
     /// All of the task's processes are gone.
     Ended {
         id: u64,
-        ending: Ending,
+        ending: ProcessOutcome,
         usage: Usage,
     },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Ending {
+pub enum ProcessOutcome {
     Exited(i32),
     Signalled(i32),
-    /// By an order.
+    /// Killed on request.
     Killed,
     TimedOut,
-    /// The lease ran out, or the worker went.
+    /// The lease expired, or the worker exited.
     Abandoned,
     NotStarted(String),
 }
@@ -81,7 +81,7 @@ pub struct Usage {
     pub cpu_time: Duration,
 }
 
-/// An instant on the machine's boot clock, so that a message that is delayed extends nothing.
+/// An instant on the boot clock, so that a delayed message cannot extend a lease.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Deadline(Duration);
 
@@ -99,7 +99,7 @@ fn since_boot() -> Duration {
     clock_gettime(ClockId::CLOCK_BOOTTIME).expect("Linux has a boot clock").into()
 }
 
-/// A message, preceded by its length.
+/// Encodes a message with a length prefix.
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
     let mut frame = postcard::to_extend(message, vec![0; 4]).expect("messages are plain data");
     let length = (frame.len() - 4) as u32;
@@ -107,26 +107,26 @@ pub fn encode(message: &impl Serialize) -> Vec<u8> {
     frame
 }
 
-/// Turns bytes, however they arrive, back into messages.
+/// Decodes length-prefixed messages from a byte stream.
 #[derive(Default)]
-pub struct Frames {
+pub struct FrameDecoder {
     bytes: Vec<u8>,
-    taken: usize,
+    consumed: usize,
 }
 
-impl Frames {
+impl FrameDecoder {
     pub fn push(&mut self, bytes: &[u8]) {
-        self.bytes.drain(..std::mem::take(&mut self.taken));
+        self.bytes.drain(..std::mem::take(&mut self.consumed));
         self.bytes.extend_from_slice(bytes);
     }
 
     /// The next message, if all of it has arrived.
     pub fn pop<T: DeserializeOwned>(&mut self) -> std::io::Result<Option<T>> {
-        let Some((length, rest)) = self.bytes[self.taken..].split_first_chunk() else {
+        let Some((length, rest)) = self.bytes[self.consumed..].split_first_chunk() else {
             return Ok(None);
         };
         let Some(body) = rest.get(..u32::from_le_bytes(*length) as usize) else { return Ok(None) };
-        self.taken += 4 + body.len();
+        self.consumed += 4 + body.len();
         postcard::from_bytes(body).map(Some).map_err(std::io::Error::other)
     }
 }

@@ -9,21 +9,19 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getpgid};
 
 use crate::processes::{self, Process};
-use crate::{Ending, Launch, Usage};
+use crate::{Launch, ProcessOutcome, Usage};
 
-/// How long what a finished task left running has between SIGTERM and SIGKILL.
+/// The delay between SIGTERM and SIGKILL for processes that a finished task left running.
 const LEFTOVER_GRACE: Duration = Duration::from_millis(500);
-/// How often a task that is slow to end is looked at again.
-const RECHECK: Duration = Duration::from_millis(10);
+const RECHECK_INTERVAL: Duration = Duration::from_millis(10);
 
-/// What is known about the processes among which a task's strays are sought.
+/// Which processes are searched for descendants that left a task's group.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kin {
-    /// They are all of the machine's.
-    Unknown,
-    OfAnyTask,
-    /// No other task may go on, so even one that has dropped its marker can be ended.
-    OfThisTask,
+pub enum SearchScope {
+    AllProcesses,
+    AllTasks,
+    /// No other task keeps running, so even a process without the marker can be killed.
+    ThisTask,
 }
 
 pub struct Task {
@@ -35,8 +33,8 @@ pub struct Task {
     times_out_at: Option<Instant>,
     marker: String,
     /// Set by whichever comes first: the leader's exit, or the decision to end it.
-    ending: Option<Ending>,
-    /// Set once the leader has been collected.
+    outcome: Option<ProcessOutcome>,
+    /// Set once the leader has been reaped.
     usage: Option<Usage>,
     kill_at: Option<Instant>,
     group_is_gone: bool,
@@ -60,7 +58,7 @@ impl Task {
             journal_line,
             output: Some(output),
             marker,
-            ending: None,
+            outcome: None,
             usage: None,
             kill_at: None,
             group_is_gone: false,
@@ -68,58 +66,62 @@ impl Task {
         }
     }
 
-    pub fn is_ending(&self) -> bool {
-        self.ending.is_some()
+    pub fn is_terminating(&self) -> bool {
+        self.outcome.is_some()
     }
 
     pub fn is_overdue(&self) -> bool {
         self.kill_at.is_some_and(|kill_at| Instant::now() >= kill_at)
     }
 
-    pub fn is_collected(&self) -> bool {
+    pub fn is_reaped(&self) -> bool {
         self.usage.is_some()
     }
 
-    /// How long it can be left alone if nothing happens.
-    pub fn next_look(&self) -> Option<Duration> {
-        if self.is_ending() {
-            return Some(RECHECK);
+    /// Returns the time until the task must be checked again.
+    pub fn next_check(&self) -> Option<Duration> {
+        if self.is_terminating() {
+            return Some(RECHECK_INTERVAL);
         }
         Some(self.times_out_at?.saturating_duration_since(Instant::now()))
     }
 
     pub fn enforce_timeout(&mut self) {
-        if self.next_look() == Some(Duration::ZERO) {
-            self.end(Ending::TimedOut, self.grace);
+        if self.next_check() == Some(Duration::ZERO) {
+            self.terminate(ProcessOutcome::TimedOut, self.grace);
         }
     }
 
-    /// Asks the group to stop, and sets when it is made to.
-    pub fn end(&mut self, ending: Ending, grace: Duration) {
+    /// Signals the group to stop, and schedules SIGKILL after `grace`.
+    pub fn terminate(&mut self, outcome: ProcessOutcome, grace: Duration) {
         let now = Instant::now();
         let kill_at = now.checked_add(grace).unwrap_or(now);
         self.kill_at = Some(self.kill_at.map_or(kill_at, |earlier| earlier.min(kill_at)));
-        if self.ending.is_none() {
-            self.ending = Some(ending);
+        if self.outcome.is_none() {
+            self.outcome = Some(outcome);
             self.signal(if grace.is_zero() { Signal::SIGKILL } else { Signal::SIGTERM });
         }
     }
 
     pub fn leader_ended(&mut self, status: ExitStatus, usage: Usage) {
         self.usage = Some(usage);
-        if !self.is_ending() {
-            let signalled = Ending::Signalled(status.signal().unwrap_or(0));
-            self.end(status.code().map_or(signalled, Ending::Exited), LEFTOVER_GRACE);
+        if !self.is_terminating() {
+            let signalled = ProcessOutcome::Signalled(status.signal().unwrap_or(0));
+            self.terminate(status.code().map_or(signalled, ProcessOutcome::Exited), LEFTOVER_GRACE);
         }
     }
 
-    /// Goes on ending the task, and says how it ended once nothing is left of it.
-    /// `others` are the processes that may be its strays.
-    pub fn advance(&mut self, others: &[Pid], kin: Kin) -> Option<(Ending, Usage)> {
-        let ending = self.ending.clone()?;
+    /// Continues termination, and returns the outcome once no process is left. `others` are the
+    /// processes that may have left the task's group.
+    pub fn advance(
+        &mut self,
+        others: &[Pid],
+        scope: SearchScope,
+    ) -> Option<(ProcessOutcome, Usage)> {
+        let outcome = self.outcome.clone()?;
         let overdue = self.is_overdue();
         self.signal(overdue.then_some(Signal::SIGKILL));
-        if overdue && !self.is_collected() {
+        if overdue && !self.is_reaped() {
             // It may have joined another group.
             let _ = kill(self.leader, Signal::SIGKILL);
         }
@@ -130,8 +132,10 @@ impl Task {
             if self.strays.contains(&pid) || getpgid(Some(pid)) == Ok(self.leader) {
                 continue;
             }
-            let in_transition = kin != Kin::Unknown && !overdue && processes::is_in_transition(pid);
-            if kin == Kin::OfThisTask || processes::is_marked(pid, &self.marker) {
+            let in_transition = scope != SearchScope::AllProcesses
+                && !overdue
+                && processes::is_in_exec_or_exit(pid);
+            if scope == SearchScope::ThisTask || processes::is_marked(pid, &self.marker) {
                 let _ = kill(pid, Signal::SIGTERM);
                 self.strays.push(pid);
             } else {
@@ -142,10 +146,10 @@ impl Task {
             let _ = kill(pid, Signal::SIGKILL);
         }
         let is_gone = self.group_is_gone && self.strays.is_empty() && !undecided;
-        is_gone.then_some((ending, usage))
+        is_gone.then_some((outcome, usage))
     }
 
-    /// What the task has written, without waiting for more.
+    /// Reads the task's output without blocking.
     pub fn read<'a>(&mut self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
         match self.output.as_mut()?.read(buffer) {
             Ok(length @ 1..) => return Some(&buffer[..length]),

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use landfall_scheduler::time::Moment;
 
 use crate::statement::insert;
-use crate::{DeliveryRecord, Result, Store, Term, TryRecord, deliveries};
+use crate::{DeliveryRecord, DeliveryTryRecord, Result, Store, Term, deliveries};
 
-const ROWS_AT_ONCE: u32 = 1000;
+const BATCH_SIZE: u32 = 1000;
 
 record! {
     pub struct AlertRecord {
@@ -16,9 +16,9 @@ record! {
         pub annotations: BTreeMap<String, String>,
         pub since: Moment,
         pub ended_at: Option<Moment>,
-        /// It fires, or someone has yet to hear of its end.
+        /// The alert is firing, or a recipient has not yet been notified that it resolved.
         pub is_open: bool,
-        /// Who has been told what.
+        /// Which notifications each recipient has been sent.
         pub routing: serde_json::Value,
     }
 }
@@ -32,12 +32,12 @@ record! {
     }
 }
 
-/// Records to add or replace together. Of two with one key, the later stands.
+/// Records to upsert in one transaction. If two have the same key, the later one wins.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AlertChanges {
     pub alerts: Vec<AlertRecord>,
     pub deliveries: Vec<DeliveryRecord>,
-    pub tries: Vec<TryRecord>,
+    pub tries: Vec<DeliveryTryRecord>,
     /// The keys of reports that are now in the outbox.
     pub reports: Vec<(String, Moment)>,
 }
@@ -46,21 +46,27 @@ impl Store {
     /// Stores the changes durably, unless the term is over.
     pub async fn commit_alerts(&self, term: Term, changes: AlertChanges) -> Result<()> {
         let AlertChanges { alerts, deliveries, tries, reports } = changes;
-        let mut transaction = self.begin_beside(term).await?;
+        let mut transaction = self.begin_fenced(term).await?;
         let replace = "ON CONFLICT (id) DO UPDATE
                        SET labels = excluded.labels, annotations = excluded.annotations,
                            ended_at = excluded.ended_at, is_open = excluded.is_open,
                            routing = excluded.routing";
-        insert(&mut transaction, "alerts", &last_of(alerts, |it| it.id.clone()), replace).await?;
+        insert(
+            &mut transaction,
+            "alerts",
+            &dedup_keep_last(alerts, |alert| alert.id.clone()),
+            replace,
+        )
+        .await?;
         deliveries::put(&mut transaction, deliveries, tries, reports).await?;
-        self.commit_beside(term, transaction).await
+        self.commit_fenced(term, transaction).await
     }
 
     pub async fn open_alerts(&self) -> Result<Vec<AlertRecord>> {
         sql!("FROM alerts WHERE is_open = 1").selecting::<AlertRecord>().all(&self.reader).await
     }
 
-    /// Those that ended at `since` or later.
+    /// Returns the alerts that ended at or after `since`.
     pub async fn ended_alerts(&self, since: Moment) -> Result<Vec<AlertRecord>> {
         let query = sql!("FROM alerts WHERE is_open IN (0, 1) AND ended_at >= $1", since);
         query.selecting::<AlertRecord>().all(&self.reader).await
@@ -70,7 +76,7 @@ impl Store {
         sql!("FROM alerts WHERE id = $1", id).selecting::<AlertRecord>().first(&self.reader).await
     }
 
-    /// Newest first: those that fire, those that have ended, or both.
+    /// Lists firing alerts, ended alerts or both, newest first.
     pub async fn alerts(
         &self,
         firing: Option<bool>,
@@ -90,7 +96,7 @@ impl Store {
         sql!(text, since, id, limit).selecting::<AlertRecord>().all(&self.reader).await
     }
 
-    /// Acknowledges those of the alerts that still fire. The first to acknowledge one stands.
+    /// Acknowledges the given alerts that are still firing. The first acknowledgement wins.
     pub async fn acknowledge(
         &self,
         alerts: &[String],
@@ -101,7 +107,7 @@ impl Store {
         let text = "INSERT INTO acknowledgements (alert, made_at, made_by, comment)
                     SELECT id, $2, $3, $4 FROM alerts WHERE id = $1 AND ended_at IS NULL
                     ON CONFLICT DO NOTHING";
-        // In one order, so that two people cannot deadlock.
+        // Sorted, so that concurrent requests cannot deadlock.
         let alerts: BTreeSet<&String> = alerts.iter().collect();
         let mut transaction = self.begin().await?;
         for alert in alerts {
@@ -115,42 +121,41 @@ impl Store {
         query.selecting::<Acknowledgement>().first(&self.reader).await
     }
 
-    /// Those of open alerts.
     pub async fn open_acknowledgements(&self) -> Result<Vec<Acknowledgement>> {
         let query = sql!("FROM acknowledgements JOIN alerts ON id = alert WHERE is_open = 1");
         query.selecting::<Acknowledgement>().all(&self.reader).await
     }
 
-    /// Removes a portion of the alerting that ended before `cutoff`. Returns whether there was any.
+    /// Deletes one batch of alerting rows older than `cutoff`. Returns whether any were deleted.
     pub async fn prune_alerts(&self, term: Term, cutoff: Moment) -> Result<bool> {
-        let (mut transaction, mut removed) = (self.begin_beside(term).await?, 0);
+        let (mut transaction, mut removed) = (self.begin_fenced(term).await?, 0);
         for (table, key, condition) in [
             ("alerts", "id", "is_open = 0 AND ended_at < $1"),
             ("deliveries", "id", "status IN ('sent', 'failed') AND due_at < $1"),
             ("silences", "id", "ends_at < $1"),
-            // A further 35 days, so that however little is kept, no report is sent again.
+            // Kept 35 days longer, so that a short retention never causes a report to be resent.
             ("sent_reports", "report_key", "sent_at < $1 - 3024000000"),
         ] {
             let text = format!(
                 "DELETE FROM {table}
                  WHERE {key} IN (SELECT {key} FROM {table} WHERE {condition} LIMIT $2)"
             );
-            removed += sql!(text, cutoff, ROWS_AT_ONCE).run(&mut *transaction).await?;
+            removed += sql!(text, cutoff, BATCH_SIZE).run(&mut *transaction).await?;
         }
-        self.commit_beside(term, transaction).await?;
+        self.commit_fenced(term, transaction).await?;
         Ok(removed > 0)
     }
 
-    /// Waits out any commit whose outcome is unknown, so that what is read next is settled.
-    pub async fn settle_alerts(&self, term: Term) -> Result<()> {
-        let mut transaction = self.begin_beside(term).await?;
+    /// Waits for any in-flight commit to finish, so that later reads see its outcome.
+    pub async fn wait_for_alert_commits(&self, term: Term) -> Result<()> {
+        let mut transaction = self.begin_fenced(term).await?;
         sql!("UPDATE lease SET epoch = epoch").run(&mut *transaction).await?;
-        self.commit_beside(term, transaction).await
+        self.commit_fenced(term, transaction).await
     }
 }
 
 /// PostgreSQL refuses a statement that writes one row twice.
-pub(crate) fn last_of<R, K: Ord>(records: Vec<R>, key: impl Fn(&R) -> K) -> Vec<R> {
-    let by_key: BTreeMap<K, R> = records.into_iter().map(|it| (key(&it), it)).collect();
+pub(crate) fn dedup_keep_last<R, K: Ord>(records: Vec<R>, key: impl Fn(&R) -> K) -> Vec<R> {
+    let by_key: BTreeMap<K, R> = records.into_iter().map(|record| (key(&record), record)).collect();
     by_key.into_values().collect()
 }

@@ -1,4 +1,4 @@
-//! What passes between the leader and its workers on PostgreSQL: attempts out, and results back.
+//! Attempts that the leader assigns to workers, and their results. PostgreSQL only.
 
 use std::collections::{HashMap, HashSet};
 
@@ -6,15 +6,15 @@ use landfall_scheduler::time::Moment;
 use serde_json::{Value, json};
 use sqlx::AnyConnection;
 
-use crate::bell::channel_of;
 use crate::field::{from_json, to_json};
-use crate::{AttemptEnd, AttemptKey, News, Result, Session, Store, StoreError};
+use crate::notify::channel_of;
+use crate::{AttemptEnd, AttemptKey, NotifyTopic, Result, Session, Store, StoreError};
 
 record! {
-    /// An attempt that a worker was given, and of which it has reported no end.
-    pub struct Errand {
+    /// An attempt assigned to a worker that has not reported a result yet.
+    pub struct AssignedAttempt {
         pub attempt: AttemptKey,
-        /// Tells it from one that had its id, should the database lose its last commits.
+        /// Distinguishes attempts that share an id after the database loses recent commits.
         pub started_at: Moment,
         pub is_stopped: bool,
         /// `None` if the worker has seen it before.
@@ -23,9 +23,13 @@ record! {
 }
 
 impl Store {
-    /// A session's errands, in the order of their ids. `seen` can serve as a cursor, because one
-    /// leader at a time commits them in order.
-    pub async fn errands(&self, session: &Session, seen: AttemptKey) -> Result<Vec<Errand>> {
+    /// Returns a session's assignments in id order. `seen` works as a cursor because a single
+    /// leader commits them in order.
+    pub async fn assigned_attempts(
+        &self,
+        session: &Session,
+        seen: AttemptKey,
+    ) -> Result<Vec<AssignedAttempt>> {
         let text = "FROM (SELECT attempt, CASE WHEN attempt > $3 THEN body END AS body,
                                  (SELECT started_at FROM attempts WHERE id = attempt) AS started_at,
                                  (SELECT count(stop) FROM attempts WHERE id = attempt) AS is_stopped
@@ -33,14 +37,13 @@ impl Store {
                            AND NOT EXISTS (SELECT 1 FROM results WHERE attempt = a.attempt)) given
                     ORDER BY attempt";
         sql!(text, session.worker, session.began, seen)
-            .selecting::<Errand>()
+            .selecting::<AssignedAttempt>()
             .all(&self.writer)
             .await
     }
 
-    /// Leaves results for the leader, present or future. Reporting one again changes nothing.
-    /// Only their age is taken from the worker's clock, which reads `now`. `starts` are those of
-    /// their errands.
+    /// Stores results for the leader, idempotently. The worker's clock (`now`) is used only to
+    /// compute their age. `starts` holds each assignment's start time.
     pub async fn report(
         &self,
         ends: &[(AttemptKey, AttemptEnd)],
@@ -48,7 +51,7 @@ impl Store {
         now: Moment,
     ) -> Result<()> {
         let row = |(attempt, end): &(AttemptKey, AttemptEnd)| {
-            let (start, age) = (starts.get(attempt).map(|it| it.0), (now - end.at).0);
+            let (start, age) = (starts.get(attempt).map(|start| start.0), (now - end.at).0);
             json!({"attempt": attempt, "start": start, "age": age, "body": to_json(end)})
         };
         let text = format!(
@@ -61,23 +64,24 @@ impl Store {
                  ON CONFLICT DO NOTHING)
              SELECT {}",
             self.clock(),
-            News::Results.ring()
+            NotifyTopic::Results.notify_sql()
         );
         sql!(text, ends.iter().map(row).collect::<Value>()).run(&self.writer).await.map(drop)
     }
 
-    /// The results that wait, the oldest first, with their times on a clock that reads `now`.
+    /// Returns pending results, oldest first, with times relative to the caller's clock (`now`).
     pub async fn results(&self, now: Moment) -> Result<Vec<(AttemptKey, AttemptEnd)>> {
         let clock = self.clock();
         let text =
             format!("SELECT attempt, {clock} - ended_at, body FROM results ORDER BY ended_at");
         let rows: Vec<(_, i64, String)> = sql!(text).all(&self.reader).await?;
-        let end =
-            |age: i64, body| from_json(body).map(|it| AttemptEnd { at: Moment(now.0 - age), ..it });
+        let end = |age: i64, body| {
+            from_json(body).map(|end| AttemptEnd { at: Moment(now.0 - age), ..end })
+        };
         rows.into_iter().map(|(attempt, age, body)| Ok((attempt, end(age, body)?))).collect()
     }
 
-    /// The attempts that have no result and will get none, since their session is over.
+    /// Returns attempts that will never get a result because their worker's session ended.
     pub async fn orphans(&self) -> Result<Vec<(AttemptKey, String)>> {
         let text = "SELECT attempt, worker FROM assignments a
                     WHERE NOT EXISTS (SELECT 1 FROM results WHERE attempt = a.attempt)
@@ -93,7 +97,7 @@ impl Store {
     }
 }
 
-/// The worker's row is locked, so that it cannot begin to leave without seeing these.
+/// Assigns attempts. Locks the worker's row, so that it cannot shut down without seeing them.
 pub(crate) async fn assign(
     connection: &mut AnyConnection,
     session: &Session,
@@ -117,7 +121,7 @@ pub(crate) async fn assign(
     }
 }
 
-pub(crate) async fn ring(connection: &mut AnyConnection, worker: &str) -> Result<u64> {
+pub(crate) async fn notify_worker(connection: &mut AnyConnection, worker: &str) -> Result<u64> {
     sql!("SELECT CAST(pg_notify($1, '') AS TEXT)", channel_of(worker)).run(connection).await
 }
 

@@ -1,4 +1,4 @@
-//! Attempts: each try at an instance, with what it used and gave.
+//! Attempts: each execution of an instance, with its resource usage and outputs.
 
 use std::collections::BTreeMap;
 
@@ -19,12 +19,12 @@ record! {
         pub id: AttemptKey,
         pub run: RunKey,
         pub task: String,
-        /// From 1.
+        /// Starts at 1.
         pub number: u32,
         pub release: ReleaseKey,
         pub worker: String,
         pub status: AttemptStatus,
-        /// Why it was told to stop. It runs, and holds its slots, until it has.
+        /// Why a stop was requested. The attempt holds its slots until it exits.
         pub stop: Option<Stop>,
         /// When its dependencies were met and any delay was over.
         pub ready_at: Moment,
@@ -50,9 +50,9 @@ words! {
         Failed = "failed",
         TimedOut = "timed_out",
         Cancelled = "cancelled",
-        /// Its worker or scheduler died, or was stopped, before it ended.
+        /// The worker or scheduler died, or was stopped, before the attempt ended.
         Lost = "lost",
-        /// It looked for what its task waits for, and found nothing. The next look replaces it.
+        /// A sensor poll that found nothing. The next poll replaces this attempt.
         Deferred = "deferred",
     }
 }
@@ -73,7 +73,7 @@ words! {
 pub struct AttemptEnd {
     pub status: AttemptStatus,
     pub at: Moment,
-    /// Its worker handed it back, so none of its work was done.
+    /// The worker returned the attempt without starting it.
     #[serde(default)]
     pub is_unstarted: bool,
     pub exit_code: Option<i32>,
@@ -83,16 +83,16 @@ pub struct AttemptEnd {
     pub row_count: Option<u64>,
     pub outputs: Outputs,
     pub preview: Option<serde_json::Value>,
-    /// The body of its instance's [`Mark`](crate::Mark).
+    /// The body of the instance's [`TaskCheckpoint`](crate::TaskCheckpoint).
     pub mark: Option<String>,
-    /// When it is to look again, if it is deferred.
+    /// When a deferred attempt polls next.
     pub again_at: Option<Moment>,
-    /// When the first of its looks began. The last look is recorded as lasting from then.
+    /// When the first poll began. The last poll is recorded as starting then.
     pub since: Option<Moment>,
 }
 
 impl Attempt {
-    /// The record as it is once `end` is stored.
+    /// Returns the record with `end` applied.
     pub fn ended(self, end: &AttemptEnd) -> Self {
         let AttemptEnd { status, at, exit_code, peak_memory, cpu_time, row_count, .. } = *end;
         let (ended_at, message, outputs) = (Some(at), end.message.clone(), end.outputs.clone());
@@ -114,8 +114,7 @@ impl Attempt {
 }
 
 impl AttemptEnd {
-    /// An end of which nothing was measured.
-    pub fn bare(status: AttemptStatus, at: Moment, message: Option<String>) -> Self {
+    pub fn without_usage(status: AttemptStatus, at: Moment, message: Option<String>) -> Self {
         let (exit_code, peak_memory, cpu_time, preview) = (None, None, None, None);
         let (row_count, outputs) = (None, Outputs::new());
         let (mark, again_at, since) = (None, None, None);
@@ -159,8 +158,8 @@ impl Store {
         sql!("FROM attempts WHERE ended_at IS NULL").selecting::<Attempt>().all(&self.reader).await
     }
 
-    /// For each instance that is running: how many attempts in a row were lost before this one.
-    pub async fn losses_in_a_row(&self) -> Result<Vec<(RunKey, String, u32)>> {
+    /// Counts, for each running instance, the consecutive lost attempts before the current one.
+    pub async fn consecutive_losses(&self) -> Result<Vec<(RunKey, String, u32)>> {
         let text = "SELECT a.run, a.task, count(*)
                     FROM attempts a JOIN attempts lost ON lost.run = a.run AND lost.task = a.task
                     WHERE a.ended_at IS NULL AND lost.status = 'lost'
@@ -193,8 +192,8 @@ pub(crate) async fn start(connection: &mut AnyConnection, attempt: &Attempt) -> 
     insert(connection, "attempts", std::slice::from_ref(attempt), "").await
 }
 
-/// `+ 0` keeps PostgreSQL off the index of ends. With a long history it takes that index to hold
-/// one running attempt, and would walk it in place of the key's.
+/// `+ 0` stops PostgreSQL from using the `ended_at` index. With a long history, the planner expects
+/// one running attempt there and prefers that index to the primary key.
 pub(crate) const IS_RUNNING: &str = "ended_at + 0 IS NULL";
 
 pub(crate) async fn stop(
@@ -249,13 +248,14 @@ pub(crate) async fn end(
     Ok(changed)
 }
 
-pub(crate) async fn forget_look(
+pub(crate) async fn delete_deferred_attempt(
     connection: &mut AnyConnection,
     run: RunKey,
     task: &str,
 ) -> Result<u64> {
-    const LOOKS: &str = "FROM attempts WHERE run = $1 AND task = $2 AND status = 'deferred'";
-    let text = format!("DELETE FROM logs WHERE attempt IN (SELECT id {LOOKS})");
+    const DEFERRED_ATTEMPTS: &str =
+        "FROM attempts WHERE run = $1 AND task = $2 AND status = 'deferred'";
+    let text = format!("DELETE FROM logs WHERE attempt IN (SELECT id {DEFERRED_ATTEMPTS})");
     sql!(text, run, task).run(&mut *connection).await?;
-    sql!(format!("DELETE {LOOKS}"), run, task).run(connection).await
+    sql!(format!("DELETE {DEFERRED_ATTEMPTS}"), run, task).run(connection).await
 }

@@ -1,4 +1,4 @@
-//! The audit log, and the retention of all that concerns access.
+//! The audit log, and retention of tokens, sessions and failed logins.
 
 use landfall_scheduler::time::Moment;
 
@@ -9,7 +9,7 @@ key!(AuditKey);
 record! {
     /// A request that asked for a change, or that was refused.
     pub struct AuditEntry {
-        /// Given by the store.
+        /// Assigned by the store.
         pub id: AuditKey,
         pub at: Moment,
         /// `None` if the caller was not recognised.
@@ -20,7 +20,8 @@ record! {
         pub action: String,
         pub path: String,
         pub request: Option<String>,
-        /// The reply's HTTP status. `None` until there is one, and for ever after a crash.
+        /// The response's HTTP status. `None` until there is a response, and permanently after a
+        /// crash.
         pub status: Option<u16>,
         pub detail: Option<String>,
     }
@@ -36,7 +37,7 @@ pub struct AuditFilter {
     pub refused: Option<bool>,
 }
 
-const ROWS_AT_ONCE: u32 = 500;
+const BATCH_SIZE: u32 = 500;
 
 impl Store {
     pub async fn add_audit_entry(&self, entry: &AuditEntry) -> Result<AuditKey> {
@@ -76,16 +77,16 @@ impl Store {
         query.then("ORDER BY id DESC LIMIT ?", limit).all(&self.reader).await
     }
 
-    /// Removes audit entries and dead tokens from before `history`, and failed logins and ended
-    /// sessions from before `scratch`.
-    pub async fn prune_access(&self, history: Moment, scratch: Moment) -> Result<()> {
-        sql!("DELETE FROM login_failures WHERE at < $1", scratch).run(&self.writer).await?;
+    /// Deletes audit entries and dead tokens older than `history_cutoff`, and failed logins and
+    /// ended sessions older than `session_cutoff`.
+    pub async fn prune_access(&self, history_cutoff: Moment, session_cutoff: Moment) -> Result<()> {
+        sql!("DELETE FROM login_failures WHERE at < $1", session_cutoff).run(&self.writer).await?;
         let text = "DELETE FROM tokens
                     WHERE coalesce(revoked_at, expires_at)
                         < CASE WHEN kind = 'session' THEN $2 ELSE $1 END";
-        sql!(text, history, scratch).run(&self.writer).await?;
+        sql!(text, history_cutoff, session_cutoff).run(&self.writer).await?;
         let text = "DELETE FROM audit WHERE id IN (SELECT id FROM audit WHERE at < $1 LIMIT $2)";
-        while sql!(text, history, ROWS_AT_ONCE).run(&self.writer).await? > 0 {}
+        while sql!(text, history_cutoff, BATCH_SIZE).run(&self.writer).await? > 0 {}
         Ok(())
     }
 }

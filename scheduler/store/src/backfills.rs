@@ -24,7 +24,7 @@ record! {
 }
 
 record! {
-    /// How to take back one run of a backfill. It is kept until the run begins.
+    /// The data needed to undo one run of a backfill. Kept until the run starts.
     pub struct BackfillUndo {
         pub run: RunKey,
         pub backfill: BackfillKey,
@@ -32,12 +32,12 @@ record! {
     }
 }
 
-/// What a backfill found in the place of one of its runs.
+/// The state of a tick before a backfill created or reopened its run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EarlierRun {
     Absent {
-        /// Whether the schedule had yet to run the tick or pass it over.
+        /// Whether the schedule had not yet run or skipped the tick.
         was_outstanding: bool,
     },
     Ended {
@@ -51,7 +51,7 @@ pub enum EarlierRun {
 stored_as_json!(EarlierRun);
 
 impl Store {
-    /// Those of the backfill's runs that have not begun.
+    /// Returns the undo records of the backfill's runs that have not started.
     pub async fn backfill_undos(&self, id: BackfillKey) -> Result<Vec<BackfillUndo>> {
         let query = sql!("FROM backfill_undos WHERE backfill = $1 ORDER BY run", id);
         query.selecting::<BackfillUndo>().all(&self.reader).await
@@ -87,7 +87,7 @@ pub(crate) async fn put_undos(
     insert(connection, "backfill_undos", undos, conflict).await
 }
 
-pub(crate) async fn forget_undo(connection: &mut AnyConnection, run: RunKey) -> Result<u64> {
+pub(crate) async fn delete_undo(connection: &mut AnyConnection, run: RunKey) -> Result<u64> {
     sql!("DELETE FROM backfill_undos WHERE run = $1", run).run(connection).await
 }
 
@@ -100,6 +100,6 @@ pub(crate) async fn restore_run(
                 WHERE id = $1";
     let update = sql!(text, run.id, run.release, run.backfill, run.state, run.ended_at);
     update.run(&mut *connection).await?;
-    forget_undo(connection, run.id).await?;
+    delete_undo(connection, run.id).await?;
     instances::replace(connection, run.id, instances).await
 }

@@ -9,18 +9,18 @@ use sqlx::AnyConnection;
 use crate::observed::{self, ObservedRun};
 use crate::statement::insert;
 use crate::{
-    Attempt, AttemptEnd, AttemptKey, Backfill, BackfillKey, BackfillUndo, Boost, DryRun, Instance,
-    LastKeys, LetterKey, LogChunk, Mark, Peak, Release, ReleaseFile, ReleaseKey, Rename, RerunEdge,
-    Result, Run, RunKey, RunState, Session, Standing, Stop, Store, Term, WorkflowState,
-    assignments, attempts, backfills, dry_runs, inbox, instances, logs, marks, peaks, releases,
-    renames, rerun_edges, retention, workflows,
+    Attempt, AttemptEnd, AttemptKey, Backfill, BackfillKey, BackfillUndo, Boost, CommandKey,
+    DryRun, Instance, InstanceProgress, LastKeys, LogChunk, MemoryPeak, Release, ReleaseFile,
+    ReleaseKey, Rename, RerunEdge, Result, Run, RunKey, RunState, Session, Stop, Store,
+    TaskCheckpoint, Term, WorkflowState, assignments, attempts, backfills, checkpoints, dry_runs,
+    inbox, instances, logs, peaks, releases, renames, rerun_edges, retention, workflows,
 };
 
 #[derive(Clone, Debug)]
 pub enum Change {
-    /// Removes a letter and leaves its reply. The commit fails if the letter was withdrawn.
-    Answer {
-        letter: LetterKey,
+    /// Dequeues a command and stores its reply. The commit fails if the command was withdrawn.
+    Reply {
+        command: CommandKey,
         reply: String,
         at: Moment,
     },
@@ -37,8 +37,8 @@ pub enum Change {
     AddBackfill(Backfill),
     CancelBackfill(BackfillKey, Moment),
     PutBackfillUndos(Vec<BackfillUndo>),
-    /// A backfill's run has begun, and can no longer be taken back.
-    ForgetBackfillUndo(RunKey),
+    /// A backfill's run has started, and can no longer be undone.
+    DeleteBackfillUndo(RunKey),
     /// Puts a run back as it was before a backfill reopened it.
     RestoreRun(Run, Vec<Instance>),
     /// Removes a run as if it had never been made.
@@ -46,11 +46,11 @@ pub enum Change {
     /// Replaces the edges that lead to a run's instances.
     PutRerunEdges(RunKey, Vec<RerunEdge>),
     PutDryRun(DryRun),
-    ForgetDryRun {
+    DeleteDryRun {
         request: String,
     },
     AddRun(Run, Vec<Instance>),
-    /// Many runs in few statements.
+    /// Inserts runs in bulk.
     AddRuns(Vec<Run>, Vec<Instance>),
     /// Opens a run again if it had ended, on the given release and with these instances.
     ReopenRun {
@@ -64,35 +64,35 @@ pub enum Change {
     SetInstance {
         run: RunKey,
         task: String,
-        standing: Standing,
+        progress: InstanceProgress,
     },
     /// Also sets its instance running.
     StartAttempt(Attempt),
     StopAttempt(AttemptKey, Stop),
-    /// An attempt ends once: a second end changes nothing.
+    /// Idempotent: ending an attempt again changes nothing.
     EndAttempt(AttemptKey, AttemptEnd),
-    PutMark(Mark),
-    /// Removes the deferred attempt of an instance, whose number the next one takes.
-    ForgetLook(RunKey, String),
+    PutCheckpoint(TaskCheckpoint),
+    /// Removes an instance's deferred attempt. The next attempt reuses its number.
+    DeleteDeferredAttempt(RunKey, String),
     AppendLogs(Vec<LogChunk>),
-    PutPeak(Peak),
+    PutPeak(MemoryPeak),
     Observe(Box<ObservedRun>),
-    /// Cancels an observed run's running attempts, of which no more will be heard.
+    /// Cancels an observed run's running attempts, which will get no more updates.
     AbandonAttempts(RunKey, Moment),
-    /// What a source has said of its workflows and pools, as JSON.
+    /// A source's workflows and pools, as JSON.
     PutStructure {
         source: String,
         structure: String,
     },
-    /// Attempts of a source that ended long ago have been added.
+    /// Records that old attempts of a source were added.
     Backdate {
         source: String,
         at: Moment,
     },
-    /// Gives attempts to a worker. The commit fails if it no longer takes any.
+    /// Assigns attempts to a worker. The commit fails if the worker no longer accepts work.
     Assign(Session, Vec<(AttemptKey, String)>),
-    /// Has the named worker look at its attempts again.
-    Ring(String),
+    /// Notifies the named worker to reread its assignments.
+    NotifyWorker(String),
     /// Removes the assignments and results of attempts that have ended.
     CloseAssignments(Vec<AttemptKey>),
 }
@@ -100,7 +100,7 @@ pub enum Change {
 impl Store {
     /// Applies the changes in order, durably, and renews the lease, unless the term is over.
     pub async fn commit(&self, term: Term, keys: LastKeys, changes: &[Change]) -> Result<()> {
-        let mut transaction = self.begin_in(term, keys, !changes.is_empty()).await?;
+        let mut transaction = self.begin_renewing(term, keys, !changes.is_empty()).await?;
         for change in changes {
             apply(&mut transaction, change).await?;
         }
@@ -110,8 +110,8 @@ impl Store {
 
 async fn apply(connection: &mut AnyConnection, change: &Change) -> Result<u64> {
     match change {
-        Change::Answer { letter, reply, at } => {
-            inbox::answer(connection, *letter, reply, *at).await
+        Change::Reply { command, reply, at } => {
+            inbox::reply(connection, *command, reply, *at).await
         }
         Change::AddRelease(release, files) => releases::add(connection, release, files).await,
         Change::Rename(rename) => renames::add(connection, rename).await,
@@ -139,14 +139,14 @@ async fn apply(connection: &mut AnyConnection, change: &Change) -> Result<u64> {
             insert(connection, "instances", instances, "").await
         }
         Change::PutBackfillUndos(undos) => backfills::put_undos(connection, undos).await,
-        Change::ForgetBackfillUndo(run) => backfills::forget_undo(connection, *run).await,
+        Change::DeleteBackfillUndo(run) => backfills::delete_undo(connection, *run).await,
         Change::RestoreRun(run, instances) => {
             backfills::restore_run(connection, run, instances).await
         }
         Change::RemoveRun(run) => retention::remove_run(connection, *run).await,
         Change::PutRerunEdges(run, edges) => rerun_edges::replace(connection, *run, edges).await,
         Change::PutDryRun(dry_run) => dry_runs::put(connection, dry_run).await,
-        Change::ForgetDryRun { request } => {
+        Change::DeleteDryRun { request } => {
             sql!("DELETE FROM dry_runs WHERE request = $1", request).run(connection).await
         }
         Change::ReopenRun { run, release, backfill, instances } => {
@@ -167,14 +167,16 @@ async fn apply(connection: &mut AnyConnection, change: &Change) -> Result<u64> {
                 .run(connection)
                 .await
         }
-        Change::SetInstance { run, task, standing } => {
-            instances::set(connection, *run, task, *standing).await
+        Change::SetInstance { run, task, progress } => {
+            instances::set(connection, *run, task, *progress).await
         }
         Change::StartAttempt(attempt) => attempts::start(connection, attempt).await,
         Change::StopAttempt(id, stop) => attempts::stop(connection, *id, *stop).await,
         Change::EndAttempt(id, end) => attempts::end(connection, *id, end).await,
-        Change::PutMark(mark) => marks::put(connection, mark).await,
-        Change::ForgetLook(run, task) => attempts::forget_look(connection, *run, task).await,
+        Change::PutCheckpoint(checkpoint) => checkpoints::put(connection, checkpoint).await,
+        Change::DeleteDeferredAttempt(run, task) => {
+            attempts::delete_deferred_attempt(connection, *run, task).await
+        }
         Change::AppendLogs(chunks) => logs::append(connection, chunks).await,
         Change::PutPeak(peak) => peaks::put(connection, peak).await,
         Change::AbandonAttempts(run, at) => observed::abandon(connection, *run, *at).await,
@@ -184,7 +186,7 @@ async fn apply(connection: &mut AnyConnection, change: &Change) -> Result<u64> {
         }
         Change::Backdate { source, at } => observed::backdate(connection, source, *at).await,
         Change::Assign(session, bodies) => assignments::assign(connection, session, bodies).await,
-        Change::Ring(worker) => assignments::ring(connection, worker).await,
+        Change::NotifyWorker(worker) => assignments::notify_worker(connection, worker).await,
         Change::CloseAssignments(attempts) => assignments::close(connection, attempts).await,
     }
 }

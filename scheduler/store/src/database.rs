@@ -14,9 +14,9 @@ use crate::location::{create_private, private_options};
 use crate::probe::require_writable;
 use crate::{Location, Result, StoreError, migrations};
 
-const PATIENCE: Duration = Duration::from_secs(15);
-/// A connection that answered this lately is used without being tried first.
-const TRUSTED: Duration = Duration::from_millis(200);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+/// A connection idle for less than this is reused without a health check.
+const HEALTH_CHECK_IDLE_TIME: Duration = Duration::from_millis(200);
 
 const SQLITE_SETTINGS: &str = "
     PRAGMA journal_mode = WAL;
@@ -27,16 +27,16 @@ const SQLITE_SETTINGS: &str = "
 #[derive(Clone)]
 pub struct Store {
     pub(crate) reader: AnyPool,
-    /// On SQLite it has one connection, so that writers queue rather than sleep and try again.
+    /// Has one connection on SQLite, so that writers queue instead of sleeping and retrying.
     pub(crate) writer: AnyPool,
     pub(crate) embedded: bool,
 }
 
 impl Store {
-    /// Creates a SQLite file that is missing, and applies any migrations that are.
+    /// Opens the database, creating a missing SQLite file, and applies pending migrations.
     pub async fn open(location: &Location) -> Result<Self> {
         sqlx::any::install_default_drivers();
-        let options = || AnyPoolOptions::new().acquire_timeout(PATIENCE);
+        let options = || AnyPoolOptions::new().acquire_timeout(CONNECT_TIMEOUT);
         let (store, schema) = match location {
             Location::Sqlite(path) => {
                 let path = create_private(path)?;
@@ -47,16 +47,16 @@ impl Store {
                         Box::pin(async move { connection.execute(SQLITE_SETTINGS).await.map(drop) })
                     })
                 };
-                let lasting = options().max_connections(1).idle_timeout(None).max_lifetime(None);
-                let writer = lasting.connect(&url).await?;
+                let persistent = options().max_connections(1).idle_timeout(None).max_lifetime(None);
+                let writer = persistent.connect(&url).await?;
                 let reader = options().max_connections(4).connect_lazy(&url)?;
                 (Self { reader, writer, embedded: true }, &migrations::SQLITE)
             }
             Location::Postgres(url) => {
-                // A pool would try again and again, and then tell only that it had timed out.
-                let first = timeout(PATIENCE, AnyConnection::connect(url)).await;
+                // Connect directly first: a pool would retry and then report only a timeout.
+                let first = timeout(CONNECT_TIMEOUT, AnyConnection::connect(url)).await;
                 let mut first =
-                    first.map_err(|_| StoreError::Silent)?.map_err(|error| {
+                    first.map_err(|_| StoreError::Timeout)?.map_err(|error| {
                         match error.to_string().contains("extra_float_digits") {
                             true => StoreError::PoolerSetting,
                             false => StoreError::Unreachable(error),
@@ -96,20 +96,20 @@ impl Store {
         let target = std::path::absolute(to).map_err(StoreError::at(to))?;
         let target = target.as_os_str().as_bytes().to_vec();
         if let Err(error) = sql!("VACUUM INTO CAST($1 AS TEXT)", target).run(&self.reader).await {
-            // Half a backup must not be mistaken for one.
+            // A partial file must not be mistaken for a backup.
             let _ = std::fs::remove_file(to);
             return Err(error);
         }
         copy.sync_all().map_err(StoreError::at(to))
     }
 
-    /// Waits for the connections to close, which folds SQLite's log into its file.
+    /// Waits for the connections to close, which checkpoints SQLite's write-ahead log.
     pub async fn close(&self) {
         self.reader.close().await;
         self.writer.close().await;
     }
 
-    /// A transaction for writing.
+    /// Begins a write transaction.
     pub(crate) async fn begin(&self) -> Result<Transaction<'static, Any>> {
         let begin = if self.embedded { "BEGIN IMMEDIATE" } else { "BEGIN" };
         Ok(self.writer.begin_with(begin).await?)
@@ -124,7 +124,7 @@ impl Store {
     }
 }
 
-/// Keeps sessions that cannot write out of a pool. Readers too, since a demoted server is stale.
+/// Rejects read-only sessions, in the reader pool too, since a demoted server is stale.
 fn only_writable(options: AnyPoolOptions) -> AnyPoolOptions {
     let options = options.test_before_acquire(false).after_connect(|connection, _| {
         Box::pin(async move {
@@ -132,10 +132,11 @@ fn only_writable(options: AnyPoolOptions) -> AnyPoolOptions {
             checked.map_err(|error| sqlx::Error::InvalidArgument(error.to_string()))
         })
     });
-    options.before_acquire(|connection, seen| {
-        // One that is never idle for long is still tried about once a second.
-        let is_same_second = seen.age.as_secs() == seen.age.saturating_sub(seen.idle_for).as_secs();
-        let is_trusted = seen.idle_for < TRUSTED && is_same_second;
-        Box::pin(async move { Ok(is_trusted || require_writable(connection).await.is_ok()) })
+    options.before_acquire(|connection, metadata| {
+        // A busy connection is still checked about once a second.
+        let is_same_second =
+            metadata.age.as_secs() == metadata.age.saturating_sub(metadata.idle_for).as_secs();
+        let skip_check = metadata.idle_for < HEALTH_CHECK_IDLE_TIME && is_same_second;
+        Box::pin(async move { Ok(skip_check || require_writable(connection).await.is_ok()) })
     })
 }

@@ -1,9 +1,9 @@
-//! The outbox: deliveries, the log of tries at them, and which reports have been sent.
+//! The alert outbox: deliveries, their send attempts, and which reports have been sent.
 
 use landfall_scheduler::time::Moment;
 use sqlx::AnyConnection;
 
-use crate::alerts::last_of;
+use crate::alerts::dedup_keep_last;
 use crate::statement::insert;
 use crate::{Result, Store};
 
@@ -25,7 +25,7 @@ record! {
         pub made_at: Moment,
         pub status: DeliveryStatus,
         pub tries: u32,
-        /// When to try next; or, once it is no longer pending, when it ended.
+        /// The time of the next try or, once no longer pending, when the delivery ended.
         pub due_at: Moment,
         pub error: Option<String>,
         pub fell_back: bool,
@@ -35,7 +35,7 @@ record! {
 }
 
 record! {
-    pub struct TryRecord {
+    pub struct DeliveryTryRecord {
         pub delivery: i64,
         pub number: u32,
         pub destination: String,
@@ -75,14 +75,14 @@ impl Store {
     }
 
     /// A delivery's latest tries, newest first.
-    pub async fn tries_of(&self, delivery: i64, limit: u32) -> Result<Vec<TryRecord>> {
+    pub async fn tries_of(&self, delivery: i64, limit: u32) -> Result<Vec<DeliveryTryRecord>> {
         let text = "FROM delivery_tries WHERE delivery = $1 ORDER BY number DESC LIMIT $2";
-        sql!(text, delivery, limit).selecting::<TryRecord>().all(&self.reader).await
+        sql!(text, delivery, limit).selecting::<DeliveryTryRecord>().all(&self.reader).await
     }
 
-    pub async fn tries_since(&self, since: Moment) -> Result<Vec<TryRecord>> {
+    pub async fn tries_since(&self, since: Moment) -> Result<Vec<DeliveryTryRecord>> {
         let query = sql!("FROM delivery_tries WHERE started_at >= $1 ORDER BY started_at", since);
-        query.selecting::<TryRecord>().all(&self.reader).await
+        query.selecting::<DeliveryTryRecord>().all(&self.reader).await
     }
 
     pub async fn is_report_sent(&self, key: &str) -> Result<bool> {
@@ -95,7 +95,7 @@ impl Store {
         Ok(sql!("SELECT secret FROM link_keys").first(&self.reader).await?.map(|(key,)| key))
     }
 
-    /// The key that signs links, which is `fresh` if there was none.
+    /// Returns the key that signs links, storing `fresh` if there is none.
     pub async fn ensure_link_key(&self, fresh: &str) -> Result<String> {
         let text = "INSERT INTO link_keys (id, secret) VALUES (1, $1)
                     ON CONFLICT (id) DO UPDATE SET id = 1 RETURNING secret";
@@ -106,17 +106,18 @@ impl Store {
 pub(crate) async fn put(
     connection: &mut AnyConnection,
     deliveries: Vec<DeliveryRecord>,
-    tries: Vec<TryRecord>,
+    tries: Vec<DeliveryTryRecord>,
     reports: Vec<(String, Moment)>,
 ) -> Result<()> {
     let replace = "ON CONFLICT (id) DO UPDATE
                    SET status = excluded.status, tries = excluded.tries, due_at = excluded.due_at,
                        error = excluded.error, fell_back = excluded.fell_back,
                        message = excluded.message";
-    insert(connection, "deliveries", &last_of(deliveries, |it| it.id), replace).await?;
+    insert(connection, "deliveries", &dedup_keep_last(deliveries, |delivery| delivery.id), replace)
+        .await?;
     let replace = "ON CONFLICT (delivery, number) DO UPDATE
                    SET ended_at = excluded.ended_at, error = excluded.error";
-    let tries = last_of(tries, |it| (it.delivery, it.number));
+    let tries = dedup_keep_last(tries, |record| (record.delivery, record.number));
     insert(connection, "delivery_tries", &tries, replace).await?;
     for (key, at) in reports {
         let text = "INSERT INTO sent_reports (report_key, sent_at) VALUES ($1, $2)";

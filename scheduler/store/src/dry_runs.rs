@@ -8,7 +8,7 @@ use crate::{Result, Store};
 
 record! {
     pub struct DryRun {
-        /// A digest of the user's name and what they asked for.
+        /// A digest of the user's name and request.
         pub request: String,
         pub preview: String,
         pub written_at: Moment,

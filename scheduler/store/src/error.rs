@@ -1,8 +1,8 @@
-//! Why the store could not do something.
+//! Store errors.
 
 use std::path::PathBuf;
 
-pub(crate) const ESCAPING: &str =
+pub(crate) const URL_ESCAPING_HINT: &str =
     "in a URL's password, write `/`, `?` and `#` as `%2F`, `%3F` and `%23`";
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
@@ -16,7 +16,7 @@ pub enum StoreError {
     #[error(
         "a scheduler or a worker is using this database; start the run with `landfall trigger`"
     )]
-    Attended,
+    SchedulerActive,
     #[error(
         "this project's state was moved to PostgreSQL, so give --database; to use the SQLite file \
          all the same, delete {}",
@@ -32,20 +32,20 @@ pub enum StoreError {
     )]
     NewerSchema(i64),
     #[error("another scheduler has taken over the lease")]
-    Deposed,
+    LeaseLost,
     #[error("a command was withdrawn, or a worker left, before the commit")]
     Withdrawn,
     #[error("the PostgreSQL database has been used by Landfall already; give an empty one")]
     NotEmpty,
     #[error("the database does not answer")]
-    Silent,
+    Timeout,
     #[error("the database is read-only, as a standby or a demoted server is")]
     ReadOnly,
     #[error(
         "the pooler refuses a setting of the login; give PgBouncer `ignore_startup_parameters = extra_float_digits`"
     )]
     PoolerSetting,
-    #[error("cannot connect to the database: {}", in_brief(.0))]
+    #[error("cannot connect to the database: {}", short_message(.0))]
     Unreachable(sqlx::Error),
     #[error("a PostgreSQL database is backed up with pg_dump")]
     BackupOfServer,
@@ -55,15 +55,15 @@ pub enum StoreError {
     Unreadable(String),
     #[error("the schema could not be brought up to date: {0}")]
     Migration(String),
-    #[error("{}", in_brief(.0))]
+    #[error("{}", short_message(.0))]
     Database(sqlx::Error),
 }
 
-/// Without the line of the server's own source, which reads as if it were one of the user's.
-fn in_brief(error: &sqlx::Error) -> String {
+/// Omits PostgreSQL's source line number, which users would mistake for a line of their own.
+fn short_message(error: &sqlx::Error) -> String {
     match error {
         sqlx::Error::Database(error) => error.message().to_owned(),
-        sqlx::Error::Configuration(cause) => format!("{cause}; {ESCAPING}"),
+        sqlx::Error::Configuration(cause) => format!("{cause}; {URL_ESCAPING_HINT}"),
         error => error.to_string(),
     }
 }
@@ -72,7 +72,7 @@ fn in_brief(error: &sqlx::Error) -> String {
 impl From<sqlx::Error> for StoreError {
     fn from(error: sqlx::Error) -> Self {
         match error {
-            sqlx::Error::PoolTimedOut => Self::Silent,
+            sqlx::Error::PoolTimedOut => Self::Timeout,
             error => Self::Database(error),
         }
     }

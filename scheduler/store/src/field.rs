@@ -21,13 +21,13 @@ pub(crate) enum Value {
     Bytes(Option<Vec<u8>>),
 }
 
-/// What can be bound to a statement.
+/// A value that can be bound to a statement.
 pub(crate) trait Bind {
     const NULL: Value;
     fn value(&self) -> Value;
 }
 
-/// What can be read from one column.
+/// A type that can be decoded from one column.
 pub(crate) trait Field: Sized {
     fn read(row: &AnyRow, column: usize) -> Result<Option<Self>>;
 
@@ -36,7 +36,7 @@ pub(crate) trait Field: Sized {
     }
 }
 
-/// What can be read from a row: a record, or a tuple of fields.
+/// A type that can be decoded from a row: a record, or a tuple of fields.
 pub(crate) trait FromRow: Sized {
     fn from_row(row: &AnyRow) -> Result<Self>;
 }
@@ -78,7 +78,7 @@ macro_rules! record {
     };
 }
 
-/// Makes a type a column by way of another that already is one.
+/// Stores a type by converting to and from another column type.
 macro_rules! stored_as {
     ($kind:ty, $stored:ty, $write:expr, $read:expr) => {
         impl $crate::field::Bind for $kind {
@@ -99,7 +99,7 @@ macro_rules! stored_as {
     };
 }
 
-/// Makes a type a column of JSON text.
+/// Stores a type as JSON text.
 macro_rules! stored_as_json {
     ($kind:ty) => {
         stored_as!($kind, String, $crate::field::to_json, $crate::field::from_json);

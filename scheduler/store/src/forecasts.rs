@@ -7,7 +7,7 @@ use crate::statement::insert;
 use crate::{Result, Store, Term};
 
 record! {
-    pub struct KeptForecast {
+    pub struct StoredForecast {
         pub workflow: String,
         pub scheduled_at: Moment,
         /// The run's id; empty if its tick had not come.
@@ -30,10 +30,10 @@ record! {
     }
 }
 
-/// So that the leader is never kept from writing for more than a moment.
-const ROWS_AT_ONCE: usize = 512;
+/// Small enough that the leader's writes are never blocked for long.
+const BATCH_SIZE: usize = 512;
 
-/// A row from before its tick gets the id that its run was given afterwards.
+/// Fills in the run id of rows that were stored before their run existed.
 const WITH_RUNS: &str = "
     SELECT f.workflow, f.scheduled_at, coalesce(CAST(r.id AS TEXT), f.run), f.task, f.as_of,
            start_p50, end_p10, end_p50, end_p90, duration_p10, duration_p50, duration_p90,
@@ -43,31 +43,31 @@ const WITH_RUNS: &str = "
                     AND r.origin IN ('schedule', 'backfill')";
 
 impl Store {
-    /// Adds rows, unless the term is over. Adding one again changes nothing.
-    pub async fn keep_forecasts(&self, term: Term, rows: &[KeptForecast]) -> Result<()> {
-        for rows in rows.chunks(ROWS_AT_ONCE) {
-            let mut transaction = self.begin_beside(term).await?;
+    /// Inserts rows, ignoring duplicates, unless the term is over.
+    pub async fn add_forecasts(&self, term: Term, rows: &[StoredForecast]) -> Result<()> {
+        for rows in rows.chunks(BATCH_SIZE) {
+            let mut transaction = self.begin_fenced(term).await?;
             insert(&mut transaction, "forecasts", rows, "ON CONFLICT DO NOTHING").await?;
-            self.commit_beside(term, transaction).await?;
+            self.commit_fenced(term, transaction).await?;
         }
         Ok(())
     }
 
     /// Every row, the oldest first.
-    pub fn kept_forecasts(&self) -> impl Stream<Item = Result<KeptForecast>> {
+    pub fn stored_forecasts(&self) -> impl Stream<Item = Result<StoredForecast>> {
         sql!(format!("{WITH_RUNS} ORDER BY f.as_of, f.workflow, f.scheduled_at, f.task"))
             .stream(self)
     }
 
-    /// Removes a portion of the rows from before `forecasts` and the outcomes from before
-    /// `outcomes`, and returns whether there may be more.
+    /// Deletes one batch of forecasts older than `forecasts` and outcomes older than `outcomes`.
+    /// Returns whether more may remain.
     pub async fn prune_forecasts(
         &self,
         term: Term,
         forecasts: Moment,
         outcomes: Moment,
     ) -> Result<bool> {
-        let (mut transaction, mut removed) = (self.begin_beside(term).await?, 0);
+        let (mut transaction, mut removed) = (self.begin_fenced(term).await?, 0);
         for (table, key, age, cutoff) in [
             ("forecasts", "workflow, scheduled_at, task, run, as_of", "as_of", forecasts),
             ("sla_outcomes", "run, task", "deadline", outcomes),
@@ -76,9 +76,9 @@ impl Store {
                 "DELETE FROM {table}
                  WHERE ({key}) IN (SELECT {key} FROM {table} WHERE {age} < $1 LIMIT $2)"
             );
-            removed += sql!(text, cutoff, ROWS_AT_ONCE as u32).run(&mut *transaction).await?;
+            removed += sql!(text, cutoff, BATCH_SIZE as u32).run(&mut *transaction).await?;
         }
-        self.commit_beside(term, transaction).await?;
+        self.commit_fenced(term, transaction).await?;
         Ok(removed > 0)
     }
 }

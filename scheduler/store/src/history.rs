@@ -1,4 +1,4 @@
-//! Past attempts as the predictor learns from them: Landfall's own, and imported ones.
+//! The predictor's training history: Landfall's own attempts, and imported ones.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -14,10 +14,10 @@ record! {
     pub struct PastAttempt {
         pub workflow: String,
         pub task: String,
-        /// The id of a run of Landfall's own. That of an imported one may be any text, or empty.
+        /// The run's id. For an imported attempt it may be any text, or empty.
         pub run: String,
         pub scheduled_at: Moment,
-        /// From 1.
+        /// Starts at 1.
         pub attempt: u32,
         pub ready_at: Option<Moment>,
         pub started_at: Option<Moment>,
@@ -29,7 +29,7 @@ record! {
         pub upstream: Vec<String>,
         pub pool: Option<String>,
         pub deadline: Option<Moment>,
-        /// By the name after `feature.`, as written.
+        /// Raw values, keyed by the column name after `feature.`.
         pub features: BTreeMap<String, String>,
         /// In bytes.
         pub peak_memory: Option<u64>,
@@ -47,8 +47,8 @@ words! {
     }
 }
 
-/// So that a long import never keeps the leader from writing for more than a moment.
-const IMPORTED_AT_ONCE: usize = 2048;
+/// Small enough that an import never blocks the leader's writes for long.
+const IMPORT_BATCH_SIZE: usize = 2048;
 
 const OWN_ATTEMPTS: &str = "
     SELECT r.workflow, a.task, CAST(r.id AS TEXT), r.tick, a.number, a.ready_at, a.started_at,
@@ -86,7 +86,9 @@ impl Store {
         let own = own.chain(sql!(OWN_UNATTEMPTED, since).stream(self));
         let imported = sql!("FROM imported_attempts WHERE imported_at >= $1", since);
         let imported = imported.selecting::<PastAttempt>().stream(self);
-        let all = own.map_ok(|it| (it, true)).chain(imported.map_ok(|it| (it, false)));
+        let all = own
+            .map_ok(|attempt| (attempt, true))
+            .chain(imported.map_ok(|attempt| (attempt, false)));
         Ok(all.map_ok(move |(attempt, own)| renamed(attempt, own, &renames)))
     }
 
@@ -100,11 +102,11 @@ impl Store {
         let observed: HashSet<_> = observed.iter().map(|(name, run)| (name, run)).collect();
         let own: HashSet<_> = own.iter().map(|(name, tick, run)| (name, *tick, run)).collect();
         let mut seen = HashSet::new();
-        let new = attempts.iter().filter(|it| {
-            let run = (&it.workflow, it.scheduled_at, &it.run);
+        let new = attempts.iter().filter(|attempt| {
+            let run = (&attempt.workflow, attempt.scheduled_at, &attempt.run);
             !own.contains(&run)
-                && !observed.contains(&(&it.workflow, &it.run))
-                && seen.insert((run, &it.task, it.attempt))
+                && !observed.contains(&(&attempt.workflow, &attempt.run))
+                && seen.insert((run, &attempt.task, attempt.attempt))
         });
         let new: Vec<&PastAttempt> = new.collect();
         let conflict = "ON CONFLICT (workflow, scheduled_at, run, task, attempt) DO UPDATE
@@ -112,7 +114,7 @@ impl Store {
                             status = excluded.status, imported_at = excluded.imported_at
                         WHERE imported_attempts.ended_at IS NULL AND excluded.ended_at IS NOT NULL";
         let mut added = 0;
-        for group in new.chunks(IMPORTED_AT_ONCE) {
+        for group in new.chunks(IMPORT_BATCH_SIZE) {
             let group: Vec<PastAttempt> = group.iter().copied().cloned().collect();
             let mut transaction = self.begin().await?;
             // Each group has a later time than any before it, so that a running service which has

@@ -15,7 +15,7 @@ record! {
 }
 
 impl Store {
-    /// Whether the key was free. Of any number of callers on any nodes, only one finds it so.
+    /// Claims the key and returns whether it was free. Exactly one caller succeeds, across nodes.
     pub async fn claim_idempotency_key(&self, id: &str, request: &str, at: Moment) -> Result<bool> {
         let text = "INSERT INTO idempotency_keys (id, request, created_at) VALUES ($1, $2, $3)
                     ON CONFLICT (id) DO NOTHING";

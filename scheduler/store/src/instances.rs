@@ -1,4 +1,4 @@
-//! Instances: where each task of each run stands.
+//! Instances: the state of each task in each run.
 
 use landfall_scheduler::time::Moment;
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ record! {
     pub struct Instance {
         pub run: RunKey,
         pub task: String,
-        /// In its workflow's file.
+        /// The task's position in its workflow's file.
         pub position: u32,
         pub owner: Option<String>,
         /// `task` in the same run, or `workflow/task`.
@@ -24,7 +24,7 @@ record! {
         pub attempts: u32,
         /// Attempts that have used up a retry.
         pub failures: u16,
-        /// It does not start before this: the end of a retry's delay.
+        /// The earliest start: the end of a retry delay.
         pub not_before: Option<Moment>,
         pub ended_at: Option<Moment>,
     }
@@ -40,14 +40,14 @@ words! {
         Blocked = "blocked",
         Cancelled = "cancelled",
         Failed = "failed",
-        /// Its whole run was.
+        /// The run's tick was skipped.
         PassedOver = "passed_over",
     }
 }
 
 /// The part of an instance that changes as it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Standing {
+pub struct InstanceProgress {
     pub state: InstanceState,
     pub failures: u16,
     pub not_before: Option<Moment>,
@@ -76,23 +76,23 @@ impl InstanceState {
     }
 }
 
-impl Standing {
-    pub const FRESH: Self =
+impl InstanceProgress {
+    pub const INITIAL: Self =
         Self { state: InstanceState::Waiting, failures: 0, not_before: None, ended_at: None };
 
     pub fn ended(state: InstanceState, at: Moment) -> Self {
-        Self { state, ended_at: Some(at), ..Self::FRESH }
+        Self { state, ended_at: Some(at), ..Self::INITIAL }
     }
 }
 
 impl Instance {
-    pub fn standing(&self) -> Standing {
+    pub fn progress(&self) -> InstanceProgress {
         let Self { state, failures, not_before, ended_at, .. } = *self;
-        Standing { state, failures, not_before, ended_at }
+        InstanceProgress { state, failures, not_before, ended_at }
     }
 
-    pub fn with(self, standing: Standing) -> Self {
-        let Standing { state, failures, not_before, ended_at } = standing;
+    pub fn with(self, progress: InstanceProgress) -> Self {
+        let InstanceProgress { state, failures, not_before, ended_at } = progress;
         Self { state, failures, not_before, ended_at, ..self }
     }
 }
@@ -149,9 +149,9 @@ pub(crate) async fn set(
     connection: &mut AnyConnection,
     run: RunKey,
     task: &str,
-    standing: Standing,
+    progress: InstanceProgress,
 ) -> Result<u64> {
-    let Standing { state, failures, not_before, ended_at } = standing;
+    let InstanceProgress { state, failures, not_before, ended_at } = progress;
     let text = "UPDATE instances SET state = $3, failures = $4, not_before = $5, ended_at = $6
                 WHERE run = $1 AND task = $2";
     sql!(text, run, task, state, failures, not_before, ended_at).run(connection).await

@@ -5,7 +5,7 @@ use sqlx::{Any, Transaction};
 
 use crate::{AttemptKey, BackfillKey, ReleaseKey, Result, RunKey, Store, StoreError};
 
-const LONGEST_PAUSE: Millis = Millis::seconds(5);
+const MAX_IDLE_IN_TRANSACTION: Millis = Millis::seconds(5);
 
 record! {
     pub struct Lease {
@@ -19,7 +19,7 @@ record! {
 }
 
 record! {
-    /// The last ids that the leader has given out.
+    /// The last ids that the leader has allocated.
     #[derive(Copy, Default)]
     pub struct LastKeys {
         pub last_run: RunKey,
@@ -29,7 +29,7 @@ record! {
     }
 }
 
-/// One leader's time in office. Every commit renews it for `length`.
+/// One leader's hold on the lease. Every commit renews it for `length`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Term {
     pub epoch: i64,
@@ -37,7 +37,7 @@ pub struct Term {
 }
 
 impl Term {
-    /// That of a node which does not lead. Every write in it is refused.
+    /// The term of a node that is not the leader. Every write in it is rejected.
     pub const NONE: Self = Self { epoch: -1, length: Millis::seconds(1) };
 }
 
@@ -64,12 +64,12 @@ impl LastKeys {
 }
 
 impl Store {
-    /// Takes the lease if it has run out, or regardless when the last holder is `known_gone`.
+    /// Takes the lease if it has expired. `force` is for when its holder is known to be gone.
     pub async fn take_lease(
         &self,
         holder: &str,
         length: Millis,
-        known_gone: bool,
+        force: bool,
     ) -> Result<Option<Term>> {
         let now = self.clock();
         let text = format!(
@@ -77,12 +77,12 @@ impl Store {
              WHERE expires_at <= {now} OR $3 = 1
              RETURNING epoch"
         );
-        let taken = sql!(text, holder, length, known_gone).first(&self.writer).await?;
+        let taken = sql!(text, holder, length, force).first(&self.writer).await?;
         Ok(taken.map(|(epoch,)| Term { epoch, length }))
     }
 
-    /// Lets a standby take over at once.
-    pub async fn give_up_lease(&self, term: Term) -> Result<()> {
+    /// Releases the lease, so that a standby can take over immediately.
+    pub async fn release_lease(&self, term: Term) -> Result<()> {
         sql!("UPDATE lease SET epoch = epoch + 1, expires_at = 0 WHERE epoch = $1", term.epoch)
             .run(&self.writer)
             .await
@@ -93,8 +93,8 @@ impl Store {
         sql!("FROM lease").selecting::<Lease>().one(&self.reader).await
     }
 
-    /// Whether a scheduler or a worker holds a lease that has not run out.
-    pub async fn is_attended(&self) -> Result<bool> {
+    /// Returns whether a scheduler or a worker holds an unexpired lease.
+    pub async fn has_active_node(&self) -> Result<bool> {
         let now = self.clock();
         let text = format!(
             "SELECT 1 FROM lease WHERE expires_at > {now}
@@ -103,22 +103,22 @@ impl Store {
         Ok(sql!(text).run(&self.reader).await? > 0)
     }
 
-    /// Waits out any commit whose outcome is unknown, so that what is read next is settled.
+    /// Returns the last ids issued, after waiting for any in-flight commit to finish.
     pub async fn last_keys(&self, term: Term) -> Result<LastKeys> {
-        let mut transaction = self.begin_in(term, LastKeys::default(), false).await?;
+        let mut transaction = self.begin_renewing(term, LastKeys::default(), false).await?;
         let keys = sql!("FROM lease").selecting::<LastKeys>().one(&mut *transaction).await?;
         transaction.commit().await?;
         Ok(keys)
     }
 
-    /// A transaction that holds the lease's row, and has renewed it, in the given term.
-    pub(crate) async fn begin_in(
+    /// Begins a transaction that locks and renews the lease, if the term is current.
+    pub(crate) async fn begin_renewing(
         &self,
         term: Term,
         keys: LastKeys,
         is_revision: bool,
     ) -> Result<Transaction<'static, Any>> {
-        let mut transaction = self.begin_beside(term).await?;
+        let mut transaction = self.begin_fenced(term).await?;
         let (now, larger) = (self.clock(), if self.embedded { "max" } else { "greatest" });
         let text = format!(
             "UPDATE lease
@@ -142,18 +142,18 @@ impl Store {
             is_revision
         );
         match renewal.run(&mut *transaction).await? {
-            0 => Err(StoreError::Deposed),
+            0 => Err(StoreError::LeaseLost),
             _ => Ok(transaction),
         }
     }
 
-    /// A transaction beside the scheduler's own, to be ended by [`Self::commit_beside`]. It does not
-    /// renew the lease, which must run out if the scheduler is stuck, however well the rest does.
-    pub(crate) async fn begin_beside(&self, term: Term) -> Result<Transaction<'static, Any>> {
+    /// Begins a transaction for a background loop, to end with [`Self::commit_fenced`]. It does not
+    /// renew the lease, which must expire if the scheduler loop is stuck.
+    pub(crate) async fn begin_fenced(&self, term: Term) -> Result<Transaction<'static, Any>> {
         let mut transaction = self.begin().await?;
         if !self.embedded {
-            // A leader that freezes while it holds rows must block no takeover, and no worker.
-            let limit = (term.length.0 / 2).clamp(1, LONGEST_PAUSE.0).to_string();
+            // A leader that freezes while holding row locks must not block a takeover or a worker.
+            let limit = (term.length.0 / 2).clamp(1, MAX_IDLE_IN_TRANSACTION.0).to_string();
             sql!("SELECT set_config('idle_in_transaction_session_timeout', $1, true)", limit)
                 .run(&mut *transaction)
                 .await?;
@@ -161,8 +161,8 @@ impl Store {
         Ok(transaction)
     }
 
-    /// The epoch is checked last, so that the scheduler waits for the lease's row only a moment.
-    pub(crate) async fn commit_beside(
+    /// Commits if the term is current. The check comes last to keep the lease row's lock short.
+    pub(crate) async fn commit_fenced(
         &self,
         term: Term,
         mut transaction: Transaction<'static, Any>,
@@ -171,7 +171,7 @@ impl Store {
         let query = sql!(format!("SELECT epoch FROM lease {lock}"));
         match query.one::<(i64,)>(&mut *transaction).await? == (term.epoch,) {
             true => Ok(transaction.commit().await?),
-            false => Err(StoreError::Deposed),
+            false => Err(StoreError::LeaseLost),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Where a store is, and the files of one that is embedded.
+//! The store's location, and the files of an embedded store.
 
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::os::unix::fs::{DirBuilderExt as _, OpenOptionsExt as _};
@@ -6,22 +6,22 @@ use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 
-use crate::error::ESCAPING;
+use crate::error::URL_ESCAPING_HINT;
 use crate::{Result, StoreError};
 
 const PARAMETERS: &str = "sslmode sslrootcert sslcert sslkey host hostaddr port dbname user \
                           password application_name options channel_binding";
 
-/// It has no `Debug`, because a URL may hold a password.
+/// Does not implement `Debug`, because a URL may contain a password.
 #[derive(Clone)]
 pub enum Location {
     Sqlite(PathBuf),
     Postgres(String),
 }
 
-/// Proof that no other scheduler uses a SQLite file. It ends with the process, however that ends.
+/// A file lock that keeps other schedulers off a SQLite file. Released when the process exits.
 #[derive(Debug)]
-pub struct SoleUse {
+pub struct ExclusiveLock {
     _lock: File,
 }
 
@@ -29,7 +29,7 @@ impl Location {
     /// The database at `url`, or else the project's own.
     pub fn of(project: &Path, url: Option<&str>) -> Result<Self> {
         let Some(url) = url else {
-            return Ok(Self::Sqlite(Self::own_file(project)));
+            return Ok(Self::Sqlite(Self::default_file(project)));
         };
         match url.split_once(':') {
             Some(("sqlite", path)) => {
@@ -48,27 +48,27 @@ impl Location {
     }
 
     /// A project's own SQLite file.
-    pub fn own_file(project: &Path) -> PathBuf {
+    pub fn default_file(project: &Path) -> PathBuf {
         Self::state_folder(project).join("landfall.db")
     }
 
-    /// Those in its URL, as written and as meant.
+    /// Returns the passwords in the URL, both percent-encoded and decoded.
     pub fn passwords(&self) -> Vec<String> {
         let Self::Postgres(url) = self else { return Vec::new() };
         let (address, query) = url.split_once('?').unwrap_or((url, ""));
         let login =
-            address.split_once("://").and_then(|it| it.1.rsplit_once('@')?.0.split_once(':'));
+            address.split_once("://").and_then(|parts| parts.1.rsplit_once('@')?.0.split_once(':'));
         let keyed = query.split('&').filter_map(|pair| pair.strip_prefix("password="));
         let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         login
-            .map(|it| it.1)
+            .map(|login| login.1)
             .into_iter()
             .chain(keyed)
-            .flat_map(|it| [it.to_owned(), decoded(it)])
+            .flat_map(|password| [password.to_owned(), decoded(password)])
             .collect()
     }
 
-    /// The files that hold the store or let one into it. They need not exist.
+    /// Returns the files that hold the database or its credentials. They need not exist.
     pub fn private_files(&self) -> Vec<PathBuf> {
         match self {
             Self::Sqlite(path) => {
@@ -96,17 +96,17 @@ impl Location {
         }
     }
 
-    /// Refuses if another scheduler uses the file. PostgreSQL has the lease instead.
-    pub fn claim(&self) -> Result<Option<SoleUse>> {
+    /// Locks the SQLite file, and fails if another scheduler has it. PostgreSQL uses the lease.
+    pub fn lock_exclusively(&self) -> Result<Option<ExclusiveLock>> {
         let Self::Sqlite(path) = self else { return Ok(None) };
         let path = &create_private(path)?;
         if self.has_moved() {
-            return Err(StoreError::Moved(beside(path, "moved")));
+            return Err(StoreError::Moved(sibling_path(path, "moved")));
         }
-        let name = beside(path, "lock");
+        let name = sibling_path(path, "lock");
         let lock = private_options().create(true).open(&name).map_err(StoreError::at(&name))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Some(SoleUse { _lock: lock })),
+            Ok(()) => Ok(Some(ExclusiveLock { _lock: lock })),
             Err(TryLockError::WouldBlock) => Err(StoreError::InUse(path.clone())),
             Err(TryLockError::Error(cause)) => Err(StoreError::at(name)(cause)),
         }
@@ -115,50 +115,50 @@ impl Location {
     /// Keeps schedulers off a SQLite file that was copied, since they would run every task again.
     pub fn mark_as_moved(&self) -> Result<()> {
         let Self::Sqlite(path) = self else { return Ok(()) };
-        create_private(&beside(path, "moved")).map(drop)
+        create_private(&sibling_path(path, "moved")).map(drop)
     }
 
     pub fn has_moved(&self) -> bool {
-        matches!(self, Self::Sqlite(path) if beside(path, "moved").exists())
+        matches!(self, Self::Sqlite(path) if sibling_path(path, "moved").exists())
     }
 }
 
-/// Beside the file itself, so that two links to it share one.
-fn beside(file: &Path, extension: &str) -> PathBuf {
+/// Resolves symlinks first, so that two links to one file give the same path.
+fn sibling_path(file: &Path, extension: &str) -> PathBuf {
     file.canonicalize().unwrap_or_else(|_| file.to_owned()).with_added_extension(extension)
 }
 
-/// The driver ignores a parameter that it does not know, so a misspelt `sslmode` would turn the
-/// check of certificates off.
+/// Rejects unknown parameters. The driver ignores them, so a misspelt `sslmode` would disable
+/// certificate verification.
 fn check_parameters(url: &str) -> Result<()> {
     let query = url.split_once('?').map_or("", |(_, query)| query);
     let pairs = form_urlencoded::parse(query.as_bytes());
     let has = |wanted: (&str, &str)| { pairs }.any(|(name, value)| (&*name, &*value) == wanted);
     if has(("channel_binding", "require")) && !has(("sslmode", "verify-full")) {
-        let fault = "asks for `channel_binding`, which is not supported; set \
+        let problem = "asks for `channel_binding`, which is not supported; set \
                      `sslmode=verify-full`, which also proves who the server is";
-        return Err(StoreError::BadUrl(fault.to_owned()));
+        return Err(StoreError::BadUrl(problem.to_owned()));
     }
     for (name, value) in pairs {
         let is_file = matches!(&*name, "sslrootcert" | "sslcert" | "sslkey");
-        let fault = if PARAMETERS.split(' ').any(|known| known == name) {
+        let problem = if PARAMETERS.split(' ').any(|known| known == name) {
             let Some(Err(cause)) = is_file.then(|| File::open(&*value)) else { continue };
             format!("names {value} as `{name}`, which cannot be read: {cause}")
         } else if query.contains('@') || query.contains("password=") {
             // The name may be a piece of the password.
-            format!("has an unknown parameter; {ESCAPING}, and `&` as `%26`")
+            format!("has an unknown parameter; {URL_ESCAPING_HINT}, and `&` as `%26`")
         } else {
             format!(
                 "has an unknown parameter `{name}`; there are {}",
                 PARAMETERS.replace(' ', ", ")
             )
         };
-        return Err(StoreError::BadUrl(fault));
+        return Err(StoreError::BadUrl(problem));
     }
     Ok(())
 }
 
-/// Makes a folder, and any missing above it, that only this user can enter.
+/// Creates a folder and any missing parents, accessible only to this user.
 pub fn private_folder(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(StoreError::at(path))
 }

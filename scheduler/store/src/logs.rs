@@ -20,12 +20,12 @@ record! {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LogPart {
     pub bytes: Vec<u8>,
-    /// The offset from which to read on.
+    /// The offset for the next read.
     pub next: u64,
 }
 
 impl Store {
-    /// For a worker, which needs no lease. Appending a chunk again changes nothing.
+    /// Appends a worker's chunks. Idempotent, and needs no leader lease.
     pub async fn append_logs(&self, chunks: &[LogChunk]) -> Result<()> {
         append(&mut *self.writer.acquire().await?, chunks).await.map(drop)
     }

@@ -1,5 +1,4 @@
-//! Other schedulers: what they have said of their structure, when they were last heard, and the
-//! writing of their runs.
+//! External schedulers: their reported structure, last contact and runs.
 
 use std::slice::from_ref;
 
@@ -14,9 +13,9 @@ record! {
     pub struct SourceRecord {
         pub name: String,
         pub heard_at: Option<Moment>,
-        /// Why the last try to read it failed.
+        /// The error of the last poll.
         pub problem: Option<String>,
-        /// By its own clock: what changed before this has been read.
+        /// Changes before this time, by the source's clock, have been read.
         pub read_until: Option<Moment>,
     }
 }
@@ -26,7 +25,7 @@ record! {
 pub struct ObservedRun {
     pub run: Run,
     pub instances: Vec<Instance>,
-    /// Whether those are all its instances, in place of any that it had.
+    /// Whether `instances` is complete and replaces the stored instances.
     pub is_reshaped: bool,
     pub attempts: Vec<Attempt>,
 }
@@ -47,8 +46,8 @@ impl Store {
         sql!(text).one(&self.reader).await.map(|(sum,)| sum)
     }
 
-    /// Keeps the times that it has where `record` has none.
-    pub async fn note_source(&self, record: &SourceRecord) -> Result<()> {
+    /// Upserts a source, keeping the stored times where `record` has none.
+    pub async fn update_source(&self, record: &SourceRecord) -> Result<()> {
         let conflict = "ON CONFLICT (name) DO UPDATE
                         SET heard_at = coalesce(excluded.heard_at, sources.heard_at),
                             read_until = coalesce(excluded.read_until, sources.read_until),

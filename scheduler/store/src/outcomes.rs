@@ -1,5 +1,4 @@
-//! Whether each SLA was met. An outcome is recorded apart from its instance, so that a rerun next
-//! week does not turn a promise that was kept into one that was broken.
+//! Whether each SLA was met. Stored apart from the instance, so a rerun cannot change it.
 
 use landfall_scheduler::time::Moment;
 
@@ -31,7 +30,7 @@ pub struct OutcomeFilter {
     pub last_deadline: Option<Moment>,
 }
 
-/// A skipped instance owed nothing, and neither does a backfill.
+/// Skipped instances and backfills have no SLA.
 const UNRECORDED: &str = "
     SELECT i.run, i.task, r.workflow, i.owner, r.tick, i.deadline,
            CASE WHEN i.state = 'success' THEN i.ended_at END
@@ -54,7 +53,7 @@ impl SlaOutcome {
 
 impl Store {
     /// Records the SLAs that have landed or fallen due from `since` to `now`, and returns those.
-    pub async fn settle_slas(
+    pub async fn record_sla_outcomes(
         &self,
         term: Term,
         since: Moment,
@@ -64,9 +63,9 @@ impl Store {
         let conflict = "ON CONFLICT (run, task) DO UPDATE SET landed_at = excluded.landed_at
                         WHERE sla_outcomes.landed_at IS NULL";
         for outcomes in outcomes.chunks(512) {
-            let mut transaction = self.begin_beside(term).await?;
+            let mut transaction = self.begin_fenced(term).await?;
             insert(&mut transaction, "sla_outcomes", outcomes, conflict).await?;
-            self.commit_beside(term, transaction).await?;
+            self.commit_fenced(term, transaction).await?;
         }
         Ok(outcomes)
     }

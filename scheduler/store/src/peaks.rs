@@ -1,4 +1,4 @@
-//! The memory that each task has lately needed, by which attempts are placed.
+//! Each task's recent peak memory, used to place attempts on workers.
 
 use landfall_scheduler::time::Moment;
 use sqlx::AnyConnection;
@@ -7,7 +7,7 @@ use crate::statement::insert;
 use crate::{Result, Store};
 
 record! {
-    pub struct Peak {
+    pub struct MemoryPeak {
         pub workflow: String,
         pub task: String,
         pub bytes: u64,
@@ -16,12 +16,12 @@ record! {
 }
 
 impl Store {
-    pub async fn peaks(&self) -> Result<Vec<Peak>> {
-        sql!("FROM peaks WHERE bytes > 0").selecting::<Peak>().all(&self.reader).await
+    pub async fn memory_peaks(&self) -> Result<Vec<MemoryPeak>> {
+        sql!("FROM peaks WHERE bytes > 0").selecting::<MemoryPeak>().all(&self.reader).await
     }
 }
 
-pub(crate) async fn put(connection: &mut AnyConnection, peak: &Peak) -> Result<u64> {
+pub(crate) async fn put(connection: &mut AnyConnection, peak: &MemoryPeak) -> Result<u64> {
     let conflict = "ON CONFLICT (workflow, task)
                     DO UPDATE SET bytes = excluded.bytes, noted_at = excluded.noted_at";
     insert(connection, "peaks", std::slice::from_ref(peak), conflict).await

@@ -1,20 +1,20 @@
-//! What is learned of tasks' surroundings: the memory of preflight checks, and probes' readings.
+//! The saved state of preflight checks, and probe readings.
 
 use std::collections::BTreeMap;
 
 use crate::{AttemptKey, Result, Store, Term};
 
 impl Store {
-    pub async fn preflight_memory(&self) -> Result<Option<serde_json::Value>> {
-        Ok(sql!("SELECT body FROM preflight_memory").first(&self.reader).await?.map(|(it,)| it))
+    pub async fn preflight_state(&self) -> Result<Option<serde_json::Value>> {
+        Ok(sql!("SELECT body FROM preflight_memory").first(&self.reader).await?.map(|(body,)| body))
     }
 
-    pub async fn keep_preflight_memory(&self, term: Term, body: &serde_json::Value) -> Result<()> {
+    pub async fn save_preflight_state(&self, term: Term, body: &serde_json::Value) -> Result<()> {
         let text = "INSERT INTO preflight_memory (id, body) VALUES (1, $1)
             ON CONFLICT (id) DO UPDATE SET body = excluded.body";
-        let mut transaction = self.begin_beside(term).await?;
+        let mut transaction = self.begin_fenced(term).await?;
         sql!(text, *body).run(&mut *transaction).await?;
-        self.commit_beside(term, transaction).await
+        self.commit_fenced(term, transaction).await
     }
 
     /// Replaces the features of attempts, unless the term is over.
@@ -24,13 +24,13 @@ impl Store {
         attempts: &[(AttemptKey, BTreeMap<String, String>)],
     ) -> Result<()> {
         for attempts in attempts.chunks(256) {
-            let mut transaction = self.begin_beside(term).await?;
+            let mut transaction = self.begin_fenced(term).await?;
             for (id, features) in attempts {
                 let update =
                     sql!("UPDATE attempts SET features = $2 WHERE id = $1", *id, *features);
                 update.run(&mut *transaction).await?;
             }
-            self.commit_beside(term, transaction).await?;
+            self.commit_fenced(term, transaction).await?;
         }
         Ok(())
     }

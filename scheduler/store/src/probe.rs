@@ -1,4 +1,4 @@
-//! Finds out whether PostgreSQL takes writes, without waiting behind the store's other work.
+//! Checks that PostgreSQL accepts writes, without queueing behind the store's other work.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::{Result, Store, StoreError};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// It has a connection of its own, because a pool hides an outage for as long as it retries.
+/// Uses a dedicated connection, because a pool hides an outage while it retries.
 pub struct DatabaseProbe {
     url: String,
     connection: Option<AnyConnection>,
@@ -26,7 +26,7 @@ impl Store {
 impl DatabaseProbe {
     pub async fn check(&mut self) -> Result<()> {
         let checking = async {
-            // One session that has ended, or that a failover has left behind, is no outage.
+            // A single closed session, or one left stale by a failover, is not an outage.
             if let Some(mut connection) = self.connection.take()
                 && require_writable(&mut connection).await.is_ok()
             {
@@ -39,7 +39,7 @@ impl DatabaseProbe {
             self.connection = Some(connection);
             Ok(())
         };
-        timeout(TIMEOUT, checking).await.unwrap_or(Err(StoreError::Silent))
+        timeout(TIMEOUT, checking).await.unwrap_or(Err(StoreError::Timeout))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Releases, and their files, each content stored once under its digest.
+//! Releases and their files. File contents are stored once, keyed by digest.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -16,9 +16,9 @@ key!(ReleaseKey);
 record! {
     pub struct Release {
         pub id: ReleaseKey,
-        /// It was made for a test run, and is never the current release.
+        /// Whether the release is for a test run. A draft is never the current release.
         pub draft: bool,
-        /// Of the files last offered for publication, which a rollback does not change.
+        /// The digest of the files last submitted for publication. A rollback does not change it.
         pub digest: String,
         pub created_at: Moment,
         pub created_by: String,
@@ -31,7 +31,7 @@ record! {
     }
 }
 
-/// Something wrong in a release's files.
+/// An error or warning in a release's files.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReleaseProblem {
     pub file: String,
@@ -45,7 +45,7 @@ stored_as_json!(Vec<ReleaseProblem>);
 
 record! {
     pub struct ReleaseFile {
-        /// From the project's folder, with `/` between its parts.
+        /// Relative to the project's folder, separated by `/`.
         pub path: String,
         pub digest: String,
         pub size: u64,
@@ -63,7 +63,7 @@ impl Store {
     /// Those that no release comes to name are removed by retention.
     pub async fn stage(&self, contents: &[&[u8]], now: Moment) -> Result<Vec<String>> {
         let digests: Vec<String> = contents.iter().map(|bytes| digest(bytes)).collect();
-        // In one order, so that two publishers cannot deadlock.
+        // Insert in sorted order, so that two publishers cannot deadlock.
         let ordered: BTreeMap<&String, &[u8]> = digests.iter().zip(contents.to_vec()).collect();
         let mut transaction = self.begin().await?;
         for (digest, bytes) in ordered {
@@ -117,14 +117,17 @@ impl Store {
         query.then("ORDER BY id DESC LIMIT ?", limit).selecting::<Release>().all(&self.reader).await
     }
 
-    /// Those whose files a task may be using, or is likely to.
+    /// Returns the releases whose files a task is using or is likely to use.
     pub async fn releases_in_use(&self) -> Result<HashSet<ReleaseKey>> {
         let text = "FROM releases WHERE id IN (
                         SELECT max(id) FROM releases WHERE draft = 0
                         UNION SELECT release FROM runs WHERE ended_at IS NULL
                         UNION SELECT release FROM attempts WHERE ended_at IS NULL)";
         let used: Vec<Release> = sql!(text).selecting::<Release>().all(&self.reader).await?;
-        Ok(used.into_iter().flat_map(|it| it.kept.into_values().chain([it.id])).collect())
+        Ok(used
+            .into_iter()
+            .flat_map(|release| release.kept.into_values().chain([release.id]))
+            .collect())
     }
 
     pub async fn release_file(&self, id: ReleaseKey, path: &str) -> Result<Option<ReleaseFile>> {
@@ -136,7 +139,7 @@ impl Store {
     pub async fn release_files(&self, id: ReleaseKey) -> Result<Vec<ReleaseFile>> {
         let query = sql!("FROM release_files WHERE release = $1", id).selecting::<ReleaseFile>();
         let mut files: Vec<ReleaseFile> = query.all(&self.reader).await?;
-        // Not in SQL, where the order would depend on the server's locale.
+        // Sort here: in SQL the order would depend on the server's locale.
         files.sort_by(|one, other| one.path.cmp(&other.path));
         Ok(files)
     }

@@ -6,7 +6,7 @@ use crate::statement::insert;
 use crate::{ReleaseKey, Result, Store};
 
 record! {
-    /// Of a task or, without task names, of a whole workflow.
+    /// A rename of a task or, without task names, of a whole workflow.
     pub struct Rename {
         /// The first release with the new name.
         pub release: ReleaseKey,
@@ -30,7 +30,7 @@ impl Rename {
         }
     }
 
-    /// Whether it takes a task to another workflow. Its past instances stay in their runs.
+    /// Returns whether a task moves to another workflow. Its past instances stay in their runs.
     pub fn moves_task(&self) -> bool {
         self.old_task.is_some() && self.old_workflow != self.new_workflow
     }
@@ -74,6 +74,6 @@ pub(crate) async fn add(connection: &mut AnyConnection, rename: &Rename) -> Resu
             }
         }
     }
-    crate::marks::rename(connection, rename).await?;
+    crate::checkpoints::rename(connection, rename).await?;
     insert(connection, "renames", std::slice::from_ref(rename), "").await
 }

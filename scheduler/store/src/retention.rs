@@ -1,4 +1,4 @@
-//! Removes what is past its retention, a little at a time so that dispatch is never held up.
+//! Deletes expired records in small batches, so that dispatch is never blocked.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use sqlx::AnyConnection;
 
 use crate::{LastKeys, ReleaseKey, Result, RunKey, Store, Term};
 
-/// What ended or was written before these moments is removed.
+/// Records that ended or were written before these times are deleted.
 #[derive(Clone, Copy, Debug)]
 pub struct Cutoffs {
     /// Runs with all that belongs to them, imported attempts, and releases that nothing uses.
@@ -16,24 +16,24 @@ pub struct Cutoffs {
     pub logs: Moment,
     /// Test runs, replies, idempotency keys, spent boosts, workers that are gone, and files that no
     /// release names.
-    pub scratch: Moment,
+    pub transient: Moment,
 }
 
-const RUNS_AT_ONCE: u32 = 20;
-const ROWS_AT_ONCE: u32 = 500;
+const RUN_BATCH_SIZE: u32 = 20;
+const BATCH_SIZE: u32 = 500;
 
 impl Store {
-    /// Removes one portion, and returns whether there may be more.
+    /// Deletes one batch, and returns whether there may be more.
     pub async fn prune(&self, term: Term, cutoffs: Cutoffs) -> Result<bool> {
-        let Cutoffs { history, logs, scratch } = cutoffs;
-        let mut transaction = self.begin_in(term, LastKeys::default(), false).await?;
+        let Cutoffs { history, logs, transient } = cutoffs;
+        let mut transaction = self.begin_renewing(term, LastKeys::default(), false).await?;
         let text = "SELECT id FROM runs WHERE ended_at < $1
                     UNION
                     SELECT id FROM runs WHERE ended_at < $2 AND origin = 'test'
                         AND release IN (SELECT id FROM releases WHERE draft = 1)
                     LIMIT $3";
         let runs: Vec<(RunKey,)> =
-            sql!(text, history, scratch, RUNS_AT_ONCE).all(&mut *transaction).await?;
+            sql!(text, history, transient, RUN_BATCH_SIZE).all(&mut *transaction).await?;
         for &(run,) in &runs {
             let text = "UPDATE workflows SET pruned_through = runs.tick FROM runs
                         WHERE runs.id = $1 AND runs.workflow = name AND runs.origin <> 'test'
@@ -54,16 +54,16 @@ impl Store {
                 history,
             ),
             ("peaks", "workflow, task", "noted_at", history),
-            ("replies", "id", "written_at", scratch),
-            ("idempotency_keys", "id", "created_at", scratch),
-            ("dry_runs", "request", "written_at", scratch),
-            ("boosts", "workflow, task", "until", scratch),
+            ("replies", "id", "written_at", transient),
+            ("idempotency_keys", "id", "created_at", transient),
+            ("dry_runs", "request", "written_at", transient),
+            ("boosts", "workflow, task", "until", transient),
         ] {
             let text = format!(
                 "DELETE FROM {table}
                  WHERE ({key}) IN (SELECT {key} FROM {table} WHERE {age} < $1 LIMIT $2)"
             );
-            removed += sql!(text, cutoff, ROWS_AT_ONCE).run(&mut *transaction).await?;
+            removed += sql!(text, cutoff, BATCH_SIZE).run(&mut *transaction).await?;
         }
         if removed == 0 {
             remove_unused(&mut transaction, cutoffs).await?;
@@ -90,8 +90,8 @@ pub(crate) async fn remove_run(connection: &mut AnyConnection, run: RunKey) -> R
     sql!("DELETE FROM runs WHERE id = $1", run).run(connection).await
 }
 
-/// A published release goes only once its successor too is past retention, and no release that
-/// stays keeps a workflow from it.
+/// Deletes unused records. A published release is deleted only when its successor is also past
+/// retention and no remaining release uses one of its workflows.
 async fn remove_unused(connection: &mut AnyConnection, cutoffs: Cutoffs) -> Result<()> {
     let text = "SELECT id FROM releases old
                 WHERE NOT EXISTS (SELECT 1 FROM runs WHERE release = old.id)
@@ -100,13 +100,13 @@ async fn remove_unused(connection: &mut AnyConnection, cutoffs: Cutoffs) -> Resu
                                         WHERE newer.id > old.id AND newer.draft = 0
                                           AND newer.created_at < $1) END";
     let unused: Vec<(ReleaseKey,)> =
-        sql!(text, cutoffs.history, cutoffs.scratch).all(&mut *connection).await?;
+        sql!(text, cutoffs.history, cutoffs.transient).all(&mut *connection).await?;
     let text = "SELECT id, kept FROM releases WHERE kept <> '{}'";
-    let mut keepers: Vec<(_, BTreeMap<String, ReleaseKey>)> =
+    let mut referrers: Vec<(_, BTreeMap<String, ReleaseKey>)> =
         sql!(text).all(&mut *connection).await?;
-    keepers.retain(|(id, _)| !unused.contains(&(*id,)));
+    referrers.retain(|(id, _)| !unused.contains(&(*id,)));
     for (release,) in unused {
-        if !keepers.iter().any(|(_, kept)| kept.values().any(|&it| it == release)) {
+        if !referrers.iter().any(|(_, kept)| kept.values().any(|&id| id == release)) {
             let files = sql!("DELETE FROM release_files WHERE release = $1", release);
             files.run(&mut *connection).await?;
             sql!("DELETE FROM releases WHERE id = $1", release).run(&mut *connection).await?;
@@ -119,9 +119,9 @@ async fn remove_unused(connection: &mut AnyConnection, cutoffs: Cutoffs) -> Resu
     let text = "DELETE FROM workers
                 WHERE state IN ('stopped', 'lost')
                   AND heard_at < CASE WHEN drained_by IS NULL THEN $2 ELSE $1 END";
-    sql!(text, cutoffs.history, cutoffs.scratch).run(&mut *connection).await?;
+    sql!(text, cutoffs.history, cutoffs.transient).run(&mut *connection).await?;
     let text = "DELETE FROM blobs
                 WHERE staged_at < $1
                   AND NOT EXISTS (SELECT 1 FROM release_files WHERE digest = blobs.digest)";
-    sql!(text, cutoffs.scratch).run(connection).await.map(drop)
+    sql!(text, cutoffs.transient).run(connection).await.map(drop)
 }

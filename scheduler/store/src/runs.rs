@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{BackfillKey, ReleaseKey, Result, Store};
 
 key! {
-    /// A run's lasting id, unlike its position in a plan.
+    /// A run's persistent id, as opposed to its index in a plan.
     RunKey
 }
 
@@ -39,7 +39,7 @@ record! {
         pub ended_at: Option<Moment>,
         /// The scheduler that runs it, if that is not Landfall.
         pub source: Option<String>,
-        /// Its id there. `None` until that scheduler has reported it.
+        /// The run's id in that scheduler. `None` until the scheduler has reported it.
         pub external_id: Option<String>,
     }
 }
@@ -49,7 +49,7 @@ words! {
         Schedule = "schedule",
         Backfill = "backfill",
         Hand = "hand",
-        /// By hand, ignoring its dependencies on other runs.
+        /// Triggered manually, ignoring dependencies on other runs.
         Alone = "alone",
         /// One unpublished task. It is no part of history, and nothing waits for it.
         Test = "test",
@@ -155,7 +155,7 @@ impl Store {
         sql!(text, since, due).selecting::<Run>().all(&self.reader).await
     }
 
-    /// The run with the latest tick that was not passed over.
+    /// Returns the run with the latest tick that was not skipped.
     pub async fn latest_run(&self, workflow: &str) -> Result<Option<Run>> {
         let text = "FROM runs WHERE workflow = $1 AND origin <> 'test' AND state <> 'passed_over'
                     ORDER BY tick DESC, id DESC LIMIT 1";

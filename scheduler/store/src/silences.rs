@@ -18,7 +18,7 @@ record! {
 }
 
 impl Store {
-    /// Returns it with the id that it was given.
+    /// Inserts a silence and returns it with its id.
     pub async fn add_silence(&self, silence: SilenceRecord) -> Result<SilenceRecord> {
         let SilenceRecord { matchers, starts_at, ends_at, made_by, comment, .. } = &silence;
         let text = "INSERT INTO silences (matchers, starts_at, ends_at, made_by, comment)
@@ -39,7 +39,7 @@ impl Store {
         sql!(text, id, now).run(&self.writer).await.map(drop)
     }
 
-    /// Those that end after `after`, newest first.
+    /// Lists silences that end after `after`, newest first.
     pub async fn silences(
         &self,
         after: Moment,

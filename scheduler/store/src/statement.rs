@@ -15,14 +15,14 @@ macro_rules! sql {
     };
 }
 
-/// Its text is built only from this crate's own literals. Everything else is bound.
+/// SQL text and its bound values. The text is built only from this crate's literals.
 pub(crate) struct Statement {
     text: String,
     values: Vec<Value>,
 }
 
 /// Rows are inserted this many at a time and then singly, so only two statements are prepared.
-const ROWS_AT_ONCE: usize = 32;
+const BATCH_SIZE: usize = 32;
 
 impl Statement {
     pub fn new(text: impl Into<String>, values: Vec<Value>) -> Self {
@@ -54,54 +54,57 @@ impl Statement {
         }
     }
 
-    /// Runs it, and returns the number of rows that it changed.
-    pub async fn run(self, on: impl Executor<'_, Database = Any>) -> Result<u64> {
-        Ok(self.query().execute(on).await?.rows_affected())
+    /// Executes the statement, and returns the number of rows affected.
+    pub async fn run(self, executor: impl Executor<'_, Database = Any>) -> Result<u64> {
+        Ok(self.query().execute(executor).await?.rows_affected())
     }
 
-    pub async fn all<T: FromRow>(self, on: impl Executor<'_, Database = Any>) -> Result<Vec<T>> {
-        self.query().fetch_all(on).await?.iter().map(T::from_row).collect()
+    pub async fn all<T: FromRow>(
+        self,
+        executor: impl Executor<'_, Database = Any>,
+    ) -> Result<Vec<T>> {
+        self.query().fetch_all(executor).await?.iter().map(T::from_row).collect()
     }
 
     /// Every row is read, since SQLite finishes a write with `RETURNING` only after the last.
     pub async fn first<T: FromRow>(
         self,
-        on: impl Executor<'_, Database = Any>,
+        executor: impl Executor<'_, Database = Any>,
     ) -> Result<Option<T>> {
-        Ok(self.all(on).await?.into_iter().next())
+        Ok(self.all(executor).await?.into_iter().next())
     }
 
-    /// The row of a statement that always gives one.
-    pub async fn one<T: FromRow>(self, on: impl Executor<'_, Database = Any>) -> Result<T> {
-        Ok(self.first(on).await?.ok_or(sqlx::Error::RowNotFound)?)
+    /// Fetches the row of a statement that always returns one.
+    pub async fn one<T: FromRow>(self, executor: impl Executor<'_, Database = Any>) -> Result<T> {
+        Ok(self.first(executor).await?.ok_or(sqlx::Error::RowNotFound)?)
     }
 
-    /// For a reader that takes what it needs at once.
-    pub fn rows<T: FromRow>(self, on: &AnyPool) -> impl Stream<Item = Result<T>> {
-        self.query().fetch(on).map(|row| T::from_row(&row?))
+    /// Streams rows to a fast consumer.
+    pub fn rows<T: FromRow>(self, executor: &AnyPool) -> impl Stream<Item = Result<T>> {
+        self.query().fetch(executor).map(|row| T::from_row(&row?))
     }
 
-    /// For a reader that may take minutes. PostgreSQL clears away no dead row while a query is
-    /// open, which slows dispatch, so there the whole result is first set aside in a cursor.
+    /// Streams rows to a slow consumer. An open query blocks PostgreSQL's vacuum and slows
+    /// dispatch, so there the result is first materialised in a cursor.
     pub fn stream<T: FromRow>(self, store: &Store) -> impl Stream<Item = Result<T>> {
         let rows = match store.embedded {
             true => self.query().fetch(&store.reader).err_into().boxed(),
-            false => stream::once(self.set_aside(&store.reader)).try_flatten().boxed(),
+            false => stream::once(self.via_cursor(&store.reader)).try_flatten().boxed(),
         };
         rows.map(|row| T::from_row(&row?))
     }
 
-    async fn set_aside(self, pool: &AnyPool) -> Result<impl Stream<Item = Result<AnyRow>>> {
+    async fn via_cursor(self, pool: &AnyPool) -> Result<impl Stream<Item = Result<AnyRow>>> {
         let mut connection = pool.acquire().await?;
         connection.close_on_drop();
         let text = format!("DECLARE slow NO SCROLL CURSOR WITH HOLD FOR {}", self.text);
         Self { text, ..self }.run(&mut *connection).await?;
-        let portions = stream::try_unfold(connection, |mut connection| async move {
+        let batches = stream::try_unfold(connection, |mut connection| async move {
             let rows = sql!("FETCH 4096 FROM slow").query().fetch_all(&mut *connection).await?;
             let is_more = !rows.is_empty();
             Ok::<_, StoreError>(is_more.then(|| (stream::iter(rows).map(Ok), connection)))
         });
-        Ok(portions.try_flatten())
+        Ok(batches.try_flatten())
     }
 
     fn query(self) -> Query<'static, Any, AnyArguments> {
@@ -109,7 +112,7 @@ impl Statement {
         self.values.into_iter().fold(query, |query, value| match value {
             Value::Integer(number) => query.bind(number),
             Value::Real(number) => query.bind(number),
-            // PostgreSQL refuses a NUL in text, and a refused write would stop the leader.
+            // PostgreSQL rejects NUL in text, and a failed write would stall the leader.
             Value::Text(text) => query.bind(text.map(|text| text.replace('\0', "\u{FFFD}"))),
             Value::Bytes(bytes) => query.bind(bytes),
         })
@@ -134,16 +137,17 @@ pub(crate) async fn insert_with<R: Record + Sync>(
     shared: &[(&str, Value)],
     conflict: &str,
 ) -> Result<u64> {
-    let columns: Vec<&str> = shared.iter().map(|it| it.0).chain(R::COLUMNS.to_vec()).collect();
+    let columns: Vec<&str> =
+        shared.iter().map(|column| column.0).chain(R::COLUMNS.to_vec()).collect();
     let (mut rest, mut changed) = (records, 0);
     while !rest.is_empty() {
-        let (group, later) =
-            rest.split_at(if rest.len() < ROWS_AT_ONCE { 1 } else { ROWS_AT_ONCE });
+        let (group, later) = rest.split_at(if rest.len() < BATCH_SIZE { 1 } else { BATCH_SIZE });
         let (mut rows, mut values) = (Vec::new(), Vec::new());
         for record in group {
-            let marks = (1..=columns.len()).map(|column| format!("${}", values.len() + column));
-            rows.push(format!("({})", marks.collect::<Vec<_>>().join(", ")));
-            values.extend(shared.iter().map(|it| it.1.clone()).chain(record.values()));
+            let placeholders =
+                (1..=columns.len()).map(|column| format!("${}", values.len() + column));
+            rows.push(format!("({})", placeholders.collect::<Vec<_>>().join(", ")));
+            values.extend(shared.iter().map(|column| column.1.clone()).chain(record.values()));
         }
         let (columns, rows) = (columns.join(", "), rows.join(", "));
         let text = format!("INSERT INTO {table} ({columns}) VALUES {rows} {conflict}");

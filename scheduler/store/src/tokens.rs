@@ -7,7 +7,7 @@ use crate::{Result, Store};
 
 record! {
     pub struct Token {
-        /// No secret: it names the token in lists and in the audit log.
+        /// A public identifier, shown in lists and in the audit log.
         pub id: String,
         pub digest: String,
         pub kind: TokenKind,
@@ -56,13 +56,13 @@ impl Store {
         query.then("ORDER BY id LIMIT ?", limit).all(&self.reader).await
     }
 
-    /// Revoking it again keeps the first time.
+    /// Revokes a token. Revoking it again keeps the original time.
     pub async fn revoke_token(&self, id: &str, at: Moment) -> Result<()> {
         let text = "UPDATE tokens SET revoked_at = $2 WHERE id = $1 AND revoked_at IS NULL";
         sql!(text, id, at).run(&self.writer).await.map(drop)
     }
 
-    pub async fn note_token_use(&self, id: &str, at: Moment) -> Result<()> {
+    pub async fn record_token_use(&self, id: &str, at: Moment) -> Result<()> {
         let update = sql!("UPDATE tokens SET last_used_at = $2 WHERE id = $1", id, at);
         update.run(&self.writer).await.map(drop)
     }

@@ -10,7 +10,7 @@ use sqlx::{AnyConnection, AssertSqlSafe, Row as _};
 use crate::{Result, Store, StoreError};
 
 /// How many bytes of rows are sent in one statement.
-const PORTION: usize = 4 << 20;
+const BATCH_BYTES: usize = 4 << 20;
 
 /// Parents come before the tables that refer to them.
 const TABLES: &str = "
@@ -26,7 +26,7 @@ const COLUMNS: &str = "
     ORDER BY ordinal_position";
 
 impl Store {
-    /// All or nothing. Returns each table with its rows, which are counted again on both sides.
+    /// Copies atomically. Returns each table's row count, which is verified on both sides.
     pub async fn copy_to(&self, target: &Self) -> Result<Vec<(String, u64)>> {
         let (mut source, mut copy) = (self.reader.begin().await?, target.begin().await?);
         let own =
@@ -74,23 +74,23 @@ async fn copy_table(
         "INSERT INTO {table} OVERRIDING SYSTEM VALUE
          SELECT * FROM json_populate_recordset(CAST(NULL AS {table}), CAST($1 AS JSON))"
     );
-    let (mut portion, mut size) = (Vec::new(), 0);
+    let (mut batch, mut size) = (Vec::new(), 0);
     let mut rows = sqlx::query(AssertSqlSafe(select)).fetch(&mut *source);
     while let Some(row) = rows.try_next().await? {
         let cells = columns.iter().enumerate();
         let cells = cells.map(|(at, (name, kind, _))| Ok((name.clone(), cell(&row, at, kind)?)));
         let text = Value::Object(cells.collect::<Result<Map<_, _>>>()?).to_string();
         size += text.len();
-        portion.push(text);
-        if size >= PORTION {
-            sql!(&insert, format!("[{}]", portion.join(","))).run(&mut *copy).await?;
-            (portion, size) = (Vec::new(), 0);
+        batch.push(text);
+        if size >= BATCH_BYTES {
+            sql!(&insert, format!("[{}]", batch.join(","))).run(&mut *copy).await?;
+            (batch, size) = (Vec::new(), 0);
         }
     }
     drop(rows);
-    sql!(&insert, format!("[{}]", portion.join(","))).run(&mut *copy).await?;
+    sql!(&insert, format!("[{}]", batch.join(","))).run(&mut *copy).await?;
 
-    // Ids go on from the last that was given out, even if its row is gone.
+    // Continue each sequence from the last allocated id, even if that row was deleted.
     for (column, ..) in columns.iter().filter(|(.., is_identity)| is_identity == "YES") {
         let last = format!(
             "SELECT max(coalesce((SELECT seq FROM sqlite_sequence WHERE name = $1), 0),
@@ -109,7 +109,7 @@ fn cell(row: &AnyRow, column: usize, kind: &str) -> Result<Value> {
         "bigint" => row.try_get::<Option<i64>, _>(column)?.into(),
         // As text, since JSON has no infinity.
         "double precision" => {
-            row.try_get::<Option<f64>, _>(column)?.map(|it| it.to_string()).into()
+            row.try_get::<Option<f64>, _>(column)?.map(|number| number.to_string()).into()
         }
         "bytea" => row.try_get::<Option<Vec<u8>>, _>(column)?.map(escaped).into(),
         _ => row.try_get::<Option<String>, _>(column)?.into(),

@@ -17,7 +17,7 @@ record! {
 
 record! {
     pub struct LoginFailure {
-        /// Not the name itself, since people type passwords into the wrong box.
+        /// A digest, because people sometimes type their password into the name field.
         pub name_digest: String,
         pub address: String,
         pub at: Moment,
@@ -26,9 +26,9 @@ record! {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum UserChange {
-    Made,
+    Applied,
     NoSuchUser,
-    /// It would leave no admin, and was not made.
+    /// The change was rejected because it would leave no admin.
     LastAdmin,
 }
 
@@ -74,7 +74,7 @@ impl Store {
         };
         let changed = change.run(&mut *transaction).await?;
         transaction.commit().await?;
-        Ok(if changed > 0 { UserChange::Made } else { UserChange::NoSuchUser })
+        Ok(if changed > 0 { UserChange::Applied } else { UserChange::NoSuchUser })
     }
 
     /// Also ends the user's sessions. Returns whether there is such a user.
@@ -93,7 +93,7 @@ impl Store {
         insert(&mut connection, "login_failures", std::slice::from_ref(failure), "").await.map(drop)
     }
 
-    /// Those after `since` with this name or from this address, newest first.
+    /// Returns failed logins after `since` for this name or address, newest first.
     pub async fn login_failures(
         &self,
         name_digest: &str,
@@ -106,7 +106,7 @@ impl Store {
     }
 
     /// Forgets a name's failures from one address, or from all.
-    pub async fn forget_login_failures(
+    pub async fn clear_login_failures(
         &self,
         name_digest: &str,
         address: Option<&str>,

@@ -1,4 +1,4 @@
-//! The register of workers, each with a lease of its own. Only PostgreSQL has any.
+//! The worker registry. Each worker has its own lease. PostgreSQL only.
 //!
 //! A worker writes in single statements, so one that freezes holds no lock.
 
@@ -7,27 +7,27 @@ use std::collections::BTreeMap;
 use landfall_scheduler::time::{Millis, Moment};
 use serde::{Deserialize, Serialize};
 
-use crate::{News, Result, Store, Term};
+use crate::{NotifyTopic, Result, Store, Term};
 
 record! {
-    /// Its times are by the database's clock.
+    /// A registered worker. Times are by the database's clock.
     pub struct WorkerRecord {
         pub name: String,
-        /// When it registered. What was assigned in an earlier session is lost.
+        /// The registration time. Attempts assigned in an earlier session are lost.
         pub session: Moment,
         pub host: String,
         pub folder: String,
-        /// Tells its folder, since its machine's boot, from any other.
+        /// Uniquely identifies the worker's folder for the current boot of its machine.
         pub place: String,
         pub version: String,
         /// By queue, with `*` for the rest.
         pub slots: BTreeMap<String, u32>,
-        /// With fewer bytes free it takes nothing new.
+        /// The worker accepts no new attempts with fewer bytes free.
         pub least_memory: u64,
         pub state: WorkerState,
-        /// Who told it to take nothing new. That outlasts its sessions.
+        /// Who drained the worker. Persists across sessions.
         pub drained_by: Option<String>,
-        /// What last kept it from starting an attempt.
+        /// The last error that prevented the worker from starting an attempt.
         pub fault: Option<String>,
         pub fault_at: Option<Moment>,
         pub heard_at: Moment,
@@ -41,10 +41,10 @@ record! {
 words! {
     pub enum WorkerState {
         Active = "active",
-        /// It takes nothing new, and leaves when its attempts have ended.
+        /// The worker accepts no new attempts, and exits when the running ones have ended.
         Stopping = "stopping",
         Stopped = "stopped",
-        /// Its lease ran out.
+        /// The worker's lease expired.
         Lost = "lost",
     }
 }
@@ -76,13 +76,13 @@ impl WorkerRecord {
         Session { worker: self.name.clone(), began: self.session }
     }
 
-    /// Whether it may have attempts.
+    /// Returns whether the worker may have running attempts.
     pub fn is_present(&self) -> bool {
         matches!(self.state, WorkerState::Active | WorkerState::Stopping)
     }
 
-    /// Whether its slots can be counted on.
-    pub fn is_taking(&self) -> bool {
+    /// Returns whether the worker accepts new attempts.
+    pub fn accepts_work(&self) -> bool {
         self.state == WorkerState::Active && self.drained_by.is_none()
     }
 }
@@ -97,8 +97,8 @@ impl Store {
         Ok(workers)
     }
 
-    /// Begins a session, unless another under this name may still have tasks running. One in the
-    /// same place has none, since the caller holds that folder and has ended what was left there.
+    /// Starts a session, unless another with this name may still be running tasks. One with the
+    /// same `place` cannot be, because the caller has locked that folder and killed its leftovers.
     pub async fn register(&self, worker: &WorkerRecord, lease: Millis) -> Result<Option<Session>> {
         let now = self.clock();
         let text = format!(
@@ -112,7 +112,7 @@ impl Store {
                  expires_at = excluded.expires_at, usage = $9
              WHERE old.place = $4 OR old.state IN ('stopped', 'lost') OR old.expires_at <= {now}
              RETURNING session, {}",
-            News::Workers.ring()
+            NotifyTopic::Workers.notify_sql()
         );
         let WorkerRecord { name, host, folder, place, version, slots, least_memory, usage, .. } =
             worker;
@@ -122,7 +122,7 @@ impl Store {
         Ok(began.map(|(began,)| Session { worker: name.clone(), began }))
     }
 
-    /// False once the session is over.
+    /// Renews the worker's lease. Returns false if the session has ended.
     pub async fn renew_worker(
         &self,
         session: &Session,
@@ -137,49 +137,49 @@ impl Store {
         Ok(sql!(text, session.worker, session.began, lease, usage).run(&self.writer).await? > 0)
     }
 
-    /// Once this has left `Active` behind, nothing more is assigned in the session.
+    /// Sets the state. After leaving `Active`, the session gets no more assignments.
     pub async fn set_worker_state(&self, session: &Session, state: WorkerState) -> Result<()> {
         let text = format!(
             "UPDATE workers SET state = $3
              WHERE name = $1 AND session = $2 AND state IN ('active', 'stopping')
              RETURNING {}",
-            News::Workers.ring()
+            NotifyTopic::Workers.notify_sql()
         );
         sql!(text, session.worker, session.began, state).run(&self.writer).await.map(drop)
     }
 
-    pub async fn note_worker_fault(&self, session: &Session, fault: &str) -> Result<()> {
+    pub async fn record_worker_fault(&self, session: &Session, fault: &str) -> Result<()> {
         let text = format!(
             "UPDATE workers SET fault = $3, fault_at = {} WHERE name = $1 AND session = $2
              RETURNING {}",
             self.clock(),
-            News::Workers.ring()
+            NotifyTopic::Workers.notify_sql()
         );
         sql!(text, session.worker, session.began, fault).run(&self.writer).await.map(drop)
     }
 
-    /// Drains a worker or, with nobody named, lets it take work again. False if there is none.
+    /// Drains a worker or, without an actor, resumes it. Returns false if it does not exist.
     pub async fn drain_worker(&self, name: &str, by: Option<&str>) -> Result<bool> {
-        let ring = News::Workers.ring();
-        let text = format!("UPDATE workers SET drained_by = $2 WHERE name = $1 RETURNING {ring}");
+        let notify = NotifyTopic::Workers.notify_sql();
+        let text = format!("UPDATE workers SET drained_by = $2 WHERE name = $1 RETURNING {notify}");
         Ok(sql!(text, name, by).run(&self.writer).await? > 0)
     }
 
-    /// False unless there is such a worker, and it has stopped or is lost.
-    pub async fn forget_worker(&self, name: &str) -> Result<bool> {
+    /// Removes a stopped or lost worker. Returns whether there was one.
+    pub async fn delete_worker(&self, name: &str) -> Result<bool> {
         let text = "DELETE FROM workers WHERE name = $1 AND state IN ('stopped', 'lost')";
         Ok(sql!(text, name).run(&self.writer).await? > 0)
     }
 
-    /// Ends these workers' sessions for good, but for those that were renewed since they were read.
+    /// Marks these workers as lost, except any that sent a heartbeat after being read.
     pub async fn expire_workers(&self, term: Term, workers: &[WorkerRecord]) -> Result<()> {
-        let mut transaction = self.begin_beside(term).await?;
+        let mut transaction = self.begin_fenced(term).await?;
         let text = "UPDATE workers SET state = 'lost'
                     WHERE name = $1 AND session = $2 AND heard_at = $3
                       AND state IN ('active', 'stopping')";
         for WorkerRecord { name, session, heard_at, .. } in workers {
             sql!(text, name, session, heard_at).run(&mut *transaction).await?;
         }
-        self.commit_beside(term, transaction).await
+        self.commit_fenced(term, transaction).await
     }
 }

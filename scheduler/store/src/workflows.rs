@@ -1,4 +1,4 @@
-//! What is kept of a workflow apart from its runs: its cursor, its pause and its boosts.
+//! Per-workflow state: the cursor, the pause and boosts.
 
 use jiff::civil::Date;
 use landfall_scheduler::time::Moment;
@@ -8,11 +8,11 @@ use crate::statement::insert;
 use crate::{Result, Store};
 
 record! {
-    /// It outlives both retention and the workflow's removal, so that no period runs twice.
+    /// Survives retention and the workflow's removal, so that no period runs twice.
     pub struct WorkflowState {
         pub name: String,
         pub first_published: Moment,
-        /// Every tick up to and including this has been run or passed over.
+        /// Every tick up to and including this has been run or skipped.
         pub cursor: Moment,
         /// The business date of the last tick that ran, if the schedule was then at most daily.
         pub cursor_ds: Option<Date>,
@@ -43,7 +43,7 @@ impl Store {
     }
 }
 
-/// `pruned_through` is retention's alone to change.
+/// Upserts the state, except `pruned_through`, which only retention changes.
 pub(crate) async fn put(connection: &mut AnyConnection, state: &WorkflowState) -> Result<u64> {
     let conflict = "ON CONFLICT (name) DO UPDATE
                     SET cursor = excluded.cursor,

@@ -1,40 +1,40 @@
-//! What a job has started elsewhere, and what it remembers of earlier runs.
+//! A job's remote work, and the checkpoints saved by its earlier runs.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::database::Sessions;
-use crate::yarn::Applications;
+use crate::yarn::YarnApplications;
 
-/// Work on servers goes on when its client dies, so it is noted here, to be ended with the job.
+/// Tracks remote work, which outlives its client, so that it can be cancelled with the job.
 #[derive(Default)]
-pub struct Context {
+pub struct JobContext {
     pub sessions: Sessions,
-    pub applications: Applications,
+    pub applications: YarnApplications,
 }
 
-/// The marks that a task's successful attempts have left. Only the task's type can read them.
+/// The checkpoints saved by a task's successful attempts. Their format depends on the task type.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Memory {
-    /// Left by this instance, which is therefore being repeated.
+pub struct SavedCheckpoints {
+    /// Saved by this instance, which is therefore a rerun.
     pub own: Option<String>,
-    /// With `own`: left by the first instance after this one.
+    /// If `own` is set, the checkpoint saved by the next instance.
     pub next: Option<String>,
-    /// Left by the instance with the latest tick.
+    /// Saved by the instance with the latest tick.
     pub latest: Option<String>,
     /// Whether that tick is after this instance's.
     pub is_overtaken: bool,
 }
 
-impl Memory {
-    /// `own`, `next` and `latest`. A mark of another type of task counts as none.
+impl SavedCheckpoints {
+    /// Parses `own`, `next` and `latest`. A checkpoint of another task type counts as none.
     pub(crate) fn read<T: DeserializeOwned>(&self) -> [Option<T>; 3] {
         [&self.own, &self.next, &self.latest].map(|mark| serde_json::from_str(mark.as_ref()?).ok())
     }
 }
 
-/// A short name that is the same whenever `parts` are.
+/// Returns a short, stable hash of `parts`.
 pub(crate) fn digest(parts: &impl Serialize) -> String {
     hex::encode(&Sha256::digest(json(parts))[..12])
 }

@@ -6,10 +6,10 @@ use reqwest::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::row::place_of;
-use crate::transfer::{BadRows, Outlet, Reading, Writer};
-use crate::web::{Web, escape};
-use crate::{Cell, Column, Result, Row, Sink, Source, Type};
+use crate::row::column_index;
+use crate::transfer::{BadRows, OpenSource, RowSender, SinkWriter};
+use crate::web::{HttpClient, encode_path_segment};
+use crate::{Cell, Column, ColumnType, Result, Row, Sink, Source};
 
 /// The name under which a row's key is read.
 const ROW_KEY: &str = "rowkey";
@@ -36,25 +36,32 @@ struct WireCell {
 }
 
 /// `columns` are `rowkey`, and `family:qualifier`, which is read as `qualifier`.
-pub fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<'_>> {
-    let web = Web::of(&source.targets[0])?;
-    let short = |name: &String| name.split_once(':').map_or(name.clone(), |(_, it)| it.to_owned());
-    let is_unique = |name| source.columns.iter().filter(|it| short(it) == short(name)).count() == 1;
-    let names = source.columns.iter().map(|it| if is_unique(it) { short(it) } else { it.clone() });
-    let columns = names.map(|name| Column::new(name, Type::Any)).collect();
+pub fn read(source: &Source, mut sender: RowSender) -> Result<OpenSource<'_>> {
+    let web = HttpClient::of(&source.targets[0])?;
+    let short = |name: &String| {
+        name.split_once(':').map_or(name.clone(), |(_, qualifier)| qualifier.to_owned())
+    };
+    let is_unique =
+        |name| source.columns.iter().filter(|other| short(other) == short(name)).count() == 1;
+    let names =
+        source.columns.iter().map(|name| if is_unique(name) { short(name) } else { name.clone() });
+    let columns = names.map(|name| Column::new(name, ColumnType::Any)).collect();
     let work = async move {
         let wanted: Vec<_> =
             source.columns.iter().map(|name| BASE64_STANDARD.encode(name)).collect();
-        let asked = wanted.iter().zip(&source.columns).filter(|(_, name)| *name != ROW_KEY);
-        let scan = json!({"batch": 5000, "column": asked.map(|(it, _)| it).collect::<Vec<_>>()});
+        let requested = wanted.iter().zip(&source.columns).filter(|(_, name)| *name != ROW_KEY);
+        let scan = json!({"batch": 5000, "column": requested.map(|(encoded, _)| encoded).collect::<Vec<_>>()});
         let table = table_path(&source.name);
         let last_before = last_key(&web, source).await?;
         let request = web.request(Method::POST, &format!("{table}/scanner")).json(&scan);
-        let opened = web.accept(web.send(request).await?).await?;
-        // Behind a proxy the gateway names itself by an address that may not be ours to use.
-        let place =
-            opened.headers().get("Location").and_then(|it| it.to_str().ok()?.rsplit('/').next());
-        let scanner = format!("{table}/scanner/{}", place.ok_or("the gateway named no scanner")?);
+        let opened = web.error_for_status(web.send(request).await?).await?;
+        // Behind a proxy, the gateway's own address may be unreachable, so only the id is used.
+        let scanner_id = opened
+            .headers()
+            .get("Location")
+            .and_then(|header| header.to_str().ok()?.rsplit('/').next());
+        let scanner =
+            format!("{table}/scanner/{}", scanner_id.ok_or("the gateway named no scanner")?);
         let decode = |text: &str| match BASE64_STANDARD.decode(text) {
             Ok(bytes) => Ok(Cell::from_text(&bytes)),
             Err(_) => Err("the gateway sent something that is not base64".to_owned()),
@@ -67,17 +74,17 @@ pub fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<'_>> {
             if reply.status() == StatusCode::NO_CONTENT {
                 break;
             }
-            for WireRow { key, cells } in web.read::<CellSet>(reply).await?.rows {
+            for WireRow { key, cells } in web.read_json::<CellSet>(reply).await?.rows {
                 if let Some((_, row)) = current.take_if(|(known, _)| *known != key) {
-                    outlet.push(row).await;
+                    sender.push(row).await;
                 }
                 let blank =
                     |name: &String| if name == ROW_KEY { decode(&key) } else { Ok(Cell::Null) };
                 let blank = source.columns.iter().map(blank).collect::<Result<_>>()?;
                 let (_, row) = current.get_or_insert((key, blank));
                 for WireCell { column, value } in cells {
-                    if let Some(place) = wanted.iter().position(|name| *name == column) {
-                        row[place] = decode(&value)?;
+                    if let Some(position) = wanted.iter().position(|name| *name == column) {
+                        row[position] = decode(&value)?;
                     }
                 }
             }
@@ -95,20 +102,20 @@ pub fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<'_>> {
             ));
         }
         if let Some((_, row)) = current {
-            outlet.push(row).await;
+            sender.push(row).await;
         }
-        outlet.flush().await;
+        sender.flush().await;
         Ok(())
     };
-    Ok(Reading { columns, work: work.boxed_local() })
+    Ok(OpenSource { columns, work: work.boxed_local() })
 }
 
 /// The key of the last row that has one of the source's columns.
-async fn last_key(web: &Web, source: &Source) -> Result<Option<Vec<u8>>> {
+async fn last_key(web: &HttpClient, source: &Source) -> Result<Option<Vec<u8>>> {
     let columns = source.columns.iter().filter(|name| *name != ROW_KEY);
     let options: Vec<_> = columns.map(|name| ("column", name.as_str())).collect();
     let path = format!("{}/*?reversed=true&limit=1", table_path(&source.name));
-    let found: CellSet = web.ask(web.request(Method::GET, &path).query(&options)).await?;
+    let found: CellSet = web.send_for_json(web.request(Method::GET, &path).query(&options)).await?;
     Ok(found.rows.first().and_then(|row| BASE64_STANDARD.decode(&row.key).ok()))
 }
 
@@ -120,11 +127,11 @@ fn is_addressable(key: &[u8]) -> bool {
 }
 
 fn table_path(name: &str) -> String {
-    format!("/{}", name.trim().split(':').map(escape).collect::<Vec<_>>().join(":"))
+    format!("/{}", name.trim().split(':').map(encode_path_segment).collect::<Vec<_>>().join(":"))
 }
 
 pub struct TableWriter {
-    web: Web,
+    web: HttpClient,
     table: String,
     columns: Vec<Column>,
     /// The family and qualifier of each column.
@@ -134,16 +141,16 @@ pub struct TableWriter {
 
 impl TableWriter {
     pub async fn open(sink: &Sink, given: &[Column]) -> Result<Self> {
-        let (web, table) = (Web::of(&sink.target)?, table_path(&sink.name));
-        let schema: Option<Value> = web.look_up(&format!("{table}/schema")).await?;
+        let (web, table) = (HttpClient::of(&sink.target)?, table_path(&sink.name));
+        let schema: Option<Value> = web.get_optional(&format!("{table}/schema")).await?;
         let schema =
             schema.ok_or(format!("`{}` has no table `{}`", sink.target.name, sink.name))?;
         let families = schema["ColumnSchema"].as_array().into_iter().flatten();
         let families: Vec<_> = families.filter_map(|family| family["name"].as_str()).collect();
-        let usual =
+        let default_family =
             sink.family.as_deref().or(families.first().copied().filter(|_| families.len() == 1));
         let cells = given.iter().map(|Column { name, .. }| {
-            let cell = name.split_once(':').or(usual.map(|family| (family, &**name)));
+            let cell = name.split_once(':').or(default_family.map(|family| (family, &**name)));
             match cell
                 .ok_or(format!("table `{}` has several families, so name a `family`", sink.name))?
             {
@@ -153,23 +160,26 @@ impl TableWriter {
                 (family, _) => Err(format!("table `{}` has no family `{family}`", sink.name)),
             }
         });
-        let key = sink.key.iter().map(|name| place_of(name, given, "the source"));
+        let key = sink.key.iter().map(|name| column_index(name, given, "the source"));
         Ok(Self {
             cells: cells.collect::<Result<_>>()?,
             key: key.collect::<Result<_>>()?,
-            columns: given.iter().map(|column| Column::new(&column.name, Type::Any)).collect(),
+            columns: given
+                .iter()
+                .map(|column| Column::new(&column.name, ColumnType::Any))
+                .collect(),
             web,
             table,
         })
     }
 
     fn key_of(&self, row: &Row) -> Result<Vec<u8>> {
-        let parts = self.key.iter().map(|&place| {
-            let name = &self.columns[place].name;
-            match bytes(&row[place]) {
+        let parts = self.key.iter().map(|&position| {
+            let name = &self.columns[position].name;
+            match bytes(&row[position]) {
                 Some(part)
                     if self.key.len() > 1
-                        && place != self.key[self.key.len() - 1]
+                        && position != self.key[self.key.len() - 1]
                         && part.contains(&b':') =>
                 {
                     Err(format!("the key `{name}` holds `:`, which stands between the key's parts"))
@@ -180,9 +190,9 @@ impl TableWriter {
         });
         let key = parts.collect::<Result<Vec<_>>>()?.join(&b':');
         match row.iter().position(|cell| *cell == Cell::Null) {
-            Some(place) if !is_addressable(&key) => Err(format!(
+            Some(position) if !is_addressable(&key) => Err(format!(
                 "column `{}` is NULL, and the gateway cannot remove a cell of the row {:?}",
-                self.columns[place].name,
+                self.columns[position].name,
                 String::from_utf8_lossy(&key)
             )),
             _ => Ok(key),
@@ -198,7 +208,7 @@ fn bytes(cell: &Cell) -> Option<Vec<u8>> {
     }
 }
 
-impl Writer for TableWriter {
+impl SinkWriter for TableWriter {
     fn columns(&self) -> &[Column] {
         &self.columns
     }
@@ -208,7 +218,7 @@ impl Writer for TableWriter {
         for row in rows {
             match self.key_of(&row) {
                 Ok(key) => drop(latest.insert(key, row)),
-                Err(reason) => bad.refuse(&self.columns, &row, reason)?,
+                Err(reason) => bad.reject(&self.columns, &row, reason)?,
             }
         }
         let (mut set, mut deletions) = (CellSet { rows: Vec::new() }, Vec::new());
@@ -220,12 +230,21 @@ impl Writer for TableWriter {
                         column: BASE64_STANDARD.encode(format!("{family}:{qualifier}")),
                         value: BASE64_STANDARD.encode(value),
                     }),
-                    None => nulls.push(format!("{}:{}", escape(family), escape(qualifier))),
+                    None => nulls.push(format!(
+                        "{}:{}",
+                        encode_path_segment(family),
+                        encode_path_segment(qualifier)
+                    )),
                 }
             }
             // Otherwise a value that has become NULL would keep its old cell.
             if !nulls.is_empty() {
-                deletions.push(format!("{}/{}/{}", self.table, escape(&key), nulls.join(",")));
+                deletions.push(format!(
+                    "{}/{}/{}",
+                    self.table,
+                    encode_path_segment(&key),
+                    nulls.join(",")
+                ));
             }
             set.rows.push(WireRow { key: BASE64_STANDARD.encode(key), cells });
         }
@@ -233,7 +252,7 @@ impl Writer for TableWriter {
         let put = web.request(Method::PUT, &format!("{}/rows", self.table)).json(&set);
         let deletions = deletions.iter().map(|path| web.request(Method::DELETE, path));
         let requests = (!set.rows.is_empty()).then_some(put).into_iter().chain(deletions);
-        let send = async |request| web.accept(web.send(request).await?).await.map(drop);
+        let send = async |request| web.error_for_status(web.send(request).await?).await.map(drop);
         futures_util::stream::iter(requests).map(Ok).try_for_each_concurrent(16, send).await
     }
 

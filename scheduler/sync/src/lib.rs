@@ -5,6 +5,7 @@
 //! of a task's own process, and what it prints is the task's log.
 
 mod binlog;
+mod connectivity;
 mod context;
 pub mod database;
 mod elasticsearch;
@@ -12,22 +13,22 @@ pub mod files;
 mod hbase;
 pub mod hive;
 mod incremental;
-mod reach;
 mod row;
 mod target;
 mod transfer;
 pub mod web;
 pub mod yarn;
 
-pub use binlog::{Replication, Variables};
-pub use context::{Context, Memory};
-pub use incremental::Incremental;
-pub use reach::{Refusal, reach};
-pub use row::{Cell, Column, Fill, Row, Type};
+pub use binlog::{Replication, ServerVariables};
+pub use connectivity::{Refusal, check_connectivity};
+pub use context::{JobContext, SavedCheckpoints};
+pub use incremental::IncrementalSettings;
+pub use row::{Cell, Column, ColumnType, Row, ValueOrigin};
 pub use target::Target;
 pub use transfer::{
-    BadRow, Hooks, Identity, Limits, Mode, Sink, Source, Summary, Transfer, shard_names,
+    BadRow, Hooks, JobIdentity, JobSummary, Mode, Sink, Source, Transfer, TransferLimits,
+    shard_names,
 };
 
-/// An error is the reason that its attempt gives for failing.
+/// The error is the failure reason that the attempt reports.
 pub type Result<T, E = String> = std::result::Result<T, E>;

@@ -1,4 +1,4 @@
-//! A connection, made ready for use.
+//! A connection with its password and paths resolved.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::database::Dialect;
 
-/// A system, and how to get into it.
+/// A system's address and credentials.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Target {
-    /// The connection's.
+    /// The connection's name.
     pub name: String,
     pub url: String,
     pub password: Option<Secret>,
@@ -26,7 +26,7 @@ pub struct Target {
 }
 
 impl Target {
-    /// Reads the connection's password now. It does not look at the connections that this names.
+    /// Resolves a connection and reads its password, ignoring its `yarn` and `staging` links.
     pub fn of(name: &str, connection: &Connection, test_run: bool, base: &Path) -> Result<Self> {
         let endpoint = connection.endpoint(test_run).ok_or_else(|| {
             format!("connection `{name}` has no `test`, and a test never uses the real one")
@@ -42,9 +42,8 @@ impl Target {
         })
     }
 
-    /// The same, with its cluster and its staging folder. A test run does without those that have
-    /// no `test`.
-    pub fn whole(
+    /// Also resolves the `yarn` and `staging` links. A test run omits those that have no `test`.
+    pub fn with_linked(
         name: &str,
         connections: &BTreeMap<String, Connection>,
         test_run: bool,
@@ -63,7 +62,7 @@ impl Target {
     }
 
     /// This machine's files, for a path that has no connection.
-    pub fn this_machine(base: PathBuf) -> Self {
+    pub fn local_files(base: PathBuf) -> Self {
         Self { url: "file:".to_owned(), base, ..Self::default() }
     }
 
@@ -72,7 +71,7 @@ impl Target {
     }
 
     pub fn system(&self) -> Option<System> {
-        System::of(self.scheme())
+        System::from_scheme(self.scheme())
     }
 
     pub fn dialect(&self) -> Result<Dialect> {

@@ -1,4 +1,4 @@
-//! Requests to a connection that speaks HTTP.
+//! An HTTP client for a connection, with authentication and retries.
 
 use std::time::Duration;
 
@@ -9,33 +9,37 @@ use serde::de::DeserializeOwned;
 
 use crate::{Result, Target};
 
-/// How often a request that may be repeated is tried.
-pub(crate) const TRIES: u32 = 7;
+/// The maximum number of tries for an idempotent request.
+pub(crate) const MAX_TRIES: u32 = 7;
 
 #[derive(Clone)]
-pub struct Web {
+pub struct HttpClient {
     client: Client,
-    /// With no `/` at its end, and no user.
+    /// The base URL, with no user and no trailing `/`.
     base: String,
     target: Target,
 }
 
-impl Web {
-    /// A target with no URL serves whole addresses.
+impl HttpClient {
+    /// Creates a client. If the target has no URL, requests must give absolute URLs.
     pub fn of(target: &Target) -> Result<Self> {
         Self::with_policy(target, Policy::default())
     }
 
-    /// Follows only some redirects. A request with secrets in its headers must stay `within_origin`.
-    /// One that `is_change` must not follow a 301 or a 302, which would turn it into a GET.
-    pub fn with_limits(target: &Target, within_origin: bool, is_change: bool) -> Result<Self> {
-        let policy = Policy::custom(move |step| {
-            let seen = step.previous();
-            let leaves = seen.first().is_none_or(|first| first.origin() != step.url().origin());
-            let drops_method = matches!(step.status().as_u16(), 301 | 302);
-            match seen.len() >= 10 || within_origin && leaves || is_change && drops_method {
-                true => step.stop(),
-                false => step.follow(),
+    /// Limits redirects. A request with secret headers must stay `within_origin`, and one that
+    /// `is_mutation` must not follow a 301 or 302, which would turn it into a GET.
+    pub fn with_redirect_limits(
+        target: &Target,
+        within_origin: bool,
+        is_mutation: bool,
+    ) -> Result<Self> {
+        let policy = Policy::custom(move |redirect| {
+            let seen = redirect.previous();
+            let leaves = seen.first().is_none_or(|first| first.origin() != redirect.url().origin());
+            let drops_method = matches!(redirect.status().as_u16(), 301 | 302);
+            match seen.len() >= 10 || within_origin && leaves || is_mutation && drops_method {
+                true => redirect.stop(),
+                false => redirect.follow(),
             }
         });
         Self::with_policy(target, policy)
@@ -48,7 +52,7 @@ impl Web {
             .connect_timeout(Duration::from_secs(30))
             .read_timeout(Duration::from_secs(3600));
         if let Some(pem) = target.certificates()? {
-            let trusted = Certificate::from_pem_bundle(&pem).map_err(explain)?;
+            let trusted = Certificate::from_pem_bundle(&pem).map_err(error_message)?;
             client = client.tls_certs_merge(trusted);
         }
         let mut base = String::new();
@@ -56,22 +60,23 @@ impl Web {
             let address = target.address()?;
             let scheme = if target.scheme().ends_with("https") { "https" } else { "http" };
             let host = address.host_str().unwrap_or_default();
-            let usual = match target.system() {
+            let default_port = match target.system() {
                 Some(System::Elasticsearch) if scheme == "http" => Some(9200),
                 Some(System::HBase) if scheme == "http" => Some(8080),
                 Some(System::Yarn) if scheme == "http" => Some(8088),
                 _ => None,
             };
-            let port = address.port().or(usual).map(|port| format!(":{port}")).unwrap_or_default();
+            let port =
+                address.port().or(default_port).map(|port| format!(":{port}")).unwrap_or_default();
             base = format!("{scheme}://{host}{port}{}", address.path().trim_end_matches('/'));
         }
-        Ok(Self { client: client.build().map_err(explain)?, base, target: target.clone() })
+        Ok(Self { client: client.build().map_err(error_message)?, base, target: target.clone() })
     }
 
-    /// With the connection's login. `path` starts with `/`.
+    /// Builds an authenticated request. `path` starts with `/`.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.client.request(method, format!("{}{path}", self.base));
-        match (self.target.user(), self.target.password.as_ref().map(|it| it.expose())) {
+        match (self.target.user(), self.target.password.as_ref().map(|secret| secret.expose())) {
             (_, None) => request,
             (Some(user), password) => request.basic_auth(user, password),
             (None, Some(key)) if self.target.system() == Some(System::Elasticsearch) => {
@@ -81,21 +86,21 @@ impl Web {
         }
     }
 
-    /// Sends a request once. Any answer will do.
+    /// Sends a request once, without checking the status.
     pub(crate) async fn send_once(&self, request: RequestBuilder) -> Result<Response> {
-        request.send().await.map_err(|error| self.unreachable(error))
+        request.send().await.map_err(|error| self.connection_error(error))
     }
 
-    /// Sends a request that does no harm twice, again while the server is busy or away.
+    /// Sends an idempotent request, retrying while the server is busy or unreachable.
     pub(crate) async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        for tries in 1..TRIES {
+        for tries in 1..MAX_TRIES {
             let Some(copy) = request.try_clone() else { break };
             match copy.send().await {
-                Ok(reply) if !matches!(reply.status().as_u16(), 429 | 502..=504) => {
-                    return Ok(reply);
+                Ok(response) if !matches!(response.status().as_u16(), 429 | 502..=504) => {
+                    return Ok(response);
                 }
                 Err(error) if tries > 2 || error.is_builder() => {
-                    return Err(self.unreachable(error));
+                    return Err(self.connection_error(error));
                 }
                 _ => back_off(tries).await,
             }
@@ -103,15 +108,15 @@ impl Web {
         self.send_once(request).await
     }
 
-    /// The reply if it tells of success, and else an error with the start of its text.
-    pub(crate) async fn accept(&self, reply: Response) -> Result<Response> {
-        let status = reply.status();
+    /// Returns the response if it succeeded, or else an error with the start of its body.
+    pub(crate) async fn error_for_status(&self, response: Response) -> Result<Response> {
+        let status = response.status();
         if status.is_success() {
-            return Ok(reply);
+            return Ok(response);
         }
-        let text = reply.text().await.unwrap_or_default();
+        let text = response.text().await.unwrap_or_default();
         let json: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
-        let reason = json.pointer("/error/root_cause/0/reason").and_then(|it| it.as_str());
+        let reason = json.pointer("/error/root_cause/0/reason").and_then(|reason| reason.as_str());
         let text = reason.unwrap_or(text.trim());
         Err(format!(
             "`{}` answered {status}: {}",
@@ -120,45 +125,53 @@ impl Web {
         ))
     }
 
-    pub(crate) async fn read<T: DeserializeOwned>(&self, reply: Response) -> Result<T> {
-        let bytes = self.accept(reply).await?.bytes().await.map_err(|it| self.unreachable(it))?;
+    pub(crate) async fn read_json<T: DeserializeOwned>(&self, response: Response) -> Result<T> {
+        let bytes = self
+            .error_for_status(response)
+            .await?
+            .bytes()
+            .await
+            .map_err(|error| self.connection_error(error))?;
         serde_json::from_slice(&bytes).map_err(|error| {
             format!("the answer of `{}` is not as expected: {error}", self.target.name)
         })
     }
 
-    pub(crate) async fn ask<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        self.read(self.send(request.header("Accept", "application/json")).await?).await
+    pub(crate) async fn send_for_json<T: DeserializeOwned>(
+        &self,
+        request: RequestBuilder,
+    ) -> Result<T> {
+        self.read_json(self.send(request.header("Accept", "application/json")).await?).await
     }
 
-    /// `None` if there is no such thing.
-    pub(crate) async fn look_up<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
+    /// Gets JSON, or `None` on a 404.
+    pub(crate) async fn get_optional<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
         let request = self.request(Method::GET, path).header("Accept", "application/json");
         match self.send(request).await? {
-            reply if reply.status() == StatusCode::NOT_FOUND => Ok(None),
-            reply => self.read(reply).await.map(Some),
+            response if response.status() == StatusCode::NOT_FOUND => Ok(None),
+            response => self.read_json(response).await.map(Some),
         }
     }
 
-    fn unreachable(&self, error: reqwest::Error) -> String {
-        format!("cannot reach `{}`: {}", self.target.name, explain(error))
+    fn connection_error(&self, error: reqwest::Error) -> String {
+        format!("cannot reach `{}`: {}", self.target.name, error_message(error))
     }
 }
 
-/// From a quarter of a second after the first try, doubling.
+/// Sleeps for 250 ms after the first try, and twice as long after each further one.
 pub(crate) async fn back_off(tries: u32) {
     tokio::time::sleep(Duration::from_millis(125 << tries)).await;
 }
 
-/// The deepest cause, and never the address, which may hold a token.
-pub fn explain(error: reqwest::Error) -> String {
+/// Returns the root cause, without the URL, which may hold a token.
+pub fn error_message(error: reqwest::Error) -> String {
     let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
+    let causes =
+        std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
     causes.last().map(ToString::to_string).unwrap_or_default()
 }
 
-/// Makes any bytes one part of a path.
-pub fn escape(part: impl AsRef<[u8]>) -> String {
+pub fn encode_path_segment(part: impl AsRef<[u8]>) -> String {
     use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
     const RESERVED: &AsciiSet =
         &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');

@@ -14,27 +14,27 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::web::Web;
+use crate::web::HttpClient;
 use crate::{Result, Target};
 
 const LIVE_STATES: &str = "NEW,NEW_SAVING,SUBMITTED,ACCEPTED,RUNNING";
 const TEZ_SESSION: &str = "with App id ";
 
-/// Only a client's own announcements count. A job may well print another application's id.
-static ANNOUNCEMENT: LazyLock<Regex> = LazyLock::new(|| {
-    let words = format!(
+/// Matches only a client's own submission messages, since a job may print other applications' ids.
+static SUBMISSION_PATTERN: LazyLock<Regex> = LazyLock::new(|| {
+    let prefixes = format!(
         r"Submitted application |Application report for |{TEZ_SESSION}|Tracking URL = \S*/"
     );
-    Regex::new(&format!(r"(?:{words})(application_\d+_\d{{4,}})")).expect("it is well formed")
+    Regex::new(&format!(r"(?:{prefixes})(application_\d+_\d{{4,}})")).expect("it is well formed")
 });
 
 /// The applications that a job has started.
 #[derive(Clone, Default)]
-pub struct Applications(Arc<Mutex<Vec<Application>>>);
+pub struct YarnApplications(Arc<Mutex<Vec<Application>>>);
 
 struct Application {
     id: String,
-    login: Login,
+    login: HadoopLogin,
     /// A Tez session, which HiveServer2 may lend to another client. The server cancels our
     /// statement in it when beeline's session closes.
     is_shared: bool,
@@ -42,7 +42,7 @@ struct Application {
 
 /// What a Hadoop client runs with.
 #[derive(Clone)]
-pub struct Login {
+pub struct HadoopLogin {
     /// The ResourceManager, if it is known.
     cluster: Option<Target>,
     /// Only this user can open it. It holds the Kerberos tickets, if there are any.
@@ -51,9 +51,9 @@ pub struct Login {
     proxy_user: Option<String>,
 }
 
-impl Login {
-    /// Gets tickets of its own, if the Hive or YARN connection has a keytab.
-    pub async fn to(target: &Target) -> Result<Self> {
+impl HadoopLogin {
+    /// Obtains private Kerberos tickets if the Hive or YARN connection has a keytab.
+    pub async fn open(target: &Target) -> Result<Self> {
         let cluster = match target.scheme() {
             "hive2" => target.yarn.as_deref().cloned(),
             _ => Some(target.clone()).filter(|target| !target.url.is_empty()),
@@ -84,8 +84,9 @@ impl Login {
     /// A program from `bin` under the first of these variables that has it, or else from `PATH`.
     pub fn command(&self, program: &str, homes: &[&str]) -> Command {
         let homes = homes.iter().filter_map(std::env::var_os);
-        let found =
-            homes.map(|home| Path::new(&home).join("bin").join(program)).find(|it| it.is_file());
+        let found = homes
+            .map(|home| Path::new(&home).join("bin").join(program))
+            .find(|path| path.is_file());
         let mut command = Command::new(found.unwrap_or(PathBuf::from(program)));
         if self.has_tickets {
             let mut cache = OsString::from("FILE:");
@@ -98,9 +99,9 @@ impl Login {
         command
     }
 
-    /// Ends what an earlier attempt has left running under this tag. It fails if something may
-    /// still run, since that would write the same output as this attempt.
-    pub async fn end_leftovers(&self, tag: &str, is_retry: bool) -> Result<()> {
+    /// Kills applications that an earlier attempt left running under this tag. Fails if one may
+    /// still run, since it would write the same output as this attempt.
+    pub async fn kill_leftovers(&self, tag: &str, is_retry: bool) -> Result<()> {
         let found = match &self.cluster {
             Some(cluster) if !self.has_tickets => Self::find_by_request(cluster, tag).await,
             // Starting Hadoop's client takes seconds.
@@ -112,7 +113,9 @@ impl Login {
             Err(message) => println!("{message}"),
             Ok(ids) => {
                 for id in ids {
-                    self.end(&id).await.map_err(|cause| format!("an earlier attempt's {cause}"))?;
+                    self.kill(&id)
+                        .await
+                        .map_err(|cause| format!("an earlier attempt's {cause}"))?;
                 }
             }
         }
@@ -121,7 +124,8 @@ impl Login {
 
     async fn find_by_request(cluster: &Target, tag: &str) -> Result<Vec<String>> {
         let path = format!("/ws/v1/cluster/apps?applicationTags={tag}&states={LIVE_STATES}");
-        let found = Web::of(cluster)?.look_up::<Value>(&path).await?.unwrap_or_default();
+        let found =
+            HttpClient::of(cluster)?.get_optional::<Value>(&path).await?.unwrap_or_default();
         // An old ResourceManager ignores the filter.
         let is_ours = |application: &&Value| {
             application["applicationTags"].as_str().is_some_and(|tags| tags.contains(tag))
@@ -140,17 +144,17 @@ impl Login {
 
     /// YARN lets only an application's owner or an administrator kill it. The owner is the proxy
     /// user if there is one, unless HiveServer2 runs its jobs as itself.
-    async fn end(&self, id: &str) -> Result<()> {
-        let mut ended = self.end_as(self.proxy_user.as_deref(), id).await;
-        if ended.is_err() && self.proxy_user.is_some() {
-            ended = self.end_as(None, id).await.or(ended);
+    async fn kill(&self, id: &str) -> Result<()> {
+        let mut killed = self.kill_as(self.proxy_user.as_deref(), id).await;
+        if killed.is_err() && self.proxy_user.is_some() {
+            killed = self.kill_as(None, id).await.or(killed);
         }
-        ended.map_err(|cause| format!("{id} may still run: {cause}"))?;
+        killed.map_err(|cause| format!("{id} may still run: {cause}"))?;
         println!("{id} is no longer running");
         Ok(())
     }
 
-    async fn end_as(&self, proxy_user: Option<&str>, id: &str) -> Result<()> {
+    async fn kill_as(&self, proxy_user: Option<&str>, id: &str) -> Result<()> {
         let Some(cluster) = self.cluster.as_ref().filter(|_| !self.has_tickets) else {
             // Hadoop's own client speaks Kerberos, and knows where the ResourceManager is.
             let mut yarn = self.command("yarn", &["HADOOP_HOME"]);
@@ -158,12 +162,14 @@ impl Login {
             yarn.envs(proxy_user.map(|user| ("HADOOP_PROXY_USER", user)));
             return run(yarn).await.map(drop);
         };
-        let web = Web::of(cluster)?;
+        let web = HttpClient::of(cluster)?;
         let user = proxy_user.map(str::to_owned).or(cluster.user()).or(std::env::var("USER").ok());
         for _ in 0..40 {
             let request = web.request(Method::PUT, &format!("/ws/v1/cluster/apps/{id}/state"));
             let request = request.query(&[("user.name", &user)]).json(&json!({"state": "KILLED"}));
-            if web.accept(web.send(request).await?).await?.status() != StatusCode::ACCEPTED {
+            if web.error_for_status(web.send(request).await?).await?.status()
+                != StatusCode::ACCEPTED
+            {
                 return Ok(());
             }
             tokio::time::sleep(Duration::from_millis(200)).await;
@@ -172,15 +178,15 @@ impl Login {
     }
 }
 
-impl Applications {
-    /// Notes an application that a line of a client's output announces.
-    pub fn hear(&self, line: &str, login: &Login) {
+impl YarnApplications {
+    /// Records the application that a line of client output announces, if any.
+    pub fn record_from_log(&self, line: &str, login: &HadoopLogin) {
         if line.contains("application_")
-            && let Some(found) = ANNOUNCEMENT.captures(line)
-            && self.known().iter().all(|known| known.id != found[1])
+            && let Some(found) = SUBMISSION_PATTERN.captures(line)
+            && self.lock().iter().all(|known| known.id != found[1])
         {
             let is_shared = found[0].starts_with(TEZ_SESSION);
-            self.known().push(Application {
+            self.lock().push(Application {
                 id: found[1].to_owned(),
                 login: login.clone(),
                 is_shared,
@@ -189,19 +195,19 @@ impl Applications {
     }
 
     pub fn ids(&self) -> BTreeSet<String> {
-        self.known().iter().map(|known| known.id.clone()).collect()
+        self.lock().iter().map(|known| known.id.clone()).collect()
     }
 
-    /// An application outlives its client.
-    pub async fn end(&self) {
-        let known = std::mem::take(&mut *self.known());
-        // Of a script's many, the earlier ones have long ended.
+    /// Kills the applications, which would otherwise outlive their client.
+    pub async fn kill(&self) {
+        let known = std::mem::take(&mut *self.lock());
+        // A script may start many, but only the last few can still be running.
         let own = known.iter().rev().filter(|known| !known.is_shared).take(4);
-        let endings = futures_util::future::join_all(own.map(|known| known.login.end(&known.id)));
-        endings.await.into_iter().filter_map(Result::err).for_each(|cause| println!("{cause}"));
+        let kills = futures_util::future::join_all(own.map(|known| known.login.kill(&known.id)));
+        kills.await.into_iter().filter_map(Result::err).for_each(|cause| println!("{cause}"));
     }
 
-    fn known(&self) -> MutexGuard<'_, Vec<Application>> {
+    fn lock(&self) -> MutexGuard<'_, Vec<Application>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -209,8 +215,8 @@ impl Applications {
 /// How busy a cluster is.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ClusterLoad {
-    /// The share of its memory or of its cores that is booked, whichever is larger.
-    pub booked: f64,
+    /// The allocated share of memory or of cores, whichever is larger.
+    pub utilization: f64,
     pub pending_applications: f64,
 }
 
@@ -218,22 +224,22 @@ impl ClusterLoad {
     /// Relative paths start at `base`.
     pub async fn of(name: &str, connection: &Connection, base: &Path) -> Result<Self> {
         let cluster = &Target::of(name, connection, false, base)?;
-        let web = Web::of(cluster)?;
+        let web = HttpClient::of(cluster)?;
         let request = web.request(Method::GET, "/ws/v1/cluster/metrics");
-        let answer: Value = web.ask(request.query(&[("user.name", cluster.user())])).await?;
-        let number = |name: &str| answer["clusterMetrics"][name].as_f64();
+        let metrics: Value =
+            web.send_for_json(request.query(&[("user.name", cluster.user())])).await?;
+        let number = |name: &str| metrics["clusterMetrics"][name].as_f64();
         let share = |what: &str| {
             let total = number(&format!("total{what}")).filter(|&total| total > 0.0)?;
             Some(number(&format!("allocated{what}"))? / total)
         };
-        let booked = share("MB").into_iter().chain(share("VirtualCores")).reduce(f64::max);
-        let booked = booked.ok_or(format!("`{}` tells of no capacity", cluster.name))?;
-        Ok(Self { booked, pending_applications: number("appsPending").unwrap_or(0.0) })
+        let utilization = share("MB").into_iter().chain(share("VirtualCores")).reduce(f64::max);
+        let utilization = utilization.ok_or(format!("`{}` reports no capacity", cluster.name))?;
+        Ok(Self { utilization, pending_applications: number("appsPending").unwrap_or(0.0) })
     }
 }
 
-/// Why a program could not be started.
-pub fn unstartable(command: &Command, error: &std::io::Error) -> String {
+pub fn spawn_error(command: &Command, error: &std::io::Error) -> String {
     let program = command.as_std().get_program().display();
     match error.kind() {
         std::io::ErrorKind::NotFound => format!("`{program}` was not found on this worker"),
@@ -241,12 +247,12 @@ pub fn unstartable(command: &Command, error: &std::io::Error) -> String {
     }
 }
 
-/// Gives its standard output.
+/// Runs a command and returns its standard output.
 async fn run(mut command: Command) -> Result<String> {
-    let output = command.output().await.map_err(|error| unstartable(&command, &error))?;
-    let words = String::from_utf8_lossy(&output.stderr);
+    let output = command.output().await.map_err(|error| spawn_error(&command, &error))?;
+    let stderr = String::from_utf8_lossy(&output.stderr);
     match output.status.success() {
         true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-        false => Err(words.trim().lines().last().map_or(output.status.to_string(), str::to_owned)),
+        false => Err(stderr.trim().lines().last().map_or(output.status.to_string(), str::to_owned)),
     }
 }

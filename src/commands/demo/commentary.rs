@@ -1,39 +1,39 @@
-//! Tells how tonight's SLAs stand, whenever the live forecast changes its mind about one.
+//! Prints each change in the status of tonight's SLAs.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write as _};
 
-use landfall_engine::{AttemptNotice, Engine, Notice};
+use landfall_engine::{AttemptEvent, Engine, EngineEvent};
 use landfall_monitor::Monitor;
 use landfall_predictor::row::Row;
 use landfall_scheduler::time::Moment;
 use landfall_store::InstanceState;
 use tokio::sync::broadcast::error::RecvError;
 
-/// The gap keeps a chance that hovers from filling the screen.
+/// Two thresholds, so that a probability near one of them does not flood the screen.
 const AT_RISK_BELOW: f64 = 0.5;
 const SAFE_FROM: f64 = 0.8;
 
 /// By tick, and by `workflow/task`: the deadline, and whether it was last said to be at risk.
-type Told = BTreeMap<(Moment, String), (Moment, bool)>;
+type Reported = BTreeMap<(Moment, String), (Moment, bool)>;
 
 pub async fn follow(engine: Engine, monitor: Monitor) {
-    let (mut outlooks, mut notices) = (monitor.outlooks(), engine.notices());
-    let (mut told, mut last_landing) = (Told::new(), Moment::default());
-    outlooks.mark_changed();
+    let (mut forecasts, mut events) = (monitor.live_forecasts(), engine.events());
+    let (mut reported, mut last_landing) = (Reported::new(), Moment::default());
+    forecasts.mark_changed();
     loop {
         tokio::select! {
-            Ok(()) = outlooks.changed() => {
-                // One that was begun earlier would tell again of what has landed.
-                let latest = monitor.latest().filter(|it| it.snapshot.at > last_landing);
-                let forecast = latest.as_ref().map(|outlook| &outlook.forecast);
-                for row in forecast.into_iter().flat_map(|it| it.rows.iter().chain(&it.broken)) {
-                    tell_chance(row, &mut told);
+            Ok(()) = forecasts.changed() => {
+                // A forecast begun before the last landing would report that SLA again.
+                let latest = monitor.latest().filter(|live| live.snapshot.at > last_landing);
+                let forecast = latest.as_ref().map(|live| &live.forecast);
+                for row in forecast.into_iter().flat_map(|forecast| forecast.rows.iter().chain(&forecast.failed_slas)) {
+                    report_probability(row, &mut reported);
                 }
             }
-            notice = notices.recv() => match notice {
-                Ok(Notice::AttemptEnded(ended)) => {
-                    last_landing = tell_landing(&ended, &mut told).unwrap_or(last_landing);
+            event = events.recv() => match event {
+                Ok(EngineEvent::AttemptEnded(ended)) => {
+                    last_landing = report_landing(&ended, &mut reported).unwrap_or(last_landing);
                 }
                 Err(RecvError::Closed) => return,
                 _ => {}
@@ -42,30 +42,30 @@ pub async fn follow(engine: Engine, monitor: Monitor) {
     }
 }
 
-fn tell_chance(row: &Row, told: &mut Told) {
+fn report_probability(row: &Row, reported: &mut Reported) {
     let has_begun = row.scheduled_at <= row.as_of && !row.task.is_empty();
     let Some((deadline, chance)) = row.deadline.zip(row.on_time_probability).filter(|_| has_begun)
     else {
         return;
     };
     let key = (row.scheduled_at, format!("{}/{}", row.workflow, row.task));
-    let was_at_risk = told.get(&key).map(|&(_, is_at_risk)| is_at_risk);
+    let was_at_risk = reported.get(&key).map(|&(_, is_at_risk)| is_at_risk);
     let is_at_risk = chance < if was_at_risk == Some(true) { SAFE_FROM } else { AT_RISK_BELOW };
     if was_at_risk == Some(is_at_risk) {
         return;
     }
     let expected = row.end.map_or("never".to_owned(), |[_, median, _]| clock(median));
-    let outlook =
+    let detail =
         format!("{:.0}% likely by {}; expected {expected}", chance * 100.0, clock(deadline));
-    print(row.as_of, if is_at_risk { "AT RISK" } else { "on track" }, &key.1, &outlook);
-    told.insert(key, (deadline, is_at_risk));
+    print(row.as_of, if is_at_risk { "AT RISK" } else { "on track" }, &key.1, &detail);
+    reported.insert(key, (deadline, is_at_risk));
 }
 
 /// When it landed, if it is a task with an SLA and has succeeded.
-fn tell_landing(ended: &AttemptNotice, told: &mut Told) -> Option<Moment> {
+fn report_landing(ended: &AttemptEvent, reported: &mut Reported) -> Option<Moment> {
     let at = ended.attempt.ended_at.filter(|_| ended.state == InstanceState::Success)?;
     let key = (ended.run.tick, format!("{}/{}", ended.run.workflow, ended.attempt.task));
-    let (deadline, _) = told.remove(&key)?;
+    let (deadline, _) = reported.remove(&key)?;
     let (verdict, side) = if at > deadline { ("MISSED", "late") } else { ("met", "early") };
     let margin = (deadline - at).as_seconds().abs();
     print(at, verdict, &key.1, &format!("landed {margin:.0}s {side}"));

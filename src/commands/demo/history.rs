@@ -1,4 +1,4 @@
-//! Makes up the demo's past nights, from how long its tasks are told to take.
+//! Generates the demo's synthetic history from its tasks' configured durations.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher};
@@ -13,7 +13,8 @@ use landfall_store::{PastAttempt, PastStatus};
 pub fn night(project: &Project, tick: Moment) -> Vec<PastAttempt> {
     let pools = project.definitions.pools.iter();
     let slots = pools.map(|(name, &slots)| (name.as_str(), vec![tick; slots as usize])).collect();
-    let mut night = Night { project, tick, slots, ends: BTreeMap::new(), attempts: Vec::new() };
+    let mut night =
+        SyntheticNight { project, tick, slots, ends: BTreeMap::new(), attempts: Vec::new() };
     for workflow in project.definitions.workflows.values() {
         for task in &workflow.tasks {
             night.end_of(workflow, task);
@@ -22,7 +23,7 @@ pub fn night(project: &Project, tick: Moment) -> Vec<PastAttempt> {
     night.attempts
 }
 
-struct Night<'a> {
+struct SyntheticNight<'a> {
     project: &'a Project,
     tick: Moment,
     /// When each slot of each pool is next free.
@@ -31,7 +32,7 @@ struct Night<'a> {
     attempts: Vec<PastAttempt>,
 }
 
-impl<'a> Night<'a> {
+impl<'a> SyntheticNight<'a> {
     /// Makes up the task's attempt, after those of its upstream, unless that is done already.
     fn end_of(&mut self, workflow: &'a Workflow, task: &'a Task) -> Moment {
         if let Some(&end) = self.ends.get(&(workflow.name.as_str(), task.name.as_str())) {
@@ -78,7 +79,7 @@ impl<'a> Night<'a> {
             Need::SameRun { task } => (own, &own.tasks[*task]),
             Need::OtherRuns { workflow, task, .. } => {
                 let workflow = &self.project.definitions.workflows[workflow];
-                let found = workflow.tasks.iter().find(|it| it.name == *task);
+                let found = workflow.tasks.iter().find(|candidate| candidate.name == *task);
                 (workflow, found.expect("the project is valid"))
             }
         }
@@ -86,8 +87,8 @@ impl<'a> Night<'a> {
 
     /// Within 15% of the task's `seconds`.
     fn length(&self, workflow: &Workflow, task: &Task) -> Millis {
-        let params = self.project.task(&workflow.name, &task.name).map(|it| &it.params);
-        let seconds = params.and_then(|it| it.get("seconds")?.parse().ok()).unwrap_or(0.3);
+        let params = self.project.task(&workflow.name, &task.name).map(|details| &details.params);
+        let seconds = params.and_then(|params| params.get("seconds")?.parse().ok()).unwrap_or(0.3);
         let draw = BuildHasherDefault::<DefaultHasher>::new().hash_one((self.tick, &task.name));
         Millis::from_seconds(seconds * (0.85 + 0.3 * (draw as f64 / u64::MAX as f64)))
     }

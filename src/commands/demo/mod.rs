@@ -2,7 +2,7 @@
 
 mod commentary;
 mod history;
-mod invitation;
+mod login;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -54,7 +54,7 @@ pub fn run(Arguments { directory, listen }: Arguments) -> Result<(), Failure> {
         directory.display()
     );
     let arguments = service_arguments(&directory, listen)?;
-    runtime.spawn(invitation::print(directory, password));
+    runtime.spawn(login::print(directory, password));
     runtime.block_on(serve::serve(arguments, Some(Millis(NIGHT.0 * 3)), commentary::follow))
 }
 
@@ -75,7 +75,7 @@ async fn fill_store(directory: &Path, project: &Project, now: Moment) -> Result<
     let attempts: Vec<_> = ticks.flat_map(|tick| history::night(project, tick)).collect();
     let store = Store::open(&Location::of(directory, None)?).await?;
     store.import(&attempts, now).await?;
-    let password = invitation::add_user(&store).await?;
+    let password = login::add_user(&store).await?;
     store.close().await;
     Ok(password)
 }

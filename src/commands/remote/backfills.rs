@@ -4,12 +4,12 @@ use clap::{Args, Subcommand, ValueEnum};
 use landfall_api::routes::backfills::{self as wire, Backfill, BackfillStart, NewBackfill};
 use landfall_api::routes::clear::Outcome;
 
-use super::clear::{Repeating, affected, renewing_preview};
+use super::clear::{Repeating, affected, with_preview_retry};
 use super::target;
 use crate::client::Remote;
 use crate::client::output::{Format, Limit, counts, optional_time, time};
 use crate::failure::Failure;
-use crate::project_folder::counted;
+use crate::project_folder::pluralize;
 
 #[derive(Args)]
 pub struct Start {
@@ -74,7 +74,7 @@ pub fn start(arguments: Start) -> Result<(), Failure> {
         Existing::Keep => wire::Existing::Keep,
     };
     let client = remote.connect()?;
-    renewing_preview(dry_run, |dry_run| {
+    with_preview_retry(dry_run, |dry_run| {
         let (from, to, release) = (from.clone(), to.clone(), release.clone());
         let new = NewBackfill {
             from,
@@ -95,7 +95,7 @@ fn show_start(format: Format, start: &BackfillStart) -> Result<(), Failure> {
     format.show(start, || {
         let name = start.id.map_or("Dry run".to_owned(), |id| format!("Backfill {id}"));
         let BackfillStart { reopened_runs: reopened, kept_runs: kept, .. } = start;
-        let new = counted(start.new_runs as usize, "new run");
+        let new = pluralize(start.new_runs as usize, "new run");
         let reached = if start.affected.is_empty() { "" } else { &affected(&start.affected) };
         let asks = match start.unconfirmed.join(", ") {
             tasks if tasks.is_empty() => tasks,
@@ -108,7 +108,7 @@ fn show_start(format: Format, start: &BackfillStart) -> Result<(), Failure> {
 pub fn manage(Manage { action, limit, remote }: Manage) -> Result<(), Failure> {
     let client = remote.connect()?;
     if let Some(Action::Cancel { id }) = action {
-        let outcome: Outcome = client.order(&["backfills", &id.to_string(), "cancel"])?;
+        let outcome: Outcome = client.post_empty(&["backfills", &id.to_string(), "cancel"])?;
         return remote.format.show(&outcome, || affected(&outcome.affected));
     }
     let backfills = client.list(&["backfills"], &(), Some(limit.limit))?;

@@ -27,16 +27,16 @@ pub struct Arguments {
     /// Also clear everything downstream, in every workflow
     #[arg(long)]
     downstream: bool,
-    /// Of the downstream, only this workflow; may be repeated
+    /// Clear downstream tasks only in this workflow; may be repeated
     #[arg(long, value_name = "NAME", requires = "downstream")]
     only_workflow: Vec<String>,
-    /// Of the downstream, not this workflow; may be repeated
+    /// Do not clear downstream tasks in this workflow; may be repeated
     #[arg(long, value_name = "NAME", requires = "downstream")]
     except_workflow: Vec<String>,
-    /// Of the downstream, only this owner's; may be repeated
+    /// Clear only this owner's downstream tasks; may be repeated
     #[arg(long, value_name = "OWNER", requires = "downstream")]
     only_owner: Vec<String>,
-    /// Of the downstream, only runs up to this business date
+    /// Clear downstream runs only up to this business date
     #[arg(long, value_name = "DATE", requires = "downstream")]
     until: Option<String>,
     #[command(flatten)]
@@ -48,14 +48,14 @@ pub struct Arguments {
 /// The options of a command that runs tasks again.
 #[derive(Args)]
 pub struct Repeating {
-    /// What the runs follow: latest, original, or a release's id [default: latest]
+    /// The release to run: latest, original, or a release's id [default: latest]
     #[arg(long)]
     pub release: Option<String>,
     /// Agree to repeat the tasks that say `rerun: confirm`, or would append rows twice
     #[arg(long)]
     pub confirm: bool,
-    /// List what would happen, and change nothing. For an hour, the same command without this
-    /// does only what was listed, or else lists it again
+    /// List what would happen, and change nothing. For the next hour, the same command without this
+    /// flag runs only if its effects still match
     #[arg(long)]
     pub dry_run: bool,
 }
@@ -86,7 +86,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
         confirm: repeating.confirm,
         ..Clear::default()
     };
-    renewing_preview(repeating.dry_run, |dry_run| {
+    with_preview_retry(repeating.dry_run, |dry_run| {
         clear.dry_run = dry_run;
         let outcome: Outcome = client.post(&["clear"], &clear)?;
         remote.format.show(&outcome, || affected(&outcome.affected))
@@ -99,7 +99,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
 
 /// Calls `send`, which takes whether to make a dry run. If the service refuses because an earlier
 /// preview is out of date, this shows a new one, and fails.
-pub fn renewing_preview(
+pub fn with_preview_retry(
     dry_run: bool,
     mut send: impl FnMut(bool) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
@@ -116,15 +116,15 @@ pub fn affected(all: &[Affected]) -> String {
     if all.is_empty() {
         return "No instance is affected.".to_owned();
     }
-    let rows = all.iter().map(|it| {
+    let rows = all.iter().map(|instance| {
         [
-            it.run.to_string(),
-            format!("{}/{}", it.workflow, it.task),
-            it.ds.clone(),
-            time(&it.scheduled_at),
-            optional(&it.owner),
-            it.state.clone(),
-            it.effect.clone(),
+            instance.run.to_string(),
+            format!("{}/{}", instance.workflow, instance.task),
+            instance.ds.clone(),
+            time(&instance.scheduled_at),
+            optional(&instance.owner),
+            instance.state.clone(),
+            instance.effect.clone(),
         ]
     });
     table(["RUN", "TASK", "DS", "TICK", "OWNER", "WAS", "EFFECT"], rows)

@@ -32,7 +32,7 @@ pub fn run(
         }
     };
     let request = client.request(Method::GET, &["releases", &new.to_string(), "diff"]);
-    let diff: ReleaseDiff = client.ask(request.query(&DiffQuery { from: old }))?;
+    let diff: ReleaseDiff = client.fetch(request.query(&DiffQuery { from: old }))?;
     format.show(&diff, || {
         format!("{}\n\n{}", text(&diff).trim_end(), effect_of_release(client, new, old))
     })

@@ -10,11 +10,11 @@ use crate::failure::Failure;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// What to look for, in any case
+    /// The text to search for, ignoring case
     text: String,
     #[arg(value_name = "WORKFLOW[/TASK]", value_parser = target::name)]
     name: Option<Name>,
-    /// Take the text as a regular expression, in which case counts unless it starts with (?i)
+    /// Treat the text as a regular expression, which is case-sensitive unless it starts with (?i)
     #[arg(long, short = 'E')]
     regex: bool,
     #[arg(long, value_name = "ID")]

@@ -124,7 +124,8 @@ pub fn why(Targeted { target, remote }: Targeted) -> Result<(), Failure> {
         attempts = client.list(&["runs", &id, "attempts"], &query, None)?.items;
     }
     // A task's last attempt comes last, and so is the one that stays.
-    let endings: HashMap<_, _> = attempts.iter().map(|it| (&it.task, &it.message)).collect();
+    let endings: HashMap<_, _> =
+        attempts.iter().map(|attempt| (&attempt.task, &attempt.message)).collect();
     let promotions = match instances.iter().any(|instance| instance.state == "waiting") {
         true => promotions(&client, &run.workflow, &id, target.task()),
         false => HashMap::new(),
@@ -150,23 +151,23 @@ fn promotions(
 ) -> HashMap<String, String> {
     let query = [("workflow", Some(workflow)), ("task", task)];
     let all = client.list::<Priority>(&["priorities"], &query, None).map(|page| page.items);
-    let own = all.into_iter().flatten().filter(|it| it.run == run);
-    let told = own.filter_map(|it| {
-        let reason = match it.promotion?.sla {
+    let own = all.into_iter().flatten().filter(|priority| priority.run == run);
+    let notes = own.filter_map(|priority| {
+        let reason = match priority.promotion?.sla {
             Some(sla) => format!("the SLA of {}/{}", sla.workflow, sla.task),
             None => "having waited long".to_owned(),
         };
-        Some((it.task, format!("; moved up for {reason}")))
+        Some((priority.task, format!("; moved up for {reason}")))
     });
-    told.collect()
+    notes.collect()
 }
 
 pub fn kill(Targeted { target, remote }: Targeted) -> Result<(), Failure> {
     let client = remote.connect()?;
     let run = target.find_run(&client)?.id.to_string();
     let outcome: Outcome = match target.task() {
-        Some(task) => client.order(&["runs", &run, "instances", task, "kill"])?,
-        None => client.order(&["runs", &run, "kill"])?,
+        Some(task) => client.post_empty(&["runs", &run, "instances", task, "kill"])?,
+        None => client.post_empty(&["runs", &run, "kill"])?,
     };
     remote.format.show(&outcome, || affected(&outcome.affected))
 }

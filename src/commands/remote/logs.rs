@@ -15,7 +15,7 @@ use crate::client::output::{Format, optional, table};
 use crate::client::{Client, Remote};
 use crate::failure::Failure;
 
-const POLL: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
 pub(super) struct Choice {
@@ -101,17 +101,18 @@ impl Choice {
     pub fn find(&self, client: &Client, wait: bool) -> Result<i64, Failure> {
         let task = self.target.required_task()?;
         let run = self.target.find_run(client)?.id.to_string();
-        let look = || client.get::<Instance>(&["runs", &run, "instances", task]);
+        let fetch = || client.get::<Instance>(&["runs", &run, "instances", task]);
         let why = |instance: &Instance| optional(&instance.why.as_ref().map(|why| &why.message));
-        let mut instance = look()?;
+        let mut instance = fetch()?;
         let wanted = self.attempt.unwrap_or(instance.attempts + 1);
-        let is_to_come = |it: &Instance| wait && it.state == "waiting" && it.attempts < wanted;
-        if is_to_come(&instance) {
+        let is_pending =
+            |instance: &Instance| wait && instance.state == "waiting" && instance.attempts < wanted;
+        if is_pending(&instance) {
             eprintln!("`{task}` has not started: {}.", why(&instance));
         }
-        while is_to_come(&instance) {
-            std::thread::sleep(POLL);
-            instance = look()?;
+        while is_pending(&instance) {
+            std::thread::sleep(POLL_INTERVAL);
+            instance = fetch()?;
         }
         let number = self.attempt.unwrap_or(wanted.min(instance.attempts));
         let query = AttemptQuery { task: Some(task.to_owned()) };

@@ -37,7 +37,7 @@ pub enum Command {
     Instances(instances::List),
     /// List the attempts of a run or a task
     Attempts(instances::Targeted),
-    /// Say where a run's tasks stand, and why they wait
+    /// Show the state of a run's tasks, and why they wait
     Why(instances::Targeted),
     /// Print or follow what a task printed
     Logs(logs::Logs),
@@ -51,11 +51,11 @@ pub enum Command {
     Trigger(runs::Trigger),
     /// Stop a workflow from ticking and from starting tasks
     Pause(workflows::Switch),
-    /// Let a paused workflow go on
+    /// Resume a paused workflow
     Resume(workflows::Switch),
     /// Cancel a run, or one task of it
     Kill(instances::Targeted),
-    /// Give a task an ending without running it
+    /// Mark a task as succeeded, failed or skipped without running it
     Mark(instances::Mark),
     /// Run tasks again, and with --downstream all that depends on them
     Clear(clear::Arguments),
@@ -63,7 +63,7 @@ pub enum Command {
     Backfill(backfills::Start),
     /// List backfills, or cancel one
     Backfills(backfills::Manage),
-    /// Put a task and its upstream first for a while
+    /// Temporarily give a task and its upstream the highest priority
     Boost(workflows::Boost),
     /// List, acknowledge and silence alerts, and try out routes and channels
     Alerts(alerts::Arguments),
@@ -79,9 +79,9 @@ pub enum Command {
     Tokens(tokens::Arguments),
     /// Exchange your password for a token
     Login(tokens::Login),
-    /// Say who the service takes you for
+    /// Show your user name and roles
     Whoami(users::Whoami),
-    /// List the changes that were asked for, and refusals of access
+    /// List the audit log: requested changes and denied requests
     Audit(audit::Arguments),
 }
 

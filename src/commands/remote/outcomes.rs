@@ -30,14 +30,14 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
     let query = OutcomeQuery { workflow, task, owner, met, ..OutcomeQuery::default() };
     let page =
         remote.connect()?.list::<SlaOutcome>(&["sla-outcomes"], &query, Some(limit.limit))?;
-    remote.format.list(&page, ["Result", "Task", "Run", "Owner", "Deadline", "Landed"], |it| {
+    remote.format.list(&page, ["Result", "Task", "Run", "Owner", "Deadline", "Landed"], |outcome| {
         [
-            if it.met { "met" } else { "missed" }.to_owned(),
-            format!("{}/{}", it.workflow, it.task),
-            it.run.to_string(),
-            optional(&it.owner),
-            time(&it.deadline),
-            optional_time(&it.landed_at),
+            if outcome.met { "met" } else { "missed" }.to_owned(),
+            format!("{}/{}", outcome.workflow, outcome.task),
+            outcome.run.to_string(),
+            optional(&outcome.owner),
+            time(&outcome.deadline),
+            optional_time(&outcome.landed_at),
         ]
     })
 }

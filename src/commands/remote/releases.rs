@@ -12,7 +12,7 @@ use crate::client::output::{Limit, fields, optional, time};
 use crate::client::{Client, Remote};
 use crate::failure::{BadInput as _, Failure};
 use crate::live_forecast::{effect, effect_of_release};
-use crate::project_folder::{counted, refusal};
+use crate::project_folder::{invalid_project, pluralize};
 
 #[derive(Args)]
 pub struct Publish {
@@ -68,7 +68,7 @@ pub fn publish(
     remote.directory = remote.directory.or(files.clone());
     let sources = Sources::read(&files.unwrap_or_else(|| remote.project())).bad_input()?;
     if !partial {
-        Project::from_sources(&sources).map_err(refusal)?;
+        Project::from_sources(&sources).map_err(invalid_project)?;
     }
     let (client, files) = (remote.connect()?, Upload::all(&sources));
     if dry_run {
@@ -81,13 +81,13 @@ pub fn publish(
     remote.format.show(&published, || announcement(&published, &client))?;
     match published.release.problems.len() {
         0 => Ok(()),
-        count => Err(anyhow!("the release has {}", counted(count, "problem")).into()),
+        count => Err(anyhow!("the release has {}", pluralize(count, "problem")).into()),
     }
 }
 
 pub fn roll_back(Rollback { release, remote }: Rollback) -> Result<(), Failure> {
     let client = remote.connect()?;
-    let published = client.order(&["releases", &release.to_string(), "rollback"])?;
+    let published = client.post_empty(&["releases", &release.to_string(), "rollback"])?;
     remote.format.show(&published, || announcement(&published, &client))
 }
 

@@ -7,7 +7,7 @@ use anyhow::anyhow;
 use clap::Args;
 use landfall_api::routes::attempts::Attempt;
 use landfall_api::routes::runs::{self as wire, Run, RunQuery};
-use landfall_engine::passed_over_command;
+use landfall_engine::backfill_skipped_command;
 use landfall_store::{Origin, RunState};
 
 use super::target::{self, heading};
@@ -17,8 +17,8 @@ use crate::failure::Failure;
 use crate::forecast_table::printable;
 use crate::run_parameters::RunParameters;
 
-const FAILURE_POLL: Duration = Duration::from_secs(5);
-const LONGEST_POLL: Duration = Duration::from_secs(2);
+const FAILURE_POLL_INTERVAL: Duration = Duration::from_secs(5);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct List {
@@ -83,7 +83,10 @@ pub fn list(arguments: List) -> Result<(), Failure> {
     })?;
     let passed_over = runs.items.iter().filter(|run| run.state == RunState::PassedOver.word());
     for workflow in passed_over.map(|run| &run.workflow).collect::<BTreeSet<_>>() {
-        eprintln!("To run what was passed over: {}", printable(&passed_over_command(workflow)));
+        eprintln!(
+            "To run what was passed over: {}",
+            printable(&backfill_skipped_command(workflow))
+        );
     }
     Ok(())
 }
@@ -97,20 +100,22 @@ pub fn trigger(arguments: Trigger) -> Result<(), Failure> {
     if wait {
         eprintln!("Started run {id}. Waiting for it to end.");
     }
-    let (mut looked, mut told) = (Instant::now(), HashSet::new());
+    let (mut checked_at, mut reported) = (Instant::now(), HashSet::new());
     while wait && run.ended_at.is_none() {
         std::thread::sleep(pause);
-        pause = (pause * 3 / 2).min(LONGEST_POLL);
+        pause = (pause * 3 / 2).min(MAX_POLL_INTERVAL);
         run = client.get(&["runs", &id])?;
-        if looked.elapsed() > FAILURE_POLL {
-            looked = Instant::now();
+        if checked_at.elapsed() > FAILURE_POLL_INTERVAL {
+            checked_at = Instant::now();
             let attempts = client.list::<Attempt>(&["runs", &id, "attempts"], &(), None)?.items;
-            for it in attempts.iter().filter(|it| it.status != "success") {
-                if let Some(message) = it.message.as_ref().filter(|_| told.insert(it.id)) {
+            for attempt in attempts.iter().filter(|attempt| attempt.status != "success") {
+                if let Some(message) =
+                    attempt.message.as_ref().filter(|_| reported.insert(attempt.id))
+                {
                     eprintln!(
                         "{}, attempt {}: {}",
-                        printable(&it.task),
-                        it.number,
+                        printable(&attempt.task),
+                        attempt.number,
                         printable(message)
                     );
                 }

@@ -10,7 +10,7 @@ use super::releases::problems;
 use crate::client::Remote;
 use crate::client::output::{counts, fields, time};
 use crate::failure::Failure;
-use crate::project_folder::counted;
+use crate::project_folder::pluralize;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -48,7 +48,7 @@ fn describe(status: &Status) -> String {
             .as_deref()
             .map_or("not heard yet".to_owned(), |at| format!("heard at {}", time(at)));
         let stale = if source.stale && source.heard_at.is_some() { "STALE, " } else { "" };
-        let state = format!("{stale}{}, {heard}", counted(source.workflows, "workflow"));
+        let state = format!("{stale}{}, {heard}", pluralize(source.workflows, "workflow"));
         let lines =
             [state].into_iter().chain(source.problem.clone()).chain(source.warnings.clone());
         lines.map(|line| ("Source", format!("{}: {line}", source.name)))

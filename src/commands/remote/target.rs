@@ -38,7 +38,8 @@ pub fn name(text: &str) -> Result<Name, &'static str> {
     if text.split('/').any(|part| matches!(part, "" | "." | "..")) || text.split('/').count() > 2 {
         return Err("write WORKFLOW or WORKFLOW/TASK");
     }
-    let (workflow, task) = text.split_once('/').map_or((text, None), |it| (it.0, Some(it.1)));
+    let (workflow, task) =
+        text.split_once('/').map_or((text, None), |parts| (parts.0, Some(parts.1)));
     Ok(Name { workflow: workflow.to_owned(), task: task.map(str::to_owned) })
 }
 
@@ -75,7 +76,7 @@ impl Target {
         let (workflow, from, to) = (Some(name.to_owned()), Some(ds.clone()), Some(ds.clone()));
         let query = RunQuery { workflow, from, to, ..RunQuery::default() };
         let Page { items: mut runs, next } = client.list::<Run>(&["runs"], &query, Some(2))?;
-        // A run by hand stands in for a daily tick that was passed over.
+        // A manually triggered run replaces a skipped daily tick.
         if runs.len() > 1
             && next.is_none()
             && runs[1].state == RunState::PassedOver.word()

@@ -7,7 +7,7 @@ use jiff::civil::Date;
 use landfall_api::routes::attempts::{Attempt, LogQuery, QueryResult};
 use landfall_api::routes::runs::Run;
 use landfall_api::routes::test_runs::TestRun;
-use landfall_executors::{Column, Ended, Outcome, Preview};
+use landfall_executors::{AttemptResult, Column, Outcome, Preview};
 use reqwest::Method;
 
 use super::logs::Choice;
@@ -16,7 +16,7 @@ use crate::client::Client;
 use crate::failure::Failure;
 
 /// Copies the log to standard error, and gives the business date and the end.
-pub fn follow(client: &Client, test: &TestRun) -> Result<(Date, Ended), Failure> {
+pub fn follow(client: &Client, test: &TestRun) -> Result<(Date, AttemptResult), Failure> {
     let run: Run = client.post(&["test-runs"], test)?;
     eprintln!("Testing {}/{} for {}, as run {}.", test.workflow, test.task, run.ds, run.id);
     let name = Name { workflow: test.workflow.clone(), task: Some(test.task.clone()) };
@@ -42,12 +42,12 @@ pub fn follow(client: &Client, test: &TestRun) -> Result<(Date, Ended), Failure>
         "lost" => Outcome::Lost,
         _ => Outcome::Failed,
     };
-    let ended = Ended {
+    let ended = AttemptResult {
         exit_status: attempt.exit_code,
         outputs: attempt.outputs,
         preview,
         rows: attempt.row_count,
-        ..Ended::new(outcome, attempt.message.unwrap_or_default())
+        ..AttemptResult::new(outcome, attempt.message.unwrap_or_default())
     };
     Ok((run.ds.parse()?, ended))
 }

@@ -35,7 +35,7 @@ enum Action {
         #[command(flatten)]
         terms: Terms,
     },
-    /// End a token
+    /// Revoke a token
     Revoke { id: String },
 }
 
@@ -83,7 +83,7 @@ pub fn run(Arguments { action, remote }: Arguments) -> Result<(), Failure> {
         }
         Action::Create { name, user, terms } => create(&client, format, name, user, terms),
         Action::Revoke { id } => {
-            let token: Token = client.ask(client.request(Method::DELETE, &["tokens", &id]))?;
+            let token: Token = client.fetch(client.request(Method::DELETE, &["tokens", &id]))?;
             format.show(&token, || format!("Revoked token {} ({}).", token.id, token.name))
         }
     }
@@ -94,8 +94,10 @@ pub fn log_in(Login { user, name, terms, remote }: Login) -> Result<(), Failure>
     let (mut client, _) = remote.locate()?;
     let login = sessions::Login { user, password: password("Password")? };
     let reply = client.send(client.request(Method::POST, &["login"]).json(&login))?;
-    let cookie = reply.headers().get_all(SET_COOKIE).iter().filter_map(|it| it.to_str().ok());
-    let cookie = cookie.filter_map(|it| it.split(';').next()).collect::<Vec<_>>().join("; ");
+    let cookie =
+        reply.headers().get_all(SET_COOKIE).iter().filter_map(|header| header.to_str().ok());
+    let cookie =
+        cookie.filter_map(|header| header.split(';').next()).collect::<Vec<_>>().join("; ");
     let csrf_token = reply.json::<Identity>()?.csrf_token.context("the login gave no session")?;
     client.credentials.insert(COOKIE, cookie.parse()?);
     client.credentials.insert(HeaderName::try_from(CSRF_HEADER)?, csrf_token.parse()?);

@@ -14,7 +14,7 @@ use crate::client::Remote;
 use crate::client::output::time;
 use crate::failure::{BadInput as _, Failure};
 
-const LONGEST_LINE: u64 = 8 << 10;
+const MAX_LINE_BYTES: u64 = 8 << 10;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -69,7 +69,7 @@ pub fn run(Arguments { action, remote }: Arguments) -> Result<(), Failure> {
         }
         Action::Roles { name, roles } => {
             let request = client.request(Method::PUT, &["users", &name, "roles"]);
-            client.ask(request.json(&NewRoles { roles }))?
+            client.fetch(request.json(&NewRoles { roles }))?
         }
         Action::Password { name } => {
             let is_admin = client.get::<Identity>(&["me"])?.roles.contains(&Role::Admin.into());
@@ -98,7 +98,7 @@ pub fn password(prompt: &str) -> Result<Password, Failure> {
     if io::stdin().is_terminal() {
         return Ok(Password(rpassword::prompt_password(format!("{prompt}: "))?));
     }
-    let line = io::stdin().lock().take(LONGEST_LINE).lines().next();
+    let line = io::stdin().lock().take(MAX_LINE_BYTES).lines().next();
     let line = line.context("standard input has no line for the password").bad_input()?;
     let line = line.context("cannot read the password").bad_input()?;
     Ok(Password(line.trim_start_matches('\u{feff}').to_owned()))

@@ -11,10 +11,10 @@ use reqwest::Method;
 use crate::client::Remote;
 use crate::client::output::time;
 use crate::failure::Failure;
-use crate::project_folder::counted;
+use crate::project_folder::pluralize;
 use crate::worker_options::name;
 
-const POLL: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
 pub struct Arguments {
@@ -28,7 +28,7 @@ pub struct Arguments {
 enum Action {
     /// List workers, with their slots and their hosts' load (the default)
     List,
-    /// Give a worker nothing new, also after its restarts
+    /// Stop assigning tasks to a worker, even after it restarts
     Drain {
         #[arg(value_parser = name)]
         name: String,
@@ -62,23 +62,24 @@ pub fn run(Arguments { action, remote }: Arguments) -> Result<(), Failure> {
             Ok(())
         }
         Action::Drain { name, wait } => {
-            let mut worker: Worker = client.order(&["workers", &name, "drain"])?;
+            let mut worker: Worker = client.post_empty(&["workers", &name, "drain"])?;
             while wait && worker.running > 0 {
-                std::thread::sleep(POLL);
+                std::thread::sleep(POLL_INTERVAL);
                 worker = client.get(&["workers", &name])?;
                 if worker.drained_by.is_none() {
                     return Err(anyhow!("{name} has been resumed meanwhile").into());
                 }
             }
-            let running = counted(worker.running as usize, "task");
+            let running = pluralize(worker.running as usize, "task");
             format.show(&worker, || format!("{name} takes nothing new, and is running {running}."))
         }
         Action::Resume { name } => {
-            let worker: Worker = client.order(&["workers", &name, "resume"])?;
+            let worker: Worker = client.post_empty(&["workers", &name, "resume"])?;
             format.show(&worker, || format!("{name} is {}.", worker.state))
         }
         Action::Forget { name } => {
-            let worker: Worker = client.ask(client.request(Method::DELETE, &["workers", &name]))?;
+            let worker: Worker =
+                client.fetch(client.request(Method::DELETE, &["workers", &name]))?;
             format.show(&worker, || format!("{name} is off the list."))
         }
     }

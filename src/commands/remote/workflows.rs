@@ -75,7 +75,7 @@ pub fn list(List { workflow, remote }: List) -> Result<(), Failure> {
 
 /// `verb` is `pause` or `resume`.
 pub fn switch(Switch { workflow, remote }: Switch, verb: &str) -> Result<(), Failure> {
-    let workflow: Workflow = remote.connect()?.order(&["workflows", &workflow, verb])?;
+    let workflow: Workflow = remote.connect()?.post_empty(&["workflows", &workflow, verb])?;
     remote.format.show(&workflow, || match (workflow.paused, &workflow.next_tick) {
         (true, _) => format!("Paused {}. Attempts that are running go on.", workflow.name),
         (false, Some(tick)) => format!("Resumed {}. It ticks at {}.", workflow.name, time(tick)),
@@ -88,7 +88,7 @@ pub fn boost(Boost { name, duration, end, remote }: Boost) -> Result<(), Failure
     let task = task.context("name a task, as WORKFLOW/TASK").bad_input()?;
     let (client, path) = (remote.connect()?, ["workflows", &workflow, "tasks", &task, "boost"]);
     let boost: wire::Boost = match end {
-        true => client.ask(client.request(Method::DELETE, &path))?,
+        true => client.fetch(client.request(Method::DELETE, &path))?,
         false => client.post(&path, &NewBoost { duration })?,
     };
     remote.format.show(&boost, || match end {

@@ -40,7 +40,7 @@ impl Hook {
     }
 
     fn post_where(&self, key: &str, value: &str) -> Value {
-        let found = || self.posts.blocking_lock().iter().find(|it| it[key] == value).cloned();
+        let found = || self.posts.blocking_lock().iter().find(|entry| entry[key] == value).cloned();
         eventually("a post", found)
     }
 
@@ -78,7 +78,7 @@ fn the_service_sends_what_an_earlier_leader_left_once_its_address_is_corrected()
     node.crash();
     node.sandbox.write("landfall.yaml", hook.settings("down"));
     let (alerter, leading) = hook.lead(&node, None);
-    hook.runtime.block_on(alerter.state(vec![failed("extract", "trade")])).unwrap();
+    hook.runtime.block_on(alerter.set_firing(vec![failed("extract", "trade")])).unwrap();
     leading.abort();
     node.restart();
     let warning = "a message to owner:trade by http did not get through: HTTP 502";
@@ -89,7 +89,10 @@ fn the_service_sends_what_an_earlier_leader_left_once_its_address_is_corrected()
     node.sandbox.write("landfall.yaml", hook.settings("up").replace(&address, "{file: hook.url}"));
     node.output("publish");
     let files = node.get(&format!("releases/{}/files", node.get("releases")["items"][0]["id"]));
-    assert_eq!(column(&files["items"], "path").iter().filter(|it| it.contains("hook")).count(), 0);
+    assert_eq!(
+        column(&files["items"], "path").iter().filter(|text| text.contains("hook")).count(),
+        0
+    );
     let (refused, sent) = (hook.post_where("path", "/down"), hook.post_where("path", "/up"));
     assert_eq!(sent["title"], "[Warning] Task failed: orders/extract");
     assert_eq!(sent["key"], refused["key"]);
@@ -119,7 +122,7 @@ fn a_standby_takes_acknowledgements_and_silences_for_the_leader() {
     node.output("alerts silence task=muted --for 1h");
     let (alerter, _leading) = hook.lead(&node, Some(&database));
     let alerts = vec![failed("<b>", "trade"), failed("muted", "trade"), failed("count", "ads")];
-    hook.runtime.block_on(alerter.state(alerts)).unwrap();
+    hook.runtime.block_on(alerter.set_firing(alerts)).unwrap();
     let alert = |task: &str| node.get(&format!("alerts?task={task}&state=all"))["items"][0].clone();
     assert_eq!(
         (&alert("muted")["silenced_by"], &alert("muted")["told"]),
@@ -154,7 +157,7 @@ fn a_standby_takes_acknowledgements_and_silences_for_the_leader() {
     node.output("alerts unsilence 1");
     hook.post_where("title", "[Warning] Task failed: orders/muted");
 
-    hook.runtime.block_on(alerter.state(Vec::new())).unwrap();
+    hook.runtime.block_on(alerter.set_firing(Vec::new())).unwrap();
     assert_eq!((node.json("alerts"), &alert("count")["state"]), (json!([]), &json!("resolved")));
     assert!(open().contains("has been resolved"));
     assert_refused(node.call(ADMIN, &acknowledge, json!({})), 409, "has been resolved");

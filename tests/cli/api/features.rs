@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 
 use super::node::*;
 use super::questions::teach;
-use crate::tasks::stand_ins::{self, StandIn};
+use crate::tasks::stand_ins::{self, MockServer};
 
 const PROBED: &str = r#"
 name: orders
@@ -39,7 +39,7 @@ fn a_probe_moves_the_estimate_and_features_survive_export_and_import() {
     node.output("trigger orders");
     let estimate = eventually("a reading", || {
         Some(node.get("estimate?task=orders/report"))
-            .filter(|it| it["effects"][0]["value"] == "5000")
+            .filter(|entry| entry["effects"][0]["value"] == "5000")
     });
     assert!((4500.0..5500.0).contains(&estimate["seconds"][1].as_f64().unwrap()), "{estimate}");
     eventually("a warning", || node.log().contains("`broken` of `report` in run 1").then_some(()));
@@ -80,7 +80,7 @@ fn a_probe_moves_the_estimate_and_features_survive_export_and_import() {
 #[test]
 fn the_load_of_yarn_is_a_feature_of_the_tasks_that_run_on_it() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let yarn = runtime.block_on(StandIn::serve(stand_ins::Yarn::new(), stand_ins::yarn));
+    let yarn = runtime.block_on(MockServer::serve(stand_ins::Yarn::new(), stand_ins::yarn));
     let settings = format!("connections: {{cluster: {{url: 'yarn://etl@{}'}}}}", yarn.address);
     let workflow = "name: orders
 tasks:
@@ -120,12 +120,12 @@ fn a_task_that_succeeds_far_too_soon_raises_an_alert() {
     teach(&node, &[("extract", 3600), ("report", 1)]);
     node.output("trigger orders --wait");
     let alerts = eventually("an alert", || {
-        Some(node.get("alerts")).filter(|it| it.to_string().contains("Fast"))
+        Some(node.get("alerts")).filter(|entry| entry.to_string().contains("Fast"))
     });
-    let alerts = alerts["items"].as_array().unwrap().iter().map(|it| &it["labels"]);
+    let alerts = alerts["items"].as_array().unwrap().iter().map(|item| &item["labels"]);
     let fast: Vec<_> = alerts
-        .filter(|it| it["alertname"] == "TaskSuspiciouslyFast")
-        .map(|it| &it["task"])
+        .filter(|alert| alert["alertname"] == "TaskSuspiciouslyFast")
+        .map(|entry| &entry["task"])
         .collect();
     assert_eq!(fast, ["extract"]);
 }

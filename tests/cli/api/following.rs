@@ -7,7 +7,8 @@ use super::node::*;
 use super::repository::{PASSWORD, Repository};
 
 fn reaches_release(node: &Node, id: i64) -> Value {
-    let current = || Some(node.get("releases")["items"][0].clone()).filter(|it| it["id"] == id);
+    let current =
+        || Some(node.get("releases")["items"][0].clone()).filter(|entry| entry["id"] == id);
     eventually(&format!("release {id}"), current)
 }
 

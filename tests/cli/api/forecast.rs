@@ -68,8 +68,9 @@ fn a_failure_puts_the_sla_at_risk_and_a_rerun_saves_it() {
 
     node.sandbox.write("open", "pass");
     node.output("clear orders --downstream");
-    let outcomes =
-        eventually("an outcome", || Some(node.json("slas")).filter(|it| it[0] != json!(null)));
+    let outcomes = eventually("an outcome", || {
+        Some(node.json("slas")).filter(|entry| entry[0] != json!(null))
+    });
     assert_eq!((&outcomes[0]["task"], &outcomes[0]["met"]), (&json!("report"), &json!(true)));
     let kept = node.output("export --forecasts");
     assert!(kept.lines().filter(|line| line.contains(",report,")).count() >= 2, "{kept}");

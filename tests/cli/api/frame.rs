@@ -75,13 +75,16 @@ fn the_openapi_document_is_whole_and_describes_real_replies() {
         assert!(operation["summary"].is_string(), "{line} has no summary");
         let schema = &operation["responses"]["200"]["content"]["application/json"]["schema"];
         if line.starts_with("GET") && !schema.is_null() {
-            let parts: Vec<_> = line.split('/').map(|it| *values.get(it).unwrap_or(&it)).collect();
+            let parts: Vec<_> =
+                line.split('/').map(|text| *values.get(text).unwrap_or(&text)).collect();
             if let (200, reply) = node.call(ADMIN, &parts.join("/"), Value::Null) {
                 let whole = json!({"allOf": [schema], "components": document["components"]});
                 let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
                 compiler.add_resource("urn:reply", whole).unwrap();
                 let compiled = compiler.compile("urn:reply", &mut schemas).unwrap();
-                schemas.validate(&reply, compiled).unwrap_or_else(|it| panic!("{line}: {it:#}"));
+                schemas
+                    .validate(&reply, compiled)
+                    .unwrap_or_else(|error| panic!("{line}: {error:#}"));
                 checked += 1;
             }
         }
@@ -196,7 +199,10 @@ fn metrics_count_by_route_and_never_by_path() {
         r#"landfall_open_run_instances{state="running"} 0"#,
         "landfall_leader 1",
     ] {
-        assert!(metrics.as_str().unwrap().lines().any(|it| it == line), "{line} in {metrics}");
+        assert!(
+            metrics.as_str().unwrap().lines().any(|other| other == line),
+            "{line} in {metrics}"
+        );
     }
 }
 

@@ -6,7 +6,7 @@ use sqlx::{AnyConnection, AssertSqlSafe, Connection as _};
 use super::node::*;
 use super::questions::{teach, tonight};
 use crate::tasks::binlog::MARIADB;
-use crate::tasks::stand_ins::{StandIn, reply};
+use crate::tasks::stand_ins::{MockServer, reply};
 
 const OFTEN: &str = "monitoring: {preflight_every: 1s}";
 const TABLES: &str = "CREATE TABLE orders (id integer, amount integer, note text);
@@ -48,8 +48,12 @@ fn awaits(node: &Node, expected: &[&str]) -> Vec<Value> {
     let mut last = Vec::new();
     eventually(&format!("the risks {expected:?}"), || {
         let risks = node.get("risks")["items"].as_array().unwrap().clone();
-        let name = |it: &Value| {
-            format!("{} {}", it["cause"].as_str().unwrap(), column(&it["tasks"], "task").join(" "))
+        let name = |entry: &Value| {
+            format!(
+                "{} {}",
+                entry["cause"].as_str().unwrap(),
+                column(&entry["tasks"], "task").join(" ")
+            )
         };
         let mut names: Vec<_> = risks.iter().map(name).collect();
         names.sort();
@@ -82,9 +86,12 @@ fn is_cleared(node: &Node) {
 
 fn firing(node: &Node) -> Vec<String> {
     let alerts = node.get("alerts")["items"].as_array().unwrap().clone();
-    let open = alerts.iter().filter(|it| it["ended_at"].is_null()).map(|it| &it["labels"]);
-    open.filter_map(|it| Some(format!("{} {}", it["alertname"].as_str()?, it["task"].as_str()?)))
-        .collect()
+    let open =
+        alerts.iter().filter(|alert| alert["ended_at"].is_null()).map(|entry| &entry["labels"]);
+    open.filter_map(|entry| {
+        Some(format!("{} {}", entry["alertname"].as_str()?, entry["task"].as_str()?))
+    })
+    .collect()
 }
 
 /// On a server that `variable` names, as a user and in a database of the test's own.
@@ -191,7 +198,7 @@ fn what_a_command_lacks_is_flagged_only_on_the_machine_that_runs_it() {
 #[test]
 fn what_the_other_types_of_task_need_is_flagged_until_mended() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let server = runtime.block_on(StandIn::serve(401, |status, _| reply(*status, json!({}))));
+    let server = runtime.block_on(MockServer::serve(401, |status, _| reply(*status, json!({}))));
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let (open, closed) = (&server.address, socket.local_addr().unwrap());

@@ -15,7 +15,9 @@ pub(super) fn tonight() -> String {
 /// Imports twenty runs of `orders`, in which its tasks took these seconds.
 pub(super) fn teach(node: &Node, tasks: &[(&str, u32)]) {
     let mut file = String::from("workflow,task,scheduled_at,duration_s\n");
-    for (day, (task, seconds)) in (1..=20).flat_map(|day| tasks.iter().map(move |it| (day, it))) {
+    for (day, (task, seconds)) in
+        (1..=20).flat_map(|day| tasks.iter().map(move |entry| (day, entry)))
+    {
         writeln!(file, "orders,{task},2026-03-{day:02},{seconds}").unwrap();
     }
     node.sandbox.write("copy/history.csv", file);
@@ -80,7 +82,7 @@ fn a_miss_keeps_the_cause_that_has_ended_meanwhile() {
     teach(&node, &[("extract", 1), ("report", 60)]);
     node.output("trigger orders");
     let hears = |words: &[&str]| {
-        let has_all = |alert: &Value| words.iter().all(|it| alert.to_string().contains(it));
+        let has_all = |alert: &Value| words.iter().all(|word| alert.to_string().contains(word));
         let alerts = || node.get("alerts")["items"].as_array().unwrap().clone();
         eventually(words[0], || alerts().into_iter().find(has_all))
     };

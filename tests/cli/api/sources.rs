@@ -29,14 +29,14 @@ impl Node {
 
     fn item(&self, list: &str, check: impl Fn(&Value) -> bool) -> Option<Value> {
         let (_, page) = self.call(ADMIN, &format!("GET {list}"), Value::Null);
-        page["items"].as_array()?.iter().find(|it| check(it)).cloned()
+        page["items"].as_array()?.iter().find(|item| check(item)).cloned()
     }
 
     fn raises(&self, name: &str, (label, value): (&str, &str)) -> Value {
-        self.finds("alerts", |it| {
-            it["state"] == "firing"
-                && it["labels"]["alertname"] == name
-                && it["labels"][label] == value
+        self.finds("alerts", |entry| {
+            entry["state"] == "firing"
+                && entry["labels"]["alertname"] == name
+                && entry["labels"][label] == value
         })
     }
 

@@ -159,8 +159,12 @@ async fn a_task_that_succeeds_on_retry_raises_no_failure(inbox: Inbox) {
     kill(served.server.spawner().unwrap(), Signal::SIGKILL).unwrap();
     served.server.says("run 1 of flaky").await;
     let attempts = served.ask_for_json(&["attempts", "flaky"]);
-    let mut ends: Vec<_> =
-        attempts.as_array().unwrap().iter().map(|it| it["status"].as_str().unwrap()).collect();
+    let mut ends: Vec<_> = attempts
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|attempt| attempt["status"].as_str().unwrap())
+        .collect();
     ends.sort();
     assert_eq!(ends, [&["failed", "failed", "lost"][..], &["success"; 4], &["timed_out"]].concat());
     served.inbox.hears("ops", "Attempts lost: 1").await;
@@ -181,7 +185,8 @@ async fn a_failure_is_diagnosed_survives_a_crash_and_ends_with_a_rerun(database:
     let mut served = Served::start(Inbox::webhook().await, database, "", &[orders]).await;
     served.ask(&["trigger", "orders"]);
     let alert = served.inbox.alert("trade", "TaskFailed", "firing").await;
-    let labels = ["severity", "owner", "workflow", "task", "run"].map(|it| &alert["labels"][it]);
+    let labels =
+        ["severity", "owner", "workflow", "task", "run"].map(|text| &alert["labels"][text]);
     assert_eq!(labels, ["warning", "trade", "orders", "load", "1"]);
     assert_eq!(alert["annotations"]["cause"], "Disk full");
     assert_eq!(alert["annotations"]["log"], "write: No space left on device");
@@ -235,14 +240,14 @@ tasks:
     let found = |arguments: &[&str]| {
         let lines = served.ask_for_json(&[&["grep"], arguments].concat());
         let lines =
-            lines.as_array().unwrap().iter().map(|it| it["line"].as_str().unwrap().to_owned());
+            lines.as_array().unwrap().iter().map(|line| line["line"].as_str().unwrap().to_owned());
         lines.collect::<Vec<_>>()
     };
     eventually("half a line", async || (found(&["copi"]).len() == 2).then_some(())).await;
     served.project.open_gate();
     let alert = served.inbox.alert("trade", "LogMatched", "firing").await;
     assert_eq!(
-        ["rule", "task", "severity"].map(|it| &alert["labels"][it]),
+        ["rule", "task", "severity"].map(|text| &alert["labels"][text]),
         ["empty", "load", "critical"]
     );
     assert_eq!(alert["annotations"]["log"], "copied 0 rows");

@@ -32,7 +32,7 @@ async fn a_backfill_ranks_below_twenty_ordinary_runs_but_has_its_share() {
     let order: String = night.project.ran().iter().map(|name| &name[..1]).collect();
     assert_eq!(order, "oooodoooodoooodoooodoooodddddd");
     let dates: Vec<_> =
-        night.project.journal().into_iter().filter(|it| it.starts_with('d')).collect();
+        night.project.journal().into_iter().filter(|text| text.starts_with('d')).collect();
     assert!(dates.is_sorted(), "{dates:?}");
 }
 

@@ -103,7 +103,10 @@ tasks: {add: {shell: $NOTE, needs: [{task: total/add, offset: -1}]}}";
 }
 
 fn clear(run: RunKey, tasks: &[&str]) -> Clear {
-    Clear { tasks: tasks.iter().map(|&it| it.to_owned()).collect(), ..Clear::of(Runs::One(run)) }
+    Clear {
+        tasks: tasks.iter().map(|&task| task.to_owned()).collect(),
+        ..Clear::of(Runs::One(run))
+    }
 }
 
 #[tokio::test]

@@ -30,7 +30,7 @@ tasks:
     assert_eq!(project.journal(), ["report/write 2026-03-01"; 2]);
     let runs = store_of(&project, None).await.runs(&RunFilter::default(), None, 9).await.unwrap();
     assert_eq!(
-        runs.iter().map(|it| it.state).collect::<Vec<_>>(),
+        runs.iter().map(|run| run.state).collect::<Vec<_>>(),
         [RunState::Success, RunState::Failed]
     );
 

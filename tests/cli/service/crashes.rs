@@ -27,7 +27,7 @@ sleep 0.05
 fn stubborn_project() -> Folder {
     let mut workflow = format!("name: night\n{ONCE}\ntasks:\n");
     for task in 0..TASKS {
-        let needs = task.checked_sub(20).map_or(String::new(), |it| format!("t{it}"));
+        let needs = task.checked_sub(20).map_or(String::new(), |index| format!("t{index}"));
         let pool = if task % 3 == 0 { "db" } else { "{}" };
         workflow += &format!("  t{task}: {{shell: sh task.sh, needs: [{needs}], pool: {pool}}}\n");
     }
@@ -73,11 +73,15 @@ async fn sigkill_at_random_moments_loses_nothing_repeats_nothing_done_and_leaks_
 
     assert_eq!(project.journal().iter().find(|line| line.starts_with("clash")), None);
     assert_eq!(instances.len(), TASKS);
-    assert!(instances.iter().all(|it| it.state == InstanceState::Success && starts(&it.task) > 0));
+    assert!(
+        instances
+            .iter()
+            .all(|instance| instance.state == InstanceState::Success && starts(&instance.task) > 0)
+    );
     for (task, count) in &starts_when_done {
         assert_eq!(starts(task), *count, "{task} ran again after it was recorded as done");
     }
-    let lost = attempts.iter().filter(|it| it.status == AttemptStatus::Lost).count();
+    let lost = attempts.iter().filter(|attempt| attempt.status == AttemptStatus::Lost).count();
     assert!(crashes >= 5 && lost >= 10, "{crashes} crashes lost only {lost} attempts");
     assert_eq!(attempts.len(), TASKS + lost);
     let of_this_test = format!("LANDFALL_OUTPUT={}", project.sandbox.path("").display());
@@ -99,7 +103,8 @@ async fn a_lost_attempt_is_repeated_without_a_retry_unless_its_task_forbids_it(d
     project.open_gate();
     let _server = Server::start(&project, &options);
     let (instances, _) = outcome(&store_of(&project, url.as_deref()).await).await;
-    let ends: Vec<_> = instances.iter().map(|it| (it.state.word(), it.attempts)).collect();
+    let ends: Vec<_> =
+        instances.iter().map(|instance| (instance.state.word(), instance.attempts)).collect();
     // `both` takes the whole pool, so no slot leaked.
     assert_eq!(ends, [("success", 2), ("failed", 1), ("success", 1)]);
 }
@@ -126,7 +131,7 @@ async fn expect_pause(project: &Folder, server: &Server) {
 async fn expect_nothing_lost(project: &Folder, store: &Store) {
     let (_, attempts) = outcome(store).await;
     assert_eq!(
-        attempts.iter().map(|it| it.status).collect::<Vec<_>>(),
+        attempts.iter().map(|attempt| attempt.status).collect::<Vec<_>>(),
         [AttemptStatus::Success; 2]
     );
     assert_eq!(store.log(attempts[0].id, 0, 100).await.unwrap().bytes, b"last words\n");
@@ -180,7 +185,8 @@ async fn a_task_that_outlasts_the_drain_is_killed_and_runs_again_later() {
     assert_eq!(store.running_attempts().await.unwrap(), []);
     project.open_gate();
     let _server = Server::start(&project, &[]);
-    let statuses: Vec<_> = outcome(&store).await.1.iter().map(|it| it.status.word()).collect();
+    let statuses: Vec<_> =
+        outcome(&store).await.1.iter().map(|attempt| attempt.status.word()).collect();
     assert_eq!(statuses, ["lost", "success", "success"]);
 }
 
@@ -200,7 +206,8 @@ async fn a_node_whose_lease_was_taken_records_nothing_more_and_its_worker_goes_o
         .await;
     assert_eq!(store.running_attempts().await.unwrap().len(), 1);
 
-    store.give_up_lease(term).await.unwrap();
-    let statuses: Vec<_> = outcome(&store).await.1.iter().map(|it| it.status.word()).collect();
+    store.release_lease(term).await.unwrap();
+    let statuses: Vec<_> =
+        outcome(&store).await.1.iter().map(|attempt| attempt.status.word()).collect();
     assert_eq!(statuses, ["success", "success"]);
 }

@@ -84,7 +84,7 @@ impl Inbox {
                     let id = listed["ID"].as_str().unwrap();
                     let letter = get(format!("/api/v1/message/{id}")).await;
                     letters.push(
-                        ["Subject", "Text"].map(|it| letter[it].as_str().unwrap()).join("\n"),
+                        ["Subject", "Text"].map(|text| letter[text].as_str().unwrap()).join("\n"),
                     );
                 }
                 letters
@@ -94,7 +94,7 @@ impl Inbox {
 
     /// Waits for a message that holds `words`.
     pub async fn hears(&self, name: &str, words: &str) -> String {
-        let heard = async || self.of(name).await.into_iter().find(|it| it.contains(words));
+        let heard = async || self.of(name).await.into_iter().find(|text| text.contains(words));
         eventually(&format!("{name} to hear `{words}`"), heard).await
     }
 

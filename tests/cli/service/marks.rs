@@ -119,8 +119,10 @@ async fn a_wait_holds_no_slot_and_becomes_one_attempt(database: Database) {
     let run = night.trigger("waits").await;
     night.reaches(run, "other", InstanceState::Success).await;
     let failed_at = night.reaches(run, "hopeless", InstanceState::Failed).await.ended_at.unwrap();
-    eventually("a reason", async || night.why(run, "feed").await.contains("put off").then_some(()))
-        .await;
+    eventually("a reason", async || {
+        night.why(run, "feed").await.contains("deferred until").then_some(())
+    })
+    .await;
     night.stop().await;
     night.project.open_gate();
     night.start().await;

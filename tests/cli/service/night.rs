@@ -77,7 +77,12 @@ pub fn effects(reply: &Reply) -> Vec<String> {
     else {
         panic!()
     };
-    affected.iter().map(|it| format!("{}/{} {}", it.workflow, it.task, it.effect.word())).collect()
+    affected
+        .iter()
+        .map(|affected| {
+            format!("{}/{} {}", affected.workflow, affected.task, affected.effect.word())
+        })
+        .collect()
 }
 
 impl Database {
@@ -228,7 +233,7 @@ impl Night {
 
     /// Waits for a run's end, and gives its state.
     pub async fn end_of(&self, run: RunKey) -> &'static str {
-        let ended = async || self.store().run(run).await.unwrap().filter(|it| !it.is_open());
+        let ended = async || self.store().run(run).await.unwrap().filter(|run| !run.is_open());
         eventually("a run to end", ended).await.state.word()
     }
 
@@ -240,13 +245,19 @@ impl Night {
     pub async fn reaches(&self, run: RunKey, task: &str, state: InstanceState) -> Instance {
         eventually(&format!("{task} to be {state}"), async || {
             let instances = self.store().instances_of(run).await.unwrap();
-            instances.into_iter().find(|it| it.task == task && it.state == state)
+            instances.into_iter().find(|instance| instance.task == task && instance.state == state)
         })
         .await
     }
 
     pub async fn states(&self, run: RunKey) -> Vec<&'static str> {
-        self.store().instances_of(run).await.unwrap().iter().map(|it| it.state.word()).collect()
+        self.store()
+            .instances_of(run)
+            .await
+            .unwrap()
+            .iter()
+            .map(|instance| instance.state.word())
+            .collect()
     }
 
     pub async fn attempts(&self, run: RunKey) -> Vec<Attempt> {

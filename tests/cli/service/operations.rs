@@ -41,7 +41,7 @@ tasks:
     let Reply::Run(run) = night.order(trigger("region")).await else { panic!() };
     assert_eq!(night.end_of(run.id).await, "success");
     assert_eq!(night.project.journal(), ["$(west) 42 kg 2026-03-01"]);
-    assert!(night.attempts(run.id).await.iter().all(|it| it.peak_memory > Some(0)));
+    assert!(night.attempts(run.id).await.iter().all(|attempt| attempt.peak_memory > Some(0)));
 }
 
 async fn a_log_is_followed_to_its_end(database: Database) {
@@ -59,7 +59,7 @@ async fn a_log_is_followed_to_its_end(database: Database) {
         page = read(page.next).await;
         rest.extend(&page.bytes);
     }
-    assert!(rest == (1..=100_000).map(|it| format!("{it}\n")).collect::<String>().as_bytes());
+    assert!(rest == (1..=100_000).map(|i32| format!("{i32}\n")).collect::<String>().as_bytes());
 }
 
 async fn a_mark_mends_what_was_blocked_in_other_workflows(database: Database) {
@@ -128,9 +128,9 @@ tasks:
   late: {shell: '$GATE', timeout: 100ms, retries: 1, retry_delay: 1ms}
   after: {shell: 'true', needs: [hold]}";
     let night = Night::begin(Database::Sqlite, 2, "", &[slow]).await;
-    let (mut pulse, run) = (night.engine().pulse(), night.trigger("slow").await);
+    let (mut pulse, run) = (night.engine().change_counters(), night.trigger("slow").await);
     night.reaches(run, "late", InstanceState::Failed).await;
-    pulse.wait_for(|it| it.failures > 0).await.unwrap();
+    pulse.wait_for(|counters| counters.failures > 0).await.unwrap();
     let kill = || Command::Kill { run, task: None };
     assert_eq!(
         effects(&night.order(kill()).await),
@@ -138,7 +138,7 @@ tasks:
     );
     night.end_of(run).await;
     assert_eq!(night.states(run).await, ["cancelled", "failed", "cancelled"]);
-    let statuses: Vec<_> = night.attempts(run).await.iter().map(|it| it.status).collect();
+    let statuses: Vec<_> = night.attempts(run).await.iter().map(|attempt| attempt.status).collect();
     assert_eq!(
         statuses,
         [AttemptStatus::Cancelled, AttemptStatus::TimedOut, AttemptStatus::TimedOut]
@@ -206,7 +206,7 @@ async fn a_failed_run_stays_in_the_snapshot_until_its_deadline() {
     night.start().await;
     let snapshot = night.engine().snapshot().await.unwrap();
     let instance = snapshot.graph.plan().instance_at(snapshot.run_with(run).unwrap(), 0);
-    assert!(snapshot.graph.plan().promise(instance).is_some());
+    assert!(snapshot.graph.plan().sla_deadline(instance).is_some());
 }
 
 #[tokio::test]

@@ -50,7 +50,7 @@ async fn a_loop_that_crashes_raises_an_alert_and_a_failing_notifier_is_a_problem
     loops.spawn(engine.supervise(notifier, |_| async { panic!("index out of range") }));
     let alert = loop {
         match requests.recv().await.unwrap() {
-            landfall_alerting::Request::State(mut alerts, stored) => {
+            landfall_alerting::Request::SetFiring(mut alerts, stored) => {
                 stored.send(()).unwrap();
                 alerts.retain(|alert| alert.label("alertname") == Some("LoopCrashed"));
                 if let Some(alert) = alerts.pop() {
@@ -121,7 +121,7 @@ async fn a_forecast_that_cannot_be_kept_at_once_is_kept_later() {
     let store = store_of(&project, None).await;
     outcome(&store).await;
     execute(&mut other, "DROP TRIGGER refuse").await;
-    let kept = async || store.kept_forecasts().try_collect::<Vec<_>>().await.unwrap().pop();
+    let kept = async || store.stored_forecasts().try_collect::<Vec<_>>().await.unwrap().pop();
     assert_eq!(eventually("the forecast", kept).await.workflow, "night");
 }
 
@@ -143,7 +143,7 @@ async fn a_forecaster_that_falls_behind_its_notices_still_forecasts_and_learns()
         Night::begin(Database::Sqlite, 8, "", &[&format!("name: load\ntasks:\n{tasks}"), daily])
             .await;
     night.stop().await;
-    night.settings.notice_capacity = 1;
+    night.settings.event_capacity = 1;
     night.start().await;
     let is_over = AtomicBool::new(false);
     let load = async {

@@ -31,7 +31,7 @@ tasks:
     night.order(Command::Clear(clear)).await;
     assert_eq!(night.end_of(run).await, "success");
     let attempts = night.attempts(run).await;
-    assert_eq!(attempts.iter().map(|it| it.release.0).collect::<Vec<_>>(), [2, 2, 2, 3]);
+    assert_eq!(attempts.iter().map(|attempt| attempt.release.0).collect::<Vec<_>>(), [2, 2, 2, 3]);
     let preview = night.engine().preview(attempts[3].id).await.unwrap().unwrap();
     assert_eq!(preview.to_csv(), "fixed\n7\n");
 }
@@ -141,7 +141,7 @@ async fn a_publisher_for_one_owner_changes_only_what_is_theirs() {
         let published = night.engine().publish(member_of("a"), &sources, Default::default()).await;
         if published.is_err() {
             before
-                .map_or_else(|_| std::fs::remove_file(&full), |it| std::fs::write(&full, it))
+                .map_or_else(|_| std::fs::remove_file(&full), |row| std::fs::write(&full, row))
                 .unwrap();
         }
         published.is_ok()
@@ -166,7 +166,7 @@ async fn a_test_run_publishes_nothing_and_meets_no_dependency() {
     let night = Night::begin(Database::Sqlite, 1, "", &[&saying("a", "real"), reader]).await;
     night.project.define(&saying("a", "draft"));
     let files = night.engine().stage(&night.project.sources()).await.unwrap();
-    let trial = Trial { workflow: "a".into(), task: "say".into(), ..Trial::default() };
+    let trial = TestRunSpec { workflow: "a".into(), task: "say".into(), ..TestRunSpec::default() };
     let Reply::Run(run) = night.order(Command::Test { files, trial }).await else { panic!() };
     assert_eq!(night.end_of(run.id).await, "success");
     assert_eq!(night.runs("a").await, []);

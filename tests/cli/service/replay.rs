@@ -5,7 +5,7 @@ use std::collections::{BinaryHeap, HashMap};
 
 use landfall_project::Project;
 use landfall_scheduler::dispatch::{Decision, Dispatcher, Outcome, Progress};
-use landfall_scheduler::instance_graph::{ANY_QUEUE, Found, InstanceGraph, PlannedRun};
+use landfall_scheduler::instance_graph::{ANY_QUEUE, InstanceGraph, PlannedRun, UpstreamLookup};
 use landfall_scheduler::priority::Ranks;
 use landfall_store::AttemptStatus;
 
@@ -17,7 +17,7 @@ const SLOTS: u32 = 5;
 fn contended() -> String {
     let mut text = "name: night\ntasks:\n".to_owned();
     for task in 0..TASKS {
-        let needs = [task / 3, task / 7].map(|it| format!("t{it}"));
+        let needs = [task / 3, task / 7].map(|index| format!("t{index}"));
         let needs = if task < 12 { String::new() } else { needs.join(", ") };
         let pool = ["db", "{db: 2}", "{db: 1, disk: 1}", "disk", "{}"][task % 5];
         let first_fails = if task % 9 == 0 { "; test $LANDFALL_ATTEMPT -gt 1" } else { "" };
@@ -38,10 +38,15 @@ async fn a_contended_run_replayed_with_its_recorded_timings_starts_in_the_same_o
     let run = night.trigger("night").await;
     assert_eq!(night.end_of(run).await, "success");
     let real = night.attempts(run).await;
-    let waited = real.iter().filter(|it| it.started_at > it.ready_at).count();
+    let waited = real.iter().filter(|attempt| attempt.started_at > attempt.ready_at).count();
     assert!(waited > TASKS / 2, "only {waited} attempts had to wait for a slot");
     let timings: HashMap<_, _> = (real.iter())
-        .map(|it| ((&*it.task, it.number), (it.ended_at.unwrap() - it.started_at, it.status)))
+        .map(|attempt| {
+            (
+                (&*attempt.task, attempt.number),
+                (attempt.ended_at.unwrap() - attempt.started_at, attempt.status),
+            )
+        })
         .collect();
 
     let definitions = Project::from_sources(&night.project.sources()).unwrap().definitions;
@@ -49,8 +54,9 @@ async fn a_contended_run_replayed_with_its_recorded_timings_starts_in_the_same_o
     let runs = vec![PlannedRun::scheduled(&definitions.workflows["night"], tick)];
     let slots = [(ANY_QUEUE.to_owned(), SLOTS)].into();
     let graph =
-        InstanceGraph::expand(&definitions, Some(&slots), runs, |_, _| Found::Missing).unwrap();
-    let ranks = Ranks::unforecast(graph.plan(), definitions.prioritize);
+        InstanceGraph::expand(&definitions, Some(&slots), runs, |_, _| UpstreamLookup::Missing)
+            .unwrap();
+    let ranks = Ranks::without_forecast(graph.plan(), definitions.prioritize);
     let mut dispatcher = Dispatcher::restore(graph.plan().clone(), ranks, |_| Progress::FRESH);
     let (mut now, mut ends, mut decisions) = (tick.at, BinaryHeap::new(), Vec::new());
     let mut simulated = Vec::new();
@@ -73,5 +79,8 @@ async fn a_contended_run_replayed_with_its_recorded_timings_starts_in_the_same_o
             dispatcher.ended(instance, outcome, now);
         }
     }
-    assert_eq!(simulated, real.iter().map(|it| (&*it.task, it.started_at)).collect::<Vec<_>>());
+    assert_eq!(
+        simulated,
+        real.iter().map(|attempt| (&*attempt.task, attempt.started_at)).collect::<Vec<_>>()
+    );
 }

@@ -45,12 +45,12 @@ pub async fn round_trip(databases: &mut Databases, to: Value, from: Value, holds
     let copy =
         |from: Value, to: &Value| json!({"sync": {"from": from, "to": to, "timezone": zone}});
     if !holds_zeros {
-        databases.refused(&copy(source(true), &to), "column `day`").await;
+        databases.expect_failure(&copy(source(true), &to), "column `day`").await;
     }
-    let there = databases.done(&copy(source(holds_zeros), &to)).await;
+    let there = databases.expect_success(&copy(source(holds_zeros), &to)).await;
     assert_eq!(there.rows, Some(4 + u64::from(holds_zeros)));
     let back = json!({"connection": "mysql", "table": "returned", "mode": "replace"});
-    databases.done(&copy(from, &back)).await;
+    databases.expect_success(&copy(from, &back)).await;
     assert_returned(databases, holds_zeros, &to).await;
 }
 
@@ -67,7 +67,7 @@ pub async fn assert_returned(databases: &mut Databases, holds_zeros: bool, path:
 
 #[tokio::test]
 #[ignore = "needs MySQL, MariaDB and PostgreSQL"]
-async fn they_pass_through_every_database() {
+async fn edge_values_pass_through_every_database() {
     let mut databases = Databases::open(&["mysql", "mariadb", "postgres", "sqlite"]).await;
     create(&mut databases, "mysql").await;
     let sqlite = "(id INTEGER PRIMARY KEY, note TEXT, amount TEXT, huge TEXT, small INT, day DATE,
@@ -86,28 +86,28 @@ async fn they_pass_through_every_database() {
 
 #[tokio::test]
 #[ignore = "needs MySQL and PostgreSQL"]
-async fn they_pass_through_the_binary_log_into_another_database() {
+async fn edge_values_pass_through_the_binary_log() {
     let mut databases = Databases::open(&["mysql", "postgres"]).await;
     create(&mut databases, "mysql").await;
     databases.rows("mysql", "CREATE TABLE t LIKE awkward; INSERT INTO t (id) VALUES (0)").await;
     databases.rows("postgres", &format!("CREATE TABLE t {IN_POSTGRES}")).await;
     let [from, to] = ["mysql", "postgres"].map(|kind| json!({"connection": kind, "table": "t"}));
     let follow = json!({"binlog": {"from": from, "to": to}});
-    databases.done(&follow).await;
+    databases.expect_success(&follow).await;
     let changes = "DELETE FROM t; INSERT INTO t SELECT * FROM awkward WHERE id < 9";
     databases.rows("mysql", changes).await;
-    assert_eq!(databases.done(&follow).await.rows, Some(5));
+    assert_eq!(databases.expect_success(&follow).await.rows, Some(5));
     let back = json!({"connection": "mysql", "table": "returned"});
-    databases.done(&json!({"sync": {"from": to, "to": back}})).await;
+    databases.expect_success(&json!({"sync": {"from": to, "to": back}})).await;
     assert_returned(&mut databases, false, &follow).await;
     let zeros = format!("{SESSION}; INSERT INTO t SELECT * FROM awkward WHERE id = 9");
     databases.rows("mysql", &zeros).await;
-    databases.refused(&follow, "column `day`").await;
+    databases.expect_failure(&follow, "column `day`").await;
 }
 
 #[tokio::test]
 #[ignore = "needs MySQL and PostgreSQL"]
-async fn a_column_that_would_change_one_is_named() {
+async fn a_column_that_would_change_a_value_is_named() {
     let mut databases = Databases::open(&["mysql", "postgres", "sqlite"]).await;
     create(&mut databases, "mysql").await;
     for (kind, column, declared) in [
@@ -127,7 +127,7 @@ async fn a_column_that_would_change_one_is_named() {
             .await;
         let from = json!({"connection": "mysql", "table": "awkward", "columns": column});
         databases
-            .refused(
+            .expect_failure(
                 &json!({"sync": {"from": from, "to": {"connection": kind, "table": "t"}}}),
                 column,
             )
@@ -137,7 +137,7 @@ async fn a_column_that_would_change_one_is_named() {
 
 #[tokio::test]
 #[ignore = "needs MySQL"]
-async fn they_pass_through_every_format() {
+async fn edge_values_pass_through_every_format() {
     let mut databases = Databases::open(&["mysql"]).await;
     create(&mut databases, "mysql").await;
     for path in ["a.csv", "a.tsv.gz", "a.jsonl", "a.parquet"] {

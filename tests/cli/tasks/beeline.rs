@@ -38,7 +38,7 @@ fn attempt(databases: &Databases, task: Value) -> Attempt {
     Attempt { env, ..databases.task(&task) }
 }
 
-fn heard(databases: &Databases) -> String {
+fn recorded_input(databases: &Databases) -> String {
     std::fs::read_to_string(databases.worker.sandbox.path("heard")).unwrap()
 }
 
@@ -48,7 +48,10 @@ async fn a_query_is_kept_in_a_format_that_holds_any_text() {
     let from = json!({"connection": "hive", "query": "SELECT note FROM t"});
     let copy = attempt(&databases, json!({"sync": {"from": from, "to": {"path": "a.csv"}}}));
     assert_eq!(databases.worker.succeed(copy).await.ended.rows, Some(1));
-    assert!(heard(&databases).contains("TEMPORARY TABLE landfall_query STORED AS ORC AS SELECT"));
+    assert!(
+        recorded_input(&databases)
+            .contains("TEMPORARY TABLE landfall_query STORED AS ORC AS SELECT")
+    );
 }
 
 #[tokio::test]
@@ -56,5 +59,5 @@ async fn an_error_fails_the_task_even_if_beeline_goes_on() {
     let mut databases = open().await;
     let task = json!({"hive": {"connection": "hive", "query": "SELECT * FROM nowhere"}});
     databases.worker.fail(attempt(&databases, task), "Table not found 'nowhere'").await;
-    assert!(heard(&databases).contains("--force=false"));
+    assert!(recorded_input(&databases).contains("--force=false"));
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use landfall_executors::{Event, Outcome};
+use landfall_executors::{Outcome, RunnerEvent};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
@@ -27,7 +27,7 @@ async fn assert_mirrored(databases: &mut Databases, [from, to]: [&str; 2]) {
 #[tokio::test]
 #[ignore = "needs MySQL and MariaDB"]
 async fn every_kind_of_value_comes_out_of_the_log_as_it_went_in() {
-    let _alone = MARIADB.lock().await;
+    let _guard = MARIADB.lock().await;
     for kind in ["mysql", "mariadb"] {
         let mut databases = Databases::open(&[kind]).await;
         awkward::create(&mut databases, kind).await;
@@ -39,7 +39,7 @@ async fn every_kind_of_value_comes_out_of_the_log_as_it_went_in() {
             "CREATE TABLE t LIKE awkward; ALTER TABLE t {more}; CREATE TABLE mirror LIKE t; INSERT INTO t (id) VALUES (0)"
         );
         databases.rows(kind, &setup).await;
-        databases.done(&mirror(kind, kind)).await;
+        databases.expect_success(&mirror(kind, kind)).await;
         let changes = format!(
             "{}; REPLACE INTO t (id, note, amount, huge, small, day, local, instant, document, mood, raw, ratio)
                  VALUES {};
@@ -60,10 +60,10 @@ async fn every_kind_of_value_comes_out_of_the_log_as_it_went_in() {
     }
 }
 
-/// Seeded, so that a failure can be had again but for its timing.
-struct Dice(u64);
+/// A seeded generator, so that a failure can be reproduced except for its timing.
+struct Rng(u64);
 
-impl Dice {
+impl Rng {
     fn below(&mut self, limit: u64) -> u64 {
         self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
         (self.0 >> 33) % limit
@@ -95,7 +95,7 @@ async fn survives_kills(ends @ [from, to]: [&str; 2]) {
     let columns = "(id INT, part VARCHAR(9), n INT, filler TEXT, PRIMARY KEY (id, part))";
     databases.rows(from, &format!("CREATE TABLE t {columns}")).await;
     databases.rows(to, &format!("CREATE TABLE mirror {columns}")).await;
-    let (mut source, mut dice, mut kills) = (databases.direct(from).await, Dice(7), 0);
+    let (mut source, mut rng, mut kills) = (databases.direct(from).await, Rng(7), 0);
     if from == "mysql" {
         sqlx::raw_sql("SET binlog_transaction_compression = ON")
             .execute(&mut source)
@@ -104,13 +104,13 @@ async fn survives_kills(ends @ [from, to]: [&str; 2]) {
     }
     for round in 0..10 {
         for _ in 0..40 {
-            dice.transact(&mut source).await;
+            rng.transact(&mut source).await;
         }
         databases.worker.runner.start(databases.task(&mirror(from, to)));
-        let Event::Began { pid, .. } = databases.worker.event().await else { panic!() };
+        let RunnerEvent::Began { pid, .. } = databases.worker.event().await else { panic!() };
         // Changes go on while it works, and it is killed at some point among them.
-        for _ in 0..dice.below(6 * round + 1) {
-            dice.transact(&mut source).await;
+        for _ in 0..rng.below(6 * round + 1) {
+            rng.transact(&mut source).await;
             tokio::time::sleep(Duration::from_millis(8)).await;
         }
         let _ = kill(Pid::from_raw(pid as i32), Signal::SIGKILL);
@@ -122,7 +122,7 @@ async fn survives_kills(ends @ [from, to]: [&str; 2]) {
         kills += u32::from(ended.outcome != Outcome::Succeeded);
         // Otherwise a slow machine might never get past the snapshot.
         if round == 3 {
-            databases.done(&mirror(from, to)).await;
+            databases.expect_success(&mirror(from, to)).await;
         }
     }
     let log = databases.worker.succeed(databases.task(&mirror(from, to))).await.log;
@@ -148,7 +148,7 @@ async fn after_random_changes_and_kills_a_mirror_of_mysql_equals_it() {
 #[tokio::test]
 #[ignore = "needs MariaDB"]
 async fn after_random_changes_and_kills_a_mirror_of_mariadb_equals_it() {
-    let _alone = MARIADB.lock().await;
+    let _guard = MARIADB.lock().await;
     survives_kills(["mariadb", "sqlite"]).await;
 }
 
@@ -161,16 +161,16 @@ async fn small(from: &str) -> Databases {
         )
         .await;
     databases.rows("sqlite", "CREATE TABLE mirror (id INT PRIMARY KEY, n INT)").await;
-    databases.done(&mirror(from, "sqlite")).await;
+    databases.expect_success(&mirror(from, "sqlite")).await;
     databases
 }
 
 #[tokio::test]
 #[ignore = "needs MySQL"]
-async fn what_the_log_has_no_rows_for_is_followed_by_a_snapshot() {
+async fn a_change_without_row_events_triggers_a_snapshot() {
     let (mut databases, task) = (small("mysql").await, mirror("mysql", "sqlite"));
     databases.rows("mysql", "ALTER TABLE t ADD colour CHAR(3) DEFAULT 'red'").await;
-    databases.refused(&task, "table `mirror` has no column `colour`").await;
+    databases.expect_failure(&task, "table `mirror` has no column `colour`").await;
     databases.rows("sqlite", "ALTER TABLE mirror ADD colour TEXT").await;
     for (change, needs_snapshot) in [
         ("INSERT INTO t (id) VALUES (3)", true),
@@ -191,17 +191,17 @@ async fn what_the_log_has_no_rows_for_is_followed_by_a_snapshot() {
         assert_mirrored(&mut databases, ["mysql", "sqlite"]).await;
     }
     databases.rows("mysql", "SET binlog_row_image = MINIMAL; UPDATE t SET n = 8").await;
-    databases.refused(&task, "binlog_row_image=FULL").await;
+    databases.expect_failure(&task, "binlog_row_image=FULL").await;
     databases.rows("mysql", "ALTER TABLE t ADD lap TIME(2)").await;
-    databases.refused(&task, "column `lap` (time(2)) cannot be read from the log").await;
+    databases.expect_failure(&task, "column `lap` (time(2)) cannot be read from the log").await;
     databases.rows("mysql", "ALTER TABLE t DROP PRIMARY KEY").await;
-    databases.refused(&task, "no primary key").await;
+    databases.expect_failure(&task, "no primary key").await;
 }
 
 #[tokio::test]
 #[ignore = "needs MariaDB"]
 async fn a_purged_log_or_an_unusable_setting_is_a_clear_error() {
-    let _alone = MARIADB.lock().await;
+    let _guard = MARIADB.lock().await;
     let (mut databases, mut task) = (small("mariadb").await, mirror("mariadb", "sqlite"));
     for (setting, wrong, right) in
         [("binlog_format", "MIXED", "ROW"), ("log_bin_compress", "ON", "OFF")]
@@ -214,12 +214,12 @@ async fn a_purged_log_or_an_unusable_setting_is_a_clear_error() {
     let undone =
         "XA START 'x'; DELETE FROM t WHERE id = 1; XA END 'x'; XA PREPARE 'x'; XA ROLLBACK 'x'";
     databases.rows("mariadb", undone).await;
-    databases.done(&task).await;
+    databases.expect_success(&task).await;
     assert_mirrored(&mut databases, ["mariadb", "sqlite"]).await;
     let compressed = "SET GLOBAL log_bin_compress = ON, GLOBAL log_bin_compress_min_len = 10;
         INSERT INTO t VALUES (3, 3), (4, 4), (5, 5); UPDATE t SET n = 0; SET GLOBAL log_bin_compress = OFF";
     databases.rows("mariadb", compressed).await;
-    databases.refused(&task, "log_bin_compress=ON").await;
+    databases.expect_failure(&task, "log_bin_compress=ON").await;
     // A file is kept until the engine has made its transactions durable.
     super::eventually(async || {
         let purge = "FLUSH BINARY LOGS; PURGE BINARY LOGS BEFORE NOW() + INTERVAL 1 DAY";
@@ -229,7 +229,7 @@ async fn a_purged_log_or_an_unusable_setting_is_a_clear_error() {
     .await;
     task["binlog"]["resnapshot"] = json!(true);
     databases.rows("mariadb", "RESET MASTER").await;
-    databases.done(&task).await;
+    databases.expect_success(&task).await;
     assert_mirrored(&mut databases, ["mariadb", "sqlite"]).await;
 
     // A new log has the old one's name, and grows past the checkpoint. Its age is in whole seconds.

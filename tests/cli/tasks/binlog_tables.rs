@@ -69,7 +69,7 @@ async fn each_kind_of_mysql_table_is_mirrored() {
 #[tokio::test]
 #[ignore = "needs MariaDB"]
 async fn each_kind_of_mariadb_table_is_mirrored() {
-    let _alone = MARIADB.lock().await;
+    let _guard = MARIADB.lock().await;
     mirrors("mariadb", &IN_BOTH).await;
     let own = [
         (", PRIMARY KEY (id)) ENGINE = Aria", "id, n", "UPDATE t SET n = 0"),
@@ -92,12 +92,12 @@ async fn each_kind_of_mariadb_table_is_mirrored() {
 #[tokio::test]
 #[ignore = "needs MySQL and MariaDB"]
 async fn a_table_whose_changes_the_log_lacks_is_refused() {
-    let _alone = MARIADB.lock().await;
+    let _guard = MARIADB.lock().await;
     let by_transaction = "CREATE TABLE t (id INT PRIMARY KEY, a BIGINT UNSIGNED AS ROW START,
         b BIGINT UNSIGNED AS ROW END, PERIOD FOR SYSTEM_TIME (a, b)) WITH SYSTEM VERSIONING";
     let merge = "CREATE TABLE part (id INT PRIMARY KEY) ENGINE = MyISAM;
         CREATE TABLE t (id INT PRIMARY KEY) ENGINE = MERGE UNION = (part)";
-    for (kind, setup, words) in [
+    for (kind, setup, expected_text) in [
         ("mysql", "CREATE VIEW t AS SELECT 1 AS id", "`t` is a view"),
         (
             "mysql",
@@ -115,7 +115,7 @@ async fn a_table_whose_changes_the_log_lacks_is_refused() {
     ] {
         let mut databases = Databases::open(&[kind]).await;
         databases.rows(kind, &format!("{setup}; CREATE TABLE mirror (id INT)")).await;
-        databases.refused(&mirror(kind, kind), words).await;
+        databases.expect_failure(&mirror(kind, kind), expected_text).await;
     }
 }
 
@@ -129,18 +129,18 @@ async fn a_mirror_keeps_a_column_or_rows_that_its_source_has_lost_until_that_is_
     databases.rows("mysql", setup).await;
     databases.rows("sqlite", "CREATE TABLE mirror (id INT, at DATETIME, discount INT)").await;
     let mut task = mirror("mysql", "sqlite");
-    databases.done(&task).await;
+    databases.expect_success(&task).await;
     databases.rows("mysql", "ALTER TABLE t DROP discount").await;
-    databases.refused(&task, "column `discount` was copied before").await;
+    databases.expect_failure(&task, "column `discount` was copied before").await;
     // The time is in the workflow's zone.
     assert_eq!(databases.rows("sqlite", "SELECT * FROM mirror").await, ["1|2026-03-01 08:00:00|5"]);
     task["binlog"]["from"]["columns"] = json!(["id", "at"]);
-    databases.done(&task).await;
+    databases.expect_success(&task).await;
 
     databases.rows("mysql", "TRUNCATE t").await;
-    databases.refused(&task, "table `t` is empty, so `mirror` keeps its rows").await;
+    databases.expect_failure(&task, "table `t` is empty, so `mirror` keeps its rows").await;
     assert_eq!(databases.rows("sqlite", "SELECT id FROM mirror").await, ["1"]);
     task["binlog"]["allow_empty"] = json!(true);
-    databases.done(&task).await;
+    databases.expect_success(&task).await;
     assert_eq!(databases.rows("sqlite", "SELECT id FROM mirror").await, [""; 0]);
 }

@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 use landfall_executors::Attempt;
 use serde_json::json;
 
-use super::series::{Series, connect_limited_user, execute, numbers};
+use super::series::{RunSeries, connect_limited_user, execute, numbers};
 use super::sql::{Databases, on_each_database};
 
 on_each_database!(
@@ -33,10 +33,12 @@ async fn a_column_that_is_gone_fails_until_the_change_is_accepted(kind: &str) {
     let query = json!({"connection": kind, "query": "SELECT * FROM orders"});
     let into = |mode| json!({"connection": kind, "table": "copy", "mode": mode});
     let mut copies = [
-        Series::of(json!({"from": table, "to": into("replace")})),
-        Series::of(json!({"from": table, "to": into("upsert"), "incremental": {"column": "id"}})),
-        Series::of(json!({"from": query, "to": {"path": "copy.csv"}})),
-        Series::of(json!({"from": {"path": "copy.csv"}, "to": into("upsert")})),
+        RunSeries::of(json!({"from": table, "to": into("replace")})),
+        RunSeries::of(
+            json!({"from": table, "to": into("upsert"), "incremental": {"column": "id"}}),
+        ),
+        RunSeries::of(json!({"from": query, "to": {"path": "copy.csv"}})),
+        RunSeries::of(json!({"from": {"path": "copy.csv"}, "to": into("upsert")})),
     ];
     for copy in &mut copies {
         copy.run(databases).await;
@@ -66,7 +68,7 @@ async fn an_empty_source_or_a_failed_check_keeps_the_old_rows(kind: &str) {
     let files = ["copy.csv", "copy.jsonl", "copy.parquet"].map(|path| json!({"path": path}));
     for to in files.into_iter().chain([table]) {
         let from = json!({"connection": kind, "table": "orders"});
-        let (mut copy, none) = (Series::of(json!({"from": from, "to": to})), json!("id < 0"));
+        let (mut copy, none) = (RunSeries::of(json!({"from": from, "to": to})), json!("id < 0"));
         // Nothing may replace nothing.
         copy.task["sync"]["from"]["where"] = none.clone();
         copy.run(databases).await;
@@ -84,16 +86,16 @@ async fn an_empty_source_or_a_failed_check_keeps_the_old_rows(kind: &str) {
         back["columns"] = json!("id");
         let count =
             json!({"sync": {"from": back, "to": {"path": "count.csv"}, "allow_empty": true}});
-        assert_eq!(databases.done(&count).await.rows, Some(2));
+        assert_eq!(databases.expect_success(&count).await.rows, Some(2));
         copy.task["sync"]["allow_empty"] = json!(true);
         copy.run(databases).await;
-        assert_eq!(databases.done(&count).await.rows, Some(0));
+        assert_eq!(databases.expect_success(&count).await.rows, Some(0));
     }
 }
 
 async fn a_full_refresh_also_takes_deletions_over(kind: &str) {
     let databases = &mut open(kind).await;
-    let mut copy = Series::of(json!({
+    let mut copy = RunSeries::of(json!({
         "from": {"connection": kind, "table": "orders"}, "incremental": {"column": "id", "after": "1"},
         "to": {"connection": kind, "table": "copy", "mode": "upsert"},
     }));
@@ -111,13 +113,13 @@ async fn a_replace_does_not_empty_another_table(kind: &str) {
     databases.rows(kind, setup).await;
     let to = json!({"connection": kind, "table": "copy", "mode": "replace"});
     let copy = json!({"sync": {"from": {"connection": kind, "table": "orders"}, "to": to}});
-    databases.refused(&copy, "a foreign key would then change `child`").await;
+    databases.expect_failure(&copy, "a foreign key would then change `child`").await;
     assert_eq!(databases.rows(kind, "SELECT count(*) FROM child").await, ["1"]);
 }
 
 async fn a_clear_keeps_appended_rows_that_the_source_has_purged(kind: &str) {
     let databases = &mut open(kind).await;
-    let mut copy = Series::of(json!({
+    let mut copy = RunSeries::of(json!({
         "from": {"connection": kind, "table": "orders"}, "incremental": {"column": "id"},
         "to": {"connection": kind, "table": "copy"},
     }));
@@ -136,7 +138,7 @@ async fn keys_that_a_collation_takes_for_one_are_refused() {
     databases.worker.sandbox.write("codes.csv", "code,n\nab,1\nAB,2\n");
     let to = json!({"connection": "mysql", "table": "codes", "mode": "upsert"});
     databases
-        .refused(&json!({"sync": {"from": {"path": "codes.csv"}, "to": to}}), "collation")
+        .expect_failure(&json!({"sync": {"from": {"path": "codes.csv"}, "to": to}}), "collation")
         .await;
 }
 
@@ -158,13 +160,15 @@ async fn a_day_on_mysql_is_the_local_day_also_when_the_clocks_change() {
             ("2026-03-08", "2026-03-09"),
             ("2026-03-08T00:00:00-05:00", "2026-03-09T00:00:00-04:00"),
         ] {
-            databases.done(&copy(&format!("{column} >= '{start}' AND {column} < '{end}'"))).await;
+            databases
+                .expect_success(&copy(&format!("{column} >= '{start}' AND {column} < '{end}'")))
+                .await;
             assert_eq!(read(databases, "day.csv"), "id\n2\n3\n", "{column} {start}");
         }
     }
-    databases.done(&copy("date(at) = '2026-03-07'")).await;
+    databases.expect_success(&copy("date(at) = '2026-03-07'")).await;
     assert_eq!(read(databases, "day.csv"), "id\n1\n");
-    databases.refused(&copy("date(at) = '2026-03-08'"), "the clocks change").await;
+    databases.expect_failure(&copy("date(at) = '2026-03-08'"), "the clocks change").await;
 }
 
 #[tokio::test]
@@ -178,11 +182,11 @@ async fn an_append_without_receipts_fails_before_it_writes() {
             json!({"connection": "limited", "table": "copy"}),
         );
         let mut copy = json!({"sync": {"from": from, "to": to}});
-        let reason = databases.refused(&copy, "grant the user CREATE").await.reason;
+        let reason = databases.expect_failure(&copy, "grant the user CREATE").await.reason;
         assert!(reason.contains("`mode: upsert`"), "{reason}");
         assert_eq!(databases.rows(kind, "SELECT count(*) FROM copy").await, ["0"]);
         copy["sync"]["to"]["mode"] = json!("upsert");
-        assert_eq!(databases.done(&copy).await.rows, Some(2));
+        assert_eq!(databases.expect_success(&copy).await.rows, Some(2));
     }
 }
 
@@ -196,9 +200,9 @@ async fn a_table_that_cannot_undo_a_copy_takes_only_upserts() {
         json!({"sync": {"from": {"connection": "mysql", "table": "orders"}, "to": to}})
     };
     for mode in ["append", "replace"] {
-        databases.refused(&copy(mode), "the engine MyISAM").await;
+        databases.expect_failure(&copy(mode), "the engine MyISAM").await;
     }
-    databases.done(&copy("upsert")).await;
+    databases.expect_success(&copy("upsert")).await;
 }
 
 #[tokio::test]
@@ -277,7 +281,7 @@ async fn times_without_a_zone_are_in_the_projects() {
         let expected: jiff::Timestamp = "2026-03-01T07:00:00+08:00".parse().unwrap();
         assert_eq!(databases.rows(kind, &first).await, [expected.as_second().to_string()]);
 
-        let mut back = Series::of(
+        let mut back = RunSeries::of(
             json!({"from": table("zoned"), "to": table("back"), "incremental": {"column": "at"}}),
         );
         back.task["sync"]["from"]["where"] = json!("at >= '2026-03-01'");

@@ -77,7 +77,7 @@ async fn a_demand_for_channel_binding_is_never_ignored() {
     let mut databases = Databases::open(&[]).await;
     databases.connect("mart", json!({"url": url}));
     let task = json!({"sql": {"connection": "mart", "query": "SELECT 1"}});
-    databases.refused(&task, "`sslmode=verify-full`").await;
+    databases.expect_failure(&task, "`sslmode=verify-full`").await;
 
     let location = |url: &str| landfall_store::Location::of("".as_ref(), Some(url));
     assert!(location(url).err().unwrap().to_string().contains("`sslmode=verify-full`"));
@@ -110,6 +110,6 @@ async fn a_mysql_server_with_old_ciphers_gets_advice() {
     let mut databases = Databases::open(&[]).await;
     databases.connect("shop", json!({"url": url}));
     let task = json!({"sql": {"connection": "shop", "query": "SELECT 1"}});
-    databases.refused(&task, "`ssl-mode=disabled`").await;
+    databases.expect_failure(&task, "`ssl-mode=disabled`").await;
     server.join().unwrap();
 }

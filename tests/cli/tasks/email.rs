@@ -20,7 +20,7 @@ pub async fn received(address: &str) -> Value {
 
 async fn attachment(message: &Value) -> Vec<u8> {
     let [id, part] =
-        [&message["ID"], &message["Attachments"][0]["PartID"]].map(|it| it.as_str().unwrap());
+        [&message["ID"], &message["Attachments"][0]["PartID"]].map(|value| value.as_str().unwrap());
     get(&format!("/api/v1/message/{id}/part/{part}")).await.bytes().await.unwrap().into()
 }
 
@@ -42,7 +42,7 @@ async fn a_result_is_shown_and_attached_and_no_cell_becomes_markup_or_a_formula(
         }})
     };
     assert_eq!(
-        databases.done(&task("csv@report.example", "sales-{{ ds }}.csv")).await.rows,
+        databases.expect_success(&task("csv@report.example", "sales-{{ ds }}.csv")).await.rows,
         Some(2)
     );
     let message = received("csv@report.example").await;
@@ -55,7 +55,7 @@ async fn a_result_is_shown_and_attached_and_no_cell_becomes_markup_or_a_formula(
     let csv = String::from_utf8(attachment(&message).await).unwrap();
     assert_eq!(csv, "\u{feff}note,'=n\n<b>数据</b>,-1.5\n'=1+1,9007199254740993\n");
 
-    databases.done(&task("xlsx@report.example", "sales.xlsx")).await;
+    databases.expect_success(&task("xlsx@report.example", "sales.xlsx")).await;
     databases
         .worker
         .sandbox
@@ -73,9 +73,11 @@ async fn a_result_is_shown_and_attached_and_no_cell_becomes_markup_or_a_formula(
     let mut empty = task("nobody@report.example", "a.csv");
     (empty["email"]["query"], empty["email"]["when_empty"]) =
         (json!("SELECT 1 WHERE 0"), json!("skip"));
-    databases.done(&empty).await;
+    databases.expect_success(&empty).await;
     assert_eq!(received("nobody@report.example").await, Value::Null);
-    databases.refused(&task("{{ params.name }}", "a.csv"), "is not an email address").await;
+    databases.expect_failure(&task("{{ params.name }}", "a.csv"), "is not an email address").await;
     databases.worker.sandbox.write("password", "wrong-guess");
-    databases.refused(&task("csv@report.example", "a.csv"), "did not take the message").await;
+    databases
+        .expect_failure(&task("csv@report.example", "a.csv"), "did not take the message")
+        .await;
 }

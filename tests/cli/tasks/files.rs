@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 
 use super::sql::{Databases, variable};
-use super::stand_ins::{self, StandIn};
+use super::stand_ins::{self, MockServer};
 
 /// A file as it is read, in JSON Lines.
 async fn read(databases: &mut Databases, from: Value) -> String {
-    databases.done(&json!({"sync": {"from": from, "to": {"path": "read.jsonl"}}})).await;
+    databases.expect_success(&json!({"sync": {"from": from, "to": {"path": "read.jsonl"}}})).await;
     std::fs::read_to_string(databases.worker.sandbox.path("read.jsonl")).unwrap()
 }
 
@@ -45,7 +45,7 @@ async fn a_csv_file_reads_the_same_however_it_was_saved() {
 async fn a_broken_file_is_refused_and_the_old_output_stays() {
     let mut databases = Databases::open(&[]).await;
     databases.worker.sandbox.write("out/a.parquet", "old");
-    for (name, text, words) in [
+    for (name, text, expected_text) in [
         ("a.csv", &b"id,name\n1,a\n2,\"b\n3,c\n"[..], "a quote on line 3 is never closed"),
         ("a.csv", b"id,name\r\n1,a\r\n\r\n2,\xe9\r\n", "line 4 is not UTF-8"),
         ("a.csv", b"id,name\n1,\"Big\" Joe\n", "line 2 goes on after its closing quote"),
@@ -58,27 +58,27 @@ async fn a_broken_file_is_refused_and_the_old_output_stays() {
     ] {
         databases.worker.sandbox.write(name, text);
         databases
-            .refused(
+            .expect_failure(
                 &json!({"sync": {"from": {"path": name}, "to": {"path": "out/a.parquet"}}}),
-                words,
+                expected_text,
             )
             .await;
     }
     databases
-        .refused(
+        .expect_failure(
             &json!({"sync": {"from": {"path": "in/*.csv"}, "to": {"path": "a.csv"}}}),
             "no file",
         )
         .await;
     let left = std::fs::read_dir(databases.worker.sandbox.path("out")).unwrap();
     assert_eq!(
-        left.map(|it| std::fs::read(it.unwrap().path()).unwrap()).collect::<Vec<_>>(),
+        left.map(|entry| std::fs::read(entry.unwrap().path()).unwrap()).collect::<Vec<_>>(),
         [b"old"]
     );
 }
 
 #[tokio::test]
-async fn no_column_or_letter_is_lost_in_silence() {
+async fn no_column_or_character_is_silently_lost() {
     let mut databases = Databases::open(&[]).await;
     for (name, text) in [
         ("in/a.csv", &b"id\n1\n"[..]),
@@ -89,8 +89,10 @@ async fn no_column_or_letter_is_lost_in_silence() {
         databases.worker.sandbox.write(name, text);
     }
     let copy = |from: Value| json!({"sync": {"from": from, "to": {"path": "out.csv"}}});
-    databases.refused(&copy(json!({"path": "in"})), "it has `amount`, and the first").await;
-    databases.refused(&copy(json!({"path": "gbk.csv", "encoding": "gbk"})), "not valid").await;
+    databases.expect_failure(&copy(json!({"path": "in"})), "it has `amount`, and the first").await;
+    databases
+        .expect_failure(&copy(json!({"path": "gbk.csv", "encoding": "gbk"})), "not valid")
+        .await;
     let chosen = json!({"path": "a.jsonl", "columns": "id"});
     assert_eq!(read(&mut databases, chosen).await, "{\"id\":1}\n");
 }
@@ -107,7 +109,7 @@ async fn keeps_files(databases: &mut Databases) {
         ("short.csv", "ds={{ ds }}/2.csv"),
         ("short.csv", "p/a.parquet"),
     ] {
-        databases.done(&write(from, to)).await;
+        databases.expect_success(&write(from, to)).await;
     }
     let all = read(databases, json!({"connection": "lake", "path": "ds={{ ds }}/*.csv"})).await;
     assert!(
@@ -119,10 +121,12 @@ async fn keeps_files(databases: &mut Databases) {
         read(databases, json!({"connection": "lake", "path": "p"})).await,
         "{\"name\":\"a b\",\"id\":\"20\"}\n"
     );
-    databases.refused(&write("short.csv", "../a.csv"), "outside its connection's folder").await;
+    databases
+        .expect_failure(&write("short.csv", "../a.csv"), "outside its connection's folder")
+        .await;
     let wait = |path: &str| json!({"wait": {"connection": "lake", "file": path}});
-    assert!(databases.done(&wait("p/_SUCCESS")).await.wait.unwrap().again_at.is_some());
-    assert_eq!(databases.done(&wait("p/*.parquet")).await.outputs["path"], "p/a.parquet");
+    assert!(databases.expect_success(&wait("p/_SUCCESS")).await.wait.unwrap().again_at.is_some());
+    assert_eq!(databases.expect_success(&wait("p/*.parquet")).await.outputs["path"], "p/a.parquet");
 }
 
 #[tokio::test]
@@ -138,19 +142,22 @@ async fn files_are_kept_on_s3() {
     );
     databases.connect("lake", json!({"url": url}));
     let wait = json!({"wait": {"connection": "lake", "file": "a.csv"}});
-    databases.refused(&wait, "needs both a key").await;
+    databases.expect_failure(&wait, "needs both a key").await;
     databases.connect("lake", json!({"url": url, "password": {"file": "secret"}}));
     keeps_files(&mut databases).await;
     databases.worker.sandbox.write("secret", "wrong-guess");
     let from = json!({"connection": "lake", "path": "p/*"});
     databases
-        .refused(&json!({"sync": {"from": from, "to": {"path": "a.csv"}}}), "SignatureDoesNotMatch")
+        .expect_failure(
+            &json!({"sync": {"from": from, "to": {"path": "a.csv"}}}),
+            "SignatureDoesNotMatch",
+        )
         .await;
 }
 
 #[tokio::test]
 async fn files_are_kept_on_webhdfs() {
-    let name_node = StandIn::serve(stand_ins::Hdfs::default(), stand_ins::webhdfs).await;
+    let name_node = MockServer::serve(stand_ins::Hdfs::default(), stand_ins::webhdfs).await;
     let mut databases = Databases::open(&[]).await;
     databases
         .connect("lake", json!({"url": format!("webhdfs://etl@{}/data/lake", name_node.address)}));
@@ -159,18 +166,18 @@ async fn files_are_kept_on_webhdfs() {
     assert_eq!(
         paths,
         ["ds=2026-03-28/1.csv", "ds=2026-03-28/2.csv", "p/a.parquet"]
-            .map(|it| format!("/data/lake/{it}"))
+            .map(|path| format!("/data/lake/{path}"))
     );
     name_node.state.lock().unwrap().refuses_renames = true;
     let to = json!({"connection": "lake", "path": "long.csv"});
     let copy = json!({"sync": {"from": {"path": "long.csv"}, "to": to}});
-    databases.refused(&copy, "HDFS did not put it in place").await;
+    databases.expect_failure(&copy, "HDFS did not put it in place").await;
 }
 
 #[tokio::test]
 async fn webhdfs_goes_to_whichever_name_node_is_active() {
-    let one = StandIn::serve(stand_ins::Hdfs::default(), stand_ins::webhdfs).await;
-    let other = StandIn::serve(stand_ins::Hdfs::default(), stand_ins::webhdfs).await;
+    let one = MockServer::serve(stand_ins::Hdfs::default(), stand_ins::webhdfs).await;
+    let other = MockServer::serve(stand_ins::Hdfs::default(), stand_ins::webhdfs).await;
     let mut databases = Databases::open(&[]).await;
     let url = format!("webhdfs://etl@{},{}/data", one.address, other.address);
     databases.connect("lake", json!({"url": url}));
@@ -179,7 +186,7 @@ async fn webhdfs_goes_to_whichever_name_node_is_active() {
     for (standby, active) in [(&one, &other), (&other, &one)] {
         standby.state.lock().unwrap().is_standby = true;
         active.state.lock().unwrap().is_standby = false;
-        databases.done(&json!({"sync": {"from": {"path": "a.csv"}, "to": to}})).await;
+        databases.expect_success(&json!({"sync": {"from": {"path": "a.csv"}, "to": to}})).await;
         assert_eq!(active.state.lock().unwrap().files["/data/a.csv"], b"id\n1\n");
     }
 }

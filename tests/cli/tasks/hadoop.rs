@@ -6,7 +6,7 @@ use landfall_executors::{Attempt, EnvValue, Outcome};
 use serde_json::{Value, json};
 
 use super::sql::{AWKWARD, Databases};
-use super::stand_ins::{self, StandIn};
+use super::stand_ins::{self, MockServer};
 
 const OURS: &str = "application_1700000000000_0001";
 const OTHERS: &str = "application_1700000000000_0002";
@@ -42,10 +42,10 @@ for read in (10, 1000):
     print(f"INFO Total {read} records, {26 * read} bytes | Speed 2.54KB/s, 100 records/s | Error {bad} records, 0 bytes | Percentage 100.00%")
 "#;
 
-async fn cluster(keys: Value) -> (StandIn<stand_ins::Yarn>, Databases) {
+async fn cluster(keys: Value) -> (MockServer<stand_ins::Yarn>, Databases) {
     let running = [OURS, OTHERS].map(|id| (id.to_owned(), (String::new(), "RUNNING")));
     let (yarn, mut databases) =
-        (StandIn::serve(running.into(), stand_ins::yarn).await, Databases::open(&[]).await);
+        (MockServer::serve(running.into(), stand_ins::yarn).await, Databases::open(&[]).await);
     for name in ["spark-submit", "hadoop", "beeline", "kinit", "yarn"] {
         let path = format!("bin/{name}");
         databases.worker.sandbox.write(&path, CLIENT);
@@ -128,7 +128,7 @@ async fn killing_a_task_kills_its_application_and_no_other() {
             "{calls}"
         );
         assert_eq!(
-            Vec::from_iter(yarn.state.lock().unwrap().values().map(|it| it.1)),
+            Vec::from_iter(yarn.state.lock().unwrap().values().map(|application| application.1)),
             ["KILLED", "RUNNING"]
         );
     }
@@ -147,13 +147,13 @@ async fn a_retry_first_ends_the_application_that_a_lost_attempt_left() {
     );
     let tag = calls(&databases)
         .split(['=', ' '])
-        .find(|it| it.starts_with("landfall-"))
+        .find(|word| word.starts_with("landfall-"))
         .unwrap()
         .to_owned();
     yarn.state.lock().unwrap().insert(OURS.to_owned(), (tag, "RUNNING"));
     databases.worker.succeed(Attempt { number: 2, ..task }).await;
     assert_eq!(
-        Vec::from_iter(yarn.state.lock().unwrap().values().map(|it| it.1)),
+        Vec::from_iter(yarn.state.lock().unwrap().values().map(|application| application.1)),
         ["KILLED", "RUNNING"]
     );
 }
@@ -252,7 +252,7 @@ async fn datax_fails_on_bad_records_without_a_real_limit_and_on_a_forgotten_valu
             attempt(&databases, json!({"datax": {"job": "job.json", "values": {"most": "5"}}}));
         match failure {
             "" => databases.worker.succeed(task).await,
-            words => databases.worker.fail(task, words).await,
+            expected_text => databases.worker.fail(task, expected_text).await,
         };
     }
     let workflow = "tasks: {copy: {datax: {job: job.json, values: {most: '5'}}}}";
@@ -316,11 +316,11 @@ async fn datax_gets_a_finished_job_and_its_counts_are_read() {
         seen["content"][0]["reader"]["parameter"]["where"],
         "name = 'O''Neil ${day}' AND id > 7 AND a = '$.b'"
     );
-    for (name, value, words) in [
+    for (name, value, expected_text) in [
         ("least", "{{ params.name }}", "the value `least` goes into SQL"),
         ("channels", "{{ params.name }}", "must be a number"),
         ("channels", "7", "2 records were bad"),
     ] {
-        databases.worker.fail(task(&databases, name, value), words).await;
+        databases.worker.fail(task(&databases, name, value), expected_text).await;
     }
 }

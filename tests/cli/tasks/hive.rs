@@ -3,7 +3,7 @@
 
 use std::process::Command;
 
-use landfall_executors::{Attempt, Memory, Outcome};
+use landfall_executors::{Attempt, Outcome, SavedCheckpoints};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -17,7 +17,7 @@ pub async fn open(kinds: &[&str], name: &str, setup: &str) -> Databases {
     databases.connect("stage", json!({"url": "file:stage"}));
     databases.connect("hive", json!({"url": url, "staging": "stage", "queue": "etl"}));
     let name = format!("{name}_{}", std::process::id());
-    databases.done(&hive(&format!("CREATE DATABASE {name}; USE {name}; {setup}"))).await;
+    databases.expect_success(&hive(&format!("CREATE DATABASE {name}; USE {name}; {setup}"))).await;
     databases.connections.get_mut("hive").unwrap().url = url.replace("default", &name);
     databases
 }
@@ -27,7 +27,7 @@ fn hive(query: &str) -> Value {
 }
 
 async fn rows(databases: &mut Databases, query: &str) -> String {
-    databases.done(&hive(query)).await.preview.unwrap().to_csv()
+    databases.expect_success(&hive(query)).await.preview.unwrap().to_csv()
 }
 
 #[tokio::test]
@@ -47,7 +47,9 @@ async fn awkward_values_pass_through_an_orc_table_and_spark_reads_our_parquet() 
     assert_eq!(std::fs::read_dir(databases.worker.sandbox.path("stage")).unwrap().count(), 0);
 
     databases
-        .done(&json!({"sync": {"from": awkward::source(false), "to": {"path": "ours.parquet"}}}))
+        .expect_success(
+            &json!({"sync": {"from": awkward::source(false), "to": {"path": "ours.parquet"}}}),
+        )
         .await;
     let [ours, theirs] = ["ours.parquet", "theirs"].map(|name| databases.worker.sandbox.path(name));
     let rewrite = format!(
@@ -57,7 +59,7 @@ async fn awkward_values_pass_through_an_orc_table_and_spark_reads_our_parquet() 
     );
     assert_eq!(rows(&mut databases, &rewrite).await, "n\n4\n");
     let back = json!({"connection": "mysql", "table": "returned", "mode": "replace"});
-    databases.done(&json!({"sync": {"from": {"path": "theirs"}, "to": back}})).await;
+    databases.expect_success(&json!({"sync": {"from": {"path": "theirs"}, "to": back}})).await;
     awkward::assert_returned(&mut databases, false, &json!("Spark's Parquet")).await;
 }
 
@@ -96,11 +98,15 @@ async fn each_days_partition_is_the_table_at_the_end_of_that_day() {
     };
     let mut run =
         async |day, memory| databases.worker.succeed(attempt(databases, day, memory)).await.ended;
-    let second = run(2, Memory::default()).await.mark;
-    let third = run(3, Memory { latest: second, ..Memory::default() }).await.mark;
-    let fourth = run(4, Memory { latest: third.clone(), ..Memory::default() }).await.mark;
-    let old = Memory { latest: fourth, is_overtaken: true, ..Memory::default() };
-    assert_eq!(run(3, Memory { own: third, ..old.clone() }).await.rows, Some(1));
+    let second = run(2, SavedCheckpoints::default()).await.mark;
+    let third =
+        run(3, SavedCheckpoints { latest: second, ..SavedCheckpoints::default() }).await.mark;
+    let fourth = run(4, SavedCheckpoints { latest: third.clone(), ..SavedCheckpoints::default() })
+        .await
+        .mark;
+    let old =
+        SavedCheckpoints { latest: fourth, is_overtaken: true, ..SavedCheckpoints::default() };
+    assert_eq!(run(3, SavedCheckpoints { own: third, ..old.clone() }).await.rows, Some(1));
     run(1, old.clone()).await;
     let all =
         rows(databases, "SELECT substr(ds, 10) AS day, id, n, is_paid FROM t ORDER BY 1, 2").await;
@@ -110,7 +116,7 @@ async fn each_days_partition_is_the_table_at_the_end_of_that_day() {
 
     let change = format!("SET timestamp = {}; ALTER TABLE t DROP n", midnight(5).as_second());
     databases.rows("mysql", &change).await;
-    let next = attempt(databases, 5, Memory { is_overtaken: false, ..old });
+    let next = attempt(databases, 5, SavedCheckpoints { is_overtaken: false, ..old });
     databases.worker.fail(next, "column `n` was copied before").await;
 }
 
@@ -123,33 +129,36 @@ async fn statements_keep_their_values_and_a_partition_is_waited_for() {
     let mut task = hive("SELECT count(*) AS n, max(hex(note)) AS a, min(hex(note)) AS b FROM t");
     task["hive"]["check"] = json!("row.n == 2");
     task["hive"]["settings"] = json!({"spark.sql.ansi.enabled": "false"});
-    let outputs = databases.done(&task).await.outputs;
+    let outputs = databases.expect_success(&task).await.outputs;
     assert_eq!(
         [&outputs["a"], &outputs["b"]],
         [&hex::encode_upper("a;b"), &hex::encode_upper(AWKWARD)]
     );
     let failed =
-        databases.refused(&hive("SELECT 1;\nSELECT * FROM nowhere"), "line 2 failed").await;
+        databases.expect_failure(&hive("SELECT 1;\nSELECT * FROM nowhere"), "line 2 failed").await;
     assert!(failed.reason.contains("`nowhere` cannot be found"), "{failed:?}");
 
-    let spaced = databases.done(&hive(r"SELECT 'a\tb' AS text, 7 AS n")).await.outputs;
+    let spaced = databases.expect_success(&hive(r"SELECT 'a\tb' AS text, 7 AS n")).await.outputs;
     assert_eq!([&spaced["text"], &spaced["n"]], ["a\tb", "7"]);
 
     databases.worker.sandbox.write("new.csv", "id,note\n2,b\n3,c\n");
     let to = json!({"connection": "hive", "table": "t", "partition": {"ds": "{{ ds }}"}, "where": "id > 2"});
     databases
-        .refused(&json!({"sync": {"from": {"path": "new.csv"}, "to": to}}), "do not meet")
+        .expect_failure(&json!({"sync": {"from": {"path": "new.csv"}, "to": to}}), "do not meet")
         .await;
     let to = json!({"connection": "hive", "table": "t", "partition": {"ds": "{{ ds }}"}, "where": "id > 1"});
-    databases.done(&json!({"sync": {"from": {"path": "new.csv"}, "to": to}})).await;
+    databases.expect_success(&json!({"sync": {"from": {"path": "new.csv"}, "to": to}})).await;
     let from = json!({"connection": "hive", "query": "WITH w AS (SELECT id, array(id) AS a FROM t) SELECT * FROM w"});
     let copy = json!({"sync": {"from": from, "to": {"path": "{{ ds }}.jsonl"}, "incremental": {"column": "id"}}});
-    let ended = databases.done(&copy).await;
+    let ended = databases.expect_success(&copy).await;
     assert_eq!((ended.rows, &*ended.outputs["watermark"]), (Some(3), "3"));
 
     for (day, is_there) in [("{{ ds }}", true), ("2000-01-01", false)] {
         let wait = json!({"wait": {"connection": "hive", "table": "t", "partition": {"ds": day}}});
-        assert_eq!(databases.done(&wait).await.wait.unwrap().again_at.is_none(), is_there);
+        assert_eq!(
+            databases.expect_success(&wait).await.wait.unwrap().again_at.is_none(),
+            is_there
+        );
     }
     databases.worker.runner.start(
         databases.task(&hive("SELECT 1;\nSELECT java_method('java.lang.Thread', 'sleep', 9000L)")),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::series::{Series, connect_limited_user, execute, ids_in_files, numbers};
+use super::series::{RunSeries, connect_limited_user, execute, ids_in_files, numbers};
 use super::sql::{Databases, on_each_database};
 
 on_each_database!(
@@ -37,17 +37,18 @@ async fn add(databases: &mut Databases, kind: &str, (first, last): (i64, i64), a
 }
 
 /// An append, an upsert, and a file for each run.
-fn every_mode(kind: &str, from: &str, column: &str) -> [Series; 3] {
+fn every_mode(kind: &str, from: &str, column: &str) -> [RunSeries; 3] {
     let sinks = [
         json!({"connection": kind, "table": "appended"}),
         json!({"connection": kind, "table": "upserted", "mode": "upsert"}),
         json!({"path": "files/{{ ds }}.csv"}),
     ];
     let from = json!({"connection": from, "table": "source"});
-    sinks.map(|to| Series::of(json!({"from": from, "to": to, "incremental": {"column": column}})))
+    sinks
+        .map(|to| RunSeries::of(json!({"from": from, "to": to, "incremental": {"column": column}})))
 }
 
-async fn run_all(copies: &mut [Series], databases: &mut Databases) -> Vec<u64> {
+async fn run_all(copies: &mut [RunSeries], databases: &mut Databases) -> Vec<u64> {
     let mut counts = Vec::new();
     for copy in copies {
         counts.push(copy.run(databases).await);
@@ -113,9 +114,9 @@ async fn a_row_far_below_the_watermark_is_copied_or_reported(kind: &str) {
     let [append, upsert, _] = &mut every_mode(kind, kind, "id");
     // Other tests' transactions hold the floor back on a shared MySQL server, and then the row is
     // simply within the margin.
-    let has_floor = |copy: &Series| {
-        let mark: Value = serde_json::from_str(&copy.marks[&1]).unwrap();
-        !mark["details"]["margins"]["to"][format!("{kind}/source")]["floor"].is_null()
+    let has_floor = |copy: &RunSeries| {
+        let checkpoint: Value = serde_json::from_str(&copy.checkpoints[&1]).unwrap();
+        !checkpoint["details"]["margins"]["to"][format!("{kind}/source")]["floor"].is_null()
     };
     for copy in [&mut *append, &mut *upsert] {
         copy.run(databases).await;
@@ -163,7 +164,7 @@ async fn a_clear_writes_each_row_once(kind: &str) {
 async fn a_change_in_place_is_not_appended_again(kind: &str) {
     let databases = &mut open(kind, 2).await;
     let copy = |name: &str, selection: &str| {
-        Series::of(json!({
+        RunSeries::of(json!({
             "from": {"connection": kind, "query": format!("SELECT {selection} FROM source")},
             "to": {"path": format!("{name}/{{{{ ds }}}}.csv")}, "incremental": {"column": "at"},
         }))
@@ -227,7 +228,7 @@ async fn a_late_commit_is_copied_by_a_user_who_cannot_see_transactions() {
 #[tokio::test]
 #[ignore = "needs MySQL and MariaDB"]
 async fn innodb_names_the_transactions_that_hold_the_floor_back() {
-    let _alone = super::binlog::MARIADB.lock().await;
+    let _guard = super::binlog::MARIADB.lock().await;
     for kind in ["mysql", "mariadb"] {
         let databases = &mut open(kind, 1500).await;
         let mut writer = databases.direct(kind).await;
@@ -238,11 +239,12 @@ async fn innodb_names_the_transactions_that_hold_the_floor_back() {
         let mut named = Value::Null;
         while !named.is_array() {
             assert!(append.last_run < 10, "{kind} never listed its transactions");
-            append.marks.clear();
+            append.checkpoints.clear();
             databases.rows(kind, "DELETE FROM appended").await;
             append.run(databases).await;
-            let mark: Value = serde_json::from_str(&append.marks[&append.last_run]).unwrap();
-            let margin = &mark["details"]["margins"]["to"][format!("{kind}/source")];
+            let checkpoint: Value =
+                serde_json::from_str(&append.checkpoints[&append.last_run]).unwrap();
+            let margin = &checkpoint["details"]["margins"]["to"][format!("{kind}/source")];
             named = margin["pending"]["transactions"].clone();
         }
         assert_ne!(named, json!([]));
@@ -250,15 +252,15 @@ async fn innodb_names_the_transactions_that_hold_the_floor_back() {
 }
 
 #[tokio::test]
-async fn a_mark_of_the_first_release_is_continued() {
+async fn a_checkpoint_of_the_first_release_is_continued() {
     let databases = &mut open("sqlite", 1500).await;
     let copies = &mut every_mode("sqlite", "sqlite", "at");
     run_all(copies, databases).await;
     for copy in copies.iter_mut() {
-        let mut mark: Value = serde_json::from_str(&copy.marks[&1]).unwrap();
+        let mut checkpoint: Value = serde_json::from_str(&copy.checkpoints[&1]).unwrap();
         let released = ["definition", "run", "repeats", "serial", "scope", "from", "to", "rows"];
-        mark.as_object_mut().unwrap().retain(|key, _| released.contains(&key.as_str()));
-        copy.marks.insert(1, mark.to_string());
+        checkpoint.as_object_mut().unwrap().retain(|key, _| released.contains(&key.as_str()));
+        copy.checkpoints.insert(1, checkpoint.to_string());
     }
     add(databases, "sqlite", (1501, 1501), "'2026-03-01 11:00:00'").await;
     run_all(copies, databases).await;
@@ -275,18 +277,19 @@ async fn a_mark_of_the_first_release_is_continued() {
 async fn a_where_that_the_first_release_replaced_keeps_its_rows() {
     let databases = &mut open("sqlite", 3).await;
     databases.rows("sqlite", "CREATE TABLE scoped (id INTEGER)").await;
-    let mut copy = Series::of(json!({
+    let mut copy = RunSeries::of(json!({
         "from": {"connection": "sqlite", "table": "source", "columns": ["id"]},
         "to": {"connection": "sqlite", "table": "scoped", "mode": "replace", "where": "id > -{{ params.most }}"},
         "incremental": {"column": "id"},
     }));
     copy.run(databases).await;
-    let mut mark: Value = serde_json::from_str(&copy.marks[&1]).unwrap();
-    mark.as_object_mut()
+    let mut checkpoint: Value = serde_json::from_str(&copy.checkpoints[&1]).unwrap();
+    checkpoint
+        .as_object_mut()
         .unwrap()
         .retain(|key, _| !["source", "margins", "details"].contains(&&**key));
-    mark["scope"] = "0123456789abcdef01234567".into();
-    copy.marks.insert(1, mark.to_string());
+    checkpoint["scope"] = "0123456789abcdef01234567".into();
+    copy.checkpoints.insert(1, checkpoint.to_string());
     add(databases, "sqlite", (4, 4), "'2026-03-01 11:00:00'").await;
     copy.run(databases).await;
     assert_eq!(databases.rows("sqlite", "SELECT count(*) FROM scoped").await, ["4"]);

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
-use landfall_executors::{Event, Outcome};
+use landfall_executors::{Outcome, RunnerEvent};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use proptest::prelude::RngExt;
@@ -13,7 +13,7 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 use serde_json::json;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
-use super::series::{Series, execute, ids_in_files, numbers};
+use super::series::{RunSeries, execute, ids_in_files, numbers};
 use super::sql::Databases;
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -77,14 +77,14 @@ impl Writer {
 
 /// One copy, on a worker of its own.
 struct Copy {
-    series: Series,
+    series: RunSeries,
     databases: Databases,
     random: TestRng,
     killed: u64,
 }
 
 impl Copy {
-    /// A run whose attempts may be killed, or succeed without the scheduler hearing of it.
+    /// A run whose attempts may be killed, or may succeed without the scheduler learning of it.
     async fn run_with_faults(&mut self) {
         self.series.last_run += 1;
         let (run, is_file) =
@@ -94,7 +94,7 @@ impl Copy {
             let attempt = self.series.attempt(&self.databases, run);
             let worker = &mut self.databases.worker;
             worker.runner.start(attempt);
-            let Event::Began { pid, .. } = worker.event().await else { panic!() };
+            let RunnerEvent::Began { pid, .. } = worker.event().await else { panic!() };
             let fault = self.random.random_range(0..10);
             let lifetime = Duration::from_millis(if fault < 3 {
                 self.random.random_range(0..900)
@@ -108,19 +108,21 @@ impl Copy {
                     worker.finish().await.ended
                 }
             };
-            let is_unheard = fault == 3;
-            self.series.marks.extend(ended.mark.filter(|_| !is_unheard).map(|mark| (run, mark)));
-            if ended.outcome == Outcome::Succeeded && !is_unheard {
+            let is_unreported = fault == 3;
+            self.series
+                .checkpoints
+                .extend(ended.mark.filter(|_| !is_unreported).map(|mark| (run, mark)));
+            if ended.outcome == Outcome::Succeeded && !is_unreported {
                 return;
             }
             // A killed attempt's commit can still arrive, and then its retry gives way.
             let is_expected = ["SIGKILL", "wrote to the table meanwhile"]
                 .iter()
-                .any(|words| ended.reason.contains(words));
+                .any(|expected_text| ended.reason.contains(expected_text));
             assert!(ended.outcome == Outcome::Succeeded || is_expected, "{}", ended.reason);
             self.killed += u64::from(ended.outcome != Outcome::Succeeded);
             // The scheduler repeats an attempt that it has lost. Only a file depends on that.
-            must_succeed |= is_unheard && is_file;
+            must_succeed |= is_unreported && is_file;
             if !must_succeed && self.random.random_bool(0.5) {
                 return;
             }
@@ -159,7 +161,8 @@ async fn nothing_is_lost_or_doubled(kind: &str) {
         own.worker.sandbox.write(kind, std::fs::read(databases.worker.sandbox.path(kind)).unwrap());
         own.connections = databases.connections.clone();
         let from = json!({"connection": kind, "table": "source"});
-        let series = Series::of(json!({"from": from, "to": to, "incremental": {"column": column}}));
+        let series =
+            RunSeries::of(json!({"from": from, "to": to, "incremental": {"column": column}}));
         copies.push(Copy { series, databases: own, random: random(stream), killed: 0 });
     }
     let rounds = setting("ROUNDS", 25);

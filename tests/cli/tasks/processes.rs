@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use landfall_connections::SecretSource;
-use landfall_executors::{Attempt, EnvValue, Event, Outcome, Runner};
+use landfall_executors::{Attempt, EnvValue, Outcome, Runner, RunnerEvent};
 
 use super::{Worker, eventually, settings};
 use crate::sandbox::Sandbox;
@@ -45,9 +45,9 @@ fn signal(name: &str, pid: &str) {
     );
 }
 
-async fn expect_gone(worker: &mut Worker, outcome: Outcome, words: &str) {
+async fn expect_gone(worker: &mut Worker, outcome: Outcome, expected_text: &str) {
     let ended = worker.finish().await.ended;
-    assert!(ended.outcome == outcome && ended.reason.contains(words), "{ended:?}");
+    assert!(ended.outcome == outcome && ended.reason.contains(expected_text), "{ended:?}");
     assert!(is_free(&worker.sandbox));
 }
 
@@ -153,13 +153,13 @@ async fn no_lock_is_held_twice_however_often_the_spawner_is_killed() {
         let (mut began, mut ended) = (0, 0);
         while ended < 24 {
             match worker.event().await {
-                Event::Began { .. } if began == round * 2 => {
+                RunnerEvent::Began { .. } if began == round * 2 => {
                     signal("KILL", &spawner);
                     began += 1;
                 }
-                Event::Began { .. } => began += 1,
-                Event::Log { .. } => {}
-                Event::Ended { ended: how, .. } => {
+                RunnerEvent::Began { .. } => began += 1,
+                RunnerEvent::Log { .. } => {}
+                RunnerEvent::Ended { result: how, .. } => {
                     assert_eq!(how.outcome, Outcome::Lost, "{how:?}");
                     ended += 1;
                 }

@@ -1,31 +1,33 @@
-//! The runs of one task, with the marks that the scheduler would keep for them.
+//! The runs of one task, with the checkpoints that the scheduler would keep for them.
 
 use std::collections::BTreeMap;
 
-use landfall_executors::{Attempt, Ended, FULL_REFRESH, Memory};
+use landfall_executors::{Attempt, AttemptResult, FULL_REFRESH, SavedCheckpoints};
 use serde_json::{Value, json};
 
 use super::sql::Databases;
 
-pub(super) struct Series {
+pub(super) struct RunSeries {
     pub task: Value,
-    pub marks: BTreeMap<u32, String>,
+    pub checkpoints: BTreeMap<u32, String>,
     pub last_run: u32,
 }
 
-impl Series {
+impl RunSeries {
     pub fn of(sync: Value) -> Self {
-        Self { task: json!({ "sync": sync }), marks: BTreeMap::new(), last_run: 0 }
+        Self { task: json!({ "sync": sync }), checkpoints: BTreeMap::new(), last_run: 0 }
     }
 
     /// An attempt in this run, whose business date is that many days into 2026.
     pub fn attempt(&self, databases: &Databases, run: u32) -> Attempt {
-        let next = self.marks.range(run + 1..).next().map(|(_, mark)| mark.clone());
-        let (own, latest) = (self.marks.get(&run).cloned(), self.marks.values().last().cloned());
+        let next =
+            self.checkpoints.range(run + 1..).next().map(|(_, checkpoint)| checkpoint.clone());
+        let (own, latest) =
+            (self.checkpoints.get(&run).cloned(), self.checkpoints.values().last().cloned());
         Attempt {
             run: run.to_string(),
             ds: jiff::civil::date(2025, 12, 31) + jiff::Span::new().days(run),
-            memory: Memory { is_overtaken: next.is_some(), own, next, latest },
+            memory: SavedCheckpoints { is_overtaken: next.is_some(), own, next, latest },
             ..databases.task(&self.task)
         }
     }
@@ -35,10 +37,10 @@ impl Series {
         self.attempt(databases, self.last_run)
     }
 
-    pub async fn succeed(&mut self, databases: &mut Databases, attempt: Attempt) -> Ended {
+    pub async fn succeed(&mut self, databases: &mut Databases, attempt: Attempt) -> AttemptResult {
         let run = attempt.run.parse().unwrap();
         let ended = databases.worker.succeed(attempt).await.ended;
-        self.marks.extend(ended.mark.clone().map(|mark| (run, mark)));
+        self.checkpoints.extend(ended.mark.clone().map(|checkpoint| (run, checkpoint)));
         ended
     }
 
@@ -60,9 +62,9 @@ impl Series {
     }
 
     /// A new run, which must fail with these words.
-    pub async fn fail(&mut self, databases: &mut Databases, words: &str) {
+    pub async fn fail(&mut self, databases: &mut Databases, expected_text: &str) {
         let attempt = self.next_attempt(databases);
-        databases.worker.fail(attempt, words).await;
+        databases.worker.fail(attempt, expected_text).await;
     }
 }
 

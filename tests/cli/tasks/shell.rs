@@ -22,7 +22,7 @@ async fn a_task_sees_its_dates_and_nothing_of_the_workers_environment() {
         "LANDFALL_ATTEMPT=1",
         "DAY=day 20260328",
     ] {
-        assert!(log.lines().any(|it| it == line), "no {line} in {log}");
+        assert!(log.lines().any(|logged| logged == line), "no {line} in {log}");
     }
     assert!(std::env::var("CARGO_MANIFEST_DIR").is_ok() && !log.contains("CARGO_MANIFEST_DIR"));
 }
@@ -124,13 +124,13 @@ async fn outputs_are_handed_downstream() {
 async fn outputs_that_cannot_be_used_fail_the_task() {
     let mut worker = Worker::open().await;
     worker.sandbox.write("other", "a=1");
-    for (command, words) in [
+    for (command, expected_text) in [
         ("echo oops >", "line 1 is not `name=value`"),
         ("yes a=1 | head -c 70000 >", "larger than 64 KiB"),
         ("mkfifo", "not a plain file"),
         ("ln -s \"$PWD/other\"", "symbolic links"),
     ] {
-        worker.fail(worker.shell(&format!("{command} \"$LANDFALL_OUTPUT\"")), words).await;
+        worker.fail(worker.shell(&format!("{command} \"$LANDFALL_OUTPUT\"")), expected_text).await;
     }
 }
 
@@ -155,7 +155,7 @@ async fn a_secret_reaches_the_task_and_neither_its_log_nor_its_outputs() {
 }
 
 #[tokio::test]
-async fn a_long_log_is_capped_and_keeps_its_last_words() {
+async fn a_long_log_is_capped_and_keeps_its_end() {
     let mut worker = Worker::open().await;
     let mut attempt = worker.shell("echo first; yes | head -c 5000000; echo last >&2; exit 3");
     attempt.log_cap = 1000;

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use landfall_connections::{Connection, SecretSource};
-use landfall_executors::{Action, Attempt, Ended, Outcome, Preview, SqlTask, Surroundings};
+use landfall_executors::{
+    Action, Attempt, AttemptResult, Outcome, Preview, SqlTask, ValidationContext,
+};
 use serde_json::{Value, from_value};
 
 use super::{Worker, eventually};
@@ -92,21 +94,21 @@ impl Databases {
         let attempt = self.attempt(from_value(action.clone()).unwrap());
         let Attempt { connections, params, env, folder, .. } = &attempt;
         let read_file = &|path: &str| std::fs::read_to_string(folder.join(path));
-        let surroundings =
-            Surroundings { connections, owner: None, params, env, upstream: &[], read_file };
-        assert_eq!(attempt.action.validate(&surroundings), [], "{action}");
+        let context =
+            ValidationContext { connections, owner: None, params, env, upstream: &[], read_file };
+        assert_eq!(attempt.action.validate(&context), [], "{action}");
         attempt
     }
 
     /// Runs it as a new instance, and expects success.
-    pub async fn done(&mut self, action: &Value) -> Ended {
+    pub async fn expect_success(&mut self, action: &Value) -> AttemptResult {
         static RUNS: AtomicU32 = AtomicU32::new(100);
         let run = RUNS.fetch_add(1, Ordering::Relaxed).to_string();
         self.worker.succeed(Attempt { run, ..self.task(action) }).await.ended
     }
 
-    pub async fn refused(&mut self, action: &Value, words: &str) -> Ended {
-        self.worker.fail(self.task(action), words).await.ended
+    pub async fn expect_failure(&mut self, action: &Value, expected_text: &str) -> AttemptResult {
+        self.worker.fail(self.task(action), expected_text).await.ended
     }
 
     /// A connection of the test's own, to one of the servers.

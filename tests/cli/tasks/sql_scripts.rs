@@ -41,7 +41,7 @@ DELIMITER ;
 /// Runs a file of the project as a task.
 async fn run_file(databases: &mut Databases, kind: &str, text: &[u8]) {
     databases.worker.sandbox.write("dump.sql", text);
-    databases.done(&json!({"sql": {"connection": kind, "file": "dump.sql"}})).await;
+    databases.expect_success(&json!({"sql": {"connection": kind, "file": "dump.sql"}})).await;
 }
 
 fn password(databases: &Databases, kind: &str) -> String {
@@ -62,8 +62,9 @@ async fn routines_and_their_dump_run_on_mysql_and_mariadb() {
         [("mysql", &*mysqldump, "--set-gtid-purged=OFF"), ("mariadb", "mariadb-dump", "--comments")]
     {
         let mut databases = Databases::open(&[kind]).await;
-        let created =
-            databases.done(&json!({"sql": {"connection": kind, "query": MYSQL_ROUTINES}})).await;
+        let created = databases
+            .expect_success(&json!({"sql": {"connection": kind, "query": MYSQL_ROUTINES}}))
+            .await;
         assert_eq!(created.rows, Some(1));
         let url = reqwest::Url::parse(&databases.connections[kind].url).unwrap();
         let dump = output(
@@ -83,7 +84,7 @@ async fn routines_and_their_dump_run_on_mysql_and_mariadb() {
         }
         let broken = "SELECT 1;\nCREATE PROCEDURE p() BEGIN DO 1; SELEC 2; END; DELETE FROM log";
         let broken = json!({"sql": {"connection": kind, "query": broken}});
-        databases.refused(&broken, "the statement on line 2 failed").await;
+        databases.expect_failure(&broken, "the statement on line 2 failed").await;
         if kind == "mariadb" {
             let blocks = "BEGIN NOT ATOMIC DECLARE n INT DEFAULT 1; SET @a = n; END;
                 IF @a = 1 THEN SET @a = 2; END IF; FOR i IN 1..3 DO SET @a = @a + i; END FOR;
@@ -191,7 +192,10 @@ async fn a_template_behaves_as_its_value_typed_on_postgres() {
         "DO LANGUAGE plperl $$ print '{{ params.name }}' $$",
     ] {
         databases
-            .refused(&json!({"sql": {"connection": "postgres", "query": query}}), "run as code")
+            .expect_failure(
+                &json!({"sql": {"connection": "postgres", "query": query}}),
+                "run as code",
+            )
             .await;
     }
 }
@@ -229,12 +233,17 @@ async fn a_template_behaves_as_its_value_typed_on_mysql_and_mariadb() {
                 "{query}"
             );
         }
-        for (query, words) in [
+        for (query, expected_text) in [
             ("PREPARE s FROM 'SELECT {{ params.name }}'", "run as code"),
             ("SELECT 1 /*!99999 , {{ '*/ , 2' }} */", "may not hold"),
             ("SET NAMES gbk; SELECT {{ params.name }}", "cannot be quoted safely"),
         ] {
-            databases.refused(&json!({"sql": {"connection": kind, "query": query}}), words).await;
+            databases
+                .expect_failure(
+                    &json!({"sql": {"connection": kind, "query": query}}),
+                    expected_text,
+                )
+                .await;
         }
     }
 }
@@ -263,10 +272,11 @@ async fn a_value_stays_one_value_in_every_kind_of_statement(kind: &str) {
     ] {
         let to =
             json!({"connection": kind, "table": "copied", "mode": "replace", "where": condition});
-        databases.done(&json!({"sync": {"from": from, "to": to}})).await;
+        databases.expect_success(&json!({"sync": {"from": from, "to": to}})).await;
         assert_eq!(databases.rows(kind, "SELECT * FROM copied").await, [&*row]);
     }
-    let waited = databases.done(&json!({"wait": {"connection": kind, "query": query}})).await;
+    let waited =
+        databases.expect_success(&json!({"wait": {"connection": kind, "query": query}})).await;
     assert_eq!(waited.wait.unwrap().again_at, None);
 }
 
@@ -285,14 +295,17 @@ async fn a_script_that_forgets_to_commit_fails(kind: &str) {
     databases.rows(kind, "CREATE TABLE t (a INT)").await;
     let task = |query: &str| json!({"sql": {"connection": kind, "query": query}});
     databases
-        .refused(&task("BEGIN;\nINSERT INTO t VALUES (1); SELECT 1"), "line 2 is rolled back")
+        .expect_failure(
+            &task("BEGIN;\nINSERT INTO t VALUES (1); SELECT 1"),
+            "line 2 is rolled back",
+        )
         .await;
     for query in [
         "BEGIN; INSERT INTO t VALUES (2); COMMIT",
         "BEGIN; DELETE FROM t; ROLLBACK",
         "BEGIN; SELECT 1",
     ] {
-        databases.done(&task(query)).await;
+        databases.expect_success(&task(query)).await;
     }
     assert_eq!(databases.rows(kind, "SELECT * FROM t").await, ["2"]);
 }
@@ -315,7 +328,7 @@ async fn a_probe_cannot_change_anything() {
         databases.rows(kind, &format!("{setup} {function}")).await;
         let probe = json!({"sql": {"connection": kind, "query": query}});
         let probe: landfall_executors::Probe = serde_json::from_value(probe).unwrap();
-        let attempt = probe.instead_of(databases.task(&json!({"shell": "true"})));
+        let attempt = probe.probe_attempt(databases.task(&json!({"shell": "true"})));
         let reason = databases.worker.fail(attempt, "transaction").await.ended.reason;
         assert_eq!(databases.rows(kind, "SELECT * FROM t").await, ["1"], "{reason}");
     }

@@ -1,5 +1,5 @@
-//! Stand-ins for HBase's REST gateway, WebHDFS and YARN, none of which installs from a package.
-//! Each is built to its service's documentation, and refuses what that would.
+//! Mock servers for HBase's REST gateway, WebHDFS and YARN, none of which installs from a package.
+//! Each follows its service's documentation, and rejects what the real one would.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
@@ -23,21 +23,21 @@ pub struct Request {
 }
 
 /// A server on 127.0.0.1 with some state, which lasts as long as this does.
-pub struct StandIn<S> {
+pub struct MockServer<S> {
     pub address: String,
     pub state: Arc<Mutex<S>>,
     server: JoinHandle<()>,
 }
 
-impl<S: Send + 'static> StandIn<S> {
-    pub async fn serve(state: S, answer: fn(&mut S, Request) -> Response) -> Self {
+impl<S: Send + 'static> MockServer<S> {
+    pub async fn serve(state: S, respond: fn(&mut S, Request) -> Response) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (address, state) =
             (listener.local_addr().unwrap().to_string(), Arc::new(Mutex::new(state)));
         let shared = Arc::clone(&state);
         let handler = async move |method, uri: Uri, Query(query), headers, body| {
             let request = Request { method, path: uri.path().to_owned(), query, headers, body };
-            answer(&mut shared.lock().unwrap(), request)
+            respond(&mut shared.lock().unwrap(), request)
         };
         let routes = axum::Router::new().fallback(handler).layer(DefaultBodyLimit::disable());
         Self {
@@ -48,7 +48,7 @@ impl<S: Send + 'static> StandIn<S> {
     }
 }
 
-impl<S> Drop for StandIn<S> {
+impl<S> Drop for MockServer<S> {
     fn drop(&mut self) {
         self.server.abort();
     }
@@ -112,12 +112,12 @@ pub fn hbase(table: &mut HBase, request: Request) -> Response {
             let cells = cells.take_while(|((row, _), _)| end.is_none_or(|end| row < end));
             let rows = cells.map(|((row, column), value)| {
                 let [key, column, value] =
-                    [row, column, value].map(|it| BASE64_STANDARD.encode(it));
+                    [row, column, value].map(|bytes| BASE64_STANDARD.encode(bytes));
                 json!({"key": key, "Cell": [{"column": column, "timestamp": 1, "$": value}]})
             });
             table.scanner = Some(rows.collect());
-            let place = format!("http://{}/shop:orders/scanner/17", request.header("host"));
-            (StatusCode::CREATED, [("Location", place)]).into_response()
+            let location = format!("http://{}/shop:orders/scanner/17", request.header("host"));
+            (StatusCode::CREATED, [("Location", location)]).into_response()
         }
         ("GET", Some(("scanner", "17")), _) => match &mut table.scanner {
             None => reply(404, json!("no scanner")),
@@ -183,7 +183,7 @@ pub fn webhdfs(hdfs: &mut Hdfs, request: Request) -> Response {
         files.insert(path.to_owned(), request.body.to_vec());
         return StatusCode::CREATED.into_response();
     }
-    let Some(path) = path.strip_prefix("/webhdfs/v1").map(|it| it.trim_end_matches('/')) else {
+    let Some(path) = path.strip_prefix("/webhdfs/v1").map(|rest| rest.trim_end_matches('/')) else {
         return failure(404, "NotFoundException");
     };
     let status = |name: &str, size: Option<usize>| {
@@ -192,7 +192,7 @@ pub fn webhdfs(hdfs: &mut Hdfs, request: Request) -> Response {
     };
     let within = files
         .iter()
-        .filter_map(|(it, bytes)| Some((it.strip_prefix(&format!("{path}/"))?, bytes.len())));
+        .filter_map(|(file, bytes)| Some((file.strip_prefix(&format!("{path}/"))?, bytes.len())));
     let within: Vec<_> = within
         .map(|(name, size)| match name.split_once('/') {
             Some((folder, _)) => status(folder, None),
@@ -227,8 +227,8 @@ pub fn webhdfs(hdfs: &mut Hdfs, request: Request) -> Response {
         }
         ("POST", "CONCAT", Some(mut bytes)) => {
             for source in request.option("sources").split(',') {
-                let is_beside =
-                    source.rsplit_once('/').map(|it| it.0) == path.rsplit_once('/').map(|it| it.0);
+                let is_beside = source.rsplit_once('/').map(|parts| parts.0)
+                    == path.rsplit_once('/').map(|parts| parts.0);
                 let Some(more) = files.remove(source).filter(|_| is_beside) else {
                     return failure(400, "HadoopIllegalArgumentException");
                 };
@@ -241,7 +241,7 @@ pub fn webhdfs(hdfs: &mut Hdfs, request: Request) -> Response {
             let destination = request.option("destination");
             let (folder, _) = destination.rsplit_once('/').unwrap_or_default();
             let has_folder = folders.contains(folder)
-                || files.keys().any(|it| it.starts_with(&format!("{folder}/")));
+                || files.keys().any(|file| file.starts_with(&format!("{folder}/")));
             if *refuses_renames || files.contains_key(destination) || !has_folder {
                 return reply(200, json!({"boolean": false}));
             }
@@ -281,7 +281,7 @@ pub fn yarn(applications: &mut Yarn, request: Request) -> Response {
                 tags == request.option("applicationTags")
                     && request.option("states").contains(state)
             };
-            let found = applications.iter().filter(|(_, it)| is_asked(it));
+            let found = applications.iter().filter(|(_, application)| is_asked(application));
             let found: Vec<_> =
                 found.map(|(id, (tags, _))| json!({"id": id, "applicationTags": tags})).collect();
             reply(200, json!({"apps": (!found.is_empty()).then(|| json!({"app": found}))}))

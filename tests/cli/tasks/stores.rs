@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::awkward;
 use super::sql::{Databases, variable};
-use super::stand_ins::{self, StandIn, reply};
+use super::stand_ins::{self, MockServer, reply};
 
 pub fn connect_search(databases: &mut Databases) {
     let url = variable("ELASTICSEARCH_URL").replace("http:", "elasticsearch:");
@@ -51,26 +51,32 @@ async fn an_alias_moves_to_a_new_index_only_when_that_is_whole() {
     };
     let count =
         async || search(Method::GET, &format!("/{alias}/_count"), None).await["count"].clone();
-    databases.done(&copy("SELECT * FROM t WHERE id < 10", Value::Null)).await;
+    databases.expect_success(&copy("SELECT * FROM t WHERE id < 10", Value::Null)).await;
     databases
-        .refused(&copy("SELECT * FROM t UNION ALL SELECT 0, 1.5", Value::Null), "column `odd`")
+        .expect_failure(
+            &copy("SELECT * FROM t UNION ALL SELECT 0, 1.5", Value::Null),
+            "column `odd`",
+        )
         .await;
     assert_eq!(count().await, 9);
-    databases.done(&copy("SELECT * FROM t", Value::Null)).await;
+    databases.expect_success(&copy("SELECT * FROM t", Value::Null)).await;
     assert_eq!(
         search(Method::GET, &format!("/{alias}-*"), None).await.as_object().unwrap().len(),
         1
     );
-    databases.done(&copy("SELECT * FROM t WHERE id = 1", json!("odd:{{ 1 }}"))).await;
+    databases.expect_success(&copy("SELECT * FROM t WHERE id = 1", json!("odd:{{ 1 }}"))).await;
     assert_eq!(count().await, 1251);
     let from = json!({"connection": "search", "index": alias, "columns": ["_id", "odd"], "where": "odd:0"});
     assert_eq!(
-        databases.done(&json!({"sync": {"from": from, "to": {"path": "a.csv"}}})).await.rows,
+        databases
+            .expect_success(&json!({"sync": {"from": from, "to": {"path": "a.csv"}}}))
+            .await
+            .rows,
         Some(1250)
     );
     let mut stray = copy("SELECT * FROM t WHERE id < 3", json!("odd:1"));
     stray["sync"]["to"].as_object_mut().unwrap().remove("key");
-    databases.refused(&stray, "do not meet the sink's `where`").await;
+    databases.expect_failure(&stray, "do not meet the sink's `where`").await;
 }
 
 #[tokio::test]
@@ -82,14 +88,14 @@ async fn a_partition_of_an_index_is_matched_exactly() {
     databases.worker.sandbox.write("in.csv", "id\n1\n");
     for region in ["us-east", "us", "EU", "EU"] {
         let to = json!({"connection": "search", "index": index, "mode": "replace", "partition": {"region": region}});
-        databases.done(&json!({"sync": {"from": {"path": "in.csv"}, "to": to}})).await;
+        databases.expect_success(&json!({"sync": {"from": {"path": "in.csv"}, "to": to}})).await;
     }
     assert_eq!(search(Method::GET, &format!("/{index}/_count"), None).await["count"], 3);
 }
 
 #[tokio::test]
 async fn only_the_documents_that_a_busy_index_refused_are_sent_again() {
-    let server = StandIn::serve(Vec::new(), |bodies, request| {
+    let server = MockServer::serve(Vec::new(), |bodies, request| {
         if !request.path.ends_with("_bulk") {
             return reply(200, json!({}));
         }
@@ -108,7 +114,7 @@ async fn only_the_documents_that_a_busy_index_refused_are_sent_again() {
     );
     let to = json!({"connection": "search", "index": "t", "key": "id"});
     let ended = databases
-        .done(&json!({"sync": {"from": {"path": "in.csv"}, "to": to, "max_bad_rows": 1}}))
+        .expect_success(&json!({"sync": {"from": {"path": "in.csv"}, "to": to, "max_bad_rows": 1}}))
         .await;
     assert_eq!(ended.rows, Some(2));
     assert_eq!(server.state.lock().unwrap()[1], "{\"index\":{\"_id\":\"b\"}}\n{\"id\":\"b\"}\n");
@@ -117,7 +123,7 @@ async fn only_the_documents_that_a_busy_index_refused_are_sent_again() {
 #[tokio::test]
 #[ignore = "needs MySQL"]
 async fn awkward_values_pass_through_hbase_and_a_null_removes_its_cell() {
-    let gateway = StandIn::serve(stand_ins::HBase::default(), stand_ins::hbase).await;
+    let gateway = MockServer::serve(stand_ins::HBase::default(), stand_ins::hbase).await;
     let mut databases = Databases::open(&["mysql"]).await;
     awkward::create(&mut databases, "mysql").await;
     databases.connect("wide", json!({"url": format!("hbase://{}", gateway.address)}));
@@ -130,28 +136,31 @@ async fn awkward_values_pass_through_hbase_and_a_null_removes_its_cell() {
     awkward::round_trip(&mut databases, to.clone(), from, true).await;
     to["family"] = json!("g");
     databases
-        .refused(&json!({"sync": {"from": awkward::source(true), "to": to}}), "no family `g`")
+        .expect_failure(
+            &json!({"sync": {"from": awkward::source(true), "to": to}}),
+            "no family `g`",
+        )
         .await;
 }
 
 #[tokio::test]
 async fn hbase_loses_no_row_to_an_unreadable_region_and_no_cell_to_another_rows_null() {
-    let gateway = StandIn::serve(stand_ins::HBase::default(), stand_ins::hbase).await;
+    let gateway = MockServer::serve(stand_ins::HBase::default(), stand_ins::hbase).await;
     let mut databases = Databases::open(&[]).await;
     databases.connect("wide", json!({"url": format!("hbase://{}", gateway.address)}));
     let to = json!({"connection": "wide", "table": "shop:orders", "key": "id"});
     let write = json!({"sync": {"from": {"path": "in.csv"}, "to": to}});
     databases.worker.sandbox.write("in.csv", "id,n\na,1\na*,2\nb,3\n");
-    databases.done(&write).await;
+    databases.expect_success(&write).await;
     databases.worker.sandbox.write("in.csv", "id,n\na*,\n");
-    databases.refused(&write, "column `n` is NULL, and the gateway cannot").await;
+    databases.expect_failure(&write, "column `n` is NULL, and the gateway cannot").await;
     assert_eq!(gateway.state.lock().unwrap().cells.len(), 6);
 
     let from = json!({"connection": "wide", "table": "shop:orders", "columns": "f:n"});
     let read = json!({"sync": {"from": from, "to": {"path": "out.csv"}}});
-    assert_eq!(databases.done(&read).await.rows, Some(3));
+    assert_eq!(databases.expect_success(&read).await.rows, Some(3));
     gateway.state.lock().unwrap().unreachable_from = Some(b"b".to_vec());
-    databases.refused(&read, "ended before its last row").await;
+    databases.expect_failure(&read, "ended before its last row").await;
 }
 
 async fn documents(index: &str) -> Vec<String> {
@@ -185,17 +194,17 @@ async fn a_replace_deletes_only_after_it_has_written() {
     };
     for (index, key) in [(&keyed, &["id"][..]), (&plain, &[]), (&stream, &[])] {
         write(&databases, &[(json!(9), "other")]);
-        databases.done(&copy(index, "eu", key)).await;
+        databases.expect_success(&copy(index, "eu", key)).await;
         write(&databases, &[(json!(1), "old"), (json!(2), "gone")]);
-        databases.done(&copy(index, "us", key)).await;
+        databases.expect_success(&copy(index, "us", key)).await;
         write(&databases, &[(json!("x"), "bad")]);
-        databases.refused(&copy(index, "us", key), "column `id`").await;
+        databases.expect_failure(&copy(index, "us", key), "column `id`").await;
         assert_eq!(documents(index).await, ["gone", "old", "other"]);
         write(&databases, &[(json!(1), "new"), (json!(3), "added")]);
-        databases.done(&copy(index, "us", key)).await;
+        databases.expect_success(&copy(index, "us", key)).await;
         assert_eq!(documents(index).await, ["added", "new", "other"]);
     }
-    databases.refused(&copy(&stream, "us", &["id"]), "is a data stream").await;
+    databases.expect_failure(&copy(&stream, "us", &["id"]), "is a data stream").await;
     assert_eq!(documents(&stream).await.len(), 3);
 }
 
@@ -210,14 +219,14 @@ async fn a_field_that_is_kept_out_of_the_source_is_not_read_as_null() {
     search(Method::PUT, &format!("/{index}/_doc/1?refresh"), Some(json!({"id": 1, "secret": 2})))
         .await;
     let mut copy = json!({"sync": {"from": {"connection": "search", "index": index}, "to": {"path": "a.csv"}}});
-    databases.refused(&copy, "keeps column `secret` out of `_source`").await;
+    databases.expect_failure(&copy, "keeps column `secret` out of `_source`").await;
     copy["sync"]["from"]["columns"] = json!("id");
-    assert_eq!(databases.done(&copy).await.rows, Some(1));
+    assert_eq!(databases.expect_success(&copy).await.rows, Some(1));
 }
 
 #[tokio::test]
 async fn vectors_are_asked_for_and_a_rejected_bulk_request_is_sent_again() {
-    let server = StandIn::serve(Vec::new(), |bodies, request| {
+    let server = MockServer::serve(Vec::new(), |bodies, request| {
         let page =
             |hits| reply(200, json!({"timed_out": false, "_shards": {}, "hits": {"hits": hits}}));
         let body = String::from_utf8(request.body.to_vec()).unwrap();
@@ -249,6 +258,6 @@ async fn vectors_are_asked_for_and_a_rejected_bulk_request_is_sent_again() {
     databases.connect("search", json!({"url": format!("elasticsearch://{}", server.address)}));
     let from = json!({"connection": "search", "index": "t"});
     let to = json!({"connection": "search", "index": "copy", "mode": "replace", "where": "v:*"});
-    databases.done(&json!({"sync": {"from": from, "to": to}})).await;
+    databases.expect_success(&json!({"sync": {"from": from, "to": to}})).await;
     assert_eq!(*server.state.lock().unwrap(), ["{\"create\":{}}\n{\"v\":[1]}\n"; 2]);
 }

@@ -96,7 +96,7 @@ async fn an_instant_stays_the_same_instant() {
 #[tokio::test]
 async fn a_copy_that_does_not_fit_says_why() {
     let mut databases = Databases::open(&["sqlite"]).await;
-    for (setup, source, words) in [
+    for (setup, source, expected_text) in [
         ("CREATE TABLE orders AS SELECT 1 AS amount", "orders", "has no table `copy_20260328`"),
         (
             "CREATE TABLE copy_20260328 (amounts)",
@@ -107,7 +107,10 @@ async fn a_copy_that_does_not_fit_says_why() {
         ("DROP TABLE orders", "orders", "has no table `orders`"),
     ] {
         databases.rows("sqlite", setup).await;
-        databases.worker.fail(sync(&databases, ["sqlite"; 2], source, "upsert"), words).await;
+        databases
+            .worker
+            .fail(sync(&databases, ["sqlite"; 2], source, "upsert"), expected_text)
+            .await;
     }
 }
 
@@ -131,7 +134,7 @@ async fn copies_some_rows_of_many_shards(kind: &str) {
     }});
     let days = "SELECT day, count(*), count(DISTINCT code), min(code) FROM whole GROUP BY day ORDER BY day";
     for _ in 0..2 {
-        assert_eq!(databases.done(&copy).await.rows, Some(1501));
+        assert_eq!(databases.expect_success(&copy).await.rows, Some(1501));
         assert_eq!(
             databases.rows(kind, days).await,
             ["2026-03-27|1|1|1", "2026-03-28|1501|1501|-500"]
@@ -140,12 +143,12 @@ async fn copies_some_rows_of_many_shards(kind: &str) {
     copy["sync"]["from"] =
         json!({"connection": kind, "query": "SELECT id, name FROM part_09 WHERE id = {{ 5000 }}"});
     copy["sync"]["to"]["where"] = json!("code < {{ 0 }}");
-    databases.refused(&copy, "only 0 of the 1 rows meet the sink's `where`").await;
+    databases.expect_failure(&copy, "only 0 of the 1 rows meet the sink's `where`").await;
     copy["sync"]["to"]["where"] = json!("code < {{ 0 }} OR code = 5000");
-    databases.done(&copy).await;
+    databases.expect_success(&copy).await;
     assert_eq!(databases.rows(kind, days).await[1], "2026-03-28|1002|1002|0");
     copy["sync"]["from"] = json!({"connection": kind, "table": "part_[08-10]"});
-    databases.refused(&copy, "has the shard `part_10`").await;
+    databases.expect_failure(&copy, "has the shard `part_10`").await;
 }
 
 async fn keeps_bad_rows_up_to_a_limit(kind: &str) {
@@ -156,12 +159,12 @@ async fn keeps_bad_rows_up_to_a_limit(kind: &str) {
         "from": {"path": "in.csv"}, "to": {"connection": kind, "table": "t"},
         "bad_rows_file": {"path": "bad/{{ ds }}.jsonl"},
     }});
-    databases.refused(&copy, "line 6 has 1 fields, not 2").await;
+    databases.expect_failure(&copy, "line 6 has 1 fields, not 2").await;
     copy["sync"]["max_bad_rows"] = json!(3);
-    databases.refused(&copy, "more than 3 rows are bad").await;
+    databases.expect_failure(&copy, "more than 3 rows are bad").await;
     assert_eq!(databases.rows(kind, "SELECT count(*) FROM t").await, ["0"]);
     copy["sync"]["max_bad_rows"] = json!(4);
-    let ended = databases.done(&copy).await;
+    let ended = databases.expect_success(&copy).await;
     assert_eq!((ended.rows, &*ended.outputs["bad_rows"]), (Some(3), "4"));
     assert_eq!(databases.rows(kind, "SELECT * FROM t ORDER BY id").await, ["1|1", "3|3", "6|6"]);
     assert!(ended.preview.unwrap().to_csv().contains("cannot hold \"\"two\"\""));
@@ -181,12 +184,12 @@ async fn an_upsert_changes_nothing_but_its_own_rows_and_columns(kind: &str) {
         json!({"sync": {"from": {"path": "in.csv"}, "to": to, "max_bad_rows": 1}})
     };
     databases.worker.sandbox.write("in.csv", "id,email,n\n1,a,1\n2,a,2\n3,c,3\n");
-    assert_eq!(databases.done(&copy("id")).await.outputs["bad_rows"], "1");
+    assert_eq!(databases.expect_success(&copy("id")).await.outputs["bad_rows"], "1");
     databases.worker.sandbox.write("in.csv", "id,email,n\n3,c,4\n");
-    databases.done(&copy("email")).await;
-    databases.refused(&copy("n"), "column `note` would be lost").await;
+    databases.expect_success(&copy("email")).await;
+    databases.expect_failure(&copy("n"), "column `note` would be lost").await;
     databases.worker.sandbox.write("in.csv", "id,email,n,note\n1,a,1,new\n");
-    databases.refused(&copy("n"), "a foreign key would then change `child`").await;
+    databases.expect_failure(&copy("n"), "a foreign key would then change `child`").await;
     let all = "SELECT id, n, coalesce(note, ''), (SELECT count(*) FROM child) FROM t ORDER BY id";
     assert_eq!(databases.rows(kind, all).await, ["1|1|kept|1", "3|4||1"]);
 }
@@ -213,7 +216,7 @@ async fn shards_on_several_servers_have_a_watermark_each() {
         "from": {"connection": ["mysql", "mariadb"], "table": "t_[0-1]", "parallel": 2},
         "to": {"connection": "sqlite", "table": "t"}, "incremental": {"column": "id"},
     }});
-    let latest = databases.done(&copy).await.mark;
+    let latest = databases.expect_success(&copy).await.mark;
     databases.rows("mariadb", "INSERT INTO t_1 VALUES (2)").await;
     let mut next = databases.task(&copy);
     next.memory.latest = latest;
@@ -231,7 +234,9 @@ async fn a_rate_limit_holds_a_copy_back() {
     let from = json!({"connection": "sqlite", "query": format!("{NUMBERS} SELECT i FROM n")});
     let began = Instant::now();
     databases
-        .done(&json!({"sync": {"from": from, "to": {"path": "a.csv"}, "max_rows_per_second": 150}}))
+        .expect_success(
+            &json!({"sync": {"from": from, "to": {"path": "a.csv"}, "max_rows_per_second": 150}}),
+        )
         .await;
     assert!(began.elapsed() >= Duration::from_secs(1));
 }

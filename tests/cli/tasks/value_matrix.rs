@@ -6,11 +6,11 @@ mod column_types;
 
 use std::collections::BTreeMap;
 
-use landfall_executors::Ended;
+use landfall_executors::AttemptResult;
 use serde_json::{Value, json};
 
 use super::sql::Databases;
-use super::stand_ins::{self, StandIn};
+use super::stand_ins::{self, MockServer};
 use super::{hive, stores};
 
 const KINDS: [&str; 4] = ["postgres", "mysql", "mariadb", "sqlite"];
@@ -19,7 +19,7 @@ const KINDS: [&str; 4] = ["postgres", "mysql", "mariadb", "sqlite"];
 async fn create(databases: &mut Databases, kind: &str) {
     let types = column_types::of(kind);
     let columns =
-        types.iter().enumerate().map(|(place, (declared, _))| format!("c{place} {declared}"));
+        types.iter().enumerate().map(|(index, (declared, _))| format!("c{index} {declared}"));
     let columns = format!("(id int PRIMARY KEY, {})", columns.collect::<Vec<_>>().join(", "));
     let mut sql = format!(
         "{}; CREATE TABLE sent {columns}; CREATE TABLE returned {columns};",
@@ -31,9 +31,9 @@ async fn create(databases: &mut Databases, kind: &str) {
     databases.rows(kind, &format!("{{% raw %}}{sql}{{% endraw %}}")).await;
 }
 
-async fn copy(databases: &mut Databases, from: &Value, to: &Value) -> Ended {
+async fn copy(databases: &mut Databases, from: &Value, to: &Value) -> AttemptResult {
     let copy = json!({"from": from, "to": to, "timezone": "UTC", "max_bad_rows": 200});
-    databases.done(&json!({"sync": copy})).await
+    databases.expect_success(&json!({"sync": copy})).await
 }
 
 /// Each row by its `id`, as a line of JSON, whose numbers a parser would round.
@@ -67,7 +67,7 @@ async fn round_trip(databases: &mut Databases, kind: &str, to: Value, from: Valu
         }
         let mut words = reasons
             .iter()
-            .flat_map(|reason| reason.split(|letter: char| !letter.is_alphanumeric()));
+            .flat_map(|reason| reason.split(|character: char| !character.is_alphanumeric()));
         assert!(words.any(|word| word == format!("c{}", id / 2)), "{declared}: {reasons:?}");
         refused.push(format!("{declared} {}", literals[id % 2]));
     }
@@ -86,9 +86,9 @@ async fn through_files_and_hbase() {
             let most = if path == "a.parquet" { 5 } else { 0 };
             assert!(refused.len() <= most, "{kind} through {path}: {refused:?}");
         }
-        let gateway = StandIn::serve(stand_ins::HBase::default(), stand_ins::hbase).await;
+        let gateway = MockServer::serve(stand_ins::HBase::default(), stand_ins::hbase).await;
         databases.connect("wide", json!({"url": format!("hbase://{}", gateway.address)}));
-        let columns = (0..column_types::of(kind).len()).map(|place| format!("f:c{place}"));
+        let columns = (0..column_types::of(kind).len()).map(|index| format!("f:c{index}"));
         let columns: Vec<_> = ["f:id".to_owned()].into_iter().chain(columns).collect();
         let to = json!({"connection": "wide", "table": "shop:orders", "key": "id"});
         let from = json!({"connection": "wide", "table": "shop:orders", "columns": columns});
@@ -117,7 +117,7 @@ async fn through_hive() {
     let tables = KINDS.map(|kind| {
         let types = column_types::of(kind).into_iter().enumerate();
         let columns =
-            types.map(|(place, (declared, _))| format!("c{place} {}", in_hive(kind, declared)));
+            types.map(|(index, (declared, _))| format!("c{index} {}", in_hive(kind, declared)));
         format!(
             "CREATE TABLE in_{kind} (id int, {}) STORED AS ORC",
             columns.collect::<Vec<_>>().join(", ")

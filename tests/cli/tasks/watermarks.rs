@@ -1,6 +1,6 @@
-//! Incremental copies, and what a second attempt does after the first has committed unheard.
+//! Incremental copies, and what a retry does after an attempt committed without reporting it.
 
-use landfall_executors::{Attempt, Ended, Event, Memory};
+use landfall_executors::{Attempt, AttemptResult, RunnerEvent, SavedCheckpoints};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
@@ -18,10 +18,11 @@ pub async fn run(
     databases: &mut Databases,
     task: &Value,
     run: u32,
-    marks: [Option<&Ended>; 2],
-) -> Ended {
-    let [own, latest] = marks.map(|ended| ended?.mark.clone());
-    let memory = Memory { is_overtaken: own.is_some() && own != latest, own, latest, next: None };
+    checkpoints: [Option<&AttemptResult>; 2],
+) -> AttemptResult {
+    let [own, latest] = checkpoints.map(|ended| ended?.mark.clone());
+    let memory =
+        SavedCheckpoints { is_overtaken: own.is_some() && own != latest, own, latest, next: None };
     let ds = jiff::civil::date(2026, 3, run as i8);
     let attempt = Attempt { run: run.to_string(), ds, memory, ..databases.task(task) };
     databases.worker.succeed(attempt).await.ended
@@ -90,7 +91,7 @@ async fn a_rerun_after_a_kill_gives_what_a_clean_run_does(kind: &str) {
         let before = ids(databases, kind).await;
         copy["sync"]["max_rows_per_second"] = json!(10);
         databases.worker.runner.start(databases.task(&copy));
-        let Event::Began { pid, .. } = databases.worker.event().await else { panic!() };
+        let RunnerEvent::Began { pid, .. } = databases.worker.event().await else { panic!() };
         databases.worker.log_until("a bad row").await;
         kill(Pid::from_raw(pid as i32), Signal::SIGKILL).unwrap();
         assert!(databases.worker.finish().await.ended.reason.contains("SIGKILL"));
@@ -104,7 +105,7 @@ async fn a_rerun_after_a_kill_gives_what_a_clean_run_does(kind: &str) {
     }
     let files = std::fs::read_dir(databases.worker.sandbox.path("out")).unwrap();
     let files: Vec<_> =
-        files.map(|it| std::fs::read_to_string(it.unwrap().path()).unwrap()).collect();
+        files.map(|entry| std::fs::read_to_string(entry.unwrap().path()).unwrap()).collect();
     assert_eq!(files, [format!("id\n{}", rows.replace("9,bad\n", ""))]);
 }
 
@@ -134,10 +135,10 @@ async fn a_second_run_on_one_day_keeps_that_days_rows_in_its_file() {
         "from": {"connection": "sqlite", "table": "source", "columns": "id"},
         "to": {"path": "{{ ds }}.csv"}, "incremental": {"column": "id", "after": "1"},
     }});
-    let (mut latest, mut marks) = (None, Vec::new());
+    let (mut latest, mut checkpoints) = (None, Vec::new());
     for (day, id) in [(1, 3), (1, 4), (2, 5)] {
         let ended = run(databases, copy, day, [None, latest.as_ref()]).await;
-        marks.push(latest.insert(ended).mark.clone());
+        checkpoints.push(latest.insert(ended).mark.clone());
         databases.rows("sqlite", &format!("INSERT INTO source (id) VALUES ({id})")).await;
     }
     let folder = databases.worker.sandbox.path("");
@@ -145,8 +146,8 @@ async fn a_second_run_on_one_day_keeps_that_days_rows_in_its_file() {
     assert_eq!([file(1), file(2)], ["id\n2\n3\n", "id\n4\n"]);
 
     // The first run of a day is cleared, after the second has added to its file.
-    let [own, next, latest] = marks.try_into().unwrap();
-    let memory = Memory { own, next, latest, is_overtaken: true };
+    let [own, next, latest] = checkpoints.try_into().unwrap();
+    let memory = SavedCheckpoints { own, next, latest, is_overtaken: true };
     let again = Attempt { ds: jiff::civil::date(2026, 3, 1), memory, ..databases.task(copy) };
     databases.worker.succeed(again).await;
     assert_eq!(file(1), "id\n2\n3\n");
@@ -155,7 +156,8 @@ async fn a_second_run_on_one_day_keeps_that_days_rows_in_its_file() {
 #[tokio::test]
 async fn a_change_of_mode_or_connection_appends_nothing_twice() {
     let databases = &mut open("sqlite").await;
-    let [from, to] = ["source", "sink"].map(|it| json!({"connection": "sqlite", "table": it}));
+    let [from, to] =
+        ["source", "sink"].map(|table| json!({"connection": "sqlite", "table": table}));
     let mut copy = json!({"sync": {"from": from, "to": to, "incremental": {"column": "id"}}});
     let mut latest = None;
     for (day, key) in [(1, None), (2, Some("id")), (3, None)] {

@@ -6,28 +6,28 @@ use landfall_executors::Attempt;
 use serde_json::{Value, json};
 
 use super::sql::{AWKWARD, Databases};
-use super::stand_ins::{Request, StandIn, reply};
+use super::stand_ins::{MockServer, Request, reply};
 
-async fn server() -> StandIn<Vec<Request>> {
-    StandIn::serve(Vec::new(), |heard, request| {
+async fn server() -> MockServer<Vec<Request>> {
+    MockServer::serve(Vec::new(), |requests, request| {
         let answer = match request.query.get("to") {
             Some(elsewhere) => Redirect::temporary(elsewhere).into_response(),
             None if request.path == "/moved" => {
                 (StatusCode::FOUND, [("location", "/login")]).into_response()
             }
-            None if request.path.ends_with("/late") && heard.is_empty() => {
+            None if request.path.ends_with("/late") && requests.is_empty() => {
                 reply(404, json!("not yet"))
             }
             None => reply(201, json!({"job": {"id": 7}})),
         };
-        heard.push(request);
+        requests.push(request);
         answer
     })
     .await
 }
 
 #[tokio::test]
-async fn a_request_keeps_its_values_as_values_and_its_secrets_at_home() {
+async fn a_request_escapes_its_values_and_keeps_secrets_within_its_origin() {
     let (home, elsewhere, mut databases) =
         (server().await, server().await, Databases::open(&[]).await);
     databases.worker.sandbox.write("token", "sesame");
@@ -40,7 +40,7 @@ async fn a_request_keeps_its_values_as_values_and_its_secrets_at_home() {
         "json": r#"{"name": {{ params.name }}, "note": "\"{{ params.name }}", "n": {{ params.most | int }}}"#,
         "outputs": {"id": "/job/id"},
     }});
-    let outputs = databases.done(&task).await.outputs;
+    let outputs = databases.expect_success(&task).await.outputs;
     assert_eq!(["id", "status", "bytes"].map(|name| &outputs[name]), ["7", "201", "16"]);
     let request = home.state.lock().unwrap().remove(0);
     assert_eq!(
@@ -55,18 +55,18 @@ async fn a_request_keeps_its_values_as_values_and_its_secrets_at_home() {
     assert_eq!(body, json!({"name": AWKWARD, "note": format!("\"{AWKWARD}"), "n": 5}));
 
     task["http"]["url"] = json!(format!("/jobs?to=http://{}/", elsewhere.address));
-    databases.refused(&task, "307").await;
+    databases.expect_failure(&task, "307").await;
     assert!(elsewhere.state.lock().unwrap().is_empty());
     let url = format!("http://{}/", home.address);
-    databases.refused(&json!({"http": {"url": url, "expect": [200]}}), "201 Created").await;
+    databases.expect_failure(&json!({"http": {"url": url, "expect": [200]}}), "201 Created").await;
     databases
-        .refused(
+        .expect_failure(
             &json!({"http": {"url": url, "headers": {"A": "{{ params.name }}"}}}),
             "line break",
         )
         .await;
     databases
-        .refused(&json!({"http": {"url": url, "outputs": {"a": "/b"}}}), "nothing at `/b`")
+        .expect_failure(&json!({"http": {"url": url, "outputs": {"a": "/b"}}}), "nothing at `/b`")
         .await;
 }
 
@@ -74,28 +74,28 @@ async fn a_request_keeps_its_values_as_values_and_its_secrets_at_home() {
 async fn a_post_that_a_redirect_would_turn_into_a_get_fails() {
     let (site, mut databases) = (server().await, Databases::open(&[]).await);
     let url = format!("http://{}/moved", site.address);
-    databases.refused(&json!({"http": {"url": url, "json": "{}"}}), "302 Found").await;
-    databases.done(&json!({"http": {"url": url}})).await;
+    databases.expect_failure(&json!({"http": {"url": url, "json": "{}"}}), "302 Found").await;
+    databases.expect_success(&json!({"http": {"url": url}})).await;
 }
 
 #[tokio::test]
-async fn a_look_says_whether_to_look_again() {
+async fn a_poll_says_whether_to_poll_again() {
     let (site, mut databases) = (server().await, Databases::open(&["sqlite"]).await);
     databases.rows("sqlite", "CREATE TABLE t (day TEXT)").await;
-    let looks = [
+    let conditions = [
         json!({"wait": {"url": format!("http://{}/late", site.address)}}),
         json!({"wait": {"file": "in/{{ ds }}/*.csv"}}),
         json!({"wait": {"connection": "sqlite", "query": "SELECT count(*) FROM t WHERE day = {{ ds }}"}}),
     ];
     databases.worker.sandbox.write("in/2026-03-28/.a.csv", "");
-    let tried = Attempt { test_run: true, ..databases.task(&looks[1]) };
+    let tried = Attempt { test_run: true, ..databases.task(&conditions[1]) };
     databases.worker.fail(tried, "there is no file `in/2026-03-28/*.csv`").await;
     for is_there in [false, true] {
-        for look in &looks {
+        for condition in &conditions {
             assert_eq!(
-                databases.done(look).await.wait.unwrap().again_at.is_none(),
+                databases.expect_success(condition).await.wait.unwrap().again_at.is_none(),
                 is_there,
-                "{look}"
+                "{condition}"
             );
         }
         databases.worker.sandbox.write("in/2026-03-28/a.csv", "");
@@ -109,9 +109,10 @@ async fn python_gets_its_arguments_as_they_are_and_reports_its_rows() {
     let code = "import os, sys\nopen(os.environ['LANDFALL_OUTPUT'], 'w').write(f'rows=3\\nname={os.fsencode(sys.argv[1]).hex()}')";
     databases.worker.sandbox.write("jobs/count.py", code);
     for (key, value) in [("code", code), ("file", "jobs/count.py"), ("module", "jobs.count")] {
-        let ended =
-            databases.done(&json!({"python": {key: value, "args": "{{ params.name }}"}})).await;
+        let ended = databases
+            .expect_success(&json!({"python": {key: value, "args": "{{ params.name }}"}}))
+            .await;
         assert_eq!((ended.rows, &ended.outputs["name"]), (Some(3), &hex::encode(AWKWARD)));
     }
-    databases.refused(&json!({"python": {"code": "raise SystemExit(3)"}}), "status 3").await;
+    databases.expect_failure(&json!({"python": {"code": "raise SystemExit(3)"}}), "status 3").await;
 }

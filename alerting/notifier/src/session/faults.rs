@@ -1,7 +1,7 @@
 //! Thousands of overlapping faults on a virtual clock, while alerts fire and end.
 //!
-//! The two nodes run real [`Session`]s on a real PostgreSQL. The test states the alerts, and plays
-//! the receivers. The verdict rests on what those have accepted.
+//! Two nodes run real [`Session`]s on a real PostgreSQL. The test raises the alerts and acts as the
+//! receivers, then checks what they accepted.
 
 #[path = "../../../../tests/faults/trials.rs"]
 mod trials;
@@ -38,7 +38,7 @@ alerting:
 ";
 const OWNERS: [&str; 2] = ["trade", "money"];
 /// The least time for which the rules let an alert fire: its route's waits, and five seconds.
-const SHORTEST_ALERT: Millis = Millis::seconds(13);
+const MIN_ALERT_DURATION: Millis = Millis::seconds(13);
 const LEASE: Millis = Millis::seconds(8);
 /// How long a courier waits for an answer.
 const TIMEOUT: Millis = Millis::seconds(30);
@@ -85,7 +85,7 @@ struct Receiver {
     hangs_until: Moment,
     cut_off_until: Moment,
     /// By task: whether the last that it accepted of the alert was its end.
-    heard: BTreeMap<String, bool>,
+    received: BTreeMap<String, bool>,
 }
 
 struct Cluster<'a> {
@@ -96,7 +96,7 @@ struct Cluster<'a> {
     /// Alerts are numbered, and go to the owners in turn.
     raised: usize,
     firing: BTreeSet<usize>,
-    dice: Dice,
+    rng: Dice,
     /// The true time.
     now: Moment,
 }
@@ -105,14 +105,14 @@ struct Cluster<'a> {
 #[ignore = "needs PostgreSQL: run tests/services.sh"]
 fn no_fault_loses_an_alert_or_its_recovery() {
     let (count, faults) = if trials::is_full_run() { (4, 1000) } else { (1, 160) };
-    trials::run("virtual-alerting", count, |dice| {
+    trials::run("virtual-alerting", count, |rng| {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        runtime.unwrap().block_on(trial(dice, faults))
+        runtime.unwrap().block_on(trial(rng, faults))
     });
 }
 
-async fn trial(mut dice: Dice, faults: usize) -> Tally {
-    let (faults, mut tally) = (dice.deal(&FAULTS, faults), Tally::default());
+async fn trial(mut rng: Dice, faults: usize) -> Tally {
+    let (faults, mut tally) = (rng.deal(&FAULTS, faults), Tally::default());
     let sources = Sources::from_files([("landfall.yaml".to_owned(), SourceFile::plain(SETTINGS))]);
     let config = Project::from_sources(&sources.unwrap()).unwrap().settings.alerting;
     let (database, config) = (VirtualDatabase::create().await, watch::channel(config).1);
@@ -120,22 +120,23 @@ async fn trial(mut dice: Dice, faults: usize) -> Tally {
     let notifier = &Notifier { store, config, folder: "unused".into() };
     let (nodes, receivers, firing) = Default::default();
     let mut cluster =
-        Cluster { notifier, database, nodes, receivers, raised: 0, firing, dice, now: START };
+        Cluster { notifier, database, nodes, receivers, raised: 0, firing, rng, now: START };
     for fault in faults {
-        if cluster.dice.below(2) == 0 {
+        if cluster.rng.below(2) == 0 {
             cluster.firing.insert(cluster.raised);
             cluster.raised += 1;
         }
         cluster.inject(fault).await;
         tally.fault(fault);
-        for _ in 0..=cluster.dice.below(3) {
+        for _ in 0..=cluster.rng.below(3) {
             cluster.advance().await;
         }
     }
     let end = cluster.now;
-    while let Some(number) = (0..cluster.raised).find(|&number| cluster.heard(number) != Some(true))
+    while let Some(number) =
+        (0..cluster.raised).find(|&number| cluster.received(number) != Some(true))
     {
-        let what = if cluster.heard(number).is_some() { "the end of alert" } else { "alert" };
+        let what = if cluster.received(number).is_some() { "the end of alert" } else { "alert" };
         assert!(cluster.now - end < Millis::minutes(30), "{what} {number} was lost");
         cluster.advance().await;
     }
@@ -150,22 +151,22 @@ fn alert(number: usize) -> Alert {
 }
 
 impl Cluster<'_> {
-    fn heard(&self, number: usize) -> Option<bool> {
-        self.receivers[number % OWNERS.len()].heard.get(&number.to_string()).copied()
+    fn received(&self, number: usize) -> Option<bool> {
+        self.receivers[number % OWNERS.len()].received.get(&number.to_string()).copied()
     }
 
     /// One fault in four outlasts the lease.
     async fn inject(&mut self, fault: Fault) {
-        let (least, most) = if self.dice.below(4) == 0 { (8, 30) } else { (1, 4) };
-        let until = self.now + seconds(&mut self.dice, least, most);
+        let (min, max) = if self.rng.below(4) == 0 { (8, 30) } else { (1, 4) };
+        let until = self.now + seconds(&mut self.rng, min, max);
         let epoch = |node: usize| self.nodes[node].term.map(|term| term.epoch);
         let node = usize::from(epoch(1) > epoch(0));
-        let receiver = self.dice.below(OWNERS.len());
+        let receiver = self.rng.below(OWNERS.len());
         match fault {
             Fault::KillLeader | Fault::CutOffLeader => {
                 // Its last turn fails at some write, or sends what it never records as sent.
-                self.database.fail_soon(self.now, &mut self.dice).await;
-                self.turn(node).await;
+                self.database.fail_soon(self.now, &mut self.rng).await;
+                self.cycle(node).await;
                 let node = &mut self.nodes[node];
                 (node.session, node.away_until) = (None, until);
                 node.term = node.term.filter(|_| matches!(fault, Fault::CutOffLeader));
@@ -173,34 +174,34 @@ impl Cluster<'_> {
             Fault::FreezeLeader => self.nodes[node].away_until = until,
             Fault::DemoteDatabase => self.database.read_only_until = until,
             Fault::FillDisk => self.database.full_until = until,
-            Fault::StepLeaderClock => self.nodes[node].skew = seconds(&mut self.dice, -45, 45),
+            Fault::StepLeaderClock => self.nodes[node].skew = seconds(&mut self.rng, -45, 45),
             Fault::HangReceiver => self.receivers[receiver].hangs_until = until,
             Fault::CutOffReceiver => self.receivers[receiver].cut_off_until = until,
         }
     }
 
     async fn advance(&mut self) {
-        self.now = self.now + seconds(&mut self.dice, 1, 4);
+        self.now = self.now + seconds(&mut self.rng, 1, 4);
         self.database.advance_to(self.now).await;
-        for node in self.dice.deal(&[0, 1], 2) {
+        for node in self.rng.deal(&[0, 1], 2) {
             if self.nodes[node].away_until <= self.now {
-                self.turn(node).await;
+                self.cycle(node).await;
             }
         }
     }
 
     /// An error ends the session, as it does in [`Notifier::lead`].
-    async fn turn(&mut self, node: usize) {
+    async fn cycle(&mut self, node: usize) {
         WALL_CLOCK.set(Some(self.now + self.nodes[node].skew));
-        if let Err(error) = self.try_turn(node).await {
+        if let Err(error) = self.try_cycle(node).await {
             let node = &mut self.nodes[node];
             node.session = None;
-            node.term = node.term.filter(|_| !matches!(error, StoreError::Deposed));
+            node.term = node.term.filter(|_| !matches!(error, StoreError::LeaseLost));
         }
     }
 
-    async fn try_turn(&mut self, node: usize) -> Result<()> {
-        let Self { notifier, database, nodes, receivers, firing, dice, now, .. } = self;
+    async fn try_cycle(&mut self, node: usize) -> Result<()> {
+        let Self { notifier, database, nodes, receivers, firing, rng, now, .. } = self;
         let (node, store, now) = (&mut nodes[node], &database.store, *now);
         if node.term.is_none() {
             node.term = store.take_lease("test", LEASE, false).await?;
@@ -218,14 +219,14 @@ impl Cluster<'_> {
         }
         // A session begins with a step of its own. After that, a request or its timer comes first.
         let mut still_firing = firing.clone();
-        if !is_restored && dice.below(2) == 0 {
-            for stated in session.router.firing() {
-                if stated.since + SHORTEST_ALERT <= wall {
-                    still_firing.remove(&stated.alert.label(label::TASK).unwrap().parse().unwrap());
+        if !is_restored && rng.below(2) == 0 {
+            for entry in session.router.firing() {
+                if entry.since + MIN_ALERT_DURATION <= wall {
+                    still_firing.remove(&entry.alert.label(label::TASK).unwrap().parse().unwrap());
                 }
             }
             let alerts = still_firing.iter().copied().map(alert).collect();
-            session.answer(Request::State(alerts, oneshot::channel().0)).await?;
+            session.answer(Request::SetFiring(alerts, oneshot::channel().0)).await?;
         }
         session.decide_at = Instant::now();
         let jobs = session.next_jobs(&config).await?;
@@ -233,7 +234,7 @@ impl Cluster<'_> {
         *firing = still_firing;
         for job in jobs {
             let receiver = OWNERS.iter().position(|&owner| owner == job.delivery.to.name());
-            let failed = || Err(Failure::Passing("no answer".to_owned()));
+            let failed = || Err(Failure::Transient("no answer".to_owned()));
             let (ends_at, result) = match receiver.map(|receiver| &mut receivers[receiver]) {
                 Some(receiver) if now < receiver.hangs_until => (now + TIMEOUT, failed()),
                 Some(receiver) if now < receiver.cut_off_until => (now, failed()),
@@ -257,10 +258,10 @@ impl Receiver {
             let task = entry.alert.label(label::TASK).unwrap().to_owned();
             let has_ended = entry.ended_at.is_some();
             assert!(
-                !has_ended || self.heard.contains_key(&task),
+                !has_ended || self.received.contains_key(&task),
                 "alert {task} was only told as over"
             );
-            self.heard.insert(task, has_ended);
+            self.received.insert(task, has_ended);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The four chat services, against stand-ins.
+//! The four chat services, against mock servers.
 
 use std::sync::Arc;
 
@@ -6,14 +6,16 @@ use landfall_alerting::{Alert, Config, Failure, annotation};
 use landfall_scheduler::time::{Millis, Moment};
 use serde_json::json;
 
-use crate::stand_in::{Answer, Seen, StandIn, TOKEN, dingtalk, feishu, slack, wecom};
-use crate::{at_risk, config, failed, notice, notices, send};
+use crate::mock_server::{
+    Answer, MockServer, RecordedRequest, TOKEN, dingtalk, feishu, slack, wecom,
+};
+use crate::{at_risk, config, failed, notification, notifications, send};
 
 /// The time of the vendors' signing examples.
 const NOW: Moment = Moment(1_700_000_000_000);
 
 #[derive(Clone, Copy)]
-struct Chat(&'static str, fn(&Seen) -> Answer);
+struct Chat(&'static str, fn(&RecordedRequest) -> Answer);
 
 const DINGTALK: Chat = Chat(
     "dingtalk: {url: 'URL/robot/send?access_token=TOKEN', secret: {file: dingtalk}, \
@@ -34,11 +36,11 @@ impl Chat {
         config(&format!("owners: {{trade: {{{channel}}}}}\nalerting: {{url: 'http://lf.example'}}"))
     }
 
-    /// The request for some alerts, which the strict stand-in has accepted.
-    async fn request(self, alerts: Vec<Alert>) -> Seen {
-        let server = StandIn::start(self.1).await;
+    /// Returns the request for some alerts, which the strict mock server has accepted.
+    async fn request(self, alerts: Vec<Alert>) -> RecordedRequest {
+        let server = MockServer::start(self.1).await;
         assert_eq!(
-            send(&self.config(&server.url), notice(alerts), NOW).await,
+            send(&self.config(&server.url), notification(alerts), NOW).await,
             Ok(()),
             "{}",
             self.0
@@ -47,8 +49,8 @@ impl Chat {
     }
 
     async fn outcome(self, status: u16, reply: &str) -> Result<(), Failure> {
-        let server = StandIn::always(status, reply).await;
-        send(&self.config(&server.url), notice(risk()), NOW).await
+        let server = MockServer::always(status, reply).await;
+        send(&self.config(&server.url), notification(risk()), NOW).await
     }
 }
 
@@ -99,8 +101,8 @@ async fn slack_mentions_members_and_groups() {
 #[tokio::test]
 async fn a_recovery_mentions_nobody() {
     for chat in ALL {
-        let server = StandIn::start(chat.1).await;
-        let recovery = notices([risk(), Vec::new()]).remove(1);
+        let server = MockServer::start(chat.1).await;
+        let recovery = notifications([risk(), Vec::new()]).remove(1);
         send(&chat.config(&server.url), recovery, NOW).await.unwrap();
         let body = server.last().body;
         for mention in ["@", "ou_1", "<!", "\"isAtAll\":true", "/ack/"] {
@@ -175,7 +177,7 @@ async fn errors_hidden_in_a_200_are_found_and_sorted() {
     ] {
         let outcome = match chat.outcome(status, reply).await {
             Ok(()) => "sent".to_owned(),
-            Err(Failure::Passing(_)) => "retry".to_owned(),
+            Err(Failure::Transient(_)) => "retry".to_owned(),
             Err(Failure::Throttled(_, wait)) => format!("wait {wait}"),
             Err(Failure::Refused(_)) => "refused".to_owned(),
         };
@@ -188,11 +190,12 @@ async fn no_error_holds_a_token() {
     // Bound, so that nobody else has the port, but not listening.
     let closed = tokio::net::TcpSocket::new_v4().unwrap();
     closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    let echo = StandIn::start(|seen| (404, format!("no route for {}", seen.uri))).await;
+    let echo = MockServer::start(|seen| (404, format!("no route for {}", seen.uri))).await;
     let closed_url = format!("http://{}", closed.local_addr().unwrap());
     for (url, cause) in [(&echo.url, "HTTP 404 no route for /"), (&closed_url, "refused")] {
         for chat in ALL {
-            let error = send(&chat.config(url), notice(risk()), NOW).await.unwrap_err().to_string();
+            let error =
+                send(&chat.config(url), notification(risk()), NOW).await.unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");
             assert!(!error.contains(TOKEN) && !error.contains("figG6"), "{error}");
         }
@@ -202,8 +205,8 @@ async fn no_error_holds_a_token() {
 #[tokio::test]
 async fn a_secret_that_is_missing_is_named() {
     let config = config("owners: {trade: {slack: {url: {env: LANDFALL_TEST_UNSET}}}}");
-    let error = send(&config, notice(risk()), NOW).await.unwrap_err();
+    let error = send(&config, notification(risk()), NOW).await.unwrap_err();
     assert!(
-        matches!(error, Failure::Passing(text) if text.contains("LANDFALL_TEST_UNSET is not set"))
+        matches!(error, Failure::Transient(text) if text.contains("LANDFALL_TEST_UNSET is not set"))
     );
 }

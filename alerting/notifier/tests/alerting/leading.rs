@@ -11,8 +11,8 @@ use landfall_store::{DeliveryFilter, DeliveryStatus, Location, SilenceKey, Silen
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use crate::stand_in::StandIn;
-use crate::wording::digest;
+use crate::mock_server::MockServer;
+use crate::rendering::digest;
 use crate::{config, eventually, failed};
 
 pub struct Leader {
@@ -35,7 +35,7 @@ impl Leader {
     }
 
     async fn state(&self, tasks: &[&str]) -> Result<(), Unavailable> {
-        self.alerter.state(tasks.iter().map(|task| failed(task, "trade")).collect()).await
+        self.alerter.set_firing(tasks.iter().map(|task| failed(task, "trade")).collect()).await
     }
 
     /// With no waits in the route, a stated alert is in the outbox by the time that the call returns.
@@ -53,7 +53,7 @@ impl Drop for Leader {
     }
 }
 
-pub const AT_ONCE: &str = "route: {group_wait: 0s, group_interval: 0s}";
+pub const NO_WAIT_ROUTE: &str = "route: {group_wait: 0s, group_interval: 0s}";
 
 pub fn sqlite(folder: &Path) -> Location {
     Location::Sqlite(folder.join("landfall.db"))
@@ -71,13 +71,15 @@ async fn postgres() -> Location {
 }
 
 fn hook(url: &str) -> String {
-    format!("owners: {{trade: {{webhook: {{url: '{url}'}}}}}}\nalerting: {{{AT_ONCE}}}")
+    format!("owners: {{trade: {{webhook: {{url: '{url}'}}}}}}\nalerting: {{{NO_WAIT_ROUTE}}}")
 }
 
-fn heard(server: &StandIn) -> Vec<String> {
+fn received(server: &MockServer) -> Vec<String> {
     let seen = server.seen();
     seen.iter()
-        .map(|it| format!("{} {}", it.text("/status"), it.text("/commonLabels/task")))
+        .map(|request| {
+            format!("{} {}", request.text("/status"), request.text("/commonLabels/task"))
+        })
         .collect()
 }
 
@@ -107,7 +109,7 @@ on_both!(
 );
 
 async fn two_servers_send_one_message(location: Location) {
-    let server = StandIn::always(200, "").await;
+    let server = MockServer::always(200, "").await;
     let old = Leader::start(&location, &hook(&server.url)).await;
     old.state(&["w/a"]).await.unwrap();
     old.drained().await;
@@ -115,12 +117,12 @@ async fn two_servers_send_one_message(location: Location) {
     assert_eq!(old.state(&["w/a", "w/b"]).await, Err(Unavailable));
     new.state(&["w/a", "w/b"]).await.unwrap();
     new.drained().await;
-    assert_eq!(heard(&server), ["firing a", "firing b"]);
+    assert_eq!(received(&server), ["firing a", "firing b"]);
     eventually("the old leader to stop", async || old.task.is_finished().then_some(())).await;
 }
 
 async fn a_restart_restores_silences_and_what_was_sent_before_it_sends(location: Location) {
-    let server = StandIn::always(200, "").await;
+    let server = MockServer::always(200, "").await;
     let first = Leader::start(&location, &hook(&server.url)).await;
     let silence = SilenceRecord {
         id: SilenceKey(0),
@@ -140,14 +142,14 @@ async fn a_restart_restores_silences_and_what_was_sent_before_it_sends(location:
     assert_eq!((before.len(), second.alerter.firing().await.unwrap()), (2, before));
     second.state(&["w/muted"]).await.unwrap();
     second.drained().await;
-    assert_eq!(heard(&server), ["firing sent", "resolved sent"]);
+    assert_eq!(received(&server), ["firing sent", "resolved sent"]);
     second.store.end_silence(silence.id, Moment(1)).await.unwrap();
-    let third = eventually("the muted alert", async || heard(&server).into_iter().nth(2)).await;
+    let third = eventually("the muted alert", async || received(&server).into_iter().nth(2)).await;
     assert_eq!(third, "firing muted");
 }
 
 async fn a_report_is_due_until_it_is_sent_and_is_sent_once(location: Location) {
-    let server = StandIn::always(200, "ok").await;
+    let server = MockServer::always(200, "ok").await;
     let at = jiff::Timestamp::now().strftime("%H:%M");
     let settings =
         format!("owners: {{trade: {{slack: {{url: '{}'}}, digest: {{at: '{at}'}}}}}}", server.url);
@@ -165,11 +167,12 @@ async fn a_report_is_due_until_it_is_sent_and_is_sent_once(location: Location) {
 }
 
 async fn alerting_prunes_only_what_has_ended_and_does_not_renew_the_lease(location: Location) {
-    let server = StandIn::always(200, "").await;
+    let server = MockServer::always(200, "").await;
     let leader = Leader::start(&location, &hook(&server.url)).await;
     let (store, lease) = (&leader.store, leader.store.lease().await.unwrap());
     leader.state(&["w/a", "w/b"]).await.unwrap();
-    let ids: Vec<_> = store.open_alerts().await.unwrap().into_iter().map(|it| it.id).collect();
+    let ids: Vec<_> =
+        store.open_alerts().await.unwrap().into_iter().map(|alert| alert.id).collect();
     store.acknowledge(&ids, "li", "", Moment(1)).await.unwrap();
     leader.state(&["w/b"]).await.unwrap();
     leader.drained().await;
@@ -177,7 +180,7 @@ async fn alerting_prunes_only_what_has_ended_and_does_not_renew_the_lease(locati
     assert!(!store.prune_alerts(term, Moment(1)).await.unwrap());
     assert!(store.prune_alerts(term, Moment(i64::MAX)).await.unwrap());
     let left = store.alerts(None, None, 10).await.unwrap();
-    assert_eq!(left.iter().map(|it| &it.labels["task"]).collect::<Vec<_>>(), ["b"]);
+    assert_eq!(left.iter().map(|alert| &alert.labels["task"]).collect::<Vec<_>>(), ["b"]);
     assert_eq!(store.open_acknowledgements().await.unwrap().len(), 1);
     assert_eq!(store.tries_since(Moment(0)).await.unwrap(), []);
     assert_eq!(store.lease().await.unwrap(), lease);
@@ -185,27 +188,28 @@ async fn alerting_prunes_only_what_has_ended_and_does_not_renew_the_lease(locati
 
 #[tokio::test]
 async fn a_receiver_that_hangs_delays_no_other() {
-    let (hanging, sound) = (StandIn::always(0, "").await, StandIn::always(200, "").await);
-    let hooks = format!("[{{url: '{}'}}, {{url: '{}'}}]", hanging.url, sound.url);
-    let settings = format!("owners: {{trade: {{webhook: {hooks}}}}}\nalerting: {{{AT_ONCE}}}");
+    let (hanging, healthy) = (MockServer::always(0, "").await, MockServer::always(200, "").await);
+    let hooks = format!("[{{url: '{}'}}, {{url: '{}'}}]", hanging.url, healthy.url);
+    let settings =
+        format!("owners: {{trade: {{webhook: {hooks}}}}}\nalerting: {{{NO_WAIT_ROUTE}}}");
     let folder = tempfile::tempdir().unwrap();
     let leader = Leader::start(&sqlite(folder.path()), &settings).await;
     leader.state(&["w/a", "w/b"]).await.unwrap();
-    eventually("both alerts", async || (sound.seen().len() == 2).then_some(())).await;
+    eventually("both alerts", async || (healthy.seen().len() == 2).then_some(())).await;
     let tries = leader.store.tries_of(1, 10).await.unwrap();
-    assert_eq!(tries.iter().map(|it| it.ended_at).collect::<Vec<_>>(), [None]);
+    assert_eq!(tries.iter().map(|attempt| attempt.ended_at).collect::<Vec<_>>(), [None]);
 }
 
 #[tokio::test]
 async fn correcting_an_address_rescues_what_waits_for_it() {
-    let (wrong, right) = (StandIn::always(502, "").await, StandIn::always(200, "").await);
+    let (wrong, right) = (MockServer::always(502, "").await, MockServer::always(200, "").await);
     let folder = tempfile::tempdir().unwrap();
     let leader = Leader::start(&sqlite(folder.path()), &hook(&wrong.url)).await;
     leader.state(&["w/a"]).await.unwrap();
     leader.config.send(config(&hook(&right.url))).unwrap();
     leader.drained().await;
     assert_eq!(
-        (heard(&wrong)[0].as_str(), heard(&right)),
+        (received(&wrong)[0].as_str(), received(&right)),
         ("firing a", vec!["firing a".to_owned()])
     );
 }
@@ -218,12 +222,12 @@ async fn a_leader_killed_between_deciding_and_sending_loses_nothing() {
     if let Ok(settings) = std::env::var(VARIABLE) {
         let leader = Leader::start(&sqlite(Path::new(".")), &settings).await;
         let alerts: Vec<Alert> = ["w/a", "w/b"].map(|task| failed(task, "trade")).into();
-        leader.alerter.state(alerts).await.unwrap();
+        leader.alerter.set_firing(alerts).await.unwrap();
         return eventually("the kill", async || None).await;
     }
     let status = Arc::new(AtomicU16::new(502));
     let answer = Arc::clone(&status);
-    let server = StandIn::start(move |_| (answer.load(Ordering::SeqCst), String::new())).await;
+    let server = MockServer::start(move |_| (answer.load(Ordering::SeqCst), String::new())).await;
     let folder = tempfile::tempdir().unwrap();
     // The receiver is down for the first leader, and hangs for the second, which dies mid-request.
     for next_status in [0, 200] {

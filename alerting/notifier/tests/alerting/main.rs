@@ -3,23 +3,23 @@
 
 mod chats;
 mod leading;
-mod night;
+mod mock_server;
 mod outbox;
 mod people;
 mod programs;
+mod rendering;
 mod routing;
+mod scenario;
 mod servers;
 mod situations;
-mod stand_in;
-mod wording;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use landfall_alerting::{
-    Addressee, Alert, Config, Courier, Failure, Job, LinkKey, Muting, Notice, Router, Severity,
-    annotation, label,
+    Addressee, Alert, Config, Failure, Job, LinkKey, MessageSender, Muting, Notification, Router,
+    Severity, annotation, label,
 };
 use landfall_project::{Project, SourceFile, Sources};
 use landfall_scheduler::time::{Millis, Moment};
@@ -71,40 +71,40 @@ fn at_risk(task: &str, owner: &str) -> Alert {
 }
 
 /// The notice that the router makes of some alerts, as one group for the owner `trade`.
-fn notice(alerts: Vec<Alert>) -> Notice {
-    notices([alerts]).remove(0)
+fn notification(alerts: Vec<Alert>) -> Notification {
+    notifications([alerts]).remove(0)
 }
 
 /// The notices that the router makes of each set of alerts in turn, from 03:00 on.
-fn notices(states: impl IntoIterator<Item = Vec<Alert>>) -> Vec<Notice> {
+fn notifications(states: impl IntoIterator<Item = Vec<Alert>>) -> Vec<Notification> {
     let config = config(
         "owners: {trade: {webhook: {url: 'http://127.0.0.1'}}}\n\
          alerting: {route: {receiver: trade, group_by: [], group_wait: 0s}}",
     );
-    let (mut router, mut notices) = (Router::default(), Vec::new());
+    let (mut router, mut notifications) = (Router::default(), Vec::new());
     for (alerts, step) in states.into_iter().zip(0..) {
         let now = time("03:00") + Millis::minutes(10 * step);
-        router.state(alerts, now);
-        notices.extend(router.decide(&config, &Muting::default(), now));
+        router.set_firing(alerts, now);
+        notifications.extend(router.decide(&config, &Muting::default(), now));
     }
-    notices
+    notifications
 }
 
 /// Makes one try through the first channel of the owner `trade`. Secrets are files in `secrets/`.
-async fn send(config: &Config, notice: Notice, now: Moment) -> Result<(), Failure> {
+async fn send(config: &Config, notification: Notification, now: Moment) -> Result<(), Failure> {
     let channel = config.contacts[&Addressee::Owner("trade".into())].channels[0].kind();
-    courier().send(config, &Job::alone(notice, channel, now), now).await
+    sender().send(config, &Job::standalone(notification, channel, now), now).await
 }
 
-fn courier() -> Courier {
+fn sender() -> MessageSender {
     let secrets = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/alerting/secrets");
-    Courier::new(&secrets, Some(LinkKey::new("key".into())))
+    MessageSender::new(&secrets, Some(LinkKey::new("key".into())))
 }
 
-async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
+async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + Duration::from_secs(90);
     loop {
-        if let Some(found) = look().await {
+        if let Some(found) = check().await {
             return found;
         }
         assert!(Instant::now() < deadline, "gave up waiting for {what}");

@@ -3,24 +3,24 @@
 use landfall_alerting::{BadLink, LinkKey, ReportKind, Severity, annotation};
 use landfall_scheduler::time::Millis;
 
-use crate::night::Night;
+use crate::scenario::Scenario;
 use crate::{alert, at_risk, config, failed, time};
 
 #[test]
 fn an_alert_is_sent_when_its_silence_ends() {
-    let mut night = Night::new("owners: {trade: {CHAT}}");
-    night.silence("task=a", "02:00").firing([failed("w/a", "trade"), failed("w/b", "trade")]);
-    night.at("03:00").expect(["00:00:30 trade new: b", "02:00:00 trade new: a"]);
+    let mut scenario = Scenario::new("owners: {trade: {CHAT}}");
+    scenario.silence("task=a", "02:00").firing([failed("w/a", "trade"), failed("w/b", "trade")]);
+    scenario.at("03:00").expect(["00:00:30 trade new: b", "02:00:00 trade new: a"]);
 }
 
 #[test]
 fn only_critical_alerts_pass_quiet_hours() {
-    let mut night = Night::new(
+    let mut scenario = Scenario::new(
         "owners: {trade: {CHAT, timezone: Asia/Shanghai, quiet_hours: {from: '22:00', to: '08:00'}}}",
     );
     let (lasting, brief) = (failed("w/lasting", "trade"), failed("w/brief", "trade"));
-    night.at("15:00").firing([lasting.clone(), brief, at_risk("w/report", "trade")]);
-    night.at("16:00").firing([lasting]).at("25:00").expect([
+    scenario.at("15:00").firing([lasting.clone(), brief, at_risk("w/report", "trade")]);
+    scenario.at("16:00").firing([lasting]).at("25:00").expect([
         "15:00:30 trade new: report",
         "16:00:00 trade recovered: -report",
         "24:00:00 trade new: lasting",
@@ -29,11 +29,11 @@ fn only_critical_alerts_pass_quiet_hours() {
 
 #[test]
 fn a_whole_day_can_be_quiet() {
-    let mut night = Night::new(
+    let mut scenario = Scenario::new(
         "owners: {trade: {CHAT, quiet_hours: {from: '00:00', to: '09:00', all_day: [mon]}}}",
     );
-    night.at("12:00").firing([failed("w/a", "trade")]).at("34:00");
-    night.expect(["33:00:00 trade new: a"]);
+    scenario.at("12:00").firing([failed("w/a", "trade")]).at("34:00");
+    scenario.expect(["33:00:00 trade new: a"]);
 }
 
 const CHAIN: &str = "
@@ -43,8 +43,8 @@ alerting: {receivers: {lead: {CHAT}, head: {CHAT}}}";
 
 #[test]
 fn an_alert_that_nobody_acknowledges_goes_up_step_by_step() {
-    let mut night = Night::new(CHAIN);
-    night.firing([at_risk("w/a", "trade")]).at("02:00").firing([]).expect([
+    let mut scenario = Scenario::new(CHAIN);
+    scenario.firing([at_risk("w/a", "trade")]).at("02:00").firing([]).expect([
         "00:00:30 trade new: a",
         "00:15:30 lead escalated: a",
         "01:00:30 head escalated: a",
@@ -52,23 +52,27 @@ fn an_alert_that_nobody_acknowledges_goes_up_step_by_step() {
         "02:00:00 head recovered: -a",
         "02:00:00 lead recovered: -a",
     ]);
-    night.firing([failed("w/b", "trade"), alert("Note", Severity::Info, "w/c", "trade")]);
-    night.at("05:00");
-    night.expect(["02:00:30 trade new: b", "02:00:30 trade new: c", "02:15:30 lead escalated: b"]);
+    scenario.firing([failed("w/b", "trade"), alert("Note", Severity::Info, "w/c", "trade")]);
+    scenario.at("05:00");
+    scenario.expect([
+        "02:00:30 trade new: b",
+        "02:00:30 trade new: c",
+        "02:15:30 lead escalated: b",
+    ]);
 }
 
 #[test]
 fn acknowledging_stops_reminders_and_escalation_but_not_news() {
-    let mut night = Night::new(CHAIN);
-    night.firing([at_risk("w/a", "trade")]).at("00:10").acknowledge_all().at("09:00");
-    night.firing([at_risk("w/a", "trade").with(annotation::LEVEL, 1)]).at("10:00").firing([]);
-    night.expect([
+    let mut scenario = Scenario::new(CHAIN);
+    scenario.firing([at_risk("w/a", "trade")]).at("00:10").acknowledge_all().at("09:00");
+    scenario.firing([at_risk("w/a", "trade").with(annotation::LEVEL, 1)]).at("10:00").firing([]);
+    scenario.expect([
         "00:00:30 trade new: a",
         "09:00:00 trade worse: a",
         "10:00:00 trade recovered: -a",
     ]);
-    night.at("11:00").firing([at_risk("w/a", "trade")]).at("11:30");
-    night.expect(["11:00:30 trade new: a", "11:15:30 lead escalated: a"]);
+    scenario.at("11:00").firing([at_risk("w/a", "trade")]).at("11:30");
+    scenario.expect(["11:00:30 trade new: a", "11:15:30 lead escalated: a"]);
 }
 
 const ROTATION: &str = "
@@ -81,9 +85,9 @@ alerting:
 
 #[test]
 fn the_next_shift_inherits_what_nobody_has_acknowledged() {
-    let mut night = Night::new(ROTATION);
-    night.at("06:00").firing([failed("w/a", "x")]).at("06:30").acknowledge_all();
-    night.firing([failed("w/a", "x"), failed("w/b", "x")]).at("09:00").firing([]).expect([
+    let mut scenario = Scenario::new(ROTATION);
+    scenario.at("06:00").firing([failed("w/a", "x")]).at("06:30").acknowledge_all();
+    scenario.firing([failed("w/a", "x"), failed("w/b", "x")]).at("09:00").firing([]).expect([
         "06:00:30 li new: a",
         "06:30:30 li new: b",
         "08:00:00 wu new: b",
@@ -113,7 +117,7 @@ alerting: {receivers: {boss: {slack: {url: 'http://127.0.0.1'}, weekly_report: {
     );
     let due = |clock| {
         let reports = config.reports_at(time(clock)).into_iter();
-        reports.map(|it| (it.kind, it.at, it.owners.concat())).collect::<Vec<_>>()
+        reports.map(|report| (report.kind, report.at, report.owners.concat())).collect::<Vec<_>>()
     };
     let digest = |clock| (ReportKind::Digest, time(clock), "trade".to_owned());
     let weekly = || (ReportKind::Weekly, time("09:00"), String::new());

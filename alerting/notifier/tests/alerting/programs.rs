@@ -3,8 +3,8 @@
 use landfall_alerting::{Failure, annotation};
 use serde_json::json;
 
-use crate::stand_in::StandIn;
-use crate::{at_risk, blocked, config, failed, notice, notices, send, time};
+use crate::mock_server::MockServer;
+use crate::{at_risk, blocked, config, failed, notification, notifications, send, time};
 
 const AWKWARD: &str = "say \"hi\" \\ &x=1 {{ 1 }}";
 
@@ -22,15 +22,15 @@ fn example(heading: &str, url: &str) -> String {
 
 #[tokio::test]
 async fn a_webhook_gets_alertmanagers_version_4() {
-    let server = StandIn::always(200, "").await;
+    let server = MockServer::always(200, "").await;
     let config = config(&format!(
         "alerting: {{url: 'http://lf.example/'}}\n\
          owners: {{trade: {{webhook: {{url: '{}', headers: {{X-Key: {{file: feishu}}}}}}}}}}",
         server.url
     ));
     let alert = failed("orders/load", "trade").with(annotation::LINK, "/runs/42");
-    for notice in notices([vec![alert.clone()], Vec::new()]) {
-        send(&config, notice, time("04:00")).await.unwrap();
+    for notification in notifications([vec![alert.clone()], Vec::new()]) {
+        send(&config, notification, time("04:00")).await.unwrap();
     }
     let [firing, resolved] = &server.seen()[..] else { panic!() };
     let expected = |status, end| {
@@ -53,13 +53,13 @@ async fn a_webhook_gets_alertmanagers_version_4() {
 
 #[tokio::test]
 async fn a_webhook_can_ask_for_fewer_alerts() {
-    let server = StandIn::always(200, "").await;
+    let server = MockServer::always(200, "").await;
     let config = config(&format!(
         "owners: {{trade: {{webhook: {{url: '{}', max_alerts: 2}}}}}}",
         server.url
     ));
     let alerts = (0..5).map(|n| blocked(&format!("w/{n}"), "trade", "w/cause")).collect();
-    send(&config, notice(alerts), time("04:00")).await.unwrap();
+    send(&config, notification(alerts), time("04:00")).await.unwrap();
     let body = server.last().json;
     assert_eq!(
         (body["alerts"].as_array().unwrap().len(), &body["truncatedAlerts"]),
@@ -73,13 +73,17 @@ async fn a_webhook_can_ask_for_fewer_alerts() {
 
 #[tokio::test]
 async fn pagerduty_is_triggered_and_resolved_under_one_key() {
-    let server = StandIn::always(202, r#"{"status":"success"}"#).await;
+    let server = MockServer::always(202, r#"{"status":"success"}"#).await;
     let config = config(&example("### PagerDuty", &server.url));
-    for notice in notices([vec![at_risk(&format!("w/{AWKWARD}"), "trade")], Vec::new()]) {
-        send(&config, notice, time("04:00")).await.unwrap();
+    for notification in notifications([vec![at_risk(&format!("w/{AWKWARD}"), "trade")], Vec::new()])
+    {
+        send(&config, notification, time("04:00")).await.unwrap();
     }
     let [trigger, resolve] = &server.seen()[..] else { panic!() };
-    assert_eq!([trigger, resolve].map(|it| it.text("/event_action")), ["trigger", "resolve"]);
+    assert_eq!(
+        [trigger, resolve].map(|request| request.text("/event_action")),
+        ["trigger", "resolve"]
+    );
     assert_eq!(trigger.text("/routing_key"), "0123456789abcdef0123456789abcdef");
     assert_eq!(trigger.text("/dedup_key").len(), 16);
     assert_eq!(trigger.text("/dedup_key"), resolve.text("/dedup_key"));
@@ -89,9 +93,9 @@ async fn pagerduty_is_triggered_and_resolved_under_one_key() {
 
 #[tokio::test]
 async fn teams_gets_users_text_only_in_text_runs() {
-    let server = StandIn::always(202, "").await;
+    let server = MockServer::always(202, "").await;
     let config = config(&example("### Microsoft Teams", &server.url));
-    send(&config, notice(vec![at_risk(&format!("w/{AWKWARD}"), "trade")]), time("04:00"))
+    send(&config, notification(vec![at_risk(&format!("w/{AWKWARD}"), "trade")]), time("04:00"))
         .await
         .unwrap();
     let card = &server.last().json["attachments"][0]["content"];
@@ -103,15 +107,15 @@ async fn teams_gets_users_text_only_in_text_runs() {
 
 #[tokio::test]
 async fn a_gateway_gets_a_form_and_its_hidden_error_is_found() {
-    let alerts = || notice(vec![failed(&format!("w/{AWKWARD}"), "trade")]);
-    let server = StandIn::always(200, r#"{"code":"OK"}"#).await;
+    let alerts = || notification(vec![failed(&format!("w/{AWKWARD}"), "trade")]);
+    let server = MockServer::always(200, r#"{"code":"OK"}"#).await;
     let settings = example("### An SMS or voice gateway", &server.url);
     send(&config(&settings), alerts(), time("04:00")).await.unwrap();
     let seen = server.last();
     assert_eq!(seen.header("content-type"), "application/x-www-form-urlencoded");
     assert!(seen.body.contains("say+%22hi%22+%5C+%26x%3D1+%7B%7B+1+%7D%7D&"), "{}", seen.body);
 
-    let server = StandIn::start(|seen| (200, format!("no credit for {}", seen.body))).await;
+    let server = MockServer::start(|seen| (200, format!("no credit for {}", seen.body))).await;
     let settings = example("### An SMS or voice gateway", &server.url);
     let error = send(&config(&settings), alerts(), time("04:00")).await.unwrap_err();
     assert!(matches!(&error, Failure::Refused(text) if text.contains("key=***&")), "{error}");

@@ -2,19 +2,19 @@
 
 use landfall_alerting::{Severity, label};
 
-use crate::night::Night;
+use crate::scenario::Scenario;
 use crate::{alert, at_risk, failed};
 
 #[test]
 fn open_alerts_carry_on_through_a_publish() {
-    let mut night = Night::new("owners: {trade: {CHAT}}");
-    night.firing([at_risk("w/a", "trade")]).at("01:00").expect(["00:00:30 trade new: a"]);
-    night.publish(
+    let mut scenario = Scenario::new("owners: {trade: {CHAT}}");
+    scenario.firing([at_risk("w/a", "trade")]).at("01:00").expect(["00:00:30 trade new: a"]);
+    scenario.publish(
         "owners: {trade: {CHAT}}\n\
          alerting: {route: {routes: [{match: {owner: trade}, group_by: [task]}]}}",
     );
-    night.at("05:00").firing([]);
-    night.expect(["04:00:30 trade repeat: a", "05:00:00 trade recovered: -a"]);
+    scenario.at("05:00").firing([]);
+    scenario.expect(["04:00:30 trade repeat: a", "05:00:00 trade recovered: -a"]);
 }
 
 #[test]
@@ -24,9 +24,9 @@ fn after_a_change_of_route_both_receivers_hear_of_the_recovery() {
             "alerting: {{receivers: {{a: {{CHAT}}, b: {{CHAT}}}}, route: {{receiver: {name}}}}}"
         )
     };
-    let mut night = Night::new(&to("a"));
-    night.firing([failed("w/t", "x")]).at("01:00").publish(&to("b")).at("02:00").firing([]);
-    night.expect([
+    let mut scenario = Scenario::new(&to("a"));
+    scenario.firing([failed("w/t", "x")]).at("01:00").publish(&to("b")).at("02:00").firing([]);
+    scenario.expect([
         "00:00:30 a new: t",
         "01:00:10 b new: t",
         "02:00:00 a recovered: -t",
@@ -36,29 +36,33 @@ fn after_a_change_of_route_both_receivers_hear_of_the_recovery() {
 
 #[test]
 fn the_old_runs_of_a_resumed_workflow_make_one_summary() {
-    let mut night = Night::new("owners: {trade: {CHAT}}");
+    let mut scenario = Scenario::new("owners: {trade: {CHAT}}");
     let missed = (0..72).map(|run| {
         alert("SlaMissed", Severity::Critical, "orders/report", "trade")
             .with_label(label::RUN, run)
             .with_label(label::ROOT_CAUSE, "resumed:orders")
     });
-    night.firing(missed).at("01:00").expect(["00:00:30 trade new: 72 alerts"]);
+    scenario.firing(missed).at("01:00").expect(["00:00:30 trade new: 72 alerts"]);
 }
 
 #[test]
 fn a_restart_keeps_what_was_sent_and_what_was_about_to_be() {
-    let mut night = Night::new("owners: {trade: {CHAT}}");
-    let [sent, waiting, ended] = ["w/sent", "w/waiting", "w/ended"].map(|it| failed(it, "trade"));
-    night.firing([ended, sent.clone()]).at("00:01").firing([sent.clone(), waiting.clone()]);
-    night.expect(["00:00:30 trade new: ended", "00:00:30 trade new: sent"]);
-    night.restart().at("00:02").firing([sent, waiting]).at("01:00");
-    night.expect(["00:01:30 trade new: waiting", "00:05:30 trade recovered: -ended"]);
+    let mut scenario = Scenario::new("owners: {trade: {CHAT}}");
+    let [sent, waiting, ended] =
+        ["w/sent", "w/waiting", "w/ended"].map(|task| failed(task, "trade"));
+    scenario.firing([ended, sent.clone()]).at("00:01").firing([sent.clone(), waiting.clone()]);
+    scenario.expect(["00:00:30 trade new: ended", "00:00:30 trade new: sent"]);
+    scenario.restart().at("00:02").firing([sent, waiting]).at("01:00");
+    scenario.expect(["00:01:30 trade new: waiting", "00:05:30 trade recovered: -ended"]);
 }
 
 #[test]
 fn those_who_saw_an_alert_fire_hear_of_its_recovery_despite_a_silence() {
-    let mut night = Night::new("owners: {trade: {CHAT}}");
-    night.firing([failed("w/seen", "trade")]).at("01:00").silence("owner=trade", "12:00");
-    night.firing([failed("w/seen", "trade"), failed("w/unseen", "trade")]).at("06:00").firing([]);
-    night.at("13:00").expect(["00:00:30 trade new: seen", "06:00:00 trade recovered: -seen"]);
+    let mut scenario = Scenario::new("owners: {trade: {CHAT}}");
+    scenario.firing([failed("w/seen", "trade")]).at("01:00").silence("owner=trade", "12:00");
+    scenario
+        .firing([failed("w/seen", "trade"), failed("w/unseen", "trade")])
+        .at("06:00")
+        .firing([]);
+    scenario.at("13:00").expect(["00:00:30 trade new: seen", "06:00:00 trade recovered: -seen"]);
 }

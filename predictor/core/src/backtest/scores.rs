@@ -1,9 +1,9 @@
-//! How right a set of forecasts was, beside the baseline.
+//! Forecast accuracy scores, compared with the baseline.
 
 use landfall_scheduler::time::Moment;
 use serde::Serialize;
 
-const SHARES: [f64; 3] = [0.1, 0.5, 0.9];
+const QUANTILES: [f64; 3] = [0.1, 0.5, 0.9];
 
 /// Each is `None` where the history has no such outcome.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -44,59 +44,59 @@ pub struct AlarmScore {
 }
 
 /// One forecast row, with what happened.
-pub(super) struct Case {
+pub(super) struct ScoredCase {
     pub as_of: Moment,
-    pub duration: Option<Estimate>,
-    pub run_end: Option<Estimate>,
-    pub miss: Option<Alarm>,
+    pub duration: Option<IntervalCase>,
+    pub run_end: Option<IntervalCase>,
+    pub miss: Option<MissCase>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Estimate {
+pub(super) struct IntervalCase {
     pub truth: f64,
     pub forecast: [f64; 3],
     pub baseline: f64,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Alarm {
+pub(super) struct MissCase {
     pub happened: bool,
     pub forecast: f64,
     pub baseline: bool,
 }
 
 impl Scores {
-    pub(super) fn of<'a>(cases: impl Iterator<Item = &'a Case> + Clone) -> Self {
-        let intervals = |estimates: Vec<Estimate>| {
+    pub(super) fn of<'a>(cases: impl Iterator<Item = &'a ScoredCase> + Clone) -> Self {
+        let intervals = |estimates: Vec<IntervalCase>| {
             (!estimates.is_empty()).then(|| Compared {
                 cases: estimates.len(),
-                landfall: IntervalScore::of(&estimates, |it| it.forecast),
-                baseline: IntervalScore::of(&estimates, |it| [it.baseline; 3]),
+                landfall: IntervalScore::of(&estimates, |case| case.forecast),
+                baseline: IntervalScore::of(&estimates, |case| [case.baseline; 3]),
             })
         };
-        let alarms: Vec<Alarm> = cases.clone().filter_map(|case| case.miss).collect();
+        let alarms: Vec<MissCase> = cases.clone().filter_map(|case| case.miss).collect();
         Self {
             duration: intervals(cases.clone().filter_map(|case| case.duration).collect()),
             run_end: intervals(cases.filter_map(|case| case.run_end).collect()),
             sla_miss: (!alarms.is_empty()).then(|| Compared {
                 cases: alarms.len(),
-                landfall: AlarmScore::of(&alarms, |it| it.forecast),
-                baseline: AlarmScore::of(&alarms, |it| it.baseline.into()),
+                landfall: AlarmScore::of(&alarms, |case| case.forecast),
+                baseline: AlarmScore::of(&alarms, |case| case.baseline.into()),
             }),
         }
     }
 }
 
 impl IntervalScore {
-    fn of(estimates: &[Estimate], quantiles: impl Fn(&Estimate) -> [f64; 3]) -> Self {
+    fn of(estimates: &[IntervalCase], quantiles: impl Fn(&IntervalCase) -> [f64; 3]) -> Self {
         let mean = |measure: fn(f64, [f64; 3]) -> f64| {
-            let measured = estimates.iter().map(|it| measure(it.truth, quantiles(it)));
+            let measured = estimates.iter().map(|case| measure(case.truth, quantiles(case)));
             measured.sum::<f64>() / estimates.len() as f64
         };
         Self {
             mean_error: mean(|truth, [_, median, _]| (truth - median).abs()),
             pinball: mean(|truth, quantiles| {
-                let losses = SHARES.iter().zip(quantiles).map(|(share, quantile)| {
+                let losses = QUANTILES.iter().zip(quantiles).map(|(share, quantile)| {
                     (share * (truth - quantile)).max((share - 1.0) * (truth - quantile))
                 });
                 losses.sum::<f64>() / 3.0
@@ -110,12 +110,13 @@ impl IntervalScore {
 }
 
 impl AlarmScore {
-    fn of(alarms: &[Alarm], chance: impl Fn(&Alarm) -> f64) -> Self {
-        let warned = || alarms.iter().filter(|alarm| chance(alarm) > 0.5);
+    fn of(alarms: &[MissCase], probability: impl Fn(&MissCase) -> f64) -> Self {
+        let warned = || alarms.iter().filter(|alarm| probability(alarm) > 0.5);
         let misses = alarms.iter().filter(|alarm| alarm.happened).count();
         let hits = warned().filter(|alarm| alarm.happened).count();
         let share = |of: usize| (of > 0).then(|| hits as f64 / of as f64);
-        let errors = alarms.iter().map(|it| (chance(it) - f64::from(it.happened)).powi(2));
+        let errors =
+            alarms.iter().map(|alarm| (probability(alarm) - f64::from(alarm.happened)).powi(2));
         let brier = errors.sum::<f64>() / alarms.len() as f64;
         Self { misses, recall: share(misses), precision: share(warned().count()), brier }
     }

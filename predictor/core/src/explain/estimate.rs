@@ -1,12 +1,12 @@
-//! One instance's duration, with the model behind it and what has moved it.
+//! One instance's duration estimate, with its model and contributing factors.
 
 use landfall_scheduler::plan::InstanceId;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::model::Account;
+use crate::model::EstimateBreakdown;
 use crate::normal::P90;
-use crate::study::Study;
+use crate::simulator::Simulator;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Estimate {
@@ -14,28 +14,28 @@ pub struct Estimate {
     pub seconds: [f64; 3],
     /// The median of its recent durations.
     pub usual_seconds: Option<f64>,
-    /// What the attempts that have ended tonight do to its median.
+    /// The factor by which tonight's finished attempts scale the median.
     pub night_factor: f64,
     #[serde(flatten)]
-    pub account: Account,
+    pub account: EstimateBreakdown,
 }
 
-impl Study<'_> {
-    /// The median seconds of an attempt, given its features and its day but not how tonight has gone.
+impl Simulator<'_> {
+    /// Returns an attempt's median seconds given its features and day, ignoring tonight's progress.
     pub fn expected_seconds(&self, instance: InstanceId) -> f64 {
         self.tables.durations[instance.index()].median().into()
     }
 
     pub fn estimate(&self, instance: InstanceId) -> Estimate {
-        let (scene, tables, subject) = (self.scene, &self.tables, self.scene.subject(instance));
-        let duration = tables.duration(scene, instance);
+        let (input, tables, subject) = (self.input, &self.tables, self.input.subject(instance));
+        let duration = tables.duration(input, instance);
         let before = tables.durations[instance.index()].median();
-        let after = tables.tonight(scene, instance).median();
+        let after = tables.tonight(input, instance).median();
         Estimate {
             seconds: [-P90, 0.0, P90].map(|score| duration.at(score).into()),
             usual_seconds: self.models.usual_duration(subject.task).map(f64::from),
             night_factor: if before > 0.0 { (after / before).into() } else { 1.0 },
-            account: self.models.account(&subject),
+            account: self.models.breakdown(&subject),
         }
     }
 }

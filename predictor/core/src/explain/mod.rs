@@ -1,7 +1,7 @@
 //! Why an instance lands when it does, and how tonight differs from a usual night.
 
+mod anomaly;
 mod estimate;
-mod oddity;
 pub(crate) mod path;
 mod usual;
 
@@ -14,19 +14,19 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::forecast::Forecast;
-use crate::risk::{Risk, SAFE, risks};
-use crate::scene::Named;
-use crate::simulation::to_the_second;
-use crate::study::Study;
+use crate::input::Named;
+use crate::risk::{Risk, SAFE_PROBABILITY, risks};
+use crate::simulation::round_to_second;
+use crate::simulator::Simulator;
 use crate::what_if::Remedy;
+pub use anomaly::{Anomaly, Symptom};
 pub use estimate::Estimate;
-pub use oddity::{Oddity, Symptom};
-use path::Paths;
+use path::CriticalPaths;
 pub use path::{Limit, SlotWait, TimeSplit};
 pub use usual::Usual;
 
 /// Tasks that lie on the critical path less often than this are left out.
-const RARELY: f64 = 0.05;
+const MIN_CRITICAL_PATH_SHARE: f64 = 0.05;
 
 /// All that `landfall explain` shows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -35,8 +35,8 @@ pub struct Diagnosis {
     pub explanation: Option<Explanation>,
     /// Tried only for an SLA at risk.
     pub remedies: Option<Vec<Remedy>>,
-    /// In the whole scene.
-    pub oddities: Vec<Oddity>,
+    /// Anomalies in the whole simulation input.
+    pub oddities: Vec<Anomaly>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -48,8 +48,8 @@ pub struct Explanation {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub deadline: Option<Timestamp>,
     pub on_time_probability: Option<f64>,
-    /// The 10th, 50th and 90th percentile. This and all that follows from the critical path are over
-    /// the samples in which it succeeds, and are empty if there are none.
+    /// The 10th, 50th and 90th percentile. This and the critical path fields cover only the samples
+    /// in which the task succeeds, and are empty if there are none.
     #[schema(value_type = Option<Vec<String>>)]
     pub end: Option<[Timestamp; 3]>,
     pub time: Option<TimeSplit>,
@@ -58,8 +58,8 @@ pub struct Explanation {
     /// In the order of their starts.
     pub path: Vec<Step>,
     pub usual: Usual,
-    /// Of the task and its upstream, the largest first.
-    pub differences: Vec<Oddity>,
+    /// Anomalies of the task and its upstream, largest first.
+    pub differences: Vec<Anomaly>,
     pub risks: Vec<Risk>,
 }
 
@@ -79,87 +79,98 @@ pub struct Step {
     pub estimate: Estimate,
 }
 
-impl Study<'_> {
-    /// Explains an instance, or else the SLA with the most at stake. `forecast` is this study's.
-    pub fn diagnose(&self, forecast: &Forecast, asked: Option<InstanceId>) -> Diagnosis {
-        self.diagnose_with(forecast, &risks(self.scene, self.models, forecast), asked, true)
+impl Simulator<'_> {
+    /// Explains an instance, or else the SLA most at risk. `forecast` must come from `self`.
+    pub fn diagnose(&self, forecast: &Forecast, requested: Option<InstanceId>) -> Diagnosis {
+        self.diagnose_with(forecast, &risks(self.input, self.models, forecast), requested, true)
     }
 
-    /// The same, where the risks are known already.
+    /// Like [`Self::diagnose`], with precomputed risks.
     pub fn diagnose_with(
         &self,
         forecast: &Forecast,
         risks: &[Risk],
-        asked: Option<InstanceId>,
-        tries_remedies: bool,
+        requested: Option<InstanceId>,
+        with_remedies: bool,
     ) -> Diagnosis {
-        let instance = asked.or_else(|| self.most_at_stake(forecast));
-        let explanation = instance.map(|it| self.explain(it, risks));
-        let chance = explanation.as_ref().and_then(|it| it.on_time_probability);
-        let at_risk =
-            instance.filter(|_| tries_remedies && chance.is_some_and(|chance| chance < SAFE));
+        let instance = requested.or_else(|| self.highest_risk_sla(forecast));
+        let explanation = instance.map(|target| self.explain(target, risks));
+        let probability =
+            explanation.as_ref().and_then(|explanation| explanation.on_time_probability);
+        let at_risk = instance.filter(|_| {
+            with_remedies && probability.is_some_and(|probability| probability < SAFE_PROBABILITY)
+        });
         Diagnosis {
             explanation,
-            remedies: at_risk.map(|it| self.remedies(it)),
-            oddities: self.oddities(),
+            remedies: at_risk.map(|target| self.remedies(target)),
+            oddities: self.anomalies(),
         }
     }
 
-    /// By importance times the chance of a miss, among those that can still be met if there are any.
-    fn most_at_stake(&self, forecast: &Forecast) -> Option<InstanceId> {
-        let chances = forecast.chances();
-        let stakes = self.scene.open_slas().filter_map(|instance| {
-            let promise = self.scene.plan().promise(instance)?;
-            let miss = 1.0 - chances.get(&instance).unwrap_or(&0.0);
-            let stake = (miss * f64::from(promise.importance) * 1e6) as u64;
+    /// Ranks by importance times miss probability, preferring SLAs that can still be met.
+    fn highest_risk_sla(&self, forecast: &Forecast) -> Option<InstanceId> {
+        let probabilities = forecast.on_time_probabilities();
+        let weighted_risks = self.input.open_slas().filter_map(|instance| {
+            let sla_deadline = self.input.plan().sla_deadline(instance)?;
+            let miss = 1.0 - probabilities.get(&instance).unwrap_or(&0.0);
+            let weighted_risk = (miss * f64::from(sla_deadline.importance) * 1e6) as u64;
             Some((
-                (promise.deadline >= self.scene.as_of, stake, Reverse(promise.deadline)),
+                (
+                    sla_deadline.deadline >= self.input.as_of,
+                    weighted_risk,
+                    Reverse(sla_deadline.deadline),
+                ),
                 instance,
             ))
         });
-        stakes.max_by_key(|&(stake, _)| stake).map(|(_, instance)| instance)
+        weighted_risks.max_by_key(|&(weighted_risk, _)| weighted_risk).map(|(_, instance)| instance)
     }
 
-    /// Of `risks`, those that strike the instance or its upstream become part of the explanation.
+    /// Explains an instance, including the `risks` that affect it or its upstream.
     pub fn explain(&self, instance: InstanceId, risks: &[Risk]) -> Explanation {
-        let (scene, paths) = (self.scene, Paths::of(self, instance));
-        let deadline = scene.plan().promise(instance).map(|promise| promise.deadline);
-        let critical: Vec<_> = paths.visits().into_iter().filter(|it| it.share >= RARELY).collect();
-        let path = critical.iter().map(|visit| Step {
-            task: scene.named(visit.instance),
-            share: visit.share,
-            end: to_the_second(visit.end),
-            slot_seconds: visit.slot_seconds,
-            running_seconds: visit.running_seconds,
-            estimate: self.estimate(visit.instance),
+        let (input, paths) = (self.input, CriticalPaths::of(self, instance));
+        let deadline =
+            input.plan().sla_deadline(instance).map(|sla_deadline| sla_deadline.deadline);
+        let critical: Vec<_> = paths
+            .mean_segments()
+            .into_iter()
+            .filter(|step| step.share >= MIN_CRITICAL_PATH_SHARE)
+            .collect();
+        let path = critical.iter().map(|step| Step {
+            task: input.named(step.instance),
+            share: step.share,
+            end: round_to_second(step.end),
+            slot_seconds: step.slot_seconds,
+            running_seconds: step.running_seconds,
+            estimate: self.estimate(step.instance),
         });
         let lineage = self.lineage(instance);
-        let mut differences: Vec<Oddity> =
-            lineage.iter().filter_map(|&it| self.oddity(it)).collect();
-        let is_plain = |instance: &InstanceId| self.oddity(*instance).is_none();
-        let coming = critical.iter().map(|visit| visit.instance).filter(is_plain);
-        differences.extend(coming.filter_map(|it| self.unusual_estimate(it)));
-        oddity::sort(&mut differences);
-        let names: HashSet<Named> = lineage.iter().map(|&it| scene.named(it)).collect();
-        let strikes = |risk: &&Risk| risk.tasks.iter().any(|task| names.contains(task));
+        let mut differences: Vec<Anomaly> =
+            lineage.iter().filter_map(|&member| self.anomaly(member)).collect();
+        let is_normal = |instance: &InstanceId| self.anomaly(*instance).is_none();
+        let upcoming = critical.iter().map(|step| step.instance).filter(is_normal);
+        differences.extend(upcoming.filter_map(|member| self.unusual_estimate(member)));
+        anomaly::sort(&mut differences);
+        let names: HashSet<Named> = lineage.iter().map(|&member| input.named(member)).collect();
+        let applies = |risk: &&Risk| risk.tasks.iter().any(|task| names.contains(task));
         Explanation {
-            as_of: scene.as_of.timestamp(),
-            task: scene.named(instance),
+            as_of: input.as_of.timestamp(),
+            task: input.named(instance),
             deadline: deadline.map(|deadline| deadline.timestamp()),
             on_time_probability: deadline.map(|deadline| paths.share_by(deadline)),
-            end: paths.quantiles().map(|ends| ends.map(to_the_second)),
+            end: paths.quantiles().map(|ends| ends.map(round_to_second)),
             time: paths.time(),
-            slot_waits: paths.slot_waits(scene.plan()),
+            slot_waits: paths.slot_waits(input.plan()),
             path: path.collect(),
             usual: self.usual(instance),
             differences,
-            risks: risks.iter().filter(strikes).cloned().collect(),
+            risks: risks.iter().filter(applies).cloned().collect(),
         }
     }
 
     /// An instance and all that is upstream of it.
     pub(crate) fn lineage(&self, instance: InstanceId) -> Vec<InstanceId> {
-        let plan = self.scene.plan();
+        let plan = self.input.plan();
         let (mut seen, mut unvisited) = (vec![false; plan.instance_count()], vec![instance]);
         while let Some(instance) = unvisited.pop() {
             if !std::mem::replace(&mut seen[instance.index()], true) {

@@ -8,21 +8,21 @@ use landfall_scheduler::time::{Millis, Moment};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::simulation::{Played, map_samples};
-use crate::study::Study;
+use crate::simulation::{SampleResult, map_samples};
+use crate::simulator::Simulator;
 
 /// Where the time from now to an instance's end goes. The parts are means, and add up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct TimeSplit {
     /// Until the path's first task may start at all: its tick, or the end of a retry's delay.
     pub until_due_seconds: f64,
-    /// The tasks before it on the path run, and retry.
+    /// Run time of the upstream tasks on the path, including retries.
     pub upstream_seconds: f64,
-    /// It and the tasks before it are ready, but have no slot.
+    /// Time that tasks on the path are ready but have no slot.
     pub slot_seconds: f64,
-    /// They start late for no reason that is simulated.
+    /// Start delays with no simulated cause.
     pub delay_seconds: f64,
-    /// It runs, and retries.
+    /// The task's own run time, including retries.
     pub running_seconds: f64,
 }
 
@@ -44,16 +44,16 @@ pub struct SlotWait {
     pub seconds: f64,
 }
 
-pub struct Paths {
+pub struct CriticalPaths {
     as_of: Moment,
     samples: usize,
-    /// For each sample in which the instance succeeds, in order of its end there: itself, then
-    /// what it waited for.
-    found: Vec<Vec<Leg>>,
+    /// One path per sample in which the instance succeeds, sorted by its end. Each starts with the
+    /// instance and goes upstream.
+    paths: Vec<Vec<Segment>>,
 }
 
 #[derive(Clone, Copy)]
-struct Leg {
+struct Segment {
     instance: InstanceId,
     slots: Millis,
     delay: Millis,
@@ -61,8 +61,8 @@ struct Leg {
     end: Moment,
 }
 
-/// One instance's legs, averaged.
-pub struct Visit {
+/// One instance's segments, averaged over samples.
+pub struct MeanSegment {
     pub instance: InstanceId,
     pub share: f64,
     pub end: Moment,
@@ -70,80 +70,92 @@ pub struct Visit {
     pub running_seconds: f64,
 }
 
-impl Paths {
-    pub fn of(study: &Study<'_>, instance: InstanceId) -> Self {
-        let traced = map_samples(&study.setup(), study.samples, |it| trace(study, it, instance));
-        let mut found: Vec<Vec<Leg>> = traced.into_iter().filter(|it| !it.is_empty()).collect();
-        found.sort_by_key(|legs| legs[0].end);
-        Self { as_of: study.scene.as_of, samples: study.samples, found }
+impl CriticalPaths {
+    pub fn of(simulator: &Simulator<'_>, instance: InstanceId) -> Self {
+        let traced = map_samples(&simulator.setup(), simulator.samples, |sample| {
+            trace(simulator, sample, instance)
+        });
+        let mut paths: Vec<Vec<Segment>> =
+            traced.into_iter().filter(|path| !path.is_empty()).collect();
+        paths.sort_by_key(|segments| segments[0].end);
+        Self { as_of: simulator.input.as_of, samples: simulator.samples, paths }
     }
 
     /// The share of all samples in which it has succeeded by then.
     pub fn share_by(&self, deadline: Moment) -> f64 {
-        self.found.partition_point(|legs| legs[0].end <= deadline) as f64 / self.samples as f64
+        self.paths.partition_point(|segments| segments[0].end <= deadline) as f64
+            / self.samples as f64
     }
 
-    /// When it has succeeded in this share of all samples.
-    pub fn end_in(&self, share: f64) -> Option<Moment> {
+    /// Returns the time by which the instance has succeeded in this share of all samples.
+    pub fn end_quantile(&self, share: f64) -> Option<Moment> {
         let needed = (share * self.samples as f64).ceil() as usize;
-        Some(self.found.get(needed.saturating_sub(1))?[0].end)
+        Some(self.paths.get(needed.saturating_sub(1))?[0].end)
     }
 
     pub fn quantiles(&self) -> Option<[Moment; 3]> {
-        let end = |tenths: usize| self.found[self.found.len() * tenths / 10][0].end;
-        (!self.found.is_empty()).then(|| [1, 5, 9].map(end))
+        let end = |tenths: usize| self.paths[self.paths.len() * tenths / 10][0].end;
+        (!self.paths.is_empty()).then(|| [1, 5, 9].map(end))
     }
 
     pub fn time(&self) -> Option<TimeSplit> {
-        let mean = |part: &dyn Fn(&[Leg]) -> i64| {
-            let total: f64 = self.found.iter().map(|legs| Millis(part(legs)).as_seconds()).sum();
-            total / self.found.len() as f64
+        let mean = |part: &dyn Fn(&[Segment]) -> i64| {
+            let total: f64 =
+                self.paths.iter().map(|segments| Millis(part(segments)).as_seconds()).sum();
+            total / self.paths.len() as f64
         };
-        let sum =
-            |legs: &[Leg], part: fn(&Leg) -> Millis| legs.iter().map(|it| part(it).0).sum::<i64>();
-        let whole = |leg: &Leg| Millis(leg.slots.0 + leg.delay.0 + leg.running.0);
-        (!self.found.is_empty()).then(|| TimeSplit {
-            until_due_seconds: mean(&|legs| (legs[0].end - self.as_of).0 - sum(legs, whole)),
-            upstream_seconds: mean(&|legs| sum(&legs[1..], |leg| leg.running)),
-            slot_seconds: mean(&|legs| sum(legs, |leg| leg.slots)),
-            delay_seconds: mean(&|legs| sum(legs, |leg| leg.delay)),
-            running_seconds: mean(&|legs| legs[0].running.0),
+        let sum = |segments: &[Segment], part: fn(&Segment) -> Millis| {
+            segments.iter().map(|segment| part(segment).0).sum::<i64>()
+        };
+        let whole =
+            |segment: &Segment| Millis(segment.slots.0 + segment.delay.0 + segment.running.0);
+        (!self.paths.is_empty()).then(|| TimeSplit {
+            until_due_seconds: mean(&|segments| {
+                (segments[0].end - self.as_of).0 - sum(segments, whole)
+            }),
+            upstream_seconds: mean(&|segments| sum(&segments[1..], |segment| segment.running)),
+            slot_seconds: mean(&|segments| sum(segments, |segment| segment.slots)),
+            delay_seconds: mean(&|segments| sum(segments, |segment| segment.delay)),
+            running_seconds: mean(&|segments| segments[0].running.0),
         })
     }
 
     /// In the order of their starts.
-    pub fn visits(&self) -> Vec<Visit> {
-        let mut by_instance = BTreeMap::<InstanceId, Vec<&Leg>>::new();
-        self.found
+    pub fn mean_segments(&self) -> Vec<MeanSegment> {
+        let mut by_instance = BTreeMap::<InstanceId, Vec<&Segment>>::new();
+        self.paths
             .iter()
             .flatten()
-            .for_each(|leg| by_instance.entry(leg.instance).or_default().push(leg));
-        let visits = by_instance.into_iter().map(|(instance, legs)| {
-            let mean = |part: &dyn Fn(&Leg) -> Millis| {
-                legs.iter().map(|leg| part(leg).as_seconds()).sum::<f64>() / legs.len() as f64
+            .for_each(|segment| by_instance.entry(segment.instance).or_default().push(segment));
+        let mean_segments = by_instance.into_iter().map(|(instance, segments)| {
+            let mean = |part: &dyn Fn(&Segment) -> Millis| {
+                segments.iter().map(|segment| part(segment).as_seconds()).sum::<f64>()
+                    / segments.len() as f64
             };
-            Visit {
+            MeanSegment {
                 instance,
-                share: legs.len() as f64 / self.found.len() as f64,
-                end: self.as_of + Millis::from_seconds(mean(&|leg| leg.end - self.as_of)),
-                slot_seconds: mean(&|leg| leg.slots),
-                running_seconds: mean(&|leg| leg.running),
+                share: segments.len() as f64 / self.paths.len() as f64,
+                end: self.as_of + Millis::from_seconds(mean(&|segment| segment.end - self.as_of)),
+                slot_seconds: mean(&|segment| segment.slots),
+                running_seconds: mean(&|segment| segment.running),
             }
         });
-        let mut visits: Vec<Visit> = visits.collect();
-        visits.sort_by_key(|visit| visit.end - Millis::from_seconds(visit.running_seconds));
-        visits
+        let mut mean_segments: Vec<MeanSegment> = mean_segments.collect();
+        mean_segments.sort_by_key(|step| step.end - Millis::from_seconds(step.running_seconds));
+        mean_segments
     }
 
     pub fn slot_waits(&self, plan: &Plan) -> Vec<SlotWait> {
         let mut totals = BTreeMap::<(Limit, u32), f64>::new();
-        for visit in self.visits().iter().filter(|visit| visit.slot_seconds > 0.0) {
-            let pools = plan.pools_of(visit.instance).iter().map(|&(pool, _)| plan.pool(pool));
+        for step in self.mean_segments().iter().filter(|step| step.slot_seconds > 0.0) {
+            let pools = plan.pools_of(step.instance).iter().map(|&(pool, _)| plan.pool(pool));
             let pools = pools.map(|pool| (Limit::Pool(pool.name.clone()), pool.slots));
-            let queue = plan.queue_of(visit.instance).map(|queue| plan.queue(queue));
+            let queue = plan.queue_of(step.instance).map(|queue| plan.queue(queue));
             let queue = queue.filter(|queue| pools.clone().all(|(_, slots)| queue.slots < slots));
-            for limit in pools.chain(queue.map(|it| (Limit::Queue(it.name.clone()), it.slots))) {
-                *totals.entry(limit).or_default() += visit.share * visit.slot_seconds;
+            for limit in pools
+                .chain(queue.map(|resource| (Limit::Queue(resource.name.clone()), resource.slots)))
+            {
+                *totals.entry(limit).or_default() += step.share * step.slot_seconds;
             }
         }
         let waits =
@@ -154,28 +166,38 @@ impl Paths {
     }
 }
 
-fn trace(study: &Study<'_>, played: &Played<'_>, target: InstanceId) -> Vec<Leg> {
-    let (scene, plan) = (study.scene, study.scene.plan());
-    let (mut legs, mut next) = (Vec::new(), Some(target));
+fn trace(
+    simulator: &Simulator<'_>,
+    sample_result: &SampleResult<'_>,
+    target: InstanceId,
+) -> Vec<Segment> {
+    let (input, plan) = (simulator.input, simulator.input.plan());
+    let (mut segments, mut next) = (Vec::new(), Some(target));
     while let Some(instance) = next.take() {
-        let Some((start, end)) = played.start(instance).zip(played.end(instance)) else { break };
-        let mut ready = plan.tick(plan.run_of(instance)).max(scene.as_of);
-        if let Progress::Waiting { not_before: Some(due), .. } = scene.dispatcher.progress(instance)
+        let Some((start, end)) = sample_result.start(instance).zip(sample_result.end(instance))
+        else {
+            break;
+        };
+        let mut ready = plan.tick(plan.run_of(instance)).max(input.as_of);
+        if let Progress::Waiting { not_before: Some(due), .. } = input.dispatcher.progress(instance)
         {
             ready = ready.max(due);
         }
-        let ends = plan.upstream(instance).iter().filter_map(|&it| Some((played.end(it)?, it)));
+        let ends = plan
+            .upstream(instance)
+            .iter()
+            .filter_map(|&parent| Some((sample_result.end(parent)?, parent)));
         // Times are rounded in a sample's record, which must not send the path round a cycle.
         let last = ends.filter(|&(end, _)| ready < end && end <= start).max();
-        if let Some((end, upstream)) = last.filter(|_| legs.len() < plan.instance_count()) {
+        if let Some((end, upstream)) = last.filter(|_| segments.len() < plan.instance_count()) {
             (ready, next) = (end, Some(upstream));
         }
         let wait = (start - ready).max(Millis::ZERO);
         let is_limited = !plan.pools_of(instance).is_empty() || plan.queue_of(instance).is_some();
         let usual_delay =
-            Millis::from_seconds(study.tables.delays[instance.index()].median().into());
+            Millis::from_seconds(simulator.tables.delays[instance.index()].median().into());
         let delay = if is_limited { wait.min(usual_delay) } else { wait };
-        legs.push(Leg {
+        segments.push(Segment {
             instance,
             slots: Millis(wait.0 - delay.0),
             delay,
@@ -183,5 +205,5 @@ fn trace(study: &Study<'_>, played: &Played<'_>, target: InstanceId) -> Vec<Leg>
             end,
         });
     }
-    legs
+    segments
 }

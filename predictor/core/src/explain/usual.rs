@@ -1,4 +1,4 @@
-//! When an instance lands on a night of which nothing is known, and what could be promised of it.
+//! When an instance lands on a typical night, and which deadline it could safely meet.
 
 use std::sync::Arc;
 
@@ -9,12 +9,12 @@ use landfall_scheduler::time::{Millis, Moment};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::path::Paths;
-use crate::scene::Scene;
-use crate::simulation::{Night, to_the_second};
-use crate::study::Study;
+use super::path::CriticalPaths;
+use crate::input::SimulationInput;
+use crate::simulation::{Scenario, round_to_second};
+use crate::simulator::Simulator;
 
-const SAFE: f64 = 0.95;
+const SAFE_DEADLINE_QUANTILE: f64 = 0.95;
 
 /// A usual night, with its times moved to the instance's own run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -32,38 +32,41 @@ pub struct Usual {
     pub safe_deadline: Option<Timestamp>,
 }
 
-impl Study<'_> {
+impl Simulator<'_> {
     pub fn usual(&self, instance: InstanceId) -> Usual {
-        let (scene, plan) = (self.scene, self.scene.plan());
+        let (input, plan) = (self.input, self.input.plan());
         let tick = |instance| plan.tick(plan.run_of(instance));
-        // Upstream runs that are over may have left the scene, so a run still to come stands in.
-        let task = scene.instances[instance.index()].task;
-        let coming = plan.instances().filter(|&it| {
-            scene.instances[it.index()].task == task
-                && tick(it) > scene.as_of
-                && scene.is_reported(it)
+        // Finished upstream runs may have left the input, so a future run is used instead.
+        let task = input.instances[instance.index()].task;
+        let upcoming = plan.instances().filter(|&other| {
+            input.instances[other.index()].task == task
+                && tick(other) > input.as_of
+                && input.is_reported(other)
         });
-        let twin = coming.min_by_key(|&it| tick(it)).filter(|_| tick(instance) <= scene.as_of);
-        let twin = twin.unwrap_or(instance);
-        let (ranks, lead) = (scene.dispatcher.ranks().clone(), tick(twin) - tick(instance));
-        let fresh = Scene {
-            as_of: plan.runs().map(|run| plan.tick(run)).min().unwrap_or(scene.as_of),
-            dispatcher: Dispatcher::restore(Arc::clone(scene.dispatcher.plan()), ranks, |_| {
+        let proxy =
+            upcoming.min_by_key(|&other| tick(other)).filter(|_| tick(instance) <= input.as_of);
+        let proxy = proxy.unwrap_or(instance);
+        let (ranks, offset) = (input.dispatcher.ranks().clone(), tick(proxy) - tick(instance));
+        let fresh = SimulationInput {
+            as_of: plan.runs().map(|run| plan.tick(run)).min().unwrap_or(input.as_of),
+            dispatcher: Dispatcher::restore(Arc::clone(input.dispatcher.plan()), ranks, |_| {
                 Progress::FRESH
             }),
-            ..scene.clone()
+            ..input.clone()
         };
-        let paths = Paths::of(&self.alike(&fresh, Night::Usual), twin);
+        let paths = CriticalPaths::of(&self.with_input(&fresh, Scenario::Usual), proxy);
         let minute = Millis::minutes(1).0;
         let rounded_up = |end: Moment| Moment((end.0 + minute - 1).div_euclid(minute) * minute);
         Usual {
-            end: paths.quantiles().map(|ends| ends.map(|end| to_the_second(end - lead))),
+            end: paths.quantiles().map(|ends| ends.map(|end| round_to_second(end - offset))),
             slot_seconds: paths.time().map(|time| time.slot_seconds),
             success_probability: paths.share_by(Moment(i64::MAX)),
             on_time_probability: plan
-                .promise(instance)
-                .map(|it| paths.share_by(it.deadline + lead)),
-            safe_deadline: paths.end_in(SAFE).map(|end| rounded_up(end - lead).timestamp()),
+                .sla_deadline(instance)
+                .map(|sla| paths.share_by(sla.deadline + offset)),
+            safe_deadline: paths
+                .end_quantile(SAFE_DEADLINE_QUANTILE)
+                .map(|end| rounded_up(end - offset).timestamp()),
         }
     }
 }

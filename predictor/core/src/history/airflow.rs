@@ -1,4 +1,4 @@
-//! An export of Airflow's `task_instance` joined to `dag_run`, put in a history file's terms.
+//! Converts an export of Airflow's `task_instance` joined to `dag_run` to history rows.
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher};
@@ -6,16 +6,17 @@ use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher};
 use jiff::tz::TimeZone;
 
 use super::header::{Column, Header, canonical};
-use super::report::{NoteKind, Place, Report};
+use super::report::{Location, NoteKind, Report};
 use super::text::is_empty;
-use super::times::{self, Reading};
+use super::times::{self, ParsedTime};
 use super::{HistoryBuilder, Row};
 
-/// Where a run's tick may be, the best first.
-const TICKS: [&str; 4] = ["run_after", "data_interval_end", "logical_date", "execution_date"];
-/// They wait for other tasks, and that wait is no duration of theirs.
+/// Columns that may hold a run's tick, in order of preference.
+const TICK_COLUMNS: [&str; 4] =
+    ["run_after", "data_interval_end", "logical_date", "execution_date"];
+/// Operators that only wait for other tasks, so their run time is not a duration.
 const SENSORS: [&str; 2] = ["ExternalTaskSensor", "LandfallSensor"];
-const SPELLINGS: [(Column, &str); 8] = [
+const COLUMN_NAMES: [(Column, &str); 8] = [
     (Column::Workflow, "dag_id"),
     (Column::Run, "run_id"),
     (Column::Task, "task_id"),
@@ -27,24 +28,24 @@ const SPELLINGS: [(Column, &str); 8] = [
 ];
 
 /// The positions of the columns that only Airflow has.
-pub(super) struct Export {
+pub(super) struct AirflowColumns {
     ticks: Vec<usize>,
     map_index: Option<usize>,
     operator: Option<usize>,
 }
 
-/// Airflow keeps a row for each time that a task was passed over, under the number of a try that it
-/// may have had before or since. Those rows wait here, until the tries that ran are known.
+/// Airflow writes a row each time it skips a task, and may reuse the number of a real try. Such
+/// rows are deferred until the real tries are known.
 #[derive(Default)]
-pub(super) struct PassedOver {
+pub(super) struct SkippedRows {
     /// The hash of each try that has a row.
-    taken: HashSet<u64>,
-    waiting: Vec<(u64, Row, u32, u32)>,
+    seen_tries: HashSet<u64>,
+    deferred: Vec<(u64, Row, u32, u32)>,
 }
 
-impl PassedOver {
-    /// Gives the row back unless it must wait. `cells` are translated.
-    pub fn sift(
+impl SkippedRows {
+    /// Returns the row unless it is deferred. `cells` must already be translated.
+    pub fn filter_row(
         &mut self,
         header: &Header,
         cells: &[&str],
@@ -52,23 +53,23 @@ impl PassedOver {
         line: u32,
     ) -> Option<(Row, u32)> {
         let names = [Column::Workflow, Column::Run, Column::ScheduledAt, Column::Task];
-        let key = (names.map(|it| header.cell(cells, it).trim()), attempt);
+        let key = (names.map(|column| header.cell(cells, column).trim()), attempt);
         let key = BuildHasherDefault::<DefaultHasher>::new().hash_one(key);
         if ["skipped", "cancelled"].contains(&header.cell(cells, Column::Status)) {
-            self.waiting.push((key, row, attempt, line));
+            self.deferred.push((key, row, attempt, line));
             return None;
         }
-        self.taken.insert(key);
+        self.seen_tries.insert(key);
         Some((row, attempt))
     }
 
     pub fn add_to(mut self, builder: &mut HistoryBuilder) {
-        for (key, row, attempt, line) in self.waiting {
-            if self.taken.insert(key) {
+        for (key, row, attempt, line) in self.deferred {
+            if self.seen_tries.insert(key) {
                 builder.add(&row, attempt, line);
             } else {
                 let text = || "the task did not run here, and another row has this try".into();
-                builder.report.note(NoteKind::Duplicate, Place::Line(line), text);
+                builder.report.note(NoteKind::Duplicate, Location::Line(line), text);
             }
         }
     }
@@ -76,37 +77,38 @@ impl PassedOver {
 
 pub(super) fn header(cells: &[&str]) -> Header {
     let names: Vec<_> = cells.iter().map(|cell| canonical(cell)).collect();
-    let tick = TICKS.into_iter().find(|tick| names.iter().any(|name| name == tick));
-    let spellings = SPELLINGS.into_iter().chain([(Column::ScheduledAt, tick.unwrap_or(TICKS[0]))]);
+    let tick = TICK_COLUMNS.into_iter().find(|tick| names.iter().any(|name| name == tick));
+    let spellings =
+        COLUMN_NAMES.into_iter().chain([(Column::ScheduledAt, tick.unwrap_or(TICK_COLUMNS[0]))]);
     // Both tables have these, and in a joined row they agree.
     let keys = [Column::Workflow, Column::Run];
-    Header::respelled(&names, spellings.collect(), &keys)
+    Header::with_aliases(&names, spellings.collect(), &keys)
 }
 
-impl Export {
-    pub fn new(cells: &[&str], place: Place, report: &mut Report) -> Self {
+impl AirflowColumns {
+    pub fn new(cells: &[&str], location: Location, report: &mut Report) -> Self {
         let position = |name: &str| cells.iter().position(|cell| canonical(cell) == name);
-        if position(TICKS[0]).or(position(TICKS[1])).is_none() {
-            report.note(NoteKind::IgnoredColumn, place, || {
+        if position(TICK_COLUMNS[0]).or(position(TICK_COLUMNS[1])).is_none() {
+            report.note(NoteKind::IgnoredColumn, location, || {
                 "with no `run_after` or `data_interval_end`, the logical date counts as the tick; \
                  in Airflow 2 that is one period early"
                     .into()
             });
         }
         Self {
-            ticks: TICKS.into_iter().filter_map(position).collect(),
+            ticks: TICK_COLUMNS.into_iter().filter_map(position).collect(),
             map_index: position("map_index"),
             operator: position("operator"),
         }
     }
 
-    /// What is not understood is left as it is, for the reader to refuse.
+    /// Translates a row. Unrecognized values are kept, for the reader to reject.
     pub fn translate(&self, header: &Header, cells: &[&str]) -> Vec<String> {
         let at = |position: usize| cells.get(position).map_or("", |cell| cell.trim());
         let cell = |column| header.cell(cells, column).trim();
         let (mut start, mut end) = (cell(Column::StartedAt), cell(Column::EndedAt));
         let instant = |cell: &str| match times::parse(cell, &TimeZone::UTC, None) {
-            Ok(Reading::Exact(at)) => Some(at),
+            Ok(ParsedTime::Exact(at)) => Some(at),
             _ => None,
         };
         let is_reversed = instant(start).zip(instant(end)).is_some_and(|(start, end)| end < start);
@@ -131,17 +133,21 @@ impl Export {
             "" => (start, end) = ("", ""),
             "running" => end = "",
             "skipped" | "cancelled" if !has_run => start = "",
-            _ if self.operator.is_some_and(|it| SENSORS.contains(&at(it))) => start = end,
+            _ if self.operator.is_some_and(|position| SENSORS.contains(&at(position))) => {
+                start = end
+            }
             _ => {}
         }
         let number = match cell(Column::Attempt).trim_end_matches(".0").parse::<u32>() {
             Ok(number) => number.saturating_add(is_next.into()).max(1).to_string(),
             Err(_) => cell(Column::Attempt).to_owned(),
         };
-        let index = self.map_index.and_then(|it| at(it).trim_end_matches(".0").parse::<u32>().ok());
-        let task =
-            cell(Column::Task).to_owned() + &index.map_or(String::new(), |it| format!("[{it}]"));
-        let tick = self.ticks.iter().map(|&it| at(it)).find(|it| !is_empty(it));
+        let index = self
+            .map_index
+            .and_then(|position| at(position).trim_end_matches(".0").parse::<u32>().ok());
+        let task = cell(Column::Task).to_owned()
+            + &index.map_or(String::new(), |index| format!("[{index}]"));
+        let tick = self.ticks.iter().map(|&position| at(position)).find(|value| !is_empty(value));
 
         let mut translated: Vec<_> = cells.iter().map(|&cell| cell.to_owned()).collect();
         for (column, value) in [
@@ -152,7 +158,9 @@ impl Export {
             (Column::EndedAt, end),
             (Column::Status, status),
         ] {
-            if let Some(cell) = header.position(column).and_then(|it| translated.get_mut(it)) {
+            if let Some(cell) =
+                header.position(column).and_then(|position| translated.get_mut(position))
+            {
                 value.clone_into(cell);
             }
         }

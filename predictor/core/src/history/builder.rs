@@ -6,7 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use landfall_scheduler::time::Moment;
 
-use super::report::{HistoryError, NoteKind, Place, Problem, Report, quoted};
+use super::report::{HistoryError, Location, NoteKind, Problem, Report, quoted};
 use super::{
     FeatureValue, History, Loaded, PastAttempt, PastInstance, PastRun, Row, TaskName, edges,
 };
@@ -14,7 +14,7 @@ use super::{
 /// Makes a [`History`] from [`Row`]s. Their order has no effect on it.
 #[derive(Debug)]
 pub struct HistoryBuilder {
-    /// Every text once. Until `finish`, all else refers to text by its position here.
+    /// Interned strings. Until `finish`, other fields refer to a string by its position here.
     names: IndexSet<Arc<str>>,
     /// Workflow and name.
     tasks: IndexSet<(u32, u32)>,
@@ -22,12 +22,12 @@ pub struct HistoryBuilder {
     runs: IndexSet<(Moment, u32, u32)>,
     entries: Vec<Entry>,
     rows_pushed: u32,
-    place: fn(u32) -> Place,
+    location: fn(u32) -> Location,
     pub(super) report: Report,
 }
 
-/// A row, held in the shape that it will have in the history, so that `finish` can renumber it
-/// where it lies and a large history is never in memory twice.
+/// A row in its final shape, so that `finish` can renumber it in place without copying a large
+/// history.
 #[derive(Debug)]
 struct Entry {
     instance: PastInstance,
@@ -38,7 +38,7 @@ struct Entry {
 
 impl Default for HistoryBuilder {
     fn default() -> Self {
-        Self::counting(Place::Row)
+        Self::with_location(Location::Row)
     }
 }
 
@@ -47,14 +47,14 @@ impl HistoryBuilder {
         Self::default()
     }
 
-    pub(super) fn counting(place: fn(u32) -> Place) -> Self {
+    pub(super) fn with_location(location: fn(u32) -> Location) -> Self {
         Self {
             names: IndexSet::new(),
             tasks: IndexSet::new(),
             runs: IndexSet::new(),
             entries: Vec::new(),
             rows_pushed: 0,
-            place,
+            location,
             report: Report::default(),
         }
     }
@@ -67,7 +67,7 @@ impl HistoryBuilder {
 
     /// `attempt` is apart from the row because a file can list a retry that has not started.
     pub(super) fn add(&mut self, row: &Row, attempt: u32, origin: u32) {
-        let problems = row.problems((self.place)(origin));
+        let problems = row.problems((self.location)(origin));
         if !problems.is_empty() {
             return problems.into_iter().for_each(|problem| self.report.problem(problem));
         }
@@ -77,8 +77,11 @@ impl HistoryBuilder {
         let mut upstream: Vec<_> = row.upstream.iter().map(|name| self.intern(name)).collect();
         upstream.sort_unstable();
         upstream.dedup();
-        let mut features: Box<[_]> =
-            row.features.iter().map(|(name, it)| (self.intern(name), self.share(it))).collect();
+        let mut features: Box<[_]> = row
+            .features
+            .iter()
+            .map(|(name, value)| (self.intern(name), self.intern_value(value)))
+            .collect();
         features.sort_unstable_by_key(|(name, _)| *name);
         let instance = PastInstance {
             run: self.runs.insert_full(run).0 as u32,
@@ -109,9 +112,9 @@ impl HistoryBuilder {
             start = end;
         }
 
-        let place_of = |instance: usize| (self.place)(origins[instance]);
-        edges::bind(&mut history, &self.names, &place_of, &mut self.report);
-        note_mixed_features(&history, &place_of, &mut self.report);
+        let location_of = |instance: usize| (self.location)(origins[instance]);
+        edges::bind(&mut history, &self.names, &location_of, &mut self.report);
+        report_mixed_features(&history, &location_of, &mut self.report);
         Ok(Loaded { notes: self.report.finish()?, history })
     }
 
@@ -120,7 +123,7 @@ impl HistoryBuilder {
         known.unwrap_or_else(|| self.names.insert_full(name.into()).0) as u32
     }
 
-    fn share(&mut self, value: &FeatureValue) -> FeatureValue {
+    fn intern_value(&mut self, value: &FeatureValue) -> FeatureValue {
         let FeatureValue::Category(category) = value else { return value.clone() };
         let position = self.intern(category);
         FeatureValue::Category(self.names[position as usize].clone())
@@ -129,11 +132,14 @@ impl HistoryBuilder {
     fn sort_tasks_and_runs(&mut self, history: &mut History) {
         let (workflows, workflow_at) = self.sorted_names(self.tasks.iter().map(|task| task.0));
         let text = |name: u32| &*self.names[name as usize];
-        let (tasks, task_at) =
-            ranked(self.tasks.iter().map(|&(it, name)| (workflow_at[it as usize], text(name))));
+        let (tasks, task_at) = ranked(
+            self.tasks.iter().map(|&(workflow, name)| (workflow_at[workflow as usize], text(name))),
+        );
         let runs = self.runs.iter();
         let (runs, run_at) =
-            ranked(runs.map(|&(tick, it, label)| (tick, workflow_at[it as usize], text(label))));
+            ranked(runs.map(|&(tick, workflow, label)| {
+                (tick, workflow_at[workflow as usize], text(label))
+            }));
 
         history.workflows = workflows;
         history.tasks = tasks
@@ -158,8 +164,9 @@ impl HistoryBuilder {
     /// Leaves one entry for each instance: that of its first attempt, now holding them all.
     fn merge_attempts(&mut self, history: &History) {
         let instance_of = |entry: &Entry| (entry.instance.run, entry.instance.task);
-        self.entries.sort_unstable_by_key(|it| (instance_of(it), it.attempt, it.origin));
-        let place = self.place;
+        self.entries
+            .sort_unstable_by_key(|entry| (instance_of(entry), entry.attempt, entry.origin));
+        let location = self.location;
         for rows in self.entries.chunk_by_mut(|one, other| instance_of(one) == instance_of(other)) {
             if rows.len() == 1 {
                 continue;
@@ -168,11 +175,11 @@ impl HistoryBuilder {
             for copies in rows.chunk_by(|one, other| one.attempt == other.attempt) {
                 let first = &copies[0];
                 for copy in &copies[1..] {
-                    report_copy(first, copy, history, place, &mut self.report);
+                    report_duplicate(first, copy, history, location, &mut self.report);
                 }
                 let Some(&attempt) = first.instance.attempts.first() else { continue };
                 if attempts.last().is_some_and(|earlier| overlap(earlier, &attempt)) {
-                    self.report.note(NoteKind::Overlap, place(first.origin), || {
+                    self.report.note(NoteKind::Overlap, location(first.origin), || {
                         let task = quoted(&history.full_name(first.instance.task));
                         let number = attempt.number;
                         format!("attempt {number} of {task} starts before the one before it ends")
@@ -187,9 +194,10 @@ impl HistoryBuilder {
 
     fn sort_pools_and_features(&mut self, history: &mut History) {
         let instances = || self.entries.iter().map(|entry| &entry.instance);
-        let (pools, pool_at) = self.sorted_names(instances().filter_map(|it| it.pool));
-        let (feature_names, feature_at) =
-            self.sorted_names(instances().flat_map(|it| &it.features).map(|(name, _)| *name));
+        let (pools, pool_at) = self.sorted_names(instances().filter_map(|instance| instance.pool));
+        let (feature_names, feature_at) = self.sorted_names(
+            instances().flat_map(|instance| &instance.features).map(|(name, _)| *name),
+        );
         history.pools = pools;
         history.feature_names = feature_names;
         for Entry { instance, .. } in &mut self.entries {
@@ -232,14 +240,14 @@ fn overlap(earlier: &PastAttempt, later: &PastAttempt) -> bool {
     later.timed && earlier.end.is_none_or(|end| end.at > later.started_at)
 }
 
-fn report_copy(
+fn report_duplicate(
     first: &Entry,
     copy: &Entry,
     history: &History,
-    place: fn(u32) -> Place,
+    location: fn(u32) -> Location,
     report: &mut Report,
 ) {
-    let (here, there) = (place(copy.origin), place(first.origin));
+    let (here, there) = (location(copy.origin), location(first.origin));
     let (one, other) = (&first.instance, &copy.instance);
     let differences = [
         (one.attempts != other.attempts, "times or status"),
@@ -261,7 +269,11 @@ fn report_copy(
 }
 
 /// Text among numbers is usually a number with a unit, or a way of writing "unknown".
-fn note_mixed_features(history: &History, place_of: &dyn Fn(usize) -> Place, report: &mut Report) {
+fn report_mixed_features(
+    history: &History,
+    location_of: &dyn Fn(usize) -> Location,
+    report: &mut Report,
+) {
     let mut seen = vec![(false, None); history.feature_names.len()];
     for (position, instance) in history.instances.iter().enumerate() {
         for (name, value) in &instance.features {
@@ -274,7 +286,7 @@ fn note_mixed_features(history: &History, place_of: &dyn Fn(usize) -> Place, rep
     }
     for (name, seen) in history.feature_names.iter().zip(seen) {
         if let (true, Some((position, text))) = seen {
-            report.note(NoteKind::MixedFeature, place_of(position), || {
+            report.note(NoteKind::MixedFeature, location_of(position), || {
                 let (text, name) = (quoted(text), quoted(name));
                 format!("{text} is read as a category, though feature {name} also has numbers")
             });

@@ -1,4 +1,4 @@
-//! What the cells of one row mean.
+//! Parses the cells of one row.
 
 use jiff::tz::TimeZone;
 use landfall_csv::DecimalMark;
@@ -6,9 +6,9 @@ use landfall_scheduler::time::{Millis, Moment};
 
 use super::conventions::Conventions;
 use super::header::{Column, FEATURE_PREFIX, Header};
-use super::report::{NoteKind, Place, Problem, Report, quoted};
-use super::text::{self, Text};
-use super::times::{self, Reading};
+use super::report::{Location, NoteKind, Problem, Report, quoted};
+use super::text::{self, CellKind};
+use super::times::{self, ParsedTime};
 use super::{AttemptEnd, FeatureValue, PastAttempt, Row, Status, number};
 
 pub(super) const RUNNING: &str = "running";
@@ -20,7 +20,7 @@ pub(super) struct Cells<'a> {
     pub delimiter: u8,
     pub conventions: &'a Conventions,
     pub zone: &'a TimeZone,
-    pub place: Place,
+    pub location: Location,
     pub report: &'a mut Report,
 }
 
@@ -39,7 +39,7 @@ impl<'a> Cells<'a> {
     pub fn row(mut self) -> Option<(Row, u32)> {
         self.check_width().ok()?;
         let scheduled_at = self.time(Column::ScheduledAt).and_then(|time| {
-            time.ok_or_else(|| self.refuse(Column::ScheduledAt, "a time is required"))
+            time.ok_or_else(|| self.reject(Column::ScheduledAt, "a time is required"))
         });
         let number = self.attempt_number();
         let start = self.time(Column::StartedAt);
@@ -58,16 +58,16 @@ impl<'a> Cells<'a> {
         };
         let attempt = self.attempt(number, scheduled_at, start, end, state.ok()?).ok()?;
 
-        let name = |cell| Text::Name.decode(cell).to_owned();
+        let name = |cell| CellKind::Name.decode(cell).to_owned();
         let row = Row {
             // These two cannot be absent, so in them even `NULL` is a name.
             workflow: name(self.header.cell(self.cells, Column::Workflow)),
             task: name(self.header.cell(self.cells, Column::Task)),
-            run: self.filled(Column::Run).map(name).unwrap_or_default(),
+            run: self.non_empty(Column::Run).map(name).unwrap_or_default(),
             scheduled_at,
             attempt,
-            upstream: self.filled(Column::Upstream).map(text::split_names).unwrap_or_default(),
-            pool: self.filled(Column::Pool).map(name),
+            upstream: self.non_empty(Column::Upstream).map(text::split_names).unwrap_or_default(),
+            pool: self.non_empty(Column::Pool).map(name),
             deadline: deadline.ok()?,
             features: features.ok()?,
         };
@@ -87,10 +87,10 @@ impl<'a> Cells<'a> {
             (None, None, None) => return Ok(None),
             (_, None, None | Some(State::Running)) => None,
             (_, Some(_), Some(State::Running)) => {
-                return Err(self.refuse(Column::Status, "it is `running`, but has an `ended_at`"));
+                return Err(self.reject(Column::Status, "it is `running`, but has an `ended_at`"));
             }
             (Some(_), None, Some(State::Ended(status))) => {
-                self.report.note(NoteKind::NoEnd, self.place, || {
+                self.report.note(NoteKind::NoEnd, self.location, || {
                     let status = status.name();
                     format!("the status is `{status}`, but with no end it counts as still running")
                 });
@@ -103,10 +103,10 @@ impl<'a> Cells<'a> {
                 let status = status.name();
                 let cause =
                     format!("`{status}` needs `started_at` and `ended_at`, or `duration_s`");
-                return Err(self.refuse(Column::Status, cause));
+                return Err(self.reject(Column::Status, cause));
             }
-            (None, Some(_), _) if self.filled(Column::Duration).is_none() => {
-                return Err(self.refuse(Column::StartedAt, "it is empty, but there is an end"));
+            (None, Some(_), _) if self.non_empty(Column::Duration).is_none() => {
+                return Err(self.reject(Column::StartedAt, "it is empty, but there is an end"));
             }
             (_, Some(at), Some(State::Ended(status))) => ended(at, status),
             (_, Some(at), None) => ended(at, Status::Success),
@@ -126,53 +126,56 @@ impl<'a> Cells<'a> {
             quoted(extra),
             quoted(&char::from(self.delimiter).to_string()),
         );
-        self.report.problem(Problem::at(self.place, cause));
+        self.report.problem(Problem::at(self.location, cause));
         Err(Reported)
     }
 
     fn time(&mut self, column: Column) -> Result<Option<Moment>, Reported> {
-        let Some(cell) = self.filled(column).map(str::trim) else { return Ok(None) };
+        let Some(cell) = self.non_empty(column).map(str::trim) else { return Ok(None) };
         let zone = self.zone;
         let zone_name = || zone.iana_name().unwrap_or("the project's zone");
         // The calendar has a rule for ticks and deadlines in a clock change. For a start or an
         // end any rule would be a guess, and could put a duration out by an hour.
         let planned = matches!(column, Column::ScheduledAt | Column::Deadline);
         let reading = times::parse(cell, zone, self.conventions.dates.decide(None));
-        let cause = match reading.map_err(|cause| self.refuse(column, cause))? {
-            Reading::Exact(time) => return Ok(Some(time)),
-            Reading::Day(time) if matches!(column, Column::ScheduledAt) => return Ok(Some(time)),
-            Reading::Skipped(time) | Reading::Repeated(time, _) if planned => {
-                self.report.note(NoteKind::ClockChange, self.place, || {
+        let cause = match reading.map_err(|cause| self.reject(column, cause))? {
+            ParsedTime::Exact(time) => return Ok(Some(time)),
+            ParsedTime::Day(time) if matches!(column, Column::ScheduledAt) => {
+                return Ok(Some(time));
+            }
+            ParsedTime::Skipped(time) | ParsedTime::Repeated(time, _) if planned => {
+                self.report.note(NoteKind::ClockChange, self.location, || {
                     let (cell, time) = (quoted(cell), time.rfc3339(zone));
                     format!("{cell} falls in a clock change in {}; read as {time}", zone_name())
                 });
                 return Ok(Some(time));
             }
-            Reading::Day(_) => "has no time of day".to_owned(),
-            Reading::Skipped(_) => {
+            ParsedTime::Day(_) => "has no time of day".to_owned(),
+            ParsedTime::Skipped(_) => {
                 format!(
                     "does not exist in {}, where the clocks skip it; add its offset",
                     zone_name()
                 )
             }
-            Reading::Repeated(first, second) => format!(
+            ParsedTime::Repeated(first, second) => format!(
                 "happens twice in {}; write {} or {}",
                 zone_name(),
                 first.rfc3339(zone),
                 second.rfc3339(zone),
             ),
         };
-        Err(self.refuse(column, format!("{} {cause}", quoted(cell))))
+        Err(self.reject(column, format!("{} {cause}", quoted(cell))))
     }
 
     fn attempt_number(&mut self) -> Result<u32, Reported> {
-        let is_valid = |it: f64| it.fract() == 0.0 && (1.0..=u32::MAX.into()).contains(&it);
+        let is_valid =
+            |value: f64| value.fract() == 0.0 && (1.0..=u32::MAX.into()).contains(&value);
         let number = self.number(Column::Attempt, is_valid, "a whole number from 1")?;
         Ok(number.map_or(1, |number| number as u32))
     }
 
     fn duration(&mut self) -> Result<Option<Millis>, Reported> {
-        let is_valid = |it: f64| it.is_finite() && it >= 0.0;
+        let is_valid = |value: f64| value.is_finite() && value >= 0.0;
         let seconds =
             self.number(Column::Duration, is_valid, "a finite number of seconds from 0")?;
         Ok(seconds.map(Millis::from_seconds))
@@ -184,16 +187,16 @@ impl<'a> Cells<'a> {
         is_valid: fn(f64) -> bool,
         expected: &str,
     ) -> Result<Option<f64>, Reported> {
-        let Some(cell) = self.filled(column).map(str::trim) else { return Ok(None) };
+        let Some(cell) = self.non_empty(column).map(str::trim) else { return Ok(None) };
         match self.parse_number(cell) {
             Ok(number) if is_valid(number) => Ok(Some(number)),
-            Err(cause) if number::resembles(cell) => Err(self.refuse(column, cause)),
-            _ => Err(self.refuse(column, format!("{} is not {expected}", quoted(cell)))),
+            Err(cause) if number::looks_numeric(cell) => Err(self.reject(column, cause)),
+            _ => Err(self.reject(column, format!("{} is not {expected}", quoted(cell)))),
         }
     }
 
     fn state(&mut self) -> Result<Option<State>, Reported> {
-        let Some(cell) = self.filled(Column::Status).map(str::trim) else { return Ok(None) };
+        let Some(cell) = self.non_empty(Column::Status).map(str::trim) else { return Ok(None) };
         let known = FINAL.iter().map(|&status| (status.name(), State::Ended(status)));
         let known = known.chain([(RUNNING, State::Running)]);
         let mut spellings = known.clone().chain([("canceled", State::Ended(Status::Cancelled))]);
@@ -202,12 +205,13 @@ impl<'a> Cells<'a> {
         }
         let typed = cell.chars().take(32).collect::<String>().to_lowercase();
         let names: Vec<_> = known.map(|(name, _)| name).collect();
-        let likeness = |name: &str| strsim::sorensen_dice(&typed, name);
-        let nearest = names.iter().max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
-        let hint = nearest.filter(|name| likeness(name) >= 0.3);
+        let similarity = |name: &str| strsim::sorensen_dice(&typed, name);
+        let nearest =
+            names.iter().max_by(|one, other| similarity(one).total_cmp(&similarity(other)));
+        let hint = nearest.filter(|name| similarity(name) >= 0.3);
         let hint = hint.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
         let cause = format!("{} is not one of {}{hint}", quoted(cell), names.join(", "));
-        Err(self.refuse(Column::Status, cause))
+        Err(self.reject(Column::Status, cause))
     }
 
     fn features(&mut self) -> Result<Vec<(String, FeatureValue)>, Reported> {
@@ -220,7 +224,7 @@ impl<'a> Cells<'a> {
                 Err(cause) => {
                     let column = format!("{FEATURE_PREFIX}{name}");
                     let cause = cause + ", or put ' in front if it is a category";
-                    self.report.problem(Problem::in_column(self.place, &column, cause));
+                    self.report.problem(Problem::in_column(self.location, &column, cause));
                     outcome = Err(Reported);
                 }
             }
@@ -231,26 +235,26 @@ impl<'a> Cells<'a> {
     fn feature_value(&mut self, cell: &str) -> Result<Option<FeatureValue>, String> {
         if text::is_empty(cell) {
             Ok(None)
-        } else if number::resembles(cell.trim()) {
+        } else if number::looks_numeric(cell.trim()) {
             let number = self.parse_number(cell.trim())?;
             // Data frames write a missing number as NaN.
             Ok((!number.is_nan()).then_some(FeatureValue::Number(number)))
         } else {
-            Ok(Some(FeatureValue::Category(Text::Category.decode(cell).into())))
+            Ok(Some(FeatureValue::Category(CellKind::Category.decode(cell).into())))
         }
     }
 
     fn parse_number(&self, cell: &str) -> Result<f64, String> {
-        let presumed = DecimalMark::presumed(cell, self.delimiter);
+        let presumed = DecimalMark::default_for(cell, self.delimiter);
         number::parse(cell, self.conventions.numbers.decide(presumed))
     }
 
-    fn filled(&self, column: Column) -> Option<&'a str> {
+    fn non_empty(&self, column: Column) -> Option<&'a str> {
         Some(self.header.cell(self.cells, column)).filter(|cell| !text::is_empty(cell))
     }
 
-    fn refuse(&mut self, column: Column, cause: impl Into<String>) -> Reported {
-        self.report.problem(Problem::in_column(self.place, self.header.name(column), cause));
+    fn reject(&mut self, column: Column, cause: impl Into<String>) -> Reported {
+        self.report.problem(Problem::in_column(self.location, self.header.name(column), cause));
         Reported
     }
 }

@@ -1,17 +1,17 @@
-//! Learns from a file's cells whether it writes the day or the month first, and its decimal mark.
+//! Detects a file's date order and decimal mark from its cells.
 
-use landfall_csv::{DateOrder, DecimalMark, Evidence};
+use landfall_csv::{ConventionEvidence, DateOrder, DecimalMark};
 
 use super::header::{Column, Header};
-use super::report::{Place, Problem, Report, quoted};
+use super::report::{Location, Problem, Report, quoted};
 
 const TIMES: [Column; 4] =
     [Column::ScheduledAt, Column::StartedAt, Column::EndedAt, Column::Deadline];
 
 #[derive(Default)]
 pub(super) struct Conventions {
-    pub dates: Evidence<DateOrder>,
-    pub numbers: Evidence<DecimalMark>,
+    pub dates: ConventionEvidence<DateOrder>,
+    pub numbers: ConventionEvidence<DecimalMark>,
     /// The first cell of each kind that depends on the convention, and its line.
     ambiguous_date: Option<(u32, String)>,
     ambiguous_number: Option<(u32, String)>,
@@ -33,28 +33,30 @@ impl Conventions {
         {
             if self.numbers.observe(cell) {
                 self.ambiguous_number.get_or_insert_with(|| (line, cell.to_owned()));
-                // A clean file is not held back in memory for a sign that may never come.
-                self.has_presumed_point |=
-                    self.numbers == Evidence::None && delimiter == b',' && cell.contains('.');
+                // Do not buffer a clean file while waiting for evidence that may never come.
+                self.has_presumed_point |= self.numbers == ConventionEvidence::None
+                    && delimiter == b','
+                    && cell.contains('.');
             }
         }
     }
 
     /// Whether a cell seen so far can be read only after a later one has shown the convention.
     pub fn is_undecided(&self) -> bool {
-        self.ambiguous_date.is_some() && self.dates == Evidence::None
+        self.ambiguous_date.is_some() && self.dates == ConventionEvidence::None
             || self.ambiguous_number.is_some()
-                && self.numbers == Evidence::None
+                && self.numbers == ConventionEvidence::None
                 && !self.has_presumed_point
     }
 
     /// Reports a cell that was read in one way, if later cells were written in the other.
-    pub fn review(self, report: &mut Report) {
-        let is_contradicted = self.numbers == Evidence::Mixed
-            || self.has_presumed_point && self.numbers == Evidence::For(DecimalMark::Comma);
+    pub fn report_conflicts(self, report: &mut Report) {
+        let is_contradicted = self.numbers == ConventionEvidence::Mixed
+            || self.has_presumed_point
+                && self.numbers == ConventionEvidence::For(DecimalMark::Comma);
         for (cell, conventions) in [
             (
-                self.ambiguous_date.filter(|_| self.dates == Evidence::Mixed),
+                self.ambiguous_date.filter(|_| self.dates == ConventionEvidence::Mixed),
                 "orders of day and month",
             ),
             (self.ambiguous_number.filter(|_| is_contradicted), "decimal marks"),
@@ -64,7 +66,7 @@ impl Conventions {
                     "{} is ambiguous, as the file has both {conventions}; use one",
                     quoted(&cell)
                 );
-                report.problem(Problem::at(Place::Line(line), cause));
+                report.problem(Problem::at(Location::Line(line), cause));
             }
         }
     }

@@ -7,37 +7,38 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 use landfall_scheduler::time::{Millis, Moment};
 
-use super::report::{NoteKind, Place, Problem, Report, quoted};
+use super::report::{Location, NoteKind, Problem, Report, quoted};
 use super::{History, PastRun};
 
 const MAX_STEPS_SHOWN: usize = 12;
-/// A run waits for one that ticks this soon after it, unless another ticked as shortly before.
-const SAME_NIGHT: Millis = Millis::hours(12);
+/// A run may depend on one that ticks this soon after it, unless another ticked this soon before.
+const MAX_LOOKAHEAD: Millis = Millis::hours(12);
 
 /// Replaces each instance's `upstream`, which holds positions in `names`, with instances.
 pub(super) fn bind(
     history: &mut History,
     names: &IndexSet<Arc<str>>,
-    place_of: &dyn Fn(usize) -> Place,
+    location_of: &dyn Fn(usize) -> Location,
     report: &mut Report,
 ) {
     let named: Vec<u32> =
-        history.instances.iter().flat_map(|it| it.upstream.iter().copied()).collect();
-    let counts: Vec<u32> = history.instances.iter().map(|it| it.upstream.len() as u32).collect();
-    let mut unknown = resolve(history, names, SAME_NIGHT);
+        history.instances.iter().flat_map(|instance| instance.upstream.iter().copied()).collect();
+    let counts: Vec<u32> =
+        history.instances.iter().map(|instance| instance.upstream.len() as u32).collect();
+    let mut unknown = resolve(history, names, MAX_LOOKAHEAD);
     let mut trial = Report::default();
-    refuse_cycles(history, place_of, &mut trial);
+    reject_cycles(history, location_of, &mut trial);
     if trial.finish().is_err() {
-        // Two workflows that need each other can only mean each other's past.
+        // If two workflows depend on each other, each must mean the other's earlier run.
         let mut named = named.into_iter();
         for (instance, count) in history.instances.iter_mut().zip(counts) {
             instance.upstream = named.by_ref().take(count as usize).collect();
         }
         unknown = resolve(history, names, Millis::ZERO);
-        refuse_cycles(history, place_of, report);
+        reject_cycles(history, location_of, report);
     }
     for (name, (first, count)) in unknown {
-        report.note(NoteKind::UnknownUpstream, place_of(first), || {
+        report.note(NoteKind::UnknownUpstream, location_of(first), || {
             let others = if count > 1 { format!(" (on {count} rows)") } else { String::new() };
             format!(
                 "upstream {} is not in the same run, nor a `workflow/task` that ticks before \
@@ -52,14 +53,14 @@ pub(super) fn bind(
 fn resolve(
     history: &mut History,
     names: &IndexSet<Arc<str>>,
-    ahead: Millis,
+    lookahead: Millis,
 ) -> IndexMap<usize, (usize, usize)> {
-    let mut directory = Directory::new(history, names, ahead);
+    let mut index = UpstreamIndex::new(history, names, lookahead);
     let mut unknown = IndexMap::new();
     for child in 0..history.instances.len() {
         let mut upstream = std::mem::take(&mut history.instances[child].upstream).into_vec();
         upstream.retain_mut(|name| {
-            let parent = directory.find(history, child, *name as usize);
+            let parent = index.find(history, child, *name as usize);
             match parent {
                 Some(parent) => *name = parent,
                 None => unknown.entry(*name as usize).or_insert((child, 0_usize)).1 += 1,
@@ -73,15 +74,15 @@ fn resolve(
     unknown
 }
 
-struct Directory<'a> {
+struct UpstreamIndex<'a> {
     names: &'a IndexSet<Arc<str>>,
-    /// For each name, the tasks that it spells as `workflow/task`. Either part may hold a slash,
-    /// so there can be several.
-    spelled: Vec<Vec<u32>>,
-    /// For each task; empty unless some name spells it.
+    /// For each name, the tasks it matches as `workflow/task`. Either part may contain a slash, so
+    /// there can be several.
+    tasks_by_name: Vec<Vec<u32>>,
+    /// By task. Empty unless some name refers to the task.
     timelines: Vec<Timeline>,
-    /// How much later than its own a tick can be that a run waits for.
-    ahead: Millis,
+    /// How far after its own tick a run may look for an upstream run.
+    lookahead: Millis,
 }
 
 /// A task's instances with their ticks, in the order of their runs.
@@ -93,13 +94,13 @@ struct Timeline {
     latest: Range<usize>,
 }
 
-impl<'a> Directory<'a> {
-    fn new(history: &History, names: &'a IndexSet<Arc<str>>, ahead: Millis) -> Self {
-        let mut spelled = vec![Vec::new(); names.len()];
+impl<'a> UpstreamIndex<'a> {
+    fn new(history: &History, names: &'a IndexSet<Arc<str>>, lookahead: Millis) -> Self {
+        let mut tasks_by_name = vec![Vec::new(); names.len()];
         let mut wanted = vec![false; history.tasks.len()];
         for (task, wanted) in (0..).zip(&mut wanted) {
             if let Some(name) = names.get_index_of(history.full_name(task).as_str()) {
-                spelled[name].push(task);
+                tasks_by_name[name].push(task);
                 *wanted = true;
             }
         }
@@ -110,20 +111,21 @@ impl<'a> Directory<'a> {
                 timelines[instance.task as usize].instances.push((tick, position));
             }
         }
-        Self { names, spelled, timelines, ahead }
+        Self { names, tasks_by_name, timelines, lookahead }
     }
 
     fn find(&mut self, history: &History, child: usize, name: usize) -> Option<u32> {
         let run = &history.runs[history.instances[child].run as usize];
         let members = &history.instances[run.instances.start as usize..run.instances.end as usize];
         let wanted = &*self.names[name];
-        let found = members
-            .binary_search_by(|it| history.tasks[it.task as usize].name.as_str().cmp(wanted));
+        let found = members.binary_search_by(|member| {
+            history.tasks[member.task as usize].name.as_str().cmp(wanted)
+        });
         match found {
             Ok(offset) => Some(run.instances.start + offset as u32),
-            Err(_) => self.spelled[name].iter().find_map(|&task| {
+            Err(_) => self.tasks_by_name[name].iter().find_map(|&task| {
                 let is_own = task == history.instances[child].task;
-                self.timelines[task as usize].upstream_of(run, is_own, self.ahead, history)
+                self.timelines[task as usize].upstream_of(run, is_own, self.lookahead, history)
             }),
         }
     }
@@ -135,17 +137,18 @@ impl Timeline {
         &mut self,
         run: &PastRun,
         is_own: bool,
-        ahead: Millis,
+        lookahead: Millis,
         history: &History,
     ) -> Option<u32> {
         let Self { instances, latest } = self;
-        while let Some(&(tick, _)) = instances.get(latest.end).filter(|it| it.0 <= run.scheduled_at)
+        while let Some(&(tick, _)) =
+            instances.get(latest.end).filter(|entry| entry.0 <= run.scheduled_at)
         {
-            let tied = instances[latest.end..].iter().take_while(|it| it.0 == tick).count();
+            let tied = instances[latest.end..].iter().take_while(|entry| entry.0 == tick).count();
             *latest = latest.end..latest.end + tied;
         }
         // A task that names itself in full waits for its own past.
-        let is_near = |it: &&(Moment, u32)| (it.0 - run.scheduled_at).0.abs() < ahead.0;
+        let is_near = |entry: &&(Moment, u32)| (entry.0 - run.scheduled_at).0.abs() < lookahead.0;
         let candidates = match instances.get(latest.end).filter(is_near) {
             _ if is_own => latest.start.checked_sub(1)?..latest.start,
             Some(_) if instances[latest.clone()].first().filter(is_near).is_none() => {
@@ -167,38 +170,38 @@ impl Timeline {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Visit {
+enum VisitState {
     NotYet,
     OnPath,
     Done,
 }
 
-/// Searches depth first on a stack of its own, since a chain can be as long as the history.
-fn refuse_cycles(history: &History, place_of: &dyn Fn(usize) -> Place, report: &mut Report) {
-    let mut visits = vec![Visit::NotYet; history.instances.len()];
+/// Searches depth first with an explicit stack, since a chain can be as long as the history.
+fn reject_cycles(history: &History, location_of: &dyn Fn(usize) -> Location, report: &mut Report) {
+    let mut visits = vec![VisitState::NotYet; history.instances.len()];
     // Every run of a workflow tends to have the same cycle, and once is enough to show it.
     let mut reported_tasks = HashSet::new();
     let mut path = Vec::new();
     for root in 0..visits.len() {
-        if visits[root] == Visit::NotYet {
+        if visits[root] == VisitState::NotYet {
             path.push((root, history.instances[root].upstream.iter()));
         }
         while let Some((child, parents)) = path.last_mut() {
-            visits[*child] = Visit::OnPath;
+            visits[*child] = VisitState::OnPath;
             let Some(parent) = parents.next().map(|&parent| parent as usize) else {
-                visits[*child] = Visit::Done;
+                visits[*child] = VisitState::Done;
                 path.pop();
                 continue;
             };
             let instance = &history.instances[parent];
             match visits[parent] {
-                Visit::NotYet => path.push((parent, instance.upstream.iter())),
-                Visit::OnPath if !report.is_full() && reported_tasks.insert(instance.task) => {
-                    let steps = path.iter().map(|step| step.0).skip_while(|&it| it != parent);
+                VisitState::NotYet => path.push((parent, instance.upstream.iter())),
+                VisitState::OnPath if !report.is_full() && reported_tasks.insert(instance.task) => {
+                    let steps = path.iter().map(|step| step.0).skip_while(|&step| step != parent);
                     let cause = describe_cycle(history, &steps.collect::<Vec<_>>());
-                    report.problem(Problem::in_column(place_of(parent), "upstream", cause));
+                    report.problem(Problem::in_column(location_of(parent), "upstream", cause));
                 }
-                Visit::OnPath | Visit::Done => {}
+                VisitState::OnPath | VisitState::Done => {}
             }
         }
     }

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use jiff::tz::TimeZone;
-use landfall_csv::{DELIMITERS, DateOrder, Line, MAX_COLUMNS, MAX_LINES_SEARCHED, Start};
+use landfall_csv::{DELIMITERS, DateOrder, HeaderPosition, Line, MAX_COLUMNS, MAX_LINES_SEARCHED};
 
 use super::records::not_utf8;
-use super::report::{NoteKind, Place, Problem, Report, quoted};
-use super::text::{self, Text};
+use super::report::{Location, NoteKind, Problem, Report, quoted};
+use super::text::{self, CellKind};
 use super::times;
 
 const REQUIRED: [Column; 3] = [Column::Workflow, Column::Task, Column::ScheduledAt];
@@ -59,9 +59,9 @@ pub(super) struct Header {
     /// Up to the last cell that has a name.
     pub width: usize,
     unknown: Vec<String>,
-    faults: Vec<String>,
+    errors: Vec<String>,
     /// What another scheduler's export calls the columns.
-    spellings: Vec<(Column, &'static str)>,
+    aliases: Vec<(Column, &'static str)>,
 }
 
 /// Reads the cells of a header.
@@ -73,13 +73,16 @@ impl Header {
         let mut feature_names = HashSet::new();
         for (position, cell) in cells.iter().enumerate() {
             let name = canonical(cell);
-            let known = Column::NAMES.iter().position(|known| squashed(known) == squashed(&name));
+            let known = Column::NAMES
+                .iter()
+                .position(|known| without_underscores(known) == without_underscores(&name));
             let is_new = if let Some(column) = known {
                 header.positions[column].replace(position).is_none()
             } else if let Some(rest) = name.strip_prefix(FEATURE_PREFIX) {
                 // A feature keeps its spelling, unless its prefix shows a restyled header.
                 let as_written = cell.trim_start().strip_prefix(FEATURE_PREFIX);
-                let feature = as_written.map_or(rest, |it| Text::Name.decode(it)).to_owned();
+                let feature =
+                    as_written.map_or(rest, |text| CellKind::Name.decode(text)).to_owned();
                 header.features.push((position, feature.clone()));
                 feature_names.insert(feature)
             } else {
@@ -87,40 +90,40 @@ impl Header {
                 true
             };
             if !is_new {
-                header.faults.push(format!("the header has {} twice", quoted(cell.trim())));
+                header.errors.push(format!("the header has {} twice", quoted(cell.trim())));
             }
             if !cell.trim().is_empty() {
                 header.width = position + 1;
             }
         }
         if feature_names.contains("") {
-            header.faults.push(format!("a column has no name after `{FEATURE_PREFIX}`"));
+            header.errors.push(format!("a column has no name after `{FEATURE_PREFIX}`"));
         }
         header
     }
 
-    /// Other columns are ignored without a word. Only `repeatable` ones may be there twice.
-    pub fn respelled(
+    /// Silently ignores other columns. Only `repeatable` ones may appear twice.
+    pub fn with_aliases(
         names: &[String],
-        spellings: Vec<(Column, &'static str)>,
+        aliases: Vec<(Column, &'static str)>,
         repeatable: &[Column],
     ) -> Self {
         let mut header = Self { width: names.len(), ..Self::default() };
-        for &(column, spelling) in &spellings {
-            let mut positions = (0..names.len()).filter(|&it| names[it] == spelling);
+        for &(column, alias) in &aliases {
+            let mut positions = (0..names.len()).filter(|&index| names[index] == alias);
             header.positions[column as usize] = positions.next();
             if positions.next().is_some() && !repeatable.contains(&column) {
                 header
-                    .faults
-                    .push(format!("the header has `{spelling}` twice; export only the task's"));
+                    .errors
+                    .push(format!("the header has `{alias}` twice; export only the task's"));
             }
         }
-        Self { spellings, ..header }
+        Self { aliases, ..header }
     }
 
-    /// As the file has it, or would.
+    /// Returns the column's name in this file's dialect.
     pub fn name(&self, column: Column) -> &'static str {
-        self.spellings.iter().find(|it| it.0 == column).map_or(column.name(), |it| it.1)
+        self.aliases.iter().find(|alias| alias.0 == column).map_or(column.name(), |alias| alias.1)
     }
 
     pub fn position(&self, column: Column) -> Option<usize> {
@@ -137,28 +140,39 @@ impl Header {
 
     /// Empty where the file has no such column, or the row stops short of it.
     pub fn cell<'a>(&self, cells: &[&'a str], column: Column) -> &'a str {
-        self.positions[column as usize].and_then(|it| cells.get(it)).copied().unwrap_or_default()
+        self.positions[column as usize]
+            .and_then(|position| cells.get(position))
+            .copied()
+            .unwrap_or_default()
     }
 
     /// Reports columns that are given twice, and ignored ones that seem meant for an absent one.
-    pub fn review(&self, place: Place, report: &mut Report) {
-        for fault in &self.faults {
-            report.problem(Problem::at(place, fault));
+    pub fn validate(&self, location: Location, report: &mut Report) {
+        for error in &self.errors {
+            report.problem(Problem::at(location, error));
         }
-        let absent = Column::NAMES.iter().zip(self.positions).filter(|(_, it)| it.is_none());
+        let absent =
+            Column::NAMES.iter().zip(self.positions).filter(|(_, position)| position.is_none());
         if self.unknown.iter().any(|name| name.starts_with(char::is_numeric) && name.contains(':'))
         {
             let text = || "the header holds a time; is a line break missing after it?".into();
-            report.note(NoteKind::IgnoredColumn, place, text);
+            report.note(NoteKind::IgnoredColumn, location, text);
         }
         for name in &self.unknown {
-            let meant = match name.strip_prefix("feature_") {
+            let suggestion = match name.strip_prefix("feature_") {
                 Some(feature) => Some(format!("{FEATURE_PREFIX}{feature}")),
-                None => absent.clone().find(|it| resembles(name, it.0)).map(|it| it.0.to_string()),
+                None => absent
+                    .clone()
+                    .find(|column| resembles(name, column.0))
+                    .map(|column| column.0.to_string()),
             };
-            if let Some(meant) = meant {
-                report.note(NoteKind::IgnoredColumn, place, || {
-                    format!("column {} is ignored; did you mean {}?", quoted(name), quoted(&meant))
+            if let Some(suggestion) = suggestion {
+                report.note(NoteKind::IgnoredColumn, location, || {
+                    format!(
+                        "column {} is ignored; did you mean {}?",
+                        quoted(name),
+                        quoted(&suggestion)
+                    )
                 });
             }
         }
@@ -179,8 +193,8 @@ impl Header {
             format!("`{}`{}", self.name(column), hint.unwrap_or_default())
         };
         let missing: Vec<_> = self.missing().map(describe).collect();
-        let is_airflows = self.unknown.iter().any(|name| name == "dag_id");
-        let hint = if is_airflows {
+        let is_airflow = self.unknown.iter().any(|name| name == "dag_id");
+        let hint = if is_airflow {
             "; for an export of Airflow's, use `import --source airflow`"
         } else {
             ""
@@ -191,18 +205,18 @@ impl Header {
 
 /// Looks through the first lines of a file for one that names the required columns.
 pub(super) fn locate(
-    opening: &[u8],
+    prefix: &[u8],
     dialect: Dialect,
     report: &mut Report,
-) -> Result<Start, Problem> {
+) -> Result<HeaderPosition, Problem> {
     let mut above = Vec::new();
     let mut nearest = (Header::default(), 0);
-    for Line { number: line, offset, text } in landfall_csv::lines(opening) {
+    for Line { number: line, offset, text } in landfall_csv::lines(prefix) {
         for delimiter in DELIMITERS {
             let header = with_cells(text, delimiter, dialect);
             if header.is_complete() {
                 skip_titles(&above, &header, delimiter, report);
-                return Ok(Start { offset, line, delimiter });
+                return Ok(HeaderPosition { offset, line, delimiter });
             } else if header.known_columns() > nearest.0.known_columns() {
                 nearest = (header, line);
             }
@@ -213,11 +227,11 @@ pub(super) fn locate(
     let [workflow, task, tick] = REQUIRED.map(|column| dialect(&[]).name(column));
     let is_binary = |text: &&[u8]| text.contains(&0) || str::from_utf8(text).is_err();
     Err(match (nearest, above.iter().position(is_binary)) {
-        ((header, line @ 1..), _) => Problem::at(Place::Line(line), header.describe_missing()),
+        ((header, line @ 1..), _) => Problem::at(Location::Line(line), header.describe_missing()),
         (_, Some(position)) => not_utf8(position as u32 + 1),
-        _ if opening.trim_ascii().is_empty() => Problem::at(Place::Whole, "the file is empty"),
+        _ if prefix.trim_ascii().is_empty() => Problem::at(Location::Whole, "the file is empty"),
         _ => Problem::at(
-            Place::Whole,
+            Location::Whole,
             format!(
                 "there is no header in the first {MAX_LINES_SEARCHED} lines; a history file is \
                  CSV with the columns `{workflow}`, `{task}` and `{tick}`, among at most {MAX_COLUMNS}"
@@ -229,7 +243,9 @@ pub(super) fn locate(
 fn skip_titles(lines: &[&[u8]], header: &Header, delimiter: u8, report: &mut Report) {
     for (line, &bytes) in (1..).zip(lines) {
         let title = String::from_utf8_lossy(bytes);
-        let content = title.trim_matches(|it: char| it.is_whitespace() || "\",;|".contains(it));
+        let content = title.trim_matches(|character: char| {
+            character.is_whitespace() || "\",;|".contains(character)
+        });
         if content.is_empty() || content.eq_ignore_ascii_case("sep=") {
             continue;
         }
@@ -238,28 +254,30 @@ fn skip_titles(lines: &[&[u8]], header: &Header, delimiter: u8, report: &mut Rep
             REQUIRED.iter().all(|&column| !text::is_empty(header.cell(cells, column)))
                 && times::parse(tick, &TimeZone::UTC, Some(DateOrder::DayFirst)).is_ok()
         });
-        let place = Place::Line(line);
+        let location = Location::Line(line);
         if is_row {
-            report.problem(Problem::at(place, "this row is above the header; move it below"));
+            report.problem(Problem::at(location, "this row is above the header; move it below"));
         } else {
             let text = || format!("skipped {}, above the header", quoted(content));
-            report.note(NoteKind::Title, place, text);
+            report.note(NoteKind::Title, location, text);
         }
     }
 }
 
-fn with_cells<T>(line: &[u8], delimiter: u8, look: impl FnOnce(&[&str]) -> T) -> T {
+fn with_cells<T>(line: &[u8], delimiter: u8, inspect: impl FnOnce(&[&str]) -> T) -> T {
     let cells = landfall_csv::split_line(line, delimiter);
-    look(&cells.iter().map(String::as_str).collect::<Vec<_>>())
+    inspect(&cells.iter().map(String::as_str).collect::<Vec<_>>())
 }
 
 /// `Scheduled At` as `scheduled_at`. A header in the middle of joined files may follow a BOM.
 pub(super) fn canonical(cell: &str) -> String {
-    let name = cell.trim_matches(|it: char| it.is_whitespace() || "\u{feff}\"#".contains(it));
+    let name = cell.trim_matches(|character: char| {
+        character.is_whitespace() || "\u{feff}\"#".contains(character)
+    });
     name.to_lowercase().replace([' ', '\u{a0}', '-'], "_")
 }
 
-fn squashed(name: &str) -> String {
+fn without_underscores(name: &str) -> String {
     name.replace('_', "")
 }
 

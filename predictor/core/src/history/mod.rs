@@ -19,11 +19,11 @@ use landfall_scheduler::time::Moment;
 
 pub use builder::HistoryBuilder;
 pub use read::{read, read_airflow};
-pub use report::{HistoryError, Note, Place, Problem};
+pub use report::{HistoryError, Location, Note, Problem};
 pub use row::Row;
 pub use write::{WriteError, write};
 
-/// A history, and what its user should hear about how it was read.
+/// A history, with notes for the user about how it was read.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Loaded {
     pub history: History,
@@ -130,15 +130,15 @@ pub enum FeatureValue {
 
 impl FeatureValue {
     /// A number if the text is a finite one, and otherwise a category.
-    pub fn of_text(text: &str) -> Self {
+    pub fn from_text(text: &str) -> Self {
         let number = text.parse().ok().filter(|number: &f64| number.is_finite());
         number.map_or_else(|| Self::Category(text.into()), Self::Number)
     }
 }
 
 /// A name as a CSV cell that no spreadsheet runs as a formula, and that [`read`] gives back whole.
-pub fn cell_of_name(name: &str) -> std::borrow::Cow<'_, str> {
+pub fn escape_name(name: &str) -> std::borrow::Cow<'_, str> {
     // A negative number, such as a run's, is no formula.
     let is_number = name.parse::<i64>().is_ok();
-    if is_number { name.into() } else { text::Text::Name.encode(name) }
+    if is_number { name.into() } else { text::CellKind::Name.encode(name) }
 }

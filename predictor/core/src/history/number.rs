@@ -1,15 +1,15 @@
-//! Numbers as cells spell them.
+//! Parses numeric cells.
 
-use landfall_csv::{Convention, DecimalMark, Reading};
+use landfall_csv::{Convention, DecimalMark, Interpretation};
 
 use super::report::quoted;
 
 /// Reads a trimmed cell. `mark` is the file's, if that is known.
 pub(super) fn parse(cell: &str, mark: Option<DecimalMark>) -> Result<f64, String> {
     let standard = match DecimalMark::read(cell) {
-        Reading::Invalid => cell.into(),
-        Reading::Same(number) | Reading::Only(_, number) => number,
-        Reading::Either(one, other) => {
+        Interpretation::Invalid => cell.into(),
+        Interpretation::Same(number) | Interpretation::Only(_, number) => number,
+        Interpretation::Ambiguous(one, other) => {
             mark.and_then(|mark| mark.standardize(cell)).ok_or_else(|| {
                 format!(
                     "{} is ambiguous, as the file's other numbers do not show whether it is {one} \
@@ -23,6 +23,6 @@ pub(super) fn parse(cell: &str, mark: Option<DecimalMark>) -> Result<f64, String
 }
 
 /// Whether some locale would call this a number, so that taking it for a category would be a guess.
-pub(super) fn resembles(cell: &str) -> bool {
-    cell.parse::<f64>().is_ok() || DecimalMark::read(cell) != Reading::Invalid
+pub(super) fn looks_numeric(cell: &str) -> bool {
+    cell.parse::<f64>().is_ok() || DecimalMark::read(cell) != Interpretation::Invalid
 }

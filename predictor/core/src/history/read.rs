@@ -5,14 +5,14 @@ use std::rc::Rc;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use jiff::tz::TimeZone;
-use landfall_csv::{Fault, Records, Start, is_separator_row};
+use landfall_csv::{CsvError, HeaderPosition, Records, is_separator_row};
 
-use super::airflow::{self, Export, PassedOver};
+use super::airflow::{self, AirflowColumns, SkippedRows};
 use super::cells::Cells;
 use super::conventions::Conventions;
 use super::header::{self, Column, Dialect, Header};
 use super::records::{self, MAX_ROW_BYTES, problem};
-use super::report::{HistoryError, NoteKind, Place, Problem};
+use super::report::{HistoryError, Location, NoteKind, Problem};
 use super::{HistoryBuilder, Loaded, text};
 
 const MAX_ROWS: usize = 20_000_000;
@@ -33,29 +33,30 @@ fn read_up_to(
     max_rows: usize,
     reader: &mut dyn Read,
     zone: &TimeZone,
-    is_airflows: bool,
+    is_airflow: bool,
 ) -> Result<Loaded, HistoryError> {
     let mut input =
         DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader);
-    let mut opening = Vec::new();
-    let read = input.by_ref().take(MAX_ROW_BYTES as u64).read_to_end(&mut opening);
-    read.map_err(|error| problem(Fault::Unreadable(error)))?;
+    let mut prefix = Vec::new();
+    let read = input.by_ref().take(MAX_ROW_BYTES as u64).read_to_end(&mut prefix);
+    read.map_err(|error| problem(CsvError::Unreadable(error)))?;
 
-    let mut builder = HistoryBuilder::counting(Place::Line);
-    let dialect: Dialect = if is_airflows { airflow::header } else { Header::new };
-    let Start { offset, line, delimiter } = header::locate(&opening, dialect, &mut builder.report)?;
-    let input = BufReader::with_capacity(1 << 16, opening[offset..].chain(input));
+    let mut builder = HistoryBuilder::with_location(Location::Line);
+    let dialect: Dialect = if is_airflow { airflow::header } else { Header::new };
+    let HeaderPosition { offset, line, delimiter } =
+        header::locate(&prefix, dialect, &mut builder.report)?;
+    let input = BufReader::with_capacity(1 << 16, prefix[offset..].chain(input));
     let mut records = Records::new(input, delimiter, line, MAX_ROW_BYTES);
     let names = records.next_record().map_err(problem)?;
     let names = names.map(|record| records::cells(&record)).transpose()?.unwrap_or_default();
     let header = dialect(&names);
     let mut export =
-        is_airflows.then(|| Export::new(&names, Place::Line(line), &mut builder.report));
-    header.review(Place::Line(line), &mut builder.report);
+        is_airflow.then(|| AirflowColumns::new(&names, Location::Line(line), &mut builder.report));
+    header.validate(Location::Line(line), &mut builder.report);
 
-    let (conventions, held) = Default::default();
-    let (header, passed_over) = (Rc::new(header), is_airflows.then(PassedOver::default));
-    let mut rows = Rows { builder, header, delimiter, zone, conventions, held, passed_over };
+    let (conventions, buffered) = Default::default();
+    let (header, skipped_rows) = (Rc::new(header), is_airflow.then(SkippedRows::default));
+    let mut rows = Rows { builder, header, delimiter, zone, conventions, buffered, skipped_rows };
     let mut count = 0;
     while !rows.builder.report.is_full() {
         let report = &mut rows.builder.report;
@@ -67,11 +68,11 @@ fn read_up_to(
                 break;
             }
         };
-        let place = Place::Line(line);
+        let location = Location::Line(line);
         count += 1;
         if count > max_rows {
             let cause = format!("the file has more than the limit of {max_rows} rows");
-            return Err(Problem::at(place, cause + "; leave out the oldest runs").into());
+            return Err(Problem::at(location, cause + "; leave out the oldest runs").into());
         }
         let cells = match cells {
             Ok(cells) if cells.iter().all(|cell| text::is_empty(cell)) => continue,
@@ -84,9 +85,9 @@ fn read_up_to(
         };
         if let Some(next) = later_header(&rows.header, dialect, &cells) {
             let text = || "the header appears again, and names the columns from here on".into();
-            report.note(NoteKind::RepeatedHeader, place, text);
-            next.review(place, report);
-            export = export.map(|_| Export::new(&cells, place, report));
+            report.note(NoteKind::RepeatedHeader, location, text);
+            next.validate(location, report);
+            export = export.map(|_| AirflowColumns::new(&cells, location, report));
             rows.header = Rc::new(next);
             continue;
         }
@@ -104,10 +105,10 @@ struct Rows<'a> {
     delimiter: u8,
     zone: &'a TimeZone,
     conventions: Conventions,
-    /// Rows that wait for a later one to show how an ambiguous date or number is meant.
-    held: Vec<(Rc<Header>, Vec<String>, u32)>,
+    /// Rows buffered until a later row resolves an ambiguous date or number format.
+    buffered: Vec<(Rc<Header>, Vec<String>, u32)>,
     /// For an export of Airflow's.
-    passed_over: Option<PassedOver>,
+    skipped_rows: Option<SkippedRows>,
 }
 
 impl Rows<'_> {
@@ -115,25 +116,25 @@ impl Rows<'_> {
         let header = Rc::clone(&self.header);
         self.conventions.observe(&header, cells, line, self.delimiter);
         if self.conventions.is_undecided() {
-            self.held.push((header, cells.iter().map(|&cell| cell.to_owned()).collect(), line));
+            self.buffered.push((header, cells.iter().map(|&cell| cell.to_owned()).collect(), line));
         } else {
-            self.release();
+            self.flush();
             self.add(&header, cells, line);
         }
     }
 
-    fn release(&mut self) {
-        for (header, cells, line) in std::mem::take(&mut self.held) {
+    fn flush(&mut self) {
+        for (header, cells, line) in std::mem::take(&mut self.buffered) {
             self.add(&header, &borrowed(&cells), line);
         }
     }
 
     fn add(&mut self, header: &Header, cells: &[&str], line: u32) {
         let Self { delimiter, zone, ref conventions, .. } = *self;
-        let (place, report) = (Place::Line(line), &mut self.builder.report);
-        let mut row = Cells { cells, header, delimiter, conventions, zone, place, report }.row();
-        if let Some(passed_over) = &mut self.passed_over {
-            row = row.and_then(|row| passed_over.sift(header, cells, row, line));
+        let (location, report) = (Location::Line(line), &mut self.builder.report);
+        let mut row = Cells { cells, header, delimiter, conventions, zone, location, report }.row();
+        if let Some(skipped_rows) = &mut self.skipped_rows {
+            row = row.and_then(|row| skipped_rows.filter_row(header, cells, row, line));
         }
         if let Some((row, attempt)) = row {
             self.builder.add(&row, attempt, line);
@@ -141,10 +142,10 @@ impl Rows<'_> {
     }
 
     fn finish(mut self) -> Result<Loaded, HistoryError> {
-        self.release();
-        self.conventions.review(&mut self.builder.report);
-        if let Some(passed_over) = self.passed_over {
-            passed_over.add_to(&mut self.builder);
+        self.flush();
+        self.conventions.report_conflicts(&mut self.builder.report);
+        if let Some(skipped_rows) = self.skipped_rows {
+            skipped_rows.add_to(&mut self.builder);
         }
         self.builder.finish()
     }
@@ -157,7 +158,7 @@ fn borrowed(cells: &[String]) -> Vec<&str> {
 /// Files that were joined end to end each bring a header, not always in the same order.
 fn later_header(current: &Header, dialect: Dialect, cells: &[&str]) -> Option<Header> {
     let tick = current.cell(cells, Column::ScheduledAt).trim_start();
-    if tick.starts_with(|it: char| it.is_ascii_digit()) {
+    if tick.starts_with(|character: char| character.is_ascii_digit()) {
         return None;
     }
     Some(dialect(cells)).filter(Header::is_complete)

@@ -1,8 +1,8 @@
-//! The cells of a history file's records, and what is said of a file that is not CSV.
+//! Splits records into cells, and turns CSV errors into messages.
 
-use landfall_csv::{Fault, Field, MAX_COLUMNS, Record};
+use landfall_csv::{CsvError, Field, MAX_COLUMNS, Record};
 
-use super::report::{Place, Problem};
+use super::report::{Location, Problem};
 
 pub(super) const MAX_ROW_BYTES: usize = 4 << 20;
 
@@ -10,30 +10,30 @@ pub(super) fn cells<'a>(record: &Record<'a>) -> Result<Vec<&'a str>, Problem> {
     let text = |Field { bytes, is_quoted }| match str::from_utf8(bytes) {
         Ok(cell) if !is_quoted && cell.trim_start().starts_with('"') => {
             let cause = "there is a space before an opening quote; remove it";
-            Err(Problem::at(Place::Line(record.line), cause))
+            Err(Problem::at(Location::Line(record.line), cause))
         }
         cell => cell.map_err(|_| not_utf8(record.line)),
     };
     record.fields().map_err(problem)?.into_iter().map(text).collect()
 }
 
-pub(super) fn problem(fault: Fault) -> Problem {
+pub(super) fn problem(fault: CsvError) -> Problem {
     let (line, cause) = match fault {
-        Fault::Unreadable(error) => {
-            return Problem::at(Place::Whole, format!("cannot read the file: {error}"));
+        CsvError::Unreadable(error) => {
+            return Problem::at(Location::Whole, format!("cannot read the file: {error}"));
         }
-        Fault::TooLong { line, spans_lines } => {
+        CsvError::TooLong { line, spans_lines } => {
             let hint = if spans_lines { "; is a quote not closed?" } else { "" };
             (line, format!("{}{hint}", row_too_long()))
         }
-        Fault::TooManyColumns { line } => (line, too_many_columns()),
-        Fault::UnclosedQuote { line } | Fault::TextAfterQuote { line } => {
+        CsvError::TooManyColumns { line } => (line, too_many_columns()),
+        CsvError::UnclosedQuote { line } | CsvError::TextAfterQuote { line } => {
             let cause =
                 "a quote is not closed at the end of its cell; inside quotes, write \" as \"\"";
             (line, cause.to_owned())
         }
     };
-    Problem::at(Place::Line(line), cause)
+    Problem::at(Location::Line(line), cause)
 }
 
 pub(super) fn row_too_long() -> String {
@@ -45,5 +45,5 @@ pub(super) fn too_many_columns() -> String {
 }
 
 pub(super) fn not_utf8(line: u32) -> Problem {
-    Problem::at(Place::Line(line), "this is not UTF-8 text; save the file as CSV in UTF-8")
+    Problem::at(Location::Line(line), "this is not UTF-8 text; save the file as CSV in UTF-8")
 }

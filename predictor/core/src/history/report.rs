@@ -1,17 +1,17 @@
-//! What the user hears about a history: the problems that refuse it, and notes that do not.
+//! Errors that reject a history, and notes that do not.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 const MAX_PROBLEMS: usize = 20;
-const MAX_NOTES_OF_A_KIND: usize = 5;
+const MAX_NOTES_PER_KIND: usize = 5;
 const MAX_QUOTED_CHARACTERS: usize = 80;
 
 /// Why a history was refused. Shown as one problem a line.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub struct HistoryError {
-    /// In the order of their places; never empty.
+    /// Sorted by location. Never empty.
     pub problems: Vec<Problem>,
     /// Whether there are more problems than are listed.
     pub truncated: bool,
@@ -20,13 +20,13 @@ pub struct HistoryError {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Problem {
-    pub place: Place,
+    pub location: Location,
     pub column: Option<String>,
     pub cause: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Place {
+pub enum Location {
     /// The history as a whole.
     Whole,
     /// The line of a file on which a row begins, from 1.
@@ -39,7 +39,7 @@ pub enum Place {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Note {
     kind: NoteKind,
-    place: Place,
+    location: Location,
     text: String,
 }
 
@@ -75,10 +75,10 @@ impl Report {
         self.problems.len() > MAX_PROBLEMS
     }
 
-    pub fn note(&mut self, kind: NoteKind, place: Place, text: impl FnOnce() -> String) {
+    pub fn note(&mut self, kind: NoteKind, location: Location, text: impl FnOnce() -> String) {
         let (shown, others) = self.notes.entry(kind).or_default();
-        if shown.len() < MAX_NOTES_OF_A_KIND {
-            shown.push(Note { kind, place, text: text() });
+        if shown.len() < MAX_NOTES_PER_KIND {
+            shown.push(Note { kind, location, text: text() });
         } else {
             *others += 1;
         }
@@ -88,7 +88,7 @@ impl Report {
         if !self.problems.is_empty() {
             let truncated = self.is_full();
             self.problems.truncate(MAX_PROBLEMS);
-            self.problems.sort_by_key(|problem| problem.place);
+            self.problems.sort_by_key(|problem| problem.location);
             return Err(HistoryError { problems: self.problems, truncated });
         }
         let mut notes = Vec::new();
@@ -96,7 +96,7 @@ impl Report {
             notes.extend(shown);
             if others > 0 {
                 let text = format!("{}: {others} more", kind.plural());
-                notes.push(Note { kind, place: Place::Whole, text });
+                notes.push(Note { kind, location: Location::Whole, text });
             }
         }
         Ok(notes)
@@ -127,12 +127,12 @@ impl NoteKind {
 }
 
 impl Problem {
-    pub(super) fn at(place: Place, cause: impl Into<String>) -> Self {
-        Self { place, column: None, cause: cause.into() }
+    pub(super) fn at(location: Location, cause: impl Into<String>) -> Self {
+        Self { location, column: None, cause: cause.into() }
     }
 
-    pub(super) fn in_column(place: Place, column: &str, cause: impl Into<String>) -> Self {
-        Self { place, column: Some(column.to_owned()), cause: cause.into() }
+    pub(super) fn in_column(location: Location, column: &str, cause: impl Into<String>) -> Self {
+        Self { location, column: Some(column.to_owned()), cause: cause.into() }
     }
 }
 
@@ -142,7 +142,7 @@ impl From<Problem> for HistoryError {
     }
 }
 
-/// Users' text for a message: short, on one line, and unable to steer a terminal.
+/// Quotes user text for a message: truncated, on one line, with control characters escaped.
 pub(super) fn quoted(text: &str) -> String {
     let mut shown = String::from("`");
     for (position, character) in text.chars().enumerate() {
@@ -170,25 +170,27 @@ impl fmt::Display for HistoryError {
 
 impl fmt::Display for Problem {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { place, column, cause } = self;
-        match (place, column) {
-            (Place::Whole, _) => formatter.write_str(cause),
-            (_, None) => write!(formatter, "{place}: {cause}"),
-            (_, Some(column)) => write!(formatter, "{place}, column {}: {cause}", quoted(column)),
+        let Self { location, column, cause } = self;
+        match (location, column) {
+            (Location::Whole, _) => formatter.write_str(cause),
+            (_, None) => write!(formatter, "{location}: {cause}"),
+            (_, Some(column)) => {
+                write!(formatter, "{location}, column {}: {cause}", quoted(column))
+            }
         }
     }
 }
 
 impl fmt::Display for Note {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.place {
-            Place::Whole => formatter.write_str(&self.text),
-            place => write!(formatter, "{place}: {}", self.text),
+        match self.location {
+            Location::Whole => formatter.write_str(&self.text),
+            location => write!(formatter, "{location}: {}", self.text),
         }
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Whole => formatter.write_str("the history"),

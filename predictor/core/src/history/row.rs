@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use landfall_scheduler::time::Moment;
 
-use super::report::{Place, Problem, quoted};
+use super::report::{Location, Problem, quoted};
 use super::{FeatureValue, History, PastAttempt, PastInstance};
 
 const MAX_NAME_BYTES: usize = 4096;
@@ -32,55 +32,55 @@ pub struct Row {
 
 impl Row {
     /// Everything that keeps this row out of a history.
-    pub(super) fn problems(&self, place: Place) -> Vec<Problem> {
+    pub(super) fn problems(&self, location: Location) -> Vec<Problem> {
         let mut problems = Vec::new();
-        let mut refuse = |column: &str, cause: Option<String>| {
-            problems.extend(cause.map(|cause| Problem::in_column(place, column, cause)));
+        let mut reject = |column: &str, cause: Option<String>| {
+            problems.extend(cause.map(|cause| Problem::in_column(location, column, cause)));
         };
-        refuse("workflow", name_fault(&self.workflow));
-        refuse("task", name_fault(&self.task));
+        reject("workflow", name_error(&self.workflow));
+        reject("task", name_error(&self.task));
         if !self.run.is_empty() {
-            refuse("run", name_fault(&self.run));
+            reject("run", name_error(&self.run));
         }
-        refuse("pool", self.pool.as_deref().and_then(name_fault));
-        refuse("upstream", self.upstream.iter().any(String::is_empty).then(no_name));
-        refuse("scheduled_at", time_fault(self.scheduled_at));
-        refuse("deadline", self.deadline.and_then(time_fault));
+        reject("pool", self.pool.as_deref().and_then(name_error));
+        reject("upstream", self.upstream.iter().any(String::is_empty).then(no_name));
+        reject("scheduled_at", time_error(self.scheduled_at));
+        reject("deadline", self.deadline.and_then(time_error));
 
         if let Some(PastAttempt { number, started_at, end, timed }) = self.attempt {
-            refuse("attempt", (number == 0).then(|| "attempts are numbered from 1".into()));
-            let adrift = started_at != self.scheduled_at;
+            reject("attempt", (number == 0).then(|| "attempts are numbered from 1".into()));
+            let is_off_tick = started_at != self.scheduled_at;
             let untimed = || Some("an untimed attempt starts at `scheduled_at`".into());
-            match (timed, adrift) {
-                (true, _) => refuse("started_at", time_fault(started_at)),
-                (false, true) => refuse("started_at", untimed()),
+            match (timed, is_off_tick) {
+                (true, _) => reject("started_at", time_error(started_at)),
+                (false, true) => reject("started_at", untimed()),
                 (false, false) => {}
             }
             match end.map(|end| end.at) {
                 Some(at) if at < started_at => {
                     let cause = format!("the attempt ends {} before it starts", started_at - at);
-                    refuse("ended_at", Some(cause));
+                    reject("ended_at", Some(cause));
                 }
-                Some(at) => refuse(if timed { "ended_at" } else { "duration_s" }, time_fault(at)),
+                Some(at) => reject(if timed { "ended_at" } else { "duration_s" }, time_error(at)),
                 None => {}
             }
         }
 
         for (name, value) in &self.features {
-            let fault = name_fault(name).or_else(|| match value {
+            let error = name_error(name).or_else(|| match value {
                 FeatureValue::Number(number) if number.is_finite() => None,
                 FeatureValue::Number(number) => Some(format!("{number} is not a finite number")),
-                FeatureValue::Category(category) => name_fault(category),
+                FeatureValue::Category(category) => name_error(category),
             });
-            if fault.is_some() {
-                refuse(&format!("feature.{name}"), fault);
+            if error.is_some() {
+                reject(&format!("feature.{name}"), error);
             }
         }
         if self.features.len() > 1 {
             let mut names: Vec<_> = self.features.iter().map(|(name, _)| name).collect();
             names.sort_unstable();
             if let Some(pair) = names.windows(2).find(|pair| pair[0] == pair[1]) {
-                refuse(&format!("feature.{}", pair[0]), Some("it is given twice".into()));
+                reject(&format!("feature.{}", pair[0]), Some("it is given twice".into()));
             }
         }
         problems
@@ -91,7 +91,7 @@ fn no_name() -> String {
     "a name is required".into()
 }
 
-fn name_fault(name: &str) -> Option<String> {
+fn name_error(name: &str) -> Option<String> {
     match name.len() {
         0 => Some(no_name()),
         1..=MAX_NAME_BYTES => None,
@@ -99,7 +99,7 @@ fn name_fault(name: &str) -> Option<String> {
     }
 }
 
-fn time_fault(time: Moment) -> Option<String> {
+fn time_error(time: Moment) -> Option<String> {
     (!PLAUSIBLE_TIMES.contains(&time)).then(|| "the time is outside the years 1900 to 2999".into())
 }
 

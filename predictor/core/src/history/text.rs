@@ -1,4 +1,4 @@
-//! How any text goes into a cell and comes out the same.
+//! Escapes text so that it round-trips through a CSV cell.
 //!
 //! Text that a spreadsheet would run as a formula, or that reading would trim or take for
 //! something else, is written behind an apostrophe. An apostrophe in front of any other text is
@@ -15,29 +15,29 @@ pub(super) fn is_empty(cell: &str) -> bool {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Text {
+pub(super) enum CellKind {
     Name,
     /// Shares its column with numbers, from which it must also be told apart.
     Category,
 }
 
-impl Text {
+impl CellKind {
     pub fn encode(self, text: &str) -> Cow<'_, str> {
-        if self.needs_guard(text) { format!("'{text}").into() } else { text.into() }
+        if self.needs_escape(text) { format!("'{text}").into() } else { text.into() }
     }
 
     pub fn decode(self, cell: &str) -> &str {
-        let guarded = cell.trim_start().strip_prefix('\'');
-        guarded.filter(|text| self.needs_guard(text)).unwrap_or_else(|| cell.trim())
+        let escaped = cell.trim_start().strip_prefix('\'');
+        escaped.filter(|text| self.needs_escape(text)).unwrap_or_else(|| cell.trim())
     }
 
-    fn needs_guard(self, text: &str) -> bool {
+    fn needs_escape(self, text: &str) -> bool {
         let bare = text.trim_start_matches('\'');
         !bare.is_empty()
             && (bare.starts_with(['=', '+', '-', '@'])
                 || bare.trim() != bare
                 || is_empty(bare)
-                || matches!(self, Self::Category) && number::resembles(bare))
+                || matches!(self, Self::Category) && number::looks_numeric(bare))
     }
 }
 
@@ -53,7 +53,7 @@ pub(super) fn join_names(names: &[String]) -> String {
             double_final_backslashes(&mut cell);
             cell.push(';');
         }
-        for character in Text::Name.encode(name).chars() {
+        for character in CellKind::Name.encode(name).chars() {
             if character == ';' {
                 double_final_backslashes(&mut cell);
                 cell.push('\\');
@@ -77,7 +77,7 @@ pub(super) fn split_names(cell: &str) -> Vec<String> {
             continue;
         }
         if !name.trim().is_empty() {
-            names.push(Text::Name.decode(&name).to_owned());
+            names.push(CellKind::Name.decode(&name).to_owned());
         }
         name.clear();
     }

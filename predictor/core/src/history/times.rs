@@ -1,11 +1,11 @@
-//! Times as cells spell them.
+//! Parses and formats time cells.
 
 use std::borrow::Cow;
 
 use jiff::civil::{DateTime, Time};
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
-use landfall_csv::{Convention, DateOrder, Reading as Spelling};
+use landfall_csv::{Convention, DateOrder, Interpretation as Spelling};
 use landfall_scheduler::time::Moment;
 
 use super::report::quoted;
@@ -13,7 +13,7 @@ use super::report::quoted;
 const EXAMPLE: &str = "2026-03-02 01:05:00, with an offset such as +08:00 or without";
 
 /// What a time cell can mean.
-pub(super) enum Reading {
+pub(super) enum ParsedTime {
     Exact(Moment),
     /// A date alone, at its first instant.
     Day(Moment),
@@ -28,28 +28,28 @@ pub(super) fn parse(
     cell: &str,
     zone: &TimeZone,
     order: Option<DateOrder>,
-) -> Result<Reading, String> {
-    let respelled;
+) -> Result<ParsedTime, String> {
+    let normalized;
     let pieces = match Pieces::parse(cell) {
         Ok(pieces) => pieces,
         Err(_) => {
-            respelled = respell(cell, order).ok_or_else(|| refusal(cell))?;
-            Pieces::parse(&*respelled).map_err(|_| refusal(cell))?
+            normalized = normalize(cell, order).ok_or_else(|| error_message(cell))?;
+            Pieces::parse(&*normalized).map_err(|_| error_message(cell))?
         }
     };
     let local = pieces.date().to_datetime(pieces.time().unwrap_or(Time::midnight()));
-    let reading = match pieces.to_numeric_offset() {
-        Some(offset) => at(offset, local).map(Reading::Exact),
+    let parsed = match pieces.to_numeric_offset() {
+        Some(offset) => at(offset, local).map(ParsedTime::Exact),
         None if pieces.time_zone_annotation().is_some() => None,
         None => in_zone(zone, local),
     };
-    match reading.ok_or_else(|| refusal(cell))? {
-        Reading::Exact(first) | Reading::Skipped(first) | Reading::Repeated(first, _)
+    match parsed.ok_or_else(|| error_message(cell))? {
+        ParsedTime::Exact(first) | ParsedTime::Skipped(first) | ParsedTime::Repeated(first, _)
             if pieces.time().is_none() =>
         {
-            Ok(Reading::Day(first))
+            Ok(ParsedTime::Day(first))
         }
-        reading => Ok(reading),
+        parsed => Ok(parsed),
     }
 }
 
@@ -63,36 +63,36 @@ fn at(offset: Offset, local: DateTime) -> Option<Moment> {
     offset.to_timestamp(local).ok().map(Moment::from)
 }
 
-fn in_zone(zone: &TimeZone, local: DateTime) -> Option<Reading> {
+fn in_zone(zone: &TimeZone, local: DateTime) -> Option<ParsedTime> {
     Some(match zone.to_ambiguous_timestamp(local).offset() {
-        AmbiguousOffset::Unambiguous { offset } => Reading::Exact(at(offset, local)?),
+        AmbiguousOffset::Unambiguous { offset } => ParsedTime::Exact(at(offset, local)?),
         AmbiguousOffset::Fold { before, after } => {
-            Reading::Repeated(at(before, local)?, at(after, local)?)
+            ParsedTime::Repeated(at(before, local)?, at(after, local)?)
         }
         AmbiguousOffset::Gap { after, .. } => {
             let change = zone.following(after.to_timestamp(local).ok()?).next()?;
-            Reading::Skipped(change.timestamp().into())
+            ParsedTime::Skipped(change.timestamp().into())
         }
     })
 }
 
 /// Rewrites the spellings of spreadsheets and databases, such as `31.12.2026 1:05 PM UTC`.
-fn respell(cell: &str, order: Option<DateOrder>) -> Option<Cow<'_, str>> {
+fn normalize(cell: &str, order: Option<DateOrder>) -> Option<Cow<'_, str>> {
     match DateOrder::read(cell) {
         Spelling::Invalid => None,
         Spelling::Same(time) | Spelling::Only(_, time) => Some(time),
-        Spelling::Either(..) => order?.standardize(cell),
+        Spelling::Ambiguous(..) => order?.standardize(cell),
     }
 }
 
-fn refusal(cell: &str) -> String {
+fn error_message(cell: &str) -> String {
     let date = cell.split([' ', 'T']).next().unwrap_or(cell);
     let parts: Vec<_> = date.split(['-', '/', '.']).collect();
     let numeric = parts.iter().all(|part| part.parse::<u64>().is_ok());
     let cause = match parts[..] {
         [first, _, last]
             if numeric && first.len() <= 2 && last.len() <= 2
-                || matches!(DateOrder::read(cell), Spelling::Either(..)) =>
+                || matches!(DateOrder::read(cell), Spelling::Ambiguous(..)) =>
         {
             "is ambiguous, as the order of day, month and year differs between countries"
         }

@@ -10,8 +10,8 @@ use landfall_csv::MAX_COLUMNS;
 use super::cells::RUNNING;
 use super::header::{Column, FEATURE_PREFIX};
 use super::records::{MAX_ROW_BYTES, row_too_long, too_many_columns};
-use super::report::{HistoryError, Place, Problem, Report};
-use super::text::{self, Text};
+use super::report::{HistoryError, Location, Problem, Report};
+use super::text::{self, CellKind};
 use super::{FeatureValue, Row, times};
 
 #[derive(Debug, thiserror::Error)]
@@ -36,24 +36,25 @@ pub fn write(
     let mut features = BTreeSet::new();
     for (number, row) in (1..).zip(rows.clone()) {
         let row = row.borrow();
-        row.problems(Place::Row(number)).into_iter().for_each(|problem| report.problem(problem));
+        row.problems(Location::Row(number)).into_iter().for_each(|problem| report.problem(problem));
         features.extend(row.features.iter().map(|(name, _)| name.clone()));
     }
     if Column::NAMES.len() + features.len() > MAX_COLUMNS {
-        report.problem(Problem::at(Place::Whole, too_many_columns()));
+        report.problem(Problem::at(Location::Whole, too_many_columns()));
     }
     report.finish()?;
 
     let features: Vec<_> = features.into_iter().collect();
-    let titles = features.iter().map(|it| format!("{FEATURE_PREFIX}{}", Text::Name.encode(it)));
+    let titles =
+        features.iter().map(|name| format!("{FEATURE_PREFIX}{}", CellKind::Name.encode(name)));
     let header = Column::NAMES.map(String::from).into_iter().chain(titles).collect();
     let rows =
-        (1..).zip(rows).map(|(at, row)| (Place::Row(at), cells(row.borrow(), &features, zone)));
+        (1..).zip(rows).map(|(at, row)| (Location::Row(at), cells(row.borrow(), &features, zone)));
     let mut writer = csv::Writer::from_writer(writer);
-    for (place, cells) in [(Place::Whole, header)].into_iter().chain(rows) {
+    for (location, cells) in [(Location::Whole, header)].into_iter().chain(rows) {
         let quoted_length = |cell: &String| cell.len() + cell.matches('"').count() + 3;
         if cells.iter().map(quoted_length).sum::<usize>() > MAX_ROW_BYTES {
-            return Err(HistoryError::from(Problem::at(place, row_too_long())).into());
+            return Err(HistoryError::from(Problem::at(location, row_too_long())).into());
         }
         writer.write_record(&cells).map_err(io_error)?;
     }
@@ -72,7 +73,7 @@ fn cells(row: &Row, features: &[String], zone: &TimeZone) -> Vec<String> {
     let mut cells = vec![String::new(); Column::NAMES.len() + features.len()];
     let (fixed, feature_cells) = cells.split_at_mut(Column::NAMES.len());
     let mut set = |column: Column, cell: String| fixed[column as usize] = cell;
-    let name = |name: &str| Text::Name.encode(name).into_owned();
+    let name = |name: &str| CellKind::Name.encode(name).into_owned();
     let time = |time| times::format(time, zone);
 
     set(Column::Workflow, name(&row.workflow));
@@ -96,7 +97,9 @@ fn cells(row: &Row, features: &[String], zone: &TimeZone) -> Vec<String> {
         if let Ok(position) = features.binary_search(name) {
             feature_cells[position] = match value {
                 FeatureValue::Number(number) => number.to_string(),
-                FeatureValue::Category(category) => Text::Category.encode(category).into_owned(),
+                FeatureValue::Category(category) => {
+                    CellKind::Category.encode(category).into_owned()
+                }
             };
         }
     }

@@ -14,20 +14,20 @@ use ndarray::{Array1, Array2, Axis as Along, s};
 use super::Features;
 use super::curve::{Axis, Table, encode, median};
 use super::distribution::Distribution;
-use super::inputs::{Input, code};
-use super::samples::MOST_FEATURES;
+use super::inputs::{Input, encode_value};
+use super::samples::MAX_FEATURES;
 
-const MOST_TASKS: usize = 2000;
-const FEWEST_TASKS: usize = 12;
+const MAX_TASKS: usize = 2000;
+const MIN_TASKS: usize = 12;
 const FOLDS: usize = 4;
 /// The share of the spread between tasks that the features may leave unexplained.
-const MOST_LEFT: f64 = 0.9;
-const MOST_FITS: usize = 64;
+const MAX_UNEXPLAINED_SHARE: f64 = 0.9;
+const MAX_CACHED_FITS: usize = 64;
 
 #[derive(Debug, Default)]
-pub struct Complexity {
+pub struct ComplexityModel {
     /// The first success of the latest tasks that had features.
-    firsts: VecDeque<(Vec<(Input, f32)>, f32)>,
+    first_successes: VecDeque<(Vec<(Input, f32)>, f32)>,
     /// By the features that a new task has. Dropped when another task first succeeds.
     fits: Mutex<HashMap<Vec<Input>, Option<Arc<Fit>>>>,
 }
@@ -35,26 +35,26 @@ pub struct Complexity {
 #[derive(Debug)]
 struct Fit {
     axes: Vec<Axis>,
-    line: Line,
+    line: LinearModel,
     /// The standard deviation of the logarithm, on tasks that were held out.
     spread: f64,
 }
 
 #[derive(Debug)]
-struct Line {
+struct LinearModel {
     intercept: f64,
     slopes: Array1<f64>,
 }
 
-impl Complexity {
+impl ComplexityModel {
     pub fn learn(&mut self, features: &Features, seconds: f32) {
         if features.is_empty() {
             return;
         }
-        if self.firsts.len() == MOST_TASKS {
-            self.firsts.pop_front();
+        if self.first_successes.len() == MAX_TASKS {
+            self.first_successes.pop_front();
         }
-        self.firsts.push_back((values(features), seconds));
+        self.first_successes.push_back((values(features), seconds));
         self.fits.get_mut().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
@@ -62,7 +62,7 @@ impl Complexity {
         let own = values(features);
         let fit = {
             let mut fits = self.fits.lock().unwrap_or_else(PoisonError::into_inner);
-            if fits.len() > MOST_FITS {
+            if fits.len() > MAX_CACHED_FITS {
                 fits.clear();
             }
             let fit = fits.entry(own.iter().map(|&(input, _)| input).collect());
@@ -76,18 +76,22 @@ impl Complexity {
     }
 
     fn fit(&self, inputs: &[Input]) -> Option<Fit> {
-        let (mut lenders, mut shared): (Vec<_>, _) = (self.firsts.iter().collect(), Vec::new());
+        let (mut training_tasks, mut shared): (Vec<_>, _) =
+            (self.first_successes.iter().collect(), Vec::new());
         for &input in inputs {
-            let mut rest = lenders.clone();
+            let mut rest = training_tasks.clone();
             rest.retain(|(values, _)| value(values, input).is_some());
-            if rest.len() >= FEWEST_TASKS {
-                lenders = rest;
+            if rest.len() >= MIN_TASKS {
+                training_tasks = rest;
                 shared.push(input);
             }
         }
-        let mut table = Table::new(lenders.iter().map(|(_, seconds)| (*seconds, 0)));
+        let mut table = Table::new(training_tasks.iter().map(|(_, seconds)| (*seconds, 0)));
         for input in shared {
-            table.add(input, lenders.iter().filter_map(|(own, _)| value(own, input)).collect());
+            table.add(
+                input,
+                training_tasks.iter().filter_map(|(own, _)| value(own, input)).collect(),
+            );
         }
         if table.axes.is_empty() {
             return None;
@@ -97,21 +101,24 @@ impl Complexity {
         let logs = Array1::from(table.logs);
         let mut errors = Vec::new();
         for fold in 0..FOLDS {
-            let (held, kept): (Vec<_>, Vec<_>) = (0..logs.len()).partition(|it| it % FOLDS == fold);
-            let line = Line::fit(rows.select(Along(0), &kept), logs.select(Along(0), &kept))?;
+            let (held, kept): (Vec<_>, Vec<_>) =
+                (0..logs.len()).partition(|row| row % FOLDS == fold);
+            let line =
+                LinearModel::fit(rows.select(Along(0), &kept), logs.select(Along(0), &kept))?;
             let error = |row| logs[row] - line.intercept - line.slopes.dot(&rows.row(row));
             errors.extend(held.into_iter().map(|row| error(row).abs()));
         }
         let middle = median(logs.iter().copied());
-        let (left, whole) = (errors.iter().sum::<f64>(), (&logs - middle).abs().sum());
+        let (unexplained, total) = (errors.iter().sum::<f64>(), (&logs - middle).abs().sum());
         // A normal distribution's standard deviation is 1.25 times its mean absolute one.
-        let spread = (1.25 * left / logs.len() as f64).max(0.1);
-        let line = Line::fit(rows, logs).filter(|_| left < MOST_LEFT * whole)?;
+        let spread = (1.25 * unexplained / logs.len() as f64).max(0.1);
+        let line =
+            LinearModel::fit(rows, logs).filter(|_| unexplained < MAX_UNEXPLAINED_SHARE * total)?;
         Some(Fit { axes: table.axes, line, spread })
     }
 }
 
-impl Line {
+impl LinearModel {
     fn fit(rows: Array2<f64>, logs: Array1<f64>) -> Option<Self> {
         // linfa centres the targets, but not the features.
         let means = rows.mean_axis(Along(0))?;
@@ -127,8 +134,8 @@ impl Line {
 fn values(features: &Features) -> Vec<(Input, f32)> {
     features
         .iter()
-        .take(MOST_FEATURES)
-        .map(|feature| (Input::of(feature), code(&feature.1)))
+        .take(MAX_FEATURES)
+        .map(|feature| (Input::of(feature), encode_value(&feature.1)))
         .collect()
 }
 

@@ -1,4 +1,4 @@
-//! What the calendar says of the day on which a run ticks.
+//! Calendar features of the day on which a run ticks.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ pub struct Days {
 
 /// The calendar's features. Each is a category.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Aspect {
+pub(crate) enum CalendarFeature {
     Weekday,
     MonthEnd,
     Named,
@@ -27,9 +27,9 @@ pub(crate) enum Aspect {
     AfterNamed,
 }
 
-/// A day's category under each aspect.
+/// A day's category for each calendar feature.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Day([u8; Aspect::ALL.len()]);
+pub(crate) struct Day([u8; CalendarFeature::ALL.len()]);
 
 impl Days {
     /// Each calendar's holidays are days of its name, and are taken to be alike. A date in several
@@ -43,27 +43,33 @@ impl Days {
                 named.entry(date).or_insert(number);
             }
         }
-        Self { zone, names: calendars.iter().map(|it| it.name.clone()).collect(), named }
+        Self {
+            zone,
+            names: calendars.iter().map(|calendar| calendar.name.clone()).collect(),
+            named,
+        }
     }
 
     pub(crate) fn of(&self, tick: Moment) -> Day {
         let date = tick.date(&self.zone);
-        let name = |date: Option<Date>| date.and_then(|it| self.named.get(&it)).map_or(0, |&it| it);
+        let name = |date: Option<Date>| {
+            date.and_then(|day| self.named.get(&day)).map_or(0, |&number| number)
+        };
         let month_end =
             u8::from(date.day() == date.days_in_month()) + 2 * u8::from(date.day() == 1);
         let weekday = date.weekday().to_monday_zero_offset() as u8;
         Day([weekday, month_end, name(Some(date)), name(date.yesterday().ok())])
     }
 
-    pub(crate) fn describe(&self, day: Day, aspect: Aspect) -> &str {
-        let category = usize::from(day.under(aspect));
-        match aspect {
-            Aspect::Weekday => {
+    pub(crate) fn describe(&self, day: Day, calendar_feature: CalendarFeature) -> &str {
+        let category = usize::from(day.category(calendar_feature));
+        match calendar_feature {
+            CalendarFeature::Weekday => {
                 ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
                     [category]
             }
-            Aspect::MonthEnd => ["no", "last day", "first day"][category],
-            Aspect::Named | Aspect::AfterNamed => {
+            CalendarFeature::MonthEnd => ["no", "last day", "first day"][category],
+            CalendarFeature::Named | CalendarFeature::AfterNamed => {
                 category.checked_sub(1).map_or("no", |number| &self.names[number])
             }
         }
@@ -76,7 +82,7 @@ impl Default for Days {
     }
 }
 
-impl Aspect {
+impl CalendarFeature {
     pub const ALL: [Self; 4] = [Self::Weekday, Self::MonthEnd, Self::Named, Self::AfterNamed];
 
     pub fn name(self) -> &'static str {
@@ -90,7 +96,7 @@ impl Aspect {
 }
 
 impl Day {
-    pub fn under(self, aspect: Aspect) -> u8 {
-        self.0[aspect as usize]
+    pub fn category(self, calendar_feature: CalendarFeature) -> u8 {
+        self.0[calendar_feature as usize]
     }
 }

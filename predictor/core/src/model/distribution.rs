@@ -2,21 +2,21 @@
 
 use std::sync::LazyLock;
 
-use crate::normal::{P90, score_of, share_below};
+use crate::normal::{P90, cdf, inverse_cdf};
 
 pub const KNOTS: usize = 32;
 pub const MEDIAN_KNOT: usize = 14;
 /// The knots are evenly spaced normal scores, and two of them are the 10th and 90th percentiles.
 const STEP: f32 = P90 / 5.0;
 /// Nothing is forecast to take longer than a year.
-const LONGEST: f32 = 3.2e7;
+const MAX_SECONDS: f32 = 3.2e7;
 
 /// The share of a distribution below each knot.
-pub static SHARES: LazyLock<[f32; KNOTS]> =
-    LazyLock::new(|| std::array::from_fn(|knot| share_below(knot_score(knot).into()) as f32));
+pub static KNOT_QUANTILES: LazyLock<[f32; KNOTS]> =
+    LazyLock::new(|| std::array::from_fn(|knot| cdf(knot_score(knot).into()) as f32));
 
-/// The chance that an attempt is unlike any seen, and lasts as a Pareto distribution would have it.
-const UNLIKE_ANY: f64 = 0.01;
+/// The probability that a duration comes from a Pareto tail, not from the observed distribution.
+const PARETO_TAIL_PROBABILITY: f64 = 0.01;
 const PARETO_SHAPE: i32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,15 +31,15 @@ impl Distribution {
 
     /// From the seconds at each normal score, which must not fall as the score rises.
     pub fn from_scores(mut seconds: impl FnMut(f32) -> f32) -> Self {
-        Self(std::array::from_fn(|knot| seconds(knot_score(knot)).clamp(0.0, LONGEST)))
+        Self(std::array::from_fn(|knot| seconds(knot_score(knot)).clamp(0.0, MAX_SECONDS)))
     }
 
     /// The seconds at a normal score.
     #[inline]
     pub fn at(&self, score: f32) -> f32 {
-        let place = (score * (1.0 / STEP) + MEDIAN_KNOT as f32).clamp(0.0, KNOTS as f32 - 1.001);
-        let knot = (place as usize).min(KNOTS - 2);
-        self.0[knot] + (place - knot as f32) * (self.0[knot + 1] - self.0[knot])
+        let position = (score * (1.0 / STEP) + MEDIAN_KNOT as f32).clamp(0.0, KNOTS as f32 - 1.001);
+        let knot = (position as usize).min(KNOTS - 2);
+        self.0[knot] + (position - knot as f32) * (self.0[knot + 1] - self.0[knot])
     }
 
     pub fn median(&self) -> f32 {
@@ -70,7 +70,7 @@ impl Distribution {
         match seconds {
             _ if seconds < self.0[0] => 1.0,
             _ if seconds >= self.0[KNOTS - 1] => 0.0,
-            _ => share_below(-f64::from(self.score_of(seconds))),
+            _ => cdf(-f64::from(self.score_of(seconds))),
         }
     }
 
@@ -80,11 +80,11 @@ impl Distribution {
     }
 
     pub fn scaled(&self, factor: f32) -> Self {
-        Self(self.0.map(|seconds| (seconds * factor).min(LONGEST)))
+        Self(self.0.map(|seconds| (seconds * factor).min(MAX_SECONDS)))
     }
 
-    pub fn at_most(&self, most: f32) -> Self {
-        Self(self.0.map(|seconds| seconds.min(most)))
+    pub fn at_most(&self, max: f32) -> Self {
+        Self(self.0.map(|seconds| seconds.min(max)))
     }
 
     /// The whole duration of an attempt that has lasted `elapsed` seconds, however many that is.
@@ -94,13 +94,14 @@ impl Distribution {
         }
         let median = f64::from(self.median().max(0.001));
         let survival = |seconds: f32| {
-            let unlike_any = (median / f64::from(seconds)).min(1.0).powi(PARETO_SHAPE);
-            (1.0 - UNLIKE_ANY) * self.share_above(seconds) + UNLIKE_ANY * unlike_any
+            let pareto_survival = (median / f64::from(seconds)).min(1.0).powi(PARETO_SHAPE);
+            (1.0 - PARETO_TAIL_PROBABILITY) * self.share_above(seconds)
+                + PARETO_TAIL_PROBABILITY * pareto_survival
         };
         let so_far = survival(elapsed);
         Self(std::array::from_fn(|knot| {
-            let wanted = so_far * (1.0 - f64::from(SHARES[knot]));
-            let (mut low, mut high) = (elapsed, elapsed + LONGEST);
+            let wanted = so_far * (1.0 - f64::from(KNOT_QUANTILES[knot]));
+            let (mut low, mut high) = (elapsed, elapsed + MAX_SECONDS);
             for _ in 0..24 {
                 let middle = (low * high).sqrt();
                 *(if survival(middle) > wanted { &mut low } else { &mut high }) = middle;
@@ -120,21 +121,21 @@ pub fn weighted_quantiles<const COUNT: usize>(
     let (mut quantiles, mut next) = ([0.0; COUNT], 0);
     let (mut before, mut previous) = (0.0, None::<(f32, f32)>);
     for (value, weight) in values {
-        let place = before + weight / 2.0;
-        while next < COUNT && shares[next] * total_weight <= place {
+        let position = before + weight / 2.0;
+        while next < COUNT && shares[next] * total_weight <= position {
             quantiles[next] = previous.map_or(value, |(low, low_place)| {
-                let part = (shares[next] * total_weight - low_place) / (place - low_place);
+                let part = (shares[next] * total_weight - low_place) / (position - low_place);
                 low + (value - low) * part
             });
             next += 1;
         }
-        (before, previous) = (before + weight, Some((value, place)));
+        (before, previous) = (before + weight, Some((value, position)));
     }
     quantiles[next..].fill(previous.map_or(0.0, |(value, _)| value));
     quantiles
 }
 
-/// The normal score above which a sample of this size says nothing.
-pub fn edge_of_sample(count: f32) -> f32 {
-    score_of(1.0 - 0.5 / f64::from(count.max(1.0))) as f32
+/// Returns the highest normal score that a sample of this size supports.
+pub fn max_sample_score(count: f32) -> f32 {
+    inverse_cdf(1.0 - 0.5 / f64::from(count.max(1.0))) as f32
 }

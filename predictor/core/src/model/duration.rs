@@ -5,36 +5,35 @@ use std::sync::{Arc, Mutex, PoisonError};
 use landfall_scheduler::time::Moment;
 
 use super::curve::{Effort, Fit};
-use super::distribution::{Distribution, edge_of_sample};
+use super::distribution::{Distribution, max_sample_score};
 use super::inputs::Inputs;
-use super::samples::{Known, Samples};
+use super::samples::{FeatureMask, Samples};
 use super::series::Series;
 
 /// Added before taking ratios, so that a duration of zero has one.
 pub const EPSILON: f32 = 0.01;
 /// How fast the logarithm of a duration grows with its normal score, beyond what was seen.
-const TAIL: f32 = 0.2;
+const TAIL_SLOPE: f32 = 0.2;
 /// The standard deviation of an extrapolation, as a share of its logarithm.
-const DOUBT_BEYOND: f32 = 0.06;
-const MOST_FITS: usize = 8;
+const EXTRAPOLATION_UNCERTAINTY: f32 = 0.06;
+const MAX_CACHED_FITS: usize = 8;
 
 /// A task's duration, learned one attempt at a time.
 #[derive(Debug, Default)]
 pub struct DurationModel {
     pub history: Series,
     pub samples: Samples,
-    /// Made when first asked for, and dropped by the next success. An instance that lacks a feature
-    /// gets a fit without it, in which the other features, the calendar and the recent level
-    /// forecast that feature's effect, and the rest of the effect widens the residuals.
-    fits: Mutex<Vec<(Known, Option<Arc<Fit>>)>>,
-    /// Says how surprising each new duration is. It is refitted at fixed counts, so that what is
-    /// learned does not depend on when forecasts were asked for.
-    judge: Option<Box<Fit>>,
+    /// Cached on demand, and cleared by the next success. An instance that lacks a feature gets a
+    /// fit without it, so that feature's unexplained effect widens the residuals.
+    fits: Mutex<Vec<(FeatureMask, Option<Arc<Fit>>)>>,
+    /// Scores each new duration. Refitted at fixed counts, so that learning does not depend on when
+    /// forecasts were requested.
+    scoring_fit: Option<Box<Fit>>,
 }
 
 /// The past values behind a prediction.
 #[derive(Clone, Debug)]
-pub struct Basis {
+pub struct DurationFit {
     /// `None` for the task's own history.
     pub fit: Option<Arc<Fit>>,
     /// Turns those values into durations of this instance.
@@ -51,30 +50,33 @@ impl DurationModel {
         inputs: Inputs<'_>,
     ) -> Option<f32> {
         let score = self.history.learn(seconds, run);
-        let judged = self.judge.as_mut().and_then(|it| it.learn(&it.point(inputs)?, seconds, run));
+        let fit_score =
+            self.scoring_fit.as_mut().and_then(|fit| fit.learn(&fit.point(inputs)?, seconds, run));
         self.samples.push(seconds, run, tick, inputs);
         *self.fits.get_mut().unwrap_or_else(PoisonError::into_inner) = Vec::new();
         let count = self.history.count();
         if count.is_power_of_two() || count.is_multiple_of(64) {
-            let table = self.samples.table(self.samples.known(inputs));
-            self.judge = Fit::of(table, Effort::Quick).map(Box::new);
+            let table = self.samples.table(self.samples.feature_mask(inputs));
+            self.scoring_fit = Fit::of(table, Effort::Quick).map(Box::new);
         }
-        judged.or(score)
+        fit_score.or(score)
     }
 
     /// `None` for a task that has never succeeded.
-    pub fn predict(&self, inputs: Inputs<'_>) -> Option<(Distribution, Basis)> {
-        let Some((point, fit)) = self.fit(inputs).and_then(|it| Some((it.point(inputs)?, it)))
+    pub fn predict(&self, inputs: Inputs<'_>) -> Option<(Distribution, DurationFit)> {
+        let Some((point, fit)) = self.fit(inputs).and_then(|fit| Some((fit.point(inputs)?, fit)))
         else {
-            return Some((self.usual()?, Basis::HISTORY));
+            return Some((self.usual()?, DurationFit::HISTORY));
         };
-        let (reading, centred) = (fit.read(&point), widened(&fit.residuals)?);
-        let (factor, doubt) =
-            (reading.effect.exp() as f32, DOUBT_BEYOND * reading.beyond.abs() as f32);
+        let (prediction, centred) = (fit.evaluate(&point), widened(&fit.residuals)?);
+        let (factor, uncertainty) = (
+            prediction.effect.exp() as f32,
+            EXTRAPOLATION_UNCERTAINTY * prediction.extrapolated.abs() as f32,
+        );
         let duration = Distribution::from_scores(|score| {
-            (centred.at(score) + EPSILON) * factor * (doubt * score).exp() - EPSILON
+            (centred.at(score) + EPSILON) * factor * (uncertainty * score).exp() - EPSILON
         });
-        Some((duration, Basis { fit: Some(fit), factor }))
+        Some((duration, DurationFit { fit: Some(fit), factor }))
     }
 
     /// Under half of what the quickest tenth took, and well under the latest few, so that a lasting
@@ -83,7 +85,7 @@ impl DurationModel {
         let values = self.history.values();
         values.len() >= 5
             && seconds + 1.0 < 0.5 * values[values.len() / 10].seconds
-            && self.history.mean_of_last(5).is_some_and(|lately| seconds < 0.4 * lately)
+            && self.history.mean_of_last(5).is_some_and(|recent_mean| seconds < 0.4 * recent_mean)
     }
 
     /// The prediction from history alone.
@@ -93,20 +95,20 @@ impl DurationModel {
 
     /// The best curve over what an instance has, unless history alone is as good.
     pub fn fit(&self, inputs: Inputs<'_>) -> Option<Arc<Fit>> {
-        let known = self.samples.known(inputs);
+        let present = self.samples.feature_mask(inputs);
         let mut fits = self.fits.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, fit)) = fits.iter().find(|(its, _)| *its == known) {
+        if let Some((_, fit)) = fits.iter().find(|(mask, _)| *mask == present) {
             return fit.clone();
         }
-        let fit = Fit::of(self.samples.table(known), Effort::Full).map(Arc::new);
-        fits.truncate(MOST_FITS - 1);
+        let fit = Fit::of(self.samples.table(present), Effort::Full).map(Arc::new);
+        fits.truncate(MAX_CACHED_FITS - 1);
         fits.reserve_exact(1);
-        fits.insert(0, (known, fit.clone()));
+        fits.insert(0, (present, fit.clone()));
         fit
     }
 }
 
-impl Basis {
+impl DurationFit {
     pub const HISTORY: Self = Self { fit: None, factor: 1.0 };
 }
 
@@ -114,16 +116,15 @@ fn widened(series: &Series) -> Option<Distribution> {
     Some(widen(&series.distribution()?, series.values().len() as f32))
 }
 
-/// Makes room for what `count` samples have not shown: fewer mean wider, and there is always a
-/// tail beyond the longest.
+/// Widens a distribution for sampling error (more for a small `count`) and adds an upper tail.
 fn widen(seen: &Distribution, count: f32) -> Distribution {
     let median = seen.median() + EPSILON;
     let stretch = 1.05 + 1.0 / count;
-    let ignorance = 0.3 / count.powf(1.25);
-    let edge = edge_of_sample(count);
+    let small_sample_spread = 0.3 / count.powf(1.25);
+    let edge = max_sample_score(count);
     Distribution::from_scores(|score| {
         let deviation = ((seen.at(score) + EPSILON) / median).ln();
-        let unseen = ignorance * score + TAIL * (score - edge.max(1.5)).max(0.0);
+        let unseen = small_sample_spread * score + TAIL_SLOPE * (score - edge.max(1.5)).max(0.0);
         median * (stretch * deviation + unseen).exp() - EPSILON
     })
 }

@@ -5,9 +5,9 @@ use landfall_scheduler::workflow::Retry;
 
 use super::series::Series;
 
-/// Failures and attempts, each counting for less as further attempts come.
+/// Exponentially decaying counts of failures and attempts.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Rate {
+pub struct DecayingRate {
     failures: f32,
     attempts: f32,
 }
@@ -15,8 +15,8 @@ pub struct Rate {
 /// The failure rate of a task's first attempts, over a long memory and a short one.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FailureModel {
-    lasting: Rate,
-    lately: Rate,
+    long_term: DecayingRate,
+    short_term: DecayingRate,
     /// One bit for each of the latest attempts, the last lowest, set where it failed.
     latest: u16,
     attempts: u16,
@@ -24,42 +24,42 @@ pub struct FailureModel {
 
 /// Whether and when failures are retried, for a history that comes without definitions.
 #[derive(Clone, Debug, Default)]
-pub struct RetryHabit {
+pub struct RetryEstimator {
     pub failures: u32,
     retries: u32,
-    most_retries: u16,
-    pauses: Series,
+    max_retries: u16,
+    delays: Series,
 }
 
-impl Rate {
+impl DecayingRate {
     /// `half_life` is in attempts.
     pub fn learn(&mut self, failed: bool, half_life: f32) {
-        let kept = (-1.0 / half_life).exp2();
-        self.failures = self.failures * kept + f32::from(failed);
-        self.attempts = self.attempts * kept + 1.0;
+        let decay = (-1.0 / half_life).exp2();
+        self.failures = self.failures * decay + f32::from(failed);
+        self.attempts = self.attempts * decay + 1.0;
     }
 
     /// The rate, drawn towards a prior that counts as `strength` attempts.
-    pub fn towards(self, prior: f32, strength: f32) -> f32 {
+    pub fn shrink_towards(self, prior: f32, strength: f32) -> f32 {
         (self.failures + prior * strength) / (self.attempts + strength)
     }
 }
 
 impl FailureModel {
     pub fn learn(&mut self, failed: bool) {
-        self.lasting.learn(failed, 60.0);
-        self.lately.learn(failed, 4.0);
+        self.long_term.learn(failed, 60.0);
+        self.short_term.learn(failed, 4.0);
         self.latest = self.latest << 1 | u16::from(failed);
         self.attempts = self.attempts.saturating_add(1);
     }
 
     /// `usual` is the rate among tasks in general.
     pub fn rate(&self, usual: f32) -> f32 {
-        self.lately.towards(self.lasting_rate(usual), 15.0)
+        self.short_term.shrink_towards(self.long_term_rate(usual), 15.0)
     }
 
-    pub fn lasting_rate(&self, usual: f32) -> f32 {
-        self.lasting.towards(usual, 8.0)
+    pub fn long_term_rate(&self, usual: f32) -> f32 {
+        self.long_term.shrink_towards(usual, 8.0)
     }
 
     /// The failures in a row up to now.
@@ -68,38 +68,38 @@ impl FailureModel {
     }
 
     /// How many of the latest attempts failed, and out of how many.
-    pub fn record(&self) -> (u32, u32) {
+    pub fn recent_counts(&self) -> (u32, u32) {
         (self.latest.count_ones(), u16::BITS.min(self.attempts.into()))
     }
 
-    /// A streak too long to be chance means that the task is broken, and will stay so. `rate` is its
-    /// own, and `chance` the corrected one.
-    pub fn allowing_for_breakage(&self, rate: f32, chance: f32) -> f32 {
-        let broken = BROKEN / (BROKEN + rate.min(0.3).powi(self.streak() as i32));
+    /// Raises the failure `probability` if the streak is too long to be chance at the task's own
+    /// `rate`, since the task is then probably broken.
+    pub fn adjust_for_streak(&self, rate: f32, probability: f32) -> f32 {
+        let broken =
+            BROKEN_PRIOR_ODDS / (BROKEN_PRIOR_ODDS + rate.min(0.3).powi(self.streak() as i32));
         let broken = if self.streak() < 2 { 0.0 } else { broken };
-        chance + broken * (STAYS_BROKEN - chance).max(0.0)
+        probability + broken * (BROKEN_FAILURE_PROBABILITY - probability).max(0.0)
     }
 }
 
-/// The odds, before looking, that a task is broken.
-const BROKEN: f32 = 0.004;
-const STAYS_BROKEN: f32 = 0.9;
+const BROKEN_PRIOR_ODDS: f32 = 0.004;
+const BROKEN_FAILURE_PROBABILITY: f32 = 0.9;
 
-impl RetryHabit {
+impl RetryEstimator {
     /// A retry came this long after the given number of failures.
-    pub fn learn_retry(&mut self, failures: u16, pause: Millis) {
+    pub fn learn_retry(&mut self, failures: u16, delay: Millis) {
         self.retries += 1;
-        self.most_retries = self.most_retries.max(failures);
-        self.pauses.learn(pause.as_seconds().max(0.0) as f32, 0);
+        self.max_retries = self.max_retries.max(failures);
+        self.delays.learn(delay.as_seconds().max(0.0) as f32, 0);
     }
 
     /// No retries, unless most failures have had one.
     pub fn policy(&self) -> Retry {
-        match self.pauses.distribution().filter(|_| self.retries * 2 >= self.failures) {
+        match self.delays.distribution().filter(|_| self.retries * 2 >= self.failures) {
             None => Retry::default(),
-            Some(pauses) => Retry {
-                retries: self.most_retries,
-                delay: Millis::from_seconds(pauses.median().into()),
+            Some(delays) => Retry {
+                retries: self.max_retries,
+                delay: Millis::from_seconds(delays.median().into()),
                 ..Retry::default()
             },
         }

@@ -1,11 +1,11 @@
 //! An instance's features and its day, as the numbers that curves read.
 
 use super::Features;
-use super::days::{Aspect, Day};
+use super::days::{CalendarFeature, Day};
 use crate::history::FeatureValue;
 
 /// Products of a few values must stay finite.
-const LARGEST: f64 = 1e30;
+const MAX_MAGNITUDE: f64 = 1e30;
 
 /// One thing that a duration may depend on. A feature that has had both numbers and categories
 /// for values counts as two.
@@ -13,7 +13,7 @@ const LARGEST: f64 = 1e30;
 pub enum Input {
     Number(u32),
     Category(u32),
-    Calendar(Aspect),
+    Calendar(CalendarFeature),
 }
 
 /// All that is known of one instance in advance.
@@ -35,16 +35,20 @@ impl Input {
 impl Inputs<'_> {
     pub fn get(&self, input: Input) -> Option<f32> {
         match input {
-            Input::Calendar(aspect) => Some(self.day.under(aspect).into()),
-            _ => self.features.iter().find(|it| Input::of(it) == input).map(|it| code(&it.1)),
+            Input::Calendar(calendar_feature) => Some(self.day.category(calendar_feature).into()),
+            _ => self
+                .features
+                .iter()
+                .find(|feature| Input::of(feature) == input)
+                .map(|feature| encode_value(&feature.1)),
         }
     }
 }
 
 /// A category is known by its FNV-1a hash, cut to the 24 bits that an `f32` holds exactly.
-pub fn code(value: &FeatureValue) -> f32 {
+pub fn encode_value(value: &FeatureValue) -> f32 {
     match value {
-        FeatureValue::Number(number) => number.clamp(-LARGEST, LARGEST) as f32,
+        FeatureValue::Number(number) => number.clamp(-MAX_MAGNITUDE, MAX_MAGNITUDE) as f32,
         FeatureValue::Category(name) => {
             let step = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
             let hash = name.bytes().fold(0x811C_9DC5, step);

@@ -1,12 +1,12 @@
 //! A task's peak memory over its latest attempts, and where it is heading.
 
 use super::curve::median;
-use crate::normal::share_below;
+use crate::normal::cdf;
 
-const MOST_PEAKS: usize = 12;
-const FEWEST_PEAKS: usize = 4;
+const MAX_PEAKS: usize = 12;
+const MIN_PEAKS: usize = 4;
 /// The least spread of the logarithm that is believed, however steady the peaks have been.
-const LEAST_SPREAD: f64 = 0.02;
+const MIN_SPREAD: f64 = 0.02;
 
 /// The logarithms of the peaks in bytes, oldest first.
 #[derive(Clone, Debug, Default)]
@@ -23,28 +23,28 @@ pub struct NextPeak {
 
 impl Peaks {
     pub fn learn(&mut self, bytes: u64) {
-        if self.0.len() == MOST_PEAKS {
+        if self.0.len() == MAX_PEAKS {
             self.0.remove(0);
         }
         self.0.push((bytes.max(1) as f32).ln());
     }
 
-    /// By Theil and Sen's line, which one odd attempt does not tilt.
+    /// Predicts the next peak with the Theil-Sen estimator, which is robust to outliers.
     pub fn next(&self) -> Option<NextPeak> {
-        let count = Some(self.0.len()).filter(|&count| count >= FEWEST_PEAKS)?;
+        let count = Some(self.0.len()).filter(|&count| count >= MIN_PEAKS)?;
         let log = |index: usize| f64::from(self.0[index]);
         let pairs = (0..count).flat_map(|late| (0..late).map(move |early| (early, late)));
         let slope =
             median(pairs.map(|(early, late)| (log(late) - log(early)) / (late - early) as f64));
-        let carried = |index| log(index) + slope * (count - index) as f64;
-        let next = median((count - 3..count).map(carried));
-        let spread = 1.8 * median((0..count).map(|index| (carried(index) - next).abs()));
-        Some(NextPeak { bytes: next.exp(), growth: slope.exp(), spread: spread.max(LEAST_SPREAD) })
+        let projected = |index| log(index) + slope * (count - index) as f64;
+        let next = median((count - 3..count).map(projected));
+        let spread = 1.8 * median((0..count).map(|index| (projected(index) - next).abs()));
+        Some(NextPeak { bytes: next.exp(), growth: slope.exp(), spread: spread.max(MIN_SPREAD) })
     }
 }
 
 impl NextPeak {
-    pub fn chance_above(&self, limit: u64) -> f64 {
-        share_below((self.bytes / limit.max(1) as f64).ln() / self.spread)
+    pub fn probability_above(&self, limit: u64) -> f64 {
+        cdf((self.bytes / limit.max(1) as f64).ln() / self.spread)
     }
 }

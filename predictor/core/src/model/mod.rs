@@ -1,14 +1,15 @@
-//! What is learned from attempts: durations, start delays, failures, and slowness shared.
+//! The models learned from attempts: durations, start delays, failures and their correlations.
 //!
 //! Attempts are learned one at a time in the order of their ends, so the models as of any moment
 //! are the same whether they were fitted at once or kept up to date.
 
-mod account;
+pub(crate) mod bootstrap;
+mod breakdown;
 mod complexity;
+pub(crate) mod correlation;
 mod curve;
 mod days;
 mod distribution;
-pub(crate) mod donors;
 mod duration;
 mod expectation;
 mod failure;
@@ -18,7 +19,6 @@ mod memory;
 mod samples;
 mod series;
 mod similar;
-pub(crate) mod together;
 
 use std::collections::{HashMap, VecDeque};
 
@@ -26,48 +26,48 @@ use indexmap::{IndexMap, IndexSet};
 use landfall_scheduler::time::{Millis, Moment};
 
 use crate::history::{FeatureValue, Status};
-pub use account::{Account, Awaited, Effect, Method};
-use complexity::Complexity;
+pub use breakdown::{Awaited, Effect, EstimateBreakdown, Method};
+use complexity::ComplexityModel;
+use correlation::CorrelationModel;
 pub use days::Days;
 pub(crate) use distribution::Distribution;
-pub(crate) use duration::Basis;
+pub(crate) use duration::DurationFit;
 use duration::DurationModel;
 pub(crate) use expectation::Subject;
-use failure::{FailureModel, Rate, RetryHabit};
+use failure::{DecayingRate, FailureModel, RetryEstimator};
 use inputs::Inputs;
-use logistic::{Logistic, Trouble};
+use logistic::{Logistic, RecentFailureRate};
 use memory::Peaks;
 use series::Series;
-use together::Together;
 
 /// An instance's features, under the numbers that [`Models::features`] gives their names.
 pub type Features = [(u32, FeatureValue)];
 
 /// The latest runs of a workflow whose attempts are recognised as belonging together.
-const RUNS_REMEMBERED: usize = 256;
+const MAX_RECENT_RUNS: usize = 256;
 
 #[derive(Debug, Default)]
 pub struct Models {
     days: Days,
     feature_names: IndexSet<String>,
-    connections: IndexMap<String, Trouble>,
+    connections: IndexMap<String, RecentFailureRate>,
     tasks: Vec<TaskModel>,
     workflows: Vec<WorkflowModel>,
     workflow_numbers: HashMap<String, u32>,
     /// The tasks of each name that have succeeded, in the order in which they first did.
-    namesakes: HashMap<String, Vec<TaskKey>>,
+    tasks_by_name: HashMap<String, Vec<TaskKey>>,
     /// The first duration of each task.
     first_durations: Series,
-    complexity: Complexity,
+    complexity: ComplexityModel,
     first_delays: Series,
-    first_failures: Rate,
+    first_failures: DecayingRate,
     logistic: Logistic,
-    retry_failures: Rate,
+    retry_failures: DecayingRate,
     /// How long failed attempts lasted, as a share of their task's median duration.
     failure_lengths: Series,
-    retry_habit: RetryHabit,
-    pub(crate) slow_together: Together,
-    pub(crate) late_together: Together,
+    retry_estimator: RetryEstimator,
+    pub(crate) duration_correlation: CorrelationModel,
+    pub(crate) delay_correlation: CorrelationModel,
     workflows_learned: u32,
 }
 
@@ -104,16 +104,16 @@ struct TaskModel {
     duration: DurationModel,
     delay: Series,
     failure: FailureModel,
-    retry_failures: Rate,
+    retry_failures: DecayingRate,
     /// Positions in [`Models::connections`].
     connections: Vec<u32>,
     peaks: Peaks,
-    latest: Option<Latest>,
+    latest: Option<LatestSuccess>,
 }
 
 /// A task's latest success.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Latest {
+pub(crate) struct LatestSuccess {
     run: u64,
     started_at: Moment,
     release: Option<u64>,
@@ -124,17 +124,17 @@ pub(crate) struct Latest {
 
 #[derive(Debug, Default)]
 struct WorkflowModel {
-    trouble: Trouble,
+    recent_failures: RecentFailureRate,
     tasks: HashMap<String, TaskKey>,
     /// Those that have succeeded, in the order in which they first did.
-    proven: Vec<TaskKey>,
+    succeeded_tasks: Vec<TaskKey>,
     /// Its place in the order in which workflows were first learned from. Sums over workflows go
     /// in this order, so that workflows which have yet to run cannot change their rounding.
-    seniority: Option<u32>,
+    learn_order: Option<u32>,
     runs: VecDeque<RecentRun>,
     first_delays: Series,
-    first_failures: Rate,
-    retry_habit: RetryHabit,
+    first_failures: DecayingRate,
+    retry_estimator: RetryEstimator,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -142,7 +142,7 @@ struct RecentRun {
     key: u64,
     number: u32,
     successes: u32,
-    spoiled: bool,
+    has_cancellation: bool,
 }
 
 impl Models {
@@ -151,23 +151,27 @@ impl Models {
         Self { days, ..Self::default() }
     }
 
-    /// Features by name, in the form that observations and scenes take. Numbers that are not finite
-    /// count as missing.
+    /// Interns feature names for observations and simulation inputs. Drops non-finite numbers.
     pub fn features<Name: AsRef<str>>(
         &mut self,
         named: impl IntoIterator<Item = (Name, FeatureValue)>,
     ) -> Vec<(u32, FeatureValue)> {
-        let is_sound =
-            |value: &FeatureValue| !matches!(value, FeatureValue::Number(it) if !it.is_finite());
-        let sound = named.into_iter().filter(|(_, value)| is_sound(value));
-        sound.map(|(name, value)| (self.feature(name.as_ref()), value)).collect()
+        let is_valid = |value: &FeatureValue| !matches!(value, FeatureValue::Number(number) if !number.is_finite());
+        let valid = named.into_iter().filter(|(_, value)| is_valid(value));
+        valid.map(|(name, value)| (self.feature(name.as_ref()), value)).collect()
     }
 
-    /// Says which connections a task uses, so that failures on one warn of the others on it.
-    pub fn connect<'a>(&mut self, task: TaskKey, connections: impl IntoIterator<Item = &'a str>) {
+    /// Sets a task's connections, so that failures on one raise the risk of its other tasks.
+    pub fn set_connections<'a>(
+        &mut self,
+        task: TaskKey,
+        connections: impl IntoIterator<Item = &'a str>,
+    ) {
         let numbers = connections.into_iter().map(|name| {
             let known = self.connections.get_index_of(name);
-            known.unwrap_or_else(|| self.connections.insert_full(name.into(), Trouble::default()).0)
+            known.unwrap_or_else(|| {
+                self.connections.insert_full(name.into(), RecentFailureRate::default()).0
+            })
         });
         self.tasks[task.0 as usize].connections = numbers.map(|number| number as u32).collect();
     }
@@ -199,10 +203,11 @@ impl Models {
     }
 
     /// Forgets all that was learned from attempts. Keys and features' numbers stay valid.
-    pub(crate) fn start_over(&mut self, days: Option<Days>) {
+    pub(crate) fn reset(&mut self, days: Option<Days>) {
         let old = std::mem::take(self);
         (self.days, self.feature_names) = (days.unwrap_or(old.days), old.feature_names);
-        self.connections = old.connections.into_keys().map(|it| (it, Trouble::default())).collect();
+        self.connections =
+            old.connections.into_keys().map(|name| (name, RecentFailureRate::default())).collect();
         let mut names = vec![""; old.workflow_numbers.len()];
         old.workflow_numbers.iter().for_each(|(name, &number)| names[number as usize] = name);
         for task in old.tasks {
@@ -212,16 +217,17 @@ impl Models {
     }
 
     pub fn learn(&mut self, attempt: &Observation<'_>) {
-        let signs = self.signs(attempt.task, attempt.release, attempt.started_at);
+        let failure_features =
+            self.failure_features(attempt.task, attempt.release, attempt.started_at);
         let task = &mut self.tasks[attempt.task.0 as usize];
         let workflow = &mut self.workflows[task.workflow as usize];
-        let seniority = *workflow.seniority.get_or_insert_with(|| {
+        let learn_order = *workflow.learn_order.get_or_insert_with(|| {
             self.workflows_learned += 1;
             self.workflows_learned - 1
         });
-        let run = workflow.remember(attempt.run);
+        let run = workflow.recent_run(attempt.run);
         run.successes += u32::from(attempt.status == Status::Success);
-        run.spoiled |= attempt.status == Status::Cancelled;
+        run.has_cancellation |= attempt.status == Status::Cancelled;
         let run = run.number;
         if let Some(delay) = attempt.start_delay.map(|delay| delay.as_seconds().max(0.0) as f32) {
             if task.delay.values().is_empty() {
@@ -229,7 +235,7 @@ impl Models {
                 self.first_delays.learn(delay, 0);
             }
             if let Some(score) = task.delay.learn(delay, run) {
-                self.late_together.learn(seniority, run, score, attempt.ended_at);
+                self.delay_correlation.learn(learn_order, run, score, attempt.ended_at);
             }
         }
         let seconds = (attempt.ended_at - attempt.started_at).as_seconds().max(0.0) as f32;
@@ -241,14 +247,14 @@ impl Models {
         if let Some((failures, failed_at)) = attempt.retry {
             task.retry_failures.learn(failed, 30.0);
             self.retry_failures.learn(failed, 500.0);
-            for habit in [&mut workflow.retry_habit, &mut self.retry_habit] {
-                habit.learn_retry(failures, attempt.started_at - failed_at);
+            for estimator in [&mut workflow.retry_estimator, &mut self.retry_estimator] {
+                estimator.learn_retry(failures, attempt.started_at - failed_at);
             }
         } else {
-            // What a broken task does is no lesson about the others.
+            // Do not train the shared models on a broken task.
             if task.failure.streak() < 2 {
-                self.logistic.learn(&signs, failed);
-                workflow.trouble.learn(failed, attempt.ended_at);
+                self.logistic.learn(&failure_features, failed);
+                workflow.recent_failures.learn(failed, attempt.ended_at);
             }
             for &connection in &task.connections {
                 self.connections[connection as usize].learn(failed, attempt.ended_at);
@@ -258,27 +264,32 @@ impl Models {
             self.first_failures.learn(failed, 10_000.0);
         }
         if failed {
-            workflow.retry_habit.failures += 1;
-            self.retry_habit.failures += 1;
-            if let Some(usual) = task.duration.history.mean_of_last(10).filter(|&it| it > 0.0) {
+            workflow.retry_estimator.failures += 1;
+            self.retry_estimator.failures += 1;
+            if let Some(usual) = task.duration.history.mean_of_last(10).filter(|&mean| mean > 0.0) {
                 self.failure_lengths.learn((seconds / usual).min(3.0), 0);
             }
             return;
         }
         if task.duration.history.values().is_empty() {
-            workflow.proven.push(attempt.task);
-            self.namesakes.entry(task.name.clone()).or_default().push(attempt.task);
+            workflow.succeeded_tasks.push(attempt.task);
+            self.tasks_by_name.entry(task.name.clone()).or_default().push(attempt.task);
             self.first_durations.learn(seconds, 0);
             self.complexity.learn(attempt.features, seconds);
         }
         attempt.peak_memory.into_iter().for_each(|bytes| task.peaks.learn(bytes));
         let suspiciously_fast = task.duration.is_far_below_usual(seconds);
         let Observation { release, started_at, .. } = *attempt;
-        task.latest =
-            Some(Latest { run: attempt.run, started_at, release, seconds, suspiciously_fast });
+        task.latest = Some(LatestSuccess {
+            run: attempt.run,
+            started_at,
+            release,
+            seconds,
+            suspiciously_fast,
+        });
         let inputs = Inputs { features: attempt.features, day: self.days.of(attempt.tick) };
         if let Some(score) = task.duration.learn(seconds, run, attempt.tick, inputs) {
-            self.slow_together.learn(seniority, run, score, attempt.ended_at);
+            self.duration_correlation.learn(learn_order, run, score, attempt.ended_at);
         }
     }
 
@@ -289,7 +300,9 @@ impl Models {
 
     /// The usual seconds of a task whose latest success was in this run, and far shorter.
     pub fn suspiciously_fast(&self, task: TaskKey, run: u64) -> Option<f32> {
-        self.success_in(task, run).filter(|it| it.suspiciously_fast).and(self.usual_duration(task))
+        self.success_in(task, run)
+            .filter(|success| success.suspiciously_fast)
+            .and(self.usual_duration(task))
     }
 
     /// The mean of a task's last ten successful durations, in seconds: the usual estimate, which a
@@ -300,28 +313,31 @@ impl Models {
 }
 
 impl TaskModel {
-    /// It takes no time and has not failed, as a marker in a graph does. A hundred of those must not
+    /// Returns whether the task is an instant marker that has not failed. Many such tasks must not
     /// add up to a risk.
-    fn does_nothing(&self) -> bool {
-        self.failure.record().0 == 0
+    fn is_no_op(&self) -> bool {
+        self.failure.recent_counts().0 == 0
             && self.duration.history.mean_of_last(10).is_some_and(|seconds| seconds < 0.0005)
     }
 
     fn is_new(&self, release: Option<u64>) -> bool {
-        self.latest.and_then(|it| it.release).zip(release).is_some_and(|(was, is)| was != is)
+        self.latest
+            .and_then(|latest| latest.release)
+            .zip(release)
+            .is_some_and(|(was, is)| was != is)
     }
 }
 
 impl WorkflowModel {
-    fn remember(&mut self, key: u64) -> &mut RecentRun {
-        let place = self.runs.iter().rposition(|run| run.key == key).unwrap_or_else(|| {
+    fn recent_run(&mut self, key: u64) -> &mut RecentRun {
+        let position = self.runs.iter().rposition(|run| run.key == key).unwrap_or_else(|| {
             let number = self.runs.back().map_or(0, |latest| latest.number + 1);
-            if self.runs.len() == RUNS_REMEMBERED {
+            if self.runs.len() == MAX_RECENT_RUNS {
                 self.runs.pop_front();
             }
-            self.runs.push_back(RecentRun { key, number, successes: 0, spoiled: false });
+            self.runs.push_back(RecentRun { key, number, successes: 0, has_cancellation: false });
             self.runs.len() - 1
         });
-        &mut self.runs[place]
+        &mut self.runs[position]
     }
 }

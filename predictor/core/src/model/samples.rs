@@ -2,24 +2,24 @@
 
 use landfall_scheduler::time::{Millis, Moment};
 
-use super::curve::{FEWEST_ROWS, Table};
-use super::days::{Aspect, Day};
-use super::inputs::{Input, Inputs, code};
+use super::curve::{MIN_ROWS, Table};
+use super::days::{CalendarFeature, Day};
+use super::inputs::{Input, Inputs, encode_value};
 
-const MOST_ROWS: usize = 256;
-const MOST_ROWS_WITHOUT_FEATURES: usize = 128;
-pub const MOST_FEATURES: usize = Known::BITS as usize;
+const MAX_ROWS: usize = 256;
+const MAX_ROWS_WITHOUT_FEATURES: usize = 128;
+pub const MAX_FEATURES: usize = FeatureMask::BITS as usize;
 /// Over less time than this, a weekday cannot be told from a passing change of level.
-const CALENDAR_SPAN: Millis = Millis::days(20);
+const MIN_CALENDAR_SPAN: Millis = Millis::days(20);
 
 /// Which of a task's features an instance has, one bit for each.
-pub type Known = u32;
+pub type FeatureMask = u32;
 
 #[derive(Debug, Default)]
 pub struct Samples {
     /// Oldest first.
     rows: Vec<Sample>,
-    /// By feature, then row. A missing value is not a number.
+    /// By feature, then row. A missing value is NaN.
     columns: Vec<(Input, Vec<f32>)>,
 }
 
@@ -35,12 +35,14 @@ struct Sample {
 impl Samples {
     pub fn push(&mut self, seconds: f32, run: u32, tick: Moment, inputs: Inputs<'_>) {
         for input in inputs.features.iter().map(Input::of) {
-            if self.columns.len() < MOST_FEATURES && self.columns.iter().all(|it| it.0 != input) {
+            if self.columns.len() < MAX_FEATURES
+                && self.columns.iter().all(|column| column.0 != input)
+            {
                 self.columns.push((input, vec![f32::NAN; self.rows.len()]));
             }
         }
-        let most = if self.columns.is_empty() { MOST_ROWS_WITHOUT_FEATURES } else { MOST_ROWS };
-        let surplus = (self.rows.len() + 1).saturating_sub(most);
+        let max_rows = if self.columns.is_empty() { MAX_ROWS_WITHOUT_FEATURES } else { MAX_ROWS };
+        let surplus = (self.rows.len() + 1).saturating_sub(max_rows);
         self.rows.drain(..surplus);
         let hour = (tick.0 / Millis::hours(1).0) as i32;
         self.rows.push(Sample { seconds, run, day: inputs.day, hour });
@@ -51,15 +53,19 @@ impl Samples {
         });
     }
 
-    /// A category that the task has never had says no more than a missing one.
-    pub fn known(&self, inputs: Inputs<'_>) -> Known {
+    /// Returns the features that an instance has. An unseen category counts as missing.
+    pub fn feature_mask(&self, inputs: Inputs<'_>) -> FeatureMask {
         let has = |(input, values): &(Input, Vec<f32>)| {
-            let feature = inputs.features.iter().find(|it| Input::of(it) == *input);
+            let feature = inputs.features.iter().find(|feature| Input::of(feature) == *input);
             feature.is_some_and(|(_, value)| {
-                matches!(input, Input::Number(_)) || values.contains(&code(value))
+                matches!(input, Input::Number(_)) || values.contains(&encode_value(value))
             })
         };
-        self.columns.iter().enumerate().map(|(bit, column)| Known::from(has(column)) << bit).sum()
+        self.columns
+            .iter()
+            .enumerate()
+            .map(|(bit, column)| FeatureMask::from(has(column)) << bit)
+            .sum()
     }
 
     /// Each numeric feature with the median of its latest values.
@@ -73,20 +79,22 @@ impl Samples {
         })
     }
 
-    /// The rows that have all the `known` features. A feature is left out if it would cost too many.
-    pub fn table(&self, known: Known) -> Table {
-        let wanted = self.columns.iter().enumerate().filter(|(bit, _)| known >> bit & 1 == 1);
+    /// Returns the rows that have all features in the mask, dropping a feature if too few rows do.
+    pub fn table(&self, feature_mask: FeatureMask) -> Table {
+        let wanted =
+            self.columns.iter().enumerate().filter(|(bit, _)| feature_mask >> bit & 1 == 1);
         let mut wanted: Vec<_> = wanted.map(|(_, column)| column).collect();
-        wanted.sort_by_cached_key(|(_, values)| values.iter().filter(|it| it.is_nan()).count());
+        wanted
+            .sort_by_cached_key(|(_, values)| values.iter().filter(|value| value.is_nan()).count());
         let mut kept: Vec<usize> = (0..self.rows.len()).collect();
-        let mut fewest = FEWEST_ROWS;
+        let mut min_rows = MIN_ROWS;
         wanted.retain(|(_, values)| {
             let rest: Vec<usize> =
-                kept.iter().copied().filter(|&it| !values[it].is_nan()).collect();
+                kept.iter().copied().filter(|&row| !values[row].is_nan()).collect();
             let varies = rest.iter().any(|&row| values[row] != values[rest[0]]);
-            let is_useful = varies && rest.len() >= fewest;
+            let is_useful = varies && rest.len() >= min_rows;
             if is_useful {
-                fewest = fewest.max(rest.len() / 2);
+                min_rows = min_rows.max(rest.len() / 2);
                 kept = rest;
             }
             is_useful
@@ -98,10 +106,10 @@ impl Samples {
         }
         let hours = || rows().map(|row| i64::from(row.hour));
         let span = hours().max().zip(hours().min()).map_or(0, |(last, first)| last - first);
-        if Millis::hours(span) >= CALENDAR_SPAN {
-            for aspect in Aspect::ALL {
-                let categories = rows().map(|row| row.day.under(aspect).into());
-                table.add(Input::Calendar(aspect), categories.collect());
+        if Millis::hours(span) >= MIN_CALENDAR_SPAN {
+            for calendar_feature in CalendarFeature::ALL {
+                let categories = rows().map(|row| row.day.category(calendar_feature).into());
+                table.add(Input::Calendar(calendar_feature), categories.collect());
             }
         }
         table

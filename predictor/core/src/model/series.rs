@@ -6,20 +6,20 @@
 
 use std::sync::LazyLock;
 
-use super::distribution::{Distribution, SHARES, weighted_quantiles};
-use crate::normal::score_of;
+use super::distribution::{Distribution, KNOT_QUANTILES, weighted_quantiles};
+use crate::normal::inverse_cdf;
 
 /// In runs.
 const HALF_LIVES: [f32; 4] = [2.0, 5.0, 15.0, 60.0];
 /// The most values kept.
 const WINDOW: usize = 128;
-const LOSS_SHARES: [f32; 3] = [0.1, 0.5, 0.9];
+const LOSS_QUANTILES: [f32; 3] = [0.1, 0.5, 0.9];
 /// The share of a half-life's loss that it keeps from one value to the next.
-const LOSS_MEMORY: f32 = 0.9;
-/// A half-life's merit falls with this power of its loss.
-const SHARPNESS: i32 = 8;
+const LOSS_DECAY: f32 = 0.9;
+/// A half-life's weight falls with this power of its loss.
+const LOSS_EXPONENT: i32 = 8;
 /// At equal loss the longer half-lives count for more, because they are steadier.
-const HEAD_STARTS: PerHalfLife = [1.0, 1.3, 1.7, 2.2];
+const PRIOR_WEIGHTS: PerHalfLife = [1.0, 1.3, 1.7, 2.2];
 
 type PerHalfLife = [f32; HALF_LIVES.len()];
 
@@ -62,9 +62,9 @@ impl Mix {
         let by_age = &WEIGHTS[..count];
         let total: f32 = self.0.iter().sum();
         let scales: PerHalfLife = std::array::from_fn(|half_life| {
-            self.0[half_life] / total / by_age.iter().map(|it| it[half_life]).sum::<f32>()
+            self.0[half_life] / total / by_age.iter().map(|weights| weights[half_life]).sum::<f32>()
         });
-        by_age.iter().rev().map(|it| blend(*it, scales)).collect()
+        by_age.iter().rev().map(|weights| blend(*weights, scales)).collect()
     }
 }
 
@@ -73,14 +73,14 @@ impl Series {
     pub fn learn(&mut self, seconds: f32, run: u32) -> Option<f32> {
         let score = (self.values.len() >= 4).then(|| self.score(seconds));
         if !self.values.is_empty() {
-            self.judge(seconds);
+            self.update_losses(seconds);
         }
         match self.values.len() {
             WINDOW => self.values.retain(|value| (self.count - value.number) < WINDOW as u32),
             age => (self.total_weights.iter_mut().zip(WEIGHTS[age])).for_each(|(sum, w)| *sum += w),
         }
-        let place = self.values.partition_point(|value| value.seconds < seconds);
-        self.values.insert(place, Value { seconds, number: self.count, run });
+        let position = self.values.partition_point(|value| value.seconds < seconds);
+        self.values.insert(position, Value { seconds, number: self.count, run });
         self.count += 1;
         score.flatten()
     }
@@ -91,10 +91,13 @@ impl Series {
             return Some(Distribution::ZERO);
         }
         let (mix, weights) = (self.mix(), &*WEIGHTS);
-        let scales: PerHalfLife = std::array::from_fn(|it| mix[it] / self.total_weights[it]);
-        let weighted =
-            self.values.iter().map(|it| (it.seconds, blend(weights[self.age(it)], scales)));
-        Some(Distribution(weighted_quantiles(weighted, 1.0, &SHARES)))
+        let scales: PerHalfLife =
+            std::array::from_fn(|index| mix[index] / self.total_weights[index]);
+        let weighted = self
+            .values
+            .iter()
+            .map(|value| (value.seconds, blend(weights[self.age(value)], scales)));
+        Some(Distribution(weighted_quantiles(weighted, 1.0, &KNOT_QUANTILES)))
     }
 
     /// How many values it has ever had.
@@ -114,34 +117,35 @@ impl Series {
         (self.count > 0).then(|| sum / self.count.min(count) as f32)
     }
 
-    /// Charges each half-life its quantile loss. What lies beyond all their predictions costs them
-    /// the same, and is left out, or one straggler would make them look alike for weeks.
-    fn judge(&mut self, seconds: f32) {
+    /// Adds each half-life's quantile loss. The value is clamped to their combined range, or one
+    /// outlier would make their losses look alike for weeks.
+    fn update_losses(&mut self, seconds: f32) {
         let predictions: [_; HALF_LIVES.len()] =
-            std::array::from_fn(|it| self.quantiles(it, &LOSS_SHARES));
-        let lowest = predictions.iter().map(|it| it[0]).fold(f32::INFINITY, f32::min);
-        let highest = predictions.iter().map(|it| it[2]).fold(lowest, f32::max);
+            std::array::from_fn(|half_life| self.quantiles(half_life, &LOSS_QUANTILES));
+        let lowest = predictions.iter().map(|quantiles| quantiles[0]).fold(f32::INFINITY, f32::min);
+        let highest = predictions.iter().map(|quantiles| quantiles[2]).fold(lowest, f32::max);
         let seconds = seconds.clamp(lowest, highest);
         for (loss, quantiles) in self.losses.iter_mut().zip(predictions) {
-            let charges = LOSS_SHARES.iter().zip(quantiles).map(|(share, quantile)| {
+            let pinball_losses = LOSS_QUANTILES.iter().zip(quantiles).map(|(share, quantile)| {
                 (share * (seconds - quantile)).max((share - 1.0) * (seconds - quantile))
             });
-            *loss = *loss * LOSS_MEMORY + charges.sum::<f32>();
+            *loss = *loss * LOSS_DECAY + pinball_losses.sum::<f32>();
         }
     }
 
     fn mix(&self) -> PerHalfLife {
         let best = self.losses.iter().copied().fold(f32::INFINITY, f32::min);
-        let merits: PerHalfLife = std::array::from_fn(|it| {
-            HEAD_STARTS[it] * ((best + 1e-6) / (self.losses[it] + 1e-6)).powi(SHARPNESS)
+        let raw_weights: PerHalfLife = std::array::from_fn(|index| {
+            PRIOR_WEIGHTS[index] * ((best + 1e-6) / (self.losses[index] + 1e-6)).powi(LOSS_EXPONENT)
         });
-        let total: f32 = merits.iter().sum();
-        merits.map(|merit| merit / total)
+        let total: f32 = raw_weights.iter().sum();
+        raw_weights.map(|weight| weight / total)
     }
 
     fn quantiles<const COUNT: usize>(&self, half_life: usize, at: &[f32; COUNT]) -> [f32; COUNT] {
         let weights = &*WEIGHTS;
-        let weighted = self.values.iter().map(|it| (it.seconds, weights[self.age(it)][half_life]));
+        let weighted =
+            self.values.iter().map(|value| (value.seconds, weights[self.age(value)][half_life]));
         weighted_quantiles(weighted, self.total_weights[half_life], at)
     }
 
@@ -158,7 +162,7 @@ impl Series {
         let mixed = (self.mix().into_iter().zip(below).zip(self.total_weights))
             .map(|((share, below), total)| share * below / total);
         let count = self.values.len().min(40) as f32;
-        Some(score_of(((mixed.sum::<f32>() * count + 0.5) / (count + 1.0)).into()) as f32)
+        Some(inverse_cdf(((mixed.sum::<f32>() * count + 0.5) / (count + 1.0)).into()) as f32)
     }
 
     fn age(&self, value: &Value) -> usize {

@@ -11,27 +11,27 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::forecast::Forecast;
+use crate::input::{KnownFailureCause, Named, SimulationInput};
 use crate::model::Models;
-use crate::scene::{Hazard, Named, Scene};
-pub(crate) use attempts::memory_hazards;
+pub(crate) use attempts::memory_failure_causes;
 
 /// What the statistics say is listed from this probability on. Known causes are always listed.
-pub const LIKELY: f64 = 0.25;
+pub const MIN_LISTED_PROBABILITY: f64 = 0.25;
 /// An SLA with less chance than this is at risk.
-pub const SAFE: f64 = 0.9;
+pub const SAFE_PROBABILITY: f64 = 0.9;
 /// Each risk costs a walk through the graph, and nobody reads more.
-const MOST_RISKS: usize = 1000;
+const MAX_RISKS: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = ExplainedRisk)]
 pub struct Risk {
     pub cause: Cause,
     pub evidence: String,
-    /// That the next attempt of the first task fails, or never comes.
+    /// The probability that the first task's next attempt fails or never starts.
     pub probability: f64,
-    /// The instances that it strikes, earliest tick first.
+    /// The affected instances, earliest tick first.
     pub tasks: Vec<Named>,
-    /// Theirs and those downstream, the earliest deadline first.
+    /// The SLAs of these tasks and their downstream, earliest deadline first.
     pub slas: Vec<Endangered>,
 }
 
@@ -64,7 +64,7 @@ pub enum Cause {
     Memory,
     /// Its own failures, a new release, or failures on its connection.
     Record,
-    /// This and the rest are found by checks on the outside world, and arrive as [`Hazard`]s.
+    /// This and the following causes are found by checks of external systems.
     Unreachable,
     LoginRefused,
     ReadOnly,
@@ -101,82 +101,96 @@ impl Cause {
     }
 }
 
-/// The risks of a scene, given its forecast. Those that endanger the most come first.
-pub fn risks(scene: &Scene<'_>, models: &Models, forecast: &Forecast) -> Vec<Risk> {
-    let plan = scene.plan();
-    let mut found = scene.hazards.clone();
-    for hazard in &mut found {
-        hazard.instances.retain(|&instance| scene.is_unfinished(instance));
+/// Returns the risks of an input, given its forecast, highest expected loss first.
+pub fn risks(input: &SimulationInput<'_>, models: &Models, forecast: &Forecast) -> Vec<Risk> {
+    let plan = input.plan();
+    let mut causes = input.failure_causes.clone();
+    for failure_cause in &mut causes {
+        failure_cause.instances.retain(|&instance| input.is_unfinished(instance));
     }
-    found.extend(structure::hazards(scene));
-    found.extend(memory_hazards(scene, models).filter(|hazard| hazard.probability >= LIKELY));
-    found.extend(attempts::hazards(scene, models, forecast));
-    found.retain(|hazard| !hazard.instances.is_empty());
-    found.sort_by(|one, other| other.probability.total_cmp(&one.probability));
-    found.truncate(MOST_RISKS);
-    let chances = forecast.chances();
+    causes.extend(structure::failure_causes(input));
+    causes.extend(
+        memory_failure_causes(input, models)
+            .filter(|failure_cause| failure_cause.probability >= MIN_LISTED_PROBABILITY),
+    );
+    causes.extend(attempts::failure_causes(input, models, forecast));
+    causes.retain(|failure_cause| !failure_cause.instances.is_empty());
+    causes.sort_by(|one, other| other.probability.total_cmp(&one.probability));
+    causes.truncate(MAX_RISKS);
+    let probabilities = forecast.on_time_probabilities();
     let mut visited = vec![usize::MAX; plan.instance_count()];
-    let risks = found.into_iter().enumerate().filter_map(|(number, mut hazard)| {
-        let reached = reach(scene, &hazard, number, &mut visited);
-        let slas = reached.iter().filter(|&&it| scene.has_open_sla(it)).filter_map(|it| {
-            let promise = plan.promise(*it)?;
-            Some(Endangered {
-                task: scene.named(*it),
-                deadline: promise.deadline.timestamp(),
-                importance: promise.importance,
-                on_time_probability: chances.get(it).copied().unwrap_or(0.0),
-            })
-        });
+    let risks = causes.into_iter().enumerate().filter_map(|(number, mut failure_cause)| {
+        let affected = affected_instances(input, &failure_cause, number, &mut visited);
+        let slas = affected.iter().filter(|&&instance| input.has_open_sla(instance)).filter_map(
+            |instance| {
+                let sla_deadline = plan.sla_deadline(*instance)?;
+                Some(Endangered {
+                    task: input.named(*instance),
+                    deadline: sla_deadline.deadline.timestamp(),
+                    importance: sla_deadline.importance,
+                    on_time_probability: probabilities.get(instance).copied().unwrap_or(0.0),
+                })
+            },
+        );
         let mut slas: Vec<Endangered> = slas.collect();
         slas.sort_by(|one, other| (one.deadline, &one.task).cmp(&(other.deadline, &other.task)));
         // What has failed or was paused is known already, and is a risk only to what needs it.
-        let matters = match hazard.cause {
+        let is_relevant = match failure_cause.cause {
             Cause::Failed | Cause::Paused => {
-                !slas.is_empty() || reached.len() > hazard.instances.len()
+                !slas.is_empty() || affected.len() > failure_cause.instances.len()
             }
             _ => true,
         };
-        hazard.instances.sort_by_key(|&it| (plan.tick(plan.run_of(it)), it));
-        (matters && reached.iter().any(|&it| scene.is_reported(it))).then(|| Risk {
-            cause: hazard.cause,
-            evidence: hazard.evidence,
-            probability: hazard.probability,
-            tasks: hazard.instances.iter().map(|&it| scene.named(it)).collect(),
-            slas,
+        failure_cause
+            .instances
+            .sort_by_key(|&instance| (plan.tick(plan.run_of(instance)), instance));
+        (is_relevant && affected.iter().any(|&instance| input.is_reported(instance))).then(|| {
+            Risk {
+                cause: failure_cause.cause,
+                evidence: failure_cause.evidence,
+                probability: failure_cause.probability,
+                tasks: failure_cause
+                    .instances
+                    .iter()
+                    .map(|&instance| input.named(instance))
+                    .collect(),
+                slas,
+            }
         })
     });
     let mut risks: Vec<Risk> = risks.collect();
-    risks.sort_by(|one, other| other.stake().total_cmp(&one.stake()));
+    risks.sort_by(|one, other| other.expected_loss().total_cmp(&one.expected_loss()));
     risks
 }
 
 impl Risk {
     /// Importance, weighted by the chance that it is lost.
-    fn stake(&self) -> f64 {
-        let at_stake =
+    fn expected_loss(&self) -> f64 {
+        let sla_loss =
             |sla: &Endangered| f64::from(sla.importance) * (1.0 - sla.on_time_probability);
-        self.probability * self.slas.iter().map(at_stake).sum::<f64>()
+        self.probability * self.slas.iter().map(sla_loss).sum::<f64>()
     }
 }
 
-/// A hazard's instances, and all that they would hold up.
-fn reach(
-    scene: &Scene<'_>,
-    hazard: &Hazard,
+/// Returns a failure cause's instances, and all that they would block.
+fn affected_instances(
+    input: &SimulationInput<'_>,
+    failure_cause: &KnownFailureCause,
     mark: usize,
     visited: &mut [usize],
 ) -> Vec<InstanceId> {
-    let (plan, mut reached, mut unvisited) = (scene.plan(), Vec::new(), hazard.instances.clone());
-    let suffers = |child: &&InstanceId| {
-        scene.is_unfinished(**child)
-            && !matches!(scene.dispatcher.progress(**child), Progress::Running { .. })
-            && (hazard.cause.stalls() || plan.when(**child) == When::AllSucceeded)
+    let (plan, mut affected, mut unvisited) =
+        (input.plan(), Vec::new(), failure_cause.instances.clone());
+    let is_affected = |child: &&InstanceId| {
+        input.is_unfinished(**child)
+            && !matches!(input.dispatcher.progress(**child), Progress::Running { .. })
+            && (failure_cause.cause.stalls() || plan.when(**child) == When::AllSucceeded)
     };
     while let Some(instance) = unvisited.pop() {
         if std::mem::replace(&mut visited[instance.index()], mark) != mark {
-            reached.push(instance);
-            unvisited.extend(plan.downstream(instance).iter().filter(suffers));
+            affected.push(instance);
+            unvisited.extend(plan.downstream(instance).iter().filter(is_affected));
         }
     }
-    reached
+    affected
 }

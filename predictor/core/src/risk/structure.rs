@@ -5,26 +5,30 @@ use landfall_scheduler::dispatch::{Ending, Progress};
 use landfall_scheduler::plan::{InstanceId, Obstacle};
 
 use super::Cause;
-use crate::scene::{Hazard, Scene};
+use crate::input::{KnownFailureCause, SimulationInput};
 
 /// One for each distinct finding.
-pub fn hazards(scene: &Scene<'_>) -> impl Iterator<Item = Hazard> {
-    let mut found = IndexMap::<_, Vec<InstanceId>>::new();
-    for instance in scene.plan().instances() {
-        if let Some(finding) = finding(scene, instance) {
-            found.entry(finding).or_default().push(instance);
+pub fn failure_causes(input: &SimulationInput<'_>) -> impl Iterator<Item = KnownFailureCause> {
+    let mut causes = IndexMap::<_, Vec<InstanceId>>::new();
+    for instance in input.plan().instances() {
+        if let Some(finding) = finding(input, instance) {
+            causes.entry(finding).or_default().push(instance);
         }
     }
-    let hazard =
-        |((cause, evidence), instances)| Hazard { cause, evidence, probability: 1.0, instances };
-    found.into_iter().map(hazard)
+    let failure_cause = |((cause, evidence), instances)| KnownFailureCause {
+        cause,
+        evidence,
+        probability: 1.0,
+        instances,
+    };
+    causes.into_iter().map(failure_cause)
 }
 
-fn finding(scene: &Scene<'_>, instance: InstanceId) -> Option<(Cause, String)> {
-    let (plan, run) = (scene.plan(), scene.plan().run_of(instance));
-    let workflow = &scene.runs[run.index()].workflow;
-    let task = &scene.instances[instance.index()].name;
-    match scene.dispatcher.progress(instance) {
+fn finding(input: &SimulationInput<'_>, instance: InstanceId) -> Option<(Cause, String)> {
+    let (plan, run) = (input.plan(), input.plan().run_of(instance));
+    let workflow = &input.runs[run.index()].workflow;
+    let task = &input.instances[instance.index()].name;
+    match input.dispatcher.progress(instance) {
         Progress::Ended { ending: Ending::Failed, .. } => {
             return Some((
                 Cause::Failed,
@@ -55,6 +59,7 @@ fn finding(scene: &Scene<'_>, instance: InstanceId) -> Option<(Cause, String)> {
             format!("it needs {slots} of pool `{}`, which has {}", pool.name, pool.slots);
         return Some((Cause::PoolTooSmall, evidence));
     }
-    let queue = plan.queue_of(instance).map(|it| plan.queue(it)).filter(|it| it.slots == 0)?;
+    let queue =
+        plan.queue_of(instance).map(|id| plan.queue(id)).filter(|queue| queue.slots == 0)?;
     Some((Cause::NoWorker, format!("no worker serves queue `{}`", queue.name)))
 }

@@ -1,17 +1,17 @@
-//! Random draws as hashes of what they are for.
+//! Counter-based random numbers: each draw is a hash of its purpose.
 //!
-//! A draw depends only on the seed, the sample, a stable key and the attempt. So neither the number
-//! of threads nor the order of events changes it, and two scenes can be compared like with like.
+//! A draw depends only on the seed, the sample, a stable key and the attempt. So neither threads
+//! nor event order change it, and two inputs can be compared with common random numbers.
 
 use std::sync::LazyLock;
 
-use crate::normal::score_of;
+use crate::normal::inverse_cdf;
 
 pub const LEVELS: usize = 4096;
 
 /// Equally likely normal scores, in ascending order.
 pub static SCORES: LazyLock<[f32; LEVELS]> = LazyLock::new(|| {
-    std::array::from_fn(|level| score_of((level as f64 + 0.5) / LEVELS as f64) as f32)
+    std::array::from_fn(|level| inverse_cdf((level as f64 + 0.5) / LEVELS as f64) as f32)
 });
 
 /// 64 random bits, of which each purpose has its own.

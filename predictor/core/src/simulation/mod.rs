@@ -1,4 +1,4 @@
-//! The Monte Carlo simulation: many samples of one scene on all cores, reduced to quantiles.
+//! The Monte Carlo simulation: many samples of one input on all cores, reduced to quantiles.
 
 mod draws;
 mod sample;
@@ -11,18 +11,18 @@ use landfall_scheduler::time::{Millis, Moment};
 use rayon::prelude::*;
 
 use sample::Sampler;
-pub use tables::{Night, Perils, Tables};
+pub use tables::{FailureProbabilities, Scenario, Tables};
 
 /// Columns gathered at once, so that each cache line of the samples is read once.
-const TILE: usize = 32;
+const TILE_COLUMNS: usize = 32;
 
 pub struct Setup<'a> {
     pub dispatcher: &'a Dispatcher,
     pub tables: &'a Tables,
     pub as_of: Moment,
     pub seed: u64,
-    /// No instance's last attempt fails by chance: the night given that everything succeeds.
-    pub spares_last_attempts: bool,
+    /// Last attempts never fail by chance, which conditions the simulation on overall success.
+    pub last_attempts_succeed: bool,
 }
 
 /// What the samples say of every start and end.
@@ -41,7 +41,7 @@ pub struct Summary {
     pub quantiles: Option<[Moment; 3]>,
 }
 
-/// Milliseconds after the scene's moment, as the bits of an `f32`: small, and ordered as integers.
+/// Milliseconds after `as_of`, as the bits of an `f32`: small, and ordered as integers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Offset(u32);
 
@@ -74,13 +74,13 @@ impl Summaries {
 }
 
 /// One sample's record.
-pub struct Played<'a> {
+pub struct SampleResult<'a> {
     row: &'a [Offset],
     as_of: Moment,
 }
 
-impl Played<'_> {
-    /// Of its first attempt, or the scene's moment if one was running then.
+impl SampleResult<'_> {
+    /// Returns the start of the first attempt, or `as_of` if one was already running.
     pub fn start(&self, instance: InstanceId) -> Option<Moment> {
         self.moment(2 * instance.index())
     }
@@ -99,22 +99,22 @@ impl Played<'_> {
 pub fn map_samples<T: Send>(
     setup: &Setup<'_>,
     samples: usize,
-    read: impl Fn(&Played<'_>) -> T + Sync,
+    read: impl Fn(&SampleResult<'_>) -> T + Sync,
 ) -> Vec<T> {
     let plan = setup.dispatcher.plan();
     let width = 2 * plan.instance_count() + plan.runs().len();
-    let memory = || (Sampler::new(setup), vec![Offset::NEVER; width]);
+    let buffers = || (Sampler::new(setup), vec![Offset::NEVER; width]);
     let numbers = (0..samples).into_par_iter().with_min_len(8);
-    let results = numbers.map_init(memory, |(sampler, row), sample| {
+    let results = numbers.map_init(buffers, |(sampler, row), sample| {
         row.fill(Offset::NEVER);
-        sampler.play(sample as u64, row);
-        read(&Played { row, as_of: setup.as_of })
+        sampler.simulate(sample as u64, row);
+        read(&SampleResult { row, as_of: setup.as_of })
     });
     results.collect()
 }
 
 /// A simulated time, for people and the API.
-pub fn to_the_second(moment: Moment) -> Timestamp {
+pub fn round_to_second(moment: Moment) -> Timestamp {
     Moment(moment.0.saturating_add(500).div_euclid(1000) * 1000).timestamp()
 }
 
@@ -130,25 +130,30 @@ pub fn simulate(setup: &Setup<'_>, samples: usize) -> Summaries {
             || Sampler::new(setup),
             |sampler, sample| {
                 let mut row = vec![Offset::NEVER; width];
-                sampler.play(sample as u64, &mut row);
+                sampler.simulate(sample as u64, &mut row);
                 row
             },
         )
         .collect();
-    columns.par_chunks_mut(TILE).enumerate().for_each_init(
-        || vec![Offset::NEVER; TILE * samples],
+    columns.par_chunks_mut(TILE_COLUMNS).enumerate().for_each_init(
+        || vec![Offset::NEVER; TILE_COLUMNS * samples],
         |gathered, (tile, summaries)| {
             for (sample, row) in rows.iter().enumerate() {
-                for (place, &offset) in row[tile * TILE..][..summaries.len()].iter().enumerate() {
+                for (place, &offset) in
+                    row[tile * TILE_COLUMNS..][..summaries.len()].iter().enumerate()
+                {
                     gathered[place * samples + sample] = offset;
                 }
             }
             let values = gathered.chunks_mut(samples);
-            for (column, (summary, values)) in (tile * TILE..).zip(summaries.iter_mut().zip(values))
+            for (column, (summary, values)) in
+                (tile * TILE_COLUMNS..).zip(summaries.iter_mut().zip(values))
             {
                 let instance = (column < 2 * instances).then_some(InstanceId(column as u32 / 2));
                 let is_start = instance.is_some() && column % 2 == 0;
-                let deadline = instance.and_then(|it| plan.promise(it)).map(|it| it.deadline);
+                let deadline = instance
+                    .and_then(|instance| plan.sla_deadline(instance))
+                    .map(|sla| sla.deadline);
                 *summary = summarize(values, setup.as_of, deadline, is_start);
             }
         },

@@ -1,4 +1,4 @@
-//! One possible night: the dispatcher driven to its end with a virtual clock and drawn attempts.
+//! Simulates one sample: drives the dispatcher to the end on a virtual clock with random attempts.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -10,11 +10,11 @@ use landfall_scheduler::time::{Millis, Moment};
 use super::draws::{Draw, LEVELS, SCORES};
 use super::tables::{RunTable, Tables};
 use super::{Offset, Setup};
-use crate::model::donors::Lent;
+use crate::model::bootstrap::QuantizedScore;
 
-/// How far a replayed run strays from the past one, in normal scores: as a whole, and task by task.
-const RUN_BLUR: f32 = 0.25;
-const OWN_BLUR: f32 = 0.15;
+/// The noise added to a bootstrapped run, in normal scores: per run, and per task.
+const RUN_JITTER: f32 = 0.25;
+const TASK_JITTER: f32 = 0.15;
 
 /// One thread's reusable memory.
 pub struct Sampler<'a> {
@@ -24,36 +24,35 @@ pub struct Sampler<'a> {
     scores: &'static [f32; LEVELS],
     dispatcher: Dispatcher,
     decisions: Vec<Decision>,
-    ends: BinaryHeap<Reverse<End>>,
+    ends: BinaryHeap<Reverse<EndEvent>>,
     /// By run.
-    moods: Vec<Mood<'a>>,
+    run_effects: Vec<RunEffect<'a>>,
     draw: Draw,
     /// The instances whose first attempt is still to come, and has no start delay.
-    prompt: Vec<InstanceId>,
+    undelayed: Vec<InstanceId>,
     /// Those of them whose first attempt may fail in this sample.
-    imperilled: Vec<InstanceId>,
-    /// By instance: the seconds of such an attempt, negative if it fails, and otherwise not a number.
-    /// Drawing them in order reads the large tables as a stream. In the order of events, each read
-    /// missed the cache.
-    firsts: Vec<f32>,
+    may_fail: Vec<InstanceId>,
+    /// By instance: the seconds of that attempt, negative if it fails, or NaN. Drawn up front to
+    /// read the large tables sequentially, because reading them in event order missed the cache.
+    first_attempts: Vec<f32>,
 }
 
 /// How one run goes in one sample, for its durations and for its start delays.
 #[derive(Clone, Copy)]
-struct Mood<'a> {
+struct RunEffect<'a> {
     shift: [f32; 2],
-    /// Multiplies a lent score, or an attempt's own draw where nothing is lent.
+    /// Multiplies the bootstrap score, or the attempt's own draw if there is none.
     scale: [f32; 2],
-    /// What a past run lends, by position, or nothing.
-    lent: &'a [[Lent; 2]],
+    /// The scores of a past run, by position. May be empty.
+    bootstrap_scores: &'a [[QuantizedScore; 2]],
     first_instance: u32,
 }
 
 /// The coming end of an attempt: its time, its instance and whether it fails, in one number.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct End(u64);
+struct EndEvent(u64);
 
-impl End {
+impl EndEvent {
     const TIME_SHIFT: u32 = MAX_INSTANCES.ilog2() + 2;
 
     #[inline]
@@ -81,14 +80,14 @@ impl End {
 impl<'a> Sampler<'a> {
     pub fn new(setup: &'a Setup<'a>) -> Self {
         let instances = setup.dispatcher.plan().instances();
-        let is_prompt = |&instance: &InstanceId| {
+        let is_undelayed = |&instance: &InstanceId| {
             matches!(setup.dispatcher.progress(instance), Progress::Waiting { failures: 0, .. })
-                && !setup.tables.odds[instance.index()].has_delay
+                && !setup.tables.parameters[instance.index()].has_delay
         };
         Self {
-            firsts: vec![f32::NAN; instances.len()],
-            prompt: instances.filter(is_prompt).collect(),
-            imperilled: Vec::new(),
+            first_attempts: vec![f32::NAN; instances.len()],
+            undelayed: instances.filter(is_undelayed).collect(),
+            may_fail: Vec::new(),
             setup,
             plan: setup.dispatcher.plan(),
             tables: setup.tables,
@@ -96,13 +95,13 @@ impl<'a> Sampler<'a> {
             dispatcher: setup.dispatcher.clone(),
             decisions: Vec::new(),
             ends: BinaryHeap::new(),
-            moods: Vec::new(),
+            run_effects: Vec::new(),
             draw: Draw::seeded(0),
         }
     }
 
     /// Fills `row`, which starts as all never, with each instance's start and end, then each run's end.
-    pub fn play(&mut self, sample: u64, row: &mut [Offset]) {
+    pub fn simulate(&mut self, sample: u64, row: &mut [Offset]) {
         let (as_of, first_run) = (self.setup.as_of, 2 * self.plan.instance_count());
         self.begin(sample, row);
         let mut now = as_of;
@@ -149,80 +148,101 @@ impl<'a> Sampler<'a> {
     fn begin(&mut self, sample: u64, row: &mut [Offset]) {
         self.dispatcher.reset_to(self.setup.dispatcher);
         self.draw = Draw::seeded(self.setup.seed).of(sample);
-        self.moods.clear();
+        self.run_effects.clear();
         for (run, table) in self.plan.runs().zip(&self.tables.runs) {
-            self.moods.push(self.mood(table, self.plan.instance_at(run, 0)));
+            self.run_effects.push(self.run_effect(table, self.plan.instance_at(run, 0)));
         }
-        self.draw_firsts();
+        self.draw_first_attempts();
         for running in &self.tables.running {
             let instance = running.instance;
             let Progress::Running { failures, since } = self.dispatcher.progress(instance) else {
                 continue;
             };
             let draw = self.attempt_draw(instance, failures);
-            let slow = self.tables.runs[self.plan.run_of(instance).index()].slow;
-            let shared =
-                (self.score(instance, 0, draw.duration_level()) - slow.mean) / slow.deviation();
-            // The further it is past its usual, the less do other nights say of when it will end.
+            let duration_spread =
+                self.tables.runs[self.plan.run_of(instance).index()].duration_spread;
+            let shared = (self.score(instance, 0, draw.duration_level()) - duration_spread.mean)
+                / duration_spread.deviation();
+            // The longer it has run, the less its end is correlated with the rest of the run.
             let own = self.scores[draw.delay_level()];
-            let score = shared * (1.0 - running.outlasted).sqrt() + own * running.outlasted.sqrt();
+            let score = shared * (1.0 - running.elapsed_quantile).sqrt()
+                + own * running.elapsed_quantile.sqrt();
             let end = (since + seconds(running.duration.at(score))).max(self.setup.as_of);
             let fails = self.fails(instance, draw, running.failure, failures);
             row[2 * instance.index()] = Offset::ZERO;
-            self.expect_end(instance, end, fails, self.plan.timeout(instance).map(|it| since + it));
+            self.schedule_end(
+                instance,
+                end,
+                fails,
+                self.plan.timeout(instance).map(|timeout| since + timeout),
+            );
         }
     }
 
-    /// In short loops, so that the processor waits for many lines of a table at once.
-    fn draw_firsts(&mut self) {
-        self.imperilled.clear();
-        for &instance in &self.prompt {
-            let (odds, draw) = (self.tables.odds[instance.index()], self.attempt_draw(instance, 0));
-            if draw.share() < odds.first_failure || odds.hazard != 0 {
-                self.imperilled.push(instance);
+    /// Uses several short loops, so that the processor can overlap cache misses.
+    fn draw_first_attempts(&mut self) {
+        self.may_fail.clear();
+        for &instance in &self.undelayed {
+            let (parameters, draw) =
+                (self.tables.parameters[instance.index()], self.attempt_draw(instance, 0));
+            if draw.share() < parameters.first_failure || parameters.failure_cause != 0 {
+                self.may_fail.push(instance);
             }
-            self.firsts[instance.index()] = self.score(instance, 0, draw.duration_level());
+            self.first_attempts[instance.index()] = self.score(instance, 0, draw.duration_level());
         }
-        for &instance in &self.prompt {
-            let first = &mut self.firsts[instance.index()];
+        for &instance in &self.undelayed {
+            let first = &mut self.first_attempts[instance.index()];
             *first = self.tables.durations[instance.index()].at(*first);
         }
-        for &instance in &self.imperilled {
+        for &instance in &self.may_fail {
             let (length, fails) = self.attempt(instance, 0);
-            self.firsts[instance.index()] = length.copysign(if fails { -1.0 } else { 1.0 });
+            self.first_attempts[instance.index()] = length.copysign(if fails { -1.0 } else { 1.0 });
         }
     }
 
-    fn mood(&self, table: &'a RunTable, first: InstanceId) -> Mood<'a> {
-        let (night, run, spreads) = (self.draw, self.draw.of(table.key), [table.slow, table.late]);
+    fn run_effect(&self, table: &'a RunTable, first: InstanceId) -> RunEffect<'a> {
+        let (night_draw, run, spreads) =
+            (self.draw, self.draw.of(table.key), [table.duration_spread, table.delay_spread]);
         let first_instance = first.0;
-        // The night picks the donor, so that all daily workflows replay the same past night.
-        if night.share() < table.donor_share {
-            let share = night.failure_length_level() as f32 / LEVELS as f32;
-            let donor = table.donors.shares.partition_point(|&it| it > share).saturating_sub(1);
-            let size = table.lent.len() / table.donors.shares.len();
-            let lent = &table.lent[donor * size..][..size];
-            let blur = RUN_BLUR * self.scores[night.duration_level()];
-            let (shift, scale) =
-                (spreads.map(|it| it.mean + blur), spreads.map(|it| it.deviation()));
-            return Mood { shift, scale, lent, first_instance };
+        // The night's draw picks the past run, so all daily workflows replay the same night.
+        if night_draw.share() < table.bootstrap_share {
+            let share = night_draw.failure_length_level() as f32 / LEVELS as f32;
+            let run_index = table
+                .bootstrap_runs
+                .shares
+                .partition_point(|&cumulative| cumulative > share)
+                .saturating_sub(1);
+            let size = table.bootstrap_scores.len() / table.bootstrap_runs.shares.len();
+            let bootstrap_scores = &table.bootstrap_scores[run_index * size..][..size];
+            let jitter = RUN_JITTER * self.scores[night_draw.duration_level()];
+            let (shift, scale) = (
+                spreads.map(|spread| spread.mean + jitter),
+                spreads.map(|spread| spread.deviation()),
+            );
+            return RunEffect { shift, scale, bootstrap_scores, first_instance };
         }
         let shift = |part: usize, level: fn(Draw) -> usize| {
-            let (night, run) = (self.scores[level(night)], self.scores[level(run)]);
-            spreads[part].mean + spreads[part].night * night + spreads[part].run * run
+            let (night_draw, run) = (self.scores[level(night_draw)], self.scores[level(run)]);
+            spreads[part].mean + spreads[part].night * night_draw + spreads[part].run * run
         };
         let shift = [shift(0, Draw::duration_level), shift(1, Draw::delay_level)];
-        Mood { shift, scale: spreads.map(|it| it.own), lent: &[], first_instance }
+        RunEffect {
+            shift,
+            scale: spreads.map(|spread| spread.own),
+            bootstrap_scores: &[],
+            first_instance,
+        }
     }
 
     #[inline]
     fn start(&mut self, instance: InstanceId, now: Moment, row: &mut [Offset]) {
-        let (first, failures) = (self.firsts[instance.index()], self.dispatcher.failures(instance));
+        let (first, failures) =
+            (self.first_attempts[instance.index()], self.dispatcher.failures(instance));
         let mut began = now;
         let (length, fails) = if failures == 0 && !first.is_nan() {
             (first.abs(), first.is_sign_negative())
         } else {
-            if self.tables.odds[instance.index()].has_delay {
+            if self.tables.parameters[instance.index()].has_delay {
                 let level = self.attempt_draw(instance, failures).delay_level();
                 let score = self.score(instance, 1, level);
                 began = now + seconds(self.tables.delays[instance.index()].at(score));
@@ -235,17 +255,17 @@ impl<'a> Sampler<'a> {
         if failures == 0 || *start == Offset::NEVER {
             *start = Offset::new(began - self.setup.as_of);
         }
-        self.expect_end(instance, began + seconds(length), fails, timeout);
+        self.schedule_end(instance, began + seconds(length), fails, timeout);
     }
 
     /// The seconds of an attempt after this many failures, and whether it fails too.
     #[inline]
     fn attempt(&self, instance: InstanceId, failures: u16) -> (f32, bool) {
-        let (odds, draw) =
-            (self.tables.odds[instance.index()], self.attempt_draw(instance, failures));
+        let (parameters, draw) =
+            (self.tables.parameters[instance.index()], self.attempt_draw(instance, failures));
         let duration = &self.tables.durations[instance.index()];
-        let fails = self.fails(instance, draw, odds.failure(failures), failures)
-            || (odds.hazard != 0 && self.holds(odds.hazard));
+        let fails = self.fails(instance, draw, parameters.failure(failures), failures)
+            || (parameters.failure_cause != 0 && self.is_cause_active(parameters.failure_cause));
         let length = if fails {
             duration.median()
                 * self.tables.failure_length.at(self.scores[draw.failure_length_level()])
@@ -257,7 +277,7 @@ impl<'a> Sampler<'a> {
 
     /// An attempt that would outlast its timeout is left for the dispatcher to end.
     #[inline]
-    fn expect_end(
+    fn schedule_end(
         &mut self,
         instance: InstanceId,
         at: Moment,
@@ -265,36 +285,39 @@ impl<'a> Sampler<'a> {
         timeout: Option<Moment>,
     ) {
         if timeout.is_none_or(|timeout| at <= timeout) {
-            self.ends.push(Reverse(End::new(at - self.setup.as_of, instance, fails)));
+            self.ends.push(Reverse(EndEvent::new(at - self.setup.as_of, instance, fails)));
         }
     }
 
     #[inline]
-    fn fails(&self, instance: InstanceId, draw: Draw, chance: f32, failures: u16) -> bool {
-        draw.share() < chance
-            && !(self.setup.spares_last_attempts && failures >= self.plan.retry(instance).retries)
+    fn fails(&self, instance: InstanceId, draw: Draw, probability: f32, failures: u16) -> bool {
+        draw.share() < probability
+            && !(self.setup.last_attempts_succeed && failures >= self.plan.retry(instance).retries)
     }
 
-    /// Whether a known cause of failure holds in this sample. Luck spares only the uncertain ones.
-    fn holds(&self, hazard: u32) -> bool {
-        let (key, probability) = self.tables.hazards[hazard as usize];
+    /// Returns whether a known failure cause is active in this sample.
+    fn is_cause_active(&self, failure_cause: u32) -> bool {
+        let (key, probability) = self.tables.failure_causes[failure_cause as usize];
         self.draw.of(key).share() < probability
-            && !(self.setup.spares_last_attempts && probability < 1.0)
+            && !(self.setup.last_attempts_succeed && probability < 1.0)
     }
 
     #[inline]
     fn attempt_draw(&self, instance: InstanceId, failures: u16) -> Draw {
-        self.draw.of(self.tables.odds[instance.index()].key.wrapping_add(failures.into()))
+        self.draw.of(self.tables.parameters[instance.index()].key.wrapping_add(failures.into()))
     }
 
     /// The normal score of an attempt's duration (part 0) or start delay (part 1).
     #[inline]
     fn score(&self, instance: InstanceId, part: usize, level: usize) -> f32 {
-        let mood = &self.moods[self.plan.run_of(instance).index()];
+        let run_effect = &self.run_effects[self.plan.run_of(instance).index()];
         let own = self.scores[level % LEVELS];
-        let lent = mood.lent.get((instance.0 - mood.first_instance) as usize);
-        let score = lent.and_then(|lent| lent[part].score()).map_or(own, |it| it + OWN_BLUR * own);
-        mood.shift[part] + mood.scale[part] * score
+        let bootstrap_scores =
+            run_effect.bootstrap_scores.get((instance.0 - run_effect.first_instance) as usize);
+        let score = bootstrap_scores
+            .and_then(|bootstrap_scores| bootstrap_scores[part].score())
+            .map_or(own, |past| past + TASK_JITTER * own);
+        run_effect.shift[part] + run_effect.scale[part] * score
     }
 }
 

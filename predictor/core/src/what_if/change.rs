@@ -1,4 +1,4 @@
-//! The changes that a what-if can suppose, and the scene that results.
+//! The changes that a what-if can make to a simulation input.
 
 use std::sync::Arc;
 
@@ -9,12 +9,12 @@ use landfall_scheduler::time::Moment;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::input::SimulationInput;
 use crate::model::Models;
-use crate::scene::Scene;
 
 /// A feature with one of these in its name is a volume, unless another is named.
-const VOLUMES: [&str; 6] = ["rows", "bytes", "size", "volume", "records", "files"];
-const FACTORS: std::ops::RangeInclusive<f64> = 0.001..=1000.0;
+const VOLUME_KEYWORDS: [&str; 6] = ["rows", "bytes", "size", "volume", "records", "files"];
+const FACTOR_RANGE: std::ops::RangeInclusive<f64> = 0.001..=1000.0;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = SupposedChange)]
@@ -30,20 +30,20 @@ pub enum Change {
         queue: String,
         slots: i64,
     },
-    /// It takes `factor` times as long. Without a tick, that holds in every run.
+    /// The task takes `factor` times as long. Without a tick, this applies to every run.
     Slower {
         target: Target,
         factor: f64,
     },
-    /// It has failed for good.
+    /// The task has failed permanently.
     Failed {
         target: Target,
     },
-    /// It counts as done, and what needs it goes on.
+    /// The task counts as done, and its downstream continues.
     Skipped {
         target: Target,
     },
-    /// It starts afresh at this time or later, does not fail again, and unblocks its downstream.
+    /// The task restarts at or after this time, does not fail again, and unblocks its downstream.
     Fixed {
         target: Target,
         #[schema(value_type = String, format = DateTime)]
@@ -53,7 +53,7 @@ pub enum Change {
     Restarted {
         target: Target,
     },
-    /// It and its upstream go before all else.
+    /// The task and its upstream get top priority.
     Promoted {
         target: Target,
     },
@@ -80,7 +80,7 @@ pub struct Target {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
-pub enum BadChange {
+pub enum InvalidChange {
     #[error("no task that is forecast uses a pool named `{0}`")]
     Pool(String),
     #[error("no task that is forecast uses a queue named `{0}`")]
@@ -89,53 +89,59 @@ pub enum BadChange {
     Task(String),
     #[error("a factor must be from 0.001 to 1000, not {0}")]
     Factor(f64),
-    #[error("no task's duration is known to depend on {}", .0.as_ref().map_or("a volume".into(), |it| format!("`{it}`")))]
+    #[error("no task's duration is known to depend on {}", .0.as_ref().map_or("a volume".into(), |feature| format!("`{feature}`")))]
     Volume(Option<String>),
 }
 
 struct Draft<'a> {
-    scene: Scene<'a>,
+    input: SimulationInput<'a>,
     plan: Plan,
     progress: Vec<Progress>,
 }
 
-impl<'a> Scene<'a> {
-    /// This scene with the changes made, in order.
-    pub fn changed(&self, models: &Models, changes: &[Change]) -> Result<Scene<'a>, BadChange> {
-        let progress = self.plan().instances().map(|it| self.dispatcher.progress(it)).collect();
-        let mut draft = Draft { scene: self.clone(), plan: self.plan().clone(), progress };
+impl<'a> SimulationInput<'a> {
+    /// Returns a copy with the changes applied in order.
+    pub fn with_changes(
+        &self,
+        models: &Models,
+        changes: &[Change],
+    ) -> Result<SimulationInput<'a>, InvalidChange> {
+        let progress =
+            self.plan().instances().map(|instance| self.dispatcher.progress(instance)).collect();
+        let mut draft = Draft { input: self.clone(), plan: self.plan().clone(), progress };
         changes.iter().try_for_each(|change| draft.apply(change, models))?;
-        let Draft { mut scene, plan, progress } = draft;
+        let Draft { mut input, plan, progress } = draft;
         let ranks = self.dispatcher.ranks().clone();
-        scene.dispatcher = Dispatcher::restore(Arc::new(plan), ranks, |it| progress[it.index()]);
-        scene.dispatcher.keep_shares_of(&self.dispatcher);
-        Ok(scene)
+        input.dispatcher =
+            Dispatcher::restore(Arc::new(plan), ranks, |instance| progress[instance.index()]);
+        input.dispatcher.inherit_backfill_shares(&self.dispatcher);
+        Ok(input)
     }
 }
 
 impl Draft<'_> {
-    fn apply(&mut self, change: &Change, models: &Models) -> Result<(), BadChange> {
+    fn apply(&mut self, change: &Change, models: &Models) -> Result<(), InvalidChange> {
         match change {
             Change::Slower { factor, .. } | Change::Volume { factor, .. }
-                if !FACTORS.contains(factor) =>
+                if !FACTOR_RANGE.contains(factor) =>
             {
-                return Err(BadChange::Factor(*factor));
+                return Err(InvalidChange::Factor(*factor));
             }
             Change::Pool { name, slots } => {
                 let mut sizes = self.plan.pool_slots_mut(name).peekable();
-                sizes.peek().ok_or_else(|| BadChange::Pool(name.clone()))?;
+                sizes.peek().ok_or_else(|| InvalidChange::Pool(name.clone()))?;
                 sizes.for_each(|size| *size = *slots);
             }
             Change::Workers { queue, slots } => {
                 let own = self
                     .plan
                     .queue_slots_mut(queue)
-                    .ok_or_else(|| BadChange::Queue(queue.clone()))?;
+                    .ok_or_else(|| InvalidChange::Queue(queue.clone()))?;
                 *own = slots.saturating_add((*own).into()).clamp(0, u32::MAX.into()) as u32;
             }
             Change::Slower { target, factor } => {
                 for instance in self.in_all_runs(target)? {
-                    self.scene.instances[instance.index()].supposed.duration_factor *=
+                    self.input.instances[instance.index()].overrides.duration_factor *=
                         *factor as f32;
                 }
             }
@@ -152,34 +158,34 @@ impl Draft<'_> {
             }
             Change::Promoted { target } => {
                 for instance in self.in_one_run(target)? {
-                    self.scene.instances[instance.index()].supposed.promoted = true;
+                    self.input.instances[instance.index()].overrides.promoted = true;
                 }
             }
             Change::Volume { feature, factor } => {
                 self.scale(models, feature.as_deref(), *factor)?
             }
-            Change::ForecastPriorities => self.scene.takes_priorities = true,
+            Change::ForecastPriorities => self.input.uses_forecast_priorities = true,
         }
         Ok(())
     }
 
-    fn end(&mut self, target: &Target, ending: Ending) -> Result<(), BadChange> {
+    fn end(&mut self, target: &Target, ending: Ending) -> Result<(), InvalidChange> {
         let instances = self.in_one_run(target)?;
         self.unblock_after(&instances);
         for instance in instances {
-            self.progress[instance.index()] = Progress::Ended { ending, at: self.scene.as_of };
+            self.progress[instance.index()] = Progress::Ended { ending, at: self.input.as_of };
         }
         Ok(())
     }
 
-    fn fix(&mut self, target: &Target, at: Moment) -> Result<(), BadChange> {
+    fn fix(&mut self, target: &Target, at: Moment) -> Result<(), InvalidChange> {
         let instances = self.in_one_run(target)?;
         self.unblock_after(&instances);
         for instance in instances {
-            let earliest = self.scene.as_of.max(self.plan.tick(self.plan.run_of(instance)));
+            let earliest = self.input.as_of.max(self.plan.tick(self.plan.run_of(instance)));
             let not_before = (at > earliest).then_some(at);
             self.progress[instance.index()] = Progress::Waiting { failures: 0, not_before };
-            self.scene.instances[instance.index()].supposed.mended = true;
+            self.input.instances[instance.index()].overrides.fixed = true;
         }
         Ok(())
     }
@@ -189,21 +195,21 @@ impl Draft<'_> {
         models: &Models,
         feature: Option<&str>,
         factor: f64,
-    ) -> Result<(), BadChange> {
+    ) -> Result<(), InvalidChange> {
         let is_scaled = |name: &str| match feature {
             Some(feature) => name == feature.strip_prefix("feature.").unwrap_or(feature),
-            None => VOLUMES.iter().any(|word| name.to_lowercase().contains(word)),
+            None => VOLUME_KEYWORDS.iter().any(|word| name.to_lowercase().contains(word)),
         };
-        let mut responded = factor == 1.0;
+        let mut is_affected = factor == 1.0;
         for instance in self.plan.instances() {
             if let Some(response) =
-                models.response(&self.scene.subject(instance), is_scaled, factor)
+                models.scaling_factor(&self.input.subject(instance), is_scaled, factor)
             {
-                self.scene.instances[instance.index()].supposed.duration_factor *= response as f32;
-                responded = true;
+                self.input.instances[instance.index()].overrides.duration_factor *= response as f32;
+                is_affected = true;
             }
         }
-        if responded { Ok(()) } else { Err(BadChange::Volume(feature.map(str::to_owned))) }
+        if is_affected { Ok(()) } else { Err(InvalidChange::Volume(feature.map(str::to_owned))) }
     }
 
     /// The dispatcher blocks them again if something else is still in their way.
@@ -221,21 +227,25 @@ impl Draft<'_> {
         }
     }
 
-    fn in_one_run(&self, target: &Target) -> Result<Vec<InstanceId>, BadChange> {
+    fn in_one_run(&self, target: &Target) -> Result<Vec<InstanceId>, InvalidChange> {
         let mut instances = self.in_all_runs(target)?;
         let run = self.plan.run_of(instances[0]);
         instances.retain(|&instance| self.plan.run_of(instance) == run);
         Ok(instances)
     }
 
-    /// At least one.
-    fn in_all_runs(&self, target: &Target) -> Result<Vec<InstanceId>, BadChange> {
-        let mut instances = self.scene.find(&target.name);
+    /// Returns at least one instance.
+    fn in_all_runs(&self, target: &Target) -> Result<Vec<InstanceId>, InvalidChange> {
+        let mut instances = self.input.find(&target.name);
         instances.retain(|&instance| {
             let tick = self.plan.tick(self.plan.run_of(instance));
-            (self.scene.is_unfinished(instance) || self.scene.has_failed(instance))
+            (self.input.is_unfinished(instance) || self.input.has_failed(instance))
                 && target.scheduled_at.is_none_or(|wanted| Moment::from(wanted) == tick)
         });
-        if instances.is_empty() { Err(BadChange::Task(target.name.clone())) } else { Ok(instances) }
+        if instances.is_empty() {
+            Err(InvalidChange::Task(target.name.clone()))
+        } else {
+            Ok(instances)
+        }
     }
 }

@@ -9,10 +9,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::scene::Named;
-use crate::simulation::{Night, simulate, to_the_second};
-use crate::study::Study;
-pub use change::{BadChange, Change, Target};
+use crate::input::Named;
+use crate::simulation::{Scenario, round_to_second, simulate};
+use crate::simulator::Simulator;
+pub use change::{Change, InvalidChange, Target};
 pub use remedy::Remedy;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -56,18 +56,18 @@ struct Outcome {
     runs: Vec<(Named, Prospect)>,
 }
 
-impl Study<'_> {
-    pub fn what_if(&self, changes: &[Change]) -> Result<Comparison, BadChange> {
-        let changed = self.scene.changed(self.models, changes)?;
-        Ok(self.compared_with(&self.alike(&changed, Night::Tonight)))
+impl Simulator<'_> {
+    pub fn what_if(&self, changes: &[Change]) -> Result<Comparison, InvalidChange> {
+        let changed = self.input.with_changes(self.models, changes)?;
+        Ok(self.compared_with(&self.with_input(&changed, Scenario::Tonight)))
     }
 
     /// `after` may have other definitions. Given the same sampling, what the two have in common gets
     /// the same draws.
-    pub fn compared_with(&self, after: &Study<'_>) -> Comparison {
+    pub fn compared_with(&self, after: &Simulator<'_>) -> Comparison {
         let (before, after) = (Outcome::of(self), Outcome::of(after));
         Comparison {
-            as_of: self.scene.as_of.timestamp(),
+            as_of: self.input.as_of.timestamp(),
             misses_before: before.misses(),
             misses_after: after.misses(),
             slas: pair(before.slas, after.slas),
@@ -77,27 +77,27 @@ impl Study<'_> {
 }
 
 impl Outcome {
-    fn of(study: &Study<'_>) -> Self {
-        let (scene, plan) = (study.scene, study.scene.plan());
-        let sampled = simulate(&study.setup(), study.samples);
-        let slas = scene.open_slas().map(|instance| {
-            let (end, promise) = (sampled.end(instance), plan.promise(instance));
+    fn of(simulator: &Simulator<'_>) -> Self {
+        let (input, plan) = (simulator.input, simulator.input.plan());
+        let sampled = simulate(&simulator.setup(), simulator.samples);
+        let slas = input.open_slas().map(|instance| {
+            let (end, sla_deadline) = (sampled.end(instance), plan.sla_deadline(instance));
             let prospect = Prospect {
-                end: end.quantiles.map(|ends| ends.map(to_the_second)),
-                deadline: promise.map(|promise| promise.deadline.timestamp()),
-                importance: promise.map(|promise| promise.importance),
-                on_time_probability: Some(f64::from(end.on_time) / study.samples as f64),
+                end: end.quantiles.map(|ends| ends.map(round_to_second)),
+                deadline: sla_deadline.map(|sla_deadline| sla_deadline.deadline.timestamp()),
+                importance: sla_deadline.map(|sla_deadline| sla_deadline.importance),
+                on_time_probability: Some(f64::from(end.on_time) / simulator.samples as f64),
             };
-            (scene.named(instance), prospect)
+            (input.named(instance), prospect)
         });
-        let runs = plan.runs().filter(|run| scene.runs[run.index()].reported).filter_map(|run| {
+        let runs = plan.runs().filter(|run| input.runs[run.index()].reported).filter_map(|run| {
             let open = plan
                 .instances_of(run)
-                .find(|&it| scene.is_unfinished(it) || scene.has_failed(it))?;
-            let end = sampled.run_end(run).quantiles.map(|ends| ends.map(to_the_second));
+                .find(|&instance| input.is_unfinished(instance) || input.has_failed(instance))?;
+            let end = sampled.run_end(run).quantiles.map(|ends| ends.map(round_to_second));
             let prospect =
                 Prospect { end, deadline: None, importance: None, on_time_probability: None };
-            Some((Named { task: String::new(), owner: None, ..scene.named(open) }, prospect))
+            Some((Named { task: String::new(), owner: None, ..input.named(open) }, prospect))
         });
         Self { slas: slas.collect(), runs: runs.collect() }
     }
@@ -125,8 +125,8 @@ impl Shift {
 
 /// Pairs by name and tick. What is left of a name pairs in order, since its schedule may have moved.
 fn pair(before: Vec<(Named, Prospect)>, after: Vec<(Named, Prospect)>) -> Vec<Shift> {
-    let name = |it: &Named| (it.workflow.clone(), it.task.clone());
-    let run = |it: &Named| (it.scheduled_at, it.run.clone());
+    let name = |task: &Named| (task.workflow.clone(), task.task.clone());
+    let run = |task: &Named| (task.scheduled_at, task.run.clone());
     let mut unpaired = HashMap::<_, BTreeMap<_, _>>::new();
     for (task, prospect) in after {
         unpaired.entry(name(&task)).or_default().insert(run(&task), (task, prospect));
@@ -144,7 +144,8 @@ fn pair(before: Vec<(Named, Prospect)>, after: Vec<(Named, Prospect)>) -> Vec<Sh
     let added = unpaired.into_values().flat_map(BTreeMap::into_values);
     shifts.extend(added.map(|(task, after)| Shift { task, before: None, after: Some(after) }));
     let size = |shift: &Shift| {
-        let ends = [&shift.before, &shift.after].map(|it| it.as_ref().map(|it| it.end.is_some()));
+        let ends = [&shift.before, &shift.after]
+            .map(|side| side.as_ref().map(|prospect| prospect.end.is_some()));
         let unmeasured = if ends[0] == ends[1] { 0.0 } else { f64::INFINITY };
         (shift.gain().unwrap_or(1.0).abs(), shift.delay_seconds().map_or(unmeasured, f64::abs))
     };

@@ -2,11 +2,11 @@
 
 use std::iter::{repeat_n, repeat_with};
 
-use crate::nights::*;
+use crate::fixture::*;
 
 fn next_duration(lengths: impl IntoIterator<Item = f64>) -> [f64; 3] {
-    let nights = Nights::daily("etl/load", lengths);
-    duration(row(&nights.forecast(None, nights.0.len() as f64 * DAY), "etl/load"))
+    let fixture = HistoryFixture::daily("etl/load", lengths);
+    duration(row(&fixture.forecast(None, fixture.0.len() as f64 * DAY), "etl/load"))
 }
 
 #[test]
@@ -43,23 +43,25 @@ fn few_samples_give_wide_intervals() {
 
 #[test]
 fn failed_skipped_and_cancelled_attempts_are_not_durations() {
-    let mut nights = Nights::daily("etl/load", repeat_n(10.0, 20).chain(repeat_n(0.1, 30)));
+    let mut fixture =
+        HistoryFixture::daily("etl/load", repeat_n(10.0, 20).chain(repeat_n(0.1, 30)));
     for (attempt, status) in
-        nights.0[20..].iter_mut().zip(["failed", "skipped", "cancelled"].iter().cycle())
+        fixture.0[20..].iter_mut().zip(["failed", "skipped", "cancelled"].iter().cycle())
     {
         attempt.status = status;
     }
-    assert_near(duration(row(&nights.forecast(None, 50.0 * DAY), "etl/load"))[1], 10.0, 0.1);
+    assert_near(duration(row(&fixture.forecast(None, 50.0 * DAY), "etl/load"))[1], 10.0, 0.1);
 }
 
 #[test]
 fn a_running_attempt_lasts_longer_than_it_has_so_far() {
     let mut noise = noise(4);
-    let mut nights = Nights::daily("etl/load", repeat_with(|| 30.0 + 10.0 * noise()).take(60));
+    let mut fixture =
+        HistoryFixture::daily("etl/load", repeat_with(|| 30.0 + 10.0 * noise()).take(60));
     let tick = 60.0 * DAY + 60.0;
-    nights.running("etl/load", tick, tick);
+    fixture.running("etl/load", tick, tick);
     for elapsed in [35.0, 400.0] {
-        let forecast = nights.forecast(None, tick + elapsed);
+        let forecast = fixture.forecast(None, tick + elapsed);
         let row = row(&forecast, "etl/load");
         let [low, median, high] = duration(row);
         assert!(elapsed < low && low < median && median < high, "{low} {median} {high}");
@@ -70,10 +72,10 @@ fn a_running_attempt_lasts_longer_than_it_has_so_far() {
 
 #[test]
 fn the_end_of_an_overrunning_attempt_is_as_uncertain_as_its_duration() {
-    let mut nights = Nights::daily("etl/load", repeat_n(30.0, 60));
+    let mut fixture = HistoryFixture::daily("etl/load", repeat_n(30.0, 60));
     let tick = 60.0 * DAY + 60.0;
-    nights.running("etl/load", tick, tick);
-    let forecast = nights.forecast(None, tick + 180.0);
+    fixture.running("etl/load", tick, tick);
+    let forecast = fixture.forecast(None, tick + 180.0);
     let row = row(&forecast, "etl/load");
     for (end, duration) in end(row).into_iter().zip(duration(row)) {
         assert_near(end, tick + duration, 0.15 * duration);
@@ -82,23 +84,23 @@ fn the_end_of_an_overrunning_attempt_is_as_uncertain_as_its_duration() {
 
 #[test]
 fn a_new_task_borrows_from_those_named_like_it() {
-    let mut nights = Nights::daily("etl/sync_orders", repeat_n(5.0, 10));
-    nights.0.extend(Nights::daily("etl/train_model", repeat_n(300.0, 10)).0);
-    nights.ran("etl/sync_users", 10.0 * DAY + 60.0, 10.0 * DAY + 60.0, 999.0);
-    let [low, median, high] = duration(row(&nights.forecast(None, 10.0 * DAY), "etl/sync_users"));
+    let mut fixture = HistoryFixture::daily("etl/sync_orders", repeat_n(5.0, 10));
+    fixture.0.extend(HistoryFixture::daily("etl/train_model", repeat_n(300.0, 10)).0);
+    fixture.ran("etl/sync_users", 10.0 * DAY + 60.0, 10.0 * DAY + 60.0, 999.0);
+    let [low, median, high] = duration(row(&fixture.forecast(None, 10.0 * DAY), "etl/sync_users"));
     assert!((4.0..60.0).contains(&median) && high > 2.0 * low, "{low} {median} {high}");
 }
 
 #[test]
 fn the_chance_of_failure_follows_the_record() {
-    let chance = |fails: fn(usize) -> bool| {
-        let mut nights = Nights::daily("etl/load", repeat_n(10.0, 100));
-        for (_, attempt) in nights.0.iter_mut().enumerate().filter(|(day, _)| fails(*day)) {
+    let probability = |fails: fn(usize) -> bool| {
+        let mut fixture = HistoryFixture::daily("etl/load", repeat_n(10.0, 100));
+        for (_, attempt) in fixture.0.iter_mut().enumerate().filter(|(day, _)| fails(*day)) {
             attempt.status = "failed";
         }
-        row(&nights.forecast(None, 100.0 * DAY), "etl/load").failure_probability.unwrap()
+        row(&fixture.forecast(None, 100.0 * DAY), "etl/load").failure_probability.unwrap()
     };
-    assert!(chance(|_| false) < 0.01);
-    assert_near(chance(|day| day % 4 == 1), 0.25, 0.05);
-    assert!(chance(|day| day >= 95) > 0.8);
+    assert!(probability(|_| false) < 0.01);
+    assert_near(probability(|day| day % 4 == 1), 0.25, 0.05);
+    assert!(probability(|day| day >= 95) > 0.8);
 }

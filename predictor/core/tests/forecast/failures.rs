@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use landfall_predictor::forecast::{Forecast, Sampling, forecast};
 use landfall_predictor::history::Status;
+use landfall_predictor::input::{KnownFailureCause, SimulationInput};
 use landfall_predictor::model::{Models, Observation};
 use landfall_predictor::risk::{Cause, Risk, risks};
-use landfall_predictor::scene::{Hazard, Scene};
-use landfall_predictor::study::Study;
+use landfall_predictor::simulator::Simulator;
 use landfall_predictor::what_if::Change;
 use landfall_scheduler::dispatch::{Dispatcher, Progress};
-use landfall_scheduler::instance_graph::{Found, InstanceGraph, PlannedRun, QueueSlots};
+use landfall_scheduler::instance_graph::{InstanceGraph, PlannedRun, QueueSlots, UpstreamLookup};
 use landfall_scheduler::priority::Ranks;
 use landfall_scheduler::time::Millis;
 use landfall_scheduler::workflow::{Definitions, Retry, Task, When};
 
-use crate::nights::*;
+use crate::fixture::*;
 
 const TONIGHT: f64 = 30.0 * DAY;
 
@@ -68,7 +68,7 @@ impl Service {
         self.models.learn(&attempt);
     }
 
-    fn scene(&mut self) -> Scene<'static> {
+    fn input(&mut self) -> SimulationInput<'static> {
         let runs = self.project.workflows.values().map(|workflow| {
             let tick = workflow.timetable.next_after(minute(TONIGHT)).unwrap();
             let mut run = PlannedRun::scheduled(workflow, tick);
@@ -77,7 +77,7 @@ impl Service {
         });
         let runs: Vec<PlannedRun> = runs.collect();
         let find = |workflow: &Arc<_>, _| {
-            Found::Runs(
+            UpstreamLookup::Runs(
                 runs.iter().filter(|run| Arc::ptr_eq(&run.workflow, workflow)).cloned().collect(),
             )
         };
@@ -85,14 +85,14 @@ impl Service {
             InstanceGraph::expand(&self.project, self.queues.as_ref(), runs.clone(), find).unwrap();
         let (plan, ranks) = (Arc::clone(graph.plan()), Ranks::graph(graph.plan()));
         let dispatcher = Dispatcher::restore(plan, ranks, |_| Progress::FRESH);
-        Scene::of_graph(&graph, dispatcher, minute(TONIGHT + 55.0), &mut self.models)
+        SimulationInput::from_graph(&graph, dispatcher, minute(TONIGHT + 55.0), &mut self.models)
     }
 
-    fn tonight(&mut self, alter: impl FnOnce(&mut Scene<'_>)) -> (Forecast, Vec<Risk>) {
-        let mut scene = self.scene();
-        alter(&mut scene);
-        let forecast = forecast(&scene, &self.models, Sampling::default()).unwrap();
-        let risks = risks(&scene, &self.models, &forecast);
+    fn tonight(&mut self, alter: impl FnOnce(&mut SimulationInput<'_>)) -> (Forecast, Vec<Risk>) {
+        let mut input = self.input();
+        alter(&mut input);
+        let forecast = forecast(&input, &self.models, Sampling::default()).unwrap();
+        let risks = risks(&input, &self.models, &forecast);
         (forecast, risks)
     }
 }
@@ -101,7 +101,7 @@ fn healthy() -> Service {
     Service::new(task("extract", &[]))
 }
 
-fn chance(forecast: &Forecast, name: &str) -> f64 {
+fn probability(forecast: &Forecast, name: &str) -> f64 {
     row(forecast, name).failure_probability.unwrap()
 }
 
@@ -119,16 +119,16 @@ fn a_healthy_project_has_no_risks() {
 
 #[test]
 fn a_known_cause_strikes_every_attempt_and_all_its_instances_at_once() {
-    let (forecast, risks) = healthy().tonight(|scene| {
-        let (evidence, instances) = ("`shop` refuses the login".to_owned(), scene.find("etl"));
-        scene.hazards.push(Hazard {
+    let (forecast, risks) = healthy().tonight(|input| {
+        let (evidence, instances) = ("`shop` refuses the login".to_owned(), input.find("etl"));
+        input.failure_causes.push(KnownFailureCause {
             cause: Cause::LoginRefused,
             evidence,
             probability: 0.7,
             instances,
         });
     });
-    assert_near(chance(&forecast, "etl/extract"), 0.7, 0.01);
+    assert_near(probability(&forecast, "etl/extract"), 0.7, 0.01);
     assert_near(row(&forecast, "mart/report").on_time_probability.unwrap(), 0.3, 0.05);
     assert_eq!(only(&risks), (Cause::LoginRefused, vec!["report"]));
     assert_eq!(risks[0].tasks.len(), 2);
@@ -141,7 +141,7 @@ fn failures_on_a_connection_warn_of_the_others_on_it_for_a_while() {
         for (workflow, name) in [("etl", "extract"), ("a", "x"), ("b", "x"), ("c", "x"), ("d", "x")]
         {
             let task = service.models.task(workflow, name);
-            service.models.connect(task, ["shop"]);
+            service.models.set_connections(task, ["shop"]);
         }
         for (name, delay) in [("a/x", 0.0), ("b/x", 11.0), ("c/x", 22.0), ("d/x", 33.0)] {
             service.ran(name, start + delay, Status::Failed);
@@ -149,7 +149,7 @@ fn failures_on_a_connection_warn_of_the_others_on_it_for_a_while() {
         service.tonight(|_| {})
     };
     let (forecast, risks) = after_failures_at(TONIGHT + 10.0);
-    assert!(chance(&forecast, "etl/extract") > 10.0 * chance(&forecast, "etl/other"));
+    assert!(probability(&forecast, "etl/extract") > 10.0 * probability(&forecast, "etl/other"));
     assert_eq!(only(&risks), (Cause::Record, vec!["report"]));
     assert_eq!(risks[0].evidence, "tasks on `shop` are failing");
     assert_eq!(after_failures_at(TONIGHT - 1200.0).1, []);
@@ -174,8 +174,8 @@ fn how_often_a_new_release_fails_is_learned() {
         }
     }
     let [old, new] = [1, 2].map(|release| {
-        let (forecast, _) = service.tonight(|scene| scene.instances[0].release = Some(release));
-        chance(&forecast, "etl/extract")
+        let (forecast, _) = service.tonight(|input| input.instances[0].release = Some(release));
+        probability(&forecast, "etl/extract")
     });
     assert!(old < 0.04 && (0.12..0.4).contains(&new), "{old} {new}");
 }
@@ -209,11 +209,11 @@ fn memory_that_grows_toward_the_limit_is_a_risk_and_is_simulated() {
         service.models.learn(&attempt);
     }
     let (forecast, risks) =
-        service.tonight(|scene| scene.instances[0].memory_limit = Some(1 << 30));
+        service.tonight(|input| input.instances[0].memory_limit = Some(1 << 30));
     assert_eq!(only(&risks), (Cause::Memory, vec!["report"]));
     assert!(risks[0].evidence.contains("grows by 10% a run"), "{}", risks[0].evidence);
     assert!(row(&forecast, "mart/report").on_time_probability.unwrap() < 0.2);
-    assert_eq!(service.tonight(|scene| scene.instances[0].memory_limit = Some(2 << 30)).1, []);
+    assert_eq!(service.tonight(|input| input.instances[0].memory_limit = Some(2 << 30)).1, []);
 }
 
 #[test]
@@ -232,9 +232,10 @@ fn what_never_ends_endangers_even_what_runs_after_failures() {
 #[test]
 fn losing_a_worker_puts_parallel_tasks_in_line() {
     let mut service = Service { queues: Some([("default".to_owned(), 4)].into()), ..healthy() };
-    let scene = service.scene();
-    let study = Study::new(&scene, &service.models, Sampling::default()).unwrap();
-    let lost = study.what_if(&[Change::Workers { queue: "default".into(), slots: -3 }]).unwrap();
+    let input = service.input();
+    let simulator = Simulator::new(&input, &service.models, Sampling::default()).unwrap();
+    let lost =
+        simulator.what_if(&[Change::Workers { queue: "default".into(), slots: -3 }]).unwrap();
     let mart = lost.runs.iter().find(|run| run.task.workflow == "mart").unwrap();
     assert_near(mart.delay_seconds().unwrap() / 60.0, 20.0, 1.0);
 }

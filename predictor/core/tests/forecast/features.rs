@@ -6,15 +6,15 @@ use jiff::tz::TimeZone;
 use landfall_predictor::explain::Estimate;
 use landfall_predictor::forecast::Sampling;
 use landfall_predictor::model::{Days, Method};
-use landfall_predictor::past::Past;
+use landfall_predictor::replay::HistoryReplay;
 use landfall_scheduler::calendar::WorkCalendar;
 use landfall_scheduler::time::Millis;
 
-use crate::nights::*;
+use crate::fixture::*;
 
 const NAMES: [&str; 4] = ["size", "machines", "iterations", "columns"];
 const RANGES: [(f64, f64); 4] = [(10.0, 10_000.0), (2.0, 32.0), (1.0, 100.0), (5.0, 50.0)];
-const ASKED: usize = 40;
+const PREDICTED_RUNS: usize = 40;
 
 /// A job's seconds from its first few features, how many those are, and the runs to learn from.
 type Job = (fn([f64; 4]) -> f64, usize, usize);
@@ -46,8 +46,8 @@ const JOBS: [Job; 6] = [
 /// evenly on a log scale, and each run has 2% of noise. With `beyond`, the size is that many times
 /// the largest of the range.
 fn errors((seconds, features, runs): Job, seed: u64, beyond: Option<f64>) -> Vec<f64> {
-    let (mut nights, mut noise, mut truths) = (Nights::default(), noise(seed), Vec::new());
-    for run in 0..runs + ASKED {
+    let (mut fixture, mut noise, mut truths) = (HistoryFixture::default(), noise(seed), Vec::new());
+    for run in 0..runs + PREDICTED_RUNS {
         let mut values = RANGES.map(|(low, high)| low * (high / low).powf(0.5 + 0.5 * noise()));
         values[1] = values[1].round();
         if let Some(times) = beyond.filter(|_| run >= runs) {
@@ -55,26 +55,27 @@ fn errors((seconds, features, runs): Job, seed: u64, beyond: Option<f64>) -> Vec
         }
         let length = seconds(values) * (1.0 + 0.02 * (noise() + noise() + noise()));
         let tick = if run < runs { run as f64 * 600.0 } else { 400.0 * DAY + run as f64 };
-        let attempt = nights.ran("job/main", tick, tick, length / 60.0);
+        let attempt = fixture.ran("job/main", tick, tick, length / 60.0);
         for (name, value) in NAMES.into_iter().zip(values).take(features) {
             attempt.with(name, value);
         }
         truths.push(length);
     }
-    let rows = nights.forecast(None, 400.0 * DAY).rows;
+    let rows = fixture.forecast(None, 400.0 * DAY).rows;
     let coming = rows.iter().filter(|row| row.scheduled_at > row.as_of);
     let medians = coming.filter_map(|row| Some(row.duration?[1]));
     let errors = medians.zip(&truths[runs..]).map(|(median, truth)| (median / truth - 1.0).abs());
     let mut errors: Vec<f64> = errors.collect();
-    assert_eq!(errors.len(), ASKED);
+    assert_eq!(errors.len(), PREDICTED_RUNS);
     errors.sort_by(f64::total_cmp);
     errors
 }
 
 #[test]
 fn within_the_range_seen_the_mean_error_is_under_three_percent() {
-    let mean =
-        |job| (1..=3).flat_map(|seed| errors(job, seed, None)).sum::<f64>() / (3 * ASKED) as f64;
+    let mean = |job| {
+        (1..=3).flat_map(|seed| errors(job, seed, None)).sum::<f64>() / (3 * PREDICTED_RUNS) as f64
+    };
     let means: Vec<f64> = JOBS.into_iter().chain(SORTS).map(mean).collect();
     assert!(means.iter().all(|&mean| mean < 0.03), "{means:?}");
 }
@@ -90,24 +91,24 @@ fn for_ten_times_the_input_the_median_error_is_under_ten_percent() {
     assert!(medians.iter().all(|&median| median < 0.1), "{medians:?}");
 }
 
-/// Sixty nights of `etl/load` and a sixty-first to forecast. `night` gives each its minutes and features.
-fn sixty_nights(mut night: impl FnMut(usize, &mut Attempt) -> f64) -> Nights {
-    let mut nights = Nights::daily("etl/load", [0.0; 61]);
-    for (day, attempt) in nights.0.iter_mut().enumerate() {
-        attempt.end = Some(attempt.start + night(day, attempt));
+/// Sixty nights of `etl/load`, and one to forecast. `fill` sets each one's features and minutes.
+fn sixty_nights(mut fill: impl FnMut(usize, &mut Attempt) -> f64) -> HistoryFixture {
+    let mut fixture = HistoryFixture::daily("etl/load", [0.0; 61]);
+    for (day, attempt) in fixture.0.iter_mut().enumerate() {
+        attempt.end = Some(attempt.start + fill(day, attempt));
     }
-    nights
+    fixture
 }
 
-fn estimate(nights: &Nights, name: &str) -> Estimate {
-    nights.study(None, 60.0 * DAY, |study| {
-        let tonight = study.scene().open_instance(name, Some(minute(60.0 * DAY + 60.0)));
-        study.estimate(tonight.unwrap())
+fn estimate(fixture: &HistoryFixture, name: &str) -> Estimate {
+    fixture.with_simulator(None, 60.0 * DAY, |simulator| {
+        let tonight = simulator.input().open_instance(name, Some(minute(60.0 * DAY + 60.0)));
+        simulator.estimate(tonight.unwrap())
     })
 }
 
 /// Ten minutes for each thousand rows, of which there are 500 to 1,500, and tonight `tonight`.
-fn by_rows(tonight: Option<f64>, is_recorded: fn(usize) -> bool) -> Nights {
+fn by_rows(tonight: Option<f64>, is_recorded: fn(usize) -> bool) -> HistoryFixture {
     let mut noise = noise(5);
     sixty_nights(|day, attempt| {
         let rows = if day == 60 { tonight } else { Some(1000.0 + 500.0 * noise()) };
@@ -131,8 +132,8 @@ fn the_estimate_says_which_feature_moved_it() {
 #[test]
 fn a_feature_that_is_not_known_yet_widens_the_interval() {
     let [known, unknown] =
-        [Some(1000.0), None].map(|it| estimate(&by_rows(it, |_| true), "etl/load"));
-    let width = |it: &Estimate| it.seconds[2] - it.seconds[0];
+        [Some(1000.0), None].map(|rows| estimate(&by_rows(rows, |_| true), "etl/load"));
+    let width = |estimate: &Estimate| estimate.seconds[2] - estimate.seconds[0];
     assert!(width(&unknown) > 5.0 * width(&known));
     assert_near(unknown.seconds[1], 600.0, 150.0);
     assert_eq!(known.account.awaited, []);
@@ -154,33 +155,33 @@ fn a_feature_that_is_often_missing_or_new_still_serves() {
 #[test]
 fn useless_features_cost_nothing() {
     let mut noise = noise(6);
-    let mut nights = sixty_nights(|day, attempt| {
+    let mut fixture = sixty_nights(|day, attempt| {
         attempt.with("load", noise()).with("id", format!("job-{day}")).with("zero", 0);
         attempt.with("huge", if day == 60 { 1e300 } else { 1.0 + noise() });
         10.0 + noise()
     });
-    let with = estimate(&nights, "etl/load");
-    nights.0.iter_mut().for_each(|attempt| attempt.features.clear());
+    let with = estimate(&fixture, "etl/load");
+    fixture.0.iter_mut().for_each(|attempt| attempt.features.clear());
     assert_eq!(with.account.method, Method::History);
-    assert_eq!(with, estimate(&nights, "etl/load"));
+    assert_eq!(with, estimate(&fixture, "etl/load"));
 }
 
 #[test]
 fn a_feature_is_followed_through_a_change_of_level() {
     let mut noise = noise(7);
-    let nights = sixty_nights(|day, attempt| {
+    let fixture = sixty_nights(|day, attempt| {
         let rows = if day == 60 { 1.3 } else { 1.0 + 0.4 * noise() };
         attempt.with("rows", rows);
         rows * if day < 50 { 10.0 } else { 50.0 } * (1.0 + 0.03 * noise())
     });
-    assert_near(estimate(&nights, "etl/load").seconds[1] / 60.0, 65.0, 4.0);
+    assert_near(estimate(&fixture, "etl/load").seconds[1] / 60.0, 65.0, 4.0);
 }
 
 #[test]
 fn a_category_has_its_own_level_and_an_unseen_one_is_not_known() {
     let minutes = |tonight: &'static str| {
         let mut noise = noise(8);
-        let nights = sixty_nights(|day, attempt| {
+        let fixture = sixty_nights(|day, attempt| {
             let mode = if day == 60 {
                 tonight
             } else if noise() > 0.5 {
@@ -191,7 +192,7 @@ fn a_category_has_its_own_level_and_an_unseen_one_is_not_known() {
             attempt.with("mode", mode);
             (if mode == "full" { 50.0 } else { 5.0 }) * (1.0 + 0.05 * noise())
         });
-        estimate(&nights, "etl/load").seconds.map(|seconds| seconds / 60.0)
+        estimate(&fixture, "etl/load").seconds.map(|seconds| seconds / 60.0)
     };
     assert_near(minutes("full")[1], 50.0, 4.0);
     assert_near(minutes("delta")[1], 5.0, 0.4);
@@ -209,7 +210,7 @@ fn weekdays_and_month_ends_need_no_column() {
 
     let is_last = |day| [30, 60, 91, 121].contains(&day);
     let lengths = (0..121).map(|day| if is_last(day) { 30.0 } else { 10.0 } + 0.3 * noise());
-    let history = Nights::daily("etl/load", lengths);
+    let history = HistoryFixture::daily("etl/load", lengths);
     let median = |day: f64| duration(row(&history.forecast(None, day * DAY + 1.0), "etl/load"))[1];
     assert_near(median(120.0), 10.0, 0.5);
     assert_near(median(121.0), 30.0, 6.0);
@@ -218,31 +219,32 @@ fn weekdays_and_month_ends_need_no_column() {
 #[test]
 fn a_named_day_is_like_the_earlier_ones_of_its_name() {
     let (sales, mut noise) = ([9, 20, 38, 47, 60], noise(10));
-    let nights =
+    let fixture =
         sixty_nights(|day, _| if sales.contains(&day) { 40.0 } else { 10.0 } + 0.3 * noise());
     let holidays = sales.iter().map(|&day| minute(day as f64 * DAY).date(&TimeZone::UTC)).collect();
     let sale = Arc::new(WorkCalendar { holidays, ..WorkCalendar::named("sale") });
-    let history = nights.history();
-    let mut past = Past::new(&history, None).with_days(Days::new(TimeZone::UTC, &[sale]));
+    let history = fixture.history();
+    let mut replay =
+        HistoryReplay::new(&history, None).with_days(Days::new(TimeZone::UTC, &[sale]));
     let forecast =
-        past.forecast(minute(60.0 * DAY), Millis::hours(2), Sampling::default()).unwrap();
+        replay.forecast(minute(60.0 * DAY), Millis::hours(2), Sampling::default()).unwrap();
     assert_near(duration(row(&forecast, "etl/load"))[1], 40.0, 8.0);
 }
 
 #[test]
 fn a_new_task_is_judged_by_its_complexity() {
-    let (mut nights, mut noise) = (Nights::default(), noise(11));
+    let (mut fixture, mut noise) = (HistoryFixture::default(), noise(11));
     let minutes = |joins: f64, kind| (1.0 + joins) * if kind == "spark" { 10.0 } else { 1.0 };
     for number in 0..60 {
         let (joins, kind) = (f64::from(number % 7), if number % 2 == 0 { "spark" } else { "sql" });
         let length = minutes(joins, kind) * (1.0 + 0.1 * noise());
         let name = format!("etl/t{number}");
-        nights.ran(&name, 59.0 * DAY, 59.0 * DAY, length).with("joins", joins).with("type", kind);
+        fixture.ran(&name, 59.0 * DAY, 59.0 * DAY, length).with("joins", joins).with("type", kind);
     }
     let tick = 60.0 * DAY + 60.0;
     for (name, joins, kind) in [("etl/heavy", 5.0, "spark"), ("etl/light", 1.0, "sql")] {
-        nights.ran(name, tick, tick, 1.0).with("joins", joins).with("type", kind);
-        let Estimate { seconds, account, .. } = estimate(&nights, name);
+        fixture.ran(name, tick, tick, 1.0).with("joins", joins).with("type", kind);
+        let Estimate { seconds, account, .. } = estimate(&fixture, name);
         assert_eq!(account.method, Method::Complexity);
         assert_near(seconds[1] / 60.0 / minutes(joins, kind), 1.0, 0.25);
     }

@@ -3,22 +3,22 @@
 use landfall_scheduler::time::Millis;
 use landfall_scheduler::workflow::{Need, Retry, Task, When, Window};
 
-use crate::nights::*;
+use crate::fixture::*;
 
 #[test]
 fn a_failure_handler_that_was_not_needed_is_finished() {
     let handler = Task { when: When::AnyFailed, ..task("clean_up", &[0]) };
     let tasks = vec![task("load", &[]), handler, task("tell", &[1])];
     let project = project([workflow("etl", "0 1 * * *", tasks)]);
-    let mut nights = Nights::daily("etl/load", [30.0; 6]);
+    let mut fixture = HistoryFixture::daily("etl/load", [30.0; 6]);
     let at = 5.0 * DAY + 200.0;
-    let open = |nights: &Nights| {
-        let rows = nights.forecast(Some(&project), at).rows.into_iter();
+    let open = |fixture: &HistoryFixture| {
+        let rows = fixture.forecast(Some(&project), at).rows.into_iter();
         rows.filter(|row| row.scheduled_at < minute(at)).map(|row| row.task).collect::<Vec<_>>()
     };
-    assert_eq!(open(&nights), [""; 0]);
-    nights.0[5].status = "failed";
-    assert_eq!(open(&nights), ["clean_up", "tell", ""]);
+    assert_eq!(open(&fixture), [""; 0]);
+    fixture.0[5].status = "failed";
+    assert_eq!(open(&fixture), ["clean_up", "tell", ""]);
 }
 
 #[test]
@@ -26,9 +26,9 @@ fn a_run_stays_open_through_a_long_retry_delay() {
     let retry = Retry { retries: 1, delay: Millis::hours(23), ..Retry::default() };
     let project =
         project([workflow("etl", "0 1 * * *", vec![Task { retry, ..task("load", &[]) }])]);
-    let mut nights = Nights::daily("etl/load", [30.0; 6]);
-    nights.0[5].status = "failed";
-    let forecast = nights.forecast(Some(&project), 6.0 * DAY + 10.0);
+    let mut fixture = HistoryFixture::daily("etl/load", [30.0; 6]);
+    fixture.0[5].status = "failed";
+    let forecast = fixture.forecast(Some(&project), 6.0 * DAY + 10.0);
     assert_eq!(row(&forecast, "etl/load").start, Some(minute(6.0 * DAY + 30.0)));
 }
 
@@ -41,12 +41,12 @@ fn a_run_stays_open_while_it_waits_for_the_next_days_tick() {
     };
     let etl = workflow("etl", "0 1 * * *", vec![task("load", &[])]);
     let project = project([etl, same_day("mart", "etl/load"), same_day("mail", "mart/report")]);
-    let mut nights = Nights::daily("etl/load", [30.0; 6]);
+    let mut fixture = HistoryFixture::daily("etl/load", [30.0; 6]);
     for tick in (0..5).map(|day| day as f64 * DAY + 120.0) {
-        nights.ran("mart/report", tick, tick + DAY - 30.0, 10.0);
-        nights.ran("mail/report", tick, tick + DAY - 20.0, 10.0);
+        fixture.ran("mart/report", tick, tick + DAY - 30.0, 10.0);
+        fixture.ran("mail/report", tick, tick + DAY - 20.0, 10.0);
     }
-    let forecast = nights.forecast(Some(&project), 6.0 * DAY + 10.0);
+    let forecast = fixture.forecast(Some(&project), 6.0 * DAY + 10.0);
     for (name, lands) in [("mart/report", 100.0), ("mail/report", 110.0)] {
         assert_eq!(row(&forecast, name).scheduled_at, minute(5.0 * DAY + 120.0));
         assert_near(end(row(&forecast, name))[1], 6.0 * DAY + lands, 1.0);
@@ -59,11 +59,11 @@ fn a_failure_reaches_through_the_runs_that_it_kept_from_starting() {
     let own_past = Need::OtherRuns { workflow: "etl".into(), task: "load".into(), window };
     let load = due_within(60, Task { needs: vec![own_past], ..task("load", &[]) });
     let project = project([workflow("etl", "0 1 * * *", vec![load])]);
-    let mut nights = Nights::daily("etl/load", [30.0; 6]);
-    let chance = |nights: &Nights| {
-        row(&nights.forecast(Some(&project), 8.0 * DAY), "etl/load").on_time_probability.unwrap()
+    let mut fixture = HistoryFixture::daily("etl/load", [30.0; 6]);
+    let probability = |fixture: &HistoryFixture| {
+        row(&fixture.forecast(Some(&project), 8.0 * DAY), "etl/load").on_time_probability.unwrap()
     };
-    assert!(chance(&nights) > 0.9);
-    nights.0[5].status = "failed";
-    assert_eq!(chance(&nights), 0.0);
+    assert!(probability(&fixture) > 0.9);
+    fixture.0[5].status = "failed";
+    assert_eq!(probability(&fixture), 0.0);
 }

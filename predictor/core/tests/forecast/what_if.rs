@@ -1,41 +1,41 @@
 //! Changes compared on the same draws, and remedies.
 
 use landfall_predictor::risk::Cause;
-use landfall_predictor::what_if::{BadChange, Change, Comparison, Target};
+use landfall_predictor::what_if::{Change, Comparison, InvalidChange, Target};
 use landfall_scheduler::workflow::{Definitions, Prioritize};
 
 use crate::explaining::{TONIGHT, crowded};
-use crate::nights::*;
+use crate::fixture::*;
 
 fn target(name: &str) -> Target {
     Target { name: name.to_owned(), scheduled_at: None }
 }
 
 fn what_if(
-    night: &(Definitions, Nights),
+    scenario: &(Definitions, HistoryFixture),
     at: f64,
     change: Change,
-) -> Result<Comparison, BadChange> {
-    night.1.study(Some(&night.0), at, |study| study.what_if(&[change]))
+) -> Result<Comparison, InvalidChange> {
+    scenario.1.with_simulator(Some(&scenario.0), at, |simulator| simulator.what_if(&[change]))
 }
 
 /// The minutes after tonight's tick at which the first SLA lands afterwards.
-fn landing(comparison: Result<Comparison, BadChange>) -> Option<f64> {
+fn landing(comparison: Result<Comparison, InvalidChange>) -> Option<f64> {
     let end = comparison.unwrap().slas[0].after.as_ref().unwrap().end?;
     Some((minutes(end[1].into()) - TONIGHT - 60.0).round())
 }
 
 /// `feed` has failed for good at 02:05.
-fn broken() -> (Definitions, Nights) {
-    let (project, mut nights) = crowded();
-    nights.ran("etl/bulk", TONIGHT + 60.0, TONIGHT + 60.0, 60.0);
-    nights.ran("etl/feed", TONIGHT + 60.0, TONIGHT + 120.0, 5.0).status = "failed";
-    (project, nights)
+fn broken() -> (Definitions, HistoryFixture) {
+    let (project, mut fixture) = crowded();
+    fixture.ran("etl/bulk", TONIGHT + 60.0, TONIGHT + 60.0, 60.0);
+    fixture.ran("etl/feed", TONIGHT + 60.0, TONIGHT + 120.0, 5.0).status = "failed";
+    (project, fixture)
 }
 
 #[test]
 fn each_change_moves_the_landing_as_it_should() {
-    let night = crowded();
+    let scenario = crowded();
     for (change, lands) in [
         (Change::Pool { name: "db".into(), slots: 2 }, Some(30.0)),
         (Change::Pool { name: "db".into(), slots: 0 }, None),
@@ -46,7 +46,7 @@ fn each_change_moves_the_landing_as_it_should() {
         (Change::Promoted { target: target("etl/report") }, Some(30.0)),
         (Change::ForecastPriorities, Some(30.0)),
     ] {
-        assert_eq!(landing(what_if(&night, TONIGHT, change.clone())), lands, "{change:?}");
+        assert_eq!(landing(what_if(&scenario, TONIGHT, change.clone())), lands, "{change:?}");
     }
 }
 
@@ -55,7 +55,9 @@ fn a_change_that_changes_nothing_gives_the_very_same_night() {
     let comparison =
         what_if(&crowded(), TONIGHT, Change::Pool { name: "db".into(), slots: 1 }).unwrap();
     assert_eq!((comparison.slas.len(), comparison.runs.len()), (1, 1));
-    assert!(comparison.slas.iter().chain(&comparison.runs).all(|it| it.before == it.after));
+    assert!(
+        comparison.slas.iter().chain(&comparison.runs).all(|shift| shift.before == shift.after)
+    );
 }
 
 #[test]
@@ -69,25 +71,25 @@ fn fixing_a_failure_lets_its_downstream_go_on() {
 
 #[test]
 fn volume_slows_only_what_depends_on_it_even_before_it_is_known() {
-    let (mut night, mut noise) = (crowded(), noise(2));
+    let (mut scenario, mut noise) = (crowded(), noise(2));
     let doubled = || Change::Volume { feature: None, factor: 2.0 };
-    assert_eq!(what_if(&night, TONIGHT, doubled()), Err(BadChange::Volume(None)));
-    for report in night.1.0.iter_mut().filter(|attempt| attempt.name == "etl/report") {
+    assert_eq!(what_if(&scenario, TONIGHT, doubled()), Err(InvalidChange::Volume(None)));
+    for report in scenario.1.0.iter_mut().filter(|attempt| attempt.name == "etl/report") {
         let rows = 1000.0 + 100.0 * noise();
         report.end = Some(report.start + rows / 50.0);
         report.with("input_rows", rows);
     }
-    assert_near(landing(what_if(&night, TONIGHT, doubled())).unwrap(), 110.0, 3.0);
+    assert_near(landing(what_if(&scenario, TONIGHT, doubled())).unwrap(), 110.0, 3.0);
 }
 
 #[test]
 fn other_definitions_are_compared_even_if_the_schedule_has_moved() {
-    let (before, nights) = crowded();
+    let (before, fixture) = crowded();
     let tasks = before.workflows["etl"].tasks.clone();
     let mut after = project([workflow("etl", "30 0 * * *", tasks)]);
     after.prioritize = Prioritize::Forecast;
-    let comparison = nights.study(Some(&before), TONIGHT, |before| {
-        nights.study(Some(&after), TONIGHT, |after| before.compared_with(after))
+    let comparison = fixture.with_simulator(Some(&before), TONIGHT, |before| {
+        fixture.with_simulator(Some(&after), TONIGHT, |after| before.compared_with(after))
     });
     assert!(comparison.misses_before > 0.95 && comparison.misses_after < 0.05, "{comparison:?}");
     assert_eq!(landing(Ok(comparison)), Some(0.0));
@@ -95,22 +97,27 @@ fn other_definitions_are_compared_even_if_the_schedule_has_moved() {
 
 #[test]
 fn a_change_to_what_is_not_there_is_refused() {
-    let refusal = |change| what_if(&crowded(), TONIGHT, change).unwrap_err();
+    let rejection = |change| what_if(&crowded(), TONIGHT, change).unwrap_err();
     assert_eq!(
-        refusal(Change::Failed { target: target("etl/fee") }),
-        BadChange::Task("etl/fee".into())
+        rejection(Change::Failed { target: target("etl/fee") }),
+        InvalidChange::Task("etl/fee".into())
     );
-    assert_eq!(refusal(Change::Pool { name: "x".into(), slots: 1 }), BadChange::Pool("x".into()));
     assert_eq!(
-        refusal(Change::Slower { target: target("etl"), factor: 0.0 }),
-        BadChange::Factor(0.0)
+        rejection(Change::Pool { name: "x".into(), slots: 1 }),
+        InvalidChange::Pool("x".into())
+    );
+    assert_eq!(
+        rejection(Change::Slower { target: target("etl"), factor: 0.0 }),
+        InvalidChange::Factor(0.0)
     );
 }
 
 #[test]
 fn remedies_are_those_that_help() {
-    let (project, nights) = crowded();
-    let remedies = nights.study(Some(&project), TONIGHT, |it| it.remedies(open(it, "etl/report")));
+    let (project, fixture) = crowded();
+    let remedies = fixture.with_simulator(Some(&project), TONIGHT, |simulator| {
+        simulator.remedies(open(simulator, "etl/report"))
+    });
     let mut actions: Vec<&str> = remedies.iter().map(|remedy| remedy.action.as_str()).collect();
     actions.sort_unstable();
     let helpful = [
@@ -119,17 +126,20 @@ fn remedies_are_those_that_help() {
         "set `prioritize: forecast`",
     ];
     assert_eq!(actions, helpful);
-    assert!(remedies.iter().all(|it| it.on_time_before == 0.0 && it.on_time_after > 0.95));
+    assert!(
+        remedies.iter().all(|remedy| remedy.on_time_before == 0.0 && remedy.on_time_after > 0.95)
+    );
 }
 
 #[test]
 fn a_failed_upstream_is_the_risk_and_fixing_it_the_remedy() {
-    let (mut project, nights) = broken();
+    let (mut project, fixture) = broken();
     let mut tasks = project.workflows["etl"].tasks.clone();
     tasks[2] = due_within(180, tasks[2].clone());
-    project.workflows = crate::nights::project([workflow("etl", "0 1 * * *", tasks)]).workflows;
-    let diagnosis =
-        nights.study(Some(&project), TONIGHT + 130.0, |it| it.diagnose(&it.forecast(), None));
+    project.workflows = crate::fixture::project([workflow("etl", "0 1 * * *", tasks)]).workflows;
+    let diagnosis = fixture.with_simulator(Some(&project), TONIGHT + 130.0, |simulator| {
+        simulator.diagnose(&simulator.forecast(), None)
+    });
     assert_eq!(diagnosis.explanation.unwrap().risks[0].cause, Cause::Failed);
     assert_eq!(diagnosis.remedies.unwrap()[0].action, "fix `etl/feed` now");
 }

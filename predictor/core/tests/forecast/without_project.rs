@@ -2,25 +2,25 @@
 
 use landfall_predictor::backtest::Backtest;
 use landfall_predictor::forecast::Sampling;
-use landfall_predictor::past::Past;
+use landfall_predictor::replay::HistoryReplay;
 
-use crate::nights::*;
+use crate::fixture::*;
 
 const STEPS: [(&str, &str); 6] =
     [("a", ""), ("b", "a"), ("c", "b"), ("d", "c"), ("e", "d"), ("f", "e")];
 
 /// A chain of six tasks at 01:00, each starting `gap` minutes after the one before has ended.
-fn chain(days: usize, gap: f64, mut length: impl FnMut(usize) -> f64) -> Nights {
-    let mut nights = Nights::default();
+fn chain(days: usize, gap: f64, mut length: impl FnMut(usize) -> f64) -> HistoryFixture {
+    let mut fixture = HistoryFixture::default();
     for day in 0..days {
         let tick = day as f64 * DAY + 60.0;
         let mut ready = tick;
         for (name, upstream) in STEPS {
-            let attempt = nights.ran(&format!("etl/{name}"), tick, ready + gap, length(day));
+            let attempt = fixture.ran(&format!("etl/{name}"), tick, ready + gap, length(day));
             (attempt.upstream, ready) = (upstream, attempt.end.unwrap());
         }
     }
-    nights
+    fixture
 }
 
 #[test]
@@ -41,8 +41,8 @@ fn the_schedulers_delay_is_learned_apart_from_durations() {
 
 #[test]
 fn tasks_that_are_slow_together_widen_the_end() {
-    let width = |nights: Nights| {
-        let [low, _, high] = end(row(&nights.forecast(None, 80.0 * DAY), "etl/"));
+    let width = |fixture: HistoryFixture| {
+        let [low, _, high] = end(row(&fixture.forecast(None, 80.0 * DAY), "etl/"));
         high - low
     };
     let mut noise = noise(5);
@@ -59,8 +59,8 @@ fn a_slow_start_tonight_slows_what_is_left() {
         let mut noise = noise(6);
         let mut by_night: Vec<f64> = (0..80).map(|_| 10.0 + 4.0 * noise()).collect();
         by_night.push(tonight);
-        let nights = chain(81, 0.0, |day| by_night[day] + 0.5 * noise());
-        duration(row(&nights.forecast(None, 80.0 * DAY + 60.0 + 3.5 * tonight), "etl/f"))[1]
+        let fixture = chain(81, 0.0, |day| by_night[day] + 0.5 * noise());
+        duration(row(&fixture.forecast(None, 80.0 * DAY + 60.0 + 3.5 * tonight), "etl/f"))[1]
     };
     assert!(last_task(13.5) > 12.0);
     assert!(last_task(6.5) < 8.0);
@@ -68,13 +68,13 @@ fn a_slow_start_tonight_slows_what_is_left() {
 
 #[test]
 fn a_failure_is_expected_to_be_retried_where_failures_usually_are() {
-    let mut nights = Nights::daily("etl/load", [10.0; 20]);
+    let mut fixture = HistoryFixture::daily("etl/load", [10.0; 20]);
     for day in (1..20).step_by(2) {
-        let tick = nights.0[day].tick;
-        nights.0[day].status = "failed";
-        nights.ran("etl/load", tick, tick + 15.0, 10.0).number = 2;
+        let tick = fixture.0[day].tick;
+        fixture.0[day].status = "failed";
+        fixture.ran("etl/load", tick, tick + 15.0, 10.0).number = 2;
     }
-    let forecast = nights.forecast(None, 19.0 * DAY + 71.0);
+    let forecast = fixture.forecast(None, 19.0 * DAY + 71.0);
     assert_near(end(row(&forecast, "etl/load"))[1], 19.0 * DAY + 85.0, 1.0);
 }
 
@@ -82,10 +82,13 @@ fn a_failure_is_expected_to_be_retried_where_failures_usually_are() {
 fn a_backtest_is_calibrated_and_beats_the_mean() {
     let mut noise = noise(7);
     let history = chain(150, 0.0, |_| 10.0 * (0.6 * noise()).exp()).history();
-    let (past, zone) = (Past::new(&history, None), jiff::tz::TimeZone::UTC);
+    let (replay, zone) = (HistoryReplay::new(&history, None), jiff::tz::TimeZone::UTC);
     let mut backtest =
-        Backtest::new(past, zone, minute(30.0 * DAY), None, Sampling::default()).unwrap();
-    assert_eq!(backtest.by_ref().map(|it| it.unwrap().rows.len()).sum::<usize>(), 120 * 7);
+        Backtest::new(replay, zone, minute(30.0 * DAY), None, Sampling::default()).unwrap();
+    assert_eq!(
+        backtest.by_ref().map(|forecast| forecast.unwrap().rows.len()).sum::<usize>(),
+        120 * 7
+    );
     let scores = backtest.scores();
     for (compared, cases) in [(scores.duration.unwrap(), 720), (scores.run_end.unwrap(), 120)] {
         assert_eq!(compared.cases, cases);

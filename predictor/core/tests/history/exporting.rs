@@ -89,6 +89,8 @@ fn a_row_too_long_to_read_back_is_not_written() {
 fn a_failed_write_keeps_its_kind() {
     for count in [1, 1000] {
         let error = history::write(&mut [0; 10][..], &vec![row("a"); count], &berlin());
-        assert!(matches!(error, Err(WriteError::Io(it)) if it.kind() == ErrorKind::WriteZero));
+        assert!(
+            matches!(error, Err(WriteError::Io(cause)) if cause.kind() == ErrorKind::WriteZero)
+        );
     }
 }

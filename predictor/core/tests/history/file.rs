@@ -22,13 +22,13 @@ pub fn notes(file: impl AsRef<[u8]>) -> Vec<String> {
     load(file).notes.iter().map(ToString::to_string).collect()
 }
 
-pub fn refusal(file: impl AsRef<[u8]>) -> String {
+pub fn error_of(file: impl AsRef<[u8]>) -> String {
     history::read(file.as_ref(), &berlin()).expect_err("the file was accepted").to_string()
 }
 
 #[track_caller]
-pub fn expect_refusal(file: impl AsRef<[u8]>, beginning: &str) {
-    let message = refusal(file);
+pub fn expect_error(file: impl AsRef<[u8]>, beginning: &str) {
+    let message = error_of(file);
     assert!(message.starts_with(beginning), "expected {beginning:?}, got {message:?}");
 }
 

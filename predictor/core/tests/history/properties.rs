@@ -75,7 +75,7 @@ prop_compose! {
         let mut rows = BTreeMap::new();
         for (mut row, workflow, task, parents) in drafts {
             (row.workflow, row.task) = (workflows[workflow].clone(), tasks[task].clone());
-            for (workflow, parent) in parents.into_iter().filter(|it| tasks[it.1] < tasks[task]) {
+            for (workflow, parent) in parents.into_iter().filter(|edge| tasks[edge.1] < tasks[task]) {
                 let prefix = workflows.get(workflow).map(|name| format!("{name}/"));
                 row.upstream.push(prefix.unwrap_or_default() + &tasks[parent]);
             }
@@ -103,7 +103,7 @@ proptest! {
 
     #[test]
     fn the_order_of_rows_changes_nothing(
-        (rows, shuffled) in rows().prop_flat_map(|it| (Just(it.clone()), Just(it).prop_shuffle())),
+        (rows, shuffled) in rows().prop_flat_map(|rows| (Just(rows.clone()), Just(rows).prop_shuffle())),
     ) {
         prop_assert_eq!(load(written(&shuffled)).history, load(written(&rows)).history);
     }

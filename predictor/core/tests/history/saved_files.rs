@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use landfall_predictor::history;
 
-use crate::file::{at, berlin, load, notes, one_row, refusal};
+use crate::file::{at, berlin, error_of, load, notes, one_row};
 
 pub const CLEAN: &str = "\
 workflow,task,scheduled_at,attempt,started_at,ended_at,status,upstream,feature.load
@@ -154,11 +154,11 @@ fn other_values_show_how_an_ambiguous_one_is_meant() {
         ("\t", [("2026-03-01", "1,500"), ("2026-03-02", "2")]),
         (",", [("2026-03-01", "1.500"), ("2026-03-02", "2,5")]),
     ] {
-        let message = refusal(file(delimiter, rows));
+        let message = error_of(file(delimiter, rows));
         assert!(message.starts_with("line 2") && message.contains("is ambiguous"), "{message}");
     }
     let mixed = "workflow,task,scheduled_at\nw,t,31/12/2026\nw,t,1/2/2026\nw,t,12/30/2026\n";
-    assert!(refusal(mixed).starts_with("line 3: `1/2/2026` is ambiguous, as the file has both"));
+    assert!(error_of(mixed).starts_with("line 3: `1/2/2026` is ambiguous, as the file has both"));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::file::{berlin, load, notes, refusal};
+use crate::file::{berlin, error_of, load, notes};
 
 const HEADER: &str = "workflow,run,scheduled_at,task,upstream\n";
 
@@ -101,11 +101,11 @@ fn an_unknown_or_much_later_upstream_is_noted_once_and_not_waited_for() {
 fn a_cycle_is_shown_once_as_a_path() {
     let night = |day| format!("u,,{day},a,b\nu,,{day},b,w/c\nw,,{day},c,u/a\n");
     assert_eq!(
-        refusal(format!("{HEADER}{}{}", night("2026-03-01"), night("2026-03-02"))),
+        error_of(format!("{HEADER}{}{}", night("2026-03-01"), night("2026-03-02"))),
         "line 2, column `upstream`: a cycle, in which each task waits for the next: \
          `u/a` -> `u/b` -> `w/c` -> `u/a`"
     );
-    assert!(refusal(format!("{HEADER}w,,2026-03-01,a,a\n")).ends_with("`w/a` -> `w/a`"));
+    assert!(error_of(format!("{HEADER}w,,2026-03-01,a,a\n")).ends_with("`w/a` -> `w/a`"));
 }
 
 #[test]
@@ -114,5 +114,5 @@ fn a_very_long_cycle_is_shortened() {
     for task in 0..50_000 {
         writeln!(file, "w,,2026-03-01,{task},{}", (task + 1) % 50_000).unwrap();
     }
-    assert!(refusal(file).ends_with("`w/11` -> (49988 more) -> `w/0`"));
+    assert!(error_of(file).ends_with("`w/11` -> (49988 more) -> `w/0`"));
 }

@@ -1,4 +1,4 @@
-//! One DAG: what its tasks say of it, and what only its instances show.
+//! One DAG: its task definitions, and the facts that only its task instances reveal.
 
 use std::collections::{HashMap, HashSet};
 
@@ -13,7 +13,7 @@ use super::wire;
 /// The pool that stands for `[core] parallelism`.
 pub const PARALLELISM: &str = "(parallelism)";
 /// A shorter try shows nothing of how its task waits, since a sensor's first look may succeed.
-const SHORTEST_WORK: SignedDuration = SignedDuration::from_mins(1);
+const MIN_WORK_DURATION: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Clone, Debug)]
 pub struct Dag {
@@ -25,22 +25,22 @@ pub struct Dag {
     pub parsed: Option<String>,
     pub read_at: Timestamp,
     /// By task.
-    pub seen: HashMap<String, Seen>,
+    pub observed: HashMap<String, TaskObservations>,
 }
 
-/// What the latest run that has shown each of these had.
+/// Facts about a task, each from the latest run that showed it.
 #[derive(Clone, Debug, Default)]
-pub struct Seen {
+pub struct TaskObservations {
     priority: Latest<i32>,
     copies: Latest<u32>,
     /// `workflow/task`, where the task may end in `*`.
     targets: Latest<Vec<String>>,
-    occupation: Latest<Occupation>,
+    slot_usage: Latest<SlotUsage>,
 }
 
 /// How a task spends most of a try.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Occupation {
+enum SlotUsage {
     Working,
     /// It holds no slots, except in a pool with `include_deferred`.
     Deferred,
@@ -52,46 +52,52 @@ enum Occupation {
 struct Latest<T>(Option<(Timestamp, T)>);
 
 impl Dag {
-    /// Goes on from what was pushed before this process began.
-    pub fn recall(&mut self, pushed: &PushedWorkflow) {
+    /// Restores the observations from what was pushed before this process started.
+    pub fn restore_from(&mut self, pushed: &PushedWorkflow) {
         for task in &pushed.tasks {
-            let seen = self.seen.entry(task.name.clone()).or_default();
-            let across = task.needs.iter().filter(|it| it.contains('/')).cloned().collect();
-            seen.priority.offer(Timestamp::MIN, Some(task.priority));
-            seen.copies.offer(Timestamp::MIN, task.copies);
-            seen.targets.offer(Timestamp::MIN, task.sensor.then_some(across));
-            let occupation = match task.pools.contains_key(PARALLELISM) {
-                true => Occupation::Working,
-                false if task.pools.is_empty() => Occupation::Rescheduled,
-                false => Occupation::Deferred,
+            let observed = self.observed.entry(task.name.clone()).or_default();
+            let across = task.needs.iter().filter(|need| need.contains('/')).cloned().collect();
+            observed.priority.update(Timestamp::MIN, Some(task.priority));
+            observed.copies.update(Timestamp::MIN, task.copies);
+            observed.targets.update(Timestamp::MIN, task.sensor.then_some(across));
+            let slot_usage = match task.pools.contains_key(PARALLELISM) {
+                true => SlotUsage::Working,
+                false if task.pools.is_empty() => SlotUsage::Rescheduled,
+                false => SlotUsage::Deferred,
             };
-            seen.occupation.offer(Timestamp::MIN, Some(occupation));
+            observed.slot_usage.update(Timestamp::MIN, Some(slot_usage));
         }
     }
 
-    pub fn learn<'a>(&mut self, due: Timestamp, of: impl Iterator<Item = &'a wire::Instance>) {
+    pub fn learn<'a>(
+        &mut self,
+        due: Timestamp,
+        instances: impl Iterator<Item = &'a wire::Instance>,
+    ) {
         let mut copies = HashMap::<&str, u32>::new();
-        for instance in of {
-            let seen = self.seen.entry(instance.task_id.clone()).or_default();
-            seen.priority.offer(due, instance.priority_weight);
-            seen.targets.offer(due, targets(&instance.rendered_fields));
-            seen.occupation.offer(due, occupation(&instance.latest, due, &seen.occupation));
+        for instance in instances {
+            let observed = self.observed.entry(instance.task_id.clone()).or_default();
+            observed.priority.update(due, instance.priority_weight);
+            observed.targets.update(due, targets(&instance.rendered_fields));
+            observed
+                .slot_usage
+                .update(due, slot_usage(&instance.latest, due, &observed.slot_usage));
             if instance.map_index >= 0 {
                 let count = copies.entry(&instance.task_id).or_default();
                 *count += 1;
-                seen.copies.offer(due, Some(*count));
-            } else if instance.latest.state() == "success" && seen.copies.0.is_some() {
-                seen.copies.offer(due, Some(0));
+                observed.copies.update(due, Some(*count));
+            } else if instance.latest.state() == "success" && observed.copies.0.is_some() {
+                observed.copies.update(due, Some(0));
             }
         }
     }
 
     /// The pool that stands for its `max_active_tasks`, if that can limit it.
     pub fn own_pool(&self) -> Option<(String, u32)> {
-        let copies = |task: &wire::Task| self.seen.get(&task.task_id)?.copies.get().copied();
-        let count: u32 = self.tasks.iter().map(|it| copies(it).unwrap_or(1)).sum();
-        let most = self.listed.max_active_tasks.filter(|it| (1..count).contains(it))?;
-        Some((format!("({})", self.listed.dag_id), most))
+        let copies = |task: &wire::Task| self.observed.get(&task.task_id)?.copies.get().copied();
+        let count: u32 = self.tasks.iter().map(|task| copies(task).unwrap_or(1)).sum();
+        let limit = self.listed.max_active_tasks.filter(|limit| (1..count).contains(limit))?;
+        Some((format!("({})", self.listed.dag_id), limit))
     }
 
     /// Its tasks, upstream first. `resolve` gives the tasks that a sensor's target stands for, and
@@ -102,36 +108,40 @@ impl Dag {
         pools: &[wire::Pool],
         resolve: impl Fn(&str) -> Vec<String>,
     ) -> Vec<PushedTask> {
-        let (own_pool, unseen) = (self.own_pool().map(|it| (it.0, 1)), Seen::default());
+        let (own_pool, unobserved) =
+            (self.own_pool().map(|pool| (pool.0, 1)), TaskObservations::default());
         let counts_deferred = |(name, _): &(String, u32)| {
             pools.iter().any(|pool| pool.name == *name && pool.include_deferred == Some(true))
         };
         let tasks = self.upstream_first().into_iter().map(|(task, upstream)| {
-            let seen = self.seen.get(&task.task_id).unwrap_or(&unseen);
+            let observed = self.observed.get(&task.task_id).unwrap_or(&unobserved);
             let mut needs = match upstream.is_empty() {
                 true => producers.to_vec(),
                 false => upstream.into_iter().map(str::to_owned).collect(),
             };
-            let targets = seen.targets.get().filter(|_| is_sensor(task)).into_iter().flatten();
-            let targets: Vec<_> = targets.flat_map(|it| resolve(it)).collect();
-            // What waits for something unknown just takes that long.
+            let targets = observed.targets.get().filter(|_| is_sensor(task)).into_iter().flatten();
+            let targets: Vec<_> = targets.flat_map(|target| resolve(target)).collect();
+            // A sensor with an unknown target is treated as an ordinary task.
             let sensor = !targets.is_empty();
             needs.extend(targets);
             needs.sort();
             needs.dedup();
             let slots = task.pool.clone().zip(Some(task.pool_slots.unwrap_or(1.0) as u32));
-            let pools = match seen.occupation.get() {
-                Some(Occupation::Rescheduled) => [None, None, None],
-                Some(Occupation::Deferred) => [slots.filter(counts_deferred), None, None],
+            let pools = match observed.slot_usage.get() {
+                Some(SlotUsage::Rescheduled) => [None, None, None],
+                Some(SlotUsage::Deferred) => [slots.filter(counts_deferred), None, None],
                 _ => [slots, own_pool.clone(), Some((PARALLELISM.to_owned(), 1))],
             };
             // The scheduler ends such a task itself.
             let is_empty = task.operator_name.as_deref() == Some("EmptyOperator");
             // Landfall's own weights differ in each run, and say nothing of the DAG.
-            let effective = seen.priority.get().copied().filter(|_| !takes_weights(task));
+            let effective = observed.priority.get().copied().filter(|_| !takes_weights(task));
             PushedTask {
                 name: task.task_id.clone(),
-                owner: task.owner.clone().filter(|it| it != "airflow" && parse_name(it).is_ok()),
+                owner: task
+                    .owner
+                    .clone()
+                    .filter(|owner| owner != "airflow" && parse_name(owner).is_ok()),
                 needs,
                 when: match task.trigger_rule.as_deref() {
                     None | Some("all_success") => RunsWhen::AllSucceeded,
@@ -140,14 +150,14 @@ impl Dag {
                 },
                 needs_past: task.depends_on_past == Some(true),
                 sensor,
-                copies: seen.copies.get().copied().filter(|&it| it > 0),
+                copies: observed.copies.get().copied().filter(|&count| count > 0),
                 pools: pools.into_iter().flatten().filter(|_| !is_empty).collect(),
                 priority: effective.unwrap_or(task.priority_weight.unwrap_or(1.0) as i32),
                 retries: task.retries.unwrap_or(0.0) as u16,
-                retry_delay_s: task.retry_delay.map_or(0, |it| it.in_seconds().max(0)) as f64,
+                retry_delay_s: task.retry_delay.map_or(0, |delay| delay.in_seconds().max(0)) as f64,
                 retry_backoff: match &task.retry_exponential_backoff {
                     Value::Bool(true) => Some(2.0),
-                    factor => factor.as_f64().filter(|&it| it > 1.0),
+                    factor => factor.as_f64().filter(|&factor| factor > 1.0),
                 },
             }
         });
@@ -183,18 +193,25 @@ impl Dag {
         ordered.into_iter().map(|(_, task)| task).collect()
     }
 
-    pub fn lacks_a_task_of<'a>(&self, mut of: impl Iterator<Item = &'a wire::Instance>) -> bool {
-        let names: HashSet<_> = self.tasks.iter().map(|it| &it.task_id).collect();
-        of.any(|it| !names.contains(&it.task_id))
+    pub fn has_unknown_task<'a>(
+        &self,
+        mut instances: impl Iterator<Item = &'a wire::Instance>,
+    ) -> bool {
+        let names: HashSet<_> = self.tasks.iter().map(|task| &task.task_id).collect();
+        instances.any(|instance| !names.contains(&instance.task_id))
     }
 
     pub fn mapped_tasks(&self) -> HashSet<&str> {
-        self.tasks.iter().filter(|it| it.is_mapped == Some(true)).map(|it| &*it.task_id).collect()
+        self.tasks
+            .iter()
+            .filter(|task| task.is_mapped == Some(true))
+            .map(|task| &*task.task_id)
+            .collect()
     }
 
     pub fn is_known_to_wait(&self, task: &str) -> bool {
-        let occupation = self.seen.get(task).and_then(|seen| seen.occupation.get());
-        occupation.is_some_and(|&occupation| occupation != Occupation::Working)
+        let slot_usage = self.observed.get(task).and_then(|observed| observed.slot_usage.get());
+        slot_usage.is_some_and(|&slot_usage| slot_usage != SlotUsage::Working)
     }
 
     pub fn takes_weights(&self) -> bool {
@@ -209,7 +226,7 @@ impl<T> Default for Latest<T> {
 }
 
 impl<T> Latest<T> {
-    fn offer(&mut self, due: Timestamp, value: Option<T>) {
+    fn update(&mut self, due: Timestamp, value: Option<T>) {
         if let Some(value) = value.filter(|_| self.0.as_ref().is_none_or(|held| held.0 <= due)) {
             self.0 = Some((due, value));
         }
@@ -220,33 +237,33 @@ impl<T> Latest<T> {
     }
 }
 
-/// What a try of the run that was `due` shows, if anything. A task that has waited is queued again.
-fn occupation(of: &wire::Try, due: Timestamp, known: &Latest<Occupation>) -> Option<Occupation> {
-    let (start, end) = match of.state() {
-        "deferred" => return Some(Occupation::Deferred),
-        "up_for_reschedule" | "awaiting_input" => return Some(Occupation::Rescheduled),
-        "success" => of.start_date.zip(of.end_date)?,
+/// Infers slot usage from a try of the run at `due`. A task that waited gets queued again.
+fn slot_usage(attempt: &wire::Try, due: Timestamp, known: &Latest<SlotUsage>) -> Option<SlotUsage> {
+    let (start, end) = match attempt.state() {
+        "deferred" => return Some(SlotUsage::Deferred),
+        "up_for_reschedule" | "awaiting_input" => return Some(SlotUsage::Rescheduled),
+        "success" => attempt.start_date.zip(attempt.end_date)?,
         _ => return None,
     };
-    let resumed = of.queued_when?.max(start);
+    let resumed = attempt.queued_when?.max(start);
     let (waited, worked) = (resumed.duration_since(start), end.duration_since(resumed));
     if waited > worked.abs() {
-        let seen = known.get().copied().filter(|&seen| seen != Occupation::Working);
-        return Some(seen.unwrap_or(Occupation::Deferred));
+        let observed = known.get().copied().filter(|&observed| observed != SlotUsage::Working);
+        return Some(observed.unwrap_or(SlotUsage::Deferred));
     }
     // A trigger can end a task without queuing it again, so what this run has shown stands.
     let may_have_waited = waited.is_zero() && known.0.is_some_and(|(shown, _)| shown == due);
-    (worked >= SHORTEST_WORK && !may_have_waited).then_some(Occupation::Working)
+    (worked >= MIN_WORK_DURATION && !may_have_waited).then_some(SlotUsage::Working)
 }
 
 fn takes_weights(task: &wire::Task) -> bool {
-    task.weight_rule.as_ref().is_some_and(|it| it.ends_with(".LandfallWeight"))
+    task.weight_rule.as_ref().is_some_and(|rule| rule.ends_with(".LandfallWeight"))
 }
 
 /// By its arguments, so that subclasses count. `ExternalTaskMarker` has neither.
 fn is_sensor(task: &wire::Task) -> bool {
     let mut fields = task.template_fields.iter().flatten();
-    fields.any(|it| it == "external_task_ids" || it == "landfall_task")
+    fields.any(|field| field == "external_task_ids" || field == "landfall_task")
 }
 
 /// `None` until its arguments have been rendered, which happens when it first starts.
@@ -259,7 +276,7 @@ fn targets(fields: &wire::Targets) -> Option<Vec<String>> {
     let named = listed.chain([&fields.external_task_id]).filter_map(Value::as_str);
     let mut targets: Vec<_> = named.map(|task| format!("{dag}/{task}")).collect();
     if targets.is_empty() {
-        let group = fields.external_task_group_id.as_str().map(|it| format!("{it}."));
+        let group = fields.external_task_group_id.as_str().map(|group| format!("{group}."));
         targets.push(format!("{dag}/{}*", group.unwrap_or_default()));
     }
     Some(targets)

@@ -1,34 +1,34 @@
 //! Reads each Airflow that the project names, while this node leads, and pushes what it finds to
 //! the engine as any other scheduler would. It changes nothing in Airflow.
 
+mod catalog;
 mod client;
 mod dag;
 mod reader;
 mod run;
 mod schedule;
 mod skips;
-mod structure;
 mod wire;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use landfall_engine::{Engine, Notice, Role};
+use landfall_engine::{Engine, EngineEvent, Role};
 use landfall_project::Airflow;
 use landfall_store::SourceRecord;
 use tokio::sync::broadcast::Receiver;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use self::client::Fault;
+use self::client::AirflowError;
 use self::reader::Reader;
 
-const STORE_RETRY: Duration = Duration::from_secs(1);
+const STORE_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 enum PollError {
     #[error(transparent)]
-    Airflow(#[from] Fault),
+    Airflow(#[from] AirflowError),
     #[error("what was read could not be recorded: {0}")]
     Engine(#[from] landfall_engine::EngineError),
     #[error("what was read could not be recorded: {0}")]
@@ -37,26 +37,26 @@ enum PollError {
 
 pub async fn run(engine: Engine) {
     let mut health = engine.health_changes();
-    while health.wait_for(|it| it.role == Role::Leader).await.is_ok() {
+    while health.wait_for(|health| health.role == Role::Leader).await.is_ok() {
         tokio::select! {
-            () = lead(&engine) => {}
-            _ = health.wait_for(|it| it.role != Role::Leader) => {}
+            () = run_pollers(&engine) => {}
+            _ = health.wait_for(|health| health.role != Role::Leader) => {}
         }
     }
 }
 
 /// Keeps a poller going for each Airflow of the current release.
-async fn lead(engine: &Engine) {
-    let (mut notices, mut polled, mut pollers) =
-        (engine.notices(), BTreeMap::new(), JoinSet::new());
+async fn run_pollers(engine: &Engine) {
+    let (mut events, mut polled, mut pollers) = (engine.events(), BTreeMap::new(), JoinSet::new());
     loop {
         let Ok(current) = engine.current_release().await else {
-            sleep(STORE_RETRY).await;
+            sleep(STORE_RETRY_DELAY).await;
             continue;
         };
-        let sources = current.iter().flat_map(|it| &it.project.settings.sources);
-        let wanted: BTreeMap<_, _> =
-            sources.filter_map(|(name, it)| Some((name.clone(), it.airflow.clone()?))).collect();
+        let sources = current.iter().flat_map(|release| &release.project.settings.sources);
+        let wanted: BTreeMap<_, _> = sources
+            .filter_map(|(name, source)| Some((name.clone(), source.airflow.clone()?)))
+            .collect();
         drop(current);
         if wanted != polled {
             pollers.shutdown().await;
@@ -67,25 +67,25 @@ async fn lead(engine: &Engine) {
             }
             polled = wanted;
         }
-        publication(&mut notices).await;
+        wait_for_release(&mut events).await;
     }
 }
 
-/// Notices that were missed may have held one.
-async fn publication(notices: &mut Receiver<Notice>) {
-    while let Ok(notice) = notices.recv().await {
-        if matches!(notice, Notice::Published(_)) {
+/// Also returns if events were missed, since one may have been a new release.
+async fn wait_for_release(events: &mut Receiver<EngineEvent>) {
+    while let Ok(event) = events.recv().await {
+        if matches!(event, EngineEvent::Published(_)) {
             return;
         }
     }
-    sleep(STORE_RETRY).await;
+    sleep(STORE_RETRY_DELAY).await;
 }
 
 async fn poll(engine: Engine, name: String, airflow: Airflow) {
     let fresh = || Reader::new(engine.clone(), name.clone(), airflow.clone());
     let (mut reader, mut last_problem) = (fresh(), None);
     loop {
-        let rest = sleep(airflow.poll.duration());
+        let interval = sleep(airflow.poll.duration());
         let mut record =
             SourceRecord { name: name.clone(), heard_at: None, problem: None, read_until: None };
         match reader.poll().await {
@@ -94,7 +94,7 @@ async fn poll(engine: Engine, name: String, airflow: Airflow) {
                 record.problem = reader.problem();
             }
             Err(error) => {
-                // It remembers what it has pushed, which the store may now lack.
+                // The reader caches what it has pushed, which the store may now lack.
                 if !matches!(error, PollError::Airflow(_)) {
                     reader = fresh();
                 }
@@ -105,10 +105,10 @@ async fn poll(engine: Engine, name: String, airflow: Airflow) {
             tracing::warn!("source `{name}`: {}", problem.escape_debug());
         }
         // The scheduler reports a store that is out of reach.
-        let _ = engine.store().note_source(&record).await;
+        let _ = engine.store().update_source(&record).await;
         last_problem = record.problem;
         if record.heard_at.is_none() || !reader.has_backlog() {
-            rest.await;
+            interval.await;
         }
     }
 }

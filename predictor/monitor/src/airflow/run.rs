@@ -9,13 +9,13 @@ use landfall_engine::observed::{
 use landfall_scheduler::calendar::Timetable;
 use landfall_scheduler::time::Moment;
 
-use super::client::{Client, Fault, Result, Version};
+use super::client::{AirflowError, Client, Result, Version};
 use super::dag::Dag;
 use super::skips::{self, Key};
 use super::wire;
 
 /// Airflow 2 pages a run's instances in no order, so a change between two pages can hide one.
-const MOST_PASSES: u32 = 3;
+const MAX_LIST_PASSES: u32 = 3;
 
 #[derive(Clone, Debug)]
 pub struct Run {
@@ -37,15 +37,15 @@ struct Instance {
 }
 
 impl Run {
-    /// Of an open run that is `known`, only what has changed since is asked for.
+    /// Reads a run. For an open run that is `known`, requests only what has changed.
     pub async fn read(
         client: &Client,
         head: wire::Run,
         known: Option<&Self>,
         read_until: Timestamp,
     ) -> Result<Self> {
-        let kept = known.filter(|it| !head.has_ended() || it.head == head);
-        let since = kept.map(|it| ("updated_at_gte", it.read_until.to_string()));
+        let kept = known.filter(|run| !head.has_ended() || run.head == head);
+        let since = kept.map(|run| ("updated_at_gte", run.read_until.to_string()));
         let order = (client.version == Version::Three).then(|| ("order_by", "id".to_owned()));
         let query: Vec<_> = since.into_iter().chain(order.clone()).collect();
         let path = ["dags", &head.dag_id, "dagRuns", &head.dag_run_id, "taskInstances"];
@@ -56,8 +56,8 @@ impl Run {
             Some(end) => {
                 let filters = [
                     ("state", "skipped".to_owned()),
-                    ("updated_at_gte", (end - skips::SPREAD).to_string()),
-                    ("updated_at_lte", (end + skips::TIME_TO_KILL).to_string()),
+                    ("updated_at_gte", (end - skips::RUN_END_WINDOW).to_string()),
+                    ("updated_at_lte", (end + skips::KILL_WINDOW).to_string()),
                 ];
                 let query: Vec<_> = filters.into_iter().chain(order).collect();
                 list_instances(client, &path, &query).await?.into_keys().collect()
@@ -67,10 +67,10 @@ impl Run {
             }
             None => HashSet::new(),
         };
-        let mut instances = kept.map(|it| it.instances.clone()).unwrap_or_default();
+        let mut instances = kept.map(|run| run.instances.clone()).unwrap_or_default();
         for (key, current) in changed {
-            let earlier = known.and_then(|it| it.instances.get(&key));
-            let tries = match earlier.filter(|it| it.current.latest == current.latest) {
+            let earlier = known.and_then(|run| run.instances.get(&key));
+            let tries = match earlier.filter(|instance| instance.current.latest == current.latest) {
                 Some(earlier) => earlier.tries.clone(),
                 None if has_history(&current.latest, last_skipped.contains(&key)) => {
                     tries(client, &path, &current).await?
@@ -88,12 +88,12 @@ impl Run {
             }
             instances.insert(key, Instance { current, tries, starts });
         }
-        instances.retain(|_, it| it.current.latest.state() != "removed");
+        instances.retain(|_, instance| instance.current.latest.state() != "removed");
         Ok(Self { head, read_until, instances, last_skipped })
     }
 
     pub fn instances(&self) -> impl Iterator<Item = &wire::Instance> {
-        self.instances.values().map(|it| &it.current)
+        self.instances.values().map(|instance| &instance.current)
     }
 
     /// Airflow calls a run a success if its last tasks succeeded.
@@ -118,7 +118,9 @@ impl Run {
         let kind = match &*head.run_type {
             "backfill" => RunKind::Backfill,
             "scheduled" => RunKind::Schedule,
-            "asset_triggered" | "dataset_triggered" if timetable.is_some_and(|it| !it.1) => {
+            "asset_triggered" | "dataset_triggered"
+                if timetable.is_some_and(|schedule| !schedule.1) =>
+            {
                 RunKind::Schedule
             }
             _ if timetable.is_some() && dag.listed.is_only_triggered() => RunKind::Triggered,
@@ -130,11 +132,11 @@ impl Run {
         {
             due = due.max(now);
         }
-        let is_by_hand = matches!(kind, RunKind::Hand | RunKind::Triggered);
+        let is_manual = matches!(kind, RunKind::Hand | RunKind::Triggered);
         let last_tick = |at: Timestamp| timetable?.0.last_at_or_before(Moment::from(at));
-        let is_after_tick = !is_by_hand && timetable.is_some_and(|(_, is_exact)| !is_exact);
-        let tick = last_tick(due).filter(|_| is_after_tick).map(|it| it.at.timestamp());
-        let ds = head.data_interval_end.filter(|_| is_by_hand).and_then(last_tick);
+        let is_after_tick = !is_manual && timetable.is_some_and(|(_, is_exact)| !is_exact);
+        let tick = last_tick(due).filter(|_| is_after_tick).map(|tick| tick.at.timestamp());
+        let ds = head.data_interval_end.filter(|_| is_manual).and_then(last_tick);
         // Until a mapped task is expanded, it is taken to have as many copies as the last time.
         let mapped = dag.mapped_tasks();
         let instances = self.instances.values().filter(|Instance { current, .. }| {
@@ -142,7 +144,7 @@ impl Run {
                 || current.latest.state.is_some()
                 || !mapped.contains(&*current.task_id)
         });
-        let cut_short = skips::cut_short(head, dag, self.instances(), &self.last_skipped);
+        let cut_short = skips::interrupted(head, dag, self.instances(), &self.last_skipped);
         let instances = instances.map(|instance| {
             let wire::Instance { task_id, map_index, .. } = &instance.current;
             let cut = cut_short.get(&(task_id.as_str(), *map_index)).copied();
@@ -175,13 +177,13 @@ impl Instance {
             _ => None,
         };
         // A try that was marked as a success afterwards is in the history as what it was.
-        let tries = self.tries.iter().filter(|it| it.end_date.is_some()).chain([latest]);
+        let tries = self.tries.iter().filter(|attempt| attempt.end_date.is_some()).chain([latest]);
         let mut attempts = BTreeMap::new();
         let stopped = cut.and_then(|(_, end)| self.stopped_attempt(end));
-        for attempt in tries.filter_map(|of| self.attempt(of, waits)).chain(stopped) {
+        for attempt in tries.filter_map(|attempt| self.attempt(attempt, waits)).chain(stopped) {
             attempts.entry(attempt.number).or_insert(attempt);
         }
-        let has_ended = state.is_some_and(|it| it != InstanceOutcome::Waiting);
+        let has_ended = state.is_some_and(|outcome| outcome != InstanceOutcome::Waiting);
         PushedInstance {
             task: if *map_index < 0 { task_id.clone() } else { format!("{task_id}[{map_index}]") },
             state,
@@ -191,8 +193,8 @@ impl Instance {
     }
 
     /// `None` for a try that has not begun, or ended without running.
-    fn attempt(&self, of: &wire::Try, waits: bool) -> Option<PushedAttempt> {
-        let status = match of.state() {
+    fn attempt(&self, attempt: &wire::Try, waits: bool) -> Option<PushedAttempt> {
+        let status = match attempt.state() {
             "success" => AttemptOutcome::Success,
             "failed" | "up_for_retry" => AttemptOutcome::Failed,
             "none" | "scheduled" | "queued" | "skipped" | "upstream_failed" | "removed" => {
@@ -200,17 +202,20 @@ impl Instance {
             }
             _ => AttemptOutcome::Running,
         };
-        let ended_at = if status == AttemptOutcome::Running { None } else { Some(of.end_date?) };
-        let seen = self.starts.get(&of.try_number).copied();
-        let start = seen.or(of.start_date).or(ended_at)?;
-        let never_began =
-            status == AttemptOutcome::Failed && seen.is_none() && self.has_old_start(of, waits);
+        let ended_at =
+            if status == AttemptOutcome::Running { None } else { Some(attempt.end_date?) };
+        let seen = self.starts.get(&attempt.try_number).copied();
+        let start = seen.or(attempt.start_date).or(ended_at)?;
+        let never_began = status == AttemptOutcome::Failed
+            && seen.is_none()
+            && self.has_stale_start(attempt, waits);
         let started_at = ended_at.filter(|&end| never_began || end < start).unwrap_or(start);
         // An `EmptyOperator` is never queued, and a task that has waited is queued again. All since
         // the tick, such as a pause, would count as delay.
-        let queued_at = Some(of.queued_when.map_or(started_at, |queued| queued.min(started_at)));
+        let queued_at =
+            Some(attempt.queued_when.map_or(started_at, |queued| queued.min(started_at)));
         Some(PushedAttempt {
-            number: of.try_number.max(1),
+            number: attempt.try_number.max(1),
             status,
             queued_at,
             started_at,
@@ -219,16 +224,17 @@ impl Instance {
     }
 
     /// Whether a try bears the start of an earlier one, as it does when it fails in the queue.
-    fn has_old_start(&self, of: &wire::Try, waits: bool) -> bool {
-        let Some(start) = of.start_date.filter(|&start| of.queued_when > Some(start)) else {
+    fn has_stale_start(&self, attempt: &wire::Try, waits: bool) -> bool {
+        let Some(start) = attempt.start_date.filter(|&start| attempt.queued_when > Some(start))
+        else {
             return false;
         };
-        let earlier = self.tries.iter().filter(|other| other.try_number < of.try_number);
+        let earlier = self.tries.iter().filter(|other| other.try_number < attempt.try_number);
         match earlier.max_by_key(|other| other.try_number) {
             Some(other) if other.start_date >= Some(start) || other.end_date > Some(start) => true,
-            Some(other) if other.try_number + 1 == of.try_number => false,
+            Some(other) if other.try_number + 1 == attempt.try_number => false,
             // Airflow has not kept the try before.
-            _ => of.try_number > 1 && !waits,
+            _ => attempt.try_number > 1 && !waits,
         }
     }
 
@@ -238,7 +244,7 @@ impl Instance {
         // Airflow gives a task that it skips before its start the same time for both.
         let has_begun = latest.try_number > 0
             && latest.start_date != latest.end_date
-            && !self.has_old_start(latest, false);
+            && !self.has_stale_start(latest, false);
         let seen = self.starts.get(&latest.try_number).copied();
         let started_at = seen.or(latest.start_date.filter(|_| has_begun))?.min(end);
         Some(PushedAttempt {
@@ -257,7 +263,7 @@ async fn list_instances(
     query: &[(&str, String)],
 ) -> Result<BTreeMap<Key, wire::Instance>> {
     let mut all = BTreeMap::new();
-    for _ in 0..MOST_PASSES {
+    for _ in 0..MAX_LIST_PASSES {
         let listed: Vec<wire::Instance> =
             client.list((path, "task_instances"), query, usize::MAX).await?;
         let count = listed.len();
@@ -275,14 +281,15 @@ fn has_history(latest: &wire::Try, is_last_skipped: bool) -> bool {
         || (latest.try_number == 1 && (latest.state() == "none" || is_last_skipped))
 }
 
-async fn tries(client: &Client, run: &[&str], of: &wire::Instance) -> Result<Vec<wire::Try>> {
-    let index = of.map_index.to_string();
-    let tail = [Some(&*of.task_id), (of.map_index >= 0).then_some(&*index), Some("tries")];
+async fn tries(client: &Client, run: &[&str], instance: &wire::Instance) -> Result<Vec<wire::Try>> {
+    let index = instance.map_index.to_string();
+    let tail =
+        [Some(&*instance.task_id), (instance.map_index >= 0).then_some(&*index), Some("tries")];
     let path: Vec<_> = run.iter().copied().chain(tail.into_iter().flatten()).collect();
     match client.get::<wire::Tries>(&path, &[]).await {
         Ok(tries) => Ok(tries.task_instances),
         // Airflow keeps earlier tries since 2.10.
-        Err(Fault::NotFound(_)) => Ok(Vec::new()),
-        Err(fault) => Err(fault),
+        Err(AirflowError::NotFound(_)) => Ok(Vec::new()),
+        Err(error) => Err(error),
     }
 }

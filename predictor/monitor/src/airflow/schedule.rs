@@ -10,26 +10,30 @@ use serde_json::Value;
 use super::wire::Delta;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Ticking {
+pub struct InferredSchedule {
     pub crontab: String,
     pub zone: TimeZone,
-    /// Whether runs are due at its very ticks, and not some time after.
+    /// Whether runs are due exactly at the ticks, not some time after.
     pub is_exact: bool,
     /// When Airflow says that the next run is due. A custom timetable may leave out ticks before it.
     pub next: Option<Timestamp>,
 }
 
 /// `None` unless some crontab has the DAG's ticks. `zones` are the likely ones, the likeliest first.
-pub fn infer(summary: &Value, next: Option<Timestamp>, zones: &[TimeZone]) -> Option<Ticking> {
+pub fn infer(
+    summary: &Value,
+    next: Option<Timestamp>,
+    zones: &[TimeZone],
+) -> Option<InferredSchedule> {
     let text = summary.as_str().or(summary["value"].as_str());
     let period = Delta::deserialize(summary).ok().map(Delta::in_seconds);
     if let Some(period) = period.or_else(|| seconds(text?)) {
         let zone = zones.first()?.clone();
         let crontab = periodic(period, next?, &zone)?;
-        return Some(Ticking { crontab, zone, is_exact: false, next });
+        return Some(InferredSchedule { crontab, zone, is_exact: false, next });
     }
     // A sixth field is seconds to Airflow, and would be read as Quartz here.
-    let crontab = text.filter(|it| matches!(it.split_whitespace().count(), 1 | 5))?;
+    let crontab = text.filter(|text| matches!(text.split_whitespace().count(), 1 | 5))?;
     let schedule: landfall_scheduler::calendar::Schedule = crontab.parse().ok()?;
     let fits = |zone: &TimeZone| {
         next.map(Moment::from).is_none_or(|next| {
@@ -39,9 +43,15 @@ pub fn infer(summary: &Value, next: Option<Timestamp>, zones: &[TimeZone]) -> Op
     };
     // A bare offset claims least. If the DAG's zone changes its clocks, the next tick shows it.
     let offsets = (1..=14).flat_map(|hours| ['-', '+'].map(|sign| format!("Etc/GMT{sign}{hours}")));
-    let others = offsets.chain(jiff::tz::db().available().map(|it| it.to_string()));
-    let mut zones = zones.iter().cloned().chain(others.filter_map(|it| TimeZone::get(&it).ok()));
-    Some(Ticking { crontab: crontab.to_owned(), zone: zones.find(fits)?, is_exact: true, next })
+    let others = offsets.chain(jiff::tz::db().available().map(|name| name.to_string()));
+    let mut zones =
+        zones.iter().cloned().chain(others.filter_map(|name| TimeZone::get(&name).ok()));
+    Some(InferredSchedule {
+        crontab: crontab.to_owned(),
+        zone: zones.find(fits)?,
+        is_exact: true,
+        next,
+    })
 }
 
 /// Such as `Asia/Shanghai`, or as Python prints it: `Timezone('Asia/Shanghai')`.
@@ -82,10 +92,16 @@ mod tests {
     use super::*;
 
     fn inferred(summary: Value, next: &str) -> Option<String> {
-        let zones = ["Europe/Berlin", "UTC"].map(|it| zone(it).unwrap());
-        let ticking = infer(&summary, next.parse().ok(), &zones)?;
-        assert!(ticking.crontab.parse::<landfall_scheduler::calendar::Schedule>().is_ok());
-        Some(format!("{} in {}", ticking.crontab, ticking.zone.iana_name().unwrap()))
+        let zones = ["Europe/Berlin", "UTC"].map(|name| zone(name).unwrap());
+        let inferred_schedule = infer(&summary, next.parse().ok(), &zones)?;
+        assert!(
+            inferred_schedule.crontab.parse::<landfall_scheduler::calendar::Schedule>().is_ok()
+        );
+        Some(format!(
+            "{} in {}",
+            inferred_schedule.crontab,
+            inferred_schedule.zone.iana_name().unwrap()
+        ))
     }
 
     #[test]

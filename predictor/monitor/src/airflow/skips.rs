@@ -1,4 +1,4 @@
-//! Tells the skips that a DAG asked for from those that only ended its run.
+//! Distinguishes the skips that a DAG asked for from those caused by the end of its run.
 //!
 //! Airflow skips the unfinished tasks of a run that times out or is marked as failed, and records no
 //! reason. Such a skip is known by its time, and by the lack of any other cause.
@@ -12,14 +12,14 @@ use super::dag::Dag;
 use super::wire;
 
 /// Airflow ends a run and its tasks one after another, within this long.
-pub const SPREAD: SignedDuration = SignedDuration::from_secs(5);
+pub const RUN_END_WINDOW: SignedDuration = SignedDuration::from_secs(5);
 
 /// A task that was running is changed once more as it is killed, within this long. A later change is
 /// a person's.
-pub const TIME_TO_KILL: SignedDuration = SignedDuration::from_mins(5);
+pub const KILL_WINDOW: SignedDuration = SignedDuration::from_mins(5);
 
 /// A busy Airflow records a task's end this long after the time that it bears.
-const TIME_TO_REPORT: SignedDuration = SignedDuration::from_secs(30);
+const REPORT_LAG: SignedDuration = SignedDuration::from_secs(30);
 
 /// A task, and an instance's `map_index`.
 pub type Key = (String, i64);
@@ -28,7 +28,7 @@ pub type Key = (String, i64);
 type Endings<'a> = HashMap<(&'a str, i64), (InstanceOutcome, Timestamp)>;
 
 /// The skipped instances that did not get to finish. `last_skipped` changed as the run failed.
-pub fn cut_short<'a>(
+pub fn interrupted<'a>(
     run: &wire::Run,
     dag: &Dag,
     instances: impl Iterator<Item = &'a wire::Instance>,
@@ -61,7 +61,7 @@ pub fn cut_short<'a>(
             let Some(end) = run.end_date.filter(|_| is_last).or(stopped) else { continue };
             // A sensor between two pokes looks like one that skipped itself, but a skip alone
             // fails no run.
-            let lag = if dag.is_known_to_wait(task_id) { SPREAD } else { TIME_TO_REPORT };
+            let lag = if dag.is_known_to_wait(task_id) { RUN_END_WINDOW } else { REPORT_LAG };
             let has_skipped_itself = latest.start_date < latest.end_date
                 && latest.end_date.is_some_and(|own| end - lag <= own && own < end)
                 && first_failure.is_some_and(|failure| failure < end);
@@ -119,7 +119,8 @@ impl Upstream {
     /// When one of them failed, if that was just after a task below was skipped.
     fn stopped_at(&self, skipped_at: Option<Timestamp>) -> Option<Timestamp> {
         let skipped_at = skipped_at?;
-        self.last_failure.filter(|&failure| skipped_at <= failure && failure <= skipped_at + SPREAD)
+        self.last_failure
+            .filter(|&failure| skipped_at <= failure && failure <= skipped_at + RUN_END_WINDOW)
     }
 
     /// Whether they gave Airflow a reason to skip an instance, in a run that stopped at `end`.
@@ -130,7 +131,8 @@ impl Upstream {
             return is_placeholder && self.is_complete;
         };
         // A branch skips the tasks that it has not chosen all at once, before it ends itself.
-        let is_not_chosen = end - SPREAD <= skipped_at && Some(skipped_at) <= self.last_completion;
+        let is_not_chosen =
+            end - RUN_END_WINDOW <= skipped_at && Some(skipped_at) <= self.last_completion;
         is_not_chosen
             || match task.trigger_rule.as_deref() {
                 None | Some("all_success") => self.skips > 0,

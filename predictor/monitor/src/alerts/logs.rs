@@ -1,16 +1,18 @@
 //! `LogMatched`: a task has printed a line that one of the project's rules looks for.
 
 use landfall_alerting::{Alert, annotation};
-use landfall_store::Sighting;
+use landfall_store::LogMatchDetail;
 
-use super::case::Case;
-use super::words::{Text, Wording as _};
+use super::context::RuleContext;
+use super::words::{AlertExt as _, Text};
 
 const MATCHED: &str = "LogMatched";
 
-pub fn matched(case: &Case<'_>, raised: &mut Vec<Alert>) {
-    for Sighting { run, workflow, task, owner, rule: name, line } in &case.records.sightings {
-        let Some(rule) = case.settings.log_rules.get(name) else { continue };
+pub fn matched(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+    for LogMatchDetail { run, workflow, task, owner, rule: name, line } in
+        &context.records.log_matches
+    {
+        let Some(rule) = context.settings.log_rules.get(name) else { continue };
         let Some(severity) = rule.alert else { continue };
         let usual = || text!("Its log matches the rule {name}.", "日志匹配了规则 {name}。");
         let alert = (Alert::new(MATCHED, severity).of_task(workflow, task, owner.as_deref()))
@@ -21,6 +23,6 @@ pub fn matched(case: &Case<'_>, raised: &mut Vec<Alert>) {
             .with(annotation::LOG, line);
         raised.push(alert);
     }
-    // Of two alerts with one identity the first counts, so these end only those that are gone.
-    raised.extend(case.were_firing(MATCHED).map(|alert| alert.clone().lapsed()));
+    // The first alert with a fingerprint wins, so these expire only the alerts not raised above.
+    raised.extend(context.firing_alerts(MATCHED).map(|alert| alert.clone().expired()));
 }

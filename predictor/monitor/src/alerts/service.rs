@@ -1,14 +1,14 @@
-//! Troubles of the service itself: its workers, their hosts, its forecast and its releases.
+//! Alerts about the service itself: its workers, their hosts, its forecast and its releases.
 
 use bytesize::ByteSize;
 use landfall_alerting::{Alert, Severity, annotation, label};
 use landfall_engine::Pause;
 use landfall_project::Diagnostic;
 use landfall_scheduler::time::Millis;
-use landfall_store::Loss;
+use landfall_store::WorkerLosses;
 
-use super::case::{Case, LATELY};
-use super::words::Wording as _;
+use super::context::{EVENT_FIRING_WINDOW, RuleContext};
+use super::words::AlertExt as _;
 
 const WORKER_LOST: &str = "WorkerLost";
 const LOOP_CRASHED: &str = "LoopCrashed";
@@ -16,39 +16,40 @@ const WAS_PAUSED: &str = "DispatchWasPaused";
 const STALE: &str = "ForecastStale";
 const SOURCE_STALE: &str = "SourceStale";
 const REJECTED: &str = "PublishRejected";
-/// Longer than the longest rest between forecasts, and as long as their priorities stay in force.
+/// Longer than the maximum forecast interval, and as long as forecast priorities stay valid.
 const OLDEST_FORECAST: Millis = Millis::minutes(15);
 
 /// A worker that is back at once is known to have been lost only by the attempts that went with it.
-pub fn worker_lost(case: &Case<'_>, raised: &mut Vec<Alert>) {
-    for Loss { worker, attempts, .. } in &case.records.losses {
+pub fn worker_lost(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+    for WorkerLosses { worker, attempts, .. } in &context.records.losses {
         raised.push(of_resource(WORKER_LOST, Severity::Warning, "worker", worker).summary(text!(
             "It stopped while tasks were running. Attempts lost: {attempts}. \
              They are run again, where their tasks allow it.",
             "工作节点在任务运行期间停止，丢失 {attempts} 次尝试。允许重跑的任务会自动重跑。",
         )));
     }
-    for worker in &case.situation.machines.lost {
+    for worker in &context.situation.machines.lost {
         raised.push(of_resource(WORKER_LOST, Severity::Warning, "worker", worker).summary(text!(
-            "It has fallen silent, and its slots are gone. Start it again, or take it off the list \
+            "It has stopped responding, and its slots are gone. Start it again, or take it off the list \
              with `landfall workers forget`.",
             "工作节点已失联，其槽位不再可用。请重新启动它，或用 `landfall workers forget` 将其移除。",
         )));
     }
-    raised.extend(case.were_firing(WORKER_LOST).map(|alert| alert.clone().lapsed()));
+    raised.extend(context.firing_alerts(WORKER_LOST).map(|alert| alert.clone().expired()));
 }
 
-pub fn host_short(case: &Case<'_>, raised: &mut Vec<Alert>) {
-    for (host, usage) in &case.situation.machines.hosts {
+pub fn host_low_on_resources(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+    for (host, usage) in &context.situation.machines.hosts {
         let (memory, disk) =
             ((usage.memory_free, usage.memory_total), (usage.disk_free, usage.disk_total));
         for (name, severity, (free, total), least) in [
-            ("HostLowOnMemory", Severity::Warning, memory, case.settings.free_memory),
-            ("HostLowOnDisk", Severity::Critical, disk, case.settings.free_disk),
+            ("HostLowOnMemory", Severity::Warning, memory, context.settings.free_memory),
+            ("HostLowOnDisk", Severity::Critical, disk, context.settings.free_disk),
         ] {
-            let is_firing = case.were_firing(name).any(|it| it.label("host") == Some(host));
+            let is_firing =
+                context.firing_alerts(name).any(|alert| alert.label("host") == Some(host));
             let enough = if is_firing { least + least / 2 } else { least };
-            // A total of nothing means that the system does not tell.
+            // A total of zero means that the system does not report it.
             if free < enough && total > 0 {
                 let (free, least) = (ByteSize(free), ByteSize(least));
                 raised.push(of_resource(name, severity, "host", host).summary(text!(
@@ -60,9 +61,10 @@ pub fn host_short(case: &Case<'_>, raised: &mut Vec<Alert>) {
     }
 }
 
-pub fn loop_crashed(case: &Case<'_>, raised: &mut Vec<Alert>) {
-    for (name, health) in &case.situation.machines.loops {
-        let recent = health.last_crash.as_ref().filter(|(at, _)| case.now - *at < LATELY);
+pub fn loop_crashed(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+    for (name, health) in &context.situation.machines.loops {
+        let recent =
+            health.last_crash.as_ref().filter(|(at, _)| context.now - *at < EVENT_FIRING_WINDOW);
         let (Some((_, message)), crashes) = (recent, health.crashes) else { continue };
         let alert = of_resource(LOOP_CRASHED, Severity::Warning, "loop", name).summary(text!(
             "This part of Landfall crashed and was restarted, which is a bug. Crashes so far: \
@@ -85,10 +87,10 @@ pub fn dispatch_paused(cause: &str) -> Alert {
     ))
 }
 
-pub fn dispatch_was_paused(case: &Case<'_>, raised: &mut Vec<Alert>) {
-    let pause = case.situation.machines.last_pause.as_ref();
+pub fn dispatch_was_paused(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+    let pause = context.situation.machines.last_pause.as_ref();
     if let Some(Pause { started_at, ended_at, cause }) =
-        pause.filter(|pause| case.now - pause.ended_at < LATELY)
+        pause.filter(|pause| context.now - pause.ended_at < EVENT_FIRING_WINDOW)
     {
         let length = Millis::seconds((*ended_at - *started_at).0 / 1000);
         let alert = Alert::new(WAS_PAUSED, Severity::Warning).with(annotation::LOG, cause);
@@ -98,33 +100,37 @@ pub fn dispatch_was_paused(case: &Case<'_>, raised: &mut Vec<Alert>) {
             "Landfall 有 {length} 无法写入数据库，期间没有任务启动。现已恢复。",
         )));
     }
-    raised.extend(case.were_firing(WAS_PAUSED).map(|alert| alert.clone().lapsed()));
+    raised.extend(context.firing_alerts(WAS_PAUSED).map(|alert| alert.clone().expired()));
 }
 
-pub fn forecast_stale(case: &Case<'_>, raised: &mut Vec<Alert>) {
-    let made_at = case.situation.outlook.map(|outlook| outlook.snapshot.at);
-    let is_old = case.now - made_at.unwrap_or(case.situation.watching_since) > OLDEST_FORECAST;
-    if is_old || (made_at.is_none() && case.were_firing(STALE).next().is_some()) {
+pub fn forecast_stale(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+    let made_at = context.situation.live_forecast.map(|live_forecast| live_forecast.snapshot.at);
+    let is_old =
+        context.now - made_at.unwrap_or(context.situation.watching_since) > OLDEST_FORECAST;
+    if is_old || (made_at.is_none() && context.firing_alerts(STALE).next().is_some()) {
         let alert = Alert::new(STALE, Severity::Warning).with_label(label::ROOT_CAUSE, "forecast");
         raised.push(alert.summary(text!(
             "There has been no forecast for over {OLDEST_FORECAST}, so risks may go unnoticed. \
-             Tasks still run, and failures and misses are still told. See the service's log.",
+             Tasks still run, and failures and misses still raise alerts. See the service's log.",
             "已超过 {OLDEST_FORECAST} 没有新的预测，风险可能无法被发现。\
              任务照常运行，失败和超时仍会告警。请查看服务日志。",
         )));
     }
 }
 
-/// A source cannot have been heard while Landfall itself was down, so that time does not count.
-pub fn source_stale(case: &Case<'_>, raised: &mut Vec<Alert>) {
-    for source in case.situation.machines.sources.iter().filter(|it| it.is_stale(case.now)) {
+/// Time during which Landfall itself was down does not count.
+pub fn source_stale(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+    for source in
+        context.situation.machines.sources.iter().filter(|source| source.is_stale(context.now))
+    {
         let (name, length) = (&source.name, source.stale_after);
-        let is_firing = case.were_firing(SOURCE_STALE).any(|it| it.label("source") == Some(name));
-        if is_firing || case.now - case.situation.watching_since > length {
+        let is_firing =
+            context.firing_alerts(SOURCE_STALE).any(|alert| alert.label("source") == Some(name));
+        if is_firing || context.now - context.situation.watching_since > length {
             let alert =
                 of_resource(SOURCE_STALE, Severity::Warning, "source", name).summary(text!(
-                    "It has not been heard for over {length}, so forecasts and alerts of its \
-                 workflows rest on old news.",
+                    "No data has come from it for over {length}, so forecasts and alerts of its \
+                 workflows may be out of date.",
                     "已超过 {length} 没有收到它的数据，其工作流的预测和告警可能已过时。",
                 ));
             raised.push(alert.with(annotation::LOG, source.problem.as_deref().unwrap_or_default()));
@@ -132,16 +138,17 @@ pub fn source_stale(case: &Case<'_>, raised: &mut Vec<Alert>) {
     }
 }
 
-pub fn publish_rejected(case: &Case<'_>, raised: &mut Vec<Alert>) {
-    let project = &case.snapshot.project;
+pub fn publish_rejected(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+    let project = &context.snapshot.project;
     let rejected = |what: &str| {
         Alert::new(REJECTED, Severity::Warning)
             .with_label(label::ROOT_CAUSE, format!("file:{what}"))
     };
     for broken in &project.broken {
         let mut details = project.details.iter();
-        let name =
-            details.find(|(_, it)| it.file == broken.file).map_or(&broken.workflow, |it| it.0);
+        let name = details
+            .find(|(_, details)| details.file == broken.file)
+            .map_or(&broken.workflow, |entry| entry.0);
         let (kept, file) = (project.definitions.workflows.get(name), &broken.file);
         let summary = match kept {
             Some(_) => text!(
@@ -151,12 +158,14 @@ pub fn publish_rejected(case: &Case<'_>, raised: &mut Vec<Alert>) {
             None => text!("{file} is invalid, and does not run.", "{file} 无效，不会运行。"),
         };
         let errors: Vec<_> = broken.errors.0.iter().take(2).map(Diagnostic::to_string).collect();
-        let alert = (rejected(file).with_label(label::WORKFLOW, name))
-            .with_label(label::OWNER, kept.and_then(|it| it.owner.as_deref()).unwrap_or_default());
+        let alert = (rejected(file).with_label(label::WORKFLOW, name)).with_label(
+            label::OWNER,
+            kept.and_then(|workflow| workflow.owner.as_deref()).unwrap_or_default(),
+        );
         raised.push(alert.summary(summary).with(annotation::LOG, errors.join("\n")));
     }
-    if let Some(cause) = case.situation.rejection {
-        let release = case.snapshot.release;
+    if let Some(cause) = context.situation.rejection {
+        let release = context.snapshot.release;
         let lines: Vec<_> = cause.lines().filter(|line| !line.is_empty()).take(6).collect();
         raised.push(rejected("landfall.yaml").with(annotation::LOG, lines.join("\n")).summary(
             text!(

@@ -1,4 +1,4 @@
-//! Sentences in both languages, and the ways in which an alert is put together.
+//! Bilingual alert text, and helpers for building alerts.
 
 use landfall_alerting::{Alert, annotation, label};
 use landfall_store::RunKey;
@@ -28,8 +28,8 @@ impl Text {
     }
 }
 
-pub trait Wording: Sized {
-    fn saying(self, name: &str, text: Text) -> Self;
+pub trait AlertExt: Sized {
+    fn with_text(self, name: &str, text: Text) -> Self;
 
     /// Names its task, makes that the root cause, and addresses its owner.
     fn of_task(self, workflow: &str, task: &str, owner: Option<&str>) -> Self;
@@ -37,20 +37,20 @@ pub trait Wording: Sized {
     fn in_run(self, run: RunKey) -> Self;
 
     fn summary(self, text: Text) -> Self {
-        self.saying(annotation::SUMMARY, text)
+        self.with_text(annotation::SUMMARY, text)
     }
 
-    /// It is over, and those who heard of it are told so.
+    /// Resolves the alert. Those who were notified of it get a recovery message.
     fn ended(self, outcome: Text) -> Self {
-        self.saying(annotation::OUTCOME, outcome)
+        self.with_text(annotation::OUTCOME, outcome)
     }
 
-    /// It stops firing although nothing was mended, so people are not told of a recovery.
-    fn lapsed(self) -> Self;
+    /// Stops the alert although nothing was fixed, so no recovery message is sent.
+    fn expired(self) -> Self;
 }
 
-impl Wording for Alert {
-    fn saying(self, name: &str, Text { english, chinese }: Text) -> Self {
+impl AlertExt for Alert {
+    fn with_text(self, name: &str, Text { english, chinese }: Text) -> Self {
         let chinese = if chinese == english { String::new() } else { chinese };
         self.with(name, english).with(&format!("{name}_zh"), chinese)
     }
@@ -65,7 +65,7 @@ impl Wording for Alert {
         self.with_label(label::RUN, run).with(annotation::LINK, format!("/runs/{run}"))
     }
 
-    fn lapsed(self) -> Self {
+    fn expired(self) -> Self {
         let name = self.name().to_owned();
         self.with(annotation::REPLACES, name)
             .ended(text!("It is no longer watched.", "已不再跟踪。"))

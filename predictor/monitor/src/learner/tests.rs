@@ -36,8 +36,8 @@ fn attempt(task: i64, at: Moment, seconds: i64) -> PastAttempt {
     }
 }
 
-fn lesson(task: i64, at: Moment, seconds: i64) -> Lesson {
-    Lesson {
+fn training_row(task: i64, at: Moment, seconds: i64) -> TrainingRow {
+    TrainingRow {
         workflow: "w".to_owned(),
         task: format!("t{task}"),
         scheduled_at: at,
@@ -68,17 +68,18 @@ fn usual_seconds(learner: &mut Learner, task: &str) -> Option<f32> {
 async fn the_number_of_models_stays_flat_over_a_year_of_deleted_tasks() {
     let (_folder, store) = open_store().await;
     let first = project(0..20);
-    let mut learner = Learner::fit(&store, &first, Basis::of(&first, None), START).await.unwrap();
+    let mut learner =
+        Learner::fit(&store, &first, RefitKey::of(&first, None), START).await.unwrap();
     let mut counts = Vec::new();
     for day in 0..365 {
         let (now, tasks) = (START + Millis::days(day), day * 5..day * 5 + 20);
-        let (today, basis) = (project(tasks.clone()), Basis::of(&first, None));
+        let (today, basis) = (project(tasks.clone()), RefitKey::of(&first, None));
         if !learner.is_usable(&basis, &today, now) {
             learner = Learner::fit(&store, &today, basis, now).await.unwrap();
         }
-        learner.follow(&today, now);
-        learner.learn_all(tasks.clone().map(|task| lesson(task, now, 60)).collect());
-        learner.note_complete_until(now);
+        learner.sync_project(&today, now);
+        learner.learn_all(tasks.clone().map(|task| training_row(task, now, 60)).collect());
+        learner.set_complete_until(now);
         store.import(&Vec::from_iter(tasks.map(|task| attempt(task, now, 60))), now).await.unwrap();
         counts.push(learner.models.task_count());
     }
@@ -88,8 +89,8 @@ async fn the_number_of_models_stays_flat_over_a_year_of_deleted_tasks() {
 
     // A rollback to the tasks of three months ago finds their history again.
     let (old, now) = (project(1400..1420), START + Millis::days(365));
-    assert!(!learner.is_usable(&Basis::of(&old, None), &old, now));
-    let mut learner = Learner::fit(&store, &old, Basis::of(&old, None), now).await.unwrap();
+    assert!(!learner.is_usable(&RefitKey::of(&old, None), &old, now));
+    let mut learner = Learner::fit(&store, &old, RefitKey::of(&old, None), now).await.unwrap();
     assert_eq!(usual_seconds(&mut learner, "t1400"), Some(60.0));
 }
 
@@ -97,11 +98,11 @@ async fn the_number_of_models_stays_flat_over_a_year_of_deleted_tasks() {
 async fn an_attempt_that_comes_from_a_notice_and_from_the_store_is_learned_once() {
     let ((_folder, store), project) = (open_store().await, project(0..1));
     let mut learner =
-        Learner::fit(&store, &project, Basis::of(&project, None), START).await.unwrap();
+        Learner::fit(&store, &project, RefitKey::of(&project, None), START).await.unwrap();
     let later = START + Millis::seconds(30);
-    learner.learn_all(vec![lesson(0, START, 10), lesson(0, later, 40)]);
-    learner.note_complete_until(later + Millis::minutes(1));
-    learner.learn_all(vec![lesson(0, later, 40)]);
+    learner.learn_all(vec![training_row(0, START, 10), training_row(0, later, 40)]);
+    learner.set_complete_until(later + Millis::minutes(1));
+    learner.learn_all(vec![training_row(0, later, 40)]);
     assert_eq!(usual_seconds(&mut learner, "t0"), Some(25.0));
 }
 

@@ -11,16 +11,16 @@ use landfall_store::{Diagnosis, LogSource, Store};
 use regex::Regex;
 use tokio::task::spawn_blocking;
 
-use super::lines::{shown, without_colours};
+use super::lines::{excerpt_around, without_colours};
 use super::rules::COMPILED;
 use crate::MonitorError;
 
 /// A failure's cause is printed last, so only this much of a log's end is read.
-const TAIL: u64 = 256 << 10;
+const TAIL_BYTES: u64 = 256 << 10;
 const EXCERPT_LINES: usize = 5;
-const AT_ONCE: u32 = 200;
+const BATCH_SIZE: u32 = 200;
 /// Alerts wait for diagnoses no longer than this.
-const PATIENCE: Duration = Duration::from_millis(500);
+const TIME_BUDGET: Duration = Duration::from_millis(500);
 
 struct Rule<'a> {
     name: &'a str,
@@ -29,31 +29,31 @@ struct Rule<'a> {
     remedy: Option<&'a str>,
 }
 
-/// Stores a portion of the diagnoses that are due, and says whether more are.
+/// Diagnoses and stores a batch of failed attempts, and returns whether more remain.
 pub async fn diagnose_failures(
     store: &Store,
     snapshot: &Snapshot,
     since: Moment,
 ) -> Result<bool, MonitorError> {
-    let (sources, began) = (store.undiagnosed(since, AT_ONCE).await?, Instant::now());
+    let (sources, began) = (store.undiagnosed(since, BATCH_SIZE).await?, Instant::now());
     let (count, mut diagnoses) = (sources.len(), Vec::new());
     for source in sources {
-        let start = source.size.saturating_sub(TAIL);
-        let tail = store.log(source.attempt, start, TAIL as usize).await?.bytes;
+        let start = source.size.saturating_sub(TAIL_BYTES);
+        let tail = store.log(source.attempt, start, TAIL_BYTES as usize).await?.bytes;
         let (project, now) = (Arc::clone(&snapshot.project), snapshot.at);
         let diagnosis = spawn_blocking(move || {
             let rules = &project.settings.monitoring.log_rules;
             diagnose(rules, &source, &String::from_utf8_lossy(&tail), now)
         });
         diagnoses.push(diagnosis.await?);
-        if began.elapsed() > PATIENCE {
+        if began.elapsed() > TIME_BUDGET {
             break;
         }
     }
     if !diagnoses.is_empty() {
         store.add_diagnoses(snapshot.term, &diagnoses).await?;
     }
-    Ok(diagnoses.len() < count || count == AT_ONCE as usize)
+    Ok(diagnoses.len() < count || count == BATCH_SIZE as usize)
 }
 
 /// The project's rules come before the built-in ones, and replace those of the same name. Within
@@ -65,11 +65,12 @@ fn diagnose(
     now: Moment,
 ) -> Diagnosis {
     let applying = own.iter().filter(|(_, rule)| rule.applies_to(&source.workflow));
-    let written = applying.clone().filter_map(|(name, rule)| {
+    let custom = applying.clone().filter_map(|(name, rule)| {
         let (summary, remedy) = (rule.diagnosis.as_deref()?, rule.remedy.as_deref());
         Some(Rule { name, pattern: &rule.pattern.0, summary, remedy })
     });
-    let built_in = COMPILED.iter().filter(|(it, _)| applying.clone().all(|own| own.0 != it.name));
+    let built_in =
+        COMPILED.iter().filter(|(rule, _)| applying.clone().all(|own| own.0 != rule.name));
     let built_in = built_in.map(|(rule, pattern)| Rule {
         name: rule.name,
         pattern,
@@ -81,16 +82,16 @@ fn diagnose(
     let printed = lines.len();
     lines.extend(source.message.as_deref().map(without_colours));
 
-    let ranks: [Vec<Rule<'_>>; 2] = [written.collect(), built_in.collect()];
+    let ranks: [Vec<Rule<'_>>; 2] = [custom.collect(), built_in.collect()];
     let found = ranks.iter().find_map(|rules| {
-        lines.iter().enumerate().rev().find_map(|(place, line)| {
-            rules.iter().find_map(|rule| Some((rule, place, rule.pattern.find(line)?.range())))
+        lines.iter().enumerate().rev().find_map(|(index, line)| {
+            rules.iter().find_map(|rule| Some((rule, index, rule.pattern.find(line)?.range())))
         })
     });
-    let end = found.as_ref().map_or(printed, |(_, place, _)| place + 1);
-    let excerpt = (end.saturating_sub(EXCERPT_LINES)..end).map(|place| {
-        let matched = found.as_ref().filter(|found| found.1 == place);
-        shown(&lines[place], matched.map_or(0..0, |found| found.2.clone()))
+    let end = found.as_ref().map_or(printed, |(_, index, _)| index + 1);
+    let excerpt = (end.saturating_sub(EXCERPT_LINES)..end).map(|index| {
+        let matched = found.as_ref().filter(|found| found.1 == index);
+        excerpt_around(&lines[index], matched.map_or(0..0, |found| found.2.clone()))
     });
     let rule = found.as_ref().map(|found| found.0);
     Diagnosis {
@@ -111,7 +112,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::logs::lines::Lines;
+    use crate::logs::lines::LineSplitter;
 
     fn diagnosed(rules: &str, log: &str, message: &str) -> Diagnosis {
         let settings = SourceFile::plain(format!("monitoring: {{log_rules: {{{rules}}}}}"));
@@ -160,11 +161,11 @@ mod tests {
             size in 1..20_usize,
         ) {
             let lines_of = |size| {
-                let (mut lines, mut found) = (Lines::default(), Vec::new());
-                for piece in log.chunks(size) {
-                    let next = lines.end() + piece.len() as u64;
+                let (mut lines, mut found) = (LineSplitter::default(), Vec::new());
+                for chunk in log.chunks(size) {
+                    let next = lines.end() + chunk.len() as u64;
                     let is_last = next == log.len() as u64;
-                    lines.push(piece, next, is_last, |at, line| found.push((at, line.to_owned())));
+                    lines.push(chunk, next, is_last, |at, line| found.push((at, line.to_owned())));
                 }
                 found
             };

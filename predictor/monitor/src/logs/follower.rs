@@ -14,25 +14,25 @@ use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use super::lines::{Lines, shown};
+use super::lines::{LineSplitter, excerpt_around};
 use crate::MonitorError;
 
-const REST: Duration = Duration::from_millis(500);
-const REST_AFTER_ERROR: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const ERROR_BACKOFF: Duration = Duration::from_secs(5);
 /// The most that is read of one log before the others have their turn.
-const PIECE: usize = 1 << 20;
-/// An end may be committed this long after the time that it bears, or just before a takeover.
+const CHUNK_BYTES: usize = 1 << 20;
+/// An end may be committed this long after its timestamp, or just before a failover.
 const OVERLAP: Millis = Millis::minutes(1);
 
 struct Follower {
-    readings: HashMap<AttemptKey, Reading>,
+    tails: HashMap<AttemptKey, LogTail>,
     /// Logs that ended before this have been read.
     since: Moment,
 }
 
 #[derive(Default)]
-struct Reading {
-    lines: Lines,
+struct LogTail {
+    lines: LineSplitter,
     matched: HashSet<String>,
     is_done: bool,
 }
@@ -44,8 +44,8 @@ pub async fn follow(
     mut projects: watch::Receiver<Arc<Project>>,
     found: &Notify,
 ) -> Infallible {
-    let mut follower = Follower { readings: HashMap::new(), since: now() - OVERLAP };
-    let mut pulse = engine.pulse();
+    let mut follower = Follower { tails: HashMap::new(), since: now() - OVERLAP };
+    let mut change_counters = engine.change_counters();
     loop {
         let project = Arc::clone(&projects.borrow_and_update());
         if project.settings.monitoring.log_rules.values().all(|rule| rule.alert.is_none()) {
@@ -53,18 +53,18 @@ pub async fn follow(
             follower.since = now() - OVERLAP;
             continue;
         }
-        pulse.mark_unchanged();
+        change_counters.mark_unchanged();
         match follower.read(engine.store(), term, &project, found).await {
             Ok(true) => continue,
-            Ok(false) if follower.readings.values().all(|it| it.is_done) => {
-                let _ = tokio::join!(sleep(REST), pulse.changed());
+            Ok(false) if follower.tails.values().all(|tail| tail.is_done) => {
+                let _ = tokio::join!(sleep(POLL_INTERVAL), change_counters.changed());
             }
-            Ok(false) => sleep(REST).await,
+            Ok(false) => sleep(POLL_INTERVAL).await,
             Err(error) => {
                 tracing::warn!("cannot follow logs: {error}");
                 // Reading again from the start finds what was not stored.
-                follower.readings.clear();
-                sleep(REST_AFTER_ERROR).await;
+                follower.tails.clear();
+                sleep(ERROR_BACKOFF).await;
             }
         }
     }
@@ -80,26 +80,25 @@ impl Follower {
         found: &Notify,
     ) -> Result<bool, MonitorError> {
         let (began, mut is_behind) = (now(), false);
-        let mut earlier = std::mem::take(&mut self.readings);
+        let mut earlier = std::mem::take(&mut self.tails);
         for source in store.growing_logs(self.since).await? {
             let attempt = source.attempt;
-            let mut reading = earlier.remove(&attempt).unwrap_or_default();
-            let has_news = reading.lines.end() < source.size || source.ended_at.is_some();
-            if has_news && !reading.is_done {
-                let part = store.log(attempt, reading.lines.end(), PIECE).await?;
-                is_behind |= part.bytes.len() == PIECE;
-                reading.is_done = source.ended_at.is_some() && part.bytes.len() < PIECE;
+            let mut tail = earlier.remove(&attempt).unwrap_or_default();
+            let has_new_data = tail.lines.end() < source.size || source.ended_at.is_some();
+            if has_new_data && !tail.is_done {
+                let part = store.log(attempt, tail.lines.end(), CHUNK_BYTES).await?;
+                is_behind |= part.bytes.len() == CHUNK_BYTES;
+                tail.is_done = source.ended_at.is_some() && part.bytes.len() < CHUNK_BYTES;
                 let project = Arc::clone(project);
-                let scan =
-                    move || (reading.scan(&project, &source, &part.bytes, part.next), reading);
+                let scan = move || (tail.scan(&project, &source, &part.bytes, part.next), tail);
                 let matches;
-                (matches, reading) = spawn_blocking(scan).await?;
+                (matches, tail) = spawn_blocking(scan).await?;
                 if !matches.is_empty() {
                     store.add_log_matches(term, &matches).await?;
                     found.notify_one();
                 }
             }
-            self.readings.insert(attempt, reading);
+            self.tails.insert(attempt, tail);
         }
         if !is_behind {
             self.since = began - OVERLAP;
@@ -108,13 +107,13 @@ impl Follower {
     }
 }
 
-impl Reading {
+impl LogTail {
     /// Each rule matches once in an attempt.
     fn scan(
         &mut self,
         project: &Project,
         source: &LogSource,
-        piece: &[u8],
+        chunk: &[u8],
         next: u64,
     ) -> Vec<LogMatch> {
         let mut rules: Vec<_> = project.settings.monitoring.log_rules.iter().collect();
@@ -124,15 +123,15 @@ impl Reading {
                 && !self.matched.contains(*name)
         });
         let mut matches = Vec::new();
-        self.lines.push(piece, next, self.is_done, |_, line| {
+        self.lines.push(chunk, next, self.is_done, |_, line| {
             rules.retain(|(name, rule)| {
                 let Some(found) = rule.pattern.0.find(line) else { return true };
-                let (rule, line) = ((*name).clone(), shown(line, found.range()));
+                let (rule, line) = ((*name).clone(), excerpt_around(line, found.range()));
                 matches.push(LogMatch { attempt: source.attempt, rule, written_at: now(), line });
                 false
             });
         });
-        self.matched.extend(matches.iter().map(|it| it.rule.clone()));
+        self.matched.extend(matches.iter().map(|matched| matched.rule.clone()));
         matches
     }
 }

@@ -6,18 +6,18 @@ use std::ops::Range;
 use anstream::adapter::strip_str;
 
 /// A longer line is taken as several, so that a log without line breaks is not held in memory.
-const LONGEST_LINE: usize = 64 << 10;
+const MAX_LINE_BYTES: usize = 64 << 10;
 /// How much of a line is shown, in bytes.
-const LONGEST_SHOWN: usize = 400;
+const MAX_EXCERPT_BYTES: usize = 400;
 
 #[derive(Debug, Default)]
-pub struct Lines {
+pub struct LineSplitter {
     /// The offset of `rest` in the log.
     start: u64,
     rest: Vec<u8>,
 }
 
-impl Lines {
+impl LineSplitter {
     pub fn from(start: u64) -> Self {
         Self { start, rest: Vec::new() }
     }
@@ -36,22 +36,22 @@ impl Lines {
     /// line that is now whole, without its colours. After the last piece, so is a line that has no break.
     pub fn push(
         &mut self,
-        piece: &[u8],
+        chunk: &[u8],
         next: u64,
         is_last: bool,
         mut each: impl FnMut(u64, &str),
     ) {
         // Retention may have removed the start of a log.
-        if next - piece.len() as u64 != self.end() {
-            *self = Self::from(next - piece.len() as u64);
+        if next - chunk.len() as u64 != self.end() {
+            *self = Self::from(next - chunk.len() as u64);
         }
-        self.rest.extend_from_slice(piece);
+        self.rest.extend_from_slice(chunk);
         let mut taken = 0;
         while taken < self.rest.len() {
-            let window = &self.rest[taken..self.rest.len().min(taken + LONGEST_LINE)];
+            let window = &self.rest[taken..self.rest.len().min(taken + MAX_LINE_BYTES)];
             let length = match memchr::memchr(b'\n', window) {
                 Some(end) => end + 1,
-                None if is_last || window.len() == LONGEST_LINE => window.len(),
+                None if is_last || window.len() == MAX_LINE_BYTES => window.len(),
                 None => break,
             };
             let line = String::from_utf8_lossy(&window[..length]);
@@ -69,10 +69,10 @@ pub fn without_colours(line: &str) -> Cow<'_, str> {
 }
 
 /// The line or, if it is long, the part of it from shortly before `found`.
-pub fn shown(line: &str, found: Range<usize>) -> String {
-    let latest = line.len().saturating_sub(LONGEST_SHOWN);
+pub fn excerpt_around(line: &str, found: Range<usize>) -> String {
+    let latest = line.len().saturating_sub(MAX_EXCERPT_BYTES);
     let start = line.floor_char_boundary(found.start.saturating_sub(60).min(latest));
-    let end = line.ceil_char_boundary((start + LONGEST_SHOWN).min(line.len()));
+    let end = line.ceil_char_boundary((start + MAX_EXCERPT_BYTES).min(line.len()));
     let mark = |is_cut| if is_cut { "…" } else { "" };
     format!("{}{}{}", mark(start > 0), &line[start..end], mark(end < line.len()))
 }
@@ -82,10 +82,12 @@ mod tests {
     use super::*;
 
     fn lines_of(log: &str, piece_size: usize) -> Vec<(u64, String)> {
-        let (mut lines, mut found, mut next) = (Lines::default(), Vec::new(), 0);
-        for piece in log.as_bytes().chunks(piece_size) {
-            next += piece.len();
-            lines.push(piece, next as u64, next == log.len(), |at, it| found.push((at, it.into())));
+        let (mut lines, mut found, mut next) = (LineSplitter::default(), Vec::new(), 0);
+        for chunk in log.as_bytes().chunks(piece_size) {
+            next += chunk.len();
+            lines.push(chunk, next as u64, next == log.len(), |at, line| {
+                found.push((at, line.into()))
+            });
         }
         found
     }
@@ -106,16 +108,16 @@ mod tests {
 
     #[test]
     fn an_endless_line_is_taken_in_parts() {
-        let found = lines_of(&"x".repeat(2 * LONGEST_LINE + 5), 1000);
+        let found = lines_of(&"x".repeat(2 * MAX_LINE_BYTES + 5), 1000);
         let lengths: Vec<_> = found.iter().map(|(_, line)| line.len()).collect();
-        assert_eq!(lengths, [LONGEST_LINE, LONGEST_LINE, 5]);
+        assert_eq!(lengths, [MAX_LINE_BYTES, MAX_LINE_BYTES, 5]);
     }
 
     #[test]
     fn a_long_line_is_shown_around_its_match() {
         let line = format!("{0}needle{0}", "数".repeat(1000));
-        let part = shown(&line, 3000..3006);
+        let part = excerpt_around(&line, 3000..3006);
         assert!(part.starts_with("…数") && part.contains("needle") && part.len() < 420, "{part}");
-        assert_eq!(shown("a needle", 2..8), "a needle");
+        assert_eq!(excerpt_around("a needle", 2..8), "a needle");
     }
 }

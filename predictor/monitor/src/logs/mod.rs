@@ -10,4 +10,4 @@ pub(crate) use self::diagnosis::diagnose_failures;
 pub(crate) use self::follower::follow;
 pub use self::lines::without_colours;
 pub(crate) use self::rules::in_chinese;
-pub use self::search::{Found, Hit, Place, Search};
+pub use self::search::{Hit, LogCursor, Search, SearchPage};

@@ -10,14 +10,14 @@ use landfall_scheduler::time::Moment;
 use landfall_store::{AttemptKey, LogSource, RunKey, Store, StoreError};
 use tokio::task::yield_now;
 
-use super::lines::{Lines, shown};
+use super::lines::{LineSplitter, excerpt_around};
 
 /// One call looks at no more attempts and bytes than these, and for no longer.
-const MOST_ATTEMPTS: u32 = 1000;
-const MOST_BYTES: usize = 32 << 20;
-const LONGEST: Duration = Duration::from_secs(1);
-/// Other work has its turn after each. It holds at least one whole line.
-const PIECE: usize = 128 << 10;
+const MAX_ATTEMPTS: u32 = 1000;
+const MAX_BYTES: usize = 32 << 20;
+const TIME_BUDGET: Duration = Duration::from_secs(1);
+/// The search yields after each chunk. A chunk holds at least one whole line.
+const CHUNK_BYTES: usize = 128 << 10;
 
 /// Every field that is given must match.
 #[derive(Clone, Debug)]
@@ -40,15 +40,15 @@ pub struct Hit {
 }
 
 #[derive(Clone, Debug)]
-pub struct Found {
+pub struct SearchPage {
     pub hits: Vec<Hit>,
-    /// Where to go on, also when nothing was found in this stretch.
-    pub next: Option<Place>,
+    /// The cursor of the next page. It can be set even if this page has no hits.
+    pub next: Option<LogCursor>,
 }
 
 /// The start of a line in an attempt's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct LogCursor {
     attempt: AttemptKey,
     offset: u64,
 }
@@ -58,36 +58,39 @@ impl Search {
     pub async fn run(
         &self,
         store: &Store,
-        from: Option<Place>,
+        from: Option<LogCursor>,
         limit: usize,
-    ) -> Result<Found, StoreError> {
-        let from = from.unwrap_or(Place { attempt: AttemptKey(i64::MAX), offset: 0 });
-        let sources = store.logs_up_to(from.attempt, self.run, MOST_ATTEMPTS).await?;
+    ) -> Result<SearchPage, StoreError> {
+        let from = from.unwrap_or(LogCursor { attempt: AttemptKey(i64::MAX), offset: 0 });
+        let sources = store.logs_up_to(from.attempt, self.run, MAX_ATTEMPTS).await?;
         let (mut hits, mut bytes, began) = (Vec::new(), 0, Instant::now());
-        for source in sources.iter().filter(|it| self.covers(it)) {
+        for source in sources.iter().filter(|source| self.covers(source)) {
             let attempt = source.attempt;
-            let mut lines = Lines::from(if attempt == from.attempt { from.offset } else { 0 });
+            let mut lines =
+                LineSplitter::from(if attempt == from.attempt { from.offset } else { 0 });
             while lines.end() < source.size {
                 let mut stop = None;
-                if bytes >= MOST_BYTES || (bytes > 0 && began.elapsed() > LONGEST) {
-                    return Ok(Found {
+                if bytes >= MAX_BYTES || (bytes > 0 && began.elapsed() > TIME_BUDGET) {
+                    return Ok(SearchPage {
                         hits,
-                        next: Some(Place { attempt, offset: lines.start() }),
+                        next: Some(LogCursor { attempt, offset: lines.start() }),
                     });
                 }
-                let part = store.log(attempt, lines.end(), PIECE).await?;
+                let part = store.log(attempt, lines.end(), CHUNK_BYTES).await?;
                 bytes += part.bytes.len();
-                let is_last = part.bytes.len() < PIECE || part.next >= source.size;
+                let is_last = part.bytes.len() < CHUNK_BYTES || part.next >= source.size;
                 lines.push(&part.bytes, part.next, is_last, |offset, line| {
                     let found = stop.is_none().then(|| self.pattern.0.find(line)).flatten();
-                    match found.map(|found| shown(line, found.range())) {
-                        Some(_) if hits.len() == limit => stop = Some(Place { attempt, offset }),
+                    match found.map(|found| excerpt_around(line, found.range())) {
+                        Some(_) if hits.len() == limit => {
+                            stop = Some(LogCursor { attempt, offset })
+                        }
                         Some(line) => hits.push(Hit { source: source.clone(), offset, line }),
                         None => {}
                     }
                 });
                 if stop.is_some() {
-                    return Ok(Found { hits, next: stop });
+                    return Ok(SearchPage { hits, next: stop });
                 }
                 yield_now().await;
                 if is_last {
@@ -95,26 +98,27 @@ impl Search {
                 }
             }
         }
-        let is_full = sources.len() == MOST_ATTEMPTS as usize;
+        let is_full = sources.len() == MAX_ATTEMPTS as usize;
         let last = sources.last().filter(|last| is_full && last.started_at >= self.since);
-        let next = last.map(|last| Place { attempt: AttemptKey(last.attempt.0 - 1), offset: 0 });
-        Ok(Found { hits, next })
+        let next =
+            last.map(|last| LogCursor { attempt: AttemptKey(last.attempt.0 - 1), offset: 0 });
+        Ok(SearchPage { hits, next })
     }
 
     fn covers(&self, source: &LogSource) -> bool {
         source.started_at >= self.since
-            && self.workflow.as_ref().is_none_or(|it| *it == source.workflow)
-            && self.task.as_ref().is_none_or(|it| *it == source.task)
+            && self.workflow.as_ref().is_none_or(|workflow| *workflow == source.workflow)
+            && self.task.as_ref().is_none_or(|task| *task == source.task)
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for LogCursor {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}:{}", self.attempt, self.offset)
     }
 }
 
-impl FromStr for Place {
+impl FromStr for LogCursor {
     type Err = ParseIntError;
 
     fn from_str(text: &str) -> Result<Self, ParseIntError> {

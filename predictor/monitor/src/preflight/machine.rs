@@ -9,15 +9,20 @@ use landfall_executors::Program;
 use landfall_predictor::risk::Cause;
 use landfall_project::Project;
 
-use super::{Coming, Found};
+use super::{Findings, UpcomingTask};
 
 const MISSING: (Cause, f64) = (Cause::Missing, 0.95);
 /// It may yet be delivered.
 const NOT_THERE_YET: (Cause, f64) = (Cause::Missing, 0.7);
 
-pub(super) fn check(coming: &[Coming<'_>], project: &Project, base: &Path, found: &mut Found) {
+pub(super) fn check(
+    upcoming_tasks: &[UpcomingTask<'_>],
+    project: &Project,
+    base: &Path,
+    found: &mut Findings,
+) {
     let mut programs = HashMap::new();
-    for task in coming {
+    for task in upcoming_tasks {
         // What runs before it may make its files.
         let is_first = !task.has_upstream;
         for script in task.uses.absent_scripts.iter().filter(|_| is_first) {
@@ -45,9 +50,12 @@ pub(super) fn check(coming: &[Coming<'_>], project: &Project, base: &Path, found
             );
         }
         let connections =
-            task.uses.connections.iter().filter_map(|it| project.connections.get(&it.name));
-        for source in
-            task.uses.secrets.iter().chain(connections.filter_map(|it| it.password.as_ref()))
+            task.uses.connections.iter().filter_map(|used| project.connections.get(&used.name));
+        for source in task
+            .uses
+            .secrets
+            .iter()
+            .chain(connections.filter_map(|connection| connection.password.as_ref()))
         {
             if let Some(error) = unreadable(source, base) {
                 let name = match source {
@@ -70,16 +78,16 @@ fn unreadable(source: &SecretSource, base: &Path) -> Option<SecretError> {
 /// Tasks inherit the service's `PATH`. Without one the shell has its own, which is not known.
 fn is_installed(Program { name: program, homes }: &Program) -> bool {
     let runs = |path: &Path| {
-        path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+        path.metadata()
+            .is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
     };
     let mut homes = homes.iter().filter_map(std::env::var_os);
     match std::env::var_os("PATH") {
         // DataX's script is given to Python, and need not be executable.
         _ if homes.any(|home| Path::new(&home).join("bin").join(program).is_file()) => true,
         _ if program.starts_with('/') => runs(Path::new(program)),
-        Some(paths) => {
-            std::env::split_paths(&paths).any(|it| it.is_relative() || runs(&it.join(program)))
-        }
+        Some(paths) => std::env::split_paths(&paths)
+            .any(|folder| folder.is_relative() || runs(&folder.join(program))),
         None => true,
     }
 }

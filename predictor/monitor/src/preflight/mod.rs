@@ -2,16 +2,16 @@
 
 mod database;
 mod machine;
-mod memory;
 mod schema;
+mod state;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt as _;
-use landfall_engine::{Engine, Notice, Snapshot, now};
-use landfall_executors::Uses;
+use landfall_engine::{Engine, EngineEvent, Snapshot, now};
+use landfall_executors::TaskResources;
 use landfall_predictor::risk::Cause;
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::time::Moment;
@@ -23,18 +23,18 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-use self::database::{Errand, Visit};
-use self::memory::Memory;
+use self::database::{CheckResult, ConnectionCheck};
+use self::state::PreflightState;
 use crate::MonitorError;
 use crate::fleet::Fleet;
 
-const SESSIONS_AT_ONCE: usize = 8;
-/// A rest is at least this many times as long as the longest session of the round before it.
-const REST_PER_WORK: u32 = 50;
-const LONGEST_EXTRA_REST: Duration = Duration::from_mins(30);
-const SHORTEST_REST: Duration = Duration::from_secs(1);
+const MAX_CONCURRENT_SESSIONS: usize = 8;
+/// The interval is at least this many times the longest session of the previous round.
+const IDLE_TO_WORK_RATIO: u32 = 50;
+const MAX_BACKOFF: Duration = Duration::from_mins(30);
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Something that is amiss, and the tasks that it concerns.
+/// A problem found by a preflight check, and the tasks that it affects.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
     /// What it is about, such as `connection:shop`. Alerts have it as their root cause.
@@ -49,130 +49,135 @@ pub struct Finding {
 }
 
 /// A task with an instance that has yet to start.
-struct Coming<'a> {
+struct UpcomingTask<'a> {
     workflow: &'a str,
     task: &'a str,
-    uses: &'a Uses,
+    uses: &'a TaskResources,
     /// Whatever runs before it may make what it lacks.
     has_upstream: bool,
     /// No other machine may run it, so what holds here holds for it.
     is_local: bool,
 }
 
-/// Findings as they are gathered: one for each thing to say, with all its tasks.
+/// Collects findings: one for each distinct problem, with all its tasks.
 #[derive(Clone, Default)]
-struct Found(BTreeMap<(String, Cause, String), Finding>);
+struct Findings(BTreeMap<(String, Cause, String), Finding>);
 
 #[derive(Default)]
 struct Checker {
     /// The leader's term in which `memory` was read.
     epoch: Option<i64>,
-    memory: Memory,
-    visits: HashMap<String, Visit>,
+    state: PreflightState,
+    results: HashMap<String, CheckResult>,
 }
 
 pub async fn run(engine: Engine, findings: watch::Sender<Option<Arc<Vec<Finding>>>>) {
-    let (mut checker, mut notices) = (Checker::default(), engine.notices());
+    let (mut checker, mut events) = (Checker::default(), engine.events());
     loop {
-        sleep(SHORTEST_REST).await;
-        notices = notices.resubscribe();
+        sleep(MIN_INTERVAL).await;
+        events = events.resubscribe();
         let Some(snapshot) = engine.snapshot().await else { continue };
         let settings = &snapshot.project.settings.monitoring;
-        let mut rest = settings.preflight_every.duration();
+        let mut interval = settings.preflight_every.duration();
         let checked = match settings.preflight {
-            true => checker.round(&engine, snapshot).await,
+            true => checker.run_round(&engine, snapshot).await,
             false => Ok(Default::default()),
         };
         match checked {
             Ok((found, busy)) => {
-                rest = rest.max((busy * REST_PER_WORK).min(LONGEST_EXTRA_REST));
+                interval = interval.max((busy * IDLE_TO_WORK_RATIO).min(MAX_BACKOFF));
                 let found = Some(Arc::new(found));
-                findings.send_if_modified(|known| std::mem::replace(known, found) != *known);
+                findings
+                    .send_if_modified(|baseline| std::mem::replace(baseline, found) != *baseline);
             }
             Err(error) => {
-                tracing::warn!("cannot check ahead: {error}");
+                tracing::warn!("cannot run preflight checks: {error}");
                 checker.epoch = None;
             }
         }
         let published = async {
             loop {
-                match notices.recv().await {
-                    Ok(Notice::Published(_)) => return,
+                match events.recv().await {
+                    Ok(EngineEvent::Published(_)) => return,
                     Err(RecvError::Closed) => std::future::pending().await,
                     _ => {}
                 }
             }
         };
-        let _ = timeout(rest.saturating_sub(SHORTEST_REST), published).await;
+        let _ = timeout(interval.saturating_sub(MIN_INTERVAL), published).await;
     }
 }
 
 impl Checker {
-    /// What is amiss, and the longest that a database was kept busy.
-    async fn round(
+    /// Returns the findings, and the duration of the longest database session.
+    async fn run_round(
         &mut self,
         engine: &Engine,
         snapshot: Snapshot,
     ) -> Result<(Vec<Finding>, Duration), MonitorError> {
         let (store, term) = (engine.store(), snapshot.term);
         if self.epoch.replace(term.epoch) != Some(term.epoch) {
-            let stored = store.preflight_memory().await?;
-            self.memory = stored.and_then(|it| serde_json::from_value(it).ok()).unwrap_or_default();
+            let stored = store.preflight_state().await?;
+            self.state =
+                stored.and_then(|stored| serde_json::from_value(stored).ok()).unwrap_or_default();
         }
-        let (before, fleet) = (self.memory.clone(), Fleet::read(engine).await?);
+        let (before, fleet) = (self.state.clone(), Fleet::read(engine).await?);
         let (mut checker, own) = (std::mem::take(self), engine.clone());
         // Sessions cannot move between threads.
-        let work =
-            move || (Handle::current().block_on(checker.look(&own, &snapshot, &fleet)), checker);
+        let work = move || {
+            (Handle::current().block_on(checker.check_all(&own, &snapshot, &fleet)), checker)
+        };
         let found;
         (found, *self) = spawn_blocking(work).await?;
-        if self.memory != before {
-            let body = serde_json::to_value(&self.memory).expect("it has only text keys");
-            store.keep_preflight_memory(term, &body).await?;
+        if self.state != before {
+            let body = serde_json::to_value(&self.state).expect("it has only text keys");
+            store.save_preflight_state(term, &body).await?;
         }
         Ok(found)
     }
 
-    async fn look(
+    async fn check_all(
         &mut self,
         engine: &Engine,
         snapshot: &Snapshot,
         fleet: &Fleet,
     ) -> (Vec<Finding>, Duration) {
         let (project, base) = (&snapshot.project, &engine.settings().project_folder);
-        let (coming, mut found) = (coming(snapshot, fleet), Found::default());
-        machine::check(&coming, project, base, &mut found);
-        self.memory.follow(project, now());
+        let (upcoming_tasks, mut found) = (upcoming_tasks(snapshot, fleet), Findings::default());
+        machine::check(&upcoming_tasks, project, base, &mut found);
+        self.state.sync_project(project, now());
         let mut users = HashMap::<&str, Vec<_>>::new();
-        for task in &coming {
+        for task in &upcoming_tasks {
             task.uses
                 .connections
                 .iter()
-                .for_each(|it| users.entry(&it.name).or_default().push((task, it)));
+                .for_each(|used| users.entry(&used.name).or_default().push((task, used)));
         }
-        let mut earlier = std::mem::take(&mut self.visits);
-        let visits = self.memory.connections.iter_mut().filter_map(|(name, known)| {
+        let mut earlier = std::mem::take(&mut self.results);
+        let results = self.state.connections.iter_mut().filter_map(|(name, baseline)| {
             let (users, earlier) = (users.remove(name.as_str())?, earlier.remove(name));
-            let errand = Errand { name, project, base, users };
-            Some(async move { (name.clone(), errand.visit(known, earlier).await) })
+            let connection_check = ConnectionCheck { name, project, base, users };
+            Some(async move { (name.clone(), connection_check.run(baseline, earlier).await) })
         });
-        self.visits =
-            futures_util::stream::iter(visits).buffer_unordered(SESSIONS_AT_ONCE).collect().await;
-        let visited = self.visits.values().flat_map(|visit| visit.found.0.clone());
+        self.results = futures_util::stream::iter(results)
+            .buffer_unordered(MAX_CONCURRENT_SESSIONS)
+            .collect()
+            .await;
+        let visited = self.results.values().flat_map(|result| result.found.0.clone());
         let mut findings: Vec<Finding> =
             found.0.into_iter().chain(visited).collect::<BTreeMap<_, _>>().into_values().collect();
         let mut masker = engine.settings().masker.clone();
-        project.connections.values().for_each(|it| masker.add_connection(it, base));
+        project.connections.values().for_each(|connection| masker.add_connection(connection, base));
         findings.iter_mut().for_each(|finding| finding.evidence = masker.mask(&finding.evidence));
-        self.memory.date(&mut findings, now());
-        (findings, self.visits.values().map(|visit| visit.busy).max().unwrap_or_default())
+        self.state.set_first_seen(&mut findings, now());
+        (findings, self.results.values().map(|result| result.busy).max().unwrap_or_default())
     }
 }
 
-impl Found {
+impl Findings {
     fn add(
         &mut self,
-        task: &Coming<'_>,
+        task: &UpcomingTask<'_>,
         root: &str,
         (cause, probability): (Cause, f64),
         evidence: String,
@@ -194,11 +199,11 @@ impl Found {
     }
 }
 
-fn coming<'a>(snapshot: &'a Snapshot, fleet: &Fleet) -> Vec<Coming<'a>> {
+fn upcoming_tasks<'a>(snapshot: &'a Snapshot, fleet: &Fleet) -> Vec<UpcomingTask<'a>> {
     let (graph, mut found) = (&snapshot.graph, BTreeMap::new());
     for instance in graph.plan().instances() {
         let is_test = snapshot.runs[graph.plan().run_of(instance).index()]
-            .is_some_and(|it| it.origin == Origin::Test);
+            .is_some_and(|stored| stored.origin == Origin::Test);
         let (run, task) = (graph.run_of(instance), graph.task(instance));
         let is_waiting = matches!(snapshot.dispatcher.progress(instance), Progress::Waiting { .. });
         if is_waiting && !is_test && !run.settings.paused {
@@ -209,7 +214,7 @@ fn coming<'a>(snapshot: &'a Snapshot, fleet: &Fleet) -> Vec<Coming<'a>> {
         let uses = &snapshot.project.task(workflow, task)?.uses;
         let (has_upstream, is_local) =
             (!defined.needs.is_empty(), fleet.runs_only_here(&defined.queue));
-        Some(Coming { workflow, task, uses, has_upstream, is_local })
+        Some(UpcomingTask { workflow, task, uses, has_upstream, is_local })
     });
     tasks.collect()
 }

@@ -8,9 +8,9 @@ use std::time::Duration;
 use landfall_engine::{Engine, EngineError, Refusal};
 use landfall_predictor::explain::{Diagnosis, Estimate};
 use landfall_predictor::forecast::Sampling;
+use landfall_predictor::input::SimulationInput;
 use landfall_predictor::model::Models;
-use landfall_predictor::scene::Scene;
-use landfall_predictor::study::Study;
+use landfall_predictor::simulator::Simulator;
 use landfall_predictor::what_if::{Change, Comparison, Target};
 use landfall_scheduler::plan::InstanceId;
 use landfall_store::{Attempt, ReleaseFile, ReleaseKey};
@@ -21,10 +21,10 @@ use tokio::time::timeout;
 use self::replan::Replanning;
 use crate::evidence::Evidence;
 use crate::fleet::Fleet;
-use crate::{Monitor, Outlook};
+use crate::{LiveForecast, Monitor};
 
-const PATIENCE: Duration = Duration::from_secs(120);
-const MOST_CHANGES: usize = 100;
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_CHANGES: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Question {
@@ -36,11 +36,11 @@ pub enum Question {
     },
     /// Which model a task's duration comes from, its past error, and what has moved it.
     Estimate(Target),
-    WhatIf(Supposition),
+    WhatIf(WhatIfRequest),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Supposition {
+pub struct WhatIfRequest {
     pub changes: Vec<Change>,
     /// By name. Their slots are gone, and what runs on them starts again.
     pub lost_workers: Vec<String>,
@@ -65,7 +65,7 @@ pub enum Answer {
 }
 
 /// A question with all that it needs from the store, waiting for the forecaster's models.
-pub(crate) struct Inquiry {
+pub(crate) struct PendingQuestion {
     pub question: Question,
     replanning: Option<Replanning>,
     /// The slots of lost workers, as changes, and the attempts that they run.
@@ -78,92 +78,96 @@ impl Monitor {
     pub async fn ask(&self, question: Question) -> Result<Answer, EngineError> {
         let unavailable = |cause: &str| EngineError::Unavailable(cause.to_owned());
         let (replanning, losses) = match &question {
-            Question::WhatIf(it) if it.changes.len() + it.lost_workers.len() > MOST_CHANGES => {
+            Question::WhatIf(request)
+                if request.changes.len() + request.lost_workers.len() > MAX_CHANGES =>
+            {
                 return Err(Refusal::Invalid(format!(
-                    "at most {MOST_CHANGES} changes can be supposed at once"
+                    "at most {MAX_CHANGES} changes are allowed in one what-if"
                 ))
                 .into());
             }
-            Question::WhatIf(it) => (
-                Replanning::read(&self.engine, it).await?,
-                losses(&self.engine, &it.lost_workers).await?,
+            Question::WhatIf(request) => (
+                Replanning::read(&self.engine, request).await?,
+                losses(&self.engine, &request.lost_workers).await?,
             ),
             _ => Default::default(),
         };
         let (reply, answer) = oneshot::channel();
-        let inquiry = Inquiry { question, replanning, losses, reply };
-        self.inquiries
-            .try_send(inquiry)
+        let pending = PendingQuestion { question, replanning, losses, reply };
+        self.question_sender
+            .try_send(pending)
             .map_err(|_| unavailable("too many questions are waiting; try again shortly"))?;
-        let answer = timeout(PATIENCE, answer).await.ok().and_then(Result::ok);
+        let answer = timeout(ANSWER_TIMEOUT, answer).await.ok().and_then(Result::ok);
         Ok(answer.ok_or_else(|| {
             unavailable("there is no forecast to answer from; try again shortly")
         })??)
     }
 }
 
-impl Inquiry {
-    /// `models` and `evidence` are those that the outlook was made with.
+impl PendingQuestion {
+    /// `models` and `evidence` must be those that the forecast was made with.
     pub fn answer(
         &self,
-        outlook: &Arc<Outlook>,
+        live_forecast: &Arc<LiveForecast>,
         models: &mut Models,
         evidence: &Evidence,
     ) -> Result<Answer, Refusal> {
-        let sampling = Sampling { samples: Some(outlook.forecast.samples), seed: 0 };
-        let scene = &outlook.scene;
+        let sampling = Sampling { samples: Some(live_forecast.forecast.samples), seed: 0 };
+        let input = &live_forecast.input;
         Ok(match &self.question {
             Question::Explain { task, remedies } => {
-                let asked = task.as_ref().map(|task| find(scene, task)).transpose()?;
-                let study = Study::new(scene, models, sampling).map_err(invalid)?;
-                Answer::Diagnosis(Box::new(study.diagnose_with(
-                    &outlook.forecast,
-                    &outlook.risks,
-                    asked,
+                let requested = task.as_ref().map(|task| find(input, task)).transpose()?;
+                let simulator = Simulator::new(input, models, sampling).map_err(invalid)?;
+                Answer::Diagnosis(Box::new(simulator.diagnose_with(
+                    &live_forecast.forecast,
+                    &live_forecast.risks,
+                    requested,
                     *remedies,
                 )))
             }
             Question::Estimate(task) => {
-                let instance = find(scene, task)?;
+                let instance = find(input, task)?;
                 Answer::Estimate(Box::new(
-                    Study::new(scene, models, sampling).map_err(invalid)?.estimate(instance),
+                    Simulator::new(input, models, sampling).map_err(invalid)?.estimate(instance),
                 ))
             }
-            Question::WhatIf(supposition) => {
+            Question::WhatIf(request) => {
                 let replanned = self
                     .replanning
                     .as_ref()
-                    .map(|it| it.scenes(&outlook.snapshot, models, evidence));
+                    .map(|replanning| replanning.inputs(&live_forecast.snapshot, models, evidence));
                 let replanned = replanned.transpose()?;
-                let [before, after] = replanned.as_ref().map_or([scene; 2], |it| it.each_ref());
-                let changes = [self.losses_in(after), supposition.changes.clone()].concat();
-                let after = after.changed(models, &changes).map_err(invalid)?;
                 let [before, after] =
-                    [before, &after].map(|it| Study::new(it, models, sampling).map_err(invalid));
+                    replanned.as_ref().map_or([input; 2], |inputs| inputs.each_ref());
+                let changes = [self.losses_in(after), request.changes.clone()].concat();
+                let after = after.with_changes(models, &changes).map_err(invalid)?;
+                let [before, after] = [before, &after]
+                    .map(|input| Simulator::new(input, models, sampling).map_err(invalid));
                 Answer::Comparison(before?.compared_with(&after?))
             }
         })
     }
 
-    /// A queue that nothing in the scene uses is no loss.
-    fn losses_in(&self, scene: &Scene<'_>) -> Vec<Change> {
-        let (plan, (slots, attempts)) = (scene.plan(), &self.losses);
+    /// Ignores queues that no instance of the input uses.
+    fn losses_in(&self, input: &SimulationInput<'_>) -> Vec<Change> {
+        let (plan, (slots, attempts)) = (input.plan(), &self.losses);
         let is_used = |name: &str| {
             plan.instances()
-                .filter_map(|it| plan.queue_of(it))
-                .any(|it| plan.queue(it).name == name)
+                .filter_map(|instance| plan.queue_of(instance))
+                .any(|queue| plan.queue(queue).name == name)
         };
-        let slots =
-            slots.iter().filter(|it| matches!(it, Change::Workers { queue, .. } if is_used(queue)));
+        let slots = slots
+            .iter()
+            .filter(|change| matches!(change, Change::Workers { queue, .. } if is_used(queue)));
         let restarts = attempts.iter().filter_map(|attempt| {
             let run =
-                plan.runs().find(|run| scene.runs[run.index()].key == attempt.run.0 as u64)?;
+                plan.runs().find(|run| input.runs[run.index()].key == attempt.run.0 as u64)?;
             let instance = plan
                 .instances_of(run)
-                .find(|it| scene.instances[it.index()].name == attempt.task)?;
-            let name = format!("{}/{}", scene.runs[run.index()].workflow, attempt.task);
+                .find(|instance| input.instances[instance.index()].name == attempt.task)?;
+            let name = format!("{}/{}", input.runs[run.index()].workflow, attempt.task);
             let target = Target { name, scheduled_at: Some(plan.tick(run).timestamp()) };
-            scene.is_unfinished(instance).then_some(Change::Restarted { target })
+            input.is_unfinished(instance).then_some(Change::Restarted { target })
         });
         slots.cloned().chain(restarts).collect()
     }
@@ -194,8 +198,11 @@ async fn losses(
     Ok((changes, attempts))
 }
 
-fn find(scene: &Scene<'_>, Target { name, scheduled_at }: &Target) -> Result<InstanceId, Refusal> {
-    scene.open_instance(name, scheduled_at.map(Into::into)).ok_or_else(|| {
+fn find(
+    input: &SimulationInput<'_>,
+    Target { name, scheduled_at }: &Target,
+) -> Result<InstanceId, Refusal> {
+    input.open_instance(name, scheduled_at.map(Into::into)).ok_or_else(|| {
         Refusal::NotFound(format!(
             "`{name}` is no `workflow/task` that has yet to succeed within the horizon"
         ))

@@ -1,4 +1,4 @@
-//! Recognises a caller by a bearer token or a session's cookie.
+//! Authenticates a caller by a bearer token or a session cookie.
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
@@ -18,7 +18,7 @@ pub const SESSION_COOKIE: &str = "landfall_session";
 pub const CSRF_HEADER: &str = "X-CSRF-Token";
 
 /// A token's last use is written no more often than this.
-const USE_PRECISION: Millis = Millis::minutes(10);
+const LAST_USED_RESOLUTION: Millis = Millis::minutes(10);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Caller {
@@ -33,7 +33,7 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
-    pub async fn recognise(api: &Api, headers: &HeaderMap) -> Result<Self> {
+    pub async fn authenticate(api: &Api, headers: &HeaderMap) -> Result<Self> {
         let (kind, secret) = credential(headers)?;
         let secret_digest = digest(secret.as_bytes());
         if let Some(name) = api.admin_with(&secret_digest).filter(|_| kind == TokenKind::Api) {
@@ -41,30 +41,33 @@ impl Caller {
             return Ok(Self { name, user: None, roles, token: None, csrf_token: None });
         }
         let (store, now) = (api.store(), now());
-        let found = store.token_with_digest(&secret_digest).await?.filter(|it| it.kind == kind);
-        let refusal = |fault: &str| match kind {
-            TokenKind::Api => ApiError::unauthenticated(format!("the token {fault}")),
+        let found =
+            store.token_with_digest(&secret_digest).await?.filter(|token| token.kind == kind);
+        let rejection = |reason: &str| match kind {
+            TokenKind::Api => ApiError::unauthenticated(format!("the token {reason}")),
             TokenKind::Session => ApiError::unauthenticated("the session has ended; log in again"),
         };
-        let token = found.ok_or_else(|| refusal("is not known"))?;
+        let token = found.ok_or_else(|| rejection("is not known"))?;
         if token.revoked_at.is_some() {
-            return Err(refusal(&format!("{} has been revoked", token.id)));
+            return Err(rejection(&format!("{} has been revoked", token.id)));
         }
         if token.expires_at.is_some_and(|expiry| expiry <= now) {
-            return Err(refusal(&format!("{} has expired", token.id)));
+            return Err(rejection(&format!("{} has expired", token.id)));
         }
         let mut roles = Roles::stored(&token.roles);
         if let Some(name) = &token.user_name {
-            let user = store.user(name).await?.ok_or_else(|| refusal("is not known"))?;
+            let user = store.user(name).await?.ok_or_else(|| rejection("is not known"))?;
             roles = match kind {
-                TokenKind::Api => roles.within(&Roles::stored(&user.roles)),
+                TokenKind::Api => roles.intersection(&Roles::stored(&user.roles)),
                 TokenKind::Session => Roles::stored(&user.roles),
             };
         }
-        if kind == TokenKind::Api && token.last_used_at.is_none_or(|at| now - at > USE_PRECISION) {
-            // Apart from the request, since reading must go on when the disk is full.
+        if kind == TokenKind::Api
+            && token.last_used_at.is_none_or(|at| now - at > LAST_USED_RESOLUTION)
+        {
+            // In the background, because reads must still work when the disk is full.
             let (store, id) = (store.clone(), token.id.clone());
-            tokio::spawn(async move { store.note_token_use(&id, now).await });
+            tokio::spawn(async move { store.record_token_use(&id, now).await });
         }
         Ok(Self {
             name: token.user_name.clone().unwrap_or_else(|| format!("token:{}", token.name)),
@@ -75,12 +78,12 @@ impl Caller {
         })
     }
 
-    /// As the leader sees the caller when they run or stop tasks.
+    /// Returns the caller as an actor for running or stopping tasks.
     pub fn operator(&self) -> Actor {
         self.actor(Role::Operator)
     }
 
-    /// As the leader sees the caller when they change definitions.
+    /// Returns the caller as an actor for changing definitions.
     pub fn publisher(&self) -> Actor {
         self.actor(Role::Publisher)
     }

@@ -9,4 +9,4 @@ pub(crate) use caller::{Caller, credential, csrf_token, new_token, random_hex};
 pub use passwords::Password;
 pub(crate) use passwords::Passwords;
 pub use roles::Role;
-pub(crate) use roles::{Need, Roles};
+pub(crate) use roles::{RequiredRole, Roles};

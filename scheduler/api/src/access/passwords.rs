@@ -1,4 +1,4 @@
-//! Hashes and checks passwords, and limits the attempts to guess one.
+//! Password hashing and verification, with rate limits on failed logins.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -18,20 +18,20 @@ use crate::error::{ApiError, Result};
 
 /// Failures count for this long.
 const WINDOW: Millis = Millis::minutes(15);
-const MOST_FOR_NAME_AND_ADDRESS: usize = 5;
+const MAX_FAILURES_PER_NAME_AND_ADDRESS: usize = 5;
 /// Higher, so that a stranger at one address cannot lock a user out.
-const MOST_FOR_NAME: usize = 25;
-const MOST_FOR_ADDRESS: usize = 50;
+const MAX_FAILURES_PER_NAME: usize = 25;
+const MAX_FAILURES_PER_ADDRESS: usize = 50;
 
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A new one has from 10 to 1,000 characters.
+/// A password. A new one must have 10 to 1,000 characters.
 #[derive(Clone, Serialize, ToSchema)]
 #[schema(format = Password)]
 pub struct Password(pub String);
 
 impl Password {
-    /// As it is stored. It keeps a core busy for a moment.
+    /// Returns the hash to store. CPU-intensive.
     pub fn hash(&self) -> Result<String, argon2::password_hash::Error> {
         Ok(Argon2::default().hash_password(self.0.as_bytes())?.to_string())
     }
@@ -47,7 +47,7 @@ impl<'de> Deserialize<'de> for Password {
     }
 }
 
-/// One hash at a time: each takes 19 MiB and a core, and guesses cannot outrun their count.
+/// Serialises hashing: each hash takes 19 MiB and a core, and guesses cannot race their counter.
 #[derive(Default)]
 pub(crate) struct Passwords(Mutex<()>);
 
@@ -56,12 +56,12 @@ impl Passwords {
         if !(10..=1000).contains(&password.0.chars().count()) {
             return Err(ApiError::invalid("a password must have from 10 to 1,000 characters"));
         }
-        let _turn = self.turn().await?;
+        let _guard = self.lock().await?;
         let hash = tokio::task::spawn_blocking(move || password.hash());
         hash.await.map_err(ApiError::internal)?.map_err(ApiError::internal)
     }
 
-    /// The user whose name and password these are.
+    /// Verifies a name and password, and returns the user.
     pub async fn check(
         &self,
         store: &Store,
@@ -74,41 +74,42 @@ impl Passwords {
             IpAddr::V6(address) => address.is_loopback() || address.is_unique_local(),
         };
         let (name_digest, address) = (digest(name.as_bytes()), address.to_canonical().to_string());
-        let _turn = self.turn().await?;
+        let _guard = self.lock().await?;
         let attempt = LoginFailure { name_digest, address, at: now() };
         let LoginFailure { name_digest, address, at } = &attempt;
         let earlier = store.login_failures(name_digest, address, *at - WINDOW).await?;
         let lockout = locked_until(&attempt, &earlier).map(|until| {
             let message = format!("too many failed logins; try again in {}", until - *at);
-            let refusal = ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too_many_logins", message);
-            refusal.retry_after(until - *at)
+            let rejection =
+                ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too_many_logins", message);
+            rejection.retry_after(until - *at)
         });
         // Everyone may share a proxy's address, so there a name with no failures still gets one try.
         let has_failed = earlier.iter().any(|failure| failure.name_digest == *name_digest);
-        if let Some(refusal) = lockout.clone().filter(|_| has_failed || !may_be_proxy) {
-            return Err(refusal);
+        if let Some(rejection) = lockout.clone().filter(|_| has_failed || !may_be_proxy) {
+            return Err(rejection);
         }
         // Counted first, so that a store which cannot be written gives no free guesses.
         store.add_login_failure(&attempt).await?;
         let user = store.user(name).await?;
-        let checking = move || matching(user, &password);
+        let checking = move || verify(user, &password);
         let user = tokio::task::spawn_blocking(checking).await.map_err(ApiError::internal)?;
         let wrong = ApiError::unauthenticated("the user name or password is wrong");
         let user = user.ok_or(lockout.unwrap_or(wrong))?;
-        store.forget_login_failures(name_digest, Some(address)).await?;
+        store.clear_login_failures(name_digest, Some(address)).await?;
         Ok(user)
     }
 
-    async fn turn(&self) -> Result<MutexGuard<'_, ()>> {
-        let turn = tokio::time::timeout(LONGEST_WAIT, self.0.lock()).await;
-        turn.map_err(|_| ApiError::unavailable("too many logins are waiting; try again"))
+    async fn lock(&self) -> Result<MutexGuard<'_, ()>> {
+        let lock = tokio::time::timeout(LOCK_TIMEOUT, self.0.lock()).await;
+        lock.map_err(|_| ApiError::unavailable("too many logins are waiting; try again"))
     }
 }
 
-fn matching(user: Option<User>, password: &Password) -> Option<User> {
+fn verify(user: Option<User>, password: &Password) -> Option<User> {
     let (argon2, password) = (Argon2::default(), password.0.as_bytes());
     let Some(user) = user else {
-        // It takes as long as a check, so the time does not tell which names exist.
+        // Hash anyway, so that timing does not reveal which names exist.
         let _ = std::hint::black_box(argon2.hash_password(password));
         return None;
     };
@@ -119,16 +120,16 @@ fn matching(user: Option<User>, password: &Password) -> Option<User> {
 /// `earlier` is newest first, and within the window.
 fn locked_until(attempt: &LoginFailure, earlier: &[LoginFailure]) -> Option<Moment> {
     let limits = [
-        (true, true, MOST_FOR_NAME_AND_ADDRESS),
-        (true, false, MOST_FOR_NAME),
-        (false, true, MOST_FOR_ADDRESS),
+        (true, true, MAX_FAILURES_PER_NAME_AND_ADDRESS),
+        (true, false, MAX_FAILURES_PER_NAME),
+        (false, true, MAX_FAILURES_PER_ADDRESS),
     ];
-    let ends = limits.into_iter().filter_map(|(by_name, by_address, most)| {
+    let ends = limits.into_iter().filter_map(|(by_name, by_address, limit)| {
         let mut counted = earlier.iter().filter(|failure| {
             (!by_name || failure.name_digest == attempt.name_digest)
                 && (!by_address || failure.address == attempt.address)
         });
-        counted.nth(most - 1).map(|failure| failure.at + WINDOW)
+        counted.nth(limit - 1).map(|failure| failure.at + WINDOW)
     });
     ends.max()
 }
@@ -147,12 +148,12 @@ mod tests {
             locked_until(&failure(0, 0, 99), &(1..=count).rev().map(make).collect::<Vec<_>>())
         };
         let until = Some(Moment(1) + WINDOW);
-        for (most, make) in [
+        for (limit, make) in [
             (5, (|at| failure(0, 0, at)) as fn(i64) -> LoginFailure),
             (25, |at| failure(0, at, at)),
             (50, |at| failure(at, 0, at)),
         ] {
-            assert_eq!((locked(most - 1, make), locked(most, make)), (None, until), "{most}");
+            assert_eq!((locked(limit - 1, make), locked(limit, make)), (None, until), "{limit}");
         }
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{ApiError, Result};
 
-const LONGEST_OWNER: usize = 200;
+const MAX_OWNER_CHARS: usize = 200;
 
 /// Written `viewer`, `operator`, `operator:OWNER`, `publisher`, `publisher:OWNER` or `admin`.
 /// Every role may view everything.
@@ -22,9 +22,9 @@ pub enum Role {
     Admin,
 }
 
-/// What a route asks of a caller before its handler runs.
+/// The permission that a route requires before its handler runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Need {
+pub(crate) enum RequiredRole {
     /// No token. A handler that changes anything checks a secret of its own.
     Nothing,
     Viewer,
@@ -52,8 +52,8 @@ impl Role {
 
 impl Roles {
     /// A role that this version does not know allows nothing.
-    pub fn stored(words: &[String]) -> Self {
-        Self(words.iter().filter_map(|word| word.parse().ok()).collect())
+    pub fn stored(names: &[String]) -> Self {
+        Self(names.iter().filter_map(|word| word.parse().ok()).collect())
     }
 
     /// Roles that a request asks for.
@@ -66,7 +66,7 @@ impl Roles {
         }
     }
 
-    pub fn words(&self) -> Vec<String> {
+    pub fn names(&self) -> Vec<String> {
         self.0.iter().map(Role::to_string).collect()
     }
 
@@ -78,28 +78,28 @@ impl Roles {
     pub fn require(&self, wanted: &Role, purpose: &str) -> Result<()> {
         match self.allow(wanted) {
             true => Ok(()),
-            false => Err(self.refusal(purpose, wanted)),
+            false => Err(self.forbidden(purpose, wanted)),
         }
     }
 
-    pub fn meet(&self, need: Need) -> Result<()> {
+    pub fn check(&self, need: RequiredRole) -> Result<()> {
         let is_enough = |role: &Role| {
             matches!(
                 (role, need),
                 (Role::Admin, _)
-                    | (_, Need::Viewer)
-                    | (Role::Operator(_), Need::Operator)
-                    | (Role::Publisher(_), Need::Publisher)
+                    | (_, RequiredRole::Viewer)
+                    | (Role::Operator(_), RequiredRole::Operator)
+                    | (Role::Publisher(_), RequiredRole::Publisher)
             )
         };
         match need.role() {
-            Some(role) if !self.0.iter().any(is_enough) => Err(self.refusal("this", role)),
+            Some(role) if !self.0.iter().any(is_enough) => Err(self.forbidden("this", role)),
             _ => Ok(()),
         }
     }
 
-    /// What both allow.
-    pub fn within(&self, other: &Self) -> Self {
+    /// Returns the intersection of two sets of roles.
+    pub fn intersection(&self, other: &Self) -> Self {
         let all = self.0.iter().chain(&other.0);
         let mut shared: Vec<_> =
             all.filter(|role| self.allow(role) && other.allow(role)).cloned().collect();
@@ -108,13 +108,13 @@ impl Roles {
         Self(if shared.is_empty() { vec![Role::Viewer] } else { shared })
     }
 
-    fn refusal(&self, purpose: &str, wanted: impl fmt::Display) -> ApiError {
-        let held = self.words().join(", ");
+    fn forbidden(&self, purpose: &str, wanted: impl fmt::Display) -> ApiError {
+        let held = self.names().join(", ");
         ApiError::forbidden(format!("{purpose} needs the role {wanted}, and you have {held}"))
     }
 }
 
-impl Need {
+impl RequiredRole {
     pub fn role(self) -> Option<&'static str> {
         match self {
             Self::Nothing => None,
@@ -130,9 +130,10 @@ impl FromStr for Role {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (kind, owner) = text.split_once(':').map_or((text, None), |it| (it.0, Some(it.1)));
+        let (kind, owner) =
+            text.split_once(':').map_or((text, None), |parts| (parts.0, Some(parts.1)));
         let is_name = |name: &str| {
-            (1..=LONGEST_OWNER).contains(&name.chars().count())
+            (1..=MAX_OWNER_CHARS).contains(&name.chars().count())
                 && name.trim() == name
                 && !name.contains(char::is_control)
         };
@@ -197,8 +198,8 @@ mod tests {
                 Roles(members.map(|(_, role)| role.clone()).collect())
             })
             .collect();
-        for (one, other) in sets.iter().flat_map(|one| sets.iter().map(move |it| (one, it))) {
-            let shared = one.within(other);
+        for (one, other) in sets.iter().flat_map(|one| sets.iter().map(move |other| (one, other))) {
+            let shared = one.intersection(other);
             for role in &all {
                 assert_eq!(shared.allow(role), one.allow(role) && other.allow(role), "{role}");
             }

@@ -2,21 +2,24 @@
 
 use landfall_engine::{Condition, SlotUse, Status, WorkerStatus};
 
-use super::sheet::Sheet;
+use super::metric_set::MetricSet;
 
-pub fn write(sheet: &mut Sheet, status: &Status, workers: &[WorkerStatus]) {
+pub fn write(metrics: &mut MetricSet, status: &Status, workers: &[WorkerStatus]) {
     for (kind, all) in [("pool", &status.pools), ("queue", &status.queues)] {
         let limit =
-            sheet.gauge(&format!("{kind}_slots"), &format!("Slots of each {kind}."), [kind]);
+            metrics.gauge(&format!("{kind}_slots"), &format!("Slots of each {kind}."), [kind]);
         let used =
-            sheet.gauge(&format!("{kind}_slots_in_use"), "Slots that attempts hold.", [kind]);
+            metrics.gauge(&format!("{kind}_slots_in_use"), "Slots that attempts hold.", [kind]);
         for SlotUse { name, slots, in_use } in all {
             limit.add([name], (*slots).into());
             used.add([name], (*in_use).into());
         }
     }
-    let states =
-        sheet.gauge("worker_state", "1 for the state that each worker is in.", ["worker", "state"]);
+    let states = metrics.gauge(
+        "worker_state",
+        "1 for the state that each worker is in.",
+        ["worker", "state"],
+    );
     let gauges = [
         ("slots", "Slots of each worker, in all queues."),
         ("slots_in_use", "Attempts that each worker runs."),
@@ -27,17 +30,17 @@ pub fn write(sheet: &mut Sheet, status: &Status, workers: &[WorkerStatus]) {
         ("disk_free_bytes", "Free space on that disk."),
     ];
     let gauges =
-        gauges.map(|(name, help)| sheet.gauge(&format!("worker_{name}"), help, ["worker"]));
+        gauges.map(|(name, help)| metrics.gauge(&format!("worker_{name}"), help, ["worker"]));
     // One that was stopped may never come back, and hosts that come and go would pile up.
     for WorkerStatus { record, condition, running } in
-        workers.iter().filter(|it| it.condition != Condition::Stopped)
+        workers.iter().filter(|worker| worker.condition != Condition::Stopped)
     {
         states.add([&record.name, condition.word()], 1.0);
         let (usage, slots) = (record.usage, record.slots.values().sum::<u32>());
         let bytes = [usage.memory_total, usage.memory_free, usage.disk_total, usage.disk_free];
         let values = [slots.into(), (*running).into(), usage.cpu.into()]
             .into_iter()
-            .chain(bytes.map(|it| it as f64));
+            .chain(bytes.map(|amount| amount as f64));
         for (gauge, value) in gauges.iter().zip(values).filter(|_| record.is_present()) {
             gauge.add([&record.name], value);
         }

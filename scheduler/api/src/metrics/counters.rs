@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use landfall_engine::{Engine, Notice};
+use landfall_engine::{Engine, EngineEvent};
 use landfall_store::{AttemptStatus, Origin};
 use prometheus::core::Collector;
 use prometheus::{
@@ -12,13 +12,13 @@ use prometheus::{
 use tokio::sync::broadcast::error::RecvError;
 
 use super::alerting::Deliveries;
-use super::record::Record;
+use super::outcomes::OutcomeMetrics;
 
 pub(crate) struct Metrics {
     requests: IntCounterVec,
     durations: HistogramVec,
     pub(super) deliveries: Deliveries,
-    pub(super) record: Record,
+    pub(super) outcome_metrics: OutcomeMetrics,
 }
 
 impl Metrics {
@@ -32,13 +32,16 @@ impl Metrics {
         );
         let build = opts!("landfall_build_info", "Always 1; the label gives the version.");
         let build = build.const_label("version", env!("CARGO_PKG_VERSION"));
-        enrol(registry, IntGauge::with_opts(build))?.set(1);
+        register_metric(registry, IntGauge::with_opts(build))?.set(1);
         count_attempts(registry, engine)?;
         Ok(Self {
-            requests: enrol(registry, IntCounterVec::new(requests, &["operation", "code"]))?,
-            durations: enrol(registry, HistogramVec::new(durations, &["operation"]))?,
+            requests: register_metric(
+                registry,
+                IntCounterVec::new(requests, &["operation", "code"]),
+            )?,
+            durations: register_metric(registry, HistogramVec::new(durations, &["operation"]))?,
             deliveries: Deliveries::register(registry)?,
-            record: Record::default(),
+            outcome_metrics: OutcomeMetrics::default(),
         })
     }
 
@@ -48,7 +51,7 @@ impl Metrics {
     }
 }
 
-pub(super) fn enrol<Metric: Collector + Clone + 'static>(
+pub(super) fn register_metric<Metric: Collector + Clone + 'static>(
     registry: &Registry,
     metric: prometheus::Result<Metric>,
 ) -> prometheus::Result<Metric> {
@@ -59,7 +62,7 @@ pub(super) fn enrol<Metric: Collector + Clone + 'static>(
 fn count_attempts(registry: &Registry, engine: &Engine) -> prometheus::Result<()> {
     use AttemptStatus::{Cancelled, Failed, Lost, Success, TimedOut};
     let ended = opts!("landfall_attempts_total", "Attempts that have ended, by how.");
-    let ended = enrol(registry, IntCounterVec::new(ended, &["status"]))?;
+    let ended = register_metric(registry, IntCounterVec::new(ended, &["status"]))?;
     // A series that begins at 1 would show no increase.
     for status in [Success, Failed, TimedOut, Cancelled, Lost] {
         ended.with_label_values(&[status.word()]);
@@ -69,17 +72,19 @@ fn count_attempts(registry: &Registry, engine: &Engine) -> prometheus::Result<()
         "Time from an attempt's being ready to its start.",
         vec![0.01, 0.1, 1.0, 10.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0]
     );
-    let waits = enrol(registry, Histogram::with_opts(waits))?;
+    let waits = register_metric(registry, Histogram::with_opts(waits))?;
     tokio::spawn(engine.supervise("attempt_metrics", move |engine| {
-        let (waits, ended, mut notices) = (waits.clone(), ended.clone(), engine.notices());
+        let (waits, ended, mut events) = (waits.clone(), ended.clone(), engine.events());
         async move {
             loop {
-                match notices.recv().await {
-                    Ok(Notice::AttemptStarted(started)) if started.run.origin != Origin::Test => {
+                match events.recv().await {
+                    Ok(EngineEvent::AttemptStarted(started))
+                        if started.run.origin != Origin::Test =>
+                    {
                         let attempt = &started.attempt;
                         waits.observe((attempt.started_at - attempt.ready_at).as_seconds());
                     }
-                    Ok(Notice::AttemptEnded(end)) if end.run.origin != Origin::Test => {
+                    Ok(EngineEvent::AttemptEnded(end)) if end.run.origin != Origin::Test => {
                         ended.with_label_values(&[end.attempt.status.word()]).inc();
                     }
                     Err(RecvError::Closed) => return,

@@ -2,40 +2,40 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use landfall_monitor::Outlook;
+use landfall_monitor::LiveForecast;
 use landfall_predictor::explain::Limit;
 use landfall_predictor::risk::Cause;
 use landfall_predictor::row::Row;
 
-use super::sheet::{Sheet, owner, seconds};
+use super::metric_set::{MetricSet, owner, seconds};
 
-pub fn write(sheet: &mut Sheet, outlook: &Outlook) {
+pub fn write(metrics: &mut MetricSet, live: &LiveForecast) {
     let help = "When the latest forecast was made.";
-    sheet.single("forecast_timestamp_seconds", help, seconds(outlook.snapshot.at));
-    sheet.single("forecast_duration_seconds", "How long it took.", outlook.took.as_secs_f64());
-    let instances = outlook.snapshot.graph.plan().instance_count();
-    sheet.single("forecast_instances", "The instances that it simulated.", instances as f64);
-    slas(sheet, outlook);
+    metrics.single("forecast_timestamp_seconds", help, seconds(live.snapshot.at));
+    metrics.single("forecast_duration_seconds", "How long it took.", live.took.as_secs_f64());
+    let instances = live.snapshot.graph.plan().instance_count();
+    metrics.single("forecast_instances", "The instances that it simulated.", instances as f64);
+    slas(metrics, live);
 
-    let risks = sheet.gauge(
+    let risks = metrics.gauge(
         "tasks_at_risk",
         "Tasks that are likely to fail or never run, by cause.",
         ["cause"],
     );
     risks.add([Cause::Record.label()], 0.0);
-    let struck = outlook
+    let affected = live
         .risks
         .iter()
-        .flat_map(|risk| risk.tasks.iter().map(|it| (risk.cause, &it.workflow, &it.task)));
-    struck
+        .flat_map(|risk| risk.tasks.iter().map(|task| (risk.cause, &task.workflow, &task.task)));
+    affected
         .collect::<HashSet<_>>()
         .into_iter()
         .for_each(|(cause, ..)| risks.add([cause.label()], 1.0));
 
     for kind in ["pool", "queue"] {
         let help = "The most slots that are expected to be in use or waited for, within a day.";
-        let peak = sheet.gauge(&format!("{kind}_forecast_peak_slots"), help, [kind]);
-        for series in &outlook.load.series {
+        let peak = metrics.gauge(&format!("{kind}_forecast_peak_slots"), help, [kind]);
+        for series in &live.load.series {
             if let ("pool", Limit::Pool(name)) | ("queue", Limit::Queue(name)) =
                 (kind, &series.limit)
             {
@@ -47,11 +47,15 @@ pub fn write(sheet: &mut Sheet, outlook: &Outlook) {
     }
 }
 
-/// A task's earliest deadline that is still ahead stands for it or, if there is none, its latest.
-fn slas(sheet: &mut Sheet, outlook: &Outlook) {
-    let (forecast, mut next) = (&outlook.forecast, BTreeMap::<_, &Row>::new());
-    let distance = |row: &Row| row.deadline.map(|it| (it < row.as_of, (it - row.as_of).0.abs()));
-    for row in forecast.rows.iter().chain(&forecast.broken).filter(|row| row.deadline.is_some()) {
+/// Reports each task's next deadline or, if none is ahead, its latest.
+fn slas(metrics: &mut MetricSet, live: &LiveForecast) {
+    let (forecast, mut next) = (&live.forecast, BTreeMap::<_, &Row>::new());
+    let distance = |row: &Row| {
+        row.deadline.map(|deadline| (deadline < row.as_of, (deadline - row.as_of).0.abs()))
+    };
+    for row in
+        forecast.rows.iter().chain(&forecast.failed_slas).filter(|row| row.deadline.is_some())
+    {
         let known = next.entry((&row.workflow, &row.task)).or_insert(row);
         if distance(row) < distance(known) {
             *known = row;
@@ -64,7 +68,7 @@ fn slas(sheet: &mut Sheet, outlook: &Outlook) {
         ("importance", "From 1 to 5."),
     ];
     let gauges = gauges.map(|(name, help)| {
-        sheet.gauge(&format!("sla_{name}"), help, ["workflow", "task", "owner"])
+        metrics.gauge(&format!("sla_{name}"), help, ["workflow", "task", "owner"])
     });
     for row in next.into_values() {
         let expected = row.end.map(|[_, median, _]| seconds(median));
@@ -77,7 +81,7 @@ fn slas(sheet: &mut Sheet, outlook: &Outlook) {
         for (gauge, value) in gauges.iter().zip(values) {
             value
                 .into_iter()
-                .for_each(|it| gauge.add([&row.workflow, &row.task, owner(&row.owner)], it));
+                .for_each(|value| gauge.add([&row.workflow, &row.task, owner(&row.owner)], value));
         }
     }
 }

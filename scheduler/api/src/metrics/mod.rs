@@ -1,13 +1,13 @@
 //! What `/metrics` serves. Series are bounded by routes, SLAs, owners, pools and workers.
 //!
-//! Every node tells of itself, and only the leader of the project, so a sum over nodes is right.
+//! Every node reports on itself, and only the leader on the project, so sums over nodes are right.
 
 mod alerting;
 mod capacity;
 mod counters;
 mod forecast;
-mod record;
-mod sheet;
+mod metric_set;
+mod outcomes;
 
 use std::time::Duration;
 
@@ -17,59 +17,70 @@ use prometheus::proto::MetricFamily;
 use tokio::time::timeout;
 
 pub(crate) use self::counters::Metrics;
-use self::sheet::Sheet;
+use self::metric_set::MetricSet;
 use crate::Api;
 use crate::error::Result;
 
 /// A scrape that cannot have the store's figures in this time goes without them.
-const PATIENCE: Duration = Duration::from_secs(5);
+const STORE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) async fn gather(api: &Api) -> Vec<MetricFamily> {
-    let (health, mut sheet) = (api.engine().health(), Sheet::default());
-    sheet.single("leader", "1 if this node leads.", f64::from(health.role == Role::Leader));
-    sheet.single(
+    let (health, mut metrics) = (api.engine().health(), MetricSet::default());
+    metrics.single("leader", "1 if this node leads.", f64::from(health.role == Role::Leader));
+    metrics.single(
         "stalled",
         "1 while dispatch is paused by a fault.",
         health.stalled.is_some().into(),
     );
     let help = "When the scheduler's loop last turned.";
-    sheet.single("last_progress_timestamp_seconds", help, sheet::seconds(health.last_progress));
-    let up = sheet.gauge("loop_up", "1 while a background loop runs steadily.", ["loop"]);
-    let crashes = sheet.gauge("loop_crashes", "Its crashes since the process started.", ["loop"]);
+    metrics.single(
+        "last_progress_timestamp_seconds",
+        help,
+        metric_set::seconds(health.last_progress),
+    );
+    let up = metrics.gauge("loop_up", "1 while a background loop runs steadily.", ["loop"]);
+    let crashes = metrics.gauge("loop_crashes", "Its crashes since the process started.", ["loop"]);
     for (name, health) in api.engine().supervisor().loops() {
         up.add([&name], (health.state() == LoopState::Running).into());
         crashes.add([&name], health.crashes as f64);
     }
-    let mut is_whole = true;
+    let mut is_complete = true;
     if health.role == Role::Leader {
-        if let Some(outlook) = api.settings().monitor.latest() {
-            forecast::write(&mut sheet, &outlook);
+        if let Some(forecast) = api.settings().monitor.latest() {
+            forecast::write(&mut metrics, &forecast);
         }
-        is_whole = matches!(timeout(PATIENCE, of_store(api, &mut sheet)).await, Ok(Ok(())));
+        is_complete = matches!(
+            timeout(STORE_TIMEOUT, write_store_metrics(api, &mut metrics)).await,
+            Ok(Ok(()))
+        );
     } else {
         api.metrics().deliveries.pause().await;
     }
-    sheet.single("metrics_complete", "0 if the store did not answer this scrape.", is_whole.into());
-    [api.settings().registry.gather(), sheet.into_families()].concat()
+    metrics.single(
+        "metrics_complete",
+        "0 if the store did not answer this scrape.",
+        is_complete.into(),
+    );
+    [api.settings().registry.gather(), metrics.into_families()].concat()
 }
 
-async fn of_store(api: &Api, sheet: &mut Sheet) -> Result<()> {
+async fn write_store_metrics(api: &Api, metrics: &mut MetricSet) -> Result<()> {
     let status = api.engine().status().await?;
-    of_scheduler(sheet, &status);
-    capacity::write(sheet, &status, &api.engine().workers().await?);
-    alerting::write(sheet, api).await?;
-    sheet.append(api.metrics().record.read(api).await?);
+    write_scheduler_metrics(metrics, &status);
+    capacity::write(metrics, &status, &api.engine().workers().await?);
+    alerting::write(metrics, api).await?;
+    metrics.append(api.metrics().outcome_metrics.read(api).await?);
     Ok(())
 }
 
-fn of_scheduler(sheet: &mut Sheet, status: &Status) {
+fn write_scheduler_metrics(metrics: &mut MetricSet, status: &Status) {
     let problems = status.release.as_ref().map_or(0, |release| release.problems.len());
-    sheet.single("release_problems", "Errors in the current release's files.", problems as f64);
-    sheet.single("workflows", "Workflows in the current release.", status.workflows as f64);
-    sheet.single("paused_workflows", "Workflows that are paused.", status.paused.len() as f64);
-    sheet.single("open_runs", "Runs that have not ended.", status.open_runs as f64);
+    metrics.single("release_problems", "Errors in the current release's files.", problems as f64);
+    metrics.single("workflows", "Workflows in the current release.", status.workflows as f64);
+    metrics.single("paused_workflows", "Workflows that are paused.", status.paused.len() as f64);
+    metrics.single("open_runs", "Runs that have not ended.", status.open_runs as f64);
     let instances =
-        sheet.gauge("open_run_instances", "Instances of open runs, by state.", ["state"]);
+        metrics.gauge("open_run_instances", "Instances of open runs, by state.", ["state"]);
     let idle = [(&InstanceState::Waiting, &0), (&InstanceState::Running, &0)];
     for (state, &count) in idle.into_iter().chain(&status.instances) {
         instances.add([state.word()], count as f64);

@@ -11,7 +11,7 @@ use landfall_store::DeliveryFilter;
 use utoipa_axum::routes;
 
 use crate::Api;
-use crate::access::Need;
+use crate::access::RequiredRole;
 use crate::audit::{Actor, Detail};
 use crate::error::Result;
 use crate::extract::Path;
@@ -22,8 +22,10 @@ const POLICY: &str =
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
-        Route::new(Need::Nothing, routes!(open_alert_link)),
-        Route::new(Need::Nothing, routes!(acknowledge_by_link)).largest_body(1024).confidential(),
+        Route::new(RequiredRole::Nothing, routes!(open_alert_link)),
+        Route::new(RequiredRole::Nothing, routes!(acknowledge_by_link))
+            .max_body_bytes(1024)
+            .confidential(),
     ]
 }
 

@@ -12,27 +12,27 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use crate::access::{Caller, Need, Role};
-use crate::api::View;
+use crate::access::{Caller, RequiredRole, Role};
+use crate::api::ReplyFormatter;
 use crate::error::{ApiError, Result};
 use crate::extract::{Json, Path, Query};
 use crate::paging::Paging;
 use crate::route::Route;
-use crate::{Api, MOST_ITEMS, Page};
+use crate::{Api, MAX_PAGE_SIZE, Page};
 
-const LONGEST_COMMENT: usize = 1000;
+const MAX_COMMENT_CHARS: usize = 1000;
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
-        Route::new(Need::Viewer, routes!(list_alerts)),
-        Route::new(Need::Viewer, routes!(get_alert)),
-        Route::new(Need::Operator, routes!(acknowledge_alert)),
+        Route::new(RequiredRole::Viewer, routes!(list_alerts)),
+        Route::new(RequiredRole::Viewer, routes!(get_alert)),
+        Route::new(RequiredRole::Operator, routes!(acknowledge_alert)),
     ]
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Alert {
-    /// An alert that fires again after it was resolved has a new one.
+    /// An alert that fires again after it was resolved gets a new id.
     pub id: String,
     /// `firing` or `resolved`.
     pub state: String,
@@ -45,7 +45,7 @@ pub struct Alert {
     pub acknowledged: Option<Acknowledgement>,
     /// The ids of the silences that hold it back.
     pub silenced_by: Vec<i64>,
-    /// Those who have been sent that it fires, and not yet that it has ended.
+    /// The recipients who were notified that it is firing, and not yet that it resolved.
     pub told: Vec<String>,
 }
 
@@ -85,7 +85,9 @@ impl AlertQuery {
             (label::WORKFLOW, &self.workflow),
             (label::TASK, &self.task),
         ];
-        wanted.iter().all(|(name, it)| it.is_none() || alert.labels.get(*name) == it.as_ref())
+        wanted
+            .iter()
+            .all(|(name, value)| value.is_none() || alert.labels.get(*name) == value.as_ref())
     }
 }
 
@@ -103,22 +105,22 @@ async fn list_alerts(
         Some("all") => None,
         Some(_) => return Err(ApiError::invalid("state: it is `firing`, `resolved` or `all`")),
     };
-    let (mut place, mut found) = (paging.after::<Place>()?, Vec::new());
+    let (mut cursor, mut found) = (paging.after::<Cursor>()?, Vec::new());
     // Without a filter the first batch is enough.
-    let mut limit = paging.wanted();
-    while found.len() < paging.wanted() as usize {
-        let before = place.as_ref().map(|Place(since, id)| (*since, id.as_str()));
+    let mut limit = paging.fetch_limit();
+    while found.len() < paging.fetch_limit() as usize {
+        let before = cursor.as_ref().map(|Cursor(since, id)| (*since, id.as_str()));
         let batch = api.store().alerts(firing, before, limit).await?;
         let Some(last) = batch.last() else { break };
-        limit = MOST_ITEMS;
-        place = Some(Place(last.since, last.id.clone()));
+        limit = MAX_PAGE_SIZE;
+        cursor = Some(Cursor(last.since, last.id.clone()));
         found.extend(batch.into_iter().filter(|alert| query.selects(alert)));
     }
     let Page { items: records, next } =
-        paging.page(found, |it| format!("{}/{}", it.since.0, it.id));
+        paging.page(found, |alert| format!("{}/{}", alert.since.0, alert.id));
     let (muting, view, mut items) = (muting(api.store(), now()).await?, api.view(), Vec::new());
     for record in records {
-        items.push(shown(&api, &view, &muting, record).await?);
+        items.push(to_reply(&api, &view, &muting, record).await?);
     }
     Ok(Json(Page { items, next }))
 }
@@ -128,7 +130,7 @@ async fn list_alerts(
     responses((status = OK, description = "The alert", body = Alert)))]
 async fn get_alert(State(api): State<Api>, Path(id): Path<String>) -> Result<Json<Alert>> {
     let (record, muting) = (find(&api, &id).await?, muting(api.store(), now()).await?);
-    Ok(Json(shown(&api, &api.view(), &muting, record).await?))
+    Ok(Json(to_reply(&api, &api.view(), &muting, record).await?))
 }
 
 /// Acknowledge an alert
@@ -156,7 +158,7 @@ async fn acknowledge_alert(
 
 pub(super) fn check_comment(comment: &str) -> Result<()> {
     match comment.chars().count() {
-        ..=LONGEST_COMMENT => Ok(()),
+        ..=MAX_COMMENT_CHARS => Ok(()),
         _ => Err(ApiError::invalid("comment: it is at most 1,000 characters")),
     }
 }
@@ -165,12 +167,17 @@ async fn find(api: &Api, id: &str) -> Result<AlertRecord> {
     api.store().alert(id).await?.ok_or(ApiError::not_found("there is no alert with that id"))
 }
 
-async fn shown(api: &Api, view: &View, muting: &Muting, record: AlertRecord) -> Result<Alert> {
+async fn to_reply(
+    api: &Api,
+    view: &ReplyFormatter,
+    muting: &Muting,
+    record: AlertRecord,
+) -> Result<Alert> {
     let Tracked { id, alert, since, ended_at, told, .. } = tracked(record)?;
-    let acknowledged = api.store().acknowledgement(&id).await?.map(|it| Acknowledgement {
-        by: it.made_by,
-        at: view.time(it.made_at),
-        comment: view.text(&it.comment),
+    let acknowledged = api.store().acknowledgement(&id).await?.map(|record| Acknowledgement {
+        by: record.made_by,
+        at: view.time(record.made_at),
+        comment: view.text(&record.comment),
     });
     let silences = muting.silencing(&alert, now()).filter(|_| ended_at.is_none());
     Ok(Alert {
@@ -187,9 +194,9 @@ async fn shown(api: &Api, view: &View, muting: &Muting, record: AlertRecord) -> 
 }
 
 /// An alert's place in the list: when it started, and its id.
-struct Place(Moment, String);
+struct Cursor(Moment, String);
 
-impl std::str::FromStr for Place {
+impl std::str::FromStr for Cursor {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {

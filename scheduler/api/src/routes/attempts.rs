@@ -16,25 +16,25 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::runs;
-use crate::access::Need;
-use crate::api::View;
+use crate::access::RequiredRole;
+use crate::api::ReplyFormatter;
 use crate::error::{ApiError, Result};
 use crate::extract::{Json, Path, Query};
 use crate::paging::Paging;
 use crate::route::Route;
 use crate::{Api, Page};
 
-const LOG_PIECE: usize = 256 << 10;
+const LOG_CHUNK_BYTES: usize = 256 << 10;
 
 type Diagnoses = BTreeMap<AttemptKey, store::Diagnosis>;
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
-        Route::new(Need::Viewer, routes!(list_attempts)),
-        Route::new(Need::Viewer, routes!(get_attempt)),
-        Route::new(Need::Viewer, routes!(get_log)),
-        Route::new(Need::Viewer, routes!(get_result)),
-        Route::new(Need::Viewer, routes!(download_result)),
+        Route::new(RequiredRole::Viewer, routes!(list_attempts)),
+        Route::new(RequiredRole::Viewer, routes!(get_attempt)),
+        Route::new(RequiredRole::Viewer, routes!(get_log)),
+        Route::new(RequiredRole::Viewer, routes!(get_result)),
+        Route::new(RequiredRole::Viewer, routes!(download_result)),
     ]
 }
 
@@ -43,7 +43,7 @@ pub struct Attempt {
     pub id: i64,
     pub run: i64,
     pub task: String,
-    /// From 1, within its instance.
+    /// The attempt's number within its instance, starting at 1.
     pub number: u32,
     /// `running`, `success`, `failed`, `timed_out`, `cancelled`, `lost` or `deferred`.
     pub status: String,
@@ -59,7 +59,7 @@ pub struct Attempt {
     pub exit_code: Option<i32>,
     /// Why it did not succeed.
     pub message: Option<String>,
-    /// What a log rule makes of its failure. It follows the failure by a moment.
+    /// The cause of the failure, according to a log rule. Set shortly after the failure.
     pub diagnosis: Option<Diagnosis>,
     pub peak_memory_bytes: Option<u64>,
     pub cpu_time_s: Option<f64>,
@@ -104,10 +104,11 @@ pub struct QueryResult {
 }
 
 impl Attempt {
-    fn of(attempt: store::Attempt, diagnoses: &mut Diagnoses, view: &View) -> Self {
-        let diagnosis = diagnoses.remove(&attempt.id).and_then(|it| {
-            let (rule, summary, excerpt) = (it.rule?, it.summary?, view.text(&it.excerpt));
-            Some(Diagnosis { rule, summary, remedy: it.remedy, excerpt })
+    fn of(attempt: store::Attempt, diagnoses: &mut Diagnoses, view: &ReplyFormatter) -> Self {
+        let diagnosis = diagnoses.remove(&attempt.id).and_then(|record| {
+            let (policy, summary, excerpt) =
+                (record.rule?, record.summary?, view.text(&record.excerpt));
+            Some(Diagnosis { rule: policy, summary, remedy: record.remedy, excerpt })
         });
         Self {
             diagnosis,
@@ -143,7 +144,8 @@ async fn list_attempts(
     paging: Paging,
 ) -> Result<Json<Page<Attempt>>> {
     let (run, after) = (runs::stored(&api, id).await?, paging.after()?.map(AttemptKey));
-    let attempts = api.store().attempts(run.id, task.as_deref(), after, paging.wanted()).await?;
+    let attempts =
+        api.store().attempts(run.id, task.as_deref(), after, paging.fetch_limit()).await?;
     let (mut diagnoses, view) = (diagnoses(&api, run.id).await?, api.view());
     Ok(Json(
         paging
@@ -171,20 +173,20 @@ async fn get_log(
     Query(LogQuery { offset, follow }): Query<LogQuery>,
 ) -> Result<impl IntoResponse> {
     let (attempt, follow) = (stored(&api, id).await?.id, follow.unwrap_or(false));
-    let patience = if follow { Duration::from_mins(1) } else { Duration::ZERO };
+    let max_wait = if follow { Duration::from_mins(1) } else { Duration::ZERO };
     // An error breaks the connection, so that a part of a log is not taken for the whole.
-    let pieces = futures_util::stream::try_unfold(Some(offset.unwrap_or(0)), move |offset| {
+    let chunks = futures_util::stream::try_unfold(Some(offset.unwrap_or(0)), move |offset| {
         let api = api.clone();
         async move {
             let Some(offset) = offset else { return Ok::<_, EngineError>(None) };
-            let page = api.engine().log(attempt, offset, LOG_PIECE, patience).await?;
-            let goes_on = !page.is_last && (follow || page.bytes.len() == LOG_PIECE);
-            Ok(Some((page.bytes, goes_on.then_some(page.next))))
+            let page = api.engine().log(attempt, offset, LOG_CHUNK_BYTES, max_wait).await?;
+            let has_more = !page.is_last && (follow || page.bytes.len() == LOG_CHUNK_BYTES);
+            Ok(Some((page.bytes, has_more.then_some(page.next))))
         }
     });
     // The second header stops nginx from holding the text back.
     let headers = [("content-type", "text/plain; charset=utf-8"), ("x-accel-buffering", "no")];
-    Ok((headers, Body::from_stream(pieces)))
+    Ok((headers, Body::from_stream(chunks)))
 }
 
 /// Show the first rows of a `sql` attempt's result
@@ -217,7 +219,13 @@ async fn stored(api: &Api, id: i64) -> Result<store::Attempt> {
 }
 
 async fn diagnoses(api: &Api, run: store::RunKey) -> Result<Diagnoses> {
-    Ok(api.store().diagnoses(run).await?.into_iter().map(|it| (it.attempt, it)).collect())
+    Ok(api
+        .store()
+        .diagnoses(run)
+        .await?
+        .into_iter()
+        .map(|diagnosis| (diagnosis.attempt, diagnosis))
+        .collect())
 }
 
 async fn preview(api: &Api, id: i64) -> Result<Preview> {

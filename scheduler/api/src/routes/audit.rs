@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use crate::access::Need;
+use crate::access::RequiredRole;
 use crate::audit::PREVIEW;
 use crate::error::Result;
 use crate::extract::{Json, Query, moment};
@@ -15,7 +15,7 @@ use crate::route::Route;
 use crate::{Api, Page};
 
 pub(super) fn routes() -> Vec<Route> {
-    vec![Route::new(Need::Admin, routes!(list_audit))]
+    vec![Route::new(RequiredRole::Admin, routes!(list_audit))]
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -64,7 +64,7 @@ async fn list_audit(
     let since = since.map(|text| moment("since", &text)).transpose()?;
     let (filter, zone) = (AuditFilter { actor, action, since, refused }, api.zone());
     let before = paging.after()?.map(AuditKey);
-    let entries = api.store().audit_entries(&filter, before, paging.wanted()).await?;
+    let entries = api.store().audit_entries(&filter, before, paging.fetch_limit()).await?;
     Ok(Json(paging.page(entries, |entry| entry.id).map(|entry| AuditEntry {
         id: entry.id.0,
         at: entry.at.rfc3339(&zone),

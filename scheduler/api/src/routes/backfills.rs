@@ -11,21 +11,21 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::clear::{Affected, Outcome, affecting, release_choice};
+use super::clear::{Affected, Outcome, release_choice, submit_for_outcome};
 use super::unexpected;
-use crate::access::{Caller, Need};
+use crate::access::{Caller, RequiredRole};
 use crate::error::{ApiError, Result};
-use crate::extract::{Json, Nothing, Path, optional_date};
+use crate::extract::{EmptyBody, Json, Path, optional_date};
 use crate::paging::Paging;
 use crate::route::Route;
 use crate::{Api, Page};
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
-        Route::new(Need::Operator, routes!(start_backfill)),
-        Route::new(Need::Viewer, routes!(list_backfills)),
-        Route::new(Need::Viewer, routes!(get_backfill)),
-        Route::new(Need::Operator, routes!(cancel_backfill)),
+        Route::new(RequiredRole::Operator, routes!(start_backfill)),
+        Route::new(RequiredRole::Viewer, routes!(list_backfills)),
+        Route::new(RequiredRole::Viewer, routes!(get_backfill)),
+        Route::new(RequiredRole::Operator, routes!(cancel_backfill)),
     ]
 }
 
@@ -46,7 +46,7 @@ pub struct NewBackfill {
     pub oldest_first: bool,
     #[serde(default)]
     pub existing: Existing,
-    /// What the runs follow: `latest` (the default), `original`, or a release's id.
+    /// The release to run: `latest` (the default), `original`, or a release's id.
     pub release: Option<String>,
     /// Agree to repeat the tasks that say `rerun: confirm`, or would append rows twice.
     #[serde(default)]
@@ -180,7 +180,8 @@ async fn start_backfill(
 #[utoipa::path(get, path = "/api/v1/backfills", tag = "backfills", params(Paging),
     responses((status = OK, description = "Newest first", body = Page<Backfill>)))]
 async fn list_backfills(State(api): State<Api>, paging: Paging) -> Result<Json<Page<Backfill>>> {
-    let found = api.store().backfills(paging.after()?.map(BackfillKey), paging.wanted()).await?;
+    let found =
+        api.store().backfills(paging.after()?.map(BackfillKey), paging.fetch_limit()).await?;
     let (page, mut items) = (paging.page(found, |backfill| backfill.id), Vec::new());
     for backfill in page.items {
         items.push(Backfill::of(backfill, &api).await?);
@@ -197,7 +198,7 @@ async fn get_backfill(State(api): State<Api>, Path(id): Path<i64>) -> Result<Jso
     Ok(Json(Backfill::of(found, &api).await?))
 }
 
-/// Kill a backfill's runs that have begun, and take back the others
+/// Kill a backfill's started runs, and undo the others
 #[utoipa::path(post, path = "/api/v1/backfills/{id}/cancel", tag = "backfills",
     params(("id" = i64, Path)),
     responses((status = OK, description = "What it reached", body = Outcome)))]
@@ -205,7 +206,7 @@ async fn cancel_backfill(
     State(api): State<Api>,
     caller: Caller,
     Path(id): Path<i64>,
-    _: Json<Nothing>,
+    _: Json<EmptyBody>,
 ) -> Result<Json<Outcome>> {
-    affecting(&api, &caller, Command::CancelBackfill { backfill: BackfillKey(id) }).await
+    submit_for_outcome(&api, &caller, Command::CancelBackfill { backfill: BackfillKey(id) }).await
 }

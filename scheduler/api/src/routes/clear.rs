@@ -1,4 +1,4 @@
-//! Clearing instances so that they run again, and the account of what a command reached.
+//! Clearing instances so that they rerun, and listing the instances that a command affected.
 
 use axum::extract::State;
 use landfall_engine::{self as engine, Command, ReleaseChoice, Reply, Runs};
@@ -9,14 +9,14 @@ use utoipa_axum::routes;
 
 use super::unexpected;
 use crate::Api;
-use crate::access::{Caller, Need};
-use crate::api::View;
+use crate::access::{Caller, RequiredRole};
+use crate::api::ReplyFormatter;
 use crate::error::{ApiError, Result};
 use crate::extract::{Json, date, optional_date};
 use crate::route::Route;
 
 pub(super) fn routes() -> Vec<Route> {
-    vec![Route::new(Need::Operator, routes!(clear))]
+    vec![Route::new(RequiredRole::Operator, routes!(clear))]
 }
 
 /// Give either `run`, or `workflow` with `from` or `latest`.
@@ -39,15 +39,15 @@ pub struct Clear {
     pub only_failed: bool,
     /// Also clear everything downstream, in every workflow.
     pub downstream: bool,
-    /// Of the downstream, clear only what is in these workflows.
+    /// Clear downstream tasks only in these workflows.
     pub only_workflows: Vec<String>,
     pub except_workflows: Vec<String>,
-    /// Of the downstream, clear only what these own.
+    /// Clear only the downstream tasks of these owners.
     pub only_owners: Vec<String>,
-    /// Of the downstream, clear only runs up to this business date.
+    /// Clear downstream runs only up to this business date.
     #[schema(format = Date)]
     pub until: Option<String>,
-    /// What the runs follow from now on: `latest` (the default), `original`, or a release's id.
+    /// The release that the runs use from now on: `latest` (the default), `original`, or an id.
     pub release: Option<String>,
     /// Agree to repeat the tasks that say `rerun: confirm`, or would append rows twice.
     pub confirm: bool,
@@ -67,7 +67,7 @@ pub struct Outcome {
     pub preview: Option<String>,
 }
 
-/// An instance that a command reached.
+/// An instance that a command affected.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Affected {
     pub run: i64,
@@ -86,16 +86,16 @@ pub struct Affected {
 }
 
 impl Affected {
-    pub(super) fn all(affected: Vec<engine::Affected>, view: &View) -> Vec<Self> {
-        let each = affected.into_iter().map(|it| Self {
-            run: it.run.0,
-            workflow: it.workflow,
-            task: it.task,
-            ds: it.ds.to_string(),
-            scheduled_at: view.time(it.scheduled_at),
-            owner: it.owner,
-            state: it.state.to_string(),
-            effect: it.effect.word().to_owned(),
+    pub(super) fn all(affected: Vec<engine::Affected>, view: &ReplyFormatter) -> Vec<Self> {
+        let each = affected.into_iter().map(|affected| Self {
+            run: affected.run.0,
+            workflow: affected.workflow,
+            task: affected.task,
+            ds: affected.ds.to_string(),
+            scheduled_at: view.time(affected.scheduled_at),
+            owner: affected.owner,
+            state: affected.state.to_string(),
+            effect: affected.effect.word().to_owned(),
         });
         each.collect()
     }
@@ -107,40 +107,42 @@ impl Affected {
 async fn clear(
     State(api): State<Api>,
     caller: Caller,
-    Json(asked): Json<Clear>,
+    Json(request): Json<Clear>,
 ) -> Result<Json<Outcome>> {
-    let runs = match (asked.run, asked.workflow, asked.from, asked.to) {
-        (Some(run), None, None, None) if !asked.latest => Runs::One(RunKey(run)),
-        (None, Some(workflow), Some(from), to) if !asked.latest => {
+    let runs = match (request.run, request.workflow, request.from, request.to) {
+        (Some(run), None, None, None) if !request.latest => Runs::One(RunKey(run)),
+        (None, Some(workflow), Some(from), to) if !request.latest => {
             let first = date("from", &from)?;
             Runs::Dates { workflow, first, last: optional_date("to", to)?.unwrap_or(first) }
         }
-        (None, Some(workflow), None, None) if asked.latest => Runs::Latest { workflow },
+        (None, Some(workflow), None, None) if request.latest => Runs::Latest { workflow },
         _ => return Err(ApiError::invalid("give either `run`, or `workflow` and `from`")),
     };
-    let filters = [&asked.only_workflows, &asked.except_workflows, &asked.only_owners];
-    if !asked.downstream && (asked.until.is_some() || filters.iter().any(|it| !it.is_empty())) {
+    let filters = [&request.only_workflows, &request.except_workflows, &request.only_owners];
+    if !request.downstream
+        && (request.until.is_some() || filters.iter().any(|filter| !filter.is_empty()))
+    {
         return Err(ApiError::invalid("a filter of the downstream needs `downstream`"));
     }
     let clear = engine::Clear {
         runs,
-        tasks: asked.tasks,
-        only_failed: asked.only_failed,
-        downstream: asked.downstream,
-        only_workflows: asked.only_workflows,
-        except_workflows: asked.except_workflows,
-        only_owners: asked.only_owners,
-        until_ds: optional_date("until", asked.until)?,
-        release: release_choice(asked.release)?,
-        confirm: asked.confirm,
-        dry_run: asked.dry_run,
-        preview: asked.preview,
+        tasks: request.tasks,
+        only_failed: request.only_failed,
+        downstream: request.downstream,
+        only_workflows: request.only_workflows,
+        except_workflows: request.except_workflows,
+        only_owners: request.only_owners,
+        until_ds: optional_date("until", request.until)?,
+        release: release_choice(request.release)?,
+        confirm: request.confirm,
+        dry_run: request.dry_run,
+        preview: request.preview,
     };
-    affecting(&api, &caller, Command::Clear(clear)).await
+    submit_for_outcome(&api, &caller, Command::Clear(clear)).await
 }
 
 /// Submits a command whose reply is a list of instances.
-pub(super) async fn affecting(
+pub(super) async fn submit_for_outcome(
     api: &Api,
     caller: &Caller,
     command: Command,

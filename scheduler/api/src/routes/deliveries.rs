@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use crate::access::Need;
+use crate::access::RequiredRole;
 use crate::error::{ApiError, Result};
 use crate::extract::{Json, Query};
 use crate::paging::Paging;
@@ -17,7 +17,7 @@ use crate::{Api, Page};
 const TRIES_SHOWN: u32 = 10;
 
 pub(super) fn routes() -> Vec<Route> {
-    vec![Route::new(Need::Viewer, routes!(list_deliveries))]
+    vec![Route::new(RequiredRole::Viewer, routes!(list_deliveries))]
 }
 
 /// A message to one contact through one channel.
@@ -76,15 +76,15 @@ async fn list_deliveries(
     let status = status.map(|word| word.parse()).transpose();
     let status = status.map_err(|error| ApiError::invalid(format!("status: {error}")))?;
     let filter = DeliveryFilter { status, dedup_key, before: paging.after()? };
-    let records = api.store().deliveries(&filter, paging.wanted()).await?;
+    let records = api.store().deliveries(&filter, paging.fetch_limit()).await?;
     let Page { items: records, next } = paging.page(records, |delivery| delivery.id);
     let (view, mut items) = (api.view(), Vec::new());
     for record in records {
         let log = api.store().tries_of(record.id, TRIES_SHOWN).await?.into_iter();
-        let log = log.map(|it| DeliveryTry {
-            started_at: view.time(it.started_at),
-            ended_at: it.ended_at.map(|end| view.time(end)),
-            error: it.error,
+        let log = log.map(|record| DeliveryTry {
+            started_at: view.time(record.started_at),
+            ended_at: record.ended_at.map(|end| view.time(end)),
+            error: record.error,
         });
         let (status, delivery) = (record.status, landfall_notifier::delivery(record)?);
         items.push(Delivery {
@@ -93,11 +93,15 @@ async fn list_deliveries(
             to: delivery.to.to_string(),
             channel: delivery.channel,
             reason: match &delivery.message.content {
-                Content::Alerts(notice) => notice.reason.word().to_owned(),
+                Content::Alerts(notice) => notice.reason.as_str().to_owned(),
                 Content::Report(_) => "report".to_owned(),
             },
             alerts: delivery.message.alerts().iter().map(|entry| entry.id.clone()).collect(),
-            meant_for: delivery.message.undelivered.as_ref().map(|it| it.to.to_string()),
+            meant_for: delivery
+                .message
+                .undelivered
+                .as_ref()
+                .map(|original| original.to.to_string()),
             status: status.to_string(),
             created_at: view.time(delivery.made_at),
             ended_at: (status != DeliveryStatus::Pending).then(|| view.time(delivery.due_at)),

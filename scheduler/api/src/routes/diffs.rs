@@ -1,21 +1,21 @@
 //! How two releases differ.
 
 use axum::extract::State;
-use landfall_releases::{self as releases, Comparison, Version};
+use landfall_releases::{self as releases, Comparison, ReleaseView};
 use landfall_store::ReleaseKey;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use crate::Api;
-use crate::access::{Caller, Need};
-use crate::api::View;
+use crate::access::{Caller, RequiredRole};
+use crate::api::ReplyFormatter;
 use crate::error::{ApiError, Result};
 use crate::extract::{Json, Path, Query};
 use crate::route::Route;
 
 pub(super) fn routes() -> Vec<Route> {
-    vec![Route::new(Need::Viewer, routes!(compare_releases))]
+    vec![Route::new(RequiredRole::Viewer, routes!(compare_releases))]
 }
 
 #[derive(Serialize, Deserialize, IntoParams)]
@@ -84,18 +84,22 @@ async fn compare_releases(
     let [old, new] = [old, new].map(|(release, sources)| (release, secrets.remove_from(&sources)));
     let comparing = tokio::task::spawn_blocking(move || {
         let [old, new] =
-            [&old, &new].map(|(it, sources)| Version { sources, project: &it.project });
+            [&old, &new].map(|(loaded, sources)| ReleaseView { sources, project: &loaded.project });
         Comparison::of(old, new)
     });
     let compared = comparing.await.map_err(ApiError::internal)?;
     // Files may hold what their authors did not mean to show, so only authors see into them.
-    let view = caller.roles.meet(Need::Publisher).is_ok().then(|| api.view());
+    let view = caller.roles.check(RequiredRole::Publisher).is_ok().then(|| api.view());
     Ok(Json(ReleaseDiff::of([from.0, id], compared, view.as_ref())))
 }
 
 impl ReleaseDiff {
     /// Without a `view`, the files' lines are left out.
-    pub(super) fn of([from, to]: [i64; 2], compared: Comparison, view: Option<&View>) -> Self {
+    pub(super) fn of(
+        [from, to]: [i64; 2],
+        compared: Comparison,
+        view: Option<&ReplyFormatter>,
+    ) -> Self {
         let files = compared.files.into_iter().map(|file| FileDiff {
             path: file.path,
             change: word(file.change),

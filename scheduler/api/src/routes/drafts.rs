@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::response::IntoResponse;
-use landfall_engine::{LoadedRelease, Publication, Refusal, SecretFiles, Trial};
-use landfall_monitor::{Question, Supposition};
+use landfall_engine::{LoadedRelease, Publication, Refusal, SecretFiles, TestRunSpec};
+use landfall_monitor::{Question, WhatIfRequest};
 use landfall_predictor::what_if;
 use landfall_project::{Diagnostic, Diagnostics, Project, Severity, SourceFile, Sources};
-use landfall_releases::{Comparison, Version};
+use landfall_releases::{Comparison, ReleaseView};
 use landfall_store::{ReleaseKey, digest};
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
@@ -22,21 +22,23 @@ use super::releases::{Published, reply};
 use super::runs::Run;
 use super::workflows::Task;
 use crate::Api;
-use crate::access::{Caller, Need};
-use crate::api::{Source, View};
+use crate::access::{Caller, RequiredRole};
+use crate::api::{ReplyFormatter, Source};
 use crate::error::{ApiError, Result};
 use crate::extract::{Json, Path, Query, optional_date};
 use crate::route::Route;
 
-const LARGEST_TEXT: u64 = 1 << 20;
-const LARGEST_DRAFT: usize = 8 << 20;
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_DRAFT_BYTES: usize = 8 << 20;
 
 pub(super) fn routes() -> Vec<Route> {
-    let drafting = |it| Route::new(Need::Publisher, it).confidential().largest_body(LARGEST_DRAFT);
+    let drafting = |handler| {
+        Route::new(RequiredRole::Publisher, handler).confidential().max_body_bytes(MAX_DRAFT_BYTES)
+    };
     vec![
-        Route::new(Need::Publisher, routes!(read_release_file)),
-        drafting(routes!(check_draft)).question(),
-        drafting(routes!(simulate_draft)).question(),
+        Route::new(RequiredRole::Publisher, routes!(read_release_file)),
+        drafting(routes!(check_draft)).read_only(),
+        drafting(routes!(simulate_draft)).read_only(),
         drafting(routes!(test_draft)),
         drafting(routes!(publish_draft)),
     ]
@@ -97,7 +99,7 @@ pub struct FileQuery {
 }
 
 /// A draft, laid over the current release.
-struct Applied {
+struct AppliedDraft {
     current: Arc<LoadedRelease>,
     before: Sources,
     after: Sources,
@@ -120,17 +122,18 @@ async fn read_release_file(
     let Some(file) = api.store().release_file(release, &path).await? else {
         return Ok(Json(Edit { path, text: None }));
     };
-    let refusal = |fault| ApiError::conflict(format!("`{path}` {fault}, so edit it at its source"));
-    if file.size > LARGEST_TEXT {
-        return Err(refusal("is larger than 1 MiB"));
+    let rejection =
+        |reason| ApiError::conflict(format!("`{path}` {reason}, so edit it at its source"));
+    if file.size > MAX_FILE_BYTES {
+        return Err(rejection("is larger than 1 MiB"));
     }
     let bytes =
-        api.store().contents(&file.digest).await?.ok_or_else(|| refusal("is not stored"))?;
+        api.store().contents(&file.digest).await?.ok_or_else(|| rejection("is not stored"))?;
     let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    let text = text.ok_or_else(|| refusal("is not UTF-8 text"))?;
+    let text = text.ok_or_else(|| rejection("is not UTF-8 text"))?;
     // With the secret masked, saving the file would destroy it.
     if api.view().text(&text) != text {
-        return Err(refusal("holds a secret"));
+        return Err(rejection("holds a secret"));
     }
     Ok(Json(Edit { path, text: Some(text) }))
 }
@@ -142,13 +145,16 @@ async fn check_draft(State(api): State<Api>, Json(draft): Json<Draft>) -> Result
     let (applied, view) = (draft.applied(&api).await?, api.view());
     let checking = spawn_blocking(move || {
         let (project, mut problems) = applied.read();
-        for text in problems.iter_mut().flat_map(|it| it.hint.iter_mut().chain([&mut it.message])) {
+        for text in problems
+            .iter_mut()
+            .flat_map(|problem| problem.hint.iter_mut().chain([&mut problem.message]))
+        {
             *text = view.text(text);
         }
         let is_valid = !has_errors(&problems);
         let diff = project.as_ref().filter(|_| is_valid).map(|project| {
-            let old = Version { sources: &applied.before, project: &applied.current.project };
-            let compared = Comparison::of(old, Version { sources: &applied.after, project });
+            let old = ReleaseView { sources: &applied.before, project: &applied.current.project };
+            let compared = Comparison::of(old, ReleaseView { sources: &applied.after, project });
             let id = applied.current.release.id.0;
             let mut diff = ReleaseDiff::of([id, id], compared, Some(&view));
             if let Some(folder) = folder::read(&api, &applied.paths) {
@@ -179,8 +185,11 @@ async fn simulate_draft(
 ) -> Result<impl IntoResponse> {
     let files = api.engine().stage(&draft.applied(&api).await?.after).await?;
     let after = Some(landfall_monitor::Draft::Files(files));
-    super::questions::ask(&api, Question::WhatIf(Supposition { after, ..Supposition::default() }))
-        .await
+    super::questions::ask(
+        &api,
+        Question::WhatIf(WhatIfRequest { after, ..WhatIfRequest::default() }),
+    )
+    .await
 }
 
 /// Run one task of a draft on a worker, as a test run
@@ -195,7 +204,7 @@ async fn test_draft(
         task.split_once('/').ok_or(ApiError::invalid("task: write it as `workflow/task`"))?;
     let (workflow, task, ds) = (workflow.to_owned(), task.to_owned(), optional_date("ds", ds)?);
     let sources = Draft { base, edits, note: String::new() }.applied(&api).await?.after;
-    super::test_runs::start(api, caller, sources, Trial { workflow, task, ds, params }).await
+    super::test_runs::start(api, caller, sources, TestRunSpec { workflow, task, ds, params }).await
 }
 
 /// Publish a draft
@@ -213,7 +222,7 @@ async fn publish_draft(
     if api.source() == Source::Git {
         return Err(ApiError::conflict("this service follows git, so commit the change there"));
     }
-    let _turn = api.publishing().lock().await;
+    let _guard = api.publishing().lock().await;
     let applied = draft.applied(&api).await?;
     let reading = spawn_blocking(move || (applied.read().1, applied));
     let (problems, applied) = reading.await.map_err(ApiError::internal)?;
@@ -224,7 +233,7 @@ async fn publish_draft(
         Source::Folder => Some(folder::prepare(&api, applied.changes()).await?).unzip(),
         _ => (None, None),
     };
-    // The leader says whether the caller may, so the folder is not touched before this.
+    // The leader checks permissions, so the folder is not changed before this.
     let publication = Publication { note: draft.note, over_rollback: true, folder_digest };
     let published = api.engine().publish(caller.publisher(), &applied.after, publication).await?;
     if let Some(write_back) = write_back {
@@ -238,7 +247,7 @@ async fn publish_draft(
 }
 
 impl Draft {
-    async fn applied(&self, api: &Api) -> Result<Applied> {
+    async fn applied(&self, api: &Api) -> Result<AppliedDraft> {
         let current = api.engine().current_release().await?;
         let current = current.ok_or(ApiError::conflict("nothing has been published yet"))?;
         let (base, id) = (ReleaseKey(self.base), current.release.id);
@@ -253,8 +262,8 @@ impl Draft {
             refuse_secret(&secrets, path)?;
             let old = files.remove(path);
             if base != id {
-                let edited = api.store().release_file(base, path).await?.map(|it| it.digest);
-                if edited != old.as_ref().map(|it| digest(&it.bytes)) {
+                let edited = api.store().release_file(base, path).await?.map(|file| file.digest);
+                if edited != old.as_ref().map(|file| digest(&file.bytes)) {
                     return Err(ApiError::conflict(format!(
                         "`{path}` has changed since release {base}; \
                          keep a copy of your text, and start again from release {id}"
@@ -263,11 +272,11 @@ impl Draft {
             }
             files.extend(text.as_ref().map(|text| (path.clone(), saved(text, old))));
         }
-        Ok(Applied { current, before, after: super::releases::sources(files)?, paths })
+        Ok(AppliedDraft { current, before, after: super::releases::sources(files)?, paths })
     }
 }
 
-impl Applied {
+impl AppliedDraft {
     fn changes(&self) -> Changes {
         let changed =
             self.paths.iter().filter(|path| self.before.get(path) != self.after.get(path));
@@ -276,7 +285,7 @@ impl Applied {
 
     /// After a rollback, the folder's copy of an edited file may not be the release's. Publishing
     /// replaces that copy, so the diff shows what it loses.
-    fn show_folder(&self, folder: &Sources, diff: &mut ReleaseDiff, view: &View) {
+    fn show_folder(&self, folder: &Sources, diff: &mut ReleaseDiff, view: &ReplyFormatter) {
         let project = &*self.current.project;
         let only = |sources: &Sources, path: &str| {
             Sources::from_files(sources.get(path).map(|file| (path.to_owned(), file.clone())))
@@ -285,7 +294,7 @@ impl Applied {
             if folder.get(&file.path) != self.before.get(&file.path)
                 && let (Ok(old), Ok(new)) =
                     (only(folder, &file.path), only(&self.after, &file.path))
-                && let [old, new] = [&old, &new].map(|sources| Version { sources, project })
+                && let [old, new] = [&old, &new].map(|sources| ReleaseView { sources, project })
                 && let Some(change) = Comparison::of(old, new).files.pop()
             {
                 let lines =
@@ -303,11 +312,14 @@ impl Applied {
             Err(errors) => return (None, errors.0),
         };
         let was_broken =
-            |file: &str| self.current.release.problems.iter().any(|it| it.file == file);
+            |file: &str| self.current.release.problems.iter().any(|problem| problem.file == file);
         let broken = project.broken.iter();
-        let broken = broken.filter(|it| self.paths.contains(&it.file) || !was_broken(&it.file));
-        let warnings = project.warnings.0.iter().filter(|it| self.paths.contains(&it.file));
-        let problems: BTreeSet<_> = broken.flat_map(|it| &it.errors.0).chain(warnings).collect();
+        let broken =
+            broken.filter(|entry| self.paths.contains(&entry.file) || !was_broken(&entry.file));
+        let warnings =
+            project.warnings.0.iter().filter(|warning| self.paths.contains(&warning.file));
+        let problems: BTreeSet<_> =
+            broken.flat_map(|entry| &entry.errors.0).chain(warnings).collect();
         let problems = problems.into_iter().cloned().collect();
         (Some(project), problems)
     }

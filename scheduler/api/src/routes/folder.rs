@@ -14,9 +14,9 @@ use crate::{Api, Source};
 /// By path, with no file for one that is removed.
 pub(super) type Changes = BTreeMap<String, Option<SourceFile>>;
 
-/// These of its files, if the service follows a folder and can read it. It blocks on the disk.
+/// Reads these files, if the service watches a readable folder. Blocking.
 pub(super) fn read(api: &Api, paths: &BTreeSet<String>) -> Option<Sources> {
-    let (folder, store) = (api.source() == Source::Folder).then(|| place(api))?;
+    let (folder, store) = (api.source() == Source::Folder).then(|| paths_of(api))?;
     Listing::of(&folder, store.as_deref()).ok()?.update(&Sources::default(), paths).ok()
 }
 
@@ -25,10 +25,10 @@ pub(super) fn read(api: &Api, paths: &BTreeSet<String>) -> Option<Sources> {
 pub(super) async fn prepare(api: &Api, changes: Changes) -> Result<(WriteBack, String)> {
     if api.settings().rejection.borrow().is_some() {
         return Err(ApiError::conflict(
-            "the folder has changes that were rejected; mend those first",
+            "the folder has changes that were rejected; fix those first",
         ));
     }
-    let ((folder, store), secrets) = (place(api), api.secret_files(&[]).await?);
+    let ((folder, store), secrets) = (paths_of(api), api.secret_files(&[]).await?);
     let preparing = tokio::task::spawn_blocking(move || {
         let write_back = WriteBack::prepare(&folder, store.as_deref(), &changes)?;
         let states =
@@ -42,7 +42,7 @@ pub(super) async fn prepare(api: &Api, changes: Changes) -> Result<(WriteBack, S
         WriteBackError::Private(_) | WriteBackError::Link(..) => ApiError::invalid(error),
         _ => ApiError::conflict(error),
     })?;
-    // An edit on disk that no release has would be written over, or be passed over by the watcher.
+    // An unpublished edit on disk would be overwritten, or missed by the watcher.
     if api.store().has_release_with_digest(&before).await? {
         return Ok((write_back, after));
     }
@@ -59,7 +59,7 @@ pub(super) async fn prepare(api: &Api, changes: Changes) -> Result<(WriteBack, S
 }
 
 /// The folder, and the service's SQLite file.
-fn place(api: &Api) -> (PathBuf, Option<PathBuf>) {
+fn paths_of(api: &Api) -> (PathBuf, Option<PathBuf>) {
     let settings = api.engine().settings();
     let store = match &settings.location {
         Location::Sqlite(file) => std::path::absolute(file).ok(),

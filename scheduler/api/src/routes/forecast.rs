@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use axum::extract::State;
 use jiff::tz::TimeZone;
-use landfall_monitor::Outlook;
+use landfall_monitor::LiveForecast;
+use landfall_predictor::priority_planner::Reason;
 use landfall_predictor::row::Row;
-use landfall_predictor::steering::Reason;
 use landfall_scheduler::time::{Millis, Moment};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
@@ -16,7 +16,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::risks::ForecastInstance;
-use crate::access::Need;
+use crate::access::RequiredRole;
 use crate::error::{ApiError, Result};
 use crate::extract::{Json, Query};
 use crate::paging::{Paging, bad_cursor};
@@ -24,15 +24,15 @@ use crate::route::Route;
 use crate::{Api, Page};
 
 /// How long a request waits for the first forecast after a start.
-const PATIENCE: Duration = Duration::from_secs(20);
+const FIRST_FORECAST_TIMEOUT: Duration = Duration::from_secs(20);
 /// How many forecasts can be paged through at once, and until how old.
-const MOST_HELD: usize = 4;
-const LONGEST_HELD: Millis = Millis::minutes(5);
+const MAX_CACHED: usize = 4;
+const CACHE_TTL: Millis = Millis::minutes(5);
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
-        Route::new(Need::Viewer, routes!(list_forecast)),
-        Route::new(Need::Viewer, routes!(list_priorities)),
+        Route::new(RequiredRole::Viewer, routes!(list_forecast)),
+        Route::new(RequiredRole::Viewer, routes!(list_priorities)),
     ]
 }
 
@@ -84,7 +84,7 @@ pub struct ForecastRow {
     pub owner: Option<String>,
     /// Of its SLA, from 1 to 5.
     pub importance: Option<u8>,
-    /// It has an SLA, and has failed for good or been cancelled.
+    /// Whether the instance has an SLA, and has failed permanently or been cancelled.
     pub failed: bool,
 }
 
@@ -127,7 +127,7 @@ pub struct ForecastQuery {
     pub owner: Option<String>,
     /// Only the rows with a deadline, or only those without.
     pub sla: Option<bool>,
-    /// Adds, at the end, the SLAs whose tasks have failed for good.
+    /// Appends the SLAs whose tasks have failed permanently.
     pub with_failed: Option<bool>,
 }
 
@@ -140,9 +140,9 @@ struct PriorityQuery {
     task: Option<String>,
 }
 
-/// The forecasts that have had a `next` given out, so that all pages come from the same one.
+/// Forecasts with an outstanding cursor, so that all pages come from the same forecast.
 #[derive(Default)]
-pub(crate) struct HeldOutlooks(Mutex<VecDeque<Arc<Outlook>>>);
+pub(crate) struct ForecastCache(Mutex<VecDeque<Arc<LiveForecast>>>);
 
 /// Forecast all that is unfinished or ticks within 24 hours
 #[utoipa::path(get, path = "/api/v1/forecast", tag = "forecast", params(ForecastQuery, Paging),
@@ -152,18 +152,18 @@ async fn list_forecast(
     Query(query): Query<ForecastQuery>,
     paging: Paging,
 ) -> Result<Json<ForecastPage>> {
-    let (outlook, first) = resume(&api, &paging).await?;
-    let (forecast, zone) = (&outlook.forecast, api.zone());
-    let failed = forecast.broken.iter().filter(|_| query.with_failed == Some(true));
+    let (live, first) = resume(&api, &paging).await?;
+    let (forecast, zone) = (&live.forecast, api.zone());
+    let failed = forecast.failed_slas.iter().filter(|_| query.with_failed == Some(true));
     let rows = forecast.rows.iter().chain(failed).enumerate().skip(first).filter(|(_, row)| {
         is_named(row, &query.workflow, &query.task)
             && (query.owner.is_none() || query.owner == row.owner)
             && query.sla.is_none_or(|sla| sla == row.deadline.is_some())
     });
-    let page = page(&api, &outlook, &paging, rows);
+    let page = page(&api, &live, &paging, rows);
     let Page { items, next } =
         page.map(|(at, row)| ForecastRow::of(row, at >= forecast.rows.len(), &zone));
-    let stops = outlook.snapshot.stops_short.iter();
+    let stops = live.snapshot.stops_short.iter();
     let stops =
         stops.map(|(name, at)| ForecastStop { workflow: name.clone(), at: at.rfc3339(&zone) });
     Ok(Json(ForecastPage { items, next, stops_short: stops.collect() }))
@@ -177,27 +177,27 @@ async fn list_priorities(
     Query(query): Query<PriorityQuery>,
     paging: Paging,
 ) -> Result<Json<Page<Priority>>> {
-    let (outlook, first) = resume(&api, &paging).await?;
-    let (forecast, zone, view) = (&outlook.forecast, api.zone(), api.view());
+    let (live, first) = resume(&api, &paging).await?;
+    let (forecast, zone, view) = (&live.forecast, api.zone(), api.view());
     let rows = forecast.rows.iter().enumerate().skip(first);
     let is_weighted = |at: usize| {
-        forecast.subjects[at].1.is_some_and(|it| {
-            forecast.latest_starts[it.index()].is_some()
-                && outlook.snapshot.graph.run_of(it).settings.observed
+        forecast.subjects[at].1.is_some_and(|instance| {
+            forecast.latest_starts[instance.index()].is_some()
+                && live.snapshot.graph.run_of(instance).settings.observed
         })
     };
     let rows = rows.filter(|&(at, row)| {
         row.priority.is_some()
             && is_named(row, &query.workflow, &query.task)
-            && query.weighted.is_none_or(|it| it == is_weighted(at))
+            && query.weighted.is_none_or(|weighted| weighted == is_weighted(at))
     });
     let open = api.store().open_runs().await?.into_iter();
     let external_ids: HashMap<_, _> =
-        open.filter_map(|it| Some((it.id.to_string(), it.external_id?))).collect();
-    Ok(Json(page(&api, &outlook, &paging, rows).map(|(at, row)| {
+        open.filter_map(|run| Some((run.id.to_string(), run.external_id?))).collect();
+    Ok(Json(page(&api, &live, &paging, rows).map(|(at, row)| {
         let latest_start =
-            forecast.subjects[at].1.and_then(|it| forecast.latest_starts[it.index()]);
-        let promotion = forecast.subjects[at].1.and_then(|it| outlook.promotion(it));
+            forecast.subjects[at].1.and_then(|instance| forecast.latest_starts[instance.index()]);
+        let promotion = forecast.subjects[at].1.and_then(|instance| live.promotion(instance));
         Priority {
             as_of: row.as_of.rfc3339(&zone),
             workflow: row.workflow.clone(),
@@ -219,8 +219,8 @@ async fn list_priorities(
     })))
 }
 
-/// A scheduler keeps a weight from when it made the run, so weights of different forecasts meet.
-/// These are the seconds from the latest start to the year 2085, which fit any `integer` column.
+/// Returns the seconds from the latest start to 2085, which fit any `integer` column. Weights must
+/// be comparable across forecasts, because a scheduler fixes one when it creates the run.
 fn weight(latest_start: Moment) -> i32 {
     const YEAR_2085: i64 = 3_629_145_600;
     (YEAR_2085 - latest_start.0 / 1000).clamp(1, i32::MAX.into()) as i32
@@ -231,42 +231,42 @@ fn is_named(row: &Row, workflow: &Option<String>, task: &Option<String>) -> bool
         && task.as_ref().is_none_or(|name| *name == row.task)
 }
 
-async fn latest(api: &Api) -> Result<Arc<Outlook>> {
-    let mut outlooks = api.settings().monitor.outlooks();
+async fn latest(api: &Api) -> Result<Arc<LiveForecast>> {
+    let mut forecasts = api.settings().monitor.live_forecasts();
     if api.engine().health().stalled.is_none() {
-        let _ = timeout(PATIENCE, outlooks.wait_for(Option::is_some)).await;
+        let _ = timeout(FIRST_FORECAST_TIMEOUT, forecasts.wait_for(Option::is_some)).await;
     }
-    let latest = outlooks.borrow().clone();
+    let latest = forecasts.borrow().clone();
     latest.ok_or_else(|| ApiError::unavailable("there is no forecast yet; try again shortly"))
 }
 
 /// The forecast that a page is of, and the position of the page's first row.
-pub(super) async fn resume(api: &Api, paging: &Paging) -> Result<(Arc<Outlook>, usize)> {
+pub(super) async fn resume(api: &Api, paging: &Paging) -> Result<(Arc<LiveForecast>, usize)> {
     let latest = latest(api).await?;
-    let mut held = api.held_outlooks().0.lock().unwrap_or_else(PoisonError::into_inner);
-    held.retain(|outlook| latest.snapshot.at - outlook.snapshot.at < LONGEST_HELD);
+    let mut cached = api.forecast_cache().0.lock().unwrap_or_else(PoisonError::into_inner);
+    cached.retain(|live| latest.snapshot.at - live.snapshot.at < CACHE_TTL);
     let Some(cursor) = paging.after::<String>()? else { return Ok((latest, 0)) };
     let (at, last) = cursor
         .split_once(':')
         .and_then(|(at, last)| Some((Moment(at.parse().ok()?), last.parse::<u32>().ok()?)))
         .ok_or_else(bad_cursor)?;
-    let outlook = held.iter().find(|outlook| outlook.snapshot.at == at).cloned();
+    let live = cached.iter().find(|live| live.snapshot.at == at).cloned();
     let gone = || ApiError::conflict("that forecast is no longer held; start from the first page");
-    Ok((outlook.ok_or_else(gone)?, last as usize + 1))
+    Ok((live.ok_or_else(gone)?, last as usize + 1))
 }
 
 pub(super) fn page<T>(
     api: &Api,
-    outlook: &Arc<Outlook>,
+    live: &Arc<LiveForecast>,
     paging: &Paging,
     rows: impl Iterator<Item = (usize, T)>,
 ) -> Page<(usize, T)> {
-    let page = paging.page(rows, |(at, _)| format!("{}:{at}", outlook.snapshot.at.0));
+    let page = paging.page(rows, |(at, _)| format!("{}:{at}", live.snapshot.at.0));
     if page.next.is_some() {
-        let mut held = api.held_outlooks().0.lock().unwrap_or_else(PoisonError::into_inner);
-        held.retain(|other| !Arc::ptr_eq(other, outlook));
-        held.push_front(Arc::clone(outlook));
-        held.truncate(MOST_HELD);
+        let mut cached = api.forecast_cache().0.lock().unwrap_or_else(PoisonError::into_inner);
+        cached.retain(|other| !Arc::ptr_eq(other, live));
+        cached.push_front(Arc::clone(live));
+        cached.truncate(MAX_CACHED);
     }
     page
 }

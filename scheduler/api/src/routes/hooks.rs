@@ -8,16 +8,20 @@ use serde_json::json;
 use utoipa_axum::routes;
 
 use crate::Api;
-use crate::access::Need;
+use crate::access::RequiredRole;
 use crate::error::{ApiError, Result};
 use crate::extract::Json;
 use crate::route::Route;
 
 /// Anyone may send this much. A push that is described at greater length is found by polling.
-const LARGEST_BODY: usize = 4 << 20;
+const MAX_BODY_BYTES: usize = 4 << 20;
 
 pub(super) fn routes() -> Vec<Route> {
-    vec![Route::new(Need::Nothing, routes!(git_pushed)).confidential().largest_body(LARGEST_BODY)]
+    vec![
+        Route::new(RequiredRole::Nothing, routes!(git_pushed))
+            .confidential()
+            .max_body_bytes(MAX_BODY_BYTES),
+    ]
 }
 
 /// Have the service look at its git branch now

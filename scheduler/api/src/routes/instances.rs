@@ -12,24 +12,24 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::clear::{Outcome, affecting};
+use super::clear::{Outcome, submit_for_outcome};
 use super::runs::stored;
-use crate::access::{Caller, Need};
-use crate::api::View;
+use crate::access::{Caller, RequiredRole};
+use crate::api::ReplyFormatter;
 use crate::error::Result;
-use crate::extract::{Json, Nothing, Path, Query};
+use crate::extract::{EmptyBody, Json, Path, Query};
 use crate::paging::Paging;
 use crate::route::Route;
 use crate::{Api, Page};
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
-        Route::new(Need::Viewer, routes!(list_instances)),
-        Route::new(Need::Viewer, routes!(explain_run)),
-        Route::new(Need::Viewer, routes!(explain_instance)),
-        Route::new(Need::Operator, routes!(kill_run)),
-        Route::new(Need::Operator, routes!(kill_instance)),
-        Route::new(Need::Operator, routes!(mark_instance)),
+        Route::new(RequiredRole::Viewer, routes!(list_instances)),
+        Route::new(RequiredRole::Viewer, routes!(explain_run)),
+        Route::new(RequiredRole::Viewer, routes!(explain_instance)),
+        Route::new(RequiredRole::Operator, routes!(kill_run)),
+        Route::new(RequiredRole::Operator, routes!(kill_instance)),
+        Route::new(RequiredRole::Operator, routes!(mark_instance)),
     ]
 }
 
@@ -65,15 +65,15 @@ pub struct Wait {
     /// `paused`, `observed`, `run_limit`, `pool_too_small`, `pool_full`, `gathering`, `no_worker`,
     /// `queue_full`, `no_memory`, `workers_unwell` or `starting`.
     pub reason: String,
-    /// All of it as a sentence.
+    /// The reason as a sentence.
     pub message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(format = DateTime)]
     pub until: Option<String>,
-    /// Those that it waits for or is blocked by.
+    /// The instances that it waits for or is blocked by.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub instances: Vec<InstanceName>,
-    /// Those that fill its workflow's `max_active_runs`.
+    /// The runs that fill its workflow's `max_active_runs`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub runs: Vec<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -121,7 +121,12 @@ pub enum Mark {
 }
 
 impl Instance {
-    fn of(instance: store::Instance, run: &store::Run, why: Option<Why>, view: &View) -> Self {
+    fn of(
+        instance: store::Instance,
+        run: &store::Run,
+        why: Option<Why>,
+        view: &ReplyFormatter,
+    ) -> Self {
         Self {
             run: run.id.0,
             workflow: run.workflow.clone(),
@@ -140,7 +145,7 @@ impl Instance {
 }
 
 impl Wait {
-    fn of(why: Why, view: &View) -> Self {
+    fn of(why: Why, view: &ReplyFormatter) -> Self {
         let reason = serde_json::json!(why)["reason"].as_str().unwrap_or_default().to_owned();
         let mut message = why.to_string();
         if let Why::Tick { at } | Why::RetryDelay { until: at } | Why::Deferred { until: at } = why
@@ -184,9 +189,9 @@ impl Wait {
 }
 
 /// A run and a position in it, as a cursor.
-struct Place(RunKey, u32);
+struct Cursor(RunKey, u32);
 
-impl FromStr for Place {
+impl FromStr for Cursor {
     type Err = std::num::ParseIntError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -205,9 +210,10 @@ async fn list_instances(
     paging: Paging,
 ) -> Result<Json<Page<Instance>>> {
     let filter = InstanceFilter { run: run.map(RunKey), workflow, task, state, owner };
-    let after = paging.after()?.map(|Place(run, position)| (run, position));
-    let instances = api.store().instances(&filter, after, paging.wanted()).await?;
-    let Page { items, next } = paging.page(instances, |it| format!("{}.{}", it.run, it.position));
+    let after = paging.after()?.map(|Cursor(run, position)| (run, position));
+    let instances = api.store().instances(&filter, after, paging.fetch_limit()).await?;
+    let Page { items, next } =
+        paging.page(instances, |instance| format!("{}.{}", instance.run, instance.position));
     let (mut runs, view) = (HashMap::new(), api.view());
     for instance in &items {
         if let Entry::Vacant(entry) = runs.entry(instance.run) {
@@ -256,9 +262,9 @@ async fn kill_run(
     State(api): State<Api>,
     caller: Caller,
     Path(id): Path<i64>,
-    _: Json<Nothing>,
+    _: Json<EmptyBody>,
 ) -> Result<Json<Outcome>> {
-    affecting(&api, &caller, Command::Kill { run: RunKey(id), task: None }).await
+    submit_for_outcome(&api, &caller, Command::Kill { run: RunKey(id), task: None }).await
 }
 
 /// Cancel an instance
@@ -269,12 +275,12 @@ async fn kill_instance(
     State(api): State<Api>,
     caller: Caller,
     Path((id, task)): Path<(i64, String)>,
-    _: Json<Nothing>,
+    _: Json<EmptyBody>,
 ) -> Result<Json<Outcome>> {
-    affecting(&api, &caller, Command::Kill { run: RunKey(id), task: Some(task) }).await
+    submit_for_outcome(&api, &caller, Command::Kill { run: RunKey(id), task: Some(task) }).await
 }
 
-/// Give an instance an ending, stopping its attempt if it has one
+/// Set an instance's final state, stopping any running attempt
 #[utoipa::path(post, path = "/api/v1/runs/{id}/instances/{task}/mark", tag = "instances",
     params(("id" = i64, Path), ("task" = String, Path)), request_body = Marking,
     responses((status = OK, description = "What it reached", body = Outcome)))]
@@ -289,5 +295,5 @@ async fn mark_instance(
         Mark::Failed => engine::Mark::Failed,
         Mark::Skipped => engine::Mark::Skipped,
     };
-    affecting(&api, &caller, Command::Mark { run: RunKey(id), task, state }).await
+    submit_for_outcome(&api, &caller, Command::Mark { run: RunKey(id), task, state }).await
 }

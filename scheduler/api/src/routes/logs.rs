@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use crate::access::Need;
+use crate::access::RequiredRole;
 use crate::error::{ApiError, Result};
 use crate::extract::{Json, Query};
 use crate::paging::Paging;
@@ -17,16 +17,16 @@ use crate::route::Route;
 use crate::{Api, Page};
 
 pub(super) fn routes() -> Vec<Route> {
-    vec![Route::new(Need::Viewer, routes!(search_logs))]
+    vec![Route::new(RequiredRole::Viewer, routes!(search_logs))]
 }
 
 #[derive(Default, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct LineQuery {
-    /// What to look for, in any case.
+    /// The text to find, ignoring case.
     #[param(example = "error")]
     pub text: String,
-    /// Take `text` as a regular expression, in which case counts unless it starts with `(?i)`.
+    /// Treat `text` as a regular expression, which is case-sensitive unless it starts with `(?i)`.
     pub regex: Option<bool>,
     pub workflow: Option<String>,
     pub task: Option<String>,
@@ -47,9 +47,9 @@ pub struct LogLine {
     pub number: u32,
     #[schema(format = DateTime)]
     pub started_at: String,
-    /// Of the line's first byte in the log.
+    /// The offset of the line's first byte in the log.
     pub offset: u64,
-    /// Of a long line, the part around the match.
+    /// The line or, if it is long, the part around the match.
     pub line: String,
 }
 

@@ -1,4 +1,4 @@
-//! What a node says of itself: its health, its metrics and its API.
+//! A node's health, metrics and OpenAPI document.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use crate::Api;
-use crate::access::Need;
+use crate::access::RequiredRole;
 use crate::error::{ApiError, Result};
 use crate::extract::Json;
 use crate::openapi::Document;
@@ -20,9 +20,9 @@ use crate::route::Route;
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
-        Route::new(Need::Nothing, routes!(get_health)),
-        Route::new(Need::Viewer, routes!(get_metrics)),
-        Route::new(Need::Viewer, routes!(get_openapi)),
+        Route::new(RequiredRole::Nothing, routes!(get_health)),
+        Route::new(RequiredRole::Viewer, routes!(get_metrics)),
+        Route::new(RequiredRole::Viewer, routes!(get_openapi)),
     ]
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use crate::access::Need;
+use crate::access::RequiredRole;
 use crate::error::Result;
 use crate::extract::{Json, Query, moment};
 use crate::paging::{Paging, bad_cursor};
@@ -15,7 +15,7 @@ use crate::route::Route;
 use crate::{Api, Page};
 
 pub(super) fn routes() -> Vec<Route> {
-    vec![Route::new(Need::Viewer, routes!(list_sla_outcomes))]
+    vec![Route::new(RequiredRole::Viewer, routes!(list_sla_outcomes))]
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -66,9 +66,12 @@ async fn list_sla_outcomes(
         scheduled_at: None,
     };
     let cursor = paging.after::<String>()?;
-    let after = cursor.as_deref().map(|cursor| place(cursor).ok_or_else(bad_cursor)).transpose()?;
-    let outcomes = api.store().sla_outcomes(&filter, after, paging.wanted()).await?;
-    let page = paging.page(outcomes, |it| format!("{}:{}:{}", it.deadline.0, it.run, it.task));
+    let after =
+        cursor.as_deref().map(|cursor| parse_cursor(cursor).ok_or_else(bad_cursor)).transpose()?;
+    let outcomes = api.store().sla_outcomes(&filter, after, paging.fetch_limit()).await?;
+    let page = paging.page(outcomes, |outcome| {
+        format!("{}:{}:{}", outcome.deadline.0, outcome.run, outcome.task)
+    });
     let view = api.view();
     Ok(Json(page.map(|outcome| SlaOutcome {
         met: outcome.is_met(),
@@ -82,7 +85,7 @@ async fn list_sla_outcomes(
     })))
 }
 
-fn place(cursor: &str) -> Option<(Moment, RunKey, &str)> {
+fn parse_cursor(cursor: &str) -> Option<(Moment, RunKey, &str)> {
     let mut parts = cursor.splitn(3, ':');
     let mut number = || parts.next()?.parse().ok();
     Some((Moment(number()?), RunKey(number()?), parts.next()?))

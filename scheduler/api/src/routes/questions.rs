@@ -2,7 +2,7 @@
 
 use axum::extract::State;
 use jiff::Timestamp;
-use landfall_monitor::{Answer, Draft, Question, Supposition};
+use landfall_monitor::{Answer, Draft, Question, WhatIfRequest};
 use landfall_predictor::explain::{Diagnosis, Estimate};
 use landfall_predictor::what_if::{Change, Comparison, Target};
 use landfall_store::ReleaseKey;
@@ -12,26 +12,26 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::diffs::DiffQuery;
-use super::releases::{LARGEST_UPLOAD, Upload};
+use super::releases::{MAX_UPLOAD_BYTES, Upload};
 use crate::Api;
-use crate::access::Need;
-use crate::api::View;
+use crate::access::RequiredRole;
+use crate::api::ReplyFormatter;
 use crate::error::{ApiError, Result};
 use crate::extract::{Json, Path, Query, moment};
 use crate::route::Route;
 
 /// The keys under which answers hold times.
-const TIMES: [&str; 6] = ["as_of", "at", "deadline", "end", "safe_deadline", "scheduled_at"];
+const TIME_KEYS: [&str; 6] = ["as_of", "at", "deadline", "end", "safe_deadline", "scheduled_at"];
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
-        Route::new(Need::Viewer, routes!(explain)),
-        Route::new(Need::Viewer, routes!(get_estimate)),
-        Route::new(Need::Viewer, routes!(what_if)).question(),
-        Route::new(Need::Viewer, routes!(get_release_effect)),
-        Route::new(Need::Publisher, routes!(what_if_published))
+        Route::new(RequiredRole::Viewer, routes!(explain)),
+        Route::new(RequiredRole::Viewer, routes!(get_estimate)),
+        Route::new(RequiredRole::Viewer, routes!(what_if)).read_only(),
+        Route::new(RequiredRole::Viewer, routes!(get_release_effect)),
+        Route::new(RequiredRole::Publisher, routes!(what_if_published))
             .confidential()
-            .largest_body(LARGEST_UPLOAD),
+            .max_body_bytes(MAX_UPLOAD_BYTES),
     ]
 }
 
@@ -98,7 +98,7 @@ async fn get_estimate(
 #[utoipa::path(post, path = "/api/v1/what-if", tag = "forecast", request_body = WhatIf,
     responses((status = OK, description = "On the same random draws. Nothing is changed", body = Comparison)))]
 async fn what_if(State(api): State<Api>, Json(body): Json<WhatIf>) -> Result<Json<Value>> {
-    ask(&api, body.under(None)).await
+    ask(&api, body.into_question(None)).await
 }
 
 /// Compare the night before and after publishing some files
@@ -110,7 +110,7 @@ async fn what_if_published(
 ) -> Result<Json<Value>> {
     let decoding = tokio::task::spawn_blocking(|| Upload::sources(files));
     let files = api.engine().stage(&decoding.await.map_err(ApiError::internal)??).await?;
-    ask(&api, also.under(Some(Draft::Files(files)))).await
+    ask(&api, also.into_question(Some(Draft::Files(files)))).await
 }
 
 /// Compare the coming runs under a release with the same under another
@@ -123,13 +123,13 @@ async fn get_release_effect(
 ) -> Result<Json<Value>> {
     let (before, after) =
         (Some(query.start(&api, id).await?), Some(Draft::Release(ReleaseKey(id))));
-    ask(&api, Question::WhatIf(Supposition { before, after, ..Supposition::default() })).await
+    ask(&api, Question::WhatIf(WhatIfRequest { before, after, ..WhatIfRequest::default() })).await
 }
 
 impl WhatIf {
-    fn under(self, after: Option<Draft>) -> Question {
+    fn into_question(self, after: Option<Draft>) -> Question {
         let Self { changes, lost_workers } = self;
-        Question::WhatIf(Supposition { changes, lost_workers, before: None, after })
+        Question::WhatIf(WhatIfRequest { changes, lost_workers, before: None, after })
     }
 }
 
@@ -138,27 +138,29 @@ fn target(task: Option<String>, scheduled_at: Option<String>) -> Result<Option<T
     if task.is_none() && scheduled_at.is_some() {
         return Err(ApiError::invalid("scheduled_at: it needs a `task`"));
     }
-    Ok(task.map(|name| Target { name, scheduled_at: scheduled_at.map(|it| it.timestamp()) }))
+    Ok(task.map(|name| Target { name, scheduled_at: scheduled_at.map(|at| at.timestamp()) }))
 }
 
 pub(super) async fn ask(api: &Api, question: Question) -> Result<Json<Value>> {
     let answer = match api.settings().monitor.ask(question).await? {
-        Answer::Diagnosis(it) => serde_json::to_value(it),
-        Answer::Estimate(it) => serde_json::to_value(it),
-        Answer::Comparison(it) => serde_json::to_value(it),
+        Answer::Diagnosis(diagnosis) => serde_json::to_value(diagnosis),
+        Answer::Estimate(estimate) => serde_json::to_value(estimate),
+        Answer::Comparison(comparison) => serde_json::to_value(comparison),
     };
     let mut answer = answer.map_err(ApiError::internal)?;
-    present("", &mut answer, &api.view());
+    format_for_reply("", &mut answer, &api.view());
     Ok(Json(answer))
 }
 
 /// As in every reply, times are in the project's zone and free text is masked.
-fn present(key: &str, value: &mut Value, view: &View) {
+fn format_for_reply(key: &str, value: &mut Value, view: &ReplyFormatter) {
     match value {
-        Value::Object(members) => members.iter_mut().for_each(|(key, it)| present(key, it, view)),
-        Value::Array(items) => items.iter_mut().for_each(|it| present(key, it, view)),
+        Value::Object(members) => {
+            members.iter_mut().for_each(|(key, member)| format_for_reply(key, member, view))
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| format_for_reply(key, item, view)),
         Value::String(text) if key == "evidence" => *text = view.text(text),
-        Value::String(text) if TIMES.contains(&key) => {
+        Value::String(text) if TIME_KEYS.contains(&key) => {
             if let Ok(time) = text.parse::<Timestamp>() {
                 *text = view.time(time.into());
             }

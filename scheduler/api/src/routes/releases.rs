@@ -16,25 +16,27 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::unexpected;
-use crate::access::{Caller, Need};
-use crate::api::View;
+use crate::access::{Caller, RequiredRole};
+use crate::api::ReplyFormatter;
 use crate::audit::Detail;
 use crate::error::{ApiError, Result};
-use crate::extract::{Json, Nothing, Path};
+use crate::extract::{EmptyBody, Json, Path};
 use crate::paging::Paging;
 use crate::route::Route;
 use crate::{Api, Page};
 
 /// The largest project in base64, with room for its paths.
-pub(super) const LARGEST_UPLOAD: usize = Sources::LARGEST_TOTAL as usize / 2 * 3;
+pub(super) const MAX_UPLOAD_BYTES: usize = Sources::MAX_TOTAL_BYTES as usize / 2 * 3;
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
-        Route::new(Need::Viewer, routes!(list_releases)),
-        Route::new(Need::Viewer, routes!(get_release)),
-        Route::new(Need::Viewer, routes!(list_release_files)),
-        Route::new(Need::Publisher, routes!(publish)).confidential().largest_body(LARGEST_UPLOAD),
-        Route::new(Need::Publisher, routes!(roll_back)),
+        Route::new(RequiredRole::Viewer, routes!(list_releases)),
+        Route::new(RequiredRole::Viewer, routes!(get_release)),
+        Route::new(RequiredRole::Viewer, routes!(list_release_files)),
+        Route::new(RequiredRole::Publisher, routes!(publish))
+            .confidential()
+            .max_body_bytes(MAX_UPLOAD_BYTES),
+        Route::new(RequiredRole::Publisher, routes!(roll_back)),
     ]
 }
 
@@ -98,7 +100,7 @@ pub struct Published {
 }
 
 impl Release {
-    pub(super) fn of(release: store::Release, view: &View) -> Self {
+    pub(super) fn of(release: store::Release, view: &ReplyFormatter) -> Self {
         let problems = release.problems.into_iter().map(|problem| Problem {
             file: problem.file,
             workflow: problem.workflow,
@@ -155,9 +157,10 @@ pub(super) fn sources(files: BTreeMap<String, SourceFile>) -> Result<Sources> {
 #[utoipa::path(get, path = "/api/v1/releases", tag = "releases", params(Paging),
     responses((status = OK, description = "The current one first", body = Page<Release>)))]
 async fn list_releases(State(api): State<Api>, paging: Paging) -> Result<Json<Page<Release>>> {
-    let releases = api.store().releases(paging.after()?.map(ReleaseKey), paging.wanted()).await?;
+    let releases =
+        api.store().releases(paging.after()?.map(ReleaseKey), paging.fetch_limit()).await?;
     let view = api.view();
-    Ok(Json(paging.page(releases, |it| it.id).map(|release| Release::of(release, &view))))
+    Ok(Json(paging.page(releases, |release| release.id).map(|release| Release::of(release, &view))))
 }
 
 /// Show a release
@@ -216,7 +219,7 @@ async fn roll_back(
     State(api): State<Api>,
     caller: Caller,
     Path(id): Path<i64>,
-    _: Json<Nothing>,
+    _: Json<EmptyBody>,
 ) -> Result<impl IntoResponse> {
     match api.engine().submit(caller.publisher(), Command::Rollback { to: ReleaseKey(id) }).await? {
         Reply::Published(published) => Ok(reply(&api, published).await),

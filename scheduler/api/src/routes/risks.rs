@@ -1,15 +1,15 @@
 //! What is likely to go wrong.
 
 use axum::extract::State;
+use landfall_predictor::input::Named;
 use landfall_predictor::risk;
-use landfall_predictor::scene::Named;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::forecast::{page, resume};
-use crate::access::Need;
-use crate::api::View;
+use crate::access::RequiredRole;
+use crate::api::ReplyFormatter;
 use crate::error::Result;
 use crate::extract::{Json, Query};
 use crate::paging::Paging;
@@ -17,7 +17,7 @@ use crate::route::Route;
 use crate::{Api, Page};
 
 pub(super) fn routes() -> Vec<Route> {
-    vec![Route::new(Need::Viewer, routes!(list_risks))]
+    vec![Route::new(RequiredRole::Viewer, routes!(list_risks))]
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -26,11 +26,11 @@ pub struct Risk {
     #[schema(value_type = String)]
     pub cause: risk::Cause,
     pub evidence: String,
-    /// That the next attempt of the first task fails, or never comes.
+    /// The probability that the first task's next attempt fails or never starts.
     pub probability: f64,
-    /// The instances that it strikes, earliest tick first.
+    /// The affected instances, earliest tick first.
     pub tasks: Vec<ForecastInstance>,
-    /// Theirs and those downstream, the earliest deadline first.
+    /// The SLAs of those instances and their downstream, earliest deadline first.
     pub slas: Vec<EndangeredSla>,
 }
 
@@ -70,13 +70,13 @@ async fn list_risks(
     Query(RiskQuery { owner }): Query<RiskQuery>,
     paging: Paging,
 ) -> Result<Json<Page<Risk>>> {
-    let (outlook, first) = resume(&api, &paging).await?;
-    let risks = outlook.risks.iter().enumerate().skip(first).filter(|(_, risk)| {
-        let mut struck = risk.tasks.iter().chain(risk.slas.iter().map(|sla| &sla.task));
-        owner.is_none() || struck.any(|task| task.owner == owner)
+    let (forecast, first) = resume(&api, &paging).await?;
+    let risks = forecast.risks.iter().enumerate().skip(first).filter(|(_, risk)| {
+        let mut affected = risk.tasks.iter().chain(risk.slas.iter().map(|sla| &sla.task));
+        owner.is_none() || affected.any(|task| task.owner == owner)
     });
     let view = api.view();
-    Ok(Json(page(&api, &outlook, &paging, risks).map(|(_, risk)| {
+    Ok(Json(page(&api, &forecast, &paging, risks).map(|(_, risk)| {
         let slas = risk.slas.iter().map(|sla| EndangeredSla {
             task: ForecastInstance::of(&sla.task, &view),
             deadline: view.time(sla.deadline.into()),
@@ -94,7 +94,7 @@ async fn list_risks(
 }
 
 impl ForecastInstance {
-    pub(super) fn of(named: &Named, view: &View) -> Self {
+    pub(super) fn of(named: &Named, view: &ReplyFormatter) -> Self {
         Self {
             workflow: named.workflow.clone(),
             scheduled_at: view.time(named.scheduled_at.into()),

@@ -14,8 +14,8 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::unexpected;
-use crate::access::{Caller, Need};
-use crate::api::View;
+use crate::access::{Caller, RequiredRole};
+use crate::api::ReplyFormatter;
 use crate::audit::Detail;
 use crate::error::{ApiError, Result};
 use crate::extract::{Json, Path, Query, optional_date};
@@ -25,9 +25,9 @@ use crate::{Api, Page};
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
-        Route::new(Need::Operator, routes!(trigger_run)),
-        Route::new(Need::Viewer, routes!(list_runs)),
-        Route::new(Need::Viewer, routes!(get_run)),
+        Route::new(RequiredRole::Operator, routes!(trigger_run)),
+        Route::new(RequiredRole::Viewer, routes!(list_runs)),
+        Route::new(RequiredRole::Viewer, routes!(get_run)),
     ]
 }
 
@@ -96,7 +96,7 @@ pub struct RunQuery {
 }
 
 impl Run {
-    pub(crate) fn of(run: store::Run, view: &View) -> Self {
+    pub(crate) fn of(run: store::Run, view: &ReplyFormatter) -> Self {
         Self {
             period_end: view.time(run.period().period_end),
             id: run.id.0,
@@ -155,7 +155,7 @@ async fn list_runs(
         last_ds: optional_date("to", query.to)?,
         ..RunFilter::default()
     };
-    let runs = api.store().runs(&filter, paging.after()?.map(RunKey), paging.wanted()).await?;
+    let runs = api.store().runs(&filter, paging.after()?.map(RunKey), paging.fetch_limit()).await?;
     let view = api.view();
     Ok(Json(paging.page(runs, |run| run.id).map(|run| Run::of(run, &view))))
 }

@@ -15,7 +15,7 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use crate::Api;
-use crate::access::{Caller, Need, Password, SESSION_COOKIE, csrf_token, new_token};
+use crate::access::{Caller, Password, RequiredRole, SESSION_COOKIE, csrf_token, new_token};
 use crate::audit::Actor;
 use crate::error::{ApiError, Result};
 use crate::extract::Json;
@@ -25,9 +25,9 @@ const SESSION_LENGTH: Millis = Millis::hours(12);
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
-        Route::new(Need::Nothing, routes!(log_in)).confidential().largest_body(16 << 10),
-        Route::new(Need::Viewer, routes!(log_out)),
-        Route::new(Need::Viewer, routes!(get_identity)),
+        Route::new(RequiredRole::Nothing, routes!(log_in)).confidential().max_body_bytes(16 << 10),
+        Route::new(RequiredRole::Viewer, routes!(log_out)),
+        Route::new(RequiredRole::Viewer, routes!(get_identity)),
     ]
 }
 
@@ -63,9 +63,9 @@ async fn log_in(
     }
     let response = match api.passwords().check(api.store(), &name, password, peer.ip()).await {
         Ok(user) => begin_session(&api, user, &headers).await.into_response(),
-        Err(refusal) => refusal.into_response(),
+        Err(rejection) => rejection.into_response(),
     };
-    // A name that is nobody's may be a password, and stays out of the audit log.
+    // An unknown name may be a password, so it stays out of the audit log.
     let actor = api.store().user(&name).await?.map(|user| Extension(Actor(user.name)));
     Ok((actor, response).into_response())
 }
@@ -98,13 +98,14 @@ async fn log_out(
 #[utoipa::path(get, path = "/api/v1/me", tag = "access",
     responses((status = OK, description = "The caller", body = Identity)))]
 async fn get_identity(caller: Caller) -> Json<Identity> {
-    Json(Identity { name: caller.name, roles: caller.roles.words(), csrf_token: caller.csrf_token })
+    Json(Identity { name: caller.name, roles: caller.roles.names(), csrf_token: caller.csrf_token })
 }
 
-/// The proxy's header can be believed, since it only makes the cookie stricter.
+/// Builds the cookie. The proxy's header is trusted, since it only makes the cookie stricter.
 fn cookie(secret: &str, life: Millis, request: &HeaderMap) -> String {
     let scheme = request.get("x-forwarded-proto").map(|scheme| scheme.as_bytes());
-    let secure = if scheme.is_some_and(|it| it.starts_with(b"https")) { "; Secure" } else { "" };
+    let secure =
+        if scheme.is_some_and(|scheme| scheme.starts_with(b"https")) { "; Secure" } else { "" };
     let seconds = life.0 / 1000;
     format!("{SESSION_COOKIE}={secret}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}")
 }

@@ -12,8 +12,8 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::alerts::check_comment;
-use crate::access::{Caller, Need, Role};
-use crate::api::View;
+use crate::access::{Caller, RequiredRole, Role};
+use crate::api::ReplyFormatter;
 use crate::audit::Detail;
 use crate::error::{ApiError, Result};
 use crate::extract::{Json, Path, Query, duration, moment};
@@ -21,16 +21,16 @@ use crate::paging::Paging;
 use crate::route::Route;
 use crate::{Api, Page};
 
-const MOST_MATCHERS: usize = 20;
-/// Of those that have not ended. The leader tries every one on every alert.
-const MOST_SILENCES: u32 = 1000;
-const LONGEST: Millis = Millis::days(366);
+const MAX_MATCHERS: usize = 20;
+/// The limit on silences that have not ended. The leader checks each against every alert.
+const MAX_SILENCES: u32 = 1000;
+const MAX_DURATION: Millis = Millis::days(366);
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
-        Route::new(Need::Viewer, routes!(list_silences)),
-        Route::new(Need::Operator, routes!(create_silence)),
-        Route::new(Need::Operator, routes!(end_silence)),
+        Route::new(RequiredRole::Viewer, routes!(list_silences)),
+        Route::new(RequiredRole::Operator, routes!(create_silence)),
+        Route::new(RequiredRole::Operator, routes!(end_silence)),
     ]
 }
 
@@ -70,7 +70,7 @@ pub struct SilenceQuery {
 }
 
 impl Silence {
-    fn of(silence: SilenceRecord, view: &View) -> Self {
+    fn of(silence: SilenceRecord, view: &ReplyFormatter) -> Self {
         let state = match now() {
             now if silence.ends_at <= now => "ended",
             now if silence.starts_at <= now => "active",
@@ -98,8 +98,8 @@ async fn list_silences(
 ) -> Result<Json<Page<Silence>>> {
     let (after, view) = (if all == Some(true) { Moment(i64::MIN) } else { now() }, api.view());
     let before = paging.after()?.map(SilenceKey);
-    let silences = api.store().silences(after, before, paging.wanted()).await?;
-    Ok(Json(paging.page(silences, |silence| silence.id).map(|it| Silence::of(it, &view))))
+    let silences = api.store().silences(after, before, paging.fetch_limit()).await?;
+    Ok(Json(paging.page(silences, |silence| silence.id).map(|silence| Silence::of(silence, &view))))
 }
 
 /// Silence alerts
@@ -121,12 +121,12 @@ async fn create_silence(
     check_comment(&new.comment)?;
     let length = duration("duration", &new.duration)?;
     let starts_at = new.starts_at.map_or(Ok(now()), |text| moment("starts_at", &text))?;
-    if length > LONGEST || starts_at + length < now() {
+    if length > MAX_DURATION || starts_at + length < now() {
         return Err(ApiError::invalid(
             "duration: it must end in the future, and be at most a year",
         ));
     }
-    if api.store().silences(now(), None, MOST_SILENCES).await?.len() >= MOST_SILENCES as usize {
+    if api.store().silences(now(), None, MAX_SILENCES).await?.len() >= MAX_SILENCES as usize {
         return Err(ApiError::conflict("there are 1,000 silences already; end some"));
     }
     let silence = SilenceRecord {
@@ -158,13 +158,13 @@ async fn end_silence(
     Ok(Json(Silence::of(silence, &api.view())))
 }
 
-/// The matchers, if they are valid and reach only alerts that the caller answers for.
+/// Returns the matchers, if they are valid and match only alerts that the caller may silence.
 fn permitted(caller: &Caller, texts: &[String]) -> Result<Vec<Matcher>> {
-    if texts.len() > MOST_MATCHERS {
+    if texts.len() > MAX_MATCHERS {
         return Err(ApiError::invalid("matchers: there are at most 20"));
     }
     let matchers = texts.iter().map(|text| {
-        // As it is stored too, since the leader must be able to read that.
+        // Validate the stored form too, since the leader must be able to parse it.
         let parsed = text.parse().and_then(|matcher: Matcher| matcher.to_string().parse());
         parsed.map_err(|error| ApiError::invalid(format!("matchers: {error}")))
     });

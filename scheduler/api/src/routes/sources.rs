@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use crate::access::{Caller, Need, Role};
+use crate::access::{Caller, RequiredRole, Role};
 use crate::audit::Detail;
 use crate::error::{ApiError, Result};
 use crate::extract::{Json, Path};
@@ -16,14 +16,14 @@ use crate::paging::Paging;
 use crate::route::Route;
 use crate::{Api, Page};
 
-const LARGEST_PUSH: usize = 16 << 20;
+const MAX_PUSH_BYTES: usize = 16 << 20;
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
-        Route::new(Need::Viewer, routes!(list_sources)),
-        Route::new(Need::Operator, routes!(push_to_source))
+        Route::new(RequiredRole::Viewer, routes!(list_sources)),
+        Route::new(RequiredRole::Operator, routes!(push_to_source))
             .confidential()
-            .largest_body(LARGEST_PUSH),
+            .max_body_bytes(MAX_PUSH_BYTES),
     ]
 }
 
@@ -36,11 +36,11 @@ pub struct Source {
     pub workflows: usize,
     #[schema(format = DateTime)]
     pub heard_at: Option<String>,
-    /// It has not been heard within its `stale_after`.
+    /// Whether the source has been silent for longer than its `stale_after`.
     pub stale: bool,
-    /// Why the last try to read it failed.
+    /// The error of the last poll.
     pub problem: Option<String>,
-    /// What the project declares and it does not have, and names that it cannot have.
+    /// Declarations that match nothing in the source, and names that the source cannot use.
     pub warnings: Vec<String>,
 }
 
@@ -53,7 +53,7 @@ impl Source {
             kind: if status.is_airflow { "airflow" } else { "push" }.to_owned(),
             workflows: status.workflows,
             heard_at: status.heard_at.map(|at| view.time(at)),
-            problem: status.problem.map(|it| view.text(&it)),
+            problem: status.problem.map(|problem| view.text(&problem)),
             warnings: status.warnings,
         });
         Ok(sources.collect())
@@ -81,13 +81,19 @@ async fn push_to_source(
     Json(push): Json<Push>,
 ) -> Result<(Extension<Detail>, Json<Pushed>)> {
     caller.roles.require(&Role::Operator(None), "pushing to a source")?;
-    if api.engine().source_statuses().await?.iter().any(|it| it.name == name && it.is_airflow) {
+    if api
+        .engine()
+        .source_statuses()
+        .await?
+        .iter()
+        .any(|source| source.name == name && source.is_airflow)
+    {
         return Err(ApiError::conflict(format!(
             "`{name}` is read from Airflow, and takes no push"
         )));
     }
     let pushed = api.engine().push(caller.operator(), &name, push).await?;
-    api.engine().heard(&name, None).await?;
+    api.engine().record_source_contact(&name, None).await?;
     let Pushed { workflows, runs, attempts, .. } = pushed;
     let detail = format!("workflows: {workflows}, runs: {runs}, attempts: {attempts}");
     Ok((Extension(Detail(detail)), Json(pushed)))

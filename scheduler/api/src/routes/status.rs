@@ -12,13 +12,13 @@ use super::releases::Release;
 use super::sources::Source;
 use super::workflows::Boost;
 use crate::Api;
-use crate::access::Need;
+use crate::access::RequiredRole;
 use crate::error::Result;
 use crate::extract::Json;
 use crate::route::Route;
 
 pub(super) fn routes() -> Vec<Route> {
-    vec![Route::new(Need::Viewer, routes!(get_status))]
+    vec![Route::new(RequiredRole::Viewer, routes!(get_status))]
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -76,7 +76,8 @@ async fn get_status(State(api): State<Api>) -> Result<Json<Status>> {
     let sources = Source::all(&api).await?;
     let slots = |all: Vec<engine::SlotUse>| {
         let each = all.into_iter();
-        each.map(|it| SlotUse { name: it.name, slots: it.slots, in_use: it.in_use }).collect()
+        each.map(|usage| SlotUse { name: usage.name, slots: usage.slots, in_use: usage.in_use })
+            .collect()
     };
     let role = match status.health.role {
         Role::Standby => "standby",
@@ -102,7 +103,7 @@ async fn get_status(State(api): State<Api>) -> Result<Json<Status>> {
         role: role.to_owned(),
         problem: api.engine().problem(now()).map(|problem| view.text(&problem)),
         release: status.release.map(|release| Release::of(release, &view)),
-        unpublished: api.settings().rejection.borrow().as_deref().map(|it| view.text(it)),
+        unpublished: api.settings().rejection.borrow().as_deref().map(|reason| view.text(reason)),
         timezone: api.zone().iana_name().unwrap_or("UTC").to_owned(),
         workflows: status.workflows,
         paused: status.paused,

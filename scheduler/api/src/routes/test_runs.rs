@@ -7,17 +7,17 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::LOCATION;
 use axum::response::IntoResponse;
-use landfall_engine::{Command, Reply, Trial};
+use landfall_engine::{Command, Reply, TestRunSpec};
 use landfall_project::Sources;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::releases::{LARGEST_UPLOAD, Upload};
+use super::releases::{MAX_UPLOAD_BYTES, Upload};
 use super::runs::Run;
 use super::unexpected;
 use crate::Api;
-use crate::access::{Caller, Need};
+use crate::access::{Caller, RequiredRole};
 use crate::audit::Detail;
 use crate::error::{ApiError, Result};
 use crate::extract::{Json, optional_date};
@@ -25,9 +25,9 @@ use crate::route::Route;
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
-        Route::new(Need::Publisher, routes!(start_test_run))
+        Route::new(RequiredRole::Publisher, routes!(start_test_run))
             .confidential()
-            .largest_body(LARGEST_UPLOAD),
+            .max_body_bytes(MAX_UPLOAD_BYTES),
     ]
 }
 
@@ -55,19 +55,23 @@ async fn start_test_run(
     caller: Caller,
     Json(TestRun { files, workflow, task, ds, params }): Json<TestRun>,
 ) -> Result<impl IntoResponse> {
-    let trial = Trial { workflow, task, ds: optional_date("ds", ds)?, params };
+    let spec = TestRunSpec { workflow, task, ds: optional_date("ds", ds)?, params };
     let decoding = tokio::task::spawn_blocking(|| Upload::sources(files));
-    start(api, caller, decoding.await.map_err(ApiError::internal)??, trial).await
+    start(api, caller, decoding.await.map_err(ApiError::internal)??, spec).await
 }
 
 pub(super) async fn start(
     api: Api,
     caller: Caller,
     sources: Sources,
-    trial: Trial,
+    spec: TestRunSpec,
 ) -> Result<impl IntoResponse> {
     let files = api.engine().stage(&sources).await?;
-    let run = match api.engine().submit(caller.publisher(), Command::Test { files, trial }).await? {
+    let run = match api
+        .engine()
+        .submit(caller.publisher(), Command::Test { files, trial: spec })
+        .await?
+    {
         Reply::Run(run) => Run::of(run, &api.view()),
         other => return Err(unexpected(other)),
     };

@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::users::{check_name, no_user};
-use crate::access::{Caller, Need, Role, Roles, new_token};
+use crate::access::{Caller, RequiredRole, Role, Roles, new_token};
 use crate::audit::Detail;
 use crate::error::{ApiError, Result};
 use crate::extract::{Json, Path, duration};
@@ -22,9 +22,9 @@ use crate::{Api, Page};
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
-        Route::new(Need::Viewer, routes!(list_tokens)),
-        Route::new(Need::Viewer, routes!(create_token)).secret_reply(),
-        Route::new(Need::Viewer, routes!(revoke_token)),
+        Route::new(RequiredRole::Viewer, routes!(list_tokens)),
+        Route::new(RequiredRole::Viewer, routes!(create_token)).secret_reply(),
+        Route::new(RequiredRole::Viewer, routes!(revoke_token)),
     ]
 }
 
@@ -57,9 +57,9 @@ pub struct Token {
 pub struct NewToken {
     /// What it is for.
     pub name: String,
-    /// By default whoever is logged in. Without either, it is a service's token.
+    /// Defaults to the logged-in user. Without either, the token is a service token.
     pub user: Option<String>,
-    /// By default its user's, or `viewer` for a service. It never has more than its user.
+    /// Defaults to the user's roles, or `viewer` for a service. Never exceeds the user's roles.
     #[schema(value_type = Option<Vec<String>>)]
     pub roles: Option<Vec<Role>>,
     /// Such as `30d`, or `never`. By default `90d`.
@@ -99,7 +99,7 @@ async fn list_tokens(
     paging: Paging,
 ) -> Result<Json<Page<Token>>> {
     let (after, zone) = (paging.after::<String>()?, api.zone());
-    let list = |user| api.store().tokens(user, after.as_deref(), paging.wanted());
+    let list = |user| api.store().tokens(user, after.as_deref(), paging.fetch_limit());
     let tokens = match (caller.roles.allow(&Role::Admin), &caller.user, &caller.token) {
         (false, Some(user), _) => list(Some(user)).await?,
         (false, None, Some(id)) => api.store().token(id).await?.into_iter().collect(),
@@ -126,16 +126,18 @@ async fn create_token(
         caller.roles.require(&Role::Admin, "creating a token, except your own after a login,")?;
     }
     check_name(&new.name)?;
-    let asked = new.roles.map(Roles::given).transpose()?;
+    let requested = new.roles.map(Roles::given).transpose()?;
     let roles = match &user_name {
-        None => asked.unwrap_or(Roles(vec![Role::Viewer])),
+        None => requested.unwrap_or(Roles(vec![Role::Viewer])),
         Some(name) => {
             let user = api.store().user(name).await?.ok_or_else(|| no_user(name))?;
             let held = Roles::stored(&user.roles);
-            if let Some(role) = asked.iter().flat_map(|it| &it.0).find(|role| !held.allow(role)) {
+            if let Some(role) =
+                requested.iter().flat_map(|roles| &roles.0).find(|role| !held.allow(role))
+            {
                 return Err(ApiError::forbidden(format!("`{name}` does not have the role {role}")));
             }
-            asked.unwrap_or(held)
+            requested.unwrap_or(held)
         }
     };
     let expires_at = match new.expires_in.as_deref().unwrap_or("90d") {
@@ -143,7 +145,7 @@ async fn create_token(
         length => Some(now() + duration("expires_in", length)?),
     };
     let (token, secret) = new_token(TokenKind::Api, new.name, caller.name);
-    let token = store::Token { user_name, roles: roles.words(), expires_at, ..token };
+    let token = store::Token { user_name, roles: roles.names(), expires_at, ..token };
     api.store().add_token(&token).await?;
     let detail = Detail(format!("token {}, with {}", token.id, token.roles.join(", ")));
     let token = Token { secret: Some(secret.expose().to_owned()), ..Token::of(token, &api.zone()) };
@@ -165,7 +167,7 @@ async fn revoke_token(
     if !is_own && caller.token.as_ref() != Some(&token.id) {
         caller.roles.require(&Role::Admin, "revoking someone else's token")?;
     } else if caller.csrf_token.is_none() && caller.token.as_ref() != Some(&token.id) {
-        // A lesser token that has leaked must not be able to end its user's greater ones.
+        // A leaked token must not be able to revoke its user's more privileged tokens.
         for role in &Roles::stored(&token.roles).0 {
             caller.roles.require(role, "revoking that token")?;
         }

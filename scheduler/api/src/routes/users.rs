@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use crate::access::{Caller, Need, Password, Role, Roles};
+use crate::access::{Caller, Password, RequiredRole, Role, Roles};
 use crate::audit::Detail;
 use crate::error::{ApiError, Result};
 use crate::extract::{Json, Path};
@@ -22,11 +22,11 @@ use crate::{Api, Page};
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
-        Route::new(Need::Admin, routes!(list_users)),
-        Route::new(Need::Admin, routes!(add_user)).confidential(),
-        Route::new(Need::Admin, routes!(set_roles)),
-        Route::new(Need::Viewer, routes!(set_password)).confidential(),
-        Route::new(Need::Admin, routes!(remove_user)),
+        Route::new(RequiredRole::Admin, routes!(list_users)),
+        Route::new(RequiredRole::Admin, routes!(add_user)).confidential(),
+        Route::new(RequiredRole::Admin, routes!(set_roles)),
+        Route::new(RequiredRole::Viewer, routes!(set_password)).confidential(),
+        Route::new(RequiredRole::Admin, routes!(remove_user)),
     ]
 }
 
@@ -76,7 +76,8 @@ impl User {
 #[utoipa::path(get, path = "/api/v1/users", tag = "access", params(Paging),
     responses((status = OK, description = "By name", body = Page<User>)))]
 async fn list_users(State(api): State<Api>, paging: Paging) -> Result<Json<Page<User>>> {
-    let users = api.store().users(paging.after::<String>()?.as_deref(), paging.wanted()).await?;
+    let users =
+        api.store().users(paging.after::<String>()?.as_deref(), paging.fetch_limit()).await?;
     let zone = api.zone();
     Ok(Json(paging.page(users, |user| user.name.clone()).map(|user| User::of(user, &zone))))
 }
@@ -90,7 +91,7 @@ async fn add_user(
     Json(NewUser { name, password, roles }): Json<NewUser>,
 ) -> Result<(StatusCode, Extension<Detail>, Json<User>)> {
     check_name(&name)?;
-    let roles = Roles::given(roles)?.words();
+    let roles = Roles::given(roles)?.names();
     let detail = Detail(format!("{name}, with {}", roles.join(", ")));
     let password_hash = api.passwords().hash(password).await?;
     let user =
@@ -112,7 +113,7 @@ async fn set_roles(
     Path(name): Path<String>,
     Json(NewRoles { roles }): Json<NewRoles>,
 ) -> Result<Json<User>> {
-    change(&api, &name, Some(&Roles::given(roles)?.words())).await?;
+    change(&api, &name, Some(&Roles::given(roles)?.names())).await?;
     let user = api.store().user(&name).await?.ok_or_else(|| no_user(&name))?;
     Ok(Json(User::of(user, &api.zone())))
 }
@@ -139,7 +140,7 @@ async fn set_password(
     if !api.store().set_password(&name, &api.passwords().hash(password).await?).await? {
         return Err(no_user(&name));
     }
-    api.store().forget_login_failures(&digest(name.as_bytes()), None).await?;
+    api.store().clear_login_failures(&digest(name.as_bytes()), None).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -153,7 +154,7 @@ async fn remove_user(State(api): State<Api>, Path(name): Path<String>) -> Result
 
 async fn change(api: &Api, name: &str, roles: Option<&[String]>) -> Result<()> {
     match api.store().set_roles_or_remove(name, roles).await? {
-        UserChange::Made => Ok(()),
+        UserChange::Applied => Ok(()),
         UserChange::NoSuchUser => Err(no_user(name)),
         UserChange::LastAdmin => {
             Err(ApiError::conflict(format!("`{name}` is the last admin; make another first")))

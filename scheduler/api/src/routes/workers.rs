@@ -8,21 +8,21 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use crate::access::{Caller, Need, Role};
-use crate::api::View;
+use crate::access::{Caller, RequiredRole, Role};
+use crate::api::ReplyFormatter;
 use crate::error::Result;
-use crate::extract::{Json, Nothing, Path};
+use crate::extract::{EmptyBody, Json, Path};
 use crate::paging::Paging;
 use crate::route::Route;
 use crate::{Api, Page};
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
-        Route::new(Need::Viewer, routes!(list_workers)),
-        Route::new(Need::Viewer, routes!(get_worker)),
-        Route::new(Need::Operator, routes!(drain_worker)),
-        Route::new(Need::Operator, routes!(resume_worker)),
-        Route::new(Need::Operator, routes!(forget_worker)),
+        Route::new(RequiredRole::Viewer, routes!(list_workers)),
+        Route::new(RequiredRole::Viewer, routes!(get_worker)),
+        Route::new(RequiredRole::Operator, routes!(drain_worker)),
+        Route::new(RequiredRole::Operator, routes!(resume_worker)),
+        Route::new(RequiredRole::Operator, routes!(forget_worker)),
     ]
 }
 
@@ -42,18 +42,21 @@ pub struct Worker {
     pub fault: Option<String>,
     #[schema(format = DateTime)]
     pub heard_at: String,
-    /// The use of all its host's processors together, from 0 to 1.
+    /// The host's total CPU usage, from 0 to 1.
     pub cpu: f32,
     pub memory_total_bytes: u64,
     pub memory_free_bytes: u64,
-    /// With less free it takes nothing new.
+    /// The worker accepts no new attempts with less free memory than this.
     pub min_free_memory_bytes: u64,
     pub disk_total_bytes: u64,
     pub disk_free_bytes: u64,
 }
 
 impl Worker {
-    fn of(WorkerStatus { record, condition, running }: WorkerStatus, view: &View) -> Self {
+    fn of(
+        WorkerStatus { record, condition, running }: WorkerStatus,
+        view: &ReplyFormatter,
+    ) -> Self {
         Self {
             name: record.name,
             host: record.host,
@@ -62,7 +65,10 @@ impl Worker {
             slots: record.slots,
             running,
             drained_by: record.drained_by,
-            fault: record.fault.filter(|_| condition == Condition::Faulty).map(|it| view.text(&it)),
+            fault: record
+                .fault
+                .filter(|_| condition == Condition::Faulty)
+                .map(|fault| view.text(&fault)),
             heard_at: view.time(record.heard_at),
             cpu: record.usage.cpu,
             memory_total_bytes: record.usage.memory_total,
@@ -90,7 +96,7 @@ async fn get_worker(State(api): State<Api>, Path(name): Path<String>) -> Result<
     Ok(Json(Worker::of(api.engine().worker(&name).await?, &api.view())))
 }
 
-/// Give a worker nothing new, also after its restarts
+/// Stop assigning attempts to a worker, even after it restarts
 #[utoipa::path(post, path = "/api/v1/workers/{name}/drain", tag = "workers",
     params(("name" = String, Path)),
     responses((status = OK, description = "The worker", body = Worker)))]
@@ -98,7 +104,7 @@ async fn drain_worker(
     State(api): State<Api>,
     caller: Caller,
     Path(name): Path<String>,
-    _: Json<Nothing>,
+    _: Json<EmptyBody>,
 ) -> Result<Json<Worker>> {
     must_operate_all(&caller)?;
     let by = caller.operator().name;
@@ -113,7 +119,7 @@ async fn resume_worker(
     State(api): State<Api>,
     caller: Caller,
     Path(name): Path<String>,
-    _: Json<Nothing>,
+    _: Json<EmptyBody>,
 ) -> Result<Json<Worker>> {
     must_operate_all(&caller)?;
     Ok(Json(Worker::of(api.engine().drain_worker(&name, None).await?, &api.view())))

@@ -12,23 +12,23 @@ use utoipa_axum::routes;
 
 use super::runs::Run;
 use super::unexpected;
-use crate::access::{Caller, Need};
-use crate::api::View;
+use crate::access::{Caller, RequiredRole};
+use crate::api::ReplyFormatter;
 use crate::error::{ApiError, Result};
-use crate::extract::{Json, Nothing, Path, duration};
+use crate::extract::{EmptyBody, Json, Path, duration};
 use crate::paging::Paging;
 use crate::route::Route;
 use crate::{Api, Page};
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
-        Route::new(Need::Viewer, routes!(list_workflows)),
-        Route::new(Need::Viewer, routes!(get_workflow)),
-        Route::new(Need::Viewer, routes!(list_tasks)),
-        Route::new(Need::Operator, routes!(pause_workflow)),
-        Route::new(Need::Operator, routes!(resume_workflow)),
-        Route::new(Need::Operator, routes!(boost_task)),
-        Route::new(Need::Operator, routes!(end_boost)),
+        Route::new(RequiredRole::Viewer, routes!(list_workflows)),
+        Route::new(RequiredRole::Viewer, routes!(get_workflow)),
+        Route::new(RequiredRole::Viewer, routes!(list_tasks)),
+        Route::new(RequiredRole::Operator, routes!(pause_workflow)),
+        Route::new(RequiredRole::Operator, routes!(resume_workflow)),
+        Route::new(RequiredRole::Operator, routes!(boost_task)),
+        Route::new(RequiredRole::Operator, routes!(end_boost)),
     ]
 }
 
@@ -39,7 +39,7 @@ pub struct Workflow {
     pub description: Option<String>,
     /// In English.
     pub schedule: String,
-    /// How many it has.
+    /// The number of tasks.
     pub tasks: usize,
     pub paused: bool,
     pub paused_by: Option<String>,
@@ -67,7 +67,7 @@ pub struct Task {
     pub timeout_s: Option<f64>,
     /// `allow`, `confirm` or `never`.
     pub rerun: String,
-    /// That of its SLA, if it has one.
+    /// The importance of the task's SLA, if it has one.
     pub importance: Option<u8>,
 }
 
@@ -88,7 +88,7 @@ pub struct Boost {
 }
 
 impl Workflow {
-    fn of(status: WorkflowStatus, view: &View) -> Self {
+    fn of(status: WorkflowStatus, view: &ReplyFormatter) -> Self {
         Self {
             name: status.name,
             owner: status.owner,
@@ -136,8 +136,12 @@ impl Task {
     responses((status = OK, description = "By name", body = Page<Workflow>)))]
 async fn list_workflows(State(api): State<Api>, paging: Paging) -> Result<Json<Page<Workflow>>> {
     let (after, view) = (paging.after::<String>()?, api.view());
-    let workflows = api.engine().workflows(after.as_deref(), paging.wanted()).await?;
-    Ok(Json(paging.page(workflows, |it| it.name.clone()).map(|it| Workflow::of(it, &view))))
+    let workflows = api.engine().workflows(after.as_deref(), paging.fetch_limit()).await?;
+    Ok(Json(
+        paging
+            .page(workflows, |status| status.name.clone())
+            .map(|status| Workflow::of(status, &view)),
+    ))
 }
 
 /// Show a workflow
@@ -158,7 +162,8 @@ async fn list_tasks(
     paging: Paging,
 ) -> Result<Json<Page<Task>>> {
     let current = api.engine().current_release().await?;
-    let workflow = current.as_ref().and_then(|it| it.project.definitions.workflows.get(&name));
+    let workflow =
+        current.as_ref().and_then(|loaded| loaded.project.definitions.workflows.get(&name));
     let workflow = workflow.ok_or(ApiError::not_found(format!("no workflow named `{name}`")))?;
     Ok(Json(paging.slice(&workflow.tasks)?.map(|task| Task::of(task, workflow))))
 }
@@ -173,7 +178,7 @@ async fn pause_workflow(
     State(api): State<Api>,
     caller: Caller,
     Path(name): Path<String>,
-    _: Json<Nothing>,
+    _: Json<EmptyBody>,
 ) -> Result<Json<Workflow>> {
     api.engine().submit(caller.operator(), Command::Pause { workflow: name.clone() }).await?;
     get_workflow(State(api), Path(name)).await
@@ -189,7 +194,7 @@ async fn resume_workflow(
     State(api): State<Api>,
     caller: Caller,
     Path(name): Path<String>,
-    _: Json<Nothing>,
+    _: Json<EmptyBody>,
 ) -> Result<Json<Workflow>> {
     api.engine().submit(caller.operator(), Command::Resume { workflow: name.clone() }).await?;
     get_workflow(State(api), Path(name)).await

@@ -1,4 +1,4 @@
-//! Which of an upstream workflow's runs a dependency means.
+//! Resolves a dependency to runs of the upstream workflow.
 //!
 //! The answer comes from the two timetables alone, never from what happens to have run.
 
@@ -16,13 +16,13 @@ pub enum Binding {
     /// In order. Empty when nothing is waited for, as before the upstream's start.
     Ticks(Vec<Tick>),
     /// The upstream has no schedule: its hand-started runs with these business dates.
-    ByHand { first: Date, last: Date },
+    Manual { first: Date, last: Date },
     /// The upstream's schedule has ended, so its run for `ds` will never happen.
     Never { ds: Date },
 }
 
 /// What the dependent run asks of its upstream.
-enum Wanted {
+enum RequiredRange {
     Dates {
         first: Date,
         last: Date,
@@ -38,30 +38,30 @@ enum Wanted {
 pub fn upstream_ticks(
     dependent: &Timetable,
     tick: &Tick,
-    by_hand: bool,
+    manual: bool,
     upstream: &Timetable,
     window: Window,
 ) -> Binding {
-    let Some(wanted) = wanted(dependent, tick, by_hand, window) else {
+    let Some(required_range) = required_range(dependent, tick, manual, window) else {
         return Binding::Ticks(Vec::new());
     };
-    let (first, last) = match wanted {
-        Wanted::Dates { first, last } => (first, last),
-        Wanted::PeriodOf(tick) => (tick.ds, tick.ds),
+    let (first, last) = match required_range {
+        RequiredRange::Dates { first, last } => (first, last),
+        RequiredRange::PeriodOf(tick) => (tick.ds, tick.ds),
     };
     if !upstream.is_scheduled() {
         // Otherwise the first run of a task that needs its own past would wait for ever.
         let before_start = upstream.start().is_some_and(|start| last < start.date(upstream.zone()));
         return match window.offset < 0 && before_start {
             true => Binding::Ticks(Vec::new()),
-            false => Binding::ByHand { first, last },
+            false => Binding::Manual { first, last },
         };
     }
-    let (from, to) = match wanted {
-        Wanted::Dates { .. } => {
+    let (from, to) = match required_range {
+        RequiredRange::Dates { .. } => {
             (upstream.date_begins(first), upstream.date_begins(add_days(last, 1)))
         }
-        Wanted::PeriodOf(tick) => (tick.period_start + Millis(1), tick.at + Millis(1)),
+        RequiredRange::PeriodOf(tick) => (tick.period_start + Millis(1), tick.at + Millis(1)),
     };
     let mut ticks: Vec<Tick> = upstream.firings(from, to).collect();
     if ticks.is_empty() {
@@ -76,26 +76,31 @@ pub fn upstream_ticks(
 }
 
 /// `None` if the offset leads outside the dependent's schedule or the calendar.
-fn wanted(dependent: &Timetable, tick: &Tick, by_hand: bool, window: Window) -> Option<Wanted> {
+fn required_range(
+    dependent: &Timetable,
+    tick: &Tick,
+    manual: bool,
+    window: Window,
+) -> Option<RequiredRange> {
     let Window { period, offset } = window;
     if let Some(period) = period {
         return dates_of(period, tick.ds, offset.into());
     }
     let daily = dependent.at_most_daily();
-    if !daily && !by_hand {
+    if !daily && !manual {
         let shifted = match offset {
             0 => *tick,
             ..0 => shift(dependent, tick.at, offset)?,
             1.. => shift(dependent, tick.at + Millis(1), offset)?,
         };
-        return Some(Wanted::PeriodOf(shifted));
+        return Some(RequiredRange::PeriodOf(shifted));
     }
     let ds = match offset {
         _ if offset == 0 || !daily || !dependent.is_scheduled() => add_days(tick.ds, offset.into()),
         ..0 => shift(dependent, dependent.date_begins(tick.ds), offset)?.ds,
         _ => shift(dependent, dependent.date_begins(add_days(tick.ds, 1)), offset)?.ds,
     };
-    Some(Wanted::Dates { first: ds, last: ds })
+    Some(RequiredRange::Dates { first: ds, last: ds })
 }
 
 /// The nth firing before `edge` if `runs` is negative, or else the nth from it on.
@@ -107,7 +112,7 @@ fn shift(timetable: &Timetable, edge: Moment, runs: i32) -> Option<Tick> {
     at.map(|at| timetable.tick_at(at))
 }
 
-fn dates_of(period: Period, ds: Date, offset: i64) -> Option<Wanted> {
+fn dates_of(period: Period, ds: Date, offset: i64) -> Option<RequiredRange> {
     let (first, last) = match period {
         Period::Day => (add_days(ds, offset), add_days(ds, offset)),
         Period::Week => {
@@ -120,5 +125,5 @@ fn dates_of(period: Period, ds: Date, offset: i64) -> Option<Wanted> {
             (first, first.last_of_month())
         }
     };
-    Some(Wanted::Dates { first, last })
+    Some(RequiredRange::Dates { first, last })
 }

@@ -17,8 +17,8 @@ const MONTHS: [&str; 12] =
     ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
 
 /// The fields as croner takes them, and the number in a day such as `L-2`, which becomes `*`.
-pub(super) fn plain(written: &[&str]) -> (Vec<String>, Option<i8>) {
-    let mut fields: Vec<String> = written.iter().map(|&field| field.to_owned()).collect();
+pub(super) fn normalize(raw_fields: &[&str]) -> (Vec<String>, Option<i8>) {
+    let mut fields: Vec<String> = raw_fields.iter().map(|&field| field.to_owned()).collect();
     if fields.len() < 6 {
         return (fields, None);
     }
@@ -33,13 +33,14 @@ pub(super) fn plain(written: &[&str]) -> (Vec<String>, Option<i8>) {
             let (from, to) = (number(from)?, number(to)?);
             (to < from).then(|| format!("{from}-{last},{first}-{to}"))
         };
-        let parts = written[index].split(',').map(|it| unwrapped(it).unwrap_or(it.to_owned()));
+        let parts =
+            raw_fields[index].split(',').map(|part| unwrapped(part).unwrap_or(part.to_owned()));
         fields[index] = parts.collect::<Vec<_>>().join(",");
     }
-    if written[5].eq_ignore_ascii_case("L") {
+    if raw_fields[5].eq_ignore_ascii_case("L") {
         fields[5] = "SAT".to_owned();
     }
-    let days = written[3].strip_prefix(['L', 'l']).and_then(|rest| rest.strip_prefix('-'));
+    let days = raw_fields[3].strip_prefix(['L', 'l']).and_then(|rest| rest.strip_prefix('-'));
     let days = days.and_then(|days| days.parse().ok()).filter(|days| (1..=30).contains(days));
     if days.is_some() {
         fields[3] = "*".to_owned();
@@ -48,17 +49,17 @@ pub(super) fn plain(written: &[&str]) -> (Vec<String>, Option<i8>) {
 }
 
 /// Names the first field that `parser` refuses on its own.
-pub(super) fn fault(parser: &CronParser, expression: &str) -> Option<String> {
-    let written: Vec<&str> = expression.split_whitespace().collect();
-    let index = (0..written.len()).find(|&index| {
-        let mut alone = vec!["*"; written.len()];
-        alone[index] = written[index];
-        parser.parse(&plain(&alone).0.join(" ")).is_err()
+pub(super) fn describe_invalid_field(parser: &CronParser, expression: &str) -> Option<String> {
+    let raw_fields: Vec<&str> = expression.split_whitespace().collect();
+    let index = (0..raw_fields.len()).find(|&index| {
+        let mut alone = vec!["*"; raw_fields.len()];
+        alone[index] = raw_fields[index];
+        parser.parse(&normalize(&alone).0.join(" ")).is_err()
     })?;
-    let is_crontab = written.len() == 5;
+    let is_crontab = raw_fields.len() == 5;
     let (name, values) = FIELDS[index + usize::from(is_crontab)];
     let values = if is_crontab && name == "weekday" { CRONTAB_WEEKDAYS } else { values };
-    let field = written[index];
+    let field = raw_fields[index];
     let order = if field.contains('-') { ", and a range goes from low to high" } else { "" };
     Some(format!("the {name} cannot be `{field}`: its values are {values}{order}"))
 }

@@ -5,7 +5,7 @@ use super::Schedule;
 /// One way in which a schedule misleads.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ScheduleLint {
-    /// It cannot mean what it says. Otherwise it may be meant.
+    /// True if the schedule is certainly wrong, false if it may be intended.
     pub is_error: bool,
     pub message: String,
     pub hint: String,

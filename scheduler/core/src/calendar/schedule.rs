@@ -23,7 +23,7 @@ const SECOND: SignedDuration = SignedDuration::from_secs(1);
 const SEARCHED_SECONDS: (i64, i64) = (-62_104_060_800, 95_586_048_000);
 
 /// After this many days in a row that match the expression but not the calendar, none ever will.
-const MOST_REJECTED_DAYS: usize = 4000;
+const MAX_REJECTED_DAYS: usize = 4000;
 
 /// A parsed expression, perhaps limited to workdays.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,12 +70,12 @@ impl FromStr for Schedule {
             _ => return Err(ScheduleError::FieldCount(fields.len())),
         };
         let text = fields.join(" ");
-        let (fields, before_month_end) = fields::plain(&fields);
+        let (fields, before_month_end) = fields::normalize(&fields);
         let parser = parser.build();
         let cron = parser.parse(&fields.join(" ")).map_err(|error| match fields.len() {
             1 => ScheduleError::Nickname(text.clone()),
             _ => ScheduleError::Field(
-                fields::fault(&parser, &text).unwrap_or_else(|| error.to_string()),
+                fields::describe_invalid_field(&parser, &text).unwrap_or_else(|| error.to_string()),
             ),
         })?;
         let times = [&cron.pattern.hours, &cron.pattern.minutes, &cron.pattern.seconds];
@@ -199,7 +199,7 @@ impl Schedule {
     }
 
     fn next_match(&self, mut from: DateTime) -> Option<DateTime> {
-        for _ in 0..MOST_REJECTED_DAYS {
+        for _ in 0..MAX_REJECTED_DAYS {
             let found = self.cron.find_next_occurrence(&from, true).ok()?;
             if self.is_on_calendar(found) {
                 return Some(found);
@@ -210,7 +210,7 @@ impl Schedule {
     }
 
     fn previous_match(&self, mut from: DateTime) -> Option<DateTime> {
-        for _ in 0..MOST_REJECTED_DAYS {
+        for _ in 0..MAX_REJECTED_DAYS {
             let found = self.cron.find_previous_occurrence(&from, true).ok()?;
             if self.is_on_calendar(found) {
                 return Some(found);

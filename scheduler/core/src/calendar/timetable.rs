@@ -114,7 +114,7 @@ impl Timetable {
 
     /// A run started by hand. It has the business date and the period of `ds`, or else of the
     /// latest tick, or else of today.
-    pub fn by_hand(&self, now: Moment, ds: Option<Date>) -> Tick {
+    pub fn manual_tick(&self, now: Moment, ds: Option<Date>) -> Tick {
         // The start is ignored, so that a run on the day of publication has the usual date.
         let latest = self.last_firing_until_end(now).filter(|_| ds.is_none());
         let period = match latest {
@@ -146,17 +146,17 @@ impl Timetable {
     /// The schedule in English, with its zone, start and end.
     pub fn describe(&self) -> String {
         let Some(schedule) = self.schedule() else { return "Started by hand".to_owned() };
-        let mut words = schedule.describe();
+        let mut text = schedule.describe();
         if let Some(name) = self.zone.iana_name() {
-            words += &format!(" ({name})");
+            text += &format!(" ({name})");
         }
         if let Some(start) = self.start {
-            words += &format!(", from {}", start.date(&self.zone));
+            text += &format!(", from {}", start.date(&self.zone));
         }
         if let Some(end) = self.end {
-            words += &format!(", until {}", (end - INSTANT).date(&self.zone));
+            text += &format!(", until {}", (end - INSTANT).date(&self.zone));
         }
-        words
+        text
     }
 
     /// The ticks that there would be with no start and no end.

@@ -1,7 +1,7 @@
 //! The limit on a workflow's active runs.
 //!
-//! A run takes a place when it first has something to start, and keeps it to its end. But a run
-//! that is only waiting for upstream gives way to an older one, which may be what it waits for.
+//! A run is admitted when it first has something to start, and stays admitted until it ends. A run
+//! that only waits for upstream yields to an older run, which it may be waiting for.
 
 use super::Ending;
 use super::instances::State;
@@ -14,29 +14,35 @@ pub(super) struct RunState {
     pub busy: u32,
     pub worst: Ending,
     pub ticked: bool,
-    pub place: Place,
+    pub admission: AdmissionStatus,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Place {
+pub(super) enum AdmissionStatus {
     None,
-    Sought,
-    Held,
+    Requested,
+    Admitted,
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Admission {
     /// By workflow; empty if none has a limit.
-    holders: Vec<Vec<RunId>>,
-    seekers: Vec<Vec<RunId>>,
-    /// A run of each workflow to look at again.
-    touched: Vec<RunId>,
+    admitted: Vec<Vec<RunId>>,
+    requested: Vec<Vec<RunId>>,
+    /// One run of each workflow whose admission must be re-evaluated.
+    dirty: Vec<RunId>,
 }
 
 impl RunState {
     pub fn new(instances: usize) -> Self {
         let unfinished = instances as u32;
-        Self { unfinished, busy: 0, worst: Ending::Succeeded, ticked: false, place: Place::None }
+        Self {
+            unfinished,
+            busy: 0,
+            worst: Ending::Succeeded,
+            ticked: false,
+            admission: AdmissionStatus::None,
+        }
     }
 }
 
@@ -44,103 +50,105 @@ impl Admission {
     pub fn new(plan: &Plan) -> Self {
         let count = plan.run_limits.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
         let lists = vec![Vec::new(); count];
-        Self { holders: lists.clone(), seekers: lists, touched: Vec::new() }
+        Self { admitted: lists.clone(), requested: lists, dirty: Vec::new() }
     }
 
     #[inline]
     pub fn has_work(&self) -> bool {
-        !self.touched.is_empty()
+        !self.dirty.is_empty()
     }
 
-    pub fn holders(&self, workflow: u32) -> &[RunId] {
-        &self.holders[workflow as usize]
+    pub fn admitted(&self, workflow: u32) -> &[RunId] {
+        &self.admitted[workflow as usize]
     }
 
     pub fn reset_to(&mut self, original: &Self) {
-        self.holders.clone_from(&original.holders);
-        self.seekers.clone_from(&original.seekers);
-        self.touched.clone_from(&original.touched);
+        self.admitted.clone_from(&original.admitted);
+        self.requested.clone_from(&original.requested);
+        self.dirty.clone_from(&original.dirty);
     }
 }
 
 impl State {
-    /// Whether a run may start things now. If not, it asks for a place.
+    /// Returns whether a run may start instances now. If not, requests admission.
     #[inline]
-    pub fn claim_place(&mut self, plan: &Plan, run: RunId) -> bool {
+    pub fn request_admission(&mut self, plan: &Plan, run: RunId) -> bool {
         let (record, state) = (&plan.runs[run.index()], &mut self.runs[run.index()]);
-        if state.place == Place::Held || plan.run_limit(record).is_none() {
+        if state.admission == AdmissionStatus::Admitted || plan.run_limit(record).is_none() {
             return true;
         }
-        if state.place == Place::None {
-            state.place = Place::Sought;
-            self.admission.seekers[record.workflow as usize].push(run);
-            self.admission.touched.push(run);
+        if state.admission == AdmissionStatus::None {
+            state.admission = AdmissionStatus::Requested;
+            self.admission.requested[record.workflow as usize].push(run);
+            self.admission.dirty.push(run);
         }
         false
     }
 
-    /// A restored run with attempts under way keeps its place, even past the limit.
-    pub fn resume_place(&mut self, plan: &Plan, run: RunId) {
+    /// Keeps a restored run admitted if it has attempts in progress, even past the limit.
+    pub fn restore_admission(&mut self, plan: &Plan, run: RunId) {
         let (record, state) = (&plan.runs[run.index()], &mut self.runs[run.index()]);
         if plan.run_limit(record).is_none() || state.unfinished == 0 {
             return;
         }
         if state.busy > 0 {
-            state.place = Place::Held;
-            self.admission.holders[record.workflow as usize].push(run);
+            state.admission = AdmissionStatus::Admitted;
+            self.admission.admitted[record.workflow as usize].push(run);
         } else if !record.settings.paused {
-            self.claim_place(plan, run);
+            self.request_admission(plan, run);
         }
     }
 
-    pub fn leave_place(&mut self, plan: &Plan, run: RunId) {
+    pub fn release_admission(&mut self, plan: &Plan, run: RunId) {
         let workflow = plan.runs[run.index()].workflow as usize;
-        let list = match std::mem::replace(&mut self.runs[run.index()].place, Place::None) {
-            Place::None => return,
-            Place::Sought => &mut self.admission.seekers[workflow],
-            Place::Held => &mut self.admission.holders[workflow],
-        };
+        let list =
+            match std::mem::replace(&mut self.runs[run.index()].admission, AdmissionStatus::None) {
+                AdmissionStatus::None => return,
+                AdmissionStatus::Requested => &mut self.admission.requested[workflow],
+                AdmissionStatus::Admitted => &mut self.admission.admitted[workflow],
+            };
         list.retain(|&other| other != run);
-        self.admission.touched.push(run);
+        self.admission.dirty.push(run);
     }
 
-    /// One of a run's instances is no longer ready, running or delayed.
+    /// Records that one of a run's instances is no longer ready, running or delayed.
     #[inline]
     pub fn count_idle(&mut self, run: RunId) {
         let state = &mut self.runs[run.index()];
         state.busy -= 1;
-        if state.place == Place::Held && state.busy == 0 {
-            self.admission.touched.push(run);
+        if state.admission == AdmissionStatus::Admitted && state.busy == 0 {
+            self.admission.dirty.push(run);
         }
     }
 
     pub fn admit_runs(&mut self, plan: &Plan) {
-        while let Some(touched) = self.admission.touched.pop() {
-            let record = &plan.runs[touched.index()];
+        while let Some(dirty) = self.admission.dirty.pop() {
+            let record = &plan.runs[dirty.index()];
             let limit = plan.run_limit(record).unwrap_or(u32::MAX) as usize;
             while let Some(run) = self.next_to_admit(plan, record.workflow as usize, limit) {
-                self.admission.seekers[record.workflow as usize].retain(|&other| other != run);
-                self.admission.holders[record.workflow as usize].push(run);
-                self.runs[run.index()].place = Place::Held;
+                self.admission.requested[record.workflow as usize].retain(|&other| other != run);
+                self.admission.admitted[record.workflow as usize].push(run);
+                self.runs[run.index()].admission = AdmissionStatus::Admitted;
                 self.unpark(plan, run);
             }
         }
     }
 
     fn next_to_admit(&mut self, plan: &Plan, workflow: usize, limit: usize) -> Option<RunId> {
-        let (holders, seekers) = (&self.admission.holders, &self.admission.seekers);
+        let (admitted, requested) = (&self.admission.admitted, &self.admission.requested);
         let age = |run: &RunId| (plan.tick(*run), *run);
-        if holders[workflow].len() < limit {
-            let turn = |run: &RunId| (plan.runs[run.index()].settings.backfill, age(run));
-            return seekers[workflow].iter().copied().min_by_key(turn);
+        if admitted[workflow].len() < limit {
+            let priority = |run: &RunId| (plan.runs[run.index()].settings.backfill, age(run));
+            return requested[workflow].iter().copied().min_by_key(priority);
         }
-        let idle = holders[workflow].iter().copied().filter(|run| self.runs[run.index()].busy == 0);
+        let idle =
+            admitted[workflow].iter().copied().filter(|run| self.runs[run.index()].busy == 0);
         let newest_idle = idle.max_by_key(age)?;
-        let oldest = seekers[workflow].iter().copied().min_by_key(age)?;
+        let oldest = requested[workflow].iter().copied().min_by_key(age)?;
         if age(&oldest) > age(&newest_idle) {
             return None;
         }
-        self.leave_place(plan, newest_idle);
-        (self.admission.holders[workflow].len() < limit).then_some(oldest)
+        self.release_admission(plan, newest_idle);
+        (self.admission.admitted[workflow].len() < limit).then_some(oldest)
     }
 }

@@ -12,14 +12,14 @@ use crate::priority::Ranks;
 use crate::time::Moment;
 use crate::workflow::When;
 
-/// All that changes while a plan is carried out.
+/// The dispatcher's mutable state.
 #[derive(Clone, Debug)]
 pub(super) struct State {
-    pub cells: Vec<Cell>,
+    pub cells: Vec<InstanceCell>,
     pub runs: Vec<RunState>,
     /// How many of the plan's runs, in order of their ticks, have ticked.
     pub ticked: usize,
-    /// Ends of delays, and timeouts. One that its instance has outlived is ignored when it fires.
+    /// Delay ends and timeouts. A stale timer is ignored when it fires.
     pub timers: BinaryHeap<Reverse<(Moment, InstanceId)>>,
     pub slots: Slots,
     pub admission: Admission,
@@ -27,12 +27,12 @@ pub(super) struct State {
     pub ranks: Ranks,
     pub drives_observed: bool,
     pub decisions: Vec<Decision>,
-    /// Skipped and blocked instances whose downstream has not heard yet.
-    pub unannounced: Vec<InstanceId>,
+    /// Skipped and blocked instances whose ending has not been propagated downstream.
+    pub unpropagated: Vec<InstanceId>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Cell {
+pub(super) struct InstanceCell {
     /// When its phase began or, while it is delayed, will end. While it waits for upstream, the
     /// latest ending so far.
     pub since: Moment,
@@ -40,19 +40,19 @@ pub(super) struct Cell {
     pub unmet: u32,
     pub failures: u16,
     pub phase: Phase,
-    /// The worst that an upstream has done.
+    /// The worst ending among upstream instances.
     pub worst_upstream: Ending,
     /// Whether an earlier attempt has set the time of the next.
-    pub repeats: bool,
+    pub is_rescheduled: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
     /// Before its tick, or waiting for upstream.
     Pending,
-    /// It could run, but its run is paused, observed, or has no place among the active ones.
+    /// Runnable, but its run is paused, observed, or not admitted.
     Parked,
-    /// It could run, but its task is serial and it is another instance's turn.
+    /// Runnable, but its task is serial and another instance goes first.
     Queued,
     Ready,
     Running,
@@ -73,13 +73,13 @@ impl State {
             && at <= now
         {
             self.timers.pop();
-            self.fire(plan, instance, at);
+            self.fire_timer(plan, instance, at);
         }
         if self.admission.has_work() {
             self.admit_runs(plan);
         }
         if self.serial.has_work() {
-            self.grant_turns(plan);
+            self.promote_oldest(plan);
         }
         let first_start = self.decisions.len();
         self.slots.fill(plan, &mut self.decisions);
@@ -126,7 +126,7 @@ impl State {
         self.serial.end_attempt(plan, instance);
         let ending = match outcome {
             Outcome::Succeeded => Ending::Succeeded,
-            Outcome::FailedForGood => Ending::Failed,
+            Outcome::FailedPermanently => Ending::Failed,
             Outcome::Cancelled => Ending::Cancelled,
             Outcome::Lost => return self.delay(instance, now),
             Outcome::Deferred { until } => return self.delay(instance, until),
@@ -144,8 +144,8 @@ impl State {
         self.serial.leave(plan, instance);
         self.count_idle(plan.run_of(instance));
         self.end(plan, instance, ending, now);
-        self.announce(plan, instance, now);
-        self.announce_settled(plan, now);
+        self.propagate(plan, instance, now);
+        self.propagate_settled(plan, now);
     }
 
     pub fn observed_start(&mut self, plan: &Plan, instance: InstanceId, at: Moment) {
@@ -170,8 +170,8 @@ impl State {
             for instance in plan.instances_of(run) {
                 let since = self.cells[instance.index()].since;
                 if self.runs[run.index()].ticked {
-                    self.consider(plan, instance, since);
-                    self.announce_settled(plan, since);
+                    self.evaluate_condition(plan, instance, since);
+                    self.propagate_settled(plan, since);
                 }
             }
         }
@@ -179,7 +179,7 @@ impl State {
 
     pub fn reprioritize(&mut self, plan: &Plan, ranks: Ranks) {
         self.ranks = if self.drives_observed { ranks.as_observed(plan) } else { ranks };
-        self.slots.forget_ready();
+        self.slots.clear_ready();
         for instance in plan.instances() {
             if self.cells[instance.index()].phase == Phase::Ready {
                 self.slots.enqueue(plan, instance, self.urgency(plan, instance));
@@ -218,7 +218,7 @@ impl State {
 
     pub fn delay(&mut self, instance: InstanceId, until: Moment) {
         let cell = &mut self.cells[instance.index()];
-        (cell.phase, cell.since, cell.repeats) = (Phase::Delayed, until, true);
+        (cell.phase, cell.since, cell.is_rescheduled) = (Phase::Delayed, until, true);
         self.timers.push(Reverse((until, instance)));
     }
 
@@ -229,12 +229,12 @@ impl State {
             return self.end_run(plan, run);
         }
         for instance in plan.instances_of(run) {
-            self.consider(plan, instance, now);
+            self.evaluate_condition(plan, instance, now);
         }
-        self.announce_settled(plan, now);
+        self.propagate_settled(plan, now);
     }
 
-    fn fire(&mut self, plan: &Plan, instance: InstanceId, at: Moment) {
+    fn fire_timer(&mut self, plan: &Plan, instance: InstanceId, at: Moment) {
         let cell = &mut self.cells[instance.index()];
         if cell.phase == Phase::Delayed && cell.since == at {
             // Its upstream is looked at again, since that may have been cleared in the meantime.
@@ -243,8 +243,8 @@ impl State {
             let run = plan.run_of(instance);
             self.count_idle(run);
             if self.runs[run.index()].ticked {
-                self.consider(plan, instance, at);
-                self.announce_settled(plan, at);
+                self.evaluate_condition(plan, instance, at);
+                self.propagate_settled(plan, at);
             }
         } else if cell.phase == Phase::Running
             && plan.timeout(instance).is_some_and(|timeout| cell.since + timeout == at)
@@ -258,7 +258,7 @@ impl State {
 
     /// Applies an instance's `when`, once its run has ticked.
     #[inline]
-    fn consider(&mut self, plan: &Plan, instance: InstanceId, now: Moment) {
+    fn evaluate_condition(&mut self, plan: &Plan, instance: InstanceId, now: Moment) {
         let cell = self.cells[instance.index()];
         let (failed, all_ended) = (cell.worst_upstream.is_failure(), cell.unmet == 0);
         if cell.phase != Phase::Pending || !(all_ended || failed) {
@@ -273,13 +273,13 @@ impl State {
                 return self.offer(plan, instance);
             }
         };
-        // Only its own scheduler can say that it will not run.
+        // Only the external scheduler can skip or block an observed instance.
         if plan.runs[plan.run_of(instance).index()].settings.observed && !self.drives_observed {
             return;
         }
         self.decisions.push(Decision::Settled(instance, settled));
         self.end(plan, instance, settled, now);
-        self.unannounced.push(instance);
+        self.unpropagated.push(instance);
     }
 
     /// Queues an instance whose dependencies are met, if its run may start anything.
@@ -288,7 +288,7 @@ impl State {
         let run = plan.run_of(instance);
         let settings = plan.runs[run.index()].settings;
         let held = settings.paused || (settings.observed && !self.drives_observed);
-        if held || !self.claim_place(plan, run) {
+        if held || !self.request_admission(plan, run) {
             self.cells[instance.index()].phase = Phase::Parked;
             return;
         }
@@ -321,36 +321,35 @@ impl State {
             Ending::Blocked | Ending::Failed => Ending::Failed,
         };
         self.decisions.push(Decision::RunEnded(run, ending));
-        self.leave_place(plan, run);
+        self.release_admission(plan, run);
     }
 
-    /// Tells an ended instance's downstream.
+    /// Propagates an instance's ending to its downstream instances.
     #[inline]
-    fn announce(&mut self, plan: &Plan, instance: InstanceId, now: Moment) {
+    fn propagate(&mut self, plan: &Plan, instance: InstanceId, now: Moment) {
         let Phase::Ended(ending) = self.cells[instance.index()].phase else { return };
         for &child in plan.downstream(instance) {
             let cell = &mut self.cells[child.index()];
-            cell.hear(ending.across(plan, instance, child), now);
+            cell.on_upstream_ended(ending.as_seen_by(plan, instance, child), now);
             let decided = cell.unmet == 0 || ending.is_failure();
             if decided && self.runs[plan.run_of(child).index()].ticked {
-                self.consider(plan, child, now);
+                self.evaluate_condition(plan, child, now);
             }
         }
     }
 
-    /// A list in place of recursion, because a blocked chain can be very long.
+    /// Uses a work list instead of recursion, because a blocked chain can be very long.
     #[inline]
-    fn announce_settled(&mut self, plan: &Plan, now: Moment) {
-        while let Some(instance) = self.unannounced.pop() {
-            self.announce(plan, instance, now);
+    fn propagate_settled(&mut self, plan: &Plan, now: Moment) {
+        while let Some(instance) = self.unpropagated.pop() {
+            self.propagate(plan, instance, now);
         }
     }
 }
 
-impl Cell {
-    /// Takes note that one upstream has ended.
+impl InstanceCell {
     #[inline]
-    pub fn hear(&mut self, ending: Ending, at: Moment) {
+    pub fn on_upstream_ended(&mut self, ending: Ending, at: Moment) {
         self.unmet -= 1;
         self.worst_upstream = self.worst_upstream.max(ending);
         if self.phase == Phase::Pending {
@@ -362,7 +361,12 @@ impl Cell {
 impl Ending {
     /// What the ending of `upstream` counts as for `downstream`.
     #[inline]
-    pub(super) fn across(self, plan: &Plan, upstream: InstanceId, downstream: InstanceId) -> Self {
+    pub(super) fn as_seen_by(
+        self,
+        plan: &Plan,
+        upstream: InstanceId,
+        downstream: InstanceId,
+    ) -> Self {
         if self == Self::Succeeded {
             return self;
         }

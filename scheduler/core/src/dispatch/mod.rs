@@ -43,14 +43,14 @@ pub enum Decision {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Succeeded,
-    /// It is retried if it has a retry left.
+    /// Retried if a retry is left.
     Failed,
-    /// It is not retried.
-    FailedForGood,
+    /// Not retried.
+    FailedPermanently,
     Cancelled,
-    /// It vanished through no fault of its own, and is run again without using up a retry.
+    /// Lost through no fault of the task. Runs again without using a retry.
     Lost,
-    /// It has nothing to do yet. It gives back its slots, and is run again later.
+    /// Has nothing to do yet. Releases its slots and runs again later.
     Deferred {
         until: Moment,
     },
@@ -98,12 +98,11 @@ impl Ending {
 }
 
 impl Dispatcher {
-    /// A dispatcher that carries on from each instance's progress.
+    /// Restores a dispatcher from each instance's progress.
     ///
-    /// The first [`decide`](Self::decide) repeats what follows from the facts: every tick that has
-    /// come, every run that has ended, every instance that is skipped or blocked but was given as
-    /// waiting, and every timeout that has passed. So giving a blocked instance as waiting lets it
-    /// resume once its upstream is mended.
+    /// The first [`decide`](Self::decide) re-emits past ticks, ended runs, expired timeouts, and
+    /// skipped or blocked instances that were restored as waiting. So a blocked instance restored
+    /// as waiting resumes once its upstream is fixed.
     pub fn restore(
         plan: Arc<Plan>,
         ranks: Ranks,
@@ -156,9 +155,9 @@ impl Dispatcher {
         self.state.reprioritize(&self.plan, ranks);
     }
 
-    /// Carries the turns that backfills are owed over from the dispatcher that this one replaces.
-    pub fn keep_shares_of(&mut self, earlier: &Self) {
-        self.state.slots.keep_shares_of(&self.plan, &earlier.state.slots, &earlier.plan);
+    /// Copies the backfill fair-share counters from the dispatcher that this one replaces.
+    pub fn inherit_backfill_shares(&mut self, earlier: &Self) {
+        self.state.slots.inherit_backfill_shares(&self.plan, &earlier.state.slots, &earlier.plan);
     }
 
     /// Becomes a copy of a dispatcher over the same plan, reusing its own memory.
@@ -179,7 +178,10 @@ impl Dispatcher {
         match cell.phase {
             Phase::Running => Progress::Running { failures, since: cell.since },
             Phase::Ended(ending) => Progress::Ended { ending, at: cell.since },
-            _ => Progress::Waiting { failures, not_before: cell.repeats.then_some(cell.since) },
+            _ => Progress::Waiting {
+                failures,
+                not_before: cell.is_rescheduled.then_some(cell.since),
+            },
         }
     }
 

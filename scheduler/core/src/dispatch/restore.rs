@@ -5,7 +5,7 @@
 use std::collections::BinaryHeap;
 
 use super::admission::{Admission, RunState};
-use super::instances::{Cell, Phase, State};
+use super::instances::{InstanceCell, Phase, State};
 use super::serial::SerialTasks;
 use super::slots::Slots;
 use super::{Ending, Progress};
@@ -18,13 +18,13 @@ impl State {
         ranks: Ranks,
         mut progress: impl FnMut(InstanceId) -> Progress,
     ) -> Self {
-        let pending = |instance| Cell {
+        let pending = |instance| InstanceCell {
             since: plan.tick(plan.run_of(instance)),
             unmet: (plan.upstream(instance).len() + plan.obstacles(instance).len()) as u32,
             failures: 0,
             phase: Phase::Pending,
             worst_upstream: Ending::Succeeded,
-            repeats: false,
+            is_rescheduled: false,
         };
         let mut state = Self {
             cells: plan.instances().map(pending).collect(),
@@ -37,23 +37,23 @@ impl State {
             ranks,
             drives_observed: false,
             decisions: Vec::new(),
-            unannounced: Vec::new(),
+            unpropagated: Vec::new(),
         };
         for run in plan.runs() {
             let mut begun = false;
             for instance in plan.instances_of(run) {
                 let progress = progress(instance);
                 begun |= progress != Progress::FRESH;
-                state.take_up(plan, instance, progress);
+                state.restore_instance(plan, instance, progress);
             }
             if begun {
-                state.resume_place(plan, run);
+                state.restore_admission(plan, run);
             }
         }
         state
     }
 
-    fn take_up(&mut self, plan: &Plan, instance: InstanceId, progress: Progress) {
+    fn restore_instance(&mut self, plan: &Plan, instance: InstanceId, progress: Progress) {
         let cell = &mut self.cells[instance.index()];
         let run = &mut self.runs[plan.run_of(instance).index()];
         match progress {
@@ -77,7 +77,8 @@ impl State {
                 run.unfinished -= 1;
                 run.worst = run.worst.max(ending);
                 for &child in plan.downstream(instance) {
-                    self.cells[child.index()].hear(ending.across(plan, instance, child), at);
+                    self.cells[child.index()]
+                        .on_upstream_ended(ending.as_seen_by(plan, instance, child), at);
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! Runs the instances of a serial task one at a time.
 //!
-//! Of those whose dependencies are met, the oldest tick goes first, and keeps its turn through its
-//! retries. One that still waits for upstream holds up no other, since it may wait for ever.
+//! Among runnable instances the oldest tick goes first, and stays first through its retries. An
+//! instance that still waits for upstream blocks no other, since it may wait for ever.
 
 use std::collections::VecDeque;
 
@@ -14,7 +14,7 @@ pub(super) struct SerialTasks {
     queues: Vec<VecDeque<InstanceId>>,
     /// By task, the instances that are ready or running. Only a restored dispatcher has several.
     active: Vec<Vec<InstanceId>>,
-    touched: Vec<SerialTaskId>,
+    dirty: Vec<SerialTaskId>,
 }
 
 impl SerialTasks {
@@ -22,36 +22,36 @@ impl SerialTasks {
         Self {
             queues: vec![VecDeque::new(); plan.serial_task_count],
             active: vec![Vec::new(); plan.serial_task_count],
-            touched: Vec::new(),
+            dirty: Vec::new(),
         }
     }
 
     #[inline]
     pub fn has_work(&self) -> bool {
-        !self.touched.is_empty()
+        !self.dirty.is_empty()
     }
 
     /// Puts an instance in its task's queue, and says whether the task is serial at all.
     #[inline]
     pub fn join(&mut self, plan: &Plan, instance: InstanceId) -> bool {
         let Some(task) = plan.serial_task(instance) else { return false };
-        if let Err(place) = self.place_of(plan, task, instance) {
-            self.queues[task.index()].insert(place, instance);
+        if let Err(position) = self.position_of(plan, task, instance) {
+            self.queues[task.index()].insert(position, instance);
         }
-        self.touched.push(task);
+        self.dirty.push(task);
         true
     }
 
     #[inline]
     pub fn leave(&mut self, plan: &Plan, instance: InstanceId) {
         let Some(task) = plan.serial_task(instance) else { return };
-        if let Ok(place) = self.place_of(plan, task, instance) {
-            self.queues[task.index()].remove(place);
+        if let Ok(position) = self.position_of(plan, task, instance) {
+            self.queues[task.index()].remove(position);
         }
-        self.touched.push(task);
+        self.dirty.push(task);
     }
 
-    /// Takes note of an attempt that was running before the dispatcher was restored.
+    /// Records an attempt that was running before the dispatcher was restored.
     pub fn resume_attempt(&mut self, plan: &Plan, instance: InstanceId) {
         let Some(task) = plan.serial_task(instance) else { return };
         self.join(plan, instance);
@@ -62,7 +62,7 @@ impl SerialTasks {
     pub fn end_attempt(&mut self, plan: &Plan, instance: InstanceId) {
         let Some(task) = plan.serial_task(instance) else { return };
         self.active[task.index()].retain(|&other| other != instance);
-        self.touched.push(task);
+        self.dirty.push(task);
     }
 
     /// The instance whose turn it is, in the task of one that is queued.
@@ -74,11 +74,11 @@ impl SerialTasks {
     pub fn reset_to(&mut self, original: &Self) {
         self.queues.clone_from(&original.queues);
         self.active.clone_from(&original.active);
-        self.touched.clone_from(&original.touched);
+        self.dirty.clone_from(&original.dirty);
     }
 
     /// Within one workflow, seniority is the order of the ticks.
-    fn place_of(
+    fn position_of(
         &self,
         plan: &Plan,
         task: SerialTaskId,
@@ -90,9 +90,9 @@ impl SerialTasks {
 }
 
 impl State {
-    /// Makes the oldest instance of each touched task ready, unless another is running.
-    pub fn grant_turns(&mut self, plan: &Plan) {
-        while let Some(task) = self.serial.touched.pop() {
+    /// Makes the oldest instance of each dirty task ready, unless another is running.
+    pub fn promote_oldest(&mut self, plan: &Plan) {
+        while let Some(task) = self.serial.dirty.pop() {
             let Some(&oldest) = self.serial.queues[task.index()].front() else { continue };
             let active = &mut self.serial.active[task.index()];
             let is_running = |other: &InstanceId| self.cells[other.index()].phase == Phase::Running;

@@ -1,8 +1,8 @@
 //! Gives the slots of pools and queues to ready instances, the most urgent first.
 //!
-//! An instance that does not fit gathers slots, so that smaller ones cannot starve it: it closes
-//! each pool that it is short of, and sets its share aside in its other pools unless a more urgent
-//! one already has. Queue slots are never gathered, so a full pool holds up no other.
+//! An instance that does not fit reserves slots, so that smaller ones cannot starve it: it closes
+//! each pool that is too full for it, and reserves its share of its other pools unless a more
+//! urgent instance already has. Queue slots are never reserved, so a full pool blocks no other.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -12,7 +12,7 @@ use crate::plan::{InstanceId, Lane, Plan, PoolId, Resource};
 use crate::time::Moment;
 
 /// A backfill gets the next slot of a full pool or queue after this many went to others.
-const TURNS_BETWEEN_BACKFILLS: u8 = 4;
+const BACKFILL_SLOT_INTERVAL: u8 = 4;
 
 /// Rank, time ready, seniority and id in one number, so that a heap compares once. Lower is first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,29 +20,29 @@ pub(super) struct Urgency(u128);
 
 #[derive(Clone, Debug)]
 pub(super) struct Slots {
-    pub pools: Vec<Supply>,
-    pub queues: Vec<Supply>,
+    pub pools: Vec<Capacity>,
+    pub queues: Vec<Capacity>,
     /// By lane.
     pub ready: Vec<BinaryHeap<Reverse<Urgency>>>,
     /// Groups of lanes in which something may be able to start.
-    touched: Vec<u32>,
-    is_touched: Vec<bool>,
+    dirty: Vec<u32>,
+    is_dirty: Vec<bool>,
     /// By queue, the lanes that found it full.
     starved: Vec<Vec<u32>>,
     is_starved: Vec<bool>,
     /// The most urgent instance of each lane being filled.
     heads: BinaryHeap<Reverse<(Urgency, u32)>>,
-    gathering: Vec<PoolId>,
+    reserved_pools: Vec<PoolId>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Supply {
+pub(super) struct Capacity {
     /// Negative after a limit was lowered below what is running.
     pub free: i64,
-    /// Set aside for more urgent instances, during one filling.
-    gathered: i64,
+    /// Reserved for more urgent instances during one `fill`.
+    reserved: i64,
     /// How often its last slot has gone to an ordinary run since a backfill had one.
-    passed_over: u8,
+    grants_since_backfill: u8,
 }
 
 impl Urgency {
@@ -71,38 +71,38 @@ impl Urgency {
 
 impl Slots {
     pub fn new(plan: &Plan) -> Self {
-        let unused = |resource: &Resource| Supply {
+        let unused = |resource: &Resource| Capacity {
             free: i64::from(resource.slots),
-            gathered: 0,
-            passed_over: 0,
+            reserved: 0,
+            grants_since_backfill: 0,
         };
         Self {
             pools: plan.pools.iter().map(unused).collect(),
             queues: plan.queues.iter().map(unused).collect(),
             ready: vec![BinaryHeap::new(); plan.lanes.len()],
-            touched: Vec::new(),
-            is_touched: vec![false; plan.groups.len()],
+            dirty: Vec::new(),
+            is_dirty: vec![false; plan.groups.len()],
             starved: vec![Vec::new(); plan.queues.len()],
             is_starved: vec![false; plan.lanes.len()],
             heads: BinaryHeap::new(),
-            gathering: Vec::new(),
+            reserved_pools: Vec::new(),
         }
     }
 
-    /// Starts all that fits in the groups that events have touched.
+    /// Starts every instance that fits in the dirty groups.
     #[inline]
     pub fn fill(&mut self, plan: &Plan, decisions: &mut Vec<Decision>) {
-        while let Some(group) = self.touched.pop() {
-            self.is_touched[group as usize] = false;
+        while let Some(group) = self.dirty.pop() {
+            self.is_dirty[group as usize] = false;
             match plan.groups[group as usize][..] {
-                // It shares no pool, so it has nobody to gather against.
+                // The lane shares no pool, so it need not reserve slots.
                 [lane] if !self.pools_have_room(&plan.lanes[lane as usize]) => {}
-                [lane] if self.is_unrivalled(&plan.lanes[lane as usize]) => {
-                    self.fill_alone(plan, lane, decisions);
+                [lane] if self.is_uncontended(&plan.lanes[lane as usize]) => {
+                    self.fill_uncontended(plan, lane, decisions);
                 }
                 ref lanes => lanes.iter().for_each(|&lane| self.push_head(plan, lane)),
             }
-            if self.touched.is_empty() && !self.heads.is_empty() {
+            if self.dirty.is_empty() && !self.heads.is_empty() {
                 self.fill_by_urgency(plan, decisions);
             }
         }
@@ -112,14 +112,14 @@ impl Slots {
     pub fn enqueue(&mut self, plan: &Plan, instance: InstanceId, urgency: Urgency) {
         let lane = plan.nodes[instance.index()].lane as usize;
         self.ready[lane].push(Reverse(urgency));
-        self.touch(plan.lanes[lane].group);
+        self.mark_dirty(plan.lanes[lane].group);
     }
 
-    /// Takes back an instance that was enqueued, with any slots that were being gathered for it.
+    /// Removes an enqueued instance, and frees any slots reserved for it.
     pub fn dequeue(&mut self, plan: &Plan, instance: InstanceId) {
         let lane = plan.nodes[instance.index()].lane as usize;
         self.ready[lane].retain(|Reverse(urgency)| urgency.instance() != instance);
-        self.touch(plan.lanes[lane].group);
+        self.mark_dirty(plan.lanes[lane].group);
     }
 
     #[inline]
@@ -138,27 +138,28 @@ impl Slots {
         for &(pool, slots) in &lane.pools {
             self.pools[pool.index()].free += i64::from(slots);
         }
-        self.touch(lane.group);
+        self.mark_dirty(lane.group);
         if let Some(queue) = lane.queue {
             self.queues[queue.index()].free += 1;
             while let Some(starved) = self.starved[queue.index()].pop() {
                 self.is_starved[starved as usize] = false;
-                self.touch(plan.lanes[starved as usize].group);
+                self.mark_dirty(plan.lanes[starved as usize].group);
             }
         }
     }
 
-    pub fn forget_ready(&mut self) {
+    pub fn clear_ready(&mut self) {
         self.ready.iter_mut().for_each(BinaryHeap::clear);
     }
 
-    pub fn keep_shares_of(&mut self, plan: &Plan, earlier: &Self, earlier_plan: &Plan) {
+    pub fn inherit_backfill_shares(&mut self, plan: &Plan, earlier: &Self, earlier_plan: &Plan) {
         let pools = (&mut self.pools, &plan.pools, &earlier.pools, &earlier_plan.pools);
         let queues = (&mut self.queues, &plan.queues, &earlier.queues, &earlier_plan.queues);
-        for (supplies, resources, earlier_supplies, earlier_resources) in [pools, queues] {
-            for (supply, resource) in supplies.iter_mut().zip(resources) {
+        for (capacities, resources, earlier_capacities, earlier_resources) in [pools, queues] {
+            for (capacity, resource) in capacities.iter_mut().zip(resources) {
                 let same = earlier_resources.iter().position(|other| other.name == resource.name);
-                supply.passed_over = same.map_or(0, |index| earlier_supplies[index].passed_over);
+                capacity.grants_since_backfill =
+                    same.map_or(0, |index| earlier_capacities[index].grants_since_backfill);
             }
         }
     }
@@ -167,85 +168,86 @@ impl Slots {
         self.pools.clone_from(&original.pools);
         self.queues.clone_from(&original.queues);
         self.ready.clone_from(&original.ready);
-        self.touched.clone_from(&original.touched);
-        self.is_touched.clone_from(&original.is_touched);
+        self.dirty.clone_from(&original.dirty);
+        self.is_dirty.clone_from(&original.is_dirty);
         self.starved.clone_from(&original.starved);
         self.is_starved.clone_from(&original.is_starved);
     }
 
     /// A lane's most urgent instance, ahead of all others if it is a backfill's turn.
-    pub fn head(&self, plan: &Plan, number: u32) -> Option<Urgency> {
-        let &Reverse(urgency) = self.ready[number as usize].peek()?;
-        let lane = &plan.lanes[number as usize];
+    pub fn head(&self, plan: &Plan, lane_index: u32) -> Option<Urgency> {
+        let &Reverse(urgency) = self.ready[lane_index as usize].peek()?;
+        let lane = &plan.lanes[lane_index as usize];
         let pools = lane.pools.iter().map(|(pool, _)| &self.pools[pool.index()]);
-        let mut supplies = pools.chain(lane.queue.map(|queue| &self.queues[queue.index()]));
-        let owed = lane.backfill && supplies.any(|it| it.passed_over >= TURNS_BETWEEN_BACKFILLS);
+        let mut capacities = pools.chain(lane.queue.map(|queue| &self.queues[queue.index()]));
+        let owed = lane.backfill
+            && capacities.any(|capacity| capacity.grants_since_backfill >= BACKFILL_SLOT_INTERVAL);
         Some(if owed { urgency.promoted() } else { urgency })
     }
 
-    /// Whether no other lane can want its queue's slots in this filling.
+    /// Returns whether no other lane competes for this lane's queue in this `fill`.
     #[inline]
-    fn is_unrivalled(&self, lane: &Lane) -> bool {
-        lane.queue.is_none() || !lane.backfill && self.touched.is_empty() && self.heads.is_empty()
+    fn is_uncontended(&self, lane: &Lane) -> bool {
+        lane.queue.is_none() || !lane.backfill && self.dirty.is_empty() && self.heads.is_empty()
     }
 
-    /// The quick way for a lane that competes with no other.
+    /// The fast path for a lane that competes with no other.
     #[inline]
-    fn fill_alone(&mut self, plan: &Plan, number: u32, decisions: &mut Vec<Decision>) {
-        let lane = &plan.lanes[number as usize];
+    fn fill_uncontended(&mut self, plan: &Plan, lane_index: u32, decisions: &mut Vec<Decision>) {
+        let lane = &plan.lanes[lane_index as usize];
         while self.pools_have_room(lane)
-            && let Some(&Reverse(urgency)) = self.ready[number as usize].peek()
-            && self.finds_queue_slot(lane, number)
+            && let Some(&Reverse(urgency)) = self.ready[lane_index as usize].peek()
+            && self.has_queue_slot(lane, lane_index)
         {
-            self.ready[number as usize].pop();
+            self.ready[lane_index as usize].pop();
             self.take(lane);
             decisions.push(Decision::Start(urgency.instance()));
         }
     }
 
     fn fill_by_urgency(&mut self, plan: &Plan, decisions: &mut Vec<Decision>) {
-        while let Some(Reverse((urgency, number))) = self.heads.pop() {
-            let lane = &plan.lanes[number as usize];
-            if self.finds_queue_slot(lane, number) && self.pools_have_room(lane) {
-                self.ready[number as usize].pop();
+        while let Some(Reverse((urgency, lane_index))) = self.heads.pop() {
+            let lane = &plan.lanes[lane_index as usize];
+            if self.has_queue_slot(lane, lane_index) && self.pools_have_room(lane) {
+                self.ready[lane_index as usize].pop();
                 self.take(lane);
                 decisions.push(Decision::Start(urgency.instance()));
-                self.push_head(plan, number);
+                self.push_head(plan, lane_index);
                 if lane.backfill {
-                    // Other backfills may have lost their turn, and with it what they gathered.
-                    plan.backfill_groups.iter().for_each(|&group| self.touch(group));
+                    // Other backfills may have lost their promotion, and so their reservations.
+                    plan.backfill_groups.iter().for_each(|&group| self.mark_dirty(group));
                 }
                 continue;
             }
             if plan.could_ever_fit(lane) {
-                self.gather(lane);
+                self.reserve(lane);
             }
         }
-        while let Some(pool) = self.gathering.pop() {
-            self.pools[pool.index()].gathered = 0;
+        while let Some(pool) = self.reserved_pools.pop() {
+            self.pools[pool.index()].reserved = 0;
         }
     }
 
-    /// A lane that finds its queue full is looked at again when that has a slot.
+    /// Returns whether the lane's queue has a free slot. If not, marks the lane as starved.
     #[inline]
-    fn finds_queue_slot(&mut self, lane: &Lane, number: u32) -> bool {
+    fn has_queue_slot(&mut self, lane: &Lane, lane_index: u32) -> bool {
         let full = lane.queue.filter(|queue| self.queues[queue.index()].free <= 0);
         let Some(queue) = full else { return true };
-        if !std::mem::replace(&mut self.is_starved[number as usize], true) {
-            self.starved[queue.index()].push(number);
+        if !std::mem::replace(&mut self.is_starved[lane_index as usize], true) {
+            self.starved[queue.index()].push(lane_index);
         }
         false
     }
 
-    fn gather(&mut self, lane: &Lane) {
+    fn reserve(&mut self, lane: &Lane) {
         for &(pool, slots) in &lane.pools {
-            let supply = &mut self.pools[pool.index()];
-            if supply.gathered == 0 {
-                self.gathering.push(pool);
-            } else if supply.has_room(slots) {
+            let capacity = &mut self.pools[pool.index()];
+            if capacity.reserved == 0 {
+                self.reserved_pools.push(pool);
+            } else if capacity.has_room(slots) {
                 continue;
             }
-            supply.gathered += i64::from(slots);
+            capacity.reserved += i64::from(slots);
         }
     }
 
@@ -261,23 +263,24 @@ impl Slots {
     }
 
     #[inline]
-    fn touch(&mut self, group: u32) {
-        if !std::mem::replace(&mut self.is_touched[group as usize], true) {
-            self.touched.push(group);
+    fn mark_dirty(&mut self, group: u32) {
+        if !std::mem::replace(&mut self.is_dirty[group as usize], true) {
+            self.dirty.push(group);
         }
     }
 }
 
-impl Supply {
+impl Capacity {
     #[inline]
     fn has_room(&self, slots: u32) -> bool {
-        self.free - self.gathered >= i64::from(slots)
+        self.free - self.reserved >= i64::from(slots)
     }
 
     #[inline]
     fn take(&mut self, slots: u32, backfill: bool) {
         self.free -= i64::from(slots);
         let was_last = u8::from(self.free <= 0);
-        self.passed_over = if backfill { 0 } else { self.passed_over.saturating_add(was_last) };
+        self.grants_since_backfill =
+            if backfill { 0 } else { self.grants_since_backfill.saturating_add(was_last) };
     }
 }

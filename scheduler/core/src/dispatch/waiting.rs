@@ -1,4 +1,4 @@
-//! Why an instance has not started. It is worked out when asked, so dispatching pays nothing.
+//! Why an instance has not started. Computed on demand, so it does not slow dispatching.
 
 use super::Ending;
 use super::instances::{Phase, State};
@@ -43,8 +43,8 @@ pub enum Waiting {
         pool: PoolId,
         ahead: usize,
     },
-    /// It would fit, but the pool's free slots are being gathered for a more urgent instance.
-    Gathering {
+    /// It would fit, but the pool's free slots are reserved for a more urgent instance.
+    SlotsReserved {
         pool: PoolId,
         more_urgent: InstanceId,
     },
@@ -85,7 +85,7 @@ impl State {
             Phase::Parked if record.settings.paused => Waiting::Paused,
             Phase::Parked if record.settings.observed && !self.drives_observed => Waiting::Observed,
             Phase::Parked => {
-                Waiting::RunLimit { active: self.admission.holders(record.workflow).to_vec() }
+                Waiting::RunLimit { active: self.admission.admitted(record.workflow).to_vec() }
             }
             Phase::Queued => match self.serial.current(plan, instance) {
                 Some(current) if current != instance => Waiting::SerialTask { current },
@@ -119,14 +119,14 @@ impl State {
             return Waiting::QueueFull { queue, ahead: ahead(&|other| other.queue == Some(queue)) };
         }
         let own_number = plan.nodes[instance.index()].lane;
-        let rivals = plan.groups[lane.group as usize].iter().filter_map(|&number| {
+        let competitors = plan.groups[lane.group as usize].iter().filter_map(|&number| {
             let other = &plan.lanes[number as usize];
             let head = self.slots.head(plan, number).filter(|&head| head < urgency)?;
             let pool = first_pool(&|pool, _| uses(other, pool))?;
             (number != own_number && plan.could_ever_fit(other)).then_some((head, pool))
         });
-        match rivals.min() {
-            Some((head, pool)) => Waiting::Gathering { pool, more_urgent: head.instance() },
+        match competitors.min() {
+            Some((head, pool)) => Waiting::SlotsReserved { pool, more_urgent: head.instance() },
             None => Waiting::Starting,
         }
     }

@@ -7,8 +7,8 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::unionfind::UnionFind;
 
 use super::{
-    Adjacency, Details, InstanceId, Lane, Node, Obstacle, Plan, PoolId, Promise, QueueId, Resource,
-    Run, RunId, SerialTaskId, Tolerance,
+    Adjacency, InstanceDetails, InstanceId, Lane, Node, Obstacle, Plan, PoolId, QueueId, Resource,
+    Run, RunId, SerialTaskId, SlaDeadline, Tolerance,
 };
 use crate::time::{Millis, Moment};
 use crate::workflow::{Retry, When};
@@ -23,7 +23,7 @@ pub struct TooManyInstances;
 #[derive(Default)]
 pub struct PlanBuilder {
     nodes: Vec<Node>,
-    details: Vec<Details>,
+    details: Vec<InstanceDetails>,
     edges: Vec<(InstanceId, InstanceId)>,
     tolerances: HashMap<(InstanceId, InstanceId), Tolerance>,
     obstacles: BTreeMap<InstanceId, Vec<Obstacle>>,
@@ -39,13 +39,13 @@ pub struct PlanBuilder {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RunSettings {
-    /// No further attempt of the run starts.
+    /// No new attempt of the run starts.
     pub paused: bool,
     /// Another scheduler starts its attempts, and reports them.
     pub observed: bool,
     /// That scheduler takes Landfall's priorities.
     pub steered: bool,
-    /// For a backfill's run, its turn among those of backfills, lowest first.
+    /// For a backfill run, its position among backfill runs, lowest first.
     pub backfill: Option<u32>,
 }
 
@@ -58,7 +58,7 @@ pub struct InstanceSpec {
     pub retry: Retry,
     pub timeout: Option<Millis>,
     pub priority: i32,
-    pub promise: Option<Promise>,
+    pub sla_deadline: Option<SlaDeadline>,
     pub serial_task: Option<SerialTaskId>,
 }
 
@@ -97,13 +97,27 @@ impl PlanBuilder {
             if self.nodes.len() == MAX_INSTANCES {
                 return Err(TooManyInstances);
             }
-            let InstanceSpec { pools, queue, when, retry, timeout, priority, promise, serial_task } =
-                spec;
+            let InstanceSpec {
+                pools,
+                queue,
+                when,
+                retry,
+                timeout,
+                priority,
+                sla_deadline,
+                serial_task,
+            } = spec;
             let backfill = settings.backfill.is_some();
             let lane = self.lane(Lane { pools, queue, backfill, group: 0 });
             let (has_timeout, is_serial) = (timeout.is_some(), serial_task.is_some());
             self.nodes.push(Node { run, lane, seniority: 0, when, has_timeout, is_serial });
-            self.details.push(Details { retry, timeout, priority, promise, serial_task });
+            self.details.push(InstanceDetails {
+                retry,
+                timeout,
+                priority,
+                sla_deadline,
+                serial_task,
+            });
         }
         let workflow = self.workflow(workflow);
         self.runs.push(Run { workflow, tick, instances: first..self.nodes.len() as u32, settings });
@@ -181,7 +195,7 @@ impl PlanBuilder {
         })
     }
 
-    /// A cycle holds up its own instances, with a reason, and nothing else.
+    /// Sorts topologically. A cycle blocks only its own instances, with [`Obstacle::Cycle`].
     fn sort_upstream_first(&mut self) -> Vec<InstanceId> {
         let mut graph = DiGraph::<(), ()>::with_capacity(self.nodes.len(), self.edges.len());
         for _ in &self.nodes {
@@ -203,13 +217,13 @@ impl PlanBuilder {
 
     fn assign_seniority(&mut self) {
         let mut by_name = vec![0; self.workflows.len()];
-        for (place, &workflow) in self.workflows.values().enumerate() {
-            by_name[workflow as usize] = place;
+        for (position, &workflow) in self.workflows.values().enumerate() {
+            by_name[workflow as usize] = position;
         }
         let mut runs: Vec<&Run> = self.runs.iter().collect();
         runs.sort_by_key(|run| (by_name[run.workflow as usize], run.tick));
-        for (place, instance) in runs.iter().flat_map(|run| run.instances.clone()).enumerate() {
-            self.nodes[instance as usize].seniority = place as u32;
+        for (position, instance) in runs.iter().flat_map(|run| run.instances.clone()).enumerate() {
+            self.nodes[instance as usize].seniority = position as u32;
         }
     }
 

@@ -1,4 +1,4 @@
-//! The plan: every instance, edge and limit as flat arrays, shared by all who dispatch from it.
+//! The plan: every instance, edge and limit as flat arrays, shared by all dispatchers.
 //!
 //! A plan never changes. When runs, definitions or workers do, a new plan is built and a
 //! dispatcher is restored over it, by the same path as after a restart.
@@ -19,7 +19,7 @@ pub use builder::{InstanceSpec, MAX_INSTANCES, PlanBuilder, RunSettings, TooMany
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub(crate) nodes: Vec<Node>,
-    pub(crate) details: Vec<Details>,
+    pub(crate) details: Vec<InstanceDetails>,
     pub(crate) upstream: Adjacency,
     pub(crate) downstream: Adjacency,
     pub(crate) upstream_first: Vec<InstanceId>,
@@ -66,32 +66,32 @@ ids! {
     SerialTaskId
 }
 
-/// What the dispatcher reads of an instance on every event.
+/// The instance fields that the dispatcher reads on every event.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Node {
     pub run: RunId,
     pub lane: u32,
-    /// Its place by workflow name, then tick, then file order, which settles ties.
+    /// Tie-breaker: the position by workflow name, then tick, then file order.
     pub seniority: u32,
     pub when: When,
     pub has_timeout: bool,
-    /// Whether its [`Details`] name a serial task.
+    /// Whether its [`InstanceDetails`] name a serial task.
     pub is_serial: bool,
 }
 
-/// What is read of an instance only now and then.
+/// The instance fields that are rarely read.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Details {
+pub(crate) struct InstanceDetails {
     pub retry: Retry,
     pub timeout: Option<Millis>,
     pub priority: i32,
-    pub promise: Option<Promise>,
+    pub sla_deadline: Option<SlaDeadline>,
     pub serial_task: Option<SerialTaskId>,
 }
 
 /// An SLA as it applies to one instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Promise {
+pub struct SlaDeadline {
     pub deadline: Moment,
     pub importance: u8,
 }
@@ -109,7 +109,7 @@ pub enum Tolerance {
 pub enum Obstacle {
     /// The upstream run does not exist and is not going to tick.
     MissingRun { workflow: String, task: String, ds: Date },
-    /// The instance depends on itself, which runs of different releases can bring about.
+    /// The instance depends on itself, which can happen with runs of different releases.
     Cycle,
 }
 
@@ -199,8 +199,8 @@ impl Plan {
         self.runs[run.index()].settings
     }
 
-    pub fn promise(&self, instance: InstanceId) -> Option<Promise> {
-        self.details[instance.index()].promise
+    pub fn sla_deadline(&self, instance: InstanceId) -> Option<SlaDeadline> {
+        self.details[instance.index()].sla_deadline
     }
 
     pub fn timeout(&self, instance: InstanceId) -> Option<Millis> {
@@ -215,7 +215,7 @@ impl Plan {
         self.nodes[instance.index()].when
     }
 
-    /// Instances that have the same one never run at once.
+    /// Instances with the same serial task never run concurrently.
     #[inline]
     pub fn serial_task(&self, instance: InstanceId) -> Option<SerialTaskId> {
         match self.nodes[instance.index()].is_serial {
@@ -241,13 +241,13 @@ impl Plan {
         &self.queues[queue.index()]
     }
 
-    /// A pool's size, to be changed in a copy of the plan that no dispatcher has yet. A pool that
-    /// each run has to itself is given once for each run.
+    /// Returns a pool's size, for editing a copy of the plan that no dispatcher uses yet. A per-run
+    /// pool is yielded once for each run.
     pub fn pool_slots_mut(&mut self, name: &str) -> impl Iterator<Item = &mut u32> {
         self.pools.iter_mut().filter(move |pool| pool.name == name).map(|pool| &mut pool.slots)
     }
 
-    /// The same of a queue.
+    /// Like [`Self::pool_slots_mut`], for a queue.
     pub fn queue_slots_mut(&mut self, name: &str) -> Option<&mut u32> {
         self.queues.iter_mut().find(|queue| queue.name == name).map(|queue| &mut queue.slots)
     }

@@ -79,7 +79,7 @@ fn a_period_means_every_business_date_in_it() {
 #[test]
 fn a_run_by_hand_binds_by_business_date() {
     let hourly = utc("@hourly");
-    let tick = hourly.by_hand(at("2026-03-09T10:17"), Some(date("2026-03-01")));
+    let tick = hourly.manual_tick(at("2026-03-09T10:17"), Some(date("2026-03-01")));
     assert_eq!(summary(upstream_ticks(&hourly, &tick, true, &utc("@daily"), SAME)), "03-02T00:00");
 }
 
@@ -107,7 +107,7 @@ fn an_unscheduled_upstream_is_matched_by_business_date() {
     let ds = date("2026-03-01");
     assert_eq!(
         bind("@daily", "2026-03-02", &upstream, SAME),
-        Binding::ByHand { first: ds, last: ds }
+        Binding::Manual { first: ds, last: ds }
     );
     assert_eq!(summary(bind("@daily", "2026-03-02", &upstream, PREVIOUS)), "none");
 }

@@ -82,9 +82,9 @@ fn an_hourly_run_works_on_the_day_its_period_starts() {
 #[test]
 fn a_run_by_hand_takes_the_date_of_the_latest_tick_or_today() {
     let now = at("2026-03-05T00:30");
-    assert_eq!(utc("0 1 * * *").published_at(now).by_hand(now, None).ds, date("2026-03-03"));
-    assert_eq!(utc("0 1 * * *").by_hand(now, Some(date("2025-01-01"))).ds, date("2025-01-01"));
-    assert_eq!(Timetable::unscheduled(TimeZone::UTC).by_hand(now, None).ds, date("2026-03-05"));
+    assert_eq!(utc("0 1 * * *").published_at(now).manual_tick(now, None).ds, date("2026-03-03"));
+    assert_eq!(utc("0 1 * * *").manual_tick(now, Some(date("2025-01-01"))).ds, date("2025-01-01"));
+    assert_eq!(Timetable::unscheduled(TimeZone::UTC).manual_tick(now, None).ds, date("2026-03-05"));
 }
 
 #[test]
@@ -103,7 +103,7 @@ fn a_run_by_hand_has_the_period_of_its_date() {
         (Timetable::unscheduled(TimeZone::UTC), Some("2026-03-01"), "2026-03-01", "2026-03-02"),
         (Timetable::unscheduled(TimeZone::UTC), None, "2026-06-10", "2026-06-11"),
     ] {
-        let tick = timetable.by_hand(now, ds.map(date));
+        let tick = timetable.manual_tick(now, ds.map(date));
         let expected = (now, at(start), at(end));
         assert_eq!((tick.at, tick.period_start, tick.period_end), expected, "{timetable:?} {ds:?}");
     }

@@ -1,4 +1,4 @@
-//! What must hold after every event of random nights, checked against a ledger kept apart.
+//! Invariants checked after every event of random scenarios, against a separate reference model.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,16 +11,16 @@ use landfall_scheduler::workflow::{Prioritize, Retry, When};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-/// Choices made by proptest, so that a failing night shrinks.
-struct Dice(std::iter::Cycle<std::vec::IntoIter<u16>>);
+/// Choices made by proptest, so that a failing scenario shrinks.
+struct Choices(std::iter::Cycle<std::vec::IntoIter<u16>>);
 
-impl Dice {
-    fn roll(&mut self, sides: usize) -> usize {
-        usize::from(self.0.next().unwrap()) % sides
+impl Choices {
+    fn below(&mut self, bound: usize) -> usize {
+        usize::from(self.0.next().unwrap()) % bound
     }
 
     fn pick<T: Copy>(&mut self, options: &[T]) -> T {
-        options[self.roll(options.len())]
+        options[self.below(options.len())]
     }
 }
 
@@ -30,50 +30,51 @@ fn workflow_of(run: RunId) -> usize {
     run.index() % RUN_LIMITS.len()
 }
 
-fn random_plan(dice: &mut Dice) -> Plan {
+fn random_plan(choices: &mut Choices) -> Plan {
     let mut builder = PlanBuilder::default();
-    let sizes = [1 + dice.roll(2), 1 + dice.roll(4), 1 + dice.roll(6)];
+    let sizes = [1 + choices.below(2), 1 + choices.below(4), 1 + choices.below(6)];
     let pools = sizes.map(|size| (builder.pool(&format!("p{size}"), size as u32), size));
-    let queues = [1 + dice.roll(2), 1 + dice.roll(6)].map(|size| builder.queue("q", size as u32));
+    let queues =
+        [1 + choices.below(2), 1 + choices.below(6)].map(|size| builder.queue("q", size as u32));
     builder.limit_active_runs("w0", 1);
     builder.limit_active_runs("w1", 2);
     let (mut count, mut tick) = (0, Moment(0));
-    for run in 0..1 + dice.roll(8) {
+    for run in 0..1 + choices.below(8) {
         let mut specs = Vec::new();
         let workflow = format!("w{}", workflow_of(RunId(run as u32)));
-        for position in 0..1 + dice.roll(6) {
-            let slots = pools.map(|(pool, size)| (pool, 1 + dice.roll(size) as u32));
-            let delay = Millis(dice.roll(3) as i64);
+        for position in 0..1 + choices.below(6) {
+            let slots = pools.map(|(pool, size)| (pool, 1 + choices.below(size) as u32));
+            let delay = Millis(choices.below(3) as i64);
             specs.push(InstanceSpec {
-                pools: slots.into_iter().filter(|_| dice.roll(3) == 0).collect(),
-                queue: dice.pick(&[None, Some(queues[0]), Some(queues[1])]),
-                when: dice.pick(&[
+                pools: slots.into_iter().filter(|_| choices.below(3) == 0).collect(),
+                queue: choices.pick(&[None, Some(queues[0]), Some(queues[1])]),
+                when: choices.pick(&[
                     When::AllDone,
                     When::AnyFailed,
                     When::default(),
                     When::default(),
                 ]),
-                retry: Retry { retries: dice.roll(3) as u16, delay, ..Retry::default() },
-                timeout: dice.pick(&[None, None, Some(Millis(4))]),
-                priority: dice.roll(3) as i32,
-                promise: None,
+                retry: Retry { retries: choices.below(3) as u16, delay, ..Retry::default() },
+                timeout: choices.pick(&[None, None, Some(Millis(4))]),
+                priority: choices.below(3) as i32,
+                sla_deadline: None,
                 serial_task: (position % 2 == 1)
                     .then(|| builder.serial_task(&workflow, &position.to_string())),
             });
-            for _ in 0..if count == 0 { 0 } else { dice.roll(3) } {
-                builder.edge(InstanceId(dice.roll(count) as u32), InstanceId(count as u32));
+            for _ in 0..if count == 0 { 0 } else { choices.below(3) } {
+                builder.edge(InstanceId(choices.below(count) as u32), InstanceId(count as u32));
             }
             count += 1;
         }
-        tick = tick + Millis(dice.roll(3) as i64);
-        let backfill = dice.pick(&[None, None, None, Some(run as u32)]);
+        tick = tick + Millis(choices.below(3) as i64);
+        let backfill = choices.pick(&[None, None, None, Some(run as u32)]);
         let settings = RunSettings { backfill, ..RunSettings::default() };
         builder.run(&workflow, tick, settings, specs).unwrap();
     }
     builder.build()
 }
 
-struct Ledger {
+struct ReferenceModel {
     plan: Arc<Plan>,
     running: BTreeSet<InstanceId>,
     ended: BTreeMap<InstanceId, Ending>,
@@ -81,13 +82,14 @@ struct Ledger {
     not_before: BTreeMap<InstanceId, Moment>,
 }
 
-impl Ledger {
+impl ReferenceModel {
     fn is_ready(&self, instance: InstanceId, now: Moment) -> bool {
-        let endings = || self.plan.upstream(instance).iter().map(|it| self.ended.get(it));
+        let endings =
+            || self.plan.upstream(instance).iter().map(|upstream| self.ended.get(upstream));
         let met = match self.plan.when(instance) {
-            When::AllSucceeded => endings().all(|it| it == Some(&Ending::Succeeded)),
-            When::AllDone => endings().all(|it| it.is_some()),
-            When::AnyFailed => endings().flatten().any(|it| it.is_failure()),
+            When::AllSucceeded => endings().all(|ending| ending == Some(&Ending::Succeeded)),
+            When::AllDone => endings().all(|ending| ending.is_some()),
+            When::AnyFailed => endings().flatten().any(|ending| ending.is_failure()),
         };
         met && self.plan.tick(self.plan.run_of(instance)) <= now
             && self.not_before.get(&instance).is_none_or(|&until| until <= now)
@@ -98,11 +100,15 @@ impl Ledger {
     fn fits(&self, instance: InstanceId) -> bool {
         let plan = &self.plan;
         let held = self.running.iter().flat_map(|&other| plan.pools_of(other));
-        let used = |pool| held.clone().filter(|it| it.0 == pool).map(|it| it.1).sum::<u32>();
-        let busy =
-            |queue| self.running.iter().filter(|&&it| plan.queue_of(it) == Some(queue)).count();
+        let used =
+            |pool| held.clone().filter(|usage| usage.0 == pool).map(|usage| usage.1).sum::<u32>();
+        let busy = |queue| {
+            self.running.iter().filter(|&&other| plan.queue_of(other) == Some(queue)).count()
+        };
         plan.pools_of(instance).iter().all(|&(pool, n)| used(pool) + n <= plan.pool(pool).slots)
-            && plan.queue_of(instance).is_none_or(|it| busy(it) < plan.queue(it).slots as usize)
+            && plan
+                .queue_of(instance)
+                .is_none_or(|queue| busy(queue) < plan.queue(queue).slots as usize)
     }
 
     fn apply(&mut self, decision: Decision, now: Moment) {
@@ -111,13 +117,16 @@ impl Ledger {
                 assert!(self.is_ready(instance, now), "{instance:?} started before it was ready");
                 assert!(self.fits(instance), "{instance:?} started past a limit");
                 let task = self.plan.serial_task(instance);
-                let is_twin = |&other: &InstanceId| self.plan.serial_task(other) == task;
-                assert!(task.is_none() || !self.running.iter().any(is_twin), "two ran at once");
+                let is_same_task = |&other: &InstanceId| self.plan.serial_task(other) == task;
+                assert!(
+                    task.is_none() || !self.running.iter().any(is_same_task),
+                    "two ran at once"
+                );
                 self.running.insert(instance);
                 let workflow = workflow_of(self.plan.run_of(instance));
-                let runs = self.running.iter().map(|&it| self.plan.run_of(it));
+                let runs = self.running.iter().map(|&other| self.plan.run_of(other));
                 let active: BTreeSet<RunId> =
-                    runs.filter(|&it| workflow_of(it) == workflow).collect();
+                    runs.filter(|&run| workflow_of(run) == workflow).collect();
                 assert!(active.len() <= RUN_LIMITS[workflow], "too many active runs");
             }
             Decision::Settled(instance, ending) => {
@@ -125,7 +134,9 @@ impl Ledger {
                 assert_eq!(self.ended.insert(instance, ending), None);
             }
             Decision::RunEnded(run, _) => {
-                assert!(self.plan.instances_of(run).all(|it| self.ended.contains_key(&it)));
+                assert!(
+                    self.plan.instances_of(run).all(|instance| self.ended.contains_key(&instance))
+                );
             }
             Decision::TimedOut(instance) => assert!(self.running.contains(&instance)),
             Decision::Ticked(run) => assert!(self.plan.tick(run) <= now),
@@ -164,9 +175,9 @@ impl Ledger {
                 Some(Waiting::RunLimit { active }) => {
                     active.len() == RUN_LIMITS[workflow_of(self.plan.run_of(instance))]
                 }
-                Some(Waiting::Gathering { pool, more_urgent }) => {
+                Some(Waiting::SlotsReserved { pool, more_urgent }) => {
                     self.is_ready(*more_urgent, now)
-                        && self.plan.pools_of(*more_urgent).iter().any(|it| it.0 == *pool)
+                        && self.plan.pools_of(*more_urgent).iter().any(|usage| usage.0 == *pool)
                         && self.running.iter().next().is_some()
                 }
                 Some(Waiting::SerialTask { current }) => {
@@ -182,22 +193,24 @@ impl Ledger {
     }
 }
 
-fn play(mut dice: Dice) {
-    let plan = Arc::new(random_plan(&mut dice));
-    let ranks = Ranks::unforecast(&plan, dice.pick(&[Prioritize::Declared, Prioritize::Graph]));
+fn simulate(mut choices: Choices) {
+    let plan = Arc::new(random_plan(&mut choices));
+    let ranks =
+        Ranks::without_forecast(&plan, choices.pick(&[Prioritize::Declared, Prioritize::Graph]));
     let mut dispatcher = Dispatcher::restore(Arc::clone(&plan), ranks.clone(), |_| Progress::FRESH);
     let (running, ended, failures, not_before) = Default::default();
-    let mut ledger = Ledger { plan: Arc::clone(&plan), running, ended, failures, not_before };
+    let mut model =
+        ReferenceModel { plan: Arc::clone(&plan), running, ended, failures, not_before };
     let (mut decisions, mut spare) = (Vec::new(), dispatcher.clone());
     for now in (0..600).map(Moment) {
         dispatcher.decide(now, &mut decisions);
-        decisions.iter().for_each(|&decision| ledger.apply(decision, now));
-        ledger.check_reasons(&dispatcher, now);
-        if ledger.ended.len() == plan.instance_count() {
+        decisions.iter().for_each(|&decision| model.apply(decision, now));
+        model.check_reasons(&dispatcher, now);
+        if model.ended.len() == plan.instance_count() {
             return;
         }
-        assert!(!ledger.running.is_empty() || dispatcher.next_wake().is_some(), "deadlock");
-        match dice.roll(12) {
+        assert!(!model.running.is_empty() || dispatcher.next_wake().is_some(), "deadlock");
+        match choices.below(12) {
             0 => {
                 let progress = |instance| dispatcher.progress(instance);
                 dispatcher = Dispatcher::restore(Arc::clone(&plan), ranks.clone(), progress);
@@ -209,17 +222,17 @@ fn play(mut dice: Dice) {
             2 => dispatcher.reprioritize(ranks.clone()),
             _ => {}
         }
-        for instance in ledger.running.clone() {
-            let outcome = match dice.roll(24) {
+        for instance in model.running.clone() {
+            let outcome = match choices.below(24) {
                 _ if now > Moment(200) => Outcome::Succeeded,
                 0 | 1 => Outcome::Failed,
-                2 => dice.pick(&[Outcome::Cancelled, Outcome::FailedForGood]),
-                3 => dice.pick(&[Outcome::Lost, Outcome::Deferred { until: now + Millis(3) }]),
+                2 => choices.pick(&[Outcome::Cancelled, Outcome::FailedPermanently]),
+                3 => choices.pick(&[Outcome::Lost, Outcome::Deferred { until: now + Millis(3) }]),
                 4..12 => Outcome::Succeeded,
                 _ => continue,
             };
             dispatcher.ended(instance, outcome, now);
-            ledger.end(instance, outcome, now);
+            model.end(instance, outcome, now);
         }
     }
     panic!("the night never ended");
@@ -234,7 +247,7 @@ proptest! {
     })]
 
     #[test]
-    fn random_nights_keep_every_invariant_and_end(rolls in prop::collection::vec(any::<u16>(), 997)) {
-        play(Dice(rolls.into_iter().cycle()));
+    fn random_nights_keep_every_invariant_and_end(values in prop::collection::vec(any::<u16>(), 997)) {
+        simulate(Choices(values.into_iter().cycle()));
     }
 }

@@ -1,6 +1,6 @@
 //! The dispatcher, on a virtual clock.
 
+mod cases;
 mod invariants;
-mod night;
 mod priorities;
-mod stories;
+mod scenario;

@@ -3,19 +3,19 @@
 use landfall_scheduler::plan::RunSettings;
 use landfall_scheduler::workflow::Prioritize::{Declared, Graph};
 
-use crate::night::{Evening, clock, task};
+use crate::scenario::{ScenarioSetup, clock, task};
 
 /// Four sources that compete for a slot, each leading to something else.
-fn rivals() -> Evening {
-    let mut evening = Evening::default();
-    let db = evening.builder.pool("db", 1);
+fn competing_sources() -> ScenarioSetup {
+    let mut setup = ScenarioSetup::default();
+    let db = setup.builder.pool("db", 1);
     let sources = ["to_nothing", "to_many", "to_priority", "to_sla"];
-    evening.run("sources", sources.map(|name| task(name).pool(db, 1)));
-    evening.run("chore", [task("chore").pool(db, 1).priority(3)]);
+    setup.run("sources", sources.map(|name| task(name).pool(db, 1)));
+    setup.run("chore", [task("chore").pool(db, 1).priority(3)]);
     let many = (0..200).map(|n| task(format!("leaf{n}")).needs("to_many"));
     let loud = task("loud").needs("to_priority").priority(9);
-    evening.run("uses", many.chain([loud, task("sla").needs("to_sla").importance(1)]));
-    evening
+    setup.run("uses", many.chain([loud, task("sla").needs("to_sla").importance(1)]));
+    setup
 }
 
 fn sources(order: Vec<String>) -> Vec<String> {
@@ -24,55 +24,55 @@ fn sources(order: Vec<String>) -> Vec<String> {
 
 #[test]
 fn declared_looks_only_at_the_tasks_own_priority() {
-    let order = sources(rivals().begin(Declared).at("01:00").drain());
+    let order = sources(competing_sources().begin(Declared).at("01:00").drain());
     assert_eq!(order, ["chore", "to_nothing", "to_many", "to_priority", "to_sla"]);
 }
 
 #[test]
 fn graph_inherits_importance_then_priority_then_counts_descendants() {
-    let order = sources(rivals().begin(Graph).at("01:00").drain());
+    let order = sources(competing_sources().begin(Graph).at("01:00").drain());
     assert_eq!(order, ["to_sla", "to_priority", "chore", "to_many", "to_nothing"]);
 }
 
 #[test]
 fn latest_starts_go_first_and_the_rest_follow_as_under_graph() {
-    let mut night = rivals().begin(Graph);
-    let (first, second) = (night.id("to_nothing"), night.id("to_many"));
+    let mut scenario = competing_sources().begin(Graph);
+    let (first, second) = (scenario.id("to_nothing"), scenario.id("to_many"));
     let starts = [(first, clock("02:00")), (second, clock("03:00"))];
     let latest = |instance| starts.iter().find(|(id, _)| *id == instance).map(|&(_, at)| at);
-    let ranks = night.dispatcher.ranks().by_latest_start(&night.plan(), latest);
-    night.dispatcher.reprioritize(ranks);
-    let order = sources(night.at("01:00").drain());
+    let ranks = scenario.dispatcher.ranks().by_latest_start(&scenario.plan(), latest);
+    scenario.dispatcher.reprioritize(ranks);
+    let order = sources(scenario.at("01:00").drain());
     assert_eq!(order, ["to_nothing", "to_many", "to_sla", "to_priority", "chore"]);
 }
 
 #[test]
 fn a_boost_reaches_upstream_and_reorders_what_is_already_queued() {
-    let mut night = rivals().begin(Declared);
-    night.at("01:00").expect_started(&["chore"]);
-    let ranks = night.dispatcher.ranks().boosted(&night.plan(), [night.id("sla")]);
-    night.dispatcher.reprioritize(ranks);
-    night.succeed("chore").expect_started(&["to_sla"]);
+    let mut scenario = competing_sources().begin(Declared);
+    scenario.at("01:00").expect_started(&["chore"]);
+    let ranks = scenario.dispatcher.ranks().boosted(&scenario.plan(), [scenario.id("sla")]);
+    scenario.dispatcher.reprioritize(ranks);
+    scenario.succeed("chore").expect_started(&["to_sla"]);
 }
 
 #[test]
 fn ties_go_to_the_longest_ready_then_workflow_name_then_file_order() {
-    let mut evening = Evening::default();
-    let db = evening.builder.pool("db", 1);
-    evening.run("b", ["b_first", "b_again"].map(|name| task(name).pool(db, 1)));
-    evening.run("a", [task("a").pool(db, 1)]);
-    evening.run_with("z", "00:30", RunSettings::default(), [task("early").pool(db, 1)]);
-    assert_eq!(evening.begin(Declared).at("01:00").drain(), ["early", "a", "b_first", "b_again"]);
+    let mut setup = ScenarioSetup::default();
+    let db = setup.builder.pool("db", 1);
+    setup.run("b", ["b_first", "b_again"].map(|name| task(name).pool(db, 1)));
+    setup.run("a", [task("a").pool(db, 1)]);
+    setup.run_with("z", "00:30", RunSettings::default(), [task("early").pool(db, 1)]);
+    assert_eq!(setup.begin(Declared).at("01:00").drain(), ["early", "a", "b_first", "b_again"]);
 }
 
 #[test]
 fn descendants_are_counted_once_however_many_paths_lead_to_them() {
-    let mut evening = Evening::default();
-    let db = evening.builder.pool("db", 1);
+    let mut setup = ScenarioSetup::default();
+    let db = setup.builder.pool("db", 1);
     let mut tasks = vec![task("diamond").pool(db, 1), task("fan").pool(db, 1)];
     tasks.extend(["left", "right"].map(|name| task(name).needs("diamond")));
     tasks.extend(["x", "y"].map(|name| task(name).needs("left").needs("right")));
     tasks.extend((0..5).map(|n| task(format!("leaf{n}")).needs("fan")));
-    evening.run("w", tasks);
-    evening.begin(Graph).at("01:00").expect_started(&["fan"]);
+    setup.run("w", tasks);
+    setup.begin(Graph).at("01:00").expect_started(&["fan"]);
 }

@@ -8,22 +8,23 @@ use landfall_scheduler::plan::InstanceId;
 use landfall_scheduler::workflow::Need;
 use landfall_store::{Attempt, InstanceState, Origin};
 
-use super::Ledger;
-use super::board::Board;
-use super::ledger::LiveRun;
+use super::SchedulerState;
+use super::active_plan::ActivePlan;
+use super::scheduler_state::LiveRun;
 use crate::releases::name_of;
 use crate::worker::{Assignment, Job};
 
 /// `None` if the run's release cannot be read.
 pub(super) fn job(
-    ledger: &Ledger,
-    board: &Board,
+    scheduler: &SchedulerState,
+    active_plan: &ActivePlan,
     instance: InstanceId,
     record: &Attempt,
 ) -> Option<Job> {
-    let (live, position) = (&ledger.runs[&record.run], board.graph.plan().position(instance));
+    let (live, position) =
+        (&scheduler.runs[&record.run], active_plan.graph.plan().position(instance));
     let (run, version) = (&live.run, &live.source.version);
-    let (own, current) = (version.project.as_ref()?, ledger.current.as_ref()?);
+    let (own, current) = (version.project.as_ref()?, scheduler.current.as_ref()?);
     let (details, task) = (version.details(position)?, &version.workflow.tasks[position]);
     let assignment = Assignment {
         attempt: record.id,
@@ -44,15 +45,15 @@ pub(super) fn job(
         period_start: run.period_start,
         period_end: run.period_end,
         ds: run.ds,
-        upstream_outputs: upstream_outputs(ledger, board, live, instance),
+        upstream_outputs: upstream_outputs(scheduler, active_plan, live, instance),
     };
     Some(Job { assignment, own: Arc::clone(own), current: Arc::clone(&current.project) })
 }
 
 /// Where a dependency means several runs, the outputs are those of the last.
 fn upstream_outputs(
-    ledger: &Ledger,
-    board: &Board,
+    scheduler: &SchedulerState,
+    active_plan: &ActivePlan,
     live: &LiveRun,
     instance: InstanceId,
 ) -> BTreeMap<String, Outputs> {
@@ -61,13 +62,16 @@ fn upstream_outputs(
         let outputs = live.outputs.get(&instance.task);
         outputs.filter(|_| instance.state == InstanceState::Success).cloned().unwrap_or_default()
     };
-    let plan = board.graph.plan();
-    let others = plan.upstream(instance).iter().filter_map(|&it| board.place_of(it));
+    let plan = active_plan.graph.plan();
+    let others =
+        plan.upstream(instance).iter().filter_map(|&upstream| active_plan.locate(upstream));
     let mut others: Vec<_> = others.filter(|(run, _)| *run != live.run.id).collect();
-    others.sort_by_key(|(run, _)| ledger.runs[run].run.tick);
+    others.sort_by_key(|(run, _)| scheduler.runs[run].run.tick);
     let last: HashMap<(&str, &str), _> = (others.into_iter())
-        .map(|(run, position)| (&ledger.runs[&run], position))
-        .map(|(it, position)| ((&*it.run.workflow, &*it.instances[position].task), (it, position)))
+        .map(|(run, position)| (&scheduler.runs[&run], position))
+        .map(|(other, position)| {
+            ((&*other.run.workflow, &*other.instances[position].task), (other, position))
+        })
         .collect();
     let (version, position) = (&live.source.version, plan.position(instance));
     let needs = version.workflow.tasks[position].needs.iter();

@@ -3,36 +3,41 @@
 use landfall_scheduler::plan::InstanceId;
 use landfall_store::RunKey;
 
-use super::board::Board;
-use super::office::Office;
+use super::active_plan::ActivePlan;
+use super::leader_state::LeaderState;
 use crate::features::{self, Features};
 
-impl Office {
+impl LeaderState {
     pub(super) fn features(
         &self,
-        board: &Board,
+        active_plan: &ActivePlan,
         instance: InstanceId,
         run: RunKey,
         worker: &str,
     ) -> Features {
-        let plan = board.graph.plan();
-        let upstream = plan.upstream(instance).iter().filter_map(|&it| {
-            let (run, position) = board.place_of(it)?;
-            let live = self.ledger.runs.get(&run)?;
+        let plan = active_plan.graph.plan();
+        let upstream = plan.upstream(instance).iter().filter_map(|&upstream| {
+            let (run, position) = active_plan.locate(upstream)?;
+            let live = self.scheduler.runs.get(&run)?;
             live.outputs.get(&live.instances[position].task)
         });
-        let mut known = features::of_upstream(upstream);
-        known.extend(features::of_load(
-            &board.dispatcher,
+        let mut values = features::of_upstream(upstream);
+        values.extend(features::of_load(
+            &active_plan.dispatcher,
             instance,
-            self.ledger.attempts.values().filter(|(it, _)| it.worker == worker).count() + 1,
+            self.scheduler
+                .attempts
+                .values()
+                .filter(|(attempt, _)| attempt.worker == worker)
+                .count()
+                + 1,
         ));
         if let Some(details) =
-            self.ledger.runs[&run].source.version.details(plan.position(instance))
+            self.scheduler.runs[&run].source.version.details(plan.position(instance))
         {
-            known.extend(features::of_definition(details));
-            known.insert(features::VERSION.to_owned(), features::version(details));
+            values.extend(features::of_definition(details));
+            values.insert(features::VERSION.to_owned(), features::version(details));
         }
-        known
+        values
     }
 }

@@ -1,4 +1,4 @@
-//! Slows down an instance that is lost again and again, as one is that brings down its worker.
+//! Backs off an instance whose attempts keep being lost, for example by crashing their worker.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher as _, RandomState};
@@ -7,20 +7,20 @@ use landfall_scheduler::time::Millis;
 use landfall_store::{Attempt, RunKey};
 
 /// This many losses in a row may be bad luck, such as a rolling restart.
-const FREE: u32 = 3;
-const LONGEST_DELAY: Millis = Millis::hours(1);
+const LOSSES_BEFORE_BACKOFF: u32 = 3;
+const MAX_DELAY: Millis = Millis::hours(1);
 
-/// By instance: how many of its last attempts were lost.
+/// The number of consecutive lost attempts, by instance.
 #[derive(Default)]
-pub(crate) struct Losses(HashMap<(RunKey, String), u32>);
+pub(crate) struct LossBackoff(HashMap<(RunKey, String), u32>);
 
-impl Losses {
+impl LossBackoff {
     pub fn of(stored: Vec<(RunKey, String, u32)>) -> Self {
         Self(stored.into_iter().map(|(run, task, count)| ((run, task), count)).collect())
     }
 
-    /// Notes an attempt's end, and gives the time to let pass before the next.
-    pub fn note(&mut self, attempt: &Attempt, is_lost: bool) -> Millis {
+    /// Records an attempt's end, and returns the delay before the next.
+    pub fn record(&mut self, attempt: &Attempt, is_lost: bool) -> Millis {
         let instance = (attempt.run, attempt.task.clone());
         if !is_lost {
             self.0.remove(&instance);
@@ -28,15 +28,17 @@ impl Losses {
         }
         let count = self.0.entry(instance).or_default();
         *count += 1;
-        // Chance parts the culprit from those that were lost with it.
+        // Jitter separates the task that crashes a worker from those lost with it.
         delay(*count, RandomState::new().hash_one(attempt.id))
     }
 }
 
-fn delay(losses: u32, chance: u64) -> Millis {
-    let Some(doublings) = losses.checked_sub(FREE + 1) else { return Millis::ZERO };
-    let longest = (Millis::seconds(1).0 << doublings.min(20)).min(LONGEST_DELAY.0);
-    Millis(longest - (chance % (longest as u64 / 2)) as i64)
+fn delay(losses: u32, jitter: u64) -> Millis {
+    let Some(doublings) = losses.checked_sub(LOSSES_BEFORE_BACKOFF + 1) else {
+        return Millis::ZERO;
+    };
+    let max_delay = (Millis::seconds(1).0 << doublings.min(20)).min(MAX_DELAY.0);
+    Millis(max_delay - (jitter % (max_delay as u64 / 2)) as i64)
 }
 
 #[cfg(test)]

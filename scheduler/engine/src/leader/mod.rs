@@ -1,78 +1,82 @@
-//! The leader's loop. Each turn gathers what has happened, decides, commits, and only then acts.
+//! The leader's loop. Each cycle collects events, decides, commits, and only then acts.
 //!
-//! A turn that fails throws away all that is in memory, and the next reads it from the store
-//! again, exactly as after a restart. Workers keep their results until they are committed.
+//! A failed cycle discards all in-memory state, and the next reloads it from the store, as after a
+//! restart. Workers keep their results until they are committed.
 
+mod active_plan;
 mod assignment;
 mod attempts;
-mod board;
-mod crew;
 #[cfg(test)]
 mod faults;
 mod features;
-mod hands;
-mod ledger;
+mod leader_state;
 mod losses;
-mod office;
-mod outlook;
-mod passed_over;
 mod peaks;
 mod placement;
+mod plan_horizon;
 mod planner;
+mod remote_workers;
 mod rerun_edges;
+mod scheduler_state;
+mod skipped_ticks;
 mod ticks;
 mod upstream;
 mod view;
+mod worker_backend;
 
 use std::time::Duration;
 
 use landfall_scheduler::time::{Millis, Moment};
-use landfall_store::{Bell, Change, Cutoffs, LastKeys, News, RunKey, Store, StoreError, Term};
+use landfall_store::{
+    Change, Cutoffs, LastKeys, NotifyListener, NotifyTopic, RunKey, Store, StoreError, Term,
+};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-pub(crate) use self::hands::Hands;
-use self::hands::Kind;
-pub(crate) use self::ledger::{Ledger, LiveRun, Outdated, Source, fresh_instances};
-use self::office::{Office, Terms};
-pub(crate) use self::passed_over::{catch_up_of, unwanted_through};
-pub(crate) use self::upstream::{RunIndex, could_meet};
-pub(crate) use self::view::View;
+use self::leader_state::{CycleContext, LeaderState};
+pub(crate) use self::scheduler_state::{
+    LiveRun, RunDefinition, SchedulerState, Staleness, fresh_instances,
+};
+pub(crate) use self::skipped_ticks::{effective_catch_up, skip_through};
+pub(crate) use self::upstream::{RunIndex, satisfies};
+pub(crate) use self::view::StandbyView;
+use self::worker_backend::BackendKind;
+pub(crate) use self::worker_backend::WorkerBackend;
 use crate::clock::instant;
-use crate::engine::{POLL, Request};
+use crate::engine::{POLL_INTERVAL, Request};
 use crate::error::Result;
 use crate::worker::LOG_DELAY;
 use crate::{Engine, EngineError, Mode, Role, host_name, now};
 
-/// A connection to PostgreSQL may die without a word, so no turn there lasts longer.
-const LONGEST_TURN: Duration = Duration::from_secs(120);
-/// The same of a standby's. If it has won the lease by then, it starts over with the longer limit.
-const LONGEST_BID: Duration = Duration::from_secs(20);
+/// Limits a cycle on PostgreSQL, where a connection can die silently.
+const CYCLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// The limit for a standby. If it has won the lease by then, it retries with the longer limit.
+const STANDBY_CYCLE_TIMEOUT: Duration = Duration::from_secs(20);
 /// Six lease lengths, so that a rebuild that is stuck still loses the lease.
 const MAX_REBUILD_RENEWALS: u32 = 24;
 const RETRY_DELAY: Duration = Duration::from_secs(1);
-const LONGEST_SLEEP: Duration = Duration::from_secs(5);
-const BETWEEN_PRUNINGS: Duration = Duration::from_secs(3600);
-const BETWEEN_PORTIONS: Duration = Duration::from_millis(100);
+const MAX_SLEEP: Duration = Duration::from_secs(5);
+const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
+const PRUNE_BATCH_INTERVAL: Duration = Duration::from_millis(100);
 /// How long test runs and replies are kept.
-const SCRATCH: Millis = Millis::days(1);
+const TRANSIENT_RETENTION: Millis = Millis::days(1);
 
 pub(crate) struct Leader {
     engine: Engine,
     requests: UnboundedReceiver<Request>,
-    hands: Hands,
-    bell: Bell,
+    backend: WorkerBackend,
+    listener: NotifyListener,
     term: Option<Term>,
-    office: Option<Office>,
-    /// The time of the last turn.
+    state: Option<LeaderState>,
+    /// The time of the last cycle.
     now: Moment,
     leading_since: Moment,
     /// The last run that was made before this process first led.
-    inherited: Option<RunKey>,
+    last_inherited_run: Option<RunKey>,
     is_draining: bool,
     is_stopping: bool,
-    /// The store's, as last seen while standing by.
+    /// The store's revision, as last seen on standby.
     revision: u64,
     /// When each thing is next due.
     renew_at: Instant,
@@ -83,18 +87,22 @@ pub(crate) struct Leader {
 }
 
 impl Leader {
-    pub fn new(engine: Engine, requests: UnboundedReceiver<Request>, hands: Hands) -> Self {
+    pub fn new(
+        engine: Engine,
+        requests: UnboundedReceiver<Request>,
+        backend: WorkerBackend,
+    ) -> Self {
         let start = instant();
         Self {
-            bell: engine.store().leader_bell(),
+            listener: engine.store().leader_listener(),
             engine,
             requests,
-            hands,
+            backend,
             term: None,
-            office: None,
+            state: None,
             now: now(),
             leading_since: now(),
-            inherited: None,
+            last_inherited_run: None,
             is_draining: false,
             is_stopping: false,
             revision: 0,
@@ -108,8 +116,8 @@ impl Leader {
     pub async fn run(mut self) -> Result<()> {
         loop {
             self.step().await?;
-            match self.hands.worker() {
-                Some(worker) if worker.is_gone && worker.ends.is_empty() => break,
+            match self.backend.worker() {
+                Some(worker) if worker.has_stopped && worker.ends.is_empty() => break,
                 Some(worker) if self.is_draining && worker.is_idle() => worker.stop(),
                 None if self.is_stopping => return Ok(()),
                 _ => {}
@@ -117,29 +125,29 @@ impl Leader {
             self.wait().await?;
         }
         if let Some(term) = self.term {
-            self.engine.store().give_up_lease(term).await?;
+            self.engine.store().release_lease(term).await?;
         }
         Ok(())
     }
 
-    /// One turn, and what follows from its failure.
+    /// Runs one cycle and handles its failure.
     async fn step(&mut self) -> Result<()> {
         let limit = match self.term {
             _ if self.engine.store().is_embedded() => Duration::MAX,
-            Some(_) => LONGEST_TURN,
-            None => LONGEST_BID,
+            Some(_) => CYCLE_TIMEOUT,
+            None => STANDBY_CYCLE_TIMEOUT,
         };
-        let turned = timeout(limit, self.turn()).await.unwrap_or(Err(StoreError::Silent.into()));
-        self.retry_at = (self.term.is_none() || turned.is_err()).then(|| instant() + POLL);
-        match turned {
+        let result = timeout(limit, self.cycle()).await.unwrap_or(Err(StoreError::Timeout.into()));
+        self.retry_at = (self.term.is_none() || result.is_err()).then(|| instant() + POLL_INTERVAL);
+        match result {
             Ok(()) => self.report(None),
             Err(EngineError::Store(StoreError::Withdrawn)) => self.retry_at = None,
-            Err(EngineError::Store(StoreError::Deposed)) => {
+            Err(EngineError::Store(StoreError::LeaseLost)) => {
                 self.term = None;
-                self.hands.worker().inspect(|worker| worker.kill_all());
+                self.backend.worker().inspect(|worker| worker.kill_all());
                 self.report(None);
             }
-            Err(error) if self.hands.worker().is_some_and(|it| it.is_gone) => {
+            Err(error) if self.backend.worker().is_some_and(|worker| worker.has_stopped) => {
                 return Err(error);
             }
             Err(error) => {
@@ -150,120 +158,125 @@ impl Leader {
         Ok(())
     }
 
-    async fn turn(&mut self) -> Result<()> {
+    async fn cycle(&mut self) -> Result<()> {
         let Some(term) = self.hold_lease().await? else { return self.stand_by().await };
         let (store, began) = (self.engine.store().clone(), instant());
         let mut renewals = JoinSet::new();
-        let mut office = match self.office.take() {
-            Some(office) => office,
+        let mut state = match self.state.take() {
+            Some(state) => state,
             None => {
                 if !store.is_embedded() {
                     renewals.spawn(renew_during_rebuild(store.clone(), term));
                 }
                 self.read_inbox_at = began;
-                if let Kind::Crew(crew) = &mut self.hands.kind {
+                if let BackendKind::Remote(remote_workers) = &mut self.backend.kind {
                     let health = self.engine.health();
-                    crew.start_over(term, health.stalled.is_some() || health.role != Role::Leader);
+                    remote_workers
+                        .reset(term, health.stalled.is_some() || health.role != Role::Leader);
                 }
-                Office::open(&self.engine, term, &self.hands).await?
+                LeaderState::load(&self.engine, term, &self.backend).await?
             }
         };
-        self.hands.gather(&mut office.ledger, term, self.is_draining).await?;
-        let inherited = *self.inherited.get_or_insert(office.ledger.keys.last_run);
+        self.backend.poll(&mut state.scheduler, term, self.is_draining).await?;
+        let last_inherited_run =
+            *self.last_inherited_run.get_or_insert(state.scheduler.keys.last_run);
         self.advance_clock();
         let priorities = self.engine.priorities();
-        let terms = Terms {
+        let context = CycleContext {
             now: self.now,
             leading_since: self.leading_since,
-            inherited,
-            workers: self.hands.workers(),
+            last_inherited_run,
+            workers: self.backend.workers(),
             priorities: priorities.as_deref(),
         };
-        office.record_ends(self.hands.ends(), &terms).await?;
-        let mut has_mail = false;
+        state.record_ends(self.backend.ends(), &context).await?;
+        let mut has_more_commands = false;
         if self.read_inbox_at <= began {
-            has_mail = office.read_inbox(self.now).await?;
-            let pause = if store.is_embedded() { LONGEST_SLEEP } else { POLL };
-            self.read_inbox_at = if has_mail { began } else { began + pause };
+            has_more_commands = state.read_inbox(self.now).await?;
+            let pause = if store.is_embedded() { MAX_SLEEP } else { POLL_INTERVAL };
+            self.read_inbox_at = if has_more_commands { began } else { began + pause };
         }
-        // A first publication may be behind other letters, and must come before the first tick.
-        if office.has_planned() || !has_mail {
-            office.dispatch(&terms).await?;
+        // A first publication may be queued behind other commands, and must precede the first tick.
+        if state.has_planned() || !has_more_commands {
+            state.dispatch(&context).await?;
         }
 
-        let mut batch = std::mem::take(&mut office.ledger.batch);
-        self.hands.prepare(&self.engine, &mut batch).await?;
+        let mut batch = std::mem::take(&mut state.scheduler.batch);
+        self.backend.prepare(&self.engine, &mut batch).await?;
         if !batch.changes.is_empty() || self.renew_at <= began {
             let committing = instant();
-            store.commit(term, office.ledger.keys, &batch.changes).await?;
+            store.commit(term, state.scheduler.keys, &batch.changes).await?;
             self.renewed(term, committing);
         }
 
-        self.hands.act(batch.orders);
+        self.backend.execute(batch.orders);
         let shared = &self.engine.shared;
-        batch.notices.into_iter().for_each(|notice| drop(shared.notices.send(notice)));
+        batch.events.into_iter().for_each(|event| drop(shared.events.send(event)));
         if !batch.changes.is_empty() {
             shared.commits.send_replace(());
         }
         let is_log = |change: &Change| matches!(change, Change::AppendLogs(_));
         if batch.is_replanned || !batch.changes.iter().all(is_log) {
-            shared.pulse.send_modify(|pulse| {
-                pulse.changes += 1;
-                pulse.failures += batch.failures;
+            shared.change_counters.send_modify(|change_counters| {
+                change_counters.changes += 1;
+                change_counters.failures += batch.failures;
             });
         }
-        if office.ledger.outdated < Outdated::Everything {
+        if state.scheduler.staleness < Staleness::Everything {
             if self.prune_at <= began && self.engine.settings().mode == Mode::Service {
-                self.prune(term, &mut office.ledger).await;
+                self.prune(term, &mut state.scheduler).await;
             }
-            self.office = Some(office);
+            self.state = Some(state);
         }
         Ok(())
     }
 
-    /// Lets those who follow the pulse on this node know of the leader's commits.
+    /// Bumps this node's change counters when the leader has committed.
     async fn stand_by(&mut self) -> Result<()> {
-        if let Some(worker) = self.hands.worker() {
-            worker.forget_results();
+        if let Some(worker) = self.backend.worker() {
+            worker.clear_results();
         }
         let revision = self.engine.store().lease().await?.revision;
         if std::mem::replace(&mut self.revision, revision) != revision {
-            self.engine.shared.pulse.send_modify(|pulse| pulse.changes += 1);
+            self.engine
+                .shared
+                .change_counters
+                .send_modify(|change_counters| change_counters.changes += 1);
         }
         Ok(())
     }
 
-    /// Returns when a turn is due. Snapshots are given out here, where all is committed.
+    /// Waits until a cycle is due. Snapshots are served here, when everything is committed.
     async fn wait(&mut self) -> Result<()> {
-        let planned = self.office.as_ref().and_then(Office::next_wake);
+        let planned = self.state.as_ref().and_then(LeaderState::next_wake);
         let mut due = match (self.retry_at, planned) {
             (Some(retry_at), _) => retry_at,
             (None, None) => return Ok(()),
             (None, Some(wake)) => {
                 let sleep = (wake - now()).duration();
-                let wake = instant() + sleep.min(LONGEST_SLEEP);
+                let wake = instant() + sleep.min(MAX_SLEEP);
                 let prune_at =
                     (self.engine.settings().mode == Mode::Service).then_some(self.prune_at);
                 wake.min(self.renew_at).min(self.read_inbox_at).min(prune_at.unwrap_or(wake))
             }
         };
-        if let (Kind::Crew(crew), None) = (&self.hands.kind, self.retry_at) {
-            due = due.min(crew.due());
+        if let (BackendKind::Remote(remote_workers), None) = (&self.backend.kind, self.retry_at) {
+            due = due.min(remote_workers.due());
         }
         loop {
             let is_pressing = tokio::select! {
                 biased;
-                Some(request) = self.requests.recv() => self.consider(request),
-                heard = self.hands.listen() => heard?,
-                () = self.bell.rung() => self.answer_bell(),
+                Some(request) = self.requests.recv() => self.on_request(request),
+                is_urgent = self.backend.listen() => is_urgent?,
+                () = self.listener.notified() => self.on_notify(),
                 () = sleep_until(due) => return Ok(()),
             };
-            let own = self.hands.worker();
-            let is_over = own.as_ref().map_or(self.is_stopping, |worker| worker.is_gone);
+            let local = self.backend.worker();
+            let is_over = local.as_ref().map_or(self.is_stopping, |worker| worker.has_stopped);
             if is_over || (is_pressing && self.retry_at.is_none()) {
                 return Ok(());
             }
-            if own.is_some_and(|worker| worker.has_logs()) && self.retry_at.is_none() {
+            if local.is_some_and(|worker| worker.has_logs()) && self.retry_at.is_none() {
                 due = due.min(instant() + LOG_DELAY);
             }
             if due <= instant() {
@@ -272,24 +285,26 @@ impl Leader {
         }
     }
 
-    fn answer_bell(&mut self) -> bool {
-        if self.bell.take(News::Letters) {
+    fn on_notify(&mut self) -> bool {
+        if self.listener.take(NotifyTopic::Letters) {
             self.read_inbox_at = instant();
         }
-        for news in [News::Results, News::Workers] {
-            if let (true, Kind::Crew(crew)) = (self.bell.take(news), &mut self.hands.kind) {
-                crew.hear(news);
+        for topic in [NotifyTopic::Results, NotifyTopic::Workers] {
+            if let (true, BackendKind::Remote(remote_workers)) =
+                (self.listener.take(topic), &mut self.backend.kind)
+            {
+                remote_workers.on_notify(topic);
             }
         }
         true
     }
 
-    /// Says whether the request calls for a turn.
-    fn consider(&mut self, request: Request) -> bool {
-        let outdated = match request {
+    /// Handles a request, and returns whether a cycle is needed.
+    fn on_request(&mut self, request: Request) -> bool {
+        let staleness = match request {
             Request::Snapshot(reply) => {
-                let (office, at) = (self.office.as_ref().zip(self.term), self.now.max(now()));
-                let snapshot = office.and_then(|(office, term)| office.snapshot(at, term));
+                let (state, at) = (self.state.as_ref().zip(self.term), self.now.max(now()));
+                let snapshot = state.and_then(|(state, term)| state.snapshot(at, term));
                 if let Some(snapshot) = snapshot {
                     let _ = reply.send(snapshot);
                 }
@@ -297,77 +312,79 @@ impl Leader {
             }
             Request::ReadInbox => {
                 self.read_inbox_at = instant();
-                Outdated::Nothing
+                Staleness::Nothing
             }
-            Request::Prioritize => Outdated::Ranks,
+            Request::Prioritize => Staleness::Ranks,
             Request::Drain => {
                 self.is_draining = true;
-                Outdated::Plan
+                Staleness::Plan
             }
             Request::Stop => {
                 self.is_stopping = true;
-                self.hands.worker().inspect(|worker| worker.stop());
+                self.backend.worker().inspect(|worker| worker.stop());
                 return false;
             }
         };
-        if let Some(office) = &mut self.office {
-            office.ledger.outdate(outdated);
+        if let Some(state) = &mut self.state {
+            state.scheduler.invalidate(staleness);
         }
         true
     }
 
     async fn hold_lease(&mut self) -> Result<Option<Term>> {
         // Workers need no leader to finish what they have, so the next one can start at once.
-        if let (true, Kind::Crew(_), Some(term)) = (self.is_draining, &self.hands.kind, self.term) {
-            (self.term, self.office) = (None, None);
-            self.engine.store().give_up_lease(term).await?;
+        if let (true, BackendKind::Remote(_), Some(term)) =
+            (self.is_draining, &self.backend.kind, self.term)
+        {
+            (self.term, self.state) = (None, None);
+            self.engine.store().release_lease(term).await?;
         }
         if self.term.is_none() && !self.is_draining {
-            let (store, asking) = (self.engine.store(), instant());
+            let (store, requested_at) = (self.engine.store(), instant());
             let holder = format!("{}:{}", host_name(), std::process::id());
             // The lock beside a SQLite file shows that its last leader is gone.
             let lease = self.engine.settings().lease;
             self.term = store.take_lease(&holder, lease, store.is_embedded()).await?;
             if let Some(term) = self.term {
                 self.leading_since = now();
-                self.renewed(term, asking);
+                self.renewed(term, requested_at);
             }
         }
         Ok(self.term)
     }
 
-    /// `asked` is from before the request, so the lease surely lasts that long after it.
-    fn renewed(&mut self, term: Term, asked: Instant) {
+    /// `requested_at` precedes the request, so the lease lasts at least its length from then.
+    fn renewed(&mut self, term: Term, requested_at: Instant) {
         let length = term.length.duration();
-        self.renew_at = asked + (length / 4).min(LONGEST_SLEEP);
-        if let Some(worker) = self.hands.worker().filter(|_| !self.engine.store().is_embedded()) {
-            worker.lease_until((asked + length.mul_f32(0.9)).into_std());
+        self.renew_at = requested_at + (length / 4).min(MAX_SLEEP);
+        if let Some(worker) = self.backend.worker().filter(|_| !self.engine.store().is_embedded()) {
+            worker.lease_until((requested_at + length.mul_f32(0.9)).into_std());
         }
     }
 
-    /// No two turns share a time, so the recorded times tell which events were decided together.
+    /// Gives each cycle a distinct time, so recorded times show which events were decided together.
     fn advance_clock(&mut self) {
         let wall = now();
-        let is_level = wall <= self.now && self.now - wall < Millis::seconds(1);
-        self.now = if is_level { self.now + Millis(1) } else { wall };
+        let is_stuck = wall <= self.now && self.now - wall < Millis::seconds(1);
+        self.now = if is_stuck { self.now + Millis(1) } else { wall };
     }
 
-    /// One portion. A failure is left for the next commit to meet and report.
-    async fn prune(&mut self, term: Term, ledger: &mut Ledger) {
-        self.prune_at = instant() + BETWEEN_PRUNINGS;
-        let Some(current) = &ledger.current else { return };
+    /// Prunes one batch. Errors are ignored, because the next commit will report them.
+    async fn prune(&mut self, term: Term, scheduler: &mut SchedulerState) {
+        self.prune_at = instant() + PRUNE_INTERVAL;
+        let Some(current) = &scheduler.current else { return };
         let retention = current.project.settings.retention;
         let shortest = retention.history.min(retention.logs).duration();
-        self.prune_at = instant() + BETWEEN_PRUNINGS.min(shortest);
+        self.prune_at = instant() + PRUNE_INTERVAL.min(shortest);
         let cutoffs = Cutoffs {
             history: self.now - retention.history,
             logs: self.now - retention.logs,
-            scratch: self.now - SCRATCH,
+            transient: self.now - TRANSIENT_RETENTION,
         };
         if let Ok(true) = self.engine.store().prune(term, cutoffs).await {
-            self.prune_at = instant() + BETWEEN_PORTIONS;
-            let _ = ledger.note_pruning().await;
-        } else if let Some(worker) = self.hands.worker()
+            self.prune_at = instant() + PRUNE_BATCH_INTERVAL;
+            let _ = scheduler.refresh_pruned_through().await;
+        } else if let Some(worker) = self.backend.worker()
             && let Ok(releases) = self.engine.store().releases_in_use().await
         {
             worker.keep_only(releases).await;
@@ -380,7 +397,14 @@ impl Leader {
             Some(_) => Role::Leader,
             None => Role::Standby,
         };
-        self.engine.shared.health.report_turn(role, stalled);
+        self.engine.shared.health.report_cycle(role, stalled);
+    }
+}
+
+/// Also runs after a panic, so that callers do not wait for a loop that has exited.
+impl Drop for Leader {
+    fn drop(&mut self) {
+        self.engine.shared.health.current.send_modify(|health| health.role = Role::Stopped);
     }
 }
 
@@ -391,12 +415,5 @@ async fn renew_during_rebuild(store: Store, term: Term) {
         sleep(term.length.duration() / 4).await;
         // The cycle's own commit meets the same error, and reports it.
         let _ = store.commit(term, LastKeys::default(), &[]).await;
-    }
-}
-
-/// Also after a panic, so that nobody waits for a loop that has gone.
-impl Drop for Leader {
-    fn drop(&mut self) {
-        self.engine.shared.health.current.send_modify(|health| health.role = Role::Stopped);
     }
 }

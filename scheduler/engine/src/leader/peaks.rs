@@ -2,27 +2,29 @@
 
 use std::collections::HashMap;
 
-use landfall_store::{AttemptEnd, AttemptStatus, Peak};
+use landfall_store::{AttemptEnd, AttemptStatus, MemoryPeak};
 
-/// Less is not worth keeping track of.
-const LEAST: u64 = 64 << 20;
+const MIN_TRACKED_BYTES: u64 = 64 << 20;
 
 /// By workflow and task, in bytes.
 #[derive(Default)]
-pub(crate) struct Peaks(HashMap<String, HashMap<String, u64>>);
+pub(crate) struct MemoryEstimates(HashMap<String, HashMap<String, u64>>);
 
-impl Peaks {
+impl MemoryEstimates {
     pub fn of(&self, workflow: &str, task: &str) -> u64 {
         self.0.get(workflow).and_then(|tasks| tasks.get(task)).copied().unwrap_or(0)
     }
 
-    /// It rises at once, and falls by at most a fifth with each success. Gives what to store.
-    pub fn learn(&mut self, workflow: &str, task: &str, end: &AttemptEnd) -> Option<Peak> {
-        let (known, measured) = (self.of(workflow, task), end.peak_memory?);
-        let floor = if end.status == AttemptStatus::Success { known - known / 5 } else { known };
-        let bytes = Some(measured.max(floor)).filter(|&bytes| bytes >= LEAST).unwrap_or(0);
-        (bytes.abs_diff(known) > known / 20).then(|| {
-            let peak = Peak {
+    /// Raises the estimate at once, or lowers it by up to a fifth per success. Returns what to
+    /// store.
+    pub fn update(&mut self, workflow: &str, task: &str, end: &AttemptEnd) -> Option<MemoryPeak> {
+        let (current, measured) = (self.of(workflow, task), end.peak_memory?);
+        let floor =
+            if end.status == AttemptStatus::Success { current - current / 5 } else { current };
+        let bytes =
+            Some(measured.max(floor)).filter(|&bytes| bytes >= MIN_TRACKED_BYTES).unwrap_or(0);
+        (bytes.abs_diff(current) > current / 20).then(|| {
+            let peak = MemoryPeak {
                 workflow: workflow.to_owned(),
                 task: task.to_owned(),
                 bytes,
@@ -34,9 +36,9 @@ impl Peaks {
     }
 }
 
-impl Extend<Peak> for Peaks {
-    fn extend<I: IntoIterator<Item = Peak>>(&mut self, peaks: I) {
-        for Peak { workflow, task, bytes, .. } in peaks {
+impl Extend<MemoryPeak> for MemoryEstimates {
+    fn extend<I: IntoIterator<Item = MemoryPeak>>(&mut self, peaks: I) {
+        for MemoryPeak { workflow, task, bytes, .. } in peaks {
             self.0.entry(workflow).or_default().insert(task, bytes);
         }
     }
@@ -50,10 +52,10 @@ mod tests {
 
     #[test]
     fn a_peak_rises_at_once_and_falls_slowly_with_successes() {
-        let mut peaks = Peaks::default();
+        let mut peaks = MemoryEstimates::default();
         let mut after = |status, mebibytes: u64| {
-            let end = AttemptEnd::bare(status, Moment(0), None);
-            peaks.learn("w", "t", &AttemptEnd { peak_memory: Some(mebibytes << 20), ..end });
+            let end = AttemptEnd::without_usage(status, Moment(0), None);
+            peaks.update("w", "t", &AttemptEnd { peak_memory: Some(mebibytes << 20), ..end });
             peaks.of("w", "t") >> 20
         };
         assert_eq!(after(AttemptStatus::Success, 10), 0);

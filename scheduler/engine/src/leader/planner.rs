@@ -1,109 +1,135 @@
-//! Builds the board from the ledger, reading the stored runs that it turns out to need.
+//! Builds the active plan from the scheduler's state, loading stored runs as needed.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use landfall_scheduler::calendar::Tick;
-use landfall_scheduler::instance_graph::{Found, InstanceGraph, PlannedRun, Wanted};
+use landfall_scheduler::instance_graph::{
+    InstanceGraph, PlannedRun, UpstreamLookup, UpstreamQuery,
+};
 use landfall_scheduler::plan::RunSettings;
 use landfall_scheduler::time::Moment;
 use landfall_scheduler::workflow::{Definitions, Workflow};
 use landfall_store::{BackfillKey, InstanceState, Origin, Run, RunKey, RunState};
 
-use super::Ledger;
-use super::board::Board;
-use super::ledger::{LiveRun, WATCHED_PAST_DEADLINE};
-use super::office::Terms;
-use super::outlook::Outlook;
-use super::passed_over::{NeededTicks, runs_needed_ticks, tick_limit};
+use super::SchedulerState;
+use super::active_plan::ActivePlan;
+use super::leader_state::CycleContext;
 use super::placement::Capacity;
-use super::upstream::{LATELY, RunIndex, tick_of};
+use super::plan_horizon::PlanHorizon;
+use super::scheduler_state::{KEEP_AFTER_DEADLINE, LiveRun};
+use super::skipped_ticks::{NeededTicks, runs_needed_ticks, tick_limit};
+use super::upstream::{RECENT_FAILURE_WINDOW, RunIndex, tick_of};
 use crate::Mode;
 use crate::error::Result;
 
-/// What is worth remembering from one plan to the next.
+/// Caches kept between plans.
 #[derive(Default)]
 pub(super) struct Planner {
     definitions: Option<Definitions>,
-    /// The wishes whose stored runs are in the ledger.
-    known: HashSet<(String, Wanted)>,
+    /// The upstream lookups whose stored runs are already loaded.
+    known: HashSet<(String, UpstreamQuery)>,
     oldest_first: HashMap<BackfillKey, bool>,
 }
 
-/// One try at a graph.
-struct Draft<'a> {
-    ledger: &'a Ledger,
+/// One pass at building the instance graph.
+struct GraphBuilder<'a> {
+    scheduler: &'a SchedulerState,
     now: Moment,
-    turns: &'a HashMap<RunKey, u32>,
-    /// Workflows that are paused or catching up, whose coming ticks cannot be counted on.
+    backfill_order: &'a HashMap<RunKey, u32>,
+    /// Paused or catching-up workflows, whose upcoming ticks may not run.
     held: &'a HashSet<String>,
     indexes: HashMap<&'a str, RunIndex<'a>>,
-    wishes: HashSet<(String, Wanted)>,
+    lookups: HashSet<(String, UpstreamQuery)>,
     needed: NeededTicks,
-    /// Whether passed-over ticks may be run. One round of that bounds a turn's work.
+    /// Whether skipped ticks may be run. Allowing one round bounds a cycle's work.
     may_run_ticks: bool,
-    /// Workflows of which one blocked run is shown with its cause. A chain of all could be endless.
+    /// Workflows for which one blocked run is shown with its cause. Showing all could be unbounded.
     explained: HashSet<&'a str>,
 }
 
 impl Planner {
     /// `None` while there is no release.
-    pub async fn plan(&mut self, ledger: &mut Ledger, terms: &Terms<'_>) -> Result<Option<Board>> {
-        let (Some(current), now) = (ledger.current.clone(), terms.now) else { return Ok(None) };
-        lighten(ledger);
-        let turns = self.backfill_turns(ledger).await?;
+    pub async fn plan(
+        &mut self,
+        scheduler: &mut SchedulerState,
+        context: &CycleContext<'_>,
+    ) -> Result<Option<ActivePlan>> {
+        let (Some(current), now) = (scheduler.current.clone(), context.now) else {
+            return Ok(None);
+        };
+        drop_old_releases(scheduler);
+        let backfill_order = self.order_backfill_runs(scheduler).await?;
         let definitions = &*self
             .definitions
-            .get_or_insert_with(|| with_starts(&current.project.definitions, ledger));
-        let mode = ledger.engine.settings().mode;
-        let capacity = Capacity::of(terms.workers, ledger.occupants());
-        let Outlook { coming, left_out, held, expires } = Outlook::of(ledger, now);
+            .get_or_insert_with(|| with_starts(&current.project.definitions, scheduler));
+        let mode = scheduler.engine.settings().mode;
+        let capacity = Capacity::of(context.workers, scheduler.running_attempts());
+        let PlanHorizon { upcoming, left_out, held, expires } = PlanHorizon::of(scheduler, now);
         let is_root = |live: &&LiveRun| match mode {
-            Mode::Service => live.run.is_open() || is_watched(live, now),
-            Mode::Foreground => live.run.id > terms.inherited && live.run.origin == Origin::Alone,
+            Mode::Service => live.run.is_open() || affects_deadline(live, now),
+            Mode::Foreground => {
+                live.run.id > context.last_inherited_run && live.run.origin == Origin::Alone
+            }
         };
         let mut may_run_ticks = true;
         loop {
-            let mut draft = Draft { may_run_ticks, ..Draft::new(ledger, now, &turns, &held) };
-            let roots = ledger.runs.values().filter(is_root).map(|live| draft.planned(live, true));
-            let roots = roots.chain(coming.iter().cloned()).collect();
-            let find = |workflow: &Arc<Workflow>, wanted| draft.find(workflow, wanted);
+            let mut builder = GraphBuilder {
+                may_run_ticks,
+                ..GraphBuilder::new(scheduler, now, &backfill_order, &held)
+            };
+            let roots =
+                scheduler.runs.values().filter(is_root).map(|live| builder.planned(live, true));
+            let roots = roots.chain(upcoming.iter().cloned()).collect();
+            let find = |workflow: &Arc<Workflow>, wanted| builder.find(workflow, wanted);
             let graph = InstanceGraph::expand(definitions, Some(&capacity.planned), roots, find)?;
-            let Draft { wishes, needed, .. } = draft;
+            let GraphBuilder { lookups, needed, .. } = builder;
             let mut unknown = BTreeMap::<_, Vec<_>>::new();
-            for (workflow, wanted) in wishes.difference(&self.known) {
+            for (workflow, wanted) in lookups.difference(&self.known) {
                 unknown.entry(workflow.clone()).or_default().push(*wanted);
             }
-            let held_before = ledger.runs.len();
+            let loaded_before = scheduler.runs.len();
             for (workflow, wanted) in unknown {
-                ledger.hold_upstream(&definitions.workflows[&workflow], wanted, now).await?;
+                scheduler.load_upstream(&definitions.workflows[&workflow], wanted, now).await?;
             }
-            let is_complete = ledger.runs.len() == held_before;
+            let is_complete = scheduler.runs.len() == loaded_before;
             if is_complete && !needed.is_empty() {
-                ledger.run_needed_ticks(needed, now);
+                scheduler.run_needed_ticks(needed, now);
                 may_run_ticks = false;
             } else if is_complete {
-                ledger.earlier_cursors.clear();
-                self.known = wishes;
-                let mut board =
-                    Board::new(graph, ledger, terms, definitions.prioritize, capacity, expires);
-                board.left_out = left_out;
-                board.rank(ledger, terms);
-                return Ok(Some(board));
+                scheduler.earlier_cursors.clear();
+                self.known = lookups;
+                let mut active_plan = ActivePlan::new(
+                    graph,
+                    scheduler,
+                    context,
+                    definitions.prioritize,
+                    capacity,
+                    expires,
+                );
+                active_plan.left_out = left_out;
+                active_plan.rank(scheduler, context);
+                return Ok(Some(active_plan));
             }
-            self.known.extend(wishes);
+            self.known.extend(lookups);
         }
     }
 
     /// Earlier backfills first, and each in the order that was asked for.
-    async fn backfill_turns(&mut self, ledger: &Ledger) -> Result<HashMap<RunKey, u32>> {
+    async fn order_backfill_runs(
+        &mut self,
+        scheduler: &SchedulerState,
+    ) -> Result<HashMap<RunKey, u32>> {
         let mut order = Vec::new();
-        for Run { id, tick, backfill, .. } in ledger.runs.values().map(|live| &live.run) {
+        for Run { id, tick, backfill, .. } in scheduler.runs.values().map(|live| &live.run) {
             let &Some(backfill) = backfill else { continue };
             let oldest_first = match self.oldest_first.get(&backfill) {
                 Some(&known) => known,
                 None => {
-                    let known = ledger.backfill(backfill).await?.is_some_and(|it| it.oldest_first);
+                    let known = scheduler
+                        .backfill(backfill)
+                        .await?
+                        .is_some_and(|record| record.oldest_first);
                     *self.oldest_first.entry(backfill).or_insert(known)
                 }
             };
@@ -114,24 +140,24 @@ impl Planner {
     }
 }
 
-impl<'a> Draft<'a> {
+impl<'a> GraphBuilder<'a> {
     fn new(
-        ledger: &'a Ledger,
+        scheduler: &'a SchedulerState,
         now: Moment,
-        turns: &'a HashMap<RunKey, u32>,
+        backfill_order: &'a HashMap<RunKey, u32>,
         held: &'a HashSet<String>,
     ) -> Self {
         let mut indexes = HashMap::<_, RunIndex<'_>>::new();
-        for LiveRun { run, .. } in ledger.runs.values() {
+        for LiveRun { run, .. } in scheduler.runs.values() {
             indexes.entry(&*run.workflow).or_default().add(run);
         }
         Self {
-            ledger,
+            scheduler,
             now,
-            turns,
+            backfill_order,
             held,
             indexes,
-            wishes: HashSet::new(),
+            lookups: HashSet::new(),
             needed: NeededTicks::new(),
             may_run_ticks: false,
             explained: HashSet::new(),
@@ -145,114 +171,124 @@ impl<'a> Draft<'a> {
         PlannedRun {
             workflow: Arc::clone(workflow),
             tick: run.period(),
-            by_hand: !run.origin.is_on_schedule() || !workflow.timetable.is_scheduled(),
+            manual: !run.origin.is_on_schedule() || !workflow.timetable.is_scheduled(),
             key: run.id.0 as u64,
             settings: RunSettings {
-                paused: run.is_open() && !is_alone && self.ledger.is_paused(&run.workflow),
+                paused: run.is_open() && !is_alone && self.scheduler.is_paused(&run.workflow),
                 backfill: match run.source {
                     Some(_) => (run.origin == Origin::Backfill).then_some(0),
-                    None => self.turns.get(&run.id).copied(),
+                    None => self.backfill_order.get(&run.id).copied(),
                 },
                 ..RunSettings::default()
             },
-            extra_needs: self.ledger.extra_needs(run.id),
+            extra_needs: self.scheduler.extra_needs(run.id),
         }
     }
 
-    fn find(&mut self, workflow: &Arc<Workflow>, wanted: Wanted) -> Found {
-        let (ledger, name) = (self.ledger, &workflow.name);
-        let outstanding = tick_of(wanted).filter(|tick| ledger.is_outstanding(workflow, tick));
+    fn find(&mut self, workflow: &Arc<Workflow>, wanted: UpstreamQuery) -> UpstreamLookup {
+        let (scheduler, name) = (self.scheduler, &workflow.name);
+        let outstanding = tick_of(wanted).filter(|tick| scheduler.is_outstanding(workflow, tick));
         let will_tick = outstanding.is_some_and(|tick| tick.at > self.now);
         if !will_tick {
-            self.wishes.insert((name.clone(), wanted));
+            self.lookups.insert((name.clone(), wanted));
         }
         let index = self.indexes.get(&**name);
-        let keys =
-            index.map_or(Vec::new(), |it| it.matching(&workflow.timetable, wanted, will_tick));
-        if keys.first().is_some_and(|key| ledger.runs[key].run.is_passed_over()) {
-            let ticks = keys.iter().map(|key| (ledger.runs[key].run.period(), Some(*key)));
-            return self.need(workflow, ticks.collect());
+        let keys = index
+            .map_or(Vec::new(), |index| index.matching(&workflow.timetable, wanted, will_tick));
+        if keys.first().is_some_and(|key| scheduler.runs[key].run.is_passed_over()) {
+            let ticks = keys.iter().map(|key| (scheduler.runs[key].run.period(), Some(*key)));
+            return self.request_skipped_ticks(workflow, ticks.collect());
         }
         if !keys.is_empty() {
-            let runs = keys.iter().map(|key| &ledger.runs[key]).map(|live| {
-                let is_blocked = live.run.ended_at.is_some_and(|end| self.now - end < LATELY)
-                    && live.instances.iter().any(|it| it.state == InstanceState::Blocked);
+            let runs = keys.iter().map(|key| &scheduler.runs[key]).map(|live| {
+                let is_blocked =
+                    live.run.ended_at.is_some_and(|end| self.now - end < RECENT_FAILURE_WINDOW)
+                        && live
+                            .instances
+                            .iter()
+                            .any(|instance| instance.state == InstanceState::Blocked);
                 let with_upstream = is_blocked && self.explained.insert(&live.run.workflow);
                 self.planned(live, with_upstream)
             });
-            return Found::Runs(runs.collect());
+            return UpstreamLookup::Runs(runs.collect());
         }
-        if let (Some(tick), Ok(source)) = (outstanding, ledger.latest(name)) {
+        if let (Some(tick), Ok(source)) = (outstanding, scheduler.latest(name)) {
             let paused = self.held.contains(name);
             let workflow = if paused { source.version.alone() } else { &source.version.workflow };
             let settings = RunSettings { paused, ..RunSettings::default() };
-            return Found::Runs(vec![PlannedRun {
+            return UpstreamLookup::Runs(vec![PlannedRun {
                 settings,
                 ..PlannedRun::scheduled(workflow, tick)
             }]);
         }
-        let (Some(tick), Some(state)) = (tick_of(wanted), ledger.workflows.get(name)) else {
-            return Found::Missing;
+        let (Some(tick), Some(state)) = (tick_of(wanted), scheduler.workflows.get(name)) else {
+            return UpstreamLookup::Missing;
         };
-        // An observed workflow had a past before Landfall first heard of it.
+        // An observed workflow has history from before Landfall first saw it.
         let is_early = workflow.observed.is_none()
             && workflow.timetable.start().is_none()
             && tick.at <= state.first_published;
         let is_pruned = state.pruned_through >= Some(tick.at);
         if is_early || is_pruned {
-            Found::Succeeded
-        } else if ledger.has_just_passed(name, &tick) {
-            self.need(workflow, vec![(tick, None)])
+            UpstreamLookup::Succeeded
+        } else if scheduler.was_just_skipped(name, &tick) {
+            self.request_skipped_ticks(workflow, vec![(tick, None)])
         } else {
-            Found::Missing
+            UpstreamLookup::Missing
         }
     }
 
-    /// Notes that ticks which were passed over are to be run, if their workflow allows that.
-    fn need(&mut self, workflow: &Arc<Workflow>, ticks: Vec<(Tick, Option<RunKey>)>) -> Found {
-        let current = self.ledger.current.as_ref().filter(|_| self.may_run_ticks);
+    /// Requests runs for skipped ticks, if their workflow allows it.
+    fn request_skipped_ticks(
+        &mut self,
+        workflow: &Arc<Workflow>,
+        ticks: Vec<(Tick, Option<RunKey>)>,
+    ) -> UpstreamLookup {
+        let current = self.scheduler.current.as_ref().filter(|_| self.may_run_ticks);
         let is_allowed = current.is_some_and(|current| {
             current.versions.contains_key(&workflow.name)
                 && runs_needed_ticks(&current.project, workflow)
         });
         let count = self.needed.get(&workflow.name).map_or(0, BTreeMap::len);
         if !is_allowed || count >= tick_limit(workflow, 1) {
-            return Found::Missing;
+            return UpstreamLookup::Missing;
         }
-        // Their own upstream is planned too, since that may have been passed over as well.
+        // Plan their upstream too, since its ticks may also have been skipped.
         let runs = ticks.iter().map(|&(tick, _)| PlannedRun::scheduled(workflow, tick)).collect();
         self.needed.entry(workflow.name.clone()).or_default().extend(ticks);
-        Found::Runs(runs)
+        UpstreamLookup::Runs(runs)
     }
 }
 
 /// Whether a failure in an ended run can still cost, or has only just cost, a deadline.
-fn is_watched(live: &LiveRun, now: Moment) -> bool {
-    let mut failed = live.instances.iter().filter(|it| it.state.is_failure());
+fn affects_deadline(live: &LiveRun, now: Moment) -> bool {
+    let mut failed = live.instances.iter().filter(|instance| instance.state.is_failure());
     live.run.state != RunState::Success
-        && failed.any(|it| it.deadline.is_some_and(|due| due + WATCHED_PAST_DEADLINE > now))
+        && failed
+            .any(|instance| instance.deadline.is_some_and(|due| due + KEEP_AFTER_DEADLINE > now))
 }
 
-/// Lets go of the old releases that only successful runs still hold.
-fn lighten(ledger: &mut Ledger) {
-    let current = ledger.current.as_ref().map(|it| it.release.id);
-    let heavy = ledger.runs.values().filter(|live| {
+/// Drops old releases that only successful runs still reference.
+fn drop_old_releases(scheduler: &mut SchedulerState) {
+    let current = scheduler.current.as_ref().map(|loaded| loaded.release.id);
+    let heavy = scheduler.runs.values().filter(|live| {
         let is_old = Some(live.source.release) != current && live.source.version.project.is_some();
         is_old && live.run.state == RunState::Success
     });
-    let light = heavy.map(|live| (live.run.id, ledger.light_source(&live.run, &live.instances)));
+    let light =
+        heavy.map(|live| (live.run.id, scheduler.minimal_definition(&live.run, &live.instances)));
     for (run, source) in light.collect::<Vec<_>>() {
-        ledger.live(run).source = source;
+        scheduler.live(run).source = source;
     }
 }
 
-/// A workflow without a schedule has no past before its first publication. One with a schedule may
-/// have, through a backfill, so for it [`Draft::find`] decides tick by tick.
-fn with_starts(definitions: &Definitions, ledger: &Ledger) -> Definitions {
+/// Starts each unscheduled workflow at its first publication. A scheduled one may have earlier runs
+/// from a backfill, so [`GraphBuilder::find`] decides tick by tick.
+fn with_starts(definitions: &Definitions, scheduler: &SchedulerState) -> Definitions {
     let mut definitions = definitions.clone();
     for (name, workflow) in &mut definitions.workflows {
         if let Some(state) =
-            ledger.workflows.get(name).filter(|_| !workflow.timetable.is_scheduled())
+            scheduler.workflows.get(name).filter(|_| !workflow.timetable.is_scheduled())
         {
             Arc::make_mut(workflow).timetable =
                 workflow.timetable.published_at(state.first_published);

@@ -4,9 +4,9 @@ use landfall_scheduler::instance_graph::ExtraNeed;
 use landfall_scheduler::plan::Tolerance;
 use landfall_store::{Change, InstanceState, RerunEdge, RunKey};
 
-use super::Ledger;
+use super::SchedulerState;
 
-impl Ledger {
+impl SchedulerState {
     /// Replaces the edges that lead to a run's instances.
     pub fn set_rerun_edges(&mut self, run: RunKey, edges: Vec<RerunEdge>) {
         if self.rerun_edges.get(&run).map_or(&[][..], Vec::as_slice) == edges {
@@ -19,7 +19,7 @@ impl Ledger {
         };
     }
 
-    /// `None` unless the instance's run is held.
+    /// Returns the instance's state, or `None` unless its run is loaded.
     pub fn state_of(&self, run: RunKey, task: &str) -> Option<InstanceState> {
         let live = self.runs.get(&run)?;
         Some(live.instances[live.position(task).ok()?].state)
@@ -35,8 +35,7 @@ impl Ledger {
         self.rerun_edges.get(&run).into_iter().flatten().map(need).collect()
     }
 
-    /// Drops the edges to instances that have ended. One that is blocked still needs its edges, to
-    /// be unblocked along them.
+    /// Drops edges to ended instances. A blocked instance keeps its edges, to be unblocked later.
     pub(super) fn drop_spent_rerun_edges(&mut self) {
         let held = self.rerun_edges.iter().filter(|(run, _)| self.runs.contains_key(run));
         let is_needed = |edge: &&RerunEdge| {

@@ -1,25 +1,25 @@
-//! Which recorded runs answer a dependency on another workflow's ticks.
+//! Finds the recorded runs that satisfy a dependency on another workflow's ticks.
 
 use std::collections::BTreeMap;
 
 use jiff::civil::Date;
 use landfall_scheduler::calendar::{Tick, Timetable};
-use landfall_scheduler::instance_graph::Wanted;
+use landfall_scheduler::instance_graph::UpstreamQuery;
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::Workflow;
 use landfall_store::{Origin, Run, RunFilter, RunKey, RunState};
 
-use super::Ledger;
+use super::SchedulerState;
 use crate::error::Result;
 
-/// A failed run that ended this lately is planned with its own upstream, to show the cause.
-pub(super) const LATELY: Millis = Millis::days(2);
+/// A run that failed this recently is planned with its upstream, to show the cause.
+pub(super) const RECENT_FAILURE_WINDOW: Millis = Millis::days(2);
 
 /// Some runs of one workflow.
 #[derive(Default)]
 pub(crate) struct RunIndex<'a> {
-    made: Runs<'a>,
-    passed_over: Runs<'a>,
+    created: Runs<'a>,
+    skipped: Runs<'a>,
 }
 
 #[derive(Default)]
@@ -31,11 +31,11 @@ struct Runs<'a> {
 /// Whether `run`, of a workflow with this timetable, does the work that is wanted.
 ///
 /// Dates and periods are compared, not ticks, so that runs outlast a change of schedule.
-pub(crate) fn could_meet(timetable: &Timetable, wanted: Wanted, run: &Run) -> bool {
+pub(crate) fn satisfies(timetable: &Timetable, wanted: UpstreamQuery, run: &Run) -> bool {
     match wanted {
-        Wanted::ByHand { first, last } => (first..=last).contains(&run.ds),
-        Wanted::Tick(tick) if timetable.at_most_daily() => run.ds == tick.ds,
-        Wanted::Tick(tick) => {
+        UpstreamQuery::Manual { first, last } => (first..=last).contains(&run.ds),
+        UpstreamQuery::Tick(tick) if timetable.at_most_daily() => run.ds == tick.ds,
+        UpstreamQuery::Tick(tick) => {
             let overlaps = run.period_start < tick.at && tick.period_start < run.tick;
             run.origin.is_on_schedule() && (overlaps || run.tick == tick.at)
         }
@@ -44,16 +44,21 @@ pub(crate) fn could_meet(timetable: &Timetable, wanted: Wanted, run: &Run) -> bo
 
 impl<'a> RunIndex<'a> {
     pub fn add(&mut self, run: &'a Run) {
-        let runs = if run.is_passed_over() { &mut self.passed_over } else { &mut self.made };
+        let runs = if run.is_passed_over() { &mut self.skipped } else { &mut self.created };
         runs.add(run);
     }
 
-    /// Runs that were passed over are given only if no other does the work. `will_tick` says that
-    /// the schedule is still going to make the wanted run.
-    pub fn matching(&self, timetable: &Timetable, wanted: Wanted, will_tick: bool) -> Vec<RunKey> {
-        match self.made.matching(timetable, wanted, will_tick) {
-            made if made.is_empty() => self.passed_over.matching(timetable, wanted, will_tick),
-            made => made,
+    /// Returns the matching runs, using skipped ticks only as a last resort. `will_tick` means that
+    /// the schedule will still create the wanted run.
+    pub fn matching(
+        &self,
+        timetable: &Timetable,
+        wanted: UpstreamQuery,
+        will_tick: bool,
+    ) -> Vec<RunKey> {
+        match self.created.matching(timetable, wanted, will_tick) {
+            created if created.is_empty() => self.skipped.matching(timetable, wanted, will_tick),
+            created => created,
         }
     }
 }
@@ -68,12 +73,17 @@ impl<'a> Runs<'a> {
         }
     }
 
-    fn matching(&self, timetable: &Timetable, wanted: Wanted, will_tick: bool) -> Vec<RunKey> {
-        // Of several started by hand for one date, the last replaces the others.
+    fn matching(
+        &self,
+        timetable: &Timetable,
+        wanted: UpstreamQuery,
+        will_tick: bool,
+    ) -> Vec<RunKey> {
+        // The last manual run for a date replaces the earlier ones.
         let last = |runs: &Vec<&Run>| runs.iter().map(|run| run.id).max();
         let tick = match wanted {
-            Wanted::Tick(tick) => tick,
-            Wanted::ByHand { first, last: to } => {
+            UpstreamQuery::Tick(tick) => tick,
+            UpstreamQuery::Manual { first, last: to } => {
                 return self.by_date.range(first..=to).filter_map(|(_, runs)| last(runs)).collect();
             }
         };
@@ -90,30 +100,31 @@ impl<'a> Runs<'a> {
             return if scheduled.is_empty() { Vec::from_iter(last(runs)) } else { scheduled };
         }
         let later = self.on_schedule.range(tick.period_start + Millis(1)..).map(|(_, run)| run);
-        later.take_while(|run| could_meet(timetable, wanted, run)).map(|run| run.id).collect()
+        later.take_while(|run| satisfies(timetable, wanted, run)).map(|run| run.id).collect()
     }
 }
 
-impl Ledger {
-    /// Reads into memory the stored runs that answer what is wanted of a workflow.
-    pub async fn hold_upstream(
+impl SchedulerState {
+    /// Loads the stored runs that satisfy dependencies on a workflow.
+    pub async fn load_upstream(
         &mut self,
         workflow: &Workflow,
-        mut wanted: Vec<Wanted>,
+        mut wanted: Vec<UpstreamQuery>,
         now: Moment,
     ) -> Result<()> {
         let timetable = &workflow.timetable;
-        wanted.sort_by_key(|&it| dates_of(it));
-        let are_close =
-            |one: &Wanted, next: &Wanted| (dates_of(*next).0 - dates_of(*one).1).get_days() < 2;
+        wanted.sort_by_key(|&lookup| dates_of(lookup));
+        let are_close = |one: &UpstreamQuery, next: &UpstreamQuery| {
+            (dates_of(*next).0 - dates_of(*one).1).get_days() < 2
+        };
         for group in wanted.chunk_by(are_close) {
             let mut filter =
                 RunFilter { workflow: Some(workflow.name.clone()), ..RunFilter::default() };
             if timetable.at_most_daily() {
-                filter.first_ds = group.iter().map(|&it| dates_of(it).0).min();
-                filter.last_ds = group.iter().map(|&it| dates_of(it).1).max();
+                filter.first_ds = group.iter().map(|&lookup| dates_of(lookup).0).min();
+                filter.last_ds = group.iter().map(|&lookup| dates_of(lookup).1).max();
             } else {
-                let ticks = group.iter().filter_map(|&it| tick_of(it));
+                let ticks = group.iter().filter_map(|&lookup| tick_of(lookup));
                 filter.first_tick = ticks.clone().map(|tick| tick.period_start).min();
                 filter.last_tick = ticks.map(|tick| tick.at + Millis::days(1)).max();
             }
@@ -121,29 +132,29 @@ impl Ledger {
             let mut index = RunIndex::default();
             stored.iter().for_each(|run| index.add(run));
             let mut keys: Vec<_> =
-                group.iter().flat_map(|&it| index.matching(timetable, it, false)).collect();
+                group.iter().flat_map(|&lookup| index.matching(timetable, lookup, false)).collect();
             keys.sort();
             for run in stored.into_iter().filter(|run| keys.binary_search(&run.id).is_ok()) {
-                let is_recent = run.ended_at.is_some_and(|end| now - end < LATELY);
+                let is_recent = run.ended_at.is_some_and(|end| now - end < RECENT_FAILURE_WINDOW);
                 let with_release =
                     is_recent && run.state != RunState::Success && !run.is_passed_over();
-                self.hold(run, with_release).await?;
+                self.load_run(run, with_release).await?;
             }
         }
         Ok(())
     }
 }
 
-pub(super) fn tick_of(wanted: Wanted) -> Option<Tick> {
+pub(super) fn tick_of(wanted: UpstreamQuery) -> Option<Tick> {
     match wanted {
-        Wanted::Tick(tick) => Some(tick),
-        Wanted::ByHand { .. } => None,
+        UpstreamQuery::Tick(tick) => Some(tick),
+        UpstreamQuery::Manual { .. } => None,
     }
 }
 
-fn dates_of(wanted: Wanted) -> (Date, Date) {
+fn dates_of(wanted: UpstreamQuery) -> (Date, Date) {
     match wanted {
-        Wanted::Tick(tick) => (tick.ds, tick.ds),
-        Wanted::ByHand { first, last } => (first, last),
+        UpstreamQuery::Tick(tick) => (tick.ds, tick.ds),
+        UpstreamQuery::Manual { first, last } => (first, last),
     }
 }

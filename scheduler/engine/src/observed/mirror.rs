@@ -1,4 +1,4 @@
-//! Makes workflows of what the sources have pushed and what the project declares of them.
+//! Builds observed workflows from the sources' pushes and the project's declarations.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use landfall_project::Project;
 use landfall_scheduler::calendar::Timetable;
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::{
-    CatchUp, Need, Observed, Retry, Task, When, Window, Workflow, copy_of,
+    CatchUp, Need, Observed, Retry, Task, When, Window, Workflow, parse_mapped_name,
 };
 use landfall_store::{Store, StoreError};
 use serde::{Deserialize, Serialize};
@@ -16,12 +16,12 @@ use serde::{Deserialize, Serialize};
 use super::{PushedTask, PushedWorkflow, RunsWhen};
 
 /// Past this many edges between two mapped tasks, each copy needs only its share of the other's.
-const MOST_EDGES: usize = 10_000;
+const MAX_EDGES: usize = 10_000;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Mirror {
+pub(crate) struct ObservedSources {
     pub sources: BTreeMap<String, Structure>,
-    /// The store's, when it was read.
+    /// The store's structure revision when this was read.
     pub revision: u64,
 }
 
@@ -34,22 +34,22 @@ pub(crate) struct Structure {
 
 /// A task's own name, or that of the mapped task of which it is a copy.
 pub(crate) fn base_name(task: &str) -> &str {
-    copy_of(task).map_or(task, |(base, _)| base)
+    parse_mapped_name(task).map_or(task, |(base, _)| base)
 }
 
-impl Mirror {
+impl ObservedSources {
     pub async fn read(store: &Store) -> Result<Self, StoreError> {
-        let mut mirror = Self::default();
+        let mut observed_sources = Self::default();
         for (name, structure, revision) in store.structures().await? {
             let structure = serde_json::from_str(&structure);
             let structure = structure.map_err(|error| StoreError::Unreadable(error.to_string()))?;
-            mirror.sources.insert(name, structure);
-            mirror.revision += revision;
+            observed_sources.sources.insert(name, structure);
+            observed_sources.revision += revision;
         }
-        Ok(mirror)
+        Ok(observed_sources)
     }
 
-    /// A name that the project has a workflow of, even an invalid one, stays the project's.
+    /// Adds the observed workflows. The project's own, even invalid ones, win a name conflict.
     pub fn add_to(&self, project: &mut Arc<Project>) {
         for (source, structure) in &self.sources {
             if !project.settings.sources.contains_key(source) {
@@ -61,9 +61,11 @@ impl Mirror {
             project.definitions.pools.extend(pools);
             for (name, pushed) in &structure.workflows {
                 let is_taken = project.definitions.workflows.contains_key(name)
-                    || project.broken.iter().any(|it| it.workflow == *name);
-                let tasks = pushed.tasks.iter().flat_map(PushedTask::usual_names).collect();
-                if !is_taken && let Some(workflow) = self.shaped(project, source, name, tasks) {
+                    || project.broken.iter().any(|broken| broken.workflow == *name);
+                let tasks = pushed.tasks.iter().flat_map(PushedTask::default_names).collect();
+                if !is_taken
+                    && let Some(workflow) = self.workflow_with_tasks(project, source, name, tasks)
+                {
                     project.definitions.workflows.insert(name.clone(), Arc::new(workflow));
                 }
             }
@@ -75,7 +77,7 @@ impl Mirror {
     }
 
     /// A workflow with just the named tasks, as one of its runs has them.
-    pub fn shaped(
+    pub fn workflow_with_tasks(
         &self,
         project: &Project,
         source: &str,
@@ -84,29 +86,30 @@ impl Mirror {
     ) -> Option<Workflow> {
         let pushed = self.workflow(source, name)?;
         let declared = project.settings.sources.get(source)?.workflows.get(name);
-        let known: HashMap<&str, _> = pushed.tasks.iter().map(|it| (&*it.name, it)).collect();
+        let known: HashMap<&str, _> = pushed.tasks.iter().map(|task| (&*task.name, task)).collect();
         let mut positions = HashMap::<&str, Vec<usize>>::new();
         for (position, task) in names.iter().enumerate() {
             positions.entry(base_name(task)).or_default().push(position);
         }
-        let declared_owner = declared.and_then(|it| it.owner.as_ref());
+        let declared_owner = declared.and_then(|declared| declared.owner.as_ref());
         let tasks = names.iter().enumerate().map(|(position, own)| {
             let base = base_name(own);
-            let keys = declared.and_then(|it| it.tasks.get(base));
-            let mut task = known.get(base).map_or(Task::named(own), |it| it.plain(source, own));
-            let owner = keys.and_then(|it| it.owner.as_ref()).or(declared_owner).cloned();
+            let keys = declared.and_then(|declared| declared.tasks.get(base));
+            let mut task =
+                known.get(base).map_or(Task::named(own), |pushed| pushed.to_task(source, own));
+            let owner = keys.and_then(|keys| keys.owner.as_ref()).or(declared_owner).cloned();
             task.owner = owner.or(task.owner).or_else(|| pushed.owner.clone());
-            task.sla = keys.and_then(|it| it.sla);
+            task.sla = keys.and_then(|keys| keys.sla);
             let Some(pushed) = known.get(base) else { return task };
-            let (copies, place) =
-                (positions[base].len(), positions[base].partition_point(|&it| it < position));
+            let (copies, index) =
+                (positions[base].len(), positions[base].partition_point(|&other| other < position));
             for need in &pushed.needs {
                 if let Some((workflow, upstream)) = need.split_once('/') {
-                    task.needs.extend(self.across(project, workflow, upstream));
+                    task.needs.extend(self.cross_workflow_needs(project, workflow, upstream));
                 } else if let Some(all) = positions.get(&**need) {
                     let step =
-                        if all.len() * copies > MOST_EDGES { copies.min(all.len()) } else { 1 };
-                    let share = all.iter().skip(place % step).step_by(step);
+                        if all.len() * copies > MAX_EDGES { copies.min(all.len()) } else { 1 };
+                    let share = all.iter().skip(index % step).step_by(step);
                     task.needs.extend(share.map(|&task| Need::SameRun { task }));
                 }
             }
@@ -120,10 +123,10 @@ impl Mirror {
             }
             task
         });
-        let zone = declared.and_then(|it| it.timezone.clone());
+        let zone = declared.and_then(|declared| declared.timezone.clone());
         let zone = zone.or_else(|| TimeZone::get(pushed.timezone.as_deref()?.trim()).ok());
         let zone = zone.unwrap_or_else(|| project.definitions.timezone.clone());
-        let schedule = declared.and_then(|it| it.schedule.clone());
+        let schedule = declared.and_then(|declared| declared.schedule.clone());
         Some(Workflow {
             name: name.to_owned(),
             owner: declared_owner.or(pushed.owner.as_ref()).cloned(),
@@ -145,26 +148,27 @@ impl Mirror {
         })
     }
 
-    /// What Landfall does not know is not waited for, since the other scheduler may well have it.
-    fn across(&self, project: &Project, workflow: &str, task: &str) -> Vec<Need> {
-        let own = project.definitions.workflows.get(workflow).filter(|it| it.observed.is_none());
-        let pushed = project.settings.sources.keys().find_map(|it| self.workflow(it, workflow));
+    /// Ignores unknown upstreams, since the other scheduler may well have them.
+    fn cross_workflow_needs(&self, project: &Project, workflow: &str, task: &str) -> Vec<Need> {
+        let own = project.definitions.workflows.get(workflow).filter(|own| own.observed.is_none());
+        let pushed =
+            project.settings.sources.keys().find_map(|source| self.workflow(source, workflow));
         let (all, needed): (Vec<&str>, HashSet<&str>) = match (own, pushed) {
-            (Some(own), _) => (own.tasks.iter().map(|it| &*it.name).collect(), HashSet::new()),
+            (Some(own), _) => (own.tasks.iter().map(|task| &*task.name).collect(), HashSet::new()),
             (None, Some(pushed)) => (
-                pushed.tasks.iter().map(|it| &*it.name).collect(),
-                pushed.tasks.iter().flat_map(|it| &it.needs).map(String::as_str).collect(),
+                pushed.tasks.iter().map(|task| &*task.name).collect(),
+                pushed.tasks.iter().flat_map(|task| &task.needs).map(String::as_str).collect(),
             ),
             (None, None) => return Vec::new(),
         };
-        let meant =
-            all.into_iter().filter(|&it| it == task || (task == "*" && !needed.contains(it)));
+        let matching =
+            all.into_iter().filter(|&name| name == task || (task == "*" && !needed.contains(name)));
         let need = |task: &str| Need::OtherRuns {
             workflow: workflow.to_owned(),
             task: task.to_owned(),
             window: Window::default(),
         };
-        meant.map(need).collect()
+        matching.map(need).collect()
     }
 
     pub fn warnings(&self, project: &Project, source: &str) -> Vec<String> {
@@ -178,43 +182,49 @@ impl Mirror {
             let unknown = declared
                 .tasks
                 .keys()
-                .filter(|&it| pushed.tasks.iter().all(|task| task.name != *it));
+                .filter(|&task_name| pushed.tasks.iter().all(|task| task.name != *task_name));
             warnings.extend(unknown.map(|task| {
                 format!("landfall.yaml names `{name}/{task}`, which it does not have")
             }));
         }
-        for (name, _) in structure.workflows.iter().filter(|(_, it)| !it.paused) {
-            let observed =
-                project.definitions.workflows.get(name).and_then(|it| it.observed.as_ref());
-            if observed.is_none_or(|it| it.source != source) {
-                let holder =
-                    observed.map_or("the project".to_owned(), |it| format!("`{}`", it.source));
+        for (name, _) in structure.workflows.iter().filter(|(_, workflow)| !workflow.paused) {
+            let observed = project
+                .definitions
+                .workflows
+                .get(name)
+                .and_then(|workflow| workflow.observed.as_ref());
+            if observed.is_none_or(|observed| observed.source != source) {
+                let holder = observed
+                    .map_or("the project".to_owned(), |observed| format!("`{}`", observed.source));
                 warnings.push(format!("its `{name}` is not observed, since {holder} has one of that name; both may be running"));
             }
         }
-        let tasks = structure.workflows.values().flat_map(|it| &it.tasks);
-        let pools = tasks.clone().flat_map(|it| it.pools.keys());
-        let pools = pools.filter(|it| !structure.pools.contains_key(*it));
-        let pools = pools.map(|it| format!("it has not given the slots of the pool `{it}`"));
-        let needs = tasks.flat_map(|it| &it.needs).filter(|need| {
-            need.split_once('/').is_some_and(|it| self.across(project, it.0, it.1).is_empty())
+        let tasks = structure.workflows.values().flat_map(|workflow| &workflow.tasks);
+        let pools = tasks.clone().flat_map(|task| task.pools.keys());
+        let pools = pools.filter(|pool| !structure.pools.contains_key(*pool));
+        let pools = pools.map(|pool| format!("it has not given the slots of the pool `{pool}`"));
+        let needs = tasks.flat_map(|task| &task.needs).filter(|need| {
+            need.split_once('/').is_some_and(|parts| {
+                self.cross_workflow_needs(project, parts.0, parts.1).is_empty()
+            })
         });
-        let needs = needs.map(|it| format!("`{it}` is needed and not known, so is not waited for"));
+        let needs =
+            needs.map(|need| format!("`{need}` is needed and not known, so is not waited for"));
         warnings.extend(pools.chain(needs).collect::<BTreeSet<_>>());
         warnings
     }
 }
 
 impl PushedTask {
-    pub(crate) fn usual_names(&self) -> Vec<String> {
+    pub(crate) fn default_names(&self) -> Vec<String> {
         match self.copies {
             None | Some(0) => vec![self.name.clone()],
             Some(copies) => (0..copies).map(|index| format!("{}[{index}]", self.name)).collect(),
         }
     }
 
-    /// Without its needs. It has no timeout, which only its scheduler can apply.
-    fn plain(&self, source: &str, name: &str) -> Task {
+    /// Builds a task without dependencies or a timeout, which only its own scheduler can enforce.
+    fn to_task(&self, source: &str, name: &str) -> Task {
         Task {
             owner: self.owner.clone(),
             when: match self.when {

@@ -7,7 +7,7 @@ mod push;
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{SourceRecord, StoreError};
 
-pub(crate) use self::mirror::{Mirror, Structure, base_name};
+pub(crate) use self::mirror::{ObservedSources, Structure, base_name};
 pub use self::push::{
     AttemptOutcome, InstanceOutcome, Push, Pushed, PushedAttempt, PushedInstance, PushedRun,
     PushedTask, PushedWorkflow, RunKind, RunsWhen,
@@ -22,9 +22,9 @@ pub struct SourceStatus {
     pub workflows: usize,
     pub heard_at: Option<Moment>,
     pub stale_after: Millis,
-    /// Why the last try to read it failed.
+    /// The error of the last poll.
     pub problem: Option<String>,
-    /// What the project declares and the source does not have, and names that it cannot have.
+    /// Declarations that match nothing in the source, and names that the source cannot use.
     pub warnings: Vec<String>,
 }
 
@@ -35,7 +35,7 @@ impl SourceStatus {
 }
 
 impl Engine {
-    /// Records what another scheduler has done. Pushing the same again changes nothing.
+    /// Records another scheduler's state. Idempotent.
     pub async fn push(&self, actor: Actor, source: &str, push: Push) -> Result<Pushed> {
         push.check().map_err(Refusal::Invalid)?;
         match self.submit(actor, Command::Push { source: source.to_owned(), push }).await? {
@@ -44,38 +44,46 @@ impl Engine {
         }
     }
 
-    /// Notes that all of a source's news up to now has been pushed.
-    pub async fn heard(&self, source: &str, read_until: Option<Moment>) -> Result<()> {
+    /// Records that everything up to now has been pushed from a source.
+    pub async fn record_source_contact(
+        &self,
+        source: &str,
+        read_until: Option<Moment>,
+    ) -> Result<()> {
         let (name, heard_at) = (source.to_owned(), Some(now()));
         let record = SourceRecord { name, heard_at, problem: None, read_until };
-        Ok(self.store().note_source(&record).await?)
+        Ok(self.store().update_source(&record).await?)
     }
 
     /// The workflows that a source has pushed.
     pub async fn pushed_workflows(&self, source: &str) -> Result<Vec<PushedWorkflow>> {
-        let structure = Mirror::read(self.store()).await?.sources.remove(source);
-        Ok(structure.into_iter().flat_map(|it| it.workflows.into_values()).collect())
+        let structure = ObservedSources::read(self.store()).await?.sources.remove(source);
+        Ok(structure.into_iter().flat_map(|structure| structure.workflows.into_values()).collect())
     }
 
     /// The sources of the current release, by name.
     pub async fn source_statuses(&self) -> Result<Vec<SourceStatus>> {
         let current = self.current_release().await?;
-        let Some(current) = current.filter(|it| !it.project.settings.sources.is_empty()) else {
+        let Some(current) = current.filter(|loaded| !loaded.project.settings.sources.is_empty())
+        else {
             return Ok(Vec::new());
         };
         let (records, project) = (self.store().source_records().await?, &current.project);
         let statuses = project.settings.sources.iter().map(|(name, source)| {
-            let record = records.iter().find(|it| it.name == *name);
-            let observed =
-                project.definitions.workflows.values().filter_map(|it| it.observed.as_ref());
+            let record = records.iter().find(|record| record.name == *name);
+            let observed = project
+                .definitions
+                .workflows
+                .values()
+                .filter_map(|workflow| workflow.observed.as_ref());
             SourceStatus {
                 name: name.clone(),
                 is_airflow: source.airflow.is_some(),
-                workflows: observed.filter(|it| it.source == *name).count(),
-                heard_at: record.and_then(|it| it.heard_at),
+                workflows: observed.filter(|observed| observed.source == *name).count(),
+                heard_at: record.and_then(|record| record.heard_at),
                 stale_after: source.stale_after,
-                problem: record.and_then(|it| it.problem.clone()),
-                warnings: current.mirror.warnings(project, name),
+                problem: record.and_then(|record| record.problem.clone()),
+                warnings: current.observed_sources.warnings(project, name),
             }
         });
         Ok(statuses.collect())

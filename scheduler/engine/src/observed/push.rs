@@ -1,28 +1,28 @@
-//! What another scheduler says of itself. These types are also the body of the API's route.
+//! The state that another scheduler reports. These types are also the API's request body.
 
 use std::collections::{BTreeMap, HashSet};
 
 use jiff::Timestamp;
 use jiff::civil::Date;
 use landfall_project::{BadValue, parse_name, parse_schedule, parse_zone};
-use landfall_scheduler::workflow::copy_of;
+use landfall_scheduler::workflow::parse_mapped_name;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// Of one workflow or run, with each copy of a mapped task.
-const MOST_TASKS: usize = 20_000;
-const MOST_PUSHED: usize = 200_000;
-const LONGEST_ID: usize = 500;
+/// The limit per workflow or run, counting each copy of a mapped task.
+const MAX_TASKS: usize = 20_000;
+const MAX_PUSH_SIZE: usize = 200_000;
+const MAX_ID_BYTES: usize = 500;
 /// The years 1970 to 2999, in seconds. Beyond them lie placeholders for "no time".
-const PLAUSIBLE: std::ops::Range<i64> = 1..32_503_680_000;
+const VALID_TIMES: std::ops::Range<i64> = 1..32_503_680_000;
 
-/// What it leaves out stays as it was.
+/// An update from another scheduler. Anything omitted stays unchanged.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Push {
     /// Slots by pool. They replace all of the source's pools.
     pub pools: Option<BTreeMap<String, u32>>,
-    /// Each replaces the workflow of its name.
+    /// Each replaces the workflow with the same name.
     pub workflows: Vec<PushedWorkflow>,
     /// The names of workflows that are gone. Their history stays.
     pub removed: Vec<String>,
@@ -62,11 +62,11 @@ pub struct PushedTask {
     /// `task`, `workflow/task`, or `workflow/*` for the end of that workflow's run.
     pub needs: Vec<String>,
     pub when: RunsWhen,
-    /// It also needs itself in the run before.
+    /// Whether the task also depends on its own instance in the previous run.
     pub needs_past: bool,
-    /// It only waits for what it needs, so the time until that has ended is not its duration.
+    /// Whether the task only waits for its dependencies. That wait does not count as its duration.
     pub sensor: bool,
-    /// Of a mapped task: how many copies a run usually has. They are named `task[0]` and so on.
+    /// For a mapped task, the usual number of copies in a run. They are named `task[0]` and so on.
     pub copies: Option<u32>,
     /// The slots that it takes, by pool.
     pub pools: BTreeMap<String, u32>,
@@ -91,17 +91,17 @@ pub enum RunsWhen {
 #[serde(deny_unknown_fields)]
 pub struct PushedRun {
     pub workflow: String,
-    /// Any text that tells it from the workflow's other runs.
+    /// Any text that is unique among the workflow's runs.
     pub id: String,
-    /// Its tick. Like `kind` and `ds`, it is read only when the run is new.
+    /// The run's tick. Like `kind` and `ds`, it is read only when the run is new.
     #[schema(value_type = String, format = DateTime)]
     pub scheduled_at: Timestamp,
     #[serde(default)]
     pub kind: RunKind,
-    /// By default that which Landfall gives the tick.
+    /// The business date. Defaults to the one Landfall computes for the tick.
     #[schema(value_type = Option<String>, format = Date)]
     pub ds: Option<Date>,
-    /// Given, it ends the instances that have not. A run also ends with its last instance.
+    /// If set, ends all unfinished instances. A run also ends with its last instance.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub ended_at: Option<Timestamp>,
     #[serde(default)]
@@ -113,8 +113,8 @@ pub struct PushedRun {
 pub enum RunKind {
     #[default]
     Schedule,
-    /// Started from outside at `scheduled_at`. It is the run of the tick that was due then, unless
-    /// that has one.
+    /// Triggered externally at `scheduled_at`. Counts as the run of the tick due then, unless that
+    /// tick already has one.
     Triggered,
     Hand,
     Backfill,
@@ -144,11 +144,11 @@ pub enum InstanceOutcome {
     Failed,
 }
 
-/// Once it has ended, it never changes.
+/// An attempt. It cannot change after it has ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PushedAttempt {
-    /// From 1.
+    /// Starts at 1.
     pub number: u32,
     pub status: AttemptOutcome,
     /// When it was given its slots. Without it, waiting for slots is learned as start delay.
@@ -170,13 +170,13 @@ pub enum AttemptOutcome {
     Cancelled,
 }
 
-/// How many of each a push added or changed.
+/// The numbers of records that a push added or changed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Pushed {
     pub workflows: usize,
     pub runs: usize,
     pub attempts: usize,
-    /// The workflows whose runs were passed over, since Landfall or another source has that name.
+    /// Workflows whose runs were ignored, because Landfall or another source uses that name.
     pub ignored: Vec<String>,
 }
 
@@ -185,13 +185,15 @@ impl Push {
         *self == Self::default()
     }
 
-    /// The first fault that can be seen without the store.
+    /// Returns the first validation error that can be found without the store.
     pub(super) fn check(&self) -> Result<(), String> {
-        if self.runs.iter().map(|run| run.instances.len() + 1).sum::<usize>() > MOST_PUSHED {
-            return Err(format!("a push holds at most {MOST_PUSHED} runs and instances"));
+        if self.runs.iter().map(|run| run.instances.len() + 1).sum::<usize>() > MAX_PUSH_SIZE {
+            return Err(format!("a push holds at most {MAX_PUSH_SIZE} runs and instances"));
         }
-        once(self.workflows.iter().map(|it| it.name.clone()).chain(self.removed.clone()))?;
-        once(self.runs.iter().map(|it| format!("{}/{}", it.workflow, it.id)))?;
+        check_unique(
+            self.workflows.iter().map(|workflow| workflow.name.clone()).chain(self.removed.clone()),
+        )?;
+        check_unique(self.runs.iter().map(|run| format!("{}/{}", run.workflow, run.id)))?;
         self.workflows.iter().try_for_each(PushedWorkflow::check)?;
         self.runs.iter().try_for_each(PushedRun::check)
     }
@@ -199,40 +201,42 @@ impl Push {
 
 impl PushedWorkflow {
     pub fn check(&self) -> Result<(), String> {
-        self.faults().map_err(|fault| format!("workflow `{}`: {fault}", self.name))
+        self.validate().map_err(|problem| format!("workflow `{}`: {problem}", self.name))
     }
 
-    fn faults(&self) -> Result<(), String> {
-        let owners = self.tasks.iter().map(|it| &it.owner).chain([&self.owner]).flatten();
-        let names = self.tasks.iter().map(|it| &it.name);
-        names.clone().chain(owners).chain([&self.name]).try_for_each(|it| name(it))?;
-        once(names.clone())?;
+    fn validate(&self) -> Result<(), String> {
+        let owners = self.tasks.iter().map(|task| &task.owner).chain([&self.owner]).flatten();
+        let names = self.tasks.iter().map(|task| &task.name);
+        names.clone().chain(owners).chain([&self.name]).try_for_each(|text| check_name(text))?;
+        check_unique(names.clone())?;
         let text = |bad: BadValue| bad.to_string();
         self.schedule.as_deref().map(parse_schedule).transpose().map_err(text)?;
         self.timezone.as_deref().map(parse_zone).transpose().map_err(text)?;
-        plausible([self.resumes_at])?;
-        let count: usize = self.tasks.iter().map(|it| it.copies.unwrap_or(1).max(1) as usize).sum();
-        if !(1..=MOST_TASKS).contains(&count) {
-            return Err(format!("it must have from 1 to {MOST_TASKS} tasks"));
+        check_times([self.resumes_at])?;
+        let count: usize =
+            self.tasks.iter().map(|task| task.copies.unwrap_or(1).max(1) as usize).sum();
+        if !(1..=MAX_TASKS).contains(&count) {
+            return Err(format!("it must have from 1 to {MAX_TASKS} tasks"));
         }
         if self.max_active_runs == Some(0) {
             return Err("`max_active_runs` is at least 1".to_owned());
         }
         let names: HashSet<_> = names.collect();
         for task in &self.tasks {
-            let unknown = task.needs.iter().find(|it| !it.contains('/') && !names.contains(it));
-            let fault = match unknown {
+            let unknown =
+                task.needs.iter().find(|need| !need.contains('/') && !names.contains(need));
+            let problem = match unknown {
                 Some(need) => format!("needs `{need}`, which the workflow does not have"),
-                None if copy_of(&task.name).is_some() => {
+                None if parse_mapped_name(&task.name).is_some() => {
                     "is named like a copy; use `copies`".to_owned()
                 }
                 None if task.retry_delay_s < 0.0 => "has a negative `retry_delay_s`".to_owned(),
-                None if task.retry_backoff.is_some_and(|it| it < 1.0) => {
+                None if task.retry_backoff.is_some_and(|backoff| backoff < 1.0) => {
                     "has a `retry_backoff` below 1".to_owned()
                 }
                 None => continue,
             };
-            return Err(format!("task `{}` {fault}", task.name));
+            return Err(format!("task `{}` {problem}", task.name));
         }
         Ok(())
     }
@@ -240,28 +244,31 @@ impl PushedWorkflow {
 
 impl PushedRun {
     pub fn check(&self) -> Result<(), String> {
-        if !(1..=LONGEST_ID).contains(&self.id.len()) || self.id.contains(char::is_control) {
+        if !(1..=MAX_ID_BYTES).contains(&self.id.len()) || self.id.contains(char::is_control) {
             let workflow = &self.workflow;
             return Err(format!(
-                "the id of a run of `{workflow}` must be one line of 1 to {LONGEST_ID} bytes"
+                "the id of a run of `{workflow}` must be one line of 1 to {MAX_ID_BYTES} bytes"
             ));
         }
-        self.faults().map_err(|fault| format!("run `{}` of `{}`: {fault}", self.id, self.workflow))
+        self.validate()
+            .map_err(|problem| format!("run `{}` of `{}`: {problem}", self.id, self.workflow))
     }
 
-    fn faults(&self) -> Result<(), String> {
-        if self.instances.len() > MOST_TASKS {
-            return Err(format!("it has more than {MOST_TASKS} instances"));
+    fn validate(&self) -> Result<(), String> {
+        if self.instances.len() > MAX_TASKS {
+            return Err(format!("it has more than {MAX_TASKS} instances"));
         }
-        plausible([Some(self.scheduled_at), self.ended_at])?;
-        once(self.instances.iter().map(|it| &it.task))?;
+        check_times([Some(self.scheduled_at), self.ended_at])?;
+        check_unique(self.instances.iter().map(|instance| &instance.task))?;
         for PushedInstance { task, attempts, ended_at, .. } in &self.instances {
-            name(task)?;
-            plausible([*ended_at])?;
-            once(attempts.iter().map(|it| format!("attempt {} of {task}", it.number)))?;
+            check_name(task)?;
+            check_times([*ended_at])?;
+            check_unique(
+                attempts.iter().map(|attempt| format!("attempt {} of {task}", attempt.number)),
+            )?;
             for attempt in attempts {
-                plausible([attempt.queued_at, Some(attempt.started_at), attempt.ended_at])?;
-                let fault = match (attempt.status, attempt.ended_at) {
+                check_times([attempt.queued_at, Some(attempt.started_at), attempt.ended_at])?;
+                let problem = match (attempt.status, attempt.ended_at) {
                     _ if attempt.number == 0 => "is not numbered from 1",
                     (AttemptOutcome::Running, None) => continue,
                     (AttemptOutcome::Running, Some(_)) => "is running, and has `ended_at`",
@@ -269,26 +276,26 @@ impl PushedRun {
                     (_, Some(end)) if end < attempt.started_at => "ends before it starts",
                     (_, Some(_)) => continue,
                 };
-                return Err(format!("attempt {} of `{task}` {fault}", attempt.number));
+                return Err(format!("attempt {} of `{task}` {problem}", attempt.number));
             }
         }
         Ok(())
     }
 }
 
-fn name(text: &str) -> Result<(), String> {
+fn check_name(text: &str) -> Result<(), String> {
     parse_name(text).map(drop).map_err(|bad| format!("`{text}`: {bad}"))
 }
 
-fn plausible<const N: usize>(times: [Option<Timestamp>; N]) -> Result<(), String> {
-    match times.into_iter().flatten().find(|it| !PLAUSIBLE.contains(&it.as_second())) {
+fn check_times<const N: usize>(times: [Option<Timestamp>; N]) -> Result<(), String> {
+    match times.into_iter().flatten().find(|time| !VALID_TIMES.contains(&time.as_second())) {
         Some(time) => Err(format!("{time} is not a real time; leave out what is not known")),
         None => Ok(()),
     }
 }
 
-fn once(names: impl Iterator<Item = impl ToString>) -> Result<(), String> {
+fn check_unique(names: impl Iterator<Item = impl ToString>) -> Result<(), String> {
     let mut seen = HashSet::new();
-    let repeated = names.map(|it| it.to_string()).find(|it| !seen.insert(it.clone()));
-    repeated.map_or(Ok(()), |it| Err(format!("`{it}` is given twice")))
+    let repeated = names.map(|name| name.to_string()).find(|name| !seen.insert(name.clone()));
+    repeated.map_or(Ok(()), |name| Err(format!("`{name}` is given twice")))
 }

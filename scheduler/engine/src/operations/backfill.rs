@@ -11,14 +11,14 @@ use landfall_store::{
 };
 
 use super::preview::{Fingerprint, PreviewCheck};
-use super::rework::{Repeat, Rework};
+use super::rerun_plan::{RerunOptions, RerunPlan};
 use crate::error::Result;
-use crate::leader::{Ledger, Outdated, Source};
+use crate::leader::{RunDefinition, SchedulerState, Staleness};
 use crate::{Actor, Affected, Backfill, Existing, Refusal, Reply};
 
-const MOST_RUNS: usize = 10_000;
+const MAX_RUNS: usize = 10_000;
 
-impl Ledger {
+impl SchedulerState {
     pub(super) async fn start_backfill(
         &mut self,
         actor: &Actor,
@@ -34,11 +34,11 @@ impl Ledger {
         if !backfill.dry_run {
             check.expect(self, backfill.preview.as_deref()).await?;
         }
-        // Ticks that have come and runs that have ended since the preview are left alone, or else a
-        // frequent schedule would outdate every preview.
+        // Ignore ticks that fell due and runs that ended after the preview, or a frequent schedule
+        // would invalidate every preview.
         let as_of = check.as_of();
         let (new, existing) = if backfill.passed_over {
-            (Vec::new(), self.passed_over_runs(backfill).await?)
+            (Vec::new(), self.skipped_runs(backfill).await?)
         } else {
             let ticks = past_ticks(&timetable, backfill, as_of)?;
             self.split_off_existing(workflow, &timetable, ticks).await?
@@ -48,33 +48,38 @@ impl Ledger {
             .filter(|_| backfill.passed_over)
             .unwrap_or((backfill.first, backfill.last));
         let mut first_runs: Vec<Moment> = new.iter().map(|tick| tick.at).collect();
-        let (mut rework, all_runs) = (Rework::default(), new.len() + existing.len());
+        let (mut rerun, all_runs) = (RerunPlan::default(), new.len() + existing.len());
         for run in existing.into_values() {
             if run.is_passed_over() {
                 first_runs.push(run.tick);
-                let key = self.hold(run, false).await?.run.id;
-                rework.run_passed_over(self, key, source.clone());
+                let key = self.load_run(run, false).await?.run.id;
+                rerun.run_skipped(self, key, source.clone());
             } else if backfill.existing != Existing::Keep {
-                let live = self.hold(run, false).await?;
+                let live = self.load_run(run, false).await?;
                 let tasks = (live.instances.iter()).filter(|instance| {
                     backfill.existing == Existing::Rerun || instance.state.is_failure()
                 });
                 let tasks: HashSet<String> = tasks.map(|instance| instance.task.clone()).collect();
                 let key = live.run.id;
                 if live.run.ended_at.is_some_and(|end| end <= as_of) && !tasks.is_empty() {
-                    rework.repeat(self, key, &tasks, Repeat { actor, release, confirm }).await?;
+                    rerun
+                        .rerun_tasks(self, key, &tasks, RerunOptions { actor, release, confirm })
+                        .await?;
                 }
             }
         }
-        rework.unblock(self, Vec::new()).await?;
-        rework.keep_own_order(self).await?;
-        self.check_room(new.len() * source.version.workflow.tasks.len())?;
-        let to_run = new.len() + rework.repeated_runs();
+        rerun.unblock(self, Vec::new()).await?;
+        rerun.keep_own_order(self).await?;
+        self.check_open_instance_limit(new.len() * source.version.workflow.tasks.len())?;
+        let to_run = new.len() + rerun.repeated_runs();
         let [new_runs, reopened_runs, kept_runs] =
             [first_runs.len(), to_run - first_runs.len(), all_runs - to_run]
                 .map(|count| count as u32);
-        let mut unconfirmed =
-            if confirm || first_runs.is_empty() { Vec::new() } else { of_their_day(&source) };
+        let mut unconfirmed = if confirm || first_runs.is_empty() {
+            Vec::new()
+        } else {
+            unsafe_for_past_dates(&source)
+        };
         let new_dates = Vec::from_iter(new.iter().map(|tick| tick.ds).filter(|_| !confirm));
         for origin in [Origin::Hand, Origin::Alone] {
             let earlier =
@@ -92,17 +97,17 @@ impl Ledger {
             unconfirmed,
             preview,
         };
-        let effects = Fingerprint::of(&rework.affected, &first_runs);
+        let effects = Fingerprint::of(&rerun.affected, &first_runs);
         if backfill.dry_run {
             let preview = check.remember(self, &effects);
-            return Ok(reply(None, rework.listing(), unconfirmed, Some(preview)));
+            return Ok(reply(None, rerun.into_affected(), unconfirmed, Some(preview)));
         }
-        let (record, affected) = check.confirm(self, &effects, |ledger| {
+        let (record, affected) = check.confirm(self, &effects, |scheduler| {
             if !unconfirmed.is_empty() {
-                return Err(rework.refusal_with(unconfirmed));
+                return Err(rerun.confirmation_request(unconfirmed));
             }
             let record = landfall_store::Backfill {
-                id: ledger.keys.next_backfill(),
+                id: scheduler.keys.next_backfill(),
                 workflow: workflow.clone(),
                 first_ds,
                 last_ds,
@@ -111,7 +116,7 @@ impl Ledger {
                 created_by: actor.name.clone(),
                 cancelled_at: None,
             };
-            let affected = ledger.open_backfill_runs(&record, rework, new, &source)?;
+            let affected = scheduler.open_backfill_runs(&record, rerun, new, &source)?;
             Ok((record, affected))
         })?;
         let id = record.id;
@@ -119,17 +124,17 @@ impl Ledger {
         Ok(reply(Some(id), affected, Vec::new(), None))
     }
 
-    /// Reopens and makes a backfill's runs, and notes how to take each back.
+    /// Creates and reopens a backfill's runs, and stores how to undo each.
     fn open_backfill_runs(
         &mut self,
         backfill: &landfall_store::Backfill,
-        rework: Rework,
+        rerun: RerunPlan,
         new: Vec<Tick>,
-        source: &Source,
+        source: &RunDefinition,
     ) -> Result<Vec<Affected>, Refusal> {
         let landfall_store::Backfill { id, ref workflow, created_at: now, .. } = *backfill;
         let named_as_of = self.latest(workflow)?.release;
-        let repeated = rework.runs.iter().filter(|(_, reopening)| reopening.is_rerun);
+        let repeated = rerun.runs.iter().filter(|(_, reopening)| reopening.is_rerun);
         let undos = repeated.map(|(&key, _)| {
             let live = &self.runs[&key];
             let (run, instances) = (Box::new(live.run.clone()), live.instances.clone());
@@ -137,12 +142,12 @@ impl Ledger {
             BackfillUndo { run: key, backfill: id, earlier }
         });
         let mut undos: Vec<_> = undos.collect();
-        let affected = rework.apply(self, Some(id), now)?;
+        let affected = rerun.apply(self, Some(id), now)?;
         for tick in new {
             let was_outstanding =
                 self.workflows.get(workflow).is_some_and(|state| tick.at > state.cursor);
             if was_outstanding {
-                self.ahead.insert((workflow.clone(), tick.at));
+                self.backfilled_ahead.insert((workflow.clone(), tick.at));
             }
             let run = self.new_run(workflow, tick, Origin::Backfill, now);
             let earlier = EarlierRun::Absent { was_outstanding };
@@ -151,12 +156,12 @@ impl Ledger {
             self.add_run(Run { backfill: Some(id), created_by, ..run }, source.clone());
         }
         self.batch.changes.push(Change::PutBackfillUndos(undos));
-        self.outdate(Outdated::Plan);
+        self.invalidate(Staleness::Plan);
         Ok(affected)
     }
 
-    /// The oldest of them, if there are more than one backfill may have.
-    async fn passed_over_runs(&self, backfill: &Backfill) -> Result<BTreeMap<RunKey, Run>> {
+    /// Returns the skipped runs in the range, oldest first, up to the limit of one backfill.
+    async fn skipped_runs(&self, backfill: &Backfill) -> Result<BTreeMap<RunKey, Run>> {
         let filter = RunFilter {
             workflow: Some(backfill.workflow.clone()),
             state: Some(RunState::PassedOver),
@@ -169,10 +174,10 @@ impl Ledger {
             let workflow = &backfill.workflow;
             Err(Refusal::Invalid(format!("`{workflow}` has no passed-over tick to run")))?;
         }
-        Ok(runs.into_iter().rev().take(MOST_RUNS).map(|run| (run.id, run)).collect())
+        Ok(runs.into_iter().rev().take(MAX_RUNS).map(|run| (run.id, run)).collect())
     }
 
-    /// It may have been made in this turn.
+    /// Looks up a backfill, including one created in this cycle.
     pub async fn backfill(&self, id: BackfillKey) -> Result<Option<landfall_store::Backfill>> {
         let new = self.batch.changes.iter().find_map(|change| match change {
             Change::AddBackfill(backfill) if backfill.id == id => Some(backfill.clone()),
@@ -190,7 +195,7 @@ impl Ledger {
     ) -> Result<(Vec<Tick>, BTreeMap<RunKey, Run>)> {
         let (first, last) = (ticks.first(), ticks.last());
         let all = RunFilter { workflow: Some(workflow.to_owned()), ..RunFilter::default() };
-        let (first_tick, last_tick) = (first.map(|it| it.at), last.map(|it| it.at));
+        let (first_tick, last_tick) = (first.map(|tick| tick.at), last.map(|tick| tick.at));
         let by_tick = RunFilter { first_tick, last_tick, ..all.clone() };
         let by_tick = self.store().runs(&by_tick, None, u32::MAX).await?;
         let by_tick = by_tick.iter().filter(|run| run.origin.is_on_schedule());
@@ -198,8 +203,11 @@ impl Ledger {
         // A date's run may have ticked at another time, before the schedule was changed.
         let mut by_date = HashMap::new();
         if timetable.at_most_daily() {
-            let filter =
-                RunFilter { first_ds: first.map(|it| it.ds), last_ds: last.map(|it| it.ds), ..all };
+            let filter = RunFilter {
+                first_ds: first.map(|tick| tick.ds),
+                last_ds: last.map(|tick| tick.ds),
+                ..all
+            };
             for run in self.store().runs(&filter, None, u32::MAX).await? {
                 if run.origin.is_on_schedule() || !timetable.is_scheduled() {
                     by_date.entry(run.ds).or_insert(run);
@@ -217,12 +225,12 @@ impl Ledger {
     }
 }
 
-/// The tasks that would do harm even in a past date's first run, as `workflow/task`: they would send
-/// an old report, or file today's rows under that date.
-fn of_their_day(Source { version, .. }: &Source) -> Vec<String> {
+/// Returns the tasks, as `workflow/task`, that are unsafe even in a past date's first run: they
+/// would send an old report, or store today's rows under that date.
+fn unsafe_for_past_dates(RunDefinition { version, .. }: &RunDefinition) -> Vec<String> {
     let tasks = version.workflow.tasks.iter().enumerate().filter(|(position, task)| {
         task.rerun != Rerun::Allow
-            && version.details(*position).is_some_and(|it| it.action.is_of_its_day())
+            && version.details(*position).is_some_and(|details| details.action.is_unsafe_to_rerun())
     });
     tasks.map(|(_, task)| format!("{}/{}", version.workflow.name, task.name)).collect()
 }
@@ -245,12 +253,12 @@ fn past_ticks(
         true => Box::new(timetable.ticks_for_dates(first, last)),
         false => Box::new(daily),
     };
-    let ticks: Vec<Tick> = ticks.take_while(|tick| tick.at <= now).take(MOST_RUNS + 1).collect();
+    let ticks: Vec<Tick> = ticks.take_while(|tick| tick.at <= now).take(MAX_RUNS + 1).collect();
     match ticks.len() {
         0 => Err(Refusal::Invalid(format!(
             "`{workflow}` has no past tick with a business date from {first} to {last}"
         ))),
-        1..=MOST_RUNS => Ok(ticks),
-        _ => Err(Refusal::TooLarge(format!("a backfill has at most {MOST_RUNS} runs"))),
+        1..=MAX_RUNS => Ok(ticks),
+        _ => Err(Refusal::TooLarge(format!("a backfill has at most {MAX_RUNS} runs"))),
     }
 }

@@ -1,4 +1,4 @@
-//! Cancels a backfill: its runs that have begun are killed, and the others are taken back.
+//! Cancels a backfill: kills its started runs, and undoes the others.
 
 use std::collections::BTreeSet;
 
@@ -8,17 +8,18 @@ use landfall_store::{BackfillKey, BackfillUndo, Change, EarlierRun, Origin, Run,
 
 use super::affected;
 use crate::error::Result;
-use crate::leader::{Ledger, Outdated, catch_up_of};
+use crate::leader::{SchedulerState, Staleness, effective_catch_up};
 use crate::{Actor, Effect, Refusal, Reply};
 
-impl Ledger {
+impl SchedulerState {
     pub(super) async fn cancel_backfill(
         &mut self,
         actor: &Actor,
         id: BackfillKey,
         now: Moment,
     ) -> Result<Reply> {
-        let backfill = self.backfill(id).await?.ok_or_else(|| Refusal::no("backfill", id))?;
+        let backfill =
+            self.backfill(id).await?.ok_or_else(|| Refusal::not_found("backfill", id))?;
         self.must_own(actor, &backfill.workflow)?;
         let runs = self.runs.values().map(|live| &live.run);
         let open = runs.filter(|run| run.is_open() && run.backfill == Some(id));
@@ -36,7 +37,7 @@ impl Ledger {
                 EarlierRun::Absent { .. } => Effect::Removed,
                 EarlierRun::Ended { .. } => Effect::Restored,
             };
-            let live = self.hold(run.clone(), false).await?;
+            let live = self.load_run(run.clone(), false).await?;
             reached.extend(live.instances.iter().map(|instance| affected(&run, instance, effect)));
             self.set_rerun_edges(run.id, Vec::new());
             match earlier {
@@ -67,8 +68,8 @@ impl Ledger {
             reached.extend(self.cancel(run, self.unfinished(run).collect(), now));
         }
         reached.sort_by_key(|instance| (instance.scheduled_at, instance.run));
-        // The runs that were taken back have changed only in the store.
-        self.outdate(Outdated::Everything);
+        // The undone runs have changed only in the store.
+        self.invalidate(Staleness::Everything);
         Ok(Reply::Affected(reached))
     }
 
@@ -82,11 +83,11 @@ impl Ledger {
         if !is_passed || !workflow.timetable.is_scheduled() {
             return;
         }
-        if catch_up_of(&current.project, workflow) == CatchUp::All {
+        if effective_catch_up(&current.project, workflow) == CatchUp::All {
             let run = self.new_run(name, removed.period(), Origin::Schedule, now);
             self.add_run(run, source);
         } else if self.workflows[name].first_published < removed.tick {
-            self.record_passed_over(&source, vec![removed.period()], now);
+            self.record_skipped_ticks(&source, vec![removed.period()], now);
         }
     }
 }

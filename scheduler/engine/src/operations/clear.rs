@@ -1,20 +1,20 @@
-//! Clear: runs instances again, with all that is downstream of them if asked.
+//! Clear: reruns instances, optionally with everything downstream.
 
 use std::collections::HashSet;
 
 use landfall_scheduler::time::Moment;
-use landfall_store::{Instance, InstanceState, Run, RunFilter, RunKey, Standing};
+use landfall_store::{Instance, InstanceProgress, InstanceState, Run, RunFilter, RunKey};
 
-use super::downstream::{Reached, Through};
+use super::downstream::{Reached, Traversal};
 use super::preview::{Fingerprint, PreviewCheck};
-use super::rework::{Repeat, Rework};
+use super::rerun_plan::{RerunOptions, RerunPlan};
 use crate::error::Result;
-use crate::leader::Ledger;
-use crate::{Actor, Clear, Effect, Refusal, Reply, Runs, passed_over_command};
+use crate::leader::SchedulerState;
+use crate::{Actor, Clear, Effect, Refusal, Reply, Runs, backfill_skipped_command};
 
-const MOST_RUNS: u32 = 10_000;
+const MAX_RUNS: u32 = 10_000;
 
-impl Ledger {
+impl SchedulerState {
     pub(super) async fn clear(
         &mut self,
         actor: &Actor,
@@ -24,69 +24,72 @@ impl Ledger {
         for workflow in clear.only_workflows.iter().chain(&clear.except_workflows) {
             self.latest(workflow)?;
         }
-        let runs = self.hold_runs(&clear.runs).await?;
+        let runs = self.load_runs(&clear.runs).await?;
         let mut chosen = self.starting_points(&runs, clear)?;
         let (mut downstream, mut unstarted) = (None, Reached::new());
         if clear.downstream {
             let seeds = chosen
                 .iter()
                 .flat_map(|(&run, tasks)| tasks.iter().map(move |task| (run, task.clone())));
-            let through = Through::All { until: clear.until_ds };
-            let found = downstream.insert(self.downstream(seeds.collect(), through).await?);
+            let traversal = Traversal::All { until: clear.until_ds };
+            let found = downstream.insert(self.downstream(seeds.collect(), traversal).await?);
             for (&run, tasks) in &found.tasks {
                 let live = &self.runs[&run];
                 for instance in &live.instances {
                     if tasks.contains(&instance.task)
-                        && self.admits(actor, clear, &live.run.workflow, instance)
+                        && self.should_clear(actor, clear, &live.run.workflow, instance)
                     {
-                        let is_fresh = instance.standing() == Standing::FRESH;
+                        let is_fresh = instance.progress() == InstanceProgress::INITIAL;
                         let list = if is_fresh { &mut unstarted } else { &mut chosen };
                         list.entry(run).or_default().insert(instance.task.clone());
                     }
                 }
             }
         }
-        let mut rework = Rework::default();
-        let repeat = Repeat { actor, release: clear.release, confirm: clear.confirm };
+        let mut rerun = RerunPlan::default();
+        let repeat = RerunOptions { actor, release: clear.release, confirm: clear.confirm };
         for (&run, tasks) in &chosen {
-            rework.repeat(self, run, tasks, repeat).await?;
+            rerun.rerun_tasks(self, run, tasks, repeat).await?;
         }
-        rework.unblock(self, Vec::new()).await?;
+        rerun.unblock(self, Vec::new()).await?;
         match &downstream {
-            Some(downstream) => rework.keep_order(self, downstream, &unstarted)?,
-            None => rework.keep_own_order(self).await?,
+            Some(downstream) => rerun.keep_order(self, downstream, &unstarted)?,
+            None => rerun.keep_own_order(self).await?,
         }
         let request = Clear { confirm: false, dry_run: false, preview: None, ..clear.clone() };
         let mut check = PreviewCheck::new(actor, &request, now);
-        let effects = Fingerprint::of(&rework.affected, &[]);
+        let effects = Fingerprint::of(&rerun.affected, &[]);
         if clear.dry_run {
             let preview = check.remember(self, &effects);
-            return Ok(Reply::Previewed { affected: rework.listing(), preview });
+            return Ok(Reply::Previewed { affected: rerun.into_affected(), preview });
         }
         check.expect(self, clear.preview.as_deref()).await?;
-        if rework.repeated_runs() == 0 {
-            let why = match rework.affected.iter().find(|it| it.effect == Effect::Never) {
-                Some(it) => format!("`{}/{}` says `rerun: never`", it.workflow, it.task),
+        if rerun.repeated_runs() == 0 {
+            let why = match rerun.affected.iter().find(|affected| affected.effect == Effect::Never)
+            {
+                Some(affected) => {
+                    format!("`{}/{}` says `rerun: never`", affected.workflow, affected.task)
+                }
                 None if chosen.is_empty() => "no instance matches".to_owned(),
                 None => "the chosen release has none of these tasks".to_owned(),
             };
             return Err(Refusal::Conflict(format!("there is nothing to clear: {why}")).into());
         }
         Ok(Reply::Affected(
-            check.confirm(self, &effects, |ledger| rework.apply(ledger, None, now))?,
+            check.confirm(self, &effects, |scheduler| rerun.apply(scheduler, None, now))?,
         ))
     }
 
-    async fn hold_runs(&mut self, runs: &Runs) -> Result<Vec<RunKey>> {
+    async fn load_runs(&mut self, runs: &Runs) -> Result<Vec<RunKey>> {
         let (workflow, first, last) = match runs {
-            Runs::One(run) => return self.hold_key(*run).await.map(|()| vec![*run]),
+            Runs::One(run) => return self.load_run_to_change(*run).await.map(|()| vec![*run]),
             Runs::Latest { workflow } => {
                 let none = match self.workflows.contains_key(workflow) {
                     true => Refusal::NotFound(format!("`{workflow}` has no runs yet")),
                     false => Refusal::no_workflow(workflow),
                 };
                 let run = self.store().latest_run(workflow).await?.ok_or(none)?;
-                return Ok(vec![self.hold(run, false).await?.run.id]);
+                return Ok(vec![self.load_run(run, false).await?.run.id]);
             }
             Runs::Dates { workflow, first, last } => (workflow, *first, *last),
         };
@@ -99,12 +102,12 @@ impl Ledger {
             last_ds: Some(last),
             ..RunFilter::default()
         };
-        let mut stored = self.store().runs(&filter, None, MOST_RUNS + 1).await?;
-        if stored.len() > MOST_RUNS as usize {
-            Err(Refusal::TooLarge(format!("at most {MOST_RUNS} runs are cleared at once")))?;
+        let mut stored = self.store().runs(&filter, None, MAX_RUNS + 1).await?;
+        if stored.len() > MAX_RUNS as usize {
+            Err(Refusal::TooLarge(format!("at most {MAX_RUNS} runs are cleared at once")))?;
         }
         if !stored.is_empty() && stored.iter().all(Run::is_passed_over) {
-            let command = passed_over_command(workflow);
+            let command = backfill_skipped_command(workflow);
             Err(Refusal::Conflict(format!("those ticks were passed over; `{command}` runs them")))?;
         }
         stored.retain(|run| !run.is_passed_over());
@@ -113,7 +116,7 @@ impl Ledger {
         }
         let mut keys = Vec::new();
         for run in stored {
-            keys.push(self.hold(run, false).await?.run.id);
+            keys.push(self.load_run(run, false).await?.run.id);
         }
         Ok(keys)
     }
@@ -137,12 +140,18 @@ impl Ledger {
         }
     }
 
-    /// Whether an instance downstream is to be cleared. The search goes on past one that is not.
-    fn admits(&self, actor: &Actor, clear: &Clear, workflow: &String, instance: &Instance) -> bool {
+    /// Returns whether to clear a downstream instance. The search continues past it either way.
+    fn should_clear(
+        &self,
+        actor: &Actor,
+        clear: &Clear,
+        workflow: &String,
+        instance: &Instance,
+    ) -> bool {
         let is_among = |list: &[String], name: Option<&String>| {
             list.is_empty() || name.is_some_and(|name| list.contains(name))
         };
-        // Another's blocked instance is unblocked, which anyone may bring about.
+        // Another owner's blocked instance is only unblocked, which needs no permission.
         let is_only_unblocked = instance.state == InstanceState::Blocked
             && !self.owns_task(actor, workflow, instance.owner.as_deref());
         !is_only_unblocked

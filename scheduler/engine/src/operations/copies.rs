@@ -6,14 +6,14 @@ use landfall_store::{Origin, RunFilter, RunKey, RunParams};
 
 use crate::Refusal;
 use crate::error::Result;
-use crate::leader::{Ledger, Source};
+use crate::leader::{RunDefinition, SchedulerState};
 
-impl Ledger {
+impl SchedulerState {
     /// A task that appends its date's rows, as `workflow/task`, with a run for one of the `dates`
     /// in which it has done so. Runs with other parameters, or of another `origin`, do not count.
     pub(super) async fn earlier_append(
         &self,
-        Source { version, .. }: &Source,
+        RunDefinition { version, .. }: &RunDefinition,
         dates: &[Date],
         params: &RunParams,
         origin: Option<Origin>,
@@ -37,8 +37,8 @@ impl Ledger {
         let runs = self.store().runs(&filter, None, u32::MAX).await?;
         for run in runs.iter().filter(|run| dates.contains(&run.ds) && run.params == *params) {
             for task in &appends {
-                let marks = self.store().marks(&workflow.name, task, run.id).await?;
-                if marks.iter().any(|mark| mark.run == run.id) {
+                let checkpoints = self.store().checkpoints(&workflow.name, task, run.id).await?;
+                if checkpoints.iter().any(|checkpoint| checkpoint.run == run.id) {
                     return Ok(Some((format!("{}/{task}", workflow.name), run.id)));
                 }
             }

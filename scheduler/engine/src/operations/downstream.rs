@@ -6,23 +6,23 @@ use std::sync::Arc;
 use jiff::Span;
 use jiff::civil::Date;
 use landfall_scheduler::calendar::{Binding, upstream_ticks};
-use landfall_scheduler::instance_graph::Wanted;
+use landfall_scheduler::instance_graph::UpstreamQuery;
 use landfall_scheduler::time::Moment;
 use landfall_scheduler::workflow::{Need, Period, Window, Workflow};
 use landfall_store::{InstanceState, Origin, Run, RunFilter, RunKey, RunState};
 
 use crate::Refusal;
 use crate::error::Result;
-use crate::leader::{Ledger, could_meet};
+use crate::leader::{SchedulerState, satisfies};
 
-/// The most instances that one command reaches.
-const MOST_REACHED: usize = 200_000;
+/// The most instances that one command may affect.
+const MAX_REACHED: usize = 200_000;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Through {
+pub(super) enum Traversal {
     /// Every instance of runs up to a business date.
     All { until: Option<Date> },
-    /// The same, without leaving a run's workflow.
+    /// Like `All`, but within the run's own workflow.
     OwnWorkflow { until: Date },
     /// Only instances that are blocked.
     Blocked,
@@ -41,19 +41,19 @@ pub(super) struct Downstream {
 /// For one task: the tasks of other runs that need it, by their workflow and window.
 type Dependents<'a> = HashMap<(&'a str, Window), Vec<&'a str>>;
 
-/// Stored runs and their bindings, each read or worked out once.
+/// A cache of stored runs and their bindings.
 #[derive(Default)]
 struct Candidates {
     runs: HashMap<(String, Date, Date), Arc<Vec<Run>>>,
-    wishes: HashMap<(RunKey, String, Window), Vec<Wanted>>,
+    lookups: HashMap<(RunKey, String, Window), Vec<UpstreamQuery>>,
 }
 
-impl Ledger {
-    /// The given instances of held runs, and their downstream, whose runs are then held too.
+impl SchedulerState {
+    /// Returns the given instances of loaded runs and their downstream, loading its runs too.
     pub(super) async fn downstream(
         &mut self,
         seeds: Vec<(RunKey, String)>,
-        through: Through,
+        traversal: Traversal,
     ) -> Result<Downstream> {
         let Some(current) = self.current.clone() else { return Ok(Downstream::default()) };
         let mut dependents = HashMap::<(&str, &str), Dependents<'_>>::new();
@@ -70,21 +70,22 @@ impl Ledger {
         seeds.into_iter().for_each(|(run, task)| unvisited.entry(run).or_default().push(task));
         let (mut candidates, mut count) = (Candidates::default(), 0);
         let (mut edges_between_runs, mut rerun_edges) = (Vec::new(), HashMap::<_, Vec<_>>::new());
-        for edge in self.rerun_edges.values().flatten().filter(|_| through == Through::Blocked) {
+        for edge in self.rerun_edges.values().flatten().filter(|_| traversal == Traversal::Blocked)
+        {
             let upstream = (edge.upstream_run, edge.upstream_task.clone());
             rerun_edges.entry(upstream).or_default().push((edge.run, edge.task.clone()));
         }
         while let Some((key, entered)) = unvisited.pop_first() {
-            let found = self.within_run(key, entered, reached.entry(key).or_default(), through);
+            let found = self.within_run(key, entered, reached.entry(key).or_default(), traversal);
             count += found.len();
-            if count > MOST_REACHED {
-                let text = format!("this reaches over {MOST_REACHED} instances; give fewer dates");
+            if count > MAX_REACHED {
+                let text = format!("this reaches over {MAX_REACHED} instances; give fewer dates");
                 return Err(Refusal::TooLarge(text).into());
             }
             for task in &found {
                 for (run, task) in rerun_edges.remove(&(key, task.clone())).into_iter().flatten() {
                     let Some(record) = self.store().run(run).await? else { continue };
-                    self.hold(record, false).await?;
+                    self.load_run(record, false).await?;
                     if self.state_of(run, &task) == Some(InstanceState::Blocked) {
                         unvisited.entry(run).or_default().push(task);
                     }
@@ -98,7 +99,9 @@ impl Ledger {
                 for (&group, tasks) in
                     dependents.get(&(&*run.workflow, &**needed)).into_iter().flatten()
                 {
-                    if group.0 == run.workflow || !matches!(through, Through::OwnWorkflow { .. }) {
+                    if group.0 == run.workflow
+                        || !matches!(traversal, Traversal::OwnWorkflow { .. })
+                    {
                         needing
                             .entry(group)
                             .or_default()
@@ -108,10 +111,10 @@ impl Ledger {
             }
             for ((name, window), needs) in needing {
                 let pair = (&*upstream.workflow, &*current.versions[name].workflow);
-                for dependent in candidates.bound_to(self, &run, pair, window, through).await? {
-                    let id = self.hold(dependent, false).await?.run.id;
+                for dependent in candidates.bound_to(self, &run, pair, window, traversal).await? {
+                    let id = self.load_run(dependent, false).await?.run.id;
                     for &(needed, task) in &needs {
-                        if through != Through::Blocked {
+                        if traversal != Traversal::Blocked {
                             edges_between_runs.push(((key, needed.clone()), (id, task.to_owned())));
                         } else if self.state_of(id, task) != Some(InstanceState::Blocked) {
                             continue;
@@ -133,19 +136,19 @@ impl Ledger {
         run: RunKey,
         mut entered: Vec<String>,
         seen: &mut HashSet<String>,
-        through: Through,
+        traversal: Traversal,
     ) -> Vec<String> {
         let live = &self.runs[&run];
         let mut children = HashMap::<&str, Vec<&str>>::new();
         for instance in &live.instances {
-            if through != Through::Blocked || instance.state == InstanceState::Blocked {
-                instance
-                    .upstream
-                    .iter()
-                    .for_each(|it| children.entry(it).or_default().push(&instance.task));
+            if traversal != Traversal::Blocked || instance.state == InstanceState::Blocked {
+                instance.upstream.iter().for_each(|upstream| {
+                    children.entry(upstream).or_default().push(&instance.task)
+                });
             }
         }
-        let latest = self.latest(&live.run.workflow).ok().filter(|_| through != Through::Blocked);
+        let latest =
+            self.latest(&live.run.workflow).ok().filter(|_| traversal != Traversal::Blocked);
         for workflow in latest.iter().map(|source| &source.version.workflow) {
             for dependent in &workflow.tasks {
                 for need in &dependent.needs {
@@ -157,7 +160,9 @@ impl Ledger {
         let mut found = Vec::new();
         while let Some(task) = entered.pop() {
             if seen.insert(task.clone()) {
-                entered.extend(children.get(&*task).into_iter().flatten().map(|&it| it.to_owned()));
+                entered.extend(
+                    children.get(&*task).into_iter().flatten().map(|&child| child.to_owned()),
+                );
                 found.push(task);
             }
         }
@@ -169,11 +174,11 @@ impl Candidates {
     /// The runs of `dependent` whose dependency with this window means `run`, of `upstream`.
     async fn bound_to(
         &mut self,
-        ledger: &Ledger,
+        scheduler: &SchedulerState,
         run: &Run,
         (upstream, dependent): (&Workflow, &Workflow),
         window: Window,
-        through: Through,
+        traversal: Traversal,
     ) -> Result<Vec<Run>> {
         let (first, last) = dates_within_reach(run, upstream, dependent, window);
         let range = (dependent.name.clone(), first, last);
@@ -184,37 +189,44 @@ impl Candidates {
                 last_ds: Some(last),
                 ..RunFilter::default()
             };
-            let stored = ledger.store().runs(&filter, None, u32::MAX).await?;
+            let stored = scheduler.store().runs(&filter, None, u32::MAX).await?;
             self.runs.insert(range.clone(), Arc::new(stored));
         }
         let runs = Arc::clone(&self.runs[&range]);
-        let wanted = runs.iter().filter(|it| match through {
-            _ if it.origin == Origin::Alone || it.is_passed_over() => false,
-            Through::OwnWorkflow { until } => it.ds <= until,
-            Through::All { until } => until.is_none_or(|until| it.ds <= until),
-            Through::Blocked => it.state != RunState::Success,
+        let wanted = runs.iter().filter(|candidate| match traversal {
+            _ if candidate.origin == Origin::Alone || candidate.is_passed_over() => false,
+            Traversal::OwnWorkflow { until } => candidate.ds <= until,
+            Traversal::All { until } => until.is_none_or(|until| candidate.ds <= until),
+            Traversal::Blocked => candidate.state != RunState::Success,
         });
-        let bound = wanted.filter(|it| {
-            let key = (it.id, upstream.name.clone(), window);
-            let wishes =
-                self.wishes.entry(key).or_insert_with(|| wishes(it, upstream, dependent, window));
-            wishes.iter().any(|&wanted| could_meet(&upstream.timetable, wanted, run))
+        let bound = wanted.filter(|candidate| {
+            let key = (candidate.id, upstream.name.clone(), window);
+            let lookups = self
+                .lookups
+                .entry(key)
+                .or_insert_with(|| upstream_lookups(candidate, upstream, dependent, window));
+            lookups.iter().any(|&wanted| satisfies(&upstream.timetable, wanted, run))
         });
         Ok(bound.cloned().collect())
     }
 }
 
-fn wishes(run: &Run, upstream: &Workflow, dependent: &Workflow, window: Window) -> Vec<Wanted> {
+fn upstream_lookups(
+    run: &Run,
+    upstream: &Workflow,
+    dependent: &Workflow,
+    window: Window,
+) -> Vec<UpstreamQuery> {
     let by_hand = !run.origin.is_on_schedule() || !dependent.timetable.is_scheduled();
     match upstream_ticks(&dependent.timetable, &run.period(), by_hand, &upstream.timetable, window)
     {
-        Binding::Ticks(ticks) => ticks.into_iter().map(Wanted::Tick).collect(),
-        Binding::ByHand { first, last } => vec![Wanted::ByHand { first, last }],
+        Binding::Ticks(ticks) => ticks.into_iter().map(UpstreamQuery::Tick).collect(),
+        Binding::Manual { first, last } => vec![UpstreamQuery::Manual { first, last }],
         Binding::Never { .. } => Vec::new(),
     }
 }
 
-/// Business dates outside which no run of `dependent` can need `run`. It errs on the wide side.
+/// Returns a conservative range of business dates whose runs of `dependent` may need `run`.
 fn dates_within_reach(
     run: &Run,
     upstream: &Workflow,

@@ -1,15 +1,15 @@
-//! Kill and mark: endings that a person gives.
+//! The kill and mark commands.
 
 use landfall_scheduler::time::Moment;
-use landfall_store::{Change, InstanceState, Origin, RunKey, Standing, Stop};
+use landfall_store::{Change, InstanceProgress, InstanceState, Origin, RunKey, Stop};
 
 use super::affected;
-use super::rework::Rework;
+use super::rerun_plan::RerunPlan;
 use crate::error::Result;
-use crate::leader::{Ledger, Outdated};
+use crate::leader::{SchedulerState, Staleness};
 use crate::{Actor, Affected, Effect, Mark, Refusal, Reply};
 
-impl Ledger {
+impl SchedulerState {
     pub(super) async fn kill(
         &mut self,
         actor: &Actor,
@@ -17,10 +17,11 @@ impl Ledger {
         task: Option<&str>,
         now: Moment,
     ) -> Result<Reply> {
-        self.hold_key(run).await?;
+        self.load_run_to_change(run).await?;
         let live = &self.runs[&run];
         let only = task.map(|task| live.position(task)).transpose()?;
-        let positions = self.unfinished(run).filter(|&it| only.is_none_or(|only| only == it));
+        let positions =
+            self.unfinished(run).filter(|&position| only.is_none_or(|only| only == position));
         let positions: Vec<usize> = positions.collect();
         for instance in positions.iter().map(|&position| &live.instances[position]) {
             self.must_own_task(
@@ -45,7 +46,7 @@ impl Ledger {
         mark: Mark,
         now: Moment,
     ) -> Result<Reply> {
-        self.hold_key(run).await?;
+        self.load_run_to_change(run).await?;
         let live = &self.runs[&run];
         let instance = &live.instances[live.position(task)?];
         self.must_own_task(actor, &live.run.workflow, task, instance.owner.as_deref())?;
@@ -57,27 +58,27 @@ impl Ledger {
             Mark::Failed => (InstanceState::Failed, Stop::MarkFailed),
             Mark::Skipped => (InstanceState::Skipped, Stop::MarkSkipped),
         };
-        let mut rework = Rework::default();
-        rework.affected.push(affected(&live.run, instance, Effect::Marked));
+        let mut rerun = RerunPlan::default();
+        rerun.affected.push(affected(&live.run, instance, Effect::Marked));
         if instance.state == state {
-            return Ok(Reply::Affected(rework.affected));
+            return Ok(Reply::Affected(rerun.affected));
         }
-        rework.keep_open(self, run).await?;
+        rerun.keep_open(self, run).await?;
         if !state.is_failure() {
-            rework.unblock(self, vec![(run, task.to_owned())]).await?;
+            rerun.unblock(self, vec![(run, task.to_owned())]).await?;
         }
-        let affected = rework.apply(self, None, now)?;
+        let affected = rerun.apply(self, None, now)?;
         let position = self.runs[&run].position(task)?;
-        // Cancelling the run's backfill must not take the mark back.
-        self.batch.changes.push(Change::ForgetBackfillUndo(run));
-        self.impose(run, position, state, stop, now);
+        // Cancelling the run's backfill must not undo the mark.
+        self.batch.changes.push(Change::DeleteBackfillUndo(run));
+        self.force_state(run, position, state, stop, now);
         Ok(Reply::Affected(affected))
     }
 
-    /// The positions of a held run's instances that have not ended.
+    /// Returns the positions of a loaded run's unfinished instances.
     pub(super) fn unfinished(&self, run: RunKey) -> impl Iterator<Item = usize> {
         let instances = self.runs[&run].instances.iter().enumerate();
-        instances.filter(|(_, it)| !it.state.has_ended()).map(|(position, _)| position)
+        instances.filter(|(_, instance)| !instance.state.has_ended()).map(|(position, _)| position)
     }
 
     pub(super) fn cancel(
@@ -89,14 +90,14 @@ impl Ledger {
         let cancel = |position: usize| {
             let live = &self.runs[&run];
             let affected = affected(&live.run, &live.instances[position], Effect::Cancelled);
-            self.impose(run, position, InstanceState::Cancelled, Stop::Kill, now);
+            self.force_state(run, position, InstanceState::Cancelled, Stop::Kill, now);
             affected
         };
         positions.into_iter().map(cancel).collect()
     }
 
     /// A running instance holds its slots, and keeps its state, until its processes have gone.
-    fn impose(
+    fn force_state(
         &mut self,
         run: RunKey,
         position: usize,
@@ -107,8 +108,8 @@ impl Ledger {
         let live = &self.runs[&run];
         match live.running.get(&live.instances[position].task) {
             Some(&attempt) => self.stop(attempt, stop),
-            None => self.set(run, position, Standing::ended(state, now)),
+            None => self.set_progress(run, position, InstanceProgress::ended(state, now)),
         }
-        self.outdate(Outdated::Plan);
+        self.invalidate(Staleness::Plan);
     }
 }

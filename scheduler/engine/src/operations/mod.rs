@@ -11,7 +11,7 @@ mod ordering;
 mod preview;
 mod publish;
 mod renames;
-mod rework;
+mod rerun_plan;
 mod scope;
 
 use landfall_executors::{Action, FULL_REFRESH};
@@ -20,21 +20,21 @@ use landfall_store::{Boost, Change, Instance, Origin, Run, RunKey, RunParams};
 
 pub use self::publish::release_digest;
 use crate::error::Result;
-use crate::leader::{Ledger, Outdated, Source};
-use crate::releases::Version;
+use crate::leader::{RunDefinition, SchedulerState, Staleness};
+use crate::releases::WorkflowVersion;
 use crate::{
     Actor, Affected, Backfill, Clear, Command, Effect, Refusal, Reply, Runs, Trigger,
-    passed_over_command,
+    backfill_skipped_command,
 };
 
-const LONGEST_BOOST: Millis = Millis::days(7);
-const LARGEST_PARAMS: usize = 64 << 10;
+const MAX_BOOST: Millis = Millis::days(7);
+const MAX_PARAMS_BYTES: usize = 64 << 10;
 /// No command takes the open runs past this many instances.
-const MOST_OPEN_INSTANCES: usize = 500_000;
+const MAX_OPEN_INSTANCES: usize = 500_000;
 
-impl Ledger {
+impl SchedulerState {
     pub async fn apply(&mut self, actor: &Actor, command: Command, now: Moment) -> Result<Reply> {
-        self.must_be_native(&command).await?;
+        self.reject_if_observed(&command).await?;
         match command {
             Command::Push { source, push } => self.observe(actor, &source, push, now).await,
             Command::Trigger(trigger) => self.trigger(actor, trigger, now).await,
@@ -54,12 +54,14 @@ impl Ledger {
                 self.publish(actor, files, publication, now).await
             }
             Command::Rollback { to } => self.roll_back(actor, to, now).await,
-            Command::Test { files, trial } => self.test(actor, files, trial, now).await,
+            Command::Test { files, trial: test_run } => {
+                self.test(actor, files, test_run, now).await
+            }
         }
     }
 
     /// Refuses a command that would act on what another scheduler runs.
-    async fn must_be_native(&self, command: &Command) -> Result<()> {
+    async fn reject_if_observed(&self, command: &Command) -> Result<()> {
         let (workflow, source) = match command {
             Command::Trigger(Trigger { workflow, .. })
             | Command::Pause { workflow }
@@ -95,9 +97,9 @@ impl Ledger {
         let source = self.latest_for(actor, &workflow)?;
         check_params(&source.version, &params)?;
         self.refuse_secret_params(&params)?;
-        self.check_room(source.version.workflow.tasks.len())?;
+        self.check_open_instance_limit(source.version.workflow.tasks.len())?;
         self.refuse_refresh_of_shared_table(&workflow, &params)?;
-        let tick = source.version.workflow.timetable.by_hand(now, ds);
+        let tick = source.version.workflow.timetable.manual_tick(now, ds);
         if let Some((task, run)) = self.earlier_append(&source, &[tick.ds], &params, None).await? {
             Err(Refusal::Conflict(format!(
                 "`{task}` has appended the rows of {} in run {run}, and would append them a second \
@@ -107,7 +109,7 @@ impl Ledger {
         }
         let run =
             self.new_run(&workflow, tick, if alone { Origin::Alone } else { Origin::Hand }, now);
-        self.outdate(Outdated::Plan);
+        self.invalidate(Staleness::Plan);
         let run = Run { params, created_by: Some(actor.name.clone()), ..run };
         Ok(Reply::Run(self.add_run(run, source).clone()))
     }
@@ -119,16 +121,16 @@ impl Ledger {
         pause: bool,
         now: Moment,
     ) -> Result<Reply, Refusal> {
-        // A workflow that was removed may still have open runs to hold or release.
+        // A removed workflow may still have open runs to pause or resume.
         self.must_own(actor, name)?;
         let state = self.workflows.get_mut(name).ok_or_else(|| Refusal::no_workflow(name))?;
         if state.paused_by.is_some() != pause {
             state.paused_by = pause.then(|| actor.name.clone());
             self.batch.changes.push(Change::PutWorkflow(state.clone()));
             if !pause {
-                self.pass_over_paused_ticks(name, now);
+                self.skip_paused_ticks(name, now);
             }
-            self.outdate(Outdated::Plan);
+            self.invalidate(Staleness::Plan);
         }
         Ok(Reply::Done)
     }
@@ -145,42 +147,42 @@ impl Ledger {
         let position = version.position(&task).ok_or_else(|| Refusal::no_task(&workflow, &task))?;
         let owner = version.workflow.tasks[position].owner.as_deref();
         self.must_own_task(actor, &workflow, &task, owner)?;
-        if !(Millis::ZERO..=LONGEST_BOOST).contains(&length) {
-            return Err(Refusal::Invalid(format!("a boost lasts at most {LONGEST_BOOST}")));
+        if !(Millis::ZERO..=MAX_BOOST).contains(&length) {
+            return Err(Refusal::Invalid(format!("a boost lasts at most {MAX_BOOST}")));
         }
         let until = now + length;
-        self.boosts.retain(|it| it.until > now && (&it.workflow, &it.task) != (&workflow, &task));
+        self.boosts.retain(|boost| {
+            boost.until > now && (&boost.workflow, &boost.task) != (&workflow, &task)
+        });
         let boost = Boost { workflow, task, until, created_by: actor.name.clone() };
         self.batch.changes.push(Change::Boost(boost.clone()));
         self.boosts.push(boost);
-        self.outdate(Outdated::Ranks);
+        self.invalidate(Staleness::Ranks);
         Ok(Reply::Boosted { until })
     }
 
     /// A workflow of the current release that the actor may act on.
-    fn latest_for(&self, actor: &Actor, workflow: &str) -> Result<Source, Refusal> {
+    fn latest_for(&self, actor: &Actor, workflow: &str) -> Result<RunDefinition, Refusal> {
         let source = self.latest(workflow)?;
         self.must_own(actor, workflow).map(|()| source)
     }
 
-    /// Holds a run that is to be changed.
-    ///
-    /// Asks the store even for a run that is in memory, since retention may have removed it.
-    async fn hold_key(&mut self, key: RunKey) -> Result<()> {
-        let run = self.store().run(key).await?.ok_or_else(|| Refusal::no("run", key))?;
+    /// Loads a run for changing. Always checks the store, since retention may have deleted the run.
+    async fn load_run_to_change(&mut self, key: RunKey) -> Result<()> {
+        let run = self.store().run(key).await?.ok_or_else(|| Refusal::not_found("run", key))?;
         if run.is_passed_over() {
-            let command = passed_over_command(&run.workflow);
+            let command = backfill_skipped_command(&run.workflow);
             Err(Refusal::Conflict(format!("run {key} was passed over; `{command}` runs it")))?;
         }
-        self.hold(run, false).await.map(drop)
+        self.load_run(run, false).await.map(drop)
     }
 
-    fn check_room(&self, more: usize) -> Result<(), Refusal> {
+    fn check_open_instance_limit(&self, more: usize) -> Result<(), Refusal> {
         let open = self.runs.values().filter(|live| live.run.is_open());
         match open.map(|live| live.instances.len()).sum::<usize>() + more {
-            ..=MOST_OPEN_INSTANCES => Ok(()),
+            ..=MAX_OPEN_INSTANCES => Ok(()),
             _ => Err(Refusal::TooLarge(format!(
-                "the open runs would have over {MOST_OPEN_INSTANCES} instances; let some end first"
+                "the open runs would have over {MAX_OPEN_INSTANCES} instances; let some end first"
             ))),
         }
     }
@@ -199,9 +201,10 @@ fn affected(run: &Run, instance: &Instance, effect: Effect) -> Affected {
     }
 }
 
-/// A name that no task has is most likely misspelt, and the run would go ahead without it.
-fn check_params(version: &Version, params: &RunParams) -> Result<(), Refusal> {
-    if params.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > LARGEST_PARAMS {
+/// Rejects a parameter that no task has. It is probably misspelt, and would be ignored.
+fn check_params(version: &WorkflowVersion, params: &RunParams) -> Result<(), Refusal> {
+    if params.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > MAX_PARAMS_BYTES
+    {
         return Err(Refusal::TooLarge("a run's parameters come to at most 64 KiB".to_owned()));
     }
     let tasks = (0..version.workflow.tasks.len()).filter_map(|position| version.details(position));
@@ -210,7 +213,7 @@ fn check_params(version: &Version, params: &RunParams) -> Result<(), Refusal> {
         if name == FULL_REFRESH {
             check_refreshed_tasks(version, value)?;
         } else if !known.contains(name) {
-            let known: Vec<String> = known.iter().map(|it| format!("`{it}`")).collect();
+            let known: Vec<String> = known.iter().map(|name| format!("`{name}`")).collect();
             let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
             let workflow = &version.written.name;
             return Err(Refusal::Invalid(format!(
@@ -224,7 +227,7 @@ fn check_params(version: &Version, params: &RunParams) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn check_refreshed_tasks(version: &Version, tasks: &str) -> Result<(), Refusal> {
+fn check_refreshed_tasks(version: &WorkflowVersion, tasks: &str) -> Result<(), Refusal> {
     let workflow = &version.workflow;
     for name in tasks.split(',') {
         let position = workflow.tasks.iter().position(|task| task.name == name);

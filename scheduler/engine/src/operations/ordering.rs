@@ -8,55 +8,56 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use landfall_scheduler::workflow::{Need, When};
 use landfall_store::{InstanceState, RerunEdge, RunKey};
 
-use super::downstream::{Downstream, Reached, Through};
-use super::rework::Rework;
+use super::downstream::{Downstream, Reached, Traversal};
+use super::rerun_plan::RerunPlan;
 use crate::Refusal;
 use crate::error::Result;
-use crate::leader::Ledger;
+use crate::leader::SchedulerState;
 
 /// The most steps that the search takes in all, which also bounds the edges.
 const MOST_STEPS: usize = 2_000_000;
 
 type Node<'a> = (RunKey, &'a str);
 
-/// What a path between two instances passes on, the strictest first.
+/// The constraint that a path between two instances imposes, strictest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Path {
-    /// Every instance on it has yet to run, so the declared dependencies keep the order.
+    /// Every instance on the path has yet to run, so the declared dependencies keep the order.
     Declared,
-    /// It crosses an instance that is left as it is, and that a failure would have blocked.
+    /// The path crosses an instance that is not rerun, and that a failure would have blocked.
     Blocking,
-    /// It crosses one that would have run after a failure too.
+    /// The path crosses an instance that is not rerun, and that also runs after a failure.
     OrderOnly,
 }
 
-impl Rework {
+impl RerunPlan {
     /// Orders what is repeated within one workflow's runs.
-    pub async fn keep_own_order(&mut self, ledger: &mut Ledger) -> Result<()> {
+    pub async fn keep_own_order(&mut self, scheduler: &mut SchedulerState) -> Result<()> {
         let repeated = || self.runs.iter().filter(|(_, reopening)| reopening.is_rerun);
-        let Some(until) = repeated().map(|(run, _)| ledger.runs[run].run.ds).max() else {
+        let Some(until) = repeated().map(|(run, _)| scheduler.runs[run].run.ds).max() else {
             return Ok(());
         };
         let seeds = repeated().flat_map(|(&run, reopening)| {
-            reopening.again.iter().map(move |task| (run, task.clone()))
+            reopening.to_rerun.iter().map(move |task| (run, task.clone()))
         });
-        let downstream = ledger.downstream(seeds.collect(), Through::OwnWorkflow { until }).await?;
-        Ok(self.keep_order(ledger, &downstream, &Reached::new())?)
+        let downstream =
+            scheduler.downstream(seeds.collect(), Traversal::OwnWorkflow { until }).await?;
+        Ok(self.keep_order(scheduler, &downstream, &Reached::new())?)
     }
 
     /// Orders what is repeated within `downstream`, and also has `unstarted` wait for it.
     pub fn keep_order(
         &mut self,
-        ledger: &Ledger,
+        scheduler: &SchedulerState,
         downstream: &Downstream,
         unstarted: &Reached,
     ) -> Result<(), Refusal> {
-        let children = self.children(ledger, downstream);
+        let children = self.children(scheduler, downstream);
         let is_repeated = |(run, task): Node<'_>| {
-            self.runs.get(&run).is_some_and(|reopening| reopening.again.contains(task))
+            self.runs.get(&run).is_some_and(|reopening| reopening.to_rerun.contains(task))
         };
         let (mut left, mut failed) = (HashMap::<Node<'_>, Path>::new(), HashSet::new());
-        for live in downstream.tasks.keys().map(|run| &ledger.runs[run]) {
+        for live in downstream.tasks.keys().map(|run| &scheduler.runs[run]) {
             for (instance, task) in live.instances.iter().zip(&live.source.version.workflow.tasks) {
                 let node = (instance.run, &*instance.task);
                 failed.extend(instance.state.is_failure().then_some(node));
@@ -100,7 +101,8 @@ impl Rework {
                         task: task.to_owned(),
                         upstream_run: start.0,
                         upstream_task: start.1.to_owned(),
-                        // What got past a failure before, as by a mark, gets past it again.
+                        // An instance that was not blocked by a failure before, as after a mark, is
+                        // not blocked now.
                         blocks: path == Path::Blocking && !failed.contains(&start),
                     });
                 }
@@ -111,7 +113,7 @@ impl Rework {
     }
 
     /// Stores the new edges. It must be called before the runs are reopened.
-    pub(super) fn store_edges(&mut self, ledger: &mut Ledger) {
+    pub(super) fn store_edges(&mut self, scheduler: &mut SchedulerState) {
         let mut by_run: BTreeMap<RunKey, Vec<RerunEdge>> =
             self.runs.keys().map(|&run| (run, Vec::new())).collect();
         for edge in std::mem::take(&mut self.edges) {
@@ -120,25 +122,27 @@ impl Rework {
         for (run, mut edges) in by_run {
             // An instance that is cleared on its own no longer waits for what has ended.
             let is_spent = |edge: &RerunEdge| {
-                let upstream = ledger.state_of(edge.upstream_run, &edge.upstream_task);
+                let upstream = scheduler.state_of(edge.upstream_run, &edge.upstream_task);
                 let is_cleared = |run, task| {
-                    self.runs.get(&run).is_some_and(|own| own.is_rerun && own.again.contains(task))
+                    self.runs
+                        .get(&run)
+                        .is_some_and(|own| own.is_rerun && own.to_rerun.contains(task))
                 };
                 is_cleared(run, &edge.task)
                     && !is_cleared(edge.upstream_run, &edge.upstream_task)
                     && upstream.is_none_or(InstanceState::has_ended)
             };
-            let earlier = ledger.rerun_edges.get(&run).into_iter().flatten();
+            let earlier = scheduler.rerun_edges.get(&run).into_iter().flatten();
             let earlier = earlier.filter(|edge| !is_spent(edge) && !edges.contains(edge));
             edges.extend(earlier.cloned().collect::<Vec<_>>());
-            ledger.set_rerun_edges(run, edges);
+            scheduler.set_rerun_edges(run, edges);
         }
     }
 
     /// Within a run, the edges are those that it will have.
     fn children<'a>(
         &'a self,
-        ledger: &'a Ledger,
+        scheduler: &'a SchedulerState,
         downstream: &'a Downstream,
     ) -> HashMap<Node<'a>, Vec<Node<'a>>> {
         let mut children = HashMap::<Node<'a>, Vec<Node<'a>>>::new();
@@ -148,7 +152,7 @@ impl Rework {
         }
         for &run in downstream.tasks.keys() {
             let Some(reopening) = self.runs.get(&run) else {
-                for instance in &ledger.runs[&run].instances {
+                for instance in &scheduler.runs[&run].instances {
                     for upstream in &instance.upstream {
                         link((run, upstream), (run, &instance.task));
                     }

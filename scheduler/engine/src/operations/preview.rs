@@ -1,20 +1,20 @@
-//! Holds a clear or a backfill to what its preview showed.
+//! Rejects a clear or a backfill whose effects differ from its preview.
 //!
-//! A command may name its preview. One that does not is held to the last that its actor was given
-//! for the same request, so that a dry run protects those who pass nothing on from it.
+//! A command may name its preview. Otherwise the actor's last preview of the same request applies,
+//! so a dry run also protects callers that ignore its output.
 
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{Change, DryRun, digest};
 use serde::Serialize;
 
 use crate::error::Result;
-use crate::leader::Ledger;
+use crate::leader::SchedulerState;
 use crate::{Actor, Affected, Effect, Refusal};
 
 /// How long a preview applies to a command that does not name it.
-const REMEMBERED: Millis = Millis::hours(1);
+const PREVIEW_TTL: Millis = Millis::hours(1);
 
-/// One actor's request, with the preview that it is held to.
+/// An actor's request, with the preview that it must match.
 pub(super) struct PreviewCheck {
     request: String,
     /// The preview's time and the fingerprint of its effects.
@@ -29,7 +29,7 @@ impl Fingerprint {
     /// `new_ticks` are those of the runs that it would start.
     pub fn of(affected: &[Affected], new_ticks: &[Moment]) -> Self {
         let effects = affected.iter().map(|instance| match instance.effect {
-            // Agreeing to repeat it is the answer to the preview, and no change.
+            // Confirming a rerun answers the preview, so it must not change the fingerprint.
             Effect::NeedsConfirmation => (instance.run, &instance.task, Effect::Rerun.word()),
             effect => (instance.run, &instance.task, effect.word()),
         });
@@ -46,9 +46,9 @@ impl PreviewCheck {
     }
 
     /// Finds the preview that a command which is no dry run must match.
-    pub async fn expect(&mut self, ledger: &Ledger, named: Option<&str>) -> Result<()> {
-        let remembered = ledger.store().dry_run(&self.request).await?;
-        let remembered = remembered.filter(|dry_run| self.now - dry_run.written_at < REMEMBERED);
+    pub async fn expect(&mut self, scheduler: &SchedulerState, named: Option<&str>) -> Result<()> {
+        let remembered = scheduler.store().dry_run(&self.request).await?;
+        let remembered = remembered.filter(|dry_run| self.now - dry_run.written_at < PREVIEW_TTL);
         let Some(preview) = named.or(remembered.as_ref().map(|dry_run| &*dry_run.preview)) else {
             return Ok(());
         };
@@ -66,11 +66,11 @@ impl PreviewCheck {
     }
 
     /// Remembers that the actor has been shown these effects, and returns the preview's name.
-    pub fn remember(self, ledger: &mut Ledger, effects: &Fingerprint) -> String {
+    pub fn remember(self, scheduler: &mut SchedulerState, effects: &Fingerprint) -> String {
         let preview = format!("{}-{}", self.as_of().0, effects.0);
         let dry_run =
             DryRun { request: self.request, preview: preview.clone(), written_at: self.now };
-        ledger.batch.changes.push(Change::PutDryRun(dry_run));
+        scheduler.batch.changes.push(Change::PutDryRun(dry_run));
         preview
     }
 
@@ -78,17 +78,17 @@ impl PreviewCheck {
     /// confirmation counts as a preview, since the answer agrees only to what was asked.
     pub fn confirm<T>(
         self,
-        ledger: &mut Ledger,
+        scheduler: &mut SchedulerState,
         effects: &Fingerprint,
-        apply: impl FnOnce(&mut Ledger) -> Result<T, Refusal>,
+        apply: impl FnOnce(&mut SchedulerState) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
         if self.expected.as_ref().is_some_and(|(_, expected)| *expected != effects.0) {
             return Err(Refusal::PreviewOutdated);
         }
-        let applied = apply(ledger);
+        let applied = apply(scheduler);
         match applied {
-            Ok(_) => ledger.batch.changes.push(Change::ForgetDryRun { request: self.request }),
-            Err(Refusal::NeedsConfirmation(_)) => drop(self.remember(ledger, effects)),
+            Ok(_) => scheduler.batch.changes.push(Change::DeleteDryRun { request: self.request }),
+            Err(Refusal::NeedsConfirmation(_)) => drop(self.remember(scheduler, effects)),
             Err(_) => {}
         }
         applied

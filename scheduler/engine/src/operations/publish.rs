@@ -15,13 +15,15 @@ use landfall_store::{
 use super::scope::SETTINGS_FILE;
 use super::{check_params, renames};
 use crate::error::Result;
-use crate::leader::{Ledger, Outdated, Source, unwanted_through};
-use crate::releases::Version;
-use crate::{Actor, Notice, Owners, Publication, Published, Refusal, Reply, SecretFiles, Trial};
+use crate::leader::{RunDefinition, SchedulerState, Staleness, skip_through};
+use crate::releases::WorkflowVersion;
+use crate::{
+    Actor, EngineEvent, Owners, Publication, Published, Refusal, Reply, SecretFiles, TestRunSpec,
+};
 
-const LONGEST_NOTE: usize = 1000;
+const MAX_NOTE_BYTES: usize = 1000;
 
-impl Ledger {
+impl SchedulerState {
     pub(super) async fn publish(
         &mut self,
         actor: &Actor,
@@ -43,13 +45,13 @@ impl Ledger {
         if is_unchanged {
             return Ok(self.unchanged());
         }
-        let project = self.engine.shared.shelf.parse(&files).await?;
+        let project = self.engine.shared.release_cache.parse(&files).await?;
         secrets.add(&project);
         let files = secrets.without(files);
         let digest = folder_digest.unwrap_or_else(|| digest_of(&files));
         self.must_own_changes(actor, &files, &project).await?;
         secrets.remember(&self.engine).await?;
-        note.truncate(note.floor_char_boundary(LONGEST_NOTE));
+        note.truncate(note.floor_char_boundary(MAX_NOTE_BYTES));
         let (kept, problems) = self.last_good_versions(&project);
         let release = Release { digest, note, kept, problems, ..self.new_release(actor, now) };
         let renames = renames::declared(self, &project);
@@ -64,9 +66,12 @@ impl Ledger {
     ) -> Result<Reply> {
         let earlier = self.engine.release(to).await?;
         if earlier.release.draft {
-            return Err(Refusal::no("release", to).into());
+            return Err(Refusal::not_found("release", to).into());
         }
-        if self.current_record().is_some_and(|it| it.id == to || it.restores == Some(to)) {
+        if self
+            .current_record()
+            .is_some_and(|release| release.id == to || release.restores == Some(to))
+        {
             return Ok(self.unchanged());
         }
         let mut secrets = self.secret_files().await?;
@@ -90,20 +95,21 @@ impl Ledger {
         &mut self,
         actor: &Actor,
         files: Vec<ReleaseFile>,
-        Trial { workflow, task, ds, params }: Trial,
+        TestRunSpec { workflow, task, ds, params }: TestRunSpec,
         now: Moment,
     ) -> Result<Reply> {
-        let project = Arc::new(self.engine.shared.shelf.parse(&files).await?);
+        let project = Arc::new(self.engine.shared.release_cache.parse(&files).await?);
         if let Some(broken) = project.broken.iter().find(|file| file.workflow == workflow) {
             return Err(Refusal::InvalidProject(broken.errors.clone()).into());
         }
         let mut secrets = self.secret_files().await?;
         secrets.add(&project);
         let files = secrets.without(files);
-        let mut version = Version::for_test(ReleaseKey::default(), &project, &workflow, &task)?;
+        let mut version =
+            WorkflowVersion::for_test(ReleaseKey::default(), &project, &workflow, &task)?;
         let owner = version.workflow.tasks[0].owner.as_deref();
         actor.must_act_for(owner, &format!("`{workflow}/{task}`"))?;
-        // It says who may use each connection, and as which user a task runs.
+        // The settings control who may use each connection, and which user a task runs as.
         if actor.owners != Owners::All && self.changed_paths(&files).await?.contains(SETTINGS_FILE)
         {
             let text = format!("{} may test only with the published {SETTINGS_FILE}", actor.name);
@@ -112,7 +118,7 @@ impl Ledger {
         check_params(&version, &params)?;
         self.refuse_secret_params(&params)?;
         if let Some((variable, name)) =
-            version.details(0).and_then(|it| project.real_password(it, &[]))
+            version.details(0).and_then(|details| project.real_password(details, &[]))
         {
             let text =
                 format!("{variable} is the real password of `{name}`, which no test is given");
@@ -125,15 +131,16 @@ impl Ledger {
             Release { draft: true, digest: digest_of(&files), ..self.new_release(actor, now) };
         version.release = draft.id;
         self.batch.changes.push(Change::AddRelease(draft, files));
-        // Of a date's several ticks a test takes the last, as it does without a worker.
+        // A test uses a date's last tick, as a local test does.
         let timetable = &version.workflow.timetable;
         let last = ds.and_then(|ds| timetable.ticks_for_dates(ds, ds).last());
-        let tick = last.map_or_else(|| timetable.by_hand(now, ds), |last| Tick { at: now, ..last });
+        let tick =
+            last.map_or_else(|| timetable.manual_tick(now, ds), |last| Tick { at: now, ..last });
         let run = self.new_run(&workflow, tick, Origin::Test, now);
         let run = Run { params, created_by: Some(actor.name.clone()), ..run };
         // A worker reads the draft from the store, so nothing may start until that is committed.
-        self.outdate(Outdated::Everything);
-        Ok(Reply::Run(self.add_run(run, Source::detached(version)).clone()))
+        self.invalidate(Staleness::Everything);
+        Ok(Reply::Run(self.add_run(run, RunDefinition::detached(version)).clone()))
     }
 
     /// Whether a workflow comes back after its removal, or changes a schedule that missed nothing.
@@ -182,13 +189,15 @@ impl Ledger {
         let (mut kept, mut problems) = (BTreeMap::new(), Vec::new());
         let valid = &project.definitions.workflows;
         let is_gone = |name: &String| {
-            !valid.contains_key(name) && !valid.values().any(|it| it.renamed_from.contains(name))
+            !valid.contains_key(name)
+                && !valid.values().any(|workflow| workflow.renamed_from.contains(name))
         };
         for broken in &project.broken {
             let earlier = self.current.iter().flat_map(|current| {
                 let details = current.project.details.iter();
-                let same = details
-                    .filter(|(name, it)| it.file == broken.file || **name == broken.workflow);
+                let same = details.filter(|(name, details)| {
+                    details.file == broken.file || **name == broken.workflow
+                });
                 same.filter_map(|(name, _)| {
                     Some((name.clone(), current.versions.get(name)?.release))
                 })
@@ -243,20 +252,20 @@ impl Ledger {
                 }));
             } else if self
                 .latest(name)
-                .is_ok_and(|it| !it.version.workflow.timetable.is_scheduled())
+                .is_ok_and(|latest| !latest.version.workflow.timetable.is_scheduled())
                 && workflow.timetable.is_scheduled()
             {
                 // While it had no schedule, it missed nothing.
                 self.advance_cursor(name, now);
             } else if self.has_new_schedule(workflow, now)
-                && let Some(through) = unwanted_through(project, workflow, now)
+                && let Some(skipped_until) = skip_through(project, workflow, now)
             {
-                // A new schedule's past ticks were never promised, so they get no record.
-                self.advance_cursor(name, through);
+                // A new schedule's past ticks were never due, so they are not recorded.
+                self.advance_cursor(name, skipped_until);
             }
         }
-        self.batch.notices.push(Notice::Published(Arc::new(release.clone())));
-        self.outdate(Outdated::Everything);
+        self.batch.events.push(EngineEvent::Published(Arc::new(release.clone())));
+        self.invalidate(Staleness::Everything);
         Reply::Published(Published { release, is_new: true })
     }
 }

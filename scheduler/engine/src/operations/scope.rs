@@ -1,4 +1,4 @@
-//! What one who acts only for some owners may touch.
+//! Authorisation checks for actors who are limited to some owners.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -7,12 +7,12 @@ use landfall_project::Project;
 use landfall_store::{ReleaseFile, RunParams};
 
 use crate::error::Result;
-use crate::leader::Ledger;
+use crate::leader::SchedulerState;
 use crate::{Actor, Owners, Refusal};
 
 pub(super) const SETTINGS_FILE: &str = "landfall.yaml";
 
-impl Ledger {
+impl SchedulerState {
     pub(super) fn must_own(&self, actor: &Actor, workflow: &str) -> Result<(), Refusal> {
         actor.must_act_for(self.owner_of(workflow), &format!("workflow `{workflow}`"))
     }
@@ -77,10 +77,12 @@ impl Ledger {
             return Ok(());
         }
         let mut owners = HashMap::<&str, Vec<Option<&str>>>::new();
-        for project in self.current.iter().map(|it| &*it.project).chain([project]) {
+        for project in self.current.iter().map(|loaded| &*loaded.project).chain([project]) {
             for (name, workflow) in &project.definitions.workflows {
                 let named = workflow.tasks.iter().map(|task| &task.owner).chain([&workflow.owner]);
-                let Some(file) = project.details.get(name).map(|it| &*it.file) else { continue };
+                let Some(file) = project.details.get(name).map(|details| &*details.file) else {
+                    continue;
+                };
                 owners.entry(file).or_default().extend(named.map(Option::as_deref));
             }
         }
@@ -90,7 +92,9 @@ impl Ledger {
             }
             let what = format!("`{path}`");
             match owners.get(&*path) {
-                Some(owners) => owners.iter().try_for_each(|&it| actor.must_act_for(it, &what))?,
+                Some(owners) => {
+                    owners.iter().try_for_each(|&owner| actor.must_act_for(owner, &what))?
+                }
                 None if path.rsplit('/').skip(1).any(|folder| actor.acts_for(Some(folder))) => {}
                 None => Err(Refusal::Forbidden(format!(
                     "{} may not change {what}, which is not in a folder named after their owner",

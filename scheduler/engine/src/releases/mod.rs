@@ -1,7 +1,7 @@
 //! Releases: read back from the store, with each workflow as a run follows it.
 
+mod folders;
 mod secrets;
-mod unpacked;
 mod version;
 
 use std::collections::{BTreeMap, HashMap};
@@ -11,62 +11,65 @@ use std::time::Duration;
 use landfall_project::{Diagnostics, Project, SourceFile, Sources};
 use landfall_store::{Release, ReleaseFile, ReleaseKey, Rename, Store};
 
+pub use self::folders::ReleaseFolders;
 pub use self::secrets::SecretFiles;
-pub use self::unpacked::Unpacked;
-pub(crate) use self::version::{Version, name_of};
+pub(crate) use self::version::{WorkflowVersion, name_of};
 use crate::error::Result;
-use crate::observed::Mirror;
-use crate::{EngineError, Refusal, giving_back_memory};
+use crate::observed::ObservedSources;
+use crate::{EngineError, Refusal, with_heap_trim};
 
-/// Another's reading is waited for no longer, since its connection may have died without a word.
-const PATIENCE: Duration = Duration::from_secs(8);
+/// How long to wait for a concurrent load, whose connection may have died silently.
+const LOAD_LOCK_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// A release, read.
+/// A parsed release.
 #[derive(Debug)]
 pub struct LoadedRelease {
     pub release: Release,
     /// With the last good version of each invalid workflow in its place.
     pub project: Arc<Project>,
-    /// By today's names.
-    pub(crate) versions: BTreeMap<String, Arc<Version>>,
+    /// Keyed by current workflow name.
+    pub(crate) versions: BTreeMap<String, Arc<WorkflowVersion>>,
     /// How many renames there had been when it was read.
     renames: usize,
-    /// What the sources have said. Their workflows and pools are in `project` and `versions`.
-    pub(crate) mirror: Mirror,
-    /// `project` without those.
+    /// The sources' reported structure. Its workflows and pools are in `project` and `versions`.
+    pub(crate) observed_sources: ObservedSources,
+    /// `project` without the observed workflows and pools.
     written: Arc<Project>,
 }
 
-/// Reads releases, and shares those that are in use.
-pub(crate) struct Shelf {
+/// Loads releases, and caches those in use.
+pub(crate) struct ReleaseCache {
     store: Store,
     in_use: Mutex<HashMap<ReleaseKey, Weak<LoadedRelease>>>,
-    /// Held so that a node that does not lead need not read it for each question.
+    /// Cached so that a standby need not reload it for each request.
     current: Mutex<Option<Arc<LoadedRelease>>>,
-    /// Held while a release is read, so that those who ask at once get one copy.
-    reading: tokio::sync::Mutex<()>,
+    /// Held during a load, so that concurrent callers share one copy.
+    load_lock: tokio::sync::Mutex<()>,
 }
 
 impl LoadedRelease {
     /// A store's current release, for a program that runs no scheduler.
     pub async fn current_in(store: &Store) -> Result<Option<Arc<Self>>> {
-        Shelf::new(store.clone()).current().await
+        ReleaseCache::new(store.clone()).current().await
     }
 
-    /// The same release, with other schedulers' workflows as `mirror` has them.
-    pub(crate) fn observing(&self, mirror: Mirror) -> Self {
+    /// Returns this release with the observed workflows replaced.
+    pub(crate) fn with_observed_sources(&self, observed_sources: ObservedSources) -> Self {
         let (mut project, mut versions) = (Arc::clone(&self.written), self.versions.clone());
-        mirror.add_to(&mut project);
-        versions.retain(|_, it| it.workflow.observed.is_none());
-        for workflow in project.definitions.workflows.values().filter(|it| it.observed.is_some()) {
-            let version = Version::new(self.release.id, &project, Arc::clone(workflow), &[]);
+        observed_sources.add_to(&mut project);
+        versions.retain(|_, version| version.workflow.observed.is_none());
+        for workflow in
+            project.definitions.workflows.values().filter(|workflow| workflow.observed.is_some())
+        {
+            let version =
+                WorkflowVersion::new(self.release.id, &project, Arc::clone(workflow), &[]);
             versions.insert(workflow.name.clone(), Arc::new(version));
         }
         let (release, written) = (self.release.clone(), Arc::clone(&self.written));
-        Self { release, project, versions, renames: self.renames, mirror, written }
+        Self { release, project, versions, renames: self.renames, observed_sources, written }
     }
 
-    pub(crate) fn version(&self, workflow: &str) -> Result<&Arc<Version>, Refusal> {
+    pub(crate) fn version(&self, workflow: &str) -> Result<&Arc<WorkflowVersion>, Refusal> {
         self.versions.get(workflow).ok_or_else(|| {
             let broken = self.project.broken.iter().find(|file| file.workflow == workflow);
             broken.map_or(Refusal::no_workflow(workflow), |file| {
@@ -76,10 +79,10 @@ impl LoadedRelease {
     }
 }
 
-impl Shelf {
+impl ReleaseCache {
     pub fn new(store: Store) -> Self {
-        let (in_use, current, reading) = Default::default();
-        Self { store, in_use, current, reading }
+        let (in_use, current, load_lock) = Default::default();
+        Self { store, in_use, current, load_lock }
     }
 
     pub async fn current(&self) -> Result<Option<Arc<LoadedRelease>>> {
@@ -92,25 +95,28 @@ impl Shelf {
     pub async fn load(&self, key: ReleaseKey) -> Result<Arc<LoadedRelease>> {
         let renames = self.store.renames().await?;
         let in_use = || self.in_use.lock().expect("nothing panics with it");
-        let shared = || in_use().get(&key)?.upgrade().filter(|it| it.renames == renames.len());
-        let _turn = match shared() {
+        let shared =
+            || in_use().get(&key)?.upgrade().filter(|loaded| loaded.renames == renames.len());
+        let _guard = match shared() {
             Some(_) => None,
-            None => tokio::time::timeout(PATIENCE, self.reading.lock()).await.ok(),
+            None => tokio::time::timeout(LOAD_LOCK_TIMEOUT, self.load_lock.lock()).await.ok(),
         };
         let mut loaded = match shared() {
             Some(loaded) => loaded,
             None => {
                 let release = self.store.release(key).await?;
-                let release = release.ok_or_else(|| Refusal::no("release", key))?;
+                let release = release.ok_or_else(|| Refusal::not_found("release", key))?;
                 let read = self.read(release, &renames).await?;
-                // A large project outlasts the patience, and then another may have read it too.
+                // A large project can outlast the lock timeout, so another caller may have loaded
+                // it.
                 shared().unwrap_or_else(|| Arc::new(read))
             }
         };
         if !loaded.project.settings.sources.is_empty()
-            && loaded.mirror.revision != self.store.structure_revision().await?
+            && loaded.observed_sources.revision != self.store.structure_revision().await?
         {
-            loaded = Arc::new(loaded.observing(Mirror::read(&self.store).await?));
+            loaded =
+                Arc::new(loaded.with_observed_sources(ObservedSources::read(&self.store).await?));
         }
         let mut in_use = in_use();
         in_use.retain(|_, loaded| loaded.strong_count() > 0);
@@ -139,7 +145,7 @@ impl Shelf {
         load: impl FnOnce(&Sources) -> Result<Project, Diagnostics> + Send + 'static,
     ) -> Result<Project> {
         let sources = self.sources(files).await?;
-        let parsing = move || giving_back_memory(|| load(&sources));
+        let parsing = move || with_heap_trim(|| load(&sources));
         let parsed: Result<_, Diagnostics> = (tokio::task::spawn_blocking(parsing).await)
             .map_err(|error| Refusal::Invalid(format!("the files cannot be read: {error}")))?;
         Ok(parsed.map_err(Refusal::InvalidProject)?)
@@ -147,7 +153,11 @@ impl Shelf {
 
     async fn read(&self, release: Release, renames: &[Rename]) -> Result<LoadedRelease> {
         let mut project = self.project_of(release.id).await?;
-        let own = project.definitions.workflows.values().map(|it| (release.id, Arc::clone(it)));
+        let own = project
+            .definitions
+            .workflows
+            .values()
+            .map(|workflow| (release.id, Arc::clone(workflow)));
         let mut written: Vec<_> = own.collect();
         let mut earlier = HashMap::new();
         for (name, &key) in &release.kept {
@@ -164,12 +174,19 @@ impl Shelf {
         }
         let project = Arc::new(project);
         let versions = written.into_iter().map(|(key, written)| {
-            let version = Version::new(key, &project, written, renames);
+            let version = WorkflowVersion::new(key, &project, written, renames);
             (version.workflow.name.clone(), Arc::new(version))
         });
-        let (versions, written, mirror) =
-            (versions.collect(), Arc::clone(&project), Mirror::default());
-        Ok(LoadedRelease { versions, release, project, renames: renames.len(), mirror, written })
+        let (versions, written, observed_sources) =
+            (versions.collect(), Arc::clone(&project), ObservedSources::default());
+        Ok(LoadedRelease {
+            versions,
+            release,
+            project,
+            renames: renames.len(),
+            observed_sources,
+            written,
+        })
     }
 
     async fn project_of(&self, release: ReleaseKey) -> Result<Project> {
@@ -178,8 +195,8 @@ impl Shelf {
         let rejected = problems.map(|problem| problem.file).collect();
         let load = move |sources: &Sources| Project::from_release(sources, rejected);
         match self.parse_with(&self.store.release_files(release).await?, load).await {
-            Err(EngineError::Refused(refusal)) => {
-                Err(EngineError::UnreadableRelease { release, cause: refusal.to_string() })
+            Err(EngineError::Refused(rejection)) => {
+                Err(EngineError::UnreadableRelease { release, cause: rejection.to_string() })
             }
             other => other,
         }

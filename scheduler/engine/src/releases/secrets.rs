@@ -1,4 +1,4 @@
-//! The files that no release takes and no reply shows: those that are secrets, or once were.
+//! Current and former secret files, which are excluded from releases and responses.
 
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
@@ -54,7 +54,7 @@ impl SecretFiles {
 
     pub(crate) fn add(&mut self, project: &Project) {
         let paths = project.secret_files.iter().filter_map(|path| inner_path(path, &self.folders));
-        // Otherwise one slip would keep a definition out of every later release.
+        // Otherwise one mistake would exclude a definition from every later release.
         let is_definition = |path: &String| {
             let is_yaml = path.ends_with(".yaml") || path.ends_with(".yml");
             is_yaml && (path.starts_with("workflows/") || path.starts_with("landfall."))

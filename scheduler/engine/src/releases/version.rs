@@ -10,21 +10,21 @@ use landfall_store::{Instance, ReleaseKey, Rename, Run};
 
 use crate::Refusal;
 
-/// Its three forms have the same tasks in the same positions.
+/// A workflow in one release. Its three forms have the same tasks in the same positions.
 #[derive(Debug)]
-pub(crate) struct Version {
+pub(crate) struct WorkflowVersion {
     /// The release whose files its tasks run in.
     pub release: ReleaseKey,
-    /// Under today's names.
+    /// With current names.
     pub workflow: Arc<Workflow>,
     alone: OnceLock<Arc<Workflow>>,
-    /// Under the names that its own templates use.
+    /// With the original names, which its templates use.
     pub written: Arc<Workflow>,
     /// `None` if only the names of its tasks are known.
     pub project: Option<Arc<Project>>,
 }
 
-impl Version {
+impl WorkflowVersion {
     pub fn new(
         release: ReleaseKey,
         project: &Arc<Project>,
@@ -38,7 +38,10 @@ impl Version {
 
     /// For a run whose release need not or cannot be read.
     pub fn names_only(run: &Run, instances: &[Instance]) -> Self {
-        let task = |it: &Instance| Task { owner: it.owner.clone(), ..Task::named(&it.task) };
+        let task = |instance: &Instance| Task {
+            owner: instance.owner.clone(),
+            ..Task::named(&instance.task)
+        };
         let workflow = Arc::new(Workflow {
             name: run.workflow.clone(),
             owner: None,
@@ -60,9 +63,9 @@ impl Version {
         workflow: &str,
         task: &str,
     ) -> Result<Self, Refusal> {
-        let of = project.definitions.workflows.get(workflow);
-        let of: &Workflow = of.ok_or_else(|| Refusal::no_workflow(workflow))?;
-        let found = of.tasks.iter().find(|it| it.name == task);
+        let original = project.definitions.workflows.get(workflow);
+        let original: &Workflow = original.ok_or_else(|| Refusal::no_workflow(workflow))?;
+        let found = original.tasks.iter().find(|candidate| candidate.name == task);
         let task = found.ok_or_else(|| Refusal::no_task(workflow, task))?;
         let task = Task {
             owner: task.owner.clone(),
@@ -70,9 +73,9 @@ impl Version {
             timeout: task.timeout,
             ..Task::named(&task.name)
         };
-        let written = Workflow { tasks: vec![task], max_active_runs: None, ..of.clone() };
+        let written = Workflow { tasks: vec![task], max_active_runs: None, ..original.clone() };
         let workflow =
-            Arc::new(Workflow { name: format!("{} (test)", of.name), ..written.clone() });
+            Arc::new(Workflow { name: format!("{} (test)", original.name), ..written.clone() });
         let (alone, project) = (OnceLock::new(), Some(Arc::clone(project)));
         Ok(Self { release, workflow, alone, written: Arc::new(written), project })
     }
@@ -87,7 +90,7 @@ impl Version {
     }
 
     pub fn position(&self, task: &str) -> Option<usize> {
-        self.workflow.tasks.iter().position(|it| it.name == task)
+        self.workflow.tasks.iter().position(|candidate| candidate.name == task)
     }
 }
 

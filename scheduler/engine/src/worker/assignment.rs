@@ -1,8 +1,7 @@
-//! What a worker is told of one attempt. It reads only settings from the releases that this names.
+//! An attempt as it is sent to a worker. It holds no secrets.
 //!
-//! It travels through the store, between programs that may be of different versions, so a field
-//! that is added needs a default, and a key that a task type gains must be left out while it is
-//! unused. It holds no secret.
+//! It passes through the store between programs of different versions, so a new field needs a
+//! default, and a task type's new key must be omitted while unused.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,7 +10,9 @@ use std::sync::Arc;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use landfall_connections::Connection;
-use landfall_executors::{Action, Attempt, Env, LostRun, Masker, Memory, Outputs, Params};
+use landfall_executors::{
+    Action, Attempt, Env, LostRun, Masker, Outputs, Params, SavedCheckpoints,
+};
 use landfall_project::Project;
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{AttemptKey, Change, ReleaseKey, RunKey, Store};
@@ -27,7 +28,7 @@ pub(crate) struct Assignment {
     pub current_release: ReleaseKey,
     pub action: Action,
     pub env: Env,
-    /// The task's own, with the run's over them.
+    /// The task's parameters, overridden by the run's.
     pub params: Params,
     #[serde(with = "jiff::fmt::serde::tz::required")]
     pub zone: TimeZone,
@@ -54,55 +55,62 @@ pub(crate) struct Job {
 }
 
 /// What the attempts of one release share while another is current.
-pub(super) struct Surroundings {
-    /// It knows the secrets of the service and of every connection.
+pub(super) struct AttemptEnvironment {
+    /// Masks the secrets of the service and of every connection.
     masker: Masker,
     connections: Arc<BTreeMap<String, Connection>>,
     project_folder: PathBuf,
 }
 
 impl Job {
-    /// Connections, accounts and limits describe the world and not the job, so the current
-    /// release's prevail: a retry must find a database that has moved.
-    fn world(&self) -> &Project {
+    /// Connections, accounts and limits come from the current release, so that a retry finds a
+    /// database that has moved.
+    fn effective_project(&self) -> &Project {
         if self.assignment.is_test { &self.own } else { &self.current }
     }
 
-    pub(super) fn surroundings(&self, settings: &Settings) -> Surroundings {
+    pub(super) fn environment(&self, settings: &Settings) -> AttemptEnvironment {
         let mut masker = settings.masker.clone();
         for connection in self.current.connections.values() {
             masker.add_connection(connection, &settings.project_folder);
         }
-        let all = self.own.connections.iter().chain(&self.world().connections);
+        let all = self.own.connections.iter().chain(&self.effective_project().connections);
         let connections = all.map(|(name, connection)| (name.clone(), connection.clone()));
         let project_folder = settings.project_folder.clone();
-        Surroundings { masker, connections: Arc::new(connections.collect()), project_folder }
+        AttemptEnvironment { masker, connections: Arc::new(connections.collect()), project_folder }
     }
 
-    /// The marks of its own instance and of its task's latest. A test run sees only its own.
-    pub(super) async fn add_memory(
+    /// Adds the instance's checkpoint and the task's latest. A test run sees only its own.
+    pub(super) async fn add_checkpoints(
         &self,
         attempt: &mut Attempt,
         store: &Store,
-        unstored: &[Change],
+        uncommitted: &[Change],
     ) -> crate::error::Result<()> {
         let Assignment { workflow, task, run, tick, is_test, .. } = &self.assignment;
         let workflow = if *is_test { "" } else { workflow };
-        let mut marks = store.marks(workflow, task, *run).await?;
-        marks.extend(unstored.iter().filter_map(|change| match change {
-            Change::PutMark(mark) if mark.workflow == workflow && mark.task == *task => {
-                Some(mark.clone())
+        let mut checkpoints = store.checkpoints(workflow, task, *run).await?;
+        checkpoints.extend(uncommitted.iter().filter_map(|change| match change {
+            Change::PutCheckpoint(checkpoint)
+                if checkpoint.workflow == workflow && checkpoint.task == *task =>
+            {
+                Some(checkpoint.clone())
             }
             _ => None,
         }));
-        marks.retain(|mark| !is_test || mark.run == *run);
-        // Of two marks of one run, both take the later.
-        let own = marks.iter().rfind(|mark| mark.run == *run);
-        let latest = marks.iter().max_by_key(|mark| (mark.tick, mark.run));
-        let later = marks.iter().rev().filter(|mark| (mark.tick, mark.run) > (*tick, *run));
-        let next = later.min_by_key(|mark| (mark.tick, mark.run));
+        checkpoints.retain(|checkpoint| !is_test || checkpoint.run == *run);
+        // If one run has two checkpoints, both use the later one.
+        let own = checkpoints.iter().rfind(|checkpoint| checkpoint.run == *run);
+        let latest = checkpoints.iter().max_by_key(|checkpoint| (checkpoint.tick, checkpoint.run));
+        let later = checkpoints
+            .iter()
+            .rev()
+            .filter(|checkpoint| (checkpoint.tick, checkpoint.run) > (*tick, *run));
+        let next = later.min_by_key(|checkpoint| (checkpoint.tick, checkpoint.run));
         if attempt.action.keeps_position() && !is_test {
-            let after = latest.map_or((Moment(i64::MIN), RunKey(0)), |mark| (mark.tick, mark.run));
+            let after = latest.map_or((Moment(i64::MIN), RunKey(0)), |checkpoint| {
+                (checkpoint.tick, checkpoint.run)
+            });
             let lost = store.runs_with_lost_attempts(workflow, task, after, (*tick, *run)).await?;
             attempt.lost_runs = Vec::from_iter(lost.into_iter().map(|run| LostRun {
                 run: run.id.to_string(),
@@ -113,38 +121,39 @@ impl Job {
                 ds: run.ds,
             }));
         }
-        let [own, next, latest] = [own, next, latest].map(|mark| Some(mark?.body.clone()));
-        attempt.memory = Memory { is_overtaken: next.is_some(), own, next, latest };
+        let [own, next, latest] =
+            [own, next, latest].map(|checkpoint| Some(checkpoint?.body.clone()));
+        attempt.memory = SavedCheckpoints { is_overtaken: next.is_some(), own, next, latest };
         Ok(())
     }
 
     /// `folder` has the release's files.
-    pub(super) fn attempt(&self, surroundings: &Surroundings, folder: &Path) -> Attempt {
-        let (given, world) = (self.assignment.clone(), self.world());
-        let owner = given.owner.as_deref();
-        let account = world.settings.run_as(owner).or(self.own.settings.run_as(owner));
+    pub(super) fn attempt(&self, environment: &AttemptEnvironment, folder: &Path) -> Attempt {
+        let (assignment, effective_project) = (self.assignment.clone(), self.effective_project());
+        let owner = assignment.owner.as_deref();
+        let account = effective_project.settings.run_as(owner).or(self.own.settings.run_as(owner));
         Attempt {
-            params: given.params,
-            env: given.env,
-            project_folder: Some(surroundings.project_folder.clone()),
-            connections: Arc::clone(&surroundings.connections),
-            test_run: given.is_test,
+            params: assignment.params,
+            env: assignment.env,
+            project_folder: Some(environment.project_folder.clone()),
+            connections: Arc::clone(&environment.connections),
+            test_run: assignment.is_test,
             account: account.map(str::to_owned),
-            owner: given.owner,
-            workflow: given.workflow,
-            task: given.task,
-            run: given.run.to_string(),
-            number: given.number,
-            tick: given.tick.timestamp(),
-            period_start: given.period_start.timestamp(),
-            period_end: given.period_end.unwrap_or(given.tick).timestamp(),
-            ds: given.ds,
-            zone: given.zone,
-            upstream_outputs: given.upstream_outputs,
-            log_cap: world.settings.limits.log_size as usize,
-            timeout: given.timeout.map(Millis::duration),
-            masker: surroundings.masker.clone(),
-            ..Attempt::new(given.attempt.0 as u64, given.action, folder)
+            owner: assignment.owner,
+            workflow: assignment.workflow,
+            task: assignment.task,
+            run: assignment.run.to_string(),
+            number: assignment.number,
+            tick: assignment.tick.timestamp(),
+            period_start: assignment.period_start.timestamp(),
+            period_end: assignment.period_end.unwrap_or(assignment.tick).timestamp(),
+            ds: assignment.ds,
+            zone: assignment.zone,
+            upstream_outputs: assignment.upstream_outputs,
+            log_cap: effective_project.settings.limits.log_size as usize,
+            timeout: assignment.timeout.map(Millis::duration),
+            masker: environment.masker.clone(),
+            ..Attempt::new(assignment.attempt.0 as u64, assignment.action, folder)
         }
     }
 }

@@ -1,10 +1,10 @@
-//! A worker: runs attempts once they are committed, and keeps their results until those are.
+//! A worker: runs committed attempts, and keeps their results until those are committed too.
 
 mod assignment;
-mod backdrops;
-mod member;
-mod membership;
+mod registration;
 mod service;
+mod settings_cache;
+mod worker_loop;
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Permissions, TryLockError};
@@ -12,26 +12,26 @@ use std::os::unix::fs::{MetadataExt as _, PermissionsExt as _};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use landfall_executors::{Attempt, Ended, Event, Events, Outcome, Runner};
+use landfall_executors::{Attempt, AttemptResult, Outcome, Runner, RunnerEvent, RunnerEvents};
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{
     AttemptEnd, AttemptKey, AttemptStatus, Change, HostUsage, Location, LogChunk, ReleaseKey,
     Session, Store, WorkerRecord, WorkerState, private_folder,
 };
 
-use self::assignment::Surroundings;
+use self::assignment::AttemptEnvironment;
 pub(crate) use self::assignment::{Assignment, Job};
-pub(crate) use self::membership::HEARTBEAT;
+pub(crate) use self::registration::HEARTBEAT;
 pub use self::service::WorkerService;
 use crate::error::Result;
-use crate::releases::Unpacked;
+use crate::releases::ReleaseFolders;
 use crate::{EngineError, Settings, host_name, now};
 
-/// How long a line of log may wait for others to share its commit.
+/// How long log lines are buffered, so that they share a commit.
 pub(crate) const LOG_DELAY: Duration = Duration::from_millis(150);
 /// With this much log waiting for the store, tasks that print are slowed down.
-const MOST_UNSTORED: usize = 16 << 20;
-const LARGEST_CHUNK: usize = 64 << 10;
+const MAX_BUFFERED_LOG_BYTES: usize = 16 << 20;
+const MAX_CHUNK_BYTES: usize = 64 << 10;
 
 pub(crate) enum Order {
     Start { job: Box<Job>, worker: Session },
@@ -40,12 +40,12 @@ pub(crate) enum Order {
 
 pub(crate) struct Worker {
     runner: Runner,
-    events: Events,
-    unpacked: Unpacked,
+    events: RunnerEvents,
+    release_folders: ReleaseFolders,
     settings: Settings,
     folder: PathBuf,
     /// By a job's own release and the current one.
-    surroundings: HashMap<(ReleaseKey, ReleaseKey), Surroundings>,
+    environment: HashMap<(ReleaseKey, ReleaseKey), AttemptEnvironment>,
     /// The attempts whose end is not stored yet, each with the length of its log.
     held: HashMap<AttemptKey, u64>,
     logs: Vec<LogChunk>,
@@ -54,7 +54,7 @@ pub(crate) struct Worker {
     pub ends: Vec<(AttemptKey, AttemptEnd)>,
     unstored: usize,
     /// The runner has stopped, and all its events are in.
-    pub is_gone: bool,
+    pub has_stopped: bool,
     killed: HashSet<AttemptKey>,
     lock: File,
 }
@@ -65,23 +65,23 @@ impl Worker {
         private_folder(&state_folder)?;
         let (folder, lock) = claim_folder(&state_folder)?;
         let (runner, events) = Runner::open(settings.runner(&folder)).await?;
-        if let Some(cause) = &runner.exposure {
+        if let Some(cause) = &runner.isolation_error {
             eprintln!("warning: {cause}; give each owner a `run_as`");
-            let _ = settings.worker.exposure.set(cause.clone());
+            let _ = settings.worker.isolation_error.set(cause.clone());
         }
         Ok(Self {
             runner,
             events,
-            unpacked: Unpacked::new(folder.join("releases")),
+            release_folders: ReleaseFolders::new(folder.join("releases")),
             settings: settings.clone(),
             folder,
-            surroundings: HashMap::new(),
+            environment: HashMap::new(),
             held: HashMap::new(),
             logs: Vec::new(),
             offered: 0,
             ends: Vec::new(),
             unstored: 0,
-            is_gone: false,
+            has_stopped: false,
             killed: HashSet::new(),
             lock,
         })
@@ -89,7 +89,8 @@ impl Worker {
 
     pub fn record(&self, usage: HostUsage) -> WorkerRecord {
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        let inode = self.lock.metadata().map(|it| format!("{}:{}", it.dev(), it.ino()));
+        let inode =
+            self.lock.metadata().map(|metadata| format!("{}:{}", metadata.dev(), metadata.ino()));
         let folder = self.folder.canonicalize().unwrap_or_else(|_| self.folder.clone());
         WorkerRecord {
             place: format!("{}:{}", boot.trim(), inode.unwrap_or_else(|_| now().0.to_string())),
@@ -102,7 +103,7 @@ impl Worker {
         self.held.keys().copied()
     }
 
-    /// Those that it holds, and that have not ended.
+    /// Returns the attempts that have not ended.
     pub fn running(&self) -> impl Iterator<Item = AttemptKey> {
         self.held().filter(|id| self.ends.iter().all(|(ended, _)| ended != id))
     }
@@ -112,17 +113,17 @@ impl Worker {
     }
 
     /// Whether results are waiting that should be stored without delay.
-    pub fn is_pressing(&self) -> bool {
-        !self.ends.is_empty() || self.unstored >= 4 * LARGEST_CHUNK
+    pub fn has_urgent_results(&self) -> bool {
+        !self.ends.is_empty() || self.unstored >= 4 * MAX_CHUNK_BYTES
     }
 
-    /// Waits for one event, and takes those that came with it. It is safe to use in `select!`.
+    /// Waits for an event, and handles any others that are queued. Cancel-safe.
     pub async fn listen(&mut self) -> Result<()> {
-        if self.is_gone || self.unstored >= MOST_UNSTORED {
+        if self.has_stopped || self.unstored >= MAX_BUFFERED_LOG_BYTES {
             return std::future::pending().await;
         }
         let Some(event) = self.events.next().await else {
-            self.is_gone = true;
+            self.has_stopped = true;
             // These were ordered while the runner was stopping.
             self.running()
                 .collect::<Vec<_>>()
@@ -130,21 +131,21 @@ impl Worker {
                 .for_each(|attempt| self.abandon(attempt));
             return Ok(());
         };
-        self.hear(event?);
-        self.catch_up()
+        self.on_event(event?);
+        self.drain_events()
     }
 
-    /// Takes the events that are there already.
-    pub fn catch_up(&mut self) -> Result<()> {
-        while self.unstored < MOST_UNSTORED
+    /// Handles the queued events without waiting.
+    pub fn drain_events(&mut self) -> Result<()> {
+        while self.unstored < MAX_BUFFERED_LOG_BYTES
             && let Some(event) = self.events.try_next()
         {
-            self.hear(event?);
+            self.on_event(event?);
         }
         Ok(())
     }
 
-    /// Does all that can fail for want of disk. `unstored` are changes about to be committed.
+    /// Does the work that can fail on a full disk. `unstored` are changes about to be committed.
     pub async fn prepare(
         &mut self,
         store: &Store,
@@ -152,12 +153,12 @@ impl Worker {
         unstored: &[Change],
     ) -> Result<Attempt> {
         let Assignment { release, current_release, .. } = job.assignment;
-        let folder = self.unpacked.folder_of(store, release).await?;
-        let surroundings = self.surroundings.entry((release, current_release));
-        let surroundings = surroundings.or_insert_with(|| job.surroundings(&self.settings));
-        let mut attempt = job.attempt(surroundings, &folder);
-        if attempt.action.remembers() {
-            job.add_memory(&mut attempt, store, unstored).await?;
+        let folder = self.release_folders.folder_of(store, release).await?;
+        let environment = self.environment.entry((release, current_release));
+        let environment = environment.or_insert_with(|| job.environment(&self.settings));
+        let mut attempt = job.attempt(environment, &folder);
+        if attempt.action.uses_checkpoints() {
+            job.add_checkpoints(&mut attempt, store, unstored).await?;
         }
         if attempt.account.is_some() {
             // Another user must pass through to the release. The files here stay private.
@@ -169,7 +170,7 @@ impl Worker {
     }
 
     pub fn start(&mut self, attempt: Attempt) {
-        if self.is_gone {
+        if self.has_stopped {
             return self.abandon(AttemptKey(attempt.id as i64));
         }
         self.held.insert(AttemptKey(attempt.id as i64), 0);
@@ -179,7 +180,7 @@ impl Worker {
     /// Ends an attempt without starting it.
     pub fn decline(&mut self, attempt: AttemptKey, status: AttemptStatus, reason: String) {
         self.held.insert(attempt, 0);
-        let end = AttemptEnd::bare(status, now(), Some(reason));
+        let end = AttemptEnd::without_usage(status, now(), Some(reason));
         self.ends.push((attempt, AttemptEnd { is_unstarted: true, ..end }));
     }
 
@@ -193,14 +194,14 @@ impl Worker {
         !self.logs.is_empty()
     }
 
-    /// The logs to store. They are kept until [`Self::forget_results`].
-    pub fn offer_logs(&mut self) -> Vec<LogChunk> {
+    /// The logs to store. They are kept until [`Self::clear_results`].
+    pub fn logs_to_store(&mut self) -> Vec<LogChunk> {
         self.offered = self.logs.len();
         self.logs.clone()
     }
 
-    /// Lets go of the logs and ends that have been stored, or that nobody wants.
-    pub fn forget_results(&mut self) {
+    /// Discards the logs and results that are stored or no longer needed.
+    pub fn clear_results(&mut self) {
         for (attempt, _) in self.ends.drain(..) {
             self.held.remove(&attempt);
             self.killed.remove(&attempt);
@@ -222,20 +223,20 @@ impl Worker {
     }
 
     pub async fn keep_only(&mut self, releases: HashSet<ReleaseKey>) {
-        self.surroundings.clear();
-        self.unpacked.keep_only(releases).await;
+        self.environment.clear();
+        self.release_folders.keep_only(releases).await;
     }
 
     fn abandon(&mut self, attempt: AttemptKey) {
         self.decline(attempt, AttemptStatus::Lost, "the worker was stopping".to_owned());
     }
 
-    fn hear(&mut self, event: Event) {
+    fn on_event(&mut self, event: RunnerEvent) {
         match event {
-            Event::Began { .. } => {}
-            Event::Log { id, text } => self.append(AttemptKey(id as i64), text),
-            // It may be heard late, while the database is away.
-            Event::Ended { id, ended, at } => {
+            RunnerEvent::Began { .. } => {}
+            RunnerEvent::Log { id, text } => self.append(AttemptKey(id as i64), text),
+            // The event may be read late, during a database outage.
+            RunnerEvent::Ended { id, result: ended, at } => {
                 let at = now() - Millis(at.elapsed().as_millis() as i64);
                 self.ends.push((AttemptKey(id as i64), AttemptEnd { at, ..end_of(*ended) }));
             }
@@ -248,7 +249,7 @@ impl Worker {
         self.unstored += text.len();
         // A chunk that was offered to the store must not grow: it may have been written.
         let last = self.logs[self.offered..].iter_mut().rfind(|chunk| chunk.attempt == attempt);
-        match last.filter(|chunk| chunk.bytes.len() < LARGEST_CHUNK) {
+        match last.filter(|chunk| chunk.bytes.len() < MAX_CHUNK_BYTES) {
             Some(chunk) => chunk.bytes.extend(text.as_bytes()),
             None => {
                 self.logs.push(LogChunk { attempt, start, written_at: now(), bytes: text.into() });
@@ -257,7 +258,7 @@ impl Worker {
     }
 }
 
-/// How a worker with these settings looks now. One that is a scheduler's own is named `local`.
+/// Returns the current record of a worker with these settings. A scheduler's own is `local`.
 pub(crate) fn record(settings: &Settings, usage: HostUsage) -> WorkerRecord {
     let now = now();
     WorkerRecord {
@@ -301,8 +302,9 @@ fn claim_folder(state_folder: &Path) -> Result<(PathBuf, File)> {
     }
 }
 
-fn end_of(ended: Ended) -> AttemptEnd {
-    let Ended { outcome, reason, exit_status, usage, outputs, preview, rows, mark, wait } = ended;
+fn end_of(ended: AttemptResult) -> AttemptEnd {
+    let AttemptResult { outcome, reason, exit_status, usage, outputs, preview, rows, mark, wait } =
+        ended;
     let again_at = wait.and_then(|wait| wait.again_at).map(Moment::from);
     let is_measured = usage.peak_memory > 0;
     AttemptEnd {

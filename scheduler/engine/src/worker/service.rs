@@ -10,14 +10,14 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::Worker;
-use super::member::Member;
-use super::membership::Membership;
+use super::registration::Registration;
+use super::worker_loop::WorkerLoop;
 use crate::error::Result;
-use crate::host::Gauge;
+use crate::host::HostMonitor;
 use crate::{EngineError, Settings};
 
-/// How long a worker that has killed its tasks tries to say so.
-const LAST_WORDS: Duration = Duration::from_secs(10);
+/// How long a worker tries to report after killing its tasks.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A running worker. Dropping it kills its tasks.
 pub struct WorkerService {
@@ -30,17 +30,20 @@ pub struct WorkerService {
 impl WorkerService {
     /// Ends any process that an earlier worker left in the same folder, and registers.
     pub async fn start(settings: &Settings, store: Store) -> Result<Self> {
-        let (worker, gauge) = (Worker::open(settings).await?, Gauge::new(settings));
-        let mut record = worker.record(gauge.read());
+        let (worker, host_monitor) = (Worker::open(settings).await?, HostMonitor::new(settings));
+        let mut record = worker.record(host_monitor.read());
         record.name = settings.worker.name.clone().unwrap_or_default();
         let (runner, lease) = (worker.runner.clone(), settings.worker.lease);
-        let membership = Membership { store: store.clone(), runner: runner.clone(), gauge, lease };
-        let session = membership.join(&mut record).await?;
+        let registration =
+            Registration { store: store.clone(), runner: runner.clone(), host_monitor, lease };
+        let session = registration.join(&mut record).await?;
         let (name, is_leaving) = (record.name.clone(), watch::Sender::new(false));
         let mut task = JoinSet::new();
-        task.spawn(
-            Member::new(store, worker, is_leaving.subscribe()).run(membership, record, session),
-        );
+        task.spawn(WorkerLoop::new(store, worker, is_leaving.subscribe()).run(
+            registration,
+            record,
+            session,
+        ));
         Ok(Self { name, runner, is_leaving, task })
     }
 
@@ -48,21 +51,19 @@ impl WorkerService {
         &self.name
     }
 
-    /// Waits until the loop has ended by itself, which only a failure brings about.
-    /// [`WorkerService::stop`] then gives the cause.
+    /// Waits until the loop fails. [`WorkerService::stop`] then returns the cause.
     pub async fn failed(&self) {
         self.is_leaving.closed().await;
     }
 
-    /// Takes nothing more, and waits for running attempts until `impatience` completes. Those that
-    /// are left are then killed, and count as lost.
-    pub async fn stop(mut self, impatience: impl Future<Output = ()>) -> Result<()> {
+    /// Drains the worker until `force_stop` completes, then kills the remaining attempts as lost.
+    pub async fn stop(mut self, force_stop: impl Future<Output = ()>) -> Result<()> {
         self.is_leaving.send_replace(true);
         let ended = tokio::select! {
             ended = self.task.join_next() => ended,
-            () = pin!(impatience) => {
+            () = pin!(force_stop) => {
                 self.runner.stop();
-                timeout(LAST_WORDS, self.task.join_next()).await.map_err(|_| StoreError::Silent)?
+                timeout(SHUTDOWN_TIMEOUT, self.task.join_next()).await.map_err(|_| StoreError::Timeout)?
             }
         };
         ended

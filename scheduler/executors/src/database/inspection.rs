@@ -1,24 +1,24 @@
-//! Looks at a database without changing it: whether it lets us in, and what its tables are like.
+//! Read-only inspection of a database: whether login works, and what its tables contain.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
 use landfall_connections::Connection;
-use landfall_sync::{Refusal, Variables, reach};
+use landfall_sync::{Refusal, ServerVariables, check_connectivity};
 use tokio::time::timeout;
 
-use super::{Dialect, Purpose, Session, Statement, Target, explain};
+use super::{Dialect, Session, SessionPurpose, Statement, Target, error_message};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// One session, in which nothing of the user's is run.
-pub struct Inspection(Box<dyn Session>);
+/// A session that never executes the user's SQL.
+pub struct DatabaseInspector(Box<dyn Session>);
 
-/// Why a database could not be looked at, in its own words, which may need masking.
+/// Why a database could not be inspected. The messages come from it, and may need masking.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Denial {
-    /// It answers, and is not of a kind whose tables can be looked at.
+pub enum InspectionError {
+    /// The system is reachable, but has no tables to inspect.
     NotDatabase,
     NoSecret(String),
     /// An SQLite file, which a task may be going to create.
@@ -27,101 +27,115 @@ pub enum Denial {
     LoginRefused(String),
 }
 
-/// What a statement names that is not there, in the database's own words.
+/// A table or column that a statement refers to but does not exist, with the database's message.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Lack {
+pub enum MissingObject {
     Table(String),
     Column(String),
 }
 
-/// The session has failed or hangs, so it can tell nothing more.
+/// The session failed or timed out, and cannot be used again.
 #[derive(Debug)]
-pub struct Interrupted;
+pub struct SessionLost;
 
-impl Inspection {
+impl DatabaseInspector {
     /// Relative paths start at `base`.
-    pub async fn open(name: &str, connection: &Connection, base: &Path) -> Result<Self, Denial> {
-        let target = Target::of(name, connection, false, base).map_err(Denial::NoSecret)?;
-        let silent = |_| Denial::Unreachable("no answer in 10 seconds".to_owned());
-        let Some(dialect) = target.dialect().ok().filter(|&it| it != Dialect::Hive) else {
-            return Err(match timeout(PATIENCE, reach(&target)).await.map_err(silent)? {
-                Ok(()) => Denial::NotDatabase,
-                Err(Refusal::Unreachable(words)) => Denial::Unreachable(words),
-                Err(Refusal::Login(words)) => Denial::LoginRefused(words),
-            });
+    pub async fn open(
+        name: &str,
+        connection: &Connection,
+        base: &Path,
+    ) -> Result<Self, InspectionError> {
+        let target =
+            Target::of(name, connection, false, base).map_err(InspectionError::NoSecret)?;
+        let timed_out = |_| InspectionError::Unreachable("no answer in 10 seconds".to_owned());
+        let Some(dialect) = target.dialect().ok().filter(|&dialect| dialect != Dialect::Hive)
+        else {
+            return Err(
+                match timeout(QUERY_TIMEOUT, check_connectivity(&target))
+                    .await
+                    .map_err(timed_out)?
+                {
+                    Ok(()) => InspectionError::NotDatabase,
+                    Err(Refusal::Unreachable(message)) => InspectionError::Unreachable(message),
+                    Err(Refusal::Login(message)) => InspectionError::LoginRefused(message),
+                },
+            );
         };
-        let opened = timeout(PATIENCE, target.open(Purpose::Source)).await.map_err(silent)?;
-        let mut session = opened.map_err(|error| match state(&error) {
-            _ if dialect == Dialect::Sqlite => Denial::NoFile(explain(&error)),
+        let opened =
+            timeout(QUERY_TIMEOUT, target.open(SessionPurpose::Source)).await.map_err(timed_out)?;
+        let mut session = opened.map_err(|error| match sql_state(&error) {
+            _ if dialect == Dialect::Sqlite => InspectionError::NoFile(error_message(&error)),
             // MySQL gives 42000 for a database that is not the user's.
             state if state.starts_with("28") || state.starts_with("42") => {
-                Denial::LoginRefused(explain(&error))
+                InspectionError::LoginRefused(error_message(&error))
             }
-            _ => Denial::Unreachable(explain(&error)),
+            _ => InspectionError::Unreachable(error_message(&error)),
         })?;
-        // A look that waits for a lock must not outlive us on the server.
+        // A query that waits for a lock must not outlive this process.
         let setting = match dialect {
             Dialect::MySql => "SET lock_wait_timeout = 3",
             Dialect::Postgres => "SET lock_timeout = '3s'",
             _ => "PRAGMA busy_timeout = 3000",
         };
-        let _ = timeout(PATIENCE, session.execute(setting)).await;
+        let _ = timeout(QUERY_TIMEOUT, session.execute(setting)).await;
         Ok(Self(session))
     }
 
-    pub async fn is_read_only(&mut self) -> Result<bool, Interrupted> {
+    pub async fn is_read_only(&mut self) -> Result<bool, SessionLost> {
         let query = Statement::plain(match self.0.dialect() {
             Dialect::MySql => "SELECT @@global.read_only",
             Dialect::Postgres => "SELECT current_setting('transaction_read_only')",
             _ => return Ok(false),
         });
-        let rows = patiently(self.0.all(&query)).await?.unwrap_or_default();
+        let rows = with_timeout(self.0.fetch_all(&query)).await?.unwrap_or_default();
         let answer = rows.first().and_then(|row| row.first()?.text());
-        Ok(answer.is_some_and(|it| it == "1" || it.eq_ignore_ascii_case("on")))
+        Ok(answer.is_some_and(|value| value == "1" || value.eq_ignore_ascii_case("on")))
     }
 
-    /// Why a MySQL server's binary log cannot be followed, as words to follow its name.
-    pub async fn log_fault(&mut self) -> Result<Option<String>, Interrupted> {
-        let variables = patiently(Variables::read(&mut *self.0)).await?;
-        Ok(variables.ok().and_then(|variables| variables.log_fault()))
+    /// Returns why a MySQL server's binary log is unusable, as a phrase to put after its name.
+    pub async fn binlog_problem(&mut self) -> Result<Option<String>, SessionLost> {
+        let variables = with_timeout(ServerVariables::read(&mut *self.0)).await?;
+        Ok(variables.ok().and_then(|variables| variables.binlog_problem()))
     }
 
     /// Types by the names of columns, in lower case. There are none if the table does not exist.
-    pub async fn columns(&mut self, table: &str) -> Result<BTreeMap<String, String>, Interrupted> {
-        let columns = patiently(self.0.table(table)).await?.map_err(|_| Interrupted)?;
+    pub async fn columns(&mut self, table: &str) -> Result<BTreeMap<String, String>, SessionLost> {
+        let columns = with_timeout(self.0.table(table)).await?.map_err(|_| SessionLost)?;
         Ok(columns
             .into_iter()
-            .map(|it| (it.name.to_lowercase(), it.type_name.to_lowercase()))
+            .map(|column| (column.name.to_lowercase(), column.type_name.to_lowercase()))
             .collect())
     }
 
-    /// Has the server prepare a statement, which it does not run.
-    pub async fn lack(&mut self, sql: &str) -> Result<Option<Lack>, Interrupted> {
-        let Err(error) = patiently(self.0.rehearse(&Statement::plain(sql))).await? else {
+    /// Prepares a statement without running it, and returns any missing table or column.
+    pub async fn find_missing(&mut self, sql: &str) -> Result<Option<MissingObject>, SessionLost> {
+        let Err(error) = with_timeout(self.0.prepare_only(&Statement::plain(sql))).await? else {
             return Ok(None);
         };
-        let words = explain(&error);
-        let says = |marks: &[&str]| marks.iter().any(|mark| words.contains(mark));
-        Ok(match (&error, &*state(&error)) {
-            (_, "42S22" | "42703") => Some(Lack::Column(words)),
-            (_, "42S02" | "42P01") => Some(Lack::Table(words)),
-            _ if says(&["no such column", "has no column named"]) => Some(Lack::Column(words)),
-            _ if says(&["no such table"]) => Some(Lack::Table(words)),
+        let message = error_message(&error);
+        let contains_any = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
+        Ok(match (&error, &*sql_state(&error)) {
+            (_, "42S22" | "42703") => Some(MissingObject::Column(message)),
+            (_, "42S02" | "42P01") => Some(MissingObject::Table(message)),
+            _ if contains_any(&["no such column", "has no column named"]) => {
+                Some(MissingObject::Column(message))
+            }
+            _ if contains_any(&["no such table"]) => Some(MissingObject::Table(message)),
             (sqlx::Error::Database(_), _) => None,
-            _ => return Err(Interrupted),
+            _ => return Err(SessionLost),
         })
     }
 
     pub async fn close(self) {
-        let _ = timeout(PATIENCE, self.0.close()).await;
+        let _ = timeout(QUERY_TIMEOUT, self.0.close()).await;
     }
 }
 
-async fn patiently<T>(work: impl Future<Output = T>) -> Result<T, Interrupted> {
-    timeout(PATIENCE, work).await.map_err(|_| Interrupted)
+async fn with_timeout<T>(work: impl Future<Output = T>) -> Result<T, SessionLost> {
+    timeout(QUERY_TIMEOUT, work).await.map_err(|_| SessionLost)
 }
 
 /// The SQLSTATE, or nothing.
-fn state(error: &sqlx::Error) -> String {
-    error.as_database_error().and_then(|it| it.code()).unwrap_or_default().into_owned()
+fn sql_state(error: &sqlx::Error) -> String {
+    error.as_database_error().and_then(|error| error.code()).unwrap_or_default().into_owned()
 }

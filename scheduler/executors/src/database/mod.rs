@@ -1,4 +1,5 @@
-//! Users' SQL: how it is divided into statements, what it names, and whether that is there.
+//! Users' SQL: splitting it into statements, finding the tables it uses, and checking that they
+//! exist.
 
 mod inspection;
 mod literals;
@@ -8,10 +9,10 @@ mod statement;
 mod tokens;
 
 pub(crate) use landfall_sync::database::{
-    Dialect, Kind, Purpose, Session, Statement, Step, explain,
+    Dialect, QueryEvent, Session, SessionPurpose, Statement, StatementKind, error_message,
 };
 pub(crate) use landfall_sync::{Cell, Target};
 
-pub use self::inspection::{Denial, Inspection, Interrupted, Lack};
+pub use self::inspection::{DatabaseInspector, InspectionError, MissingObject, SessionLost};
 pub(crate) use self::outline::{Outline, first_word};
 pub(crate) use self::statement::{condition, query, sample_statements, statements};

@@ -8,8 +8,8 @@ use crate::uses::{Access, TableUse};
 
 const AGGREGATES: [&str; 8] =
     ["avg", "count", "group_concat", "max", "min", "over", "string_agg", "sum"];
-/// They may stand between a keyword and the table's name.
-const FILLERS: [&str; 7] = ["exists", "if", "ignore", "lateral", "not", "only", "table"];
+/// Keywords that may come between a clause's keyword and the table name.
+const SKIPPED_KEYWORDS: [&str; 7] = ["exists", "if", "ignore", "lateral", "not", "only", "table"];
 
 #[derive(Default)]
 pub(crate) struct Outline {
@@ -32,10 +32,10 @@ struct Part {
 impl Outline {
     pub fn of(sql: &str, dialect: Dialect) -> Self {
         let parts = parts(sql, dialect);
-        let bare = |at: usize| parts.get(at).map_or("", |it| it.bare.as_str());
+        let bare = |at: usize| parts.get(at).map_or("", |part| part.bare.as_str());
         let is_whole = (1..parts.len())
             .any(|at| bare(at) == "*" && matches!(bare(at - 1), "select" | "distinct" | "," | "."));
-        let shapes = matches!(bare(0), "create" | "alter" | "drop" | "rename");
+        let is_ddl = matches!(bare(0), "create" | "alter" | "drop" | "rename");
         let mut outline = Self::default();
         for (at, part) in parts.iter().enumerate().filter(|(_, part)| part.is_name) {
             outline.words.insert(part.text.to_lowercase());
@@ -43,8 +43,8 @@ impl Outline {
             outline.aggregates += u32::from(AGGREGATES.contains(&bare(at)) && bare(at + 1) == "(");
             let access = match bare(at) {
                 "table" | "view" if at == 1 && bare(0) == "create" => Access::Creates,
-                "table" | "view" | "to" if shapes => Access::Shapes,
-                "into" if bare(0) == "select" => Access::Shapes,
+                "table" | "view" | "to" if is_ddl => Access::Alters,
+                "into" if bare(0) == "select" => Access::Alters,
                 "into" | "truncate" => Access::Writes,
                 "update" if at == 0 => Access::Writes,
                 "from" if at == 1 && bare(0) == "delete" => Access::Writes,
@@ -63,12 +63,12 @@ impl Outline {
         outline
     }
 
-    pub fn defines(&self) -> bool {
-        self.tables.iter().any(|table| matches!(table.access, Access::Creates | Access::Shapes))
+    pub fn is_ddl(&self) -> bool {
+        self.tables.iter().any(|table| matches!(table.access, Access::Creates | Access::Alters))
     }
 }
 
-/// In capitals.
+/// Returns the statement's first word in upper case.
 pub(crate) fn first_word(statement: &Statement, dialect: Dialect) -> String {
     let head = &statement.sql[..statement.sql.floor_char_boundary(16 << 10)];
     parts(head, dialect).first().map_or(String::new(), |part| part.bare.to_uppercase())
@@ -100,7 +100,7 @@ fn parts(mut sql: &str, dialect: Dialect) -> Vec<Part> {
 }
 
 fn name_at(parts: &[Part]) -> Option<String> {
-    let start = parts.iter().position(|part| !FILLERS.contains(&part.bare.as_str()))?;
+    let start = parts.iter().position(|part| !SKIPPED_KEYWORDS.contains(&part.bare.as_str()))?;
     match &parts[start..] {
         [schema, dot, table, ..] if schema.is_name && dot.bare == "." && table.is_name => {
             Some(format!("{}.{}", schema.text, table.text))
@@ -119,8 +119,13 @@ mod tests {
         let tables = |sql, dialect| -> Vec<_> {
             let tables = Outline::of(sql, dialect).tables.into_iter();
             tables
-                .map(|it| {
-                    format!("{:?} {}{}", it.access, it.name, ["", " *"][usize::from(it.is_whole)])
+                .map(|table| {
+                    format!(
+                        "{:?} {}{}",
+                        table.access,
+                        table.name,
+                        ["", " *"][usize::from(table.is_whole)]
+                    )
                 })
                 .collect()
         };

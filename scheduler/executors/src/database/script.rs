@@ -3,8 +3,8 @@
 //! Where a body can hold semicolons, PostgreSQL and SQLite have an exact rule for its end. MySQL has
 //! none short of its grammar, so its server is asked: see [`Kind::Compound`].
 
-use super::tokens::{Lexer, Token, VALUE};
-use super::{Dialect, Kind};
+use super::tokens::{Lexer, Token, VALUE_PLACEHOLDER};
+use super::{Dialect, StatementKind};
 
 /// psql's commands that change nothing here. pg_dump writes the first two.
 const IGNORED_COMMANDS: [&str; 4] =
@@ -18,8 +18,8 @@ pub struct Script<'a> {
     delimiter: Option<&'a str>,
 }
 
-/// One statement, with marks where its values go.
-pub struct Draft<'a> {
+/// One statement's tokens, with placeholders where its values go.
+pub struct RawStatement<'a> {
     pub tokens: Vec<(Token, &'a str)>,
     /// Its words outside parentheses, in capitals, after its first word wherever that is.
     words: Vec<String>,
@@ -38,11 +38,11 @@ impl<'a> Script<'a> {
         Self { rest, line: 1, lexer: Lexer::new(dialect), delimiter: None }
     }
 
-    pub fn next(&mut self) -> Result<Option<Draft<'a>>, String> {
+    pub fn next(&mut self) -> Result<Option<RawStatement<'a>>, String> {
         if self.rest.is_empty() {
             return Ok(None);
         }
-        let mut draft = Draft {
+        let mut statement = RawStatement {
             tokens: Vec::new(),
             words: Vec::new(),
             line: None,
@@ -54,12 +54,12 @@ impl<'a> Script<'a> {
         // The two tokens of code before this one.
         let mut before = ["", ""];
         while !self.rest.is_empty() {
-            if draft.line.is_none() && self.take_client_command() {
+            if statement.line.is_none() && self.take_client_command() {
                 continue;
             }
             if let Some(delimiter) = self.delimiter.filter(|&end| self.rest.starts_with(end)) {
                 self.take(delimiter.len());
-                draft.has_own_delimiter = true;
+                statement.has_own_delimiter = true;
                 break;
             }
             let (token, length) = self.first_token()?;
@@ -68,7 +68,7 @@ impl<'a> Script<'a> {
             match (token, text) {
                 (Token::Symbol, ";") => {
                     let is_enclosed = parentheses > 0 || in_body || in_comment;
-                    if !(is_enclosed || self.delimiter.is_some() && draft.may_have_body()) {
+                    if !(is_enclosed || self.delimiter.is_some() && statement.may_have_body()) {
                         break;
                     }
                 }
@@ -78,22 +78,22 @@ impl<'a> Script<'a> {
                 (Token::CodeCommentEnd, _) => in_comment = false,
                 _ => {}
             }
-            draft.tokens.push((token, text));
+            statement.tokens.push((token, text));
             if matches!(token, Token::Space | Token::Comment) {
                 continue;
             }
-            draft.line.get_or_insert(line);
-            if token == Token::Word && (parentheses == 0 || draft.words.is_empty()) {
-                draft.words.push(text.to_uppercase());
-                in_body = draft.is_in_body(in_body, before);
+            statement.line.get_or_insert(line);
+            if token == Token::Word && (parentheses == 0 || statement.words.is_empty()) {
+                statement.words.push(text.to_uppercase());
+                in_body = statement.is_in_body(in_body, before);
             }
             before = [before[1], text];
         }
-        if draft.is_copy_from_input() {
-            draft.rows = Some(self.take_rows());
+        if statement.is_copy_from_input() {
+            statement.rows = Some(self.take_rows());
         }
-        self.lexer.has_escapes = draft.sets_escapes().unwrap_or(self.lexer.has_escapes);
-        Ok(Some(draft))
+        self.lexer.has_escapes = statement.sets_escapes().unwrap_or(self.lexer.has_escapes);
+        Ok(Some(statement))
     }
 
     fn first_token(&self) -> Result<(Token, usize), String> {
@@ -102,7 +102,7 @@ impl<'a> Script<'a> {
         // As in `END$$`.
         let delimiter = self.delimiter.filter(|_| token == Token::Word);
         match delimiter.and_then(|delimiter| self.rest[..length].find(delimiter)) {
-            Some(1) if self.rest.starts_with(VALUE) => Ok((Token::Value, 1)),
+            Some(1) if self.rest.starts_with(VALUE_PLACEHOLDER) => Ok((Token::Value, 1)),
             shorter => Ok((token, shorter.unwrap_or(length))),
         }
     }
@@ -121,7 +121,7 @@ impl<'a> Script<'a> {
         let line = self.rest.lines().next().unwrap_or_default();
         let mut words = line.split_whitespace();
         match (self.lexer.dialect, words.next(), words.next()) {
-            _ if line.contains(VALUE) => return false,
+            _ if line.contains(VALUE_PLACEHOLDER) => return false,
             (Dialect::MySql, Some(command), Some(end))
                 if command.eq_ignore_ascii_case("DELIMITER") =>
             {
@@ -147,19 +147,21 @@ impl<'a> Script<'a> {
     }
 }
 
-impl Draft<'_> {
-    pub fn kind(&self) -> Kind {
+impl RawStatement<'_> {
+    pub fn kind(&self) -> StatementKind {
         match self.verb() {
-            _ if self.rows.is_some() => Kind::Load,
-            _ if self.may_have_body() && !self.has_own_delimiter => Kind::Compound,
-            "SELECT" | "VALUES" | "TABLE" if !self.has("INTO") => Kind::Query,
-            "INSERT" | "UPDATE" | "DELETE" | "REPLACE" | "MERGE" | "LOAD" | "COPY" => Kind::Change,
+            _ if self.rows.is_some() => StatementKind::Load,
+            _ if self.may_have_body() && !self.has_own_delimiter => StatementKind::Compound,
+            "SELECT" | "VALUES" | "TABLE" if !self.has("INTO") => StatementKind::Query,
+            "INSERT" | "UPDATE" | "DELETE" | "REPLACE" | "MERGE" | "LOAD" | "COPY" => {
+                StatementKind::Change
+            }
             // SQLite would repeat the count of the statement before.
             "CREATE" if self.lexer.dialect == Dialect::Sqlite || self.defines_routine() => {
-                Kind::Other
+                StatementKind::Other
             }
-            "CREATE" if self.has("SELECT") && self.has("TABLE") => Kind::Change,
-            _ => Kind::Other,
+            "CREATE" if self.has("SELECT") && self.has("TABLE") => StatementKind::Change,
+            _ => StatementKind::Other,
         }
     }
 
@@ -239,7 +241,7 @@ impl Draft<'_> {
 
     /// Whether a backslash escapes in the strings after it, if it sets that.
     fn sets_escapes(&self) -> Option<bool> {
-        let says = |words: &[&str]| {
+        let contains_any = |words: &[&str]| {
             self.code().any(|text| words.iter().any(|word| text.to_uppercase().contains(word)))
         };
         match (self.lexer.dialect, self.verb()) {
@@ -249,10 +251,10 @@ impl Draft<'_> {
                 let assigns = |pair: &[&str]| {
                     pair[0].eq_ignore_ascii_case("sql_mode") && matches!(pair[1], "=" | ":")
                 };
-                code.windows(2).any(assigns).then(|| !says(&["NO_BACKSLASH_ESCAPES"]))
+                code.windows(2).any(assigns).then(|| !contains_any(&["NO_BACKSLASH_ESCAPES"]))
             }
             (Dialect::Postgres, "SET") if self.has("STANDARD_CONFORMING_STRINGS") => {
-                Some(says(&["OFF", "FALSE"]))
+                Some(contains_any(&["OFF", "FALSE"]))
             }
             _ => None,
         }

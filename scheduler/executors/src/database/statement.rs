@@ -1,15 +1,15 @@
 //! Turns a rendered template into statements, with its values as literals.
 
-use super::literals::{self, Values};
+use super::literals::{self, ValueSource};
 use super::script::Script;
-use super::tokens::VALUE;
-use super::{Cell, Dialect, Kind, Statement};
+use super::tokens::VALUE_PLACEHOLDER;
+use super::{Cell, Dialect, Statement, StatementKind};
 use crate::template::{Identifier, Piece};
 
 /// The one query that the pieces must be.
 pub(crate) fn query(pieces: &[Piece], dialect: Dialect) -> Result<Statement, String> {
     let one = <[_; 1]>::try_from(statements(pieces, dialect)?).ok();
-    let query = one.map(|[query]| query).filter(|query| query.kind == Kind::Query);
+    let query = one.map(|[query]| query).filter(|query| query.kind == StatementKind::Query);
     query.ok_or_else(|| "the query must be one SELECT".to_owned())
 }
 
@@ -26,7 +26,7 @@ pub(crate) fn condition(pieces: &[Piece], dialect: Dialect) -> Result<Statement,
 }
 
 pub(crate) fn statements(pieces: &[Piece], dialect: Dialect) -> Result<Vec<Statement>, String> {
-    divide(pieces, dialect, Values::Real)
+    split_statements(pieces, dialect, ValueSource::Real)
 }
 
 /// The same for a template that was filled in with sample values.
@@ -34,15 +34,19 @@ pub(crate) fn sample_statements(
     pieces: &[Piece],
     dialect: Dialect,
 ) -> Result<Vec<Statement>, String> {
-    divide(pieces, dialect, Values::Samples)
+    split_statements(pieces, dialect, ValueSource::Samples)
 }
 
-fn divide(pieces: &[Piece], dialect: Dialect, origin: Values) -> Result<Vec<Statement>, String> {
+fn split_statements(
+    pieces: &[Piece],
+    dialect: Dialect,
+    origin: ValueSource,
+) -> Result<Vec<Statement>, String> {
     let (mut source, mut values) = (String::new(), Vec::new());
     for piece in pieces {
         match piece {
             Piece::Value(value) if value.downcast_object_ref::<Identifier>().is_none() => {
-                source.push(VALUE);
+                source.push(VALUE_PLACEHOLDER);
                 values.push(value);
             }
             code => source += &code.to_string(),
@@ -50,19 +54,24 @@ fn divide(pieces: &[Piece], dialect: Dialect, origin: Values) -> Result<Vec<Stat
     }
     let (mut script, mut values) = (Script::new(&source, dialect), &values[..]);
     let mut statements = Vec::new();
-    while let Some(draft) = script.next()? {
-        let marks = draft.tokens.iter().map(|(_, text)| text.matches(VALUE).count()).sum();
+    while let Some(raw) = script.next()? {
+        let value_count =
+            raw.tokens.iter().map(|(_, text)| text.matches(VALUE_PLACEHOLDER).count()).sum();
         let own;
-        (own, values) = values.split_at(marks);
-        let Some(line) = draft.line else { continue };
-        let place = |cause| format!("{cause}, in the statement on line {line}");
-        if origin == Values::Real && draft.rows.is_some_and(|rows| rows.contains(VALUE)) {
-            return Err(place("the rows after COPY cannot hold a template: use INSERT".to_owned()));
+        (own, values) = values.split_at(value_count);
+        let Some(line) = raw.line else { continue };
+        let with_line = |cause| format!("{cause}, in the statement on line {line}");
+        if origin == ValueSource::Real
+            && raw.rows.is_some_and(|rows| rows.contains(VALUE_PLACEHOLDER))
+        {
+            return Err(with_line(
+                "the rows after COPY cannot hold a template: use INSERT".to_owned(),
+            ));
         }
         statements.push(Statement {
-            sql: literals::write(&draft, own, origin).map_err(place)?,
-            values: Vec::from_iter(draft.rows.map(Cell::from)),
-            kind: draft.kind(),
+            sql: literals::write(&raw, own, origin).map_err(with_line)?,
+            values: Vec::from_iter(raw.rows.map(Cell::from)),
+            kind: raw.kind(),
             line,
         });
     }

@@ -3,7 +3,7 @@
 use super::Dialect;
 
 /// Stands for a template's value in the text that is being read. Templates cannot hold it.
-pub const VALUE: char = '\0';
+pub const VALUE_PLACEHOLDER: char = '\0';
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Token {
@@ -36,7 +36,7 @@ impl Lexer {
     }
 
     /// `None` if a quote or a comment is never closed.
-    pub fn all(self, mut sql: &str) -> Option<Vec<(Token, &str)>> {
+    pub fn tokenize(self, mut sql: &str) -> Option<Vec<(Token, &str)>> {
         let mut tokens = Vec::new();
         while !sql.is_empty() {
             let (token, length) = self.first(sql)?;
@@ -51,10 +51,10 @@ impl Lexer {
         let Self { dialect, has_escapes } = self;
         let (is_mysql, is_postgres) = (dialect == Dialect::MySql, dialect == Dialect::Postgres);
         let run = |belongs: &dyn Fn(char) -> bool| {
-            sql.find(|letter| !belongs(letter)).unwrap_or(sql.len())
+            sql.find(|character| !belongs(character)).unwrap_or(sql.len())
         };
-        let ends_line = |letter| letter == '\n' || is_postgres && letter == '\r';
-        let comment_line = || (Token::Comment, run(&|letter| !ends_line(letter)));
+        let ends_line = |character| character == '\n' || is_postgres && character == '\r';
+        let comment_line = || (Token::Comment, run(&|character| !ends_line(character)));
         let code_comment = |start: usize| {
             let version = sql[start..].bytes().take_while(u8::is_ascii_digit).count();
             (Token::CodeCommentStart, start + version)
@@ -86,19 +86,21 @@ impl Lexer {
                 (Token::DollarText, sql[tag.len()..].find(tag)? + 2 * tag.len())
             }
             [first, ..] if first.is_ascii_whitespace() => {
-                (Token::Space, run(&|letter| letter.is_ascii_whitespace()))
+                (Token::Space, run(&|character| character.is_ascii_whitespace()))
             }
-            _ => match run(&|letter| is_in_word(letter) || matches!(letter, '$' | VALUE)) {
+            _ => match run(&|character| {
+                is_in_word(character) || matches!(character, '$' | VALUE_PLACEHOLDER)
+            }) {
                 0 => (Token::Symbol, 1),
-                1 if sql.starts_with(VALUE) => (Token::Value, 1),
+                1 if sql.starts_with(VALUE_PLACEHOLDER) => (Token::Value, 1),
                 length => (Token::Word, length),
             },
         })
     }
 }
 
-fn is_in_word(letter: char) -> bool {
-    letter.is_ascii_alphanumeric() || letter == '_' || !letter.is_ascii()
+fn is_in_word(character: char) -> bool {
+    character.is_ascii_alphanumeric() || character == '_' || !character.is_ascii()
 }
 
 fn quoted(sql: &str, has_escapes: bool) -> Option<usize> {
@@ -129,7 +131,7 @@ fn comment(sql: &str, nests: bool) -> Option<usize> {
 
 /// Such as `$$` or `$body$`.
 fn dollar_tag(sql: &str) -> Option<&str> {
-    let end = 1 + sql[1..].find(|letter| !is_in_word(letter))?;
+    let end = 1 + sql[1..].find(|character| !is_in_word(character))?;
     let is_tag = sql[end..].starts_with('$') && !sql.as_bytes()[1].is_ascii_digit();
     is_tag.then(|| &sql[..=end])
 }

@@ -2,23 +2,23 @@
 
 use std::process::Stdio;
 
-use landfall_spawner::{Frames, Order, Report, encode};
+use landfall_spawner::{FrameDecoder, SpawnerEvent, SpawnerRequest, encode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
 use super::{RunnerError, RunnerSettings};
 
-pub struct Link {
+pub struct SpawnerClient {
     child: Child,
-    orders: Option<ChildStdin>,
-    reports: ChildStdout,
+    requests: Option<ChildStdin>,
+    events: ChildStdout,
     unsent: Vec<u8>,
-    frames: Frames,
+    frames: FrameDecoder,
     buffer: Vec<u8>,
 }
 
-impl Link {
-    /// Starts a spawner, and waits until it has ended what an earlier one left.
+impl SpawnerClient {
+    /// Starts a spawner, and waits until it has killed the previous one's processes.
     pub async fn open(settings: &RunnerSettings) -> Result<Self, RunnerError> {
         let RunnerSettings { program, folder, hidden } = settings;
         let mut child = Command::new(program)
@@ -34,45 +34,44 @@ impl Link {
             .spawn()
             .map_err(|error| RunnerError::Spawner(format!("{}: {error}", program.display())))?;
         let mut link = Self {
-            orders: child.stdin.take(),
-            reports: child.stdout.take().expect("it was piped"),
+            requests: child.stdin.take(),
+            events: child.stdout.take().expect("it was piped"),
             child,
             unsent: Vec::new(),
-            frames: Frames::default(),
+            frames: FrameDecoder::default(),
             buffer: vec![0; 64 * 1024],
         };
         match link.exchange(true).await {
-            Some(Report::Ready { .. }) => Ok(link),
-            _ => Err(RunnerError::Spawner(link.last_words().await)),
+            Some(SpawnerEvent::Ready { .. }) => Ok(link),
+            _ => Err(RunnerError::Spawner(link.exit_message().await)),
         }
     }
 
-    /// Queues an order, which [`Self::exchange`] delivers.
-    pub fn order(&mut self, order: &Order) {
-        self.unsent.extend(encode(order));
+    /// Queues a request, which [`Self::exchange`] delivers.
+    pub fn request(&mut self, request: &SpawnerRequest) {
+        self.unsent.extend(encode(request));
     }
 
     /// Makes the spawner kill its tasks and exit.
     pub fn close(&mut self) {
-        self.orders = None;
+        self.requests = None;
     }
 
-    /// Delivers orders until, if `listening`, there is a report or the spawner has gone.
-    /// It is safe to use in `select!`.
-    pub async fn exchange(&mut self, listening: bool) -> Option<Report> {
+    /// Delivers requests until, if `listening`, an event arrives or the spawner exits. Cancel-safe.
+    pub async fn exchange(&mut self, listening: bool) -> Option<SpawnerEvent> {
         loop {
-            if listening && let Some(report) = self.frames.pop().ok()? {
-                return Some(report);
+            if listening && let Some(event) = self.frames.pop().ok()? {
+                return Some(event);
             }
-            let orders = self.orders.as_mut().filter(|_| !self.unsent.is_empty());
+            let requests = self.requests.as_mut().filter(|_| !self.unsent.is_empty());
             let unsent = &self.unsent;
             tokio::select! {
                 biased;
-                Some(written) = async { Some(orders?.write(unsent).await) } => match written {
+                Some(written) = async { Some(requests?.write(unsent).await) } => match written {
                     Ok(length) => drop(self.unsent.drain(..length)),
                     Err(_) => self.close(),
                 },
-                read = self.reports.read(&mut self.buffer), if listening => match read {
+                read = self.events.read(&mut self.buffer), if listening => match read {
                     Ok(length @ 1..) => self.frames.push(&self.buffer[..length]),
                     _ => return None,
                 },
@@ -82,16 +81,20 @@ impl Link {
     }
 
     /// Waits for the spawner to exit, and says why it did.
-    pub async fn last_words(&mut self) -> String {
+    pub async fn exit_message(&mut self) -> String {
         self.close();
         let mut text = String::new();
         if let Some(mut errors) = self.child.stderr.take() {
             let _ = errors.read_to_string(&mut text).await;
         }
-        let status = self.child.wait().await.map_or_else(|it| it.to_string(), |it| it.to_string());
+        let status = self
+            .child
+            .wait()
+            .await
+            .map_or_else(|error| error.to_string(), |status| status.to_string());
         match text.trim().trim_start_matches("error: ") {
             "" => status,
-            words => words.to_owned(),
+            message => message.to_owned(),
         }
     }
 }

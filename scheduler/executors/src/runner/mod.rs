@@ -12,7 +12,7 @@ use landfall_spawner::Deadline;
 use tokio::sync::mpsc;
 
 use self::driver::{Driver, Request};
-use crate::{Attempt, Event};
+use crate::{Attempt, RunnerEvent};
 
 #[derive(Clone, Debug)]
 pub struct RunnerSettings {
@@ -42,28 +42,28 @@ pub enum RunnerError {
     Spawner(String),
 }
 
-/// Takes orders without ever waiting. Dropping its last clone is the same as [`Runner::stop`].
+/// A non-blocking handle to the runner. Dropping its last clone is the same as [`Runner::stop`].
 #[derive(Clone)]
 pub struct Runner {
     requests: mpsc::UnboundedSender<Request>,
-    /// Why its tasks can see what was to be hidden, if they can.
-    pub exposure: Option<String>,
+    /// Why tasks could not be isolated from the hidden paths, if they could not.
+    pub isolation_error: Option<String>,
 }
 
 /// What happens to a runner's attempts. While it is not read, tasks that print are slowed down.
-pub struct Events {
-    events: mpsc::Receiver<Result<Event, RunnerError>>,
+pub struct RunnerEvents {
+    events: mpsc::Receiver<Result<RunnerEvent, RunnerError>>,
 }
 
 impl Runner {
     /// Returns once no process is left of an earlier runner in the same folder.
-    pub async fn open(settings: RunnerSettings) -> Result<(Self, Events), RunnerError> {
+    pub async fn open(settings: RunnerSettings) -> Result<(Self, RunnerEvents), RunnerError> {
         let (requests, inbox) = mpsc::unbounded_channel();
         let (outbox, events) = mpsc::channel(64);
         let mut driver = Driver::open(settings).await?;
-        let exposure = driver.exposure.take();
+        let isolation_error = driver.isolation_error.take();
         tokio::spawn(driver.run(inbox, outbox));
-        Ok((Self { requests, exposure }, Events { events }))
+        Ok((Self { requests, isolation_error }, RunnerEvents { events }))
     }
 
     /// An attempt that cannot start ends as failed, with the reason.
@@ -71,7 +71,7 @@ impl Runner {
         self.send(Request::Start(Box::new(attempt)));
     }
 
-    /// Sends SIGTERM, and SIGKILL after the attempt's grace. One that has ended is left as it was.
+    /// Sends SIGTERM, then SIGKILL after the grace period. Does nothing if the attempt has ended.
     pub fn kill(&self, id: u64) {
         self.send(Request::Kill(id));
     }
@@ -93,17 +93,17 @@ impl Runner {
     }
 }
 
-impl Events {
+impl RunnerEvents {
     /// `None` once the runner has stopped. It is safe to use in `select!`.
     ///
     /// A spawner that dies is replaced, and its attempts are lost. An error means that this failed:
     /// the runner has stopped, and its tasks may live on until another is opened in its folder.
-    pub async fn next(&mut self) -> Option<Result<Event, RunnerError>> {
+    pub async fn next(&mut self) -> Option<Result<RunnerEvent, RunnerError>> {
         self.events.recv().await
     }
 
     /// The next event if it is already there, for gathering a batch.
-    pub fn try_next(&mut self) -> Option<Result<Event, RunnerError>> {
+    pub fn try_next(&mut self) -> Option<Result<RunnerEvent, RunnerError>> {
         self.events.try_recv().ok()
     }
 }

@@ -7,14 +7,14 @@ use landfall_sync::{Replication, Source, Transfer};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::sync::{SyncSink, prepare_name, review_zone};
-use super::{Process, TaskType};
+use super::sync::{SyncSink, prepare_name, validate_zone};
+use super::{ProcessSpec, TaskType};
 use crate::built_in::Job;
 use crate::keys::Texts;
 use crate::preparation::Preparation;
 use crate::template;
 use crate::uses::Access;
-use crate::validation::Review;
+use crate::validation::Validator;
 
 const SINKS: &[System] = &[System::MySql, System::Postgres, System::Sqlite, System::Hive];
 
@@ -27,7 +27,7 @@ pub struct BinlogTask {
     /// The sink's names for some of the source's columns. Others are matched by name.
     #[serde(default)]
     rename: BTreeMap<String, String>,
-    /// The zone of times that have none: the workflow's by default.
+    /// The time zone of timestamps that have none. The default is the workflow's.
     timezone: Option<String>,
     /// Takes a new snapshot if the log was purged or the server replaced, and does not fail.
     #[serde(default)]
@@ -72,29 +72,30 @@ impl BinlogTask {
 }
 
 impl TaskType for BinlogTask {
-    fn review(&self, review: &mut Review<'_>) {
+    fn validate(&self, validator: &mut Validator<'_>) {
         let BinlogSource { connection, table, columns } = &self.from;
-        review.system(&["from", "connection"], connection, &[System::MySql]);
-        review.template(&["from", "table"], table);
-        review.uses.table(connection, table, Access::Reads, columns);
-        review.uses.connection(connection).follows_log = true;
+        validator.system(&["from", "connection"], connection, &[System::MySql]);
+        validator.template(&["from", "table"], table);
+        validator.uses.table(connection, table, Access::Reads, columns);
+        validator.uses.connection(connection).follows_log = true;
         if table.trim().is_empty() || table.contains('[') {
-            review.report(
+            validator.report(
                 &["from", "table"],
                 "name one table",
                 Some("use `for_each` for several".to_owned()),
             );
         }
-        if let Some((system, _)) = review.system(&["to", "connection"], &self.to.connection, SINKS)
+        if let Some((system, _)) =
+            validator.system(&["to", "connection"], &self.to.connection, SINKS)
         {
-            self.sink().review(review);
+            self.sink().validate(validator);
             let is_misplaced = system != System::Hive && !self.to.partition.is_empty();
-            review.forbid(&["to"], "a mirror in a database", &[("partition", is_misplaced)]);
+            validator.forbid(&["to"], "a mirror in a database", &[("partition", is_misplaced)]);
         }
-        review_zone(self.timezone.as_deref(), review);
+        validate_zone(self.timezone.as_deref(), validator);
     }
 
-    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Process, String> {
+    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {
         let target = preparation.target(&self.from.connection, &[System::MySql])?;
         let name = prepare_name(preparation, &target, &self.from.table)?;
         let columns = self.from.columns.to_vec();

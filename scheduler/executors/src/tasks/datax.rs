@@ -9,10 +9,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::program::{Client, ProgramJob};
-use super::{Process, TaskType};
+use super::{ProcessSpec, TaskType};
 use crate::built_in::Job;
 use crate::preparation::Preparation;
-use crate::validation::{Review, did_you_mean, is_identifier};
+use crate::validation::{Validator, did_you_mean, is_identifier};
 use crate::{Env, EnvValue};
 
 /// The keys of a job whose text is SQL.
@@ -30,35 +30,37 @@ pub struct DataxTask {
     /// What `${NAME}` and `$NAME` in it stand for: templates, or secrets.
     #[serde(default)]
     values: Env,
-    /// Options for its Java machine, such as `-Xmx4g`.
+    /// JVM options, such as `-Xmx4g`.
     jvm: Option<String>,
 }
 
 impl TaskType for DataxTask {
-    fn review(&self, review: &mut Review<'_>) {
+    fn validate(&self, validator: &mut Validator<'_>) {
         let (program, homes) = Client::Datax { limits_errors: false }.program();
-        review.program(program, homes);
-        self.values.iter().for_each(|(name, value)| review.value(&["values", name], value));
+        validator.program(program, homes);
+        self.values.iter().for_each(|(name, value)| validator.value(&["values", name], value));
         let samples = self.values.iter().map(|(name, value)| match value {
             EnvValue::Text(text) if !text.contains('{') => (name.clone(), text.clone()),
             _ => (name.clone(), "1".to_owned()),
         });
-        let Some(text) = review.file(&["job"], &self.job) else { return };
+        let Some(text) = validator.file(&["job"], &self.job) else { return };
         match fill(&text, &samples.collect()) {
             Ok(job) if job.text.contains("\"content\"") => {
-                job.unfilled.into_iter().for_each(|message| review.warn(&["job"], message));
+                job.unfilled.into_iter().for_each(|message| validator.warn(&["job"], message));
             }
-            Ok(_) => review.report(&["job"], "this is not a DataX job: it has no `content`", None),
-            Err(message) => review.report(&["job"], message, None),
+            Ok(_) => {
+                validator.report(&["job"], "this is not a DataX job: it has no `content`", None)
+            }
+            Err(message) => validator.report(&["job"], message, None),
         }
     }
 
-    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Process, String> {
+    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {
         let mut values = BTreeMap::new();
         for (name, value) in &self.values {
             values.insert(name.clone(), preparation.value(&format!("value `{name}`"), value)?);
         }
-        let Filled { text, unfilled } = fill(&preparation.file(&self.job)?, &values)?;
+        let RenderedJob { text, unfilled } = fill(&preparation.file(&self.job)?, &values)?;
         unfilled.map_or(Ok(()), Err)?;
         let client = Client::Datax { limits_errors: limits_errors(&text) };
         let mut job = ProgramJob::new(client, None, preparation)?;
@@ -77,15 +79,15 @@ fn limits_errors(job: &str) -> bool {
     })
 }
 
-struct Filled {
+struct RenderedJob {
     text: String,
-    /// Tells of the first `$NAME` that has no value, and that DataX would take as it is written.
+    /// A warning about the first `$NAME` without a value, which DataX would use literally.
     unfilled: Option<String>,
 }
 
-/// Where in the job the text has come to. It is not JSON yet, since a number may be a placeholder.
+/// Tracks the position in the job's text, which is not valid JSON until placeholders are filled.
 #[derive(Default)]
-struct Place {
+struct JsonCursor {
     /// The string that is open, as written so far.
     string: Option<String>,
     is_escaped: bool,
@@ -93,20 +95,22 @@ struct Place {
     key: String,
 }
 
-fn fill(job: &str, values: &BTreeMap<String, String>) -> Result<Filled, String> {
-    let (mut filled, mut place, mut unfilled) = (String::new(), Place::default(), None);
+fn fill(job: &str, values: &BTreeMap<String, String>) -> Result<RenderedJob, String> {
+    let (mut filled, mut cursor, mut unfilled) = (String::new(), JsonCursor::default(), None);
     let mut rest = job.trim_start_matches('\u{feff}');
     while let Some((before, after)) = rest.split_once('$') {
-        before.chars().for_each(|letter| place.pass(letter));
+        before.chars().for_each(|character| cursor.advance(character));
         filled += before;
-        let word =
-            after.find(|it: char| !it.is_ascii_alphanumeric() && it != '_').unwrap_or(after.len());
-        let braced = after.strip_prefix('{').and_then(|it| it.split_once('}'));
+        let word = after
+            .find(|character: char| !character.is_ascii_alphanumeric() && character != '_')
+            .unwrap_or(after.len());
+        let braced = after.strip_prefix('{').and_then(|inner| inner.split_once('}'));
         let (name, later) = braced.unwrap_or(after.split_at(word));
         rest = match values.get(name) {
             Some(value) => {
-                filled +=
-                    &place.written(value).map_err(|rule| format!("the value `{name}` {rule}"))?;
+                filled += &cursor
+                    .escape_value(value)
+                    .map_err(|rule| format!("the value `{name}` {rule}"))?;
                 later
             }
             None if braced.is_some() => {
@@ -119,9 +123,11 @@ fn fill(job: &str, values: &BTreeMap<String, String>) -> Result<Filled, String> 
             None => {
                 // Not `v$session`, `$1`, `$.key` or `$body$`, which SQL has uses for.
                 let is_placeholder = is_identifier(name)
-                    && !filled.ends_with(|letter: char| letter.is_alphanumeric() || letter == '$')
+                    && !filled.ends_with(|character: char| {
+                        character.is_alphanumeric() || character == '$'
+                    })
                     && !later.starts_with('$');
-                if is_placeholder && [&SQL_KEYS[..], &DATA_KEYS].concat().contains(&&*place.key) {
+                if is_placeholder && [&SQL_KEYS[..], &DATA_KEYS].concat().contains(&&*cursor.key) {
                     unfilled.get_or_insert(format!(
                         "the job has `${name}`: give it under `values`, or write a plain `$` as `\\u0024`"
                     ));
@@ -131,33 +137,33 @@ fn fill(job: &str, values: &BTreeMap<String, String>) -> Result<Filled, String> 
             }
         };
     }
-    Ok(Filled { text: filled + rest, unfilled })
+    Ok(RenderedJob { text: filled + rest, unfilled })
 }
 
-impl Place {
-    fn pass(&mut self, letter: char) {
-        match (&mut self.string, letter) {
+impl JsonCursor {
+    fn advance(&mut self, character: char) {
+        match (&mut self.string, character) {
             (Some(_), '"') if !self.is_escaped => {
                 self.last_string = self.string.take().unwrap_or_default()
             }
-            (Some(string), _) => string.push(letter),
+            (Some(string), _) => string.push(character),
             (None, '"') => self.string = Some(String::new()),
             (None, ':') => self.key = std::mem::take(&mut self.last_string),
             (None, _) => {}
         }
-        self.is_escaped = letter == '\\' && !self.is_escaped;
+        self.is_escaped = character == '\\' && !self.is_escaped;
     }
 
-    /// The value as it must be written here, to stay one value.
-    fn written(&self, value: &str) -> Result<String, &'static str> {
+    /// Escapes a value for the current position.
+    fn escape_value(&self, value: &str) -> Result<String, &'static str> {
         let Some(string) = &self.string else {
             let is_bare = serde_json::from_str::<serde_json::Value>(value)
-                .is_ok_and(|it| it.is_number() || it.is_boolean());
+                .is_ok_and(|json| json.is_number() || json.is_boolean());
             return is_bare
                 .then(|| value.to_owned())
                 .ok_or("stands outside quotes, so it must be a number");
         };
-        let is_word = |it: char| it.is_alphanumeric() || "_.:-".contains(it);
+        let is_word = |character: char| character.is_alphanumeric() || "_.:-".contains(character);
         let value = match (SQL_KEYS.contains(&&*self.key), string.matches('\'').count() % 2 == 1) {
             (false, _) => value.to_owned(),
             (true, true) if value.contains('\\') => {

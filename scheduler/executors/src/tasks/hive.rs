@@ -3,21 +3,20 @@
 use std::collections::BTreeMap;
 
 use landfall_connections::System;
-use landfall_sync::Context;
+use landfall_sync::JobContext;
 use landfall_sync::hive::Beeline;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::sql::check::{self, Check};
-use super::sql::job::{Digest, as_outputs};
-use super::{Process, TaskType};
-use crate::built_in::{Job, Report};
-use crate::database::{self, Cell, Dialect, Kind, Statement, Target};
+use super::sql::job::{ResultSummary, as_outputs};
+use super::{ProcessSpec, TaskType};
+use crate::built_in::{Job, JobReport};
+use crate::database::{self, Cell, Dialect, Statement, StatementKind, Target};
 use crate::preparation::Preparation;
-use crate::validation::{Review, is_identifier};
+use crate::validation::{Validator, is_identifier};
 
-/// Of a result, for the preview or the log.
-const ROWS_KEPT: usize = 100;
+const MAX_PREVIEW_ROWS: usize = 100;
 
 /// HiveQL statements, run in order in one session. Template values are quoted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -45,31 +44,35 @@ pub(crate) struct HiveJob {
 }
 
 impl TaskType for HiveTask {
-    fn review(&self, review: &mut Review<'_>) {
-        let dialect = review.dialect(&["connection"], &self.connection, &[System::Hive]);
-        let statements = review.sql((&self.query, &self.file), &self.connection, dialect);
-        if let Some(it) =
-            statements.iter().flatten().find(|it| it.sql.trim_start().starts_with('!'))
+    fn validate(&self, validator: &mut Validator<'_>) {
+        let dialect = validator.dialect(&["connection"], &self.connection, &[System::Hive]);
+        let statements = validator.sql((&self.query, &self.file), &self.connection, dialect);
+        if let Some(command) = statements
+            .iter()
+            .flatten()
+            .find(|statement| statement.sql.trim_start().starts_with('!'))
         {
-            review.report(
+            validator.report(
                 &[],
-                format!("line {} is a command for beeline, and not SQL", it.line),
+                format!("line {} is a command for beeline, and not SQL", command.line),
                 None,
             );
         }
         for (name, value) in &self.settings {
-            review.template(&["settings", name], value);
+            validator.template(&["settings", name], value);
             if let Err(message) = setting(name, if value.contains('{') { "" } else { value }) {
-                review.report(&["settings", name], message, None);
+                validator.report(&["settings", name], message, None);
             }
         }
-        self.check.iter().for_each(|condition| check::review(condition, &[], review));
+        self.check.iter().for_each(|condition| check::validate(condition, &[], validator));
     }
 
-    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Process, String> {
+    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {
         let target = preparation.target(&self.connection, &[System::Hive])?;
-        let settings =
-            self.settings.iter().map(|(name, it)| setting(name, &preparation.text(name, it)?));
+        let settings = self
+            .settings
+            .iter()
+            .map(|(name, value)| setting(name, &preparation.text(name, value)?));
         let job = HiveJob {
             target,
             settings: settings.collect::<Result<_, _>>()?,
@@ -77,7 +80,10 @@ impl TaskType for HiveTask {
                 &preparation.sql(&self.query, &self.file)?,
                 Dialect::Hive,
             )?,
-            check: self.check.as_ref().map(|it| Check::new(it, preparation.scope.values())),
+            check: self
+                .check
+                .as_ref()
+                .map(|condition| Check::new(condition, preparation.scope.values())),
         };
         Job::Hive(job.into()).into_process()
     }
@@ -90,7 +96,7 @@ impl TaskType for HiveTask {
 /// SET has no way to quote.
 fn setting(name: &str, value: &str) -> Result<String, String> {
     let text = format!("SET {name}={value}");
-    match text.contains(|it: char| it.is_control() || ";'\"`$\\".contains(it))
+    match text.contains(|character: char| character.is_control() || ";'\"`$\\".contains(character))
         || text.contains("--")
     {
         true => Err(format!("the setting `{name}` holds a quote, `;`, `$`, `--` or a line break")),
@@ -99,22 +105,23 @@ fn setting(name: &str, value: &str) -> Result<String, String> {
 }
 
 impl HiveJob {
-    pub async fn run(&self, context: &Context, report: &mut Report) -> Result<(), String> {
+    pub async fn run(&self, context: &JobContext, report: &mut JobReport) -> Result<(), String> {
         let mut beeline = Beeline::connect(context, &self.target).await?;
         for setting in &self.settings {
             beeline.execute(setting).await?;
         }
         let mut result = None;
         for statement in &self.statements {
-            let digest = execute(&mut beeline, statement).await;
+            let result_summary = execute(&mut beeline, statement).await;
             let failed = |cause| format!("the statement on line {} failed {cause}", statement.line);
-            result = digest.map_err(failed)?.or(result);
+            result = result_summary.map_err(failed)?.or(result);
             println!("the statement on line {} is done", statement.line);
         }
         let (changed, bytes) = beeline.totals();
         beeline.close().await;
-        let returned = result.as_ref().map(|digest| digest.preview.total_rows);
-        let (preview, first) = result.map(|digest| (digest.preview, digest.first)).unzip();
+        let returned = result.as_ref().map(|result_summary| result_summary.preview.total_rows);
+        let (preview, first) =
+            result.map(|result_summary| (result_summary.preview, result_summary.first)).unzip();
         let first = first.unwrap_or_default();
         report.preview = preview;
         if let Some(check) = &self.check {
@@ -124,23 +131,26 @@ impl HiveJob {
             report.outputs = as_outputs(first);
         }
         report.rows = returned;
-        report.count(changed, bytes);
-        super::program::name_applications(context, report);
+        report.record_counts(changed, bytes);
+        super::program::report_application_ids(context, report);
         Ok(())
     }
 }
 
 /// A query's result. What any other statement gives goes to the log.
-async fn execute(beeline: &mut Beeline, statement: &Statement) -> Result<Option<Digest>, String> {
-    let (mut digest, mut names, mut count) = (Digest::default(), Vec::new(), 0);
+async fn execute(
+    beeline: &mut Beeline,
+    statement: &Statement,
+) -> Result<Option<ResultSummary>, String> {
+    let (mut result_summary, mut names, mut count) = (ResultSummary::default(), Vec::new(), 0);
     let mut record = String::new();
-    let take = async |line: &str| {
+    let on_line = async |line: &str| {
         count += 1;
-        if statement.kind != Kind::Query {
-            (2..=ROWS_KEPT).contains(&count).then(|| println!("{line}"));
+        if statement.kind != StatementKind::Query {
+            (2..=MAX_PREVIEW_ROWS).contains(&count).then(|| println!("{line}"));
         } else if count == 1 {
             names.extend(line.split('\t').map(column_name));
-            digest.name_columns(&names);
+            result_summary.name_columns(&names);
         } else {
             record += line;
             let Some(cells) = cells(&record) else {
@@ -149,28 +159,28 @@ async fn execute(beeline: &mut Beeline, statement: &Statement) -> Result<Option<
             };
             record.clear();
             if cells.len() != names.len() {
-                return Err(UNQUOTED.to_owned());
+                return Err(UNQUOTED_VALUE_ERROR.to_owned());
             }
-            digest.add(&names, cells, ROWS_KEPT);
+            result_summary.add(&names, cells, MAX_PREVIEW_ROWS);
         }
         Ok(())
     };
-    beeline.run(&statement.sql, take).await?;
-    Ok((statement.kind == Kind::Query).then_some(digest))
+    beeline.run(&statement.sql, on_line).await?;
+    Ok((statement.kind == StatementKind::Query).then_some(result_summary))
 }
 
-const UNQUOTED: &str = "a value of the result holds a tab or a line break, which this beeline does \
+const UNQUOTED_VALUE_ERROR: &str = "a value of the result holds a tab or a line break, which this beeline does \
     not quote; replace them in the query";
 
 /// beeline puts NUL characters around a value that holds a tab or a line break. `None` if the
 /// record ends within such a value.
 fn cells(record: &str) -> Option<Vec<Cell>> {
     let (mut fields, mut is_quoted) = (vec![String::new()], false);
-    for letter in record.chars() {
-        match letter {
+    for character in record.chars() {
+        match character {
             '\0' => is_quoted = !is_quoted,
             '\t' if !is_quoted => fields.push(String::new()),
-            _ => fields.last_mut()?.push(letter),
+            _ => fields.last_mut()?.push(character),
         }
     }
     (!is_quoted).then(|| fields.iter().map(|field| cell(field)).collect())
@@ -182,7 +192,7 @@ fn column_name(heading: &str) -> String {
     parts.map_or(heading, |(_, column)| column).to_owned()
 }
 
-/// beeline tells no types.
+/// Infers a value's type, which beeline does not report.
 fn cell(text: &str) -> Cell {
     match text {
         "NULL" => Cell::Null,

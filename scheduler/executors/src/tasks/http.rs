@@ -4,23 +4,23 @@ use std::collections::BTreeMap;
 
 use landfall_connections::System;
 use landfall_sync::Target;
-use landfall_sync::web::{Web, escape, explain};
+use landfall_sync::web::{HttpClient, encode_path_segment, error_message};
 use reqwest::Method;
 use reqwest::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Process, TaskType};
-use crate::built_in::{Job, Report};
+use super::{ProcessSpec, TaskType};
+use crate::built_in::{Job, JobReport};
 use crate::preparation::Preparation;
 use crate::template::{Piece, json_text};
-use crate::validation::{Review, is_identifier};
+use crate::validation::{Validator, is_identifier};
 use crate::{Env, EnvValue, outputs};
 
-/// In bytes, of an answer: how much is kept for `outputs`, and how much is logged.
-const MOST_KEPT: usize = 16 << 20;
-const MOST_LOGGED: usize = 4096;
+/// How much of a response body is kept for `outputs`, and how much is logged.
+const MAX_BODY_BYTES: usize = 16 << 20;
+const MAX_LOGGED_BYTES: usize = 4096;
 
 /// An HTTP request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -42,7 +42,7 @@ pub struct HttpTask {
     /// The statuses that mean success: by default 200 to 299.
     #[serde(default)]
     expect: Vec<u16>,
-    /// Outputs to take from an answer in JSON, each by a pointer such as `/data/id`.
+    /// Outputs to take from a JSON response, each by a pointer such as `/data/id`.
     #[serde(default)]
     outputs: BTreeMap<String, String>,
 }
@@ -61,39 +61,47 @@ pub(crate) struct HttpJob {
 
 impl HttpTask {
     fn method(&self) -> String {
-        let usual = if self.json.is_some() || self.body.is_some() { "POST" } else { "GET" };
-        self.method.as_deref().unwrap_or(usual).trim().to_uppercase()
+        let default = if self.json.is_some() || self.body.is_some() { "POST" } else { "GET" };
+        self.method.as_deref().unwrap_or(default).trim().to_uppercase()
     }
 }
 
 impl TaskType for HttpTask {
-    fn review(&self, review: &mut Review<'_>) {
-        review_address(self.connection.as_deref(), &self.url, review);
+    fn validate(&self, validator: &mut Validator<'_>) {
+        validate_address(self.connection.as_deref(), &self.url, validator);
         if !["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"].contains(&&*self.method())
         {
-            review.report(&["method"], "give GET, HEAD, POST, PUT, PATCH, DELETE or OPTIONS", None);
+            validator.report(
+                &["method"],
+                "give GET, HEAD, POST, PUT, PATCH, DELETE or OPTIONS",
+                None,
+            );
         }
         for (name, value) in &self.headers {
-            review.value(&["headers", name], value);
+            validator.value(&["headers", name], value);
             if HeaderName::try_from(name).is_err() {
-                review.report(&["headers", name], format!("`{name}` cannot name a header"), None);
+                validator.report(
+                    &["headers", name],
+                    format!("`{name}` cannot name a header"),
+                    None,
+                );
             }
         }
         if let Some(json) = &self.json {
-            review.forbid(&[], "`json`", &[("body", self.body.is_some())]);
+            validator.forbid(&[], "`json`", &[("body", self.body.is_some())]);
             if let Some(Err(message)) =
-                review.template(&["json"], json).map(|pieces| json_body(&pieces))
+                validator.template(&["json"], json).map(|pieces| json_body(&pieces))
             {
-                review.report(&["json"], message, None);
+                validator.report(&["json"], message, None);
             }
         }
-        self.body.iter().for_each(|body| drop(review.template(&["body"], body)));
+        self.body.iter().for_each(|body| drop(validator.template(&["body"], body)));
         if self.expect.iter().any(|status| !(100..600).contains(status)) {
-            review.report(&["expect"], "a status is from 100 to 599", None);
+            validator.report(&["expect"], "a status is from 100 to 599", None);
         }
         for (name, pointer) in &self.outputs {
             if !is_identifier(name) || !pointer.starts_with('/') {
-                review.report(
+                validator.report(
                     &["outputs", name],
                     "write a plain name and a pointer, like `id: /data/id`",
                     None,
@@ -102,7 +110,7 @@ impl TaskType for HttpTask {
         }
     }
 
-    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Process, String> {
+    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {
         let (target, url) = prepare_address(self.connection.as_deref(), &self.url, preparation)?;
         let mut headers = Vec::new();
         for (name, value) in &self.headers {
@@ -133,12 +141,12 @@ impl TaskType for HttpTask {
     }
 }
 
-pub(super) fn review_address(connection: Option<&str>, url: &str, review: &mut Review<'_>) {
-    let (url, is_known) = (url.trim(), review.template(&["url"], url).is_some());
+pub(super) fn validate_address(connection: Option<&str>, url: &str, validator: &mut Validator<'_>) {
+    let (url, is_known) = (url.trim(), validator.template(&["url"], url).is_some());
     let login = url.split('/').nth(2).and_then(|host| host.rsplit_once('@'));
-    let fault = match connection {
+    let problem = match connection {
         Some(name) => {
-            review.system(&["connection"], name, &[System::Http]);
+            validator.system(&["connection"], name, &[System::Http]);
             (!url.starts_with('/'))
                 .then_some("with a connection, `url` is a path that starts with `/`")
         }
@@ -148,10 +156,10 @@ pub(super) fn review_address(connection: Option<&str>, url: &str, review: &mut R
         None if url.starts_with("http://") || url.starts_with("https://") => None,
         None => Some("the URL must start with http:// or https://"),
     };
-    fault
+    problem
         .filter(|_| is_known)
         .into_iter()
-        .for_each(|message| review.report(&["url"], message, None));
+        .for_each(|message| validator.report(&["url"], message, None));
 }
 
 /// With no connection the target has no URL, and the address is whole.
@@ -167,7 +175,7 @@ pub(super) fn prepare_address(
         value if matches!(&*value.to_string(), "." | "..") => {
             Err("a value in the URL is `.` or `..`")
         }
-        value => Ok(escape(value.to_string())),
+        value => Ok(encode_path_segment(value.to_string())),
     });
     Ok((target.unwrap_or_default(), pieces.collect::<Result<_, _>>()?))
 }
@@ -179,10 +187,11 @@ fn json_body(pieces: &[Piece]) -> Result<String, String> {
 }
 
 impl HttpJob {
-    pub async fn run(&self, report: &mut Report) -> Result<(), String> {
+    pub async fn run(&self, report: &mut JobReport) -> Result<(), String> {
         let method =
             Method::from_bytes(self.method.as_bytes()).map_err(|error| error.to_string())?;
-        let web = Web::with_limits(&self.target, self.has_secrets, !method.is_safe());
+        let web =
+            HttpClient::with_redirect_limits(&self.target, self.has_secrets, !method.is_safe());
         let mut request = web?.request(method, &self.url);
         for (name, value) in &self.headers {
             let value = HeaderValue::try_from(value);
@@ -192,48 +201,52 @@ impl HttpJob {
         if let Some(body) = &self.body {
             request = request.body(body.clone());
         }
-        let failed = |error| format!("the request failed: {}", explain(error));
-        let mut reply = request.send().await.map_err(failed)?;
-        let (status, mut kept, mut size) = (reply.status(), Vec::new(), 0);
-        while let Some(piece) = reply.chunk().await.map_err(failed)? {
-            size += piece.len();
-            kept.extend_from_slice(&piece[..piece.len().min(MOST_KEPT - kept.len())]);
+        let failed = |error| format!("the request failed: {}", error_message(error));
+        let mut response = request.send().await.map_err(failed)?;
+        let (status, mut kept, mut size) = (response.status(), Vec::new(), 0);
+        while let Some(chunk) = response.chunk().await.map_err(failed)? {
+            size += chunk.len();
+            kept.extend_from_slice(&chunk[..chunk.len().min(MAX_BODY_BYTES - kept.len())]);
         }
         println!("{status}, with {size} bytes");
         let is_expected =
             self.expect.contains(&status.as_u16()) || self.expect.is_empty() && status.is_success();
         if !is_expected {
-            // An answer of success may hold a token, so only this kind is logged.
-            println!("{}", String::from_utf8_lossy(&kept[..kept.len().min(MOST_LOGGED)]));
+            // A successful response may hold a token, so only unexpected ones are logged.
+            println!("{}", String::from_utf8_lossy(&kept[..kept.len().min(MAX_LOGGED_BYTES)]));
             return Err(format!("the answer was {status}"));
         }
-        report.outputs = self.take_outputs(&kept)?;
+        report.outputs = self.extract_outputs(&kept)?;
         report.outputs.entry("status".to_owned()).or_insert(status.as_u16().to_string());
-        report.count(report.outputs.get("rows").and_then(|it| it.parse().ok()), Some(size as u64));
+        report.record_counts(
+            report.outputs.get("rows").and_then(|rows| rows.parse().ok()),
+            Some(size as u64),
+        );
         Ok(())
     }
 
-    fn take_outputs(&self, answer: &[u8]) -> Result<crate::Outputs, String> {
-        let mut taken = crate::Outputs::new();
+    fn extract_outputs(&self, body: &[u8]) -> Result<crate::Outputs, String> {
+        let mut extracted = crate::Outputs::new();
         if self.outputs.is_empty() {
-            return Ok(taken);
+            return Ok(extracted);
         }
-        let answer: Value = serde_json::from_slice(answer)
+        let body: Value = serde_json::from_slice(body)
             .map_err(|error| format!("the answer is not JSON of at most 16 MiB: {error}"))?;
         for (name, pointer) in &self.outputs {
             let value =
-                answer.pointer(pointer).ok_or(format!("the answer has nothing at `{pointer}`"))?;
-            taken.insert(
+                body.pointer(pointer).ok_or(format!("the answer has nothing at `{pointer}`"))?;
+            extracted.insert(
                 name.clone(),
                 value.as_str().map_or_else(|| value.to_string(), str::to_owned),
             );
         }
-        let is_unfit = taken.values().map(String::len).sum::<usize>() > outputs::LIMIT
-            || taken.values().any(|value| value.contains('\0'));
-        if is_unfit {
+        let is_invalid = extracted.values().map(String::len).sum::<usize>()
+            > outputs::MAX_OUTPUT_BYTES
+            || extracted.values().any(|value| value.contains('\0'));
+        if is_invalid {
             Err("the outputs are larger than 64 KiB, or hold a NUL".to_owned())
         } else {
-            Ok(taken)
+            Ok(extracted)
         }
     }
 }

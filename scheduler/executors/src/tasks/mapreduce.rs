@@ -7,11 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::program::{Client, ProgramJob};
-use super::{Process, TaskType};
+use super::{ProcessSpec, TaskType};
 use crate::built_in::Job;
 use crate::keys::Texts;
 use crate::preparation::Preparation;
-use crate::validation::Review;
+use crate::validation::Validator;
 
 /// A MapReduce job.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -31,20 +31,20 @@ pub struct MapReduceTask {
 }
 
 impl TaskType for MapReduceTask {
-    fn review(&self, review: &mut Review<'_>) {
+    fn validate(&self, validator: &mut Validator<'_>) {
         let (program, homes) = Client::Hadoop.program();
-        review.program(program, homes);
+        validator.program(program, homes);
         if let Some(name) = &self.connection {
-            review.system(&["connection"], name, &[System::Yarn]);
+            validator.system(&["connection"], name, &[System::Yarn]);
         }
-        review.runnable(&["jar"], &self.jar);
-        self.args.iter().for_each(|argument| drop(review.template(&["args"], argument)));
+        validator.runnable(&["jar"], &self.jar);
+        self.args.iter().for_each(|argument| drop(validator.template(&["args"], argument)));
         self.settings
             .iter()
-            .for_each(|(name, value)| drop(review.template(&["settings", name], value)));
+            .for_each(|(name, value)| drop(validator.template(&["settings", name], value)));
     }
 
-    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Process, String> {
+    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {
         let mut job = ProgramJob::new(Client::Hadoop, self.connection.as_deref(), preparation)?;
         job.add(["jar".to_owned(), preparation.path("`jar`", &self.jar)?]);
         job.add(&self.class);

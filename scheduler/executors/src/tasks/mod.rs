@@ -18,32 +18,32 @@ pub mod wait;
 use std::ffi::OsString;
 
 use crate::preparation::Preparation;
-use crate::validation::Review;
+use crate::validation::Validator;
 
 /// The process that carries out an attempt.
 #[derive(Default)]
-pub(crate) struct Process {
+pub(crate) struct ProcessSpec {
     pub program: OsString,
     pub arguments: Vec<OsString>,
     pub env: Vec<(String, String)>,
     pub input: Vec<u8>,
-    /// It is this program, which leaves a report where other tasks leave their outputs.
+    /// Whether the process is this program, which writes a report in place of outputs.
     pub is_built_in: bool,
 }
 
 pub(crate) trait TaskType {
-    /// Reports whatever can be known to be wrong before the task runs, and notes in
-    /// `review.uses` the tables, programs and files that it cannot do without.
-    fn review(&self, review: &mut Review<'_>);
+    /// Reports every problem that can be found before the task runs, and records in
+    /// `validator.uses` the tables, programs and files that it needs.
+    fn validate(&self, validator: &mut Validator<'_>);
 
     /// Fills in the templates. An error says why the attempt cannot start.
-    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Process, String>;
+    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String>;
 
     fn connections(&self) -> Vec<&str> {
         Vec::new()
     }
 
-    fn is_of_its_day(&self) -> bool {
+    fn is_unsafe_to_rerun(&self) -> bool {
         false
     }
 

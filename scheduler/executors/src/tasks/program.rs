@@ -3,13 +3,13 @@
 use std::process::Stdio;
 
 use landfall_connections::{Masker, System};
-use landfall_sync::yarn::{Login, unstartable};
-use landfall_sync::{Context, Target};
+use landfall_sync::yarn::{HadoopLogin, spawn_error};
+use landfall_sync::{JobContext, Target};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 use super::spark_placement::Placement;
-use crate::built_in::Report;
+use crate::built_in::JobReport;
 use crate::outputs::{self, OutputFile};
 use crate::preparation::Preparation;
 
@@ -32,20 +32,20 @@ pub(crate) struct ProgramJob {
     pub arguments: Vec<String>,
     /// It goes in a file that only the task can read, whose path is the last argument.
     pub script: Option<String>,
-    /// On the applications of all attempts at this instance.
+    /// The YARN tag on the applications of all attempts at this instance.
     pub tag: String,
     is_retry: bool,
-    /// Of a Spark application.
+    /// Set for a Spark application.
     pub placement: Option<Placement>,
 }
 
-/// What a client has said of its work.
+/// What was parsed from a client's output.
 #[derive(Default)]
-struct Counts {
+struct ClientStats {
     rows: Option<u64>,
     bytes: Option<u64>,
     bad_rows: u64,
-    /// The first line that tells of an error.
+    /// The first line that reports an error.
     error: Option<String>,
 }
 
@@ -84,12 +84,12 @@ impl ProgramJob {
         self.arguments.extend(arguments.into_iter().map(|argument| argument.to_string()));
     }
 
-    pub async fn run(&self, context: &Context, report: &mut Report) -> Result<(), String> {
-        let login = Login::to(&self.cluster).await?;
+    pub async fn run(&self, context: &JobContext, report: &mut JobReport) -> Result<(), String> {
+        let login = HadoopLogin::open(&self.cluster).await?;
         if let Some(placement) = &self.placement {
             placement.with_defaults().check()?;
         }
-        login.end_leftovers(&self.tag, self.is_retry).await?;
+        login.kill_leftovers(&self.tag, self.is_retry).await?;
         let (program, homes) = self.client.program();
         let mut command = login.command(program, homes);
         if matches!(self.client, Client::Datax { .. }) {
@@ -114,15 +114,15 @@ impl ProgramJob {
         }
         let output = OutputFile { path: login.folder().join("outputs"), owner: None };
         command.env("LANDFALL_OUTPUT", &output.path).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = command.spawn().map_err(|error| unstartable(&command, &error))?;
-        let counts = std::cell::RefCell::new(Counts::default());
-        let hear = |line: &str| {
-            context.applications.hear(line, &login);
-            counts.borrow_mut().note(self.client, line);
+        let mut child = command.spawn().map_err(|error| spawn_error(&command, &error))?;
+        let stats = std::cell::RefCell::new(ClientStats::default());
+        let on_line = |line: &str| {
+            context.applications.record_from_log(line, &login);
+            stats.borrow_mut().parse_line(self.client, line);
         };
         let relaying = futures_util::future::join(
-            relay(child.stdout.take(), hear),
-            relay(child.stderr.take(), hear),
+            relay(child.stdout.take(), on_line),
+            relay(child.stderr.take(), on_line),
         );
         let mut relaying = std::pin::pin!(relaying);
         let status = tokio::select! {
@@ -133,59 +133,59 @@ impl ProgramJob {
                 status
             }
         };
-        let (status, counts) = (status.map_err(|error| error.to_string())?, counts.take());
+        let (status, stats) = (status.map_err(|error| error.to_string())?, stats.take());
         if !status.success() {
-            let ending = status
+            let outcome = status
                 .code()
-                .map_or(format!("ended by {status}"), |it| format!("exited with status {it}"));
-            let cause = counts.error.map(|line| format!(": {line}")).unwrap_or_default();
-            return Err(format!("{program} {ending}{cause}"));
+                .map_or(format!("ended by {status}"), |code| format!("exited with status {code}"));
+            let cause = stats.error.map(|line| format!(": {line}")).unwrap_or_default();
+            return Err(format!("{program} {outcome}{cause}"));
         }
-        if counts.bad_rows > 0 && self.client == (Client::Datax { limits_errors: false }) {
+        if stats.bad_rows > 0 && self.client == (Client::Datax { limits_errors: false }) {
             return Err(format!(
                 "{} records were bad, and the job has no `record` or `percentage` under \
                  `job.setting.errorLimit`",
-                counts.bad_rows
+                stats.bad_rows
             ));
         }
-        let written = output.take(outputs::LIMIT).map_err(|error| error.to_string());
+        let written = output.take(outputs::MAX_OUTPUT_BYTES).map_err(|error| error.to_string());
         let written = written.and_then(|text| outputs::parse(&text, &Masker::default()));
         report.outputs = written
             .map_err(|cause| format!("cannot use the outputs in $LANDFALL_OUTPUT: {cause}"))?;
-        report.count(
-            report.outputs.get("rows").and_then(|it| it.parse().ok()).or(counts.rows),
-            counts.bytes,
+        report.record_counts(
+            report.outputs.get("rows").and_then(|rows| rows.parse().ok()).or(stats.rows),
+            stats.bytes,
         );
         report.outputs.extend(
-            (counts.bad_rows > 0).then(|| ("bad_rows".to_owned(), counts.bad_rows.to_string())),
+            (stats.bad_rows > 0).then(|| ("bad_rows".to_owned(), stats.bad_rows.to_string())),
         );
-        name_applications(context, report);
+        report_application_ids(context, report);
         Ok(())
     }
 }
 
-/// Hands on the ids of the job's YARN applications, with spaces between them.
-pub(crate) fn name_applications(context: &Context, report: &mut Report) {
+/// Outputs the ids of the job's YARN applications, separated by spaces.
+pub(crate) fn report_application_ids(context: &JobContext, report: &mut JobReport) {
     let ids = Vec::from_iter(context.applications.ids()).join(" ");
     report.outputs.extend((!ids.is_empty()).then(|| ("application_id".to_owned(), ids)));
 }
 
-/// Passes a program's lines on to the log, and shows each to `hear` first.
-async fn relay(pipe: Option<impl AsyncRead + Unpin>, hear: impl Fn(&str)) {
+/// Forwards a program's lines to the log, calling `on_line` on each first.
+async fn relay(pipe: Option<impl AsyncRead + Unpin>, on_line: impl Fn(&str)) {
     let Some(mut pipe) = pipe.map(BufReader::new) else { return };
     let mut line = Vec::new();
     while let Ok(1..) = (&mut pipe).take(1 << 20).read_until(b'\n', &mut line).await {
-        hear(String::from_utf8_lossy(&line).trim_end());
+        on_line(String::from_utf8_lossy(&line).trim_end());
         let _ = std::io::Write::write_all(&mut std::io::stdout(), &line);
         line.clear();
     }
 }
 
-impl Counts {
-    fn note(&mut self, client: Client, line: &str) {
-        let after = |words: &str| {
-            let rest = line.split_once(words)?.1;
-            rest[..rest.find(|it: char| !it.is_ascii_digit()).unwrap_or(rest.len())]
+impl ClientStats {
+    fn parse_line(&mut self, client: Client, line: &str) {
+        let after = |prefix: &str| {
+            let rest = line.split_once(prefix)?.1;
+            rest[..rest.find(|character: char| !character.is_ascii_digit()).unwrap_or(rest.len())]
                 .parse::<u64>()
                 .ok()
         };
@@ -207,7 +207,8 @@ impl Counts {
         }
         let word =
             line.trim_start_matches("Exception in thread \"main\" ").split([':', ' ']).next();
-        let is_error = word.is_some_and(|it| it.ends_with("Exception") || it.ends_with("Error"));
+        let is_error =
+            word.is_some_and(|word| word.ends_with("Exception") || word.ends_with("Error"));
         if is_error || line.starts_with('[') && line.contains("SQLSTATE") {
             self.error.get_or_insert_with(|| line[..line.floor_char_boundary(500)].to_owned());
         }

@@ -3,10 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Process, TaskType};
+use super::{ProcessSpec, TaskType};
 use crate::keys::Texts;
-use crate::preparation::{LONGEST_ARGUMENT, Preparation};
-use crate::validation::Review;
+use crate::preparation::{MAX_ARGUMENT_BYTES, Preparation};
+use crate::validation::Validator;
 
 /// Python, with no shell in between. Give one of `file`, `module` and `code`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -32,33 +32,35 @@ impl PythonTask {
 }
 
 impl TaskType for PythonTask {
-    fn review(&self, review: &mut Review<'_>) {
+    fn validate(&self, validator: &mut Validator<'_>) {
         if self.interpreter().starts_with('/') || !self.interpreter().contains('/') {
-            review.program(self.interpreter(), &[]);
+            validator.program(self.interpreter(), &[]);
         }
         match (&self.file, &self.module, &self.code) {
-            (Some(path), None, None) => review.runnable(&["file"], path),
+            (Some(path), None, None) => validator.runnable(&["file"], path),
             (None, Some(_), None) => {}
-            (None, None, Some(code)) if code.len() > LONGEST_ARGUMENT => {
-                review.report(
+            (None, None, Some(code)) if code.len() > MAX_ARGUMENT_BYTES => {
+                validator.report(
                     &["code"],
                     "the code is larger than 120 KiB: put it in a `file`",
                     None,
                 );
             }
             (None, None, Some(code))
-                if ["{{ ds", "{{ params.", "{{ outputs."].iter().any(|it| code.contains(it)) =>
+                if ["{{ ds", "{{ params.", "{{ outputs."]
+                    .iter()
+                    .any(|template| code.contains(template)) =>
             {
                 let hint = "put the template under `args`, and read it from `sys.argv`".to_owned();
-                review.report(&["code"], "code is not a template", Some(hint));
+                validator.report(&["code"], "code is not a template", Some(hint));
             }
             (None, None, Some(_)) => {}
-            _ => review.report(&[], "give one of `file`, `module` and `code`", None),
+            _ => validator.report(&[], "give one of `file`, `module` and `code`", None),
         }
-        self.args.iter().for_each(|argument| drop(review.template(&["args"], argument)));
+        self.args.iter().for_each(|argument| drop(validator.template(&["args"], argument)));
     }
 
-    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Process, String> {
+    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {
         let (option, what) = match (&self.file, &self.module, &self.code) {
             (Some(path), ..) => ("--", preparation.path("`file`", path)?),
             (_, Some(module), _) => ("-m", module.clone()),
@@ -69,6 +71,6 @@ impl TaskType for PythonTask {
         for argument in self.args.iter() {
             arguments.push(preparation.text("an argument", argument)?.into());
         }
-        Ok(Process { program: self.interpreter().into(), arguments, ..Process::default() })
+        Ok(ProcessSpec { program: self.interpreter().into(), arguments, ..ProcessSpec::default() })
     }
 }

@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::program::{Client, ProgramJob};
 use super::spark_placement::{DEPLOY_MODE, MASTER, Placement};
-use super::{Process, TaskType};
+use super::{ProcessSpec, TaskType};
 use crate::built_in::Job;
 use crate::database::{self, Dialect};
 use crate::keys::Texts;
 use crate::preparation::Preparation;
-use crate::validation::Review;
+use crate::validation::Validator;
 
 /// A Spark application, or Spark SQL. Give one of `app`, `query` and `file`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -49,8 +49,8 @@ enum DeployMode {
 }
 
 /// With it off, spark-submit succeeds as soon as the application is handed in.
-const WAITS: &str = "spark.yarn.submit.waitAppCompletion";
-const TAGS: &str = "spark.yarn.tags";
+const WAIT_SETTING: &str = "spark.yarn.submit.waitAppCompletion";
+const TAGS_SETTING: &str = "spark.yarn.tags";
 
 impl SparkTask {
     fn client(&self) -> Client {
@@ -71,45 +71,45 @@ impl SparkTask {
 }
 
 impl TaskType for SparkTask {
-    fn review(&self, review: &mut Review<'_>) {
+    fn validate(&self, validator: &mut Validator<'_>) {
         let (program, homes) = self.client().program();
-        review.program(program, homes);
+        validator.program(program, homes);
         if let Some(name) = &self.connection {
-            review.system(&["connection"], name, &[System::Yarn]);
-            review.forbid(&[], "`connection`", &[("master", self.master.is_some())]);
+            validator.system(&["connection"], name, &[System::Yarn]);
+            validator.forbid(&[], "`connection`", &[("master", self.master.is_some())]);
         }
         match (&self.app, self.query.is_some() || self.file.is_some()) {
-            (Some(app), false) => review.runnable(&["app"], app),
+            (Some(app), false) => validator.runnable(&["app"], app),
             (None, true) => {
-                review.sql((&self.query, &self.file), "", Some(Dialect::Hive));
+                validator.sql((&self.query, &self.file), "", Some(Dialect::Hive));
                 let is_remote = self.deploy_mode == Some(DeployMode::Cluster);
                 let keys = [
                     ("class", self.class.is_some()),
                     ("args", !self.args.is_empty()),
                     ("deploy_mode", is_remote),
                 ];
-                review.forbid(&[], "SQL", &keys);
+                validator.forbid(&[], "SQL", &keys);
             }
-            _ => review.report(&[], "give one of `app`, `query` and `file`", None),
+            _ => validator.report(&[], "give one of `app`, `query` and `file`", None),
         }
-        self.args.iter().for_each(|argument| drop(review.template(&["args"], argument)));
+        self.args.iter().for_each(|argument| drop(validator.template(&["args"], argument)));
         self.settings
             .iter()
-            .for_each(|(name, value)| drop(review.template(&["settings", name], value)));
+            .for_each(|(name, value)| drop(validator.template(&["settings", name], value)));
         let placement = self.placement(|name| self.settings.get(name).cloned());
         if placement.master.as_ref().is_some_and(|master| !master.contains('{'))
             && let Err(message) = placement.check()
         {
-            review.warn(&[], message);
+            validator.warn(&[], message);
         }
-        review.forbid(
+        validator.forbid(
             &["settings"],
-            "a task, which must see the end",
-            &[(WAITS, self.settings.contains_key(WAITS))],
+            "a task, which must wait for its application to finish",
+            &[(WAIT_SETTING, self.settings.contains_key(WAIT_SETTING))],
         );
     }
 
-    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Process, String> {
+    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {
         let mut job = ProgramJob::new(self.client(), self.connection.as_deref(), preparation)?;
         let mut settings = BTreeMap::new();
         for (name, value) in &self.settings {
@@ -139,11 +139,12 @@ impl TaskType for SparkTask {
                 }
                 (None, None) => {}
             }
-            let tags =
-                settings.get(TAGS).map_or(job.tag.clone(), |own| format!("{own},{}", job.tag));
-            settings.insert(TAGS, tags);
+            let tags = settings
+                .get(TAGS_SETTING)
+                .map_or(job.tag.clone(), |own| format!("{own},{}", job.tag));
+            settings.insert(TAGS_SETTING, tags);
         }
-        settings.insert(WAITS, "true".to_owned());
+        settings.insert(WAIT_SETTING, "true".to_owned());
         job.add(
             settings
                 .iter()
@@ -160,8 +161,9 @@ impl TaskType for SparkTask {
         } else {
             let statements =
                 database::statements(&preparation.sql(&self.query, &self.file)?, Dialect::Hive)?;
-            job.script =
-                Some(statements.iter().map(|it| format!("{};\n", it.sql.trim())).collect());
+            job.script = Some(
+                statements.iter().map(|statement| format!("{};\n", statement.sql.trim())).collect(),
+            );
             job.add(["-f"]);
         }
         Job::Program(job.into()).into_process()

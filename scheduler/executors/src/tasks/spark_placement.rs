@@ -1,4 +1,4 @@
-//! Where a Spark application's driver runs, which decides whether spark-submit tells of its failure.
+//! Where a Spark driver runs, which decides whether spark-submit reports its failure.
 
 use std::path::PathBuf;
 
@@ -37,7 +37,8 @@ impl Placement {
             folder.and_then(|folder| std::fs::read(folder.join("spark-defaults.conf")).ok());
         let defaults = String::from_utf8_lossy(&defaults.unwrap_or_default()).into_owned();
         let default = |key: &str| {
-            let is_separator = |letter: char| letter.is_whitespace() || "=:".contains(letter);
+            let is_separator =
+                |character: char| character.is_whitespace() || "=:".contains(character);
             let pairs = defaults.lines().filter_map(|line| line.trim().split_once(is_separator));
             let (_, value) = pairs.rev().find(|(name, _)| *name == key)?;
             Some(value.trim_start_matches(is_separator).to_owned())

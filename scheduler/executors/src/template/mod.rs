@@ -1,7 +1,7 @@
 //! Templates. They render to pieces, so that each task type can keep values apart from its code.
 
 mod dates;
-mod rehearsal;
+mod dry_run;
 
 use std::cell::OnceCell;
 use std::fmt;
@@ -14,11 +14,11 @@ use minijinja::{
 };
 
 pub(crate) use self::dates::local_time;
-pub(crate) use self::rehearsal::{rehearse, rehearse_condition};
+pub(crate) use self::dry_run::{dry_run, dry_run_condition};
 use crate::{Attempt, Params};
 
-/// In bytes, of a template, and of the values that it puts in.
-pub(crate) const LONGEST: usize = 4 << 20;
+/// The size limit of a template, and of the values that it inserts.
+pub(crate) const MAX_TEMPLATE_BYTES: usize = 4 << 20;
 pub(crate) const TOO_LONG: &str = "the text is larger than 4 MiB";
 
 #[derive(Clone, Debug)]
@@ -30,7 +30,7 @@ pub(crate) enum Piece {
 }
 
 #[derive(Debug)]
-pub(crate) struct Fault {
+pub(crate) struct TemplateError {
     pub message: String,
     pub hint: Option<String>,
 }
@@ -49,25 +49,25 @@ pub(crate) static ENGINE: LazyLock<Environment<'static>> = LazyLock::new(|| {
     engine.set_auto_escape_callback(|_| AutoEscape::None);
     engine.set_debug(true);
     engine.set_fuel(Some(1_000_000));
-    engine.set_formatter(set_aside);
+    engine.set_formatter(capture_value);
     engine.add_filter("identifier", identifier);
     dates::add_filters(&mut engine);
     engine
 });
 
 /// What the templates of one attempt can read.
-pub(crate) struct Scope<'a> {
+pub(crate) struct TemplateScope<'a> {
     attempt: &'a Attempt,
     /// Most tasks have no template, and do not pay for it.
     values: OnceCell<Value>,
 }
 
-impl<'a> Scope<'a> {
+impl<'a> TemplateScope<'a> {
     pub fn new(attempt: &'a Attempt) -> Self {
         Self { attempt, values: OnceCell::new() }
     }
 
-    pub fn render(&self, source: &str) -> Result<Vec<Piece>, Fault> {
+    pub fn render(&self, source: &str) -> Result<Vec<Piece>, TemplateError> {
         if is_plain(source) {
             return Ok(vec![Piece::Code(source.to_owned())]);
         }
@@ -90,9 +90,9 @@ pub(crate) fn json_text(pieces: &[Piece]) -> String {
     for piece in pieces {
         match piece {
             Piece::Code(code) => {
-                for letter in code.chars() {
-                    is_quoted ^= letter == '"' && !is_escaped;
-                    is_escaped = letter == '\\' && !is_escaped;
+                for character in code.chars() {
+                    is_quoted ^= character == '"' && !is_escaped;
+                    is_escaped = character == '\\' && !is_escaped;
                 }
                 text += code;
             }
@@ -113,12 +113,13 @@ pub(crate) fn json_text(pieces: &[Piece]) -> String {
 /// Whether a template reads the date or the period of its run.
 pub(crate) fn is_dated(source: &str) -> bool {
     let dates = ["ds", "ds_nodash", "scheduled_at", "period_start", "period_end"];
-    let names = ENGINE.template_from_str(source).map(|it| it.undeclared_variables(false));
+    let names =
+        ENGINE.template_from_str(source).map(|template| template.undeclared_variables(false));
     names.is_ok_and(|names| dates.iter().any(|&date| names.contains(date)))
 }
 
 fn is_plain(source: &str) -> bool {
-    source.len() <= LONGEST
+    source.len() <= MAX_TEMPLATE_BYTES
         && !["{{", "{%", "{##", "\0"].iter().any(|opening| source.contains(opening))
 }
 
@@ -144,31 +145,34 @@ fn values(attempt: &Attempt, outputs: Value) -> Value {
     ])
 }
 
-/// The values that a rendering has met, each of which left a NUL in the text.
+/// The values emitted during rendering, each of which left a NUL in the text.
 #[derive(Default)]
-struct Aside {
+struct CapturedValues {
     values: Vec<Value>,
     length: usize,
 }
 
 fn render(source: &str, values: Value) -> Result<Vec<Piece>, Error> {
-    if source.len() > LONGEST {
+    if source.len() > MAX_TEMPLATE_BYTES {
         return Err(invalid(TOO_LONG));
     }
     if source.contains('\0') {
         return Err(invalid("the text holds a NUL character"));
     }
     let rendered = ENGINE.template_from_str(source)?.render_captured(values)?;
-    let aside = rendered.state().get_extension::<Aside>().map_or(&[][..], |it| &it.values);
-    if rendered.output().matches('\0').count() != aside.len() {
+    let captured = rendered
+        .state()
+        .get_extension::<CapturedValues>()
+        .map_or(&[][..], |captured| &captured.values);
+    if rendered.output().matches('\0').count() != captured.len() {
         return Err(invalid("a `{% set %}` or `{% filter %}` block cannot hold `{{ }}`"));
     }
-    let mut values = aside.iter().cloned().map(Piece::Value);
+    let mut values = captured.iter().cloned().map(Piece::Value);
     let code = rendered.output().split('\0').map(|code| Piece::Code(code.to_owned()));
     Ok(code.flat_map(|code| [Some(code), values.next()]).flatten().collect())
 }
 
-fn set_aside(
+fn capture_value(
     output: &mut Output<'_>,
     state: &mut State<'_, '_>,
     value: &Value,
@@ -178,21 +182,23 @@ fn set_aside(
         return Ok(());
     }
     let text = value.to_string();
-    let aside = state.get_or_insert_extension_with(Aside::default);
-    aside.length += text.len();
-    if aside.length > LONGEST {
+    let captured = state.get_or_insert_extension_with(CapturedValues::default);
+    captured.length += text.len();
+    if captured.length > MAX_TEMPLATE_BYTES {
         return Err(invalid("its values are larger than 4 MiB in all"));
     }
     if text.contains('\0') {
         return Err(invalid("a value holds a NUL character or a captured `{{ }}`"));
     }
-    aside.values.push(value.clone());
+    captured.values.push(value.clone());
     Ok(output.write_str("\0")?)
 }
 
 fn identifier(value: &Value) -> Result<Value, Error> {
     let name = value.to_string();
-    if name.is_empty() || !name.chars().all(|letter| letter.is_alphanumeric() || letter == '_') {
+    if name.is_empty()
+        || !name.chars().all(|character| character.is_alphanumeric() || character == '_')
+    {
         return Err(invalid(format!("`{name}` cannot be in a name: use letters, digits and `_`")));
     }
     Ok(Value::from_object(Identifier(name)))
@@ -223,7 +229,7 @@ impl fmt::Display for Piece {
     }
 }
 
-impl From<Error> for Fault {
+impl From<Error> for TemplateError {
     fn from(error: Error) -> Self {
         let cause = match (error.kind(), error.detail()) {
             (ErrorKind::InvalidOperation | ErrorKind::UndefinedError, Some(detail)) => {
@@ -242,7 +248,7 @@ impl From<Error> for Fault {
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for TemplateError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.message)
     }

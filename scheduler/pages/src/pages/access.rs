@@ -12,8 +12,8 @@ use landfall_web::{
     spans,
 };
 
-use crate::visit::{Result, Visit};
-use crate::words::{self, code, muted, state};
+use crate::page_request::{PageRequest, Result};
+use crate::text::{self, code, muted, state};
 
 const ROLES: &str =
     "One on each line: viewer, operator, operator:OWNER, publisher, publisher:OWNER or admin";
@@ -42,28 +42,30 @@ fn is_local(next: &str) -> bool {
         && next.bytes().all(|byte| byte.is_ascii_graphic() && !b"\\{}".contains(&byte))
 }
 
-fn page(visit: &Visit, title: &str) -> Page {
+fn page(request: &PageRequest, title: &str) -> Page {
     let all =
         [("Tokens", "/access/tokens"), ("Users", "/access/users"), ("Audit log", "/access/audit")];
-    let subtitle = format!("You are {}: {}.", visit.identity.name, visit.identity.roles.join(", "));
-    let siblings = if visit.has(&Role::Admin) { visit.siblings(&all) } else { Vec::new() };
+    let subtitle =
+        format!("You are {}: {}.", request.identity.name, request.identity.roles.join(", "));
+    let siblings = if request.has(&Role::Admin) { request.siblings(&all) } else { Vec::new() };
     Page { siblings, subtitle: subtitle.into(), ..Page::new(Tab::Access, title) }
 }
 
-pub async fn tokens(visit: Arc<Visit>) -> Result<Page> {
-    let (tokens, pager) = visit.list::<Token>("tokens", &[]).await?;
-    let rows = tokens.into_iter().map(|it| {
-        let revoke = (Form::new("DELETE", path!("/api/v1/tokens/{}", it.id), "Revoke").dangerous())
-            .explained("Whatever uses it stops working at once.")
-            .behind("Revoke", format!("Revoke {}", it.name));
+pub async fn tokens(request: Arc<PageRequest>) -> Result<Page> {
+    let (tokens, pager) = request.list::<Token>("tokens", &[]).await?;
+    let rows = tokens.into_iter().map(|token| {
+        let revoke = (Form::new("DELETE", path!("/api/v1/tokens/{}", token.id), "Revoke")
+            .dangerous())
+        .with_explanation("Whatever uses it stops working at once.")
+        .in_dialog("Revoke", format!("Revoke {}", token.name));
         [
-            Line::from(it.name).below(it.id),
-            state(&it.state).into(),
-            it.user.map_or(muted("a service"), Line::from),
-            it.roles.join(", ").into(),
-            it.expires_at.map_or(muted("never"), |at| visit.clock.read(&at)),
-            it.last_used_at.map_or(muted("never"), |at| visit.clock.read(&at)),
-            (it.state == "active").then_some(revoke).into(),
+            Line::from(token.name).below(token.id),
+            state(&token.state).into(),
+            token.user.map_or(muted("a service"), Line::from),
+            token.roles.join(", ").into(),
+            token.expires_at.map_or(muted("never"), |at| request.clock.format_text(&at)),
+            token.last_used_at.map_or(muted("never"), |at| request.clock.format_text(&at)),
+            (token.state == "active").then_some(revoke).into(),
         ]
     });
     let advice =
@@ -74,7 +76,7 @@ pub async fn tokens(visit: Arc<Visit>) -> Result<Page> {
         advice,
     );
     let create = (Form::post("/api/v1/tokens", "Make the token")
-        .explained("It acts for you, and never has more roles than you do."))
+        .with_explanation("It acts for you, and never has more roles than you do."))
     .with(Field::new("name", "What it is for", Input::Text).hint("Such as prometheus").required())
     .with(
         Field::new("expires_in", "Expires in", Input::Text)
@@ -83,23 +85,23 @@ pub async fn tokens(visit: Arc<Visit>) -> Result<Page> {
     )
     .with(Field::new("roles", "Roles", Input::Lines).value("viewer").hint(ROLES).required())
     .then(Then::Reveal)
-    .behind("New token", "New token");
+    .in_dialog("New token", "New token");
     let actions =
-        spans![create.primary(), password(&visit, &visit.identity.name, "Change my password")];
-    Ok(Page { actions, ..page(&visit, "Tokens") }
+        spans![create.primary(), password(&request, &request.identity.name, "Change my password")];
+    Ok(Page { actions, ..page(&request, "Tokens") }
         .with(Section::new("tokens", "API tokens").with(table).with(pager)))
 }
 
-fn password(visit: &Visit, user: &str, button: &'static str) -> Action {
+fn password(request: &PageRequest, user: &str, button: &'static str) -> Action {
     let current = Field::new("current_password", "Current password", Input::Password).required();
     let then =
-        if user == visit.identity.name { Then::Go("/login".to_owned()) } else { Then::Refresh };
+        if user == request.identity.name { Then::Go("/login".to_owned()) } else { Then::Refresh };
     (Form::new("PUT", path!("/api/v1/users/{}/password", user), "Change the password"))
-        .explained("It ends the user's sessions. Their tokens stay.")
-        .with((!visit.has(&Role::Admin)).then_some(current))
+        .with_explanation("It ends the user's sessions. Their tokens stay.")
+        .with((!request.has(&Role::Admin)).then_some(current))
         .with(new_password())
         .then(then)
-        .behind(button, format!("A new password for {user}"))
+        .in_dialog(button, format!("A new password for {user}"))
 }
 
 fn new_password() -> Field {
@@ -108,26 +110,27 @@ fn new_password() -> Field {
         .required()
 }
 
-pub async fn users(visit: Arc<Visit>) -> Result<Page> {
-    let (users, pager) = visit.list::<User>("users", &[]).await?;
+pub async fn users(request: Arc<PageRequest>) -> Result<Page> {
+    let (users, pager) = request.list::<User>("users", &[]).await?;
     let roles =
         |held: &str| Field::new("roles", "Roles", Input::Lines).value(held).hint(ROLES).required();
-    let rows = users.into_iter().map(|it| {
-        let change = Form::new("PUT", path!("/api/v1/users/{}/roles", it.name), "Save")
-            .with(roles(&it.roles.join("\n")));
-        let remove = Form::new("DELETE", path!("/api/v1/users/{}", it.name), "Remove").dangerous();
+    let rows = users.into_iter().map(|user| {
+        let change = Form::new("PUT", path!("/api/v1/users/{}/roles", user.name), "Save")
+            .with(roles(&user.roles.join("\n")));
+        let remove =
+            Form::new("DELETE", path!("/api/v1/users/{}", user.name), "Remove").dangerous();
         let actions = spans![
-            change.behind("Roles", format!("The roles of {}", it.name)),
-            password(&visit, &it.name, "Password"),
+            change.in_dialog("Roles", format!("The roles of {}", user.name)),
+            password(&request, &user.name, "Password"),
             remove
-                .explained("Their sessions and tokens end too.")
-                .behind("Remove", format!("Remove {}", it.name)),
+                .with_explanation("Their sessions and tokens end too.")
+                .in_dialog("Remove", format!("Remove {}", user.name)),
         ];
         [
-            it.name.into(),
-            it.roles.join(", ").into(),
-            visit.clock.read(&it.created_at),
-            it.created_by.into(),
+            user.name.into(),
+            user.roles.join(", ").into(),
+            request.clock.format_text(&user.created_at),
+            user.created_by.into(),
             actions,
         ]
     });
@@ -137,44 +140,44 @@ pub async fn users(visit: Arc<Visit>) -> Result<Page> {
         .with(Field::new("name", "Name", Input::Text).required()))
     .with(new_password())
     .with(roles("viewer"))
-    .behind("New user", "New user");
-    Ok(Page { actions: add.primary().into(), ..page(&visit, "Users") }
+    .in_dialog("New user", "New user");
+    Ok(Page { actions: add.primary().into(), ..page(&request, "Users") }
         .with(Section::new("users", "By name").with(table).with(pager)))
 }
 
-pub async fn audit(visit: Arc<Visit>) -> Result<Page> {
-    let (entries, pager) = visit.list::<AuditEntry>("audit", &["actor", "refused"]).await?;
-    let rows = entries.into_iter().map(|it| {
-        let outcome = match it.status {
-            Some(..400) if it.is_preview => Tone::Idle.badge("Preview"),
+pub async fn audit(request: Arc<PageRequest>) -> Result<Page> {
+    let (entries, pager) = request.list::<AuditEntry>("audit", &["actor", "refused"]).await?;
+    let rows = entries.into_iter().map(|entry| {
+        let outcome = match entry.status {
+            Some(..400) if entry.is_preview => Tone::Idle.badge("Preview"),
             Some(..400) => Tone::Good.badge("Done"),
             Some(status) => Tone::Bad.badge(format!("Refused, {status}")),
             None => Tone::Idle.badge("Unknown"),
         };
-        let origin = match it.token {
-            Some(token) => format!("token {token}, from {}", it.address),
-            None => it.address,
+        let origin = match entry.token {
+            Some(token) => format!("token {token}, from {}", entry.address),
+            None => entry.address,
         };
-        let request = it.request.filter(|body| body != "{}").map(code);
+        let request_body = entry.request.filter(|body| body != "{}").map(code);
         [
-            Line::from(words::capital(&it.action.replace('_', " "))).below(it.path),
-            it.actor.map_or(muted("unknown"), Line::from).below(origin),
-            visit.clock.read(&it.at),
+            Line::from(text::capitalize(&entry.action.replace('_', " "))).below(entry.path),
+            entry.actor.map_or(muted("unknown"), Line::from).below(origin),
+            request.clock.format_text(&entry.at),
             outcome.into(),
-            Line::joined([Line::from(it.detail), request.into()], " "),
+            Line::joined([Line::from(entry.detail), request_body.into()], " "),
         ]
     });
     let outcomes = [("", "Any"), ("false", "Done"), ("true", "Refused")];
     let filter = Filter(vec![
-        Field::new("actor", "Who", Input::Text).value(visit.query("actor").unwrap_or("")),
-        Field::choice("refused", "Outcome", outcomes).value(visit.query("refused").unwrap_or("")),
+        Field::new("actor", "Who", Input::Text).value(request.query("actor").unwrap_or("")),
+        Field::choice("refused", "Outcome", outcomes).value(request.query("refused").unwrap_or("")),
     ]);
     let table = Table::or(
         ["What", "Who", "When", "Outcome", "Detail"],
         rows,
         "No entry matches. Change the filter.",
     );
-    Ok(page(&visit, "Audit log")
+    Ok(page(&request, "Audit log")
         .with(Section::new("filter", "").with(Block::Filter(filter)))
         .with(Section::new("audit", "Changes and refusals, newest first").with(table).with(pager)))
 }

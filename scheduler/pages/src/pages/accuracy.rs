@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use landfall_store::{ForeseenOutcome, Landing};
+use landfall_store::{ForecastedOutcome, Landing};
 use landfall_web::{
     Block, Chart, Layer, Page, Point, Section, Shape, Tab, Table, Tile, Tone, spans,
 };
 
-use crate::visit::{Result, Visit};
-use crate::words::{code, count, percent, seconds};
-use crate::{address, axes};
+use crate::page_request::{PageRequest, Result};
+use crate::text::{code, count, percent, seconds};
+use crate::{axes, links};
 
 const ATTEMPTS: u32 = 3000;
 const OUTCOMES: u32 = 2000;
-const MOST_POINTS: usize = 400;
+const MAX_POINTS: usize = 400;
 
 /// A successful attempt's length and its forecast, in seconds.
 struct Scored<'a> {
@@ -23,14 +23,18 @@ struct Scored<'a> {
     predicted: [f64; 3],
 }
 
-pub async fn show(visit: Arc<Visit>) -> Result<Page> {
+pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
     let (landings, outcomes) = tokio::try_join!(
-        visit.store().latest_landings(ATTEMPTS),
-        visit.store().foreseen_outcomes(OUTCOMES)
+        request.store().latest_landings(ATTEMPTS),
+        request.store().forecasted_outcomes(OUTCOMES)
     )?;
-    let scored = landings.iter().filter_map(|it| {
-        let predicted = [it.duration_p10?, it.duration_p50?, it.duration_p90?];
-        Some(Scored { landing: it, took: (it.ended_at - it.started_at).as_seconds(), predicted })
+    let scored = landings.iter().filter_map(|landing| {
+        let predicted = [landing.duration_p10?, landing.duration_p50?, landing.duration_p90?];
+        Some(Scored {
+            landing,
+            took: (landing.ended_at - landing.started_at).as_seconds(),
+            predicted,
+        })
     });
     let mut page = Page::new(Tab::Accuracy, "Forecast accuracy");
     page.subtitle = "Each run is scored against what was forecast just before its tick.".into();
@@ -39,7 +43,7 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
     Ok(page)
 }
 
-fn slas(outcomes: &[ForeseenOutcome]) -> Section {
+fn slas(outcomes: &[ForecastedOutcome]) -> Section {
     let section = Section::new("slas", "SLAs");
     if outcomes.is_empty() {
         return section.with(Block::Empty(
@@ -47,14 +51,16 @@ fn slas(outcomes: &[ForeseenOutcome]) -> Section {
                 .into(),
         ));
     }
-    let is_met = |it: &ForeseenOutcome| it.landed_at.is_some_and(|at| at <= it.deadline);
-    let ends = outcomes
-        .iter()
-        .filter_map(|it| Some((it.landed_at?, [it.end_p10?, it.end_p50?, it.end_p90?])));
+    let is_met =
+        |outcome: &ForecastedOutcome| outcome.landed_at.is_some_and(|at| at <= outcome.deadline);
+    let ends = outcomes.iter().filter_map(|outcome| {
+        Some((outcome.landed_at?, [outcome.end_p10?, outcome.end_p50?, outcome.end_p90?]))
+    });
     let error = median(ends.clone().map(|(at, end)| (at - end[1]).as_seconds().abs()));
     let covered = share(ends.map(|(at, end)| (end[0]..=end[2]).contains(&at)));
-    let misses = outcomes.iter().filter(|it| !is_met(it));
-    let foreseen = misses.clone().filter(|it| it.on_time_probability < 0.9).count();
+    let misses = outcomes.iter().filter(|outcome| !is_met(outcome));
+    let predicted_misses =
+        misses.clone().filter(|outcome| outcome.on_time_probability < 0.9).count();
     let tiles = vec![
         Tile::new("Error of the landing time", error.map_or("?".to_owned(), seconds), "the median"),
         Tile::new(
@@ -64,7 +70,7 @@ fn slas(outcomes: &[ForeseenOutcome]) -> Section {
         ),
         Tile::new(
             "Misses seen coming",
-            format!("{foreseen} of {}", misses.count()),
+            format!("{predicted_misses} of {}", misses.count()),
             "under 90% at their tick",
         ),
     ];
@@ -76,10 +82,16 @@ fn slas(outcomes: &[ForeseenOutcome]) -> Section {
         ("99% or more", 0.99..2.0),
     ];
     let rows = bands.into_iter().filter_map(|(name, band)| {
-        let within = outcomes.iter().filter(|it| band.contains(&it.on_time_probability));
+        let within = outcomes.iter().filter(|outcome| band.contains(&outcome.on_time_probability));
         let (met, number) = (share(within.clone().map(is_met))?, within.clone().count());
-        let said = within.map(|it| it.on_time_probability).sum::<f64>() / number as f64;
-        Some([name.into(), number.to_string().into(), percent(said).into(), percent(met).into()])
+        let mean_probability =
+            within.map(|outcome| outcome.on_time_probability).sum::<f64>() / number as f64;
+        Some([
+            name.into(),
+            number.to_string().into(),
+            percent(mean_probability).into(),
+            percent(met).into(),
+        ])
     });
     (section
         .note(format!("The latest {}", count(outcomes.len(), "outcome")))
@@ -103,16 +115,17 @@ fn durations(scored: &[Scored<'_>]) -> Vec<Section> {
         Tile::new("Within the range", percent(covered), "80% is right"),
     ];
     let logarithm = |seconds: f64| (seconds * 1000.0).max(1.0).ln();
-    let drawn = scored.iter().step_by(scored.len().div_ceil(MOST_POINTS));
-    let axis =
-        axes::of_logarithms(drawn.clone().flat_map(|it| [it.took, it.predicted[1]].map(logarithm)));
-    let points = drawn.map(|it| {
-        let (took, predicted) = (seconds(it.took), seconds(it.predicted[1]));
+    let drawn = scored.iter().step_by(scored.len().div_ceil(MAX_POINTS));
+    let axis = axes::log_duration_axis(
+        drawn.clone().flat_map(|attempt| [attempt.took, attempt.predicted[1]].map(logarithm)),
+    );
+    let points = drawn.map(|attempt| {
+        let (took, predicted) = (seconds(attempt.took), seconds(attempt.predicted[1]));
         let title = format!(
             "{}/{}: took {took}, predicted {predicted}",
-            it.landing.workflow, it.landing.task
+            attempt.landing.workflow, attempt.landing.task
         );
-        Point { x: logarithm(it.predicted[1]), y: logarithm(it.took), title }
+        Point { x: logarithm(attempt.predicted[1]), y: logarithm(attempt.took), title }
     });
     let layers = vec![
         Layer::new(
@@ -129,22 +142,24 @@ fn durations(scored: &[Scored<'_>]) -> Vec<Section> {
     vec![section.with(Block::Tiles(tiles)).with(Block::Chart(chart)), hardest(scored)]
 }
 
-/// By the time that they are off, since that is what moves a landing.
+/// Ranks tasks by absolute error, since that is what moves a landing.
 fn hardest(scored: &[Scored<'_>]) -> Section {
     let mut tasks = BTreeMap::<_, Vec<&Scored<'_>>>::new();
-    scored
-        .iter()
-        .for_each(|it| tasks.entry((&it.landing.workflow, &it.landing.task)).or_default().push(it));
-    let off = |all: &[&Scored<'_>]| {
-        median(all.iter().map(|it| (it.took - it.predicted[1]).abs())).unwrap_or_default()
+    scored.iter().for_each(|attempt| {
+        tasks.entry((&attempt.landing.workflow, &attempt.landing.task)).or_default().push(attempt)
+    });
+    let median_error = |all: &[&Scored<'_>]| {
+        median(all.iter().map(|attempt| (attempt.took - attempt.predicted[1]).abs()))
+            .unwrap_or_default()
     };
-    let mut tasks: Vec<_> = tasks.into_iter().map(|(name, all)| (off(&all), name, all)).collect();
+    let mut tasks: Vec<_> =
+        tasks.into_iter().map(|(name, all)| (median_error(&all), name, all)).collect();
     tasks.sort_by(|one, other| other.0.total_cmp(&one.0));
-    let rows = tasks.iter().take(8).map(|(off, (workflow, task), all)| {
-        let error = median(all.iter().map(|it| it.error())).map(percent);
+    let rows = tasks.iter().take(8).map(|(median_error, (workflow, task), all)| {
+        let error = median(all.iter().map(|attempt| attempt.error())).map(percent);
         [
-            address::task(workflow, task, None).into(),
-            seconds(*off).into(),
+            links::task(workflow, task, None).into(),
+            seconds(*median_error).into(),
             error.into(),
             all.len().to_string().into(),
         ]
@@ -171,6 +186,7 @@ fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
 }
 
 fn share(facts: impl Iterator<Item = bool>) -> Option<f64> {
-    let (held, all) = facts.fold((0.0, 0.0), |(held, all), it| (held + f64::from(it), all + 1.0));
+    let (held, all) =
+        facts.fold((0.0, 0.0), |(held, all), fact| (held + f64::from(fact), all + 1.0));
     (all > 0.0).then_some(held / all)
 }

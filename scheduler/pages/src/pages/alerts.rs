@@ -12,38 +12,38 @@ use landfall_web::{
 };
 
 use super::tonight::owner_field;
-use crate::visit::{Result, Visit};
-use crate::words::{self, code, count, muted, prose, state, strong};
-use crate::{address, clock};
+use crate::page_request::{PageRequest, Result};
+use crate::text::{self, code, count, muted, prose, state, strong};
+use crate::{clock, links};
 
-fn page(visit: &Visit, title: &str) -> Page {
+fn page(request: &PageRequest, title: &str) -> Page {
     let siblings = [
         ("Alerts", "/alerts"),
         ("Silences", "/alerts/silences"),
         ("Deliveries", "/alerts/deliveries"),
     ];
-    Page { siblings: visit.siblings(&siblings), ..Page::new(Tab::Alerts, title) }
+    Page { siblings: request.siblings(&siblings), ..Page::new(Tab::Alerts, title) }
 }
 
 fn choice(
-    visit: &Visit,
+    request: &PageRequest,
     name: &'static str,
     label: &'static str,
     options: &[(&str, &str)],
 ) -> Field {
-    Field::choice(name, label, options.iter().copied()).value(visit.query(name).unwrap_or(""))
+    Field::choice(name, label, options.iter().copied()).value(request.query(name).unwrap_or(""))
 }
 
-pub async fn list(visit: Arc<Visit>) -> Result<Page> {
-    let (alerts, pager) = visit.list::<Alert>("alerts", &["state", "owner"]).await?;
+pub async fn list(request: Arc<PageRequest>) -> Result<Page> {
+    let (alerts, pager) = request.list::<Alert>("alerts", &["state", "owner"]).await?;
     let states = choice(
-        &visit,
+        &request,
         "state",
         "State",
         &[("", "Firing"), ("resolved", "Resolved"), ("all", "All")],
     );
-    let owners = visit.project().ok().and_then(|project| owner_field(&visit, &project));
-    let advice = match visit.query("state") {
+    let owners = request.project().ok().and_then(|project| owner_field(&request, &project));
+    let advice = match request.query("state") {
         None => spans![
             "Nothing is firing. See those that were ",
             Link::new("resolved", "/alerts?state=resolved"),
@@ -51,9 +51,9 @@ pub async fn list(visit: Arc<Visit>) -> Result<Page> {
         ],
         Some(_) => "No alert matches. Change the filter.".into(),
     };
-    let rows = alerts.iter().map(|alert| row(&visit, alert));
+    let rows = alerts.iter().map(|alert| row(&request, alert));
     let table = Table::or(["Alert", "What is wrong", "State", "Since", ""], rows, advice);
-    Ok(page(&visit, "Alerts")
+    Ok(page(&request, "Alerts")
         .with(
             Section::new("filter", "")
                 .with(Block::Filter(Filter([states].into_iter().chain(owners).collect()))),
@@ -61,48 +61,49 @@ pub async fn list(visit: Arc<Visit>) -> Result<Page> {
         .with(Section::new("alerts", "Newest first").with(table).with(pager)))
 }
 
-fn row(visit: &Visit, alert: &Alert) -> [Line; 5] {
+fn row(request: &PageRequest, alert: &Alert) -> [Line; 5] {
     let label = |name| alert.labels.get(name).map(String::as_str);
-    let said = |name| alert.annotations.get(name).filter(|text| !text.is_empty()).cloned();
+    let annotation_text =
+        |name| alert.annotations.get(name).filter(|text| !text.is_empty()).cloned();
     let (name, owner) =
         (label(label::NAME).unwrap_or_default(), label(label::OWNER).map(str::to_owned));
     let subject = match (label(label::WORKFLOW), label(label::TASK)) {
         (Some(workflow), Some(task))
             if name.starts_with("Sla") && label(label::RUN).and_then(clock::parse).is_some() =>
         {
-            Some(address::sla(workflow, task, label(label::RUN).and_then(clock::parse)))
+            Some(links::sla(workflow, task, label(label::RUN).and_then(clock::parse)))
         }
         (Some(workflow), Some(task)) => {
-            Some(address::task(workflow, task, label(label::RUN).and_then(|run| run.parse().ok())))
+            Some(links::task(workflow, task, label(label::RUN).and_then(|run| run.parse().ok())))
         }
-        (workflow, _) => workflow.map(address::workflow),
+        (workflow, _) => workflow.map(links::workflow),
     };
-    let chance = said(annotation::ON_TIME_PROBABILITY).and_then(|it| it.parse().ok());
-    let chance = chance.map(|chance| format!("{} likely to be on time.", words::percent(chance)));
+    let chance =
+        annotation_text(annotation::ON_TIME_PROBABILITY).and_then(|text| text.parse().ok());
+    let chance = chance.map(|chance| format!("{} likely to be on time.", text::percent(chance)));
     let is_firing = alert.ended_at.is_none();
-    let account = match said(annotation::OUTCOME) {
+    let description = match annotation_text(annotation::OUTCOME) {
         Some(outcome) => outcome.into(),
         None => Line::joined(
-            [said(annotation::SUMMARY), chance, said(annotation::CAUSE)]
-                .map(|it| it.as_deref().map(prose)),
+            [annotation_text(annotation::SUMMARY), chance, annotation_text(annotation::CAUSE)]
+                .map(|text| text.as_deref().map(prose)),
             " ",
         )
-        .below(said(annotation::REMEDY).filter(|_| is_firing).as_deref().map(prose)),
+        .below(annotation_text(annotation::REMEDY).filter(|_| is_firing).as_deref().map(prose)),
     };
-    let standing =
+    let badge =
         state(if is_firing { label(label::SEVERITY).unwrap_or("firing") } else { "resolved" });
-    let acknowledged = alert
-        .acknowledged
-        .as_ref()
-        .map(|it| Line::joined([format!("Acknowledged by {}", it.by), it.comment.clone()], ": "));
+    let acknowledged = alert.acknowledged.as_ref().map(|ack| {
+        Line::joined([format!("Acknowledged by {}", ack.by), ack.comment.clone()], ": ")
+    });
     let silenced =
         (!alert.silenced_by.is_empty()).then(|| Link::new("Silenced", "/alerts/silences"));
-    let actions = (is_firing && visit.operates(&owner)).then(|| {
+    let actions = (is_firing && request.can_operate(&owner)).then(|| {
         let acknowledge =
             (Form::post(path!("/api/v1/alerts/{}/acknowledge", alert.id), "Acknowledge"))
-                .explained("It stops the reminders and the escalation.")
+                .with_explanation("It stops the reminders and the escalation.")
                 .with(Field::new("comment", "Comment", Input::Text))
-                .behind("Acknowledge", format!("Acknowledge {name}"));
+                .in_dialog("Acknowledge", format!("Acknowledge {name}"));
         let names = [label::NAME, label::OWNER, label::WORKFLOW, label::TASK];
         let matchers = names.iter().filter_map(|name| Some(format!("{name}={}\n", label(name)?)));
         spans![
@@ -112,12 +113,11 @@ fn row(visit: &Visit, alert: &Alert) -> [Line; 5] {
     });
     [
         strong(name).below(Line::joined([Line::from(subject), owner.into()], " · ")),
-        account,
-        Line::from(standing).below(acknowledged).below(silenced),
-        visit
-            .clock
-            .read(&alert.started_at)
-            .below(alert.ended_at.as_ref().map(|end| spans!["to ", visit.clock.read(end)])),
+        description,
+        Line::from(badge).below(acknowledged).below(silenced),
+        request.clock.format_text(&alert.started_at).below(
+            alert.ended_at.as_ref().map(|end| spans!["to ", request.clock.format_text(end)]),
+        ),
         actions.into(),
     ]
 }
@@ -125,7 +125,7 @@ fn row(visit: &Visit, alert: &Alert) -> [Line; 5] {
 fn silence(button: &'static str, matchers: String) -> Action {
     let hint = "One on each line, such as workflow=orders or task=~load.*";
     (Form::post("/api/v1/silences", "Silence")
-        .explained("No message is sent of an alert that meets every condition."))
+        .with_explanation("No message is sent of an alert that meets every condition."))
     .with(
         Field::new("matchers", "Conditions", Input::Lines)
             .value(matchers.trim_end())
@@ -134,48 +134,49 @@ fn silence(button: &'static str, matchers: String) -> Action {
     )
     .with(Field::new("duration", "For", Input::Text).value("2h").required())
     .with(Field::new("comment", "Comment", Input::Text))
-    .behind(button, "Silence alerts")
+    .in_dialog(button, "Silence alerts")
 }
 
-pub async fn silences(visit: Arc<Visit>) -> Result<Page> {
-    let (silences, pager) = visit.list::<Silence>("silences?all=true", &[]).await?;
-    let operates = visit.roles().any(|role| matches!(role, Role::Operator(_) | Role::Admin));
-    let rows = silences.into_iter().map(|it| {
-        let end = Form::new("DELETE", path!("/api/v1/silences/{}", it.id), "End it now");
+pub async fn silences(request: Arc<PageRequest>) -> Result<Page> {
+    let (silences, pager) = request.list::<Silence>("silences?all=true", &[]).await?;
+    let can_operate = request.roles().any(|role| matches!(role, Role::Operator(_) | Role::Admin));
+    let rows = silences.into_iter().map(|silence| {
+        let end = Form::new("DELETE", path!("/api/v1/silences/{}", silence.id), "End it now");
         [
-            Line::joined(it.matchers.iter().map(code), " ").below(it.comment),
-            state(&it.state).into(),
-            visit.clock.read(&it.starts_at),
-            visit.clock.read(&it.ends_at),
-            it.created_by.into(),
-            (operates && it.state != "ended")
-                .then(|| end.behind("End", format!("End silence {}", it.id)))
+            Line::joined(silence.matchers.iter().map(code), " ").below(silence.comment),
+            state(&silence.state).into(),
+            request.clock.format_text(&silence.starts_at),
+            request.clock.format_text(&silence.ends_at),
+            silence.created_by.into(),
+            (can_operate && silence.state != "ended")
+                .then(|| end.in_dialog("End", format!("End silence {}", silence.id)))
                 .into(),
         ]
     });
     let advice = "There are none. Before planned work, an operator can silence the alerts that it will cause.";
     let table = Table::or(["Conditions", "State", "From", "Until", "By", ""], rows, advice);
-    let actions = operates.then(|| silence("New silence", String::new()).primary()).into();
-    Ok(Page { actions, ..page(&visit, "Silences") }
+    let actions = can_operate.then(|| silence("New silence", String::new()).primary()).into();
+    Ok(Page { actions, ..page(&request, "Silences") }
         .with(Section::new("silences", "Newest first").with(table).with(pager)))
 }
 
-pub async fn deliveries(visit: Arc<Visit>) -> Result<Page> {
-    let (deliveries, pager) = visit.list::<Delivery>("deliveries", &["status"]).await?;
-    let rows = deliveries.into_iter().map(|it| {
-        let standing = match &*it.status {
-            "pending" if it.error.is_some() => Tone::Warning.badge("Retrying"),
+pub async fn deliveries(request: Arc<PageRequest>) -> Result<Page> {
+    let (deliveries, pager) = request.list::<Delivery>("deliveries", &["status"]).await?;
+    let rows = deliveries.into_iter().map(|delivery| {
+        let badge = match &*delivery.status {
+            "pending" if delivery.error.is_some() => Tone::Warning.badge("Retrying"),
             status => state(status),
         };
-        let alerts = (!it.alerts.is_empty())
-            .then(|| muted(format!(", {}", count(it.alerts.len(), "alert"))));
+        let alerts = (!delivery.alerts.is_empty())
+            .then(|| muted(format!(", {}", count(delivery.alerts.len(), "alert"))));
         [
-            Line::from(it.to).below(it.meant_for.map(|name| format!("meant for {name}"))),
-            it.channel.into(),
-            spans![words::capital(&it.reason), alerts],
-            Line::from(standing).below(it.error),
-            it.tries.to_string().into(),
-            visit.clock.read(&it.created_at),
+            Line::from(delivery.to)
+                .below(delivery.meant_for.map(|name| format!("meant for {name}"))),
+            delivery.channel.into(),
+            spans![text::capitalize(&delivery.reason), alerts],
+            Line::from(badge).below(delivery.error),
+            delivery.tries.to_string().into(),
+            request.clock.format_text(&delivery.created_at),
         ]
     });
     let states = [("", "Any"), ("sent", "Sent"), ("pending", "Pending"), ("failed", "Failed")];
@@ -187,10 +188,10 @@ pub async fn deliveries(visit: Arc<Visit>) -> Result<Page> {
         " receivers in landfall.yaml."
     ];
     let table = Table::or(["To", "Channel", "About", "State", "Tries", "Made"], rows, advice);
-    Ok(page(&visit, "Deliveries")
+    Ok(page(&request, "Deliveries")
         .with(
             Section::new("filter", "")
-                .with(Block::Filter(Filter(vec![choice(&visit, "status", "State", &states)]))),
+                .with(Block::Filter(Filter(vec![choice(&request, "status", "State", &states)]))),
         )
         .with(Section::new("deliveries", "Newest first").with(table).with(pager)))
 }

@@ -13,23 +13,25 @@ use landfall_web::{
 };
 
 use crate::axes::{self, at};
-use crate::visit::{Result, Visit};
-use crate::words::{bytes, code, percent, state};
+use crate::page_request::{PageRequest, Result};
+use crate::text::{bytes, code, percent, state};
 
 const CHARTS: usize = 12;
 
-pub async fn show(visit: Arc<Visit>) -> Result<Page> {
-    let (status, outlook) = (visit.get::<Status>("status").await?, visit.outlook());
-    let load = outlook.as_ref().map(|outlook| &outlook.load);
-    let pools = status.pools.iter().map(|it| (Limit::Pool(it.name.clone()), it));
-    let limits: Vec<_> =
-        pools.chain(status.queues.iter().map(|it| (Limit::Queue(it.name.clone()), it))).collect();
-    let (shown, pager) = visit.slice("from", &limits, CHARTS);
-    let mut page = Page::new(Tab::Capacity, "Capacity").with(workers(&visit).await?);
+pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
+    let (status, live) = (request.get::<Status>("status").await?, request.live_forecast());
+    let load = live.as_ref().map(|live| &live.load);
+    let pools = status.pools.iter().map(|pool| (Limit::Pool(pool.name.clone()), pool));
+    let limits: Vec<_> = pools
+        .chain(status.queues.iter().map(|queue| (Limit::Queue(queue.name.clone()), queue)))
+        .collect();
+    let (shown, pager) = request.slice("from", &limits, CHARTS);
+    let mut page = Page::new(Tab::Capacity, "Capacity").with(workers(&request).await?);
     for (limit, now) in shown {
-        let series =
-            load.and_then(|load| Some((load, load.series.iter().find(|it| it.limit == *limit)?)));
-        page.sections.push(section(&visit, limit, now, series));
+        let series = load.and_then(|load| {
+            Some((load, load.series.iter().find(|series| series.limit == *limit)?))
+        });
+        page.sections.push(section(&request, limit, now, series));
     }
     let advice = spans![
         "To limit the use of something shared, add ",
@@ -40,14 +42,14 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
         .pools
         .is_empty()
         .then(|| Section::new("pools", "Pools").half().with(Block::Empty(advice)));
-    Ok(page.with(advice).with(Section::new("pager", "").with(pager).unless_empty()))
+    Ok(page.with(advice).with(Section::new("pager", "").with(pager).non_empty()))
 }
 
-async fn workers(visit: &Visit) -> Result<Section> {
-    let (workers, pager) = visit.list::<Worker>("workers", &[]).await?;
-    let rows = workers.into_iter().map(|it| {
-        let is_gone = matches!(&*it.state, "stopped" | "lost");
-        let slots = it.slots.iter().map(|(queue, slots)| match &**queue {
+async fn workers(request: &PageRequest) -> Result<Section> {
+    let (workers, pager) = request.list::<Worker>("workers", &[]).await?;
+    let rows = workers.into_iter().map(|worker| {
+        let is_gone = matches!(&*worker.state, "stopped" | "lost");
+        let slots = worker.slots.iter().map(|(queue, slots)| match &**queue {
             ANY_QUEUE => slots.to_string(),
             _ => format!("{slots} {queue}"),
         });
@@ -55,33 +57,38 @@ async fn workers(visit: &Visit) -> Result<Section> {
             (!is_gone && total > 0)
                 .then(|| Line::from(bytes(free)).below(format!("of {}", bytes(total))))
         };
-        let address = path!("/api/v1/workers/{}", it.name);
-        let (form, verb) = match &it.drained_by {
+        let address = path!("/api/v1/workers/{}", worker.name);
+        let (form, verb) = match &worker.drained_by {
             _ if is_gone => (
-                Form::new("DELETE", address, "Forget").explained("It is taken off this list."),
+                Form::new("DELETE", address, "Forget")
+                    .with_explanation("It is taken off this list."),
                 "Forget",
             ),
             Some(_) => (
-                Form::post(address + "/resume", "Resume").explained("It takes attempts again."),
+                Form::post(address + "/resume", "Resume")
+                    .with_explanation("It takes attempts again."),
                 "Resume",
             ),
             None => (
                 Form::post(address + "/drain", "Drain")
-                    .explained("It finishes what it runs, and is given nothing new."),
+                    .with_explanation("It finishes what it runs, and is given nothing new."),
                 "Drain",
             ),
         };
         [
-            Line::from(&*it.name).below(format!("{} · {}", it.host, it.version)),
-            Line::from(state(&it.state))
-                .below(it.fault)
-                .below(it.drained_by.map(|name| format!("drained by {name}"))),
-            spans![format!("{} of ", it.running), Line::joined(slots, " + ")],
-            (!is_gone).then(|| percent(it.cpu.into())).into(),
-            free(it.memory_free_bytes, it.memory_total_bytes).into(),
-            free(it.disk_free_bytes, it.disk_total_bytes).into(),
-            visit.clock.read(&it.heard_at),
-            visit.operates(&None).then(|| form.behind(verb, format!("{verb} {}", it.name))).into(),
+            Line::from(&*worker.name).below(format!("{} · {}", worker.host, worker.version)),
+            Line::from(state(&worker.state))
+                .below(worker.fault)
+                .below(worker.drained_by.map(|name| format!("drained by {name}"))),
+            spans![format!("{} of ", worker.running), Line::joined(slots, " + ")],
+            (!is_gone).then(|| percent(worker.cpu.into())).into(),
+            free(worker.memory_free_bytes, worker.memory_total_bytes).into(),
+            free(worker.disk_free_bytes, worker.disk_total_bytes).into(),
+            request.clock.format_text(&worker.heard_at),
+            request
+                .can_operate(&None)
+                .then(|| form.in_dialog(verb, format!("{verb} {}", worker.name)))
+                .into(),
         ]
     });
     let advice = spans![
@@ -99,7 +106,7 @@ async fn workers(visit: &Visit) -> Result<Section> {
 }
 
 fn section(
-    visit: &Visit,
+    request: &PageRequest,
     limit: &Limit,
     now: &SlotUse,
     series: Option<(&Load, &Series)>,
@@ -123,20 +130,20 @@ fn section(
     let steps: Vec<[f64; 3]> = steps.collect();
     let slots = f64::from(series.slots);
     // A long queue must not flatten the slots themselves.
-    let most = steps.iter().map(|it| it[2]).fold(0.0, f64::max);
+    let peak = steps.iter().map(|step| step[2]).fold(0.0, f64::max);
     let busy = steps.iter().map(|&[x, busy, _]| [x, 0.0, busy]).collect();
     let waits =
-        (most > slots + 0.5).then(|| format!("At the busiest, about {most:.0} slots are wanted."));
+        (peak > slots + 0.5).then(|| format!("At the busiest, about {peak:.0} slots are wanted."));
     let chart = Chart {
         label: format!("The forecast load of {title}"),
-        x: axes::of_moments(&visit.clock, [load.from, moment(series.busy.len())]),
-        y: axes::of_counts([slots, most.min(3.0 * slots)]),
+        x: axes::time_axis(&request.clock, [load.from, moment(series.busy.len())]),
+        y: axes::count_axis([slots, peak.min(3.0 * slots)]),
         layers: vec![
             Layer::new("", Tone::Busy, Shape::Band(busy)),
             Layer::new(
                 "forecast use",
                 Tone::Busy,
-                Shape::Line(steps.iter().map(|it| [it[0], it[1]]).collect()),
+                Shape::Line(steps.iter().map(|step| [step[0], step[1]]).collect()),
             ),
             Layer::new("waiting, on top", Tone::Warning, Shape::Band(steps)),
             Layer::new("slots", Tone::Idle, Shape::Level(slots)),

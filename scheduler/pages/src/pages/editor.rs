@@ -14,16 +14,16 @@ use landfall_web::{
 
 use super::releases::differences;
 use super::workflows::defined;
-use crate::address;
-use crate::parts::graph::{Sketch, needs};
+use crate::links;
+use crate::page_request::{PageError, PageRequest, Result};
+use crate::parts::graph::{GraphBuilder, needs};
 use crate::parts::operations;
-use crate::visit::{Result, Trouble, Visit};
-use crate::words::{code, count};
+use crate::text::{code, count};
 
 /// Beside the workflow's own. Others are opened by their paths.
-const MOST_FILES: usize = 8;
-const MOST_PROBLEMS: usize = 50;
-const MOST_GRAPHS: usize = 3;
+const MAX_FILES: usize = 8;
+const MAX_PROBLEMS: usize = 50;
+const MAX_GRAPHS: usize = 3;
 
 const STARTER: &str = "\
 description: What this workflow is for.
@@ -38,21 +38,22 @@ tasks:
     sla: {by: \"07:00\"}
 ";
 
-pub async fn show(visit: Arc<Visit>) -> Result<Page> {
-    if !visit.publishes() {
-        return Err(Trouble::new(StatusCode::FORBIDDEN, "editing needs the role publisher"));
+pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
+    if !request.can_publish() {
+        return Err(PageError::new(StatusCode::FORBIDDEN, "editing needs the role publisher"));
     }
     let mut page = Page::new(Tab::Workflows, "New workflow");
     page.trail = vec![Link::new("Workflows", "/workflows")];
-    let current = visit.engine().current_release().await?;
-    let current = current.ok_or(Trouble::not_found("nothing has been published yet"))?;
+    let current = request.engine().current_release().await?;
+    let current = current.ok_or(PageError::not_found("nothing has been published yet"))?;
     let (project, base) = (&current.project, current.release.id);
-    let name = visit.query("workflow").or(visit.query("name"));
-    let path = match (visit.query("file"), name) {
+    let name = request.query("workflow").or(request.query("name"));
+    let path = match (request.query("file"), name) {
         (Some(path), _) => path.to_owned(),
-        (None, Some(name)) => {
-            project.details.get(name).map_or(format!("workflows/{name}.yaml"), |it| it.file.clone())
-        }
+        (None, Some(name)) => project
+            .details
+            .get(name)
+            .map_or(format!("workflows/{name}.yaml"), |details| details.file.clone()),
         (None, None) => {
             let form = Form::new("GET", "/edit", "Start editing").then(Then::Open);
             let name = Field::new("name", "Its name", Input::Text)
@@ -64,25 +65,24 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
         }
     };
     let read = |path: &str| path!("releases/{}/file?path={}", base, path);
-    let Edit { path, text } = visit.get(&read(&path)).await?;
+    let Edit { path, text } = request.get(&read(&path)).await?;
     page.title = match (name, &text) {
         (Some(name), Some(_)) => format!("Edit {name}"),
         (Some(name), None) => format!("New workflow {name}"),
         (None, _) => format!("Edit {path}"),
     };
-    page.trail
-        .extend(name.filter(|name| project.details.contains_key(*name)).map(address::workflow));
+    page.trail.extend(name.filter(|name| project.details.contains_key(*name)).map(links::workflow));
     page.subtitle =
-        spans!["From ", address::release(base.0), ". Nothing changes until it is published."];
+        spans!["From ", links::release(base.0), ". Nothing changes until it is published."];
     let is_new = text.is_none();
-    let text = text.unwrap_or_else(|| starter(&visit, name.is_some()));
-    let stored = visit.store().release_files(base).await?;
+    let text = text.unwrap_or_else(|| starter(&request, name.is_some()));
+    let stored = request.store().release_files(base).await?;
     let named = stored.into_iter().filter(|file| file.path != path && text.contains(&file.path));
-    let named: Vec<_> = named.take(MOST_FILES).collect();
+    let named: Vec<_> = named.take(MAX_FILES).collect();
     let mut files = vec![EditorFile { path, text, is_new }];
     for file in named {
         // One that cannot be edited says why when it is opened by its path.
-        if let Ok(Edit { path, text: Some(text) }) = visit.get(&read(&file.path)).await {
+        if let Ok(Edit { path, text: Some(text) }) = request.get(&read(&file.path)).await {
             files.push(EditorFile { path, text, is_new: false });
         }
     }
@@ -90,12 +90,12 @@ pub async fn show(visit: Arc<Visit>) -> Result<Page> {
     Ok(page
         .with(Section::new("editor", "Files").with(Block::Editor(Box::new(editor))))
         .with(Section::new("draft", ""))
-        .with(publishing(&visit)))
+        .with(publishing(&request)))
 }
 
 /// Somebody who publishes for one owner could not publish a workflow that has none.
-fn starter(visit: &Visit, is_workflow: bool) -> String {
-    let owner = visit.roles().find_map(|role| match role {
+fn starter(request: &PageRequest, is_workflow: bool) -> String {
+    let owner = request.roles().find_map(|role| match role {
         landfall_api::access::Role::Publisher(owner) => owner,
         _ => None,
     });
@@ -103,9 +103,9 @@ fn starter(visit: &Visit, is_workflow: bool) -> String {
     if is_workflow { owner.unwrap_or_default() + STARTER } else { String::new() }
 }
 
-fn publishing(visit: &Visit) -> Section {
+fn publishing(request: &PageRequest) -> Section {
     let section = Section::new("publish", "Publish");
-    let effect = match visit.site.api.source() {
+    let effect = match request.site.api.source() {
         Source::Folder => "It makes a new release, and writes the files to the project's folder.",
         Source::Uploads => "It makes a new release.",
         Source::Git => {
@@ -118,36 +118,36 @@ fn publishing(visit: &Visit) -> Section {
             ));
         }
     };
-    let form = (Form::post("/api/v1/draft/publish", "Publish").explained(effect))
+    let form = (Form::post("/api/v1/draft/publish", "Publish").with_explanation(effect))
         .with(Field::new("note", "What has changed, and why", Input::Text))
         .then(Then::Go("/releases/{release.id}".to_owned()));
     section.with(form.block())
 }
 
-pub async fn check(visit: Arc<Visit>) -> Result<Vec<Section>> {
+pub async fn check(request: Arc<PageRequest>) -> Result<Vec<Section>> {
     let DraftCheck { is_valid, problems, diff, workflows } =
-        visit.post("draft/check", visit.form.clone()).await?;
-    let errors = problems.iter().filter(|it| it.severity == Severity::Error).count();
-    let problems = problems.into_iter().take(MOST_PROBLEMS).map(|it| Problem {
-        is_error: it.severity == Severity::Error,
-        file: it.file,
-        line: it.line,
-        column: it.column,
-        message: it.message,
-        hint: it.hint,
+        request.post("draft/check", request.form.clone()).await?;
+    let errors = problems.iter().filter(|problem| problem.severity == Severity::Error).count();
+    let problems = problems.into_iter().take(MAX_PROBLEMS).map(|problem| Problem {
+        is_error: problem.severity == Severity::Error,
+        file: problem.file,
+        line: problem.line,
+        column: problem.column,
+        message: problem.message,
+        hint: problem.hint,
     });
     let verdict = match is_valid {
         true => spans![Tone::Good.badge("Valid")],
         false => spans![
             Tone::Bad.badge(count(errors, "error")),
-            " Mend these to see the graph, test and publish."
+            " Fix these to see the graph, test and publish."
         ],
     };
     let problems = Block::Problems(Problems { verdict, all: problems.collect() });
     let mut sections = vec![Section::new("problems", "").with(problems)];
     let Some(diff) = diff else { return Ok(sections) };
 
-    let project = visit.project()?;
+    let project = request.project()?;
     let mut drawn: Vec<(&str, Vec<_>)> = Vec::new();
     for (name, tasks) in &workflows {
         let tasks = tasks.iter().map(|task| {
@@ -156,36 +156,40 @@ pub async fn check(visit: Arc<Visit>) -> Result<Vec<Section>> {
         });
         drawn.push((name, tasks.collect()));
     }
-    let opened = visit.query("workflow").and_then(|name| defined(&project, name).ok());
+    let opened = request.query("workflow").and_then(|name| defined(&project, name).ok());
     let is_changed = |name: &str| {
-        diff.workflows.iter().any(|it| it.name == name && it.change == "removed")
+        diff.workflows.iter().any(|changed| changed.name == name && changed.change == "removed")
             || workflows.contains_key(name)
     };
-    if let Some(it) = opened.filter(|it| !is_changed(&it.name)) {
-        let tasks =
-            it.tasks.iter().map(|task| ((&*it.name, &*task.name), needs(it, task).collect()));
-        drawn.push((&it.name, tasks.collect()));
+    if let Some(opened_workflow) =
+        opened.filter(|opened_workflow| !is_changed(&opened_workflow.name))
+    {
+        let tasks = opened_workflow.tasks.iter().map(|task| {
+            ((&*opened_workflow.name, &*task.name), needs(opened_workflow, task).collect())
+        });
+        drawn.push((&opened_workflow.name, tasks.collect()));
     }
     let graphs =
-        drawn.iter().take(MOST_GRAPHS).filter_map(|(name, tasks)| Sketch::whole(name, tasks));
-    let graphs = Section::new("graph", "Graph").with_all(graphs.map(|it| Block::Graph(it.plain())));
+        drawn.iter().take(MAX_GRAPHS).filter_map(|(name, tasks)| GraphBuilder::whole(name, tasks));
+    let graphs = Section::new("graph", "Graph")
+        .with_all(graphs.map(|builder| Block::Graph(builder.build())));
     let tasks = drawn
         .iter()
         .flat_map(|(_, tasks)| tasks)
         .map(|((workflow, task), _)| format!("{workflow}/{task}"));
-    let changed = diff
-        .workflows
-        .iter()
-        .flat_map(|of| of.tasks.iter().map(|it| format!("{}/{}", of.name, it.name)));
+    let changed = diff.workflows.iter().flat_map(|workflow_diff| {
+        workflow_diff.tasks.iter().map(|task| format!("{}/{}", workflow_diff.name, task.name))
+    });
     let (changed, mut tasks): (HashSet<_>, Vec<_>) = (changed.collect(), tasks.collect());
     tasks.sort_by_key(|name| !changed.contains(name));
     let is_edited = !diff.files.is_empty();
-    sections.extend(graphs.unless_empty());
+    sections.extend(graphs.non_empty());
     sections.extend(is_edited.then(|| differences(diff)));
     sections.extend((!tasks.is_empty()).then(|| test_run(&tasks)));
-    let effect = (Form::post("/previews/draft/effect", "Simulate").then(Then::Show)).explained(
-        "The coming runs are simulated as published and as edited, on the same random draws.",
-    );
+    let effect = (Form::post("/previews/draft/effect", "Simulate").then(Then::Show))
+        .with_explanation(
+            "The coming runs are simulated as published and as edited, on the same random draws.",
+        );
     sections
         .extend(is_edited.then(|| Section::new("effect", "Effect on SLAs").with(effect.block())));
     Ok(sections)
@@ -197,7 +201,7 @@ fn test_run(tasks: &[String]) -> Section {
         code("test_connections"),
         ". Nothing waits for it, and it is no part of history."
     ];
-    let form = (Form::post("/api/v1/draft/test", "Run the test").explained(explanation))
+    let form = (Form::post("/api/v1/draft/test", "Run the test").with_explanation(explanation))
         .with(Field::choice("task", "Task", tasks.iter().map(|name| (name, name))))
         .with(Field::new("ds", "Business date", Input::Date).hint("By default, the latest tick's"))
         .with(operations::parameters())

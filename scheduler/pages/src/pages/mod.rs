@@ -13,7 +13,7 @@ mod task;
 mod tonight;
 mod workflows;
 
-use crate::parts::{foresight, operations};
+use crate::parts::{operations, simulations};
 use crate::site::{Route, fragment, page, preview};
 
 pub fn routes() -> Vec<(&'static str, Route)> {
@@ -41,12 +41,12 @@ pub fn routes() -> Vec<(&'static str, Route)> {
         ("/access/audit", page(access::audit)),
         ("/fragments/tests/{id}", fragment(instance::test_run)),
         ("/fragments/releases/{id}", fragment(releases::changes)),
-        ("/fragments/explanation/{workflow}/{task}", fragment(foresight::explain)),
-        ("/fragments/estimate/{workflow}/{task}", fragment(foresight::estimate)),
-        ("/previews/explanation/{workflow}/{task}", preview(foresight::explain)),
-        ("/previews/what-if/{workflow}/{task}", preview(foresight::what_if)),
-        ("/previews/releases/{id}", preview(foresight::effect_of_release)),
-        ("/previews/draft/effect", preview(foresight::effect_of_draft)),
+        ("/fragments/explanation/{workflow}/{task}", fragment(simulations::explain)),
+        ("/fragments/estimate/{workflow}/{task}", fragment(simulations::estimate)),
+        ("/previews/explanation/{workflow}/{task}", preview(simulations::explain)),
+        ("/previews/what-if/{workflow}/{task}", preview(simulations::what_if)),
+        ("/previews/releases/{id}", preview(simulations::effect_of_release)),
+        ("/previews/draft/effect", preview(simulations::effect_of_draft)),
         ("/previews/clear", preview(operations::preview_clear)),
         ("/previews/backfill/{workflow}", preview(operations::preview_backfill)),
         ("/previews/draft", preview(editor::check)),

@@ -6,29 +6,29 @@ use landfall_scheduler::workflow::{Definitions, Need, Task, Workflow};
 use landfall_store::InstanceFilter;
 use landfall_web::{Graph, Node};
 
-use crate::visit::{Result, Visit};
-use crate::{address, words};
+use crate::page_request::{PageRequest, Result};
+use crate::{links, text};
 
-/// In each step away from a task. The rest are counted.
-const MOST_BESIDE: usize = 8;
+/// The most nodes drawn at each distance from a task. The rest are counted.
+const MAX_NODES_PER_STEP: usize = 8;
 /// A workflow with more is drawn only around one task at a time.
-pub const MOST_TASKS: usize = 60;
+pub const MAX_TASKS: usize = 60;
 
 /// A workflow's name and a task's.
 pub type Name<'a> = (&'a str, &'a str);
 
-/// A graph in the making, whose nodes are known by name.
+/// Builds a graph whose nodes are looked up by name.
 #[derive(Default)]
-pub struct Sketch<'a> {
+pub struct GraphBuilder<'a> {
     graph: Graph,
-    places: HashMap<Name<'a>, usize>,
+    indexes: HashMap<Name<'a>, usize>,
 }
 
-impl<'a> Sketch<'a> {
+impl<'a> GraphBuilder<'a> {
     /// `steps` up and as many down from `focus`.
     pub fn around(definitions: &'a Definitions, focus: Name<'a>, steps: usize) -> Self {
-        let mut sketch = Self::default();
-        sketch.add(focus).is_focus = true;
+        let mut builder = Self::default();
+        builder.add(focus).is_focus = true;
         for is_down in [false, true] {
             let mut frontier = vec![focus];
             for _ in 0..steps {
@@ -36,92 +36,95 @@ impl<'a> Sketch<'a> {
                     true => downstream(definitions, &frontier),
                     false => upstream(definitions, &frontier),
                 };
-                links.retain(|(_, far)| !sketch.places.contains_key(far));
+                links.retain(|(_, far)| !builder.indexes.contains_key(far));
                 let all: BTreeSet<_> = links.iter().map(|&(_, far)| far).collect();
-                frontier = all.iter().copied().take(MOST_BESIDE).collect();
-                frontier.iter().for_each(|&name| sketch.add(name).is_outside = name.0 != focus.0);
+                frontier = all.iter().copied().take(MAX_NODES_PER_STEP).collect();
+                frontier.iter().for_each(|&name| builder.add(name).is_outside = name.0 != focus.0);
                 links.retain(|(_, far)| !frontier.contains(far));
-                sketch.stand_in(all.len() - frontier.len(), &links, is_down);
+                builder.add_placeholder(all.len() - frontier.len(), &links, is_down);
             }
         }
-        let names: Vec<_> = sketch.places.keys().copied().collect();
+        let names: Vec<_> = builder.indexes.keys().copied().collect();
         for (near, far) in upstream(definitions, &names) {
-            sketch
+            builder
                 .graph
                 .edges
-                .extend(sketch.places.get(&far).map(|&far| (far, sketch.places[&near])));
+                .extend(builder.indexes.get(&far).map(|&far| (far, builder.indexes[&near])));
         }
-        sketch
+        builder
     }
 
     /// A workflow's tasks, each with what it needs. `None` if they are too many to draw.
     pub fn whole(workflow: &str, tasks: &[(Name<'a>, Vec<Name<'a>>)]) -> Option<Self> {
-        let mut sketch = Self::default();
-        if tasks.len() > MOST_TASKS {
+        let mut builder = Self::default();
+        if tasks.len() > MAX_TASKS {
             return None;
         }
-        tasks.iter().for_each(|&(name, _)| sketch.add(name).is_outside = false);
-        let (mut room, mut left_out) = (2 * MOST_BESIDE, Vec::new());
+        tasks.iter().for_each(|&(name, _)| builder.add(name).is_outside = false);
+        let (mut room, mut left_out) = (2 * MAX_NODES_PER_STEP, Vec::new());
         for (name, need) in
-            tasks.iter().flat_map(|(name, needs)| needs.iter().map(|&it| (*name, it)))
+            tasks.iter().flat_map(|(name, needs)| needs.iter().map(|&need| (*name, need)))
         {
-            if !sketch.places.contains_key(&need) {
+            if !builder.indexes.contains_key(&need) {
                 if room == 0 {
                     left_out.push((name, need));
                     continue;
                 }
                 room -= 1;
-                sketch.add(need).is_outside = need.0 != workflow;
+                builder.add(need).is_outside = need.0 != workflow;
             }
-            sketch.graph.edges.push((sketch.places[&need], sketch.places[&name]));
+            builder.graph.edges.push((builder.indexes[&need], builder.indexes[&name]));
         }
         let count = left_out.iter().map(|link| link.1).collect::<HashSet<_>>().len();
-        sketch.stand_in(count, &left_out, false);
-        Some(sketch)
+        builder.add_placeholder(count, &left_out, false);
+        Some(builder)
     }
 
     /// With links, and with each task's state in its workflow's latest run.
-    pub async fn with_states(mut self, visit: &Visit) -> Result<Graph> {
+    pub async fn with_states(mut self, request: &PageRequest) -> Result<Graph> {
         let mut runs = HashMap::new();
-        for (&(workflow, task), &place) in &self.places {
-            let node = &mut self.graph.nodes[place];
-            node.href = Some(address::task(workflow, task, None).href);
+        for (&(workflow, task), &index) in &self.indexes {
+            let node = &mut self.graph.nodes[index];
+            node.href = Some(links::task(workflow, task, None).href);
             if !runs.contains_key(workflow) {
-                runs.insert(workflow, visit.store().latest_run(workflow).await?.map(|run| run.id));
+                runs.insert(
+                    workflow,
+                    request.store().latest_run(workflow).await?.map(|run| run.id),
+                );
             }
             if let run @ Some(_) = runs[workflow] {
                 let filter =
                     InstanceFilter { run, task: Some(task.to_owned()), ..Default::default() };
-                let instance = visit.store().instances(&filter, None, 1).await?.pop();
-                node.state = instance.map(|instance| words::state(instance.state));
+                let instance = request.store().instances(&filter, None, 1).await?.pop();
+                node.state = instance.map(|instance| text::state(instance.state));
             }
         }
-        Ok(self.plain())
+        Ok(self.build())
     }
 
-    pub fn plain(mut self) -> Graph {
+    pub fn build(mut self) -> Graph {
         self.graph.edges.sort_unstable();
         self.graph.edges.dedup();
         self.graph
     }
 
     fn add(&mut self, name: Name<'a>) -> &mut Node {
-        let (place, detail) = (self.graph.nodes.len(), name.0.to_owned());
-        self.places.insert(name, place);
+        let (index, detail) = (self.graph.nodes.len(), name.0.to_owned());
+        self.indexes.insert(name, index);
         self.graph.nodes.push(Node { name: name.1.to_owned(), detail, ..Node::default() });
-        &mut self.graph.nodes[place]
+        &mut self.graph.nodes[index]
     }
 
     /// One node for `count` tasks that are left out, joined to those that `links` begin at.
-    fn stand_in(&mut self, count: usize, links: &[(Name<'a>, Name<'a>)], is_down: bool) {
+    fn add_placeholder(&mut self, count: usize, links: &[(Name<'a>, Name<'a>)], is_down: bool) {
         if count > 0 {
-            let (place, name) = (self.graph.nodes.len(), format!("{count} more"));
+            let (index, name) = (self.graph.nodes.len(), format!("{count} more"));
             let detail = if is_down { "downstream" } else { "upstream" }.to_owned();
             self.graph.nodes.push(Node { name, detail, is_outside: true, ..Node::default() });
-            let nears = links.iter().map(|(near, _)| self.places[near]);
+            let nears = links.iter().map(|(near, _)| self.indexes[near]);
             self.graph
                 .edges
-                .extend(nears.map(|near| if is_down { (near, place) } else { (place, near) }));
+                .extend(nears.map(|near| if is_down { (near, index) } else { (index, near) }));
         }
     }
 }

@@ -1,9 +1,9 @@
-//! What several pages share.
+//! Components shared by several pages.
 
-pub mod foresight;
 pub mod graph;
+pub mod history_charts;
 pub mod operations;
-pub mod record;
+pub mod simulations;
+pub mod sla_card;
 pub mod sources;
-pub mod standing;
 pub mod timeline;

@@ -8,10 +8,10 @@ use landfall_api::routes::clear::{Affected, Outcome};
 use landfall_web::{Action, Block, Field, Form, Input, Section, Table, Then, Tone};
 use serde_json::{Map, Value, json};
 
-use crate::visit::{Result, Visit};
-use crate::words::{count, state, strong};
+use crate::page_request::{PageRequest, Result};
+use crate::text::{count, state, strong};
 
-const MOST_LISTED: usize = 200;
+const MAX_LISTED: usize = 200;
 
 pub fn trigger(workflow: &str) -> Action {
     (Form::post(path!("/api/v1/workflows/{}/runs", workflow), "Start the run"))
@@ -23,7 +23,7 @@ pub fn trigger(workflow: &str) -> Action {
             Input::Checkbox,
         ))
         .then(Then::Go("/runs/{id}".to_owned()))
-        .behind("Trigger", format!("Trigger {workflow}"))
+        .in_dialog("Trigger", format!("Trigger {workflow}"))
         .primary()
 }
 
@@ -41,7 +41,7 @@ pub fn pause(workflow: &str, is_paused: bool) -> Action {
         ),
     };
     let form = Form::post(path!("/api/v1/workflows/{}/{}", workflow, word), verb);
-    form.explained(effect).behind(verb, format!("{verb} {workflow}"))
+    form.with_explanation(effect).in_dialog(verb, format!("{verb} {workflow}"))
 }
 
 pub fn backfill(workflow: &str) -> Action {
@@ -51,25 +51,25 @@ pub fn backfill(workflow: &str) -> Action {
         ("keep", "Leave them"),
     ];
     (Form::post(path!("/api/v1/workflows/{}/backfills", workflow), "Start the backfill"))
-        .explained("It runs past business dates, below ordinary runs. Choose the dates to see what it would do.")
+        .with_explanation("It runs past business dates, below ordinary runs. Choose the dates to see what it would do.")
         .with(Field::new("from", "First date", Input::Date).required())
         .with(Field::new("to", "Last date", Input::Date).required())
         .with(Field::choice("existing", "Runs that exist", existing))
         .with(Field::new("oldest_first", "Oldest date first", Input::Checkbox))
         .with(confirmation())
-        .previewed(path!("/previews/backfill/{}", workflow))
+        .with_preview(path!("/previews/backfill/{}", workflow))
         .then(Then::Go("/backfills".to_owned()))
-        .behind("Backfill", format!("Backfill {workflow}"))
+        .in_dialog("Backfill", format!("Backfill {workflow}"))
 }
 
-pub fn run_passed_over(workflow: &str) -> Action {
+pub fn run_skipped_ticks(workflow: &str) -> Action {
     (Form::post(path!("/api/v1/workflows/{}/backfills", workflow), "Run them"))
-        .explained("It runs the ticks that were passed over, oldest first, as a backfill.")
+        .with_explanation("It runs the ticks that were passed over, oldest first, as a backfill.")
         .fixed(json!({"passed_over": true}))
         .with(confirmation())
-        .previewed(path!("/previews/backfill/{}", workflow))
+        .with_preview(path!("/previews/backfill/{}", workflow))
         .then(Then::Go("/backfills".to_owned()))
-        .behind("Run passed-over ticks", format!("Run the passed-over ticks of {workflow}"))
+        .in_dialog("Run passed-over ticks", format!("Run the passed-over ticks of {workflow}"))
 }
 
 /// Of one task, or of the whole run.
@@ -90,31 +90,31 @@ pub fn clear(run: i64, task: Option<&str>, what: &str) -> Action {
         .with(task.is_none().then_some(only_failed))
         .with(confirmation())
         .with(Field::choice("release", "Run with", releases))
-        .previewed("/previews/clear")
-        .behind("Clear", format!("Clear {what}"))
+        .with_preview("/previews/clear")
+        .in_dialog("Clear", format!("Clear {what}"))
 }
 
 pub fn kill(url: String, what: &str) -> Action {
     (Form::post(url, "Kill").dangerous())
-        .explained(
+        .with_explanation(
             "What is running is stopped, and what waits is cancelled. Its downstream is blocked.",
         )
-        .behind("Kill", format!("Kill {what}"))
+        .in_dialog("Kill", format!("Kill {what}"))
 }
 
 pub fn mark(run: i64, task: &str, what: &str) -> Action {
     let states = [("success", "Success"), ("skipped", "Skipped"), ("failed", "Failed")];
     (Form::post(path!("/api/v1/runs/{}/instances/{}/mark", run, task), "Mark"))
-        .explained("It ends so without running. If an attempt is running, that is stopped.")
+        .with_explanation("It ends so without running. If an attempt is running, that is stopped.")
         .with(Field::choice("state", "As", states))
-        .behind("Mark", format!("Mark {what}"))
+        .in_dialog("Mark", format!("Mark {what}"))
 }
 
 pub fn boost(workflow: &str, task: &str) -> Action {
     (Form::post(path!("/api/v1/workflows/{}/tasks/{}/boost", workflow, task), "Boost"))
-        .explained("It and its upstream go before everything else for a while.")
+        .with_explanation("It and its upstream go before everything else for a while.")
         .with(Field::new("duration", "For", Input::Text).value("2h"))
-        .behind("Boost", format!("Boost {workflow}/{task}"))
+        .in_dialog("Boost", format!("Boost {workflow}/{task}"))
 }
 
 fn confirmation() -> Field {
@@ -125,53 +125,63 @@ fn confirmation() -> Field {
     )
 }
 
-pub async fn preview_clear(visit: Arc<Visit>) -> Result<Vec<Section>> {
-    let Outcome { affected, preview } = visit.post("clear", dry_run(&visit)).await?;
-    let workflows: HashSet<_> = affected.iter().map(|it| &it.workflow).collect();
+pub async fn preview_clear(request: Arc<PageRequest>) -> Result<Vec<Section>> {
+    let Outcome { affected, preview } = request.post("clear", dry_run(&request)).await?;
+    let workflows: HashSet<_> = affected.iter().map(|instance| &instance.workflow).collect();
     let (instances, workflows) =
         (count(affected.len(), "instance"), count(workflows.len(), "workflow"));
-    Ok(vec![reach(format!("It reaches {instances} in {workflows}."), &affected, preview)])
+    Ok(vec![affected_section(
+        format!("It reaches {instances} in {workflows}."),
+        &affected,
+        preview,
+    )])
 }
 
-pub async fn preview_backfill(visit: Arc<Visit>) -> Result<Vec<Section>> {
-    let path = path!("workflows/{}/backfills", visit.segment("workflow"));
+pub async fn preview_backfill(request: Arc<PageRequest>) -> Result<Vec<Section>> {
+    let path = path!("workflows/{}/backfills", request.segment("workflow"));
     let BackfillStart {
         new_runs, reopened_runs, kept_runs, affected, unconfirmed, preview, ..
-    } = visit.post(&path, dry_run(&visit)).await?;
+    } = request.post(&path, dry_run(&request)).await?;
     let new = count(new_runs as usize, "new run");
     let summary = format!("{new}, {reopened_runs} run again, {kept_runs} left alone.");
     let asks = (!unconfirmed.is_empty()).then(|| {
         let text = format!("To run {} for a past date, tick the box.", unconfirmed.join(", "));
         Block::notice(Tone::Warning, text, "")
     });
-    Ok(vec![reach(summary, &affected, preview).with(asks)])
+    Ok(vec![affected_section(summary, &affected, preview).with(asks)])
 }
 
-fn dry_run(visit: &Visit) -> Map<String, Value> {
-    let mut form = visit.form.clone();
+fn dry_run(request: &PageRequest) -> Map<String, Value> {
+    let mut form = request.form.clone();
     form.insert("dry_run".to_owned(), true.into());
     form
 }
 
 /// The section's version is the name of the preview, which the form sends with its request.
-fn reach(summary: String, affected: &[Affected], preview: Option<String>) -> Section {
-    let obstacles = [
+fn affected_section(summary: String, affected: &[Affected], preview: Option<String>) -> Section {
+    let warnings = [
         ("forbidden", "Some belong to owners for whom you may not act."),
         (
             "needs_confirmation",
             "Some say rerun: confirm or would append their rows again, so tick the box to agree.",
         ),
     ];
-    let obstacles =
-        obstacles.into_iter().filter(|(effect, _)| affected.iter().any(|it| it.effect == *effect));
-    let rows = affected.iter().take(MOST_LISTED).map(|it| {
-        let name = format!("{}/{}", it.workflow, it.task);
-        [name.into(), it.ds.clone().into(), state(&it.state).into(), state(&it.effect).into()]
+    let warnings = warnings
+        .into_iter()
+        .filter(|(effect, _)| affected.iter().any(|instance| instance.effect == *effect));
+    let rows = affected.iter().take(MAX_LISTED).map(|instance| {
+        let name = format!("{}/{}", instance.workflow, instance.task);
+        [
+            name.into(),
+            instance.ds.clone().into(),
+            state(&instance.state).into(),
+            state(&instance.effect).into(),
+        ]
     });
-    let more = affected.len().saturating_sub(MOST_LISTED);
+    let more = affected.len().saturating_sub(MAX_LISTED);
     (Section::new("reach", "").version(preview.unwrap_or_default()))
         .with(Block::Text(strong(summary)))
-        .with_all(obstacles.map(|(_, text)| Block::notice(Tone::Warning, text, "")))
+        .with_all(warnings.map(|(_, text)| Block::notice(Tone::Warning, text, "")))
         .with(Table::of(["Task", "Date", "Now", "Then"], rows))
         .with((more > 0).then(|| Block::aside(format!("And {more} more."))))
 }

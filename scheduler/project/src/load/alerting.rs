@@ -4,34 +4,40 @@ use std::collections::BTreeMap;
 
 use jiff::civil::Weekday;
 use jiff::tz::TimeZone;
-use landfall_alerting::channels::{Audience, Fault, is_web_address};
+use landfall_alerting::channels::{Audience, SettingError, is_web_address};
 use landfall_alerting::{
-    Addressee, Channel, Config, Contact, Escalation, GroupBy, Matcher, Pace, QuietHours,
+    Addressee, Channel, Config, Contact, Escalation, GroupBy, Grouping, Matcher, QuietHours,
     ReportKind, ReportTimes, Rotation, Route, Templates,
 };
 use landfall_scheduler::time::Millis;
 
-use super::files::{self, Files};
-use crate::report::{Place, Report};
+use super::files::{self, FileSource};
+use crate::report::{Location, Reporter};
 use crate::spec::alerting::{self as spec, ContactKeys};
 use crate::spec::project::ProjectFile;
 use crate::yaml::{Node, quoted};
 
-/// The settings file, as typed keys and as a tree with their places.
-struct Reading<'a> {
+/// The settings file, both as typed keys and as a tree with source locations.
+struct AlertingLoader<'a> {
     keys: &'a ProjectFile,
     tree: &'a Node,
-    report: &'a Report,
+    report: &'a Reporter,
 }
 
-pub(super) fn read(keys: &ProjectFile, tree: &Node, files: &dyn Files, report: &Report) -> Config {
-    let reading = Reading { keys, tree, report };
-    let (own, node, usual) = (&keys.alerting, child(tree, "alerting", 0), Config::default());
+pub(super) fn read(
+    keys: &ProjectFile,
+    tree: &Node,
+    files: &dyn FileSource,
+    report: &Reporter,
+) -> Config {
+    let loader = AlertingLoader { keys, tree, report };
+    let (own, node, default) = (&keys.alerting, child(tree, "alerting", 0), Config::default());
     if own.url.as_ref().is_some_and(|url| !is_web_address(url) || url.contains(['?', '#'])) {
         let hint = "write it like `https://landfall.example.com`";
-        report.error(node.place_of(&["url"]), "this is not a web address", hint);
+        report.error(node.location_of(&["url"]), "this is not a web address", hint);
     }
-    reading.tell(own.smtp.iter().flat_map(|smtp| smtp.faults()), child(node, "smtp", 0));
+    loader
+        .report_problems(own.smtp.iter().flat_map(|smtp| smtp.validate()), child(node, "smtp", 0));
     let owners = keys.owners.iter().map(|(name, owner)| {
         (Addressee::Owner(name.clone()), owner.contact(), child(tree, "owners", 0))
     });
@@ -39,48 +45,52 @@ pub(super) fn read(keys: &ProjectFile, tree: &Node, files: &dyn Files, report: &
         (Addressee::Receiver(name.clone()), receiver.contact(), child(node, "receivers", 0))
     });
     let contacts = owners.chain(receivers).map(|(to, keys, parent)| {
-        let contact = reading.contact(&to, keys, child(parent, to.name(), 0));
+        let contact = loader.contact(&to, keys, child(parent, to.name(), 0));
         (to, contact)
     });
-    let route = own.route.as_ref().map(|route| reading.root(route, child(node, "route", 0)));
+    let route = own.route.as_ref().map(|route| loader.root(route, child(node, "route", 0)));
     let config = Config {
         url: own.url.as_ref().map(|url| url.trim().trim_end_matches('/').to_owned()),
         smtp: own.smtp.clone(),
         contacts: contacts.collect(),
         route: route.unwrap_or_default(),
-        fallback: own.fallback.as_ref().map(|it| reading.find(it, node.place_of(&["fallback"]))),
-        fallback_after: own.fallback_after.as_ref().map_or(usual.fallback_after, |it| it.0),
-        give_up_after: own.give_up_after.as_ref().map_or(usual.give_up_after, |it| it.0),
-        kept_for: keys.retention.alerts,
-        templates: reading.templates(child(node, "templates", 0), files),
+        fallback: own
+            .fallback
+            .as_ref()
+            .map(|name| loader.resolve_addressee(name, node.location_of(&["fallback"]))),
+        fallback_after: own.fallback_after.as_ref().map_or(default.fallback_after, |delay| delay.0),
+        give_up_after: own.give_up_after.as_ref().map_or(default.give_up_after, |span| span.0),
+        retention: keys.retention.alerts,
+        templates: loader.templates(child(node, "templates", 0), files),
     };
-    reading.check_reachable(&config);
+    loader.check_reachable(&config);
     config
 }
 
-/// A key's value, or an item of it if it is a list. Failing that `node`, to blame in its place.
+/// Returns a key's value, or its item at `index`. Falls back to `node`, so that errors have a
+/// location.
 fn child<'a>(node: &'a Node, key: &str, index: usize) -> &'a Node {
     node.get(key).and_then(|value| value.items().get(index)).unwrap_or(node)
 }
 
-impl Reading<'_> {
-    fn tell(&self, faults: impl IntoIterator<Item = Fault>, node: &Node) {
-        for Fault { key, message, hint } in faults {
-            self.report.error(node.place_of(&[key]), message, hint);
+impl AlertingLoader<'_> {
+    fn report_problems(&self, problems: impl IntoIterator<Item = SettingError>, node: &Node) {
+        for SettingError { key, message, hint } in problems {
+            self.report.error(node.location_of(&[key]), message, hint);
         }
     }
 
-    /// Looks in the tree, which also has those whose settings could not be read.
-    fn find(&self, name: &str, place: Place) -> Addressee {
-        let receivers = self.tree.get("alerting").and_then(|it| it.get("receivers"));
+    /// Looks a name up in the tree, which also has the contacts whose settings failed to parse.
+    fn resolve_addressee(&self, name: &str, location: Location) -> Addressee {
+        let receivers = self.tree.get("alerting").and_then(|alerting| alerting.get("receivers"));
         let sections = [receivers, self.tree.get("owners")];
-        match sections.map(|section| section.and_then(|it| it.entry(name))) {
+        match sections.map(|section| section.and_then(|names| names.entry(name))) {
             [None, Some(_)] => return Addressee::Owner(name.to_owned()),
             [None, None] => {
                 let names = sections.into_iter().flatten().flat_map(Node::entries);
                 let names = names.map(|entry| &*entry.key);
                 let hint = self.report.suggest(name, names, "declare it under `receivers`");
-                self.report.error(place, format!("no receiver named {}", quoted(name)), hint);
+                self.report.error(location, format!("no receiver named {}", quoted(name)), hint);
             }
             [Some(_), _] => {}
         }
@@ -90,24 +100,30 @@ impl Reading<'_> {
     fn contact(&self, to: &Addressee, keys: ContactKeys<'_>, node: &Node) -> Contact {
         let mut counts = BTreeMap::new();
         for channel in &keys.channels {
-            let index = counts.entry(channel.kind()).and_modify(|it| *it += 1).or_insert(0);
-            self.tell(channel.faults(), child(node, channel.kind(), *index));
-            let has_server = self.tree.get("alerting").is_some_and(|it| it.get("smtp").is_some());
+            let index = counts.entry(channel.kind()).and_modify(|count| *count += 1).or_insert(0);
+            self.report_problems(channel.validate(), child(node, channel.kind(), *index));
+            let has_server =
+                self.tree.get("alerting").is_some_and(|alerting| alerting.get("smtp").is_some());
             if matches!(channel, Channel::Email(_)) && !has_server {
                 let hint = "give one as `alerting: {smtp: {host: HOST, from: ADDRESS}}`";
-                self.report.error(node.place_of(&["email"]), "there is no mail server", hint);
+                self.report.error(node.location_of(&["email"]), "there is no mail server", hint);
             }
         }
-        let is_read = keys.channels.iter().any(|channel| channel.audience() == Audience::People);
+        let reaches_people =
+            keys.channels.iter().any(|channel| channel.audience() == Audience::People);
         let reports = [
             ("digest", ReportKind::Digest, keys.digest),
             ("weekly_report", ReportKind::Weekly, keys.weekly_report),
         ];
         let reports = reports.into_iter().filter_map(|(key, kind, times)| {
             let times = self.report_times(to, kind, times?, child(node, key, 0));
-            if !is_read {
+            if !reaches_people {
                 let message = "none of this contact's channels can carry a report";
-                self.report.warn(node.place_of(&[key]), message, "add an email address or a chat");
+                self.report.warn(
+                    node.location_of(&[key]),
+                    message,
+                    "add an email address or a chat",
+                );
             }
             Some(times)
         });
@@ -116,12 +132,12 @@ impl Reading<'_> {
             language: keys.language.or(self.keys.alerting.language).unwrap_or_default(),
             zone: zone.map_or(TimeZone::UTC, |zone| zone.0.clone()),
             send_resolved: keys.send_resolved.unwrap_or(true),
-            quiet_hours: keys.quiet_hours.map(|it| QuietHours {
-                from: it.from.0,
-                to: it.to.0,
-                all_day: it.all_day.iter().map(|day| day.0).collect(),
+            quiet_hours: keys.quiet_hours.map(|hours| QuietHours {
+                from: hours.from.0,
+                to: hours.to.0,
+                all_day: hours.all_day.iter().map(|day| day.0).collect(),
             }),
-            on_call: keys.on_call.map(|it| self.rotation(it, child(node, "on_call", 0))),
+            on_call: keys.on_call.map(|on_call| self.rotation(on_call, child(node, "on_call", 0))),
             escalate: self.escalations(keys.escalate, node),
             reports: reports.collect(),
             channels: keys.channels,
@@ -140,7 +156,7 @@ impl Reading<'_> {
             if !known.is_empty() && !known.contains_key(name) {
                 let hint = self.report.suggest(name, known.keys().map(String::as_str), "");
                 let message = format!("{} is not among the `owners`", quoted(name));
-                self.report.warn(child(node, "owners", index).place, message, hint);
+                self.report.warn(child(node, "owners", index).location, message, hint);
             }
         }
         ReportTimes {
@@ -160,10 +176,11 @@ impl Reading<'_> {
 
     fn rotation(&self, keys: &spec::OnCall, node: &Node) -> Rotation {
         if keys.rotation.is_empty() {
-            self.report.error(node.place_of(&["rotation"]), "the rotation has nobody in it", "");
+            self.report.error(node.location_of(&["rotation"]), "the rotation has nobody in it", "");
         }
         let members = keys.rotation.iter().enumerate();
-        let members = members.map(|(at, name)| self.find(name, child(node, "rotation", at).place));
+        let members = members
+            .map(|(at, name)| self.resolve_addressee(name, child(node, "rotation", at).location));
         let shift = keys.shift.as_ref().map_or(Millis::days(7), |shift| shift.0);
         Rotation { members: members.collect(), start: keys.start.0, shift }
     }
@@ -171,49 +188,62 @@ impl Reading<'_> {
     fn escalations(&self, steps: &[spec::Escalation], parent: &Node) -> Vec<Escalation> {
         let steps = steps.iter().enumerate().map(|(index, step)| Escalation {
             after: step.after.0,
-            to: self.find(&step.to, child(parent, "escalate", index).place_of(&["to"])),
+            to: self
+                .resolve_addressee(&step.to, child(parent, "escalate", index).location_of(&["to"])),
             severity: step.severity.unwrap_or_default(),
         });
         steps.collect()
     }
 
     fn root(&self, keys: &spec::Route, node: &Node) -> Route {
-        for key in ["match", "matchers", "continue"].into_iter().filter(|it| node.get(it).is_some())
+        for key in
+            ["match", "matchers", "continue"].into_iter().filter(|key| node.get(key).is_some())
         {
             let message = format!("the top route takes every alert, so it cannot have `{key}`");
-            self.report.error(node.place_of(&[key]), message, "put this route under `routes`");
+            self.report.error(node.location_of(&[key]), message, "put this route under `routes`");
         }
-        let mut usual = Route::default();
-        // Whoever asks for a first message within seconds does not mean to wait minutes for the next.
+        let mut default = Route::default();
+        // A `group_wait` of seconds implies that later messages should not wait minutes.
         if let Some(wait) = &keys.group_wait {
             let tenfold = Millis(wait.0.0.saturating_mul(10));
-            usual.pace.group_interval =
-                tenfold.clamp(Millis::seconds(5), usual.pace.group_interval);
+            default.grouping.group_interval =
+                tenfold.clamp(Millis::seconds(5), default.grouping.group_interval);
         }
-        self.route(keys, node, &usual, "route".to_owned())
+        self.route(keys, node, &default, "route".to_owned())
     }
 
     fn route(&self, keys: &spec::Route, node: &Node, parent: &Route, path: String) -> Route {
         let equal = keys.equal.iter().map(|(name, value)| Matcher::equal(name, value));
-        let receiver = keys.receiver.as_ref().map(|it| self.find(it, node.place_of(&["receiver"])));
+        let receiver = keys
+            .receiver
+            .as_ref()
+            .map(|name| self.resolve_addressee(name, node.location_of(&["receiver"])));
         let escalate = keys.escalate.as_ref().map(|steps| self.escalations(steps, node));
-        let usual = &parent.pace;
-        let pace = Pace {
+        let default = &parent.grouping;
+        let pace = Grouping {
             group_by: match &keys.group_by {
                 Some(names) if names.iter().any(|name| name == "...") => GroupBy::Everything,
                 Some(names) => GroupBy::Labels(names.clone()),
-                None => usual.group_by.clone(),
+                None => default.group_by.clone(),
             },
-            group_wait: keys.group_wait.as_ref().map_or(usual.group_wait, |it| it.0),
-            group_interval: keys.group_interval.as_ref().map_or(usual.group_interval, |it| it.0),
-            repeat_interval: keys.repeat_interval.as_ref().map_or(usual.repeat_interval, |it| it.0),
+            group_wait: keys.group_wait.as_ref().map_or(default.group_wait, |delay| delay.0),
+            group_interval: keys
+                .group_interval
+                .as_ref()
+                .map_or(default.group_interval, |delay| delay.0),
+            repeat_interval: keys
+                .repeat_interval
+                .as_ref()
+                .map_or(default.repeat_interval, |span| span.0),
         };
         let route = Route {
             path,
-            matchers: equal.chain(keys.matchers.iter().map(|it| it.0.clone())).collect(),
+            matchers: equal
+                .chain(keys.matchers.iter().map(|condition| condition.0.clone()))
+                .collect(),
             receiver: receiver.or_else(|| parent.receiver.clone()),
             notify_owner: keys.notify_owner.unwrap_or(parent.notify_owner),
-            pace,
+            grouping: pace,
             escalate: escalate.unwrap_or_else(|| parent.escalate.clone()),
             continues: keys.continues,
             routes: Vec::new(),
@@ -225,34 +255,47 @@ impl Reading<'_> {
         Route { routes: routes.collect(), ..route }
     }
 
-    fn templates(&self, node: &Node, files: &dyn Files) -> Templates {
+    fn templates(&self, node: &Node, files: &dyn FileSource) -> Templates {
         let mut templates = Templates::default();
         for (name, path) in &self.keys.alerting.templates {
             let source = files::text(files, path.trim_start_matches("./"));
             let source = source.map_err(|error| format!("cannot read `{path}`: {error}"));
             let faulty = |error| format!("the template `{path}` fails: {error}");
-            if let Err(message) = source.and_then(|it| templates.set(*name, it).map_err(faulty)) {
+            if let Err(message) = source.and_then(|text| templates.set(*name, text).map_err(faulty))
+            {
                 let mut values = node.entries().iter().map(|entry| &entry.value);
-                let place = values.find(|value| value.text() == Some(path)).unwrap_or(node).place;
-                self.report.error(place, message, "");
+                let location =
+                    values.find(|value| value.text() == Some(path)).unwrap_or(node).location;
+                self.report.error(location, message, "");
             }
         }
         templates
     }
 
-    /// A fallback, or a turn on call, with no channel would swallow alerts unnoticed.
+    /// Checks that the fallback and everyone on call have a channel, or alerts would be lost
+    /// silently.
     fn check_reachable(&self, config: &Config) {
         let rotations = config.contacts.values().filter_map(|contact| contact.on_call.as_ref());
-        let members = rotations.flat_map(|rotation| &rotation.members).map(|it| (it, "on call"));
-        for (to, role) in members.chain(config.fallback.iter().map(|it| (it, "the fallback"))) {
-            let place = match to {
-                Addressee::Owner(name) => self.tree.place_of(&["owners", name]),
-                Addressee::Receiver(name) => self.tree.place_of(&["alerting", "receivers", name]),
+        let members =
+            rotations.flat_map(|rotation| &rotation.members).map(|member| (member, "on call"));
+        for (to, role) in
+            members.chain(config.fallback.iter().map(|fallback| (fallback, "the fallback")))
+        {
+            let location = match to {
+                Addressee::Owner(name) => self.tree.location_of(&["owners", name]),
+                Addressee::Receiver(name) => {
+                    self.tree.location_of(&["alerting", "receivers", name])
+                }
             };
-            let is_mute = config.contacts.get(to).is_some_and(|it| it.channels.is_empty());
-            if is_mute && !self.report.is_broken(place.file) {
+            let has_no_channel =
+                config.contacts.get(to).is_some_and(|contact| contact.channels.is_empty());
+            if has_no_channel && !self.report.is_broken(location.file) {
                 let message = format!("{} is {role}, but has no channel", quoted(to.name()));
-                self.report.error(place, message, "give it an email address, a chat or a webhook");
+                self.report.error(
+                    location,
+                    message,
+                    "give it an email address, a chat or a webhook",
+                );
             }
         }
     }

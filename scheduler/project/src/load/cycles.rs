@@ -7,17 +7,17 @@ use petgraph::graph::{EdgeReference, NodeIndex};
 use petgraph::visit::{EdgeFiltered, EdgeRef};
 
 use super::links::{Link, TaskGraph};
-use super::workflow::Draft;
-use crate::report::Report;
+use super::workflow::WorkflowDraft;
+use crate::report::Reporter;
 
-const MOST_SHOWN: usize = 20;
+const MAX_SHOWN_TASKS: usize = 20;
 
 type Edge<'a> = EdgeReference<'a, Link>;
 
-pub(super) fn check(graph: &TaskGraph, drafts: &[Draft], report: &Report) {
+pub(super) fn check(graph: &TaskGraph, drafts: &[WorkflowDraft], report: &Reporter) {
     let offset = |edge: Edge| edge.weight().window.offset;
     let mut cycles = find(graph, |edge| offset(edge) == 0, |_| true);
-    // Needing the past ends at the first run, but a cycle through the future has no end.
+    // Depending on past runs ends at the first run, but a cycle through future runs never ends.
     cycles.extend(find(graph, |_| true, |edge| offset(edge) > 0));
     for cycle in cycles {
         let first = graph[cycle[0].source()].draft;
@@ -26,20 +26,24 @@ pub(super) fn check(graph: &TaskGraph, drafts: &[Draft], report: &Report) {
             true => drafts[first].tasks[graph[node].task].task.name.clone(),
             false => graph[node].label(drafts),
         };
-        // Each workflow on the cycle hears of it, starting from a task of its own.
-        let starts: BTreeMap<_, _> =
-            cycle.iter().enumerate().rev().map(|(at, it)| (graph[it.source()].draft, at)).collect();
+        // Report the cycle in each workflow on it, starting from one of that workflow's tasks.
+        let starts: BTreeMap<_, _> = cycle
+            .iter()
+            .enumerate()
+            .rev()
+            .map(|(at, edge)| (graph[edge.source()].draft, at))
+            .collect();
         for (draft, start) in starts {
             let edges = cycle[start..].iter().chain(&cycle[..start]);
             let mut path: Vec<_> =
-                edges.take(MOST_SHOWN).map(|edge| label(edge.source())).collect();
-            if cycle.len() > MOST_SHOWN {
-                path.push(format!("({} more)", cycle.len() - MOST_SHOWN));
+                edges.take(MAX_SHOWN_TASKS).map(|edge| label(edge.source())).collect();
+            if cycle.len() > MAX_SHOWN_TASKS {
+                path.push(format!("({} more)", cycle.len() - MAX_SHOWN_TASKS));
             }
             path.push(label(cycle[start].source()));
-            report.check(drafts[draft].file);
+            report.set_current_file(drafts[draft].file);
             report.error(
-                cycle[start].weight().place,
+                cycle[start].weight().location,
                 format!("dependency cycle: {}", path.join(" -> ")),
                 "each needs the next; remove one of these, or let it need the run before, \
                  as `{task: NAME, offset: -1}`",
@@ -48,23 +52,28 @@ pub(super) fn check(graph: &TaskGraph, drafts: &[Draft], report: &Report) {
     }
 }
 
-/// For each knot of `followed` edges, a shortest cycle through the first edge that `opens` one.
+/// Returns, per strongly connected component of `followed` edges, a shortest cycle through the
+/// first edge that satisfies `opens`.
 fn find<'a>(
     graph: &'a TaskGraph,
     followed: impl Fn(Edge) -> bool,
     opens: impl Fn(Edge) -> bool,
 ) -> Vec<Vec<Edge<'a>>> {
-    let mut knot_of = vec![0; graph.node_count()];
-    for (knot, nodes) in kosaraju_scc(&EdgeFiltered::from_fn(graph, &followed)).iter().enumerate() {
-        nodes.iter().for_each(|node| knot_of[node.index()] = knot);
+    let mut component_of = vec![0; graph.node_count()];
+    for (component, nodes) in
+        kosaraju_scc(&EdgeFiltered::from_fn(graph, &followed)).iter().enumerate()
+    {
+        nodes.iter().for_each(|node| component_of[node.index()] = component);
     }
     let is_inner = |edge: &Edge| {
-        followed(*edge) && knot_of[edge.source().index()] == knot_of[edge.target().index()]
+        followed(*edge)
+            && component_of[edge.source().index()] == component_of[edge.target().index()]
     };
-    let mut knots = HashSet::new();
+    let mut components = HashSet::new();
     let openings = graph.edge_references().filter(|edge| is_inner(edge) && opens(*edge));
-    let cycles =
-        openings.filter(|edge| knots.insert(knot_of[edge.source().index()])).map(|opening| {
+    let cycles = openings
+        .filter(|edge| components.insert(component_of[edge.source().index()]))
+        .map(|opening| {
             let mut reached_by = HashMap::from([(opening.target(), opening)]);
             let mut queue = VecDeque::from([opening.target()]);
             while let Some(node) = queue.pop_front() {

@@ -10,88 +10,88 @@ use landfall_scheduler::workflow::{Due, Window};
 use petgraph::graph::NodeIndex;
 use petgraph::visit::EdgeRef;
 
-use super::links::{TaskAt, TaskGraph};
-use super::workflow::Draft;
-use crate::report::Report;
+use super::links::{TaskGraph, TaskIndex};
+use super::workflow::WorkflowDraft;
+use crate::report::Reporter;
 
 /// 1 January 2026, where samples begin unless a `start` is later.
-const USUAL_BEGINNING: Moment = Moment(1_767_225_600_000);
-const TICKS_IN_A_ROW: usize = 7;
-const SAMPLES: usize = TICKS_IN_A_ROW + 2;
+const DEFAULT_SAMPLE_START: Moment = Moment(1_767_225_600_000);
+const CONSECUTIVE_TICKS: usize = 7;
+const SAMPLES: usize = CONSECUTIVE_TICKS + 2;
 
 /// One instance with an SLA.
-struct Promise {
+struct SlaInstance {
     node: NodeIndex,
     tick: Tick,
     due: Due,
     deadline: Moment,
 }
 
-struct Check<'a> {
+struct DeadlineChecker<'a> {
     graph: &'a TaskGraph,
-    drafts: &'a [Draft],
+    drafts: &'a [WorkflowDraft],
     /// For each draft, the first one with the same timetable.
-    alike: Vec<usize>,
+    same_timetable: Vec<usize>,
     last_ticks: HashMap<(usize, Moment, usize, Window), Option<Tick>>,
-    faulted: HashSet<NodeIndex>,
+    reported: HashSet<NodeIndex>,
     warned: HashSet<NodeIndex>,
-    report: &'a Report,
+    report: &'a Reporter,
 }
 
-pub(super) fn check(graph: &TaskGraph, drafts: &[Draft], report: &Report) {
-    let mut beginnings: Vec<_> =
-        drafts.iter().map(|draft| draft.workflow.timetable.start()).collect();
+pub(super) fn check(graph: &TaskGraph, drafts: &[WorkflowDraft], report: &Reporter) {
+    let mut starts: Vec<_> = drafts.iter().map(|draft| draft.workflow.timetable.start()).collect();
     for edge in graph.edge_references() {
-        let beginning = &mut beginnings[graph[edge.source()].draft];
-        *beginning = drafts[graph[edge.target()].draft].workflow.timetable.start().max(*beginning);
+        let start = &mut starts[graph[edge.source()].draft];
+        *start = drafts[graph[edge.target()].draft].workflow.timetable.start().max(*start);
     }
     let samples: Vec<_> =
-        drafts.iter().zip(beginnings).map(|(draft, from)| sample(draft, from)).collect();
-    let mut check = Check {
+        drafts.iter().zip(starts).map(|(draft, from)| sample(draft, from)).collect();
+    let mut check = DeadlineChecker {
         graph,
         drafts,
-        alike: alike(drafts),
+        same_timetable: same_timetable(drafts),
         last_ticks: HashMap::new(),
-        faulted: HashSet::new(),
+        reported: HashSet::new(),
         warned: HashSet::new(),
         report,
     };
     for round in 0..SAMPLES {
-        let promises = graph.node_indices().filter_map(|node| {
-            let TaskAt { draft, task } = graph[node];
+        let instances = graph.node_indices().filter_map(|node| {
+            let TaskIndex { draft, task } = graph[node];
             let (due, tick) =
                 (drafts[draft].tasks[task].task.sla?.due, *samples[draft].get(round)?);
             let deadline = deadline(due, &tick, drafts[draft].workflow.timetable.zone());
-            Some(Promise { node, tick, due, deadline })
+            Some(SlaInstance { node, tick, due, deadline })
         });
-        let mut promises: Vec<_> = promises.collect();
+        let mut instances: Vec<_> = instances.collect();
         // Earliest first, so that an instance which has passed once need not be visited again.
-        promises.sort_by_key(|promise| promise.deadline);
+        instances.sort_by_key(|instance| instance.deadline);
         let mut visited = HashSet::new();
-        for promise in promises {
-            check.promise(&promise, &mut visited);
+        for instance in instances {
+            check.check_instance(&instance, &mut visited);
         }
     }
 }
 
-/// Ticks in a row, the last of the first day, and one under the other half-year's clocks.
-fn sample(draft: &Draft, start: Option<Moment>) -> Vec<Tick> {
+/// Samples consecutive ticks, the last tick of the first day, and one across a daylight saving
+/// change.
+fn sample(draft: &WorkflowDraft, start: Option<Moment>) -> Vec<Tick> {
     if draft.tasks.iter().all(|drafted| drafted.task.sla.is_none()) {
         return Vec::new();
     }
     let timetable = &draft.workflow.timetable;
     let from = |moment| timetable.ticks(moment, Moment(i64::MAX));
-    let beginnings = [start.max(Some(USUAL_BEGINNING)), start, Some(Moment(0))];
-    let Some(first) = beginnings.into_iter().flatten().find_map(|it| from(it).next()) else {
+    let starts = [start.max(Some(DEFAULT_SAMPLE_START)), start, Some(Moment(0))];
+    let Some(first) = starts.into_iter().flatten().find_map(|moment| from(moment).next()) else {
         return Vec::new();
     };
     let end_of_day = Due::By { time: jiff::civil::Time::MAX, day: Some(0) };
     let last_of_day = timetable.last_at_or_before(deadline(end_of_day, &first, timetable.zone()));
     let later = from(first.at + Millis::days(182)).next();
-    from(first.at).take(TICKS_IN_A_ROW).chain(last_of_day).chain(later).collect()
+    from(first.at).take(CONSECUTIVE_TICKS).chain(last_of_day).chain(later).collect()
 }
 
-fn alike(drafts: &[Draft]) -> Vec<usize> {
+fn same_timetable(drafts: &[WorkflowDraft]) -> Vec<usize> {
     let mut firsts = HashMap::new();
     let positions = drafts.iter().enumerate().map(|(at, draft)| {
         let timetable = &draft.workflow.timetable;
@@ -101,29 +101,33 @@ fn alike(drafts: &[Draft]) -> Vec<usize> {
     positions.collect()
 }
 
-impl Check<'_> {
-    fn promise(&mut self, promise: &Promise, visited: &mut HashSet<(NodeIndex, Moment)>) {
-        let Promise { node, tick, due, deadline } = *promise;
-        if self.faulted.contains(&node) {
+impl DeadlineChecker<'_> {
+    fn check_instance(
+        &mut self,
+        instance: &SlaInstance,
+        visited: &mut HashSet<(NodeIndex, Moment)>,
+    ) {
+        let SlaInstance { node, tick, due, deadline } = *instance;
+        if self.reported.contains(&node) {
             return;
         }
-        let TaskAt { draft, task } = self.graph[node];
-        let (place, zone) =
-            (self.drafts[draft].tasks[task].sla_place, self.timetable(draft).zone().clone());
+        let TaskIndex { draft, task } = self.graph[node];
+        let (location, zone) =
+            (self.drafts[draft].tasks[task].sla_location, self.timetable(draft).zone().clone());
         let clock = |at: Moment| zone.to_datetime(at.timestamp()).strftime("%H:%M").to_string();
-        self.report.check(self.drafts[draft].file);
+        self.report.set_current_file(self.drafts[draft].file);
         if let Due::By { day: None, .. } = due
             && deadline.date(&zone) > tick.at.date(&zone)
             && self.warned.insert(node)
         {
             let (by, ticks) = (clock(deadline), clock(tick.at));
             let message = format!("for the run at {ticks}, `by: {by}` rolls over to the next day");
-            self.report.warn(place, message, "if that is meant, add `day: 1`; or use `within`");
+            self.report.warn(location, message, "if that is meant, add `day: 1`; or use `within`");
         }
         let (message, hint) = if deadline <= tick.at {
             let message = format!("the deadline is not after the run's tick at {}", clock(tick.at));
             (message, "make `by` later, or raise `day`".to_owned())
-        } else if let Some((upstream, late)) = self.late_upstream(promise, visited) {
+        } else if let Some((upstream, late)) = self.late_upstream(instance, visited) {
             let [tick, deadline, late] = [tick.at, deadline, late].map(|at| at.rfc3339(&zone));
             let upstream = self.graph[upstream].label(self.drafts);
             let hint = format!(
@@ -134,18 +138,18 @@ impl Check<'_> {
         } else {
             return;
         };
-        self.faulted.insert(node);
-        self.report.error(place, message, hint);
+        self.reported.insert(node);
+        self.report.error(location, message, hint);
     }
 
     /// A task upstream, at any distance, whose run ticks after the deadline.
     fn late_upstream(
         &mut self,
-        promise: &Promise,
+        instance: &SlaInstance,
         visited: &mut HashSet<(NodeIndex, Moment)>,
     ) -> Option<(NodeIndex, Moment)> {
         let graph = self.graph;
-        let (mut stack, mut marked) = (vec![(promise.node, promise.tick)], Vec::new());
+        let (mut stack, mut marked) = (vec![(instance.node, instance.tick)], Vec::new());
         while let Some((node, tick)) = stack.pop() {
             for edge in graph.edges(node) {
                 let (window, upstream) = (edge.weight().window, edge.target());
@@ -154,15 +158,15 @@ impl Check<'_> {
                 else {
                     continue;
                 };
-                if needed.at > promise.deadline {
-                    // What was left half checked must be seen again by the next promise.
+                if needed.at > instance.deadline {
+                    // The next SLA must revisit what was only partly checked.
                     for key in &marked {
                         visited.remove(key);
                     }
                     return Some((upstream, needed.at));
                 }
                 // Offsets can lead on without end, and runs long past cannot be late.
-                let is_near = window.offset == 0 && promise.tick.at - needed.at < Millis::days(2);
+                let is_near = window.offset == 0 && instance.tick.at - needed.at < Millis::days(2);
                 if is_near && visited.insert((upstream, needed.at)) {
                     marked.push((upstream, needed.at));
                     stack.push((upstream, needed));
@@ -182,12 +186,12 @@ impl Check<'_> {
         if own == upstream && window == Window::default() {
             return Some(tick);
         }
-        let key = (self.alike[own], tick.at, self.alike[upstream], window);
+        let key = (self.same_timetable[own], tick.at, self.same_timetable[upstream], window);
         let [own, upstream] = [own, upstream].map(|draft| &self.drafts[draft].workflow.timetable);
         *self.last_ticks.entry(key).or_insert_with(|| {
             match upstream_ticks(own, &tick, false, upstream, window) {
                 Binding::Ticks(ticks) => ticks.last().copied(),
-                Binding::ByHand { .. } | Binding::Never { .. } => None,
+                Binding::Manual { .. } | Binding::Never { .. } => None,
             }
         })
     }

@@ -2,25 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use super::shared::Shared;
+use super::shared::SharedConfig;
 use super::task::read_pools;
-use crate::report::Report;
+use crate::report::Reporter;
 use crate::spec::task::TaskDefaults;
 use crate::yaml::{Entry, Node, Scope, decode, keys_of};
 
 /// These keys are merged name by name. Any other is replaced whole.
-const MERGED: [&str; 3] = ["params", "env", "probes"];
+const MERGED_KEYS: [&str; 3] = ["params", "env", "probes"];
 
 #[derive(Clone, Default)]
 pub(super) struct Defaults(Vec<Entry>);
 
 impl Defaults {
     /// These defaults with a file's own `owner` and `defaults` over them.
-    pub fn under(&self, file: Option<&Node>, report: &Report) -> Self {
+    pub fn overridden_by(&self, file: Option<&Node>, report: &Reporter) -> Self {
         let mut merged = self.clone();
         let Some(file) = file else { return merged };
-        merged
-            .set(file.only(|key| key == "owner").entries().iter().filter(|it| !it.value.is_null()));
+        merged.set(
+            file.only(|key| key == "owner").entries().iter().filter(|entry| !entry.value.is_null()),
+        );
         let own = file.get("defaults");
         let own =
             own.and_then(|own| own.with_keys(keys_of::<TaskDefaults>(), "`defaults`", report));
@@ -37,14 +38,15 @@ impl Defaults {
     pub fn apply(&self, task: &Node, scope: Scope) -> Node {
         let mut layers = self.clone();
         layers.set(task.entries());
-        let filled = scope.fill(&Node::map(task.place, layers.0));
+        let filled = scope.fill(&Node::map(task.location, layers.0));
         let mut merged: Vec<Entry> = Vec::new();
         for entry in filled.entries() {
             match merged.iter_mut().find(|old| old.key == entry.key) {
                 Some(old) if old.value.is_map() && entry.value.is_map() => {
                     let both = old.value.entries().iter().chain(entry.value.entries());
-                    let by_name: BTreeMap<_, _> = both.map(|it| (&it.key, it.clone())).collect();
-                    old.value = Node::map(entry.value.place, by_name.into_values());
+                    let by_name: BTreeMap<_, _> =
+                        both.map(|entry| (&entry.key, entry.clone())).collect();
+                    old.value = Node::map(entry.value.location, by_name.into_values());
                 }
                 // A wrong default stays, to be reported.
                 Some(old) if !old.value.is_map() && !old.value.is_null() => {}
@@ -52,18 +54,19 @@ impl Defaults {
                 None => merged.push(entry.clone()),
             }
         }
-        Node::map(task.place, merged)
+        Node::map(task.location, merged)
     }
 
-    pub fn check_pools(&self, shared: &Shared, report: &Report) {
-        let pool = self.0.iter().find(|it| &*it.key == "pool" && !it.value.has_placeholder());
+    pub fn check_pools(&self, shared: &SharedConfig, report: &Reporter) {
+        let pool =
+            self.0.iter().find(|entry| &*entry.key == "pool" && !entry.value.has_placeholder());
         read_pools(pool.map(|entry| &entry.value), shared, report);
     }
 
     /// Merged keys keep every layer, since a placeholder may yet turn into a map.
     fn set<'a>(&mut self, entries: impl IntoIterator<Item = &'a Entry>) {
         for entry in entries {
-            self.0.retain(|old| old.key != entry.key || MERGED.contains(&&*old.key));
+            self.0.retain(|old| old.key != entry.key || MERGED_KEYS.contains(&&*old.key));
             self.0.push(entry.clone());
         }
     }

@@ -4,22 +4,22 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::folder::Folder;
-use crate::report::{FileId, Report};
+use crate::folder::ProjectFolder;
+use crate::report::{FileId, Reporter};
 use crate::sources::check_sizes;
 use crate::{Diagnostics, SourceError, Sources};
 
 pub(super) const SETTINGS: [&str; 2] = ["landfall.yaml", "landfall.yml"];
 const WORKFLOWS: &str = "workflows";
 
-pub(crate) trait Files {
+pub(crate) trait FileSource {
     fn has(&self, path: &str) -> bool;
     fn workflow_paths(&self) -> Result<Vec<String>, SourceError>;
     fn bytes(&self, path: &str) -> Result<Arc<[u8]>, SourceError>;
 }
 
 /// The settings file, then the workflow files in order.
-pub(super) fn definition_paths(files: &dyn Files) -> Result<Vec<String>, Diagnostics> {
+pub(super) fn definition_paths(files: &dyn FileSource) -> Result<Vec<String>, Diagnostics> {
     let settings = settings_path(files)?;
     let mut paths = files.workflow_paths().map_err(|error| error.at(WORKFLOWS))?;
     paths.sort();
@@ -27,7 +27,7 @@ pub(super) fn definition_paths(files: &dyn Files) -> Result<Vec<String>, Diagnos
     Ok(paths)
 }
 
-pub(super) fn settings_path(files: &dyn Files) -> Result<&'static str, Diagnostics> {
+pub(super) fn settings_path(files: &dyn FileSource) -> Result<&'static str, Diagnostics> {
     let (message, hint) = match SETTINGS.map(|path| files.has(path)) {
         [true, true] => ("there is also a landfall.yml", "keep one of them"),
         [false, false] => (
@@ -36,19 +36,23 @@ pub(super) fn settings_path(files: &dyn Files) -> Result<&'static str, Diagnosti
         ),
         [_, is_short] => return Ok(SETTINGS[usize::from(is_short)]),
     };
-    let report = Report::new(vec![SETTINGS[0].to_owned()]);
+    let report = Reporter::new(vec![SETTINGS[0].to_owned()]);
     report.error(FileId::SETTINGS.whole(), message, hint);
-    Err(report.everything())
+    Err(report.all_diagnostics())
 }
 
 /// A definition file's bytes, or `None` after reporting why not.
-pub(super) fn definition(files: &dyn Files, file: FileId, report: &Report) -> Option<Arc<[u8]>> {
+pub(super) fn definition(
+    files: &dyn FileSource,
+    file: FileId,
+    report: &Reporter,
+) -> Option<Arc<[u8]>> {
     let bytes = files.bytes(report.path(file));
     bytes.map_err(|error| report.error(file.whole(), error.to_string(), "")).ok()
 }
 
 /// A file that a task names.
-pub(super) fn text(files: &dyn Files, path: &str) -> io::Result<String> {
+pub(super) fn text(files: &dyn FileSource, path: &str) -> io::Result<String> {
     let bytes = files.bytes(path).map_err(|error| match error {
         SourceError::Unreadable { cause, .. } => cause,
         other => io::Error::other(other),
@@ -60,7 +64,7 @@ pub(super) fn text(files: &dyn Files, path: &str) -> io::Result<String> {
 }
 
 /// Hidden files and folders are editors' and tools' own.
-fn leads_to_workflows(path: &str, is_folder: bool) -> bool {
+fn is_workflow_path(path: &str, is_folder: bool) -> bool {
     let is_yaml = |ending: &std::ffi::OsStr| {
         ending.eq_ignore_ascii_case("yaml") || ending.eq_ignore_ascii_case("yml")
     };
@@ -69,13 +73,13 @@ fn leads_to_workflows(path: &str, is_folder: bool) -> bool {
         && (is_folder || Path::new(path).extension().is_some_and(is_yaml))
 }
 
-impl Files for Folder {
+impl FileSource for ProjectFolder {
     fn has(&self, path: &str) -> bool {
         self.has(path)
     }
 
     fn workflow_paths(&self) -> Result<Vec<String>, SourceError> {
-        let listed = self.list(WORKFLOWS, &leads_to_workflows)?;
+        let listed = self.list(WORKFLOWS, &is_workflow_path)?;
         check_sizes(listed.iter().map(|file| (file.path.as_str(), file.stamp.size)))?;
         Ok(listed.into_iter().map(|file| file.path).collect())
     }
@@ -85,14 +89,14 @@ impl Files for Folder {
     }
 }
 
-impl Files for Sources {
+impl FileSource for Sources {
     fn has(&self, path: &str) -> bool {
         self.get(path).is_some()
     }
 
     fn workflow_paths(&self) -> Result<Vec<String>, SourceError> {
         let paths = self.files().map(|(path, _)| path);
-        Ok(paths.filter(|path| leads_to_workflows(path, false)).map(str::to_owned).collect())
+        Ok(paths.filter(|path| is_workflow_path(path, false)).map(str::to_owned).collect())
     }
 
     fn bytes(&self, path: &str) -> Result<Arc<[u8]>, SourceError> {

@@ -6,63 +6,66 @@ use landfall_scheduler::workflow::{Need, Window};
 use petgraph::graph::{DiGraph, NodeIndex};
 
 use super::BrokenWorkflows;
-use super::shared::Shared;
-use super::task::Want;
-use super::workflow::Draft;
-use crate::report::{Place, Report};
+use super::shared::SharedConfig;
+use super::task::DeclaredNeed;
+use super::workflow::WorkflowDraft;
+use crate::report::{Location, Reporter};
 
-const MOST_LINKS: usize = 2_000_000;
+const MAX_DEPENDENCIES: usize = 2_000_000;
 
 /// Edges lead from a task to those that it needs.
-pub(super) type TaskGraph = DiGraph<TaskAt, Link>;
+pub(super) type TaskGraph = DiGraph<TaskIndex, Link>;
 
 /// A task, by its draft's position and its own.
 #[derive(Clone, Copy)]
-pub(super) struct TaskAt {
+pub(super) struct TaskIndex {
     pub draft: usize,
     pub task: usize,
 }
 
 pub(super) struct Link {
     pub window: Window,
-    pub place: Place,
+    pub location: Location,
 }
 
 /// A need of another workflow's task that was not found. Whether that is an error depends on
 /// whether the other workflow turns out to be broken.
-pub(super) struct LooseEnd {
+pub(super) struct UnresolvedNeed {
     draft: usize,
     upstream: Option<usize>,
-    want: Want,
+    declared: DeclaredNeed,
 }
 
-impl TaskAt {
-    pub fn label(self, drafts: &[Draft]) -> String {
+impl TaskIndex {
+    pub fn label(self, drafts: &[WorkflowDraft]) -> String {
         let draft = &drafts[self.draft];
         format!("{}/{}", draft.workflow.name, draft.tasks[self.task].task.name)
     }
 }
 
 /// Fills in every task's `needs`.
-pub(super) fn resolve(drafts: &mut [Draft], report: &Report) -> (TaskGraph, Vec<LooseEnd>) {
+pub(super) fn resolve(
+    drafts: &mut [WorkflowDraft],
+    report: &Reporter,
+) -> (TaskGraph, Vec<UnresolvedNeed>) {
     let (mut graph, mut first_nodes) = (TaskGraph::default(), Vec::new());
-    for (draft, Draft { tasks, .. }) in drafts.iter().enumerate() {
+    for (draft, WorkflowDraft { tasks, .. }) in drafts.iter().enumerate() {
         first_nodes.push(graph.node_count());
         for task in 0..tasks.len() {
-            graph.add_node(TaskAt { draft, task });
+            graph.add_node(TaskIndex { draft, task });
         }
     }
     let workflows: BTreeMap<String, usize> =
         drafts.iter().enumerate().map(|(at, draft)| (draft.workflow.name.clone(), at)).collect();
-    let mut loose_ends = Vec::new();
+    let mut unresolved = Vec::new();
     let mut links = 0;
     for from in graph.node_indices() {
-        let TaskAt { draft: own, task } = graph[from];
-        report.check(drafts[own].file);
+        let TaskIndex { draft: own, task } = graph[from];
+        report.set_current_file(drafts[own].file);
         let (mut needs, mut seen) = (Vec::new(), HashSet::new());
-        for want in std::mem::take(&mut drafts[own].tasks[task].wants) {
-            let (window, place) = (want.window, want.place);
-            let (workflow, name) = want.split(&drafts[own]);
+        for declared in std::mem::take(&mut drafts[own].tasks[task].declared_needs) {
+            let (window, location) = (declared.window, declared.location);
+            let (workflow, name) = declared.split(&drafts[own]);
             let is_own = workflow == drafts[own].workflow.name;
             let upstream = if is_own { Some(own) } else { workflows.get(workflow).copied() };
             let other_runs = |task: &str| Need::OtherRuns {
@@ -74,17 +77,17 @@ pub(super) fn resolve(drafts: &mut [Draft], report: &Report) -> (TaskGraph, Vec<
                 upstream.and_then(|at| Some((at, drafts[at].names.get(name)?)))
             else {
                 if is_own {
-                    report_unknown(&want, own, upstream, drafts, report);
+                    report_unknown(&declared, own, upstream, drafts, report);
                 } else {
                     needs.push(other_runs(name));
-                    loose_ends.push(LooseEnd { draft: own, upstream, want });
+                    unresolved.push(UnresolvedNeed { draft: own, upstream, declared });
                 }
                 continue;
             };
-            if links + tasks.len() > MOST_LINKS {
+            if links + tasks.len() > MAX_DEPENDENCIES {
                 let hint =
                     "between two large `for_each`s, put one task that needs all of the first";
-                report.error(place, "the project has more than 2,000,000 dependencies", hint);
+                report.error(location, "the project has more than 2,000,000 dependencies", hint);
                 continue;
             }
             links += tasks.len();
@@ -92,7 +95,7 @@ pub(super) fn resolve(drafts: &mut [Draft], report: &Report) -> (TaskGraph, Vec<
                 graph.add_edge(
                     from,
                     NodeIndex::new(first_nodes[draft] + task),
-                    Link { window, place },
+                    Link { window, location },
                 );
                 needs.push(match is_own && window == Window::default() {
                     true => Need::SameRun { task },
@@ -102,40 +105,40 @@ pub(super) fn resolve(drafts: &mut [Draft], report: &Report) -> (TaskGraph, Vec<
         }
         drafts[own].tasks[task].task.needs = needs;
     }
-    (graph, loose_ends)
+    (graph, unresolved)
 }
 
 /// Where broken workflows are left out, their last good versions may have what is needed.
-pub(super) fn report_loose_ends(
-    mut loose_ends: Vec<LooseEnd>,
-    drafts: &[Draft],
-    shared: &Shared,
+pub(super) fn report_unresolved(
+    mut unresolved: Vec<UnresolvedNeed>,
+    drafts: &[WorkflowDraft],
+    shared: &SharedConfig,
     broken: BrokenWorkflows,
-    report: &Report,
+    report: &Reporter,
 ) {
     // Only its scheduler knows an observed workflow's tasks.
-    loose_ends.retain(|end| {
-        end.upstream.is_some() || !shared.observes(end.want.split(&drafts[end.draft]).0)
+    unresolved.retain(|end| {
+        end.upstream.is_some() || !shared.observes(end.declared.split(&drafts[end.draft]).0)
     });
-    if broken == BrokenWorkflows::LeaveOut {
-        let is_broken = |draft: &Draft| report.is_broken(draft.file);
+    if broken == BrokenWorkflows::Skip {
+        let is_broken = |draft: &WorkflowDraft| report.is_broken(draft.file);
         let has_nameless = drafts.iter().any(|draft| draft.is_name_guessed && is_broken(draft));
-        loose_ends.retain(|end| !end.upstream.map_or(has_nameless, |at| is_broken(&drafts[at])));
+        unresolved.retain(|end| !end.upstream.map_or(has_nameless, |at| is_broken(&drafts[at])));
     }
-    for LooseEnd { draft, upstream, want } in loose_ends {
-        report.check(drafts[draft].file);
-        report_unknown(&want, draft, upstream, drafts, report);
+    for UnresolvedNeed { draft, upstream, declared } in unresolved {
+        report.set_current_file(drafts[draft].file);
+        report_unknown(&declared, draft, upstream, drafts, report);
     }
 }
 
 fn report_unknown(
-    want: &Want,
+    declared: &DeclaredNeed,
     own: usize,
     upstream: Option<usize>,
-    drafts: &[Draft],
-    report: &Report,
+    drafts: &[WorkflowDraft],
+    report: &Reporter,
 ) {
-    let (workflow, task) = want.split(&drafts[own]);
+    let (workflow, task) = declared.split(&drafts[own]);
     let workflows = drafts.iter().map(|draft| draft.workflow.name.as_str());
     let Some(upstream) = upstream.map(|at| &drafts[at]) else {
         let hint = report.suggest(
@@ -143,7 +146,7 @@ fn report_unknown(
             workflows,
             "a workflow is a file under workflows/, or is listed under `sources` in landfall.yaml",
         );
-        return report.error(want.place, format!("no workflow named `{workflow}`"), hint);
+        return report.error(declared.location, format!("no workflow named `{workflow}`"), hint);
     };
     if !upstream.is_complete {
         return;
@@ -154,12 +157,16 @@ fn report_unknown(
         "write `task`, or `workflow/task` for a task of another workflow"
     };
     let hint = report.suggest(task, upstream.names.keys().map(String::as_str), otherwise);
-    report.error(want.place, format!("no task named `{task}` in workflow `{workflow}`"), hint);
+    report.error(
+        declared.location,
+        format!("no task named `{task}` in workflow `{workflow}`"),
+        hint,
+    );
 }
 
-impl Want {
+impl DeclaredNeed {
     /// The workflow and the task that it names.
-    fn split<'a>(&'a self, own: &'a Draft) -> (&'a str, &'a str) {
+    fn split<'a>(&'a self, own: &'a WorkflowDraft) -> (&'a str, &'a str) {
         self.name.split_once('/').unwrap_or((&own.workflow.name, &self.name))
     }
 }

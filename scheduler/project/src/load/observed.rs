@@ -5,27 +5,29 @@ use std::collections::BTreeMap;
 use landfall_scheduler::time::Millis;
 
 use super::task::read_sla;
-use crate::report::Report;
+use crate::report::Reporter;
 use crate::spec::source::{AirflowKeys, ObservedWorkflowKeys, SourceKeys};
 use crate::spec::values::parse_name;
 use crate::yaml::Node;
-use crate::{Airflow, Login, ObservedSource, ObservedTask, ObservedWorkflow};
+use crate::{Airflow, AirflowLogin, ObservedSource, ObservedTask, ObservedWorkflow};
 
 pub(super) fn read(
     keys: BTreeMap<String, SourceKeys>,
     tree: &Node,
-    report: &Report,
+    report: &Reporter,
 ) -> BTreeMap<String, ObservedSource> {
     let sources = keys.into_iter().map(|(name, keys)| {
         let node = within(tree, &["sources", &name]);
         check_name(&name, node, report);
-        let usual = if keys.airflow.is_some() { Millis::minutes(5) } else { Millis::hours(1) };
-        let stale_after = keys.stale_after.map_or(usual, |it| it.0);
-        let airflow = keys.airflow.map(|it| airflow(it, within(node, &["airflow"]), report));
-        if airflow.as_ref().is_some_and(|it| it.poll >= stale_after) {
-            let place = node.place_of(&["airflow", "poll"]);
+        let default = if keys.airflow.is_some() { Millis::minutes(5) } else { Millis::hours(1) };
+        let stale_after = keys.stale_after.map_or(default, |span| span.0);
+        let airflow = keys
+            .airflow
+            .map(|airflow_keys| airflow(airflow_keys, within(node, &["airflow"]), report));
+        if airflow.as_ref().is_some_and(|airflow| airflow.poll >= stale_after) {
+            let location = node.location_of(&["airflow", "poll"]);
             report.error(
-                place,
+                location,
                 "it would go stale between polls",
                 "make `stale_after` longer than `poll`",
             );
@@ -40,61 +42,63 @@ pub(super) fn read(
     sources.collect()
 }
 
-fn airflow(keys: AirflowKeys, node: &Node, report: &Report) -> Airflow {
+fn airflow(keys: AirflowKeys, node: &Node, report: &Reporter) -> Airflow {
     let url = keys.url.trim().trim_end_matches('/');
-    let url =
-        ["/api/v1", "/api/v2", "/home"].iter().find_map(|it| url.strip_suffix(it)).unwrap_or(url);
-    let place = node.place_of(&["url"]);
+    let url = ["/api/v1", "/api/v2", "/home"]
+        .iter()
+        .find_map(|suffix| url.strip_suffix(suffix))
+        .unwrap_or(url);
+    let location = node.location_of(&["url"]);
     match url.strip_prefix("http://").or(url.strip_prefix("https://")) {
         Some(rest) if rest.contains('@') => {
-            report.error(place, "the URL holds a login", "move it to `user` and `password`");
+            report.error(location, "the URL holds a login", "move it to `user` and `password`");
         }
         Some(rest) if !rest.contains([' ', '?', '#']) => {}
         _ => report.error(
-            place,
+            location,
             "this is not Airflow's address",
             "write it like `http://airflow:8080`",
         ),
     }
     let is_written = |key| node.get(key).is_some();
     let login = match (keys.user, keys.password, keys.token, keys.cookie) {
-        (Some(user), Some(password), None, None) => Login::Password { user, password },
-        (None, None, Some(token), None) => Login::Token(token),
-        (None, None, None, Some(cookie)) => Login::Cookie(cookie),
-        _ => Login::None,
+        (Some(user), Some(password), None, None) => AirflowLogin::Password { user, password },
+        (None, None, Some(token), None) => AirflowLogin::Token(token),
+        (None, None, None, Some(cookie)) => AirflowLogin::Cookie(cookie),
+        _ => AirflowLogin::None,
     };
     let logins = ["user", "token", "cookie"].into_iter().filter(|&key| is_written(key)).count();
     if is_written("user") != is_written("password") || logins > 1 {
         let message = "a login is either `user` with `password`, or `token`, or `cookie`";
-        report.error(node.place, message, "write a secret as `{env: NAME}` or `{file: PATH}`");
+        report.error(node.location, message, "write a secret as `{env: NAME}` or `{file: PATH}`");
     }
     Airflow {
         url: url.to_owned(),
         login,
-        poll: keys.poll.map_or(Millis::seconds(10), |it| it.0).max(Millis::seconds(1)),
-        history: keys.history.map_or(30, |it| it.0 as u32),
-        parallelism: keys.parallelism.map_or(32, |it| it.0 as u32),
+        poll: keys.poll.map_or(Millis::seconds(10), |span| span.0).max(Millis::seconds(1)),
+        history: keys.history.map_or(30, |count| count.0 as u32),
+        parallelism: keys.parallelism.map_or(32, |slots| slots.0 as u32),
         dags: keys.dags,
     }
 }
 
-fn workflow(keys: ObservedWorkflowKeys, node: &Node, report: &Report) -> ObservedWorkflow {
+fn workflow(keys: ObservedWorkflowKeys, node: &Node, report: &Reporter) -> ObservedWorkflow {
     let tasks = keys.tasks.into_iter().map(|(name, keys)| {
         let sla =
             keys.sla.and_then(|sla| read_sla(sla, within(node, &["tasks", &name, "sla"]), report));
-        (name, ObservedTask { owner: keys.owner.map(|it| it.0), sla })
+        (name, ObservedTask { owner: keys.owner.map(|name| name.0), sla })
     });
     ObservedWorkflow {
         tasks: tasks.collect(),
-        owner: keys.owner.map(|it| it.0),
-        schedule: keys.schedule.map(|it| it.0),
-        timezone: keys.timezone.map(|it| it.0),
+        owner: keys.owner.map(|name| name.0),
+        schedule: keys.schedule.map(|cron| cron.0),
+        timezone: keys.timezone.map(|zone| zone.0),
     }
 }
 
-fn check_name(name: &str, node: &Node, report: &Report) {
+fn check_name(name: &str, node: &Node, report: &Reporter) {
     if let Err(bad) = parse_name(name) {
-        report.error(node.place, bad.message, bad.hint);
+        report.error(node.location, bad.message, bad.hint);
     }
 }
 

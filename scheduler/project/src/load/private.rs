@@ -7,16 +7,16 @@ use landfall_alerting::channels::Setting;
 use landfall_connections::{Endpoint, SecretSource};
 
 use super::files::SETTINGS;
-use super::shared::Shared;
-use super::workflow::Draft;
-use crate::folder::Folder;
-use crate::report::Report;
+use super::shared::SharedConfig;
+use super::workflow::WorkflowDraft;
+use crate::folder::ProjectFolder;
+use crate::report::Reporter;
 
-/// By their paths from the folder. It may miss some if `landfall.yaml` is invalid, but then
-/// nothing is published.
-pub(crate) fn private_paths(folder: &Folder, store: Option<&Path>) -> BTreeSet<String> {
+/// Returns the paths that no release may hold. It may miss some if `landfall.yaml` is invalid, but
+/// then nothing is published.
+pub(crate) fn private_paths(folder: &ProjectFolder, store: Option<&Path>) -> BTreeSet<String> {
     let settings = SETTINGS.into_iter().find(|path| folder.has(path)).unwrap_or(SETTINGS[0]);
-    let shared = Shared::read(folder, &Report::new(vec![settings.to_owned()]));
+    let shared = SharedConfig::read(folder, &Reporter::new(vec![settings.to_owned()]));
     let database = |path: &Path| {
         let endings = ["", "-wal", "-shm", "-journal", ".lock"];
         let inner = folder.inner_path(path).into_iter();
@@ -30,8 +30,8 @@ pub(crate) fn private_paths(folder: &Folder, store: Option<&Path>) -> BTreeSet<S
     paths
 }
 
-/// Each once.
-pub(super) fn task_secrets(drafts: &[Draft]) -> Vec<SecretSource> {
+/// Returns the distinct secrets that tasks use.
+pub(super) fn task_secrets(drafts: &[WorkflowDraft]) -> Vec<SecretSource> {
     let mut secrets = Vec::new();
     for details in
         drafts.iter().flat_map(|draft| &draft.tasks).filter_map(|task| task.details.as_ref())
@@ -45,8 +45,11 @@ pub(super) fn task_secrets(drafts: &[Draft]) -> Vec<SecretSource> {
     secrets
 }
 
-pub(super) fn secret_files(shared: &Shared, task_secrets: &[SecretSource]) -> BTreeSet<PathBuf> {
-    let Shared { connections, settings, .. } = shared;
+pub(super) fn secret_files(
+    shared: &SharedConfig,
+    task_secrets: &[SecretSource],
+) -> BTreeSet<PathBuf> {
+    let SharedConfig { connections, settings, .. } = shared;
     let mut secrets: Vec<_> = endpoints(shared).filter_map(|endpoint| endpoint.password).collect();
     if let Some(Setting::Kept(url)) =
         settings.monitoring.heartbeat.as_ref().map(|heartbeat| &heartbeat.url)
@@ -64,7 +67,7 @@ pub(super) fn secret_files(shared: &Shared, task_secrets: &[SecretSource]) -> BT
     files.chain(logins.map(|kerberos| kerberos.keytab.clone())).collect()
 }
 
-fn endpoints(shared: &Shared) -> impl Iterator<Item = Endpoint> {
+fn endpoints(shared: &SharedConfig) -> impl Iterator<Item = Endpoint> {
     let connections = shared.connections.values();
     connections
         .flat_map(|connection| [connection.endpoint(false), connection.endpoint(true)])

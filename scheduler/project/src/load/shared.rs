@@ -11,14 +11,14 @@ use landfall_scheduler::calendar::WorkCalendar;
 use landfall_scheduler::workflow::Prioritize;
 
 use super::defaults::Defaults;
-use super::files::{self, Files};
-use crate::report::{FileId, Place, Report};
+use super::files::{self, FileSource};
+use crate::report::{FileId, Location, Reporter};
 use crate::spec::project::{Calendar, ProjectFile};
 use crate::spec::values::Days;
 use crate::yaml::{Node, Scope, Vars, decode, keys_of, parse, quoted};
 use crate::{Owner, Settings};
 
-pub(super) struct Shared {
+pub(super) struct SharedConfig {
     pub timezone: TimeZone,
     pub prioritize: Prioritize,
     pub pools: BTreeMap<String, u32>,
@@ -35,14 +35,14 @@ pub(super) struct Shared {
     tree: Option<Node>,
 }
 
-impl Shared {
-    pub fn read(files: &dyn Files, report: &Report) -> Self {
+impl SharedConfig {
+    pub fn read(files: &dyn FileSource, report: &Reporter) -> Self {
         let file = FileId::SETTINGS;
         let written = files::definition(files, file, report)
             .and_then(|bytes| parse(&bytes, file, report))
             .and_then(|root| root.with_keys(keys_of::<ProjectFile>(), "landfall.yaml", report));
         let vars = Vars::of(written.as_ref(), report);
-        let defaults = Defaults::default().under(written.as_ref(), report);
+        let defaults = Defaults::default().overridden_by(written.as_ref(), report);
         let tree = written.map(|written| {
             let settings = written.only(|key| !matches!(key, "vars" | "defaults"));
             Scope::new(&vars, &vars, report).fill(&settings)
@@ -54,15 +54,17 @@ impl Shared {
         if let Some(tree) = &tree {
             check_connections(&mut keys.connections, keys.test_connections, tree, report);
             tree.get("monitoring").inspect(|node| keys.monitoring.check(node, report));
-            if let Some(queues) = tree.get("default_queues").filter(|it| it.is_map()) {
+            if let Some(queues) = tree.get("default_queues").filter(|node| node.is_map()) {
                 queues.with_keys(Action::KEYS, "`default_queues`", report);
             }
         }
         let sources = tree.as_ref().map(|tree| super::observed::read(keys.sources, tree, report));
-        let owners = keys.owners.into_iter().map(|(name, it)| (name, Owner { run_as: it.run_as }));
+        let owners =
+            keys.owners.into_iter().map(|(name, owner)| (name, Owner { run_as: owner.run_as }));
         let calendars = keys.calendars.into_iter().map(|(name, calendar)| {
-            let place = tree.as_ref().map_or(file.whole(), |it| it.place_of(&["calendars", &name]));
-            (name.clone(), Arc::new(work_calendar(name, calendar, place, report)))
+            let location =
+                tree.as_ref().map_or(file.whole(), |root| root.location_of(&["calendars", &name]));
+            (name.clone(), Arc::new(work_calendar(name, calendar, location, report)))
         });
         let calendars: BTreeMap<_, _> = calendars.collect();
         let is_unset = |tree: &Node| tree.get("timezone").is_none();
@@ -74,7 +76,7 @@ impl Shared {
             default_queues: keys
                 .default_queues
                 .into_iter()
-                .map(|(kind, it)| (kind, it.0))
+                .map(|(kind, queue)| (kind, queue.0))
                 .collect(),
             connections: keys.connections,
             settings: Settings {
@@ -96,14 +98,15 @@ impl Shared {
     }
 
     /// Whether `name` may be declared under `section` with an error, which has been reported.
-    pub fn is_faulty(&self, section: &str, name: &str) -> bool {
+    pub fn has_reported_error(&self, section: &str, name: &str) -> bool {
         let Some(tree) = &self.tree else { return true };
         let is_read = match section {
             "pools" => self.pools.contains_key(name),
             "calendars" => self.calendars.contains_key(name),
             _ => self.connections.contains_key(name),
         };
-        !is_read && tree.get(section).is_some_and(|it| !it.is_map() || it.entry(name).is_some())
+        !is_read
+            && tree.get(section).is_some_and(|node| !node.is_map() || node.entry(name).is_some())
     }
 
     /// Whether a source declares the workflow.
@@ -116,25 +119,25 @@ impl Shared {
         &self,
         kind: &str,
         known: &'a BTreeMap<String, T>,
-        (name, place): (&str, Place),
-        report: &Report,
+        (name, location): (&str, Location),
+        report: &Reporter,
     ) -> Option<&'a T> {
         let found = known.get(name);
-        if found.is_none() && !self.is_faulty(&format!("{kind}s"), name) {
+        if found.is_none() && !self.has_reported_error(&format!("{kind}s"), name) {
             let declare = format!("declare it under `{kind}s` in landfall.yaml");
             let hint = report.suggest(name, known.keys().map(String::as_str), &declare);
-            report.error(place, format!("no {kind} named `{name}`"), hint);
+            report.error(location, format!("no {kind} named `{name}`"), hint);
         }
         found
     }
 
     /// A misspelt owner would run as the service's own user.
-    pub fn check_owner(&self, owner: &str, place: Place, report: &Report) {
+    pub fn check_owner(&self, owner: &str, location: Location, report: &Reporter) {
         let owners = &self.settings.owners;
         if !owners.is_empty() && !owners.contains_key(owner) {
             let hint = report.suggest(owner, owners.keys().map(String::as_str), "add it there");
             report.warn(
-                place,
+                location,
                 format!("`{owner}` is not among the `owners` in landfall.yaml"),
                 hint,
             );
@@ -146,22 +149,22 @@ fn check_connections(
     connections: &mut BTreeMap<String, Connection>,
     replacements: BTreeMap<String, Endpoint>,
     tree: &Node,
-    report: &Report,
+    report: &Reporter,
 ) {
     let declared = tree.get("connections");
     for (name, endpoint) in replacements {
-        let place = tree.place_of(&["test_connections", &name]);
+        let location = tree.location_of(&["test_connections", &name]);
         match connections.get_mut(&name) {
             Some(Connection { test: test @ None, .. }) => *test = Some(endpoint),
             Some(_) => {
-                report.error(place, "this connection has its own `test`", "keep one of them")
+                report.error(location, "this connection has its own `test`", "keep one of them")
             }
             None if declared.is_some_and(|declared| declared.entry(&name).is_some()) => {}
             None => {
                 let names = connections.keys().map(String::as_str);
                 let hint = report.suggest(&name, names, "declare it under `connections`");
                 report.error(
-                    place,
+                    location,
                     format!("no connection named {} to replace", quoted(&name)),
                     hint,
                 );
@@ -169,24 +172,30 @@ fn check_connections(
         }
     }
     for (name, connection) in connections.iter() {
-        for fault in connection.validate(connections) {
+        for problem in connection.validate(connections) {
             let replacement = tree.get("test_connections").and_then(|all| all.get(name));
-            let place = match (fault.key.split_first(), replacement) {
-                (Some((first, rest)), Some(node)) if first == "test" => node.place_of(rest),
-                _ => tree
-                    .place_of(&[&["connections".to_owned(), name.clone()], &*fault.key].concat()),
+            let location = match (problem.key.split_first(), replacement) {
+                (Some((first, rest)), Some(node)) if first == "test" => node.location_of(rest),
+                _ => tree.location_of(
+                    &[&["connections".to_owned(), name.clone()], &*problem.key].concat(),
+                ),
             };
-            report.error(place, fault.message, fault.hint.unwrap_or_default());
+            report.error(location, problem.message, problem.hint.unwrap_or_default());
         }
     }
 }
 
-fn work_calendar(name: String, keys: Calendar, place: Place, report: &Report) -> WorkCalendar {
+fn work_calendar(
+    name: String,
+    keys: Calendar,
+    location: Location,
+    report: &Reporter,
+) -> WorkCalendar {
     let dates = |ranges: Vec<Days>| -> BTreeSet<Date> {
         let days = |Days(range): Days| {
             let next = |day: &Date| day.tomorrow().ok();
             std::iter::successors(Some(*range.start()), next)
-                .take_while(move |it| range.contains(it))
+                .take_while(move |date| range.contains(date))
         };
         ranges.into_iter().flat_map(days).collect()
     };
@@ -198,7 +207,7 @@ fn work_calendar(name: String, keys: Calendar, place: Place, report: &Report) ->
     }
     if let Some(day) = calendar.holidays.intersection(&calendar.make_up_days).next() {
         report.error(
-            place,
+            location,
             format!("{day} is both a holiday and a make-up day"),
             "keep one of them",
         );

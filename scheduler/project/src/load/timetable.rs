@@ -5,8 +5,8 @@ use std::sync::Arc;
 use landfall_scheduler::calendar::{Schedule, Timetable, Workdays};
 use landfall_scheduler::time::Moment;
 
-use super::shared::Shared;
-use crate::report::Report;
+use super::shared::SharedConfig;
+use crate::report::Reporter;
 use crate::spec::workflow::WorkflowFile;
 use crate::yaml::Node;
 
@@ -14,17 +14,17 @@ use crate::yaml::Node;
 pub(super) fn read_timetable(
     keys: &WorkflowFile,
     head: &Node,
-    shared: &Shared,
-    report: &Report,
+    shared: &SharedConfig,
+    report: &Reporter,
 ) -> Timetable {
-    let place = |key| head.place_of(&[key]);
+    let location = |key| head.location_of(&[key]);
     let zone = keys.timezone.as_ref().map_or(&shared.timezone, |zone| &zone.0).clone();
-    let is_sure =
+    let is_zone_known =
         keys.timezone.is_some() || (head.get("timezone").is_none() && shared.knows_timezone);
     for (key, needed) in [("calendar", "schedule"), ("workday", "calendar")] {
         if head.get(key).is_some() && head.get(needed).is_none() {
             report.error(
-                place(key),
+                location(key),
                 format!("`{key}` needs a `{needed}`"),
                 "add one, or remove this",
             );
@@ -32,7 +32,11 @@ pub(super) fn read_timetable(
     }
     let workdays = match keys.workday.map(|position| position.0 as i8) {
         Some(0) => {
-            report.error(place("workday"), "there is no workday 0", "1 is the first, -1 the last");
+            report.error(
+                location("workday"),
+                "there is no workday 0",
+                "1 is the first, -1 the last",
+            );
             Workdays::Every
         }
         position => position.map_or(Workdays::Every, Workdays::Nth),
@@ -40,19 +44,22 @@ pub(super) fn read_timetable(
     let mut schedule = keys.schedule.as_ref().map(|schedule| schedule.0.clone());
     if let Some(name) = &keys.calendar {
         let calendar =
-            shared.find("calendar", &shared.calendars, (name, place("calendar")), report);
-        schedule = schedule.zip(calendar).map(|(it, days)| it.only_on(workdays, Arc::clone(days)));
+            shared.find("calendar", &shared.calendars, (name, location("calendar")), report);
+        schedule =
+            schedule.zip(calendar).map(|(cron, days)| cron.only_on(workdays, Arc::clone(days)));
     }
     let mut timetable = match schedule {
         Some(schedule) => Timetable::scheduled(schedule, zone.clone()),
         None => Timetable::unscheduled(zone.clone()),
     };
-    let never_fires = |it: &Timetable| it.is_scheduled() && it.next_after(Moment(0)).is_none();
+    let never_fires = |timetable: &Timetable| {
+        timetable.is_scheduled() && timetable.next_after(Moment(0)).is_none()
+    };
     let has_no_date = never_fires(&timetable);
     for lint in timetable.schedule().filter(|_| !has_no_date).into_iter().flat_map(Schedule::lint) {
         match lint.is_error {
-            true => report.error_unless_published(place("schedule"), lint.message, lint.hint),
-            false => report.warn(place("schedule"), lint.message, lint.hint),
+            true => report.error_unless_published(location("schedule"), lint.message, lint.hint),
+            false => report.warn(location("schedule"), lint.message, lint.hint),
         }
     }
     if let Some(start) = &keys.start {
@@ -64,7 +71,11 @@ pub(super) fn read_timetable(
     if let Some(offset) = keys.ds_offset {
         if !timetable.at_most_daily() {
             let message = "`ds_offset` has no effect on a schedule that fires more than once a day";
-            report.warn(place("ds_offset"), message, "its business date is when its period starts");
+            report.warn(
+                location("ds_offset"),
+                message,
+                "its business date is when its period starts",
+            );
         }
         timetable = timetable.with_ds_offset(offset.0);
     }
@@ -74,9 +85,9 @@ pub(super) fn read_timetable(
         _ if never_fires(&timetable) => {
             ("schedule", "it has no tick from its `start` to its `end`")
         }
-        _ if is_sure => return timetable,
+        _ if is_zone_known => return timetable,
         _ => return Timetable::unscheduled(zone),
     };
-    report.error(place(key), "the schedule never fires", hint);
+    report.error(location(key), "the schedule never fires", hint);
     Timetable::unscheduled(zone)
 }

@@ -1,4 +1,4 @@
-//! Reads one workflow file, and writes out its `for_each` tasks.
+//! Reads one workflow file, and expands its `for_each` tasks.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -7,19 +7,19 @@ use std::path::Path;
 use landfall_scheduler::calendar::Timetable;
 use landfall_scheduler::workflow::{CatchUp, Workflow};
 
-use super::files::{self, Files};
-use super::shared::Shared;
+use super::files::{self, FileSource};
+use super::shared::SharedConfig;
 use super::task::{TaskDraft, task_keys};
 use super::timetable::read_timetable;
-use crate::report::{FileId, Place, Report};
+use crate::report::{FileId, Location, Reporter};
 use crate::spec::values::{Name, parse_name};
 use crate::spec::workflow::WorkflowFile;
-use crate::yaml::{Entry, Node, Scope, Value, Vars, decode, keys_of, parse, salvage};
+use crate::yaml::{Entry, Node, Scope, Value, Vars, decode, keys_of, parse, recover_key};
 
-pub(super) const MOST_TASKS: usize = 250_000;
+pub(super) const MAX_TASKS: usize = 250_000;
 
 /// As much of a workflow as could be read. Its tasks are not yet linked.
-pub(super) struct Draft {
+pub(super) struct WorkflowDraft {
     pub file: FileId,
     /// Without its tasks.
     pub workflow: Workflow,
@@ -31,22 +31,22 @@ pub(super) struct Draft {
     pub is_complete: bool,
     /// Whether an error may have hidden the workflow's real name.
     pub is_name_guessed: bool,
-    pub name_place: Place,
-    pub schedule_place: Place,
-    pub renamed_place: Place,
+    pub name_location: Location,
+    pub schedule_location: Location,
+    pub renamed_location: Location,
 }
 
-impl Draft {
-    /// `room` is how many more tasks the project may have.
+impl WorkflowDraft {
+    /// Reads a workflow file. `remaining_tasks` is how many more tasks the project may have.
     pub fn read(
         file: FileId,
-        files: &dyn Files,
-        shared: &Shared,
-        room: &mut usize,
-        report: &Report,
+        files: &dyn FileSource,
+        shared: &SharedConfig,
+        remaining_tasks: &mut usize,
+        report: &Reporter,
     ) -> Self {
-        report.check(file);
-        let mut draft = Self::unread(file, shared, report);
+        report.set_current_file(file);
+        let mut draft = Self::empty(file, shared, report);
         let Some(bytes) = files::definition(files, file, report) else { return draft };
         let root = parse(&bytes, file, report);
         if root.as_ref().is_some_and(Node::is_null) {
@@ -56,7 +56,8 @@ impl Draft {
         }
         let keys = keys_of::<WorkflowFile>();
         let Some(root) = root.and_then(|root| root.with_keys(keys, "a workflow", report)) else {
-            if let Some(name) = salvage(&bytes, "name").filter(|name| parse_name(name).is_ok()) {
+            if let Some(name) = recover_key(&bytes, "name").filter(|name| parse_name(name).is_ok())
+            {
                 (draft.workflow.name, draft.is_name_guessed) = (name, false);
             }
             return draft;
@@ -65,14 +66,14 @@ impl Draft {
         let scope = Scope::new(&vars, &shared.vars, report);
         let head = root.only(|key| !matches!(key, "vars" | "defaults" | "tasks"));
         draft.read_head(&scope.fill(&head), shared, report);
-        draft.read_tasks(&root, scope, shared, *room, report);
+        draft.read_tasks(&root, scope, shared, *remaining_tasks, report);
         if !report.is_broken(file) {
-            *room -= draft.tasks.len();
+            *remaining_tasks -= draft.tasks.len();
         }
         draft
     }
 
-    fn unread(file: FileId, shared: &Shared, report: &Report) -> Self {
+    fn empty(file: FileId, shared: &SharedConfig, report: &Reporter) -> Self {
         let stem = Path::new(report.path(file)).file_stem().unwrap_or_default();
         Self {
             file,
@@ -91,24 +92,24 @@ impl Draft {
             names: BTreeMap::new(),
             is_complete: false,
             is_name_guessed: true,
-            name_place: file.whole(),
-            schedule_place: file.whole(),
-            renamed_place: file.whole(),
+            name_location: file.whole(),
+            schedule_location: file.whole(),
+            renamed_location: file.whole(),
         }
     }
 
-    fn read_head(&mut self, head: &Node, shared: &Shared, report: &Report) {
+    fn read_head(&mut self, head: &Node, shared: &SharedConfig, report: &Reporter) {
         let keys: WorkflowFile = decode(head, "workflow", report).unwrap_or_default();
         let workflow = &mut self.workflow;
-        self.name_place = head.place_of(&["name"]);
-        self.schedule_place = head.place_of(&["schedule"]);
-        self.renamed_place = head.place_of(&["renamed_from"]);
+        self.name_location = head.location_of(&["name"]);
+        self.schedule_location = head.location_of(&["schedule"]);
+        self.renamed_location = head.location_of(&["renamed_from"]);
         workflow.timetable = read_timetable(&keys, head, shared, report);
         self.is_name_guessed = keys.name.is_none();
         match keys.name {
             Some(Name(name)) => workflow.name = name,
             None if head.get("name").is_none() && parse_name(&workflow.name).is_err() => {
-                report.error(head.place, "the file's name cannot name a workflow", "add `name`");
+                report.error(head.location, "the file's name cannot name a workflow", "add `name`");
             }
             None => {}
         }
@@ -123,34 +124,35 @@ impl Draft {
         &mut self,
         root: &Node,
         scope: Scope,
-        shared: &Shared,
-        room: usize,
-        report: &Report,
+        shared: &SharedConfig,
+        remaining_tasks: usize,
+        report: &Reporter,
     ) {
-        let defaults = shared.defaults.under(Some(root), report);
+        let defaults = shared.defaults.overridden_by(Some(root), report);
         let entries = root.get("tasks").map_or(&[][..], Node::entries);
         let known = task_keys();
         self.is_complete = !entries.is_empty();
         for entry in entries {
             if let Err(bad) = parse_name(&entry.key) {
-                report.error(entry.place, bad.message, bad.hint);
+                report.error(entry.location, bad.message, bad.hint);
             }
             let Some(own) = entry.value.with_keys(&known, "a task", report) else {
-                self.name(&entry.key, 0..0, entry.place, report);
+                self.name(&entry.key, 0..0, entry.location, report);
                 continue;
             };
             let items = own.get("for_each").map(|list| scope.fill(list));
             let items = items.as_ref().map(|list| self.items(list, report));
-            if self.tasks.len() + items.map_or(1, <[_]>::len) > room {
-                report.error(entry.place, "the project has more than 250,000 tasks", "");
+            if self.tasks.len() + items.map_or(1, <[_]>::len) > remaining_tasks {
+                report.error(entry.location, "the project has more than 250,000 tasks", "");
                 self.is_complete = false;
                 return;
             }
             let template = own.only(|key| key != "for_each");
             let first = self.tasks.len();
             for item in items.map_or(vec![None], |items| items.iter().map(Some).collect()) {
-                let keys = defaults.apply(&template, item.map_or(scope, |it| scope.with_item(it)));
-                if scope.is_exhausted() {
+                let keys =
+                    defaults.apply(&template, item.map_or(scope, |node| scope.with_item(node)));
+                if scope.is_too_large() {
                     self.is_complete = false;
                     return;
                 }
@@ -158,7 +160,7 @@ impl Draft {
                 self.name_task(&mut task, entry, item, &keys, report);
                 self.tasks.push(task);
             }
-            self.name(&entry.key, first..self.tasks.len(), entry.place, report);
+            self.name(&entry.key, first..self.tasks.len(), entry.location, report);
         }
         if entries.is_empty() || (self.tasks.is_empty() && !report.is_broken(self.file)) {
             let message = match root.get("tasks").filter(|tasks| !tasks.is_map()) {
@@ -166,17 +168,17 @@ impl Draft {
                 None => "the workflow has no tasks".to_owned(),
             };
             let hint = "under `tasks:`, write each task's name as a key, with its keys below it";
-            report.error(root.place_of(&["tasks"]), message, hint);
+            report.error(root.location_of(&["tasks"]), message, hint);
         }
     }
 
-    fn items<'a>(&mut self, list: &'a Node, report: &Report) -> &'a [Node] {
+    fn items<'a>(&mut self, list: &'a Node, report: &Reporter) -> &'a [Node] {
         match &list.value {
             Value::List(items) => return items,
             Value::Invalid => {}
             _ => {
                 let message = format!("invalid `for_each`: expected a list, found {}", list.kind());
-                report.error(list.place, message, "write `[a, b]` or `${{ vars.NAME }}`");
+                report.error(list.location, message, "write `[a, b]` or `${{ vars.NAME }}`");
             }
         }
         self.is_complete = false;
@@ -190,12 +192,12 @@ impl Draft {
         entry: &Entry,
         item: Option<&Node>,
         keys: &Node,
-        report: &Report,
+        report: &Reporter,
     ) {
         let Some(item) = item else {
-            if let Some(Entry { place, .. }) = keys.entry("name") {
+            if let Some(Entry { location, .. }) = keys.entry("name") {
                 let hint = "a task's key is its name; for words about it, use `description`";
-                report.error(*place, "`name` is only for a task with `for_each`", hint);
+                report.error(*location, "`name` is only for a task with `for_each`", hint);
             }
             task.task.name = entry.key.to_string();
             return;
@@ -206,7 +208,7 @@ impl Draft {
                 Some(Ok(name)) => task.task.name = name,
                 _ if matches!(item.value, Value::Invalid) => {}
                 _ => report.error(
-                    item.place,
+                    item.location,
                     format!("this item cannot name a task of `{}`", entry.key),
                     "beside `for_each`, add a `name` such as `copy_${{ item.table }}`",
                 ),
@@ -215,14 +217,14 @@ impl Draft {
         let position = self.tasks.len();
         match task.task.name.as_str() {
             "" => self.is_complete = false,
-            name => self.name(name, position..position + 1, item.place, report),
+            name => self.name(name, position..position + 1, item.location, report),
         }
     }
 
-    fn name(&mut self, name: &str, tasks: Range<usize>, place: Place, report: &Report) {
+    fn name(&mut self, name: &str, tasks: Range<usize>, location: Location, report: &Reporter) {
         if self.names.insert(name.to_owned(), tasks).is_some() {
             let hint = "each item of a `for_each` must give a name that no other task or key has";
-            report.error(place, format!("more than one task is named `{name}`"), hint);
+            report.error(location, format!("more than one task is named `{name}`"), hint);
         }
     }
 }

@@ -22,7 +22,7 @@ pub struct Alerting {
     /// Destinations, by name.
     pub receivers: BTreeMap<String, Receiver>,
     pub route: Option<Route>,
-    /// A receiver or owner who gets what would reach nobody, and what cannot be delivered.
+    /// A receiver or owner who gets alerts that have no recipient or cannot be delivered.
     pub fallback: Option<String>,
     /// How long a message waits on a failing channel before the fallback gets it: 5m by default.
     pub fallback_after: Option<Delay>,
@@ -44,7 +44,7 @@ pub struct Route {
     pub matchers: Vec<Condition>,
     /// The name of a receiver or an owner.
     pub receiver: Option<String>,
-    /// Whether the alert's owner is told as well: true by default.
+    /// Whether the alert's owner is also notified: true by default.
     pub notify_owner: Option<bool>,
     /// Alerts that agree in these labels share a message: `owner` and `root_cause` by default.
     /// `...` sends each alone.
@@ -55,7 +55,7 @@ pub struct Route {
     pub group_interval: Option<Delay>,
     /// How often to remind of an alert that nobody has acknowledged: 4h by default.
     pub repeat_interval: Option<Span>,
-    /// Whom to tell if nobody acknowledges.
+    /// Who is notified if nobody acknowledges the alert.
     pub escalate: Option<Vec<Escalation>>,
     /// Try the following routes too, after this one has matched.
     #[serde(rename = "continue")]
@@ -64,7 +64,7 @@ pub struct Route {
     pub routes: Vec<Route>,
 }
 
-/// Someone further to tell, if nobody has acknowledged an alert.
+/// Another recipient to notify if nobody has acknowledged an alert.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Escalation {
@@ -88,7 +88,7 @@ pub struct QuietHours {
     pub all_day: Vec<DayOfWeek>,
 }
 
-/// People who take turns to be told.
+/// An on-call rotation.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OnCall {
@@ -150,11 +150,11 @@ macro_rules! contacts {
             language: Option<Language>,
             /// The zone of its messages and of the times given here: the project's by default.
             timezone: Option<Zone>,
-            /// Whether it hears of recoveries: true by default.
+            /// Whether it is notified when an alert resolves: true by default.
             send_resolved: Option<bool>,
             quiet_hours: Option<QuietHours>,
             on_call: Option<OnCall>,
-            /// Whom to tell if nobody acknowledges.
+            /// Who is notified if nobody acknowledges an alert.
             escalate: Vec<Escalation>,
             /// When to send the SLA forecast.
             digest: Option<ReportTimes>,

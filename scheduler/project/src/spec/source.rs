@@ -15,7 +15,7 @@ use super::values::{Cron, Name, Slots, Span, Whole, Zone};
 #[schemars(rename = "Source")]
 pub struct SourceKeys {
     pub airflow: Option<AirflowKeys>,
-    /// How long it may go unheard before an alert: 5m for Airflow, and otherwise 1h.
+    /// How long it may send no updates before an alert: 5m for Airflow, and otherwise 1h.
     pub stale_after: Option<Span>,
     /// Its workflows that have an owner or an SLA, or that a task of the project needs.
     pub workflows: BTreeMap<String, ObservedWorkflowKeys>,
@@ -35,7 +35,7 @@ pub struct AirflowKeys {
     pub token: Option<SecretSource>,
     /// A session cookie, in place of any other login: `NAME=VALUE`, or just the value of `session`.
     pub cookie: Option<SecretSource>,
-    /// How often it is asked what has changed: 10s by default.
+    /// How often to poll it for changes: 10s by default.
     pub poll: Option<Span>,
     /// How many past runs of each DAG are read at first: 30 by default.
     pub history: Option<Whole<1, 100>>,
@@ -51,7 +51,7 @@ pub struct AirflowKeys {
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "ObservedWorkflow")]
 pub struct ObservedWorkflowKeys {
-    /// The team or person that answers for it.
+    /// The team or person responsible for it.
     pub owner: Option<Name>,
     /// When it runs, where its scheduler does not say.
     pub schedule: Option<Cron>,
@@ -64,7 +64,7 @@ pub struct ObservedWorkflowKeys {
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "ObservedTask")]
 pub struct ObservedTaskKeys {
-    /// The team or person that answers for the task: by default the workflow's.
+    /// The team or person responsible for the task: by default the workflow's owner.
     pub owner: Option<Name>,
     pub sla: Option<SlaKeys>,
 }

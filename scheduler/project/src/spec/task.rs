@@ -37,7 +37,7 @@ pub struct TaskKeys {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TaskDefaults {
-    /// The team or person that answers for the task: by default the workflow's.
+    /// The team or person responsible for the task: by default the workflow's owner.
     pub owner: Option<Name>,
     /// A pool in `landfall.yaml`, or several, or the slots to take in each.
     #[serde(rename = "pool")]
@@ -76,7 +76,7 @@ pub struct TaskDefaults {
 
 type Pools = Either<Vec<String>, BTreeMap<String, Slots>>;
 
-/// A promise that the task succeeds by a deadline. Give `by` or `within`.
+/// A deadline by which the task must succeed. Give `by` or `within`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Sla")]

@@ -14,9 +14,9 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use crate::report::nearest;
-use crate::yaml::HELP;
+use crate::yaml::HINT_SEPARATOR;
 
-const LONGEST_NAME: usize = 200;
+const MAX_NAME_LENGTH: usize = 200;
 
 /// Why some text is not the value that it should be.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -41,7 +41,7 @@ pub fn parse_duration(text: &str) -> Result<Millis, BadValue> {
         }
         _ => {}
     }
-    if text.split(|letter: char| !letter.is_alphabetic()).any(|unit| unit == "M") {
+    if text.split(|character: char| !character.is_alphabetic()).any(|unit| unit == "M") {
         let message = format!("`{text}` could mean minutes or months");
         return Err(bad(message, "write `m` for minutes, or count days with `d`"));
     }
@@ -66,21 +66,22 @@ pub fn parse_date(text: &str) -> Result<Date, BadValue> {
 
 /// The name of a workflow, a task or an owner.
 pub fn parse_name(text: &str) -> Result<String, BadValue> {
-    let fault = if text.contains("${{") {
+    let problem = if text.contains("${{") {
         let hint = "give the key a plain name; with `for_each`, `name` may hold placeholders";
         return Err(bad("this name cannot hold a placeholder", hint));
     } else if matches!(text.trim(), "" | "." | "..") {
         "be empty, `.` or `..`"
-    } else if text.chars().count() > LONGEST_NAME {
+    } else if text.chars().count() > MAX_NAME_LENGTH {
         "be longer than 200 characters"
-    } else if text.contains(|letter: char| letter.is_control() || "/\\;".contains(letter)) {
+    } else if text.contains(|character: char| character.is_control() || "/\\;".contains(character))
+    {
         "hold `/`, `\\`, `;` or a control character"
     } else if text.trim() != text {
         "start or end with a space"
     } else {
         return Ok(text.to_owned());
     };
-    Err(bad(format!("a name cannot {fault}"), "use letters, digits, `_`, `-` and `.`"))
+    Err(bad(format!("a name cannot {problem}"), "use letters, digits, `_`, `-` and `.`"))
 }
 
 fn parse_queue(text: &str) -> Result<String, BadValue> {
@@ -115,7 +116,8 @@ fn parse_time(text: &str) -> Result<Time, BadValue> {
 }
 
 fn parse_clock(text: &str) -> Result<Time, BadValue> {
-    parse_time(text).map_err(|it| bad(it.message, it.hint + "; for a later day, add `day: 1`"))
+    parse_time(text)
+        .map_err(|error| bad(error.message, error.hint + "; for a later day, add `day: 1`"))
 }
 
 fn parse_local(text: &str) -> Result<DateTime, BadValue> {
@@ -183,8 +185,9 @@ fn from_text<'de, D: Deserializer<'de>, T>(
     deserializer: D,
     parse: impl Fn(&str) -> Result<T, BadValue>,
 ) -> Result<T, D::Error> {
-    parse(&String::deserialize(deserializer)?)
-        .map_err(|BadValue { message, hint }| D::Error::custom(format!("{message}{HELP}{hint}")))
+    parse(&String::deserialize(deserializer)?).map_err(|BadValue { message, hint }| {
+        D::Error::custom(format!("{message}{HINT_SEPARATOR}{hint}"))
+    })
 }
 
 macro_rules! text_values {
@@ -243,7 +246,8 @@ pub type Slots = Whole<1, 1_000_000>;
 
 impl<'de, const LEAST: i32, const MOST: i32> Deserialize<'de> for Whole<LEAST, MOST> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let number = String::deserialize(deserializer).ok().and_then(|it| it.trim().parse().ok());
+        let number =
+            String::deserialize(deserializer).ok().and_then(|text| text.trim().parse().ok());
         let wrong = || D::Error::custom(format!("expected a whole number from {LEAST} to {MOST}"));
         number.filter(|number| (LEAST..=MOST).contains(number)).map(Self).ok_or_else(wrong)
     }

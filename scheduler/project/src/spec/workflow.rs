@@ -19,7 +19,7 @@ pub struct WorkflowFile {
     pub name: Option<Name>,
     /// What the workflow is for.
     pub description: Option<String>,
-    /// The team or person that answers for it.
+    /// The team or person responsible for it.
     pub owner: Option<Name>,
     /// When it runs: crontab (5 fields), Quartz (6 or 7) or `@daily`. Without it, only by hand.
     pub schedule: Option<Cron>,

@@ -1,7 +1,7 @@
 //! Reads the tree into any `Deserialize` type, and reports every mistake on the way.
 //!
-//! serde stops at its first error. So the value at fault is reported and set aside, and the
-//! reading starts again without it. Messages name the kind of a wrong value, never the value.
+//! serde stops at its first error, so the invalid value is reported and skipped, and decoding
+//! starts again. Messages name the kind of a wrong value, never the value.
 
 use std::fmt;
 
@@ -11,28 +11,28 @@ use serde::de::{
 };
 use serde::{Deserializer, forward_to_deserialize_any};
 
-use super::keys::{choices, quoted, recognise};
+use super::keys::{choices, match_key, quoted};
 use super::{Node, Value};
-use crate::report::Report;
+use crate::report::Reporter;
 
-/// Parts a custom error's message from its hint.
-pub(crate) const HELP: &str = "\n   = help: ";
+/// Separates a custom error's message from its hint.
+pub(crate) const HINT_SEPARATOR: &str = "\n   = help: ";
 
-const MOST_MISTAKES: usize = 200;
+const MAX_ERRORS: usize = 200;
 
 /// Under these keys, a typing mistake can turn a secret into a key.
-const NEAR_SECRETS: [&str; 5] = ["connections", "test_connections", "alerting", "owners", "env"];
+const SECRET_SECTIONS: [&str; 5] = ["connections", "test_connections", "alerting", "owners", "env"];
 
-/// What can be read of `node`, which is the value of `key`. Optional parts that are wrong are
-/// left out; `None` means that a required one is.
-pub(crate) fn decode<T: DeserializeOwned>(node: &Node, key: &str, report: &Report) -> Option<T> {
-    let mut set_aside = Vec::new();
-    while set_aside.len() < MOST_MISTAKES {
-        let reader = Reader { node, key, near_secrets: false, set_aside: &set_aside, report };
+/// Decodes `node`, the value of `key`. Invalid optional parts are skipped. Returns `None` if a
+/// required part is invalid.
+pub(crate) fn decode<T: DeserializeOwned>(node: &Node, key: &str, report: &Reporter) -> Option<T> {
+    let mut skipped = Vec::new();
+    while skipped.len() < MAX_ERRORS {
+        let reader = Reader { node, key, near_secrets: false, skipped: &skipped, report };
         match reader.read(std::marker::PhantomData::<T>) {
             Ok(value) => return Some(value),
-            Err(Mistake::Reported(culprit)) if !std::ptr::eq(culprit, node) => {
-                set_aside.push(culprit);
+            Err(DecodeError::Reported(invalid_node)) if !std::ptr::eq(invalid_node, node) => {
+                skipped.push(invalid_node);
             }
             Err(_) => break,
         }
@@ -41,17 +41,17 @@ pub(crate) fn decode<T: DeserializeOwned>(node: &Node, key: &str, report: &Repor
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Mistake {
+enum DecodeError {
     #[error("{0}")]
     Wrong(String),
     #[error("the key `{0}` is missing")]
     Missing(&'static str),
-    /// The address only tells the node from others.
+    /// The pointer only identifies the node, and is never dereferenced.
     #[error("reported")]
     Reported(*const Node),
 }
 
-impl de::Error for Mistake {
+impl de::Error for DecodeError {
     fn custom<T: fmt::Display>(message: T) -> Self {
         Self::Wrong(message.to_string())
     }
@@ -78,34 +78,34 @@ struct Reader<'a> {
     node: &'a Node,
     key: &'a str,
     near_secrets: bool,
-    set_aside: &'a [*const Node],
-    report: &'a Report,
+    skipped: &'a [*const Node],
+    report: &'a Reporter,
 }
 
 impl<'a> Reader<'a> {
-    fn read<'de, S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Mistake> {
+    fn read<'de, S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, DecodeError> {
         if let Value::Invalid = self.node.value {
-            return Err(Mistake::Reported(self.node));
+            return Err(DecodeError::Reported(self.node));
         }
-        seed.deserialize(self).map_err(|mistake| {
-            match mistake {
-                Mistake::Reported(_) => return mistake,
-                Mistake::Missing(_) if self.has_lost_entries() => {}
-                _ => self.tell(&mistake.to_string()),
+        seed.deserialize(self).map_err(|error| {
+            match error {
+                DecodeError::Reported(_) => return error,
+                DecodeError::Missing(_) if self.has_lost_entries() => {}
+                _ => self.report_error(&error.to_string()),
             }
-            Mistake::Reported(self.node)
+            DecodeError::Reported(self.node)
         })
     }
 
-    fn tell(self, mistake: &str) {
-        let (message, mut hint) = mistake.rsplit_once(HELP).unwrap_or((mistake, ""));
+    fn report_error(self, error: &str) {
+        let (message, mut hint) = error.rsplit_once(HINT_SEPARATOR).unwrap_or((error, ""));
         if self.key == "password" {
             hint = "name where it is kept, as `password: {env: NAME}` or `password: {file: PATH}`";
         } else if self.key == "secret" {
             hint = "name where it is kept, as `secret: {env: NAME}` or `secret: {file: PATH}`";
         }
         let message = format!("invalid {}: {message}", quoted(self.key));
-        self.report.error(self.node.place, message, hint);
+        self.report.error(self.node.location, message, hint);
     }
 
     fn has_lost_entries(self) -> bool {
@@ -113,20 +113,23 @@ impl<'a> Reader<'a> {
     }
 
     fn keeps(self, node: &Node) -> bool {
-        !self.set_aside.contains(&std::ptr::from_ref(node))
+        !self.skipped.contains(&std::ptr::from_ref(node))
     }
 
-    fn expected(self, what: &str, hint: &str) -> Mistake {
-        Mistake::Wrong(format!("expected {what}, found {}{HELP}{hint}", self.node.kind()))
+    fn expected(self, what: &str, hint: &str) -> DecodeError {
+        DecodeError::Wrong(format!(
+            "expected {what}, found {}{HINT_SEPARATOR}{hint}",
+            self.node.kind()
+        ))
     }
 
-    fn parsed<T: std::str::FromStr>(self, what: impl fmt::Display) -> Result<T, Mistake> {
+    fn parsed<T: std::str::FromStr>(self, what: impl fmt::Display) -> Result<T, DecodeError> {
         let parsed = self.node.text().and_then(|text| text.trim().parse().ok());
-        parsed.ok_or_else(|| Mistake::Wrong(format!("expected {what}")))
+        parsed.ok_or_else(|| DecodeError::Wrong(format!("expected {what}")))
     }
 
     /// With `known`, as a struct: other keys are reported, and a null value is an absent one.
-    fn entries(self, known: Option<&'a [&'a str]>) -> Result<Children<'a>, Mistake> {
+    fn entries(self, known: Option<&'a [&'a str]>) -> Result<Children<'a>, DecodeError> {
         if !self.node.is_map() && !self.node.is_null() {
             let hint = known.map(|known| choices("its keys are", known)).unwrap_or_default();
             return Err(self.expected("a map", &hint));
@@ -134,14 +137,14 @@ impl<'a> Reader<'a> {
         let mut readers: Vec<Self> = Vec::new();
         for entry in self.node.entries() {
             let key = match known {
-                Some(known) => recognise(entry, self.node, known, self.near_secrets, self.report)
+                Some(known) => match_key(entry, self.node, known, self.near_secrets, self.report)
                     .filter(|key| {
-                        !entry.value.is_null() && readers.iter().all(|it| it.key != *key)
+                        !entry.value.is_null() && readers.iter().all(|reader| reader.key != *key)
                     }),
                 None => Some(&*entry.key),
             };
             readers.extend(key.filter(|_| self.keeps(&entry.value)).map(|key| {
-                let near_secrets = self.near_secrets || NEAR_SECRETS.contains(&key);
+                let near_secrets = self.near_secrets || SECRET_SECTIONS.contains(&key);
                 Self { node: &entry.value, key, near_secrets, ..self }
             }));
         }
@@ -151,7 +154,7 @@ impl<'a> Reader<'a> {
 
 macro_rules! whole_numbers {
     ($($method:ident $visit:ident $type:ty),*) => {$(
-        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
             let (least, most) = (<$type>::MIN, <$type>::MAX);
             visitor.$visit(self.parsed(format_args!("a whole number from {least} to {most}"))?)
         }
@@ -159,7 +162,7 @@ macro_rules! whole_numbers {
 }
 
 impl<'de> Deserializer<'de> for Reader<'_> {
-    type Error = Mistake;
+    type Error = DecodeError;
 
     whole_numbers! {
         deserialize_u8 visit_u8 u8, deserialize_u16 visit_u16 u16, deserialize_u32 visit_u32 u32,
@@ -167,7 +170,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         deserialize_i32 visit_i32 i32, deserialize_i64 visit_i64 i64
     }
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         match self.node.value {
             Value::List(_) => self.deserialize_seq(visitor),
             Value::Map(_) => self.deserialize_map(visitor),
@@ -175,32 +178,32 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         }
     }
 
-    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         match self.node.text().map(str::to_ascii_lowercase).as_deref() {
             Some("true" | "yes" | "on") => visitor.visit_bool(true),
             Some("false" | "no" | "off") => visitor.visit_bool(false),
-            _ => Err(Mistake::Wrong("expected `true` or `false`".to_owned())),
+            _ => Err(DecodeError::Wrong("expected `true` or `false`".to_owned())),
         }
     }
 
-    fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         self.deserialize_f64(visitor)
     }
 
-    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         visitor.visit_f64(self.parsed("a number")?)
     }
 
-    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         let hint = "put text that starts with `[` or `{`, or holds `: `, in quotes";
         visitor.visit_str(self.node.text().ok_or_else(|| self.expected("text", hint))?)
     }
 
-    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         self.deserialize_str(visitor)
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         if self.node.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
@@ -208,17 +211,17 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         self,
         _: &'static str,
         visitor: V,
-    ) -> Result<V::Value, Mistake> {
+    ) -> Result<V::Value, DecodeError> {
         visitor.visit_newtype_struct(self)
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         let items = self.node.items().iter().filter(|item| self.keeps(item));
         let readers: Vec<_> = items.map(|node| Self { node, ..self }).collect();
         visitor.visit_seq(Children(readers.into_iter()))
     }
 
-    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         let mut children = self.entries(None)?;
         let value = visitor.visit_map(&mut children)?;
         children.finish(value)
@@ -229,7 +232,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         _: &'static str,
         keys: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Mistake> {
+    ) -> Result<V::Value, DecodeError> {
         visitor.visit_map(self.entries(Some(keys))?)
     }
 
@@ -238,12 +241,12 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         _: &'static str,
         variants: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Mistake> {
+    ) -> Result<V::Value, DecodeError> {
         if let Some(text) = self.node.text() {
             return visitor.visit_enum(StrDeserializer::new(text));
         }
         if self.has_lost_entries() {
-            return Err(Mistake::Reported(self.node));
+            return Err(DecodeError::Reported(self.node));
         }
         if self.node.entries().is_empty() {
             return Err(de::Error::unknown_variant("", variants));
@@ -253,7 +256,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         children.finish(value)
     }
 
-    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DecodeError> {
         visitor.visit_unit()
     }
 
@@ -266,37 +269,41 @@ struct Children<'a>(std::vec::IntoIter<Reader<'a>>);
 
 impl Children<'_> {
     /// An enum takes one entry, and would ignore the rest.
-    fn finish<T>(&self, value: T) -> Result<T, Mistake> {
+    fn finish<T>(&self, value: T) -> Result<T, DecodeError> {
         match self.0.len() {
             0 => Ok(value),
-            _ => Err(Mistake::Wrong("expected only one key".to_owned())),
+            _ => Err(DecodeError::Wrong("expected only one key".to_owned())),
         }
     }
 }
 
 impl<'de> SeqAccess<'de> for Children<'_> {
-    type Error = Mistake;
+    type Error = DecodeError;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
-    ) -> Result<Option<S::Value>, Mistake> {
+    ) -> Result<Option<S::Value>, DecodeError> {
         self.0.next().map(|reader| reader.read(seed)).transpose()
     }
 }
 
 impl<'de> MapAccess<'de> for Children<'_> {
-    type Error = Mistake;
+    type Error = DecodeError;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
-    ) -> Result<Option<S::Value>, Mistake> {
+    ) -> Result<Option<S::Value>, DecodeError> {
         let next = self.0.as_slice().first();
         next.map(|reader| seed.deserialize(StrDeserializer::new(reader.key))).transpose()
     }
 
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Mistake> {
-        self.next_element_seed(seed)?.ok_or_else(|| Mistake::Wrong("expected a value".to_owned()))
+    fn next_value_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<S::Value, DecodeError> {
+        self.next_element_seed(seed)?
+            .ok_or_else(|| DecodeError::Wrong("expected a value".to_owned()))
     }
 }

@@ -5,7 +5,7 @@ use serde::de::{DeserializeOwned, Error as _, Visitor};
 use serde::{Deserializer, forward_to_deserialize_any};
 
 use super::{Entry, Node, Value};
-use crate::report::{Report, nearest};
+use crate::report::{Reporter, nearest};
 
 /// What other schedulers call our keys.
 const SYNONYMS: [(&str, &str); 10] = [
@@ -23,35 +23,35 @@ const SYNONYMS: [(&str, &str); 10] = [
 
 impl Node {
     /// A map with only `known` keys, after reporting the others; or `None` if this is no map.
-    pub fn with_keys(&self, known: &[&str], what: &str, report: &Report) -> Option<Self> {
+    pub fn with_keys(&self, known: &[&str], what: &str, report: &Reporter) -> Option<Self> {
         if let Value::Text(_) | Value::List(_) = self.value {
             let message = format!("{what} must be a map of keys, not {}", self.kind());
-            report.error(self.place, message, choices("its keys are", known));
+            report.error(self.location, message, choices("its keys are", known));
         }
         let entries = self.entries().iter().filter_map(|entry| {
-            let key = recognise(entry, self, known, false, report)?;
+            let key = match_key(entry, self, known, false, report)?;
             let key = if *entry.key == *key { entry.key.clone() } else { key.into() };
             Some(Entry { key, ..entry.clone() })
         });
-        (self.is_map() || self.is_null()).then(|| Self::map(self.place, entries))
+        (self.is_map() || self.is_null()).then(|| Self::map(self.location, entries))
     }
 }
 
 /// The known key that an entry of `map` has. A misspelt key is reported, and then read as what
 /// was meant, so that it causes no further errors.
-pub(super) fn recognise<'a>(
+pub(super) fn match_key<'a>(
     entry: &Entry,
     map: &Node,
     known: &[&'a str],
     near_secrets: bool,
-    report: &Report,
+    report: &Reporter,
 ) -> Option<&'a str> {
     let find = |key: &str| known.iter().copied().find(|known| *known == key);
     let key = &*entry.key;
     if let Some(key) = find(key) {
         return Some(key);
     }
-    let synonym = SYNONYMS.iter().find(|(theirs, _)| *theirs == key).and_then(|it| find(it.1));
+    let synonym = SYNONYMS.iter().find(|(theirs, _)| *theirs == key).and_then(|pair| find(pair.1));
     let (nearest, is_close) = match synonym {
         Some(ours) => (ours, true),
         None => nearest(key, known.iter().copied())?,
@@ -70,7 +70,7 @@ pub(super) fn recognise<'a>(
         true => "unknown key".to_owned(),
         false => format!("unknown key {}", quoted(key)),
     };
-    report.error(entry.place, message, hint);
+    report.error(entry.location, message, hint);
     (is_close && map.entry(nearest).is_none()).then_some(nearest)
 }
 

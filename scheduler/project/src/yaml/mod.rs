@@ -9,23 +9,23 @@ mod substitute;
 
 use std::rc::Rc;
 
-pub(crate) use decode::{HELP, decode};
+pub(crate) use decode::{HINT_SEPARATOR, decode};
 pub(crate) use keys::{keys_of, quoted};
-pub(crate) use parse::{parse, salvage};
+pub(crate) use parse::{parse, recover_key};
 pub(crate) use substitute::{Scope, Vars};
 
-use crate::report::Place;
+use crate::report::Location;
 
-/// The most that a file may come to once its aliases, `vars` and `for_each` are written out.
-const LARGEST_EXPANSION: usize = 128 << 20;
+/// The size limit of a file once its aliases, `vars` and `for_each` are expanded.
+const MAX_EXPANDED_BYTES: usize = 128 << 20;
 
-/// What a value counts toward that, beside its text.
-const VALUE_SIZE: usize = 32;
+/// What each value counts toward that limit, besides its text.
+const VALUE_OVERHEAD_BYTES: usize = 32;
 
 /// A value. Cheap to clone.
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
-    pub place: Place,
+    pub location: Location,
     pub value: Value,
 }
 
@@ -44,13 +44,13 @@ pub(crate) enum Value {
 pub(crate) struct Entry {
     pub key: Rc<str>,
     /// Where the key is.
-    pub place: Place,
+    pub location: Location,
     pub value: Node,
 }
 
 impl Node {
-    pub fn map(place: Place, entries: impl IntoIterator<Item = Entry>) -> Self {
-        Self { place, value: Value::Map(entries.into_iter().collect()) }
+    pub fn map(location: Location, entries: impl IntoIterator<Item = Entry>) -> Self {
+        Self { location, value: Value::Map(entries.into_iter().collect()) }
     }
 
     pub fn is_null(&self) -> bool {
@@ -96,17 +96,17 @@ impl Node {
     }
 
     /// The place of the value that these keys lead to, or of the last one on the way.
-    pub fn place_of(&self, path: &[impl AsRef<str>]) -> Place {
+    pub fn location_of(&self, path: &[impl AsRef<str>]) -> Location {
         let inner = path.split_first().and_then(|(key, rest)| {
-            let Entry { place, value, .. } = self.entry(key.as_ref())?;
-            Some(if value.is_null() { *place } else { value.place_of(rest) })
+            let Entry { location, value, .. } = self.entry(key.as_ref())?;
+            Some(if value.is_null() { *location } else { value.location_of(rest) })
         });
-        inner.unwrap_or(self.place)
+        inner.unwrap_or(self.location)
     }
 
     /// A map with the entries whose keys pass.
     pub fn only(&self, wanted: impl Fn(&str) -> bool) -> Self {
-        Self::map(self.place, self.entries().iter().filter(|entry| wanted(&entry.key)).cloned())
+        Self::map(self.location, self.entries().iter().filter(|entry| wanted(&entry.key)).cloned())
     }
 
     /// What kind of value this is, in words that never give away the value.

@@ -6,11 +6,11 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::{Entry, LARGEST_EXPANSION, Node, VALUE_SIZE, Value};
-use crate::report::{Place, Report};
+use super::{Entry, MAX_EXPANDED_BYTES, Node, VALUE_OVERHEAD_BYTES, Value};
+use crate::report::{Location, Reporter};
 
 const OPEN: &str = "${{";
-const MOST_INDIRECTIONS: u8 = 8;
+const MAX_INDIRECTIONS: u8 = 8;
 
 /// The `vars` of one file.
 #[derive(Default)]
@@ -31,21 +31,21 @@ pub(crate) struct Scope<'a> {
     indirections: u8,
     /// Within an item, whose placeholders were filled in with its list's.
     verbatim: bool,
-    report: &'a Report,
+    report: &'a Reporter,
 }
 
 impl Vars {
     /// `file` is `None` if it could not be read.
-    pub fn of(file: Option<&Node>, report: &Report) -> Self {
+    pub fn of(file: Option<&Node>, report: &Reporter) -> Self {
         let vars = file.and_then(|file| file.get("vars"));
-        let misshapen = vars.filter(|vars| !vars.is_map());
-        if let Some(vars) = misshapen {
+        let invalid = vars.filter(|vars| !vars.is_map());
+        if let Some(vars) = invalid {
             let message = format!("invalid `vars`: expected a map, found {}", vars.kind());
-            report.error(vars.place, message, "write `vars: {NAME: VALUE}`");
+            report.error(vars.location, message, "write `vars: {NAME: VALUE}`");
         }
         let entries = vars.iter().flat_map(|vars| vars.entries());
         let values = entries.map(|entry| (entry.key.clone(), entry.value.clone())).collect();
-        Self { values, unknown: file.is_none() || misshapen.is_some(), size: Cell::new(0) }
+        Self { values, unknown: file.is_none() || invalid.is_some(), size: Cell::new(0) }
     }
 }
 
@@ -63,7 +63,7 @@ impl Node {
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(own: &'a Vars, project: &'a Vars, report: &'a Report) -> Self {
+    pub fn new(own: &'a Vars, project: &'a Vars, report: &'a Reporter) -> Self {
         Self { own, project, item: None, indirections: 0, verbatim: false, report }
     }
 
@@ -72,21 +72,21 @@ impl<'a> Scope<'a> {
     }
 
     /// Whether the file has grown past its limit, which has then been reported.
-    pub fn is_exhausted(self) -> bool {
-        self.own.size.get() > LARGEST_EXPANSION
+    pub fn is_too_large(self) -> bool {
+        self.own.size.get() > MAX_EXPANDED_BYTES
     }
 
     /// A copy with every placeholder filled in, or else reported and made invalid.
     pub fn fill(self, node: &Node) -> Node {
         let value = self.filled(node).unwrap_or(Value::Invalid);
-        Node { place: node.place, value }
+        Node { location: node.location, value }
     }
 
     fn filled(self, node: &Node) -> Option<Value> {
-        self.spend(VALUE_SIZE + node.text().map_or(0, str::len), node.place)?;
+        self.count_bytes(VALUE_OVERHEAD_BYTES + node.text().map_or(0, str::len), node.location)?;
         Some(match &node.value {
             Value::Text(text) if !self.verbatim && text.contains(OPEN) => {
-                self.fill_text(text, node.place)?
+                self.fill_text(text, node.location)?
             }
             Value::List(items) => Value::List(items.iter().map(|item| self.fill(item)).collect()),
             Value::Map(entries) => {
@@ -97,16 +97,17 @@ impl<'a> Scope<'a> {
     }
 
     fn fill_entry(self, entry: &Entry) -> Option<Entry> {
-        let key = self.fill(&Node { place: entry.place, value: Value::Text(entry.key.clone()) });
+        let key =
+            self.fill(&Node { location: entry.location, value: Value::Text(entry.key.clone()) });
         let key = match key.value {
             Value::Text(key) => key,
             _ => self.as_text(&key)?.into(),
         };
-        Some(Entry { key, place: entry.place, value: self.fill(&entry.value) })
+        Some(Entry { key, location: entry.location, value: self.fill(&entry.value) })
     }
 
     /// A placeholder that stands alone may give a list or a map.
-    fn fill_text(self, text: &str, place: Place) -> Option<Value> {
+    fn fill_text(self, text: &str, location: Location) -> Option<Value> {
         let (mut filled, mut rest) = (String::new(), text);
         while let Some((before, after)) = rest.split_once(OPEN) {
             if let Some(before) = before.strip_suffix('$') {
@@ -115,14 +116,14 @@ impl<'a> Scope<'a> {
                 continue;
             }
             let Some((expression, after)) = after.split_once("}}") else {
-                self.report.error(place, "`${{` is not closed", "end it with `}}`");
+                self.report.error(location, "`${{` is not closed", "end it with `}}`");
                 return None;
             };
-            let value = self.look_up(expression.trim(), place)?;
+            let value = self.look_up(expression.trim(), location)?;
             if rest.len() == text.len() && before.is_empty() && after.is_empty() {
                 return Some(value);
             }
-            filled.extend([before, self.as_text(&Node { place, value })?]);
+            filled.extend([before, self.as_text(&Node { location, value })?]);
             rest = after;
         }
         Some(Value::Text((filled + rest).into()))
@@ -131,14 +132,14 @@ impl<'a> Scope<'a> {
     fn as_text(self, node: &Node) -> Option<&str> {
         if let Value::List(_) | Value::Map(_) = node.value {
             let message = format!("this placeholder gives {}, where text is needed", node.kind());
-            self.report.error(node.place, message, "name one key, as in `${{ item.table }}`");
+            self.report.error(node.location, message, "name one key, as in `${{ item.table }}`");
         }
         node.text()
     }
 
-    fn look_up(self, expression: &str, place: Place) -> Option<Value> {
+    fn look_up(self, expression: &str, location: Location) -> Option<Value> {
         let fail = |message: &str, hint: &str| {
-            self.report.error(place, message, hint);
+            self.report.error(location, message, hint);
             None
         };
         let mut path = expression.split('.');
@@ -147,13 +148,12 @@ impl<'a> Scope<'a> {
             (Some("item"), None) => {
                 return fail("there is no `item` here", "only a task with `for_each` has one");
             }
-            (Some("vars"), _) if self.indirections == MOST_INDIRECTIONS => {
-                let hint =
-                    format!("variables may refer to others at most {MOST_INDIRECTIONS} deep");
+            (Some("vars"), _) if self.indirections == MAX_INDIRECTIONS => {
+                let hint = format!("variables may refer to others at most {MAX_INDIRECTIONS} deep");
                 return fail(&format!("`{expression}` refers to itself"), &hint);
             }
             (Some("vars"), _) => {
-                let variable = self.variable(path.next().unwrap_or(""), place)?;
+                let variable = self.variable(path.next().unwrap_or(""), location)?;
                 (variable, Self { indirections: self.indirections + 1, ..self })
             }
             _ => {
@@ -165,7 +165,7 @@ impl<'a> Scope<'a> {
         for key in path {
             let Some(entry) = node.entry(key) else {
                 let keys = node.entries().iter().map(|entry| &*entry.key);
-                let (file, line) = (self.report.path(node.place.file), node.place.line);
+                let (file, line) = (self.report.path(node.location.file), node.location.line);
                 let hint = self.report.suggest(key, keys, "give it that key");
                 let message = format!("`{expression}`: the value at {file}:{line} has no `{key}`");
                 return fail(&message, &hint);
@@ -175,25 +175,25 @@ impl<'a> Scope<'a> {
         inner.filled(node)
     }
 
-    fn variable(self, name: &str, place: Place) -> Option<&'a Node> {
+    fn variable(self, name: &str, location: Location) -> Option<&'a Node> {
         let both = [self.own, self.project];
         let found = both.iter().find_map(|vars| vars.values.get(name));
         if found.is_none() && !both.iter().any(|vars| vars.unknown) {
             let names = both.iter().flat_map(|vars| vars.values.keys()).map(|name| &**name);
             let hint = self.report.suggest(name, names, "declare it under `vars`");
-            self.report.error(place, format!("no variable named `{name}`"), hint);
+            self.report.error(location, format!("no variable named `{name}`"), hint);
         }
         found
     }
 
-    fn spend(self, size: usize, place: Place) -> Option<()> {
-        if self.is_exhausted() {
+    fn count_bytes(self, size: usize, location: Location) -> Option<()> {
+        if self.is_too_large() {
             return None;
         }
         self.own.size.set(self.own.size.get() + size);
-        if self.is_exhausted() {
+        if self.is_too_large() {
             let message = "with `vars` and `for_each` written out, the file is larger than 128 MiB";
-            self.report.error(place, message, "split the workflow");
+            self.report.error(location, message, "split the workflow");
             return None;
         }
         Some(())

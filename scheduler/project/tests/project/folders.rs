@@ -23,7 +23,7 @@ fn paths(folder: &TempDir) -> Vec<String> {
     Sources::read(folder.path()).unwrap().files().map(|(path, _)| path.to_owned()).collect()
 }
 
-fn refusal(folder: &TempDir) -> String {
+fn read_error(folder: &TempDir) -> String {
     Sources::read(folder.path()).unwrap_err().to_string()
 }
 
@@ -69,11 +69,11 @@ fn a_release_leaves_out_state_litter_and_what_is_ignored() {
 fn large_data_stops_a_release_but_not_a_load() {
     let folder = folder(&[]);
     for part in 0..4 {
-        sparse(&folder, &format!("part{part}"), Sources::LARGEST_FILE);
+        sparse(&folder, &format!("part{part}"), Sources::MAX_FILE_BYTES);
     }
-    assert!(refusal(&folder).contains("over 256 MiB"));
+    assert!(read_error(&folder).contains("over 256 MiB"));
     sparse(&folder, "history.csv", 1 << 36);
-    assert!(refusal(&folder).starts_with("`history.csv` is larger than 64 MiB"));
+    assert!(read_error(&folder).starts_with("`history.csv` is larger than 64 MiB"));
     Project::load(folder.path()).unwrap();
 }
 
@@ -89,7 +89,7 @@ fn links_are_followed_within_the_project_only() {
         ("nothing", "cannot read `sql/link`"),
     ] {
         symlink(target, &link).unwrap();
-        assert!(refusal(&folder).starts_with(expected), "{}", refusal(&folder));
+        assert!(read_error(&folder).starts_with(expected), "{}", read_error(&folder));
         fs::remove_file(&link).unwrap();
     }
     symlink("a.sql", &link).unwrap();
@@ -130,11 +130,11 @@ fn a_folder_needs_exactly_one_settings_file() {
 #[test]
 fn stored_files_meet_the_same_rules() {
     let of = |paths: Vec<String>| {
-        Sources::from_files(paths.into_iter().map(|it| (it, SourceFile::plain(""))))
+        Sources::from_files(paths.into_iter().map(|path| (path, SourceFile::plain(""))))
     };
     for path in ["../x", "/x", "a//b", "a/./b", ""] {
         assert!(matches!(of(vec![path.to_owned()]), Err(SourceError::BadPath(_))), "{path}");
     }
-    let many = (0..=Sources::MOST_FILES).map(|number| number.to_string()).collect();
+    let many = (0..=Sources::MAX_FILES).map(|number| number.to_string()).collect();
     assert!(matches!(of(many), Err(SourceError::TooManyFiles)));
 }

@@ -115,8 +115,8 @@ alerting:
     assert_eq!(settings.retention.logs, Millis::days(7));
     assert_eq!(settings.retention.history, Millis::days(400));
     assert_eq!(settings.limits.log_size, 2 << 20);
-    assert_eq!(settings.alerting.route.pace.group_wait, Millis::seconds(5));
-    assert_eq!(settings.alerting.route.pace.group_interval, Millis::seconds(50));
+    assert_eq!(settings.alerting.route.grouping.group_wait, Millis::seconds(5));
+    assert_eq!(settings.alerting.route.grouping.group_interval, Millis::seconds(50));
     assert_eq!(connections["mart"].endpoint(true).unwrap().url, "sqlite:///scratch.db");
     assert_matches(&warnings, &["a:1:8 `trad` is not among the `owners`…did you mean `trade`?"]);
 }

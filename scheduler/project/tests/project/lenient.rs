@@ -9,7 +9,7 @@ const REPORT: (&str, &str) = ("report", "tasks: {t: {shell: x, needs: orders/ext
 fn outcome(settings: &str, workflows: &[(&str, &str)]) -> (Project, String) {
     let project = Project::from_sources_leniently(&sources(settings, workflows)).unwrap();
     let valid: Vec<_> = project.definitions.workflows.keys().cloned().collect();
-    let broken: Vec<_> = project.broken.iter().map(|it| it.workflow.clone()).collect();
+    let broken: Vec<_> = project.broken.iter().map(|file| file.workflow.clone()).collect();
     (project, format!("valid: {}; broken: {}", valid.join(" "), broken.join(" ")))
 }
 

@@ -37,10 +37,14 @@ fn load(settings: &str, workflows: &[(&str, &str)]) -> Project {
 
 /// The errors and warnings, as `file:line:column message | hint`.
 fn lines(diagnostics: &Diagnostics) -> Vec<String> {
-    let lines = diagnostics.0.iter().map(|it| {
-        let file = it.file.trim_start_matches("workflows/").trim_end_matches(".yaml");
-        let (line, column) = (it.line.unwrap_or(0), it.column.unwrap_or(0));
-        format!("{file}:{line}:{column} {} | {}", it.message, it.hint.as_deref().unwrap_or(""))
+    let lines = diagnostics.0.iter().map(|diagnostic| {
+        let file = diagnostic.file.trim_start_matches("workflows/").trim_end_matches(".yaml");
+        let (line, column) = (diagnostic.line.unwrap_or(0), diagnostic.column.unwrap_or(0));
+        format!(
+            "{file}:{line}:{column} {} | {}",
+            diagnostic.message,
+            diagnostic.hint.as_deref().unwrap_or("")
+        )
     });
     lines.collect()
 }

@@ -9,8 +9,10 @@ const WORKFLOW: &[(&str, &str)] = &[("w", "tasks: {a: {shell: 'true'}}")];
 #[test]
 fn the_manuals_examples_load() {
     let manual = include_str!("../../../../docs/alerts.md");
-    let examples = manual.split("```yaml\n").skip(1).map(|it| it.split("```").next().unwrap());
-    let loaded: Vec<_> = examples.map(|it| load(it, WORKFLOW).settings.monitoring).collect();
+    let examples =
+        manual.split("```yaml\n").skip(1).map(|block| block.split("```").next().unwrap());
+    let loaded: Vec<_> =
+        examples.map(|example| load(example, WORKFLOW).settings.monitoring).collect();
     assert_eq!((loaded[0].sla_probability, loaded[0].sla_margin), (0.8, Millis::minutes(20)));
     assert!(loaded[0].heartbeat.is_some());
     assert!(loaded[1].log_rules["empty_load"].pattern.0.is_match("Loaded 0 rows"));

@@ -7,7 +7,7 @@ use landfall_project::{Project, SourceFile, Sources};
 use landfall_scheduler::workflow::Rerun;
 
 fn examples(manual: &str) -> impl Iterator<Item = &str> {
-    manual.split("```yaml\n").skip(1).map(|it| it.split("```").next().unwrap())
+    manual.split("```yaml\n").skip(1).map(|block| block.split("```").next().unwrap())
 }
 
 /// One workflow with every task that the manual shows, and a queue for each type.

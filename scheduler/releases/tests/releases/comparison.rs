@@ -1,7 +1,7 @@
 //! What a comparison says of two sets of files.
 
 use landfall_project::{Project, SourceFile, Sources};
-use landfall_releases::{Change, Comparison, Version};
+use landfall_releases::{Change, Comparison, ReleaseView};
 
 const SETTINGS: (&str, &str) = ("landfall.yaml", "connections: {mart: {url: 'sqlite:mart.db'}}\n");
 const ORDERS: &str = "schedule: '@daily'
@@ -23,13 +23,13 @@ fn compare(edits: &[(&str, &str)]) -> Comparison {
         (Project::from_sources(&sources).unwrap(), sources)
     };
     let (old, new) = (read(&[]), read(edits));
-    let [old, new] = [&old, &new].map(|(project, sources)| Version { sources, project });
+    let [old, new] = [&old, &new].map(|(project, sources)| ReleaseView { sources, project });
     Comparison::of(old, new)
 }
 
 fn meaning(comparison: &Comparison) -> Vec<String> {
     let lines = comparison.workflows.iter().flat_map(|workflow| {
-        let tasks = workflow.tasks.iter().map(|it| (&it.name, it.change, &it.keys));
+        let tasks = workflow.tasks.iter().map(|task| (&task.name, task.change, &task.keys));
         [(&workflow.name, workflow.change, &workflow.keys)].into_iter().chain(tasks)
     });
     lines.map(|(name, change, keys)| format!("{change:?} {name} {}", keys.join(" "))).collect()
@@ -47,7 +47,7 @@ schedule: '@daily'";
     let comparison =
         compare(&[("workflows/orders.yaml", ""), ("workflows/a/orders.yml", reordered)]);
     assert_eq!(meaning(&comparison), [""; 0]);
-    let files: Vec<_> = comparison.files.iter().map(|it| it.change).collect();
+    let files: Vec<_> = comparison.files.iter().map(|file| file.change).collect();
     assert_eq!(files, [Change::Added, Change::Removed]);
 }
 

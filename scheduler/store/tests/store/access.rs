@@ -3,7 +3,7 @@
 use landfall_scheduler::time::Moment;
 use landfall_store::*;
 
-use crate::bench::Bench;
+use crate::fixture::Fixture;
 
 on_both!(
     a_name_has_one_user,
@@ -54,7 +54,7 @@ fn entry(at: i64, actor: Option<&str>) -> AuditEntry {
     }
 }
 
-async fn a_name_has_one_user(Bench { store, folder: _kept, .. }: Bench) {
+async fn a_name_has_one_user(Fixture { store, folder: _kept, .. }: Fixture) {
     assert!(store.add_user(&user("bo")).await.unwrap());
     assert!(store.add_user(&user("al")).await.unwrap());
     assert!(!store.add_user(&User { roles: vec![], ..user("al") }).await.unwrap());
@@ -63,13 +63,13 @@ async fn a_name_has_one_user(Bench { store, folder: _kept, .. }: Bench) {
     let change = async |name, roles: Option<&[String]>| {
         store.set_roles_or_remove(name, roles).await.unwrap()
     };
-    assert_eq!(change("al", Some(&["admin".into()])).await, UserChange::Made);
+    assert_eq!(change("al", Some(&["admin".into()])).await, UserChange::Applied);
     assert_eq!(change("cy", Some(&[])).await, UserChange::NoSuchUser);
     assert_eq!(store.user("al").await.unwrap().unwrap().roles, ["admin"]);
 }
 
-async fn a_new_password_ends_sessions_and_removal_ends_tokens(bench: Bench) {
-    let store = &bench.store;
+async fn a_new_password_ends_sessions_and_removal_ends_tokens(fixture: Fixture) {
+    let store = &fixture.store;
     store.add_user(&user("al")).await.unwrap();
     let own = token("a", TokenKind::Api, Some("al"));
     let service = token("b", TokenKind::Api, None);
@@ -83,21 +83,21 @@ async fn a_new_password_ends_sessions_and_removal_ends_tokens(bench: Bench) {
     let change = async |name, roles: Option<&[String]>| {
         store.set_roles_or_remove(name, roles).await.unwrap()
     };
-    assert_eq!(change("al", Some(&["admin".into()])).await, UserChange::Made);
+    assert_eq!(change("al", Some(&["admin".into()])).await, UserChange::Applied);
     assert_eq!(change("al", None).await, UserChange::LastAdmin);
     store.add_user(&user("bo")).await.unwrap();
-    assert_eq!(change("bo", Some(&["admin".into()])).await, UserChange::Made);
-    assert_eq!(change("al", None).await, UserChange::Made);
+    assert_eq!(change("bo", Some(&["admin".into()])).await, UserChange::Applied);
+    assert_eq!(change("al", None).await, UserChange::Applied);
     assert_eq!(store.tokens(None, None, 9).await.unwrap(), [service]);
-    store.note_token_use("b", Moment(4)).await.unwrap();
+    store.record_token_use("b", Moment(4)).await.unwrap();
     store.revoke_token("b", Moment(5)).await.unwrap();
     store.revoke_token("b", Moment(6)).await.unwrap();
     let revoked = store.token("b").await.unwrap().unwrap();
     assert_eq!((revoked.last_used_at, revoked.revoked_at), (Some(Moment(4)), Some(Moment(5))));
 }
 
-async fn failed_logins_are_found_by_name_or_address(bench: Bench) {
-    let store = &bench.store;
+async fn failed_logins_are_found_by_name_or_address(fixture: Fixture) {
+    let store = &fixture.store;
     for (name, address, at) in [("al", "x", 1), ("al", "y", 2), ("bo", "x", 3), ("bo", "y", 4)] {
         let (name_digest, address) = (name.into(), address.into());
         let failure = LoginFailure { name_digest, address, at: Moment(at) };
@@ -108,14 +108,14 @@ async fn failed_logins_are_found_by_name_or_address(bench: Bench) {
         found.iter().map(|failure| failure.at.0).collect()
     };
     assert_eq!((times(0).await, times(1).await), (vec![3, 2, 1], vec![3, 2]));
-    store.forget_login_failures("al", Some("y")).await.unwrap();
+    store.clear_login_failures("al", Some("y")).await.unwrap();
     assert_eq!(times(0).await, [3, 1]);
-    store.forget_login_failures("bo", None).await.unwrap();
+    store.clear_login_failures("bo", None).await.unwrap();
     assert_eq!(times(0).await, [1]);
 }
 
-async fn an_audit_entry_is_closed_once_and_found_by_its_fields(bench: Bench) {
-    let store = &bench.store;
+async fn an_audit_entry_is_closed_once_and_found_by_its_fields(fixture: Fixture) {
+    let store = &fixture.store;
     let first = store.add_audit_entry(&entry(1, Some("al"))).await.unwrap();
     let second = store.add_audit_entry(&entry(2, None)).await.unwrap();
     store.close_audit_entry(first, 403, Some("not an operator")).await.unwrap();
@@ -134,8 +134,8 @@ async fn an_audit_entry_is_closed_once_and_found_by_its_fields(bench: Bench) {
     assert_eq!(found(AuditFilter { action: Some("login".into()), ..all() }, None).await, []);
 }
 
-async fn retention_leaves_what_is_live_or_recent(bench: Bench) {
-    let store = &bench.store;
+async fn retention_leaves_what_is_live_or_recent(fixture: Fixture) {
+    let store = &fixture.store;
     let tokens = [
         ("live", TokenKind::Api, None, true),
         ("lately expired", TokenKind::Api, Some(15), true),

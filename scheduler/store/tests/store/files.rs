@@ -4,12 +4,12 @@ use std::os::unix::fs::PermissionsExt as _;
 
 use landfall_store::*;
 
-use crate::bench::{Bench, execute};
+use crate::fixture::{Fixture, execute};
 
 on_both!(a_newer_schema_is_refused);
 
-async fn a_newer_schema_is_refused(bench: Bench) {
-    let url = match &bench.location {
+async fn a_newer_schema_is_refused(fixture: Fixture) {
+    let url = match &fixture.location {
         Location::Postgres(url) => url.clone(),
         Location::Sqlite(path) => {
             let path = path.as_os_str().as_encoded_bytes();
@@ -21,28 +21,28 @@ async fn a_newer_schema_is_refused(bench: Bench) {
         "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
                 SELECT 9999, description, success, checksum, 0 FROM _sqlx_migrations LIMIT 1";
     execute(&url, text).await;
-    assert!(matches!(Store::open(&bench.location).await, Err(StoreError::NewerSchema(9999))));
+    assert!(matches!(Store::open(&fixture.location).await, Err(StoreError::NewerSchema(9999))));
 }
 
 #[tokio::test]
 async fn a_file_has_one_scheduler_by_whatever_name() {
-    let bench = Bench::sqlite().await;
-    let link = bench.folder.path().join("link.db");
-    std::os::unix::fs::symlink(bench.folder.path().join(".landfall/landfall.db"), &link).unwrap();
-    let (first, linked) = (bench.location.claim().unwrap(), Location::Sqlite(link));
-    assert!(matches!(linked.claim(), Err(StoreError::InUse(_))));
+    let fixture = Fixture::sqlite().await;
+    let link = fixture.folder.path().join("link.db");
+    std::os::unix::fs::symlink(fixture.folder.path().join(".landfall/landfall.db"), &link).unwrap();
+    let (first, linked) = (fixture.location.lock_exclusively().unwrap(), Location::Sqlite(link));
+    assert!(matches!(linked.lock_exclusively(), Err(StoreError::InUse(_))));
     drop(first);
-    assert!(linked.claim().unwrap().is_some());
+    assert!(linked.lock_exclusively().unwrap().is_some());
 }
 
 #[tokio::test]
 async fn a_backup_is_whole_and_as_private_as_the_state() {
-    let bench = Bench::sqlite().await;
-    bench.finished_run(1).await;
-    let state = Location::state_folder(bench.folder.path());
+    let fixture = Fixture::sqlite().await;
+    fixture.finished_run(1).await;
+    let state = Location::state_folder(fixture.folder.path());
     let copy = state.join("copy.db");
-    bench.store.back_up(&copy).await.unwrap();
-    bench.store.back_up(&copy).await.expect_err("a backup never replaces a file");
+    fixture.store.back_up(&copy).await.unwrap();
+    fixture.store.back_up(&copy).await.expect_err("a backup never replaces a file");
     let restored = Store::open(&Location::Sqlite(copy)).await.unwrap();
     assert_eq!(restored.run(RunKey(1)).await.unwrap().unwrap().state, RunState::Success);
     for path in state.read_dir().unwrap().map(|entry| entry.unwrap().path()).chain([state]) {

@@ -1,10 +1,10 @@
-//! What the monitor reads and records: lessons, past forecasts and SLA outcomes.
+//! What the monitor reads and records: training rows, past forecasts and SLA outcomes.
 
 use futures_util::TryStreamExt as _;
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::*;
 
-use crate::bench::{Bench, attempt, instance, run};
+use crate::fixture::{Fixture, attempt, instance, run};
 
 on_both!(
     lessons_are_each_workflows_latest_runs_in_order_of_their_ends,
@@ -16,8 +16,8 @@ on_both!(
     a_deposed_leader_records_nothing,
 );
 
-fn row(as_of: i64, scheduled_at: i64) -> KeptForecast {
-    KeptForecast {
+fn row(as_of: i64, scheduled_at: i64) -> StoredForecast {
+    StoredForecast {
         workflow: "orders".into(),
         scheduled_at: Moment(scheduled_at),
         run: String::new(),
@@ -37,48 +37,48 @@ fn row(as_of: i64, scheduled_at: i64) -> KeptForecast {
     }
 }
 
-async fn kept(store: &Store) -> Vec<KeptForecast> {
-    store.kept_forecasts().try_collect().await.unwrap()
+async fn stored(store: &Store) -> Vec<StoredForecast> {
+    store.stored_forecasts().try_collect().await.unwrap()
 }
 
 /// Run 1, whose `report` is due at 100.
-async fn promise(bench: &Bench) {
+async fn add_run_with_sla(fixture: &Fixture) {
     let report = Instance { deadline: Some(Moment(100)), ..instance(1, "report", 0) };
-    bench.commit([Change::AddRun(run(1), vec![report])]).await;
+    fixture.commit([Change::AddRun(run(1), vec![report])]).await;
 }
 
-async fn land(bench: &Bench, at: i64) {
-    let standing = Standing::ended(InstanceState::Success, Moment(at));
-    bench.commit([Change::SetInstance { run: RunKey(1), task: "report".into(), standing }]).await;
+async fn land(fixture: &Fixture, at: i64) {
+    let progress = InstanceProgress::ended(InstanceState::Success, Moment(at));
+    fixture.commit([Change::SetInstance { run: RunKey(1), task: "report".into(), progress }]).await;
 }
 
 /// Every outcome after settling at `now`: whether it was met, and when it landed.
-async fn settled(bench: &Bench, now: i64) -> Vec<(bool, Option<i64>)> {
-    bench.store.settle_slas(bench.term, Moment(now - 10), Moment(now)).await.unwrap();
-    let outcomes = bench.store.sla_outcomes(&OutcomeFilter::default(), None, 9).await.unwrap();
-    outcomes.iter().map(|it| (it.is_met(), it.landed_at.map(|at| at.0))).collect()
+async fn settled(fixture: &Fixture, now: i64) -> Vec<(bool, Option<i64>)> {
+    fixture.store.record_sla_outcomes(fixture.term, Moment(now - 10), Moment(now)).await.unwrap();
+    let outcomes = fixture.store.sla_outcomes(&OutcomeFilter::default(), None, 9).await.unwrap();
+    outcomes.iter().map(|outcome| (outcome.is_met(), outcome.landed_at.map(|at| at.0))).collect()
 }
 
-async fn lessons_are_each_workflows_latest_runs_in_order_of_their_ends(bench: Bench) {
-    let store = &bench.store;
+async fn lessons_are_each_workflows_latest_runs_in_order_of_their_ends(fixture: Fixture) {
+    let store = &fixture.store;
     for id in [10, 20, 30, 40] {
-        bench.finished_run(id).await;
+        fixture.finished_run(id).await;
     }
     let own: Vec<_> = store.past_attempts(None).await.unwrap().try_collect().await.unwrap();
-    let older = own.into_iter().map(|it: PastAttempt| PastAttempt {
+    let older = own.into_iter().map(|attempt: PastAttempt| PastAttempt {
         run: "old".into(),
-        ended_at: it.ended_at.map(|at| at - Millis(5)),
-        ..it
+        ended_at: attempt.ended_at.map(|at| at - Millis(5)),
+        ..attempt
     });
     store.import(&older.collect::<Vec<_>>(), Moment(50)).await.unwrap();
-    let lessons: Vec<Lesson> =
-        store.lessons(2, Moment(35)).await.unwrap().try_collect().await.unwrap();
-    let ends: Vec<_> = lessons.iter().map(|it| (it.ended_at.0, it.imported)).collect();
+    let rows: Vec<TrainingRow> =
+        store.training_rows(2, Moment(35)).await.unwrap().try_collect().await.unwrap();
+    let ends: Vec<_> = rows.iter().map(|row| (row.ended_at.0, row.imported)).collect();
     assert_eq!(ends, [(25, true), (30, false), (35, true)]);
     assert_eq!(store.last_import().await.unwrap(), Some(Moment(50)));
 }
 
-async fn lessons_of_many_overlapping_runs_are_whole_and_in_order(bench: Bench) {
+async fn lessons_of_many_overlapping_runs_are_whole_and_in_order(fixture: Fixture) {
     let mut changes = Vec::new();
     for id in 1..=300 {
         changes.push(Change::AddRun(Run { workflow: format!("w{}", id % 100), ..run(id) }, vec![]));
@@ -88,69 +88,70 @@ async fn lessons_of_many_overlapping_runs_are_whole_and_in_order(bench: Bench) {
         ] {
             let features = [("path".to_owned(), format!("c:\\{id}"))].into();
             let started = Attempt { features, ready_at: Moment(0), ..attempt(key, id, task) };
-            let end = AttemptEnd::bare(status, Moment(id + key * 37 % 200), None);
+            let end = AttemptEnd::without_usage(status, Moment(id + key * 37 % 200), None);
             let end = AttemptEnd { peak_memory: Some(1 << 40), ..end };
             changes
                 .extend([Change::StartAttempt(started), Change::EndAttempt(AttemptKey(key), end)]);
         }
     }
-    bench.commit(changes).await;
-    let (store, until) = (&bench.store, Moment(400));
-    let lessons: Vec<Lesson> = store.lessons(3, until).await.unwrap().try_collect().await.unwrap();
-    let mut plain = store.new_lessons(Moment(0), until).await.unwrap();
-    plain.sort_by_key(|it| (it.ended_at, it.workflow.clone(), it.task.clone()));
+    fixture.commit(changes).await;
+    let (store, until) = (&fixture.store, Moment(400));
+    let rows: Vec<TrainingRow> =
+        store.training_rows(3, until).await.unwrap().try_collect().await.unwrap();
+    let mut plain = store.new_training_rows(Moment(0), until).await.unwrap();
+    plain.sort_by_key(|row| (row.ended_at, row.workflow.clone(), row.task.clone()));
     assert!((500..600).contains(&plain.len()));
-    assert_eq!(lessons, plain);
+    assert_eq!(rows, plain);
 }
 
-async fn a_kept_forecast_gets_the_id_that_its_run_was_given(bench: Bench) {
-    let store = &bench.store;
-    store.keep_forecasts(bench.term, &[row(1, 7), row(1, 7), row(2, 8)]).await.unwrap();
-    bench.finished_run(7).await;
-    assert_eq!(kept(store).await, [KeptForecast { run: "7".into(), ..row(1, 7) }, row(2, 8)]);
+async fn a_kept_forecast_gets_the_id_that_its_run_was_given(fixture: Fixture) {
+    let store = &fixture.store;
+    store.add_forecasts(fixture.term, &[row(1, 7), row(1, 7), row(2, 8)]).await.unwrap();
+    fixture.finished_run(7).await;
+    assert_eq!(stored(store).await, [StoredForecast { run: "7".into(), ..row(1, 7) }, row(2, 8)]);
 
-    while store.prune_forecasts(bench.term, Moment(2), Moment(0)).await.unwrap() {}
-    assert_eq!(kept(store).await, [row(2, 8)]);
+    while store.prune_forecasts(fixture.term, Moment(2), Moment(0)).await.unwrap() {}
+    assert_eq!(stored(store).await, [row(2, 8)]);
 }
 
-async fn a_rerun_does_not_break_a_promise_that_was_kept(bench: Bench) {
-    promise(&bench).await;
-    assert_eq!(settled(&bench, 50).await, []);
-    land(&bench, 60).await;
-    assert_eq!(settled(&bench, 61).await, [(true, Some(60))]);
-    land(&bench, 500).await;
-    assert_eq!(settled(&bench, 501).await, [(true, Some(60))]);
+async fn a_rerun_does_not_break_a_promise_that_was_kept(fixture: Fixture) {
+    add_run_with_sla(&fixture).await;
+    assert_eq!(settled(&fixture, 50).await, []);
+    land(&fixture, 60).await;
+    assert_eq!(settled(&fixture, 61).await, [(true, Some(60))]);
+    land(&fixture, 500).await;
+    assert_eq!(settled(&fixture, 501).await, [(true, Some(60))]);
 }
 
-async fn a_miss_is_recorded_from_the_clock_and_its_landing_later(bench: Bench) {
-    promise(&bench).await;
-    assert_eq!(settled(&bench, 101).await, [(false, None)]);
-    land(&bench, 130).await;
-    assert_eq!(settled(&bench, 131).await, [(false, Some(130))]);
+async fn a_miss_is_recorded_from_the_clock_and_its_landing_later(fixture: Fixture) {
+    add_run_with_sla(&fixture).await;
+    assert_eq!(settled(&fixture, 101).await, [(false, None)]);
+    land(&fixture, 130).await;
+    assert_eq!(settled(&fixture, 131).await, [(false, Some(130))]);
 
     let list = async |met, after| {
         let filter = OutcomeFilter { met: Some(met), ..OutcomeFilter::default() };
-        bench.store.sla_outcomes(&filter, after, 9).await.unwrap().len()
+        fixture.store.sla_outcomes(&filter, after, 9).await.unwrap().len()
     };
     assert_eq!((list(false, None).await, list(true, None).await), (1, 0));
     assert_eq!(list(false, Some((Moment(100), RunKey(1), "report"))).await, 0);
     assert_eq!(list(false, Some((Moment(100), RunKey(1), "z"))).await, 1);
 }
 
-async fn a_deposed_leader_records_nothing(bench: Bench) {
-    let store = &bench.store;
-    promise(&bench).await;
+async fn a_deposed_leader_records_nothing(fixture: Fixture) {
+    let store = &fixture.store;
+    add_run_with_sla(&fixture).await;
     store.take_lease("second", Millis::hours(1), true).await.unwrap();
-    let keeping = store.keep_forecasts(bench.term, &[row(1, 7)]).await;
-    assert!(matches!(keeping, Err(StoreError::Deposed)));
-    let settling = store.settle_slas(bench.term, Moment(0), Moment(200)).await;
-    assert!(matches!(settling, Err(StoreError::Deposed)));
-    assert_eq!(kept(store).await, []);
+    let keeping = store.add_forecasts(fixture.term, &[row(1, 7)]).await;
+    assert!(matches!(keeping, Err(StoreError::LeaseLost)));
+    let settling = store.record_sla_outcomes(fixture.term, Moment(0), Moment(200)).await;
+    assert!(matches!(settling, Err(StoreError::LeaseLost)));
+    assert_eq!(stored(store).await, []);
 }
 
-async fn a_landing_is_set_beside_what_was_forecast_at_its_tick(bench: Bench) {
-    let store = &bench.store;
-    bench.finished_run(10).await;
+async fn a_landing_is_set_beside_what_was_forecast_at_its_tick(fixture: Fixture) {
+    let store = &fixture.store;
+    fixture.finished_run(10).await;
     let own = store.landings_of("orders", "extract", 9).await.unwrap().remove(0);
     assert_eq!(own.duration_p50, None);
     let past: Vec<PastAttempt> =
@@ -158,26 +159,30 @@ async fn a_landing_is_set_beside_what_was_forecast_at_its_tick(bench: Bench) {
     let older = PastAttempt { run: "old".into(), scheduled_at: Moment(-99), ..past[0].clone() };
     store.import(&[older], Moment(50)).await.unwrap();
     let tick = own.scheduled_at.0;
-    let rows = [-2, -1, 1]
-        .map(|it| KeptForecast { duration_p50: Some(it as f64), ..row(tick + it, tick) });
-    store.keep_forecasts(bench.term, &rows).await.unwrap();
+    let rows = [-2, -1, 1].map(|offset| StoredForecast {
+        duration_p50: Some(offset as f64),
+        ..row(tick + offset, tick)
+    });
+    store.add_forecasts(fixture.term, &rows).await.unwrap();
 
-    let told = |all: Vec<Landing>| Vec::from_iter(all.iter().map(|it| (it.run, it.duration_p50)));
+    let summarize = |all: Vec<Landing>| {
+        Vec::from_iter(all.iter().map(|landing| (landing.run, landing.duration_p50)))
+    };
     let both = [(Some(RunKey(10)), Some(-1.0)), (None, None)];
-    assert_eq!(told(store.landings_of("orders", "extract", 9).await.unwrap()), both);
-    assert_eq!(told(store.latest_landings(9).await.unwrap()), both[..1]);
+    assert_eq!(summarize(store.landings_of("orders", "extract", 9).await.unwrap()), both);
+    assert_eq!(summarize(store.latest_landings(9).await.unwrap()), both[..1]);
     let latest = store.forecasts_of("orders", Moment(tick), "extract", 1).await.unwrap();
     assert_eq!(latest, rows[2..]);
 
-    promise(&bench).await;
+    add_run_with_sla(&fixture).await;
     let tick = run(1).tick.0;
-    let report = KeptForecast { task: "report".into(), ..row(tick - 1, tick) };
-    store.keep_forecasts(bench.term, &[report]).await.unwrap();
-    settled(&bench, 101).await;
-    let outcomes = store.foreseen_outcomes(9).await.unwrap();
+    let report = StoredForecast { task: "report".into(), ..row(tick - 1, tick) };
+    store.add_forecasts(fixture.term, &[report]).await.unwrap();
+    settled(&fixture, 101).await;
+    let outcomes = store.forecasted_outcomes(9).await.unwrap();
     assert!(matches!(
         outcomes[..],
-        [ForeseenOutcome { landed_at: None, on_time_probability: 0.25, .. }]
+        [ForecastedOutcome { landed_at: None, on_time_probability: 0.25, .. }]
     ));
     assert!(!store.is_published("a.sql", "no such digest").await.unwrap());
 }

@@ -4,7 +4,7 @@ use futures_util::TryStreamExt as _;
 use landfall_scheduler::time::Moment;
 use landfall_store::*;
 
-use crate::bench::{Bench, release, workflow};
+use crate::fixture::{Fixture, release, workflow};
 
 on_both!(
     a_second_import_adds_nothing,
@@ -17,15 +17,15 @@ async fn past(store: &Store, since: Option<i64>) -> Vec<PastAttempt> {
 }
 
 /// Rows like the store's own first attempt, as another scheduler might have run them.
-async fn foreign_rows(bench: &Bench, count: u32) -> Vec<PastAttempt> {
-    let own = past(&bench.store, None).await.remove(0);
+async fn foreign_rows(fixture: &Fixture, count: u32) -> Vec<PastAttempt> {
+    let own = past(&fixture.store, None).await.remove(0);
     (1..=count).map(|attempt| PastAttempt { run: "old".into(), attempt, ..own.clone() }).collect()
 }
 
-async fn a_second_import_adds_nothing(bench: Bench) {
-    let store = &bench.store;
-    bench.finished_run(1).await;
-    let ended = foreign_rows(&bench, 40).await;
+async fn a_second_import_adds_nothing(fixture: Fixture) {
+    let store = &fixture.store;
+    fixture.finished_run(1).await;
+    let ended = foreign_rows(&fixture, 40).await;
     let mut rows = [ended.clone(), ended.clone(), past(store, None).await].concat();
     (rows[0].ended_at, rows[0].status) = (None, PastStatus::Running);
     assert_eq!(store.import(&rows, Moment(10)).await.unwrap(), 40);
@@ -35,9 +35,9 @@ async fn a_second_import_adds_nothing(bench: Bench) {
     assert_eq!(past(store, Some(15)).await, ended[..1]);
 }
 
-async fn history_follows_renames(bench: Bench) {
-    bench.finished_run(1).await;
-    bench.store.import(&foreign_rows(&bench, 1).await, Moment(1)).await.unwrap();
+async fn history_follows_renames(fixture: Fixture) {
+    fixture.finished_run(1).await;
+    fixture.store.import(&foreign_rows(&fixture, 1).await, Moment(1)).await.unwrap();
     let steps = [
         ("orders", None, "sales", None),
         ("sales", Some("extract"), "sales", Some("pull")),
@@ -52,32 +52,33 @@ async fn history_follows_renames(bench: Bench) {
             new_workflow: new_workflow.into(),
             new_task: new_task.map(Into::into),
         };
-        bench.commit([Change::Rename(rename)]).await;
+        fixture.commit([Change::Rename(rename)]).await;
     }
-    let rows = past(&bench.store, None).await;
+    let rows = past(&fixture.store, None).await;
     let names: Vec<_> =
-        rows.iter().map(|it| (&*it.workflow, &*it.task, &*it.upstream[0])).collect();
+        rows.iter().map(|row| (&*row.workflow, &*row.task, &*row.upstream[0])).collect();
     assert_eq!(names, [("sales", "pull", "people/copy"); 2]);
 }
 
-async fn retention_removes_history_but_not_the_cursor(bench: Bench) {
-    let store = &bench.store;
+async fn retention_removes_history_but_not_the_cursor(fixture: Fixture) {
+    let store = &fixture.store;
     let keeper = Release { kept: [("users".into(), ReleaseKey(2))].into(), ..release(4) };
     let releases = [release(1), release(2), release(3), keeper];
-    bench.commit(releases.map(|release| Change::AddRelease(release, Vec::new()))).await;
-    bench.commit([Change::PutWorkflow(workflow("orders"))]).await;
+    fixture.commit(releases.map(|release| Change::AddRelease(release, Vec::new()))).await;
+    fixture.commit([Change::PutWorkflow(workflow("orders"))]).await;
     let unnamed = store.stage(&[b"never published"], Moment(1)).await.unwrap();
     for id in 1..=30 {
-        bench.finished_run(id).await;
+        fixture.finished_run(id).await;
     }
-    let cutoffs = Cutoffs { history: Moment(29), logs: Moment(30), scratch: Moment(30) };
-    while store.prune(bench.term, cutoffs).await.unwrap() {}
+    let cutoffs = Cutoffs { history: Moment(29), logs: Moment(30), transient: Moment(30) };
+    while store.prune(fixture.term, cutoffs).await.unwrap() {}
 
     assert_eq!(past(store, None).await.len(), 2);
     assert_eq!(store.log_size(AttemptKey(29)).await.unwrap(), 0);
     assert_eq!(store.log_size(AttemptKey(30)).await.unwrap(), 4);
     assert_eq!(store.workflow_states().await.unwrap()[0].pruned_through, Some(Moment(28)));
-    let left: Vec<_> = store.releases(None, 9).await.unwrap().iter().map(|it| it.id.0).collect();
+    let left: Vec<_> =
+        store.releases(None, 9).await.unwrap().iter().map(|release| release.id.0).collect();
     assert_eq!(left, [4, 2, 1]);
     assert_eq!(store.contents(&unnamed[0]).await.unwrap(), None);
 }

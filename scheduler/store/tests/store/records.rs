@@ -3,7 +3,7 @@
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::*;
 
-use crate::bench::{Bench, attempt, chunk, instance, release, run, workflow};
+use crate::fixture::{Fixture, attempt, chunk, instance, release, run, workflow};
 
 on_both!(
     runs_and_instances_are_filtered_and_paged,
@@ -15,11 +15,13 @@ on_both!(
     only_recent_marks_keep_their_details,
 );
 
-async fn runs_and_instances_are_filtered_and_paged(bench: Bench) {
+async fn runs_and_instances_are_filtered_and_paged(fixture: Fixture) {
     let tasks = |run| (0..70).map(|at| instance(run, &format!("t{at}"), at)).collect::<Vec<_>>();
     let test = Run { origin: Origin::Test, ..run(3) };
-    bench.commit([run(1), run(2), test].map(|it| Change::AddRun(it.clone(), tasks(it.id.0)))).await;
-    let (store, all) = (&bench.store, RunFilter::default());
+    fixture
+        .commit([run(1), run(2), test].map(|run| Change::AddRun(run.clone(), tasks(run.id.0))))
+        .await;
+    let (store, all) = (&fixture.store, RunFilter::default());
     assert_eq!(store.runs(&all, None, 1).await.unwrap(), [run(2)]);
     assert_eq!(store.runs(&all, Some(RunKey(2)), 9).await.unwrap(), [run(1)]);
     let early = RunFilter { workflow: Some("orders".into()), last_tick: Some(Moment(1)), ..all };
@@ -33,37 +35,41 @@ async fn runs_and_instances_are_filtered_and_paged(bench: Bench) {
     assert_eq!(store.instances_of(RunKey(3)).await.unwrap(), tasks(3));
 }
 
-async fn losses_are_counted_since_the_last_other_end(bench: Bench) {
+async fn losses_are_counted_since_the_last_other_end(fixture: Fixture) {
     use AttemptStatus::{Failed, Lost, Running};
-    bench.commit([Change::AddRun(run(1), vec![instance(1, "extract", 0)])]).await;
+    fixture.commit([Change::AddRun(run(1), vec![instance(1, "extract", 0)])]).await;
     for (status, number) in [Lost, Failed, Lost, Lost, Running].into_iter().zip(1..) {
         let started = Attempt { number, ..attempt(number.into(), 1, "extract") };
-        let end = Change::EndAttempt(started.id, AttemptEnd::bare(status, Moment(9), None));
-        bench.commit([Change::StartAttempt(started)]).await;
+        let end =
+            Change::EndAttempt(started.id, AttemptEnd::without_usage(status, Moment(9), None));
+        fixture.commit([Change::StartAttempt(started)]).await;
         if status != Running {
-            bench.commit([end]).await;
+            fixture.commit([end]).await;
         }
     }
-    assert_eq!(bench.store.losses_in_a_row().await.unwrap(), [(RunKey(1), "extract".into(), 2)]);
+    assert_eq!(
+        fixture.store.consecutive_losses().await.unwrap(),
+        [(RunKey(1), "extract".into(), 2)]
+    );
 }
 
-async fn an_attempt_ends_once(bench: Bench) {
-    let (store, id) = (&bench.store, AttemptKey(5));
+async fn an_attempt_ends_once(fixture: Fixture) {
+    let (store, id) = (&fixture.store, AttemptKey(5));
     let started = Change::StartAttempt(attempt(5, 1, "extract"));
-    bench.commit([Change::AddRun(run(1), vec![instance(1, "extract", 0)]), started]).await;
+    fixture.commit([Change::AddRun(run(1), vec![instance(1, "extract", 0)]), started]).await;
     assert_eq!(store.running_attempts().await.unwrap(), [attempt(5, 1, "extract")]);
     let end = AttemptEnd {
         peak_memory: Some(5 << 32),
         cpu_time: Some(Millis(12)),
         outputs: [("rows".into(), "3".into())].into(),
         preview: Some(serde_json::json!({"rows": [[1]]})),
-        ..AttemptEnd::bare(AttemptStatus::Success, Moment(9), Some("a\0b".into()))
+        ..AttemptEnd::without_usage(AttemptStatus::Success, Moment(9), Some("a\0b".into()))
     };
-    let standing = Standing::ended(InstanceState::Success, Moment(9));
-    bench
+    let progress = InstanceProgress::ended(InstanceState::Success, Moment(9));
+    fixture
         .commit([
             Change::EndAttempt(id, end.clone()),
-            Change::SetInstance { run: RunKey(1), task: "extract".into(), standing },
+            Change::SetInstance { run: RunKey(1), task: "extract".into(), progress },
             Change::EndAttempt(id, AttemptEnd { status: AttemptStatus::Lost, ..end.clone() }),
         ])
         .await;
@@ -74,7 +80,7 @@ async fn an_attempt_ends_once(bench: Bench) {
     assert_eq!(store.preview(id).await.unwrap(), end.preview);
 }
 
-async fn a_log_is_read_from_any_offset(Bench { store, .. }: Bench) {
+async fn a_log_is_read_from_any_offset(Fixture { store, .. }: Fixture) {
     let chunks = [chunk(1, 0, "one "), chunk(1, 4, "two "), chunk(1, 8, "three"), chunk(2, 0, "x")];
     store.append_logs(&chunks).await.unwrap();
     store.append_logs(&chunks[1..]).await.unwrap();
@@ -87,8 +93,8 @@ async fn a_log_is_read_from_any_offset(Bench { store, .. }: Bench) {
     assert_eq!(store.log_size(AttemptKey(1)).await.unwrap(), 13);
 }
 
-async fn a_release_names_its_files_by_content(bench: Bench) {
-    let store = &bench.store;
+async fn a_release_names_its_files_by_content(fixture: Fixture) {
+    let store = &fixture.store;
     let digests = store.stage(&[b"\xff\0", b"", b"\xff\0"], Moment(1)).await.unwrap();
     let file = |(path, digest): (&str, &String)| ReleaseFile {
         path: path.into(),
@@ -98,29 +104,29 @@ async fn a_release_names_its_files_by_content(bench: Bench) {
     };
     let files: Vec<_> = ["B", "a", "c"].into_iter().zip(&digests).map(file).collect();
     let draft = Change::AddRelease(Release { draft: true, ..release(2) }, Vec::new());
-    bench.commit([Change::AddRelease(release(1), files.clone()), draft]).await;
+    fixture.commit([Change::AddRelease(release(1), files.clone()), draft]).await;
     assert_eq!(store.releases(None, 9).await.unwrap(), [release(1)]);
     assert_eq!(store.release_files(ReleaseKey(1)).await.unwrap(), files);
     assert_eq!(store.contents(&digests[2]).await.unwrap().unwrap(), b"\xff\0");
     assert_eq!(store.contents(&digests[1]).await.unwrap().unwrap(), b"");
 }
 
-async fn a_cursor_never_moves_back(bench: Bench) {
+async fn a_cursor_never_moves_back(fixture: Fixture) {
     let to = |at| Change::AdvanceCursor { workflow: "orders".into(), to: Moment(at), ds: None };
-    bench.commit([Change::PutWorkflow(workflow("orders")), to(5), to(3)]).await;
-    bench.commit([4, 6].map(|id| Change::AddRun(run(id), Vec::new()))).await;
-    assert_eq!(bench.store.workflow_states().await.unwrap()[0].cursor, Moment(5));
-    assert_eq!(bench.store.ticks_past_cursors().await.unwrap(), [("orders".into(), Moment(6))]);
+    fixture.commit([Change::PutWorkflow(workflow("orders")), to(5), to(3)]).await;
+    fixture.commit([4, 6].map(|id| Change::AddRun(run(id), Vec::new()))).await;
+    assert_eq!(fixture.store.workflow_states().await.unwrap()[0].cursor, Moment(5));
+    assert_eq!(fixture.store.ticks_past_cursors().await.unwrap(), [("orders".into(), Moment(6))]);
 }
 
-async fn only_recent_marks_keep_their_details(bench: Bench) {
+async fn only_recent_marks_keep_their_details(fixture: Fixture) {
     let body = r#"{"details":[1],"to":0.1}"#;
     let mark = |id| {
         let (workflow, task) = ("orders".to_owned(), "copy".to_owned());
-        Mark { workflow, task, tick: Moment(id), run: RunKey(id), body: body.to_owned() }
+        TaskCheckpoint { workflow, task, tick: Moment(id), run: RunKey(id), body: body.to_owned() }
     };
-    bench.commit((1..=101).map(mark).map(Change::PutMark).collect::<Vec<_>>()).await;
-    let marks = bench.store.marks("orders", "copy", RunKey(1)).await.unwrap();
+    fixture.commit((1..=101).map(mark).map(Change::PutCheckpoint).collect::<Vec<_>>()).await;
+    let marks = fixture.store.checkpoints("orders", "copy", RunKey(1)).await.unwrap();
     let bodies: Vec<_> = marks.iter().map(|mark| &mark.body).collect();
     assert_eq!(bodies, [r#"{"to":0.1}"#, body, body]);
 }

@@ -11,45 +11,45 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{BinlogStream, BinlogStreamRequest, Conn, DriverError, OptsBuilder, SslOpts};
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 
-use super::origin::{Checkpoint, Origin};
+use super::source_db::{Checkpoint, SourceDatabase};
 use super::statements;
-use super::values::{Labels, is_current_version};
+use super::values::{EnumLabels, is_current_version};
 use crate::context::random;
 use crate::row::pick;
 use crate::{Result, Row, Target};
 
-/// A server that says nothing for so long has gone.
-const PATIENCE: Duration = Duration::from_secs(600);
-/// MariaDB's events under `log_bin_compress`, which the driver would pass over.
-const COMPRESSED: std::ops::RangeInclusive<u8> = 165..=171;
-/// The events that start a transaction, and have the time of its commit: MySQL's three, and MariaDB's.
-const GTID: [u8; 4] = [33, 34, 42, 162];
+const READ_TIMEOUT: Duration = Duration::from_secs(600);
+/// MariaDB's events under `log_bin_compress`, which the driver would silently skip.
+const COMPRESSED_EVENT_TYPES: std::ops::RangeInclusive<u8> = 165..=171;
+/// The events that start a transaction and carry its commit time: three in MySQL, one in MariaDB.
+const GTID_EVENT_TYPES: [u8; 4] = [33, 34, 42, 162];
 
 pub enum Change {
-    /// An update that changes the key is two of these, of which one `counts`.
-    Row { row: Row, is_gone: bool, counts: bool },
+    /// An update that changes the key is a delete and an insert, of which only one is counted.
+    Row { row: Row, is_deleted: bool, is_counted: bool },
     /// A transaction has ended.
     Commit(Checkpoint),
-    /// This statement has changed the table in a way that the log does not spell out.
+    /// A statement changed the table without logging row events.
     Statement(String),
-    /// The table's first change at or after the time to cut at begins here. Only a skim goes on.
+    /// The position of the table's first change at or after `cut_at`. Only `ScanOnly` reads past
+    /// it.
     Cut(Checkpoint),
 }
 
-/// What a reading is for, with the places of the columns that are wanted.
-pub enum Pass {
+/// How the log is read, with the indexes of the columns to decode.
+pub enum ReadMode {
     Apply(Vec<usize>),
-    /// Gives each change's opposite, in the log's own order.
+    /// Yields the inverse of each change, in log order.
     Undo(Vec<usize>),
-    /// Gives no rows.
-    Skim,
+    /// Yields no rows.
+    ScanOnly,
 }
 
-pub struct Changes<'a> {
-    origin: &'a Origin<'a>,
+pub struct ChangeReader<'a> {
+    source_db: &'a SourceDatabase<'a>,
     /// `None` if there is nothing more to read.
     stream: Option<BinlogStream>,
-    pass: Pass,
+    pass: ReadMode,
     /// In seconds since 1970, like the other times.
     cut_at: Option<u32>,
     is_cut_short: bool,
@@ -57,26 +57,26 @@ pub struct Changes<'a> {
     boundary: Checkpoint,
     transaction_time: u32,
     earliest_time: u32,
-    place: Checkpoint,
+    position: Checkpoint,
     end: Checkpoint,
     ready: VecDeque<Change>,
-    /// Until the log's format is known, the name of a file may come with a checksum on it.
-    knows_format: bool,
-    /// A compressed transaction has the place of its end before its events are read.
-    is_unpacking: bool,
+    /// Before the format description event, a file name may have a checksum appended.
+    has_format_description: bool,
+    /// A compressed transaction reports its end position before its events are read.
+    in_compressed_transaction: bool,
     has_touched_table: bool,
 }
 
-impl<'a> Changes<'a> {
+impl<'a> ChangeReader<'a> {
     pub async fn open(
-        origin: &'a Origin<'a>,
+        source_db: &'a SourceDatabase<'a>,
         start: &Checkpoint,
         end: &Checkpoint,
-        pass: Pass,
+        pass: ReadMode,
         cut_at: Option<u32>,
     ) -> Result<Self> {
         let stream = async {
-            let mut connection = connect(origin.target).await?;
+            let mut connection = connect(source_db.target).await?;
             connection
                 .query_drop("SET @mariadb_slave_capability = 4, net_write_timeout = 3600")
                 .await?;
@@ -86,13 +86,14 @@ impl<'a> Changes<'a> {
             connection.get_binlog_stream(request).await
         };
         let stream = match start.is_before(end) {
-            true => Some(patiently(origin.target, stream).await?),
+            true => Some(with_timeout(source_db.target, stream).await?),
             false => None,
         };
-        let (ready, knows_format, is_unpacking, has_touched_table) = Default::default();
-        let (place, end) = (start.clone(), end.clone());
+        let (ready, has_format_description, in_compressed_transaction, has_touched_table) =
+            Default::default();
+        let (position, end) = (start.clone(), end.clone());
         Ok(Self {
-            origin,
+            source_db,
             stream,
             pass,
             cut_at,
@@ -100,23 +101,23 @@ impl<'a> Changes<'a> {
             boundary: start.clone(),
             transaction_time: 0,
             earliest_time: u32::MAX,
-            place,
+            position,
             end,
             ready,
-            knows_format,
-            is_unpacking,
+            has_format_description,
+            in_compressed_transaction,
             has_touched_table,
         })
     }
 
-    /// When the file that begins at `start` was made.
+    /// Returns the creation time of the log file that begins at `start`.
     pub async fn file_time(
-        origin: &'a Origin<'a>,
+        source_db: &'a SourceDatabase<'a>,
         start: &Checkpoint,
         end: &Checkpoint,
     ) -> Result<u32> {
-        let mut changes = Self::open(origin, start, end, Pass::Skim, None).await?;
-        while !changes.knows_format && changes.stream.is_some() {
+        let mut changes = Self::open(source_db, start, end, ReadMode::ScanOnly, None).await?;
+        while !changes.has_format_description && changes.stream.is_some() {
             changes.read_event().await?;
         }
         if let Some(stream) = changes.stream.take() {
@@ -125,7 +126,7 @@ impl<'a> Changes<'a> {
         Ok(changes.earliest_time)
     }
 
-    /// Of the files and transactions that were read.
+    /// Returns the earliest time of the files and transactions read so far.
     pub fn earliest_time(&self) -> u32 {
         self.earliest_time
     }
@@ -139,48 +140,51 @@ impl<'a> Changes<'a> {
 
     async fn read_event(&mut self) -> Result<()> {
         let Some(stream) = &mut self.stream else { return Ok(()) };
-        let event = patiently(self.origin.target, stream.try_next()).await?;
-        let event =
-            event.ok_or_else(|| format!("the log ended at {}, before {}", self.place, self.end))?;
-        self.hear(&event).map_err(|cause| format!("in the log at {}: {cause}", self.place))?;
-        let is_done = self.is_cut_short || !self.is_unpacking && !self.place.is_before(&self.end);
+        let event = with_timeout(self.source_db.target, stream.try_next()).await?;
+        let event = event
+            .ok_or_else(|| format!("the log ended at {}, before {}", self.position, self.end))?;
+        self.handle_event(&event)
+            .map_err(|cause| format!("in the log at {}: {cause}", self.position))?;
+        let is_done = self.is_cut_short
+            || !self.in_compressed_transaction && !self.position.is_before(&self.end);
         if let Some(stream) = self.stream.take_if(|_| is_done) {
             let _ = stream.close().await;
         }
         Ok(())
     }
 
-    fn hear(&mut self, event: &Event) -> Result<()> {
+    fn handle_event(&mut self, event: &Event) -> Result<()> {
         let (kind, time) = (event.header().event_type_raw(), event.header().timestamp());
-        if COMPRESSED.contains(&kind) {
+        if COMPRESSED_EVENT_TYPES.contains(&kind) {
             let cause = "it was written with log_bin_compress=ON, and cannot be read";
-            if !matches!(self.pass, Pass::Skim) {
+            if !matches!(self.pass, ReadMode::ScanOnly) {
                 return Err(cause.to_owned());
             }
-            self.touch(time);
+            self.record_table_change(time);
             self.ready.push_back(Change::Statement("compressed events".to_owned()));
         }
-        if GTID.contains(&kind) {
-            (self.boundary, self.transaction_time) = (self.place.clone(), time);
+        if GTID_EVENT_TYPES.contains(&kind) {
+            (self.boundary, self.transaction_time) = (self.position.clone(), time);
             (self.earliest_time, self.has_touched_table) = (self.earliest_time.min(time), false);
         }
-        if !self.is_unpacking {
-            self.place.offset = self.place.offset.max(event.header().log_pos().into());
+        if !self.in_compressed_transaction {
+            self.position.offset = self.position.offset.max(event.header().log_pos().into());
         }
         match event.read_data().map_err(|error| error.to_string())? {
             Some(EventData::FormatDescriptionEvent(_)) => {
-                if !self.knows_format && time > self.place.seen_at {
+                if !self.has_format_description && time > self.position.seen_at {
                     self.ready.push_back(Change::Statement("the log was reset".to_owned()));
                 }
                 self.earliest_time = self.earliest_time.min(time);
-                (self.knows_format, self.place.seen_at) = (true, self.end.seen_at);
+                (self.has_format_description, self.position.seen_at) = (true, self.end.seen_at);
             }
-            Some(EventData::RotateEvent(next)) if self.knows_format => {
-                (self.place.file, self.place.offset) = (next.name().into_owned(), next.position());
+            Some(EventData::RotateEvent(next)) if self.has_format_description => {
+                (self.position.file, self.position.offset) =
+                    (next.name().into_owned(), next.position());
             }
-            Some(EventData::TransactionPayloadEvent(_)) => self.is_unpacking = true,
+            Some(EventData::TransactionPayloadEvent(_)) => self.in_compressed_transaction = true,
             Some(EventData::XidEvent(_)) => self.commit(),
-            Some(EventData::XaPrepareLogEvent(_)) => self.is_unpacking = false,
+            Some(EventData::XaPrepareLogEvent(_)) => self.in_compressed_transaction = false,
             Some(EventData::QueryEvent(query)) => {
                 self.statement(&query.schema(), &query.query(), time)
             }
@@ -198,18 +202,18 @@ impl<'a> Changes<'a> {
     }
 
     fn commit(&mut self) {
-        (self.is_unpacking, self.has_touched_table) = (false, false);
-        self.boundary = self.place.clone();
-        self.ready.push_back(Change::Commit(self.place.clone()));
+        (self.in_compressed_transaction, self.has_touched_table) = (false, false);
+        self.boundary = self.position.clone();
+        self.ready.push_back(Change::Commit(self.position.clone()));
     }
 
-    /// Notes that the transaction changes the table, and returns whether the reading goes on.
-    fn touch(&mut self, event_time: u32) -> bool {
+    /// Records that the transaction changes the table. Returns whether to keep reading.
+    fn record_table_change(&mut self, event_time: u32) -> bool {
         let is_first = !std::mem::replace(&mut self.has_touched_table, true);
         let time = self.transaction_time.max(event_time);
         if is_first && self.cut_at.take_if(|cut_at| time >= *cut_at).is_some() {
             self.ready.push_back(Change::Cut(self.boundary.clone()));
-            self.is_cut_short = !matches!(self.pass, Pass::Skim);
+            self.is_cut_short = !matches!(self.pass, ReadMode::ScanOnly);
         }
         !self.is_cut_short
     }
@@ -219,15 +223,23 @@ impl<'a> Changes<'a> {
             return self.commit();
         }
         if let Some(start) =
-            statements::unlogged_change(self.origin, database, text, self.has_touched_table)
-            && self.touch(time)
+            statements::unlogged_change(self.source_db, database, text, self.has_touched_table)
+            && self.record_table_change(time)
         {
             self.ready.push_back(Change::Statement(start));
         }
     }
 
     fn rows(&mut self, event: &RowsEventData<'_>, time: u32) -> Result<()> {
-        let Origin { database, table, columns, decoders, folds_case, row_end, .. } = self.origin;
+        let SourceDatabase {
+            database,
+            table,
+            columns,
+            decoders,
+            ignores_table_case: folds_case,
+            row_end,
+            ..
+        } = self.source_db;
         let map = self.stream.as_ref().and_then(|stream| stream.get_tme(event.table_id()));
         let Some(map) = map else { return Ok(()) };
         let is_same =
@@ -235,10 +247,10 @@ impl<'a> Changes<'a> {
         if !is_same(&map.database_name(), database) || !is_same(&map.table_name(), table) {
             return Ok(());
         }
-        if !self.touch(time) {
+        if !self.record_table_change(time) {
             return Ok(());
         }
-        let (Pass::Apply(copied) | Pass::Undo(copied)) = &self.pass else { return Ok(()) };
+        let (ReadMode::Apply(copied) | ReadMode::Undo(copied)) = &self.pass else { return Ok(()) };
         let map = self.stream.as_ref().and_then(|stream| stream.get_tme(event.table_id()));
         let Some(map) = map else { return Ok(()) };
         // Hidden columns follow the others, for long unique keys and indexes on expressions.
@@ -246,7 +258,7 @@ impl<'a> Changes<'a> {
             self.ready.push_back(Change::Statement("the table's columns changed".to_owned()));
             return Ok(());
         }
-        let labels = Labels::of(map, columns);
+        let labels = EnumLabels::of(map, columns);
         let decode = |image: Option<BinlogRow>| -> Result<Option<Row>> {
             let Some(image) = image else { return Ok(None) };
             if image.len() != map.columns_count() as usize {
@@ -256,18 +268,19 @@ impl<'a> Changes<'a> {
                 );
             }
             // A system-versioned table keeps the past versions of its rows among the present ones.
-            if let Some(place) = *row_end {
-                let is_current = image.as_ref(place).and_then(is_current_version);
+            if let Some(position) = *row_end {
+                let is_current = image.as_ref(position).and_then(is_current_version);
                 if !is_current.ok_or("the end of a row's version cannot be read")? {
                     return Ok(None);
                 }
             }
-            let cells = copied.iter().map(|&place| {
-                let decoder = decoders[place].as_ref().map_err(Clone::clone)?;
-                let cell =
-                    image.as_ref(place).and_then(|value| decoder.cell(value, labels.at(place)));
+            let cells = copied.iter().map(|&position| {
+                let decoder = decoders[position].as_ref().map_err(Clone::clone)?;
+                let cell = image
+                    .as_ref(position)
+                    .and_then(|value| decoder.cell(value, labels.at(position)));
                 cell.ok_or_else(|| {
-                    format!("a value of column `{}` cannot be read", columns[place].name)
+                    format!("a value of column `{}` cannot be read", columns[position].name)
                 })
             });
             cells.collect::<Result<_>>().map(Some)
@@ -276,24 +289,28 @@ impl<'a> Changes<'a> {
         for images in event.rows(map) {
             let (before, after) = images.map_err(|error| error.to_string())?;
             let (before, after) = match self.pass {
-                Pass::Undo(_) => (decode(after)?, decode(before)?),
+                ReadMode::Undo(_) => (decode(after)?, decode(before)?),
                 _ => (decode(before)?, decode(after)?),
             };
             let before = before
                 .filter(|old| after.as_ref().is_none_or(|new| pick(old, &key) != pick(new, &key)));
-            let counts = after.is_none();
-            self.ready.extend(before.map(|row| Change::Row { row, is_gone: true, counts }));
-            self.ready.extend(after.map(|row| Change::Row { row, is_gone: false, counts: true }));
+            let is_counted = after.is_none();
+            self.ready.extend(before.map(|row| Change::Row { row, is_deleted: true, is_counted }));
+            self.ready.extend(after.map(|row| Change::Row {
+                row,
+                is_deleted: false,
+                is_counted: true,
+            }));
         }
         Ok(())
     }
 }
 
-async fn patiently<T>(
+async fn with_timeout<T>(
     target: &Target,
     work: impl Future<Output = mysql_async::Result<T>>,
 ) -> Result<T> {
-    let cause = match tokio::time::timeout(PATIENCE, work).await {
+    let cause = match tokio::time::timeout(READ_TIMEOUT, work).await {
         Ok(Ok(done)) => return Ok(done),
         Ok(Err(mysql_async::Error::Server(error))) => error.message,
         Ok(Err(error)) => error.to_string(),
@@ -302,20 +319,21 @@ async fn patiently<T>(
     Err(format!("cannot read the binary log of `{}`: {cause}", target.name))
 }
 
-/// Only this driver speaks the protocol of replicas. The URL means to it what it means to the other.
+/// Connects with `mysql_async`, since sqlx lacks the replication protocol. The URL is read as sqlx
+/// reads it.
 async fn connect(target: &Target) -> mysql_async::Result<Conn> {
-    let given: MySqlConnectOptions =
-        target.url.parse().map_err(|it| mysql_async::Error::Other(Box::new(it)))?;
+    let parsed: MySqlConnectOptions =
+        target.url.parse().map_err(|error| mysql_async::Error::Other(Box::new(error)))?;
     let options = OptsBuilder::default()
-        .ip_or_hostname(given.get_host())
-        .tcp_port(given.get_port())
-        .socket(given.get_socket().map(|path| path.to_string_lossy()))
+        .ip_or_hostname(parsed.get_host())
+        .tcp_port(parsed.get_port())
+        .socket(parsed.get_socket().map(|path| path.to_string_lossy()))
         .prefer_socket(false)
         .max_allowed_packet(Some(1 << 30))
-        .user(Some(given.get_username()))
+        .user(Some(parsed.get_username()))
         .pass(target.password.as_ref().map(|password| password.expose()));
-    let mode = given.get_ssl_mode();
-    if matches!(mode, MySqlSslMode::Disabled) || given.get_socket().is_some() {
+    let mode = parsed.get_ssl_mode();
+    if matches!(mode, MySqlSslMode::Disabled) || parsed.get_socket().is_some() {
         return Conn::new(options).await;
     }
     let file =
@@ -323,9 +341,9 @@ async fn connect(target: &Target) -> mysql_async::Result<Conn> {
     let identity = file(["ssl-cert", "sslcert"]).zip(file(["ssl-key", "sslkey"]));
     let tls = SslOpts::default()
         .with_root_certs(Vec::from_iter(file(["ssl-ca", "sslca"]).map(Into::into)))
-        .with_client_identity(
-            identity.map(|(it, key)| mysql_async::ClientIdentity::new(it.into(), key.into())),
-        )
+        .with_client_identity(identity.map(|(certificate, key)| {
+            mysql_async::ClientIdentity::new(certificate.into(), key.into())
+        }))
         .with_danger_accept_invalid_certs(matches!(
             mode,
             MySqlSslMode::Preferred | MySqlSslMode::Required

@@ -4,105 +4,111 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::changes::{Change, Changes, Pass};
-use super::origin::{Checkpoint, Origin};
-use super::{Plan, Replication, with_remedy};
+use super::changes::{Change, ChangeReader, ReadMode};
+use super::source_db::{Checkpoint, SourceDatabase};
+use super::{Replication, ReplicationPlan, with_hint};
 use crate::context::json;
 use crate::hive::writer::HiveWriter;
-use crate::transfer::{BadRows, Writer};
-use crate::{Cell, Context, Result, Row, Summary, Transfer};
+use crate::transfer::{BadRows, SinkWriter};
+use crate::{Cell, JobContext, JobSummary, Result, Row, Transfer};
 
-/// What a merge into Hive leaves for the next.
+/// The state that a merge into Hive saves for the next run.
 #[derive(Clone, Serialize, Deserialize)]
-struct Mark {
+struct MergeCheckpoint {
     definition: String,
     /// `None` if it took a snapshot.
-    from: Option<State>,
-    to: State,
+    from: Option<PartitionState>,
+    to: PartitionState,
 }
 
-/// A partition, and the moment in the log that it shows.
+/// A partition, and the log position that it reflects.
 #[derive(Clone, Serialize, Deserialize)]
-struct State {
+struct PartitionState {
     partition: BTreeMap<String, String>,
     checkpoint: Checkpoint,
 }
 
-/// How a stretch of the log has ended.
+/// The result of staging a range of the log.
 enum Staged {
     /// Its changes up to here are staged.
     UpTo(Checkpoint),
-    /// At this statement, which calls for a snapshot.
+    /// Staging stopped at this statement, which requires a new snapshot.
     Interrupted(String),
 }
 
-const OVERTAKEN: &str = "a later run has written this run's partition, so nothing is written";
+const SUPERSEDED_MESSAGE: &str =
+    "a later run has written this run's partition, so nothing is written";
 
 impl Replication {
-    /// Writes the sink's partition as the one before it with the changes since, or else from a
-    /// snapshot. It stops at a statement that calls for a snapshot, and returns that.
+    /// Writes the sink's partition from the previous one plus later changes, or from a snapshot.
+    /// Stops at, and returns, any statement that requires a new snapshot.
     pub(super) async fn merge(
         &self,
-        context: &Context,
-        origin: &mut Origin<'_>,
+        context: &JobContext,
+        source_db: &mut SourceDatabase<'_>,
         must_snapshot: bool,
-        summary: &mut Summary,
+        summary: &mut JobSummary,
     ) -> Result<Option<String>> {
         let Transfer { sink, identity, memory, .. } = &self.transfer;
-        let definition = self.definition();
-        let [own, next, latest] =
-            memory.read::<Mark>().map(|mark| mark.filter(|mark| mark.definition == definition));
-        let is_old = memory.is_overtaken && latest.is_some();
-        let is_ours = |mark: &Mark| mark.to.partition == sink.partition;
-        if is_old && [&next, &latest].into_iter().flatten().any(is_ours) {
-            println!("{OVERTAKEN}");
+        let definition = self.definition_digest();
+        let [own, next, latest] = memory
+            .read::<MergeCheckpoint>()
+            .map(|saved| saved.filter(|saved| saved.definition == definition));
+        let is_superseded = memory.is_overtaken && latest.is_some();
+        let is_ours = |saved: &MergeCheckpoint| saved.to.partition == sink.partition;
+        if is_superseded && [&next, &latest].into_iter().flatten().any(is_ours) {
+            println!("{SUPERSEDED_MESSAGE}");
             return Ok(None);
         }
         let (base, end) = match &own {
-            Some(Mark { from: Some(from), to, .. }) if is_old && from.partition != to.partition => {
+            Some(MergeCheckpoint { from: Some(from), to, .. })
+                if is_superseded && from.partition != to.partition =>
+            {
                 (Some(from.clone()), Some(to.checkpoint.clone()))
             }
-            _ if is_old => (None, None),
+            _ if is_superseded => (None, None),
             Some(own) => (own.from.clone(), None),
-            None => (latest.as_ref().map(|mark| mark.to.clone()), None),
+            None => (latest.as_ref().map(|saved| saved.to.clone()), None),
         };
-        let known = base.as_ref().filter(|_| !must_snapshot).map(|base| base.checkpoint.clone());
-        let mut start = self.usable(origin, known).await?;
-        let Plan { mut flow, copied, key } = self.plan(context, origin).await?;
+        let saved_position =
+            base.as_ref().filter(|_| !must_snapshot).map(|base| base.checkpoint.clone());
+        let mut start = self.resumable_checkpoint(source_db, saved_position).await?;
+        let ReplicationPlan { mut flow, copied, key } = self.plan(context, source_db).await?;
         let mut writer =
-            HiveWriter::open(context, sink, &flow.columns, identity).await.map_err(with_remedy)?;
+            HiveWriter::open(context, sink, &flow.columns, identity).await.map_err(with_hint)?;
         writer.key = key;
         writer.base = base.as_ref().filter(|_| start.is_some()).map(|base| base.partition.clone());
         let prepare = flow.preparer(&writer);
         let staging = async {
-            let last = own.as_ref().or(latest.as_ref()).map(|mark| &mark.to);
+            let last = own.as_ref().or(latest.as_ref()).map(|saved| &saved.to);
             let checkpoint = last.map(|state| &state.checkpoint);
-            self.refuse_lost_columns(origin, checkpoint, |name| writer.has_column(name))?;
-            if is_old && own.is_none() && writer.has_rows(&sink.partition).await? {
+            self.check_dropped_columns(source_db, checkpoint, |name| writer.has_column(name))?;
+            if is_superseded && own.is_none() && writer.has_rows(&sink.partition).await? {
                 return Ok(None);
             }
             if let Err(gap) = writer.check_base().await {
-                (start, writer.base) = (self.start_over(&gap).map(|()| None)?, None);
+                (start, writer.base) = (self.allow_resnapshot(&gap).map(|()| None)?, None);
             }
             let Some(start) = &start else {
-                let (start, before) = (origin.settled_checkpoint().await?, summary.rows);
-                flow.pour(&mut writer, &mut BadRows::default(), summary).await?;
+                let (start, before) = (source_db.consistent_checkpoint().await?, summary.rows);
+                flow.write_all(&mut writer, &mut BadRows::default(), summary).await?;
                 if summary.rows == before && !self.allow_empty {
                     let replaced = last.map_or(&sink.partition, |state| &state.partition);
                     if writer.has_rows(replaced).await? {
-                        return Err(self.empty_source());
+                        return Err(self.empty_source_error());
                     }
                 }
-                let end = origin.checkpoint().await?;
-                let cut = self.cut_for_snapshot(origin, &end, is_old).await?;
-                let mut stager = Stager { origin, writer: &mut writer, prepare: &prepare, summary };
+                let end = source_db.checkpoint().await?;
+                let cut = self.cut_for_snapshot(source_db, &end, is_superseded).await?;
+                let mut stager =
+                    Stager { source_db, writer: &mut writer, prepare: &prepare, summary };
                 if let Staged::Interrupted(statement) =
-                    stager.stage(&start, &cut, Pass::Apply(copied.clone()), None).await?
+                    stager.stage(&start, &cut, ReadMode::Apply(copied.clone()), None).await?
                 {
                     return Ok(Some(Staged::Interrupted(statement)));
                 }
                 return Ok(Some(
-                    match stager.stage(&cut, &end, Pass::Undo(copied), None).await? {
+                    match stager.stage(&cut, &end, ReadMode::Undo(copied), None).await? {
                         Staged::UpTo(_) => Staged::UpTo(cut),
                         interrupted => interrupted,
                     },
@@ -110,17 +116,17 @@ impl Replication {
             };
             let (end, cut_at) = match end {
                 Some(end) => (end, None),
-                None => (origin.checkpoint().await?, self.cut_at),
+                None => (source_db.checkpoint().await?, self.cut_at),
             };
-            let mut stager = Stager { origin, writer: &mut writer, prepare: &prepare, summary };
-            stager.stage(start, &end, Pass::Apply(copied), cut_at).await.map(Some)
+            let mut stager = Stager { source_db, writer: &mut writer, prepare: &prepare, summary };
+            stager.stage(start, &end, ReadMode::Apply(copied), cut_at).await.map(Some)
         };
         let end = match staging.await {
             Ok(Some(Staged::UpTo(end))) => end,
             stopped => {
-                writer.abandon().await;
+                writer.abort().await;
                 let Some(Staged::Interrupted(statement)) = stopped? else {
-                    println!("{OVERTAKEN}");
+                    println!("{SUPERSEDED_MESSAGE}");
                     return Ok(None);
                 };
                 return Ok(Some(statement));
@@ -129,25 +135,25 @@ impl Replication {
         writer.commit().await?;
         summary.outputs.insert("position".to_owned(), end.to_string());
         let from = base.filter(|_| start.is_some());
-        let to = State { partition: sink.partition.clone(), checkpoint: end };
-        summary.mark = Some(json(&Mark { definition, from, to }));
+        let to = PartitionState { partition: sink.partition.clone(), checkpoint: end };
+        summary.checkpoint = Some(json(&MergeCheckpoint { definition, from, to }));
         Ok(None)
     }
 
-    /// The place in the log to which a snapshot is taken back, by undoing the changes after it.
+    /// Returns the log position to which a snapshot is rolled back by undoing later changes.
     ///
     /// Where that cannot be done, the latest run keeps its snapshot as it is, since no later
     /// partition could be built otherwise.
     async fn cut_for_snapshot(
         &self,
-        origin: &mut Origin<'_>,
+        source_db: &mut SourceDatabase<'_>,
         end: &Checkpoint,
-        is_old: bool,
+        is_superseded: bool,
     ) -> Result<Checkpoint> {
         let Some(cut_at) = self.cut_at else { return Ok(end.clone()) };
-        match find_cut(origin, end, cut_at).await? {
+        match find_cut(source_db, end, cut_at).await? {
             Ok(cut) => Ok(cut),
-            Err(obstacle) if is_old => {
+            Err(obstacle) if is_superseded => {
                 Err(format!("this run's partition cannot be made from the log: {obstacle}"))
             }
             Err(obstacle) => {
@@ -158,25 +164,26 @@ impl Replication {
     }
 }
 
-/// The place before the table's first change at `cut_at` or later, or why the changes from there
-/// to `end` cannot be undone.
+/// Returns the position before the table's first change at or after `cut_at`, or the reason why the
+/// changes from there to `end` cannot be undone.
 async fn find_cut(
-    origin: &mut Origin<'_>,
+    source_db: &mut SourceDatabase<'_>,
     end: &Checkpoint,
     cut_at: u32,
 ) -> Result<Result<Checkpoint>> {
     let mut start = end.clone();
-    for beginning in origin.beginnings(end).await?.into_iter().rev() {
-        start = beginning;
-        if Changes::file_time(origin, &start, end).await? < cut_at {
+    for file_start in source_db.file_starts(end).await?.into_iter().rev() {
+        start = file_start;
+        if ChangeReader::file_time(source_db, &start, end).await? < cut_at {
             break;
         }
     }
-    let mut changes = Changes::open(origin, &start, end, Pass::Skim, Some(cut_at)).await?;
+    let mut changes =
+        ChangeReader::open(source_db, &start, end, ReadMode::ScanOnly, Some(cut_at)).await?;
     let mut cut = None;
     while let Some(change) = changes.next().await? {
         match change {
-            Change::Cut(place) => cut = Some(place),
+            Change::Cut(position) => cut = Some(position),
             Change::Statement(statement) if cut.is_some() => {
                 return Ok(Err(format!("since the period's end, the table has had `{statement}`")));
             }
@@ -190,10 +197,10 @@ async fn find_cut(
 }
 
 struct Stager<'a, 'b, Prepare> {
-    origin: &'a Origin<'a>,
+    source_db: &'a SourceDatabase<'a>,
     writer: &'a mut HiveWriter<'b>,
     prepare: Prepare,
-    summary: &'a mut Summary,
+    summary: &'a mut JobSummary,
 }
 
 impl<Prepare: Fn(&mut Row) -> Result<()>> Stager<'_, '_, Prepare> {
@@ -201,21 +208,21 @@ impl<Prepare: Fn(&mut Row) -> Result<()>> Stager<'_, '_, Prepare> {
         &mut self,
         start: &Checkpoint,
         end: &Checkpoint,
-        pass: Pass,
+        pass: ReadMode,
         cut_at: Option<u32>,
     ) -> Result<Staged> {
-        let is_undone = matches!(pass, Pass::Undo(_));
-        let mut changes = Changes::open(self.origin, start, end, pass, cut_at).await?;
+        let is_undone = matches!(pass, ReadMode::Undo(_));
+        let mut changes = ChangeReader::open(self.source_db, start, end, pass, cut_at).await?;
         while let Some(change) = changes.next().await? {
             match change {
-                Change::Row { mut row, is_gone, counts } => {
+                Change::Row { mut row, is_deleted, is_counted } => {
                     (self.prepare)(&mut row)?;
-                    self.summary.rows += u64::from(counts);
+                    self.summary.rows += u64::from(is_counted);
                     self.summary.bytes += row.iter().map(Cell::size).sum::<usize>() as u64;
-                    self.writer.stage(vec![row], is_gone, is_undone).await?;
+                    self.writer.stage(vec![row], is_deleted, is_undone).await?;
                 }
                 Change::Commit(_) => {}
-                Change::Cut(place) => return Ok(Staged::UpTo(place)),
+                Change::Cut(position) => return Ok(Staged::UpTo(position)),
                 Change::Statement(statement) => return Ok(Staged::Interrupted(statement)),
             }
         }

@@ -2,70 +2,72 @@
 
 use std::collections::HashMap;
 
-use super::changes::{Change, Changes, Pass};
-use super::origin::{Checkpoint, Origin};
-use super::{Plan, Replication, with_remedy};
+use super::changes::{Change, ChangeReader, ReadMode};
+use super::source_db::{Checkpoint, SourceDatabase};
+use super::{Replication, ReplicationPlan, with_hint};
 use crate::context::{digest, json};
 use crate::database::receipts::Receipt;
 use crate::database::writer::TableWriter;
 use crate::row::pick;
-use crate::transfer::{BadRows, Writer};
-use crate::{Cell, Context, Result, Row, Summary, Transfer};
+use crate::transfer::{BadRows, SinkWriter};
+use crate::{Cell, JobContext, JobSummary, Result, Row, Transfer};
 
-/// In bytes, of the changes that are gathered before they are written.
+/// How many bytes of changes are buffered before they are written.
 const BATCH_BYTES: usize = 1 << 20;
 
 impl Replication {
-    /// Brings a table up to date, with the checkpoint in the same transactions as the rows. It
-    /// stops at a statement that calls for a snapshot, and returns that.
+    /// Updates a table, committing the checkpoint with the rows. Stops at, and returns, any
+    /// statement that requires a new snapshot.
     pub(super) async fn mirror(
         &self,
-        context: &Context,
-        origin: &mut Origin<'_>,
+        context: &JobContext,
+        source_db: &mut SourceDatabase<'_>,
         must_snapshot: bool,
-        summary: &mut Summary,
+        summary: &mut JobSummary,
     ) -> Result<Option<String>> {
         let Transfer { sink, identity, .. } = &self.transfer;
-        let Plan { mut flow, copied, key } = self.plan(context, origin).await?;
+        let ReplicationPlan { mut flow, copied, key } = self.plan(context, source_db).await?;
         let mut writer = TableWriter::connect(context, sink).await?;
-        writer.arrange(&flow.columns).await.map_err(with_remedy)?;
-        writer.key_by(key.clone());
-        writer.refuse_cascades("a change is applied as a delete and an insert").await?;
-        let receipt = writer.receipt(digest(&(&identity.task, self.definition()))).await?;
+        writer.map_columns(&flow.columns).await.map_err(with_hint)?;
+        writer.set_key(key.clone());
+        writer.reject_cascades("a change is applied as a delete and an insert").await?;
+        let receipt = writer.receipt(digest(&(&identity.task, self.definition_digest()))).await?;
         let known = receipt.body.as_ref().and_then(|body| serde_json::from_str(body).ok());
         let known: Option<Checkpoint> = if writer.is_empty().await? { None } else { known };
-        self.refuse_lost_columns(origin, known.as_ref(), |name| writer.column(name).is_ok())?;
+        self.check_dropped_columns(source_db, known.as_ref(), |name| writer.column(name).is_ok())?;
         let mut mirror = Mirror { writer, receipt, key, pending: HashMap::new(), size: 0 };
-        let start = match self.usable(origin, known.filter(|_| !must_snapshot)).await? {
-            Some(start) => start,
-            None => {
-                let start = origin.settled_checkpoint().await?;
-                mirror.writer.begin().await?;
-                let (cleared, before) =
-                    (mirror.writer.clear(&mirror.writer.scope()?).await?, summary.rows);
-                flow.pour(&mut mirror.writer, &mut BadRows::default(), summary).await?;
-                if cleared > 0 && summary.rows == before && !self.allow_empty {
-                    mirror.writer.close().await;
-                    return Err(self.empty_source());
+        let start =
+            match self.resumable_checkpoint(source_db, known.filter(|_| !must_snapshot)).await? {
+                Some(start) => start,
+                None => {
+                    let start = source_db.consistent_checkpoint().await?;
+                    mirror.writer.begin().await?;
+                    let (cleared, before) =
+                        (mirror.writer.clear(&mirror.writer.scope()?).await?, summary.rows);
+                    flow.write_all(&mut mirror.writer, &mut BadRows::default(), summary).await?;
+                    if cleared > 0 && summary.rows == before && !self.allow_empty {
+                        mirror.writer.close().await;
+                        return Err(self.empty_source_error());
+                    }
+                    mirror.commit(&start).await?;
+                    println!("the snapshot is committed, with {} rows", summary.rows);
+                    start
                 }
-                mirror.commit(&start).await?;
-                println!("the snapshot is committed, with {} rows", summary.rows);
-                start
-            }
-        };
-        let (prepare, end) = (flow.preparer(&mirror.writer), origin.checkpoint().await?);
-        let mut changes = Changes::open(origin, &start, &end, Pass::Apply(copied), None).await?;
+            };
+        let (prepare, end) = (flow.preparer(&mirror.writer), source_db.checkpoint().await?);
+        let mut changes =
+            ChangeReader::open(source_db, &start, &end, ReadMode::Apply(copied), None).await?;
         let mut uncommitted = 0;
         mirror.writer.begin().await?;
         while let Some(change) = changes.next().await? {
             match change {
-                Change::Row { mut row, is_gone, counts } => {
+                Change::Row { mut row, is_deleted, is_counted } => {
                     prepare(&mut row)?;
                     let size = row.iter().map(Cell::size).sum::<usize>();
                     (summary.rows, summary.bytes) =
-                        (summary.rows + u64::from(counts), summary.bytes + size as u64);
+                        (summary.rows + u64::from(is_counted), summary.bytes + size as u64);
                     uncommitted += size;
-                    mirror.add(row, is_gone, size).await?;
+                    mirror.add(row, is_deleted, size).await?;
                 }
                 Change::Commit(checkpoint) if uncommitted >= BATCH_BYTES => {
                     mirror.commit(&checkpoint).await?;
@@ -91,30 +93,32 @@ struct Mirror<'a> {
     writer: TableWriter<'a>,
     receipt: Receipt,
     key: Vec<usize>,
-    /// The last row under each key, and whether it is gone.
+    /// The last row for each key, and whether it was deleted.
     pending: HashMap<String, (Row, bool)>,
     size: usize,
 }
 
 impl Mirror<'_> {
-    async fn add(&mut self, row: Row, is_gone: bool, size: usize) -> Result<()> {
-        self.pending.insert(json(&pick(&row, &self.key)), (row, is_gone));
+    async fn add(&mut self, row: Row, is_deleted: bool, size: usize) -> Result<()> {
+        self.pending.insert(json(&pick(&row, &self.key)), (row, is_deleted));
         self.size += size;
         if self.size >= BATCH_BYTES { self.flush().await } else { Ok(()) }
     }
 
-    /// All keys go before any row is added, so that rows may swap unique values.
+    /// Deletes all keys before inserting any row, so that rows can swap unique values.
     async fn flush(&mut self) -> Result<()> {
-        let (rows, gone): (Vec<_>, Vec<_>) = self.pending.drain().map(|(_, change)| change).unzip();
+        let (rows, deleted): (Vec<_>, Vec<_>) =
+            self.pending.drain().map(|(_, change)| change).unzip();
         self.writer.remove(&rows).await?;
-        let kept = rows.into_iter().zip(gone).filter(|(_, is_gone)| !is_gone).map(|(row, _)| row);
+        let kept =
+            rows.into_iter().zip(deleted).filter(|(_, is_deleted)| !is_deleted).map(|(row, _)| row);
         self.size = 0;
         self.writer.write(kept.collect(), &mut BadRows::default()).await
     }
 
     async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
         self.flush().await?;
-        self.writer.sign(&mut self.receipt, json(checkpoint)).await?;
+        self.writer.write_receipt(&mut self.receipt, json(checkpoint)).await?;
         self.writer.execute("COMMIT").await
     }
 }

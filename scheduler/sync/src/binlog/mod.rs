@@ -1,12 +1,12 @@
 //! Keeps a copy of a MySQL or MariaDB table: a snapshot first, and then its binary log.
 //!
-//! A change puts a whole row under its key, or removes a key, so applying some twice does no harm.
-//! That is why a snapshot may be taken while the table changes: the log is read from before it.
+//! Each change upserts a whole row or deletes a key, so it is idempotent. A snapshot can therefore
+//! be taken while the table changes: the log is replayed from before it.
 
 mod changes;
 mod merge;
 mod mirror;
-mod origin;
+mod source_db;
 mod statements;
 mod values;
 mod variables;
@@ -14,15 +14,15 @@ mod variables;
 use landfall_connections::System;
 use serde::{Deserialize, Serialize};
 
-use self::origin::{Checkpoint, Origin};
-pub use self::variables::Variables;
+use self::source_db::{Checkpoint, SourceDatabase};
+pub use self::variables::ServerVariables;
 use crate::context::digest;
-use crate::row::{pick, place_of, places_of};
-use crate::transfer::Flow;
-use crate::{Context, Result, Summary, Transfer};
+use crate::row::{column_index, column_indexes, pick};
+use crate::transfer::Pipeline;
+use crate::{JobContext, JobSummary, Result, Transfer};
 
-/// A table whose shape changes during each of so many snapshots is given up on.
-const MOST_SNAPSHOTS: usize = 3;
+/// The task fails if the table's schema changes during this many snapshots in a row.
+const MAX_SNAPSHOT_ATTEMPTS: usize = 3;
 
 #[derive(Serialize, Deserialize)]
 pub struct Replication {
@@ -37,89 +37,95 @@ pub struct Replication {
 }
 
 /// The source table as it is now, and how its rows become the sink's.
-struct Plan<'a> {
-    flow: Flow<'a>,
-    /// The places among the table's columns of those that are copied.
+struct ReplicationPlan<'a> {
+    flow: Pipeline<'a>,
+    /// The indexes of the copied columns in the source table.
     copied: Vec<usize>,
-    /// The places among those of its primary key.
+    /// The indexes of the primary key among the copied columns.
     key: Vec<usize>,
 }
 
 impl Replication {
-    pub async fn run(&self, context: &Context, summary: &mut Summary) -> Result<()> {
+    pub async fn run(&self, context: &JobContext, summary: &mut JobSummary) -> Result<()> {
         let mut must_snapshot = false;
-        for _ in 0..MOST_SNAPSHOTS {
-            let mut origin = Origin::open(context, &self.transfer.source).await?;
-            let reshaped = match self.transfer.sink.target.system() {
+        for _ in 0..MAX_SNAPSHOT_ATTEMPTS {
+            let mut source_db = SourceDatabase::open(context, &self.transfer.source).await?;
+            let unlogged_statement = match self.transfer.sink.target.system() {
                 Some(System::Hive) => {
-                    self.merge(context, &mut origin, must_snapshot, summary).await?
+                    self.merge(context, &mut source_db, must_snapshot, summary).await?
                 }
-                _ => self.mirror(context, &mut origin, must_snapshot, summary).await?,
+                _ => self.mirror(context, &mut source_db, must_snapshot, summary).await?,
             };
-            origin.close().await;
-            let Some(statement) = reshaped else {
+            source_db.close().await;
+            let Some(statement) = unlogged_statement else {
                 println!(
                     "rows and changes written to `{}`: {}",
                     self.transfer.sink.name, summary.rows
                 );
                 return Ok(());
             };
-            println!("the log has no rows for what this did, so a snapshot is taken: {statement}");
+            println!("taking a snapshot, because this statement logged no row events: {statement}");
             must_snapshot = true;
         }
         Err("the table keeps being altered, or written with `binlog_format` other than ROW"
             .to_owned())
     }
 
-    fn definition(&self) -> String {
+    fn definition_digest(&self) -> String {
         let Transfer { source, sink, rename, zone, .. } = &self.transfer;
         // Stored checkpoints name no zone for UTC.
         let zone = zone.as_ref().filter(|zone| *zone != "UTC");
         digest(&(&source.name, &source.columns, &sink.name, rename, zone))
     }
 
-    async fn plan<'a>(&'a self, context: &'a Context, origin: &Origin<'_>) -> Result<Plan<'a>> {
+    async fn plan<'a>(
+        &'a self,
+        context: &'a JobContext,
+        source_db: &SourceDatabase<'_>,
+    ) -> Result<ReplicationPlan<'a>> {
         let (source, owner) =
             (&self.transfer.source, format!("table `{}`", self.transfer.source.name));
-        let copied = places_of(&source.columns, &origin.columns, &owner)?;
-        origin.check_readable(&copied)?;
-        let columns = pick(&origin.columns, &copied);
-        let key = origin.columns.iter().filter(|column| column.is_key).map(|column| {
+        let copied = column_indexes(&source.columns, &source_db.columns, &owner)?;
+        source_db.check_readable(&copied)?;
+        let columns = pick(&source_db.columns, &copied);
+        let key = source_db.columns.iter().filter(|column| column.is_key).map(|column| {
             let missing = |_| format!("`columns` must hold the key `{}`", column.name);
-            place_of(&column.name, &columns, "").map_err(missing)
+            column_index(&column.name, &columns, "").map_err(missing)
         });
         let key = key.collect::<Result<_>>()?;
-        Ok(Plan { flow: self.transfer.flow(context, None).await?, copied, key })
+        Ok(ReplicationPlan { flow: self.transfer.flow(context, None).await?, copied, key })
     }
 
-    /// The checkpoint, if the log can be followed from it. Otherwise a snapshot is due.
-    async fn usable(
+    /// Returns the checkpoint if the log can be resumed from it, or `None` if a snapshot is needed.
+    async fn resumable_checkpoint(
         &self,
-        origin: &mut Origin<'_>,
-        known: Option<Checkpoint>,
+        source_db: &mut SourceDatabase<'_>,
+        saved: Option<Checkpoint>,
     ) -> Result<Option<Checkpoint>> {
-        let Some(checkpoint) = known else { return Ok(None) };
-        if checkpoint.shape != origin.shape {
+        let Some(checkpoint) = saved else { return Ok(None) };
+        if checkpoint.shape != source_db.shape {
             println!("the table or its columns have changed, so a snapshot is taken");
             return Ok(None);
         }
-        match origin.gap(&checkpoint).await? {
+        match source_db.gap(&checkpoint).await? {
             None => Ok(Some(checkpoint)),
-            Some(gap) => self.start_over(&gap).map(|()| None),
+            Some(gap) => self.allow_resnapshot(&gap).map(|()| None),
         }
     }
 
-    /// A column that the source has lost would become NULL in every row of the copy.
-    fn refuse_lost_columns(
+    /// Fails if the source dropped a copied column, which would become NULL in every row of the
+    /// copy.
+    fn check_dropped_columns(
         &self,
-        origin: &Origin<'_>,
-        known: Option<&Checkpoint>,
+        source_db: &SourceDatabase<'_>,
+        saved: Option<&Checkpoint>,
         is_in_sink: impl Fn(&str) -> bool,
     ) -> Result<()> {
         let Transfer { source, sink, .. } = &self.transfer;
-        let mut earlier = known.into_iter().flat_map(|checkpoint| &checkpoint.columns);
-        let is_lost =
-            |name: &&String| place_of(name, &origin.columns, "").is_err() && is_in_sink(name);
+        let mut earlier = saved.into_iter().flat_map(|checkpoint| &checkpoint.columns);
+        let is_lost = |name: &&String| {
+            column_index(name, &source_db.columns, "").is_err() && is_in_sink(name)
+        };
         match earlier.find(is_lost).filter(|_| source.columns.is_empty()) {
             Some(name) => Err(format!(
                 "column `{name}` was copied before, and table `{}` no longer has it: to accept \
@@ -130,7 +136,7 @@ impl Replication {
         }
     }
 
-    fn empty_source(&self) -> String {
+    fn empty_source_error(&self) -> String {
         let Transfer { source, sink, .. } = &self.transfer;
         format!(
             "table `{}` is empty, so `{}` keeps its rows: set `allow_empty: true` if that is right",
@@ -138,7 +144,7 @@ impl Replication {
         )
     }
 
-    fn start_over(&self, gap: &str) -> Result<()> {
+    fn allow_resnapshot(&self, gap: &str) -> Result<()> {
         if !self.resnapshot {
             return Err(format!(
                 "{gap}; set `resnapshot: true` to start again from a new snapshot"
@@ -149,7 +155,7 @@ impl Replication {
     }
 }
 
-fn with_remedy(error: String) -> String {
+fn with_hint(error: String) -> String {
     match error.contains("has no column") {
         true => format!("{error} (add it there, or name the `columns` to copy)"),
         false => error,

@@ -4,15 +4,15 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::origin::Origin;
+use super::source_db::SourceDatabase;
 
 static COMMENT: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?s)/\*[^!].*?\*/|(?m)^\s*(--|#).*?$"));
 /// Statements that can change a table's rows or columns, and say nothing of the rows.
-static RESHAPING: LazyLock<Regex> = LazyLock::new(|| {
+static DDL: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?i)^((ALTER|DROP|RENAME|CREATE)( \w+){0,3} TABLES?|TRUNCATE|REPAIR|SET STATEMENT)\b")
 });
-static WRITING: LazyLock<Regex> =
+static DML: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i)^(INSERT|UPDATE|DELETE|REPLACE|LOAD|WITH|SELECT)\b"));
 static ONLY_INDEX: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -24,10 +24,10 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("it is well formed")
 }
 
-/// The start of a statement that ran in `database`, if it may have changed the table. That is
-/// enough to find it by, and the rest may hold someone's data.
+/// Returns the first words of a statement if it may have changed the table. The rest is omitted
+/// because it may hold private data.
 pub fn unlogged_change(
-    origin: &Origin<'_>,
+    source_db: &SourceDatabase<'_>,
     database: &str,
     text: &str,
     has_touched_table: bool,
@@ -39,26 +39,26 @@ pub fn unlogged_change(
     let starts = |words: &str| {
         text.get(..words.len()).is_some_and(|start| start.eq_ignore_ascii_case(words))
     };
-    // Rows that were logged have been taken back.
+    // Logged rows were rolled back.
     let is_undone = starts("XA ROLLBACK") || starts("ROLLBACK") && has_touched_table;
-    let is_reshaped = RESHAPING.is_match(&text)
+    let is_ddl = DDL.is_match(&text)
         && !ONLY_INDEX.is_match(&text)
-        && is_named(origin, database, &text);
+        && mentions_table(source_db, database, &text);
     // It may have reached the table through a view, a trigger or a function.
-    let is_write_nearby = WRITING.is_match(&text) && {
-        let ours = origin.database.to_lowercase();
+    let is_write_nearby = DML.is_match(&text) && {
+        let ours = source_db.database.to_lowercase();
         database.to_lowercase() == ours
             || text.replace('`', "").to_lowercase().contains(&(ours + "."))
     };
-    (is_undone || is_reshaped || is_write_nearby)
+    (is_undone || is_ddl || is_write_nearby)
         .then(|| text.split(' ').take(4).collect::<Vec<_>>().join(" "))
 }
 
-/// In doubt it says yes, which costs no more than a snapshot.
-fn is_named(origin: &Origin<'_>, database: &str, text: &str) -> bool {
-    let Origin { database: ours, table, .. } = origin;
+/// Errs on the side of `true`, which only costs a snapshot.
+fn mentions_table(source_db: &SourceDatabase<'_>, database: &str, text: &str) -> bool {
+    let SourceDatabase { database: ours, table, .. } = source_db;
     let text = text.replace(['`', '"'], "").replace(" .", ".").replace(". ", ".").to_lowercase();
-    let is_in_name = |letter: char| letter.is_alphanumeric() || "_$".contains(letter);
+    let is_in_name = |character: char| character.is_alphanumeric() || "_$".contains(character);
     let table = table.to_lowercase();
     text.match_indices(&table).any(|(at, _)| {
         let (before, after) = (&text[..at], &text[at + table.len()..]);

@@ -10,7 +10,7 @@ use mysql_async::binlog::value::BinlogValue;
 
 use crate::row::digits::Digits;
 use crate::row::times;
-use crate::{Cell, Column, Result, Type};
+use crate::{Cell, Column, ColumnType, Result};
 
 /// How to read one column. It is made from the catalogue, because the log need not describe it.
 pub struct Decoder {
@@ -19,35 +19,42 @@ pub struct Decoder {
 }
 
 /// Each column's labels as the log gives them, if it does. The catalogue turns emoji into `?`.
-pub struct Labels(Vec<Vec<Vec<u8>>>);
+pub struct EnumLabels(Vec<Vec<Vec<u8>>>);
 
-impl Labels {
+impl EnumLabels {
     pub fn of(map: &TableMapEvent<'_>, columns: &[Column]) -> Self {
         let mut all = vec![Vec::new(); columns.len()];
-        let mut give = |kind: &str, lists: Vec<Vec<Vec<u8>>>| {
-            let places = (0..columns.len()).filter(|&place| columns[place].type_name == kind);
-            places.zip(lists).for_each(|(place, labels)| all[place] = labels);
+        let mut assign = |kind: &str, lists: Vec<Vec<Vec<u8>>>| {
+            let positions =
+                (0..columns.len()).filter(|&position| columns[position].type_name == kind);
+            positions.zip(lists).for_each(|(position, labels)| all[position] = labels);
         };
         for field in map.iter_optional_meta().flatten() {
             match field {
                 OptionalMetadataField::EnumStrValue(lists) => {
                     let lists = lists.iter_values().flatten();
-                    give(
+                    assign(
                         "enum",
                         lists
-                            .map(|it| {
-                                it.values().iter().map(|it| it.value_raw().to_vec()).collect()
+                            .map(|list| {
+                                list.values()
+                                    .iter()
+                                    .map(|label| label.value_raw().to_vec())
+                                    .collect()
                             })
                             .collect(),
                     );
                 }
                 OptionalMetadataField::SetStrValue(lists) => {
                     let lists = lists.iter_values().flatten();
-                    give(
+                    assign(
                         "set",
                         lists
-                            .map(|it| {
-                                it.values().iter().map(|it| it.value_raw().to_vec()).collect()
+                            .map(|list| {
+                                list.values()
+                                    .iter()
+                                    .map(|label| label.value_raw().to_vec())
+                                    .collect()
                             })
                             .collect(),
                     );
@@ -58,8 +65,8 @@ impl Labels {
         Self(all)
     }
 
-    pub fn at(&self, place: usize) -> &[Vec<u8>] {
-        &self.0[place]
+    pub fn at(&self, position: usize) -> &[Vec<u8>] {
+        &self.0[position]
     }
 }
 
@@ -71,7 +78,7 @@ impl Decoder {
         // The driver turns a negative TIME with one or two decimals into another time.
         if type_name == "vector"
             || has_old_fraction
-            || matches!(column.kind, Type::Any | Type::Time(1 | 2))
+            || matches!(column.kind, ColumnType::Any | ColumnType::Time(1 | 2))
         {
             return Err(format!(
                 "column `{name}` ({declared}) cannot be read from the log: {advice}"
@@ -97,9 +104,9 @@ impl Decoder {
             }
             BinlogValue::JsonDiff(_) => return None,
         };
-        let label = |place: usize| match logged_labels.get(place) {
+        let label = |position: usize| match logged_labels.get(position) {
             Some(bytes) => self.text(bytes),
-            None => self.column.labels.get(place).cloned(),
+            None => self.column.labels.get(position).cloned(),
         };
         let Column { kind, type_name, declared, .. } = &self.column;
         Some(match (value, *kind, type_name.as_str()) {
@@ -107,18 +114,20 @@ impl Decoder {
             (Value::Int(0), _, "enum") => "".into(),
             (Value::Int(number), _, "enum") => Cell::Text(label(*number as usize - 1)?),
             (Value::Bytes(bits), _, "set") => {
-                let places =
-                    (0..bits.len() * 8).filter(|place| bits[place / 8] >> (place % 8) & 1 == 1);
-                Cell::Text(places.map(label).collect::<Option<Vec<_>>>()?.join(","))
+                let positions = (0..bits.len() * 8)
+                    .filter(|position| bits[position / 8] >> (position % 8) & 1 == 1);
+                Cell::Text(positions.map(label).collect::<Option<Vec<_>>>()?.join(","))
             }
             (Value::Bytes(bits), _, "bit") => {
                 Cell::unsigned(bits.iter().fold(0, |number, &byte| number << 8 | u64::from(byte)))
             }
             (Value::Bytes(year), _, "year") => Cell::Integer(
-                str::from_utf8(year).ok()?.parse().ok().filter(|&it| it != 1900).unwrap_or(0),
+                str::from_utf8(year).ok()?.parse().ok().filter(|&year| year != 1900).unwrap_or(0),
             ),
-            (Value::Int(seconds), Type::Instant(_), _) => instant(&seconds.to_string())?,
-            (Value::Bytes(seconds), Type::Instant(_), _) => instant(str::from_utf8(seconds).ok()?)?,
+            (Value::Int(seconds), ColumnType::Instant(_), _) => instant(&seconds.to_string())?,
+            (Value::Bytes(seconds), ColumnType::Instant(_), _) => {
+                instant(str::from_utf8(seconds).ok()?)?
+            }
             (Value::Int(number), ..) => integer(*number as u64, *kind)?,
             (Value::UInt(number), ..) => integer(*number, *kind)?,
             (Value::Float(number), ..) => Cell::float(*number),
@@ -128,7 +137,7 @@ impl Decoder {
                     [month, day, hour, minute, second].map(u32::from);
                 let mut text =
                     times::from_fields([year.into(), month, day, hour, minute, second], micros);
-                text.truncate(if *kind == Type::Date { 10 } else { 26 });
+                text.truncate(if *kind == ColumnType::Date { 10 } else { 26 });
                 Cell::Text(text)
             }
             (&Value::Time(is_negative, days, hours, minutes, seconds, micros), ..) => {
@@ -136,19 +145,22 @@ impl Decoder {
                 let fields = [hours, minutes.into(), seconds.into()];
                 Cell::Text(times::duration(is_negative, fields, micros))
             }
-            (Value::Bytes(digits), Type::Decimal(sizes), _) => {
+            (Value::Bytes(digits), ColumnType::Decimal(sizes), _) => {
                 Cell::Decimal(Digits::parse(str::from_utf8(digits).ok()?)?.padded(sizes?.1))
             }
             // The log leaves out the zeros that fill it up.
             (Value::Bytes(bytes), _, "binary") => {
                 let mut bytes = bytes.clone();
                 bytes.resize(
-                    declared.trim_matches(|it: char| !it.is_ascii_digit()).parse().ok()?,
+                    declared
+                        .trim_matches(|character: char| !character.is_ascii_digit())
+                        .parse()
+                        .ok()?,
                     0,
                 );
                 Cell::Bytes(bytes)
             }
-            (Value::Bytes(bytes), Type::Bytes, _) => Cell::Bytes(bytes.clone()),
+            (Value::Bytes(bytes), ColumnType::Bytes, _) => Cell::Bytes(bytes.clone()),
             (Value::Bytes(bytes), ..) => Cell::Text(self.text(bytes)?),
         })
     }
@@ -159,27 +171,28 @@ impl Decoder {
 }
 
 /// The driver may not know the sign, and gets that of a MEDIUMINT wrong, so only the bits count.
-fn integer(bits: u64, kind: Type) -> Option<Cell> {
+fn integer(bits: u64, kind: ColumnType) -> Option<Cell> {
     Some(match kind {
-        Type::Unsigned => Cell::unsigned(bits),
-        Type::Integer(width) if width % 8 == 1 => Cell::unsigned(bits & ((1 << (width - 1)) - 1)),
-        Type::Integer(width) => Cell::Integer((bits as i64) << (64 - width) >> (64 - width)),
+        ColumnType::Unsigned => Cell::unsigned(bits),
+        ColumnType::Integer(width) if width % 8 == 1 => {
+            Cell::unsigned(bits & ((1 << (width - 1)) - 1))
+        }
+        ColumnType::Integer(width) => Cell::Integer((bits as i64) << (64 - width) >> (64 - width)),
         _ => return None,
     })
 }
 
-/// Whether the end of a row's version in MariaDB is the last instant that the server has, which
-/// is in 2038 or, from version 11.5, in 2106.
+/// Returns whether a MariaDB row version ends at the maximum timestamp: 2038, or 2106 from 11.5.
 pub fn is_current_version(row_end: &BinlogValue<'_>) -> Option<bool> {
     let BinlogValue::Value(Value::Bytes(seconds)) = row_end else { return None };
     let end = instant(str::from_utf8(seconds).ok()?)?.text()?;
     Some(matches!(end.as_str(), "2038-01-19 03:14:07.999999" | "2106-02-07 06:28:15.999999"))
 }
 
-/// From seconds since 1970, of which zero is the zero date.
+/// Parses Unix seconds. Zero is the zero date.
 fn instant(text: &str) -> Option<Cell> {
     let (seconds, micros) = text.split_once('.').unwrap_or((text, "0"));
-    // They have no sign, which the driver does not know.
+    // The seconds are unsigned, but the driver reads them as signed.
     let (seconds, micros) = (seconds.parse::<i64>().ok()? as u32, micros.parse::<i32>().ok()?);
     Some(Cell::Text(match Timestamp::new(seconds.into(), micros.checked_mul(1000)?).ok()? {
         _ if seconds == 0 => times::from_fields([0; 6], 0),
@@ -187,7 +200,7 @@ fn instant(text: &str) -> Option<Cell> {
     }))
 }
 
-/// As MySQL prints it: with spaces, and shorter keys first.
+/// Formats JSON as MySQL does: with spaces, and shorter keys first.
 fn json_text(value: JsonDom) -> String {
     match value {
         JsonDom::Container(JsonContainer::Array(items)) => {
@@ -274,7 +287,7 @@ mod tests {
 
         #[test]
         fn labels_survive_the_catalogues_quoting(labels in prop::collection::vec("[a,'\\\\\n数() ]{0,6}", 1..5)) {
-            let quote = |it: &String| it.replace('\\', "\\\\").replace('\'', "''").replace('\n', "\\n");
+            let quote = |label: &String| label.replace('\\', "\\\\").replace('\'', "''").replace('\n', "\\n");
             let quoted: Vec<_> = labels.iter().map(quote).collect();
             let declared = format!("enum('{}')", quoted.join("','"));
             prop_assert_eq!(Column::declared("a", &declared, Dialect::MySql).labels, labels);

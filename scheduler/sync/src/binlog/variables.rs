@@ -1,11 +1,11 @@
-//! A MySQL or MariaDB server's settings, and whether its binary log is of use with them.
+//! A MySQL or MariaDB server's variables, and whether they allow reading its binary log.
 
 use std::collections::HashMap;
 
 use crate::database::{Session, Statement};
 
-/// Each with the value that it must have, if the server knows it.
-const SETTINGS: [(&str, &str); 5] = [
+/// The required value of each variable, on servers that have it.
+const REQUIRED_SETTINGS: [(&str, &str); 5] = [
     ("log_bin", "ON"),
     ("binlog_format", "ROW"),
     ("binlog_row_image", "FULL"),
@@ -13,11 +13,11 @@ const SETTINGS: [(&str, &str); 5] = [
     ("log_bin_compress", "OFF"),
 ];
 
-pub struct Variables(HashMap<String, String>);
+pub struct ServerVariables(HashMap<String, String>);
 
-impl Variables {
+impl ServerVariables {
     pub async fn read(session: &mut (dyn Session + 'static)) -> sqlx::Result<Self> {
-        let rows = session.all(&Statement::plain("SHOW GLOBAL VARIABLES")).await?;
+        let rows = session.fetch_all(&Statement::plain("SHOW GLOBAL VARIABLES")).await?;
         let pairs = rows.iter().filter_map(|row| Some((row.first()?.text()?, row.get(1)?.text()?)));
         Ok(Self(pairs.collect()))
     }
@@ -27,18 +27,20 @@ impl Variables {
         self.0.get(name).map_or("", |value| value)
     }
 
-    /// Why the log cannot be followed, as words to follow the server's name.
-    pub fn log_fault(&self) -> Option<String> {
-        for (setting, needed) in SETTINGS {
-            if let Some(found) = self.0.get(setting).filter(|it| !it.eq_ignore_ascii_case(needed)) {
+    /// Returns why the log is unusable, as a phrase to put after the server's name.
+    pub fn binlog_problem(&self) -> Option<String> {
+        for (setting, needed) in REQUIRED_SETTINGS {
+            if let Some(found) =
+                self.0.get(setting).filter(|value| !value.eq_ignore_ascii_case(needed))
+            {
                 return Some(format!(
-                    "has {setting}='{found}', and its log is of use only with {setting}='{needed}'"
+                    "has {setting}='{found}', but reading its binary log requires {setting}='{needed}'"
                 ));
             }
         }
         // A replica logs what it applies only when it is told to.
-        let passes_on = [self.get("log_replica_updates"), self.get("log_slave_updates")];
-        (self.get("read_only") == "ON" && passes_on.contains(&"OFF"))
+        let logs_updates = [self.get("log_replica_updates"), self.get("log_slave_updates")];
+        (self.get("read_only") == "ON" && logs_updates.contains(&"OFF"))
             .then(|| "is a replica with log_slave_updates=OFF, so its log lacks the changes".into())
     }
 }

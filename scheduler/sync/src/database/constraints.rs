@@ -1,4 +1,4 @@
-//! What a table's engine, its unique indexes, and the foreign keys that point at it, mean for writing to it.
+//! Queries a table's storage engine, unique indexes and incoming foreign keys.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,7 +28,7 @@ impl dyn Session {
             }
         };
         let mut keys = BTreeMap::<_, BTreeSet<_>>::new();
-        for row in self.all(&about(table, sql, self.dialect())).await? {
+        for row in self.fetch_all(&table_query(table, sql, self.dialect())).await? {
             keys.entry(row[0].text()).or_default().insert(row[1].text().unwrap_or_default());
         }
         Ok(keys.into_values().collect())
@@ -52,7 +52,7 @@ impl dyn Session {
                      AND link.on_delete NOT IN ('RESTRICT', 'NO ACTION')"
             }
         };
-        let rows = self.all(&about(table, sql, self.dialect())).await?;
+        let rows = self.fetch_all(&table_query(table, sql, self.dialect())).await?;
         Ok(rows.iter().filter_map(|row| row[0].text()).collect())
     }
 
@@ -69,12 +69,12 @@ impl dyn Session {
             WHERE table_name = ? AND table_schema = COALESCE(?, DATABASE()) AND (
                 engine IS NULL
                 OR engine IN (SELECT engine FROM information_schema.engines WHERE transactions = 'NO'))";
-        Ok(self.value(&about(table, sql, Dialect::MySql)).await?.text())
+        Ok(self.fetch_value(&table_query(table, sql, Dialect::MySql)).await?.text())
     }
 }
 
 /// PostgreSQL's query takes the whole name, and the others the table and then its schema.
-fn about(name: &str, sql: &str, dialect: Dialect) -> Statement {
+fn table_query(name: &str, sql: &str, dialect: Dialect) -> Statement {
     let (schema, table) = name.trim().split_once('.').unzip();
     let table = Cell::from(table.unwrap_or(name.trim()));
     let values = match dialect {

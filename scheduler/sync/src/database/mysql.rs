@@ -10,9 +10,12 @@ use sqlx::mysql::{
 };
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Decode, Executor, MySql, Row, TypeInfo};
 
-use super::{BACKSLASH, Dialect, Pending, Purpose, RemoteControl, Session, Statement, Steps};
+use super::{
+    BACKSLASH_PLACEHOLDER, CancelHandle, Dialect, QueryEvents, Session, SessionPurpose, SqlFuture,
+    Statement,
+};
 use crate::row::times;
-use crate::{Cell, Column, Target, Type};
+use crate::{Cell, Column, ColumnType, Target};
 
 const NO_COMMON_CIPHER: &str = "the server refused the TLS handshake, as MySQL 5.7 does when it has \
     only old ciphers; on a network that you trust, add `ssl-mode=disabled` to the URL";
@@ -23,14 +26,17 @@ struct MySqlSession {
     always_prepares: bool,
 }
 
-pub async fn connect(target: &Target, purpose: Purpose<'_>) -> sqlx::Result<Box<dyn Session>> {
+pub async fn connect(
+    target: &Target,
+    purpose: SessionPurpose<'_>,
+) -> sqlx::Result<Box<dyn Session>> {
     let mut options: MySqlConnectOptions = target.url.parse()?;
     if let Some(password) = &target.password {
         options = options.password(password.expose());
     }
     // The driver's defaults would make statements mean something else than in other clients.
     options = options.pipes_as_concat(false).no_engine_substitution(false);
-    if !matches!(purpose, Purpose::Statements(_)) {
+    if !matches!(purpose, SessionPurpose::Statements(_)) {
         options = options.timezone("+00:00".to_owned());
     } else if !["timezone=", "time-zone="].iter().any(|key| target.url.contains(key)) {
         options = options.timezone(None);
@@ -42,23 +48,23 @@ pub async fn connect(target: &Target, purpose: Purpose<'_>) -> sqlx::Result<Box<
         }
     })?;
     let setting = match purpose {
-        Purpose::Statements(_) => None,
+        SessionPurpose::Statements(_) => None,
         // The server gives up on a reader that a slow sink holds up.
-        Purpose::Source => Some("SET net_write_timeout = 3600"),
+        SessionPurpose::Source => Some("SET net_write_timeout = 3600"),
         // Otherwise a value that does not fit is cut, and an id of 0 is replaced.
-        Purpose::Sink => Some("SET sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'"),
+        SessionPurpose::Sink => Some("SET sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'"),
     };
     if let Some(setting) = setting {
         connection.execute(setting).await?;
     }
-    Ok(Box::new(MySqlSession { connection, always_prepares: purpose == Purpose::Source }))
+    Ok(Box::new(MySqlSession { connection, always_prepares: purpose == SessionPurpose::Source }))
 }
 
 impl MySqlSession {
-    /// The statement's text, with each [`BACKSLASH`] written as the session's settings require.
+    /// The statement's text, with each [`BACKSLASH_PLACEHOLDER`] written as the session's settings require.
     async fn text<'a>(&mut self, statement: &'a Statement) -> sqlx::Result<Cow<'a, str>> {
         let sql = &statement.sql;
-        if !sql.contains(BACKSLASH) {
+        if !sql.contains(BACKSLASH_PLACEHOLDER) {
             return Ok(sql.into());
         }
         let row = self.connection.fetch_one("SELECT @@sql_mode, @@character_set_client").await?;
@@ -73,12 +79,12 @@ impl MySqlSession {
                          session's character set or `sql_mode`";
             return Err(sqlx::Error::InvalidArgument(cause.to_owned()));
         }
-        Ok(sql.replace(BACKSLASH, if has_escapes { r"\\" } else { r"\" }).into())
+        Ok(sql.replace(BACKSLASH_PLACEHOLDER, if has_escapes { r"\\" } else { r"\" }).into())
     }
 }
 
 impl Session for MySqlSession {
-    fn run<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Steps<'a>> {
+    fn run<'a>(&'a mut self, statement: &'a Statement) -> SqlFuture<'a, QueryEvents<'a>> {
         async {
             let sql = self.text(statement).await?;
             let is_prepared = self.always_prepares || !statement.values.is_empty();
@@ -87,12 +93,12 @@ impl Session for MySqlSession {
                 false => self.connection.fetch_many(AssertSqlSafe(sql.into_owned())),
             };
             let cell = move |row: &MySqlRow, index, kind| cell(row, index, kind, is_prepared);
-            Ok(super::steps(stream, MySqlQueryResult::rows_affected, kind, cell))
+            Ok(super::query_events(stream, MySqlQueryResult::rows_affected, kind, cell))
         }
         .boxed_local()
     }
 
-    fn columns<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Vec<Column>> {
+    fn columns<'a>(&'a mut self, statement: &'a Statement) -> SqlFuture<'a, Vec<Column>> {
         async {
             let sql = self.text(statement).await?;
             super::describe(&mut self.connection, &sql, kind).await
@@ -100,7 +106,7 @@ impl Session for MySqlSession {
         .boxed_local()
     }
 
-    fn catalogue(&self, schema: Option<&str>, table: &str) -> Statement {
+    fn columns_query(&self, schema: Option<&str>, table: &str) -> Statement {
         let sql = "
             SELECT CAST(column_name AS CHAR), CAST(data_type AS CHAR), column_key = 'PRI',
                 CAST(column_type AS CHAR), CASE
@@ -113,11 +119,11 @@ impl Session for MySqlSession {
         Statement::with_values(sql, vec![schema.map_or(Cell::Null, Cell::from), table.into()])
     }
 
-    fn command<'a>(&'a mut self, sql: &'a str) -> Pending<'a, ()> {
+    fn command<'a>(&'a mut self, sql: &'a str) -> SqlFuture<'a, ()> {
         self.connection.execute(AssertSqlSafe(sql)).map(|done| done.map(drop)).boxed_local()
     }
 
-    fn remote_control(&mut self) -> Pending<'_, Option<RemoteControl>> {
+    fn cancel_handle(&mut self) -> SqlFuture<'_, Option<CancelHandle>> {
         const SERVER: &str = "CONCAT(@@hostname, ':', @@port)";
         async {
             let identity = AssertSqlSafe(format!("SELECT CONNECTION_ID(), {SERVER}"));
@@ -126,7 +132,7 @@ impl Session for MySqlSession {
             // The list of processes cannot be read while anyone's statement holds binary data.
             let find = format!("SELECT 1 FROM DUAL WHERE {SERVER} = ?");
             let find = Statement::with_values(find, vec![server.into()]);
-            Ok(Some(RemoteControl { find, end: Statement::plain(format!("KILL {id}")) }))
+            Ok(Some(CancelHandle { find, end: Statement::plain(format!("KILL {id}")) }))
         }
         .boxed_local()
     }
@@ -135,21 +141,21 @@ impl Session for MySqlSession {
         Dialect::MySql
     }
 
-    fn close(self: Box<Self>) -> Pending<'static, ()> {
+    fn close(self: Box<Self>) -> SqlFuture<'static, ()> {
         self.connection.close().boxed_local()
     }
 }
 
-/// Whether it is the answer to a KILL of a session that has ended.
-pub fn is_gone(error: &sqlx::Error) -> bool {
+/// Returns whether the error is the reply to a KILL of a session that has already ended.
+pub fn is_unknown_thread(error: &sqlx::Error) -> bool {
     let error =
-        error.as_database_error().and_then(|it| it.try_downcast_ref::<MySqlDatabaseError>());
+        error.as_database_error().and_then(|error| error.try_downcast_ref::<MySqlDatabaseError>());
     error.is_some_and(|error| error.number() == 1094)
 }
 
-/// Whether it is a syntax error at the very end of the text. In any language, the message then
-/// quotes an empty rest.
-pub fn is_unfinished(error: &sqlx::Error) -> bool {
+/// Detects a syntax error at the end of the text, whose message quotes an empty remainder in any
+/// locale.
+pub fn is_incomplete_statement(error: &sqlx::Error) -> bool {
     let error = error.as_database_error();
     let error = error.and_then(|error| error.try_downcast_ref::<MySqlDatabaseError>());
     error.is_some_and(|error| {
@@ -159,53 +165,59 @@ pub fn is_unfinished(error: &sqlx::Error) -> bool {
 }
 
 /// The driver does not tell a result's precisions, and names text with a binary collation as bytes.
-fn kind(info: &MySqlTypeInfo) -> Type {
-    match Type::declared(info.name(), Dialect::MySql) {
-        Type::Time(_) => Type::Time(6),
-        Type::DateTime(_) => Type::DateTime(6),
-        Type::Instant(_) => Type::Instant(6),
-        Type::Bytes if <str as sqlx::Type<MySql>>::compatible(info) => Type::Text(None),
-        Type::Any => Type::Bytes,
-        Type::Integer(_) if <u64 as sqlx::Type<MySql>>::compatible(info) => Type::Integer(33),
+fn kind(info: &MySqlTypeInfo) -> ColumnType {
+    match ColumnType::declared(info.name(), Dialect::MySql) {
+        ColumnType::Time(_) => ColumnType::Time(6),
+        ColumnType::DateTime(_) => ColumnType::DateTime(6),
+        ColumnType::Instant(_) => ColumnType::Instant(6),
+        ColumnType::Bytes if <str as sqlx::Type<MySql>>::compatible(info) => ColumnType::Text(None),
+        ColumnType::Any => ColumnType::Bytes,
+        ColumnType::Integer(_) if <u64 as sqlx::Type<MySql>>::compatible(info) => {
+            ColumnType::Integer(33)
+        }
         other => other,
     }
 }
 
-/// A prepared statement's rows are packed, and any other's are text.
-fn cell(row: &MySqlRow, index: usize, kind: Type, is_packed: bool) -> sqlx::Result<Cell> {
+/// Decodes a cell. Prepared statements use the binary protocol, and others the text protocol.
+fn cell(row: &MySqlRow, index: usize, kind: ColumnType, is_binary: bool) -> sqlx::Result<Cell> {
     // The driver's own test for NULL also holds for the date 0000-00-00.
     let Ok(bytes) = <&[u8] as Decode<MySql>>::decode(row.try_get_raw(index)?) else {
         return Ok(Cell::Null);
     };
     Ok(match kind {
-        Type::Decimal(_) => Cell::Decimal(String::from_utf8_lossy(bytes).into_owned()),
-        Type::Float => Cell::float(row.try_get_unchecked(index)?),
-        Type::Double => Cell::Real(row.try_get_unchecked(index)?),
-        Type::Date if is_packed => {
+        ColumnType::Decimal(_) => Cell::Decimal(String::from_utf8_lossy(bytes).into_owned()),
+        ColumnType::Float => Cell::float(row.try_get_unchecked(index)?),
+        ColumnType::Double => Cell::Real(row.try_get_unchecked(index)?),
+        ColumnType::Date if is_binary => {
             let mut text = unpack_time(bytes);
             text.truncate(10);
             Cell::Text(text)
         }
-        Type::DateTime(_) | Type::Instant(_) if is_packed => Cell::Text(unpack_time(bytes)),
+        ColumnType::DateTime(_) | ColumnType::Instant(_) if is_binary => {
+            Cell::Text(unpack_time(bytes))
+        }
         // The driver's parser drops the sign of a time that is less than an hour below zero.
-        Type::Time(_) if !is_packed => {
+        ColumnType::Time(_) if !is_binary => {
             let mut text = String::from_utf8_lossy(bytes).into_owned();
-            times::settle_fraction(&mut text);
+            times::normalize_fraction(&mut text);
             Cell::Text(text)
         }
-        Type::Time(_) => {
+        ColumnType::Time(_) => {
             let time: MySqlTime = row.try_get_unchecked(index)?;
             let fields = [time.hours(), time.minutes().into(), time.seconds().into()];
             Cell::Text(times::duration(time.sign().is_negative(), fields, time.microseconds()))
         }
-        Type::Unsigned | Type::Integer(33) => Cell::unsigned(row.try_get_unchecked(index)?),
-        Type::Integer(_) => Cell::Integer(row.try_get_unchecked(index)?),
-        Type::Bytes => Cell::Bytes(bytes.to_vec()),
+        ColumnType::Unsigned | ColumnType::Integer(33) => {
+            Cell::unsigned(row.try_get_unchecked(index)?)
+        }
+        ColumnType::Integer(_) => Cell::Integer(row.try_get_unchecked(index)?),
+        ColumnType::Bytes => Cell::Bytes(bytes.to_vec()),
         _ => Cell::from_text(bytes),
     })
 }
 
-/// A length, and then as many of the fields as are not zero.
+/// Decodes a binary date and time: a length, then the fields up to the last non-zero one.
 fn unpack_time(bytes: &[u8]) -> String {
     let byte = |at: usize| bytes.get(at).copied().unwrap_or(0);
     let year = u16::from_le_bytes([byte(1), byte(2)]).into();

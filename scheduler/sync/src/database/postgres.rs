@@ -11,10 +11,10 @@ use sqlx::postgres::{
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, Row as _, TypeInfo};
 
 use super::{
-    Dialect, Insertion, Kind, Pending, Purpose, RemoteControl, Session, Statement, Step, Steps,
-    postgres_checks,
+    CancelHandle, Dialect, Insertion, QueryEvent, QueryEvents, Session, SessionPurpose, SqlFuture,
+    Statement, StatementKind, postgres_checks,
 };
-use crate::{Cell, Column, Fill, Row, Target, Type};
+use crate::{Cell, Column, ColumnType, Row, Target, ValueOrigin};
 
 struct PostgresSession {
     connection: PgConnection,
@@ -22,11 +22,14 @@ struct PostgresSession {
     last_sql: String,
     /// Other databases do not take an offset, not even that of UTC.
     drops_offsets: bool,
-    /// Those that the user may not move, of which the log has told.
-    locked_sequences: HashSet<String>,
+    /// Sequences that the user may not advance, and that a warning has been logged for.
+    warned_sequences: HashSet<String>,
 }
 
-pub async fn connect(target: &Target, purpose: Purpose<'_>) -> sqlx::Result<Box<dyn Session>> {
+pub async fn connect(
+    target: &Target,
+    purpose: SessionPurpose<'_>,
+) -> sqlx::Result<Box<dyn Session>> {
     let mut options: PgConnectOptions = target.url.parse()?;
     if let Some(password) = &target.password {
         options = options.password(password.expose());
@@ -43,7 +46,7 @@ pub async fn connect(target: &Target, purpose: Purpose<'_>) -> sqlx::Result<Box<
     // PgBouncer refuses this setting as a parameter of the login.
     let mut connection = options.extra_float_digits(None).connect().await?;
     connection.execute("SET extra_float_digits = 3").await?;
-    if let Purpose::Statements(zone) = purpose {
+    if let SessionPurpose::Statements(zone) = purpose {
         let setting = sqlx::query("SELECT set_config('TimeZone', $1, false)").bind(zone);
         connection.execute(setting).await?;
     } else {
@@ -52,13 +55,13 @@ pub async fn connect(target: &Target, purpose: Purpose<'_>) -> sqlx::Result<Box<
     }
     // From version 14, this stops a query even when its task is killed without warning.
     let _ = connection.execute("SET client_connection_check_interval = '1s'").await;
-    let drops_offsets = purpose == Purpose::Source;
+    let drops_offsets = purpose == SessionPurpose::Source;
     Ok(Box::new(PostgresSession {
         connection,
         prepared: 0,
         last_sql: String::new(),
         drops_offsets,
-        locked_sequences: HashSet::new(),
+        warned_sequences: HashSet::new(),
     }))
 }
 
@@ -84,10 +87,11 @@ impl PostgresSession {
         let texts: Vec<_> = statement.values.iter().map(Cell::text).collect();
         let query = sqlx::query_scalar::<_, String>(sql).bind(&name).bind(&texts);
         let types = query.fetch_all(&mut self.connection).await?;
-        let arguments = types.iter().zip(&texts).zip(1..).map(|((kind, text), place)| match text {
-            Some(_) => format!("current_setting('landfall.value_{place}')::{kind}"),
-            None => "NULL".to_owned(),
-        });
+        let arguments =
+            types.iter().zip(&texts).zip(1..).map(|((kind, text), position)| match text {
+                Some(_) => format!("current_setting('landfall.value_{position}')::{kind}"),
+                None => "NULL".to_owned(),
+            });
         Ok(format!("EXECUTE {name} ({})", arguments.collect::<Vec<_>>().join(", ")))
     }
 
@@ -107,34 +111,34 @@ impl PostgresSession {
     /// An update cannot set an identity column, so a row that needs another value there is refused.
     async fn upsert(&mut self, into: &Insertion<'_>, rows: &[Row]) -> sqlx::Result<()> {
         let Insertion { table, columns, on_conflict } = into;
-        let (names, given) = (Dialect::Postgres.names(columns), unnested(columns));
+        let (names, given) = (Dialect::Postgres.column_list(columns), unnested(columns));
         let mut sql =
             format!("INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE {given} {on_conflict}");
-        let identity = columns.iter().position(|column| column.fill == Fill::Identity);
-        let Some(place) = identity else { return self.with_arrays(sql, rows).await.map(drop) };
-        sql += &format!(" RETURNING {}::bigint", Dialect::Postgres.quote(&columns[place].name));
-        let wanted: HashSet<_> = rows.iter().filter_map(|row| row[place].text()).collect();
+        let identity = columns.iter().position(|column| column.origin == ValueOrigin::Identity);
+        let Some(position) = identity else { return self.with_arrays(sql, rows).await.map(drop) };
+        sql += &format!(" RETURNING {}::bigint", Dialect::Postgres.quote(&columns[position].name));
+        let wanted: HashSet<_> = rows.iter().filter_map(|row| row[position].text()).collect();
         for stored in self.with_arrays(sql, rows).await? {
             let stored = stored.try_get::<i64, _>(0)?.to_string();
             if !wanted.contains(&stored) {
                 return Err(sqlx::Error::InvalidArgument(format!(
                     "column `{}` is GENERATED ALWAYS AS IDENTITY, so its {stored} cannot be updated \
                      to the source's value: make it BY DEFAULT, or leave it out of `columns`",
-                    columns[place].name
+                    columns[position].name
                 )));
             }
         }
         Ok(())
     }
 
-    /// Moves each column's sequence past the given values, so that the table's own inserts do not
-    /// meet them. MySQL and SQLite do this by themselves.
+    /// Advances each column's sequence past the given values, so that later inserts do not collide
+    /// with them. MySQL and SQLite do this automatically.
     async fn advance_sequences(&mut self, into: &Insertion<'_>, rows: &[Row]) -> sqlx::Result<()> {
-        for (place, column) in into.columns.iter().enumerate() {
-            if !matches!(column.fill, Fill::Sequence | Fill::Identity) {
+        for (position, column) in into.columns.iter().enumerate() {
+            if !matches!(column.origin, ValueOrigin::Sequence | ValueOrigin::Identity) {
                 continue;
             }
-            let values = rows.iter().filter_map(|row| match row[place] {
+            let values = rows.iter().filter_map(|row| match row[position] {
                 Cell::Integer(value) => Some(value),
                 _ => None,
             });
@@ -146,11 +150,11 @@ impl PostgresSession {
             let query = sqlx::query_as::<_, (String, bool, i64, i64, bool)>(sql);
             let found =
                 query.bind(into.table).bind(&column.name).fetch_optional(&mut self.connection);
-            let Some((name, ascends, least, most, is_allowed)) = found.await? else { continue };
-            let values = values.filter(|value| (least..=most).contains(value));
+            let Some((name, ascends, min, max, is_allowed)) = found.await? else { continue };
+            let values = values.filter(|value| (min..=max).contains(value));
             let (edge, behind) = if ascends { (values.max(), "<=") } else { (values.min(), ">=") };
             if !is_allowed {
-                if self.locked_sequences.insert(name.clone()) {
+                if self.warned_sequences.insert(name.clone()) {
                     println!(
                         "the sequence {name} is not moved: that needs SELECT and UPDATE on it"
                     );
@@ -169,28 +173,30 @@ impl PostgresSession {
 }
 
 impl Session for PostgresSession {
-    fn run<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Steps<'a>> {
+    fn run<'a>(&'a mut self, statement: &'a Statement) -> SqlFuture<'a, QueryEvents<'a>> {
         async {
-            if let (Kind::Load, [Cell::Text(rows)]) = (statement.kind, &statement.values[..]) {
+            if let (StatementKind::Load, [Cell::Text(rows)]) =
+                (statement.kind, &statement.values[..])
+            {
                 let mut copy = self.connection.copy_in_raw(&statement.sql).await?;
                 copy.send(rows.as_bytes()).await?;
-                let done = Ok(Step::Done(copy.finish().await?));
-                return Ok(Box::pin(futures_util::stream::iter([done])) as Steps<'a>);
+                let done = Ok(QueryEvent::Done(copy.finish().await?));
+                return Ok(Box::pin(futures_util::stream::iter([done])) as QueryEvents<'a>);
             }
             self.last_sql = self.executable(statement).await?;
             let stream = self.connection.fetch_many(AssertSqlSafe(self.last_sql.clone()));
             let drops_offsets = self.drops_offsets;
             let cell = move |row: &PgRow, index, kind| cell(row, index, kind, drops_offsets);
-            Ok(super::steps(stream, PgQueryResult::rows_affected, kind, cell))
+            Ok(super::query_events(stream, PgQueryResult::rows_affected, kind, cell))
         }
         .boxed_local()
     }
 
-    fn columns<'a>(&'a mut self, _: &'a Statement) -> Pending<'a, Vec<Column>> {
+    fn columns<'a>(&'a mut self, _: &'a Statement) -> SqlFuture<'a, Vec<Column>> {
         super::describe(&mut self.connection, &self.last_sql, kind).boxed_local()
     }
 
-    fn describe<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Vec<Column>> {
+    fn describe<'a>(&'a mut self, statement: &'a Statement) -> SqlFuture<'a, Vec<Column>> {
         async {
             let sql = self.executable(statement).await?;
             super::describe(&mut self.connection, &sql, kind).await
@@ -198,11 +204,11 @@ impl Session for PostgresSession {
         .boxed_local()
     }
 
-    fn rehearse<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Vec<Column>> {
+    fn prepare_only<'a>(&'a mut self, statement: &'a Statement) -> SqlFuture<'a, Vec<Column>> {
         super::describe(&mut self.connection, &statement.sql, kind).boxed_local()
     }
 
-    fn catalogue(&self, schema: Option<&str>, table: &str) -> Statement {
+    fn columns_query(&self, schema: Option<&str>, table: &str) -> Statement {
         // A domain counts as the type that it is built on, whose limits it has.
         let sql = "
             SELECT attname, format_type(base.type, -1), (
@@ -228,10 +234,10 @@ impl Session for PostgresSession {
         Statement::with_values(sql, vec![Cell::Text(parts.collect::<Vec<_>>().join("."))])
     }
 
-    fn insert<'a>(&'a mut self, into: &'a Insertion<'a>, rows: &'a [Row]) -> Pending<'a, ()> {
+    fn insert<'a>(&'a mut self, into: &'a Insertion<'a>, rows: &'a [Row]) -> SqlFuture<'a, ()> {
         async move {
             let Insertion { table, columns, on_conflict } = into;
-            let names = Dialect::Postgres.names(columns);
+            let names = Dialect::Postgres.column_list(columns);
             postgres_checks::check_own_types(&mut self.connection, columns, rows).await?;
             self.advance_sequences(into, rows).await?;
             if !on_conflict.is_empty() {
@@ -240,21 +246,21 @@ impl Session for PostgresSession {
             let sql = format!("COPY {table} ({names}) FROM STDIN");
             let mut copy = self.connection.copy_in_raw(&sql).await?;
             // In small pieces, so that the server works on one while the next is made.
-            for portion in rows.chunks(512) {
-                copy.send(copy_text(portion)).await?;
+            for chunk in rows.chunks(512) {
+                copy.send(copy_text(chunk)).await?;
             }
             copy.finish().await.map(drop)
         }
         .boxed_local()
     }
 
-    fn delete<'a>(&'a mut self, from: &'a Insertion<'a>, keys: &'a [Row]) -> Pending<'a, ()> {
-        let (names, given) = (Dialect::Postgres.names(from.columns), unnested(from.columns));
+    fn delete<'a>(&'a mut self, from: &'a Insertion<'a>, keys: &'a [Row]) -> SqlFuture<'a, ()> {
+        let (names, given) = (Dialect::Postgres.column_list(from.columns), unnested(from.columns));
         let sql = format!("DELETE FROM {} WHERE ({names}) IN ({given})", from.table);
         self.with_arrays(sql, keys).map(|deleted| deleted.map(drop)).boxed_local()
     }
 
-    fn remote_control(&mut self) -> Pending<'_, Option<RemoteControl>> {
+    fn cancel_handle(&mut self) -> SqlFuture<'_, Option<CancelHandle>> {
         const IDENTITY: &str = "pid || ' ' || extract(epoch FROM backend_start)";
         async {
             let sql =
@@ -265,7 +271,7 @@ impl Session for PostgresSession {
                 let sql = format!("SELECT {what} FROM pg_stat_activity WHERE {IDENTITY} = $1");
                 Statement::with_values(sql, vec![identity.clone()])
             });
-            Ok(Some(RemoteControl { find, end }))
+            Ok(Some(CancelHandle { find, end }))
         }
         .boxed_local()
     }
@@ -274,7 +280,7 @@ impl Session for PostgresSession {
         Dialect::Postgres
     }
 
-    fn close(self: Box<Self>) -> Pending<'static, ()> {
+    fn close(self: Box<Self>) -> SqlFuture<'static, ()> {
         self.connection.close().boxed_local()
     }
 }
@@ -297,16 +303,16 @@ fn unnested(columns: &[Column]) -> String {
     };
     format!(
         "SELECT {} FROM unnest({}) AS given ({})",
-        list(&|place| format!("c{place}::{}", columns[place - 1].type_name)),
-        list(&|place| format!("${place}")),
-        list(&|place| format!("c{place}")),
+        list(&|position| format!("c{position}::{}", columns[position - 1].type_name)),
+        list(&|position| format!("${position}")),
+        list(&|position| format!("c{position}")),
     )
 }
 
 /// The text form of COPY.
 fn copy_text(rows: &[Row]) -> Vec<u8> {
     let mut out = Vec::with_capacity(64 << 10);
-    // With no early exit, the compiler looks at many bytes at once.
+    // Without an early exit, the compiler can vectorise the scan.
     let is_special = |found, byte| found | matches!(byte, b'\\' | b'\t' | b'\n' | b'\r');
     for row in rows {
         for cell in row {
@@ -330,21 +336,21 @@ fn copy_text(rows: &[Row]) -> Vec<u8> {
     out
 }
 
-fn kind(info: &PgTypeInfo) -> Type {
-    Type::declared(info.name(), Dialect::Postgres)
+fn kind(info: &PgTypeInfo) -> ColumnType {
+    ColumnType::declared(info.name(), Dialect::Postgres)
 }
 
-fn cell(row: &PgRow, index: usize, kind: Type, drops_offsets: bool) -> sqlx::Result<Cell> {
+fn cell(row: &PgRow, index: usize, kind: ColumnType, drops_offsets: bool) -> sqlx::Result<Cell> {
     let Some(text) = row.try_get_unchecked::<Option<&str>, _>(index)? else {
         return Ok(Cell::Null);
     };
     Ok(match kind {
-        Type::Flag => Cell::Flag(text == "t"),
-        Type::Integer(_) => Cell::Integer(row.try_get_unchecked(index)?),
-        Type::Float | Type::Double => Cell::real(text.parse().unwrap_or(f64::NAN)),
-        Type::Decimal(_) => Cell::Decimal(text.to_owned()),
-        Type::Bytes => Cell::Bytes(row.try_get_unchecked(index)?),
-        Type::Instant(_) if drops_offsets => text.trim_end_matches("+00").into(),
+        ColumnType::Boolean => Cell::Flag(text == "t"),
+        ColumnType::Integer(_) => Cell::Integer(row.try_get_unchecked(index)?),
+        ColumnType::Float | ColumnType::Double => Cell::real(text.parse().unwrap_or(f64::NAN)),
+        ColumnType::Decimal(_) => Cell::Decimal(text.to_owned()),
+        ColumnType::Bytes => Cell::Bytes(row.try_get_unchecked(index)?),
+        ColumnType::Instant(_) if drops_offsets => text.trim_end_matches("+00").into(),
         _ => text.into(),
     })
 }
@@ -353,9 +359,9 @@ fn cell(row: &PgRow, index: usize, kind: Type, drops_offsets: bool) -> sqlx::Res
 pub fn explain(error: &(dyn DatabaseError + 'static)) -> Option<String> {
     let error = error.try_downcast_ref::<PgDatabaseError>()?;
     // It names the column, after a line that counts only from the start of a batch.
-    let column = error.r#where().filter(|place| place.starts_with("COPY "));
-    let column = column.and_then(|place| place.splitn(3, ", ").nth(2)?.split(':').next());
-    let column = column.filter(|place| place.starts_with("column "));
+    let column = error.r#where().filter(|position| position.starts_with("COPY "));
+    let column = column.and_then(|position| position.splitn(3, ", ").nth(2)?.split(':').next());
+    let column = column.filter(|position| position.starts_with("column "));
     let parts = [Some(error.message()), column, error.detail(), error.hint()];
     Some(parts.into_iter().flatten().collect::<Vec<_>>().join("; "))
 }

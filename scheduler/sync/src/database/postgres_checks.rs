@@ -8,10 +8,10 @@ use sqlx::AssertSqlSafe;
 use sqlx::postgres::PgConnection;
 
 use crate::row::digits::Digits;
-use crate::{Column, Row, Type};
+use crate::{Column, ColumnType, Row};
 
 /// Types that have several spellings of a value, and keep the whole of any that they accept.
-const LOSSLESS: [&str; 10] = [
+const LOSSLESS_TYPES: [&str; 10] = [
     "uuid",
     "inet",
     "xml",
@@ -30,10 +30,11 @@ pub async fn check_own_types(
     columns: &[Column],
     rows: &[Row],
 ) -> sqlx::Result<()> {
-    for (place, column) in columns.iter().enumerate().filter(|(_, column)| column.kind == Type::Any)
+    for (position, column) in
+        columns.iter().enumerate().filter(|(_, column)| column.kind == ColumnType::Any)
     {
         let Column { name, declared, type_name, .. } = column;
-        let values: BTreeSet<_> = rows.iter().filter_map(|row| row[place].text()).collect();
+        let values: BTreeSet<_> = rows.iter().filter_map(|row| row[position].text()).collect();
         if values.is_empty() {
             continue;
         }
@@ -44,7 +45,8 @@ pub async fn check_own_types(
              WHERE stored <> given"
         );
         let query = sqlx::query_as::<_, (String, String, String)>(AssertSqlSafe(sql));
-        let respelled = match query.bind(Vec::from_iter(values)).fetch_all(&mut *connection).await {
+        let normalized = match query.bind(Vec::from_iter(values)).fetch_all(&mut *connection).await
+        {
             // Bad data, or a syntax error in a value.
             Err(sqlx::Error::Database(error))
                 if error.code().is_some_and(|code| ["22", "23", "42"].contains(&&code[..2])) =>
@@ -52,13 +54,13 @@ pub async fn check_own_types(
                 let reason = format!("column `{name}` ({declared}): {}", error.message());
                 return Err(sqlx::Error::InvalidArgument(reason));
             }
-            respelled => respelled?,
+            normalized => normalized?,
         };
-        for (given, stored, unlimited) in respelled {
+        for (given, stored, unlimited) in normalized {
             if !is_same_value(type_name, &given, &stored, &unlimited) {
                 let why =
                     format!("it would become {:?}", &stored[..stored.floor_char_boundary(60)]);
-                return Err(sqlx::Error::InvalidArgument(column.refusal(&given, &why)));
+                return Err(sqlx::Error::InvalidArgument(column.rejection(&given, &why)));
             }
         }
     }
@@ -70,14 +72,14 @@ fn is_same_value(type_name: &str, given: &str, stored: &str, unlimited: &str) ->
     match type_name {
         "name" | "\"char\"" | "tsvector" | "tsquery" => false,
         _ if stored == "empty" => given.trim().eq_ignore_ascii_case(stored),
-        _ if LOSSLESS.contains(&type_name.trim_end_matches("[]")) => true,
+        _ if LOSSLESS_TYPES.contains(&type_name.trim_end_matches("[]")) => true,
         "macaddr" | "macaddr8" => {
             given.to_lowercase().replace([':', '-', '.'], "") == stored.replace(':', "")
         }
         "money" => Digits::parse(&given.trim().replacen('$', "", 1)) == Digits::parse(unlimited),
         "interval" => {
             let mut fractions = given.split('.').skip(1).map(|rest| {
-                rest.split(|letter: char| !letter.is_ascii_digit()).next().unwrap_or_default()
+                rest.split(|character: char| !character.is_ascii_digit()).next().unwrap_or_default()
             });
             // A bare number names no unit.
             Digits::parse(given.trim_matches([' ', '{', '}'])).is_none()
@@ -85,16 +87,19 @@ fn is_same_value(type_name: &str, given: &str, stored: &str, unlimited: &str) ->
                 && fractions.all(|digits| digits.trim_end_matches('0').len() <= 6)
         }
         _ => {
-            let brackets = |text: &str| text.replace(|letter| !"{}()[]<>".contains(letter), "");
-            brackets(given) == brackets(stored) && words(given).eq(words(stored))
+            let brackets =
+                |text: &str| text.replace(|character| !"{}()[]<>".contains(character), "");
+            brackets(given) == brackets(stored)
+                && normalized_tokens(given).eq(normalized_tokens(stored))
         }
     }
 }
 
 /// A value without its punctuation, and with one spelling of each number and time.
-fn words(text: &str) -> impl Iterator<Item = String> {
-    let words = text.split(|letter: char| letter.is_whitespace() || "{}()[]<>,\"".contains(letter));
-    words.filter(|word| !word.is_empty()).map(|word| match Digits::parse(word) {
+fn normalized_tokens(text: &str) -> impl Iterator<Item = String> {
+    let normalized_tokens = text
+        .split(|character: char| character.is_whitespace() || "{}()[]<>,\"".contains(character));
+    normalized_tokens.filter(|word| !word.is_empty()).map(|word| match Digits::parse(word) {
         // Zeros in front count in a string of bits.
         Some(number) if word.contains(['.', 'e', 'E']) => number.to_string(),
         _ => word.trim_end_matches(":00").to_lowercase(),

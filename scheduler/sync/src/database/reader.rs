@@ -1,4 +1,4 @@
-//! Reads a query, a table or a table's shards, in parts that can run side by side.
+//! Reads a query, a table or a table's shards, in parts that can run in parallel.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -10,29 +10,29 @@ use jiff::tz::TimeZone;
 use super::shard::{Shard, purpose};
 use super::transactions::Transaction;
 use super::zone::SessionZone;
-use super::{Session, Statement, Step, snapshot};
-use crate::incremental::{Querying, Window};
-use crate::row::{names, pick, place_of, places_of};
-use crate::transfer::{Outlet, Reading, shard_names};
-use crate::{Cell, Column, Context, Result, Source, Target, Type};
+use super::{QueryEvent, Session, Statement, snapshot};
+use crate::incremental::{IncrementalWindow, WatermarkSource};
+use crate::row::{column_index, column_indexes, column_names, pick};
+use crate::transfer::{OpenSource, RowSender, shard_names};
+use crate::{Cell, Column, ColumnType, JobContext, Result, Source, Target};
 
 /// One of the source's connections.
 struct Server<'a> {
-    context: &'a Context,
+    context: &'a JobContext,
     source: &'a Source,
     target: &'a Target,
     zone: SessionZone,
     shards: Vec<Shard<'a>>,
 }
 
-/// `zone` is that in which the user's `query` or `where` is evaluated.
+/// Opens the source. The user's `query` or `where` is evaluated in `zone`.
 pub async fn open<'a>(
-    context: &'a Context,
+    context: &'a JobContext,
     source: &'a Source,
-    window: Option<&'a Window>,
+    window: Option<&'a IncrementalWindow>,
     zone: &TimeZone,
-    outlet: Outlet,
-) -> Result<Reading<'a>> {
+    sender: RowSender,
+) -> Result<OpenSource<'a>> {
     let tables =
         if source.query.is_some() { vec![String::new()] } else { shard_names(&source.name)? };
     let has_sql = source.query.is_some() || source.filter.is_some();
@@ -67,10 +67,10 @@ pub async fn open<'a>(
     let work = async move {
         let parallel = source.parallel.max(1);
         let sessions_each = (parallel / servers.len()).max(1);
-        let reads = servers.iter().map(|server| server.read(sessions_each, window, outlet.fork()));
+        let reads = servers.iter().map(|server| server.read(sessions_each, window, sender.fork()));
         stream::iter(reads).buffer_unordered(parallel).try_collect().await
     };
-    Ok(Reading { columns: columns.columns, work: work.boxed_local() })
+    Ok(OpenSource { columns: columns.columns, work: work.boxed_local() })
 }
 
 /// The columns that every shard must have, in the order of the first.
@@ -81,12 +81,15 @@ struct CommonColumns {
 }
 
 impl CommonColumns {
-    fn add(&mut self, shard: &Shard<'_>, wanted: &[String]) -> Result<()> {
-        let own = pick(&shard.known, &places_of(wanted, &shard.known, &shard.owner())?);
+    fn add(&mut self, shard: &Shard<'_>, requested: &[String]) -> Result<()> {
+        let own = pick(
+            &shard.table_columns,
+            &column_indexes(requested, &shard.table_columns, &shard.description())?,
+        );
         if self.columns.is_empty() {
             (self.first_shard, self.columns) = (shard.name(), own.clone());
         }
-        let [mut expected, mut found] = [names(&self.columns), names(&own)];
+        let [mut expected, mut found] = [column_names(&self.columns), column_names(&own)];
         expected.sort();
         found.sort();
         if expected != found {
@@ -95,8 +98,8 @@ impl CommonColumns {
         }
         // What one shard's type rules out, another's may hold.
         for column in &mut self.columns {
-            let other = own[place_of(&column.name, &own, "")?].kind;
-            column.kind = if other == column.kind { other } else { Type::Any };
+            let other = own[column_index(&column.name, &own, "")?].kind;
+            column.kind = if other == column.kind { other } else { ColumnType::Any };
         }
         Ok(())
     }
@@ -105,7 +108,7 @@ impl CommonColumns {
 impl Server<'_> {
     async fn connect(&self) -> Result<Box<dyn Session>> {
         let mut session = self.context.sessions.open(self.target, purpose(self.source)).await?;
-        self.zone.enter(&mut *session).await.map_err(|error| self.target.blame(&error))?;
+        self.zone.enter(&mut *session).await.map_err(|error| self.target.format_error(&error))?;
         Ok(session)
     }
 
@@ -117,13 +120,13 @@ impl Server<'_> {
     ) -> Result<()> {
         let Self { source, target, .. } = *self;
         for table in tables {
-            let known = match &source.query {
+            let table_columns = match &source.query {
                 Some(query) => session.describe(query).await,
                 None => session.table(table).await,
             };
-            let known = known.map_err(|error| target.blame(&error))?;
-            if !known.is_empty() {
-                let shard = Shard::new(source, target, table, known, self.zone.clone())?;
+            let table_columns = table_columns.map_err(|error| target.format_error(&error))?;
+            if !table_columns.is_empty() {
+                let shard = Shard::new(source, target, table, table_columns, self.zone.clone())?;
                 columns.add(&shard, &source.columns)?;
                 self.shards.push(shard);
             }
@@ -137,7 +140,7 @@ impl Server<'_> {
     async fn plan_scans(
         &mut self,
         session: &mut (dyn Session + 'static),
-        window: &Window,
+        window: &IncrementalWindow,
         columns: &[Column],
         shard_count: usize,
     ) -> Result<()> {
@@ -149,49 +152,56 @@ impl Server<'_> {
         Ok(())
     }
 
-    /// Reads all its shards as of one moment, in at most so many sessions.
-    async fn read(&self, most: usize, window: Option<&Window>, mut outlet: Outlet) -> Result<()> {
+    /// Reads all the server's shards from one snapshot, in at most `max_sessions` sessions.
+    async fn read(
+        &self,
+        max_sessions: usize,
+        window: Option<&IncrementalWindow>,
+        mut sender: RowSender,
+    ) -> Result<()> {
         let part_count: usize = self.shards.iter().map(|shard| shard.parts(true).len()).sum();
         let tables = self.shards.iter().map(|shard| shard.table.clone());
         let tables: Vec<_> = tables.filter(|_| self.source.query.is_none()).collect();
-        let (count, connect) = (most.min(part_count), async || self.connect().await);
+        let (count, connect) = (max_sessions.min(part_count), async || self.connect().await);
         let sessions = snapshot::open_sessions(self.target, &tables, count, connect).await?;
         let parts = self.shards.iter().flat_map(|shard| {
             shard.parts(sessions.len() > 1).iter().map(move |part| (shard, part))
         });
         let parts = RefCell::new(parts.collect());
-        let lanes = sessions.into_iter().map(|session| self.take(session, &parts, outlet.fork()));
-        try_join_all(lanes).await?;
+        let readers =
+            sessions.into_iter().map(|session| self.read_parts(session, &parts, sender.fork()));
+        try_join_all(readers).await?;
         for (window, scan) in self.shards.iter().filter_map(|shard| window.zip(shard.scan.as_ref()))
         {
             for row in window.finish(scan)? {
-                outlet.push(row).await;
+                sender.push(row).await;
             }
         }
-        outlet.flush().await;
+        sender.flush().await;
         Ok(())
     }
 
     /// Reads parts in one session until none is left.
-    async fn take(
+    async fn read_parts(
         &self,
         mut session: Box<dyn Session>,
         parts: &RefCell<VecDeque<(&Shard<'_>, &Statement)>>,
-        mut outlet: Outlet,
+        mut sender: RowSender,
     ) -> Result<()> {
-        let (blame, next) = (|error| self.target.blame(&error), || parts.borrow_mut().pop_front());
+        let (format_error, next) =
+            (|error| self.target.format_error(&error), || parts.borrow_mut().pop_front());
         while let Some((shard, part)) = next() {
-            let mut steps = session.run(part).await.map_err(blame)?;
-            while let Some(step) = steps.try_next().await.map_err(blame)? {
-                if let Step::Row { cells, .. } = step
+            let mut steps = session.run(part).await.map_err(format_error)?;
+            while let Some(step) = steps.try_next().await.map_err(format_error)? {
+                if let QueryEvent::Row { cells, .. } = step
                     && let Some(row) = shard.row(cells)?
                 {
-                    outlet.push(row).await;
+                    sender.push(row).await;
                 }
             }
         }
         let _ = session.close().await;
-        outlet.flush().await;
+        sender.flush().await;
         Ok(())
     }
 }
@@ -201,12 +211,12 @@ struct SourceSession<'a> {
     target: &'a Target,
 }
 
-impl Querying for SourceSession<'_> {
+impl WatermarkSource for SourceSession<'_> {
     async fn value(&mut self, query: &Statement, _: &Column) -> Result<Cell> {
-        self.session.value(query).await.map_err(|error| self.target.blame(&error))
+        self.session.fetch_value(query).await.map_err(|error| self.target.format_error(&error))
     }
 
-    async fn lasting_transactions(&mut self) -> Option<Vec<Transaction>> {
-        self.session.lasting_transactions().await
+    async fn long_transactions(&mut self) -> Option<Vec<Transaction>> {
+        self.session.long_transactions().await
     }
 }

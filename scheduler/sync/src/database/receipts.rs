@@ -1,7 +1,7 @@
-//! Notes that a copy leaves in its sink, in the transaction that writes its rows.
+//! Idempotency records, which a copy writes to its sink in the same transaction as its rows.
 //!
-//! A task can die after its rows are committed and before the scheduler hears of it. The next
-//! attempt finds the receipt, and does not write them again.
+//! A task can die after it commits but before the scheduler learns of it. The next attempt then
+//! finds the receipt and does not write the rows again.
 
 use super::{Conditions, Dialect, Session, Statement};
 use crate::Cell;
@@ -17,8 +17,8 @@ pub struct Receipt {
 }
 
 impl Receipt {
-    pub fn creation(dialect: Dialect) -> String {
-        // MySQL's TEXT is too small for the marks of many shards.
+    pub fn create_table_sql(dialect: Dialect) -> String {
+        // MySQL's TEXT is too small for the checkpoints of many shards.
         let (text, engine) =
             if dialect == Dialect::MySql { ("LONGTEXT", " ENGINE = InnoDB") } else { ("TEXT", "") };
         format!("CREATE TABLE {TABLE} (name VARCHAR(64) PRIMARY KEY, body {text} NOT NULL){engine}")
@@ -28,21 +28,23 @@ impl Receipt {
     /// if the receipt could not be written later.
     pub async fn read(session: &mut (dyn Session + 'static), key: String) -> sqlx::Result<Self> {
         if session.table(TABLE).await?.is_empty() {
-            let made = session.execute(&Self::creation(session.dialect())).await;
+            let created = session.execute(&Self::create_table_sql(session.dialect())).await;
             // Another task may have made it meanwhile.
-            if made.is_err() && session.table(TABLE).await?.is_empty() {
-                made?;
+            if created.is_err() && session.table(TABLE).await?.is_empty() {
+                created?;
             }
         }
-        for needs_right in [
+        for permission_probe in [
             format!("INSERT INTO {TABLE} (name, body) SELECT name, body FROM {TABLE} WHERE 1 = 0"),
             format!("UPDATE {TABLE} SET body = body WHERE 1 = 0"),
         ] {
-            session.execute(&needs_right).await?;
+            session.execute(&permission_probe).await?;
         }
         let mut conditions = Conditions::new(session.dialect(), None, None);
         conditions.compare("name", "=", key.as_str().into());
-        let body = session.value(&conditions.after(&format!("SELECT body FROM {TABLE}"))).await?;
+        let body = session
+            .fetch_value(&conditions.to_statement(&format!("SELECT body FROM {TABLE}")))
+            .await?;
         Ok(Self { key, body: body.text() })
     }
 
@@ -57,17 +59,21 @@ impl Receipt {
         let statement: Statement = match &self.body {
             None => {
                 let key = conditions.bind(self.key.as_str().into());
-                conditions.after(&format!("INSERT INTO {TABLE} (body, name) VALUES ({new}, {key})"))
+                conditions.to_statement(&format!(
+                    "INSERT INTO {TABLE} (body, name) VALUES ({new}, {key})"
+                ))
             }
             Some(old) => {
                 conditions.compare("name", "=", self.key.as_str().into());
                 conditions.compare("body", "=", Cell::from(old.as_str()));
-                conditions.after(&format!("UPDATE {TABLE} SET body = {new}"))
+                conditions.to_statement(&format!("UPDATE {TABLE} SET body = {new}"))
             }
         };
-        match session.change(&statement).await {
+        match session.execute_counted(&statement).await {
             Ok(1) => {}
-            Err(error) if !error.as_database_error().is_some_and(|it| it.is_unique_violation()) => {
+            Err(error)
+                if !error.as_database_error().is_some_and(|error| error.is_unique_violation()) =>
+            {
                 return Err(error);
             }
             _ => {

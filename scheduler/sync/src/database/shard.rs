@@ -1,36 +1,35 @@
 //! The queries that read one table or query of a source, whole or in ranges of a key.
 
 use super::zone::SessionZone;
-use super::{Conditions, Dialect, Purpose, Session, Statement};
+use super::{Conditions, Dialect, Session, SessionPurpose, Statement};
 use crate::incremental::{Relation, Scan};
-use crate::row::{place_of, times};
-use crate::{Cell, Column, Result, Row, Source, Target, Type};
+use crate::row::{column_index, times};
+use crate::{Cell, Column, ColumnType, Result, Row, Source, Target};
 
 pub struct Shard<'a> {
     source: &'a Source,
     target: &'a Target,
     dialect: Dialect,
     zone: SessionZone,
-    /// The source's, as the session's zone needs them.
+    /// The source's query and filter, adjusted for the session's time zone.
     query: Option<Statement>,
     filter: Option<Statement>,
     /// Empty for a query.
     pub table: String,
-    /// All its columns.
-    pub known: Vec<Column>,
-    /// Of an incremental copy.
+    pub table_columns: Vec<Column>,
+    /// Set for an incremental copy.
     pub scan: Option<Scan>,
     whole: Statement,
-    /// The same rows as `whole`, if they can be read side by side.
+    /// The same rows as `whole`, split into ranges if they can be read in parallel.
     ranges: Vec<Statement>,
-    /// The places of the dates and times that the server is asked to spell out.
-    spelled: Vec<usize>,
-    /// The places of the instants that come in another zone than UTC.
-    zoned: Vec<usize>,
+    /// The indexes of the date and time columns that the server casts to text.
+    cast_to_text: Vec<usize>,
+    /// The indexes of the timestamp columns that arrive in a zone other than UTC.
+    in_session_zone: Vec<usize>,
 }
 
-pub fn purpose(source: &Source) -> Purpose<'_> {
-    source.session_zone.as_deref().map_or(Purpose::Source, Purpose::Statements)
+pub fn purpose(source: &Source) -> SessionPurpose<'_> {
+    source.session_zone.as_deref().map_or(SessionPurpose::Source, SessionPurpose::Statements)
 }
 
 impl<'a> Shard<'a> {
@@ -38,25 +37,25 @@ impl<'a> Shard<'a> {
         source: &'a Source,
         target: &'a Target,
         table: &str,
-        known: Vec<Column>,
+        table_columns: Vec<Column>,
         zone: SessionZone,
     ) -> Result<Self> {
         let (dialect, table, whole) = (target.dialect()?, table.to_owned(), Statement::plain(""));
-        let (scan, ranges, spelled, zoned) = Default::default();
+        let (scan, ranges, cast_to_text, in_session_zone) = Default::default();
         Ok(Self {
-            query: zone.localize(source.query.as_ref(), &known)?,
-            filter: zone.localize(source.filter.as_ref(), &known)?,
+            query: zone.localize(source.query.as_ref(), &table_columns)?,
+            filter: zone.localize(source.filter.as_ref(), &table_columns)?,
             source,
             target,
             dialect,
             zone,
             table,
-            known,
+            table_columns,
             scan,
             whole,
             ranges,
-            spelled,
-            zoned,
+            cast_to_text,
+            in_session_zone,
         })
     }
 
@@ -64,8 +63,8 @@ impl<'a> Shard<'a> {
         format!("{}/{}", self.target.name, self.table)
     }
 
-    /// What it is called in an error.
-    pub fn owner(&self) -> String {
+    /// Returns the shard's name for error messages.
+    pub fn description(&self) -> String {
         match self.source.query {
             Some(_) => "the query".to_owned(),
             None => format!("table `{}`", self.table),
@@ -79,26 +78,28 @@ impl<'a> Shard<'a> {
             conditions: self.user_conditions(),
             dialect: self.dialect,
             zone: self.zone.clone(),
-            known: self.known.clone(),
+            table_columns: self.table_columns.clone(),
             column: self.column(watermark)?.clone(),
         })
     }
 
-    pub fn parts(&self, side_by_side: bool) -> &[Statement] {
-        match side_by_side && !self.ranges.is_empty() {
+    pub fn parts(&self, in_parallel: bool) -> &[Statement] {
+        match in_parallel && !self.ranges.is_empty() {
             true => &self.ranges,
             false => std::slice::from_ref(&self.whole),
         }
     }
 
-    /// The row that these cells are, unless it is not to be written.
+    /// Converts cells to a row, or returns `None` if the row must be skipped.
     pub fn row(&self, mut cells: Row) -> Result<Option<Row>> {
-        for &place in &self.spelled {
-            if let Cell::Text(time) = &mut cells[place] {
-                times::settle_fraction(time);
+        for &position in &self.cast_to_text {
+            if let Cell::Text(time) = &mut cells[position] {
+                times::normalize_fraction(time);
             }
         }
-        self.zoned.iter().for_each(|&place| self.zone.instant_to_utc(&mut cells[place]));
+        self.in_session_zone
+            .iter()
+            .for_each(|&position| self.zone.instant_to_utc(&mut cells[position]));
         if let Some(scan) = &self.scan { scan.offer(cells) } else { Ok(Some(cells)) }
     }
 
@@ -110,35 +111,36 @@ impl<'a> Shard<'a> {
         let Source { parallel, .. } = self.source;
         let is_as_written = self.scan.is_none() && *parallel <= 1 && self.source.columns.is_empty();
         if let Some(query) = self.query.as_ref().filter(|_| is_as_written) {
-            (self.whole, self.zoned) = (query.clone(), self.zoned_places(&self.known));
+            (self.whole, self.in_session_zone) =
+                (query.clone(), self.zoned_positions(&self.table_columns));
             return Ok(());
         }
         let own = columns.iter().map(|column| self.column(&column.name).cloned());
         let mut selected = own.collect::<Result<Vec<_>>>()?;
         selected.extend(self.scan.iter().flat_map(Scan::extra_columns));
-        let (selection, spelled) = self.selection(&selected);
+        let (selection, cast_to_text) = self.selection(&selected);
         let (from, scan) = (self.relation_sql(), self.scan.as_ref());
         let query_of = |conditions: &Conditions| match scan {
             Some(scan) => {
                 scan.query(conditions, |flags| format!("SELECT {selection}, {flags} FROM {from}"))
             }
-            None => conditions.after(&format!("SELECT {selection} FROM {from}")),
+            None => conditions.to_statement(&format!("SELECT {selection} FROM {from}")),
         };
         let conditions =
             scan.map_or(self.user_conditions(), |scan| scan.relation.conditions.clone());
         let ranges = self.split(session, &conditions).await?;
         (self.whole, self.ranges) = (query_of(&conditions), ranges.iter().map(query_of).collect());
-        (self.spelled, self.zoned) = (spelled, self.zoned_places(&selected));
+        (self.cast_to_text, self.in_session_zone) = (cast_to_text, self.zoned_positions(&selected));
         Ok(())
     }
 
     fn column(&self, name: &str) -> Result<&Column> {
-        Ok(&self.known[place_of(name, &self.known, &self.owner())?])
+        Ok(&self.table_columns[column_index(name, &self.table_columns, &self.description())?])
     }
 
     fn relation_sql(&self) -> String {
         match &self.query {
-            Some(query) => format!("{} AS q", self.dialect.enclose(&query.sql)),
+            Some(query) => format!("{} AS q", self.dialect.parenthesize(&query.sql)),
             None => self.dialect.table(&self.table),
         }
     }
@@ -147,27 +149,32 @@ impl<'a> Shard<'a> {
         Conditions::new(self.dialect, self.query.as_ref(), self.filter.as_ref())
     }
 
-    fn zoned_places(&self, selected: &[Column]) -> Vec<usize> {
-        let places = (0..selected.len()).filter(|_| self.zone != SessionZone::Utc);
-        places.filter(|&place| matches!(selected[place].kind, Type::Instant(_))).collect()
+    fn zoned_positions(&self, selected: &[Column]) -> Vec<usize> {
+        let positions = (0..selected.len()).filter(|_| self.zone != SessionZone::Utc);
+        positions
+            .filter(|&position| matches!(selected[position].kind, ColumnType::Instant(_)))
+            .collect()
     }
 
-    /// What to select, and the places in it of what is cast to text. The MySQL driver formats an
-    /// error, only to drop it, for each date in a packed row, which doubles the cost of a copy.
+    /// Returns the select list, and the indexes of the items cast to text. For each binary date the
+    /// MySQL driver formats and drops an error, which doubles the cost of a copy.
     fn selection(&self, columns: &[Column]) -> (String, Vec<usize>) {
-        let is_packed = self.dialect == Dialect::MySql && purpose(self.source) == Purpose::Source;
-        let (mut items, mut spelled) = (Vec::new(), Vec::new());
+        let is_packed =
+            self.dialect == Dialect::MySql && purpose(self.source) == SessionPurpose::Source;
+        let (mut items, mut cast_to_text) = (Vec::new(), Vec::new());
         for Column { name, kind, .. } in columns {
             let quoted = self.dialect.quote(name);
             match kind {
-                Type::Date | Type::DateTime(_) | Type::Instant(_) if is_packed => {
-                    spelled.push(items.len());
+                ColumnType::Date | ColumnType::DateTime(_) | ColumnType::Instant(_)
+                    if is_packed =>
+                {
+                    cast_to_text.push(items.len());
                     items.push(format!("CAST({quoted} AS CHAR)"));
                 }
                 _ => items.push(quoted),
             }
         }
-        (items.join(", "), spelled)
+        (items.join(", "), cast_to_text)
     }
 
     /// `conditions`, narrowed to each range of the key. There are none if it is not to be split.
@@ -178,12 +185,12 @@ impl<'a> Shard<'a> {
     ) -> Result<Vec<Conditions>> {
         let Some(key) = self.split_key()? else { return Ok(Vec::new()) };
         let key = self.dialect.quote(&key.name);
-        let ends = format!("SELECT min({key}), max({key}) FROM {}", self.relation_sql());
-        let ends = session.all(&conditions.after(&ends)).await;
-        let ends = ends.map_err(|error| self.target.blame(&error))?.concat();
-        let [Cell::Integer(least), Cell::Integer(most)] = ends[..] else { return Ok(Vec::new()) };
-        let (count, width) = (self.source.parallel as i128, i128::from(most) - i128::from(least));
-        let bound = |part: i128| i128::from(least) + width * part / count;
+        let bounds = format!("SELECT min({key}), max({key}) FROM {}", self.relation_sql());
+        let bounds = session.fetch_all(&conditions.to_statement(&bounds)).await;
+        let bounds = bounds.map_err(|error| self.target.format_error(&error))?.concat();
+        let [Cell::Integer(min), Cell::Integer(max)] = bounds[..] else { return Ok(Vec::new()) };
+        let (count, width) = (self.source.parallel as i128, i128::from(max) - i128::from(min));
+        let bound = |part: i128| i128::from(min) + width * part / count;
         // The outer ranges are open, so that together they miss no row.
         let ranges = (0..count).map(|part| {
             let mut conditions = conditions.clone();
@@ -197,19 +204,20 @@ impl<'a> Shard<'a> {
         Ok(ranges.collect())
     }
 
-    /// Shards are parts already, unless a key is named.
+    /// Returns the key to split by. A sharded source is split further only with `split_by`.
     fn split_key(&self) -> Result<Option<&Column>> {
         let Source { parallel, split_by, targets, name, .. } = self.source;
-        let is_whole = |column: &Column| matches!(column.kind, Type::Integer(_) | Type::Unsigned);
+        let is_integer =
+            |column: &Column| matches!(column.kind, ColumnType::Integer(_) | ColumnType::Unsigned);
         let is_sharded = targets.len() > 1 || name.trim() != self.table;
         let key = match split_by {
             _ if *parallel <= 1 => return Ok(None),
             Some(name) => Some(self.column(name)?),
             None if is_sharded => return Ok(None),
-            None => self.known.iter().find(|column| column.is_key),
+            None => self.table_columns.iter().find(|column| column.is_key),
         };
         let advice = "name a column of whole numbers under `split_by`";
-        let key = key.filter(|key| is_whole(key));
-        key.map(Some).ok_or(format!("{} cannot be read in parallel: {advice}", self.owner()))
+        let key = key.filter(|key| is_integer(key));
+        key.map(Some).ok_or(format!("{} cannot be read in parallel: {advice}", self.description()))
     }
 }

@@ -2,21 +2,21 @@
 //!
 //! Otherwise a row that moves from one range or shard to another is read twice, or not at all.
 
-use super::{Dialect, Session, Statement, explain};
+use super::{Dialect, Session, Statement, error_message};
 use crate::{Result, Target};
 
-type Opened = Box<dyn Session>;
+type BoxedSession = Box<dyn Session>;
 
-/// `count` sessions on one snapshot or, if that cannot be had, a single one. `tables` are those
-/// that will be read, or none for a query.
+/// Opens `count` sessions on one snapshot, or a single session if that is not possible. `tables` is
+/// empty for a query.
 pub async fn open_sessions(
     target: &Target,
     tables: &[String],
     count: usize,
-    open: impl AsyncFn() -> Result<Opened>,
-) -> Result<Vec<Opened>> {
+    open: impl AsyncFn() -> Result<BoxedSession>,
+) -> Result<Vec<BoxedSession>> {
     if count > 1 {
-        match share(target.dialect()?, tables, count, &open).await? {
+        match share_snapshot(target.dialect()?, tables, count, &open).await? {
             Ok(sessions) => return Ok(sessions),
             Err(why) => println!("`{}` is read in one session, since {why}", target.name),
         }
@@ -24,18 +24,18 @@ pub async fn open_sessions(
     let mut session = open().await?;
     // One statement has a snapshot of its own.
     if tables.len() > 1 {
-        begin(&mut session).await.map_err(|error| target.blame(&error))?;
+        begin(&mut session).await.map_err(|error| target.format_error(&error))?;
     }
     Ok(vec![session])
 }
 
 /// The inner error says why no snapshot can be shared.
-async fn share(
+async fn share_snapshot(
     dialect: Dialect,
     tables: &[String],
     count: usize,
-    open: &impl AsyncFn() -> Result<Opened>,
-) -> Result<Result<Vec<Opened>>> {
+    open: &impl AsyncFn() -> Result<BoxedSession>,
+) -> Result<Result<Vec<BoxedSession>>> {
     if dialect == Dialect::Sqlite {
         return Ok(Err("SQLite's sessions cannot share a snapshot".to_owned()));
     }
@@ -47,7 +47,7 @@ async fn share(
         sessions.push(open().await?);
     }
     let shared = match dialect {
-        Dialect::Postgres => export(&mut sessions).await,
+        Dialect::Postgres => export_snapshot(&mut sessions).await,
         _ => {
             let mut locker = open().await?;
             let started = start_under_lock(&mut locker, &mut sessions, tables).await;
@@ -59,12 +59,12 @@ async fn share(
         for session in sessions {
             let _ = session.close().await;
         }
-        return Ok(Err(format!("no snapshot could be shared: {}", explain(&error))));
+        return Ok(Err(format!("no snapshot could be shared: {}", error_message(&error))));
     }
     Ok(Ok(sessions))
 }
 
-async fn begin(session: &mut Opened) -> sqlx::Result<()> {
+async fn begin(session: &mut BoxedSession) -> sqlx::Result<()> {
     match session.dialect() {
         Dialect::Postgres => session.command("BEGIN ISOLATION LEVEL REPEATABLE READ").await,
         Dialect::MySql => {
@@ -75,10 +75,10 @@ async fn begin(session: &mut Opened) -> sqlx::Result<()> {
     }
 }
 
-async fn export(sessions: &mut [Opened]) -> sqlx::Result<()> {
+async fn export_snapshot(sessions: &mut [BoxedSession]) -> sqlx::Result<()> {
     let Some((first, others)) = sessions.split_first_mut() else { return Ok(()) };
     begin(first).await?;
-    let name = first.value(&Statement::plain("SELECT pg_export_snapshot()")).await?;
+    let name = first.fetch_value(&Statement::plain("SELECT pg_export_snapshot()")).await?;
     let name = name.text().unwrap_or_default().replace('\'', "");
     for session in others {
         begin(session).await?;
@@ -89,8 +89,8 @@ async fn export(sessions: &mut [Opened]) -> sqlx::Result<()> {
 
 /// While a read lock is held nothing commits to the tables, so snapshots that start then agree.
 async fn start_under_lock(
-    locker: &mut Opened,
-    sessions: &mut [Opened],
+    locker: &mut BoxedSession,
+    sessions: &mut [BoxedSession],
     tables: &[String],
 ) -> sqlx::Result<()> {
     for table in tables {

@@ -6,37 +6,46 @@ use futures_util::FutureExt;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteQueryResult, SqliteRow};
 use sqlx::{ConnectOptions, Connection, Executor, Row, Sqlite, TypeInfo, ValueRef};
 
-use super::{Dialect, Pending, Purpose, RemoteControl, Session, Statement, Steps};
-use crate::{Cell, Column, Target, Type};
+use super::{CancelHandle, Dialect, QueryEvents, Session, SessionPurpose, SqlFuture, Statement};
+use crate::{Cell, Column, ColumnType, Target};
 
-pub async fn connect(target: &Target, purpose: Purpose<'_>) -> sqlx::Result<Box<dyn Session>> {
+pub async fn connect(
+    target: &Target,
+    purpose: SessionPurpose<'_>,
+) -> sqlx::Result<Box<dyn Session>> {
     let mut options: SqliteConnectOptions = target.url.parse()?;
     let path = target.base.join(options.get_filename());
     if !target.url.contains(":memory:") {
         options = options.filename(&path);
     }
     let options = options
-        .create_if_missing(matches!(purpose, Purpose::Statements(_)))
+        .create_if_missing(matches!(purpose, SessionPurpose::Statements(_)))
         .busy_timeout(Duration::from_secs(600));
     let connection = options.connect().await.map_err(|error| {
-        sqlx::Error::InvalidArgument(format!("{}: {}", path.display(), super::explain(&error)))
+        sqlx::Error::InvalidArgument(format!(
+            "{}: {}",
+            path.display(),
+            super::error_message(&error)
+        ))
     })?;
     Ok(Box::new(connection))
 }
 
 impl Session for SqliteConnection {
-    fn run<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Steps<'a>> {
+    fn run<'a>(&'a mut self, statement: &'a Statement) -> SqlFuture<'a, QueryEvents<'a>> {
         let stream = self.fetch_many(super::bind::<Sqlite>(&statement.sql, &statement.values));
-        async { Ok(super::steps(stream, SqliteQueryResult::rows_affected, |_| (), cell)) }
+        async { Ok(super::query_events(stream, SqliteQueryResult::rows_affected, |_| (), cell)) }
             .boxed_local()
     }
 
-    fn columns<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, Vec<Column>> {
-        super::describe(self, &statement.sql, |kind| Type::declared(kind.name(), Dialect::Sqlite))
-            .boxed_local()
+    fn columns<'a>(&'a mut self, statement: &'a Statement) -> SqlFuture<'a, Vec<Column>> {
+        super::describe(self, &statement.sql, |kind| {
+            ColumnType::declared(kind.name(), Dialect::Sqlite)
+        })
+        .boxed_local()
     }
 
-    fn catalogue(&self, schema: Option<&str>, table: &str) -> Statement {
+    fn columns_query(&self, schema: Option<&str>, table: &str) -> Statement {
         let sql = "
             SELECT name, type, pk, type, CASE
                 WHEN hidden THEN 'computed'
@@ -48,7 +57,7 @@ impl Session for SqliteConnection {
         Statement::with_values(sql, vec![table.into(), schema.unwrap_or("main").into()])
     }
 
-    fn remote_control(&mut self) -> Pending<'_, Option<RemoteControl>> {
+    fn cancel_handle(&mut self) -> SqlFuture<'_, Option<CancelHandle>> {
         async { Ok(None) }.boxed_local()
     }
 
@@ -56,7 +65,7 @@ impl Session for SqliteConnection {
         Dialect::Sqlite
     }
 
-    fn close(self: Box<Self>) -> Pending<'static, ()> {
+    fn close(self: Box<Self>) -> SqlFuture<'static, ()> {
         Connection::close(*self).boxed_local()
     }
 }

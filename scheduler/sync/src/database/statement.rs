@@ -5,15 +5,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Cell, Column, Result, hive};
 
-/// Stands for a backslash in a string for MySQL, whose session knows how one must be written.
-pub const BACKSLASH: &str = "\0";
+/// Stands for a backslash in a MySQL string, whose escaping depends on the session's settings.
+pub const BACKSLASH_PLACEHOLDER: &str = "\0";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Dialect {
     MySql,
     Postgres,
     Sqlite,
-    /// Also Spark's. It has no parameters, and is spoken through beeline, not a session.
+    /// Also used for Spark. Has no parameters, and runs through beeline instead of a session.
     Hive,
 }
 
@@ -21,14 +21,14 @@ pub enum Dialect {
 pub struct Statement {
     pub sql: String,
     pub values: Vec<Cell>,
-    pub kind: Kind,
+    pub kind: StatementKind,
     /// Where it starts in the rendered text.
     pub line: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Kind {
-    /// It has a result, even if that has no rows.
+pub enum StatementKind {
+    /// Returns a result set, possibly empty.
     Query,
     /// The database counts the rows that it changes.
     Change,
@@ -45,15 +45,15 @@ impl Statement {
     }
 
     pub fn with_values(sql: impl Into<String>, values: Vec<Cell>) -> Self {
-        Self { sql: sql.into(), values, kind: Kind::Other, line: 1 }
+        Self { sql: sql.into(), values, kind: StatementKind::Other, line: 1 }
     }
 }
 
 impl Dialect {
     pub fn of(connection: &str, scheme: &str) -> Result<Self> {
-        Ok(match System::of(scheme) {
+        Ok(match System::from_scheme(scheme) {
             Some(System::Hive) => Self::Hive,
-            _ => match System::among(System::DATABASES, connection, scheme)? {
+            _ => match System::require_one_of(System::DATABASES, connection, scheme)? {
                 System::MySql => Self::MySql,
                 System::Postgres => Self::Postgres,
                 _ => Self::Sqlite,
@@ -63,8 +63,8 @@ impl Dialect {
 
     pub fn quote(self, name: &str) -> String {
         // SQLite would take a name in double quotes that it does not know for text.
-        let mark = if self == Self::Postgres { "\"" } else { "`" };
-        [mark, &name.replace(mark, &mark.repeat(2)), mark].concat()
+        let quote = if self == Self::Postgres { "\"" } else { "`" };
+        [quote, &name.replace(quote, &quote.repeat(2)), quote].concat()
     }
 
     /// Quotes `table` or `schema.table`.
@@ -72,12 +72,12 @@ impl Dialect {
         name.trim().splitn(2, '.').map(|part| self.quote(part)).collect::<Vec<_>>().join(".")
     }
 
-    pub fn names(self, columns: &[Column]) -> String {
+    pub fn column_list(self, columns: &[Column]) -> String {
         columns.iter().map(|column| self.quote(&column.name)).collect::<Vec<_>>().join(", ")
     }
 
     /// Puts SQL in parentheses. Its last line may be a comment.
-    pub(crate) fn enclose(self, sql: &str) -> String {
+    pub(crate) fn parenthesize(self, sql: &str) -> String {
         format!("({sql}{})", if self == Self::Hive { "" } else { "\n" })
     }
 }
@@ -93,12 +93,12 @@ pub(crate) struct Conditions {
 impl Conditions {
     /// Only one of the user's `query` and `filter` is given, so its parameters keep their numbers.
     pub fn new(dialect: Dialect, query: Option<&Statement>, filter: Option<&Statement>) -> Self {
-        let parts = Vec::from_iter(filter.map(|filter| dialect.enclose(&filter.sql)));
+        let parts = Vec::from_iter(filter.map(|filter| dialect.parenthesize(&filter.sql)));
         let values = query.or(filter).map(|given| given.values.clone()).unwrap_or_default();
         Self { dialect, parts, values }
     }
 
-    /// What stands for the value in the SQL. Values must be used in the order in which they come.
+    /// Binds a value and returns its placeholder. Placeholders must be used in binding order.
     pub fn bind(&mut self, value: Cell) -> String {
         if self.dialect == Dialect::Hive {
             return hive::literal(&value);
@@ -120,8 +120,8 @@ impl Conditions {
         self.add(format!("{} {operator} {value}", self.dialect.quote(column)));
     }
 
-    /// The statement that starts with `head`.
-    pub fn after(&self, head: &str) -> Statement {
+    /// Returns `head` followed by the WHERE clause.
+    pub fn to_statement(&self, head: &str) -> Statement {
         let word = if self.parts.is_empty() { "" } else { " WHERE " };
         let sql = [head, word, &self.parts.join(" AND ")].concat();
         Statement::with_values(sql, self.values.clone())

@@ -9,14 +9,14 @@ use jiff::tz::{Offset, TimeZone};
 use jiff::{Timestamp, ToSpan as _};
 use regex::{Captures, Regex};
 
-use crate::row::{place_of, times};
-use crate::{Column, Result, Type};
+use crate::row::{column_index, times};
+use crate::{Column, ColumnType, Result};
 
 const TIME: &str = r"\d{4}-\d\d-\d\d(?:[ T][0-9:.+Z-]+)?";
 
 static LITERAL: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("'({TIME})'")));
 /// A comparison of a column with one or two literals, or else a literal elsewhere.
-static USE: LazyLock<Regex> = LazyLock::new(|| {
+static LITERAL_USE: LazyLock<Regex> = LazyLock::new(|| {
     let operator = format!(r"[<>=!]+|(?:NOT\s+)?BETWEEN\s*'{TIME}'\s*AND");
     pattern(&format!(r"(?:(?<column>\w+)`?\s*(?:{operator})\s*)?'{TIME}'"))
 });
@@ -32,12 +32,13 @@ pub fn session_offset(sql: &str, zone: &TimeZone) -> Offset {
 }
 
 pub fn rewrite(sql: &str, columns: &[Column], zone: &TimeZone, offset: Offset) -> Result<String> {
-    let is_instant = |column: &Column| matches!(column.kind, Type::Instant(_));
-    let mut words = sql.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
-    let named = |name: &str| place_of(name, columns, "").ok().map(|place| &columns[place]);
+    let is_instant = |column: &Column| matches!(column.kind, ColumnType::Instant(_));
+    let mut words = sql.split(|character: char| !character.is_alphanumeric() && character != '_');
+    let named =
+        |name: &str| column_index(name, columns, "").ok().map(|position| &columns[position]);
     let names_instants = words.any(|word| named(word).is_some_and(is_instant));
-    let mut unclear = None;
-    let rewritten = USE.replace_all(sql, |found: &Captures<'_>| {
+    let mut ambiguous = None;
+    let rewritten = LITERAL_USE.replace_all(sql, |found: &Captures<'_>| {
         let column = found.name("column").and_then(|name| named(name.as_str()));
         let literal = |literal: &Captures<'_>| {
             let text = &literal[1];
@@ -57,7 +58,7 @@ pub fn rewrite(sql: &str, columns: &[Column], zone: &TimeZone, offset: Offset) -
                     let day_end = at.checked_add(24.hours()).ok().filter(|_| text.len() == 10);
                     let spans_change = day_end.is_some_and(|end| zone.to_offset(end) != offset);
                     if names_instants && !has_offset && (differs || spans_change) {
-                        unclear = Some(text.to_owned());
+                        ambiguous = Some(text.to_owned());
                     }
                     return literal[0].to_owned();
                 }
@@ -66,7 +67,7 @@ pub fn rewrite(sql: &str, columns: &[Column], zone: &TimeZone, offset: Offset) -
         };
         LITERAL.replace_all(&found[0], literal).into_owned()
     });
-    match unclear {
+    match ambiguous {
         Some(text) => Err(format!(
             "the clocks change near {text}, and a MySQL session has one offset; compare the \
              TIMESTAMP column itself with each time, as in `created_at >= {{{{ period_start }}}}`, \

@@ -10,35 +10,38 @@ use crate::Cell;
 use crate::context::random;
 use crate::row::times;
 
-/// The id of every prepared transaction. One that is prepared loses the id that it had.
+/// The id used for all prepared transactions, since preparing one discards its own id.
 pub const PREPARED: &str = "prepared";
 /// How long ordinary transactions get to end.
-const GRACE: Duration = Duration::from_millis(500);
+const GRACE_PERIOD: Duration = Duration::from_millis(500);
 /// InnoDB refreshes its list only if nobody has read it for 100 ms.
 const POLL_INTERVAL: Duration = Duration::from_millis(120);
 const MAX_STALE_LISTS: u32 = 5;
 
 pub struct Transaction {
     pub id: String,
-    /// Unless the user may not see it.
+    /// `None` if the user is not allowed to see it.
     pub started: Option<Timestamp>,
 }
 
 impl dyn Session {
-    /// The transactions that are open now, and still are a moment later. `None` if the server
-    /// does not show them all: to a user without the right, or as a replica.
-    pub async fn lasting_transactions(&mut self) -> Option<Vec<Transaction>> {
+    /// Returns the transactions that stay open for the grace period. `None` if the server cannot
+    /// list them all, because it is a replica or the user lacks the privilege.
+    pub async fn long_transactions(&mut self) -> Option<Vec<Transaction>> {
         if self.is_replica().await {
             return None;
         }
-        let (mut lasting, deadline) = (self.open_transactions().await?, Instant::now() + GRACE);
-        while !lasting.is_empty() && Instant::now() < deadline {
+        let (mut long_running, deadline) =
+            (self.open_transactions().await?, Instant::now() + GRACE_PERIOD);
+        while !long_running.is_empty() && Instant::now() < deadline {
             sleep(POLL_INTERVAL).await;
             let mut open = self.open_transactions().await?;
-            open.retain(|open| open.id == PREPARED || lasting.iter().any(|old| old.id == open.id));
-            lasting = open;
+            open.retain(|open| {
+                open.id == PREPARED || long_running.iter().any(|old| old.id == open.id)
+            });
+            long_running = open;
         }
-        Some(lasting)
+        Some(long_running)
     }
 
     async fn is_replica(&mut self) -> bool {
@@ -54,7 +57,11 @@ impl dyn Session {
             _ => &[],
         };
         for &query in queries {
-            if self.value(&Statement::plain(query)).await.is_ok_and(|found| found != Cell::Null) {
+            if self
+                .fetch_value(&Statement::plain(query))
+                .await
+                .is_ok_and(|found| found != Cell::Null)
+            {
                 return true;
             }
         }
@@ -74,7 +81,7 @@ impl dyn Session {
         }
     }
 
-    /// One that has not written yet counts too, since its `now()` is already fixed.
+    /// Includes transactions that have not written yet, since their `now()` is already fixed.
     async fn postgres_transactions(&mut self) -> Option<Vec<Transaction>> {
         let sql = format!(
             "SELECT pid || ' ' || virtualxid, floor(extract(epoch FROM xact_start))::bigint
@@ -84,7 +91,7 @@ impl dyn Session {
              UNION ALL
              SELECT '{PREPARED}', NULL FROM pg_prepared_xacts WHERE database = current_database()"
         );
-        let rows = self.all(&Statement::plain(sql)).await.ok()?;
+        let rows = self.fetch_all(&Statement::plain(sql)).await.ok()?;
         let transactions = rows.iter().map(|row| Transaction {
             id: row[0].text().unwrap_or_default(),
             started: match row[1] {
@@ -95,7 +102,7 @@ impl dyn Session {
         Some(transactions.collect())
     }
 
-    /// The list may be an old one from a cache. It is current if it shows this very query.
+    /// InnoDB may return a cached list. The list is current if it shows this query itself.
     async fn innodb_transactions(&mut self) -> Option<Vec<Transaction>> {
         for _ in 0..MAX_STALE_LISTS {
             let sql = format!(
@@ -106,7 +113,7 @@ impl dyn Session {
                      OR trx_rows_modified > 0 OR trx_lock_structs > 0",
                 random()
             );
-            let rows = self.all(&Statement::plain(sql)).await.ok()?;
+            let rows = self.fetch_all(&Statement::plain(sql)).await.ok()?;
             let (own, others): (Vec<_>, Vec<_>) =
                 rows.into_iter().partition(|row| row[2] == Cell::Integer(1));
             let start_of = |row: &[Cell]| Some(times::parse(&row[1].text()?)?.0);
@@ -114,7 +121,7 @@ impl dyn Session {
                 // Starts are whole seconds in the server's zone, so only their differences count.
                 let now = Timestamp::now() - SignedDuration::from_secs(5);
                 let transactions = others.iter().map(|row| Transaction {
-                    id: match [0, 1].map(|place| row[place].text().unwrap_or_default()) {
+                    id: match [0, 1].map(|position| row[position].text().unwrap_or_default()) {
                         [thread, _] if thread == "0" => PREPARED.to_owned(),
                         parts => parts.join(" "),
                     },

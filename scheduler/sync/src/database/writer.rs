@@ -4,13 +4,13 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::receipts::Receipt;
 use super::zone::SessionZone;
-use super::{Conditions, Dialect, Insertion, Purpose, Session, Statement, explain};
+use super::{Conditions, Dialect, Insertion, Session, SessionPurpose, Statement, error_message};
 use crate::context::json;
-use crate::row::{match_columns, pick, place_of};
-use crate::transfer::{BadRows, Writer};
-use crate::{Cell, Column, Context, Fill, Mode, Result, Row, Sink, Type};
+use crate::row::{column_index, match_columns, pick};
+use crate::transfer::{BadRows, SinkWriter};
+use crate::{Cell, Column, ColumnType, JobContext, Mode, Result, Row, Sink, ValueOrigin};
 
-const COLLISION: &str = "a row has the same value in a unique column as one with another key, \
+const COLLISION_MESSAGE: &str = "a row has the same value in a unique column as one with another key, \
     or two keys differ only in what the column's collation ignores";
 
 pub struct TableWriter<'a> {
@@ -18,40 +18,51 @@ pub struct TableWriter<'a> {
     session: Box<dyn Session>,
     /// Quoted.
     table: String,
-    known: Vec<Column>,
+    all_columns: Vec<Column>,
     /// The sink's `where`, as the session's zone needs it.
     filter: Option<Statement>,
     columns: Vec<Column>,
-    /// The places among `columns` of those that tell rows apart.
+    /// The indexes of the key in `columns`.
     key: Vec<usize>,
     on_conflict: String,
-    /// MySQL would update the row that it meets in any unique index, and the table has another; or
-    /// its collation may take two keys for one.
+    /// Whether a MySQL upsert could hit the wrong row, through another unique index or a collation
+    /// that treats two keys as equal.
     may_collide: bool,
 }
 
 impl<'a> TableWriter<'a> {
-    pub async fn connect(context: &Context, sink: &'a Sink) -> Result<Self> {
-        let mut session = context.sessions.open(&sink.target, Purpose::Sink).await?;
-        let known = session.table(&sink.name).await.map_err(|error| sink.target.blame(&error))?;
-        if known.is_empty() {
+    pub async fn connect(context: &JobContext, sink: &'a Sink) -> Result<Self> {
+        let mut session = context.sessions.open(&sink.target, SessionPurpose::Sink).await?;
+        let all_columns =
+            session.table(&sink.name).await.map_err(|error| sink.target.format_error(&error))?;
+        if all_columns.is_empty() {
             return Err(format!("`{}` has no table `{}`", sink.target.name, sink.name));
         }
         let table = session.dialect().table(&sink.name);
         let (columns, key, on_conflict, may_collide) = Default::default();
         let filter = sink.filter.clone();
-        Ok(Self { sink, session, table, known, filter, columns, key, on_conflict, may_collide })
+        Ok(Self {
+            sink,
+            session,
+            table,
+            all_columns,
+            filter,
+            columns,
+            key,
+            on_conflict,
+            may_collide,
+        })
     }
 
     /// All the table's columns.
     pub fn table_columns(&self) -> &[Column] {
-        &self.known
+        &self.all_columns
     }
 
     /// Fails if a copy that is cut short would leave part of its work in the table.
     pub async fn require_transactions(&mut self) -> Result<()> {
         let engine = self.session.engine_without_transactions(&self.sink.name).await;
-        match engine.map_err(|error| self.sink.target.blame(&error))? {
+        match engine.map_err(|error| self.sink.target.format_error(&error))? {
             Some(engine) if engine != "VIEW" => Err(format!(
                 "table `{}` uses the engine {engine}, which cannot undo a copy that fails: \
                  convert it to InnoDB, or use `mode: upsert`",
@@ -62,57 +73,70 @@ impl<'a> TableWriter<'a> {
     }
 
     /// Finds the table's column for each of those that rows will have.
-    pub async fn arrange(&mut self, given: &[Column]) -> Result<()> {
+    pub async fn map_columns(&mut self, given: &[Column]) -> Result<()> {
         let owner = format!("table `{}`", self.sink.name);
-        self.columns = match_columns(given, &self.known, &owner)?;
+        self.columns = match_columns(given, &self.all_columns, &owner)?;
         let is_keyed = self.sink.mode == Mode::Upsert;
         let mut key = self.sink.key.clone();
         if key.is_empty() && is_keyed {
-            key.extend(self.known.iter().filter(|it| it.is_key).map(|it| it.name.clone()));
+            key.extend(
+                self.all_columns
+                    .iter()
+                    .filter(|column| column.is_key)
+                    .map(|column| column.name.clone()),
+            );
         }
         if key.is_empty() && is_keyed {
             return Err(format!("`upsert` needs a primary key or a `key`, and {owner} has none"));
         }
-        let places = key.iter().map(|name| {
-            place_of(name, &self.columns, "")
+        let positions = key.iter().map(|name| {
+            column_index(name, &self.columns, "")
                 .map_err(|_| format!("`upsert` needs the key `{name}` among the source's columns"))
         });
-        self.key = places.collect::<Result<_>>()?;
+        self.key = positions.collect::<Result<_>>()?;
         if is_keyed { self.choose_upsert().await } else { Ok(()) }
     }
 
     /// Rows are updated in place where an index finds them, and otherwise deleted and inserted.
     async fn choose_upsert(&mut self) -> Result<()> {
         let unique = self.session.unique_keys(&self.sink.name).await;
-        let unique = unique.map_err(|error| self.sink.target.blame(&error))?;
-        let key: BTreeSet<_> = self.key.iter().map(|&it| self.columns[it].name.clone()).collect();
-        let primary = self.known.iter().filter(|it| it.is_key).map(|it| it.name.clone());
+        let unique = unique.map_err(|error| self.sink.target.format_error(&error))?;
+        let key: BTreeSet<_> =
+            self.key.iter().map(|&position| self.columns[position].name.clone()).collect();
+        let primary = self
+            .all_columns
+            .iter()
+            .filter(|column| column.is_key)
+            .map(|column| column.name.clone());
         if key == primary.collect() || unique.contains(&key) {
             self.on_conflict = self.update_clause();
-            let has_text =
-                self.key.iter().any(|&place| matches!(self.columns[place].kind, Type::Text(_)));
+            let has_text = self
+                .key
+                .iter()
+                .any(|&position| matches!(self.columns[position].kind, ColumnType::Text(_)));
             self.may_collide = self.session.dialect() == Dialect::MySql
                 && (has_text || unique.iter().any(|other| *other != key));
             return Ok(());
         }
-        let why = "`key` has no unique index, so a row is deleted and inserted anew";
+        let reason = "`key` has no unique index, so a row is deleted and inserted anew";
         let is_lost = |column: &&Column| column.is_written() && !self.columns.contains(column);
-        if let Some(Column { name, .. }) = self.known.iter().find(is_lost) {
-            return Err(format!("{why}, and column `{name}` would be lost"));
+        if let Some(Column { name, .. }) = self.all_columns.iter().find(is_lost) {
+            return Err(format!("{reason}, and column `{name}` would be lost"));
         }
-        self.refuse_cascades(why).await
+        self.reject_cascades(reason).await
     }
 
-    /// `why` says what is deleted only to be written again.
-    pub async fn refuse_cascades(&mut self, why: &str) -> Result<()> {
+    /// Fails if a delete would cascade. `reason` explains why rows are deleted and reinserted.
+    pub async fn reject_cascades(&mut self, reason: &str) -> Result<()> {
         let children = self.session.cascades_to(&self.sink.name).await;
-        let mut children = children.map_err(|error| self.sink.target.blame(&error))?.into_iter();
+        let mut children =
+            children.map_err(|error| self.sink.target.format_error(&error))?.into_iter();
         // A table that is replaced whole loses nothing through a key to itself.
         let Sink { name, mode, partition, filter, .. } = self.sink;
         let is_whole = *mode == Mode::Replace && partition.is_empty() && filter.is_none();
         let is_own = |child: &String| child.rsplit('.').next() == name.trim().rsplit('.').next();
         match children.find(|child| !is_whole || !is_own(child)) {
-            Some(child) => Err(format!("{why}, and a foreign key would then change `{child}`")),
+            Some(child) => Err(format!("{reason}, and a foreign key would then change `{child}`")),
             None => Ok(()),
         }
     }
@@ -120,10 +144,10 @@ impl<'a> TableWriter<'a> {
     fn update_clause(&self) -> String {
         let dialect = self.session.dialect();
         let is_mysql = dialect == Dialect::MySql;
-        let changes = self.columns.iter().enumerate().filter_map(|(place, column)| {
+        let changes = self.columns.iter().enumerate().filter_map(|(position, column)| {
             let name = dialect.quote(&column.name);
-            match (is_mysql, self.key.contains(&place)) {
-                _ if !column.is_written() || column.fill == Fill::Identity => None,
+            match (is_mysql, self.key.contains(&position)) {
+                _ if !column.is_written() || column.origin == ValueOrigin::Identity => None,
                 // Its case may change. A row that was met by another index keeps its own key.
                 (true, true) => {
                     Some(format!("{name} = IF({name} <=> VALUES({name}), VALUES({name}), {name})"))
@@ -133,7 +157,7 @@ impl<'a> TableWriter<'a> {
                 (false, false) => Some(format!("{name} = excluded.{name}")),
             }
         });
-        let key = dialect.names(&pick(&self.columns, &self.key));
+        let key = dialect.column_list(&pick(&self.columns, &self.key));
         match changes.collect::<Vec<_>>().join(", ") {
             changes if is_mysql => format!("ON DUPLICATE KEY UPDATE {changes}"),
             changes if changes.is_empty() => "ON CONFLICT DO NOTHING".to_owned(),
@@ -141,57 +165,56 @@ impl<'a> TableWriter<'a> {
         }
     }
 
-    /// Keys that are named tell rows apart by these places.
-    pub fn key_by(&mut self, places: Vec<usize>) {
-        self.key = places;
+    pub fn set_key(&mut self, positions: Vec<usize>) {
+        self.key = positions;
     }
 
     pub async fn execute(&mut self, sql: &str) -> Result<()> {
-        self.session.execute(sql).await.map_err(|error| self.sink.target.blame(&error))
+        self.session.execute(sql).await.map_err(|error| self.sink.target.format_error(&error))
     }
 
     pub async fn begin(&mut self) -> Result<()> {
-        self.session.begin().await.map_err(|error| self.sink.target.blame(&error))
+        self.session.begin().await.map_err(|error| self.sink.target.format_error(&error))
     }
 
     pub async fn is_empty(&mut self) -> Result<bool> {
         let query = Statement::plain(format!("SELECT 1 FROM {} LIMIT 1", self.table));
-        let found = self.session.value(&query).await;
-        Ok(found.map_err(|error| self.sink.target.blame(&error))? == Cell::Null)
+        let found = self.session.fetch_value(&query).await;
+        Ok(found.map_err(|error| self.sink.target.format_error(&error))? == Cell::Null)
     }
 
     /// Whether any row is in the sink's scope, whose times are read in `zone`. The session stays in
     /// that zone.
     pub async fn has_rows_in(&mut self, zone: &SessionZone) -> Result<bool> {
-        let mut query = self.scope()?.after(&format!("SELECT 1 FROM {}", self.table));
+        let mut query = self.scope()?.to_statement(&format!("SELECT 1 FROM {}", self.table));
         query.sql += " LIMIT 1";
-        let blame = |error| self.sink.target.blame(&error);
-        zone.enter(&mut *self.session).await.map_err(blame)?;
-        Ok(self.session.value(&query).await.map_err(blame)? != Cell::Null)
+        let format_error = |error| self.sink.target.format_error(&error);
+        zone.enter(&mut *self.session).await.map_err(format_error)?;
+        Ok(self.session.fetch_value(&query).await.map_err(format_error)? != Cell::Null)
     }
 
     pub async fn receipt(&mut self, key: String) -> Result<Receipt> {
         Receipt::read(&mut *self.session, key).await.map_err(|error| {
-            let (name, cause) = (&self.sink.target.name, explain(&error));
+            let (name, cause) = (&self.sink.target.name, error_message(&error));
             format!(
                 "cannot keep the table `landfall_receipts` on `{name}`, which stops a retry from \
                  writing rows twice ({cause}); grant the user CREATE there, or have it created and \
                  grant SELECT, INSERT and UPDATE on it: {}",
-                Receipt::creation(self.session.dialect())
+                Receipt::create_table_sql(self.session.dialect())
             )
         })
     }
 
-    pub async fn sign(&mut self, receipt: &mut Receipt, body: String) -> Result<()> {
+    pub async fn write_receipt(&mut self, receipt: &mut Receipt, body: String) -> Result<()> {
         let written = receipt.write(&mut *self.session, body).await;
-        written.map_err(|error| self.sink.target.blame(&error))
+        written.map_err(|error| self.sink.target.format_error(&error))
     }
 
     /// The zone in which to evaluate [`Self::scope`] from now on, for a task in `zone`.
     pub fn localize_scope(&mut self, zone: &jiff::tz::TimeZone) -> Result<SessionZone> {
         let given = self.sink.filter.as_ref();
         let zone = SessionZone::of(self.session.dialect(), zone, given);
-        self.filter = zone.localize(given, &self.known)?;
+        self.filter = zone.localize(given, &self.all_columns)?;
         Ok(zone)
     }
 
@@ -207,22 +230,26 @@ impl<'a> TableWriter<'a> {
     /// The name of a column as the table spells it.
     pub fn column(&self, name: &str) -> Result<String> {
         let owner = format!("table `{}`", self.sink.name);
-        Ok(self.known[place_of(name, &self.known, &owner)?].name.clone())
+        Ok(self.all_columns[column_index(name, &self.all_columns, &owner)?].name.clone())
     }
 
-    /// Unlike TRUNCATE on MySQL, this is part of the transaction. It says how many rows went.
+    /// Deletes the rows in `scope` and returns their count. Unlike MySQL's TRUNCATE, this is
+    /// transactional.
     pub async fn clear(&mut self, scope: &Conditions) -> Result<u64> {
-        let statement = scope.after(&format!("DELETE FROM {}", self.table));
-        self.session.change(&statement).await.map_err(|error| self.sink.target.blame(&error))
+        let statement = scope.to_statement(&format!("DELETE FROM {}", self.table));
+        self.session
+            .execute_counted(&statement)
+            .await
+            .map_err(|error| self.sink.target.format_error(&error))
     }
 
     /// The same, with the times in `scope` read in `zone`.
     pub async fn clear_in(&mut self, zone: &SessionZone, scope: &Conditions) -> Result<u64> {
-        let blame = |error| self.sink.target.blame(&error);
-        zone.enter(&mut *self.session).await.map_err(blame)?;
+        let format_error = |error| self.sink.target.format_error(&error);
+        zone.enter(&mut *self.session).await.map_err(format_error)?;
         let count = self.clear(scope).await?;
         let left = zone.leave(&mut *self.session).await;
-        left.map(|()| count).map_err(|error| self.sink.target.blame(&error))
+        left.map(|()| count).map_err(|error| self.sink.target.format_error(&error))
     }
 
     /// Deletes the rows that have the same key as one of these.
@@ -233,7 +260,10 @@ impl<'a> TableWriter<'a> {
         let keys: Vec<_> = rows.iter().map(|row| pick(row, &self.key)).collect();
         let columns = pick(&self.columns, &self.key);
         let from = Insertion { table: &self.table, columns: &columns, on_conflict: "" };
-        self.session.delete(&from, &keys).await.map_err(|error| self.sink.target.blame(&error))
+        self.session
+            .delete(&from, &keys)
+            .await
+            .map_err(|error| self.sink.target.format_error(&error))
     }
 
     async fn insert(&mut self, rows: &[Row]) -> sqlx::Result<()> {
@@ -243,32 +273,40 @@ impl<'a> TableWriter<'a> {
             let from = Insertion { table, columns: &pick(columns, &self.key), on_conflict };
             self.session.delete(&from, &keys).await?;
         }
-        self.session.add(&Insertion { table, columns, on_conflict }, rows).await?;
-        if self.may_collide { self.check_arrival(rows).await } else { Ok(()) }
+        self.session.insert_writable(&Insertion { table, columns, on_conflict }, rows).await?;
+        if self.may_collide { self.verify_keys_exist(rows).await } else { Ok(()) }
     }
 
     /// Fails unless the key of each of these rows is now in the table.
-    async fn check_arrival(&mut self, rows: &[Row]) -> sqlx::Result<()> {
+    async fn verify_keys_exist(&mut self, rows: &[Row]) -> sqlx::Result<()> {
         let keys = rows.iter().map(|row| pick(row, &self.key));
         let keys: Vec<_> = keys.filter(|key| !key.contains(&Cell::Null)).collect();
-        let names = Dialect::MySql.names(&pick(&self.columns, &self.key));
-        let marks = format!("({})", vec!["?"; self.key.len()].join(", "));
+        let names = Dialect::MySql.column_list(&pick(&self.columns, &self.key));
+        let placeholders = format!("({})", vec!["?"; self.key.len()].join(", "));
         for keys in keys.chunks(1024) {
-            let list = vec![marks.as_str(); keys.len()].join(", ");
+            let list = vec![placeholders.as_str(); keys.len()].join(", ");
             let sql = format!("SELECT count(*) FROM {} WHERE ({names}) IN ({list})", self.table);
-            let found = self.session.value(&Statement::with_values(sql, keys.concat())).await?;
+            let found =
+                self.session.fetch_value(&Statement::with_values(sql, keys.concat())).await?;
             if found != Cell::Integer(keys.len() as i64) {
-                return Err(sqlx::Error::InvalidArgument(COLLISION.to_owned()));
+                return Err(sqlx::Error::InvalidArgument(COLLISION_MESSAGE.to_owned()));
             }
         }
         Ok(())
     }
 
     /// Rows outside what `replace` deletes would be added again by each rerun.
-    pub async fn check_scope_has(&mut self, zone: &SessionZone, written: u64) -> Result<()> {
-        zone.enter(&mut *self.session).await.map_err(|error| self.sink.target.blame(&error))?;
-        let query = self.scope()?.after(&format!("SELECT count(*) FROM {}", self.table));
-        match self.session.value(&query).await.map_err(|error| self.sink.target.blame(&error))? {
+    pub async fn verify_rows_in_scope(&mut self, zone: &SessionZone, written: u64) -> Result<()> {
+        zone.enter(&mut *self.session)
+            .await
+            .map_err(|error| self.sink.target.format_error(&error))?;
+        let query = self.scope()?.to_statement(&format!("SELECT count(*) FROM {}", self.table));
+        match self
+            .session
+            .fetch_value(&query)
+            .await
+            .map_err(|error| self.sink.target.format_error(&error))?
+        {
             Cell::Integer(count) if count.unsigned_abs() < written => Err(format!(
                 "only {count} of the {written} rows meet the sink's `where`, so a rerun would add the others again"
             )),
@@ -276,18 +314,20 @@ impl<'a> TableWriter<'a> {
         }
     }
 
-    /// Halves a batch that is refused, until the rows at fault are found.
-    async fn insert_all_but_bad(&mut self, rows: &[Row], bad: &mut BadRows) -> Result<()> {
+    /// Bisects a rejected batch to find the bad rows.
+    async fn insert_skipping_bad_rows(&mut self, rows: &[Row], bad: &mut BadRows) -> Result<()> {
         let mut pending = vec![rows];
         while let Some(rows) = pending.pop() {
             self.execute("SAVEPOINT landfall").await?;
             if let Err(error) = self.insert(rows).await {
-                if !is_about_data(&error) {
-                    return Err(self.sink.target.blame(&error));
+                if !is_data_error(&error) {
+                    return Err(self.sink.target.format_error(&error));
                 }
                 self.execute("ROLLBACK TO SAVEPOINT landfall").await?;
                 match rows {
-                    [row] => bad.refuse(&self.columns, row, self.sink.target.blame(&error))?,
+                    [row] => {
+                        bad.reject(&self.columns, row, self.sink.target.format_error(&error))?
+                    }
                     _ => pending.extend([&rows[rows.len() / 2..], &rows[..rows.len() / 2]]),
                 }
             }
@@ -296,13 +336,13 @@ impl<'a> TableWriter<'a> {
         Ok(())
     }
 
-    /// Closing undoes what is not committed.
+    /// Closes the session, rolling back anything uncommitted.
     pub async fn close(self) {
         let _ = self.session.close().await;
     }
 }
 
-impl Writer for TableWriter<'_> {
+impl SinkWriter for TableWriter<'_> {
     fn columns(&self) -> &[Column] {
         &self.columns
     }
@@ -322,10 +362,12 @@ impl Writer for TableWriter<'_> {
             });
             rows.reverse();
         }
-        match bad.has_room() {
+        match bad.allows_any() {
             _ if rows.is_empty() => Ok(()),
-            true => self.insert_all_but_bad(&rows, bad).await,
-            false => self.insert(&rows).await.map_err(|error| self.sink.target.blame(&error)),
+            true => self.insert_skipping_bad_rows(&rows, bad).await,
+            false => {
+                self.insert(&rows).await.map_err(|error| self.sink.target.format_error(&error))
+            }
         }
     }
 
@@ -336,9 +378,9 @@ impl Writer for TableWriter<'_> {
     }
 }
 
-fn is_about_data(error: &sqlx::Error) -> bool {
+fn is_data_error(error: &sqlx::Error) -> bool {
     let is_ours = matches!(error, sqlx::Error::InvalidArgument(reason)
-        if reason == COLLISION || reason.starts_with("column `"));
+        if reason == COLLISION_MESSAGE || reason.starts_with("column `"));
     let Some(error) = error.as_database_error() else { return is_ours };
     let mysql = error.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>();
     // A value that was cut, and one that is not in the column's character set.

@@ -58,7 +58,7 @@ impl SessionZone {
             Self::Postgres(name) => {
                 let sql = "SELECT set_config('TimeZone', $1, false)";
                 session
-                    .all(&Statement::with_values(sql, vec![name.as_str().into()]))
+                    .fetch_all(&Statement::with_values(sql, vec![name.as_str().into()]))
                     .await
                     .map(drop)
             }
@@ -81,7 +81,7 @@ impl SessionZone {
         }
     }
 
-    /// Turns an instant as the session gives it into one as rows hold it.
+    /// Converts a timestamp from the session's zone to UTC.
     pub fn instant_to_utc(&self, cell: &mut Cell) {
         match self {
             Self::Utc => {}
@@ -90,8 +90,8 @@ impl SessionZone {
         }
     }
 
-    /// The other way round, for a parameter.
-    pub fn express_instant(&self, cell: &mut Cell) {
+    /// Converts a timestamp parameter from UTC to the session's zone.
+    pub fn instant_from_utc(&self, cell: &mut Cell) {
         match (self, cell) {
             (Self::Postgres(_), Cell::Text(text)) if times::is_ordinary(text) => {
                 text.push_str("+00");

@@ -15,17 +15,24 @@ pub use self::stale::count_documents;
 pub use self::writer::IndexWriter;
 use crate::Result;
 use crate::database::Statement;
-use crate::web::{Web, escape};
+use crate::web::{HttpClient, encode_path_segment};
 
 const ID: &str = "_id";
 
 /// Each index behind a name, with its mappings, settings and aliases.
-async fn indexes(web: &Web, name: &str) -> Result<Map<String, Value>> {
-    Ok(web.look_up(&format!("/{}", escape(name.trim()))).await?.unwrap_or_default())
+async fn indexes(web: &HttpClient, name: &str) -> Result<Map<String, Value>> {
+    Ok(web
+        .get_optional(&format!("/{}", encode_path_segment(name.trim())))
+        .await?
+        .unwrap_or_default())
 }
 
 fn fields(indexes: &Map<String, Value>) -> BTreeMap<&String, &Value> {
-    indexes.values().filter_map(|it| it["mappings"]["properties"].as_object()).flatten().collect()
+    indexes
+        .values()
+        .filter_map(|index| index["mappings"]["properties"].as_object())
+        .flatten()
+        .collect()
 }
 
 /// The documents that have the `terms`, and match the `filter` in Lucene's syntax.

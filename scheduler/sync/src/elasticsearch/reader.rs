@@ -11,9 +11,9 @@ use super::scroll::scroll;
 use super::{ID, fields, query};
 use crate::row::json::Members;
 use crate::row::pick;
-use crate::transfer::{Outlet, Reading};
-use crate::web::{Web, escape};
-use crate::{Cell, Column, Result, Source, Type};
+use crate::transfer::{OpenSource, RowSender};
+use crate::web::{HttpClient, encode_path_segment};
+use crate::{Cell, Column, ColumnType, Result, Source};
 
 #[derive(Deserialize)]
 struct Hit {
@@ -23,26 +23,29 @@ struct Hit {
     source: Members,
 }
 
-pub async fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<'_>> {
-    let (web, name) = (Web::of(&source.targets[0])?, source.name.trim());
-    let found = web.look_up(&format!("/{}?include_defaults=true", escape(name))).await?;
-    let found: Map<String, Value> = found.unwrap_or_default();
-    if found.is_empty() {
+pub async fn read(source: &Source, mut sender: RowSender) -> Result<OpenSource<'_>> {
+    let (web, name) = (HttpClient::of(&source.targets[0])?, source.name.trim());
+    let indexes =
+        web.get_optional(&format!("/{}?include_defaults=true", encode_path_segment(name))).await?;
+    let indexes: Map<String, Value> = indexes.unwrap_or_default();
+    if indexes.is_empty() {
         return Err(format!("`{}` has no index `{name}`", source.targets[0].name));
     }
-    let mut columns =
-        Vec::from_iter(fields(&found).into_keys().map(|it| Column::new(it, Type::Written)));
+    let mut columns = Vec::from_iter(
+        fields(&indexes).into_keys().map(|field| Column::new(field, ColumnType::Untyped)),
+    );
     if !source.columns.is_empty() {
-        columns.push(Column::new(ID, Type::Text(None)));
+        columns.push(Column::new(ID, ColumnType::Text(None)));
         // Such an index keeps fields that it does not map.
-        if found.values().any(|it| it["mappings"]["dynamic"] == "false") {
-            columns.extend(source.columns.iter().map(|it| Column::new(it, Type::Written)));
+        if indexes.values().any(|index| index["mappings"]["dynamic"] == "false") {
+            columns
+                .extend(source.columns.iter().map(|field| Column::new(field, ColumnType::Untyped)));
         }
         let owner = format!("index `{name}`");
-        columns = pick(&columns, &crate::row::places_of(&source.columns, &columns, &owner)?);
+        columns = pick(&columns, &crate::row::column_indexes(&source.columns, &columns, &owner)?);
     }
     for Column { name: field, .. } in columns.iter().filter(|column| column.name != ID) {
-        if found.values().any(|index| is_excluded(field, index)) {
+        if indexes.values().any(|index| is_excluded(field, index)) {
             return Err(format!(
                 "the mapping of `{name}` keeps column `{field}` out of `_source`, so it cannot be \
                  read: name the other `columns`"
@@ -50,17 +53,17 @@ pub async fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<'_>> {
         }
     }
     let mut search = json!({"query": query(source.filter.as_ref(), &BTreeMap::new())});
-    if found.values().any(hides_vectors) {
+    if indexes.values().any(hides_vectors) {
         search["_source"] = json!({"exclude_vectors": false});
     }
-    let places: BTreeMap<_, _> =
+    let positions: BTreeMap<_, _> =
         columns.iter().map(|column| column.name.clone()).zip(0..).collect();
     let work = async move {
-        let take = async |Hit { id, source: Members(members) }| {
-            let mut row = vec![Cell::Null; places.len()];
+        let on_hit = async |Hit { id, source: Members(members) }| {
+            let mut row = vec![Cell::Null; positions.len()];
             for (field, cell) in members.into_iter().chain([(ID.to_owned(), Cell::Text(id))]) {
-                match places.get(&field) {
-                    Some(&place) => row[place] = cell,
+                match positions.get(&field) {
+                    Some(&position) => row[position] = cell,
                     None if source.columns.is_empty() && field != ID && cell != Cell::Null => {
                         return Err(format!(
                             "`{name}` has no mapping for the field `{field}`: name the `columns`"
@@ -69,14 +72,14 @@ pub async fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<'_>> {
                     None => {}
                 }
             }
-            outlet.push(row).await;
+            sender.push(row).await;
             Ok(())
         };
-        scroll(&web, name, search, take).await?;
-        outlet.flush().await;
+        scroll(&web, name, search, on_hit).await?;
+        sender.flush().await;
         Ok(())
     };
-    Ok(Reading { columns, work: work.boxed_local() })
+    Ok(OpenSource { columns, work: work.boxed_local() })
 }
 
 /// Whether an index keeps vectors out of `_source` unless they are asked for, as new ones do since

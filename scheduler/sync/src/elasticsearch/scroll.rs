@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::web::{Web, escape};
+use crate::web::{HttpClient, encode_path_segment};
 
 #[derive(Deserialize)]
 struct Page<Hit> {
@@ -23,16 +23,17 @@ struct Hits<Hit> {
     hits: Vec<Hit>,
 }
 
-/// Shows `each` every hit of a `search` in the index `name`.
+/// Calls `on_hit` for every hit of `search` in the index `name`.
 pub async fn scroll<Hit: DeserializeOwned>(
-    web: &Web,
+    web: &HttpClient,
     name: &str,
     mut search: Value,
-    mut each: impl AsyncFnMut(Hit) -> Result<()>,
+    mut on_hit: impl AsyncFnMut(Hit) -> Result<()>,
 ) -> Result<()> {
     (search["size"], search["sort"]) = (json!(1000), json!(["_doc"]));
-    let request = web.request(Method::POST, &format!("/{}/_search?scroll=10m", escape(name)));
-    let mut page: Page<Hit> = web.ask(request.json(&search)).await?;
+    let request =
+        web.request(Method::POST, &format!("/{}/_search?scroll=10m", encode_path_segment(name)));
+    let mut page: Page<Hit> = web.send_for_json(request.json(&search)).await?;
     loop {
         let shards = |name: &str| page.shards[name].as_u64().unwrap_or(0);
         if page.timed_out
@@ -47,12 +48,12 @@ pub async fn scroll<Hit: DeserializeOwned>(
             break;
         }
         for hit in page.hits.hits {
-            each(hit).await?;
+            on_hit(hit).await?;
         }
-        // Asking again after a lost answer would skip a page.
+        // Retrying after a lost response would skip a page.
         let next = json!({"scroll": "10m", "scroll_id": page.scroll});
         let request = web.request(Method::POST, "/_search/scroll").json(&next);
-        page = web.read(web.send_once(request).await?).await?;
+        page = web.read_json(web.send_once(request).await?).await?;
     }
     let request = web.request(Method::DELETE, "/_search/scroll");
     let _ = request.json(&json!({"scroll_id": page.scroll})).send().await;

@@ -12,20 +12,24 @@ use serde_json::{Value, json};
 
 use super::scroll::scroll;
 use super::{ID, bulk, fields, indexes, query};
-use crate::web::{Web, escape};
+use crate::web::{HttpClient, encode_path_segment};
 use crate::{Result, Sink};
 
-const DELETED_AT_ONCE: usize = 5000;
+const DELETE_BATCH_SIZE: usize = 5000;
 
-/// A file with the bulk action that deletes each.
+/// A temporary file with one bulk delete action per document.
 pub struct StaleDocuments(File);
 
 impl StaleDocuments {
-    /// Those in the sink's `partition` and `where`. `mapped` has the index's fields.
-    pub async fn list(web: &Web, sink: &Sink, mapped: &BTreeMap<&String, &Value>) -> Result<Self> {
+    /// Lists the documents in the sink's `partition` and `where`. `mapped` has the index's fields.
+    pub async fn list(
+        web: &HttpClient,
+        sink: &Sink,
+        mapped: &BTreeMap<&String, &Value>,
+    ) -> Result<Self> {
         let (name, query) = (sink.name.trim(), refreshed_scope(web, sink, mapped).await?);
-        let mut file = BufWriter::new(tempfile::tempfile().map_err(unkept)?);
-        let note = async |hit: Value| {
+        let mut file = BufWriter::new(tempfile::tempfile().map_err(temp_file_error)?);
+        let record_hit = async |hit: Value| {
             let mut action = json!({
                 "_index": hit["_index"], ID: hit[ID],
                 "if_seq_no": hit["_seq_no"], "if_primary_term": hit["_primary_term"],
@@ -33,20 +37,20 @@ impl StaleDocuments {
             if let Some(routing) = hit.get("_routing") {
                 action["routing"] = routing.clone();
             }
-            writeln!(file, "{}", json!({"delete": action})).map_err(unkept)
+            writeln!(file, "{}", json!({"delete": action})).map_err(temp_file_error)
         };
         let search = json!({"query": query, "_source": false, "seq_no_primary_term": true});
-        scroll(web, name, search, note).await?;
-        file.into_inner().map(Self).map_err(|error| unkept(error.into_error()))
+        scroll(web, name, search, record_hit).await?;
+        file.into_inner().map(Self).map_err(|error| temp_file_error(error.into_error()))
     }
 
-    pub async fn delete(mut self, web: &Web, index: &str) -> Result<()> {
-        self.0.rewind().map_err(unkept)?;
+    pub async fn delete(mut self, web: &HttpClient, index: &str) -> Result<()> {
+        self.0.rewind().map_err(temp_file_error)?;
         let mut lines = BufReader::new(self.0).lines();
         loop {
             let actions =
-                lines.by_ref().take(DELETED_AT_ONCE).map(|line| Ok((line? + "\n").into_bytes()));
-            let actions: Vec<_> = actions.collect::<io::Result<_>>().map_err(unkept)?;
+                lines.by_ref().take(DELETE_BATCH_SIZE).map(|line| Ok((line? + "\n").into_bytes()));
+            let actions: Vec<_> = actions.collect::<io::Result<_>>().map_err(temp_file_error)?;
             if actions.is_empty() {
                 return Ok(());
             }
@@ -62,20 +66,20 @@ impl StaleDocuments {
 
 /// How many documents a `replace` would remove.
 pub async fn count_documents(sink: &Sink) -> Result<u64> {
-    let web = Web::of(&sink.target)?;
+    let web = HttpClient::of(&sink.target)?;
     let found = indexes(&web, &sink.name).await?;
     if found.is_empty() {
         return Ok(0);
     }
     let scope = json!({"query": refreshed_scope(&web, sink, &fields(&found)).await?});
-    let path = format!("/{}/_count", escape(sink.name.trim()));
-    let answer: Value = web.ask(web.request(Method::POST, &path).json(&scope)).await?;
-    answer["count"].as_u64().ok_or(format!("`{}` gave no count", sink.target.name))
+    let path = format!("/{}/_count", encode_path_segment(sink.name.trim()));
+    let response: Value = web.send_for_json(web.request(Method::POST, &path).json(&scope)).await?;
+    response["count"].as_u64().ok_or(format!("`{}` gave no count", sink.target.name))
 }
 
 /// The query for the sink's `partition` and `where`, once the index shows all its documents.
 async fn refreshed_scope(
-    web: &Web,
+    web: &HttpClient,
     sink: &Sink,
     mapped: &BTreeMap<&String, &Value>,
 ) -> Result<Value> {
@@ -84,8 +88,8 @@ async fn refreshed_scope(
         .iter()
         .map(|(name, value)| Ok((exact_field(name, mapped.get(name).copied())?, value.clone())));
     let query = query(sink.filter.as_ref(), &terms.collect::<Result<_>>()?);
-    let path = format!("/{}/_refresh", escape(sink.name.trim()));
-    web.ask::<Value>(web.request(Method::POST, &path)).await.map(|_| query)
+    let path = format!("/{}/_refresh", encode_path_segment(sink.name.trim()));
+    web.send_for_json::<Value>(web.request(Method::POST, &path)).await.map(|_| query)
 }
 
 /// A field of `text` is matched word by word, so `us` would also mean `us-east`.
@@ -100,6 +104,6 @@ fn exact_field(name: &str, mapping: Option<&Value>) -> Result<String> {
     ))
 }
 
-fn unkept(error: io::Error) -> String {
+fn temp_file_error(error: io::Error) -> String {
     format!("cannot keep the list of documents to replace: {error}")
 }

@@ -6,33 +6,36 @@ use serde_json::{Map, Value, json};
 use super::stale::{StaleDocuments, count_documents};
 use super::{ID, bulk, fields, indexes};
 use crate::context::{json, random};
+use crate::row::column_index;
 use crate::row::json::write_object;
-use crate::row::place_of;
-use crate::transfer::{BadRows, Writer};
-use crate::web::{Web, escape};
-use crate::{Cell, Column, Identity, Mode, Result, Row, Sink, Type};
+use crate::transfer::{BadRows, SinkWriter};
+use crate::web::{HttpClient, encode_path_segment};
+use crate::{Cell, Column, ColumnType, JobIdentity, Mode, Result, Row, Sink};
 
 pub struct IndexWriter<'a> {
     sink: &'a Sink,
-    web: Web,
+    web: HttpClient,
     columns: Vec<Column>,
     key: Vec<usize>,
-    /// The one that is written.
+    /// The index that is written to.
     index: String,
-    /// If that is new, and is to take the name over from these.
-    predecessors: Option<Vec<String>>,
-    /// Otherwise, what a `replace` is to delete.
+    /// If `index` is new, the indexes that it replaces behind the alias.
+    old_indexes: Option<Vec<String>>,
+    /// Otherwise, the documents that a `replace` must delete.
     stale: Option<StaleDocuments>,
     written: u64,
 }
 
 impl<'a> IndexWriter<'a> {
-    pub async fn open(sink: &'a Sink, given: &[Column], identity: &Identity) -> Result<Self> {
-        let (web, name) = (Web::of(&sink.target)?, sink.name.trim());
+    pub async fn open(sink: &'a Sink, source: &[Column], identity: &JobIdentity) -> Result<Self> {
+        let (web, name) = (HttpClient::of(&sink.target)?, sink.name.trim());
         let found = indexes(&web, name).await?;
         let mapped = fields(&found);
-        let columns = given.iter().map(|it| column(it, mapped.get(&it.name).copied())).collect();
-        let key = sink.key.iter().map(|name| place_of(name, given, "the source"));
+        let columns = source
+            .iter()
+            .map(|source_column| column(source_column, mapped.get(&source_column.name).copied()))
+            .collect();
+        let key = sink.key.iter().map(|name| column_index(name, source, "the source"));
         let key = key.collect::<Result<_>>()?;
         let is_stream = found.values().any(|index| index["data_stream"].is_string());
         if is_stream && !sink.key.is_empty() {
@@ -43,11 +46,11 @@ impl<'a> IndexWriter<'a> {
         }
         let index = name.to_owned();
         let mut this =
-            Self { sink, web, columns, key, index, predecessors: None, stale: None, written: 0 };
+            Self { sink, web, columns, key, index, old_indexes: None, stale: None, written: 0 };
         let is_whole = sink.partition.is_empty() && sink.filter.is_none();
         match sink.mode {
             Mode::Replace if is_whole && !is_stream && !found.contains_key(name) => {
-                this.start_anew(found, identity).await?
+                this.create_replacement_index(found, identity).await?
             }
             Mode::Replace if !found.is_empty() => {
                 this.stale = Some(StaleDocuments::list(&this.web, sink, &mapped).await?);
@@ -57,18 +60,26 @@ impl<'a> IndexWriter<'a> {
         Ok(this)
     }
 
-    /// Makes an index like the one that the alias has now.
-    async fn start_anew(&mut self, current: Map<String, Value>, identity: &Identity) -> Result<()> {
-        let stem = format!("{}-{}-", self.index, &identity.token()[..12]);
-        // An attempt that was killed has left its own.
-        let earlier: Map<_, _> =
-            self.web.look_up(&format!("/{}*", escape(&stem))).await?.unwrap_or_default();
+    /// Creates a new index with the settings and mappings of the alias's current one.
+    async fn create_replacement_index(
+        &mut self,
+        current: Map<String, Value>,
+        identity: &JobIdentity,
+    ) -> Result<()> {
+        let prefix = format!("{}-{}-", self.index, &identity.token()[..12]);
+        // Delete any index left by a killed attempt.
+        let earlier: Map<_, _> = self
+            .web
+            .get_optional(&format!("/{}*", encode_path_segment(&prefix)))
+            .await?
+            .unwrap_or_default();
         for (index, _) in earlier.iter().filter(|(index, _)| !current.contains_key(*index)) {
             self.call(Method::DELETE, index, "", None).await?;
         }
         let mut definition = json!({});
-        if let Some(model) = current.values().next_back() {
-            let mut settings = model["settings"]["index"].as_object().cloned().unwrap_or_default();
+        if let Some(template) = current.values().next_back() {
+            let mut settings =
+                template["settings"]["index"].as_object().cloned().unwrap_or_default();
             let own = [
                 "uuid",
                 "creation_date",
@@ -79,10 +90,10 @@ impl<'a> IndexWriter<'a> {
                 "blocks",
             ];
             settings.retain(|name, _| !own.contains(&name.as_str()));
-            definition = json!({"mappings": model["mappings"], "settings": {"index": settings}});
+            definition = json!({"mappings": template["mappings"], "settings": {"index": settings}});
         }
-        self.index = format!("{stem}{:08x}", random());
-        self.predecessors = Some(current.into_iter().map(|(index, _)| index).collect());
+        self.index = format!("{prefix}{:08x}", random());
+        self.old_indexes = Some(current.into_iter().map(|(index, _)| index).collect());
         self.call(Method::PUT, &self.index, "", Some(definition)).await.map(drop)
     }
 
@@ -93,15 +104,17 @@ impl<'a> IndexWriter<'a> {
         rest: &str,
         body: Option<Value>,
     ) -> Result<Value> {
-        let request = self.web.request(method, &format!("/{}{rest}", escape(index)));
-        self.web.ask(if let Some(body) = body { request.json(&body) } else { request }).await
+        let request = self.web.request(method, &format!("/{}{rest}", encode_path_segment(index)));
+        self.web
+            .send_for_json(if let Some(body) = body { request.json(&body) } else { request })
+            .await
     }
 
     /// The two lines that index a row.
-    fn lines(&self, row: &Row) -> Result<Vec<u8>> {
-        let parts = self.key.iter().map(|&place| {
-            let part = row[place].clone().into_written();
-            let part = part.ok_or(format!("the key `{}` is NULL", self.columns[place].name))?;
+    fn bulk_lines(&self, row: &Row) -> Result<Vec<u8>> {
+        let parts = self.key.iter().map(|&position| {
+            let part = row[position].clone().into_file_text();
+            let part = part.ok_or(format!("the key `{}` is NULL", self.columns[position].name))?;
             // So that `a:b` and `c` are not the same key as `a` and `b:c`.
             Ok(if self.key.len() > 1 {
                 part.replace('\\', r"\\").replace(':', r"\:")
@@ -119,7 +132,7 @@ impl<'a> IndexWriter<'a> {
         let mut row = row.clone();
         for (cell, column) in row.iter_mut().zip(&self.columns) {
             match (&*cell, column.kind) {
-                (Cell::Text(text), Type::Instant(_)) => {
+                (Cell::Text(text), ColumnType::Instant(_)) => {
                     *cell = Cell::Text(text.replacen(' ', "T", 1) + "Z");
                 }
                 // A new field whose first value is `1`, and not `1.0`, is mapped as integers.
@@ -135,39 +148,42 @@ impl<'a> IndexWriter<'a> {
 }
 
 /// Elasticsearch would cut 1.5 to 1 in a field of integers, and keeps anything else as it is given.
-fn column(given: &Column, mapping: Option<&Value>) -> Column {
-    let word = |name: &str| mapping.and_then(|mapping| mapping[name].as_str());
-    let takes_iso = word("format").is_none_or(|format| format.contains("date_optional_time"));
-    let kind = match (word("type"), given.kind) {
-        (Some("byte" | "short" | "integer" | "long"), _) => Type::Integer(64),
-        (Some("unsigned_long"), _) => Type::Unsigned,
-        (Some("double" | "float" | "half_float" | "scaled_float"), Type::Written) => {
-            Type::Decimal(None)
-        }
-        (Some("boolean"), _) => Type::Flag,
-        (Some("binary"), _) => Type::Bytes,
-        (Some("keyword" | "text"), Type::Json) => Type::Text(None),
-        (Some("object" | "nested" | "flattened" | "flat_object"), _) | (None, Type::Json) => {
-            Type::Json
-        }
-        (Some("dense_vector" | "knn_vector" | "sparse_vector"), _) => Type::Json,
-        (None, _) if mapping.is_some() => Type::Json,
-        (Some("date" | "date_nanos") | None, Type::Date) if takes_iso => Type::Date,
-        (Some("date" | "date_nanos") | None, Type::DateTime(_) | Type::Instant(_)) if takes_iso => {
-            Type::Instant(9)
-        }
-        (Some("date" | "date_nanos"), Type::Text(_) | Type::Written | Type::Any) if takes_iso => {
-            Type::Instant(9)
-        }
-        _ => Type::Any,
-    };
+fn column(source: &Column, mapping: Option<&Value>) -> Column {
+    let mapping_value = |name: &str| mapping.and_then(|mapping| mapping[name].as_str());
+    let takes_iso =
+        mapping_value("format").is_none_or(|format| format.contains("date_optional_time"));
+    let kind =
+        match (mapping_value("type"), source.kind) {
+            (Some("byte" | "short" | "integer" | "long"), _) => ColumnType::Integer(64),
+            (Some("unsigned_long"), _) => ColumnType::Unsigned,
+            (Some("double" | "float" | "half_float" | "scaled_float"), ColumnType::Untyped) => {
+                ColumnType::Decimal(None)
+            }
+            (Some("boolean"), _) => ColumnType::Boolean,
+            (Some("binary"), _) => ColumnType::Bytes,
+            (Some("keyword" | "text"), ColumnType::Json) => ColumnType::Text(None),
+            (Some("object" | "nested" | "flattened" | "flat_object"), _)
+            | (None, ColumnType::Json) => ColumnType::Json,
+            (Some("dense_vector" | "knn_vector" | "sparse_vector"), _) => ColumnType::Json,
+            (None, _) if mapping.is_some() => ColumnType::Json,
+            (Some("date" | "date_nanos") | None, ColumnType::Date) if takes_iso => ColumnType::Date,
+            (
+                Some("date" | "date_nanos") | None,
+                ColumnType::DateTime(_) | ColumnType::Instant(_),
+            ) if takes_iso => ColumnType::Instant(9),
+            (
+                Some("date" | "date_nanos"),
+                ColumnType::Text(_) | ColumnType::Untyped | ColumnType::Any,
+            ) if takes_iso => ColumnType::Instant(9),
+            _ => ColumnType::Any,
+        };
     Column {
-        declared: word("type").unwrap_or_default().to_owned(),
-        ..Column::new(&given.name, kind)
+        declared: mapping_value("type").unwrap_or_default().to_owned(),
+        ..Column::new(&source.name, kind)
     }
 }
 
-impl Writer for IndexWriter<'_> {
+impl SinkWriter for IndexWriter<'_> {
     fn columns(&self) -> &[Column] {
         &self.columns
     }
@@ -175,12 +191,12 @@ impl Writer for IndexWriter<'_> {
     async fn write(&mut self, rows: Vec<Row>, bad: &mut BadRows) -> Result<()> {
         let (mut sent, mut actions) = (Vec::new(), Vec::new());
         for row in rows {
-            match self.lines(&row) {
+            match self.bulk_lines(&row) {
                 Ok(lines) => {
                     actions.push(lines);
                     sent.push(row);
                 }
-                Err(reason) => bad.refuse(&self.columns, &row, reason)?,
+                Err(reason) => bad.reject(&self.columns, &row, reason)?,
             }
         }
         let outcomes = bulk::send(&self.web, &self.index, &actions, !self.key.is_empty()).await?;
@@ -188,7 +204,7 @@ impl Writer for IndexWriter<'_> {
             let reason = || format!("on `{}`: {}", self.sink.target.name, outcome.reason);
             match outcome.status {
                 200..300 => self.written += 1,
-                400 => bad.refuse(&self.columns, row, reason())?,
+                400 => bad.reject(&self.columns, row, reason())?,
                 _ => return Err(reason()),
             }
         }
@@ -200,19 +216,20 @@ impl Writer for IndexWriter<'_> {
             stale.delete(&self.web, &self.index).await?;
         }
         self.call(Method::POST, &self.index, "/_refresh?ignore_unavailable=true", None).await?;
-        // With a key, a rerun writes over the documents outside `where`, and doubles none.
-        let could_double = self.sink.filter.is_some() && self.key.is_empty();
-        if could_double && count_documents(self.sink).await? < self.written {
+        // With a key, a rerun overwrites the documents outside `where` instead of duplicating them.
+        let may_duplicate = self.sink.filter.is_some() && self.key.is_empty();
+        if may_duplicate && count_documents(self.sink).await? < self.written {
             return Err("some new documents do not meet the sink's `where`, so a rerun would add them again".into());
         }
-        let Some(predecessors) = &self.predecessors else { return Ok(()) };
+        let Some(old_indexes) = &self.old_indexes else { return Ok(()) };
         let alias = self.sink.name.trim();
         let is_ours = |index: &str| {
             let suffix = index.strip_prefix(alias).unwrap_or_default();
-            suffix.len() == 22 && suffix.chars().all(|it| it == '-' || it.is_ascii_hexdigit())
+            suffix.len() == 22
+                && suffix.chars().all(|character| character == '-' || character.is_ascii_hexdigit())
         };
         // An index that someone else made only loses the alias.
-        let actions = predecessors.iter().map(|index| match is_ours(index) {
+        let actions = old_indexes.iter().map(|index| match is_ours(index) {
             true => json!({"remove_index": {"index": index}}),
             false => json!({"remove": {"index": index, "alias": alias}}),
         });
@@ -221,8 +238,8 @@ impl Writer for IndexWriter<'_> {
         self.call(Method::POST, "_aliases", "", Some(json!({"actions": actions}))).await.map(drop)
     }
 
-    async fn abandon(self) {
-        if self.predecessors.is_some() {
+    async fn abort(self) {
+        if self.old_indexes.is_some() {
             let _ = self.call(Method::DELETE, &self.index, "", None).await;
         }
     }

@@ -2,23 +2,22 @@
 
 use std::io::{BufRead, Cursor, Read};
 
-use landfall_csv::{Fault, Field, Line, Start, find_header, is_separator_row};
+use landfall_csv::{CsvError, Field, HeaderPosition, Line, find_header, is_separator_row};
 
-use super::spellings::Spellings;
-use super::{LONGEST_RECORD, Layout, Records, TextFile, places_in_file};
+use super::normalizer::ValueNormalizer;
+use super::{FileLayout, MAX_RECORD_BYTES, Records, TextFile, column_indexes_in_file};
 use crate::row::pick;
-use crate::{BadRow, Cell, Column, Result, Row, Type};
+use crate::{BadRow, Cell, Column, ColumnType, Result, Row};
 
-/// In bytes, of the start of a file, in which its header is looked for.
-const OPENING: u64 = 256 << 10;
+const HEADER_SEARCH_BYTES: u64 = 256 << 10;
 
 /// Reads a file's rows as text.
 struct Parser {
     records: landfall_csv::Records<Box<dyn BufRead>>,
-    /// `None` unless the user has said what stands for NULL.
+    /// The text that stands for NULL, if configured.
     null: Option<String>,
     delimiter: u8,
-    /// Empty for a column that has none.
+    /// The column names. An unnamed column has an empty one.
     names: Vec<String>,
     /// Whether the header has a space after each delimiter, which is then part of no value.
     is_spaced: bool,
@@ -28,11 +27,11 @@ struct Parser {
     separator_rows: u64,
 }
 
-/// `sink` is what each of the `wanted` columns is in the sink, once that is known.
+/// Opens a CSV file. `sink` returns the sink's column for each `wanted` column, once known.
 pub fn open(
     file: TextFile,
     wanted: &[String],
-    chosen: &[String],
+    user_columns: &[String],
     sink: impl Fn() -> Vec<Column> + 'static,
 ) -> Result<Records> {
     let mut parser = Parser::open(&file, wanted)?;
@@ -42,13 +41,16 @@ pub fn open(
             file.path, parser.line
         );
     }
-    let column =
-        |name| Column { may_be_spare: chosen.is_empty(), ..Column::new(name, Type::Written) };
+    let column = |name| Column {
+        is_optional: user_columns.is_empty(),
+        ..Column::new(name, ColumnType::Untyped)
+    };
     let all: Vec<_> = parser.names.iter().map(column).collect();
-    let mut places = places_in_file(wanted, chosen, &all)?;
-    // Spreadsheets add columns that were once touched.
-    let unnamed: Vec<_> = places.extract_if(.., |place| all[*place].name.is_empty()).collect();
-    let (columns, wanted, mut spellings) = (pick(&all, &places), wanted.to_vec(), None);
+    let mut positions = column_indexes_in_file(wanted, user_columns, &all)?;
+    // Spreadsheets export empty columns that were once edited.
+    let unnamed: Vec<_> =
+        positions.extract_if(.., |position| all[*position].name.is_empty()).collect();
+    let (columns, wanted, mut normalizer) = (pick(&all, &positions), wanted.to_vec(), None);
     let mut next = move || {
         let Some(row) = parser.row(&unnamed)? else {
             if parser.separator_rows > 0 {
@@ -60,22 +62,23 @@ pub fn open(
             return Ok(None);
         };
         let mut row = match row {
-            Ok(row) if places.iter().copied().eq(0..row.len()) => row,
-            Ok(row) => pick(&row, &places),
+            Ok(row) if positions.iter().copied().eq(0..row.len()) => row,
+            Ok(row) => pick(&row, &positions),
             bad => return Ok(Some(bad)),
         };
-        let spellings = spellings
-            .get_or_insert_with(|| Spellings::new(&sink(), &file.layout, parser.delimiter));
+        let normalizer = normalizer
+            .get_or_insert_with(|| ValueNormalizer::new(&sink(), &file.layout, parser.delimiter));
         // Only an ambiguous value is worth a second pass through the file.
-        if spellings.needs_survey(&row) {
+        if normalizer.needs_full_scan(&row) {
             let mut second = Parser::open(&file, &wanted)?;
             while let Some(row) = second.row(&unnamed)? {
-                row.iter()
-                    .for_each(|row| spellings.observe(places.iter().map(|&place| &row[place])));
+                row.iter().for_each(|row| {
+                    normalizer.observe(positions.iter().map(|&position| &row[position]))
+                });
             }
-            spellings.is_surveyed = true;
+            normalizer.is_scanned = true;
         }
-        Ok(Some(match spellings.standardize(&mut row) {
+        Ok(Some(match normalizer.standardize(&mut row) {
             Ok(()) => Ok(row),
             Err(cause) => Err(parser.bad_row(&row, &cause)),
         }))
@@ -85,30 +88,33 @@ pub fn open(
 
 impl Parser {
     fn open(file: &TextFile, wanted: &[String]) -> Result<Self> {
-        let Layout { lacks_header, null_text, .. } = &file.layout;
-        let (mut input, mut opening) = (file.read()?, Vec::new());
-        (&mut input).take(OPENING).read_to_end(&mut opening).map_err(|error| error.to_string())?;
+        let FileLayout { lacks_header, null_text, .. } = &file.layout;
+        let (mut input, mut prefix) = (file.read()?, Vec::new());
+        (&mut input)
+            .take(HEADER_SEARCH_BYTES)
+            .read_to_end(&mut prefix)
+            .map_err(|error| error.to_string())?;
         let is_content = |line: &Line<'_>| !line.text.is_empty() && !line.text.starts_with(b"sep=");
-        let first = landfall_csv::lines(&opening).find(is_content);
+        let first = landfall_csv::lines(&prefix).find(is_content);
         let searched = match first {
-            Some(first) if *lacks_header => &opening[..first.offset + first.text.len()],
-            _ => &opening[..],
+            Some(first) if *lacks_header => &prefix[..first.offset + first.text.len()],
+            _ => &prefix[..],
         };
         let mut start = find_header(searched, file.layout.delimiter()?, wanted);
         if let Some(first) = first.filter(|_| *lacks_header) {
             (start.offset, start.line) = (first.offset, first.number);
         }
-        let Start { offset, line, delimiter } = start;
-        let titles = first.map_or(0, |first| line.saturating_sub(first.number));
-        let input: Box<dyn BufRead> = Box::new(Cursor::new(opening.split_off(offset)).chain(input));
+        let HeaderPosition { offset, line, delimiter } = start;
+        let title_lines = first.map_or(0, |first| line.saturating_sub(first.number));
+        let input: Box<dyn BufRead> = Box::new(Cursor::new(prefix.split_off(offset)).chain(input));
         let mut parser = Self {
-            records: landfall_csv::Records::new(input, delimiter, line, LONGEST_RECORD),
+            records: landfall_csv::Records::new(input, delimiter, line, MAX_RECORD_BYTES),
             null: null_text.clone(),
             delimiter,
             names: wanted.to_vec(),
             is_spaced: false,
             line,
-            titles,
+            titles: title_lines,
             separator_rows: 0,
         };
         if !lacks_header {
@@ -118,9 +124,11 @@ impl Parser {
     }
 
     fn read_header(&mut self) -> Result<()> {
-        let record = self.records.next_record().map_err(explain)?;
-        let fields =
-            record.ok_or("the file is empty, and has no header")?.fields().map_err(explain)?;
+        let record = self.records.next_record().map_err(error_message)?;
+        let fields = record
+            .ok_or("the file is empty, and has no header")?
+            .fields()
+            .map_err(error_message)?;
         self.is_spaced = fields.len() > 1
             && !fields[0].bytes.starts_with(b" ")
             && fields[1..].iter().all(|field| !field.is_quoted && field.bytes.starts_with(b" "));
@@ -135,10 +143,10 @@ impl Parser {
     fn row(&mut self, unnamed: &[usize]) -> Result<Option<Result<Row, BadRow>>> {
         let width = self.names.len();
         let mut row: Row = loop {
-            let Some(record) = self.records.next_record().map_err(explain)? else {
+            let Some(record) = self.records.next_record().map_err(error_message)? else {
                 return Ok(None);
             };
-            let fields = record.fields().map_err(explain)?;
+            let fields = record.fields().map_err(error_message)?;
             self.line = record.line;
             // In a file that spells NULL as an empty field, such a row is one of NULLs.
             let is_data = fields.len() == width
@@ -150,8 +158,8 @@ impl Parser {
                 continue;
             }
             let null = self.null.as_deref().unwrap_or_default().as_bytes();
-            let cell = |(place, &Field { mut bytes, is_quoted }): (usize, &Field<'_>)| {
-                if self.is_spaced && place > 0 && !is_quoted {
+            let cell = |(position, &Field { mut bytes, is_quoted }): (usize, &Field<'_>)| {
+                if self.is_spaced && position > 0 && !is_quoted {
                     bytes = bytes.strip_prefix(b" ").unwrap_or(bytes);
                     if bytes.starts_with(b"\"") {
                         return Err(format!(
@@ -169,35 +177,35 @@ impl Parser {
             row.resize(width, Cell::Null);
         }
         let is_blank = |cell: &Cell| cell.text().is_none_or(|text| text.trim().is_empty());
-        let fault = match row.len() {
+        let problem = match row.len() {
             count if count != width => format!("has {count} fields, not {width}"),
             _ if row.iter().any(|cell| matches!(cell, Cell::Bytes(_))) => NOT_UTF8.to_owned(),
-            _ if !unnamed.iter().all(|&place| is_blank(&row[place])) => {
+            _ if !unnamed.iter().all(|&position| is_blank(&row[position])) => {
                 "has a value in a column with no name".to_owned()
             }
             _ => return Ok(Some(Ok(row))),
         };
-        Ok(Some(Err(self.bad_row(&row, &fault))))
+        Ok(Some(Err(self.bad_row(&row, &problem))))
     }
 
-    fn bad_row(&self, row: &Row, fault: &str) -> BadRow {
+    fn bad_row(&self, row: &Row, problem: &str) -> BadRow {
         let mut text = Vec::new();
         write_record(&mut text, row.iter().map(Cell::text), self.delimiter, "");
         let row = String::from_utf8_lossy(&text).trim_end().to_owned();
-        BadRow { reason: format!("line {} {fault}", self.line), row }
+        BadRow { reason: format!("line {} {problem}", self.line), row }
     }
 }
 
-fn explain(fault: Fault) -> String {
-    match fault {
-        Fault::Unreadable(error) => error.to_string(),
-        Fault::TooLong { line, .. } | Fault::UnclosedQuote { line } => {
+fn error_message(problem: CsvError) -> String {
+    match problem {
+        CsvError::Unreadable(error) => error.to_string(),
+        CsvError::TooLong { line, .. } | CsvError::UnclosedQuote { line } => {
             format!("a quote on line {line} is never closed, or its row is over 64 MiB")
         }
-        Fault::TooManyColumns { line } => {
+        CsvError::TooManyColumns { line } => {
             format!("line {line} has more than {} fields", landfall_csv::MAX_COLUMNS)
         }
-        Fault::TextAfterQuote { line } => {
+        CsvError::TextAfterQuote { line } => {
             format!("a field of the row on line {line} goes on after its closing quote")
         }
     }
@@ -212,8 +220,8 @@ pub fn write_record(
     delimiter: u8,
     null: &str,
 ) {
-    for (place, field) in fields.enumerate() {
-        out.extend((place > 0).then_some(delimiter));
+    for (position, field) in fields.enumerate() {
+        out.extend((position > 0).then_some(delimiter));
         let is_special = |byte: u8| byte == delimiter || b"\"\r\n".contains(&byte);
         match field {
             None => out.extend(null.as_bytes()),

@@ -1,11 +1,11 @@
 //! CSV, JSON Lines and Parquet files, on this machine, on S3 or on WebHDFS.
 
 mod csv;
-mod folder;
 mod json_lines;
+mod normalizer;
 mod parquet_reader;
 mod parquet_writer;
-mod spellings;
+mod store;
 mod text_file;
 
 use std::collections::BTreeMap;
@@ -20,18 +20,18 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::csv::write_record as write_csv_record;
-pub use self::folder::Folder;
-pub(crate) use self::folder::Upload;
+pub use self::normalizer::{FileDateOrder, FileDecimalMark};
 pub(crate) use self::parquet_writer::ParquetWriter;
-pub use self::spellings::{FileDateOrder, FileDecimalMark};
+pub use self::store::FileStore;
+pub(crate) use self::store::Upload;
 use self::text_file::{TextFile, is_compressed};
 use crate::database::Dialect;
-use crate::row::{json, names, place_of, places_of};
-use crate::transfer::{BadRows, Outlet, Reading, Writer};
-use crate::{BadRow, Cell, Column, Identity, Result, Row, Sink, Source, Type};
+use crate::row::{column_index, column_indexes, column_names, json};
+use crate::transfer::{BadRows, OpenSource, RowSender, SinkWriter};
+use crate::{BadRow, Cell, Column, ColumnType, JobIdentity, Result, Row, Sink, Source};
 
 /// In bytes. A quote that is never closed would otherwise take in the whole file.
-const LONGEST_RECORD: usize = 64 << 20;
+const MAX_RECORD_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -43,7 +43,7 @@ pub enum Format {
 
 /// How rows are laid out in a file.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Layout {
+pub struct FileLayout {
     pub format: Option<Format>,
     pub delimiter: Option<String>,
     pub lacks_header: bool,
@@ -55,7 +55,7 @@ pub struct Layout {
     pub types: BTreeMap<String, String>,
 }
 
-impl Layout {
+impl FileLayout {
     pub fn format_of(&self, path: &str) -> Result<Format> {
         let path = path.trim().to_lowercase();
         let by_name = match path.trim_end_matches(".gz").rsplit('.').next() {
@@ -86,10 +86,10 @@ impl Layout {
         Ok(Some(known).filter(|&known| known != encoding_rs::UTF_8))
     }
 
-    /// A type under `types`.
-    pub fn kind(declared: &str) -> Result<Type> {
-        match Type::declared(&declared.replace("instant", "timestamptz"), Dialect::Hive) {
-            Type::Any | Type::Decimal(None | Some((0 | 39.., _))) => Err(format!(
+    /// Parses a type name from the `types` key.
+    pub fn kind(declared: &str) -> Result<ColumnType> {
+        match ColumnType::declared(&declared.replace("instant", "timestamptz"), Dialect::Hive) {
+            ColumnType::Any | ColumnType::Decimal(None | Some((0 | 39.., _))) => Err(format!(
                 "`{declared}` is not a type: use string, bigint, double, boolean, decimal(P,S), \
                  date, timestamp, instant or binary"
             )),
@@ -98,37 +98,42 @@ impl Layout {
     }
 }
 
-/// The decoder puts this mark for bytes that it cannot read.
-fn is_garbled(cell: &Cell) -> bool {
+/// Detects the replacement character, which the decoder emits for invalid bytes.
+fn has_decoding_error(cell: &Cell) -> bool {
     matches!(cell, Cell::Text(text) if text.contains(char::REPLACEMENT_CHARACTER))
 }
 
-/// One open file. Each item is a row, or something that should have been one.
+/// An open file, which yields rows and bad rows.
 struct Records {
     columns: Vec<Column>,
     items: Box<dyn Iterator<Item = Result<Result<Row, BadRow>>>>,
 }
 
-/// The places of the `wanted` columns. Only if the user has `chosen` some are others passed over.
-fn places_in_file(wanted: &[String], chosen: &[String], all: &[Column]) -> Result<Vec<usize>> {
-    let places = places_of(wanted, all, "the file")?;
-    let mut others = (0..all.len()).filter(|it| !places.contains(it)).map(|it| &all[it].name);
-    match others.find(|name| chosen.is_empty() && !name.is_empty()) {
+/// Returns the indexes of the `wanted` columns. Extra columns are allowed only with `user_columns`.
+fn column_indexes_in_file(
+    wanted: &[String],
+    user_columns: &[String],
+    all: &[Column],
+) -> Result<Vec<usize>> {
+    let positions = column_indexes(wanted, all, "the file")?;
+    let mut others =
+        (0..all.len()).filter(|index| !positions.contains(index)).map(|index| &all[index].name);
+    match others.find(|name| user_columns.is_empty() && !name.is_empty()) {
         Some(name) => {
             Err(format!("it has `{name}`, and the first file does not: name the `columns`"))
         }
-        None => Ok(places),
+        None => Ok(positions),
     }
 }
 
-pub(crate) async fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<'_>> {
-    let (folder, layout) = (Folder::open(&source.targets[0])?, &source.layout);
+pub(crate) async fn read(source: &Source, mut sender: RowSender) -> Result<OpenSource<'_>> {
+    let (folder, layout) = (FileStore::open(&source.targets[0])?, &source.layout);
     let paths = folder.find(&source.name).await?;
     let first = paths.first().ok_or(format!("there is no file `{}`", source.name))?;
-    // What a pattern finds need not be named for its format, and the other way round.
+    // Either the pattern or the matched file may have the extension that shows the format.
     let format = layout.format_of(&source.name).or_else(|_| layout.format_of(first))?;
-    let sink_columns = Rc::clone(&outlet.sink_columns);
-    let open = async move |folder: &Folder, path: &str, wanted: &[String]| {
+    let sink_columns = Rc::clone(&sender.sink_columns);
+    let open = async move |folder: &FileStore, path: &str, wanted: &[String]| {
         let file = folder.fetch(path).await?;
         let records = match format {
             Format::Csv => {
@@ -150,7 +155,7 @@ pub(crate) async fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<
         for path in &paths {
             let records = match opened.take() {
                 Some(records) => records,
-                None => open(&folder, path, &names(&expected)).await?,
+                None => open(&folder, path, &column_names(&expected)).await?,
             };
             if let Some((one, _)) =
                 records.columns.iter().zip(&expected).find(|(a, b)| a.kind != b.kind)
@@ -162,21 +167,21 @@ pub(crate) async fn read(source: &Source, mut outlet: Outlet) -> Result<Reading<
             }
             for item in records.items {
                 match item.map_err(|cause| format!("in {path}: {cause}"))? {
-                    Ok(row) if layout.encoding.is_some() && row.iter().any(is_garbled) => {
+                    Ok(row) if layout.encoding.is_some() && row.iter().any(has_decoding_error) => {
                         let reason = format!("in {path}: a row is not valid in its `encoding`");
-                        outlet.refuse(BadRow { reason, row: crate::context::json(&row) }).await;
+                        sender.reject(BadRow { reason, row: crate::context::json(&row) }).await;
                     }
-                    Ok(row) => outlet.push(row).await,
+                    Ok(row) => sender.push(row).await,
                     Err(BadRow { reason, row }) => {
-                        outlet.refuse(BadRow { reason: format!("in {path}: {reason}"), row }).await;
+                        sender.reject(BadRow { reason: format!("in {path}: {reason}"), row }).await;
                     }
                 }
             }
         }
-        outlet.flush().await;
+        sender.flush().await;
         Ok(())
     };
-    Ok(Reading { columns, work: work.boxed_local() })
+    Ok(OpenSource { columns, work: work.boxed_local() })
 }
 
 /// Writes one file, which appears whole or not at all.
@@ -194,28 +199,30 @@ enum Encoder {
 }
 
 impl<'a> FileWriter<'a> {
-    pub async fn open(sink: &'a Sink, given: &[Column], identity: &Identity) -> Result<Self> {
+    pub async fn open(sink: &'a Sink, given: &[Column], identity: &JobIdentity) -> Result<Self> {
         let Sink { layout, name, .. } = sink;
         let format = layout.format_of(name)?;
         let kind = |kind| match format {
             Format::Parquet => parquet_writer::stored_as(kind),
-            Format::Jsonl if kind == Type::Json => kind,
-            _ => Type::Any,
+            Format::Jsonl if kind == ColumnType::Json => kind,
+            _ => ColumnType::Any,
         };
         let mut columns: Vec<_> =
-            given.iter().map(|it| Column::new(&it.name, kind(it.kind))).collect();
+            given.iter().map(|column| Column::new(&column.name, kind(column.kind))).collect();
         for (name, declared) in &layout.types {
-            let column = &mut columns[place_of(name, given, "the source")?];
-            column.kind = parquet_writer::stored_as(Layout::kind(declared)?);
+            let column = &mut columns[column_index(name, given, "the source")?];
+            column.kind = parquet_writer::stored_as(FileLayout::kind(declared)?);
             column.declared.clone_from(declared);
         }
-        let usual = if name.to_lowercase().contains(".tsv") { b'\t' } else { b',' };
+        let default_delimiter = if name.to_lowercase().contains(".tsv") { b'\t' } else { b',' };
         let encoder = match format {
-            Format::Csv => Encoder::Csv { delimiter: layout.delimiter()?.unwrap_or(usual) },
+            Format::Csv => {
+                Encoder::Csv { delimiter: layout.delimiter()?.unwrap_or(default_delimiter) }
+            }
             Format::Jsonl => Encoder::JsonLines,
             Format::Parquet => Encoder::Parquet(Box::new(ParquetWriter::new(&columns)?)),
         };
-        let upload = Folder::open(&sink.target)?.create(name, &identity.token()).await?;
+        let upload = FileStore::open(&sink.target)?.create(name, &identity.token()).await?;
         let mut this = Self { sink, columns, encoder, upload };
         let mut header = Vec::new();
         if format == Format::Csv && !layout.lacks_header {
@@ -233,7 +240,7 @@ impl<'a> FileWriter<'a> {
             Encoder::Csv { delimiter } => rows.into_iter().for_each(|row| {
                 csv::write_record(
                     &mut out,
-                    row.into_iter().map(Cell::into_written),
+                    row.into_iter().map(Cell::into_file_text),
                     *delimiter,
                     null,
                 );
@@ -244,18 +251,18 @@ impl<'a> FileWriter<'a> {
             }),
         }
         if is_compressed(&self.sink.name) {
-            // A gzip file may be many, one after another.
-            let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
-            out = packer
+            // Concatenated gzip members form a valid gzip file.
+            let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+            out = gzip
                 .write_all(&out)
-                .and_then(|()| packer.finish())
-                .map_err(|it| it.to_string())?;
+                .and_then(|()| gzip.finish())
+                .map_err(|error| error.to_string())?;
         }
         self.upload.write(out).await
     }
 }
 
-impl Writer for FileWriter<'_> {
+impl SinkWriter for FileWriter<'_> {
     fn columns(&self) -> &[Column] {
         &self.columns
     }
@@ -267,7 +274,7 @@ impl Writer for FileWriter<'_> {
                 let reason = format!(
                     "a NULL in the only column, `{name}`, would be a blank line: set `null_text`"
                 );
-                bad.refuse(&self.columns, &row, reason)?;
+                bad.reject(&self.columns, &row, reason)?;
             }
         }
         self.append(rows).await
@@ -280,7 +287,7 @@ impl Writer for FileWriter<'_> {
         self.upload.finish().await
     }
 
-    async fn abandon(self) {
+    async fn abort(self) {
         self.upload.abandon().await;
     }
 }

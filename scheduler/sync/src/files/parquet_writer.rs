@@ -12,21 +12,20 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::Type as Field;
 
 use crate::row::digits::Digits;
-use crate::{Cell, Column, Result, Row, Type};
+use crate::{Cell, Column, ColumnType, Result, Row};
 
-/// In bytes, of the values that are held before they are written.
-const GROUP: usize = 24 << 20;
+const ROW_GROUP_BYTES: usize = 24 << 20;
 pub const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
 pub struct ParquetWriter {
     file: SerializedFileWriter<Vec<u8>>,
-    columns: Vec<Held>,
+    columns: Vec<ColumnBuffer>,
     size: usize,
 }
 
 /// One column of the row group. Only the list for its type is used.
 #[derive(Default)]
-struct Held {
+struct ColumnBuffer {
     column: Column,
     /// 1 for each row that has a value, and 0 for each NULL.
     levels: Vec<i16>,
@@ -38,50 +37,54 @@ struct Held {
 }
 
 /// The nearest type that Parquet has.
-pub fn stored_as(kind: Type) -> Type {
+pub fn stored_as(kind: ColumnType) -> ColumnType {
     match kind {
-        Type::Integer(_) => Type::Integer(64),
+        ColumnType::Integer(_) => ColumnType::Integer(64),
         // Hive reads no unsigned type.
-        Type::Unsigned => Type::Decimal(Some((20, 0))),
-        Type::Float | Type::Double | Type::Number => Type::Double,
-        Type::Decimal(None) => Type::Decimal(Some((38, 10))),
-        Type::Decimal(Some((..=38, _))) | Type::Flag | Type::Bytes | Type::Date | Type::Json => {
-            kind
-        }
-        Type::DateTime(_) => Type::DateTime(6),
-        Type::Instant(_) => Type::Instant(6),
-        _ => Type::Text(None),
+        ColumnType::Unsigned => ColumnType::Decimal(Some((20, 0))),
+        ColumnType::Float | ColumnType::Double | ColumnType::Number => ColumnType::Double,
+        ColumnType::Decimal(None) => ColumnType::Decimal(Some((38, 10))),
+        ColumnType::Decimal(Some((..=38, _)))
+        | ColumnType::Boolean
+        | ColumnType::Bytes
+        | ColumnType::Date
+        | ColumnType::Json => kind,
+        ColumnType::DateTime(_) => ColumnType::DateTime(6),
+        ColumnType::Instant(_) => ColumnType::Instant(6),
+        _ => ColumnType::Text(None),
     }
 }
 
 impl ParquetWriter {
-    /// Their types are as [`stored_as`] gives them.
+    /// Creates a writer. The columns' types must come from [`stored_as`].
     pub fn new(columns: &[Column]) -> Result<Self> {
         let fields = columns.iter().map(|column| field(column).map(Arc::new));
-        let fields = fields.collect::<Result<_, _>>().map_err(failed)?;
+        let fields = fields.collect::<Result<_, _>>().map_err(write_error)?;
         let schema =
-            Field::group_type_builder("schema").with_fields(fields).build().map_err(failed)?;
+            Field::group_type_builder("schema").with_fields(fields).build().map_err(write_error)?;
         let properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
             .set_statistics_enabled(EnabledStatistics::Chunk);
         let file = SerializedFileWriter::new(Vec::new(), schema.into(), properties.build().into());
-        let columns = columns.iter().map(|it| Held { column: it.clone(), ..Held::default() });
-        Ok(Self { file: file.map_err(failed)?, columns: columns.collect(), size: 0 })
+        let columns = columns
+            .iter()
+            .map(|column| ColumnBuffer { column: column.clone(), ..ColumnBuffer::default() });
+        Ok(Self { file: file.map_err(write_error)?, columns: columns.collect(), size: 0 })
     }
 
-    /// The next bytes of the file, if there are any yet.
+    /// Buffers rows, and returns any bytes of the file that are ready.
     pub fn add(&mut self, rows: Vec<Row>) -> Result<Vec<u8>> {
         for row in rows {
-            for (held, cell) in self.columns.iter_mut().zip(row) {
+            for (buffer, cell) in self.columns.iter_mut().zip(row) {
                 self.size += cell.size() + 2;
-                held.add(&cell).ok_or_else(|| {
+                buffer.add(&cell).ok_or_else(|| {
                     let text = cell.text().unwrap_or_default();
-                    format!("column `{}` cannot hold {text:?} in Parquet", held.column.name)
+                    format!("column `{}` cannot hold {text:?} in Parquet", buffer.column.name)
                 })?;
             }
         }
-        if self.size >= GROUP {
-            self.write_group().map_err(failed)?;
+        if self.size >= ROW_GROUP_BYTES {
+            self.write_group().map_err(write_error)?;
         }
         Ok(std::mem::take(self.file.inner_mut()))
     }
@@ -89,16 +92,16 @@ impl ParquetWriter {
     /// The rest of the file.
     pub fn finish(mut self) -> Result<Vec<u8>> {
         if self.size > 0 {
-            self.write_group().map_err(failed)?;
+            self.write_group().map_err(write_error)?;
         }
-        self.file.into_inner().map_err(failed)
+        self.file.into_inner().map_err(write_error)
     }
 
     fn write_group(&mut self) -> Result<(), ParquetError> {
         let mut group = self.file.next_row_group()?;
-        for held in &mut self.columns {
+        for buffer in &mut self.columns {
             let Some(mut column) = group.next_column()? else { break };
-            held.write(column.untyped())?;
+            buffer.write(column.untyped())?;
             column.close()?;
         }
         self.size = 0;
@@ -106,27 +109,27 @@ impl ParquetWriter {
     }
 }
 
-impl Held {
+impl ColumnBuffer {
     fn add(&mut self, cell: &Cell) -> Option<()> {
         self.levels.push(i16::from(*cell != Cell::Null));
         let scaled = |text: &str, scale| Digits::parse(text)?.scaled(scale);
         match (cell, self.column.kind) {
             (Cell::Null, _) => {}
             (Cell::Flag(flag), _) => self.numbers.push(i64::from(*flag)),
-            (Cell::Integer(number), Type::Integer(_)) => self.numbers.push(*number),
-            (Cell::Real(number), Type::Double) => self.reals.push(*number),
-            (_, Type::Double) => self.reals.push(cell.text()?.parse().ok()?),
-            (_, Type::Decimal(Some((..=18, scale)))) => {
+            (Cell::Integer(number), ColumnType::Integer(_)) => self.numbers.push(*number),
+            (Cell::Real(number), ColumnType::Double) => self.reals.push(*number),
+            (_, ColumnType::Double) => self.reals.push(cell.text()?.parse().ok()?),
+            (_, ColumnType::Decimal(Some((..=18, scale)))) => {
                 self.numbers.push(scaled(&cell.text()?, scale)?.try_into().ok()?);
             }
-            (_, Type::Decimal(Some((_, scale)))) => {
+            (_, ColumnType::Decimal(Some((_, scale)))) => {
                 self.push(&scaled(&cell.text()?, scale)?.to_be_bytes());
             }
-            (Cell::Text(text), Type::Date) => {
+            (Cell::Text(text), ColumnType::Date) => {
                 let since = text.parse::<Date>().ok()?.duration_since(EPOCH.date());
                 self.numbers.push(since.as_hours() / 24);
             }
-            (Cell::Text(text), Type::DateTime(_) | Type::Instant(_)) => {
+            (Cell::Text(text), ColumnType::DateTime(_) | ColumnType::Instant(_)) => {
                 let since = text.parse::<DateTime>().ok()?.duration_since(EPOCH);
                 self.numbers.push(since.as_micros().try_into().ok()?);
             }
@@ -148,20 +151,24 @@ impl Held {
         let starts = std::iter::once(&0).chain(&self.ends);
         let values = starts.zip(&self.ends).map(|(&start, &end)| all.slice(start, end - start));
         match writer {
-            ColumnWriter::BoolColumnWriter(it) => {
-                it.write_batch(&Vec::from_iter(numbers.map(|&flag| flag == 1)), levels, None)
+            ColumnWriter::BoolColumnWriter(typed) => {
+                typed.write_batch(&Vec::from_iter(numbers.map(|&flag| flag == 1)), levels, None)
             }
-            ColumnWriter::Int32ColumnWriter(it) => {
-                it.write_batch(&Vec::from_iter(numbers.map(|&days| days as i32)), levels, None)
+            ColumnWriter::Int32ColumnWriter(typed) => {
+                typed.write_batch(&Vec::from_iter(numbers.map(|&days| days as i32)), levels, None)
             }
-            ColumnWriter::Int64ColumnWriter(it) => it.write_batch(&self.numbers, levels, None),
-            ColumnWriter::DoubleColumnWriter(it) => it.write_batch(&self.reals, levels, None),
-            ColumnWriter::ByteArrayColumnWriter(it) => {
-                it.write_batch(&Vec::from_iter(values), levels, None)
+            ColumnWriter::Int64ColumnWriter(typed) => {
+                typed.write_batch(&self.numbers, levels, None)
             }
-            ColumnWriter::FixedLenByteArrayColumnWriter(it) => {
-                it.write_batch(&Vec::from_iter(values.map(FixedLenByteArray::from)), levels, None)
+            ColumnWriter::DoubleColumnWriter(typed) => typed.write_batch(&self.reals, levels, None),
+            ColumnWriter::ByteArrayColumnWriter(typed) => {
+                typed.write_batch(&Vec::from_iter(values), levels, None)
             }
+            ColumnWriter::FixedLenByteArrayColumnWriter(typed) => typed.write_batch(
+                &Vec::from_iter(values.map(FixedLenByteArray::from)),
+                levels,
+                None,
+            ),
             _ => unreachable!("no field has another type"),
         }?;
         *self = Self { column: std::mem::take(&mut self.column), ..Self::default() };
@@ -176,10 +183,10 @@ fn field(column: &Column) -> Result<Field, ParquetError> {
     };
     let timestamp = |is_utc| Some(LogicalType::timestamp(is_utc, TimeUnit::MICROS));
     let builder = match column.kind {
-        Type::Flag => of(Physical::BOOLEAN, None),
-        Type::Integer(_) => of(Physical::INT64, None),
-        Type::Double => of(Physical::DOUBLE, None),
-        Type::Decimal(Some((precision, scale))) => {
+        ColumnType::Boolean => of(Physical::BOOLEAN, None),
+        ColumnType::Integer(_) => of(Physical::INT64, None),
+        ColumnType::Double => of(Physical::DOUBLE, None),
+        ColumnType::Decimal(Some((precision, scale))) => {
             let (precision, scale) = (precision as i32, scale as i32);
             let logical = Some(LogicalType::decimal(scale, precision));
             let builder = match precision {
@@ -188,15 +195,15 @@ fn field(column: &Column) -> Result<Field, ParquetError> {
             };
             builder.with_precision(precision).with_scale(scale)
         }
-        Type::Date => of(Physical::INT32, Some(LogicalType::Date)),
-        Type::DateTime(_) => of(Physical::INT64, timestamp(false)),
-        Type::Instant(_) => of(Physical::INT64, timestamp(true)),
-        Type::Bytes => of(Physical::BYTE_ARRAY, None),
+        ColumnType::Date => of(Physical::INT32, Some(LogicalType::Date)),
+        ColumnType::DateTime(_) => of(Physical::INT64, timestamp(false)),
+        ColumnType::Instant(_) => of(Physical::INT64, timestamp(true)),
+        ColumnType::Bytes => of(Physical::BYTE_ARRAY, None),
         _ => of(Physical::BYTE_ARRAY, Some(LogicalType::String)),
     };
     builder.build()
 }
 
-fn failed(error: ParquetError) -> String {
+fn write_error(error: ParquetError) -> String {
     format!("cannot write Parquet: {error}")
 }

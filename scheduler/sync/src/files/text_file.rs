@@ -7,29 +7,30 @@ use std::rc::Rc;
 
 use flate2::read::MultiGzDecoder;
 
-use super::Layout;
+use super::FileLayout;
 use crate::Result;
 
 pub struct TextFile {
     pub path: String,
-    pub layout: Layout,
+    pub layout: FileLayout,
     file: Rc<File>,
 }
 
 /// Reads at an offset of its own, so that two can be open on one file.
-struct Pass {
+struct OffsetReader {
     file: Rc<File>,
     offset: u64,
 }
 
 impl TextFile {
-    pub fn new(path: &str, file: File, layout: &Layout) -> Self {
+    pub fn new(path: &str, file: File, layout: &FileLayout) -> Self {
         Self { path: path.to_owned(), layout: layout.clone(), file: Rc::new(file) }
     }
 
     /// The text from its start, as UTF-8 with no byte order mark.
     pub fn read(&self) -> Result<Box<dyn BufRead>> {
-        let mut bytes: Box<dyn Read> = Box::new(Pass { file: Rc::clone(&self.file), offset: 0 });
+        let mut bytes: Box<dyn Read> =
+            Box::new(OffsetReader { file: Rc::clone(&self.file), offset: 0 });
         if is_compressed(&self.path) {
             bytes = Box::new(MultiGzDecoder::new(bytes));
         }
@@ -43,7 +44,7 @@ impl TextFile {
     }
 }
 
-impl Read for Pass {
+impl Read for OffsetReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.file.read_at(buffer, self.offset)?;
         self.offset += count as u64;

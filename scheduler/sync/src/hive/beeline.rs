@@ -10,39 +10,39 @@ use tokio::task::JoinHandle;
 
 use crate::context::random;
 use crate::database::Dialect;
-use crate::yarn::{Applications, Login, unstartable};
-use crate::{Column, Context, Result, Target};
+use crate::yarn::{HadoopLogin, YarnApplications, spawn_error};
+use crate::{Column, JobContext, Result, Target};
 
 pub struct Beeline {
     name: String,
     child: Child,
     input: ChildStdin,
     output: BufReader<ChildStdout>,
-    heard: Arc<Mutex<Heard>>,
-    listener: JoinHandle<()>,
-    /// The name of the column of the query that follows each statement, and shows its end.
-    mark: String,
+    stderr_summary: Arc<Mutex<StderrSummary>>,
+    stderr_task: JoinHandle<()>,
+    /// The column name of the query sent after each statement to detect its end.
+    sentinel: String,
 }
 
-/// What beeline has said beside its results.
+/// What was parsed from beeline's stderr.
 #[derive(Default)]
-struct Heard {
+struct StderrSummary {
     is_spark: bool,
     error: Option<String>,
-    last: String,
+    last_line: String,
     rows_affected: Option<u64>,
     bytes_written: Option<u64>,
 }
 
 impl Beeline {
-    pub async fn connect(context: &Context, target: &Target) -> Result<Self> {
-        let login = Login::to(target).await?;
+    pub async fn connect(context: &JobContext, target: &Target) -> Result<Self> {
+        let login = HadoopLogin::open(target).await?;
         let (user, address) = jdbc_address(target);
         let mut command = login.command("beeline", &["HIVE_HOME", "SPARK_HOME"]);
         command.args(["-u", &address]).args(user.iter().flat_map(|user| ["-n", user]));
         let password_file = login.folder().join("password");
         if let Some(password) = &target.password {
-            std::fs::write(&password_file, password.expose()).map_err(|it| it.to_string())?;
+            std::fs::write(&password_file, password.expose()).map_err(|error| error.to_string())?;
             command.arg("-w").arg(&password_file);
         }
         // Only with `-f` does beeline stop at an error, and not if the user's own settings force it on.
@@ -59,19 +59,25 @@ impl Beeline {
         let ours = "-Dfile.encoding=UTF-8 -Dstdout.encoding=UTF-8 -Djline.terminal=jline.UnsupportedTerminal";
         command.env("JAVA_TOOL_OPTIONS", format!("{ours} {options}"));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = command.spawn().map_err(|error| unstartable(&command, &error))?;
-        let (heard, mark) = (Arc::default(), format!("landfall_{}", random()));
+        let mut child = command.spawn().map_err(|error| spawn_error(&command, &error))?;
+        let (stderr_summary, sentinel) = (Arc::default(), format!("landfall_{}", random()));
         let messages = child.stderr.take().expect("it was piped");
         let applications = context.applications.clone();
-        let listening = listen(messages, Arc::clone(&heard), mark.clone(), applications, login);
+        let listening = read_stderr(
+            messages,
+            Arc::clone(&stderr_summary),
+            sentinel.clone(),
+            applications,
+            login,
+        );
         let mut this = Self {
             name: target.name.clone(),
             input: child.stdin.take().expect("it was piped"),
             output: BufReader::new(child.stdout.take().expect("it was piped")),
-            listener: tokio::spawn(listening),
+            stderr_task: tokio::spawn(listening),
             child,
-            heard,
-            mark,
+            stderr_summary,
+            sentinel,
         };
         let connected = this.exchange("", async |_| Ok(())).await;
         let _ = std::fs::remove_file(password_file);
@@ -80,31 +86,31 @@ impl Beeline {
     }
 
     pub(crate) fn is_spark(&self) -> bool {
-        lock(&self.heard).is_spark
+        lock(&self.stderr_summary).is_spark
     }
 
     /// The rows that its statements have changed and the bytes that they wrote, where Hive says.
     pub fn totals(&self) -> (Option<u64>, Option<u64>) {
-        let heard = lock(&self.heard);
-        (heard.rows_affected, heard.bytes_written)
+        let stderr_summary = lock(&self.stderr_summary);
+        (stderr_summary.rows_affected, stderr_summary.bytes_written)
     }
 
-    /// Runs a statement that is on one line. `each` is shown the header of its result, and then
-    /// every row, with tabs between the values. After an error the session is over.
+    /// Runs a one-line statement, calling `on_line` with the header and each tab-separated row. An
+    /// error ends the session.
     pub async fn run(
         &mut self,
         sql: &str,
-        each: impl AsyncFnMut(&str) -> Result<()>,
+        on_line: impl AsyncFnMut(&str) -> Result<()>,
     ) -> Result<()> {
         if sql.contains(['\n', '\r']) || sql.trim_start().starts_with('!') {
             return Err(
                 "a statement for Hive has a line break in a name, or starts with `!`".to_owned()
             );
         }
-        if let Some(letter) = sql.chars().find(|&letter| super::is_wide(letter)) {
-            return Err(format!("a statement for Hive can have `{letter}` only in a string"));
+        if let Some(character) = sql.chars().find(|&character| super::is_outside_bmp(character)) {
+            return Err(format!("a statement for Hive can have `{character}` only in a string"));
         }
-        let done = self.exchange(&format!("{};\n", sql.trim()), each).await;
+        let done = self.exchange(&format!("{};\n", sql.trim()), on_line).await;
         done.map_err(|cause| format!("on `{}`: {cause}", self.name))
     }
 
@@ -148,26 +154,31 @@ impl Beeline {
         drop(self.input);
         let _ = tokio::io::copy(&mut self.output, &mut tokio::io::sink()).await;
         let _ = self.child.wait().await;
-        let _ = self.listener.await;
+        let _ = self.stderr_task.await;
     }
 
     async fn exchange(
         &mut self,
         script: &str,
-        mut each: impl AsyncFnMut(&str) -> Result<()>,
+        mut on_line: impl AsyncFnMut(&str) -> Result<()>,
     ) -> Result<()> {
-        let script = format!("{script}SELECT 1 AS {};\n", self.mark);
-        // If it has gone, its output ends too, and its messages say why.
+        let script = format!("{script}SELECT 1 AS {};\n", self.sentinel);
+        // If beeline has exited, stdout ends too and stderr explains why.
         let writing = async { self.input.write_all(script.as_bytes()).await.or(Ok(())) };
         let reading = async {
-            let (mut bytes, mut is_marked) = (Vec::new(), false);
-            while self.output.read_until(b'\n', &mut bytes).await.map_err(|it| it.to_string())? > 0
+            let (mut bytes, mut saw_sentinel) = (Vec::new(), false);
+            while self
+                .output
+                .read_until(b'\n', &mut bytes)
+                .await
+                .map_err(|error| error.to_string())?
+                > 0
             {
                 match without_prompt(String::from_utf8_lossy(&bytes).trim_end_matches(['\n', '\r']))
                 {
-                    _ if is_marked => return Ok(true),
-                    Some(line) if line == self.mark => is_marked = true,
-                    Some(line) => each(line).await?,
+                    _ if saw_sentinel => return Ok(true),
+                    Some(line) if line == self.sentinel => saw_sentinel = true,
+                    Some(line) => on_line(line).await?,
                     None => {}
                 }
                 bytes.clear();
@@ -175,13 +186,14 @@ impl Beeline {
             Ok::<_, String>(false)
         };
         if futures_util::future::try_join(writing, reading).await?.1 {
-            // The listener first takes in what beeline said before it printed the mark.
+            // Let the stderr task process what beeline wrote before the sentinel.
             tokio::task::yield_now().await;
-            return lock(&self.heard).error.take().map_or(Ok(()), Err);
+            return lock(&self.stderr_summary).error.take().map_or(Ok(()), Err);
         }
-        let _ = (&mut self.listener).await;
-        let Heard { error, last, .. } = std::mem::take(&mut *lock(&self.heard));
-        Err(error.unwrap_or(format!("beeline ended early, after: {last}")))
+        let _ = (&mut self.stderr_task).await;
+        let StderrSummary { error, last_line, .. } =
+            std::mem::take(&mut *lock(&self.stderr_summary));
+        Err(error.unwrap_or(format!("beeline ended early, after: {last_line}")))
     }
 }
 
@@ -201,7 +213,7 @@ fn jdbc_address(target: &Target) -> (Option<String>, String) {
     let (rest, configuration) = rest.split_once('?').unwrap_or((rest, ""));
     let (hosts, path) = rest.split_at(rest.find(['/', ';']).unwrap_or(rest.len()));
     let (user, hosts) =
-        hosts.rsplit_once('@').map_or((None, hosts), |(it, hosts)| (Some(it), hosts));
+        hosts.rsplit_once('@').map_or((None, hosts), |(user, hosts)| (Some(user), hosts));
     let mut address = format!("jdbc:hive2://{hosts}/{}", path.trim_start_matches('/'));
     if let Some(proxy) = &target.settings.proxy_user {
         address += &format!(";hive.server2.proxy.user={proxy}");
@@ -218,32 +230,33 @@ fn jdbc_address(target: &Target) -> (Option<String>, String) {
     (user.map(|user| percent_decode_str(user).decode_utf8_lossy().into_owned()), address)
 }
 
-/// Passes its messages on to the log, without its echo and its stack traces.
-async fn listen(
+/// Forwards beeline's stderr to the log, without echoes and stack traces.
+async fn read_stderr(
     messages: ChildStderr,
-    heard: Arc<Mutex<Heard>>,
-    mark: String,
-    applications: Applications,
-    login: Login,
+    stderr_summary: Arc<Mutex<StderrSummary>>,
+    sentinel: String,
+    applications: YarnApplications,
+    login: HadoopLogin,
 ) {
     let mut lines = BufReader::new(messages).split(b'\n');
     while let Ok(Some(bytes)) = lines.next_segment().await {
         let line = String::from_utf8_lossy(&bytes);
-        applications.hear(&line, &login);
-        let mut heard = lock(&heard);
-        heard.note(&line);
+        applications.record_from_log(&line, &login);
+        let mut stderr_summary = lock(&stderr_summary);
+        stderr_summary.parse_line(&line);
         // Every statement is followed by our own query of one row.
         let noise = ["\tat ", "Picked up JAVA_TOOL_OPTIONS", "1 row selected"];
-        let is_noise = noise.iter().any(|start| line.starts_with(start)) || line.contains(&mark);
+        let is_noise =
+            noise.iter().any(|start| line.starts_with(start)) || line.contains(&sentinel);
         if !is_noise && !line.trim().is_empty() {
             println!("{line}");
-            heard.last = line.into_owned();
+            stderr_summary.last_line = line.into_owned();
         }
     }
 }
 
-impl Heard {
-    fn note(&mut self, line: &str) {
+impl StderrSummary {
+    fn parse_line(&mut self, line: &str) {
         let number =
             |text: &str| text.split_whitespace().next()?.replace(',', "").parse::<u64>().ok();
         let add = |total: &mut Option<u64>, more| *total = Some(total.unwrap_or(0) + more);
@@ -263,6 +276,6 @@ impl Heard {
     }
 }
 
-fn lock(heard: &Mutex<Heard>) -> MutexGuard<'_, Heard> {
-    heard.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock(stderr_summary: &Mutex<StderrSummary>) -> MutexGuard<'_, StderrSummary> {
+    stderr_summary.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -10,29 +10,33 @@ pub use self::beeline::Beeline;
 use crate::Cell;
 use crate::database::Dialect;
 
-/// Text in quotes. Neither beeline nor Hive's `${…}` finds anything of its own in it.
+/// Quotes text, escaping everything that beeline or Hive's `${…}` would interpret.
 pub fn quote(text: &str) -> String {
     let mut quoted = String::from("'");
-    for letter in text.chars() {
-        let is_special = letter.is_ascii_control() || "'\"\\;$".contains(letter);
-        match is_special || is_wide(letter) || letter == '-' && quoted.ends_with('-') {
-            true => quoted += &escape(letter),
-            false => quoted.push(letter),
+    for character in text.chars() {
+        let is_special = character.is_ascii_control() || "'\"\\;$".contains(character);
+        match is_special || is_outside_bmp(character) || character == '-' && quoted.ends_with('-') {
+            true => quoted += &escape(character),
+            false => quoted.push(character),
         }
     }
     quoted + "'"
 }
 
-/// Whether it is one, such as an emoji, that beeline would cut to 16 bits as it reads a statement.
-pub fn is_wide(letter: char) -> bool {
-    letter.len_utf16() > 1
+/// Detects characters, such as emoji, that beeline would truncate to 16 bits.
+pub fn is_outside_bmp(character: char) -> bool {
+    character.len_utf16() > 1
 }
 
-/// A letter as it is spelt with backslashes in a string.
-pub fn escape(letter: char) -> String {
-    match letter.is_ascii() {
-        true => format!("\\{:03o}", letter as u32),
-        false => letter.encode_utf16(&mut [0; 2]).iter().map(|it| format!("\\u{it:04X}")).collect(),
+/// Returns a character's backslash escape.
+pub fn escape(character: char) -> String {
+    match character.is_ascii() {
+        true => format!("\\{:03o}", character as u32),
+        false => character
+            .encode_utf16(&mut [0; 2])
+            .iter()
+            .map(|unit| format!("\\u{unit:04X}"))
+            .collect(),
     }
 }
 
@@ -45,7 +49,7 @@ pub fn literal(value: &Cell) -> String {
 }
 
 /// Such as `` `ds` = '2026-03-01' ``, for each of a partition's columns.
-pub fn equalities(partition: &BTreeMap<String, String>) -> Vec<String> {
+pub fn partition_conditions(partition: &BTreeMap<String, String>) -> Vec<String> {
     let each = partition.iter();
     each.map(|(name, value)| format!("{} = {}", Dialect::Hive.quote(name), quote(value))).collect()
 }

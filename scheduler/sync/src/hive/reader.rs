@@ -9,23 +9,23 @@ use super::Beeline;
 use crate::database::transactions::Transaction;
 use crate::database::zone::SessionZone;
 use crate::database::{Conditions, Dialect, Statement};
-use crate::incremental::{Querying, Relation, Window};
+use crate::incremental::{IncrementalWindow, Relation, WatermarkSource};
 use crate::row::digits::Digits;
-use crate::row::{pick, place_of, places_of};
-use crate::transfer::{Outlet, Reading};
-use crate::{Cell, Column, Context, Result, Row, Source, Type};
+use crate::row::{column_index, column_indexes, pick};
+use crate::transfer::{OpenSource, RowSender};
+use crate::{Cell, Column, ColumnType, JobContext, Result, Row, Source};
 
 const HIVE: Dialect = Dialect::Hive;
-const ROW: &str = "landfall-row,";
-const FLAGS: &str = "landfall_flags";
-const NULL: &str = "-";
+const ROW_PREFIX: &str = "landfall-row,";
+const FLAGS_COLUMN: &str = "landfall_flags";
+const NULL_MARKER: &str = "-";
 
 pub async fn open<'a>(
-    context: &Context,
+    context: &JobContext,
     source: &'a Source,
-    window: Option<&'a Window>,
-    mut outlet: Outlet,
-) -> Result<Reading<'a>> {
+    window: Option<&'a IncrementalWindow>,
+    mut sender: RowSender,
+) -> Result<OpenSource<'a>> {
     let mut beeline = Beeline::connect(context, &source.targets[0]).await?;
     let mut table = source.name.trim();
     if let Some(query) = &source.query {
@@ -42,48 +42,49 @@ pub async fn open<'a>(
     let (known, _) = beeline.describe(table).await?;
     let (relation, is_spark) = (HIVE.table(table), beeline.is_spark());
     let conditions = Conditions::new(HIVE, None, source.filter.as_ref());
-    let mut columns = pick(&known, &places_of(&source.columns, &known, owner)?);
+    let mut columns = pick(&known, &column_indexes(&source.columns, &known, owner)?);
     let (mut read, mut scan) = (columns.clone(), None);
     let query = if let Some(window) = window {
-        let column = known[place_of(&window.settings.column, &known, owner)?].clone();
+        let column = known[column_index(&window.settings.column, &known, owner)?].clone();
         let (shard, sql, zone) = (String::new(), relation.clone(), SessionZone::Utc);
-        let whole = Relation { shard, sql, conditions, dialect: HIVE, zone, known, column };
+        let whole =
+            Relation { shard, sql, conditions, dialect: HIVE, zone, table_columns: known, column };
         let scan =
             scan.insert(window.plan(&mut beeline, vec![whole], &columns, 1).await?.remove(0));
         read.extend(scan.extra_columns());
-        read.push(Column::new(FLAGS, Type::Integer(64)));
-        let head = |flags: &str| format!("SELECT t.*, {flags} AS {FLAGS} FROM {relation} t");
+        read.push(Column::new(FLAGS_COLUMN, ColumnType::Integer(64)));
+        let head = |flags: &str| format!("SELECT t.*, {flags} AS {FLAGS_COLUMN} FROM {relation} t");
         let flagged = scan.query(&scan.relation.conditions, head).sql;
         format!("{} FROM ({flagged}) q", selection(&read, is_spark)?)
     } else {
-        conditions.after(&format!("{} FROM {relation}", selection(&read, is_spark)?)).sql
+        conditions.to_statement(&format!("{} FROM {relation}", selection(&read, is_spark)?)).sql
     };
     for column in columns.iter_mut().chain(&mut read).filter(|column| is_nested(column)) {
-        column.kind = Type::Json;
+        column.kind = ColumnType::Json;
     }
     let work = async move {
-        let take = async |line: &str| {
+        let on_line = async |line: &str| {
             let Some(row) = row(line, &read).transpose()? else { return Ok(()) };
             let row = if let Some(scan) = &scan { scan.offer(row)? } else { Some(row) };
             if let Some(row) = row {
-                outlet.push(row).await;
+                sender.push(row).await;
             }
             Ok(())
         };
-        beeline.run(&query, take).await?;
+        beeline.run(&query, on_line).await?;
         if let Some((window, scan)) = window.zip(scan.as_ref()) {
             for row in window.finish(scan)? {
-                outlet.push(row).await;
+                sender.push(row).await;
             }
         }
-        outlet.flush().await;
+        sender.flush().await;
         beeline.close().await;
         Ok(())
     };
-    Ok(Reading { columns, work: work.boxed_local() })
+    Ok(OpenSource { columns, work: work.boxed_local() })
 }
 
-impl Querying for Beeline {
+impl WatermarkSource for Beeline {
     async fn value(&mut self, query: &Statement, like: &Column) -> Result<Cell> {
         let level = [Column { name: "level".to_owned(), ..like.clone() }];
         let sql = format!("{} FROM ({}) q", selection(&level, self.is_spark())?, query.sql);
@@ -91,7 +92,7 @@ impl Querying for Beeline {
         Ok(row(&line, &level).transpose()?.into_iter().flatten().next().unwrap_or(Cell::Null))
     }
 
-    async fn lasting_transactions(&mut self) -> Option<Vec<Transaction>> {
+    async fn long_transactions(&mut self) -> Option<Vec<Transaction>> {
         None
     }
 }
@@ -100,8 +101,8 @@ fn is_nested(column: &Column) -> bool {
     column.declared.contains('<')
 }
 
-fn is_hexadecimal(kind: Type) -> bool {
-    matches!(kind, Type::Text(_) | Type::Bytes | Type::Json | Type::Any)
+fn is_hexadecimal(kind: ColumnType) -> bool {
+    matches!(kind, ColumnType::Text(_) | ColumnType::Bytes | ColumnType::Json | ColumnType::Any)
 }
 
 fn selection(columns: &[Column], is_spark: bool) -> Result<String> {
@@ -115,37 +116,37 @@ fn selection(columns: &[Column], is_spark: bool) -> Result<String> {
                     "column `{name}` is nested ({declared}): make it text in a `query`"
                 ));
             }
-            Type::Bytes => format!("hex({name})"),
+            ColumnType::Bytes => format!("hex({name})"),
             kind if is_hexadecimal(kind) => format!("hex(CAST({name} AS STRING))"),
             _ => format!("CAST({name} AS STRING)"),
         };
-        Ok(format!("coalesce({text}, '{NULL}')"))
+        Ok(format!("coalesce({text}, '{NULL_MARKER}')"))
     });
     let values = values.collect::<Result<Vec<_>>>()?.join(", ");
-    Ok(format!("SELECT concat('{ROW}', concat_ws(',', {values})) AS encoded"))
+    Ok(format!("SELECT concat('{ROW_PREFIX}', concat_ws(',', {values})) AS encoded"))
 }
 
 /// `None` for a line that is not a row, such as the header.
 fn row(line: &str, columns: &[Column]) -> Option<Result<Row>> {
-    let fields = line.strip_prefix(ROW)?.split(',');
+    let fields = line.strip_prefix(ROW_PREFIX)?.split(',');
     let cells = fields.clone().zip(columns).map(|(field, column)| cell(field, column.kind));
     let row = cells.collect::<Option<Row>>().filter(|_| fields.count() == columns.len());
     Some(row.ok_or_else(|| "beeline printed a row that is not whole".to_owned()))
 }
 
-fn cell(field: &str, kind: Type) -> Option<Cell> {
+fn cell(field: &str, kind: ColumnType) -> Option<Cell> {
     Some(match kind {
-        _ if field == NULL => Cell::Null,
-        Type::Bytes => Cell::Bytes(hex::decode(field).ok()?),
+        _ if field == NULL_MARKER => Cell::Null,
+        ColumnType::Bytes => Cell::Bytes(hex::decode(field).ok()?),
         _ if is_hexadecimal(kind) => Cell::from_text(&hex::decode(field).ok()?),
-        Type::Flag => Cell::Flag(field.eq_ignore_ascii_case("true")),
-        Type::Integer(_) => Cell::Integer(field.parse().ok()?),
-        Type::Float | Type::Double => Cell::real(field.parse().ok()?),
-        Type::Decimal(sizes) => {
+        ColumnType::Boolean => Cell::Flag(field.eq_ignore_ascii_case("true")),
+        ColumnType::Integer(_) => Cell::Integer(field.parse().ok()?),
+        ColumnType::Float | ColumnType::Double => Cell::real(field.parse().ok()?),
+        ColumnType::Decimal(sizes) => {
             Cell::Decimal(Digits::parse(field)?.padded(sizes.map_or(0, |(_, scale)| scale)))
         }
         // Hive 3 ends an instant with the name of its session's zone.
-        Type::Instant(_) => {
+        ColumnType::Instant(_) => {
             let (time, zone) = field.rsplit_once(' ')?;
             let instant = time.parse::<jiff::civil::DateTime>().ok()?.in_tz(zone).ok()?;
             Cell::Text(crate::row::times::text(

@@ -5,28 +5,28 @@
 
 use std::collections::BTreeMap;
 
-use super::{Beeline, equalities, quote};
+use super::{Beeline, partition_conditions, quote};
 use crate::database::Dialect;
-use crate::files::{Folder, ParquetWriter, Upload};
-use crate::row::{match_columns, place_of};
-use crate::transfer::{BadRows, Writer};
-use crate::{Cell, Column, Context, Identity, Mode, Result, Row, Sink, Type};
+use crate::files::{FileStore, ParquetWriter, Upload};
+use crate::row::{column_index, match_columns};
+use crate::transfer::{BadRows, SinkWriter};
+use crate::{Cell, Column, ColumnType, JobContext, JobIdentity, Mode, Result, Row, Sink};
 
 const HIVE: Dialect = Dialect::Hive;
 
 pub struct HiveWriter<'a> {
     sink: &'a Sink,
     beeline: Beeline,
-    /// The table's own, without those of its partition.
+    /// The table's columns, without the partition columns.
     stored: Vec<Column>,
     columns: Vec<Column>,
-    /// The places among `columns` of those that tell rows apart, if any do.
+    /// The indexes of the key in `columns`, if there is a key.
     pub key: Vec<usize>,
-    /// The partition whose rows stay, unless they are replaced. With none, no row stays.
+    /// The partition whose rows are kept unless replaced. `None` keeps no rows.
     pub base: Option<BTreeMap<String, String>>,
     /// The name of the staging table, and of its folder.
     staging: String,
-    folder: Folder,
+    folder: FileStore,
     file: ParquetWriter,
     upload: Upload,
     staged: i64,
@@ -34,15 +34,15 @@ pub struct HiveWriter<'a> {
 
 impl<'a> HiveWriter<'a> {
     pub async fn open(
-        context: &Context,
+        context: &JobContext,
         sink: &'a Sink,
         given: &[Column],
-        identity: &Identity,
+        identity: &JobIdentity,
     ) -> Result<Self> {
         let target = &sink.target;
         let staging = target.staging.as_ref();
         let staging = staging.ok_or(format!("connection `{}` has no `staging`", target.name))?;
-        let folder = Folder::open(staging)?;
+        let folder = FileStore::open(staging)?;
         let mut beeline = Beeline::connect(context, target).await?;
         let (known, partitioning) = beeline.describe(&sink.name).await?;
         let owner = format!("table `{}`", sink.name);
@@ -64,17 +64,21 @@ impl<'a> HiveWriter<'a> {
             });
         }
         let columns = match_columns(given, &known, &owner)?;
-        if let Some(Column { name, declared, .. }) = columns.iter().find(|it| it.kind == Type::Any)
+        if let Some(Column { name, declared, .. }) =
+            columns.iter().find(|column| column.kind == ColumnType::Any)
         {
             return Err(format!("column `{name}` is of a type that cannot be written: {declared}"));
         }
-        let key = sink.key.iter().map(|name| place_of(name, &columns, "the source"));
+        let key = sink.key.iter().map(|name| column_index(name, &columns, "the source"));
         let keeps_rows = sink.mode == Mode::Upsert || sink.filter.is_some();
         let name = format!("landfall_{}", identity.token());
         Ok(Self {
             sink,
             beeline,
-            stored: known.into_iter().filter(|it| !partitioning.contains(&it.name)).collect(),
+            stored: known
+                .into_iter()
+                .filter(|column| !partitioning.contains(&column.name))
+                .collect(),
             key: key.collect::<Result<_>>()?,
             base: keeps_rows.then(|| sink.partition.clone()),
             file: ParquetWriter::new(&staged_columns(&columns))?,
@@ -86,29 +90,35 @@ impl<'a> HiveWriter<'a> {
         })
     }
 
-    /// Of rows with the same key the last one counts, and it may say that the key `is_gone`.
-    /// But the first row that `undoes` a change counts before all others.
-    pub async fn stage(&mut self, mut rows: Vec<Row>, is_gone: bool, undoes: bool) -> Result<()> {
+    /// Stages rows. For each key the first undo row wins, or else the last row, which may be a
+    /// delete.
+    pub async fn stage(
+        &mut self,
+        mut rows: Vec<Row>,
+        is_deleted: bool,
+        is_undo: bool,
+    ) -> Result<()> {
         for row in &mut rows {
             for cell in row
                 .iter_mut()
-                .filter(|it| !matches!(it, Cell::Null | Cell::Text(_) | Cell::Bytes(_)))
+                .filter(|cell| !matches!(cell, Cell::Null | Cell::Text(_) | Cell::Bytes(_)))
             {
                 *cell = Cell::Text(cell.text().unwrap_or_default());
             }
             self.staged += 1;
-            let place = if undoes { i64::MAX - self.staged } else { self.staged };
-            row.extend([Cell::Integer(place), Cell::Flag(is_gone)]);
+            let position = if is_undo { i64::MAX - self.staged } else { self.staged };
+            row.extend([Cell::Integer(position), Cell::Flag(is_deleted)]);
         }
         self.upload.write(self.file.add(rows)?).await
     }
 
     pub fn has_column(&self, name: &str) -> bool {
-        place_of(name, &self.stored, "").is_ok()
+        column_index(name, &self.stored, "").is_ok()
     }
 
     pub async fn has_rows(&mut self, partition: &BTreeMap<String, String>) -> Result<bool> {
-        let conditions = [equalities(partition), vec!["true".to_owned()]].concat().join(" AND ");
+        let conditions =
+            [partition_conditions(partition), vec!["true".to_owned()]].concat().join(" AND ");
         let query =
             format!("SELECT 1 FROM {} WHERE {conditions} LIMIT 1", HIVE.table(&self.sink.name));
         Ok(!self.beeline.lines(&query).await?.is_empty())
@@ -117,7 +127,7 @@ impl<'a> HiveWriter<'a> {
     /// Fails unless the partition that is built on still exists.
     pub async fn check_base(&mut self) -> Result<()> {
         let Some(base) = self.base.as_ref().filter(|base| !base.is_empty()) else { return Ok(()) };
-        let (table, base) = (HIVE.table(&self.sink.name), equalities(base).join(", "));
+        let (table, base) = (HIVE.table(&self.sink.name), partition_conditions(base).join(", "));
         match self.beeline.lines(&format!("SHOW PARTITIONS {table} PARTITION ({base})")).await?[..]
         {
             [] => Err(format!("the partition {base}, which the changes apply to, is gone")),
@@ -126,9 +136,9 @@ impl<'a> HiveWriter<'a> {
     }
 
     /// The statements that move the rows out of the staging table.
-    fn loading(&self, staging: &str) -> Vec<String> {
+    fn load_statements(&self, staging: &str) -> Vec<String> {
         let (table, merged) = (HIVE.table(&self.sink.name), format!("{staging}_merged"));
-        let partition = match equalities(&self.sink.partition).join(", ") {
+        let partition = match partition_conditions(&self.sink.partition).join(", ") {
             partition if partition.is_empty() => partition,
             partition => format!(" PARTITION ({partition})"),
         };
@@ -149,10 +159,10 @@ impl<'a> HiveWriter<'a> {
     }
 
     /// Finds a new row outside the sink's `where`. A rerun would keep that row and add it again.
-    fn stray_row_query(&self, staging: &str) -> Option<String> {
+    fn out_of_scope_query(&self, staging: &str) -> Option<String> {
         let filter = &self.sink.filter.as_ref()?.sql;
         let stored = self.stored.iter().zip(0..);
-        let stored = stored.map(|(column, place)| (format!("v{place}"), &column.name));
+        let stored = stored.map(|(column, position)| (format!("v{position}"), &column.name));
         let partition = self.sink.partition.iter().map(|(name, value)| (quote(value), name));
         let values =
             stored.chain(partition).map(|(value, name)| format!("{value} AS {}", HIVE.quote(name)));
@@ -165,25 +175,26 @@ impl<'a> HiveWriter<'a> {
     }
 
     /// A staged value, in the type of its column.
-    fn cast(&self, place: usize) -> String {
-        match &self.columns[place] {
+    fn cast(&self, position: usize) -> String {
+        match &self.columns[position] {
             // Hive takes any text that is not empty for true.
-            Column { kind: Type::Flag, .. } => format!("(c{place} = 'true')"),
-            Column { declared, .. } => format!("CAST(c{place} AS {declared})"),
+            Column { kind: ColumnType::Boolean, .. } => format!("(c{position} = 'true')"),
+            Column { declared, .. } => format!("CAST(c{position} AS {declared})"),
         }
     }
 
     fn new_rows(&self, staging: &str) -> String {
         let values = self.stored.iter().zip(0..).map(|(column, number)| {
-            let place = self.columns.iter().position(|it| it.name == column.name);
+            let position = self.columns.iter().position(|other| other.name == column.name);
             let null = || format!("CAST(NULL AS {})", column.declared);
-            format!("{} AS v{number}", place.map_or_else(null, |place| self.cast(place)))
+            format!("{} AS v{number}", position.map_or_else(null, |position| self.cast(position)))
         });
         let values = values.collect::<Vec<_>>().join(", ");
         if self.key.is_empty() {
             return format!("SELECT {values} FROM {staging}");
         }
-        let key = self.key.iter().map(|&place| self.cast(place)).collect::<Vec<_>>().join(", ");
+        let key =
+            self.key.iter().map(|&position| self.cast(position)).collect::<Vec<_>>().join(", ");
         let age = format!("row_number() OVER (PARTITION BY {key} ORDER BY place DESC) AS age");
         format!(
             "SELECT {values} FROM (SELECT s.*, {age} FROM {staging} s) n WHERE age = 1 AND NOT is_gone"
@@ -191,15 +202,15 @@ impl<'a> HiveWriter<'a> {
     }
 
     fn kept_rows(&self, table: &str, staging: &str) -> Option<String> {
-        let mut conditions = equalities(self.base.as_ref()?);
+        let mut conditions = partition_conditions(self.base.as_ref()?);
         let replaced =
-            self.sink.filter.iter().map(|it| format!("NOT coalesce(({}), false)", it.sql));
+            self.sink.filter.iter().map(|filter| format!("NOT coalesce(({}), false)", filter.sql));
         conditions.extend(replaced.chain(["true".to_owned()]));
         let values = self
             .stored
             .iter()
             .zip(0..)
-            .map(|(it, at)| format!("b.{} AS v{at}", HIVE.quote(&it.name)));
+            .map(|(column, at)| format!("b.{} AS v{at}", HIVE.quote(&column.name)));
         let values = values.collect::<Vec<_>>().join(", ");
         let kept = format!(
             "SELECT {values} FROM (SELECT * FROM {table} WHERE {}) b",
@@ -209,9 +220,9 @@ impl<'a> HiveWriter<'a> {
             return Some(kept);
         }
         let list = |item: &dyn Fn(usize) -> String, between| {
-            self.key.iter().map(|&place| item(place)).collect::<Vec<_>>().join(between)
+            self.key.iter().map(|&position| item(position)).collect::<Vec<_>>().join(between)
         };
-        let keys = list(&|place| format!("{} AS k{place}", self.cast(place)), ", ");
+        let keys = list(&|position| format!("{} AS k{position}", self.cast(position)), ", ");
         let same =
             list(&|at| format!("b.{} <=> k.k{at}", HIVE.quote(&self.columns[at].name)), " AND ");
         Some(format!(
@@ -223,13 +234,16 @@ impl<'a> HiveWriter<'a> {
 
 fn staged_columns(columns: &[Column]) -> Vec<Column> {
     let of = |name: String, declared: &str| Column::declared(name, declared, HIVE);
-    let values = columns.iter().zip(0..).map(|(column, place)| {
-        of(format!("c{place}"), if column.kind == Type::Bytes { "binary" } else { "string" })
+    let values = columns.iter().zip(0..).map(|(column, position)| {
+        of(
+            format!("c{position}"),
+            if column.kind == ColumnType::Bytes { "binary" } else { "string" },
+        )
     });
     values.chain([of("place".into(), "bigint"), of("is_gone".into(), "boolean")]).collect()
 }
 
-impl Writer for HiveWriter<'_> {
+impl SinkWriter for HiveWriter<'_> {
     fn columns(&self) -> &[Column] {
         &self.columns
     }
@@ -243,15 +257,17 @@ impl Writer for HiveWriter<'_> {
     }
 
     async fn commit(mut self) -> Result<()> {
-        let database = self.sink.name.trim().split_once('.').map(|(it, _)| HIVE.quote(it) + ".");
+        let database =
+            self.sink.name.trim().split_once('.').map(|(database, _)| HIVE.quote(database) + ".");
         let staging = database.unwrap_or_default() + &self.staging;
-        let (loading, folder) =
-            (self.loading(&staging), self.folder.hadoop_address(&self.staging)?);
-        let stray_row_query = self.stray_row_query(&staging);
+        let (load_statements, folder) =
+            (self.load_statements(&staging), self.folder.hadoop_address(&self.staging)?);
+        let out_of_scope_query = self.out_of_scope_query(&staging);
         self.upload.write(self.file.finish()?).await?;
         self.upload.finish().await?;
-        let declared =
-            staged_columns(&self.columns).into_iter().map(|it| it.name + " " + &it.declared);
+        let declared = staged_columns(&self.columns)
+            .into_iter()
+            .map(|column| column.name + " " + &column.declared);
         let (declared, location) = (declared.collect::<Vec<_>>().join(", "), quote(&folder));
         self.beeline.execute(&format!("DROP TABLE IF EXISTS {staging}")).await?;
         let creation = format!(
@@ -263,7 +279,7 @@ impl Writer for HiveWriter<'_> {
         if sample.is_empty() && self.staged > 0 {
             return Err(format!("Hive does not see the rows that were staged in {folder}"));
         }
-        if let Some(query) = stray_row_query
+        if let Some(query) = out_of_scope_query
             && !self.beeline.lines(&query).await?.is_empty()
         {
             self.beeline.execute(&format!("DROP TABLE {staging}")).await?;
@@ -272,7 +288,7 @@ impl Writer for HiveWriter<'_> {
                     .into(),
             );
         }
-        for statement in loading.into_iter().chain([format!("DROP TABLE {staging}")]) {
+        for statement in load_statements.into_iter().chain([format!("DROP TABLE {staging}")]) {
             self.beeline.execute(&statement).await?;
         }
         self.beeline.close().await;
@@ -282,7 +298,7 @@ impl Writer for HiveWriter<'_> {
         Ok(())
     }
 
-    async fn abandon(self) {
+    async fn abort(self) {
         self.upload.abandon().await;
         let _ = self.folder.remove_with_folder(&format!("{}/rows.parquet", self.staging)).await;
     }

@@ -3,7 +3,7 @@
 use super::matcher::{Candidate, Matcher, Mismatch, Verdict};
 use super::seen::{Fingerprint, SeenRows, hash, key_code, value_code};
 use crate::context::digest;
-use crate::row::{names, place_of, places_of};
+use crate::row::{column_index, column_indexes, column_names};
 use crate::{Cell, Column, Mode, Result, Row};
 
 /// Bits of the last column of a scan's rows.
@@ -11,15 +11,15 @@ pub const IS_OLD: i64 = 1;
 pub const IS_IN_MARGIN: i64 = 2;
 
 /// The columns that a row's fingerprint is made from.
-pub struct Scheme {
-    /// They follow the watermark's column at the end of each row that is read.
+pub struct FingerprintScheme {
+    /// Selected after the watermark column, at the end of each row.
     pub key: Vec<Column>,
     has_content: bool,
     mismatch: Mismatch,
     pub digest: String,
 }
 
-impl Scheme {
+impl FingerprintScheme {
     /// `named` is the user's key, and `sink_key` the sink's primary key in the source's names.
     pub fn choose(
         mode: Mode,
@@ -27,29 +27,30 @@ impl Scheme {
         known: &[Column],
         copied: &[Column],
     ) -> Result<Self> {
-        let primary: Vec<_> = (0..known.len()).filter(|&place| known[place].is_key).collect();
-        let (places, is_unique) = match mode {
+        let primary: Vec<_> = (0..known.len()).filter(|&position| known[position].is_key).collect();
+        let (positions, is_unique) = match mode {
             Mode::Upsert => (Vec::new(), false),
-            _ if !named.is_empty() => (places_of(named, known, "the source")?, false),
+            _ if !named.is_empty() => (column_indexes(named, known, "the source")?, false),
             _ if !primary.is_empty() => (primary, true),
             _ => {
-                let of_sink = places_of(sink_key, known, "").ok().filter(|_| !sink_key.is_empty());
-                let by_name = || Vec::from_iter(place_of("id", known, "").ok());
+                let of_sink =
+                    column_indexes(sink_key, known, "").ok().filter(|_| !sink_key.is_empty());
+                let by_name = || Vec::from_iter(column_index("id", known, "").ok());
                 (of_sink.unwrap_or_else(by_name), false)
             }
         };
-        let key = crate::row::pick(known, &places);
+        let key = crate::row::pick(known, &positions);
         let mismatch = match mode {
             Mode::Upsert => Mismatch::IsNew,
             _ if key.is_empty() => Mismatch::IsAmbiguous,
             _ => Mismatch::MayBeChanged,
         };
-        let digest = digest(&(names(&key), (!is_unique).then(|| names(copied))));
+        let digest = digest(&(column_names(&key), (!is_unique).then(|| column_names(copied))));
         Ok(Self { key, has_content: !is_unique, mismatch, digest })
     }
 
-    /// A matcher for these rows, unless they were not recorded. `is_number` is about the
-    /// watermark's column.
+    /// Returns a matcher for `seen`, if rows were recorded. `is_number` describes the watermark
+    /// column.
     pub fn matcher(
         &self,
         seen: Option<&SeenRows>,
@@ -66,7 +67,7 @@ impl Scheme {
             return Ok(None);
         }
         let recorded = seen.decode()?;
-        // A number that no two rows share is a key itself. And a rerun follows a repair of rows.
+        // A unique numeric watermark acts as a key. In a rerun, rows have often been corrected.
         let is_key = is_number && recorded.windows(2).all(|pair| pair[0].value != pair[1].value);
         let mismatch = if is_key || is_replay { Mismatch::MayBeChanged } else { self.mismatch };
         Ok(Some(Matcher::new(recorded, mismatch, !is_comparable)))
@@ -74,15 +75,15 @@ impl Scheme {
 }
 
 pub struct RowFilter {
-    pub scheme: Scheme,
-    /// The rows that earlier runs copied. Without it, those are all the old rows.
+    pub scheme: FingerprintScheme,
+    /// The rows that earlier runs copied. If `None`, all old rows count as copied.
     copied: Option<Matcher>,
     /// In a rerun, the rows of the margin that have been copied. Others are a later run's.
     required: Option<Matcher>,
     /// The most rows that `margin` may hold.
     capacity: usize,
     pub margin: Vec<Fingerprint>,
-    /// Those that it has no room for are counted too.
+    /// The number of margin rows, including those beyond `capacity`.
     pub margin_rows: usize,
     /// How many rows were read that are not above the new floor.
     pub settled_rows: u64,
@@ -91,7 +92,7 @@ pub struct RowFilter {
 
 impl RowFilter {
     pub fn new(
-        scheme: Scheme,
+        scheme: FingerprintScheme,
         copied: Option<Matcher>,
         required: Option<Matcher>,
         capacity: usize,
@@ -128,7 +129,7 @@ impl RowFilter {
         self.settled_rows += u64::from(!is_in_margin);
         let candidate = Candidate { row, value, fingerprint, is_old, is_in_margin };
         let uncopied = match &mut self.copied {
-            Some(copied) => copied.offer(candidate)?.and_then(having(Verdict::New)),
+            Some(copied) => copied.offer(candidate)?.and_then(with_verdict(Verdict::New)),
             None => Some(candidate).filter(|candidate| !candidate.is_old),
         };
         uncopied.map_or(Ok(None), |candidate| self.pass_if_required(candidate))
@@ -138,25 +139,25 @@ impl RowFilter {
     pub fn finish(&mut self) -> Result<Vec<Row>> {
         let mut rows = Vec::new();
         let decided = self.copied.as_mut().map_or(Ok(Vec::new()), Matcher::finish)?;
-        for candidate in decided.into_iter().filter_map(having(Verdict::New)) {
+        for candidate in decided.into_iter().filter_map(with_verdict(Verdict::New)) {
             rows.extend(self.pass_if_required(candidate)?);
         }
         let decided = self.required.as_mut().map_or(Ok(Vec::new()), Matcher::finish)?;
-        let known = decided.into_iter().filter_map(having(Verdict::Known));
+        let known = decided.into_iter().filter_map(with_verdict(Verdict::Known));
         rows.extend(known.map(|candidate| candidate.row));
         Ok(rows)
     }
 
     /// The rows that were copied before, and that the source no longer has.
-    pub fn take_vanished(&mut self) -> Vec<Fingerprint> {
-        self.copied.take().map(Matcher::into_vanished).unwrap_or_default()
+    pub fn take_missing(&mut self) -> Vec<Fingerprint> {
+        self.copied.take().map(Matcher::into_missing).unwrap_or_default()
     }
 
     fn pass_if_required(&mut self, candidate: Candidate) -> Result<Option<Row>> {
         self.has_passed_old_rows |= candidate.is_old;
         let passed = match &mut self.required {
             Some(required) if candidate.is_in_margin => {
-                required.offer(candidate)?.and_then(having(Verdict::Known))
+                required.offer(candidate)?.and_then(with_verdict(Verdict::Known))
             }
             _ => Some(candidate),
         };
@@ -164,6 +165,6 @@ impl RowFilter {
     }
 }
 
-fn having(wanted: Verdict) -> impl Fn((Candidate, Verdict)) -> Option<Candidate> {
+fn with_verdict(wanted: Verdict) -> impl Fn((Candidate, Verdict)) -> Option<Candidate> {
     move |(candidate, verdict)| (verdict == wanted).then_some(candidate)
 }

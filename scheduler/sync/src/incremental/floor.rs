@@ -1,33 +1,34 @@
-//! Raises a shard's floor as far as no row can still arrive below it.
+//! Raises a shard's floor to the highest value below which no row can still arrive.
 
 use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
 use super::position::{Margin, PendingFloor};
-use super::relation::{Querying, Relation};
+use super::relation::{Relation, WatermarkSource};
 use crate::database::transactions::{PREPARED, Transaction};
 use crate::row::times;
-use crate::{Cell, Result, Type};
+use crate::{Cell, ColumnType, Result};
 
 /// How long a transaction is taken to last, where the source does not list them.
-const ASSUMED_TRANSACTION: SignedDuration = SignedDuration::from_mins(15);
+const ASSUMED_TRANSACTION_LENGTH: SignedDuration = SignedDuration::from_mins(15);
 
 pub struct FloorPolicy<'a> {
-    /// How many rows always stay above the floor. They cover values that clients choose a moment
-    /// before they write, and a few absurd ones.
-    pub least_rows: usize,
-    /// How many rows open transactions may hold above the floor, unless their start says more.
-    pub most_rows: usize,
+    /// How many rows always stay above the floor, to cover values that clients pick just before
+    /// writing, and a few outliers.
+    pub min_margin_rows: usize,
+    /// How many rows open transactions may hold above the floor, unless their start times require
+    /// more.
+    pub max_held_rows: usize,
     /// An upsert need not record its margin, so it can follow a transaction however far.
     pub is_upsert: bool,
     pub overlap: Option<SignedDuration>,
-    /// That of times which have none.
+    /// The time zone of timestamps that have none.
     pub zone: &'a TimeZone,
 }
 
 /// A shard's highest value, and the floor that it could have if no transaction were open.
-pub struct Proposal {
+pub struct FloorProposal {
     pub watermark: Option<Cell>,
     pub floor: Option<Cell>,
     /// The rows that a new floor may be taken from.
@@ -39,20 +40,20 @@ pub struct Proposal {
 impl FloorPolicy<'_> {
     pub async fn propose(
         &self,
-        source: &mut impl Querying,
+        source: &mut impl WatermarkSource,
         relation: &Relation,
         floor: Option<&Cell>,
-    ) -> Result<Proposal> {
+    ) -> Result<FloorProposal> {
         let (above, kind) = (relation.above(floor), relation.column.kind);
         let watermark = above.highest(source).await?;
-        let is_instant = matches!(kind, Type::Instant(_));
+        let is_instant = matches!(kind, ColumnType::Instant(_));
         let now = if is_instant { TimeZone::UTC } else { self.zone.clone() }
             .to_datetime(Timestamp::now());
         // A time that cannot be read is such as `infinity`, or any text in SQLite.
         let declared = relation.column.type_name.to_lowercase();
         let is_temporal = is_instant
-            || matches!(kind, Type::Date | Type::DateTime(_))
-            || kind == Type::Any && ["date", "datetime", "timestamp"].contains(&&*declared);
+            || matches!(kind, ColumnType::Date | ColumnType::DateTime(_))
+            || kind == ColumnType::Any && ["date", "datetime", "timestamp"].contains(&&*declared);
         let mut anchor = watermark.clone();
         let is_future =
             |top: &Cell| time_of(top).map_or(is_temporal && !top.is_number(), |time| time > now);
@@ -72,32 +73,33 @@ impl FloorPolicy<'_> {
             eligible = eligible.narrow("<", Some(&cell_of(before)));
         }
         let floor = match anchor {
-            Some(_) => eligible.nth_highest(source, self.least_rows).await?,
+            Some(_) => eligible.nth_highest(source, self.min_margin_rows).await?,
             None => None,
         };
-        Ok(Proposal { watermark, floor, eligible, latest_time })
+        Ok(FloorProposal { watermark, floor, eligible, latest_time })
     }
 
-    /// The new floor, and the one that waits. `lasting` was asked for after the proposal was made.
-    pub async fn settle(
+    /// Returns the new floor and the pending one. `long_running` must be queried after the
+    /// proposal.
+    pub async fn advance_floor(
         &self,
-        source: &mut impl Querying,
-        proposal: &Proposal,
+        source: &mut impl WatermarkSource,
+        proposal: &FloorProposal,
         before: &Margin,
-        lasting: Option<&[Transaction]>,
+        long_running: Option<&[Transaction]>,
     ) -> Result<(Option<Cell>, Option<PendingFloor>)> {
         let (mut floor, mut pending) = (before.floor.clone(), before.pending.clone());
-        if let Some(ready) = pending.take_if(|pending| is_ready(pending, lasting)) {
+        if let Some(ready) = pending.take_if(|pending| is_ready(pending, long_running)) {
             floor = Some(ready.floor);
         }
         let Some(proposed) = proposal.floor.clone() else { return Ok((floor, pending)) };
-        if lasting.is_some_and(<[_]>::is_empty) {
+        if long_running.is_some_and(<[_]>::is_empty) {
             return Ok((Some(proposed), None));
         }
-        if !(self.is_upsert && lasting.is_some()) {
-            let safe_time = self.safe_time(proposal, lasting.unwrap_or_default());
+        if !(self.is_upsert && long_running.is_some()) {
+            let safe_time = self.safe_time(proposal, long_running.unwrap_or_default());
             let held = proposal.eligible.above(floor.as_ref());
-            let far = held.nth_highest(source, self.most_rows).await?;
+            let far = held.nth_highest(source, self.max_held_rows).await?;
             let far = match (far, safe_time) {
                 (Some(far), Some(safe)) if time_of(&far).is_some_and(|time| time >= safe) => {
                     held.narrow("<", Some(&cell_of(safe))).highest(source).await?
@@ -109,28 +111,32 @@ impl FloorPolicy<'_> {
             }
         }
         let ids = |all: &[Transaction]| all.iter().map(|open| open.id.clone()).collect();
-        let (transactions, found_at) = (lasting.map(ids), Timestamp::now());
+        let (transactions, found_at) = (long_running.map(ids), Timestamp::now());
         Ok((floor, pending.or(Some(PendingFloor { floor: proposed, transactions, found_at }))))
     }
 
     /// The earliest time that these transactions can write, if the column holds times.
-    fn safe_time(&self, proposal: &Proposal, lasting: &[Transaction]) -> Option<DateTime> {
-        let assumed = proposal.latest_time?.saturating_sub(ASSUMED_TRANSACTION);
+    fn safe_time(
+        &self,
+        proposal: &FloorProposal,
+        long_running: &[Transaction],
+    ) -> Option<DateTime> {
+        let assumed = proposal.latest_time?.saturating_sub(ASSUMED_TRANSACTION_LENGTH);
         // A column with no zone may be written in any, and none is further behind than this.
-        let is_instant = matches!(proposal.eligible.column.kind, Type::Instant(_));
+        let is_instant = matches!(proposal.eligible.column.kind, ColumnType::Instant(_));
         let offset = Offset::constant(if is_instant { 0 } else { -12 });
-        let starts = lasting.iter().filter_map(|open| Some(offset.to_datetime(open.started?)));
+        let starts = long_running.iter().filter_map(|open| Some(offset.to_datetime(open.started?)));
         starts.chain([assumed]).min()
     }
 }
 
-fn is_ready(pending: &PendingFloor, lasting: Option<&[Transaction]>) -> bool {
-    match (&pending.transactions, lasting) {
-        (Some(ids), Some(lasting)) => {
-            !lasting.iter().any(|open| open.id == PREPARED || ids.contains(&open.id))
+fn is_ready(pending: &PendingFloor, long_running: Option<&[Transaction]>) -> bool {
+    match (&pending.transactions, long_running) {
+        (Some(ids), Some(long_running)) => {
+            !long_running.iter().any(|open| open.id == PREPARED || ids.contains(&open.id))
         }
         (None, Some([])) => true,
-        _ => Timestamp::now().duration_since(pending.found_at) >= ASSUMED_TRANSACTION,
+        _ => Timestamp::now().duration_since(pending.found_at) >= ASSUMED_TRANSACTION_LENGTH,
     }
 }
 

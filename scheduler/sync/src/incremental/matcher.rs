@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::seen::Fingerprint;
 use crate::{Cell, Result, Row};
 
-/// In bytes, of the rows that wait for a verdict.
+/// The limit on rows buffered until they can be classified.
 const MAX_UNDECIDED_BYTES: usize = 256 << 20;
 
 /// A row that was read, with what the server said about its value.
@@ -25,14 +25,14 @@ pub enum Verdict {
     New,
 }
 
-/// What it means that a row is in a recorded group, and equals none of the group's rows.
+/// How to treat a row that belongs to a recorded group but equals none of its rows.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mismatch {
-    /// It is to be written, as an upsert does.
+    /// Write it, as an upsert does.
     IsNew,
     /// If the group also lacks a row, it is that row, changed in place.
     MayBeChanged,
-    /// If the group also lacks a row, nothing tells a changed row from a new one.
+    /// If the group also lacks a row, a changed row cannot be distinguished from a new one.
     IsAmbiguous,
 }
 
@@ -94,7 +94,7 @@ impl Matcher {
                 "the copied columns or their key have changed, and the source has more rows at {} \
                  than were copied, so the new ones cannot be found; run the task with \
                  `--full-refresh`",
-                show(&candidate.value)
+                display_value(&candidate.value)
             ));
         }
         if self.mismatch == Mismatch::IsNew || self.missing_in(&group) == 0 {
@@ -102,7 +102,7 @@ impl Matcher {
         }
         self.undecided_bytes += candidate.row.iter().map(Cell::size).sum::<usize>();
         if self.undecided_bytes > MAX_UNDECIDED_BYTES {
-            return Err(ambiguity(&candidate.value));
+            return Err(ambiguity_error(&candidate.value));
         }
         self.undecided.push(candidate);
         Ok(None)
@@ -122,7 +122,7 @@ impl Matcher {
                     self.matched_in_group[group.start] = group.len() as u32;
                     Verdict::Known
                 }
-                _ => return Err(ambiguity(&rows[0].value)),
+                _ => return Err(ambiguity_error(&rows[0].value)),
             };
             verdicts.extend(std::iter::repeat_n(verdict, rows.len()));
         }
@@ -130,15 +130,15 @@ impl Matcher {
     }
 
     /// The recorded rows that the source no longer has, sorted.
-    pub fn into_vanished(self) -> Vec<Fingerprint> {
-        let (mut vanished, mut start) = (Vec::new(), 0);
+    pub fn into_missing(self) -> Vec<Fingerprint> {
+        let (mut missing, mut start) = (Vec::new(), 0);
         for equal in self.recorded.chunk_by(PartialEq::eq).filter(|_| !self.by_value_only) {
             if self.missing_in(&self.group_of(equal[0])) > 0 {
-                vanished.extend(&equal[self.matched[start] as usize..]);
+                missing.extend(&equal[self.matched[start] as usize..]);
             }
             start += equal.len();
         }
-        vanished
+        missing
     }
 
     fn missing_in(&self, group: &Range<usize>) -> usize {
@@ -155,15 +155,15 @@ impl Matcher {
     }
 }
 
-pub fn show(value: &Cell) -> String {
+pub fn display_value(value: &Cell) -> String {
     value.text().unwrap_or_else(|| "NULL".to_owned())
 }
 
-fn ambiguity(value: &Cell) -> String {
+fn ambiguity_error(value: &Cell) -> String {
     format!(
         "the rows at {} are not those that were copied, and nothing tells a changed row from a new \
-         one; name the columns that tell rows apart under `incremental.key`, or use `mode: upsert`",
-        show(value)
+         one; name the columns that identify a row under `incremental.key`, or use `mode: upsert`",
+        display_value(value)
     )
 }
 
@@ -187,7 +187,7 @@ mod tests {
     }
 
     #[test]
-    fn ties_and_twins_are_new_in_any_order() {
+    fn ties_and_duplicates_are_new_in_any_order() {
         assert_eq!(new_rows(&[1, 2], &[3, 2, 1, 2], Mismatch::IsAmbiguous), Ok(vec![2, 3]));
     }
 

@@ -18,17 +18,17 @@ mod window;
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::position::{Levels, Margin, Position, Positions};
-pub(crate) use self::relation::{Querying, Relation};
+pub(crate) use self::position::{Margin, Position, Positions, Watermarks};
+pub(crate) use self::relation::{Relation, WatermarkSource};
 pub(crate) use self::scan::Scan;
-pub(crate) use self::window::{Replay, Window};
+pub(crate) use self::window::{IncrementalWindow, Replay};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Incremental {
+pub struct IncrementalSettings {
     pub column: String,
-    /// The first copy reads what is above it.
+    /// The first copy reads the rows above this value.
     pub after: Option<String>,
-    /// The least time between the floor and the watermark.
+    /// The minimum time between the floor and the watermark.
     pub overlap: Option<SignedDuration>,
     /// The columns that tell the source's rows apart, if the user has named them.
     pub key: Vec<String>,

@@ -1,4 +1,4 @@
-//! How far one shard has been copied. These types are stored in marks.
+//! How far one shard has been copied. These types are stored in checkpoints.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use super::seen::SeenRows;
 use crate::Cell;
 
 /// The watermark of each shard. NULL means that it has had no value yet.
-pub type Levels = BTreeMap<String, Cell>;
+pub type Watermarks = BTreeMap<String, Cell>;
 pub type Positions = BTreeMap<String, Position>;
 
 #[derive(Clone)]

@@ -1,18 +1,18 @@
-//! One shard of an incremental source, and the questions that are asked about its watermark.
+//! One shard of an incremental source, and the queries on its watermark column.
 
 use crate::context::digest;
 use crate::database::transactions::Transaction;
 use crate::database::zone::SessionZone;
 use crate::database::{Conditions, Dialect, Statement};
-use crate::{Cell, Column, Result, Type};
+use crate::{Cell, Column, ColumnType, Result};
 
 /// A connection to the source.
-pub trait Querying {
+pub trait WatermarkSource {
     /// The one value of a query. Its column is named `level`, and has the type of `like`.
     async fn value(&mut self, query: &Statement, like: &Column) -> Result<Cell>;
 
     /// The transactions that are open now and do not end soon. `None` if the source cannot tell.
-    async fn lasting_transactions(&mut self) -> Option<Vec<Transaction>>;
+    async fn long_transactions(&mut self) -> Option<Vec<Transaction>>;
 }
 
 #[derive(Clone)]
@@ -21,13 +21,12 @@ pub struct Relation {
     pub shard: String,
     /// What follows FROM.
     pub sql: String,
-    /// The user's, and any that narrow them.
+    /// The user's conditions, and any added by [`Self::narrow`].
     pub conditions: Conditions,
     pub dialect: Dialect,
     pub zone: SessionZone,
-    /// All its columns.
-    pub known: Vec<Column>,
-    /// The watermark's.
+    pub table_columns: Vec<Column>,
+    /// The watermark column.
     pub column: Column,
 }
 
@@ -35,8 +34,8 @@ impl Relation {
     /// A condition on the watermark's column, whose value is bound in `conditions`.
     pub fn comparison(&self, conditions: &mut Conditions, operator: &str, value: &Cell) -> String {
         let mut value = value.clone();
-        if matches!(self.column.kind, Type::Instant(_)) {
-            self.zone.express_instant(&mut value);
+        if matches!(self.column.kind, ColumnType::Instant(_)) {
+            self.zone.instant_from_utc(&mut value);
         }
         format!("{} {operator} {}", self.quoted_column(), conditions.bind(value))
     }
@@ -60,14 +59,14 @@ impl Relation {
         self.clone().narrow(">", floor)
     }
 
-    pub async fn highest(&self, source: &mut impl Querying) -> Result<Option<Cell>> {
+    pub async fn highest(&self, source: &mut impl WatermarkSource) -> Result<Option<Cell>> {
         self.level(source, self.select(&format!("max({})", self.exact_column()))).await
     }
 
     /// The value that has `rank` rows before it in descending order, if there are so many.
     pub async fn nth_highest(
         &self,
-        source: &mut impl Querying,
+        source: &mut impl WatermarkSource,
         rank: usize,
     ) -> Result<Option<Cell>> {
         let mut with_values = self.clone();
@@ -82,33 +81,37 @@ impl Relation {
         self.level(source, query).await
     }
 
-    pub async fn count(&self, source: &mut impl Querying) -> Result<u64> {
-        let like = Column::new("level", Type::Integer(64));
+    pub async fn count(&self, source: &mut impl WatermarkSource) -> Result<u64> {
+        let like = Column::new("level", ColumnType::Integer(64));
         match source.value(&self.select("count(*)"), &like).await? {
             Cell::Integer(count) => Ok(count.unsigned_abs()),
             _ => Err("the source did not count its rows".to_owned()),
         }
     }
 
-    /// It changes when the user's query or condition does, or a value in them.
+    /// Returns a hash of the user's query or condition, including its values.
     pub fn selection_digest(&self) -> String {
-        let Statement { sql, values, .. } = self.conditions.after(&self.sql);
+        let Statement { sql, values, .. } = self.conditions.to_statement(&self.sql);
         digest(&(sql, values))
     }
 
     /// Servers compare a FLOAT as a double, which its shortest digits do not equal.
     fn exact_column(&self) -> String {
-        let widening = if self.column.kind == Type::Float { " + 0e0" } else { "" };
+        let widening = if self.column.kind == ColumnType::Float { " + 0e0" } else { "" };
         self.quoted_column() + widening
     }
 
     fn select(&self, expression: &str) -> Statement {
-        self.conditions.after(&format!("SELECT {expression} AS level FROM {}", self.sql))
+        self.conditions.to_statement(&format!("SELECT {expression} AS level FROM {}", self.sql))
     }
 
-    async fn level(&self, source: &mut impl Querying, query: Statement) -> Result<Option<Cell>> {
+    async fn level(
+        &self,
+        source: &mut impl WatermarkSource,
+        query: Statement,
+    ) -> Result<Option<Cell>> {
         let mut level = source.value(&query, &self.column).await?;
-        if matches!(self.column.kind, Type::Instant(_)) {
+        if matches!(self.column.kind, ColumnType::Instant(_)) {
             self.zone.instant_to_utc(&mut level);
         }
         Ok(Some(level).filter(|level| *level != Cell::Null))

@@ -74,7 +74,7 @@ impl Scan {
             compare("<=", &self.old_watermark, "1 = 0"),
             compare(">", &self.floor, "1 = 1"),
         );
-        let mut query = conditions.after(&head(&flags));
+        let mut query = conditions.to_statement(&head(&flags));
         // Unnumbered parameters are taken in the order of the text, where the flags come first.
         if matches!(relation.dialect, Dialect::MySql | Dialect::Sqlite) {
             query.values.rotate_right(self.old_watermark.iter().chain(&self.floor).count());

@@ -16,11 +16,11 @@ use crate::{Cell, Result};
 /// Rows with the same `value` and `key` are a *group*. They sort next to each other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Fingerprint {
-    /// Of the watermark's column.
+    /// The code of the watermark value.
     pub value: i64,
-    /// Of the columns that tell rows apart, or 0 if none is known.
+    /// The code of the key, or 0 if there is no key.
     pub key: i64,
-    /// Of the whole row, or 0 where the key is enough.
+    /// The hash of the whole row, or 0 if the key is enough.
     pub content: i64,
 }
 

@@ -5,31 +5,31 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::tz::TimeZone;
 
-use super::Incremental;
-use super::filter::{RowFilter, Scheme};
+use super::IncrementalSettings;
+use super::filter::{FingerprintScheme, RowFilter};
 use super::floor::{FloorPolicy, earlier, time_of};
-use super::matcher::{Matcher, Mismatch, show};
+use super::matcher::{Matcher, Mismatch, display_value};
 use super::position::{Margin, Position, Positions, SettledCount};
-use super::relation::{Querying, Relation};
+use super::relation::{Relation, WatermarkSource};
 use super::scan::{Range, Scan};
 use super::seen::{SeenRows, ordinal};
 use crate::row::times;
-use crate::{Cell, Column, Mode, Result, Row, Type};
+use crate::{Cell, Column, ColumnType, Mode, Result, Row};
 
-/// See [`FloorPolicy`]. Many shards share the second.
-const LEAST_MARGIN_ROWS: usize = 1000;
-const MOST_HELD_ROWS: usize = 100_000;
-/// The most rows in a shard's margin, and the most bytes that all margins take in a mark.
+/// See [`FloorPolicy`]. `MAX_HELD_ROWS` is divided among the shards.
+const MIN_MARGIN_ROWS: usize = 1000;
+const MAX_HELD_ROWS: usize = 100_000;
+/// Limits on the rows in one shard's margin, and on the bytes of all margins in a checkpoint.
 const MAX_MARGIN_ROWS: usize = 5_000_000;
 const MAX_MARGIN_BYTES: usize = 6 << 20;
 /// An upsert writes a larger margin again, and does not record it.
 const MAX_UPSERT_MARGIN_ROWS: usize = 20_000;
-/// Up to so many rows below the floor are counted in each run. Beyond that only the last run's
-/// are, up to ten times as many.
+/// Up to this many rows below the floor are recounted in each run. Beyond that, only the last run's
+/// rows are, up to ten times as many.
 const MAX_COUNTED_ROWS: u64 = 1_000_000;
 
-pub struct Window {
-    pub settings: Incremental,
+pub struct IncrementalWindow {
+    pub settings: IncrementalSettings,
     pub mode: Mode,
     pub zone: TimeZone,
     /// The sink's primary key, in the source's names.
@@ -53,8 +53,8 @@ pub struct Replay {
     pub covered: Positions,
 }
 
-impl Window {
-    pub fn new(settings: Incremental, mode: Mode, zone: TimeZone, from: Positions) -> Self {
+impl IncrementalWindow {
+    pub fn new(settings: IncrementalSettings, mode: Mode, zone: TimeZone, from: Positions) -> Self {
         let (sink_key, replay, to, late_floors, ranges, margin_bytes) = Default::default();
         Self { settings, mode, zone, sink_key, from, replay, to, late_floors, ranges, margin_bytes }
     }
@@ -63,40 +63,49 @@ impl Window {
     /// `shard_count` is about how many shards the whole source has.
     pub async fn plan(
         &self,
-        source: &mut impl Querying,
+        source: &mut impl WatermarkSource,
         relations: Vec<Relation>,
         copied: &[Column],
         shard_count: usize,
     ) -> Result<Vec<Scan>> {
         let scheme = |relation: &Relation| {
-            Scheme::choose(self.mode, [&self.settings.key, &self.sink_key], &relation.known, copied)
+            FingerprintScheme::choose(
+                self.mode,
+                [&self.settings.key, &self.sink_key],
+                &relation.table_columns,
+                copied,
+            )
         };
         if let Some(replay) = &self.replay {
             let scan = |relation| self.plan_replay(replay, scheme(&relation)?, relation);
             return relations.into_iter().map(scan).collect();
         }
-        let most_rows = MOST_HELD_ROWS / shard_count.max(1);
+        let max_held_rows = MAX_HELD_ROWS / shard_count.max(1);
         let policy = FloorPolicy {
-            least_rows: LEAST_MARGIN_ROWS.min(most_rows / 2),
-            most_rows,
+            min_margin_rows: MIN_MARGIN_ROWS.min(max_held_rows / 2),
+            max_held_rows,
             is_upsert: self.mode == Mode::Upsert,
             overlap: self.settings.overlap,
             zone: &self.zone,
         };
-        let mut surveyed = Vec::new();
+        let mut proposals = Vec::new();
         for relation in relations {
             let (watermark, mut before) = self.resume(source, &relation, &policy).await?;
             self.recount(source, &relation, &mut before).await?;
             let proposal = policy.propose(source, &relation, before.floor.as_ref()).await?;
-            surveyed.push((relation, watermark, before, proposal));
+            proposals.push((relation, watermark, before, proposal));
         }
         // A small table is all margin, so its transactions do not matter.
-        let could_rise = surveyed.iter().any(|(.., proposal)| proposal.floor.is_some());
-        let lasting = if could_rise { source.lasting_transactions().await } else { None };
+        let could_rise = proposals.iter().any(|(.., proposal)| proposal.floor.is_some());
+        let long_running = if could_rise { source.long_transactions().await } else { None };
         let mut scans = Vec::new();
-        for (relation, old_watermark, before, proposal) in surveyed {
+        for (relation, old_watermark, before, proposal) in proposals {
             let (floor, pending) = match could_rise {
-                true => policy.settle(source, &proposal, &before, lasting.as_deref()).await?,
+                true => {
+                    policy
+                        .advance_floor(source, &proposal, &before, long_running.as_deref())
+                        .await?
+                }
                 false => (before.floor.clone(), before.pending.clone()),
             };
             let scheme = scheme(&relation)?;
@@ -124,7 +133,7 @@ impl Window {
     /// The user's `after`, as a value of the column.
     fn after(&self, column: &Column) -> Option<Cell> {
         let text = self.settings.after.as_deref()?;
-        if matches!(column.kind, Type::Instant(_))
+        if matches!(column.kind, ColumnType::Instant(_))
             && let Some((time, instant)) = times::parse(text.trim())
             && let Some(instant) = instant.or(self.zone.to_timestamp(time).ok())
         {
@@ -144,10 +153,10 @@ impl Window {
         (value_of(position).or(after), position.margin.clone())
     }
 
-    /// The same, with a margin made up where there is none.
+    /// Like [`Self::start`], but derives a margin if none was recorded.
     async fn resume(
         &self,
-        source: &mut impl Querying,
+        source: &mut impl WatermarkSource,
         relation: &Relation,
         policy: &FloorPolicy<'_>,
     ) -> Result<(Option<Cell>, Margin)> {
@@ -158,7 +167,7 @@ impl Window {
         let mut floor = self.after(&relation.column);
         if watermark.is_some() {
             let below = relation.above(floor.as_ref()).narrow("<", watermark.as_ref());
-            floor = below.nth_highest(source, policy.least_rows).await?.or(floor);
+            floor = below.nth_highest(source, policy.min_margin_rows).await?.or(floor);
         }
         Ok((watermark, Margin { floor, seen: Some(SeenRows::omitted()), ..Margin::default() }))
     }
@@ -166,7 +175,7 @@ impl Window {
     /// Looks for rows that have arrived below the floor. An upsert then reads from there again.
     async fn recount(
         &self,
-        source: &mut impl Querying,
+        source: &mut impl WatermarkSource,
         relation: &Relation,
         margin: &mut Margin,
     ) -> Result<()> {
@@ -191,7 +200,7 @@ impl Window {
             "{} new rows have a `{}` of {} or less, which earlier runs had passed",
             rows - count.rows,
             relation.column.name,
-            show(&floor)
+            display_value(&floor)
         );
         if self.mode != Mode::Upsert {
             return Err(format!(
@@ -224,7 +233,12 @@ impl Window {
         Ok(Some(if time_of(&start) < time_of(floor) { start } else { floor.clone() }))
     }
 
-    fn plan_replay(&self, replay: &Replay, scheme: Scheme, relation: Relation) -> Result<Scan> {
+    fn plan_replay(
+        &self,
+        replay: &Replay,
+        scheme: FingerprintScheme,
+        relation: Relation,
+    ) -> Result<Scan> {
         let (shard, is_number) = (&relation.shard, relation.column.kind.is_number());
         let (old_watermark, before) = self.start(&relation);
         let (to, late_floor) = (replay.to.get(shard), replay.late_floors.get(shard));
@@ -283,8 +297,8 @@ impl Window {
             // A row that has left the source may come back, as when its table is loaded anew.
             if self.mode != Mode::Upsert {
                 let floor = scan.floor.as_ref().and_then(ordinal);
-                let kept = if rows.is_empty() { usize::MAX } else { 2 * LEAST_MARGIN_ROWS };
-                let vanished = filter.take_vanished().into_iter().rev();
+                let kept = if rows.is_empty() { usize::MAX } else { 2 * MIN_MARGIN_ROWS };
+                let vanished = filter.take_missing().into_iter().rev();
                 rows.extend(vanished.take_while(|row| Some(row.value) > floor).take(kept));
             }
             let seen = SeenRows::encode(filter.scheme.digest.clone(), rows);
@@ -302,11 +316,12 @@ impl Window {
              more, or a `where` that leaves out NULL and future values",
             filter.margin_rows,
             scan.relation.column.name,
-            show(watermark)
+            display_value(watermark)
         ))
     }
 
-    /// A table on a connection of another name may be the same one or not, and only people know.
+    /// Fails if a table has moved to another connection, since only the user knows if it is the
+    /// same table.
     pub fn check_connections(&self, shards: &BTreeSet<String>) -> Result<()> {
         let table = |shard: &'_ str| shard.rsplit_once('/').map(|(_, table)| table.to_owned());
         let mut gone = self.from.iter().filter(|(shard, _)| !shards.contains(*shard));
@@ -317,8 +332,8 @@ impl Window {
             Some((shard, position)) if self.replay.is_none() && self.mode != Mode::Upsert => {
                 Err(format!(
                     "the watermark {} is that of `{shard}`, and the connection is now another: \
-                     say with `after` where to go on",
-                    show(&position.watermark)
+                     set `after` to the value to continue from",
+                    display_value(&position.watermark)
                 ))
             }
             _ => Ok(()),

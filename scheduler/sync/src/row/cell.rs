@@ -18,7 +18,7 @@ pub enum Cell {
 }
 
 impl Cell {
-    /// For people to read. NULL has no text.
+    /// Returns the value for display, or `None` for NULL.
     pub fn text(&self) -> Option<String> {
         Some(match self {
             Self::Null => return None,
@@ -30,8 +30,8 @@ impl Cell {
         })
     }
 
-    /// For a file of text, which holds bytes in base64.
-    pub(crate) fn into_written(self) -> Option<String> {
+    /// Returns the value for a text file, with bytes in base64.
+    pub(crate) fn into_file_text(self) -> Option<String> {
         match self {
             Self::Decimal(text) | Self::Text(text) => Some(text),
             Self::Bytes(bytes) => Some(BASE64_STANDARD.encode(bytes)),

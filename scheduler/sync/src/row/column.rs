@@ -1,29 +1,29 @@
 //! A column, as a source or a sink describes it.
 
-use super::Type;
+use super::ColumnType;
 use crate::database::Dialect;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Column {
     pub name: String,
-    pub kind: Type,
-    /// In the store's own words, without a length.
+    pub kind: ColumnType,
+    /// The store's name for the type, without a length.
     pub type_name: String,
-    /// The same, in full.
+    /// The full declared type.
     pub declared: String,
     /// Of a MySQL `ENUM` or `SET`.
     pub labels: Vec<String>,
     pub is_key: bool,
-    pub fill: Fill,
+    pub origin: ValueOrigin,
     /// Whether a sink may do without it, as with a generated column or a spreadsheet's extra one.
-    pub may_be_spare: bool,
+    pub is_optional: bool,
 }
 
 /// Where a column's values come from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Fill {
+pub enum ValueOrigin {
     #[default]
-    Given,
+    Supplied,
     /// From a counter, unless they are given.
     Sequence,
     /// The same, but an update cannot set them: PostgreSQL's `GENERATED ALWAYS AS IDENTITY`.
@@ -35,7 +35,7 @@ pub enum Fill {
 }
 
 impl Column {
-    pub fn new(name: impl Into<String>, kind: Type) -> Self {
+    pub fn new(name: impl Into<String>, kind: ColumnType) -> Self {
         Self { name: name.into(), kind, ..Self::default() }
     }
 
@@ -45,13 +45,13 @@ impl Column {
             type_name: declared.split(['(', '<', ' ']).next().unwrap_or_default().to_owned(),
             declared: declared.to_owned(),
             labels: quoted_labels(declared),
-            ..Self::new(name, Type::declared(declared, dialect))
+            ..Self::new(name, ColumnType::declared(declared, dialect))
         }
     }
 
     /// Whether an insert names it.
     pub(crate) fn is_written(&self) -> bool {
-        !matches!(self.fill, Fill::Computed | Fill::Omitted)
+        !matches!(self.origin, ValueOrigin::Computed | ValueOrigin::Omitted)
     }
 
     /// The one number in its type, as in `binary(4)`.
@@ -60,26 +60,26 @@ impl Column {
     }
 
     /// The reason for a bad row whose `value` does not fit this column.
-    pub(crate) fn refusal(&self, value: &str, why: &str) -> String {
+    pub(crate) fn rejection(&self, value: &str, reason: &str) -> String {
         let shown = &value[..value.floor_char_boundary(60)];
         let kind = match &*self.declared {
             "" => String::new(),
             declared => format!(" ({declared})"),
         };
-        format!("column `{}`{kind} cannot hold {shown:?}: {why}", self.name)
+        format!("column `{}`{kind} cannot hold {shown:?}: {reason}", self.name)
     }
 }
 
 /// The labels of a type such as `enum('a','it''s')`.
 fn quoted_labels(declared: &str) -> Vec<String> {
-    let mut letters = declared.chars().peekable();
+    let mut characters = declared.chars().peekable();
     let mut labels = Vec::new();
-    while letters.any(|letter| letter == '\'') {
+    while characters.any(|character| character == '\'') {
         let mut label = String::new();
-        while let Some(letter) = letters.next() {
-            label.push(match letter {
-                '\'' if letters.next_if_eq(&'\'').is_none() => break,
-                '\\' => match letters.next().unwrap_or('\\') {
+        while let Some(character) = characters.next() {
+            label.push(match character {
+                '\'' if characters.next_if_eq(&'\'').is_none() => break,
+                '\\' => match characters.next().unwrap_or('\\') {
                     'n' => '\n',
                     'r' => '\r',
                     '0' => '\0',

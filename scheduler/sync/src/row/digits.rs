@@ -72,7 +72,9 @@ mod tests {
         {
             assert_eq!(Digits::parse(text).unwrap().to_string(), plain);
         }
-        assert!(["", ".", "1,5", "NaN", "1e", "--1"].iter().all(|it| Digits::parse(it).is_none()));
+        assert!(
+            ["", ".", "1,5", "NaN", "1e", "--1"].iter().all(|text| Digits::parse(text).is_none())
+        );
         assert_eq!(Digits::parse("-1.25").unwrap().scaled(3), Some(-1250));
         assert_eq!(Digits::parse("1.25").unwrap().scaled(1), None);
     }

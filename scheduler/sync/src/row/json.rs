@@ -6,7 +6,7 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::{Cell, Column, Row, Type};
+use super::{Cell, Column, ColumnType, Row};
 
 /// An object's members in the order written.
 pub struct Members(pub Vec<(String, Cell)>);
@@ -18,20 +18,20 @@ pub fn write_object(out: &mut Vec<u8>, columns: &[Column], row: Row) {
     };
     let is_json = |text: &str| serde_json::from_str::<&RawValue>(text).is_ok();
     out.push(b'{');
-    for (place, (column, cell)) in columns.iter().zip(row).enumerate() {
-        out.extend((place > 0).then_some(b','));
+    for (position, (column, cell)) in columns.iter().zip(row).enumerate() {
+        out.extend((position > 0).then_some(b','));
         string(out, &column.name);
         out.push(b':');
         let is_bare = match &cell {
             Cell::Decimal(text) => is_json(text),
             // A JSON string or `null` would not be told from text or NULL.
             Cell::Text(text) => {
-                column.kind == Type::Json && text.starts_with(['{', '[']) && is_json(text)
+                column.kind == ColumnType::Json && text.starts_with(['{', '[']) && is_json(text)
             }
             Cell::Bytes(_) => false,
             _ => true,
         };
-        match cell.into_written() {
+        match cell.into_file_text() {
             None => out.extend(b"null"),
             Some(text) if is_bare => out.extend(text.replace(['\n', '\r'], " ").as_bytes()),
             Some(text) => string(out, &text),

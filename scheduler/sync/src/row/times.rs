@@ -7,14 +7,14 @@ use jiff::tz::TimeZone;
 /// Year, month, day, hour, minute and second. MySQL allows any of them to be zero.
 pub fn from_fields(fields: [u32; 6], microseconds: u32) -> String {
     let mut text = String::with_capacity(26);
-    let mut push = |mark: &str, number: u32, width: u32| {
-        text.push_str(mark);
-        let digit = |place: u32| char::from(b'0' + (number / 10_u32.pow(place) % 10) as u8);
+    let mut push = |separator: &str, number: u32, width: u32| {
+        text.push_str(separator);
+        let digit = |position: u32| char::from(b'0' + (number / 10_u32.pow(position) % 10) as u8);
         text.extend((0..width).rev().map(digit));
     };
     push("", fields[0], 4);
-    for (mark, &field) in ["-", "-", " ", ":", ":"].into_iter().zip(&fields[1..]) {
-        push(mark, field, 2);
+    for (separator, &field) in ["-", "-", " ", ":", ":"].into_iter().zip(&fields[1..]) {
+        push(separator, field, 2);
     }
     if microseconds != 0 {
         push(".", microseconds, 6);
@@ -22,10 +22,10 @@ pub fn from_fields(fields: [u32; 6], microseconds: u32) -> String {
     text
 }
 
-/// Gives a time that MySQL has spelled the fraction of [`from_fields`]: six digits, or none.
-pub fn settle_fraction(text: &mut String) {
+/// Normalises the fraction of a MySQL time to six digits or none, like [`from_fields`].
+pub fn normalize_fraction(text: &mut String) {
     let Some(point) = text.rfind('.') else { return };
-    match digits(&text[point..]) {
+    match fraction_digits(&text[point..]) {
         0 => text.truncate(point),
         _ => text.extend(std::iter::repeat_n('0', (point + 7).saturating_sub(text.len()))),
     }
@@ -65,8 +65,7 @@ pub fn parse(text: &str) -> Option<(DateTime, Option<Timestamp>)> {
     }
 }
 
-/// How many digits of a second it needs.
-pub fn digits(text: &str) -> usize {
+pub fn fraction_digits(text: &str) -> usize {
     text.split_once('.').map_or(0, |(_, fraction)| fraction.trim_end_matches('0').len())
 }
 
@@ -92,10 +91,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_spelled_time_is_the_same_text_as_a_packed_one() {
+    fn text_and_binary_times_format_alike() {
         for (fraction, microseconds) in [("", 0), (".000", 0), (".12", 120_000), (".000001", 1)] {
             let mut text = format!("2026-03-01 08:00:00{fraction}");
-            settle_fraction(&mut text);
+            normalize_fraction(&mut text);
             assert_eq!(text, from_fields([2026, 3, 1, 8, 0, 0], microseconds));
         }
     }

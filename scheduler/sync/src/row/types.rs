@@ -3,9 +3,9 @@
 use crate::database::Dialect;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Type {
-    Flag,
-    /// Signed, of so many bits.
+pub enum ColumnType {
+    Boolean,
+    /// A signed integer of this many bits.
     Integer(u32),
     /// Of 64 bits.
     Unsigned,
@@ -20,18 +20,18 @@ pub enum Type {
     Bytes,
     Json,
     Date,
-    /// These three have so many digits of a second.
+    /// These three hold the number of fractional-second digits.
     Time(usize),
     DateTime(usize),
     Instant(usize),
     /// From CSV or JSON, where text may stand for a value of any type, and for bytes in base64.
-    Written,
+    Untyped,
     /// One of the store's own types, or a SQLite column that holds any.
     #[default]
     Any,
 }
 
-impl Type {
+impl ColumnType {
     /// Reads a type as SQL declares it, such as `decimal(38,10)` or `bigint unsigned`.
     pub fn declared(declared: &str, dialect: Dialect) -> Self {
         let declared = declared.trim().to_ascii_lowercase();
@@ -52,7 +52,7 @@ impl Type {
             _ if declared.ends_with("[]") => Self::Any,
             // MySQL's is a small integer.
             "boolean" if is_mysql => Self::Integer(9),
-            "boolean" | "bool" => Self::Flag,
+            "boolean" | "bool" => Self::Boolean,
             "tinyint" => integer(8),
             "smallint" | "int2" | "year" => integer(16),
             "mediumint" => integer(24),
@@ -92,7 +92,7 @@ impl Type {
             () if has(&["char", "clob", "text"]) => Self::Text(None),
             () if has(&["blob"]) => Self::Bytes,
             () if has(&["real", "floa", "doub"]) => Self::Double,
-            () if has(&["bool"]) => Self::Flag,
+            () if has(&["bool"]) => Self::Boolean,
             () if has(&["num", "dec"]) => Self::Number,
             () => Self::Any,
         }
@@ -127,7 +127,7 @@ impl Type {
     }
 
     pub fn is_number(self) -> bool {
-        use Type::{Decimal, Double, Float, Integer, Number, Unsigned};
+        use ColumnType::{Decimal, Double, Float, Integer, Number, Unsigned};
         matches!(self, Integer(_) | Unsigned | Float | Double | Decimal(_) | Number)
     }
 }

@@ -2,52 +2,52 @@
 
 use landfall_connections::System;
 
+use super::checkpoint::{CopyCheckpoint, Destination, SourceShape};
 use super::guards::{RESTART_ERROR, has_rows};
-use super::mark::{Destination, Mark, SourceShape};
-use super::plan::{Plan, report_watermarks};
-use super::{BadRows, Flow, Mode, Sink, Summary, Transfer, Writer};
+use super::plan::{CopyPlan, report_watermarks};
+use super::{BadRows, JobSummary, Mode, Pipeline, Sink, SinkWriter, Transfer};
 use crate::context::json;
 use crate::hive::writer::HiveWriter;
-use crate::{Context, Result, elasticsearch, files, hbase};
+use crate::{JobContext, Result, elasticsearch, files, hbase};
 
-type Check<'a> = &'a dyn Fn(&Summary) -> Result<()>;
+type Check<'a> = &'a dyn Fn(&JobSummary) -> Result<()>;
 
 /// What the caller does between a copy's last row and its commit.
 #[derive(Clone, Copy)]
 pub struct Hooks<'a> {
     /// The task's `check`.
     pub check: Option<Check<'a>>,
-    /// Keeps a mark that is to count if the process ends before it can report.
-    pub keep_mark: &'a dyn Fn(String) -> Result<()>,
+    /// Saves a checkpoint that applies if the process dies before it can report.
+    pub save_checkpoint: &'a dyn Fn(String) -> Result<()>,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Attempt<'a> {
     pub transfer: &'a Transfer,
-    pub context: &'a Context,
+    pub context: &'a JobContext,
     pub hooks: Hooks<'a>,
 }
 
 impl Attempt<'_> {
-    pub async fn run(&self, bad: &mut BadRows, summary: &mut Summary) -> Result<()> {
+    pub async fn run(&self, bad: &mut BadRows, summary: &mut JobSummary) -> Result<()> {
         let (transfer, sink) = (self.transfer, &self.transfer.sink);
         self.confirm_earlier_run().await?;
-        self.refuse_rows_of_lost_runs().await?;
-        let Some(plan) = Plan::new(transfer)? else {
+        self.check_lost_runs().await?;
+        let Some(plan) = CopyPlan::new(transfer)? else {
             println!("a later run has already copied this run's rows, so nothing is written");
             return Ok(());
         };
         if plan.is_restart && sink.mode == Mode::Replace {
             return Err(RESTART_ERROR.to_owned());
         }
-        let mark = match sink.target.system() {
+        let checkpoint = match sink.target.system() {
             Some(system) if System::DATABASES.contains(&system) => {
                 self.copy_to_table(plan, bad, summary).await?
             }
             _ => self.copy_to_store(plan, bad, summary).await?,
         };
-        report_watermarks(&mark, summary);
-        summary.mark = Some(json(&mark));
+        report_watermarks(&checkpoint, summary);
+        summary.checkpoint = Some(json(&checkpoint));
         println!("rows copied to `{}`: {}", sink.name, summary.rows);
         Ok(())
     }
@@ -55,10 +55,10 @@ impl Attempt<'_> {
     /// A copy to Hive, Elasticsearch, HBase or a file.
     async fn copy_to_store(
         &self,
-        plan: Plan,
+        plan: CopyPlan,
         bad: &mut BadRows,
-        summary: &mut Summary,
-    ) -> Result<Mark> {
+        summary: &mut JobSummary,
+    ) -> Result<CopyCheckpoint> {
         let Self { transfer, context, .. } = *self;
         let (mut sink, identity) = (transfer.sink.clone(), &transfer.identity);
         let system = sink.target.system();
@@ -66,7 +66,7 @@ impl Attempt<'_> {
             sink.mode = Mode::Replace;
         }
         if matches!(system, Some(System::Elasticsearch | System::HBase)) {
-            self.check_ahead().await?;
+            self.check_before_writing().await?;
         }
         let flow = transfer.flow(context, plan.window.as_ref()).await?;
         let shape = transfer.check_source_columns(&flow.source_columns, None)?;
@@ -84,51 +84,52 @@ impl Attempt<'_> {
         }
     }
 
-    /// Where rows show as they are written, the check gets a reading of its own first.
-    async fn check_ahead(&self) -> Result<()> {
-        let Some((check, plan)) = self.hooks.check.zip(Plan::new(self.transfer)?) else {
+    /// Runs the check on a separate read first, for sinks where rows are visible as soon as
+    /// written.
+    async fn check_before_writing(&self) -> Result<()> {
+        let Some((check, plan)) = self.hooks.check.zip(CopyPlan::new(self.transfer)?) else {
             return Ok(());
         };
         let flow = self.transfer.flow(self.context, plan.window.as_ref()).await?;
         check(&flow.count().await?)
     }
 
-    /// The last step before the commit. Returns the mark that the copy leaves.
-    pub(super) fn approve(
+    /// Runs the last step before the commit, and returns the checkpoint to save.
+    pub(super) fn prepare_commit(
         &self,
-        plan: &Plan,
+        plan: &CopyPlan,
         shape: SourceShape,
         bad: &BadRows,
-        summary: &mut Summary,
-    ) -> Result<Mark> {
+        summary: &mut JobSummary,
+    ) -> Result<CopyCheckpoint> {
         summary.bad_count = bad.count();
         self.hooks.check.map_or(Ok(()), |check| check(summary))?;
-        let (mark, sink) = (plan.mark(shape, summary), &self.transfer.sink);
+        let (checkpoint, sink) = (plan.checkpoint(shape, summary), &self.transfer.sink);
         if sink.mode == Mode::Replace && plan.window.is_some() && !plan.is_replay() {
-            let mut unconfirmed = mark.clone();
+            let mut unconfirmed = checkpoint.clone();
             unconfirmed.unconfirmed = Some(Destination::of(sink));
-            (self.hooks.keep_mark)(json(&unconfirmed))?;
+            (self.hooks.save_checkpoint)(json(&unconfirmed))?;
         }
-        Ok(mark)
+        Ok(checkpoint)
     }
 }
 
 /// A copy to a sink that is not a database, ready for its writer.
 struct StoreCopy<'a> {
     attempt: Attempt<'a>,
-    plan: &'a Plan,
+    plan: &'a CopyPlan,
     sink: &'a Sink,
-    flow: Flow<'a>,
+    flow: Pipeline<'a>,
     shape: SourceShape,
     bad: &'a mut BadRows,
-    summary: &'a mut Summary,
+    summary: &'a mut JobSummary,
 }
 
 impl StoreCopy<'_> {
-    async fn run(self, mut writer: impl Writer) -> Result<Mark> {
+    async fn run(self, mut writer: impl SinkWriter) -> Result<CopyCheckpoint> {
         let Self { attempt, plan, sink, mut flow, shape, bad, summary } = self;
         let written = async {
-            flow.pour(&mut writer, bad, summary).await?;
+            flow.write_all(&mut writer, bad, summary).await?;
             let is_emptying = sink.mode == Mode::Replace && summary.rows == 0;
             if is_emptying
                 && !attempt.transfer.allow_empty
@@ -136,12 +137,12 @@ impl StoreCopy<'_> {
             {
                 return Err(attempt.transfer.empty_source_error());
             }
-            attempt.approve(plan, shape, bad, summary)
+            attempt.prepare_commit(plan, shape, bad, summary)
         };
         match written.await {
-            Ok(mark) => writer.commit().await.map(|()| mark),
+            Ok(checkpoint) => writer.commit().await.map(|()| checkpoint),
             Err(reason) => {
-                writer.abandon().await;
+                writer.abort().await;
                 Err(reason)
             }
         }

@@ -6,13 +6,12 @@ use std::io::{Seek, Write};
 use serde::Serialize;
 
 use crate::context::json;
-use crate::files::Folder;
+use crate::files::FileStore;
 use crate::row::json::write_object;
 use crate::{Column, Result, Row, Target};
 
-/// Of the rows that are kept for viewing: how many, and the bytes of each.
-const MOST_SAMPLED: usize = 200;
-const LONGEST_SAMPLE: usize = 4096;
+const MAX_SAMPLE_ROWS: usize = 200;
+const MAX_SAMPLE_ROW_BYTES: usize = 4096;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct BadRow {
@@ -26,16 +25,16 @@ pub(crate) struct BadRows {
     limit: u64,
     count: u64,
     sample: Vec<BadRow>,
-    /// All of them, and where they are to go.
-    spool: Option<(File, Folder, String)>,
+    /// A temporary file of all bad rows, and its destination.
+    spool: Option<(File, FileStore, String)>,
 }
 
 impl BadRows {
     pub fn new(limit: u64, destination: Option<&(Target, String)>) -> Result<Self> {
         let mut this = Self { limit, ..Self::default() };
         if let Some((target, path)) = destination {
-            let file = tempfile::tempfile().map_err(unkept)?;
-            this.spool = Some((file, Folder::open(target)?, path.clone()));
+            let file = tempfile::tempfile().map_err(spool_error)?;
+            this.spool = Some((file, FileStore::open(target)?, path.clone()));
         }
         Ok(this)
     }
@@ -44,27 +43,26 @@ impl BadRows {
         self.count
     }
 
-    /// Whether any are allowed at all.
-    pub fn has_room(&self) -> bool {
+    pub fn allows_any(&self) -> bool {
         self.limit > 0
     }
 
-    pub fn refuse(&mut self, columns: &[Column], row: &Row, reason: String) -> Result<()> {
+    pub fn reject(&mut self, columns: &[Column], row: &Row, reason: String) -> Result<()> {
         let mut text = Vec::new();
         write_object(&mut text, columns, row.clone());
         self.add(BadRow { reason, row: String::from_utf8_lossy(&text).into_owned() })
     }
 
-    /// Fails if it is one too many.
+    /// Records a bad row, and fails if that exceeds the limit.
     pub fn add(&mut self, mut bad: BadRow) -> Result<()> {
         self.count += 1;
         if let Some((file, ..)) = &mut self.spool {
-            file.write_all((json(&bad) + "\n").as_bytes()).map_err(unkept)?;
+            file.write_all((json(&bad) + "\n").as_bytes()).map_err(spool_error)?;
         }
         let reason = bad.reason.clone();
-        if self.sample.len() < MOST_SAMPLED {
+        if self.sample.len() < MAX_SAMPLE_ROWS {
             println!("a bad row: {reason}");
-            bad.row.truncate(bad.row.floor_char_boundary(LONGEST_SAMPLE));
+            bad.row.truncate(bad.row.floor_char_boundary(MAX_SAMPLE_ROW_BYTES));
             bad.reason.truncate(bad.reason.floor_char_boundary(1024));
             self.sample.push(bad);
         }
@@ -75,10 +73,10 @@ impl BadRows {
         }
     }
 
-    /// Writes their file, once. An empty one replaces that of an earlier attempt.
-    pub async fn keep(&mut self) -> Result<()> {
+    /// Uploads the bad rows once. An empty file still replaces that of an earlier attempt.
+    pub async fn upload(&mut self) -> Result<()> {
         let Some((mut file, folder, path)) = self.spool.take() else { return Ok(()) };
-        file.rewind().map_err(unkept)?;
+        file.rewind().map_err(spool_error)?;
         folder.upload(&path, file).await
     }
 
@@ -87,6 +85,6 @@ impl BadRows {
     }
 }
 
-fn unkept(error: std::io::Error) -> String {
+fn spool_error(error: std::io::Error) -> String {
     format!("cannot keep the bad rows: {error}")
 }

@@ -2,19 +2,19 @@
 
 use landfall_connections::System;
 
-use super::mark::{Mark, SourceShape};
-use super::{Flow, Sink, Source, Transfer};
+use super::checkpoint::{CopyCheckpoint, SourceShape};
+use super::{Pipeline, Sink, Source, Transfer};
 use crate::context::digest;
 use crate::database::Dialect;
 use crate::database::writer::TableWriter;
-use crate::files::{Folder, Format, Layout};
-use crate::hive::{Beeline, equalities};
-use crate::row::{names, place_of};
-use crate::{Column, Context, Result, elasticsearch};
+use crate::files::{FileLayout, FileStore, Format};
+use crate::hive::{Beeline, partition_conditions};
+use crate::row::{column_index, column_names};
+use crate::{Column, JobContext, Result, elasticsearch};
 
 impl Transfer {
-    /// Fails if the source has lost a column that was copied before. `sink` has the columns of a
-    /// sink that is a table: to drop the column there too is to accept the change.
+    /// Fails if the source lost a column that was copied before. `sink` holds a sink table's
+    /// columns: dropping the column there too accepts the change.
     pub(super) fn check_source_columns(
         &self,
         columns: &[Column],
@@ -22,25 +22,25 @@ impl Transfer {
     ) -> Result<SourceShape> {
         let definition = digest(&(&self.source.definition, &self.source.columns));
         // An old date's file or table may well lack a column that was added since.
-        let [own, _, latest] = self.memory.read::<Mark>();
+        let [own, _, latest] = self.memory.read::<CopyCheckpoint>();
         let earlier = if self.source.is_dated && self.memory.is_overtaken { own } else { latest };
-        let earlier = earlier.and_then(|mark| mark.source);
+        let earlier = earlier.and_then(|checkpoint| checkpoint.source);
         let earlier = earlier.filter(|shape| shape.definition == definition && !self.full_refresh);
         let is_in_sink = |name: &str| {
-            sink.is_none_or(|sink| place_of(self.sink_name_of(name), sink, "").is_ok())
+            sink.is_none_or(|sink| column_index(self.sink_name_of(name), sink, "").is_ok())
         };
-        let mut gone = earlier.map(|shape| shape.columns).unwrap_or_default();
-        gone.retain(|name| place_of(name, columns, "").is_err() && is_in_sink(name));
-        if !gone.is_empty() {
+        let mut missing = earlier.map(|shape| shape.columns).unwrap_or_default();
+        missing.retain(|name| column_index(name, columns, "").is_err() && is_in_sink(name));
+        if !missing.is_empty() {
             let task = self.identity.task.rsplit('/').next().unwrap_or_default();
             return Err(format!(
                 "the source no longer has the column `{}`, which earlier runs copied; to go on \
                  without it, list the `columns` to copy, or start a run with `--full-refresh {task}`",
-                gone.join("`, `")
+                missing.join("`, `")
             ));
         }
         // A spreadsheet's extra column comes and goes, and is not what the sink relies on.
-        let mut copied = names(columns);
+        let mut copied = column_names(columns);
         copied.retain(|name| !name.is_empty() && is_in_sink(name));
         Ok(SourceShape { definition, columns: copied })
     }
@@ -60,11 +60,15 @@ impl Transfer {
 }
 
 pub(super) const RESTART_ERROR: &str = "`table`, `column` or `after` has changed, so the rows that \
-    earlier runs copied would be copied again; say with `after` where to go on, or start a run with \
+    earlier runs copied would be copied again; set `after` to the value to continue from, or start a run with \
     `--full-refresh`";
 
 /// Whether a sink has rows that a `replace` would remove.
-pub(super) async fn has_rows(context: &Context, transfer: &Transfer, sink: &Sink) -> Result<bool> {
+pub(super) async fn has_rows(
+    context: &JobContext,
+    transfer: &Transfer,
+    sink: &Sink,
+) -> Result<bool> {
     match sink.target.system() {
         Some(system) if System::DATABASES.contains(&system) => {
             let mut writer = TableWriter::connect(context, sink).await?;
@@ -75,7 +79,7 @@ pub(super) async fn has_rows(context: &Context, transfer: &Transfer, sink: &Sink
         }
         Some(System::Elasticsearch) => Ok(elasticsearch::count_documents(sink).await? > 0),
         Some(System::Hive) => {
-            let mut conditions = equalities(&sink.partition);
+            let mut conditions = partition_conditions(&sink.partition);
             conditions.extend(sink.filter.iter().map(|filter| format!("({})", filter.sql)));
             conditions.push("true".to_owned());
             let (table, conditions) = (Dialect::Hive.table(&sink.name), conditions.join(" AND "));
@@ -89,14 +93,14 @@ pub(super) async fn has_rows(context: &Context, transfer: &Transfer, sink: &Sink
     }
 }
 
-async fn file_has_rows(context: &Context, sink: &Sink) -> Result<bool> {
-    let folder = Folder::open(&sink.target)?;
+async fn file_has_rows(context: &JobContext, sink: &Sink) -> Result<bool> {
+    let folder = FileStore::open(&sink.target)?;
     if !folder.find(&sink.name).await?.iter().any(|path| path == sink.name.trim()) {
         return Ok(false);
     }
     let size = folder.fetch(&sink.name).await?.metadata().map_err(|error| error.to_string())?.len();
     // Where no header names the columns, any line is a row, whether or not it can be read.
-    let Layout { lacks_header, .. } = sink.layout;
+    let FileLayout { lacks_header, .. } = sink.layout;
     let is_bare = lacks_header || sink.layout.format_of(&sink.name)? == Format::Jsonl;
     let source = Source {
         targets: vec![sink.target.clone()],
@@ -105,7 +109,7 @@ async fn file_has_rows(context: &Context, sink: &Sink) -> Result<bool> {
         layout: sink.layout.clone(),
         ..Source::default()
     };
-    Ok(match Flow::of(context, &source).await {
+    Ok(match Pipeline::of(context, &source).await {
         Ok(flow) => size > 0 && flow.has_rows().await,
         Err(_) => size > 0,
     })

@@ -1,20 +1,20 @@
-//! Works out what one attempt at a copy is to do, from the marks of the attempts before it.
+//! Plans one attempt at a copy from the checkpoints of earlier attempts.
 
-use super::mark::{self, Mark, SourceShape};
-use super::{Mode, Summary, Transfer};
+use super::checkpoint::{self, CopyCheckpoint, SourceShape};
+use super::{JobSummary, Mode, Transfer};
 use crate::context::digest;
-use crate::incremental::{Incremental, Positions, Replay, Window};
+use crate::incremental::{IncrementalSettings, IncrementalWindow, Positions, Replay};
 use crate::{Cell, Result};
 
 /// How many files or partitions are remembered as holding the rows of earlier runs.
 const MAX_EARLIER_SCOPES: usize = 1000;
 
-pub(super) struct Plan {
-    pub window: Option<Window>,
-    /// The mark that it leaves, as far as that is known before the copy.
-    mark: Mark,
+pub(super) struct CopyPlan {
+    pub window: Option<IncrementalWindow>,
+    /// The checkpoint to save, as far as it is known before the copy.
+    checkpoint: CopyCheckpoint,
     /// What its instance copied before.
-    pub own: Option<Mark>,
+    pub own: Option<CopyCheckpoint>,
     /// The task has copied rows under another `table`, `column` or `after`, and would now start
     /// from the first row.
     pub is_restart: bool,
@@ -22,30 +22,34 @@ pub(super) struct Plan {
     pub is_refresh: bool,
 }
 
-impl Plan {
+impl CopyPlan {
     /// `None` if a later run has copied this run's rows.
     pub fn new(transfer: &Transfer) -> Result<Option<Self>> {
-        let (definition, scope) = (mark::definition(transfer), mark::scope(&transfer.sink));
-        let marks = transfer.memory.read::<Mark>();
-        let has_copied = marks[2]
-            .as_ref()
-            .is_some_and(|mark| transfer.sink.mode == Mode::Append || !mark.to.is_empty());
-        let [own, next, latest] =
-            marks.map(|mark| mark.filter(|mark| mark.definition == definition));
-        let mut mark = own.clone().unwrap_or_default();
-        (mark.definition, mark.scope, mark.unconfirmed) = (definition, scope.clone(), None);
-        mark.run.clone_from(&transfer.identity.run);
+        let (definition, scope) =
+            (checkpoint::definition(transfer), checkpoint::scope(&transfer.sink));
+        let checkpoints = transfer.memory.read::<CopyCheckpoint>();
+        let has_copied = checkpoints[2].as_ref().is_some_and(|checkpoint| {
+            transfer.sink.mode == Mode::Append || !checkpoint.to.is_empty()
+        });
+        let [own, next, latest] = checkpoints
+            .map(|checkpoint| checkpoint.filter(|checkpoint| checkpoint.definition == definition));
+        let mut checkpoint = own.clone().unwrap_or_default();
+        (checkpoint.definition, checkpoint.scope, checkpoint.unconfirmed) =
+            (definition, scope.clone(), None);
+        checkpoint.run.clone_from(&transfer.identity.run);
         match &own {
-            Some(_) => mark.repeats += 1,
-            None => mark.serial = latest.as_ref().map_or(0, |latest| latest.serial + 1),
+            Some(_) => checkpoint.repeats += 1,
+            None => checkpoint.serial = latest.as_ref().map_or(0, |latest| latest.serial + 1),
         }
-        let mut plan = Self { window: None, mark, own, is_restart: false, is_refresh: false };
+        let mut plan = Self { window: None, checkpoint, own, is_restart: false, is_refresh: false };
         let Some(settings) = &transfer.incremental else { return Ok(Some(plan)) };
         let is_overtaken = transfer.memory.is_overtaken;
-        let is_replaced = |mark: &Mark| transfer.sink.mode == Mode::Replace && mark.scope == scope;
+        let is_replaced = |checkpoint: &CopyCheckpoint| {
+            transfer.sink.mode == Mode::Replace && checkpoint.scope == scope
+        };
         match (plan.own.clone(), &latest) {
             _ if transfer.full_refresh && !is_overtaken => {
-                (plan.is_refresh, plan.mark.is_refresh) = (true, true);
+                (plan.is_refresh, plan.checkpoint.is_refresh) = (true, true);
                 plan.read_from(transfer, settings, Positions::new())?;
             }
             (None, _) if transfer.full_refresh => {
@@ -59,12 +63,12 @@ impl Plan {
             (Some(own), latest) => plan.replay(transfer, &own, latest.as_ref().unwrap_or(&own))?,
             (None, Some(_)) if is_overtaken => return Ok(None),
             (None, Some(latest)) if is_replaced(latest) => {
-                plan.mark.is_refresh = latest.is_refresh;
-                plan.mark.set_earlier_scopes(latest.earlier_scopes().to_vec());
+                plan.checkpoint.is_refresh = latest.is_refresh;
+                plan.checkpoint.set_earlier_scopes(latest.earlier_scopes().to_vec());
                 plan.read_from(transfer, settings, latest.start_positions())?;
             }
             (None, Some(latest)) => {
-                plan.note_scope(transfer, latest)?;
+                plan.record_scope(transfer, latest)?;
                 plan.read_from(transfer, settings, latest.end_positions())?;
             }
             (None, None) => {
@@ -78,17 +82,23 @@ impl Plan {
     fn read_from(
         &mut self,
         transfer: &Transfer,
-        settings: &Incremental,
+        settings: &IncrementalSettings,
         from: Positions,
     ) -> Result<()> {
-        let after = settings.after.clone().filter(|_| !self.mark.is_refresh);
-        let settings = Incremental { after, ..settings.clone() };
-        self.window = Some(Window::new(settings, transfer.sink.mode, transfer.time_zone()?, from));
+        let after = settings.after.clone().filter(|_| !self.checkpoint.is_refresh);
+        let settings = IncrementalSettings { after, ..settings.clone() };
+        self.window =
+            Some(IncrementalWindow::new(settings, transfer.sink.mode, transfer.time_zone()?, from));
         Ok(())
     }
 
     /// Copies again what `earlier` did.
-    fn replay(&mut self, transfer: &Transfer, earlier: &Mark, latest: &Mark) -> Result<()> {
+    fn replay(
+        &mut self,
+        transfer: &Transfer,
+        earlier: &CopyCheckpoint,
+        latest: &CopyCheckpoint,
+    ) -> Result<()> {
         let is_replace = transfer.sink.mode == Mode::Replace;
         if is_replace && earlier.has_lost_margins() {
             return Err(
@@ -97,11 +107,13 @@ impl Plan {
                     .to_owned(),
             );
         }
-        let Mark { run, repeats, serial, scope, .. } = std::mem::take(&mut self.mark);
-        self.mark = earlier.clone();
-        let mark = &mut self.mark;
-        (mark.run, mark.repeats, mark.serial, mark.scope) = (run, repeats, serial, scope);
-        mark.unconfirmed = None;
+        let CopyCheckpoint { run, repeats, serial, scope, .. } =
+            std::mem::take(&mut self.checkpoint);
+        self.checkpoint = earlier.clone();
+        let checkpoint = &mut self.checkpoint;
+        (checkpoint.run, checkpoint.repeats, checkpoint.serial, checkpoint.scope) =
+            (run, repeats, serial, scope);
+        checkpoint.unconfirmed = None;
         let settings = transfer.incremental.clone().unwrap_or_default();
         self.read_from(transfer, &settings, earlier.start_positions())?;
         if let Some(window) = &mut self.window {
@@ -115,12 +127,12 @@ impl Plan {
     }
 
     /// A new run writes only new rows, so it must not replace those of a run before the latest.
-    fn note_scope(&mut self, transfer: &Transfer, latest: &Mark) -> Result<()> {
+    fn record_scope(&mut self, transfer: &Transfer, latest: &CopyCheckpoint) -> Result<()> {
         if transfer.sink.mode != Mode::Replace {
             return Ok(());
         }
         let mut scopes = latest.earlier_scopes().to_vec();
-        if scopes.contains(&self.mark.scope) {
+        if scopes.contains(&self.checkpoint.scope) {
             return Err(format!(
                 "an earlier run wrote its rows to this part of `{}`, and this run would replace \
                  them with only the new ones; clear that run to write it again",
@@ -129,7 +141,7 @@ impl Plan {
         }
         scopes.push(latest.scope.clone());
         scopes.drain(..scopes.len().saturating_sub(MAX_EARLIER_SCOPES));
-        self.mark.set_earlier_scopes(scopes);
+        self.checkpoint.set_earlier_scopes(scopes);
         Ok(())
     }
 
@@ -140,60 +152,62 @@ impl Plan {
     /// Incremental copies share a receipt, so that two cannot both append the same rows.
     pub fn receipt_key(&self, transfer: &Transfer) -> String {
         let Transfer { identity, sink, .. } = transfer;
-        let run = self.window.is_none().then_some((&identity.run, self.mark.repeats));
-        digest(&(&identity.task, &sink.name, &self.mark.definition, run))
+        let run = self.window.is_none().then_some((&identity.run, self.checkpoint.repeats));
+        digest(&(&identity.task, &sink.name, &self.checkpoint.definition, run))
     }
 
-    /// Goes on from a receipt, which the scheduler may not know of. Returns the receipt if it is
-    /// this instance's own, so that all is done.
-    pub fn resume_from(&mut self, receipt: Mark) -> Option<Mark> {
+    /// Resumes from a receipt, which the scheduler may not know of. Returns it if it belongs to
+    /// this instance, in which case nothing is left to do.
+    pub fn resume_from(&mut self, receipt: CopyCheckpoint) -> Option<CopyCheckpoint> {
         // It is older than what the scheduler knows if copies in another mode came between.
-        let is_current = receipt.serial >= self.mark.serial && !self.is_restart;
+        let is_current = receipt.serial >= self.checkpoint.serial && !self.is_restart;
         match &mut self.window {
             _ if self.is_refresh => {}
-            Some(Window { replay: Some(replay), .. }) if is_current => {
+            Some(IncrementalWindow { replay: Some(replay), .. }) if is_current => {
                 replay.covered = receipt.end_positions();
             }
-            Some(Window { replay: Some(_), .. }) => {}
-            _ if receipt.run == self.mark.run => return Some(receipt),
+            Some(IncrementalWindow { replay: Some(_), .. }) => {}
+            _ if receipt.run == self.checkpoint.run => return Some(receipt),
             Some(window) if is_current => {
-                (window.from, self.mark.serial) = (receipt.end_positions(), receipt.serial + 1);
+                (window.from, self.checkpoint.serial) =
+                    (receipt.end_positions(), receipt.serial + 1);
             }
             _ => {}
         }
         None
     }
 
-    /// The mark, once all rows have been read.
-    pub fn mark(&self, source: SourceShape, summary: &Summary) -> Mark {
-        let mut mark = self.mark.clone();
-        (mark.rows, mark.source) = (summary.rows, Some(source));
+    /// Returns the checkpoint, once all rows have been read.
+    pub fn checkpoint(&self, source: SourceShape, summary: &JobSummary) -> CopyCheckpoint {
+        let mut checkpoint = self.checkpoint.clone();
+        (checkpoint.rows, checkpoint.source) = (summary.rows, Some(source));
         match &self.window {
             Some(window) if window.replay.is_none() => {
                 let (from, to) = (window.from.clone(), window.to.borrow().clone());
-                mark.set_positions(from, to, window.mode == Mode::Replace);
-                mark.late_floors = window.late_floors.borrow().clone();
+                checkpoint.set_positions(from, to, window.mode == Mode::Replace);
+                checkpoint.late_floors = window.late_floors.borrow().clone();
             }
-            // A mark from before margins were kept must not seem to have lost them.
+            // A checkpoint that predates margins must not look as if it had lost them.
             Some(window) if self.own.as_ref().is_some_and(|own| own.source.is_none()) => {
-                let (from, to) = (mark.start_positions(), mark.end_positions());
-                mark.set_positions(from, to, window.mode == Mode::Replace);
+                let (from, to) = (checkpoint.start_positions(), checkpoint.end_positions());
+                checkpoint.set_positions(from, to, window.mode == Mode::Replace);
             }
             _ => {}
         }
-        mark
+        checkpoint
     }
 }
 
 /// The outputs `watermark_from` and `watermark`, of a source with one shard.
-pub(super) fn report_watermarks(mark: &Mark, summary: &mut Summary) {
-    if mark.to.len() != 1 {
+pub(super) fn report_watermarks(checkpoint: &CopyCheckpoint, summary: &mut JobSummary) {
+    if checkpoint.to.len() != 1 {
         return;
     }
-    for (name, levels) in [("watermark_from", &mark.from), ("watermark", &mark.to)] {
-        if let Some(level) = levels.values().find_map(Cell::text) {
-            println!("{name}: {level}");
-            summary.outputs.insert(name.to_owned(), level);
+    for (name, watermarks) in [("watermark_from", &checkpoint.from), ("watermark", &checkpoint.to)]
+    {
+        if let Some(watermark) = watermarks.values().find_map(Cell::text) {
+            println!("{name}: {watermark}");
+            summary.outputs.insert(name.to_owned(), watermark);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::Result;
 
-const MOST_SHARDS: usize = 4096;
+const MAX_SHARDS: usize = 4096;
 
 /// Every name that the pattern stands for. A range is as wide as its first number.
 pub fn shard_names(pattern: &str) -> Result<Vec<String>> {
@@ -16,8 +16,8 @@ pub fn shard_names(pattern: &str) -> Result<Vec<String>> {
         let (width, range, after) = range
             .filter(|(_, range, _)| !range.is_empty())
             .ok_or("a range of shards is written like `orders_[00-15]`")?;
-        if range.size_hint().0.saturating_mul(names.len()) > MOST_SHARDS {
-            return Err(format!("a table has at most {MOST_SHARDS} shards"));
+        if range.size_hint().0.saturating_mul(names.len()) > MAX_SHARDS {
+            return Err(format!("a table has at most {MAX_SHARDS} shards"));
         }
         let longer = |name: &String| {
             range

@@ -1,14 +1,14 @@
 //! A copy into a database's table, in one transaction.
 
+use super::checkpoint::CopyCheckpoint;
 use super::guards::RESTART_ERROR;
-use super::mark::Mark;
-use super::plan::Plan;
-use super::{Attempt, BadRows, Flow, Mode, Summary, Writer};
+use super::plan::CopyPlan;
+use super::{Attempt, BadRows, JobSummary, Mode, Pipeline, SinkWriter};
 use crate::context::json;
 use crate::database::Dialect;
 use crate::database::writer::TableWriter;
-use crate::incremental::Window;
-use crate::row::place_of;
+use crate::incremental::IncrementalWindow;
+use crate::row::column_index;
 use crate::{Cell, Result};
 
 const USE_UPSERT: &str = "use `mode: upsert` to repeat this run";
@@ -16,10 +16,10 @@ const USE_UPSERT: &str = "use `mode: upsert` to repeat this run";
 impl Attempt<'_> {
     pub(super) async fn copy_to_table(
         &self,
-        mut plan: Plan,
+        mut plan: CopyPlan,
         bad: &mut BadRows,
-        summary: &mut Summary,
-    ) -> Result<Mark> {
+        summary: &mut JobSummary,
+    ) -> Result<CopyCheckpoint> {
         let (transfer, sink) = (self.transfer, &self.transfer.sink);
         let mut writer = TableWriter::connect(self.context, sink).await?;
         if sink.mode != Mode::Upsert || plan.is_refresh {
@@ -32,7 +32,8 @@ impl Attempt<'_> {
             })?;
             let earlier = found.body.as_ref().and_then(|body| serde_json::from_str(body).ok());
             let has_rows = !writer.is_empty().await?;
-            if let Some(own) = earlier.filter(|_| has_rows).and_then(|mark| plan.resume_from(mark))
+            if let Some(own) =
+                earlier.filter(|_| has_rows).and_then(|checkpoint| plan.resume_from(checkpoint))
             {
                 println!("an earlier attempt committed these rows, so they are not written again");
                 writer.close().await;
@@ -56,7 +57,7 @@ impl Attempt<'_> {
         let mut flow = transfer.flow(self.context, plan.window.as_ref()).await?;
         let shape =
             transfer.check_source_columns(&flow.source_columns, Some(writer.table_columns()))?;
-        writer.arrange(&flow.columns).await?;
+        writer.map_columns(&flow.columns).await?;
         let is_own_file =
             transfer.source.targets.iter().any(|source| source.url == sink.target.url);
         if writer.dialect() == Some(Dialect::Sqlite) && is_own_file {
@@ -66,14 +67,14 @@ impl Attempt<'_> {
         writer.begin().await?;
         let written = async {
             self.write_rows(&plan, &mut flow, &mut writer, bad, summary).await?;
-            let mark = self.approve(&plan, shape, bad, summary)?;
+            let checkpoint = self.prepare_commit(&plan, shape, bad, summary)?;
             if let Some(receipt) = &mut receipt {
-                writer.sign(receipt, json(&mark)).await?;
+                writer.write_receipt(receipt, json(&checkpoint)).await?;
             }
-            Ok(mark)
+            Ok(checkpoint)
         };
         match written.await {
-            Ok(mark) => writer.commit().await.map(|()| mark),
+            Ok(checkpoint) => writer.commit().await.map(|()| checkpoint),
             Err(reason) => {
                 writer.close().await;
                 Err(reason)
@@ -83,11 +84,11 @@ impl Attempt<'_> {
 
     async fn write_rows(
         &self,
-        plan: &Plan,
-        flow: &mut Flow<'_>,
+        plan: &CopyPlan,
+        flow: &mut Pipeline<'_>,
         writer: &mut TableWriter<'_>,
         bad: &mut BadRows,
-        summary: &mut Summary,
+        summary: &mut JobSummary,
     ) -> Result<()> {
         let (transfer, sink) = (self.transfer, &self.transfer.sink);
         let zone = writer.localize_scope(&transfer.time_zone()?)?;
@@ -95,25 +96,25 @@ impl Attempt<'_> {
             let replaced = writer.clear_in(&zone, &writer.scope()?).await?;
             if replaced > 0 {
                 let refused =
-                    writer.refuse_cascades("the table's rows would be deleted first").await;
+                    writer.reject_cascades("the table's rows would be deleted first").await;
                 refused.map_err(|reason| format!("{reason}; use `mode: upsert`"))?;
             }
-            flow.pour(writer, bad, summary).await?;
+            flow.write_all(writer, bad, summary).await?;
             if summary.rows == 0 && replaced > 0 && !transfer.allow_empty {
                 return Err(transfer.empty_source_error());
             }
             if sink.filter.is_some() {
-                writer.check_scope_has(&zone, summary.rows).await?;
+                writer.verify_rows_in_scope(&zone, summary.rows).await?;
             }
             return Ok(());
         }
         let replayed =
             plan.window.as_ref().filter(|_| sink.mode == Mode::Append && plan.is_replay());
         let Some((window, own)) = replayed.zip(plan.own.as_ref()) else {
-            return flow.pour(writer, bad, summary).await;
+            return flow.write_all(writer, bad, summary).await;
         };
         let removed = self.remove_range(window, flow, writer).await?;
-        flow.pour(writer, bad, summary).await?;
+        flow.write_all(writer, bad, summary).await?;
         // The range can also hold late rows of other runs, which were just written again.
         if removed > own.rows.max(summary.rows) {
             return Err(format!(
@@ -132,11 +133,11 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    /// Before a range is appended again, what was appended of it goes. Returns how many rows.
+    /// Deletes a range before it is appended again, and returns the number of rows deleted.
     async fn remove_range(
         &self,
-        window: &Window,
-        flow: &Flow<'_>,
+        window: &IncrementalWindow,
+        flow: &Pipeline<'_>,
         writer: &mut TableWriter<'_>,
     ) -> Result<u64> {
         let ranges = Vec::from_iter(window.ranges.borrow().values().cloned());
@@ -146,12 +147,12 @@ impl Attempt<'_> {
             ));
         };
         let name = self.transfer.sink_name_of(&window.settings.column);
-        let place = place_of(name, &flow.columns, "the copy");
-        let place = place.map_err(|reason| format!("{reason}; {USE_UPSERT}"))?;
-        let column = self.transfer.sink.target.dialect()?.quote(&writer.columns()[place].name);
+        let position = column_index(name, &flow.columns, "the copy");
+        let position = position.map_err(|reason| format!("{reason}; {USE_UPSERT}"))?;
+        let column = self.transfer.sink.target.dialect()?.quote(&writer.columns()[position].name);
         let mut scope = writer.scope()?;
         let condition = range.condition(&column, |operator, bound: &Cell| {
-            format!("{column} {operator} {}", scope.bind(flow.as_written(place, bound, writer)))
+            format!("{column} {operator} {}", scope.bind(flow.as_written(position, bound, writer)))
         });
         scope.add(condition);
         writer.clear(&scope).await

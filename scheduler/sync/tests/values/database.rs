@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use landfall_connections::{Connection, SecretSource};
-use landfall_sync::database::{Purpose, Session, Statement, explain};
-use landfall_sync::{Cell, Context, Limits, Mode, Row, Sink, Source, Summary, Target, Transfer};
+use landfall_sync::database::{Session, SessionPurpose, Statement, error_message};
+use landfall_sync::{
+    Cell, JobContext, JobSummary, Mode, Row, Sink, Source, Target, Transfer, TransferLimits,
+};
 use tempfile::TempDir;
 
 use crate::column_types;
@@ -33,13 +35,14 @@ impl Database {
             connection.url = format!("{user}@{address}");
             let name =
                 format!("values_{}_{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
-            let mut session = target(&connection).open(Purpose::Statements("UTC")).await.unwrap();
+            let mut session =
+                target(&connection).open(SessionPurpose::Statements("UTC")).await.unwrap();
             session.execute(&format!("CREATE DATABASE {name}")).await.unwrap();
             connection.url = format!("{}/{name}", connection.url.rsplit_once('/').unwrap().0);
         }
         let target = target(&connection);
-        let session = target.open(Purpose::Statements("UTC")).await.unwrap();
-        let reader = target.open(Purpose::Source).await.unwrap();
+        let session = target.open(SessionPurpose::Statements("UTC")).await.unwrap();
+        let reader = target.open(SessionPurpose::Source).await.unwrap();
         let mut this = Self { target, folder, session, reader };
         this.rows(column_types::setup(kind)).await;
         this
@@ -47,7 +50,7 @@ impl Database {
 
     /// The one value in each row of a table, by the row's `id`, as a copy reads it.
     pub async fn values(&mut self, table: &str) -> BTreeMap<usize, Cell> {
-        let rows = self.reader.all(&Statement::plain(format!("SELECT * FROM {table}"))).await;
+        let rows = self.reader.fetch_all(&Statement::plain(format!("SELECT * FROM {table}"))).await;
         let rows = rows.unwrap().into_iter().map(|row| {
             let id = row[0].text().unwrap().parse().unwrap();
             (id, row.into_iter().skip(1).find(|cell| *cell != Cell::Null).unwrap_or(Cell::Null))
@@ -61,8 +64,11 @@ impl Database {
             let texts = row.iter().map(|cell| cell.text().unwrap_or("NULL".to_owned()));
             texts.collect::<Vec<_>>().join("|")
         };
-        let rows = self.session.all(&Statement::plain(sql)).await;
-        rows.unwrap_or_else(|error| panic!("{sql}: {}", explain(&error))).iter().map(line).collect()
+        let rows = self.session.fetch_all(&Statement::plain(sql)).await;
+        rows.unwrap_or_else(|error| panic!("{sql}: {}", error_message(&error)))
+            .iter()
+            .map(line)
+            .collect()
     }
 
     pub fn source(&self, table: &str) -> Source {
@@ -72,7 +78,7 @@ impl Database {
     /// A CSV file with this text.
     pub fn csv(&self, text: &str) -> Source {
         std::fs::write(self.folder.path().join("in.csv"), text).unwrap();
-        let targets = vec![Target::this_machine(self.folder.path().to_owned())];
+        let targets = vec![Target::local_files(self.folder.path().to_owned())];
         Source { targets, name: "in.csv".to_owned(), ..Source::default() }
     }
 
@@ -85,15 +91,15 @@ pub fn transfer(source: Source, sink: Sink) -> Transfer {
     Transfer { source, sink, ..Transfer::default() }
 }
 
-pub async fn run(transfer: &Transfer) -> Result<Summary, String> {
-    let mut summary = Summary::default();
-    let hooks = landfall_sync::Hooks { check: None, keep_mark: &|_| Ok(()) };
-    transfer.run(&Context::default(), hooks, &mut summary).await.map(|()| summary)
+pub async fn run(transfer: &Transfer) -> Result<JobSummary, String> {
+    let mut summary = JobSummary::default();
+    let hooks = landfall_sync::Hooks { check: None, save_checkpoint: &|_| Ok(()) };
+    transfer.run(&JobContext::default(), hooks, &mut summary).await.map(|()| summary)
 }
 
 /// Copies all that can be, and returns the `id` and the reason of each bad row.
 pub async fn copy_all_but_bad(source: Source, sink: Sink) -> BTreeMap<usize, String> {
-    let limits = Limits { bad_rows: 200, ..Limits::default() };
+    let limits = TransferLimits { bad_rows: 200, ..TransferLimits::default() };
     let summary = run(&Transfer { limits, ..transfer(source, sink) }).await.unwrap();
     let bad = summary.bad_rows.into_iter().map(|bad| {
         let id = bad.row.split([':', ',']).nth(1).unwrap().trim_matches('"');

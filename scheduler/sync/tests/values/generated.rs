@@ -56,7 +56,7 @@ async fn in_postgres() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn an_identity_beside_the_key_is_kept_or_named() {
+async fn a_non_key_identity_column_is_kept_or_reported() {
     let mut database = Database::open("postgres").await;
     let columns = "(id int GENERATED ALWAYS AS IDENTITY, code text PRIMARY KEY, n int)";
     let fill = "INSERT INTO t (code, n) VALUES ('a', 1); ALTER TABLE twin ALTER id RESTART 100";

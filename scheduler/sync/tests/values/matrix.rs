@@ -11,7 +11,7 @@ async fn check(from: &str, to: &str) {
     let (mut source, mut sink) = (Database::open(from).await, Database::open(to).await);
     let sink_types: Vec<_> =
         column_types::of(to).into_iter().map(|(declared, _)| declared).collect();
-    let (mut faults, mut arrived) = (Vec::new(), 0);
+    let (mut mismatches, mut arrived) = (Vec::new(), 0);
     sink.rows(&format!("CREATE TABLE middle {}", columns(&sink_types))).await;
     for (round, (declared, values)) in column_types::of(from).into_iter().enumerate() {
         let (first, last) = (format!("first_{round}"), format!("last_{round}"));
@@ -28,44 +28,51 @@ async fn check(from: &str, to: &str) {
         sink.rows("DELETE FROM middle").await;
 
         let mode = if round % 2 == 0 { Mode::Replace } else { Mode::Upsert };
-        let refused = copy_all_but_bad(source.source(&first), sink.sink("middle", mode)).await;
-        let stuck = copy_all_but_bad(sink.source("middle"), source.sink(&last, mode)).await;
+        let rejected = copy_all_but_bad(source.source(&first), sink.sink("middle", mode)).await;
+        let rejected_on_return =
+            copy_all_but_bad(sink.source("middle"), source.sink(&last, mode)).await;
         let (sent, held, returned) =
             (source.values(&first).await, sink.values("middle").await, source.values(&last).await);
         arrived += held.len();
         for (id, value) in &sent {
             let (other, column) = (sink_types[id / 2], format!("c{}", id / 2));
             let is_named = |reason: &String| {
-                reason.split(|letter: char| !letter.is_alphanumeric()).any(|word| word == column)
+                reason
+                    .split(|character: char| !character.is_alphanumeric())
+                    .any(|word| word == column)
             };
-            let is_sent = |cell: &Cell| spelling(cell, other) == spelling(value, other);
-            let is_right = match (refused.get(id), stuck.get(id)) {
+            let is_sent =
+                |cell: &Cell| canonical_bytes(cell, other) == canonical_bytes(value, other);
+            let is_right = match (rejected.get(id), rejected_on_return.get(id)) {
                 (Some(reason), _) => is_named(reason) && (from, declared) != (to, other),
                 // The way back may be refused, if the sink's own value shows that it is the same.
                 (None, Some(reason)) => is_named(reason) && held.get(id).is_some_and(is_sent),
                 (None, None) => returned.get(id).is_some_and(is_sent),
             };
             if !is_right {
-                let (held, back, reason) =
-                    (held.get(id), returned.get(id), refused.get(id).or(stuck.get(id)));
-                faults.push(format!(
+                let (held, back, reason) = (
+                    held.get(id),
+                    returned.get(id),
+                    rejected.get(id).or(rejected_on_return.get(id)),
+                );
+                mismatches.push(format!(
                     "{declared} {value:?} to {other}: {held:?}, {back:?}, {reason:?}"
                 ));
             }
         }
     }
-    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    assert!(mismatches.is_empty(), "{}", mismatches.join("\n"));
     assert!(arrived > 4 * column_types::of(from).len(), "only {arrived} values were accepted");
 }
 
 fn columns(types: &[&str]) -> String {
-    let columns = types.iter().enumerate().map(|(place, declared)| format!("c{place} {declared}"));
+    let columns = types.iter().enumerate().map(|(index, declared)| format!("c{index} {declared}"));
     format!("(id int PRIMARY KEY, {})", columns.collect::<Vec<_>>().join(", "))
 }
 
 /// Text may have become its bytes, a number may have gained zeros or a currency, and in SQL the
 /// spaces that fill a CHAR do not count.
-fn spelling(cell: &Cell, sink_type: &str) -> Option<Vec<u8>> {
+fn canonical_bytes(cell: &Cell, sink_type: &str) -> Option<Vec<u8>> {
     let mut text = match cell {
         Cell::Bytes(bytes) if sink_type.starts_with("char(") => {
             return Some(bytes.trim_ascii_end().to_vec());

@@ -34,9 +34,9 @@ async fn other_spellings_and_layouts_give_the_same_rows() {
 }
 
 #[tokio::test]
-async fn what_its_whole_column_leaves_open_needs_to_be_said() {
+async fn ambiguous_values_need_an_explicit_convention() {
     let mut database = open().await;
-    for (file, words) in [
+    for (file, message) in [
         (
             "id,day\n1,01/03/2026\n2,02/03/2026\n",
             "line 2 has \"01/03/2026\" in column `day`, which is ambiguous",
@@ -48,7 +48,7 @@ async fn what_its_whole_column_leaves_open_needs_to_be_said() {
     ] {
         let copied = run(&transfer(database.csv(file), database.sink("t", Mode::Replace))).await;
         let reason = copied.err().expect(file);
-        assert!(reason.contains(words), "{reason}");
+        assert!(reason.contains(message), "{reason}");
     }
     let mut source = database.csv("id;day;amount\n1;01/03/2026;1.500\n");
     source.layout.date_order = Some(FileDateOrder::DayFirst);

@@ -1,6 +1,6 @@
 //! `landfall alerts`.
 
-mod trials;
+mod local_checks;
 
 use clap::{Args, Subcommand};
 use landfall_api::routes::alerts::{Acknowledge, Alert, AlertQuery};
@@ -79,11 +79,11 @@ enum Action {
 }
 
 pub fn run(Arguments { action, limit, remote }: Arguments) -> Result<(), Failure> {
-    let (format, most) = (remote.format, Some(limit.limit));
+    let (format, max_items) = (remote.format, Some(limit.limit));
     match action.unwrap_or(Action::List { state: None, owner: None, workflow: None }) {
         Action::List { state, owner, workflow } => {
             let query = AlertQuery { state, owner, workflow, ..AlertQuery::default() };
-            let alerts = remote.connect()?.list(&["alerts"], &query, most)?;
+            let alerts = remote.connect()?.list(&["alerts"], &query, max_items)?;
             let header = ["ID", "ALERT", "SEVERITY", "ABOUT", "OWNER", "SINCE", "STATE"];
             format.list(&alerts, header, alert_row)
         }
@@ -92,55 +92,61 @@ pub fn run(Arguments { action, limit, remote }: Arguments) -> Result<(), Failure
                 (remote.connect()?, Acknowledge { comment: comment.unwrap_or_default() });
             let alerts = ids.iter().map(|id| client.post(&["alerts", id, "acknowledge"], &body));
             let alerts: Vec<Alert> = alerts.collect::<Result<_, _>>()?;
-            let lines = alerts.iter().map(|it| format!("Alert {} is {}.\n", it.id, state(it)));
+            let lines =
+                alerts.iter().map(|alert| format!("Alert {} is {}.\n", alert.id, state(alert)));
             format.show(&alerts, || lines.collect())
         }
         Action::Silence { matchers, duration, from, comment } => {
             let comment = comment.unwrap_or_default();
             let new = NewSilence { matchers, duration, starts_at: from, comment };
-            let it: Silence = remote.connect()?.post(&["silences"], &new)?;
-            format.show(&it, || format!("Silence {} lasts until {}.", it.id, time(&it.ends_at)))
+            let silence: Silence = remote.connect()?.post(&["silences"], &new)?;
+            format.show(&silence, || {
+                format!("Silence {} lasts until {}.", silence.id, time(&silence.ends_at))
+            })
         }
         Action::Silences { all } => {
-            let silences =
-                remote.connect()?.list(&["silences"], &SilenceQuery { all: Some(all) }, most)?;
+            let silences = remote.connect()?.list(
+                &["silences"],
+                &SilenceQuery { all: Some(all) },
+                max_items,
+            )?;
             let header = ["ID", "MATCHERS", "STATE", "FROM", "UNTIL", "BY", "COMMENT"];
-            format.list(&silences, header, |it: &Silence| {
+            format.list(&silences, header, |silence: &Silence| {
                 [
-                    it.id.to_string(),
-                    it.matchers.join(" "),
-                    it.state.clone(),
-                    time(&it.starts_at),
-                    time(&it.ends_at),
-                    it.created_by.clone(),
-                    it.comment.clone(),
+                    silence.id.to_string(),
+                    silence.matchers.join(" "),
+                    silence.state.clone(),
+                    time(&silence.starts_at),
+                    time(&silence.ends_at),
+                    silence.created_by.clone(),
+                    silence.comment.clone(),
                 ]
             })
         }
         Action::Unsilence { id } => {
             let client = remote.connect()?;
             let request = client.request(Method::DELETE, &["silences", &id.to_string()]);
-            format.show(&client.ask::<Silence>(request)?, || format!("Silence {id} has ended."))
+            format.show(&client.fetch::<Silence>(request)?, || format!("Silence {id} has ended."))
         }
         Action::Deliveries { status } => {
             let query = DeliveryQuery { status, dedup_key: None };
-            let deliveries = remote.connect()?.list(&["deliveries"], &query, most)?;
+            let deliveries = remote.connect()?.list(&["deliveries"], &query, max_items)?;
             let header = ["MADE", "TO", "CHANNEL", "REASON", "ALERTS", "STATUS", "TRIES", "ERROR"];
-            format.list(&deliveries, header, |it: &Delivery| {
+            format.list(&deliveries, header, |delivery: &Delivery| {
                 [
-                    time(&it.created_at),
-                    it.to.clone(),
-                    it.channel.clone(),
-                    it.reason.clone(),
-                    it.alerts.len().to_string(),
-                    it.status.clone(),
-                    it.tries.to_string(),
-                    optional(&it.error),
+                    time(&delivery.created_at),
+                    delivery.to.clone(),
+                    delivery.channel.clone(),
+                    delivery.reason.clone(),
+                    delivery.alerts.len().to_string(),
+                    delivery.status.clone(),
+                    delivery.tries.to_string(),
+                    optional(&delivery.error),
                 ]
             })
         }
-        Action::Route { labels } => trials::route(&remote, &labels),
-        Action::Test { name } => trials::test(&remote, &name),
+        Action::Route { labels } => local_checks::route(&remote, &labels),
+        Action::Test { name } => local_checks::test(&remote, &name),
     }
 }
 
@@ -160,7 +166,7 @@ fn alert_row(alert: &Alert) -> [String; 7] {
 
 fn state(alert: &Alert) -> String {
     match (&alert.acknowledged, alert.silenced_by.first()) {
-        (Some(it), _) if alert.ended_at.is_none() => format!("acknowledged by {}", it.by),
+        (Some(ack), _) if alert.ended_at.is_none() => format!("acknowledged by {}", ack.by),
         (_, Some(silence)) => format!("silenced by {silence}"),
         _ => alert.state.clone(),
     }

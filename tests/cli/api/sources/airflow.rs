@@ -156,20 +156,20 @@ fn the_shop_is_mirrored(airflow: &Airflow, node: &Node) {
         format!("GET dags/orders/dagRuns/{}/taskInstances", run["external_id"].as_str().unwrap());
     assert_eq!(airflow.ask(&theirs, Value::Null)["total_entries"], 106);
     let states = node.pairs(&format!("runs/{id}/instances?limit=1000"), ["task", "state"]);
-    assert_eq!(states.iter().filter(|it| it.ends_with(" success")).count(), 106);
+    assert_eq!(states.iter().filter(|state| state.ends_with(" success")).count(), 106);
     assert_eq!(states.len(), 106);
     let attempts = |task: &str| format!("runs/{id}/attempts?task={task}");
     assert_eq!(node.pairs(&attempts("flaky"), ["number", "status"]), ["1 failed", "2 success"]);
     assert_eq!(node.pairs(&attempts("load[2]"), ["number", "status"]), ["1 success"]);
-    let users = mirrored(node, "runs?workflow=users", |it| it["state"] == "success");
+    let users = mirrored(node, "runs?workflow=users", |entry| entry["state"] == "success");
     let snapshot = node.get(&format!("runs/{}/instances/snapshot", users["id"]));
     let tries = airflow.ask(&format!("{theirs}/wait"), Value::Null)["try_number"].as_u64().unwrap();
-    let wait = mirrored(node, &attempts("wait"), |it| it["status"] == "success");
+    let wait = mirrored(node, &attempts("wait"), |entry| entry["status"] == "success");
     assert_eq!(wait["number"], tries);
     assert!(time(&wait["started_at"]) >= time(&snapshot["ended_at"]), "{wait} {snapshot}");
 
     let task = |dag: &str, name: &str| {
-        mirrored(node, &format!("workflows/{dag}/tasks?limit=1000"), |it| it["name"] == name)
+        mirrored(node, &format!("workflows/{dag}/tasks?limit=1000"), |entry| entry["name"] == name)
     };
     let flaky = task("orders", "flaky");
     assert_eq!((&flaky["pools"]["airflow/single"], &flaky["retries"]), (&json!(1), &json!(1)));
@@ -180,13 +180,13 @@ fn the_shop_is_mirrored(airflow: &Airflow, node: &Node) {
     assert_eq!(task("orders", "report")["needs"].as_array().unwrap().len(), 101);
     assert_eq!(task("users", "snapshot")["owner"], "crm");
     assert_eq!(task("mart", "build")["needs"], json!(["users/snapshot"]));
-    let mart = mirrored(node, "runs?workflow=mart", |it| it["state"] == "success");
+    let mart = mirrored(node, "runs?workflow=mart", |entry| entry["state"] == "success");
     assert_eq!((&mart["ds"], time(&mart["scheduled_at"])), (&run["ds"], tick));
-    mirrored(node, "forecast?workflow=mart&task=build", |it| {
-        time(&it["scheduled_at"]) == time(next)
+    mirrored(node, "forecast?workflow=mart&task=build", |entry| {
+        time(&entry["scheduled_at"]) == time(next)
     });
 
-    mirrored(node, "runs?workflow=follower", |it| it["state"] == "success");
+    mirrored(node, "runs?workflow=follower", |entry| entry["state"] == "success");
     assert_eq!(node.get("sources")["items"][0]["problem"], Value::Null);
 }
 
@@ -200,7 +200,7 @@ fn a_slow_task_puts_its_sla_at_risk(airflow: &Airflow, node: &Node) {
     node.sandbox.write("copy/history.csv", history);
     node.output("import . --history copy/history.csv");
     airflow.trigger("slow");
-    let run = mirrored(node, "runs?workflow=slow", |it| it["state"] == "running");
+    let run = mirrored(node, "runs?workflow=slow", |entry| entry["state"] == "running");
     let alert = node.raises("SlaAtRisk", ("workflow", "slow"));
     let publish = node.get(&format!("runs/{}/instances/publish", run["id"]));
     assert!(time(&alert["started_at"]) < time(&publish["deadline"]));
@@ -212,7 +212,9 @@ fn a_slow_task_puts_its_sla_at_risk(airflow: &Airflow, node: &Node) {
 
 fn a_sensor_waits_for_a_native_task(airflow: &Airflow, node: &Node) {
     let run = airflow.trigger("after_native");
-    mirrored(node, "workflows/after_native/tasks", |it| it["needs"] == json!(["native/load"]));
+    mirrored(node, "workflows/after_native/tasks", |entry| {
+        entry["needs"] == json!(["native/load"])
+    });
     let path = format!("GET dags/after_native/dagRuns/{}", run["dag_run_id"].as_str().unwrap());
     assert_eq!(airflow.ask(&path, Value::Null)["state"], "running");
     let tick = time(run.get("run_after").unwrap_or(&run["data_interval_end"]));
@@ -220,7 +222,7 @@ fn a_sensor_waits_for_a_native_task(airflow: &Airflow, node: &Node) {
         "trigger native --wait --ds {}",
         shanghai(tick).date().yesterday().unwrap()
     ));
-    mirrored(node, "runs?workflow=after_native", |it| it["state"] == "success");
+    mirrored(node, "runs?workflow=after_native", |entry| entry["state"] == "success");
 }
 
 /// By the query in the docs.
@@ -238,8 +240,8 @@ csv.writer(sys.stdout).writerows([[it[0] for it in rows.description], *rows])";
     sandbox.output(&["import", "--history", "export.csv", "--source", "airflow"]);
     let history = sandbox.output(&["export"]);
     let count = |text: &str| {
-        let rows = text.lines().filter(|it| it.starts_with("orders,"));
-        let (sensor, others): (Vec<_>, Vec<_>) = rows.partition(|it| it.contains(",wait,"));
+        let rows = text.lines().filter(|line| line.starts_with("orders,"));
+        let (sensor, others): (Vec<_>, Vec<_>) = rows.partition(|row| row.contains(",wait,"));
         (sensor.len(), others.len())
     };
     // Airflow keeps no row of a try that it failed between two pokes.
@@ -298,9 +300,11 @@ sources:
         self.resume("orders");
         let run = mirrored(node, "runs?workflow=orders", |_| true);
         let follower = node.json(&format!("trigger follower --ds {}", run["ds"].as_str().unwrap()));
-        mirrored(node, "workflows/orders/tasks", |it| it["needs"] == json!(["users/snapshot"]));
-        mirrored(node, &format!("runs/{}/instances", follower["id"]), |it| {
-            it["why"]["reason"] == "upstream"
+        mirrored(node, "workflows/orders/tasks", |entry| {
+            entry["needs"] == json!(["users/snapshot"])
+        });
+        mirrored(node, &format!("runs/{}/instances", follower["id"]), |entry| {
+            entry["why"]["reason"] == "upstream"
         });
         self.resume("users");
     }
@@ -310,13 +314,15 @@ sources:
         patiently("a run of `race`", || {
             let all = self.ask("GET dags/race/dagRuns/~/taskInstances?state=success", Value::Null);
             let all = all["task_instances"].as_array().unwrap();
-            let weight = |it: &Value| it["priority_weight"].as_i64().unwrap();
-            let promised =
-                all.iter().find(|it| it["task_id"] == "promised" && is_meant(weight(it)))?;
+            let weight = |entry: &Value| entry["priority_weight"].as_i64().unwrap();
+            let promised = all
+                .iter()
+                .find(|entry| entry["task_id"] == "promised" && is_meant(weight(entry)))?;
             let mut run: Vec<_> =
-                all.iter().filter(|it| it["dag_run_id"] == promised["dag_run_id"]).collect();
-            run.sort_by_key(|it| time(&it["start_date"]));
-            let named = |it: &&Value| (it["task_id"].as_str().unwrap().to_owned(), weight(it));
+                all.iter().filter(|entry| entry["dag_run_id"] == promised["dag_run_id"]).collect();
+            run.sort_by_key(|entry| time(&entry["start_date"]));
+            let named =
+                |entry: &&Value| (entry["task_id"].as_str().unwrap().to_owned(), weight(entry));
             (run.len() == 2).then(|| run.iter().map(named).collect())
         })
     }

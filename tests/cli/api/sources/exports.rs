@@ -35,7 +35,7 @@ fn an_export_becomes_attempts_once() {
     ] {
         assert!(history.contains(row), "{row} is not in\n{history}");
     }
-    assert!(history.lines().any(|it| it.contains("marked") && it.contains("skipped")));
+    assert!(history.lines().any(|line| line.contains("marked") && line.contains("skipped")));
 }
 
 #[test]

@@ -35,15 +35,15 @@ impl World {
         let mut tasks =
             vec![sensor, task("orders", "load", &["report"]), task("orders", "report", &[])];
         tasks.extend(["broken", "other", "users"].map(|dag| task(dag, "snapshot", &[])));
-        let dags = ["broken", "orders", "other", "users"].map(|it| json!({"dag_id": it}));
+        let dags = ["broken", "orders", "other", "users"].map(|user| json!({"dag_id": user}));
         Self { dags: dags.into(), tasks, ..Self::default() }
     }
 
     /// Puts a run of `orders` that was due so many seconds ago, with the states of its tasks. Each
     /// has taken ten minutes.
     fn put(&mut self, id: &str, (age, updated): (i64, i64), state: &str, states: [&str; 3]) {
-        self.runs.retain(|it| it["dag_run_id"] != id);
-        self.instances.retain(|it| it["dag_run_id"] != id);
+        self.runs.retain(|run| run["dag_run_id"] != id);
+        self.instances.retain(|instance| instance["dag_run_id"] != id);
         let updated_at = seconds_ago(updated);
         self.runs.push(json!({
             "dag_id": "orders", "dag_run_id": id, "run_type": "manual", "state": state,
@@ -68,7 +68,7 @@ fn observe(airflow: &StandIn) -> Node {
 }
 
 fn run_is(node: &Node, id: &str, state: &str) -> Value {
-    node.finds("runs", |it| it["external_id"] == id && it["state"] == state)
+    node.finds("runs", |entry| entry["external_id"] == id && entry["state"] == state)
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn the_past_is_read_once_through_short_pages_and_a_broken_dag_hides_no_other() {
     }
     let airflow = StandIn::start(world);
     let mut node = observe(&airflow);
-    let source = node.finds("sources", |it| it["heard_at"].is_string());
+    let source = node.finds("sources", |entry| entry["heard_at"].is_string());
     assert!(source["problem"].as_str().unwrap().contains("/dags/broken/tasks with HTTP 500"));
     assert_eq!(node.pairs("workflows", ["name", "owner"]), ["orders null", "users crm"]);
     assert_eq!(column(&node.get("runs")["items"], "external_id"), ["day1", "day2", "day3"]);
@@ -94,9 +94,9 @@ fn the_past_is_read_once_through_short_pages_and_a_broken_dag_hides_no_other() {
     airflow.world().paths.clear();
     airflow.world().broken = "";
     node.restart();
-    node.finds("sources", |it| it["problem"].is_null() && it["workflows"] == 3);
+    node.finds("sources", |entry| entry["problem"].is_null() && entry["workflows"] == 3);
     assert_eq!(node.pairs("workflows/orders/tasks", ["name", "needs"]), needs);
-    assert!(!airflow.world().paths.iter().any(|it| it.ends_with("taskInstances")));
+    assert!(!airflow.world().paths.iter().any(|path| path.ends_with("taskInstances")));
 }
 
 #[test]
@@ -108,7 +108,7 @@ fn an_outage_is_shown_and_alerted_and_what_it_hid_is_read_with_a_new_token() {
     let run = run_is(&node, "tonight", "running");
     airflow.world().token += 1;
     airflow.world().put("tonight", (3600, 0), "running", ["success", "success", "running"]);
-    node.finds(&format!("runs/{}/attempts", run["id"]), |it| it["task"] == "report");
+    node.finds(&format!("runs/{}/attempts", run["id"]), |entry| entry["task"] == "report");
 
     airflow.world().is_down = true;
     let alert = node.raises("SourceStale", ("source", "airflow"));
@@ -134,15 +134,15 @@ fn what_people_mark_and_delete_in_airflow_is_followed() {
     run_is(&node, "deleted", "running");
     {
         let mut world = airflow.world();
-        let failed = world.instances.iter_mut().find(|it| it["state"] == "failed").unwrap();
+        let failed = world.instances.iter_mut().find(|entry| entry["state"] == "failed").unwrap();
         (failed["state"], failed["updated_at"]) = (json!("success"), json!(seconds_ago(0)));
-        world.runs.retain(|it| it["dag_run_id"] != "deleted");
-        world.dags.retain(|it| it["dag_id"] == "orders");
+        world.runs.retain(|run| run["dag_run_id"] != "deleted");
+        world.dags.retain(|dag| dag["dag_id"] == "orders");
     }
     run_is(&node, "marked", "success");
     run_is(&node, "deleted", "cancelled");
-    node.finds("sources", |it| {
-        it["problem"].as_str().is_some_and(|it| it.contains("lists `users`"))
+    node.finds("sources", |entry| {
+        entry["problem"].as_str().is_some_and(|text| text.contains("lists `users`"))
     });
     assert_eq!(column(&node.get("workflows")["items"], "name"), ["orders", "users"]);
 }
@@ -152,7 +152,9 @@ fn a_wrong_address_or_login_is_named_and_no_password_is_shown() {
     let airflow = StandIn::start(World::shop());
     let node = Node::with_settings(&settings(&airflow.url, "UNSET_PASSWORD"), &[]);
     let says = |words: &str| {
-        node.finds("sources", |it| it["problem"].as_str().is_some_and(|it| it.contains(words)));
+        node.finds("sources", |entry| {
+            entry["problem"].as_str().is_some_and(|text| text.contains(words))
+        });
     };
     says("UNSET_PASSWORD is not set");
     assert!(node.output("status").contains("airflow: 0 workflows, not heard yet"));
@@ -164,7 +166,7 @@ fn a_wrong_address_or_login_is_named_and_no_password_is_shown() {
         .write("landfall.yaml", settings(&format!("{}/elsewhere", airflow.url), "SHOP_PASSWORD"));
     says("is that Airflow's address?");
     node.sandbox.write("landfall.yaml", right);
-    node.finds("sources", |it| it["workflows"] == 3);
+    node.finds("sources", |entry| entry["workflows"] == 3);
     assert!(!node.log().contains(SECRET));
 }
 

@@ -52,7 +52,7 @@ fn a_push_may_be_repeated_or_overtaken_and_outlives_a_crash() {
     let late = json!({"runs": [run("a", 60, &[("extract", tries)])]});
     let counts = |node: &Node, push: &Value| {
         let pushed = node.ask(PUSH, push.clone());
-        ["workflows", "runs", "attempts"].map(|it| pushed[it].as_u64().unwrap())
+        ["workflows", "runs", "attempts"].map(|attempt| pushed[attempt].as_u64().unwrap())
     };
     assert_eq!(counts(&node, &early), [1, 1, 1]);
     assert_eq!(counts(&node, &early), [0, 0, 0]);
@@ -65,7 +65,8 @@ fn a_push_may_be_repeated_or_overtaken_and_outlives_a_crash() {
     let done = vec![attempt(2, "success", 30, Some(20))];
     node.ask(PUSH, json!({"runs": [run("a", 60, &[("extract", done)])]}));
     let report = eventually("a reason", || {
-        Some(node.get("runs/1/instances/report")).filter(|it| it["why"]["reason"] == "observed")
+        Some(node.get("runs/1/instances/report"))
+            .filter(|entry| entry["why"]["reason"] == "observed")
     });
     assert_eq!((&report["owner"], &report["attempts"]), (&json!("trade"), &json!(0)));
 }
@@ -125,7 +126,7 @@ fn its_start_delay_is_learned_and_a_slow_task_puts_the_sla_at_risk() {
     let mut runs = past();
     runs.push(run("fresh", 0, &[]));
     node.ask(PUSH, json!({"workflows": [orders()], "runs": runs}));
-    let report = node.finds("forecast?task=report", |it| it["duration_p50"] == 600.0);
+    let report = node.finds("forecast?task=report", |entry| entry["duration_p50"] == 600.0);
     let length = time(&report["end_p50"]).duration_since(time(&report["scheduled_at"]));
     assert!((23..=26).contains(&length.as_mins()), "{report}");
     assert!(report["on_time_probability"].as_f64() > Some(0.9), "{report}");
@@ -136,7 +137,8 @@ fn its_start_delay_is_learned_and_a_slow_task_puts_the_sla_at_risk() {
     let alert = node.raises("SlaAtRisk", ("task", "report"));
     assert_eq!(alert["labels"]["owner"], "trade");
     let weight = |id: &str| {
-        let row = node.finds("priorities?weighted=true&task=report", |it| it["external_id"] == id);
+        let row =
+            node.finds("priorities?weighted=true&task=report", |entry| entry["external_id"] == id);
         i32::try_from(row["weight"].as_i64().unwrap()).unwrap()
     };
     assert!(weight("slow") > weight("fresh"));
@@ -154,8 +156,8 @@ fn the_simulation_follows_its_pools_and_its_own_priorities() {
         node.ask(PUSH, json!({"runs": ([past(), vec![run("now", 0, &[])]].concat())}));
         eventually(&format!("{first} to go first"), || {
             let rows = node.get("forecast")["items"].as_array()?.clone();
-            let mut rows: Vec<_> = rows.iter().filter(|it| it["duration_p50"] == 600.0).collect();
-            rows.sort_by_key(|it| time(&it["start_p50"]));
+            let mut rows: Vec<_> = rows.iter().filter(|row| row["duration_p50"] == 600.0).collect();
+            rows.sort_by_key(|row| time(&row["start_p50"]));
             let gap = time(&rows.get(1)?["start_p50"]).duration_since(time(&rows[0]["start_p50"]));
             (rows[0]["task"] == first && gap.as_mins() >= 9).then_some(())
         });
@@ -177,7 +179,7 @@ fn a_native_task_waits_for_an_observed_one_and_goes_on_when_that_is_mended() {
     push(vec![attempt(1, "running", 50, None)]);
     assert_eq!(built(), "waiting");
     node.output("trigger mart --ds 2026-03-01");
-    node.finds("runs/2/instances", |it| it["why"]["reason"] == "upstream");
+    node.finds("runs/2/instances", |entry| entry["why"]["reason"] == "upstream");
     push(vec![attempt(1, "failed", 50, Some(40)), attempt(2, "failed", 30, Some(20))]);
     node.reaches("mart", &["blocked"]);
     node.raises("TaskFailed", ("task", "extract"));
@@ -223,7 +225,7 @@ fn an_observed_workflow_is_marked_and_cannot_be_operated_until_it_is_moved() {
     assert_eq!(check["diff"]["workflows"][0]["change"], "added", "{check}");
 
     node.sandbox.write("workflows/orders.yaml", native);
-    node.finds("workflows", |it| it["source"].is_null());
+    node.finds("workflows", |entry| entry["source"].is_null());
     node.output("trigger orders --wait");
     assert!(node.page("/workflows/orders").contains("/api/v1/workflows/"));
     assert_eq!(node.ask(PUSH, json!({"runs": [run("b", 9, &[])]}))["ignored"], json!(["orders"]));

@@ -93,8 +93,9 @@ impl World {
         }
         let Query(filters) = Query::<Filters>::try_from_uri(&head.uri).unwrap();
         let of = |all: &[Value], dag: &str, run: Option<&str>| -> Vec<Value> {
-            let is_meant = |it: &&Value| {
-                (dag == "~" || it["dag_id"] == dag) && run.is_none_or(|run| it["dag_run_id"] == run)
+            let is_meant = |entry: &&Value| {
+                (dag == "~" || entry["dag_id"] == dag)
+                    && run.is_none_or(|run| entry["dag_run_id"] == run)
             };
             all.iter().filter(is_meant).cloned().collect()
         };
@@ -127,7 +128,9 @@ impl World {
 
 fn page(key: &str, mut all: Vec<Value>, filters: &Filters) -> Value {
     if let Some(since) = filters.get("updated_at_gte") {
-        all.retain(|it| super::time(&it["updated_at"]) >= since.parse::<Timestamp>().unwrap());
+        all.retain(|entry| {
+            super::time(&entry["updated_at"]) >= since.parse::<Timestamp>().unwrap()
+        });
     }
     if let Some(until) = filters.get("updated_at_lte") {
         all.retain(|item| super::time(&item["updated_at"]) <= until.parse::<Timestamp>().unwrap());
@@ -137,10 +140,10 @@ fn page(key: &str, mut all: Vec<Value>, filters: &Filters) -> Value {
         Some(_) => all.retain(|item| item["state"] == "queued" || item["state"] == "running"),
         None => {}
     }
-    if filters.get("order_by").is_some_and(|it| it == "-run_after") {
-        all.sort_by_key(|it| std::cmp::Reverse(super::time(&it["run_after"])));
+    if filters.get("order_by").is_some_and(|text| text == "-run_after") {
+        all.sort_by_key(|entry| std::cmp::Reverse(super::time(&entry["run_after"])));
     }
-    let [offset, limit] = ["offset", "limit"].map(|it| filters[it].parse::<usize>().unwrap());
+    let [offset, limit] = ["offset", "limit"].map(|text| filters[text].parse::<usize>().unwrap());
     let items: Vec<_> = all.iter().skip(offset).take(limit.min(PAGE)).collect();
     json!({key: items, "total_entries": all.len()})
 }

@@ -166,7 +166,10 @@ async fn trial(mut dice: Dice, rounds: usize) -> Tally {
             "began" => *begun.entry((run, task)).or_default() += 1,
             _ => panic!("{line}"),
         }
-        assert!(upstream[task].iter().all(|&it| ended.contains(&(run, it))), "too early: {line}");
+        assert!(
+            upstream[task].iter().all(|&index| ended.contains(&(run, index))),
+            "too early: {line}"
+        );
     }
     assert_eq!(ended.len(), runs.len() * TASKS, "tasks were lost");
 
@@ -174,9 +177,10 @@ async fn trial(mut dice: Dice, rounds: usize) -> Tally {
     let mut lost = 0;
     for run in &runs {
         let attempts = storm.cluster.attempts(run.id).await;
-        lost += attempts.iter().filter(|it| it.status == AttemptStatus::Lost).count();
+        lost += attempts.iter().filter(|attempt| attempt.status == AttemptStatus::Lost).count();
         for task in 0..TASKS {
-            let recorded = attempts.iter().filter(|it| it.task == format!("t{task}")).count();
+            let recorded =
+                attempts.iter().filter(|attempt| attempt.task == format!("t{task}")).count();
             assert!(begun[&(run.id.0, task)] <= recorded, "{}/t{task} ran unrecorded", run.id);
         }
     }
@@ -194,7 +198,7 @@ fn workflow(dice: &mut Dice) -> (String, Vec<Vec<usize>>) {
         let is_long = task % 25 == 24;
         let mut needs: Vec<_> = (0..dice.below(3).min(task)).map(|_| dice.below(task)).collect();
         needs.dedup();
-        needs.retain(|it| it % 25 != 24);
+        needs.retain(|need| need % 25 != 24);
         let (pool, slots) = match dice.below(3) {
             _ if is_long => ("slow", "s1 s2 s3 s4 s5 s6 s7 s8"),
             0 => ("db", "d1 d2 d3"),
@@ -203,7 +207,7 @@ fn workflow(dice: &mut Dice) -> (String, Vec<Vec<usize>>) {
         // The full run has several clusters on one machine, so its tasks are slower.
         let unit = if trials::is_full_run() { 0.1 } else { 0.01 };
         let seconds = if is_long { 6.0 } else { dice.below(10) as f64 * unit };
-        let names: Vec<_> = needs.iter().map(|it| format!("t{it}")).collect();
+        let names: Vec<_> = needs.iter().map(|need| format!("t{need}")).collect();
         text += &format!(
             "  t{task}: {{shell: \"exec sh task.sh '{slots}' {seconds:.2}\", pool: [{pool}], needs: [{}]}}\n",
             names.join(", ")
@@ -262,7 +266,7 @@ impl Storm {
         let counts =
             eventually("the store", async || store.count_open_instances().await.ok()).await;
         let waiting =
-            counts.iter().filter(|(state, _)| !state.has_ended()).map(|it| it.1).sum::<u64>();
+            counts.iter().filter(|(state, _)| !state.has_ended()).map(|entry| entry.1).sum::<u64>();
         for _ in waiting / TASKS as u64..RUNS_AHEAD {
             self.trigger("load").await;
         }
@@ -320,7 +324,7 @@ impl Storm {
                 self.cluster.leads(&self.schedulers[0].0).await,
                 self.cluster.leads(&self.schedulers[1].0).await,
             ];
-            leads.iter().position(|&it| it)
+            leads.iter().position(|&lead| lead)
         })
         .await;
         println!("{fault:?}: leader {leader}, worker {}", WORKERS[worker]);
@@ -368,7 +372,7 @@ impl Storm {
                 wire.mend();
             }
             Fault::CutConnections => {
-                let wires = || self.schedulers.iter().chain(&self.workers).map(|it| &it.1);
+                let wires = || self.schedulers.iter().chain(&self.workers).map(|entry| &entry.1);
                 wires().for_each(Wire::cut);
                 wires().for_each(Wire::mend);
             }

@@ -169,11 +169,11 @@ async fn a_standby_learns_from_attempts_and_knows_what_the_leader_has_checked() 
     cluster.shows(&standby, "risks p", "`shop`").await;
     let duration = async || {
         let rows = cluster.json(&standby, "forecast p");
-        rows.as_array().unwrap().iter().find(|it| it["task"] == "quick")?["duration_p50"].as_f64()
+        rows.as_array().unwrap().iter().find(|row| row["task"] == "quick")?["duration_p50"].as_f64()
     };
     assert!(eventually("a forecast", duration).await > 10.0, "with no history it expects more");
     for _ in 0..3 {
         cluster.story(cluster.trigger(&standby, "daily")).await;
     }
-    eventually("it to learn", async || duration().await.filter(|&it| it < 10.0)).await;
+    eventually("it to learn", async || duration().await.filter(|&value| value < 10.0)).await;
 }

@@ -90,7 +90,7 @@ impl Cluster {
 
     async fn leads(&self, node: &Server) -> bool {
         let lease = self.store.lease().await;
-        lease.is_ok_and(|it| it.holder.ends_with(&format!(":{}", node.pid())))
+        lease.is_ok_and(|lease| lease.holder.ends_with(&format!(":{}", node.pid())))
     }
 
     async fn await_leader(&self, node: &Server) {
@@ -105,6 +105,9 @@ impl Cluster {
     async fn story(&self, run: RunKey) -> Vec<String> {
         eventually("the run to end", async || self.store.run(run).await.ok()??.ended_at).await;
         let attempts = self.attempts(run).await;
-        attempts.iter().map(|it| format!("{}@{} {}", it.task, it.worker, it.status)).collect()
+        attempts
+            .iter()
+            .map(|attempt| format!("{}@{} {}", attempt.task, attempt.worker, attempt.status))
+            .collect()
     }
 }

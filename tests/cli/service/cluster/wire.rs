@@ -40,7 +40,8 @@ impl Wire {
                     continue;
                 };
                 for (from, to) in [(&near, &far), (&far, &near)] {
-                    let [from, to, kept] = [from, to, from].map(|it| it.try_clone().unwrap());
+                    let [from, to, kept] =
+                        [from, to, from].map(|stream| stream.try_clone().unwrap());
                     let shared = Arc::clone(&shared);
                     state.streams.push(kept);
                     spawn(move || relay(from, to, &shared));

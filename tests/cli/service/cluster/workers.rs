@@ -81,7 +81,7 @@ tasks:
     cluster.project.open_gate();
     let story = cluster.story(run).await;
     let count = |task, worker| {
-        story.iter().filter(|it| it.starts_with(task) && it.contains(worker)).count()
+        story.iter().filter(|text| text.starts_with(task) && text.contains(worker)).count()
     };
     assert_eq!([count("heavy", "@big "), count("light", "@a "), count("light", "@b ")], [3, 2, 2]);
 }
@@ -100,10 +100,10 @@ tasks: {eat: {shell: 'dd if=/dev/zero of=/dev/null bs=200M count=1 && $NOTE && $
     cluster.project.open_gate();
     let roomy = cluster.worker("roomy", "").await;
     assert_eq!(cluster.story(first).await, ["eat@roomy success"]);
-    assert!((200..230).contains(&(cluster.store.peaks().await.unwrap()[0].bytes >> 20)));
+    assert!((200..230).contains(&(cluster.store.memory_peaks().await.unwrap()[0].bytes >> 20)));
 
     // What was learned outlasts the leader.
-    [&node, &roomy].iter().for_each(|it| it.signal(Signal::SIGTERM));
+    [&node, &roomy].iter().for_each(|server| server.signal(Signal::SIGTERM));
     let node = cluster.scheduler("").await;
     cluster.shows(&node, "workers", "stopped").await;
     cluster.trigger(&node, "hungry");
@@ -224,7 +224,14 @@ async fn a_worker_restarted_in_its_folder_need_not_wait_for_its_lease() {
         worker.says("has joined").await;
     }
     assert_eq!(
-        cluster.store.workers().await.unwrap().iter().filter(|it| it.is_taking()).count(),
+        cluster
+            .store
+            .workers()
+            .await
+            .unwrap()
+            .iter()
+            .filter(|record| record.accepts_work())
+            .count(),
         3
     );
 }

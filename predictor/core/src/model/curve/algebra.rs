@@ -1,20 +1,20 @@
-//! Least squares that also says how each row would be predicted if it were left out.
+//! Least squares with leave-one-out residuals.
 //!
 //! That needs the inverse of the normal matrix, which linfa's regressors do not give.
 
 use ndarray::{Array2, ArrayView2};
 
-/// Residuals beyond this many typical ones count for less and less, as in Huber's loss.
-const OUTLIER: f64 = 2.5;
+/// Residuals beyond this many median residuals are downweighted, as in Huber loss.
+const HUBER_THRESHOLD: f64 = 2.5;
 
 pub struct Solution {
     pub coefficients: Vec<f64>,
     pub residuals: Vec<f64>,
     /// Each row's residual under the fit to all other rows.
-    pub left_out: Vec<f64>,
+    pub leave_one_out: Vec<f64>,
 }
 
-/// Ridge regression with a penalty for each column, fitted twice so that stragglers do not drag it.
+/// Fits ridge regression with per-column penalties, then refits with outliers downweighted.
 pub fn robust_fit(
     rows: ArrayView2<'_, f64>,
     targets: &[f64],
@@ -31,23 +31,29 @@ pub fn robust_fit(
                 sums.iter_mut().zip(row).for_each(|(sum, other)| *sum += weight * cell * other);
             }
         }
-        normal.iter_mut().step_by(width + 1).zip(penalties).for_each(|(sum, it)| *sum += it);
+        normal
+            .iter_mut()
+            .step_by(width + 1)
+            .zip(penalties)
+            .for_each(|(sum, penalty)| *sum += penalty);
         let inverse = invert(Array2::from_shape_vec((width, width), normal).ok()?)?;
-        let coefficients = times(&inverse, &moments);
-        let residuals = rows.clone().zip(targets).map(|(row, it)| it - dot(row, &coefficients));
+        let coefficients = multiply(&inverse, &moments);
+        let residuals =
+            rows.clone().zip(targets).map(|(row, target)| target - dot(row, &coefficients));
         Some((residuals.collect::<Vec<f64>>(), coefficients, inverse))
     };
     let (first, ..) = solve(&vec![1.0; targets.len()])?;
-    let limit = OUTLIER * median(first.iter().map(|it| it.abs())) + 1e-3;
-    let weights: Vec<f64> = first.iter().map(|it| (limit / it.abs()).min(1.0)).collect();
+    let limit = HUBER_THRESHOLD * median(first.iter().map(|residual| residual.abs())) + 1e-3;
+    let weights: Vec<f64> =
+        first.iter().map(|residual| (limit / residual.abs()).min(1.0)).collect();
     let (residuals, coefficients, inverse) = solve(&weights)?;
     let inverse = inverse.as_slice()?.chunks_exact(width);
-    let left_out = rows.zip(&weights).zip(&residuals).map(|((row, weight), residual)| {
+    let leave_one_out = rows.zip(&weights).zip(&residuals).map(|((row, weight), residual)| {
         let lines = row.iter().zip(inverse.clone()).filter(|(cell, _)| **cell != 0.0);
         let leverage = weight * lines.map(|(cell, line)| cell * dot(line, row)).sum::<f64>();
         residual / (1.0 - leverage).max(1e-4)
     });
-    Some(Solution { left_out: left_out.collect(), coefficients, residuals })
+    Some(Solution { leave_one_out: leave_one_out.collect(), coefficients, residuals })
 }
 
 /// Inverts a positive definite matrix, of which the lower triangle is read, by Cholesky's method.
@@ -79,7 +85,7 @@ pub fn invert(mut matrix: Array2<f64>) -> Option<Array2<f64>> {
     Some(matrix)
 }
 
-pub fn times(matrix: &Array2<f64>, vector: &[f64]) -> Vec<f64> {
+pub fn multiply(matrix: &Array2<f64>, vector: &[f64]) -> Vec<f64> {
     lines(matrix).map(|line| dot(line, vector)).collect()
 }
 
@@ -88,7 +94,7 @@ pub fn lines(matrix: &Array2<f64>) -> std::slice::ChunksExact<'_, f64> {
     matrix.as_slice().expect("matrices are built row by row").chunks_exact(matrix.ncols())
 }
 
-/// Four sums side by side, so that none waits for the one before.
+/// Uses four independent accumulators, so that the additions can run in parallel.
 #[inline]
 pub fn dot(one: &[f64], other: &[f64]) -> f64 {
     let ((ones, rest), (others, other_rest)) = (one.as_chunks::<4>(), other.as_chunks::<4>());
@@ -100,7 +106,7 @@ pub fn dot(one: &[f64], other: &[f64]) -> f64 {
     sums[0] + sums[1] + sums[2] + sums[3] + rest
 }
 
-/// Of at least one value.
+/// Panics if `values` is empty.
 pub fn median(values: impl Iterator<Item = f64>) -> f64 {
     let mut values: Vec<f64> = values.collect();
     let middle = values.len() / 2;
@@ -124,7 +130,7 @@ mod tests {
     #[test]
     fn a_row_left_out_is_predicted_from_the_others() {
         let solution = robust_fit(Array2::ones((4, 1)).view(), &[1.0, 2.0, 3.0, 4.0], &[0.0]);
-        let left_out = solution.unwrap().left_out;
-        assert!((left_out[3] - (4.0 - 2.0)).abs() < 1e-12, "{left_out:?}");
+        let leave_one_out = solution.unwrap().leave_one_out;
+        assert!((leave_one_out[3] - (4.0 - 2.0)).abs() < 1e-12, "{leave_one_out:?}");
     }
 }

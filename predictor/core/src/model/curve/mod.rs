@@ -5,7 +5,7 @@
 
 mod affine;
 mod algebra;
-mod process;
+mod gaussian_process;
 mod ridge;
 mod table;
 
@@ -15,20 +15,20 @@ use super::inputs::{Input, Inputs};
 use super::series::Series;
 use affine::Affine;
 pub use algebra::median;
-use process::Process;
+use gaussian_process::GaussianProcess;
 use ridge::Ridge;
 pub use table::{Axis, Scale, Table, encode};
 
-pub const FEWEST_ROWS: usize = 6;
-const FEWEST_PROCESS_ROWS: usize = 12;
-const MOST_PROCESS_AXES: usize = 6;
-/// The share of a residual by which a moving level follows it.
-const TRACKING: f64 = 0.3;
-/// Beyond the range seen, a power law is believed only if its loss is under this share of the affine
-/// curve's. An overhead makes small runs look like a low power, which then falls far short.
-const POWER_LAW_PROOF: f64 = 0.75;
+pub const MIN_ROWS: usize = 6;
+const MIN_PROCESS_ROWS: usize = 12;
+const MAX_PROCESS_AXES: usize = 6;
+/// The exponential smoothing factor of the moving level.
+const LEVEL_SMOOTHING: f64 = 0.3;
+/// A power law is used to extrapolate only if its loss is under this share of the affine curve's.
+/// An overhead makes small runs look like a low power, which then underestimates badly.
+const POWER_LAW_LOSS_RATIO: f64 = 0.75;
 /// The most that a duration is multiplied or divided by beyond the range seen, as a logarithm.
-const FURTHEST: f64 = 10.0;
+const MAX_LOG_EXTRAPOLATION: f64 = 10.0;
 
 /// The curve that has beaten history alone, and what it leaves unexplained.
 #[derive(Debug)]
@@ -50,7 +50,7 @@ pub struct Fit {
 enum Curve {
     Ridge(Ridge),
     Affine(Affine),
-    Process(Box<Process>),
+    Process(Box<GaussianProcess>),
 }
 
 struct Candidate {
@@ -67,39 +67,40 @@ pub enum Effort {
     Full,
 }
 
-/// What a curve makes of one instance, as logarithms of factors.
+/// A curve's effect on one instance, as logarithms of factors.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Reading {
+pub struct CurveEffect {
     pub effect: f64,
     /// The part of the effect that lies beyond the range seen.
-    pub beyond: f64,
+    pub extrapolated: f64,
 }
 
 impl Fit {
     /// `None` where history alone does as well.
     pub fn of(table: Table, effort: Effort) -> Option<Self> {
-        if table.len() < FEWEST_ROWS || table.axes.is_empty() {
+        if table.len() < MIN_ROWS || table.axes.is_empty() {
             return None;
         }
         let history_loss = loss(&table.logs);
         let ridge = ridge::choose(&table, history_loss);
-        let used = |axis: &usize| ridge.as_ref().is_some_and(|it| it.curve.uses(*axis));
+        let used =
+            |axis: &usize| ridge.as_ref().is_some_and(|candidate| candidate.curve.uses(*axis));
         let mut axes = table.features();
         axes.sort_by_key(|axis| !used(axis));
         let is_volume =
-            |&axis: &usize| table.axes[axis].numbers().is_some_and(|it| it.lowest >= 0.0);
+            |&axis: &usize| table.axes[axis].numbers().is_some_and(|range| range.lowest >= 0.0);
         let volumes: Vec<usize> =
-            axes.iter().copied().filter(is_volume).take(affine::MOST_AXES).collect();
+            axes.iter().copied().filter(is_volume).take(affine::MAX_AXES).collect();
         let affine = (ridge.as_ref().filter(|_| volumes.iter().any(used)))
             .and_then(|ridge| affine::fit(&table, volumes, &ridge.residuals));
-        axes.truncate(MOST_PROCESS_AXES);
+        axes.truncate(MAX_PROCESS_AXES);
         let process = (effort == Effort::Full)
             .then(|| best_process(&table, axes, ridge.as_ref(), affine.as_ref(), history_loss))
             .flatten();
         let growth = match (&ridge, &affine) {
-            (Some(ridge), Some(affine)) if ridge.loss > POWER_LAW_PROOF * affine.loss => {
+            (Some(ridge), Some(affine)) if ridge.loss > POWER_LAW_LOSS_RATIO * affine.loss => {
                 match &affine.curve {
-                    Curve::Affine(curve) => Curve::Affine(curve.continued(&table)),
+                    Curve::Affine(curve) => Curve::Affine(curve.for_extrapolation(&table)),
                     other => other.clone(),
                 }
             }
@@ -113,11 +114,11 @@ impl Fit {
                 best = Some(next);
             }
         }
-        let Candidate { curve, residuals: left, loss } = best?;
+        let Candidate { curve, residuals: errors, loss } = best?;
         let centre =
-            (table.logs.iter().sum::<f64>() - left.iter().sum::<f64>()) / left.len() as f64;
+            (table.logs.iter().sum::<f64>() - errors.iter().sum::<f64>()) / errors.len() as f64;
         let mut residuals = Series::default();
-        for (residual, &run) in left.iter().zip(&table.runs) {
+        for (residual, &run) in errors.iter().zip(&table.runs) {
             residuals.learn(seconds(centre + residual), run);
         }
         Some(Self { axes: table.axes, curve, growth, centre, residuals, loss, history_loss })
@@ -128,19 +129,22 @@ impl Fit {
         self.axes.iter().map(|axis| inputs.get(axis.input)).collect()
     }
 
-    pub fn read(&self, point: &[f32]) -> Reading {
+    pub fn evaluate(&self, point: &[f32]) -> CurveEffect {
         let inside: Vec<f32> =
-            self.axes.iter().zip(point).map(|(axis, it)| axis.clamp(*it)).collect();
+            self.axes.iter().zip(point).map(|(axis, value)| axis.clamp(*value)).collect();
         let growth = |point| self.growth.log_at(&self.axes, point);
-        let beyond = if inside == point { 0.0 } else { growth(point) - growth(&inside) };
-        let beyond = beyond.clamp(-FURTHEST, FURTHEST);
-        let effect = self.curve.log_at(&self.axes, &inside) - self.centre + beyond;
-        Reading { effect: effect.clamp(-3.0 * FURTHEST, 3.0 * FURTHEST), beyond }
+        let extrapolated = if inside == point { 0.0 } else { growth(point) - growth(&inside) };
+        let extrapolated = extrapolated.clamp(-MAX_LOG_EXTRAPOLATION, MAX_LOG_EXTRAPOLATION);
+        let effect = self.curve.log_at(&self.axes, &inside) - self.centre + extrapolated;
+        CurveEffect {
+            effect: effect.clamp(-3.0 * MAX_LOG_EXTRAPOLATION, 3.0 * MAX_LOG_EXTRAPOLATION),
+            extrapolated,
+        }
     }
 
     /// Adds a duration without refitting, and returns its normal score under the fit.
     pub fn learn(&mut self, point: &[f32], duration: f32, run: u32) -> Option<f32> {
-        let log = f64::from(duration + EPSILON).ln() - self.read(point).effect;
+        let log = f64::from(duration + EPSILON).ln() - self.evaluate(point).effect;
         self.residuals.learn(seconds(log), run)
     }
 
@@ -158,8 +162,8 @@ impl Fit {
     }
 }
 
-/// A process costs a thousand times what the others do, so it is tried only where several features
-/// explain most of a wide range, or where the others leave a pattern.
+/// Fits a Gaussian process. It costs a thousand times more than the other curves, so it is tried
+/// only if several features explain most of a wide range, or the residuals show a pattern.
 fn best_process(
     table: &Table,
     mut axes: Vec<usize>,
@@ -167,24 +171,25 @@ fn best_process(
     affine: Option<&Candidate>,
     history_loss: f64,
 ) -> Option<Candidate> {
-    if table.len() < FEWEST_PROCESS_ROWS || axes.is_empty() {
+    if table.len() < MIN_PROCESS_ROWS || axes.is_empty() {
         return None;
     }
     let by_loss = |one: &&Candidate, other: &&Candidate| one.loss.total_cmp(&other.loss);
     let simple = ridge.into_iter().chain(affine).min_by(by_loss);
-    let (left, loss) = simple.map_or((&table.logs, history_loss), |it| (&it.residuals, it.loss));
+    let (errors, loss) = simple
+        .map_or((&table.logs, history_loss), |candidate| (&candidate.residuals, candidate.loss));
     let interact = axes.len() > 1 && history_loss > 0.2 && loss < 0.6 * history_loss;
-    if !interact && !process::is_promising(table, &axes, left) {
+    if !interact && !gaussian_process::is_promising(table, &axes, errors) {
         return None;
     }
     let days =
-        (0..table.axes.len()).filter(|&it| matches!(table.axes[it].input, Input::Calendar(_)));
-    axes.extend(days.filter(|&axis| ridge.is_some_and(|it| it.curve.uses(axis))));
+        (0..table.axes.len()).filter(|&axis| matches!(table.axes[axis].input, Input::Calendar(_)));
+    axes.extend(days.filter(|&axis| ridge.is_some_and(|candidate| candidate.curve.uses(axis))));
     let on_affine = simple.and_then(|simple| match &simple.curve {
-        Curve::Affine(base) => process::fit(table, &axes, Some((base, left))),
+        Curve::Affine(base) => gaussian_process::fit(table, &axes, Some((base, errors))),
         _ => None,
     });
-    let both = process::fit(table, &axes, None).into_iter().chain(on_affine);
+    let both = gaussian_process::fit(table, &axes, None).into_iter().chain(on_affine);
     both.min_by(|one, other| one.loss.total_cmp(&other.loss))
 }
 
@@ -216,8 +221,8 @@ impl Curve {
 
 impl Candidate {
     fn new(curve: Curve, residuals: Vec<f64>) -> Option<Self> {
-        let is_sound = residuals.iter().all(|residual| residual.is_finite());
-        is_sound.then(|| Self { curve, loss: loss(&residuals), residuals })
+        let is_finite = residuals.iter().all(|residual| residual.is_finite());
+        is_finite.then(|| Self { curve, loss: loss(&residuals), residuals })
     }
 }
 
@@ -229,15 +234,15 @@ pub fn loss(residuals: &[f64]) -> f64 {
     for residual in residuals {
         steady += (residual - middle).abs();
         moving += (residual - level).abs();
-        level += TRACKING * (residual - level);
+        level += LEVEL_SMOOTHING * (residual - level);
     }
     f64::min(steady, moving) / residuals.len() as f64
 }
 
-/// The more elaborate curve must win by more than luck would give it over this many rows.
+/// Returns whether a more complex curve wins by more than chance over this many rows.
 fn is_better(loss: f64, to_beat: f64, rows: usize) -> bool {
-    let luck = 0.01 + 1.0 / rows.max(1) as f64 + 16.0 / rows.max(1).pow(2) as f64;
-    loss * (1.0 + luck) + 1e-6 < to_beat
+    let margin = 0.01 + 1.0 / rows.max(1) as f64 + 16.0 / rows.max(1).pow(2) as f64;
+    loss * (1.0 + margin) + 1e-6 < to_beat
 }
 
 fn seconds(log: f64) -> f32 {

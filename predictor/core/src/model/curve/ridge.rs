@@ -1,11 +1,11 @@
 //! Ridge regression on logarithms: each input multiplies the duration by a power or a constant.
 
-use super::algebra::{dot, robust_fit, times};
+use super::algebra::{dot, multiply, robust_fit};
 use super::table::{Axis, Table, encode};
-use super::{Candidate, Curve, TRACKING, is_better};
+use super::{Candidate, Curve, LEVEL_SMOOTHING, is_better};
 
-/// On a standardised number this only keeps twins apart. A category counts as having had this
-/// many runs at the usual level.
+/// For standardised numbers, the penalty only stabilizes collinear inputs. For a category, it acts
+/// as this many runs at the usual level.
 const NUMBER_PENALTY: f64 = 1e-3;
 const CATEGORY_PENALTY: f64 = 0.5;
 
@@ -24,7 +24,8 @@ impl Ridge {
 /// Adds inputs one by one while each lowers the loss, starting from that of history alone.
 pub fn choose(table: &Table, history_loss: f64) -> Option<Candidate> {
     let (mut best, mut chosen) = (None::<Candidate>, Vec::new());
-    let loss_of = |best: &Option<Candidate>| best.as_ref().map_or(history_loss, |it| it.loss);
+    let loss_of =
+        |best: &Option<Candidate>| best.as_ref().map_or(history_loss, |candidate| candidate.loss);
     loop {
         let unused = (0..table.axes.len()).filter(|axis| !chosen.contains(axis));
         let tried = unused
@@ -39,14 +40,16 @@ pub fn choose(table: &Table, history_loss: f64) -> Option<Candidate> {
     }
     // Some features show their worth only together, or once changes of level are taken out.
     let features = table.features();
-    let missed: Vec<usize> = features.iter().copied().filter(|it| !chosen.contains(it)).collect();
+    let missed: Vec<usize> =
+        features.iter().copied().filter(|axis| !chosen.contains(axis)).collect();
     let all = [&chosen[..], &missed].concat();
     let together = (missed.len() > 1).then(|| (all.clone(), false));
     let drifting = (!chosen.is_empty()).then(|| (chosen.clone(), true));
     let both = (!missed.is_empty()).then_some((all, true));
     for (axes, drifts) in [together, drifting, both].into_iter().flatten() {
         let rows = table.len() / (axes.len() - chosen.len()).max(1);
-        let next = fit(table, axes, drifts).filter(|it| is_better(it.loss, loss_of(&best), rows));
+        let next = fit(table, axes, drifts)
+            .filter(|candidate| is_better(candidate.loss, loss_of(&best), rows));
         best = next.or(best);
     }
     best
@@ -66,18 +69,25 @@ fn fit(table: &Table, chosen: Vec<usize>, drifts: bool) -> Option<Candidate> {
     let (coefficients, residuals) = if drifts {
         let (mut changes, mut targets) = (matrix.clone(), table.logs.clone());
         subtract_level(targets.iter_mut());
-        changes.columns_mut().into_iter().skip(1).for_each(|it| subtract_level(it.into_iter()));
-        let found = robust_fit(changes.view(), &targets, &penalties)?;
-        let fitted = times(&matrix, &found.coefficients);
-        let optimism =
-            found.left_out.iter().zip(&found.residuals).map(|(out, within)| out - within);
+        changes
+            .columns_mut()
+            .into_iter()
+            .skip(1)
+            .for_each(|column| subtract_level(column.into_iter()));
+        let solution = robust_fit(changes.view(), &targets, &penalties)?;
+        let fitted = multiply(&matrix, &solution.coefficients);
+        let optimism = solution
+            .leave_one_out
+            .iter()
+            .zip(&solution.residuals)
+            .map(|(out, within)| out - within);
         let residuals = (table.logs.iter().zip(fitted).zip(optimism))
             .map(|((log, fitted), optimism)| log - fitted + optimism);
         let residuals = residuals.collect();
-        (found.coefficients, residuals)
+        (solution.coefficients, residuals)
     } else {
-        let found = robust_fit(matrix.view(), &table.logs, &penalties)?;
-        (found.coefficients, found.left_out)
+        let solution = robust_fit(matrix.view(), &table.logs, &penalties)?;
+        (solution.coefficients, solution.leave_one_out)
     };
     Candidate::new(Curve::Ridge(Ridge { chosen, coefficients }), residuals)
 }
@@ -87,6 +97,6 @@ fn subtract_level<'a>(values: impl Iterator<Item = &'a mut f64>) {
     for value in values {
         let level = level.get_or_insert(*value);
         *value -= *level;
-        *level += TRACKING * *value;
+        *level += LEVEL_SMOOTHING * *value;
     }
 }

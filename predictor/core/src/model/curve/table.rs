@@ -1,4 +1,4 @@
-//! Durations beside their inputs, and the scales on which curves see those.
+//! The training table of durations and inputs, and the encoding of each input.
 
 use ndarray::Array2;
 
@@ -6,7 +6,7 @@ use crate::model::duration::EPSILON;
 use crate::model::inputs::Input;
 
 /// The commonest categories of a feature that get an effect of their own.
-const MOST_CATEGORIES: usize = 16;
+const MAX_CATEGORIES: usize = 16;
 
 /// Rows in order of time, with no value missing.
 #[derive(Debug)]
@@ -27,14 +27,14 @@ pub struct Axis {
 
 #[derive(Clone, Debug)]
 pub enum Scale {
-    Numbers(Numbers),
+    NumericScale(NumericScale),
     /// One column for each.
     Categories(Vec<f32>),
 }
 
 /// Standardised logarithms or, where some values are negative, standardised values.
 #[derive(Clone, Copy, Debug)]
-pub struct Numbers {
+pub struct NumericScale {
     pub lowest: f32,
     pub median: f32,
     pub highest: f32,
@@ -60,7 +60,7 @@ impl Table {
         let mut sorted = values.clone();
         sorted.sort_unstable_by(f32::total_cmp);
         let scale = match input {
-            Input::Number(_) => Numbers::of(&sorted).map(Scale::Numbers),
+            Input::Number(_) => NumericScale::of(&sorted).map(Scale::NumericScale),
             Input::Category(_) | Input::Calendar(_) => categories(&sorted).map(Scale::Categories),
         };
         if let Some(scale) = scale {
@@ -102,32 +102,36 @@ pub fn encode(axes: &[Axis], chosen: &[usize], point: &[f32]) -> Vec<f64> {
 impl Axis {
     pub fn width(&self) -> usize {
         match &self.scale {
-            Scale::Numbers(_) => 1,
+            Scale::NumericScale(_) => 1,
             Scale::Categories(categories) => categories.len(),
         }
     }
 
-    pub fn numbers(&self) -> Option<&Numbers> {
+    pub fn numbers(&self) -> Option<&NumericScale> {
         match &self.scale {
-            Scale::Numbers(numbers) => Some(numbers),
+            Scale::NumericScale(numbers) => Some(numbers),
             Scale::Categories(_) => None,
         }
     }
 
     /// The nearest value within the range seen.
     pub fn clamp(&self, value: f32) -> f32 {
-        self.numbers().map_or(value, |it| value.clamp(it.lowest, it.highest))
+        self.numbers().map_or(value, |range| value.clamp(range.lowest, range.highest))
     }
 
     fn encode(&self, value: f32, cells: &mut Vec<f64>) {
         match &self.scale {
-            Scale::Numbers(it) => cells.push((it.stretch(value) - it.mean) / it.deviation),
-            Scale::Categories(all) => cells.extend(all.iter().map(|&it| f64::from(it == value))),
+            Scale::NumericScale(scale) => {
+                cells.push((scale.transform(value) - scale.mean) / scale.deviation)
+            }
+            Scale::Categories(all) => {
+                cells.extend(all.iter().map(|&category| f64::from(category == value)))
+            }
         }
     }
 }
 
-impl Numbers {
+impl NumericScale {
     fn of(sorted: &[f32]) -> Option<Self> {
         let (lowest, median, highest) =
             (*sorted.first()?, sorted[sorted.len() / 2], *sorted.last()?);
@@ -138,15 +142,15 @@ impl Numbers {
             _ => Some(0.0),
         };
         let raw = Self { lowest, median, highest, shift, mean: 0.0, deviation: 1.0 };
-        let stretched: Vec<f64> = sorted.iter().map(|&value| raw.stretch(value)).collect();
+        let transformed: Vec<f64> = sorted.iter().map(|&value| raw.transform(value)).collect();
         let count = sorted.len() as f64;
-        let mean = stretched.iter().sum::<f64>() / count;
+        let mean = transformed.iter().sum::<f64>() / count;
         let deviation =
-            (stretched.iter().map(|it| (it - mean).powi(2)).sum::<f64>() / count).sqrt();
+            (transformed.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / count).sqrt();
         (deviation > 0.0).then_some(Self { mean, deviation, ..raw })
     }
 
-    fn stretch(&self, value: f32) -> f64 {
+    fn transform(&self, value: f32) -> f64 {
         let floor = f64::from(self.lowest) / 1000.0;
         self.shift.map_or(value.into(), |shift| (f64::from(value).max(floor) + shift).ln())
     }
@@ -157,7 +161,7 @@ fn categories(sorted: &[f32]) -> Option<Vec<f32>> {
     let mut groups: Vec<&[f32]> = sorted.chunk_by(|one, other| one == other).collect();
     groups.retain(|group| group.len() >= 2);
     groups.sort_by_key(|group| std::cmp::Reverse(group.len()));
-    let says_nothing =
-        groups.len() < 2 && groups.first().is_none_or(|it| it.len() + 2 > sorted.len());
-    (!says_nothing).then(|| groups.iter().take(MOST_CATEGORIES).map(|group| group[0]).collect())
+    let is_uninformative =
+        groups.len() < 2 && groups.first().is_none_or(|group| group.len() + 2 > sorted.len());
+    (!is_uninformative).then(|| groups.iter().take(MAX_CATEGORIES).map(|group| group[0]).collect())
 }

@@ -1,11 +1,11 @@
 //! Nights on a virtual clock, with the real dispatcher, forecast and router.
 
 mod failures;
-mod night;
-mod omens;
 mod reports;
+mod scenario;
 mod service;
 mod slas;
+mod warnings;
 
 const USERS: &str = "name: users\nschedule: '0 1 * * *'\nowner: people
 tasks: {snapshot: {shell: 'true'}}";

@@ -1,19 +1,19 @@
 //! What the digest and the weekly report say.
 
 use landfall_alerting::{Addressee, Cell, DueReport, ReportKind, Section, Tone};
+use landfall_predictor::input::Named;
 use landfall_predictor::risk::{Cause, Risk};
-use landfall_predictor::scene::Named;
 use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{RunKey, SlaOutcome};
 
-use super::night::{Night, time};
+use super::scenario::{Scenario, time};
 use super::{ORDERS, USERS, USUAL};
-use crate::alerts::prospects;
+use crate::alerts::upcoming_slas;
 use crate::reports::{digest, weekly};
 
 fn due(kind: ReportKind, owners: &[&str], at: Moment) -> DueReport {
     let (to, owners) =
-        (Addressee::Owner("trade".into()), owners.iter().map(|&it| it.into()).collect());
+        (Addressee::Owner("trade".into()), owners.iter().map(|&owner| owner.into()).collect());
     DueReport { kind, key: String::new(), to, owners, at }
 }
 
@@ -45,15 +45,15 @@ fn a_digest_has_an_owners_slas_likely_failures_and_results_with_the_worst_first(
       long: {shell: 'true', sla: {by: '08:00'}}
       new: {shell: 'true', sla: {by: '09:00'}}
       theirs: {shell: 'true', owner: money, sla: {by: '02:00'}}";
-    let mut night =
-        Night::new("", &[USERS, ORDERS, others], &[USUAL, &[("more/long", 600)]].concat());
-    let now = night.at("00:30").now;
-    let shaky = [
+    let mut scenario =
+        Scenario::new("", &[USERS, ORDERS, others], &[USUAL, &[("more/long", 600)]].concat());
+    let now = scenario.at("00:30").now;
+    let risks = [
         ("trade", "a", Cause::Failed),
         ("trade", "b", Cause::Record),
         ("money", "c", Cause::Record),
     ];
-    let shaky = shaky.map(|(owner, task, cause)| {
+    let risks = risks.map(|(owner, task, cause)| {
         let (workflow, task, run, owner) =
             ("w".into(), task.into(), String::new(), Some(owner.into()));
         let tasks = vec![Named { workflow, scheduled_at: now.timestamp(), run, task, owner }];
@@ -65,8 +65,9 @@ fn a_digest_has_an_owners_slas_likely_failures_and_results_with_the_worst_first(
         outcome("trade", "old", 2, None),
         outcome("money", "theirs", 1, None),
     ];
-    let (due, prospects) = (due(ReportKind::Digest, &["trade"], now), prospects(night.situation()));
-    let [slas, failures, results] = &digest(&due, &prospects, &shaky, &outcomes, now)[..] else {
+    let (due, prospects) =
+        (due(ReportKind::Digest, &["trade"], now), upcoming_slas(scenario.situation()));
+    let [slas, failures, results] = &digest(&due, &prospects, &risks, &outcomes, now)[..] else {
         panic!()
     };
     let expected =
@@ -84,9 +85,9 @@ fn a_digest_has_an_owners_slas_likely_failures_and_results_with_the_worst_first(
 #[test]
 fn a_weekly_report_compares_each_owner_with_the_week_before() {
     let days = (1..=14).flat_map(|day| {
-        let late = [(2, Some(1)), (3, None)].into_iter().find(|it| it.0 == day);
+        let late = [(2, Some(1)), (3, None)].into_iter().find(|entry| entry.0 == day);
         [
-            outcome("trade", "a", day, late.map_or(Some(0), |it| it.1)),
+            outcome("trade", "a", day, late.map_or(Some(0), |entry| entry.1)),
             outcome("money", "b", day, Some(0)),
         ]
     });

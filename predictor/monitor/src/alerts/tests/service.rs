@@ -1,29 +1,30 @@
 //! Troubles of the service itself, and lines in logs.
 
-use landfall_store::{HostUsage, Loss, RunKey, Sighting};
+use landfall_store::{HostUsage, LogMatchDetail, RunKey, WorkerLosses};
 
-use super::night::{Night, time};
+use super::scenario::{Scenario, time};
 use super::{ORDERS, USERS, USUAL};
 
 #[test]
 fn a_queue_is_backed_up_once_tasks_have_waited_without_a_break() {
     let wide = "name: wide\nschedule: '0 1 * * *'
 tasks: {a: {shell: 'true'}, b: {shell: 'true'}, c: {shell: 'true'}}";
-    let mut night = Night::new("", &[wide], &[]);
-    night.slots = [("default".to_owned(), 1)].into();
-    night
+    let mut scenario = Scenario::new("", &[wide], &[]);
+    scenario.slots = [("default".to_owned(), 1)].into();
+    scenario
         .replan()
         .at("01:20")
         .succeed("wide/a")
         .at("01:40")
         .expect(["01:30 ops new: QueueBackedUp"]);
-    night.restart().at("01:50").succeed("wide/b").at("02:00");
-    night.expect(["01:50 ops recovered: QueueBackedUp"]);
+    scenario.restart().at("01:50").succeed("wide/b").at("02:00");
+    scenario.expect(["01:50 ops recovered: QueueBackedUp"]);
 }
 
 #[test]
 fn a_host_recovers_only_with_room_to_spare() {
-    let mut night = Night::new("monitoring: {free_disk: 1000MB, free_memory: 1000MB}", &[], &[]);
+    let mut scenario =
+        Scenario::new("monitoring: {free_disk: 1000MB, free_memory: 1000MB}", &[], &[]);
     for (until, megabytes, expected) in
         [("00:10", 1100, 0), ("00:20", 900, 2), ("00:30", 1100, 2), ("00:40", 1600, 0)]
     {
@@ -35,45 +36,49 @@ fn a_host_recovers_only_with_room_to_spare() {
             disk_total: total,
             disk_free: free,
         };
-        night.machines.hosts.insert("etl-1".to_owned(), usage);
-        assert_eq!(night.at(until).firing(), ["HostLowOnDisk", "HostLowOnMemory"][..expected]);
+        scenario.machines.hosts.insert("etl-1".to_owned(), usage);
+        assert_eq!(scenario.at(until).firing(), ["HostLowOnDisk", "HostLowOnMemory"][..expected]);
     }
 }
 
 #[test]
 fn a_worker_that_is_lost_while_idle_is_told_until_it_is_back() {
-    let mut night = Night::new("", &[], &[]);
-    night.machines.lost.push("etl-1".to_owned());
-    assert_eq!(night.at("03:00").expect(["00:01 ops new: WorkerLost"]).firing(), ["WorkerLost"]);
-    night.machines.lost.clear();
-    assert_eq!(night.at("03:10").firing(), [""; 0]);
+    let mut scenario = Scenario::new("", &[], &[]);
+    scenario.machines.lost.push("etl-1".to_owned());
+    assert_eq!(scenario.at("03:00").expect(["00:01 ops new: WorkerLost"]).firing(), ["WorkerLost"]);
+    scenario.machines.lost.clear();
+    assert_eq!(scenario.at("03:10").firing(), [""; 0]);
 }
 
 #[test]
 fn a_stale_forecast_is_told_and_a_restart_does_not_mend_it() {
-    let mut night = Night::new("", &[USERS, ORDERS], USUAL);
-    night.at("00:01").forecasts = false;
-    night.at("00:30").restart().at("00:40").expect(["00:16 ops new: ForecastStale"]).forecasts =
+    let mut scenario = Scenario::new("", &[USERS, ORDERS], USUAL);
+    scenario.at("00:01").forecasts = false;
+    scenario.at("00:30").restart().at("00:40").expect(["00:16 ops new: ForecastStale"]).forecasts =
         true;
-    night.at("00:50").expect(["00:40 ops recovered: ForecastStale"]);
+    scenario.at("00:50").expect(["00:40 ops recovered: ForecastStale"]);
 }
 
 #[test]
 fn invalid_files_are_told_until_they_are_mended() {
-    let mut night = Night::new("", &[&USERS.replace("shell", "shel")], &[]);
-    night.at("00:10").expect(["00:00 ops new: PublishRejected users"]);
-    assert!(night.said("PublishRejected", "log").contains("workflows/users.yaml:4:"));
-    night.publish("", &[USERS]).expect(["00:10 ops recovered: PublishRejected users"]);
-    night.rejection = Some("error: unknown key");
-    night.at("00:20").expect(["00:11 ops new: PublishRejected"]);
+    let mut scenario = Scenario::new("", &[&USERS.replace("shell", "shel")], &[]);
+    scenario.at("00:10").expect(["00:00 ops new: PublishRejected users"]);
+    assert!(scenario.alert_field("PublishRejected", "log").contains("workflows/users.yaml:4:"));
+    scenario.publish("", &[USERS]).expect(["00:10 ops recovered: PublishRejected users"]);
+    scenario.rejection = Some("error: unknown key");
+    scenario.at("00:20").expect(["00:11 ops new: PublishRejected"]);
 }
 
 #[test]
 fn events_are_told_once_and_end_without_a_message() {
     let rules = "monitoring: {log_rules: {empty: {match: '0 rows', alert: critical}}}";
-    let mut night = Night::new(rules, &[], &[]);
-    night.records.losses.push(Loss { worker: "local".into(), attempts: 2, last_at: time("00:00") });
-    night.records.sightings.push(Sighting {
+    let mut scenario = Scenario::new(rules, &[], &[]);
+    scenario.records.losses.push(WorkerLosses {
+        worker: "local".into(),
+        attempts: 2,
+        last_at: time("00:00"),
+    });
+    scenario.records.log_matches.push(LogMatchDetail {
         run: RunKey(1),
         workflow: "orders".into(),
         task: "load".into(),
@@ -81,8 +86,8 @@ fn events_are_told_once_and_end_without_a_message() {
         rule: "empty".into(),
         line: "copied 0 rows".into(),
     });
-    night.at("00:10");
-    night.expect(["00:01 trade new: LogMatched orders/load", "00:01 ops new: WorkerLost"]);
-    night.records = Default::default();
-    assert_eq!(night.at("00:30").expect([]).firing(), [""; 0]);
+    scenario.at("00:10");
+    scenario.expect(["00:01 trade new: LogMatched orders/load", "00:01 ops new: WorkerLost"]);
+    scenario.records = Default::default();
+    assert_eq!(scenario.at("00:30").expect([]).firing(), [""; 0]);
 }

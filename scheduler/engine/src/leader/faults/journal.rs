@@ -24,7 +24,7 @@ pub const PROJECT: [(&str, &str); 4] = [
     ),
     ("workflows/manual.yaml", "name: manual\ntasks: {asked: {shell: x, pool: db}}"),
 ];
-/// Those of `load`.
+/// The period and task count of `load`.
 pub const PERIOD: Millis = Millis::seconds(10);
 pub const TASKS: usize = 4;
 

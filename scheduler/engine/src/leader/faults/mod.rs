@@ -1,7 +1,7 @@
 //! Thousands of overlapping faults on a virtual clock, among two schedulers and three workers.
 //!
-//! The schedulers are real [`Leader`]s on a real PostgreSQL, and the test only says when each takes
-//! a turn. The workers are stand-ins. The verdict rests on their journal.
+//! The schedulers are real [`Leader`]s on a real PostgreSQL; the test only decides when each runs a
+//! cycle. The workers are fakes, and the assertions use their journal.
 
 mod journal;
 #[path = "../../../../../tests/faults/trials.rs"]
@@ -12,14 +12,14 @@ mod worker;
 
 use landfall_project::{SourceFile, Sources};
 use landfall_scheduler::time::{Millis, Moment};
-use landfall_store::{AttemptStatus, LetterKey, Location, Origin, RunFilter, WorkerState};
+use landfall_store::{AttemptStatus, CommandKey, Location, Origin, RunFilter, WorkerState};
 use tokio::time::Instant;
 
 use self::journal::{Journal, PERIOD, PROJECT, TASKS};
 use self::trials::{Dice, Tally};
 use self::virtual_database::{START, VirtualDatabase, seconds};
 use self::worker::VirtualWorker;
-use super::{Hands, Leader};
+use super::{Leader, WorkerBackend};
 use crate::{Actor, Command, Engine, Refusal, Reply, Settings, Trigger, clock};
 
 #[derive(Clone, Copy, Debug)]
@@ -56,7 +56,7 @@ struct Scheduler {
     leader: Leader,
     /// How far its wall clock is from the true time.
     skew: Millis,
-    away_until: Moment,
+    paused_until: Moment,
 }
 
 struct Cluster {
@@ -64,22 +64,22 @@ struct Cluster {
     schedulers: Vec<Scheduler>,
     workers: Vec<VirtualWorker>,
     journal: Journal,
-    dice: Dice,
+    rng: Dice,
     /// The true time.
     now: Moment,
     /// What the monotonic clock read at the start.
     origin: Instant,
-    /// The triggers that the store has taken.
-    letters: Vec<LetterKey>,
+    /// The trigger commands that the store has accepted.
+    command_ids: Vec<CommandKey>,
 }
 
 #[test]
 #[ignore = "needs PostgreSQL: run tests/services.sh"]
 fn no_fault_loses_a_task_or_runs_one_early_twice_at_once_or_past_its_pool() {
     let (count, faults) = if trials::is_full_run() { (6, 1000) } else { (1, 150) };
-    trials::run("virtual-scheduling", count, |dice| {
+    trials::run("virtual-scheduling", count, |rng| {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        runtime.unwrap().block_on(trial(dice, faults))
+        runtime.unwrap().block_on(trial(rng, faults))
     });
 }
 
@@ -92,7 +92,7 @@ async fn a_step_of_the_databases_clock_does_not_shorten_a_workers_lease() {
         cluster.advance().await;
     }
     let last_heard = cluster.now;
-    cluster.workers[0].away_until = last_heard + Millis::hours(1);
+    cluster.workers[0].paused_until = last_heard + Millis::hours(1);
     cluster.database.skew = Millis::minutes(1);
     while store.workers().await.unwrap()[0].state != WorkerState::Lost {
         assert!(cluster.now - last_heard < Millis::seconds(30), "it was never given up");
@@ -101,16 +101,16 @@ async fn a_step_of_the_databases_clock_does_not_shorten_a_workers_lease() {
     assert!(cluster.now - last_heard >= worker::LEASE);
 }
 
-async fn trial(mut dice: Dice, faults: usize) -> Tally {
-    let (faults, mut tally) = (dice.deal(&FAULTS, faults), Tally::default());
-    let mut cluster = Cluster::start(dice).await;
+async fn trial(mut rng: Dice, faults: usize) -> Tally {
+    let (faults, mut tally) = (rng.deal(&FAULTS, faults), Tally::default());
+    let mut cluster = Cluster::start(rng).await;
     for fault in faults {
         cluster.inject(fault).await;
         tally.fault(fault);
-        for _ in 0..=cluster.dice.below(3) {
+        for _ in 0..=cluster.rng.below(3) {
             cluster.advance().await;
         }
-        if cluster.dice.below(20) == 0 {
+        if cluster.rng.below(20) == 0 {
             cluster.trigger().await;
         }
     }
@@ -119,53 +119,56 @@ async fn trial(mut dice: Dice, faults: usize) -> Tally {
 }
 
 impl Cluster {
-    async fn start(dice: Dice) -> Self {
+    async fn start(rng: Dice) -> Self {
         let (database, origin) = (VirtualDatabase::create().await, Instant::now());
         clock::VIRTUAL.set(Some((START, origin)));
         let mut settings = Settings::new("unused", Location::Postgres(String::new()));
         (settings.lease, settings.horizon) = (Millis::seconds(4), Millis::minutes(1));
-        settings.notice_capacity = 1;
+        settings.event_capacity = 1;
         let scheduler = || {
             let (engine, requests) = Engine::new(settings.clone(), database.store.clone());
-            let leader = Leader::new(engine, requests, Hands::crew());
-            Scheduler { leader, skew: Millis::ZERO, away_until: START }
+            let leader = Leader::new(engine, requests, WorkerBackend::remote());
+            Scheduler { leader, skew: Millis::ZERO, paused_until: START }
         };
         let mut schedulers = vec![scheduler(), scheduler()];
         let files = PROJECT.map(|(path, text)| (path.to_owned(), SourceFile::plain(text)));
         let first = &mut schedulers[0].leader;
         let files = first.engine.stage(&Sources::from_files(files).unwrap()).await.unwrap();
         let publish = Command::Publish { files, publication: Default::default() };
-        let letter = first.engine.post(Actor::unrestricted("test"), publish).await.unwrap();
+        let command_id = first.engine.enqueue(Actor::unrestricted("test"), publish).await.unwrap();
         first.step().await.unwrap();
-        assert_eq!(first.engine.published(letter, None).await.unwrap().release.problems, []);
+        assert_eq!(
+            first.engine.wait_for_published(command_id, None).await.unwrap().release.problems,
+            []
+        );
         let workers = ["a", "b", "c"].map(|name| VirtualWorker::new(name, &settings)).into();
-        let (journal, letters) = Default::default();
-        Self { database, schedulers, workers, journal, dice, now: START, origin, letters }
+        let (journal, command_ids) = Default::default();
+        Self { database, schedulers, workers, journal, rng, now: START, origin, command_ids }
     }
 
     /// One fault in four lasts about as long as a lease, or longer.
     async fn inject(&mut self, fault: Fault) {
-        let (least, most) = if self.dice.below(4) == 0 { (4, 12) } else { (1, 3) };
-        let until = self.now + seconds(&mut self.dice, least, most);
-        let skew = seconds(&mut self.dice, -45, 45);
+        let (least, most) = if self.rng.below(4) == 0 { (4, 12) } else { (1, 3) };
+        let until = self.now + seconds(&mut self.rng, least, most);
+        let skew = seconds(&mut self.rng, -45, 45);
         let epoch = |node: usize| self.schedulers[node].leader.term.map(|term| term.epoch);
         let node = usize::from(epoch(1) > epoch(0));
-        let worker = self.dice.below(self.workers.len());
+        let worker = self.rng.below(self.workers.len());
         match fault {
             Fault::KillLeader => {
                 self.interrupt(node, until).await;
                 let old = &mut self.schedulers[node].leader;
                 let (engine, requests) =
                     Engine::new(old.engine.settings().clone(), self.database.store.clone());
-                let mut new = Leader::new(engine, requests, Hands::crew());
-                // No turn here waits for the bell, and a new one would only cost a connection.
-                std::mem::swap(&mut new.bell, &mut old.bell);
+                let mut new = Leader::new(engine, requests, WorkerBackend::remote());
+                // No cycle here waits on the listener, and a new one would cost a connection.
+                std::mem::swap(&mut new.listener, &mut old.listener);
                 *old = new;
             }
-            Fault::FreezeLeader => self.schedulers[node].away_until = until,
+            Fault::FreezeLeader => self.schedulers[node].paused_until = until,
             Fault::CutOffLeader => self.interrupt(node, until).await,
             Fault::KillWorker => self.workers[worker].kill(until, &mut self.journal),
-            Fault::FreezeWorker => self.workers[worker].away_until = until,
+            Fault::FreezeWorker => self.workers[worker].paused_until = until,
             Fault::CutOffWorker => self.workers[worker].cut_off_until = until,
             Fault::DemoteDatabase => self.database.read_only_until = until,
             Fault::FillDisk => self.database.full_until = until,
@@ -174,38 +177,38 @@ impl Cluster {
         }
     }
 
-    /// A turn that fails at some write, or that commits and never hears so.
+    /// Runs a cycle that fails at some write, or commits without getting the acknowledgement.
     async fn interrupt(&mut self, node: usize, until: Moment) {
         self.advance_workers().await;
-        self.database.fail_soon(self.now, &mut self.dice).await;
-        self.turn(node).await;
+        self.database.fail_soon(self.now, &mut self.rng).await;
+        self.cycle(node).await;
         self.database.advance_to(self.now).await;
         let scheduler = &mut self.schedulers[node];
-        (scheduler.leader.office, scheduler.away_until) = (None, until);
+        (scheduler.leader.state, scheduler.paused_until) = (None, until);
     }
 
-    /// Lets about a second pass, in which all that can take a turn do.
+    /// Advances about a second and runs a cycle on every available node.
     async fn advance(&mut self) {
         self.advance_workers().await;
-        for node in self.dice.deal(&[0, 1], 2) {
-            if self.schedulers[node].away_until <= self.now {
-                self.turn(node).await;
+        for node in self.rng.deal(&[0, 1], 2) {
+            if self.schedulers[node].paused_until <= self.now {
+                self.cycle(node).await;
             }
         }
     }
 
     async fn advance_workers(&mut self) {
-        self.now = self.now + Millis(500 + self.dice.below(1000) as i64);
-        let Self { database, workers, journal, dice, now, .. } = self;
+        self.now = self.now + Millis(500 + self.rng.below(1000) as i64);
+        let Self { database, workers, journal, rng, now, .. } = self;
         database.advance_to(*now).await;
         workers.iter_mut().for_each(|worker| worker.run_until(*now, journal));
         for worker in workers {
             // A worker that the database refuses keeps what it has, and tries again.
-            let _ = worker.exchange(&database.store, *now, journal, dice).await;
+            let _ = worker.exchange(&database.store, *now, journal, rng).await;
         }
     }
 
-    async fn turn(&mut self, node: usize) {
+    async fn cycle(&mut self, node: usize) {
         let scheduler = &mut self.schedulers[node];
         let wall = self.now + scheduler.skew;
         self.journal.latest_reading = self.journal.latest_reading.max(wall);
@@ -215,8 +218,8 @@ impl Cluster {
 
     async fn trigger(&mut self) {
         let trigger = Command::Trigger(Trigger { workflow: "manual".into(), ..Trigger::default() });
-        let posted = self.schedulers[0].leader.engine.post(Actor::unrestricted("test"), trigger);
-        self.letters.extend(posted.await.ok());
+        let posted = self.schedulers[0].leader.engine.enqueue(Actor::unrestricted("test"), trigger);
+        self.command_ids.extend(posted.await.ok());
     }
 
     /// Without further faults, all that was due by now must get done.
@@ -224,7 +227,7 @@ impl Cluster {
         let (store, end) = (self.database.store.clone(), self.now);
         let ticks = (1..).map(|number| START + Millis(PERIOD.0 * number));
         let ticks: Vec<_> = ticks.take_while(|&tick| tick <= end).collect();
-        let expected = ticks.len() * TASKS + ticks.len() / 3 + self.letters.len();
+        let expected = ticks.len() * TASKS + ticks.len() / 3 + self.command_ids.len();
         while self.journal.done_by(end) < expected {
             assert!(self.now - end < Millis::minutes(20), "tasks were lost");
             self.advance().await;
@@ -241,8 +244,8 @@ impl Cluster {
         runs.sort_by_key(|run| run.tick);
         let loads = runs.iter().filter(|run| run.workflow == "load");
         assert_eq!(Vec::from_iter(loads.map(|run| run.tick)), ticks, "each period has one run");
-        for &letter in &self.letters {
-            let reply = store.reply_to(letter).await.unwrap().unwrap();
+        for &command_id in &self.command_ids {
+            let reply = store.reply_to(command_id).await.unwrap().unwrap();
             let reply: Result<Reply, Refusal> = serde_json::from_str(&reply).unwrap();
             let Ok(Reply::Run(made)) = reply else { panic!("{reply:?}") };
             assert!(runs.iter().any(|run| run.id == made.id), "an acknowledged run was lost");

@@ -16,7 +16,7 @@ use crate::{Settings, Slots};
 pub const LEASE: Millis = Millis::seconds(7);
 
 pub struct VirtualWorker {
-    pub away_until: Moment,
+    pub paused_until: Moment,
     /// Until then, replies do not reach it, and only some of its requests reach the database.
     pub cut_off_until: Moment,
     record: WorkerRecord,
@@ -41,7 +41,7 @@ impl VirtualWorker {
         let settings = Settings { slots: Slots::shared(3), ..settings.clone() };
         let record = record(&settings, HostUsage::default());
         Self {
-            away_until: START,
+            paused_until: START,
             cut_off_until: START,
             record: WorkerRecord { name: name.to_owned(), place: name.to_owned(), ..record },
             session: None,
@@ -56,7 +56,7 @@ impl VirtualWorker {
     pub fn kill(&mut self, restart_at: Moment, journal: &mut Journal) {
         self.processes.drain(..).for_each(|process| journal.end(process.work, false));
         self.ends.clear();
-        (self.session, self.away_until) = (None, restart_at);
+        (self.session, self.paused_until) = (None, restart_at);
     }
 
     pub fn run_until(&mut self, now: Moment, journal: &mut Journal) {
@@ -65,7 +65,7 @@ impl VirtualWorker {
             let status =
                 if process.ends_at <= limit { process.status } else { AttemptStatus::Lost };
             journal.end(process.work, status == AttemptStatus::Success);
-            let end = AttemptEnd::bare(status, process.ends_at.min(limit), None);
+            let end = AttemptEnd::without_usage(status, process.ends_at.min(limit), None);
             self.ends.push((process.attempt, end));
         }
     }
@@ -75,10 +75,10 @@ impl VirtualWorker {
         store: &Store,
         now: Moment,
         journal: &mut Journal,
-        dice: &mut Dice,
+        rng: &mut Dice,
     ) -> Result<()> {
         let is_cut_off = now < self.cut_off_until;
-        if now < self.away_until || (is_cut_off && dice.below(3) > 0) {
+        if now < self.paused_until || (is_cut_off && rng.below(3) > 0) {
             return Ok(());
         }
         let is_renewed = match &self.session {
@@ -101,20 +101,20 @@ impl VirtualWorker {
             self.seen = AttemptKey::default();
             return Ok(());
         };
-        for errand in store.errands(session, self.seen).await? {
-            let Some(body) = errand.body else { continue };
+        for assigned in store.assigned_attempts(session, self.seen).await? {
+            let Some(body) = assigned.body else { continue };
             let assignment: Assignment = serde_json::from_str(&body).unwrap();
-            let fails = assignment.task == "right" && assignment.number == 1 && dice.below(3) == 0;
+            let fails = assignment.task == "right" && assignment.number == 1 && rng.below(3) == 0;
             // Some outlast the lease.
             let longest = if assignment.task == "right" { 12 } else { 2 };
             self.processes.push(Process {
-                attempt: errand.attempt,
+                attempt: assigned.attempt,
                 work: journal.begin(&assignment),
-                ends_at: now + seconds(dice, 0, longest),
+                ends_at: now + seconds(rng, 0, longest),
                 status: if fails { AttemptStatus::Failed } else { AttemptStatus::Success },
             });
-            self.starts.insert(errand.attempt, errand.started_at);
-            self.seen = errand.attempt;
+            self.starts.insert(assigned.attempt, assigned.started_at);
+            self.seen = assigned.attempt;
         }
         Ok(())
     }

@@ -10,16 +10,16 @@ use landfall_store::{AttemptKey, WorkerRecord};
 use crate::{Condition, Why};
 
 /// An attempt that finds no worker is tried again after this.
-pub(super) const RETRY: Millis = Millis::seconds(1);
+pub(super) const RETRY_DELAY: Millis = Millis::seconds(1);
 /// For this long after its start, an attempt's memory may not show in what its worker measures.
-const GROWING: Millis = Millis::seconds(15);
-/// A task that needs less than this share of what another waits for does not hold that one up.
-const NEGLIGIBLE: u64 = 10;
-/// After this wait nothing is negligible, since a stream of small tasks may never leave room.
-const PATIENCE: Millis = Millis::minutes(1);
+const MEMORY_RAMP_UP: Millis = Millis::seconds(15);
+/// A task may bypass a reservation if it needs less than the reserved memory divided by this.
+const NEGLIGIBLE_RATIO: u64 = 10;
+/// After this wait no task bypasses a reservation, or small tasks could starve a large one.
+const STARVATION_TIMEOUT: Millis = Millis::minutes(1);
 
 /// An attempt that is running.
-pub(super) struct Occupant<'a> {
+pub(super) struct RunningAttempt<'a> {
     pub attempt: AttemptKey,
     pub worker: &'a str,
     pub queue: &'a str,
@@ -28,7 +28,7 @@ pub(super) struct Occupant<'a> {
 }
 
 /// An attempt that the dispatcher would start.
-pub(super) struct Applicant<'a> {
+pub(super) struct PlacementRequest<'a> {
     pub instance: InstanceId,
     /// Lower is more urgent.
     pub rank: u32,
@@ -42,14 +42,14 @@ pub(super) struct Capacity {
     pub slots: QueueSlots,
     /// Attempts that run outside those slots, as on a worker that drains. Each is given a slot of
     /// its own in the plan, which is outdated when it ends.
-    pub strays: HashSet<AttemptKey>,
+    pub overflow: HashSet<AttemptKey>,
     pub planned: QueueSlots,
 }
 
-/// By worker: the attempt for which its memory is being gathered, so that it is not starved.
-pub(super) type Claims = HashMap<String, Claim>;
+/// By worker: the attempt for which its memory is reserved, to prevent starvation.
+pub(super) type Reservations = HashMap<String, Reservation>;
 
-pub(super) struct Claim {
+pub(super) struct Reservation {
     instance: InstanceId,
     rank: u32,
     memory: u64,
@@ -57,154 +57,187 @@ pub(super) struct Claim {
     until: Moment,
 }
 
-/// Who runs what, during one turn.
-pub(super) struct Seating<'a> {
-    seats: Vec<Seat<'a>>,
+/// Places attempts on workers during one cycle.
+pub(super) struct Placer<'a> {
+    candidates: Vec<WorkerLoad<'a>>,
     slots: &'a QueueSlots,
     now: Moment,
 }
 
-struct Seat<'a> {
+struct WorkerLoad<'a> {
     worker: &'a WorkerRecord,
     is_ready: bool,
     /// By the names under which the worker gives its slots.
     used: HashMap<&'a str, u32>,
     running: u32,
-    /// What its attempts are expected to need, and how much of that may be still to come.
-    booked: u64,
-    growing: u64,
+    /// The memory expected for its attempts, and the part that may not be in use yet.
+    reserved: u64,
+    ramping_up: u64,
 }
 
 impl Capacity {
     /// A queue for which any worker has slots by name runs only in those. The rest share `*`.
-    pub fn of<'a>(workers: &[WorkerRecord], running: impl Iterator<Item = Occupant<'a>>) -> Self {
-        let (taking, mut slots) = (workers.iter().filter(|it| it.is_taking()), QueueSlots::new());
-        for (queue, count) in taking.clone().flat_map(|it| &it.slots) {
+    pub fn of<'a>(
+        workers: &[WorkerRecord],
+        running: impl Iterator<Item = RunningAttempt<'a>>,
+    ) -> Self {
+        let (active, mut slots) =
+            (workers.iter().filter(|worker| worker.accepts_work()), QueueSlots::new());
+        for (queue, count) in active.clone().flat_map(|worker| &worker.slots) {
             *slots.entry(queue.clone()).or_default() += count;
         }
-        let is_shared = |queue: &str| taking.clone().any(|it| offer(it, queue).1 > 0);
+        let is_shared = |queue: &str| active.clone().any(|worker| slots_for(worker, queue).1 > 0);
         slots.retain(|queue, count| *count > 0 || !is_shared(queue));
-        let (mut planned, mut strays) = (slots.clone(), HashSet::new());
-        for Occupant { attempt, worker, queue, .. } in running {
+        let (mut planned, mut overflow) = (slots.clone(), HashSet::new());
+        for RunningAttempt { attempt, worker, queue, .. } in running {
             let class = class_of(&slots, queue);
-            if !taking.clone().any(|it| it.name == worker && offer(it, queue).0 == class) {
+            if !active
+                .clone()
+                .any(|record| record.name == worker && slots_for(record, queue).0 == class)
+            {
                 let class = if planned.contains_key(class) { class } else { queue };
                 *planned.entry(class.to_owned()).or_default() += 1;
-                strays.insert(attempt);
+                overflow.insert(attempt);
             }
         }
-        Self { slots, strays, planned }
+        Self { slots, overflow, planned }
     }
 }
 
-impl<'a> Seating<'a> {
+impl<'a> Placer<'a> {
     pub fn new<'b>(
         workers: &'a [WorkerRecord],
         slots: &'a QueueSlots,
-        running: impl Iterator<Item = Occupant<'b>>,
+        running: impl Iterator<Item = RunningAttempt<'b>>,
         now: Moment,
     ) -> Self {
-        let seat = |worker| Seat {
+        let candidate = |worker| WorkerLoad {
             worker,
             is_ready: matches!(Condition::of(worker), Condition::Ready | Condition::LowOnMemory),
             used: HashMap::new(),
             running: 0,
-            booked: 0,
-            growing: 0,
+            reserved: 0,
+            ramping_up: 0,
         };
-        let mut seats: Vec<_> = workers.iter().map(seat).collect();
-        for Occupant { worker, queue, memory, since, .. } in running {
-            if let Some(seat) = seats.iter_mut().find(|seat| seat.worker.name == worker) {
-                seat.take(queue, memory, now - since < GROWING);
+        let mut candidates: Vec<_> = workers.iter().map(candidate).collect();
+        for RunningAttempt { worker, queue, memory, since, .. } in running {
+            if let Some(candidate) =
+                candidates.iter_mut().find(|candidate| candidate.worker.name == worker)
+            {
+                candidate.assign(queue, memory, now - since < MEMORY_RAMP_UP);
             }
         }
-        Self { seats, slots, now }
+        Self { candidates, slots, now }
     }
 
-    /// The worker's position, or why there is none.
-    pub fn place(&mut self, wish: &Applicant<'_>, claims: &mut Claims) -> Result<usize, Why> {
-        let (class, now) = (class_of(self.slots, wish.queue), self.now);
-        let own = claims.values().find(|it| it.instance == wish.instance && it.until > now);
-        let since = own.map_or(now, |claim| claim.since);
-        claims.retain(|_, claim| claim.until > now && claim.instance != wish.instance);
-        let is_claimed = |seat: &Seat<'_>| {
-            claims.get(&seat.worker.name).is_some_and(|claim| claim.keeps_out(wish, now))
-        };
-        let serving = self.seats.iter().enumerate().filter(|(_, seat)| {
-            let (name, count) = offer(seat.worker, wish.queue);
-            seat.is_ready && name == class && count > 0
+    /// Returns the chosen worker's index, or the reason why none fits.
+    pub fn place(
+        &mut self,
+        request: &PlacementRequest<'_>,
+        reservations: &mut Reservations,
+    ) -> Result<usize, Why> {
+        let (class, now) = (class_of(self.slots, request.queue), self.now);
+        let own = reservations.values().find(|reservation| {
+            reservation.instance == request.instance && reservation.until > now
         });
-        let open = serving.clone().filter(|(_, seat)| seat.has_slot(wish.queue));
+        let since = own.map_or(now, |reservation| reservation.since);
+        reservations.retain(|_, reservation| {
+            reservation.until > now && reservation.instance != request.instance
+        });
+        let is_reserved = |candidate: &WorkerLoad<'_>| {
+            reservations
+                .get(&candidate.worker.name)
+                .is_some_and(|reservation| reservation.blocks(request, now))
+        };
+        let serving = self.candidates.iter().enumerate().filter(|(_, candidate)| {
+            let (name, count) = slots_for(candidate.worker, request.queue);
+            candidate.is_ready && name == class && count > 0
+        });
+        let open = serving.clone().filter(|(_, candidate)| candidate.has_slot(request.queue));
         if open.clone().next().is_none() {
-            return Err(Why::WorkersUnwell { queue: wish.queue.to_owned() });
+            return Err(Why::WorkersUnwell { queue: request.queue.to_owned() });
         }
-        let fits =
-            |seat: &Seat<'_>| !seat.is_short() && !is_claimed(seat) && seat.room() >= wish.memory;
-        let fitting = open.filter(|(_, seat)| fits(seat));
+        let fits = |candidate: &WorkerLoad<'_>| {
+            !candidate.is_low_on_memory()
+                && !is_reserved(candidate)
+                && candidate.available_memory() >= request.memory
+        };
+        let fitting = open.filter(|(_, candidate)| fits(candidate));
         let mut chosen = fitting.min_by(|one, other| one.1.load().total_cmp(&other.1.load()));
 
-        // Where it fits nowhere, it waits for the largest worker.
-        // An idle one is the best that there will be, and a peak is only an estimate.
-        let roomiest = serving.filter(|(_, seat)| !is_claimed(seat));
-        let has_waited = now - since >= PATIENCE;
-        let roomiest = roomiest.max_by_key(|(_, seat)| {
-            // What a busy one would have if emptied is not known. Machines of one kind tie.
-            let most = if seat.running == 0 && !has_waited { seat.room() } else { seat.size() };
-            ((most + (1 << 29)) >> 30, seat.room() + seat.booked)
+        // An attempt that fits nowhere waits for the largest worker, and starts once that is idle,
+        // because a peak is only an estimate.
+        let largest = serving.filter(|(_, candidate)| !is_reserved(candidate));
+        let has_waited = now - since >= STARVATION_TIMEOUT;
+        let largest = largest.max_by_key(|(_, candidate)| {
+            // A busy worker's idle memory is unknown. Rounding to GiB makes identical machines tie.
+            let most = if candidate.running == 0 && !has_waited {
+                candidate.available_memory()
+            } else {
+                candidate.usable_memory()
+            };
+            ((most + (1 << 29)) >> 30, candidate.available_memory() + candidate.reserved)
         });
-        if let Some((_, seat)) = roomiest.filter(|_| chosen.is_none() && wish.memory > 0) {
-            let is_as_good_as_idle = seat.booked == 0 && has_waited;
-            if seat.running > 0 && !(is_as_good_as_idle && seat.has_slot(wish.queue)) {
-                let Applicant { instance, rank, memory, .. } = *wish;
-                let claim = Claim { instance, rank, memory, since, until: now + RETRY + RETRY };
-                claims.insert(seat.worker.name.clone(), claim);
-            } else if !seat.is_short() {
-                chosen = roomiest;
+        if let Some((_, candidate)) = largest.filter(|_| chosen.is_none() && request.memory > 0) {
+            let is_as_good_as_idle = candidate.reserved == 0 && has_waited;
+            if candidate.running > 0 && !(is_as_good_as_idle && candidate.has_slot(request.queue)) {
+                let PlacementRequest { instance, rank, memory, .. } = *request;
+                let reservation = Reservation {
+                    instance,
+                    rank,
+                    memory,
+                    since,
+                    until: now + RETRY_DELAY + RETRY_DELAY,
+                };
+                reservations.insert(candidate.worker.name.clone(), reservation);
+            } else if !candidate.is_low_on_memory() {
+                chosen = largest;
             }
         }
-        let (position, _) = chosen.ok_or(Why::NoMemory { bytes: wish.memory })?;
-        self.seats[position].take(wish.queue, wish.memory, true);
+        let (position, _) = chosen.ok_or(Why::NoMemory { bytes: request.memory })?;
+        self.candidates[position].assign(request.queue, request.memory, true);
         Ok(position)
     }
 }
 
-impl Claim {
-    fn keeps_out(&self, wish: &Applicant<'_>, now: Moment) -> bool {
-        let negligible = if now - self.since < PATIENCE { self.memory / NEGLIGIBLE } else { 0 };
-        self.rank <= wish.rank && wish.memory > negligible
+impl Reservation {
+    fn blocks(&self, request: &PlacementRequest<'_>, now: Moment) -> bool {
+        let negligible =
+            if now - self.since < STARVATION_TIMEOUT { self.memory / NEGLIGIBLE_RATIO } else { 0 };
+        self.rank <= request.rank && request.memory > negligible
     }
 }
 
-impl Seat<'_> {
-    fn take(&mut self, queue: &str, memory: u64, is_growing: bool) {
-        *self.used.entry(offer(self.worker, queue).0).or_default() += 1;
+impl WorkerLoad<'_> {
+    fn assign(&mut self, queue: &str, memory: u64, is_ramping_up: bool) {
+        *self.used.entry(slots_for(self.worker, queue).0).or_default() += 1;
         self.running += 1;
-        self.booked += memory;
-        self.growing += if is_growing { memory } else { 0 };
+        self.reserved += memory;
+        self.ramping_up += if is_ramping_up { memory } else { 0 };
     }
 
     fn has_slot(&self, queue: &str) -> bool {
-        let (name, count) = offer(self.worker, queue);
+        let (name, count) = slots_for(self.worker, queue);
         self.used.get(name).copied().unwrap_or(0) < count
     }
 
-    fn is_short(&self) -> bool {
+    fn is_low_on_memory(&self) -> bool {
         Condition::of(self.worker) == Condition::LowOnMemory
     }
 
-    fn size(&self) -> u64 {
+    fn usable_memory(&self) -> u64 {
         self.worker.usage.memory_total.saturating_sub(self.worker.least_memory)
     }
 
-    /// The memory that a further attempt can count on.
-    fn room(&self) -> u64 {
+    /// Returns the memory available to another attempt.
+    fn available_memory(&self) -> u64 {
         let usage = self.worker.usage;
-        let measured = usage.memory_free.saturating_sub(self.growing);
-        let unbooked = usage.memory_total.saturating_sub(self.booked);
-        measured.min(unbooked).saturating_sub(self.worker.least_memory)
+        let measured = usage.memory_free.saturating_sub(self.ramping_up);
+        let unreserved = usage.memory_total.saturating_sub(self.reserved);
+        measured.min(unreserved).saturating_sub(self.worker.least_memory)
     }
 
-    /// The shares of its slots and of its processors that are in use, added up.
+    /// Returns the sum of the worker's slot and CPU utilisation.
     fn load(&self) -> f32 {
         let slots: u32 = self.worker.slots.values().sum();
         self.running as f32 / slots as f32 + self.worker.usage.cpu
@@ -212,7 +245,7 @@ impl Seat<'_> {
 }
 
 /// The name and the number of the slots that a worker has for a queue.
-fn offer<'a>(worker: &'a WorkerRecord, queue: &str) -> (&'a str, u32) {
+fn slots_for<'a>(worker: &'a WorkerRecord, queue: &str) -> (&'a str, u32) {
     let slots = worker.slots.get_key_value(queue).or(worker.slots.get_key_value(ANY_QUEUE));
     slots.map_or(("", 0), |(name, &count)| (name, count))
 }

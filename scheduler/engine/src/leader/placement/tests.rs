@@ -31,8 +31,10 @@ fn worker(name: &str, slots: &str, free: u64) -> WorkerRecord {
 }
 
 /// Each as its worker, its queue and its GiB.
-fn occupants<'a>(running: &'a [(&str, &str, u64)]) -> impl Iterator<Item = Occupant<'a>> {
-    running.iter().zip(1..).map(|(&(worker, queue, memory), id)| Occupant {
+fn running_attempts<'a>(
+    running: &'a [(&str, &str, u64)],
+) -> impl Iterator<Item = RunningAttempt<'a>> {
+    running.iter().zip(1..).map(|(&(worker, queue, memory), id)| RunningAttempt {
         attempt: AttemptKey(id),
         worker,
         queue,
@@ -41,17 +43,19 @@ fn occupants<'a>(running: &'a [(&str, &str, u64)]) -> impl Iterator<Item = Occup
     })
 }
 
-/// Where each wish goes, the most urgent first, or `-`.
+/// Returns the worker of each request, most urgent first, or `-` if unplaced.
 fn placed(
     workers: &[WorkerRecord],
     running: &[(&str, &str, u64)],
-    wishes: &[(&str, u64)],
+    requests: &[(&str, u64)],
 ) -> String {
-    let (capacity, mut claims) = (Capacity::of(workers, occupants(running)), Claims::new());
-    let mut seating = Seating::new(workers, &capacity.slots, occupants(running), NOW);
-    let places = wishes.iter().zip(0..).map(|(&(queue, memory), rank)| {
-        let wish = Applicant { instance: InstanceId(rank), rank, queue, memory: memory * GIB };
-        seating.place(&wish, &mut claims).map_or("-", |position| &workers[position].name)
+    let (capacity, mut reservations) =
+        (Capacity::of(workers, running_attempts(running)), Reservations::new());
+    let mut placer = Placer::new(workers, &capacity.slots, running_attempts(running), NOW);
+    let places = requests.iter().zip(0..).map(|(&(queue, memory), rank)| {
+        let request =
+            PlacementRequest { instance: InstanceId(rank), rank, queue, memory: memory * GIB };
+        placer.place(&request, &mut reservations).map_or("-", |position| &workers[position].name)
     });
     places.collect()
 }
@@ -79,7 +83,7 @@ fn a_queue_that_a_worker_names_runs_only_there() {
 fn no_slots_for_a_queue_keep_it_off_that_worker_alone() {
     let workers = [worker("a", "cpu=0,4", 16), worker("b", "1", 16)];
     assert_eq!(placed(&workers, &[], &[("cpu", 0), ("cpu", 0), ("other", 0)]), "b-a");
-    assert_eq!(Capacity::of(&workers[..1], occupants(&[])).planned["cpu"], 0);
+    assert_eq!(Capacity::of(&workers[..1], running_attempts(&[])).planned["cpu"], 0);
 }
 
 #[test]
@@ -120,25 +124,27 @@ fn a_task_that_fits_nowhere_gets_the_roomiest_worker_once_that_is_idle() {
 fn attempts_on_a_draining_worker_take_no_slot_from_the_others() {
     let mut workers = [worker("a", "4", 16), worker("b", "2", 16)];
     workers[0].drained_by = Some("ops".to_owned());
-    let capacity = Capacity::of(&workers, occupants(&[("a", "default", 0), ("b", "default", 0)]));
+    let capacity =
+        Capacity::of(&workers, running_attempts(&[("a", "default", 0), ("b", "default", 0)]));
     assert_eq!((capacity.slots[ANY_QUEUE], capacity.planned[ANY_QUEUE]), (2, 3));
-    assert_eq!(capacity.strays, [AttemptKey(1)].into());
+    assert_eq!(capacity.overflow, [AttemptKey(1)].into());
 }
 
 #[test]
 fn a_stream_of_small_tasks_does_not_starve_a_large_one() {
-    let (workers, mut claims) = ([worker("a", "8", 16)], Claims::new());
-    let slots = Capacity::of(&workers, occupants(&[])).slots;
-    let mut turn = |second, running: u64| {
+    let (workers, mut reservations) = ([worker("a", "8", 16)], Reservations::new());
+    let slots = Capacity::of(&workers, running_attempts(&[])).slots;
+    let mut cycle = |second, running: u64| {
         let (running, now) = ([("a", "default", running)], NOW + Millis::seconds(second));
-        let mut seating = Seating::new(&workers, &slots, occupants(&running), now);
+        let mut placer = Placer::new(&workers, &slots, running_attempts(&running), now);
         [(0, 40), (1, 1)].map(|(rank, gibibytes)| {
             let memory = gibibytes * GIB;
-            let wish = Applicant { instance: InstanceId(rank), rank, queue: "default", memory };
-            seating.place(&wish, &mut claims).is_ok()
+            let request =
+                PlacementRequest { instance: InstanceId(rank), rank, queue: "default", memory };
+            placer.place(&request, &mut reservations).is_ok()
         })
     };
-    assert!((0..60).all(|second| turn(second, 1) == [false, true]));
-    assert_eq!(turn(60, 1), [false, false]);
-    assert_eq!(turn(61, 0), [true, false]);
+    assert!((0..60).all(|second| cycle(second, 1) == [false, true]));
+    assert_eq!(cycle(60, 1), [false, false]);
+    assert_eq!(cycle(61, 0), [true, false]);
 }

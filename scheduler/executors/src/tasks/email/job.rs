@@ -1,7 +1,7 @@
-//! Makes the message and sends it. Every part is base64, so nothing in it can speak SMTP.
+//! Builds and sends the message. Every part is base64, so its content cannot inject SMTP commands.
 
-use landfall_connections::{OAuth2, PASSWORDS_REFUSED, Secret};
-use landfall_sync::{Context, Source, Target};
+use landfall_connections::{OAuth2, PASSWORD_LOGIN_DISABLED, Secret};
+use landfall_sync::{JobContext, Source, Target};
 use lettre::message::header::{ContentTransferEncoding, ContentType};
 use lettre::message::{Attachment, Body, MessageBuilder, MultiPart, SinglePart};
 use lettre::transport::smtp::AsyncSmtpTransportBuilder;
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::table::{Table, escape};
 use super::{WhenEmpty, mailbox};
-use crate::built_in::Report;
+use crate::built_in::JobReport;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct EmailJob {
@@ -28,7 +28,7 @@ pub(crate) struct EmailJob {
 }
 
 impl EmailJob {
-    pub async fn run(&self, context: &Context, report: &mut Report) -> Result<(), String> {
+    pub async fn run(&self, context: &JobContext, report: &mut JobReport) -> Result<(), String> {
         // First, so that a wrong address does not cost a query.
         let mut builder = Message::builder().message_id(None).subject(&self.subject);
         builder = builder.from(mailbox(self.server.settings.from.as_deref().unwrap_or_default())?);
@@ -37,9 +37,9 @@ impl EmailJob {
             MessageBuilder::cc,
             MessageBuilder::bcc,
         ]) {
-            builder = addresses
-                .iter()
-                .try_fold(builder, |builder, it| mailbox(it).map(|it| add(builder, it)))?;
+            builder = addresses.iter().try_fold(builder, |builder, address| {
+                mailbox(address).map(|parsed| add(builder, parsed))
+            })?;
         }
         let transport = transport(&self.server)?;
         let mut table = None;
@@ -54,7 +54,7 @@ impl EmailJob {
                 }
                 WhenEmpty::Skip if table.count == 0 => {
                     println!("the query gave no row, so nothing is sent");
-                    report.count(Some(0), Some(0));
+                    report.record_counts(Some(0), Some(0));
                     return Ok(());
                 }
                 _ => {}
@@ -66,11 +66,11 @@ impl EmailJob {
         let sent = log_in(transport, &self.server).await?.send(message).await;
         sent.map_err(|error| {
             let cause = format!("`{}` did not take the message: {error}", self.server.name);
-            let (status, advice) = PASSWORDS_REFUSED;
+            let (status, advice) = PASSWORD_LOGIN_DISABLED;
             if cause.contains(status) { format!("{cause}; {advice}") } else { cause }
         })?;
         println!("the message is sent; recipients: {count}, bytes: {size}");
-        report.count(report.rows, Some(size));
+        report.record_counts(report.rows, Some(size));
         Ok(())
     }
 
@@ -78,7 +78,8 @@ impl EmailJob {
         let part = |kind, body: String| {
             SinglePart::builder().header(kind).header(ContentTransferEncoding::Base64).body(body)
         };
-        let (plain, html) = table.as_ref().map(|it| (it.plain(), it.html())).unwrap_or_default();
+        let (plain, html) =
+            table.as_ref().map(|table| (table.plain(), table.html())).unwrap_or_default();
         let html = format!(
             "<!DOCTYPE html><html><body style=\"font: 14px sans-serif\"><p>{}</p>{html}</body></html>",
             escape(self.text.trim())
@@ -100,15 +101,15 @@ impl EmailJob {
 fn transport(server: &Target) -> Result<AsyncSmtpTransportBuilder, String> {
     let (address, name) = (server.address()?, &server.name);
     let host = address.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let mut trust = TlsParameters::builder(host.to_owned());
+    let mut tls_parameters = TlsParameters::builder(host.to_owned());
     if let Some(pem) = server.certificates()? {
-        trust =
-            trust.add_root_certificate(Certificate::from_pem(&pem).map_err(|it| it.to_string())?);
+        tls_parameters = tls_parameters
+            .add_root_certificate(Certificate::from_pem(&pem).map_err(|error| error.to_string())?);
     }
-    let trust = trust.build_rustls().map_err(|error| error.to_string())?;
-    let (tls, usual_port) = match (server.scheme(), server.option("tls").as_deref()) {
-        ("smtps", None) => (Tls::Wrapper(trust), 465),
-        (_, None) => (Tls::Required(trust), 587),
+    let tls_parameters = tls_parameters.build_rustls().map_err(|error| error.to_string())?;
+    let (tls, default_port) = match (server.scheme(), server.option("tls").as_deref()) {
+        ("smtps", None) => (Tls::Wrapper(tls_parameters), 465),
+        (_, None) => (Tls::Required(tls_parameters), 587),
         ("smtp", Some("none")) if server.password.is_none() => (Tls::None, 25),
         _ => return Err(format!("`{name}` may say `tls=none` only with `smtp:` and no password")),
     };
@@ -116,7 +117,7 @@ fn transport(server: &Target) -> Result<AsyncSmtpTransportBuilder, String> {
     if server.password.is_some() && server.user().is_none() {
         return Err(format!("`{name}` has a password, and no user in its URL"));
     }
-    Ok(builder.port(address.port().unwrap_or(usual_port)).tls(tls))
+    Ok(builder.port(address.port().unwrap_or(default_port)).tls(tls))
 }
 
 async fn log_in(

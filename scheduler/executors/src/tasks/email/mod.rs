@@ -10,15 +10,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::job::EmailJob;
-use super::wait::WITH_SQL;
-use super::{Process, TaskType};
+use super::wait::SQL_SYSTEMS;
+use super::{ProcessSpec, TaskType};
 use crate::built_in::Job;
 use crate::database;
 use crate::keys::Texts;
 use crate::preparation::Preparation;
-use crate::validation::Review;
+use crate::validation::Validator;
 
-const MOST_SHOWN: u32 = 5000;
+const MAX_SHOWN_ROWS: u32 = 5000;
 
 /// Sends a message, usually with the result of a query.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -66,25 +66,25 @@ impl EmailTask {
 }
 
 impl TaskType for EmailTask {
-    fn review(&self, review: &mut Review<'_>) {
-        if let Some((_, server)) = review.system(&["via"], &self.via, &[System::Smtp])
+    fn validate(&self, validator: &mut Validator<'_>) {
+        if let Some((_, server)) = validator.system(&["via"], &self.via, &[System::Smtp])
             && server.from.as_ref().is_none_or(|from| mailbox(from).is_err())
         {
             let hint = "write it like `from: Reports <reports@example.com>`".to_owned();
-            review.report(
+            validator.report(
                 &["via"],
                 format!("connection `{}` needs an address under `from`", self.via),
                 Some(hint),
             );
         }
         if self.to.is_empty() {
-            review.report(&["to"], "there is nobody to send it to", None);
+            validator.report(&["to"], "there is nobody to send it to", None);
         }
         for (key, addresses) in self.recipients() {
             for address in addresses.iter() {
-                review.template(&[key], address);
+                validator.template(&[key], address);
                 if let Some(message) = mailbox(address).err().filter(|_| !address.contains('{')) {
-                    review.report(&[key], message, Some("write several as a list".to_owned()));
+                    validator.report(&[key], message, Some("write several as a list".to_owned()));
                 }
             }
         }
@@ -93,17 +93,17 @@ impl TaskType for EmailTask {
             ("text", self.text.as_ref()),
             ("attach", self.attach.as_ref()),
         ] {
-            text.and_then(|text| review.template(&[key], text));
+            text.and_then(|text| validator.template(&[key], text));
         }
         if self.attach.as_ref().is_some_and(|name| table::is_workbook(name).is_none()) {
-            review.report(
+            validator.report(
                 &["attach"],
                 "the name must end in `.csv` or `.xlsx`",
                 Some("write it like `sales-{{ ds }}.xlsx`".to_owned()),
             );
         }
-        if self.show_rows > Some(MOST_SHOWN) {
-            review.report(
+        if self.show_rows > Some(MAX_SHOWN_ROWS) {
+            validator.report(
                 &["show_rows"],
                 "a message shows at most 5,000 rows: `attach` the rest",
                 None,
@@ -111,20 +111,20 @@ impl TaskType for EmailTask {
         }
         let Some(name) = &self.connection else {
             let keys = [("query", &self.query), ("file", &self.file), ("attach", &self.attach)];
-            return review.forbid(
+            return validator.forbid(
                 &[],
                 "a message that has no `connection`",
-                &keys.map(|(key, it)| (key, it.is_some())),
+                &keys.map(|(key, value)| (key, value.is_some())),
             );
         };
-        let dialect = review.dialect(&["connection"], name, WITH_SQL);
-        let statements = review.sql((&self.query, &self.file), name, dialect);
-        review.one_query(&[if self.query.is_some() { "query" } else { "file" }], statements);
+        let dialect = validator.dialect(&["connection"], name, SQL_SYSTEMS);
+        let statements = validator.sql((&self.query, &self.file), name, dialect);
+        validator.one_query(&[if self.query.is_some() { "query" } else { "file" }], statements);
     }
 
-    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Process, String> {
+    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {
         let source = self.connection.as_ref().map(|name| {
-            let target = preparation.target(name, WITH_SQL)?;
+            let target = preparation.target(name, SQL_SYSTEMS)?;
             let query = Some(database::query(
                 &preparation.sql(&self.query, &self.file)?,
                 target.dialect()?,
@@ -139,7 +139,10 @@ impl TaskType for EmailTask {
         });
         let server = preparation.target(&self.via, &[System::Smtp])?;
         let [to, cc, bcc] = self.recipients().map(|(key, addresses)| {
-            addresses.iter().map(|it| preparation.text(key, it)).collect::<Result<Vec<_>, _>>()
+            addresses
+                .iter()
+                .map(|address| preparation.text(key, address))
+                .collect::<Result<Vec<_>, _>>()
         });
         let line = |what, text| {
             Ok::<_, String>(
@@ -153,7 +156,7 @@ impl TaskType for EmailTask {
             text: preparation.text("the text", self.text.as_deref().unwrap_or_default())?,
             source: source.transpose()?,
             attachment: self.attach.as_ref().map(|name| line("`attach`", name)).transpose()?,
-            show_rows: self.show_rows.unwrap_or(100).min(MOST_SHOWN) as usize,
+            show_rows: self.show_rows.unwrap_or(100).min(MAX_SHOWN_ROWS) as usize,
             when_empty: self.when_empty,
         };
         Job::Email(job.into()).into_process()
@@ -163,7 +166,7 @@ impl TaskType for EmailTask {
         [self.via.as_str()].into_iter().chain(self.connection.as_deref()).collect()
     }
 
-    fn is_of_its_day(&self) -> bool {
+    fn is_unsafe_to_rerun(&self) -> bool {
         true
     }
 }

@@ -4,15 +4,14 @@ use landfall_sync::files::write_csv_record;
 use landfall_sync::{Cell, Column, Row};
 use rust_xlsxwriter::{Format, Workbook, XlsxError};
 
-use crate::preview::as_text;
+use crate::preview::escape_formula;
 
 /// In bytes. With base64 that is the 25 MB that most servers take.
-const LARGEST_ATTACHMENT: usize = 18 << 20;
+const MAX_ATTACHMENT_BYTES: usize = 18 << 20;
 /// A workbook is compressed, so it can hold this many times as much.
-const COMPRESSION: usize = 10;
-/// In bytes, of what the message itself shows: of one value, and of all.
-const LONGEST_SHOWN: usize = 1000;
-const MOST_SHOWN: usize = 1 << 20;
+const XLSX_COMPRESSION_RATIO: usize = 10;
+const MAX_SHOWN_VALUE_BYTES: usize = 1000;
+const MAX_SHOWN_BYTES: usize = 1 << 20;
 const TOO_LARGE: &str =
     "the attachment would be larger than 18 MiB: send fewer rows, or `sync` them to a file";
 
@@ -21,7 +20,7 @@ pub struct Table {
     names: Vec<String>,
     /// Each value, and whether it is a number.
     shown: Vec<Vec<(String, bool)>>,
-    most_shown: usize,
+    max_shown_rows: usize,
     size: usize,
     attachment: Option<File>,
 }
@@ -38,7 +37,7 @@ pub fn is_workbook(name: &str) -> Option<bool> {
 }
 
 impl Table {
-    pub fn new(most_shown: usize, attachment: Option<&str>) -> Result<Self, String> {
+    pub fn new(max_shown_rows: usize, attachment: Option<&str>) -> Result<Self, String> {
         let attachment = match attachment.map(is_workbook) {
             None => None,
             Some(Some(true)) => {
@@ -46,10 +45,17 @@ impl Table {
                 workbook.add_worksheet_with_constant_memory().map_err(|error| error.to_string())?;
                 Some(File::Workbook(workbook))
             }
-            // Without the mark, Excel takes the text for the system's encoding.
+            // Without a BOM, Excel assumes the system's encoding.
             Some(_) => Some(File::Csv("\u{feff}".into())),
         };
-        Ok(Self { count: 0, names: Vec::new(), shown: Vec::new(), most_shown, size: 0, attachment })
+        Ok(Self {
+            count: 0,
+            names: Vec::new(),
+            shown: Vec::new(),
+            max_shown_rows,
+            size: 0,
+            attachment,
+        })
     }
 
     /// Only the first call does anything.
@@ -64,12 +70,12 @@ impl Table {
     pub fn add(&mut self, columns: &[Column], row: Row) -> Result<(), String> {
         self.name_columns(columns)?;
         self.count += 1;
-        if self.shown.len() < self.most_shown && self.size < MOST_SHOWN {
+        if self.shown.len() < self.max_shown_rows && self.size < MAX_SHOWN_BYTES {
             let shown = row.iter().map(|cell| {
                 let text = cell.text().unwrap_or_default();
-                let more = if text.len() > LONGEST_SHOWN { "…" } else { "" };
+                let more = if text.len() > MAX_SHOWN_VALUE_BYTES { "…" } else { "" };
                 (
-                    text[..text.floor_char_boundary(LONGEST_SHOWN)].to_owned() + more,
+                    text[..text.floor_char_boundary(MAX_SHOWN_VALUE_BYTES)].to_owned() + more,
                     cell.is_number(),
                 )
             });
@@ -82,28 +88,31 @@ impl Table {
     fn attach(&mut self, row: &Row) -> Result<(), String> {
         match &mut self.attachment {
             None => {}
-            Some(File::Csv(bytes)) if bytes.len() > LARGEST_ATTACHMENT => {
+            Some(File::Csv(bytes)) if bytes.len() > MAX_ATTACHMENT_BYTES => {
                 return Err(TOO_LARGE.to_owned());
             }
             Some(File::Csv(bytes)) => {
                 let field = |cell: &Cell| {
-                    cell.text().map(|it| if cell.is_number() { it } else { as_text(&it) })
+                    cell.text()
+                        .map(|text| if cell.is_number() { text } else { escape_formula(&text) })
                 };
                 write_csv_record(bytes, row.iter().map(field), b',', "");
             }
-            Some(File::Workbook(_)) if self.size > COMPRESSION * LARGEST_ATTACHMENT => {
+            Some(File::Workbook(_))
+                if self.size > XLSX_COMPRESSION_RATIO * MAX_ATTACHMENT_BYTES =>
+            {
                 return Err(TOO_LARGE.to_owned());
             }
             Some(File::Workbook(workbook)) => {
-                for (place, cell) in row.iter().enumerate() {
-                    write_cell(workbook, self.count as u32, place as u16, cell).map_err(
+                for (index, cell) in row.iter().enumerate() {
+                    write_cell(workbook, self.count as u32, index as u16, cell).map_err(
                         |error| match error {
                             XlsxError::RowColumnLimitError => {
                                 "a sheet has at most 1,048,575 rows".to_owned()
                             }
                             error => format!(
                                 "a sheet cannot hold column `{}` of row {}: {error}",
-                                self.names[place], self.count
+                                self.names[index], self.count
                             ),
                         },
                     )?;
@@ -123,7 +132,11 @@ impl Table {
             Some(File::Csv(bytes)) => ("text/csv; charset=utf-8", bytes),
             None => ("text/csv", Vec::new()),
         };
-        if bytes.len() > LARGEST_ATTACHMENT { Err(TOO_LARGE.to_owned()) } else { Ok((kind, bytes)) }
+        if bytes.len() > MAX_ATTACHMENT_BYTES {
+            Err(TOO_LARGE.to_owned())
+        } else {
+            Ok((kind, bytes))
+        }
     }
 
     fn footnote(&self) -> String {
@@ -172,8 +185,10 @@ fn write_cell(
     let (sheet, text) = (workbook.worksheet_from_index(0)?, cell.text().unwrap_or_default());
     // A spreadsheet keeps 15 digits, so a longer number, such as an id, stays text.
     let digits = text.trim_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit).count();
-    let number =
-        text.parse::<f64>().ok().filter(|it| cell.is_number() && it.abs() < 1e15 && digits <= 15);
+    let number = text
+        .parse::<f64>()
+        .ok()
+        .filter(|number| cell.is_number() && number.abs() < 1e15 && digits <= 15);
     match (cell, number) {
         (Cell::Null, _) => Ok(sheet),
         _ if row == 0 => {

@@ -1,17 +1,17 @@
 //! The `shell` task: a command line or a short script.
 
-mod opening;
+mod evaluation;
+mod first_program;
 mod quoting;
-mod rereading;
 mod strict;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Process, TaskType};
-use crate::preparation::{LONGEST_ARGUMENT, Preparation};
+use super::{ProcessSpec, TaskType};
+use crate::preparation::{MAX_ARGUMENT_BYTES, Preparation};
 use crate::template::Piece;
-use crate::validation::Review;
+use crate::validation::Validator;
 
 const FROM_INPUT: &str = r#"eval "$(cat)""#;
 
@@ -24,24 +24,24 @@ pub struct ShellTask {
 }
 
 impl TaskType for ShellTask {
-    fn review(&self, review: &mut Review<'_>) {
-        opening::note(&self.command, review);
+    fn validate(&self, validator: &mut Validator<'_>) {
+        first_program::record_uses(&self.command, validator);
         if self.command.trim().is_empty() {
             let hint = "for a task that does nothing, write `shell: \"true\"`".to_owned();
-            review.report(&[], "the command is empty", Some(hint));
-        } else if let Some(pieces) = review.template(&[], &self.command)
+            validator.report(&[], "the command is empty", Some(hint));
+        } else if let Some(pieces) = validator.template(&[], &self.command)
             && let Err(message) = interpreter(&pieces).and_then(|_| script(&pieces))
         {
-            review.report(&[], message, None);
+            validator.report(&[], message, None);
         }
     }
 
-    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Process, String> {
+    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {
         process(&preparation.render("the command", &self.command)?)
     }
 }
 
-fn process(pieces: &[Piece]) -> Result<Process, String> {
+fn process(pieces: &[Piece]) -> Result<ProcessSpec, String> {
     let (mut words, mut script) = (interpreter(pieces)?, script(pieces)?);
     if words.is_empty() {
         words = vec!["/bin/sh", "-e"];
@@ -49,8 +49,8 @@ fn process(pieces: &[Piece]) -> Result<Process, String> {
     }
     words.extend(["-c", "--"]);
     let mut process =
-        Process { program: words[0].into(), env: script.variables, ..Process::default() };
-    if script.text.len() > LONGEST_ARGUMENT {
+        ProcessSpec { program: words[0].into(), env: script.variables, ..ProcessSpec::default() };
+    if script.text.len() > MAX_ARGUMENT_BYTES {
         // Rewriting has made it too long for one argument.
         process.input = std::mem::replace(&mut script.text, FROM_INPUT.to_owned()).into_bytes();
     }
@@ -60,7 +60,7 @@ fn process(pieces: &[Piece]) -> Result<Process, String> {
 
 fn script(pieces: &[Piece]) -> Result<quoting::Script, String> {
     let script = quoting::script(pieces)?;
-    if script.text.len() > LONGEST_ARGUMENT {
+    if script.text.len() > MAX_ARGUMENT_BYTES {
         return Err("the command is larger than 120 KiB: put it in a file of its own".to_owned());
     }
     Ok(script)
@@ -73,7 +73,7 @@ fn interpreter(pieces: &[Piece]) -> Result<Vec<&str>, String> {
         return Ok(Vec::new());
     };
     let words: Vec<_> = line.split_whitespace().collect();
-    if !words.iter().any(|word| rereading::is_shell(word)) {
+    if !words.iter().any(|word| evaluation::is_shell(word)) {
         return Err(format!("`#!{line}` names no shell: put the script in a file, and run that"));
     }
     Ok(words)

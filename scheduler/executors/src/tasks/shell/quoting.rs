@@ -5,11 +5,11 @@
 
 use std::collections::VecDeque;
 
-use super::rereading::Reading;
+use super::evaluation::Evaluation;
 use crate::template::Piece;
 
 /// Stands for a value in the text that is being read. Templates cannot hold it.
-const VALUE: char = '\0';
+const VALUE_PLACEHOLDER: char = '\0';
 
 pub struct Script {
     pub text: String,
@@ -22,7 +22,7 @@ pub fn script(pieces: &[Piece]) -> Result<Script, String> {
         match piece {
             Piece::Code(code) => source.push_str(code),
             Piece::Value(_) => {
-                source.push(VALUE);
+                source.push(VALUE_PLACEHOLDER);
                 values.push_back(piece.to_string());
             }
         }
@@ -31,14 +31,14 @@ pub fn script(pieces: &[Piece]) -> Result<Script, String> {
     if values.is_empty() {
         return Ok(Script { text: source, ..script });
     }
-    let frames = vec![Frame::new(Within::Commands(None), Reading::Data)];
+    let frames = vec![Frame::new(QuoteContext::Commands(None), Evaluation::Data)];
     let documents = Vec::new();
     Reader { rest: &source, script: &mut script, values: &mut values, frames, documents }.read()?;
     Ok(script)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Within {
+enum QuoteContext {
     /// The script itself, or a part of it up to a closing character.
     Commands(Option<char>),
     SingleQuotes,
@@ -49,26 +49,26 @@ enum Within {
     Braces,
     /// Up to this closing character.
     Arithmetic(char),
-    Document,
+    HereDocument,
 }
 
 struct Frame {
-    within: Within,
-    /// How what encloses the frame reads it.
-    reading: Reading,
+    context: QuoteContext,
+    /// How the enclosing command evaluates the frame.
+    evaluation: Evaluation,
     /// The words of the current command, without quotes.
     words: Vec<String>,
     word: String,
 }
 
 /// A here-document, which starts on the next line.
-struct Document {
+struct HereDocument {
     delimiter: String,
     is_quoted: bool,
     strips_tabs: bool,
     /// Where its delimiter stands in the script.
     written: std::ops::Range<usize>,
-    reading: Reading,
+    evaluation: Evaluation,
 }
 
 struct Reader<'a> {
@@ -76,24 +76,25 @@ struct Reader<'a> {
     script: &'a mut Script,
     values: &'a mut VecDeque<String>,
     frames: Vec<Frame>,
-    documents: Vec<Document>,
+    documents: Vec<HereDocument>,
 }
 
 impl Frame {
-    fn new(within: Within, reading: Reading) -> Self {
-        Self { within, reading, words: Vec::new(), word: String::new() }
+    fn new(context: QuoteContext, evaluation: Evaluation) -> Self {
+        Self { context, evaluation, words: Vec::new(), word: String::new() }
     }
 
-    fn reading_here(&self) -> Reading {
-        if !matches!(self.within, Within::Commands(_)) {
-            return self.reading;
+    fn evaluation_here(&self) -> Evaluation {
+        if !matches!(self.context, QuoteContext::Commands(_)) {
+            return self.evaluation;
         }
         let is_input = self.words.last().is_some_and(|word| word == "<<<");
         let is_subscript = self.word.rfind('[') > self.word.rfind(']') && self.words.is_empty();
-        let own = if is_subscript { Reading::PerhapsArithmetic } else { Reading::Data };
+        let own = if is_subscript { Evaluation::PerhapsArithmetic } else { Evaluation::Data };
         // What a nested command prints may be anything, so only code carries over to its arguments.
-        let outer = if self.reading == Reading::Code { Reading::Code } else { Reading::Data };
-        own.max(outer).max(Reading::after(&self.words, is_input))
+        let outer =
+            if self.evaluation == Evaluation::Code { Evaluation::Code } else { Evaluation::Data };
+        own.max(outer).max(Evaluation::after(&self.words, is_input))
     }
 
     fn end_word(&mut self) {
@@ -109,43 +110,47 @@ impl Frame {
 
 impl Reader<'_> {
     fn read(mut self) -> Result<(), String> {
-        while let Some(letter) = self.rest.chars().next() {
-            let within = self.frame().within;
-            match (within, letter) {
-                (_, VALUE) => self.reference(within)?,
-                (Within::SingleQuotes | Within::EscapingQuotes, '\'') => self.close(),
-                (Within::SingleQuotes, _) => self.literal(letter),
+        while let Some(character) = self.rest.chars().next() {
+            let context = self.frame().context;
+            match (context, character) {
+                (_, VALUE_PLACEHOLDER) => self.reference(context)?,
+                (QuoteContext::SingleQuotes | QuoteContext::EscapingQuotes, '\'') => self.close(),
+                (QuoteContext::SingleQuotes, _) => self.literal(character),
                 (_, '\\') => self.escape(),
-                (Within::EscapingQuotes, _) => self.literal(letter),
-                (Within::DoubleQuotes, '"') | (Within::Braces, '}') => self.close(),
-                (Within::Commands(Some(end)) | Within::Arithmetic(end), _) if letter == end => {
+                (QuoteContext::EscapingQuotes, _) => self.literal(character),
+                (QuoteContext::DoubleQuotes, '"') | (QuoteContext::Braces, '}') => self.close(),
+                (QuoteContext::Commands(Some(end)) | QuoteContext::Arithmetic(end), _)
+                    if character == end =>
+                {
                     self.close();
                 }
-                (_, '`') => self.open(1, Within::Commands(Some('`'))),
-                (_, '$') => self.dollar(within),
-                (Within::DoubleQuotes | Within::Document, _) => self.literal(letter),
-                (_, '"') => self.open(1, Within::DoubleQuotes),
-                (Within::Commands(_), _) => self.command(letter)?,
-                (Within::Braces, '\'') if !self.is_in_quotes() => {
-                    self.open(1, Within::SingleQuotes)
+                (_, '`') => self.open(1, QuoteContext::Commands(Some('`'))),
+                (_, '$') => self.dollar(context),
+                (QuoteContext::DoubleQuotes | QuoteContext::HereDocument, _) => {
+                    self.literal(character)
                 }
-                (Within::Arithmetic(_), '(') => self.open(1, Within::Arithmetic(')')),
-                (Within::Arithmetic(_), '[') => self.open(1, Within::Arithmetic(']')),
-                _ => self.literal(letter),
+                (_, '"') => self.open(1, QuoteContext::DoubleQuotes),
+                (QuoteContext::Commands(_), _) => self.command(character)?,
+                (QuoteContext::Braces, '\'') if !self.is_in_quotes() => {
+                    self.open(1, QuoteContext::SingleQuotes)
+                }
+                (QuoteContext::Arithmetic(_), '(') => self.open(1, QuoteContext::Arithmetic(')')),
+                (QuoteContext::Arithmetic(_), '[') => self.open(1, QuoteContext::Arithmetic(']')),
+                _ => self.literal(character),
             }
         }
         Ok(())
     }
 
-    fn command(&mut self, letter: char) -> Result<(), String> {
-        match letter {
-            '\'' => self.open(1, Within::SingleQuotes),
-            '(' if self.rest.starts_with("((") => self.open(1, Within::Arithmetic(')')),
-            '(' => self.open(1, Within::Commands(Some(')'))),
+    fn command(&mut self, character: char) -> Result<(), String> {
+        match character {
+            '\'' => self.open(1, QuoteContext::SingleQuotes),
+            '(' if self.rest.starts_with("((") => self.open(1, QuoteContext::Arithmetic(')')),
+            '(' => self.open(1, QuoteContext::Commands(Some(')'))),
             '#' if self.frame().word.is_empty() => {
                 let (comment, rest) = self.rest.split_at(line_length(self.rest));
-                self.values.drain(..comment.matches(VALUE).count());
-                self.script.text.extend(comment.split(VALUE));
+                self.values.drain(..comment.matches(VALUE_PLACEHOLDER).count());
+                self.script.text.extend(comment.split(VALUE_PLACEHOLDER));
                 self.rest = rest;
             }
             '<' if self.rest.starts_with("<<<") => {
@@ -153,7 +158,7 @@ impl Reader<'_> {
                 self.frame().words.push("<<<".to_owned());
                 self.copy(3);
             }
-            '<' if self.rest.starts_with("<<") => self.announce_document()?,
+            '<' if self.rest.starts_with("<<") => self.start_here_document()?,
             ' ' | '\t' | '<' | '>' => {
                 self.frame().end_word();
                 self.copy(1);
@@ -167,24 +172,26 @@ impl Reader<'_> {
                     frame.words.clear();
                 }
                 self.copy(1);
-                if letter == '\n' {
+                if character == '\n' {
                     self.read_documents()?;
                 }
             }
-            _ => self.literal(letter),
+            _ => self.literal(character),
         }
         Ok(())
     }
 
-    fn reference(&mut self, within: Within) -> Result<(), String> {
+    fn reference(&mut self, context: QuoteContext) -> Result<(), String> {
         let value = self.values.pop_front().expect("each mark has a value");
-        self.frame().reading_here().admit(&value)?;
+        self.frame().evaluation_here().check_value(&value)?;
         let name = format!("LANDFALL_VALUE_{}", self.script.variables.len() + 1);
-        let (before, after) = match within {
-            Within::Commands(_) | Within::Braces => ("\"", "\""),
-            Within::SingleQuotes => ("'\"", "\"'"),
-            Within::EscapingQuotes => ("'\"", "\"$'"),
-            Within::DoubleQuotes | Within::Arithmetic(_) | Within::Document => ("", ""),
+        let (before, after) = match context {
+            QuoteContext::Commands(_) | QuoteContext::Braces => ("\"", "\""),
+            QuoteContext::SingleQuotes => ("'\"", "\"'"),
+            QuoteContext::EscapingQuotes => ("'\"", "\"$'"),
+            QuoteContext::DoubleQuotes
+            | QuoteContext::Arithmetic(_)
+            | QuoteContext::HereDocument => ("", ""),
         };
         self.script.text.extend([before, "${", &name, "}", after]);
         self.script.variables.push((name, value));
@@ -196,21 +203,21 @@ impl Reader<'_> {
     fn escape(&mut self) {
         self.copy(1);
         match self.rest.chars().next() {
-            Some(VALUE) => self.script.text.push('\\'),
+            Some(VALUE_PLACEHOLDER) => self.script.text.push('\\'),
             Some('\n') => self.copy(1),
-            Some(letter) => self.literal(letter),
+            Some(character) => self.literal(character),
             None => {}
         }
     }
 
-    fn dollar(&mut self, within: Within) {
+    fn dollar(&mut self, context: QuoteContext) {
         match self.rest.as_bytes()[1..] {
-            [b'(', b'(', ..] => self.open(2, Within::Arithmetic(')')),
-            [b'[', ..] => self.open(2, Within::Arithmetic(']')),
-            [b'(', ..] => self.open(2, Within::Commands(Some(')'))),
-            [b'{', ..] => self.open(2, Within::Braces),
-            [b'\'', ..] if matches!(within, Within::Commands(_)) => {
-                self.open(2, Within::EscapingQuotes);
+            [b'(', b'(', ..] => self.open(2, QuoteContext::Arithmetic(')')),
+            [b'[', ..] => self.open(2, QuoteContext::Arithmetic(']')),
+            [b'(', ..] => self.open(2, QuoteContext::Commands(Some(')'))),
+            [b'{', ..] => self.open(2, QuoteContext::Braces),
+            [b'\'', ..] if matches!(context, QuoteContext::Commands(_)) => {
+                self.open(2, QuoteContext::EscapingQuotes);
             }
             [b'$', ..] => self.copy(2),
             [0, ..] => {
@@ -221,29 +228,35 @@ impl Reader<'_> {
         }
     }
 
-    fn announce_document(&mut self) -> Result<(), String> {
+    fn start_here_document(&mut self) -> Result<(), String> {
         let strips_tabs = self.rest.starts_with("<<-");
         self.copy(if strips_tabs { 3 } else { 2 });
         self.copy(self.rest.len() - self.rest.trim_start_matches([' ', '\t']).len());
         let mut quote = None;
-        let length = self.rest.find(|letter| {
+        let length = self.rest.find(|character| {
             match quote {
-                None if matches!(letter, '\'' | '"') => quote = Some(letter),
-                Some(open) if open == letter => quote = None,
+                None if matches!(character, '\'' | '"') => quote = Some(character),
+                Some(open) if open == character => quote = None,
                 _ => {}
             }
-            quote.is_none() && " \t\n;&|<>()".contains(letter)
+            quote.is_none() && " \t\n;&|<>()".contains(character)
         });
         let word = &self.rest[..length.unwrap_or(self.rest.len())];
-        if word.contains(VALUE) {
+        if word.contains(VALUE_PLACEHOLDER) {
             return Err("a template cannot give the word that ends a here-document".to_owned());
         }
         let delimiter = word.replace(['\'', '"', '\\'], "");
         let written = self.script.text.len()..self.script.text.len() + word.len();
         let is_quoted = delimiter.len() < word.len();
         self.frame().end_word();
-        let reading = Reading::after(&self.frame().words, true);
-        self.documents.push(Document { delimiter, is_quoted, strips_tabs, written, reading });
+        let evaluation = Evaluation::after(&self.frame().words, true);
+        self.documents.push(HereDocument {
+            delimiter,
+            is_quoted,
+            strips_tabs,
+            written,
+            evaluation,
+        });
         self.copy(word.len());
         Ok(())
     }
@@ -259,13 +272,13 @@ impl Reader<'_> {
             let (mut last_line, rest) = rest.split_at(line_length(rest));
             let mut body = body.to_owned();
             // A quoted document expands nothing, so it becomes a plain one with its text escaped.
-            if document.is_quoted && body.contains(VALUE) {
+            if document.is_quoted && body.contains(VALUE_PLACEHOLDER) {
                 body = body.replace('\\', r"\\").replace('$', r"\$").replace('`', r"\`");
                 last_line = "LANDFALL_END_OF_DOCUMENT";
                 renamed.push((document.written, last_line));
             }
-            if body.contains(VALUE) {
-                let frames = vec![Frame::new(Within::Document, document.reading)];
+            if body.contains(VALUE_PLACEHOLDER) {
+                let frames = vec![Frame::new(QuoteContext::HereDocument, document.evaluation)];
                 let (script, values) = (&mut *self.script, &mut *self.values);
                 Reader { rest: &body, script, values, frames, documents: Vec::new() }.read()?;
             } else {
@@ -281,32 +294,35 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn open(&mut self, length: usize, within: Within) {
-        let outer = self.frame().reading_here();
-        let reading = outer.max(match within {
-            Within::Arithmetic(_) => Reading::Arithmetic,
-            Within::Braces => Reading::PerhapsArithmetic,
-            _ => Reading::Data,
+    fn open(&mut self, length: usize, context: QuoteContext) {
+        let outer = self.frame().evaluation_here();
+        let evaluation = outer.max(match context {
+            QuoteContext::Arithmetic(_) => Evaluation::Arithmetic,
+            QuoteContext::Braces => Evaluation::PerhapsArithmetic,
+            _ => Evaluation::Data,
         });
-        self.frames.push(Frame::new(within, reading));
+        self.frames.push(Frame::new(context, evaluation));
         self.copy(length);
     }
 
     fn close(&mut self) {
         let inner = self.frames.pop().expect("the outermost frame has no closing character");
-        let is_quotation = !matches!(inner.within, Within::Commands(_)) && !inner.word.is_empty();
+        let is_quotation =
+            !matches!(inner.context, QuoteContext::Commands(_)) && !inner.word.is_empty();
         self.frame().word.push_str(if is_quotation { &inner.word } else { "_" });
         self.copy(1);
     }
 
     fn is_in_quotes(&self) -> bool {
-        let outer = self.frames.iter().rfind(|frame| frame.within != Within::Braces);
-        outer.is_some_and(|frame| matches!(frame.within, Within::DoubleQuotes | Within::Document))
+        let outer = self.frames.iter().rfind(|frame| frame.context != QuoteContext::Braces);
+        outer.is_some_and(|frame| {
+            matches!(frame.context, QuoteContext::DoubleQuotes | QuoteContext::HereDocument)
+        })
     }
 
-    fn literal(&mut self, letter: char) {
-        self.frame().word.push(letter);
-        self.copy(letter.len_utf8());
+    fn literal(&mut self, character: char) {
+        self.frame().word.push(character);
+        self.copy(character.len_utf8());
     }
 
     fn copy(&mut self, length: usize) {

@@ -5,8 +5,8 @@ use minijinja::{ErrorKind, Value, context};
 use serde::{Deserialize, Serialize};
 
 use crate::database::Cell;
-use crate::template::{self, ENGINE, Fault};
-use crate::validation::Review;
+use crate::template::{self, ENGINE, TemplateError};
+use crate::validation::Validator;
 
 #[derive(Serialize, Deserialize)]
 pub struct Check {
@@ -16,11 +16,11 @@ pub struct Check {
 }
 
 /// `extra` names the values that the task's type adds.
-pub fn review(condition: &str, extra: &[&str], review: &mut Review<'_>) {
+pub fn validate(condition: &str, extra: &[&str], validator: &mut Validator<'_>) {
     let own = [&["rows", "row", "changed"], extra].concat();
-    if let Err(fault) = template::rehearse_condition(condition, &own, review.surroundings) {
+    if let Err(problem) = template::dry_run_condition(condition, &own, validator.context) {
         let hint = "write it without `{{ }}`, like `rows > 0` or `row.total >= params.least`";
-        review.report(&["check"], fault.message, Some(hint.to_owned()));
+        validator.report(&["check"], problem.message, Some(hint.to_owned()));
     }
 }
 
@@ -47,20 +47,21 @@ impl Check {
         let cells = first.iter().filter(|(_, cell)| expects_null || *cell != Cell::Null);
         let row = Value::from_pairs(cells.map(|(name, cell)| (name, value(cell))));
         let scope = context! { rows, changed, row, ..values.clone() };
-        let verdict = ENGINE.compile_expression(condition).and_then(|it| it.eval(scope));
+        let verdict =
+            ENGINE.compile_expression(condition).and_then(|expression| expression.eval(scope));
         let why = match verdict {
             Ok(verdict) if verdict.is_true() => return Ok(()),
             Err(error) if error.kind() != ErrorKind::UndefinedError => {
-                format!("cannot be worked out ({})", Fault::from(error))
+                format!("cannot be worked out ({})", TemplateError::from(error))
             }
             Ok(verdict) if !verdict.is_undefined() => "failed".to_owned(),
             _ => "failed on a value that is missing or NULL".to_owned(),
         };
-        let facts = first.iter().take(10).map(|(name, cell)| {
+        let details = first.iter().take(10).map(|(name, cell)| {
             let text = cell.text().unwrap_or_else(|| "NULL".to_owned());
             format!(", row.{name} = {}", if text.len() > 100 { "(a long value)" } else { &text })
         });
-        Err(format!("the check `{condition}` {why}: rows = {rows}{}", facts.collect::<String>()))
+        Err(format!("the check `{condition}` {why}: rows = {rows}{}", details.collect::<String>()))
     }
 }
 
@@ -83,7 +84,7 @@ fn number(text: &str) -> Option<Value> {
 fn with_numbers(value: &Value) -> Value {
     match value.as_str() {
         Some(text) => number(text).unwrap_or_else(|| value.clone()),
-        None if value.kind() == ValueKind::Map => map_values(value, |_, it| with_numbers(&it)),
+        None if value.kind() == ValueKind::Map => map_values(value, |_, item| with_numbers(&item)),
         None => value.clone(),
     }
 }

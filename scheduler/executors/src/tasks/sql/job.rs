@@ -1,20 +1,20 @@
 //! Runs an `sql` task's statements, in the task's own process.
 
 use futures_util::TryStreamExt;
-use landfall_sync::Context;
-use landfall_sync::database::is_unfinished;
+use landfall_sync::JobContext;
+use landfall_sync::database::is_incomplete_statement;
 use serde::{Deserialize, Serialize};
 
 use super::check::Check;
-use crate::built_in::Report;
+use crate::built_in::JobReport;
 use crate::database::{
-    Cell, Dialect, Kind, Purpose, Session, Statement, Step, Target, explain, first_word,
+    Cell, Dialect, QueryEvent, Session, SessionPurpose, Statement, StatementKind, Target,
+    error_message, first_word,
 };
 use crate::{Column, Outputs, Preview, outputs};
 
-/// In bytes, of a preview and of one of its values.
-const LARGEST_PREVIEW: usize = 1 << 20;
-const LONGEST_VALUE: usize = 16 * 1024;
+const MAX_PREVIEW_BYTES: usize = 1 << 20;
+const MAX_VALUE_BYTES: usize = 16 * 1024;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SqlJob {
@@ -27,18 +27,18 @@ pub(crate) struct SqlJob {
     pub(super) preview_rows: usize,
 }
 
-/// What is kept of a result, however long it is.
+/// A bounded summary of a query result.
 #[derive(Default)]
-pub(crate) struct Digest {
+pub(crate) struct ResultSummary {
     pub preview: Preview,
     size: usize,
     pub first: Vec<(String, Cell)>,
 }
 
 impl SqlJob {
-    pub async fn run(&self, context: &Context, report: &mut Report) -> Result<(), String> {
+    pub async fn run(&self, context: &JobContext, report: &mut JobReport) -> Result<(), String> {
         let mut session =
-            context.sessions.open(&self.target, Purpose::Statements(&self.zone)).await?;
+            context.sessions.open(&self.target, SessionPurpose::Statements(&self.zone)).await?;
         let result = self.run_in(&mut *session, report).await;
         // Closing rolls back what is not committed, and cannot undo what is.
         let _ = session.close().await;
@@ -48,61 +48,61 @@ impl SqlJob {
     async fn run_in(
         &self,
         session: &mut (dyn Session + 'static),
-        report: &mut Report,
+        report: &mut JobReport,
     ) -> Result<(), String> {
         if self.transaction {
-            session.begin().await.map_err(|error| self.target.blame(&error))?;
+            session.begin().await.map_err(|error| self.target.format_error(&error))?;
         }
         if self.is_read_only {
             let sql = match session.dialect() {
                 Dialect::Sqlite => "PRAGMA query_only = on",
                 _ => "START TRANSACTION READ ONLY",
             };
-            session.execute(sql).await.map_err(|error| self.target.blame(&error))?;
+            session.execute(sql).await.map_err(|error| self.target.format_error(&error))?;
         }
         let (mut result, mut changed) = (None, None);
         let (mut rest, mut uncommitted) = (self.statements.iter(), None);
         while let Some(first) = rest.next() {
-            let statement = &complete(session, first, &mut rest).await;
-            let place = format!("the statement on line {}", statement.line);
-            let (digest, count) = (self.execute(session, statement).await)
-                .map_err(|error| format!("{place} failed: {}", explain(&error)))?;
-            match (&digest, statement.kind) {
-                (_, Kind::Change | Kind::Load) => {
+            let statement = &join_compound(session, first, &mut rest).await;
+            let label = format!("the statement on line {}", statement.line);
+            let (summary, count) = (self.execute(session, statement).await)
+                .map_err(|error| format!("{label} failed: {}", error_message(&error)))?;
+            match (&summary, statement.kind) {
+                (_, StatementKind::Change | StatementKind::Load) => {
                     *changed.get_or_insert(0) += count;
-                    println!("{place} changed {}", rows(count));
+                    println!("{label} changed {}", rows(count));
                 }
-                (Some(digest), _) => println!("{place} gave {}", rows(digest.preview.total_rows)),
-                (None, _) => println!("{place} is done"),
+                (Some(summary), _) => println!("{label} gave {}", rows(summary.preview.total_rows)),
+                (None, _) => println!("{label} is done"),
             }
-            result = digest.or(result);
+            result = summary.or(result);
             uncommitted = match first_word(statement, session.dialect()).as_str() {
                 "COMMIT" => None,
-                "BEGIN" | "START" | "SET" | "SHOW" if statement.kind != Kind::Compound => {
+                "BEGIN" | "START" | "SET" | "SHOW" if statement.kind != StatementKind::Compound => {
                     uncommitted
                 }
-                _ if statement.kind == Kind::Query => uncommitted,
+                _ if statement.kind == StatementKind::Query => uncommitted,
                 _ => Some(statement.line),
             };
         }
         if !self.transaction
             && let Some(line) = uncommitted
-            && is_in_transaction(session).await.map_err(|error| self.target.blame(&error))?
+            && is_in_transaction(session).await.map_err(|error| self.target.format_error(&error))?
         {
             return Err(format!(
                 "the script ends within a transaction, so the statement on line {line} is rolled \
                  back: add COMMIT"
             ));
         }
-        let returned = result.as_ref().map(|digest: &Digest| digest.preview.total_rows);
-        let (preview, first) = result.map(|digest| (digest.preview, digest.first)).unzip();
+        let returned = result.as_ref().map(|summary: &ResultSummary| summary.preview.total_rows);
+        let (preview, first) = result.map(|summary| (summary.preview, summary.first)).unzip();
         let first = first.unwrap_or_default();
         report.preview = preview.filter(|_| self.preview_rows > 0);
         if let Some(check) = &self.check {
             check.apply(returned.or(changed).unwrap_or(0), changed.unwrap_or(0), &first)?;
         }
         if self.transaction {
-            session.execute("COMMIT").await.map_err(|error| self.target.blame(&error))?;
+            session.execute("COMMIT").await.map_err(|error| self.target.format_error(&error))?;
         }
         report.rows = changed.or(returned);
         if returned == Some(1) && self.preview_rows > 0 {
@@ -118,39 +118,43 @@ impl SqlJob {
         &self,
         session: &mut dyn Session,
         statement: &Statement,
-    ) -> sqlx::Result<(Option<Digest>, u64)> {
-        let (mut current, mut result, mut changed) = (None::<Digest>, None, 0);
-        let mut steps = session.run(statement).await?;
-        while let Some(step) = steps.try_next().await? {
-            match step {
-                Step::Row { columns, cells } => {
+    ) -> sqlx::Result<(Option<ResultSummary>, u64)> {
+        let (mut current, mut result, mut changed) = (None::<ResultSummary>, None, 0);
+        let mut events = session.run(statement).await?;
+        while let Some(event) = events.try_next().await? {
+            match event {
+                QueryEvent::Row { columns, cells } => {
                     current.get_or_insert_default().add(&columns, cells, self.preview_rows);
                 }
-                Step::Done(count) => {
+                QueryEvent::Done(count) => {
                     // MySQL gives no count for a change that returns its rows.
-                    changed += count.max(current.as_ref().map_or(0, |it| it.preview.total_rows));
+                    changed +=
+                        count.max(current.as_ref().map_or(0, |partial| partial.preview.total_rows));
                     result = current.take().or(result);
                 }
             }
         }
-        drop(steps);
-        if result.is_none() && statement.kind == Kind::Query {
+        drop(events);
+        if result.is_none() && statement.kind == StatementKind::Query {
             let names = session.columns(statement).await?.into_iter().map(|column| column.name);
-            result.insert(Digest::default()).name_columns(&names.collect::<Vec<_>>());
+            result.insert(ResultSummary::default()).name_columns(&names.collect::<Vec<_>>());
         }
         Ok((result, changed))
     }
 }
 
 /// Joins the pieces of a MySQL routine, for as long as its server says that more must follow.
-async fn complete<'a>(
+async fn join_compound<'a>(
     session: &mut dyn Session,
     first: &Statement,
     rest: &mut impl Iterator<Item = &'a Statement>,
 ) -> Statement {
     let mut statement = first.clone();
-    while statement.kind == Kind::Compound
-        && session.rehearse(&statement).await.is_err_and(|error| is_unfinished(&error))
+    while statement.kind == StatementKind::Compound
+        && session
+            .prepare_only(&statement)
+            .await
+            .is_err_and(|error| is_incomplete_statement(&error))
         && let Some(next) = rest.next()
     {
         statement.sql.extend([";", &next.sql]);
@@ -165,7 +169,7 @@ async fn is_in_transaction(session: &mut (dyn Session + 'static)) -> sqlx::Resul
         Dialect::MySql => "SET TRANSACTION READ WRITE",
         _ => "BEGIN",
     };
-    match session.all(&Statement::plain(probe)).await {
+    match session.fetch_all(&Statement::plain(probe)).await {
         Ok(rows) => Ok(!rows.is_empty()),
         // A server that only speaks the dialect may not know the probe.
         Err(sqlx::Error::Database(error)) => Ok(error.code().is_some_and(|state| state == "25001")
@@ -174,30 +178,30 @@ async fn is_in_transaction(session: &mut (dyn Session + 'static)) -> sqlx::Resul
     }
 }
 
-impl Digest {
+impl ResultSummary {
     pub fn name_columns(&mut self, names: &[String]) {
         let columns = names.iter().map(|name| Column { name: name.clone(), is_numeric: true });
         self.preview.columns = columns.collect();
     }
 
-    pub fn add(&mut self, names: &[String], cells: Vec<Cell>, most_rows: usize) {
+    pub fn add(&mut self, names: &[String], cells: Vec<Cell>, max_rows: usize) {
         self.preview.total_rows += 1;
         if self.preview.total_rows == 1 {
             self.name_columns(names);
             self.first = names.iter().cloned().zip(cells.clone()).collect();
         }
-        if self.preview.rows.len() == most_rows {
+        if self.preview.rows.len() == max_rows {
             return;
         }
-        self.size += cells.iter().map(|cell| cell.size().min(LONGEST_VALUE)).sum::<usize>();
-        if self.size > LARGEST_PREVIEW {
+        self.size += cells.iter().map(|cell| cell.size().min(MAX_VALUE_BYTES)).sum::<usize>();
+        if self.size > MAX_PREVIEW_BYTES {
             return;
         }
         for (column, cell) in self.preview.columns.iter_mut().zip(&cells) {
             column.is_numeric &= cell.is_number() || *cell == Cell::Null;
         }
-        let shorten = |text: String| match text.len() > LONGEST_VALUE {
-            true => format!("{}…", &text[..text.floor_char_boundary(LONGEST_VALUE)]),
+        let shorten = |text: String| match text.len() > MAX_VALUE_BYTES {
+            true => format!("{}…", &text[..text.floor_char_boundary(MAX_VALUE_BYTES)]),
             false => text,
         };
         let texts = cells.iter().map(|cell| Some(shorten(cell.text()?.replace('\0', "\u{fffd}"))));
@@ -209,7 +213,9 @@ impl Digest {
 pub(crate) fn as_outputs(row: Vec<(String, Cell)>) -> Outputs {
     let texts = row.into_iter().filter_map(|(name, cell)| Some((name, cell.text()?)));
     let texts: Outputs = texts.filter(|(_, text)| !text.contains('\0')).collect();
-    if texts.iter().map(|(name, text)| name.len() + text.len()).sum::<usize>() > outputs::LIMIT {
+    if texts.iter().map(|(name, text)| name.len() + text.len()).sum::<usize>()
+        > outputs::MAX_OUTPUT_BYTES
+    {
         println!("the row is larger than 64 KiB, so it is not handed on as outputs");
         return Outputs::new();
     }

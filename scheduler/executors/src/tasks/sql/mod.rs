@@ -8,13 +8,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::job::SqlJob;
-use super::{Process, TaskType};
+use super::{ProcessSpec, TaskType};
 use crate::built_in::Job;
 use crate::database;
 use crate::preparation::Preparation;
-use crate::validation::Review;
+use crate::validation::Validator;
 
-const MOST_PREVIEW_ROWS: u32 = 10_000;
+const MAX_PREVIEW_ROWS: u32 = 10_000;
 
 /// SQL statements, run in order on one connection. Template values become literals.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -43,18 +43,18 @@ pub struct SqlTask {
 }
 
 impl TaskType for SqlTask {
-    fn review(&self, review: &mut Review<'_>) {
-        let dialect = review.database(&["connection"], &self.connection);
-        review.sql((&self.query, &self.file), &self.connection, dialect);
+    fn validate(&self, validator: &mut Validator<'_>) {
+        let dialect = validator.database(&["connection"], &self.connection);
+        validator.sql((&self.query, &self.file), &self.connection, dialect);
         if let Some(condition) = &self.check {
-            check::review(condition, &[], review);
+            check::validate(condition, &[], validator);
         }
-        if self.preview_rows > Some(MOST_PREVIEW_ROWS) {
-            review.report(&["preview_rows"], "a preview holds at most 10,000 rows", None);
+        if self.preview_rows > Some(MAX_PREVIEW_ROWS) {
+            validator.report(&["preview_rows"], "a preview holds at most 10,000 rows", None);
         }
     }
 
-    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Process, String> {
+    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {
         let target = preparation.target(&self.connection, System::DATABASES)?;
         let pieces = preparation.sql(&self.query, &self.file)?;
         let values = preparation.scope.values();
@@ -70,7 +70,7 @@ impl TaskType for SqlTask {
             check: self.check.as_ref().map(|condition| check::Check::new(condition, values)),
             transaction: self.transaction,
             is_read_only: self.is_read_only,
-            preview_rows: self.preview_rows.unwrap_or(100).min(MOST_PREVIEW_ROWS) as usize,
+            preview_rows: self.preview_rows.unwrap_or(100).min(MAX_PREVIEW_ROWS) as usize,
         };
         Job::Sql(job.into()).into_process()
     }

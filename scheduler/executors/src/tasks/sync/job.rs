@@ -2,10 +2,10 @@
 
 use std::cell::RefCell;
 
-use landfall_sync::{Context, Hooks, Summary, Transfer};
+use landfall_sync::{Hooks, JobContext, JobSummary, Transfer};
 use serde::{Deserialize, Serialize};
 
-use crate::built_in::Report;
+use crate::built_in::JobReport;
 use crate::tasks::sql::check::Check;
 use crate::{Column, Preview};
 
@@ -16,17 +16,20 @@ pub(crate) struct SyncJob {
 }
 
 impl SyncJob {
-    pub async fn run(&self, context: &Context, report: &mut Report) -> Result<(), String> {
+    pub async fn run(&self, context: &JobContext, report: &mut JobReport) -> Result<(), String> {
         let check = self.check.as_ref().map(|check| {
-            |summary: &Summary| {
-                let Summary { rows, bad_count, first_row, .. } = summary;
+            |summary: &JobSummary| {
+                let JobSummary { rows, bad_count, first_row, .. } = summary;
                 check.with("bad_rows", *bad_count).apply(*rows, *rows, first_row)
             }
         });
-        let mut summary = Summary::default();
+        let mut summary = JobSummary::default();
         let shared = RefCell::new(&mut *report);
-        let keep_mark = |mark| shared.borrow_mut().save_mark(mark);
-        let hooks = Hooks { check: check.as_ref().map(|check| check as _), keep_mark: &keep_mark };
+        let save_checkpoint = |mark| shared.borrow_mut().save_checkpoint(mark);
+        let hooks = Hooks {
+            check: check.as_ref().map(|check| check as _),
+            save_checkpoint: &save_checkpoint,
+        };
         let copied = self.transfer.run(context, hooks, &mut summary).await;
         fill_report(report, summary, copied)
     }
@@ -34,11 +37,11 @@ impl SyncJob {
 
 /// Reports what a copy did, even if it failed.
 pub(crate) fn fill_report(
-    report: &mut Report,
-    summary: Summary,
+    report: &mut JobReport,
+    summary: JobSummary,
     copied: Result<(), String>,
 ) -> Result<(), String> {
-    let Summary { rows, bytes, bad_count, bad_rows, mark, outputs, .. } = summary;
+    let JobSummary { rows, bytes, bad_count, bad_rows, checkpoint: mark, outputs, .. } = summary;
     report.outputs = outputs;
     if bad_count > 0 {
         let columns =
@@ -51,7 +54,7 @@ pub(crate) fn fill_report(
         report.outputs.insert("bad_rows".to_owned(), bad_count.to_string());
     }
     copied?;
-    report.count(Some(rows), Some(bytes));
+    report.record_counts(Some(rows), Some(bytes));
     report.mark = mark;
     Ok(())
 }

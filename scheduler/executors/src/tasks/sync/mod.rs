@@ -9,21 +9,21 @@ use std::collections::BTreeMap;
 use jiff::tz::TimeZone;
 use landfall_connections::System;
 use landfall_sync::database::Statement;
-use landfall_sync::{Incremental, Limits, Mode, Target, Transfer};
+use landfall_sync::{IncrementalSettings, Mode, Target, Transfer, TransferLimits};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::job::{SyncJob, fill_report};
-pub(crate) use self::sink::{SyncSink, review_partition};
+pub(crate) use self::sink::{SyncSink, validate_partition};
 use self::source::SyncSource;
 use super::sql::check::{self, Check};
-use super::{Process, TaskType};
+use super::{ProcessSpec, TaskType};
 use crate::built_in::Job;
 use crate::database;
 use crate::keys::{Length, Texts};
 use crate::preparation::Preparation;
 use crate::template::{self, is_dated};
-use crate::validation::Review;
+use crate::validation::Validator;
 
 /// The run's parameter that lists, with `,` between them, the `sync` tasks to refresh in full.
 pub const FULL_REFRESH: &str = "landfall.full_refresh";
@@ -49,7 +49,7 @@ pub struct SyncTask {
     rename: BTreeMap<String, String>,
     /// Copies only the rows that earlier runs have not.
     incremental: Option<Watermark>,
-    /// The zone of times that have none: by default the workflow's, and so the project's.
+    /// The time zone of timestamps that have none. The default is the workflow's.
     timezone: Option<String>,
     /// A condition that must hold before the commit, such as `rows > 1000`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -76,7 +76,7 @@ struct Watermark {
     after: Option<String>,
     /// How far below the watermark rows may still arrive, where clients set times long before.
     overlap: Option<Length>,
-    /// The columns that tell the source's rows apart, if it has no primary key and no `id`.
+    /// The columns that identify a source row, if there is no primary key and no `id`.
     #[serde(default, skip_serializing_if = "<[String]>::is_empty")]
     key: Texts,
 }
@@ -94,7 +94,7 @@ impl SyncTask {
         self.incremental.is_some()
     }
 
-    fn limits(&self) -> Result<Limits, (&'static str, &'static str)> {
+    fn limits(&self) -> Result<TransferLimits, (&'static str, &'static str)> {
         let bytes = self.max_bytes_per_second.as_ref().map(|text| {
             let size = text.trim().parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
             size.filter(|&size| size > 0)
@@ -104,16 +104,21 @@ impl SyncTask {
             return Err(("max_rows_per_second", "at this rate nothing would be copied"));
         }
         let (rows_per_second, bad_rows) = (self.max_rows_per_second, self.max_bad_rows);
-        Ok(Limits { rows_per_second, bytes_per_second: bytes.transpose()?, bad_rows })
+        Ok(TransferLimits { rows_per_second, bytes_per_second: bytes.transpose()?, bad_rows })
     }
 
-    fn review_watermark(&self, review: &mut Review<'_>, from: Option<System>, to: Option<System>) {
+    fn validate_watermark(
+        &self,
+        validator: &mut Validator<'_>,
+        from: Option<System>,
+        to: Option<System>,
+    ) {
         if self.incremental.is_none() {
             return;
         }
         let mode = to.map(|system| self.to.mode(system));
         let mut report = |message: &str, hint: &str| {
-            review.report(&["incremental"], message, Some(hint.to_owned()));
+            validator.report(&["incremental"], message, Some(hint.to_owned()));
         };
         if matches!(from, Some(System::Elasticsearch | System::HBase | System::Files)) {
             report(
@@ -128,44 +133,47 @@ impl SyncTask {
 }
 
 impl TaskType for SyncTask {
-    fn review(&self, review: &mut Review<'_>) {
-        let from = self.from.review(review);
-        let to = self.to.review(review);
-        self.review_watermark(review, from, to);
-        review_zone(self.timezone.as_deref(), review);
+    fn validate(&self, validator: &mut Validator<'_>) {
+        let from = self.from.validate(validator);
+        let to = self.to.validate(validator);
+        self.validate_watermark(validator, from, to);
+        validate_zone(self.timezone.as_deref(), validator);
         if let Some(condition) = &self.check {
-            check::review(condition, &["bad_rows"], review);
+            check::validate(condition, &["bad_rows"], validator);
         }
         let appends = to.is_some_and(|system| self.to.mode(system) == Mode::Append);
-        review.uses.repeats_rows = appends && self.incremental.is_none();
-        review.uses.repeats_rows_of_date = review.uses.repeats_rows && self.from.is_dated();
+        validator.uses.repeats_rows = appends && self.incremental.is_none();
+        validator.uses.repeats_rows_of_date = validator.uses.repeats_rows && self.from.is_dated();
         let table = self
             .to
             .table
             .as_ref()
             .filter(|_| self.to.partition.is_empty() && self.to.filter.is_none());
-        review.uses.whole_sink =
+        validator.uses.whole_sink =
             self.to.connection.clone().zip(table.map(|name| name.trim().to_lowercase()));
         if let Err((key, message)) = self.limits() {
-            review.report(&[key], message, None);
+            validator.report(&[key], message, None);
         }
         if let Some(FilePlace { connection, path }) = &self.bad_rows_file {
-            review.template(&["bad_rows_file", "path"], path);
+            validator.template(&["bad_rows_file", "path"], path);
             if let Some(name) = connection {
-                review.system(&["bad_rows_file", "connection"], name, &[System::Files]);
+                validator.system(&["bad_rows_file", "connection"], name, &[System::Files]);
             }
         }
     }
 
-    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Process, String> {
+    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {
         let bad_rows_file = self.bad_rows_file.as_ref().map(|FilePlace { connection, path }| {
             let target = preparation.target_or_files(connection.as_deref(), &[System::Files])?;
             Ok::<_, String>((target, preparation.path("the file of bad rows", path)?))
         });
-        let incremental = self.incremental.as_ref().map(|watermark| Incremental {
+        let incremental = self.incremental.as_ref().map(|watermark| IncrementalSettings {
             column: watermark.column.clone(),
             after: watermark.after.clone(),
-            overlap: watermark.overlap.as_ref().and_then(|it| it.duration().try_into().ok()),
+            overlap: watermark
+                .overlap
+                .as_ref()
+                .and_then(|overlap| overlap.duration().try_into().ok()),
             key: watermark.key.to_vec(),
             definition: self.from.table.clone().unwrap_or_default(),
         });
@@ -196,42 +204,53 @@ impl TaskType for SyncTask {
 
     fn connections(&self) -> Vec<&str> {
         let kept = self.bad_rows_file.iter().flat_map(|place| &place.connection);
-        self.from.connection.iter().chain(&self.to.connection).chain(kept).map(|it| &**it).collect()
+        self.from
+            .connection
+            .iter()
+            .chain(&self.to.connection)
+            .chain(kept)
+            .map(|name| &**name)
+            .collect()
     }
 
-    /// A snapshot that is filed under its date would put today's rows under an old one.
-    fn is_of_its_day(&self) -> bool {
+    /// Rerunning a dated snapshot would store today's rows under an old date.
+    fn is_unsafe_to_rerun(&self) -> bool {
         self.incremental.is_none()
             && !self.from.is_dated()
-            && self.to.templates().any(|it| is_dated(it))
+            && self.to.templates().any(|template| is_dated(template))
     }
 }
 
-pub(crate) fn review_zone(name: Option<&str>, review: &mut Review<'_>) {
+pub(crate) fn validate_zone(name: Option<&str>, validator: &mut Validator<'_>) {
     if let Some(name) = name.filter(|name| TimeZone::get(name).is_err()) {
         let hint = Some("write it like `Asia/Shanghai`".to_owned());
-        review.report(&["timezone"], format!("no time zone is named `{name}`"), hint);
+        validator.report(&["timezone"], format!("no time zone is named `{name}`"), hint);
     }
 }
 
 /// Checks that one end of a copy has the one of `table`, `index` and `path` that its system takes.
-fn review_name(review: &mut Review<'_>, end: &str, system: System, names: [&Option<String>; 3]) {
+fn validate_name(
+    validator: &mut Validator<'_>,
+    end: &str,
+    system: System,
+    names: [&Option<String>; 3],
+) {
     let wanted = name_key(system);
     for (key, name) in ["table", "index", "path"].into_iter().zip(names) {
         match name {
             Some(_) if key != wanted => {
-                review.report(
+                validator.report(
                     &[end, key],
                     format!("this connection takes `{wanted}`, not `{key}`"),
                     None,
                 );
             }
             Some(name) if name.trim().is_empty() => {
-                review.report(&[end, key], "the name is empty", None)
+                validator.report(&[end, key], "the name is empty", None)
             }
-            Some(name) => drop(review.template(&[end, key], name)),
+            Some(name) => drop(validator.template(&[end, key], name)),
             None if key == wanted && names.iter().all(|name| name.is_none()) => {
-                review.report(&[end], format!("the key `{wanted}` is missing"), None);
+                validator.report(&[end], format!("the key `{wanted}` is missing"), None);
             }
             None => {}
         }
@@ -247,30 +266,38 @@ fn name_key(system: System) -> &'static str {
 }
 
 /// The system of one end, which is this machine's files if it has a path and no connection.
-fn review_end(
-    review: &mut Review<'_>,
+fn validate_endpoint(
+    validator: &mut Validator<'_>,
     end: &str,
     name: Option<&String>,
     has_path: bool,
 ) -> Option<System> {
     match name {
-        Some(name) => review.system(&[end, "connection"], name, STORES).map(|(system, _)| system),
+        Some(name) => {
+            validator.system(&[end, "connection"], name, STORES).map(|(system, _)| system)
+        }
         None if has_path => Some(System::Files),
         None => {
-            review.report(&[end], "the key `connection` is missing", None);
+            validator.report(&[end], "the key `connection` is missing", None);
             None
         }
     }
 }
 
-fn review_filter(review: &mut Review<'_>, end: &str, connection: Option<&String>, filter: &str) {
-    let connection = connection.and_then(|name| review.surroundings.connections.get(name));
-    let dialect = connection.and_then(|it| database::Dialect::of("", it.scheme()).ok());
-    let pieces = review.template(&[end, "where"], filter);
+fn validate_filter(
+    validator: &mut Validator<'_>,
+    end: &str,
+    connection: Option<&String>,
+    filter: &str,
+) {
+    let connection = connection.and_then(|name| validator.context.connections.get(name));
+    let dialect =
+        connection.and_then(|connection| database::Dialect::of("", connection.scheme()).ok());
+    let pieces = validator.template(&[end, "where"], filter);
     if let Some(Err(message)) =
-        pieces.zip(dialect).map(|(it, dialect)| database::condition(&it, dialect))
+        pieces.zip(dialect).map(|(pieces, dialect)| database::condition(&pieces, dialect))
     {
-        review.report(&[end, "where"], message, None);
+        validator.report(&[end, "where"], message, None);
     }
 }
 
@@ -281,7 +308,10 @@ pub(crate) fn prepare_name(
     name: &str,
 ) -> Result<String, String> {
     let name = preparation.path("a name", name)?;
-    let is_plain = name.trim().chars().all(|it| it.is_alphanumeric() || "_.".contains(it));
+    let is_plain = name
+        .trim()
+        .chars()
+        .all(|character| character.is_alphanumeric() || "_.".contains(character));
     match target.system() {
         // beeline and Hive would read `;` and `${…}` even within quotes.
         Some(System::Hive) if !is_plain => Err(format!("`{name}` cannot name a table in Hive")),

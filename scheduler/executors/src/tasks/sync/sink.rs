@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 
 use landfall_connections::System;
-use landfall_sync::files::{Format, Layout};
+use landfall_sync::files::{FileLayout, Format};
 use landfall_sync::{Mode, Sink};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{STORES, prepare_filter, prepare_name, review_end, review_filter, review_name};
+use super::{
+    STORES, prepare_filter, prepare_name, validate_endpoint, validate_filter, validate_name,
+};
 use crate::keys::Texts;
 use crate::preparation::Preparation;
 use crate::uses::Access;
-use crate::validation::{Review, is_identifier};
+use crate::validation::{Validator, is_identifier};
 
 /// Where the rows go.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -20,9 +22,9 @@ use crate::validation::{Review, is_identifier};
 pub struct SyncSink {
     /// Without it, `path` is on the worker's machine.
     pub connection: Option<String>,
-    /// It must exist.
+    /// The table to write, which must exist.
     pub table: Option<String>,
-    /// Elasticsearch's, or an alias.
+    /// An Elasticsearch index or alias.
     pub index: Option<String>,
     /// One file.
     pub path: Option<String>,
@@ -34,7 +36,7 @@ pub struct SyncSink {
     /// With `replace`, a condition on the rows to replace.
     #[serde(rename = "where")]
     pub filter: Option<String>,
-    /// The columns that tell rows apart. In a database it is by default the primary key.
+    /// The columns that identify a row. In a database the default is the primary key.
     #[serde(default)]
     pub key: Texts,
     /// For HBase: the column family, if the table has several.
@@ -71,16 +73,16 @@ impl SyncSink {
         })
     }
 
-    fn layout(&self) -> Layout {
+    fn layout(&self) -> FileLayout {
         let Self { format, delimiter, header, null_text, types, .. } = self.clone();
         let lacks_header = header == Some(false);
-        Layout { format, delimiter, lacks_header, null_text, types, ..Layout::default() }
+        FileLayout { format, delimiter, lacks_header, null_text, types, ..FileLayout::default() }
     }
 
-    pub fn review(&self, review: &mut Review<'_>) -> Option<System> {
+    pub fn validate(&self, validator: &mut Validator<'_>) -> Option<System> {
         let name = self.connection.as_ref();
-        let system = review_end(review, "to", name, self.path.is_some())?;
-        review_name(review, "to", system, [&self.table, &self.index, &self.path]);
+        let system = validate_endpoint(validator, "to", name, self.path.is_some())?;
+        validate_name(validator, "to", system, [&self.table, &self.index, &self.path]);
         let is_files = system == System::Files;
         let misplaced = [
             ("where", self.filter.is_some() && is_files),
@@ -92,31 +94,36 @@ impl SyncSink {
             ("null_text", self.null_text.is_some() && !is_files),
             ("types", !self.types.is_empty() && !is_files),
         ];
-        review.forbid(&["to"], "this kind of sink", &misplaced);
-        self.review_mode(review, system);
-        review_partition(&self.partition, &["to", "partition"], system == System::Hive, review);
-        self.filter.iter().for_each(|filter| review_filter(review, "to", name, filter));
+        validator.forbid(&["to"], "this kind of sink", &misplaced);
+        self.validate_mode(validator, system);
+        validate_partition(
+            &self.partition,
+            &["to", "partition"],
+            system == System::Hive,
+            validator,
+        );
+        self.filter.iter().for_each(|filter| validate_filter(validator, "to", name, filter));
         if is_files {
-            self.review_file(review);
+            self.validate_file(validator);
         } else if let (Some(name), Some(table)) = (name, &self.table) {
-            review.uses.table(name, table, Access::Writes, &[]);
+            validator.uses.table(name, table, Access::Writes, &[]);
         }
         if let Some(name) = name.filter(|_| system == System::Hive) {
-            match &review.surroundings.connections[name].staging {
-                Some(staging) => drop(review.uses.connection(staging)),
+            match &validator.context.connections[name].staging {
+                Some(staging) => drop(validator.uses.connection(staging)),
                 None => {
                     let hint =
                         "name there a `webhdfs:`, `s3:` or `file:` connection that Hive can read";
                     let message =
                         format!("to be written, `{name}` needs a `staging` in landfall.yaml");
-                    review.report(&["to", "connection"], message, Some(hint.to_owned()));
+                    validator.report(&["to", "connection"], message, Some(hint.to_owned()));
                 }
             }
         }
         Some(system)
     }
 
-    fn review_mode(&self, review: &mut Review<'_>, system: System) {
+    fn validate_mode(&self, validator: &mut Validator<'_>, system: System) {
         let (mode, is_database) = (self.mode(system), System::DATABASES.contains(&system));
         let (message, hint) = match (system, mode) {
             (System::Files, Mode::Append | Mode::Upsert) => (
@@ -131,7 +138,7 @@ impl SyncSink {
                 "use `upsert` with a `key`, or `replace` with a `partition`",
             ),
             (_, Mode::Upsert) if self.key.is_empty() && !is_database => {
-                ("`upsert` needs a `key` here", "name the columns that tell rows apart")
+                ("`upsert` needs a `key` here", "name the columns that identify a row")
             }
             (_, Mode::Append | Mode::Upsert) if self.filter.is_some() => {
                 ("`where` says which rows are replaced", "use `mode: replace`")
@@ -139,19 +146,19 @@ impl SyncSink {
             (_, Mode::Append | Mode::Replace)
                 if !self.key.is_empty() && system != System::Elasticsearch =>
             {
-                ("a `key` is of use only to `upsert`", "use `mode: upsert`")
+                ("`key` applies only to `upsert`", "use `mode: upsert`")
             }
             _ => return,
         };
-        review.report(&["to", "mode"], message, Some(hint.to_owned()));
+        validator.report(&["to", "mode"], message, Some(hint.to_owned()));
     }
 
-    fn review_file(&self, review: &mut Review<'_>) {
+    fn validate_file(&self, validator: &mut Validator<'_>) {
         let (layout, path) = (self.layout(), self.path.as_deref().unwrap_or(".csv"));
-        let mut report = |key: &[&str], fault: Option<String>| {
-            fault
+        let mut report = |key: &[&str], problem: Option<String>| {
+            problem
                 .into_iter()
-                .for_each(|message| review.report(&[&["to"], key].concat(), message, None));
+                .for_each(|message| validator.report(&[&["to"], key].concat(), message, None));
         };
         report(&["path"], layout.format_of(path).err().filter(|_| !path.trim().ends_with('}')));
         report(
@@ -160,7 +167,7 @@ impl SyncSink {
         );
         report(&["delimiter"], layout.delimiter().err());
         for (name, declared) in &self.types {
-            report(&["types", name], Layout::kind(declared).err());
+            report(&["types", name], FileLayout::kind(declared).err());
         }
     }
 
@@ -177,7 +184,7 @@ impl SyncSink {
             filter: self
                 .filter
                 .as_ref()
-                .map(|it| prepare_filter(preparation, &target, it))
+                .map(|filter| prepare_filter(preparation, &target, filter))
                 .transpose()?,
             key: self.key.to_vec(),
             family: self.family.clone(),
@@ -187,17 +194,17 @@ impl SyncSink {
     }
 }
 
-pub(crate) fn review_partition(
+pub(crate) fn validate_partition(
     partition: &BTreeMap<String, String>,
     key: &[&str],
     is_hive: bool,
-    review: &mut Review<'_>,
+    validator: &mut Validator<'_>,
 ) {
     for (name, value) in partition {
         let key = [key, &[name]].concat();
-        review.template(&key, value);
+        validator.template(&key, value);
         if is_hive && (!is_identifier(name) || value.is_empty()) {
-            review.report(&key, "a partition's column needs a plain name, and a value", None);
+            validator.report(&key, "a partition's column needs a plain name, and a value", None);
         }
     }
 }

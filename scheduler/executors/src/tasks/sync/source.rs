@@ -1,19 +1,21 @@
 //! The keys under a `sync` task's `from`.
 
 use landfall_connections::System;
-use landfall_sync::files::{FileDateOrder, FileDecimalMark, Format, Layout};
+use landfall_sync::files::{FileDateOrder, FileDecimalMark, FileLayout, Format};
 use landfall_sync::{Source, shard_names};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{STORES, prepare_filter, prepare_name, review_end, review_filter, review_name};
+use super::{
+    STORES, prepare_filter, prepare_name, validate_endpoint, validate_filter, validate_name,
+};
 use crate::database::{self, Dialect};
 use crate::keys::Texts;
 use crate::preparation::Preparation;
 use crate::uses::Access;
-use crate::validation::Review;
+use crate::validation::Validator;
 
-const MOST_PARALLEL: u8 = 16;
+const MAX_PARALLEL: u8 = 16;
 
 /// The rows to read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -26,7 +28,7 @@ pub struct SyncSource {
     pub table: Option<String>,
     /// One SELECT, in place of `table`.
     query: Option<String>,
-    /// Elasticsearch's, or an alias.
+    /// An Elasticsearch index or alias.
     index: Option<String>,
     /// A file, a folder of files, or a pattern such as `in/*.csv`.
     path: Option<String>,
@@ -38,7 +40,7 @@ pub struct SyncSource {
     columns: Texts,
     /// How many shards, or ranges of a key, are read at once: 1 by default, and at most 16.
     parallel: Option<u8>,
-    /// The column of whole numbers whose ranges those are: by default the primary key.
+    /// The integer column to split into ranges. The default is the primary key.
     split_by: Option<String>,
     /// By default, what the path ends in.
     format: Option<Format>,
@@ -61,17 +63,19 @@ pub struct SyncSource {
 impl SyncSource {
     /// Whether the run's date chooses the rows. One that a query only selects as a column does not.
     pub fn is_dated(&self) -> bool {
-        let query =
-            self.query.as_ref().map(|it| &it[it.to_ascii_lowercase().find("from").unwrap_or(0)..]);
+        let query = self
+            .query
+            .as_ref()
+            .map(|sql| &sql[sql.to_ascii_lowercase().find("from").unwrap_or(0)..]);
         let others = [&self.table, &self.index, &self.path, &self.filter].into_iter().flatten();
         others.map(String::as_str).chain(query).any(crate::template::is_dated)
     }
 
-    fn layout(&self) -> Layout {
+    fn layout(&self) -> FileLayout {
         let Self { format, delimiter, header, null_text, encoding, .. } = self.clone();
         let lacks_header = header == Some(false);
         let Self { date_order, decimal_mark, .. } = *self;
-        Layout {
+        FileLayout {
             format,
             delimiter,
             lacks_header,
@@ -79,17 +83,21 @@ impl SyncSource {
             encoding,
             date_order,
             decimal_mark,
-            ..Layout::default()
+            ..FileLayout::default()
         }
     }
 
-    pub fn review(&self, review: &mut Review<'_>) -> Option<System> {
+    pub fn validate(&self, validator: &mut Validator<'_>) -> Option<System> {
         let first = self.connection.first();
-        let system = review_end(review, "from", first, self.path.is_some())?;
-        for (place, name) in self.connection.iter().enumerate().skip(1) {
-            review.system(&["from", "connection"], name, &[system]);
-            if self.connection[..place].contains(name) {
-                review.report(&["from", "connection"], format!("`{name}` is listed twice"), None);
+        let system = validate_endpoint(validator, "from", first, self.path.is_some())?;
+        for (index, name) in self.connection.iter().enumerate().skip(1) {
+            validator.system(&["from", "connection"], name, &[system]);
+            if self.connection[..index].contains(name) {
+                validator.report(
+                    &["from", "connection"],
+                    format!("`{name}` is listed twice"),
+                    None,
+                );
             }
         }
         let is_database = System::DATABASES.contains(&system);
@@ -108,83 +116,87 @@ impl SyncSource {
             ("date_order", self.date_order.is_some() && !is_files),
             ("decimal_mark", self.decimal_mark.is_some() && !is_files),
         ];
-        review.forbid(&["from"], "this kind of source", &misplaced);
+        validator.forbid(&["from"], "this kind of source", &misplaced);
         if self.connection.len() > 1 && !is_database {
-            review.report(&["from", "connection"], "only a database can have shards", None);
+            validator.report(&["from", "connection"], "only a database can have shards", None);
         }
-        if self.parallel.is_some_and(|count| !(1..=MOST_PARALLEL).contains(&count)) {
-            review.report(&["from", "parallel"], format!("give 1 to {MOST_PARALLEL}"), None);
+        if self.parallel.is_some_and(|count| !(1..=MAX_PARALLEL).contains(&count)) {
+            validator.report(&["from", "parallel"], format!("give 1 to {MAX_PARALLEL}"), None);
         }
         if has_sql {
-            self.review_sql(review);
+            self.validate_sql(validator);
         } else if system == System::HBase && !self.columns.iter().any(|name| name.contains(':')) {
             let hint = Some("write them like `[rowkey, info:name]`".to_owned());
-            review.report(
+            validator.report(
                 &["from"],
                 "HBase does not list its columns, so name the `columns`",
                 hint,
             );
         } else if is_files {
-            self.review_files(review);
+            self.validate_files(validator);
         }
         if self.query.is_none() && (self.table.is_some() || !has_sql) {
-            review_name(review, "from", system, [&self.table, &self.index, &self.path]);
+            validate_name(validator, "from", system, [&self.table, &self.index, &self.path]);
         }
-        self.filter.iter().for_each(|filter| review_filter(review, "from", first, filter));
+        self.filter.iter().for_each(|filter| validate_filter(validator, "from", first, filter));
         Some(system)
     }
 
-    fn review_sql(&self, review: &mut Review<'_>) {
+    fn validate_sql(&self, validator: &mut Validator<'_>) {
         let first = &self.connection[0];
         match (&self.table, &self.query) {
             (Some(table), None) if table.contains('{') => {}
             (Some(table), None) => match shard_names(table) {
-                Err(message) => review.report(&["from", "table"], message, None),
+                Err(message) => validator.report(&["from", "table"], message, None),
                 // With shards on several connections, each has only some.
                 Ok(names) if names.len() > 1 && self.connection.len() > 1 => {}
                 Ok(names) => {
                     for (connection, name) in self
                         .connection
                         .iter()
-                        .flat_map(|it| names.iter().map(move |name| (it, name)))
+                        .flat_map(|connection| names.iter().map(move |name| (connection, name)))
                     {
-                        review.uses.table(connection, name, Access::Reads, &self.columns);
+                        validator.uses.table(connection, name, Access::Reads, &self.columns);
                     }
                 }
             },
             (None, Some(query)) => {
                 let dialect =
-                    Dialect::of(first, review.surroundings.connections[first].scheme()).ok();
-                let statements = review.statements(&["from", "query"], query, first, dialect);
-                review.one_query(&["from", "query"], statements);
+                    Dialect::of(first, validator.context.connections[first].scheme()).ok();
+                let statements = validator.statements(&["from", "query"], query, first, dialect);
+                validator.one_query(&["from", "query"], statements);
                 let others =
                     [("where", &self.filter), ("index", &self.index), ("path", &self.path)];
-                review.forbid(&["from"], "`query`", &others.map(|(key, it)| (key, it.is_some())));
+                validator.forbid(
+                    &["from"],
+                    "`query`",
+                    &others.map(|(key, value)| (key, value.is_some())),
+                );
             }
-            _ => review.report(&["from"], "give either `table` or `query`", None),
+            _ => validator.report(&["from"], "give either `table` or `query`", None),
         }
     }
 
-    fn review_files(&self, review: &mut Review<'_>) {
+    fn validate_files(&self, validator: &mut Validator<'_>) {
         let layout = self.layout();
-        let faults =
+        let problems =
             [("delimiter", layout.delimiter().err()), ("encoding", layout.encoding().err())];
-        for (key, fault) in faults {
-            fault.into_iter().for_each(|message| review.report(&["from", key], message, None));
+        for (key, problem) in problems {
+            problem.into_iter().for_each(|message| validator.report(&["from", key], message, None));
         }
         if layout.lacks_header && self.columns.is_empty() {
-            review.report(&["from", "header"], "with no header, name the `columns`", None);
+            validator.report(&["from", "header"], "with no header, name the `columns`", None);
         }
         let path = self
             .path
             .as_ref()
-            .filter(|it| self.connection.is_empty() && !it.contains(['{', '*', '?']));
-        review.uses.files.extend(path.cloned());
+            .filter(|path| self.connection.is_empty() && !path.contains(['{', '*', '?']));
+        validator.uses.files.extend(path.cloned());
     }
 
     pub fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Source, String> {
         let mut targets =
-            vec![preparation.target_or_files(self.connection.first().map(|it| &**it), STORES)?];
+            vec![preparation.target_or_files(self.connection.first().map(|name| &**name), STORES)?];
         for name in self.connection.iter().skip(1) {
             targets.push(preparation.target(name, System::DATABASES)?);
         }
@@ -192,14 +204,15 @@ impl SyncSource {
         let query = self.query.as_ref().map(|query| {
             database::query(&preparation.render("the query", query)?, targets[0].dialect()?)
         });
-        let filter = self.filter.as_ref().map(|it| prepare_filter(preparation, &targets[0], it));
+        let filter =
+            self.filter.as_ref().map(|filter| prepare_filter(preparation, &targets[0], filter));
         Ok(Source {
             name: prepare_name(preparation, &targets[0], name.map_or("", |name| name))?,
             query: query.transpose()?,
             filter: filter.transpose()?,
             targets,
             columns: self.columns.to_vec(),
-            parallel: self.parallel.unwrap_or(1).min(MOST_PARALLEL).into(),
+            parallel: self.parallel.unwrap_or(1).min(MAX_PARALLEL).into(),
             split_by: self.split_by.clone(),
             layout: self.layout(),
             session_zone: None,

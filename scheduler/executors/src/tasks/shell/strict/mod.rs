@@ -1,8 +1,8 @@
 //! Rewrites a script so that `sh -e` stops at every failure that the script does not handle.
 //!
-//! `-e` alone misses a failure within a pipe, in a substitution that is an argument, before `&&`,
-//! in a background job, and in a function or a subshell whose status is tested. `pipefail` is no way out: not every `sh` has it, and it takes a pipe
-//! that `head` closed for a failure, even in the condition of an `if`.
+//! `-e` alone misses failures in a pipe, in a substitution used as an argument, before `&&`, in a
+//! background job, and in a function or subshell whose status is tested. `pipefail` does not help:
+//! not every `sh` has it, and it treats a pipe closed by `head` as a failure, even in an `if`.
 //!
 //! Template values are not part of the text, so nothing here can make one run.
 
@@ -15,11 +15,11 @@ use self::words::{Block, Document, Part};
 const SUPPORT: &str = include_str!("support.sh");
 /// For a script in syntax that only a richer `sh` has, and such a shell has `pipefail`.
 const PIPEFAIL: &str = "(set -o pipefail) 2>/dev/null && set -o pipefail; ";
-/// Their status is an answer rather than a failure.
-const QUESTIONS: [&str; 11] =
+/// Commands whose non-zero status is a test result, not a failure.
+const TEST_COMMANDS: [&str; 11] =
     ["[", "test", "true", "false", "command", "type", "which", "hash", "kill", "id", "getent"];
-/// Their status 1 is an answer, and a higher one a failure.
-const SEARCHES: [&str; 7] = ["grep", "egrep", "fgrep", "zgrep", "pgrep", "cmp", "diff"];
+/// Commands whose status 1 means "no match", and whose higher statuses are failures.
+const SEARCH_COMMANDS: [&str; 7] = ["grep", "egrep", "fgrep", "zgrep", "pgrep", "cmp", "diff"];
 
 pub fn rewrite(source: &str) -> String {
     if !source.contains(['|', '&', '`', '('])
@@ -39,7 +39,7 @@ pub fn rewrite(source: &str) -> String {
     else {
         return format!("{PIPEFAIL}{source}");
     };
-    let mut writer = Writer {
+    let mut writer = Rewriter {
         documents: &script.documents,
         bodies: vec![None; script.documents.len()],
         report_fd,
@@ -59,7 +59,7 @@ pub fn rewrite(source: &str) -> String {
     format!("{} {text}", support.replace("STDOUT_FD", &stdout_fd.to_string()))
 }
 
-struct Writer<'a> {
+struct Rewriter<'a> {
     documents: &'a [Document],
     /// The here-documents, each rewritten along with the command that reads it.
     bodies: Vec<Option<String>>,
@@ -71,9 +71,10 @@ struct Writer<'a> {
     stop: Option<&'static str>,
 }
 
-impl Writer<'_> {
-    /// With `drops_answer`, a last list such as `[ -f x ] && …` does not fail when the answer is no.
-    fn items(&mut self, items: &[Item], drops_answer: bool) -> String {
+impl Rewriter<'_> {
+    /// With `ignores_test_status`, a final list such as `[ -f x ] && …` does not fail on a false
+    /// test.
+    fn items(&mut self, items: &[Item], ignores_test_status: bool) -> String {
         let mut text = String::new();
         for (index, item) in items.iter().enumerate() {
             let list = match item {
@@ -90,7 +91,7 @@ impl Writer<'_> {
                 true if self.watches_jobs => format!("{{ {written} & _landfall_started; }}"),
                 true => format!("{written} &"),
                 false if is_handled => format!("{written} && :"),
-                false if drops_answer && next.is_none() && list.is_conditional() => {
+                false if ignores_test_status && next.is_none() && list.is_conditional() => {
                     format!("{{ {written}; :; }}")
                 }
                 false => match self.stop.filter(|_| list.fails_by_status()) {
@@ -108,7 +109,7 @@ impl Writer<'_> {
         text
     }
 
-    fn block(&mut self, items: &[Item], block: Block, drops_answer: bool) -> String {
+    fn block(&mut self, items: &[Item], block: Block, ignores_test_status: bool) -> String {
         let outer = self.stop;
         self.stop = match block {
             Block::Condition => None,
@@ -116,7 +117,7 @@ impl Writer<'_> {
             Block::Subshell => Some("exit"),
             Block::Function => Some("return"),
         };
-        let text = self.items(items, drops_answer);
+        let text = self.items(items, ignores_test_status);
         self.stop = outer;
         text
     }
@@ -128,7 +129,7 @@ impl Writer<'_> {
         for (index, pipeline) in list.pipelines.iter().enumerate() {
             text += &self.parts(&pipeline.lead, None);
             let written = self.pipeline(pipeline);
-            if is_sequence && index + 1 < list.pipelines.len() && !pipeline.is_question() {
+            if is_sequence && index + 1 < list.pipelines.len() && !pipeline.is_test() {
                 text += &format!("{{ {written}; _landfall_status $? ");
                 groups += 1;
             } else {
@@ -273,7 +274,7 @@ impl List {
             || last.name().is_empty() && is_constant
     }
 
-    /// Whether any status but 0 is a failure. A compound command can end on an answer.
+    /// Whether any non-zero status is a failure. A compound command may end with a test.
     fn fails_by_status(&self) -> bool {
         match &self.pipelines[..] {
             [Pipeline { is_negated, commands, .. }] => {
@@ -282,12 +283,12 @@ impl List {
                 };
                 !is_negated && !matches!(&commands[..], [command] if is_compound(command))
             }
-            all => !self.ends_in_decision() && !all.iter().any(Pipeline::is_question),
+            all => !self.ends_in_decision() && !all.iter().any(Pipeline::is_test),
         }
     }
 
     fn is_conditional(&self) -> bool {
-        self.pipelines.len() > 1 && self.pipelines[0].is_question()
+        self.pipelines.len() > 1 && self.pipelines[0].is_test()
     }
 
     fn is_search(&self) -> bool {
@@ -296,19 +297,19 @@ impl List {
 }
 
 impl Pipeline {
-    fn is_question(&self) -> bool {
+    fn is_test(&self) -> bool {
         let last = &self.commands[self.commands.len() - 1];
         // As in `$DRY_RUN && …`, where the variable is `true` or `false`.
         let is_flag = last.words.len() == 1
             && last.name().trim_start_matches('"').starts_with('$')
             && !last.name().contains('/');
-        self.is_negated || is_flag || last.is_search() || QUESTIONS.contains(&last.name())
+        self.is_negated || is_flag || last.is_search() || TEST_COMMANDS.contains(&last.name())
     }
 }
 
 impl Command {
     fn is_search(&self) -> bool {
-        SEARCHES.contains(&self.name())
+        SEARCH_COMMANDS.contains(&self.name())
     }
 
     fn stops_early(&self) -> bool {

@@ -4,7 +4,7 @@ use super::words::{Block, Document, Part};
 
 const CLOSING_WORDS: [&str; 8] = ["then", "elif", "else", "fi", "do", "done", "esac", "}"];
 /// Deeper scripts are left as they are, so that parsing cannot overflow the stack.
-const DEEPEST: usize = 40;
+const MAX_DEPTH: usize = 40;
 
 pub struct Script {
     pub items: Vec<Item>,
@@ -117,7 +117,7 @@ impl<'a> Parser<'a> {
     /// Runs `read` one level deeper.
     pub fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         self.depth += 1;
-        let result = if self.depth > DEEPEST { None } else { read(self) };
+        let result = if self.depth > MAX_DEPTH { None } else { read(self) };
         self.depth -= 1;
         result
     }
@@ -302,7 +302,7 @@ impl<'a> Parser<'a> {
 
     /// The text up to the next space or operator.
     fn next_word(&self) -> &'a str {
-        let length = self.rest.find(|letter| " \t\n;&|<>()".contains(letter));
+        let length = self.rest.find(|character| " \t\n;&|<>()".contains(character));
         &self.rest[..length.unwrap_or(self.rest.len())]
     }
 

@@ -13,7 +13,7 @@ pub enum Part {
         items: Vec<Item>,
         block: Block,
     },
-    /// These give a place among the script's documents.
+    /// These hold an index into the script's here-documents.
     DocumentStart(usize),
     DocumentBody(usize),
 }
@@ -82,7 +82,7 @@ impl<'a> Parser<'a> {
     pub fn redirection(&mut self) -> Option<Option<Vec<Part>>> {
         let start = self.rest;
         self.blanks();
-        self.rest = self.rest.trim_start_matches(|letter: char| letter.is_ascii_digit());
+        self.rest = self.rest.trim_start_matches(|character: char| character.is_ascii_digit());
         let operators = ["<<<", "<<-", "<<", "<&", "<>", "<", ">>", ">&", ">|", ">"];
         let Some(operator) = operators.into_iter().find(|operator| self.take(operator)) else {
             self.rest = start;
@@ -124,7 +124,7 @@ impl<'a> Parser<'a> {
     fn parts(&mut self, context: Context) -> Option<Vec<Part>> {
         let is_quoted = !matches!(context, Context::Word | Context::Braces { is_quoted: false });
         let mut parts = Vec::new();
-        while let Some(letter) = self.rest.chars().next() {
+        while let Some(character) = self.rest.chars().next() {
             let start = self.rest;
             let mut enclosed = |parser: &mut Self, opening, inner, closing| {
                 parts.push(parser.expect(opening)?);
@@ -136,7 +136,7 @@ impl<'a> Parser<'a> {
                 parts.push(parser.expect(closing)?);
                 Some(())
             };
-            match (context, letter) {
+            match (context, character) {
                 (Context::Word, ' ' | '\t' | '\n' | ';' | '&' | '|' | '<' | '>' | '(' | ')')
                 | (Context::DoubleQuotes, '"')
                 | (Context::Braces { .. }, '}')
@@ -169,19 +169,19 @@ impl<'a> Parser<'a> {
     }
 
     fn backticks(&mut self, in_double_quotes: bool) -> Option<Part> {
-        let (mut commands, mut letters) = (String::new(), self.rest[1..].chars());
+        let (mut commands, mut characters) = (String::new(), self.rest[1..].chars());
         loop {
-            match letters.next()? {
+            match characters.next()? {
                 '`' => break,
-                '\\' => match letters.next()? {
-                    letter @ ('$' | '`' | '\\') => commands.push(letter),
+                '\\' => match characters.next()? {
+                    character @ ('$' | '`' | '\\') => commands.push(character),
                     '"' if in_double_quotes => commands.push('"'),
-                    letter => commands.extend(['\\', letter]),
+                    character => commands.extend(['\\', character]),
                 },
-                letter => commands.push(letter),
+                character => commands.push(character),
             }
         }
-        self.rest = letters.as_str();
+        self.rest = characters.as_str();
         // A comment or a here-document at the end would swallow the `)` that replaces the backtick.
         if commands.contains('#') || commands.contains("<<") {
             commands.push('\n');
@@ -192,16 +192,16 @@ impl<'a> Parser<'a> {
 
 /// The length of the character, the escape or the single-quoted string that `text` starts with.
 fn literal_length(text: &str, is_quoted: bool) -> Option<usize> {
-    let mut letters = text.chars();
-    Some(match (letters.next()?, letters.next()) {
-        ('\\', Some(letter)) => 1 + letter.len_utf8(),
+    let mut characters = text.chars();
+    Some(match (characters.next()?, characters.next()) {
+        ('\\', Some(character)) => 1 + character.len_utf8(),
         ('$', Some('$')) => 2,
         ('\'', _) if !is_quoted => text[1..].find('\'')? + 2,
         // Shells disagree on where `$'\''` ends.
         ('$', Some('\'')) if !is_quoted && text[2..].split('\'').next()?.ends_with('\\') => {
             return None;
         }
-        (letter, _) => letter.len_utf8(),
+        (character, _) => character.len_utf8(),
     })
 }
 

@@ -1,0 +1,237 @@
+//! Lays out a notification: the cause and threatened deadlines in full, the rest a line each.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+
+use jiff::Timestamp;
+use landfall_scheduler::time::Moment;
+
+use super::view::{Fact, Item, Part, ReaderContext, View, one_line, plain_lines, truncated};
+use crate::annotation::*;
+use crate::{Alert, Cell, Entry, Language, Notification, Reason, Severity, Tone, label};
+
+const MAX_FULL_ITEMS: usize = 4;
+const LOG_LINES: usize = 6;
+
+/// More runs of one task than this, in the same trouble, are shown as one with a count.
+const MAX_SIMILAR_ITEMS: usize = 2;
+
+/// The facts that lead, in this order. Any others come after them, and before the cause.
+const LEADING: [&str; 4] = [DEADLINE, EXPECTED, ON_TIME_PROBABILITY, FAILURE_PROBABILITY];
+const CLOSING: [&str; 2] = [CAUSE, REMEDY];
+const NOT_FACTS: [&str; 9] =
+    [SUMMARY, OUTCOME, LOG, LINK, COUNT, LEVEL, REPLACES, EXPECTED_EARLIEST, EXPECTED_LATEST];
+const NOT_SUBJECTS: [&str; 5] =
+    [label::NAME, label::SEVERITY, label::OWNER, label::ROOT_CAUSE, label::RUN];
+
+impl ReaderContext<'_> {
+    pub fn notification(&self, notification: &Notification, max_items: usize) -> View {
+        let mut entries: Vec<&Entry> = notification.alerts.iter().collect();
+        // A final timeout is also a failure, whose line says so.
+        let failures =
+            notification.alerts.iter().filter(|entry| entry.alert.name() == "TaskFailed");
+        let repeated: HashSet<_> =
+            failures.map(|entry| entry.alert.fingerprint_as("TaskTimedOut")).collect();
+        entries
+            .retain(|entry| repeated.is_empty() || !repeated.contains(&entry.alert.fingerprint()));
+        entries.sort_by_cached_key(|entry| rank(entry));
+        let lines = self.with_counts(&entries);
+        let mut in_full = 0;
+        let items = lines.iter().take(max_items).map(|&(entry, count)| {
+            let is_important = entry.news.is_some() && entry.alert.annotation(DEADLINE).is_some();
+            let is_full = in_full == 0 || is_important && in_full < MAX_FULL_ITEMS;
+            in_full += usize::from(is_full);
+            self.item(entry, count, !is_full)
+        });
+        let mut items: Vec<Item> = items.collect();
+        items.sort_by_key(|item| item.brief);
+        let omitted: usize = lines.iter().skip(max_items).map(|(_, count)| count).sum();
+
+        let news = entries.iter().filter(|entry| entry.ended_at.is_none() && entry.news.is_some());
+        let severity = news.map(|entry| entry.alert.severity()).max();
+        let mut title = self.language.translate(severity.map_or("recovered", Severity::as_str));
+        if let Some(&(lead, count)) = lines.first() {
+            title += &self.title(&lead.alert, count);
+            // A recovery must not seem to cover what still fires.
+            let same_state =
+                entries.iter().filter(|entry| entry.ended_at.is_some() == lead.ended_at.is_some());
+            if let others @ 1.. = same_state.count() - count {
+                title += &self.language.phrase("title_more", &[&others.to_string()]);
+            }
+        }
+        let note = self.language.find(&format!("note_{}", notification.reason.as_str()));
+        let own_link = items.first().and_then(|item| item.link.clone());
+        let list = self.link(Some("/alerts"));
+        View {
+            kind: "alerts",
+            title,
+            tone: severity.map_or(Tone::Good, tone),
+            notes: note.map(str::to_owned).into_iter().collect(),
+            link: if omitted > 0 { list.or(own_link) } else { own_link.or(list) },
+            sections: vec![Part { heading: None, items }],
+            omitted,
+        }
+    }
+
+    /// Each entry to show, with how many it stands for.
+    fn with_counts<'a>(&self, entries: &[&'a Entry]) -> Vec<(&'a Entry, usize)> {
+        let kind = |entry: &'a Entry| {
+            (entry.alert.name(), subject(&entry.alert), entry.ended_at.is_some())
+        };
+        let mut counts = HashMap::new();
+        entries.iter().for_each(|entry| *counts.entry(kind(entry)).or_insert(0) += 1);
+        let lines = entries.iter().filter_map(|&entry| match counts.get_mut(&kind(entry))? {
+            0 => None,
+            1..=MAX_SIMILAR_ITEMS => Some((entry, 1)),
+            many => Some((entry, std::mem::take(many))),
+        });
+        lines.collect()
+    }
+
+    fn title(&self, alert: &Alert, count: usize) -> String {
+        let mut title = self.language.translate(alert.name());
+        let subject = subject(alert);
+        if !subject.is_empty() {
+            title += &(self.language.translate("colon") + &subject);
+        }
+        title = truncated(&one_line(&title), 200);
+        match alert.annotation(COUNT).and_then(|text| text.parse().ok()).unwrap_or(1).max(count) {
+            0 | 1 => title,
+            count => format!("{title} ×{count}"),
+        }
+    }
+
+    fn item(&self, entry: &Entry, count: usize, brief: bool) -> Item {
+        let alert = &entry.alert;
+        let mut item = Item {
+            title: self.title(alert, count),
+            tone: tone(alert.severity()),
+            brief,
+            summary: self.text(alert, SUMMARY),
+            facts: Vec::new(),
+            log: None,
+            link: self.link(alert.annotation(LINK)),
+            labels: alert.labels.clone(),
+            annotations: alert.annotations.clone(),
+        };
+        match entry.ended_at {
+            Some(ended_at) => {
+                item.title.insert_str(0, &self.language.translate("recovered"));
+                item.tone = Tone::Good;
+                item.summary = self.text(alert, OUTCOME);
+                // Without an outcome, the annotations are those of the trouble, and no longer true.
+                let is_current = item.summary.is_some();
+                let shown = if is_current { &LEADING[..] } else { &LEADING[..1] };
+                item.facts = shown.iter().filter_map(|name| self.annotated(alert, name)).collect();
+                item.facts.push(self.fact("ended", self.time(ended_at)));
+            }
+            None => {
+                item.facts = self.facts(alert);
+                item.facts
+                    .extend(entry.acknowledged_by.clone().map(|by| self.fact("acknowledged", by)));
+                item.log = alert.annotation(LOG).map(last_lines);
+            }
+        }
+        // A deadline already says which run it is.
+        let run = alert.label(label::RUN).filter(|_| alert.annotation(DEADLINE).is_none());
+        if let (Some(run), 1) = (run, count) {
+            item.facts.insert(0, self.fact(label::RUN, self.value(label::RUN, run)));
+        }
+        item
+    }
+
+    fn facts(&self, alert: &Alert) -> Vec<Fact> {
+        let others = alert.annotations.keys().map(String::as_str).filter(|name| {
+            let is_placed =
+                [&LEADING[..], &CLOSING, &NOT_FACTS].iter().any(|names| names.contains(name));
+            !is_placed && !name.ends_with("_zh")
+        });
+        let names = LEADING.into_iter().chain(others).chain(CLOSING);
+        let mut facts: Vec<Fact> = names.filter_map(|name| self.annotated(alert, name)).collect();
+        if alert.label(label::WORKFLOW).is_some() {
+            let unshown = alert.labels.iter().filter(|(name, _)| {
+                !NOT_SUBJECTS.contains(&name.as_str())
+                    && ![label::WORKFLOW, label::TASK].contains(&name.as_str())
+            });
+            facts.extend(unshown.map(|(name, value)| self.fact(name, value.clone())));
+        }
+        facts
+    }
+
+    fn annotated(&self, alert: &Alert, name: &str) -> Option<Fact> {
+        let mut value = self.value(name, &self.text(alert, name)?);
+        let time = |name| alert.annotation(name).and_then(moment);
+        if let (EXPECTED, Some(from), Some(to)) =
+            (name, time(EXPECTED_EARLIEST), time(EXPECTED_LATEST))
+        {
+            value = self.language.phrase("aside", &[&value, &self.cell(&Cell::Range(from, to))]);
+        }
+        Some(self.fact(name, value))
+    }
+
+    fn value(&self, name: &str, text: &str) -> String {
+        match (moment(text), text.parse()) {
+            (Some(time), _) => self.time(time),
+            (_, Ok(share)) if name.ends_with("probability") => self.cell(&Cell::Share(share)),
+            _ => text.to_owned(),
+        }
+    }
+
+    fn text(&self, alert: &Alert, name: &str) -> Option<String> {
+        let translated = match self.language {
+            Language::Chinese => alert.annotation(&format!("{name}_zh")),
+            Language::English => None,
+        };
+        translated.or(alert.annotation(name)).map(|text| truncated(&one_line(text), 500))
+    }
+}
+
+/// Bad news, then good news, then what is known. Within each: the cause, then deadlines in order.
+fn rank(entry: &Entry) -> impl Ord + use<> {
+    let alert = &entry.alert;
+    let freshness = match entry.news {
+        Some(Reason::Recovered | Reason::Replaced) => 1,
+        Some(_) => 0,
+        None => 2,
+    };
+    let deadline = alert.annotation(DEADLINE).and_then(moment);
+    let subject = subject(alert);
+    let is_cause = deadline.is_none()
+        && alert
+            .label(label::ROOT_CAUSE)
+            .is_some_and(|cause| cause == subject || alert.label(label::WORKFLOW).is_none());
+    let severity = Reverse(alert.severity());
+    (freshness, !is_cause, severity, deadline.is_none(), deadline, entry.since, subject)
+}
+
+/// `workflow/task`, or whatever else the labels say that it is about.
+fn subject(alert: &Alert) -> String {
+    match (alert.label(label::WORKFLOW), alert.label(label::TASK)) {
+        (Some(workflow), Some(task)) => format!("{workflow}/{task}"),
+        (Some(workflow), None) => workflow.to_owned(),
+        (None, _) => {
+            let others =
+                alert.labels.iter().filter(|pair| !NOT_SUBJECTS.contains(&pair.0.as_str()));
+            others.map(|(_, value)| value.as_str()).collect::<Vec<_>>().join(", ")
+        }
+    }
+}
+
+fn tone(severity: Severity) -> Tone {
+    match severity {
+        Severity::Critical => Tone::Bad,
+        Severity::Warning => Tone::Warning,
+        Severity::Info => Tone::Neutral,
+    }
+}
+
+fn moment(text: &str) -> Option<Moment> {
+    text.parse::<Timestamp>().ok().map(Moment::from)
+}
+
+fn last_lines(log: &str) -> String {
+    let log = plain_lines(log);
+    let lines: Vec<&str> = log.lines().filter(|line| !line.trim().is_empty()).collect();
+    let last = lines[lines.len().saturating_sub(LOG_LINES)..].iter();
+    last.map(|line| truncated(line, 240)).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,52 @@
+//! The page that a message's link leads to. Mail scanners follow links, so it only offers a button.
+
+use minijinja::value::Serde;
+use serde_json::json;
+
+use super::view::ReaderContext;
+use super::{Escape, render};
+use crate::{Config, Contact, Content, Delivery, Language};
+
+/// What the page says.
+#[derive(Clone, Copy, Debug)]
+pub enum LinkPage<'a> {
+    /// With the token that its button posts.
+    Ask(&'a Delivery, &'a str),
+    Acknowledged(&'a Delivery),
+    Resolved(&'a Delivery),
+    Gone,
+}
+
+impl LinkPage<'_> {
+    pub fn html(self, config: &Config) -> String {
+        let (delivery, text_key, token) = match self {
+            Self::Ask(delivery, token) => (Some(delivery), "page_ask", Some(token)),
+            Self::Acknowledged(delivery) => (Some(delivery), "page_done", None),
+            Self::Resolved(delivery) => (Some(delivery), "page_resolved", None),
+            Self::Gone => (None, "page_gone", None),
+        };
+        let default_contact = Contact::default();
+        let Contact { language, zone, .. } = delivery
+            .and_then(|delivery| config.contacts.get(&delivery.to))
+            .unwrap_or(&default_contact);
+        let title = delivery.and_then(|delivery| {
+            let Content::Alerts(notification) = &delivery.message.content else { return None };
+            let reader =
+                ReaderContext { language: *language, zone, now: delivery.made_at, url: None };
+            Some(reader.notification(notification, 1).title)
+        });
+        let languages = match delivery {
+            Some(_) => vec![*language],
+            None => vec![Language::English, Language::Chinese],
+        };
+        let values = json!({
+            "language": language,
+            "title": title.as_deref().unwrap_or("Landfall"),
+            "sentences": languages.into_iter().map(|language| language.translate(text_key)).collect::<Vec<_>>(),
+            "button": language.translate("acknowledge"),
+            "token": token,
+        });
+        let template = include_str!("../../templates/link.html");
+        render(template, Escape::Html, &Serde(values).into()).expect("its values are all given")
+    }
+}

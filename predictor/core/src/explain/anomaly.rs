@@ -1,0 +1,123 @@
+//! Detects attempts with unusual durations.
+
+use landfall_scheduler::dispatch::{Ending, Progress};
+use landfall_scheduler::plan::InstanceId;
+use landfall_scheduler::time::Moment;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::input::Named;
+use crate::simulator::Simulator;
+
+/// The successes needed before a task has a usual duration.
+const MIN_SUCCESSES: u32 = 5;
+/// A running attempt is slow past this z-score (the 98th percentile) and this many medians.
+const SLOW_THRESHOLDS: (f32, f32) = (2.05, 1.25);
+const TOOK_LONG_FACTOR: f32 = 1.5;
+/// The factor, either way, from which an estimate differs from the usual.
+const UNUSUAL_FACTOR: f32 = 1.15;
+/// A second or two is a large share of a tiny task, and means nothing.
+const MIN_GAP_SECONDS: f32 = 2.0;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Anomaly {
+    #[serde(flatten)]
+    pub task: Named,
+    pub symptom: Symptom,
+    /// How long it has run, took, or is expected to take.
+    pub seconds: f64,
+    pub usual_seconds: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Symptom {
+    /// Running longer than nearly all of tonight's expected durations, given its features.
+    RunningSlow,
+    /// Succeeded so quickly that it may have had no input.
+    SuspiciouslyFast,
+    TookLong,
+    /// An attempt has failed, and another is running or due.
+    Retrying,
+    ExpectedLonger,
+    ExpectedShorter,
+}
+
+impl Simulator<'_> {
+    /// The instances that are running slow or finished suspiciously fast, the largest gap first.
+    pub fn anomalies(&self) -> Vec<Anomaly> {
+        let reported =
+            self.input.plan().instances().filter(|&instance| self.input.is_reported(instance));
+        let mut anomalies: Vec<Anomaly> =
+            reported.filter_map(|instance| self.anomaly(instance)).collect();
+        anomalies.retain(|anomaly| {
+            matches!(anomaly.symptom, Symptom::RunningSlow | Symptom::SuspiciouslyFast)
+        });
+        sort(&mut anomalies);
+        anomalies
+    }
+
+    /// Detects an anomaly in the instance's actual attempts.
+    pub(super) fn anomaly(&self, instance: InstanceId) -> Option<Anomaly> {
+        let (input, task) = (self.input, self.input.instances[instance.index()].task);
+        let expected = || self.tables.tonight(input, instance);
+        let is_slow = |elapsed: f32| {
+            let expected = expected();
+            self.models.successes(task) >= MIN_SUCCESSES
+                && elapsed
+                    > expected
+                        .at(SLOW_THRESHOLDS.0)
+                        .max(SLOW_THRESHOLDS.1 * expected.median() + MIN_GAP_SECONDS)
+        };
+        let elapsed = |since: Moment| (input.as_of - since).as_seconds() as f32;
+        let (symptom, seconds) = match input.dispatcher.progress(instance) {
+            Progress::Running { since, .. } if is_slow(elapsed(since)) => {
+                (Symptom::RunningSlow, elapsed(since))
+            }
+            Progress::Running { failures: 1.., .. } | Progress::Waiting { failures: 1.., .. } => {
+                (Symptom::Retrying, expected().median())
+            }
+            Progress::Ended { ending: Ending::Succeeded, .. } => {
+                let run = input.runs[input.plan().run_of(instance).index()].key;
+                let success = self.models.success_in(task, run)?;
+                let is_long = || {
+                    let usual = self.models.usual_duration(task).unwrap_or(f32::INFINITY);
+                    success.seconds > TOOK_LONG_FACTOR * usual + MIN_GAP_SECONDS
+                };
+                let fast = success.suspiciously_fast.then_some(Symptom::SuspiciouslyFast);
+                (fast.or_else(|| is_long().then_some(Symptom::TookLong))?, success.seconds)
+            }
+            _ => return None,
+        };
+        self.compare_with_usual(instance, symptom, seconds)
+    }
+
+    /// Detects an anomaly in the instance's expected duration.
+    pub(super) fn unusual_estimate(&self, instance: InstanceId) -> Option<Anomaly> {
+        let usual = self.models.usual_duration(self.input.instances[instance.index()].task)?;
+        let seconds = self.tables.duration(self.input, instance).median();
+        let symptom = match seconds {
+            _ if seconds > usual * UNUSUAL_FACTOR + MIN_GAP_SECONDS => Symptom::ExpectedLonger,
+            _ if usual > seconds * UNUSUAL_FACTOR + MIN_GAP_SECONDS => Symptom::ExpectedShorter,
+            _ => return None,
+        };
+        self.compare_with_usual(instance, symptom, seconds)
+    }
+
+    fn compare_with_usual(
+        &self,
+        instance: InstanceId,
+        symptom: Symptom,
+        seconds: f32,
+    ) -> Option<Anomaly> {
+        let usual = self.models.usual_duration(self.input.instances[instance.index()].task)?;
+        let task = self.input.named(instance);
+        Some(Anomaly { task, symptom, seconds: seconds.into(), usual_seconds: usual.into() })
+    }
+}
+
+pub fn sort(anomalies: &mut [Anomaly]) {
+    let gap = |anomaly: &Anomaly| (anomaly.seconds - anomaly.usual_seconds).abs();
+    anomalies.sort_by(|one, other| gap(other).total_cmp(&gap(one)));
+}

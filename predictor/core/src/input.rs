@@ -1,0 +1,217 @@
+//! The input of a simulation: a dispatcher at one moment, and data about its instances.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use landfall_scheduler::dispatch::{Dispatcher, Ending, Progress};
+use landfall_scheduler::instance_graph::InstanceGraph;
+use landfall_scheduler::plan::{InstanceId, Plan};
+use landfall_scheduler::time::Moment;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::model::{Features, Models, Subject, TaskKey};
+use crate::risk::Cause;
+
+#[derive(Clone, Debug)]
+pub struct SimulationInput<'a> {
+    pub as_of: Moment,
+    pub dispatcher: Dispatcher,
+    /// Whether the dispatcher is to be simulated with the forecast's priorities, not its own.
+    pub uses_forecast_priorities: bool,
+    /// One for each of the plan's runs.
+    pub runs: Vec<InputRun>,
+    /// One for each of the plan's instances.
+    pub instances: Vec<InputInstance<'a>>,
+    /// Known causes of failure, which override the statistics.
+    pub failure_causes: Vec<KnownFailureCause>,
+}
+
+/// A condition that, if true, fails every future attempt of some instances.
+///
+/// It is drawn once per sample for all of them, so retries do not help. An instance with several
+/// causes is simulated with the most likely.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KnownFailureCause {
+    pub cause: Cause,
+    /// One sentence, for people.
+    pub evidence: String,
+    pub probability: f64,
+    pub instances: Vec<InstanceId>,
+}
+
+/// Identifies a task instance by name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+#[schema(as = ForecastTask)]
+pub struct Named {
+    pub workflow: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub scheduled_at: Timestamp,
+    /// The run's label, if it has one.
+    pub run: String,
+    pub task: String,
+    pub owner: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct InputRun {
+    pub workflow: String,
+    /// What the `run` column shows.
+    pub label: String,
+    /// The [`run`](crate::model::Observation::run) of its attempts.
+    pub key: u64,
+    /// False for a run that is only there because others wait for it or compete with it.
+    pub reported: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct InputInstance<'a> {
+    pub name: String,
+    pub owner: Option<String>,
+    pub task: TaskKey,
+    /// Those that are known so far, from [`Models::features`].
+    pub features: Cow<'a, Features>,
+    /// As in [`Observation::release`](crate::model::Observation::release).
+    pub release: Option<u64>,
+    /// In bytes.
+    pub memory_limit: Option<u64>,
+    pub(crate) overrides: WhatIfOverrides,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct WhatIfOverrides {
+    pub duration_factor: f32,
+    /// Ignore the task's known causes of failure.
+    pub fixed: bool,
+    /// Give the task and its upstream top priority.
+    pub promoted: bool,
+}
+
+impl InputInstance<'_> {
+    pub(crate) fn new(name: &str, task: TaskKey) -> Self {
+        Self {
+            name: name.to_owned(),
+            owner: None,
+            task,
+            features: Cow::Borrowed(&[]),
+            release: None,
+            memory_limit: None,
+            overrides: WhatIfOverrides { duration_factor: 1.0, fixed: false, promoted: false },
+        }
+    }
+}
+
+impl<'a> SimulationInput<'a> {
+    pub(crate) fn new(
+        as_of: Moment,
+        dispatcher: Dispatcher,
+        runs: Vec<InputRun>,
+        instances: Vec<InputInstance<'a>>,
+    ) -> Self {
+        Self {
+            as_of,
+            dispatcher,
+            uses_forecast_priorities: false,
+            runs,
+            instances,
+            failure_causes: Vec::new(),
+        }
+    }
+
+    /// Builds the input for a graph, with every run reported, unlabelled and identified by its key.
+    pub fn from_graph(
+        graph: &InstanceGraph,
+        dispatcher: Dispatcher,
+        as_of: Moment,
+        models: &mut Models,
+    ) -> Self {
+        let runs = graph.plan().runs().map(|run| InputRun {
+            workflow: graph.run(run).workflow.name.clone(),
+            label: String::new(),
+            key: graph.run(run).key,
+            reported: true,
+        });
+        let instances = graph.plan().instances().map(|instance| {
+            let (workflow, task) = (&graph.run_of(instance).workflow, graph.task(instance));
+            let key = models.task(&workflow.name, &task.name);
+            InputInstance { owner: task.owner.clone(), ..InputInstance::new(&task.name, key) }
+        });
+        Self::new(as_of, dispatcher, runs.collect(), instances.collect())
+    }
+
+    pub fn named(&self, instance: InstanceId) -> Named {
+        let (run, subject) = (self.plan().run_of(instance), &self.instances[instance.index()]);
+        Named {
+            workflow: self.runs[run.index()].workflow.clone(),
+            scheduled_at: self.plan().tick(run).timestamp(),
+            run: self.runs[run.index()].label.clone(),
+            task: subject.name.clone(),
+            owner: subject.owner.clone(),
+        }
+    }
+
+    /// The instances of `workflow/task`, or of all tasks of `workflow`, earliest tick first.
+    pub fn find(&self, name: &str) -> Vec<InstanceId> {
+        let (plan, mut found) = (self.plan(), Vec::new());
+        for (run, subject) in plan.runs().zip(&self.runs) {
+            let Some(rest) = name.strip_prefix(&subject.workflow) else { continue };
+            found.extend(plan.instances_of(run).filter(|instance| {
+                rest.is_empty()
+                    || rest.strip_prefix('/') == Some(&self.instances[instance.index()].name)
+            }));
+        }
+        found.sort_by_key(|&instance| plan.tick(plan.run_of(instance)));
+        found
+    }
+
+    /// The instance of `workflow/task` at a tick, or else the earliest, that has yet to succeed.
+    pub fn open_instance(&self, name: &str, tick: Option<Moment>) -> Option<InstanceId> {
+        let mut found = self.find(name).into_iter().filter(|&instance| {
+            let run = self.plan().run_of(instance);
+            (self.is_unfinished(instance) || self.has_failed(instance))
+                && self.runs[run.index()].workflow != name
+                && tick.is_none_or(|tick| tick == self.plan().tick(run))
+        });
+        found.clone().find(|&instance| self.is_reported(instance)).or_else(|| found.next())
+    }
+
+    /// The instances of reported runs that have an SLA and have not succeeded or been skipped.
+    pub fn open_slas(&self) -> impl Iterator<Item = InstanceId> {
+        self.plan().instances().filter(|&instance| self.has_open_sla(instance))
+    }
+
+    pub(crate) fn has_open_sla(&self, instance: InstanceId) -> bool {
+        self.plan().sla_deadline(instance).is_some()
+            && self.is_reported(instance)
+            && (self.is_unfinished(instance) || self.has_failed(instance))
+    }
+
+    pub(crate) fn is_reported(&self, instance: InstanceId) -> bool {
+        self.runs[self.plan().run_of(instance).index()].reported
+    }
+
+    /// Returns whether the instance failed permanently or was cancelled.
+    pub(crate) fn has_failed(&self, instance: InstanceId) -> bool {
+        let progress = self.dispatcher.progress(instance);
+        matches!(progress, Progress::Ended { ending: Ending::Failed | Ending::Cancelled, .. })
+    }
+
+    pub(crate) fn subject(&self, instance: InstanceId) -> Subject<'_> {
+        let (own, plan) = (&self.instances[instance.index()], self.plan());
+        let tick = plan.tick(plan.run_of(instance));
+        let (task, release, from) = (own.task, own.release, tick.max(self.as_of));
+        Subject { task, features: &own.features, release, tick, from }
+    }
+
+    pub fn plan(&self) -> &Plan {
+        self.dispatcher.plan()
+    }
+
+    /// A blocked instance counts as unfinished, because it runs once its upstream is fixed.
+    pub fn is_unfinished(&self, instance: InstanceId) -> bool {
+        match self.dispatcher.progress(instance) {
+            Progress::Ended { ending, .. } => ending == Ending::Blocked,
+            Progress::Waiting { .. } | Progress::Running { .. } => true,
+        }
+    }
+}

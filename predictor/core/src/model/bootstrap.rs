@@ -1,0 +1,61 @@
+//! Bootstraps past runs, to reproduce how the durations within one run vary together.
+//!
+//! A single correlation cannot express that one of five parallel tasks is always slow, or that a
+//! long task precedes a short wait. A past run can. Each task gets the quantile of its past value
+//! in its current distribution, which tonight's evidence then shifts.
+
+use super::Distribution;
+use super::series::{Mix, Series};
+
+pub const MAX_BOOTSTRAP_RUNS: usize = 64;
+
+/// The recent runs of one workflow that samples are drawn from.
+#[derive(Clone, Debug, Default)]
+pub struct BootstrapRuns {
+    /// Their numbers in the workflow, in ascending order.
+    runs: Vec<u32>,
+    /// For each, the share of draws that go to it or to a later one. Recent runs are drawn more
+    /// often, as far as the tasks' own models favour recent values.
+    pub shares: Vec<f32>,
+}
+
+/// A normal score in a byte.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QuantizedScore(i8);
+
+impl QuantizedScore {
+    /// The task has no value in that run.
+    pub const MISSING: Self = Self(i8::MIN);
+    const STEPS: f32 = 29.0;
+
+    #[inline]
+    pub fn score(self) -> Option<f32> {
+        (self != Self::MISSING).then(|| f32::from(self.0) * (1.0 / Self::STEPS))
+    }
+}
+
+impl BootstrapRuns {
+    pub fn new(runs: Vec<u32>, mix: &Mix) -> Self {
+        let mut shares = mix.weights(runs.len());
+        for index in (1..shares.len()).rev() {
+            shares[index - 1] += shares[index];
+        }
+        Self { runs, shares }
+    }
+
+    /// Visits each run's index and the score under `current` of `factor` times its value.
+    pub fn for_each_score(
+        &self,
+        (series, factor): (&Series, f32),
+        current: &Distribution,
+        mut visit: impl FnMut(usize, QuantizedScore),
+    ) {
+        for value in series.values() {
+            if let Ok(run_index) = self.runs.binary_search(&value.run) {
+                let steps =
+                    (current.score_of(value.seconds * factor) * QuantizedScore::STEPS).round();
+                visit(run_index, QuantizedScore(steps.clamp(-127.0, 127.0) as i8));
+            }
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Turns forecasts into priorities for the live dispatcher.
+//!
+//! A new order replaces the one in force only if simulation on the same draws shows it no worse.
+//! Small moves are ignored, and work that leads to no SLA gains urgency as it waits.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use landfall_scheduler::dispatch::Progress;
+use landfall_scheduler::plan::InstanceId;
+use landfall_scheduler::priority::Ranks;
+use landfall_scheduler::time::{Millis, Moment};
+use serde::{Deserialize, Serialize};
+
+use crate::forecast::SampleBudget;
+use crate::input::{Named, SimulationInput};
+use crate::simulation::{Setup, map_samples, round_to_second};
+use crate::simulator::Simulator;
+
+/// A latest start stays where it is until it would move by this share of the time left to it.
+const DAMPING: f64 = 0.1;
+/// Both orders get the same draws, so few samples tell them apart. A large night has many SLAs, so
+/// each sample says more.
+const COMPARISON_BUDGET: SampleBudget = SampleBudget { work: 1_000_000, min: 16, max: 100 };
+
+/// Keeps the current order from one forecast to the next.
+#[derive(Clone, Debug)]
+pub struct PriorityPlanner {
+    aging_delay: Millis,
+    /// The latest starts in force, by each instance's stable key. `None` while graph order is.
+    current: Option<HashMap<u64, Option<Moment>>>,
+}
+
+/// The order for one simulation input.
+#[derive(Clone, Debug)]
+pub struct PriorityPlan {
+    /// By instance, for [`Ranks::by_latest_start`].
+    pub latest_starts: Vec<Option<Moment>>,
+    pub ranks: Ranks,
+    pub verdict: Verdict,
+    binding_sla: Vec<Option<InstanceId>>,
+    /// By instance: how many places it has moved up from graph order, among those that wait.
+    gains: Vec<i64>,
+}
+
+/// The misses are those expected of all SLAs, each counted by its importance.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "verdict", rename_all = "snake_case")]
+pub enum Verdict {
+    /// The forecast gives the order that is in force.
+    Unchanged,
+    Adopted {
+        misses_before: f64,
+        misses_after: f64,
+    },
+    /// The order in force stays, because the new one would miss more.
+    Rejected {
+        misses_before: f64,
+        misses_after: f64,
+    },
+}
+
+/// Why an instance goes earlier than `prioritize: graph` would have it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Promotion {
+    #[serde(flatten)]
+    pub task: Named,
+    pub places: u32,
+    pub latest_start: Timestamp,
+    #[serde(flatten)]
+    pub reason: Reason,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "reason", rename_all = "snake_case")]
+pub enum Reason {
+    /// The SLA, its own or downstream, that leaves it the least time.
+    Sla { sla: Named, deadline: Timestamp, importance: u8 },
+    /// It leads to no SLA, but has waited long.
+    Aged,
+}
+
+impl Default for PriorityPlanner {
+    fn default() -> Self {
+        Self::new(Millis::hours(6))
+    }
+}
+
+impl PriorityPlanner {
+    /// Work with no SLA ranks last for `aging_delay` after its tick. Then it gets a latest start
+    /// one more `aging_delay` later.
+    pub fn new(aging_delay: Millis) -> Self {
+        Self { aging_delay, current: None }
+    }
+
+    pub fn plan_priorities(&mut self, simulator: &Simulator<'_>) -> PriorityPlan {
+        let (input, plan) = (simulator.input, simulator.input.plan());
+        let keys = || simulator.tables.parameters.iter().map(|odds| odds.key);
+        let proposed = &simulator.latest.moments;
+        let (incumbent, challenger): (Vec<_>, Vec<_>) = (keys().zip(proposed))
+            .map(|(key, &new)| match &self.current {
+                None => (None, new),
+                Some(current) => {
+                    let old = current.get(&key).copied().unwrap_or(new);
+                    (old, if is_small_change(old, new, input.as_of) { old } else { new })
+                }
+            })
+            .unzip();
+        // Both orders age alike, so that no check can starve anything.
+        let aged = |starts: &[Option<Moment>]| -> Vec<Option<Moment>> {
+            plan.instances()
+                .map(|instance| starts[instance.index()].or_else(|| self.aged(input, instance)))
+                .collect()
+        };
+        let rank = |starts: &[_]| {
+            simulator.graph_ranks.by_latest_start(plan, |instance| starts[instance.index()])
+        };
+        let [old, new] = [&incumbent, &challenger].map(|starts| {
+            let starts = aged(starts);
+            (rank(&starts), starts)
+        });
+        let verdict = if old.0 == new.0 {
+            Verdict::Unchanged
+        } else {
+            let (misses_before, misses_after) =
+                (expected_misses(simulator, &old.0), expected_misses(simulator, &new.0));
+            match misses_after <= misses_before {
+                true => Verdict::Adopted { misses_before, misses_after },
+                false => Verdict::Rejected { misses_before, misses_after },
+            }
+        };
+        let is_rejected = matches!(verdict, Verdict::Rejected { .. });
+        let (kept, (ranks, latest_starts)) =
+            if is_rejected { (incumbent, old) } else { (challenger, new) };
+        if self.current.is_some() || !is_rejected {
+            self.current = Some(keys().zip(kept).collect());
+        }
+        let (before, after) = (places(input, &simulator.graph_ranks), places(input, &ranks));
+        let gains = before.iter().zip(after).map(|(before, after)| before - after).collect();
+        PriorityPlan {
+            latest_starts,
+            ranks,
+            verdict,
+            binding_sla: simulator.latest.binding_sla.clone(),
+            gains,
+        }
+    }
+
+    fn aged(&self, input: &SimulationInput<'_>, instance: InstanceId) -> Option<Moment> {
+        let aging_starts = input.plan().tick(input.plan().run_of(instance)) + self.aging_delay;
+        (aging_starts <= input.as_of && is_waiting(input, instance))
+            .then(|| aging_starts + self.aging_delay)
+    }
+}
+
+impl PriorityPlan {
+    /// Returns `None` if the instance has not moved up. `input` must be the one that was planned.
+    pub fn promotion(
+        &self,
+        input: &SimulationInput<'_>,
+        instance: InstanceId,
+    ) -> Option<Promotion> {
+        let places = u32::try_from(self.gains[instance.index()]).ok().filter(|&gain| gain > 0)?;
+        let latest_start = round_to_second(self.latest_starts[instance.index()]?);
+        let sla = self.binding_sla[instance.index()]
+            .and_then(|target| Some((target, input.plan().sla_deadline(target)?)));
+        let reason = sla.map_or(Reason::Aged, |(sla, sla_deadline)| Reason::Sla {
+            sla: input.named(sla),
+            deadline: sla_deadline.deadline.timestamp(),
+            importance: sla_deadline.importance,
+        });
+        Some(Promotion { task: input.named(instance), places, latest_start, reason })
+    }
+}
+
+fn is_small_change(old: Option<Moment>, new: Option<Moment>, now: Moment) -> bool {
+    old.zip(new).is_some_and(|(old, new)| {
+        (new - old).as_seconds().abs() <= DAMPING * (new - now).as_seconds().abs()
+    })
+}
+
+fn is_waiting(input: &SimulationInput<'_>, instance: InstanceId) -> bool {
+    matches!(input.dispatcher.progress(instance), Progress::Waiting { .. })
+}
+
+fn expected_misses(simulator: &Simulator<'_>, ranks: &Ranks) -> f64 {
+    let plan = simulator.input.plan();
+    let slas = simulator
+        .input
+        .open_slas()
+        .filter_map(|instance| Some((instance, plan.sla_deadline(instance)?)));
+    let slas: Vec<_> = slas.collect();
+    if slas.is_empty() {
+        return 0.0;
+    }
+    let mut dispatcher = simulator.dispatcher.clone();
+    dispatcher.reprioritize(ranks.clone());
+    let setup = Setup { dispatcher: &dispatcher, ..simulator.setup() };
+    let missed = map_samples(
+        &setup,
+        simulator.samples.min(COMPARISON_BUDGET.samples(simulator.input)),
+        |sample_result| {
+            let late = slas.iter().filter(|(instance, sla)| {
+                sample_result.end(*instance).is_none_or(|end| end > sla.deadline)
+            });
+            late.map(|(_, sla)| u64::from(sla.importance)).sum::<u64>()
+        },
+    );
+    missed.iter().sum::<u64>() as f64 / missed.len() as f64
+}
+
+/// By instance: how many that wait are ahead of it or level with it. Zero for one that does not wait.
+fn places(input: &SimulationInput<'_>, ranks: &Ranks) -> Vec<i64> {
+    let waiting = || input.plan().instances().filter(|&instance| is_waiting(input, instance));
+    let mut sorted: Vec<u32> = waiting().map(|instance| ranks.of(instance)).collect();
+    sorted.sort_unstable();
+    let mut places = vec![0; input.instances.len()];
+    for instance in waiting() {
+        places[instance.index()] =
+            sorted.partition_point(|&rank| rank <= ranks.of(instance)) as i64;
+    }
+    places
+}

@@ -1,0 +1,219 @@
+//! Builds the simulation input for a project: runs from the calendar, progress from the history.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use landfall_scheduler::calendar::Tick;
+use landfall_scheduler::dispatch::{Dispatcher, Ending, Progress};
+use landfall_scheduler::instance_graph::{
+    InstanceGraph, PlannedRun, UpstreamLookup, UpstreamQuery,
+};
+use landfall_scheduler::plan::{MAX_INSTANCES, TooManyInstances};
+use landfall_scheduler::priority::Ranks;
+use landfall_scheduler::time::{Millis, Moment};
+use landfall_scheduler::workflow::{Prioritize, Workflow};
+
+use super::blocked::was_blocked;
+use super::matching::{ProjectMatch, RecordedRun};
+use super::open_runs::{OpenRuns, open_runs};
+use super::{ReplayInput, Scope, UNRECORDED, progress};
+use crate::history::{History, Status};
+use crate::input::SimulationInput;
+use crate::model::Models;
+
+/// The runs that tick this soon compete for slots with those that are reported.
+const CONTENTION_WINDOW: Millis = Millis::hours(24);
+
+struct InputBuilder<'a, 'b> {
+    history: &'a History,
+    project: &'b ProjectMatch<'a>,
+    at: Moment,
+    scope: Scope,
+    /// By workflow.
+    open: Vec<OpenRuns>,
+}
+
+pub fn build_input<'a>(
+    history: &'a History,
+    project: &ProjectMatch<'a>,
+    models: &mut Models,
+    at: Moment,
+    scope: Scope,
+) -> Result<ReplayInput<'a>, TooManyInstances> {
+    let builder =
+        InputBuilder { history, project, at, scope, open: open_runs(history, project, at) };
+    let horizon = match scope {
+        Scope::Tick => Millis(1),
+        Scope::Horizon(horizon) | Scope::HorizonAndSyntheticRuns(horizon) => horizon.max(Millis(1)),
+    };
+    let runs = builder.runs(at + horizon.max(CONTENTION_WINDOW))?;
+    let live = runs.len();
+    let find = |workflow: &Arc<Workflow>, query| builder.find(workflow, query);
+    let graph = InstanceGraph::expand(project.definitions, None, runs, find)?;
+    let plan = graph.plan();
+    let (mut recorded, mut progress) = (Vec::new(), Vec::new());
+    for run in plan.runs() {
+        let planned = graph.run(run);
+        let number = builder.number(&planned.workflow);
+        let indices = match u32::try_from(planned.key) {
+            Ok(index) => project.instances_by_position(history, number, index),
+            Err(_) => vec![None; planned.workflow.tasks.len()],
+        };
+        let stale = run.index() >= live && planned.tick.at <= at;
+        progress.extend(builder.progress(planned, &indices, stale, models));
+        recorded.extend(indices);
+    }
+    progress::skip_unneeded(plan, &mut progress, at);
+    let policy = project.definitions.prioritize;
+    let ranks = Ranks::without_forecast(plan, policy);
+    let dispatcher =
+        Dispatcher::restore(Arc::clone(plan), ranks, |instance| progress[instance.index()]);
+    let mut input = SimulationInput::from_graph(&graph, dispatcher, at, models);
+    input.uses_forecast_priorities = policy == Prioritize::Forecast;
+    for (run, subject) in plan.runs().zip(&mut input.runs) {
+        let row = usize::try_from(subject.key).ok().and_then(|index| history.runs.get(index));
+        subject.label = row.map_or_else(String::new, |row| row.label.clone());
+        subject.reported = match scope {
+            Scope::Tick => row.is_some_and(|row| row.scheduled_at == at),
+            _ => run.index() < live && plan.tick(run) < at + horizon,
+        };
+    }
+    for (subject, index) in input.instances.iter_mut().zip(&recorded) {
+        if let Some(index) = index {
+            subject.features = Cow::Borrowed(&history.instances[*index as usize].features);
+        }
+    }
+    Ok(ReplayInput { input, recorded })
+}
+
+impl InputBuilder<'_, '_> {
+    /// The open runs, and those that tick before `until`.
+    fn runs(&self, until: Moment) -> Result<Vec<PlannedRun>, TooManyInstances> {
+        let (mut runs, mut instances) = (Vec::new(), 0);
+        for (number, (matched, open)) in self.project.workflows.iter().zip(&self.open).enumerate() {
+            let workflow = matched.definition;
+            let now = matched.runs.partition_point(|run| run.tick.at < self.at);
+            let ticking = matched.runs[now..].iter().take_while(|run| self.is_requested(run));
+            let recorded = open.recorded.iter().chain(ticking).map(|run| planned(workflow, run));
+            let upcoming = workflow.timetable.ticks(self.at + Millis(1), until);
+            let ticks = open.unstarted.iter().copied().chain(upcoming);
+            let ticks = ticks.filter(|tick| self.known_run(number, tick).is_none());
+            let mut seen = HashSet::new();
+            for run in recorded.chain(ticks.map(|tick| self.unstarted(number, tick))) {
+                instances += workflow.tasks.len().max(1);
+                if instances > MAX_INSTANCES {
+                    return Err(TooManyInstances);
+                }
+                if seen.insert((run.tick.at, run.key)) {
+                    runs.push(run);
+                }
+            }
+        }
+        Ok(runs)
+    }
+
+    fn find(&self, workflow: &Arc<Workflow>, query: UpstreamQuery) -> UpstreamLookup {
+        let number = self.number(workflow);
+        let runs: Vec<&RecordedRun> = match query {
+            UpstreamQuery::Tick(tick) => match self.known_run(number, &tick) {
+                Some(run) => vec![run],
+                None if tick.at > self.at || self.open[number].unstarted.contains(&tick) => {
+                    return UpstreamLookup::Runs(vec![self.unstarted(number, tick)]);
+                }
+                None if was_blocked(self.history, self.project, number, tick, self.at) => {
+                    return UpstreamLookup::Runs(vec![self.unstarted(number, tick)]);
+                }
+                None => return UpstreamLookup::Succeeded,
+            },
+            UpstreamQuery::Manual { first, last } => {
+                let dated = self.project.workflows[number].runs_dated(first, last);
+                match dated.iter().rfind(|run| self.is_known(run)) {
+                    Some(run) => vec![run],
+                    None => return UpstreamLookup::Missing,
+                }
+            }
+        };
+        let is_relevant = |run: &&RecordedRun| {
+            self.is_requested(run)
+                || self.open[number].recorded.iter().any(|open| open.index == run.index)
+                || self.has_failure(run.index)
+        };
+        UpstreamLookup::Runs(
+            runs.into_iter().filter(is_relevant).map(|run| planned(workflow, run)).collect(),
+        )
+    }
+
+    /// A stale run is over, and is only there for the failure that its downstream must see.
+    fn progress(
+        &self,
+        run: &PlannedRun,
+        indices: &[Option<u32>],
+        stale: bool,
+        models: &mut Models,
+    ) -> Vec<Progress> {
+        let latest = self.open[self.number(&run.workflow)].latest_started;
+        let superseded = latest.is_some_and(|latest| latest > run.tick.at);
+        let ended = |ending| Progress::Ended { ending, at: run.tick.at };
+        let progress = run.workflow.tasks.iter().zip(indices).map(|(task, index)| {
+            let instance = index.map(|index| &self.history.instances[index as usize]);
+            let mut is_new = || {
+                let key = models.task(&run.workflow.name, &task.name);
+                models.mean_of_last_ten(key).is_none()
+            };
+            match instance
+                .map_or(Progress::FRESH, |past| progress::as_of(past, self.at, task.retry))
+            {
+                Progress::Waiting { failures: 0, .. } if stale => ended(Ending::Blocked),
+                Progress::Waiting { .. } if stale => ended(Ending::Failed),
+                // The task was added to the workflow after this run.
+                Progress::Waiting { failures: 0, .. } if superseded && is_new() => {
+                    ended(Ending::Succeeded)
+                }
+                progress => progress,
+            }
+        });
+        progress.collect()
+    }
+
+    /// The run that has been seen for a tick.
+    fn known_run(&self, workflow: usize, tick: &Tick) -> Option<&RecordedRun> {
+        self.project.workflows[workflow].runs_for(tick).iter().rfind(|run| self.is_known(run))
+    }
+
+    /// A run of the calendar. Its rows, if it will have any, give only its label and features.
+    fn unstarted(&self, workflow: usize, tick: Tick) -> PlannedRun {
+        let matched = &self.project.workflows[workflow];
+        let rows = matched.runs_for(&tick).iter().min_by_key(|run| run.tick.at != tick.at);
+        let key = rows.map_or(UNRECORDED, |run| run.index.into());
+        PlannedRun { key, ..PlannedRun::scheduled(matched.definition, tick) }
+    }
+
+    fn is_known(&self, run: &RecordedRun) -> bool {
+        let rows = &self.history.runs[run.index as usize];
+        self.is_requested(run)
+            || (run.tick.at <= self.at
+                && progress::last_activity(self.history, rows, self.at).is_some())
+    }
+
+    fn is_requested(&self, run: &RecordedRun) -> bool {
+        self.scope == Scope::Tick && run.tick.at == self.at
+    }
+
+    fn has_failure(&self, run: u32) -> bool {
+        progress::instances(self.history, &self.history.runs[run as usize]).iter().any(|instance| {
+            let last = progress::started_attempts(instance, self.at).last();
+            let end = last.and_then(|attempt| progress::end_by(attempt, self.at));
+            end.is_some_and(|end| matches!(end.status, Status::Failed | Status::Cancelled))
+        })
+    }
+
+    fn number(&self, workflow: &Workflow) -> usize {
+        self.project.number(&workflow.name).expect("runs are planned from the project's workflows")
+    }
+}
+
+fn planned(workflow: &Arc<Workflow>, run: &RecordedRun) -> PlannedRun {
+    let (key, by_hand) = (run.index.into(), !workflow.timetable.is_scheduled());
+    PlannedRun { key, manual: by_hand, ..PlannedRun::scheduled(workflow, run.tick) }
+}

@@ -1,0 +1,154 @@
+//! Matches a history's workflows, tasks and runs to a project's.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use jiff::civil::Date;
+use landfall_scheduler::calendar::Tick;
+use landfall_scheduler::time::Moment;
+use landfall_scheduler::workflow::{Definitions, Task, Workflow};
+use rayon::prelude::*;
+
+use super::progress;
+use crate::former_names::FormerNames;
+use crate::history::{History, PastInstance};
+
+pub struct ProjectMatch<'a> {
+    pub definitions: &'a Definitions,
+    /// In order of their names.
+    pub workflows: Vec<MatchedWorkflow<'a>>,
+    /// By task of the history: its workflow here, and its position in that.
+    tasks: Vec<Option<(u32, u32)>>,
+    /// By workflow of the history.
+    numbers: Vec<Option<u32>>,
+}
+
+pub struct MatchedWorkflow<'a> {
+    pub definition: &'a Arc<Workflow>,
+    /// Its recorded runs, in order of their ticks.
+    pub runs: Vec<RecordedRun>,
+    pub positions: HashMap<&'a str, u32>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct RecordedRun {
+    /// Position in the history.
+    pub index: u32,
+    pub tick: Tick,
+}
+
+impl<'a> ProjectMatch<'a> {
+    pub fn new(history: &History, definitions: &'a Definitions) -> Self {
+        let names = FormerNames::of(definitions);
+        let by_name: HashMap<&str, u32> =
+            definitions.workflows.keys().map(String::as_str).zip(0..).collect();
+        let numbers: Vec<Option<u32>> = history
+            .workflows
+            .iter()
+            .map(|name| by_name.get(names.workflow(name)).copied())
+            .collect();
+        let mut runs = vec![Vec::new(); definitions.workflows.len()];
+        for (run, index) in history.runs.iter().zip(0..) {
+            if let Some(number) = numbers[run.workflow as usize] {
+                runs[number as usize].push((index, run.scheduled_at));
+            }
+        }
+        let paired: Vec<_> = definitions.workflows.values().zip(runs).collect();
+        let workflows: Vec<MatchedWorkflow> =
+            paired.into_par_iter().map(MatchedWorkflow::new).collect();
+        let tasks = history.tasks.iter().map(|task| {
+            let (workflow, name) =
+                names.task(&history.workflows[task.workflow as usize], &task.name);
+            let number = *by_name.get(workflow)?;
+            Some((number, *workflows[number as usize].positions.get(name)?))
+        });
+        Self { definitions, tasks: tasks.collect(), workflows, numbers }
+    }
+
+    /// The definition of a task of the history.
+    pub fn task(&self, task: u32) -> Option<(&'a Workflow, &'a Task)> {
+        let (workflow, position) = self.tasks[task as usize]?;
+        let workflow: &'a Workflow = self.workflows[workflow as usize].definition;
+        Some((workflow, &workflow.tasks[position as usize]))
+    }
+
+    pub fn number(&self, name: &str) -> Option<usize> {
+        self.workflows.binary_search_by(|workflow| workflow.definition.name.as_str().cmp(name)).ok()
+    }
+
+    /// A recorded run's instances by their tasks' positions, as positions in the history.
+    pub fn instances_by_position(
+        &self,
+        history: &History,
+        workflow: usize,
+        run: u32,
+    ) -> Vec<Option<u32>> {
+        let mut recorded = vec![None; self.workflows[workflow].definition.tasks.len()];
+        for index in history.runs[run as usize].instances.clone() {
+            let task = self.tasks[history.instances[index as usize].task as usize];
+            if let Some((_, position)) = task.filter(|task| task.0 as usize == workflow) {
+                recorded[position as usize] = Some(index);
+            }
+        }
+        recorded
+    }
+
+    /// One task's instance in a recorded run. `names` are that task's numbers in the history.
+    pub fn instance<'h>(history: &'h History, run: u32, names: &[u32]) -> Option<&'h PastInstance> {
+        let instances = progress::instances(history, &history.runs[run as usize]);
+        let find = |name: &u32| instances.binary_search_by_key(name, |instance| instance.task).ok();
+        Some(&instances[names.iter().find_map(find)?])
+    }
+
+    /// The history's numbers for each task, by its workflow here and its position.
+    pub fn names(&self) -> HashMap<(u32, u32), Vec<u32>> {
+        let mut names = HashMap::<_, Vec<u32>>::new();
+        for (task, index) in self.tasks.iter().zip(0..) {
+            if let Some(task) = task {
+                names.entry(*task).or_default().push(index);
+            }
+        }
+        names
+    }
+
+    pub fn unmatched_names(&self, history: &History) -> Vec<String> {
+        let unmatched = history.tasks.iter().zip(&self.tasks).filter(|(_, found)| found.is_none());
+        let names = unmatched.map(|(task, _)| {
+            let workflow = &history.workflows[task.workflow as usize];
+            match self.numbers[task.workflow as usize] {
+                Some(_) => format!("{workflow}/{}", task.name),
+                None => workflow.clone(),
+            }
+        });
+        names.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+}
+
+impl<'a> MatchedWorkflow<'a> {
+    fn new((definition, runs): (&'a Arc<Workflow>, Vec<(u32, Moment)>)) -> Self {
+        let timetable = &definition.timetable;
+        let runs = runs.into_iter().map(|(index, at)| {
+            let scheduled = timetable.is_scheduled();
+            let tick =
+                if scheduled { timetable.tick_at(at) } else { timetable.manual_tick(at, None) };
+            RecordedRun { index, tick }
+        });
+        let positions = definition.tasks.iter().map(|task| task.name.as_str()).zip(0..).collect();
+        Self { definition, runs: runs.collect(), positions }
+    }
+
+    /// The recorded runs that stand for a tick. A schedule that fires at most once a day may have
+    /// been moved, so there it is the business date that counts.
+    pub fn runs_for(&self, tick: &Tick) -> &[RecordedRun] {
+        if self.definition.timetable.at_most_daily() {
+            return self.runs_dated(tick.ds, tick.ds);
+        }
+        let first = self.runs.partition_point(|run| run.tick.at < tick.at);
+        &self.runs[first..self.runs.partition_point(|run| run.tick.at <= tick.at)]
+    }
+
+    pub fn runs_dated(&self, first: Date, last: Date) -> &[RecordedRun] {
+        let from = self.runs.partition_point(|run| run.tick.ds < first);
+        &self.runs[from..self.runs.partition_point(|run| run.tick.ds <= last).max(from)]
+    }
+}

@@ -1,0 +1,94 @@
+//! How far a recorded instance had come at a given moment.
+
+use landfall_scheduler::dispatch::{Ending, Progress};
+use landfall_scheduler::plan::{InstanceId, Plan};
+use landfall_scheduler::time::Moment;
+use landfall_scheduler::workflow::{Retry, When};
+
+use crate::history::{AttemptEnd, History, PastAttempt, PastInstance, PastRun, Status};
+
+pub fn instances<'a>(history: &'a History, run: &PastRun) -> &'a [PastInstance] {
+    &history.instances[run.instances.start as usize..run.instances.end as usize]
+}
+
+/// The attempts that had started by `at`.
+pub fn started_attempts(instance: &PastInstance, at: Moment) -> &[PastAttempt] {
+    let mut count = 0;
+    for attempt in &instance.attempts {
+        // An untimed retry is dated to the tick, but nobody knew of it before the failure.
+        let follows =
+            count == 0 || attempt.timed || end_by(&instance.attempts[count - 1], at).is_some();
+        if attempt.started_at > at || !follows {
+            break;
+        }
+        count += 1;
+    }
+    &instance.attempts[..count]
+}
+
+pub fn end_by(attempt: &PastAttempt, at: Moment) -> Option<AttemptEnd> {
+    attempt.end.filter(|end| end.at <= at)
+}
+
+/// The failures in a row at the end of `attempts`.
+pub fn failures(attempts: &[PastAttempt]) -> u16 {
+    let failed =
+        |attempt: &&PastAttempt| attempt.end.is_some_and(|end| end.status == Status::Failed);
+    attempts.iter().rev().take_while(failed).count().try_into().unwrap_or(u16::MAX)
+}
+
+pub fn as_of(instance: &PastInstance, at: Moment, retry: Retry) -> Progress {
+    let attempts = started_attempts(instance, at);
+    let Some((last, earlier)) = attempts.split_last() else { return Progress::FRESH };
+    let Some(end) = end_by(last, at) else {
+        return Progress::Running { failures: failures(earlier), since: last.started_at };
+    };
+    let ending = match end.status {
+        // Other schedulers go on after a skipped task, and the history says if the next one did not.
+        Status::Success | Status::Skipped => Ending::Succeeded,
+        Status::Cancelled => Ending::Cancelled,
+        Status::Failed => {
+            // A file may hold only each instance's latest attempt, whose number tells of the rest.
+            let unlisted = last.number as usize - attempts.len().min(last.number as usize);
+            let failures = failures(attempts).saturating_add(unlisted.min(1000) as u16);
+            match retry.delay_after(failures) {
+                Some(delay) => {
+                    return Progress::Waiting { failures, not_before: Some(end.at + delay) };
+                }
+                None => Ending::Failed,
+            }
+        }
+    };
+    Progress::Ended { ending, at: end.at }
+}
+
+/// The latest start or end in a run by `at`, which is `at` itself while an attempt runs.
+pub fn last_activity(history: &History, run: &PastRun, at: Moment) -> Option<Moment> {
+    let latest =
+        instances(history, run).iter().filter_map(|instance| started_attempts(instance, at).last());
+    latest.map(|attempt| end_by(attempt, at).map_or(at, |end| end.at)).max()
+}
+
+/// Ends the instances that the dispatcher had skipped by `at`, for which a file need have no row.
+pub fn skip_unneeded(plan: &Plan, progress: &mut [Progress], at: Moment) {
+    for &instance in plan.upstream_first() {
+        let tick = plan.tick(plan.run_of(instance));
+        let unmet = tick > at || !plan.obstacles(instance).is_empty();
+        if unmet || progress[instance.index()] != Progress::FRESH {
+            continue;
+        }
+        let merge_ending =
+            |(worst, last): (Ending, Moment), parent: &InstanceId| match progress[parent.index()] {
+                Progress::Ended { ending, at } => Some((worst.max(ending), last.max(at))),
+                _ => None,
+            };
+        let upstream_ending =
+            plan.upstream(instance).iter().try_fold((Ending::Succeeded, tick), merge_ending);
+        if let (When::AnyFailed, Some((Ending::Succeeded | Ending::Skipped, at)))
+        | (When::AllSucceeded, Some((Ending::Skipped, at))) =
+            (plan.when(instance), upstream_ending)
+        {
+            progress[instance.index()] = Progress::Ended { ending: Ending::Skipped, at };
+        }
+    }
+}

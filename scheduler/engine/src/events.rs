@@ -1,0 +1,39 @@
+//! Events that the leader broadcasts after each commit.
+
+use std::sync::Arc;
+
+use landfall_store::{Attempt, InstanceState, Release, Run};
+
+/// Monotonic counters. Compare them with the last values seen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ChangeCounters {
+    /// Grows whenever a snapshot would differ in more than its time and its ranks.
+    pub changes: u64,
+    /// Grows whenever an attempt ends without success, or an instance is failed or cancelled.
+    pub failures: u64,
+}
+
+/// A subscriber that falls behind loses events. The store has the same facts.
+#[derive(Clone, Debug)]
+pub enum EngineEvent {
+    AttemptStarted(Arc<AttemptEvent>),
+    AttemptEnded(Arc<AttemptEvent>),
+    /// Sent again each time that a reopened run ends.
+    RunEnded(Arc<Run>),
+    Published(Arc<Release>),
+    /// What an attempt printed, as it arrives. Only in [`Mode::Foreground`](crate::Mode).
+    Printed {
+        task: String,
+        text: String,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct AttemptEvent {
+    /// Test runs can be recognised by `origin`.
+    pub run: Run,
+    pub attempt: Attempt,
+    pub owner: Option<String>,
+    /// The instance's state from now on: `Waiting` if it will be tried again.
+    pub state: InstanceState,
+}

@@ -1,0 +1,228 @@
+//! The plan of the open runs and the coming ticks, with the dispatcher that carries it out.
+//!
+//! Ticks and the ends of attempts need no new plan. Commands and the passing of the horizon do.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use landfall_scheduler::dispatch::{Decision, Dispatcher, Outcome, Progress};
+use landfall_scheduler::instance_graph::{InstanceGraph, PlannedRun};
+use landfall_scheduler::plan::{InstanceId, RunId};
+use landfall_scheduler::priority::Ranks;
+use landfall_scheduler::time::{Millis, Moment};
+use landfall_scheduler::workflow::Prioritize;
+use landfall_store::{Run, RunKey, Session, Term, WorkerRecord};
+
+use super::SchedulerState;
+use super::attempts::progress_of;
+use super::leader_state::CycleContext;
+use super::placement::{self, Capacity, PlacementRequest, Placer, Reservations};
+use crate::engine::Priorities;
+use crate::{RecordedRun, Snapshot, Why};
+
+const PRIORITIES_TTL: Millis = Millis::minutes(15);
+/// Each placement retry leaves a timeout in the dispatcher until the next plan.
+const TTL_WHEN_UNPLACED: Millis = Millis::minutes(1);
+const NEVER: Moment = Moment(i64::MAX);
+
+pub(super) struct ActivePlan {
+    pub graph: Arc<InstanceGraph>,
+    pub dispatcher: Dispatcher,
+    pub recorded: Arc<Vec<Option<RecordedRun>>>,
+    ids: HashMap<RunKey, RunId>,
+    policy: Prioritize,
+    /// The ranks without a forecast or boosts.
+    base_ranks: Ranks,
+    pub boosted: Vec<InstanceId>,
+    pub expires: Moment,
+    /// The first tick that did not fit in the plan, of each workflow that has one.
+    pub left_out: BTreeMap<String, Moment>,
+    pub ranks_expire: Moment,
+    pub capacity: Capacity,
+    /// The sessions whose slots the plan counts on.
+    planned_sessions: Vec<Session>,
+    reservations: Reservations,
+    unplaced: HashMap<InstanceId, Why>,
+}
+
+impl ActivePlan {
+    pub fn new(
+        graph: InstanceGraph,
+        scheduler: &SchedulerState,
+        context: &CycleContext<'_>,
+        policy: Prioritize,
+        capacity: Capacity,
+        expires: Moment,
+    ) -> Self {
+        let plan = Arc::clone(graph.plan());
+        let live_runs: Vec<_> =
+            plan.runs().map(|run| scheduler.runs.get(&RunKey(graph.run(run).key as i64))).collect();
+        let base_ranks = Ranks::without_forecast(&plan, policy);
+        let dispatcher = Dispatcher::restore(Arc::clone(&plan), base_ranks.clone(), |id| {
+            let Some(live) = live_runs[plan.run_of(id).index()] else { return Progress::FRESH };
+            let instance = &live.instances[plan.position(id)];
+            let attempt =
+                live.running.get(&instance.task).map(|attempt| &scheduler.attempts[attempt].0);
+            let observed = live.observed_starts.get(&instance.task).copied();
+            progress_of(instance, attempt.map(|attempt| attempt.started_at).or(observed))
+        });
+        let mut active_plan = Self {
+            graph: Arc::new(graph),
+            dispatcher,
+            recorded: Arc::new(vec![None; live_runs.len()]),
+            ids: HashMap::new(),
+            policy,
+            base_ranks,
+            boosted: Vec::new(),
+            expires,
+            left_out: BTreeMap::new(),
+            ranks_expire: NEVER,
+            capacity,
+            planned_sessions: active_sessions(context.workers).collect(),
+            reservations: Reservations::new(),
+            unplaced: HashMap::new(),
+        };
+        for (id, live) in plan.runs().zip(live_runs) {
+            live.inspect(|live| active_plan.link_run(id, &live.run));
+        }
+        active_plan
+    }
+
+    /// Returns whether the plan was built for exactly these active workers.
+    pub fn matches_workers(&self, workers: &[WorkerRecord]) -> bool {
+        self.planned_sessions.iter().cloned().eq(active_sessions(workers))
+    }
+
+    /// Returns all due decisions, each start with its worker. Starts that fit nowhere are deferred.
+    pub fn decide(
+        &mut self,
+        scheduler: &SchedulerState,
+        context: &CycleContext<'_>,
+    ) -> Vec<(Decision, Option<Session>)> {
+        let (now, mut placer) = (context.now, None);
+        let (mut decided, mut decisions, mut is_settled) = (Vec::new(), Vec::new(), false);
+        while !std::mem::replace(&mut is_settled, true) {
+            self.dispatcher.decide(now, &mut decisions);
+            for &decision in &decisions {
+                let Decision::Start(instance) = decision else {
+                    decided.push((decision, None));
+                    continue;
+                };
+                let (run, task) = (self.graph.run_of(instance), self.graph.task(instance));
+                let memory = scheduler.peaks.of(&run.workflow.name, &task.name);
+                let rank = self.dispatcher.ranks().of(instance);
+                let placer = placer.get_or_insert_with(|| {
+                    Placer::new(
+                        context.workers,
+                        &self.capacity.slots,
+                        scheduler.running_attempts(),
+                        now,
+                    )
+                });
+                let request = PlacementRequest { instance, rank, queue: &task.queue, memory };
+                match placer.place(&request, &mut self.reservations) {
+                    Ok(worker) => {
+                        self.unplaced.remove(&instance);
+                        decided.push((decision, Some(context.workers[worker].session())));
+                    }
+                    Err(why) => {
+                        let later = Outcome::Deferred { until: now + placement::RETRY_DELAY };
+                        self.dispatcher.ended(instance, later, now);
+                        self.unplaced.insert(instance, why);
+                        self.expires = self.expires.min(now + TTL_WHEN_UNPLACED);
+                        is_settled = false;
+                    }
+                }
+            }
+        }
+        decided
+    }
+
+    pub fn snapshot(&self, scheduler: &SchedulerState, at: Moment, term: Term) -> Option<Snapshot> {
+        let current = scheduler.current.as_ref()?;
+        let mut stops_short = self.left_out.clone();
+        stops_short.retain(|_, tick| *tick <= at + scheduler.engine.settings().horizon);
+        Some(Snapshot {
+            at,
+            term,
+            graph: self.graph.clone(),
+            dispatcher: self.dispatcher.clone(),
+            release: current.release.id,
+            project: current.project.clone(),
+            runs: self.recorded.clone(),
+            boosted: self.boosted.clone(),
+            slots: self.capacity.slots.clone(),
+            unplaced: self.unplaced.clone(),
+            stops_short,
+        })
+    }
+
+    /// Links a planned run to its record.
+    pub fn link_run(&mut self, id: RunId, run: &Run) {
+        let recorded = RecordedRun { key: run.id, origin: run.origin };
+        Arc::make_mut(&mut self.recorded)[id.index()] = Some(recorded);
+        self.ids.insert(run.id, id);
+    }
+
+    pub fn run_with(&self, key: RunKey) -> Option<RunId> {
+        self.ids.get(&key).copied()
+    }
+
+    /// An instance's run and its position there, unless the run has no record.
+    pub fn locate(&self, instance: InstanceId) -> Option<(RunKey, usize)> {
+        let plan = self.graph.plan();
+        Some((self.recorded[plan.run_of(instance).index()]?.key, plan.position(instance)))
+    }
+
+    /// Applies the forecast's priorities, then the boosts, on top of the policy's ranks.
+    pub fn rank(&mut self, scheduler: &SchedulerState, context: &CycleContext<'_>) {
+        let (graph, plan, mut ranks) = (&self.graph, self.graph.plan(), self.base_ranks.clone());
+        let priorities = context.priorities.filter(|given| {
+            self.policy == Prioritize::Forecast && context.now < given.given_at + PRIORITIES_TTL
+        });
+        self.ranks_expire = priorities.map_or(NEVER, |given| given.given_at + PRIORITIES_TTL);
+        if let Some(priorities) = priorities {
+            let latest_starts = remap_latest_starts(priorities, graph);
+            ranks = ranks.by_latest_start(plan, |instance| latest_starts[instance.index()]);
+        }
+        self.boosted.clear();
+        for boost in scheduler.boosts.iter().filter(|boost| boost.until > context.now) {
+            self.ranks_expire = self.ranks_expire.min(boost.until);
+            let runs = plan.runs().filter(|&run| graph.run(run).workflow.name == boost.workflow);
+            let instances = runs.flat_map(|run| plan.instances_of(run));
+            self.boosted
+                .extend(instances.filter(|&instance| graph.task(instance).name == boost.task));
+        }
+        if !self.boosted.is_empty() {
+            ranks = ranks.boosted(plan, self.boosted.iter().copied());
+        }
+        if ranks != *self.dispatcher.ranks() {
+            self.dispatcher.reprioritize(ranks);
+        }
+    }
+}
+
+fn active_sessions(workers: &[WorkerRecord]) -> impl Iterator<Item = Session> {
+    workers.iter().filter(|worker| worker.accepts_work()).map(WorkerRecord::session)
+}
+
+/// The latest starts by the ids of `graph`, which may be newer than the one they were made for.
+fn remap_latest_starts(priorities: &Priorities, graph: &InstanceGraph) -> Vec<Option<Moment>> {
+    fn identity(run: &PlannedRun) -> (&str, Moment, u64) {
+        (&run.workflow.name, run.tick.at, if run.manual { run.key } else { 0 })
+    }
+    let (earlier, plan) = (&priorities.graph, graph.plan());
+    let runs: HashMap<_, _> =
+        earlier.plan().runs().map(|run| (identity(earlier.run(run)), run)).collect();
+    let mut latest_starts = vec![None; plan.instance_count()];
+    for run in plan.runs() {
+        let Some(&same) = runs.get(&identity(graph.run(run))) else { continue };
+        for (instance, old) in plan.instances_of(run).zip(earlier.plan().instances_of(same)) {
+            if graph.task(instance).name == earlier.task(old).name {
+                latest_starts[instance.index()] =
+                    priorities.latest_starts.get(old.index()).copied().flatten();
+            }
+        }
+    }
+    latest_starts
+}

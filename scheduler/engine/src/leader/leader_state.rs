@@ -1,0 +1,236 @@
+//! The leader's in-memory state, and the steps of one scheduling cycle.
+
+use landfall_scheduler::dispatch::{Decision, Ending};
+use landfall_scheduler::plan::RunId;
+use landfall_scheduler::time::Moment;
+use landfall_store::{
+    AttemptEnd, AttemptKey, AttemptStatus, Change, InstanceProgress, RunKey, RunState, Session,
+    Stop, Term, WorkerRecord,
+};
+
+use super::active_plan::ActivePlan;
+use super::attempts::state_of;
+use super::planner::Planner;
+use super::ticks::MISSED_TICK_THRESHOLD;
+use super::worker_backend::WorkerBackend;
+use super::{SchedulerState, Staleness};
+use crate::command::Envelope;
+use crate::engine::Priorities;
+use crate::error::Result;
+use crate::worker::Order;
+use crate::{Command, Engine, EngineError, Mode, Refusal, Snapshot, now};
+
+const COMMAND_BATCH_SIZE: u32 = 64;
+
+pub(super) struct LeaderState {
+    pub scheduler: SchedulerState,
+    /// `None` before the first plan, and while there is no release.
+    pub active_plan: Option<ActivePlan>,
+    planner: Planner,
+    has_planned: bool,
+}
+
+/// A cycle's inputs from outside the store.
+pub(super) struct CycleContext<'a> {
+    pub now: Moment,
+    pub leading_since: Moment,
+    /// The last run that was made before this process first led.
+    pub last_inherited_run: RunKey,
+    pub workers: &'a [WorkerRecord],
+    pub priorities: Option<&'a Priorities>,
+}
+
+impl LeaderState {
+    /// Loads the state from the store: at startup, at takeover, and after a failed commit.
+    pub async fn load(engine: &Engine, term: Term, backend: &WorkerBackend) -> Result<Self> {
+        let scheduler = SchedulerState::load(engine, engine.store().last_keys(term).await?).await?;
+        let held = backend.tracked_attempts(engine).await?;
+        let mut state =
+            Self { scheduler, active_plan: None, planner: Planner::default(), has_planned: false };
+        let running = state
+            .scheduler
+            .attempts
+            .values()
+            .map(|(attempt, _)| (attempt.id, attempt.stop, attempt.worker.clone()));
+        for (attempt, stop, worker) in running.collect::<Vec<_>>() {
+            if !held.contains(&attempt) {
+                let message = "the scheduler stopped while it ran".to_owned();
+                let end = AttemptEnd::without_usage(AttemptStatus::Lost, now(), Some(message));
+                state.end_attempt(attempt, end, now());
+            } else if stop.is_some() {
+                state.scheduler.batch.orders.push(Order::Kill { attempt, worker });
+            }
+        }
+        Ok(state)
+    }
+
+    pub fn has_planned(&self) -> bool {
+        self.has_planned
+    }
+
+    pub async fn record_ends(
+        &mut self,
+        ends: &[(AttemptKey, AttemptEnd)],
+        context: &CycleContext<'_>,
+    ) -> Result<()> {
+        if self.active_plan.is_none() && !ends.is_empty() {
+            self.active_plan = self.planner.plan(&mut self.scheduler, context).await?;
+        }
+        for (attempt, end) in ends {
+            self.end_attempt(*attempt, end.clone(), context.now);
+        }
+        Ok(())
+    }
+
+    /// Applies the oldest commands, and returns whether there may be more.
+    ///
+    /// Most commands read the store and need every run committed, so only triggers share a cycle.
+    pub async fn read_inbox(&mut self, now: Moment) -> Result<bool> {
+        let commands = self.scheduler.store().queued_commands(COMMAND_BATCH_SIZE).await?;
+        for (index, queued) in commands.iter().enumerate() {
+            let envelope = serde_json::from_str::<Envelope>(&queued.body);
+            let is_trigger = matches!(envelope, Ok(Envelope { command: Command::Trigger(_), .. }));
+            if index > 0 && (!is_trigger || self.scheduler.staleness == Staleness::Everything) {
+                return Ok(true);
+            }
+            let answer = match envelope {
+                Ok(Envelope { actor, command }) => self.scheduler.apply(&actor, command, now).await,
+                Err(error) => Err(Refusal::Invalid(format!("unknown command: {error}")).into()),
+            };
+            let answer = match answer {
+                Ok(reply) => Ok(reply),
+                Err(EngineError::Refused(rejection)) => Err(rejection),
+                Err(error @ EngineError::UnreadableRelease { .. }) => {
+                    Err(Refusal::Conflict(error.to_string()))
+                }
+                Err(error) => return Err(error),
+            };
+            let reply = serde_json::to_string(&answer).expect("replies have only text keys");
+            self.scheduler.batch.changes.push(Change::Reply { command: queued.id, reply, at: now });
+        }
+        Ok(commands.len() == COMMAND_BATCH_SIZE as usize)
+    }
+
+    /// Brings the plan up to date, and records all that the dispatcher decides.
+    pub async fn dispatch(&mut self, context: &CycleContext<'_>) -> Result<()> {
+        let now = context.now;
+        if let Some(active_plan) = &self.active_plan {
+            // After a long freeze, `catch_up` decides about the ticks that have passed.
+            let is_late = active_plan
+                .dispatcher
+                .next_wake()
+                .is_some_and(|due| now - due > MISSED_TICK_THRESHOLD);
+            self.scheduler.invalidate(match () {
+                () if is_late
+                    || now >= active_plan.expires
+                    || !active_plan.matches_workers(context.workers) =>
+                {
+                    Staleness::Plan
+                }
+                () if now >= active_plan.ranks_expire => Staleness::Ranks,
+                () => Staleness::Nothing,
+            });
+        }
+        match (self.scheduler.staleness, &mut self.active_plan) {
+            (Staleness::Everything, _) => return Ok(()),
+            (Staleness::Plan, _) => self.replan(context).await?,
+            (Staleness::Ranks, Some(active_plan)) => active_plan.rank(&self.scheduler, context),
+            _ => {}
+        }
+        self.scheduler.staleness = Staleness::Nothing;
+        let Some(active_plan) = &mut self.active_plan else { return Ok(()) };
+        for (decision, worker) in active_plan.decide(&self.scheduler, context) {
+            self.record(decision, worker, now);
+        }
+        Ok(())
+    }
+
+    /// Returns `None` if a cycle is due now.
+    pub fn next_wake(&self) -> Option<Moment> {
+        let never = Moment(i64::MAX);
+        let wake = self.active_plan.as_ref().map_or(never, |active_plan| {
+            active_plan
+                .dispatcher
+                .next_wake()
+                .unwrap_or(never)
+                .min(active_plan.expires)
+                .min(active_plan.ranks_expire)
+        });
+        (self.scheduler.staleness == Staleness::Nothing).then_some(wake)
+    }
+
+    pub fn snapshot(&self, at: Moment, term: Term) -> Option<Snapshot> {
+        self.active_plan.as_ref()?.snapshot(&self.scheduler, at, term)
+    }
+
+    async fn replan(&mut self, context: &CycleContext<'_>) -> Result<()> {
+        if self.scheduler.engine.settings().mode == Mode::Service {
+            self.scheduler.catch_up_all(context.leading_since, context.now);
+        }
+        self.scheduler.drop_spent_rerun_edges();
+        let mut active_plan = self.planner.plan(&mut self.scheduler, context).await?;
+        if let (Some(active_plan), Some(earlier)) = (&mut active_plan, &self.active_plan) {
+            active_plan.dispatcher.inherit_backfill_shares(&earlier.dispatcher);
+        }
+        // Nothing reads the store again before the commit, so no pending change is missed.
+        let is_planned =
+            |key| active_plan.as_ref().is_some_and(|plan| plan.run_with(key).is_some());
+        self.scheduler.runs.retain(|&key, live| live.run.is_open() || is_planned(key));
+        (self.active_plan, self.has_planned, self.scheduler.batch.is_replanned) =
+            (active_plan, true, true);
+        Ok(())
+    }
+
+    /// Records a decision. Ignores repeats from a restored dispatcher, and held ticks without a
+    /// run.
+    fn record(&mut self, decision: Decision, worker: Option<Session>, now: Moment) {
+        let Some(active_plan) = &self.active_plan else { return };
+        match decision {
+            Decision::Ticked(run) => self.tick(run, now),
+            Decision::Start(instance) => {
+                self.start_attempt(instance, worker.expect("a start is placed"), now)
+            }
+            Decision::TimedOut(instance) => {
+                let Some((run, position)) = active_plan.locate(instance) else { return };
+                let live = &self.scheduler.runs[&run];
+                let attempt = live.running.get(&live.instances[position].task).copied();
+                if let Some(attempt) =
+                    attempt.filter(|id| self.scheduler.attempts[id].0.stop.is_none())
+                {
+                    self.scheduler.stop(attempt, Stop::Timeout);
+                }
+            }
+            Decision::Settled(instance, ending) => {
+                if let Some((run, position)) = active_plan.locate(instance) {
+                    self.scheduler.set_progress(
+                        run,
+                        position,
+                        InstanceProgress::ended(state_of(ending), now),
+                    );
+                }
+            }
+            Decision::RunEnded(run, ending) => {
+                let state = match ending {
+                    Ending::Succeeded | Ending::Skipped => RunState::Success,
+                    Ending::Cancelled => RunState::Cancelled,
+                    Ending::Blocked | Ending::Failed => RunState::Failed,
+                };
+                if let Some(recorded) = active_plan.recorded[run.index()] {
+                    self.scheduler.end_run(recorded.key, state, now);
+                }
+            }
+        }
+    }
+
+    fn tick(&mut self, id: RunId, now: Moment) {
+        let Some(active_plan) = &mut self.active_plan else { return };
+        let planned = active_plan.graph.run(id);
+        if active_plan.recorded[id.index()].is_none()
+            && !planned.settings.paused
+            && let Ok(source) = self.scheduler.latest(&planned.workflow.name)
+        {
+            let run = self.scheduler.run_tick(source, planned.tick, now);
+            active_plan.link_run(id, run);
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Which coming ticks a plan holds, and so how long it can be used.
+
+use std::collections::{BTreeMap, HashSet};
+
+use landfall_scheduler::instance_graph::PlannedRun;
+use landfall_scheduler::time::{Millis, Moment};
+
+use super::SchedulerState;
+use crate::{Mode, UpcomingTicks};
+
+/// A plan extends this far past the horizon, and is rebuilt after this long.
+const PLAN_TTL: Millis = Millis::hours(1);
+/// How soon a workflow that had no room for a tick is looked at again.
+const PLAN_TTL_WHEN_BEHIND: Millis = Millis::seconds(15);
+
+pub(super) struct PlanHorizon {
+    pub upcoming: Vec<PlannedRun>,
+    /// The first tick that did not fit, of each workflow that has one.
+    pub left_out: BTreeMap<String, Moment>,
+    /// Workflows that are paused or have no room, whose ticks cannot be counted on.
+    pub held: HashSet<String>,
+    /// Before this, no tick comes that was left out.
+    pub expires: Moment,
+}
+
+impl PlanHorizon {
+    pub fn of(scheduler: &SchedulerState, now: Moment) -> Self {
+        let settings = scheduler.engine.settings();
+        let lifetime = settings.horizon.clamp(PLAN_TTL_WHEN_BEHIND, PLAN_TTL);
+        let (mut ticking, mut held, mut expires) = (Vec::new(), HashSet::new(), now + lifetime);
+        let current = scheduler.current.iter().filter(|_| settings.mode == Mode::Service);
+        let versions = current.flat_map(|current| current.versions.values());
+        let allowances = scheduler.open_run_allowances();
+        for workflow in versions.map(|version| &version.workflow) {
+            let name = &workflow.name;
+            if scheduler.is_paused(name) {
+                held.insert(name.clone());
+            } else if allowances[name] == 0 || scheduler.is_behind(workflow, now) {
+                held.insert(name.clone());
+                expires = expires.min(now + PLAN_TTL_WHEN_BEHIND);
+            } else {
+                let ticks = scheduler.outstanding(workflow, now, now + settings.horizon + lifetime);
+                ticking.push((workflow, ticks));
+            }
+        }
+        let UpcomingTicks { runs, left_out, half_used_at } = UpcomingTicks::fit(ticking);
+        Self {
+            upcoming: runs,
+            left_out,
+            held,
+            expires: expires.min(half_used_at.unwrap_or(expires)),
+        }
+    }
+}

@@ -1,0 +1,436 @@
+//! Merges what is pushed of one run with what is recorded, and writes only the difference.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use landfall_scheduler::calendar::{Binding, upstream_ticks};
+use landfall_scheduler::instance_graph::UpstreamQuery;
+use landfall_scheduler::time::{Millis, Moment};
+use landfall_scheduler::workflow::{Need, Task, parse_mapped_name};
+use landfall_store::{
+    Attempt, AttemptStatus, Change, Instance, InstanceProgress, InstanceState, ObservedRun, Run,
+    RunKey, RunState,
+};
+
+use super::PushSummary;
+use crate::error::Result;
+use crate::leader::{RunIndex, SchedulerState, Staleness, fresh_instances};
+use crate::observed::{
+    AttemptOutcome, InstanceOutcome, PushedAttempt, PushedInstance, PushedRun, PushedWorkflow,
+    base_name,
+};
+use crate::{AttemptEvent, EngineEvent};
+
+/// An attempt that ended longer ago is history: it raises no event, and the models are refitted.
+const MAX_EVENT_AGE: Millis = Millis::minutes(2);
+/// If a scheduler took longer to queue an attempt, it is assumed to have had no free slot.
+const MAX_QUEUEING_DELAY: Millis = Millis::seconds(15);
+/// A later start is treated as a manual repair, not as scheduler delay.
+const MAX_START_DELAY: Millis = Millis::hours(12);
+
+/// A run's state after the push is merged.
+struct RunMerge {
+    run: Run,
+    instances: Vec<Instance>,
+    /// By position, and then number.
+    attempts: Vec<BTreeMap<u32, Attempt>>,
+    /// The positions and numbers of the attempts that are new or have changed.
+    touched: Vec<(usize, u32)>,
+    now: Moment,
+}
+
+impl SchedulerState {
+    pub(super) async fn merge_run(
+        &mut self,
+        key: RunKey,
+        pushed: &PushedRun,
+        summary: &mut PushSummary,
+        now: Moment,
+    ) -> Result<()> {
+        let (current, live) = (self.current.clone(), &self.runs[&key]);
+        let (before, earlier) = (live.run.clone(), live.instances.clone());
+        let structure = current.as_ref().and_then(|loaded| {
+            loaded.observed_sources.workflow(before.source.as_ref()?, &before.workflow)
+        });
+        let Some(structure) = structure else { return Ok(()) };
+        let Some(source) = self.observed_definition(&before, names(structure, &earlier, pushed))
+        else {
+            return Ok(());
+        };
+        let (tasks, run) = (
+            &source.version.workflow.tasks,
+            Run { external_id: Some(pushed.id.clone()), ..before.clone() },
+        );
+        let positions: HashMap<&str, usize> =
+            tasks.iter().map(|task| &*task.name).zip(0..).collect();
+        let (instances, attempts) =
+            (fresh_instances(&run, &source.version), vec![BTreeMap::new(); tasks.len()]);
+        let mut merge = RunMerge { run, instances, attempts, touched: Vec::new(), now };
+        // A tick that was cancelled as skipped, but is now reported, starts afresh.
+        for old in earlier.iter().filter(|_| before.external_id.is_some()) {
+            if let Some(own) = positions.get(&*old.task).map(|&at| &mut merge.instances[at]) {
+                *own = Instance { attempts: old.attempts, ..own.clone().with(old.progress()) };
+            }
+        }
+        for attempt in self.store().attempts(key, None, None, u32::MAX).await? {
+            if let Some(&position) = positions.get(&*attempt.task) {
+                merge.attempts[position].insert(attempt.number, attempt);
+            }
+        }
+
+        let sensors: Vec<&str> =
+            structure.tasks.iter().filter(|task| task.sensor).map(|task| &*task.name).collect();
+        let (mut reported, mut is_current) = (Vec::new(), true);
+        for instance in &pushed.instances {
+            let Some(&position) = positions.get(&*instance.task) else { continue };
+            let is_sensor = sensors.contains(&base_name(&instance.task));
+            is_current &=
+                merge.merge_instance(position, &tasks[position], instance, is_sensor, self);
+            reported.push((position, instance, is_sensor));
+        }
+        let starts =
+            merge.attempts.iter().flat_map(BTreeMap::values).map(|attempt| attempt.started_at);
+        let end = pushed.ended_at.map(Moment::from);
+        if let Some(at) = end.filter(|&at| is_current && starts.max() <= Some(at)) {
+            merge.close(at, &reported.iter().map(|entry| entry.0).collect::<Vec<_>>());
+        }
+        let ends: Vec<_> = merge.instances.iter().map(|instance| instance.ended_at).collect();
+        let mut all_ends: Vec<_> = ends.iter().copied().flatten().collect();
+        all_ends.sort_unstable();
+        merge.touched.sort_unstable();
+        merge.touched.dedup();
+        for (position, instance, is_sensor) in reported {
+            let is_touched = |attempt: &&PushedAttempt| {
+                merge.touched.binary_search(&(position, attempt.number)).is_ok()
+            };
+            for pushed in instance.attempts.iter().filter(is_touched).collect::<Vec<_>>() {
+                let ready = self.ready_at(&merge.run, &tasks[position], &ends);
+                let attempt = merge.attempts[position].get_mut(&pushed.number);
+                adjust_times(attempt.expect("it was touched"), pushed, ready, is_sensor, &all_ends);
+            }
+        }
+        merge.derive_run_state();
+
+        let RunMerge { run, instances, attempts, touched, .. } = merge;
+        let is_reshaped = before.external_id.is_none()
+            || !instances
+                .iter()
+                .map(|instance| &instance.task)
+                .eq(earlier.iter().map(|instance| &instance.task));
+        let changed = instances
+            .iter()
+            .enumerate()
+            .filter(|&(at, instance)| is_reshaped || *instance != earlier[at]);
+        let changed: Vec<Instance> = changed.map(|(_, instance)| instance.clone()).collect();
+        if run == before && changed.is_empty() && touched.is_empty() {
+            return Ok(());
+        }
+        for old in earlier.iter().filter(|instance| instance.state.is_failure()) {
+            if positions.get(&*old.task).is_none_or(|&at| !instances[at].state.is_failure()) {
+                summary.recovered.push((key, base_name(&old.task).to_owned()));
+            }
+        }
+        self.batch.failures +=
+            changed.iter().filter(|instance| instance.state.is_failure()).count() as u64;
+        let mut written = Vec::new();
+        for (position, number) in touched {
+            let (attempt, Instance { owner, state, .. }) =
+                (&attempts[position][&number], &instances[position]);
+            match attempt.ended_at {
+                Some(end) if now - end > MAX_EVENT_AGE => summary.is_backdated = true,
+                Some(_) => {
+                    let (run, attempt, owner) = (run.clone(), attempt.clone(), owner.clone());
+                    let event = AttemptEvent { run, attempt, owner, state: *state };
+                    self.batch.events.push(EngineEvent::AttemptEnded(Arc::new(event)));
+                }
+                None => {}
+            }
+            written.push(attempt.clone());
+        }
+        (summary.pushed.runs, summary.pushed.attempts) =
+            (summary.pushed.runs + 1, summary.pushed.attempts + written.len());
+        let observed =
+            ObservedRun { run: run.clone(), instances: changed, is_reshaped, attempts: written };
+        self.batch.changes.push(Change::Observe(Box::new(observed)));
+        let running =
+            attempts.iter().flat_map(BTreeMap::values).filter(|attempt| attempt.ended_at.is_none());
+        let live = self.live(key);
+        live.observed_starts =
+            running.map(|attempt| (attempt.task.clone(), attempt.started_at)).collect();
+        (live.run, live.instances, live.source) = (run, instances, source.clone());
+        self.invalidate(Staleness::Plan);
+        Ok(())
+    }
+
+    /// When all that a task needs had ended, if the runs in memory show that.
+    fn ready_at(&self, run: &Run, task: &Task, ends: &[Option<Moment>]) -> Option<Moment> {
+        task.needs.iter().try_fold(run.tick, |ready, need| {
+            let (workflow, task, window) = match need {
+                Need::SameRun { task } => return Some(ready.max(ends[*task]?)),
+                Need::OtherRuns { workflow, task, window } => (workflow, task, *window),
+            };
+            let [own, theirs] = [&run.workflow, workflow].map(|name| self.latest(name).ok());
+            let (own, theirs) = (own?.version, theirs?.version);
+            let (own, theirs) = (&own.workflow.timetable, &theirs.workflow.timetable);
+            let wanted = match upstream_ticks(
+                own,
+                &run.period(),
+                !run.origin.is_on_schedule(),
+                theirs,
+                window,
+            ) {
+                Binding::Ticks(ticks) => UpstreamQuery::Tick(*ticks.last()?),
+                Binding::Manual { first, last } => UpstreamQuery::Manual { first, last },
+                Binding::Never { .. } => return None,
+            };
+            let mut index = RunIndex::default();
+            self.runs
+                .values()
+                .filter(|live| live.run.workflow == *workflow)
+                .for_each(|live| index.add(&live.run));
+            let runs = index.matching(theirs, wanted, false);
+            let instances = runs.iter().flat_map(|key| &self.runs[key].instances);
+            let ends = instances
+                .filter(|instance| base_name(&instance.task) == task)
+                .map(|instance| instance.ended_at);
+            Some(ready.max(ends.collect::<Option<Vec<_>>>()?.into_iter().max()?))
+        })
+    }
+}
+
+impl RunMerge {
+    /// Merges a pushed instance. Returns `false` if the stored state is newer.
+    fn merge_instance(
+        &mut self,
+        position: usize,
+        task: &Task,
+        pushed: &PushedInstance,
+        is_sensor: bool,
+        scheduler: &mut SchedulerState,
+    ) -> bool {
+        let known = &mut self.attempts[position];
+        let furthest =
+            known.last_key_value().map(|(&number, attempt)| (number, attempt.ended_at.is_some()));
+        let reported = pushed
+            .attempts
+            .iter()
+            .map(|attempt| (attempt.number, attempt.ended_at.is_some()))
+            .max();
+        // A sensor that is running is only waiting.
+        for attempt in
+            pushed.attempts.iter().filter(|attempt| !is_sensor || attempt.ended_at.is_some())
+        {
+            let earlier = known.get(&attempt.number);
+            if earlier
+                .is_some_and(|earlier| earlier.ended_at.is_some() || attempt.ended_at.is_none())
+            {
+                continue;
+            }
+            let id = earlier.map_or_else(|| scheduler.keys.next_attempt(), |earlier| earlier.id);
+            let record = Attempt { id, ..record(&self.run, &task.name, attempt) };
+            known.insert(attempt.number, record);
+            self.touched.push((position, attempt.number));
+        }
+        let last = known.values().next_back().cloned();
+        let failed =
+            known.values().filter(|attempt| attempt.status == AttemptStatus::Failed).count();
+        // Each clear resets the retries.
+        let failures = (failed % (usize::from(task.retry.retries) + 1)) as u16;
+        let (state, instance) = (pushed.state, &mut self.instances[position]);
+        // Pushes may arrive out of order, and an older one must not change the state.
+        let is_older =
+            reported < furthest && (reported.is_some() || state == Some(InstanceOutcome::Waiting));
+        if is_older || (reported.is_none() && state.is_none()) {
+            self.cancel_stale_attempts(position);
+            return !is_older;
+        }
+        let last_end = last.as_ref().and_then(|attempt| attempt.ended_at);
+        let state = match (state, last.as_ref().map(|attempt| attempt.status)) {
+            (Some(InstanceOutcome::Success), _) | (None, Some(AttemptStatus::Success)) => {
+                InstanceState::Success
+            }
+            (Some(InstanceOutcome::Skipped), _) => InstanceState::Skipped,
+            (Some(InstanceOutcome::Blocked), _) => InstanceState::Blocked,
+            (Some(InstanceOutcome::Cancelled), _) | (None, Some(AttemptStatus::Cancelled)) => {
+                InstanceState::Cancelled
+            }
+            (Some(InstanceOutcome::Failed), _) => InstanceState::Failed,
+            // A sensor too, if it began before it was known to be one. Its end is still to come.
+            (None, Some(AttemptStatus::Running)) => InstanceState::Running,
+            _ if is_sensor && reported.is_some_and(|(_, has_ended)| !has_ended) => {
+                InstanceState::Waiting
+            }
+            (None, Some(_)) if failures == 0 => InstanceState::Failed,
+            (Some(InstanceOutcome::Waiting) | None, _) => InstanceState::Waiting,
+        };
+        let progress = if state.has_ended() {
+            let previous = instance.ended_at.filter(|_| instance.state == state);
+            let of_attempt = last_end.filter(|_| reported.is_some());
+            let at = pushed.ended_at.map(Moment::from).or(of_attempt).or(previous);
+            InstanceProgress::ended(state, at.unwrap_or(self.now))
+        } else {
+            let delay = task
+                .retry
+                .delay_after(failures)
+                .filter(|_| failures > 0 && state == InstanceState::Waiting);
+            InstanceProgress {
+                state,
+                failures,
+                not_before: last_end.zip(delay).map(|(end, delay)| end + delay),
+                ended_at: None,
+            }
+        };
+        *instance = Instance {
+            attempts: last.map_or(0, |attempt| attempt.number),
+            ..instance.clone().with(progress)
+        };
+        self.cancel_stale_attempts(position);
+        true
+    }
+
+    /// Cancels attempts that are recorded as running but cannot still be running.
+    fn cancel_stale_attempts(&mut self, position: usize) {
+        let instance = &self.instances[position];
+        for attempt in
+            self.attempts[position].values_mut().filter(|attempt| attempt.ended_at.is_none())
+        {
+            if instance.state != InstanceState::Running || attempt.number < instance.attempts {
+                let end = instance.ended_at.unwrap_or(self.now).max(attempt.started_at);
+                (attempt.status, attempt.ended_at) = (AttemptStatus::Cancelled, Some(end));
+                self.touched.push((position, attempt.number));
+            }
+        }
+    }
+
+    /// Ends the run. If nothing failed, unreported tasks are assumed not to be part of it.
+    fn close(&mut self, at: Moment, mentioned: &[usize]) {
+        let has_failure = self.instances.iter().any(|instance| instance.state.is_failure());
+        for position in 0..self.instances.len() {
+            let instance = &mut self.instances[position];
+            if !instance.state.has_ended() {
+                let is_absent =
+                    !has_failure && instance.attempts == 0 && !mentioned.contains(&position);
+                let state =
+                    if is_absent { InstanceState::Skipped } else { InstanceState::Cancelled };
+                *instance = instance.clone().with(InstanceProgress::ended(state, at));
+                self.cancel_stale_attempts(position);
+            }
+        }
+    }
+
+    /// A run with a failed task has failed, whatever its scheduler calls it.
+    fn derive_run_state(&mut self) {
+        let has = |state| self.instances.iter().any(|instance| instance.state == state);
+        let ends: Option<Vec<_>> =
+            self.instances.iter().map(|instance| instance.ended_at).collect();
+        self.run.ended_at = ends.and_then(|ends| ends.into_iter().max());
+        self.run.started_at =
+            self.attempts.iter().flat_map(BTreeMap::values).map(|attempt| attempt.started_at).min();
+        self.run.state = match self.run.ended_at {
+            None if self.run.started_at.is_none() => RunState::Waiting,
+            None => RunState::Running,
+            Some(_) if has(InstanceState::Failed) || has(InstanceState::Blocked) => {
+                RunState::Failed
+            }
+            Some(_) if has(InstanceState::Cancelled) => RunState::Cancelled,
+            Some(_) => RunState::Success,
+        };
+    }
+}
+
+/// A run's tasks: those of its workflow, with the copies that it has of each, and then any others
+/// that have run in it.
+fn names(structure: &PushedWorkflow, earlier: &[Instance], pushed: &PushedRun) -> Vec<String> {
+    let mut groups = BTreeMap::<&str, Vec<&str>>::new();
+    for instance in &pushed.instances {
+        groups.entry(base_name(&instance.task)).or_default().push(&instance.task);
+    }
+    let mentioned: std::collections::HashSet<&str> = groups.keys().copied().collect();
+    for Instance { task, attempts, .. } in earlier {
+        if *attempts > 0 || !mentioned.contains(base_name(task)) {
+            groups.entry(base_name(task)).or_default().push(task);
+        }
+    }
+    for group in groups.values_mut() {
+        group.sort_by_key(|&name| (parse_mapped_name(name).map(|(_, index)| index), name));
+        group.dedup();
+    }
+    let mut names = Vec::new();
+    for task in &structure.tasks {
+        match groups.remove(&*task.name) {
+            Some(group) => names.extend(group.into_iter().map(str::to_owned)),
+            None => names.extend(task.default_names()),
+        }
+    }
+    let has_begun = |name: &str| {
+        earlier.iter().any(|instance| {
+            instance.task == name && (instance.attempts > 0 || instance.state.has_ended())
+        })
+    };
+    let others = groups
+        .into_values()
+        .flatten()
+        .filter(|name| mentioned.contains(base_name(name)) || has_begun(name));
+    names.extend(others.map(str::to_owned));
+    names
+}
+
+/// Builds an attempt's record, without an id.
+fn record(run: &Run, task: &str, pushed: &PushedAttempt) -> Attempt {
+    let source = run.source.clone().unwrap_or_default();
+    Attempt {
+        id: Default::default(),
+        run: run.id,
+        task: task.to_owned(),
+        number: pushed.number,
+        release: run.release,
+        status: match pushed.status {
+            AttemptOutcome::Running => AttemptStatus::Running,
+            AttemptOutcome::Success => AttemptStatus::Success,
+            AttemptOutcome::Failed => AttemptStatus::Failed,
+            AttemptOutcome::Cancelled => AttemptStatus::Cancelled,
+        },
+        stop: None,
+        ready_at: pushed.started_at.into(),
+        started_at: pushed.started_at.into(),
+        ended_at: pushed.ended_at.map(Moment::from),
+        exit_code: None,
+        message: (pushed.status == AttemptOutcome::Failed)
+            .then(|| format!("see its log in {source}")),
+        peak_memory: None,
+        cpu_time: None,
+        row_count: None,
+        outputs: BTreeMap::new(),
+        features: BTreeMap::new(),
+        worker: source,
+    }
+}
+
+/// Takes the waiting out of a sensor's attempt, and sets `ready_at` so that the time from it to the
+/// start is the scheduler's own delay, without any wait for slots. `ends` are the run's, in order.
+fn adjust_times(
+    attempt: &mut Attempt,
+    pushed: &PushedAttempt,
+    ready: Option<Moment>,
+    is_sensor: bool,
+    ends: &[Moment],
+) {
+    if let Some(end) = attempt.ended_at.filter(|_| is_sensor) {
+        let ready = ready.filter(|_| attempt.status == AttemptStatus::Success);
+        attempt.started_at = ready.unwrap_or(end).clamp(attempt.started_at, end);
+    }
+    let start = attempt.started_at;
+    let ready = ready.filter(|&ready| attempt.number == 1 && start - ready < MAX_START_DELAY);
+    let queued = pushed.queued_at.map(Moment::from).filter(|&queued| queued <= start);
+    let delay_began = match (ready, queued) {
+        _ if is_sensor => start,
+        (Some(ready), Some(queued)) => {
+            let freed = ends[..ends.partition_point(|&end| end <= queued)].last();
+            freed
+                .map_or(ready, |&freed| freed.max(ready))
+                .clamp(queued - MAX_QUEUEING_DELAY, queued)
+        }
+        (ready, queued) => ready.or(queued).unwrap_or(start),
+    };
+    attempt.ready_at = delay_began.min(start);
+}

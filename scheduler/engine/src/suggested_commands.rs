@@ -1,0 +1,20 @@
+//! Commands that messages tell users to run.
+
+use std::borrow::Cow;
+
+use jiff::civil::Date;
+
+/// Returns the command that runs only a workflow's skipped ticks.
+pub fn backfill_skipped_command(workflow: &str) -> String {
+    format!("landfall backfill {} --passed-over", quoted(workflow))
+}
+
+/// Returns the command that runs only the missing ticks of a business date.
+pub fn missing_runs_command(workflow: &str, ds: Date) -> String {
+    format!("landfall backfill {} --from {ds} --to {ds} --existing keep", quoted(workflow))
+}
+
+/// Only a NUL cannot be quoted, and no name holds one.
+fn quoted(name: &str) -> Cow<'_, str> {
+    shlex::try_quote(name).unwrap_or_default()
+}

@@ -1,0 +1,102 @@
+//! Which coming ticks fit in a plan, and so how far a forecast reaches.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use landfall_scheduler::calendar::Tick;
+use landfall_scheduler::instance_graph::PlannedRun;
+use landfall_scheduler::time::Moment;
+use landfall_scheduler::workflow::Workflow;
+
+/// Limits on the upcoming ticks and instances planned for one workflow.
+const MAX_TICKS: usize = 2000;
+const MAX_INSTANCES: usize = 100_000;
+/// The limit on instances across all workflows that tick more than once a day.
+const MAX_FREQUENT_INSTANCES: usize = 400_000;
+/// However large a workflow is, this many of its ticks are planned.
+const MIN_TICKS: usize = 2;
+
+pub struct UpcomingTicks {
+    /// In the order of the workflows, and then of their ticks.
+    pub runs: Vec<PlannedRun>,
+    /// The first tick that did not fit, of each workflow that has one.
+    pub left_out: BTreeMap<String, Moment>,
+    /// The earliest time at which such a workflow has used half of its planned ticks.
+    pub half_used_at: Option<Moment>,
+}
+
+impl UpcomingTicks {
+    /// Takes a tick of each workflow in turn, so that the limit on all together falls on those
+    /// that tick most often.
+    pub fn fit<'a>(
+        workflows: impl IntoIterator<Item = (&'a Arc<Workflow>, impl Iterator<Item = Tick>)>,
+    ) -> Self {
+        let mut open: Vec<_> = workflows.into_iter().enumerate().collect();
+        let mut planned: Vec<Vec<PlannedRun>> = vec![Vec::new(); open.len()];
+        let (mut left_out, mut midpoints, mut frequent_instances) =
+            (BTreeMap::new(), Vec::new(), 0);
+        while !open.is_empty() {
+            open.retain_mut(|(index, (workflow, ticks))| {
+                let Some(tick) = ticks.next() else { return false };
+                let (runs, tasks) = (&mut planned[*index], workflow.tasks.len());
+                let fits = runs.len() < MAX_TICKS
+                    && (runs.len() + 1) * tasks <= MAX_INSTANCES
+                    && frequent_instances + tasks <= MAX_FREQUENT_INSTANCES;
+                if !fits && runs.len() >= MIN_TICKS {
+                    left_out.insert(workflow.name.clone(), tick.at);
+                    midpoints.push(runs[runs.len() / 2].tick.at);
+                    return false;
+                }
+                if !workflow.timetable.at_most_daily() {
+                    frequent_instances += tasks;
+                }
+                runs.push(PlannedRun::scheduled(workflow, tick));
+                true
+            });
+        }
+        let runs = planned.into_iter().flatten().collect();
+        Self { runs, left_out, half_used_at: midpoints.into_iter().min() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use landfall_project::{Project, SourceFile, Sources};
+    use landfall_scheduler::time::Millis;
+
+    use super::*;
+
+    /// How many of a day's ticks fit, for each schedule with that many tasks.
+    fn fitted(workflows: &[(&str, usize)]) -> Vec<usize> {
+        let files = workflows.iter().enumerate().map(|(number, (schedule, tasks))| {
+            let tasks: String =
+                (0..*tasks).map(|task| format!("  t{task}: {{shell: x}}\n")).collect();
+            let text = format!("name: w{number}\nschedule: '{schedule}'\ntasks:\n{tasks}");
+            (format!("workflows/w{number}.yaml"), SourceFile::plain(text))
+        });
+        let settings = ("landfall.yaml".to_owned(), SourceFile::plain(""));
+        let sources = Sources::from_files(files.chain([settings])).unwrap();
+        let project = Project::from_sources(&sources).unwrap();
+        let (all, from) = (&project.definitions.workflows, Moment(1_772_409_600_000));
+        let day = all
+            .values()
+            .map(|workflow| (workflow, workflow.timetable.ticks(from, from + Millis::days(1))));
+        let runs = UpcomingTicks::fit(day).runs;
+        all.keys()
+            .map(|name| runs.iter().filter(|run| run.workflow.name == *name).count())
+            .collect()
+    }
+
+    #[test]
+    fn a_workflow_is_limited_by_its_ticks_and_by_its_instances() {
+        let workflows = [("* * * * *", 69), ("* * * * *", 100), ("* * * * * ?", 1)];
+        assert_eq!(fitted(&workflows), [1440, 1000, 2000]);
+    }
+
+    #[test]
+    fn the_limit_on_all_together_falls_on_those_that_tick_most_often() {
+        let mut workflows = vec![("0 * * * *", 500), ("0 0 * * *", 500)];
+        workflows.extend([("* * * * *", 80); 5]);
+        assert_eq!(fitted(&workflows), [24, 1, 970, 970, 970, 970, 970]);
+    }
+}
