@@ -14,8 +14,9 @@ use landfall_store::{Location, Store};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use sqlx::{AssertSqlSafe, PgPool};
-use targets::Targets;
 use tempfile::TempDir;
+
+use targets::Targets;
 
 const LANDFALL: &str = env!("CARGO_BIN_EXE_landfall");
 const TASKS_PER_WORKFLOW: i64 = 20;

@@ -12,8 +12,9 @@ use std::process::{Command, ExitCode, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use targets::Targets;
 use tempfile::TempDir;
+
+use targets::Targets;
 
 const LANDFALL: &str = env!("CARGO_BIN_EXE_landfall");
 const ROUNDS: usize = 5;

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde_json::{Value, json};
+
 use service::{Service, mebibytes, wait_until};
 use targets::Targets;
 use warehouse::run;

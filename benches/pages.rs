@@ -11,8 +11,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
 use jiff::tz::TimeZone;
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 use serde_json::{Value, json};
+
 use service::{Service, mebibytes, wait_until};
 
 const DAYS: &str = "7";

@@ -12,6 +12,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+
 use service::{LANDFALL, Service, mebibytes, wait_until};
 use targets::Targets;
 

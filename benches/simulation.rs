@@ -10,11 +10,12 @@ use std::process::{Command, ExitCode};
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use landfall_model::time::Millis;
 use landfall_predictor::forecast::Sampling;
 use landfall_predictor::history;
 use landfall_predictor::replay::HistoryReplay;
 use landfall_project::Project;
-use landfall_scheduler::time::Millis;
+
 use targets::Targets;
 
 const DAYS: &str = "30";

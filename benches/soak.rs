@@ -13,9 +13,10 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use tokio::net::TcpListener;
+
 use service::{Service, mebibytes, wait_until};
 use targets::Targets;
-use tokio::net::TcpListener;
 
 const PAUSE: Duration = Duration::from_secs(5);
 const WATCHED: [&str; 5] = ["/metrics", "/", "/runs", "/alerts", "/api/v1/forecast?limit=100"];

@@ -10,8 +10,9 @@ use std::process::{Command, ExitCode};
 use std::sync::Arc;
 use std::time::Instant;
 
-use landfall_executors::{Attempt, Outcome, Runner, RunnerEvent, RunnerSettings};
+use landfall_spec::{Attempt, Outcome, Runner, RunnerEvent, RunnerSettings};
 use serde_json::{Value, from_value, json};
+
 use targets::Targets;
 
 const ROUNDS: usize = 3;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use landfall_alerting::{Alerter, Config, Request};
 use landfall_engine::{ALERT_LOOPS, Engine, EngineEvent, Health, Role};
-use landfall_monitor::dispatch_paused;
 use landfall_notifier::Notifier;
+use landfall_rules::dispatch_paused;
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use jiff::tz::TimeZone;
+use landfall_model::time::{Millis, Moment};
 use landfall_predictor::forecast::Sampling;
 use landfall_predictor::history::History;
 use landfall_predictor::replay::HistoryReplay;
 use landfall_project::Project;
-use landfall_scheduler::time::{Millis, Moment};
 use serde::Serialize;
 
 use crate::client::Remote;

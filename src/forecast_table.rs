@@ -6,10 +6,10 @@ use std::fmt::Write as _;
 
 use comfy_table::{CellAlignment, Table, presets};
 use jiff::tz::TimeZone;
+use landfall_model::time::{Millis, Moment};
 use landfall_predictor::input::Named;
 use landfall_predictor::risk::{MIN_LISTED_PROBABILITY, Risk, SAFE_PROBABILITY};
 use landfall_predictor::row::Row;
-use landfall_scheduler::time::{Millis, Moment};
 
 use crate::prediction_text::{Clock, headline};
 

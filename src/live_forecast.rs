@@ -5,9 +5,9 @@ use jiff::tz::TimeZone;
 use landfall_api::routes::diffs::DiffQuery;
 use landfall_api::routes::forecast::{ForecastPage, ForecastQuery, ForecastRow, ForecastStop};
 use landfall_api::routes::status::Status;
+use landfall_model::time::Moment;
 use landfall_predictor::row::Row;
 use landfall_predictor::what_if::Comparison;
-use landfall_scheduler::time::Moment;
 use reqwest::Method;
 
 use crate::client::Client;

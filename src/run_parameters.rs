@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use clap::Args;
-use landfall_executors::FULL_REFRESH;
+use landfall_spec::FULL_REFRESH;
 
 #[derive(Args)]
 pub struct RunParameters {

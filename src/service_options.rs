@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use landfall_connections::Secret;
 use landfall_engine::{EngineError, Refusal, Settings};
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 use landfall_store::{Location, Store, StoreError};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::pin::pin;
 
 use futures_util::TryStreamExt as _;
-use landfall_monitor::records::history_row;
+use landfall_live::records::history_row;
 use landfall_predictor::history::{History, HistoryBuilder};
 use landfall_store::{Location, Store};
 

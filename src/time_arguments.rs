@@ -4,10 +4,10 @@ use anyhow::anyhow;
 use jiff::Timestamp;
 use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
+use landfall_model::time::Moment;
 use landfall_project::parse_date;
 /// A value parser for `90m`, `24h` or `2d`.
 pub use landfall_project::parse_duration as duration;
-use landfall_scheduler::time::Moment;
 
 use crate::failure::Failure;
 

@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use clap::Args;
 use landfall_engine::WorkerSettings;
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 
 use crate::service_options::StopSignals;
 use crate::time_arguments::duration;

@@ -8,11 +8,11 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use jiff::tz::TimeZone;
+use landfall_model::time::{Millis, Moment};
 use landfall_predictor::forecast::Sampling;
 use landfall_predictor::history::{self, History};
 use landfall_predictor::replay::HistoryReplay;
 use landfall_project::{Project, SourceFile, Sources};
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::Definitions;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
@@ -79,7 +79,7 @@ pub mod annotation {
 ///
 /// ```
 /// use landfall_alerting::{Alert, Severity, annotation, label};
-/// use landfall_scheduler::time::Moment;
+/// use landfall_model::time::Moment;
 ///
 /// let alert = Alert::new("SlaAtRisk", Severity::Critical)
 ///     .about("orders", "report")

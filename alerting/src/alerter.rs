@@ -1,6 +1,6 @@
 //! The handle through which alerts are raised and reports are sent.
 
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{Alert, DueReport, Report};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::civil::{Date, DateTime, Time, Weekday};
 use jiff::tz::TimeZone;
 use landfall_connections::SecretSource;
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 
 use crate::channels::Smtp;
 use crate::{Addressee, Channel, DueReport, Language, ReportKind, Route, Severity, Templates};

@@ -1,6 +1,6 @@
 //! Message content as data. It is stored in the outbox, and rendered when it is sent.
 
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 use serde::{Deserialize, Serialize};
 
 use crate::alert::short_hash;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 use serde::{Deserialize, Deserializer, Serialize};
 
 /// A message that is sent at a chosen time, and not because something is wrong.

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow};
 use clap::{Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
+use landfall_model::time::Millis;
 use landfall_predictor::backtest::{AlarmScore, Backtest, IntervalScore, Scores};
-use landfall_scheduler::time::Millis;
 
 use crate::failure::{BadInput, Failure};
 use crate::forecast_arguments::SamplingArguments;

@@ -6,7 +6,7 @@ use std::pin::pin;
 
 use clap::Args;
 use futures_util::TryStreamExt as _;
-use landfall_monitor::records::forecast_row;
+use landfall_live::records::forecast_row;
 use landfall_predictor::history::{self, WriteError};
 
 use crate::failure::Failure;

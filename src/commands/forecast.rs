@@ -4,10 +4,10 @@ use std::io::{self, Write};
 
 use clap::{Args, ValueEnum};
 use jiff::tz::TimeZone;
+use landfall_model::time::Moment;
 use landfall_predictor::forecast::forecast;
 use landfall_predictor::risk::{Risk, risks};
 use landfall_predictor::row::Row;
-use landfall_scheduler::time::Moment;
 
 use crate::failure::{BadInput, Failure};
 use crate::forecast_arguments::ForecastArguments;

@@ -19,8 +19,8 @@ pub enum Hidden {
 impl Hidden {
     pub fn run(self) -> Result<(), Failure> {
         match self {
-            Self::Spawner { folder, hidden } => Ok(landfall_spawner::serve(&folder, &hidden)?),
-            Self::BuiltInTask => Ok(landfall_executors::run_built_in()?),
+            Self::Spawner { folder, hidden } => Ok(landfall_runner::serve(&folder, &hidden)?),
+            Self::BuiltInTask => Ok(landfall_spec::run_built_in()?),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use landfall_engine::LoadedRelease;
-use landfall_monitor::records::stored;
+use landfall_live::records::stored;
 use landfall_predictor::replay::unmatched_names;
 use landfall_project::Project;
 use landfall_store::PastAttempt;

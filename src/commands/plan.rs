@@ -9,9 +9,9 @@ use clap::{Args, ValueEnum};
 use comfy_table::{Table, presets};
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
-use landfall_scheduler::calendar::{Binding, Tick, deadline, upstream_ticks};
+use landfall_model::time::{Millis, Moment, Tick};
+use landfall_scheduler::calendar::{Binding, deadline, upstream_ticks};
 use landfall_scheduler::plan::MAX_INSTANCES;
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::{Definitions, Need, Task, Window, Workflow};
 use serde::Serialize;
 

@@ -7,8 +7,9 @@ use clap::Args;
 use landfall_engine::{
     ALERT_LOOPS, Engine, EngineError, Refusal, Service, Slots, pin_mmap_threshold,
 };
-use landfall_monitor::{Monitor, Watcher};
-use landfall_scheduler::time::Millis;
+use landfall_live::Monitor;
+use landfall_model::time::Millis;
+use landfall_rules::Watcher;
 use prometheus::Registry;
 
 use crate::failure::Failure;
@@ -67,6 +68,8 @@ pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
 
     let (alerter, _alerting) = crate::alerting::start(&engine);
     let (monitor, mut monitoring) = Monitor::start(&engine);
+    landfall_preflight::start(&engine, &monitor, &mut monitoring);
+    monitoring.spawn(engine.supervise("sources", landfall_sources::airflow::run));
     tokio::spawn(observer(engine.clone(), monitor.clone()));
 
     let (registry, mut http) = (Registry::new(), None);

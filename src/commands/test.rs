@@ -13,13 +13,13 @@ use jiff::civil::Date;
 use landfall_api::routes::releases::Upload;
 use landfall_api::routes::test_runs::TestRun;
 use landfall_connections::Connection;
-use landfall_executors::{
+use landfall_model::time::{Millis, Tick};
+use landfall_project::{Project, Sources, TaskDetails, parse_date};
+use landfall_scheduler::calendar::Timetable;
+use landfall_scheduler::workflow::{Need, Task, Workflow};
+use landfall_spec::{
     Attempt, AttemptResult, Outcome, Outputs, Preview, Runner, RunnerEvent, RunnerSettings,
 };
-use landfall_project::{Project, Sources, TaskDetails, parse_date};
-use landfall_scheduler::calendar::{Tick, Timetable};
-use landfall_scheduler::time::Millis;
-use landfall_scheduler::workflow::{Need, Task, Workflow};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 

@@ -8,10 +8,10 @@ use clap::Args;
 use jiff::tz::TimeZone;
 use landfall_api::routes::questions::{WhatIf, WhatIfPublished};
 use landfall_api::routes::releases::Upload;
+use landfall_model::time::Moment;
 use landfall_predictor::simulator::Simulator;
 use landfall_predictor::what_if::{Change, Comparison, Target};
 use landfall_project::Sources;
-use landfall_scheduler::time::Moment;
 
 use crate::client::Client;
 use crate::failure::{BadInput, Failure};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::anyhow;
 use clap::Args;
 use landfall_engine::{Slots, WorkerService};
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 use landfall_store::{Location, Store};
 
 use crate::failure::{BadInput as _, Failure};

@@ -6,8 +6,8 @@ mod risks;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use landfall_model::time::{Millis, Moment};
 use landfall_predictor::input::Named;
-use landfall_scheduler::time::{Millis, Moment};
 
 use crate::forecast_table::printable;
 pub use comparison::{comparison, effect_on_slas};

@@ -30,7 +30,7 @@ mod web;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use landfall_executors::{
+use landfall_spec::{
     Action, Attempt, AttemptResult, Outcome, Runner, RunnerEvent, RunnerEvents, RunnerSettings,
     ShellTask,
 };

@@ -1,6 +1,6 @@
 //! A real PostgreSQL database whose clock a test sets, and whose writes it can refuse.
 
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 use landfall_store::{Location, Store};
 use sqlx::{AssertSqlSafe, Connection as _, PgConnection};
 

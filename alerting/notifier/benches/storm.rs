@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use landfall_alerting::{
     Alert, Alerter, Config, Content, Muting, Outbox, Router, Severity, Silence, annotation, label,
 };
+use landfall_model::time::{Millis, Moment};
 use landfall_notifier::Notifier;
 use landfall_project::{Project, SourceFile, Sources};
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{Location, Store};
 
 const OWNERS: usize = 50;

@@ -6,7 +6,7 @@ use landfall_alerting::{
     Addressee, Alert, Delivery, DeliveryAttempt, DeliveryState, Muting, NotifiedContact, Severity,
     Silence, Tracked,
 };
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 use landfall_store::{
     AlertRecord, DeliveryRecord, DeliveryStatus, DeliveryTryRecord, Result, SilenceRecord, Store,
     StoreError,

@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use landfall_alerting::{
     Config, Content, DeliveryState, Failure, Job, LinkKey, MessageSender, Outbox, Request, Router,
 };
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 use landfall_store::{AlertChanges, DeliveryFilter, DeliveryStatus, Result, Store, Term};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{self, JoinError, JoinSet};

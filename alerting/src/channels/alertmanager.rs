@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use landfall_connections::SecretSource;
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -4,7 +4,7 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use hmac::Mac as _;
 use landfall_connections::SecretSource;
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};

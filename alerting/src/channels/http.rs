@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use landfall_connections::SecretSource;
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 use minijinja::Value;
 use minijinja::value::Serde;
 use reqwest::Method;

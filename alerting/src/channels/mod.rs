@@ -13,7 +13,7 @@ mod webhook;
 mod wecom;
 
 use landfall_connections::SecretSource;
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 
 pub use self::alertmanager::Alertmanager;
 pub use self::dingtalk::DingTalk;

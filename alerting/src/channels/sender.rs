@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use landfall_connections::{Masker, Secret, SecretSource};
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 use reqwest::Client;
 
 use super::{Failure, Setting, TIMEOUT};

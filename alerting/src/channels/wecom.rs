@@ -1,7 +1,7 @@
 //! WeCom's group robot.
 
 use landfall_connections::SecretSource;
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 
 use crate::{Addressee, Content, Message, Reason};
 

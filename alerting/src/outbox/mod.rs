@@ -6,7 +6,7 @@ mod throttle;
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 
 pub use self::delivery::{Delivery, DeliveryAttempt, DeliveryState};
 use self::throttle::Throttle;

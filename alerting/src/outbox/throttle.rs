@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 
 use crate::channels::RateLimit;
 

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 
 use super::view::{Fact, Item, Part, ReaderContext, View, one_line, plain_lines, truncated};
 use crate::annotation::*;

@@ -1,7 +1,7 @@
 //! What templates see of a message, and how values are written for one reader.
 
 use jiff::tz::TimeZone;
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 use reqwest::Url;
 use serde::Serialize;
 

@@ -7,7 +7,7 @@ mod tree;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 
 use self::groups::Groups;
 pub use self::matcher::{BadMatcher, Matcher};

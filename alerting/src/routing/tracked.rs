@@ -1,6 +1,6 @@
 //! The router's state for one alert, from when it fires until its recovery has been sent.
 
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 use serde::{Deserialize, Serialize};
 
 use crate::alert::short_hash;

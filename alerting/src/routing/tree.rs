@@ -1,6 +1,6 @@
 //! The routing tree, and from it everyone whom an alert's labels lead to.
 
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 
 use crate::{Addressee, Alert, Config, Contact, Escalation, Labels, Matcher, label};
 

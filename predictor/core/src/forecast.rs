@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
+use landfall_model::time::Moment;
 use landfall_scheduler::dispatch::{Ending, Progress};
 use landfall_scheduler::plan::{InstanceId, RunId};
-use landfall_scheduler::time::Moment;
 use landfall_scheduler::workflow::When;
 
 use crate::input::SimulationInput;

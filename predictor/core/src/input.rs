@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 
 use jiff::Timestamp;
+use landfall_model::time::Moment;
 use landfall_scheduler::dispatch::{Dispatcher, Ending, Progress};
 use landfall_scheduler::instance_graph::InstanceGraph;
 use landfall_scheduler::plan::{InstanceId, Plan};
-use landfall_scheduler::time::Moment;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

@@ -1,8 +1,8 @@
 //! Pushes each deadline upstream, to the latest moment at which each instance may start.
 
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
-use landfall_scheduler::time::{Millis, Moment};
 
 use crate::input::SimulationInput;
 use crate::normal::P90;

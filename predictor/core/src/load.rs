@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
-use landfall_scheduler::time::{Millis, Moment};
 use serde::{Deserialize, Serialize};
 
 use crate::explain::Limit;

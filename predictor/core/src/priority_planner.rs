@@ -6,10 +6,10 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
 use landfall_scheduler::priority::Ranks;
-use landfall_scheduler::time::{Millis, Moment};
 use serde::{Deserialize, Serialize};
 
 use crate::forecast::SampleBudget;

@@ -1,7 +1,7 @@
 //! One row of a forecast, and its form in CSV and JSON.
 
 use jiff::tz::TimeZone;
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 use serde::{Deserialize, Serialize};
 
 /// The forecast of an unfinished instance or, with `task` empty, of a run's end.

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use jiff::civil::Date;
+use landfall_model::time::{Moment, Tick};
 
-use crate::calendar::{Binding, Tick, deadline, upstream_ticks};
+use crate::calendar::{Binding, deadline, upstream_ticks};
 use crate::plan::{
     InstanceId, InstanceSpec, Obstacle, Plan, PlanBuilder, PoolId, QueueId, RunId, RunSettings,
     SlaDeadline, Tolerance, TooManyInstances,
 };
 use crate::recurrence::{Recurrences, TaskName};
-use crate::time::Moment;
 use crate::workflow::{Definitions, Need, Task, Window, Workflow, parse_mapped_name};
 
 /// A plan, with the runs and definitions behind its ids.

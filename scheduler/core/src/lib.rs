@@ -8,5 +8,4 @@ pub mod instance_graph;
 pub mod plan;
 pub mod priority;
 mod recurrence;
-pub mod time;
 pub mod workflow;

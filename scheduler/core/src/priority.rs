@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use landfall_model::time::Moment;
+
 use crate::plan::{InstanceId, Plan, RunSettings};
-use crate::time::Moment;
 use crate::workflow::Prioritize;
 
 /// A rank for each instance of one plan. Lower goes first, and equals are ties.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use jiff::civil::Time;
 use jiff::tz::TimeZone;
+use landfall_model::time::{Millis, Moment, Tick};
 use serde::{Deserialize, Serialize};
 
-use crate::calendar::{Tick, Timetable};
-use crate::time::{Millis, Moment};
+use crate::calendar::Timetable;
 
 /// The queue of a task that names none.
 pub const DEFAULT_QUEUE: &str = "default";

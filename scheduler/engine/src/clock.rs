@@ -1,6 +1,6 @@
 //! The clocks that the scheduler reads. This crate's own tests can set them.
 
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 use tokio::time::Instant;
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::civil::Date;
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 use landfall_store::{BackfillKey, ReleaseFile, ReleaseKey, RunKey, RunParams};
 use serde::{Deserialize, Serialize};
 

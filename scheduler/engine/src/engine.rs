@@ -3,9 +3,9 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use landfall_model::time::Moment;
 use landfall_project::Sources;
 use landfall_scheduler::instance_graph::InstanceGraph;
-use landfall_scheduler::time::Moment;
 use landfall_store::{CommandKey, ReleaseFile, Store, StoreError};
 use tokio::sync::{Mutex, broadcast, mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout};

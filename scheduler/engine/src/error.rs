@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use landfall_executors::RunnerError;
 use landfall_project::Diagnostics;
 use landfall_scheduler::plan::TooManyInstances;
+use landfall_spec::RunnerError;
 use landfall_store::{ReleaseKey, StoreError};
 use serde::{Deserialize, Serialize};
 

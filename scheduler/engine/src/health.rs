@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 

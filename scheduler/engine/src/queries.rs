@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use landfall_executors::Preview;
+use landfall_model::time::Moment;
 use landfall_project::Sources;
 use landfall_scheduler::dispatch::Progress;
-use landfall_scheduler::time::Moment;
+use landfall_spec::Preview;
 use landfall_store::{
     AttemptKey, Boost, Instance, InstanceState, Release, ReleaseKey, Run, RunKey, StoreError,
 };

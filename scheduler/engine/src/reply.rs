@@ -1,7 +1,7 @@
 //! The leader's replies to applied commands.
 
 use jiff::civil::Date;
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 use landfall_store::{BackfillKey, InstanceState, Release, Run, RunKey};
 use serde::{Deserialize, Serialize};
 

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
 
-use landfall_executors::{Masker, RunnerSettings};
+use landfall_model::time::Millis;
 use landfall_scheduler::instance_graph::{ANY_QUEUE, QueueSlots};
-use landfall_scheduler::time::Millis;
+use landfall_spec::{Masker, RunnerSettings};
 use landfall_store::Location;
 
 /// Start from [`Settings::new`].

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use landfall_model::time::Moment;
 use landfall_project::Project;
 use landfall_scheduler::dispatch::Dispatcher;
 use landfall_scheduler::instance_graph::{InstanceGraph, QueueSlots};
 use landfall_scheduler::plan::{InstanceId, RunId};
-use landfall_scheduler::time::Moment;
 use landfall_store::{Origin, ReleaseKey, RunKey, Term};
 
 use crate::Why;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt as _;
 use landfall_connections::Masker;
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 

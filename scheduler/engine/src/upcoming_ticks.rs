@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use landfall_scheduler::calendar::Tick;
+use landfall_model::time::{Moment, Tick};
 use landfall_scheduler::instance_graph::PlannedRun;
-use landfall_scheduler::time::Moment;
 use landfall_scheduler::workflow::Workflow;
 
 /// Limits on the upcoming ticks and instances planned for one workflow.
@@ -61,8 +60,8 @@ impl UpcomingTicks {
 
 #[cfg(test)]
 mod tests {
+    use landfall_model::time::Millis;
     use landfall_project::{Project, SourceFile, Sources};
-    use landfall_scheduler::time::Millis;
 
     use super::*;
 

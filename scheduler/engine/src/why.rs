@@ -4,10 +4,10 @@ use std::fmt;
 
 use bytesize::ByteSize;
 use jiff::civil::Date;
+use landfall_model::time::Moment;
 use landfall_scheduler::dispatch::Waiting;
 use landfall_scheduler::instance_graph::ANY_QUEUE;
 use landfall_scheduler::plan::{InstanceId, Obstacle};
-use landfall_scheduler::time::Moment;
 use landfall_store::RunKey;
 use serde::{Deserialize, Serialize};
 

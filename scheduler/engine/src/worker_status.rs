@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 use landfall_store::{HostUsage, WorkerRecord, WorkerState};
 
 use crate::error::Result;

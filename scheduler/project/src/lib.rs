@@ -10,6 +10,7 @@ mod load;
 mod monitoring;
 mod observed;
 mod project;
+pub mod releases;
 mod report;
 mod schema;
 mod settings;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use landfall_alerting::Severity;
 use landfall_alerting::channels::{Setting, is_web_address};
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 use regex::{Regex, RegexBuilder};
 use schemars::JsonSchema;
 use serde::de::Error as _;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use jiff::tz::TimeZone;
 use landfall_connections::SecretSource;
+use landfall_model::time::Millis;
 use landfall_scheduler::calendar::Schedule;
-use landfall_scheduler::time::Millis;
 use landfall_scheduler::workflow::Sla;
 
 #[derive(Clone, Debug, PartialEq)]

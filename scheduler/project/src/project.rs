@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use landfall_connections::{Connection, Masker, SecretSource};
-use landfall_executors::{Action, Env, EnvValue, Params, Probes, TaskResources};
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 use landfall_scheduler::workflow::Definitions;
+use landfall_spec::{Action, Env, EnvValue, Params, Probes, TaskResources};
 
 use crate::folder::ProjectFolder;
 use crate::load::{BrokenWorkflows, load, load_release, load_settings};

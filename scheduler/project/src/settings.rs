@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use landfall_alerting::Config;
+use landfall_model::time::Millis;
 use landfall_scheduler::calendar::WorkCalendar;
-use landfall_scheduler::time::Millis;
 use schemars::JsonSchema;
 use serde::Deserialize;
 

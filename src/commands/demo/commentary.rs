@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::io::{self, Write as _};
 
 use landfall_engine::{AttemptEvent, Engine, EngineEvent};
-use landfall_monitor::Monitor;
+use landfall_live::Monitor;
+use landfall_model::time::Moment;
 use landfall_predictor::row::Row;
-use landfall_scheduler::time::Moment;
 use landfall_store::InstanceState;
 use tokio::sync::broadcast::error::RecvError;
 

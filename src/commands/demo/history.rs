@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher};
 
+use landfall_model::time::{Millis, Moment};
 use landfall_project::Project;
 use landfall_scheduler::calendar::deadline;
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::{Need, Task, Workflow};
 use landfall_store::{PastAttempt, PastStatus};
 

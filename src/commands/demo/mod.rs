@@ -11,8 +11,8 @@ use clap::{Args, FromArgMatches as _};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use landfall_api::access::Password;
+use landfall_model::time::{Millis, Moment};
 use landfall_project::Project;
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{Location, Store};
 
 use super::serve;

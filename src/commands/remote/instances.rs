@@ -8,7 +8,7 @@ use landfall_api::routes::attempts::{Attempt, AttemptQuery};
 use landfall_api::routes::clear::Outcome;
 use landfall_api::routes::forecast::Priority;
 use landfall_api::routes::instances::{self as wire, Instance, InstanceQuery, Marking};
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 use landfall_store::InstanceState;
 
 use super::clear::affected;

@@ -7,7 +7,7 @@ use jiff::civil::Date;
 use landfall_api::routes::attempts::{Attempt, LogQuery, QueryResult};
 use landfall_api::routes::runs::Run;
 use landfall_api::routes::test_runs::TestRun;
-use landfall_executors::{AttemptResult, Column, Outcome, Preview};
+use landfall_spec::{AttemptResult, Column, Outcome, Preview};
 use reqwest::Method;
 
 use super::logs::Choice;

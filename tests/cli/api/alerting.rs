@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use landfall_alerting::{Alert, Alerter, Severity, label};
+use landfall_model::time::Millis;
 use landfall_notifier::Notifier;
 use landfall_project::Project;
-use landfall_scheduler::time::Millis;
 use landfall_store::{Location, Store};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;

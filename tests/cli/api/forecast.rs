@@ -3,7 +3,7 @@
 use std::fmt::Write as _;
 
 use landfall_engine::now;
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 use serde_json::{Value, json};
 
 use super::node::{ADMIN, Node, answer, column, eventually};

@@ -1,7 +1,7 @@
 //! Alerts, from real tasks under `landfall serve` to the messages that arrive.
 
 use landfall_engine::now;
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 use landfall_store::Location;
 use nix::sys::signal::{Signal, kill};
 use serde_json::Value;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 use landfall_store::{AttemptStatus, InstanceState, Store};
 use nix::sys::signal::{Signal, kill};
 

@@ -10,8 +10,8 @@ use jiff::ToSpan as _;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use landfall_engine::*;
+use landfall_model::time::Millis;
 use landfall_project::Sources;
-use landfall_scheduler::time::Millis;
 use landfall_store::{Attempt, Instance, InstanceState, Location, Run, RunFilter, RunKey, Store};
 use sqlx::{AnyConnection, AssertSqlSafe, Connection as _};
 

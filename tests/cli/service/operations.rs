@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use landfall_engine::*;
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 use landfall_store::{AttemptStatus, InstanceState, RunKey};
 
 use super::night::*;

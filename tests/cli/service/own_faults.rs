@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::TryStreamExt as _;
 use landfall_engine::{ALERT_LOOPS, LoopState, now};
-use landfall_monitor::{Monitor, Watcher};
-use landfall_scheduler::time::Millis;
+use landfall_live::Monitor;
+use landfall_model::time::Millis;
+use landfall_rules::Watcher;
 use landfall_store::{PastAttempt, PastStatus};
 use serde_json::Value;
 use tokio::sync::watch;

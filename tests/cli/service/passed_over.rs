@@ -1,7 +1,7 @@
 //! Ticks that `catch_up` passes over: they are listed, can be run, and hold up nothing.
 
 use landfall_engine::*;
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 
 use super::night::*;
 use super::schedules::{hourly, outage, settle};

@@ -2,7 +2,7 @@
 
 use jiff::tz::TimeZone;
 use landfall_engine::*;
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 use landfall_store::Location;
 
 use super::night::*;

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use landfall_executors::Attempt;
+use landfall_spec::Attempt;
 use serde_json::{Value, json};
 
 use super::sql::Databases;

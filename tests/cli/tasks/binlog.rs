@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use landfall_executors::{Outcome, RunnerEvent};
+use landfall_spec::{Outcome, RunnerEvent};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};

@@ -1,7 +1,7 @@
 //! Copies that must fail, and keep the sink as it is, where success would leave wrong data.
 
 use jiff::tz::TimeZone;
-use landfall_executors::Attempt;
+use landfall_spec::Attempt;
 use serde_json::json;
 
 use super::series::{RunSeries, connect_limited_user, execute, numbers};

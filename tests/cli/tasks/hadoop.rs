@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use landfall_executors::{Attempt, EnvValue, Outcome};
+use landfall_spec::{Attempt, EnvValue, Outcome};
 use serde_json::{Value, json};
 
 use super::sql::{AWKWARD, Databases};

@@ -3,7 +3,7 @@
 
 use std::process::Command;
 
-use landfall_executors::{Attempt, Outcome, SavedCheckpoints};
+use landfall_spec::{Attempt, Outcome, SavedCheckpoints};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -183,7 +183,7 @@ async fn spark_runs_an_application_and_sql() {
     let app = json!({"spark": {"master": "local", "app": "count.py", "args": ["{{ params.most }}"], "settings": settings}});
     let query = "SELECT hex({{ params.name }}) FROM range(3)";
     let sql = json!({"spark": {"master": "local", "query": query, "settings": settings}});
-    let env: landfall_executors::Env =
+    let env: landfall_spec::Env =
         serde_json::from_value(json!({"SPARK_LOCAL_IP": "127.0.0.1", "LANG": "C.UTF-8"})).unwrap();
     let [app, sql] = [app, sql].map(|task| Attempt { env: env.clone(), ..databases.task(&task) });
     assert_eq!(databases.worker.succeed(app).await.ended.rows, Some(5));

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
-use landfall_executors::{Outcome, RunnerEvent};
+use landfall_spec::{Outcome, RunnerEvent};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use proptest::prelude::RngExt;

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use landfall_connections::SecretSource;
-use landfall_executors::{Attempt, EnvValue, Outcome, Runner, RunnerEvent};
+use landfall_spec::{Attempt, EnvValue, Outcome, Runner, RunnerEvent};
 
 use super::{Worker, eventually, settings};
 use crate::sandbox::Sandbox;

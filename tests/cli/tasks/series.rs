@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use landfall_executors::{Attempt, AttemptResult, FULL_REFRESH, SavedCheckpoints};
+use landfall_spec::{Attempt, AttemptResult, FULL_REFRESH, SavedCheckpoints};
 use serde_json::{Value, json};
 
 use super::sql::Databases;

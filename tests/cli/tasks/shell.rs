@@ -1,7 +1,7 @@
 //! The `shell` task: its environment, templates, log and outputs.
 
 use landfall_connections::SecretSource;
-use landfall_executors::{EnvValue, Outputs};
+use landfall_spec::{EnvValue, Outputs};
 
 use super::Worker;
 

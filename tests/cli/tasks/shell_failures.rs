@@ -1,6 +1,6 @@
 //! A `shell` script stops at a failure that it does not handle, and at nothing else.
 
-use landfall_executors::Outcome;
+use landfall_spec::Outcome;
 
 use super::Worker;
 

@@ -5,9 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use landfall_connections::{Connection, SecretSource};
-use landfall_executors::{
-    Action, Attempt, AttemptResult, Outcome, Preview, SqlTask, ValidationContext,
-};
+use landfall_spec::{Action, Attempt, AttemptResult, Outcome, Preview, SqlTask, ValidationContext};
 use serde_json::{Value, from_value};
 
 use super::{Worker, eventually};

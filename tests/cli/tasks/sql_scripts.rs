@@ -327,7 +327,7 @@ async fn a_probe_cannot_change_anything() {
             INSERT INTO t VALUES (1); CREATE FUNCTION tidy() RETURNS INT";
         databases.rows(kind, &format!("{setup} {function}")).await;
         let probe = json!({"sql": {"connection": kind, "query": query}});
-        let probe: landfall_executors::Probe = serde_json::from_value(probe).unwrap();
+        let probe: landfall_spec::Probe = serde_json::from_value(probe).unwrap();
         let attempt = probe.probe_attempt(databases.task(&json!({"shell": "true"})));
         let reason = databases.worker.fail(attempt, "transaction").await.ended.reason;
         assert_eq!(databases.rows(kind, "SELECT * FROM t").await, ["1"], "{reason}");

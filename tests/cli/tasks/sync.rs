@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use landfall_executors::Attempt;
+use landfall_spec::Attempt;
 use serde_json::json;
 
 use super::sql::Databases;

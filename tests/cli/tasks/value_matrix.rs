@@ -1,12 +1,12 @@
 //! Every column type of each database, through each store that is not a database and back. The
-//! copies between databases are tested in `scheduler/sync/tests/values`.
+//! copies between databases are tested in `tasks/connectors/tests/values`.
 
-#[path = "../../../scheduler/sync/tests/values/column_types.rs"]
+#[path = "../../../tasks/connectors/tests/values/column_types.rs"]
 mod column_types;
 
 use std::collections::BTreeMap;
 
-use landfall_executors::AttemptResult;
+use landfall_spec::AttemptResult;
 use serde_json::{Value, json};
 
 use super::sql::Databases;

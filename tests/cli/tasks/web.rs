@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
-use landfall_executors::Attempt;
+use landfall_spec::Attempt;
 use serde_json::{Value, json};
 
 use super::sql::{AWKWARD, Databases};

@@ -12,8 +12,8 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use landfall_alerting::{Alert, Failure, Job, Request, Severity, label};
+use landfall_model::time::{Millis, Moment};
 use landfall_project::{Project, SourceFile, Sources};
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{LastKeys, Result, StoreError, Term};
 use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use landfall_alerting::{Alert, Config, Failure, annotation};
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 use serde_json::json;
 
 use crate::mock_server::{

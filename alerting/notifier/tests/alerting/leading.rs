@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use landfall_alerting::{Alert, Alerter, Config, Unavailable};
+use landfall_model::time::{Millis, Moment};
 use landfall_notifier::Notifier;
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{DeliveryFilter, DeliveryStatus, Location, SilenceKey, SilenceRecord, Store};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;

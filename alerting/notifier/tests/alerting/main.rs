@@ -21,8 +21,8 @@ use landfall_alerting::{
     Addressee, Alert, Config, Failure, Job, LinkKey, MessageSender, Muting, Notification, Router,
     Severity, annotation, label,
 };
+use landfall_model::time::{Millis, Moment};
 use landfall_project::{Project, SourceFile, Sources};
-use landfall_scheduler::time::{Millis, Moment};
 
 fn config(settings: &str) -> Arc<Config> {
     config_with(settings, &[]).unwrap_or_else(|errors| panic!("{errors}"))

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use landfall_alerting::{DeliveryState, Failure};
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 
 use crate::scenario::Scenario;
 use crate::{failed, time};

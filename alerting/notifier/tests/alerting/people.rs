@@ -1,7 +1,7 @@
 //! Silences, quiet hours, acknowledgement, escalation, rotations and the times of reports.
 
 use landfall_alerting::{BadLink, LinkKey, ReportKind, Severity, annotation};
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 
 use crate::scenario::Scenario;
 use crate::{alert, at_risk, config, failed, time};

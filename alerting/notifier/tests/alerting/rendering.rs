@@ -4,7 +4,7 @@ use landfall_alerting::{
     Addressee, Alert, Cell, Content, Notification, Outbox, Report, ReportKind, Row, Section,
     Severity, Tone, annotation, label,
 };
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 
 use crate::mock_server::MockServer;
 use crate::{

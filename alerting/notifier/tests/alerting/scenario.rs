@@ -7,7 +7,7 @@ use landfall_alerting::{
     Alert, Config, Content, Delivery, DeliveryAttempt, DeliveryState, Failure, Muting, Outbox,
     Router, Silence, Tracked, label,
 };
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 
 use crate::{config, time};
 

@@ -1,7 +1,7 @@
 //! The estimate that teams use today: the mean of the last ten durations, added along the graph.
 
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::Progress;
-use landfall_scheduler::time::{Millis, Moment};
 
 use crate::input::SimulationInput;
 use crate::model::Models;

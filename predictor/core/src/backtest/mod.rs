@@ -6,8 +6,8 @@ mod scores;
 use std::collections::BTreeMap;
 
 use jiff::tz::TimeZone;
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::plan::InstanceId;
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::When;
 
 use crate::forecast::{Forecast, Sampling, forecast};

@@ -1,6 +1,6 @@
 //! Forecast accuracy scores, compared with the baseline.
 
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 use serde::Serialize;
 
 const QUANTILES: [f64; 3] = [0.1, 0.5, 0.9];

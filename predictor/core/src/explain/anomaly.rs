@@ -1,8 +1,8 @@
 //! Detects attempts with unusual durations.
 
+use landfall_model::time::Moment;
 use landfall_scheduler::dispatch::{Ending, Progress};
 use landfall_scheduler::plan::InstanceId;
-use landfall_scheduler::time::Moment;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

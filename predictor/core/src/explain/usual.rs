@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::{Dispatcher, Progress};
 use landfall_scheduler::plan::InstanceId;
-use landfall_scheduler::time::{Millis, Moment};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 
 use super::report::{HistoryError, Location, NoteKind, Problem, Report, quoted};
 use super::{

@@ -2,7 +2,7 @@
 
 use jiff::tz::TimeZone;
 use landfall_csv::DecimalMark;
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 
 use super::conventions::Conventions;
 use super::header::{Column, FEATURE_PREFIX, Header};

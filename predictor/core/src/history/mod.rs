@@ -15,7 +15,7 @@ mod text;
 mod times;
 mod write;
 
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 
 pub use builder::HistoryBuilder;
 pub use read::{read, read_airflow};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 
 use super::report::{Location, Problem, quoted};
 use super::{FeatureValue, History, PastAttempt, PastInstance};

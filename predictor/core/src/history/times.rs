@@ -6,7 +6,7 @@ use jiff::civil::{DateTime, Time};
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use landfall_csv::{Convention, DateOrder, Interpretation as Spelling};
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 
 use super::report::quoted;
 

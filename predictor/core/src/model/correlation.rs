@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 
 /// Runs idle for this long no longer count as evidence about the night.
 const NIGHT_WINDOW: Millis = Millis::hours(12);

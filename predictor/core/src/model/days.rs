@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
+use landfall_model::time::Moment;
 use landfall_scheduler::calendar::WorkCalendar;
-use landfall_scheduler::time::Moment;
 
 /// The zone in which days are counted, and the days that have a name, such as a sale.
 #[derive(Clone, Debug, PartialEq)]

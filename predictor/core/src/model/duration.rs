@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 
 use super::curve::{Effort, Fit};
 use super::distribution::{Distribution, max_sample_score};

@@ -1,6 +1,6 @@
 //! What the models expect of one instance, before tonight's evidence.
 
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 use landfall_scheduler::workflow::Retry;
 
 use super::bootstrap::{self, BootstrapRuns};

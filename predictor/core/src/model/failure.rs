@@ -1,6 +1,6 @@
 //! How often attempts fail, and what happens next.
 
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 use landfall_scheduler::workflow::Retry;
 
 use super::series::Series;

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 
 const INPUTS: usize = 6;
 /// Each weight's prior mean and standard deviation, in the order of [`FailureFeatures::inputs`].

@@ -23,7 +23,7 @@ mod similar;
 use std::collections::{HashMap, VecDeque};
 
 use indexmap::{IndexMap, IndexSet};
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 
 use crate::history::{FeatureValue, Status};
 pub use breakdown::{Awaited, Effect, EstimateBreakdown, Method};

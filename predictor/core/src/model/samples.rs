@@ -1,6 +1,6 @@
 //! One task's recent successes with their features, from which curves are fitted.
 
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 
 use super::curve::{MIN_ROWS, Table};
 use super::days::{CalendarFeature, Day};

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use landfall_scheduler::calendar::{Binding, Tick, upstream_ticks};
+use landfall_model::time::{Moment, Tick};
+use landfall_scheduler::calendar::{Binding, upstream_ticks};
 use landfall_scheduler::dispatch::{Ending, Progress};
-use landfall_scheduler::time::Moment;
 use landfall_scheduler::workflow::{Need, When};
 
 use super::matching::{ProjectMatch, RecordedRun};

@@ -4,14 +4,13 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use landfall_scheduler::calendar::Tick;
+use landfall_model::time::{Millis, Moment, Tick};
 use landfall_scheduler::dispatch::{Dispatcher, Ending, Progress};
 use landfall_scheduler::instance_graph::{
     InstanceGraph, PlannedRun, UpstreamLookup, UpstreamQuery,
 };
 use landfall_scheduler::plan::{MAX_INSTANCES, TooManyInstances};
 use landfall_scheduler::priority::Ranks;
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::{Prioritize, Workflow};
 
 use super::blocked::was_blocked;

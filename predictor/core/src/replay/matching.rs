@@ -4,8 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use jiff::civil::Date;
-use landfall_scheduler::calendar::Tick;
-use landfall_scheduler::time::Moment;
+use landfall_model::time::{Moment, Tick};
 use landfall_scheduler::workflow::{Definitions, Task, Workflow};
 use rayon::prelude::*;
 

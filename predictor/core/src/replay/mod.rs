@@ -11,8 +11,8 @@ mod recorded_input;
 mod training_rows;
 
 use jiff::tz::TimeZone;
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::plan::TooManyInstances;
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::Definitions;
 
 use crate::forecast::{Forecast, Sampling, TooManySamples, forecast};

@@ -6,9 +6,9 @@
 
 use std::collections::HashSet;
 
-use landfall_scheduler::calendar::{Binding, Tick, deadline, upstream_ticks};
+use landfall_model::time::{Millis, Moment, Tick};
+use landfall_scheduler::calendar::{Binding, deadline, upstream_ticks};
 use landfall_scheduler::dispatch::Progress;
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::{Need, Workflow};
 
 use super::matching::{ProjectMatch, RecordedRun};

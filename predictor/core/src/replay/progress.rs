@@ -1,8 +1,8 @@
 //! How far a recorded instance had come at a given moment.
 
+use landfall_model::time::Moment;
 use landfall_scheduler::dispatch::{Ending, Progress};
 use landfall_scheduler::plan::{InstanceId, Plan};
-use landfall_scheduler::time::Moment;
 use landfall_scheduler::workflow::{Retry, When};
 
 use crate::history::{AttemptEnd, History, PastAttempt, PastInstance, PastRun, Status};

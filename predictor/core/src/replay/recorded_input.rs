@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::{Dispatcher, Ending, Progress};
 use landfall_scheduler::plan::{
     InstanceId, InstanceSpec, Plan, PlanBuilder, RunSettings, SlaDeadline, TooManyInstances,
 };
 use landfall_scheduler::priority::Ranks;
-use landfall_scheduler::time::{Millis, Moment};
 
 use super::{ReplayInput, Scope, UNRECORDED, progress};
 use crate::history::{History, PastInstance};

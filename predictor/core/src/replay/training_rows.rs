@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::calendar::{Binding, upstream_ticks};
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::{Need, Window};
 use rayon::prelude::*;
 

@@ -1,8 +1,8 @@
 //! Risks that the models predict: timeouts, running out of memory, and frequent failures.
 
 use indexmap::IndexMap;
+use landfall_model::time::Millis;
 use landfall_scheduler::plan::InstanceId;
-use landfall_scheduler::time::Millis;
 
 use super::{Cause, MIN_LISTED_PROBABILITY};
 use crate::forecast::Forecast;

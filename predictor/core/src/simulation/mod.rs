@@ -5,9 +5,9 @@ mod sample;
 mod tables;
 
 use jiff::Timestamp;
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::Dispatcher;
 use landfall_scheduler::plan::{InstanceId, RunId};
-use landfall_scheduler::time::{Millis, Moment};
 use rayon::prelude::*;
 
 use sample::Sampler;

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::{Decision, Dispatcher, Ending, Outcome, Progress};
 use landfall_scheduler::plan::{InstanceId, MAX_INSTANCES, Plan};
-use landfall_scheduler::time::{Millis, Moment};
 
 use super::draws::{Draw, LEVELS, SCORES};
 use super::tables::{RunTable, Tables};

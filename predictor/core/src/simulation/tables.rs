@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
+use landfall_model::time::Millis;
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::{InstanceId, RunId};
-use landfall_scheduler::time::Millis;
 use rayon::prelude::*;
 
 use super::draws::Draw;

@@ -1,7 +1,7 @@
 //! Critical paths, where the time goes, and what is unusual.
 
+use landfall_model::time::Moment;
 use landfall_predictor::explain::{Explanation, Limit, Symptom};
-use landfall_scheduler::time::Moment;
 use landfall_scheduler::workflow::{Definitions, Prioritize, Task};
 
 use crate::fixture::*;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use landfall_model::time::Millis;
 use landfall_predictor::forecast::{Forecast, Sampling, forecast};
 use landfall_predictor::history::Status;
 use landfall_predictor::input::{KnownFailureCause, SimulationInput};
@@ -12,7 +13,6 @@ use landfall_predictor::what_if::Change;
 use landfall_scheduler::dispatch::{Dispatcher, Progress};
 use landfall_scheduler::instance_graph::{InstanceGraph, PlannedRun, QueueSlots, UpstreamLookup};
 use landfall_scheduler::priority::Ranks;
-use landfall_scheduler::time::Millis;
 use landfall_scheduler::workflow::{Definitions, Retry, Task, When};
 
 use crate::fixture::*;

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use jiff::tz::TimeZone;
+use landfall_model::time::Millis;
 use landfall_predictor::explain::Estimate;
 use landfall_predictor::forecast::Sampling;
 use landfall_predictor::model::{Days, Method};
 use landfall_predictor::replay::HistoryReplay;
 use landfall_scheduler::calendar::WorkCalendar;
-use landfall_scheduler::time::Millis;
 
 use crate::fixture::*;
 

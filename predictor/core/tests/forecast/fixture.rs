@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::tz::TimeZone;
+use landfall_model::time::{Millis, Moment};
 use landfall_predictor::forecast::{Forecast, Sampling};
 use landfall_predictor::history::{self, History};
 use landfall_predictor::replay::HistoryReplay;
@@ -11,7 +12,6 @@ use landfall_predictor::row::Row;
 use landfall_predictor::simulator::Simulator;
 use landfall_scheduler::calendar::Timetable;
 use landfall_scheduler::plan::InstanceId;
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::{Definitions, Due, Need, Prioritize, Sla, Task, Workflow};
 
 pub const DAY: f64 = 1440.0;

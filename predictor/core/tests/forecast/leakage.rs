@@ -1,8 +1,8 @@
 //! A forecast uses no data from its future, and is deterministic.
 
+use landfall_model::time::Millis;
 use landfall_predictor::forecast::Sampling;
 use landfall_predictor::replay::HistoryReplay;
-use landfall_scheduler::time::Millis;
 use landfall_scheduler::workflow::{Definitions, Retry, Task};
 
 use crate::fixture::*;

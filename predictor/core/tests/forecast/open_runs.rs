@@ -1,6 +1,6 @@
 //! What a project makes of the runs and tasks for which a history has no rows.
 
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 use landfall_scheduler::workflow::{Need, Retry, Task, When, Window};
 
 use crate::fixture::*;

@@ -1,7 +1,7 @@
 //! Which order the live dispatcher is given.
 
+use landfall_model::time::{Millis, Moment};
 use landfall_predictor::priority_planner::{PriorityPlanner, Reason, Verdict};
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::{Definitions, Task};
 
 use crate::fixture::*;

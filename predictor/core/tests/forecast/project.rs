@@ -2,8 +2,8 @@
 
 use std::error::Error;
 
+use landfall_model::time::Millis;
 use landfall_predictor::replay::HistoryReplay;
-use landfall_scheduler::time::Millis;
 use landfall_scheduler::workflow::{Definitions, Prioritize, Retry, Task};
 
 use crate::fixture::*;

@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use landfall_model::time::Moment;
 use landfall_predictor::history::{self, History, HistoryBuilder, HistoryError, Loaded, Row};
-use landfall_scheduler::time::Moment;
 
 /// An hour ahead of UTC until 02:00 on 2026-03-29, then two until 03:00 on 2026-10-25.
 pub fn berlin() -> TimeZone {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use landfall_model::time::{Millis, Moment};
 use landfall_predictor::history::{self, AttemptEnd, FeatureValue, PastAttempt, Row, Status};
-use landfall_scheduler::time::{Millis, Moment};
 use proptest::collection::{btree_map, vec};
 use proptest::option;
 use proptest::prelude::*;

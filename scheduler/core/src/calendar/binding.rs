@@ -4,10 +4,10 @@
 
 use jiff::Span;
 use jiff::civil::Date;
+use landfall_model::time::{Millis, Moment, Tick};
 
+use super::Timetable;
 use super::local::add_days;
-use super::{Tick, Timetable};
-use crate::time::{Millis, Moment};
 use crate::workflow::{Period, Window};
 
 /// The upstream runs that one run waits for.

@@ -1,10 +1,9 @@
 //! When an SLA falls due for one tick.
 
 use jiff::tz::TimeZone;
+use landfall_model::time::{Moment, Tick};
 
-use super::Tick;
 use super::local::{add_days, first_occurrence, second_occurrence};
-use crate::time::Moment;
 use crate::workflow::Due;
 
 /// The moment by which the instance of `tick` must succeed. `zone` is its workflow's.

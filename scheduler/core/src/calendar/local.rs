@@ -3,8 +3,7 @@
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
-
-use crate::time::Moment;
+use landfall_model::time::Moment;
 
 /// When the clock first shows `local`, or, if it skips that time, when the gap ends.
 pub(super) fn first_occurrence(zone: &TimeZone, local: DateTime) -> Timestamp {

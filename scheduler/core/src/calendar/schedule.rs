@@ -11,11 +11,11 @@ use croner::parser::CronParser;
 use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
+use landfall_model::time::Moment;
 
 use super::fields;
 use super::local::{first_occurrence, with_offset};
 use super::workdays::{WorkCalendar, Workdays};
-use crate::time::Moment;
 
 const SECOND: SignedDuration = SignedDuration::from_secs(1);
 

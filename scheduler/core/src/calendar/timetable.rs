@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
+use landfall_model::time::{Millis, Moment, Tick};
 
-use super::Tick;
 use super::local::{add_days, start_of_day};
 use super::schedule::{Schedule, ScheduleError};
-use crate::time::{Millis, Moment};
 
 const INSTANT: Millis = Millis(1);
 const NEVER: Moment = Moment(i64::MAX);

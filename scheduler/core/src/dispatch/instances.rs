@@ -3,13 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use landfall_model::time::Moment;
+
 use super::admission::{Admission, RunState};
 use super::serial::SerialTasks;
 use super::slots::{Slots, Urgency};
 use super::{Decision, Ending, Outcome};
 use crate::plan::{InstanceId, Plan, RunId, Tolerance};
 use crate::priority::Ranks;
-use crate::time::Moment;
 use crate::workflow::When;
 
 /// The dispatcher's mutable state.

@@ -13,9 +13,10 @@ mod waiting;
 
 use std::sync::Arc;
 
+use landfall_model::time::Moment;
+
 use crate::plan::{InstanceId, Plan, PoolId, QueueId, RunId};
 use crate::priority::Ranks;
-use crate::time::Moment;
 use instances::{Phase, State};
 pub use waiting::Waiting;
 

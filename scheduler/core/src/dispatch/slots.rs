@@ -7,9 +7,10 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use landfall_model::time::Moment;
+
 use super::Decision;
 use crate::plan::{InstanceId, Lane, Plan, PoolId, Resource};
-use crate::time::Moment;
 
 /// A backfill gets the next slot of a full pool or queue after this many went to others.
 const BACKFILL_SLOT_INTERVAL: u8 = 4;

@@ -1,9 +1,10 @@
 //! Why an instance has not started. Computed on demand, so it does not slow dispatching.
 
+use landfall_model::time::Moment;
+
 use super::Ending;
 use super::instances::{Phase, State};
 use crate::plan::{InstanceId, Lane, Obstacle, Plan, PoolId, QueueId, RunId};
-use crate::time::Moment;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Waiting {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use landfall_model::time::{Millis, Moment};
 use petgraph::algo::{kosaraju_scc, toposort};
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::unionfind::UnionFind;
@@ -10,7 +11,6 @@ use super::{
     Adjacency, InstanceDetails, InstanceId, Lane, Node, Obstacle, Plan, PoolId, QueueId, Resource,
     Run, RunId, SerialTaskId, SlaDeadline, Tolerance,
 };
-use crate::time::{Millis, Moment};
 use crate::workflow::{Retry, When};
 
 /// The most instances that one plan holds.

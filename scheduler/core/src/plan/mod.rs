@@ -11,10 +11,10 @@ use std::ops::Range;
 
 use jiff::civil::Date;
 
-use crate::time::{Millis, Moment};
 use crate::workflow::{Retry, When};
 use adjacency::Adjacency;
 pub use builder::{InstanceSpec, MAX_INSTANCES, PlanBuilder, RunSettings, TooManyInstances};
+use landfall_model::time::{Millis, Moment};
 
 #[derive(Clone, Debug)]
 pub struct Plan {

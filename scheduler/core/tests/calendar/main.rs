@@ -8,8 +8,8 @@ mod ticks;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
+use landfall_model::time::Moment;
 use landfall_scheduler::calendar::Timetable;
-use landfall_scheduler::time::Moment;
 
 fn timetable(expression: &str, zone: &str) -> Timetable {
     Timetable::cron(expression, TimeZone::get(zone).unwrap()).unwrap()

@@ -1,6 +1,6 @@
 //! Seeded properties: agreement with a second cron implementation, and with itself.
 
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;

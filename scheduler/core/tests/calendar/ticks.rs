@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use jiff::civil::time;
 use jiff::tz::TimeZone;
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::calendar::{Schedule, Timetable, WorkCalendar, Workdays, deadline};
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::Due;
 
 use crate::{at, date, first_ticks, timetable, utc};

@@ -1,8 +1,8 @@
 //! Dispatcher test cases on a virtual clock.
 
+use landfall_model::time::Millis;
 use landfall_scheduler::dispatch::{Decision, Ending, Outcome, Waiting};
 use landfall_scheduler::plan::{Obstacle, RunId, RunSettings};
-use landfall_scheduler::time::Millis;
 use landfall_scheduler::workflow::Prioritize::{Declared, Graph};
 use landfall_scheduler::workflow::{Retry, When};
 

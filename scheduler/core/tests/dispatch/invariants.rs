@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::{Decision, Dispatcher, Ending, Outcome, Progress, Waiting};
 use landfall_scheduler::plan::{InstanceId, InstanceSpec, Plan, PlanBuilder, RunId, RunSettings};
 use landfall_scheduler::priority::Ranks;
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::{Prioritize, Retry, When};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};

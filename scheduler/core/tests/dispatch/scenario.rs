@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::{Decision, Dispatcher, Ending, Outcome, Progress, Waiting};
 use landfall_scheduler::plan::{
-    InstanceId, InstanceSpec, PlanBuilder, PoolId, QueueId, SlaDeadline,
+    InstanceId, InstanceSpec, Plan, PlanBuilder, PoolId, QueueId, RunSettings, SlaDeadline,
 };
-use landfall_scheduler::plan::{Plan, RunSettings};
 use landfall_scheduler::priority::Ranks;
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::Prioritize;
 
 pub fn clock(time: &str) -> Moment {

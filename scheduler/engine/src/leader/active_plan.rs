@@ -5,11 +5,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::{Decision, Dispatcher, Outcome, Progress};
 use landfall_scheduler::instance_graph::{InstanceGraph, PlannedRun};
 use landfall_scheduler::plan::{InstanceId, RunId};
 use landfall_scheduler::priority::Ranks;
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::Prioritize;
 use landfall_store::{Run, RunKey, Session, Term, WorkerRecord};
 

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use landfall_executors::Outputs;
 use landfall_scheduler::plan::InstanceId;
 use landfall_scheduler::workflow::Need;
+use landfall_spec::Outputs;
 use landfall_store::{Attempt, InstanceState, Origin};
 
 use super::SchedulerState;

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use landfall_executors::Action;
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::{Ending, Outcome, Progress};
 use landfall_scheduler::plan::InstanceId;
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::Rerun;
+use landfall_spec::Action;
 use landfall_store::{
     Attempt, AttemptEnd, AttemptKey, AttemptStatus, Change, Instance, InstanceProgress,
     InstanceState, Origin, Outputs, RunState, Session, Stop, TaskCheckpoint,

@@ -1,8 +1,8 @@
 //! The leader's in-memory state, and the steps of one scheduling cycle.
 
+use landfall_model::time::Moment;
 use landfall_scheduler::dispatch::{Decision, Ending};
 use landfall_scheduler::plan::RunId;
-use landfall_scheduler::time::Moment;
 use landfall_store::{
     AttemptEnd, AttemptKey, AttemptStatus, Change, InstanceProgress, RunKey, RunState, Session,
     Stop, Term, WorkerRecord,

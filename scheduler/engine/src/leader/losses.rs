@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher as _, RandomState};
 
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 use landfall_store::{Attempt, RunKey};
 
 /// This many losses in a row may be bad luck, such as a rolling restart.

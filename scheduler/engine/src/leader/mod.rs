@@ -26,7 +26,7 @@ mod worker_backend;
 
 use std::time::Duration;
 
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 use landfall_store::{
     Change, Cutoffs, LastKeys, NotifyListener, NotifyTopic, RunKey, Store, StoreError, Term,
 };

@@ -46,7 +46,7 @@ impl Extend<MemoryPeak> for MemoryEstimates {
 
 #[cfg(test)]
 mod tests {
-    use landfall_scheduler::time::Moment;
+    use landfall_model::time::Moment;
 
     use super::*;
 

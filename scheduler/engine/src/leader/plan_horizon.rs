@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::instance_graph::PlannedRun;
-use landfall_scheduler::time::{Millis, Moment};
 
 use super::SchedulerState;
 use crate::{Mode, UpcomingTicks};

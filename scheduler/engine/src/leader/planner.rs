@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use landfall_scheduler::calendar::Tick;
+use landfall_model::time::{Moment, Tick};
 use landfall_scheduler::instance_graph::{
     InstanceGraph, PlannedRun, UpstreamLookup, UpstreamQuery,
 };
 use landfall_scheduler::plan::RunSettings;
-use landfall_scheduler::time::Moment;
 use landfall_scheduler::workflow::{Definitions, Workflow};
 use landfall_store::{BackfillKey, InstanceState, Origin, Run, RunKey, RunState};
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 use landfall_store::{
     AttemptEnd, AttemptKey, AttemptStatus, Change, NotifyTopic, Session, Store, Term, WorkerRecord,
 };

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use landfall_scheduler::calendar::{Tick, deadline};
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment, Tick};
+use landfall_scheduler::calendar::deadline;
 use landfall_store::{
     Attempt, AttemptKey, BackfillKey, Boost, Change, Instance, InstanceProgress, InstanceState,
     LastKeys, LogChunk, Origin, Outputs, ReleaseKey, RerunEdge, Run, RunKey, RunParams, RunState,

@@ -4,11 +4,10 @@
 use std::collections::{BTreeMap, HashSet};
 use std::iter;
 
-use landfall_executors::Action;
+use landfall_model::time::{Millis, Moment, Tick};
 use landfall_project::Project;
-use landfall_scheduler::calendar::Tick;
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::{CatchUp, Rerun, Task, Workflow};
+use landfall_spec::Action;
 use landfall_store::{Change, InstanceProgress, InstanceState, Origin, Run, RunKey, RunState};
 
 use super::{LiveRun, RunDefinition, SchedulerState, fresh_instances};

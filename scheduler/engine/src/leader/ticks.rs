@@ -2,8 +2,7 @@
 
 use std::collections::HashMap;
 
-use landfall_scheduler::calendar::Tick;
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment, Tick};
 use landfall_scheduler::workflow::{CatchUp, Workflow};
 use landfall_store::{Change, Origin, Run};
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use jiff::civil::Date;
-use landfall_scheduler::calendar::{Tick, Timetable};
+use landfall_model::time::{Millis, Moment, Tick};
+use landfall_scheduler::calendar::Timetable;
 use landfall_scheduler::instance_graph::UpstreamQuery;
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::Workflow;
 use landfall_store::{Origin, Run, RunFilter, RunKey, RunState};
 

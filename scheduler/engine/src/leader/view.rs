@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 use landfall_store::{LastKeys, RunKey, Term};
 
 use super::SchedulerState;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use landfall_executors::Attempt;
+use landfall_spec::Attempt;
 use landfall_store::{AttemptEnd, AttemptKey, Term, WorkerRecord, WorkerState};
 
 use super::remote_workers::RemoteWorkers;

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::tz::TimeZone;
+use landfall_model::time::{Millis, Moment};
 use landfall_project::Project;
 use landfall_scheduler::calendar::Timetable;
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::{
     CatchUp, Need, Observed, Retry, Task, When, Window, Workflow, parse_mapped_name,
 };

@@ -4,7 +4,7 @@
 mod mirror;
 mod push;
 
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 use landfall_store::{SourceRecord, StoreError};
 
 pub(crate) use self::mirror::{ObservedSources, Structure, base_name};

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::Span;
-use landfall_scheduler::calendar::{Tick, Timetable};
-use landfall_scheduler::time::Moment;
+use landfall_model::time::{Moment, Tick};
+use landfall_scheduler::calendar::Timetable;
 use landfall_scheduler::workflow::Rerun;
 use landfall_store::{
     BackfillKey, BackfillUndo, Change, EarlierRun, Origin, Run, RunFilter, RunKey, RunState,

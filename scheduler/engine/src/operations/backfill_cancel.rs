@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 use landfall_scheduler::workflow::CatchUp;
 use landfall_store::{BackfillKey, BackfillUndo, Change, EarlierRun, Origin, Run, RunKey};
 

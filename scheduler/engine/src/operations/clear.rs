@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 use landfall_store::{Instance, InstanceProgress, InstanceState, Run, RunFilter, RunKey};
 
 use super::downstream::{Reached, Traversal};

@@ -1,7 +1,7 @@
 //! Keeps a new run from doubling the rows of a copy, or deleting those of another.
 
 use jiff::civil::Date;
-use landfall_executors::FULL_REFRESH;
+use landfall_spec::FULL_REFRESH;
 use landfall_store::{Origin, RunFilter, RunKey, RunParams};
 
 use crate::Refusal;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use jiff::Span;
 use jiff::civil::Date;
+use landfall_model::time::Moment;
 use landfall_scheduler::calendar::{Binding, upstream_ticks};
 use landfall_scheduler::instance_graph::UpstreamQuery;
-use landfall_scheduler::time::Moment;
 use landfall_scheduler::workflow::{Need, Period, Window, Workflow};
 use landfall_store::{InstanceState, Origin, Run, RunFilter, RunKey, RunState};
 

@@ -1,6 +1,6 @@
 //! The kill and mark commands.
 
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 use landfall_store::{Change, InstanceProgress, InstanceState, Origin, RunKey, Stop};
 
 use super::affected;

@@ -14,8 +14,8 @@ mod renames;
 mod rerun_plan;
 mod scope;
 
-use landfall_executors::{Action, FULL_REFRESH};
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
+use landfall_spec::{Action, FULL_REFRESH};
 use landfall_store::{Boost, Change, Instance, Origin, Run, RunKey, RunParams};
 
 pub use self::publish::release_digest;

@@ -3,7 +3,7 @@
 //! A command may name its preview. Otherwise the actor's last preview of the same request applies,
 //! so a dry run also protects callers that ignore its output.
 
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 use landfall_store::{Change, DryRun, digest};
 use serde::Serialize;
 

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use landfall_model::time::{Millis, Moment, Tick};
 use landfall_project::{Project, Sources};
-use landfall_scheduler::calendar::Tick;
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::Workflow;
 use landfall_store::{
     Change, Origin, Release, ReleaseFile, ReleaseKey, ReleaseProblem, Rename, Run, WorkflowState,

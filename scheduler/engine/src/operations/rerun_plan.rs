@@ -3,7 +3,7 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 use landfall_scheduler::workflow::Rerun;
 use landfall_store::{BackfillKey, Instance, InstanceState, Origin, ReleaseKey, RerunEdge, RunKey};
 

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use landfall_executors::Masker;
 use landfall_project::Project;
+use landfall_spec::Masker;
 use landfall_store::{ReleaseFile, RunParams};
 
 use crate::error::Result;

@@ -10,11 +10,9 @@ use std::sync::Arc;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use landfall_connections::Connection;
-use landfall_executors::{
-    Action, Attempt, Env, LostRun, Masker, Outputs, Params, SavedCheckpoints,
-};
+use landfall_model::time::{Millis, Moment};
 use landfall_project::Project;
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_spec::{Action, Attempt, Env, LostRun, Masker, Outputs, Params, SavedCheckpoints};
 use landfall_store::{AttemptKey, Change, ReleaseKey, RunKey, Store};
 use serde::{Deserialize, Serialize};
 

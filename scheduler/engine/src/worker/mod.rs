@@ -12,8 +12,8 @@ use std::os::unix::fs::{MetadataExt as _, PermissionsExt as _};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use landfall_executors::{Attempt, AttemptResult, Outcome, Runner, RunnerEvent, RunnerEvents};
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
+use landfall_spec::{Attempt, AttemptResult, Outcome, Runner, RunnerEvent, RunnerEvents};
 use landfall_store::{
     AttemptEnd, AttemptKey, AttemptStatus, Change, HostUsage, Location, LogChunk, ReleaseKey,
     Session, Store, WorkerRecord, WorkerState, private_folder,

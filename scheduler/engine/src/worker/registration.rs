@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use landfall_executors::Runner;
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
+use landfall_spec::Runner;
 use landfall_store::{Session, Store, StoreError, WorkerRecord};
 use tokio::time::{sleep, timeout};
 

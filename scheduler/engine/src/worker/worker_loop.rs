@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use landfall_scheduler::time::Moment;
+use landfall_model::time::Moment;
 use landfall_store::{
     AssignedAttempt, AttemptKey, AttemptStatus, NotifyListener, Session, Store, StoreError,
     WorkerRecord, WorkerState,
@@ -224,7 +224,7 @@ impl WorkerLoop {
         Ok(())
     }
 
-    async fn prepare(&mut self, body: &str) -> Result<landfall_executors::Attempt> {
+    async fn prepare(&mut self, body: &str) -> Result<landfall_spec::Attempt> {
         let assignment = serde_json::from_str(body);
         let assignment =
             assignment.map_err(|error| EngineError::UnreadableAssignment(error.to_string()))?;

@@ -9,7 +9,7 @@ use landfall_alerting::{
     Addressee, Channel, Config, Contact, Escalation, GroupBy, Grouping, Matcher, QuietHours,
     ReportKind, ReportTimes, Rotation, Route, Templates,
 };
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 
 use super::files::{self, FileSource};
 use crate::report::{Location, Reporter};

@@ -4,8 +4,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use landfall_scheduler::calendar::{Binding, Tick, Timetable, deadline, upstream_ticks};
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment, Tick};
+use landfall_scheduler::calendar::{Binding, Timetable, deadline, upstream_ticks};
 use landfall_scheduler::workflow::{Due, Window};
 use petgraph::graph::NodeIndex;
 use petgraph::visit::EdgeRef;

@@ -17,8 +17,8 @@ mod workflow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use landfall_executors::{Probe, Problem, ValidationContext};
 use landfall_scheduler::workflow::{Definitions, Need};
+use landfall_spec::{Probe, Problem, ValidationContext};
 
 use self::files::FileSource;
 pub(crate) use self::private::private_paths;

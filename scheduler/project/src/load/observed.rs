@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 
 use super::task::read_sla;
 use crate::report::Reporter;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use landfall_connections::{Connection, Endpoint};
-use landfall_executors::Action;
 use landfall_scheduler::calendar::WorkCalendar;
 use landfall_scheduler::workflow::Prioritize;
+use landfall_spec::Action;
 
 use super::defaults::Defaults;
 use super::files::{self, FileSource};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use landfall_executors::Action;
 use landfall_scheduler::workflow::{Due, Rerun, Retry, Sla, Task, When, Window};
+use landfall_spec::Action;
 
 use super::shared::SharedConfig;
 use crate::TaskDetails;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use landfall_model::time::Moment;
 use landfall_scheduler::calendar::{Schedule, Timetable, Workdays};
-use landfall_scheduler::time::Moment;
 
 use super::shared::SharedConfig;
 use crate::report::Reporter;

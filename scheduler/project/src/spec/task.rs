@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use landfall_executors::{Action, Env, Params, Probes};
 use landfall_scheduler::workflow::{Period, Rerun, When};
+use landfall_spec::{Action, Env, Params, Probes};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};

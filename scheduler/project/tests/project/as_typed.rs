@@ -1,7 +1,7 @@
 //! YAML as people save and type it gives the same result as a clean file, or says why not.
 
-use landfall_executors::EnvValue;
 use landfall_project::{Diagnostics, Project, SourceFile, Sources};
+use landfall_spec::EnvValue;
 
 use crate::{assert_matches, check, command, load, needs, task_names};
 

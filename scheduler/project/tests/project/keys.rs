@@ -1,8 +1,8 @@
 //! What each key means.
 
 use jiff::civil::time;
+use landfall_model::time::{Millis, Moment};
 use landfall_project::{Project, parse_duration};
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::{
     CatchUp, Due, Need, Period, Prioritize, Rerun, Retry, Sla, Task, When, Window,
 };

@@ -16,9 +16,9 @@ mod templating;
 
 use std::path::PathBuf;
 
-use landfall_executors::Action;
 use landfall_project::{Diagnostics, Project, SourceFile, Sources};
 use landfall_scheduler::workflow::{Need, Task};
+use landfall_spec::Action;
 
 /// `landfall.yaml`, and files under `workflows/` by their names without `.yaml`.
 fn sources(settings: &str, workflows: &[(&str, &str)]) -> Sources {

@@ -1,6 +1,6 @@
 //! The `monitoring` key.
 
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 
 use crate::{check, load};
 

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use landfall_executors::Action;
 use landfall_project::{Project, SourceFile, Sources};
 use landfall_scheduler::workflow::Rerun;
+use landfall_spec::Action;
 
 fn examples(manual: &str) -> impl Iterator<Item = &str> {
     manual.split("```yaml\n").skip(1).map(|block| block.split("```").next().unwrap())

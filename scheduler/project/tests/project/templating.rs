@@ -1,6 +1,6 @@
 //! `defaults`, `vars` and `for_each`.
 
-use landfall_scheduler::time::Millis;
+use landfall_model::time::Millis;
 
 use crate::{check, command, load, needs, task, task_names};
 

@@ -10,8 +10,8 @@ mod trials;
 mod virtual_database;
 mod worker;
 
+use landfall_model::time::{Millis, Moment};
 use landfall_project::{SourceFile, Sources};
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{AttemptStatus, CommandKey, Location, Origin, RunFilter, WorkerState};
 use tokio::time::Instant;
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment};
 use landfall_store::{
     AttemptEnd, AttemptKey, AttemptStatus, HostUsage, Result, Session, Store, WorkerRecord,
 };

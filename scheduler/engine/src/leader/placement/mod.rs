@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::instance_graph::{ANY_QUEUE, QueueSlots};
 use landfall_scheduler::plan::InstanceId;
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_store::{AttemptKey, WorkerRecord};
 
 use crate::{Condition, Why};

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::calendar::{Binding, upstream_ticks};
 use landfall_scheduler::instance_graph::UpstreamQuery;
-use landfall_scheduler::time::{Millis, Moment};
 use landfall_scheduler::workflow::{Need, Task, parse_mapped_name};
 use landfall_store::{
     Attempt, AttemptStatus, Change, Instance, InstanceProgress, InstanceState, ObservedRun, Run,

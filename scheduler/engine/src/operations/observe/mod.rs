@@ -5,8 +5,8 @@ mod merge;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use landfall_scheduler::calendar::{Tick, Timetable};
-use landfall_scheduler::time::{Millis, Moment};
+use landfall_model::time::{Millis, Moment, Tick};
+use landfall_scheduler::calendar::Timetable;
 use landfall_store::{
     Change, InstanceProgress, InstanceState, Origin, Run, RunKey, RunState, WorkflowState,
 };

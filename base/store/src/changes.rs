@@ -1,0 +1,192 @@
+//! The leader's writes: a batch of changes, committed together or not at all.
+
+use std::slice::from_ref;
+
+use jiff::civil::Date;
+use landfall_model::time::Moment;
+use sqlx::AnyConnection;
+
+use crate::observed::{self, ObservedRun};
+use crate::statement::insert;
+use crate::{
+    Attempt, AttemptEnd, AttemptKey, Backfill, BackfillKey, BackfillUndo, Boost, CommandKey,
+    DryRun, Instance, InstanceProgress, LastKeys, LogChunk, MemoryPeak, Release, ReleaseFile,
+    ReleaseKey, Rename, RerunEdge, Result, Run, RunKey, RunState, Session, Stop, Store,
+    TaskCheckpoint, Term, WorkflowState, assignments, attempts, backfills, checkpoints, dry_runs,
+    inbox, instances, logs, peaks, releases, renames, rerun_edges, retention, workflows,
+};
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    /// Dequeues a command and stores its reply. The commit fails if the command was withdrawn.
+    Reply {
+        command: CommandKey,
+        reply: String,
+        at: Moment,
+    },
+    AddRelease(Release, Vec<ReleaseFile>),
+    Rename(Rename),
+    PutWorkflow(WorkflowState),
+    /// Never moves a cursor back.
+    AdvanceCursor {
+        workflow: String,
+        to: Moment,
+        ds: Option<Date>,
+    },
+    Boost(Boost),
+    AddBackfill(Backfill),
+    CancelBackfill(BackfillKey, Moment),
+    PutBackfillUndos(Vec<BackfillUndo>),
+    /// A backfill's run has started, and can no longer be undone.
+    DeleteBackfillUndo(RunKey),
+    /// Puts a run back as it was before a backfill reopened it.
+    RestoreRun(Run, Vec<Instance>),
+    /// Removes a run as if it had never been made.
+    RemoveRun(RunKey),
+    /// Replaces the edges that lead to a run's instances.
+    PutRerunEdges(RunKey, Vec<RerunEdge>),
+    PutDryRun(DryRun),
+    DeleteDryRun {
+        request: String,
+    },
+    AddRun(Run, Vec<Instance>),
+    /// Inserts runs in bulk.
+    AddRuns(Vec<Run>, Vec<Instance>),
+    /// Opens a run again if it had ended, on the given release and with these instances.
+    ReopenRun {
+        run: RunKey,
+        release: ReleaseKey,
+        backfill: Option<BackfillKey>,
+        instances: Vec<Instance>,
+    },
+    StartRun(RunKey, Moment),
+    EndRun(RunKey, RunState, Moment),
+    SetInstance {
+        run: RunKey,
+        task: String,
+        progress: InstanceProgress,
+    },
+    /// Also sets its instance running.
+    StartAttempt(Attempt),
+    StopAttempt(AttemptKey, Stop),
+    /// Idempotent: ending an attempt again changes nothing.
+    EndAttempt(AttemptKey, AttemptEnd),
+    PutCheckpoint(TaskCheckpoint),
+    /// Removes an instance's deferred attempt. The next attempt reuses its number.
+    DeleteDeferredAttempt(RunKey, String),
+    AppendLogs(Vec<LogChunk>),
+    PutPeak(MemoryPeak),
+    Observe(Box<ObservedRun>),
+    /// Cancels an observed run's running attempts, which will get no more updates.
+    AbandonAttempts(RunKey, Moment),
+    /// A source's workflows and pools, as JSON.
+    PutStructure {
+        source: String,
+        structure: String,
+    },
+    /// Records that old attempts of a source were added.
+    Backdate {
+        source: String,
+        at: Moment,
+    },
+    /// Assigns attempts to a worker. The commit fails if the worker no longer accepts work.
+    Assign(Session, Vec<(AttemptKey, String)>),
+    /// Notifies the named worker to reread its assignments.
+    NotifyWorker(String),
+    /// Removes the assignments and results of attempts that have ended.
+    CloseAssignments(Vec<AttemptKey>),
+}
+
+impl Store {
+    /// Applies the changes in order, durably, and renews the lease, unless the term is over.
+    pub async fn commit(&self, term: Term, keys: LastKeys, changes: &[Change]) -> Result<()> {
+        let mut transaction = self.begin_renewing(term, keys, !changes.is_empty()).await?;
+        for change in changes {
+            apply(&mut transaction, change).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+}
+
+async fn apply(connection: &mut AnyConnection, change: &Change) -> Result<u64> {
+    match change {
+        Change::Reply { command, reply, at } => {
+            inbox::reply(connection, *command, reply, *at).await
+        }
+        Change::AddRelease(release, files) => releases::add(connection, release, files).await,
+        Change::Rename(rename) => renames::add(connection, rename).await,
+        Change::PutWorkflow(state) => workflows::put(connection, state).await,
+        Change::AdvanceCursor { workflow, to, ds } => {
+            let text = "UPDATE workflows SET cursor = $2, cursor_ds = $3
+                        WHERE name = $1 AND cursor < $2";
+            sql!(text, workflow, to, ds).run(connection).await
+        }
+        Change::Boost(boost) => workflows::boost(connection, boost).await,
+        Change::AddBackfill(backfill) => {
+            insert(connection, "backfills", from_ref(backfill), "").await
+        }
+        Change::CancelBackfill(id, at) => {
+            sql!("UPDATE backfills SET cancelled_at = $2 WHERE id = $1", id, at)
+                .run(connection)
+                .await
+        }
+        Change::AddRun(run, instances) => {
+            insert(connection, "runs", from_ref(run), "").await?;
+            insert(connection, "instances", instances, "").await
+        }
+        Change::AddRuns(runs, instances) => {
+            insert(connection, "runs", runs, "").await?;
+            insert(connection, "instances", instances, "").await
+        }
+        Change::PutBackfillUndos(undos) => backfills::put_undos(connection, undos).await,
+        Change::DeleteBackfillUndo(run) => backfills::delete_undo(connection, *run).await,
+        Change::RestoreRun(run, instances) => {
+            backfills::restore_run(connection, run, instances).await
+        }
+        Change::RemoveRun(run) => retention::remove_run(connection, *run).await,
+        Change::PutRerunEdges(run, edges) => rerun_edges::replace(connection, *run, edges).await,
+        Change::PutDryRun(dry_run) => dry_runs::put(connection, dry_run).await,
+        Change::DeleteDryRun { request } => {
+            sql!("DELETE FROM dry_runs WHERE request = $1", request).run(connection).await
+        }
+        Change::ReopenRun { run, release, backfill, instances } => {
+            let text = "UPDATE runs
+                        SET release = $2, backfill = $3, ended_at = NULL,
+                            state = CASE WHEN ended_at IS NULL THEN state ELSE 'waiting' END
+                        WHERE id = $1";
+            sql!(text, run, release, backfill).run(&mut *connection).await?;
+            instances::replace(connection, *run, instances).await
+        }
+        Change::StartRun(run, at) => {
+            let text = "UPDATE runs SET state = 'running', started_at = coalesce(started_at, $2)
+                        WHERE id = $1";
+            sql!(text, run, at).run(connection).await
+        }
+        Change::EndRun(run, state, at) => {
+            sql!("UPDATE runs SET state = $2, ended_at = $3 WHERE id = $1", run, state, at)
+                .run(connection)
+                .await
+        }
+        Change::SetInstance { run, task, progress } => {
+            instances::set(connection, *run, task, *progress).await
+        }
+        Change::StartAttempt(attempt) => attempts::start(connection, attempt).await,
+        Change::StopAttempt(id, stop) => attempts::stop(connection, *id, *stop).await,
+        Change::EndAttempt(id, end) => attempts::end(connection, *id, end).await,
+        Change::PutCheckpoint(checkpoint) => checkpoints::put(connection, checkpoint).await,
+        Change::DeleteDeferredAttempt(run, task) => {
+            attempts::delete_deferred_attempt(connection, *run, task).await
+        }
+        Change::AppendLogs(chunks) => logs::append(connection, chunks).await,
+        Change::PutPeak(peak) => peaks::put(connection, peak).await,
+        Change::AbandonAttempts(run, at) => observed::abandon(connection, *run, *at).await,
+        Change::Observe(run) => observed::put_run(connection, run).await,
+        Change::PutStructure { source, structure } => {
+            observed::put_structure(connection, source, structure).await
+        }
+        Change::Backdate { source, at } => observed::backdate(connection, source, *at).await,
+        Change::Assign(session, bodies) => assignments::assign(connection, session, bodies).await,
+        Change::NotifyWorker(worker) => assignments::notify_worker(connection, worker).await,
+        Change::CloseAssignments(attempts) => assignments::close(connection, attempts).await,
+    }
+}

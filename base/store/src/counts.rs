@@ -1,0 +1,69 @@
+//! Counts over the records, for metrics.
+
+use std::collections::BTreeMap;
+
+use landfall_model::time::Moment;
+
+use crate::{DeliveryStatus, Result, Store};
+
+record! {
+    /// How one task's SLA has come out over some time.
+    pub struct SlaCounts {
+        pub workflow: String,
+        pub task: String,
+        pub owner: Option<String>,
+        pub settled: u64,
+        pub met: u64,
+    }
+}
+
+impl Store {
+    /// Counts the outcomes with a deadline at or after `since`.
+    pub async fn sla_counts(&self, since: Moment) -> Result<Vec<SlaCounts>> {
+        let text = "SELECT workflow, task, owner, count(*),
+                           count(CASE WHEN landed_at <= deadline THEN 1 END)
+                    FROM sla_outcomes WHERE deadline >= $1 GROUP BY workflow, task, owner";
+        sql!(text, since).all(&self.reader).await
+    }
+
+    /// The labels of the `SlaMissed` alerts that arose within a stretch of time, oldest first.
+    pub async fn labels_of_misses(
+        &self,
+        from: Moment,
+        to: Moment,
+    ) -> Result<Vec<BTreeMap<String, String>>> {
+        let text = r#"SELECT labels FROM alerts
+                      WHERE since >= $1 AND since <= $2 AND labels LIKE '%"alertname":"SlaMissed"%'
+                      ORDER BY since"#;
+        Ok(sql!(text, from, to)
+            .all(&self.reader)
+            .await?
+            .into_iter()
+            .map(|(labels,)| labels)
+            .collect())
+    }
+
+    /// The labels of the alerts that fire.
+    pub async fn labels_of_firing(&self) -> Result<Vec<BTreeMap<String, String>>> {
+        let query = sql!("SELECT labels FROM alerts WHERE is_open = 1 AND ended_at IS NULL");
+        Ok(query.all(&self.reader).await?.into_iter().map(|(labels,)| labels).collect())
+    }
+
+    /// By channel: how many messages have yet to be sent, and when the oldest was made.
+    pub async fn outbox_backlog(&self) -> Result<Vec<(String, u64, Moment)>> {
+        let text = "SELECT channel, count(*), min(made_at) FROM deliveries
+                    WHERE status = 'pending' GROUP BY channel";
+        sql!(text).all(&self.reader).await
+    }
+
+    /// Returns channel, status, creation and end time of deliveries that ended in `(from, to]`.
+    pub async fn ended_deliveries(
+        &self,
+        from: Moment,
+        to: Moment,
+    ) -> Result<Vec<(String, DeliveryStatus, Moment, Moment)>> {
+        let text = "SELECT channel, status, made_at, due_at FROM deliveries
+                    WHERE status IN ('sent', 'failed') AND due_at > $1 AND due_at <= $2";
+        sql!(text, from, to).all(&self.reader).await
+    }
+}

@@ -1,0 +1,158 @@
+//! Instances: the state of each task in each run.
+
+use landfall_model::time::Moment;
+use serde::{Deserialize, Serialize};
+use sqlx::AnyConnection;
+
+use crate::statement::insert;
+use crate::{Result, RunKey, Store};
+
+record! {
+    pub struct Instance {
+        pub run: RunKey,
+        pub task: String,
+        /// The task's position in its workflow's file.
+        pub position: u32,
+        pub owner: Option<String>,
+        /// `task` in the same run, or `workflow/task`.
+        pub upstream: Vec<String>,
+        /// The first of its pools by name.
+        pub pool: Option<String>,
+        pub deadline: Option<Moment>,
+        pub state: InstanceState,
+        /// The number of its latest attempt. A clear does not reset it.
+        pub attempts: u32,
+        /// Attempts that have used up a retry.
+        pub failures: u16,
+        /// The earliest start: the end of a retry delay.
+        pub not_before: Option<Moment>,
+        pub ended_at: Option<Moment>,
+    }
+}
+
+words! {
+    pub enum InstanceState {
+        Waiting = "waiting",
+        Running = "running",
+        Success = "success",
+        Skipped = "skipped",
+        /// An upstream failed, was cancelled or is blocked itself.
+        Blocked = "blocked",
+        Cancelled = "cancelled",
+        Failed = "failed",
+        /// The run's tick was skipped.
+        PassedOver = "passed_over",
+    }
+}
+
+/// The part of an instance that changes as it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct InstanceProgress {
+    pub state: InstanceState,
+    pub failures: u16,
+    pub not_before: Option<Moment>,
+    pub ended_at: Option<Moment>,
+}
+
+/// Every field that is given must match.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct InstanceFilter {
+    /// Without it, test runs are left out.
+    pub run: Option<RunKey>,
+    pub workflow: Option<String>,
+    pub task: Option<String>,
+    pub state: Option<InstanceState>,
+    pub owner: Option<String>,
+}
+
+impl InstanceState {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Waiting | Self::Running)
+    }
+
+    /// Whether downstream instances see this as a failure.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Blocked | Self::Cancelled | Self::Failed)
+    }
+}
+
+impl InstanceProgress {
+    pub const INITIAL: Self =
+        Self { state: InstanceState::Waiting, failures: 0, not_before: None, ended_at: None };
+
+    pub fn ended(state: InstanceState, at: Moment) -> Self {
+        Self { state, ended_at: Some(at), ..Self::INITIAL }
+    }
+}
+
+impl Instance {
+    pub fn progress(&self) -> InstanceProgress {
+        let Self { state, failures, not_before, ended_at, .. } = *self;
+        InstanceProgress { state, failures, not_before, ended_at }
+    }
+
+    pub fn with(self, progress: InstanceProgress) -> Self {
+        let InstanceProgress { state, failures, not_before, ended_at } = progress;
+        Self { state, failures, not_before, ended_at, ..self }
+    }
+}
+
+impl Store {
+    /// The newest run first, and each run's in file order, after the given run and position.
+    pub async fn instances(
+        &self,
+        filter: &InstanceFilter,
+        after: Option<(RunKey, u32)>,
+        limit: u32,
+    ) -> Result<Vec<Instance>> {
+        let query = match filter.run {
+            Some(run) => sql!("FROM instances WHERE run = $1", run),
+            None => sql!(
+                "FROM instances
+                 WHERE EXISTS (SELECT 1 FROM runs WHERE id = run AND origin <> 'test')"
+            ),
+        };
+        let mut query = (query.selecting::<Instance>())
+            .and("run IN (SELECT id FROM runs WHERE workflow = ?)", filter.workflow.as_ref())
+            .and("task = ?", filter.task.as_ref())
+            .and("state = ?", filter.state)
+            .and("owner = ?", filter.owner.as_ref());
+        if let Some((run, position)) = after {
+            query = query.then("AND run <= ? AND (run < ?", run).then("OR position > ?)", position);
+        }
+        query.then("ORDER BY run DESC, position LIMIT ?", limit).all(&self.reader).await
+    }
+
+    /// In file order.
+    pub async fn instances_of(&self, run: RunKey) -> Result<Vec<Instance>> {
+        let query = sql!("FROM instances WHERE run = $1 ORDER BY position", run);
+        query.selecting::<Instance>().all(&self.reader).await
+    }
+
+    pub async fn count_open_instances(&self) -> Result<Vec<(InstanceState, u64)>> {
+        let text = "SELECT state, count(*) FROM instances
+                    WHERE run IN (SELECT id FROM runs WHERE ended_at IS NULL) GROUP BY state";
+        sql!(text).all(&self.reader).await
+    }
+}
+
+pub(crate) async fn replace(
+    connection: &mut AnyConnection,
+    run: RunKey,
+    instances: &[Instance],
+) -> Result<u64> {
+    sql!("DELETE FROM instances WHERE run = $1", run).run(&mut *connection).await?;
+    insert(connection, "instances", instances, "").await
+}
+
+pub(crate) async fn set(
+    connection: &mut AnyConnection,
+    run: RunKey,
+    task: &str,
+    progress: InstanceProgress,
+) -> Result<u64> {
+    let InstanceProgress { state, failures, not_before, ended_at } = progress;
+    let text = "UPDATE instances SET state = $3, failures = $4, not_before = $5, ended_at = $6
+                WHERE run = $1 AND task = $2";
+    sql!(text, run, task, state, failures, not_before, ended_at).run(connection).await
+}

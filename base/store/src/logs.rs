@@ -1,0 +1,62 @@
+//! Attempts' logs, as chunks of bytes that can be read from any offset.
+
+use futures_util::TryStreamExt as _;
+use landfall_model::time::Moment;
+use sqlx::AnyConnection;
+
+use crate::statement::insert;
+use crate::{AttemptKey, Result, Store};
+
+record! {
+    pub struct LogChunk {
+        pub attempt: AttemptKey,
+        /// The offset of its first byte in the log.
+        pub start: u64,
+        pub written_at: Moment,
+        pub bytes: Vec<u8>,
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LogPart {
+    pub bytes: Vec<u8>,
+    /// The offset for the next read.
+    pub next: u64,
+}
+
+impl Store {
+    /// Appends a worker's chunks. Idempotent, and needs no leader lease.
+    pub async fn append_logs(&self, chunks: &[LogChunk]) -> Result<()> {
+        append(&mut *self.writer.acquire().await?, chunks).await.map(drop)
+    }
+
+    /// At most `limit` bytes, from `offset` or from the first after it that retention has left.
+    pub async fn log(&self, attempt: AttemptKey, offset: u64, limit: usize) -> Result<LogPart> {
+        let text = "SELECT start, bytes FROM logs
+                    WHERE attempt = $1 AND start >= (
+                        SELECT coalesce(max(start), 0) FROM logs WHERE attempt = $1 AND start <= $2)
+                    ORDER BY start";
+        let mut chunks = sql!(text, attempt, offset).rows::<(u64, Vec<u8>)>(&self.reader);
+        let mut part = LogPart { bytes: Vec::new(), next: offset };
+        while part.bytes.len() < limit
+            && let Some((start, bytes)) = chunks.try_next().await?
+        {
+            let unread = bytes.get(part.next.saturating_sub(start) as usize..).unwrap_or_default();
+            let taken = &unread[..unread.len().min(limit - part.bytes.len())];
+            part.bytes.extend(taken);
+            part.next = part.next.max(start) + taken.len() as u64;
+        }
+        Ok(part)
+    }
+
+    /// The offset of a log's end.
+    pub async fn log_size(&self, attempt: AttemptKey) -> Result<u64> {
+        let text = "SELECT start + length(bytes) FROM logs WHERE attempt = $1
+                    ORDER BY start DESC LIMIT 1";
+        Ok(sql!(text, attempt).first(&self.reader).await?.map_or(0, |(size,)| size))
+    }
+}
+
+pub(crate) async fn append(connection: &mut AnyConnection, chunks: &[LogChunk]) -> Result<u64> {
+    insert(connection, "logs", chunks, "ON CONFLICT DO NOTHING").await
+}

@@ -1,0 +1,96 @@
+//! Whether each SLA was met. Stored apart from the instance, so a rerun cannot change it.
+
+use landfall_model::time::Moment;
+
+use crate::statement::insert;
+use crate::{Result, RunKey, Store, Term};
+
+record! {
+    pub struct SlaOutcome {
+        pub run: RunKey,
+        pub task: String,
+        pub workflow: String,
+        pub owner: Option<String>,
+        pub scheduled_at: Moment,
+        pub deadline: Moment,
+        /// When it first succeeded. `None` while it is overdue.
+        pub landed_at: Option<Moment>,
+    }
+}
+
+/// Every field that is given must match. The range includes both ends.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct OutcomeFilter {
+    pub workflow: Option<String>,
+    pub task: Option<String>,
+    pub owner: Option<String>,
+    pub scheduled_at: Option<Moment>,
+    pub met: Option<bool>,
+    pub first_deadline: Option<Moment>,
+    pub last_deadline: Option<Moment>,
+}
+
+/// Skipped instances and backfills have no SLA.
+const UNRECORDED: &str = "
+    SELECT i.run, i.task, r.workflow, i.owner, r.tick, i.deadline,
+           CASE WHEN i.state = 'success' THEN i.ended_at END
+    FROM (SELECT id FROM runs WHERE ended_at IS NULL
+          UNION SELECT id FROM runs WHERE ended_at >= $1
+          UNION SELECT run FROM instances WHERE deadline >= $1 AND deadline < $2) recent
+    CROSS JOIN runs r
+    CROSS JOIN instances i
+    LEFT JOIN sla_outcomes o ON o.run = i.run AND o.task = i.task
+    WHERE r.id = recent.id AND i.run = r.id
+      AND i.deadline IS NOT NULL AND i.state <> 'skipped' AND r.origin NOT IN ('test', 'backfill')
+      AND CASE WHEN i.state = 'success' THEN o.landed_at IS NULL
+               ELSE o.run IS NULL AND i.deadline < $2 END";
+
+impl SlaOutcome {
+    pub fn is_met(&self) -> bool {
+        self.landed_at.is_some_and(|landed| landed <= self.deadline)
+    }
+}
+
+impl Store {
+    /// Records the SLAs that have landed or fallen due from `since` to `now`, and returns those.
+    pub async fn record_sla_outcomes(
+        &self,
+        term: Term,
+        since: Moment,
+        now: Moment,
+    ) -> Result<Vec<SlaOutcome>> {
+        let outcomes: Vec<SlaOutcome> = sql!(UNRECORDED, since, now).all(&self.reader).await?;
+        let conflict = "ON CONFLICT (run, task) DO UPDATE SET landed_at = excluded.landed_at
+                        WHERE sla_outcomes.landed_at IS NULL";
+        for outcomes in outcomes.chunks(512) {
+            let mut transaction = self.begin_fenced(term).await?;
+            insert(&mut transaction, "sla_outcomes", outcomes, conflict).await?;
+            self.commit_fenced(term, transaction).await?;
+        }
+        Ok(outcomes)
+    }
+
+    /// The latest deadline first, after the given deadline, run and task.
+    pub async fn sla_outcomes(
+        &self,
+        filter: &OutcomeFilter,
+        after: Option<(Moment, RunKey, &str)>,
+        limit: u32,
+    ) -> Result<Vec<SlaOutcome>> {
+        let met = "CASE WHEN landed_at <= deadline THEN 1 ELSE 0 END = ?";
+        let mut query = (sql!("FROM sla_outcomes WHERE TRUE").selecting::<SlaOutcome>())
+            .and("workflow = ?", filter.workflow.as_ref())
+            .and("task = ?", filter.task.as_ref())
+            .and("owner = ?", filter.owner.as_ref())
+            .and("scheduled_at = ?", filter.scheduled_at)
+            .and(met, filter.met)
+            .and("deadline >= ?", filter.first_deadline)
+            .and("deadline <= ?", filter.last_deadline);
+        if let Some((deadline, run, task)) = after {
+            query = query.then("AND (deadline, run, task) < (?,", deadline).then("?,", run);
+            query = query.then("?)", task);
+        }
+        let order = "ORDER BY deadline DESC, run DESC, task DESC LIMIT ?";
+        query.then(order, limit).all(&self.reader).await
+    }
+}

@@ -1,0 +1,170 @@
+//! Runs.
+
+use std::collections::BTreeMap;
+
+use jiff::civil::Date;
+use landfall_model::time::{Moment, Tick};
+use serde::{Deserialize, Serialize};
+
+use crate::{BackfillKey, ReleaseKey, Result, Store};
+
+key! {
+    /// A run's persistent id, as opposed to its index in a plan.
+    RunKey
+}
+
+/// Values that replace the tasks' own `params` in one run.
+pub type RunParams = BTreeMap<String, String>;
+
+record! {
+    pub struct Run {
+        pub id: RunKey,
+        pub workflow: String,
+        pub tick: Moment,
+        pub period_start: Moment,
+        /// `None` if its period ends at its tick.
+        pub period_end: Option<Moment>,
+        pub ds: Date,
+        pub origin: Origin,
+        pub release: ReleaseKey,
+        pub params: RunParams,
+        /// The backfill that made it or last reopened it.
+        pub backfill: Option<BackfillKey>,
+        pub state: RunState,
+        pub created_at: Moment,
+        pub created_by: Option<String>,
+        pub started_at: Option<Moment>,
+        /// `None` while it is open.
+        pub ended_at: Option<Moment>,
+        /// The scheduler that runs it, if that is not Landfall.
+        pub source: Option<String>,
+        /// The run's id in that scheduler. `None` until the scheduler has reported it.
+        pub external_id: Option<String>,
+    }
+}
+
+words! {
+    pub enum Origin {
+        Schedule = "schedule",
+        Backfill = "backfill",
+        Hand = "hand",
+        /// Triggered manually, ignoring dependencies on other runs.
+        Alone = "alone",
+        /// One unpublished task. It is no part of history, and nothing waits for it.
+        Test = "test",
+    }
+}
+
+words! {
+    pub enum RunState {
+        /// No attempt has started yet.
+        Waiting = "waiting",
+        Running = "running",
+        Success = "success",
+        Failed = "failed",
+        Cancelled = "cancelled",
+        /// Its tick was missed in an outage or a pause, and `catch_up` did not run it.
+        PassedOver = "passed_over",
+    }
+}
+
+/// Every field that is given must match. Ranges include both ends.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RunFilter {
+    pub workflow: Option<String>,
+    pub state: Option<RunState>,
+    /// Test runs are left out unless asked for.
+    pub origin: Option<Origin>,
+    pub backfill: Option<BackfillKey>,
+    pub first_ds: Option<Date>,
+    pub last_ds: Option<Date>,
+    pub first_tick: Option<Moment>,
+    pub last_tick: Option<Moment>,
+}
+
+impl Origin {
+    /// Whether the run is of one of the schedule's own ticks.
+    pub fn is_on_schedule(self) -> bool {
+        matches!(self, Self::Schedule | Self::Backfill)
+    }
+}
+
+impl Run {
+    pub fn period(&self) -> Tick {
+        let period_end = self.period_end.unwrap_or(self.tick);
+        Tick { at: self.tick, period_start: self.period_start, period_end, ds: self.ds }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.ended_at.is_none()
+    }
+
+    pub fn is_passed_over(&self) -> bool {
+        self.state == RunState::PassedOver
+    }
+}
+
+impl Store {
+    pub async fn run(&self, id: RunKey) -> Result<Option<Run>> {
+        sql!("FROM runs WHERE id = $1", id).selecting::<Run>().first(&self.reader).await
+    }
+
+    /// The most recently made first.
+    pub async fn runs(
+        &self,
+        filter: &RunFilter,
+        before: Option<RunKey>,
+        limit: u32,
+    ) -> Result<Vec<Run>> {
+        let query = match filter.origin {
+            Some(origin) => sql!("FROM runs WHERE origin = $1", origin),
+            None => sql!("FROM runs WHERE origin <> 'test'"),
+        };
+        let query = (query.selecting::<Run>())
+            .and("workflow = ?", filter.workflow.as_ref())
+            .and("state = ?", filter.state)
+            .and("backfill = ?", filter.backfill)
+            .and("ds >= ?", filter.first_ds)
+            .and("ds <= ?", filter.last_ds)
+            .and("tick >= ?", filter.first_tick)
+            .and("tick <= ?", filter.last_tick)
+            .and("id < ?", before);
+        query.then("ORDER BY id DESC LIMIT ?", limit).all(&self.reader).await
+    }
+
+    /// Oldest first.
+    pub async fn open_runs(&self) -> Result<Vec<Run>> {
+        let query = sql!("FROM runs WHERE ended_at IS NULL").selecting::<Run>();
+        let mut runs: Vec<Run> = query.all(&self.reader).await?;
+        runs.sort_by_key(|run| run.id);
+        Ok(runs)
+    }
+
+    pub async fn count_open_runs(&self) -> Result<u64> {
+        let query = sql!("SELECT count(*) FROM runs WHERE ended_at IS NULL");
+        query.one(&self.reader).await.map(|(count,)| count)
+    }
+
+    /// Runs that ended after `since` with an instance that failed and is not due until after `due`.
+    pub async fn failed_before_deadline(&self, since: Moment, due: Moment) -> Result<Vec<Run>> {
+        let text = "FROM runs WHERE ended_at > $1 AND state <> 'success' AND EXISTS (
+                        SELECT 1 FROM instances
+                        WHERE run = runs.id AND deadline > $2
+                          AND instances.state IN ('blocked', 'cancelled', 'failed'))";
+        sql!(text, since, due).selecting::<Run>().all(&self.reader).await
+    }
+
+    /// Returns the run with the latest tick that was not skipped.
+    pub async fn latest_run(&self, workflow: &str) -> Result<Option<Run>> {
+        let text = "FROM runs WHERE workflow = $1 AND origin <> 'test' AND state <> 'passed_over'
+                    ORDER BY tick DESC, id DESC LIMIT 1";
+        sql!(text, workflow).selecting::<Run>().first(&self.reader).await
+    }
+
+    /// The workflows and ticks that a backfill has run before the schedule reached them.
+    pub async fn ticks_past_cursors(&self) -> Result<Vec<(String, Moment)>> {
+        let text = "SELECT name, tick FROM workflows CROSS JOIN runs
+                    WHERE workflow = name AND tick > cursor AND origin IN ('schedule', 'backfill')";
+        sql!(text).all(&self.reader).await
+    }
+}

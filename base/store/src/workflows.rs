@@ -1,0 +1,59 @@
+//! Per-workflow state: the cursor, the pause and boosts.
+
+use jiff::civil::Date;
+use landfall_model::time::Moment;
+use sqlx::AnyConnection;
+
+use crate::statement::insert;
+use crate::{Result, Store};
+
+record! {
+    /// Survives retention and the workflow's removal, so that no period runs twice.
+    pub struct WorkflowState {
+        pub name: String,
+        pub first_published: Moment,
+        /// Every tick up to and including this has been run or skipped.
+        pub cursor: Moment,
+        /// The business date of the last tick that ran, if the schedule was then at most daily.
+        pub cursor_ds: Option<Date>,
+        /// The latest tick whose run retention has removed.
+        pub pruned_through: Option<Moment>,
+        pub paused_by: Option<String>,
+    }
+}
+
+record! {
+    pub struct Boost {
+        pub workflow: String,
+        pub task: String,
+        pub until: Moment,
+        pub created_by: String,
+    }
+}
+
+impl Store {
+    pub async fn workflow_states(&self) -> Result<Vec<WorkflowState>> {
+        sql!("FROM workflows").selecting::<WorkflowState>().all(&self.reader).await
+    }
+
+    /// The boosts in force.
+    pub async fn boosts(&self, now: Moment) -> Result<Vec<Boost>> {
+        let query = sql!("FROM boosts WHERE until > $1 ORDER BY until", now);
+        query.selecting::<Boost>().all(&self.reader).await
+    }
+}
+
+/// Upserts the state, except `pruned_through`, which only retention changes.
+pub(crate) async fn put(connection: &mut AnyConnection, state: &WorkflowState) -> Result<u64> {
+    let conflict = "ON CONFLICT (name) DO UPDATE
+                    SET cursor = excluded.cursor,
+                        cursor_ds = excluded.cursor_ds,
+                        paused_by = excluded.paused_by";
+    insert(connection, "workflows", std::slice::from_ref(state), conflict).await
+}
+
+pub(crate) async fn boost(connection: &mut AnyConnection, boost: &Boost) -> Result<u64> {
+    let conflict = "ON CONFLICT (workflow, task) DO UPDATE
+                    SET until = excluded.until, created_by = excluded.created_by";
+    insert(connection, "boosts", std::slice::from_ref(boost), conflict).await
+}

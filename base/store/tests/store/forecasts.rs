@@ -1,0 +1,188 @@
+//! What the monitor reads and records: training rows, past forecasts and SLA outcomes.
+
+use futures_util::TryStreamExt as _;
+use landfall_model::time::{Millis, Moment};
+use landfall_store::*;
+
+use crate::fixture::{Fixture, attempt, instance, run};
+
+on_both!(
+    lessons_are_each_workflows_latest_runs_in_order_of_their_ends,
+    lessons_of_many_overlapping_runs_are_whole_and_in_order,
+    a_kept_forecast_gets_the_id_that_its_run_was_given,
+    a_rerun_does_not_break_a_promise_that_was_kept,
+    a_miss_is_recorded_from_the_clock_and_its_landing_later,
+    a_landing_is_set_beside_what_was_forecast_at_its_tick,
+    a_deposed_leader_records_nothing,
+);
+
+fn row(as_of: i64, scheduled_at: i64) -> StoredForecast {
+    StoredForecast {
+        workflow: "orders".into(),
+        scheduled_at: Moment(scheduled_at),
+        run: String::new(),
+        task: "extract".into(),
+        as_of: Moment(as_of),
+        start_p50: None,
+        end_p10: None,
+        end_p50: Some(Moment(9)),
+        end_p90: None,
+        duration_p10: None,
+        duration_p50: Some(0.1),
+        duration_p90: None,
+        failure_probability: None,
+        deadline: None,
+        on_time_probability: Some(0.25),
+        priority: Some(3),
+    }
+}
+
+async fn stored(store: &Store) -> Vec<StoredForecast> {
+    store.stored_forecasts().try_collect().await.unwrap()
+}
+
+/// Run 1, whose `report` is due at 100.
+async fn add_run_with_sla(fixture: &Fixture) {
+    let report = Instance { deadline: Some(Moment(100)), ..instance(1, "report", 0) };
+    fixture.commit([Change::AddRun(run(1), vec![report])]).await;
+}
+
+async fn land(fixture: &Fixture, at: i64) {
+    let progress = InstanceProgress::ended(InstanceState::Success, Moment(at));
+    fixture.commit([Change::SetInstance { run: RunKey(1), task: "report".into(), progress }]).await;
+}
+
+/// Every outcome after settling at `now`: whether it was met, and when it landed.
+async fn settled(fixture: &Fixture, now: i64) -> Vec<(bool, Option<i64>)> {
+    fixture.store.record_sla_outcomes(fixture.term, Moment(now - 10), Moment(now)).await.unwrap();
+    let outcomes = fixture.store.sla_outcomes(&OutcomeFilter::default(), None, 9).await.unwrap();
+    outcomes.iter().map(|outcome| (outcome.is_met(), outcome.landed_at.map(|at| at.0))).collect()
+}
+
+async fn lessons_are_each_workflows_latest_runs_in_order_of_their_ends(fixture: Fixture) {
+    let store = &fixture.store;
+    for id in [10, 20, 30, 40] {
+        fixture.finished_run(id).await;
+    }
+    let own: Vec<_> = store.past_attempts(None).await.unwrap().try_collect().await.unwrap();
+    let older = own.into_iter().map(|attempt: PastAttempt| PastAttempt {
+        run: "old".into(),
+        ended_at: attempt.ended_at.map(|at| at - Millis(5)),
+        ..attempt
+    });
+    store.import(&older.collect::<Vec<_>>(), Moment(50)).await.unwrap();
+    let rows: Vec<TrainingRow> =
+        store.training_rows(2, Moment(35)).await.unwrap().try_collect().await.unwrap();
+    let ends: Vec<_> = rows.iter().map(|row| (row.ended_at.0, row.imported)).collect();
+    assert_eq!(ends, [(25, true), (30, false), (35, true)]);
+    assert_eq!(store.last_import().await.unwrap(), Some(Moment(50)));
+}
+
+async fn lessons_of_many_overlapping_runs_are_whole_and_in_order(fixture: Fixture) {
+    let mut changes = Vec::new();
+    for id in 1..=300 {
+        changes.push(Change::AddRun(Run { workflow: format!("w{}", id % 100), ..run(id) }, vec![]));
+        for (key, task, status) in [
+            (2 * id, "a \"b\"", AttemptStatus::TimedOut),
+            (2 * id + 1, "数", AttemptStatus::Success),
+        ] {
+            let features = [("path".to_owned(), format!("c:\\{id}"))].into();
+            let started = Attempt { features, ready_at: Moment(0), ..attempt(key, id, task) };
+            let end = AttemptEnd::without_usage(status, Moment(id + key * 37 % 200), None);
+            let end = AttemptEnd { peak_memory: Some(1 << 40), ..end };
+            changes
+                .extend([Change::StartAttempt(started), Change::EndAttempt(AttemptKey(key), end)]);
+        }
+    }
+    fixture.commit(changes).await;
+    let (store, until) = (&fixture.store, Moment(400));
+    let rows: Vec<TrainingRow> =
+        store.training_rows(3, until).await.unwrap().try_collect().await.unwrap();
+    let mut plain = store.new_training_rows(Moment(0), until).await.unwrap();
+    plain.sort_by_key(|row| (row.ended_at, row.workflow.clone(), row.task.clone()));
+    assert!((500..600).contains(&plain.len()));
+    assert_eq!(rows, plain);
+}
+
+async fn a_kept_forecast_gets_the_id_that_its_run_was_given(fixture: Fixture) {
+    let store = &fixture.store;
+    store.add_forecasts(fixture.term, &[row(1, 7), row(1, 7), row(2, 8)]).await.unwrap();
+    fixture.finished_run(7).await;
+    assert_eq!(stored(store).await, [StoredForecast { run: "7".into(), ..row(1, 7) }, row(2, 8)]);
+
+    while store.prune_forecasts(fixture.term, Moment(2), Moment(0)).await.unwrap() {}
+    assert_eq!(stored(store).await, [row(2, 8)]);
+}
+
+async fn a_rerun_does_not_break_a_promise_that_was_kept(fixture: Fixture) {
+    add_run_with_sla(&fixture).await;
+    assert_eq!(settled(&fixture, 50).await, []);
+    land(&fixture, 60).await;
+    assert_eq!(settled(&fixture, 61).await, [(true, Some(60))]);
+    land(&fixture, 500).await;
+    assert_eq!(settled(&fixture, 501).await, [(true, Some(60))]);
+}
+
+async fn a_miss_is_recorded_from_the_clock_and_its_landing_later(fixture: Fixture) {
+    add_run_with_sla(&fixture).await;
+    assert_eq!(settled(&fixture, 101).await, [(false, None)]);
+    land(&fixture, 130).await;
+    assert_eq!(settled(&fixture, 131).await, [(false, Some(130))]);
+
+    let list = async |met, after| {
+        let filter = OutcomeFilter { met: Some(met), ..OutcomeFilter::default() };
+        fixture.store.sla_outcomes(&filter, after, 9).await.unwrap().len()
+    };
+    assert_eq!((list(false, None).await, list(true, None).await), (1, 0));
+    assert_eq!(list(false, Some((Moment(100), RunKey(1), "report"))).await, 0);
+    assert_eq!(list(false, Some((Moment(100), RunKey(1), "z"))).await, 1);
+}
+
+async fn a_deposed_leader_records_nothing(fixture: Fixture) {
+    let store = &fixture.store;
+    add_run_with_sla(&fixture).await;
+    store.take_lease("second", Millis::hours(1), true).await.unwrap();
+    let keeping = store.add_forecasts(fixture.term, &[row(1, 7)]).await;
+    assert!(matches!(keeping, Err(StoreError::LeaseLost)));
+    let settling = store.record_sla_outcomes(fixture.term, Moment(0), Moment(200)).await;
+    assert!(matches!(settling, Err(StoreError::LeaseLost)));
+    assert_eq!(stored(store).await, []);
+}
+
+async fn a_landing_is_set_beside_what_was_forecast_at_its_tick(fixture: Fixture) {
+    let store = &fixture.store;
+    fixture.finished_run(10).await;
+    let own = store.landings_of("orders", "extract", 9).await.unwrap().remove(0);
+    assert_eq!(own.duration_p50, None);
+    let past: Vec<PastAttempt> =
+        store.past_attempts(None).await.unwrap().try_collect().await.unwrap();
+    let older = PastAttempt { run: "old".into(), scheduled_at: Moment(-99), ..past[0].clone() };
+    store.import(&[older], Moment(50)).await.unwrap();
+    let tick = own.scheduled_at.0;
+    let rows = [-2, -1, 1].map(|offset| StoredForecast {
+        duration_p50: Some(offset as f64),
+        ..row(tick + offset, tick)
+    });
+    store.add_forecasts(fixture.term, &rows).await.unwrap();
+
+    let summarize = |all: Vec<Landing>| {
+        Vec::from_iter(all.iter().map(|landing| (landing.run, landing.duration_p50)))
+    };
+    let both = [(Some(RunKey(10)), Some(-1.0)), (None, None)];
+    assert_eq!(summarize(store.landings_of("orders", "extract", 9).await.unwrap()), both);
+    assert_eq!(summarize(store.latest_landings(9).await.unwrap()), both[..1]);
+    let latest = store.forecasts_of("orders", Moment(tick), "extract", 1).await.unwrap();
+    assert_eq!(latest, rows[2..]);
+
+    add_run_with_sla(&fixture).await;
+    let tick = run(1).tick.0;
+    let report = StoredForecast { task: "report".into(), ..row(tick - 1, tick) };
+    store.add_forecasts(fixture.term, &[report]).await.unwrap();
+    settled(&fixture, 101).await;
+    let outcomes = store.forecasted_outcomes(9).await.unwrap();
+    assert!(matches!(
+        outcomes[..],
+        [ForecastedOutcome { landed_at: None, on_time_probability: 0.25, .. }]
+    ));
+    assert!(!store.is_published("a.sql", "no such digest").await.unwrap());
+}

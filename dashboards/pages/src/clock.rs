@@ -1,0 +1,92 @@
+//! Times as people read them: in the project's zone, and no longer than they need be.
+
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
+use landfall_model::time::{Millis, Moment};
+use landfall_web::{Line, Time};
+
+/// Times within a span shorter than this are shown to the second.
+const SHOW_SECONDS_BELOW: Millis = Millis::minutes(10);
+
+pub struct Clock {
+    pub zone: TimeZone,
+    pub now: Moment,
+}
+
+impl Clock {
+    /// To the second.
+    pub fn time(&self, moment: impl Into<Moment>) -> Time {
+        self.within(moment, Millis::ZERO)
+    }
+
+    /// Formats a time with a precision that suits a duration of `span`.
+    pub fn within(&self, moment: impl Into<Moment>, span: Millis) -> Time {
+        let (at, now) = (self.zoned(moment.into()), self.zoned(self.now));
+        let day = match (at.date() - now.date()).get_days().abs() {
+            0 => "",
+            1 => "%a ",
+            ..300 => "%-d %b ",
+            _ => "%-d %b %Y ",
+        };
+        let hour = if span < SHOW_SECONDS_BELOW { "%T" } else { "%R" };
+        Time {
+            text: format!("{}{}", at.strftime(day), at.strftime(hour)),
+            zone: self.zone_at(at.timestamp().into()),
+            exact: at.strftime("%FT%T%:z").to_string(),
+        }
+    }
+
+    /// Formats a timestamp from the API.
+    pub fn format_text(&self, text: &str) -> Line {
+        parse(text).map_or(text.into(), |moment| self.time(moment).into())
+    }
+
+    pub fn format_optional(&self, text: &Option<String>) -> Line {
+        text.as_deref().map(|text| self.format_text(text)).into()
+    }
+
+    /// Such as `07:10 to 07:45 CST`.
+    pub fn range(&self, [low, _, high]: [Moment; 3], span: Millis) -> Line {
+        let (low, mut high) = (self.within(low, span), self.within(high, span));
+        if let Some((day, _)) = low.text.rsplit_once(' ') {
+            high.text = high.text.trim_start_matches(&format!("{day} ")).to_owned();
+        }
+        Line::from(low.text).and(" to ").and(high)
+    }
+
+    /// Formats a time as plain text.
+    pub fn plain(&self, moment: Moment) -> String {
+        let Time { text, zone, .. } = self.time(moment);
+        format!("{text} {zone}")
+    }
+
+    pub fn zone_at(&self, moment: Moment) -> String {
+        let name = self.zoned(moment).strftime("%Z").to_string();
+        if name.starts_with(['+', '-']) { format!("UTC{name}") } else { name }
+    }
+
+    pub fn zoned(&self, moment: Moment) -> ZonedDateTime {
+        moment.timestamp().to_zoned_datetime(self.zone.clone())
+    }
+}
+
+pub fn parse(text: &str) -> Option<Moment> {
+    text.parse::<Timestamp>().ok().map(Moment::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_names_its_zone_and_any_day_but_today_there() {
+        let formatted = |zone, time| {
+            let now = parse("2026-03-02T15:00:00Z").unwrap();
+            Clock { zone: TimeZone::get(zone).unwrap(), now }.plain(parse(time).unwrap())
+        };
+        assert_eq!(formatted("UTC", "2026-03-02T23:00:00Z"), "23:00:00 UTC");
+        assert_eq!(formatted("Asia/Shanghai", "2026-03-02T23:00:00Z"), "Tue 07:00:00 CST");
+        assert_eq!(formatted("Europe/Berlin", "2026-04-02T05:00:00Z"), "2 Apr 07:00:00 CEST");
+        assert_eq!(formatted("Asia/Dubai", "2024-03-02T03:00:00Z"), "2 Mar 2024 07:00:00 UTC+04");
+    }
+}

@@ -1,0 +1,153 @@
+//! Workers, pools and queues, with the load that is forecast for them.
+
+use std::sync::Arc;
+
+use landfall_api::routes::status::{SlotUse, Status};
+use landfall_api::routes::workers::Worker;
+use landfall_model::time::Millis;
+use landfall_predictor::explain::Limit;
+use landfall_predictor::load::{Load, Series};
+use landfall_scheduler::instance_graph::ANY_QUEUE;
+use landfall_web::{
+    Block, Chart, Form, Layer, Line, Page, Section, Shape, Tab, Table, Tone, spans,
+};
+
+use crate::axes::{self, at};
+use crate::page_request::{PageRequest, Result};
+use crate::text::{bytes, code, percent, state};
+
+const CHARTS: usize = 12;
+
+pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
+    let (status, live) = (request.get::<Status>("status").await?, request.live_forecast());
+    let load = live.as_ref().map(|live| &live.load);
+    let pools = status.pools.iter().map(|pool| (Limit::Pool(pool.name.clone()), pool));
+    let limits: Vec<_> = pools
+        .chain(status.queues.iter().map(|queue| (Limit::Queue(queue.name.clone()), queue)))
+        .collect();
+    let (shown, pager) = request.slice("from", &limits, CHARTS);
+    let mut page = Page::new(Tab::Capacity, "Capacity").with(workers(&request).await?);
+    for (limit, now) in shown {
+        let series = load.and_then(|load| {
+            Some((load, load.series.iter().find(|series| series.limit == *limit)?))
+        });
+        page.sections.push(section(&request, limit, now, series));
+    }
+    let advice = spans![
+        "To limit the use of something shared, add ",
+        code("pools: {warehouse: 40}"),
+        " to landfall.yaml."
+    ];
+    let advice = status
+        .pools
+        .is_empty()
+        .then(|| Section::new("pools", "Pools").half().with(Block::Empty(advice)));
+    Ok(page.with(advice).with(Section::new("pager", "").with(pager).non_empty()))
+}
+
+async fn workers(request: &PageRequest) -> Result<Section> {
+    let (workers, pager) = request.list::<Worker>("workers", &[]).await?;
+    let rows = workers.into_iter().map(|worker| {
+        let is_gone = matches!(&*worker.state, "stopped" | "lost");
+        let slots = worker.slots.iter().map(|(queue, slots)| match &**queue {
+            ANY_QUEUE => slots.to_string(),
+            _ => format!("{slots} {queue}"),
+        });
+        let free = |free, total| {
+            (!is_gone && total > 0)
+                .then(|| Line::from(bytes(free)).below(format!("of {}", bytes(total))))
+        };
+        let address = path!("/api/v1/workers/{}", worker.name);
+        let (form, verb) = match &worker.drained_by {
+            _ if is_gone => (
+                Form::new("DELETE", address, "Forget")
+                    .with_explanation("It is taken off this list."),
+                "Forget",
+            ),
+            Some(_) => (
+                Form::post(address + "/resume", "Resume")
+                    .with_explanation("It takes attempts again."),
+                "Resume",
+            ),
+            None => (
+                Form::post(address + "/drain", "Drain")
+                    .with_explanation("It finishes what it runs, and is given nothing new."),
+                "Drain",
+            ),
+        };
+        [
+            Line::from(&*worker.name).below(format!("{} · {}", worker.host, worker.version)),
+            Line::from(state(&worker.state))
+                .below(worker.fault)
+                .below(worker.drained_by.map(|name| format!("drained by {name}"))),
+            spans![format!("{} of ", worker.running), Line::joined(slots, " + ")],
+            (!is_gone).then(|| percent(worker.cpu.into())).into(),
+            free(worker.memory_free_bytes, worker.memory_total_bytes).into(),
+            free(worker.disk_free_bytes, worker.disk_total_bytes).into(),
+            request.clock.format_text(&worker.heard_at),
+            request
+                .can_operate(&None)
+                .then(|| form.in_dialog(verb, format!("{verb} {}", worker.name)))
+                .into(),
+        ]
+    });
+    let advice = spans![
+        "There are none, so nothing can run. Start ",
+        code("landfall worker"),
+        ", or give ",
+        code("landfall serve"),
+        " some ",
+        code("--slots"),
+        "."
+    ];
+    let headings =
+        ["Worker", "State", "Slots in use", "CPU", "Free memory", "Free disk", "Last heard", ""];
+    Ok(Section::new("workers", "Workers").with(Table::or(headings, rows, advice)).with(pager))
+}
+
+fn section(
+    request: &PageRequest,
+    limit: &Limit,
+    now: &SlotUse,
+    series: Option<(&Load, &Series)>,
+) -> Section {
+    let title = match limit {
+        Limit::Pool(name) => format!("Pool {name}"),
+        Limit::Queue(name) if name == ANY_QUEUE => "Shared worker slots".to_owned(),
+        Limit::Queue(name) => format!("Queue {name}"),
+    };
+    let section = Section::new(title.clone(), &title)
+        .half()
+        .note(format!("{} of {} in use now", now.in_use, now.slots));
+    let Some((load, series)) = series else {
+        return section.with(Block::Empty("No task in the forecast uses it.".into()));
+    };
+    let moment = |step: usize| load.from + Millis(load.step.0 * step as i64);
+    let steps = series.busy.iter().zip(&series.waiting).enumerate();
+    let steps = steps.flat_map(|(step, (&busy, &waiting))| {
+        [step, step + 1].map(|step| [at(moment(step)), busy.into(), (busy + waiting).into()])
+    });
+    let steps: Vec<[f64; 3]> = steps.collect();
+    let slots = f64::from(series.slots);
+    // A long queue must not flatten the slots themselves.
+    let peak = steps.iter().map(|step| step[2]).fold(0.0, f64::max);
+    let busy = steps.iter().map(|&[x, busy, _]| [x, 0.0, busy]).collect();
+    let waits =
+        (peak > slots + 0.5).then(|| format!("At the busiest, about {peak:.0} slots are wanted."));
+    let chart = Chart {
+        label: format!("The forecast load of {title}"),
+        x: axes::time_axis(&request.clock, [load.from, moment(series.busy.len())]),
+        y: axes::count_axis([slots, peak.min(3.0 * slots)]),
+        layers: vec![
+            Layer::new("", Tone::Busy, Shape::Band(busy)),
+            Layer::new(
+                "forecast use",
+                Tone::Busy,
+                Shape::Line(steps.iter().map(|step| [step[0], step[1]]).collect()),
+            ),
+            Layer::new("waiting, on top", Tone::Warning, Shape::Band(steps)),
+            Layer::new("slots", Tone::Idle, Shape::Level(slots)),
+        ],
+    };
+    section.with(Block::Chart(chart)).with(waits.map(Block::aside))
+}

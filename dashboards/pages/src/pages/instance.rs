@@ -1,0 +1,233 @@
+//! A task in a run: why it waits, its attempts, and an attempt's log with its diagnosis.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use landfall_api::routes::attempts::{Attempt, QueryResult};
+use landfall_api::routes::instances::Instance;
+use landfall_api::routes::runs::Run;
+use landfall_model::time::Millis;
+use landfall_predictor::priority_planner::Reason;
+use landfall_rules::logs::without_colours;
+use landfall_store::{AttemptKey, RunKey};
+use landfall_web::{
+    Block, Facts, Line, Link, Log, Page, Rows, Section, Span, Tab, Table, Tone, spans,
+};
+
+use super::runs::{owner_of, why};
+use crate::page_request::{PageError, PageRequest, Result};
+use crate::parts::operations;
+use crate::parts::timeline::ForecastIndex;
+use crate::text::{self, code, count, percent, seconds, state, strong};
+use crate::{clock, links};
+
+/// How much of the end of a log is shown.
+const LOG_TAIL_BYTES: u64 = 128 << 10;
+const MAX_ROWS: usize = 100;
+
+pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
+    let (run, task) = (request.id()?, request.segment("task"));
+    let instance: Instance = request.get(&path!("runs/{}/instances/{}", run, task)).await?;
+    let (workflow, what) = (&instance.workflow, format!("{}/{task}", instance.workflow));
+    let mut page = Page::new(Tab::Workflows, task);
+    page.trail =
+        vec![Link::new("Workflows", "/workflows"), links::workflow(workflow), links::run(run)];
+    page.state = Some(state(&instance.state));
+    let tick = spans!["tick ", request.clock.format_text(&instance.scheduled_at)];
+    let source = request.get::<Run>(&path!("runs/{}", run)).await?.source;
+    let mark = source.as_deref().map(text::observed);
+    page.subtitle = Line::joined(
+        [mark.into(), format!("For {}", instance.ds).into(), tick, instance.owner.clone().into()],
+        " · ",
+    );
+    let can_operate =
+        request.can_operate(&instance.owner) || request.can_operate(&owner_of(&request, workflow));
+    if can_operate && source.is_none() {
+        let kill =
+            || operations::kill(path!("/api/v1/runs/{}/instances/{}/kill", run, task), &what);
+        page.actions = spans![
+            operations::clear(run, Some(task), &what),
+            operations::mark(run, task, &what),
+            instance.ended_at.is_none().then(kill),
+        ];
+    }
+    let graph = Link::new("Graph and durations", links::task(workflow, task, None).href);
+    page.actions.0.push(Span::Button(graph));
+
+    let waits = instance.why.as_ref().map(|wait| {
+        let (tone, headline) = match &*instance.state {
+            "blocked" => (Tone::Blocked, "It is blocked"),
+            _ => (Tone::Idle, "Why it waits"),
+        };
+        Section::new("why", "").with(Block::notice(tone, headline, why(&request, wait)))
+    });
+    page = page.with(waits).with(forecast_section(&request, &instance));
+    let attempts =
+        attempts(&request, &path!("runs/{}/attempts?task={}&limit=1000", run, task)).await?;
+    let chosen = request.parsed::<u32>("attempt")?;
+    let chosen = attempts.iter().find(|attempt| Some(attempt.number) == chosen).or(attempts.last());
+    match (chosen, source) {
+        (_, Some(source)) => {
+            let advice = Block::Empty(format!("Its log is in {source}.").into());
+            page = page.with(Section::new("log", "Log").with(advice));
+        }
+        (Some(attempt), None) => page.sections.extend(output(&request, attempt).await?),
+        (None, None) => {
+            let advice = Block::Empty(
+                "It has had no attempt. Its log appears here as soon as one starts.".into(),
+            );
+            page = page.with(Section::new("log", "Log").with(advice));
+        }
+    }
+    Ok(page.with(attempt_list(&request, &attempts, chosen)))
+}
+
+/// What the editor shows of a test run.
+pub async fn test_run(request: Arc<PageRequest>) -> Result<Vec<Section>> {
+    let run = request.id()?;
+    let instances: landfall_api::Page<Instance> =
+        request.get(&path!("runs/{}/instances", run)).await?;
+    let instance = instances.items.first().ok_or(PageError::not_found("the run has no task"))?;
+    let heading = spans![
+        state(&instance.state),
+        " ",
+        strong(&instance.task),
+        " ",
+        instance.why.as_ref().map(|wait| why(&request, wait))
+    ];
+    let heading = Section::new("test-state", "").with(Block::Text(heading));
+    let mut sections = vec![if instance.ended_at.is_some() { heading.settled() } else { heading }];
+    if let Some(attempt) = attempts(&request, &path!("runs/{}/attempts", run)).await?.last() {
+        sections.extend(output(&request, attempt).await?);
+    }
+    Ok(sections)
+}
+
+async fn attempts(request: &PageRequest, path: &str) -> Result<Vec<Attempt>> {
+    Ok(request.get::<landfall_api::Page<Attempt>>(path).await?.items)
+}
+
+fn forecast_section(request: &PageRequest, instance: &Instance) -> Option<Section> {
+    let live = request.live_forecast().filter(|_| instance.ended_at.is_none())?;
+    let index = ForecastIndex::new(&live);
+    let id = index.in_run(RunKey(instance.run), &instance.task)?;
+    let row = index.row(id)?;
+    let span = row.end.map_or(Millis::ZERO, |end| end[1] - row.scheduled_at);
+    let end = row.end.map(|end| {
+        Line::from(request.clock.within(end[1], span)).below(request.clock.range(end, span))
+    });
+    let duration = row.duration.map(|quantiles| quantiles.map(seconds));
+    let duration =
+        duration.map(|[low, median, high]| Line::from(median).below(format!("{low} to {high}")));
+    let sla = row.on_time_probability.map(|chance| {
+        let link = links::sla(&row.workflow, &row.task, clock::parse(&instance.scheduled_at));
+        Link::new(format!("{} on time", percent(chance)), link.href)
+    });
+    let promotion = live.promotion(id).map(|promotion| {
+        let reason = match &promotion.reason {
+            Reason::Sla { sla, .. } => {
+                spans!["for ", links::sla(&sla.workflow, &sla.task, Some(sla.scheduled_at.into()))]
+            }
+            Reason::Aged => "for having waited long".into(),
+        };
+        Line::from(format!("By {}", count(promotion.places as usize, "place"))).below(reason)
+    });
+    let start = row.start.filter(|_| instance.state == "waiting");
+    let facts = (Facts::default()
+        .with("Starts", start.map(|start| request.clock.within(start, span))))
+    .with("Ends", end)
+    .with("Takes", duration)
+    .with("Chance that it fails", row.failure_probability.map(percent))
+    .with("SLA", sla)
+    .with("Moved up", promotion);
+    let note = match live.usual[id.index()] {
+        Some(_) => "Ranges hold 80% of outcomes",
+        None => "It has never succeeded, so these are guesses",
+    };
+    Some(Section::new("outlook", "Forecast").note(note).with(Block::Facts(facts)))
+}
+
+async fn output(request: &PageRequest, attempt: &Attempt) -> Result<Vec<Section>> {
+    let failure = attempt.message.as_deref().map(|message| {
+        let headline = format!("Attempt {}: {message}", attempt.number);
+        let section = Section::new("diagnosis", "");
+        match &attempt.diagnosis {
+            Some(diagnosis) => section
+                .with(Block::notice(
+                    Tone::Bad,
+                    headline,
+                    Line::from(&*diagnosis.summary).below(diagnosis.remedy.clone()),
+                ))
+                .with(Block::preformatted(diagnosis.excerpt.clone())),
+            None => section.with(Block::notice(Tone::Bad, headline, "")),
+        }
+    });
+    let (key, url) = (AttemptKey(attempt.id), path!("/api/v1/attempts/{}/log", attempt.id));
+    let from = request.store().log_size(key).await?.saturating_sub(LOG_TAIL_BYTES);
+    let log = match attempt.ended_at {
+        None => Log { text: String::new(), follow: Some((url.clone(), from)) },
+        Some(_) => {
+            let tail = request
+                .engine()
+                .log(key, from, LOG_TAIL_BYTES as usize, Duration::ZERO)
+                .await?
+                .bytes;
+            let text = String::from_utf8_lossy(&tail);
+            let lines: Vec<_> = text.split('\n').map(without_colours).collect();
+            Log { text: lines.join("\n"), follow: None }
+        }
+    };
+    let note = spans![(from > 0).then_some("Only its end is shown. "), Link::new("Whole log", url)];
+    let log = (Section::new("log", format!("Log of attempt {}", attempt.number)).note(note))
+        .version(format!("{} {}", attempt.id, attempt.status))
+        .with(Block::Log(log));
+    let outputs = attempt
+        .outputs
+        .iter()
+        .fold(Facts::default(), |all, (name, value)| all.with(name, code(value)));
+    let outputs = (!attempt.outputs.is_empty())
+        .then(|| Section::new("outputs", "Outputs").with(Block::Facts(outputs)));
+    let result = match attempt.row_count {
+        Some(_) => request.get(&path!("attempts/{}/result", attempt.id)).await.ok(),
+        None => None,
+    };
+    let result = result.map(|QueryResult { columns, mut rows, total_rows }| {
+        rows.truncate(MAX_ROWS);
+        let file = Link::new("CSV", path!("/api/v1/attempts/{}/result.csv", attempt.id));
+        let note =
+            spans![format!("{} of {} · ", rows.len(), count(total_rows as usize, "row")), file];
+        Section::new("result", "Result").note(note).with(Block::Rows(Rows { columns, rows }))
+    });
+    Ok([failure, Some(log), result, outputs].into_iter().flatten().collect())
+}
+
+fn attempt_list(
+    request: &PageRequest,
+    attempts: &[Attempt],
+    chosen: Option<&Attempt>,
+) -> Option<Section> {
+    let rows = attempts.iter().rev().take(100).map(|attempt| {
+        let name = format!("Attempt {}", attempt.number);
+        let name = match chosen.is_some_and(|chosen| chosen.id == attempt.id) {
+            true => strong(name),
+            false => Link::new(name, request.url_with("attempt", Some(attempt.number.to_string())))
+                .into(),
+        };
+        [
+            name,
+            state(&attempt.status).into(),
+            request.clock.format_text(&attempt.started_at),
+            attempt.duration_s.map(seconds).into(),
+            attempt.cpu_time_s.map(seconds).into(),
+            attempt.peak_memory_bytes.map(text::bytes).into(),
+            attempt.row_count.map(|rows| rows.to_string()).into(),
+            attempt.worker.clone().into(),
+            links::release(attempt.release).into(),
+        ]
+    });
+    let table = Table::of(
+        ["Attempt", "State", "Started", "Took", "CPU", "Memory", "Rows", "Worker", "Release"],
+        rows,
+    )?;
+    Some(Section::new("attempts", "Attempts").with(table))
+}

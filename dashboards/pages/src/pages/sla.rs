@@ -1,0 +1,297 @@
+//! One SLA: its status, what it waits for, how its forecast changed, and its history.
+
+use std::sync::Arc;
+
+use landfall_alerting::label;
+use landfall_model::time::Moment;
+use landfall_rules::{RootCause, SlaStatus, Verdict};
+use landfall_store::{OutcomeFilter, RunKey, StoredForecast};
+use landfall_web::{Block, Line, Link, Page, Section, Span, Tab, Tile, Tone, spans};
+
+use crate::links;
+use crate::page_request::{PageError, PageRequest, Result};
+use crate::parts::timeline::{self, ForecastIndex};
+use crate::parts::{history_charts, operations, simulations, sla_card};
+use crate::text::{self, count, margin};
+
+const MAX_LANDINGS: u32 = 60;
+const MAX_FORECASTS: u32 = 300;
+
+/// The one instance that the page is about.
+struct SlaInstance<'a> {
+    workflow: &'a str,
+    task: &'a str,
+    owner: Option<String>,
+    run: Option<RunKey>,
+    tick: Moment,
+    deadline: Moment,
+    landed_at: Option<Moment>,
+}
+
+pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
+    let (workflow, task, live) =
+        (request.segment("workflow"), request.segment("task"), request.live_forecast());
+    let sla_statuses = request.sla_statuses(&live).await?;
+    let tick = request.parsed("tick")?.map(Moment);
+    let own =
+        sla_statuses.iter().filter(|status| status.workflow == workflow && status.task == task);
+    let sla_status = own.filter(|status| tick.is_none_or(|tick| tick == status.scheduled_at));
+    let sla_status = sla_status.min_by_key(|status| status.scheduled_at);
+    let index = live.as_deref().map(ForecastIndex::new);
+    let sla = SlaInstance::find(&request, sla_status, index.as_ref(), tick).await?;
+    let sla_status = sla_status.filter(|_| sla.landed_at.is_none());
+
+    let mut page = Page::new(Tab::Tonight, format!("{workflow}/{task}"));
+    page.trail = vec![Link::new("Tonight", "/")];
+    page.state = match (sla_status, sla.landed_at) {
+        (Some(sla_status), _) => Some(sla_card::state(sla_status)),
+        (None, None) if sla.deadline > request.clock.now => None,
+        (None, landed_at) => Some(text::outcome(landed_at, sla.deadline)),
+    };
+    let run = sla.run.map_or("The run".into(), |run| Line::from(links::run(run.0)));
+    let run = spans![run, " of ", request.clock.within(sla.tick, sla.deadline - sla.tick)];
+    let mark = request.source_of(workflow).as_deref().map(text::observed);
+    let is_native = mark.is_none();
+    page.subtitle = Line::joined([mark.into(), run, sla.owner.clone().into()], " · ");
+    let open = links::task(workflow, task, sla.run.map(|run| run.0));
+    page.actions = spans![
+        Span::Button(Link::new("Open the task", open.href)),
+        (is_native && sla_status.is_some() && request.can_operate(&sla.owner))
+            .then(|| operations::boost(workflow, task)),
+    ];
+    let about = path!("{}/{}?tick={}", workflow, task, sla.tick.0);
+    let (timeline, subjects) = timeline(&request, &sla, index.as_ref()).await?;
+    let is_open = sla_status.is_some() && !subjects.is_empty();
+    let size = live.as_ref().map_or(0, |live| live.snapshot.graph.plan().instance_count());
+    let explanation = is_open.then(|| simulations::explanation(&about, size));
+    let what_if =
+        is_open.then(|| simulations::what_if_form(format!("/previews/what-if/{about}"), subjects));
+    Ok(page
+        .with(summary(&request, &sla, sla_status).with(past_cause(&request, &sla).await?))
+        .with(timeline)
+        .with(explanation)
+        .with(what_if)
+        .with(movement(&request, &sla, sla_status).await?)
+        .with(past(&request, &sla).await?))
+}
+
+impl<'a> SlaInstance<'a> {
+    /// Finds the SLA instance among recorded outcomes, pending SLAs and the plan.
+    async fn find(
+        request: &'a PageRequest,
+        sla_status: Option<&SlaStatus>,
+        index: Option<&ForecastIndex<'_>>,
+        tick: Option<Moment>,
+    ) -> Result<Self> {
+        let (workflow, task) = (request.segment("workflow"), request.segment("task"));
+        let tick = tick.or(sla_status.map(|status| status.scheduled_at));
+        let filter = OutcomeFilter {
+            workflow: Some(workflow.to_owned()),
+            task: Some(task.to_owned()),
+            scheduled_at: tick,
+            ..OutcomeFilter::default()
+        };
+        let made = |owner, run, tick, deadline| Self {
+            workflow,
+            task,
+            owner,
+            run,
+            tick,
+            deadline,
+            landed_at: None,
+        };
+        if let Some(outcome) = request.store().sla_outcomes(&filter, None, 1).await?.pop() {
+            let landed_at = outcome.landed_at;
+            return Ok(Self {
+                landed_at,
+                ..made(outcome.owner, Some(outcome.run), outcome.scheduled_at, outcome.deadline)
+            });
+        }
+        if let Some(status) = sla_status {
+            return Ok(made(
+                status.owner.clone(),
+                status.run,
+                status.scheduled_at,
+                status.deadline,
+            ));
+        }
+        let planned = index.and_then(|index| {
+            let graph = &index.live.snapshot.graph;
+            let mut all = index.of_task(workflow, task).into_iter();
+            let instance =
+                all.find(|&instance| tick.is_none_or(|tick| tick == index.tick(instance)))?;
+            let deadline = graph.plan().sla_deadline(instance)?.deadline;
+            Some(made(
+                graph.task(instance).owner.clone(),
+                index.run(instance),
+                index.tick(instance),
+                deadline,
+            ))
+        });
+        planned.ok_or_else(|| {
+            PageError::not_found(format!(
+                "no SLA of `{workflow}/{task}` is forecast or recorded for that run"
+            ))
+        })
+    }
+}
+
+fn summary(
+    request: &PageRequest,
+    sla: &SlaInstance<'_>,
+    sla_status: Option<&SlaStatus>,
+) -> Section {
+    let (clock, deadline) = (&request.clock, sla.deadline);
+    let span = deadline - sla.tick;
+    let left = (sla_status.is_some() && deadline > clock.now)
+        .then(|| format!("in {}", deadline - clock.now));
+    let mut tiles = vec![Tile::new("Deadline", clock.within(deadline, span), left)];
+    if let Some(at) = sla.landed_at {
+        tiles.push(Tile::new("Landed", clock.within(at, span), margin(at, deadline)));
+    }
+    let mut section = Section::new("summary", "");
+    if let Some(sla_status) = sla_status {
+        tiles.extend(match sla_status.end {
+            Some(end) if sla_status.verdict != Verdict::Guess => [
+                Tile::new(
+                    "Expected to land",
+                    clock.within(end[1], span),
+                    spans!["80%: ", clock.range(end, span)],
+                ),
+                Tile::new("Margin", margin(end[1], deadline), "at the likeliest"),
+            ]
+            .into(),
+            _ if sla_status.verdict == Verdict::Guess => {
+                vec![Tile::new("Expected to land", "?", "A task that it needs has never succeeded")]
+            }
+            _ => vec![Tile::new("Expected to land", "Never", "unless someone acts")],
+        });
+        let importance = format!("importance {} of 5", sla_status.importance);
+        tiles.push(Tile::new("On time", sla_card::chance(sla_status), importance));
+        section = section.with(sla_status.cause.as_ref().map(|cause| {
+            let tone = sla_card::state(sla_status).tone;
+            Block::notice(tone, "Cause", sla_card::advice(request, cause))
+        }));
+    } else if sla.landed_at.is_none() && deadline > clock.now {
+        let next = links::sla(sla.workflow, sla.task, None);
+        section = section.with(Block::notice(
+            Tone::Idle,
+            "This run is not watched now",
+            spans!["See the one that is: ", next],
+        ));
+    }
+    section.with(Block::Tiles(tiles))
+}
+
+/// Returns the root cause of a late landing, from its alert.
+async fn past_cause(request: &PageRequest, sla: &SlaInstance<'_>) -> Result<Option<Block>> {
+    let SlaInstance { workflow, task, deadline, .. } = *sla;
+    let Some(landed_at) = sla.landed_at.filter(|&at| at > deadline) else { return Ok(None) };
+    let misses = request.store().labels_of_misses(deadline, landed_at).await?;
+    let root = misses.into_iter().find_map(|mut labels| {
+        let is_own = labels.get(label::WORKFLOW)? == workflow && labels.get(label::TASK)? == task;
+        labels.remove(label::ROOT_CAUSE).filter(|_| is_own)
+    });
+    Ok(root.map(|root| {
+        let text = format!("It was held up by {root}.");
+        let cause = RootCause { root, run: None, text, remedy: None };
+        Block::notice(Tone::Bad, "Cause", sla_card::cause(request, &cause))
+    }))
+}
+
+/// Returns the timeline and suggested what-if subjects, if the instance is in the forecast.
+async fn timeline(
+    request: &PageRequest,
+    sla: &SlaInstance<'_>,
+    index: Option<&ForecastIndex<'_>>,
+) -> Result<(Section, Vec<String>)> {
+    let mut subjects = Vec::new();
+    let planned = index.and_then(|index| {
+        let mut all = index.of_task(sla.workflow, sla.task).into_iter();
+        Some((index, all.find(|&instance| index.tick(instance) == sla.tick)?))
+    });
+    let (lanes, note) = match (planned, sla.run) {
+        (Some((index, instance)), _) => {
+            let (lanes, upstream) = index.lineage(request, instance).await?;
+            let note = match lanes.len() > upstream {
+                true => count(upstream, "upstream task"),
+                false => format!(
+                    "The critical path, and what else ends last, of {upstream} upstream tasks"
+                ),
+            };
+            let mut open: Vec<_> =
+                lanes.iter().filter(|lane| lane.state.tone != Tone::Good).collect();
+            open.sort_by_key(|lane| !lane.is_critical);
+            subjects.extend(open.iter().map(|lane| lane.name.text.clone()));
+            subjects
+                .extend(index.live.snapshot.project.definitions.pools.keys().take(100).cloned());
+            (lanes, note)
+        }
+        (None, Some(run)) => {
+            (super::runs::lanes_of(request, run).await?, "The tasks of its run".to_owned())
+        }
+        (None, None) => Default::default(),
+    };
+    let from = sla.tick - (sla.deadline - sla.tick);
+    let drawn = timeline::draw(request, lanes, from, Some(sla.deadline));
+    Ok((Section::new("timeline", "Timeline").note(note).with(drawn), subjects))
+}
+
+async fn movement(
+    request: &PageRequest,
+    sla: &SlaInstance<'_>,
+    sla_status: Option<&SlaStatus>,
+) -> Result<Section> {
+    let SlaInstance { workflow, task, tick, deadline, .. } = *sla;
+    let mut rows = request.store().forecasts_of(workflow, tick, task, MAX_FORECASTS).await?;
+    rows.reverse();
+    // A row is kept only when it has moved, so the last one holds until the landing, or now.
+    let until = sla.landed_at.or(sla_status.map(|_| request.clock.now));
+    let last = rows.last().zip(until).filter(|(last, until)| last.as_of < *until);
+    rows.extend(last.map(|(last, as_of)| StoredForecast { as_of, ..last.clone() }));
+    let section = Section::new("movement", "How the forecast moved").half();
+    Ok(match rows.len() {
+        ..2 => section
+            .with(Block::Empty("It is drawn here once this run is its workflow's next.".into())),
+        _ => section.with_all(history_charts::movement(&request.clock, &rows, deadline)),
+    })
+}
+
+async fn past(request: &PageRequest, sla: &SlaInstance<'_>) -> Result<Section> {
+    let mut landings = request.store().landings_of(sla.workflow, sla.task, MAX_LANDINGS).await?;
+    // A rerun does not change an outcome, so only each run's first success counts.
+    landings.reverse();
+    landings.dedup_by_key(|landing| (landing.scheduled_at, landing.run));
+    let section = Section::new("record", "Its record").half();
+    if landings.is_empty() {
+        let advice = spans![
+            "It has not landed yet. To bring in another scheduler's past, use ",
+            text::code("landfall import"),
+            "."
+        ];
+        return Ok(section.with(Block::Empty(advice)));
+    }
+    let allowed = sla.deadline - sla.tick;
+    landings.iter_mut().for_each(|landing| {
+        landing.deadline = landing.deadline.or(Some(landing.scheduled_at + allowed))
+    });
+    let on_time = landings.iter().filter(|landing| !history_charts::is_late(landing)).count();
+    let rows = landings.iter().rev().take(5).map(|landing| {
+        let deadline = landing.deadline.unwrap_or(landing.ended_at);
+        let name = request.clock.within(landing.scheduled_at, allowed);
+        let link = links::sla(sla.workflow, sla.task, Some(landing.scheduled_at));
+        let name = match landing.run {
+            Some(_) => Link::new(format!("{} {}", name.text, name.zone), link.href).into(),
+            None => name.into(),
+        };
+        [
+            name,
+            text::outcome(Some(landing.ended_at), deadline).into(),
+            margin(landing.ended_at, deadline).into(),
+        ]
+    });
+    Ok((section
+        .note(format!("On time in {on_time} of its last {}", count(landings.len(), "landing"))))
+    .with(history_charts::landings(&request.clock, &landings, allowed.0 as f64))
+    .with(landfall_web::Table::of(["Run of", "Outcome", "Margin"], rows)))
+}

@@ -1,0 +1,278 @@
+//! Tonight: whether anything needs attention, and every SLA, worst first.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+
+use landfall_api::routes::outcomes::SlaOutcome;
+use landfall_live::LiveForecast;
+use landfall_model::time::{Millis, Moment};
+use landfall_predictor::risk::Risk;
+use landfall_project::Project;
+use landfall_rules::{SlaStatus, Verdict};
+use landfall_store::OutcomeFilter;
+use landfall_web::{Block, Field, Filter, Line, Link, Page, Section, Tab, Table, Tone, spans};
+
+use crate::page_request::{PageRequest, Result};
+use crate::parts::sla_card::{self, card};
+use crate::parts::sources;
+use crate::text::{self, code, count, margin, percent, truncated_list};
+use crate::{clock, links};
+
+const CARDS: usize = 25;
+const MAX_LANDED: usize = 15;
+/// The forecast is made at least every ten minutes.
+const STALE: Millis = Millis::minutes(15);
+
+pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
+    let (project, owner, live) =
+        (request.project()?, request.query("owner"), request.live_forecast());
+    let sla_statuses = request.sla_statuses(&live).await?;
+    let owned = sla_statuses.iter().filter(|sla| owner.is_none() || sla.owner.as_deref() == owner);
+    let (bad, mut fine): (Vec<_>, Vec<_>) = owned.partition(|sla| sla.verdict < Verdict::Guess);
+    // While a run is open, the next one is of no interest unless it is in trouble.
+    let open = sla_statuses.iter().filter(|sla| sla.run.is_some());
+    let open: HashSet<_> = open.map(|sla| (&sla.workflow, &sla.task)).collect();
+    fine.retain(|sla| sla.run.is_some() || !open.contains(&(&sla.workflow, &sla.task)));
+
+    let mut page = Page::new(Tab::Tonight, "Tonight");
+    let verdict = match &live {
+        Some(live) => {
+            page.subtitle = spans!["Forecast as of ", request.clock.time(live.snapshot.at)];
+            verdict(&request, &bad, &fine)
+        }
+        None => Block::notice(
+            Tone::Idle,
+            "There is no forecast yet",
+            spans![
+                "It follows the start of a leader. Meanwhile, see ",
+                Link::new("the runs", "/runs"),
+                "."
+            ],
+        ),
+    };
+    let verdict = Section::new("verdict", "")
+        .with_all(health_warnings(&request, live.as_deref()))
+        .with(verdict);
+    let cards = |id, title: &str, all: &[&SlaStatus]| {
+        let (shown, pager) = request.slice(id, all, CARDS);
+        let cards = Block::Slas(shown.iter().map(|sla| card(&request, sla)).collect());
+        let section = Section::new(id, title).note(count(all.len(), "SLA")).with(cards).with(pager);
+        (!all.is_empty()).then_some(section)
+    };
+    Ok(page
+        .with(sources::notices(&request).await?)
+        .with(verdict)
+        .with(
+            owner_filter(&request, &project).map(|filter| Section::new("filter", "").with(filter)),
+        )
+        .with(cards("trouble", "In trouble", &bad))
+        .with(live.as_ref().and_then(|live| likely_failures(&request, &live.risks)))
+        .with(cards("fine", "Still to land", &fine))
+        .with(landed(&request).await?))
+}
+
+fn verdict(request: &PageRequest, bad: &[&SlaStatus], fine: &[&SlaStatus]) -> Block {
+    let Some(worst) = bad.first() else { return on_track_notice(request, fine) };
+    let number = |verdict| bad.iter().filter(|sla| sla.verdict == verdict).count();
+    let (stuck, overdue) = (number(Verdict::Stuck), number(Verdict::Overdue));
+    let at_risk = bad.iter().filter(|sla| sla.verdict == Verdict::AtRisk);
+    let late = at_risk.filter(|sla| sla_card::state(sla).tone == Tone::Bad).count();
+    let kinds = [
+        (stuck, "will not land unless someone acts"),
+        (overdue, "overdue"),
+        (late, "likely to be late"),
+        (number(Verdict::AtRisk) - late, "at risk"),
+    ];
+    let phrases =
+        kinds.iter().filter(|kind| kind.0 > 0).enumerate().map(|(at, &(number, what))| {
+            let number = if at == 0 { count(number, "SLA") } else { number.to_string() };
+            format!("{number} {what}")
+        });
+    let tone = if stuck + overdue + late > 0 { Tone::Bad } else { Tone::Warning };
+    let mut roots = BTreeMap::<_, usize>::new();
+    bad.iter()
+        .filter_map(|sla| sla.cause.as_ref())
+        .for_each(|cause| *roots.entry(&cause.root).or_default() += 1);
+    let others = (roots.len() > 1).then(|| format!(" Other causes: {}.", roots.len() - 1));
+    let detail = worst.cause.as_ref().map(|cause| sla_card::cause(request, cause).and(others));
+    Block::notice(tone, phrases.collect::<Vec<_>>().join(", "), detail)
+}
+
+fn on_track_notice(request: &PageRequest, fine: &[&SlaStatus]) -> Block {
+    let Some(next) = fine.iter().min_by_key(|sla| sla.deadline) else {
+        if let Some(owner) = request.query("owner") {
+            let headline = format!("No SLA of {owner} is owed within the next day");
+            return Block::notice(Tone::Off, headline, Link::new("See everyone's", "/"));
+        }
+        let advice = spans![
+            "To have a task watched here, give it ",
+            code("sla: {by: \"07:00\"}"),
+            " in its ",
+            Link::new("workflow", "/workflows"),
+            "."
+        ];
+        return Block::notice(Tone::Off, "No SLA is owed within the next day", advice);
+    };
+    let due = request.clock.within(next.deadline, next.deadline - next.scheduled_at);
+    let name = links::sla(&next.workflow, &next.task, Some(next.scheduled_at));
+    let detail = spans!["The next deadline is that of ", name, ", at ", due, "."];
+    match fine.iter().filter(|sla| sla.verdict == Verdict::Guess).count() {
+        0 => {
+            let whose =
+                request.query("owner").map(|owner| format!(" of {owner}")).unwrap_or_default();
+            Block::notice(Tone::Good, format!("Every SLA{whose} is on track"), detail)
+        }
+        guesses => {
+            let caveat = format!(" Too little history to judge: {}.", count(guesses, "SLA"));
+            Block::notice(Tone::Idle, "No SLA is known to be at risk", detail.and(caveat))
+        }
+    }
+}
+
+/// Returns the problems that make the verdict unreliable.
+fn health_warnings(
+    request: &PageRequest,
+    live: Option<&LiveForecast>,
+) -> impl Iterator<Item = Block> {
+    let problem = request.engine().health().problem(request.clock.now).map(|problem| {
+        let cause = text::sentence(&request.mask(&problem));
+        Block::notice(Tone::Bad, "This node is making no progress", cause)
+    });
+    let age = live.map(|live| request.clock.now - live.snapshot.at);
+    let stale = age.filter(|&age| age > STALE).map(|age| {
+        Block::notice(Tone::Warning, format!("The forecast is {age} old"), "See the service's log.")
+    });
+    problem.into_iter().chain(stale).chain(live.and_then(|live| stops_short(request, live)))
+}
+
+fn stops_short(request: &PageRequest, live: &LiveForecast) -> Option<Block> {
+    let stops = &live.snapshot.stops_short;
+    let (workflow, &at) = stops.iter().min_by_key(|(_, at)| **at)?;
+    let others = (stops.len() > 1).then(|| {
+        format!(" The same holds, from later on, for {}.", count(stops.len() - 1, "other workflow"))
+    });
+    let detail = spans![
+        "It has too many ticks. From ",
+        request.clock.time(at),
+        " on, only those that another workflow needs are forecast."
+    ];
+    let headline = format!("The forecast of {workflow} stops short");
+    Some(Block::notice(Tone::Idle, headline, detail.and(others)))
+}
+
+pub fn owner_field(request: &PageRequest, project: &Project) -> Option<Field> {
+    let tasks = project.definitions.workflows.values().flat_map(|workflow| &workflow.tasks);
+    let mut owners = BTreeSet::from_iter(request.query("owner"));
+    owners.extend(tasks.filter_map(|task| task.owner.as_deref()));
+    let options = [("", "Everyone")].into_iter().chain(owners.iter().map(|&owner| (owner, owner)));
+    let field =
+        Field::choice("owner", "Owner", options).value(request.query("owner").unwrap_or(""));
+    (!owners.is_empty()).then_some(field)
+}
+
+fn owner_filter(request: &PageRequest, project: &Project) -> Option<Block> {
+    Some(Block::Filter(Filter(vec![owner_field(request, project)?])))
+}
+
+fn likely_failures(request: &PageRequest, risks: &[Risk]) -> Option<Section> {
+    let owner = request.query("owner");
+    let risks = risks.iter().filter(|risk| {
+        let mut affected = risk.tasks.iter().chain(risk.slas.iter().map(|sla| &sla.task));
+        owner.is_none() || affected.any(|task| task.owner.as_deref() == owner)
+    });
+    let risks: Vec<_> = risks.collect();
+    let (shown, pager) = request.slice("risks", &risks, 10);
+    Some(Section::new("risks", "Likely failures").with(risk_table(request, shown)?).with(pager))
+}
+
+pub fn risk_table(request: &PageRequest, risks: &[&Risk]) -> Option<Block> {
+    let rows = risks.iter().map(|risk| {
+        let mut seen = HashSet::new();
+        let tasks = risk.tasks.iter().filter(|task| seen.insert((&task.workflow, &task.task)));
+        let tasks: Vec<_> = tasks.collect();
+        let tasks =
+            tasks.iter().map(|task| links::task(&task.workflow, &task.task, task.run.parse().ok()));
+        let mut seen = HashSet::new();
+        let slas = risk.slas.iter().map(|sla| &sla.task);
+        let slas: Vec<_> = slas.filter(|task| seen.insert((&task.workflow, &task.task))).collect();
+        let slas = slas
+            .iter()
+            .map(|task| links::sla(&task.workflow, &task.task, Some(task.scheduled_at.into())));
+        let tone = if risk.probability < 0.5 { Tone::Warning } else { Tone::Bad };
+        [
+            truncated_list(tasks, 2),
+            tone.badge(percent(risk.probability)).into(),
+            Line::from(text::capitalize(risk.cause.label()))
+                .below(text::prose(&request.mask(&risk.evidence))),
+            truncated_list(slas, 3),
+        ]
+    });
+    Table::of(["Task", "Chance", "Cause", "Endangers"], rows)
+}
+
+/// Each SLA's latest landing within a day, those that were late first.
+async fn landed(request: &PageRequest) -> Result<Option<Section>> {
+    let (owner, since) =
+        (request.query("owner").map(str::to_owned), request.clock.now - Millis::days(1));
+    let filter = OutcomeFilter { owner, first_deadline: Some(since), ..OutcomeFilter::default() };
+    let mut all = request.store().sla_outcomes(&filter, None, 200).await?;
+    all.extend(
+        request
+            .store()
+            .sla_outcomes(&OutcomeFilter { met: Some(false), ..filter }, None, 50)
+            .await?,
+    );
+    let mut seen = HashSet::new();
+    all.retain(|outcome| {
+        outcome.landed_at.is_some() && seen.insert((outcome.workflow.clone(), outcome.task.clone()))
+    });
+    all.sort_by_key(|outcome| (outcome.is_met(), Reverse(outcome.landed_at)));
+    let rows = all.into_iter().take(MAX_LANDED).map(|outcome| {
+        let times = (outcome.scheduled_at, outcome.deadline, outcome.landed_at);
+        outcome_row(request, (&outcome.workflow, &outcome.task), outcome.owner, times)
+    });
+    let more =
+        Link::new("All outcomes", path!("/slas?owner={}", request.query("owner").unwrap_or("")));
+    Ok(Table::of(OUTCOME_COLUMNS, rows)
+        .map(|table| Section::new("landed", "Landed").note(more).with(table)))
+}
+
+const OUTCOME_COLUMNS: [&str; 6] = ["SLA", "Outcome", "Landed", "Deadline", "Margin", "Owner"];
+
+fn outcome_row(
+    request: &PageRequest,
+    (workflow, task): (&str, &str),
+    owner: Option<String>,
+    (tick, deadline, landed_at): (Moment, Moment, Option<Moment>),
+) -> [Line; 6] {
+    [
+        links::sla(workflow, task, Some(tick)).into(),
+        text::outcome(landed_at, deadline).into(),
+        landed_at.map(|at| request.clock.within(at, deadline - tick)).into(),
+        request.clock.within(deadline, deadline - tick).into(),
+        landed_at.map(|at| margin(at, deadline)).into(),
+        owner.into(),
+    ]
+}
+
+pub async fn outcomes(request: Arc<PageRequest>) -> Result<Page> {
+    let (all, pager) = request.list::<SlaOutcome>("sla-outcomes", &["owner", "met"]).await?;
+    let rows = all.into_iter().filter_map(|outcome| {
+        let (tick, deadline) =
+            (clock::parse(&outcome.scheduled_at)?, clock::parse(&outcome.deadline)?);
+        let times = (tick, deadline, outcome.landed_at.as_deref().and_then(clock::parse));
+        Some(outcome_row(&request, (&outcome.workflow, &outcome.task), outcome.owner, times))
+    });
+    let kinds = [("", "Any"), ("true", "Met"), ("false", "Missed")];
+    let met = Field::choice("met", "Outcome", kinds).value(request.query("met").unwrap_or(""));
+    let fields = owner_field(&request, &*request.project()?).into_iter().chain([met]).collect();
+    let advice = match request.query("owner").or(request.query("met")) {
+        Some(_) => "No outcome matches these filters.",
+        None => "An SLA appears here once it has landed or its deadline has passed.",
+    };
+    let list = Section::new("outcomes", "Latest deadline first");
+    Ok(Page { trail: vec![Link::new("Tonight", "/")], ..Page::new(Tab::Tonight, "SLA outcomes") }
+        .with(Section::new("filter", "").with(Block::Filter(Filter(fields))))
+        .with(list.with(Table::or(OUTCOME_COLUMNS, rows, advice)).with(pager)))
+}

@@ -1,0 +1,113 @@
+//! Charts of the past: how a forecast moved, when an SLA landed, and how long a task took.
+
+use landfall_model::time::Moment;
+use landfall_store::{Landing, StoredForecast};
+use landfall_web::{Block, Chart, Layer, Point, Shape, Tone};
+
+use crate::axes::{self, at};
+use crate::clock::Clock;
+use crate::text::{margin, percent, seconds};
+
+/// The landing time, then the chance. `rows` are in order of time, and each holds until the next.
+pub fn movement(clock: &Clock, rows: &[StoredForecast], deadline: Moment) -> [Block; 2] {
+    let x = axes::time_axis(clock, rows.iter().map(|row| row.as_of));
+    let nexts = rows.iter().skip(1).chain(rows.last());
+    let steps =
+        rows.iter().zip(nexts).flat_map(|(row, next)| [(row.as_of, row), (next.as_of, row)]);
+    let ends = steps
+        .clone()
+        .filter_map(|(when, row)| Some([when, row.end_p10?, row.end_p50?, row.end_p90?]));
+    let y = axes::time_axis(clock, ends.clone().flat_map(|end| [end[1], end[3]]).chain([deadline]));
+    let ends: Vec<_> = ends.map(|end| end.map(at)).collect();
+    let chances = steps.filter_map(|(when, row)| Some([at(when), row.on_time_probability?]));
+    let last = rows.last().and_then(|row| row.on_time_probability).map(percent).unwrap_or_default();
+    let landing = vec![
+        Layer::new(
+            "80% range",
+            Tone::Busy,
+            Shape::Band(ends.iter().map(|end| [end[0], end[1], end[3]]).collect()),
+        ),
+        Layer::new(
+            "likeliest landing",
+            Tone::Busy,
+            Shape::Line(ends.iter().map(|end| [end[0], end[2]]).collect()),
+        ),
+        Layer::new("deadline", Tone::Bad, Shape::Level(at(deadline))),
+    ];
+    let chance =
+        vec![Layer::new("chance of being on time", Tone::Busy, Shape::Line(chances.collect()))];
+    [
+        Chart { label: "The expected landing time".to_owned(), x: x.clone(), y, layers: landing },
+        Chart {
+            label: format!("The chance of being on time, lastly {last}"),
+            x,
+            y: axes::percent_axis(),
+            layers: chance,
+        },
+    ]
+    .map(Block::Chart)
+}
+
+/// How long after its tick each landed. `allowed` is in milliseconds.
+pub fn landings(clock: &Clock, landings: &[Landing], allowed: f64) -> Block {
+    let taken = |landing: &Landing| (landing.ended_at - landing.scheduled_at).0 as f64;
+    // One that was rerun a week later must not flatten the rest.
+    let y = axes::duration_axis(
+        landings.iter().map(|landing| taken(landing).min(3.0 * allowed)).chain([allowed]),
+    );
+    let points = |is_late: bool| {
+        let chosen = landings.iter().filter(|landing| is_late == self::is_late(landing));
+        let points = chosen.map(|landing| {
+            let margin = landing.deadline.map(|due| format!(", {}", margin(landing.ended_at, due)));
+            let title = clock.plain(landing.ended_at) + &margin.unwrap_or_default();
+            Point { x: at(landing.scheduled_at), y: taken(landing), title }
+        });
+        Shape::Points(points.collect())
+    };
+    Block::Chart(Chart {
+        label: "How long after its tick it landed".to_owned(),
+        x: axes::time_axis(clock, landings.iter().map(|landing| landing.scheduled_at)),
+        y,
+        layers: vec![
+            Layer::new("landed, after its tick", Tone::Good, points(false)),
+            Layer::new("missed", Tone::Bad, points(true)),
+            Layer::new("deadline", Tone::Bad, Shape::Level(allowed)),
+        ],
+    })
+}
+
+pub fn is_late(landing: &Landing) -> bool {
+    landing.deadline.is_some_and(|deadline| landing.ended_at > deadline)
+}
+
+pub fn durations(clock: &Clock, landings: &[Landing]) -> Block {
+    let taken = |landing: &Landing| (landing.ended_at - landing.started_at).0 as f64;
+    let ranges = landings.iter().filter_map(|landing| {
+        Some([
+            at(landing.scheduled_at),
+            landing.duration_p10? * 1000.0,
+            landing.duration_p90? * 1000.0,
+        ])
+    });
+    let points = landings.iter().map(|landing| {
+        let predicted =
+            landing.duration_p50.map(|median| format!(", predicted {}", seconds(median)));
+        let (tick, took) =
+            (clock.plain(landing.scheduled_at), landing.ended_at - landing.started_at);
+        let title = format!("{tick}: took {took}{}", predicted.unwrap_or_default());
+        Point { x: at(landing.scheduled_at), y: taken(landing), title }
+    });
+    // The range of a task with no history is far wider than anything that it did.
+    let longest = landings.iter().map(taken).fold(0.0, f64::max);
+    Block::Chart(Chart {
+        label: "How long it took, against what was predicted".to_owned(),
+        x: axes::time_axis(clock, landings.iter().map(|landing| landing.scheduled_at)),
+        y: axes::duration_axis(
+            ranges.clone().map(|range| range[2].min(2.0 * longest)).chain([longest]),
+        ),
+        layers: vec![
+            Layer::new("predicted, 80% range", Tone::Busy, Shape::Bars(ranges.collect())),
+            Layer::new("took", Tone::Good, Shape::Points(points.collect())),
+        ],
+    })
+}

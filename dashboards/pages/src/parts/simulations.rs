@@ -1,0 +1,356 @@
+//! Explanations, estimates and what-ifs. Each needs a simulation, so it loads as a fragment.
+
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use landfall_model::time::{Millis, Moment};
+use landfall_predictor::explain::{Diagnosis, Estimate, Explanation, Limit, Symptom};
+use landfall_predictor::model::Method;
+use landfall_predictor::what_if::{Change, Comparison, Prospect, Remedy, Shift, Target};
+use landfall_web::{
+    Block, Facts, Field, Form, Input, Line, Link, Section, Table, Then, Tone, spans,
+};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::links;
+use crate::page_request::{PageError, PageRequest, Result};
+use crate::text::{self, count, muted, percent, seconds};
+
+/// In instances.
+const MAX_AUTO_EXPLAIN_INSTANCES: usize = 1500;
+const MAX_SHIFTS: usize = 25;
+const MAX_ANOMALIES: usize = 10;
+/// Smaller relative changes in a probability or duration are not shown.
+const MIN_NOTABLE_CHANGE: f64 = 0.01;
+
+/// `None` once the task has succeeded, or if it is beyond the horizon. `question` is a path whose
+/// query is left open.
+async fn about_task<T: DeserializeOwned>(
+    request: &PageRequest,
+    question: &str,
+) -> Result<Option<T>> {
+    let mut path = question.to_owned() + &path!("task={}", task_name(request));
+    path.extend(tick(request)?.map(|tick| path!("&scheduled_at={}", tick.timestamp())));
+    match request.get(&path).await {
+        Err(error) if error.status == StatusCode::NOT_FOUND => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+fn task_name(request: &PageRequest) -> String {
+    format!("{}/{}", request.segment("workflow"), request.segment("task"))
+}
+
+fn tick(request: &PageRequest) -> Result<Option<Moment>> {
+    Ok(request.parsed("tick")?.map(Moment))
+}
+
+/// The forecast waits while a question is answered, so a large night is explained only on request.
+pub fn explanation(about: &str, instances: usize) -> Section {
+    if instances <= MAX_AUTO_EXPLAIN_INSTANCES {
+        let later =
+            Link::new("Simulating what would help…", format!("/fragments/explanation/{about}"));
+        return Section::new("later", "").with(Block::Later(later));
+    }
+    let form = (Form::post(format!("/previews/explanation/{about}"), "Explain").then(Then::Show))
+        .with_explanation(
+            "It simulates the night again, and the forecast is not refreshed meanwhile.",
+        )
+        .with(Field::new(
+            "remedies",
+            "Also try remedies, which takes several times as long",
+            Input::Checkbox,
+        ));
+    Section::new("explain", "Where the time goes, and what would help").with(form.block())
+}
+
+pub async fn explain(request: Arc<PageRequest>) -> Result<Vec<Section>> {
+    let question =
+        format!("explain?remedies={}&", request.form.get("remedies") != Some(&false.into()));
+    let Some(Diagnosis { explanation: Some(explanation), remedies, .. }) =
+        about_task(&request, &question).await?
+    else {
+        return Ok(Vec::new());
+    };
+    let span = explanation.deadline.map_or(Millis::ZERO, |due| {
+        Moment::from(due) - Moment::from(explanation.task.scheduled_at)
+    });
+    let remedies = remedies.map(|remedies| remedies_section(&request, &remedies, span));
+    Ok([
+        remedies,
+        Some(time_split(&request, &explanation, span)),
+        Some(differences(&request, &explanation, span)),
+    ]
+    .into_iter()
+    .flatten()
+    .collect())
+}
+
+fn remedies_section(request: &PageRequest, remedies: &[Remedy], span: Millis) -> Section {
+    let rows = remedies.iter().map(|remedy| {
+        let others = match remedy.other_misses {
+            more @ 0.05.. => Tone::Warning.badge(format!("{more:.1} more misses")).into(),
+            fewer @ ..=-0.05 => Tone::Good.badge(format!("{:.1} fewer misses", -fewer)).into(),
+            _ => muted("no change"),
+        };
+        [
+            text::prose(&text::capitalize(&remedy.action)),
+            format!("{} → {}", percent(remedy.on_time_before), percent(remedy.on_time_after))
+                .into(),
+            remedy.end.map(|end| request.clock.within(end, span)).into(),
+            others,
+        ]
+    });
+    let otherwise = "None of the remedies that were tried would help. Warn those who wait for it.";
+    let table = Table::or(["Remedy", "On time", "Lands", "Other SLAs"], rows, otherwise);
+    Section::new("remedies", "What would help").note("Each was simulated").with(table)
+}
+
+fn time_split(request: &PageRequest, explanation: &Explanation, span: Millis) -> Section {
+    let section = Section::new("split", "Where the time goes").half();
+    let section = section.note(spans!["From ", request.clock.within(explanation.as_of, span)]);
+    let Some(time) = explanation.time else {
+        return section.with(Block::Empty(
+            "It lands on none of the simulated nights, so fix its cause first.".into(),
+        ));
+    };
+    let parts = [
+        ("Waits for a tick or a retry", time.until_due_seconds),
+        ("Upstream runs", time.upstream_seconds),
+        ("All waits for slots", time.slot_seconds),
+        ("Late starts", time.delay_seconds),
+        ("It runs", time.running_seconds),
+    ];
+    let parts = parts.into_iter().filter(|part| part.1 >= 0.5);
+    let facts = parts.fold(Facts::default(), |all, (name, length)| all.with(name, seconds(length)));
+    let waits = explanation.slot_waits.iter().filter(|wait| wait.seconds >= 0.5).take(3);
+    let facts = waits.fold(facts, |all, wait| {
+        let name = match &wait.limit {
+            Limit::Pool(name) => format!("Waiting for {name}"),
+            Limit::Queue(_) => "Waiting for workers".to_owned(),
+        };
+        all.with(name, seconds(wait.seconds))
+    });
+    let often: Vec<_> = explanation.path.iter().filter(|step| step.share >= 0.2).collect();
+    let rows = often.iter().rev().take(12).rev().map(|step| {
+        [
+            links::task(&step.task.workflow, &step.task.task, step.task.run.parse().ok()).into(),
+            percent(step.share).into(),
+            (step.slot_seconds >= 0.5).then(|| seconds(step.slot_seconds)).into(),
+            seconds(step.running_seconds).into(),
+        ]
+    });
+    section
+        .with(Block::Facts(facts))
+        .with(Table::of(["Task", "On the path", "Waits", "Runs"], rows))
+}
+
+fn differences(request: &PageRequest, explanation: &Explanation, span: Millis) -> Section {
+    let usual = &explanation.usual;
+    let facts = (Facts::default()
+        .with("Usually lands", usual.end.map(|end| request.clock.within(end[1], span))))
+    .with("Usually on time", usual.on_time_probability.map(percent))
+    .with("Holds on 95% of nights", usual.safe_deadline.map(|at| request.clock.within(at, span)));
+    let rows = explanation.differences.iter().take(MAX_ANOMALIES).map(|anomaly| {
+        let length = seconds(anomaly.seconds);
+        let tonight = match anomaly.symptom {
+            Symptom::RunningSlow => format!("Running slow: {length} so far"),
+            Symptom::SuspiciouslyFast => format!("Suspiciously fast: {length}"),
+            Symptom::TookLong => format!("Took {length}"),
+            Symptom::Retrying => "Failed, and is being retried".to_owned(),
+            _ => format!("Expected to take {length}"),
+        };
+        let task = &anomaly.task;
+        [
+            links::task(&task.workflow, &task.task, task.run.parse().ok()).into(),
+            tonight.into(),
+            seconds(anomaly.usual_seconds).into(),
+        ]
+    });
+    let otherwise = "No task upstream is unusually slow or fast tonight.";
+    (Section::new("usual", "Against a usual night").half().with(Block::Facts(facts)))
+        .with(Table::or(["Task", "Tonight", "Usually"], rows, otherwise))
+}
+
+pub async fn estimate(request: Arc<PageRequest>) -> Result<Vec<Section>> {
+    let Some(Estimate { seconds: length, night_factor, account, .. }) =
+        about_task(&request, "estimate?").await?
+    else {
+        return Ok(Vec::new());
+    };
+    let method = match account.method {
+        Method::History => "Its recent durations",
+        Method::Ridge => "Ridge regression",
+        Method::Affine => "An overhead, plus volume",
+        Method::GaussianProcess => "Gaussian process",
+        Method::Complexity => "Tasks with like features",
+        Method::Borrowed => "Tasks with like names, or a guess",
+    };
+    let change = |factor: f64| format!("{:+.0}%", (factor - 1.0) * 100.0);
+    let [low, median, high] = length.map(seconds);
+    let heading = if account.runs == 0 { "At a guess, it takes" } else { "It should take" };
+    let alone = account.history_error.filter(|_| account.method != Method::History);
+    let alone = alone.map(|error| format!("{} from history alone", percent(error)));
+    let facts = (Facts::default()
+        .with(heading, Line::from(median).below(format!("80%: {low} to {high}"))))
+    .with(
+        "Model",
+        Line::from(method).below(format!("from {}", count(account.runs as usize, "run"))),
+    )
+    .with("Its past error", account.error.map(|error| Line::from(percent(error)).below(alone)))
+    .with(
+        "The night so far",
+        ((night_factor - 1.0).abs() >= 2.0 * MIN_NOTABLE_CHANGE).then(|| change(night_factor)),
+    )
+    .with(
+        "Not known yet",
+        Line::joined(account.awaited.iter().map(|awaited| &*awaited.feature), ", "),
+    );
+    let facts = account.effects.iter().fold(facts, |all, effect| {
+        let unseen = if effect.extrapolated { ", beyond all seen" } else { "" };
+        all.with(
+            &effect.feature,
+            Line::from(change(effect.factor)).below(format!("at {}{unseen}", effect.value)),
+        )
+    });
+    Ok(vec![Section::new("estimate", "Its next attempt").with(Block::Facts(facts))])
+}
+
+/// `subjects` are suggested: the tasks and pools that the SLA depends on.
+pub fn what_if_form(url: String, subjects: Vec<String>) -> Section {
+    let changes = [
+        ("slower", "Task takes N times as long"),
+        ("fixed", "Task is fixed in N minutes"),
+        ("failed", "Task fails for good"),
+        ("skipped", "Task is skipped"),
+        ("promoted", "Task goes before all else"),
+        ("pool", "Pool has N slots"),
+        ("worker", "Worker is lost"),
+        ("volume", "Inputs are N times as large"),
+    ];
+    let first = subjects.first().cloned().unwrap_or_default();
+    let form = (Form::post(url, "Simulate").then(Then::Show).with(Field::choice(
+        "change",
+        "Suppose that",
+        changes,
+    )))
+    .with(Field::new("subject", "Task, pool or worker", Input::Suggested(subjects)).value(first))
+    .with(Field::new("amount", "N", Input::Number).value(2));
+    Section::new("what-if", "What if").note("Nothing is changed").version("form").with(form.block())
+}
+
+pub async fn what_if(request: Arc<PageRequest>) -> Result<Vec<Section>> {
+    let text = |key| request.form.get(key).and_then(Value::as_str);
+    let name = || {
+        text("subject")
+            .map(str::to_owned)
+            .ok_or(PageError::invalid("name the task, pool or worker"))
+    };
+    let amount = || {
+        request
+            .form
+            .get("amount")
+            .and_then(Value::as_f64)
+            .filter(|&amount| amount >= 0.0)
+            .ok_or(PageError::invalid("give N, from 0 up"))
+    };
+    let target = || name().map(|name| Target { name, scheduled_at: None });
+    let body = |change: Change| json!({"changes": [change]});
+    let body = match text("change").unwrap_or_default() {
+        "slower" => body(Change::Slower { target: target()?, factor: amount()? }),
+        "fixed" => {
+            let delay = Millis::from_seconds(amount()? * 60.0).min(Millis::days(366));
+            body(Change::Fixed { target: target()?, at: (request.clock.now + delay).timestamp() })
+        }
+        "failed" => body(Change::Failed { target: target()? }),
+        "skipped" => body(Change::Skipped { target: target()? }),
+        "promoted" => body(Change::Promoted { target: target()? }),
+        "pool" => body(Change::Pool { name: name()?, slots: amount()?.round() as u32 }),
+        "volume" => body(Change::Volume { feature: None, factor: amount()? }),
+        "worker" => json!({"lost_workers": [name()?]}),
+        other => return Err(PageError::invalid(format!("`{other}` cannot be supposed"))),
+    };
+    let (comparison, tick): (Comparison, _) =
+        (request.post("what-if", body).await?, tick(&request)?);
+    let is_own = |shift: &Shift| {
+        (&*shift.task.workflow, &*shift.task.task)
+            == (request.segment("workflow"), request.segment("task"))
+            && tick == Some(shift.task.scheduled_at.into())
+    };
+    Ok(vec![Section::new("comparison", "").with_all(compared(&request, &comparison, is_own))])
+}
+
+pub async fn effect_of_draft(request: Arc<PageRequest>) -> Result<Vec<Section>> {
+    let comparison = request.post("draft/effect", request.form.clone()).await?;
+    Ok(vec![Section::new("comparison", "").with_all(compared(&request, &comparison, |_| false))])
+}
+
+pub async fn effect_of_release(request: Arc<PageRequest>) -> Result<Vec<Section>> {
+    let comparison = request.get(&path!("releases/{}/effect", request.id()?)).await?;
+    Ok(vec![Section::new("comparison", "").with_all(compared(&request, &comparison, |_| false))])
+}
+
+/// The SLAs that move, after those that are `wanted` whether they move or not.
+fn compared(
+    request: &PageRequest,
+    comparison: &Comparison,
+    wanted: impl Fn(&Shift) -> bool,
+) -> Vec<Block> {
+    let (before, after) = (comparison.misses_before, comparison.misses_after);
+    let (tone, headline) = match after - before {
+        0.05.. => (Tone::Warning, "More SLAs would be missed"),
+        ..=-0.05 => (Tone::Good, "Fewer SLAs would be missed"),
+        _ => (Tone::Off, "No more and no fewer SLAs would be missed"),
+    };
+    let summary =
+        format!("Expected misses, each counted by its importance: {before:.1} → {after:.1}.");
+    let mut moved: Vec<_> =
+        comparison.slas.iter().filter(|shift| wanted(shift) || has_moved(shift)).collect();
+    moved.sort_by_key(|shift| !wanted(shift));
+    let rows = moved.iter().take(MAX_SHIFTS).map(|Shift { task, before, after }| {
+        let deadline = after.iter().chain(before).find_map(|side| side.deadline);
+        let span = deadline
+            .map_or(Millis::ZERO, |due| Moment::from(due) - Moment::from(task.scheduled_at));
+        let both = |describe: &dyn Fn(&Prospect) -> Line| {
+            Line::joined(
+                [before, after].map(|side| side.as_ref().map_or(muted("no SLA"), describe)),
+                " → ",
+            )
+        };
+        [
+            format!("{}/{}", task.workflow, task.task).into(),
+            both(&|side| side.on_time_probability.map_or("?".to_owned(), percent).into()),
+            both(&|side| {
+                side.end.map_or("never".into(), |end| request.clock.within(end[1], span).into())
+            }),
+            deadline.map(|due| request.clock.within(due, span)).into(),
+        ]
+    });
+    let more = moved.len().saturating_sub(MAX_SHIFTS);
+    let table = Table::or(
+        ["SLA", "On time", "Lands", "Deadline"],
+        rows,
+        "No SLA within the next day moves.",
+    );
+    let more = (more > 0).then(|| Block::aside(format!("And {more} more that move less.")));
+    let is_new = |shift: &&Shift| shift.before.is_none();
+    let guess = (moved.iter().any(is_new)).then(|| {
+        Block::aside("A task that has never run is simulated with a guess at its length.")
+    });
+    [Block::notice(tone, headline, summary), table].into_iter().chain(more).chain(guess).collect()
+}
+
+fn has_moved(Shift { task, before, after }: &Shift) -> bool {
+    let (Some(before), Some(after)) = (before, after) else { return true };
+    let chance = |side: &Prospect| side.on_time_probability.unwrap_or(0.0);
+    let taken = |side: &Prospect| {
+        side.end.map(|end| end[1].duration_since(task.scheduled_at).as_secs_f64())
+    };
+    (chance(before) - chance(after)).abs() >= MIN_NOTABLE_CHANGE
+        || before.deadline != after.deadline
+        || match (taken(before), taken(after)) {
+            (Some(was), Some(is)) => (is - was).abs() > MIN_NOTABLE_CHANGE * was,
+            (was, is) => was.is_some() != is.is_some(),
+        }
+}

@@ -1,0 +1,98 @@
+//! An SLA's card: its status, its root cause, and its landing drawn against its deadline.
+
+use landfall_rules::{RootCause, SlaStatus, Verdict};
+use landfall_web::{Axis, Badge, Line, Link, Mark, Paint, SlaCard, Tone, Track, spans};
+
+use crate::axes::at;
+use crate::links;
+use crate::page_request::PageRequest;
+use crate::text::{margin, muted, percent, prose, strong};
+
+/// The share of a track that lies before the deadline. It is the same for all, so they line up.
+const BEFORE_DEADLINE: f64 = 0.66;
+
+pub fn state(sla_status: &SlaStatus) -> Badge {
+    match sla_status.verdict {
+        Verdict::Stuck => Tone::Bad.badge("Stuck"),
+        Verdict::Overdue => Tone::Bad.badge("Overdue"),
+        Verdict::AtRisk if sla_status.on_time_probability < Some(0.5) => {
+            Tone::Bad.badge("Likely late")
+        }
+        Verdict::AtRisk => Tone::Warning.badge("At risk"),
+        Verdict::Guess => Tone::Idle.badge("No history yet"),
+        Verdict::OnTrack => Tone::Good.badge("On track"),
+    }
+}
+
+/// Renders the cause's sentence, with the root task's name as a link.
+pub fn cause(request: &PageRequest, cause: &RootCause) -> Line {
+    let link = match (cause.task(), cause.root.split_once(':')) {
+        (Some((workflow, task)), _) => links::task(workflow, task, cause.run.map(|run| run.0)),
+        (_, Some(("workflow", name))) => links::workflow(name),
+        (_, Some((kind, _))) if !matches!(kind, "pool" | "queue") => {
+            Link::new("the likely failures", "/#risks-section")
+        }
+        (_, kind) => Link::new(kind.map_or(&*cause.root, |(_, name)| name), "/capacity"),
+    };
+    let text = request.mask(&cause.text);
+    match text.split_once(&link.text) {
+        Some((before, after)) => spans![prose(before), link, prose(after)],
+        None => spans![prose(&text), " See ", link, "."],
+    }
+}
+
+/// Renders the cause with its remedy.
+pub fn advice(request: &PageRequest, root_cause: &RootCause) -> Line {
+    let remedy = root_cause.remedy.as_deref().map(|text| prose(&request.mask(text)));
+    cause(request, root_cause).below(remedy)
+}
+
+pub fn chance(sla_status: &SlaStatus) -> String {
+    let known = sla_status.on_time_probability.filter(|_| sla_status.verdict != Verdict::Guess);
+    known.map_or("?".to_owned(), percent)
+}
+
+pub fn card(request: &PageRequest, sla_status: &SlaStatus) -> SlaCard {
+    let SlaStatus { workflow, task, scheduled_at: tick, deadline, .. } = sla_status;
+    let (clock, span) = (&request.clock, *deadline - *tick);
+    let end = sla_status.end.filter(|_| sla_status.verdict != Verdict::Guess);
+    let landing = match end {
+        Some(end) => {
+            let margin = margin(end[1], *deadline);
+            let margin = if end[1] > *deadline { strong(margin) } else { margin.into() };
+            let range = end.map(|moment| clock.within(moment, span).text);
+            let range = range.each_ref().map(|text| text.rsplit(' ').next().unwrap_or(text));
+            let range = muted(format!(" ({} to {})", range[0], range[2]));
+            spans!["Lands ", clock.within(end[1], span), range, ", ", margin]
+        }
+        None if sla_status.verdict == Verdict::Guess => muted("Its landing time would be a guess"),
+        None => strong("Will not land as things are"),
+    };
+    let axis = Axis {
+        low: at(*tick),
+        high: at(*tick) + span.0 as f64 / BEFORE_DEADLINE,
+        ..Axis::default()
+    };
+    let stretch = |paint, from, to| Mark { to, ..Mark::at(paint, from) };
+    let mut marks = vec![
+        stretch(Paint::Late, at(*deadline), axis.high),
+        Mark::at(Paint::Deadline, at(*deadline)),
+    ];
+    marks.extend((clock.now > *tick).then(|| stretch(Paint::Elapsed, axis.low, at(clock.now))));
+    if let Some([low, median, high]) = end.map(|end| end.map(at)) {
+        marks.extend([stretch(Paint::Range, low, high), Mark::at(Paint::Landing, median)]);
+    }
+    let source = request.source_of(workflow).map(|source| format!("run by {source}"));
+    let importance = format!("importance {}", sla_status.importance);
+    let about = sla_status.owner.iter().cloned().chain([importance]).chain(source);
+    SlaCard {
+        state: state(sla_status),
+        name: links::sla(workflow, task, Some(*tick)),
+        about: about.collect::<Vec<_>>().join(" · "),
+        landing,
+        deadline: spans![muted("Due "), clock.within(*deadline, span)],
+        chance: chance(sla_status),
+        track: Track::new("Its landing against its deadline".to_owned(), &axis, marks),
+        cause: sla_status.cause.as_ref().map(|root_cause| advice(request, root_cause)).into(),
+    }
+}

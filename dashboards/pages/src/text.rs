@@ -1,0 +1,118 @@
+//! Formats states, probabilities and counts.
+
+use std::fmt::Display;
+
+use landfall_model::time::{Millis, Moment};
+use landfall_web::{Badge, Line, Span, Tone};
+
+/// Any of the API's words for a state.
+pub fn state(word: impl Display) -> Badge {
+    let word = word.to_string();
+    let tone = match &*word {
+        "success" | "sent" | "active" | "resolved" | "added" | "ready" => Tone::Good,
+        "failed" | "timed_out" | "lost" | "faulty" | "critical" | "removed" | "forbidden" => {
+            Tone::Bad
+        }
+        "warning" | "paused" | "passed_over" | "needs_confirmation" | "drained" | "stopping"
+        | "silent" | "low_on_memory" => Tone::Warning,
+        "blocked" => Tone::Blocked,
+        "running" | "changed" | "rerun" | "unblocked" => Tone::Busy,
+        "waiting" | "deferred" | "pending" | "info" => Tone::Idle,
+        _ => Tone::Off,
+    };
+    tone.badge(capitalize(&word.replace('_', " ")))
+}
+
+/// Returns the badge for work that another scheduler runs.
+pub fn observed(source: &str) -> Badge {
+    Tone::Off.badge(format!("Run by {source}"))
+}
+
+/// Formats a probability. Only a certainty is shown as 0% or 100%.
+pub fn percent(share: f64) -> String {
+    match (share * 100.0).round() {
+        0.0 if share > 0.0 => "<1%".to_owned(),
+        100.0 if share < 1.0 => ">99%".to_owned(),
+        whole => format!("{whole}%"),
+    }
+}
+
+pub fn seconds(seconds: f64) -> String {
+    Millis::from_seconds(seconds).to_string()
+}
+
+pub fn bytes(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).to_string()
+}
+
+/// Such as `3 tasks`.
+pub fn count(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Such as `12m late`.
+pub fn margin(end: Moment, deadline: Moment) -> String {
+    let rounded = |gap: Millis| {
+        let unit = if gap < Millis::minutes(5) { 1000 } else { 60_000 };
+        Millis(((gap.0 + unit / 2) / unit).max(1) * unit)
+    };
+    match end > deadline {
+        true => format!("{} late", rounded(end - deadline)),
+        false => format!("{} early", rounded(deadline - end)),
+    }
+}
+
+pub fn outcome(landed_at: Option<Moment>, deadline: Moment) -> Badge {
+    match landed_at {
+        Some(at) if at <= deadline => Tone::Good.badge("Met"),
+        Some(_) => Tone::Bad.badge("Missed"),
+        None => Tone::Bad.badge("Not landed"),
+    }
+}
+
+/// Formats a schedule, omitting the middle of a long list of numbers.
+pub fn schedule(text: &str) -> String {
+    let parts: Vec<_> = text.split(", ").collect();
+    let is_number = |part: &&str| part.parse::<u8>().is_ok();
+    let runs = parts.chunk_by(|one, other| is_number(one) && is_number(other));
+    let runs = runs.map(|run| {
+        if run.len() > 5 { format!("{}, {} …", run[0], run[1]) } else { run.join(", ") }
+    });
+    runs.collect::<Vec<_>>().join(", ").replace("…,", "…")
+}
+
+pub fn sentence(text: &str) -> String {
+    format!("{}.", capitalize(text.trim_end().trim_end_matches('.')))
+}
+
+/// Renders text, with spans between backticks as code.
+pub fn prose(text: &str) -> Line {
+    let parts = text
+        .split('`')
+        .enumerate()
+        .map(|(at, part)| if at % 2 == 1 { code(part) } else { part.into() });
+    if text.matches('`').count().is_multiple_of(2) { Line::joined(parts, "") } else { text.into() }
+}
+
+pub fn muted(text: impl Display) -> Line {
+    Span::Muted(text.to_string()).into()
+}
+
+pub fn strong(text: impl Display) -> Line {
+    Span::Strong(text.to_string()).into()
+}
+
+pub fn code(text: impl Display) -> Line {
+    Span::Code(text.to_string()).into()
+}
+
+/// The first few, and how many more there are.
+pub fn truncated_list<T: Into<Line>>(all: impl ExactSizeIterator<Item = T>, limit: usize) -> Line {
+    let more = all.len().saturating_sub(limit);
+    Line::joined(all.take(limit), ", ").and((more > 0).then(|| format!(" and {more} more")))
+}
+
+pub fn capitalize(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}

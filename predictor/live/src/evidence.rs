@@ -1,0 +1,172 @@
+//! Builds a simulation input from a snapshot, adding features, task versions and preflight
+//! findings.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
+
+use landfall_engine::features::{self, Features};
+use landfall_engine::{AttemptEvent, Snapshot};
+use landfall_predictor::history::FeatureValue;
+use landfall_predictor::input::{KnownFailureCause, SimulationInput};
+use landfall_predictor::model::Models;
+use landfall_predictor::risk::Cause;
+use landfall_scheduler::dispatch::Progress;
+use landfall_scheduler::plan::InstanceId;
+use landfall_store::{Origin, Outputs, RunKey, Store, StoreError};
+
+use crate::{Finding, Readings};
+
+#[derive(Default)]
+pub struct Evidence {
+    /// `None` until the first round of checks.
+    pub findings: Option<Arc<Vec<Finding>>>,
+    pub readings: Arc<Readings>,
+    /// The features that running attempts started with, by run and task.
+    running: HashMap<RunKey, HashMap<String, Features>>,
+    /// By run and task, for the runs that have been read from the store.
+    outputs: HashMap<RunKey, HashMap<String, Outputs>>,
+}
+
+impl Evidence {
+    /// Loads what a snapshot's instances need, and drops the rest.
+    pub async fn refresh(&mut self, store: &Store, snapshot: &Snapshot) -> Result<(), StoreError> {
+        self.running.clear();
+        for attempt in store.running_attempts().await? {
+            self.running.entry(attempt.run).or_default().insert(attempt.task, attempt.features);
+        }
+        let (plan, mut known) = (snapshot.graph.plan(), std::mem::take(&mut self.outputs));
+        let is_waiting = |&instance: &InstanceId| {
+            matches!(snapshot.dispatcher.progress(instance), Progress::Waiting { .. })
+        };
+        let ready =
+            plan.instances().filter(is_waiting).filter(|&instance| has_inputs(snapshot, instance));
+        let upstream = ready.flat_map(|instance| plan.upstream(instance));
+        let runs: Vec<RunKey> =
+            upstream.filter_map(|&parent| snapshot.key_of(plan.run_of(parent))).collect();
+        for run in runs {
+            if let std::collections::hash_map::Entry::Vacant(entry) = self.outputs.entry(run) {
+                entry.insert(match known.remove(&run) {
+                    Some(outputs) => outputs,
+                    None => store.outputs_of(run).await?.into_iter().collect(),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// Clears the cached outputs, on a node that may have missed attempt events.
+    pub fn forget_outputs(&mut self) {
+        self.outputs.clear();
+    }
+
+    pub fn on_attempt_ended(&mut self, AttemptEvent { attempt, .. }: &AttemptEvent) {
+        if let Some(outputs) = self.outputs.get_mut(&attempt.run) {
+            outputs.insert(attempt.task.clone(), attempt.outputs.clone());
+        }
+    }
+
+    /// The dispatcher keeps the ranks that are in force, boosts included.
+    pub fn simulation_input(
+        &self,
+        snapshot: &Snapshot,
+        models: &mut Models,
+    ) -> SimulationInput<'static> {
+        let (graph, dispatcher) = (&snapshot.graph, snapshot.dispatcher.clone());
+        let mut input = SimulationInput::from_graph(graph, dispatcher, snapshot.at, models);
+        for (run, recorded) in input.runs.iter_mut().zip(snapshot.runs.iter()) {
+            run.key = recorded.map_or(u64::MAX, |stored| stored.key.0 as u64);
+            run.label = recorded.map(|stored| stored.key.to_string()).unwrap_or_default();
+            run.reported = recorded.is_none_or(|stored| stored.origin != Origin::Test);
+        }
+        for instance in graph.plan().instances() {
+            let (workflow, task) =
+                (&graph.run_of(instance).workflow.name, &graph.task(instance).name);
+            let details = snapshot.project.task(workflow, task);
+            let Some(details) = details.filter(|_| input.is_unfinished(instance)) else { continue };
+            let own = &mut input.instances[instance.index()];
+            let mut known = self.features(snapshot, instance, task);
+            // They are the same in every run, and so say something only of the first.
+            if models.last_success(own.task).is_none() {
+                known.extend(features::of_definition(details));
+            }
+            known.entry(features::VERSION.to_owned()).or_insert_with(|| features::version(details));
+            let (known, release) = interned(&known, models);
+            (own.features, own.release) = (Cow::Owned(known), release);
+            own.memory_limit = details.memory_limit;
+        }
+        input.failure_causes = self.failure_causes(snapshot, &input, models);
+        input
+    }
+
+    fn features(&self, snapshot: &Snapshot, instance: InstanceId, task: &str) -> Features {
+        let plan = snapshot.graph.plan();
+        let run_of = |instance| snapshot.key_of(plan.run_of(instance));
+        let started = run_of(instance).and_then(|run| self.running.get(&run)?.get(task));
+        let mut known = started.cloned().unwrap_or_else(|| {
+            let upstream = plan.upstream(instance).iter();
+            let upstream =
+                upstream.take(if has_inputs(snapshot, instance) { usize::MAX } else { 0 });
+            features::of_upstream(upstream.filter_map(|&parent| {
+                self.outputs.get(&run_of(parent)?)?.get(&snapshot.graph.task(parent).name)
+            }))
+        });
+        let read = run_of(instance).and_then(|run| self.readings.get(&run)?.get(task));
+        known.extend(read.cloned().unwrap_or_default());
+        known
+    }
+
+    fn failure_causes(
+        &self,
+        snapshot: &Snapshot,
+        input: &SimulationInput<'_>,
+        models: &mut Models,
+    ) -> Vec<KnownFailureCause> {
+        let Some(findings) = self.findings.as_ref().filter(|findings| !findings.is_empty()) else {
+            return Vec::new();
+        };
+        let (plan, mut waiting) = (input.plan(), HashMap::<_, Vec<InstanceId>>::new());
+        for instance in plan.instances() {
+            let is_real = input.runs[plan.run_of(instance).index()].reported;
+            if is_real && matches!(input.dispatcher.progress(instance), Progress::Waiting { .. }) {
+                waiting.entry(input.instances[instance.index()].task).or_default().push(instance);
+            }
+        }
+        let failure_causes = findings.iter().map(|finding| {
+            // An upstream task that was running then may be rebuilding the table.
+            let was_running = |&parent: &InstanceId| matches!(snapshot.dispatcher.progress(parent), Progress::Running { since, .. } if since <= finding.since);
+            let may_be_transient = |instance: InstanceId| {
+                finding.cause == Cause::SchemaChanged && plan.upstream(instance).iter().any(was_running)
+            };
+            let mut instances = Vec::new();
+            for (workflow, task) in &finding.tasks {
+                let task = models.task(workflow, task);
+                // A task that has succeeded since the finding is not affected by it.
+                if models.last_success(task).is_none_or(|began| began < finding.since) {
+                    let own = waiting.get(&task).into_iter().flatten().copied();
+                    instances.extend(own.filter(|&instance| !may_be_transient(instance)));
+                }
+            }
+            let (cause, probability) = (finding.cause, finding.probability);
+            KnownFailureCause { cause, evidence: finding.evidence.clone(), probability, instances }
+        });
+        failure_causes.filter(|failure_cause| !failure_cause.instances.is_empty()).collect()
+    }
+}
+
+/// Features as the models take them, and apart from those the task's version.
+pub fn interned(known: &Features, models: &mut Models) -> (Vec<(u32, FeatureValue)>, Option<u64>) {
+    let hasher = BuildHasherDefault::<DefaultHasher>::new();
+    let others = known.iter().filter(|(name, _)| *name != features::VERSION);
+    let others = others.map(|(name, text)| (name, FeatureValue::from_text(text)));
+    (models.features(others), known.get(features::VERSION).map(|text| hasher.hash_one(text)))
+}
+
+/// Whether all that it waits for has ended.
+fn has_inputs(snapshot: &Snapshot, instance: InstanceId) -> bool {
+    let has_ended = |&parent: &InstanceId| {
+        matches!(snapshot.dispatcher.progress(parent), Progress::Ended { .. })
+    };
+    snapshot.graph.plan().upstream(instance).iter().all(has_ended)
+}

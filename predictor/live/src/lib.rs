@@ -1,0 +1,29 @@
+//! The live forecast. It learns from attempts as they end, simulates the leader's snapshots, gives
+//! priorities back, and records each forecast and SLA outcome.
+//!
+//! Scheduling never waits for it. If it fails or lags, graph priorities take over.
+
+mod background;
+mod error;
+mod evidence;
+mod findings;
+mod fleet;
+mod forecast_recorder;
+mod forecaster;
+mod learner;
+mod live_forecast;
+mod monitor;
+mod questions;
+pub mod records;
+mod refresh_interval;
+mod remedies;
+mod sla_recorder;
+
+use error::ForecastError;
+pub use evidence::Evidence;
+pub use findings::{Finding, Readings};
+pub use fleet::Fleet;
+pub use live_forecast::{EVENT_FIRING_WINDOW, FastSuccess, LiveForecast};
+pub use monitor::Monitor;
+pub use questions::{Answer, Draft, Question, WhatIfRequest};
+pub use remedies::{Remedies, Sla};

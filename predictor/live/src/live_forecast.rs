@@ -1,0 +1,145 @@
+//! A forecast of one snapshot of the live scheduler.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use landfall_engine::Snapshot;
+use landfall_model::time::{Millis, Moment};
+use landfall_predictor::forecast::{Forecast, SampleBudget, TooManySamples};
+use landfall_predictor::input::SimulationInput;
+use landfall_predictor::load::Load;
+use landfall_predictor::model::Models;
+use landfall_predictor::priority_planner::{PriorityPlan, PriorityPlanner, Promotion};
+use landfall_predictor::risk::{Risk, risks};
+use landfall_predictor::simulator::Simulator;
+use landfall_predictor::what_if::Remedy;
+use landfall_scheduler::plan::InstanceId;
+use landfall_scheduler::workflow::Prioritize;
+use landfall_store::RunKey;
+use tokio::sync::watch;
+
+use crate::evidence::Evidence;
+use crate::remedies::Sla;
+
+/// How long an event with no end of its own, such as a line in a log, stays worth an alert.
+pub const EVENT_FIRING_WINDOW: Millis = Millis::minutes(30);
+
+const REFRESH_BUDGET: SampleBudget = SampleBudget { work: 3_000_000, min: 200, max: 1000 };
+
+#[derive(Debug)]
+pub struct LiveForecast {
+    /// The ids in `forecast` are those of this snapshot's plan.
+    pub snapshot: Snapshot,
+    pub forecast: Forecast,
+    /// The most at stake first.
+    pub risks: Vec<Risk>,
+    /// Until the last landing that is expected.
+    pub load: Load,
+    pub took: Duration,
+    /// By instance: how long its task usually takes, or `None` if it has never succeeded.
+    pub usual: Vec<Option<Millis>>,
+    /// By instance: how long it should take with its features.
+    pub expected: Vec<Millis>,
+    /// The order for the dispatcher, under `prioritize: forecast`.
+    pub priority_plan: Option<PriorityPlan>,
+    pub input: SimulationInput<'static>,
+    pub has_preflight_run: bool,
+    /// The root cause of each preflight finding, by its evidence.
+    roots: HashMap<String, String>,
+    /// By workflow and task: the position in `risks` of the likeliest of those findings.
+    worst_findings: HashMap<(String, String), usize>,
+    /// The best remedy for each SLA. These may arrive after the forecast.
+    pub remedies: watch::Sender<HashMap<Sla, Remedy>>,
+    pub fast_successes: Vec<FastSuccess>,
+}
+
+/// An attempt that has lately succeeded far sooner than its task ever did.
+#[derive(Clone, Debug)]
+pub struct FastSuccess {
+    pub run: RunKey,
+    pub workflow: String,
+    pub task: String,
+    pub owner: Option<String>,
+    pub took: Millis,
+    pub usual: Millis,
+    pub ended_at: Moment,
+}
+
+impl LiveForecast {
+    /// Why the dispatcher starts an instance earlier than `prioritize: graph` would, if it does.
+    pub fn promotion(&self, instance: InstanceId) -> Option<Promotion> {
+        self.priority_plan.as_ref()?.promotion(&self.input, instance)
+    }
+
+    /// Completes when the remedies for its SLAs next change, since they may arrive after the rest.
+    pub fn next_remedies(&self) -> impl Future<Output = ()> + use<> {
+        let mut remedies = self.remedies.subscribe();
+        async move { drop(remedies.changed().await) }
+    }
+
+    /// What a risk that a preflight check has found is about, such as `connection:shop`.
+    pub fn root_of(&self, risk: &Risk) -> Option<&str> {
+        self.roots.get(&risk.evidence).map(String::as_str)
+    }
+
+    pub fn worst_finding(&self, workflow: &str, task: &str) -> Option<&Risk> {
+        Some(&self.risks[*self.worst_findings.get(&(workflow.to_owned(), task.to_owned()))?])
+    }
+
+    pub fn of(
+        snapshot: Snapshot,
+        models: &mut Models,
+        planner: &mut PriorityPlanner,
+        evidence: &Evidence,
+    ) -> Result<Self, TooManySamples> {
+        let began = Instant::now();
+        let mut input = evidence.simulation_input(&snapshot, models);
+        let mut simulator = Simulator::new(&input, models, REFRESH_BUDGET.sampling(&input))?;
+        // The order comes first, so that no alert rests on one that is about to be replaced.
+        let uses_forecast_priorities =
+            snapshot.project.definitions.prioritize == Prioritize::Forecast;
+        let priority_plan = uses_forecast_priorities.then(|| planner.plan_priorities(&simulator));
+        let ranks = (priority_plan.as_ref()).map(|priorities| {
+            priorities.ranks.boosted(input.plan(), snapshot.boosted.iter().copied())
+        });
+        ranks.iter().for_each(|ranks| simulator.reprioritize(ranks.clone()));
+        let forecast = simulator.forecast();
+        let ends = forecast.rows.iter().filter_map(|row| Some(row.end?[1] - snapshot.at));
+        let load = simulator.load(ends.fold(Millis::minutes(1), Millis::max).min(Millis::days(1)));
+        let risks = risks(&input, models, &forecast);
+        let usual = input.instances.iter().map(|instance| models.mean_of_last_ten(instance.task));
+        let usual = usual.map(|seconds| Some(Millis::from_seconds(seconds?.into()))).collect();
+        let expected = input
+            .plan()
+            .instances()
+            .map(|instance| Millis::from_seconds(simulator.expected_seconds(instance)))
+            .collect();
+        ranks.into_iter().for_each(|ranks| input.dispatcher.reprioritize(ranks));
+        let findings = evidence.findings.iter().flat_map(|findings| findings.iter());
+        let roots: HashMap<_, _> =
+            findings.map(|finding| (finding.evidence.clone(), finding.root.clone())).collect();
+        let mut found: Vec<_> =
+            risks.iter().zip(0..).filter(|(risk, _)| roots.contains_key(&risk.evidence)).collect();
+        found.sort_by(|one, other| one.0.probability.total_cmp(&other.0.probability));
+        let affected = found.into_iter().flat_map(|(risk, index)| {
+            risk.tasks.iter().map(move |task| ((task.workflow.clone(), task.task.clone()), index))
+        });
+        let worst_findings = affected.collect();
+        Ok(Self {
+            snapshot,
+            forecast,
+            risks,
+            load,
+            priority_plan,
+            input,
+            usual,
+            expected,
+            has_preflight_run: evidence.findings.is_some(),
+            roots,
+            worst_findings,
+            remedies: watch::Sender::default(),
+            fast_successes: Vec::new(),
+            took: began.elapsed(),
+        })
+    }
+}

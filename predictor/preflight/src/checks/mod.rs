@@ -1,0 +1,205 @@
+//! Checks what the coming tasks use, hours before they need it. Nothing here changes anything.
+
+mod database;
+mod machine;
+mod schema;
+mod state;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt as _;
+use landfall_engine::{Engine, EngineEvent, Snapshot, now};
+use landfall_live::{Finding, Fleet};
+use landfall_model::time::Moment;
+use landfall_predictor::risk::Cause;
+use landfall_scheduler::dispatch::Progress;
+use landfall_spec::TaskResources;
+use landfall_store::Origin;
+use tokio::runtime::Handle;
+use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+
+use self::database::{CheckResult, ConnectionCheck};
+use self::state::PreflightState;
+use crate::error::PreflightError;
+
+const MAX_CONCURRENT_SESSIONS: usize = 8;
+/// The interval is at least this many times the longest session of the previous round.
+const IDLE_TO_WORK_RATIO: u32 = 50;
+const MAX_BACKOFF: Duration = Duration::from_mins(30);
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A task with an instance that has yet to start.
+struct UpcomingTask<'a> {
+    workflow: &'a str,
+    task: &'a str,
+    uses: &'a TaskResources,
+    /// Whatever runs before it may make what it lacks.
+    has_upstream: bool,
+    /// No other machine may run it, so what holds here holds for it.
+    is_local: bool,
+}
+
+/// Collects findings: one for each distinct problem, with all its tasks.
+#[derive(Clone, Default)]
+struct Findings(BTreeMap<(String, Cause, String), Finding>);
+
+#[derive(Default)]
+struct Checker {
+    /// The leader's term in which `memory` was read.
+    epoch: Option<i64>,
+    state: PreflightState,
+    results: HashMap<String, CheckResult>,
+}
+
+pub async fn run(engine: Engine, findings: watch::Sender<Option<Arc<Vec<Finding>>>>) {
+    let (mut checker, mut events) = (Checker::default(), engine.events());
+    loop {
+        sleep(MIN_INTERVAL).await;
+        events = events.resubscribe();
+        let Some(snapshot) = engine.snapshot().await else { continue };
+        let settings = &snapshot.project.settings.monitoring;
+        let mut interval = settings.preflight_every.duration();
+        let checked = match settings.preflight {
+            true => checker.run_round(&engine, snapshot).await,
+            false => Ok(Default::default()),
+        };
+        match checked {
+            Ok((found, busy)) => {
+                interval = interval.max((busy * IDLE_TO_WORK_RATIO).min(MAX_BACKOFF));
+                let found = Some(Arc::new(found));
+                findings
+                    .send_if_modified(|baseline| std::mem::replace(baseline, found) != *baseline);
+            }
+            Err(error) => {
+                tracing::warn!("cannot run preflight checks: {error}");
+                checker.epoch = None;
+            }
+        }
+        let published = async {
+            loop {
+                match events.recv().await {
+                    Ok(EngineEvent::Published(_)) => return,
+                    Err(RecvError::Closed) => std::future::pending().await,
+                    _ => {}
+                }
+            }
+        };
+        let _ = timeout(interval.saturating_sub(MIN_INTERVAL), published).await;
+    }
+}
+
+impl Checker {
+    /// Returns the findings, and the duration of the longest database session.
+    async fn run_round(
+        &mut self,
+        engine: &Engine,
+        snapshot: Snapshot,
+    ) -> Result<(Vec<Finding>, Duration), PreflightError> {
+        let (store, term) = (engine.store(), snapshot.term);
+        if self.epoch.replace(term.epoch) != Some(term.epoch) {
+            let stored = store.preflight_state().await?;
+            self.state =
+                stored.and_then(|stored| serde_json::from_value(stored).ok()).unwrap_or_default();
+        }
+        let (before, fleet) = (self.state.clone(), Fleet::read(engine).await?);
+        let (mut checker, own) = (std::mem::take(self), engine.clone());
+        // Sessions cannot move between threads.
+        let work = move || {
+            (Handle::current().block_on(checker.check_all(&own, &snapshot, &fleet)), checker)
+        };
+        let found;
+        (found, *self) = spawn_blocking(work).await?;
+        if self.state != before {
+            let body = serde_json::to_value(&self.state).expect("it has only text keys");
+            store.save_preflight_state(term, &body).await?;
+        }
+        Ok(found)
+    }
+
+    async fn check_all(
+        &mut self,
+        engine: &Engine,
+        snapshot: &Snapshot,
+        fleet: &Fleet,
+    ) -> (Vec<Finding>, Duration) {
+        let (project, base) = (&snapshot.project, &engine.settings().project_folder);
+        let (upcoming_tasks, mut found) = (upcoming_tasks(snapshot, fleet), Findings::default());
+        machine::check(&upcoming_tasks, project, base, &mut found);
+        self.state.sync_project(project, now());
+        let mut users = HashMap::<&str, Vec<_>>::new();
+        for task in &upcoming_tasks {
+            task.uses
+                .connections
+                .iter()
+                .for_each(|used| users.entry(&used.name).or_default().push((task, used)));
+        }
+        let mut earlier = std::mem::take(&mut self.results);
+        let results = self.state.connections.iter_mut().filter_map(|(name, baseline)| {
+            let (users, earlier) = (users.remove(name.as_str())?, earlier.remove(name));
+            let connection_check = ConnectionCheck { name, project, base, users };
+            Some(async move { (name.clone(), connection_check.run(baseline, earlier).await) })
+        });
+        self.results = futures_util::stream::iter(results)
+            .buffer_unordered(MAX_CONCURRENT_SESSIONS)
+            .collect()
+            .await;
+        let visited = self.results.values().flat_map(|result| result.found.0.clone());
+        let mut findings: Vec<Finding> =
+            found.0.into_iter().chain(visited).collect::<BTreeMap<_, _>>().into_values().collect();
+        let mut masker = engine.settings().masker.clone();
+        project.connections.values().for_each(|connection| masker.add_connection(connection, base));
+        findings.iter_mut().for_each(|finding| finding.evidence = masker.mask(&finding.evidence));
+        self.state.set_first_seen(&mut findings, now());
+        (findings, self.results.values().map(|result| result.busy).max().unwrap_or_default())
+    }
+}
+
+impl Findings {
+    fn add(
+        &mut self,
+        task: &UpcomingTask<'_>,
+        root: &str,
+        (cause, probability): (Cause, f64),
+        evidence: String,
+    ) {
+        let key = (root.to_owned(), cause, evidence.clone());
+        let (root, tasks, since) = (root.to_owned(), Vec::new(), Moment::default());
+        let finding = self.0.entry(key).or_insert(Finding {
+            root,
+            cause,
+            evidence,
+            probability,
+            tasks,
+            since,
+        });
+        let name = (task.workflow.to_owned(), task.task.to_owned());
+        if finding.tasks.last() != Some(&name) {
+            finding.tasks.push(name);
+        }
+    }
+}
+
+fn upcoming_tasks<'a>(snapshot: &'a Snapshot, fleet: &Fleet) -> Vec<UpcomingTask<'a>> {
+    let (graph, mut found) = (&snapshot.graph, BTreeMap::new());
+    for instance in graph.plan().instances() {
+        let is_test = snapshot.runs[graph.plan().run_of(instance).index()]
+            .is_some_and(|stored| stored.origin == Origin::Test);
+        let (run, task) = (graph.run_of(instance), graph.task(instance));
+        let is_waiting = matches!(snapshot.dispatcher.progress(instance), Progress::Waiting { .. });
+        if is_waiting && !is_test && !run.settings.paused {
+            found.insert((run.workflow.name.as_str(), task.name.as_str()), task);
+        }
+    }
+    let tasks = found.into_iter().filter_map(|((workflow, task), defined)| {
+        let uses = &snapshot.project.task(workflow, task)?.uses;
+        let (has_upstream, is_local) =
+            (!defined.needs.is_empty(), fleet.runs_only_here(&defined.queue));
+        Some(UpcomingTask { workflow, task, uses, has_upstream, is_local })
+    });
+    tasks.collect()
+}

@@ -1,0 +1,181 @@
+//! Tables and columns that are gone or retyped. They are compared with how they were first seen,
+//! and the server is asked to prepare each statement, which also finds what was never there.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use landfall_engine::now;
+use landfall_predictor::risk::Cause;
+use landfall_spec::{
+    Access, ConnectionUse, DatabaseInspector, MissingObject, SessionLost, TableUse,
+};
+
+use super::Findings;
+use super::database::ConnectionCheck;
+use super::state::{BASELINE_RETENTION, ConnectionBaseline, Table};
+
+const CERTAIN_FAILURE: f64 = 0.95;
+/// The task takes whatever columns there are, or what runs before it may add the column.
+const LIKELY_FAILURE: f64 = 0.7;
+const TYPE_CHANGE_RISK: f64 = 0.5;
+const SIZE_CHANGE_RISK: f64 = 0.1;
+
+type Columns = BTreeMap<String, String>;
+
+pub(super) async fn check(
+    connection_check: &ConnectionCheck<'_>,
+    session: &mut DatabaseInspector,
+    baseline: &mut ConnectionBaseline,
+    found: &mut Findings,
+) -> Result<(), SessionLost> {
+    let [created, shaped] =
+        [Access::Creates, Access::Alters].map(|access| defined(connection_check, access));
+    let is_created = |table: &String| created.contains(&last_part(table));
+    let is_stable = |table: &str| !shaped.contains(&last_part(table));
+    let (mut tables, mut lacks) = (HashMap::new(), HashMap::new());
+    let (name, root) = (connection_check.name, connection_check.root());
+    for &(task, used) in
+        connection_check.users.iter().filter(|(task, _)| connection_check.concerns(task))
+    {
+        let (mut lack, mut prepared) = (None, HashSet::new());
+        for statement in used
+            .statements
+            .iter()
+            .filter(|statement| statement.tables.iter().all(|table| is_stable(table)))
+        {
+            if !lacks.contains_key(&statement.sql) {
+                lacks.insert(&statement.sql, session.find_missing(&statement.sql).await?);
+            }
+            match &lacks[&statement.sql] {
+                Some(MissingObject::Table(_)) if statement.tables.iter().any(is_created) => {}
+                Some(own) => lack = lack.or(Some(own.clone())),
+                None => prepared.extend(&statement.tables),
+            }
+        }
+        let mut changes = Vec::new();
+        for table in used.tables.iter().filter(|table| is_stable(&table.name)) {
+            if !tables.contains_key(&table.name) {
+                tables.insert(&table.name, session.columns(&table.name).await?);
+            }
+            let (current, is_prepared) =
+                (&tables[&table.name], lack.is_none() && prepared.contains(&table.name));
+            match baseline.tables.get(&table.name) {
+                _ if current.is_empty() && is_created(&table.name) => {}
+                Some(was) => {
+                    changes.extend(differences(table, used, &was.columns, current, is_prepared))
+                }
+                None if current.is_empty() && table.is_certain && !task.has_upstream => {
+                    changes.push((CERTAIN_FAILURE, format!("there is no table `{}`", table.name)));
+                }
+                None => {}
+            }
+        }
+        if changes.iter().all(|&(probability, _)| probability < CERTAIN_FAILURE) {
+            changes.extend(match lack {
+                Some(MissingObject::Column(words)) if task.has_upstream => {
+                    Some((LIKELY_FAILURE, words))
+                }
+                Some(MissingObject::Table(_)) if task.has_upstream => None,
+                Some(MissingObject::Column(words) | MissingObject::Table(words)) => {
+                    Some((CERTAIN_FAILURE, words))
+                }
+                None => None,
+            });
+        }
+        for (probability, words) in changes {
+            found.add(
+                task,
+                &root,
+                (Cause::SchemaChanged, probability),
+                format!("on `{name}`: {words}"),
+            );
+        }
+    }
+    tables.into_iter().for_each(|(name, current)| update_baseline(baseline, name, current));
+    Ok(())
+}
+
+/// `is_prepared` means that the server prepared the task's statements on the current table.
+fn differences(
+    table: &TableUse,
+    used: &ConnectionUse,
+    was: &Columns,
+    current: &Columns,
+    is_prepared: bool,
+) -> Vec<(f64, String)> {
+    let name = &table.name;
+    if current.is_empty() {
+        return Vec::from_iter(
+            (!is_prepared).then(|| (CERTAIN_FAILURE, format!("the table `{name}` is gone"))),
+        );
+    }
+    let changes = was.iter().filter_map(|(column, old)| {
+        let is_named = used.words.contains(column);
+        match current.get(column) {
+            None if is_named && !is_prepared => {
+                Some((CERTAIN_FAILURE, format!("the column `{column}` of `{name}` is gone")))
+            }
+            None if table.is_whole => Some((
+                LIKELY_FAILURE,
+                format!("`{name}`, which is used whole, has lost the column `{column}`"),
+            )),
+            Some(new) if new != old && (is_named || table.is_whole) => Some((
+                if kind(old) == kind(new) { SIZE_CHANGE_RISK } else { TYPE_CHANGE_RISK },
+                format!("the column `{column}` of `{name}` was {old}, and is now {new}"),
+            )),
+            _ => None,
+        }
+    });
+    changes.collect()
+}
+
+/// Adds new columns to the baseline at once, and other changes after the retention period.
+fn update_baseline(baseline: &mut ConnectionBaseline, name: &str, current: Columns) {
+    let Table { mut columns, differs_since } = baseline.tables.remove(name).unwrap_or_default();
+    let differs = columns.iter().any(|(column, was)| current.get(column) != Some(was));
+    let differs_since = differs
+        .then(|| differs_since.unwrap_or(now()))
+        .filter(|&since| now() - since < BASELINE_RETENTION);
+    if differs_since.is_none() {
+        columns.clear();
+    }
+    for (column, kind) in current {
+        columns.entry(column).or_insert(kind);
+    }
+    if !columns.is_empty() {
+        baseline.tables.insert(name.to_owned(), Table { columns, differs_since });
+    }
+}
+
+/// The tables to which any of the project's tasks has this access. Two connections may lead
+/// to one database, so it does not matter through which.
+fn defined(connection_check: &ConnectionCheck<'_>, access: Access) -> HashSet<String> {
+    let tasks =
+        connection_check.project.details.values().flat_map(|workflow| workflow.tasks.values());
+    let url = |name: &str| {
+        connection_check
+            .project
+            .connections
+            .get(name)
+            .map(|connection| connection.url.rsplit('@').next())
+    };
+    let same_database = tasks
+        .flat_map(|task| &task.uses.connections)
+        .filter(|used| url(&used.name) == url(connection_check.name));
+    let tables = same_database.flat_map(|used| &used.tables).filter(|table| table.access == access);
+    tables.map(|table| last_part(&table.name)).collect()
+}
+
+fn last_part(table: &str) -> String {
+    table.rsplit('.').next().unwrap_or(table).to_lowercase()
+}
+
+/// Types of one kind can mostly stand in for each other.
+fn kind(name: &str) -> Option<usize> {
+    let kinds = [
+        "date time",
+        "int numeric decimal real double float",
+        "char text clob",
+        "blob binary bytea",
+    ];
+    kinds.iter().position(|words| words.split(' ').any(|word| name.contains(word)))
+}

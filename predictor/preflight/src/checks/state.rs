@@ -1,0 +1,84 @@
+//! The baseline of each connection, and when each finding was first made. It is stored, so that
+//! changes made while the service was down are detected too.
+
+use std::collections::{BTreeMap, HashSet};
+
+use landfall_model::time::{Millis, Moment};
+use landfall_predictor::risk::Cause;
+use landfall_project::Project;
+use serde::{Deserialize, Serialize};
+
+use super::Finding;
+
+/// A baseline is kept for this long after a change, so that even a monthly task runs once.
+pub const BASELINE_RETENTION: Millis = Millis::days(35);
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct PreflightState {
+    pub connections: BTreeMap<String, ConnectionBaseline>,
+    /// When each finding was first made.
+    since: BTreeMap<String, Moment>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ConnectionBaseline {
+    /// Its URL and where its password is kept. Never the password.
+    settings: String,
+    pub changed_at: Option<Moment>,
+    /// This node, or an earlier leader, has logged in with these settings.
+    pub was_reached: bool,
+    pub tables: BTreeMap<String, Table>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Table {
+    /// Types by name.
+    pub columns: BTreeMap<String, String>,
+    /// Since when it has lacked one of those, or had it as another type.
+    pub differs_since: Option<Moment>,
+}
+
+impl PreflightState {
+    /// Notes the connections that have changed, and forgets what the project no longer has.
+    pub fn sync_project(&mut self, project: &Project, now: Moment) {
+        self.connections.retain(|name, _| project.connections.contains_key(name));
+        let tasks = project.details.values().flat_map(|workflow| workflow.tasks.values());
+        let used = tasks.flat_map(|task| &task.uses.connections);
+        let tables: HashSet<_> = used
+            .flat_map(|connection| {
+                connection.tables.iter().map(|table| (&connection.name, &table.name))
+            })
+            .collect();
+        for (name, connection) in &project.connections {
+            let settings = format!("{} {:?}", connection.url, connection.password);
+            let first = || ConnectionBaseline {
+                settings: settings.clone(),
+                ..ConnectionBaseline::default()
+            };
+            let baseline = self.connections.entry(name.clone()).or_insert_with(first);
+            if baseline.settings != settings {
+                (baseline.settings, baseline.changed_at, baseline.was_reached) =
+                    (settings, Some(now), false);
+            }
+            baseline.changed_at.take_if(|at| now - *at > BASELINE_RETENTION);
+            baseline.tables.retain(|table, _| tables.contains(&(name, table)));
+        }
+    }
+
+    /// Gives each finding the time at which it was first made.
+    pub fn set_first_seen(&mut self, findings: &mut [Finding], now: Moment) {
+        let earlier = std::mem::take(&mut self.since);
+        for finding in findings {
+            let key = format!("{}: {}", finding.root, finding.evidence);
+            let connection = finding
+                .root
+                .strip_prefix("connection:")
+                .and_then(|name| self.connections.get(name));
+            let changed_at = connection
+                .and_then(|baseline| baseline.changed_at)
+                .filter(|_| finding.cause == Cause::SettingsChanged);
+            finding.since = changed_at.or(earlier.get(&key).copied()).unwrap_or(now);
+            self.since.insert(key, finding.since);
+        }
+    }
+}

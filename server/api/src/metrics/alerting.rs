@@ -1,0 +1,88 @@
+//! The alerts that fire, the outbox, and how deliveries end.
+
+use landfall_alerting::channels::Channel;
+use landfall_alerting::{Severity, label};
+use landfall_engine::now;
+use landfall_model::time::{Millis, Moment};
+use landfall_store::{DeliveryStatus, Store};
+use prometheus::{Histogram, IntCounterVec, Registry, histogram_opts, opts};
+use tokio::sync::Mutex;
+
+use super::counters::register_metric;
+use super::metric_set::MetricSet;
+use crate::Api;
+use crate::error::Result;
+
+/// A delivery's end is committed within this long of the time that it bears.
+const COMMIT_LAG: Millis = Millis::seconds(5);
+
+/// Counted from the store at each scrape, while this node leads.
+pub struct Deliveries {
+    ended: IntCounterVec,
+    delays: Histogram,
+    counted_until: Mutex<Moment>,
+}
+
+impl Deliveries {
+    pub fn register(registry: &Registry) -> prometheus::Result<Self> {
+        let ended =
+            opts!("landfall_alert_deliveries_total", "Messages that were sent, or given up.");
+        let ended = register_metric(registry, IntCounterVec::new(ended, &["channel", "status"]))?;
+        for channel in Channel::KEYS {
+            for status in [DeliveryStatus::Sent, DeliveryStatus::Failed] {
+                ended.with_label_values(&[channel, status.word()]);
+            }
+        }
+        let delays = histogram_opts!(
+            "landfall_alert_delivery_delay_seconds",
+            "Time that a message spent in the outbox before it was sent.",
+            vec![0.1, 0.5, 2.0, 10.0, 60.0, 300.0, 1800.0]
+        );
+        let delays = register_metric(registry, Histogram::with_opts(delays))?;
+        Ok(Self { ended, delays, counted_until: Mutex::new(now()) })
+    }
+
+    /// Another node counts what ends while this one does not lead.
+    pub async fn pause(&self) {
+        *self.counted_until.lock().await = now();
+    }
+
+    async fn count(&self, store: &Store) -> Result<()> {
+        let mut from = self.counted_until.lock().await;
+        let until = (now() - COMMIT_LAG).max(*from);
+        for (channel, status, made_at, ended_at) in store.ended_deliveries(*from, until).await? {
+            self.ended.with_label_values(&[&channel, status.word()]).inc();
+            if status == DeliveryStatus::Sent {
+                self.delays.observe((ended_at - made_at).as_seconds());
+            }
+        }
+        *from = until;
+        Ok(())
+    }
+}
+
+pub async fn write(metrics: &mut MetricSet, api: &Api) -> Result<()> {
+    api.metrics().deliveries.count(api.store()).await?;
+    let (firing, backlog) =
+        (api.store().labels_of_firing().await?, api.store().outbox_backlog().await?);
+    let alerts = metrics.gauge("alerts_firing", "Alerts that fire, by kind.", ["kind", "severity"]);
+    alerts.add(["SlaMissed", Severity::Critical.as_str()], 0.0);
+    for labels in &firing {
+        alerts.add(
+            [label::NAME, label::SEVERITY].map(|key| labels.get(key).map_or("", String::as_str)),
+            1.0,
+        );
+    }
+    let waiting =
+        metrics.gauge("alert_outbox_messages", "Messages that have yet to be sent.", ["channel"]);
+    Channel::KEYS.iter().for_each(|channel| waiting.add([channel], 0.0));
+    backlog.iter().for_each(|(channel, count, _)| waiting.add([channel], *count as f64));
+    let oldest =
+        backlog.iter().map(|&(.., made_at)| (now() - made_at).as_seconds()).fold(0.0, f64::max);
+    metrics.single(
+        "alert_outbox_oldest_age_seconds",
+        "The age of the oldest of those, or 0.",
+        oldest,
+    );
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! What the latest forecast says: of each SLA's next deadline, of risks, and of the load to come.
+
+use std::collections::{BTreeMap, HashSet};
+
+use landfall_live::LiveForecast;
+use landfall_predictor::explain::Limit;
+use landfall_predictor::risk::Cause;
+use landfall_predictor::row::Row;
+
+use super::metric_set::{MetricSet, owner, seconds};
+
+pub fn write(metrics: &mut MetricSet, live: &LiveForecast) {
+    let help = "When the latest forecast was made.";
+    metrics.single("forecast_timestamp_seconds", help, seconds(live.snapshot.at));
+    metrics.single("forecast_duration_seconds", "How long it took.", live.took.as_secs_f64());
+    let instances = live.snapshot.graph.plan().instance_count();
+    metrics.single("forecast_instances", "The instances that it simulated.", instances as f64);
+    slas(metrics, live);
+
+    let risks = metrics.gauge(
+        "tasks_at_risk",
+        "Tasks that are likely to fail or never run, by cause.",
+        ["cause"],
+    );
+    risks.add([Cause::Record.label()], 0.0);
+    let affected = live
+        .risks
+        .iter()
+        .flat_map(|risk| risk.tasks.iter().map(|task| (risk.cause, &task.workflow, &task.task)));
+    affected
+        .collect::<HashSet<_>>()
+        .into_iter()
+        .for_each(|(cause, ..)| risks.add([cause.label()], 1.0));
+
+    for kind in ["pool", "queue"] {
+        let help = "The most slots that are expected to be in use or waited for, within a day.";
+        let peak = metrics.gauge(&format!("{kind}_forecast_peak_slots"), help, [kind]);
+        for series in &live.load.series {
+            if let ("pool", Limit::Pool(name)) | ("queue", Limit::Queue(name)) =
+                (kind, &series.limit)
+            {
+                let wanted =
+                    series.busy.iter().zip(&series.waiting).map(|(busy, waiting)| busy + waiting);
+                peak.add([name], wanted.fold(0.0, f32::max).into());
+            }
+        }
+    }
+}
+
+/// Reports each task's next deadline or, if none is ahead, its latest.
+fn slas(metrics: &mut MetricSet, live: &LiveForecast) {
+    let (forecast, mut next) = (&live.forecast, BTreeMap::<_, &Row>::new());
+    let distance = |row: &Row| {
+        row.deadline.map(|deadline| (deadline < row.as_of, (deadline - row.as_of).0.abs()))
+    };
+    for row in
+        forecast.rows.iter().chain(&forecast.failed_slas).filter(|row| row.deadline.is_some())
+    {
+        let known = next.entry((&row.workflow, &row.task)).or_insert(row);
+        if distance(row) < distance(known) {
+            *known = row;
+        }
+    }
+    let gauges = [
+        ("on_time_probability", "The chance that an SLA meets its next deadline."),
+        ("deadline_timestamp_seconds", "That deadline."),
+        ("expected_timestamp_seconds", "The median of its landing, if it can land."),
+        ("importance", "From 1 to 5."),
+    ];
+    let gauges = gauges.map(|(name, help)| {
+        metrics.gauge(&format!("sla_{name}"), help, ["workflow", "task", "owner"])
+    });
+    for row in next.into_values() {
+        let expected = row.end.map(|[_, median, _]| seconds(median));
+        let values = [
+            row.on_time_probability,
+            row.deadline.map(seconds),
+            expected,
+            row.importance.map(f64::from),
+        ];
+        for (gauge, value) in gauges.iter().zip(values) {
+            value
+                .into_iter()
+                .for_each(|value| gauge.add([&row.workflow, &row.task, owner(&row.owner)], value));
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Silences. Any node takes them.
+
+use axum::Extension;
+use axum::extract::State;
+use axum::http::StatusCode;
+use landfall_alerting::{Labels, Matcher, label};
+use landfall_engine::now;
+use landfall_model::time::{Millis, Moment};
+use landfall_store::{SilenceKey, SilenceRecord};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::alerts::check_comment;
+use crate::access::{Caller, RequiredRole, Role};
+use crate::api::ReplyFormatter;
+use crate::audit::Detail;
+use crate::error::{ApiError, Result};
+use crate::extract::{Json, Path, Query, duration, moment};
+use crate::paging::Paging;
+use crate::route::Route;
+use crate::{Api, Page};
+
+const MAX_MATCHERS: usize = 20;
+/// The limit on silences that have not ended. The leader checks each against every alert.
+const MAX_SILENCES: u32 = 1000;
+const MAX_DURATION: Millis = Millis::days(366);
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::new(RequiredRole::Viewer, routes!(list_silences)),
+        Route::new(RequiredRole::Operator, routes!(create_silence)),
+        Route::new(RequiredRole::Operator, routes!(end_silence)),
+    ]
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Silence {
+    pub id: i64,
+    /// `pending`, `active` or `ended`.
+    pub state: String,
+    pub matchers: Vec<String>,
+    #[schema(format = DateTime)]
+    pub starts_at: String,
+    #[schema(format = DateTime)]
+    pub ends_at: String,
+    pub created_by: String,
+    pub comment: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewSilence {
+    /// Conditions that an alert must all meet, such as `workflow=orders` or `task=~load.*`.
+    pub matchers: Vec<String>,
+    /// Such as `2h`.
+    pub duration: String,
+    /// Now by default.
+    #[schema(format = DateTime)]
+    pub starts_at: Option<String>,
+    #[serde(default)]
+    pub comment: String,
+}
+
+#[derive(Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct SilenceQuery {
+    /// Also list those that have ended.
+    pub all: Option<bool>,
+}
+
+impl Silence {
+    fn of(silence: SilenceRecord, view: &ReplyFormatter) -> Self {
+        let state = match now() {
+            now if silence.ends_at <= now => "ended",
+            now if silence.starts_at <= now => "active",
+            _ => "pending",
+        };
+        Self {
+            id: silence.id.0,
+            state: state.to_owned(),
+            matchers: silence.matchers,
+            starts_at: view.time(silence.starts_at),
+            ends_at: view.time(silence.ends_at),
+            created_by: silence.made_by,
+            comment: view.text(&silence.comment),
+        }
+    }
+}
+
+/// List silences
+#[utoipa::path(get, path = "/api/v1/silences", tag = "alerts", params(SilenceQuery, Paging),
+    responses((status = OK, description = "Newest first", body = Page<Silence>)))]
+async fn list_silences(
+    State(api): State<Api>,
+    Query(SilenceQuery { all }): Query<SilenceQuery>,
+    paging: Paging,
+) -> Result<Json<Page<Silence>>> {
+    let (after, view) = (if all == Some(true) { Moment(i64::MIN) } else { now() }, api.view());
+    let before = paging.after()?.map(SilenceKey);
+    let silences = api.store().silences(after, before, paging.fetch_limit()).await?;
+    Ok(Json(paging.page(silences, |silence| silence.id).map(|silence| Silence::of(silence, &view))))
+}
+
+/// Silence alerts
+///
+/// An operator for one owner must include the matcher `owner=NAME`.
+#[utoipa::path(post, path = "/api/v1/silences", tag = "alerts", request_body = NewSilence,
+    responses((status = CREATED, description = "The silence", body = Silence)))]
+async fn create_silence(
+    State(api): State<Api>,
+    caller: Caller,
+    Json(new): Json<NewSilence>,
+) -> Result<(StatusCode, Extension<Detail>, Json<Silence>)> {
+    let matchers = permitted(&caller, &new.matchers)?;
+    if matchers.iter().all(|matcher| matcher.matches(&Labels::new())) {
+        return Err(ApiError::invalid(
+            "matchers: one must require a label; to silence everything, write `alertname=~.+`",
+        ));
+    }
+    check_comment(&new.comment)?;
+    let length = duration("duration", &new.duration)?;
+    let starts_at = new.starts_at.map_or(Ok(now()), |text| moment("starts_at", &text))?;
+    if length > MAX_DURATION || starts_at + length < now() {
+        return Err(ApiError::invalid(
+            "duration: it must end in the future, and be at most a year",
+        ));
+    }
+    if api.store().silences(now(), None, MAX_SILENCES).await?.len() >= MAX_SILENCES as usize {
+        return Err(ApiError::conflict("there are 1,000 silences already; end some"));
+    }
+    let silence = SilenceRecord {
+        id: SilenceKey::default(),
+        matchers: matchers.iter().map(Matcher::to_string).collect(),
+        starts_at,
+        ends_at: starts_at + length,
+        made_by: caller.name,
+        comment: new.comment,
+    };
+    let silence = api.store().add_silence(silence).await?;
+    let detail = Detail(format!("silence {}", silence.id));
+    Ok((StatusCode::CREATED, Extension(detail), Json(Silence::of(silence, &api.view()))))
+}
+
+/// End a silence now
+#[utoipa::path(delete, path = "/api/v1/silences/{id}", tag = "alerts", params(("id" = i64, Path)),
+    responses((status = OK, description = "The silence", body = Silence)))]
+async fn end_silence(
+    State(api): State<Api>,
+    caller: Caller,
+    Path(id): Path<i64>,
+) -> Result<Json<Silence>> {
+    let (found, now) = (api.store().silence(SilenceKey(id)).await?, now());
+    let mut silence = found.ok_or(ApiError::not_found(format!("there is no silence {id}")))?;
+    permitted(&caller, &silence.matchers)?;
+    api.store().end_silence(silence.id, now).await?;
+    silence.ends_at = silence.ends_at.min(now);
+    Ok(Json(Silence::of(silence, &api.view())))
+}
+
+/// Returns the matchers, if they are valid and match only alerts that the caller may silence.
+fn permitted(caller: &Caller, texts: &[String]) -> Result<Vec<Matcher>> {
+    if texts.len() > MAX_MATCHERS {
+        return Err(ApiError::invalid("matchers: there are at most 20"));
+    }
+    let matchers = texts.iter().map(|text| {
+        // Validate the stored form too, since the leader must be able to parse it.
+        let parsed = text.parse().and_then(|matcher: Matcher| matcher.to_string().parse());
+        parsed.map_err(|error| ApiError::invalid(format!("matchers: {error}")))
+    });
+    let matchers: Vec<Matcher> = matchers.collect::<Result<_>>()?;
+    let owner = matchers.iter().find_map(|matcher| matcher.required(label::OWNER));
+    let purpose = if owner.is_some() { "this silence" } else { "a silence without `owner=NAME`" };
+    caller.roles.require(&Role::Operator(owner.map(str::to_owned)), purpose)?;
+    Ok(matchers)
+}

@@ -1,0 +1,370 @@
+//! Why an instance is late or will not run. Every alert that names a cause takes it from here, so
+//! all that follow from one cause carry the same `root_cause`.
+
+use landfall_alerting::{Alert, annotation, label};
+use landfall_engine::Why;
+use landfall_model::time::Moment;
+use landfall_predictor::explain::Limit;
+use landfall_predictor::what_if::Change;
+use landfall_scheduler::dispatch::{Ending, Progress};
+use landfall_scheduler::instance_graph::ANY_QUEUE;
+use landfall_scheduler::plan::{InstanceId, Obstacle, QueueId};
+use landfall_store::{AttemptStatus, FailedInstance, InstanceState};
+
+use super::contention;
+use super::context::RuleContext;
+use super::words::{AlertExt as _, Text};
+use crate::logs::in_chinese;
+
+/// A remedy gets a warning if it adds this many importance-weighted misses elsewhere.
+const HARM_THRESHOLD: f64 = 0.25;
+
+pub struct Cause {
+    /// `workflow/task`, `workflow:NAME`, `pool:NAME` or `queue:NAME`.
+    pub root: String,
+    pub text: Text,
+    pub remedy: Option<Text>,
+    /// Its root is running as it should, and only began too late.
+    is_only_late: bool,
+}
+
+impl Cause {
+    fn new(root: impl Into<String>, text: Text) -> Self {
+        Self { root: root.into(), text, remedy: None, is_only_late: false }
+    }
+
+    fn with_remedy(self, remedy: Text) -> Self {
+        Self { remedy: Some(remedy), ..self }
+    }
+
+    /// Keeps the root of an earlier alert, once that has ended and left only its delay behind.
+    pub fn keep_earlier_root(mut self, earlier: Option<&Alert>) -> Self {
+        let root = earlier.and_then(|alert| alert.label(label::ROOT_CAUSE));
+        if let Some(root) = root.filter(|&root| self.is_only_late && root != self.root) {
+            self.text = text!("It was held up by {root}. ", "此前被 {root} 延误。").and(self.text);
+            self.root = root.to_owned();
+        }
+        self
+    }
+
+    pub fn annotate(self, alert: Alert) -> Alert {
+        (alert.with_label(label::ROOT_CAUSE, self.root))
+            .with_text(annotation::CAUSE, self.text)
+            .with_text(annotation::REMEDY, self.remedy.unwrap_or_default())
+    }
+}
+
+/// Why an instance may not land, or has not landed, by its deadline.
+pub fn of_lateness(context: &RuleContext<'_>, instance: InstanceId, deadline: Moment) -> Cause {
+    let prediction = context.predictions.of(instance);
+    if let Some(blocker) = prediction.blocked_by {
+        return of_progress(context, blocker);
+    }
+    let cause = of_preflight_finding(context, instance)
+        .unwrap_or_else(|| of_delay(context, instance, deadline));
+    match simulated_remedy(context, instance) {
+        Some(remedy) => cause.with_remedy(remedy),
+        None => cause,
+    }
+}
+
+/// What a preflight check has found, if that threatens the instance more than anything else.
+fn of_preflight_finding(context: &RuleContext<'_>, instance: InstanceId) -> Option<Cause> {
+    let (likeliest_failure, probability) = context.predictions.of(instance).likeliest_failure?;
+    let (live_forecast, (workflow, task)) =
+        (context.situation.live_forecast?, context.names(likeliest_failure));
+    let risk = live_forecast.worst_finding(workflow, task)?;
+    let root = live_forecast
+        .root_of(risk)
+        .filter(|_| risk.probability >= context.settings.failure_probability)?;
+    let (name, percent, evidence) =
+        (name(context, likeliest_failure), (probability * 100.0).round(), &risk.evidence);
+    let text = text!(
+        "{name} is {percent}% likely to fail: {evidence}",
+        "{name} 的失败概率为 {percent}%：{evidence}"
+    );
+    Some(Cause::new(root, text))
+}
+
+fn simulated_remedy(context: &RuleContext<'_>, instance: InstanceId) -> Option<Text> {
+    let ((workflow, task), tick) =
+        (context.names(instance), context.plan.tick(context.plan.run_of(instance)));
+    let remedies = context.situation.live_forecast?.remedies.borrow();
+    let remedy = remedies.get(&(workflow.to_owned(), task.to_owned(), tick))?;
+    let [before, keep_earlier_root] = [remedy.on_time_before, remedy.on_time_after]
+        .map(|probability| (probability * 100.0).round());
+    let english = &remedy.action;
+    let chinese = match remedy.changes.first()? {
+        Change::Pool { name, slots } => format!("将资源池 {name} 扩至 {slots} 个槽位"),
+        Change::Workers { queue, slots } => format!("为队列 {queue} 增加 {slots} 个槽位"),
+        Change::Fixed { target, .. } => format!("立即修复 {}", target.name),
+        Change::Promoted { target } => format!("优先运行 {} 及其上游", target.name),
+        Change::Slower { target, .. } => format!("将 {} 提速一倍", target.name),
+        _ => english.clone(),
+    };
+    let mut text = text!(
+        "Try this: {english}. In simulation, {before}% to {keep_earlier_root}% on time.",
+        "{chinese}。模拟的按时概率从 {before}% 升至 {keep_earlier_root}%。",
+    );
+    if remedy.other_misses >= HARM_THRESHOLD {
+        text = text.and(text!(" Other SLAs would suffer.", "其他 SLA 会受影响。"));
+    }
+    // Making a task faster is no help tonight, where something else can be said.
+    let needs_code_change = matches!(remedy.changes[..], [Change::Slower { .. }]);
+    let is_running =
+        matches!(context.progress(bottleneck(context, instance)), Progress::Running { .. });
+    (!(needs_code_change && is_running)).then_some(text)
+}
+
+fn of_delay(context: &RuleContext<'_>, instance: InstanceId, deadline: Moment) -> Cause {
+    let prediction = context.predictions.of(instance);
+    let latest = prediction.row.and_then(|row| row.end).map(|[.., latest]| latest);
+    let has_time = latest.is_some_and(|end| end + context.settings.sla_margin <= deadline);
+    match prediction.likeliest_failure.filter(|_| has_time) {
+        Some((likeliest_failure, probability)) => {
+            let (name, percent) = (name(context, likeliest_failure), (probability * 100.0).round());
+            let text = text!(
+                "There is time, but a task may fail. The likeliest is {name}, at {percent}%.",
+                "时间充足，但任务可能失败。{name} 的失败概率最高，为 {percent}%。",
+            );
+            Cause::new(name, text)
+        }
+        None => of_slot_contention(context, instance, deadline)
+            .unwrap_or_else(|| of_progress(context, bottleneck(context, instance))),
+    }
+}
+
+/// A wait for slots that is still to come, if without waits the instance would be on time.
+fn of_slot_contention(
+    context: &RuleContext<'_>,
+    instance: InstanceId,
+    deadline: Moment,
+) -> Option<Cause> {
+    let (waiting, limit, wait) = contention::longest_slot_wait(context, instance, deadline)?;
+    let name = name(context, waiting);
+    Some(match limit {
+        Limit::Pool(pool) => {
+            let text = text!(
+                "{name} is expected to wait {wait} for a slot in the pool {pool}.",
+                "{name} 预计将在资源池 {pool} 等待 {wait}。",
+            );
+            Cause::new(format!("pool:{pool}"), text).with_remedy(more_slots(pool, &name))
+        }
+        Limit::Queue(_) => {
+            let text = text!(
+                "{name} is expected to wait {wait} for a worker's slot.",
+                "{name} 预计将等待工作节点槽位 {wait}。",
+            );
+            Cause::new(
+                format!("queue:{}", queue_name(context, context.plan.queue_of(waiting)?)),
+                text,
+            )
+        }
+    })
+}
+
+fn more_slots(pool: &str, name: &str) -> Text {
+    text!(
+        "Give {pool} more slots, or boost {name}.",
+        "请为 {pool} 增加槽位，或提升 {name} 的优先级（boost）。",
+    )
+}
+
+/// Why an instance is blocked, or what became of one that has failed or was cancelled.
+pub fn of_failure<'a>(context: &RuleContext<'a>, mut failed_instance: &'a FailedInstance) -> Cause {
+    let planned =
+        context.locate(failed_instance.run, failed_instance.position, &failed_instance.task);
+    let blocker = planned.and_then(|instance| context.predictions.of(instance).blocked_by);
+    let is_known = |&blocker: &InstanceId| {
+        !matches!(context.progress(blocker), Progress::Ended { ending: Ending::Blocked, .. })
+    };
+    if let Some(blocker) = blocker.filter(is_known) {
+        return of_progress(context, blocker);
+    }
+    // The run has left the plan, so only names remain. They may form a cycle.
+    for _ in 0..context.records.failed_instances.len() {
+        let upstream = failed_instance
+            .upstream
+            .iter()
+            .filter(|_| failed_instance.state == InstanceState::Blocked);
+        let before = upstream.filter_map(|name| match name.split_once('/') {
+            Some((workflow, task)) => context.latest_failure(workflow, task),
+            None => context.failed_instance(failed_instance.run, name),
+        });
+        match { before }.find(|before| !std::ptr::eq(*before, failed_instance)) {
+            Some(before) => failed_instance = before,
+            None => break,
+        }
+    }
+    of_ending(
+        format!("{}/{}", failed_instance.workflow, failed_instance.task),
+        failed_instance.state,
+        Some(failed_instance),
+    )
+}
+
+/// What an instance is doing or waiting for.
+pub fn of_progress(context: &RuleContext<'_>, instance: InstanceId) -> Cause {
+    let name = name(context, instance);
+    match context.progress(instance) {
+        Progress::Ended { ending, .. } => {
+            let state = match ending {
+                Ending::Failed => InstanceState::Failed,
+                Ending::Cancelled => InstanceState::Cancelled,
+                Ending::Blocked => InstanceState::Blocked,
+                Ending::Succeeded | Ending::Skipped => {
+                    return Cause::new(&name, text!("{name} ended late.", "{name} 完成过晚。"));
+                }
+            };
+            let failed_instance = context
+                .run_key(instance)
+                .and_then(|run| context.failed_instance(run, context.names(instance).1));
+            of_ending(name, state, failed_instance)
+        }
+        Progress::Running { since, .. } => {
+            let length = context.now - since;
+            let outlasted = context.predictions.of(instance).usual.filter(|&usual| length > usual);
+            let text = match outlasted {
+                Some(usual) => text!(
+                    "{name} has run for {length}, and usually takes {usual}.",
+                    "{name} 已运行 {length}，通常只需 {usual}。",
+                ),
+                None => text!(
+                    "{name} is running, and began too late for the work that remained.",
+                    "{name} 正在运行，但启动过晚，来不及完成后续工作。",
+                ),
+            };
+            let remedy = text!(
+                "Look at the log of {name}. If it is stuck, kill it and clear it; if not, warn those who wait.",
+                "查看 {name} 的日志：若已卡住，请终止后重跑；否则请通知下游。",
+            );
+            // Every other run takes a little longer than the mean.
+            let is_only_late = outlasted.is_none_or(|usual| length.0 < usual.0 + usual.0 / 2);
+            Cause { is_only_late, ..Cause::new(name, text).with_remedy(remedy) }
+        }
+        Progress::Waiting { .. } => of_wait(context, instance, name),
+    }
+}
+
+/// Returns the instance's queue, if it is full and its pools are not.
+pub fn full_queue(context: &RuleContext<'_>, instance: InstanceId) -> Option<QueueId> {
+    let queue =
+        context.plan.queue_of(instance).filter(|_| full_pool(context, instance).is_none())?;
+    let slots = context.plan.queue(queue).slots;
+    (slots > 0 && context.snapshot.dispatcher.queue_in_use(queue) >= slots).then_some(queue)
+}
+
+/// The slots that all other queues share go by the name `shared`.
+pub fn queue_name<'a>(context: &RuleContext<'a>, queue: QueueId) -> &'a str {
+    Some(&*context.plan.queue(queue).name).filter(|&name| name != ANY_QUEUE).unwrap_or("shared")
+}
+
+fn full_pool<'a>(context: &RuleContext<'a>, instance: InstanceId) -> Option<&'a str> {
+    let mut pools = context.plan.pools_of(instance).iter();
+    let full = pools.find(|&&(pool, slots)| {
+        context.snapshot.dispatcher.pool_in_use(pool) + slots > context.plan.pool(pool).slots
+    });
+    full.map(|&(pool, _)| &*context.plan.pool(pool).name)
+}
+
+fn name(context: &RuleContext<'_>, instance: InstanceId) -> String {
+    let (workflow, task) = context.names(instance);
+    format!("{workflow}/{task}")
+}
+
+fn bottleneck(context: &RuleContext<'_>, instance: InstanceId) -> InstanceId {
+    contention::path(context, instance).last().unwrap_or(instance)
+}
+
+fn of_ending(
+    name: String,
+    state: InstanceState,
+    failed_instance: Option<&FailedInstance>,
+) -> Cause {
+    let diagnosis = failed_instance.and_then(|failure| failure.diagnosis.as_deref());
+    let has_timed_out =
+        failed_instance.is_some_and(|failure| failure.status == Some(AttemptStatus::TimedOut));
+    let text = match (state, diagnosis) {
+        (InstanceState::Cancelled, _) => text!("{name} was cancelled.", "{name} 已被取消。"),
+        (InstanceState::Blocked, _) => {
+            let text = text!("An upstream of {name} has failed.", "{name} 的上游已失败。");
+            return Cause::new(name, text);
+        }
+        _ if has_timed_out => text!("{name} has timed out.", "{name} 已超时。"),
+        (_, Some(english)) => {
+            let chinese = in_chinese(english);
+            text!("{name} has failed: {english}", "{name} 已失败：{chinese}")
+        }
+        (_, None) => text!("{name} has failed.", "{name} 已失败。"),
+    };
+    let remedy = text!(
+        "Once {name} can succeed, clear it. What it blocks then runs by itself.",
+        "修复 {name} 后将其重跑（clear），被阻塞的任务会自动继续。",
+    );
+    Cause::new(name, text).with_remedy(remedy)
+}
+
+fn of_wait(context: &RuleContext<'_>, instance: InstanceId, name: String) -> Cause {
+    let workflow = context.names(instance).0;
+    if context.snapshot.graph.run_of(instance).settings.paused {
+        let text = text!("The workflow {workflow} is paused.", "工作流 {workflow} 已暂停。");
+        let remedy = text!("Resume {workflow}.", "请恢复 {workflow}。");
+        return Cause::new(format!("workflow:{workflow}"), text).with_remedy(remedy);
+    }
+    let has_ticked = context.plan.tick(context.plan.run_of(instance)) <= context.now;
+    if let (true, [Obstacle::MissingRun { workflow, task, ds }, ..]) =
+        (has_ticked, context.plan.obstacles(instance))
+    {
+        let text = text!(
+            "{name} needs {workflow}/{task} for {ds}, which has no run and is not going to tick.",
+            "{name} 依赖 {workflow}/{task}（{ds}），但该运行不存在，也不会被调度。",
+        );
+        let command = landfall_engine::missing_runs_command(workflow, *ds);
+        let remedy = text!("To run it: {command}", "补跑命令：{command}");
+        return Cause::new(format!("{workflow}/{task}"), text).with_remedy(remedy);
+    }
+    let is_held = context.predictions.of(instance).blocked_by == Some(instance);
+    if is_held
+        && context.plan.queue_of(instance).is_some_and(|queue| context.plan.queue(queue).slots == 0)
+    {
+        let queue = &context.snapshot.graph.task(instance).queue;
+        let text = text!(
+            "No worker has slots for the queue {queue}, which {name} needs.",
+            "没有工作节点为队列 {queue} 提供槽位，{name} 无法启动。",
+        );
+        let remedy = text!(
+            "Start a worker with slots for {queue}.",
+            "请启动为 {queue} 提供槽位的工作节点。"
+        );
+        return Cause::new(format!("queue:{queue}"), text).with_remedy(remedy);
+    }
+    // Asking the dispatcher about a full pool or queue would count all that wait there.
+    if !is_held && context.due.binary_search(&instance).is_ok() {
+        if let Some(pool) = full_pool(context, instance) {
+            let text = text!(
+                "{name} waits for a slot in the pool {pool}.",
+                "{name} 正在等待资源池 {pool}。"
+            );
+            return Cause::new(format!("pool:{pool}"), text).with_remedy(more_slots(pool, &name));
+        }
+        if let Some(queue) = full_queue(context, instance).map(|queue| queue_name(context, queue)) {
+            let text = text!("{name} waits for a worker's slot.", "{name} 正在等待工作节点槽位。");
+            return Cause::new(format!("queue:{queue}"), text);
+        }
+    }
+    let text = match context.snapshot.why(instance).unwrap_or(Why::Starting) {
+        Why::Tick { .. } => text!(
+            "The schedule of {workflow} leaves too little time for {name} and what follows.",
+            "{workflow} 的调度时间太晚，不足以完成 {name} 及后续任务。",
+        ),
+        Why::RetryDelay { until } => {
+            let wait = until - context.now;
+            text!(
+                "{name} has failed, and is retried in {wait}.",
+                "{name} 已失败，将在 {wait} 后重试。"
+            )
+        }
+        why => text!("{name} has not started: {why}.", "{name} 尚未启动：{why}。"),
+    };
+    Cause::new(name, text)
+}

@@ -1,0 +1,74 @@
+//! The path that the forecast expects to hold an instance up, and the waits for slots along it.
+
+use std::iter::successors;
+
+use landfall_model::time::{Millis, Moment};
+use landfall_predictor::explain::Limit;
+use landfall_scheduler::dispatch::Progress;
+use landfall_scheduler::plan::InstanceId;
+
+use super::context::RuleContext;
+
+/// Returns the expected critical path, from the instance back through its latest upstream.
+pub fn path(context: &RuleContext<'_>, instance: InstanceId) -> impl Iterator<Item = InstanceId> {
+    successors(Some(instance), |&step| last_upstream(context, step))
+}
+
+/// The longest coming wait on the path, with who waits and for what. It is `None` unless the path
+/// has yet to begin, and would end in time without its waits.
+pub fn longest_slot_wait<'a>(
+    context: &RuleContext<'a>,
+    instance: InstanceId,
+    deadline: Moment,
+) -> Option<(InstanceId, &'a Limit, Millis)> {
+    let first = path(context, instance).last()?;
+    let late = end(context, instance) - deadline;
+    if context.plan.tick(context.plan.run_of(first)) <= context.now || late <= Millis::ZERO {
+        return None;
+    }
+    let waits = path(context, instance).filter_map(|step| {
+        let tick = context.plan.tick(context.plan.run_of(step));
+        let ready = last_upstream(context, step).map_or(tick, |before| end(context, before));
+        Some((
+            context.predictions.of(step).row?.start? - ready,
+            step,
+            busiest_limit(context, step)?,
+        ))
+    });
+    let waits: Vec<_> = waits.collect();
+    let total = Millis(waits.iter().map(|(wait, ..)| wait.0).sum());
+    let (wait, waiting, limit) = waits.into_iter().max().filter(|_| total >= late)?;
+    Some((waiting, limit, wait))
+}
+
+fn last_upstream(context: &RuleContext<'_>, instance: InstanceId) -> Option<InstanceId> {
+    let Progress::Waiting { .. } = context.progress(instance) else { return None };
+    let upstream = context.plan.upstream(instance).iter().copied();
+    let unfinished =
+        upstream.filter(|&parent| !matches!(context.progress(parent), Progress::Ended { .. }));
+    let tick = context.plan.tick(context.plan.run_of(instance));
+    unfinished.max_by_key(|&parent| end(context, parent)).filter(|&last| end(context, last) >= tick)
+}
+
+fn end(context: &RuleContext<'_>, instance: InstanceId) -> Moment {
+    let prediction = context.predictions.of(instance);
+    let forecast = prediction.row.and_then(|row| row.end).filter(|_| !prediction.is_guessed);
+    forecast.map_or(prediction.earliest_end, |[_, median, _]| median)
+}
+
+/// Of an instance's pools and its queue, the one at which most work is forecast to wait, if any is.
+fn busiest_limit<'a>(context: &RuleContext<'a>, instance: InstanceId) -> Option<&'a Limit> {
+    let plan = context.plan;
+    let is_own = |limit: &Limit| match limit {
+        Limit::Pool(name) => {
+            plan.pools_of(instance).iter().any(|usage| plan.pool(usage.0).name == *name)
+        }
+        Limit::Queue(name) => {
+            plan.queue_of(instance).is_some_and(|queue| plan.queue(queue).name == *name)
+        }
+    };
+    let own =
+        context.situation.live_forecast?.load.series.iter().filter(|series| is_own(&series.limit));
+    let waiting = own.map(|series| (series.waiting.iter().sum::<f32>(), &series.limit));
+    Some(waiting.filter(|entry| entry.0 > 0.0).max_by(|one, other| one.0.total_cmp(&other.0))?.1)
+}

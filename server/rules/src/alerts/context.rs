@@ -1,0 +1,197 @@
+//! The input of all alert rules, with the values that they share computed once.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use landfall_alerting::{Alert, Severity, label};
+use landfall_engine::Snapshot;
+use landfall_model::time::{Millis, Moment};
+use landfall_project::Monitoring;
+use landfall_scheduler::dispatch::Progress;
+use landfall_scheduler::plan::{InstanceId, Plan, RunId};
+use landfall_store::{FailedInstance, Origin, RunKey};
+
+use super::predictions::Predictions;
+use super::words::AlertExt as _;
+use super::{Records, RuleEvaluator, RuleInput, similarity_key};
+
+/// Records are read for this much longer than they fire, to tell an expiry from a fix.
+pub const EXPIRY_GRACE: Millis = Millis::hours(1);
+/// From an event to its alert, and from there to the router's next decision.
+const PROCESSING_DELAY: Millis = Millis::seconds(5);
+
+pub struct RuleContext<'a> {
+    pub now: Moment,
+    pub situation: RuleInput<'a>,
+    pub snapshot: &'a Snapshot,
+    pub plan: &'a Plan,
+    pub records: &'a Records,
+    pub settings: &'a Monitoring,
+    pub predictions: Predictions<'a>,
+    /// The instances of runs that raise alerts, which have nothing left to wait for but slots,
+    /// a pause, a limit or an obstacle.
+    pub due: Vec<InstanceId>,
+    evaluator: &'a RuleEvaluator,
+    /// By kind, workflow, task and run.
+    firing: HashMap<[&'a str; 4], &'a Alert>,
+    pending_since: RefCell<HashMap<String, Moment>>,
+    first_raised: RefCell<HashMap<String, Moment>>,
+    runs: HashMap<RunKey, RunId>,
+    failed_instances: HashMap<(RunKey, &'a str), &'a FailedInstance>,
+    latest_failures: HashMap<(&'a str, &'a str), &'a FailedInstance>,
+}
+
+impl<'a> RuleContext<'a> {
+    pub fn new(situation: RuleInput<'a>, evaluator: &'a RuleEvaluator) -> Self {
+        let RuleInput { snapshot, records, live_forecast, .. } = situation;
+        let plan = &**snapshot.graph.plan();
+        let firing = evaluator.firing.values().map(|entry| {
+            let names = [label::NAME, label::WORKFLOW, label::TASK, label::RUN];
+            (names.map(|name| entry.alert.label(name).unwrap_or_default()), &entry.alert)
+        });
+        let failed_instances = records.failed_instances.iter();
+        let mut context = Self {
+            now: snapshot.at,
+            situation,
+            snapshot,
+            plan,
+            records,
+            settings: &snapshot.project.settings.monitoring,
+            predictions: Predictions::new(snapshot, live_forecast),
+            due: Vec::new(),
+            evaluator,
+            firing: firing.collect(),
+            pending_since: RefCell::default(),
+            first_raised: RefCell::default(),
+            runs: plan.runs().filter_map(|run| Some((snapshot.key_of(run)?, run))).collect(),
+            failed_instances: failed_instances
+                .clone()
+                .map(|failure| ((failure.run, &*failure.task), failure))
+                .collect(),
+            latest_failures: failed_instances
+                .map(|failure| ((&*failure.workflow, &*failure.task), failure))
+                .collect(),
+        };
+        context.due = context.watched().filter(|&instance| context.is_due(instance)).collect();
+        context
+    }
+
+    /// Returns the timers that [`Self::has_lasted`] and [`Self::has_been_notified`] need next time.
+    pub fn into_timers(self) -> (HashMap<String, Moment>, HashMap<String, Moment>) {
+        (self.pending_since.into_inner(), self.first_raised.into_inner())
+    }
+
+    /// Returns the instances of all created runs, except test runs.
+    pub fn watched(&self) -> impl Iterator<Item = InstanceId> {
+        let is_watched = |run: &RunId| {
+            self.snapshot.runs[run.index()].is_some_and(|stored| stored.origin != Origin::Test)
+        };
+        self.plan.runs().filter(is_watched).flat_map(|run| self.plan.instances_of(run))
+    }
+
+    fn is_due(&self, instance: InstanceId) -> bool {
+        let Progress::Waiting { not_before, .. } = self.progress(instance) else { return false };
+        let has_ended =
+            |&parent: &InstanceId| matches!(self.progress(parent), Progress::Ended { .. });
+        not_before.is_none_or(|until| until <= self.now)
+            && self.plan.upstream(instance).iter().all(has_ended)
+    }
+
+    pub fn progress(&self, instance: InstanceId) -> Progress {
+        self.snapshot.dispatcher.progress(instance)
+    }
+
+    pub fn is_backfill(&self, instance: InstanceId) -> bool {
+        self.snapshot.graph.run_of(instance).settings.backfill.is_some()
+    }
+
+    /// Its workflow's name and its task's.
+    pub fn names(&self, instance: InstanceId) -> (&'a str, &'a str) {
+        let graph = &self.snapshot.graph;
+        (&graph.run_of(instance).workflow.name, &graph.task(instance).name)
+    }
+
+    pub fn run_key(&self, instance: InstanceId) -> Option<RunKey> {
+        self.snapshot.key_of(self.plan.run_of(instance))
+    }
+
+    /// An alert about an instance, with that as its root cause.
+    pub fn alert(&self, name: &str, severity: Severity, instance: InstanceId) -> Alert {
+        let ((workflow, task), graph) = (self.names(instance), &self.snapshot.graph);
+        let owner = graph.task(instance).owner.as_deref();
+        let alert = Alert::new(name, severity).of_task(workflow, task, owner);
+        self.run_key(instance).into_iter().fold(alert, Alert::in_run)
+    }
+
+    pub fn is_planned(&self, run: RunKey) -> bool {
+        self.runs.contains_key(&run)
+    }
+
+    /// Finds a stored instance in the plan, unless its run has left the plan.
+    pub fn locate(&self, run: RunKey, position: u32, task: &str) -> Option<InstanceId> {
+        let instance = self.plan.instances_of(*self.runs.get(&run)?).nth(position as usize)?;
+        (self.names(instance).1 == task).then_some(instance)
+    }
+
+    pub fn failed_instance(&self, run: RunKey, task: &str) -> Option<&'a FailedInstance> {
+        self.failed_instances.get(&(run, task)).copied()
+    }
+
+    pub fn latest_failure(&self, workflow: &str, task: &str) -> Option<&'a FailedInstance> {
+        self.latest_failures.get(&(workflow, task)).copied()
+    }
+
+    /// Whether the task has succeeded in a later run. A backfill's dates are all wanted.
+    pub fn is_superseded(&self, failed_instance: &FailedInstance) -> bool {
+        let name = (failed_instance.workflow.clone(), failed_instance.task.clone());
+        let later = self.records.later_successes.get(&name);
+        !failed_instance.is_backfill && later.is_some_and(|&tick| tick > failed_instance.tick)
+    }
+
+    /// The alert of this kind, workflow, task and run, as it was last stated.
+    pub fn firing_alert(&self, key: [&str; 4]) -> Option<&'a Alert> {
+        self.firing.get(&key).copied()
+    }
+
+    /// The alerts of one kind, as they were last stated.
+    pub fn firing_alerts(&self, name: &str) -> impl Iterator<Item = &'a Alert> {
+        self.evaluator
+            .firing
+            .values()
+            .map(|entry| &entry.alert)
+            .filter(move |alert| alert.name() == name)
+    }
+
+    /// Whether `alert`'s condition, which holds now, has held for this long without a break.
+    pub fn has_lasted(&self, alert: &Alert, length: Millis) -> bool {
+        let fingerprint = alert.fingerprint();
+        let is_firing = self.evaluator.firing.contains_key(&fingerprint);
+        let since = self.evaluator.pending_since.get(&fingerprint).copied().unwrap_or(self.now);
+        self.pending_since.borrow_mut().insert(fingerprint, since);
+        is_firing || self.now - since >= length
+    }
+
+    /// Returns whether an alert for an event `at` that time has outlasted its routes' waits, so
+    /// that it was sent. The waits begin when it is raised, which an outage can delay.
+    pub fn has_been_notified(&self, alert: &Alert, at: Moment) -> bool {
+        let fingerprint = alert.fingerprint();
+        let firing_since = self.evaluator.firing.get(&fingerprint).map(|firing| firing.since);
+        let earlier = firing_since.or(self.evaluator.first_raised.get(&fingerprint).copied());
+        let raised_at = earlier.unwrap_or_else(|| {
+            let flood = self.evaluator.flooded_until.get(&similarity_key(alert));
+            let was_counted = flood.is_some_and(|&until| at <= until);
+            if was_counted || self.has_expired(at) { at } else { self.now }
+        });
+        self.first_raised.borrow_mut().insert(fingerprint, raised_at);
+        let at = at.max(raised_at);
+        let targets = self.snapshot.project.settings.alerting.targets(alert, self.now);
+        let paces = targets.iter().map(|target| &target.route.grouping);
+        let waits = paces.map(|pace| at + pace.group_wait + pace.group_interval + PROCESSING_DELAY);
+        waits.max().is_none_or(|notified_at| notified_at <= self.now)
+    }
+
+    /// Whether what happened `at` that time is too old to fire.
+    pub fn has_expired(&self, at: Moment) -> bool {
+        at + self.settings.keep_firing <= self.now
+    }
+}

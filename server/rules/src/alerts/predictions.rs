@@ -1,0 +1,162 @@
+//! A prediction for each instance of a snapshot, from the latest forecast (which may be of an
+//! earlier plan) and from what is certain without one.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use landfall_engine::Snapshot;
+use landfall_live::LiveForecast;
+use landfall_model::time::{Millis, Moment};
+use landfall_predictor::row::Row;
+use landfall_scheduler::dispatch::{Ending, Progress};
+use landfall_scheduler::instance_graph::PlannedRun;
+use landfall_scheduler::plan::{InstanceId, Plan};
+use landfall_scheduler::workflow::When;
+
+pub struct Predictions<'a>(Vec<InstancePrediction<'a>>);
+
+#[derive(Clone, Copy, Default)]
+pub struct InstancePrediction<'a> {
+    /// `None` until a forecast has seen it unfinished.
+    pub row: Option<&'a Row>,
+    pub latest_start: Option<Moment>,
+    /// How long it usually takes. `None` if it has never succeeded, or no forecast has seen it.
+    pub usual: Option<Millis>,
+    /// How long it should take with its features.
+    pub expected: Millis,
+    /// The instance that must be fixed before this one can succeed, which may be itself.
+    pub blocked_by: Option<InstanceId>,
+    /// The forecast is unreliable: the instance or its upstream has no history, runs only after a
+    /// failure, or lacks a worker or run that may still appear.
+    pub is_guessed: bool,
+    /// Its end if nothing waits for a slot, all goes fast, and tasks without history take no time.
+    pub earliest_end: Moment,
+    /// The instance most likely to fail, among it and its unfinished upstream, with the
+    /// probability.
+    pub likeliest_failure: Option<(InstanceId, f64)>,
+}
+
+impl<'a> Predictions<'a> {
+    pub fn new(snapshot: &Snapshot, live_forecast: Option<&'a LiveForecast>) -> Self {
+        let plan = snapshot.graph.plan();
+        let mut predictions = Self(vec![InstancePrediction::default(); plan.instance_count()]);
+        if let Some(live_forecast) = live_forecast {
+            predictions.copy_forecast(live_forecast, snapshot);
+        }
+        for &instance in plan.upstream_first() {
+            predictions.0[instance.index()] = predictions.derived(snapshot, instance);
+        }
+        predictions
+    }
+
+    pub fn of(&self, instance: InstanceId) -> &InstancePrediction<'a> {
+        &self.0[instance.index()]
+    }
+
+    fn copy_forecast(&mut self, live_forecast: &'a LiveForecast, snapshot: &Snapshot) {
+        let (forecast, counterparts) =
+            (&live_forecast.forecast, counterparts(&live_forecast.snapshot, snapshot));
+        for (earlier, counterpart) in counterparts.iter().enumerate() {
+            let Some(instance) = counterpart else { continue };
+            let prediction = &mut self.0[instance.index()];
+            (prediction.latest_start, prediction.usual) =
+                (forecast.latest_starts[earlier], live_forecast.usual[earlier]);
+            prediction.expected = live_forecast.expected[earlier];
+        }
+        for (row, (_, subject)) in forecast.rows.iter().zip(&forecast.subjects) {
+            if let Some(instance) = subject.and_then(|earlier| counterparts[earlier.index()]) {
+                self.0[instance.index()].row = Some(row);
+            }
+        }
+    }
+
+    /// Its upstream must have been derived.
+    fn derived(&self, snapshot: &Snapshot, instance: InstanceId) -> InstancePrediction<'a> {
+        let (plan, mut prediction) = (snapshot.graph.plan(), *self.of(instance));
+        let upstream = || plan.upstream(instance).iter().map(|&parent| (parent, self.of(parent)));
+        let row = prediction.row.filter(|_| prediction.usual.is_some());
+        let quick = row.and_then(|row| row.duration).map_or(0.0, |[quick, ..]| quick);
+        let quick = Millis::from_seconds(quick);
+        prediction.is_guessed = prediction.usual.is_none();
+        prediction.likeliest_failure =
+            prediction.row.and_then(|row| Some((instance, row.failure_probability?)));
+        match snapshot.dispatcher.progress(instance) {
+            Progress::Ended { ending, at } => {
+                (prediction.earliest_end, prediction.is_guessed, prediction.likeliest_failure) =
+                    (at, false, None);
+                let inherited = upstream().filter(|_| ending == Ending::Blocked);
+                let cause =
+                    { inherited }.find_map(|(_, parent)| parent.blocked_by).unwrap_or(instance);
+                prediction.blocked_by = ending.is_failure().then_some(cause);
+            }
+            Progress::Running { since, .. } => {
+                prediction.earliest_end = snapshot.at.max(since + quick)
+            }
+            Progress::Waiting { not_before, .. } => {
+                let (when, tick) = (plan.when(instance), plan.tick(plan.run_of(instance)));
+                let mut start = snapshot.at.max(tick).max(not_before.unwrap_or_default());
+                prediction.is_guessed |= when == When::AnyFailed;
+                for (id, before) in upstream().filter(|_| when != When::AnyFailed) {
+                    start = start.max(before.earliest_end);
+                    prediction.is_guessed |= before.is_guessed;
+                    // What runs after any ending is held up only by what never ends.
+                    let never_ends = |cause| {
+                        !matches!(snapshot.dispatcher.progress(cause), Progress::Ended { .. })
+                            && !matches!(snapshot.dispatcher.progress(id), Progress::Ended { .. })
+                    };
+                    let needs_success = when == When::AllSucceeded;
+                    let blocker =
+                        before.blocked_by.filter(|&cause| needs_success || never_ends(cause));
+                    prediction.blocked_by = prediction.blocked_by.or(blocker);
+                    let probability = |candidate: &InstancePrediction<'_>| {
+                        candidate.likeliest_failure.map_or(0.0, |(_, probability)| probability)
+                    };
+                    if needs_success && probability(before) > probability(&prediction) {
+                        prediction.likeliest_failure = before.likeliest_failure;
+                    }
+                }
+                prediction.earliest_end = start + quick;
+                // Before its tick, a worker may yet join, or an upstream be started by hand.
+                let lacks_worker_or_run = lacks_worker_or_run(plan, instance);
+                prediction.is_guessed |= lacks_worker_or_run;
+                let is_held =
+                    is_held(snapshot, instance) || (lacks_worker_or_run && tick <= snapshot.at);
+                prediction.blocked_by = prediction.blocked_by.or(is_held.then_some(instance));
+            }
+        }
+        prediction
+    }
+}
+
+/// Whether it cannot start, whatever its upstream does, until someone changes a setting.
+fn is_held(snapshot: &Snapshot, instance: InstanceId) -> bool {
+    let plan = snapshot.graph.plan();
+    let is_too_large = |&(pool, slots): &(_, u32)| plan.pool(pool).slots < slots;
+    snapshot.graph.run_of(instance).settings.paused
+        || plan.pools_of(instance).iter().any(is_too_large)
+}
+
+fn lacks_worker_or_run(plan: &Plan, instance: InstanceId) -> bool {
+    plan.queue_of(instance).is_some_and(|queue| plan.queue(queue).slots == 0)
+        || !plan.obstacles(instance).is_empty()
+}
+
+/// For each instance of `earlier`, the same instance in `later`.
+fn counterparts(earlier: &Snapshot, later: &Snapshot) -> Vec<Option<InstanceId>> {
+    fn identity(run: &PlannedRun) -> (&str, Moment, u64) {
+        (&run.workflow.name, run.tick.at, if run.manual { run.key } else { 0 })
+    }
+    let (old, new) = (&earlier.graph, &later.graph);
+    if Arc::ptr_eq(old, new) {
+        return old.plan().instances().map(Some).collect();
+    }
+    let runs: HashMap<_, _> = new.plan().runs().map(|run| (identity(new.run(run)), run)).collect();
+    let mut counterparts = vec![None; old.plan().instance_count()];
+    for run in old.plan().runs() {
+        let Some(&same) = runs.get(&identity(old.run(run))) else { continue };
+        for (was, is) in old.plan().instances_of(run).zip(new.plan().instances_of(same)) {
+            counterparts[was.index()] = (old.task(was).name == new.task(is).name).then_some(is);
+        }
+    }
+    counterparts
+}

@@ -1,0 +1,222 @@
+//! `SlaAtRisk`: a deadline that is still ahead will probably be missed.
+
+use std::collections::HashMap;
+
+use landfall_alerting::{Alert, Severity, annotation, label};
+use landfall_model::time::{Millis, Moment};
+use landfall_scheduler::dispatch::{Ending, Progress};
+use landfall_scheduler::plan::{InstanceId, RunId};
+use landfall_store::{Origin, RunKey};
+
+use super::context::RuleContext;
+use super::words::AlertExt as _;
+use super::{RuleEvaluator, RuleInput, cause};
+
+pub const AT_RISK: &str = "SlaAtRisk";
+/// The rise in [`LandingEstimate::risk_score`] that sends the alert again.
+const RENOTIFY_SCORE_INCREASE: u32 = 40;
+/// The risk score from which the alert is critical: more likely late than not.
+const CRITICAL_SCORE: u32 = 50;
+
+/// The state of an SLA before its deadline.
+#[derive(Clone, Debug)]
+pub struct UpcomingSla {
+    pub workflow: String,
+    pub task: String,
+    pub owner: Option<String>,
+    pub run: Option<RunKey>,
+    pub deadline: Moment,
+    /// `None` while it would be a guess.
+    pub on_time_probability: Option<f64>,
+    /// The 10th, 50th and 90th percentile. `None` for a guess, and if it cannot land as things are.
+    pub end: Option<[Moment; 3]>,
+    pub is_at_risk: bool,
+    /// In English, if it is at risk.
+    pub cause: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+pub struct LandingEstimate {
+    pub on_time_probability: f64,
+    pub end: Option<[Moment; 3]>,
+    /// Whether it rests on facts and history.
+    pub is_reliable: bool,
+}
+
+pub fn at_risk(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+    let mut next_ticks = HashMap::new();
+    for (instance, deadline) in sla_deadlines(context) {
+        let (workflow, task) = context.names(instance);
+        let tick = context.plan.tick(context.plan.run_of(instance));
+        // A run that has not been made is watched only if it is its workflow's next.
+        let is_watched = context.run_key(instance).is_some()
+            || (*next_ticks.entry(workflow).or_insert(tick) == tick
+                && tick <= context.now + context.settings.sla_lookahead);
+        if !is_watched {
+            continue;
+        }
+        let recorded = context.snapshot.runs[context.plan.run_of(instance).index()];
+        let run = run_label(recorded.map(|stored| (stored.key, stored.origin)), tick);
+        let earlier = context.firing_alert([AT_RISK, workflow, task, &run]);
+        let alert = |severity| {
+            (context.alert(AT_RISK, severity, instance).with_label(label::RUN, &run))
+                .with_time(annotation::DEADLINE, deadline)
+        };
+        let estimate = match (context.progress(instance), estimate(context, instance, deadline)) {
+            (Progress::Ended { ending: Ending::Succeeded, at }, _) if at <= deadline => {
+                let spare = deadline - at;
+                let outcome =
+                    text!("It landed with {spare} to spare.", "已按时完成，提前 {spare}。");
+                raised.extend(earlier.map(|_| alert(Severity::Warning).ended(outcome)));
+                continue;
+            }
+            (Progress::Ended { ending: Ending::Skipped, .. }, _) => {
+                let outcome = text!("The task was skipped.", "任务已跳过。");
+                raised.extend(earlier.map(|_| alert(Severity::Warning).ended(outcome)));
+                continue;
+            }
+            // It is now a miss.
+            _ if deadline < context.now => continue,
+            (_, Some(estimate)) => estimate,
+            (_, None) => {
+                raised.extend(earlier.cloned());
+                continue;
+            }
+        };
+        if earlier.is_some() && estimate.is_safe(context, deadline) {
+            let outcome = text!("It is expected on time again.", "预计可按时完成。");
+            raised.push(estimate.annotate(alert(Severity::Warning)).ended(outcome));
+        } else if earlier.is_some() || estimate.is_at_risk(context, deadline) {
+            let risk_score =
+                if estimate.is_reliable { estimate.risk_score(tick, deadline) } else { 0 };
+            let notified_level = earlier
+                .map(Alert::level)
+                .filter(|notified_level| risk_score < notified_level + RENOTIFY_SCORE_INCREASE);
+            let level = notified_level.unwrap_or(risk_score);
+            let severity =
+                if level >= CRITICAL_SCORE { Severity::Critical } else { Severity::Warning };
+            let mut alert = estimate.annotate(alert(severity)).with(annotation::LEVEL, level);
+            if context.predictions.of(instance).blocked_by.is_some() {
+                let summary =
+                    text!("It cannot land unless someone acts.", "若无人处理，将无法完成。");
+                alert = alert.summary(summary);
+            }
+            raised.push(
+                cause::of_lateness(context, instance, deadline)
+                    .keep_earlier_root(earlier)
+                    .annotate(alert),
+            );
+        }
+    }
+}
+
+/// The SLAs that have neither landed nor fallen due, judged as alerts judge them.
+pub fn upcoming_slas(situation: RuleInput<'_>) -> Vec<UpcomingSla> {
+    let evaluator = RuleEvaluator::default();
+    let context = &RuleContext::new(situation, &evaluator);
+    let open = sla_deadlines(context).filter(|&(instance, deadline)| {
+        let progress = context.progress(instance);
+        deadline >= context.now
+            && !matches!(progress, Progress::Ended { ending, .. } if !ending.is_failure())
+    });
+    let upcoming_slas = open.map(|(instance, deadline)| {
+        let (workflow, task) = context.names(instance);
+        let estimate =
+            estimate(context, instance, deadline).filter(|estimate| estimate.is_reliable);
+        let is_at_risk = estimate.is_some_and(|estimate| estimate.is_at_risk(context, deadline));
+        UpcomingSla {
+            workflow: workflow.to_owned(),
+            task: task.to_owned(),
+            owner: context.snapshot.graph.task(instance).owner.clone(),
+            run: context.run_key(instance),
+            deadline,
+            on_time_probability: estimate.map(|estimate| estimate.on_time_probability),
+            end: estimate.and_then(|estimate| estimate.end),
+            is_at_risk,
+            cause: is_at_risk.then(|| cause::of_lateness(context, instance, deadline).text.english),
+        }
+    });
+    upcoming_slas.collect()
+}
+
+/// A scheduled run goes by its tick, because it can be at risk before it has an id.
+pub fn run_label(recorded: Option<(RunKey, Origin)>, tick: Moment) -> String {
+    match recorded {
+        Some((key, origin)) if !origin.is_on_schedule() => key.to_string(),
+        _ => tick.timestamp().to_string(),
+    }
+}
+
+/// Returns the deadlines in tick order. Backfills, tests and paused ticks have none.
+pub fn sla_deadlines(context: &RuleContext<'_>) -> impl Iterator<Item = (InstanceId, Moment)> {
+    let has_slas = |run: &RunId| match context.snapshot.runs[run.index()] {
+        Some(recorded) => recorded.origin != Origin::Test,
+        None => !context.snapshot.graph.run(*run).settings.paused,
+    };
+    let mut runs: Vec<RunId> = context.plan.runs().filter(has_slas).collect();
+    runs.sort_by_key(|&run| context.plan.tick(run));
+    let instances = runs.into_iter().flat_map(|run| context.plan.instances_of(run));
+    instances.filter_map(|instance| Some((instance, context.plan.sla_deadline(instance)?.deadline)))
+}
+
+/// `None` while no forecast has seen it, and nothing is certain.
+pub fn estimate(
+    context: &RuleContext<'_>,
+    instance: InstanceId,
+    deadline: Moment,
+) -> Option<LandingEstimate> {
+    let prediction = context.predictions.of(instance);
+    if prediction.blocked_by.is_some() {
+        return Some(LandingEstimate { on_time_probability: 0.0, end: None, is_reliable: true });
+    }
+    let row = prediction.row?;
+    let (on_time_probability, end) = (row.on_time_probability?, row.end);
+    let is_out_of_reach = prediction.earliest_end > deadline;
+    Some(LandingEstimate {
+        on_time_probability,
+        end,
+        is_reliable: !prediction.is_guessed || is_out_of_reach,
+    })
+}
+
+impl LandingEstimate {
+    pub fn is_at_risk(&self, context: &RuleContext<'_>, deadline: Moment) -> bool {
+        let (threshold, margin) = (context.settings.sla_probability, context.settings.sla_margin);
+        self.is_reliable
+            && (self.on_time_probability < threshold || !self.has_margin(margin, deadline))
+    }
+
+    /// Uses a stricter threshold than [`Self::is_at_risk`], so that the alert does not flap.
+    fn is_safe(&self, context: &RuleContext<'_>, deadline: Moment) -> bool {
+        let (threshold, margin) = (context.settings.sla_probability, context.settings.sla_margin);
+        self.on_time_probability >= threshold.midpoint(1.0).min(0.99).max(threshold)
+            && self.has_margin(Millis(margin.0 + margin.0 / 4), deadline)
+    }
+
+    fn has_margin(&self, margin: Millis, deadline: Moment) -> bool {
+        self.end.is_some_and(|[_, median, _]| margin == Millis::ZERO || median + margin <= deadline)
+    }
+
+    /// The chance of a miss in percent, plus the lateness in percent of the time that was allowed.
+    /// Never landing is much worse than any lateness.
+    fn risk_score(&self, tick: Moment, deadline: Moment) -> u32 {
+        let allowed = (deadline - tick).as_seconds().max(1.0);
+        let lateness = self.end.map_or(200 + RENOTIFY_SCORE_INCREASE, |[_, median, _]| {
+            ((median - deadline).as_seconds() / allowed * 100.0).clamp(0.0, 200.0) as u32
+        });
+        ((1.0 - self.on_time_probability) * 100.0).round() as u32 + lateness
+    }
+
+    /// Adds the forecast to the alert, unless it is a guess.
+    fn annotate(&self, mut alert: Alert) -> Alert {
+        if !self.is_reliable {
+            return alert;
+        }
+        let names =
+            [annotation::EXPECTED_EARLIEST, annotation::EXPECTED, annotation::EXPECTED_LATEST];
+        for (name, time) in names.into_iter().zip(self.end.into_iter().flatten()) {
+            alert = alert.with_time(name, Moment(time.0 / 1000 * 1000));
+        }
+        alert.with(annotation::ON_TIME_PROBABILITY, format!("{:.2}", self.on_time_probability))
+    }
+}

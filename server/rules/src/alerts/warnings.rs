@@ -1,0 +1,149 @@
+//! Early warnings: `TaskLikelyToFail` and `TaskSuspiciouslyFast`.
+
+use std::collections::HashSet;
+
+use landfall_alerting::{Alert, Severity, annotation, label};
+use landfall_live::{EVENT_FIRING_WINDOW, FastSuccess};
+use landfall_model::time::Millis;
+use landfall_predictor::risk::{Cause, Risk};
+use landfall_scheduler::dispatch::Progress;
+use landfall_scheduler::workflow::Need;
+
+use super::context::RuleContext;
+use super::words::{AlertExt as _, Text};
+
+const LIKELY_TO_FAIL: &str = "TaskLikelyToFail";
+const FAST: &str = "TaskSuspiciouslyFast";
+/// An alert goes on firing down to this share of the chance that raises it.
+const HYSTERESIS: f64 = 0.6;
+const MAX_LISTED_SLAS: usize = 3;
+
+/// One for each task, whichever of its runs is next.
+pub fn likely_to_fail(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+    let Some(live_forecast) =
+        context.situation.live_forecast.filter(|live_forecast| live_forecast.has_preflight_run)
+    else {
+        return raised.extend(context.firing_alerts(LIKELY_TO_FAIL).cloned());
+    };
+    let mut risks: Vec<&Risk> = live_forecast.risks.iter().collect();
+    risks.sort_by(|one, other| other.probability.total_cmp(&one.probability));
+    let mut at_risk = HashSet::new();
+    let retried =
+        context.watched().filter(|&instance| context.snapshot.dispatcher.failures(instance) > 0);
+    let retried: HashSet<_> = retried.map(|instance| context.names(instance)).collect();
+    for risk in risks {
+        let mut seen = HashSet::new();
+        for next in risk.tasks.iter().filter(|task| seen.insert((&task.workflow, &task.task))) {
+            let name = (next.workflow.as_str(), next.task.as_str());
+            let was_firing = context.firing_alert([LIKELY_TO_FAIL, name.0, name.1, ""]).is_some();
+            let threshold =
+                context.settings.failure_probability * if was_firing { HYSTERESIS } else { 1.0 };
+            if risk.probability < threshold {
+                continue;
+            }
+            at_risk.insert(name);
+            // What has happened already has an alert of its own.
+            let min_duration = match risk.cause {
+                Cause::Failed | Cause::Paused => continue,
+                Cause::NeverRuns if needs_manual_run(context, name) => continue,
+                Cause::NoWorker | Cause::NeverRuns | Cause::PoolTooSmall
+                    if !next.run.is_empty() =>
+                {
+                    continue;
+                }
+                Cause::NoWorker | Cause::NeverRuns | Cause::PoolTooSmall => {
+                    context.settings.worker_wait
+                }
+                Cause::Record
+                    if retried.contains(&name)
+                        || context.latest_failure(name.0, name.1).is_some() =>
+                {
+                    continue;
+                }
+                _ => Millis::ZERO,
+            };
+            let mut alert = (Alert::new(LIKELY_TO_FAIL, Severity::Warning).of_task(
+                name.0,
+                name.1,
+                next.owner.as_deref(),
+            ))
+            .with(annotation::FAILURE_PROBABILITY, format!("{:.2}", risk.probability))
+            .with_text(annotation::CAUSE, Text::untranslated(&risk.evidence))
+            .summary(describe_impact(risk));
+            if let Some(root) = live_forecast.root_of(risk) {
+                alert = alert.with_label(label::ROOT_CAUSE, root);
+            }
+            if context.has_lasted(&alert, min_duration) {
+                raised.push(alert);
+            }
+        }
+    }
+    // The first alert with a fingerprint wins, so these end only the alerts not raised above.
+    let mut waiting = None;
+    for alert in context.firing_alerts(LIKELY_TO_FAIL) {
+        let name = (
+            alert.label(label::WORKFLOW).unwrap_or_default(),
+            alert.label(label::TASK).unwrap_or_default(),
+        );
+        let waiting: &HashSet<_> = waiting.get_or_insert_with(|| {
+            let is_waiting =
+                |instance: &_| matches!(context.progress(*instance), Progress::Waiting { .. });
+            context
+                .plan
+                .instances()
+                .filter(is_waiting)
+                .map(|instance| context.names(instance))
+                .collect()
+        });
+        raised.push(match waiting.contains(&name) && !at_risk.contains(&name) {
+            true => {
+                alert.clone().ended(text!("It is no longer likely to fail.", "失败风险已解除。"))
+            }
+            false => alert.clone().expired(),
+        });
+    }
+}
+
+pub fn suspiciously_fast(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+    let fast_successes = context
+        .situation
+        .live_forecast
+        .into_iter()
+        .flat_map(|live_forecast| &live_forecast.fast_successes);
+    for FastSuccess { run, workflow, task, owner, took, usual, ended_at } in fast_successes {
+        if context.now - *ended_at < EVENT_FIRING_WINDOW
+            && usual.0 - took.0 >= context.settings.slow_margin.0
+        {
+            let alert =
+                Alert::new(FAST, Severity::Warning).of_task(workflow, task, owner.as_deref());
+            raised.push(alert.in_run(*run).summary(text!(
+                "It succeeded in {took}, and usually takes {usual}. It may have had nothing to work on.",
+                "仅用 {took} 即完成，通常需要 {usual}。请检查输入数据是否为空。",
+            )));
+        }
+    }
+    raised.extend(context.firing_alerts(FAST).map(|alert| alert.clone().expired()));
+}
+
+/// Whether it needs a workflow that is started by hand, which may be done at the last minute.
+fn needs_manual_run(context: &RuleContext<'_>, (workflow, task): (&str, &str)) -> bool {
+    let workflows = &context.snapshot.project.definitions.workflows;
+    let tasks = workflows.get(workflow).into_iter().flat_map(|definition| &definition.tasks);
+    tasks.filter(|candidate| candidate.name == task).flat_map(|candidate| &candidate.needs).any(|need| {
+        matches!(need, Need::OtherRuns { workflow, .. } if workflows.get(workflow).is_some_and(|upstream| !upstream.timetable.is_scheduled()))
+    })
+}
+
+fn describe_impact(risk: &Risk) -> Text {
+    let mut seen = HashSet::new();
+    let names = risk.slas.iter().map(|sla| format!("{}/{}", sla.task.workflow, sla.task.task));
+    let names: Vec<String> = names.filter(|name| seen.insert(name.clone())).collect();
+    let more = if names.len() > MAX_LISTED_SLAS { ", …" } else { "" };
+    match names[..names.len().min(MAX_LISTED_SLAS)].join(", ") {
+        slas if slas.is_empty() => text!("It is likely to fail.", "任务很可能失败。"),
+        slas => text!(
+            "It is likely to fail, which endangers the SLA of {slas}{more}.",
+            "任务很可能失败，将影响 {slas}{more} 的 SLA。",
+        ),
+    }
+}

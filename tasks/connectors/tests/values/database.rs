@@ -1,0 +1,109 @@
+//! A scratch database, and copies between such.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use landfall_connections::{Connection, SecretSource};
+use landfall_connectors::database::{Session, SessionPurpose, Statement, error_message};
+use landfall_connectors::{
+    Cell, JobContext, JobSummary, Mode, Row, Sink, Source, Target, Transfer, TransferLimits,
+};
+use tempfile::TempDir;
+
+use crate::column_types;
+
+pub struct Database {
+    pub target: Target,
+    pub folder: TempDir,
+    session: Box<dyn Session>,
+    reader: Box<dyn Session>,
+}
+
+impl Database {
+    pub async fn open(kind: &str) -> Self {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let folder = tempfile::tempdir().unwrap();
+        let mut connection = Connection { url: "sqlite:a.db".to_owned(), ..Connection::default() };
+        let target = |connection: &_| Target::of(kind, connection, false, folder.path()).unwrap();
+        if kind != "sqlite" {
+            let variable = format!("LANDFALL_TEST_{}_URL", kind.to_uppercase());
+            let url = std::env::var(&variable).expect(&variable);
+            let (login, address) = url.split_once('@').unwrap();
+            let (user, password) = login.rsplit_once(':').unwrap();
+            std::fs::write(folder.path().join("password"), password).unwrap();
+            connection.password = Some(SecretSource::File("password".into()));
+            connection.url = format!("{user}@{address}");
+            let name =
+                format!("values_{}_{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
+            let mut session =
+                target(&connection).open(SessionPurpose::Statements("UTC")).await.unwrap();
+            session.execute(&format!("CREATE DATABASE {name}")).await.unwrap();
+            connection.url = format!("{}/{name}", connection.url.rsplit_once('/').unwrap().0);
+        }
+        let target = target(&connection);
+        let session = target.open(SessionPurpose::Statements("UTC")).await.unwrap();
+        let reader = target.open(SessionPurpose::Source).await.unwrap();
+        let mut this = Self { target, folder, session, reader };
+        this.rows(column_types::setup(kind)).await;
+        this
+    }
+
+    /// The one value in each row of a table, by the row's `id`, as a copy reads it.
+    pub async fn values(&mut self, table: &str) -> BTreeMap<usize, Cell> {
+        let rows = self.reader.fetch_all(&Statement::plain(format!("SELECT * FROM {table}"))).await;
+        let rows = rows.unwrap().into_iter().map(|row| {
+            let id = row[0].text().unwrap().parse().unwrap();
+            (id, row.into_iter().skip(1).find(|cell| *cell != Cell::Null).unwrap_or(Cell::Null))
+        });
+        rows.collect()
+    }
+
+    /// Each row of the result, with `|` between its values.
+    pub async fn rows(&mut self, sql: &str) -> Vec<String> {
+        let line = |row: &Row| {
+            let texts = row.iter().map(|cell| cell.text().unwrap_or("NULL".to_owned()));
+            texts.collect::<Vec<_>>().join("|")
+        };
+        let rows = self.session.fetch_all(&Statement::plain(sql)).await;
+        rows.unwrap_or_else(|error| panic!("{sql}: {}", error_message(&error)))
+            .iter()
+            .map(line)
+            .collect()
+    }
+
+    pub fn source(&self, table: &str) -> Source {
+        Source { targets: vec![self.target.clone()], name: table.to_owned(), ..Source::default() }
+    }
+
+    /// A CSV file with this text.
+    pub fn csv(&self, text: &str) -> Source {
+        std::fs::write(self.folder.path().join("in.csv"), text).unwrap();
+        let targets = vec![Target::local_files(self.folder.path().to_owned())];
+        Source { targets, name: "in.csv".to_owned(), ..Source::default() }
+    }
+
+    pub fn sink(&self, table: &str, mode: Mode) -> Sink {
+        Sink { target: self.target.clone(), name: table.to_owned(), mode, ..Sink::default() }
+    }
+}
+
+pub fn transfer(source: Source, sink: Sink) -> Transfer {
+    Transfer { source, sink, ..Transfer::default() }
+}
+
+pub async fn run(transfer: &Transfer) -> Result<JobSummary, String> {
+    let mut summary = JobSummary::default();
+    let hooks = landfall_connectors::Hooks { check: None, save_checkpoint: &|_| Ok(()) };
+    transfer.run(&JobContext::default(), hooks, &mut summary).await.map(|()| summary)
+}
+
+/// Copies all that can be, and returns the `id` and the reason of each bad row.
+pub async fn copy_all_but_bad(source: Source, sink: Sink) -> BTreeMap<usize, String> {
+    let limits = TransferLimits { bad_rows: 200, ..TransferLimits::default() };
+    let summary = run(&Transfer { limits, ..transfer(source, sink) }).await.unwrap();
+    let bad = summary.bad_rows.into_iter().map(|bad| {
+        let id = bad.row.split([':', ',']).nth(1).unwrap().trim_matches('"');
+        (id.parse().unwrap(), bad.reason)
+    });
+    bad.collect()
+}

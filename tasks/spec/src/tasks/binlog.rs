@@ -1,0 +1,123 @@
+//! The `binlog` task: keeps a copy of a MySQL or MariaDB table by following its binary log.
+
+use std::collections::BTreeMap;
+
+use landfall_connections::System;
+use landfall_connectors::{Replication, Source, Transfer};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::sync::{SyncSink, prepare_name, validate_zone};
+use super::{ProcessSpec, TaskType};
+use crate::built_in::Job;
+use crate::keys::Texts;
+use crate::preparation::Preparation;
+use crate::template;
+use crate::uses::Access;
+use crate::validation::Validator;
+
+const SINKS: &[System] = &[System::MySql, System::Postgres, System::Sqlite, System::Hive];
+
+/// Takes a snapshot of a table, and in later runs applies the changes since.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BinlogTask {
+    from: BinlogSource,
+    to: BinlogSink,
+    /// The sink's names for some of the source's columns. Others are matched by name.
+    #[serde(default)]
+    rename: BTreeMap<String, String>,
+    /// The time zone of timestamps that have none. The default is the workflow's.
+    timezone: Option<String>,
+    /// Takes a new snapshot if the log was purged or the server replaced, and does not fail.
+    #[serde(default)]
+    resnapshot: bool,
+    /// Lets a snapshot of an empty table replace a copy that has rows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    allow_empty: bool,
+}
+
+/// A MySQL or MariaDB table with a primary key.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct BinlogSource {
+    connection: String,
+    table: String,
+    /// The columns to copy: by default all, also those that are added later.
+    #[serde(default)]
+    columns: Texts,
+}
+
+/// A table in a database or in Hive, which must exist.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct BinlogSink {
+    connection: String,
+    table: String,
+    /// For Hive: the partition that gets the whole table, such as `{ds: "{{ ds }}"}`.
+    #[serde(default)]
+    partition: BTreeMap<String, String>,
+}
+
+impl BinlogTask {
+    fn sink(&self) -> SyncSink {
+        let BinlogSink { connection, table, partition } = self.to.clone();
+        SyncSink {
+            connection: Some(connection),
+            table: Some(table),
+            partition,
+            ..SyncSink::default()
+        }
+    }
+}
+
+impl TaskType for BinlogTask {
+    fn validate(&self, validator: &mut Validator<'_>) {
+        let BinlogSource { connection, table, columns } = &self.from;
+        validator.system(&["from", "connection"], connection, &[System::MySql]);
+        validator.template(&["from", "table"], table);
+        validator.uses.table(connection, table, Access::Reads, columns);
+        validator.uses.connection(connection).follows_log = true;
+        if table.trim().is_empty() || table.contains('[') {
+            validator.report(
+                &["from", "table"],
+                "name one table",
+                Some("use `for_each` for several".to_owned()),
+            );
+        }
+        if let Some((system, _)) =
+            validator.system(&["to", "connection"], &self.to.connection, SINKS)
+        {
+            self.sink().validate(validator);
+            let is_misplaced = system != System::Hive && !self.to.partition.is_empty();
+            validator.forbid(&["to"], "a mirror in a database", &[("partition", is_misplaced)]);
+        }
+        validate_zone(self.timezone.as_deref(), validator);
+    }
+
+    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {
+        let target = preparation.target(&self.from.connection, &[System::MySql])?;
+        let name = prepare_name(preparation, &target, &self.from.table)?;
+        let columns = self.from.columns.to_vec();
+        let transfer = Transfer {
+            source: Source { targets: vec![target], name, columns, ..Source::default() },
+            sink: self.sink().prepare(preparation)?,
+            rename: self.rename.clone(),
+            zone: self.timezone.clone().or_else(|| Some(preparation.zone())),
+            identity: preparation.identity(),
+            memory: preparation.attempt.memory.clone(),
+            ..Transfer::default()
+        };
+        // The log's times are whole seconds.
+        let end = preparation.attempt.period_end;
+        let end = end.as_second() + i64::from(end.subsec_nanosecond() > 0);
+        let is_dated = self.to.partition.values().any(|value| template::is_dated(value));
+        let cut_at = is_dated.then_some(end.clamp(0, u32::MAX.into()) as u32);
+        let Self { resnapshot, allow_empty, .. } = *self;
+        Job::Binlog(Replication { transfer, resnapshot, allow_empty, cut_at }.into()).into_process()
+    }
+
+    fn connections(&self) -> Vec<&str> {
+        vec![&self.from.connection, &self.to.connection]
+    }
+}

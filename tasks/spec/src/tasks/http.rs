@@ -1,0 +1,252 @@
+//! The `http` task: one request.
+
+use std::collections::BTreeMap;
+
+use landfall_connections::System;
+use landfall_connectors::Target;
+use landfall_connectors::web::{HttpClient, encode_path_segment, error_message};
+use reqwest::Method;
+use reqwest::header::{CONTENT_TYPE, HeaderName, HeaderValue};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{ProcessSpec, TaskType};
+use crate::built_in::{Job, JobReport};
+use crate::preparation::Preparation;
+use crate::template::{Piece, json_text};
+use crate::validation::{Validator, is_identifier};
+use crate::{Env, EnvValue, outputs};
+
+/// How much of a response body is kept for `outputs`, and how much is logged.
+const MAX_BODY_BYTES: usize = 16 << 20;
+const MAX_LOGGED_BYTES: usize = 4096;
+
+/// An HTTP request.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HttpTask {
+    /// The name of an `http:` or `https:` connection, which gives the URL's start and the login.
+    connection: Option<String>,
+    /// A whole address or, with a connection, a path. Template values are percent-encoded.
+    url: String,
+    /// By default GET, or POST if there is a body.
+    method: Option<String>,
+    /// Each is a template, or a secret.
+    #[serde(default)]
+    headers: Env,
+    /// A body of JSON, written as text. Template values are put in as JSON.
+    json: Option<String>,
+    /// Any other body. Template values are put in as they are.
+    body: Option<String>,
+    /// The statuses that mean success: by default 200 to 299.
+    #[serde(default)]
+    expect: Vec<u16>,
+    /// Outputs to take from a JSON response, each by a pointer such as `/data/id`.
+    #[serde(default)]
+    outputs: BTreeMap<String, String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct HttpJob {
+    target: Target,
+    url: String,
+    method: String,
+    headers: Vec<(String, String)>,
+    has_secrets: bool,
+    body: Option<String>,
+    expect: Vec<u16>,
+    outputs: BTreeMap<String, String>,
+}
+
+impl HttpTask {
+    fn method(&self) -> String {
+        let default = if self.json.is_some() || self.body.is_some() { "POST" } else { "GET" };
+        self.method.as_deref().unwrap_or(default).trim().to_uppercase()
+    }
+}
+
+impl TaskType for HttpTask {
+    fn validate(&self, validator: &mut Validator<'_>) {
+        validate_address(self.connection.as_deref(), &self.url, validator);
+        if !["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"].contains(&&*self.method())
+        {
+            validator.report(
+                &["method"],
+                "give GET, HEAD, POST, PUT, PATCH, DELETE or OPTIONS",
+                None,
+            );
+        }
+        for (name, value) in &self.headers {
+            validator.value(&["headers", name], value);
+            if HeaderName::try_from(name).is_err() {
+                validator.report(
+                    &["headers", name],
+                    format!("`{name}` cannot name a header"),
+                    None,
+                );
+            }
+        }
+        if let Some(json) = &self.json {
+            validator.forbid(&[], "`json`", &[("body", self.body.is_some())]);
+            if let Some(Err(message)) =
+                validator.template(&["json"], json).map(|pieces| json_body(&pieces))
+            {
+                validator.report(&["json"], message, None);
+            }
+        }
+        self.body.iter().for_each(|body| drop(validator.template(&["body"], body)));
+        if self.expect.iter().any(|status| !(100..600).contains(status)) {
+            validator.report(&["expect"], "a status is from 100 to 599", None);
+        }
+        for (name, pointer) in &self.outputs {
+            if !is_identifier(name) || !pointer.starts_with('/') {
+                validator.report(
+                    &["outputs", name],
+                    "write a plain name and a pointer, like `id: /data/id`",
+                    None,
+                );
+            }
+        }
+    }
+
+    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {
+        let (target, url) = prepare_address(self.connection.as_deref(), &self.url, preparation)?;
+        let mut headers = Vec::new();
+        for (name, value) in &self.headers {
+            headers.push((name.clone(), preparation.value(&format!("header {name}"), value)?));
+        }
+        let is_typed =
+            headers.iter().any(|(name, _)| name.eq_ignore_ascii_case(CONTENT_TYPE.as_str()));
+        if self.json.is_some() && !is_typed {
+            headers.push((CONTENT_TYPE.to_string(), "application/json".to_owned()));
+        }
+        let json = self.json.as_ref().map(|json| json_body(&preparation.render("`json`", json)?));
+        let body = json.or(self.body.as_ref().map(|body| preparation.text("the body", body)));
+        let job = HttpJob {
+            target,
+            url,
+            method: self.method(),
+            headers,
+            has_secrets: self.headers.values().any(|value| matches!(value, EnvValue::Secret(_))),
+            body: body.transpose()?,
+            expect: self.expect.clone(),
+            outputs: self.outputs.clone(),
+        };
+        Job::Http(job.into()).into_process()
+    }
+
+    fn connections(&self) -> Vec<&str> {
+        Vec::from_iter(self.connection.as_deref())
+    }
+}
+
+pub(super) fn validate_address(connection: Option<&str>, url: &str, validator: &mut Validator<'_>) {
+    let (url, is_known) = (url.trim(), validator.template(&["url"], url).is_some());
+    let login = url.split('/').nth(2).and_then(|host| host.rsplit_once('@'));
+    let problem = match connection {
+        Some(name) => {
+            validator.system(&["connection"], name, &[System::Http]);
+            (!url.starts_with('/'))
+                .then_some("with a connection, `url` is a path that starts with `/`")
+        }
+        None if login.is_some_and(|(login, _)| login.contains(':')) => Some(
+            "the URL holds a password, which every release would keep and show: use a connection",
+        ),
+        None if url.starts_with("http://") || url.starts_with("https://") => None,
+        None => Some("the URL must start with http:// or https://"),
+    };
+    problem
+        .filter(|_| is_known)
+        .into_iter()
+        .for_each(|message| validator.report(&["url"], message, None));
+}
+
+/// With no connection the target has no URL, and the address is whole.
+pub(super) fn prepare_address(
+    connection: Option<&str>,
+    url: &str,
+    preparation: &mut Preparation<'_>,
+) -> Result<(Target, String), String> {
+    let target = connection.map(|name| preparation.target(name, &[System::Http])).transpose()?;
+    let pieces = preparation.render("the URL", url.trim())?.into_iter().map(|piece| match piece {
+        Piece::Code(code) => Ok(code),
+        // No escaping keeps these from being read as steps of the path.
+        value if matches!(&*value.to_string(), "." | "..") => {
+            Err("a value in the URL is `.` or `..`")
+        }
+        value => Ok(encode_path_segment(value.to_string())),
+    });
+    Ok((target.unwrap_or_default(), pieces.collect::<Result<_, _>>()?))
+}
+
+fn json_body(pieces: &[Piece]) -> Result<String, String> {
+    let text = json_text(pieces);
+    let read = serde_json::from_str::<serde::de::IgnoredAny>(&text);
+    read.map(|_| text).map_err(|error| format!("the body is not JSON: {error}"))
+}
+
+impl HttpJob {
+    pub async fn run(&self, report: &mut JobReport) -> Result<(), String> {
+        let method =
+            Method::from_bytes(self.method.as_bytes()).map_err(|error| error.to_string())?;
+        let web =
+            HttpClient::with_redirect_limits(&self.target, self.has_secrets, !method.is_safe());
+        let mut request = web?.request(method, &self.url);
+        for (name, value) in &self.headers {
+            let value = HeaderValue::try_from(value);
+            request = request
+                .header(name, value.map_err(|_| format!("header {name} holds a line break"))?);
+        }
+        if let Some(body) = &self.body {
+            request = request.body(body.clone());
+        }
+        let failed = |error| format!("the request failed: {}", error_message(error));
+        let mut response = request.send().await.map_err(failed)?;
+        let (status, mut kept, mut size) = (response.status(), Vec::new(), 0);
+        while let Some(chunk) = response.chunk().await.map_err(failed)? {
+            size += chunk.len();
+            kept.extend_from_slice(&chunk[..chunk.len().min(MAX_BODY_BYTES - kept.len())]);
+        }
+        println!("{status}, with {size} bytes");
+        let is_expected =
+            self.expect.contains(&status.as_u16()) || self.expect.is_empty() && status.is_success();
+        if !is_expected {
+            // A successful response may hold a token, so only unexpected ones are logged.
+            println!("{}", String::from_utf8_lossy(&kept[..kept.len().min(MAX_LOGGED_BYTES)]));
+            return Err(format!("the answer was {status}"));
+        }
+        report.outputs = self.extract_outputs(&kept)?;
+        report.outputs.entry("status".to_owned()).or_insert(status.as_u16().to_string());
+        report.record_counts(
+            report.outputs.get("rows").and_then(|rows| rows.parse().ok()),
+            Some(size as u64),
+        );
+        Ok(())
+    }
+
+    fn extract_outputs(&self, body: &[u8]) -> Result<crate::Outputs, String> {
+        let mut extracted = crate::Outputs::new();
+        if self.outputs.is_empty() {
+            return Ok(extracted);
+        }
+        let body: Value = serde_json::from_slice(body)
+            .map_err(|error| format!("the answer is not JSON of at most 16 MiB: {error}"))?;
+        for (name, pointer) in &self.outputs {
+            let value =
+                body.pointer(pointer).ok_or(format!("the answer has nothing at `{pointer}`"))?;
+            extracted.insert(
+                name.clone(),
+                value.as_str().map_or_else(|| value.to_string(), str::to_owned),
+            );
+        }
+        let is_invalid = extracted.values().map(String::len).sum::<usize>()
+            > outputs::MAX_OUTPUT_BYTES
+            || extracted.values().any(|value| value.contains('\0'));
+        if is_invalid {
+            Err("the outputs are larger than 64 KiB, or hold a NUL".to_owned())
+        } else {
+            Ok(extracted)
+        }
+    }
+}

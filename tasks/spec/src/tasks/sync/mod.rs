@@ -1,0 +1,332 @@
+//! The `sync` task: a copy of rows from one store to another.
+
+mod job;
+mod sink;
+mod source;
+
+use std::collections::BTreeMap;
+
+use jiff::tz::TimeZone;
+use landfall_connections::System;
+use landfall_connectors::database::Statement;
+use landfall_connectors::{IncrementalSettings, Mode, Target, Transfer, TransferLimits};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::job::{SyncJob, fill_report};
+pub(crate) use self::sink::{SyncSink, validate_partition};
+use self::source::SyncSource;
+use super::sql::check::{self, Check};
+use super::{ProcessSpec, TaskType};
+use crate::built_in::Job;
+use crate::database;
+use crate::keys::{Length, Texts};
+use crate::preparation::Preparation;
+use crate::template::{self, is_dated};
+use crate::validation::Validator;
+
+/// The run's parameter that lists, with `,` between them, the `sync` tasks to refresh in full.
+pub const FULL_REFRESH: &str = "landfall.full_refresh";
+
+const STORES: &[System] = &[
+    System::MySql,
+    System::Postgres,
+    System::Sqlite,
+    System::Hive,
+    System::Elasticsearch,
+    System::HBase,
+    System::Files,
+];
+
+/// Copies rows between databases, Hive, Elasticsearch, HBase and files.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SyncTask {
+    from: SyncSource,
+    to: SyncSink,
+    /// The sink's names for some of the source's columns. Others are matched by name.
+    #[serde(default)]
+    rename: BTreeMap<String, String>,
+    /// Copies only the rows that earlier runs have not.
+    incremental: Option<Watermark>,
+    /// The time zone of timestamps that have none. The default is the workflow's.
+    timezone: Option<String>,
+    /// A condition that must hold before the commit, such as `rows > 1000`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    check: Option<String>,
+    /// Lets a source with no rows replace rows of the sink.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    allow_empty: bool,
+    max_rows_per_second: Option<u64>,
+    /// Such as `20MB`.
+    max_bytes_per_second: Option<String>,
+    /// How many rows may be left out because they cannot be read or written: none by default.
+    #[serde(default)]
+    max_bad_rows: u64,
+    /// Where to keep all bad rows, as JSON Lines.
+    bad_rows_file: Option<FilePlace>,
+}
+
+/// A column whose values grow with each new or changed row.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Watermark {
+    column: String,
+    /// The first run copies what is above this value. Changing it goes on from there.
+    after: Option<String>,
+    /// How far below the watermark rows may still arrive, where clients set times long before.
+    overlap: Option<Length>,
+    /// The columns that identify a source row, if there is no primary key and no `id`.
+    #[serde(default, skip_serializing_if = "<[String]>::is_empty")]
+    key: Texts,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct FilePlace {
+    /// Without it, the path is on the worker's machine.
+    connection: Option<String>,
+    path: String,
+}
+
+impl SyncTask {
+    pub(crate) fn is_incremental(&self) -> bool {
+        self.incremental.is_some()
+    }
+
+    fn limits(&self) -> Result<TransferLimits, (&'static str, &'static str)> {
+        let bytes = self.max_bytes_per_second.as_ref().map(|text| {
+            let size = text.trim().parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
+            size.filter(|&size| size > 0)
+                .ok_or(("max_bytes_per_second", "write a size such as `20MB`"))
+        });
+        if self.max_rows_per_second == Some(0) {
+            return Err(("max_rows_per_second", "at this rate nothing would be copied"));
+        }
+        let (rows_per_second, bad_rows) = (self.max_rows_per_second, self.max_bad_rows);
+        Ok(TransferLimits { rows_per_second, bytes_per_second: bytes.transpose()?, bad_rows })
+    }
+
+    fn validate_watermark(
+        &self,
+        validator: &mut Validator<'_>,
+        from: Option<System>,
+        to: Option<System>,
+    ) {
+        if self.incremental.is_none() {
+            return;
+        }
+        let mode = to.map(|system| self.to.mode(system));
+        let mut report = |message: &str, hint: &str| {
+            validator.report(&["incremental"], message, Some(hint.to_owned()));
+        };
+        if matches!(from, Some(System::Elasticsearch | System::HBase | System::Files)) {
+            report(
+                "only a database or Hive can be read by a watermark",
+                "choose the rows by `{{ ds }}`",
+            );
+        } else if mode == Some(Mode::Replace) && !self.to.has_scope() {
+            let hint = "use `mode: upsert`, or give each run a `partition` or a file of its own";
+            report("each run would replace all that the earlier ones copied", hint);
+        }
+    }
+}
+
+impl TaskType for SyncTask {
+    fn validate(&self, validator: &mut Validator<'_>) {
+        let from = self.from.validate(validator);
+        let to = self.to.validate(validator);
+        self.validate_watermark(validator, from, to);
+        validate_zone(self.timezone.as_deref(), validator);
+        if let Some(condition) = &self.check {
+            check::validate(condition, &["bad_rows"], validator);
+        }
+        let appends = to.is_some_and(|system| self.to.mode(system) == Mode::Append);
+        validator.uses.repeats_rows = appends && self.incremental.is_none();
+        validator.uses.repeats_rows_of_date = validator.uses.repeats_rows && self.from.is_dated();
+        let table = self
+            .to
+            .table
+            .as_ref()
+            .filter(|_| self.to.partition.is_empty() && self.to.filter.is_none());
+        validator.uses.whole_sink =
+            self.to.connection.clone().zip(table.map(|name| name.trim().to_lowercase()));
+        if let Err((key, message)) = self.limits() {
+            validator.report(&[key], message, None);
+        }
+        if let Some(FilePlace { connection, path }) = &self.bad_rows_file {
+            validator.template(&["bad_rows_file", "path"], path);
+            if let Some(name) = connection {
+                validator.system(&["bad_rows_file", "connection"], name, &[System::Files]);
+            }
+        }
+    }
+
+    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {
+        let bad_rows_file = self.bad_rows_file.as_ref().map(|FilePlace { connection, path }| {
+            let target = preparation.target_or_files(connection.as_deref(), &[System::Files])?;
+            Ok::<_, String>((target, preparation.path("the file of bad rows", path)?))
+        });
+        let incremental = self.incremental.as_ref().map(|watermark| IncrementalSettings {
+            column: watermark.column.clone(),
+            after: watermark.after.clone(),
+            overlap: watermark
+                .overlap
+                .as_ref()
+                .and_then(|overlap| overlap.duration().try_into().ok()),
+            key: watermark.key.to_vec(),
+            definition: self.from.table.clone().unwrap_or_default(),
+        });
+        let attempt = preparation.attempt;
+        let refreshed = attempt.params.get(FULL_REFRESH).map_or("", |tasks| tasks);
+        let lost_sinks = attempt.lost_runs.iter().map(|lost| {
+            let attempt = lost.attempt_like(attempt);
+            Ok((lost.run.clone(), self.to.prepare(&mut Preparation::new(&attempt))?))
+        });
+        let transfer = Transfer {
+            lost_sinks: lost_sinks.collect::<Result<_, String>>()?,
+            bad_rows_file: bad_rows_file.transpose()?,
+            source: self.from.prepare(preparation)?,
+            sink: self.to.prepare(preparation)?,
+            rename: self.rename.clone(),
+            incremental,
+            limits: self.limits().map_err(|(_, message)| message)?,
+            zone: Some(self.timezone.clone().unwrap_or_else(|| preparation.zone())),
+            allow_empty: self.allow_empty,
+            full_refresh: refreshed.split(',').any(|task| task == attempt.task),
+            identity: preparation.identity(),
+            memory: preparation.attempt.memory.clone(),
+        };
+        let values = preparation.scope.values();
+        let check = self.check.as_ref().map(|condition| Check::new(condition, values));
+        Job::Sync(SyncJob { transfer, check }.into()).into_process()
+    }
+
+    fn connections(&self) -> Vec<&str> {
+        let kept = self.bad_rows_file.iter().flat_map(|place| &place.connection);
+        self.from
+            .connection
+            .iter()
+            .chain(&self.to.connection)
+            .chain(kept)
+            .map(|name| &**name)
+            .collect()
+    }
+
+    /// Rerunning a dated snapshot would store today's rows under an old date.
+    fn is_unsafe_to_rerun(&self) -> bool {
+        self.incremental.is_none()
+            && !self.from.is_dated()
+            && self.to.templates().any(|template| is_dated(template))
+    }
+}
+
+pub(crate) fn validate_zone(name: Option<&str>, validator: &mut Validator<'_>) {
+    if let Some(name) = name.filter(|name| TimeZone::get(name).is_err()) {
+        let hint = Some("write it like `Asia/Shanghai`".to_owned());
+        validator.report(&["timezone"], format!("no time zone is named `{name}`"), hint);
+    }
+}
+
+/// Checks that one end of a copy has the one of `table`, `index` and `path` that its system takes.
+fn validate_name(
+    validator: &mut Validator<'_>,
+    end: &str,
+    system: System,
+    names: [&Option<String>; 3],
+) {
+    let wanted = name_key(system);
+    for (key, name) in ["table", "index", "path"].into_iter().zip(names) {
+        match name {
+            Some(_) if key != wanted => {
+                validator.report(
+                    &[end, key],
+                    format!("this connection takes `{wanted}`, not `{key}`"),
+                    None,
+                );
+            }
+            Some(name) if name.trim().is_empty() => {
+                validator.report(&[end, key], "the name is empty", None)
+            }
+            Some(name) => drop(validator.template(&[end, key], name)),
+            None if key == wanted && names.iter().all(|name| name.is_none()) => {
+                validator.report(&[end], format!("the key `{wanted}` is missing"), None);
+            }
+            None => {}
+        }
+    }
+}
+
+fn name_key(system: System) -> &'static str {
+    match system {
+        System::Elasticsearch => "index",
+        System::Files => "path",
+        _ => "table",
+    }
+}
+
+/// The system of one end, which is this machine's files if it has a path and no connection.
+fn validate_endpoint(
+    validator: &mut Validator<'_>,
+    end: &str,
+    name: Option<&String>,
+    has_path: bool,
+) -> Option<System> {
+    match name {
+        Some(name) => {
+            validator.system(&[end, "connection"], name, STORES).map(|(system, _)| system)
+        }
+        None if has_path => Some(System::Files),
+        None => {
+            validator.report(&[end], "the key `connection` is missing", None);
+            None
+        }
+    }
+}
+
+fn validate_filter(
+    validator: &mut Validator<'_>,
+    end: &str,
+    connection: Option<&String>,
+    filter: &str,
+) {
+    let connection = connection.and_then(|name| validator.context.connections.get(name));
+    let dialect =
+        connection.and_then(|connection| database::Dialect::of("", connection.scheme()).ok());
+    let pieces = validator.template(&[end, "where"], filter);
+    if let Some(Err(message)) =
+        pieces.zip(dialect).map(|(pieces, dialect)| database::condition(&pieces, dialect))
+    {
+        validator.report(&[end, "where"], message, None);
+    }
+}
+
+/// The name of a table, an index or a file, with its templates filled in.
+pub(crate) fn prepare_name(
+    preparation: &Preparation<'_>,
+    target: &Target,
+    name: &str,
+) -> Result<String, String> {
+    let name = preparation.path("a name", name)?;
+    let is_plain = name
+        .trim()
+        .chars()
+        .all(|character| character.is_alphanumeric() || "_.".contains(character));
+    match target.system() {
+        // beeline and Hive would read `;` and `${…}` even within quotes.
+        Some(System::Hive) if !is_plain => Err(format!("`{name}` cannot name a table in Hive")),
+        _ => Ok(name),
+    }
+}
+
+fn prepare_filter(
+    preparation: &Preparation<'_>,
+    target: &Target,
+    filter: &str,
+) -> Result<Statement, String> {
+    let pieces = preparation.render("`where`", filter)?;
+    match target.dialect() {
+        Ok(dialect) => database::condition(&pieces, dialect),
+        Err(_) => Ok(Statement::plain(template::json_text(&pieces))),
+    }
+}

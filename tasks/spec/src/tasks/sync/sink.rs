@@ -1,0 +1,210 @@
+//! The keys under a `sync` task's `to`.
+
+use std::collections::BTreeMap;
+
+use landfall_connections::System;
+use landfall_connectors::files::{FileLayout, Format};
+use landfall_connectors::{Mode, Sink};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    STORES, prepare_filter, prepare_name, validate_endpoint, validate_filter, validate_name,
+};
+use crate::keys::Texts;
+use crate::preparation::Preparation;
+use crate::uses::Access;
+use crate::validation::{Validator, is_identifier};
+
+/// Where the rows go.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SyncSink {
+    /// Without it, `path` is on the worker's machine.
+    pub connection: Option<String>,
+    /// The table to write, which must exist.
+    pub table: Option<String>,
+    /// An Elasticsearch index or alias.
+    pub index: Option<String>,
+    /// One file.
+    pub path: Option<String>,
+    /// By default `append` for a database, `replace` for Hive and files, and else `upsert`.
+    pub mode: Option<Mode>,
+    /// Columns that get these values in every row. `replace` replaces only the rows that have them.
+    #[serde(default)]
+    pub partition: BTreeMap<String, String>,
+    /// With `replace`, a condition on the rows to replace.
+    #[serde(rename = "where")]
+    pub filter: Option<String>,
+    /// The columns that identify a row. In a database the default is the primary key.
+    #[serde(default)]
+    pub key: Texts,
+    /// For HBase: the column family, if the table has several.
+    pub family: Option<String>,
+    /// By default, what the path ends in.
+    pub format: Option<Format>,
+    /// For CSV: `,` by default.
+    pub delimiter: Option<String>,
+    /// For CSV: `false` leaves the names of the columns out.
+    pub header: Option<bool>,
+    /// For CSV: what stands for NULL, such as `\N`. By default it is an empty field.
+    pub null_text: Option<String>,
+    /// For files: types such as `decimal(20,2)`, by column, where the source's will not do.
+    #[serde(default)]
+    pub types: BTreeMap<String, String>,
+}
+
+impl SyncSink {
+    pub fn templates(&self) -> impl Iterator<Item = &String> {
+        let names = [&self.table, &self.index, &self.path, &self.filter];
+        names.into_iter().flatten().chain(self.partition.values())
+    }
+
+    /// Whether different runs can replace different rows.
+    pub fn has_scope(&self) -> bool {
+        self.templates().any(|text| text.contains("{{"))
+    }
+
+    pub fn mode(&self, system: System) -> Mode {
+        self.mode.unwrap_or(match system {
+            System::Hive | System::Files => Mode::Replace,
+            System::Elasticsearch | System::HBase => Mode::Upsert,
+            _ => Mode::Append,
+        })
+    }
+
+    fn layout(&self) -> FileLayout {
+        let Self { format, delimiter, header, null_text, types, .. } = self.clone();
+        let lacks_header = header == Some(false);
+        FileLayout { format, delimiter, lacks_header, null_text, types, ..FileLayout::default() }
+    }
+
+    pub fn validate(&self, validator: &mut Validator<'_>) -> Option<System> {
+        let name = self.connection.as_ref();
+        let system = validate_endpoint(validator, "to", name, self.path.is_some())?;
+        validate_name(validator, "to", system, [&self.table, &self.index, &self.path]);
+        let is_files = system == System::Files;
+        let misplaced = [
+            ("where", self.filter.is_some() && is_files),
+            ("key", !self.key.is_empty() && is_files),
+            ("family", self.family.is_some() && system != System::HBase),
+            ("format", self.format.is_some() && !is_files),
+            ("delimiter", self.delimiter.is_some() && !is_files),
+            ("header", self.header.is_some() && !is_files),
+            ("null_text", self.null_text.is_some() && !is_files),
+            ("types", !self.types.is_empty() && !is_files),
+        ];
+        validator.forbid(&["to"], "this kind of sink", &misplaced);
+        self.validate_mode(validator, system);
+        validate_partition(
+            &self.partition,
+            &["to", "partition"],
+            system == System::Hive,
+            validator,
+        );
+        self.filter.iter().for_each(|filter| validate_filter(validator, "to", name, filter));
+        if is_files {
+            self.validate_file(validator);
+        } else if let (Some(name), Some(table)) = (name, &self.table) {
+            validator.uses.table(name, table, Access::Writes, &[]);
+        }
+        if let Some(name) = name.filter(|_| system == System::Hive) {
+            match &validator.context.connections[name].staging {
+                Some(staging) => drop(validator.uses.connection(staging)),
+                None => {
+                    let hint =
+                        "name there a `webhdfs:`, `s3:` or `file:` connection that Hive can read";
+                    let message =
+                        format!("to be written, `{name}` needs a `staging` in landfall.yaml");
+                    validator.report(&["to", "connection"], message, Some(hint.to_owned()));
+                }
+            }
+        }
+        Some(system)
+    }
+
+    fn validate_mode(&self, validator: &mut Validator<'_>, system: System) {
+        let (mode, is_database) = (self.mode(system), System::DATABASES.contains(&system));
+        let (message, hint) = match (system, mode) {
+            (System::Files, Mode::Append | Mode::Upsert) => (
+                "a file is always written whole",
+                "give each run a file of its own, with `{{ ds }}`",
+            ),
+            (System::HBase, Mode::Append | Mode::Replace) => {
+                ("HBase can only put rows under their keys", "use `mode: upsert`")
+            }
+            (System::Hive | System::Elasticsearch, Mode::Append) => (
+                "here a retry could append the same rows twice",
+                "use `upsert` with a `key`, or `replace` with a `partition`",
+            ),
+            (_, Mode::Upsert) if self.key.is_empty() && !is_database => {
+                ("`upsert` needs a `key` here", "name the columns that identify a row")
+            }
+            (_, Mode::Append | Mode::Upsert) if self.filter.is_some() => {
+                ("`where` says which rows are replaced", "use `mode: replace`")
+            }
+            (_, Mode::Append | Mode::Replace)
+                if !self.key.is_empty() && system != System::Elasticsearch =>
+            {
+                ("`key` applies only to `upsert`", "use `mode: upsert`")
+            }
+            _ => return,
+        };
+        validator.report(&["to", "mode"], message, Some(hint.to_owned()));
+    }
+
+    fn validate_file(&self, validator: &mut Validator<'_>) {
+        let (layout, path) = (self.layout(), self.path.as_deref().unwrap_or(".csv"));
+        let mut report = |key: &[&str], problem: Option<String>| {
+            problem
+                .into_iter()
+                .for_each(|message| validator.report(&[&["to"], key].concat(), message, None));
+        };
+        report(&["path"], layout.format_of(path).err().filter(|_| !path.trim().ends_with('}')));
+        report(
+            &["path"],
+            path.trim().ends_with('/').then(|| "name a file, not a folder".to_owned()),
+        );
+        report(&["delimiter"], layout.delimiter().err());
+        for (name, declared) in &self.types {
+            report(&["types", name], FileLayout::kind(declared).err());
+        }
+    }
+
+    pub fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Sink, String> {
+        let target = preparation.target_or_files(self.connection.as_deref(), STORES)?;
+        let name = [&self.table, &self.index, &self.path].into_iter().flatten().next();
+        let partition = self.partition.iter().map(|(name, value)| {
+            Ok((name.clone(), preparation.text(&format!("partition column `{name}`"), value)?))
+        });
+        Ok(Sink {
+            name: prepare_name(preparation, &target, name.map_or("", |name| name))?,
+            mode: self.mode(target.system().unwrap_or(System::Files)),
+            partition: partition.collect::<Result<_, String>>()?,
+            filter: self
+                .filter
+                .as_ref()
+                .map(|filter| prepare_filter(preparation, &target, filter))
+                .transpose()?,
+            key: self.key.to_vec(),
+            family: self.family.clone(),
+            layout: self.layout(),
+            target,
+        })
+    }
+}
+
+pub(crate) fn validate_partition(
+    partition: &BTreeMap<String, String>,
+    key: &[&str],
+    is_hive: bool,
+    validator: &mut Validator<'_>,
+) {
+    for (name, value) in partition {
+        let key = [key, &[name]].concat();
+        validator.template(&key, value);
+        if is_hive && (!is_identifier(name) || value.is_empty()) {
+            validator.report(&key, "a partition's column needs a plain name, and a value", None);
+        }
+    }
+}
