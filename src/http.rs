@@ -4,9 +4,10 @@ use std::env::{self, VarError};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::{Context as _, anyhow};
-use landfall_api::access::new_secret;
-use landfall_api::{Api, Settings};
+use landfall_app::access::new_secret;
+use landfall_app::{App, Settings};
 use landfall_connections::{Masker, Secret};
+use landfall_engine::Engine;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -60,11 +61,12 @@ impl Listener {
         let announcement = file.announce(&settings.engine.settings().project_folder)?;
         let (stop, stopped) = oneshot::channel();
         let stopped = async { stopped.await.unwrap_or_default() };
-        let api = Api::new(settings)?;
-        let routes = landfall_pages::router(&api);
-        let task = tokio::spawn(landfall_api::serve(api.clone(), routes, self.socket, stopped));
+        let engine = settings.engine.clone();
+        let app = App::start(settings);
+        let routes = landfall_pages::router(&app, landfall_api::router(&app)?);
+        let task = tokio::spawn(landfall_api::serve(routes, self.socket, stopped));
         log_line(format_args!("listening on {url}"));
-        tokio::spawn(log_login_hint(api));
+        tokio::spawn(log_login_hint(engine));
         Ok(Serving { announcement, stop, task })
     }
 }
@@ -77,11 +79,11 @@ impl Serving {
     }
 }
 
-async fn log_login_hint(api: Api) {
-    if api.engine().store().users(None, 1).await.is_ok_and(|users| users.is_empty()) {
+async fn log_login_hint(engine: Engine) {
+    if engine.store().users(None, 1).await.is_ok_and(|users| users.is_empty()) {
         log_line(format_args!(
             "nobody can log in to the pages yet; run: landfall users add NAME --role admin --dir {}",
-            api.engine().settings().project_folder.display()
+            engine.settings().project_folder.display()
         ));
     }
 }

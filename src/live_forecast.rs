@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use landfall_api::routes::diffs::DiffQuery;
-use landfall_api::routes::forecast::{ForecastPage, ForecastQuery, ForecastRow, ForecastStop};
-use landfall_api::routes::status::Status;
+use landfall_app::use_cases::diffs::DiffQuery;
+use landfall_app::use_cases::forecast::{ForecastPage, ForecastQuery, ForecastRow, ForecastStop};
+use landfall_app::use_cases::status::Status;
 use landfall_model::time::Moment;
 use landfall_predictor::row::Row;
 use landfall_predictor::what_if::Comparison;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use clap::Args;
-use landfall_api::Source;
+use landfall_app::Source;
 use landfall_connections::Secret;
 use landfall_engine::{Actor, Engine, EngineError, Publication, Refusal, Role, Settings};
 use landfall_model::time::Millis;

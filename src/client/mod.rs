@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
 use clap::Args;
-use landfall_api::{ErrorReply, IDEMPOTENCY_HEADER, MAX_PAGE_SIZE, Page, new_idempotency_key};
+use landfall_app::{ErrorReply, IDEMPOTENCY_HEADER, MAX_PAGE_SIZE, Page, new_idempotency_key};
 use landfall_connections::Secret;
 use reqwest::blocking::{self, RequestBuilder, Response};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};

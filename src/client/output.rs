@@ -6,7 +6,7 @@ use std::io::{self, Write as _};
 
 use clap::{Args, ValueEnum};
 use comfy_table::{Table, presets};
-use landfall_api::Page;
+use landfall_app::Page;
 use serde::Serialize;
 
 use crate::failure::Failure;

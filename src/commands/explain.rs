@@ -2,7 +2,7 @@
 
 use anyhow::anyhow;
 use clap::Args;
-use landfall_api::routes::questions::ExplainQuery;
+use landfall_app::use_cases::questions::ExplainQuery;
 use landfall_predictor::explain::Diagnosis;
 use landfall_predictor::simulator::Simulator;
 use reqwest::Method;

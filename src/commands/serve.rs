@@ -10,7 +10,6 @@ use landfall_engine::{
 use landfall_live::Monitor;
 use landfall_model::time::Millis;
 use landfall_rules::Watcher;
-use prometheus::Registry;
 
 use crate::failure::Failure;
 use crate::http::Listener;
@@ -72,7 +71,7 @@ pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
     monitoring.spawn(engine.supervise("sources", landfall_sources::airflow::run));
     tokio::spawn(observer(engine.clone(), monitor.clone()));
 
-    let (registry, mut http) = (Registry::new(), None);
+    let mut http = None;
     let serving = async {
         check_first_publication(&service, &source.rejection).await?;
         // Start the background tasks.
@@ -82,10 +81,9 @@ pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
             Watcher { engine: engine.clone(), monitor: monitor.clone(), alerter, rejection };
         let [name, _] = ALERT_LOOPS;
         monitoring.spawn(engine.supervise(name, move |_| watcher.clone().run()));
-        http = Some(listener.serve(landfall_api::Settings {
+        http = Some(listener.serve(landfall_app::Settings {
             engine: engine.clone(),
             monitor: monitor.clone(),
-            registry: registry.clone(),
             admin_tokens: Vec::new(),
             source: source.kind(),
             push_hook: source.hook.clone(),

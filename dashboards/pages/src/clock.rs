@@ -8,6 +8,7 @@ use landfall_web::{Line, Time};
 /// Times within a span shorter than this are shown to the second.
 const SHOW_SECONDS_BELOW: Millis = Millis::minutes(10);
 
+#[derive(Clone)]
 pub struct Clock {
     pub zone: TimeZone,
     pub now: Moment,
@@ -21,22 +22,26 @@ impl Clock {
 
     /// Formats a time with a precision that suits a duration of `span`.
     pub fn within(&self, moment: impl Into<Moment>, span: Millis) -> Time {
-        let (at, now) = (self.zoned(moment.into()), self.zoned(self.now));
+        let moment = moment.into();
+        let (at, now) = (self.zoned(moment), self.zoned(self.now));
         let day = match (at.date() - now.date()).get_days().abs() {
             0 => "",
             1 => "%a ",
             ..300 => "%-d %b ",
             _ => "%-d %b %Y ",
         };
-        let hour = if span < SHOW_SECONDS_BELOW { "%T" } else { "%R" };
         Time {
-            text: format!("{}{}", at.strftime(day), at.strftime(hour)),
-            zone: self.zone_at(at.timestamp().into()),
+            text: format!("{}{}", at.strftime(day), self.time_of_day(moment, span)),
+            zone: self.zone_at(moment),
             exact: at.strftime("%FT%T%:z").to_string(),
         }
     }
 
-    /// Formats a timestamp from the API.
+    pub fn time_of_day(&self, moment: Moment, span: Millis) -> String {
+        self.zoned(moment).strftime(if span < SHOW_SECONDS_BELOW { "%T" } else { "%R" }).to_string()
+    }
+
+    /// Formats an RFC 3339 time.
     pub fn format_text(&self, text: &str) -> Line {
         parse(text).map_or(text.into(), |moment| self.time(moment).into())
     }
@@ -47,11 +52,11 @@ impl Clock {
 
     /// Such as `07:10 to 07:45 CST`.
     pub fn range(&self, [low, _, high]: [Moment; 3], span: Millis) -> Line {
-        let (low, mut high) = (self.within(low, span), self.within(high, span));
-        if let Some((day, _)) = low.text.rsplit_once(' ') {
-            high.text = high.text.trim_start_matches(&format!("{day} ")).to_owned();
+        let mut end = self.within(high, span);
+        if self.zoned(low).date() == self.zoned(high).date() {
+            end.text = self.time_of_day(high, span);
         }
-        Line::from(low.text).and(" to ").and(high)
+        Line::from(self.within(low, span).text).and(" to ").and(end)
     }
 
     /// Formats a time as plain text.

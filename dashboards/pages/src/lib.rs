@@ -1,13 +1,27 @@
 //! The content of the built-in pages. `landfall-web` renders it.
 //!
-//! Pages call the API in-process with the visitor's cookie, so the API alone handles authorisation.
-//! No route here changes anything: forms post straight to the API. Data that every role may see,
-//! and that would take many API calls, is read from the engine and the monitor.
+//! Pages get their data from the use cases of `landfall-app`, which authorises, masks and audits.
+//! No route here changes anything: forms post straight to the API.
 
 /// A path of this service, in which each `{}` is one segment, whatever its value holds.
 macro_rules! path {
     ($pattern:literal $(, $value:expr)* $(,)?) => {
         format!($pattern $(, $crate::links::encoded(&$value))*)
+    };
+}
+
+/// Calls a use case that needs its own check of the visitor: a role above viewer, or a CSRF token.
+/// `path` is the equivalent API path, which the audit log records. A `form` becomes the last argument.
+macro_rules! checked {
+    ($request:expr, $path:expr, $use_case:ident($($argument:ident),*)) => {
+        $request.checked(stringify!($use_case), $path, Vec::new(), move |call, _| async move {
+            $use_case(&call, $($argument),*).await
+        })
+    };
+    ($request:expr, $path:expr, $use_case:ident($($argument:ident),*), form: $form:expr) => {
+        $request.checked(stringify!($use_case), $path, $form, move |call, form| async move {
+            $use_case(&call, $($argument,)* $crate::page_request::parse_form(&form)?).await
+        })
     };
 }
 
@@ -17,8 +31,7 @@ mod links;
 mod page_request;
 mod pages;
 mod parts;
-mod site;
-mod sla_status_cache;
+mod responses;
 mod text;
 
-pub use site::router;
+pub use pages::router;

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use landfall_model::time::Moment;
+use landfall_predictor::input::Named;
 use landfall_web::Link;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -31,6 +32,10 @@ pub fn task(workflow: &str, task: &str, run: Option<i64>) -> Link {
         None => path!("/workflows/{}/tasks/{}", workflow, task),
     };
     Link::new(format!("{workflow}/{task}"), href)
+}
+
+pub fn instance(named: &Named) -> Link {
+    task(&named.workflow, &named.task, named.run.parse().ok())
 }
 
 /// Like [`task`], but omits the workflow from the label.

@@ -70,15 +70,13 @@ pub fn outcome(landed_at: Option<Moment>, deadline: Moment) -> Badge {
     }
 }
 
-/// Formats a schedule, omitting the middle of a long list of numbers.
-pub fn schedule(text: &str) -> String {
-    let parts: Vec<_> = text.split(", ").collect();
-    let is_number = |part: &&str| part.parse::<u8>().is_ok();
-    let runs = parts.chunk_by(|one, other| is_number(one) && is_number(other));
-    let runs = runs.map(|run| {
-        if run.len() > 5 { format!("{}, {} …", run[0], run[1]) } else { run.join(", ") }
-    });
-    runs.collect::<Vec<_>>().join(", ").replace("…,", "…")
+/// Omits the middle of a very long text, such as a schedule that lists every minute.
+pub fn abridged(text: &str) -> String {
+    let words: Vec<_> = text.split(' ').collect();
+    match words.len() {
+        ..=24 => text.to_owned(),
+        count => format!("{} … {}", words[..5].join(" "), words[count - 14..].join(" ")),
+    }
 }
 
 pub fn sentence(text: &str) -> String {

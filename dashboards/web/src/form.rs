@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use askama::Template;
 
-use crate::{Block, Line};
+use crate::{Line, Rendered, Span};
 
 #[derive(Clone, Template)]
 #[template(path = "form.html")]
@@ -56,7 +56,7 @@ pub struct Action {
 #[derive(Clone, Template)]
 #[template(path = "field.html")]
 pub struct Field {
-    name: &'static str,
+    pub name: &'static str,
     label: &'static str,
     input: Input,
     value: String,
@@ -115,11 +115,15 @@ impl Form {
         Self::new("POST", url, submit)
     }
 
+    pub fn delete(url: impl Into<String>, submit: &'static str) -> Self {
+        Self::new("DELETE", url, submit)
+    }
+
     pub fn fixed(self, json: impl Display) -> Self {
         Self { fixed: Some(json.to_string()), ..self }
     }
 
-    pub fn with_explanation(self, explanation: impl Into<Line>) -> Self {
+    pub fn explain(self, explanation: impl Into<Line>) -> Self {
         Self { explanation: explanation.into(), ..self }
     }
 
@@ -145,10 +149,6 @@ impl Form {
         let form = Self { is_in_dialog: true, ..self };
         Action { button, title: title.to_string(), is_primary: false, form }
     }
-
-    pub fn block(self) -> Block {
-        Block::Form(Box::new(self))
-    }
 }
 
 impl Action {
@@ -157,9 +157,23 @@ impl Action {
     }
 }
 
+impl From<Action> for Line {
+    fn from(action: Action) -> Self {
+        Span::Rendered(Rendered(action.to_string())).into()
+    }
+}
+
 impl Field {
     pub fn new(name: &'static str, label: &'static str, input: Input) -> Self {
         Self { name, label, input, value: String::new(), hint: "", is_required: false }
+    }
+
+    pub fn text(name: &'static str, label: &'static str) -> Self {
+        Self::new(name, label, Input::Text)
+    }
+
+    pub fn checkbox(name: &'static str, label: &'static str) -> Self {
+        Self::new(name, label, Input::Checkbox)
     }
 
     pub fn choice<V: Display, L: Display>(

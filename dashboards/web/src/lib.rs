@@ -24,7 +24,7 @@ pub use chart::{Axis, Chart, Layer, Point, Shape};
 pub use editor::{Diff, Editor, EditorFile, Problem, Problems};
 pub use form::{Action, Field, Filter, Form, Input, Then};
 pub use graph::{Graph, Node};
-pub use line::{Badge, Line, Link, Span, Time, Tone};
+pub use line::{Badge, Line, Link, Rendered, Span, Time, Tone};
 pub use page::{Block, Fragment, Log, Notice, Page, Section, Tab, Visitor};
 pub use table::{Facts, Grid, GridRow, Pager, Rows, Table, Tile};
 pub use track::{Lane, Mark, Paint, SlaCard, Timeline, Track};

@@ -4,8 +4,6 @@ use std::fmt::Display;
 
 use askama::Template;
 
-use crate::Action;
-
 #[derive(Clone, Default, Template)]
 #[template(path = "line.html")]
 pub struct Line(pub Vec<Span>);
@@ -21,10 +19,16 @@ pub enum Span {
     Button(Link),
     Time(Time),
     Badge(Badge),
-    Action(Box<Action>),
+    /// Another component, such as a button with its dialog.
+    Rendered(Rendered),
     /// Smaller, on a line of its own.
     Below(Line),
 }
+
+/// The output of a template. Only this crate can make one, so it holds no unescaped text.
+#[derive(Clone, Template)]
+#[template(ext = "html", source = "{{ self.0|safe }}")]
+pub struct Rendered(pub(crate) String);
 
 #[derive(Clone)]
 pub struct Link {
@@ -72,7 +76,7 @@ pub enum Tone {
     Off,
 }
 
-markup!(Line, Time, Badge, Tone);
+markup!(Line, Time, Badge, Tone, Rendered);
 
 impl Tone {
     pub fn badge(self, text: impl Display) -> Badge {
@@ -159,12 +163,6 @@ impl From<Time> for Line {
 impl From<Badge> for Line {
     fn from(badge: Badge) -> Self {
         Span::Badge(badge).into()
-    }
-}
-
-impl From<Action> for Line {
-    fn from(action: Action) -> Self {
-        Span::Action(Box::new(action)).into()
     }
 }
 

@@ -6,8 +6,8 @@ use askama::Template;
 
 use crate::assets::VERSION;
 use crate::{
-    Badge, Chart, Diff, Editor, Facts, Filter, Form, Graph, Grid, Line, Link, Pager, Problems,
-    Rows, SlaCard, Span, Table, Tile, Timeline, Tone,
+    Badge, Chart, Diff, Editor, Facts, Field, Filter, Form, Graph, Grid, Line, Link, Pager,
+    Problems, Rows, SlaCard, Span, Table, Tile, Timeline, Tone,
 };
 
 #[derive(Default, Template)]
@@ -51,7 +51,7 @@ pub enum Tab {
 pub struct Fragment(pub Vec<Section>);
 
 /// The unit that a page replaces when it refreshes.
-#[derive(Template)]
+#[derive(Default, Template)]
 #[template(path = "section.html")]
 pub struct Section {
     id: String,
@@ -135,18 +135,15 @@ impl Page {
 }
 
 impl Section {
+    /// The fields that narrow a page's list. `None` if there are none.
+    pub fn filter(fields: impl IntoIterator<Item = Field>) -> Option<Self> {
+        let fields = Vec::from_iter(fields);
+        (!fields.is_empty()).then(|| Self::new("filter", "").with(Block::Filter(Filter(fields))))
+    }
+
     /// `id` is unique in its page. A section with a title is drawn as a card.
     pub fn new(id: impl Into<String>, title: impl Display) -> Self {
-        let (note, version, blocks) = Default::default();
-        Self {
-            id: id.into(),
-            title: title.to_string(),
-            note,
-            is_half: false,
-            is_settled: false,
-            version,
-            blocks,
-        }
+        Self { id: id.into(), title: title.to_string(), ..Self::default() }
     }
 
     pub fn with(mut self, block: impl Into<Option<Block>>) -> Self {
@@ -184,7 +181,34 @@ impl Section {
     }
 }
 
+impl Form {
+    pub fn block(self) -> Block {
+        Block::Form(Box::new(self))
+    }
+}
+
 impl Block {
+    /// `None` with no rows.
+    pub fn table<const COLUMNS: usize>(
+        headings: [&'static str; COLUMNS],
+        rows: impl IntoIterator<Item = [Line; COLUMNS]>,
+    ) -> Option<Self> {
+        Table::new(headings, rows).map(Self::Table)
+    }
+
+    /// A table or, with no rows, the advice in `otherwise`.
+    pub fn table_or<const COLUMNS: usize>(
+        headings: [&'static str; COLUMNS],
+        rows: impl IntoIterator<Item = [Line; COLUMNS]>,
+        otherwise: impl Into<Line>,
+    ) -> Self {
+        Self::table(headings, rows).unwrap_or_else(|| Self::empty(otherwise))
+    }
+
+    pub fn empty(advice: impl Into<Line>) -> Self {
+        Self::Empty(advice.into())
+    }
+
     pub fn notice(tone: Tone, headline: impl Display, detail: impl Into<Line>) -> Self {
         Self::Notice(Notice { tone, headline: headline.to_string(), detail: detail.into() })
     }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use askama::Template;
 
-use crate::{Badge, Block, Line, Link};
+use crate::{Badge, Line, Link};
 
 /// On a narrow screen each row becomes a card, with the headings beside its cells.
 #[derive(Template)]
@@ -71,20 +71,11 @@ pub struct Pager {
 markup!(Table, Rows, Facts, Tile, Grid, Pager);
 
 impl Table {
-    /// A table or, with no rows, the advice in `otherwise`.
-    pub fn or<const COLUMNS: usize>(
-        headings: [&'static str; COLUMNS],
-        rows: impl IntoIterator<Item = [Line; COLUMNS]>,
-        otherwise: impl Into<Line>,
-    ) -> Block {
-        Self::of(headings, rows).unwrap_or_else(|| Block::Empty(otherwise.into()))
-    }
-
     /// `None` with no rows. A column that is empty throughout is left out.
-    pub fn of<const COLUMNS: usize>(
+    pub(crate) fn new<const COLUMNS: usize>(
         headings: [&'static str; COLUMNS],
         rows: impl IntoIterator<Item = [Line; COLUMNS]>,
-    ) -> Option<Block> {
+    ) -> Option<Self> {
         let rows: Vec<_> = rows.into_iter().collect();
         let is_used: [bool; COLUMNS] =
             std::array::from_fn(|column| rows.iter().any(|row| !row[column].is_empty()));
@@ -92,7 +83,7 @@ impl Table {
             cells.into_iter().zip(is_used).filter(|entry| *entry.1).map(|entry| entry.0).collect()
         }
         let rows: Vec<_> = rows.into_iter().map(|row| used(row, &is_used)).collect();
-        (!rows.is_empty()).then(|| Block::Table(Self { headings: used(headings, &is_used), rows }))
+        (!rows.is_empty()).then(|| Self { headings: used(headings, &is_used), rows })
     }
 }
 

@@ -122,8 +122,19 @@ impl fmt::Display for InstanceName {
 
 impl fmt::Display for Why {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write(out, &|at| format!("{:.0}", at.timestamp()))
+    }
+}
+
+impl Why {
+    /// Returns the reason as a sentence, in which `time` formats when the wait ends.
+    pub fn sentence(&self, time: &dyn Fn(Moment) -> String) -> String {
+        fmt::from_fn(|out| self.write(out, time)).to_string()
+    }
+
+    fn write(&self, out: &mut fmt::Formatter<'_>, time: &dyn Fn(Moment) -> String) -> fmt::Result {
         match self {
-            Self::Tick { at } => write!(out, "its run ticks at {:.0}", at.timestamp()),
+            Self::Tick { at } => write!(out, "its run ticks at {}", time(*at)),
             Self::Upstream { unmet } => write!(out, "it waits for {}", listed(unmet)),
             Self::UpstreamFailed { failed } if failed.is_empty() => {
                 out.write_str("it is blocked by an upstream that failed")
@@ -136,9 +147,9 @@ impl fmt::Display for Why {
                 missing_runs_command(workflow, *ds)
             ),
             Self::Cycle => out.write_str("it depends on itself through runs of other releases"),
-            Self::RetryDelay { until } => write!(out, "it is retried at {:.0}", until.timestamp()),
+            Self::RetryDelay { until } => write!(out, "it is retried at {}", time(*until)),
             Self::Deferred { until } => {
-                write!(out, "it is deferred until {:.0}", until.timestamp())
+                write!(out, "it is deferred until {}", time(*until))
             }
             Self::Paused => out.write_str("its workflow is paused"),
             Self::Observed => out.write_str("another scheduler starts it"),

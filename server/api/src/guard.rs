@@ -1,160 +1,131 @@
-//! The middleware for every request: authentication, authorisation, limits and audit.
+//! Passes each request through the application's checks, limits its size, and counts it.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use axum::body::{Body, Bytes, HttpBody as _};
-use axum::extract::{ConnectInfo, FromRequestParts as _, Request, State};
+use axum::body::{Body, HttpBody as _};
+use axum::extract::Request;
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt as _;
-use landfall_engine::Owners;
+use futures_util::future::BoxFuture;
+use landfall_app::access::Client;
+use landfall_app::access::policy::{Effect, Needs};
+use landfall_app::{
+    App, AppError, Call, Context, ErrorKind, IDEMPOTENCY_HEADER, IdempotencyKey, Result,
+};
 
-use crate::Api;
-use crate::access::{Caller, RequiredRole, Role};
-use crate::audit::PendingAudit;
-use crate::error::{ApiError, Result};
-use crate::extract::Query;
-use crate::idempotency::IdempotencyKey;
+use crate::incoming::{self, Incoming};
+use crate::metrics::Metrics;
 
 const DEFAULT_MAX_BODY_BYTES: usize = 1 << 20;
 const BODY_READ_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_ERROR_BYTES: usize = 64 << 10;
 
-#[derive(Clone)]
-pub(crate) struct RoutePolicy {
-    pub name: String,
-    pub need: RequiredRole,
-    pub max_body_bytes: usize,
-    pub confidential: bool,
-    pub has_secret_reply: bool,
-    pub is_read_only: bool,
+/// The state of the router.
+pub(crate) type Api = (App, Arc<Metrics>);
+
+pub(crate) type Handler<R, E> = fn(Call<R, E>, Incoming) -> BoxFuture<'static, Result<Response>>;
+
+/// A route's name, and the limits on its requests.
+#[derive(Clone, Default)]
+pub(crate) struct Guard {
+    pub action: &'static str,
+    pub max_body_bytes: Option<usize>,
     /// Other keys are rejected, so that a misspelt filter does not select everything.
     pub query_keys: Option<Vec<String>>,
 }
 
-impl RoutePolicy {
-    pub fn new(name: String, need: RequiredRole) -> Self {
-        Self {
-            name,
-            need,
-            max_body_bytes: DEFAULT_MAX_BODY_BYTES,
-            confidential: false,
-            has_secret_reply: false,
-            is_read_only: false,
-            query_keys: None,
+impl Guard {
+    pub async fn run<R: Needs, E: Effect>(
+        self,
+        (app, metrics): Api,
+        request: Request,
+        handler: Handler<R, E>,
+    ) -> Response {
+        // A separate task, so that a disconnect cannot leave a change without its audit entry.
+        let handled = tokio::spawn(async move {
+            let began = Instant::now();
+            let response = self.handle(app, request, handler).await.unwrap_or_else(error_response);
+            metrics.count_request(self.action, response.status(), began.elapsed());
+            response
+        });
+        let panicked = |_| AppError::internal("the handler panicked; see the service's log");
+        let mut response = handled.await.map_err(panicked).unwrap_or_else(error_response);
+        for (name, value) in [
+            (header::CACHE_CONTROL, "no-store"),
+            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+            (header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'"),
+        ] {
+            response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
         }
+        response
     }
-}
 
-pub(crate) async fn guard(
-    State((api, policy)): State<(Api, Arc<RoutePolicy>)>,
-    ConnectInfo(peer): ConnectInfo<SocketAddr>,
-    request: Request,
-    next: Next,
-) -> Response {
-    // A separate task, so that a client disconnect cannot leave a change without its audit entry.
-    let handled = tokio::spawn(async move {
-        let began = Instant::now();
-        let (parts, body) = request.into_parts();
-        let mut record = PendingAudit::new(&policy, &parts, peer);
-        let answered = async {
-            let (request, key) = admit(&api, &policy, parts, body, &mut record).await?;
-            let handler = async { masked(&api, &policy, next.run(request).await) };
-            match key {
-                Some(key) => key.run_once(&api, handler).await,
-                None => Ok(handler.await),
-            }
+    async fn handle<R: Needs, E: Effect>(
+        &self,
+        app: App,
+        request: Request,
+        handler: Handler<R, E>,
+    ) -> Result<Response> {
+        let (mut head, body) = request.into_parts();
+        let client = head.extensions.remove::<Client>().expect("`serve` adds the client");
+        let (path, is_submission) = (head.uri.path().to_owned(), !head.method.is_safe());
+        let request = landfall_app::Request { action: self.action, path, is_submission };
+        let query_check = self.check_query(&head);
+        // The application awaits this only after it has checked the caller.
+        let body = async move {
+            query_check?;
+            let max_bytes = self.max_body_bytes.unwrap_or(DEFAULT_MAX_BODY_BYTES);
+            if is_submission { read(body, max_bytes).await } else { Ok(Vec::new()) }
         };
-        let refused = |rejection: ApiError| masked(&api, &policy, rejection.into_response());
-        let (head, body) = answered.await.unwrap_or_else(refused).into_parts();
-        record.close(&api, &head).await;
-        api.metrics().count_request(&policy.name, head.status, began.elapsed());
-        Response::from_parts(head, body)
-    });
-    let broken = |_| ApiError::internal("the handler panicked; see the service's log");
-    let mut response = handled.await.map_err(broken).into_response();
-    for (name, value) in [
-        (header::CACHE_CONTROL, "no-store"),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'"),
-    ] {
-        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+        let respond = move |call, body: Vec<u8>| async move {
+            let response = run_once(call, Incoming { head, body: body.into() }, handler).await?;
+            Ok((response.status().as_u16(), response))
+        };
+        Context::new(app, client).handle(request, body, respond).await
     }
-    response
+
+    fn check_query(&self, head: &Parts) -> Result<()> {
+        let Some(known) = &self.query_keys else { return Ok(()) };
+        let pairs: Vec<(String, String)> = incoming::query(head)?;
+        let Some((key, _)) = pairs.iter().find(|(key, _)| !known.contains(key)) else {
+            return Ok(());
+        };
+        let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+        Err(AppError::invalid(format!("unknown query parameter `{key}`; this route takes {known}")))
+    }
 }
 
-/// The caller is checked before a byte of the body is read.
-async fn admit(
-    api: &Api,
-    policy: &RoutePolicy,
-    mut parts: Parts,
-    body: Body,
-    record: &mut PendingAudit,
-) -> Result<(Request, Option<IdempotencyKey>)> {
-    if policy.need != RequiredRole::Nothing {
-        let caller = Caller::authenticate(api, &parts.headers).await?;
-        record.set_caller(&caller);
-        api.refresh().await;
-        if !parts.method.is_safe() {
-            caller.check_csrf(&parts.headers)?;
-        }
-        caller.roles.check(policy.need)?;
-        if policy.need == RequiredRole::Publisher && !parts.method.is_safe() && !policy.is_read_only
-        {
-            check_isolation(api, &caller)?;
-        }
-        parts.extensions.insert(caller);
-        check_query(policy, &mut parts).await?;
+/// Runs the handler, unless the request's idempotency key already has a reply.
+async fn run_once<R: Needs, E: Effect>(
+    call: Call<R, E>,
+    request: Incoming,
+    handler: Handler<R, E>,
+) -> Result<Response> {
+    let Parts { method, uri, headers, .. } = &request.head;
+    let key = headers.get(IDEMPOTENCY_HEADER).map(|key| key.to_str().unwrap_or_default());
+    let key = IdempotencyKey::of(&call, key, format!("{method} {uri}"), request.body.clone());
+    let Some(key) = key.await? else { return handler(call, request).await };
+    if let Some((status, reply)) = key.claim(&call).await? {
+        let headers = [("content-type", "application/json"), ("idempotent-replayed", "true")];
+        return Ok((status_code(status), headers, reply).into_response());
     }
-    if parts.method.is_safe() {
-        return Ok((Request::from_parts(parts, Body::empty()), None));
-    }
-    let body = read(body, policy.max_body_bytes).await?;
-    record.open(api, (!policy.confidential).then_some(&body)).await?;
-    let key = IdempotencyKey::of(policy, &parts, &body).await?;
-    Ok((Request::from_parts(parts, body.into()), key))
-}
-
-/// A task that can read the service's files can make itself an admin, and so can its publisher.
-fn check_isolation(api: &Api, caller: &Caller) -> Result<()> {
-    let worker = &api.engine().settings().worker;
-    if worker.isolates && worker.isolation_error.get().is_none() {
-        return Ok(());
-    }
-    let project = api.project();
-    let has_account = |owner: &String| {
-        let owners = project.as_ref().map(|project| &project.settings.owners);
-        owners.and_then(|owners| owners.get(owner)).is_some_and(|owner| owner.run_as.is_some())
+    let (head, body) = match handler(call.clone(), request).await {
+        Ok(response) => response.into_parts(),
+        Err(error) => return Err(key.record_error(&call, error).await),
     };
-    // A publisher for all owners could remove a `run_as`.
-    match caller.publisher().owners {
-        Owners::Only(owners) if owners.iter().all(has_account) => Ok(()),
-        _ => caller.roles.require(
-            &Role::Admin,
-            "tasks are not isolated from this service, so publishing for an owner with no `run_as`",
-        ),
-    }
+    let body = axum::body::to_bytes(body, usize::MAX).await.map_err(AppError::internal)?;
+    key.record(&call, head.status.as_u16(), body.to_vec()).await;
+    Ok(Response::from_parts(head, body.into()))
 }
 
-async fn check_query(policy: &RoutePolicy, parts: &mut Parts) -> Result<()> {
-    let Some(known) = &policy.query_keys else { return Ok(()) };
-    let Query(pairs) = Query::<Vec<(String, String)>>::from_request_parts(parts, &()).await?;
-    let Some((key, _)) = pairs.iter().find(|(key, _)| !known.contains(key)) else { return Ok(()) };
-    let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-    Err(ApiError::invalid(format!("unknown query parameter `{key}`; this route takes {known}")))
-}
-
-async fn read(body: Body, max_bytes: usize) -> Result<Bytes> {
+async fn read(body: Body, max_bytes: usize) -> Result<Vec<u8>> {
     let too_large = || {
         let message = format!("the body is larger than this route's limit of {max_bytes} bytes");
-        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)
+        AppError::new(ErrorKind::TooLarge, message)
     };
-    let stalled =
-        |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body stopped arriving");
+    let stalled = |_| AppError::new(ErrorKind::Timeout, "the body stopped arriving");
     let declared = body.size_hint().lower();
     if declared > max_bytes as u64 {
         return Err(too_large());
@@ -163,25 +134,23 @@ async fn read(body: Body, max_bytes: usize) -> Result<Bytes> {
     while let Some(chunk) =
         tokio::time::timeout(BODY_READ_TIMEOUT, chunks.next()).await.map_err(stalled)?
     {
-        let chunk = chunk.map_err(|error| ApiError::invalid(format!("the body broke: {error}")))?;
+        let chunk = chunk.map_err(|error| AppError::invalid(format!("the body broke: {error}")))?;
         if bytes.len() + chunk.len() > max_bytes {
             return Err(too_large());
         }
         bytes.extend_from_slice(&chunk);
     }
-    Ok(bytes.into())
+    Ok(bytes)
 }
 
-/// An error may quote the request, a database or a file, and so a secret.
-fn masked(api: &Api, policy: &RoutePolicy, response: Response) -> Response {
-    let Some(mut error) = response.extensions().get::<ApiError>().cloned() else { return response };
-    error.message = crate::audit::truncated(api.masker().mask(&error.message), MAX_ERROR_BYTES);
-    // Otherwise each health probe of an unhealthy node would log a line.
-    if response.status().is_server_error() && policy.name != "get_health" {
-        api.warn(&format!("a request failed: {}", error.message));
-    }
-    let (extensions, mut masked) = (response.into_parts().0.extensions, error.into_response());
-    let newer = std::mem::replace(masked.extensions_mut(), extensions);
-    masked.extensions_mut().extend(newer);
-    masked
+fn error_response(error: AppError) -> Response {
+    let challenge = (error.kind == ErrorKind::Unauthenticated)
+        .then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+    let wait =
+        error.retry_after.map(|wait| [(header::RETRY_AFTER, wait.as_seconds().ceil() as i64)]);
+    (status_code(error.kind.status()), challenge, wait, axum::Json(error.reply())).into_response()
+}
+
+fn status_code(status: u16) -> StatusCode {
+    StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
 }

@@ -5,19 +5,18 @@ use std::pin::pin;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::ConnectInfo;
 use axum::http::HeaderMap;
+use axum::http::header::AUTHORIZATION;
 use hyper::server::conn::http1;
 use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use landfall_engine::now;
-use landfall_model::time::Millis;
+use landfall_app::access::{CSRF_HEADER, Client};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::Api;
+use crate::cookies;
 
 const MAX_CONNECTIONS: usize = 512;
 const MAX_HEADER_BYTES: usize = 64 << 10;
@@ -28,18 +27,12 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long replies under way may take once `stop` has come.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
-/// Answers requests until `stop` completes. `routes` are the API's, and any around them.
-pub async fn serve(
-    api: Api,
-    routes: Router,
-    listener: TcpListener,
-    stop: impl Future<Output = ()>,
-) {
+/// Answers requests until `stop` completes. Each request reaches `routes` with a [`Client`]
+/// extension.
+pub async fn serve(routes: Router, listener: TcpListener, stop: impl Future<Output = ()>) {
     let router = TowerToHyperService::new(routes);
     let (stopping, _) = watch::channel(());
     let (mut connections, mut stop) = (JoinSet::new(), pin!(stop));
-    let retention = api.engine().clone().supervise("access_retention", move |_| prune(api.clone()));
-    let retention = tokio::spawn(retention);
     loop {
         let accepted = tokio::select! {
             () = &mut stop => break,
@@ -54,8 +47,8 @@ pub async fn serve(
         let _ = socket.set_nodelay(true);
         let (router, mut stopping) = (router.clone(), stopping.subscribe());
         let service = service_fn(move |mut request: hyper::Request<_>| {
-            let client = client_address(peer, request.headers());
-            request.extensions_mut().insert(ConnectInfo(client));
+            let client = client(peer, request.headers());
+            request.extensions_mut().insert(client);
             router.call(request)
         });
         let connection = http1::Builder::new()
@@ -73,26 +66,21 @@ pub async fn serve(
         });
     }
     drop((listener, stopping));
-    retention.abort();
     let _ = tokio::time::timeout(SHUTDOWN_GRACE, connections.join_all()).await;
 }
 
 /// Trusts a proxy on this machine, but only for the address that the proxy itself appended.
-fn client_address(peer: SocketAddr, headers: &HeaderMap) -> SocketAddr {
+fn client(peer: SocketAddr, headers: &HeaderMap) -> Client {
     let forwarded = || {
         let list = headers.get_all("x-forwarded-for").iter().next_back()?.to_str().ok()?;
-        Some(SocketAddr::new(list.rsplit(',').next()?.trim().parse().ok()?, 0))
+        list.rsplit(',').next()?.trim().parse().ok()
     };
-    forwarded().filter(|_| peer.ip().to_canonical().is_loopback()).unwrap_or(peer)
-}
-
-async fn prune(api: Api) {
-    loop {
-        tokio::time::sleep(Duration::from_mins(10)).await;
-        api.refresh().await;
-        let (history, scratch) = (now() - api.retention().history, now() - Millis::days(1));
-        if let Err(error) = api.store().prune_access(history, scratch).await {
-            api.warn(&format!("old audit entries and sessions were not removed: {error}"));
-        }
+    Client {
+        address: forwarded()
+            .filter(|_| peer.ip().to_canonical().is_loopback())
+            .unwrap_or(peer.ip()),
+        authorization: headers.get(AUTHORIZATION).map(|value| value.as_bytes().to_vec()),
+        session: cookies::session(headers),
+        csrf_token: headers.get(CSRF_HEADER).map(|value| value.as_bytes().to_vec()),
     }
 }

@@ -1,14 +1,12 @@
-//! The OpenAPI document: what the handlers declare, with what the guard adds to each.
+//! The OpenAPI document: what the routes declare, with the access rules of their use cases.
 
 use axum::body::Bytes;
+use axum::http::Method;
+use landfall_app::access::{CSRF_HEADER, RequiredRole, SESSION_COOKIE};
+use landfall_app::{ErrorReply, IDEMPOTENCY_HEADER};
 use serde_json::{Value, json};
 use utoipa::OpenApi;
 use utoipa::openapi::Paths;
-
-use crate::access::{CSRF_HEADER, RequiredRole, SESSION_COOKIE};
-use crate::error::ErrorReply;
-use crate::guard::RoutePolicy;
-use crate::idempotency::IDEMPOTENCY_HEADER;
 
 #[derive(OpenApi)]
 #[openapi(info(title = "Landfall"), components(schemas(ErrorReply)))]
@@ -18,12 +16,19 @@ struct Outline;
 #[derive(Clone)]
 pub(crate) struct Document(pub Bytes);
 
+/// The role and the effect of a route's use case.
+pub(crate) struct Access {
+    pub action: &'static str,
+    pub role: RequiredRole,
+    pub is_change: bool,
+}
+
 pub(crate) fn outline() -> utoipa::openapi::OpenApi {
     Outline::openapi()
 }
 
 impl Document {
-    pub fn new(described: &utoipa::openapi::OpenApi, policies: &[RoutePolicy]) -> Self {
+    pub fn new(described: &utoipa::openapi::OpenApi, accesses: &[Access]) -> Self {
         let mut document = json!(described);
         document["components"]["securitySchemes"] = json!({
             "token": {"type": "http", "scheme": "bearer"},
@@ -34,11 +39,11 @@ impl Document {
                 "description": format!("From a login. A change also needs the `{CSRF_HEADER}` header."),
             },
         });
-        for (method, operation) in operations(&mut document["paths"]) {
-            let policy = policies.iter().find(|policy| operation["operationId"] == policy.name);
-            let &RoutePolicy { need, is_read_only, .. } =
-                policy.expect("every operation came from a route");
-            if method != "get" && need != RequiredRole::Nothing && !is_read_only {
+        for (_, operation) in operations(&mut document["paths"]) {
+            let access = accesses.iter().find(|access| operation["operationId"] == access.action);
+            let &Access { role, is_change, .. } =
+                access.expect("every operation came from a route");
+            if is_change && role != RequiredRole::Nothing {
                 let mut parameters =
                     operation["parameters"].as_array().cloned().unwrap_or_default();
                 parameters.push(json!({
@@ -50,8 +55,8 @@ impl Document {
                 }));
                 operation["parameters"] = parameters.into();
             }
-            operation["x-role"] = json!(need.role());
-            operation["security"] = match need {
+            operation["x-role"] = json!(role.role());
+            operation["security"] = match role {
                 RequiredRole::Nothing => json!([]),
                 _ => json!([{"token": []}, {"session": []}]),
             };
@@ -65,20 +70,20 @@ impl Document {
     }
 }
 
-/// Of the one operation in `paths`.
-pub(crate) fn name_and_query_keys(paths: &Paths) -> (String, Vec<String>) {
+/// Returns the method and the query keys of the one operation in `paths`.
+pub(crate) fn method_and_query_keys(paths: &Paths) -> (Method, Vec<String>) {
     let mut paths = json!(paths);
     let operations: Vec<_> = operations(&mut paths).collect();
-    let [(_, operation)] = &operations[..] else { panic!("a route has one handler") };
+    let [(method, operation)] = &operations[..] else { panic!("a route has one handler") };
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let parameters = operation["parameters"].as_array().into_iter().flatten();
     let keys = parameters
         .filter(|parameter| parameter["in"] == "query")
         .map(|parameter| text(&parameter["name"]));
-    (text(&operation["operationId"]), keys.collect())
+    (method.to_uppercase().parse().expect("OpenAPI names HTTP methods"), keys.collect())
 }
 
-/// Each with its method.
+/// Returns each operation with its method.
 fn operations(paths: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
     fn members(object: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
         object.as_object_mut().into_iter().flatten()

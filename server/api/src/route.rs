@@ -1,86 +1,117 @@
-//! A route with the rule that guards it, and the router made of them all.
+//! A route, and the macro that declares one over a use case.
 
-use std::sync::Arc;
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodFilter, on};
+use landfall_app::access::RequiredRole;
+use landfall_app::access::policy::{Effect, Needs};
+use serde::Serialize;
+use utoipa_axum::router::UtoipaMethodRouter;
 
-use axum::extract::DefaultBodyLimit;
-use axum::handler::Handler as _;
-use axum::http::{Method, StatusCode, Uri};
-use axum::middleware::from_fn_with_state;
-use axum::{Extension, Router};
-use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
+use crate::guard::{Api, Guard, Handler};
+use crate::openapi::{self, Access};
 
-use crate::access::RequiredRole;
-use crate::error::ApiError;
-use crate::guard::{RoutePolicy, guard};
-use crate::openapi::{self, Document};
-use crate::{Api, routes};
+/// Defines `fn routes()`. Each route reads as follows, and each option may be left out.
+///
+/// ```text
+/// /// The summary, for OpenAPI
+/// post "/url/{id}" => module::use_case, OPTIONS -> STATUS "description": Reply;
+/// ```
+///
+/// These options give the use case its arguments, in order: `path("id" = i64)`, `query(Type)`,
+/// `page(Paging)`, `body(Type)`, and `read(method)` for any other method of `Incoming`. Then:
+///
+/// - `raw_body(...)` describes, in utoipa's syntax, a body that `read` takes.
+/// - `check(method)` is a method of `Incoming` that may refuse the request.
+/// - `limit(bytes)` replaces the usual limit on the size of the body.
+/// - `reply(function)` makes the response. Without it, the use case's output is sent as JSON.
+///
+/// The role and the audit come from the type of the use case's `Call`.
+macro_rules! routes {
+    ($(tag $tag:tt {$(
+        $(#[$($doc:tt)*])*
+        $method:ident $url:tt => $module:ident::$name:ident
+        $(, path($($key:tt = $kind:ident),+))?
+        $(, query($query:ident))?
+        $(, page($paging:ident))?
+        $(, body($body:ident))?
+        $(, read($read:ident))?
+        $(, raw_body $raw_body:tt)?
+        $(, check($check:ident))?
+        $(, limit($limit:expr))?
+        $(, reply($present:ident))?
+        -> $($status:ident $text:tt $(: $reply:ident $(<$item:ident>)?)? $(as $media:tt)?)|+;
+    )*})*) => {
+        // A path with one parameter has a type in parentheses, and one with none leaves `request`
+        // unchanged.
+        #[allow(unused_parens, unused_mut, unused_variables)]
+        pub(super) fn routes() -> Vec<$crate::route::Route> {
+            vec![$($({
+                $(#[$($doc)*])*
+                #[utoipa::path($method, path = $url, tag = $tag,
+                    params($($(($key = $kind, Path),)+)? $($query,)? $($paging,)?),
+                    $(request_body = $body,)? $(request_body $raw_body,)?
+                    responses($((status = $status, description = $text
+                        $(, body = $reply $(<$item>)?)? $(, content_type = $media)?)),+))]
+                async fn $name() {}
+                $crate::route::Route::new(
+                    stringify!($name),
+                    utoipa_axum::routes!($name),
+                    None$(.or(Some($limit)))?,
+                    |call, mut request| Box::pin(async move {
+                        let running = $module::$name(
+                            &call,
+                            $(request.path::<($($kind),+)>().await?,)?
+                            $($crate::incoming::query::<$query>(&request.head)?,)?
+                            $($crate::incoming::query::<$paging>(&request.head)?.validated()?,)?
+                            $(request.json::<$body>()?,)?
+                            $(request.$read()?,)?
+                        );
+                        $(request.$check()?;)?
+                        let output = running.await?;
+                        Ok($crate::route::routes!(@reply output request [$($present)?] $($status)+))
+                    }),
+                )
+            },)*)*]
+        }
+    };
+    (@reply $output:ident $request:ident [] $status:ident) => {
+        $crate::route::json_reply(axum::http::StatusCode::$status, $output)
+    };
+    (@reply $output:ident $request:ident [$present:ident] $($status:ident)+) => {
+        axum::response::IntoResponse::into_response($present($output, &$request))
+    };
+}
+
+pub(crate) use routes;
 
 pub(crate) struct Route {
-    handler: UtoipaMethodRouter<Api>,
-    policy: RoutePolicy,
+    pub endpoint: UtoipaMethodRouter<Api>,
+    pub access: Access,
 }
 
 impl Route {
-    /// `handler` is `routes!(one_function)`. The function's name is the route's in the OpenAPI
-    /// document, the audit log and the metrics.
-    pub fn new(need: RequiredRole, handler: UtoipaMethodRouter<Api>) -> Self {
-        let (name, query_keys) = openapi::name_and_query_keys(&handler.1);
-        Self {
-            handler,
-            policy: RoutePolicy { query_keys: Some(query_keys), ..RoutePolicy::new(name, need) },
-        }
-    }
-
-    /// Replaces the usual limit on the size of a body.
-    pub fn max_body_bytes(mut self, bytes: usize) -> Self {
-        self.policy.max_body_bytes = bytes;
-        self
-    }
-
-    /// Keeps its body out of the audit log.
-    pub fn confidential(mut self) -> Self {
-        self.policy.confidential = true;
-        self
-    }
-
-    /// Its reply holds a secret, which must not be readable from the store.
-    pub fn secret_reply(mut self) -> Self {
-        self.policy.has_secret_reply = true;
-        self
-    }
-
-    /// Marks a route that takes a body but changes nothing, so only its denials are audited.
-    pub fn read_only(mut self) -> Self {
-        self.policy.is_read_only = true;
-        self
+    /// `action` names the route in the OpenAPI document, the audit log and the metrics.
+    pub fn new<R: Needs, E: Effect>(
+        action: &'static str,
+        (schemas, paths, _): UtoipaMethodRouter<Api>,
+        max_body_bytes: Option<usize>,
+        handler: Handler<R, E>,
+    ) -> Self {
+        let (method, query_keys) = openapi::method_and_query_keys(&paths);
+        let query_keys = (R::ROLE != RequiredRole::Nothing).then_some(query_keys);
+        let guard = Guard { action, max_body_bytes, query_keys };
+        let method = MethodFilter::try_from(method).expect("a route has a standard method");
+        let run = move |State(api), request: Request| guard.run(api, request, handler);
+        let access = Access { action, role: R::ROLE, is_change: E::IS_CHANGE };
+        Self { endpoint: (schemas, paths, on(method, run)), access }
     }
 }
 
-/// Each request must carry its peer's address, as a `ConnectInfo`.
-pub fn router(api: &Api) -> Router {
-    let guarded = |policy| from_fn_with_state((api.clone(), Arc::new(policy)), guard);
-    let (mut router, mut policies) = (OpenApiRouter::with_openapi(openapi::outline()), Vec::new());
-    for Route { handler: (schemas, paths, handler), policy } in routes::all() {
-        policies.push(policy.clone());
-        router = router.routes((schemas, paths, handler.route_layer(guarded(policy))));
+pub(crate) fn json_reply(status: StatusCode, output: impl Serialize) -> Response {
+    match status {
+        StatusCode::NO_CONTENT => status.into_response(),
+        _ => (status, axum::Json(output)).into_response(),
     }
-    let (router, described) = router.split_for_parts();
-    let unmatched = || guarded(RoutePolicy::new("unknown".to_owned(), RequiredRole::Viewer));
-    router
-        .fallback(no_such_path.layer(unmatched()))
-        .method_not_allowed_fallback(no_such_method.layer(unmatched()))
-        .layer(Extension(Document::new(&described, &policies)))
-        // The guard applies each route's own.
-        .layer(DefaultBodyLimit::disable())
-        .with_state(api.clone())
-}
-
-async fn no_such_path(uri: Uri) -> ApiError {
-    let path = uri.path();
-    ApiError::not_found(format!("there is no route {path}; /api/v1/openapi.json lists them all"))
-}
-
-async fn no_such_method(method: Method, uri: Uri) -> ApiError {
-    let message = format!("{} does not take {method}", uri.path());
-    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message)
 }

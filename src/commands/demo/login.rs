@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use landfall_api::access::{Password, Role, new_secret};
+use landfall_app::access::{Password, Role, new_secret};
 use landfall_store::{Store, User};
 
 use crate::failure::Failure;

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, FromArgMatches as _};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use landfall_api::access::Password;
+use landfall_app::access::Password;
 use landfall_model::time::{Millis, Moment};
 use landfall_project::Project;
 use landfall_store::{Location, Store};

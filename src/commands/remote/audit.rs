@@ -2,7 +2,7 @@
 
 use clap::Args;
 use jiff::tz::TimeZone;
-use landfall_api::routes::audit::{AuditEntry, AuditQuery};
+use landfall_app::use_cases::audit::{AuditEntry, AuditQuery};
 use landfall_engine::now;
 use serde_json::{Map, Value, json};
 

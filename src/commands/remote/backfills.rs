@@ -1,8 +1,8 @@
 //! `landfall backfill` and `landfall backfills`.
 
 use clap::{Args, Subcommand, ValueEnum};
-use landfall_api::routes::backfills::{self as wire, Backfill, BackfillStart, NewBackfill};
-use landfall_api::routes::clear::Outcome;
+use landfall_app::use_cases::backfills::{self as wire, Backfill, BackfillStart, NewBackfill};
+use landfall_app::use_cases::clear::Outcome;
 
 use super::clear::{Repeating, affected, with_preview_retry};
 use super::target;

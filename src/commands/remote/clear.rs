@@ -1,7 +1,7 @@
 //! `landfall clear`, and the table of the instances that a command reached.
 
 use clap::Args;
-use landfall_api::routes::clear::{Affected, Clear, Outcome};
+use landfall_app::use_cases::clear::{Affected, Clear, Outcome};
 
 use super::target::Target;
 use crate::client::output::{optional, table, time};

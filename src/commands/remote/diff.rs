@@ -2,8 +2,8 @@
 
 use anyhow::Context as _;
 use clap::Args;
-use landfall_api::routes::diffs::{DiffQuery, ReleaseDiff};
-use landfall_api::routes::releases::Release;
+use landfall_app::use_cases::diffs::{DiffQuery, ReleaseDiff};
+use landfall_app::use_cases::releases::Release;
 use reqwest::Method;
 
 use crate::client::Client;

@@ -1,7 +1,7 @@
 //! `landfall grep`: searches what tasks have printed.
 
 use clap::Args;
-use landfall_api::routes::logs::{LineQuery, LogLine};
+use landfall_app::use_cases::logs::{LineQuery, LogLine};
 
 use super::target::{self, Name};
 use crate::client::Remote;

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
-use landfall_api::routes::attempts::{Attempt, AttemptQuery};
-use landfall_api::routes::clear::Outcome;
-use landfall_api::routes::forecast::Priority;
-use landfall_api::routes::instances::{self as wire, Instance, InstanceQuery, Marking};
+use landfall_app::use_cases::attempts::{Attempt, AttemptQuery};
+use landfall_app::use_cases::clear::Outcome;
+use landfall_app::use_cases::forecast::Priority;
+use landfall_app::use_cases::instances::{self as wire, Instance, InstanceQuery, Marking};
 use landfall_model::time::Millis;
 use landfall_store::InstanceState;
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
 use clap::Args;
-use landfall_api::routes::attempts::{Attempt, AttemptQuery, LogQuery, QueryResult};
-use landfall_api::routes::instances::Instance;
+use landfall_app::use_cases::attempts::{Attempt, AttemptQuery, LogQuery, QueryResult};
+use landfall_app::use_cases::instances::Instance;
 use reqwest::Method;
 use serde_json::json;
 

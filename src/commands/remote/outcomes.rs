@@ -1,7 +1,7 @@
 //! `landfall slas`: which SLAs were met, and which were missed.
 
 use clap::Args;
-use landfall_api::routes::outcomes::{OutcomeQuery, SlaOutcome};
+use landfall_app::use_cases::outcomes::{OutcomeQuery, SlaOutcome};
 
 use crate::client::Remote;
 use crate::client::output::{Limit, optional, optional_time, time};

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::anyhow;
 use clap::{Args, Subcommand};
-use landfall_api::routes::questions::{WhatIf, WhatIfPublished};
-use landfall_api::routes::releases::{Publication, Published, Release, ReleaseFile, Upload};
+use landfall_app::use_cases::questions::{WhatIf, WhatIfPublished};
+use landfall_app::use_cases::releases::{Publication, Published, Release, ReleaseFile, Upload};
 use landfall_project::{Project, Sources};
 
 use crate::client::output::{Limit, fields, optional, time};

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use clap::Args;
-use landfall_api::routes::attempts::Attempt;
-use landfall_api::routes::runs::{self as wire, Run, RunQuery};
+use landfall_app::use_cases::attempts::Attempt;
+use landfall_app::use_cases::runs::{self as wire, Run, RunQuery};
 use landfall_engine::backfill_skipped_command;
 use landfall_store::{Origin, RunState};
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::anyhow;
 use clap::Args;
-use landfall_api::routes::status::{SlotUse, Status};
+use landfall_app::use_cases::status::{SlotUse, Status};
 
 use super::releases::problems;
 use crate::client::Remote;

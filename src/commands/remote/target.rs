@@ -3,9 +3,9 @@
 use anyhow::{Context as _, anyhow};
 use clap::Args;
 use jiff::civil::Date;
-use landfall_api::Page;
-use landfall_api::routes::runs::{Run, RunQuery};
-use landfall_api::routes::workflows::Workflow;
+use landfall_app::Page;
+use landfall_app::use_cases::runs::{Run, RunQuery};
+use landfall_app::use_cases::workflows::Workflow;
 use landfall_project::parse_date;
 use landfall_store::{Origin, RunState};
 

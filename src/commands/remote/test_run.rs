@@ -4,9 +4,9 @@ use std::io;
 
 use anyhow::Context as _;
 use jiff::civil::Date;
-use landfall_api::routes::attempts::{Attempt, LogQuery, QueryResult};
-use landfall_api::routes::runs::Run;
-use landfall_api::routes::test_runs::TestRun;
+use landfall_app::use_cases::attempts::{Attempt, LogQuery, QueryResult};
+use landfall_app::use_cases::runs::Run;
+use landfall_app::use_cases::test_runs::TestRun;
 use landfall_spec::{AttemptResult, Column, Outcome, Preview};
 use reqwest::Method;
 

@@ -2,9 +2,9 @@
 
 use anyhow::Context as _;
 use clap::{Args, Subcommand};
-use landfall_api::access::{CSRF_HEADER, Role};
-use landfall_api::routes::sessions::{self, Identity};
-use landfall_api::routes::tokens::{NewToken, Token};
+use landfall_app::access::{CSRF_HEADER, Role};
+use landfall_app::use_cases::sessions::{self, Identity};
+use landfall_app::use_cases::tokens::{NewToken, Token};
 use reqwest::Method;
 use reqwest::header::{COOKIE, HeaderName, SET_COOKIE};
 

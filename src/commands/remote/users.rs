@@ -4,9 +4,9 @@ use std::io::{self, BufRead as _, IsTerminal as _, Read as _};
 
 use anyhow::{Context as _, anyhow};
 use clap::{Args, Subcommand};
-use landfall_api::access::{Password, Role};
-use landfall_api::routes::sessions::Identity;
-use landfall_api::routes::users::{NewPassword, NewRoles, NewUser, User};
+use landfall_app::access::{Password, Role};
+use landfall_app::use_cases::sessions::Identity;
+use landfall_app::use_cases::users::{NewPassword, NewRoles, NewUser, User};
 use reqwest::Method;
 use serde_json::json;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use bytesize::ByteSize;
 use clap::{Args, Subcommand};
-use landfall_api::routes::workers::Worker;
+use landfall_app::use_cases::workers::Worker;
 use reqwest::Method;
 
 use crate::client::Remote;

@@ -2,7 +2,7 @@
 
 use anyhow::Context as _;
 use clap::Args;
-use landfall_api::routes::workflows::{self as wire, NewBoost, Task, Workflow};
+use landfall_app::use_cases::workflows::{self as wire, NewBoost, Task, Workflow};
 use reqwest::Method;
 
 use super::target::{self, Name};

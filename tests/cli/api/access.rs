@@ -31,7 +31,7 @@ fn a_session_changes_things_only_with_its_csrf_token_and_until_it_logs_out() {
     assert_refused(answer(node.request("POST login").body(form)), 400, "Content-Type");
     let reply = log_in(&node, "ana", PASSWORD).header("X-Forwarded-Proto", "https").send().unwrap();
     let set = reply.headers()["set-cookie"].to_str().unwrap().to_owned();
-    assert!(set.ends_with("HttpOnly; SameSite=Lax; Secure"), "{set}");
+    assert!(set.ends_with("HttpOnly; SameSite=Lax; Secure; Path=/; Max-Age=43200"), "{set}");
     let cookie = set.split(';').next().unwrap();
     let csrf = reply.json::<Value>().unwrap()["csrf_token"].as_str().unwrap().to_owned();
     let session = |line| node.request(line).header("Cookie", format!("theme=dark; {cookie}"));

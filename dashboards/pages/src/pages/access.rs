@@ -1,19 +1,17 @@
 //! Logging in, tokens, users and the audit log.
 
-use std::sync::Arc;
-
 use axum::http::Uri;
-use landfall_api::access::Role;
-use landfall_api::routes::audit::AuditEntry;
-use landfall_api::routes::tokens::Token;
-use landfall_api::routes::users::User;
+use landfall_app::Result;
+use landfall_app::access::Role;
+use landfall_app::use_cases::audit::list_audit;
+use landfall_app::use_cases::tokens::list_tokens;
+use landfall_app::use_cases::users::list_users;
 use landfall_web::{
-    Action, Block, Field, Filter, Form, Input, Line, Page, Section, Span, Tab, Table, Then, Tone,
-    spans,
+    Action, Block, Field, Form, Input, Line, Page, Section, Span, Tab, Then, Tone, spans,
 };
 
-use crate::page_request::{PageRequest, Result};
-use crate::text::{self, code, muted, state};
+use crate::page_request::PageRequest;
+use crate::text::{self, code, muted, prose, state};
 
 const ROLES: &str =
     "One on each line: viewer, operator, operator:OWNER, publisher, publisher:OWNER or admin";
@@ -21,14 +19,14 @@ const ROLES: &str =
 pub fn login(address: &Uri) -> Page {
     let mut query = form_urlencoded::parse(address.query().unwrap_or_default().as_bytes());
     let next = query.find(|(key, next)| key == "next" && is_local(next));
-    let form = (Form::post("/api/v1/login", "Log in"))
+    let form = Form::post("/api/v1/login", "Log in")
         .with(Field::new("user", "User", Input::UserName).required())
         .with(Field::new("password", "Password", Input::Password).required())
         .then(Then::Go(next.map_or("/".to_owned(), |(_, next)| next.into_owned())));
-    let advice = spans![
-        "No login yet? In the project's folder on the server, run ",
-        code("landfall users add NAME --role admin")
-    ];
+    let advice = prose(
+        "No login yet? In the project's folder on the server, run `landfall users add NAME \
+         --role admin`",
+    );
     let section = Section::new("login", "Log in")
         .with(form.block())
         .with(Block::Text(Span::Below(advice).into()));
@@ -51,13 +49,13 @@ fn page(request: &PageRequest, title: &str) -> Page {
     Page { siblings, subtitle: subtitle.into(), ..Page::new(Tab::Access, title) }
 }
 
-pub async fn tokens(request: Arc<PageRequest>) -> Result<Page> {
-    let (tokens, pager) = request.list::<Token>("tokens", &[]).await?;
+pub async fn tokens(request: PageRequest) -> Result<Page> {
+    let (tokens, pager) = request.paged(list_tokens(&request, request.paging()).await?);
     let rows = tokens.into_iter().map(|token| {
-        let revoke = (Form::new("DELETE", path!("/api/v1/tokens/{}", token.id), "Revoke")
-            .dangerous())
-        .with_explanation("Whatever uses it stops working at once.")
-        .in_dialog("Revoke", format!("Revoke {}", token.name));
+        let revoke = Form::delete(path!("/api/v1/tokens/{}", token.id), "Revoke")
+            .dangerous()
+            .explain("Whatever uses it stops working at once.")
+            .in_dialog("Revoke", format!("Revoke {}", token.name));
         [
             Line::from(token.name).below(token.id),
             state(&token.state).into(),
@@ -70,22 +68,15 @@ pub async fn tokens(request: Arc<PageRequest>) -> Result<Page> {
     });
     let advice =
         "There are none. Make a token for a script, for Prometheus or for the command line.";
-    let table = Table::or(
-        ["Token", "State", "Acts for", "Roles", "Expires", "Last used", ""],
-        rows,
-        advice,
-    );
-    let create = (Form::post("/api/v1/tokens", "Make the token")
-        .with_explanation("It acts for you, and never has more roles than you do."))
-    .with(Field::new("name", "What it is for", Input::Text).hint("Such as prometheus").required())
-    .with(
-        Field::new("expires_in", "Expires in", Input::Text)
-            .value("90d")
-            .hint("Such as 30d, or never"),
-    )
-    .with(Field::new("roles", "Roles", Input::Lines).value("viewer").hint(ROLES).required())
-    .then(Then::Reveal)
-    .in_dialog("New token", "New token");
+    let headings = ["Token", "State", "Acts for", "Roles", "Expires", "Last used", ""];
+    let table = Block::table_or(headings, rows, advice);
+    let create = Form::post("/api/v1/tokens", "Make the token")
+        .explain("It acts for you, and never has more roles than you do.")
+        .with(Field::text("name", "What it is for").hint("Such as prometheus").required())
+        .with(Field::text("expires_in", "Expires in").value("90d").hint("Such as 30d, or never"))
+        .with(Field::new("roles", "Roles", Input::Lines).value("viewer").hint(ROLES).required())
+        .then(Then::Reveal)
+        .in_dialog("New token", "New token");
     let actions =
         spans![create.primary(), password(&request, &request.identity.name, "Change my password")];
     Ok(Page { actions, ..page(&request, "Tokens") }
@@ -96,8 +87,8 @@ fn password(request: &PageRequest, user: &str, button: &'static str) -> Action {
     let current = Field::new("current_password", "Current password", Input::Password).required();
     let then =
         if user == request.identity.name { Then::Go("/login".to_owned()) } else { Then::Refresh };
-    (Form::new("PUT", path!("/api/v1/users/{}/password", user), "Change the password"))
-        .with_explanation("It ends the user's sessions. Their tokens stay.")
+    Form::new("PUT", path!("/api/v1/users/{}/password", user), "Change the password")
+        .explain("It ends the user's sessions. Their tokens stay.")
         .with((!request.has(&Role::Admin)).then_some(current))
         .with(new_password())
         .then(then)
@@ -110,20 +101,20 @@ fn new_password() -> Field {
         .required()
 }
 
-pub async fn users(request: Arc<PageRequest>) -> Result<Page> {
-    let (users, pager) = request.list::<User>("users", &[]).await?;
+pub async fn users(request: PageRequest) -> Result<Page> {
+    let paging = request.paging();
+    let (users, pager) = request.paged(checked!(request, "users", list_users(paging)).await?);
     let roles =
         |held: &str| Field::new("roles", "Roles", Input::Lines).value(held).hint(ROLES).required();
     let rows = users.into_iter().map(|user| {
         let change = Form::new("PUT", path!("/api/v1/users/{}/roles", user.name), "Save")
             .with(roles(&user.roles.join("\n")));
-        let remove =
-            Form::new("DELETE", path!("/api/v1/users/{}", user.name), "Remove").dangerous();
+        let remove = Form::delete(path!("/api/v1/users/{}", user.name), "Remove").dangerous();
         let actions = spans![
             change.in_dialog("Roles", format!("The roles of {}", user.name)),
             password(&request, &user.name, "Password"),
             remove
-                .with_explanation("Their sessions and tokens end too.")
+                .explain("Their sessions and tokens end too.")
                 .in_dialog("Remove", format!("Remove {}", user.name)),
         ];
         [
@@ -134,19 +125,24 @@ pub async fn users(request: Arc<PageRequest>) -> Result<Page> {
             actions,
         ]
     });
-    let table =
-        Table::or(["User", "Roles", "Added", "By", ""], rows, "There are none. Add the first.");
-    let add = (Form::post("/api/v1/users", "Add the user")
-        .with(Field::new("name", "Name", Input::Text).required()))
-    .with(new_password())
-    .with(roles("viewer"))
-    .in_dialog("New user", "New user");
+    let table = Block::table_or(
+        ["User", "Roles", "Added", "By", ""],
+        rows,
+        "There are none. Add the first.",
+    );
+    let add = Form::post("/api/v1/users", "Add the user")
+        .with(Field::text("name", "Name").required())
+        .with(new_password())
+        .with(roles("viewer"))
+        .in_dialog("New user", "New user");
     Ok(Page { actions: add.primary().into(), ..page(&request, "Users") }
         .with(Section::new("users", "By name").with(table).with(pager)))
 }
 
-pub async fn audit(request: Arc<PageRequest>) -> Result<Page> {
-    let (entries, pager) = request.list::<AuditEntry>("audit", &["actor", "refused"]).await?;
+pub async fn audit(request: PageRequest) -> Result<Page> {
+    let (query, paging) = (request.filter(&["actor", "refused"])?, request.paging());
+    let (entries, pager) =
+        request.paged(checked!(request, "audit", list_audit(query, paging)).await?);
     let rows = entries.into_iter().map(|entry| {
         let outcome = match entry.status {
             Some(..400) if entry.is_preview => Tone::Idle.badge("Preview"),
@@ -168,17 +164,11 @@ pub async fn audit(request: Arc<PageRequest>) -> Result<Page> {
         ]
     });
     let outcomes = [("", "Any"), ("false", "Done"), ("true", "Refused")];
-    let filter = Filter(vec![
-        Field::new("actor", "Who", Input::Text).value(request.query("actor").unwrap_or("")),
-        Field::choice("refused", "Outcome", outcomes).value(request.query("refused").unwrap_or("")),
-    ]);
-    let table = Table::or(
-        ["What", "Who", "When", "Outcome", "Detail"],
-        rows,
-        "No entry matches. Change the filter.",
-    );
+    let filter = [Field::text("actor", "Who"), Field::choice("refused", "Outcome", outcomes)];
+    let headings = ["What", "Who", "When", "Outcome", "Detail"];
+    let table = Block::table_or(headings, rows, "No entry matches. Change the filter.");
     Ok(page(&request, "Audit log")
-        .with(Section::new("filter", "").with(Block::Filter(filter)))
+        .with(Section::filter(filter.map(|field| request.filled(field))))
         .with(Section::new("audit", "Changes and refusals, newest first").with(table).with(pager)))
 }
 

@@ -1,15 +1,14 @@
 //! How well the forecasts that were kept have matched what then happened.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use landfall_store::{ForecastedOutcome, Landing};
-use landfall_web::{
-    Block, Chart, Layer, Page, Point, Section, Shape, Tab, Table, Tile, Tone, spans,
-};
+use landfall_app::Result;
+use landfall_app::records::{ForecastedOutcome, Landing};
+use landfall_app::use_cases::statistics::{forecasted_outcomes, latest_landings};
+use landfall_web::{Block, Chart, Layer, Line, Page, Point, Section, Shape, Tab, Tile, Tone};
 
-use crate::page_request::{PageRequest, Result};
-use crate::text::{code, count, percent, seconds};
+use crate::page_request::PageRequest;
+use crate::text::{count, percent, prose, seconds};
 use crate::{axes, links};
 
 const ATTEMPTS: u32 = 3000;
@@ -23,18 +22,15 @@ struct Scored<'a> {
     predicted: [f64; 3],
 }
 
-pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
+pub async fn show(request: PageRequest) -> Result<Page> {
     let (landings, outcomes) = tokio::try_join!(
-        request.store().latest_landings(ATTEMPTS),
-        request.store().forecasted_outcomes(OUTCOMES)
+        latest_landings(&request, ATTEMPTS),
+        forecasted_outcomes(&request, OUTCOMES)
     )?;
     let scored = landings.iter().filter_map(|landing| {
         let predicted = [landing.duration_p10?, landing.duration_p50?, landing.duration_p90?];
-        Some(Scored {
-            landing,
-            took: (landing.ended_at - landing.started_at).as_seconds(),
-            predicted,
-        })
+        let took = (landing.ended_at - landing.started_at).as_seconds();
+        Some(Scored { landing, took, predicted })
     });
     let mut page = Page::new(Tab::Accuracy, "Forecast accuracy");
     page.subtitle = "Each run is scored against what was forecast just before its tick.".into();
@@ -46,10 +42,9 @@ pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
 fn slas(outcomes: &[ForecastedOutcome]) -> Section {
     let section = Section::new("slas", "SLAs");
     if outcomes.is_empty() {
-        return section.with(Block::Empty(
-            "No SLA that was forecast has landed or fallen due yet. Come back after a night."
-                .into(),
-        ));
+        let advice =
+            "No SLA that was forecast has landed or fallen due yet. Come back after a night.";
+        return section.with(Block::empty(advice));
     }
     let is_met =
         |outcome: &ForecastedOutcome| outcome.landed_at.is_some_and(|at| at <= outcome.deadline);
@@ -61,18 +56,12 @@ fn slas(outcomes: &[ForecastedOutcome]) -> Section {
     let misses = outcomes.iter().filter(|outcome| !is_met(outcome));
     let predicted_misses =
         misses.clone().filter(|outcome| outcome.on_time_probability < 0.9).count();
+    let covered = covered.map_or("?".to_owned(), percent);
+    let foreseen = format!("{predicted_misses} of {}", misses.count());
     let tiles = vec![
         Tile::new("Error of the landing time", error.map_or("?".to_owned(), seconds), "the median"),
-        Tile::new(
-            "Landed within the range",
-            covered.map_or("?".to_owned(), percent),
-            "80% is right",
-        ),
-        Tile::new(
-            "Misses seen coming",
-            format!("{predicted_misses} of {}", misses.count()),
-            "under 90% at their tick",
-        ),
+        Tile::new("Landed within the range", covered, "80% is right"),
+        Tile::new("Misses seen coming", foreseen, "under 90% at their tick"),
     ];
     let bands = [
         ("Under 10%", 0.0..0.1),
@@ -86,27 +75,27 @@ fn slas(outcomes: &[ForecastedOutcome]) -> Section {
         let (met, number) = (share(within.clone().map(is_met))?, within.clone().count());
         let mean_probability =
             within.map(|outcome| outcome.on_time_probability).sum::<f64>() / number as f64;
-        Some([
-            name.into(),
-            number.to_string().into(),
-            percent(mean_probability).into(),
-            percent(met).into(),
-        ])
+        Some(
+            [name.into(), number.to_string(), percent(mean_probability), percent(met)]
+                .map(Line::from),
+        )
     });
-    (section
+    section
         .note(format!("The latest {}", count(outcomes.len(), "outcome")))
-        .with(Block::Tiles(tiles)))
-    .with(Table::of(["Chance of being on time", "SLAs", "Mean chance", "Were on time"], rows))
+        .with(Block::Tiles(tiles))
+        .with(Block::table(
+            ["Chance of being on time", "SLAs", "Mean chance", "Were on time"],
+            rows,
+        ))
 }
 
 fn durations(scored: &[Scored<'_>]) -> Vec<Section> {
     let section = Section::new("durations", "Durations");
     let Some(error) = median(scored.iter().map(Scored::error)) else {
-        let advice = spans![
-            "No attempt that was forecast has succeeded yet. To score the models on a history file, use ",
-            code("landfall backtest"),
-            "."
-        ];
+        let advice = prose(
+            "No attempt that was forecast has succeeded yet. To score the models on a history \
+         file, use `landfall backtest`.",
+        );
         return vec![section.with(Block::Empty(advice))];
     };
     let covered = share(scored.iter().map(Scored::is_covered)).unwrap_or_default();
@@ -121,18 +110,13 @@ fn durations(scored: &[Scored<'_>]) -> Vec<Section> {
     );
     let points = drawn.map(|attempt| {
         let (took, predicted) = (seconds(attempt.took), seconds(attempt.predicted[1]));
-        let title = format!(
-            "{}/{}: took {took}, predicted {predicted}",
-            attempt.landing.workflow, attempt.landing.task
-        );
+        let Landing { workflow, task, .. } = attempt.landing;
+        let title = format!("{workflow}/{task}: took {took}, predicted {predicted}");
         Point { x: logarithm(attempt.predicted[1]), y: logarithm(attempt.took), title }
     });
+    let diagonal = Shape::Line(vec![[axis.low; 2], [axis.high; 2]]);
     let layers = vec![
-        Layer::new(
-            "exactly as predicted",
-            Tone::Idle,
-            Shape::Line(vec![[axis.low; 2], [axis.high; 2]]),
-        ),
+        Layer::new("exactly as predicted", Tone::Idle, diagonal),
         Layer::new("an attempt", Tone::Busy, Shape::Points(points.collect())),
     ];
     let x = landfall_web::Axis { unit: "Predicted across, actual up".to_owned(), ..axis.clone() };
@@ -166,7 +150,7 @@ fn hardest(scored: &[Scored<'_>]) -> Section {
     });
     Section::new("hardest", "Hardest to predict")
         .half()
-        .with(Table::of(["Task", "Off by", "Error", "Attempts"], rows))
+        .with(Block::table(["Task", "Off by", "Error", "Attempts"], rows))
 }
 
 impl Scored<'_> {

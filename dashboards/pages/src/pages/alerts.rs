@@ -1,18 +1,17 @@
 //! Alerts, silences, and the messages that were sent.
 
-use std::sync::Arc;
-
 use landfall_alerting::{annotation, label};
-use landfall_api::access::Role;
-use landfall_api::routes::alerts::Alert;
-use landfall_api::routes::deliveries::Delivery;
-use landfall_api::routes::silences::Silence;
+use landfall_app::Result;
+use landfall_app::access::Role;
+use landfall_app::use_cases::alerts::{Alert, list_alerts};
+use landfall_app::use_cases::deliveries::list_deliveries;
+use landfall_app::use_cases::silences::{SilenceQuery, list_silences};
 use landfall_web::{
-    Action, Block, Field, Filter, Form, Input, Line, Link, Page, Section, Tab, Table, Tone, spans,
+    Action, Block, Field, Form, Input, Line, Link, Page, Section, Tab, Tone, spans,
 };
 
 use super::tonight::owner_field;
-use crate::page_request::{PageRequest, Result};
+use crate::page_request::PageRequest;
 use crate::text::{self, code, count, muted, prose, state, strong};
 use crate::{clock, links};
 
@@ -25,39 +24,21 @@ fn page(request: &PageRequest, title: &str) -> Page {
     Page { siblings: request.siblings(&siblings), ..Page::new(Tab::Alerts, title) }
 }
 
-fn choice(
-    request: &PageRequest,
-    name: &'static str,
-    label: &'static str,
-    options: &[(&str, &str)],
-) -> Field {
-    Field::choice(name, label, options.iter().copied()).value(request.query(name).unwrap_or(""))
-}
-
-pub async fn list(request: Arc<PageRequest>) -> Result<Page> {
-    let (alerts, pager) = request.list::<Alert>("alerts", &["state", "owner"]).await?;
-    let states = choice(
-        &request,
-        "state",
-        "State",
-        &[("", "Firing"), ("resolved", "Resolved"), ("all", "All")],
-    );
+pub async fn list(request: PageRequest) -> Result<Page> {
+    let query = request.filter(&["state", "owner"])?;
+    let (alerts, pager) = request.paged(list_alerts(&request, query, request.paging()).await?);
+    let states = [("", "Firing"), ("resolved", "Resolved"), ("all", "All")];
+    let states = request.filled(Field::choice("state", "State", states));
     let owners = request.project().ok().and_then(|project| owner_field(&request, &project));
+    let resolved = Link::new("resolved", "/alerts?state=resolved");
     let advice = match request.query("state") {
-        None => spans![
-            "Nothing is firing. See those that were ",
-            Link::new("resolved", "/alerts?state=resolved"),
-            "."
-        ],
+        None => spans!["Nothing is firing. See those that were ", resolved, "."],
         Some(_) => "No alert matches. Change the filter.".into(),
     };
     let rows = alerts.iter().map(|alert| row(&request, alert));
-    let table = Table::or(["Alert", "What is wrong", "State", "Since", ""], rows, advice);
+    let table = Block::table_or(["Alert", "What is wrong", "State", "Since", ""], rows, advice);
     Ok(page(&request, "Alerts")
-        .with(
-            Section::new("filter", "")
-                .with(Block::Filter(Filter([states].into_iter().chain(owners).collect()))),
-        )
+        .with(Section::filter([states].into_iter().chain(owners)))
         .with(Section::new("alerts", "Newest first").with(table).with(pager)))
 }
 
@@ -67,14 +48,13 @@ fn row(request: &PageRequest, alert: &Alert) -> [Line; 5] {
         |name| alert.annotations.get(name).filter(|text| !text.is_empty()).cloned();
     let (name, owner) =
         (label(label::NAME).unwrap_or_default(), label(label::OWNER).map(str::to_owned));
+    let run = label(label::RUN);
+    // An SLA's alert names its run by tick, and any other by id.
+    let tick = run.and_then(clock::parse).filter(|_| name.starts_with("Sla"));
     let subject = match (label(label::WORKFLOW), label(label::TASK)) {
-        (Some(workflow), Some(task))
-            if name.starts_with("Sla") && label(label::RUN).and_then(clock::parse).is_some() =>
-        {
-            Some(links::sla(workflow, task, label(label::RUN).and_then(clock::parse)))
-        }
+        (Some(workflow), Some(task)) if tick.is_some() => Some(links::sla(workflow, task, tick)),
         (Some(workflow), Some(task)) => {
-            Some(links::task(workflow, task, label(label::RUN).and_then(|run| run.parse().ok())))
+            Some(links::task(workflow, task, run.and_then(|run| run.parse().ok())))
         }
         (workflow, _) => workflow.map(links::workflow),
     };
@@ -100,48 +80,42 @@ fn row(request: &PageRequest, alert: &Alert) -> [Line; 5] {
         (!alert.silenced_by.is_empty()).then(|| Link::new("Silenced", "/alerts/silences"));
     let actions = (is_firing && request.can_operate(&owner)).then(|| {
         let acknowledge =
-            (Form::post(path!("/api/v1/alerts/{}/acknowledge", alert.id), "Acknowledge"))
-                .with_explanation("It stops the reminders and the escalation.")
-                .with(Field::new("comment", "Comment", Input::Text))
+            Form::post(path!("/api/v1/alerts/{}/acknowledge", alert.id), "Acknowledge")
+                .explain("It stops the reminders and the escalation.")
+                .with(Field::text("comment", "Comment"))
                 .in_dialog("Acknowledge", format!("Acknowledge {name}"));
         let names = [label::NAME, label::OWNER, label::WORKFLOW, label::TASK];
         let matchers = names.iter().filter_map(|name| Some(format!("{name}={}\n", label(name)?)));
-        spans![
-            alert.acknowledged.is_none().then_some(acknowledge),
-            silence("Silence", matchers.collect())
-        ]
+        let silence = silence("Silence", matchers.collect());
+        spans![alert.acknowledged.is_none().then_some(acknowledge), silence]
     });
+    let ended = alert.ended_at.as_ref().map(|end| spans!["to ", request.clock.format_text(end)]);
     [
         strong(name).below(Line::joined([Line::from(subject), owner.into()], " · ")),
         description,
         Line::from(badge).below(acknowledged).below(silenced),
-        request.clock.format_text(&alert.started_at).below(
-            alert.ended_at.as_ref().map(|end| spans!["to ", request.clock.format_text(end)]),
-        ),
+        request.clock.format_text(&alert.started_at).below(ended),
         actions.into(),
     ]
 }
 
 fn silence(button: &'static str, matchers: String) -> Action {
     let hint = "One on each line, such as workflow=orders or task=~load.*";
-    (Form::post("/api/v1/silences", "Silence")
-        .with_explanation("No message is sent of an alert that meets every condition."))
-    .with(
-        Field::new("matchers", "Conditions", Input::Lines)
-            .value(matchers.trim_end())
-            .hint(hint)
-            .required(),
-    )
-    .with(Field::new("duration", "For", Input::Text).value("2h").required())
-    .with(Field::new("comment", "Comment", Input::Text))
-    .in_dialog(button, "Silence alerts")
+    let matchers = Field::new("matchers", "Conditions", Input::Lines).value(matchers.trim_end());
+    Form::post("/api/v1/silences", "Silence")
+        .explain("No message is sent of an alert that meets every condition.")
+        .with(matchers.hint(hint).required())
+        .with(Field::text("duration", "For").value("2h").required())
+        .with(Field::text("comment", "Comment"))
+        .in_dialog(button, "Silence alerts")
 }
 
-pub async fn silences(request: Arc<PageRequest>) -> Result<Page> {
-    let (silences, pager) = request.list::<Silence>("silences?all=true", &[]).await?;
+pub async fn silences(request: PageRequest) -> Result<Page> {
+    let query = SilenceQuery { all: Some(true) };
+    let (silences, pager) = request.paged(list_silences(&request, query, request.paging()).await?);
     let can_operate = request.roles().any(|role| matches!(role, Role::Operator(_) | Role::Admin));
     let rows = silences.into_iter().map(|silence| {
-        let end = Form::new("DELETE", path!("/api/v1/silences/{}", silence.id), "End it now");
+        let end = Form::delete(path!("/api/v1/silences/{}", silence.id), "End it now");
         [
             Line::joined(silence.matchers.iter().map(code), " ").below(silence.comment),
             state(&silence.state).into(),
@@ -154,14 +128,16 @@ pub async fn silences(request: Arc<PageRequest>) -> Result<Page> {
         ]
     });
     let advice = "There are none. Before planned work, an operator can silence the alerts that it will cause.";
-    let table = Table::or(["Conditions", "State", "From", "Until", "By", ""], rows, advice);
+    let table = Block::table_or(["Conditions", "State", "From", "Until", "By", ""], rows, advice);
     let actions = can_operate.then(|| silence("New silence", String::new()).primary()).into();
     Ok(Page { actions, ..page(&request, "Silences") }
         .with(Section::new("silences", "Newest first").with(table).with(pager)))
 }
 
-pub async fn deliveries(request: Arc<PageRequest>) -> Result<Page> {
-    let (deliveries, pager) = request.list::<Delivery>("deliveries", &["status"]).await?;
+pub async fn deliveries(request: PageRequest) -> Result<Page> {
+    let query = request.filter(&["status"])?;
+    let (deliveries, pager) =
+        request.paged(list_deliveries(&request, query, request.paging()).await?);
     let rows = deliveries.into_iter().map(|delivery| {
         let badge = match &*delivery.status {
             "pending" if delivery.error.is_some() => Tone::Warning.badge("Retrying"),
@@ -180,18 +156,12 @@ pub async fn deliveries(request: Arc<PageRequest>) -> Result<Page> {
         ]
     });
     let states = [("", "Any"), ("sent", "Sent"), ("pending", "Pending"), ("failed", "Failed")];
-    let advice = spans![
-        "No message matches. Messages go to the ",
-        code("owners"),
-        " and the ",
-        code("alerting"),
-        " receivers in landfall.yaml."
-    ];
-    let table = Table::or(["To", "Channel", "About", "State", "Tries", "Made"], rows, advice);
+    let advice = prose(
+        "No message matches. Messages go to the `owners` and the `alerting` receivers in \
+         landfall.yaml.",
+    );
+    let table = Block::table_or(["To", "Channel", "About", "State", "Tries", "Made"], rows, advice);
     Ok(page(&request, "Deliveries")
-        .with(
-            Section::new("filter", "")
-                .with(Block::Filter(Filter(vec![choice(&request, "status", "State", &states)]))),
-        )
+        .with(Section::filter([request.filled(Field::choice("status", "State", states))]))
         .with(Section::new("deliveries", "Newest first").with(table).with(pager)))
 }

@@ -1,25 +1,23 @@
 //! Workers, pools and queues, with the load that is forecast for them.
 
-use std::sync::Arc;
-
-use landfall_api::routes::status::{SlotUse, Status};
-use landfall_api::routes::workers::Worker;
+use landfall_app::Result;
+use landfall_app::use_cases::forecast::latest_forecast;
+use landfall_app::use_cases::status::{SlotUse, get_status};
+use landfall_app::use_cases::workers::list_workers;
 use landfall_model::time::Millis;
 use landfall_predictor::explain::Limit;
 use landfall_predictor::load::{Load, Series};
 use landfall_scheduler::instance_graph::ANY_QUEUE;
-use landfall_web::{
-    Block, Chart, Form, Layer, Line, Page, Section, Shape, Tab, Table, Tone, spans,
-};
+use landfall_web::{Block, Chart, Form, Layer, Line, Page, Section, Shape, Tab, Tone, spans};
 
 use crate::axes::{self, at};
-use crate::page_request::{PageRequest, Result};
-use crate::text::{bytes, code, percent, state};
+use crate::page_request::PageRequest;
+use crate::text::{bytes, percent, prose, state};
 
 const CHARTS: usize = 12;
 
-pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
-    let (status, live) = (request.get::<Status>("status").await?, request.live_forecast());
+pub async fn show(request: PageRequest) -> Result<Page> {
+    let (status, live) = (get_status(&request).await?, latest_forecast(&request));
     let load = live.as_ref().map(|live| &live.load);
     let pools = status.pools.iter().map(|pool| (Limit::Pool(pool.name.clone()), pool));
     let limits: Vec<_> = pools
@@ -33,20 +31,17 @@ pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
         });
         page.sections.push(section(&request, limit, now, series));
     }
-    let advice = spans![
-        "To limit the use of something shared, add ",
-        code("pools: {warehouse: 40}"),
-        " to landfall.yaml."
-    ];
-    let advice = status
-        .pools
-        .is_empty()
-        .then(|| Section::new("pools", "Pools").half().with(Block::Empty(advice)));
+    let advice = prose(
+        "To limit the use of something shared, add `pools: {warehouse: 40}` to \
+         landfall.yaml.",
+    );
+    let pools = Section::new("pools", "Pools").half().with(Block::Empty(advice));
+    let advice = status.pools.is_empty().then_some(pools);
     Ok(page.with(advice).with(Section::new("pager", "").with(pager).non_empty()))
 }
 
 async fn workers(request: &PageRequest) -> Result<Section> {
-    let (workers, pager) = request.list::<Worker>("workers", &[]).await?;
+    let (workers, pager) = request.paged(list_workers(request, request.paging()).await?);
     let rows = workers.into_iter().map(|worker| {
         let is_gone = matches!(&*worker.state, "stopped" | "lost");
         let slots = worker.slots.iter().map(|(queue, slots)| match &**queue {
@@ -58,51 +53,34 @@ async fn workers(request: &PageRequest) -> Result<Section> {
                 .then(|| Line::from(bytes(free)).below(format!("of {}", bytes(total))))
         };
         let address = path!("/api/v1/workers/{}", worker.name);
-        let (form, verb) = match &worker.drained_by {
-            _ if is_gone => (
-                Form::new("DELETE", address, "Forget")
-                    .with_explanation("It is taken off this list."),
-                "Forget",
-            ),
-            Some(_) => (
-                Form::post(address + "/resume", "Resume")
-                    .with_explanation("It takes attempts again."),
-                "Resume",
-            ),
-            None => (
-                Form::post(address + "/drain", "Drain")
-                    .with_explanation("It finishes what it runs, and is given nothing new."),
-                "Drain",
-            ),
+        let (method, url, verb, effect) = match &worker.drained_by {
+            _ if is_gone => ("DELETE", "", "Forget", "It is taken off this list."),
+            Some(_) => ("POST", "/resume", "Resume", "It takes attempts again."),
+            None => {
+                ("POST", "/drain", "Drain", "It finishes what it runs, and is given nothing new.")
+            }
         };
+        let form = Form::new(method, address + url, verb).explain(effect);
+        let action = form.in_dialog(verb, format!("{verb} {}", worker.name));
+        let drained = worker.drained_by.map(|name| format!("drained by {name}"));
         [
             Line::from(&*worker.name).below(format!("{} · {}", worker.host, worker.version)),
-            Line::from(state(&worker.state))
-                .below(worker.fault)
-                .below(worker.drained_by.map(|name| format!("drained by {name}"))),
+            Line::from(state(&worker.state)).below(worker.fault).below(drained),
             spans![format!("{} of ", worker.running), Line::joined(slots, " + ")],
             (!is_gone).then(|| percent(worker.cpu.into())).into(),
             free(worker.memory_free_bytes, worker.memory_total_bytes).into(),
             free(worker.disk_free_bytes, worker.disk_total_bytes).into(),
             request.clock.format_text(&worker.heard_at),
-            request
-                .can_operate(&None)
-                .then(|| form.in_dialog(verb, format!("{verb} {}", worker.name)))
-                .into(),
+            request.can_operate(&None).then_some(action).into(),
         ]
     });
-    let advice = spans![
-        "There are none, so nothing can run. Start ",
-        code("landfall worker"),
-        ", or give ",
-        code("landfall serve"),
-        " some ",
-        code("--slots"),
-        "."
-    ];
+    let advice = prose(
+        "There are none, so nothing can run. Start `landfall worker`, or give `landfall \
+         serve` some `--slots`.",
+    );
     let headings =
         ["Worker", "State", "Slots in use", "CPU", "Free memory", "Free disk", "Last heard", ""];
-    Ok(Section::new("workers", "Workers").with(Table::or(headings, rows, advice)).with(pager))
+    Ok(Section::new("workers", "Workers").with(Block::table_or(headings, rows, advice)).with(pager))
 }
 
 fn section(
@@ -120,7 +98,7 @@ fn section(
         .half()
         .note(format!("{} of {} in use now", now.in_use, now.slots));
     let Some((load, series)) = series else {
-        return section.with(Block::Empty("No task in the forecast uses it.".into()));
+        return section.with(Block::empty("No task in the forecast uses it."));
     };
     let moment = |step: usize| load.from + Millis(load.step.0 * step as i64);
     let steps = series.busy.iter().zip(&series.waiting).enumerate();
@@ -132,6 +110,7 @@ fn section(
     // A long queue must not flatten the slots themselves.
     let peak = steps.iter().map(|step| step[2]).fold(0.0, f64::max);
     let busy = steps.iter().map(|&[x, busy, _]| [x, 0.0, busy]).collect();
+    let used = steps.iter().map(|&[x, busy, _]| [x, busy]).collect();
     let waits =
         (peak > slots + 0.5).then(|| format!("At the busiest, about {peak:.0} slots are wanted."));
     let chart = Chart {
@@ -140,11 +119,7 @@ fn section(
         y: axes::count_axis([slots, peak.min(3.0 * slots)]),
         layers: vec![
             Layer::new("", Tone::Busy, Shape::Band(busy)),
-            Layer::new(
-                "forecast use",
-                Tone::Busy,
-                Shape::Line(steps.iter().map(|step| [step[0], step[1]]).collect()),
-            ),
+            Layer::new("forecast use", Tone::Busy, Shape::Line(used)),
             Layer::new("waiting, on top", Tone::Warning, Shape::Band(steps)),
             Layer::new("slots", Tone::Idle, Shape::Level(slots)),
         ],

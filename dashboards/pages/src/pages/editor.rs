@@ -1,11 +1,14 @@
 //! Authoring: the editor's page, and what it shows of a draft.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
-use axum::http::StatusCode;
-use landfall_api::Source;
-use landfall_api::routes::drafts::{DraftCheck, Edit};
+use landfall_app::access::Role;
+use landfall_app::use_cases::drafts::{
+    DraftCheck, Edit, FileQuery, check_draft, read_release_file,
+};
+use landfall_app::use_cases::node::release_source;
+use landfall_app::use_cases::releases::{current_release, list_release_files};
+use landfall_app::{AppError, Paging, Result, Source};
 use landfall_project::Severity;
 use landfall_web::{
     Block, Editor, EditorFile, Field, Form, Input, Link, Page, Problem, Problems, Section, Tab,
@@ -15,10 +18,10 @@ use landfall_web::{
 use super::releases::differences;
 use super::workflows::defined;
 use crate::links;
-use crate::page_request::{PageError, PageRequest, Result};
+use crate::page_request::PageRequest;
 use crate::parts::graph::{GraphBuilder, needs};
 use crate::parts::operations;
-use crate::text::{code, count};
+use crate::text::{count, prose};
 
 /// Beside the workflow's own. Others are opened by their paths.
 const MAX_FILES: usize = 8;
@@ -38,34 +41,31 @@ tasks:
     sla: {by: \"07:00\"}
 ";
 
-pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
+pub async fn show(request: PageRequest) -> Result<Page> {
     if !request.can_publish() {
-        return Err(PageError::new(StatusCode::FORBIDDEN, "editing needs the role publisher"));
+        return Err(AppError::forbidden("editing needs the role publisher"));
     }
     let mut page = Page::new(Tab::Workflows, "New workflow");
     page.trail = vec![Link::new("Workflows", "/workflows")];
-    let current = request.engine().current_release().await?;
-    let current = current.ok_or(PageError::not_found("nothing has been published yet"))?;
-    let (project, base) = (&current.project, current.release.id);
+    let current = current_release(&request).await?;
+    let (base, project) = current.ok_or(AppError::not_found("nothing has been published yet"))?;
     let name = request.query("workflow").or(request.query("name"));
+    let file_of = |name: &str| project.details.get(name).map(|details| details.file.clone());
     let path = match (request.query("file"), name) {
         (Some(path), _) => path.to_owned(),
-        (None, Some(name)) => project
-            .details
-            .get(name)
-            .map_or(format!("workflows/{name}.yaml"), |details| details.file.clone()),
+        (None, Some(name)) => file_of(name).unwrap_or(format!("workflows/{name}.yaml")),
         (None, None) => {
             let form = Form::new("GET", "/edit", "Start editing").then(Then::Open);
-            let name = Field::new("name", "Its name", Input::Text)
-                .hint("Its file is workflows/NAME.yaml")
-                .required();
-            return Ok(
-                page.with(Section::new("name", "Name it").half().with(form.with(name).block()))
-            );
+            let name =
+                Field::text("name", "Its name").hint("Its file is workflows/NAME.yaml").required();
+            let section = Section::new("name", "Name it").half().with(form.with(name).block());
+            return Ok(page.with(section));
         }
     };
-    let read = |path: &str| path!("releases/{}/file?path={}", base, path);
-    let Edit { path, text } = request.get(&read(&path)).await?;
+    let read = |query: FileQuery| {
+        checked!(request, path!("releases/{}/file", base), read_release_file(base, query))
+    };
+    let Edit { path, text } = read(FileQuery { path }).await?;
     page.title = match (name, &text) {
         (Some(name), Some(_)) => format!("Edit {name}"),
         (Some(name), None) => format!("New workflow {name}"),
@@ -73,20 +73,20 @@ pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
     };
     page.trail.extend(name.filter(|name| project.details.contains_key(*name)).map(links::workflow));
     page.subtitle =
-        spans!["From ", links::release(base.0), ". Nothing changes until it is published."];
+        spans!["From ", links::release(base), ". Nothing changes until it is published."];
     let is_new = text.is_none();
     let text = text.unwrap_or_else(|| starter(&request, name.is_some()));
-    let stored = request.store().release_files(base).await?;
+    let stored = list_release_files(&request, base, Paging::ALL).await?.items;
     let named = stored.into_iter().filter(|file| file.path != path && text.contains(&file.path));
     let named: Vec<_> = named.take(MAX_FILES).collect();
     let mut files = vec![EditorFile { path, text, is_new }];
     for file in named {
         // One that cannot be edited says why when it is opened by its path.
-        if let Ok(Edit { path, text: Some(text) }) = request.get(&read(&file.path)).await {
+        if let Ok(Edit { path, text: Some(text) }) = read(FileQuery { path: file.path }).await {
             files.push(EditorFile { path, text, is_new: false });
         }
     }
-    let editor = Editor { base: base.0, files, workflow: name.unwrap_or_default().to_owned() };
+    let editor = Editor { base, files, workflow: name.unwrap_or_default().to_owned() };
     Ok(page
         .with(Section::new("editor", "Files").with(Block::Editor(Box::new(editor))))
         .with(Section::new("draft", ""))
@@ -96,7 +96,7 @@ pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
 /// Somebody who publishes for one owner could not publish a workflow that has none.
 fn starter(request: &PageRequest, is_workflow: bool) -> String {
     let owner = request.roles().find_map(|role| match role {
-        landfall_api::access::Role::Publisher(owner) => owner,
+        Role::Publisher(owner) => owner,
         _ => None,
     });
     let owner = owner.map(|owner| format!("owner: {}\n", serde_json::Value::from(owner)));
@@ -105,28 +105,26 @@ fn starter(request: &PageRequest, is_workflow: bool) -> String {
 
 fn publishing(request: &PageRequest) -> Section {
     let section = Section::new("publish", "Publish");
-    let effect = match request.site.api.source() {
+    let effect = match release_source(request) {
         Source::Folder => "It makes a new release, and writes the files to the project's folder.",
         Source::Uploads => "It makes a new release.",
         Source::Git => {
             let advice =
                 "Once the test run passes, commit these changes to the branch that it follows.";
-            return section.with(Block::notice(
-                Tone::Idle,
-                "This service takes its releases from git",
-                advice,
-            ));
+            let headline = "This service takes its releases from git";
+            return section.with(Block::notice(Tone::Idle, headline, advice));
         }
     };
-    let form = (Form::post("/api/v1/draft/publish", "Publish").with_explanation(effect))
-        .with(Field::new("note", "What has changed, and why", Input::Text))
+    let form = Form::post("/api/v1/draft/publish", "Publish")
+        .explain(effect)
+        .with(Field::text("note", "What has changed, and why"))
         .then(Then::Go("/releases/{release.id}".to_owned()));
     section.with(form.block())
 }
 
-pub async fn check(request: Arc<PageRequest>) -> Result<Vec<Section>> {
+pub async fn check(request: PageRequest) -> Result<Vec<Section>> {
     let DraftCheck { is_valid, problems, diff, workflows } =
-        request.post("draft/check", request.form.clone()).await?;
+        checked!(request, "draft/check", check_draft(), form: request.form_with(&[])).await?;
     let errors = problems.iter().filter(|problem| problem.severity == Severity::Error).count();
     let problems = problems.into_iter().take(MAX_PROBLEMS).map(|problem| Problem {
         is_error: problem.severity == Severity::Error,
@@ -161,22 +159,17 @@ pub async fn check(request: Arc<PageRequest>) -> Result<Vec<Section>> {
         diff.workflows.iter().any(|changed| changed.name == name && changed.change == "removed")
             || workflows.contains_key(name)
     };
-    if let Some(opened_workflow) =
-        opened.filter(|opened_workflow| !is_changed(&opened_workflow.name))
-    {
-        let tasks = opened_workflow.tasks.iter().map(|task| {
-            ((&*opened_workflow.name, &*task.name), needs(opened_workflow, task).collect())
-        });
-        drawn.push((&opened_workflow.name, tasks.collect()));
+    if let Some(opened) = opened.filter(|opened| !is_changed(&opened.name)) {
+        let tasks = opened.tasks.iter();
+        let tasks = tasks.map(|task| ((&*opened.name, &*task.name), needs(opened, task).collect()));
+        drawn.push((&opened.name, tasks.collect()));
     }
     let graphs =
         drawn.iter().take(MAX_GRAPHS).filter_map(|(name, tasks)| GraphBuilder::whole(name, tasks));
     let graphs = Section::new("graph", "Graph")
         .with_all(graphs.map(|builder| Block::Graph(builder.build())));
-    let tasks = drawn
-        .iter()
-        .flat_map(|(_, tasks)| tasks)
-        .map(|((workflow, task), _)| format!("{workflow}/{task}"));
+    let tasks = drawn.iter().flat_map(|(_, tasks)| tasks);
+    let tasks = tasks.map(|((workflow, task), _)| format!("{workflow}/{task}"));
     let changed = diff.workflows.iter().flat_map(|workflow_diff| {
         workflow_diff.tasks.iter().map(|task| format!("{}/{}", workflow_diff.name, task.name))
     });
@@ -186,22 +179,21 @@ pub async fn check(request: Arc<PageRequest>) -> Result<Vec<Section>> {
     sections.extend(graphs.non_empty());
     sections.extend(is_edited.then(|| differences(diff)));
     sections.extend((!tasks.is_empty()).then(|| test_run(&tasks)));
-    let effect = (Form::post("/previews/draft/effect", "Simulate").then(Then::Show))
-        .with_explanation(
-            "The coming runs are simulated as published and as edited, on the same random draws.",
-        );
+    let effect = Form::post("/previews/draft/effect", "Simulate").then(Then::Show).explain(
+        "The coming runs are simulated as published and as edited, on the same random draws.",
+    );
     sections
         .extend(is_edited.then(|| Section::new("effect", "Effect on SLAs").with(effect.block())));
     Ok(sections)
 }
 
 fn test_run(tasks: &[String]) -> Section {
-    let explanation = spans![
-        "One task runs once as edited, with the ",
-        code("test_connections"),
-        ". Nothing waits for it, and it is no part of history."
-    ];
-    let form = (Form::post("/api/v1/draft/test", "Run the test").with_explanation(explanation))
+    let explanation = prose(
+        "One task runs once as edited, with the `test_connections`. Nothing waits for it, \
+         and it is no part of history.",
+    );
+    let form = Form::post("/api/v1/draft/test", "Run the test")
+        .explain(explanation)
         .with(Field::choice("task", "Task", tasks.iter().map(|name| (name, name))))
         .with(Field::new("ds", "Business date", Input::Date).hint("By default, the latest tick's"))
         .with(operations::parameters())

@@ -1,52 +1,48 @@
 //! A task in a run: why it waits, its attempts, and an attempt's log with its diagnosis.
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use landfall_api::routes::attempts::{Attempt, QueryResult};
-use landfall_api::routes::instances::Instance;
-use landfall_api::routes::runs::Run;
+use landfall_app::records::RunKey;
+use landfall_app::use_cases::attempts::{
+    Attempt, AttemptQuery, QueryResult, get_log_tail, get_result, list_attempts,
+};
+use landfall_app::use_cases::forecast::latest_forecast;
+use landfall_app::use_cases::instances::{Instance, explain_instance, explain_run};
+use landfall_app::use_cases::runs::get_run;
+use landfall_app::{AppError, MAX_PAGE_SIZE, Paging, Result};
 use landfall_model::time::Millis;
 use landfall_predictor::priority_planner::Reason;
-use landfall_rules::logs::without_colours;
-use landfall_store::{AttemptKey, RunKey};
-use landfall_web::{
-    Block, Facts, Line, Link, Log, Page, Rows, Section, Span, Tab, Table, Tone, spans,
-};
+use landfall_web::{Block, Facts, Line, Link, Log, Page, Rows, Section, Span, Tab, Tone, spans};
 
 use super::runs::{owner_of, why};
-use crate::page_request::{PageError, PageRequest, Result};
+use crate::page_request::PageRequest;
 use crate::parts::operations;
 use crate::parts::timeline::ForecastIndex;
 use crate::text::{self, code, count, percent, seconds, state, strong};
 use crate::{clock, links};
 
 /// How much of the end of a log is shown.
-const LOG_TAIL_BYTES: u64 = 128 << 10;
+const LOG_TAIL_BYTES: usize = 128 << 10;
 const MAX_ROWS: usize = 100;
 
-pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
+pub async fn show(request: PageRequest) -> Result<Page> {
     let (run, task) = (request.id()?, request.segment("task"));
-    let instance: Instance = request.get(&path!("runs/{}/instances/{}", run, task)).await?;
+    let instance = explain_instance(&request, (run, task.to_owned())).await?;
     let (workflow, what) = (&instance.workflow, format!("{}/{task}", instance.workflow));
     let mut page = Page::new(Tab::Workflows, task);
     page.trail =
         vec![Link::new("Workflows", "/workflows"), links::workflow(workflow), links::run(run)];
     page.state = Some(state(&instance.state));
     let tick = spans!["tick ", request.clock.format_text(&instance.scheduled_at)];
-    let source = request.get::<Run>(&path!("runs/{}", run)).await?.source;
+    let source = get_run(&request, run).await?.source;
     let mark = source.as_deref().map(text::observed);
-    page.subtitle = Line::joined(
-        [mark.into(), format!("For {}", instance.ds).into(), tick, instance.owner.clone().into()],
-        " · ",
-    );
+    let (date, owner) = (format!("For {}", instance.ds), instance.owner.clone());
+    page.subtitle = Line::joined([mark.into(), date.into(), tick, owner.into()], " · ");
     let can_operate =
         request.can_operate(&instance.owner) || request.can_operate(&owner_of(&request, workflow));
     if can_operate && source.is_none() {
         let kill =
             || operations::kill(path!("/api/v1/runs/{}/instances/{}/kill", run, task), &what);
         page.actions = spans![
-            operations::clear(run, Some(task), &what),
+            operations::clear_dialog(run, Some(task), &what),
             operations::mark(run, task, &what),
             instance.ended_at.is_none().then(kill),
         ];
@@ -62,53 +58,42 @@ pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
         Section::new("why", "").with(Block::notice(tone, headline, why(&request, wait)))
     });
     page = page.with(waits).with(forecast_section(&request, &instance));
-    let attempts =
-        attempts(&request, &path!("runs/{}/attempts?task={}&limit=1000", run, task)).await?;
+    let attempts = attempts(&request, run, task).await?;
     let chosen = request.parsed::<u32>("attempt")?;
     let chosen = attempts.iter().find(|attempt| Some(attempt.number) == chosen).or(attempts.last());
-    match (chosen, source) {
-        (_, Some(source)) => {
-            let advice = Block::Empty(format!("Its log is in {source}.").into());
-            page = page.with(Section::new("log", "Log").with(advice));
-        }
-        (Some(attempt), None) => page.sections.extend(output(&request, attempt).await?),
+    let no_log = |advice: &str| Section::new("log", "Log").with(Block::empty(advice));
+    page.sections.extend(match (chosen, source) {
+        (_, Some(source)) => vec![no_log(&format!("Its log is in {source}."))],
+        (Some(attempt), None) => output(&request, attempt).await?,
         (None, None) => {
-            let advice = Block::Empty(
-                "It has had no attempt. Its log appears here as soon as one starts.".into(),
-            );
-            page = page.with(Section::new("log", "Log").with(advice));
+            vec![no_log("It has had no attempt. Its log appears here as soon as one starts.")]
         }
-    }
+    });
     Ok(page.with(attempt_list(&request, &attempts, chosen)))
 }
 
 /// What the editor shows of a test run.
-pub async fn test_run(request: Arc<PageRequest>) -> Result<Vec<Section>> {
+pub async fn test_run(request: PageRequest) -> Result<Vec<Section>> {
     let run = request.id()?;
-    let instances: landfall_api::Page<Instance> =
-        request.get(&path!("runs/{}/instances", run)).await?;
-    let instance = instances.items.first().ok_or(PageError::not_found("the run has no task"))?;
-    let heading = spans![
-        state(&instance.state),
-        " ",
-        strong(&instance.task),
-        " ",
-        instance.why.as_ref().map(|wait| why(&request, wait))
-    ];
+    let instances = explain_run(&request, run, Paging::first(1)).await?;
+    let instance = instances.items.first().ok_or(AppError::not_found("the run has no task"))?;
+    let waits = instance.why.as_ref().map(|wait| why(&request, wait));
+    let heading = spans![state(&instance.state), " ", strong(&instance.task), " ", waits];
     let heading = Section::new("test-state", "").with(Block::Text(heading));
     let mut sections = vec![if instance.ended_at.is_some() { heading.settled() } else { heading }];
-    if let Some(attempt) = attempts(&request, &path!("runs/{}/attempts", run)).await?.last() {
+    if let Some(attempt) = attempts(&request, run, &instance.task).await?.last() {
         sections.extend(output(&request, attempt).await?);
     }
     Ok(sections)
 }
 
-async fn attempts(request: &PageRequest, path: &str) -> Result<Vec<Attempt>> {
-    Ok(request.get::<landfall_api::Page<Attempt>>(path).await?.items)
+async fn attempts(request: &PageRequest, run: i64, task: &str) -> Result<Vec<Attempt>> {
+    let query = AttemptQuery { task: Some(task.to_owned()) };
+    Ok(list_attempts(request, run, query, Paging::first(MAX_PAGE_SIZE)).await?.items)
 }
 
 fn forecast_section(request: &PageRequest, instance: &Instance) -> Option<Section> {
-    let live = request.live_forecast().filter(|_| instance.ended_at.is_none())?;
+    let live = latest_forecast(request).filter(|_| instance.ended_at.is_none())?;
     let index = ForecastIndex::new(&live);
     let id = index.in_run(RunKey(instance.run), &instance.task)?;
     let row = index.row(id)?;
@@ -133,13 +118,13 @@ fn forecast_section(request: &PageRequest, instance: &Instance) -> Option<Sectio
         Line::from(format!("By {}", count(promotion.places as usize, "place"))).below(reason)
     });
     let start = row.start.filter(|_| instance.state == "waiting");
-    let facts = (Facts::default()
-        .with("Starts", start.map(|start| request.clock.within(start, span))))
-    .with("Ends", end)
-    .with("Takes", duration)
-    .with("Chance that it fails", row.failure_probability.map(percent))
-    .with("SLA", sla)
-    .with("Moved up", promotion);
+    let facts = Facts::default()
+        .with("Starts", start.map(|start| request.clock.within(start, span)))
+        .with("Ends", end)
+        .with("Takes", duration)
+        .with("Chance that it fails", row.failure_probability.map(percent))
+        .with("SLA", sla)
+        .with("Moved up", promotion);
     let note = match live.usual[id.index()] {
         Some(_) => "Ranges hold 80% of outcomes",
         None => "It has never succeeded, so these are guesses",
@@ -150,45 +135,26 @@ fn forecast_section(request: &PageRequest, instance: &Instance) -> Option<Sectio
 async fn output(request: &PageRequest, attempt: &Attempt) -> Result<Vec<Section>> {
     let failure = attempt.message.as_deref().map(|message| {
         let headline = format!("Attempt {}: {message}", attempt.number);
-        let section = Section::new("diagnosis", "");
-        match &attempt.diagnosis {
-            Some(diagnosis) => section
-                .with(Block::notice(
-                    Tone::Bad,
-                    headline,
-                    Line::from(&*diagnosis.summary).below(diagnosis.remedy.clone()),
-                ))
-                .with(Block::preformatted(diagnosis.excerpt.clone())),
-            None => section.with(Block::notice(Tone::Bad, headline, "")),
-        }
+        let diagnosis = attempt.diagnosis.clone();
+        let cause =
+            diagnosis.as_ref().map(|found| Line::from(&*found.summary).below(found.remedy.clone()));
+        let excerpt = diagnosis.map(|found| Block::preformatted(found.excerpt));
+        Section::new("diagnosis", "").with(Block::notice(Tone::Bad, headline, cause)).with(excerpt)
     });
-    let (key, url) = (AttemptKey(attempt.id), path!("/api/v1/attempts/{}/log", attempt.id));
-    let from = request.store().log_size(key).await?.saturating_sub(LOG_TAIL_BYTES);
-    let log = match attempt.ended_at {
-        None => Log { text: String::new(), follow: Some((url.clone(), from)) },
-        Some(_) => {
-            let tail = request
-                .engine()
-                .log(key, from, LOG_TAIL_BYTES as usize, Duration::ZERO)
-                .await?
-                .bytes;
-            let text = String::from_utf8_lossy(&tail);
-            let lines: Vec<_> = text.split('\n').map(without_colours).collect();
-            Log { text: lines.join("\n"), follow: None }
-        }
-    };
+    let url = path!("/api/v1/attempts/{}/log", attempt.id);
+    let (from, text) = get_log_tail(request, attempt, LOG_TAIL_BYTES).await?;
+    let log = Log { text, follow: attempt.ended_at.is_none().then(|| (url.clone(), from)) };
     let note = spans![(from > 0).then_some("Only its end is shown. "), Link::new("Whole log", url)];
-    let log = (Section::new("log", format!("Log of attempt {}", attempt.number)).note(note))
+    let log = Section::new("log", format!("Log of attempt {}", attempt.number))
+        .note(note)
         .version(format!("{} {}", attempt.id, attempt.status))
         .with(Block::Log(log));
-    let outputs = attempt
-        .outputs
-        .iter()
-        .fold(Facts::default(), |all, (name, value)| all.with(name, code(value)));
+    let outputs = attempt.outputs.iter();
+    let outputs = outputs.fold(Facts::default(), |all, (name, value)| all.with(name, code(value)));
     let outputs = (!attempt.outputs.is_empty())
         .then(|| Section::new("outputs", "Outputs").with(Block::Facts(outputs)));
     let result = match attempt.row_count {
-        Some(_) => request.get(&path!("attempts/{}/result", attempt.id)).await.ok(),
+        Some(_) => get_result(request, attempt.id).await.ok(),
         None => None,
     };
     let result = result.map(|QueryResult { columns, mut rows, total_rows }| {
@@ -225,9 +191,8 @@ fn attempt_list(
             links::release(attempt.release).into(),
         ]
     });
-    let table = Table::of(
-        ["Attempt", "State", "Started", "Took", "CPU", "Memory", "Rows", "Worker", "Release"],
-        rows,
-    )?;
+    let headings =
+        ["Attempt", "State", "Started", "Took", "CPU", "Memory", "Rows", "Worker", "Release"];
+    let table = Block::table(headings, rows)?;
     Some(Section::new("attempts", "Attempts").with(table))
 }

@@ -1,6 +1,6 @@
-//! The pages, a subject to a file.
+//! The pages, a subject to a file, and their router.
 
-pub mod access;
+mod access;
 mod accuracy;
 mod alerts;
 mod capacity;
@@ -13,42 +13,52 @@ mod task;
 mod tonight;
 mod workflows;
 
-use crate::parts::{operations, simulations};
-use crate::site::{Route, fragment, page, preview};
+use axum::Router;
+use axum::http::Uri;
+use axum::middleware::from_fn_with_state;
+use axum::routing::get;
+use landfall_app::App;
 
-pub fn routes() -> Vec<(&'static str, Route)> {
-    vec![
-        ("/", page(tonight::show)),
-        ("/slas", page(tonight::outcomes)),
-        ("/slas/{workflow}/{task}", page(sla::show)),
-        ("/workflows", page(workflows::list)),
-        ("/workflows/{workflow}", page(workflows::show)),
-        ("/workflows/{workflow}/tasks/{task}", page(task::show)),
-        ("/runs", page(runs::list)),
-        ("/runs/{id}", page(runs::show)),
-        ("/runs/{id}/tasks/{task}", page(instance::show)),
-        ("/backfills", page(runs::backfills)),
-        ("/edit", page(editor::show)),
-        ("/releases", page(releases::list)),
-        ("/releases/{id}", page(releases::show)),
-        ("/alerts", page(alerts::list)),
-        ("/alerts/silences", page(alerts::silences)),
-        ("/alerts/deliveries", page(alerts::deliveries)),
-        ("/capacity", page(capacity::show)),
-        ("/accuracy", page(accuracy::show)),
-        ("/access/tokens", page(access::tokens)),
-        ("/access/users", page(access::users)),
-        ("/access/audit", page(access::audit)),
-        ("/fragments/tests/{id}", fragment(instance::test_run)),
-        ("/fragments/releases/{id}", fragment(releases::changes)),
-        ("/fragments/explanation/{workflow}/{task}", fragment(simulations::explain)),
-        ("/fragments/estimate/{workflow}/{task}", fragment(simulations::estimate)),
-        ("/previews/explanation/{workflow}/{task}", preview(simulations::explain)),
-        ("/previews/what-if/{workflow}/{task}", preview(simulations::what_if)),
-        ("/previews/releases/{id}", preview(simulations::effect_of_release)),
-        ("/previews/draft/effect", preview(simulations::effect_of_draft)),
-        ("/previews/clear", preview(operations::preview_clear)),
-        ("/previews/backfill/{workflow}", preview(operations::preview_backfill)),
-        ("/previews/draft", preview(editor::check)),
-    ]
+use crate::parts::{operations, simulations};
+use crate::responses::{fragment, html, page, preview, serve_asset, unknown_page};
+
+/// Requests for other paths go to `api`. It needs a runtime with several threads.
+pub fn router(app: &App, api: Router) -> Router {
+    Router::new()
+        .route("/", page(tonight::show))
+        .route("/slas", page(tonight::outcomes))
+        .route("/slas/{workflow}/{task}", page(sla::show))
+        .route("/workflows", page(workflows::list))
+        .route("/workflows/{workflow}", page(workflows::show))
+        .route("/workflows/{workflow}/tasks/{task}", page(task::show))
+        .route("/runs", page(runs::list))
+        .route("/runs/{id}", page(runs::show))
+        .route("/runs/{id}/tasks/{task}", page(instance::show))
+        .route("/backfills", page(runs::backfills))
+        .route("/edit", page(editor::show))
+        .route("/releases", page(releases::list))
+        .route("/releases/{id}", page(releases::show))
+        .route("/alerts", page(alerts::list))
+        .route("/alerts/silences", page(alerts::silences))
+        .route("/alerts/deliveries", page(alerts::deliveries))
+        .route("/capacity", page(capacity::show))
+        .route("/accuracy", page(accuracy::show))
+        .route("/access/tokens", page(access::tokens))
+        .route("/access/users", page(access::users))
+        .route("/access/audit", page(access::audit))
+        .route("/fragments/tests/{id}", fragment(instance::test_run))
+        .route("/fragments/releases/{id}", fragment(releases::changes))
+        .route("/fragments/explanation/{workflow}/{task}", fragment(simulations::explain))
+        .route("/fragments/estimate/{workflow}/{task}", fragment(simulations::estimate))
+        .route("/previews/explanation/{workflow}/{task}", preview(simulations::explain))
+        .route("/previews/what-if/{workflow}/{task}", preview(simulations::preview_what_if))
+        .route("/previews/releases/{id}", preview(simulations::effect_of_release))
+        .route("/previews/draft/effect", preview(simulations::effect_of_draft))
+        .route("/previews/clear", preview(operations::preview_clear))
+        .route("/previews/backfill/{workflow}", preview(operations::preview_backfill))
+        .route("/previews/draft", preview(editor::check))
+        .route("/login", get(|uri: Uri| async move { html(access::login(&uri)) }))
+        .route("/assets/{version}/{name}", get(serve_asset))
+        .fallback_service(api.layer(from_fn_with_state(app.clone(), unknown_page)))
+        .with_state(app.clone())
 }

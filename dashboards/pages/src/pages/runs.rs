@@ -1,18 +1,17 @@
 //! Runs and backfills.
 
-use std::sync::Arc;
-
-use landfall_api::routes::backfills::Backfill;
-use landfall_api::routes::instances::{Instance, Wait};
-use landfall_api::routes::runs::Run;
+use landfall_app::Result;
+use landfall_app::records::{RunKey, RunState};
+use landfall_app::use_cases::backfills::list_backfills;
+use landfall_app::use_cases::forecast::latest_forecast;
+use landfall_app::use_cases::history::{attempt_times, instances_of};
+use landfall_app::use_cases::instances::{Wait, explain_run};
+use landfall_app::use_cases::runs::{Run, get_run, list_runs};
 use landfall_model::time::Moment;
-use landfall_store::{InstanceFilter, RunKey, RunState};
-use landfall_web::{
-    Block, Facts, Field, Filter, Form, Input, Line, Link, Page, Section, Tab, Table, spans,
-};
+use landfall_web::{Block, Facts, Field, Form, Line, Link, Page, Section, Tab, spans};
 
 use super::workflows::SIBLINGS;
-use crate::page_request::{PageRequest, ROWS, Result};
+use crate::page_request::{PageRequest, ROWS};
 use crate::parts::operations;
 use crate::parts::timeline::{self, ForecastIndex, LaneData};
 use crate::text::{self, code, state, truncated_list};
@@ -20,8 +19,9 @@ use crate::{clock, links};
 
 const MAX_ATTEMPTS: u32 = 10;
 
-pub async fn list(request: Arc<PageRequest>) -> Result<Page> {
-    let (runs, pager) = request.list::<Run>("runs", &["workflow", "state", "backfill"]).await?;
+pub async fn list(request: PageRequest) -> Result<Page> {
+    let query = request.filter(&["workflow", "state", "backfill"])?;
+    let (runs, pager) = request.paged(list_runs(&request, query, request.paging()).await?);
     let rows = runs.into_iter().map(|run| {
         [
             links::run(run.id).into(),
@@ -36,45 +36,39 @@ pub async fn list(request: Arc<PageRequest>) -> Result<Page> {
     let states = ["waiting", "running", "success", "failed", "cancelled", "passed_over"]
         .map(|word| (word, text::capitalize(&word.replace('_', " "))));
     let states = [("", "Any".to_owned())].into_iter().chain(states);
-    let filter = Filter(vec![
-        Field::new("workflow", "Workflow", Input::Text)
-            .value(request.query("workflow").unwrap_or("")),
-        Field::choice("state", "State", states).value(request.query("state").unwrap_or("")),
-    ]);
-    let advice = spans![
-        "No run matches. Clear the filter, or trigger a ",
-        Link::new("workflow", "/workflows"),
-        "."
-    ];
-    let table =
-        Table::or(["Run", "Workflow", "State", "Date", "Tick", "Took", "Started by"], rows, advice);
+    let filter = [Field::text("workflow", "Workflow"), Field::choice("state", "State", states)];
+    let workflow = Link::new("workflow", "/workflows");
+    let advice = spans!["No run matches. Clear the filter, or trigger a ", workflow, "."];
+    let table = Block::table_or(
+        ["Run", "Workflow", "State", "Date", "Tick", "Took", "Started by"],
+        rows,
+        advice,
+    );
     Ok(Page { siblings: request.siblings(SIBLINGS), ..Page::new(Tab::Workflows, "Runs") }
-        .with(Section::new("filter", "").with(Block::Filter(filter)))
+        .with(Section::filter(filter.map(|field| request.filled(field))))
         .with(Section::new("runs", "Newest first").with(table).with(pager)))
 }
 
-pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
+pub async fn show(request: PageRequest) -> Result<Page> {
     let id = request.id()?;
-    let run: Run = request.get(&path!("runs/{}", id)).await?;
-    let (instances, pager) = request.list::<Instance>(&path!("runs/{}/instances", id), &[]).await?;
+    let run = get_run(&request, id).await?;
+    let (instances, pager) = request.paged(explain_run(&request, id, request.paging()).await?);
     let mut page = Page::new(Tab::Workflows, format!("Run {id}"));
     page.trail = vec![Link::new("Workflows", "/workflows"), links::workflow(&run.workflow)];
     page.state = Some(state(&run.state));
     page.subtitle = run.source.as_deref().map(text::observed).into();
     if run.source.is_none() && request.can_operate(&owner_of(&request, &run.workflow)) {
         let what = format!("run {id} of {}", run.workflow);
-        let kill = run
-            .ended_at
-            .is_none()
-            .then(|| operations::kill(path!("/api/v1/runs/{}/kill", id), &what));
+        let kill = || operations::kill(path!("/api/v1/runs/{}/kill", id), &what);
         let again = match run.state == RunState::PassedOver.word() {
             true => operations::run_skipped_ticks(&run.workflow),
-            false => operations::clear(id, None, &what),
+            false => operations::clear_dialog(id, None, &what),
         };
-        page.actions = spans![again, kill];
+        page.actions = spans![again, run.ended_at.is_none().then(kill)];
     }
     let params = run.params.iter().map(|(name, value)| code(format!("{name}={value}")));
-    let facts = (Facts::default().with("Business date", &*run.ds))
+    let facts = Facts::default()
+        .with("Business date", &*run.ds)
         .with("Tick", request.clock.format_text(&run.scheduled_at))
         .with("Started by", origin(&run))
         .with("Ended", request.clock.format_optional(&run.ended_at))
@@ -85,11 +79,8 @@ pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
     let rows = instances.iter().map(|instance| {
         let tick = clock::parse(&instance.scheduled_at);
         let sla = instance.deadline.as_ref().map(|deadline| {
-            spans![
-                request.clock.format_text(deadline),
-                " ",
-                Link::new("SLA", links::sla(&instance.workflow, &instance.task, tick).href)
-            ]
+            let link = links::sla(&instance.workflow, &instance.task, tick);
+            spans![request.clock.format_text(deadline), " ", Link::new("SLA", link.href)]
         });
         [
             links::own_task(&instance.workflow, &instance.task, Some(id)).into(),
@@ -100,7 +91,8 @@ pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
             sla.into(),
         ]
     });
-    let table = Table::of(["Task", "State", "Why it waits", "Attempts", "Ended", "Deadline"], rows);
+    let table =
+        Block::table(["Task", "State", "Why it waits", "Attempts", "Ended", "Deadline"], rows);
     let states: Vec<_> =
         instances.iter().map(|instance| (instance.task.clone(), instance.state.clone())).collect();
     let lanes = lanes(&request, RunKey(id), &run.workflow, states).await?;
@@ -113,8 +105,7 @@ pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
 
 /// Returns the timeline lanes of a run's first tasks.
 pub async fn lanes_of(request: &PageRequest, run: RunKey) -> Result<Vec<LaneData>> {
-    let filter = InstanceFilter { run: Some(run), ..InstanceFilter::default() };
-    let instances = request.store().instances(&filter, None, ROWS as u32).await?;
+    let instances = instances_of(request, run, None, None, ROWS as u32).await?;
     let states =
         instances.into_iter().map(|instance| (instance.task, instance.state.to_string())).collect();
     lanes(request, run, request.segment("workflow"), states).await
@@ -126,7 +117,7 @@ async fn lanes(
     workflow: &str,
     states: Vec<(String, String)>,
 ) -> Result<Vec<LaneData>> {
-    let (live, mut lanes) = (request.live_forecast(), Vec::new());
+    let (live, mut lanes) = (latest_forecast(request), Vec::new());
     let index = live.as_deref().map(ForecastIndex::new);
     for (task, word) in states {
         let index = index.as_ref().filter(|_| matches!(&*word, "waiting" | "running"));
@@ -134,20 +125,20 @@ async fn lanes(
             name: links::own_task(workflow, &task, Some(run.0)),
             state: state(word),
             expected: index.and_then(|index| index.expected(index.in_run(run, &task)?)),
-            attempts: request.store().attempts(run, Some(&task), None, MAX_ATTEMPTS).await?,
+            attempts: attempt_times(request, run, &task, MAX_ATTEMPTS).await?,
             is_critical: false,
         });
     }
     Ok(lanes)
 }
 
-/// The API's sentence, or where that names instances or runs, links to them.
+/// Renders why an instance waits, with links to the instances or runs involved.
 pub fn why(request: &PageRequest, wait: &Wait) -> Line {
     let instances =
         wait.instances.iter().map(|name| links::task(&name.workflow, &name.task, name.run));
     let sentence = text::prose(&text::sentence(&wait.message));
     match &*wait.reason {
-        "upstream" if !wait.message.contains("paused") => {
+        "upstream" if !wait.instances.iter().any(|instance| instance.paused) => {
             spans!["Waits for ", truncated_list(instances, 5), "."]
         }
         "upstream_failed" if instances.len() > 0 => {
@@ -185,27 +176,19 @@ fn origin(run: &Run) -> String {
     }
 }
 
-pub async fn backfills(request: Arc<PageRequest>) -> Result<Page> {
-    let (backfills, pager) = request.list::<Backfill>("backfills", &[]).await?;
+pub async fn backfills(request: PageRequest) -> Result<Page> {
+    let (backfills, pager) = request.paged(list_backfills(&request, request.paging()).await?);
     let rows = backfills.into_iter().map(|backfill| {
-        let counts = backfill.runs.iter().map(|(word, count)| {
-            let badge = state(word);
-            badge.tone.badge(format!("{count} {word}"))
-        });
+        let counts = backfill.runs.iter();
+        let counts = counts.map(|(word, count)| state(word).tone.badge(format!("{count} {word}")));
         let counts = counts.chain(backfill.cancelled_at.is_some().then(|| state("stopped")));
         let is_open = backfill.runs.keys().any(|word| matches!(&**word, "waiting" | "running"));
-        let cancel = (is_open && request.can_operate(&owner_of(&request, &backfill.workflow)))
-            .then(|| {
-                (Form::post(
-                    path!("/api/v1/backfills/{}/cancel", backfill.id),
-                    "Cancel the backfill",
-                )
-                .dangerous())
-                .with_explanation(
-                    "Its runs that have begun are killed. The other dates are left as they were.",
-                )
-                .in_dialog("Cancel", format!("Cancel backfill {}", backfill.id))
-            });
+        let can_cancel = is_open && request.can_operate(&owner_of(&request, &backfill.workflow));
+        let url = path!("/api/v1/backfills/{}/cancel", backfill.id);
+        let effect = "Its runs that have begun are killed. The other dates are left as they were.";
+        let form = Form::post(url, "Cancel the backfill").dangerous().explain(effect);
+        let cancel = can_cancel
+            .then(|| form.in_dialog("Cancel", format!("Cancel backfill {}", backfill.id)));
         [
             Link::new(format!("Backfill {}", backfill.id), path!("/runs?backfill={}", backfill.id))
                 .into(),
@@ -216,12 +199,14 @@ pub async fn backfills(request: Arc<PageRequest>) -> Result<Page> {
             cancel.into(),
         ]
     });
+    let workflow = Link::new("workflow", "/workflows");
     let advice = spans![
         "There have been none. To run past dates, open a ",
-        Link::new("workflow", "/workflows"),
+        workflow,
         " and press Backfill."
     ];
-    let table = Table::or(["Backfill", "Workflow", "Dates", "Runs", "Started", ""], rows, advice);
+    let table =
+        Block::table_or(["Backfill", "Workflow", "Dates", "Runs", "Started", ""], rows, advice);
     Ok(Page { siblings: request.siblings(SIBLINGS), ..Page::new(Tab::Workflows, "Backfills") }
         .with(Section::new("backfills", "Newest first").with(table).with(pager)))
 }

@@ -1,18 +1,20 @@
 //! One SLA: its status, what it waits for, how its forecast changed, and its history.
 
-use std::sync::Arc;
-
 use landfall_alerting::label;
+use landfall_app::records::{OutcomeFilter, RunKey, SlaOutcome, StoredForecast};
+use landfall_app::use_cases::forecast::{latest_forecast, sla_statuses};
+use landfall_app::use_cases::history::{forecasts_of, landings_of, sla_outcomes};
+use landfall_app::use_cases::statistics::labels_of_misses;
+use landfall_app::{AppError, Result};
 use landfall_model::time::Moment;
 use landfall_rules::{RootCause, SlaStatus, Verdict};
-use landfall_store::{OutcomeFilter, RunKey, StoredForecast};
 use landfall_web::{Block, Line, Link, Page, Section, Span, Tab, Tile, Tone, spans};
 
 use crate::links;
-use crate::page_request::{PageError, PageRequest, Result};
+use crate::page_request::PageRequest;
 use crate::parts::timeline::{self, ForecastIndex};
 use crate::parts::{history_charts, operations, simulations, sla_card};
-use crate::text::{self, count, margin};
+use crate::text::{self, count, margin, prose};
 
 const MAX_LANDINGS: u32 = 60;
 const MAX_FORECASTS: u32 = 300;
@@ -28,10 +30,10 @@ struct SlaInstance<'a> {
     landed_at: Option<Moment>,
 }
 
-pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
+pub async fn show(request: PageRequest) -> Result<Page> {
     let (workflow, task, live) =
-        (request.segment("workflow"), request.segment("task"), request.live_forecast());
-    let sla_statuses = request.sla_statuses(&live).await?;
+        (request.segment("workflow"), request.segment("task"), latest_forecast(&request));
+    let sla_statuses = sla_statuses(&request, live.as_ref()).await?;
     let tick = request.parsed("tick")?.map(Moment);
     let own =
         sla_statuses.iter().filter(|status| status.workflow == workflow && status.task == task);
@@ -91,6 +93,8 @@ impl<'a> SlaInstance<'a> {
             scheduled_at: tick,
             ..OutcomeFilter::default()
         };
+        let outcome = sla_outcomes(request, &filter, 1).await?.pop();
+        let landed_at = outcome.as_ref().and_then(|outcome| outcome.landed_at);
         let made = |owner, run, tick, deadline| Self {
             workflow,
             task,
@@ -98,22 +102,13 @@ impl<'a> SlaInstance<'a> {
             run,
             tick,
             deadline,
-            landed_at: None,
+            landed_at,
         };
-        if let Some(outcome) = request.store().sla_outcomes(&filter, None, 1).await?.pop() {
-            let landed_at = outcome.landed_at;
-            return Ok(Self {
-                landed_at,
-                ..made(outcome.owner, Some(outcome.run), outcome.scheduled_at, outcome.deadline)
-            });
+        if let Some(SlaOutcome { owner, run, scheduled_at, deadline, .. }) = outcome {
+            return Ok(made(owner, Some(run), scheduled_at, deadline));
         }
-        if let Some(status) = sla_status {
-            return Ok(made(
-                status.owner.clone(),
-                status.run,
-                status.scheduled_at,
-                status.deadline,
-            ));
+        if let Some(SlaStatus { owner, run, scheduled_at, deadline, .. }) = sla_status {
+            return Ok(made(owner.clone(), *run, *scheduled_at, *deadline));
         }
         let planned = index.and_then(|index| {
             let graph = &index.live.snapshot.graph;
@@ -121,18 +116,11 @@ impl<'a> SlaInstance<'a> {
             let instance =
                 all.find(|&instance| tick.is_none_or(|tick| tick == index.tick(instance)))?;
             let deadline = graph.plan().sla_deadline(instance)?.deadline;
-            Some(made(
-                graph.task(instance).owner.clone(),
-                index.run(instance),
-                index.tick(instance),
-                deadline,
-            ))
+            let owner = graph.task(instance).owner.clone();
+            Some(made(owner, index.run(instance), index.tick(instance), deadline))
         });
-        planned.ok_or_else(|| {
-            PageError::not_found(format!(
-                "no SLA of `{workflow}/{task}` is forecast or recorded for that run"
-            ))
-        })
+        let missing = format!("no SLA of `{workflow}/{task}` is forecast or recorded for that run");
+        planned.ok_or(AppError::not_found(missing))
     }
 }
 
@@ -152,33 +140,27 @@ fn summary(
     let mut section = Section::new("summary", "");
     if let Some(sla_status) = sla_status {
         tiles.extend(match sla_status.end {
-            Some(end) if sla_status.verdict != Verdict::Guess => [
-                Tile::new(
-                    "Expected to land",
-                    clock.within(end[1], span),
-                    spans!["80%: ", clock.range(end, span)],
-                ),
-                Tile::new("Margin", margin(end[1], deadline), "at the likeliest"),
-            ]
-            .into(),
             _ if sla_status.verdict == Verdict::Guess => {
                 vec![Tile::new("Expected to land", "?", "A task that it needs has never succeeded")]
             }
-            _ => vec![Tile::new("Expected to land", "Never", "unless someone acts")],
+            Some(end) => {
+                let range = spans!["80%: ", clock.range(end, span)];
+                vec![
+                    Tile::new("Expected to land", clock.within(end[1], span), range),
+                    Tile::new("Margin", margin(end[1], deadline), "at the likeliest"),
+                ]
+            }
+            None => vec![Tile::new("Expected to land", "Never", "unless someone acts")],
         });
         let importance = format!("importance {} of 5", sla_status.importance);
         tiles.push(Tile::new("On time", sla_card::chance(sla_status), importance));
         section = section.with(sla_status.cause.as_ref().map(|cause| {
             let tone = sla_card::state(sla_status).tone;
-            Block::notice(tone, "Cause", sla_card::advice(request, cause))
+            Block::notice(tone, "Cause", sla_card::advice(cause))
         }));
     } else if sla.landed_at.is_none() && deadline > clock.now {
-        let next = links::sla(sla.workflow, sla.task, None);
-        section = section.with(Block::notice(
-            Tone::Idle,
-            "This run is not watched now",
-            spans!["See the one that is: ", next],
-        ));
+        let next = spans!["See the one that is: ", links::sla(sla.workflow, sla.task, None)];
+        section = section.with(Block::notice(Tone::Idle, "This run is not watched now", next));
     }
     section.with(Block::Tiles(tiles))
 }
@@ -187,15 +169,15 @@ fn summary(
 async fn past_cause(request: &PageRequest, sla: &SlaInstance<'_>) -> Result<Option<Block>> {
     let SlaInstance { workflow, task, deadline, .. } = *sla;
     let Some(landed_at) = sla.landed_at.filter(|&at| at > deadline) else { return Ok(None) };
-    let misses = request.store().labels_of_misses(deadline, landed_at).await?;
+    let misses = labels_of_misses(request, deadline, landed_at).await?;
     let root = misses.into_iter().find_map(|mut labels| {
         let is_own = labels.get(label::WORKFLOW)? == workflow && labels.get(label::TASK)? == task;
         labels.remove(label::ROOT_CAUSE).filter(|_| is_own)
     });
     Ok(root.map(|root| {
-        let text = format!("It was held up by {root}.");
-        let cause = RootCause { root, run: None, text, remedy: None };
-        Block::notice(Tone::Bad, "Cause", sla_card::cause(request, &cause))
+        let cause = RootCause { root: root.clone(), run: None, text: root.clone(), remedy: None };
+        let link = Link::new(root, sla_card::root_link(&cause).href);
+        Block::notice(Tone::Bad, "Cause", spans!["It was held up by ", link, "."])
     }))
 }
 
@@ -243,7 +225,7 @@ async fn movement(
     sla_status: Option<&SlaStatus>,
 ) -> Result<Section> {
     let SlaInstance { workflow, task, tick, deadline, .. } = *sla;
-    let mut rows = request.store().forecasts_of(workflow, tick, task, MAX_FORECASTS).await?;
+    let mut rows = forecasts_of(request, workflow, tick, task, MAX_FORECASTS).await?;
     rows.reverse();
     // A row is kept only when it has moved, so the last one holds until the landing, or now.
     let until = sla.landed_at.or(sla_status.map(|_| request.clock.now));
@@ -251,24 +233,22 @@ async fn movement(
     rows.extend(last.map(|(last, as_of)| StoredForecast { as_of, ..last.clone() }));
     let section = Section::new("movement", "How the forecast moved").half();
     Ok(match rows.len() {
-        ..2 => section
-            .with(Block::Empty("It is drawn here once this run is its workflow's next.".into())),
+        ..2 => section.with(Block::empty("It is drawn here once this run is its workflow's next.")),
         _ => section.with_all(history_charts::movement(&request.clock, &rows, deadline)),
     })
 }
 
 async fn past(request: &PageRequest, sla: &SlaInstance<'_>) -> Result<Section> {
-    let mut landings = request.store().landings_of(sla.workflow, sla.task, MAX_LANDINGS).await?;
+    let mut landings = landings_of(request, sla.workflow, sla.task, MAX_LANDINGS).await?;
     // A rerun does not change an outcome, so only each run's first success counts.
     landings.reverse();
     landings.dedup_by_key(|landing| (landing.scheduled_at, landing.run));
     let section = Section::new("record", "Its record").half();
     if landings.is_empty() {
-        let advice = spans![
-            "It has not landed yet. To bring in another scheduler's past, use ",
-            text::code("landfall import"),
-            "."
-        ];
+        let advice = prose(
+            "It has not landed yet. To bring in another scheduler's past, use `landfall \
+         import`.",
+        );
         return Ok(section.with(Block::Empty(advice)));
     }
     let allowed = sla.deadline - sla.tick;
@@ -290,8 +270,8 @@ async fn past(request: &PageRequest, sla: &SlaInstance<'_>) -> Result<Section> {
             margin(landing.ended_at, deadline).into(),
         ]
     });
-    Ok((section
-        .note(format!("On time in {on_time} of its last {}", count(landings.len(), "landing"))))
-    .with(history_charts::landings(&request.clock, &landings, allowed.0 as f64))
-    .with(landfall_web::Table::of(["Run of", "Outcome", "Margin"], rows)))
+    Ok(section
+        .note(format!("On time in {on_time} of its last {}", count(landings.len(), "landing")))
+        .with(history_charts::landings(&request.clock, &landings, allowed.0 as f64))
+        .with(Block::table(["Run of", "Outcome", "Margin"], rows)))
 }

@@ -1,41 +1,41 @@
 //! A task: the graph around it, its durations against what was predicted, and its settings.
 
-use std::sync::Arc;
-
+use landfall_app::use_cases::history::{landings_of, latest_run};
+use landfall_app::use_cases::workflows::task_description;
+use landfall_app::{AppError, Result};
 use landfall_scheduler::workflow::{Definitions, Due, Task};
-use landfall_web::{Block, Facts, Line, Link, Page, Section, Span, Tab, Table, spans};
+use landfall_web::{Block, Facts, Line, Link, Page, Section, Span, Tab, spans};
 
 use super::workflows::defined;
 use crate::links;
-use crate::page_request::{PageError, PageRequest, Result};
+use crate::page_request::PageRequest;
 use crate::parts::graph::{GraphBuilder, Name, downstream, upstream};
 use crate::parts::{history_charts, operations};
-use crate::text::{code, count, observed, strong};
+use crate::text::{count, observed, prose, strong};
 
 const RUNS: u32 = 60;
 const MAX_STEPS: usize = 4;
 
-pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
+pub async fn show(request: PageRequest) -> Result<Page> {
     let (project, name) =
         (request.project()?, (request.segment("workflow"), request.segment("task")));
     let workflow = defined(&project, name.0)?;
     let task = workflow.tasks.iter().find(|task| task.name == name.1);
     let task = task.ok_or_else(|| {
-        PageError::not_found(format!("`{}` has no task named `{}`", name.0, name.1))
+        AppError::not_found(format!("`{}` has no task named `{}`", name.0, name.1))
     })?;
     let details = project.task(name.0, name.1);
 
     let mut page = Page::new(Tab::Workflows, name.1);
     page.trail = vec![Link::new("Workflows", "/workflows"), links::workflow(name.0)];
-    let description = details.and_then(|details| details.description.as_deref());
     let mark = workflow.observed.as_ref().map(|origin| observed(&origin.source));
     let can_operate = request.can_operate(&task.owner) || request.can_operate(&workflow.owner);
     let is_boostable = can_operate && mark.is_none();
-    page.subtitle = spans![mark, description.map(|text| request.mask(text))];
-    let latest = request.store().latest_run(name.0).await?;
+    page.subtitle = spans![mark, task_description(&request, name.0, name.1)];
+    let latest = latest_run(&request, name.0).await?;
     let button = |text, link: Link| Span::Button(Link::new(text, link.href));
     page.actions = spans![
-        latest.map(|run| button("Latest run", links::task(name.0, name.1, Some(run.id.0)))),
+        latest.map(|run| button("Latest run", links::task(name.0, name.1, Some(run.0)))),
         task.sla.map(|_| button("Its SLA", links::sla(name.0, name.1, None))),
         is_boostable.then(|| operations::boost(name.0, name.1)),
     ];
@@ -47,13 +47,11 @@ pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
     });
     let graph =
         GraphBuilder::around(&project.definitions, name, steps).with_states(&request).await?;
-    let graph = (Section::new("graph", "Graph"))
+    let graph = Section::new("graph", "Graph")
         .note(spans!["Steps each way: ", Line::joined(choices, " · ")])
         .with(Block::Graph(graph));
-    let estimate = Link::new(
-        "Estimating its next attempt…",
-        path!("/fragments/estimate/{}/{}", name.0, name.1),
-    );
+    let url = path!("/fragments/estimate/{}/{}", name.0, name.1);
+    let estimate = Link::new("Estimating its next attempt…", url);
     let kind = details.map(|details| details.action.key());
     Ok(page
         .with(graph)
@@ -65,13 +63,12 @@ pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
 }
 
 async fn durations(request: &PageRequest, (workflow, task): Name<'_>) -> Result<Section> {
-    let landings = request.store().landings_of(workflow, task, RUNS).await?;
+    let landings = landings_of(request, workflow, task, RUNS).await?;
     let chart = match landings.is_empty() {
-        true => Block::Empty(spans![
-            "It has not succeeded yet. To bring in another scheduler's past, use ",
-            code("landfall import"),
-            "."
-        ]),
+        true => Block::Empty(prose(
+            "It has not succeeded yet. To bring in another scheduler's past, use `landfall \
+         import`.",
+        )),
         false => history_charts::durations(&request.clock, &landings),
     };
     let note = (!landings.is_empty())
@@ -96,7 +93,10 @@ fn settings(task: &Task, kind: Option<&str>) -> Facts {
         0 => "none".to_owned(),
         retries => format!("{retries}, after {}", task.retry.delay),
     };
-    (Facts::default().with("Type", kind).with("Owner", task.owner.clone()).with("SLA", sla))
+    Facts::default()
+        .with("Type", kind)
+        .with("Owner", task.owner.clone())
+        .with("SLA", sla)
         .with("Pools", Line::joined(pools, ", "))
         .with("Queue", &*task.queue)
         .with("Priority", (task.priority != 0).then(|| task.priority.to_string()))
@@ -121,6 +121,6 @@ fn neighbours(
     });
     Section::new(id, title)
         .half()
-        .with(Table::or(["Task", "Workflow"], rows, otherwise))
+        .with(Block::table_or(["Task", "Workflow"], rows, otherwise))
         .with(pager)
 }

@@ -2,21 +2,25 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::sync::Arc;
 
-use landfall_api::routes::outcomes::SlaOutcome;
+use landfall_app::Result;
+use landfall_app::records::OutcomeFilter;
+use landfall_app::use_cases::forecast::{latest_forecast, sla_statuses};
+use landfall_app::use_cases::history::sla_outcomes;
+use landfall_app::use_cases::node::progress_problem;
+use landfall_app::use_cases::outcomes::list_sla_outcomes;
+use landfall_app::use_cases::risks::risks_of;
 use landfall_live::LiveForecast;
 use landfall_model::time::{Millis, Moment};
-use landfall_predictor::risk::Risk;
+use landfall_predictor::input::Named;
 use landfall_project::Project;
 use landfall_rules::{SlaStatus, Verdict};
-use landfall_store::OutcomeFilter;
-use landfall_web::{Block, Field, Filter, Line, Link, Page, Section, Tab, Table, Tone, spans};
+use landfall_web::{Block, Field, Line, Link, Page, Section, Tab, Tone, spans};
 
-use crate::page_request::{PageRequest, Result};
+use crate::page_request::PageRequest;
 use crate::parts::sla_card::{self, card};
 use crate::parts::sources;
-use crate::text::{self, code, count, margin, percent, truncated_list};
+use crate::text::{self, count, margin, percent, truncated_list};
 use crate::{clock, links};
 
 const CARDS: usize = 25;
@@ -24,10 +28,10 @@ const MAX_LANDED: usize = 15;
 /// The forecast is made at least every ten minutes.
 const STALE: Millis = Millis::minutes(15);
 
-pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
+pub async fn show(request: PageRequest) -> Result<Page> {
     let (project, owner, live) =
-        (request.project()?, request.query("owner"), request.live_forecast());
-    let sla_statuses = request.sla_statuses(&live).await?;
+        (request.project()?, request.query("owner"), latest_forecast(&request));
+    let sla_statuses = sla_statuses(&request, live.as_ref()).await?;
     let owned = sla_statuses.iter().filter(|sla| owner.is_none() || sla.owner.as_deref() == owner);
     let (bad, mut fine): (Vec<_>, Vec<_>) = owned.partition(|sla| sla.verdict < Verdict::Guess);
     // While a run is open, the next one is of no interest unless it is in trouble.
@@ -41,15 +45,11 @@ pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
             page.subtitle = spans!["Forecast as of ", request.clock.time(live.snapshot.at)];
             verdict(&request, &bad, &fine)
         }
-        None => Block::notice(
-            Tone::Idle,
-            "There is no forecast yet",
-            spans![
-                "It follows the start of a leader. Meanwhile, see ",
-                Link::new("the runs", "/runs"),
-                "."
-            ],
-        ),
+        None => {
+            let runs = Link::new("the runs", "/runs");
+            let detail = spans!["It follows the start of a leader. Meanwhile, see ", runs, "."];
+            Block::notice(Tone::Idle, "There is no forecast yet", detail)
+        }
     };
     let verdict = Section::new("verdict", "")
         .with_all(health_warnings(&request, live.as_deref()))
@@ -60,14 +60,13 @@ pub async fn show(request: Arc<PageRequest>) -> Result<Page> {
         let section = Section::new(id, title).note(count(all.len(), "SLA")).with(cards).with(pager);
         (!all.is_empty()).then_some(section)
     };
+
     Ok(page
         .with(sources::notices(&request).await?)
         .with(verdict)
-        .with(
-            owner_filter(&request, &project).map(|filter| Section::new("filter", "").with(filter)),
-        )
+        .with(Section::filter(owner_field(&request, &project)))
         .with(cards("trouble", "In trouble", &bad))
-        .with(live.as_ref().and_then(|live| likely_failures(&request, &live.risks)))
+        .with(live.as_ref().and_then(|live| likely_failures(&request, live)))
         .with(cards("fine", "Still to land", &fine))
         .with(landed(&request).await?))
 }
@@ -95,7 +94,7 @@ fn verdict(request: &PageRequest, bad: &[&SlaStatus], fine: &[&SlaStatus]) -> Bl
         .filter_map(|sla| sla.cause.as_ref())
         .for_each(|cause| *roots.entry(&cause.root).or_default() += 1);
     let others = (roots.len() > 1).then(|| format!(" Other causes: {}.", roots.len() - 1));
-    let detail = worst.cause.as_ref().map(|cause| sla_card::cause(request, cause).and(others));
+    let detail = worst.cause.as_ref().map(|cause| sla_card::cause(cause).and(others));
     Block::notice(tone, phrases.collect::<Vec<_>>().join(", "), detail)
 }
 
@@ -105,13 +104,9 @@ fn on_track_notice(request: &PageRequest, fine: &[&SlaStatus]) -> Block {
             let headline = format!("No SLA of {owner} is owed within the next day");
             return Block::notice(Tone::Off, headline, Link::new("See everyone's", "/"));
         }
-        let advice = spans![
-            "To have a task watched here, give it ",
-            code("sla: {by: \"07:00\"}"),
-            " in its ",
-            Link::new("workflow", "/workflows"),
-            "."
-        ];
+        let advice =
+            text::prose("To have a task watched here, give it `sla: {by: \"07:00\"}` in its ");
+        let advice = spans![advice, Link::new("workflow", "/workflows"), "."];
         return Block::notice(Tone::Off, "No SLA is owed within the next day", advice);
     };
     let due = request.clock.within(next.deadline, next.deadline - next.scheduled_at);
@@ -135,8 +130,8 @@ fn health_warnings(
     request: &PageRequest,
     live: Option<&LiveForecast>,
 ) -> impl Iterator<Item = Block> {
-    let problem = request.engine().health().problem(request.clock.now).map(|problem| {
-        let cause = text::sentence(&request.mask(&problem));
+    let problem = progress_problem(request).map(|problem| {
+        let cause = text::sentence(&problem);
         Block::notice(Tone::Bad, "This node is making no progress", cause)
     });
     let age = live.map(|live| request.clock.now - live.snapshot.at);
@@ -166,49 +161,33 @@ pub fn owner_field(request: &PageRequest, project: &Project) -> Option<Field> {
     let mut owners = BTreeSet::from_iter(request.query("owner"));
     owners.extend(tasks.filter_map(|task| task.owner.as_deref()));
     let options = [("", "Everyone")].into_iter().chain(owners.iter().map(|&owner| (owner, owner)));
-    let field =
-        Field::choice("owner", "Owner", options).value(request.query("owner").unwrap_or(""));
-    (!owners.is_empty()).then_some(field)
+    (!owners.is_empty()).then(|| request.filled(Field::choice("owner", "Owner", options)))
 }
 
-fn owner_filter(request: &PageRequest, project: &Project) -> Option<Block> {
-    Some(Block::Filter(Filter(vec![owner_field(request, project)?])))
-}
-
-fn likely_failures(request: &PageRequest, risks: &[Risk]) -> Option<Section> {
-    let owner = request.query("owner");
-    let risks = risks.iter().filter(|risk| {
-        let mut affected = risk.tasks.iter().chain(risk.slas.iter().map(|sla| &sla.task));
-        owner.is_none() || affected.any(|task| task.owner.as_deref() == owner)
-    });
-    let risks: Vec<_> = risks.collect();
+fn likely_failures(request: &PageRequest, live: &LiveForecast) -> Option<Section> {
+    let risks = risks_of(request, live, request.query("owner"));
     let (shown, pager) = request.slice("risks", &risks, 10);
-    Some(Section::new("risks", "Likely failures").with(risk_table(request, shown)?).with(pager))
-}
-
-pub fn risk_table(request: &PageRequest, risks: &[&Risk]) -> Option<Block> {
-    let rows = risks.iter().map(|risk| {
-        let mut seen = HashSet::new();
-        let tasks = risk.tasks.iter().filter(|task| seen.insert((&task.workflow, &task.task)));
-        let tasks: Vec<_> = tasks.collect();
-        let tasks =
-            tasks.iter().map(|task| links::task(&task.workflow, &task.task, task.run.parse().ok()));
-        let mut seen = HashSet::new();
-        let slas = risk.slas.iter().map(|sla| &sla.task);
-        let slas: Vec<_> = slas.filter(|task| seen.insert((&task.workflow, &task.task))).collect();
-        let slas = slas
-            .iter()
+    let rows = shown.iter().map(|(risk, evidence)| {
+        let tasks = distinct(&risk.tasks).map(links::instance);
+        let slas = distinct(risk.slas.iter().map(|sla| &sla.task))
             .map(|task| links::sla(&task.workflow, &task.task, Some(task.scheduled_at.into())));
         let tone = if risk.probability < 0.5 { Tone::Warning } else { Tone::Bad };
         [
             truncated_list(tasks, 2),
             tone.badge(percent(risk.probability)).into(),
-            Line::from(text::capitalize(risk.cause.label()))
-                .below(text::prose(&request.mask(&risk.evidence))),
+            Line::from(text::capitalize(risk.cause.label())).below(text::prose(evidence)),
             truncated_list(slas, 3),
         ]
     });
-    Table::of(["Task", "Chance", "Cause", "Endangers"], rows)
+    let table = Block::table(["Task", "Chance", "Cause", "Endangers"], rows)?;
+    Some(Section::new("risks", "Likely failures").with(table).with(pager))
+}
+
+/// Keeps the first instance of each task.
+fn distinct<'a>(instances: impl IntoIterator<Item = &'a Named>) -> std::vec::IntoIter<&'a Named> {
+    let (mut all, mut seen) = (Vec::from_iter(instances), HashSet::new());
+    all.retain(|&instance| seen.insert((&instance.workflow, &instance.task)));
+    all.into_iter()
 }
 
 /// Each SLA's latest landing within a day, those that were late first.
@@ -216,13 +195,8 @@ async fn landed(request: &PageRequest) -> Result<Option<Section>> {
     let (owner, since) =
         (request.query("owner").map(str::to_owned), request.clock.now - Millis::days(1));
     let filter = OutcomeFilter { owner, first_deadline: Some(since), ..OutcomeFilter::default() };
-    let mut all = request.store().sla_outcomes(&filter, None, 200).await?;
-    all.extend(
-        request
-            .store()
-            .sla_outcomes(&OutcomeFilter { met: Some(false), ..filter }, None, 50)
-            .await?,
-    );
+    let mut all = sla_outcomes(request, &filter, 200).await?;
+    all.extend(sla_outcomes(request, &OutcomeFilter { met: Some(false), ..filter }, 50).await?);
     let mut seen = HashSet::new();
     all.retain(|outcome| {
         outcome.landed_at.is_some() && seen.insert((outcome.workflow.clone(), outcome.task.clone()))
@@ -234,7 +208,7 @@ async fn landed(request: &PageRequest) -> Result<Option<Section>> {
     });
     let more =
         Link::new("All outcomes", path!("/slas?owner={}", request.query("owner").unwrap_or("")));
-    Ok(Table::of(OUTCOME_COLUMNS, rows)
+    Ok(Block::table(OUTCOME_COLUMNS, rows)
         .map(|table| Section::new("landed", "Landed").note(more).with(table)))
 }
 
@@ -256,8 +230,9 @@ fn outcome_row(
     ]
 }
 
-pub async fn outcomes(request: Arc<PageRequest>) -> Result<Page> {
-    let (all, pager) = request.list::<SlaOutcome>("sla-outcomes", &["owner", "met"]).await?;
+pub async fn outcomes(request: PageRequest) -> Result<Page> {
+    let query = request.filter(&["owner", "met"])?;
+    let (all, pager) = request.paged(list_sla_outcomes(&request, query, request.paging()).await?);
     let rows = all.into_iter().filter_map(|outcome| {
         let (tick, deadline) =
             (clock::parse(&outcome.scheduled_at)?, clock::parse(&outcome.deadline)?);
@@ -265,14 +240,14 @@ pub async fn outcomes(request: Arc<PageRequest>) -> Result<Page> {
         Some(outcome_row(&request, (&outcome.workflow, &outcome.task), outcome.owner, times))
     });
     let kinds = [("", "Any"), ("true", "Met"), ("false", "Missed")];
-    let met = Field::choice("met", "Outcome", kinds).value(request.query("met").unwrap_or(""));
-    let fields = owner_field(&request, &*request.project()?).into_iter().chain([met]).collect();
+    let met = request.filled(Field::choice("met", "Outcome", kinds));
+    let fields = owner_field(&request, &*request.project()?).into_iter().chain([met]);
     let advice = match request.query("owner").or(request.query("met")) {
         Some(_) => "No outcome matches these filters.",
         None => "An SLA appears here once it has landed or its deadline has passed.",
     };
     let list = Section::new("outcomes", "Latest deadline first");
     Ok(Page { trail: vec![Link::new("Tonight", "/")], ..Page::new(Tab::Tonight, "SLA outcomes") }
-        .with(Section::new("filter", "").with(Block::Filter(Filter(fields))))
-        .with(list.with(Table::or(OUTCOME_COLUMNS, rows, advice)).with(pager)))
+        .with(Section::filter(fields))
+        .with(list.with(Block::table_or(OUTCOME_COLUMNS, rows, advice)).with(pager)))
 }

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use landfall_app::Result;
+use landfall_app::use_cases::history::{instances_of, latest_run};
 use landfall_scheduler::workflow::{Definitions, Need, Task, Workflow};
-use landfall_store::InstanceFilter;
 use landfall_web::{Graph, Node};
 
-use crate::page_request::{PageRequest, Result};
+use crate::page_request::PageRequest;
 use crate::{links, text};
 
 /// The most nodes drawn at each distance from a task. The rest are counted.
@@ -46,10 +47,8 @@ impl<'a> GraphBuilder<'a> {
         }
         let names: Vec<_> = builder.indexes.keys().copied().collect();
         for (near, far) in upstream(definitions, &names) {
-            builder
-                .graph
-                .edges
-                .extend(builder.indexes.get(&far).map(|&far| (far, builder.indexes[&near])));
+            let edge = builder.indexes.get(&far).map(|&far| (far, builder.indexes[&near]));
+            builder.graph.edges.extend(edge);
         }
         builder
     }
@@ -87,15 +86,10 @@ impl<'a> GraphBuilder<'a> {
             let node = &mut self.graph.nodes[index];
             node.href = Some(links::task(workflow, task, None).href);
             if !runs.contains_key(workflow) {
-                runs.insert(
-                    workflow,
-                    request.store().latest_run(workflow).await?.map(|run| run.id),
-                );
+                runs.insert(workflow, latest_run(request, workflow).await?);
             }
-            if let run @ Some(_) = runs[workflow] {
-                let filter =
-                    InstanceFilter { run, task: Some(task.to_owned()), ..Default::default() };
-                let instance = request.store().instances(&filter, None, 1).await?.pop();
+            if let Some(run) = runs[workflow] {
+                let instance = instances_of(request, run, Some(task), None, 1).await?.pop();
                 node.state = instance.map(|instance| text::state(instance.state));
             }
         }
@@ -122,9 +116,8 @@ impl<'a> GraphBuilder<'a> {
             let detail = if is_down { "downstream" } else { "upstream" }.to_owned();
             self.graph.nodes.push(Node { name, detail, is_outside: true, ..Node::default() });
             let nears = links.iter().map(|(near, _)| self.indexes[near]);
-            self.graph
-                .edges
-                .extend(nears.map(|near| if is_down { (near, index) } else { (index, near) }));
+            let edges = nears.map(|near| if is_down { (near, index) } else { (index, near) });
+            self.graph.edges.extend(edges);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Charts of the past: how a forecast moved, when an SLA landed, and how long a task took.
 
+use landfall_app::records::{Landing, StoredForecast};
 use landfall_model::time::Moment;
-use landfall_store::{Landing, StoredForecast};
 use landfall_web::{Block, Chart, Layer, Point, Shape, Tone};
 
 use crate::axes::{self, at};
@@ -21,29 +21,19 @@ pub fn movement(clock: &Clock, rows: &[StoredForecast], deadline: Moment) -> [Bl
     let ends: Vec<_> = ends.map(|end| end.map(at)).collect();
     let chances = steps.filter_map(|(when, row)| Some([at(when), row.on_time_probability?]));
     let last = rows.last().and_then(|row| row.on_time_probability).map(percent).unwrap_or_default();
+    let range = Shape::Band(ends.iter().map(|end| [end[0], end[1], end[3]]).collect());
+    let median = Shape::Line(ends.iter().map(|end| [end[0], end[2]]).collect());
     let landing = vec![
-        Layer::new(
-            "80% range",
-            Tone::Busy,
-            Shape::Band(ends.iter().map(|end| [end[0], end[1], end[3]]).collect()),
-        ),
-        Layer::new(
-            "likeliest landing",
-            Tone::Busy,
-            Shape::Line(ends.iter().map(|end| [end[0], end[2]]).collect()),
-        ),
+        Layer::new("80% range", Tone::Busy, range),
+        Layer::new("likeliest landing", Tone::Busy, median),
         Layer::new("deadline", Tone::Bad, Shape::Level(at(deadline))),
     ];
     let chance =
         vec![Layer::new("chance of being on time", Tone::Busy, Shape::Line(chances.collect()))];
+    let label = format!("The chance of being on time, lastly {last}");
     [
         Chart { label: "The expected landing time".to_owned(), x: x.clone(), y, layers: landing },
-        Chart {
-            label: format!("The chance of being on time, lastly {last}"),
-            x,
-            y: axes::percent_axis(),
-            layers: chance,
-        },
+        Chart { label, x, y: axes::percent_axis(), layers: chance },
     ]
     .map(Block::Chart)
 }
@@ -83,11 +73,8 @@ pub fn is_late(landing: &Landing) -> bool {
 pub fn durations(clock: &Clock, landings: &[Landing]) -> Block {
     let taken = |landing: &Landing| (landing.ended_at - landing.started_at).0 as f64;
     let ranges = landings.iter().filter_map(|landing| {
-        Some([
-            at(landing.scheduled_at),
-            landing.duration_p10? * 1000.0,
-            landing.duration_p90? * 1000.0,
-        ])
+        let (low, high) = (landing.duration_p10?, landing.duration_p90?);
+        Some([at(landing.scheduled_at), low * 1000.0, high * 1000.0])
     });
     let points = landings.iter().map(|landing| {
         let predicted =

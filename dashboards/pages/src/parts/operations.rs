@@ -1,27 +1,23 @@
 //! The forms that run and stop things, and their previews.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
-use landfall_api::routes::backfills::BackfillStart;
-use landfall_api::routes::clear::{Affected, Outcome};
-use landfall_web::{Action, Block, Field, Form, Input, Section, Table, Then, Tone};
-use serde_json::{Map, Value, json};
+use landfall_app::Result;
+use landfall_app::use_cases::backfills::{BackfillStart, start_backfill};
+use landfall_app::use_cases::clear::{Affected, Outcome, clear};
+use landfall_web::{Action, Block, Field, Form, Input, Section, Then, Tone};
+use serde_json::json;
 
-use crate::page_request::{PageRequest, Result};
+use crate::page_request::PageRequest;
 use crate::text::{count, state, strong};
 
 const MAX_LISTED: usize = 200;
 
 pub fn trigger(workflow: &str) -> Action {
-    (Form::post(path!("/api/v1/workflows/{}/runs", workflow), "Start the run"))
+    Form::post(path!("/api/v1/workflows/{}/runs", workflow), "Start the run")
         .with(Field::new("ds", "Business date", Input::Date).hint("By default, the latest tick's"))
         .with(parameters())
-        .with(Field::new(
-            "alone",
-            "Ignore dependencies on other runs, and a pause",
-            Input::Checkbox,
-        ))
+        .with(Field::checkbox("alone", "Ignore dependencies on other runs, and a pause"))
         .then(Then::Go("/runs/{id}".to_owned()))
         .in_dialog("Trigger", format!("Trigger {workflow}"))
         .primary()
@@ -32,16 +28,13 @@ pub fn parameters() -> Field {
 }
 
 pub fn pause(workflow: &str, is_paused: bool) -> Action {
-    let (verb, word, effect) = match is_paused {
-        true => ("Resume", "resume", "Its catch_up says what becomes of the ticks that it missed."),
-        false => (
-            "Pause",
-            "pause",
-            "Nothing ticks, and no further attempt starts. Running attempts go on.",
-        ),
+    let (verb, effect) = match is_paused {
+        true => ("Resume", "Its catch_up says what becomes of the ticks that it missed."),
+        false => ("Pause", "Nothing ticks, and no further attempt starts. Running attempts go on."),
     };
+    let word = if is_paused { "resume" } else { "pause" };
     let form = Form::post(path!("/api/v1/workflows/{}/{}", workflow, word), verb);
-    form.with_explanation(effect).in_dialog(verb, format!("{verb} {workflow}"))
+    form.explain(effect).in_dialog(verb, format!("{verb} {workflow}"))
 }
 
 pub fn backfill(workflow: &str) -> Action {
@@ -50,12 +43,12 @@ pub fn backfill(workflow: &str) -> Action {
         ("failed", "Rerun what did not succeed"),
         ("keep", "Leave them"),
     ];
-    (Form::post(path!("/api/v1/workflows/{}/backfills", workflow), "Start the backfill"))
-        .with_explanation("It runs past business dates, below ordinary runs. Choose the dates to see what it would do.")
+    Form::post(path!("/api/v1/workflows/{}/backfills", workflow), "Start the backfill")
+        .explain("It runs past business dates, below ordinary runs. Choose the dates to see what it would do.")
         .with(Field::new("from", "First date", Input::Date).required())
         .with(Field::new("to", "Last date", Input::Date).required())
         .with(Field::choice("existing", "Runs that exist", existing))
-        .with(Field::new("oldest_first", "Oldest date first", Input::Checkbox))
+        .with(Field::checkbox("oldest_first", "Oldest date first"))
         .with(confirmation())
         .with_preview(path!("/previews/backfill/{}", workflow))
         .then(Then::Go("/backfills".to_owned()))
@@ -63,8 +56,8 @@ pub fn backfill(workflow: &str) -> Action {
 }
 
 pub fn run_skipped_ticks(workflow: &str) -> Action {
-    (Form::post(path!("/api/v1/workflows/{}/backfills", workflow), "Run them"))
-        .with_explanation("It runs the ticks that were passed over, oldest first, as a backfill.")
+    Form::post(path!("/api/v1/workflows/{}/backfills", workflow), "Run them")
+        .explain("It runs the ticks that were passed over, oldest first, as a backfill.")
         .fixed(json!({"passed_over": true}))
         .with(confirmation())
         .with_preview(path!("/previews/backfill/{}", workflow))
@@ -73,20 +66,14 @@ pub fn run_skipped_ticks(workflow: &str) -> Action {
 }
 
 /// Of one task, or of the whole run.
-pub fn clear(run: i64, task: Option<&str>, what: &str) -> Action {
+pub fn clear_dialog(run: i64, task: Option<&str>, what: &str) -> Action {
     let releases = [("latest", "The current release"), ("original", "Each run's own release")];
     let only_failed =
-        Field::new("only_failed", "Start only from what failed or was cancelled", Input::Checkbox);
-    (Form::post("/api/v1/clear", "Clear and run again"))
+        Field::checkbox("only_failed", "Start only from what failed or was cancelled");
+    let downstream = "Also clear everything downstream, in every workflow";
+    Form::post("/api/v1/clear", "Clear and run again")
         .fixed(json!({"run": run, "tasks": Vec::from_iter(task)}))
-        .with(
-            Field::new(
-                "downstream",
-                "Also clear everything downstream, in every workflow",
-                Input::Checkbox,
-            )
-            .value(true),
-        )
+        .with(Field::checkbox("downstream", downstream).value(true))
         .with(task.is_none().then_some(only_failed))
         .with(confirmation())
         .with(Field::choice("release", "Run with", releases))
@@ -95,8 +82,9 @@ pub fn clear(run: i64, task: Option<&str>, what: &str) -> Action {
 }
 
 pub fn kill(url: String, what: &str) -> Action {
-    (Form::post(url, "Kill").dangerous())
-        .with_explanation(
+    Form::post(url, "Kill")
+        .dangerous()
+        .explain(
             "What is running is stopped, and what waits is cancelled. Its downstream is blocked.",
         )
         .in_dialog("Kill", format!("Kill {what}"))
@@ -104,57 +92,46 @@ pub fn kill(url: String, what: &str) -> Action {
 
 pub fn mark(run: i64, task: &str, what: &str) -> Action {
     let states = [("success", "Success"), ("skipped", "Skipped"), ("failed", "Failed")];
-    (Form::post(path!("/api/v1/runs/{}/instances/{}/mark", run, task), "Mark"))
-        .with_explanation("It ends so without running. If an attempt is running, that is stopped.")
+    Form::post(path!("/api/v1/runs/{}/instances/{}/mark", run, task), "Mark")
+        .explain("It ends so without running. If an attempt is running, that is stopped.")
         .with(Field::choice("state", "As", states))
         .in_dialog("Mark", format!("Mark {what}"))
 }
 
 pub fn boost(workflow: &str, task: &str) -> Action {
-    (Form::post(path!("/api/v1/workflows/{}/tasks/{}/boost", workflow, task), "Boost"))
-        .with_explanation("It and its upstream go before everything else for a while.")
-        .with(Field::new("duration", "For", Input::Text).value("2h"))
+    Form::post(path!("/api/v1/workflows/{}/tasks/{}/boost", workflow, task), "Boost")
+        .explain("It and its upstream go before everything else for a while.")
+        .with(Field::text("duration", "For").value("2h"))
         .in_dialog("Boost", format!("Boost {workflow}/{task}"))
 }
 
 fn confirmation() -> Field {
-    Field::new(
-        "confirm",
-        "Agree to repeat tasks that say rerun: confirm, or append rows",
-        Input::Checkbox,
-    )
+    Field::checkbox("confirm", "Agree to repeat tasks that say rerun: confirm, or append rows")
 }
 
-pub async fn preview_clear(request: Arc<PageRequest>) -> Result<Vec<Section>> {
-    let Outcome { affected, preview } = request.post("clear", dry_run(&request)).await?;
+pub async fn preview_clear(request: PageRequest) -> Result<Vec<Section>> {
+    let form = request.form_with(&["dry_run"]);
+    let Outcome { affected, preview } = checked!(request, "clear", clear(), form: form).await?;
     let workflows: HashSet<_> = affected.iter().map(|instance| &instance.workflow).collect();
     let (instances, workflows) =
         (count(affected.len(), "instance"), count(workflows.len(), "workflow"));
-    Ok(vec![affected_section(
-        format!("It reaches {instances} in {workflows}."),
-        &affected,
-        preview,
-    )])
+    let summary = format!("It reaches {instances} in {workflows}.");
+    Ok(vec![affected_section(summary, &affected, preview)])
 }
 
-pub async fn preview_backfill(request: Arc<PageRequest>) -> Result<Vec<Section>> {
-    let path = path!("workflows/{}/backfills", request.segment("workflow"));
-    let BackfillStart {
-        new_runs, reopened_runs, kept_runs, affected, unconfirmed, preview, ..
-    } = request.post(&path, dry_run(&request)).await?;
+pub async fn preview_backfill(request: PageRequest) -> Result<Vec<Section>> {
+    let (workflow, form) =
+        (request.segment("workflow").to_owned(), request.form_with(&["dry_run"]));
+    let path = path!("workflows/{}/backfills", workflow);
+    let start = checked!(request, path, start_backfill(workflow), form: form).await?;
+    let BackfillStart { new_runs, reopened_runs, kept_runs, unconfirmed, .. } = start;
     let new = count(new_runs as usize, "new run");
     let summary = format!("{new}, {reopened_runs} run again, {kept_runs} left alone.");
     let asks = (!unconfirmed.is_empty()).then(|| {
         let text = format!("To run {} for a past date, tick the box.", unconfirmed.join(", "));
         Block::notice(Tone::Warning, text, "")
     });
-    Ok(vec![affected_section(summary, &affected, preview).with(asks)])
-}
-
-fn dry_run(request: &PageRequest) -> Map<String, Value> {
-    let mut form = request.form.clone();
-    form.insert("dry_run".to_owned(), true.into());
-    form
+    Ok(vec![affected_section(summary, &start.affected, start.preview).with(asks)])
 }
 
 /// The section's version is the name of the preview, which the form sends with its request.
@@ -166,22 +143,18 @@ fn affected_section(summary: String, affected: &[Affected], preview: Option<Stri
             "Some say rerun: confirm or would append their rows again, so tick the box to agree.",
         ),
     ];
-    let warnings = warnings
-        .into_iter()
-        .filter(|(effect, _)| affected.iter().any(|instance| instance.effect == *effect));
+    let has = |effect| affected.iter().any(|instance| instance.effect == effect);
+    let warnings = warnings.into_iter().filter(|(effect, _)| has(*effect));
     let rows = affected.iter().take(MAX_LISTED).map(|instance| {
         let name = format!("{}/{}", instance.workflow, instance.task);
-        [
-            name.into(),
-            instance.ds.clone().into(),
-            state(&instance.state).into(),
-            state(&instance.effect).into(),
-        ]
+        let [now, then] = [&instance.state, &instance.effect].map(|word| state(word).into());
+        [name.into(), instance.ds.clone().into(), now, then]
     });
     let more = affected.len().saturating_sub(MAX_LISTED);
-    (Section::new("reach", "").version(preview.unwrap_or_default()))
+    Section::new("reach", "")
+        .version(preview.unwrap_or_default())
         .with(Block::Text(strong(summary)))
         .with_all(warnings.map(|(_, text)| Block::notice(Tone::Warning, text, "")))
-        .with(Table::of(["Task", "Date", "Now", "Then"], rows))
+        .with(Block::table(["Task", "Date", "Now", "Then"], rows))
         .with((more > 0).then(|| Block::aside(format!("And {more} more."))))
 }

@@ -1,20 +1,20 @@
 //! Explanations, estimates and what-ifs. Each needs a simulation, so it loads as a fragment.
 
-use std::sync::Arc;
-
-use axum::http::StatusCode;
+use landfall_app::use_cases::diffs::DiffQuery;
+use landfall_app::use_cases::drafts::simulate_draft;
+use landfall_app::use_cases::questions::{
+    self, EstimateQuery, ExplainQuery, WhatIf, Zoned, get_estimate, get_release_effect, what_if,
+};
+use landfall_app::{AppError, ErrorKind, Result};
 use landfall_model::time::{Millis, Moment};
 use landfall_predictor::explain::{Diagnosis, Estimate, Explanation, Limit, Symptom};
 use landfall_predictor::model::Method;
 use landfall_predictor::what_if::{Change, Comparison, Prospect, Remedy, Shift, Target};
-use landfall_web::{
-    Block, Facts, Field, Form, Input, Line, Link, Section, Table, Then, Tone, spans,
-};
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use landfall_web::{Block, Facts, Field, Form, Input, Line, Link, Section, Then, Tone, spans};
+use serde_json::Value;
 
 use crate::links;
-use crate::page_request::{PageError, PageRequest, Result};
+use crate::page_request::PageRequest;
 use crate::text::{self, count, muted, percent, seconds};
 
 /// In instances.
@@ -24,22 +24,17 @@ const MAX_ANOMALIES: usize = 10;
 /// Smaller relative changes in a probability or duration are not shown.
 const MIN_NOTABLE_CHANGE: f64 = 0.01;
 
-/// `None` once the task has succeeded, or if it is beyond the horizon. `question` is a path whose
-/// query is left open.
-async fn about_task<T: DeserializeOwned>(
-    request: &PageRequest,
-    question: &str,
-) -> Result<Option<T>> {
-    let mut path = question.to_owned() + &path!("task={}", task_name(request));
-    path.extend(tick(request)?.map(|tick| path!("&scheduled_at={}", tick.timestamp())));
-    match request.get(&path).await {
-        Err(error) if error.status == StatusCode::NOT_FOUND => Ok(None),
-        answer => answer.map(Some),
+/// Returns `None` once the task has succeeded, or if it is beyond the horizon.
+fn if_forecast<T>(reply: Result<Zoned<T>>) -> Result<Option<T>> {
+    match reply {
+        Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
+        reply => Ok(Some(reply?.answer)),
     }
 }
 
-fn task_name(request: &PageRequest) -> String {
-    format!("{}/{}", request.segment("workflow"), request.segment("task"))
+fn instance_query(request: &PageRequest) -> Result<EstimateQuery> {
+    let task = Some(format!("{}/{}", request.segment("workflow"), request.segment("task")));
+    Ok(EstimateQuery { task, scheduled_at: tick(request)?.map(|at| at.timestamp().to_string()) })
 }
 
 fn tick(request: &PageRequest) -> Result<Option<Moment>> {
@@ -53,23 +48,18 @@ pub fn explanation(about: &str, instances: usize) -> Section {
             Link::new("Simulating what would help…", format!("/fragments/explanation/{about}"));
         return Section::new("later", "").with(Block::Later(later));
     }
-    let form = (Form::post(format!("/previews/explanation/{about}"), "Explain").then(Then::Show))
-        .with_explanation(
-            "It simulates the night again, and the forecast is not refreshed meanwhile.",
-        )
-        .with(Field::new(
-            "remedies",
-            "Also try remedies, which takes several times as long",
-            Input::Checkbox,
-        ));
+    let form = Form::post(format!("/previews/explanation/{about}"), "Explain")
+        .then(Then::Show)
+        .explain("It simulates the night again, and the forecast is not refreshed meanwhile.")
+        .with(Field::checkbox("remedies", "Also try remedies, which takes several times as long"));
     Section::new("explain", "Where the time goes, and what would help").with(form.block())
 }
 
-pub async fn explain(request: Arc<PageRequest>) -> Result<Vec<Section>> {
-    let question =
-        format!("explain?remedies={}&", request.form.get("remedies") != Some(&false.into()));
-    let Some(Diagnosis { explanation: Some(explanation), remedies, .. }) =
-        about_task(&request, &question).await?
+pub async fn explain(request: PageRequest) -> Result<Vec<Section>> {
+    let EstimateQuery { task, scheduled_at } = instance_query(&request)?;
+    let remedies = request.form.get("remedies").and_then(Value::as_bool);
+    let reply = questions::explain(&request, ExplainQuery { task, scheduled_at, remedies }).await;
+    let Some(Diagnosis { explanation: Some(explanation), remedies, .. }) = if_forecast(reply)?
     else {
         return Ok(Vec::new());
     };
@@ -77,14 +67,8 @@ pub async fn explain(request: Arc<PageRequest>) -> Result<Vec<Section>> {
         Moment::from(due) - Moment::from(explanation.task.scheduled_at)
     });
     let remedies = remedies.map(|remedies| remedies_section(&request, &remedies, span));
-    Ok([
-        remedies,
-        Some(time_split(&request, &explanation, span)),
-        Some(differences(&request, &explanation, span)),
-    ]
-    .into_iter()
-    .flatten()
-    .collect())
+    let rest = [time_split, differences].map(|section| section(&request, &explanation, span));
+    Ok(remedies.into_iter().chain(rest).collect())
 }
 
 fn remedies_section(request: &PageRequest, remedies: &[Remedy], span: Millis) -> Section {
@@ -103,7 +87,7 @@ fn remedies_section(request: &PageRequest, remedies: &[Remedy], span: Millis) ->
         ]
     });
     let otherwise = "None of the remedies that were tried would help. Warn those who wait for it.";
-    let table = Table::or(["Remedy", "On time", "Lands", "Other SLAs"], rows, otherwise);
+    let table = Block::table_or(["Remedy", "On time", "Lands", "Other SLAs"], rows, otherwise);
     Section::new("remedies", "What would help").note("Each was simulated").with(table)
 }
 
@@ -111,9 +95,8 @@ fn time_split(request: &PageRequest, explanation: &Explanation, span: Millis) ->
     let section = Section::new("split", "Where the time goes").half();
     let section = section.note(spans!["From ", request.clock.within(explanation.as_of, span)]);
     let Some(time) = explanation.time else {
-        return section.with(Block::Empty(
-            "It lands on none of the simulated nights, so fix its cause first.".into(),
-        ));
+        let advice = "It lands on none of the simulated nights, so fix its cause first.";
+        return section.with(Block::empty(advice));
     };
     let parts = [
         ("Waits for a tick or a retry", time.until_due_seconds),
@@ -135,7 +118,7 @@ fn time_split(request: &PageRequest, explanation: &Explanation, span: Millis) ->
     let often: Vec<_> = explanation.path.iter().filter(|step| step.share >= 0.2).collect();
     let rows = often.iter().rev().take(12).rev().map(|step| {
         [
-            links::task(&step.task.workflow, &step.task.task, step.task.run.parse().ok()).into(),
+            links::instance(&step.task).into(),
             percent(step.share).into(),
             (step.slot_seconds >= 0.5).then(|| seconds(step.slot_seconds)).into(),
             seconds(step.running_seconds).into(),
@@ -143,15 +126,18 @@ fn time_split(request: &PageRequest, explanation: &Explanation, span: Millis) ->
     });
     section
         .with(Block::Facts(facts))
-        .with(Table::of(["Task", "On the path", "Waits", "Runs"], rows))
+        .with(Block::table(["Task", "On the path", "Waits", "Runs"], rows))
 }
 
 fn differences(request: &PageRequest, explanation: &Explanation, span: Millis) -> Section {
     let usual = &explanation.usual;
-    let facts = (Facts::default()
-        .with("Usually lands", usual.end.map(|end| request.clock.within(end[1], span))))
-    .with("Usually on time", usual.on_time_probability.map(percent))
-    .with("Holds on 95% of nights", usual.safe_deadline.map(|at| request.clock.within(at, span)));
+    let facts = Facts::default()
+        .with("Usually lands", usual.end.map(|end| request.clock.within(end[1], span)))
+        .with("Usually on time", usual.on_time_probability.map(percent))
+        .with(
+            "Holds on 95% of nights",
+            usual.safe_deadline.map(|at| request.clock.within(at, span)),
+        );
     let rows = explanation.differences.iter().take(MAX_ANOMALIES).map(|anomaly| {
         let length = seconds(anomaly.seconds);
         let tonight = match anomaly.symptom {
@@ -161,21 +147,22 @@ fn differences(request: &PageRequest, explanation: &Explanation, span: Millis) -
             Symptom::Retrying => "Failed, and is being retried".to_owned(),
             _ => format!("Expected to take {length}"),
         };
-        let task = &anomaly.task;
         [
-            links::task(&task.workflow, &task.task, task.run.parse().ok()).into(),
+            links::instance(&anomaly.task).into(),
             tonight.into(),
             seconds(anomaly.usual_seconds).into(),
         ]
     });
     let otherwise = "No task upstream is unusually slow or fast tonight.";
-    (Section::new("usual", "Against a usual night").half().with(Block::Facts(facts)))
-        .with(Table::or(["Task", "Tonight", "Usually"], rows, otherwise))
+    Section::new("usual", "Against a usual night")
+        .half()
+        .with(Block::Facts(facts))
+        .with(Block::table_or(["Task", "Tonight", "Usually"], rows, otherwise))
 }
 
-pub async fn estimate(request: Arc<PageRequest>) -> Result<Vec<Section>> {
+pub async fn estimate(request: PageRequest) -> Result<Vec<Section>> {
     let Some(Estimate { seconds: length, night_factor, account, .. }) =
-        about_task(&request, "estimate?").await?
+        if_forecast(get_estimate(&request, instance_query(&request)?).await)?
     else {
         return Ok(Vec::new());
     };
@@ -192,27 +179,19 @@ pub async fn estimate(request: Arc<PageRequest>) -> Result<Vec<Section>> {
     let heading = if account.runs == 0 { "At a guess, it takes" } else { "It should take" };
     let alone = account.history_error.filter(|_| account.method != Method::History);
     let alone = alone.map(|error| format!("{} from history alone", percent(error)));
-    let facts = (Facts::default()
-        .with(heading, Line::from(median).below(format!("80%: {low} to {high}"))))
-    .with(
-        "Model",
-        Line::from(method).below(format!("from {}", count(account.runs as usize, "run"))),
-    )
-    .with("Its past error", account.error.map(|error| Line::from(percent(error)).below(alone)))
-    .with(
-        "The night so far",
-        ((night_factor - 1.0).abs() >= 2.0 * MIN_NOTABLE_CHANGE).then(|| change(night_factor)),
-    )
-    .with(
-        "Not known yet",
-        Line::joined(account.awaited.iter().map(|awaited| &*awaited.feature), ", "),
-    );
+    let model = Line::from(method).below(format!("from {}", count(account.runs as usize, "run")));
+    let is_notable = (night_factor - 1.0).abs() >= 2.0 * MIN_NOTABLE_CHANGE;
+    let awaited = account.awaited.iter().map(|awaited| &*awaited.feature);
+    let facts = Facts::default()
+        .with(heading, Line::from(median).below(format!("80%: {low} to {high}")))
+        .with("Model", model)
+        .with("Its past error", account.error.map(|error| Line::from(percent(error)).below(alone)))
+        .with("The night so far", is_notable.then(|| change(night_factor)))
+        .with("Not known yet", Line::joined(awaited, ", "));
     let facts = account.effects.iter().fold(facts, |all, effect| {
         let unseen = if effect.extrapolated { ", beyond all seen" } else { "" };
-        all.with(
-            &effect.feature,
-            Line::from(change(effect.factor)).below(format!("at {}{unseen}", effect.value)),
-        )
+        let value = format!("at {}{unseen}", effect.value);
+        all.with(&effect.feature, Line::from(change(effect.factor)).below(value))
     });
     Ok(vec![Section::new("estimate", "Its next attempt").with(Block::Facts(facts))])
 }
@@ -230,33 +209,24 @@ pub fn what_if_form(url: String, subjects: Vec<String>) -> Section {
         ("volume", "Inputs are N times as large"),
     ];
     let first = subjects.first().cloned().unwrap_or_default();
-    let form = (Form::post(url, "Simulate").then(Then::Show).with(Field::choice(
-        "change",
-        "Suppose that",
-        changes,
-    )))
-    .with(Field::new("subject", "Task, pool or worker", Input::Suggested(subjects)).value(first))
-    .with(Field::new("amount", "N", Input::Number).value(2));
+    let form = Form::post(url, "Simulate")
+        .then(Then::Show)
+        .with(Field::choice("change", "Suppose that", changes))
+        .with(
+            Field::new("subject", "Task, pool or worker", Input::Suggested(subjects)).value(first),
+        )
+        .with(Field::new("amount", "N", Input::Number).value(2));
     Section::new("what-if", "What if").note("Nothing is changed").version("form").with(form.block())
 }
 
-pub async fn what_if(request: Arc<PageRequest>) -> Result<Vec<Section>> {
+pub async fn preview_what_if(request: PageRequest) -> Result<Vec<Section>> {
     let text = |key| request.form.get(key).and_then(Value::as_str);
-    let name = || {
-        text("subject")
-            .map(str::to_owned)
-            .ok_or(PageError::invalid("name the task, pool or worker"))
-    };
-    let amount = || {
-        request
-            .form
-            .get("amount")
-            .and_then(Value::as_f64)
-            .filter(|&amount| amount >= 0.0)
-            .ok_or(PageError::invalid("give N, from 0 up"))
-    };
+    let name = || text("subject").ok_or(AppError::invalid("name the task, pool or worker"));
+    let name = || name().map(str::to_owned);
+    let amount = request.form.get("amount").and_then(Value::as_f64).filter(|&amount| amount >= 0.0);
+    let amount = || amount.ok_or(AppError::invalid("give N, from 0 up"));
     let target = || name().map(|name| Target { name, scheduled_at: None });
-    let body = |change: Change| json!({"changes": [change]});
+    let body = |change: Change| WhatIf { changes: vec![change], ..WhatIf::default() };
     let body = match text("change").unwrap_or_default() {
         "slower" => body(Change::Slower { target: target()?, factor: amount()? }),
         "fixed" => {
@@ -268,27 +238,31 @@ pub async fn what_if(request: Arc<PageRequest>) -> Result<Vec<Section>> {
         "promoted" => body(Change::Promoted { target: target()? }),
         "pool" => body(Change::Pool { name: name()?, slots: amount()?.round() as u32 }),
         "volume" => body(Change::Volume { feature: None, factor: amount()? }),
-        "worker" => json!({"lost_workers": [name()?]}),
-        other => return Err(PageError::invalid(format!("`{other}` cannot be supposed"))),
+        "worker" => WhatIf { lost_workers: vec![name()?], ..WhatIf::default() },
+        other => return Err(AppError::invalid(format!("`{other}` cannot be supposed"))),
     };
-    let (comparison, tick): (Comparison, _) =
-        (request.post("what-if", body).await?, tick(&request)?);
+    let comparison = checked!(request, "what-if", what_if(body)).await?.answer;
+    let tick = tick(&request)?;
     let is_own = |shift: &Shift| {
         (&*shift.task.workflow, &*shift.task.task)
             == (request.segment("workflow"), request.segment("task"))
             && tick == Some(shift.task.scheduled_at.into())
     };
-    Ok(vec![Section::new("comparison", "").with_all(compared(&request, &comparison, is_own))])
+    Ok(compared(&request, &comparison, is_own))
 }
 
-pub async fn effect_of_draft(request: Arc<PageRequest>) -> Result<Vec<Section>> {
-    let comparison = request.post("draft/effect", request.form.clone()).await?;
-    Ok(vec![Section::new("comparison", "").with_all(compared(&request, &comparison, |_| false))])
+pub async fn effect_of_draft(request: PageRequest) -> Result<Vec<Section>> {
+    let comparison =
+        checked!(request, "draft/effect", simulate_draft(), form: request.form_with(&[]))
+            .await?
+            .answer;
+    Ok(compared(&request, &comparison, |_| false))
 }
 
-pub async fn effect_of_release(request: Arc<PageRequest>) -> Result<Vec<Section>> {
-    let comparison = request.get(&path!("releases/{}/effect", request.id()?)).await?;
-    Ok(vec![Section::new("comparison", "").with_all(compared(&request, &comparison, |_| false))])
+pub async fn effect_of_release(request: PageRequest) -> Result<Vec<Section>> {
+    let comparison =
+        get_release_effect(&request, request.id()?, DiffQuery { from: None }).await?.answer;
+    Ok(compared(&request, &comparison, |_| false))
 }
 
 /// The SLAs that move, after those that are `wanted` whether they move or not.
@@ -296,7 +270,7 @@ fn compared(
     request: &PageRequest,
     comparison: &Comparison,
     wanted: impl Fn(&Shift) -> bool,
-) -> Vec<Block> {
+) -> Vec<Section> {
     let (before, after) = (comparison.misses_before, comparison.misses_after);
     let (tone, headline) = match after - before {
         0.05.. => (Tone::Warning, "More SLAs would be missed"),
@@ -313,10 +287,8 @@ fn compared(
         let span = deadline
             .map_or(Millis::ZERO, |due| Moment::from(due) - Moment::from(task.scheduled_at));
         let both = |describe: &dyn Fn(&Prospect) -> Line| {
-            Line::joined(
-                [before, after].map(|side| side.as_ref().map_or(muted("no SLA"), describe)),
-                " → ",
-            )
+            let sides = [before, after].map(|side| side.as_ref().map_or(muted("no SLA"), describe));
+            Line::joined(sides, " → ")
         };
         [
             format!("{}/{}", task.workflow, task.task).into(),
@@ -328,17 +300,15 @@ fn compared(
         ]
     });
     let more = moved.len().saturating_sub(MAX_SHIFTS);
-    let table = Table::or(
-        ["SLA", "On time", "Lands", "Deadline"],
-        rows,
-        "No SLA within the next day moves.",
-    );
+    let headings = ["SLA", "On time", "Lands", "Deadline"];
+    let table = Block::table_or(headings, rows, "No SLA within the next day moves.");
     let more = (more > 0).then(|| Block::aside(format!("And {more} more that move less.")));
     let is_new = |shift: &&Shift| shift.before.is_none();
     let guess = (moved.iter().any(is_new)).then(|| {
         Block::aside("A task that has never run is simulated with a guess at its length.")
     });
-    [Block::notice(tone, headline, summary), table].into_iter().chain(more).chain(guess).collect()
+    let section = Section::new("comparison", "").with(Block::notice(tone, headline, summary));
+    vec![section.with(table).with(more).with(guess)]
 }
 
 fn has_moved(Shift { task, before, after }: &Shift) -> bool {

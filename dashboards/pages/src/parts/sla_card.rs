@@ -24,27 +24,25 @@ pub fn state(sla_status: &SlaStatus) -> Badge {
     }
 }
 
-/// Renders the cause's sentence, with the root task's name as a link.
-pub fn cause(request: &PageRequest, cause: &RootCause) -> Line {
-    let link = match (cause.task(), cause.root.split_once(':')) {
+/// Links to the task, workflow or resource at the root of a cause.
+pub fn root_link(cause: &RootCause) -> Link {
+    match (cause.task(), cause.root.split_once(':')) {
         (Some((workflow, task)), _) => links::task(workflow, task, cause.run.map(|run| run.0)),
         (_, Some(("workflow", name))) => links::workflow(name),
         (_, Some((kind, _))) if !matches!(kind, "pool" | "queue") => {
             Link::new("the likely failures", "/#risks-section")
         }
         (_, kind) => Link::new(kind.map_or(&*cause.root, |(_, name)| name), "/capacity"),
-    };
-    let text = request.mask(&cause.text);
-    match text.split_once(&link.text) {
-        Some((before, after)) => spans![prose(before), link, prose(after)],
-        None => spans![prose(&text), " See ", link, "."],
     }
 }
 
+pub fn cause(cause: &RootCause) -> Line {
+    spans![prose(&cause.text), " See ", root_link(cause), "."]
+}
+
 /// Renders the cause with its remedy.
-pub fn advice(request: &PageRequest, root_cause: &RootCause) -> Line {
-    let remedy = root_cause.remedy.as_deref().map(|text| prose(&request.mask(text)));
-    cause(request, root_cause).below(remedy)
+pub fn advice(root_cause: &RootCause) -> Line {
+    cause(root_cause).below(root_cause.remedy.as_deref().map(prose))
 }
 
 pub fn chance(sla_status: &SlaStatus) -> String {
@@ -60,19 +58,15 @@ pub fn card(request: &PageRequest, sla_status: &SlaStatus) -> SlaCard {
         Some(end) => {
             let margin = margin(end[1], *deadline);
             let margin = if end[1] > *deadline { strong(margin) } else { margin.into() };
-            let range = end.map(|moment| clock.within(moment, span).text);
-            let range = range.each_ref().map(|text| text.rsplit(' ').next().unwrap_or(text));
+            let range = end.map(|moment| clock.time_of_day(moment, span));
             let range = muted(format!(" ({} to {})", range[0], range[2]));
             spans!["Lands ", clock.within(end[1], span), range, ", ", margin]
         }
         None if sla_status.verdict == Verdict::Guess => muted("Its landing time would be a guess"),
         None => strong("Will not land as things are"),
     };
-    let axis = Axis {
-        low: at(*tick),
-        high: at(*tick) + span.0 as f64 / BEFORE_DEADLINE,
-        ..Axis::default()
-    };
+    let (low, length) = (at(*tick), span.0 as f64 / BEFORE_DEADLINE);
+    let axis = Axis { low, high: low + length, ..Axis::default() };
     let stretch = |paint, from, to| Mark { to, ..Mark::at(paint, from) };
     let mut marks = vec![
         stretch(Paint::Late, at(*deadline), axis.high),
@@ -93,6 +87,6 @@ pub fn card(request: &PageRequest, sla_status: &SlaStatus) -> SlaCard {
         deadline: spans![muted("Due "), clock.within(*deadline, span)],
         chance: chance(sla_status),
         track: Track::new("Its landing against its deadline".to_owned(), &axis, marks),
-        cause: sla_status.cause.as_ref().map(|root_cause| advice(request, root_cause)).into(),
+        cause: sla_status.cause.as_ref().map(advice).into(),
     }
 }

@@ -1,22 +1,25 @@
 //! Warnings about external schedulers whose data may be stale or incomplete.
 
+use landfall_app::use_cases::sources::list_sources;
+use landfall_app::{Paging, Result};
 use landfall_web::{Block, Line, Section, Tone, spans};
 
-use crate::page_request::{PageRequest, Result};
+use crate::page_request::PageRequest;
 use crate::text::{prose, sentence};
 
 const MAX_WARNINGS: usize = 5;
 
 pub async fn notices(request: &PageRequest) -> Result<Option<Section>> {
-    let statuses = request.engine().source_statuses().await?;
+    let statuses = list_sources(request, Paging::ALL).await?.items;
     let notices = statuses.iter().filter_map(|source| {
         let name = &source.name;
         let messages = source.problem.iter().chain(source.warnings.iter().take(MAX_WARNINGS));
-        let messages: Vec<_> = messages.map(|text| prose(&sentence(&request.mask(text)))).collect();
-        let (headline, since) = match source.heard_at {
+        let messages: Vec<_> = messages.map(|text| prose(&sentence(text))).collect();
+        let (headline, since) = match &source.heard_at {
             None => (format!("{name} has not been heard yet"), None),
-            Some(at) if source.is_stale(request.clock.now) => {
-                let since = spans!["What is shown of it is from ", request.clock.time(at), ". "];
+            Some(at) if source.stale => {
+                let since =
+                    spans!["What is shown of it is from ", request.clock.format_text(at), ". "];
                 (format!("{name} is stale"), Some(since))
             }
             Some(_) if messages.is_empty() => return None,

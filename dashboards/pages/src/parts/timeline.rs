@@ -3,18 +3,20 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
+use landfall_app::Result;
+use landfall_app::records::{AttemptStatus, RunKey};
+use landfall_app::use_cases::history::{AttemptTimes, attempt_times};
 use landfall_live::LiveForecast;
 use landfall_model::time::{Millis, Moment};
 use landfall_predictor::explain::Limit;
 use landfall_predictor::row::Row;
 use landfall_scheduler::dispatch::{Ending, Progress};
 use landfall_scheduler::plan::InstanceId;
-use landfall_store::{Attempt, AttemptStatus, RunKey};
 use landfall_web::{Badge, Block, Lane, Link, Mark, Paint, Timeline, Track};
 
 use crate::axes::{self, at};
 use crate::links;
-use crate::page_request::{PageRequest, Result};
+use crate::page_request::PageRequest;
 use crate::text::{self, muted};
 
 const MAX_CRITICAL: usize = 40;
@@ -24,7 +26,7 @@ const MAX_ATTEMPTS: u32 = 20;
 pub struct LaneData {
     pub name: Link,
     pub state: Badge,
-    pub attempts: Vec<Attempt>,
+    pub attempts: Vec<AttemptTimes>,
     pub expected: Option<ExpectedTimes>,
     pub is_critical: bool,
 }
@@ -84,12 +86,8 @@ impl<'a> ForecastIndex<'a> {
         let (start, end) = row.start.zip(row.end)?;
         let waits_from = match snapshot.dispatcher.progress(instance) {
             Progress::Waiting { not_before, .. } => {
-                let upstream = snapshot
-                    .graph
-                    .plan()
-                    .upstream(instance)
-                    .iter()
-                    .map(|&upstream| self.end(upstream));
+                let upstream = snapshot.graph.plan().upstream(instance).iter();
+                let upstream = upstream.map(|&upstream| self.end(upstream));
                 let ready =
                     upstream.chain(not_before).fold(row.scheduled_at.max(snapshot.at), Moment::max);
                 Some(ready)
@@ -164,31 +162,25 @@ impl<'a> ForecastIndex<'a> {
                 (&snapshot.graph.run_of(instance).workflow, snapshot.graph.task(instance));
             let run = self.run(instance);
             let attempts = match run {
-                Some(run) => {
-                    request.store().attempts(run, Some(&task.name), None, MAX_ATTEMPTS).await?
-                }
+                Some(run) => attempt_times(request, run, &task.name, MAX_ATTEMPTS).await?,
                 None => Vec::new(),
             };
             // The records may be ahead of the forecast.
-            let last = attempts
-                .last()
-                .filter(|attempt| attempt.ended_at.is_none_or(|end| end > snapshot.at));
-            let state = match (
-                last.map(|attempt| attempt.status),
-                snapshot.dispatcher.progress(instance),
-            ) {
+            let last =
+                attempts.last().filter(|last| last.ended_at.is_none_or(|end| end > snapshot.at));
+            let state = match (last.map(|last| last.status), snapshot.dispatcher.progress(instance))
+            {
                 (Some(AttemptStatus::Success), _) => "success",
                 (Some(AttemptStatus::Running), _) => "running",
                 (Some(AttemptStatus::Deferred), _) => "waiting",
                 (Some(_), _) => "failed",
                 (None, progress) => word(progress),
             };
+            let is_open = matches!(state, "waiting" | "running");
             lanes.push(LaneData {
                 name: links::task(&workflow.name, &task.name, run.map(|run| run.0)),
                 state: text::state(state),
-                expected: self
-                    .expected(instance)
-                    .filter(|_| matches!(state, "waiting" | "running")),
+                expected: self.expected(instance).filter(|_| is_open),
                 attempts,
                 is_critical: critical.contains(&instance),
             });
@@ -223,7 +215,7 @@ pub fn draw(
     let moments: Vec<_> = moments.map(|moment| moment.max(from)).collect();
     let span = *moments.iter().max()? - *moments.iter().min()?;
     let axis = axes::time_axis(clock, moments);
-    let drawn_lanes = lanes.into_iter().zip(marks).map(|(lane, intervals)| {
+    let lanes = lanes.into_iter().zip(marks).map(|(lane, intervals)| {
         let marks = intervals.into_iter().map(|(paint, from, to)| {
             let mark = Mark::at(paint, at(from));
             let title = format!("{}: {} to {}", mark.title, clock.plain(from), clock.plain(to));
@@ -238,16 +230,10 @@ pub fn draw(
             (None, None) => muted(&lane.state.text),
         };
         let track = Track::new(format!("When {} runs", lane.name.text), &axis, marks.chain(lines));
-        Lane {
-            state: lane.state,
-            name: lane.name.into(),
-            is_critical: lane.is_critical,
-            track,
-            end,
-        }
+        let LaneData { state, name, is_critical, .. } = lane;
+        Lane { state, name: name.into(), is_critical, track, end }
     });
-    let lanes = drawn_lanes.collect();
-    Some(Block::Timeline(Timeline { axis, lanes }))
+    Some(Block::Timeline(Timeline { lanes: lanes.collect(), axis }))
 }
 
 impl LaneData {

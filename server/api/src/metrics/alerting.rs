@@ -2,16 +2,15 @@
 
 use landfall_alerting::channels::Channel;
 use landfall_alerting::{Severity, label};
-use landfall_engine::now;
+use landfall_app::access::policy::Viewer;
+use landfall_app::records::DeliveryStatus;
+use landfall_app::use_cases::statistics;
+use landfall_app::{Call, Result, now};
 use landfall_model::time::{Millis, Moment};
-use landfall_store::{DeliveryStatus, Store};
 use prometheus::{Histogram, IntCounterVec, Registry, histogram_opts, opts};
 use tokio::sync::Mutex;
 
-use super::counters::register_metric;
-use super::metric_set::MetricSet;
-use crate::Api;
-use crate::error::Result;
+use super::metric_set::{MetricSet, register_metric};
 
 /// A delivery's end is committed within this long of the time that it bears.
 const COMMIT_LAG: Millis = Millis::seconds(5);
@@ -47,10 +46,11 @@ impl Deliveries {
         *self.counted_until.lock().await = now();
     }
 
-    async fn count(&self, store: &Store) -> Result<()> {
+    pub async fn count(&self, call: &Call<Viewer>) -> Result<()> {
         let mut from = self.counted_until.lock().await;
         let until = (now() - COMMIT_LAG).max(*from);
-        for (channel, status, made_at, ended_at) in store.ended_deliveries(*from, until).await? {
+        let ended = statistics::ended_deliveries(call, *from, until).await?;
+        for (channel, status, made_at, ended_at) in ended {
             self.ended.with_label_values(&[&channel, status.word()]).inc();
             if status == DeliveryStatus::Sent {
                 self.delays.observe((ended_at - made_at).as_seconds());
@@ -61,17 +61,14 @@ impl Deliveries {
     }
 }
 
-pub async fn write(metrics: &mut MetricSet, api: &Api) -> Result<()> {
-    api.metrics().deliveries.count(api.store()).await?;
-    let (firing, backlog) =
-        (api.store().labels_of_firing().await?, api.store().outbox_backlog().await?);
+pub async fn write(metrics: &mut MetricSet, call: &Call<Viewer>) -> Result<()> {
+    let firing = statistics::labels_of_firing(call).await?;
+    let backlog = statistics::outbox_backlog(call).await?;
     let alerts = metrics.gauge("alerts_firing", "Alerts that fire, by kind.", ["kind", "severity"]);
     alerts.add(["SlaMissed", Severity::Critical.as_str()], 0.0);
     for labels in &firing {
-        alerts.add(
-            [label::NAME, label::SEVERITY].map(|key| labels.get(key).map_or("", String::as_str)),
-            1.0,
-        );
+        let value = |key| labels.get(key).map_or("", String::as_str);
+        alerts.add([value(label::NAME), value(label::SEVERITY)], 1.0);
     }
     let waiting =
         metrics.gauge("alert_outbox_messages", "Messages that have yet to be sent.", ["channel"]);
@@ -79,10 +76,7 @@ pub async fn write(metrics: &mut MetricSet, api: &Api) -> Result<()> {
     backlog.iter().for_each(|(channel, count, _)| waiting.add([channel], *count as f64));
     let oldest =
         backlog.iter().map(|&(.., made_at)| (now() - made_at).as_seconds()).fold(0.0, f64::max);
-    metrics.single(
-        "alert_outbox_oldest_age_seconds",
-        "The age of the oldest of those, or 0.",
-        oldest,
-    );
+    let help = "The age of the oldest of those, or 0.";
+    metrics.single("alert_outbox_oldest_age_seconds", help, oldest);
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Pools, queues and workers, as they are now.
 
-use landfall_engine::{Condition, SlotUse, Status, WorkerStatus};
+use landfall_app::records::{Condition, SlotUse, Status, WorkerStatus};
 
 use super::metric_set::MetricSet;
 
@@ -15,11 +15,8 @@ pub fn write(metrics: &mut MetricSet, status: &Status, workers: &[WorkerStatus])
             used.add([name], (*in_use).into());
         }
     }
-    let states = metrics.gauge(
-        "worker_state",
-        "1 for the state that each worker is in.",
-        ["worker", "state"],
-    );
+    let help = "1 for the state that each worker is in.";
+    let states = metrics.gauge("worker_state", help, ["worker", "state"]);
     let gauges = [
         ("slots", "Slots of each worker, in all queues."),
         ("slots_in_use", "Attempts that each worker runs."),

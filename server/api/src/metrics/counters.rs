@@ -3,18 +3,18 @@
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use landfall_engine::{Engine, EngineEvent};
-use landfall_store::{AttemptStatus, Origin};
-use prometheus::core::Collector;
+use landfall_app::App;
+use landfall_app::records::AttemptStatus;
 use prometheus::{
     Histogram, HistogramVec, IntCounterVec, IntGauge, Registry, histogram_opts, opts,
 };
-use tokio::sync::broadcast::error::RecvError;
 
 use super::alerting::Deliveries;
+use super::metric_set::register_metric;
 use super::outcomes::OutcomeMetrics;
 
 pub(crate) struct Metrics {
+    pub(super) registry: Registry,
     requests: IntCounterVec,
     durations: HistogramVec,
     pub(super) deliveries: Deliveries,
@@ -22,7 +22,8 @@ pub(crate) struct Metrics {
 }
 
 impl Metrics {
-    pub fn register(registry: &Registry, engine: &Engine) -> prometheus::Result<Self> {
+    pub fn register(app: &App) -> prometheus::Result<Self> {
+        let registry = Registry::new();
         let requests =
             opts!("landfall_http_requests_total", "Requests answered, by route and status.");
         let durations = histogram_opts!(
@@ -32,16 +33,15 @@ impl Metrics {
         );
         let build = opts!("landfall_build_info", "Always 1; the label gives the version.");
         let build = build.const_label("version", env!("CARGO_PKG_VERSION"));
-        register_metric(registry, IntGauge::with_opts(build))?.set(1);
-        count_attempts(registry, engine)?;
+        register_metric(&registry, IntGauge::with_opts(build))?.set(1);
+        count_attempts(&registry, app)?;
+        let requests = IntCounterVec::new(requests, &["operation", "code"]);
         Ok(Self {
-            requests: register_metric(
-                registry,
-                IntCounterVec::new(requests, &["operation", "code"]),
-            )?,
-            durations: register_metric(registry, HistogramVec::new(durations, &["operation"]))?,
-            deliveries: Deliveries::register(registry)?,
+            requests: register_metric(&registry, requests)?,
+            durations: register_metric(&registry, HistogramVec::new(durations, &["operation"]))?,
+            deliveries: Deliveries::register(&registry)?,
             outcome_metrics: OutcomeMetrics::default(),
+            registry,
         })
     }
 
@@ -51,15 +51,7 @@ impl Metrics {
     }
 }
 
-pub(super) fn register_metric<Metric: Collector + Clone + 'static>(
-    registry: &Registry,
-    metric: prometheus::Result<Metric>,
-) -> prometheus::Result<Metric> {
-    let metric = metric?;
-    registry.register(Box::new(metric.clone())).map(|()| metric)
-}
-
-fn count_attempts(registry: &Registry, engine: &Engine) -> prometheus::Result<()> {
+fn count_attempts(registry: &Registry, app: &App) -> prometheus::Result<()> {
     use AttemptStatus::{Cancelled, Failed, Lost, Success, TimedOut};
     let ended = opts!("landfall_attempts_total", "Attempts that have ended, by how.");
     let ended = register_metric(registry, IntCounterVec::new(ended, &["status"]))?;
@@ -73,25 +65,9 @@ fn count_attempts(registry: &Registry, engine: &Engine) -> prometheus::Result<()
         vec![0.01, 0.1, 1.0, 10.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0]
     );
     let waits = register_metric(registry, Histogram::with_opts(waits))?;
-    tokio::spawn(engine.supervise("attempt_metrics", move |engine| {
-        let (waits, ended, mut events) = (waits.clone(), ended.clone(), engine.events());
-        async move {
-            loop {
-                match events.recv().await {
-                    Ok(EngineEvent::AttemptStarted(started))
-                        if started.run.origin != Origin::Test =>
-                    {
-                        let attempt = &started.attempt;
-                        waits.observe((attempt.started_at - attempt.ready_at).as_seconds());
-                    }
-                    Ok(EngineEvent::AttemptEnded(end)) if end.run.origin != Origin::Test => {
-                        ended.with_label_values(&[end.attempt.status.word()]).inc();
-                    }
-                    Err(RecvError::Closed) => return,
-                    _ => {}
-                }
-            }
-        }
-    }));
+    app.observe_attempts(
+        move |wait| waits.observe(wait.as_seconds()),
+        move |status| ended.with_label_values(&[status.word()]).inc(),
+    );
     Ok(())
 }

@@ -17,20 +17,14 @@ pub fn write(metrics: &mut MetricSet, live: &LiveForecast) {
     metrics.single("forecast_instances", "The instances that it simulated.", instances as f64);
     slas(metrics, live);
 
-    let risks = metrics.gauge(
-        "tasks_at_risk",
-        "Tasks that are likely to fail or never run, by cause.",
-        ["cause"],
-    );
+    let help = "Tasks that are likely to fail or never run, by cause.";
+    let risks = metrics.gauge("tasks_at_risk", help, ["cause"]);
     risks.add([Cause::Record.label()], 0.0);
-    let affected = live
-        .risks
-        .iter()
-        .flat_map(|risk| risk.tasks.iter().map(|task| (risk.cause, &task.workflow, &task.task)));
-    affected
-        .collect::<HashSet<_>>()
-        .into_iter()
-        .for_each(|(cause, ..)| risks.add([cause.label()], 1.0));
+    let mut counted = HashSet::new();
+    for risk in &live.risks {
+        let tasks = risk.tasks.iter().map(|task| (risk.cause, &task.workflow, &task.task));
+        risks.add([risk.cause.label()], tasks.filter(|&task| counted.insert(task)).count() as f64);
+    }
 
     for kind in ["pool", "queue"] {
         let help = "The most slots that are expected to be in use or waited for, within a day.";
@@ -72,12 +66,8 @@ fn slas(metrics: &mut MetricSet, live: &LiveForecast) {
     });
     for row in next.into_values() {
         let expected = row.end.map(|[_, median, _]| seconds(median));
-        let values = [
-            row.on_time_probability,
-            row.deadline.map(seconds),
-            expected,
-            row.importance.map(f64::from),
-        ];
+        let (deadline, importance) = (row.deadline.map(seconds), row.importance.map(f64::from));
+        let values = [row.on_time_probability, deadline, expected, importance];
         for (gauge, value) in gauges.iter().zip(values) {
             value
                 .into_iter()

@@ -1,9 +1,9 @@
 //! Gauges that are made anew for each scrape, so that what is gone leaves no series behind.
 
 use landfall_model::time::Moment;
-use prometheus::core::Collector as _;
+use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
-use prometheus::{GaugeVec, opts};
+use prometheus::{GaugeVec, Registry, opts};
 
 #[derive(Clone, Default)]
 pub struct MetricSet(Vec<GaugeVec>);
@@ -43,6 +43,15 @@ impl<const LABELS: usize> Gauge<LABELS> {
     pub fn add(&self, labels: [&str; LABELS], amount: f64) {
         self.0.with_label_values(&labels).add(amount);
     }
+}
+
+/// Adds a metric that lasts from one scrape to the next.
+pub fn register_metric<Metric: Collector + Clone + 'static>(
+    registry: &Registry,
+    metric: prometheus::Result<Metric>,
+) -> prometheus::Result<Metric> {
+    let metric = metric?;
+    registry.register(Box::new(metric.clone())).map(|()| metric)
 }
 
 /// Since the Unix epoch.

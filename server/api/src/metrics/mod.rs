@@ -11,65 +11,59 @@ mod outcomes;
 
 use std::time::Duration;
 
-use landfall_engine::{LoopState, Role, Status};
-use landfall_store::InstanceState;
+use landfall_app::access::policy::Viewer;
+use landfall_app::records::{InstanceState, LoopState, NodeRole, Status};
+use landfall_app::use_cases::forecast::latest_forecast;
+use landfall_app::use_cases::statistics;
+use landfall_app::{Call, Result};
 use prometheus::proto::MetricFamily;
 use tokio::time::timeout;
 
 pub(crate) use self::counters::Metrics;
-use self::metric_set::MetricSet;
-use crate::Api;
-use crate::error::Result;
+use self::metric_set::{MetricSet, seconds};
 
 /// A scrape that cannot have the store's figures in this time goes without them.
 const STORE_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) async fn gather(api: &Api) -> Vec<MetricFamily> {
-    let (health, mut metrics) = (api.engine().health(), MetricSet::default());
-    metrics.single("leader", "1 if this node leads.", f64::from(health.role == Role::Leader));
-    metrics.single(
-        "stalled",
-        "1 while dispatch is paused by a fault.",
-        health.stalled.is_some().into(),
-    );
+pub(crate) async fn gather(call: &Call<Viewer>, state: &Metrics) -> Vec<MetricFamily> {
+    let ((health, loops), mut metrics) = (statistics::node_health(call), MetricSet::default());
+    metrics.single("leader", "1 if this node leads.", f64::from(health.role == NodeRole::Leader));
+    let help = "1 while dispatch is paused by a fault.";
+    metrics.single("stalled", help, health.stalled.is_some().into());
     let help = "When the scheduler's loop last turned.";
-    metrics.single(
-        "last_progress_timestamp_seconds",
-        help,
-        metric_set::seconds(health.last_progress),
-    );
+    metrics.single("last_progress_timestamp_seconds", help, seconds(health.last_progress));
     let up = metrics.gauge("loop_up", "1 while a background loop runs steadily.", ["loop"]);
     let crashes = metrics.gauge("loop_crashes", "Its crashes since the process started.", ["loop"]);
-    for (name, health) in api.engine().supervisor().loops() {
+    for (name, health) in loops {
         up.add([&name], (health.state() == LoopState::Running).into());
         crashes.add([&name], health.crashes as f64);
     }
     let mut is_complete = true;
-    if health.role == Role::Leader {
-        if let Some(forecast) = api.settings().monitor.latest() {
+    if health.role == NodeRole::Leader {
+        if let Some(forecast) = latest_forecast(call) {
             forecast::write(&mut metrics, &forecast);
         }
-        is_complete = matches!(
-            timeout(STORE_TIMEOUT, write_store_metrics(api, &mut metrics)).await,
-            Ok(Ok(()))
-        );
+        let writing = write_store_metrics(call, state, &mut metrics);
+        is_complete = matches!(timeout(STORE_TIMEOUT, writing).await, Ok(Ok(())));
     } else {
-        api.metrics().deliveries.pause().await;
+        state.deliveries.pause().await;
     }
-    metrics.single(
-        "metrics_complete",
-        "0 if the store did not answer this scrape.",
-        is_complete.into(),
-    );
-    [api.settings().registry.gather(), metrics.into_families()].concat()
+    let help = "0 if the store did not answer this scrape.";
+    metrics.single("metrics_complete", help, is_complete.into());
+    [state.registry.gather(), metrics.into_families()].concat()
 }
 
-async fn write_store_metrics(api: &Api, metrics: &mut MetricSet) -> Result<()> {
-    let status = api.engine().status().await?;
+async fn write_store_metrics(
+    call: &Call<Viewer>,
+    state: &Metrics,
+    metrics: &mut MetricSet,
+) -> Result<()> {
+    let (status, workers) = statistics::scheduler_status(call).await?;
     write_scheduler_metrics(metrics, &status);
-    capacity::write(metrics, &status, &api.engine().workers().await?);
-    alerting::write(metrics, api).await?;
-    metrics.append(api.metrics().outcome_metrics.read(api).await?);
+    capacity::write(metrics, &status, &workers);
+    state.deliveries.count(call).await?;
+    alerting::write(metrics, call).await?;
+    metrics.append(state.outcome_metrics.read(call).await?);
     Ok(())
 }
 

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use landfall_alerting::label;
-use landfall_engine::now;
+use landfall_app::access::policy::Viewer;
+use landfall_app::records::ForecastedOutcome;
+use landfall_app::use_cases::statistics;
+use landfall_app::{AppError, Call, Result, now};
 use landfall_model::time::Millis;
-use landfall_store::{ForecastedOutcome, Store, StoreError};
 use tokio::sync::Mutex;
 
-use super::metric_set::{MetricSet, owner};
-use crate::Api;
-use crate::error::{ApiError, Result};
+use super::metric_set::{MetricSet, owner, seconds};
 
 const WINDOWS: [(&str, Millis); 3] =
     [("1d", Millis::days(1)), ("7d", Millis::days(7)), ("30d", MONTH)];
@@ -31,8 +31,8 @@ const MAX_CACHE_TTL: Duration = Duration::from_mins(10);
 pub struct OutcomeMetrics(Arc<Mutex<Option<(MetricSet, Instant)>>>);
 
 impl OutcomeMetrics {
-    pub async fn read(&self, api: &Api) -> Result<MetricSet> {
-        let (cached, store) = (Arc::clone(&self.0), api.store().clone());
+    pub async fn read(&self, call: &Call<Viewer>) -> Result<MetricSet> {
+        let (cached, call) = (Arc::clone(&self.0), call.clone());
         // A task of its own, so that a reading which outlasts one scrape serves the next.
         let reading = tokio::spawn(async move {
             let (mut cached, began) = (cached.lock().await, Instant::now());
@@ -40,25 +40,23 @@ impl OutcomeMetrics {
                 return Ok(metrics.clone());
             }
             let mut metrics = MetricSet::default();
-            outcomes(&mut metrics, &store).await?;
-            quality(&mut metrics, &store).await?;
-            *cached = Some((
-                metrics.clone(),
-                began + (began.elapsed() * CACHE_TTL_FACTOR).min(MAX_CACHE_TTL),
-            ));
+            outcomes(&mut metrics, &call).await?;
+            quality(&mut metrics, &call).await?;
+            let lifetime = (began.elapsed() * CACHE_TTL_FACTOR).min(MAX_CACHE_TTL);
+            *cached = Some((metrics.clone(), began + lifetime));
             Ok(metrics)
         });
-        reading.await.map_err(ApiError::internal)?
+        reading.await.map_err(AppError::internal)?
     }
 }
 
-async fn outcomes(metrics: &mut MetricSet, store: &Store) -> Result<(), StoreError> {
+async fn outcomes(metrics: &mut MetricSet, call: &Call<Viewer>) -> Result<()> {
     let help = "SLAs that have landed or fallen due in the past day, week and month.";
     let outcomes = metrics.gauge("sla_outcomes", help, ["owner", "window", "result"]);
     let misses =
         metrics.gauge("sla_misses", "Each SLA's misses in 30 days.", ["workflow", "task", "owner"]);
     for (window, length) in WINDOWS {
-        for counts in store.sla_counts(now() - length).await? {
+        for counts in statistics::sla_counts(call, now() - length).await? {
             let (owner, missed) = (owner(&counts.owner), (counts.settled - counts.met) as f64);
             outcomes.add([owner, window, "met"], counts.met as f64);
             outcomes.add([owner, window, "missed"], missed);
@@ -68,7 +66,7 @@ async fn outcomes(metrics: &mut MetricSet, store: &Store) -> Result<(), StoreErr
         }
     }
     let mut causes = BTreeMap::<_, u32>::new();
-    for mut labels in store.labels_of_misses(now() - MONTH, now()).await? {
+    for mut labels in statistics::labels_of_misses(call, now() - MONTH, now()).await? {
         if let Some(cause) = labels.remove(label::ROOT_CAUSE) {
             *causes.entry((cause, owner(&labels.remove(label::OWNER)).to_owned())).or_default() +=
                 1;
@@ -80,26 +78,23 @@ async fn outcomes(metrics: &mut MetricSet, store: &Store) -> Result<(), StoreErr
     let gauge = metrics.gauge("sla_misses_by_cause", help, ["cause", "owner"]);
     let mut listed = BTreeMap::<_, usize>::new();
     for ((cause, owner), count) in &causes {
-        if *listed.entry(owner).and_modify(|listed_count| *listed_count += 1).or_default()
-            < MAX_CAUSES
-        {
+        let count_listed = listed.entry(owner).or_default();
+        *count_listed += 1;
+        if *count_listed <= MAX_CAUSES {
             gauge.add([cause, owner], (*count).into());
         }
     }
     Ok(())
 }
 
-async fn quality(metrics: &mut MetricSet, store: &Store) -> Result<(), StoreError> {
-    let (slas, attempts) =
-        (store.forecasted_outcomes(SCORED_ROWS).await?, store.latest_landings(SCORED_ROWS).await?);
+async fn quality(metrics: &mut MetricSet, call: &Call<Viewer>) -> Result<()> {
+    let slas = statistics::forecasted_outcomes(call, SCORED_ROWS).await?;
+    let attempts = statistics::latest_landings(call, SCORED_ROWS).await?;
     let was_met =
         |sla: &ForecastedOutcome| f64::from(sla.landed_at.is_some_and(|at| at <= sla.deadline));
     // Each is the 10th, 50th and 90th percentile and the truth, in seconds.
     let landings = slas.iter().filter_map(|sla| {
-        Some(
-            [sla.end_p10?, sla.end_p50?, sla.end_p90?, sla.landed_at?]
-                .map(super::metric_set::seconds),
-        )
+        Some([sla.end_p10?, sla.end_p50?, sla.end_p90?, sla.landed_at?].map(seconds))
     });
     let durations = attempts.iter().filter_map(|attempt| {
         Some([
@@ -109,11 +104,8 @@ async fn quality(metrics: &mut MetricSet, store: &Store) -> Result<(), StoreErro
             (attempt.ended_at - attempt.started_at).as_seconds(),
         ])
     });
-    let scored = metrics.gauge(
-        "forecast_scored",
-        "The latest SLA landings and durations that are scored.",
-        ["of"],
-    );
+    let help = "The latest SLA landings and durations that are scored.";
+    let scored = metrics.gauge("forecast_scored", help, ["of"]);
     let covered =
         metrics.gauge("forecast_coverage_ratio", "The share within their 80% range.", ["of"]);
     let error =
@@ -131,11 +123,8 @@ async fn quality(metrics: &mut MetricSet, store: &Store) -> Result<(), StoreErro
             bias.add([kind], share * (truth - median));
         }
     }
-    let brier = metrics.gauge(
-        "forecast_brier_score",
-        "The mean squared error of SLAs' chances at their ticks.",
-        [],
-    );
+    let help = "The mean squared error of SLAs' chances at their ticks.";
+    let brier = metrics.gauge("forecast_brier_score", help, []);
     let help = "Scored SLAs, by the chance that they were given at their ticks.";
     let calibration = metrics.gauge("forecast_sla_outcomes", help, ["chance", "result"]);
     for sla in &slas {

@@ -1,67 +1,86 @@
-//! A node's health, metrics and OpenAPI document.
+//! Routes for this node's state, for workers and for other schedulers.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use axum::Extension;
-use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use landfall_engine::{LoopState, now};
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
-use utoipa_axum::routes;
+use landfall_app::access::policy::Viewer;
+use landfall_app::records::{Push, Pushed};
+use landfall_app::use_cases::node::{self, Health};
+use landfall_app::use_cases::sources::{self, Source};
+use landfall_app::use_cases::status::{self, Status};
+use landfall_app::use_cases::workers::{self, Worker};
+use landfall_app::{AppError, Call, Page, Paging, Result};
 
-use crate::Api;
-use crate::access::RequiredRole;
-use crate::error::{ApiError, Result};
-use crate::extract::Json;
+use crate::incoming::Incoming;
+use crate::metrics::{Metrics, gather};
 use crate::openapi::Document;
-use crate::route::Route;
+use crate::route::routes;
 
-pub(super) fn routes() -> Vec<Route> {
-    vec![
-        Route::new(RequiredRole::Nothing, routes!(get_health)),
-        Route::new(RequiredRole::Viewer, routes!(get_metrics)),
-        Route::new(RequiredRole::Viewer, routes!(get_openapi)),
-    ]
-}
+const MAX_PUSH_BYTES: usize = 16 << 20;
 
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Health {
-    /// `ok`, or `degraded` while a background loop does not run steadily.
-    pub status: String,
-    /// Each loop's state: `running`, `restarting` or `failing`.
-    pub loops: BTreeMap<String, String>,
-}
+routes! {
+    tag "node" {
+        /// Whether this node is making progress
+        get "/healthz" => node::get_health -> OK "It is": Health;
 
-/// Whether this node is making progress
-#[utoipa::path(get, path = "/healthz", tag = "node",
-    responses((status = OK, description = "It is", body = Health)))]
-async fn get_health(State(api): State<Api>) -> Result<Json<Health>> {
-    if api.engine().problem(now()).is_some() {
-        // The cause may name files and hosts, and this route needs no token.
-        return Err(ApiError::unavailable("no progress; `landfall status` gives the cause"));
+        /// Metrics for Prometheus
+        get "/metrics" => self::get_metrics, read(extension), reply(metrics_text)
+            -> OK "Prometheus's text format": String;
+
+        /// This document
+        get "/api/v1/openapi.json" => self::get_openapi, read(extension), reply(openapi_json)
+            -> OK "OpenAPI 3.1": Object;
+
+        /// The state of the service
+        get "/api/v1/status" => status::get_status -> OK "As it is now": Status;
     }
-    let loops = api.engine().supervisor().loops();
-    let is_ok = loops.values().all(|health| health.state() == LoopState::Running);
-    let loops = loops.into_iter().map(|(name, health)| (name, health.state().word().to_owned()));
-    let status = if is_ok { "ok" } else { "degraded" }.to_owned();
-    Ok(Json(Health { status, loops: loops.collect() }))
+    tag "workers" {
+        /// List workers
+        get "/api/v1/workers" => workers::list_workers, page(Paging) -> OK "By name": Page<Worker>;
+
+        /// Show a worker
+        get "/api/v1/workers/{name}" => workers::get_worker, path("name" = String)
+            -> OK "The worker": Worker;
+
+        /// Stop assigning attempts to a worker, even after it restarts
+        post "/api/v1/workers/{name}/drain" => workers::drain_worker, path("name" = String),
+            check(no_body) -> OK "The worker": Worker;
+
+        /// Let a drained worker take attempts again
+        post "/api/v1/workers/{name}/resume" => workers::resume_worker, path("name" = String),
+            check(no_body) -> OK "The worker": Worker;
+
+        /// Take a worker that has stopped or is lost off the list
+        delete "/api/v1/workers/{name}" => workers::forget_worker, path("name" = String)
+            -> OK "The worker, as it was": Worker;
+    }
+    tag "sources" {
+        /// List the schedulers that are observed
+        get "/api/v1/sources" => sources::list_sources, page(Paging) -> OK "By name": Page<Source>;
+
+        /// Push another scheduler's workflows, runs and attempts
+        ///
+        /// It is applied whole or not at all, and the same again changes nothing. An empty one says that
+        /// the scheduler is alive.
+        post "/api/v1/sources/{name}/push" => sources::push_to_source, path("name" = String),
+            body(Push), limit(MAX_PUSH_BYTES) -> OK "What it changed": Pushed;
+    }
 }
 
-/// Metrics for Prometheus
-#[utoipa::path(get, path = "/metrics", tag = "node",
-    responses((status = OK, description = "Prometheus's text format", body = String)))]
-async fn get_metrics(State(api): State<Api>) -> Result<impl IntoResponse> {
-    let families = crate::metrics::gather(&api).await;
-    let text = prometheus::TextEncoder.encode_to_string(&families);
-    let kind = "text/plain; version=0.0.4; charset=utf-8";
-    Ok(([(CONTENT_TYPE, kind)], text.map_err(ApiError::internal)?))
+async fn get_metrics(call: &Call<Viewer>, metrics: &Arc<Metrics>) -> Result<String> {
+    let families = gather(call, metrics).await;
+    prometheus::TextEncoder.encode_to_string(&families).map_err(AppError::internal)
 }
 
-/// This document
-#[utoipa::path(get, path = "/api/v1/openapi.json", tag = "node",
-    responses((status = OK, description = "OpenAPI 3.1", body = Object)))]
-async fn get_openapi(Extension(document): Extension<Document>) -> impl IntoResponse {
+fn metrics_text(text: String, _: &Incoming) -> impl IntoResponse {
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
+}
+
+async fn get_openapi(_: &Call<Viewer>, document: &Document) -> Result<Document> {
+    Ok(document.clone())
+}
+
+fn openapi_json(document: Document, _: &Incoming) -> impl IntoResponse {
     ([(CONTENT_TYPE, "application/json")], document.0)
 }

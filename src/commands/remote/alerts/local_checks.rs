@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, anyhow};
 use landfall_alerting::{Addressee, Alert, GroupBy, Job, MessageSender, Notification, Target, Via};
-use landfall_api::Page;
+use landfall_app::Page;
 use landfall_engine::now;
 use serde::Serialize;
 

@@ -3,9 +3,9 @@
 mod local_checks;
 
 use clap::{Args, Subcommand};
-use landfall_api::routes::alerts::{Acknowledge, Alert, AlertQuery};
-use landfall_api::routes::deliveries::{Delivery, DeliveryQuery};
-use landfall_api::routes::silences::{NewSilence, Silence, SilenceQuery};
+use landfall_app::use_cases::alerts::{Acknowledge, Alert, AlertQuery};
+use landfall_app::use_cases::deliveries::{Delivery, DeliveryQuery};
+use landfall_app::use_cases::silences::{NewSilence, Silence, SilenceQuery};
 use reqwest::Method;
 
 use crate::client::Remote;

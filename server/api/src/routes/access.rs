@@ -1,0 +1,78 @@
+//! Routes for logins, users, tokens and the audit log.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use landfall_app::use_cases::audit::{self, AuditEntry, AuditQuery};
+use landfall_app::use_cases::sessions::{self, Identity, Login, SESSION_LENGTH, Session};
+use landfall_app::use_cases::tokens::{self, NewToken, Token};
+use landfall_app::use_cases::users::{self, NewPassword, NewRoles, NewUser, User};
+use landfall_app::{Page, Paging};
+
+use crate::cookies::set_session;
+use crate::incoming::Incoming;
+use crate::route::routes;
+
+routes! {
+    tag "access" {
+        /// List requests for changes, and refusals of access
+        get "/api/v1/audit" => audit::list_audit, query(AuditQuery), page(Paging)
+            -> OK "Newest first": Page<AuditEntry>;
+
+        /// Log in, for a session's cookie
+        post "/api/v1/login" => sessions::log_in, body(Login), check(login_content_type),
+            limit(16 << 10), reply(logged_in) -> OK "The cookie is set": Identity;
+
+        /// End the session that makes this request
+        post "/api/v1/logout" => sessions::log_out, reply(logged_out) -> NO_CONTENT "It has ended";
+
+        /// Who is making this request
+        get "/api/v1/me" => sessions::get_identity -> OK "The caller": Identity;
+
+        /// List your tokens or, as an admin, all
+        get "/api/v1/tokens" => tokens::list_tokens, page(Paging) -> OK "By id": Page<Token>;
+
+        /// Create a token
+        ///
+        /// A user who is logged in may create their own. An admin may create any.
+        post "/api/v1/tokens" => tokens::create_token, body(NewToken)
+            -> CREATED "The token, with its secret": Token;
+
+        /// Revoke one of your tokens or, as an admin, any
+        delete "/api/v1/tokens/{id}" => tokens::revoke_token, path("id" = String)
+            -> OK "The token": Token;
+
+        /// List the users
+        get "/api/v1/users" => users::list_users, page(Paging) -> OK "By name": Page<User>;
+
+        /// Add a user
+        post "/api/v1/users" => users::add_user, body(NewUser) -> CREATED "The user": User;
+
+        /// Replace a user's roles
+        ///
+        /// It takes effect at once, and the user's tokens lose whatever the user does.
+        put "/api/v1/users/{name}/roles" => users::set_roles, path("name" = String), body(NewRoles)
+            -> OK "The user": User;
+
+        /// Change your password or, as an admin, anyone's
+        ///
+        /// It ends the user's sessions and forgets their failed logins. Their tokens stay.
+        put "/api/v1/users/{name}/password" => users::set_password, path("name" = String),
+            body(NewPassword) -> NO_CONTENT "It is changed";
+
+        /// Remove a user, with their sessions and tokens
+        delete "/api/v1/users/{name}" => users::remove_user, path("name" = String)
+            -> NO_CONTENT "The user is gone";
+    }
+}
+
+fn logged_in(Session { identity, secret }: Session, request: &Incoming) -> impl IntoResponse {
+    let lifetime = Duration::from_secs_f64(SESSION_LENGTH.as_seconds());
+    (set_session(secret.expose(), lifetime, &request.head.headers), Json(identity))
+}
+
+fn logged_out((): (), request: &Incoming) -> impl IntoResponse {
+    (StatusCode::NO_CONTENT, set_session("", Duration::ZERO, &request.head.headers))
+}

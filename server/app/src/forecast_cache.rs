@@ -1,0 +1,55 @@
+//! Holds the forecasts that clients are paging through, so that all pages come from the same one.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use landfall_live::LiveForecast;
+use landfall_model::time::{Millis, Moment};
+
+use crate::paging::bad_cursor;
+use crate::{AppError, Page, Paging, Result};
+
+/// How many forecasts can be paged through at once, and until how old.
+const MAX_CACHED: usize = 4;
+const CACHE_TTL: Millis = Millis::minutes(5);
+
+#[derive(Default)]
+pub(crate) struct ForecastCache(Mutex<VecDeque<Arc<LiveForecast>>>);
+
+impl ForecastCache {
+    /// Returns the forecast that a page belongs to, and the position of the page's first row.
+    pub fn resume(
+        &self,
+        latest: Arc<LiveForecast>,
+        paging: &Paging,
+    ) -> Result<(Arc<LiveForecast>, usize)> {
+        let mut cached = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        cached.retain(|live| latest.snapshot.at - live.snapshot.at < CACHE_TTL);
+        let Some(cursor) = paging.after::<String>()? else { return Ok((latest, 0)) };
+        let (at, last) = cursor
+            .split_once(':')
+            .and_then(|(at, last)| Some((Moment(at.parse().ok()?), last.parse::<u32>().ok()?)))
+            .ok_or_else(bad_cursor)?;
+        let live = cached.iter().find(|live| live.snapshot.at == at).cloned();
+        let gone =
+            || AppError::conflict("that forecast is no longer held; start from the first page");
+        Ok((live.ok_or_else(gone)?, last as usize + 1))
+    }
+
+    /// Cuts a page from numbered rows, and holds their forecast if another page follows.
+    pub fn page<T>(
+        &self,
+        live: &Arc<LiveForecast>,
+        paging: &Paging,
+        rows: impl Iterator<Item = (usize, T)>,
+    ) -> Page<(usize, T)> {
+        let page = paging.page(rows, |(at, _)| format!("{}:{at}", live.snapshot.at.0));
+        if page.next.is_some() {
+            let mut cached = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            cached.retain(|other| !Arc::ptr_eq(other, live));
+            cached.push_front(Arc::clone(live));
+            cached.truncate(MAX_CACHED);
+        }
+        page
+    }
+}

@@ -1,0 +1,10 @@
+//! The plain records of the store and the engine that use cases take or return.
+
+pub use landfall_engine::observed::{Push, Pushed};
+pub use landfall_engine::{
+    Condition, Health, LoopHealth, LoopState, Role as NodeRole, SlotUse, Status, WorkerStatus,
+};
+pub use landfall_store::{
+    AttemptStatus, DeliveryStatus, ForecastedOutcome, Instance, InstanceState, Landing,
+    OutcomeFilter, RunKey, RunState, SlaCounts, SlaOutcome, StoredForecast,
+};

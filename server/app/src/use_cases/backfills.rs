@@ -1,0 +1,162 @@
+//! Backfills: running a workflow for past business dates.
+
+use std::collections::BTreeMap;
+
+use jiff::civil::Date;
+use landfall_engine::{self as engine, Command, Reply};
+use landfall_store::{self as store, BackfillKey};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::clear::{Affected, Outcome, release_choice, submit_for_outcome};
+use crate::access::policy::{Operator, Viewer, Writes};
+use crate::parse::optional_date;
+use crate::{AppError, Call, Context, Page, Paging, Result};
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewBackfill {
+    /// The first business date. Both dates are required, unless `passed_over` is set.
+    #[schema(format = Date)]
+    pub from: Option<String>,
+    /// The last business date, included.
+    #[schema(format = Date)]
+    pub to: Option<String>,
+    /// Run only the ticks that were passed over, oldest first.
+    #[serde(default)]
+    pub passed_over: bool,
+    /// By default the newest date goes first.
+    #[serde(default)]
+    pub oldest_first: bool,
+    #[serde(default)]
+    pub existing: Existing,
+    /// The release to run: `latest` (the default), `original`, or a release's id.
+    pub release: Option<String>,
+    /// Agree to repeat the tasks that say `rerun: confirm`, or would append rows twice.
+    #[serde(default)]
+    pub confirm: bool,
+    /// Say what would happen, and change nothing.
+    #[serde(default)]
+    pub dry_run: bool,
+    /// The `preview` of a dry run. The request is refused if it would now do something else. By
+    /// default, the caller's dry run of the same request within the last hour.
+    pub preview: Option<String>,
+}
+
+/// What to do with a run that has ended: rerun it all, rerun what did not succeed, or keep it.
+#[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Existing {
+    #[default]
+    Rerun,
+    Failed,
+    Keep,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct BackfillStart {
+    /// Null after a dry run.
+    pub id: Option<i64>,
+    /// Ticks that run for the first time, those that were passed over included.
+    pub new_runs: u32,
+    pub reopened_runs: u32,
+    /// Runs that exist and are left as they are.
+    pub kept_runs: u32,
+    /// The instances of runs that exist.
+    pub affected: Vec<Affected>,
+    /// After a dry run, the tasks of the new runs that need `confirm`, as `workflow/task`.
+    pub unconfirmed: Vec<String>,
+    /// After a dry run, what to send with the request that confirms it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Backfill {
+    pub id: i64,
+    pub workflow: String,
+    #[schema(format = Date)]
+    pub from: String,
+    #[schema(format = Date)]
+    pub to: String,
+    pub oldest_first: bool,
+    /// Its runs, counted by state.
+    pub runs: BTreeMap<String, u32>,
+    #[schema(format = DateTime)]
+    pub created_at: String,
+    pub created_by: String,
+    #[schema(format = DateTime)]
+    pub cancelled_at: Option<String>,
+}
+
+impl Backfill {
+    async fn of(backfill: store::Backfill, call: &Context) -> Result<Self> {
+        let (runs, zone) = (call.store().backfill_progress(backfill.id).await?, call.zone());
+        Ok(Self {
+            id: backfill.id.0,
+            workflow: backfill.workflow,
+            from: backfill.first_ds.to_string(),
+            to: backfill.last_ds.to_string(),
+            oldest_first: backfill.oldest_first,
+            runs: runs.into_iter().map(|(state, count)| (state.to_string(), count)).collect(),
+            created_at: backfill.created_at.rfc3339(&zone),
+            created_by: backfill.created_by,
+            cancelled_at: backfill.cancelled_at.map(|at| at.rfc3339(&zone)),
+        })
+    }
+}
+
+pub async fn start_backfill(
+    call: &Call<Operator, Writes>,
+    workflow: String,
+    new: NewBackfill,
+) -> Result<BackfillStart> {
+    let bound = |name, text, widest| {
+        let missing = || AppError::invalid(format!("give `{name}`, or set `passed_over`"));
+        optional_date(name, text)?.or(new.passed_over.then_some(widest)).ok_or_else(missing)
+    };
+    let backfill = engine::Backfill {
+        workflow,
+        first: bound("from", new.from, Date::ZERO)?,
+        last: bound("to", new.to, Date::MAX)?,
+        passed_over: new.passed_over,
+        preview: new.preview,
+        oldest_first: new.oldest_first,
+        existing: match new.existing {
+            Existing::Rerun => engine::Existing::Rerun,
+            Existing::Failed => engine::Existing::Failed,
+            Existing::Keep => engine::Existing::Keep,
+        },
+        release: release_choice(new.release)?,
+        confirm: new.confirm,
+        dry_run: new.dry_run,
+    };
+    let reply = call.engine().submit(call.caller.operator(), Command::Backfill(backfill)).await?;
+    let Reply::Backfill { id, new_runs, reopened_runs, kept_runs, affected, unconfirmed, preview } =
+        reply
+    else {
+        return Err(AppError::unexpected(reply));
+    };
+    let (id, affected) = (id.map(|id| id.0), Affected::all(affected, &call.view()));
+    Ok(BackfillStart { id, new_runs, reopened_runs, kept_runs, affected, unconfirmed, preview })
+}
+
+pub async fn list_backfills(call: &Call<Viewer>, paging: Paging) -> Result<Page<Backfill>> {
+    let found =
+        call.store().backfills(paging.after()?.map(BackfillKey), paging.fetch_limit()).await?;
+    let (page, mut items) = (paging.page(found, |backfill| backfill.id), Vec::new());
+    for backfill in page.items {
+        items.push(Backfill::of(backfill, call).await?);
+    }
+    Ok(Page { items, next: page.next })
+}
+
+pub async fn get_backfill(call: &Call<Viewer>, id: i64) -> Result<Backfill> {
+    let found = call.store().backfill(BackfillKey(id)).await?;
+    let found = found.ok_or_else(|| AppError::not_found(format!("there is no backfill {id}")))?;
+    Backfill::of(found, call).await
+}
+
+pub async fn cancel_backfill(call: &Call<Operator, Writes>, id: i64) -> Result<Outcome> {
+    submit_for_outcome(call, Command::CancelBackfill { backfill: BackfillKey(id) }).await
+}

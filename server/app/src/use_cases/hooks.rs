@@ -1,0 +1,26 @@
+//! The call by which a git server says that something was pushed.
+
+use crate::access::policy::{Anyone, WritesPrivately};
+use crate::{AppError, Call, Result};
+
+/// A git server's call, with the two proofs of the hook's secret that it may carry.
+pub struct GitPush<'a> {
+    pub body: &'a [u8],
+    /// GitLab sends the secret itself.
+    pub token: Option<&'a [u8]>,
+    /// GitHub signs the body.
+    pub signature: Option<&'a [u8]>,
+}
+
+pub async fn git_pushed(call: &Call<Anyone, WritesPrivately>, push: GitPush<'_>) -> Result<()> {
+    let hook = call.settings.push_hook.as_ref().ok_or_else(|| {
+        AppError::not_found(
+            "the hook needs a service started with --git and LANDFALL_GIT_HOOK_SECRET",
+        )
+    })?;
+    if !hook.accept(push.body, push.token, push.signature) {
+        let message = "neither X-Gitlab-Token nor X-Hub-Signature-256 matches the hook's secret";
+        return Err(AppError::unauthenticated(message));
+    }
+    Ok(())
+}

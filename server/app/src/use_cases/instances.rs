@@ -1,0 +1,242 @@
+//! Instances: their states, why they wait, and ending them by hand.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::str::FromStr;
+
+use landfall_engine::{self as engine, Command, Why};
+use landfall_model::time::Moment;
+use landfall_store::{self as store, InstanceFilter, InstanceState, RunKey};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::clear::{Outcome, submit_for_outcome};
+use super::runs::stored;
+use crate::access::policy::{Operator, Viewer, Writes};
+use crate::context::ReplyFormatter;
+use crate::{Call, Page, Paging, Result};
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Instance {
+    pub run: i64,
+    pub workflow: String,
+    pub task: String,
+    #[schema(format = Date)]
+    pub ds: String,
+    #[schema(format = DateTime)]
+    pub scheduled_at: String,
+    pub owner: Option<String>,
+    /// `waiting`, `running`, `success`, `skipped`, `blocked`, `cancelled` or `failed`.
+    pub state: String,
+    /// `task` in the same run, or `workflow/task`.
+    pub upstream: Vec<String>,
+    /// The number of its latest attempt.
+    pub attempts: u32,
+    #[schema(format = DateTime)]
+    pub deadline: Option<String>,
+    #[schema(format = DateTime)]
+    pub ended_at: Option<String>,
+    /// Only where it is asked for, and the instance waits or is blocked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub why: Option<Wait>,
+}
+
+/// Why an instance has not started. Which of the optional keys it has depends on the reason.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Wait {
+    /// `tick`, `upstream`, `upstream_failed`, `missing_run`, `cycle`, `retry_delay`, `deferred`,
+    /// `paused`, `observed`, `run_limit`, `pool_too_small`, `pool_full`, `gathering`, `no_worker`,
+    /// `queue_full`, `no_memory`, `workers_unwell` or `starting`.
+    pub reason: String,
+    /// The reason as a sentence.
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(format = DateTime)]
+    pub until: Option<String>,
+    /// The instances that it waits for or is blocked by.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub instances: Vec<InstanceName>,
+    /// The runs that fill its workflow's `max_active_runs`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<String>,
+    /// How many instances get those slots first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ahead: Option<usize>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct InstanceName {
+    pub workflow: String,
+    pub task: String,
+    /// Null if its run has not been made.
+    pub run: Option<i64>,
+    #[schema(format = DateTime)]
+    pub scheduled_at: Option<String>,
+    /// Whether a pause holds it. For the pages only: `message` tells clients.
+    #[serde(skip)]
+    pub paused: bool,
+}
+
+#[derive(Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct InstanceQuery {
+    pub run: Option<i64>,
+    pub workflow: Option<String>,
+    pub task: Option<String>,
+    #[param(value_type = Option<String>)]
+    pub state: Option<InstanceState>,
+    pub owner: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Marking {
+    pub state: Mark,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Mark {
+    Success,
+    Failed,
+    Skipped,
+}
+
+impl Instance {
+    fn of(
+        instance: store::Instance,
+        run: &store::Run,
+        why: Option<Why>,
+        view: &ReplyFormatter,
+    ) -> Self {
+        Self {
+            run: run.id.0,
+            workflow: run.workflow.clone(),
+            task: instance.task,
+            ds: run.ds.to_string(),
+            scheduled_at: view.time(run.tick),
+            owner: instance.owner,
+            state: instance.state.to_string(),
+            upstream: instance.upstream,
+            attempts: instance.attempts,
+            deadline: instance.deadline.map(|at| view.time(at)),
+            ended_at: instance.ended_at.map(|at| view.time(at)),
+            why: why.map(|why| Wait::of(why, view)),
+        }
+    }
+}
+
+impl Wait {
+    fn of(why: Why, view: &ReplyFormatter) -> Self {
+        let reason = serde_json::json!(why)["reason"].as_str().unwrap_or_default().to_owned();
+        let message = why.sentence(&|at| view.time(Moment(at.0.div_euclid(1000) * 1000)));
+        let mut wait = Self { reason, message, ..Self::default() };
+        let named = |name: engine::InstanceName| InstanceName {
+            workflow: name.workflow,
+            task: name.task,
+            run: name.run.map(|run| run.0),
+            scheduled_at: name.scheduled_at.map(|at| view.time(at)),
+            paused: name.paused,
+        };
+        match why {
+            Why::Tick { at: until } | Why::RetryDelay { until } | Why::Deferred { until } => {
+                wait.until = Some(view.time(until));
+            }
+            Why::Upstream { unmet: all } | Why::UpstreamFailed { failed: all } => {
+                wait.instances = all.into_iter().map(named).collect();
+            }
+            Why::MissingRun { workflow, task, .. } => {
+                wait.instances.push(InstanceName { workflow, task, ..Default::default() });
+            }
+            Why::RunLimit { active } => wait.runs = active.iter().map(|run| run.0).collect(),
+            Why::SerialTask { current } => wait.instances = vec![named(current)],
+            Why::PoolTooSmall { pool } => wait.pool = Some(pool),
+            Why::PoolFull { pool, ahead } => (wait.pool, wait.ahead) = (Some(pool), Some(ahead)),
+            Why::Gathering { pool, more_urgent } => {
+                (wait.pool, wait.instances) = (Some(pool), vec![named(more_urgent)]);
+            }
+            Why::NoWorker { queue } | Why::WorkersUnwell { queue } => wait.queue = Some(queue),
+            Why::QueueFull { queue, ahead } => {
+                (wait.queue, wait.ahead) = (Some(queue), Some(ahead))
+            }
+            _ => {}
+        }
+        wait
+    }
+}
+
+/// A run and a position in it, as a cursor.
+struct Cursor(RunKey, u32);
+
+impl FromStr for Cursor {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (run, position) = text.split_once('.').unwrap_or_default();
+        Ok(Self(RunKey(run.parse()?), position.parse()?))
+    }
+}
+
+pub async fn list_instances(
+    call: &Call<Viewer>,
+    InstanceQuery { run, workflow, task, state, owner }: InstanceQuery,
+    paging: Paging,
+) -> Result<Page<Instance>> {
+    let filter = InstanceFilter { run: run.map(RunKey), workflow, task, state, owner };
+    let after = paging.after()?.map(|Cursor(run, position)| (run, position));
+    let instances = call.store().instances(&filter, after, paging.fetch_limit()).await?;
+    let Page { items, next } =
+        paging.page(instances, |instance| format!("{}.{}", instance.run, instance.position));
+    let (mut runs, view) = (HashMap::new(), call.view());
+    for instance in &items {
+        if let Entry::Vacant(entry) = runs.entry(instance.run) {
+            entry.insert(call.store().run(instance.run).await?);
+        }
+    }
+    // Retention may have taken a run meanwhile.
+    let items = items.into_iter().filter_map(|instance| {
+        let run = runs[&instance.run].as_ref()?;
+        Some(Instance::of(instance, run, None, &view))
+    });
+    Ok(Page { items: items.collect(), next })
+}
+
+pub async fn explain_run(call: &Call<Viewer>, id: i64, paging: Paging) -> Result<Page<Instance>> {
+    let (run, view) = (stored(call, id).await?, call.view());
+    let page = paging.slice(call.engine().why(run.id, None).await?)?;
+    Ok(page.map(|(instance, why)| Instance::of(instance, &run, why, &view)))
+}
+
+pub async fn explain_instance(call: &Call<Viewer>, (id, task): (i64, String)) -> Result<Instance> {
+    let run = stored(call, id).await?;
+    let (instance, why) = call.engine().why(run.id, Some(&task)).await?.remove(0);
+    Ok(Instance::of(instance, &run, why, &call.view()))
+}
+
+pub async fn kill_run(call: &Call<Operator, Writes>, id: i64) -> Result<Outcome> {
+    submit_for_outcome(call, Command::Kill { run: RunKey(id), task: None }).await
+}
+
+pub async fn kill_instance(
+    call: &Call<Operator, Writes>,
+    (id, task): (i64, String),
+) -> Result<Outcome> {
+    submit_for_outcome(call, Command::Kill { run: RunKey(id), task: Some(task) }).await
+}
+
+pub async fn mark_instance(
+    call: &Call<Operator, Writes>,
+    (id, task): (i64, String),
+    Marking { state }: Marking,
+) -> Result<Outcome> {
+    let state = match state {
+        Mark::Success => engine::Mark::Success,
+        Mark::Failed => engine::Mark::Failed,
+        Mark::Skipped => engine::Mark::Skipped,
+    };
+    submit_for_outcome(call, Command::Mark { run: RunKey(id), task, state }).await
+}

@@ -1,0 +1,34 @@
+//! The use cases, a subject to a file, each with the types that it takes and returns.
+
+pub mod alert_links;
+pub mod alerts;
+pub mod attempts;
+pub mod audit;
+pub mod backfills;
+pub mod clear;
+pub mod dates;
+pub mod deliveries;
+pub mod diffs;
+pub mod drafts;
+mod folder;
+pub mod forecast;
+pub mod history;
+pub mod hooks;
+pub mod instances;
+pub mod logs;
+pub mod node;
+pub mod outcomes;
+pub mod questions;
+pub mod releases;
+pub mod risks;
+pub mod runs;
+pub mod sessions;
+pub mod silences;
+pub mod sources;
+pub mod statistics;
+pub mod status;
+pub mod test_runs;
+pub mod tokens;
+pub mod users;
+pub mod workers;
+pub mod workflows;

@@ -1,0 +1,142 @@
+//! Runs: starting one by hand, and looking at them.
+
+use std::collections::BTreeMap;
+
+use landfall_engine::{self as engine, Command, Reply};
+use landfall_store::{self as store, BackfillKey, Origin, RunFilter, RunKey, RunState};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::access::policy::{Operator, Viewer, Writes};
+use crate::context::ReplyFormatter;
+use crate::parse::optional_date;
+use crate::{AppError, Call, Context, Page, Paging, Result};
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Run {
+    pub id: i64,
+    pub workflow: String,
+    /// `waiting`, `running`, `success`, `failed`, `cancelled`, or `passed_over` for a missed tick
+    /// that was not run.
+    pub state: String,
+    /// Its tick, or when it was started by hand.
+    #[schema(format = DateTime)]
+    pub scheduled_at: String,
+    #[schema(format = DateTime)]
+    pub period_start: String,
+    #[schema(format = DateTime)]
+    pub period_end: String,
+    /// Its business date.
+    #[schema(format = Date)]
+    pub ds: String,
+    /// `schedule`, `backfill`, `hand`, `alone` or `test`.
+    pub origin: String,
+    pub release: i64,
+    pub params: BTreeMap<String, String>,
+    /// The backfill that made it or last reopened it.
+    pub backfill: Option<i64>,
+    #[schema(format = DateTime)]
+    pub created_at: String,
+    pub created_by: Option<String>,
+    #[schema(format = DateTime)]
+    pub started_at: Option<String>,
+    #[schema(format = DateTime)]
+    pub ended_at: Option<String>,
+    /// The scheduler that runs it. Null for Landfall's own.
+    pub source: Option<String>,
+    /// Its id there. Null until that scheduler has reported it.
+    pub external_id: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Trigger {
+    /// By default that of the latest tick, or today with no schedule.
+    #[schema(format = Date)]
+    pub ds: Option<String>,
+    /// Each replaces the value of a parameter of the workflow's tasks.
+    pub params: BTreeMap<String, String>,
+    /// Ignore dependencies on other runs, and a pause.
+    pub alone: bool,
+}
+
+#[derive(Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct RunQuery {
+    pub workflow: Option<String>,
+    #[param(value_type = Option<String>)]
+    pub state: Option<RunState>,
+    /// Test runs are left out unless asked for.
+    #[param(value_type = Option<String>)]
+    pub origin: Option<Origin>,
+    pub backfill: Option<i64>,
+    /// The first business date.
+    pub from: Option<String>,
+    /// The last business date, included.
+    pub to: Option<String>,
+}
+
+impl Run {
+    pub(crate) fn of(run: store::Run, view: &ReplyFormatter) -> Self {
+        Self {
+            period_end: view.time(run.period().period_end),
+            id: run.id.0,
+            workflow: run.workflow,
+            state: run.state.to_string(),
+            scheduled_at: view.time(run.tick),
+            period_start: view.time(run.period_start),
+            ds: run.ds.to_string(),
+            origin: run.origin.to_string(),
+            release: run.release.0,
+            params: view.values(run.params),
+            backfill: run.backfill.map(|backfill| backfill.0),
+            created_at: view.time(run.created_at),
+            created_by: run.created_by,
+            source: run.source,
+            external_id: run.external_id,
+            started_at: run.started_at.map(|at| view.time(at)),
+            ended_at: run.ended_at.map(|at| view.time(at)),
+        }
+    }
+}
+
+pub async fn trigger_run(
+    call: &Call<Operator, Writes>,
+    workflow: String,
+    Trigger { ds, params, alone }: Trigger,
+) -> Result<Run> {
+    let trigger = engine::Trigger { workflow, ds: optional_date("ds", ds)?, params, alone };
+    started(call, call.engine().submit(call.caller.operator(), Command::Trigger(trigger)).await?)
+}
+
+/// Converts the leader's reply to a command that starts a run.
+pub(super) fn started(call: &Context, reply: Reply) -> Result<Run> {
+    let Reply::Run(run) = reply else { return Err(AppError::unexpected(reply)) };
+    call.audit_detail(format!("run {}", run.id));
+    Ok(Run::of(run, &call.view()))
+}
+
+pub async fn list_runs(call: &Call<Viewer>, query: RunQuery, paging: Paging) -> Result<Page<Run>> {
+    let filter = RunFilter {
+        workflow: query.workflow,
+        state: query.state,
+        origin: query.origin,
+        backfill: query.backfill.map(BackfillKey),
+        first_ds: optional_date("from", query.from)?,
+        last_ds: optional_date("to", query.to)?,
+        ..RunFilter::default()
+    };
+    let runs =
+        call.store().runs(&filter, paging.after()?.map(RunKey), paging.fetch_limit()).await?;
+    let view = call.view();
+    Ok(paging.page(runs, |run| run.id).map(|run| Run::of(run, &view)))
+}
+
+pub async fn get_run(call: &Call<Viewer>, id: i64) -> Result<Run> {
+    Ok(Run::of(stored(call, id).await?, &call.view()))
+}
+
+pub(super) async fn stored(call: &Context, id: i64) -> Result<store::Run> {
+    let run = call.store().run(RunKey(id)).await?;
+    run.ok_or_else(|| AppError::not_found(format!("there is no run {id}")))
+}

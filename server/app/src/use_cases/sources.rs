@@ -1,0 +1,65 @@
+//! Other schedulers: how each is doing, and taking the runs that one pushes.
+
+use landfall_engine::now;
+use landfall_engine::observed::{Push, Pushed};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::access::Role;
+use crate::access::policy::{Operator, Viewer, WritesPrivately};
+use crate::{AppError, Call, Context, Page, Paging, Result};
+
+/// A scheduler whose workflows Landfall observes.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Source {
+    pub name: String,
+    /// `airflow` or `push`.
+    pub kind: String,
+    pub workflows: usize,
+    #[schema(format = DateTime)]
+    pub heard_at: Option<String>,
+    /// Whether the source has been silent for longer than its `stale_after`.
+    pub stale: bool,
+    /// The error of the last poll.
+    pub problem: Option<String>,
+    /// Declarations that match nothing in the source, and names that the source cannot use.
+    pub warnings: Vec<String>,
+}
+
+impl Source {
+    pub(super) async fn all(call: &Context) -> Result<Vec<Self>> {
+        let (statuses, view) = (call.engine().source_statuses().await?, call.view());
+        let sources = statuses.into_iter().map(|status| Self {
+            stale: status.is_stale(now()),
+            name: status.name,
+            kind: if status.is_airflow { "airflow" } else { "push" }.to_owned(),
+            workflows: status.workflows,
+            heard_at: status.heard_at.map(|at| view.time(at)),
+            problem: status.problem.map(|problem| view.text(&problem)),
+            warnings: status.warnings.iter().map(|warning| view.text(warning)).collect(),
+        });
+        Ok(sources.collect())
+    }
+}
+
+pub async fn list_sources(call: &Call<Viewer>, paging: Paging) -> Result<Page<Source>> {
+    paging.slice(Source::all(call).await?)
+}
+
+pub async fn push_to_source(
+    call: &Call<Operator, WritesPrivately>,
+    name: String,
+    push: Push,
+) -> Result<Pushed> {
+    call.caller.roles.require(&Role::Operator(None), "pushing to a source")?;
+    let sources = call.engine().source_statuses().await?;
+    if sources.iter().any(|source| source.name == name && source.is_airflow) {
+        let message = format!("`{name}` is read from Airflow, and takes no push");
+        return Err(AppError::conflict(message));
+    }
+    let pushed = call.engine().push(call.caller.operator(), &name, push).await?;
+    call.engine().record_source_contact(&name, None).await?;
+    let Pushed { workflows, runs, attempts, .. } = pushed;
+    call.audit_detail(format!("workflows: {workflows}, runs: {runs}, attempts: {attempts}"));
+    Ok(pushed)
+}

@@ -1,0 +1,133 @@
+//! Users, their roles and their passwords.
+
+use jiff::tz::TimeZone;
+use landfall_engine::now;
+use landfall_store::{self as store, UserChange, digest};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::access::policy::{Admin, Viewer, Writes, WritesPrivately};
+use crate::access::{Password, Role, Roles};
+use crate::{AppError, Call, Context, Page, Paging, Result};
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct User {
+    pub name: String,
+    pub roles: Vec<String>,
+    #[schema(format = DateTime)]
+    pub created_at: String,
+    pub created_by: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewUser {
+    /// Up to 100 letters, digits and `.`, `_`, `-`, `+` or `@`, beginning with a letter or digit.
+    pub name: String,
+    pub password: Password,
+    /// `viewer`, `operator`, `operator:OWNER`, `publisher`, `publisher:OWNER` or `admin`.
+    #[schema(value_type = Vec<String>)]
+    pub roles: Vec<Role>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewRoles {
+    #[schema(value_type = Vec<String>)]
+    pub roles: Vec<Role>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewPassword {
+    pub password: Password,
+    /// Needed unless an admin asks.
+    pub current_password: Option<Password>,
+}
+
+impl User {
+    fn of(user: store::User, zone: &TimeZone) -> Self {
+        let store::User { name, roles, created_at, created_by, .. } = user;
+        Self { name, roles, created_at: created_at.rfc3339(zone), created_by }
+    }
+}
+
+pub async fn list_users(call: &Call<Admin>, paging: Paging) -> Result<Page<User>> {
+    let users =
+        call.store().users(paging.after::<String>()?.as_deref(), paging.fetch_limit()).await?;
+    let zone = call.zone();
+    Ok(paging.page(users, |user| user.name.clone()).map(|user| User::of(user, &zone)))
+}
+
+pub async fn add_user(
+    call: &Call<Admin, WritesPrivately>,
+    NewUser { name, password, roles }: NewUser,
+) -> Result<User> {
+    check_name(&name)?;
+    let roles = Roles::given(roles)?.names();
+    let (detail, created_by) =
+        (format!("{name}, with {}", roles.join(", ")), call.caller.name.clone());
+    let password_hash = call.passwords.hash(password).await?;
+    let user = store::User { name, password_hash, roles, created_at: now(), created_by };
+    if !call.store().add_user(&user).await? {
+        return Err(AppError::conflict(format!("there is already a user `{}`", user.name)));
+    }
+    call.audit_detail(detail);
+    Ok(User::of(user, &call.zone()))
+}
+
+pub async fn set_roles(
+    call: &Call<Admin, Writes>,
+    name: String,
+    NewRoles { roles }: NewRoles,
+) -> Result<User> {
+    change(call, &name, Some(&Roles::given(roles)?.names())).await?;
+    let user = call.store().user(&name).await?.ok_or_else(|| no_user(&name))?;
+    Ok(User::of(user, &call.zone()))
+}
+
+pub async fn set_password(
+    call: &Call<Viewer, WritesPrivately>,
+    name: String,
+    NewPassword { password, current_password }: NewPassword,
+) -> Result<()> {
+    if call.caller.user.as_ref() != Some(&name) {
+        call.caller.roles.require(&Role::Admin, "changing another user's password")?;
+    } else if !call.caller.roles.allow(&Role::Admin) {
+        let current = current_password.ok_or(AppError::invalid("give `current_password` too"))?;
+        call.passwords.check(call.store(), &name, current, call.client.address).await?;
+    }
+    if !call.store().set_password(&name, &call.passwords.hash(password).await?).await? {
+        return Err(no_user(&name));
+    }
+    call.store().clear_login_failures(&digest(name.as_bytes()), None).await?;
+    Ok(())
+}
+
+pub async fn remove_user(call: &Call<Admin, Writes>, name: String) -> Result<()> {
+    change(call, &name, None).await
+}
+
+async fn change(call: &Context, name: &str, roles: Option<&[String]>) -> Result<()> {
+    match call.store().set_roles_or_remove(name, roles).await? {
+        UserChange::Applied => Ok(()),
+        UserChange::NoSuchUser => Err(no_user(name)),
+        UserChange::LastAdmin => {
+            Err(AppError::conflict(format!("`{name}` is the last admin; make another first")))
+        }
+    }
+}
+
+/// No name can pass for a service's `token:NAME` or for `@local`.
+pub(super) fn check_name(name: &str) -> Result<()> {
+    let is_plain = name.starts_with(char::is_alphanumeric)
+        && name.chars().count() <= 100
+        && name.chars().all(|letter| letter.is_alphanumeric() || "._-+@".contains(letter));
+    is_plain.then_some(()).ok_or(AppError::invalid(
+        "name: use up to 100 letters, digits and `._-+@`, beginning with a letter or digit",
+    ))
+}
+
+pub(super) fn no_user(name: &str) -> AppError {
+    AppError::not_found(format!("there is no user `{name}`"))
+}

@@ -1,0 +1,179 @@
+//! Workflows as they are published: looking at them, pausing them, and boosting their tasks.
+
+use std::collections::BTreeMap;
+
+use landfall_engine::{Command, Reply, WorkflowStatus};
+use landfall_model::time::Millis;
+use landfall_scheduler::workflow::{self as defined, Rerun};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::runs::Run;
+use crate::access::policy::{Operator, Viewer, Writes};
+use crate::context::ReplyFormatter;
+use crate::parse::duration;
+use crate::{AppError, Call, Page, Paging, Result};
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Workflow {
+    pub name: String,
+    pub owner: Option<String>,
+    pub description: Option<String>,
+    /// In English.
+    pub schedule: String,
+    /// The number of tasks.
+    pub tasks: usize,
+    pub paused: bool,
+    pub paused_by: Option<String>,
+    #[schema(format = DateTime)]
+    pub next_tick: Option<String>,
+    /// The run with the latest tick.
+    pub latest_run: Option<Run>,
+    /// Its file is invalid, so it runs as it was in this release.
+    pub kept_from: Option<i64>,
+    /// The scheduler that runs it. Null for Landfall's own.
+    pub source: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Task {
+    pub name: String,
+    pub owner: Option<String>,
+    /// `task` or `workflow/task`.
+    pub needs: Vec<String>,
+    /// Slots by pool.
+    pub pools: BTreeMap<String, u32>,
+    pub queue: String,
+    pub priority: i32,
+    pub retries: u16,
+    pub timeout_s: Option<f64>,
+    /// `allow`, `confirm` or `never`.
+    pub rerun: String,
+    /// The importance of the task's SLA, if it has one.
+    pub importance: Option<u8>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewBoost {
+    /// Such as `30m`. By default `2h`.
+    pub duration: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Boost {
+    pub workflow: String,
+    pub task: String,
+    #[schema(format = DateTime)]
+    pub until: String,
+    pub created_by: String,
+}
+
+impl Workflow {
+    fn of(status: WorkflowStatus, view: &ReplyFormatter) -> Self {
+        Self {
+            name: status.name,
+            owner: status.owner,
+            description: status.description.map(|text| view.text(&text)),
+            schedule: status.schedule,
+            tasks: status.tasks,
+            paused: status.paused_by.is_some(),
+            paused_by: status.paused_by,
+            next_tick: status.next_tick.map(|tick| view.time(tick)),
+            latest_run: status.latest_run.map(|run| Run::of(run, view)),
+            source: status.source,
+            kept_from: status.kept_from.map(|release| release.0),
+        }
+    }
+}
+
+impl Task {
+    pub fn of(task: &defined::Task, workflow: &defined::Workflow) -> Self {
+        let needs = task.needs.iter().map(|need| match need {
+            defined::Need::SameRun { task } => workflow.tasks[*task].name.clone(),
+            defined::Need::OtherRuns { workflow, task, .. } => format!("{workflow}/{task}"),
+        });
+        let rerun = match task.rerun {
+            Rerun::Allow => "allow",
+            Rerun::Confirm => "confirm",
+            Rerun::Never => "never",
+        };
+        Self {
+            name: task.name.clone(),
+            owner: task.owner.clone(),
+            needs: needs.collect(),
+            pools: task.pools.iter().cloned().collect(),
+            queue: task.queue.clone(),
+            priority: task.priority,
+            retries: task.retry.retries,
+            timeout_s: task.timeout.map(Millis::as_seconds),
+            rerun: rerun.to_owned(),
+            importance: task.sla.map(|sla| sla.importance),
+        }
+    }
+}
+
+pub async fn list_workflows(call: &Call<Viewer>, paging: Paging) -> Result<Page<Workflow>> {
+    let (after, view) = (paging.after::<String>()?, call.view());
+    let workflows = call.engine().workflows(after.as_deref(), paging.fetch_limit()).await?;
+    let page = paging.page(workflows, |status| status.name.clone());
+    Ok(page.map(|status| Workflow::of(status, &view)))
+}
+
+pub async fn get_workflows(call: &Call<Viewer>, names: &[&str]) -> Result<Vec<Workflow>> {
+    let (workflows, view) = (call.engine().workflows_named(names).await?, call.view());
+    Ok(workflows.into_iter().map(|status| Workflow::of(status, &view)).collect())
+}
+
+pub fn task_description(call: &Call<Viewer>, workflow: &str, task: &str) -> Option<String> {
+    Some(call.view().text(call.project()?.task(workflow, task)?.description.as_deref()?))
+}
+
+pub async fn get_workflow(call: &Call<Viewer>, name: String) -> Result<Workflow> {
+    Ok(Workflow::of(call.engine().workflow(&name).await?, &call.view()))
+}
+
+pub async fn list_tasks(call: &Call<Viewer>, name: String, paging: Paging) -> Result<Page<Task>> {
+    let current = call.engine().current_release().await?;
+    let workflow =
+        current.as_ref().and_then(|loaded| loaded.project.definitions.workflows.get(&name));
+    let workflow = workflow.ok_or(AppError::not_found(format!("no workflow named `{name}`")))?;
+    Ok(paging.slice(&workflow.tasks)?.map(|task| Task::of(task, workflow)))
+}
+
+pub async fn pause_workflow(call: &Call<Operator, Writes>, name: String) -> Result<Workflow> {
+    call.engine().submit(call.caller.operator(), Command::Pause { workflow: name.clone() }).await?;
+    Ok(Workflow::of(call.engine().workflow(&name).await?, &call.view()))
+}
+
+pub async fn resume_workflow(call: &Call<Operator, Writes>, name: String) -> Result<Workflow> {
+    call.engine()
+        .submit(call.caller.operator(), Command::Resume { workflow: name.clone() })
+        .await?;
+    Ok(Workflow::of(call.engine().workflow(&name).await?, &call.view()))
+}
+
+pub async fn boost_task(
+    call: &Call<Operator, Writes>,
+    names: (String, String),
+    new: NewBoost,
+) -> Result<Boost> {
+    boost(call, names, duration("duration", new.duration.as_deref().unwrap_or("2h"))?).await
+}
+
+pub async fn end_boost(call: &Call<Operator, Writes>, names: (String, String)) -> Result<Boost> {
+    boost(call, names, Millis::ZERO).await
+}
+
+async fn boost(
+    call: &Call<Operator, Writes>,
+    (workflow, task): (String, String),
+    length: Millis,
+) -> Result<Boost> {
+    let command = Command::Boost { workflow: workflow.clone(), task: task.clone(), length };
+    let until = match call.engine().submit(call.caller.operator(), command).await? {
+        Reply::Boosted { until } => until.rfc3339(&call.zone()),
+        other => return Err(AppError::unexpected(other)),
+    };
+    Ok(Boost { workflow, task, until, created_by: call.caller.name.clone() })
+}
