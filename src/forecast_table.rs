@@ -4,14 +4,13 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::fmt::Write as _;
 
-use comfy_table::{CellAlignment, Table, presets};
 use jiff::tz::TimeZone;
 use landfall_model::time::{Millis, Moment};
 use landfall_predictor::input::Named;
 use landfall_predictor::risk::{MIN_LISTED_PROBABILITY, Risk, SAFE_PROBABILITY};
 use landfall_predictor::row::Row;
 
-use crate::prediction_text::{Clock, headline};
+use crate::prediction_text::{Clock, headline, percent, printable, section};
 
 /// The limit without `--all`, so that the SLAs stay on the screen.
 const MAX_TASK_LINES: usize = 60;
@@ -162,33 +161,6 @@ impl ForecastTable<'_> {
     }
 }
 
-/// A titled table without borders. The columns in `numbers` are aligned right.
-pub fn section(
-    title: &str,
-    header: &[&str],
-    numbers: &[usize],
-    lines: impl IntoIterator<Item = Vec<String>>,
-) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header).add_rows(lines);
-    for (index, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((2, 0));
-        if numbers.contains(&index) {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
-    }
-    format!("{title}\n{}", table.trim_fmt())
-}
-
-/// A forecast is never certain unless every sample agrees, so rounding does not make it so.
-pub fn percent(share: f64) -> String {
-    match (share * 100.0).round() {
-        0.0 if share > 0.0 => "<1%".to_owned(),
-        100.0 if share < 1.0 => ">99%".to_owned(),
-        rounded => format!("{rounded}%"),
-    }
-}
-
 fn margin(row: &Row) -> Option<Millis> {
     Some(row.deadline? - row.end?[1])
 }
@@ -202,16 +174,4 @@ fn more(count: usize) -> String {
         0 => String::new(),
         _ => format!("\n  and {count} more: narrow with --workflow or --owner, or add --all"),
     }
-}
-
-/// Neutralises control characters, which names may contain and a terminal would interpret.
-pub fn printable(text: &str) -> String {
-    let escape = |character: char| {
-        if character.is_control() {
-            character.escape_default().to_string()
-        } else {
-            character.to_string()
-        }
-    };
-    text.chars().map(escape).collect()
 }

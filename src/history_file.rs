@@ -13,7 +13,7 @@ use landfall_project::Project;
 use landfall_scheduler::workflow::Definitions;
 
 use crate::failure::{BadInput, Failure};
-use crate::forecast_table::printable;
+use crate::prediction_text::printable;
 
 /// `-` is standard input.
 pub fn read(path: &Path, project: Option<&Definitions>) -> Result<History, Failure> {

@@ -26,18 +26,13 @@ mod worker_options;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory as _, FromArgMatches as _};
 
-/// A batch-workflow scheduler that forecasts its own night.
-#[derive(Parser)]
-#[command(version)]
-struct Arguments {
-    #[command(subcommand)]
-    command: commands::Command,
-}
+use crate::commands::{Arguments, help};
 
 fn main() -> ExitCode {
-    match Arguments::parse().command.run() {
+    let matches = help::with_groups(Arguments::command()).get_matches();
+    match Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command.run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(),
     }

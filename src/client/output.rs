@@ -10,7 +10,7 @@ use landfall_app::Page;
 use serde::Serialize;
 
 use crate::failure::Failure;
-use crate::forecast_table::printable;
+use crate::prediction_text::printable;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {

@@ -14,7 +14,7 @@ use landfall_predictor::backtest::{AlarmScore, Backtest, IntervalScore, Scores};
 use crate::failure::{BadInput, Failure};
 use crate::forecast_arguments::SamplingArguments;
 use crate::forecast_rows::CsvRows;
-use crate::forecast_table::{percent, section};
+use crate::prediction_text::{percent, section};
 use crate::{history_file, project_folder, time_arguments};
 
 #[derive(Args)]

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write as _};
 
-use clap::{Args, CommandFactory as _};
+use clap::Args;
 use clap_complete::Shell;
 
 use crate::failure::Failure;
@@ -12,8 +12,7 @@ pub struct Arguments {
     shell: Shell,
 }
 
-pub fn run(Arguments { shell }: Arguments) -> Result<(), Failure> {
-    let all = crate::Arguments::command();
+pub fn run(Arguments { shell }: Arguments, all: &clap::Command) -> Result<(), Failure> {
     let shown = all.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()).cloned();
     let mut command =
         clap::Command::new("landfall").version(env!("CARGO_PKG_VERSION")).subcommands(shown);

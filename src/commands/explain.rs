@@ -9,8 +9,7 @@ use reqwest::Method;
 
 use crate::failure::{BadInput, Failure};
 use crate::forecast_arguments::{ForecastArguments, ReportFormat};
-use crate::forecast_table::printable;
-use crate::prediction_text::{Clock, diagnosis};
+use crate::prediction_text::{Clock, diagnosis, printable};
 use crate::{live_forecast, time_arguments};
 
 #[derive(Args)]

@@ -8,6 +8,7 @@ mod demo;
 mod explain;
 mod export;
 mod forecast;
+pub mod help;
 mod hidden;
 mod import;
 mod init;
@@ -23,9 +24,17 @@ mod validate;
 mod what_if;
 mod worker;
 
-use clap::Subcommand;
+use clap::{CommandFactory as _, Parser, Subcommand};
 
 use crate::failure::Failure;
+
+/// A batch-workflow scheduler that forecasts its own night.
+#[derive(Parser)]
+#[command(version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -97,7 +106,7 @@ impl Command {
             Self::Export(arguments) => export::run(arguments),
             Self::Schema(arguments) => schema::run(arguments),
             Self::Dashboards(arguments) => dashboards::run(arguments),
-            Self::Completions(arguments) => completions::run(arguments),
+            Self::Completions(arguments) => completions::run(arguments, &Arguments::command()),
             Self::Remote(command) => command.run(),
             Self::Hidden(command) => command.run(),
         }

@@ -2,8 +2,7 @@
 
 use landfall_predictor::what_if::{Comparison, Prospect, Shift};
 
-use super::{Clock, length, name, page};
-use crate::forecast_table::{percent, section};
+use super::format::{Clock, length, name, page, percent, section};
 
 const MAX_LINES: usize = 20;
 /// Smaller moves than these are not listed.

@@ -4,8 +4,7 @@ use landfall_predictor::explain::{Anomaly, Diagnosis, Estimate, Explanation, Lim
 use landfall_predictor::model::Method;
 use landfall_predictor::what_if::Remedy;
 
-use super::{Clock, length, name, page, risks};
-use crate::forecast_table::{percent, printable, section};
+use super::format::{Clock, length, name, page, percent, printable, risks, section};
 
 const MAX_ANOMALIES: usize = 10;
 /// The night is named as a cause from this change on.

@@ -4,8 +4,7 @@ use std::fmt::Write as _;
 
 use landfall_predictor::risk::Risk;
 
-use super::{Clock, name, page};
-use crate::forecast_table::{percent, printable};
+use super::format::{Clock, name, page, percent, printable};
 
 const MAX_SLAS: usize = 5;
 

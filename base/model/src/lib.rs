@@ -1,3 +1,5 @@
 //! Types that every layer shares: times and states. Nothing here does I/O or reads a clock.
 
+pub mod named_enum;
+pub mod state;
 pub mod time;

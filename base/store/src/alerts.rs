@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use landfall_model::time::Moment;
 
-use crate::statement::insert;
+use crate::statement::{dedup_keep_last, insert};
 use crate::{DeliveryRecord, DeliveryTryRecord, Result, Store, Term, deliveries};
 
 const BATCH_SIZE: u32 = 1000;
@@ -152,10 +152,4 @@ impl Store {
         sql!("UPDATE lease SET epoch = epoch").run(&mut *transaction).await?;
         self.commit_fenced(term, transaction).await
     }
-}
-
-/// PostgreSQL refuses a statement that writes one row twice.
-pub(crate) fn dedup_keep_last<R, K: Ord>(records: Vec<R>, key: impl Fn(&R) -> K) -> Vec<R> {
-    let by_key: BTreeMap<K, R> = records.into_iter().map(|record| (key(&record), record)).collect();
-    by_key.into_values().collect()
 }

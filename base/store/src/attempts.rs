@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Moment};
 use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
 
 use crate::statement::insert;
-use crate::{ReleaseKey, Result, RunKey, Store};
-
-key!(AttemptKey);
+use crate::{AttemptKey, ReleaseKey, Result, RunKey, Store};
 
 /// The small values that an attempt hands downstream.
 pub type Outputs = BTreeMap<String, String>;
@@ -43,30 +42,18 @@ record! {
     }
 }
 
-words! {
-    pub enum AttemptStatus {
-        Running = "running",
-        Success = "success",
-        Failed = "failed",
-        TimedOut = "timed_out",
-        Cancelled = "cancelled",
-        /// The worker or scheduler died, or was stopped, before the attempt ended.
-        Lost = "lost",
-        /// A sensor poll that found nothing. The next poll replaces this attempt.
-        Deferred = "deferred",
+landfall_model::named_enum! {
+    pub enum Stop {
+        Timeout,
+        Kill,
+        Clear,
+        MarkSuccess,
+        MarkFailed,
+        MarkSkipped,
     }
 }
 
-words! {
-    pub enum Stop {
-        Timeout = "timeout",
-        Kill = "kill",
-        Clear = "clear",
-        MarkSuccess = "mark_success",
-        MarkFailed = "mark_failed",
-        MarkSkipped = "mark_skipped",
-    }
-}
+stored_by_name!(Stop);
 
 /// How an attempt ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

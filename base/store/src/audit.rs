@@ -2,9 +2,7 @@
 
 use landfall_model::time::Moment;
 
-use crate::{Result, Store};
-
-key!(AuditKey);
+use crate::{AuditKey, Result, Store};
 
 record! {
     /// A request that asked for a change, or that was refused.

@@ -1,14 +1,13 @@
 //! Backfills. Their progress is that of the runs that name them.
 
 use jiff::civil::Date;
+use landfall_model::state::RunState;
 use landfall_model::time::Moment;
 use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
 
 use crate::statement::insert;
-use crate::{Instance, ReleaseKey, Result, Run, RunKey, RunState, Store, instances};
-
-key!(BackfillKey);
+use crate::{BackfillKey, Instance, ReleaseKey, Result, Run, RunKey, Store, instances};
 
 record! {
     pub struct Backfill {

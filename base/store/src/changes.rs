@@ -3,6 +3,7 @@
 use std::slice::from_ref;
 
 use jiff::civil::Date;
+use landfall_model::state::RunState;
 use landfall_model::time::Moment;
 use sqlx::AnyConnection;
 
@@ -11,9 +12,9 @@ use crate::statement::insert;
 use crate::{
     Attempt, AttemptEnd, AttemptKey, Backfill, BackfillKey, BackfillUndo, Boost, CommandKey,
     DryRun, Instance, InstanceProgress, LastKeys, LogChunk, MemoryPeak, Release, ReleaseFile,
-    ReleaseKey, Rename, RerunEdge, Result, Run, RunKey, RunState, Session, Stop, Store,
-    TaskCheckpoint, Term, WorkflowState, assignments, attempts, backfills, checkpoints, dry_runs,
-    inbox, instances, logs, peaks, releases, renames, rerun_edges, retention, workflows,
+    ReleaseKey, Rename, RerunEdge, Result, Run, RunKey, Session, Stop, Store, TaskCheckpoint, Term,
+    WorkflowState, assignments, attempts, backfills, checkpoints, dry_runs, inbox, instances, logs,
+    peaks, releases, renames, rerun_edges, retention, workflows,
 };
 
 #[derive(Clone, Debug)]

@@ -4,7 +4,7 @@ use landfall_model::time::Moment;
 use sqlx::AnyConnection;
 
 use crate::statement::insert;
-use crate::{Rename, Result, Run, RunKey, Store};
+use crate::{Result, Run, RunKey, Store};
 
 /// How many of a task's checkpoints keep their `details`.
 const MAX_DETAILED_CHECKPOINTS: i64 = 100;
@@ -90,16 +90,4 @@ fn without_details(checkpoint: TaskCheckpoint) -> Option<TaskCheckpoint> {
     let mut body: serde_json::Map<_, _> = serde_json::from_str(&checkpoint.body).ok()?;
     body.remove("details").filter(|details| !details.is_null())?;
     Some(TaskCheckpoint { body: serde_json::Value::from(body).to_string(), ..checkpoint })
-}
-
-/// Moves checkpoints to the new name, replacing any already stored under it.
-pub(crate) async fn rename(connection: &mut AnyConnection, rename: &Rename) -> Result<u64> {
-    let Rename { old_workflow, new_workflow, .. } = rename;
-    let [old_task, new_task] =
-        [&rename.old_task, &rename.new_task].map(|task| task.as_deref().unwrap_or(""));
-    let text = "DELETE FROM marks WHERE workflow = $1 AND $2 IN ('', task)";
-    sql!(text, new_workflow, new_task).run(&mut *connection).await?;
-    let text = "UPDATE marks SET workflow = $3, task = CASE WHEN $4 = '' THEN task ELSE $4 END
-                WHERE workflow = $1 AND $2 IN ('', task)";
-    sql!(text, old_workflow, old_task, new_workflow, new_task).run(connection).await
 }

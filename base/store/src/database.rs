@@ -11,7 +11,6 @@ use sqlx::{Any, AnyConnection, AnyPool, Connection as _, Executor as _, Transact
 use tokio::time::timeout;
 
 use crate::location::{create_private, private_options};
-use crate::probe::require_writable;
 use crate::{Location, Result, StoreError, migrations};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -139,4 +138,13 @@ fn only_writable(options: AnyPoolOptions) -> AnyPoolOptions {
         let skip_check = metadata.idle_for < HEALTH_CHECK_IDLE_TIME && is_same_second;
         Box::pin(async move { Ok(skip_check || require_writable(connection).await.is_ok()) })
     })
+}
+
+/// A demoted server still answers, and a session that began during a failover can stay read-only.
+pub(crate) async fn require_writable(connection: &mut AnyConnection) -> Result<()> {
+    let query = sql!("SELECT current_setting('transaction_read_only')");
+    match query.one::<(String,)>(connection).await?.0.as_str() {
+        "off" => Ok(()),
+        _ => Err(StoreError::ReadOnly),
+    }
 }

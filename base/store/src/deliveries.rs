@@ -3,17 +3,18 @@
 use landfall_model::time::Moment;
 use sqlx::AnyConnection;
 
-use crate::alerts::dedup_keep_last;
-use crate::statement::insert;
+use crate::statement::{dedup_keep_last, insert};
 use crate::{Result, Store};
 
-words! {
+landfall_model::named_enum! {
     pub enum DeliveryStatus {
-        Pending = "pending",
-        Sent = "sent",
-        Failed = "failed",
+        Pending,
+        Sent,
+        Failed,
     }
 }
+
+stored_by_name!(DeliveryStatus);
 
 record! {
     /// A message on its way to one recipient through one channel.

@@ -1,8 +1,9 @@
 //! Recent failures, SLA misses and skipped ticks, for alert rules. Test runs are excluded.
 
+use landfall_model::state::{AttemptStatus, InstanceState};
 use landfall_model::time::Moment;
 
-use crate::{AttemptStatus, InstanceState, Origin, Result, RunKey, Store};
+use crate::{Origin, Result, RunKey, Store};
 
 record! {
     /// An instance that has failed permanently, or is blocked or cancelled.

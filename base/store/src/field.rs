@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use jiff::civil::Date;
+use landfall_model::state::{AttemptStatus, InstanceState, RunState};
 use landfall_model::time::{Millis, Moment};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -106,60 +107,14 @@ macro_rules! stored_as_json {
     };
 }
 
-/// Declares a stored id.
-macro_rules! key {
-    ($(#[$outer:meta])* $name:ident) => {
-        $(#[$outer])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(serde::Serialize, serde::Deserialize)]
-        pub struct $name(pub i64);
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                self.0.fmt(formatter)
-            }
-        }
-
-        stored_as!($name, i64, |key| key.0, |number| Ok($name(number)));
+/// Stores each `named_enum!` as its name.
+macro_rules! stored_by_name {
+    ($($kind:ty),*) => {
+        $(stored_as!($kind, String, |value| value.to_string(), $crate::field::parsed);)*
     };
 }
 
-/// Declares an enum that is stored, serialised and shown as one word.
-macro_rules! words {
-    ($(#[$outer:meta])* pub enum $name:ident {
-        $($(#[$inner:meta])* $variant:ident = $word:literal,)*
-    }) => {
-        $(#[$outer])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(serde::Serialize, serde::Deserialize)]
-        pub enum $name { $($(#[$inner])* #[serde(rename = $word)] $variant,)* }
-
-        impl $name {
-            pub fn word(self) -> &'static str {
-                match self { $(Self::$variant => $word,)* }
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                formatter.pad(self.word())
-            }
-        }
-
-        impl std::str::FromStr for $name {
-            type Err = String;
-
-            fn from_str(word: &str) -> std::result::Result<Self, String> {
-                match word {
-                    $($word => Ok(Self::$variant),)*
-                    _ => Err(format!("`{word}` is not one of {}", [$($word),*].join(", "))),
-                }
-            }
-        }
-
-        stored_as!($name, String, |it| it.word().to_owned(), $crate::field::parsed);
-    };
-}
+stored_by_name!(AttemptStatus, InstanceState, RunState);
 
 macro_rules! native {
     ($($kind:ty => $variant:ident),*) => {$(

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use futures_util::{Stream, StreamExt as _, TryStreamExt as _};
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::Moment;
 
 use crate::field::Bind as _;
@@ -24,7 +25,7 @@ record! {
         pub ended_at: Option<Moment>,
         /// False where only a duration was recorded, so that `started_at` is merely the tick.
         pub timed: bool,
-        pub status: PastStatus,
+        pub status: AttemptStatus,
         /// `task` in the same run, or `workflow/task`.
         pub upstream: Vec<String>,
         pub pool: Option<String>,
@@ -33,17 +34,6 @@ record! {
         pub features: BTreeMap<String, String>,
         /// In bytes.
         pub peak_memory: Option<u64>,
-    }
-}
-
-words! {
-    /// A timeout is a failure, and a lost attempt counts as cancelled.
-    pub enum PastStatus {
-        Success = "success",
-        Failed = "failed",
-        Cancelled = "cancelled",
-        Skipped = "skipped",
-        Running = "running",
     }
 }
 

@@ -3,9 +3,7 @@
 use landfall_model::time::Moment;
 use sqlx::AnyConnection;
 
-use crate::{NotifyTopic, Result, Store, StoreError};
-
-key!(CommandKey);
+use crate::{CommandKey, NotifyTopic, Result, Store, StoreError};
 
 record! {
     pub struct QueuedCommand {

@@ -1,5 +1,6 @@
 //! Instances: the state of each task in each run.
 
+use landfall_model::state::InstanceState;
 use landfall_model::time::Moment;
 use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
@@ -30,21 +31,6 @@ record! {
     }
 }
 
-words! {
-    pub enum InstanceState {
-        Waiting = "waiting",
-        Running = "running",
-        Success = "success",
-        Skipped = "skipped",
-        /// An upstream failed, was cancelled or is blocked itself.
-        Blocked = "blocked",
-        Cancelled = "cancelled",
-        Failed = "failed",
-        /// The run's tick was skipped.
-        PassedOver = "passed_over",
-    }
-}
-
 /// The part of an instance that changes as it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct InstanceProgress {
@@ -63,17 +49,6 @@ pub struct InstanceFilter {
     pub task: Option<String>,
     pub state: Option<InstanceState>,
     pub owner: Option<String>,
-}
-
-impl InstanceState {
-    pub fn has_ended(self) -> bool {
-        !matches!(self, Self::Waiting | Self::Running)
-    }
-
-    /// Whether downstream instances see this as a failure.
-    pub fn is_failure(self) -> bool {
-        matches!(self, Self::Blocked | Self::Cancelled | Self::Failed)
-    }
 }
 
 impl InstanceProgress {

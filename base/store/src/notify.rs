@@ -17,12 +17,12 @@ const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(30);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const RECONNECT_DELAY: Duration = Duration::from_millis(500);
 
-words! {
+landfall_model::named_enum! {
     /// What the leader is notified about.
     pub enum NotifyTopic {
-        Letters = "letters",
-        Results = "results",
-        Workers = "workers",
+        Letters,
+        Results,
+        Workers,
     }
 }
 

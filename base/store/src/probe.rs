@@ -5,6 +5,7 @@ use std::time::Duration;
 use sqlx::{AnyConnection, Connection as _};
 use tokio::time::timeout;
 
+use crate::database::require_writable;
 use crate::{Result, Store, StoreError};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -40,14 +41,5 @@ impl DatabaseProbe {
             Ok(())
         };
         timeout(TIMEOUT, checking).await.unwrap_or(Err(StoreError::Timeout))
-    }
-}
-
-/// A demoted server still answers, and a session that began during a failover can stay read-only.
-pub(crate) async fn require_writable(connection: &mut AnyConnection) -> Result<()> {
-    let query = sql!("SELECT current_setting('transaction_read_only')");
-    match query.one::<(String,)>(connection).await?.0.as_str() {
-        "off" => Ok(()),
-        _ => Err(StoreError::ReadOnly),
     }
 }

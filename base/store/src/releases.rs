@@ -9,9 +9,7 @@ use sqlx::AnyConnection;
 
 use crate::field::Bind as _;
 use crate::statement::{insert, insert_with};
-use crate::{Result, Store};
-
-key!(ReleaseKey);
+use crate::{ReleaseKey, Result, Store};
 
 record! {
     pub struct Release {

@@ -74,6 +74,18 @@ pub(crate) async fn add(connection: &mut AnyConnection, rename: &Rename) -> Resu
             }
         }
     }
-    crate::checkpoints::rename(connection, rename).await?;
+    rename_checkpoints(connection, rename).await?;
     insert(connection, "renames", std::slice::from_ref(rename), "").await
+}
+
+/// Moves checkpoints to the new name, replacing any already stored under it.
+async fn rename_checkpoints(connection: &mut AnyConnection, rename: &Rename) -> Result<u64> {
+    let Rename { old_workflow, new_workflow, .. } = rename;
+    let [old_task, new_task] =
+        [&rename.old_task, &rename.new_task].map(|task| task.as_deref().unwrap_or(""));
+    let text = "DELETE FROM marks WHERE workflow = $1 AND $2 IN ('', task)";
+    sql!(text, new_workflow, new_task).run(&mut *connection).await?;
+    let text = "UPDATE marks SET workflow = $3, task = CASE WHEN $4 = '' THEN task ELSE $4 END
+                WHERE workflow = $1 AND $2 IN ('', task)";
+    sql!(text, old_workflow, old_task, new_workflow, new_task).run(connection).await
 }

@@ -3,15 +3,11 @@
 use std::collections::BTreeMap;
 
 use jiff::civil::Date;
+use landfall_model::state::RunState;
 use landfall_model::time::{Moment, Tick};
 use serde::{Deserialize, Serialize};
 
-use crate::{BackfillKey, ReleaseKey, Result, Store};
-
-key! {
-    /// A run's persistent id, as opposed to its index in a plan.
-    RunKey
-}
+use crate::{BackfillKey, ReleaseKey, Result, RunKey, Store};
 
 /// Values that replace the tasks' own `params` in one run.
 pub type RunParams = BTreeMap<String, String>;
@@ -43,30 +39,19 @@ record! {
     }
 }
 
-words! {
+landfall_model::named_enum! {
     pub enum Origin {
-        Schedule = "schedule",
-        Backfill = "backfill",
-        Hand = "hand",
+        Schedule,
+        Backfill,
+        Hand,
         /// Triggered manually, ignoring dependencies on other runs.
-        Alone = "alone",
+        Alone,
         /// One unpublished task. It is no part of history, and nothing waits for it.
-        Test = "test",
+        Test,
     }
 }
 
-words! {
-    pub enum RunState {
-        /// No attempt has started yet.
-        Waiting = "waiting",
-        Running = "running",
-        Success = "success",
-        Failed = "failed",
-        Cancelled = "cancelled",
-        /// Its tick was missed in an outage or a pause, and `catch_up` did not run it.
-        PassedOver = "passed_over",
-    }
-}
+stored_by_name!(Origin);
 
 /// Every field that is given must match. Ranges include both ends.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

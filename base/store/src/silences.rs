@@ -2,9 +2,7 @@
 
 use landfall_model::time::Moment;
 
-use crate::{Result, Store};
-
-key!(SilenceKey);
+use crate::{Result, SilenceKey, Store};
 
 record! {
     pub struct SilenceRecord {

@@ -1,5 +1,7 @@
 //! SQL with its bound values, and the ways to run it.
 
+use std::collections::BTreeMap;
+
 use futures_util::{Stream, StreamExt as _, TryStreamExt as _, stream};
 use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::query::Query;
@@ -155,4 +157,10 @@ pub(crate) async fn insert_with<R: Record + Sync>(
         rest = later;
     }
     Ok(changed)
+}
+
+/// PostgreSQL refuses a statement that writes one row twice.
+pub(crate) fn dedup_keep_last<R, K: Ord>(records: Vec<R>, key: impl Fn(&R) -> K) -> Vec<R> {
+    let by_key: BTreeMap<K, R> = records.into_iter().map(|record| (key(&record), record)).collect();
+    by_key.into_values().collect()
 }

@@ -23,12 +23,14 @@ record! {
     }
 }
 
-words! {
+landfall_model::named_enum! {
     pub enum TokenKind {
-        Api = "api",
-        Session = "session",
+        Api,
+        Session,
     }
 }
+
+stored_by_name!(TokenKind);
 
 impl Store {
     pub async fn add_token(&self, token: &Token) -> Result<()> {

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use futures_util::{Stream, StreamExt as _, TryStreamExt as _, stream};
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Moment};
 
 use crate::field::from_json;
-use crate::{PastStatus, Result, RunKey, Store, StoreError};
+use crate::{Result, RunKey, Store, StoreError};
 
 record! {
     pub struct TrainingRow {
@@ -18,7 +19,7 @@ record! {
         pub imported: bool,
         pub started_at: Moment,
         pub ended_at: Moment,
-        pub status: PastStatus,
+        pub status: AttemptStatus,
         pub features: BTreeMap<String, String>,
         /// In bytes.
         pub peak_memory: Option<u64>,
@@ -41,11 +42,11 @@ record! {
 /// An attempt as [`Store::attempts_of`] packs it: its run's label if it was imported, task, start,
 /// end, status, features, peak memory and start delay.
 type PackedAttempt =
-    (Option<String>, String, i64, i64, PastStatus, String, Option<u64>, Option<i64>);
+    (Option<String>, String, i64, i64, AttemptStatus, String, Option<u64>, Option<i64>);
 
 const RUN_BATCH_SIZE: usize = 64;
 
-/// The status of attempt `a`, as a [`PastStatus`].
+/// The status of attempt `a`, as a [`AttemptStatus`].
 const STATUS: &str = "CASE a.status WHEN 'timed_out' THEN 'failed' WHEN 'lost' THEN 'cancelled'
                                     WHEN 'deferred' THEN 'cancelled' ELSE a.status END";
 

@@ -38,16 +38,18 @@ record! {
     }
 }
 
-words! {
+landfall_model::named_enum! {
     pub enum WorkerState {
-        Active = "active",
+        Active,
         /// The worker accepts no new attempts, and exits when the running ones have ended.
-        Stopping = "stopping",
-        Stopped = "stopped",
+        Stopping,
+        Stopped,
         /// The worker's lease expired.
-        Lost = "lost",
+        Lost,
     }
 }
+
+stored_by_name!(WorkerState);
 
 /// How busy a machine is. Amounts are in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
+use landfall_model::state::InstanceState;
 use landfall_model::time::Moment;
-use landfall_scheduler::dispatch::{Ending, Progress};
+use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::{InstanceId, RunId};
 use landfall_scheduler::workflow::When;
 
@@ -209,7 +210,7 @@ fn certain_to_fail(input: &SimulationInput<'_>, tables: &Tables) -> Vec<bool> {
     let mut certain_to_fail = vec![false; plan.instance_count()];
     for &instance in plan.upstream_first() {
         certain_to_fail[instance.index()] = match input.dispatcher.progress(instance) {
-            Progress::Ended { ending, .. } => ending != Ending::Succeeded,
+            Progress::Ended { ending, .. } => ending != InstanceState::Success,
             Progress::Running { .. } => false,
             Progress::Waiting { .. } => match plan.when(instance) {
                 When::AllDone => false,

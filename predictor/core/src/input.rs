@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 
 use jiff::Timestamp;
+use landfall_model::state::InstanceState;
 use landfall_model::time::Moment;
-use landfall_scheduler::dispatch::{Dispatcher, Ending, Progress};
+use landfall_scheduler::dispatch::{Dispatcher, Progress};
 use landfall_scheduler::instance_graph::InstanceGraph;
 use landfall_scheduler::plan::{InstanceId, Plan};
 use serde::{Deserialize, Serialize};
@@ -193,7 +194,10 @@ impl<'a> SimulationInput<'a> {
     /// Returns whether the instance failed permanently or was cancelled.
     pub(crate) fn has_failed(&self, instance: InstanceId) -> bool {
         let progress = self.dispatcher.progress(instance);
-        matches!(progress, Progress::Ended { ending: Ending::Failed | Ending::Cancelled, .. })
+        matches!(
+            progress,
+            Progress::Ended { ending: InstanceState::Failed | InstanceState::Cancelled, .. }
+        )
     }
 
     pub(crate) fn subject(&self, instance: InstanceId) -> Subject<'_> {
@@ -210,7 +214,7 @@ impl<'a> SimulationInput<'a> {
     /// A blocked instance counts as unfinished, because it runs once its upstream is fixed.
     pub fn is_unfinished(&self, instance: InstanceId) -> bool {
         match self.dispatcher.progress(instance) {
-            Progress::Ended { ending, .. } => ending == Ending::Blocked,
+            Progress::Ended { ending, .. } => ending == InstanceState::Blocked,
             Progress::Waiting { .. } | Progress::Running { .. } => true,
         }
     }

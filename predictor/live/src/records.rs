@@ -1,8 +1,9 @@
 //! Turns the predictor's rows into the store's records, and back.
 
-use landfall_predictor::history::{self, AttemptEnd, FeatureValue, Status};
+use landfall_model::state::AttemptStatus;
+use landfall_predictor::history::{self, AttemptEnd, FeatureValue};
 use landfall_predictor::row::Row;
-use landfall_store::{PastAttempt, PastStatus, StoredForecast};
+use landfall_store::{PastAttempt, StoredForecast};
 
 /// A history's row as the store imports it.
 pub fn stored(row: history::Row) -> PastAttempt {
@@ -21,13 +22,7 @@ pub fn stored(row: history::Row) -> PastAttempt {
         started_at: row.attempt.map(|attempt| attempt.started_at),
         ended_at: end.map(|end| end.at),
         timed: row.attempt.is_none_or(|attempt| attempt.timed),
-        status: match end.map(|end| end.status) {
-            Some(Status::Success) => PastStatus::Success,
-            Some(Status::Failed) => PastStatus::Failed,
-            Some(Status::Cancelled) => PastStatus::Cancelled,
-            Some(Status::Skipped) => PastStatus::Skipped,
-            None => PastStatus::Running,
-        },
+        status: end.map_or(AttemptStatus::Running, |end| end.status),
         upstream: row.upstream,
         pool: row.pool,
         deadline: row.deadline,
@@ -41,7 +36,8 @@ pub fn history_row(past: PastAttempt) -> history::Row {
     let attempt = past.started_at.map(|started_at| {
         // The wall clock can step back while an attempt runs.
         let at = past.ended_at.map(|at| at.max(started_at));
-        let end = at.zip(status(past.status)).map(|(at, status)| AttemptEnd { at, status });
+        let status = Some(past.status).filter(|&status| status != AttemptStatus::Running);
+        let end = at.zip(status).map(|(at, status)| AttemptEnd { at, status });
         history::PastAttempt { number: past.attempt, started_at, end, timed: past.timed }
     });
     let features =
@@ -98,17 +94,6 @@ pub(crate) fn kept(row: &Row) -> StoredForecast {
         deadline: row.deadline,
         on_time_probability: row.on_time_probability,
         priority: row.priority,
-    }
-}
-
-/// `None` while it runs.
-pub(crate) fn status(status: PastStatus) -> Option<Status> {
-    match status {
-        PastStatus::Success => Some(Status::Success),
-        PastStatus::Failed => Some(Status::Failed),
-        PastStatus::Cancelled => Some(Status::Cancelled),
-        PastStatus::Skipped => Some(Status::Skipped),
-        PastStatus::Running => None,
     }
 }
 

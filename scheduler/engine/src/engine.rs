@@ -14,8 +14,8 @@ use crate::command::Envelope;
 use crate::error::Result;
 use crate::health::HealthTracker;
 use crate::host::HostMonitor;
-use crate::leader::StandbyView;
 use crate::releases::ReleaseCache;
+use crate::snapshot::StandbyView;
 use crate::{
     ALERT_LOOPS, Actor, ChangeCounters, Command, EngineError, EngineEvent, Health, LoopState,
     Publication, Published, Refusal, Reply, Role, Settings, Snapshot, Supervisor, now,
@@ -46,7 +46,7 @@ pub(crate) struct Shared {
     pub host_monitor: HostMonitor,
     pub local_worker: OnceLock<String>,
     priorities: watch::Sender<Option<Arc<Priorities>>>,
-    view: Mutex<Option<StandbyView>>,
+    pub view: Mutex<Option<StandbyView>>,
 }
 
 /// An in-process request to this node's scheduling loop.
@@ -132,16 +132,6 @@ impl Engine {
         let (sender, receiver) = oneshot::channel();
         self.request(Request::Snapshot(sender));
         timeout(REPLY_TIMEOUT, receiver).await.ok()?.ok()
-    }
-
-    /// Returns the leader's snapshot or, on a standby, a read-only one built from the store. `None`
-    /// if there is no release, or if this node is a stalled leader.
-    pub async fn view(&self) -> Result<Option<Snapshot>> {
-        if self.store().is_embedded() || self.health().role == Role::Leader {
-            self.shared.view.lock().await.take();
-            return Ok(self.snapshot().await);
-        }
-        StandbyView::snapshot(self, &mut *self.shared.view.lock().await).await
     }
 
     /// Gives the latest start of each instance of a snapshot's graph, by its id. They order the

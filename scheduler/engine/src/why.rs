@@ -5,13 +5,10 @@ use std::fmt;
 use bytesize::ByteSize;
 use jiff::civil::Date;
 use landfall_model::time::Moment;
-use landfall_scheduler::dispatch::Waiting;
-use landfall_scheduler::instance_graph::ANY_QUEUE;
-use landfall_scheduler::plan::{InstanceId, Obstacle};
 use landfall_store::RunKey;
 use serde::{Deserialize, Serialize};
 
-use crate::{Snapshot, missing_runs_command};
+use crate::missing_runs_command;
 
 /// How many names a sentence gives.
 const MAX_LISTED: usize = 5;
@@ -50,62 +47,6 @@ pub struct InstanceName {
     pub scheduled_at: Option<Moment>,
     /// Whether it is held by a pause.
     pub paused: bool,
-}
-
-impl Snapshot {
-    /// `None` if the instance is running or has run.
-    pub fn why(&self, instance: InstanceId) -> Option<Why> {
-        let plan = self.graph.plan();
-        let names = |all: Vec<InstanceId>| all.into_iter().map(|id| self.name_of(id)).collect();
-        let pool_name = |pool| plan.pool(pool).name.clone();
-        let queue_name = |queue| match plan.queue(queue).name.as_str() {
-            ANY_QUEUE => self.graph.task(instance).queue.clone(),
-            name => name.to_owned(),
-        };
-        Some(match self.dispatcher.waiting(instance)? {
-            Waiting::RetryDelay { .. } | Waiting::Deferred { .. }
-                if self.unplaced.contains_key(&instance) =>
-            {
-                self.unplaced[&instance].clone()
-            }
-            Waiting::Tick { at } => Why::Tick { at },
-            Waiting::Upstream { unmet } => Why::Upstream { unmet: names(unmet) },
-            Waiting::UpstreamFailed { failed } => Why::UpstreamFailed { failed: names(failed) },
-            Waiting::Obstacle(Obstacle::MissingRun { workflow, task, ds }) => {
-                Why::MissingRun { workflow, task, ds }
-            }
-            Waiting::Obstacle(Obstacle::Cycle) => Why::Cycle,
-            Waiting::RetryDelay { until } => Why::RetryDelay { until },
-            Waiting::Deferred { until } => Why::Deferred { until },
-            Waiting::Paused => Why::Paused,
-            Waiting::Observed => Why::Observed,
-            Waiting::RunLimit { active } => Why::RunLimit {
-                active: active.iter().filter_map(|&run| self.key_of(run)).collect(),
-            },
-            Waiting::SerialTask { current } => Why::SerialTask { current: self.name_of(current) },
-            Waiting::PoolTooSmall { pool } => Why::PoolTooSmall { pool: pool_name(pool) },
-            Waiting::PoolFull { pool, ahead } => Why::PoolFull { pool: pool_name(pool), ahead },
-            Waiting::SlotsReserved { pool, more_urgent } => {
-                Why::Gathering { pool: pool_name(pool), more_urgent: self.name_of(more_urgent) }
-            }
-            Waiting::NoWorker { queue } => Why::NoWorker { queue: queue_name(queue) },
-            Waiting::QueueFull { queue, ahead } => {
-                Why::QueueFull { queue: queue_name(queue), ahead }
-            }
-            Waiting::Starting => Why::Starting,
-        })
-    }
-
-    pub fn name_of(&self, instance: InstanceId) -> InstanceName {
-        let run = self.graph.run_of(instance);
-        InstanceName {
-            workflow: run.workflow.name.clone(),
-            task: self.graph.task(instance).name.clone(),
-            run: self.key_of(self.graph.plan().run_of(instance)),
-            scheduled_at: Some(run.tick.at),
-            paused: run.settings.paused,
-        }
-    }
 }
 
 impl fmt::Display for InstanceName {

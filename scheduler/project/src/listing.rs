@@ -61,3 +61,10 @@ impl Listing {
         Sources::from_files(files)
     }
 }
+
+impl Sources {
+    /// Every file in `folder` that a release takes. Links are followed.
+    pub fn read(folder: &Path) -> Result<Self, SourceError> {
+        Listing::of(folder, None)?.read()
+    }
+}

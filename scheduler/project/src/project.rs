@@ -8,9 +8,7 @@ use landfall_model::time::Moment;
 use landfall_scheduler::workflow::Definitions;
 use landfall_spec::{Action, Env, EnvValue, Params, Probes, TaskResources};
 
-use crate::folder::ProjectFolder;
-use crate::load::{BrokenWorkflows, load, load_release, load_settings};
-use crate::{Diagnostic, Diagnostics, Settings, Severity, Sources};
+use crate::{Diagnostic, Diagnostics, Settings, Severity};
 
 const MIN_SECRET_LENGTH: usize = 6;
 
@@ -73,42 +71,6 @@ pub struct BrokenFile {
 }
 
 impl Project {
-    /// Reads a folder's YAML and the files that it names, and nothing else.
-    pub fn load(folder: &Path) -> Result<Self, Diagnostics> {
-        let opened =
-            ProjectFolder::open(folder).map_err(|error| error.at(&folder.to_string_lossy()))?;
-        load(&opened, BrokenWorkflows::Reject)
-    }
-
-    pub fn from_sources(sources: &Sources) -> Result<Self, Diagnostics> {
-        load(sources, BrokenWorkflows::Reject)
-    }
-
-    /// Gives the valid workflows, and lists the other files in `broken`. It fails only if
-    /// `landfall.yaml` is missing or invalid.
-    ///
-    /// A workflow that needs a broken one stays valid, so `definitions` may name an upstream that
-    /// it lacks. The caller can put that workflow's last good version in its place.
-    pub fn from_sources_leniently(sources: &Sources) -> Result<Self, Diagnostics> {
-        load(sources, BrokenWorkflows::Skip)
-    }
-
-    /// Reads a stored release as leniently, and as it was judged when it was published: a check
-    /// that was added since then breaks no file but those that were `rejected` at the time.
-    pub fn from_release(
-        sources: &Sources,
-        rejected: BTreeSet<String>,
-    ) -> Result<Self, Diagnostics> {
-        load_release(sources, rejected)
-    }
-
-    /// What a folder's `landfall.yaml` says.
-    pub fn without_workflows(folder: &Path) -> Result<Self, Diagnostics> {
-        let opened =
-            ProjectFolder::open(folder).map_err(|error| error.at(&folder.to_string_lossy()))?;
-        load_settings(&opened)
-    }
-
     /// Adds the secrets of its tasks that this machine can read. Relative paths start at `folder`.
     pub fn mask_task_secrets(&self, masker: &mut Masker, folder: &Path) {
         // Any publisher can name a secret, so do not block on a pipe or mask a short, common word.

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::{self, Write as _};
+use std::os::unix::fs::OpenOptionsExt as _;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::Diagnostics;
 use crate::report::{FileId, Reporter};
-use crate::{Diagnostics, Listing};
 
 /// Files by their path from the project's folder, with `/` between its parts. Cheap to clone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -50,11 +50,6 @@ impl Sources {
     pub const MAX_FILES: usize = 50_000;
     pub const MAX_FILE_BYTES: u64 = 64 << 20;
     pub const MAX_TOTAL_BYTES: u64 = 256 << 20;
-
-    /// Every file in `folder` that a release takes. Links are followed.
-    pub fn read(folder: &Path) -> Result<Self, SourceError> {
-        Listing::of(folder, None)?.read()
-    }
 
     /// Copies the files into a folder that has none of them.
     pub fn write(&self, folder: &Path) -> io::Result<()> {

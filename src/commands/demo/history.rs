@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher};
 
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Moment};
 use landfall_project::Project;
 use landfall_scheduler::calendar::deadline;
 use landfall_scheduler::workflow::{Need, Task, Workflow};
-use landfall_store::{PastAttempt, PastStatus};
+use landfall_store::PastAttempt;
 
 /// The attempts of the night that ticked at `tick`, in runs that are labelled `synthetic`.
 pub fn night(project: &Project, tick: Moment) -> Vec<PastAttempt> {
@@ -64,7 +65,7 @@ impl<'a> SyntheticNight<'a> {
             started_at: Some(start),
             ended_at: Some(end),
             timed: true,
-            status: PastStatus::Success,
+            status: AttemptStatus::Success,
             upstream,
             pool: pool.map(str::to_owned),
             deadline: task.sla.map(|sla| deadline(sla.due, &tick, zone)),

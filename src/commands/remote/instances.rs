@@ -47,13 +47,13 @@ pub struct Mark {
     #[command(flatten)]
     target: Target,
     #[arg(long = "as", value_enum, value_name = "STATE")]
-    state: Ending,
+    state: MarkArgument,
     #[command(flatten)]
     remote: Remote,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Ending {
+enum MarkArgument {
     Success,
     Failed,
     Skipped,
@@ -176,9 +176,9 @@ pub fn mark(Mark { target, state, remote }: Mark) -> Result<(), Failure> {
     let (task, client) = (target.required_task()?, remote.connect()?);
     let run = target.find_run(&client)?.id.to_string();
     let state = match state {
-        Ending::Success => wire::Mark::Success,
-        Ending::Failed => wire::Mark::Failed,
-        Ending::Skipped => wire::Mark::Skipped,
+        MarkArgument::Success => wire::Mark::Success,
+        MarkArgument::Failed => wire::Mark::Failed,
+        MarkArgument::Skipped => wire::Mark::Skipped,
     };
     let path = ["runs", &run, "instances", task, "mark"];
     let outcome: Outcome = client.post(&path, &Marking { state })?;

@@ -14,7 +14,7 @@ use super::target::{self, heading};
 use crate::client::Remote;
 use crate::client::output::{Limit, optional_time, time};
 use crate::failure::Failure;
-use crate::forecast_table::printable;
+use crate::prediction_text::printable;
 use crate::run_parameters::RunParameters;
 
 const FAILURE_POLL_INTERVAL: Duration = Duration::from_secs(5);

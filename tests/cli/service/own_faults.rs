@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures_util::TryStreamExt as _;
 use landfall_engine::{ALERT_LOOPS, LoopState, now};
 use landfall_live::Monitor;
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::Millis;
 use landfall_rules::Watcher;
-use landfall_store::{PastAttempt, PastStatus};
+use landfall_store::PastAttempt;
 use serde_json::Value;
 use tokio::sync::watch;
 
@@ -178,7 +179,7 @@ async fn the_rest_of_an_import_is_learned_when_a_fit_has_seen_its_start() {
             started_at: Some(at),
             ended_at: Some(at + Millis::minutes(minutes)),
             timed: true,
-            status: PastStatus::Success,
+            status: AttemptStatus::Success,
             upstream: Vec::new(),
             pool: None,
             deadline: None,

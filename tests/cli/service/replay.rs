@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 
+use landfall_model::state::{AttemptStatus, InstanceState};
 use landfall_project::Project;
-use landfall_scheduler::dispatch::{Decision, Dispatcher, Outcome, Progress};
+use landfall_scheduler::dispatch::{Decision, Dispatcher, NextStep, Progress};
 use landfall_scheduler::instance_graph::{ANY_QUEUE, InstanceGraph, PlannedRun, UpstreamLookup};
 use landfall_scheduler::priority::Ranks;
-use landfall_store::AttemptStatus;
 
 use super::night::*;
 
@@ -75,8 +75,9 @@ async fn a_contended_run_replayed_with_its_recorded_timings_starts_in_the_same_o
             && at == now
         {
             ends.pop();
-            let outcome = if is_success { Outcome::Succeeded } else { Outcome::Failed };
-            dispatcher.ended(instance, outcome, now);
+            let next_step =
+                if is_success { NextStep::End(InstanceState::Success) } else { NextStep::Retry };
+            dispatcher.ended(instance, next_step, now);
         }
     }
     assert_eq!(

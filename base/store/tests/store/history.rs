@@ -1,6 +1,7 @@
 //! Past attempts: importing, renaming and retention.
 
 use futures_util::TryStreamExt as _;
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::Moment;
 use landfall_store::*;
 
@@ -27,7 +28,7 @@ async fn a_second_import_adds_nothing(fixture: Fixture) {
     fixture.finished_run(1).await;
     let ended = foreign_rows(&fixture, 40).await;
     let mut rows = [ended.clone(), ended.clone(), past(store, None).await].concat();
-    (rows[0].ended_at, rows[0].status) = (None, PastStatus::Running);
+    (rows[0].ended_at, rows[0].status) = (None, AttemptStatus::Running);
     assert_eq!(store.import(&rows, Moment(10)).await.unwrap(), 40);
     assert_eq!(store.import(&rows, Moment(20)).await.unwrap(), 0);
     assert_eq!(store.import(&ended, Moment(30)).await.unwrap(), 1);

@@ -4,13 +4,14 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use landfall_app::Result;
-use landfall_app::records::{AttemptStatus, RunKey};
+use landfall_app::records::RunKey;
 use landfall_app::use_cases::history::{AttemptTimes, attempt_times};
 use landfall_live::LiveForecast;
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Moment};
 use landfall_predictor::explain::Limit;
 use landfall_predictor::row::Row;
-use landfall_scheduler::dispatch::{Ending, Progress};
+use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
 use landfall_web::{Badge, Block, Lane, Link, Mark, Paint, Timeline, Track};
 
@@ -193,11 +194,7 @@ fn word(progress: Progress) -> &'static str {
     match progress {
         Progress::Waiting { .. } => "waiting",
         Progress::Running { .. } => "running",
-        Progress::Ended { ending: Ending::Succeeded, .. } => "success",
-        Progress::Ended { ending: Ending::Skipped, .. } => "skipped",
-        Progress::Ended { ending: Ending::Blocked, .. } => "blocked",
-        Progress::Ended { ending: Ending::Cancelled, .. } => "cancelled",
-        Progress::Ended { ending: Ending::Failed, .. } => "failed",
+        Progress::Ended { ending, .. } => ending.word(),
     }
 }
 

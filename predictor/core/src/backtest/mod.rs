@@ -6,12 +6,13 @@ mod scores;
 use std::collections::BTreeMap;
 
 use jiff::tz::TimeZone;
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::plan::InstanceId;
 use landfall_scheduler::workflow::When;
 
 use crate::forecast::{Forecast, Sampling, forecast};
-use crate::history::{History, PastInstance, Status};
+use crate::history::{History, PastInstance};
 use crate::replay::{HistoryReplay, ReplayInput, Scope, TooLarge};
 pub use scores::{AlarmScore, Compared, IntervalScore, Scores};
 use scores::{IntervalCase, MissCase, ScoredCase};
@@ -119,7 +120,7 @@ impl<'a> Backtest<'a> {
                 let ran = |&member: &InstanceId| match recorded(member)
                     .and_then(|record| record.attempts.last())
                 {
-                    Some(last) => last.end.is_none_or(|end| end.status != Status::Skipped),
+                    Some(last) => last.end.is_none_or(|end| end.status != AttemptStatus::Skipped),
                     None => plan.when(member) != When::AnyFailed,
                 };
                 let ends = plan
@@ -159,7 +160,7 @@ impl ExactSizeIterator for Backtest<'_> {}
 /// The start and end of an instance's last attempt, if that succeeded.
 fn success(instance: &PastInstance) -> Option<(Moment, Moment)> {
     let last = instance.attempts.last()?;
-    last.end.filter(|end| end.status == Status::Success).map(|end| (last.started_at, end.at))
+    last.end.filter(|end| end.status == AttemptStatus::Success).map(|end| (last.started_at, end.at))
 }
 
 /// Returns whether something in the run failed and nothing is still running.
@@ -169,5 +170,5 @@ fn has_run_failed(history: &History, run: usize) -> bool {
     let ends: Vec<_> =
         instances.filter_map(|instance| Some(instance.attempts.last()?.end)).collect();
     ends.iter().all(Option::is_some)
-        && ends.iter().flatten().any(|end| end.status != Status::Success)
+        && ends.iter().flatten().any(|end| end.status != AttemptStatus::Success)
 }

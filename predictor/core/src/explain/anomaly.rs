@@ -1,7 +1,8 @@
 //! Detects attempts with unusual durations.
 
+use landfall_model::state::InstanceState;
 use landfall_model::time::Moment;
-use landfall_scheduler::dispatch::{Ending, Progress};
+use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -78,7 +79,7 @@ impl Simulator<'_> {
             Progress::Running { failures: 1.., .. } | Progress::Waiting { failures: 1.., .. } => {
                 (Symptom::Retrying, expected().median())
             }
-            Progress::Ended { ending: Ending::Succeeded, .. } => {
+            Progress::Ended { ending: InstanceState::Success, .. } => {
                 let run = input.runs[input.plan().run_of(instance).index()].key;
                 let success = self.models.success_in(task, run)?;
                 let is_long = || {

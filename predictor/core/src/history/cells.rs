@@ -2,6 +2,7 @@
 
 use jiff::tz::TimeZone;
 use landfall_csv::DecimalMark;
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Moment};
 
 use super::conventions::Conventions;
@@ -9,10 +10,15 @@ use super::header::{Column, FEATURE_PREFIX, Header};
 use super::report::{Location, NoteKind, Problem, Report, quoted};
 use super::text::{self, CellKind};
 use super::times::{self, ParsedTime};
-use super::{AttemptEnd, FeatureValue, PastAttempt, Row, Status, number};
+use super::{AttemptEnd, FeatureValue, PastAttempt, Row, number};
 
 pub(super) const RUNNING: &str = "running";
-const FINAL: [Status; 4] = [Status::Success, Status::Failed, Status::Cancelled, Status::Skipped];
+const FINAL: [AttemptStatus; 4] = [
+    AttemptStatus::Success,
+    AttemptStatus::Failed,
+    AttemptStatus::Cancelled,
+    AttemptStatus::Skipped,
+];
 
 pub(super) struct Cells<'a> {
     pub cells: &'a [&'a str],
@@ -31,7 +37,7 @@ struct Reported;
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     Running,
-    Ended(Status),
+    Ended(AttemptStatus),
 }
 
 impl<'a> Cells<'a> {
@@ -91,16 +97,18 @@ impl<'a> Cells<'a> {
             }
             (Some(_), None, Some(State::Ended(status))) => {
                 self.report.note(NoteKind::NoEnd, self.location, || {
-                    let status = status.name();
+                    let status = status.word();
                     format!("the status is `{status}`, but with no end it counts as still running")
                 });
                 None
             }
-            (None, end, Some(State::Ended(status @ (Status::Skipped | Status::Cancelled)))) => {
-                ended(end.unwrap_or(tick), status)
-            }
+            (
+                None,
+                end,
+                Some(State::Ended(status @ (AttemptStatus::Skipped | AttemptStatus::Cancelled))),
+            ) => ended(end.unwrap_or(tick), status),
             (None, None, Some(State::Ended(status))) => {
-                let status = status.name();
+                let status = status.word();
                 let cause =
                     format!("`{status}` needs `started_at` and `ended_at`, or `duration_s`");
                 return Err(self.reject(Column::Status, cause));
@@ -109,7 +117,7 @@ impl<'a> Cells<'a> {
                 return Err(self.reject(Column::StartedAt, "it is empty, but there is an end"));
             }
             (_, Some(at), Some(State::Ended(status))) => ended(at, status),
-            (_, Some(at), None) => ended(at, Status::Success),
+            (_, Some(at), None) => ended(at, AttemptStatus::Success),
         };
         let (started_at, timed) = (start.unwrap_or(tick), start.is_some());
         Ok(Some(PastAttempt { number, started_at, end, timed }))
@@ -197,9 +205,10 @@ impl<'a> Cells<'a> {
 
     fn state(&mut self) -> Result<Option<State>, Reported> {
         let Some(cell) = self.non_empty(Column::Status).map(str::trim) else { return Ok(None) };
-        let known = FINAL.iter().map(|&status| (status.name(), State::Ended(status)));
+        let known = FINAL.iter().map(|&status| (status.word(), State::Ended(status)));
         let known = known.chain([(RUNNING, State::Running)]);
-        let mut spellings = known.clone().chain([("canceled", State::Ended(Status::Cancelled))]);
+        let mut spellings =
+            known.clone().chain([("canceled", State::Ended(AttemptStatus::Cancelled))]);
         if let Some((_, state)) = spellings.find(|(name, _)| cell.eq_ignore_ascii_case(name)) {
             return Ok(Some(state));
         }

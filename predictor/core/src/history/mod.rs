@@ -15,6 +15,7 @@ mod text;
 mod times;
 mod write;
 
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::Moment;
 
 pub use builder::HistoryBuilder;
@@ -99,27 +100,7 @@ pub struct PastAttempt {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AttemptEnd {
     pub at: Moment,
-    pub status: Status,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
-    Success,
-    Failed,
-    Cancelled,
-    Skipped,
-}
-
-impl Status {
-    /// As the `status` column spells it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Success => "success",
-            Self::Failed => "failed",
-            Self::Cancelled => "cancelled",
-            Self::Skipped => "skipped",
-        }
-    }
+    pub status: AttemptStatus,
 }
 
 #[derive(Clone, Debug, PartialEq)]

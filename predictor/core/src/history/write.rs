@@ -85,7 +85,7 @@ fn cells(row: &Row, features: &[String], zone: &TimeZone) -> Vec<String> {
     set(Column::Deadline, row.deadline.map(time).unwrap_or_default());
     if let Some(attempt) = row.attempt {
         set(Column::Attempt, attempt.number.to_string());
-        set(Column::Status, attempt.end.map_or(RUNNING, |end| end.status.name()).into());
+        set(Column::Status, attempt.end.map_or(RUNNING, |end| end.status.word()).into());
         if attempt.timed {
             set(Column::StartedAt, time(attempt.started_at));
             set(Column::EndedAt, attempt.end.map(|end| time(end.at)).unwrap_or_default());

@@ -23,9 +23,10 @@ mod similar;
 use std::collections::{HashMap, VecDeque};
 
 use indexmap::{IndexMap, IndexSet};
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Moment};
 
-use crate::history::{FeatureValue, Status};
+use crate::history::FeatureValue;
 pub use breakdown::{Awaited, Effect, EstimateBreakdown, Method};
 use complexity::ComplexityModel;
 use correlation::CorrelationModel;
@@ -85,7 +86,7 @@ pub struct Observation<'a> {
     pub tick: Moment,
     pub started_at: Moment,
     pub ended_at: Moment,
-    pub status: Status,
+    pub status: AttemptStatus,
     /// For a retry: how many attempts failed before it, and when the last of them ended.
     pub retry: Option<(u16, Moment)>,
     /// How long after it was ready and had a slot it started, where that is known.
@@ -226,8 +227,8 @@ impl Models {
             self.workflows_learned - 1
         });
         let run = workflow.recent_run(attempt.run);
-        run.successes += u32::from(attempt.status == Status::Success);
-        run.has_cancellation |= attempt.status == Status::Cancelled;
+        run.successes += u32::from(attempt.status == AttemptStatus::Success);
+        run.has_cancellation |= attempt.status == AttemptStatus::Cancelled;
         let run = run.number;
         if let Some(delay) = attempt.start_delay.map(|delay| delay.as_seconds().max(0.0) as f32) {
             if task.delay.values().is_empty() {
@@ -240,9 +241,9 @@ impl Models {
         }
         let seconds = (attempt.ended_at - attempt.started_at).as_seconds().max(0.0) as f32;
         let failed = match attempt.status {
-            Status::Success => false,
-            Status::Failed => true,
-            Status::Cancelled | Status::Skipped => return,
+            AttemptStatus::Success => false,
+            AttemptStatus::Failed => true,
+            _ => return,
         };
         if let Some((failures, failed_at)) = attempt.retry {
             task.retry_failures.learn(failed, 30.0);

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
+use landfall_model::state::InstanceState;
 use landfall_model::time::{Moment, Tick};
 use landfall_scheduler::calendar::{Binding, upstream_ticks};
-use landfall_scheduler::dispatch::{Ending, Progress};
+use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::workflow::{Need, When};
 
 use super::matching::{ProjectMatch, RecordedRun};
@@ -80,7 +81,10 @@ impl Search<'_> {
     fn has_failed(&self, workflow: usize, run: &RecordedRun, position: usize) -> bool {
         let tasks = progress_of(self.history, self.project, workflow, run, self.at);
         let failed = |task: &Progress| {
-            matches!(task, Progress::Ended { ending: Ending::Failed | Ending::Cancelled, .. })
+            matches!(
+                task,
+                Progress::Ended { ending: InstanceState::Failed | InstanceState::Cancelled, .. }
+            )
         };
         failed(&tasks[position]) || (tasks[position] == Progress::FRESH && tasks.iter().any(failed))
     }

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use landfall_model::state::{AttemptStatus, InstanceState};
 use landfall_model::time::{Millis, Moment, Tick};
-use landfall_scheduler::dispatch::{Dispatcher, Ending, Progress};
+use landfall_scheduler::dispatch::{Dispatcher, Progress};
 use landfall_scheduler::instance_graph::{
     InstanceGraph, PlannedRun, UpstreamLookup, UpstreamQuery,
 };
@@ -17,7 +18,7 @@ use super::blocked::was_blocked;
 use super::matching::{ProjectMatch, RecordedRun};
 use super::open_runs::{OpenRuns, open_runs};
 use super::{ReplayInput, Scope, UNRECORDED, progress};
-use crate::history::{History, Status};
+use crate::history::History;
 use crate::input::SimulationInput;
 use crate::model::Models;
 
@@ -163,11 +164,11 @@ impl InputBuilder<'_, '_> {
             match instance
                 .map_or(Progress::FRESH, |past| progress::as_of(past, self.at, task.retry))
             {
-                Progress::Waiting { failures: 0, .. } if stale => ended(Ending::Blocked),
-                Progress::Waiting { .. } if stale => ended(Ending::Failed),
+                Progress::Waiting { failures: 0, .. } if stale => ended(InstanceState::Blocked),
+                Progress::Waiting { .. } if stale => ended(InstanceState::Failed),
                 // The task was added to the workflow after this run.
                 Progress::Waiting { failures: 0, .. } if superseded && is_new() => {
-                    ended(Ending::Succeeded)
+                    ended(InstanceState::Success)
                 }
                 progress => progress,
             }
@@ -203,7 +204,9 @@ impl InputBuilder<'_, '_> {
         progress::instances(self.history, &self.history.runs[run as usize]).iter().any(|instance| {
             let last = progress::started_attempts(instance, self.at).last();
             let end = last.and_then(|attempt| progress::end_by(attempt, self.at));
-            end.is_some_and(|end| matches!(end.status, Status::Failed | Status::Cancelled))
+            end.is_some_and(|end| {
+                matches!(end.status, AttemptStatus::Failed | AttemptStatus::Cancelled)
+            })
         })
     }
 

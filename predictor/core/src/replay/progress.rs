@@ -1,11 +1,12 @@
 //! How far a recorded instance had come at a given moment.
 
+use landfall_model::state::{AttemptStatus, InstanceState};
 use landfall_model::time::Moment;
-use landfall_scheduler::dispatch::{Ending, Progress};
+use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::{InstanceId, Plan};
 use landfall_scheduler::workflow::{Retry, When};
 
-use crate::history::{AttemptEnd, History, PastAttempt, PastInstance, PastRun, Status};
+use crate::history::{AttemptEnd, History, PastAttempt, PastInstance, PastRun};
 
 pub fn instances<'a>(history: &'a History, run: &PastRun) -> &'a [PastInstance] {
     &history.instances[run.instances.start as usize..run.instances.end as usize]
@@ -33,7 +34,7 @@ pub fn end_by(attempt: &PastAttempt, at: Moment) -> Option<AttemptEnd> {
 /// The failures in a row at the end of `attempts`.
 pub fn failures(attempts: &[PastAttempt]) -> u16 {
     let failed =
-        |attempt: &&PastAttempt| attempt.end.is_some_and(|end| end.status == Status::Failed);
+        |attempt: &&PastAttempt| attempt.end.is_some_and(|end| end.status == AttemptStatus::Failed);
     attempts.iter().rev().take_while(failed).count().try_into().unwrap_or(u16::MAX)
 }
 
@@ -45,9 +46,9 @@ pub fn as_of(instance: &PastInstance, at: Moment, retry: Retry) -> Progress {
     };
     let ending = match end.status {
         // Other schedulers go on after a skipped task, and the history says if the next one did not.
-        Status::Success | Status::Skipped => Ending::Succeeded,
-        Status::Cancelled => Ending::Cancelled,
-        Status::Failed => {
+        AttemptStatus::Success | AttemptStatus::Skipped => InstanceState::Success,
+        AttemptStatus::Cancelled => InstanceState::Cancelled,
+        _ => {
             // A file may hold only each instance's latest attempt, whose number tells of the rest.
             let unlisted = last.number as usize - attempts.len().min(last.number as usize);
             let failures = failures(attempts).saturating_add(unlisted.min(1000) as u16);
@@ -55,7 +56,7 @@ pub fn as_of(instance: &PastInstance, at: Moment, retry: Retry) -> Progress {
                 Some(delay) => {
                     return Progress::Waiting { failures, not_before: Some(end.at + delay) };
                 }
-                None => Ending::Failed,
+                None => InstanceState::Failed,
             }
         }
     };
@@ -78,17 +79,19 @@ pub fn skip_unneeded(plan: &Plan, progress: &mut [Progress], at: Moment) {
             continue;
         }
         let merge_ending =
-            |(worst, last): (Ending, Moment), parent: &InstanceId| match progress[parent.index()] {
+            |(worst, last): (InstanceState, Moment), parent: &InstanceId| match progress
+                [parent.index()]
+            {
                 Progress::Ended { ending, at } => Some((worst.max(ending), last.max(at))),
                 _ => None,
             };
         let upstream_ending =
-            plan.upstream(instance).iter().try_fold((Ending::Succeeded, tick), merge_ending);
-        if let (When::AnyFailed, Some((Ending::Succeeded | Ending::Skipped, at)))
-        | (When::AllSucceeded, Some((Ending::Skipped, at))) =
+            plan.upstream(instance).iter().try_fold((InstanceState::Success, tick), merge_ending);
+        if let (When::AnyFailed, Some((InstanceState::Success | InstanceState::Skipped, at)))
+        | (When::AllSucceeded, Some((InstanceState::Skipped, at))) =
             (plan.when(instance), upstream_ending)
         {
-            progress[instance.index()] = Progress::Ended { ending: Ending::Skipped, at };
+            progress[instance.index()] = Progress::Ended { ending: InstanceState::Skipped, at };
         }
     }
 }

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use landfall_model::state::InstanceState;
 use landfall_model::time::{Millis, Moment};
-use landfall_scheduler::dispatch::{Dispatcher, Ending, Progress};
+use landfall_scheduler::dispatch::{Dispatcher, Progress};
 use landfall_scheduler::plan::{
     InstanceId, InstanceSpec, Plan, PlanBuilder, RunSettings, SlaDeadline, TooManyInstances,
 };
@@ -200,7 +201,7 @@ impl InputBuilder<'_, '_> {
 
     fn progress(&self, instance: &PastInstance) -> Progress {
         let settled = progress::as_of(instance, self.at, Default::default());
-        let Progress::Ended { ending: Ending::Failed, .. } = settled else { return settled };
+        let Progress::Ended { ending: InstanceState::Failed, .. } = settled else { return settled };
         let retry = self.models.inferred_retry(self.keys[instance.task as usize]);
         match progress::as_of(instance, self.at, retry) {
             Progress::Waiting { not_before: Some(due), .. }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::calendar::{Binding, upstream_ticks};
 use landfall_scheduler::workflow::{Need, Window};
@@ -9,7 +10,7 @@ use rayon::prelude::*;
 
 use super::matching::{ProjectMatch, RecordedRun};
 use super::progress;
-use crate::history::{History, PastAttempt, PastInstance, Status};
+use crate::history::{History, PastAttempt, PastInstance};
 use crate::model::{Observation, TaskKey};
 
 /// A first attempt that came later than this was a backfill or a repair, not a slow scheduler.
@@ -37,7 +38,7 @@ impl TrainingRow {
             tick: history.runs[instance.run as usize].scheduled_at,
             started_at: rest[0].started_at,
             ended_at: self.ended_at,
-            status: rest[0].end.map_or(Status::Cancelled, |end| end.status),
+            status: rest[0].end.map_or(AttemptStatus::Cancelled, |end| end.status),
             retry: failed_before.filter(|_| failures > 0).map(|end| (failures, end.at)),
             start_delay: self.start_delay.map(|delay| Millis(delay.into())),
             features: &instance.features,
@@ -56,7 +57,7 @@ pub fn of(history: &History, project: Option<&ProjectMatch<'_>>) -> Vec<Training
     for ((instance, index), ready) in history.instances.iter().zip(0..).zip(ready) {
         for (attempt, number) in instance.attempts.iter().zip(0..) {
             let Some(end) = attempt.end else { continue };
-            let delay = ready.filter(|_| number == 0 && end.status != Status::Skipped);
+            let delay = ready.filter(|_| number == 0 && end.status != AttemptStatus::Skipped);
             let delay = delay.map(|ready| (attempt.started_at - ready).max(Millis::ZERO));
             let start_delay =
                 delay.filter(|&delay| delay <= MAX_START_DELAY).map(|delay| delay.0 as u32);

@@ -1,7 +1,8 @@
 //! What the graph alone shows cannot run: failed, paused, or waiting for what never comes.
 
 use indexmap::IndexMap;
-use landfall_scheduler::dispatch::{Ending, Progress};
+use landfall_model::state::InstanceState;
+use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::{InstanceId, Obstacle};
 
 use super::Cause;
@@ -29,13 +30,13 @@ fn finding(input: &SimulationInput<'_>, instance: InstanceId) -> Option<(Cause, 
     let workflow = &input.runs[run.index()].workflow;
     let task = &input.instances[instance.index()].name;
     match input.dispatcher.progress(instance) {
-        Progress::Ended { ending: Ending::Failed, .. } => {
+        Progress::Ended { ending: InstanceState::Failed, .. } => {
             return Some((
                 Cause::Failed,
                 format!("`{workflow}/{task}` has failed, with no retry left"),
             ));
         }
-        Progress::Ended { ending: Ending::Cancelled, .. } => {
+        Progress::Ended { ending: InstanceState::Cancelled, .. } => {
             return Some((Cause::Failed, format!("`{workflow}/{task}` was cancelled")));
         }
         Progress::Ended { .. } | Progress::Running { .. } => return None,

@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use landfall_model::state::{InstanceState, RunState};
 use landfall_model::time::{Millis, Moment};
-use landfall_scheduler::dispatch::{Decision, Dispatcher, Ending, Outcome, Progress};
+use landfall_scheduler::dispatch::{Decision, Dispatcher, NextStep, Progress};
 use landfall_scheduler::plan::{InstanceId, MAX_INSTANCES, Plan};
 
 use super::draws::{Draw, LEVELS, SCORES};
@@ -112,10 +113,10 @@ impl<'a> Sampler<'a> {
                 match self.decisions[index] {
                     Decision::Start(instance) => self.start(instance, now, row),
                     Decision::TimedOut(instance) => {
-                        self.dispatcher.ended(instance, Outcome::Failed, now);
+                        self.dispatcher.ended(instance, NextStep::Retry, now);
                         freed = true;
                     }
-                    Decision::RunEnded(run, Ending::Succeeded) => {
+                    Decision::RunEnded(run, RunState::Success) => {
                         row[first_run + run.index()] = Offset::new(now - as_of);
                     }
                     Decision::Ticked(_) | Decision::Settled(..) | Decision::RunEnded(..) => {}
@@ -136,9 +137,13 @@ impl<'a> Sampler<'a> {
             {
                 self.ends.pop();
                 if end.fails() {
-                    self.dispatcher.ended(end.instance(), Outcome::Failed, now);
+                    self.dispatcher.ended(end.instance(), NextStep::Retry, now);
                 } else {
-                    self.dispatcher.ended(end.instance(), Outcome::Succeeded, now);
+                    self.dispatcher.ended(
+                        end.instance(),
+                        NextStep::End(InstanceState::Success),
+                        now,
+                    );
                     row[2 * end.instance().index() + 1] = Offset::new(end.after());
                 }
             }

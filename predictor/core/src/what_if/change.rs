@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use landfall_model::state::InstanceState;
 use landfall_model::time::Moment;
-use landfall_scheduler::dispatch::{Dispatcher, Ending, Progress};
+use landfall_scheduler::dispatch::{Dispatcher, Progress};
 use landfall_scheduler::plan::{InstanceId, Plan};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -145,8 +146,8 @@ impl Draft<'_> {
                         *factor as f32;
                 }
             }
-            Change::Failed { target } => self.end(target, Ending::Failed)?,
-            Change::Skipped { target } => self.end(target, Ending::Succeeded)?,
+            Change::Failed { target } => self.end(target, InstanceState::Failed)?,
+            Change::Skipped { target } => self.end(target, InstanceState::Success)?,
             Change::Fixed { target, at } => self.fix(target, Moment::from(*at))?,
             Change::Restarted { target } => {
                 for instance in self.in_one_run(target)? {
@@ -169,7 +170,7 @@ impl Draft<'_> {
         Ok(())
     }
 
-    fn end(&mut self, target: &Target, ending: Ending) -> Result<(), InvalidChange> {
+    fn end(&mut self, target: &Target, ending: InstanceState) -> Result<(), InvalidChange> {
         let instances = self.in_one_run(target)?;
         self.unblock_after(&instances);
         for instance in instances {
@@ -217,7 +218,7 @@ impl Draft<'_> {
         let mut unvisited = instances.to_vec();
         while let Some(instance) = unvisited.pop() {
             for &child in self.plan.downstream(instance) {
-                if let Progress::Ended { ending: Ending::Blocked, .. } =
+                if let Progress::Ended { ending: InstanceState::Blocked, .. } =
                     self.progress[child.index()]
                 {
                     self.progress[child.index()] = Progress::FRESH;

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::Millis;
 use landfall_predictor::forecast::{Forecast, Sampling, forecast};
-use landfall_predictor::history::Status;
 use landfall_predictor::input::{KnownFailureCause, SimulationInput};
 use landfall_predictor::model::{Models, Observation};
 use landfall_predictor::risk::{Cause, Risk, risks};
@@ -27,7 +27,12 @@ struct Service {
     paused: Option<&'static str>,
 }
 
-fn attempt(models: &mut Models, name: &str, start: f64, status: Status) -> Observation<'static> {
+fn attempt(
+    models: &mut Models,
+    name: &str,
+    start: f64,
+    status: AttemptStatus,
+) -> Observation<'static> {
     let (workflow, task) = name.split_once('/').unwrap();
     Observation {
         task: models.task(workflow, task),
@@ -57,13 +62,13 @@ impl Service {
         let mut service = Self { project, models: Models::default(), queues: None, paused: None };
         for day in 0..30 {
             for name in ["etl/extract", "etl/other", "mart/report", "mart/tidy"] {
-                service.ran(name, f64::from(day) * DAY + 60.0, Status::Success);
+                service.ran(name, f64::from(day) * DAY + 60.0, AttemptStatus::Success);
             }
         }
         service
     }
 
-    fn ran(&mut self, name: &str, start: f64, status: Status) {
+    fn ran(&mut self, name: &str, start: f64, status: AttemptStatus) {
         let attempt = attempt(&mut self.models, name, start, status);
         self.models.learn(&attempt);
     }
@@ -144,7 +149,7 @@ fn failures_on_a_connection_warn_of_the_others_on_it_for_a_while() {
             service.models.set_connections(task, ["shop"]);
         }
         for (name, delay) in [("a/x", 0.0), ("b/x", 11.0), ("c/x", 22.0), ("d/x", 33.0)] {
-            service.ran(name, start + delay, Status::Failed);
+            service.ran(name, start + delay, AttemptStatus::Failed);
         }
         service.tonight(|_| {})
     };
@@ -162,14 +167,18 @@ fn how_often_a_new_release_fails_is_learned() {
         for number in 0..50 {
             let is_new = (round + number) % 5 == 0;
             let fails = noise() * 0.5 + 0.5 < if is_new { 0.3 } else { 0.02 };
-            let status = if fails { Status::Failed } else { Status::Success };
+            let status = if fails { AttemptStatus::Failed } else { AttemptStatus::Success };
             let (name, start) = (format!("etl/t{number}"), (round * 50 + number) as f64 * 20.0);
             let mut attempt = attempt(&mut service.models, &name, start, status);
             attempt.release = Some((round + number) / 5);
             service.models.learn(&attempt);
             if fails {
                 let retry = Some((1, attempt.ended_at));
-                service.models.learn(&Observation { status: Status::Success, retry, ..attempt });
+                service.models.learn(&Observation {
+                    status: AttemptStatus::Success,
+                    retry,
+                    ..attempt
+                });
             }
         }
     }
@@ -184,7 +193,7 @@ fn how_often_a_new_release_fails_is_learned() {
 fn a_broken_task_is_a_risk_with_its_record_as_evidence() {
     let mut service = healthy();
     (0..4).for_each(|hour| {
-        service.ran("etl/other", TONIGHT - 900.0 + f64::from(hour) * 60.0, Status::Failed)
+        service.ran("etl/other", TONIGHT - 900.0 + f64::from(hour) * 60.0, AttemptStatus::Failed)
     });
     let (_, risks) = service.tonight(|_| {});
     assert_eq!(only(&risks), (Cause::Record, vec!["report"]));
@@ -204,7 +213,7 @@ fn memory_that_grows_toward_the_limit_is_a_risk_and_is_simulated() {
     let mut service = healthy();
     for mebibytes in [600, 660, 720, 800, 880, 970] {
         let mut attempt =
-            attempt(&mut service.models, "etl/extract", TONIGHT - 900.0, Status::Success);
+            attempt(&mut service.models, "etl/extract", TONIGHT - 900.0, AttemptStatus::Success);
         attempt.peak_memory = Some(mebibytes << 20);
         service.models.learn(&attempt);
     }

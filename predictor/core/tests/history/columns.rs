@@ -1,12 +1,13 @@
 //! What each column of a clean file means.
 
-use landfall_predictor::history::{AttemptEnd, FeatureValue, PastAttempt, Status, TaskName};
+use landfall_model::state::AttemptStatus;
+use landfall_predictor::history::{AttemptEnd, FeatureValue, PastAttempt, TaskName};
 
 use crate::file::{at, load, notes, one_row};
 
 #[test]
 fn times_and_status_make_an_attempt() {
-    use Status::{Cancelled, Failed, Skipped, Success};
+    use AttemptStatus::{Cancelled, Failed, Skipped, Success};
     let time = |clock: &str| at(&format!("2026-03-02T{clock}:00Z"));
     for (cells, start, end, timed) in [
         ("START,END,,", "01:05", Some(("01:15", Success)), true),

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Moment};
-use landfall_predictor::history::{self, AttemptEnd, FeatureValue, PastAttempt, Row, Status};
+use landfall_predictor::history::{self, AttemptEnd, FeatureValue, PastAttempt, Row};
 use proptest::collection::{btree_map, vec};
 use proptest::option;
 use proptest::prelude::*;
@@ -41,7 +42,7 @@ prop_compose! {
         attempt in option::weighted(0.8, (1..4_u32, option::of(0..9_000_000_i64))),
         end in option::of((
             0..9_000_000_i64,
-            select(&[Status::Success, Status::Failed, Status::Cancelled, Status::Skipped][..]),
+            select(&[AttemptStatus::Success, AttemptStatus::Failed, AttemptStatus::Cancelled, AttemptStatus::Skipped][..]),
         )),
         pool in option::of(name()),
         deadline in option::of(0..4_000_000_000_000_i64),

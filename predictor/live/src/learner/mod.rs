@@ -7,16 +7,16 @@ use std::sync::{Arc, Weak};
 
 use futures_util::{StreamExt as _, TryStreamExt as _};
 use landfall_engine::AttemptEvent;
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Moment};
 use landfall_predictor::former_names::FormerNames;
-use landfall_predictor::history::Status;
 use landfall_predictor::model::{Days, Models, Observation, TaskKey};
 use landfall_project::Project;
-use landfall_store::{AttemptStatus, Origin, PastStatus, RunKey, Store, TrainingRow};
+use landfall_store::{Origin, RunKey, Store, TrainingRow};
 
 use crate::evidence::interned;
 use crate::live_forecast::{EVENT_FIRING_WINDOW, FastSuccess};
-use crate::{ForecastError, background, records};
+use crate::{ForecastError, background};
 
 /// As many as the models remember of a task.
 const TRAINING_RUNS_PER_TASK: u32 = 128;
@@ -176,11 +176,7 @@ impl Learner {
             imported: false,
             started_at: attempt.started_at,
             ended_at,
-            status: match attempt.status {
-                AttemptStatus::Success => PastStatus::Success,
-                AttemptStatus::Failed | AttemptStatus::TimedOut => PastStatus::Failed,
-                _ => PastStatus::Cancelled,
-            },
+            status: attempt.status.in_history(),
             features: attempt.features.clone(),
             peak_memory: attempt.peak_memory,
             start_delay: Some(attempt.started_at - attempt.ready_at),
@@ -203,7 +199,10 @@ impl Learner {
     }
 
     fn learn(&mut self, training_row: TrainingRow) {
-        let Some(status) = records::status(training_row.status) else { return };
+        let status = training_row.status;
+        if status == AttemptStatus::Running {
+            return;
+        }
         let identity = hash((&training_row.run, &training_row.task, training_row.started_at));
         let may_be_duplicate =
             !training_row.imported && training_row.ended_at >= self.complete_until - OVERLAP;
@@ -218,7 +217,7 @@ impl Learner {
             self.refit_key.names.task(&training_row.workflow, &training_row.task);
         let task = self.models.task(workflow, name);
         let retry = self.failing.remove(&(run, task));
-        if status == Status::Failed {
+        if status == AttemptStatus::Failed {
             let failures = retry.map_or(1, |(failures, _)| failures.saturating_add(1));
             self.failing.insert((run, task), (failures, training_row.ended_at));
         }
@@ -237,7 +236,7 @@ impl Learner {
             release,
             peak_memory: training_row.peak_memory,
         });
-        let is_recent = status == Status::Success
+        let is_recent = status == AttemptStatus::Success
             && !training_row.imported
             && self.complete_until - training_row.ended_at < EVENT_FIRING_WINDOW;
         if let Some(usual) = is_recent.then(|| self.models.suspiciously_fast(task, run)).flatten() {

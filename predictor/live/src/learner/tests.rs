@@ -1,3 +1,4 @@
+use landfall_model::state::AttemptStatus;
 use landfall_project::{SourceFile, Sources};
 use landfall_store::{Location, PastAttempt};
 
@@ -27,7 +28,7 @@ fn attempt(task: i64, at: Moment, seconds: i64) -> PastAttempt {
         started_at: Some(at),
         ended_at: Some(at + Millis::seconds(seconds)),
         timed: true,
-        status: PastStatus::Success,
+        status: AttemptStatus::Success,
         upstream: Vec::new(),
         pool: None,
         deadline: None,
@@ -45,7 +46,7 @@ fn training_row(task: i64, at: Moment, seconds: i64) -> TrainingRow {
         imported: false,
         started_at: at,
         ended_at: at + Millis::seconds(seconds),
-        status: PastStatus::Success,
+        status: AttemptStatus::Success,
         features: Default::default(),
         peak_memory: None,
         start_delay: None,

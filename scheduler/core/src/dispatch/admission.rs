@@ -3,71 +3,8 @@
 //! A run is admitted when it first has something to start, and stays admitted until it ends. A run
 //! that only waits for upstream yields to an older run, which it may be waiting for.
 
-use super::Ending;
-use super::instances::State;
+use super::state::{AdmissionStatus, State};
 use crate::plan::{Plan, RunId};
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct RunState {
-    pub unfinished: u32,
-    /// Instances that are queued, ready, running or delayed.
-    pub busy: u32,
-    pub worst: Ending,
-    pub ticked: bool,
-    pub admission: AdmissionStatus,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum AdmissionStatus {
-    None,
-    Requested,
-    Admitted,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Admission {
-    /// By workflow; empty if none has a limit.
-    admitted: Vec<Vec<RunId>>,
-    requested: Vec<Vec<RunId>>,
-    /// One run of each workflow whose admission must be re-evaluated.
-    dirty: Vec<RunId>,
-}
-
-impl RunState {
-    pub fn new(instances: usize) -> Self {
-        let unfinished = instances as u32;
-        Self {
-            unfinished,
-            busy: 0,
-            worst: Ending::Succeeded,
-            ticked: false,
-            admission: AdmissionStatus::None,
-        }
-    }
-}
-
-impl Admission {
-    pub fn new(plan: &Plan) -> Self {
-        let count = plan.run_limits.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
-        let lists = vec![Vec::new(); count];
-        Self { admitted: lists.clone(), requested: lists, dirty: Vec::new() }
-    }
-
-    #[inline]
-    pub fn has_work(&self) -> bool {
-        !self.dirty.is_empty()
-    }
-
-    pub fn admitted(&self, workflow: u32) -> &[RunId] {
-        &self.admitted[workflow as usize]
-    }
-
-    pub fn reset_to(&mut self, original: &Self) {
-        self.admitted.clone_from(&original.admitted);
-        self.requested.clone_from(&original.requested);
-        self.dirty.clone_from(&original.dirty);
-    }
-}
 
 impl State {
     /// Returns whether a run may start instances now. If not, requests admission.

@@ -1,65 +1,16 @@
 //! The life of an instance: from waiting on its upstream, through its attempts, to its ending.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 
+use landfall_model::state::{InstanceState, RunState};
 use landfall_model::time::Moment;
 
-use super::admission::{Admission, RunState};
-use super::serial::SerialTasks;
-use super::slots::{Slots, Urgency};
-use super::{Decision, Ending, Outcome};
+use super::slots::Urgency;
+use super::state::{Phase, State};
+use super::{Decision, NextStep};
 use crate::plan::{InstanceId, Plan, RunId, Tolerance};
 use crate::priority::Ranks;
 use crate::workflow::When;
-
-/// The dispatcher's mutable state.
-#[derive(Clone, Debug)]
-pub(super) struct State {
-    pub cells: Vec<InstanceCell>,
-    pub runs: Vec<RunState>,
-    /// How many of the plan's runs, in order of their ticks, have ticked.
-    pub ticked: usize,
-    /// Delay ends and timeouts. A stale timer is ignored when it fires.
-    pub timers: BinaryHeap<Reverse<(Moment, InstanceId)>>,
-    pub slots: Slots,
-    pub admission: Admission,
-    pub serial: SerialTasks,
-    pub ranks: Ranks,
-    pub drives_observed: bool,
-    pub decisions: Vec<Decision>,
-    /// Skipped and blocked instances whose ending has not been propagated downstream.
-    pub unpropagated: Vec<InstanceId>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct InstanceCell {
-    /// When its phase began or, while it is delayed, will end. While it waits for upstream, the
-    /// latest ending so far.
-    pub since: Moment,
-    /// Upstream instances that have not ended, and obstacles.
-    pub unmet: u32,
-    pub failures: u16,
-    pub phase: Phase,
-    /// The worst ending among upstream instances.
-    pub worst_upstream: Ending,
-    /// Whether an earlier attempt has set the time of the next.
-    pub is_rescheduled: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Phase {
-    /// Before its tick, or waiting for upstream.
-    Pending,
-    /// Runnable, but its run is paused, observed, or not admitted.
-    Parked,
-    /// Runnable, but its task is serial and another instance goes first.
-    Queued,
-    Ready,
-    Running,
-    Delayed,
-    Ended(Ending),
-}
 
 impl State {
     #[inline]
@@ -118,27 +69,24 @@ impl State {
     }
 
     #[inline]
-    pub fn ended(&mut self, plan: &Plan, instance: InstanceId, outcome: Outcome, now: Moment) {
+    pub fn ended(&mut self, plan: &Plan, instance: InstanceId, next_step: NextStep, now: Moment) {
         let cell = &mut self.cells[instance.index()];
         if cell.phase != Phase::Running {
             return;
         }
         self.slots.release(plan, instance);
         self.serial.end_attempt(plan, instance);
-        let ending = match outcome {
-            Outcome::Succeeded => Ending::Succeeded,
-            Outcome::FailedPermanently => Ending::Failed,
-            Outcome::Cancelled => Ending::Cancelled,
-            Outcome::Lost => return self.delay(instance, now),
-            Outcome::Deferred { until } => return self.delay(instance, until),
-            Outcome::Failed => {
+        let ending = match next_step {
+            NextStep::End(state) => state,
+            NextStep::Defer { until } => return self.delay(instance, until),
+            NextStep::Retry => {
                 let retry = plan.retry(instance);
                 match cell.failures.checked_add(1).and_then(|count| retry.delay_after(count)) {
                     Some(delay) => {
                         cell.failures += 1;
                         return self.delay(instance, now + delay);
                     }
-                    None => Ending::Failed,
+                    None => InstanceState::Failed,
                 }
             }
         };
@@ -223,6 +171,26 @@ impl State {
         self.timers.push(Reverse((until, instance)));
     }
 
+    /// Makes the oldest instance of each dirty task ready, unless another is running.
+    fn promote_oldest(&mut self, plan: &Plan) {
+        while let Some(task) = self.serial.dirty.pop() {
+            let Some(&oldest) = self.serial.queues[task.index()].front() else { continue };
+            let active = &mut self.serial.active[task.index()];
+            let is_running = |other: &InstanceId| self.cells[other.index()].phase == Phase::Running;
+            if self.cells[oldest.index()].phase != Phase::Queued || active.iter().any(is_running) {
+                continue;
+            }
+            // A newer instance that has not got its slots yet gives way.
+            for newer in active.drain(..) {
+                self.cells[newer.index()].phase = Phase::Queued;
+                self.slots.dequeue(plan, newer);
+            }
+            active.push(oldest);
+            self.cells[oldest.index()].phase = Phase::Ready;
+            self.slots.enqueue(plan, oldest, self.urgency(plan, oldest));
+        }
+    }
+
     fn tick(&mut self, plan: &Plan, run: RunId, now: Moment) {
         self.runs[run.index()].ticked = true;
         self.decisions.push(Decision::Ticked(run));
@@ -266,9 +234,11 @@ impl State {
             return;
         }
         let settled = match plan.when(instance) {
-            When::AllSucceeded if failed => Ending::Blocked,
-            When::AllSucceeded if cell.worst_upstream == Ending::Skipped => Ending::Skipped,
-            When::AnyFailed if !failed => Ending::Skipped,
+            When::AllSucceeded if failed => InstanceState::Blocked,
+            When::AllSucceeded if cell.worst_upstream == InstanceState::Skipped => {
+                InstanceState::Skipped
+            }
+            When::AnyFailed if !failed => InstanceState::Skipped,
             When::AllDone if !all_ended => return,
             When::AllSucceeded | When::AllDone | When::AnyFailed => {
                 return self.offer(plan, instance);
@@ -303,7 +273,7 @@ impl State {
     }
 
     #[inline]
-    fn end(&mut self, plan: &Plan, instance: InstanceId, ending: Ending, now: Moment) {
+    fn end(&mut self, plan: &Plan, instance: InstanceId, ending: InstanceState, now: Moment) {
         let cell = &mut self.cells[instance.index()];
         (cell.phase, cell.since) = (Phase::Ended(ending), now);
         let run = plan.run_of(instance);
@@ -317,9 +287,9 @@ impl State {
 
     fn end_run(&mut self, plan: &Plan, run: RunId) {
         let ending = match self.runs[run.index()].worst {
-            Ending::Succeeded | Ending::Skipped => Ending::Succeeded,
-            Ending::Cancelled => Ending::Cancelled,
-            Ending::Blocked | Ending::Failed => Ending::Failed,
+            InstanceState::Success | InstanceState::Skipped => RunState::Success,
+            InstanceState::Cancelled => RunState::Cancelled,
+            _ => RunState::Failed,
         };
         self.decisions.push(Decision::RunEnded(run, ending));
         self.release_admission(plan, run);
@@ -331,7 +301,7 @@ impl State {
         let Phase::Ended(ending) = self.cells[instance.index()].phase else { return };
         for &child in plan.downstream(instance) {
             let cell = &mut self.cells[child.index()];
-            cell.on_upstream_ended(ending.as_seen_by(plan, instance, child), now);
+            cell.on_upstream_ended(as_seen_by(ending, plan, instance, child), now);
             let decided = cell.unmet == 0 || ending.is_failure();
             if decided && self.runs[plan.run_of(child).index()].ticked {
                 self.evaluate_condition(plan, child, now);
@@ -348,34 +318,21 @@ impl State {
     }
 }
 
-impl InstanceCell {
-    #[inline]
-    pub fn on_upstream_ended(&mut self, ending: Ending, at: Moment) {
-        self.unmet -= 1;
-        self.worst_upstream = self.worst_upstream.max(ending);
-        if self.phase == Phase::Pending {
-            self.since = self.since.max(at);
-        }
+/// Returns what the ending of `upstream` counts as for `downstream`.
+#[inline]
+pub(super) fn as_seen_by(
+    ending: InstanceState,
+    plan: &Plan,
+    upstream: InstanceId,
+    downstream: InstanceId,
+) -> InstanceState {
+    if ending == InstanceState::Success {
+        return ending;
     }
-}
-
-impl Ending {
-    /// What the ending of `upstream` counts as for `downstream`.
-    #[inline]
-    pub(super) fn as_seen_by(
-        self,
-        plan: &Plan,
-        upstream: InstanceId,
-        downstream: InstanceId,
-    ) -> Self {
-        if self == Self::Succeeded {
-            return self;
+    match (plan.tolerances.get(&(upstream, downstream)), ending) {
+        (Some(Tolerance::AnyEnding), _) | (Some(Tolerance::Skip), InstanceState::Skipped) => {
+            InstanceState::Success
         }
-        match (plan.tolerances.get(&(upstream, downstream)), self) {
-            (Some(Tolerance::AnyEnding), _) | (Some(Tolerance::Skip), Self::Skipped) => {
-                Self::Succeeded
-            }
-            _ => self,
-        }
+        _ => ending,
     }
 }

@@ -5,97 +5,28 @@
 //! calls [`Dispatcher::decide`], so that a freed slot can go to the successor of what freed it.
 
 mod admission;
+mod events;
 mod instances;
 mod restore;
 mod serial;
 mod slots;
+mod state;
 mod waiting;
 
 use std::sync::Arc;
 
 use landfall_model::time::Moment;
 
-use crate::plan::{InstanceId, Plan, PoolId, QueueId, RunId};
+use self::state::{Phase, State};
+use crate::plan::{InstanceId, Plan, PoolId, QueueId};
 use crate::priority::Ranks;
-use instances::{Phase, State};
+pub use events::{Decision, NextStep, Progress};
 pub use waiting::Waiting;
 
 #[derive(Clone, Debug)]
 pub struct Dispatcher {
     plan: Arc<Plan>,
     state: State,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Decision {
-    /// A run's tick has come.
-    Ticked(RunId),
-    /// Start an attempt. It holds its slots until [`Dispatcher::ended`] is called.
-    Start(InstanceId),
-    /// Kill an attempt that is past its timeout, then report it as failed.
-    TimedOut(InstanceId),
-    /// An instance will not run, because of how its upstream ended: it is skipped or blocked.
-    Settled(InstanceId, Ending),
-    /// A run's last instance has ended. The run has succeeded, failed or been cancelled.
-    RunEnded(RunId, Ending),
-}
-
-/// How an attempt ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Succeeded,
-    /// Retried if a retry is left.
-    Failed,
-    /// Not retried.
-    FailedPermanently,
-    Cancelled,
-    /// Lost through no fault of the task. Runs again without using a retry.
-    Lost,
-    /// Has nothing to do yet. Releases its slots and runs again later.
-    Deferred {
-        until: Moment,
-    },
-}
-
-/// How an instance or a run ended, from best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Ending {
-    Succeeded,
-    Skipped,
-    /// An upstream failed, was cancelled or is blocked itself.
-    Blocked,
-    Cancelled,
-    Failed,
-}
-
-/// The facts about an instance from which a dispatcher is restored. All else is derived.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Progress {
-    Waiting {
-        failures: u16,
-        /// The end of a retry's delay or of a deferral.
-        not_before: Option<Moment>,
-    },
-    Running {
-        failures: u16,
-        since: Moment,
-    },
-    Ended {
-        ending: Ending,
-        at: Moment,
-    },
-}
-
-impl Progress {
-    /// An instance to which nothing has happened yet.
-    pub const FRESH: Self = Self::Waiting { failures: 0, not_before: None };
-}
-
-impl Ending {
-    /// Whether downstream instances see this as a failure.
-    pub fn is_failure(self) -> bool {
-        self >= Self::Blocked
-    }
 }
 
 impl Dispatcher {
@@ -137,8 +68,8 @@ impl Dispatcher {
     /// Reports the end of a running attempt, and returns the instance's new progress.
     /// A report for an instance that is not running changes nothing.
     #[inline]
-    pub fn ended(&mut self, instance: InstanceId, outcome: Outcome, now: Moment) -> Progress {
-        self.state.ended(&self.plan, instance, outcome, now);
+    pub fn ended(&mut self, instance: InstanceId, next_step: NextStep, now: Moment) -> Progress {
+        self.state.ended(&self.plan, instance, next_step, now);
         self.progress(instance)
     }
 

@@ -4,11 +4,13 @@
 
 use std::collections::BinaryHeap;
 
-use super::admission::{Admission, RunState};
-use super::instances::{InstanceCell, Phase, State};
+use landfall_model::state::InstanceState;
+
+use super::Progress;
+use super::instances::as_seen_by;
 use super::serial::SerialTasks;
 use super::slots::Slots;
-use super::{Ending, Progress};
+use super::state::{Admission, InstanceCell, Phase, RunCounters, State};
 use crate::plan::{InstanceId, Plan};
 use crate::priority::Ranks;
 
@@ -23,12 +25,12 @@ impl State {
             unmet: (plan.upstream(instance).len() + plan.obstacles(instance).len()) as u32,
             failures: 0,
             phase: Phase::Pending,
-            worst_upstream: Ending::Succeeded,
+            worst_upstream: InstanceState::Success,
             is_rescheduled: false,
         };
         let mut state = Self {
             cells: plan.instances().map(pending).collect(),
-            runs: plan.runs().map(|run| RunState::new(plan.instances_of(run).len())).collect(),
+            runs: plan.runs().map(|run| RunCounters::new(plan.instances_of(run).len())).collect(),
             ticked: 0,
             timers: BinaryHeap::new(),
             slots: Slots::new(plan),
@@ -78,7 +80,7 @@ impl State {
                 run.worst = run.worst.max(ending);
                 for &child in plan.downstream(instance) {
                     self.cells[child.index()]
-                        .on_upstream_ended(ending.as_seen_by(plan, instance, child), at);
+                        .on_upstream_ended(as_seen_by(ending, plan, instance, child), at);
                 }
             }
         }

@@ -5,16 +5,15 @@
 
 use std::collections::VecDeque;
 
-use super::instances::{Phase, State};
 use crate::plan::{InstanceId, Plan, SerialTaskId};
 
 #[derive(Clone, Debug)]
 pub(super) struct SerialTasks {
     /// By task, oldest first: the instances that are queued, ready, running or delayed.
-    queues: Vec<VecDeque<InstanceId>>,
+    pub queues: Vec<VecDeque<InstanceId>>,
     /// By task, the instances that are ready or running. Only a restored dispatcher has several.
-    active: Vec<Vec<InstanceId>>,
-    dirty: Vec<SerialTaskId>,
+    pub active: Vec<Vec<InstanceId>>,
+    pub dirty: Vec<SerialTaskId>,
 }
 
 impl SerialTasks {
@@ -86,27 +85,5 @@ impl SerialTasks {
     ) -> Result<usize, usize> {
         let seniority = |instance: &InstanceId| plan.nodes[instance.index()].seniority;
         self.queues[task.index()].binary_search_by_key(&seniority(&instance), seniority)
-    }
-}
-
-impl State {
-    /// Makes the oldest instance of each dirty task ready, unless another is running.
-    pub fn promote_oldest(&mut self, plan: &Plan) {
-        while let Some(task) = self.serial.dirty.pop() {
-            let Some(&oldest) = self.serial.queues[task.index()].front() else { continue };
-            let active = &mut self.serial.active[task.index()];
-            let is_running = |other: &InstanceId| self.cells[other.index()].phase == Phase::Running;
-            if self.cells[oldest.index()].phase != Phase::Queued || active.iter().any(is_running) {
-                continue;
-            }
-            // A newer instance that has not got its slots yet gives way.
-            for newer in active.drain(..) {
-                self.cells[newer.index()].phase = Phase::Queued;
-                self.slots.dequeue(plan, newer);
-            }
-            active.push(oldest);
-            self.cells[oldest.index()].phase = Phase::Ready;
-            self.slots.enqueue(plan, oldest, self.urgency(plan, oldest));
-        }
     }
 }

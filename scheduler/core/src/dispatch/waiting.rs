@@ -1,9 +1,9 @@
 //! Why an instance has not started. Computed on demand, so it does not slow dispatching.
 
+use landfall_model::state::InstanceState;
 use landfall_model::time::Moment;
 
-use super::Ending;
-use super::instances::{Phase, State};
+use super::state::{Phase, State};
 use crate::plan::{InstanceId, Lane, Obstacle, Plan, PoolId, QueueId, RunId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,7 +69,7 @@ impl State {
             all.filter(|upstream| wanted(self.cells[upstream.index()].phase)).collect()
         };
         Some(match cell.phase {
-            Phase::Ended(Ending::Blocked) => Waiting::UpstreamFailed {
+            Phase::Ended(InstanceState::Blocked) => Waiting::UpstreamFailed {
                 failed: upstream_where(|phase| matches!(phase, Phase::Ended(e) if e.is_failure())),
             },
             Phase::Running | Phase::Ended(_) => return None,

@@ -9,7 +9,7 @@ use petgraph::unionfind::UnionFind;
 
 use super::{
     Adjacency, InstanceDetails, InstanceId, Lane, Node, Obstacle, Plan, PoolId, QueueId, Resource,
-    Run, RunId, SerialTaskId, SlaDeadline, Tolerance,
+    Run, RunId, RunSettings, SerialTaskId, SlaDeadline, Tolerance,
 };
 use crate::workflow::{Retry, When};
 
@@ -35,18 +35,6 @@ pub struct PlanBuilder {
     queues: Vec<Resource>,
     lanes: Vec<Lane>,
     lane_numbers: HashMap<Lane, u32>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct RunSettings {
-    /// No new attempt of the run starts.
-    pub paused: bool,
-    /// Another scheduler starts its attempts, and reports them.
-    pub observed: bool,
-    /// That scheduler takes Landfall's priorities.
-    pub steered: bool,
-    /// For a backfill run, its position among backfill runs, lowest first.
-    pub backfill: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default)]

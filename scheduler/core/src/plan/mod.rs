@@ -5,6 +5,7 @@
 
 mod adjacency;
 mod builder;
+mod ids;
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -13,7 +14,8 @@ use jiff::civil::Date;
 
 use crate::workflow::{Retry, When};
 use adjacency::Adjacency;
-pub use builder::{InstanceSpec, MAX_INSTANCES, PlanBuilder, RunSettings, TooManyInstances};
+pub use builder::{InstanceSpec, MAX_INSTANCES, PlanBuilder, TooManyInstances};
+pub use ids::{InstanceId, PoolId, QueueId, RunId, SerialTaskId};
 use landfall_model::time::{Millis, Moment};
 
 #[derive(Clone, Debug)]
@@ -36,34 +38,6 @@ pub struct Plan {
     /// Lanes that share pools, directly or through others, and so must be dispatched together.
     pub(crate) groups: Vec<Vec<u32>>,
     pub(crate) backfill_groups: Vec<u32>,
-}
-
-macro_rules! ids {
-    ($($(#[$doc:meta])* $name:ident),*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(pub u32);
-
-        impl $name {
-            #[inline]
-            pub fn index(self) -> usize {
-                self.0 as usize
-            }
-        }
-    )*};
-}
-
-ids! {
-    /// An instance's position in one plan. It means nothing in another.
-    InstanceId,
-    /// A run's position in one plan.
-    RunId,
-    /// A pool's position in one plan.
-    PoolId,
-    /// A queue's position in one plan.
-    QueueId,
-    /// The position in one plan of a task whose instances run one at a time.
-    SerialTaskId
 }
 
 /// The instance fields that the dispatcher reads on every event.
@@ -267,4 +241,16 @@ impl Plan {
         lane.queue.is_none_or(|queue| self.queue(queue).slots > 0)
             && lane.pools.iter().all(|&(pool, slots)| slots <= self.pool(pool).slots)
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RunSettings {
+    /// No new attempt of the run starts.
+    pub paused: bool,
+    /// Another scheduler starts its attempts, and reports them.
+    pub observed: bool,
+    /// That scheduler takes Landfall's priorities.
+    pub steered: bool,
+    /// For a backfill run, its position among backfill runs, lowest first.
+    pub backfill: Option<u32>,
 }

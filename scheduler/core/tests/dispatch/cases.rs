@@ -1,7 +1,8 @@
 //! Dispatcher test cases on a virtual clock.
 
+use landfall_model::state::{InstanceState, RunState};
 use landfall_model::time::Millis;
-use landfall_scheduler::dispatch::{Decision, Ending, Outcome, Waiting};
+use landfall_scheduler::dispatch::{Decision, NextStep, Waiting};
 use landfall_scheduler::plan::{Obstacle, RunId, RunSettings};
 use landfall_scheduler::workflow::Prioritize::{Declared, Graph};
 use landfall_scheduler::workflow::{Retry, When};
@@ -182,8 +183,8 @@ fn retries_back_off_up_to_their_cap_and_hold_no_slot() {
         assert_eq!(scenario.dispatcher.next_wake(), Some(clock(until)));
         scenario.at(until).expect_started(&["flaky"]).fail("flaky");
     }
-    scenario.expect_ended("flaky", Ending::Failed).expect_started(&[]);
-    assert_eq!(scenario.decisions, [Decision::RunEnded(RunId(0), Ending::Failed)]);
+    scenario.expect_ended("flaky", InstanceState::Failed).expect_started(&[]);
+    assert_eq!(scenario.decisions, [Decision::RunEnded(RunId(0), RunState::Failed)]);
 }
 
 #[test]
@@ -194,9 +195,10 @@ fn a_lost_or_deferred_attempt_uses_no_retry() {
     let mut scenario = setup.begin(Declared);
     scenario.at("01:00").expect_started(&["sensor"]);
     let until = clock("01:30");
-    scenario.end("sensor", Outcome::Deferred { until }).expect_started(&["other"]);
+    scenario.end("sensor", NextStep::Defer { until }).expect_started(&["other"]);
     scenario.expect_waiting("sensor", Waiting::Deferred { until });
-    scenario.at("01:01").end("other", Outcome::Lost).expect_started(&["other"]).succeed("other");
+    let until = scenario.at("01:01").now;
+    scenario.end("other", NextStep::Defer { until }).expect_started(&["other"]).succeed("other");
     scenario.at("01:30").expect_started(&["sensor"]);
 }
 
@@ -235,7 +237,10 @@ fn pipeline() -> ScenarioSetup {
 fn a_failure_blocks_its_downstream_until_it_is_fixed() {
     let mut scenario = pipeline().begin(Declared);
     scenario.at("01:00").expect_started(&["load", "slow"]);
-    scenario.fail("load").expect_started(&["rescue"]).expect_ended("report", Ending::Blocked);
+    scenario
+        .fail("load")
+        .expect_started(&["rescue"])
+        .expect_ended("report", InstanceState::Blocked);
     let failed = vec![scenario.id("load")];
     scenario.expect_waiting("report", Waiting::UpstreamFailed { failed });
     scenario.succeed("slow").expect_started(&["tidy"]);
@@ -247,8 +252,10 @@ fn a_failure_blocks_its_downstream_until_it_is_fixed() {
 fn a_rescue_task_and_its_downstream_are_skipped_on_a_good_night() {
     let mut scenario = pipeline().begin(Declared);
     assert_eq!(scenario.at("01:00").drain(), ["load", "slow", "report", "tidy"]);
-    scenario.expect_ended("rescue", Ending::Skipped).expect_ended("notify", Ending::Skipped);
-    assert_eq!(scenario.decisions, [Decision::RunEnded(RunId(0), Ending::Succeeded)]);
+    scenario
+        .expect_ended("rescue", InstanceState::Skipped)
+        .expect_ended("notify", InstanceState::Skipped);
+    assert_eq!(scenario.decisions, [Decision::RunEnded(RunId(0), RunState::Success)]);
 }
 
 #[test]
@@ -303,5 +310,9 @@ fn a_long_blocked_chain_does_not_overflow_the_stack() {
     let link = |n: usize| task(format!("t{n}")).needs(&format!("t{}", n - 1));
     setup.run("w", [task("t0")].into_iter().chain((1..50_000).map(link)));
     let mut scenario = setup.begin(Graph);
-    scenario.at("01:00").expect_started(&["t0"]).fail("t0").expect_ended("t49999", Ending::Blocked);
+    scenario
+        .at("01:00")
+        .expect_started(&["t0"])
+        .fail("t0")
+        .expect_ended("t49999", InstanceState::Blocked);
 }

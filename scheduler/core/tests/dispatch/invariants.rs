@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use landfall_model::state::InstanceState;
 use landfall_model::time::{Millis, Moment};
-use landfall_scheduler::dispatch::{Decision, Dispatcher, Ending, Outcome, Progress, Waiting};
+use landfall_scheduler::dispatch::{Decision, Dispatcher, NextStep, Progress, Waiting};
 use landfall_scheduler::plan::{InstanceId, InstanceSpec, Plan, PlanBuilder, RunId, RunSettings};
 use landfall_scheduler::priority::Ranks;
 use landfall_scheduler::workflow::{Prioritize, Retry, When};
@@ -77,7 +78,7 @@ fn random_plan(choices: &mut Choices) -> Plan {
 struct ReferenceModel {
     plan: Arc<Plan>,
     running: BTreeSet<InstanceId>,
-    ended: BTreeMap<InstanceId, Ending>,
+    ended: BTreeMap<InstanceId, InstanceState>,
     failures: BTreeMap<InstanceId, u16>,
     not_before: BTreeMap<InstanceId, Moment>,
 }
@@ -87,7 +88,7 @@ impl ReferenceModel {
         let endings =
             || self.plan.upstream(instance).iter().map(|upstream| self.ended.get(upstream));
         let met = match self.plan.when(instance) {
-            When::AllSucceeded => endings().all(|ending| ending == Some(&Ending::Succeeded)),
+            When::AllSucceeded => endings().all(|ending| ending == Some(&InstanceState::Success)),
             When::AllDone => endings().all(|ending| ending.is_some()),
             When::AnyFailed => endings().flatten().any(|ending| ending.is_failure()),
         };
@@ -143,20 +144,18 @@ impl ReferenceModel {
         }
     }
 
-    fn end(&mut self, instance: InstanceId, outcome: Outcome, now: Moment) {
+    fn end(&mut self, instance: InstanceId, next_step: NextStep, now: Moment) {
         self.running.remove(&instance);
         let failures = self.failures.entry(instance).or_default();
         let retry = self.plan.retry(instance);
-        match outcome {
-            Outcome::Failed if *failures < retry.retries => {
+        match next_step {
+            NextStep::Retry if *failures < retry.retries => {
                 *failures += 1;
                 self.not_before.insert(instance, now + retry.delay);
             }
-            Outcome::Lost => {}
-            Outcome::Deferred { until } => _ = self.not_before.insert(instance, until),
-            Outcome::Succeeded => _ = self.ended.insert(instance, Ending::Succeeded),
-            Outcome::Cancelled => _ = self.ended.insert(instance, Ending::Cancelled),
-            _ => _ = self.ended.insert(instance, Ending::Failed),
+            NextStep::Defer { until } => _ = self.not_before.insert(instance, until),
+            NextStep::End(state) => _ = self.ended.insert(instance, state),
+            _ => _ = self.ended.insert(instance, InstanceState::Failed),
         }
     }
 
@@ -223,16 +222,22 @@ fn simulate(mut choices: Choices) {
             _ => {}
         }
         for instance in model.running.clone() {
-            let outcome = match choices.below(24) {
-                _ if now > Moment(200) => Outcome::Succeeded,
-                0 | 1 => Outcome::Failed,
-                2 => choices.pick(&[Outcome::Cancelled, Outcome::FailedPermanently]),
-                3 => choices.pick(&[Outcome::Lost, Outcome::Deferred { until: now + Millis(3) }]),
-                4..12 => Outcome::Succeeded,
+            let next_step = match choices.below(24) {
+                _ if now > Moment(200) => NextStep::End(InstanceState::Success),
+                0 | 1 => NextStep::Retry,
+                2 => choices.pick(&[
+                    NextStep::End(InstanceState::Cancelled),
+                    NextStep::End(InstanceState::Failed),
+                ]),
+                3 => choices.pick(&[
+                    NextStep::Defer { until: now },
+                    NextStep::Defer { until: now + Millis(3) },
+                ]),
+                4..12 => NextStep::End(InstanceState::Success),
                 _ => continue,
             };
-            dispatcher.ended(instance, outcome, now);
-            model.end(instance, outcome, now);
+            dispatcher.ended(instance, next_step, now);
+            model.end(instance, next_step, now);
         }
     }
     panic!("the night never ended");

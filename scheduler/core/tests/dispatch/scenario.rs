@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use landfall_model::state::InstanceState;
 use landfall_model::time::{Millis, Moment};
-use landfall_scheduler::dispatch::{Decision, Dispatcher, Ending, Outcome, Progress, Waiting};
+use landfall_scheduler::dispatch::{Decision, Dispatcher, NextStep, Progress, Waiting};
 use landfall_scheduler::plan::{
     InstanceId, InstanceSpec, Plan, PlanBuilder, PoolId, QueueId, RunSettings, SlaDeadline,
 };
@@ -104,7 +105,7 @@ pub struct Scenario {
     pub decisions: Vec<Decision>,
     names: Vec<String>,
     ids: HashMap<String, InstanceId>,
-    now: Moment,
+    pub now: Moment,
 }
 
 impl Scenario {
@@ -121,18 +122,18 @@ impl Scenario {
         self
     }
 
-    pub fn end(&mut self, name: &str, outcome: Outcome) -> &mut Self {
+    pub fn end(&mut self, name: &str, next_step: NextStep) -> &mut Self {
         assert!(matches!(self.dispatcher.progress(self.id(name)), Progress::Running { .. }));
-        self.dispatcher.ended(self.id(name), outcome, self.now);
+        self.dispatcher.ended(self.id(name), next_step, self.now);
         self
     }
 
     pub fn succeed(&mut self, name: &str) -> &mut Self {
-        self.end(name, Outcome::Succeeded)
+        self.end(name, NextStep::End(InstanceState::Success))
     }
 
     pub fn fail(&mut self, name: &str) -> &mut Self {
-        self.end(name, Outcome::Failed)
+        self.end(name, NextStep::Retry)
     }
 
     /// Restores the dispatcher with some instances cleared, as the service does.
@@ -170,7 +171,7 @@ impl Scenario {
     }
 
     #[track_caller]
-    pub fn expect_ended(&mut self, name: &str, expected: Ending) -> &mut Self {
+    pub fn expect_ended(&mut self, name: &str, expected: InstanceState) -> &mut Self {
         let progress = self.dispatcher.progress(self.id(name));
         assert!(matches!(progress, Progress::Ended { ending, .. } if ending == expected));
         self

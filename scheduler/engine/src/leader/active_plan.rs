@@ -5,17 +5,16 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use landfall_model::state::InstanceState;
 use landfall_model::time::{Millis, Moment};
-use landfall_scheduler::dispatch::{Decision, Dispatcher, Outcome, Progress};
+use landfall_scheduler::dispatch::{Decision, Dispatcher, NextStep, Progress};
 use landfall_scheduler::instance_graph::{InstanceGraph, PlannedRun};
 use landfall_scheduler::plan::{InstanceId, RunId};
 use landfall_scheduler::priority::Ranks;
 use landfall_scheduler::workflow::Prioritize;
-use landfall_store::{Run, RunKey, Session, Term, WorkerRecord};
+use landfall_store::{Instance, Run, RunKey, Session, Term, WorkerRecord};
 
 use super::SchedulerState;
-use super::attempts::progress_of;
-use super::leader_state::CycleContext;
 use super::placement::{self, Capacity, PlacementRequest, Placer, Reservations};
 use crate::engine::Priorities;
 use crate::{RecordedRun, Snapshot, Why};
@@ -126,7 +125,7 @@ impl ActivePlan {
                         decided.push((decision, Some(context.workers[worker].session())));
                     }
                     Err(why) => {
-                        let later = Outcome::Deferred { until: now + placement::RETRY_DELAY };
+                        let later = NextStep::Defer { until: now + placement::RETRY_DELAY };
                         self.dispatcher.ended(instance, later, now);
                         self.unplaced.insert(instance, why);
                         self.expires = self.expires.min(now + TTL_WHEN_UNPLACED);
@@ -225,4 +224,28 @@ fn remap_latest_starts(priorities: &Priorities, graph: &InstanceGraph) -> Vec<Op
         }
     }
     latest_starts
+}
+
+/// Converts an instance to dispatcher state. `started_at` is its running attempt's start.
+fn progress_of(instance: &Instance, started_at: Option<Moment>) -> Progress {
+    let Instance { failures, not_before, ended_at, .. } = *instance;
+    let ending = match (instance.state, started_at) {
+        (_, Some(since)) => return Progress::Running { failures, since },
+        (InstanceState::Waiting | InstanceState::Running, None) => {
+            return Progress::Waiting { failures, not_before };
+        }
+        (InstanceState::PassedOver, _) => InstanceState::Cancelled,
+        (state, _) => state,
+    };
+    Progress::Ended { ending, at: ended_at.unwrap_or_default() }
+}
+
+/// A cycle's inputs from outside the store.
+pub(super) struct CycleContext<'a> {
+    pub now: Moment,
+    pub leading_since: Moment,
+    /// The last run that was made before this process first led.
+    pub last_inherited_run: RunKey,
+    pub workers: &'a [WorkerRecord],
+    pub priorities: Option<&'a Priorities>,
 }

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use landfall_model::state::{AttemptStatus, InstanceState, RunState};
 use landfall_model::time::{Millis, Moment};
-use landfall_scheduler::dispatch::{Ending, Outcome, Progress};
+use landfall_scheduler::dispatch::{NextStep, Progress};
 use landfall_scheduler::plan::InstanceId;
 use landfall_scheduler::workflow::Rerun;
 use landfall_spec::Action;
 use landfall_store::{
-    Attempt, AttemptEnd, AttemptKey, AttemptStatus, Change, Instance, InstanceProgress,
-    InstanceState, Origin, Outputs, RunState, Session, Stop, TaskCheckpoint,
+    Attempt, AttemptEnd, AttemptKey, Change, Instance, InstanceProgress, Origin, Outputs, Session,
+    Stop, TaskCheckpoint,
 };
 
 use super::leader_state::LeaderState;
@@ -140,12 +141,12 @@ impl LeaderState {
                     .graph
                     .plan()
                     .instance_at(active_plan.run_with(attempt.run)?, position);
-                let outcome = match end.again_at.filter(|_| is_deferred) {
-                    Some(until) => Outcome::Deferred { until },
-                    None if is_success => Outcome::Succeeded,
-                    None => Outcome::Failed,
+                let next_step = match end.again_at.filter(|_| is_deferred) {
+                    Some(until) => NextStep::Defer { until },
+                    None if is_success => NextStep::End(InstanceState::Success),
+                    None => NextStep::Retry,
                 };
-                Some(stored_progress(active_plan.dispatcher.ended(instance, outcome, end.at)))
+                Some(stored_progress(active_plan.dispatcher.ended(instance, next_step, end.at)))
             });
         if decided.is_none()
             || self.active_plan.as_ref().is_some_and(|plan| plan.capacity.overflow.contains(&id))
@@ -193,33 +194,6 @@ impl LeaderState {
     }
 }
 
-/// Converts an instance to dispatcher state. `started_at` is its running attempt's start.
-pub(super) fn progress_of(instance: &Instance, started_at: Option<Moment>) -> Progress {
-    let Instance { failures, not_before, ended_at, .. } = *instance;
-    let ending = match (instance.state, started_at) {
-        (_, Some(since)) => return Progress::Running { failures, since },
-        (InstanceState::Waiting | InstanceState::Running, None) => {
-            return Progress::Waiting { failures, not_before };
-        }
-        (InstanceState::Success, _) => Ending::Succeeded,
-        (InstanceState::Skipped, _) => Ending::Skipped,
-        (InstanceState::Blocked, _) => Ending::Blocked,
-        (InstanceState::Cancelled | InstanceState::PassedOver, _) => Ending::Cancelled,
-        (InstanceState::Failed, _) => Ending::Failed,
-    };
-    Progress::Ended { ending, at: ended_at.unwrap_or_default() }
-}
-
-pub(super) fn state_of(ending: Ending) -> InstanceState {
-    match ending {
-        Ending::Succeeded => InstanceState::Success,
-        Ending::Skipped => InstanceState::Skipped,
-        Ending::Blocked => InstanceState::Blocked,
-        Ending::Cancelled => InstanceState::Cancelled,
-        Ending::Failed => InstanceState::Failed,
-    }
-}
-
 fn stored_progress(progress: Progress) -> InstanceProgress {
     match progress {
         Progress::Waiting { failures, not_before } => {
@@ -230,7 +204,7 @@ fn stored_progress(progress: Progress) -> InstanceProgress {
             failures,
             ..InstanceProgress::INITIAL
         },
-        Progress::Ended { ending, at } => InstanceProgress::ended(state_of(ending), at),
+        Progress::Ended { ending, at } => InstanceProgress::ended(ending, at),
     }
 }
 

@@ -1,21 +1,17 @@
 //! The leader's in-memory state, and the steps of one scheduling cycle.
 
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::Moment;
-use landfall_scheduler::dispatch::{Decision, Ending};
+use landfall_scheduler::dispatch::Decision;
 use landfall_scheduler::plan::RunId;
-use landfall_store::{
-    AttemptEnd, AttemptKey, AttemptStatus, Change, InstanceProgress, RunKey, RunState, Session,
-    Stop, Term, WorkerRecord,
-};
+use landfall_store::{AttemptEnd, AttemptKey, Change, InstanceProgress, Session, Stop, Term};
 
-use super::active_plan::ActivePlan;
-use super::attempts::state_of;
+use super::active_plan::{ActivePlan, CycleContext};
 use super::planner::Planner;
 use super::ticks::MISSED_TICK_THRESHOLD;
 use super::worker_backend::WorkerBackend;
 use super::{SchedulerState, Staleness};
 use crate::command::Envelope;
-use crate::engine::Priorities;
 use crate::error::Result;
 use crate::worker::Order;
 use crate::{Command, Engine, EngineError, Mode, Refusal, Snapshot, now};
@@ -28,16 +24,6 @@ pub(super) struct LeaderState {
     pub active_plan: Option<ActivePlan>,
     planner: Planner,
     has_planned: bool,
-}
-
-/// A cycle's inputs from outside the store.
-pub(super) struct CycleContext<'a> {
-    pub now: Moment,
-    pub leading_since: Moment,
-    /// The last run that was made before this process first led.
-    pub last_inherited_run: RunKey,
-    pub workers: &'a [WorkerRecord],
-    pub priorities: Option<&'a Priorities>,
 }
 
 impl LeaderState {
@@ -205,16 +191,11 @@ impl LeaderState {
                     self.scheduler.set_progress(
                         run,
                         position,
-                        InstanceProgress::ended(state_of(ending), now),
+                        InstanceProgress::ended(ending, now),
                     );
                 }
             }
-            Decision::RunEnded(run, ending) => {
-                let state = match ending {
-                    Ending::Succeeded | Ending::Skipped => RunState::Success,
-                    Ending::Cancelled => RunState::Cancelled,
-                    Ending::Blocked | Ending::Failed => RunState::Failed,
-                };
+            Decision::RunEnded(run, state) => {
                 if let Some(recorded) = active_plan.recorded[run.index()] {
                     self.scheduler.end_run(recorded.key, state, now);
                 }

@@ -34,13 +34,13 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use self::leader_state::{CycleContext, LeaderState};
+use self::active_plan::CycleContext;
+use self::leader_state::LeaderState;
 pub(crate) use self::scheduler_state::{
     LiveRun, RunDefinition, SchedulerState, Staleness, fresh_instances,
 };
 pub(crate) use self::skipped_ticks::{effective_catch_up, skip_through};
 pub(crate) use self::upstream::{RunIndex, satisfies};
-pub(crate) use self::view::StandbyView;
 use self::worker_backend::BackendKind;
 pub(crate) use self::worker_backend::WorkerBackend;
 use crate::clock::instant;

@@ -12,8 +12,7 @@ use landfall_scheduler::workflow::{Definitions, Workflow};
 use landfall_store::{BackfillKey, InstanceState, Origin, Run, RunKey, RunState};
 
 use super::SchedulerState;
-use super::active_plan::ActivePlan;
-use super::leader_state::CycleContext;
+use super::active_plan::{ActivePlan, CycleContext};
 use super::placement::Capacity;
 use super::plan_horizon::PlanHorizon;
 use super::scheduler_state::{KEEP_AFTER_DEADLINE, LiveRun};

@@ -6,26 +6,32 @@ use landfall_model::time::Millis;
 use landfall_store::{LastKeys, RunKey, Term};
 
 use super::SchedulerState;
-use super::leader_state::CycleContext;
+use super::active_plan::CycleContext;
 use super::planner::Planner;
 use crate::error::Result;
-use crate::{Engine, Snapshot, now};
+use crate::snapshot::StandbyView;
+use crate::{Engine, Role, Snapshot, now};
 
 /// While nothing is committed a view is used for this long, unless something in it falls due.
 const CACHE_TTL: Millis = Millis::seconds(10);
 /// A view is cached for this multiple of its build time, however busy the leader is.
 const REBUILD_BACKOFF_FACTOR: u32 = 4;
 
-pub(crate) struct StandbyView {
-    snapshot: Snapshot,
-    revision: u64,
-    workers: Vec<(String, bool)>,
-    cached_until: Instant,
+impl Engine {
+    /// Returns the leader's snapshot or, on a standby, a read-only one built from the store. `None`
+    /// if there is no release, or if this node is a stalled leader.
+    pub async fn view(&self) -> Result<Option<Snapshot>> {
+        if self.store().is_embedded() || self.health().role == Role::Leader {
+            self.shared.view.lock().await.take();
+            return Ok(self.snapshot().await);
+        }
+        StandbyView::snapshot(self, &mut *self.shared.view.lock().await).await
+    }
 }
 
 impl StandbyView {
     /// `None` while there is no release. `last` is reused if it can be, and otherwise replaced.
-    pub async fn snapshot(engine: &Engine, last: &mut Option<Self>) -> Result<Option<Snapshot>> {
+    async fn snapshot(engine: &Engine, last: &mut Option<Self>) -> Result<Option<Snapshot>> {
         let (began, now, store) = (Instant::now(), now(), engine.store());
         let (revision, records) = (store.lease().await?.revision, store.workers().await?);
         let workers: Vec<_> =

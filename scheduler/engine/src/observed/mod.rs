@@ -3,14 +3,15 @@
 
 mod mirror;
 mod push;
+mod states;
 
 use landfall_model::time::{Millis, Moment};
 use landfall_store::{SourceRecord, StoreError};
 
 pub(crate) use self::mirror::{ObservedSources, Structure, base_name};
 pub use self::push::{
-    AttemptOutcome, InstanceOutcome, Push, Pushed, PushedAttempt, PushedInstance, PushedRun,
-    PushedTask, PushedWorkflow, RunKind, RunsWhen,
+    Push, Pushed, PushedAttempt, PushedInstance, PushedRun, PushedTask, PushedWorkflow, RunKind,
+    RunsWhen,
 };
 use crate::error::Result;
 use crate::{Actor, Command, Engine, Refusal, Reply, now};

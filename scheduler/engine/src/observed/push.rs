@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, HashSet};
 
 use jiff::Timestamp;
 use jiff::civil::Date;
+use landfall_model::state::{AttemptStatus, InstanceState};
 use landfall_project::{BadValue, parse_name, parse_schedule, parse_zone};
 use landfall_scheduler::workflow::parse_mapped_name;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+use super::states::{attempt_status, attempt_status_schema, instance_state, instance_state_schema};
 
 /// The limit per workflow or run, counting each copy of a mapped task.
 const MAX_TASKS: usize = 20_000;
@@ -125,23 +128,14 @@ pub enum RunKind {
 pub struct PushedInstance {
     pub task: String,
     /// By default it follows from the last attempt and the task's `retries`.
-    pub state: Option<InstanceOutcome>,
+    #[serde(default, deserialize_with = "instance_state")]
+    #[schema(required = false, schema_with = instance_state_schema)]
+    pub state: Option<InstanceState>,
     /// By default the end of its last attempt.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub ended_at: Option<Timestamp>,
     #[serde(default)]
     pub attempts: Vec<PushedAttempt>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum InstanceOutcome {
-    Waiting,
-    Success,
-    Skipped,
-    Blocked,
-    Cancelled,
-    Failed,
 }
 
 /// An attempt. It cannot change after it has ended.
@@ -150,7 +144,9 @@ pub enum InstanceOutcome {
 pub struct PushedAttempt {
     /// Starts at 1.
     pub number: u32,
-    pub status: AttemptOutcome,
+    #[serde(deserialize_with = "attempt_status")]
+    #[schema(schema_with = attempt_status_schema)]
+    pub status: AttemptStatus,
     /// When it was given its slots. Without it, waiting for slots is learned as start delay.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub queued_at: Option<Timestamp>,
@@ -159,15 +155,6 @@ pub struct PushedAttempt {
     /// Null while it runs.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub ended_at: Option<Timestamp>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum AttemptOutcome {
-    Running,
-    Success,
-    Failed,
-    Cancelled,
 }
 
 /// The numbers of records that a push added or changed.
@@ -270,8 +257,8 @@ impl PushedRun {
                 check_times([attempt.queued_at, Some(attempt.started_at), attempt.ended_at])?;
                 let problem = match (attempt.status, attempt.ended_at) {
                     _ if attempt.number == 0 => "is not numbered from 1",
-                    (AttemptOutcome::Running, None) => continue,
-                    (AttemptOutcome::Running, Some(_)) => "is running, and has `ended_at`",
+                    (AttemptStatus::Running, None) => continue,
+                    (AttemptStatus::Running, Some(_)) => "is running, and has `ended_at`",
                     (_, None) => "has ended, and has no `ended_at`",
                     (_, Some(end)) if end < attempt.started_at => "ends before it starts",
                     (_, Some(_)) => continue,

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::shared::SharedConfig;
-use super::task::read_pools;
 use crate::report::Reporter;
 use crate::spec::task::TaskDefaults;
 use crate::yaml::{Entry, Node, Scope, decode, keys_of};
@@ -12,7 +10,7 @@ use crate::yaml::{Entry, Node, Scope, decode, keys_of};
 const MERGED_KEYS: [&str; 3] = ["params", "env", "probes"];
 
 #[derive(Clone, Default)]
-pub(super) struct Defaults(Vec<Entry>);
+pub(super) struct Defaults(pub Vec<Entry>);
 
 impl Defaults {
     /// These defaults with a file's own `owner` and `defaults` over them.
@@ -55,12 +53,6 @@ impl Defaults {
             }
         }
         Node::map(task.location, merged)
-    }
-
-    pub fn check_pools(&self, shared: &SharedConfig, report: &Reporter) {
-        let pool =
-            self.0.iter().find(|entry| &*entry.key == "pool" && !entry.value.has_placeholder());
-        read_pools(pool.map(|entry| &entry.value), shared, report);
     }
 
     /// Merged keys keep every layer, since a placeholder may yet turn into a map.

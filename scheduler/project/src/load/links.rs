@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, HashSet};
 use landfall_scheduler::workflow::{Need, Window};
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use super::BrokenWorkflows;
 use super::shared::SharedConfig;
 use super::task::DeclaredNeed;
 use super::workflow::WorkflowDraft;
@@ -169,4 +168,10 @@ impl DeclaredNeed {
     fn split<'a>(&'a self, own: &'a WorkflowDraft) -> (&'a str, &'a str) {
         self.name.split_once('/').unwrap_or((&own.workflow.name, &self.name))
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum BrokenWorkflows {
+    Reject,
+    Skip,
 }

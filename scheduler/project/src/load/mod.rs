@@ -9,38 +9,72 @@ mod links;
 mod names;
 mod observed;
 mod private;
+mod settings_file;
 mod shared;
 mod task;
 mod timetable;
 mod workflow;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 
 use landfall_scheduler::workflow::{Definitions, Need};
 use landfall_spec::{Probe, Problem, ValidationContext};
 
 use self::files::FileSource;
+use self::links::BrokenWorkflows;
 pub(crate) use self::private::private_paths;
 use self::shared::SharedConfig;
 use self::workflow::WorkflowDraft;
+use crate::Sources;
+use crate::folder::ProjectFolder;
 use crate::report::{FileId, Reporter};
 use crate::{BrokenFile, Diagnostics, Project, WorkflowDetails};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum BrokenWorkflows {
-    Reject,
-    Skip,
+impl Project {
+    /// Reads a folder's YAML and the files that it names, and nothing else.
+    pub fn load(folder: &Path) -> Result<Self, Diagnostics> {
+        let opened =
+            ProjectFolder::open(folder).map_err(|error| error.at(&folder.to_string_lossy()))?;
+        load(&opened, BrokenWorkflows::Reject)
+    }
+
+    pub fn from_sources(sources: &Sources) -> Result<Self, Diagnostics> {
+        load(sources, BrokenWorkflows::Reject)
+    }
+
+    /// Gives the valid workflows, and lists the other files in `broken`. It fails only if
+    /// `landfall.yaml` is missing or invalid.
+    ///
+    /// A workflow that needs a broken one stays valid, so `definitions` may name an upstream that
+    /// it lacks. The caller can put that workflow's last good version in its place.
+    pub fn from_sources_leniently(sources: &Sources) -> Result<Self, Diagnostics> {
+        load(sources, BrokenWorkflows::Skip)
+    }
+
+    /// Reads a stored release as leniently, and as it was judged when it was published: a check
+    /// that was added since then breaks no file but those that were `rejected` at the time.
+    pub fn from_release(
+        sources: &Sources,
+        rejected: BTreeSet<String>,
+    ) -> Result<Self, Diagnostics> {
+        load_release(sources, rejected)
+    }
+
+    /// What a folder's `landfall.yaml` says.
+    pub fn without_workflows(folder: &Path) -> Result<Self, Diagnostics> {
+        let opened =
+            ProjectFolder::open(folder).map_err(|error| error.at(&folder.to_string_lossy()))?;
+        load_settings(&opened)
+    }
 }
 
-pub(crate) fn load(
-    files: &dyn FileSource,
-    broken: BrokenWorkflows,
-) -> Result<Project, Diagnostics> {
+fn load(files: &dyn FileSource, broken: BrokenWorkflows) -> Result<Project, Diagnostics> {
     load_with(files, broken, Reporter::new)
 }
 
-pub(crate) fn load_release(
+fn load_release(
     files: &dyn FileSource,
     rejected: BTreeSet<String>,
 ) -> Result<Project, Diagnostics> {
@@ -81,7 +115,7 @@ fn load_with(
     Ok(assemble(shared, drafts, &report))
 }
 
-pub(crate) fn load_settings(files: &dyn FileSource) -> Result<Project, Diagnostics> {
+fn load_settings(files: &dyn FileSource) -> Result<Project, Diagnostics> {
     let report = Reporter::new(vec![files::settings_path(files)?.to_owned()]);
     let shared = SharedConfig::read(files, &report);
     if report.is_broken(FileId::SETTINGS) {

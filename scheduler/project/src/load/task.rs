@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use landfall_scheduler::workflow::{Due, Rerun, Retry, Sla, Task, When, Window};
 use landfall_spec::Action;
 
+use super::defaults::Defaults;
 use super::shared::SharedConfig;
 use crate::TaskDetails;
 use crate::report::{Location, Reporter};
@@ -202,4 +203,12 @@ pub(super) fn read_sla(keys: SlaKeys, node: &Node, report: &Reporter) -> Option<
         }
     };
     Some(Sla { due, importance: keys.importance.map_or(1, |importance| importance.0 as u8) })
+}
+
+impl Defaults {
+    pub fn check_pools(&self, shared: &SharedConfig, report: &Reporter) {
+        let pool =
+            self.0.iter().find(|entry| &*entry.key == "pool" && !entry.value.has_placeholder());
+        read_pools(pool.map(|entry| &entry.value), shared, report);
+    }
 }

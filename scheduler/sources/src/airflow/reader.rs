@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
-use landfall_engine::observed::{
-    InstanceOutcome, Push, PushedInstance, PushedRun, PushedWorkflow, RunKind,
-};
+use landfall_engine::observed::{Push, PushedInstance, PushedRun, PushedWorkflow, RunKind};
 use landfall_engine::{Actor, Engine};
+use landfall_model::state::{InstanceState, RunState};
 use landfall_model::time::{Millis, Moment};
 use landfall_project::{Airflow, Project};
-use landfall_store::{RunFilter, RunState};
+use landfall_store::RunFilter;
 
 use super::catalog::{DagCatalog, PollContext, is_observed};
 use super::client::{AirflowError, Client, Version, fetch_all};
@@ -307,7 +306,7 @@ impl Reader {
         let Some(run) = run.filter(|run| run.is_open()) else { return Ok(None) };
         let instances = self.engine.store().instances_of(run.id).await?.into_iter();
         let instances = instances.map(|instance| PushedInstance {
-            state: (!instance.state.has_ended()).then_some(InstanceOutcome::Cancelled),
+            state: (!instance.state.has_ended()).then_some(InstanceState::Cancelled),
             task: instance.task,
             ended_at: None,
             attempts: Vec::new(),

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use jiff::Timestamp;
-use landfall_engine::observed::{
-    AttemptOutcome, InstanceOutcome, PushedAttempt, PushedInstance, PushedRun, RunKind,
-};
+use landfall_engine::observed::{PushedAttempt, PushedInstance, PushedRun, RunKind};
+use landfall_model::state::{AttemptStatus, InstanceState};
 use landfall_model::time::Moment;
 use landfall_scheduler::calendar::Timetable;
 
@@ -164,16 +163,16 @@ impl Run {
 
 impl Instance {
     /// `cut` is how and when it ended, if the end of its run skipped it.
-    fn pushed(&self, cut: Option<(InstanceOutcome, Timestamp)>, waits: bool) -> PushedInstance {
+    fn pushed(&self, cut: Option<(InstanceState, Timestamp)>, waits: bool) -> PushedInstance {
         let wire::Instance { task_id, map_index, latest, .. } = &self.current;
         let state = match latest.state() {
-            "success" => Some(InstanceOutcome::Success),
-            "failed" => Some(InstanceOutcome::Failed),
-            "skipped" => Some(cut.map_or(InstanceOutcome::Skipped, |(outcome, _)| outcome)),
-            "upstream_failed" => Some(InstanceOutcome::Blocked),
-            "none" | "up_for_retry" => Some(InstanceOutcome::Waiting),
+            "success" => Some(InstanceState::Success),
+            "failed" => Some(InstanceState::Failed),
+            "skipped" => Some(cut.map_or(InstanceState::Skipped, |(outcome, _)| outcome)),
+            "upstream_failed" => Some(InstanceState::Blocked),
+            "none" | "up_for_retry" => Some(InstanceState::Waiting),
             // It may be a sensor between two pokes, whose first attempt is still running.
-            "scheduled" | "queued" => (latest.try_number > 1).then_some(InstanceOutcome::Waiting),
+            "scheduled" | "queued" => (latest.try_number > 1).then_some(InstanceState::Waiting),
             _ => None,
         };
         // A try that was marked as a success afterwards is in the history as what it was.
@@ -183,7 +182,7 @@ impl Instance {
         for attempt in tries.filter_map(|attempt| self.attempt(attempt, waits)).chain(stopped) {
             attempts.entry(attempt.number).or_insert(attempt);
         }
-        let has_ended = state.is_some_and(|outcome| outcome != InstanceOutcome::Waiting);
+        let has_ended = state.is_some_and(|outcome| outcome != InstanceState::Waiting);
         PushedInstance {
             task: if *map_index < 0 { task_id.clone() } else { format!("{task_id}[{map_index}]") },
             state,
@@ -195,18 +194,18 @@ impl Instance {
     /// `None` for a try that has not begun, or ended without running.
     fn attempt(&self, attempt: &wire::Try, waits: bool) -> Option<PushedAttempt> {
         let status = match attempt.state() {
-            "success" => AttemptOutcome::Success,
-            "failed" | "up_for_retry" => AttemptOutcome::Failed,
+            "success" => AttemptStatus::Success,
+            "failed" | "up_for_retry" => AttemptStatus::Failed,
             "none" | "scheduled" | "queued" | "skipped" | "upstream_failed" | "removed" => {
                 return None;
             }
-            _ => AttemptOutcome::Running,
+            _ => AttemptStatus::Running,
         };
         let ended_at =
-            if status == AttemptOutcome::Running { None } else { Some(attempt.end_date?) };
+            if status == AttemptStatus::Running { None } else { Some(attempt.end_date?) };
         let seen = self.starts.get(&attempt.try_number).copied();
         let start = seen.or(attempt.start_date).or(ended_at)?;
-        let never_began = status == AttemptOutcome::Failed
+        let never_began = status == AttemptStatus::Failed
             && seen.is_none()
             && self.has_stale_start(attempt, waits);
         let started_at = ended_at.filter(|&end| never_began || end < start).unwrap_or(start);
@@ -249,7 +248,7 @@ impl Instance {
         let started_at = seen.or(latest.start_date.filter(|_| has_begun))?.min(end);
         Some(PushedAttempt {
             number: latest.try_number.max(1),
-            status: AttemptOutcome::Cancelled,
+            status: AttemptStatus::Cancelled,
             queued_at: Some(latest.queued_when.map_or(started_at, |queued| queued.min(started_at))),
             started_at,
             ended_at: Some(end),

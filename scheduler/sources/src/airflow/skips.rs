@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
-use landfall_engine::observed::InstanceOutcome;
+use landfall_model::state::InstanceState;
 
 use super::dag::Dag;
 use super::wire;
@@ -25,7 +25,7 @@ const REPORT_LAG: SignedDuration = SignedDuration::from_secs(30);
 pub type Key = (String, i64);
 
 /// By task and index: how and when an instance ended.
-type Endings<'a> = HashMap<(&'a str, i64), (InstanceOutcome, Timestamp)>;
+type Endings<'a> = HashMap<(&'a str, i64), (InstanceState, Timestamp)>;
 
 /// The skipped instances that did not get to finish. `last_skipped` changed as the run failed.
 pub fn interrupted<'a>(
@@ -68,7 +68,7 @@ pub fn interrupted<'a>(
             if !has_skipped_itself && !upstream.explains(task, instance, end) {
                 let is_blocked = upstream.has_failure && latest.try_number == 0;
                 let outcome =
-                    if is_blocked { InstanceOutcome::Blocked } else { InstanceOutcome::Failed };
+                    if is_blocked { InstanceState::Blocked } else { InstanceState::Failed };
                 cut.insert((task_id, *map_index), (outcome, end));
             }
         }

@@ -3,13 +3,14 @@
 
 use landfall_alerting::{Alert, annotation, label};
 use landfall_engine::Why;
+use landfall_model::state::{AttemptStatus, InstanceState};
 use landfall_model::time::Moment;
 use landfall_predictor::explain::Limit;
 use landfall_predictor::what_if::Change;
-use landfall_scheduler::dispatch::{Ending, Progress};
+use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::instance_graph::ANY_QUEUE;
 use landfall_scheduler::plan::{InstanceId, Obstacle, QueueId};
-use landfall_store::{AttemptStatus, FailedInstance, InstanceState};
+use landfall_store::FailedInstance;
 
 use super::contention;
 use super::context::RuleContext;
@@ -176,7 +177,7 @@ pub fn of_failure<'a>(context: &RuleContext<'a>, mut failed_instance: &'a Failed
         context.locate(failed_instance.run, failed_instance.position, &failed_instance.task);
     let blocker = planned.and_then(|instance| context.predictions.of(instance).blocked_by);
     let is_known = |&blocker: &InstanceId| {
-        !matches!(context.progress(blocker), Progress::Ended { ending: Ending::Blocked, .. })
+        !matches!(context.progress(blocker), Progress::Ended { ending: InstanceState::Blocked, .. })
     };
     if let Some(blocker) = blocker.filter(is_known) {
         return of_progress(context, blocker);
@@ -207,15 +208,10 @@ pub fn of_failure<'a>(context: &RuleContext<'a>, mut failed_instance: &'a Failed
 pub fn of_progress(context: &RuleContext<'_>, instance: InstanceId) -> Cause {
     let name = name(context, instance);
     match context.progress(instance) {
-        Progress::Ended { ending, .. } => {
-            let state = match ending {
-                Ending::Failed => InstanceState::Failed,
-                Ending::Cancelled => InstanceState::Cancelled,
-                Ending::Blocked => InstanceState::Blocked,
-                Ending::Succeeded | Ending::Skipped => {
-                    return Cause::new(&name, text!("{name} ended late.", "{name} 完成过晚。"));
-                }
-            };
+        Progress::Ended { ending, .. } if !ending.is_failure() => {
+            Cause::new(&name, text!("{name} ended late.", "{name} 完成过晚。"))
+        }
+        Progress::Ended { ending: state, .. } => {
             let failed_instance = context
                 .run_key(instance)
                 .and_then(|run| context.failed_instance(run, context.names(instance).1));

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use landfall_engine::Snapshot;
 use landfall_live::LiveForecast;
+use landfall_model::state::InstanceState;
 use landfall_model::time::{Millis, Moment};
 use landfall_predictor::row::Row;
-use landfall_scheduler::dispatch::{Ending, Progress};
+use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::instance_graph::PlannedRun;
 use landfall_scheduler::plan::{InstanceId, Plan};
 use landfall_scheduler::workflow::When;
@@ -84,7 +85,7 @@ impl<'a> Predictions<'a> {
             Progress::Ended { ending, at } => {
                 (prediction.earliest_end, prediction.is_guessed, prediction.likeliest_failure) =
                     (at, false, None);
-                let inherited = upstream().filter(|_| ending == Ending::Blocked);
+                let inherited = upstream().filter(|_| ending == InstanceState::Blocked);
                 let cause =
                     { inherited }.find_map(|(_, parent)| parent.blocked_by).unwrap_or(instance);
                 prediction.blocked_by = ending.is_failure().then_some(cause);

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use landfall_alerting::{Alert, Severity, annotation, label};
+use landfall_model::state::InstanceState;
 use landfall_model::time::{Millis, Moment};
-use landfall_scheduler::dispatch::{Ending, Progress};
+use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::{InstanceId, RunId};
 use landfall_store::{Origin, RunKey};
 
@@ -63,14 +64,14 @@ pub fn at_risk(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
                 .with_time(annotation::DEADLINE, deadline)
         };
         let estimate = match (context.progress(instance), estimate(context, instance, deadline)) {
-            (Progress::Ended { ending: Ending::Succeeded, at }, _) if at <= deadline => {
+            (Progress::Ended { ending: InstanceState::Success, at }, _) if at <= deadline => {
                 let spare = deadline - at;
                 let outcome =
                     text!("It landed with {spare} to spare.", "已按时完成，提前 {spare}。");
                 raised.extend(earlier.map(|_| alert(Severity::Warning).ended(outcome)));
                 continue;
             }
-            (Progress::Ended { ending: Ending::Skipped, .. }, _) => {
+            (Progress::Ended { ending: InstanceState::Skipped, .. }, _) => {
                 let outcome = text!("The task was skipped.", "任务已跳过。");
                 raised.extend(earlier.map(|_| alert(Severity::Warning).ended(outcome)));
                 continue;

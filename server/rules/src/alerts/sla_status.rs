@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
+use landfall_model::state::InstanceState;
 use landfall_model::time::Moment;
-use landfall_scheduler::dispatch::{Ending, Progress};
+use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::{InstanceId, RunId};
 use landfall_store::RunKey;
 
@@ -150,7 +151,7 @@ fn first_unsuccessful_run(context: &RuleContext<'_>, runs: &[RunId], task: &str)
         context.names(instance).1 == task
             && !matches!(
                 context.progress(instance),
-                Progress::Ended { ending: Ending::Succeeded, .. }
+                Progress::Ended { ending: InstanceState::Success, .. }
             )
     };
     let unsuccessful =

@@ -3,22 +3,17 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use landfall_model::state::{AttemptStatus, InstanceState, RunState};
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::calendar::{Binding, upstream_ticks};
 use landfall_scheduler::instance_graph::UpstreamQuery;
 use landfall_scheduler::workflow::{Need, Task, parse_mapped_name};
-use landfall_store::{
-    Attempt, AttemptStatus, Change, Instance, InstanceProgress, InstanceState, ObservedRun, Run,
-    RunKey, RunState,
-};
+use landfall_store::{Attempt, Change, Instance, InstanceProgress, ObservedRun, Run, RunKey};
 
 use super::PushSummary;
 use crate::error::Result;
 use crate::leader::{RunIndex, SchedulerState, Staleness, fresh_instances};
-use crate::observed::{
-    AttemptOutcome, InstanceOutcome, PushedAttempt, PushedInstance, PushedRun, PushedWorkflow,
-    base_name,
-};
+use crate::observed::{PushedAttempt, PushedInstance, PushedRun, PushedWorkflow, base_name};
 use crate::{AttemptEvent, EngineEvent};
 
 /// An attempt that ended longer ago is history: it raises no event, and the models are refitted.
@@ -239,29 +234,23 @@ impl RunMerge {
         let (state, instance) = (pushed.state, &mut self.instances[position]);
         // Pushes may arrive out of order, and an older one must not change the state.
         let is_older =
-            reported < furthest && (reported.is_some() || state == Some(InstanceOutcome::Waiting));
+            reported < furthest && (reported.is_some() || state == Some(InstanceState::Waiting));
         if is_older || (reported.is_none() && state.is_none()) {
             self.cancel_stale_attempts(position);
             return !is_older;
         }
         let last_end = last.as_ref().and_then(|attempt| attempt.ended_at);
         let state = match (state, last.as_ref().map(|attempt| attempt.status)) {
-            (Some(InstanceOutcome::Success), _) | (None, Some(AttemptStatus::Success)) => {
-                InstanceState::Success
-            }
-            (Some(InstanceOutcome::Skipped), _) => InstanceState::Skipped,
-            (Some(InstanceOutcome::Blocked), _) => InstanceState::Blocked,
-            (Some(InstanceOutcome::Cancelled), _) | (None, Some(AttemptStatus::Cancelled)) => {
-                InstanceState::Cancelled
-            }
-            (Some(InstanceOutcome::Failed), _) => InstanceState::Failed,
+            (Some(state), _) if state.has_ended() => state,
+            (None, Some(AttemptStatus::Success)) => InstanceState::Success,
+            (None, Some(AttemptStatus::Cancelled)) => InstanceState::Cancelled,
             // A sensor too, if it began before it was known to be one. Its end is still to come.
             (None, Some(AttemptStatus::Running)) => InstanceState::Running,
             _ if is_sensor && reported.is_some_and(|(_, has_ended)| !has_ended) => {
                 InstanceState::Waiting
             }
             (None, Some(_)) if failures == 0 => InstanceState::Failed,
-            (Some(InstanceOutcome::Waiting) | None, _) => InstanceState::Waiting,
+            _ => InstanceState::Waiting,
         };
         let progress = if state.has_ended() {
             let previous = instance.ended_at.filter(|_| instance.state == state);
@@ -384,18 +373,13 @@ fn record(run: &Run, task: &str, pushed: &PushedAttempt) -> Attempt {
         task: task.to_owned(),
         number: pushed.number,
         release: run.release,
-        status: match pushed.status {
-            AttemptOutcome::Running => AttemptStatus::Running,
-            AttemptOutcome::Success => AttemptStatus::Success,
-            AttemptOutcome::Failed => AttemptStatus::Failed,
-            AttemptOutcome::Cancelled => AttemptStatus::Cancelled,
-        },
+        status: pushed.status,
         stop: None,
         ready_at: pushed.started_at.into(),
         started_at: pushed.started_at.into(),
         ended_at: pushed.ended_at.map(Moment::from),
         exit_code: None,
-        message: (pushed.status == AttemptOutcome::Failed)
+        message: (pushed.status == AttemptStatus::Failed)
             .then(|| format!("see its log in {source}")),
         peak_memory: None,
         cpu_time: None,

@@ -1,6 +1,7 @@
 //! Tasks that fail, are blocked, or cannot start.
 
-use landfall_scheduler::dispatch::Outcome;
+use landfall_model::state::InstanceState;
+use landfall_scheduler::dispatch::NextStep;
 
 use super::scenario::Scenario;
 use super::{ORDERS, USERS, USUAL};
@@ -40,7 +41,8 @@ fn a_flood_of_alike_alerts_is_counted_and_not_listed() {
 fn an_attempt_that_is_retried_is_no_failure_however_it_ended() {
     let flaky = USERS.replace("'true'", "'true', retries: 2, retry_delay: 2m, timeout: 10m");
     let mut scenario = Scenario::new("", &[&flaky, ORDERS], USUAL.split_at(1).1);
-    scenario.at("01:05").end("users/snapshot", Outcome::Lost).at("01:06").fail("users/snapshot");
+    let until = scenario.at("01:05").now;
+    scenario.end("users/snapshot", NextStep::Defer { until }).at("01:06").fail("users/snapshot");
     // The third attempt starts at 01:08 and times out.
     scenario.at("01:25").succeed("users/snapshot").at("02:00").expect([]);
 }
@@ -71,7 +73,7 @@ fn a_later_success_ends_a_failure_but_not_before_it_has_been_told() {
         "01:01 trade new: TaskFailed poll/it",
         "01:07 trade recovered: TaskFailed poll/it",
     ]);
-    assert_eq!(scenario.alert_field("TaskFailed", "outcome"), "A later run has succeeded.");
+    assert_eq!(scenario.alert_field("TaskFailed", "next_step"), "A later run has succeeded.");
 }
 
 #[test]
@@ -107,7 +109,7 @@ fn a_flood_that_is_over_is_not_told_again_after_a_restart() {
 #[test]
 fn a_cancelled_task_is_no_failure_but_its_effects_are_told() {
     let mut scenario = Scenario::new("", &[USERS, ORDERS], USUAL);
-    scenario.at("01:10").end("users/snapshot", Outcome::Cancelled).at("01:20");
+    scenario.at("01:10").end("users/snapshot", NextStep::End(InstanceState::Cancelled)).at("01:20");
     scenario.expect(["01:10 trade new: SlaAtRisk orders/report, TaskBlocked orders/report"]);
     assert_eq!(scenario.alert_field("TaskBlocked", "cause"), "users/snapshot was cancelled.");
 }

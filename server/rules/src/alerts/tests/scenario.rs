@@ -7,20 +7,19 @@ use std::sync::Arc;
 use landfall_alerting::{Alert, Muting, Reason, Router, Tracked, label};
 use landfall_engine::{RecordedRun, Snapshot};
 use landfall_live::{Evidence, Finding, LiveForecast, Readings, Remedies};
+use landfall_model::state::{AttemptStatus, InstanceState};
 use landfall_model::time::{Millis, Moment};
 use landfall_predictor::history::{FeatureValue, Status};
 use landfall_predictor::model::{Models, Observation, TaskKey};
 use landfall_project::{Project, SourceFile, Sources};
-use landfall_scheduler::dispatch::{Decision, Dispatcher, Ending, Outcome, Progress};
+use landfall_scheduler::dispatch::{Decision, Dispatcher, NextStep, Progress};
 use landfall_scheduler::instance_graph::{
     InstanceGraph, PlannedRun, QueueSlots, UpstreamLookup, UpstreamQuery,
 };
 use landfall_scheduler::plan::InstanceId;
 use landfall_scheduler::priority::Ranks;
 use landfall_scheduler::workflow::Workflow;
-use landfall_store::{
-    AttemptStatus, FailedInstance, InstanceState, Origin, ReleaseKey, RunKey, SlaMiss, Term,
-};
+use landfall_store::{FailedInstance, Origin, ReleaseKey, RunKey, SlaMiss, Term};
 
 use crate::alerts::{Records, RuleEvaluator, RuleInput};
 use crate::service_health::ServiceHealth;
@@ -210,7 +209,7 @@ impl Scenario {
 
     pub fn clear(&mut self, name: &str) -> &mut Self {
         self.plan_with(|other, progress| match progress {
-            Progress::Ended { ending, .. } if other == name || ending == Ending::Blocked => {
+            Progress::Ended { ending, .. } if other == name || ending == InstanceState::Blocked => {
                 Progress::FRESH
             }
             progress => progress,
@@ -274,15 +273,15 @@ impl Scenario {
     }
 
     pub fn succeed(&mut self, name: &str) -> &mut Self {
-        self.end(name, Outcome::Succeeded)
+        self.end(name, NextStep::End(InstanceState::Success))
     }
 
     pub fn fail(&mut self, name: &str) -> &mut Self {
-        self.end(name, Outcome::Failed)
+        self.end(name, NextStep::Retry)
     }
 
     /// Ends the task's oldest running attempt.
-    pub fn end(&mut self, name: &str, outcome: Outcome) -> &mut Self {
+    pub fn end(&mut self, name: &str, next_step: NextStep) -> &mut Self {
         let Snapshot { graph, dispatcher, .. } = &mut self.snapshot;
         let is_running =
             |instance| matches!(dispatcher.progress(instance), Progress::Running { .. });
@@ -290,7 +289,7 @@ impl Scenario {
             .plan()
             .instances()
             .find(|&instance| is_running(instance) && name_of(graph, instance) == name);
-        dispatcher.ended(found.expect("it is running"), outcome, self.now);
+        dispatcher.ended(found.expect("it is running"), next_step, self.now);
         self.cycle(false).cycle(true)
     }
 
@@ -383,7 +382,7 @@ impl Scenario {
         if let Some(&Decision::TimedOut(instance)) =
             decisions.iter().find(|decision| matches!(decision, Decision::TimedOut(_)))
         {
-            dispatcher.ended(instance, Outcome::Failed, self.now);
+            dispatcher.ended(instance, NextStep::Retry, self.now);
             return self.dispatch();
         }
         let recorded = graph.plan().runs().map(|run| {
@@ -411,7 +410,7 @@ impl Scenario {
                 Progress::Ended { ending, at } => (Some(ending), at),
                 _ => (None, self.now),
             };
-            let landed_at = (ending == Some(Ending::Succeeded)).then_some(ended_at);
+            let landed_at = (ending == Some(InstanceState::Success)).then_some(ended_at);
             if landed_at.is_some() {
                 later_successes.insert((workflow.clone(), task.clone()), tick);
             }
@@ -434,9 +433,9 @@ impl Scenario {
                     }),
             );
             let (state, status) = match ending {
-                Some(Ending::Failed) => (InstanceState::Failed, Some(AttemptStatus::Failed)),
-                Some(Ending::Blocked) => (InstanceState::Blocked, None),
-                Some(Ending::Cancelled) => (InstanceState::Cancelled, None),
+                Some(InstanceState::Failed) => (InstanceState::Failed, Some(AttemptStatus::Failed)),
+                Some(InstanceState::Blocked) => (InstanceState::Blocked, None),
+                Some(InstanceState::Cancelled) => (InstanceState::Cancelled, None),
                 _ => continue,
             };
             failed_instances.push(FailedInstance {

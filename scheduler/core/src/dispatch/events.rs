@@ -1,0 +1,55 @@
+//! What a driver tells the dispatcher, and what the dispatcher decides.
+
+use landfall_model::state::{InstanceState, RunState};
+use landfall_model::time::Moment;
+
+use crate::plan::{InstanceId, RunId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decision {
+    /// A run's tick has come.
+    Ticked(RunId),
+    /// Start an attempt. It holds its slots until [`Dispatcher::ended`] is called.
+    Start(InstanceId),
+    /// Kill an attempt that is past its timeout, then report it as failed.
+    TimedOut(InstanceId),
+    /// An instance will not run, because of how its upstream ended: it is skipped or blocked.
+    Settled(InstanceId, InstanceState),
+    /// A run's last instance has ended. The run has succeeded, failed or been cancelled.
+    RunEnded(RunId, RunState),
+}
+
+/// What becomes of an instance when its attempt ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NextStep {
+    End(InstanceState),
+    /// Run again after the retry delay, or fail if no retry is left.
+    Retry,
+    /// Release the slots and run again later, without using a retry.
+    Defer {
+        until: Moment,
+    },
+}
+
+/// The facts about an instance from which a dispatcher is restored. All else is derived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Waiting {
+        failures: u16,
+        /// The end of a retry's delay or of a deferral.
+        not_before: Option<Moment>,
+    },
+    Running {
+        failures: u16,
+        since: Moment,
+    },
+    Ended {
+        ending: InstanceState,
+        at: Moment,
+    },
+}
+
+impl Progress {
+    /// An instance to which nothing has happened yet.
+    pub const FRESH: Self = Self::Waiting { failures: 0, not_before: None };
+}
