@@ -4,7 +4,7 @@ use landfall_predictor::explain::{Anomaly, Diagnosis, Estimate, Explanation, Lim
 use landfall_predictor::model::Method;
 use landfall_predictor::what_if::Remedy;
 
-use super::format::{Clock, length, name, page, percent, printable, risks, section};
+use super::format::{Clock, length, name, page, percent, printable, section};
 
 const MAX_ANOMALIES: usize = 10;
 /// The night is named as a cause from this change on.
@@ -21,7 +21,7 @@ pub fn diagnosis(diagnosis: &Diagnosis, clock: Clock<'_>) -> String {
     };
     let mut elsewhere = diagnosis.oddities.clone();
     elsewhere.retain(|anomaly| !explanation.differences.contains(anomaly));
-    let headlines = explanation.risks.iter().map(|risk| risks::headline(risk, clock));
+    let headlines = explanation.risks.iter().map(|risk| super::risks::headline(risk, clock));
     let sections = [
         Some(verdict(explanation, clock)),
         headlines.reduce(|all, next| format!("{all}\n{next}")).map(|all| format!("Risks\n{all}")),

@@ -1,7 +1,5 @@
 //! Formats times, names, percentages and sections for the terminal.
 
-use std::fmt::Write as _;
-
 use comfy_table::{CellAlignment, Table, presets};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;

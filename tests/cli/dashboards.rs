@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::fs::{File, read_to_string};
 use std::process::{Command, Stdio};
 
+use landfall_testing::eventually_blocking;
 use serde_json::Value;
 
-use crate::api::node::{assert_fails, eventually, finish};
+use crate::api::node::{assert_fails, finish};
 use crate::demo::Running;
 use crate::sandbox::Sandbox;
 
@@ -22,7 +23,7 @@ fn promtool(sandbox: &Sandbox, line: &str, input: &str) {
 
 /// What follows `mark` in a log, up to a space.
 fn logged(sandbox: &Sandbox, log: &str, mark: &str) -> String {
-    eventually(mark, || {
+    eventually_blocking(mark, || {
         let text = read_to_string(sandbox.path(log)).ok()?;
         Some(text.split_once(mark)?.1.split_once(char::is_whitespace)?.0.to_owned())
     })
@@ -123,7 +124,7 @@ fn every_panel_has_data_when_prometheus_scrapes_the_demo() {
             entry["value"][1].as_str().unwrap().parse::<f64>().is_ok_and(f64::is_finite)
         })
     };
-    eventually("a scrape", || has_data("landfall_leader == 1").then_some(()));
+    eventually_blocking("a scrape", || has_data("landfall_leader == 1").then_some(()));
 
     let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let hook = format!("{{webhook: {{url: 'http://{}'}}}}", listener.local_addr().unwrap());
@@ -136,13 +137,13 @@ fn every_panel_has_data_when_prometheus_scrapes_the_demo() {
         read_to_string(sandbox.path("shop/landfall.yaml")).unwrap() + &alerting,
     );
     sandbox.write("shop/workflows/late.yaml", LATE);
-    eventually("a release", || {
+    eventually_blocking("a release", || {
         (sandbox.run(&["trigger", "late", "--dir=shop"]).status == 0).then_some(())
     });
 
     let mut empty = queries(&sandbox);
     assert!(empty.len() > 50, "{empty:?}");
-    eventually("data in every panel", || {
+    eventually_blocking("data in every panel", || {
         let count = empty.len();
         empty.retain(|query| !has_data(query));
         if empty.len() < count {

@@ -32,7 +32,7 @@ pub mod night;
 mod operations;
 mod own_faults;
 mod passed_over;
-mod process;
+pub mod process;
 mod releases;
 mod replay;
 mod schedules;

@@ -133,11 +133,6 @@ impl Worker {
     }
 }
 
-async fn eventually(mut condition: impl AsyncFnMut() -> bool) {
-    let waiting = async {
-        while !condition().await {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    };
-    tokio::time::timeout(TEST_TIMEOUT, waiting).await.unwrap();
+async fn wait_until(mut condition: impl AsyncFnMut() -> bool) {
+    landfall_testing::eventually("a condition", async || condition().await.then_some(())).await
 }

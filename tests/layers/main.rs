@@ -8,7 +8,7 @@ use std::process::Command;
 use serde_json::Value;
 
 /// Each crate may import only those before it.
-const ORDER: [&str; 22] = [
+const ORDER: &[&str] = &[
     "base/model",
     "base/csv",
     "base/connections",
@@ -31,6 +31,7 @@ const ORDER: [&str; 22] = [
     "dashboards/web",
     "dashboards/pages",
     "",
+    "tests/support",
 ];
 
 const DRIVERS: &[&str] = &["tasks/connectors", "mysql_async", "opendal", "parquet"];

@@ -7,6 +7,7 @@ use landfall_model::time::Millis;
 use landfall_notifier::Notifier;
 use landfall_project::Project;
 use landfall_store::{Location, Store};
+use landfall_testing::eventually_blocking;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 use tokio::sync::{Mutex, watch};
@@ -41,7 +42,7 @@ impl Hook {
 
     fn post_where(&self, key: &str, value: &str) -> Value {
         let found = || self.posts.blocking_lock().iter().find(|entry| entry[key] == value).cloned();
-        eventually("a post", found)
+        eventually_blocking("a post", found)
     }
 
     /// Takes the lease, and raises alerts by the project's files in the service's place.
@@ -82,7 +83,7 @@ fn the_service_sends_what_an_earlier_leader_left_once_its_address_is_corrected()
     leading.abort();
     node.restart();
     let warning = "a message to owner:trade by http did not get through: HTTP 502";
-    eventually("a warning", || node.log().contains(warning).then_some(()));
+    eventually_blocking("a warning", || node.log().contains(warning).then_some(()));
 
     let address = format!("'{}/up'", hook.url);
     node.sandbox.write("hook.url", format!("{}/up\n", hook.url));
@@ -97,7 +98,7 @@ fn the_service_sends_what_an_earlier_leader_left_once_its_address_is_corrected()
     assert_eq!(sent["title"], "[Warning] Task failed: orders/extract");
     assert_eq!(sent["key"], refused["key"]);
     let path = format!("deliveries?status=sent&dedup_key={}", sent["key"].as_str().unwrap());
-    let logged = eventually("its record", || node.get(&path)["items"].get(0).cloned());
+    let logged = eventually_blocking("its record", || node.get(&path)["items"].get(0).cloned());
     assert_eq!(column(&logged["log"], "error")[..2], ["null", "HTTP 502"]);
     assert!(node.output("alerts deliveries --status sent").contains("owner:trade  http     new"));
     assert_eq!(

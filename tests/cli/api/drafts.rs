@@ -1,5 +1,6 @@
 //! Edits to the published files: who may make them, and what they may write over.
 
+use landfall_testing::eventually_blocking;
 use serde_json::{Value, json};
 
 use super::node::*;
@@ -50,7 +51,9 @@ fn after_a_rollback_a_draft_changes_on_disk_only_what_its_diff_shows() {
         ("sql/later.sql", "SELECT 1"),
     ];
     later.iter().for_each(|(path, text)| node.sandbox.write(path, text));
-    eventually("a release", || files(&node).contains(&"sql/later.sql".into()).then_some(()));
+    eventually_blocking("a release", || {
+        files(&node).contains(&"sql/later.sql".into()).then_some(())
+    });
     node.output("rollback 1");
 
     let south = ORDERS.replace("north", "south");
@@ -130,5 +133,7 @@ fn under_git_a_draft_is_tested_and_not_published() {
     edited["task"] = "orders/extract".into();
     node.ask("POST draft/test", edited);
     let log = || node.call(ADMIN, "GET attempts/1/log", Value::Null).1;
-    eventually("the test's log", || log().as_str()?.contains("extracting south").then_some(()));
+    eventually_blocking("the test's log", || {
+        log().as_str()?.contains("extracting south").then_some(())
+    });
 }

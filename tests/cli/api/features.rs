@@ -2,6 +2,8 @@
 
 use std::fmt::Write as _;
 
+use landfall_testing::eventually_blocking;
+
 use super::node::*;
 use super::questions::teach;
 use crate::tasks::stand_ins::{self, MockServer};
@@ -37,12 +39,14 @@ fn a_probe_moves_the_estimate_and_features_survive_export_and_import() {
     node.sandbox.write("copy/history.csv", history);
     node.output("import . --history copy/history.csv");
     node.output("trigger orders");
-    let estimate = eventually("a reading", || {
+    let estimate = eventually_blocking("a reading", || {
         Some(node.get("estimate?task=orders/report"))
             .filter(|entry| entry["effects"][0]["value"] == "5000")
     });
     assert!((4500.0..5500.0).contains(&estimate["seconds"][1].as_f64().unwrap()), "{estimate}");
-    eventually("a warning", || node.log().contains("`broken` of `report` in run 1").then_some(()));
+    eventually_blocking("a warning", || {
+        node.log().contains("`broken` of `report` in run 1").then_some(())
+    });
 
     node.sandbox.write("open", "");
     let expected = [
@@ -68,7 +72,8 @@ fn a_probe_moves_the_estimate_and_features_survive_export_and_import() {
             .all(|(name, value)| row.contains(&(format!("feature.{name}"), (*value).to_owned())))
     };
     node.reaches("orders", &["success"; 3]);
-    let exported = eventually("the readings", || Some(node.output("export")).filter(is_whole));
+    let exported =
+        eventually_blocking("the readings", || Some(node.output("export")).filter(is_whole));
     assert!(exported.contains("feature.pool_load") && !exported.contains("feature.broken"));
 
     let other = Node::with(&[("orders", PROBED)]);
@@ -101,13 +106,13 @@ tasks:
     node.sandbox.write("copy/history.csv", history);
     node.output("import . --history copy/history.csv");
     node.output("trigger orders");
-    eventually("an estimate for a cluster that is three quarters full", || {
+    eventually_blocking("an estimate for a cluster that is three quarters full", || {
         let median = node.get("estimate?task=orders/count")["seconds"][1].as_f64()?;
         (700.0..800.0).contains(&median).then_some(())
     });
     node.sandbox.write("open", "");
     node.reaches("orders", &["success"; 2]);
-    eventually("the features", || {
+    eventually_blocking("the features", || {
         let exported = node.output("export");
         let own = exported.lines().find(|line| line.contains(",mapreduce"))?;
         (exported.contains("feature.yarn_pending") && own.contains(",0.75")).then_some(())
@@ -119,7 +124,7 @@ fn a_task_that_succeeds_far_too_soon_raises_an_alert() {
     let node = Node::with(&[("orders", ORDERS)]);
     teach(&node, &[("extract", 3600), ("report", 1)]);
     node.output("trigger orders --wait");
-    let alerts = eventually("an alert", || {
+    let alerts = eventually_blocking("an alert", || {
         Some(node.get("alerts")).filter(|entry| entry.to_string().contains("Fast"))
     });
     let alerts = alerts["items"].as_array().unwrap().iter().map(|item| &item["labels"]);
@@ -136,7 +141,9 @@ fn memory_that_nears_its_limit_is_a_risk() {
         "name: orders\nschedule: '@daily'\ntasks: {sort: {shell: 'true', memory_limit: 100KB}}";
     let node = Node::with(&[("orders", workflow)]);
     (0..4).for_each(|_| drop(node.output("trigger orders --wait")));
-    eventually("a risk", || (node.get("risks")["items"][0]["cause"] == "memory").then_some(()));
+    eventually_blocking("a risk", || {
+        (node.get("risks")["items"][0]["cause"] == "memory").then_some(())
+    });
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Releases that the service makes by itself, from its folder or a branch, and their comparison.
 
 use hmac::{Hmac, KeyInit as _, Mac as _};
+use landfall_testing::eventually_blocking;
 use serde_json::{Value, json};
 
 use super::node::*;
@@ -9,11 +10,11 @@ use super::repository::{PASSWORD, Repository};
 fn reaches_release(node: &Node, id: i64) -> Value {
     let current =
         || Some(node.get("releases")["items"][0].clone()).filter(|entry| entry["id"] == id);
-    eventually(&format!("release {id}"), current)
+    eventually_blocking(&format!("release {id}"), current)
 }
 
 fn says(node: &Node, words: &str) {
-    eventually(words, || node.log().contains(words).then_some(()));
+    eventually_blocking(words, || node.log().contains(words).then_some(()));
 }
 
 #[test]
@@ -48,7 +49,7 @@ changed  file  workflows/orders.yaml
     node.sandbox.write("workflows/orders.yaml", ORDERS);
     node.sandbox.write("landfall.yaml", "");
     let is_whole = || node.get("releases")["items"][0]["problems"] == json!([]);
-    eventually("a release without problems", || is_whole().then_some(()));
+    eventually_blocking("a release without problems", || is_whole().then_some(()));
 }
 
 #[test]

@@ -4,9 +4,10 @@ use std::fmt::Write as _;
 
 use landfall_engine::now;
 use landfall_model::time::{Millis, Moment};
+use landfall_testing::eventually_blocking;
 use serde_json::{Value, json};
 
-use super::node::{ADMIN, Node, answer, column, eventually};
+use super::node::{ADMIN, Node, answer, column};
 
 /// `extract` runs until a file `open` appears, and fails if that says so.
 const GATED: &str = "
@@ -38,7 +39,7 @@ fn import(node: &Node, history: &str) -> String {
 
 /// Waits until the forecast has a row for a task that passes a check.
 fn forecasts(node: &Node, task: &str, check: impl Fn(&Value) -> bool) -> Value {
-    eventually(&format!("a forecast of {task}"), || {
+    eventually_blocking(&format!("a forecast of {task}"), || {
         let page = node.get(&format!("forecast?task={task}"));
         page["items"].as_array().unwrap().iter().find(|row| check(row)).cloned()
     })
@@ -68,7 +69,7 @@ fn a_failure_puts_the_sla_at_risk_and_a_rerun_saves_it() {
 
     node.sandbox.write("open", "pass");
     node.output("clear orders --downstream");
-    let outcomes = eventually("an outcome", || {
+    let outcomes = eventually_blocking("an outcome", || {
         Some(node.json("slas")).filter(|entry| entry[0] != json!(null))
     });
     assert_eq!((&outcomes[0]["task"], &outcomes[0]["met"]), (&json!("report"), &json!(true)));
@@ -80,10 +81,12 @@ fn a_failure_puts_the_sla_at_risk_and_a_rerun_saves_it() {
 fn an_sla_is_recorded_as_missed_while_its_task_still_waits() {
     let node = Node::with(&[("orders", &GATED.replace("1h", "1s"))]);
     node.output("trigger orders");
-    let missed = eventually("a miss", || node.json("slas --missed").get(0).cloned());
+    let missed = eventually_blocking("a miss", || node.json("slas --missed").get(0).cloned());
     assert!(missed["landed_at"].is_null());
     node.sandbox.write("open", "pass");
-    eventually("a landing", || node.json("slas --missed")[0]["landed_at"].as_str().map(drop));
+    eventually_blocking("a landing", || {
+        node.json("slas --missed")[0]["landed_at"].as_str().map(drop)
+    });
 }
 
 #[test]
@@ -128,7 +131,7 @@ fn the_dispatcher_takes_the_order_that_saves_an_sla() {
     node.output("trigger orders");
     // In graph order `model` would go first, and take two hours.
     forecasts(&node, "report", |row| row["duration_p50"] == 60.0 && chance(row) > 0.8);
-    let promotion = eventually("a promotion", || {
+    let promotion = eventually_blocking("a promotion", || {
         node.get("priorities?task=report")["items"][0]["promotion"].get("sla").cloned()
     });
     assert_eq!(promotion["task"], "report");
@@ -178,7 +181,7 @@ fn history_goes_in_and_forecasts_come_out_when_things_are_broken() {
     let mut node = Node::with(&[("orders", GATED)]);
     let settings = std::fs::read(node.sandbox.path("landfall.yaml")).unwrap();
     node.sandbox.write("landfall.yaml", "bogus: 1");
-    eventually("a refusal", || node.output("status").contains("bogus").then_some(()));
+    eventually_blocking("a refusal", || node.output("status").contains("bogus").then_some(()));
     assert!(import(&node, &history("extract", 600)).contains("Added 40 rows"));
 
     node.crash();
@@ -200,7 +203,7 @@ fn rows(node: &Node, filters: &str) -> Vec<Value> {
 /// A large first forecast may take longer than one request waits.
 fn await_forecast(node: &Node) {
     let is_made = || (node.call(ADMIN, "GET forecast", Value::Null).0 == 200).then_some(());
-    eventually("a forecast", is_made);
+    eventually_blocking("a forecast", is_made);
 }
 
 fn moment(time: &Value) -> Moment {

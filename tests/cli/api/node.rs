@@ -3,8 +3,9 @@
 use std::fs::File;
 use std::io::Write as _;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use landfall_testing::eventually_blocking;
 use reqwest::blocking::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
@@ -84,11 +85,11 @@ impl Node {
     pub fn stop(&mut self) -> Option<i32> {
         let pid = nix::unistd::Pid::from_raw(self.child.id() as i32);
         nix::sys::signal::kill(pid, nix::sys::signal::SIGTERM).unwrap();
-        eventually("an exit", || self.child.try_wait().unwrap()).code()
+        eventually_blocking("an exit", || self.child.try_wait().unwrap()).code()
     }
 
     fn await_address(&mut self) {
-        self.url = eventually("an address", || {
+        self.url = eventually_blocking("an address", || {
             assert!(self.child.try_wait().unwrap().is_none(), "serve has ended");
             Some(self.log().split_once("listening on ")?.1.split_once('\n')?.0.to_owned())
         });
@@ -152,7 +153,7 @@ impl Node {
     /// Waits until the tasks that `landfall why` lists are in these states.
     pub fn reaches(&self, target: &str, states: &[&str]) {
         let matches = || column(&self.json(&format!("why {target}")), "state") == states;
-        eventually(&format!("{target} to be {states:?}"), || matches().then_some(()));
+        eventually_blocking(&format!("{target} to be {states:?}"), || matches().then_some(()));
     }
 }
 
@@ -212,15 +213,4 @@ pub fn finish(command: &mut Command, input: &str) -> Ran {
 pub fn column(rows: &Value, key: &str) -> Vec<String> {
     let text = |value: &Value| value.as_str().map_or(value.to_string(), str::to_owned);
     rows.as_array().unwrap().iter().map(|row| text(&row[key])).collect()
-}
-
-pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        if let Some(found) = look() {
-            return found;
-        }
-        assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(25));
-    }
 }

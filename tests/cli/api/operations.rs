@@ -3,6 +3,7 @@
 use std::io::Read as _;
 use std::process::Stdio;
 
+use landfall_testing::eventually_blocking;
 use serde_json::{Value, json};
 
 use super::node::*;
@@ -28,7 +29,7 @@ fn a_triggered_run_survives_a_crash_and_can_be_looked_into() {
     assert!(run["scheduled_at"].as_str().unwrap().ends_with("+08:00"), "{run}");
     node.crash();
     node.restart();
-    eventually("success", || (node.get("runs/1")["state"] == "success").then_some(()));
+    eventually_blocking("success", || (node.get("runs/1")["state"] == "success").then_some(()));
 
     let heading = node.output("trigger orders --ds 2026-01-05 --param region=south --wait");
     assert!(
@@ -98,7 +99,7 @@ fn why_names_the_wait_and_kill_and_pause_take_effect() {
     assert_eq!(column(&node.json("kill gated/second")["affected"], "effect"), ["cancelled"]);
     node.reaches("gated", &["running", "cancelled", "waiting"]);
     node.output("kill --run 1");
-    eventually("the end", || (node.get("runs/1")["state"] == "cancelled").then_some(()));
+    eventually_blocking("the end", || (node.get("runs/1")["state"] == "cancelled").then_some(()));
 }
 
 #[test]
@@ -222,7 +223,7 @@ fn a_backfill_is_previewed_run_listed_and_cancelled() {
     assert_eq!(node.json("backfills"), json!([]));
     assert_eq!(node.json(backfill)["id"], 1);
     let is_done = || node.get("backfills/1")["runs"] == json!({"success": 3});
-    eventually("the backfill", || is_done().then_some(()));
+    eventually_blocking("the backfill", || is_done().then_some(()));
     assert_eq!(node.output("logs daily/day --ds 2026-01-06"), "2026-01-06\n");
     assert!(node.output("backfills list").contains("3 success"));
 

@@ -1,5 +1,6 @@
 //! What is found before the tick: in databases, and among programs, files and secrets.
 
+use landfall_testing::eventually_blocking;
 use serde_json::{Value, json};
 use sqlx::{AnyConnection, AssertSqlSafe, Connection as _};
 
@@ -46,7 +47,7 @@ fn shop(connection: &str, files: &[(&str, &str)]) -> Node {
 #[track_caller]
 fn awaits(node: &Node, expected: &[&str]) -> Vec<Value> {
     let mut last = Vec::new();
-    eventually(&format!("the risks {expected:?}"), || {
+    eventually_blocking(&format!("the risks {expected:?}"), || {
         let risks = node.get("risks")["items"].as_array().unwrap().clone();
         let name = |entry: &Value| {
             format!(
@@ -74,14 +75,14 @@ fn is_flagged(node: &Node, risk: &str, words: &str) {
         (&json!(""), &json!("report"))
     );
     assert!(risk["slas"][0]["on_time_probability"].as_f64() < Some(0.6), "{risk}");
-    eventually("an alert", || {
+    eventually_blocking("an alert", || {
         firing(node).contains(&"TaskLikelyToFail load".to_owned()).then_some(())
     });
 }
 
 fn is_cleared(node: &Node) {
     awaits(node, &[]);
-    eventually("the alerts to end", || firing(node).is_empty().then_some(()));
+    eventually_blocking("the alerts to end", || firing(node).is_empty().then_some(()));
 }
 
 fn firing(node: &Node) -> Vec<String> {
@@ -127,7 +128,7 @@ fn a_servers_troubles_are_flagged_and_clear(variable: &str, is_mysql: bool) {
     is_flagged(&node, "schema_changed load", "the column `amount` of `orders` is gone");
     execute(&own, "ALTER TABLE orders ADD COLUMN amount text");
     is_flagged(&node, "schema_changed load", "");
-    eventually("a new type", || {
+    eventually_blocking("a new type", || {
         node.get("risks").to_string().contains("is now text").then_some(())
     });
     execute(

@@ -1,5 +1,6 @@
 //! Publishing and rolling back through the API.
 
+use landfall_testing::eventually_blocking;
 use serde_json::json;
 
 use super::node::*;
@@ -85,7 +86,7 @@ fn a_workflow_whose_upstream_task_is_gone_waits_and_says_so() {
     let node = Node::with(&[("up", up), ("down", down)]);
     node.sandbox.write("workflows/up.yaml", up.replace("load", "pull"));
     node.run("publish");
-    super::node::eventually("the edit", || node.output("workflows up").find("pull"));
+    eventually_blocking("the edit", || node.output("workflows up").find("pull"));
     node.output("trigger up");
     node.reaches("up", &["failed"]);
     assert!(node.output("why up").contains("status 3"));

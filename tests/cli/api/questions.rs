@@ -2,6 +2,7 @@
 
 use std::fmt::Write as _;
 
+use landfall_testing::eventually_blocking;
 use serde_json::{Value, json};
 
 use super::node::*;
@@ -39,7 +40,7 @@ fn node(within: &str) -> Node {
     let node = Node::with(&[("orders", &crowded(within))]);
     teach(&node, &[("north", 1800), ("south", 1800), ("report", 600)]);
     let is_learned = || (node.get("estimate?task=orders/report")["runs"] == 20).then_some(());
-    eventually("the history to be learned", is_learned);
+    eventually_blocking("the history to be learned", is_learned);
     node
 }
 
@@ -67,7 +68,7 @@ fn an_sla_at_risk_is_explained_and_its_alert_carries_the_best_remedy() {
 
     let is_remedied =
         || node.get("alerts").to_string().contains("Try this: 1 more slot").then_some(());
-    eventually("an alert with a remedy", is_remedied);
+    eventually_blocking("an alert with a remedy", is_remedied);
     let alerts = node.get("alerts").to_string();
     assert!(alerts.contains("pool:db") && alerts.contains("for a slot in the pool db"), "{alerts}");
     assert_eq!(explanation["slot_waits"].as_array().unwrap().len(), 1, "{explanation}");
@@ -84,7 +85,7 @@ fn a_miss_keeps_the_cause_that_has_ended_meanwhile() {
     let hears = |words: &[&str]| {
         let has_all = |alert: &Value| words.iter().all(|word| alert.to_string().contains(word));
         let alerts = || node.get("alerts")["items"].as_array().unwrap().clone();
-        eventually(words[0], || alerts().into_iter().find(has_all))
+        eventually_blocking(words[0], || alerts().into_iter().find(has_all))
     };
     hears(&["SlaAtRisk", "orders/extract"]);
     node.sandbox.write("open", "");
@@ -103,7 +104,7 @@ fn an_order_that_is_about_to_be_mended_raises_no_alert() {
     let node =
         Node::with_settings("prioritize: forecast\npools: {db: 1}", &[("orders", &workflow)]);
     teach(&node, &[("bulk", 3600), ("report", 60)]);
-    let first = eventually("a forecast from the history", || {
+    let first = eventually_blocking("a forecast from the history", || {
         let row = node.get("forecast?task=report")["items"][0].clone();
         (row["duration_p50"].as_f64()? < 70.0 && row["duration_p90"].as_f64()? < 90.0)
             .then_some(row)
@@ -162,7 +163,7 @@ fn meets_its_sla(policy: &str) -> bool {
     );
     teach(&node, &[("gate", 1), ("bulk", 21), ("report", 1)]);
     node.output("trigger orders");
-    eventually("a forecast", || {
+    eventually_blocking("a forecast", || {
         let row = node.get("priorities?task=report")["items"][0].clone();
         (!row.is_null() && (policy == "declared" || !row["promotion"].is_null())).then_some(())
     });
@@ -173,7 +174,7 @@ fn meets_its_sla(policy: &str) -> bool {
         "{why}"
     );
     node.sandbox.write("open", "");
-    eventually("an outcome", || node.json("slas --task report")[0]["met"].as_bool())
+    eventually_blocking("an outcome", || node.json("slas --task report")[0]["met"].as_bool())
 }
 
 #[test]

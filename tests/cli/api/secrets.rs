@@ -1,5 +1,6 @@
 //! Secrets stay out of tasks' reach, and out of releases, diffs, the editor and parameters.
 
+use landfall_testing::eventually_blocking;
 use serde_json::{Value, json};
 
 use super::node::*;
@@ -18,7 +19,7 @@ fn files(node: &Node, release: i64) -> Vec<String> {
 fn change(node: &Node, files: &[(&str, &str)]) {
     let before = newest(node);
     files.iter().for_each(|(path, text)| node.sandbox.write(path, text));
-    eventually("a release", || (newest(node) > before).then_some(()));
+    eventually_blocking("a release", || (newest(node) > before).then_some(()));
 }
 
 #[test]
@@ -77,7 +78,7 @@ fn a_secret_file_enters_no_release_and_what_was_once_a_secret_stays_one() {
     let settings =
         "connections: {pay: {url: 'mysql://a@127.0.0.1:1/b', password: {file: pay.password}}}";
     change(&node, &[("workflows/user.yaml", user), ("landfall.yaml", settings)]);
-    eventually("the workflow", || {
+    eventually_blocking("the workflow", || {
         (node.call(ADMIN, "GET workflows/user", Value::Null).0 == 200).then_some(())
     });
     node.output("trigger user --wait");

@@ -8,9 +8,10 @@ mod pushing;
 mod stand_in;
 
 use jiff::{SignedDuration, Timestamp};
+use landfall_testing::eventually_blocking;
 use serde_json::Value;
 
-use super::node::{ADMIN, Node, answer, column, eventually};
+use super::node::{ADMIN, Node, answer, column};
 
 fn seconds_ago(seconds: i64) -> Timestamp {
     Timestamp::from_second(Timestamp::now().as_second()).unwrap()
@@ -24,7 +25,7 @@ fn time(value: &Value) -> Timestamp {
 impl Node {
     /// Waits until a list has an item that passes a check.
     fn finds(&self, list: &str, check: impl Fn(&Value) -> bool) -> Value {
-        eventually(&format!("an item of {list}"), || self.item(list, &check))
+        eventually_blocking(&format!("an item of {list}"), || self.item(list, &check))
     }
 
     fn item(&self, list: &str, check: impl Fn(&Value) -> bool) -> Option<Value> {

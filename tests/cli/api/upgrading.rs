@@ -1,11 +1,12 @@
 //! What the first release stored, opened by this one. The dumps in tests/first_release never change.
 //! They carry the checksums of that release's migrations, so an edit to one of those fails here.
 
+use landfall_testing::{connect, eventually_blocking, execute};
 use serde_json::json;
 
 use super::node::*;
 use crate::sandbox::Ran;
-use crate::service::night::{Database, Folder, connect, execute};
+use crate::service::night::{Database, Folder};
 
 /// Nothing in the dumps ever becomes too old to keep.
 const KEEPING: &str =
@@ -59,7 +60,7 @@ fn opens_whole(database: Database, dump: &str) {
     assert!(export.contains("2026-03-01T00:00:00"), "{export}");
 
     // Its files still run, its pause still holds, and its watermark is where it was.
-    eventually("the folder's release", || {
+    eventually_blocking("the folder's release", || {
         (listed("releases", "created_at").len() > 1).then_some(())
     });
     node.output("rollback 1");
@@ -68,5 +69,7 @@ fn opens_whole(database: Database, dump: &str) {
     assert_eq!([&outputs["watermark_from"], &outputs["watermark"]], ["2", "3"]);
     assert_eq!(node.get("runs/5")["state"], "waiting");
     node.output("resume held");
-    eventually("the held run", || (node.get("runs/5")["state"] == "success").then_some(()));
+    eventually_blocking("the held run", || {
+        (node.get("runs/5")["state"] == "success").then_some(())
+    });
 }

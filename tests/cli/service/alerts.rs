@@ -3,11 +3,12 @@
 use landfall_engine::now;
 use landfall_model::time::Millis;
 use landfall_store::Location;
+use landfall_testing::{connect, eventually, execute};
 use nix::sys::signal::{Signal, kill};
 use serde_json::Value;
 
 use super::inbox::Inbox;
-use super::night::{Database, Folder, eventually};
+use super::night::{Database, Folder};
 use super::process::{ONCE, Server, journal_reaches};
 use super::schedules::{backdate, hourly};
 
@@ -329,15 +330,15 @@ async fn the_heartbeat_stops_while_the_scheduler_cannot_write() {
     let beats = async || served.inbox.of("alive").await.len();
     eventually("a heartbeat", async || (beats().await > 0).then_some(())).await;
     let file = served.project.sandbox.path("p/.landfall/landfall.db");
-    let mut store = super::night::connect(&format!("sqlite://{}", file.display())).await;
+    let mut store = connect(&format!("sqlite://{}", file.display())).await;
     let refuse = "CREATE TRIGGER full BEFORE UPDATE ON lease BEGIN SELECT raise(FAIL, 'full'); END";
-    super::night::execute(&mut store, refuse).await;
+    execute(&mut store, refuse).await;
     served.server.says("dispatch is paused").await;
     // Only time can show that nothing is sent. One call may have been on its way.
     let before = beats().await;
     tokio::time::sleep(std::time::Duration::from_secs(4)).await;
     assert!(beats().await <= before + 1);
-    super::night::execute(&mut store, "DROP TRIGGER full").await;
+    execute(&mut store, "DROP TRIGGER full").await;
     eventually("more heartbeats", async || (beats().await > before + 1).then_some(())).await;
 }
 

@@ -2,6 +2,7 @@
 
 use landfall_engine::*;
 use landfall_store::{InstanceState, RunKey};
+use landfall_testing::eventually;
 
 use super::night::*;
 

@@ -3,6 +3,7 @@
 use std::process::Stdio;
 
 use landfall_store::{InstanceState, RunFilter, RunState};
+use landfall_testing::{connect, execute};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 

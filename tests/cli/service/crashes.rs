@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use landfall_model::time::Millis;
 use landfall_store::{AttemptStatus, InstanceState, Store};
+use landfall_testing::{connect, eventually, execute};
 use nix::sys::signal::{Signal, kill};
 
 use super::night::*;

@@ -3,10 +3,9 @@
 use std::sync::{Arc, Mutex};
 
 use axum::http::Uri;
+use landfall_testing::eventually;
 use serde_json::Value;
 use tokio::task::JoinHandle;
-
-use super::night::eventually;
 
 const OWNERS: [&str; 4] = ["people", "trade", "money", "last"];
 

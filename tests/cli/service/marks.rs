@@ -2,6 +2,7 @@
 
 use landfall_engine::*;
 use landfall_store::{AttemptStatus, InstanceState};
+use landfall_testing::eventually;
 
 use super::night::*;
 

@@ -4,8 +4,6 @@
 //! test opens the gate, `$MENDED` fails until the test mends things, and `$DAILY` is a schedule
 //! whose ticks are half a day away.
 
-use std::time::Duration;
-
 use jiff::ToSpan as _;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
@@ -13,7 +11,7 @@ use landfall_engine::*;
 use landfall_model::time::Millis;
 use landfall_project::Sources;
 use landfall_store::{Attempt, Instance, InstanceState, Location, Run, RunFilter, RunKey, Store};
-use sqlx::{AnyConnection, AssertSqlSafe, Connection as _};
+use landfall_testing::{connect, eventually, execute};
 
 use crate::sandbox::Sandbox;
 
@@ -33,28 +31,6 @@ pub struct Night {
 pub struct Folder {
     pub sandbox: Sandbox,
     daily: String,
-}
-
-pub async fn eventually<T>(what: &str, mut found: impl AsyncFnMut() -> Option<T>) -> T {
-    let looking = async {
-        loop {
-            match found().await {
-                Some(found) => return found,
-                None => tokio::time::sleep(Duration::from_millis(15)).await,
-            }
-        }
-    };
-    let found = tokio::time::timeout(Duration::from_secs(120), looking).await;
-    found.unwrap_or_else(|_| panic!("waited in vain for {what}"))
-}
-
-pub async fn connect(url: &str) -> AnyConnection {
-    sqlx::any::install_default_drivers();
-    AnyConnection::connect(url).await.unwrap()
-}
-
-pub async fn execute(connection: &mut AnyConnection, text: &str) {
-    sqlx::raw_sql(AssertSqlSafe(text)).execute(connection).await.unwrap();
 }
 
 pub fn admin() -> Actor {

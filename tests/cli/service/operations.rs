@@ -5,6 +5,7 @@ use std::time::Duration;
 use landfall_engine::*;
 use landfall_model::time::{Millis, Moment};
 use landfall_store::{AttemptStatus, InstanceState, RunKey};
+use landfall_testing::eventually;
 
 use super::night::*;
 

@@ -9,11 +9,12 @@ use landfall_model::state::AttemptStatus;
 use landfall_model::time::Millis;
 use landfall_rules::Watcher;
 use landfall_store::PastAttempt;
+use landfall_testing::{connect, eventually, execute};
 use serde_json::Value;
 use tokio::sync::watch;
 
 use super::inbox::Inbox;
-use super::night::{Database, Folder, Night, connect, eventually, execute};
+use super::night::{Database, Folder, Night};
 use super::process::{ONCE, Server, journal_reaches, outcome, store_of};
 
 pub async fn health(server: &Server) -> (u16, Value) {

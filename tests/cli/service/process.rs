@@ -5,10 +5,11 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 
 use landfall_store::{Attempt, Instance, Location, RunKey, Store};
+use landfall_testing::eventually;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::night::{Folder, eventually};
+use super::night::Folder;
 
 /// The keys that give a workflow one run when it is first published, which is run 1.
 pub const ONCE: &str = "schedule: $DAILY\nstart: 2020-01-01";

@@ -4,6 +4,7 @@ use jiff::tz::TimeZone;
 use landfall_engine::*;
 use landfall_model::time::{Millis, Moment};
 use landfall_store::Location;
+use landfall_testing::{connect, eventually, execute};
 
 use super::night::*;
 

@@ -221,7 +221,7 @@ async fn a_purged_log_or_an_unusable_setting_is_a_clear_error() {
     databases.rows("mariadb", compressed).await;
     databases.expect_failure(&task, "log_bin_compress=ON").await;
     // A file is kept until the engine has made its transactions durable.
-    super::eventually(async || {
+    super::wait_until(async || {
         let purge = "FLUSH BINARY LOGS; PURGE BINARY LOGS BEFORE NOW() + INTERVAL 1 DAY";
         databases.rows("mariadb", purge).await;
         databases.worker.run(databases.task(&task)).await.ended.reason.contains("was purged")
@@ -235,7 +235,7 @@ async fn a_purged_log_or_an_unusable_setting_is_a_clear_error() {
     // A new log has the old one's name, and grows past the checkpoint. Its age is in whole seconds.
     let now = "SELECT UNIX_TIMESTAMP()";
     let before = databases.rows("mariadb", now).await;
-    super::eventually(async || databases.rows("mariadb", now).await != before).await;
+    super::wait_until(async || databases.rows("mariadb", now).await != before).await;
     let reset = "INSERT INTO t VALUES (6, 6); RESET MASTER; UPDATE t SET n = 1; INSERT INTO t VALUES (7, 7)";
     databases.rows("mariadb", reset).await;
     let log = databases.worker.succeed(databases.task(&task)).await.log;

@@ -2,9 +2,10 @@
 
 use jiff::tz::TimeZone;
 use landfall_spec::Attempt;
+use landfall_testing::execute;
 use serde_json::json;
 
-use super::series::{RunSeries, connect_limited_user, execute, numbers};
+use super::series::{RunSeries, connect_limited_user, numbers};
 use super::sql::{Databases, on_each_database};
 
 on_each_database!(

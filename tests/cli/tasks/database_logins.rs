@@ -6,9 +6,9 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::json;
 
-use super::eventually;
 use super::series::connect_limited_user;
 use super::sql::Databases;
+use super::wait_until;
 use crate::sandbox::Sandbox;
 
 struct PgBouncer {
@@ -36,7 +36,7 @@ impl PgBouncer {
         let process = command.arg(sandbox.path(file)).stderr(Stdio::null()).spawn().unwrap();
         let pooler =
             Self { process, url: format!("postgres://landfall@127.0.0.1:{port}{}", server.path()) };
-        eventually(async || TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
+        wait_until(async || TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
         pooler
     }
 }

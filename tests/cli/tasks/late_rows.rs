@@ -1,8 +1,9 @@
 //! Incremental copies of rows that tie with the watermark, commit late, or follow an absurd value.
 
+use landfall_testing::execute;
 use serde_json::{Value, json};
 
-use super::series::{RunSeries, connect_limited_user, execute, ids_in_files, numbers};
+use super::series::{RunSeries, connect_limited_user, ids_in_files, numbers};
 use super::sql::{Databases, on_each_database};
 
 on_each_database!(

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use landfall_spec::{Outcome, RunnerEvent};
+use landfall_testing::execute;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use proptest::prelude::RngExt;
@@ -13,7 +14,7 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 use serde_json::json;
 use sqlx::{AnyConnection, AssertSqlSafe};
 
-use super::series::{RunSeries, execute, ids_in_files, numbers};
+use super::series::{RunSeries, ids_in_files, numbers};
 use super::sql::Databases;
 
 fn setting(name: &str, default: u64) -> u64 {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use landfall_connections::SecretSource;
 use landfall_spec::{Attempt, EnvValue, Outcome, Runner, RunnerEvent};
 
-use super::{Worker, eventually, settings};
+use super::{Worker, settings, wait_until};
 use crate::sandbox::Sandbox;
 
 /// Holds a lock in three processes that ignore SIGTERM, one of them in a session of its own.
@@ -100,7 +100,7 @@ async fn tasks_end_when_the_lease_runs_out_even_if_nobody_listens() {
     worker.log_until("ready").await;
     worker.sandbox.write("go", "");
     worker.runner.lease_until(Instant::now() + Duration::from_millis(500));
-    eventually(async || is_free(&worker.sandbox)).await;
+    wait_until(async || is_free(&worker.sandbox)).await;
     expect_gone(&mut worker, Outcome::Lost, "lease ran out").await;
     assert_eq!(worker.run(worker.shell("true")).await.ended.outcome, Outcome::Lost);
     worker.runner.lease_until(Instant::now() + Duration::from_secs(300));

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use landfall_spec::{Attempt, AttemptResult, FULL_REFRESH, SavedCheckpoints};
+use landfall_testing::execute;
 use serde_json::{Value, json};
 
 use super::sql::Databases;
@@ -96,10 +97,6 @@ pub(super) async fn connect_limited_user(databases: &mut Databases, kind: &str, 
     }
     connection.url = format!("{scheme}://{database}@{address}");
     databases.connections.insert("limited".to_owned(), connection);
-}
-
-pub(super) async fn execute(connection: &mut sqlx::AnyConnection, sql: &str) {
-    sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).execute(connection).await.expect(sql);
 }
 
 /// The first field of each row of the CSV files in a folder, as sorted numbers.

@@ -5,8 +5,8 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::json;
 
-use super::eventually;
 use super::sql::Databases;
+use super::wait_until;
 
 const FAILING_JOB: &str = "from pyspark import SparkContext
 print('registered as', SparkContext().applicationId)
@@ -34,7 +34,7 @@ async fn a_failed_driver_fails_the_task_and_cluster_mode_is_refused() {
         .stdout(Stdio::null())
         .stderr(Stdio::null());
     let _master = Master(command.spawn().unwrap());
-    eventually(async || TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
+    wait_until(async || TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
 
     let mut databases = Databases::open(&[]).await;
     databases.worker.sandbox.write("job.py", FAILING_JOB);

@@ -8,7 +8,7 @@ use landfall_connections::{Connection, SecretSource};
 use landfall_spec::{Action, Attempt, AttemptResult, Outcome, Preview, SqlTask, ValidationContext};
 use serde_json::{Value, from_value};
 
-use super::{Worker, eventually};
+use super::{Worker, wait_until};
 
 pub(super) const AWKWARD: &str = "O'Neil \\'; DROP TABLE t; -- \"$1\" ? 数据🦀\n";
 
@@ -233,7 +233,7 @@ async fn a_kill_ends_the_query(kind: &str) {
     other.runner.start(databases.sql(kind, slow, |_| {}));
     other.log_until("line 1").await;
     if !running.is_empty() {
-        eventually(async || databases.rows(kind, running).await.len() == 1).await;
+        wait_until(async || databases.rows(kind, running).await.len() == 1).await;
     }
     other.runner.kill(1);
     let finished = other.finish().await;

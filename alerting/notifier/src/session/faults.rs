@@ -3,11 +3,6 @@
 //! Two nodes run real [`Session`]s on a real PostgreSQL. The test raises the alerts and acts as the
 //! receivers, then checks what they accepted.
 
-#[path = "../../../../tests/faults/trials.rs"]
-mod trials;
-#[path = "../../../../tests/faults/virtual_database.rs"]
-mod virtual_database;
-
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,11 +10,12 @@ use landfall_alerting::{Alert, Failure, Job, Request, Severity, label};
 use landfall_model::time::{Millis, Moment};
 use landfall_project::{Project, SourceFile, Sources};
 use landfall_store::{LastKeys, Result, StoreError, Term};
+use landfall_testing::trials;
+use landfall_testing::trials::{Rng, Tally};
+use landfall_testing::virtual_database::{START, VirtualDatabase, seconds};
 use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 
-use self::trials::{Dice, Tally};
-use self::virtual_database::{START, VirtualDatabase, seconds};
 use super::Session;
 use crate::Notifier;
 
@@ -96,7 +92,7 @@ struct Cluster<'a> {
     /// Alerts are numbered, and go to the owners in turn.
     raised: usize,
     firing: BTreeSet<usize>,
-    rng: Dice,
+    rng: Rng,
     /// The true time.
     now: Moment,
 }
@@ -111,7 +107,7 @@ fn no_fault_loses_an_alert_or_its_recovery() {
     });
 }
 
-async fn trial(mut rng: Dice, faults: usize) -> Tally {
+async fn trial(mut rng: Rng, faults: usize) -> Tally {
     let (faults, mut tally) = (rng.deal(&FAULTS, faults), Tally::default());
     let sources = Sources::from_files([("landfall.yaml".to_owned(), SourceFile::plain(SETTINGS))]);
     let config = Project::from_sources(&sources.unwrap()).unwrap().settings.alerting;

@@ -8,12 +8,13 @@ use landfall_alerting::{Alert, Alerter, Config, Unavailable};
 use landfall_model::time::{Millis, Moment};
 use landfall_notifier::Notifier;
 use landfall_store::{DeliveryFilter, DeliveryStatus, Location, SilenceKey, SilenceRecord, Store};
+use landfall_testing::eventually;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use crate::mock_server::MockServer;
 use crate::rendering::digest;
-use crate::{config, eventually, failed};
+use crate::{config, failed};
 
 pub struct Leader {
     pub alerter: Alerter,

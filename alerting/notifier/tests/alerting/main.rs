@@ -15,7 +15,6 @@ mod situations;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use landfall_alerting::{
     Addressee, Alert, Config, Failure, Job, LinkKey, MessageSender, Muting, Notification, Router,
@@ -99,15 +98,4 @@ async fn send(config: &Config, notification: Notification, now: Moment) -> Resul
 fn sender() -> MessageSender {
     let secrets = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/alerting/secrets");
     MessageSender::new(&secrets, Some(LinkKey::new("key".into())))
-}
-
-async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(90);
-    loop {
-        if let Some(found) = check().await {
-            return found;
-        }
-        assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
 }

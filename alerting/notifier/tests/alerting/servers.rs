@@ -1,13 +1,12 @@
 //! Email against Mailpit, and forwarding against Alertmanager.
 
 use landfall_alerting::{Content, Failure, Outbox, annotation, label};
+use landfall_testing::eventually;
 use serde_json::Value;
 
 use crate::leading::{Leader, NO_WAIT_ROUTE, sqlite};
 use crate::rendering::digest;
-use crate::{
-    at_risk, blocked, config, eventually, failed, notification, notifications, send, sender, time,
-};
+use crate::{at_risk, blocked, config, failed, notification, notifications, send, sender, time};
 
 fn variable(name: &str) -> String {
     std::env::var(format!("LANDFALL_TEST_{name}")).expect("run tests/services.sh")

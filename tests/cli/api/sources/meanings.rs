@@ -1,11 +1,12 @@
 //! What Airflow's skips, triggers, holidays, waits and limits mean to Landfall, against a stand-in.
 
 use jiff::{SignedDuration, Timestamp};
+use landfall_testing::eventually_blocking;
 use serde_json::{Value, json};
 
 use super::stand_in::{StandIn, World};
 use super::{seconds_ago, time};
-use crate::api::node::{Node, eventually};
+use crate::api::node::Node;
 
 const HOUR: i64 = 3600;
 const DAY: i64 = 86_400;
@@ -211,7 +212,7 @@ fn a_tick_that_a_timetable_leaves_out_is_not_expected() {
     orders.world.dags[0]["next_dagrun_run_after"] = json!(next);
     let (airflow, node) = orders.observe("tasks: {report: {sla: {within: 1m}}}");
     let is_first = |tick: Timestamp| {
-        eventually(&format!("{tick} to be the first tick"), || {
+        eventually_blocking(&format!("{tick} to be the first tick"), || {
             let rows = node.get("forecast?limit=1000");
             let ticks = rows["items"].as_array()?.iter().map(|row| time(&row["scheduled_at"]));
             (ticks.min()? == tick).then_some(())
@@ -290,7 +291,7 @@ fn max_active_tasks_limits_each_run_in_airflow_3_and_all_together_in_2() {
         let now = orders.now;
         let (_airflow, node) = orders.observe("");
         run(&node, "day20");
-        let end = eventually("a forecast of both runs", || {
+        let end = eventually_blocking("a forecast of both runs", || {
             let forecast = node.get("forecast");
             let rows = forecast["items"].as_array()?.iter();
             let rows = rows

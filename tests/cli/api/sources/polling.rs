@@ -1,10 +1,11 @@
 //! Reading Airflow through paging, expiry, outages and restarts, against a stand-in.
 
+use landfall_testing::eventually_blocking;
 use serde_json::{Value, json};
 
 use super::seconds_ago;
 use super::stand_in::{StandIn, World};
-use crate::api::node::{ADMIN, Node, SECRET, assert_refused, column, eventually};
+use crate::api::node::{ADMIN, Node, SECRET, assert_refused, column};
 
 const DAY: i64 = 86_400;
 
@@ -112,7 +113,7 @@ fn an_outage_is_shown_and_alerted_and_what_it_hid_is_read_with_a_new_token() {
 
     airflow.world().is_down = true;
     let alert = node.raises("SourceStale", ("source", "airflow"));
-    eventually("a cause", || node.output("status").contains("HTTP 503").then_some(()));
+    eventually_blocking("a cause", || node.output("status").contains("HTTP 503").then_some(()));
     assert!(node.output("status").contains("STALE") && node.page("/").contains("airflow is stale"));
     airflow.world().put("tonight", (3600, 0), "success", ["success"; 3]);
     airflow.world().put("unseen", (3000, 0), "success", ["success"; 3]);
@@ -120,7 +121,7 @@ fn an_outage_is_shown_and_alerted_and_what_it_hid_is_read_with_a_new_token() {
     run_is(&node, "tonight", "success");
     run_is(&node, "unseen", "success");
     let path = format!("alerts/{}", alert["id"].as_str().unwrap());
-    eventually("a recovery", || (node.get(&path)["state"] == "resolved").then_some(()));
+    eventually_blocking("a recovery", || (node.get(&path)["state"] == "resolved").then_some(()));
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! A scheduler that pushes its structure and attempts.
 
+use landfall_testing::eventually_blocking;
 use serde_json::{Value, json};
 
 use super::{seconds_ago, time};
-use crate::api::node::{ADMIN, Node, assert_refused, eventually};
+use crate::api::node::{ADMIN, Node, assert_refused};
 
 const SETTINGS: &str = "
 sources:
@@ -64,7 +65,7 @@ fn a_push_may_be_repeated_or_overtaken_and_outlives_a_crash() {
 
     let done = vec![attempt(2, "success", 30, Some(20))];
     node.ask(PUSH, json!({"runs": [run("a", 60, &[("extract", done)])]}));
-    let report = eventually("a reason", || {
+    let report = eventually_blocking("a reason", || {
         Some(node.get("runs/1/instances/report"))
             .filter(|entry| entry["why"]["reason"] == "observed")
     });
@@ -154,7 +155,7 @@ fn the_simulation_follows_its_pools_and_its_own_priorities() {
         ]});
         node.ask(PUSH, json!({"pools": {"db": 1}, "workflows": [workflow]}));
         node.ask(PUSH, json!({"runs": ([past(), vec![run("now", 0, &[])]].concat())}));
-        eventually(&format!("{first} to go first"), || {
+        eventually_blocking(&format!("{first} to go first"), || {
             let rows = node.get("forecast")["items"].as_array()?.clone();
             let mut rows: Vec<_> = rows.iter().filter(|row| row["duration_p50"] == 600.0).collect();
             rows.sort_by_key(|row| time(&row["start_p50"]));
@@ -208,7 +209,7 @@ fn an_observed_workflow_is_marked_and_cannot_be_operated_until_it_is_moved() {
         assert_refused(node.call(ADMIN, &format!("POST {line}"), body), 409, "is run by `cron`");
     }
     assert!(node.output("workflows").contains("orders (in cron)"));
-    eventually("a card", || node.page("/").contains("run by cron").then_some(()));
+    eventually_blocking("a card", || node.page("/").contains("run by cron").then_some(()));
     let pages = "/workflows /workflows/orders /workflows/orders/tasks/report /runs/1 \
                  /runs/1/tasks/extract /slas/orders/report";
     for path in pages.split(' ') {

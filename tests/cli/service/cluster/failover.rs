@@ -1,11 +1,12 @@
 //! PostgreSQL crashes, turns read-only, or is replaced by its standby.
 
 use landfall_store::RunKey;
+use landfall_testing::{connect, eventually, execute};
 
 use super::Cluster;
 use super::postgres::Postgres;
 use super::wire::Wire;
-use crate::service::night::{Folder, connect, eventually, execute};
+use crate::service::night::Folder;
 use crate::service::own_faults::health;
 use crate::service::process::{Server, journal_reaches};
 

@@ -9,14 +9,15 @@ use std::collections::{BTreeMap, HashSet};
 use landfall_store::{
     AttemptStatus, DeliveryFilter, DeliveryStatus, RunFilter, RunState, WorkerState,
 };
+use landfall_testing::trials::{self, Rng, Tally};
+use landfall_testing::{connect, eventually, execute};
 use nix::sys::signal::Signal;
 
 use super::Cluster;
 use super::postgres::Postgres;
-use super::trials::{self, Dice, Tally};
 use super::wire::Wire;
 use crate::service::inbox::Inbox;
-use crate::service::night::{Folder, connect, eventually, execute};
+use crate::service::night::Folder;
 use crate::service::own_faults::health;
 use crate::service::process::Server;
 
@@ -104,22 +105,22 @@ struct Storm {
 #[ignore = "needs PostgreSQL: run tests/services.sh"]
 fn no_fault_loses_a_task_or_an_alert_or_runs_a_task_early_twice_at_once_or_past_its_pool() {
     let (count, rounds) = if trials::is_full_run() { (4, 6) } else { (1, 2) };
-    trials::run("real", count, |dice| {
-        tokio::runtime::Runtime::new().unwrap().block_on(trial(dice, rounds))
+    trials::run("real", count, |rng| {
+        tokio::runtime::Runtime::new().unwrap().block_on(trial(rng, rounds))
     });
 }
 
-async fn trial(mut dice: Dice, rounds: usize) -> Tally {
-    let (workflow, upstream) = workflow(&mut dice);
+async fn trial(mut rng: Rng, rounds: usize) -> Tally {
+    let (workflow, upstream) = workflow(&mut rng);
     let (mut storm, mut tally) = (Storm::gather(&workflow).await, Tally::default());
     let mut is_hanging = false;
-    for fault in dice.deal(&FAULTS, rounds * FAULTS.len()) {
+    for fault in rng.deal(&FAULTS, rounds * FAULTS.len()) {
         storm.feed().await;
-        storm.await_progress(5 + dice.below(20)).await;
+        storm.await_progress(5 + rng.below(20)).await;
         // One of the two fails, and the other may supersede it.
         storm.trigger("fragile").await;
         storm.trigger("fragile").await;
-        storm.strike(fault, dice.below(WORKERS.len())).await;
+        storm.strike(fault, rng.below(WORKERS.len())).await;
         tally.fault(fault);
         // A receiver hangs throughout the next fault too.
         let hangs = matches!(fault, Fault::HangReceiver);
@@ -192,21 +193,21 @@ async fn trial(mut dice: Dice, rounds: usize) -> Tally {
 }
 
 /// With each task's upstream. Some tasks outlast a worker's lease.
-fn workflow(dice: &mut Dice) -> (String, Vec<Vec<usize>>) {
+fn workflow(rng: &mut Rng) -> (String, Vec<Vec<usize>>) {
     let (mut text, mut upstream) = ("name: load\ntasks:\n".to_owned(), Vec::new());
     for task in 0..TASKS {
         let is_long = task % 25 == 24;
-        let mut needs: Vec<_> = (0..dice.below(3).min(task)).map(|_| dice.below(task)).collect();
+        let mut needs: Vec<_> = (0..rng.below(3).min(task)).map(|_| rng.below(task)).collect();
         needs.dedup();
         needs.retain(|need| need % 25 != 24);
-        let (pool, slots) = match dice.below(3) {
+        let (pool, slots) = match rng.below(3) {
             _ if is_long => ("slow", "s1 s2 s3 s4 s5 s6 s7 s8"),
             0 => ("db", "d1 d2 d3"),
             _ => ("", ""),
         };
         // The full run has several clusters on one machine, so its tasks are slower.
         let unit = if trials::is_full_run() { 0.1 } else { 0.01 };
-        let seconds = if is_long { 6.0 } else { dice.below(10) as f64 * unit };
+        let seconds = if is_long { 6.0 } else { rng.below(10) as f64 * unit };
         let names: Vec<_> = needs.iter().map(|need| format!("t{need}")).collect();
         text += &format!(
             "  t{task}: {{shell: \"exec sh task.sh '{slots}' {seconds:.2}\", pool: [{pool}], needs: [{}]}}\n",

@@ -1,5 +1,7 @@
 //! Preflight checks and metrics where there are several machines.
 
+use landfall_testing::eventually;
+
 use super::{Cluster, TOKEN};
 use crate::service::process::Server;
 
@@ -12,7 +14,7 @@ async fn what_the_server_lacks_is_no_risk_to_a_task_that_a_worker_may_run() {
     let cluster = Cluster::with("monitoring: {preflight_every: 1s}", &[report]).await;
     let node = cluster.scheduler("--slots near=1").await;
     let _worker = cluster.worker("a", "--slots far=1").await;
-    crate::service::night::eventually("the one risk", async || {
+    eventually("the one risk", async || {
         let risks = cluster.json(&node, "risks");
         (risks[1].is_null() && risks[0]["tasks"][0]["task"] == "ours").then_some(())
     })

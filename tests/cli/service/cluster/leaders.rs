@@ -1,11 +1,11 @@
 //! Takeovers, restarts, and what a node that does not lead can do.
 
 use landfall_store::AttemptStatus;
+use landfall_testing::{connect, eventually, execute};
 use nix::sys::signal::Signal;
 
 use super::Cluster;
 use super::wire::Wire;
-use crate::service::night::{connect, eventually, execute};
 use crate::service::process::{Server, journal_reaches};
 
 const CHAIN: &str = "name: chain

@@ -6,17 +6,16 @@ mod foresight;
 mod leaders;
 mod moving;
 mod postgres;
-#[path = "../../../faults/trials.rs"]
-mod trials;
 mod wire;
 mod workers;
 
 use std::process::Command;
 
 use landfall_store::{Attempt, RunKey, Store};
+use landfall_testing::eventually;
 use serde_json::Value;
 
-use super::night::{Database, Folder, eventually};
+use super::night::{Database, Folder};
 use super::process::{Server, store_of};
 use crate::sandbox::Ran;
 

@@ -1,13 +1,13 @@
 //! Workers: what they are given, how they are drained, and what becomes of their tasks.
 
 use landfall_store::RunKey;
+use landfall_testing::eventually;
 use nix::sys::signal::Signal;
 use sqlx::{Connection as _, Executor as _, PgConnection};
 
 use super::Cluster;
 use super::wire::Wire;
 use crate::sandbox::{Ran, Sandbox};
-use crate::service::night::eventually;
 use crate::service::process::{Server, journal_reaches};
 
 /// It fails if another attempt of it is still alive.

@@ -4,20 +4,17 @@
 //! cycle. The workers are fakes, and the assertions use their journal.
 
 mod journal;
-#[path = "../../../../../tests/faults/trials.rs"]
-mod trials;
-#[path = "../../../../../tests/faults/virtual_database.rs"]
-mod virtual_database;
 mod worker;
 
 use landfall_model::time::{Millis, Moment};
 use landfall_project::{SourceFile, Sources};
 use landfall_store::{AttemptStatus, CommandKey, Location, Origin, RunFilter, WorkerState};
+use landfall_testing::trials;
+use landfall_testing::trials::{Rng, Tally};
+use landfall_testing::virtual_database::{START, VirtualDatabase, seconds};
 use tokio::time::Instant;
 
 use self::journal::{Journal, PERIOD, PROJECT, TASKS};
-use self::trials::{Dice, Tally};
-use self::virtual_database::{START, VirtualDatabase, seconds};
 use self::worker::VirtualWorker;
 use super::{Leader, WorkerBackend};
 use crate::{Actor, Command, Engine, Refusal, Reply, Settings, Trigger, clock};
@@ -64,7 +61,7 @@ struct Cluster {
     schedulers: Vec<Scheduler>,
     workers: Vec<VirtualWorker>,
     journal: Journal,
-    rng: Dice,
+    rng: Rng,
     /// The true time.
     now: Moment,
     /// What the monotonic clock read at the start.
@@ -86,7 +83,7 @@ fn no_fault_loses_a_task_or_runs_one_early_twice_at_once_or_past_its_pool() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run tests/services.sh"]
 async fn a_step_of_the_databases_clock_does_not_shorten_a_workers_lease() {
-    let mut cluster = Cluster::start(Dice(1)).await;
+    let mut cluster = Cluster::start(Rng(1)).await;
     let store = cluster.database.store.clone();
     while cluster.now < START + Millis::seconds(10) {
         cluster.advance().await;
@@ -101,7 +98,7 @@ async fn a_step_of_the_databases_clock_does_not_shorten_a_workers_lease() {
     assert!(cluster.now - last_heard >= worker::LEASE);
 }
 
-async fn trial(mut rng: Dice, faults: usize) -> Tally {
+async fn trial(mut rng: Rng, faults: usize) -> Tally {
     let (faults, mut tally) = (rng.deal(&FAULTS, faults), Tally::default());
     let mut cluster = Cluster::start(rng).await;
     for fault in faults {
@@ -119,7 +116,7 @@ async fn trial(mut rng: Dice, faults: usize) -> Tally {
 }
 
 impl Cluster {
-    async fn start(rng: Dice) -> Self {
+    async fn start(rng: Rng) -> Self {
         let (database, origin) = (VirtualDatabase::create().await, Instant::now());
         clock::VIRTUAL.set(Some((START, origin)));
         let mut settings = Settings::new("unused", Location::Postgres(String::new()));

@@ -6,10 +6,10 @@ use landfall_model::time::{Millis, Moment};
 use landfall_store::{
     AttemptEnd, AttemptKey, AttemptStatus, HostUsage, Result, Session, Store, WorkerRecord,
 };
+use landfall_testing::trials::Rng;
+use landfall_testing::virtual_database::{START, seconds};
 
 use super::journal::{Journal, Work};
-use super::trials::Dice;
-use super::virtual_database::{START, seconds};
 use crate::worker::{Assignment, record};
 use crate::{Settings, Slots};
 
@@ -75,7 +75,7 @@ impl VirtualWorker {
         store: &Store,
         now: Moment,
         journal: &mut Journal,
-        rng: &mut Dice,
+        rng: &mut Rng,
     ) -> Result<()> {
         let is_cut_off = now < self.cut_off_until;
         if now < self.paused_until || (is_cut_off && rng.below(3) > 0) {

@@ -9,7 +9,7 @@ use landfall_engine::{RecordedRun, Snapshot};
 use landfall_live::{Evidence, Finding, LiveForecast, Readings, Remedies};
 use landfall_model::state::{AttemptStatus, InstanceState};
 use landfall_model::time::{Millis, Moment};
-use landfall_predictor::history::{FeatureValue, Status};
+use landfall_predictor::history::FeatureValue;
 use landfall_predictor::model::{Models, Observation, TaskKey};
 use landfall_project::{Project, SourceFile, Sources};
 use landfall_scheduler::dispatch::{Decision, Dispatcher, NextStep, Progress};
@@ -84,7 +84,13 @@ fn project(settings: &str, workflows: &[&str]) -> Arc<Project> {
     Arc::new(Project::from_sources_leniently(&sources).unwrap_or_else(|error| panic!("{error}")))
 }
 
-fn learn(models: &mut Models, name: &str, started_at: Moment, length: Millis, status: Status) {
+fn learn(
+    models: &mut Models,
+    name: &str,
+    started_at: Moment,
+    length: Millis,
+    status: AttemptStatus,
+) {
     let (workflow, task) = name.split_once('/').unwrap();
     let task = models.task(workflow, task);
     models.learn(&observation(task, started_at, length, status));
@@ -94,7 +100,7 @@ fn observation(
     task: TaskKey,
     started_at: Moment,
     length: Millis,
-    status: Status,
+    status: AttemptStatus,
 ) -> Observation<'static> {
     Observation {
         task,
@@ -119,7 +125,7 @@ impl Scenario {
             for &(name, minutes) in usual {
                 let length = Millis::seconds(minutes * (57 + day * 5 % 7));
                 let started_at = MIDNIGHT - Millis::days(31 - day);
-                learn(&mut models, name, started_at, length, Status::Success);
+                learn(&mut models, name, started_at, length, AttemptStatus::Success);
             }
         }
         let project = project(settings, workflows);
@@ -172,7 +178,8 @@ impl Scenario {
     /// Teaches that every other one of a task's latest attempts has failed.
     pub fn has_often_failed(&mut self, name: &str) -> &mut Self {
         for number in 0..20 {
-            let status = if number % 2 == 0 { Status::Failed } else { Status::Success };
+            let status =
+                if number % 2 == 0 { AttemptStatus::Failed } else { AttemptStatus::Success };
             let started_at = MIDNIGHT - Millis::hours(21 - number);
             learn(&mut self.models, name, started_at, Millis::hours(1), status);
         }
@@ -188,7 +195,7 @@ impl Scenario {
                 self.models.task(workflow, task),
                 tick,
                 Millis::minutes(rows),
-                Status::Success,
+                AttemptStatus::Success,
             );
             self.models.learn(&Observation { features: &features, ..attempt });
         }

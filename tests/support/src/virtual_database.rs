@@ -2,9 +2,10 @@
 
 use landfall_model::time::{Millis, Moment};
 use landfall_store::{Location, Store};
-use sqlx::{AssertSqlSafe, Connection as _, PgConnection};
+use sqlx::AnyConnection;
 
-use super::trials::Dice;
+use crate::trials::Rng;
+use crate::{connect, execute};
 
 /// Midnight on 2 March 2026.
 pub const START: Moment = Moment(1_772_409_600_000);
@@ -17,7 +18,7 @@ pub struct VirtualDatabase {
     pub read_only_until: Moment,
     /// Until then it adds no rows, but still changes those that it has.
     pub full_until: Moment,
-    admin: PgConnection,
+    admin: AnyConnection,
 }
 
 impl VirtualDatabase {
@@ -25,7 +26,7 @@ impl VirtualDatabase {
         let server = std::env::var("LANDFALL_TEST_POSTGRES_URL").expect("run tests/services.sh");
         let unique = format!("{} {:?}", std::process::id(), std::thread::current().id());
         let name = format!("faults_{:.16}", landfall_store::digest(unique.as_bytes()));
-        let mut admin = PgConnection::connect(&server).await.unwrap();
+        let mut admin = connect(&server).await;
         execute(&mut admin, &format!("CREATE DATABASE {name}")).await;
         // With this path, the clock in virtual.sql hides PostgreSQL's own.
         let settings = format!(
@@ -35,7 +36,7 @@ impl VirtualDatabase {
         execute(&mut admin, &settings).await;
         let url = format!("{}/{name}", server.rsplit_once('/').unwrap().0);
         let store = Store::open(&Location::Postgres(url.clone())).await.unwrap();
-        let mut admin = PgConnection::connect(&url).await.unwrap();
+        let mut admin = connect(&url).await;
         execute(&mut admin, include_str!("virtual.sql")).await;
         let (skew, read_only_until, full_until) = (Millis::ZERO, START, START);
         let mut database = Self { store, skew, read_only_until, full_until, admin };
@@ -48,8 +49,8 @@ impl VirtualDatabase {
     }
 
     /// Fails a transaction part of the way through, and all after it, until the next advance.
-    pub async fn fail_soon(&mut self, now: Moment, dice: &mut Dice) {
-        self.set(now, dice.below(8)).await;
+    pub async fn fail_soon(&mut self, now: Moment, rng: &mut Rng) {
+        self.set(now, rng.below(8)).await;
     }
 
     async fn set(&mut self, now: Moment, writes: usize) {
@@ -65,10 +66,6 @@ impl VirtualDatabase {
 }
 
 /// A time from `least` to `most` seconds.
-pub fn seconds(dice: &mut Dice, least: i64, most: i64) -> Millis {
-    Millis(least * 1000 + dice.below((most - least) as usize * 1000) as i64)
-}
-
-async fn execute(connection: &mut PgConnection, text: &str) {
-    sqlx::raw_sql(AssertSqlSafe(text)).execute(connection).await.unwrap();
+pub fn seconds(rng: &mut Rng, least: i64, most: i64) -> Millis {
+    Millis(least * 1000 + rng.below((most - least) as usize * 1000) as i64)
 }

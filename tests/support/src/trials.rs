@@ -1,10 +1,10 @@
-//! What the fault tests of all crates share: seeded chance, the size of a run, and its figures.
+//! What the fault tests of all crates share: a seeded generator, the size of a run, and its counts.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 /// SplitMix64.
-pub struct Dice(pub u64);
+pub struct Rng(pub u64);
 
 /// The figures of one trial, which `tests/faults.sh` adds up.
 #[derive(Default)]
@@ -16,7 +16,7 @@ pub fn is_full_run() -> bool {
 }
 
 /// Makes `count` trials at once, each with a seed of its own.
-pub fn run(side: &str, count: u64, trial: impl Fn(Dice) -> Tally + Sync) {
+pub fn run(side: &str, count: u64, trial: impl Fn(Rng) -> Tally + Sync) {
     let first = std::env::var("LANDFALL_TEST_SEED").map_or(5, |seed| seed.parse().unwrap());
     let trial = &trial;
     std::thread::scope(|scope| {
@@ -24,7 +24,7 @@ pub fn run(side: &str, count: u64, trial: impl Fn(Dice) -> Tally + Sync) {
             // A panic names its thread, and so the seed.
             let thread = std::thread::Builder::new().name(format!("{side}, seed {seed}"));
             let work = move || {
-                for (name, count) in trial(Dice(seed)).0 {
+                for (name, count) in trial(Rng(seed)).0 {
                     println!("\ntally {side} {name} {count}");
                 }
             };
@@ -33,7 +33,7 @@ pub fn run(side: &str, count: u64, trial: impl Fn(Dice) -> Tally + Sync) {
     });
 }
 
-impl Dice {
+impl Rng {
     pub fn below(&mut self, limit: usize) -> usize {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
