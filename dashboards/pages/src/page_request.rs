@@ -1,7 +1,6 @@
 //! One page request: the visitor, the query, and the way to use cases.
 
 use std::collections::{BTreeMap, HashMap};
-use std::error::Error;
 use std::fmt::Display;
 use std::ops::Deref;
 use std::str::FromStr;
@@ -18,7 +17,7 @@ use landfall_app::use_cases::releases::current_project;
 use landfall_app::use_cases::sessions::{Identity, get_identity, time_zone};
 use landfall_app::{App, AppError, Call, Context, Page, Paging, Result, now};
 use landfall_project::Project;
-use landfall_web::{Block, Field, Link, Pager};
+use landfall_web::{Block, Field, Link};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -35,7 +34,7 @@ pub struct PageRequest {
     call: Call<Viewer>,
     pub identity: Identity,
     pub clock: Clock,
-    /// A preview's form.
+    /// The fields of a posted form.
     pub form: Map<String, Value>,
     request: Parts,
     segments: HashMap<String, String>,
@@ -80,7 +79,7 @@ impl PageRequest {
         Ok(Self { call, identity, clock, form, request, segments, query })
     }
 
-    /// The body of `checked!`.
+    /// Runs a use case after its own check and audit. Call it through `checked!`.
     pub async fn checked<R: Needs, E: Effect, T: Send + 'static, Running>(
         &self,
         action: &'static str,
@@ -111,7 +110,7 @@ impl PageRequest {
         let pairs = keys.iter().filter_map(|key| Some(path!("{}={}&", key, self.query(key)?)));
         let uri = format!("/?{}", pairs.collect::<String>()).parse::<Uri>();
         let parsed = Query::try_from_uri(&uri.map_err(AppError::invalid)?);
-        Ok(parsed.map_err(|error| invalid("the query", &error))?.0)
+        Ok(parsed.map_err(|error| AppError::malformed("the query", error))?.0)
     }
 
     /// Fills a filter's field with its value in the query.
@@ -129,10 +128,7 @@ impl PageRequest {
     pub fn paged<T>(&self, Page { items, next }: Page<T>) -> (Vec<T>, Option<Block>) {
         let first = self.query("cursor").map(|_| Link::new("First", self.url_with("cursor", None)));
         let next = next.map(|next| Link::new("Next", self.url_with("cursor", Some(next))));
-        let links: Vec<_> = first.into_iter().chain(next).collect();
-        let pager =
-            (!links.is_empty()).then(|| Block::Pager(Pager { place: String::new(), links }));
-        (items, pager)
+        (items, Block::pager("", [first, next]))
     }
 
     /// Returns the requested page of an in-memory list. The query's `key` holds the position.
@@ -143,9 +139,9 @@ impl PageRequest {
         let link = |text, at: usize| Link::new(text, self.url_with(key, Some(at.to_string())));
         let previous = (first > 0).then(|| link("Previous", first.saturating_sub(size)));
         let next = (end < all.len()).then(|| link("Next", end));
-        let links: Vec<_> = previous.into_iter().chain(next).collect();
+
         let place = format!("{} to {end} of {}", first + 1, all.len());
-        (&all[first..end], (!links.is_empty()).then_some(Block::Pager(Pager { place, links })))
+        (&all[first..end], Block::pager(place, [previous, next]))
     }
 
     /// This page's address, with one key of its query changed.
@@ -212,9 +208,5 @@ impl PageRequest {
 }
 
 pub fn parse_form<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
-    Ok(axum::Json::from_bytes(json).map_err(|error| invalid("the body", &error))?.0)
-}
-
-fn invalid(part: &str, rejection: &dyn Error) -> AppError {
-    AppError::invalid(format!("{part} is not valid: {}", rejection.source().unwrap_or(rejection)))
+    Ok(axum::Json::from_bytes(json).map_err(|error| AppError::malformed("the body", error))?.0)
 }

@@ -205,6 +205,12 @@ impl Block {
         Self::table(headings, rows).unwrap_or_else(|| Self::empty(otherwise))
     }
 
+    /// `None` if there is no other page to link to.
+    pub fn pager(place: impl Display, links: [Option<Link>; 2]) -> Option<Self> {
+        let links: Vec<_> = links.into_iter().flatten().collect();
+        (!links.is_empty()).then(|| Self::Pager(Pager { place: place.to_string(), links }))
+    }
+
     pub fn empty(advice: impl Into<Line>) -> Self {
         Self::Empty(advice.into())
     }

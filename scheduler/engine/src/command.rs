@@ -6,6 +6,7 @@ use jiff::civil::Date;
 use landfall_model::time::Millis;
 use landfall_store::{BackfillKey, ReleaseFile, ReleaseKey, RunKey, RunParams};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::Refusal;
 use crate::observed::Push;
@@ -69,7 +70,7 @@ pub struct Trigger {
     pub alone: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Mark {
     Success,
@@ -151,13 +152,12 @@ pub struct Backfill {
     pub preview: Option<String>,
 }
 
-/// How a backfill treats runs that have ended. Open runs are never changed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// What to do with a run that has ended: rerun it all, rerun what did not succeed, or keep it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Existing {
     #[default]
     Rerun,
-    /// Rerun only the instances that failed, were cancelled or are blocked.
     Failed,
     Keep,
 }

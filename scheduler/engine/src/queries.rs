@@ -33,7 +33,7 @@ pub struct Status {
     pub boosts: Vec<Boost>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, serde::Deserialize, utoipa::ToSchema)]
 pub struct SlotUse {
     pub name: String,
     pub slots: u32,

@@ -1,7 +1,5 @@
 //! Reads a use case's arguments from an HTTP request.
 
-use std::error::Error;
-
 use axum::body::Bytes;
 use axum::extract::{FromRequestParts as _, Path, Query};
 use axum::http::header::CONTENT_TYPE;
@@ -20,7 +18,7 @@ pub(crate) struct Incoming {
 impl Incoming {
     pub async fn path<T: DeserializeOwned + Send>(&mut self) -> Result<T> {
         let parsed = Path::from_request_parts(&mut self.head, &()).await;
-        Ok(parsed.map_err(|error| invalid("the path", &error))?.0)
+        Ok(parsed.map_err(|error| AppError::malformed("the path", error))?.0)
     }
 
     /// Parses a JSON object, whatever the `Content-Type` says. No body at all counts as `{}`.
@@ -32,7 +30,7 @@ impl Incoming {
             // serde would fill a struct from an array, by position.
             Some(_) => return Err(AppError::invalid("the body must be a JSON object")),
         };
-        Ok(axum::Json::from_bytes(text).map_err(|error| invalid("the body", &error))?.0)
+        Ok(axum::Json::from_bytes(text).map_err(|error| AppError::malformed("the body", error))?.0)
     }
 
     /// Rejects keys such as `dry_run` on a route that takes no body, instead of ignoring them.
@@ -70,10 +68,5 @@ impl Incoming {
 }
 
 pub(crate) fn query<T: DeserializeOwned>(head: &Parts) -> Result<T> {
-    Ok(Query::try_from_uri(&head.uri).map_err(|error| invalid("the query", &error))?.0)
-}
-
-/// axum's own preamble says nothing that `part` does not.
-fn invalid(part: &str, rejection: &dyn Error) -> AppError {
-    AppError::invalid(format!("{part} is not valid: {}", rejection.source().unwrap_or(rejection)))
+    Ok(Query::try_from_uri(&head.uri).map_err(|error| AppError::malformed("the query", error))?.0)
 }

@@ -9,7 +9,13 @@ use utoipa::OpenApi;
 use utoipa::openapi::Paths;
 
 #[derive(OpenApi)]
-#[openapi(info(title = "Landfall"), components(schemas(ErrorReply)))]
+#[openapi(
+    components(schemas(ErrorReply)),
+    info(
+        title = "Landfall",
+        description = "Landfall's HTTP API: its routes, wire types and access control"
+    )
+)]
 struct Outline;
 
 /// As JSON text.

@@ -110,6 +110,11 @@ impl AppError {
         Self::new(ErrorKind::Internal, message)
     }
 
+    /// For a `part` of a request that cannot be parsed. It omits the parser's own preamble.
+    pub fn malformed(part: &str, error: impl std::error::Error) -> Self {
+        Self::invalid(format!("{part} is not valid: {}", error.source().unwrap_or(&error)))
+    }
+
     /// For a reply from the leader that does not fit the command.
     pub(crate) fn unexpected(reply: Reply) -> Self {
         Self::internal(format!("the leader gave an unexpected reply: {reply:?}"))

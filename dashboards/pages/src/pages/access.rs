@@ -125,11 +125,8 @@ pub async fn users(request: PageRequest) -> Result<Page> {
             actions,
         ]
     });
-    let table = Block::table_or(
-        ["User", "Roles", "Added", "By", ""],
-        rows,
-        "There are none. Add the first.",
-    );
+    let headings = ["User", "Roles", "Added", "By", ""];
+    let table = Block::table_or(headings, rows, "There are none. Add the first.");
     let add = Form::post("/api/v1/users", "Add the user")
         .with(Field::text("name", "Name").required())
         .with(new_password())

@@ -39,11 +39,8 @@ pub async fn list(request: PageRequest) -> Result<Page> {
     let filter = [Field::text("workflow", "Workflow"), Field::choice("state", "State", states)];
     let workflow = Link::new("workflow", "/workflows");
     let advice = spans!["No run matches. Clear the filter, or trigger a ", workflow, "."];
-    let table = Block::table_or(
-        ["Run", "Workflow", "State", "Date", "Tick", "Took", "Started by"],
-        rows,
-        advice,
-    );
+    let headings = ["Run", "Workflow", "State", "Date", "Tick", "Took", "Started by"];
+    let table = Block::table_or(headings, rows, advice);
     Ok(Page { siblings: request.siblings(SIBLINGS), ..Page::new(Tab::Workflows, "Runs") }
         .with(Section::filter(filter.map(|field| request.filled(field))))
         .with(Section::new("runs", "Newest first").with(table).with(pager)))

@@ -10,7 +10,7 @@ use landfall_app::{AppError, Paging, Result};
 use landfall_project::Project;
 use landfall_scheduler::workflow::Workflow;
 use landfall_web::{
-    Block, Field, Grid, GridRow, Line, Link, Page, Pager, Section, Span, Tab, Tone, spans,
+    Block, Field, Grid, GridRow, Line, Link, Page, Section, Span, Tab, Tone, spans,
 };
 
 use super::tonight::owner_field;
@@ -179,7 +179,7 @@ async fn grid(request: &PageRequest, workflow: &Workflow) -> Result<Section> {
     let oldest = page.next.and(runs.last()).map(|run| run.id.to_string());
     let older = oldest.map(|id| Link::new("Older runs", request.url_with("before", Some(id))));
     let latest = before.map(|_| Link::new("Latest runs", request.url_with("before", None)));
-    let links: Vec<_> = latest.into_iter().chain(older).collect();
+
     let numbered: Vec<_> = workflow.tasks.iter().zip(0_u32..).collect();
     let (tasks, pager) = request.slice("tasks", &numbered, ROWS);
     // Tasks may have had other positions in earlier releases, so those on either side are read too.
@@ -211,6 +211,6 @@ async fn grid(request: &PageRequest, workflow: &Workflow) -> Result<Section> {
         .note("The latest is on the left")
         .with(runs.is_empty().then(|| Block::Empty(advice.into())))
         .with(Block::Grid(Grid { runs: heads.collect(), rows: rows.collect() }))
-        .with((!links.is_empty()).then(|| Block::Pager(Pager { place: String::new(), links })))
+        .with(Block::pager("", [latest, older]))
         .with(pager))
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::civil::Date;
+pub use landfall_engine::Existing;
 use landfall_engine::{self as engine, Command, Reply};
 use landfall_store::{self as store, BackfillKey};
 use serde::{Deserialize, Serialize};
@@ -41,16 +42,6 @@ pub struct NewBackfill {
     /// The `preview` of a dry run. The request is refused if it would now do something else. By
     /// default, the caller's dry run of the same request within the last hour.
     pub preview: Option<String>,
-}
-
-/// What to do with a run that has ended: rerun it all, rerun what did not succeed, or keep it.
-#[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Existing {
-    #[default]
-    Rerun,
-    Failed,
-    Keep,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -122,11 +113,7 @@ pub async fn start_backfill(
         passed_over: new.passed_over,
         preview: new.preview,
         oldest_first: new.oldest_first,
-        existing: match new.existing {
-            Existing::Rerun => engine::Existing::Rerun,
-            Existing::Failed => engine::Existing::Failed,
-            Existing::Keep => engine::Existing::Keep,
-        },
+        existing: new.existing,
         release: release_choice(new.release)?,
         confirm: new.confirm,
         dry_run: new.dry_run,

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::str::FromStr;
 
+pub use landfall_engine::Mark;
 use landfall_engine::{self as engine, Command, Why};
 use landfall_model::time::Moment;
 use landfall_store::{self as store, InstanceFilter, InstanceState, RunKey};
@@ -96,14 +97,6 @@ pub struct InstanceQuery {
 #[serde(deny_unknown_fields)]
 pub struct Marking {
     pub state: Mark,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Mark {
-    Success,
-    Failed,
-    Skipped,
 }
 
 impl Instance {
@@ -233,10 +226,5 @@ pub async fn mark_instance(
     (id, task): (i64, String),
     Marking { state }: Marking,
 ) -> Result<Outcome> {
-    let state = match state {
-        Mark::Success => engine::Mark::Success,
-        Mark::Failed => engine::Mark::Failed,
-        Mark::Skipped => engine::Mark::Skipped,
-    };
     submit_for_outcome(call, Command::Mark { run: RunKey(id), task, state }).await
 }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use landfall_engine::{self as engine, Role, now};
+pub use landfall_engine::SlotUse;
+use landfall_engine::{Role, now};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -52,21 +53,10 @@ pub struct LoopStatus {
     pub last_error: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct SlotUse {
-    pub name: String,
-    pub slots: u32,
-    pub in_use: u32,
-}
-
 pub async fn get_status(call: &Call<Viewer>) -> Result<Status> {
     let (status, view) = (call.engine().status().await?, call.view());
     let sources = Source::all(call).await?;
-    let slots = |all: Vec<engine::SlotUse>| {
-        let each = all.into_iter();
-        each.map(|usage| SlotUse { name: usage.name, slots: usage.slots, in_use: usage.in_use })
-            .collect()
-    };
+
     let role = match status.health.role {
         Role::Standby => "standby",
         Role::Leader => "leader",
@@ -97,8 +87,8 @@ pub async fn get_status(call: &Call<Viewer>) -> Result<Status> {
         paused: status.paused,
         open_runs: status.open_runs,
         instances: status.instances.iter().map(|(state, &n)| (state.to_string(), n)).collect(),
-        pools: slots(status.pools),
-        queues: slots(status.queues),
+        pools: status.pools,
+        queues: status.queues,
         boosts: boosts.collect(),
         sources,
         loops: loops.collect(),
