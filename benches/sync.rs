@@ -10,7 +10,8 @@ use std::process::{Command, ExitCode};
 use std::sync::Arc;
 use std::time::Instant;
 
-use landfall_spec::{Attempt, Outcome, Runner, RunnerEvent, RunnerSettings};
+use landfall_runner::{Runner, RunnerEvent, RunnerSettings};
+use landfall_spec::{Attempt, Outcome};
 use serde_json::{Value, from_value, json};
 
 use targets::Targets;

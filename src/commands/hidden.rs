@@ -20,7 +20,7 @@ impl Hidden {
     pub fn run(self) -> Result<(), Failure> {
         match self {
             Self::Spawner { folder, hidden } => Ok(landfall_runner::serve(&folder, &hidden)?),
-            Self::BuiltInTask => Ok(landfall_spec::run_built_in()?),
+            Self::BuiltInTask => Ok(landfall_connectors::run_built_in()?),
         }
     }
 }

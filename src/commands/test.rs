@@ -15,11 +15,10 @@ use landfall_app::use_cases::test_runs::TestRun;
 use landfall_connections::Connection;
 use landfall_model::time::{Millis, Tick};
 use landfall_project::{Project, Sources, TaskDetails, parse_date};
+use landfall_runner::{Runner, RunnerEvent, RunnerSettings};
 use landfall_scheduler::calendar::Timetable;
 use landfall_scheduler::workflow::{Need, Task, Workflow};
-use landfall_spec::{
-    Attempt, AttemptResult, Outcome, Outputs, Preview, Runner, RunnerEvent, RunnerSettings,
-};
+use landfall_spec::{Attempt, AttemptResult, Outcome, Outputs, Preview};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 

@@ -30,10 +30,8 @@ mod web;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use landfall_spec::{
-    Action, Attempt, AttemptResult, Outcome, Runner, RunnerEvent, RunnerEvents, RunnerSettings,
-    ShellTask,
-};
+use landfall_runner::{Runner, RunnerEvent, RunnerEvents, RunnerSettings};
+use landfall_spec::{Action, Attempt, AttemptResult, Outcome, ShellTask};
 
 use crate::sandbox::Sandbox;
 

@@ -5,9 +5,13 @@ mod masker;
 mod oauth2;
 mod secret;
 mod system;
+mod target;
+mod url;
 
 pub use connection::{Connection, ConnectionProblem, Endpoint, Kerberos};
 pub use masker::{Masker, MaskingStream};
 pub use oauth2::{OAuth2, PASSWORD_LOGIN_DISABLED};
 pub use secret::{Secret, SecretError, SecretSource};
 pub use system::System;
+pub use target::Target;
+pub use url::encode_path_segment;

@@ -1,28 +1,37 @@
 //! Replaces known secrets in text with `***`.
 
+use std::fmt;
 use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
-use crate::{Connection, Secret};
-
-const RESERVED_IN_URLS: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+use crate::{Connection, Secret, encode_path_segment};
 
 /// Finds each secret as it is written, and as it would be in a URL or a JSON string.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Masker {
     encodings: Vec<Secret>,
+    /// Built on first use, and shared by clones until one of them adds a secret.
+    searcher: Arc<OnceLock<AhoCorasick>>,
+}
+
+/// Leaves out the searcher, whose states spell the secrets.
+impl fmt::Debug for Masker {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Masker").finish_non_exhaustive()
+    }
 }
 
 impl Masker {
     pub fn add(&mut self, secret: &Secret) {
         let text = secret.expose().trim();
-        let in_url = utf8_percent_encode(text, RESERVED_IN_URLS).to_string();
+        let in_url = encode_path_segment(text);
         let in_json = text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
         for encoding in [text.to_owned(), in_url, in_json].map(Secret::new) {
             if !text.is_empty() && !self.encodings.contains(&encoding) {
                 self.encodings.push(encoding);
+                self.searcher = Arc::default();
             }
         }
     }
@@ -47,8 +56,15 @@ impl Masker {
 
     /// Masks `text[from..to]`. Also returns the end offset of the secrets that start in that range.
     fn mask_between(&self, text: &str, from: usize, to: usize) -> (String, usize) {
-        let matches = self.encodings.iter().flat_map(|secret| text.match_indices(secret.expose()));
-        let mut matches: Vec<_> = matches.map(|(at, secret)| (at, at + secret.len())).collect();
+        let searcher = self.searcher.get_or_init(|| {
+            // The quickest kind to build, since each attempt may add secrets of its own.
+            let built = AhoCorasick::builder()
+                .kind(Some(AhoCorasickKind::NoncontiguousNFA))
+                .build(self.encodings.iter().map(Secret::expose));
+            built.expect("secrets are far below the searcher's size limit")
+        });
+        let matches = searcher.find_overlapping_iter(text);
+        let mut matches: Vec<_> = matches.map(|found| (found.start(), found.end())).collect();
         matches.sort_unstable();
         let (mut masked, mut cursor) = (String::with_capacity(to), from);
         for (start, end) in matches.into_iter().filter(|(start, _)| *start < to) {

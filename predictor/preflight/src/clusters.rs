@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use landfall_connectors::ClusterLoad;
 use landfall_engine::Snapshot;
 use landfall_model::time::{Millis, Moment};
-use landfall_spec::ClusterLoad;
 use tokio::time::timeout;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);

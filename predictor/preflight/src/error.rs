@@ -7,7 +7,7 @@ pub enum PreflightError {
     #[error(transparent)]
     Engine(#[from] landfall_engine::EngineError),
     #[error(transparent)]
-    Runner(#[from] landfall_spec::RunnerError),
+    Runner(#[from] landfall_runner::RunnerError),
     #[error(transparent)]
     File(#[from] std::io::Error),
     #[error(transparent)]

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use landfall_project::Diagnostics;
+use landfall_runner::RunnerError;
 use landfall_scheduler::plan::TooManyInstances;
-use landfall_spec::RunnerError;
 use landfall_store::{ReleaseKey, StoreError};
 use serde::{Deserialize, Serialize};
 

@@ -5,8 +5,9 @@ use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
 
 use landfall_model::time::Millis;
+use landfall_runner::RunnerSettings;
 use landfall_scheduler::instance_graph::{ANY_QUEUE, QueueSlots};
-use landfall_spec::{Masker, RunnerSettings};
+use landfall_spec::Masker;
 use landfall_store::Location;
 
 /// Start from [`Settings::new`].

@@ -4,10 +4,15 @@ use std::io;
 
 use anyhow::Context as _;
 use jiff::civil::Date;
-use landfall_app::use_cases::attempts::{Attempt, LogQuery, QueryResult};
+use landfall_app::use_cases::attempts::Attempt;
+use landfall_app::use_cases::attempts::LogQuery;
+use landfall_app::use_cases::attempts::QueryResult;
 use landfall_app::use_cases::runs::Run;
 use landfall_app::use_cases::test_runs::TestRun;
-use landfall_spec::{AttemptResult, Column, Outcome, Preview};
+use landfall_spec::AttemptResult;
+use landfall_spec::Outcome;
+use landfall_spec::Preview;
+use landfall_spec::PreviewColumn;
 use reqwest::Method;
 
 use super::logs::Choice;
@@ -31,7 +36,8 @@ pub fn follow(client: &Client, test: &TestRun) -> Result<(Date, AttemptResult), 
         result => Some(result?),
     };
     let preview = result.map(|QueryResult { columns, rows, total_rows }| {
-        let columns = columns.into_iter().map(|name| Column { name, is_numeric: false }).collect();
+        let columns =
+            columns.into_iter().map(|name| PreviewColumn { name, is_numeric: false }).collect();
         Preview { columns, rows, total_rows }
     });
     let attempt: Attempt = client.get(&["attempts", &id])?;

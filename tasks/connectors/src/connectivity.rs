@@ -1,50 +1,45 @@
 //! Read-only connectivity and login checks for systems other than databases.
 
-use landfall_connections::System;
+use landfall_connections::{System, Target};
 use reqwest::Method;
 use tokio::net::TcpStream;
 
-use crate::Target;
-use crate::files::FileStore;
+use crate::Result;
 use crate::web::{HttpClient, error_message};
 
-pub enum Refusal {
+/// Why a system could not be inspected. The messages come from it, and may need masking.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum InspectionError {
+    /// The system is reachable, but has no tables to inspect.
+    NotDatabase,
+    NoSecret(String),
+    /// An SQLite file, which a task may be going to create.
+    NoFile(String),
     Unreachable(String),
-    Login(String),
+    LoginRefused(String),
 }
 
-pub async fn check_connectivity(target: &Target) -> Result<(), Refusal> {
-    let path = match target.system() {
-        // A user with write access may lack permission to list.
-        Some(System::Files) => {
-            return match FileStore::open(target).map_err(Refusal::Unreachable)?.check_access().await
-            {
-                Err(Refusal::Login(message)) if message.contains("AccessDenied") => Ok(()),
-                reached => reached,
-            };
-        }
-        Some(System::Elasticsearch) => "/",
-        Some(System::HBase) => "/version",
-        Some(System::Yarn) => "/ws/v1/cluster/info",
-        _ => return check_tcp(target).await,
-    };
-    let request = HttpClient::of(target).map_err(Refusal::Unreachable)?.request(Method::GET, path);
-    let reply = request.send().await.map_err(|error| Refusal::Unreachable(error_message(error)))?;
+/// Sends a GET for a `path` that any user may read.
+pub async fn check_http(target: &Target, path: &str) -> Result<(), InspectionError> {
+    let request =
+        HttpClient::of(target).map_err(InspectionError::Unreachable)?.request(Method::GET, path);
+    let reply =
+        request.send().await.map_err(|error| InspectionError::Unreachable(error_message(error)))?;
     // A Kerberos challenge does not show that the task's own login would fail.
     let wants_tickets =
         reply.headers().get("WWW-Authenticate").is_some_and(|header| header == "Negotiate");
     let message = format!("the server responded with {}", reply.status());
     match reply.status().as_u16() {
         401 if !wants_tickets && target.system() != Some(System::Yarn) => {
-            Err(Refusal::Login(message))
+            Err(InspectionError::LoginRefused(message))
         }
-        502..=504 => Err(Refusal::Unreachable(message)),
+        502..=504 => Err(InspectionError::Unreachable(message)),
         _ => Ok(()),
     }
 }
 
 /// Only opens a TCP connection. More would start a JVM, or send a request that the task does not.
-async fn check_tcp(target: &Target) -> Result<(), Refusal> {
+pub async fn check_tcp(target: &Target) -> Result<(), InspectionError> {
     let default_port = match target.scheme() {
         "hive2" => 10000,
         "smtp" if target.option("tls").is_some() => 25,
@@ -72,5 +67,5 @@ async fn check_tcp(target: &Target) -> Result<(), Refusal> {
             Err(error) => cause = error.to_string(),
         }
     }
-    Err(Refusal::Unreachable(cause))
+    Err(InspectionError::Unreachable(cause))
 }

@@ -1,34 +1,36 @@
-//! Clients for the stores that tasks work on, and the streaming copy between them.
+//! Executes built-in jobs, and inspects outside systems for preflight checks.
 //!
-//! Every store has a reader that yields [`Row`]s and a writer that takes them. A [`Transfer`] joins
-//! any two, and a [`Replication`] follows a MySQL table's binary log. All of it runs on one thread
-//! of a task's own process, and what it prints is the task's log.
+//! Each system that holds rows is a `Connector` under `systems`, with a reader that yields [`Row`]s
+//! and a writer that takes them. A job runs on one thread of its task's own process, and what it
+//! prints is the task's log.
 
 mod binlog;
 mod connectivity;
+mod connector;
 mod context;
 pub mod database;
-mod elasticsearch;
-pub mod files;
-mod hbase;
-pub mod hive;
 mod incremental;
+mod inspection;
+mod jobs;
+mod pipeline;
 mod row;
-mod target;
+mod systems;
 mod transfer;
-pub mod web;
-pub mod yarn;
+mod web;
+mod yarn;
 
-pub use binlog::{Replication, ServerVariables};
-pub use connectivity::{Refusal, check_connectivity};
-pub use context::{JobContext, SavedCheckpoints};
-pub use incremental::IncrementalSettings;
+pub use connectivity::InspectionError;
+pub use context::JobContext;
+pub use inspection::{DatabaseInspector, MissingObject, SessionLost};
+pub use jobs::run_built_in;
+pub use pipeline::{BadRow, JobSummary};
 pub use row::{Cell, Column, ColumnType, Row, ValueOrigin};
-pub use target::Target;
-pub use transfer::{
-    BadRow, Hooks, JobIdentity, JobSummary, Mode, Sink, Source, Transfer, TransferLimits,
-    shard_names,
-};
+pub use systems::database_of;
+pub use transfer::{Hooks, copy_rows};
+pub use yarn::ClusterLoad;
 
 /// The error is the failure reason that the attempt reports.
 pub type Result<T, E = String> = std::result::Result<T, E>;
+
+/// What the methods of a trait object return in place of being `async`.
+pub(crate) type JobFuture<'a, T> = futures_util::future::LocalBoxFuture<'a, Result<T>>;

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use landfall_connections::System;
+use landfall_connections::{System, Target};
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, Client, Method, RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
 
-use crate::{Result, Target};
+use crate::Result;
 
 /// The maximum number of tries for an idempotent request.
-pub(crate) const MAX_TRIES: u32 = 7;
+pub const MAX_TRIES: u32 = 7;
 
 #[derive(Clone)]
 pub struct HttpClient {
@@ -87,12 +87,12 @@ impl HttpClient {
     }
 
     /// Sends a request once, without checking the status.
-    pub(crate) async fn send_once(&self, request: RequestBuilder) -> Result<Response> {
+    pub async fn send_once(&self, request: RequestBuilder) -> Result<Response> {
         request.send().await.map_err(|error| self.connection_error(error))
     }
 
     /// Sends an idempotent request, retrying while the server is busy or unreachable.
-    pub(crate) async fn send(&self, request: RequestBuilder) -> Result<Response> {
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
         for tries in 1..MAX_TRIES {
             let Some(copy) = request.try_clone() else { break };
             match copy.send().await {
@@ -109,7 +109,7 @@ impl HttpClient {
     }
 
     /// Returns the response if it succeeded, or else an error with the start of its body.
-    pub(crate) async fn error_for_status(&self, response: Response) -> Result<Response> {
+    pub async fn error_for_status(&self, response: Response) -> Result<Response> {
         let status = response.status();
         if status.is_success() {
             return Ok(response);
@@ -125,7 +125,7 @@ impl HttpClient {
         ))
     }
 
-    pub(crate) async fn read_json<T: DeserializeOwned>(&self, response: Response) -> Result<T> {
+    pub async fn read_json<T: DeserializeOwned>(&self, response: Response) -> Result<T> {
         let bytes = self
             .error_for_status(response)
             .await?
@@ -137,15 +137,12 @@ impl HttpClient {
         })
     }
 
-    pub(crate) async fn send_for_json<T: DeserializeOwned>(
-        &self,
-        request: RequestBuilder,
-    ) -> Result<T> {
+    pub async fn send_for_json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
         self.read_json(self.send(request.header("Accept", "application/json")).await?).await
     }
 
     /// Gets JSON, or `None` on a 404.
-    pub(crate) async fn get_optional<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
+    pub async fn get_optional<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
         let request = self.request(Method::GET, path).header("Accept", "application/json");
         match self.send(request).await? {
             response if response.status() == StatusCode::NOT_FOUND => Ok(None),
@@ -159,7 +156,7 @@ impl HttpClient {
 }
 
 /// Sleeps for 250 ms after the first try, and twice as long after each further one.
-pub(crate) async fn back_off(tries: u32) {
+pub async fn back_off(tries: u32) {
     tokio::time::sleep(Duration::from_millis(125 << tries)).await;
 }
 
@@ -169,11 +166,4 @@ pub fn error_message(error: reqwest::Error) -> String {
     let causes =
         std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
     causes.last().map(ToString::to_string).unwrap_or_default()
-}
-
-pub fn encode_path_segment(part: impl AsRef<[u8]>) -> String {
-    use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
-    const RESERVED: &AsciiSet =
-        &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
-    percent_encode(part.as_ref(), RESERVED).to_string()
 }

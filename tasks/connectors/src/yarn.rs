@@ -7,15 +7,15 @@ use std::process::Stdio;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use landfall_connections::Connection;
+use landfall_connections::{Connection, Target};
 use regex::Regex;
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::Command;
 
+use crate::Result;
 use crate::web::HttpClient;
-use crate::{Result, Target};
 
 const LIVE_STATES: &str = "NEW,NEW_SAVING,SUBMITTED,ACCEPTED,RUNNING";
 const TEZ_SESSION: &str = "with App id ";

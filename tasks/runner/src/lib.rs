@@ -1,20 +1,23 @@
-//! The spawner: one small process per worker, which starts tasks, measures them and ends them.
+//! Runs attempts as processes, and turns what they write into logs and results.
 //!
-//! A worker writes [`SpawnerRequest`]s to its stdin and reads [`SpawnerEvent`]s from its stdout.
-//! When stdin closes or the worker's lease expires, every task is killed. If the spawner is killed
-//! too, the next one in the same folder kills the survivors before it reports `Ready`. Linux only.
+//! A worker holds a [`Runner`], which starts a spawner process. That process runs [`serve`].
 
 mod account;
-mod isolation;
-mod journal;
-mod launch;
-mod processes;
+mod client;
+mod driver;
+mod environment;
+mod error;
+mod handle;
+mod live;
+mod log;
+mod outputs;
 mod protocol;
-mod server;
-mod task;
+mod settings;
+mod spawner;
 
-pub use account::{Account, AccountError};
-pub use protocol::{
-    Deadline, FrameDecoder, Launch, ProcessOutcome, SpawnerEvent, SpawnerRequest, Usage, encode,
-};
-pub use server::{NO_ISOLATION, SpawnerError, serve};
+pub use driver::RunnerEvent;
+pub use error::{RunnerError, SpawnerError};
+pub use handle::{Runner, RunnerEvents};
+pub use outputs::OutputFile;
+pub use settings::RunnerSettings;
+pub use spawner::serve;

@@ -3,11 +3,12 @@
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
+use landfall_spec::Usage;
 use nix::time::{ClockId, clock_gettime};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Account;
+use crate::account::Account;
 
 #[derive(Serialize, Deserialize)]
 pub enum SpawnerRequest {
@@ -39,10 +40,10 @@ pub struct Launch {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum SpawnerEvent {
-    /// Startup is complete. `survivors` counts the previous spawner's processes that were killed.
-    Ready {
-        survivors: usize,
-    },
+    /// The previous spawner's processes are gone, and tasks can start.
+    Ready,
+    /// The kernel refused to hide the service's files, so the spawner exits.
+    NotIsolated(String),
     Began {
         id: u64,
         pid: u32,
@@ -56,11 +57,12 @@ pub enum SpawnerEvent {
     /// All of the task's processes are gone.
     Ended {
         id: u64,
-        ending: ProcessOutcome,
+        outcome: ProcessOutcome,
         usage: Usage,
     },
 }
 
+/// How a task's process ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ProcessOutcome {
     Exited(i32),
@@ -71,14 +73,6 @@ pub enum ProcessOutcome {
     /// The lease expired, or the worker exited.
     Abandoned,
     NotStarted(String),
-}
-
-/// What a task's main process used, with the descendants that it waited for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Usage {
-    /// In bytes, of the largest single process.
-    pub peak_memory: u64,
-    pub cpu_time: Duration,
 }
 
 /// An instant on the boot clock, so that a delayed message cannot extend a lease.

@@ -1,5 +1,6 @@
-//! The attempt that a worker gives the runner, and the events that it gets back.
+//! The attempt that a worker gives the runner.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,13 +10,10 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use landfall_connections::{Connection, Masker};
-use landfall_runner::Usage;
-use serde::{Deserialize, Serialize};
 
-use crate::{Action, Env, Params, Preview, SavedCheckpoints};
-
-/// Small named values that a task hands downstream.
-pub type Outputs = BTreeMap<String, String>;
+use crate::preparation::{Preparation, SecretReader};
+use crate::template::RunValues;
+use crate::{Action, Env, LostRun, Outputs, Params, ProcessSpec, SavedCheckpoints};
 
 /// One try at a task. Start from [`Attempt::new`], and set the fields that are known.
 #[derive(Clone, Debug)]
@@ -93,92 +91,50 @@ impl Attempt {
             masker: Masker::default(),
         }
     }
-}
 
-/// The template values of a run that may have written data without saving a checkpoint.
-#[derive(Clone, Debug)]
-pub struct LostRun {
-    pub run: String,
-    pub params: Params,
-    pub tick: Timestamp,
-    pub period_start: Timestamp,
-    pub period_end: Timestamp,
-    pub ds: Date,
-}
-
-impl LostRun {
-    /// Returns `attempt` with this run's values.
-    pub(crate) fn attempt_like(&self, attempt: &Attempt) -> Attempt {
-        let Self { run, params, tick, period_start, period_end, ds } = self.clone();
-        let params = attempt.params.clone().into_iter().chain(params).collect();
-        Attempt { run, params, tick, period_start, period_end, ds, ..attempt.clone() }
-    }
-}
-
-/// Every attempt that is started gets exactly one `Ended`, which is its last event.
-#[derive(Clone, Debug)]
-pub enum RunnerEvent {
-    /// Omitted if no process could be started.
-    Began { id: u64, pid: u32 },
-    /// Standard output and standard error, masked. It holds no NUL, and may end within a line.
-    Log { id: u64, text: String },
-    /// None of the attempt's processes is left.
-    Ended { id: u64, result: Box<AttemptResult>, at: std::time::Instant },
-}
-
-/// How an attempt ended. Its text is masked.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct AttemptResult {
-    pub outcome: Outcome,
-    /// Such as `exited with status 3`. It is empty on success.
-    pub reason: String,
-    pub exit_status: Option<i32>,
-    pub usage: Usage,
-    /// Empty unless it succeeded.
-    pub outputs: Outputs,
-    /// The start of a query's result, also when its check failed.
-    pub preview: Option<Preview>,
-    /// Rows changed or copied or, if the task only read, returned.
-    pub rows: Option<u64>,
-    /// The checkpoint to save for later attempts.
-    pub mark: Option<String>,
-    pub wait: Option<WaitProgress>,
-}
-
-/// The progress of a task that waits by polling.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct WaitProgress {
-    /// The time of the first poll.
-    pub since: Timestamp,
-    /// The time of the next poll. If set, the task is still waiting despite a successful outcome.
-    pub again_at: Option<Timestamp>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    Succeeded,
-    /// Also when it could not start.
-    Failed,
-    TimedOut,
-    /// By [`crate::Runner::kill`].
-    Killed,
-    /// Not the task's fault: the lease expired, the runner stopped, or the spawner died.
-    Lost,
-}
-
-impl AttemptResult {
-    pub fn new(outcome: Outcome, reason: impl Into<String>) -> Self {
-        Self {
-            outcome,
-            reason: reason.into(),
-            exit_status: None,
-            usage: Usage::default(),
-            outputs: Outputs::new(),
-            preview: None,
-            rows: None,
-            mark: None,
-            wait: None,
+    /// Fills in the templates and reads the secrets. Returns the process to start, and a masker that knows those
+    /// secrets. An error is already masked.
+    pub fn prepare(&self, read_secret: SecretReader<'_>) -> Result<(ProcessSpec, Masker), String> {
+        let Self { workflow, task, run, zone, params, .. } = self;
+        let Self { number, tick, period_start, period_end, ds, .. } = *self;
+        let mut preparation = Preparation {
+            run: RunValues {
+                workflow,
+                task,
+                run,
+                number,
+                tick,
+                period_start,
+                period_end,
+                ds,
+                zone,
+                params,
+            },
+            upstream_outputs: &self.upstream_outputs,
+            connections: &self.connections,
+            owner: self.owner.as_deref(),
+            test_run: self.test_run,
+            folder: &self.folder,
+            base: self.project_folder.as_ref().unwrap_or(&self.folder),
+            memory: &self.memory,
+            lost_runs: &self.lost_runs,
+            read_secret,
+            masker: self.masker.clone(),
+            template_values: OnceCell::new(),
+        };
+        match self.process(&mut preparation) {
+            Ok(process) => Ok((process, preparation.masker)),
+            Err(reason) => Err(preparation.masker.mask(&reason)),
         }
+    }
+
+    fn process(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {
+        let mut env = Vec::new();
+        for (name, value) in &self.env {
+            env.push((name.clone(), preparation.value(&format!("variable {name}"), value)?));
+        }
+        let process = self.action.task().prepare(preparation)?;
+        env.extend(preparation.attempt_variables().map(|(name, value)| (name.to_owned(), value)));
+        Ok(ProcessSpec { env: [env, process.env].concat(), ..process })
     }
 }

@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 /// Every value is text, as the database would print it, or `None` for NULL.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Preview {
-    pub columns: Vec<Column>,
+    pub columns: Vec<PreviewColumn>,
     pub rows: Vec<Vec<Option<String>>>,
     /// How many rows the whole result had.
     pub total_rows: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Column {
+pub struct PreviewColumn {
     pub name: String,
     /// Whether all of its values are numbers.
     pub is_numeric: bool,
@@ -50,7 +50,7 @@ impl Preview {
 }
 
 /// Escapes text that a spreadsheet would evaluate as a formula.
-pub(crate) fn escape_formula(text: &str) -> String {
+pub fn escape_formula(text: &str) -> String {
     // In some locales, spreadsheets split lines at semicolons, even within quotes.
     let parts = text.split_inclusive(';').flat_map(|part| {
         let is_formula =
@@ -66,7 +66,7 @@ mod tests {
 
     #[test]
     fn text_stays_text_in_a_spreadsheet_and_numbers_stay_numbers() {
-        let column = |name: &str, is_numeric| Column { name: name.to_owned(), is_numeric };
+        let column = |name: &str, is_numeric| PreviewColumn { name: name.to_owned(), is_numeric };
         let row = |cells: [Option<&str>; 2]| cells.map(|cell| cell.map(str::to_owned)).to_vec();
         let preview = Preview {
             columns: vec![column("=note", false), column("change", true)],

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::database::StatementKind;
-use crate::validation::{Validator, is_identifier};
+use crate::sql::StatementKind;
+use crate::validation::Validator;
 use crate::{
     Action, Attempt, AttemptResult, EnvValue, Outcome, Problem, ShellTask, SqlTask,
-    ValidationContext,
+    ValidationContext, is_identifier,
 };
 
 const MAX_PROBES: usize = 8;
@@ -42,15 +42,15 @@ pub struct ProbeQuery {
 impl Probe {
     /// Returns every problem with a task's probes. They run before upstream outputs exist.
     pub fn validate(probes: &Probes, context: &ValidationContext<'_>) -> Vec<Problem> {
-        let context = ValidationContext { upstream: &[], ..*context };
-        let mut validator = Validator::new("probes", &context);
+        let mut validator = Validator::new("probes", context);
+        validator.scope.upstream = None;
         if probes.len() > MAX_PROBES {
-            validator.report(&[], format!("a task has at most {MAX_PROBES} probes"), None);
+            validator.report(&[], format!("a task has at most {MAX_PROBES} probes"));
         }
         for (name, probe) in probes {
             if !is_identifier(name) {
-                let hint = "use letters, digits and `_`, and start with a letter".to_owned();
-                validator.report(&[name], format!("`{name}` cannot name a probe"), Some(hint));
+                let hint = "use letters, digits and `_`, and start with a letter";
+                validator.report_with_hint(&[name], format!("`{name}` cannot name a probe"), hint);
             }
             match probe {
                 Self::Sql(ProbeQuery { connection, query }) => {
@@ -60,23 +60,15 @@ impl Probe {
                     if statements.is_some_and(|statements| {
                         statements.len() > 1 || statements[0].kind != StatementKind::Query
                     }) {
-                        validator.report(&key, "a probe's query must be one SELECT", None);
+                        validator.report(&key, "a probe's query must be one SELECT");
                     }
                 }
                 Self::Size(text) | Self::Shell(text) if text.trim().is_empty() => {
-                    validator.report(&[name], "the probe is empty", None);
+                    validator.report(&[name], "the probe is empty");
                 }
                 Self::Size(path) => drop(validator.template(&[name, "size"], path)),
                 Self::Shell(command) => drop(validator.template(&[name, "shell"], command)),
             }
-        }
-        let output_problems = validator
-            .problems
-            .iter_mut()
-            .filter(|problem| problem.message.ends_with("this one needs"));
-        for problem in output_problems {
-            problem.message = "a probe cannot read `outputs`".to_owned();
-            problem.hint = Some("it is read when the run begins".to_owned());
         }
         validator.problems
     }

@@ -9,9 +9,9 @@ use std::collections::BTreeSet;
 use landfall_connections::SecretSource;
 use sha2::{Digest as _, Sha256};
 
-use crate::Problem;
-use crate::database::{Dialect, Outline, Statement, StatementKind};
+use crate::sql::{Dialect, Outline, Statement, StatementKind};
 use crate::template::{Identifier, Piece};
+use crate::{Access, Problem, TableUse};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TaskResources {
@@ -56,27 +56,6 @@ pub struct ConnectionUse {
     pub words: BTreeSet<String>,
     /// Statements that a server can prepare without running them or any earlier ones.
     pub statements: Vec<PreparableStatement>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct TableUse {
-    /// `table` or `schema.table`.
-    pub name: String,
-    pub access: Access,
-    /// False for a name that was picked out of SQL, which may be an alias or a function.
-    pub is_certain: bool,
-    /// Whether it takes every column, as `SELECT *` does.
-    pub is_whole: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    Reads,
-    Writes,
-    /// Creates it, so it need not be there yet.
-    Creates,
-    /// Alters, replaces or drops the table, so its current schema cannot be checked.
-    Alters,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -6,9 +6,10 @@ use std::path::{Component, Path};
 
 use landfall_connections::{Connection, SecretSource, System};
 
-use crate::database::{self, Dialect, Statement, StatementKind};
-use crate::template::{self, Piece};
-use crate::{Env, EnvValue, Params, Program, TaskResources};
+use crate::names::did_you_mean;
+use crate::sql::{self, Dialect, Statement, StatementKind};
+use crate::template::{MAX_TEMPLATE_BYTES, Piece, SampleScope, TOO_LONG};
+use crate::{Env, EnvValue, Params, Problem, Program, TaskResources, is_identifier};
 
 pub(crate) const QUERY_OR_FILE_ERROR: &str = "give either `query` or `file`";
 
@@ -25,29 +26,35 @@ pub struct ValidationContext<'a> {
     pub read_file: &'a dyn Fn(&str) -> io::Result<String>,
 }
 
-/// Something wrong with a task.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Problem {
-    /// The keys that lead to it from the task, such as `["sql", "connection"]` or `["env", "X"]`.
-    pub key: Vec<String>,
-    pub message: String,
-    pub hint: Option<String>,
-}
-
 /// Collects one task's problems. Keys are relative to the action's own key.
 pub(crate) struct Validator<'a> {
     action: &'static str,
     pub context: &'a ValidationContext<'a>,
+    pub scope: SampleScope<'a>,
     pub problems: Vec<Problem>,
     pub uses: TaskResources,
 }
 
 impl<'a> Validator<'a> {
     pub fn new(action: &'static str, context: &'a ValidationContext<'a>) -> Self {
-        Self { action, context, problems: Vec::new(), uses: TaskResources::default() }
+        let scope = SampleScope { params: context.params, upstream: Some(context.upstream) };
+        Self { action, context, scope, problems: Vec::new(), uses: TaskResources::default() }
     }
 
-    pub fn report(&mut self, key: &[&str], message: impl Into<String>, hint: Option<String>) {
+    pub fn report(&mut self, key: &[&str], message: impl Into<String>) {
+        self.add(key, message, None);
+    }
+
+    pub fn report_with_hint(
+        &mut self,
+        key: &[&str],
+        message: impl Into<String>,
+        hint: impl Into<String>,
+    ) {
+        self.add(key, message, Some(hint.into()));
+    }
+
+    fn add(&mut self, key: &[&str], message: impl Into<String>, hint: Option<String>) {
         let key = [self.action].iter().chain(key).map(|&part| part.to_owned()).collect();
         self.problems.push(Problem { key, message: message.into(), hint });
     }
@@ -62,8 +69,8 @@ impl<'a> Validator<'a> {
 
     /// The template filled in with sample values, if those can show what it becomes.
     pub fn template(&mut self, key: &[&str], source: &str) -> Option<Vec<Piece>> {
-        template::dry_run(source, self.context).unwrap_or_else(|problem| {
-            self.report(key, problem.message, problem.hint);
+        self.scope.dry_run(source).unwrap_or_else(|problem| {
+            self.add(key, problem.message, problem.hint);
             None
         })
     }
@@ -74,12 +81,12 @@ impl<'a> Validator<'a> {
         let Some(connection) = connections.get(name) else {
             let hint = did_you_mean(name, connections.keys().map(String::as_str))
                 .unwrap_or_else(|| "declare it under `connections` in landfall.yaml".to_owned());
-            self.report(key, format!("no connection named `{name}`"), Some(hint));
+            self.report_with_hint(key, format!("no connection named `{name}`"), hint);
             return None;
         };
         if !connection.allows(owner) {
-            let hint = "its `owners` in landfall.yaml list who may use it".to_owned();
-            self.report(key, access_denied(owner, name), Some(hint));
+            let hint = "its `owners` in landfall.yaml list who may use it";
+            self.report_with_hint(key, access_denied(owner, name), hint);
             return None;
         }
         self.uses.connection(name);
@@ -95,7 +102,7 @@ impl<'a> Validator<'a> {
     ) -> Option<(System, &'a Connection)> {
         let connection = self.connection(key, name)?;
         let system = System::require_one_of(allowed, name, connection.scheme());
-        let system = system.map_err(|message| self.report(key, message, None)).ok()?;
+        let system = system.map_err(|message| self.report(key, message)).ok()?;
         if let Some(kerberos) = &connection.kerberos {
             self.uses.files.push(kerberos.keytab.to_string_lossy().into_owned());
             self.program("kinit", &[]);
@@ -114,7 +121,7 @@ impl<'a> Validator<'a> {
     }
 
     pub fn dialect(&mut self, key: &[&str], name: &str, allowed: &[System]) -> Option<Dialect> {
-        Dialect::of(name, self.system(key, name, allowed)?.1.scheme()).ok()
+        Dialect::of_scheme(name, self.system(key, name, allowed)?.1.scheme()).ok()
     }
 
     /// Notes a program that is on `PATH`, or in `bin` under one of the variables.
@@ -125,13 +132,23 @@ impl<'a> Validator<'a> {
         }
     }
 
+    /// Checks each of a list of templates.
+    pub fn templates(&mut self, key: &[&str], sources: &[String]) {
+        sources.iter().for_each(|source| drop(self.template(key, source)));
+    }
+
+    /// Checks each value under `settings` as a template.
+    pub fn settings(&mut self, settings: &BTreeMap<String, String>) {
+        settings.iter().for_each(|(name, value)| drop(self.template(&["settings", name], value)));
+    }
+
     /// Checks a template, or a secret that the task would be given.
     pub fn value(&mut self, key: &[&str], value: &EnvValue) {
         let ValidationContext { connections, owner, .. } = *self.context;
         match value {
             EnvValue::Text(source) => drop(self.template(key, source)),
             EnvValue::Secret(source) => match secret_denial(source, connections, owner) {
-                Some(message) => self.report(key, message, None),
+                Some(message) => self.report(key, message),
                 None => self.uses.secrets.push(source.clone()),
             },
         }
@@ -141,7 +158,7 @@ impl<'a> Validator<'a> {
     pub fn forbid(&mut self, parent: &[&str], beside: &str, keys: &[(&str, bool)]) {
         for (key, _) in keys.iter().filter(|(_, is_given)| *is_given) {
             let message = format!("`{key}` does not go with {beside}");
-            self.report(&[parent, &[key]].concat(), message, None);
+            self.report(&[parent, &[key]].concat(), message);
         }
     }
 
@@ -159,7 +176,7 @@ impl<'a> Validator<'a> {
                 self.statements(&["file"], &text, connection, dialect)
             }
             _ => {
-                self.report(&[], QUERY_OR_FILE_ERROR, None);
+                self.report(&[], QUERY_OR_FILE_ERROR);
                 None
             }
         }
@@ -170,7 +187,7 @@ impl<'a> Validator<'a> {
         if statements.is_some_and(|statements| {
             statements.len() > 1 || statements[0].kind != StatementKind::Query
         }) {
-            self.report(key, "the query must be one SELECT", None);
+            self.report(key, "the query must be one SELECT");
         }
     }
 
@@ -198,8 +215,8 @@ impl<'a> Validator<'a> {
         dialect: Option<Dialect>,
     ) -> Option<Vec<Statement>> {
         let (pieces, dialect) = (self.template(key, source)?, dialect?);
-        let statements = database::sample_statements(&pieces, dialect);
-        let statements = statements.map_err(|message| self.report(key, message, None)).ok()?;
+        let statements = sql::sample_statements(&pieces, dialect);
+        let statements = statements.map_err(|message| self.report(key, message)).ok()?;
         self.uses.sql(connection, dialect, &pieces, &statements);
         Some(statements)
     }
@@ -210,13 +227,13 @@ impl<'a> Validator<'a> {
         let plain = match path_in_project(path) {
             Ok(plain) => plain,
             Err(message) => {
-                self.report(key, message, hint);
+                self.add(key, message, hint);
                 return None;
             }
         };
         let message = match (self.context.read_file)(&plain) {
-            Ok(text) if text.len() > crate::template::MAX_TEMPLATE_BYTES => {
-                format!("cannot read `{path}`: {}", crate::template::TOO_LONG)
+            Ok(text) if text.len() > MAX_TEMPLATE_BYTES => {
+                format!("cannot read `{path}`: {}", TOO_LONG)
             }
             Ok(text) => {
                 self.uses.update_version(&text);
@@ -227,7 +244,7 @@ impl<'a> Validator<'a> {
             }
             Err(error) => format!("cannot read `{path}`: {error}"),
         };
-        self.report(key, message, hint);
+        self.add(key, message, hint);
         None
     }
 
@@ -259,7 +276,7 @@ impl<'a> Validator<'a> {
                 let hint = "Landfall sets the variables that start with `LANDFALL_`".to_owned();
                 report(format!("the name `{name}` is reserved"), Some(hint));
             } else if let EnvValue::Text(source) = value
-                && let Err(problem) = template::dry_run(source, self.context)
+                && let Err(problem) = self.scope.dry_run(source)
             {
                 report(problem.message, problem.hint);
             } else if let EnvValue::Secret(source) = value
@@ -312,16 +329,4 @@ pub(crate) fn secret_denial(
         .next()
         .filter(|_| !users.clone().any(|(_, connection)| connection.allows(owner)))?;
     Some(format!("{}, and this is its password", access_denied(owner, name)))
-}
-
-pub(crate) fn is_identifier(name: &str) -> bool {
-    name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_')
-}
-
-pub(crate) fn did_you_mean<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
-    let scored = known.map(|candidate| (strsim::jaro_winkler(name, candidate), candidate));
-    let (_, nearest) =
-        scored.filter(|(score, _)| *score > 0.8).max_by(|one, other| one.0.total_cmp(&other.0))?;
-    Some(format!("did you mean `{nearest}`?"))
 }

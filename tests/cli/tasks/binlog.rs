@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use landfall_spec::{Outcome, RunnerEvent};
+use landfall_runner::RunnerEvent;
+use landfall_spec::Outcome;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};

@@ -5,8 +5,9 @@
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
-use landfall_spec::{Outcome, RunnerEvent};
+use landfall_spec::Outcome;
 use landfall_testing::execute;
+use landfall_runner::RunnerEvent;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use proptest::prelude::RngExt;

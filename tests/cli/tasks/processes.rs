@@ -6,7 +6,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use landfall_connections::SecretSource;
-use landfall_spec::{Attempt, EnvValue, Outcome, Runner, RunnerEvent};
+use landfall_runner::{Runner, RunnerEvent};
+use landfall_spec::{Attempt, EnvValue, Outcome};
 
 use super::{Worker, settings, wait_until};
 use crate::sandbox::Sandbox;

@@ -1,6 +1,7 @@
 //! Incremental copies, and what a retry does after an attempt committed without reporting it.
 
-use landfall_spec::{Attempt, AttemptResult, RunnerEvent, SavedCheckpoints};
+use landfall_runner::RunnerEvent;
+use landfall_spec::{Attempt, AttemptResult, SavedCheckpoints};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};

@@ -1,27 +1,19 @@
 //! Checks that a connection is reachable, accepts the login, and accepts writes.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use landfall_connections::{Connection, Secret};
+use landfall_connectors::{DatabaseInspector, InspectionError, SessionLost};
 use landfall_predictor::risk::Cause;
-use landfall_project::Project;
-use landfall_spec::{ConnectionUse, DatabaseInspector, InspectionError, SessionLost};
 
+use super::findings::{ConnectionCheck, Findings, UpcomingTask};
+use super::schema;
 use super::state::ConnectionBaseline;
-use super::{Findings, UpcomingTask, schema};
 
 /// A server that is restarting gets a second chance, this much later.
 const RETRY_DELAY: Duration = Duration::from_secs(2);
 /// A rejected login is not retried for this many rounds, to avoid locking the account.
 const LOGIN_BACKOFF_ROUNDS: u32 = 4;
-
-pub(super) struct ConnectionCheck<'a> {
-    pub name: &'a str,
-    pub project: &'a Project,
-    pub base: &'a Path,
-    pub users: Vec<(&'a UpcomingTask<'a>, &'a ConnectionUse)>,
-}
 
 #[derive(Default)]
 pub(super) struct CheckResult {
@@ -35,7 +27,7 @@ pub(super) struct CheckResult {
 type Login = (Connection, Option<Secret>);
 
 impl ConnectionCheck<'_> {
-    pub async fn run(
+    pub(super) async fn run(
         self,
         baseline: &mut ConnectionBaseline,
         earlier: Option<CheckResult>,
@@ -86,15 +78,6 @@ impl ConnectionCheck<'_> {
             }
         }
         result
-    }
-
-    pub fn root(&self) -> String {
-        format!("connection:{}", self.name)
-    }
-
-    /// An SQLite file or a folder is each machine's own.
-    pub fn concerns(&self, task: &UpcomingTask<'_>) -> bool {
-        task.is_local || !matches!(self.project.connections[self.name].scheme(), "sqlite" | "file")
     }
 
     async fn inspect(

@@ -9,7 +9,7 @@ use landfall_predictor::risk::Cause;
 use landfall_project::Project;
 use landfall_spec::Program;
 
-use super::{Findings, UpcomingTask};
+use super::findings::{Findings, UpcomingTask};
 
 const MISSING: (Cause, f64) = (Cause::Missing, 0.95);
 /// It may yet be delivered.

@@ -1,6 +1,7 @@
 //! Checks what the coming tasks use, hours before they need it. Nothing here changes anything.
 
 mod database;
+mod findings;
 mod machine;
 mod schema;
 mod state;
@@ -12,10 +13,7 @@ use std::time::Duration;
 use futures_util::StreamExt as _;
 use landfall_engine::{Engine, EngineEvent, Snapshot, now};
 use landfall_live::{Finding, Fleet};
-use landfall_model::time::Moment;
-use landfall_predictor::risk::Cause;
 use landfall_scheduler::dispatch::Progress;
-use landfall_spec::TaskResources;
 use landfall_store::Origin;
 use tokio::runtime::Handle;
 use tokio::sync::broadcast::error::RecvError;
@@ -23,7 +21,8 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-use self::database::{CheckResult, ConnectionCheck};
+use self::database::CheckResult;
+use self::findings::{ConnectionCheck, Findings, UpcomingTask};
 use self::state::PreflightState;
 use crate::error::PreflightError;
 
@@ -33,24 +32,9 @@ const IDLE_TO_WORK_RATIO: u32 = 50;
 const MAX_BACKOFF: Duration = Duration::from_mins(30);
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A task with an instance that has yet to start.
-struct UpcomingTask<'a> {
-    workflow: &'a str,
-    task: &'a str,
-    uses: &'a TaskResources,
-    /// Whatever runs before it may make what it lacks.
-    has_upstream: bool,
-    /// No other machine may run it, so what holds here holds for it.
-    is_local: bool,
-}
-
-/// Collects findings: one for each distinct problem, with all its tasks.
-#[derive(Clone, Default)]
-struct Findings(BTreeMap<(String, Cause, String), Finding>);
-
 #[derive(Default)]
 struct Checker {
-    /// The leader's term in which `memory` was read.
+    /// The leader's term in which `state` was read.
     epoch: Option<i64>,
     state: PreflightState,
     results: HashMap<String, CheckResult>,
@@ -156,31 +140,6 @@ impl Checker {
         findings.iter_mut().for_each(|finding| finding.evidence = masker.mask(&finding.evidence));
         self.state.set_first_seen(&mut findings, now());
         (findings, self.results.values().map(|result| result.busy).max().unwrap_or_default())
-    }
-}
-
-impl Findings {
-    fn add(
-        &mut self,
-        task: &UpcomingTask<'_>,
-        root: &str,
-        (cause, probability): (Cause, f64),
-        evidence: String,
-    ) {
-        let key = (root.to_owned(), cause, evidence.clone());
-        let (root, tasks, since) = (root.to_owned(), Vec::new(), Moment::default());
-        let finding = self.0.entry(key).or_insert(Finding {
-            root,
-            cause,
-            evidence,
-            probability,
-            tasks,
-            since,
-        });
-        let name = (task.workflow.to_owned(), task.task.to_owned());
-        if finding.tasks.last() != Some(&name) {
-            finding.tasks.push(name);
-        }
     }
 }
 

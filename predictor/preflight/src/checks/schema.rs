@@ -3,14 +3,12 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use landfall_connectors::{DatabaseInspector, MissingObject, SessionLost};
 use landfall_engine::now;
 use landfall_predictor::risk::Cause;
-use landfall_spec::{
-    Access, ConnectionUse, DatabaseInspector, MissingObject, SessionLost, TableUse,
-};
+use landfall_spec::{Access, ConnectionUse, TableUse};
 
-use super::Findings;
-use super::database::ConnectionCheck;
+use super::findings::{ConnectionCheck, Findings};
 use super::state::{BASELINE_RETENTION, ConnectionBaseline, Table};
 
 const CERTAIN_FAILURE: f64 = 0.95;

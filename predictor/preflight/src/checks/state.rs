@@ -3,12 +3,11 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use landfall_live::Finding;
 use landfall_model::time::{Millis, Moment};
 use landfall_predictor::risk::Cause;
 use landfall_project::Project;
 use serde::{Deserialize, Serialize};
-
-use super::Finding;
 
 /// A baseline is kept for this long after a change, so that even a monthly task runs once.
 pub const BASELINE_RETENTION: Millis = Millis::days(35);

@@ -13,7 +13,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use landfall_model::time::{Millis, Moment};
-use landfall_spec::{Attempt, AttemptResult, Outcome, Runner, RunnerEvent, RunnerEvents};
+use landfall_runner::{Runner, RunnerEvent, RunnerEvents};
+use landfall_spec::{Attempt, AttemptResult, Outcome};
 use landfall_store::{
     AttemptEnd, AttemptKey, AttemptStatus, Change, HostUsage, Location, LogChunk, ReleaseKey,
     Session, Store, WorkerRecord, WorkerState, private_folder,

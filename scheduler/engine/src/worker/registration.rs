@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use landfall_model::time::Millis;
-use landfall_spec::Runner;
+use landfall_runner::Runner;
 use landfall_store::{Session, Store, StoreError, WorkerRecord};
 use tokio::time::{sleep, timeout};
 

@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use landfall_spec::Runner;
+use landfall_runner::Runner;
 use landfall_store::{Store, StoreError};
 use tokio::sync::watch;
 use tokio::task::JoinSet;

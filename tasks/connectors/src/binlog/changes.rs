@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
+use landfall_connections::Target;
 use mysql_async::binlog::events::{Event, EventData, RowsEventData};
 use mysql_async::binlog::row::BinlogRow;
 use mysql_async::prelude::Queryable;
@@ -16,7 +17,7 @@ use super::statements;
 use super::values::{EnumLabels, is_current_version};
 use crate::context::random;
 use crate::row::pick;
-use crate::{Result, Row, Target};
+use crate::{Result, Row};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(600);
 /// MariaDB's events under `log_bin_compress`, which the driver would silently skip.
@@ -231,19 +232,12 @@ impl<'a> ChangeReader<'a> {
     }
 
     fn rows(&mut self, event: &RowsEventData<'_>, time: u32) -> Result<()> {
-        let SourceDatabase {
-            database,
-            table,
-            columns,
-            decoders,
-            ignores_table_case: folds_case,
-            row_end,
-            ..
-        } = self.source_db;
+        let SourceDatabase { database, table, columns, decoders, row_end, .. } = self.source_db;
+        let folds_case = self.source_db.ignores_table_case;
         let map = self.stream.as_ref().and_then(|stream| stream.get_tme(event.table_id()));
         let Some(map) = map else { return Ok(()) };
         let is_same =
-            |one: &str, other: &str| one == other || *folds_case && one.eq_ignore_ascii_case(other);
+            |one: &str, other: &str| one == other || folds_case && one.eq_ignore_ascii_case(other);
         if !is_same(&map.database_name(), database) || !is_same(&map.table_name(), table) {
             return Ok(());
         }

@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use landfall_spec::json;
+use landfall_spec::transfer::Transfer;
 use serde::{Deserialize, Serialize};
 
 use super::changes::{Change, ChangeReader, ReadMode};
+use super::replicator::{MISSING_COLUMN_ADVICE, ReplicationPlan, Replicator};
 use super::source_db::{Checkpoint, SourceDatabase};
-use super::{Replication, ReplicationPlan, with_hint};
-use crate::context::json;
-use crate::hive::writer::HiveWriter;
-use crate::transfer::{BadRows, SinkWriter};
-use crate::{Cell, JobContext, JobSummary, Result, Row, Transfer};
+use crate::connector::WriteRequest;
+use crate::pipeline::{BadRows, SinkWriter};
+use crate::systems::HiveWriter;
+use crate::{Cell, JobContext, JobSummary, Result, Row};
 
 /// The state that a merge into Hive saves for the next run.
 #[derive(Clone, Serialize, Deserialize)]
@@ -39,7 +41,7 @@ enum Staged {
 const SUPERSEDED_MESSAGE: &str =
     "a later run has written this run's partition, so nothing is written";
 
-impl Replication {
+impl Replicator<'_> {
     /// Writes the sink's partition from the previous one plus later changes, or from a snapshot.
     /// Stops at, and returns, any statement that requires a new snapshot.
     pub(super) async fn merge(
@@ -49,7 +51,7 @@ impl Replication {
         must_snapshot: bool,
         summary: &mut JobSummary,
     ) -> Result<Option<String>> {
-        let Transfer { sink, identity, memory, .. } = &self.transfer;
+        let Transfer { sink, identity, memory, .. } = &self.job.transfer;
         let definition = self.definition_digest();
         let [own, next, latest] = memory
             .read::<MergeCheckpoint>()
@@ -73,12 +75,13 @@ impl Replication {
         let saved_position =
             base.as_ref().filter(|_| !must_snapshot).map(|base| base.checkpoint.clone());
         let mut start = self.resumable_checkpoint(source_db, saved_position).await?;
-        let ReplicationPlan { mut flow, copied, key } = self.plan(context, source_db).await?;
-        let mut writer =
-            HiveWriter::open(context, sink, &flow.columns, identity).await.map_err(with_hint)?;
+        let ReplicationPlan { mut pipeline, copied, key } = self.plan(context, source_db).await?;
+        let columns = &pipeline.columns.clone();
+        let request = WriteRequest { context, sink, columns, identity };
+        let mut writer = HiveWriter::open(request, MISSING_COLUMN_ADVICE).await?;
         writer.key = key;
         writer.base = base.as_ref().filter(|_| start.is_some()).map(|base| base.partition.clone());
-        let prepare = flow.preparer(&writer);
+        let prepare = pipeline.preparer(&writer);
         let staging = async {
             let last = own.as_ref().or(latest.as_ref()).map(|saved| &saved.to);
             let checkpoint = last.map(|state| &state.checkpoint);
@@ -91,8 +94,8 @@ impl Replication {
             }
             let Some(start) = &start else {
                 let (start, before) = (source_db.consistent_checkpoint().await?, summary.rows);
-                flow.write_all(&mut writer, &mut BadRows::default(), summary).await?;
-                if summary.rows == before && !self.allow_empty {
+                pipeline.write_all(&mut writer, &mut BadRows::default(), summary).await?;
+                if summary.rows == before && !self.job.allow_empty {
                     let replaced = last.map_or(&sink.partition, |state| &state.partition);
                     if writer.has_rows(replaced).await? {
                         return Err(self.empty_source_error());
@@ -116,7 +119,7 @@ impl Replication {
             };
             let (end, cut_at) = match end {
                 Some(end) => (end, None),
-                None => (source_db.checkpoint().await?, self.cut_at),
+                None => (source_db.checkpoint().await?, self.job.cut_at),
             };
             let mut stager = Stager { source_db, writer: &mut writer, prepare: &prepare, summary };
             stager.stage(start, &end, ReadMode::Apply(copied), cut_at).await.map(Some)
@@ -124,7 +127,7 @@ impl Replication {
         let end = match staging.await {
             Ok(Some(Staged::UpTo(end))) => end,
             stopped => {
-                writer.abort().await;
+                Box::new(writer).abort().await;
                 let Some(Staged::Interrupted(statement)) = stopped? else {
                     println!("{SUPERSEDED_MESSAGE}");
                     return Ok(None);
@@ -132,7 +135,7 @@ impl Replication {
                 return Ok(Some(statement));
             }
         };
-        writer.commit().await?;
+        Box::new(writer).commit().await?;
         summary.outputs.insert("position".to_owned(), end.to_string());
         let from = base.filter(|_| start.is_some());
         let to = PartitionState { partition: sink.partition.clone(), checkpoint: end };
@@ -150,7 +153,7 @@ impl Replication {
         end: &Checkpoint,
         is_superseded: bool,
     ) -> Result<Checkpoint> {
-        let Some(cut_at) = self.cut_at else { return Ok(end.clone()) };
+        let Some(cut_at) = self.job.cut_at else { return Ok(end.clone()) };
         match find_cut(source_db, end, cut_at).await? {
             Ok(cut) => Ok(cut),
             Err(obstacle) if is_superseded => {

@@ -2,20 +2,21 @@
 
 use std::collections::HashMap;
 
+use landfall_spec::transfer::Transfer;
+use landfall_spec::{digest, json};
+
 use super::changes::{Change, ChangeReader, ReadMode};
+use super::replicator::{MISSING_COLUMN_ADVICE, ReplicationPlan, Replicator};
 use super::source_db::{Checkpoint, SourceDatabase};
-use super::{Replication, ReplicationPlan, with_hint};
-use crate::context::{digest, json};
-use crate::database::receipts::Receipt;
-use crate::database::writer::TableWriter;
+use crate::database::{Receipt, TableWriter};
+use crate::pipeline::{BadRows, SinkWriter};
 use crate::row::pick;
-use crate::transfer::{BadRows, SinkWriter};
-use crate::{Cell, JobContext, JobSummary, Result, Row, Transfer};
+use crate::{Cell, JobContext, JobSummary, Result, Row, database_of};
 
 /// How many bytes of changes are buffered before they are written.
 const BATCH_BYTES: usize = 1 << 20;
 
-impl Replication {
+impl Replicator<'_> {
     /// Updates a table, committing the checkpoint with the rows. Stops at, and returns, any
     /// statement that requires a new snapshot.
     pub(super) async fn mirror(
@@ -25,10 +26,10 @@ impl Replication {
         must_snapshot: bool,
         summary: &mut JobSummary,
     ) -> Result<Option<String>> {
-        let Transfer { sink, identity, .. } = &self.transfer;
-        let ReplicationPlan { mut flow, copied, key } = self.plan(context, source_db).await?;
-        let mut writer = TableWriter::connect(context, sink).await?;
-        writer.map_columns(&flow.columns).await.map_err(with_hint)?;
+        let Transfer { sink, identity, .. } = &self.job.transfer;
+        let ReplicationPlan { mut pipeline, copied, key } = self.plan(context, source_db).await?;
+        let mut writer = TableWriter::connect(database_of(&sink.target)?, context, sink).await?;
+        writer.map_columns(&pipeline.columns, MISSING_COLUMN_ADVICE).await?;
         writer.set_key(key.clone());
         writer.reject_cascades("a change is applied as a delete and an insert").await?;
         let receipt = writer.receipt(digest(&(&identity.task, self.definition_digest()))).await?;
@@ -36,25 +37,27 @@ impl Replication {
         let known: Option<Checkpoint> = if writer.is_empty().await? { None } else { known };
         self.check_dropped_columns(source_db, known.as_ref(), |name| writer.column(name).is_ok())?;
         let mut mirror = Mirror { writer, receipt, key, pending: HashMap::new(), size: 0 };
-        let start =
-            match self.resumable_checkpoint(source_db, known.filter(|_| !must_snapshot)).await? {
-                Some(start) => start,
-                None => {
-                    let start = source_db.consistent_checkpoint().await?;
-                    mirror.writer.begin().await?;
-                    let (cleared, before) =
-                        (mirror.writer.clear(&mirror.writer.scope()?).await?, summary.rows);
-                    flow.write_all(&mut mirror.writer, &mut BadRows::default(), summary).await?;
-                    if cleared > 0 && summary.rows == before && !self.allow_empty {
-                        mirror.writer.close().await;
-                        return Err(self.empty_source_error());
-                    }
-                    mirror.commit(&start).await?;
-                    println!("the snapshot is committed, with {} rows", summary.rows);
-                    start
+        let start = match self
+            .resumable_checkpoint(source_db, known.filter(|_| !must_snapshot))
+            .await?
+        {
+            Some(start) => start,
+            None => {
+                let start = source_db.consistent_checkpoint().await?;
+                mirror.writer.begin().await?;
+                let (cleared, before) =
+                    (mirror.writer.clear(&mirror.writer.scope()?).await?, summary.rows);
+                pipeline.write_all(&mut mirror.writer, &mut BadRows::default(), summary).await?;
+                if cleared > 0 && summary.rows == before && !self.job.allow_empty {
+                    mirror.writer.close().await;
+                    return Err(self.empty_source_error());
                 }
-            };
-        let (prepare, end) = (flow.preparer(&mirror.writer), source_db.checkpoint().await?);
+                mirror.commit(&start).await?;
+                println!("the snapshot is committed, with {} rows", summary.rows);
+                start
+            }
+        };
+        let (prepare, end) = (pipeline.preparer(&mirror.writer), source_db.checkpoint().await?);
         let mut changes =
             ChangeReader::open(source_db, &start, &end, ReadMode::Apply(copied), None).await?;
         let mut uncommitted = 0;

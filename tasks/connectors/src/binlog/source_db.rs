@@ -2,14 +2,18 @@
 
 use std::fmt;
 
+use landfall_connections::Target;
+use landfall_spec::digest;
+use landfall_spec::sql::{Dialect, Statement};
+use landfall_spec::transfer::Source;
 use serde::{Deserialize, Serialize};
 
 use super::values::Decoder;
 use super::variables::ServerVariables;
-use crate::context::digest;
-use crate::database::{Dialect, Session, SessionPurpose, Statement};
+use crate::database::{OnTarget, Session, SessionPurpose};
 use crate::row::column_names;
-use crate::{Cell, Column, JobContext, Result, Source, Target};
+use crate::systems::MySql;
+use crate::{Cell, Column, JobContext, Result};
 
 /// The engines whose rows change only through their own table, and are therefore in the log.
 const SUPPORTED_ENGINES: [&str; 7] =
@@ -51,9 +55,9 @@ pub struct SourceDatabase<'a> {
 impl<'a> SourceDatabase<'a> {
     pub async fn open(context: &JobContext, source: &'a Source) -> Result<Self> {
         let target = &source.targets[0];
-        let mut session = context.sessions.open(target, SessionPurpose::Statements("UTC")).await?;
-        let columns =
-            session.table(&source.name).await.map_err(|error| target.format_error(&error))?;
+        let mut session =
+            context.sessions.open(&MySql, target, SessionPurpose::Statements("UTC")).await?;
+        let columns = session.table(&source.name).await.on_target(target)?;
         if columns.is_empty() {
             return Err(format!("`{}` has no table `{}`", target.name, source.name));
         }
@@ -91,7 +95,7 @@ impl<'a> SourceDatabase<'a> {
 
     async fn check_server(&mut self) -> Result<()> {
         let variables = ServerVariables::read(&mut *self.session).await;
-        let variables = variables.map_err(|error| self.target.format_error(&error))?;
+        let variables = variables.on_target(self.target)?;
         if let Some(problem) = variables.binlog_problem() {
             return Err(format!("`{}` {problem}", self.target.name));
         }
@@ -102,11 +106,10 @@ impl<'a> SourceDatabase<'a> {
 
     /// Rejects tables whose changes are not logged as ordinary row events.
     async fn check_kind(&mut self) -> Result<()> {
-        let names = vec![Cell::from(&*self.database), Cell::from(&*self.table)];
         let sql = "
             SELECT CAST(table_type AS CHAR), CAST(engine AS CHAR) FROM information_schema.tables
             WHERE table_schema = ? AND table_name = ?";
-        let found = self.query(Statement::with_values(sql, names.clone())).await?.concat();
+        let found = self.about_table(sql).await?;
         let [kind, engine] = [0, 1].map(|position| found.get(position).map_or("", String::as_str));
         let table = self.table.clone();
         let refuse = |why: String| Err(format!("`{table}` {why}: copy it with a `sync` task"));
@@ -133,7 +136,7 @@ impl<'a> SourceDatabase<'a> {
             let sql = "
                 SELECT ordinal_position - 1 FROM information_schema.columns
                 WHERE table_schema = ? AND table_name = ? AND generation_expression = 'ROW END'";
-            let declared = self.query(Statement::with_values(sql, names)).await?.concat().concat();
+            let declared = self.about_table(sql).await?.concat();
             // Unless they are declared, a version's start and end follow the other columns.
             let position = declared.parse().unwrap_or(self.columns.len() + 1);
             self.row_end = Some(position);
@@ -155,11 +158,10 @@ impl<'a> SourceDatabase<'a> {
     }
 
     async fn read_table(&mut self) -> Result<()> {
-        let names = vec![Cell::from(&*self.database), Cell::from(&*self.table)];
         let sql = "
             SELECT CAST(character_set_name AS CHAR) FROM information_schema.columns
             WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position";
-        let charsets = self.query(Statement::with_values(sql, names.clone())).await?.concat();
+        let charsets = self.about_table(sql).await?;
         self.decoders = self
             .columns
             .iter()
@@ -176,7 +178,7 @@ impl<'a> SourceDatabase<'a> {
             SELECT CAST(constraint_name AS CHAR) FROM information_schema.referential_constraints
             WHERE constraint_schema = ? AND table_name = ?
                 AND (delete_rule IN ('CASCADE', 'SET NULL') OR update_rule IN ('CASCADE', 'SET NULL'))";
-        match self.query(Statement::with_values(sql, names)).await?.concat().first() {
+        match self.about_table(sql).await?.first() {
             Some(key) => Err(format!(
                 "the foreign key `{key}` changes rows of `{}`, and the log does not show such changes",
                 self.table
@@ -265,7 +267,13 @@ impl<'a> SourceDatabase<'a> {
     }
 
     async fn execute(&mut self, sql: &str) -> Result<()> {
-        self.session.execute(sql).await.map_err(|error| self.target.format_error(&error))
+        self.session.execute(sql).await.on_target(self.target)
+    }
+
+    /// All the values of a query whose parameters are the table's database and name.
+    async fn about_table(&mut self, sql: &str) -> Result<Vec<String>> {
+        let names = vec![Cell::from(&*self.database), Cell::from(&*self.table)];
+        Ok(self.query(Statement::with_values(sql, names)).await?.concat())
     }
 
     async fn query_text(&mut self, sql: &str) -> Result<Vec<Vec<String>>> {
@@ -273,11 +281,7 @@ impl<'a> SourceDatabase<'a> {
     }
 
     async fn query(&mut self, statement: Statement) -> Result<Vec<Vec<String>>> {
-        let rows = self
-            .session
-            .fetch_all(&statement)
-            .await
-            .map_err(|error| self.target.format_error(&error))?;
+        let rows = self.session.fetch_all(&statement).await.on_target(self.target)?;
         Ok(rows
             .iter()
             .map(|row| row.iter().map(|cell| cell.text().unwrap_or_default()).collect())

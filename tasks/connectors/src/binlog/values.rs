@@ -24,41 +24,22 @@ pub struct EnumLabels(Vec<Vec<Vec<u8>>>);
 impl EnumLabels {
     pub fn of(map: &TableMapEvent<'_>, columns: &[Column]) -> Self {
         let mut all = vec![Vec::new(); columns.len()];
-        let mut assign = |kind: &str, lists: Vec<Vec<Vec<u8>>>| {
-            let positions =
-                (0..columns.len()).filter(|&position| columns[position].type_name == kind);
+        let mut assign = |kind: &str, lists: &mut dyn Iterator<Item = Vec<Vec<u8>>>| {
+            let positions = (0..columns.len()).filter(|&at| columns[at].type_name == kind);
             positions.zip(lists).for_each(|(position, labels)| all[position] = labels);
         };
+        // The driver has a type for each kind of list, and no trait for both.
+        macro_rules! labels {
+            ($lists:ident) => {
+                &mut $lists.iter_values().flatten().map(|list| {
+                    list.values().iter().map(|label| label.value_raw().to_vec()).collect::<Vec<_>>()
+                })
+            };
+        }
         for field in map.iter_optional_meta().flatten() {
             match field {
-                OptionalMetadataField::EnumStrValue(lists) => {
-                    let lists = lists.iter_values().flatten();
-                    assign(
-                        "enum",
-                        lists
-                            .map(|list| {
-                                list.values()
-                                    .iter()
-                                    .map(|label| label.value_raw().to_vec())
-                                    .collect()
-                            })
-                            .collect(),
-                    );
-                }
-                OptionalMetadataField::SetStrValue(lists) => {
-                    let lists = lists.iter_values().flatten();
-                    assign(
-                        "set",
-                        lists
-                            .map(|list| {
-                                list.values()
-                                    .iter()
-                                    .map(|label| label.value_raw().to_vec())
-                                    .collect()
-                            })
-                            .collect(),
-                    );
-                }
+                OptionalMetadataField::EnumStrValue(lists) => assign("enum", labels!(lists)),
+                OptionalMetadataField::SetStrValue(lists) => assign("set", labels!(lists)),
                 _ => {}
             }
         }
@@ -222,12 +203,12 @@ fn json_text(value: JsonDom) -> String {
 
 #[cfg(test)]
 mod tests {
+    use landfall_spec::sql::Dialect;
     use proptest::prelude::*;
     use proptest::sample::select;
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::database::Dialect;
 
     /// Separated by `|`.
     const TYPES: &str = "tinyint|tinyint unsigned|mediumint|mediumint unsigned|int|bigint|\

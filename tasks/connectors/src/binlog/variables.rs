@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use crate::database::{Session, Statement};
+use landfall_spec::sql::Statement;
+
+use crate::database::Session;
 
 /// The required value of each variable, on servers that have it.
 const REQUIRED_SETTINGS: [(&str, &str); 5] = [

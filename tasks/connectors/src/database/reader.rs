@@ -6,18 +6,21 @@ use std::collections::VecDeque;
 use futures_util::future::try_join_all;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use jiff::tz::TimeZone;
+use landfall_connections::Target;
+use landfall_spec::sql::Statement;
+use landfall_spec::transfer::{Source, shard_names};
 
 use super::shard::{Shard, purpose};
-use super::transactions::Transaction;
-use super::zone::SessionZone;
-use super::{QueryEvent, Session, Statement, snapshot};
+use super::{Database, OnTarget, QueryEvent, Session, SessionZone, Transaction, snapshot};
+use crate::connector::ReadRequest;
 use crate::incremental::{IncrementalWindow, WatermarkSource};
+use crate::pipeline::{OpenSource, RowSender};
 use crate::row::{column_index, column_indexes, column_names, pick};
-use crate::transfer::{OpenSource, RowSender, shard_names};
-use crate::{Cell, Column, ColumnType, JobContext, Result, Source, Target};
+use crate::{Cell, Column, ColumnType, JobContext, Result};
 
 /// One of the source's connections.
 struct Server<'a> {
+    database: &'static dyn Database,
     context: &'a JobContext,
     source: &'a Source,
     target: &'a Target,
@@ -25,26 +28,19 @@ struct Server<'a> {
     shards: Vec<Shard<'a>>,
 }
 
-/// Opens the source. The user's `query` or `where` is evaluated in `zone`.
 pub async fn open<'a>(
-    context: &'a JobContext,
-    source: &'a Source,
-    window: Option<&'a IncrementalWindow>,
-    zone: &TimeZone,
-    sender: RowSender,
+    database: &'static dyn Database,
+    request: ReadRequest<'a>,
 ) -> Result<OpenSource<'a>> {
+    let ReadRequest { context, source, window, zone, sender } = request;
     let tables =
         if source.query.is_some() { vec![String::new()] } else { shard_names(&source.name)? };
     let has_sql = source.query.is_some() || source.filter.is_some();
-    let zone = if has_sql { zone } else { &TimeZone::UTC };
+    let zone = if has_sql { zone } else { TimeZone::UTC };
     let (mut servers, mut columns) = (Vec::new(), CommonColumns::default());
     for target in &source.targets {
-        let zone = SessionZone::of(
-            target.dialect()?,
-            zone,
-            source.query.as_ref().or(source.filter.as_ref()),
-        );
-        let mut server = Server { context, source, target, zone, shards: Vec::new() };
+        let zone = database.zone_for(&zone, source.query.as_ref().or(source.filter.as_ref()));
+        let mut server = Server { database, context, source, target, zone, shards: Vec::new() };
         let mut session = server.connect().await?;
         server.find_shards(&mut *session, &tables, &mut columns).await?;
         if let Some(window) = window {
@@ -107,8 +103,9 @@ impl CommonColumns {
 
 impl Server<'_> {
     async fn connect(&self) -> Result<Box<dyn Session>> {
-        let mut session = self.context.sessions.open(self.target, purpose(self.source)).await?;
-        self.zone.enter(&mut *session).await.map_err(|error| self.target.format_error(&error))?;
+        let mut session =
+            self.context.sessions.open(self.database, self.target, purpose(self.source)).await?;
+        session.enter_zone(&self.zone).await.on_target(self.target)?;
         Ok(session)
     }
 
@@ -124,9 +121,16 @@ impl Server<'_> {
                 Some(query) => session.describe(query).await,
                 None => session.table(table).await,
             };
-            let table_columns = table_columns.map_err(|error| target.format_error(&error))?;
+            let table_columns = table_columns.on_target(target)?;
             if !table_columns.is_empty() {
-                let shard = Shard::new(source, target, table, table_columns, self.zone.clone())?;
+                let shard = Shard::new(
+                    session.profile(),
+                    source,
+                    target,
+                    table,
+                    table_columns,
+                    self.zone.clone(),
+                )?;
                 columns.add(&shard, &source.columns)?;
                 self.shards.push(shard);
             }
@@ -163,7 +167,8 @@ impl Server<'_> {
         let tables = self.shards.iter().map(|shard| shard.table.clone());
         let tables: Vec<_> = tables.filter(|_| self.source.query.is_none()).collect();
         let (count, connect) = (max_sessions.min(part_count), async || self.connect().await);
-        let sessions = snapshot::open_sessions(self.target, &tables, count, connect).await?;
+        let sessions =
+            snapshot::open_sessions(self.database, self.target, &tables, count, connect).await?;
         let parts = self.shards.iter().flat_map(|shard| {
             shard.parts(sessions.len() > 1).iter().map(move |part| (shard, part))
         });
@@ -188,11 +193,10 @@ impl Server<'_> {
         parts: &RefCell<VecDeque<(&Shard<'_>, &Statement)>>,
         mut sender: RowSender,
     ) -> Result<()> {
-        let (format_error, next) =
-            (|error| self.target.format_error(&error), || parts.borrow_mut().pop_front());
+        let next = || parts.borrow_mut().pop_front();
         while let Some((shard, part)) = next() {
-            let mut steps = session.run(part).await.map_err(format_error)?;
-            while let Some(step) = steps.try_next().await.map_err(format_error)? {
+            let mut steps = session.run(part).await.on_target(self.target)?;
+            while let Some(step) = steps.try_next().await.on_target(self.target)? {
                 if let QueryEvent::Row { cells, .. } = step
                     && let Some(row) = shard.row(cells)?
                 {
@@ -213,7 +217,7 @@ struct SourceSession<'a> {
 
 impl WatermarkSource for SourceSession<'_> {
     async fn value(&mut self, query: &Statement, _: &Column) -> Result<Cell> {
-        self.session.fetch_value(query).await.map_err(|error| self.target.format_error(&error))
+        self.session.fetch_value(query).await.on_target(self.target)
     }
 
     async fn long_transactions(&mut self) -> Option<Vec<Transaction>> {

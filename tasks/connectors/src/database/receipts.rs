@@ -3,7 +3,9 @@
 //! A task can die after it commits but before the scheduler learns of it. The next attempt then
 //! finds the receipt and does not write the rows again.
 
-use super::{Conditions, Dialect, Session, Statement};
+use landfall_spec::sql::Statement;
+
+use super::{Conditions, Profile, Session};
 use crate::Cell;
 
 const TABLE: &str = "landfall_receipts";
@@ -17,18 +19,18 @@ pub struct Receipt {
 }
 
 impl Receipt {
-    pub fn create_table_sql(dialect: Dialect) -> String {
-        // MySQL's TEXT is too small for the checkpoints of many shards.
-        let (text, engine) =
-            if dialect == Dialect::MySql { ("LONGTEXT", " ENGINE = InnoDB") } else { ("TEXT", "") };
-        format!("CREATE TABLE {TABLE} (name VARCHAR(64) PRIMARY KEY, body {text} NOT NULL){engine}")
+    pub fn create_table_sql(profile: &Profile) -> String {
+        let Profile { long_text_type: text, table_options: options, .. } = profile;
+        format!(
+            "CREATE TABLE {TABLE} (name VARCHAR(64) PRIMARY KEY, body {text} NOT NULL){options}"
+        )
     }
 
     /// Makes the table if there is none, so it must not be called within a transaction. It fails
     /// if the receipt could not be written later.
     pub async fn read(session: &mut (dyn Session + 'static), key: String) -> sqlx::Result<Self> {
         if session.table(TABLE).await?.is_empty() {
-            let created = session.execute(&Self::create_table_sql(session.dialect())).await;
+            let created = session.execute(&Self::create_table_sql(session.profile())).await;
             // Another task may have made it meanwhile.
             if created.is_err() && session.table(TABLE).await?.is_empty() {
                 created?;

@@ -1,15 +1,18 @@
 //! The queries that read one table or query of a source, whole or in ranges of a key.
 
-use super::zone::SessionZone;
-use super::{Conditions, Dialect, Session, SessionPurpose, Statement};
+use landfall_connections::Target;
+use landfall_spec::sql::Statement;
+use landfall_spec::transfer::Source;
+
+use super::{Conditions, OnTarget, Profile, Session, SessionPurpose, SessionZone};
 use crate::incremental::{Relation, Scan};
 use crate::row::{column_index, times};
-use crate::{Cell, Column, ColumnType, Result, Row, Source, Target};
+use crate::{Cell, Column, ColumnType, Result, Row};
 
 pub struct Shard<'a> {
     source: &'a Source,
     target: &'a Target,
-    dialect: Dialect,
+    profile: &'static Profile,
     zone: SessionZone,
     /// The source's query and filter, adjusted for the session's time zone.
     query: Option<Statement>,
@@ -24,7 +27,7 @@ pub struct Shard<'a> {
     ranges: Vec<Statement>,
     /// The indexes of the date and time columns that the server casts to text.
     cast_to_text: Vec<usize>,
-    /// The indexes of the timestamp columns that arrive in a zone other than UTC.
+    /// The indexes of the timestamp columns, which arrive in the session's zone.
     in_session_zone: Vec<usize>,
 }
 
@@ -34,20 +37,21 @@ pub fn purpose(source: &Source) -> SessionPurpose<'_> {
 
 impl<'a> Shard<'a> {
     pub fn new(
+        profile: &'static Profile,
         source: &'a Source,
         target: &'a Target,
         table: &str,
         table_columns: Vec<Column>,
         zone: SessionZone,
     ) -> Result<Self> {
-        let (dialect, table, whole) = (target.dialect()?, table.to_owned(), Statement::plain(""));
+        let (table, whole) = (table.to_owned(), Statement::plain(""));
         let (scan, ranges, cast_to_text, in_session_zone) = Default::default();
         Ok(Self {
             query: zone.localize(source.query.as_ref(), &table_columns)?,
             filter: zone.localize(source.filter.as_ref(), &table_columns)?,
             source,
             target,
-            dialect,
+            profile,
             zone,
             table,
             table_columns,
@@ -76,7 +80,7 @@ impl<'a> Shard<'a> {
             shard: self.name(),
             sql: self.relation_sql(),
             conditions: self.user_conditions(),
-            dialect: self.dialect,
+            dialect: self.profile.dialect,
             zone: self.zone.clone(),
             table_columns: self.table_columns.clone(),
             column: self.column(watermark)?.clone(),
@@ -112,7 +116,7 @@ impl<'a> Shard<'a> {
         let is_as_written = self.scan.is_none() && *parallel <= 1 && self.source.columns.is_empty();
         if let Some(query) = self.query.as_ref().filter(|_| is_as_written) {
             (self.whole, self.in_session_zone) =
-                (query.clone(), self.zoned_positions(&self.table_columns));
+                (query.clone(), instant_positions(&self.table_columns));
             return Ok(());
         }
         let own = columns.iter().map(|column| self.column(&column.name).cloned());
@@ -130,7 +134,7 @@ impl<'a> Shard<'a> {
             scan.map_or(self.user_conditions(), |scan| scan.relation.conditions.clone());
         let ranges = self.split(session, &conditions).await?;
         (self.whole, self.ranges) = (query_of(&conditions), ranges.iter().map(query_of).collect());
-        (self.cast_to_text, self.in_session_zone) = (cast_to_text, self.zoned_positions(&selected));
+        (self.cast_to_text, self.in_session_zone) = (cast_to_text, instant_positions(&selected));
         Ok(())
     }
 
@@ -140,33 +144,25 @@ impl<'a> Shard<'a> {
 
     fn relation_sql(&self) -> String {
         match &self.query {
-            Some(query) => format!("{} AS q", self.dialect.parenthesize(&query.sql)),
-            None => self.dialect.table(&self.table),
+            Some(query) => format!("{} AS q", self.profile.dialect.parenthesize(&query.sql)),
+            None => self.profile.dialect.table(&self.table),
         }
     }
 
     fn user_conditions(&self) -> Conditions {
-        Conditions::new(self.dialect, self.query.as_ref(), self.filter.as_ref())
+        Conditions::new(self.profile.dialect, self.query.as_ref(), self.filter.as_ref())
     }
 
-    fn zoned_positions(&self, selected: &[Column]) -> Vec<usize> {
-        let positions = (0..selected.len()).filter(|_| self.zone != SessionZone::Utc);
-        positions
-            .filter(|&position| matches!(selected[position].kind, ColumnType::Instant(_)))
-            .collect()
-    }
-
-    /// Returns the select list, and the indexes of the items cast to text. For each binary date the
-    /// MySQL driver formats and drops an error, which doubles the cost of a copy.
+    /// Returns the select list, and the indexes of the items cast to text.
     fn selection(&self, columns: &[Column]) -> (String, Vec<usize>) {
-        let is_packed =
-            self.dialect == Dialect::MySql && purpose(self.source) == SessionPurpose::Source;
+        let casts_times =
+            self.profile.reads_times_as_text && purpose(self.source) == SessionPurpose::Source;
         let (mut items, mut cast_to_text) = (Vec::new(), Vec::new());
         for Column { name, kind, .. } in columns {
-            let quoted = self.dialect.quote(name);
+            let quoted = self.profile.dialect.quote(name);
             match kind {
                 ColumnType::Date | ColumnType::DateTime(_) | ColumnType::Instant(_)
-                    if is_packed =>
+                    if casts_times =>
                 {
                     cast_to_text.push(items.len());
                     items.push(format!("CAST({quoted} AS CHAR)"));
@@ -184,10 +180,10 @@ impl<'a> Shard<'a> {
         conditions: &Conditions,
     ) -> Result<Vec<Conditions>> {
         let Some(key) = self.split_key()? else { return Ok(Vec::new()) };
-        let key = self.dialect.quote(&key.name);
+        let key = self.profile.dialect.quote(&key.name);
         let bounds = format!("SELECT min({key}), max({key}) FROM {}", self.relation_sql());
         let bounds = session.fetch_all(&conditions.to_statement(&bounds)).await;
-        let bounds = bounds.map_err(|error| self.target.format_error(&error))?.concat();
+        let bounds = bounds.on_target(self.target)?.concat();
         let [Cell::Integer(min), Cell::Integer(max)] = bounds[..] else { return Ok(Vec::new()) };
         let (count, width) = (self.source.parallel as i128, i128::from(max) - i128::from(min));
         let bound = |part: i128| i128::from(min) + width * part / count;
@@ -220,4 +216,9 @@ impl<'a> Shard<'a> {
         let key = key.filter(|key| is_integer(key));
         key.map(Some).ok_or(format!("{} cannot be read in parallel: {advice}", self.description()))
     }
+}
+
+fn instant_positions(columns: &[Column]) -> Vec<usize> {
+    let is_instant = |&position: &usize| matches!(columns[position].kind, ColumnType::Instant(_));
+    (0..columns.len()).filter(is_instant).collect()
 }

@@ -2,13 +2,19 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::receipts::Receipt;
-use super::zone::SessionZone;
-use super::{Conditions, Dialect, Insertion, Session, SessionPurpose, Statement, error_message};
-use crate::context::json;
-use crate::row::{column_index, match_columns, pick};
-use crate::transfer::{BadRows, SinkWriter};
-use crate::{Cell, Column, ColumnType, JobContext, Mode, Result, Row, Sink, ValueOrigin};
+use jiff::tz::TimeZone;
+use landfall_spec::json;
+use landfall_spec::sql::Statement;
+use landfall_spec::transfer::{Mode, Sink};
+
+use super::error::format_error;
+use super::{
+    Conditions, Database, Insertion, OnTarget, Receipt, Session, SessionPurpose, SessionZone,
+    bad_value, column_list, error_message,
+};
+use crate::pipeline::{BadRows, SinkWriter};
+use crate::row::{ValueRules, column_index, match_columns, pick};
+use crate::{Cell, Column, ColumnType, JobContext, JobFuture, Result, Row, ValueOrigin};
 
 const COLLISION_MESSAGE: &str = "a row has the same value in a unique column as one with another key, \
     or two keys differ only in what the column's collation ignores";
@@ -25,16 +31,19 @@ pub struct TableWriter<'a> {
     /// The indexes of the key in `columns`.
     key: Vec<usize>,
     on_conflict: String,
-    /// Whether a MySQL upsert could hit the wrong row, through another unique index or a collation
-    /// that treats two keys as equal.
+    /// Whether this upsert could hit the row of another key.
     may_collide: bool,
 }
 
 impl<'a> TableWriter<'a> {
-    pub async fn connect(context: &JobContext, sink: &'a Sink) -> Result<Self> {
-        let mut session = context.sessions.open(&sink.target, SessionPurpose::Sink).await?;
-        let all_columns =
-            session.table(&sink.name).await.map_err(|error| sink.target.format_error(&error))?;
+    pub async fn connect(
+        database: &'static dyn Database,
+        context: &JobContext,
+        sink: &'a Sink,
+    ) -> Result<Self> {
+        let mut session =
+            context.sessions.open(database, &sink.target, SessionPurpose::Sink).await?;
+        let all_columns = session.table(&sink.name).await.on_target(&sink.target)?;
         if all_columns.is_empty() {
             return Err(format!("`{}` has no table `{}`", sink.target.name, sink.name));
         }
@@ -62,7 +71,7 @@ impl<'a> TableWriter<'a> {
     /// Fails if a copy that is cut short would leave part of its work in the table.
     pub async fn require_transactions(&mut self) -> Result<()> {
         let engine = self.session.engine_without_transactions(&self.sink.name).await;
-        match engine.map_err(|error| self.sink.target.format_error(&error))? {
+        match engine.on_target(&self.sink.target)? {
             Some(engine) if engine != "VIEW" => Err(format!(
                 "table `{}` uses the engine {engine}, which cannot undo a copy that fails: \
                  convert it to InnoDB, or use `mode: upsert`",
@@ -72,10 +81,12 @@ impl<'a> TableWriter<'a> {
         }
     }
 
-    /// Finds the table's column for each of those that rows will have.
-    pub async fn map_columns(&mut self, given: &[Column]) -> Result<()> {
+    /// Finds the table's column for each of those that rows will have. `advice` follows the
+    /// error about one that is missing.
+    pub async fn map_columns(&mut self, given: &[Column], advice: &str) -> Result<()> {
         let owner = format!("table `{}`", self.sink.name);
-        self.columns = match_columns(given, &self.all_columns, &owner)?;
+        self.columns =
+            match_columns(given, &self.all_columns, &owner).map_err(|error| error + advice)?;
         let is_keyed = self.sink.mode == Mode::Upsert;
         let mut key = self.sink.key.clone();
         if key.is_empty() && is_keyed {
@@ -100,7 +111,7 @@ impl<'a> TableWriter<'a> {
     /// Rows are updated in place where an index finds them, and otherwise deleted and inserted.
     async fn choose_upsert(&mut self) -> Result<()> {
         let unique = self.session.unique_keys(&self.sink.name).await;
-        let unique = unique.map_err(|error| self.sink.target.format_error(&error))?;
+        let unique = unique.on_target(&self.sink.target)?;
         let key: BTreeSet<_> =
             self.key.iter().map(|&position| self.columns[position].name.clone()).collect();
         let primary = self
@@ -114,7 +125,7 @@ impl<'a> TableWriter<'a> {
                 .key
                 .iter()
                 .any(|&position| matches!(self.columns[position].kind, ColumnType::Text(_)));
-            self.may_collide = self.session.dialect() == Dialect::MySql
+            self.may_collide = self.session.profile().upsert_may_collide
                 && (has_text || unique.iter().any(|other| *other != key));
             return Ok(());
         }
@@ -129,8 +140,7 @@ impl<'a> TableWriter<'a> {
     /// Fails if a delete would cascade. `reason` explains why rows are deleted and reinserted.
     pub async fn reject_cascades(&mut self, reason: &str) -> Result<()> {
         let children = self.session.cascades_to(&self.sink.name).await;
-        let mut children =
-            children.map_err(|error| self.sink.target.format_error(&error))?.into_iter();
+        let mut children = children.on_target(&self.sink.target)?.into_iter();
         // A table that is replaced whole loses nothing through a key to itself.
         let Sink { name, mode, partition, filter, .. } = self.sink;
         let is_whole = *mode == Mode::Replace && partition.is_empty() && filter.is_none();
@@ -143,26 +153,14 @@ impl<'a> TableWriter<'a> {
 
     fn update_clause(&self) -> String {
         let dialect = self.session.dialect();
-        let is_mysql = dialect == Dialect::MySql;
-        let changes = self.columns.iter().enumerate().filter_map(|(position, column)| {
-            let name = dialect.quote(&column.name);
-            match (is_mysql, self.key.contains(&position)) {
-                _ if !column.is_written() || column.origin == ValueOrigin::Identity => None,
-                // Its case may change. A row that was met by another index keeps its own key.
-                (true, true) => {
-                    Some(format!("{name} = IF({name} <=> VALUES({name}), VALUES({name}), {name})"))
-                }
-                (true, false) => Some(format!("{name} = VALUES({name})")),
-                (false, true) => None,
-                (false, false) => Some(format!("{name} = excluded.{name}")),
-            }
-        });
-        let key = dialect.column_list(&pick(&self.columns, &self.key));
-        match changes.collect::<Vec<_>>().join(", ") {
-            changes if is_mysql => format!("ON DUPLICATE KEY UPDATE {changes}"),
-            changes if changes.is_empty() => "ON CONFLICT DO NOTHING".to_owned(),
-            changes => format!("ON CONFLICT ({key}) DO UPDATE SET {changes}"),
-        }
+        let updatable =
+            self.columns.iter().enumerate().filter(|(_, column)| {
+                column.is_written() && column.origin != ValueOrigin::Identity
+            });
+        let updatable = updatable
+            .map(|(position, column)| (dialect.quote(&column.name), self.key.contains(&position)));
+        let key = column_list(dialect, &pick(&self.columns, &self.key));
+        self.session.database().upsert_clause(&key, &updatable.collect::<Vec<_>>())
     }
 
     pub fn set_key(&mut self, positions: Vec<usize>) {
@@ -170,17 +168,17 @@ impl<'a> TableWriter<'a> {
     }
 
     pub async fn execute(&mut self, sql: &str) -> Result<()> {
-        self.session.execute(sql).await.map_err(|error| self.sink.target.format_error(&error))
+        self.session.execute(sql).await.on_target(&self.sink.target)
     }
 
     pub async fn begin(&mut self) -> Result<()> {
-        self.session.begin().await.map_err(|error| self.sink.target.format_error(&error))
+        self.session.begin().await.on_target(&self.sink.target)
     }
 
     pub async fn is_empty(&mut self) -> Result<bool> {
         let query = Statement::plain(format!("SELECT 1 FROM {} LIMIT 1", self.table));
         let found = self.session.fetch_value(&query).await;
-        Ok(found.map_err(|error| self.sink.target.format_error(&error))? == Cell::Null)
+        Ok(found.on_target(&self.sink.target)? == Cell::Null)
     }
 
     /// Whether any row is in the sink's scope, whose times are read in `zone`. The session stays in
@@ -188,9 +186,9 @@ impl<'a> TableWriter<'a> {
     pub async fn has_rows_in(&mut self, zone: &SessionZone) -> Result<bool> {
         let mut query = self.scope()?.to_statement(&format!("SELECT 1 FROM {}", self.table));
         query.sql += " LIMIT 1";
-        let format_error = |error| self.sink.target.format_error(&error);
-        zone.enter(&mut *self.session).await.map_err(format_error)?;
-        Ok(self.session.fetch_value(&query).await.map_err(format_error)? != Cell::Null)
+
+        self.session.enter_zone(zone).await.on_target(&self.sink.target)?;
+        Ok(self.session.fetch_value(&query).await.on_target(&self.sink.target)? != Cell::Null)
     }
 
     pub async fn receipt(&mut self, key: String) -> Result<Receipt> {
@@ -200,20 +198,20 @@ impl<'a> TableWriter<'a> {
                 "cannot keep the table `landfall_receipts` on `{name}`, which stops a retry from \
                  writing rows twice ({cause}); grant the user CREATE there, or have it created and \
                  grant SELECT, INSERT and UPDATE on it: {}",
-                Receipt::create_table_sql(self.session.dialect())
+                Receipt::create_table_sql(self.session.profile())
             )
         })
     }
 
     pub async fn write_receipt(&mut self, receipt: &mut Receipt, body: String) -> Result<()> {
         let written = receipt.write(&mut *self.session, body).await;
-        written.map_err(|error| self.sink.target.format_error(&error))
+        written.on_target(&self.sink.target)
     }
 
     /// The zone in which to evaluate [`Self::scope`] from now on, for a task in `zone`.
-    pub fn localize_scope(&mut self, zone: &jiff::tz::TimeZone) -> Result<SessionZone> {
+    pub fn localize_scope(&mut self, zone: &TimeZone) -> Result<SessionZone> {
         let given = self.sink.filter.as_ref();
-        let zone = SessionZone::of(self.session.dialect(), zone, given);
+        let zone = self.session.database().zone_for(zone, given);
         self.filter = zone.localize(given, &self.all_columns)?;
         Ok(zone)
     }
@@ -237,19 +235,14 @@ impl<'a> TableWriter<'a> {
     /// transactional.
     pub async fn clear(&mut self, scope: &Conditions) -> Result<u64> {
         let statement = scope.to_statement(&format!("DELETE FROM {}", self.table));
-        self.session
-            .execute_counted(&statement)
-            .await
-            .map_err(|error| self.sink.target.format_error(&error))
+        self.session.execute_counted(&statement).await.on_target(&self.sink.target)
     }
 
     /// The same, with the times in `scope` read in `zone`.
     pub async fn clear_in(&mut self, zone: &SessionZone, scope: &Conditions) -> Result<u64> {
-        let format_error = |error| self.sink.target.format_error(&error);
-        zone.enter(&mut *self.session).await.map_err(format_error)?;
+        self.session.enter_zone(zone).await.on_target(&self.sink.target)?;
         let count = self.clear(scope).await?;
-        let left = zone.leave(&mut *self.session).await;
-        left.map(|()| count).map_err(|error| self.sink.target.format_error(&error))
+        self.session.leave_zone(zone).await.map(|()| count).on_target(&self.sink.target)
     }
 
     /// Deletes the rows that have the same key as one of these.
@@ -260,10 +253,7 @@ impl<'a> TableWriter<'a> {
         let keys: Vec<_> = rows.iter().map(|row| pick(row, &self.key)).collect();
         let columns = pick(&self.columns, &self.key);
         let from = Insertion { table: &self.table, columns: &columns, on_conflict: "" };
-        self.session
-            .delete(&from, &keys)
-            .await
-            .map_err(|error| self.sink.target.format_error(&error))
+        self.session.delete(&from, &keys).await.on_target(&self.sink.target)
     }
 
     async fn insert(&mut self, rows: &[Row]) -> sqlx::Result<()> {
@@ -281,7 +271,7 @@ impl<'a> TableWriter<'a> {
     async fn verify_keys_exist(&mut self, rows: &[Row]) -> sqlx::Result<()> {
         let keys = rows.iter().map(|row| pick(row, &self.key));
         let keys: Vec<_> = keys.filter(|key| !key.contains(&Cell::Null)).collect();
-        let names = Dialect::MySql.column_list(&pick(&self.columns, &self.key));
+        let names = column_list(self.session.dialect(), &pick(&self.columns, &self.key));
         let placeholders = format!("({})", vec!["?"; self.key.len()].join(", "));
         for keys in keys.chunks(1024) {
             let list = vec![placeholders.as_str(); keys.len()].join(", ");
@@ -289,7 +279,7 @@ impl<'a> TableWriter<'a> {
             let found =
                 self.session.fetch_value(&Statement::with_values(sql, keys.concat())).await?;
             if found != Cell::Integer(keys.len() as i64) {
-                return Err(sqlx::Error::InvalidArgument(COLLISION_MESSAGE.to_owned()));
+                return Err(bad_value(COLLISION_MESSAGE.to_owned()));
             }
         }
         Ok(())
@@ -297,16 +287,9 @@ impl<'a> TableWriter<'a> {
 
     /// Rows outside what `replace` deletes would be added again by each rerun.
     pub async fn verify_rows_in_scope(&mut self, zone: &SessionZone, written: u64) -> Result<()> {
-        zone.enter(&mut *self.session)
-            .await
-            .map_err(|error| self.sink.target.format_error(&error))?;
+        self.session.enter_zone(zone).await.on_target(&self.sink.target)?;
         let query = self.scope()?.to_statement(&format!("SELECT count(*) FROM {}", self.table));
-        match self
-            .session
-            .fetch_value(&query)
-            .await
-            .map_err(|error| self.sink.target.format_error(&error))?
-        {
+        match self.session.fetch_value(&query).await.on_target(&self.sink.target)? {
             Cell::Integer(count) if count.unsigned_abs() < written => Err(format!(
                 "only {count} of the {written} rows meet the sink's `where`, so a rerun would add the others again"
             )),
@@ -320,13 +303,13 @@ impl<'a> TableWriter<'a> {
         while let Some(rows) = pending.pop() {
             self.execute("SAVEPOINT landfall").await?;
             if let Err(error) = self.insert(rows).await {
-                if !is_data_error(&error) {
-                    return Err(self.sink.target.format_error(&error));
+                if !self.session.database().is_data_error(&error) {
+                    return Err(format_error(&self.sink.target, &error));
                 }
                 self.execute("ROLLBACK TO SAVEPOINT landfall").await?;
                 match rows {
                     [row] => {
-                        bad.reject(&self.columns, row, self.sink.target.format_error(&error))?
+                        bad.reject(&self.columns, row, format_error(&self.sink.target, &error))?
                     }
                     _ => pending.extend([&rows[rows.len() / 2..], &rows[..rows.len() / 2]]),
                 }
@@ -342,49 +325,40 @@ impl<'a> TableWriter<'a> {
     }
 }
 
-impl SinkWriter for TableWriter<'_> {
+impl<'a> SinkWriter<'a> for TableWriter<'a> {
     fn columns(&self) -> &[Column] {
         &self.columns
     }
 
-    fn dialect(&self) -> Option<Dialect> {
-        Some(self.session.dialect())
+    fn value_rules(&self) -> ValueRules {
+        self.session.profile().values
     }
 
-    async fn write(&mut self, mut rows: Vec<Row>, bad: &mut BadRows) -> Result<()> {
-        if self.sink.mode == Mode::Upsert {
-            // One statement cannot change a row twice, so the last of each key is kept.
-            let mut seen = HashSet::new();
-            rows.reverse();
-            rows.retain(|row| {
-                let key = pick(row, &self.key);
-                key.contains(&Cell::Null) || seen.insert(json(&key))
-            });
-            rows.reverse();
-        }
-        match bad.allows_any() {
-            _ if rows.is_empty() => Ok(()),
-            true => self.insert_skipping_bad_rows(&rows, bad).await,
-            false => {
-                self.insert(&rows).await.map_err(|error| self.sink.target.format_error(&error))
+    fn write<'b>(&'b mut self, mut rows: Vec<Row>, bad: &'b mut BadRows) -> JobFuture<'b, ()> {
+        Box::pin(async move {
+            if self.sink.mode == Mode::Upsert {
+                // One statement cannot change a row twice, so the last of each key is kept.
+                let mut seen = HashSet::new();
+                rows.reverse();
+                rows.retain(|row| {
+                    let key = pick(row, &self.key);
+                    key.contains(&Cell::Null) || seen.insert(json(&key))
+                });
+                rows.reverse();
             }
-        }
+            match bad.allows_any() {
+                _ if rows.is_empty() => Ok(()),
+                true => self.insert_skipping_bad_rows(&rows, bad).await,
+                false => self.insert(&rows).await.on_target(&self.sink.target),
+            }
+        })
     }
 
-    async fn commit(mut self) -> Result<()> {
-        self.execute("COMMIT").await?;
-        self.close().await;
-        Ok(())
+    fn commit(mut self: Box<Self>) -> JobFuture<'a, ()> {
+        Box::pin(async move {
+            self.execute("COMMIT").await?;
+            self.close().await;
+            Ok(())
+        })
     }
-}
-
-fn is_data_error(error: &sqlx::Error) -> bool {
-    let is_ours = matches!(error, sqlx::Error::InvalidArgument(reason)
-        if reason == COLLISION_MESSAGE || reason.starts_with("column `"));
-    let Some(error) = error.as_database_error() else { return is_ours };
-    let mysql = error.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>();
-    // A value that was cut, and one that is not in the column's character set.
-    mysql.is_some_and(|error| matches!(error.number(), 1265 | 1366))
-        || error.kind() != sqlx::error::ErrorKind::Other
-        || error.code().is_some_and(|code| code.len() == 5 && matches!(&code[..2], "22" | "23"))
 }

@@ -1,10 +1,12 @@
 //! Drops the rows of a scan that were copied before, and records the margin for the next run.
 
+use landfall_spec::digest;
+use landfall_spec::transfer::Mode;
+
 use super::matcher::{Candidate, Matcher, Mismatch, Verdict};
 use super::seen::{Fingerprint, SeenRows, hash, key_code, value_code};
-use crate::context::digest;
 use crate::row::{column_index, column_indexes, column_names};
-use crate::{Cell, Column, Mode, Result, Row};
+use crate::{Cell, Column, Result, Row};
 
 /// Bits of the last column of a scan's rows.
 pub const IS_OLD: i64 = 1;

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::position::{Margin, PendingFloor};
 use super::relation::{Relation, WatermarkSource};
-use crate::database::transactions::{PREPARED, Transaction};
+use crate::database::{PREPARED, Transaction};
 use crate::row::times;
 use crate::{Cell, ColumnType, Result};
 

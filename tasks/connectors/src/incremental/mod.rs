@@ -15,23 +15,7 @@ mod scan;
 mod seen;
 mod window;
 
-use jiff::SignedDuration;
-use serde::{Deserialize, Serialize};
-
 pub(crate) use self::position::{Margin, Position, Positions, Watermarks};
 pub(crate) use self::relation::{Relation, WatermarkSource};
 pub(crate) use self::scan::Scan;
 pub(crate) use self::window::{IncrementalWindow, Replay};
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct IncrementalSettings {
-    pub column: String,
-    /// The first copy reads the rows above this value.
-    pub after: Option<String>,
-    /// The minimum time between the floor and the watermark.
-    pub overlap: Option<SignedDuration>,
-    /// The columns that tell the source's rows apart, if the user has named them.
-    pub key: Vec<String>,
-    /// The source's table as it is written, before templates.
-    pub definition: String,
-}

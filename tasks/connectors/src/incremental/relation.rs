@@ -1,9 +1,9 @@
 //! One shard of an incremental source, and the queries on its watermark column.
 
-use crate::context::digest;
-use crate::database::transactions::Transaction;
-use crate::database::zone::SessionZone;
-use crate::database::{Conditions, Dialect, Statement};
+use landfall_spec::digest;
+use landfall_spec::sql::{Dialect, Statement};
+
+use crate::database::{Conditions, SessionZone, Transaction};
 use crate::{Cell, Column, ColumnType, Result};
 
 /// A connection to the source.

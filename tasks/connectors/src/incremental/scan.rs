@@ -2,10 +2,12 @@
 
 use std::cell::RefCell;
 
+use landfall_spec::sql::{ParameterStyle, Statement};
+
 use super::filter::{IS_IN_MARGIN, IS_OLD, RowFilter};
 use super::position::Position;
 use super::relation::Relation;
-use crate::database::{Conditions, Dialect, Statement};
+use crate::database::Conditions;
 use crate::{Cell, Column, Result, Row};
 
 /// Values of the watermark's column.
@@ -76,7 +78,7 @@ impl Scan {
         );
         let mut query = conditions.to_statement(&head(&flags));
         // Unnumbered parameters are taken in the order of the text, where the flags come first.
-        if matches!(relation.dialect, Dialect::MySql | Dialect::Sqlite) {
+        if relation.dialect.parameter_style() == ParameterStyle::Positional {
             query.values.rotate_right(self.old_watermark.iter().chain(&self.floor).count());
         }
         query

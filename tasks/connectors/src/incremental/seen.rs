@@ -6,10 +6,10 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use flate2::Compression;
 use flate2::read::{DeflateDecoder, DeflateEncoder};
 use jiff::civil::DateTime;
+use landfall_spec::json;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::context::json;
 use crate::row::times;
 use crate::{Cell, Result};
 

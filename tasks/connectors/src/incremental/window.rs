@@ -4,8 +4,8 @@ use std::cell::{Cell as Counter, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::tz::TimeZone;
+use landfall_spec::transfer::{IncrementalSettings, Mode};
 
-use super::IncrementalSettings;
 use super::filter::{FingerprintScheme, RowFilter};
 use super::floor::{FloorPolicy, earlier, time_of};
 use super::matcher::{Matcher, Mismatch, display_value};
@@ -14,7 +14,7 @@ use super::relation::{Relation, WatermarkSource};
 use super::scan::{Range, Scan};
 use super::seen::{SeenRows, ordinal};
 use crate::row::times;
-use crate::{Cell, Column, ColumnType, Mode, Result, Row};
+use crate::{Cell, Column, ColumnType, Result, Row};
 
 /// See [`FloorPolicy`]. `MAX_HELD_ROWS` is divided among the shards.
 const MIN_MARGIN_ROWS: usize = 1000;

@@ -1,7 +1,8 @@
 //! A column, as a source or a sink describes it.
 
-use super::ColumnType;
-use crate::database::Dialect;
+use landfall_spec::sql::Dialect;
+
+use crate::ColumnType;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Column {

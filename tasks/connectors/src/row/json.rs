@@ -6,7 +6,7 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::{Cell, Column, ColumnType, Row};
+use crate::{Cell, Column, ColumnType, Row};
 
 /// An object's members in the order written.
 pub struct Members(pub Vec<(String, Cell)>);

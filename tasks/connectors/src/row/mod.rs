@@ -1,18 +1,20 @@
 //! The one model of rows that every reader yields and every writer takes.
 
-mod cell;
 mod column;
 mod conversion;
 pub(crate) mod digits;
 pub(crate) mod json;
 pub(crate) mod times;
-mod types;
 
-pub use self::cell::Cell;
-pub use self::column::{Column, ValueOrigin};
-pub(crate) use self::conversion::RowConverter;
-pub use self::types::ColumnType;
+use landfall_spec::did_you_mean;
+
 use crate::Result;
+pub use landfall_spec::sql::{Cell, ColumnType};
+
+pub use self::column::{Column, ValueOrigin};
+pub(crate) use self::conversion::{
+    Checked, OUT_OF_RANGE, ROUNDED, RowConverter, ValueRules, is_bit_string, reject_if,
+};
 
 pub type Row = Vec<Cell>;
 
@@ -51,12 +53,8 @@ pub(crate) fn column_index(name: &str, columns: &[Column], owner: &str) -> Resul
     let column_names = || columns.iter().map(|column| column.name.as_str());
     let similar = || column_names().position(|known| known.eq_ignore_ascii_case(name));
     column_names().position(|known| known == name).or_else(similar).ok_or_else(|| {
-        let scored = column_names().map(|known| (strsim::jaro_winkler(name, known), known));
-        let advice = match scored.max_by(|one, other| one.0.total_cmp(&other.0)) {
-            Some((score, nearest)) if score > 0.8 => format!("; did you mean `{nearest}`?"),
-            _ => String::new(),
-        };
-        format!("{owner} has no column `{name}`{advice}")
+        let advice = did_you_mean(name, column_names()).map(|advice| format!("; {advice}"));
+        format!("{owner} has no column `{name}`{}", advice.unwrap_or_default())
     })
 }
 

@@ -1,14 +1,16 @@
 //! One attempt at a copy: it plans, writes, has the result checked, and commits.
 
-use landfall_connections::System;
+use landfall_spec::json;
+use landfall_spec::transfer::{Mode, Transfer};
 
 use super::checkpoint::{CopyCheckpoint, Destination, SourceShape};
-use super::guards::{RESTART_ERROR, has_rows};
+use super::guards::{RESTART_ERROR, check_source_columns, empty_source_error, has_rows};
 use super::plan::{CopyPlan, report_watermarks};
-use super::{BadRows, JobSummary, Mode, Pipeline, Sink, SinkWriter, Transfer};
-use crate::context::json;
-use crate::hive::writer::HiveWriter;
-use crate::{JobContext, Result, elasticsearch, files, hbase};
+use super::source::open_pipeline;
+use crate::connector::{Connector, WriteRequest};
+use crate::pipeline::BadRows;
+use crate::systems::connector_of;
+use crate::{JobContext, JobSummary, Result};
 
 type Check<'a> = &'a dyn Fn(&JobSummary) -> Result<()>;
 
@@ -22,13 +24,30 @@ pub struct Hooks<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Attempt<'a> {
+pub(super) struct CopyAttempt<'a> {
     pub transfer: &'a Transfer,
     pub context: &'a JobContext,
     pub hooks: Hooks<'a>,
 }
 
-impl Attempt<'_> {
+/// Carries out a copy. `summary` says what it did, also if it fails.
+pub async fn copy_rows(
+    transfer: &Transfer,
+    context: &JobContext,
+    hooks: Hooks<'_>,
+    summary: &mut JobSummary,
+) -> Result<()> {
+    let mut bad = BadRows::new(transfer.limits.bad_rows, transfer.bad_rows_file.as_ref())?;
+    let updated = CopyAttempt { transfer, context, hooks }.with_current_scopes().await?;
+    let transfer = updated.as_ref().unwrap_or(transfer);
+    let copied = CopyAttempt { transfer, context, hooks }.run(&mut bad, summary).await;
+    // After a failure too, since they are often its cause.
+    let _ = bad.upload().await;
+    (summary.bad_count, summary.bad_rows) = bad.into_sample();
+    copied
+}
+
+impl CopyAttempt<'_> {
     pub async fn run(&self, bad: &mut BadRows, summary: &mut JobSummary) -> Result<()> {
         let (transfer, sink) = (self.transfer, &self.transfer.sink);
         self.confirm_earlier_run().await?;
@@ -40,11 +59,10 @@ impl Attempt<'_> {
         if plan.is_restart && sink.mode == Mode::Replace {
             return Err(RESTART_ERROR.to_owned());
         }
-        let checkpoint = match sink.target.system() {
-            Some(system) if System::DATABASES.contains(&system) => {
-                self.copy_to_table(plan, bad, summary).await?
-            }
-            _ => self.copy_to_store(plan, bad, summary).await?,
+        let connector = connector_of(&sink.target)?;
+        let checkpoint = match connector.database() {
+            Some(database) => self.copy_to_table(database, plan, bad, summary).await?,
+            None => self.copy_to_store(connector, plan, bad, summary).await?,
         };
         report_watermarks(&checkpoint, summary);
         summary.checkpoint = Some(json(&checkpoint));
@@ -52,35 +70,41 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    /// A copy to Hive, Elasticsearch, HBase or a file.
+    /// A copy to a sink that is not a database.
     async fn copy_to_store(
         &self,
+        connector: &dyn Connector,
         plan: CopyPlan,
         bad: &mut BadRows,
         summary: &mut JobSummary,
     ) -> Result<CopyCheckpoint> {
         let Self { transfer, context, .. } = *self;
         let (mut sink, identity) = (transfer.sink.clone(), &transfer.identity);
-        let system = sink.target.system();
-        if plan.is_refresh && system != Some(System::HBase) {
+
+        if plan.is_refresh && connector.can_replace() {
             sink.mode = Mode::Replace;
         }
-        if matches!(system, Some(System::Elasticsearch | System::HBase)) {
+        if connector.writes_are_immediate() {
             self.check_before_writing().await?;
         }
-        let flow = transfer.flow(context, plan.window.as_ref()).await?;
-        let shape = transfer.check_source_columns(&flow.source_columns, None)?;
-        let (sink, columns) = (&sink, &flow.columns.clone());
-        let copy = StoreCopy { attempt: *self, plan: &plan, sink, flow, shape, bad, summary };
-        match system {
-            Some(System::Hive) => {
-                copy.run(HiveWriter::open(context, sink, columns, identity).await?).await
+        let mut pipeline = open_pipeline(transfer, context, plan.window.as_ref()).await?;
+        let shape = check_source_columns(transfer, &pipeline.source_columns, None)?;
+        let (sink, columns) = (&sink, &pipeline.columns.clone());
+        let mut writer = connector.write(WriteRequest { context, sink, columns, identity }).await?;
+        let written = async {
+            pipeline.write_all(&mut *writer, bad, summary).await?;
+            let is_emptying = sink.mode == Mode::Replace && summary.rows == 0;
+            if is_emptying && !transfer.allow_empty && has_rows(context, transfer, sink).await? {
+                return Err(empty_source_error(transfer));
             }
-            Some(System::Elasticsearch) => {
-                copy.run(elasticsearch::IndexWriter::open(sink, columns, identity).await?).await
+            self.prepare_commit(&plan, shape, bad, summary)
+        };
+        match written.await {
+            Ok(checkpoint) => writer.commit().await.map(|()| checkpoint),
+            Err(reason) => {
+                writer.abort().await;
+                Err(reason)
             }
-            Some(System::HBase) => copy.run(hbase::TableWriter::open(sink, columns).await?).await,
-            _ => copy.run(files::FileWriter::open(sink, columns, identity).await?).await,
         }
     }
 
@@ -90,8 +114,8 @@ impl Attempt<'_> {
         let Some((check, plan)) = self.hooks.check.zip(CopyPlan::new(self.transfer)?) else {
             return Ok(());
         };
-        let flow = self.transfer.flow(self.context, plan.window.as_ref()).await?;
-        check(&flow.count().await?)
+        let pipeline = open_pipeline(self.transfer, self.context, plan.window.as_ref()).await?;
+        check(&pipeline.count().await?)
     }
 
     /// Runs the last step before the commit, and returns the checkpoint to save.
@@ -111,40 +135,5 @@ impl Attempt<'_> {
             (self.hooks.save_checkpoint)(json(&unconfirmed))?;
         }
         Ok(checkpoint)
-    }
-}
-
-/// A copy to a sink that is not a database, ready for its writer.
-struct StoreCopy<'a> {
-    attempt: Attempt<'a>,
-    plan: &'a CopyPlan,
-    sink: &'a Sink,
-    flow: Pipeline<'a>,
-    shape: SourceShape,
-    bad: &'a mut BadRows,
-    summary: &'a mut JobSummary,
-}
-
-impl StoreCopy<'_> {
-    async fn run(self, mut writer: impl SinkWriter) -> Result<CopyCheckpoint> {
-        let Self { attempt, plan, sink, mut flow, shape, bad, summary } = self;
-        let written = async {
-            flow.write_all(&mut writer, bad, summary).await?;
-            let is_emptying = sink.mode == Mode::Replace && summary.rows == 0;
-            if is_emptying
-                && !attempt.transfer.allow_empty
-                && has_rows(attempt.context, attempt.transfer, sink).await?
-            {
-                return Err(attempt.transfer.empty_source_error());
-            }
-            attempt.prepare_commit(plan, shape, bad, summary)
-        };
-        match written.await {
-            Ok(checkpoint) => writer.commit().await.map(|()| checkpoint),
-            Err(reason) => {
-                writer.abort().await;
-                Err(reason)
-            }
-        }
     }
 }

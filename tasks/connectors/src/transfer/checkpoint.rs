@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use landfall_spec::sql::Statement;
+use landfall_spec::transfer::{Sink, Transfer};
+use landfall_spec::{digest, json};
 use serde::{Deserialize, Serialize};
 
-use super::{Sink, Transfer};
 use crate::Cell;
-use crate::context::{digest, json};
-use crate::database::Statement;
 use crate::incremental::{Margin, Position, Positions, Watermarks};
 
 /// A `replace` keeps margins up to this size permanently, so that it can always be rerun.

@@ -1,10 +1,11 @@
 //! Plans one attempt at a copy from the checkpoints of earlier attempts.
 
+use landfall_spec::digest;
+use landfall_spec::transfer::{IncrementalSettings, Mode, Transfer};
+
 use super::checkpoint::{self, CopyCheckpoint, SourceShape};
-use super::{JobSummary, Mode, Transfer};
-use crate::context::digest;
-use crate::incremental::{IncrementalSettings, IncrementalWindow, Positions, Replay};
-use crate::{Cell, Result};
+use crate::incremental::{IncrementalWindow, Positions, Replay};
+use crate::{Cell, JobSummary, Result};
 
 /// How many files or partitions are remembered as holding the rows of earlier runs.
 const MAX_EARLIER_SCOPES: usize = 1000;

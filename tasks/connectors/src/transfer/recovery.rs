@@ -1,14 +1,15 @@
 //! Handles data that earlier runs wrote but did not record in a checkpoint.
 
-use landfall_connections::System;
+use landfall_spec::SavedCheckpoints;
+use landfall_spec::transfer::{Mode, Sink, Transfer};
 
-use super::attempt::{Attempt, Hooks};
+use super::attempt::CopyAttempt;
 use super::checkpoint::{self, CopyCheckpoint, Destination};
 use super::guards::has_rows;
-use super::{BadRows, JobSummary, Mode, Sink, Transfer};
-use crate::{Result, SavedCheckpoints};
+use crate::pipeline::BadRows;
+use crate::{Hooks, JobSummary, Result, database_of};
 
-impl Attempt<'_> {
+impl CopyAttempt<'_> {
     /// The run before this one may have been killed as it committed its file or partition. That is
     /// then written again, so that its rows are there and not also in this run's.
     pub(super) async fn confirm_earlier_run(&self) -> Result<()> {
@@ -35,7 +36,8 @@ impl Attempt<'_> {
             allow_empty: !transfer.source.is_dated,
             ..transfer.clone()
         };
-        let again = Attempt { transfer: &earlier, context, hooks: Hooks { check: None, ..hooks } };
+        let again =
+            CopyAttempt { transfer: &earlier, context, hooks: Hooks { check: None, ..hooks } };
         let mut bad = BadRows::new(transfer.limits.bad_rows, None)?;
         let written = Box::pin(again.run(&mut bad, &mut JobSummary::default())).await;
         written.map_err(|reason| format!("clear the run before this one, which failed: {reason}"))
@@ -67,8 +69,7 @@ impl Attempt<'_> {
     pub(super) async fn with_current_scopes(&self) -> Result<Option<Transfer>> {
         let Self { transfer, context, .. } = *self;
         let sink = &transfer.sink;
-        let is_table =
-            sink.target.system().is_some_and(|system| System::DATABASES.contains(&system));
+        let is_table = database_of(&sink.target).is_ok();
         let is_scoped = sink.mode == Mode::Replace && sink.filter.is_some();
         if !is_table || !is_scoped || transfer.incremental.is_none() {
             return Ok(None);

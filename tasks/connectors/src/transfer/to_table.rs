@@ -1,27 +1,32 @@
 //! A copy into a database's table, in one transaction.
 
+use landfall_spec::json;
+use landfall_spec::sql::Dialect;
+use landfall_spec::transfer::Mode;
+
+use super::attempt::CopyAttempt;
 use super::checkpoint::CopyCheckpoint;
-use super::guards::RESTART_ERROR;
+use super::guards::{RESTART_ERROR, check_source_columns, empty_source_error};
 use super::plan::CopyPlan;
-use super::{Attempt, BadRows, JobSummary, Mode, Pipeline, SinkWriter};
-use crate::context::json;
-use crate::database::Dialect;
-use crate::database::writer::TableWriter;
+use super::source::open_pipeline;
+use crate::database::{Database, TableWriter};
 use crate::incremental::IncrementalWindow;
+use crate::pipeline::{BadRows, Pipeline, SinkWriter};
 use crate::row::column_index;
-use crate::{Cell, Result};
+use crate::{Cell, JobSummary, Result};
 
 const USE_UPSERT: &str = "use `mode: upsert` to repeat this run";
 
-impl Attempt<'_> {
+impl CopyAttempt<'_> {
     pub(super) async fn copy_to_table(
         &self,
+        database: &'static dyn Database,
         mut plan: CopyPlan,
         bad: &mut BadRows,
         summary: &mut JobSummary,
     ) -> Result<CopyCheckpoint> {
         let (transfer, sink) = (self.transfer, &self.transfer.sink);
-        let mut writer = TableWriter::connect(self.context, sink).await?;
+        let mut writer = TableWriter::connect(database, self.context, sink).await?;
         if sink.mode != Mode::Upsert || plan.is_refresh {
             writer.require_transactions().await?;
         }
@@ -54,19 +59,17 @@ impl Attempt<'_> {
             };
             window.sink_key = keys.map(|column| in_source(&column.name)).collect();
         }
-        let mut flow = transfer.flow(self.context, plan.window.as_ref()).await?;
+        let mut pipeline = open_pipeline(transfer, self.context, plan.window.as_ref()).await?;
         let shape =
-            transfer.check_source_columns(&flow.source_columns, Some(writer.table_columns()))?;
-        writer.map_columns(&flow.columns).await?;
-        let is_own_file =
-            transfer.source.targets.iter().any(|source| source.url == sink.target.url);
-        if writer.dialect() == Some(Dialect::Sqlite) && is_own_file {
-            // To write part of a transaction out, it would wait for our own reader.
-            writer.execute("PRAGMA cache_spill = off").await?;
+            check_source_columns(transfer, &pipeline.source_columns, Some(writer.table_columns()))?;
+        writer.map_columns(&pipeline.columns, "").await?;
+        let is_within = transfer.source.targets.iter().any(|source| source.url == sink.target.url);
+        if let Some(sql) = database.profile().before_copy_within.filter(|_| is_within) {
+            writer.execute(sql).await?;
         }
         writer.begin().await?;
         let written = async {
-            self.write_rows(&plan, &mut flow, &mut writer, bad, summary).await?;
+            self.write_rows(&plan, &mut pipeline, &mut writer, bad, summary).await?;
             let checkpoint = self.prepare_commit(&plan, shape, bad, summary)?;
             if let Some(receipt) = &mut receipt {
                 writer.write_receipt(receipt, json(&checkpoint)).await?;
@@ -74,7 +77,7 @@ impl Attempt<'_> {
             Ok(checkpoint)
         };
         match written.await {
-            Ok(checkpoint) => writer.commit().await.map(|()| checkpoint),
+            Ok(checkpoint) => Box::new(writer).commit().await.map(|()| checkpoint),
             Err(reason) => {
                 writer.close().await;
                 Err(reason)
@@ -85,7 +88,7 @@ impl Attempt<'_> {
     async fn write_rows(
         &self,
         plan: &CopyPlan,
-        flow: &mut Pipeline<'_>,
+        pipeline: &mut Pipeline<'_>,
         writer: &mut TableWriter<'_>,
         bad: &mut BadRows,
         summary: &mut JobSummary,
@@ -99,9 +102,9 @@ impl Attempt<'_> {
                     writer.reject_cascades("the table's rows would be deleted first").await;
                 refused.map_err(|reason| format!("{reason}; use `mode: upsert`"))?;
             }
-            flow.write_all(writer, bad, summary).await?;
+            pipeline.write_all(writer, bad, summary).await?;
             if summary.rows == 0 && replaced > 0 && !transfer.allow_empty {
-                return Err(transfer.empty_source_error());
+                return Err(empty_source_error(transfer));
             }
             if sink.filter.is_some() {
                 writer.verify_rows_in_scope(&zone, summary.rows).await?;
@@ -111,10 +114,10 @@ impl Attempt<'_> {
         let replayed =
             plan.window.as_ref().filter(|_| sink.mode == Mode::Append && plan.is_replay());
         let Some((window, own)) = replayed.zip(plan.own.as_ref()) else {
-            return flow.write_all(writer, bad, summary).await;
+            return pipeline.write_all(writer, bad, summary).await;
         };
-        let removed = self.remove_range(window, flow, writer).await?;
-        flow.write_all(writer, bad, summary).await?;
+        let removed = self.remove_range(window, pipeline, writer).await?;
+        pipeline.write_all(writer, bad, summary).await?;
         // The range can also hold late rows of other runs, which were just written again.
         if removed > own.rows.max(summary.rows) {
             return Err(format!(
@@ -137,7 +140,7 @@ impl Attempt<'_> {
     async fn remove_range(
         &self,
         window: &IncrementalWindow,
-        flow: &Pipeline<'_>,
+        pipeline: &Pipeline<'_>,
         writer: &mut TableWriter<'_>,
     ) -> Result<u64> {
         let ranges = Vec::from_iter(window.ranges.borrow().values().cloned());
@@ -147,12 +150,16 @@ impl Attempt<'_> {
             ));
         };
         let name = self.transfer.sink_name_of(&window.settings.column);
-        let position = column_index(name, &flow.columns, "the copy");
+        let position = column_index(name, &pipeline.columns, "the copy");
         let position = position.map_err(|reason| format!("{reason}; {USE_UPSERT}"))?;
-        let column = self.transfer.sink.target.dialect()?.quote(&writer.columns()[position].name);
+        let column =
+            Dialect::of(&self.transfer.sink.target)?.quote(&writer.columns()[position].name);
         let mut scope = writer.scope()?;
         let condition = range.condition(&column, |operator, bound: &Cell| {
-            format!("{column} {operator} {}", scope.bind(flow.as_written(position, bound, writer)))
+            format!(
+                "{column} {operator} {}",
+                scope.bind(pipeline.as_written(position, bound, writer))
+            )
         });
         scope.add(condition);
         writer.clear(&scope).await

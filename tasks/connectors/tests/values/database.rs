@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use landfall_connections::{Connection, SecretSource};
-use landfall_connectors::database::{Session, SessionPurpose, Statement, error_message};
-use landfall_connectors::{
-    Cell, JobContext, JobSummary, Mode, Row, Sink, Source, Target, Transfer, TransferLimits,
-};
+use landfall_connections::{Connection, SecretSource, Target};
+use landfall_connectors::database::{Session, SessionPurpose, error_message};
+use landfall_connectors::{Cell, Hooks, JobContext, JobSummary, Row, copy_rows, database_of};
+use landfall_spec::sql::Statement;
+use landfall_spec::transfer::{Mode, Sink, Source, Transfer, TransferLimits};
 use tempfile::TempDir;
 
 use crate::column_types;
@@ -35,14 +35,13 @@ impl Database {
             connection.url = format!("{user}@{address}");
             let name =
                 format!("values_{}_{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
-            let mut session =
-                target(&connection).open(SessionPurpose::Statements("UTC")).await.unwrap();
+            let mut session = open(&target(&connection), SessionPurpose::Statements("UTC")).await;
             session.execute(&format!("CREATE DATABASE {name}")).await.unwrap();
             connection.url = format!("{}/{name}", connection.url.rsplit_once('/').unwrap().0);
         }
         let target = target(&connection);
-        let session = target.open(SessionPurpose::Statements("UTC")).await.unwrap();
-        let reader = target.open(SessionPurpose::Source).await.unwrap();
+        let session = open(&target, SessionPurpose::Statements("UTC")).await;
+        let reader = open(&target, SessionPurpose::Source).await;
         let mut this = Self { target, folder, session, reader };
         this.rows(column_types::setup(kind)).await;
         this
@@ -87,14 +86,18 @@ impl Database {
     }
 }
 
+async fn open(target: &Target, purpose: SessionPurpose<'_>) -> Box<dyn Session> {
+    database_of(target).unwrap().connect(target, purpose).await.unwrap()
+}
+
 pub fn transfer(source: Source, sink: Sink) -> Transfer {
     Transfer { source, sink, ..Transfer::default() }
 }
 
 pub async fn run(transfer: &Transfer) -> Result<JobSummary, String> {
     let mut summary = JobSummary::default();
-    let hooks = landfall_connectors::Hooks { check: None, save_checkpoint: &|_| Ok(()) };
-    transfer.run(&JobContext::default(), hooks, &mut summary).await.map(|()| summary)
+    let hooks = Hooks { check: None, save_checkpoint: &|_| Ok(()) };
+    copy_rows(transfer, &JobContext::default(), hooks, &mut summary).await.map(|()| summary)
 }
 
 /// Copies all that can be, and returns the `id` and the reason of each bad row.

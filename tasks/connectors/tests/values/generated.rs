@@ -1,6 +1,6 @@
 //! Tables with generated and identity columns, copied into their twins.
 
-use landfall_connectors::{Mode, Sink};
+use landfall_spec::transfer::{Mode, Sink};
 
 use crate::database::{Database, run, transfer};
 

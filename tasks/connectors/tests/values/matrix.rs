@@ -1,6 +1,7 @@
 //! Every column type of each database, copied into every column type of each, and back.
 
-use landfall_connectors::{Cell, Mode};
+use landfall_connectors::Cell;
+use landfall_spec::transfer::Mode;
 
 use crate::column_types;
 use crate::database::{Database, copy_all_but_bad};

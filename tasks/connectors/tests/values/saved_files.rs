@@ -1,7 +1,6 @@
 //! CSV files as people save them give a table the clean file's rows.
 
-use landfall_connectors::Mode;
-use landfall_connectors::files::{FileDateOrder, FileDecimalMark};
+use landfall_spec::transfer::{FileDateOrder, FileDecimalMark, Mode};
 
 use crate::database::{Database, run, transfer};
 

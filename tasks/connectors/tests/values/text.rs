@@ -1,6 +1,6 @@
 //! A file's text that a database would accept and turn into something else.
 
-use landfall_connectors::Mode;
+use landfall_spec::transfer::Mode;
 
 use crate::database::{Database, copy_all_but_bad};
 

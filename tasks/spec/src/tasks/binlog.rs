@@ -3,18 +3,16 @@
 use std::collections::BTreeMap;
 
 use landfall_connections::System;
-use landfall_connectors::{Replication, Source, Transfer};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::sync::{SyncSink, prepare_name, validate_zone};
-use super::{ProcessSpec, TaskType};
-use crate::built_in::Job;
 use crate::keys::Texts;
 use crate::preparation::Preparation;
-use crate::template;
-use crate::uses::Access;
+use crate::task_type::TaskType;
+use crate::transfer::{Replication, Source, Transfer};
 use crate::validation::Validator;
+use crate::{Access, ProcessSpec, template};
 
 const SINKS: &[System] = &[System::MySql, System::Postgres, System::Sqlite, System::Hive];
 
@@ -79,10 +77,10 @@ impl TaskType for BinlogTask {
         validator.uses.table(connection, table, Access::Reads, columns);
         validator.uses.connection(connection).follows_log = true;
         if table.trim().is_empty() || table.contains('[') {
-            validator.report(
+            validator.report_with_hint(
                 &["from", "table"],
                 "name one table",
-                Some("use `for_each` for several".to_owned()),
+                "use `for_each` for several",
             );
         }
         if let Some((system, _)) =
@@ -105,16 +103,24 @@ impl TaskType for BinlogTask {
             rename: self.rename.clone(),
             zone: self.timezone.clone().or_else(|| Some(preparation.zone())),
             identity: preparation.identity(),
-            memory: preparation.attempt.memory.clone(),
+            memory: preparation.memory.clone(),
             ..Transfer::default()
         };
         // The log's times are whole seconds.
-        let end = preparation.attempt.period_end;
+        let end = preparation.run.period_end;
         let end = end.as_second() + i64::from(end.subsec_nanosecond() > 0);
         let is_dated = self.to.partition.values().any(|value| template::is_dated(value));
         let cut_at = is_dated.then_some(end.clamp(0, u32::MAX.into()) as u32);
         let Self { resnapshot, allow_empty, .. } = *self;
-        Job::Binlog(Replication { transfer, resnapshot, allow_empty, cut_at }.into()).into_process()
+        ProcessSpec::built_in("Binlog", &Replication { transfer, resnapshot, allow_empty, cut_at })
+    }
+
+    fn keeps_position(&self) -> bool {
+        true
+    }
+
+    fn uses_checkpoints(&self) -> bool {
+        true
     }
 
     fn connections(&self) -> Vec<&str> {

@@ -9,11 +9,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::program::{Client, ProgramJob};
-use super::{ProcessSpec, TaskType};
-use crate::built_in::Job;
+use crate::names::did_you_mean;
 use crate::preparation::Preparation;
-use crate::validation::{Validator, did_you_mean, is_identifier};
-use crate::{Env, EnvValue};
+use crate::task_type::TaskType;
+use crate::validation::Validator;
+use crate::{Env, EnvValue, ProcessSpec, is_identifier};
 
 /// The keys of a job whose text is SQL.
 const SQL_KEYS: [&str; 8] =
@@ -48,10 +48,8 @@ impl TaskType for DataxTask {
             Ok(job) if job.text.contains("\"content\"") => {
                 job.unfilled.into_iter().for_each(|message| validator.warn(&["job"], message));
             }
-            Ok(_) => {
-                validator.report(&["job"], "this is not a DataX job: it has no `content`", None)
-            }
-            Err(message) => validator.report(&["job"], message, None),
+            Ok(_) => validator.report(&["job"], "this is not a DataX job: it has no `content`"),
+            Err(message) => validator.report(&["job"], message),
         }
     }
 
@@ -66,7 +64,7 @@ impl TaskType for DataxTask {
         let mut job = ProgramJob::new(client, None, preparation)?;
         job.add(self.jvm.iter().map(|options| format!("--jvm={options}")));
         job.script = Some(text);
-        Job::Program(job.into()).into_process()
+        ProcessSpec::built_in("Program", &job)
     }
 }
 

@@ -2,21 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use landfall_connections::System;
-use landfall_connectors::JobContext;
-use landfall_connectors::hive::Beeline;
+use landfall_connections::{System, Target};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::sql::check::{self, Check};
-use super::sql::job::{ResultSummary, as_outputs};
-use super::{ProcessSpec, TaskType};
-use crate::built_in::{Job, JobReport};
-use crate::database::{self, Cell, Dialect, Statement, StatementKind, Target};
+use crate::check::validate_check;
 use crate::preparation::Preparation;
-use crate::validation::{Validator, is_identifier};
-
-const MAX_PREVIEW_ROWS: usize = 100;
+use crate::sql::{self, Dialect, Statement};
+use crate::task_type::TaskType;
+use crate::validation::Validator;
+use crate::{Check, ProcessSpec};
 
 /// HiveQL statements, run in order in one session. Template values are quoted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -36,11 +31,11 @@ pub struct HiveTask {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct HiveJob {
-    target: Target,
-    settings: Vec<String>,
-    statements: Vec<Statement>,
-    check: Option<Check>,
+pub struct HiveJob {
+    pub target: Target,
+    pub settings: Vec<String>,
+    pub statements: Vec<Statement>,
+    pub check: Option<Check>,
 }
 
 impl TaskType for HiveTask {
@@ -55,16 +50,15 @@ impl TaskType for HiveTask {
             validator.report(
                 &[],
                 format!("line {} is a command for beeline, and not SQL", command.line),
-                None,
             );
         }
         for (name, value) in &self.settings {
             validator.template(&["settings", name], value);
             if let Err(message) = setting(name, if value.contains('{') { "" } else { value }) {
-                validator.report(&["settings", name], message, None);
+                validator.report(&["settings", name], message);
             }
         }
-        self.check.iter().for_each(|condition| check::validate(condition, &[], validator));
+        self.check.iter().for_each(|condition| validate_check(condition, &[], validator));
     }
 
     fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {
@@ -76,16 +70,13 @@ impl TaskType for HiveTask {
         let job = HiveJob {
             target,
             settings: settings.collect::<Result<_, _>>()?,
-            statements: database::statements(
-                &preparation.sql(&self.query, &self.file)?,
-                Dialect::Hive,
-            )?,
+            statements: sql::statements(&preparation.sql(&self.query, &self.file)?, Dialect::Hive)?,
             check: self
                 .check
                 .as_ref()
-                .map(|condition| Check::new(condition, preparation.scope.values())),
+                .map(|condition| Check::new(condition, preparation.template_values())),
         };
-        Job::Hive(job.into()).into_process()
+        ProcessSpec::built_in("Hive", &job)
     }
 
     fn connections(&self) -> Vec<&str> {
@@ -101,103 +92,5 @@ fn setting(name: &str, value: &str) -> Result<String, String> {
     {
         true => Err(format!("the setting `{name}` holds a quote, `;`, `$`, `--` or a line break")),
         false => Ok(text),
-    }
-}
-
-impl HiveJob {
-    pub async fn run(&self, context: &JobContext, report: &mut JobReport) -> Result<(), String> {
-        let mut beeline = Beeline::connect(context, &self.target).await?;
-        for setting in &self.settings {
-            beeline.execute(setting).await?;
-        }
-        let mut result = None;
-        for statement in &self.statements {
-            let result_summary = execute(&mut beeline, statement).await;
-            let failed = |cause| format!("the statement on line {} failed {cause}", statement.line);
-            result = result_summary.map_err(failed)?.or(result);
-            println!("the statement on line {} is done", statement.line);
-        }
-        let (changed, bytes) = beeline.totals();
-        beeline.close().await;
-        let returned = result.as_ref().map(|result_summary| result_summary.preview.total_rows);
-        let (preview, first) =
-            result.map(|result_summary| (result_summary.preview, result_summary.first)).unzip();
-        let first = first.unwrap_or_default();
-        report.preview = preview;
-        if let Some(check) = &self.check {
-            check.apply(returned.or(changed).unwrap_or(0), changed.unwrap_or(0), &first)?;
-        }
-        if returned == Some(1) {
-            report.outputs = as_outputs(first);
-        }
-        report.rows = returned;
-        report.record_counts(changed, bytes);
-        super::program::report_application_ids(context, report);
-        Ok(())
-    }
-}
-
-/// A query's result. What any other statement gives goes to the log.
-async fn execute(
-    beeline: &mut Beeline,
-    statement: &Statement,
-) -> Result<Option<ResultSummary>, String> {
-    let (mut result_summary, mut names, mut count) = (ResultSummary::default(), Vec::new(), 0);
-    let mut record = String::new();
-    let on_line = async |line: &str| {
-        count += 1;
-        if statement.kind != StatementKind::Query {
-            (2..=MAX_PREVIEW_ROWS).contains(&count).then(|| println!("{line}"));
-        } else if count == 1 {
-            names.extend(line.split('\t').map(column_name));
-            result_summary.name_columns(&names);
-        } else {
-            record += line;
-            let Some(cells) = cells(&record) else {
-                record.push('\n');
-                return Ok(());
-            };
-            record.clear();
-            if cells.len() != names.len() {
-                return Err(UNQUOTED_VALUE_ERROR.to_owned());
-            }
-            result_summary.add(&names, cells, MAX_PREVIEW_ROWS);
-        }
-        Ok(())
-    };
-    beeline.run(&statement.sql, on_line).await?;
-    Ok((statement.kind == StatementKind::Query).then_some(result_summary))
-}
-
-const UNQUOTED_VALUE_ERROR: &str = "a value of the result holds a tab or a line break, which this beeline does \
-    not quote; replace them in the query";
-
-/// beeline puts NUL characters around a value that holds a tab or a line break. `None` if the
-/// record ends within such a value.
-fn cells(record: &str) -> Option<Vec<Cell>> {
-    let (mut fields, mut is_quoted) = (vec![String::new()], false);
-    for character in record.chars() {
-        match character {
-            '\0' => is_quoted = !is_quoted,
-            '\t' if !is_quoted => fields.push(String::new()),
-            _ => fields.last_mut()?.push(character),
-        }
-    }
-    (!is_quoted).then(|| fields.iter().map(|field| cell(field)).collect())
-}
-
-/// Hive puts the table's name before that of its column.
-fn column_name(heading: &str) -> String {
-    let parts = heading.split_once('.').filter(|(table, _)| is_identifier(table));
-    parts.map_or(heading, |(_, column)| column).to_owned()
-}
-
-/// Infers a value's type, which beeline does not report.
-fn cell(text: &str) -> Cell {
-    match text {
-        "NULL" => Cell::Null,
-        "true" | "false" => Cell::Flag(text == "true"),
-        _ if text.parse::<f64>().is_ok_and(f64::is_finite) => Cell::Decimal(text.to_owned()),
-        _ => text.into(),
     }
 }

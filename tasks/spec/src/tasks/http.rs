@@ -2,25 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use landfall_connections::System;
-use landfall_connectors::Target;
-use landfall_connectors::web::{HttpClient, encode_path_segment, error_message};
-use reqwest::Method;
-use reqwest::header::{CONTENT_TYPE, HeaderName, HeaderValue};
+use landfall_connections::{System, Target, encode_path_segment};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::{ProcessSpec, TaskType};
-use crate::built_in::{Job, JobReport};
 use crate::preparation::Preparation;
+use crate::task_type::TaskType;
 use crate::template::{Piece, json_text};
-use crate::validation::{Validator, is_identifier};
-use crate::{Env, EnvValue, outputs};
+use crate::validation::Validator;
+use crate::{Env, EnvValue, ProcessSpec, is_identifier};
 
-/// How much of a response body is kept for `outputs`, and how much is logged.
-const MAX_BODY_BYTES: usize = 16 << 20;
-const MAX_LOGGED_BYTES: usize = 4096;
+const CONTENT_TYPE: &str = "content-type";
 
 /// An HTTP request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -48,15 +40,15 @@ pub struct HttpTask {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct HttpJob {
-    target: Target,
-    url: String,
-    method: String,
-    headers: Vec<(String, String)>,
-    has_secrets: bool,
-    body: Option<String>,
-    expect: Vec<u16>,
-    outputs: BTreeMap<String, String>,
+pub struct HttpJob {
+    pub target: Target,
+    pub url: String,
+    pub method: String,
+    pub headers: Vec<(String, String)>,
+    pub has_secrets: bool,
+    pub body: Option<String>,
+    pub expect: Vec<u16>,
+    pub outputs: BTreeMap<String, String>,
 }
 
 impl HttpTask {
@@ -71,20 +63,12 @@ impl TaskType for HttpTask {
         validate_address(self.connection.as_deref(), &self.url, validator);
         if !["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"].contains(&&*self.method())
         {
-            validator.report(
-                &["method"],
-                "give GET, HEAD, POST, PUT, PATCH, DELETE or OPTIONS",
-                None,
-            );
+            validator.report(&["method"], "give GET, HEAD, POST, PUT, PATCH, DELETE or OPTIONS");
         }
         for (name, value) in &self.headers {
             validator.value(&["headers", name], value);
-            if HeaderName::try_from(name).is_err() {
-                validator.report(
-                    &["headers", name],
-                    format!("`{name}` cannot name a header"),
-                    None,
-                );
+            if !is_header_name(name) {
+                validator.report(&["headers", name], format!("`{name}` cannot name a header"));
             }
         }
         if let Some(json) = &self.json {
@@ -92,19 +76,18 @@ impl TaskType for HttpTask {
             if let Some(Err(message)) =
                 validator.template(&["json"], json).map(|pieces| json_body(&pieces))
             {
-                validator.report(&["json"], message, None);
+                validator.report(&["json"], message);
             }
         }
         self.body.iter().for_each(|body| drop(validator.template(&["body"], body)));
         if self.expect.iter().any(|status| !(100..600).contains(status)) {
-            validator.report(&["expect"], "a status is from 100 to 599", None);
+            validator.report(&["expect"], "a status is from 100 to 599");
         }
         for (name, pointer) in &self.outputs {
             if !is_identifier(name) || !pointer.starts_with('/') {
                 validator.report(
                     &["outputs", name],
                     "write a plain name and a pointer, like `id: /data/id`",
-                    None,
                 );
             }
         }
@@ -116,10 +99,9 @@ impl TaskType for HttpTask {
         for (name, value) in &self.headers {
             headers.push((name.clone(), preparation.value(&format!("header {name}"), value)?));
         }
-        let is_typed =
-            headers.iter().any(|(name, _)| name.eq_ignore_ascii_case(CONTENT_TYPE.as_str()));
+        let is_typed = headers.iter().any(|(name, _)| name.eq_ignore_ascii_case(CONTENT_TYPE));
         if self.json.is_some() && !is_typed {
-            headers.push((CONTENT_TYPE.to_string(), "application/json".to_owned()));
+            headers.push((CONTENT_TYPE.to_owned(), "application/json".to_owned()));
         }
         let json = self.json.as_ref().map(|json| json_body(&preparation.render("`json`", json)?));
         let body = json.or(self.body.as_ref().map(|body| preparation.text("the body", body)));
@@ -133,7 +115,7 @@ impl TaskType for HttpTask {
             expect: self.expect.clone(),
             outputs: self.outputs.clone(),
         };
-        Job::Http(job.into()).into_process()
+        ProcessSpec::built_in("Http", &job)
     }
 
     fn connections(&self) -> Vec<&str> {
@@ -159,7 +141,7 @@ pub(super) fn validate_address(connection: Option<&str>, url: &str, validator: &
     problem
         .filter(|_| is_known)
         .into_iter()
-        .for_each(|message| validator.report(&["url"], message, None));
+        .for_each(|message| validator.report(&["url"], message));
 }
 
 /// With no connection the target has no URL, and the address is whole.
@@ -186,67 +168,7 @@ fn json_body(pieces: &[Piece]) -> Result<String, String> {
     read.map(|_| text).map_err(|error| format!("the body is not JSON: {error}"))
 }
 
-impl HttpJob {
-    pub async fn run(&self, report: &mut JobReport) -> Result<(), String> {
-        let method =
-            Method::from_bytes(self.method.as_bytes()).map_err(|error| error.to_string())?;
-        let web =
-            HttpClient::with_redirect_limits(&self.target, self.has_secrets, !method.is_safe());
-        let mut request = web?.request(method, &self.url);
-        for (name, value) in &self.headers {
-            let value = HeaderValue::try_from(value);
-            request = request
-                .header(name, value.map_err(|_| format!("header {name} holds a line break"))?);
-        }
-        if let Some(body) = &self.body {
-            request = request.body(body.clone());
-        }
-        let failed = |error| format!("the request failed: {}", error_message(error));
-        let mut response = request.send().await.map_err(failed)?;
-        let (status, mut kept, mut size) = (response.status(), Vec::new(), 0);
-        while let Some(chunk) = response.chunk().await.map_err(failed)? {
-            size += chunk.len();
-            kept.extend_from_slice(&chunk[..chunk.len().min(MAX_BODY_BYTES - kept.len())]);
-        }
-        println!("{status}, with {size} bytes");
-        let is_expected =
-            self.expect.contains(&status.as_u16()) || self.expect.is_empty() && status.is_success();
-        if !is_expected {
-            // A successful response may hold a token, so only unexpected ones are logged.
-            println!("{}", String::from_utf8_lossy(&kept[..kept.len().min(MAX_LOGGED_BYTES)]));
-            return Err(format!("the answer was {status}"));
-        }
-        report.outputs = self.extract_outputs(&kept)?;
-        report.outputs.entry("status".to_owned()).or_insert(status.as_u16().to_string());
-        report.record_counts(
-            report.outputs.get("rows").and_then(|rows| rows.parse().ok()),
-            Some(size as u64),
-        );
-        Ok(())
-    }
-
-    fn extract_outputs(&self, body: &[u8]) -> Result<crate::Outputs, String> {
-        let mut extracted = crate::Outputs::new();
-        if self.outputs.is_empty() {
-            return Ok(extracted);
-        }
-        let body: Value = serde_json::from_slice(body)
-            .map_err(|error| format!("the answer is not JSON of at most 16 MiB: {error}"))?;
-        for (name, pointer) in &self.outputs {
-            let value =
-                body.pointer(pointer).ok_or(format!("the answer has nothing at `{pointer}`"))?;
-            extracted.insert(
-                name.clone(),
-                value.as_str().map_or_else(|| value.to_string(), str::to_owned),
-            );
-        }
-        let is_invalid = extracted.values().map(String::len).sum::<usize>()
-            > outputs::MAX_OUTPUT_BYTES
-            || extracted.values().any(|value| value.contains('\0'));
-        if is_invalid {
-            Err("the outputs are larger than 64 KiB, or hold a NUL".to_owned())
-        } else {
-            Ok(extracted)
-        }
-    }
+fn is_header_name(name: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
+    !name.is_empty() && name.bytes().all(is_allowed)
 }

@@ -7,10 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::program::{Client, ProgramJob};
-use super::{ProcessSpec, TaskType};
-use crate::built_in::Job;
+use crate::ProcessSpec;
 use crate::keys::Texts;
 use crate::preparation::Preparation;
+use crate::task_type::TaskType;
 use crate::validation::Validator;
 
 /// A MapReduce job.
@@ -38,10 +38,8 @@ impl TaskType for MapReduceTask {
             validator.system(&["connection"], name, &[System::Yarn]);
         }
         validator.runnable(&["jar"], &self.jar);
-        self.args.iter().for_each(|argument| drop(validator.template(&["args"], argument)));
-        self.settings
-            .iter()
-            .for_each(|(name, value)| drop(validator.template(&["settings", name], value)));
+        validator.templates(&["args"], &self.args);
+        validator.settings(&self.settings);
     }
 
     fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {
@@ -62,7 +60,7 @@ impl TaskType for MapReduceTask {
         for argument in self.args.iter() {
             job.add([preparation.text("an argument", argument)?]);
         }
-        Job::Program(job.into()).into_process()
+        ProcessSpec::built_in("Program", &job)
     }
 
     fn connections(&self) -> Vec<&str> {

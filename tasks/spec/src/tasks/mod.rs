@@ -1,56 +1,100 @@
-//! The task types, one file each.
+//! The registry of task types. Each has a module here, and a line under `task_types!`.
 
-pub mod binlog;
-pub mod datax;
+mod binlog;
+mod datax;
 pub mod email;
 pub mod hive;
 pub mod http;
-pub mod mapreduce;
+mod mapreduce;
 pub mod program;
-pub mod python;
+mod python;
 pub mod shell;
-pub mod spark;
-mod spark_placement;
+mod spark;
+pub mod spark_placement;
 pub mod sql;
 pub mod sync;
 pub mod wait;
 
-use std::ffi::OsString;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use crate::preparation::Preparation;
+use crate::task_type::TaskType;
 use crate::validation::Validator;
+use crate::{Problem, TaskResources, ValidationContext};
 
-/// The process that carries out an attempt.
-#[derive(Default)]
-pub(crate) struct ProcessSpec {
-    pub program: OsString,
-    pub arguments: Vec<OsString>,
-    pub env: Vec<(String, String)>,
-    pub input: Vec<u8>,
-    /// Whether the process is this program, which writes a report in place of outputs.
-    pub is_built_in: bool,
+macro_rules! task_types {
+    ($($key:literal => $variant:ident($task:ty),)*) => {
+        /// What a task does. It is written as one key and its value, such as `{shell: "true"}`.
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+        #[serde(deny_unknown_fields)]
+        pub enum Action {
+            $(#[serde(rename = $key)] $variant($task),)*
+        }
+
+        impl Action {
+            /// The key of each task type in a workflow file.
+            pub const KEYS: &[&str] = &[$($key),*];
+
+            /// This action's key, such as `shell`.
+            pub fn key(&self) -> &'static str {
+                match self { $(Self::$variant(_) => $key,)* }
+            }
+
+            pub(crate) fn task(&self) -> &dyn TaskType {
+                match self { $(Self::$variant(task) => task.as_task(),)* }
+            }
+        }
+    };
 }
 
-pub(crate) trait TaskType {
-    /// Reports every problem that can be found before the task runs, and records in
-    /// `validator.uses` the tables, programs and files that it needs.
-    fn validate(&self, validator: &mut Validator<'_>);
+task_types! {
+    "shell" => Shell(shell::ShellTask),
+    "sql" => Sql(sql::SqlTask),
+    "sync" => Sync(Box<sync::SyncTask>),
+    "binlog" => Binlog(Box<binlog::BinlogTask>),
+    "hive" => Hive(hive::HiveTask),
+    "spark" => Spark(Box<spark::SparkTask>),
+    "mapreduce" => MapReduce(mapreduce::MapReduceTask),
+    "datax" => Datax(datax::DataxTask),
+    "python" => Python(python::PythonTask),
+    "http" => Http(Box<http::HttpTask>),
+    "wait" => Wait(Box<wait::WaitTask>),
+    "email" => Email(Box<email::EmailTask>),
+}
 
-    /// Fills in the templates. An error says why the attempt cannot start.
-    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String>;
-
-    fn connections(&self) -> Vec<&str> {
-        Vec::new()
+impl Action {
+    /// Returns every problem with the action and with its task's `env`.
+    pub fn validate(&self, context: &ValidationContext<'_>) -> Vec<Problem> {
+        self.analyze(context).0
     }
 
-    fn is_unsafe_to_rerun(&self) -> bool {
-        false
+    /// Validates the action, and also returns the resources that it uses.
+    pub fn analyze(&self, context: &ValidationContext<'_>) -> (Vec<Problem>, TaskResources) {
+        let mut validator = Validator::new(self.key(), context);
+        validator
+            .uses
+            .update_version(&serde_json::to_string(&(self, context.params)).unwrap_or_default());
+        self.task().validate(&mut validator);
+        validator.finish()
     }
 
-    fn as_task(&self) -> &dyn TaskType
-    where
-        Self: Sized,
-    {
-        self
+    /// The names of the connections that it uses.
+    pub fn connections(&self) -> Vec<&str> {
+        self.task().connections()
+    }
+
+    /// Whether repeating an old run would do harm, so that `rerun` is `confirm` by default.
+    pub fn is_unsafe_to_rerun(&self) -> bool {
+        self.task().is_unsafe_to_rerun()
+    }
+
+    /// Whether each run goes on from a position that the one before left, such as a watermark.
+    pub fn keeps_position(&self) -> bool {
+        self.task().keeps_position()
+    }
+
+    /// Whether its attempts need their [`SavedCheckpoints`](crate::SavedCheckpoints).
+    pub fn uses_checkpoints(&self) -> bool {
+        self.task().uses_checkpoints()
     }
 }

@@ -3,10 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ProcessSpec, TaskType};
 use crate::keys::Texts;
-use crate::preparation::{MAX_ARGUMENT_BYTES, Preparation};
+use crate::preparation::Preparation;
+use crate::task_type::TaskType;
 use crate::validation::Validator;
+use crate::{MAX_ARGUMENT_BYTES, ProcessSpec};
 
 /// Python, with no shell in between. Give one of `file`, `module` and `code`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -40,24 +41,20 @@ impl TaskType for PythonTask {
             (Some(path), None, None) => validator.runnable(&["file"], path),
             (None, Some(_), None) => {}
             (None, None, Some(code)) if code.len() > MAX_ARGUMENT_BYTES => {
-                validator.report(
-                    &["code"],
-                    "the code is larger than 120 KiB: put it in a `file`",
-                    None,
-                );
+                validator.report(&["code"], "the code is larger than 120 KiB: put it in a `file`");
             }
             (None, None, Some(code))
                 if ["{{ ds", "{{ params.", "{{ outputs."]
                     .iter()
                     .any(|template| code.contains(template)) =>
             {
-                let hint = "put the template under `args`, and read it from `sys.argv`".to_owned();
-                validator.report(&["code"], "code is not a template", Some(hint));
+                let hint = "put the template under `args`, and read it from `sys.argv`";
+                validator.report_with_hint(&["code"], "code is not a template", hint);
             }
             (None, None, Some(_)) => {}
-            _ => validator.report(&[], "give one of `file`, `module` and `code`", None),
+            _ => validator.report(&[], "give one of `file`, `module` and `code`"),
         }
-        self.args.iter().for_each(|argument| drop(validator.template(&["args"], argument)));
+        validator.templates(&["args"], &self.args);
     }
 
     fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::program::{Client, ProgramJob};
 use super::spark_placement::{DEPLOY_MODE, MASTER, Placement};
-use super::{ProcessSpec, TaskType};
-use crate::built_in::Job;
-use crate::database::{self, Dialect};
+use crate::ProcessSpec;
 use crate::keys::Texts;
 use crate::preparation::Preparation;
+use crate::sql::{self, Dialect};
+use crate::task_type::TaskType;
 use crate::validation::Validator;
 
 /// A Spark application, or Spark SQL. Give one of `app`, `query` and `file`.
@@ -90,12 +90,10 @@ impl TaskType for SparkTask {
                 ];
                 validator.forbid(&[], "SQL", &keys);
             }
-            _ => validator.report(&[], "give one of `app`, `query` and `file`", None),
+            _ => validator.report(&[], "give one of `app`, `query` and `file`"),
         }
-        self.args.iter().for_each(|argument| drop(validator.template(&["args"], argument)));
-        self.settings
-            .iter()
-            .for_each(|(name, value)| drop(validator.template(&["settings", name], value)));
+        validator.templates(&["args"], &self.args);
+        validator.settings(&self.settings);
         let placement = self.placement(|name| self.settings.get(name).cloned());
         if placement.master.as_ref().is_some_and(|master| !master.contains('{'))
             && let Err(message) = placement.check()
@@ -116,7 +114,7 @@ impl TaskType for SparkTask {
             settings.insert(name.as_str(), preparation.text(name, value)?);
         }
         job.placement = Some(self.placement(|name| settings.get(name).cloned()));
-        let name = format!("{} {}", preparation.identity().task, preparation.attempt.ds);
+        let name = format!("{} {}", preparation.identity().task, preparation.run.ds);
         job.add(["--name", settings.get("spark.app.name").unwrap_or(&name)]);
         job.add(self.master.iter().flat_map(|master| ["--master", master]));
         if self.connection.is_some() {
@@ -160,13 +158,13 @@ impl TaskType for SparkTask {
             }
         } else {
             let statements =
-                database::statements(&preparation.sql(&self.query, &self.file)?, Dialect::Hive)?;
+                sql::statements(&preparation.sql(&self.query, &self.file)?, Dialect::Hive)?;
             job.script = Some(
                 statements.iter().map(|statement| format!("{};\n", statement.sql.trim())).collect(),
             );
             job.add(["-f"]);
         }
-        Job::Program(job.into()).into_process()
+        ProcessSpec::built_in("Program", &job)
     }
 
     fn connections(&self) -> Vec<&str> {

@@ -3,25 +3,19 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
-use landfall_connections::System;
-use landfall_connectors::files::FileStore;
-use landfall_connectors::hive::{self, Beeline};
-use landfall_connectors::web::{HttpClient, error_message};
-use landfall_connectors::{JobContext, Source};
-use reqwest::Method;
+use landfall_connections::{System, Target};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::http::{prepare_address, validate_address};
 use super::sync::{prepare_name, validate_partition};
-use super::{ProcessSpec, TaskType};
-use crate::WaitProgress;
-use crate::built_in::{Job, JobReport};
-use crate::database::{self, Cell, Dialect, Target};
 use crate::keys::Length;
 use crate::preparation::Preparation;
+use crate::sql::{self, Dialect, hive};
+use crate::task_type::TaskType;
+use crate::transfer::Source;
 use crate::validation::Validator;
+use crate::{ProcessSpec, WaitProgress};
 
 pub(super) const SQL_SYSTEMS: &[System] =
     &[System::MySql, System::Postgres, System::Sqlite, System::Hive];
@@ -51,17 +45,17 @@ pub struct WaitTask {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct WaitJob {
-    sought: WaitCondition,
-    every: Duration,
-    /// The timeout. It is zero in a test run, which polls once.
-    patience: Duration,
+pub struct WaitJob {
+    pub condition: WaitCondition,
+    pub every: Duration,
+    /// Zero in a test run, which polls once.
+    pub give_up_after: Duration,
     /// The progress saved by the previous poll.
-    earlier: Option<WaitProgress>,
+    pub earlier: Option<WaitProgress>,
 }
 
 #[derive(Serialize, Deserialize)]
-enum WaitCondition {
+pub enum WaitCondition {
     File(Target, String),
     /// With the statement that lists it.
     Partition(Target, String),
@@ -84,7 +78,7 @@ impl TaskType for WaitTask {
                 validate_partition(&self.partition, &["partition"], true, validator);
                 match self.table.as_ref().filter(|_| !self.partition.is_empty()) {
                     Some(table) => drop(validator.template(&["table"], table)),
-                    None => validator.report(&[], "`table` and `partition` go together", None),
+                    None => validator.report(&[], "`table` and `partition` go together"),
                 }
             }
             (None, false, Some(query), None, Some(name)) => {
@@ -93,9 +87,9 @@ impl TaskType for WaitTask {
                 validator.one_query(&["query"], statements);
             }
             (None, true, None, None, None) | (None, false, Some(_), None, None) => {
-                validator.report(&[], "the key `connection` is missing", None);
+                validator.report(&[], "the key `connection` is missing");
             }
-            _ => validator.report(&[], ONE_CONDITION_ERROR, None),
+            _ => validator.report(&[], ONE_CONDITION_ERROR),
         }
     }
 
@@ -112,7 +106,7 @@ impl TaskType for WaitTask {
         } else if let Some(query) = &self.query {
             let target = preparation.target(name.unwrap_or_default(), SQL_SYSTEMS)?;
             let query =
-                Some(database::query(&preparation.render("the query", query)?, target.dialect()?)?);
+                Some(sql::query(&preparation.render("the query", query)?, Dialect::of(&target)?)?);
             let session_zone = Some(preparation.zone());
             WaitCondition::Row(Source {
                 targets: vec![target],
@@ -141,96 +135,26 @@ impl TaskType for WaitTask {
         let length =
             |given: &Option<Length>, default| given.as_ref().map_or(default, Length::duration);
         let job = WaitJob {
-            sought: condition,
+            condition,
             every: length(&self.every, Duration::from_mins(1)),
-            patience: match preparation.attempt.test_run {
+            give_up_after: match preparation.test_run {
                 true => Duration::ZERO,
                 false => length(&self.give_up_after, Duration::from_hours(24)),
             },
             earlier: preparation
-                .attempt
                 .memory
                 .own
                 .as_ref()
                 .and_then(|saved| serde_json::from_str(saved).ok()),
         };
-        Job::Wait(job.into()).into_process()
+        ProcessSpec::built_in("Wait", &job)
+    }
+
+    fn uses_checkpoints(&self) -> bool {
+        true
     }
 
     fn connections(&self) -> Vec<&str> {
         Vec::from_iter(self.connection.as_deref())
-    }
-}
-
-impl WaitJob {
-    pub async fn run(&self, context: &JobContext, report: &mut JobReport) -> Result<(), String> {
-        // A wait that was broken off long ago, as by a kill, starts afresh.
-        let is_recent =
-            |at: Timestamp| Timestamp::now() < at + self.patience.max(Duration::from_hours(1));
-        let earlier = self.earlier.filter(|earlier| earlier.again_at.is_some_and(is_recent));
-        let since = earlier.map_or(Timestamp::now(), |earlier| earlier.since);
-        let found = self.sought.poll(context, report).await;
-        let (now, limit) = (Timestamp::now(), since + self.patience);
-        let is_pending = matches!(found, Ok(Some(_))) && now < limit;
-        let wait =
-            WaitProgress { since, again_at: is_pending.then(|| (now + self.every).min(limit)) };
-        (report.wait, report.mark) = (Some(wait), serde_json::to_string(&wait).ok());
-        match found? {
-            None => println!("the condition is met"),
-            Some(missing) if is_pending => println!("{missing}"),
-            Some(missing) if self.patience.is_zero() => return Err(missing),
-            Some(missing) => {
-                let timeout = SignedDuration::try_from(self.patience).unwrap_or_default();
-                return Err(format!("gave up after {timeout:#}: {missing}"));
-            }
-        }
-        Ok(())
-    }
-}
-
-impl WaitCondition {
-    /// Returns a description of what is still missing, if anything.
-    async fn poll(
-        &self,
-        context: &JobContext,
-        report: &mut JobReport,
-    ) -> Result<Option<String>, String> {
-        Ok(match self {
-            Self::File(target, path) => {
-                let found = FileStore::open(target)?.find(path).await?;
-                report
-                    .outputs
-                    .extend(found.first().map(|first| ("path".to_owned(), first.clone())));
-                report.outputs.insert("files".to_owned(), found.len().to_string());
-                found.is_empty().then(|| format!("there is no file `{path}`"))
-            }
-            Self::Partition(target, listing) => {
-                let mut beeline = Beeline::connect(context, target).await?;
-                let found = beeline.lines(listing).await?;
-                beeline.close().await;
-                found.is_empty().then(|| "there is no such partition".to_owned())
-            }
-            Self::Row(source) => {
-                let mut first = None;
-                source.visit(context, |_, row| Ok(_ = first.get_or_insert(row))).await?;
-                let text = first.and_then(|row| row.first().and_then(Cell::text));
-                let is_true = text.as_ref().is_some_and(|value| {
-                    !matches!(&**value, "" | "false") && value.parse() != Ok(0.0)
-                });
-                (!is_true)
-                    .then(|| format!("the query gives {}", text.as_deref().unwrap_or("nothing")))
-            }
-            Self::Page(target, url) => {
-                let request = HttpClient::of(target)?
-                    .request(Method::GET, url)
-                    .timeout(Duration::from_mins(1));
-                match request.send().await.map(|reply| reply.status()) {
-                    Ok(status) if status.is_success() => None,
-                    Ok(status) if status == 401 => return Err(format!("the answer was {status}")),
-                    Ok(status) => Some(format!("the answer is {status}")),
-                    Err(error) => Some(format!("there is no answer: {}", error_message(error))),
-                }
-            }
-        })
     }
 }

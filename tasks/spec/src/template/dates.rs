@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, ZonedDateTime};
 use minijinja::{Environment, Error, State, Value};
 
-use super::invalid;
+use super::error::invalid;
 
 /// RFC 3339, with the zone's offset.
 pub(crate) fn local_time(instant: Timestamp, zone: &TimeZone) -> String {

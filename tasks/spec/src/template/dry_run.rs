@@ -2,13 +2,18 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use jiff::civil::Date;
+use jiff::tz::TimeZone;
 use minijinja::value::Object;
 use minijinja::{ErrorKind, Value};
 
-use super::{ENGINE, Piece, TemplateError, is_plain, render, values};
-use crate::validation::did_you_mean;
-use crate::{Action, Attempt, ShellTask, ValidationContext};
+use super::engine::{ENGINE, is_plain, render};
+use super::error::TemplateError;
+use super::piece::Piece;
+use super::values::RunValues;
+use crate::Params;
+use crate::names::did_you_mean;
 
 /// Has every attribute, with a value that is valid as a number, a date and part of a name.
 #[derive(Debug)]
@@ -20,81 +25,116 @@ impl Object for SampleOutputs {
     }
 }
 
-/// Renders with sample values. Returns `None` if it fails in a way that real values might not.
-pub(crate) fn dry_run(
-    source: &str,
-    context: &ValidationContext<'_>,
-) -> Result<Option<Vec<Piece>>, TemplateError> {
-    if is_plain(source) {
-        return Ok(Some(vec![Piece::Code(source.to_owned())]));
-    }
-    let values = sample_values(context);
-    let rendered = render(source, values.clone());
-    let names = ENGINE.template_from_str(source)?.undeclared_variables(true);
-    let mut names: Vec<_> = names.iter().map(|name| name.split('.').collect::<Vec<_>>()).collect();
-    names.sort();
-    let is_undefined =
-        rendered.as_ref().is_err_and(|error| error.kind() == ErrorKind::UndefinedError);
-    if let Some(problem) =
-        names.iter().find_map(|path| unknown_name_error(path, &values, is_undefined))
-    {
-        return Err(problem);
-    }
-    let varies = names.iter().any(|path| matches!(path[0], "params" | "outputs"));
-    match rendered {
-        Err(error) if varies && error.kind() == ErrorKind::InvalidOperation => Ok(None),
-        rendered => Ok(Some(rendered?)),
-    }
+/// What a task's templates will be able to read.
+#[derive(Clone, Copy)]
+pub(crate) struct SampleScope<'a> {
+    pub params: &'a Params,
+    /// The tasks that it needs. `None` for a probe, which runs before any of them.
+    pub upstream: Option<&'a [String]>,
 }
 
-/// Checks an expression that may also read the values named in `extra`.
-pub(crate) fn dry_run_condition(
-    source: &str,
-    extra: &[&str],
-    context: &ValidationContext<'_>,
-) -> Result<(), TemplateError> {
-    let names = ENGINE.compile_expression(source)?.undeclared_variables(true);
-    let values = sample_values(context);
-    let mut paths: Vec<Vec<_>> = names.iter().map(|name| name.split('.').collect()).collect();
-    paths.retain(|path| !extra.contains(&path[0]));
-    paths.sort();
-    paths.iter().find_map(|path| unknown_name_error(path, &values, false)).map_or(Ok(()), Err)
-}
+impl SampleScope<'_> {
+    /// Renders with sample values. Returns `None` if it fails in a way that real values might not.
+    pub fn dry_run(self, source: &str) -> Result<Option<Vec<Piece>>, TemplateError> {
+        if is_plain(source) {
+            return Ok(Some(vec![Piece::Code(source.to_owned())]));
+        }
+        let values = self.values();
+        let rendered = render(source, values.clone());
+        let names = ENGINE.template_from_str(source)?.undeclared_variables(true);
+        let mut names: Vec<_> =
+            names.iter().map(|name| name.split('.').collect::<Vec<_>>()).collect();
+        names.sort();
+        let is_undefined =
+            rendered.as_ref().is_err_and(|error| error.kind() == ErrorKind::UndefinedError);
+        if let Some(problem) =
+            names.iter().find_map(|path| self.unknown_name_error(path, &values, is_undefined))
+        {
+            return Err(problem);
+        }
+        let varies = names.iter().any(|path| matches!(path[0], "params" | "outputs"));
+        match rendered {
+            Err(error) if varies && error.kind() == ErrorKind::InvalidOperation => Ok(None),
+            rendered => Ok(Some(rendered?)),
+        }
+    }
 
-fn sample_values(context: &ValidationContext<'_>) -> Value {
-    let mut sample = Attempt::new(0, Action::Shell(ShellTask { command: String::new() }), "");
-    sample.params = context.params.clone();
-    sample.ds = Date::constant(2026, 1, 1);
-    [sample.workflow, sample.task, sample.run] = ["workflow", "task", "1"].map(str::to_owned);
-    let outputs = context.upstream.iter().map(|task| (task, Value::from_object(SampleOutputs)));
-    values(&sample, Value::from_pairs(outputs))
-}
+    /// Checks an expression that may also read the values named in `extra`.
+    pub fn dry_run_condition(self, source: &str, extra: &[&str]) -> Result<(), TemplateError> {
+        let names = ENGINE.compile_expression(source)?.undeclared_variables(true);
+        let values = self.values();
+        let mut paths: Vec<Vec<_>> = names.iter().map(|name| name.split('.').collect()).collect();
+        paths.retain(|path| !extra.contains(&path[0]));
+        paths.sort();
+        paths
+            .iter()
+            .find_map(|path| self.unknown_name_error(path, &values, false))
+            .map_or(Ok(()), Err)
+    }
 
-/// A missing parameter is an error only if rendering reached it, since it may have a `default`.
-fn unknown_name_error(path: &[&str], values: &Value, is_undefined: bool) -> Option<TemplateError> {
-    let lacks = |table: &Value, name| table.get_attr(name).is_ok_and(|value| value.is_undefined());
-    let (table, name, message, advice) = match *path {
-        ["vars", ..] if lacks(values, "vars") => {
-            let message = "`vars` are filled in when a YAML file is read".to_owned();
-            let hint = "write `${{ vars.NAME }}`; to reach an SQL file, put that under `params`";
-            return Some(TemplateError { message, hint: Some(hint.to_owned()) });
-        }
-        [name, ..] if lacks(values, name) && ENGINE.globals().all(|(global, _)| global != name) => {
-            let advice = "templates have `ds`, `period_start`, `params`, `outputs` and more";
-            (values.clone(), name, format!("templates have no value named `{name}`"), advice)
-        }
-        ["params", name, ..] if is_undefined => {
-            let message = format!("the task has no parameter `{name}`");
-            (values.get_attr("params").ok()?, name, message, "declare it under `params`")
-        }
-        ["outputs", name, ..] => {
-            let message = format!("`{name}` is not a task that this one needs");
-            (values.get_attr("outputs").ok()?, name, message, "add it to `needs`")
-        }
-        _ => return None,
-    };
-    let known: Vec<_> = table.try_iter().ok()?.collect();
-    let nearest = did_you_mean(name, known.iter().filter_map(Value::as_str));
-    lacks(&table, name)
-        .then(|| TemplateError { message, hint: nearest.or(Some(advice.to_owned())) })
+    fn values(self) -> Value {
+        let epoch = Timestamp::UNIX_EPOCH;
+        let sample = RunValues {
+            workflow: "workflow",
+            task: "task",
+            run: "1",
+            number: 1,
+            tick: epoch,
+            period_start: epoch,
+            period_end: epoch,
+            ds: Date::constant(2026, 1, 1),
+            zone: &TimeZone::UTC,
+            params: self.params,
+        };
+        let upstream = self.upstream.unwrap_or_default().iter();
+        sample.to_table(Value::from_pairs(
+            upstream.map(|task| (task, Value::from_object(SampleOutputs))),
+        ))
+    }
+
+    /// A missing parameter is an error only if rendering reached it, since it may have a `default`.
+    fn unknown_name_error(
+        self,
+        path: &[&str],
+        values: &Value,
+        is_undefined: bool,
+    ) -> Option<TemplateError> {
+        let lacks =
+            |table: &Value, name| table.get_attr(name).is_ok_and(|value| value.is_undefined());
+        let (table, name, message, advice) = match *path {
+            ["vars", ..] if lacks(values, "vars") => {
+                let message = "`vars` are filled in when a YAML file is read".to_owned();
+                let hint =
+                    "write `${{ vars.NAME }}`; to reach an SQL file, put that under `params`";
+                return Some(TemplateError { message, hint: Some(hint.to_owned()) });
+            }
+            [name, ..]
+                if lacks(values, name) && ENGINE.globals().all(|(global, _)| global != name) =>
+            {
+                let advice = "templates have `ds`, `period_start`, `params`, `outputs` and more";
+                (values.clone(), name, format!("templates have no value named `{name}`"), advice)
+            }
+            ["params", name, ..] if is_undefined => {
+                let message = format!("the task has no parameter `{name}`");
+                (values.get_attr("params").ok()?, name, message, "declare it under `params`")
+            }
+            ["outputs", _, ..] if self.upstream.is_none() => {
+                let (message, hint) =
+                    ("a probe cannot read `outputs`", "it is read when the run begins");
+                return Some(TemplateError {
+                    message: message.to_owned(),
+                    hint: Some(hint.to_owned()),
+                });
+            }
+            ["outputs", name, ..] => {
+                let message = format!("`{name}` is not a task that this one needs");
+                (values.get_attr("outputs").ok()?, name, message, "add it to `needs`")
+            }
+            _ => return None,
+        };
+        let known: Vec<_> = table.try_iter().ok()?.collect();
+        let nearest = did_you_mean(name, known.iter().filter_map(Value::as_str));
+        lacks(&table, name)
+            .then(|| TemplateError { message, hint: nearest.or(Some(advice.to_owned())) })
+    }
 }

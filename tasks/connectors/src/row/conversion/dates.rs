@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use jiff::civil::Time;
 use jiff::tz::{AmbiguousOffset, TimeZone};
 
-use super::{Conversion, OUT_OF_RANGE, RowConverter, TOO_PRECISE};
-use crate::database::Dialect;
+use super::RowConverter;
+use super::rules::{Conversion, OUT_OF_RANGE, TOO_PRECISE};
 use crate::row::times;
 use crate::{Cell, Column, ColumnType};
 
@@ -48,13 +48,12 @@ impl RowConverter {
         };
         let is_within_day = text == unsigned
             && (hours < 24 || hours == 24 && rest == 0 && times::fraction_digits(text) == 0);
-        match self.dialect {
-            _ if !fraction.bytes().all(|byte| byte.is_ascii_digit()) => Err(NOT_A_TIME),
-            _ if times::fraction_digits(text) > max_digits => Err(TOO_PRECISE),
-            Some(Dialect::MySql | Dialect::Sqlite) => Ok(None),
-            Some(Dialect::Postgres) if is_within_day => Ok(None),
-            _ if is_within_day && hours < 24 => Ok(None),
-            _ => Err(OUT_OF_RANGE),
+        match () {
+            () if !fraction.bytes().all(|byte| byte.is_ascii_digit()) => Err(NOT_A_TIME),
+            () if times::fraction_digits(text) > max_digits => Err(TOO_PRECISE),
+            () if self.rules.has_durations => Ok(None),
+            () if is_within_day && (hours < 24 || self.rules.has_end_of_day) => Ok(None),
+            () => Err(OUT_OF_RANGE),
         }
     }
 
@@ -78,19 +77,16 @@ impl RowConverter {
             return Ok(None);
         }
         let text = text.trim();
-        match self.dialect {
-            Some(Dialect::MySql) if times::has_zero_part(text) => return zero_date(text, to),
-            _ if times::has_zero_part(text) => return Err(ZERO_DATE),
-            Some(Dialect::Postgres)
-                if matches!(text, "infinity" | "-infinity")
-                    || is_ready && !times::is_ordinary(text) =>
-            {
+        if times::has_zero_part(text) {
+            return if self.rules.has_zero_dates { zero_date(text, to) } else { Err(ZERO_DATE) };
+        }
+        if self.rules.has_unbounded_dates {
+            if matches!(text, "infinity" | "-infinity") || is_ready && !times::is_ordinary(text) {
                 return Ok(None);
             }
-            Some(Dialect::Postgres) if let Some(date) = text.strip_suffix(" BC") => {
+            if let Some(date) = text.strip_suffix(" BC") {
                 return self.date(date, ColumnType::Untyped, to).map(|_| None);
             }
-            _ => {}
         }
         let (time, instant) = times::parse(text).ok_or(NOT_A_DATE)?;
         let instant = match from {

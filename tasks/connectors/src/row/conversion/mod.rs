@@ -3,46 +3,36 @@
 //! Stores round, cut or nullify such values in silence, so this is never left to them. Only
 //! PostgreSQL's own types, such as arrays, are checked by asking the server.
 
+mod bits;
 mod dates;
 mod numbers;
-mod quirks;
+mod rules;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use jiff::tz::TimeZone;
 use serde::de::IgnoredAny;
 
+pub(crate) use self::bits::is_bit_string;
+use self::bits::{number_as_bits, parse_bits_or_money};
+use self::rules::Conversion;
+pub(crate) use self::rules::{Checked, OUT_OF_RANGE, ROUNDED, ValueRules, reject_if};
 use super::digits::Digits;
-use super::{Cell, Column, ColumnType, Row};
-use crate::Result;
-use crate::database::Dialect;
+use crate::{Cell, Column, ColumnType, Result, Row};
 
 pub struct RowConverter {
     /// Each column as the source has it, and as the sink does.
     pub columns: Vec<(Column, Column)>,
-    /// The sink's SQL dialect, if it has one.
-    pub dialect: Option<Dialect>,
+    pub rules: ValueRules,
     /// The time zone of timestamps that have none.
     pub zone: TimeZone,
 }
 
-/// The converted value, `None` if the value needs no change, or the reason for rejecting it.
-type Conversion = Result<Option<Cell>, &'static str>;
-
-const OUT_OF_RANGE: &str = "it is out of range";
-const ROUNDED: &str = "it would be rounded";
-const TOO_PRECISE: &str = "its fraction of a second would be rounded";
-
 impl RowConverter {
     pub fn convert(&self, row: &mut Row) -> Result<()> {
         for (cell, (from, to)) in row.iter_mut().zip(&self.columns) {
-            let converted =
-                self.convert_cell(cell, from, to).and_then(|converted| match self.dialect {
-                    Some(dialect) => {
-                        quirks::check(dialect, converted.as_ref().unwrap_or(cell), from, to)
-                            .map(|()| converted)
-                    }
-                    None => Ok(converted),
-                });
+            let converted = self.convert_cell(cell, from, to).and_then(|converted| {
+                (self.rules.check)(converted.as_ref().unwrap_or(cell), from, to).map(|()| converted)
+            });
             match converted {
                 Ok(None) => {}
                 Ok(Some(converted)) => *cell = converted,
@@ -54,9 +44,11 @@ impl RowConverter {
 
     fn convert_cell(&self, cell: &Cell, source: &Column, sink: &Column) -> Conversion {
         let from = source.kind;
-        let to = match (self.dialect, sink.kind) {
+        let to = match sink.kind {
             _ if *cell == Cell::Null => return Ok(None),
-            (Some(Dialect::Sqlite), ColumnType::Any) => ColumnType::of_sqlite_date(&sink.declared),
+            ColumnType::Any if self.rules.is_dynamically_typed => {
+                ColumnType::of_sqlite_date(&sink.declared)
+            }
             _ => None,
         };
         let to = to.unwrap_or(sink.kind);
@@ -81,24 +73,18 @@ impl RowConverter {
             (
                 Cell::Flag(_) | Cell::Integer(_) | Cell::Real(_) | Cell::Decimal(_),
                 ColumnType::Any,
-            ) if self.dialect == Some(Dialect::Postgres) && numbers::is_bit_string(sink) => {
-                numbers::number_as_bits(cell, source, sink)
+            ) if self.rules.has_bit_strings && is_bit_string(sink) => {
+                number_as_bits(cell, source, sink)
             }
-            (_, ColumnType::Any) if sink.type_name == "money" && numbers::is_bit_string(source) => {
+            (_, ColumnType::Any) if sink.type_name == "money" && is_bit_string(source) => {
                 Err("bits are no amount of money")
             }
-            (_, ColumnType::Any)
-                if matches!(self.dialect, Some(Dialect::Postgres | Dialect::MySql)) =>
-            {
-                self.text(cell, None)
-            }
+            (_, ColumnType::Any) if self.rules.own_types_are_text => self.text(cell, None),
             (Cell::Bytes(_), ColumnType::Bytes) | (_, ColumnType::Any | ColumnType::Untyped) => {
                 Ok(None)
             }
             // SQLite's BLOB keeps a value of any type as it is.
-            (_, ColumnType::Bytes) if self.dialect == Some(Dialect::Sqlite) && from == to => {
-                Ok(None)
-            }
+            (_, ColumnType::Bytes) if self.rules.is_dynamically_typed && from == to => Ok(None),
             (Cell::Text(text), ColumnType::Bytes) if !matches!(from, ColumnType::Instant(_)) => {
                 Ok(Some(Cell::Bytes(text.as_bytes().to_vec())))
             }
@@ -116,7 +102,7 @@ impl RowConverter {
             ) => self.date(text, from, to),
             (Cell::Text(text), _)
                 if to.is_number()
-                    && let Some(number) = numbers::parse_bits_or_money(text, source)? =>
+                    && let Some(number) = parse_bits_or_money(text, source)? =>
             {
                 Ok(self.number(&number, from, to)?.or(Some(number)))
             }
@@ -138,8 +124,10 @@ impl RowConverter {
         if max_length.is_some_and(|max| text.len() > max && text.chars().count() > max) {
             return Err("it is too long");
         }
-        if self.dialect == Some(Dialect::Postgres) && text.as_bytes().contains(&0) {
-            return Err("PostgreSQL's text has no NUL character");
+        if let Some(reason) = self.rules.nul_error
+            && text.as_bytes().contains(&0)
+        {
+            return Err(reason);
         }
         Ok(changed.map(Cell::Text))
     }
@@ -169,13 +157,20 @@ fn flag(cell: &Cell) -> Conversion {
 
 #[cfg(test)]
 mod tests {
+    use landfall_spec::sql::Dialect;
+
+    use super::rules::TOO_PRECISE;
     use super::*;
+    use crate::database::Database;
+    use crate::systems::MySql;
+    use crate::systems::postgres::Postgres;
+    use crate::systems::sqlite::Sqlite;
 
     fn convert(value: &str, from: ColumnType, declared: &str) -> String {
         let to = Column::new("a", ColumnType::declared(declared, Dialect::Postgres));
         let zone = TimeZone::get("Asia/Shanghai").unwrap();
         let columns = vec![(Column::new("a", from), to)];
-        let converter = RowConverter { columns, dialect: Some(Dialect::Postgres), zone };
+        let converter = RowConverter { columns, rules: Postgres.profile().values, zone };
         let mut row = vec![Cell::from(value)];
         converter
             .convert(&mut row)
@@ -184,17 +179,17 @@ mod tests {
 
     #[test]
     fn what_a_store_would_quietly_turn_into_something_else_is_refused() {
-        for (dialect, declared, taken, refused) in [
-            (Dialect::MySql, "double(10,2)", "1.23", "1.239"),
-            (Dialect::MySql, "enum('x','7')", "7", "2"),
-            (Dialect::MySql, "year", "2026", "26"),
-            (Dialect::Sqlite, "STRING", "123", "00123"),
-            (Dialect::Sqlite, "JSON", "1.5", "1.10"),
+        for (database, declared, taken, refused) in [
+            (&MySql as &dyn Database, "double(10,2)", "1.23", "1.239"),
+            (&MySql, "enum('x','7')", "7", "2"),
+            (&MySql, "year", "2026", "26"),
+            (&Sqlite, "STRING", "123", "00123"),
+            (&Sqlite, "JSON", "1.5", "1.10"),
         ] {
-            let column = Column::declared("a", declared, dialect);
+            let column = Column::declared("a", declared, database.profile().dialect);
             let (columns, zone) =
                 (vec![(Column::new("a", ColumnType::Untyped), column)], TimeZone::UTC);
-            let converter = RowConverter { columns, dialect: Some(dialect), zone };
+            let converter = RowConverter { columns, rules: database.profile().values, zone };
             let fits =
                 [taken, refused].map(|text| converter.convert(&mut vec![text.into()]).is_ok());
             assert_eq!(fits, [true, false], "{declared}");

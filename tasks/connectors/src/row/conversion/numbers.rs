@@ -1,9 +1,9 @@
-//! Converts values for number and bit columns.
+//! Converts values for number columns.
 
-use super::{Conversion, OUT_OF_RANGE, ROUNDED, RowConverter};
-use crate::database::Dialect;
+use super::RowConverter;
+use super::rules::{Conversion, OUT_OF_RANGE, ROUNDED};
 use crate::row::digits::Digits;
-use crate::{Cell, Column, ColumnType};
+use crate::{Cell, ColumnType};
 
 impl RowConverter {
     pub(super) fn number(&self, cell: &Cell, from: ColumnType, to: ColumnType) -> Conversion {
@@ -32,16 +32,8 @@ impl RowConverter {
         let text = cell.text().unwrap_or_default();
         let (text, is_binary) = (text.trim(), matches!(cell, Cell::Bytes(_)));
         let Some(digits) = Digits::parse(text).filter(|_| !is_binary) else {
-            let has_nan = match self.dialect {
-                Some(Dialect::Postgres) if matches!(to, ColumnType::Decimal(Some(_))) => {
-                    text == "NaN"
-                }
-                Some(Dialect::Postgres) => !matches!(to, ColumnType::Integer(_)),
-                Some(Dialect::MySql | Dialect::Sqlite) => false,
-                _ => matches!(to, ColumnType::Float | ColumnType::Double),
-            };
             let is_nan = matches!(text, "NaN" | "Infinity" | "-Infinity");
-            return match has_nan && is_nan {
+            return match is_nan && (self.rules.takes_non_finite)(to, text) {
                 true => Ok(Some(Cell::Decimal(text.to_owned()))),
                 false => Err("it is not a number"),
             };
@@ -82,10 +74,7 @@ impl RowConverter {
             ColumnType::Decimal(_) => Cell::Decimal(digits.to_string()),
             ColumnType::Number if let Some(small) = small => Cell::Integer(small),
             ColumnType::Float if is_exact((real as f32).to_string()) || is_widened_float() => {
-                // The shortest digits of the largest float lie above it, and MySQL refuses them.
-                let is_mysql = self.dialect == Some(Dialect::MySql);
-                let largest = if is_mysql { f32::MAX.into() } else { f64::MAX };
-                Cell::Real(real.clamp(-largest, largest))
+                Cell::Real(real.clamp(-self.rules.max_float, self.rules.max_float))
             }
             ColumnType::Double | ColumnType::Number if is_exact(real.to_string()) => {
                 Cell::Real(real)
@@ -93,38 +82,4 @@ impl RowConverter {
             _ => return Err(ROUNDED),
         }))
     }
-}
-
-/// PostgreSQL spells bits as binary digits, where MySQL has a number.
-pub(super) fn is_bit_string(column: &Column) -> bool {
-    column.kind == ColumnType::Any
-        && matches!(column.type_name.trim_matches('"'), "bit" | "bit varying" | "varbit")
-}
-
-/// The number that a value of PostgreSQL's bits or `money` stands for.
-pub(super) fn parse_bits_or_money(text: &str, from: &Column) -> Conversion {
-    if is_bit_string(from) {
-        return u64::from_str_radix(text, 2)
-            .map(|bits| Some(Cell::unsigned(bits)))
-            .map_err(|_| OUT_OF_RANGE);
-    }
-    // Other locales have other marks, and their amounts are refused as no numbers.
-    let is_dollars = from.type_name == "money"
-        && text.trim_start_matches('-').starts_with('$')
-        && matches!(text.as_bytes(), [.., b'.', _, _]);
-    Ok(is_dollars.then(|| Cell::Decimal(text.replace(['$', ','], ""))))
-}
-
-/// As many binary digits as the sink's fixed width, or else the source's.
-pub(super) fn number_as_bits(cell: &Cell, from: &Column, to: &Column) -> Conversion {
-    let number = match cell {
-        Cell::Flag(flag) => Some(i128::from(*flag)),
-        cell => cell.text().and_then(|text| Digits::parse(&text)?.scaled(0)),
-    };
-    let number = number.and_then(|number| u64::try_from(number).ok()).ok_or(OUT_OF_RANGE)?;
-    let width = match to.declared.contains("varying") {
-        true => from.length().filter(|_| from.type_name == "bit"),
-        false => to.length(),
-    };
-    Ok(Some(Cell::Text(format!("{number:0width$b}", width = width.unwrap_or(1)))))
 }

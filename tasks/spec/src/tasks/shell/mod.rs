@@ -8,10 +8,11 @@ mod strict;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ProcessSpec, TaskType};
-use crate::preparation::{MAX_ARGUMENT_BYTES, Preparation};
+use crate::preparation::Preparation;
+use crate::task_type::TaskType;
 use crate::template::Piece;
 use crate::validation::Validator;
+use crate::{MAX_ARGUMENT_BYTES, ProcessSpec};
 
 const FROM_INPUT: &str = r#"eval "$(cat)""#;
 
@@ -27,12 +28,12 @@ impl TaskType for ShellTask {
     fn validate(&self, validator: &mut Validator<'_>) {
         first_program::record_uses(&self.command, validator);
         if self.command.trim().is_empty() {
-            let hint = "for a task that does nothing, write `shell: \"true\"`".to_owned();
-            validator.report(&[], "the command is empty", Some(hint));
+            let hint = "for a task that does nothing, write `shell: \"true\"`";
+            validator.report_with_hint(&[], "the command is empty", hint);
         } else if let Some(pieces) = validator.template(&[], &self.command)
             && let Err(message) = interpreter(&pieces).and_then(|_| script(&pieces))
         {
-            validator.report(&[], message, None);
+            validator.report(&[], message);
         }
     }
 

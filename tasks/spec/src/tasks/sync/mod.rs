@@ -1,6 +1,6 @@
 //! The `sync` task: a copy of rows from one store to another.
 
-mod job;
+mod endpoint;
 mod sink;
 mod source;
 
@@ -8,35 +8,23 @@ use std::collections::BTreeMap;
 
 use jiff::tz::TimeZone;
 use landfall_connections::System;
-use landfall_connectors::database::Statement;
-use landfall_connectors::{IncrementalSettings, Mode, Target, Transfer, TransferLimits};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::job::{SyncJob, fill_report};
+pub(crate) use self::endpoint::prepare_name;
 pub(crate) use self::sink::{SyncSink, validate_partition};
 use self::source::SyncSource;
-use super::sql::check::{self, Check};
-use super::{ProcessSpec, TaskType};
-use crate::built_in::Job;
-use crate::database;
+use crate::check::validate_check;
 use crate::keys::{Length, Texts};
 use crate::preparation::Preparation;
-use crate::template::{self, is_dated};
+use crate::task_type::TaskType;
+use crate::template::is_dated;
+use crate::transfer::{IncrementalSettings, Mode, Transfer, TransferLimits};
 use crate::validation::Validator;
+use crate::{Check, ProcessSpec};
 
 /// The run's parameter that lists, with `,` between them, the `sync` tasks to refresh in full.
 pub const FULL_REFRESH: &str = "landfall.full_refresh";
-
-const STORES: &[System] = &[
-    System::MySql,
-    System::Postgres,
-    System::Sqlite,
-    System::Hive,
-    System::Elasticsearch,
-    System::HBase,
-    System::Files,
-];
 
 /// Copies rows between databases, Hive, Elasticsearch, HBase and files.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -89,11 +77,13 @@ struct FilePlace {
     path: String,
 }
 
-impl SyncTask {
-    pub(crate) fn is_incremental(&self) -> bool {
-        self.incremental.is_some()
-    }
+#[derive(Serialize, Deserialize)]
+pub struct SyncJob {
+    pub transfer: Transfer,
+    pub check: Option<Check>,
+}
 
+impl SyncTask {
     fn limits(&self) -> Result<TransferLimits, (&'static str, &'static str)> {
         let bytes = self.max_bytes_per_second.as_ref().map(|text| {
             let size = text.trim().parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
@@ -118,7 +108,7 @@ impl SyncTask {
         }
         let mode = to.map(|system| self.to.mode(system));
         let mut report = |message: &str, hint: &str| {
-            validator.report(&["incremental"], message, Some(hint.to_owned()));
+            validator.report_with_hint(&["incremental"], message, hint);
         };
         if matches!(from, Some(System::Elasticsearch | System::HBase | System::Files)) {
             report(
@@ -139,7 +129,7 @@ impl TaskType for SyncTask {
         self.validate_watermark(validator, from, to);
         validate_zone(self.timezone.as_deref(), validator);
         if let Some(condition) = &self.check {
-            check::validate(condition, &["bad_rows"], validator);
+            validate_check(condition, &["bad_rows"], validator);
         }
         let appends = to.is_some_and(|system| self.to.mode(system) == Mode::Append);
         validator.uses.repeats_rows = appends && self.incremental.is_none();
@@ -152,7 +142,7 @@ impl TaskType for SyncTask {
         validator.uses.whole_sink =
             self.to.connection.clone().zip(table.map(|name| name.trim().to_lowercase()));
         if let Err((key, message)) = self.limits() {
-            validator.report(&[key], message, None);
+            validator.report(&[key], message);
         }
         if let Some(FilePlace { connection, path }) = &self.bad_rows_file {
             validator.template(&["bad_rows_file", "path"], path);
@@ -177,11 +167,11 @@ impl TaskType for SyncTask {
             key: watermark.key.to_vec(),
             definition: self.from.table.clone().unwrap_or_default(),
         });
-        let attempt = preparation.attempt;
-        let refreshed = attempt.params.get(FULL_REFRESH).map_or("", |tasks| tasks);
-        let lost_sinks = attempt.lost_runs.iter().map(|lost| {
-            let attempt = lost.attempt_like(attempt);
-            Ok((lost.run.clone(), self.to.prepare(&mut Preparation::new(&attempt))?))
+        let run = preparation.run;
+        let refreshed = run.params.get(FULL_REFRESH).map_or("", |tasks| tasks);
+        let lost_sinks = preparation.lost_runs.iter().map(|lost| {
+            let params = run.params.clone().into_iter().chain(lost.params.clone()).collect();
+            Ok((lost.run.clone(), self.to.prepare(&mut preparation.for_lost_run(lost, &params))?))
         });
         let transfer = Transfer {
             lost_sinks: lost_sinks.collect::<Result<_, String>>()?,
@@ -193,13 +183,21 @@ impl TaskType for SyncTask {
             limits: self.limits().map_err(|(_, message)| message)?,
             zone: Some(self.timezone.clone().unwrap_or_else(|| preparation.zone())),
             allow_empty: self.allow_empty,
-            full_refresh: refreshed.split(',').any(|task| task == attempt.task),
+            full_refresh: refreshed.split(',').any(|task| task == run.task),
             identity: preparation.identity(),
-            memory: preparation.attempt.memory.clone(),
+            memory: preparation.memory.clone(),
         };
-        let values = preparation.scope.values();
+        let values = preparation.template_values();
         let check = self.check.as_ref().map(|condition| Check::new(condition, values));
-        Job::Sync(SyncJob { transfer, check }.into()).into_process()
+        ProcessSpec::built_in("Sync", &SyncJob { transfer, check })
+    }
+
+    fn keeps_position(&self) -> bool {
+        self.incremental.is_some()
+    }
+
+    fn uses_checkpoints(&self) -> bool {
+        true
     }
 
     fn connections(&self) -> Vec<&str> {
@@ -223,110 +221,7 @@ impl TaskType for SyncTask {
 
 pub(crate) fn validate_zone(name: Option<&str>, validator: &mut Validator<'_>) {
     if let Some(name) = name.filter(|name| TimeZone::get(name).is_err()) {
-        let hint = Some("write it like `Asia/Shanghai`".to_owned());
-        validator.report(&["timezone"], format!("no time zone is named `{name}`"), hint);
-    }
-}
-
-/// Checks that one end of a copy has the one of `table`, `index` and `path` that its system takes.
-fn validate_name(
-    validator: &mut Validator<'_>,
-    end: &str,
-    system: System,
-    names: [&Option<String>; 3],
-) {
-    let wanted = name_key(system);
-    for (key, name) in ["table", "index", "path"].into_iter().zip(names) {
-        match name {
-            Some(_) if key != wanted => {
-                validator.report(
-                    &[end, key],
-                    format!("this connection takes `{wanted}`, not `{key}`"),
-                    None,
-                );
-            }
-            Some(name) if name.trim().is_empty() => {
-                validator.report(&[end, key], "the name is empty", None)
-            }
-            Some(name) => drop(validator.template(&[end, key], name)),
-            None if key == wanted && names.iter().all(|name| name.is_none()) => {
-                validator.report(&[end], format!("the key `{wanted}` is missing"), None);
-            }
-            None => {}
-        }
-    }
-}
-
-fn name_key(system: System) -> &'static str {
-    match system {
-        System::Elasticsearch => "index",
-        System::Files => "path",
-        _ => "table",
-    }
-}
-
-/// The system of one end, which is this machine's files if it has a path and no connection.
-fn validate_endpoint(
-    validator: &mut Validator<'_>,
-    end: &str,
-    name: Option<&String>,
-    has_path: bool,
-) -> Option<System> {
-    match name {
-        Some(name) => {
-            validator.system(&[end, "connection"], name, STORES).map(|(system, _)| system)
-        }
-        None if has_path => Some(System::Files),
-        None => {
-            validator.report(&[end], "the key `connection` is missing", None);
-            None
-        }
-    }
-}
-
-fn validate_filter(
-    validator: &mut Validator<'_>,
-    end: &str,
-    connection: Option<&String>,
-    filter: &str,
-) {
-    let connection = connection.and_then(|name| validator.context.connections.get(name));
-    let dialect =
-        connection.and_then(|connection| database::Dialect::of("", connection.scheme()).ok());
-    let pieces = validator.template(&[end, "where"], filter);
-    if let Some(Err(message)) =
-        pieces.zip(dialect).map(|(pieces, dialect)| database::condition(&pieces, dialect))
-    {
-        validator.report(&[end, "where"], message, None);
-    }
-}
-
-/// The name of a table, an index or a file, with its templates filled in.
-pub(crate) fn prepare_name(
-    preparation: &Preparation<'_>,
-    target: &Target,
-    name: &str,
-) -> Result<String, String> {
-    let name = preparation.path("a name", name)?;
-    let is_plain = name
-        .trim()
-        .chars()
-        .all(|character| character.is_alphanumeric() || "_.".contains(character));
-    match target.system() {
-        // beeline and Hive would read `;` and `${…}` even within quotes.
-        Some(System::Hive) if !is_plain => Err(format!("`{name}` cannot name a table in Hive")),
-        _ => Ok(name),
-    }
-}
-
-fn prepare_filter(
-    preparation: &Preparation<'_>,
-    target: &Target,
-    filter: &str,
-) -> Result<Statement, String> {
-    let pieces = preparation.render("`where`", filter)?;
-    match target.dialect() {
-        Ok(dialect) => database::condition(&pieces, dialect),
-        Err(_) => Ok(Statement::plain(template::json_text(&pieces))),
+        let hint = "write it like `Asia/Shanghai`";
+        validator.report_with_hint(&["timezone"], format!("no time zone is named `{name}`"), hint);
     }
 }

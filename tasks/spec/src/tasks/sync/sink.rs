@@ -3,18 +3,17 @@
 use std::collections::BTreeMap;
 
 use landfall_connections::System;
-use landfall_connectors::files::{FileLayout, Format};
-use landfall_connectors::{Mode, Sink};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
+use super::endpoint::{
     STORES, prepare_filter, prepare_name, validate_endpoint, validate_filter, validate_name,
 };
 use crate::keys::Texts;
 use crate::preparation::Preparation;
-use crate::uses::Access;
-use crate::validation::{Validator, is_identifier};
+use crate::transfer::{FileLayout, Format, Mode, Sink};
+use crate::validation::Validator;
+use crate::{Access, is_identifier};
 
 /// Where the rows go.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -79,7 +78,7 @@ impl SyncSink {
         FileLayout { format, delimiter, lacks_header, null_text, types, ..FileLayout::default() }
     }
 
-    pub fn validate(&self, validator: &mut Validator<'_>) -> Option<System> {
+    pub(crate) fn validate(&self, validator: &mut Validator<'_>) -> Option<System> {
         let name = self.connection.as_ref();
         let system = validate_endpoint(validator, "to", name, self.path.is_some())?;
         validate_name(validator, "to", system, [&self.table, &self.index, &self.path]);
@@ -116,7 +115,7 @@ impl SyncSink {
                         "name there a `webhdfs:`, `s3:` or `file:` connection that Hive can read";
                     let message =
                         format!("to be written, `{name}` needs a `staging` in landfall.yaml");
-                    validator.report(&["to", "connection"], message, Some(hint.to_owned()));
+                    validator.report_with_hint(&["to", "connection"], message, hint);
                 }
             }
         }
@@ -150,7 +149,7 @@ impl SyncSink {
             }
             _ => return,
         };
-        validator.report(&["to", "mode"], message, Some(hint.to_owned()));
+        validator.report_with_hint(&["to", "mode"], message, hint);
     }
 
     fn validate_file(&self, validator: &mut Validator<'_>) {
@@ -158,7 +157,7 @@ impl SyncSink {
         let mut report = |key: &[&str], problem: Option<String>| {
             problem
                 .into_iter()
-                .for_each(|message| validator.report(&[&["to"], key].concat(), message, None));
+                .for_each(|message| validator.report(&[&["to"], key].concat(), message));
         };
         report(&["path"], layout.format_of(path).err().filter(|_| !path.trim().ends_with('}')));
         report(
@@ -171,7 +170,7 @@ impl SyncSink {
         }
     }
 
-    pub fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Sink, String> {
+    pub(crate) fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Sink, String> {
         let target = preparation.target_or_files(self.connection.as_deref(), STORES)?;
         let name = [&self.table, &self.index, &self.path].into_iter().flatten().next();
         let partition = self.partition.iter().map(|(name, value)| {
@@ -204,7 +203,7 @@ pub(crate) fn validate_partition(
         let key = [key, &[name]].concat();
         validator.template(&key, value);
         if is_hive && (!is_identifier(name) || value.is_empty()) {
-            validator.report(&key, "a partition's column needs a plain name, and a value", None);
+            validator.report(&key, "a partition's column needs a plain name, and a value");
         }
     }
 }

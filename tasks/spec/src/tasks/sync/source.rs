@@ -1,18 +1,17 @@
 //! The keys under a `sync` task's `from`.
 
 use landfall_connections::System;
-use landfall_connectors::files::{FileDateOrder, FileDecimalMark, FileLayout, Format};
-use landfall_connectors::{Source, shard_names};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
+use super::endpoint::{
     STORES, prepare_filter, prepare_name, validate_endpoint, validate_filter, validate_name,
 };
-use crate::database::{self, Dialect};
+use crate::Access;
 use crate::keys::Texts;
 use crate::preparation::Preparation;
-use crate::uses::Access;
+use crate::sql::{self, Dialect};
+use crate::transfer::{FileDateOrder, FileDecimalMark, FileLayout, Format, Source, shard_names};
 use crate::validation::Validator;
 
 const MAX_PARALLEL: u8 = 16;
@@ -87,17 +86,13 @@ impl SyncSource {
         }
     }
 
-    pub fn validate(&self, validator: &mut Validator<'_>) -> Option<System> {
+    pub(crate) fn validate(&self, validator: &mut Validator<'_>) -> Option<System> {
         let first = self.connection.first();
         let system = validate_endpoint(validator, "from", first, self.path.is_some())?;
         for (index, name) in self.connection.iter().enumerate().skip(1) {
             validator.system(&["from", "connection"], name, &[system]);
             if self.connection[..index].contains(name) {
-                validator.report(
-                    &["from", "connection"],
-                    format!("`{name}` is listed twice"),
-                    None,
-                );
+                validator.report(&["from", "connection"], format!("`{name}` is listed twice"));
             }
         }
         let is_database = System::DATABASES.contains(&system);
@@ -118,16 +113,16 @@ impl SyncSource {
         ];
         validator.forbid(&["from"], "this kind of source", &misplaced);
         if self.connection.len() > 1 && !is_database {
-            validator.report(&["from", "connection"], "only a database can have shards", None);
+            validator.report(&["from", "connection"], "only a database can have shards");
         }
         if self.parallel.is_some_and(|count| !(1..=MAX_PARALLEL).contains(&count)) {
-            validator.report(&["from", "parallel"], format!("give 1 to {MAX_PARALLEL}"), None);
+            validator.report(&["from", "parallel"], format!("give 1 to {MAX_PARALLEL}"));
         }
         if has_sql {
             self.validate_sql(validator);
         } else if system == System::HBase && !self.columns.iter().any(|name| name.contains(':')) {
-            let hint = Some("write them like `[rowkey, info:name]`".to_owned());
-            validator.report(
+            let hint = "write them like `[rowkey, info:name]`";
+            validator.report_with_hint(
                 &["from"],
                 "HBase does not list its columns, so name the `columns`",
                 hint,
@@ -147,7 +142,7 @@ impl SyncSource {
         match (&self.table, &self.query) {
             (Some(table), None) if table.contains('{') => {}
             (Some(table), None) => match shard_names(table) {
-                Err(message) => validator.report(&["from", "table"], message, None),
+                Err(message) => validator.report(&["from", "table"], message),
                 // With shards on several connections, each has only some.
                 Ok(names) if names.len() > 1 && self.connection.len() > 1 => {}
                 Ok(names) => {
@@ -162,7 +157,7 @@ impl SyncSource {
             },
             (None, Some(query)) => {
                 let dialect =
-                    Dialect::of(first, validator.context.connections[first].scheme()).ok();
+                    Dialect::of_scheme(first, validator.context.connections[first].scheme()).ok();
                 let statements = validator.statements(&["from", "query"], query, first, dialect);
                 validator.one_query(&["from", "query"], statements);
                 let others =
@@ -173,7 +168,7 @@ impl SyncSource {
                     &others.map(|(key, value)| (key, value.is_some())),
                 );
             }
-            _ => validator.report(&["from"], "give either `table` or `query`", None),
+            _ => validator.report(&["from"], "give either `table` or `query`"),
         }
     }
 
@@ -182,10 +177,10 @@ impl SyncSource {
         let problems =
             [("delimiter", layout.delimiter().err()), ("encoding", layout.encoding().err())];
         for (key, problem) in problems {
-            problem.into_iter().for_each(|message| validator.report(&["from", key], message, None));
+            problem.into_iter().for_each(|message| validator.report(&["from", key], message));
         }
         if layout.lacks_header && self.columns.is_empty() {
-            validator.report(&["from", "header"], "with no header, name the `columns`", None);
+            validator.report(&["from", "header"], "with no header, name the `columns`");
         }
         let path = self
             .path
@@ -194,7 +189,7 @@ impl SyncSource {
         validator.uses.files.extend(path.cloned());
     }
 
-    pub fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Source, String> {
+    pub(crate) fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<Source, String> {
         let mut targets =
             vec![preparation.target_or_files(self.connection.first().map(|name| &**name), STORES)?];
         for name in self.connection.iter().skip(1) {
@@ -202,7 +197,7 @@ impl SyncSource {
         }
         let name = [&self.table, &self.index, &self.path].into_iter().flatten().next();
         let query = self.query.as_ref().map(|query| {
-            database::query(&preparation.render("the query", query)?, targets[0].dialect()?)
+            sql::query(&preparation.render("the query", query)?, Dialect::of(&targets[0])?)
         });
         let filter =
             self.filter.as_ref().map(|filter| prepare_filter(preparation, &targets[0], filter));

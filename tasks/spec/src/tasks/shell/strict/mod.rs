@@ -7,10 +7,10 @@
 //! Template values are not part of the text, so nothing here can make one run.
 
 mod syntax;
+mod tree;
 mod words;
 
-use self::syntax::{Command, Item, List, Pipeline, Script};
-use self::words::{Block, Document, Part};
+use self::tree::{Block, Command, Document, Item, List, Part, Pipeline};
 
 const SUPPORT: &str = include_str!("support.sh");
 /// For a script in syntax that only a richer `sh` has, and such a shell has `pipefail`.
@@ -35,7 +35,7 @@ pub fn rewrite(source: &str) -> String {
     };
     let mut free = [7, 6, 5, 8, 4, 3, 9].into_iter().filter(|number| !is_used(number));
     let (Some(script), Some(report_fd), Some(stdout_fd)) =
-        (Script::parse(source), free.next(), free.next())
+        (syntax::parse(source), free.next(), free.next())
     else {
         return format!("{PIPEFAIL}{source}");
     };

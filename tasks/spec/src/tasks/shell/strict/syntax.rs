@@ -1,48 +1,10 @@
 //! The grammar of POSIX shell: lists, pipelines and commands. Parsing gives `None` for anything else.
 
-use super::words::{Block, Document, Part};
+use super::tree::{Block, Command, Document, Item, List, Part, Pipeline, Script, assigned_name};
 
 const CLOSING_WORDS: [&str; 8] = ["then", "elif", "else", "fi", "do", "done", "esac", "}"];
 /// Deeper scripts are left as they are, so that parsing cannot overflow the stack.
 const MAX_DEPTH: usize = 40;
-
-pub struct Script {
-    pub items: Vec<Item>,
-    pub documents: Vec<Document>,
-    pub waits_by_id: bool,
-}
-
-pub enum Item {
-    /// Spaces, comments, separators and the bodies of here-documents.
-    Layout(Vec<Part>),
-    List(List),
-}
-
-/// Pipelines joined by `&&` and `||`. There is at least one.
-pub struct List {
-    pub pipelines: Vec<Pipeline>,
-    pub has_alternative: bool,
-    pub in_background: bool,
-}
-
-pub struct Pipeline {
-    /// The operator before it, and the layout after that.
-    pub lead: Vec<Part>,
-    pub is_negated: bool,
-    pub commands: Vec<Command>,
-}
-
-#[derive(Default)]
-pub struct Command {
-    /// The `|` before it, and the layout after that.
-    pub lead: Vec<Part>,
-    pub parts: Vec<Part>,
-    /// Those after a compound command.
-    pub redirections: Vec<Part>,
-    /// As written. Of a compound command, only the keyword and the word that `case` examines.
-    pub words: Vec<String>,
-    pub reads_status: bool,
-}
 
 pub struct Parser<'a> {
     pub rest: &'a str,
@@ -53,36 +15,18 @@ pub struct Parser<'a> {
     waits_by_id: bool,
 }
 
-impl Script {
-    pub fn parse(source: &str) -> Option<Self> {
-        let mut parser = Parser {
-            rest: source,
-            documents: Vec::new(),
-            pending: Vec::new(),
-            depth: 0,
-            waits_by_id: false,
-        };
-        let items = parser.items()?;
-        let Parser { rest, documents, pending, waits_by_id, .. } = parser;
-        let is_whole = rest.is_empty() && pending.is_empty() && !source.contains("PIPESTATUS");
-        is_whole.then_some(Self { items, documents, waits_by_id })
-    }
-}
-
-impl Item {
-    pub fn as_list(&self) -> Option<&List> {
-        match self {
-            Self::List(list) => Some(list),
-            Self::Layout(_) => None,
-        }
-    }
-}
-
-impl Command {
-    /// The first word that is no assignment, or nothing.
-    pub fn name(&self) -> &str {
-        self.words.iter().find(|word| assigned_name(word).is_none()).map_or("", String::as_str)
-    }
+pub fn parse(source: &str) -> Option<Script> {
+    let mut parser = Parser {
+        rest: source,
+        documents: Vec::new(),
+        pending: Vec::new(),
+        depth: 0,
+        waits_by_id: false,
+    };
+    let items = parser.items()?;
+    let Parser { rest, documents, pending, waits_by_id, .. } = parser;
+    let is_whole = rest.is_empty() && pending.is_empty() && !source.contains("PIPESTATUS");
+    is_whole.then_some(Script { items, documents, waits_by_id })
 }
 
 impl<'a> Parser<'a> {
@@ -318,8 +262,4 @@ impl<'a> Parser<'a> {
     pub fn expect(&mut self, text: &str) -> Option<Part> {
         self.take(text).then(|| Part::text(text))
     }
-}
-
-fn assigned_name(word: &str) -> Option<&str> {
-    word.split_once('=').map(|(name, _)| name).filter(|name| crate::validation::is_identifier(name))
 }

@@ -1,30 +1,7 @@
 //! The shell's words, with their quotes and substitutions; redirections; and here-documents.
 
-use super::syntax::{Item, Parser};
-
-pub enum Part {
-    Text(String),
-    /// `$( )` or backticks.
-    Substitution(Vec<Item>),
-    /// Its substitutions cannot be run ahead of the command, as in `${a:-$(b)}`.
-    InPlace(Vec<Part>),
-    /// The body of a compound command.
-    Commands {
-        items: Vec<Item>,
-        block: Block,
-    },
-    /// These hold an index into the script's here-documents.
-    DocumentStart(usize),
-    DocumentBody(usize),
-}
-
-pub struct Document {
-    /// With the line that ends it.
-    pub body: Vec<Part>,
-    delimiter: String,
-    is_quoted: bool,
-    strips_tabs: bool,
-}
+use super::syntax::Parser;
+use super::tree::{Document, Part};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Context {
@@ -33,12 +10,6 @@ enum Context {
     Braces { is_quoted: bool },
     Arithmetic,
     Document,
-}
-
-impl Part {
-    pub fn text(text: &str) -> Self {
-        Self::Text(text.to_owned())
-    }
 }
 
 /// Whether layout has a line break that ends a command.
@@ -203,14 +174,4 @@ fn literal_length(text: &str, is_quoted: bool) -> Option<usize> {
         }
         (character, _) => character.len_utf8(),
     })
-}
-
-/// What a list of commands is the body of.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Block {
-    Condition,
-    Branch,
-    Loop,
-    Subshell,
-    Function,
 }

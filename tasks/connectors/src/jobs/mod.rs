@@ -1,0 +1,92 @@
+//! Built-in tasks run as a child process: a job comes on its standard input, and a report goes back.
+
+mod email;
+mod email_table;
+mod hive;
+mod http;
+mod program;
+mod report;
+mod result_summary;
+mod spark_defaults;
+mod sql;
+mod sync;
+mod wait;
+
+use std::io;
+
+use landfall_spec::JobReport;
+use landfall_spec::tasks::email::EmailJob;
+use landfall_spec::tasks::hive::HiveJob;
+use landfall_spec::tasks::http::HttpJob;
+use landfall_spec::tasks::program::ProgramJob;
+use landfall_spec::tasks::sql::SqlJob;
+use landfall_spec::tasks::sync::SyncJob;
+use landfall_spec::tasks::wait::WaitJob;
+use landfall_spec::transfer::Replication;
+use serde::Deserialize;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{JobContext, Result};
+
+/// A task with its templates filled in and its secrets read.
+#[derive(Deserialize)]
+enum Job {
+    Sql(Box<SqlJob>),
+    Sync(Box<SyncJob>),
+    Binlog(Box<Replication>),
+    Hive(Box<HiveJob>),
+    Program(Box<ProgramJob>),
+    Http(Box<HttpJob>),
+    Wait(Box<WaitJob>),
+    Email(Box<EmailJob>),
+}
+
+/// The entry point of the child process that the runner starts for a built-in task.
+pub fn run_built_in() -> io::Result<()> {
+    let job: Job = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let report = runtime.block_on(job.run_until_terminated());
+    // A DNS lookup may still be blocking.
+    runtime.shutdown_background();
+    let report = report?;
+    report::write_report(&report)?;
+    report.failure.map_or(Ok(()), |reason| Err(io::Error::other(reason)))
+}
+
+impl Job {
+    async fn run(&self, context: &JobContext, report: &mut JobReport) -> Result<()> {
+        match self {
+            Self::Sql(job) => sql::run(job, context, report).await,
+            Self::Sync(job) => sync::run(job, context, report).await,
+            Self::Binlog(job) => sync::run_binlog(job, context, report).await,
+            Self::Hive(job) => hive::run(job, context, report).await,
+            Self::Program(job) => program::run(job, context, report).await,
+            Self::Http(job) => http::run(job, report).await,
+            Self::Wait(job) => wait::run(job, context, report).await,
+            Self::Email(job) => email::run(job, context, report).await,
+        }
+    }
+
+    async fn run_until_terminated(&self) -> io::Result<JobReport> {
+        let mut termination = signal(SignalKind::terminate())?;
+        let (mut report, context) = (JobReport::default(), JobContext::default());
+        let finished = tokio::select! {
+            // The programs that it has started get the same signal, and may fail first.
+            biased;
+            _ = termination.recv() => None,
+            result = Box::pin(self.run(&context, &mut report)) => Some(result),
+        };
+        report.failure = match finished {
+            Some(Ok(())) => None,
+            Some(Err(reason)) => {
+                context.applications.kill().await;
+                Some(reason)
+            }
+            None => {
+                tokio::join!(context.applications.kill(), context.sessions.cancel_all());
+                Some("stopped by SIGTERM".to_owned())
+            }
+        };
+        Ok(report)
+    }
+}

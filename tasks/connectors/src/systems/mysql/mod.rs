@@ -1,0 +1,9 @@
+//! MySQL and MariaDB.
+
+mod profile;
+mod session;
+mod transactions;
+mod values;
+mod zone;
+
+pub use self::session::MySql;

@@ -1,0 +1,9 @@
+//! PostgreSQL.
+
+mod own_types;
+mod profile;
+mod session;
+mod transactions;
+mod zone;
+
+pub use self::session::Postgres;

@@ -1,0 +1,67 @@
+//! SQLite's SQL, and the values that it can hold.
+
+use landfall_spec::sql::Dialect;
+
+use crate::database::Profile;
+use crate::row::digits::Digits;
+use crate::row::{Checked, ValueRules, is_bit_string, reject_if};
+use crate::{Cell, Column, ColumnType};
+
+pub static PROFILE: Profile = Profile {
+    dialect: Dialect::Sqlite,
+    values: RULES,
+    is_file: true,
+    columns_query: "
+        SELECT name, type, pk, type, CASE
+            WHEN hidden THEN 'computed'
+            WHEN pk AND upper(type) = 'INTEGER' AND sum(pk) OVER () = 1 THEN 'sequence'
+        END
+        FROM pragma_table_xinfo(?, ?)
+        WHERE hidden <> 1
+        ORDER BY cid",
+    unique_keys_query: "
+        SELECT list.name, part.name
+        FROM pragma_index_list(?1, ?2) list, pragma_index_info(list.name, ?2) part
+        WHERE list.`unique` AND NOT list.partial",
+    cascades_query: "
+        SELECT child.name FROM pragma_table_list child, pragma_foreign_key_list(child.name, ?2) link
+        WHERE child.schema = ?2 AND link.`table` = ?1 COLLATE NOCASE
+            AND link.on_delete NOT IN ('RESTRICT', 'NO ACTION')",
+    engine_query: None,
+    replica_queries: &[],
+    read_only_query: None,
+    // SQLite waits for its lock only if it is asked for at the start.
+    begin: "BEGIN IMMEDIATE",
+    begin_read_only: "PRAGMA query_only = on",
+    begin_snapshot: &["BEGIN"],
+    transaction_probe: "BEGIN",
+    short_lock_timeout: "PRAGMA busy_timeout = 3000",
+    // To write part of a transaction out, it would wait for our own reader.
+    before_copy_within: Some("PRAGMA cache_spill = off"),
+    long_text_type: "TEXT",
+    table_options: "",
+    row_list_keyword: "VALUES ",
+    reads_times_as_text: false,
+    upsert_may_collide: false,
+};
+
+const RULES: ValueRules = ValueRules {
+    check,
+    takes_non_finite: |_, _| false,
+    is_dynamically_typed: true,
+    has_durations: true,
+    ..ValueRules::PLAIN
+};
+
+/// A type that SQLite does not know turns text that looks like a number into one.
+fn check(cell: &Cell, from: &Column, to: &Column) -> Checked {
+    let (ColumnType::Any, Cell::Text(text) | Cell::Decimal(text)) = (to.kind, cell) else {
+        return Ok(());
+    };
+    if to.declared.is_empty() || Digits::parse(text.trim()).is_none() {
+        return Ok(());
+    }
+    let is_same = text.parse::<i64>().is_ok_and(|whole| whole.to_string() == *text)
+        || text.contains('.') && text.parse::<f64>().is_ok_and(|real| real.to_string() == *text);
+    reject_if(!is_same || is_bit_string(from), "it would become a number: declare the column TEXT")
+}

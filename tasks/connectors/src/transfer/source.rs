@@ -1,0 +1,36 @@
+//! Opens a source through its connector.
+
+use landfall_spec::transfer::{Source, Transfer};
+
+use crate::connector::Connector;
+use crate::incremental::IncrementalWindow;
+use crate::pipeline::Pipeline;
+use crate::systems::connector_of;
+use crate::{Column, JobContext, Result, Row};
+
+/// The source's rows, with the sink's names and the columns of its partition.
+pub async fn open_pipeline<'a>(
+    transfer: &'a Transfer,
+    context: &'a JobContext,
+    window: Option<&'a IncrementalWindow>,
+) -> Result<Pipeline<'a>> {
+    let (source, zone) = (&transfer.source, transfer.time_zone()?);
+    let opening =
+        Pipeline::open(reader_of(source)?, context, source, window, zone, transfer.limits);
+    let mut pipeline = opening.await?;
+    pipeline.shape(&transfer.rename, &transfer.sink.partition)?;
+    Ok(pipeline)
+}
+
+/// Calls `on_row` for every row, and returns the columns.
+pub async fn visit_rows(
+    source: &Source,
+    context: &JobContext,
+    on_row: impl FnMut(&[Column], Row) -> Result<()>,
+) -> Result<Vec<Column>> {
+    Pipeline::of(reader_of(source)?, context, source).await?.visit(on_row).await
+}
+
+fn reader_of(source: &Source) -> Result<&'static dyn Connector> {
+    connector_of(source.targets.first().ok_or("the source has no connection")?)
+}

@@ -1,0 +1,124 @@
+//! An attempt in the runner: the process that it starts as, and the result that it ends with.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use landfall_spec::{Attempt, AttemptResult, JobReport, Outcome, Usage};
+use nix::sys::signal::Signal;
+
+use crate::OutputFile;
+use crate::account::Account;
+use crate::environment::{Variables, task_variables};
+use crate::log::Log;
+use crate::protocol::{Launch, ProcessOutcome};
+
+/// In bytes. It leaves room for the largest preview with every character escaped.
+const MAX_REPORT_BYTES: usize = 16 << 20;
+
+pub struct LiveAttempt {
+    pub log: Log,
+    pub output: OutputFile,
+    timeout: Duration,
+    is_built_in: bool,
+}
+
+impl LiveAttempt {
+    /// An error says why the attempt cannot start, and holds no secret.
+    pub fn prepare(
+        attempt: &Attempt,
+        inherited: &Variables,
+        output: PathBuf,
+    ) -> Result<(Self, Launch), String> {
+        let account = attempt.account.as_deref().map(Account::named).transpose();
+        let account = account.map_err(|error| attempt.masker.mask(&error.to_string()))?.flatten();
+        let (process, masker) = attempt.prepare(&|source, base| match &account {
+            Some(account) => account.with_file_permissions(|| source.read(base)),
+            None => source.read(base),
+        })?;
+        let env = task_variables(inherited, account.as_ref(), process.env, &output);
+        let env = env.map_err(|reason| masker.mask(&reason))?;
+        let live = Self {
+            log: Log::new(attempt.log_cap, masker),
+            output: OutputFile { path: output, owner: account.as_ref().map(|account| account.uid) },
+            timeout: attempt.timeout.unwrap_or_default(),
+            is_built_in: process.is_built_in,
+        };
+        let launch = Launch {
+            id: attempt.id,
+            program: process.program,
+            arguments: process.arguments,
+            env: env.into_iter().collect(),
+            // The spawner has a working directory of its own.
+            folder: std::path::absolute(&attempt.folder).map_err(|error| error.to_string())?.into(),
+            input: process.input,
+            account,
+            timeout: attempt.timeout,
+            grace: attempt.grace,
+        };
+        Ok((live, launch))
+    }
+
+    pub fn finish(
+        self,
+        process_outcome: ProcessOutcome,
+        usage: Usage,
+        is_stopping: bool,
+    ) -> AttemptResult {
+        let mut ended = AttemptResult { usage, ..self.describe(process_outcome, is_stopping) };
+        let masker = self.log.masker();
+        if self.is_built_in {
+            let written = self.output.take(MAX_REPORT_BYTES).unwrap_or_default();
+            // Without a report, as after a crash, the process outcome is the result.
+            if let Ok(report) = serde_json::from_str::<JobReport>(&written) {
+                report.merge_into(&mut ended, masker);
+            }
+        } else {
+            match self.output.take_outputs(masker) {
+                _ if ended.outcome != Outcome::Succeeded => {}
+                Ok(outputs) => {
+                    ended.rows = outputs.get("rows").and_then(|rows| rows.parse().ok());
+                    ended.outputs = outputs;
+                }
+                Err(reason) => (ended.outcome, ended.reason) = (Outcome::Failed, reason),
+            }
+        }
+        ended.reason = masker.mask(&ended.reason);
+        ended
+    }
+
+    fn describe(&self, process_outcome: ProcessOutcome, is_stopping: bool) -> AttemptResult {
+        let failed = |reason| AttemptResult::new(Outcome::Failed, reason);
+        match process_outcome {
+            ProcessOutcome::Exited(0) => {
+                AttemptResult { exit_status: Some(0), ..AttemptResult::new(Outcome::Succeeded, "") }
+            }
+            ProcessOutcome::Exited(status) => {
+                let meaning = match status {
+                    126 => " (a command could not be run: is it executable?)",
+                    127 => " (a command was not found)",
+                    _ => "",
+                };
+                let reason = format!("exited with status {status}{meaning}");
+                AttemptResult { exit_status: Some(status), ..failed(reason) }
+            }
+            ProcessOutcome::Signalled(number) => failed(match Signal::try_from(number) {
+                Ok(Signal::SIGKILL) => "ended by SIGKILL, perhaps for lack of memory".to_owned(),
+                Ok(signal) => format!("ended by {signal}"),
+                Err(_) => format!("ended by signal {number}"),
+            }),
+            ProcessOutcome::NotStarted(reason) => failed(reason),
+            ProcessOutcome::Killed => AttemptResult::new(Outcome::Killed, "killed on request"),
+            ProcessOutcome::TimedOut => {
+                let timeout = SignedDuration::try_from(self.timeout).unwrap_or(SignedDuration::MAX);
+                AttemptResult::new(Outcome::TimedOut, format!("timed out after {timeout:#}"))
+            }
+            ProcessOutcome::Abandoned if is_stopping => {
+                AttemptResult::new(Outcome::Lost, "the worker stopped")
+            }
+            ProcessOutcome::Abandoned => {
+                AttemptResult::new(Outcome::Lost, "the worker's lease ran out")
+            }
+        }
+    }
+}

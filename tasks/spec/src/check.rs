@@ -1,0 +1,97 @@
+//! The condition that the result of an `sql` or `sync` task must meet.
+
+use minijinja::value::ValueKind;
+use minijinja::{ErrorKind, Value, context};
+use serde::{Deserialize, Serialize};
+
+use crate::sql::Cell;
+use crate::template::{ENGINE, TemplateError};
+use crate::validation::Validator;
+
+#[derive(Serialize, Deserialize)]
+pub struct Check {
+    condition: String,
+    /// What templates can read.
+    values: Value,
+}
+
+/// `extra` names the values that the task's type adds.
+pub(crate) fn validate_check(condition: &str, extra: &[&str], validator: &mut Validator<'_>) {
+    let own = [&["rows", "row", "changed"], extra].concat();
+    if let Err(problem) = validator.scope.dry_run_condition(condition, &own) {
+        let hint = "write it without `{{ }}`, like `rows > 0` or `row.total >= params.least`";
+        validator.report_with_hint(&["check"], problem.message, hint);
+    }
+}
+
+impl Check {
+    pub(crate) fn new(condition: &str, values: &Value) -> Self {
+        let values = map_values(values, |name, value| match name.as_str() {
+            Some("params" | "outputs") => with_numbers(&value),
+            _ => value,
+        });
+        Self { condition: condition.trim().to_owned(), values }
+    }
+
+    /// The same, with one more value to read.
+    pub fn with(&self, name: &str, count: u64) -> Self {
+        let values = context! { ..Value::from_pairs([(name, count)]), ..self.values.clone() };
+        Self { condition: self.condition.clone(), values }
+    }
+
+    /// `first` is the first row of the result, by column.
+    pub fn apply(&self, rows: u64, changed: u64, first: &[(String, Cell)]) -> Result<(), String> {
+        let Self { condition, values } = self;
+        // Jinja orders `none` before every number, so `row.errors < 5` would hold for a NULL.
+        let expects_null = condition.to_lowercase().contains("none");
+        let cells = first.iter().filter(|(_, cell)| expects_null || *cell != Cell::Null);
+        let row = Value::from_pairs(cells.map(|(name, cell)| (name, value(cell))));
+        let scope = context! { rows, changed, row, ..values.clone() };
+        let verdict =
+            ENGINE.compile_expression(condition).and_then(|expression| expression.eval(scope));
+        let why = match verdict {
+            Ok(verdict) if verdict.is_true() => return Ok(()),
+            Err(error) if error.kind() != ErrorKind::UndefinedError => {
+                format!("cannot be worked out ({})", TemplateError::from(error))
+            }
+            Ok(verdict) if !verdict.is_undefined() => "failed".to_owned(),
+            _ => "failed on a value that is missing or NULL".to_owned(),
+        };
+        let details = first.iter().take(10).map(|(name, cell)| {
+            let text = cell.text().unwrap_or_else(|| "NULL".to_owned());
+            format!(", row.{name} = {}", if text.len() > 100 { "(a long value)" } else { &text })
+        });
+        Err(format!("the check `{condition}` {why}: rows = {rows}{}", details.collect::<String>()))
+    }
+}
+
+fn value(cell: &Cell) -> Value {
+    match cell {
+        Cell::Flag(flag) => (*flag).into(),
+        _ => match cell.text() {
+            Some(text) if cell.is_number() => number(&text).unwrap_or_else(|| text.into()),
+            text => text.into(),
+        },
+    }
+}
+
+fn number(text: &str) -> Option<Value> {
+    let real = || text.parse::<f64>().ok().filter(|number| number.is_finite()).map(Value::from);
+    text.parse::<i64>().ok().map(Value::from).or_else(real)
+}
+
+/// Jinja orders all text after all numbers, so `row.errors < params.most` would always hold.
+fn with_numbers(value: &Value) -> Value {
+    match value.as_str() {
+        Some(text) => number(text).unwrap_or_else(|| value.clone()),
+        None if value.kind() == ValueKind::Map => map_values(value, |_, item| with_numbers(&item)),
+        None => value.clone(),
+    }
+}
+
+fn map_values(table: &Value, change: impl Fn(&Value, Value) -> Value) -> Value {
+    Value::from_pairs(table.try_iter().into_iter().flatten().map(|name| {
+        let value = change(&name, table.get_item(&name).unwrap_or_default());
+        (name, value)
+    }))
+}

@@ -1,0 +1,36 @@
+//! The process that carries out an attempt.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use serde::Serialize;
+
+/// Linux refuses an argument or a variable of 128 KiB.
+pub const MAX_ARGUMENT_BYTES: usize = 120 * 1024;
+
+/// The `landfall` program, even after an upgrade has replaced its file.
+pub const THIS_PROGRAM: &str = "/proc/self/exe";
+
+#[derive(Default)]
+pub struct ProcessSpec {
+    pub program: OsString,
+    pub arguments: Vec<OsString>,
+    pub env: Vec<(String, String)>,
+    pub input: Vec<u8>,
+    /// Whether the process is this program, which writes a report in place of outputs.
+    pub is_built_in: bool,
+}
+
+impl ProcessSpec {
+    /// This program, with a job on its standard input. `kind` is a variant of the connectors' `Job`.
+    pub(crate) fn built_in(kind: &str, job: &impl Serialize) -> Result<Self, String> {
+        let input = serde_json::to_vec(&BTreeMap::from([(kind, job)]));
+        Ok(Self {
+            program: THIS_PROGRAM.into(),
+            arguments: vec!["built-in-task".into()],
+            input: input.map_err(|error| error.to_string())?,
+            is_built_in: true,
+            ..Self::default()
+        })
+    }
+}

@@ -1,0 +1,122 @@
+//! How an attempt ended, and the report in which a built-in job says what it did.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use landfall_connections::Masker;
+use serde::{Deserialize, Serialize};
+
+use crate::Preview;
+
+/// Small named values that a task hands downstream.
+pub type Outputs = BTreeMap<String, String>;
+
+/// The limit on all of an attempt's outputs together.
+pub const MAX_OUTPUT_BYTES: usize = 64 * 1024;
+
+/// How an attempt ended. Its text is masked.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AttemptResult {
+    pub outcome: Outcome,
+    /// Such as `exited with status 3`. It is empty on success.
+    pub reason: String,
+    pub exit_status: Option<i32>,
+    pub usage: Usage,
+    /// Empty unless it succeeded.
+    pub outputs: Outputs,
+    /// The start of a query's result, also when its check failed.
+    pub preview: Option<Preview>,
+    /// Rows changed or copied or, if the task only read, returned.
+    pub rows: Option<u64>,
+    /// The checkpoint to save for later attempts.
+    pub mark: Option<String>,
+    pub wait: Option<WaitProgress>,
+}
+
+/// The progress of a task that waits by polling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WaitProgress {
+    /// The time of the first poll.
+    pub since: Timestamp,
+    /// The time of the next poll. If set, the task is still waiting despite a successful outcome.
+    pub again_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Succeeded,
+    /// Also when it could not start.
+    Failed,
+    TimedOut,
+    /// By request.
+    Killed,
+    /// Not the task's fault: the lease expired, the runner stopped, or the spawner died.
+    Lost,
+}
+
+/// What a task's main process used, with the descendants that it waited for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// In bytes, of the largest single process.
+    pub peak_memory: u64,
+    pub cpu_time: Duration,
+}
+
+impl AttemptResult {
+    pub fn new(outcome: Outcome, reason: impl Into<String>) -> Self {
+        Self {
+            outcome,
+            reason: reason.into(),
+            exit_status: None,
+            usage: Usage::default(),
+            outputs: Outputs::new(),
+            preview: None,
+            rows: None,
+            mark: None,
+            wait: None,
+        }
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct JobReport {
+    pub failure: Option<String>,
+    pub outputs: Outputs,
+    pub preview: Option<Preview>,
+    pub rows: Option<u64>,
+    pub mark: Option<String>,
+    /// Whether the checkpoint applies however the process ends, since its work may be committed.
+    pub is_mark_saved: bool,
+    pub wait: Option<WaitProgress>,
+}
+
+impl JobReport {
+    /// Records the amounts moved, which also become the outputs `rows` and `bytes`.
+    pub fn record_counts(&mut self, rows: Option<u64>, bytes: Option<u64>) {
+        self.rows = rows.or(self.rows);
+        for (name, amount) in [("rows", rows), ("bytes", bytes)] {
+            if let Some(amount) = amount {
+                self.outputs.entry(name.to_owned()).or_insert(amount.to_string());
+            }
+        }
+    }
+
+    /// Merges the report into the process's result.
+    pub fn merge_into(mut self, ended: &mut AttemptResult, masker: &Masker) {
+        match (ended.outcome, self.failure) {
+            (Outcome::Failed, Some(reason)) => ended.reason = reason,
+            (Outcome::Succeeded, _) => {
+                self.outputs.retain(|_, value| masker.mask(value) == *value);
+                ended.outputs = self.outputs;
+            }
+            _ => {}
+        }
+        self.preview.iter_mut().for_each(|preview| preview.mask(masker));
+        if self.is_mark_saved || matches!(ended.outcome, Outcome::Succeeded | Outcome::Failed) {
+            (ended.mark, ended.wait) = (self.mark, self.wait);
+        }
+        (ended.preview, ended.rows) = (self.preview, self.rows);
+    }
+}

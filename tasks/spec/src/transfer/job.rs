@@ -1,0 +1,149 @@
+//! What a copy reads and writes, with its templates filled in and its secrets read.
+
+use std::collections::BTreeMap;
+
+use jiff::SignedDuration;
+use jiff::tz::TimeZone;
+use landfall_connections::Target;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::layout::FileLayout;
+use crate::sql::Statement;
+use crate::{SavedCheckpoints, digest};
+
+/// A copy of rows from a source to a sink.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Transfer {
+    pub source: Source,
+    pub sink: Sink,
+    /// The sink's names for some of the source's columns.
+    pub rename: BTreeMap<String, String>,
+    pub incremental: Option<IncrementalSettings>,
+    pub limits: TransferLimits,
+    /// Where to keep bad rows, as JSON Lines.
+    pub bad_rows_file: Option<(Target, String)>,
+    /// The time zone of timestamps that have none. The default is UTC.
+    pub zone: Option<String>,
+    /// Lets a source with no rows replace a sink that has some.
+    pub allow_empty: bool,
+    /// Accepts the source's columns as they are, and starts an incremental copy anew.
+    pub full_refresh: bool,
+    pub identity: JobIdentity,
+    pub memory: SavedCheckpoints,
+    /// The sinks of runs whose workers were lost since the latest checkpoint, by run.
+    pub lost_sinks: Vec<(String, Sink)>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Source {
+    /// More than one target means that the source is sharded.
+    pub targets: Vec<Target>,
+    /// The name of a table, an index or files.
+    pub name: String,
+    pub query: Option<Statement>,
+    /// A condition on the table's rows.
+    pub filter: Option<Statement>,
+    /// Empty means all columns.
+    pub columns: Vec<String>,
+    pub parallel: usize,
+    pub split_by: Option<String>,
+    pub layout: FileLayout,
+    /// Reads as an `sql` task in this zone would, and not in UTC.
+    pub session_zone: Option<String>,
+    /// What is read, as it is written before templates are filled in.
+    pub definition: String,
+    /// Whether the run's date chooses the rows.
+    pub is_dated: bool,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Sink {
+    pub target: Target,
+    /// The name of a table, an index or a file.
+    pub name: String,
+    pub mode: Mode,
+    /// Columns that have these values in every row written, and in every row replaced.
+    pub partition: BTreeMap<String, String>,
+    /// A condition on the rows that are replaced.
+    pub filter: Option<Statement>,
+    pub key: Vec<String>,
+    /// The HBase column family for columns that name none.
+    pub family: Option<String>,
+    pub layout: FileLayout,
+}
+
+/// What happens to the rows that are there already.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    #[default]
+    Append,
+    Replace,
+    Upsert,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct TransferLimits {
+    pub rows_per_second: Option<u64>,
+    pub bytes_per_second: Option<u64>,
+    pub bad_rows: u64,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct IncrementalSettings {
+    pub column: String,
+    /// The first copy reads the rows above this value.
+    pub after: Option<String>,
+    /// The minimum time between the floor and the watermark.
+    pub overlap: Option<SignedDuration>,
+    /// The columns that tell the source's rows apart, if the user has named them.
+    pub key: Vec<String>,
+    /// The source's table as it is written, before templates.
+    pub definition: String,
+}
+
+/// A copy that follows a binary log.
+#[derive(Serialize, Deserialize)]
+pub struct Replication {
+    /// The snapshot. Its source is one table, and its sink has the default `mode`.
+    pub transfer: Transfer,
+    /// Takes a new snapshot when the log cannot be followed, where it would otherwise fail.
+    pub resnapshot: bool,
+    /// Lets a snapshot with no rows replace a copy that has some.
+    pub allow_empty: bool,
+    /// For a dated partition: the end of its period, in seconds since 1970. Later changes wait.
+    pub cut_at: Option<u32>,
+}
+
+/// The task instance that a job belongs to.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct JobIdentity {
+    /// `workflow/task`.
+    pub task: String,
+    /// The same for all attempts at an instance, and for no other.
+    pub run: String,
+}
+
+impl JobIdentity {
+    /// Returns a stable name for the instance's temporary data, so that a retry can find it.
+    pub fn token(&self) -> String {
+        digest(self)
+    }
+}
+
+impl Transfer {
+    pub fn time_zone(&self) -> Result<TimeZone, String> {
+        match self.zone.as_deref() {
+            None | Some("UTC") => Ok(TimeZone::UTC),
+            Some(name) => {
+                TimeZone::get(name).map_err(|_| format!("no time zone is named `{name}`"))
+            }
+        }
+    }
+
+    pub fn sink_name_of<'a>(&'a self, name: &'a str) -> &'a str {
+        let renamed = self.rename.iter().find(|(old, _)| old.eq_ignore_ascii_case(name));
+        renamed.map_or(name, |(_, new)| new)
+    }
+}
