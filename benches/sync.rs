@@ -10,8 +10,9 @@ use std::process::{Command, ExitCode};
 use std::sync::Arc;
 use std::time::Instant;
 
+use landfall_model::state::AttemptStatus;
 use landfall_runner::{Runner, RunnerEvent, RunnerSettings};
-use landfall_spec::{Attempt, Outcome};
+use landfall_spec::Attempt;
 use serde_json::{Value, from_value, json};
 
 use targets::Targets;
@@ -117,7 +118,7 @@ async fn copy(folder: &Path, sink: &Value, rows: u64) -> (f64, f64) {
         if let RunnerEvent::Ended { result: ended, .. } = event.unwrap() {
             assert_eq!(
                 (ended.outcome, ended.rows),
-                (Outcome::Succeeded, Some(rows)),
+                (AttemptStatus::Success, Some(rows)),
                 "{}",
                 ended.reason
             );

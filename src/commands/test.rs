@@ -13,12 +13,13 @@ use jiff::civil::Date;
 use landfall_app::use_cases::releases::Upload;
 use landfall_app::use_cases::test_runs::TestRun;
 use landfall_connections::Connection;
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Tick};
 use landfall_project::{Project, Sources, TaskDetails, parse_date};
 use landfall_runner::{Runner, RunnerEvent, RunnerSettings};
 use landfall_scheduler::calendar::Timetable;
 use landfall_scheduler::workflow::{Need, Task, Workflow};
-use landfall_spec::{Attempt, AttemptResult, Outcome, Outputs, Preview};
+use landfall_spec::{Attempt, AttemptResult, Outputs, Preview};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -78,6 +79,12 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
         Format::Text => show(&ended, &mut out)?,
         Format::Json => {
             let AttemptResult { outcome, reason, exit_status, outputs, preview, rows, .. } = &ended;
+            // This output has two words of its own.
+            let outcome = match outcome {
+                AttemptStatus::Success => "succeeded",
+                AttemptStatus::Cancelled => "killed",
+                other => other.word(),
+            };
             let result = json!({
                 "task": name, "ds": ds, "outcome": outcome, "reason": reason,
                 "exit_status": exit_status, "outputs": outputs, "rows": rows, "preview": preview,
@@ -85,7 +92,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
             writeln!(out, "{result:#}")?;
         }
     }
-    if ended.outcome != Outcome::Succeeded {
+    if ended.outcome != AttemptStatus::Success {
         return Err(Failure::Work(anyhow!("{name} did not succeed: {}", ended.reason)));
     }
     eprintln!("{name} succeeded.");

@@ -30,8 +30,9 @@ mod web;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
+use landfall_model::state::AttemptStatus;
 use landfall_runner::{Runner, RunnerEvent, RunnerEvents, RunnerSettings};
-use landfall_spec::{Action, Attempt, AttemptResult, Outcome, ShellTask};
+use landfall_spec::{Action, Attempt, AttemptResult, ShellTask};
 
 use crate::sandbox::Sandbox;
 
@@ -118,14 +119,14 @@ impl Worker {
 
     async fn succeed(&mut self, attempt: Attempt) -> Finished {
         let finished = self.run(attempt).await;
-        assert_eq!(finished.ended.outcome, Outcome::Succeeded, "{finished:?}");
+        assert_eq!(finished.ended.outcome, AttemptStatus::Success, "{finished:?}");
         finished
     }
 
     /// Expects a failure whose reason contains `expected`.
     async fn fail(&mut self, attempt: Attempt, expected: &str) -> Finished {
         let finished = self.run(attempt).await;
-        assert_eq!(finished.ended.outcome, Outcome::Failed, "{finished:?}");
+        assert_eq!(finished.ended.outcome, AttemptStatus::Failed, "{finished:?}");
         assert!(finished.ended.reason.contains(expected), "no {expected:?} in {finished:?}");
         finished
     }

@@ -10,9 +10,9 @@ use landfall_app::use_cases::attempts::QueryResult;
 use landfall_app::use_cases::runs::Run;
 use landfall_app::use_cases::test_runs::TestRun;
 use landfall_spec::AttemptResult;
-use landfall_spec::Outcome;
 use landfall_spec::Preview;
 use landfall_spec::PreviewColumn;
+use landfall_model::state::AttemptStatus;
 use reqwest::Method;
 
 use super::logs::Choice;
@@ -42,11 +42,11 @@ pub fn follow(client: &Client, test: &TestRun) -> Result<(Date, AttemptResult), 
     });
     let attempt: Attempt = client.get(&["attempts", &id])?;
     let outcome = match attempt.status.as_str() {
-        "success" => Outcome::Succeeded,
-        "timed_out" => Outcome::TimedOut,
-        "cancelled" => Outcome::Killed,
-        "lost" => Outcome::Lost,
-        _ => Outcome::Failed,
+        "success" => AttemptStatus::Success,
+        "timed_out" => AttemptStatus::TimedOut,
+        "cancelled" => AttemptStatus::Cancelled,
+        "lost" => AttemptStatus::Lost,
+        _ => AttemptStatus::Failed,
     };
     let ended = AttemptResult {
         exit_status: attempt.exit_code,

@@ -7,7 +7,8 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use landfall_spec::{Attempt, AttemptResult, Outcome};
+use landfall_model::state::AttemptStatus;
+use landfall_spec::{Attempt, AttemptResult};
 use tokio::sync::mpsc;
 
 use crate::client::SpawnerClient;
@@ -107,7 +108,10 @@ impl Driver {
     fn handle_request(&mut self, request: Request) {
         match request {
             Request::Start(attempt) if self.is_stopping => {
-                self.end(attempt.id, AttemptResult::new(Outcome::Lost, "the worker was stopping"));
+                self.end(
+                    attempt.id,
+                    AttemptResult::new(AttemptStatus::Lost, "the worker was stopping"),
+                );
             }
             Request::Start(attempt) => self.start(&attempt),
             Request::Kill(id) => self.spawner.request(&SpawnerRequest::Kill { id }),
@@ -134,7 +138,7 @@ impl Driver {
                 self.live.insert(id, live);
                 self.spawner.request(&SpawnerRequest::Start(Box::new(launch)));
             }
-            Err(reason) => self.end(id, AttemptResult::new(Outcome::Failed, reason)),
+            Err(reason) => self.end(id, AttemptResult::new(AttemptStatus::Failed, reason)),
         }
     }
 
@@ -171,7 +175,7 @@ impl Driver {
         for (id, mut live) in std::mem::take(&mut self.live) {
             self.log(id, live.log.finish());
             let _ = live.output.take(0);
-            self.end(id, AttemptResult::new(Outcome::Lost, &reason));
+            self.end(id, AttemptResult::new(AttemptStatus::Lost, &reason));
         }
         if self.is_stopping {
             self.spawner.close();

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::SignedDuration;
-use landfall_spec::{Attempt, AttemptResult, JobReport, Outcome, Usage};
+use landfall_model::state::AttemptStatus;
+use landfall_spec::{Attempt, AttemptResult, JobReport, Usage};
 use nix::sys::signal::Signal;
 
 use crate::OutputFile;
@@ -75,12 +76,12 @@ impl LiveAttempt {
             }
         } else {
             match self.output.take_outputs(masker) {
-                _ if ended.outcome != Outcome::Succeeded => {}
+                _ if ended.outcome != AttemptStatus::Success => {}
                 Ok(outputs) => {
                     ended.rows = outputs.get("rows").and_then(|rows| rows.parse().ok());
                     ended.outputs = outputs;
                 }
-                Err(reason) => (ended.outcome, ended.reason) = (Outcome::Failed, reason),
+                Err(reason) => (ended.outcome, ended.reason) = (AttemptStatus::Failed, reason),
             }
         }
         ended.reason = masker.mask(&ended.reason);
@@ -88,11 +89,12 @@ impl LiveAttempt {
     }
 
     fn describe(&self, process_outcome: ProcessOutcome, is_stopping: bool) -> AttemptResult {
-        let failed = |reason| AttemptResult::new(Outcome::Failed, reason);
+        let failed = |reason| AttemptResult::new(AttemptStatus::Failed, reason);
         match process_outcome {
-            ProcessOutcome::Exited(0) => {
-                AttemptResult { exit_status: Some(0), ..AttemptResult::new(Outcome::Succeeded, "") }
-            }
+            ProcessOutcome::Exited(0) => AttemptResult {
+                exit_status: Some(0),
+                ..AttemptResult::new(AttemptStatus::Success, "")
+            },
             ProcessOutcome::Exited(status) => {
                 let meaning = match status {
                     126 => " (a command could not be run: is it executable?)",
@@ -108,16 +110,18 @@ impl LiveAttempt {
                 Err(_) => format!("ended by signal {number}"),
             }),
             ProcessOutcome::NotStarted(reason) => failed(reason),
-            ProcessOutcome::Killed => AttemptResult::new(Outcome::Killed, "killed on request"),
+            ProcessOutcome::Killed => {
+                AttemptResult::new(AttemptStatus::Cancelled, "killed on request")
+            }
             ProcessOutcome::TimedOut => {
                 let timeout = SignedDuration::try_from(self.timeout).unwrap_or(SignedDuration::MAX);
-                AttemptResult::new(Outcome::TimedOut, format!("timed out after {timeout:#}"))
+                AttemptResult::new(AttemptStatus::TimedOut, format!("timed out after {timeout:#}"))
             }
             ProcessOutcome::Abandoned if is_stopping => {
-                AttemptResult::new(Outcome::Lost, "the worker stopped")
+                AttemptResult::new(AttemptStatus::Lost, "the worker stopped")
             }
             ProcessOutcome::Abandoned => {
-                AttemptResult::new(Outcome::Lost, "the worker's lease ran out")
+                AttemptResult::new(AttemptStatus::Lost, "the worker's lease ran out")
             }
         }
     }

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use landfall_model::state::AttemptStatus;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::sql::StatementKind;
 use crate::validation::Validator;
 use crate::{
-    Action, Attempt, AttemptResult, EnvValue, Outcome, Problem, ShellTask, SqlTask,
-    ValidationContext, is_identifier,
+    Action, Attempt, AttemptResult, EnvValue, Problem, ShellTask, SqlTask, ValidationContext,
+    is_identifier,
 };
 
 const MAX_PROBES: usize = 8;
@@ -100,7 +101,7 @@ impl Probe {
 
     /// Returns the number that a probe attempt measured.
     pub fn parse_result(ended: &AttemptResult, log: &str) -> Result<f64, String> {
-        if ended.outcome != Outcome::Succeeded {
+        if ended.outcome != AttemptStatus::Success {
             return Err(ended.reason.clone());
         }
         let text = match &ended.preview {

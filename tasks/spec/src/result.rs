@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use landfall_connections::Masker;
+use landfall_model::state::AttemptStatus;
 use serde::{Deserialize, Serialize};
 
 use crate::Preview;
@@ -18,7 +19,8 @@ pub const MAX_OUTPUT_BYTES: usize = 64 * 1024;
 /// How an attempt ended. Its text is masked.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AttemptResult {
-    pub outcome: Outcome,
+    /// `Success`, `Failed` (also if it could not start), `TimedOut`, `Cancelled` or `Lost`.
+    pub outcome: AttemptStatus,
     /// Such as `exited with status 3`. It is empty on success.
     pub reason: String,
     pub exit_status: Option<i32>,
@@ -43,19 +45,6 @@ pub struct WaitProgress {
     pub again_at: Option<Timestamp>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    Succeeded,
-    /// Also when it could not start.
-    Failed,
-    TimedOut,
-    /// By request.
-    Killed,
-    /// Not the task's fault: the lease expired, the runner stopped, or the spawner died.
-    Lost,
-}
-
 /// What a task's main process used, with the descendants that it waited for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
@@ -65,7 +54,7 @@ pub struct Usage {
 }
 
 impl AttemptResult {
-    pub fn new(outcome: Outcome, reason: impl Into<String>) -> Self {
+    pub fn new(outcome: AttemptStatus, reason: impl Into<String>) -> Self {
         Self {
             outcome,
             reason: reason.into(),
@@ -106,15 +95,17 @@ impl JobReport {
     /// Merges the report into the process's result.
     pub fn merge_into(mut self, ended: &mut AttemptResult, masker: &Masker) {
         match (ended.outcome, self.failure) {
-            (Outcome::Failed, Some(reason)) => ended.reason = reason,
-            (Outcome::Succeeded, _) => {
+            (AttemptStatus::Failed, Some(reason)) => ended.reason = reason,
+            (AttemptStatus::Success, _) => {
                 self.outputs.retain(|_, value| masker.mask(value) == *value);
                 ended.outputs = self.outputs;
             }
             _ => {}
         }
         self.preview.iter_mut().for_each(|preview| preview.mask(masker));
-        if self.is_mark_saved || matches!(ended.outcome, Outcome::Succeeded | Outcome::Failed) {
+        if self.is_mark_saved
+            || matches!(ended.outcome, AttemptStatus::Success | AttemptStatus::Failed)
+        {
             (ended.mark, ended.wait) = (self.mark, self.wait);
         }
         (ended.preview, ended.rows) = (self.preview, self.rows);

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use landfall_model::state::AttemptStatus;
 use landfall_runner::RunnerEvent;
-use landfall_spec::Outcome;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
@@ -117,10 +117,10 @@ async fn survives_kills(ends @ [from, to]: [&str; 2]) {
         let _ = kill(Pid::from_raw(pid as i32), Signal::SIGKILL);
         let ended = databases.worker.finish().await.ended;
         assert!(
-            ended.outcome == Outcome::Succeeded || ended.reason.contains("SIGKILL"),
+            ended.outcome == AttemptStatus::Success || ended.reason.contains("SIGKILL"),
             "{ended:?}"
         );
-        kills += u32::from(ended.outcome != Outcome::Succeeded);
+        kills += u32::from(ended.outcome != AttemptStatus::Success);
         // Otherwise a slow machine might never get past the snapshot.
         if round == 3 {
             databases.expect_success(&mirror(from, to)).await;

@@ -2,7 +2,8 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use landfall_spec::{Attempt, EnvValue, Outcome};
+use landfall_model::state::AttemptStatus;
+use landfall_spec::{Attempt, EnvValue};
 use serde_json::{Value, json};
 
 use super::sql::{AWKWARD, Databases};
@@ -84,7 +85,8 @@ async fn kill(databases: &mut Databases, task: Value) {
     databases.worker.runner.kill(1);
     let finished = databases.worker.finish().await;
     assert!(
-        finished.ended.outcome == Outcome::Killed && finished.log.contains("no longer running"),
+        finished.ended.outcome == AttemptStatus::Cancelled
+            && finished.log.contains("no longer running"),
         "{finished:?}"
     );
 }

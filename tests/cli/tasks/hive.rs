@@ -3,7 +3,8 @@
 
 use std::process::Command;
 
-use landfall_spec::{Attempt, Outcome, SavedCheckpoints};
+use landfall_model::state::AttemptStatus;
+use landfall_spec::{Attempt, SavedCheckpoints};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -165,7 +166,7 @@ async fn statements_keep_their_values_and_a_partition_is_waited_for() {
     );
     databases.worker.log_until("line 1 is done").await;
     databases.worker.runner.kill(1);
-    assert_eq!(databases.worker.finish().await.ended.outcome, Outcome::Killed);
+    assert_eq!(databases.worker.finish().await.ended.outcome, AttemptStatus::Cancelled);
 }
 
 #[tokio::test]

@@ -5,9 +5,9 @@
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
-use landfall_spec::Outcome;
 use landfall_testing::execute;
 use landfall_runner::RunnerEvent;
+use landfall_model::state::AttemptStatus;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use proptest::prelude::RngExt;
@@ -114,15 +114,15 @@ impl Copy {
             self.series
                 .checkpoints
                 .extend(ended.mark.filter(|_| !is_unreported).map(|mark| (run, mark)));
-            if ended.outcome == Outcome::Succeeded && !is_unreported {
+            if ended.outcome == AttemptStatus::Success && !is_unreported {
                 return;
             }
             // A killed attempt's commit can still arrive, and then its retry gives way.
             let is_expected = ["SIGKILL", "wrote to the table meanwhile"]
                 .iter()
                 .any(|expected_text| ended.reason.contains(expected_text));
-            assert!(ended.outcome == Outcome::Succeeded || is_expected, "{}", ended.reason);
-            self.killed += u64::from(ended.outcome != Outcome::Succeeded);
+            assert!(ended.outcome == AttemptStatus::Success || is_expected, "{}", ended.reason);
+            self.killed += u64::from(ended.outcome != AttemptStatus::Success);
             // The scheduler repeats an attempt that it has lost. Only a file depends on that.
             must_succeed |= is_unreported && is_file;
             if !must_succeed && self.random.random_bool(0.5) {

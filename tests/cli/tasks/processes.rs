@@ -6,8 +6,9 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use landfall_connections::SecretSource;
+use landfall_model::state::AttemptStatus;
 use landfall_runner::{Runner, RunnerEvent};
-use landfall_spec::{Attempt, EnvValue, Outcome};
+use landfall_spec::{Attempt, EnvValue};
 
 use super::{Worker, settings, wait_until};
 use crate::sandbox::Sandbox;
@@ -46,7 +47,7 @@ fn signal(name: &str, pid: &str) {
     );
 }
 
-async fn expect_gone(worker: &mut Worker, outcome: Outcome, expected_text: &str) {
+async fn expect_gone(worker: &mut Worker, outcome: AttemptStatus, expected_text: &str) {
     let ended = worker.finish().await.ended;
     assert!(ended.outcome == outcome && ended.reason.contains(expected_text), "{ended:?}");
     assert!(is_free(&worker.sandbox));
@@ -57,7 +58,7 @@ async fn a_kill_ends_all_descendants() {
     let mut worker = Worker::open().await;
     start_stubborn(&mut worker).await;
     worker.runner.kill(1);
-    expect_gone(&mut worker, Outcome::Killed, "on request").await;
+    expect_gone(&mut worker, AttemptStatus::Cancelled, "on request").await;
 }
 
 #[tokio::test]
@@ -69,7 +70,9 @@ async fn a_killed_task_gets_time_to_tidy_up() {
     worker.log_until("ready").await;
     worker.runner.kill(1);
     let finished = worker.finish().await;
-    assert!(finished.log.ends_with("tidied\n") && finished.ended.outcome == Outcome::Killed);
+    assert!(
+        finished.log.ends_with("tidied\n") && finished.ended.outcome == AttemptStatus::Cancelled
+    );
 }
 
 #[tokio::test]
@@ -77,7 +80,7 @@ async fn a_timeout_ends_all_descendants() {
     let mut worker = Worker::open().await;
     let timeout = Some(Duration::from_millis(500));
     worker.runner.start(Attempt { timeout, ..stubborn(&worker, "wait") });
-    expect_gone(&mut worker, Outcome::TimedOut, "timed out after 500ms").await;
+    expect_gone(&mut worker, AttemptStatus::TimedOut, "timed out after 500ms").await;
 }
 
 #[tokio::test]
@@ -89,9 +92,9 @@ async fn what_a_finished_task_leaves_is_ended_and_other_tasks_are_not() {
     worker.runner.start(Attempt { id: 2, ..worker.shell(neighbour) });
     worker.log_until("waiting").await;
     worker.runner.start(stubborn(&worker, "sleep 0.1"));
-    expect_gone(&mut worker, Outcome::Succeeded, "").await;
+    expect_gone(&mut worker, AttemptStatus::Success, "").await;
     worker.sandbox.write("go", "");
-    assert_eq!(worker.finish().await.ended.outcome, Outcome::Succeeded);
+    assert_eq!(worker.finish().await.ended.outcome, AttemptStatus::Success);
 }
 
 #[tokio::test]
@@ -102,8 +105,8 @@ async fn tasks_end_when_the_lease_runs_out_even_if_nobody_listens() {
     worker.sandbox.write("go", "");
     worker.runner.lease_until(Instant::now() + Duration::from_millis(500));
     wait_until(async || is_free(&worker.sandbox)).await;
-    expect_gone(&mut worker, Outcome::Lost, "lease ran out").await;
-    assert_eq!(worker.run(worker.shell("true")).await.ended.outcome, Outcome::Lost);
+    expect_gone(&mut worker, AttemptStatus::Lost, "lease ran out").await;
+    assert_eq!(worker.run(worker.shell("true")).await.ended.outcome, AttemptStatus::Lost);
     worker.runner.lease_until(Instant::now() + Duration::from_secs(300));
     worker.succeed(worker.shell("true")).await;
 }
@@ -117,8 +120,8 @@ async fn stopping_ends_all_tasks_and_then_the_events() {
     worker.runner.start(worker.shell(unmarked));
     worker.log_until("ready").await;
     worker.runner.stop();
-    assert_eq!(worker.finish().await.ended.outcome, Outcome::Lost);
-    expect_gone(&mut worker, Outcome::Lost, "the worker stopped").await;
+    assert_eq!(worker.finish().await.ended.outcome, AttemptStatus::Lost);
+    expect_gone(&mut worker, AttemptStatus::Lost, "the worker stopped").await;
     assert!(worker.events.next().await.is_none());
 }
 
@@ -126,7 +129,7 @@ async fn stopping_ends_all_tasks_and_then_the_events() {
 async fn a_killed_spawner_is_replaced_and_its_tasks_are_ended_before_they_are_reported() {
     let mut worker = Worker::open().await;
     signal("KILL", &start_stubborn(&mut worker).await);
-    expect_gone(&mut worker, Outcome::Lost, "SIGKILL").await;
+    expect_gone(&mut worker, AttemptStatus::Lost, "SIGKILL").await;
     worker.succeed(worker.shell("true")).await;
 }
 
@@ -161,7 +164,7 @@ async fn no_lock_is_held_twice_however_often_the_spawner_is_killed() {
                 RunnerEvent::Began { .. } => began += 1,
                 RunnerEvent::Log { .. } => {}
                 RunnerEvent::Ended { result: how, .. } => {
-                    assert_eq!(how.outcome, Outcome::Lost, "{how:?}");
+                    assert_eq!(how.outcome, AttemptStatus::Lost, "{how:?}");
                     ended += 1;
                 }
             }

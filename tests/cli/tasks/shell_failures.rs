@@ -1,6 +1,6 @@
 //! A `shell` script stops at a failure that it does not handle, and at nothing else.
 
-use landfall_spec::Outcome;
+use landfall_model::state::AttemptStatus;
 
 use super::Worker;
 
@@ -87,7 +87,7 @@ async fn a_script_goes_on_after_a_closed_pipe_and_after_a_failure_that_it_handle
         ("#!/bin/sh\nfalse; false | cat; echo own", "own"),
     ] {
         let finished = worker.run(worker.shell(&format!("{script}\necho after"))).await;
-        let expected = (Outcome::Succeeded, format!("{expected}\nafter\n"));
+        let expected = (AttemptStatus::Success, format!("{expected}\nafter\n"));
         assert_eq!((finished.ended.outcome, finished.log), expected, "{script}");
     }
 }

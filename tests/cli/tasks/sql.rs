@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use landfall_connections::{Connection, SecretSource};
-use landfall_spec::{Action, Attempt, AttemptResult, Outcome, Preview, SqlTask, ValidationContext};
+use landfall_model::state::AttemptStatus;
+use landfall_spec::{Action, Attempt, AttemptResult, Preview, SqlTask, ValidationContext};
 use serde_json::{Value, from_value};
 
 use super::{Worker, wait_until};
@@ -238,7 +239,7 @@ async fn a_kill_ends_the_query(kind: &str) {
     other.runner.kill(1);
     let finished = other.finish().await;
     assert!(
-        finished.ended.outcome == Outcome::Killed && finished.log.contains("SIGTERM"),
+        finished.ended.outcome == AttemptStatus::Cancelled && finished.log.contains("SIGTERM"),
         "{finished:?}"
     );
     if !running.is_empty() {

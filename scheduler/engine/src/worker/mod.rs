@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use landfall_model::time::{Millis, Moment};
 use landfall_runner::{Runner, RunnerEvent, RunnerEvents};
-use landfall_spec::{Attempt, AttemptResult, Outcome};
+use landfall_spec::{Attempt, AttemptResult};
 use landfall_store::{
     AttemptEnd, AttemptKey, AttemptStatus, Change, HostUsage, Location, LogChunk, ReleaseKey,
     Session, Store, WorkerRecord, WorkerState, private_folder,
@@ -310,12 +310,8 @@ fn end_of(ended: AttemptResult) -> AttemptEnd {
     let is_measured = usage.peak_memory > 0;
     AttemptEnd {
         status: match outcome {
-            Outcome::Succeeded if again_at.is_some() => AttemptStatus::Deferred,
-            Outcome::Succeeded => AttemptStatus::Success,
-            Outcome::Failed => AttemptStatus::Failed,
-            Outcome::TimedOut => AttemptStatus::TimedOut,
-            Outcome::Killed => AttemptStatus::Cancelled,
-            Outcome::Lost => AttemptStatus::Lost,
+            AttemptStatus::Success if again_at.is_some() => AttemptStatus::Deferred,
+            other => other,
         },
         at: now(),
         is_unstarted: false,
