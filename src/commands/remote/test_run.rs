@@ -4,15 +4,11 @@ use std::io;
 
 use anyhow::Context as _;
 use jiff::civil::Date;
-use landfall_app::use_cases::attempts::Attempt;
-use landfall_app::use_cases::attempts::LogQuery;
-use landfall_app::use_cases::attempts::QueryResult;
+use landfall_app::use_cases::attempts::{Attempt, LogQuery, QueryResult};
 use landfall_app::use_cases::runs::Run;
 use landfall_app::use_cases::test_runs::TestRun;
-use landfall_spec::AttemptResult;
-use landfall_spec::Preview;
-use landfall_spec::PreviewColumn;
 use landfall_model::state::AttemptStatus;
+use landfall_spec::{AttemptResult, Preview, PreviewColumn};
 use reqwest::Method;
 
 use super::logs::Choice;

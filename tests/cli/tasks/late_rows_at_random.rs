@@ -5,9 +5,9 @@
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
-use landfall_testing::execute;
-use landfall_runner::RunnerEvent;
 use landfall_model::state::AttemptStatus;
+use landfall_runner::RunnerEvent;
+use landfall_testing::execute;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use proptest::prelude::RngExt;
