@@ -8,7 +8,7 @@ use landfall_connections::SecretSource;
 use landfall_model::time::{Millis, Moment};
 
 use crate::channels::Smtp;
-use crate::{Addressee, Channel, DueReport, Language, ReportKind, Route, Severity, Templates};
+use crate::{Addressee, Channel, DueReport, Escalation, Language, ReportKind, Route, Templates};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
@@ -56,15 +56,6 @@ pub struct Rotation {
     /// When a shift of the first member begins.
     pub start: DateTime,
     pub shift: Millis,
-}
-
-/// Another contact to notify if an alert is unacknowledged this long after its first message.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Escalation {
-    pub after: Millis,
-    pub to: Addressee,
-    /// The least severity that escalates.
-    pub severity: Severity,
 }
 
 /// When a contact wants a report.

@@ -21,13 +21,13 @@ mod routing;
 pub use alert::{Alert, Labels, Severity, annotation, label};
 pub use alerter::{Alerter, Firing, Request, Unavailable};
 pub use channels::{Channel, Failure, MessageSender};
-pub use config::{Config, Contact, Escalation, QuietHours, ReportTimes, Rotation};
+pub use config::{Config, Contact, QuietHours, ReportTimes, Rotation};
 pub use link::{BadLink, LinkKey};
 pub use message::{Content, Entry, Message, Notification, Reason, Undelivered};
 pub use outbox::{Delivery, DeliveryAttempt, DeliveryState, Job, Outbox};
 pub use rendering::{Language, LinkPage, TemplateName, Templates};
 pub use report::{Addressee, Cell, DueReport, Report, ReportKind, Row, Section, Tone};
 pub use routing::{
-    BadMatcher, GroupBy, Grouping, Matcher, Muting, NotifiedContact, Route, Router, Silence,
-    Target, Tracked, Via,
+    BadMatcher, Escalation, GroupBy, Grouping, Matcher, Muting, NotifiedContact, Route, Router,
+    Silence, Target, Tracked, Via,
 };

@@ -12,20 +12,23 @@ use landfall_alerting::{
     Config, Content, DeliveryState, Failure, Job, LinkKey, MessageSender, Outbox, Request, Router,
 };
 use landfall_model::time::Moment;
-use landfall_store::{AlertChanges, DeliveryFilter, DeliveryStatus, Result, Store, Term};
+use landfall_store::{
+    AlertChanges, DeliveryFilter, DeliveryStatus, Result, Store, StoreError, Term,
+};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{self, JoinError, JoinSet};
 use tokio::time::Instant;
 
 use crate::{Notifier, records};
 
+const ERROR_BACKOFF: Duration = Duration::from_secs(1);
 const ROUTING_INTERVAL: Duration = Duration::from_secs(1);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 /// How often a waiting message is looked at, to see whether its backoff or rate limit has passed.
 const RETRY_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-pub(crate) struct Session<'a> {
+struct Session<'a> {
     store: &'a Store,
     term: Term,
     config: watch::Receiver<Arc<Config>>,
@@ -40,6 +43,26 @@ pub(crate) struct Session<'a> {
     decide_at: Instant,
     remind_at: Instant,
     prune_at: Instant,
+}
+
+impl Notifier {
+    /// Answers an [`Alerter`](landfall_alerting::Alerter) and sends messages, until the term is over.
+    ///
+    /// The future may be dropped at any point: a message that was on its way is sent again by the
+    /// next leader, with the same dedup key.
+    pub async fn lead(&self, term: Term, requests: &mut mpsc::Receiver<Request>) {
+        loop {
+            // After a failed commit, memory is ahead of the store. So start again from the store.
+            let session = async { Session::restore(self, term).await?.run(requests).await };
+            let Err(error) = session.await;
+            if let StoreError::LeaseLost = error {
+                return;
+            }
+            tracing::warn!("alerting failed, and will reload its state from the database: {error}");
+            while requests.try_recv().is_ok() {}
+            tokio::time::sleep(ERROR_BACKOFF).await;
+        }
+    }
 }
 
 impl<'a> Session<'a> {

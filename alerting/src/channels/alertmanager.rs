@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 
 use super::web::{exchange, header_error};
 use super::webhook::alert_json;
-use super::{Audience, ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError};
-use crate::Config;
+use super::{
+    Audience, ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError, Smtp,
+};
 
 /// Alertmanager resolves an alert at the end that it was last given. This outlasts a takeover.
 const LIFETIME: Millis = Millis::minutes(10);
@@ -34,11 +35,11 @@ impl ChannelBackend for Alertmanager {
         Audience::Program
     }
 
-    fn destination(&self, _: &Config) -> String {
+    fn destination(&self, _: Option<&Smtp>) -> String {
         self.url.identity()
     }
 
-    fn limits(&self, _: &Config) -> Vec<RateLimit> {
+    fn limits(&self, _: Option<&Smtp>) -> Vec<RateLimit> {
         Vec::new()
     }
 

@@ -9,8 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError};
-use crate::Config;
+use super::{ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError, Smtp};
 use crate::link::hmac_of;
 use crate::rendering::Text;
 
@@ -35,11 +34,11 @@ pub struct DingTalk {
 }
 
 impl ChannelBackend for DingTalk {
-    fn destination(&self, _: &Config) -> String {
+    fn destination(&self, _: Option<&Smtp>) -> String {
         self.url.identity()
     }
 
-    fn limits(&self, _: &Config) -> Vec<RateLimit> {
+    fn limits(&self, _: Option<&Smtp>) -> Vec<RateLimit> {
         vec![RateLimit::per_minute(20)]
     }
 

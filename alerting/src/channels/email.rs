@@ -4,9 +4,8 @@
 //! reaches the SMTP conversation or a header as it is.
 
 use std::num::NonZeroU32;
-use std::path::PathBuf;
 
-use landfall_connections::{OAuth2, PASSWORD_LOGIN_DISABLED, SecretSource};
+use landfall_connections::{PASSWORD_LOGIN_DISABLED, SecretSource};
 use lettre::message::header::{ContentTransferEncoding, ContentType, HeaderName, HeaderValue};
 use lettre::message::{Mailbox, MultiPart, SinglePart};
 use lettre::transport::smtp::authentication::{Credentials, Mechanism};
@@ -15,57 +14,24 @@ use lettre::{AsyncSmtpTransport, AsyncTransport as _, Tokio1Executor};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::smtp::{ADDRESS_HINT, Security, Smtp};
 use super::{ChannelBackend, Failure, RateLimit, SendContext, SettingError};
-use crate::Config;
 
 /// How many alerts, or rows of a report's section, are listed.
 const MAX_LISTED: usize = 60;
-const ADDRESS_HINT: &str = "write it like `data@example.com`, and several as a list";
 
 /// An email address.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Email(String);
 
-/// The mail server.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Smtp {
-    host: String,
-    /// By default 587, or 465 for `implicit`, or 25 for `none`.
-    port: Option<u16>,
-    /// By default `starttls`, or `implicit` on port 465.
-    tls: Option<Security>,
-    /// A PEM file of certificates to trust, besides the system's.
-    ca_file: Option<PathBuf>,
-    username: Option<String>,
-    pub(crate) password: Option<SecretSource>,
-    /// Log in with an access token. `password` is then the client's secret.
-    oauth2: Option<OAuth2>,
-    /// The sender, such as `Landfall <landfall@example.com>`.
-    from: String,
-    /// The most messages a minute: 60 by default.
-    per_minute: Option<NonZeroU32>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-enum Security {
-    /// Nothing is sent to a server that does not offer it.
-    Starttls,
-    /// TLS from the first byte.
-    Implicit,
-    /// No encryption.
-    None,
-}
-
 impl ChannelBackend for Email {
-    fn destination(&self, config: &Config) -> String {
-        config.smtp.as_ref().map(|smtp| smtp.host.clone()).unwrap_or_default()
+    fn destination(&self, smtp: Option<&Smtp>) -> String {
+        smtp.map(|smtp| smtp.host.clone()).unwrap_or_default()
     }
 
-    fn limits(&self, config: &Config) -> Vec<RateLimit> {
-        let limit = config.smtp.as_ref().and_then(|smtp| smtp.per_minute);
+    fn limits(&self, smtp: Option<&Smtp>) -> Vec<RateLimit> {
+        let limit = smtp.and_then(|smtp| smtp.per_minute);
         vec![RateLimit::per_minute(limit.map_or(60, NonZeroU32::get))]
     }
 
@@ -79,8 +45,7 @@ impl ChannelBackend for Email {
     }
 
     async fn send(&self, context: &SendContext<'_>) -> Result<(), Failure> {
-        let smtp =
-            context.config.smtp.as_ref().ok_or_else(|| refused("there is no `alerting.smtp`"))?;
+        let smtp = context.smtp.ok_or_else(|| refused("there is no `alerting.smtp`"))?;
         let email = self.build_email(smtp, context)?;
         smtp.transport(context).await?.send(email).await.map(drop).map_err(|error| {
             let (status, advice) = PASSWORD_LOGIN_DISABLED;
@@ -129,55 +94,6 @@ impl Email {
 }
 
 impl Smtp {
-    pub fn validate(&self) -> Vec<SettingError> {
-        let is_host = !self.host.is_empty()
-            && (self.host.parse::<std::net::IpAddr>().is_ok()
-                || !self.host.contains([':', '/', ' ']));
-        let checks = [
-            (is_host, "host", "this is not a host's name", "give the port under `port`"),
-            (
-                self.from.parse::<Mailbox>().is_ok(),
-                "from",
-                "this is not an email address",
-                ADDRESS_HINT,
-            ),
-            (
-                self.username.is_some() == self.password.is_some(),
-                "",
-                "`username` and `password` go together",
-                "give both or neither",
-            ),
-            (
-                self.oauth2.as_ref().is_none_or(OAuth2::has_safe_url),
-                "oauth2",
-                "`token_url` is not an `https` address",
-                "the client's secret is sent there",
-            ),
-            (
-                self.oauth2.is_none() || self.password.is_some(),
-                "oauth2",
-                "the client's secret is missing",
-                "give it as `password`",
-            ),
-            (
-                self.password.is_none() || self.security() != Security::None,
-                "tls",
-                "the password would be sent unencrypted",
-                "use `starttls` or `implicit`",
-            ),
-        ];
-        let failed = checks.into_iter().filter(|check| !check.0);
-        failed.map(|(_, key, message, hint)| SettingError::new(key, message, hint)).collect()
-    }
-
-    fn security(&self) -> Security {
-        self.tls.unwrap_or(if self.port == Some(465) {
-            Security::Implicit
-        } else {
-            Security::Starttls
-        })
-    }
-
     async fn transport(
         &self,
         context: &SendContext<'_>,

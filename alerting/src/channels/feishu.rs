@@ -10,8 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::dingtalk::full_width;
-use super::{ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError};
-use crate::Config;
+use super::{ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError, Smtp};
 use crate::link::hmac_of;
 use crate::rendering::Text;
 
@@ -34,11 +33,11 @@ pub struct Feishu {
 }
 
 impl ChannelBackend for Feishu {
-    fn destination(&self, _: &Config) -> String {
+    fn destination(&self, _: Option<&Smtp>) -> String {
         self.url.identity()
     }
 
-    fn limits(&self, _: &Config) -> Vec<RateLimit> {
+    fn limits(&self, _: Option<&Smtp>) -> Vec<RateLimit> {
         vec![RateLimit::per_minute(100), RateLimit::per_second(5)]
     }
 

@@ -15,9 +15,11 @@ use serde_json::json;
 
 use super::web::{exchange, header_error};
 use super::webhook::{common, status};
-use super::{Audience, ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError};
+use super::{
+    Audience, ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError, Smtp,
+};
 use crate::rendering::{Escape, MessageRenderer, Text, render, sample};
-use crate::{Addressee, Config, Content, Labels, Language, Message, Notification, Severity};
+use crate::{Addressee, Content, Labels, Language, Message, Notification, Severity};
 
 /// An HTTP request made from templates.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -76,11 +78,11 @@ impl ChannelBackend for Http {
         if self.per_alert { Audience::EachAlert } else { Audience::People }
     }
 
-    fn destination(&self, _: &Config) -> String {
+    fn destination(&self, _: Option<&Smtp>) -> String {
         self.url.identity()
     }
 
-    fn limits(&self, _: &Config) -> Vec<RateLimit> {
+    fn limits(&self, _: Option<&Smtp>) -> Vec<RateLimit> {
         vec![RateLimit::per_minute(self.per_minute.map_or(60, NonZeroU32::get))]
     }
 

@@ -4,11 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
-use landfall_connections::{Masker, Secret, SecretSource};
 use landfall_model::time::Moment;
 use reqwest::Client;
 
-use super::{Failure, Setting, TIMEOUT};
+use super::{Failure, SendContext, TIMEOUT};
 use crate::rendering::{MessageRenderer, ReaderContext, one_line, truncated};
 use crate::{Config, Delivery, Job, LinkKey};
 
@@ -22,16 +21,6 @@ pub struct MessageSender {
     link_key: Option<LinkKey>,
     /// Made on first use, since loading the system's certificates takes a while.
     client: Arc<OnceLock<Result<Client, String>>>,
-}
-
-/// All that a channel is given.
-pub(super) struct SendContext<'a> {
-    pub config: &'a Config,
-    pub delivery: &'a Delivery,
-    pub renderer: MessageRenderer<'a>,
-    pub now: Moment,
-    sender: &'a MessageSender,
-    secrets: Mutex<Masker>,
 }
 
 impl MessageSender {
@@ -56,8 +45,9 @@ impl MessageSender {
         let acknowledge_link = reader.link(token.map(|token| format!("/ack/{token}")).as_deref());
         let renderer =
             MessageRenderer { message, reader, templates: &config.templates, acknowledge_link };
-        let secrets = Mutex::default();
-        let context = SendContext { config, delivery, renderer, now, sender: self, secrets };
+        let (smtp, secrets) = (config.smtp.as_ref(), Mutex::default());
+        let (folder, client) = (&*self.folder, &*self.client);
+        let context = SendContext { smtp, delivery, renderer, now, folder, client, secrets };
 
         let limit = Duration::from_millis(TIMEOUT.0 as u64);
         let result = tokio::time::timeout(limit, channel.send(&context)).await;
@@ -71,41 +61,5 @@ impl MessageSender {
         let secrets = context.secrets.into_inner().unwrap_or_else(PoisonError::into_inner);
         *text = truncated(&one_line(&secrets.mask(text)), MAX_ERROR_CHARS);
         Err(failure)
-    }
-}
-
-impl SendContext<'_> {
-    /// Reads a secret. A missing one is a transient failure, since it may be added later.
-    pub fn secret(&self, source: &SecretSource) -> Result<String, Failure> {
-        let secret = source.read(&self.sender.folder);
-        let secret = secret.map_err(|error| Failure::Transient(error.to_string()))?;
-        self.mask(secret.expose());
-        Ok(secret.expose().to_owned())
-    }
-
-    pub fn setting(&self, setting: &Setting) -> Result<String, Failure> {
-        match setting {
-            Setting::Written(text) => Ok(text.clone()),
-            Setting::Kept(source) => self.secret(source),
-        }
-    }
-
-    /// Masks some text in this attempt's error, in case the service echoes it.
-    pub fn mask(&self, text: &str) {
-        self.secrets.lock().unwrap_or_else(PoisonError::into_inner).add(&Secret::new(text));
-    }
-
-    pub fn path(&self, path: &Path) -> PathBuf {
-        self.sender.folder.join(path)
-    }
-
-    /// Those to mention: nobody, unless the news is bad.
-    pub fn mentions<'a>(&self, ids: &'a [String]) -> &'a [String] {
-        if self.delivery.message.calls_for_action() { ids } else { &[] }
-    }
-
-    pub fn client(&self) -> Result<&Client, Failure> {
-        let client = self.sender.client.get_or_init(super::web::client);
-        client.as_ref().map_err(|error| Failure::Transient(error.clone()))
     }
 }

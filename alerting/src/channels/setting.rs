@@ -3,12 +3,13 @@
 use std::fmt;
 
 use landfall_connections::SecretSource;
+use reqwest::Url;
 use schemars::JsonSchema;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::{SettingError, is_web_address};
+use super::SettingError;
 
 /// Text, or where to read it: `{env: NAME}` or `{file: PATH}`.
 #[derive(Clone, PartialEq, Eq, JsonSchema)]
@@ -73,4 +74,12 @@ impl<'de> Visitor<'de> for Reader {
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Setting, A::Error> {
         SecretSource::deserialize(MapAccessDeserializer::new(map)).map(Setting::Kept)
     }
+}
+
+pub fn is_web_address(text: &str) -> bool {
+    web_address(text).is_some()
+}
+
+pub(super) fn web_address(text: &str) -> Option<Url> {
+    Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
 }

@@ -5,8 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError};
-use crate::Config;
+use super::{ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError, Smtp};
 use crate::rendering::{Text, truncated};
 
 const MAX_HEADER_CHARS: usize = 150;
@@ -24,11 +23,11 @@ pub struct Slack {
 }
 
 impl ChannelBackend for Slack {
-    fn destination(&self, _: &Config) -> String {
+    fn destination(&self, _: Option<&Smtp>) -> String {
         self.url.identity()
     }
 
-    fn limits(&self, _: &Config) -> Vec<RateLimit> {
+    fn limits(&self, _: Option<&Smtp>) -> Vec<RateLimit> {
         vec![RateLimit::per_second(1)]
     }
 

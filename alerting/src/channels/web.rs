@@ -9,6 +9,7 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, RequestBuilder, StatusCode, Url, redirect};
 use serde_json::Value;
 
+use super::setting::web_address;
 use super::{Failure, SendContext, Setting, SettingError};
 
 const MAX_REPLY_BYTES: usize = 64 << 10;
@@ -22,16 +23,8 @@ pub(super) struct Reply {
     retry_after: Option<Millis>,
 }
 
-pub fn is_web_address(text: &str) -> bool {
-    web_address(text).is_some()
-}
-
-fn web_address(text: &str) -> Option<Url> {
-    Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
-}
-
 /// It follows no redirect, which would turn a post into a get and hand its headers to another host.
-pub(super) fn client() -> Result<Client, String> {
+fn new_client() -> Result<Client, String> {
     let builder = Client::builder()
         .user_agent(concat!("Landfall/", env!("CARGO_PKG_VERSION")))
         .redirect(redirect::Policy::none())
@@ -40,6 +33,11 @@ pub(super) fn client() -> Result<Client, String> {
 }
 
 impl SendContext<'_> {
+    pub fn client(&self) -> Result<&Client, Failure> {
+        let client = self.client.get_or_init(new_client);
+        client.as_ref().map_err(|error| Failure::Transient(error.clone()))
+    }
+
     pub fn url(&self, setting: &Setting) -> Result<Url, Failure> {
         let url = web_address(&self.setting(setting)?)
             .ok_or_else(|| Failure::Transient("its `url` is not a web address".to_owned()))?;

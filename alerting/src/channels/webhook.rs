@@ -9,8 +9,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::web::{exchange, header_error};
-use super::{Audience, ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError};
-use crate::{Alert, Config, Content, Entry, Labels, Notification, annotation, label};
+use super::{
+    Audience, ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError, Smtp,
+};
+use crate::{Alert, Content, Entry, Labels, Notification, annotation, label};
 
 /// Go's zero time, which Alertmanager gives as the end of an alert that fires.
 const NO_END: &str = "0001-01-01T00:00:00Z";
@@ -36,11 +38,11 @@ impl ChannelBackend for Webhook {
         Audience::Program
     }
 
-    fn destination(&self, _: &Config) -> String {
+    fn destination(&self, _: Option<&Smtp>) -> String {
         self.url.identity()
     }
 
-    fn limits(&self, _: &Config) -> Vec<RateLimit> {
+    fn limits(&self, _: Option<&Smtp>) -> Vec<RateLimit> {
         Vec::from_iter(self.per_minute.map(|count| RateLimit::per_minute(count.get())))
     }
 
@@ -84,7 +86,7 @@ impl Webhook {
             "groupLabels": notification.group,
             "commonLabels": common(notification, |alert| &alert.labels),
             "commonAnnotations": common(notification, |alert| &alert.annotations),
-            "externalURL": context.config.url.as_deref().unwrap_or_default(),
+            "externalURL": context.renderer.reader.url.unwrap_or_default(),
             "alerts": alerts.collect::<Vec<_>>(),
         })
     }

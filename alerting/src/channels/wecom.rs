@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::dingtalk::full_width;
-use super::{ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError};
+use super::{ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError, Smtp};
+use crate::Tone;
 use crate::rendering::Text;
-use crate::{Config, Tone};
 
 const MAX_MARKDOWN_BYTES: usize = 4096;
 const MAX_TEXT_BYTES: usize = 2048;
@@ -29,11 +29,11 @@ pub struct WeCom {
 }
 
 impl ChannelBackend for WeCom {
-    fn destination(&self, _: &Config) -> String {
+    fn destination(&self, _: Option<&Smtp>) -> String {
         self.url.identity()
     }
 
-    fn limits(&self, _: &Config) -> Vec<RateLimit> {
+    fn limits(&self, _: Option<&Smtp>) -> Vec<RateLimit> {
         vec![RateLimit::per_minute(20)]
     }
 

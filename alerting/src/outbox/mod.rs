@@ -113,10 +113,10 @@ impl Outbox {
                 now,
             );
             let queue = self.queues.entry(queue_key(&delivery)).or_default();
-            let destination = channel.destination(config);
+            let destination = channel.destination(config.smtp.as_ref());
             let throttle = self.throttles.entry(destination.clone()).or_default();
             let is_idle = !queue.is_sending && queue.waiting.is_empty();
-            (is_idle && throttle.try_start(&channel.limits(config), now)).then(|| {
+            (is_idle && throttle.try_start(&channel.limits(config.smtp.as_ref()), now)).then(|| {
                 queue.is_sending = true;
                 job(delivery, destination, now)
             })
@@ -211,9 +211,9 @@ impl Outbox {
             self.give_up(config, number, "the channel is no longer in landfall.yaml", now);
             return None;
         };
-        let destination = channel.destination(config);
+        let destination = channel.destination(config.smtp.as_ref());
         let throttle = self.throttles.entry(destination.clone()).or_default();
-        throttle.try_start(&channel.limits(config), now).then_some(())?;
+        throttle.try_start(&channel.limits(config.smtp.as_ref()), now).then_some(())?;
         delivery.tries += 1;
         self.changed.insert(number);
         self.queues.entry(queue_key(delivery)).or_default().is_sending = true;

@@ -5,146 +5,14 @@
 
 mod notification;
 mod page;
+mod renderer;
 mod templates;
 mod translations;
 mod view;
 
-use minijinja::Value;
-use minijinja::value::Serde;
-use serde::Serialize;
-
 pub use self::page::LinkPage;
-pub(crate) use self::templates::{Escape, render, sample};
+pub(crate) use self::renderer::{MessageRenderer, Text, sample};
+pub(crate) use self::templates::{Escape, render};
 pub use self::templates::{TemplateName, Templates};
 pub use self::translations::Language;
 pub(crate) use self::view::{ReaderContext, one_line, truncated};
-use self::view::{View, plain_lines};
-use crate::{Content, Message, Tone, Undelivered};
-
-/// How many alerts, or rows of a report's section, a chat message lists at most.
-const MAX_CHAT_ITEMS: usize = 12;
-const MAX_TITLE_CHARS: usize = 250;
-
-pub(crate) struct MessageRenderer<'a> {
-    pub message: &'a Message,
-    pub reader: ReaderContext<'a>,
-    pub templates: &'a Templates,
-    pub acknowledge_link: Option<String>,
-}
-
-/// A message as plain text, in the parts that channels mark up differently.
-#[derive(Clone, Debug)]
-pub(crate) struct Text {
-    pub title: String,
-    pub body: String,
-    /// Says how much was left out. It survives any cut.
-    pub more: Option<String>,
-    /// Each label, with its address.
-    pub links: Vec<(String, String)>,
-    pub tone: Tone,
-}
-
-#[derive(Serialize)]
-struct Values<'a> {
-    #[serde(flatten)]
-    view: &'a View,
-    language: Language,
-    acknowledge_link: Option<&'a str>,
-    words: Words,
-}
-
-#[derive(Serialize)]
-struct Words {
-    colon: String,
-    open: String,
-    acknowledge: String,
-    more: String,
-    zone: String,
-}
-
-impl MessageRenderer<'_> {
-    /// The message with at most this many alerts, or rows in each section.
-    pub fn text(&self, limit: usize) -> Text {
-        let (view, values) = self.values(limit);
-        let [title, text, _] = self.template_names();
-        let language = self.reader.language;
-        let links = [("open", &view.link), ("acknowledge", &self.acknowledge_link)].into_iter();
-        let title = one_line(&self.templates.render(title, &values));
-        Text {
-            title: truncated(if title.is_empty() { &view.title } else { &title }, MAX_TITLE_CHARS),
-            body: plain_lines(self.templates.render(text, &values).trim()),
-            more: (view.omitted > 0).then(|| language.phrase("more", &[&view.omitted.to_string()])),
-            links: links
-                .filter_map(|(key, url)| Some((language.translate(key), url.clone()?)))
-                .collect(),
-            tone: view.tone,
-        }
-    }
-
-    pub fn html(&self, limit: usize) -> String {
-        plain_lines(&self.templates.render(self.template_names()[2], &self.values(limit).1))
-    }
-
-    /// Returns `build` of the longest text that `fits`. Drops whole alerts first, then characters.
-    pub fn fit<T>(&self, build: impl Fn(&Text) -> T, fits: impl Fn(&T) -> bool) -> T {
-        let mut text = self.text(MAX_CHAT_ITEMS);
-        for limit in [6, 3, 1] {
-            if !fits(&build(&text)) {
-                text = self.text(limit);
-            }
-        }
-        let mut length = text.body.chars().count();
-        loop {
-            let built = build(&text);
-            if fits(&built) || length == 0 {
-                return built;
-            }
-            length = length * 9 / 10;
-            text.body = truncated(&text.body, length);
-            text.title = truncated(&text.title, length.max(40));
-        }
-    }
-
-    fn values(&self, limit: usize) -> (View, Value) {
-        let ReaderContext { language, zone, .. } = self.reader;
-        let mut view = match &self.message.content {
-            Content::Alerts(notification) => self.reader.notification(notification, limit),
-            Content::Report(report) => self.reader.report(report, limit),
-        };
-        if let Some(Undelivered { to, channel, error }) = &self.message.undelivered {
-            view.notes.insert(0, language.phrase("note_undelivered", &[to.name(), channel, error]));
-        }
-        let words = Words {
-            colon: language.translate("colon"),
-            open: language.translate("open"),
-            acknowledge: language.translate("acknowledge"),
-            more: language.phrase("more", &[&view.omitted.to_string()]),
-            zone: language.phrase("zone", &[zone.iana_name().unwrap_or("UTC")]),
-        };
-        let acknowledge_link = self.acknowledge_link.as_deref();
-        let values = Serde(Values { view: &view, language, acknowledge_link, words }).into();
-        (view, values)
-    }
-
-    fn template_names(&self) -> [TemplateName; 3] {
-        use TemplateName::*;
-        match self.message.content {
-            Content::Alerts(_) => [AlertTitle, AlertText, AlertHtml],
-            Content::Report(_) => [ReportTitle, ReportText, ReportHtml],
-        }
-    }
-}
-
-impl Text {
-    /// The body, and the count of what is left out.
-    pub fn lines(&self) -> impl Iterator<Item = &str> {
-        self.body.lines().chain(self.more.as_deref())
-    }
-
-    /// All but the title, for a channel with no markup.
-    pub fn plain(&self) -> String {
-        let links = self.links.iter().map(|(label, url)| format!("\n{label}: {url}"));
-        let lines = self.lines().collect::<Vec<_>>().join("\n");
-        if self.links.is_empty() { lines } else { format!("{lines}\n{}", String::from_iter(links)) }
-    }
-}

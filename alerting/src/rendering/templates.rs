@@ -3,19 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use jiff::tz::TimeZone;
-use landfall_model::time::Moment;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value};
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use super::MessageRenderer;
-use super::view::ReaderContext;
-use crate::{
-    Addressee, Cell, Content, Language, Message, Notification, Report, ReportKind, Row, Section,
-    Tone,
-};
 
 const MAX_SOURCE_BYTES: usize = 256 << 10;
 const MAX_OUTPUT_BYTES: usize = 2 << 20;
@@ -33,7 +24,7 @@ pub enum TemplateName {
 
 /// A project's own templates.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Templates(BTreeMap<TemplateName, String>);
+pub struct Templates(pub(super) BTreeMap<TemplateName, String>);
 
 /// How a value is written into a template's output.
 #[derive(Clone, Copy)]
@@ -63,30 +54,6 @@ static ENGINES: LazyLock<[Environment<'static>; 3]> = LazyLock::new(|| {
 });
 
 impl Templates {
-    /// Sets a template if it renders a sample message. The error says what is wrong with it.
-    pub fn set(&mut self, name: TemplateName, source: String) -> Result<(), String> {
-        let notification = Notification::test(Addressee::Owner("example".to_owned()), Moment(0));
-        let content = if name < TemplateName::ReportTitle {
-            Content::Alerts(notification)
-        } else {
-            let row = Row::new("example", Tone::Good).with("deadline", Cell::Time(Moment(0)));
-            let (kind, sections) = (ReportKind::Digest, vec![Section::new("slas", vec![row])]);
-            Content::Report(Report {
-                kind,
-                key: notification.key,
-                to: notification.to,
-                sections,
-                link: None,
-            })
-        };
-        for language in [Language::English, Language::Chinese] {
-            let values = sample(&content.clone().into(), language, |renderer| renderer.values(1).1);
-            render(&source, name.escape(), &values)?;
-        }
-        self.0.insert(name, source);
-        Ok(())
-    }
-
     /// Renders a template. If the project's fails, uses the built-in one, so no message is lost.
     pub(super) fn render(&self, name: TemplateName, values: &Value) -> String {
         let own = self.0.get(&name).and_then(|source| {
@@ -97,22 +64,6 @@ impl Templates {
             render(name.built_in(), name.escape(), values).unwrap_or_else(|error| error)
         })
     }
-}
-
-/// Renders a message with the built-in templates, as sample values for another template.
-pub(crate) fn sample<T>(
-    message: &Message,
-    language: Language,
-    take: impl FnOnce(&MessageRenderer<'_>) -> T,
-) -> T {
-    let reader = ReaderContext {
-        language,
-        zone: &TimeZone::UTC,
-        now: Moment(0),
-        url: Some("http://localhost"),
-    };
-    let (templates, acknowledge_link) = (&Templates::default(), reader.link(Some("/ack/sample")));
-    take(&MessageRenderer { message, reader, templates, acknowledge_link })
 }
 
 pub(crate) fn render(source: &str, escape: Escape, values: &Value) -> Result<String, String> {
@@ -130,7 +81,7 @@ pub(crate) fn render(source: &str, escape: Escape, values: &Value) -> Result<Str
 }
 
 impl TemplateName {
-    fn escape(self) -> Escape {
+    pub(super) fn escape(self) -> Escape {
         match self {
             Self::AlertHtml | Self::ReportHtml => Escape::Html,
             _ => Escape::None,

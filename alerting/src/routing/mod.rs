@@ -2,8 +2,10 @@
 
 mod groups;
 mod matcher;
+mod muting;
+mod route;
+mod targets;
 mod tracked;
-mod tree;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -11,8 +13,10 @@ use landfall_model::time::Moment;
 
 use self::groups::Groups;
 pub use self::matcher::{BadMatcher, Matcher};
+pub use self::muting::{Muting, Silence};
+pub use self::route::{Escalation, GroupBy, Grouping, Route};
+pub use self::targets::{Target, Via};
 pub use self::tracked::{NotifiedContact, Tracked};
-pub use self::tree::{GroupBy, Grouping, Route, Target, Via};
 use crate::alert::short_hash;
 use crate::{Addressee, Alert, Config, Firing, Labels, Notification, Reason, annotation};
 
@@ -28,31 +32,6 @@ pub struct Router {
     ids: HashMap<String, String>,
     changed: BTreeSet<String>,
     closed: Vec<Tracked>,
-}
-
-/// Silences and acknowledgements.
-#[derive(Clone, Debug, Default)]
-pub struct Muting {
-    pub silences: Vec<Silence>,
-    /// Who acknowledged each alert, by its id.
-    pub acknowledged: HashMap<String, String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Silence {
-    pub id: i64,
-    pub matchers: Vec<Matcher>,
-    pub starts_at: Moment,
-    pub ends_at: Moment,
-}
-
-impl Muting {
-    pub fn silencing(&self, alert: &Alert, now: Moment) -> impl Iterator<Item = &Silence> {
-        self.silences.iter().filter(move |silence| {
-            (silence.starts_at..silence.ends_at).contains(&now)
-                && silence.matchers.iter().all(|matcher| matcher.matches(&alert.labels))
-        })
-    }
 }
 
 impl Router {

@@ -12,40 +12,12 @@ use crate::input::SimulationInput;
 use crate::model::Models;
 use crate::normal::P90;
 use crate::row::Row;
+pub use crate::sampling::{SampleBudget, Sampling, TooManySamples};
 use crate::simulation::{FailureProbabilities, Setup, Summaries, Summary, Tables, simulate};
 use crate::simulator::Simulator;
 
-/// The most samples times instances in one forecast. Each takes 8 bytes.
-pub const MAX_SAMPLED_INSTANCES: usize = 500_000_000;
 /// Above this many instances, the simulation without failures uses a quarter of the samples.
 const LARGE_INPUT_INSTANCES: usize = 15_000;
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Sampling {
-    /// By default 1,000, falling to 200 for the largest inputs.
-    pub samples: Option<u32>,
-    pub seed: u64,
-}
-
-/// Limits the number of samples, so that the cost is bounded for a large input.
-#[derive(Clone, Copy, Debug)]
-pub struct SampleBudget {
-    /// Samples times instances.
-    pub work: usize,
-    pub min: usize,
-    pub max: usize,
-}
-
-impl SampleBudget {
-    pub fn samples(self, input: &SimulationInput<'_>) -> usize {
-        (self.work / input.plan().instance_count().max(1)).clamp(self.min, self.max)
-    }
-
-    /// Uses a fixed seed, so that results change only when the input does.
-    pub fn sampling(self, input: &SimulationInput<'_>) -> Sampling {
-        Sampling { samples: Some(self.samples(input) as u32), seed: 0 }
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Forecast {
@@ -60,16 +32,6 @@ pub struct Forecast {
     pub samples: u32,
     /// By row.
     pub(crate) failure_probabilities: Vec<FailureProbabilities>,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "{samples} samples of {instances} task instances are more than {MAX_SAMPLED_INSTANCES} in all: \
-     ask for fewer samples or a shorter horizon"
-)]
-pub struct TooManySamples {
-    pub(crate) samples: usize,
-    pub(crate) instances: usize,
 }
 
 pub fn forecast(

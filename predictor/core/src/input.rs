@@ -11,8 +11,8 @@ use landfall_scheduler::plan::{InstanceId, Plan};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::cause::Cause;
 use crate::model::{Features, Models, Subject, TaskKey};
-use crate::risk::Cause;
 
 #[derive(Clone, Debug)]
 pub struct SimulationInput<'a> {

@@ -3,6 +3,7 @@
 //! Nothing here opens a file or reads a clock.
 
 pub mod backtest;
+mod cause;
 pub mod explain;
 pub mod forecast;
 pub mod former_names;
@@ -10,12 +11,14 @@ pub mod history;
 pub mod input;
 mod latest_start;
 pub mod load;
+mod memory_limit;
 pub mod model;
 mod normal;
 pub mod priority_planner;
 pub mod replay;
 pub mod risk;
 pub mod row;
+mod sampling;
 mod simulation;
 pub mod simulator;
 pub mod what_if;

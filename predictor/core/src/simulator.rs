@@ -3,10 +3,10 @@
 use landfall_scheduler::dispatch::Dispatcher;
 use landfall_scheduler::priority::Ranks;
 
-use crate::forecast::{MAX_SAMPLED_INSTANCES, SampleBudget, Sampling, TooManySamples};
 use crate::input::SimulationInput;
 use crate::latest_start::LatestStarts;
 use crate::model::Models;
+use crate::sampling::{MAX_SAMPLED_INSTANCES, SampleBudget, Sampling, TooManySamples};
 use crate::simulation::{Scenario, Setup, Tables};
 
 const DEFAULT_BUDGET: SampleBudget = SampleBudget { work: 10_000_000, min: 200, max: 1000 };

@@ -19,11 +19,10 @@ mod refresh_interval;
 mod remedies;
 mod sla_recorder;
 
-use error::ForecastError;
 pub use evidence::Evidence;
 pub use findings::{Finding, Readings};
 pub use fleet::Fleet;
-pub use live_forecast::{EVENT_FIRING_WINDOW, FastSuccess, LiveForecast};
+pub use live_forecast::{EVENT_FIRING_WINDOW, FastSuccess, LiveForecast, Sla};
 pub use monitor::Monitor;
 pub use questions::{Answer, Draft, Question, WhatIfRequest};
-pub use remedies::{Remedies, Sla};
+pub use remedies::Remedies;

@@ -19,12 +19,14 @@ use landfall_store::RunKey;
 use tokio::sync::watch;
 
 use crate::evidence::Evidence;
-use crate::remedies::Sla;
 
 /// How long an event with no end of its own, such as a line in a log, stays worth an alert.
 pub const EVENT_FIRING_WINDOW: Millis = Millis::minutes(30);
 
 const REFRESH_BUDGET: SampleBudget = SampleBudget { work: 3_000_000, min: 200, max: 1000 };
+
+/// An SLA's workflow, task and tick.
+pub type Sla = (String, String, Moment);
 
 #[derive(Debug)]
 pub struct LiveForecast {

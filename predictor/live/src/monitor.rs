@@ -1,21 +1,26 @@
 //! Starts the forecast's loops, and gives access to their results.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use landfall_engine::Engine;
-use tokio::sync::{Mutex, mpsc, watch};
+use landfall_engine::{Engine, EngineError};
+use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use crate::questions::PendingQuestion;
-use crate::{Finding, LiveForecast, Readings, forecast_recorder, forecaster, sla_recorder};
+use crate::{
+    Answer, Finding, LiveForecast, Question, Readings, forecast_recorder, forecaster, sla_recorder,
+};
 
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_PENDING_QUESTIONS: usize = 64;
 
 /// Reads the latest forecast, and asks questions about it. Cheap to clone.
 #[derive(Clone)]
 pub struct Monitor {
-    pub(crate) engine: Engine,
-    pub(crate) question_sender: mpsc::Sender<PendingQuestion>,
+    engine: Engine,
+    question_sender: mpsc::Sender<PendingQuestion>,
     live_forecasts: watch::Receiver<Option<Arc<LiveForecast>>>,
     /// Where preflight checks publish their findings. It holds `None` until their first round.
     pub findings: watch::Sender<Option<Arc<Vec<Finding>>>>,
@@ -48,6 +53,20 @@ impl Monitor {
             Self { engine: engine.clone(), question_sender, live_forecasts, findings, readings },
             tasks,
         )
+    }
+
+    /// Answers from the latest forecast's night and on its random draws, one question at a time.
+    pub async fn ask(&self, question: Question) -> Result<Answer, EngineError> {
+        let unavailable = |cause: &str| EngineError::Unavailable(cause.to_owned());
+        let (reply, answer) = oneshot::channel();
+        let pending = PendingQuestion::prepare(&self.engine, question, reply).await?;
+        self.question_sender
+            .try_send(pending)
+            .map_err(|_| unavailable("too many questions are waiting; try again shortly"))?;
+        let answer = timeout(ANSWER_TIMEOUT, answer).await.ok().and_then(Result::ok);
+        Ok(answer.ok_or_else(|| {
+            unavailable("there is no forecast to answer from; try again shortly")
+        })??)
     }
 
     /// `None` until the first forecast.

@@ -12,7 +12,7 @@ use landfall_predictor::simulator::Simulator;
 use landfall_predictor::what_if::Remedy;
 use landfall_store::ReleaseKey;
 
-use crate::LiveForecast;
+use crate::{LiveForecast, Sla};
 
 const REMEDY_TTL: Millis = Millis::minutes(2);
 /// A remedy is dropped once the chance that it started from is this far off, or on a new release.
@@ -21,9 +21,6 @@ const MAX_PROBABILITY_DRIFT: f64 = 0.2;
 const SEARCH_TIME_BUDGET: Duration = Duration::from_millis(500);
 const IDLE_TO_WORK_RATIO: u32 = 9;
 const SIMULATION_BUDGET: SampleBudget = SampleBudget { work: 1_000_000, min: 50, max: 1000 };
-
-/// An SLA's workflow, task and tick.
-pub type Sla = (String, String, Moment);
 
 #[derive(Default)]
 pub struct Remedies {

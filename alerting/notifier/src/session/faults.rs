@@ -5,14 +5,17 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use landfall_alerting::{Alert, Failure, Job, Request, Severity, label};
+use landfall_alerting::{
+    Addressee, Alert, Channel, Config, Contact, Failure, Job, Request, Severity, label,
+};
 use landfall_model::time::{Millis, Moment};
-use landfall_project::{Project, SourceFile, Sources};
 use landfall_store::{LastKeys, Result, StoreError, Term};
 use landfall_testing::trials;
 use landfall_testing::trials::{Rng, Tally};
 use landfall_testing::virtual_database::{START, VirtualDatabase, seconds};
+use serde_json::json;
 use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 
@@ -23,15 +26,6 @@ thread_local! {
     pub(super) static WALL_CLOCK: Cell<Option<Moment>> = const { Cell::new(None) };
 }
 
-const SETTINGS: &str = "
-owners:
-  trade: {webhook: {url: 'http://127.0.0.1/trade'}}
-  money: {webhook: {url: 'http://127.0.0.1/money'}}
-alerting:
-  receivers: {ops: {webhook: {url: 'http://127.0.0.1/ops'}}}
-  fallback: ops
-  route: {group_wait: 4s, group_interval: 4s}
-";
 const OWNERS: [&str; 2] = ["trade", "money"];
 /// The least time for which the rules let an alert fire: its route's waits, and five seconds.
 const MIN_ALERT_DURATION: Millis = Millis::seconds(13);
@@ -109,8 +103,7 @@ fn no_fault_loses_an_alert_or_its_recovery() {
 
 async fn trial(mut rng: Rng, faults: usize) -> Tally {
     let (faults, mut tally) = (rng.deal(&FAULTS, faults), Tally::default());
-    let sources = Sources::from_files([("landfall.yaml".to_owned(), SourceFile::plain(SETTINGS))]);
-    let config = Project::from_sources(&sources.unwrap()).unwrap().settings.alerting;
+    let config = Arc::new(config());
     let (database, config) = (VirtualDatabase::create().await, watch::channel(config).1);
     let store = database.store.clone();
     let notifier = &Notifier { store, config, folder: "unused".into() };
@@ -260,4 +253,18 @@ impl Receiver {
             self.received.insert(task, has_ended);
         }
     }
+}
+
+/// Two owners and a fallback receiver, each with a webhook.
+fn config() -> Config {
+    let fallback = Addressee::Receiver("ops".to_owned());
+    let mut config = Config { fallback: Some(fallback.clone()), ..Config::default() };
+    for to in OWNERS.map(|name| Addressee::Owner(name.to_owned())).into_iter().chain([fallback]) {
+        let webhook = json!({"url": format!("http://127.0.0.1/{}", to.name())});
+        let channels = vec![Channel::Webhook(serde_json::from_value(webhook).unwrap())];
+        config.contacts.insert(to, Contact { channels, ..Contact::default() });
+    }
+    config.route.grouping.group_wait = Millis::seconds(4);
+    config.route.grouping.group_interval = Millis::seconds(4);
+    config
 }

@@ -6,28 +6,11 @@ use utoipa::ToSchema;
 use super::curve::{Fit, Scale, loss};
 use super::days::CalendarFeature;
 use super::inputs::{Input, Inputs};
-use super::{Features, Models, Subject};
+use super::{Features, Method, Models, Subject};
 use crate::history::FeatureValue;
 
 /// Effects smaller than this share are not listed.
 const MIN_EFFECT: f64 = 0.01;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[schema(as = ModelMethod)]
-#[serde(rename_all = "snake_case")]
-pub enum Method {
-    /// The task's recent durations.
-    History,
-    /// Ridge regression on logarithms.
-    Ridge,
-    /// An overhead plus work in proportion to volume.
-    Affine,
-    GaussianProcess,
-    /// The task has never succeeded. Estimated from tasks with similar features and names.
-    Complexity,
-    /// The task has never succeeded. Estimated from tasks with similar names, or guessed.
-    Borrowed,
-}
 
 /// How an instance's duration was estimated.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

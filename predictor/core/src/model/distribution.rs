@@ -8,6 +8,8 @@ pub const KNOTS: usize = 32;
 pub const MEDIAN_KNOT: usize = 14;
 /// The knots are evenly spaced normal scores, and two of them are the 10th and 90th percentiles.
 const STEP: f32 = P90 / 5.0;
+/// Added before taking ratios, so that a duration of zero has one.
+pub const EPSILON: f32 = 0.01;
 /// Nothing is forecast to take longer than a year.
 const MAX_SECONDS: f32 = 3.2e7;
 

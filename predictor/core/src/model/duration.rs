@@ -5,13 +5,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use landfall_model::time::Moment;
 
 use super::curve::{Effort, Fit};
-use super::distribution::{Distribution, max_sample_score};
+use super::distribution::{Distribution, EPSILON, max_sample_score};
 use super::inputs::Inputs;
 use super::samples::{FeatureMask, Samples};
 use super::series::Series;
 
-/// Added before taking ratios, so that a duration of zero has one.
-pub const EPSILON: f32 = 0.01;
 /// How fast the logarithm of a duration grows with its normal score, beyond what was seen.
 const TAIL_SLOPE: f32 = 0.2;
 /// The standard deviation of an extrapolation, as a share of its logarithm.

@@ -1,8 +1,10 @@
 //! An instance's features and its day, as the numbers that curves read.
 
-use super::Features;
 use super::days::{CalendarFeature, Day};
 use crate::history::FeatureValue;
+
+/// An instance's features, under the numbers that `Models::features` gives their names.
+pub type Features = [(u32, FeatureValue)];
 
 /// Products of a few values must stay finite.
 const MAX_MAGNITUDE: f64 = 1e30;

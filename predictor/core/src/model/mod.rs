@@ -16,6 +16,7 @@ mod failure;
 mod inputs;
 mod logistic;
 mod memory;
+mod method;
 mod samples;
 mod series;
 mod similar;
@@ -27,7 +28,7 @@ use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Moment};
 
 use crate::history::FeatureValue;
-pub use breakdown::{Awaited, Effect, EstimateBreakdown, Method};
+pub use breakdown::{Awaited, Effect, EstimateBreakdown};
 use complexity::ComplexityModel;
 use correlation::CorrelationModel;
 pub use days::Days;
@@ -36,13 +37,12 @@ pub(crate) use duration::DurationFit;
 use duration::DurationModel;
 pub(crate) use expectation::Subject;
 use failure::{DecayingRate, FailureModel, RetryEstimator};
+pub use inputs::Features;
 use inputs::Inputs;
 use logistic::{Logistic, RecentFailureRate};
 use memory::Peaks;
+pub use method::Method;
 use series::Series;
-
-/// An instance's features, under the numbers that [`Models::features`] gives their names.
-pub type Features = [(u32, FeatureValue)];
 
 /// The latest runs of a workflow whose attempts are recognised as belonging together.
 const MAX_RECENT_RUNS: usize = 256;

@@ -1,7 +1,6 @@
 //! A duration for a task that has never succeeded, borrowed from tasks that look like it.
 
-use super::distribution::{Distribution, KNOT_QUANTILES, weighted_quantiles};
-use super::duration::EPSILON;
+use super::distribution::{Distribution, EPSILON, KNOT_QUANTILES, weighted_quantiles};
 
 /// The log-normal spread added to the durations of similar tasks.
 const EXTRA_SPREAD: f32 = 0.35;

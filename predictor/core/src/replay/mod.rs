@@ -8,6 +8,7 @@ mod matching;
 mod open_runs;
 mod progress;
 mod recorded_input;
+mod scope;
 mod training_rows;
 
 use jiff::tz::TimeZone;
@@ -20,6 +21,7 @@ use crate::history::History;
 use crate::input::SimulationInput;
 use crate::model::{Days, Models, TaskKey};
 use matching::ProjectMatch;
+pub(crate) use scope::{ReplayInput, Scope};
 use training_rows::TrainingRow;
 
 pub struct HistoryReplay<'a> {
@@ -47,27 +49,6 @@ impl From<TooManyInstances> for TooLarge {
         Self::Instances(error)
     }
 }
-
-/// Which runs a forecast reports.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Scope {
-    /// All that is unfinished, or ticks within this time.
-    Horizon(Millis),
-    /// The same and, without a project, a run of each workflow that starts now.
-    HorizonAndSyntheticRuns(Millis),
-    /// The recorded runs that tick at this very moment.
-    Tick,
-}
-
-/// A simulation input, and the positions of its instances in the history.
-pub(crate) struct ReplayInput<'a> {
-    pub input: SimulationInput<'a>,
-    /// By instance of the input.
-    pub recorded: Vec<Option<u32>>,
-}
-
-/// The key of a run that the history does not have.
-const UNRECORDED: u64 = u64::MAX;
 
 /// Like [`HistoryReplay::unmatched_names`], without training the models.
 pub fn unmatched_names(history: &History, definitions: &Definitions) -> Vec<String> {

@@ -12,7 +12,8 @@ use landfall_scheduler::plan::{
 };
 use landfall_scheduler::priority::Ranks;
 
-use super::{ReplayInput, Scope, UNRECORDED, progress};
+use super::progress;
+use super::scope::{ReplayInput, Scope, UNRECORDED};
 use crate::history::{History, PastInstance};
 use crate::input::{InputInstance, InputRun, SimulationInput};
 use crate::model::{Models, TaskKey};

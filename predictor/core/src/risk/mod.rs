@@ -10,13 +10,13 @@ use landfall_scheduler::workflow::When;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use crate::cause::Cause;
 use crate::forecast::Forecast;
 use crate::input::{KnownFailureCause, Named, SimulationInput};
+use crate::memory_limit::memory_failure_causes;
 use crate::model::Models;
-pub(crate) use attempts::memory_failure_causes;
+pub use attempts::MIN_LISTED_PROBABILITY;
 
-/// What the statistics say is listed from this probability on. Known causes are always listed.
-pub const MIN_LISTED_PROBABILITY: f64 = 0.25;
 /// An SLA with less chance than this is at risk.
 pub const SAFE_PROBABILITY: f64 = 0.9;
 /// Each risk costs a walk through the graph, and nobody reads more.
@@ -44,61 +44,6 @@ pub struct Endangered {
     pub deadline: Timestamp,
     pub importance: u8,
     pub on_time_probability: f64,
-}
-
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
-)]
-#[schema(as = RiskCause)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Cause {
-    /// It has failed for good or was cancelled, and others need it.
-    Failed,
-    Paused,
-    /// It waits for a run that will not happen, or for itself.
-    NeverRuns,
-    NoWorker,
-    PoolTooSmall,
-    Timeout,
-    Memory,
-    /// Its own failures, a new release, or failures on its connection.
-    Record,
-    /// This and the following causes are found by checks of external systems.
-    Unreachable,
-    LoginRefused,
-    ReadOnly,
-    SettingsChanged,
-    /// A table or column was dropped or retyped.
-    SchemaChanged,
-    /// A file, program or secret.
-    Missing,
-}
-
-impl Cause {
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Failed => "failed",
-            Self::Paused => "paused",
-            Self::NeverRuns => "never runs",
-            Self::NoWorker => "no worker",
-            Self::PoolTooSmall => "pool too small",
-            Self::Timeout => "timeout",
-            Self::Memory => "memory",
-            Self::Record => "record of failure",
-            Self::Unreachable => "unreachable",
-            Self::LoginRefused => "login refused",
-            Self::ReadOnly => "read-only",
-            Self::SettingsChanged => "settings changed",
-            Self::SchemaChanged => "schema changed",
-            Self::Missing => "missing",
-        }
-    }
-
-    /// Its instances never end, so even what runs after a failure waits for them.
-    fn stalls(self) -> bool {
-        matches!(self, Self::Paused | Self::NeverRuns | Self::NoWorker | Self::PoolTooSmall)
-    }
 }
 
 /// Returns the risks of an input, given its forecast, highest expected loss first.

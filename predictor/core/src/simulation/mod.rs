@@ -5,25 +5,16 @@ mod sample;
 mod tables;
 
 use jiff::Timestamp;
-use landfall_model::time::{Millis, Moment};
-use landfall_scheduler::dispatch::Dispatcher;
+use landfall_model::time::Moment;
 use landfall_scheduler::plan::{InstanceId, RunId};
 use rayon::prelude::*;
 
-use sample::Sampler;
+pub use sample::Setup;
+use sample::{Offset, Sampler};
 pub use tables::{FailureProbabilities, Scenario, Tables};
 
 /// Columns gathered at once, so that each cache line of the samples is read once.
 const TILE_COLUMNS: usize = 32;
-
-pub struct Setup<'a> {
-    pub dispatcher: &'a Dispatcher,
-    pub tables: &'a Tables,
-    pub as_of: Moment,
-    pub seed: u64,
-    /// Last attempts never fail by chance, which conditions the simulation on overall success.
-    pub last_attempts_succeed: bool,
-}
 
 /// What the samples say of every start and end.
 pub struct Summaries {
@@ -39,24 +30,6 @@ pub struct Summary {
     pub on_time: u32,
     /// Its 10th, 50th and 90th percentile among the former. Starts have only the 50th.
     pub quantiles: Option<[Moment; 3]>,
-}
-
-/// Milliseconds after `as_of`, as the bits of an `f32`: small, and ordered as integers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Offset(u32);
-
-impl Offset {
-    const ZERO: Self = Self(0);
-    const NEVER: Self = Self(u32::MAX);
-
-    #[inline]
-    fn new(after: Millis) -> Self {
-        Self((after.0 as f32).to_bits())
-    }
-
-    fn millis(self) -> Millis {
-        Millis(f32::from_bits(self.0) as i64)
-    }
 }
 
 impl Summaries {

@@ -10,12 +10,38 @@ use landfall_scheduler::plan::{InstanceId, MAX_INSTANCES, Plan};
 
 use super::draws::{Draw, LEVELS, SCORES};
 use super::tables::{RunTable, Tables};
-use super::{Offset, Setup};
 use crate::model::bootstrap::QuantizedScore;
 
 /// The noise added to a bootstrapped run, in normal scores: per run, and per task.
 const RUN_JITTER: f32 = 0.25;
 const TASK_JITTER: f32 = 0.15;
+
+pub struct Setup<'a> {
+    pub dispatcher: &'a Dispatcher,
+    pub tables: &'a Tables,
+    pub as_of: Moment,
+    pub seed: u64,
+    /// Last attempts never fail by chance, which conditions the simulation on overall success.
+    pub last_attempts_succeed: bool,
+}
+
+/// Milliseconds after `as_of`, as the bits of an `f32`: small, and ordered as integers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Offset(u32);
+
+impl Offset {
+    pub const ZERO: Self = Self(0);
+    pub const NEVER: Self = Self(u32::MAX);
+
+    #[inline]
+    pub fn new(after: Millis) -> Self {
+        Self((after.0 as f32).to_bits())
+    }
+
+    pub fn millis(self) -> Millis {
+        Millis(f32::from_bits(self.0) as i64)
+    }
+}
 
 /// One thread's reusable memory.
 pub struct Sampler<'a> {

@@ -9,10 +9,10 @@ use rayon::prelude::*;
 
 use super::draws::Draw;
 use crate::input::{KnownFailureCause, SimulationInput};
+use crate::memory_limit::memory_failure_causes;
 use crate::model::bootstrap::{BootstrapRuns, QuantizedScore};
 use crate::model::correlation::ScoreSpread;
 use crate::model::{Distribution, DurationFit, Models};
-use crate::risk::memory_failure_causes;
 
 /// The weight of parametric sampling against bootstrapping, in past runs.
 const PARAMETRIC_WEIGHT: f32 = 4.0;

@@ -1,68 +1,30 @@
-//! Questions about the live night: why, how long, and what if. [`Monitor::ask`] takes them all.
+//! Answers questions about the live forecast: why, how long, and what if.
 
+mod question;
 mod replan;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use landfall_engine::{Engine, EngineError, Refusal};
-use landfall_predictor::explain::{Diagnosis, Estimate};
 use landfall_predictor::forecast::Sampling;
 use landfall_predictor::input::SimulationInput;
 use landfall_predictor::model::Models;
 use landfall_predictor::simulator::Simulator;
-use landfall_predictor::what_if::{Change, Comparison, Target};
+use landfall_predictor::what_if::{Change, Target};
 use landfall_scheduler::plan::InstanceId;
-use landfall_store::{Attempt, ReleaseFile, ReleaseKey};
-use serde::{Deserialize, Serialize};
+use landfall_store::Attempt;
 use tokio::sync::oneshot;
-use tokio::time::timeout;
 
+use self::question::invalid;
+pub use self::question::{Answer, Draft, Question, WhatIfRequest};
 use self::replan::Replanning;
+use crate::LiveForecast;
 use crate::evidence::Evidence;
 use crate::fleet::Fleet;
-use crate::{LiveForecast, Monitor};
 
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_CHANGES: usize = 100;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Question {
-    /// Why a task lands when it does: by default, the SLA with the most at stake. Trying
-    /// `remedies` costs several times as much as the rest.
-    Explain {
-        task: Option<Target>,
-        remedies: bool,
-    },
-    /// Which model a task's duration comes from, its past error, and what has moved it.
-    Estimate(Target),
-    WhatIf(WhatIfRequest),
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct WhatIfRequest {
-    pub changes: Vec<Change>,
-    /// By name. Their slots are gone, and what runs on them starts again.
-    pub lost_workers: Vec<String>,
-    /// The definitions that coming runs follow before and after. By default, the current ones.
-    pub before: Option<ReleaseKey>,
-    pub after: Option<Draft>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Draft {
-    Release(ReleaseKey),
-    /// From [`Engine::stage`].
-    Files(Vec<ReleaseFile>),
-}
-
-/// One kind for each kind of [`Question`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Answer {
-    Diagnosis(Box<Diagnosis>),
-    Estimate(Box<Estimate>),
-    Comparison(Comparison),
-}
+type Reply = oneshot::Sender<Result<Answer, Refusal>>;
 
 /// A question with all that it needs from the store, waiting for the forecaster's models.
 pub(crate) struct PendingQuestion {
@@ -70,13 +32,15 @@ pub(crate) struct PendingQuestion {
     replanning: Option<Replanning>,
     /// The slots of lost workers, as changes, and the attempts that they run.
     losses: (Vec<Change>, Vec<Attempt>),
-    pub reply: oneshot::Sender<Result<Answer, Refusal>>,
+    pub reply: Reply,
 }
 
-impl Monitor {
-    /// Answers from the latest forecast's night and on its random draws, one question at a time.
-    pub async fn ask(&self, question: Question) -> Result<Answer, EngineError> {
-        let unavailable = |cause: &str| EngineError::Unavailable(cause.to_owned());
+impl PendingQuestion {
+    pub async fn prepare(
+        engine: &Engine,
+        question: Question,
+        reply: Reply,
+    ) -> Result<Self, EngineError> {
         let (replanning, losses) = match &question {
             Question::WhatIf(request)
                 if request.changes.len() + request.lost_workers.len() > MAX_CHANGES =>
@@ -87,24 +51,14 @@ impl Monitor {
                 .into());
             }
             Question::WhatIf(request) => (
-                Replanning::read(&self.engine, request).await?,
-                losses(&self.engine, &request.lost_workers).await?,
+                Replanning::read(engine, request).await?,
+                losses(engine, &request.lost_workers).await?,
             ),
             _ => Default::default(),
         };
-        let (reply, answer) = oneshot::channel();
-        let pending = PendingQuestion { question, replanning, losses, reply };
-        self.question_sender
-            .try_send(pending)
-            .map_err(|_| unavailable("too many questions are waiting; try again shortly"))?;
-        let answer = timeout(ANSWER_TIMEOUT, answer).await.ok().and_then(Result::ok);
-        Ok(answer.ok_or_else(|| {
-            unavailable("there is no forecast to answer from; try again shortly")
-        })??)
+        Ok(Self { question, replanning, losses, reply })
     }
-}
 
-impl PendingQuestion {
     /// `models` and `evidence` must be those that the forecast was made with.
     pub fn answer(
         &self,
@@ -207,8 +161,4 @@ fn find(
             "`{name}` is no `workflow/task` that has yet to succeed within the horizon"
         ))
     })
-}
-
-fn invalid(error: impl ToString) -> Refusal {
-    Refusal::Invalid(error.to_string())
 }

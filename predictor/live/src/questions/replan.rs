@@ -18,7 +18,7 @@ use landfall_scheduler::plan::{Obstacle, RunId};
 use landfall_scheduler::priority::Ranks;
 use landfall_scheduler::workflow::{Prioritize, Workflow};
 
-use super::{Draft, WhatIfRequest, invalid};
+use super::question::{Draft, WhatIfRequest, invalid};
 use crate::evidence::Evidence;
 
 pub struct Replanning {

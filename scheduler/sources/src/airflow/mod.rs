@@ -20,20 +20,9 @@ use tokio::sync::broadcast::Receiver;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use self::client::AirflowError;
-use self::reader::Reader;
+use self::reader::{PollError, Reader};
 
 const STORE_RETRY_DELAY: Duration = Duration::from_secs(1);
-
-#[derive(Debug, thiserror::Error)]
-enum PollError {
-    #[error(transparent)]
-    Airflow(#[from] AirflowError),
-    #[error("what was read could not be recorded: {0}")]
-    Engine(#[from] landfall_engine::EngineError),
-    #[error("what was read could not be recorded: {0}")]
-    Store(#[from] landfall_store::StoreError),
-}
 
 pub async fn run(engine: Engine) {
     let mut health = engine.health_changes();

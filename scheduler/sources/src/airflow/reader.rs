@@ -14,7 +14,7 @@ use landfall_store::RunFilter;
 use super::catalog::{DagCatalog, PollContext, is_observed};
 use super::client::{AirflowError, Client, Version, fetch_all};
 use super::run::Run;
-use super::{PollError, wire};
+use super::wire;
 
 /// Polls overlap by this much, to allow for late commits and clock skew.
 const OVERLAP: SignedDuration = SignedDuration::from_secs(60);
@@ -30,6 +30,16 @@ const MAX_REPORTED_PROBLEMS: usize = 3;
 type Result<T> = std::result::Result<T, PollError>;
 /// A DAG, and a run's id.
 type RunName = (String, String);
+
+#[derive(Debug, thiserror::Error)]
+pub enum PollError {
+    #[error(transparent)]
+    Airflow(#[from] AirflowError),
+    #[error("what was read could not be recorded: {0}")]
+    Engine(#[from] landfall_engine::EngineError),
+    #[error("what was read could not be recorded: {0}")]
+    Store(#[from] landfall_store::StoreError),
+}
 
 pub struct Reader {
     engine: Engine,

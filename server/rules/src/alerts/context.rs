@@ -11,9 +11,10 @@ use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::{InstanceId, Plan, RunId};
 use landfall_store::{FailedInstance, Origin, RunKey};
 
+use super::evaluator::similarity_key;
 use super::predictions::Predictions;
 use super::words::AlertExt as _;
-use super::{Records, RuleEvaluator, RuleInput, similarity_key};
+use super::{Records, RuleEvaluator, RuleInput};
 
 /// Records are read for this much longer than they fire, to tell an expiry from a fix.
 pub const EXPIRY_GRACE: Millis = Millis::hours(1);

@@ -8,8 +8,8 @@ use std::collections::HashSet;
 use ndarray::Array2;
 
 use super::algebra::{dot, invert, lines, median, multiply, robust_fit};
+use super::candidate::Candidate;
 use super::table::{Axis, Table};
-use super::{Candidate, Curve};
 
 pub const MAX_AXES: usize = 4;
 const MAX_TERMS: usize = 6;
@@ -102,7 +102,7 @@ impl Affine {
 }
 
 /// `axes` must be non-negative numbers. `prior_residuals` come from another curve.
-pub fn fit(table: &Table, axes: Vec<usize>, prior_residuals: &[f64]) -> Option<Candidate> {
+pub fn fit(table: &Table, axes: Vec<usize>, prior_residuals: &[f64]) -> Option<Candidate<Affine>> {
     let mut all = vec![Powers::default()];
     for (position, &axis) in axes.iter().enumerate() {
         let powers: &[i8] = if table.axes[axis].numbers()?.lowest > 0.0 { &[1, -1] } else { &[1] };
@@ -142,7 +142,7 @@ pub fn fit(table: &Table, axes: Vec<usize>, prior_residuals: &[f64]) -> Option<C
         .map(|(target, residual)| (target / (target - residual).max(0.01)).ln());
     let sizes = solution.coefficients.iter().map(|size| size.max(0.0));
     let terms = chosen.into_iter().zip(sizes).collect();
-    Candidate::new(Curve::Affine(Affine { axes, terms, extra_exponent: None }), residuals.collect())
+    Candidate::new(Affine { axes, terms, extra_exponent: None }, residuals.collect())
 }
 
 fn product(all: &[Axis], axes: &[usize], powers: Powers, point: &[f32]) -> f64 {

@@ -57,6 +57,8 @@ pub fn robust_fit(
 }
 
 /// Inverts a positive definite matrix, of which the lower triangle is read, by Cholesky's method.
+///
+/// Unlike `linfa-linalg`, it rejects a nearly singular matrix, and exploits the result's symmetry.
 pub fn invert(mut matrix: Array2<f64>) -> Option<Array2<f64>> {
     let size = matrix.nrows();
     let cells = matrix.as_slice_mut()?;

@@ -7,8 +7,8 @@ use ndarray::{Array2, s};
 
 use super::affine::Affine;
 use super::algebra::{dot, invert, lines, median, multiply};
+use super::candidate::Candidate;
 use super::table::{Axis, Table, encode};
-use super::{Candidate, Curve};
 
 /// Tuning costs the cube of this, in each step.
 const TUNING_ROWS: usize = 128;
@@ -47,7 +47,11 @@ impl GaussianProcess {
 }
 
 /// With a `base`, the process is fitted to that curve's out-of-sample residuals.
-pub fn fit(table: &Table, chosen: &[usize], base: Option<(&Affine, &[f64])>) -> Option<Candidate> {
+pub fn fit(
+    table: &Table,
+    chosen: &[usize],
+    base: Option<(&Affine, &[f64])>,
+) -> Option<Candidate<GaussianProcess>> {
     let (rows, count) = (table.matrix(chosen), table.len() as f64);
     let logs = base.map_or(&table.logs[..], |(_, residuals)| residuals);
     let mean = logs.iter().sum::<f64>() / count;
@@ -71,7 +75,7 @@ pub fn fit(table: &Table, chosen: &[usize], base: Option<(&Affine, &[f64])>) -> 
         let (chosen, base) = (chosen.to_vec(), base.map(|(base, _)| base.clone()));
         let (kernel, rows) = (kernel.clone(), rows.clone());
         let process = GaussianProcess { chosen, base, mean, kernel, rows, weights };
-        Candidate::new(Curve::Process(Box::new(process)), residuals)
+        Candidate::new(process, residuals)
     };
     let plain = solve(&[])?;
     let limit = OUTLIER_THRESHOLD * median(plain.residuals.iter().map(|residual| residual.abs()));

@@ -5,16 +5,19 @@
 
 mod affine;
 mod algebra;
+mod candidate;
 mod gaussian_process;
 mod ridge;
 mod table;
 
 use super::Method;
-use super::duration::EPSILON;
+use super::distribution::EPSILON;
 use super::inputs::{Input, Inputs};
 use super::series::Series;
 use affine::Affine;
 pub use algebra::median;
+pub use candidate::loss;
+use candidate::{Candidate, is_better};
 use gaussian_process::GaussianProcess;
 use ridge::Ridge;
 pub use table::{Axis, Scale, Table, encode};
@@ -22,8 +25,6 @@ pub use table::{Axis, Scale, Table, encode};
 pub const MIN_ROWS: usize = 6;
 const MIN_PROCESS_ROWS: usize = 12;
 const MAX_PROCESS_AXES: usize = 6;
-/// The exponential smoothing factor of the moving level.
-const LEVEL_SMOOTHING: f64 = 0.3;
 /// A power law is used to extrapolate only if its loss is under this share of the affine curve's.
 /// An overhead makes small runs look like a low power, which then underestimates badly.
 const POWER_LAW_LOSS_RATIO: f64 = 0.75;
@@ -53,13 +54,6 @@ enum Curve {
     Process(Box<GaussianProcess>),
 }
 
-struct Candidate {
-    curve: Curve,
-    /// By row, out of sample.
-    residuals: Vec<f64>,
-    loss: f64,
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effort {
     /// No Gaussian process.
@@ -82,7 +76,7 @@ impl Fit {
             return None;
         }
         let history_loss = loss(&table.logs);
-        let ridge = ridge::choose(&table, history_loss);
+        let ridge = ridge::choose(&table, history_loss).map(|fit| fit.map(Curve::Ridge));
         let used =
             |axis: &usize| ridge.as_ref().is_some_and(|candidate| candidate.curve.uses(*axis));
         let mut axes = table.features();
@@ -92,7 +86,8 @@ impl Fit {
         let volumes: Vec<usize> =
             axes.iter().copied().filter(is_volume).take(affine::MAX_AXES).collect();
         let affine = (ridge.as_ref().filter(|_| volumes.iter().any(used)))
-            .and_then(|ridge| affine::fit(&table, volumes, &ridge.residuals));
+            .and_then(|ridge| affine::fit(&table, volumes, &ridge.residuals))
+            .map(|fit| fit.map(Curve::Affine));
         axes.truncate(MAX_PROCESS_AXES);
         let process = (effort == Effort::Full)
             .then(|| best_process(&table, axes, ridge.as_ref(), affine.as_ref(), history_loss))
@@ -167,15 +162,15 @@ impl Fit {
 fn best_process(
     table: &Table,
     mut axes: Vec<usize>,
-    ridge: Option<&Candidate>,
-    affine: Option<&Candidate>,
+    ridge: Option<&Candidate<Curve>>,
+    affine: Option<&Candidate<Curve>>,
     history_loss: f64,
-) -> Option<Candidate> {
+) -> Option<Candidate<Curve>> {
     if table.len() < MIN_PROCESS_ROWS || axes.is_empty() {
         return None;
     }
-    let by_loss = |one: &&Candidate, other: &&Candidate| one.loss.total_cmp(&other.loss);
-    let simple = ridge.into_iter().chain(affine).min_by(by_loss);
+    let simple =
+        ridge.into_iter().chain(affine).min_by(|one, other| one.loss.total_cmp(&other.loss));
     let (errors, loss) = simple
         .map_or((&table.logs, history_loss), |candidate| (&candidate.residuals, candidate.loss));
     let interact = axes.len() > 1 && history_loss > 0.2 && loss < 0.6 * history_loss;
@@ -191,14 +186,7 @@ fn best_process(
     });
     let both = gaussian_process::fit(table, &axes, None).into_iter().chain(on_affine);
     both.min_by(|one, other| one.loss.total_cmp(&other.loss))
-}
-
-impl Table {
-    /// The axes that do not come from the calendar.
-    fn features(&self) -> Vec<usize> {
-        let is_feature = |axis: &usize| !matches!(self.axes[*axis].input, Input::Calendar(_));
-        (0..self.axes.len()).filter(is_feature).collect()
-    }
+        .map(|fit| fit.map(|process| Curve::Process(Box::new(process))))
 }
 
 impl Curve {
@@ -217,32 +205,6 @@ impl Curve {
             Self::Process(process) => process.chosen.contains(&axis),
         }
     }
-}
-
-impl Candidate {
-    fn new(curve: Curve, residuals: Vec<f64>) -> Option<Self> {
-        let is_finite = residuals.iter().all(|residual| residual.is_finite());
-        is_finite.then(|| Self { curve, loss: loss(&residuals), residuals })
-    }
-}
-
-/// The mean absolute residual around a steady level or a moving one, whichever fits better.
-pub fn loss(residuals: &[f64]) -> f64 {
-    let middle = median(residuals.iter().copied());
-    let (mut steady, mut moving) = (0.0, 0.0);
-    let mut level = median(residuals.iter().take(5).copied());
-    for residual in residuals {
-        steady += (residual - middle).abs();
-        moving += (residual - level).abs();
-        level += LEVEL_SMOOTHING * (residual - level);
-    }
-    f64::min(steady, moving) / residuals.len() as f64
-}
-
-/// Returns whether a more complex curve wins by more than chance over this many rows.
-fn is_better(loss: f64, to_beat: f64, rows: usize) -> bool {
-    let margin = 0.01 + 1.0 / rows.max(1) as f64 + 16.0 / rows.max(1).pow(2) as f64;
-    loss * (1.0 + margin) + 1e-6 < to_beat
 }
 
 fn seconds(log: f64) -> f32 {

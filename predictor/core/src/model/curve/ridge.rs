@@ -1,8 +1,8 @@
 //! Ridge regression on logarithms: each input multiplies the duration by a power or a constant.
 
 use super::algebra::{dot, multiply, robust_fit};
+use super::candidate::{Candidate, LEVEL_SMOOTHING, is_better};
 use super::table::{Axis, Table, encode};
-use super::{Candidate, Curve, LEVEL_SMOOTHING, is_better};
 
 /// For standardised numbers, the penalty only stabilizes collinear inputs. For a category, it acts
 /// as this many runs at the usual level.
@@ -22,10 +22,11 @@ impl Ridge {
 }
 
 /// Adds inputs one by one while each lowers the loss, starting from that of history alone.
-pub fn choose(table: &Table, history_loss: f64) -> Option<Candidate> {
-    let (mut best, mut chosen) = (None::<Candidate>, Vec::new());
-    let loss_of =
-        |best: &Option<Candidate>| best.as_ref().map_or(history_loss, |candidate| candidate.loss);
+pub fn choose(table: &Table, history_loss: f64) -> Option<Candidate<Ridge>> {
+    let (mut best, mut chosen) = (None::<Candidate<Ridge>>, Vec::new());
+    let loss_of = |best: &Option<Candidate<Ridge>>| {
+        best.as_ref().map_or(history_loss, |candidate| candidate.loss)
+    };
     loop {
         let unused = (0..table.axes.len()).filter(|axis| !chosen.contains(axis));
         let tried = unused
@@ -56,7 +57,7 @@ pub fn choose(table: &Table, history_loss: f64) -> Option<Candidate> {
 }
 
 /// With `drifts`, each row is compared with those just before it, so that the level may move.
-fn fit(table: &Table, chosen: Vec<usize>, drifts: bool) -> Option<Candidate> {
+fn fit(table: &Table, chosen: Vec<usize>, drifts: bool) -> Option<Candidate<Ridge>> {
     let matrix = table.matrix(&chosen);
     if matrix.ncols() + 3 > table.len() {
         return None;
@@ -89,7 +90,7 @@ fn fit(table: &Table, chosen: Vec<usize>, drifts: bool) -> Option<Candidate> {
         let solution = robust_fit(matrix.view(), &table.logs, &penalties)?;
         (solution.coefficients, solution.leave_one_out)
     };
-    Candidate::new(Curve::Ridge(Ridge { chosen, coefficients }), residuals)
+    Candidate::new(Ridge { chosen, coefficients }, residuals)
 }
 
 fn subtract_level<'a>(values: impl Iterator<Item = &'a mut f64>) {

@@ -2,7 +2,7 @@
 
 use ndarray::Array2;
 
-use crate::model::duration::EPSILON;
+use crate::model::distribution::EPSILON;
 use crate::model::inputs::Input;
 
 /// The commonest categories of a feature that get an effect of their own.
@@ -71,6 +71,12 @@ impl Table {
 
     pub fn len(&self) -> usize {
         self.logs.len()
+    }
+
+    /// The axes that do not come from the calendar.
+    pub fn features(&self) -> Vec<usize> {
+        let is_feature = |axis: &usize| !matches!(self.axes[*axis].input, Input::Calendar(_));
+        (0..self.axes.len()).filter(is_feature).collect()
     }
 
     /// One row's values, by axis.

@@ -1,0 +1,59 @@
+//! The kinds of reason for which a task fails or never starts.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
+)]
+#[schema(as = RiskCause)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Cause {
+    /// It has failed for good or was cancelled, and others need it.
+    Failed,
+    Paused,
+    /// It waits for a run that will not happen, or for itself.
+    NeverRuns,
+    NoWorker,
+    PoolTooSmall,
+    Timeout,
+    Memory,
+    /// Its own failures, a new release, or failures on its connection.
+    Record,
+    /// This and the following causes are found by checks of external systems.
+    Unreachable,
+    LoginRefused,
+    ReadOnly,
+    SettingsChanged,
+    /// A table or column was dropped or retyped.
+    SchemaChanged,
+    /// A file, program or secret.
+    Missing,
+}
+
+impl Cause {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Failed => "failed",
+            Self::Paused => "paused",
+            Self::NeverRuns => "never runs",
+            Self::NoWorker => "no worker",
+            Self::PoolTooSmall => "pool too small",
+            Self::Timeout => "timeout",
+            Self::Memory => "memory",
+            Self::Record => "record of failure",
+            Self::Unreachable => "unreachable",
+            Self::LoginRefused => "login refused",
+            Self::ReadOnly => "read-only",
+            Self::SettingsChanged => "settings changed",
+            Self::SchemaChanged => "schema changed",
+            Self::Missing => "missing",
+        }
+    }
+
+    /// Its instances never end, so even what runs after a failure waits for them.
+    pub(crate) fn stalls(self) -> bool {
+        matches!(self, Self::Paused | Self::NeverRuns | Self::NoWorker | Self::PoolTooSmall)
+    }
+}

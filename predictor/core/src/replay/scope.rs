@@ -1,0 +1,26 @@
+//! Which runs a replayed input covers, and where they are in the history.
+
+use landfall_model::time::Millis;
+
+use crate::input::SimulationInput;
+
+/// Which runs a forecast reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    /// All that is unfinished, or ticks within this time.
+    Horizon(Millis),
+    /// The same and, without a project, a run of each workflow that starts now.
+    HorizonAndSyntheticRuns(Millis),
+    /// The recorded runs that tick at this very moment.
+    Tick,
+}
+
+/// A simulation input, and the positions of its instances in the history.
+pub(crate) struct ReplayInput<'a> {
+    pub input: SimulationInput<'a>,
+    /// By instance of the input.
+    pub recorded: Vec<Option<u32>>,
+}
+
+/// The key of a run that the history does not have.
+pub const UNRECORDED: u64 = u64::MAX;

@@ -1,0 +1,35 @@
+//! What the alert rules read.
+
+use std::collections::HashMap;
+
+use landfall_engine::Snapshot;
+use landfall_live::LiveForecast;
+use landfall_model::time::Moment;
+use landfall_store::{FailedInstance, LogMatchDetail, SkippedTicks, SlaMiss, WorkerLosses};
+
+use crate::service_health::ServiceHealth;
+
+/// All that is known at the moment of `snapshot`.
+#[derive(Clone, Copy)]
+pub struct RuleInput<'a> {
+    pub snapshot: &'a Snapshot,
+    /// It may be of an older snapshot, with another plan.
+    pub live_forecast: Option<&'a LiveForecast>,
+    pub records: &'a Records,
+    pub machines: &'a ServiceHealth,
+    /// Why the project's files, as they are now, could not be published at all.
+    pub rejection: Option<&'a str>,
+    pub watching_since: Moment,
+}
+
+/// Records from the store, since a snapshot drops runs that have ended.
+#[derive(Debug, Default)]
+pub struct Records {
+    pub failed_instances: Vec<FailedInstance>,
+    /// By workflow and task.
+    pub later_successes: HashMap<(String, String), Moment>,
+    pub misses: Vec<SlaMiss>,
+    pub skipped_ticks: Vec<SkippedTicks>,
+    pub losses: Vec<WorkerLosses>,
+    pub log_matches: Vec<LogMatchDetail>,
+}
