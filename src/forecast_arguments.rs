@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use jiff::tz::TimeZone;
+use landfall_model::sla::RiskRule;
 use landfall_model::time::{Millis, Moment};
 use landfall_predictor::forecast::Sampling;
 use landfall_predictor::history::History;
@@ -63,6 +64,7 @@ pub struct Loaded {
     pub at: Moment,
     pub horizon: Millis,
     pub sampling: Sampling,
+    pub rule: RiskRule,
 }
 
 impl ForecastArguments {
@@ -89,7 +91,8 @@ impl ForecastArguments {
             None => stored_history::of_project(&home, &self.database)?,
         };
         let (horizon, sampling) = (self.horizon.unwrap_or(Millis::hours(24)), self.sampling.into());
-        Ok(Loaded { project, history, zone, at, horizon, sampling })
+        let rule = project.as_ref().map(|project| project.settings.monitoring.risk_rule());
+        Ok(Loaded { project, history, zone, at, horizon, sampling, rule: rule.unwrap_or_default() })
     }
 }
 

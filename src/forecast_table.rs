@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use std::fmt::Write as _;
 
 use jiff::tz::TimeZone;
+use landfall_model::sla::RiskRule;
 use landfall_model::time::{Millis, Moment};
 use landfall_predictor::input::Named;
-use landfall_predictor::risk::{MIN_LISTED_PROBABILITY, Risk, SAFE_PROBABILITY};
+use landfall_predictor::risk::{MIN_LISTED_PROBABILITY, Risk};
 use landfall_predictor::row::Row;
 
 use crate::prediction_text::{Clock, headline, percent, printable, section};
@@ -26,6 +27,7 @@ pub struct ForecastTable<'a> {
     pub broken: &'a [Row],
     /// The risks that explain why a task is not expected to end.
     pub risks: &'a [Risk],
+    pub rule: RiskRule,
     pub all: bool,
 }
 
@@ -50,10 +52,10 @@ impl ForecastTable<'_> {
         let chance = |row: &Row| row.on_time_probability.unwrap_or(0.0);
         slas.sort_by_key(|(row, _)| {
             let shown = (chance(row) * 100.0).round() as u8;
-            let within = (chance(row) > 0.0, chance(row) >= SAFE_PROBABILITY, chance(row) == 1.0);
-            (shown, within, Reverse(row.importance), margin(row))
+            let within = (chance(row) > 0.0, chance(row) == 1.0);
+            (!row.is_at_risk(self.rule), shown, within, Reverse(row.importance), row.spare())
         });
-        let at_risk = slas.iter().filter(|(row, _)| chance(row) < SAFE_PROBABILITY).count();
+        let at_risk = slas.iter().filter(|(row, _)| row.is_at_risk(self.rule)).count();
         let shown = if self.all { slas.len() } else { slas.len().min(MAX_SLAS.max(at_risk)) };
         let lines = slas[..shown].iter().map(|&(row, broken)| {
             vec![
@@ -64,7 +66,7 @@ impl ForecastTable<'_> {
                 self.time(row.deadline),
                 if broken { "failed".to_owned() } else { self.expected(row) },
                 self.range(row),
-                match margin(row) {
+                match row.spare() {
                     Some(Millis(short @ ..0)) => format!("{} late", Millis(-short)),
                     Some(spare) => format!("{spare} early"),
                     None => String::new(),
@@ -73,10 +75,14 @@ impl ForecastTable<'_> {
         });
         let header =
             ["On time", "Task", "Owner", "Importance", "Deadline", "Expected", "Range", "Margin"];
+        let margin = match self.rule.margin {
+            Millis::ZERO => String::new(),
+            margin => format!(", or less than {margin} early"),
+        };
         let title = format!(
-            "SLAs, worst first: {at_risk} of {} at risk (under {})",
+            "SLAs, worst first: {at_risk} of {} at risk (under {}{margin})",
             slas.len(),
-            percent(SAFE_PROBABILITY)
+            percent(self.rule.probability)
         );
         (!slas.is_empty())
             .then(|| section(&title, &header, &[0, 3], lines) + &more(slas.len() - shown))
@@ -159,10 +165,6 @@ impl ForecastTable<'_> {
     fn clock(&self) -> Clock<'_> {
         Clock { as_of: self.as_of, zone: self.zone }
     }
-}
-
-fn margin(row: &Row) -> Option<Millis> {
-    Some(row.deadline? - row.end?[1])
 }
 
 fn name(row: &Row) -> String {

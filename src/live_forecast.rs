@@ -1,5 +1,7 @@
 //! Fetches the forecast of a running service.
 
+use landfall_model::sla::RiskRule;
+use landfall_model::time::Millis;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use landfall_app::use_cases::diffs::DiffQuery;
@@ -20,6 +22,7 @@ pub struct LiveForecast {
     pub rows: Vec<Row>,
     /// SLAs whose tasks have failed permanently.
     pub broken: Vec<Row>,
+    pub rule: RiskRule,
 }
 
 pub fn fetch(client: &Client) -> Result<LiveForecast, Failure> {
@@ -46,7 +49,9 @@ pub fn fetch(client: &Client) -> Result<LiveForecast, Failure> {
         if item.failed { &mut broken } else { &mut rows }.push(row(item)?);
     }
     let as_of = rows.first().or(broken.first()).map_or_else(landfall_engine::now, |row| row.as_of);
-    Ok(LiveForecast { as_of, zone, rows, broken })
+    let margin = Millis::from_seconds(first.sla_margin_seconds);
+    let rule = RiskRule { probability: first.sla_probability, margin };
+    Ok(LiveForecast { as_of, zone, rows, broken, rule })
 }
 
 /// Describes a release's effect on upcoming SLAs, compared with `from` or the previous release. If

@@ -99,7 +99,7 @@ def next_deadlines() -> Panel:
         panel.with_target(query(expression, name=name).instant().format(PromQueryFormat.TABLE))
         panel.override_by_name(title, [model.DynamicConfigValue("unit", unit)])
         names[f"Value #{name}"] = title
-    panel.thresholds(thresholds(("red", [(0.5, "orange"), (0.9, "green")])))
+    panel.thresholds(thresholds(("red", [(0.5, "orange"), (0.7, "green")])))
     coloured = model.DynamicConfigValue("custom.cellOptions", {"type": "color-text"})
     panel.override_by_name("On time", [coloured])
     layout = {"excludeByName": {"Time": True}, "renameByName": names}
@@ -136,11 +136,11 @@ def share(part: str, whole: str, by: str) -> str:
 
 def slas() -> list[Panel]:
     met = "The share of SLAs that landed by their deadline."
-    at_risk = f"sum(landfall_sla_on_time_probability{{{OWNED}}} < bool 0.7)"
+    at_risk = f"sum(landfall_sla_at_risk{{{OWNED}}})"
     causes = f"sort_desc(topk(10, {total('sla_misses_by_cause', 'cause', OWNED)}))"
     missed = f"sort_desc(topk(10, {total('sla_misses', 'workflow, task', OWNED)} > 0))"
     return [
-        number("At risk now", "SLAs with under a 70% chance.", at_risk, "none", NONE_IS_GOOD),
+        number("At risk now", "By the project's settings.", at_risk, "none", NONE_IS_GOOD),
         number("Met, past day", met, attainment("1d"), "percentunit", ATTAINMENT),
         number("Met, past week", met, attainment("7d"), "percentunit", ATTAINMENT),
         number("Met, past 30 days", met, attainment("30d"), "percentunit", ATTAINMENT),

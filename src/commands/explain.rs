@@ -7,7 +7,7 @@ use landfall_predictor::explain::Diagnosis;
 use landfall_predictor::simulator::Simulator;
 use reqwest::Method;
 
-use crate::failure::{BadInput, Failure};
+use crate::failure::Failure;
 use crate::forecast_arguments::{ForecastArguments, ReportFormat};
 use crate::prediction_text::{Clock, diagnosis, printable};
 use crate::{live_forecast, time_arguments};
@@ -60,7 +60,6 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
     let instance = instance.transpose().bad_input()?;
     let simulator = Simulator::new(&input, models, loaded.sampling).bad_input()?;
     let clock = Clock { as_of: loaded.at, zone: &loaded.zone };
-    arguments.format.print(&simulator.diagnose(&simulator.forecast(), instance), |found| {
-        diagnosis(found, clock)
-    })
+    let found = simulator.diagnose(&simulator.forecast(), instance, loaded.rule);
+    arguments.format.print(&found, |found| diagnosis(found, clock))
 }

@@ -4,12 +4,13 @@ use std::io::{self, Write};
 
 use clap::{Args, ValueEnum};
 use jiff::tz::TimeZone;
+use landfall_model::sla::RiskRule;
 use landfall_model::time::Moment;
 use landfall_predictor::forecast::forecast;
 use landfall_predictor::risk::{Risk, risks};
 use landfall_predictor::row::Row;
 
-use crate::failure::{BadInput, Failure};
+use crate::failure::Failure;
 use crate::forecast_arguments::ForecastArguments;
 use crate::forecast_rows::{CsvRows, write_json};
 use crate::forecast_table::ForecastTable;
@@ -52,22 +53,17 @@ enum Format {
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
     if let Some(remote) = arguments.scene.service()? {
         let client = remote.connect()?;
-        let LiveForecast { as_of, zone, rows, broken } = live_forecast::fetch(&client)?;
+        let LiveForecast { as_of, zone, rows, broken, rule } = live_forecast::fetch(&client)?;
         let risks = || Ok(client.list(&["risks"], &(), None)?.items);
-        return arguments.view.show(as_of, &zone, &rows, broken, risks);
+        return arguments.view.show(as_of, &zone, &rows, broken, rule, risks);
     }
     let loaded = arguments.scene.load()?;
     let mut replay = loaded.replay();
     let (input, models) = replay.input_at(loaded.at, loaded.horizon).bad_input()?;
     let forecast = forecast(&input, models, loaded.sampling).bad_input()?;
     let risks = || Ok(risks(&input, models, &forecast));
-    arguments.view.show(
-        loaded.at,
-        &loaded.zone,
-        &forecast.rows,
-        forecast.failed_slas.clone(),
-        risks,
-    )
+    let broken = forecast.failed_slas.clone();
+    arguments.view.show(loaded.at, &loaded.zone, &forecast.rows, broken, loaded.rule, risks)
 }
 
 impl View {
@@ -77,6 +73,7 @@ impl View {
         zone: &TimeZone,
         rows: &[Row],
         mut broken: Vec<Row>,
+        rule: RiskRule,
         risks: impl FnOnce() -> Result<Vec<Risk>, Failure>,
     ) -> Result<(), Failure> {
         let mut shown = Vec::new();
@@ -105,6 +102,7 @@ impl View {
                     rows: &shown,
                     broken: &broken,
                     risks,
+                    rule,
                     all: self.all,
                 };
                 output.write_all(table.render().as_bytes())?;

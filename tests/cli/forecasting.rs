@@ -70,6 +70,20 @@ fn the_table_puts_the_worst_sla_first() {
 }
 
 #[test]
+fn the_projects_settings_decide_what_is_at_risk() {
+    let sandbox = project();
+    assert!(forecast(&sandbox, &[]).contains("1 of 2 at risk (under 70%)"));
+    let settings = "monitoring: {sla_probability: 0.4, sla_margin: 6h}";
+    sandbox
+        .write("landfall.yaml", &format!("timezone: Asia/Shanghai\npools: {{db: 1}}\n{settings}"));
+    let table = forecast(&sandbox, &[]);
+    assert!(table.contains("2 of 2 at risk (under 40%, or less than 6h"), "{table}");
+    let explain = instead("explain", &["--task", "orders/report", "--format", "json"]);
+    let json: Value = serde_json::from_str(&sandbox.output(&explain)).unwrap();
+    assert!(json["remedies"].is_array());
+}
+
+#[test]
 fn a_seed_gives_the_same_bytes_on_one_thread_or_many() {
     let sandbox = project();
     let bytes = |threads, seed| {

@@ -1,5 +1,6 @@
 //! Types that every layer shares: times and states. Nothing here does I/O or reads a clock.
 
 pub mod named_enum;
+pub mod sla;
 pub mod state;
 pub mod time;

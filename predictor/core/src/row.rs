@@ -1,7 +1,8 @@
 //! One row of a forecast, and its form in CSV and JSON.
 
 use jiff::tz::TimeZone;
-use landfall_model::time::Moment;
+use landfall_model::sla::RiskRule;
+use landfall_model::time::{Millis, Moment};
 use serde::{Deserialize, Serialize};
 
 /// The forecast of an unfinished instance or, with `task` empty, of a run's end.
@@ -70,6 +71,16 @@ impl Record {
 }
 
 impl Row {
+    /// The time from its median end to its deadline.
+    pub fn spare(&self) -> Option<Millis> {
+        Some(self.deadline? - self.end?[1])
+    }
+
+    /// False for a row without an SLA.
+    pub fn is_at_risk(&self, rule: RiskRule) -> bool {
+        self.on_time_probability.is_some_and(|on_time| rule.is_at_risk(on_time, self.spare()))
+    }
+
     /// Forecast times are rounded to the second, but never to before the forecast itself.
     pub fn record(&self, zone: &TimeZone) -> Record {
         let exact = |moment: Moment| moment.rfc3339(zone);

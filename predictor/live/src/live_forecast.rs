@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use landfall_engine::Snapshot;
+use landfall_model::sla::RiskRule;
 use landfall_model::time::{Millis, Moment};
 use landfall_predictor::forecast::{Forecast, SampleBudget, TooManySamples};
 use landfall_predictor::input::SimulationInput;
@@ -68,6 +69,10 @@ pub struct FastSuccess {
 }
 
 impl LiveForecast {
+    pub fn risk_rule(&self) -> RiskRule {
+        self.snapshot.project.settings.monitoring.risk_rule()
+    }
+
     /// Why the dispatcher starts an instance earlier than `prioritize: graph` would, if it does.
     pub fn promotion(&self, instance: InstanceId) -> Option<Promotion> {
         self.priority_plan.as_ref()?.promotion(&self.input, instance)

@@ -44,7 +44,7 @@ impl Remedies {
         let rows = live_forecast.forecast.rows.iter().zip(&live_forecast.forecast.subjects);
         let at_risk = rows.filter_map(|(row, (_, instance))| {
             let probability =
-                row.on_time_probability.filter(|&on_time| on_time < settings.sla_probability)?;
+                row.on_time_probability.filter(|_| row.is_at_risk(settings.risk_rule()))?;
             let is_watched =
                 row.deadline? > now && row.scheduled_at <= now + settings.sla_lookahead;
             let sla = (row.workflow.clone(), row.task.clone(), row.scheduled_at);
@@ -74,7 +74,7 @@ impl Remedies {
             && let Ok(simulator) = Simulator::new(&live_forecast.input, models, sampling)
         {
             for (sla, instance, probability, _) in at_risk {
-                let best = simulator.remedies(instance).into_iter().next();
+                let best = simulator.remedies(instance, settings.risk_rule()).into_iter().next();
                 self.cache.insert(sla, CachedRemedy { at: now, release, probability, best });
                 if began.elapsed() > SEARCH_TIME_BUDGET {
                     break;

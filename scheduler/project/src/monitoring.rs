@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use landfall_alerting::Severity;
 use landfall_alerting::channels::{Setting, is_web_address};
+use landfall_model::sla::RiskRule;
 use landfall_model::time::Millis;
 use regex::{Regex, RegexBuilder};
 use schemars::JsonSchema;
@@ -123,8 +124,8 @@ pub struct Pattern(pub Regex);
 impl Default for Monitoring {
     fn default() -> Self {
         Self {
-            sla_probability: 0.7,
-            sla_margin: Millis::ZERO,
+            sla_probability: RiskRule::default().probability,
+            sla_margin: RiskRule::default().margin,
             sla_lookahead: Millis::hours(12),
             slow_factor: 2.0,
             slow_margin: Millis::minutes(5),
@@ -143,6 +144,10 @@ impl Default for Monitoring {
 }
 
 impl Monitoring {
+    pub fn risk_rule(&self) -> RiskRule {
+        RiskRule { probability: self.sla_probability, margin: self.sla_margin }
+    }
+
     /// `node` is what this was read from.
     pub(crate) fn check(&self, node: &Node, report: &Reporter) {
         if let Some(Heartbeat { url, every }) = &self.heartbeat {

@@ -5,14 +5,11 @@ use std::io::{self, Write as _};
 
 use landfall_engine::{AttemptEvent, Engine, EngineEvent};
 use landfall_live::Monitor;
+use landfall_model::sla::RiskRule;
 use landfall_model::time::Moment;
 use landfall_predictor::row::Row;
 use landfall_store::InstanceState;
 use tokio::sync::broadcast::error::RecvError;
-
-/// Two thresholds, so that a probability near one of them does not flood the screen.
-const AT_RISK_BELOW: f64 = 0.5;
-const SAFE_FROM: f64 = 0.8;
 
 /// By tick, and by `workflow/task`: the deadline, and whether it was last said to be at risk.
 type Reported = BTreeMap<(Moment, String), (Moment, bool)>;
@@ -25,10 +22,10 @@ pub async fn follow(engine: Engine, monitor: Monitor) {
         tokio::select! {
             Ok(()) = forecasts.changed() => {
                 // A forecast begun before the last landing would report that SLA again.
-                let latest = monitor.latest().filter(|live| live.snapshot.at > last_landing);
-                let forecast = latest.as_ref().map(|live| &live.forecast);
-                for row in forecast.into_iter().flat_map(|forecast| forecast.rows.iter().chain(&forecast.failed_slas)) {
-                    report_probability(row, &mut reported);
+                if let Some(live) = monitor.latest().filter(|live| live.snapshot.at > last_landing) {
+                    for row in live.forecast.rows.iter().chain(&live.forecast.failed_slas) {
+                        report_probability(row, live.risk_rule(), &mut reported);
+                    }
                 }
             }
             event = events.recv() => match event {
@@ -42,7 +39,7 @@ pub async fn follow(engine: Engine, monitor: Monitor) {
     }
 }
 
-fn report_probability(row: &Row, reported: &mut Reported) {
+fn report_probability(row: &Row, rule: RiskRule, reported: &mut Reported) {
     let has_begun = row.scheduled_at <= row.as_of && !row.task.is_empty();
     let Some((deadline, chance)) = row.deadline.zip(row.on_time_probability).filter(|_| has_begun)
     else {
@@ -50,7 +47,8 @@ fn report_probability(row: &Row, reported: &mut Reported) {
     };
     let key = (row.scheduled_at, format!("{}/{}", row.workflow, row.task));
     let was_at_risk = reported.get(&key).map(|&(_, is_at_risk)| is_at_risk);
-    let is_at_risk = chance < if was_at_risk == Some(true) { SAFE_FROM } else { AT_RISK_BELOW };
+    let is_at_risk =
+        row.is_at_risk(if was_at_risk == Some(true) { rule.for_recovery() } else { rule });
     if was_at_risk == Some(is_at_risk) {
         return;
     }

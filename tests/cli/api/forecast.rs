@@ -57,6 +57,7 @@ fn a_failure_puts_the_sla_at_risk_and_a_rerun_saves_it() {
     let row = forecasts(&node, "report", |row| row["duration_p50"] == 60.0 && chance(row) > 0.9);
     assert_eq!((&row["run"], &row["owner"]), (&json!("1"), &json!("trade")));
     assert!(node.output("forecast").contains("(Asia/Shanghai)\n\nSLAs, worst first: 0 of 1"));
+    assert!(node.output("forecast").contains("at risk (under 70%)"));
     assert_eq!(column(&node.json("forecast"), "task"), ["extract", "report", ""]);
 
     node.sandbox.write("open", "fail");

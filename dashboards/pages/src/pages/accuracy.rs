@@ -1,5 +1,6 @@
 //! How well the forecasts that were kept have matched what then happened.
 
+use landfall_model::sla::RiskRule;
 use std::collections::BTreeMap;
 
 use landfall_app::Result;
@@ -34,12 +35,13 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     });
     let mut page = Page::new(Tab::Accuracy, "Forecast accuracy");
     page.subtitle = "Each run is scored against what was forecast just before its tick.".into();
-    page.sections.push(slas(&outcomes));
+    let rule = request.project().map(|project| project.settings.monitoring.risk_rule());
+    page.sections.push(slas(&outcomes, rule.unwrap_or_default()));
     page.sections.extend(durations(&scored.collect::<Vec<_>>()));
     Ok(page)
 }
 
-fn slas(outcomes: &[ForecastedOutcome]) -> Section {
+fn slas(outcomes: &[ForecastedOutcome], rule: RiskRule) -> Section {
     let section = Section::new("slas", "SLAs");
     if outcomes.is_empty() {
         let advice =
@@ -54,14 +56,14 @@ fn slas(outcomes: &[ForecastedOutcome]) -> Section {
     let error = median(ends.clone().map(|(at, end)| (at - end[1]).as_seconds().abs()));
     let covered = share(ends.map(|(at, end)| (end[0]..=end[2]).contains(&at)));
     let misses = outcomes.iter().filter(|outcome| !is_met(outcome));
-    let predicted_misses =
-        misses.clone().filter(|outcome| outcome.on_time_probability < 0.9).count();
+let was_at_risk = |outcome: &&ForecastedOutcome| { let spare = outcome.end_p50.map(|end| outcome.deadline - end); rule.is_at_risk(outcome.on_time_probability, spare) };
+let predicted_misses = misses.clone().filter(was_at_risk).count();
     let covered = covered.map_or("?".to_owned(), percent);
     let foreseen = format!("{predicted_misses} of {}", misses.count());
     let tiles = vec![
         Tile::new("Error of the landing time", error.map_or("?".to_owned(), seconds), "the median"),
         Tile::new("Landed within the range", covered, "80% is right"),
-        Tile::new("Misses seen coming", foreseen, "under 90% at their tick"),
+        Tile::new("Misses seen coming", foreseen, "at risk at their tick"),
     ];
     let bands = [
         ("Under 10%", 0.0..0.1),

@@ -9,13 +9,15 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use jiff::Timestamp;
+use landfall_model::sla::RiskRule;
+use landfall_model::time::Moment;
 use landfall_scheduler::plan::InstanceId;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::forecast::Forecast;
 use crate::input::Named;
-use crate::risk::{Risk, SAFE_PROBABILITY, risks};
+use crate::risk::{Risk, risks};
 use crate::simulation::round_to_second;
 use crate::simulator::Simulator;
 use crate::what_if::Remedy;
@@ -79,32 +81,44 @@ pub struct Step {
     pub estimate: Estimate,
 }
 
+impl Explanation {
+    fn is_at_risk(&self, rule: RiskRule) -> bool {
+        let spare = self.deadline.zip(self.end);
+        let spare = spare.map(|(deadline, end)| Moment::from(deadline) - Moment::from(end[1]));
+        self.on_time_probability.is_some_and(|on_time| rule.is_at_risk(on_time, spare))
+    }
+}
+
 impl Simulator<'_> {
     /// Explains an instance, or else the SLA most at risk. `forecast` must come from `self`.
-    pub fn diagnose(&self, forecast: &Forecast, requested: Option<InstanceId>) -> Diagnosis {
-        self.diagnose_with(forecast, &risks(self.input, self.models, forecast), requested, true)
+    pub fn diagnose(
+        &self,
+        forecast: &Forecast,
+        requested: Option<InstanceId>,
+        rule: RiskRule,
+    ) -> Diagnosis {
+        self.diagnose_with(
+            forecast,
+            &risks(self.input, self.models, forecast),
+            requested,
+            Some(rule),
+        )
     }
 
-    /// Like [`Self::diagnose`], with precomputed risks.
+    /// Like [`Self::diagnose`], with precomputed risks. Without a `rule`, no remedies are tried.
     pub fn diagnose_with(
         &self,
         forecast: &Forecast,
         risks: &[Risk],
         requested: Option<InstanceId>,
-        with_remedies: bool,
+        rule: Option<RiskRule>,
     ) -> Diagnosis {
         let instance = requested.or_else(|| self.highest_risk_sla(forecast));
         let explanation = instance.map(|target| self.explain(target, risks));
-        let probability =
-            explanation.as_ref().and_then(|explanation| explanation.on_time_probability);
-        let at_risk = instance.filter(|_| {
-            with_remedies && probability.is_some_and(|probability| probability < SAFE_PROBABILITY)
-        });
-        Diagnosis {
-            explanation,
-            remedies: at_risk.map(|target| self.remedies(target)),
-            oddities: self.anomalies(),
-        }
+        let rule =
+            rule.filter(|&rule| explanation.as_ref().is_some_and(|sla| sla.is_at_risk(rule)));
+        let remedies = instance.zip(rule).map(|(sla, rule)| self.remedies(sla, rule));
+        Diagnosis { explanation, remedies, oddities: self.anomalies() }
     }
 
     /// Ranks by importance times miss probability, preferring SLAs that can still be met.

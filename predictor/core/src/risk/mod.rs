@@ -17,8 +17,6 @@ use crate::memory_limit::memory_failure_causes;
 use crate::model::Models;
 pub use attempts::MIN_LISTED_PROBABILITY;
 
-/// An SLA with less chance than this is at risk.
-pub const SAFE_PROBABILITY: f64 = 0.9;
 /// Each risk costs a walk through the graph, and nobody reads more.
 const MAX_RISKS: usize = 1000;
 

@@ -1,6 +1,8 @@
 //! Tries a few changes for an SLA at risk, and keeps those that help.
 
 use jiff::Timestamp;
+use landfall_model::sla::RiskRule;
+use landfall_model::time::Moment;
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
 use serde::{Deserialize, Serialize};
@@ -9,7 +11,7 @@ use utoipa::ToSchema;
 use super::{Change, Outcome, Target};
 use crate::explain::Limit;
 use crate::explain::path::CriticalPaths;
-use crate::risk::{MIN_LISTED_PROBABILITY, SAFE_PROBABILITY};
+use crate::risk::MIN_LISTED_PROBABILITY;
 use crate::simulation::Scenario;
 use crate::simulator::Simulator;
 
@@ -38,7 +40,10 @@ type RemedySteps = Vec<(String, Vec<Change>)>;
 impl Simulator<'_> {
     /// Returns the remedies for an open SLA, best first, counting harm to other SLAs. Speeding up a
     /// task cannot help tonight, so it comes last.
-    pub fn remedies(&self, sla: InstanceId) -> Vec<Remedy> {
+    pub fn remedies(&self, sla: InstanceId, rule: RiskRule) -> Vec<Remedy> {
+        let Some(deadline) = self.input.plan().sla_deadline(sla).map(|sla| sla.deadline) else {
+            return Vec::new();
+        };
         let (name, before) = (self.input.named(sla), Outcome::of(self));
         let own = |outcome: &Outcome| {
             outcome.slas.iter().find(|entry| entry.0 == name).map(|entry| entry.1.clone())
@@ -70,7 +75,8 @@ impl Simulator<'_> {
             let mut best = None::<Remedy>;
             for remedy in steps.into_iter().filter_map(attempt) {
                 let so_far = best.as_ref().map_or(probability, |best| best.on_time_after);
-                let is_enough = remedy.on_time_after >= SAFE_PROBABILITY;
+                let spare = remedy.end.map(|end| deadline - Moment::from(end));
+                let is_enough = !rule.for_recovery().is_at_risk(remedy.on_time_after, spare);
                 best = Some(remedy)
                     .filter(|candidate| candidate.on_time_after >= so_far + MIN_IMPROVEMENT)
                     .or(best);
@@ -80,12 +86,7 @@ impl Simulator<'_> {
             }
             best
         };
-        let is_overdue = self
-            .input
-            .plan()
-            .sla_deadline(sla)
-            .is_none_or(|sla_deadline| sla_deadline.deadline < self.input.as_of);
-        let candidates = if is_overdue || probability + MIN_IMPROVEMENT > 1.0 {
+        let candidates = if deadline < self.input.as_of || probability + MIN_IMPROVEMENT > 1.0 {
             Vec::new()
         } else {
             self.candidates(sla)

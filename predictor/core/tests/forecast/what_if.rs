@@ -1,5 +1,6 @@
 //! Changes compared on the same draws, and remedies.
 
+use landfall_model::sla::RiskRule;
 use landfall_predictor::risk::Cause;
 use landfall_predictor::what_if::{Change, Comparison, InvalidChange, Target};
 use landfall_scheduler::workflow::{Definitions, Prioritize};
@@ -116,7 +117,7 @@ fn a_change_to_what_is_not_there_is_refused() {
 fn remedies_are_those_that_help() {
     let (project, fixture) = crowded();
     let remedies = fixture.with_simulator(Some(&project), TONIGHT, |simulator| {
-        simulator.remedies(open(simulator, "etl/report"))
+        simulator.remedies(open(simulator, "etl/report"), RiskRule::default())
     });
     let mut actions: Vec<&str> = remedies.iter().map(|remedy| remedy.action.as_str()).collect();
     actions.sort_unstable();
@@ -138,7 +139,7 @@ fn a_failed_upstream_is_the_risk_and_fixing_it_the_remedy() {
     tasks[2] = due_within(180, tasks[2].clone());
     project.workflows = crate::fixture::project([workflow("etl", "0 1 * * *", tasks)]).workflows;
     let diagnosis = fixture.with_simulator(Some(&project), TONIGHT + 130.0, |simulator| {
-        simulator.diagnose(&simulator.forecast(), None)
+        simulator.diagnose(&simulator.forecast(), None, RiskRule::default())
     });
     assert_eq!(diagnosis.explanation.unwrap().risks[0].cause, Cause::Failed);
     assert_eq!(diagnosis.remedies.unwrap()[0].action, "fix `etl/feed` now");

@@ -76,7 +76,7 @@ impl PendingQuestion {
                     &live_forecast.forecast,
                     &live_forecast.risks,
                     requested,
-                    *remedies,
+                    remedies.then(|| live_forecast.risk_rule()),
                 )))
             }
             Question::Estimate(task) => {

@@ -60,6 +60,7 @@ fn slas(metrics: &mut MetricSet, live: &LiveForecast) {
         ("deadline_timestamp_seconds", "That deadline."),
         ("expected_timestamp_seconds", "The median of its landing, if it can land."),
         ("importance", "From 1 to 5."),
+        ("at_risk", "1 if it is at risk under `sla_probability` and `sla_margin`, or else 0."),
     ];
     let gauges = gauges.map(|(name, help)| {
         metrics.gauge(&format!("sla_{name}"), help, ["workflow", "task", "owner"])
@@ -67,7 +68,8 @@ fn slas(metrics: &mut MetricSet, live: &LiveForecast) {
     for row in next.into_values() {
         let expected = row.end.map(|[_, median, _]| seconds(median));
         let (deadline, importance) = (row.deadline.map(seconds), row.importance.map(f64::from));
-        let values = [row.on_time_probability, deadline, expected, importance];
+        let at_risk = Some(row.is_at_risk(live.risk_rule()).into());
+let values = [row.on_time_probability, deadline, expected, importance, at_risk];
         for (gauge, value) in gauges.iter().zip(values) {
             value
                 .into_iter()

@@ -31,6 +31,10 @@ pub struct ForecastPage {
     /// The workflows with more ticks in 24 hours than a forecast holds, whatever the filters.
     #[serde(default)]
     pub stops_short: Vec<ForecastStop>,
+    /// An SLA is at risk when its chance of being on time is below this.
+    pub sla_probability: f64,
+    /// If this is above zero, an SLA is also at risk when it is expected with less to spare.
+    pub sla_margin_seconds: f64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -176,7 +180,9 @@ pub async fn list_forecast(
     let stops = live.snapshot.stops_short.iter();
     let stops =
         stops.map(|(name, at)| ForecastStop { workflow: name.clone(), at: at.rfc3339(&zone) });
-    Ok(ForecastPage { items, next, stops_short: stops.collect() })
+let rule = live.risk_rule();
+let (sla_probability, sla_margin_seconds) = (rule.probability, rule.margin.as_seconds());
+Ok(ForecastPage { items, next, stops_short: stops.collect(), sla_probability, sla_margin_seconds })
 }
 
 pub async fn list_priorities(

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use landfall_alerting::{Alert, Severity, annotation, label};
 use landfall_model::state::InstanceState;
-use landfall_model::time::{Millis, Moment};
+use landfall_model::time::Moment;
 use landfall_scheduler::dispatch::Progress;
+use landfall_model::sla::RiskRule;
 use landfall_scheduler::plan::{InstanceId, RunId};
 use landfall_store::{Origin, RunKey};
 
@@ -84,7 +85,9 @@ pub fn at_risk(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
                 continue;
             }
         };
-        if earlier.is_some() && estimate.is_safe(context, deadline) {
+        if earlier.is_some()
+            && !estimate.fails(context.settings.risk_rule().for_recovery(), deadline)
+        {
             let outcome = text!("It is expected on time again.", "预计可按时完成。");
             raised.push(estimate.annotate(alert(Severity::Warning)).ended(outcome));
         } else if earlier.is_some() || estimate.is_at_risk(context, deadline) {
@@ -181,21 +184,13 @@ pub fn estimate(
 }
 
 impl LandingEstimate {
+    /// A guess raises no alarm.
     pub fn is_at_risk(&self, context: &RuleContext<'_>, deadline: Moment) -> bool {
-        let (threshold, margin) = (context.settings.sla_probability, context.settings.sla_margin);
-        self.is_reliable
-            && (self.on_time_probability < threshold || !self.has_margin(margin, deadline))
+        self.is_reliable && self.fails(context.settings.risk_rule(), deadline)
     }
 
-    /// Uses a stricter threshold than [`Self::is_at_risk`], so that the alert does not flap.
-    fn is_safe(&self, context: &RuleContext<'_>, deadline: Moment) -> bool {
-        let (threshold, margin) = (context.settings.sla_probability, context.settings.sla_margin);
-        self.on_time_probability >= threshold.midpoint(1.0).min(0.99).max(threshold)
-            && self.has_margin(Millis(margin.0 + margin.0 / 4), deadline)
-    }
-
-    fn has_margin(&self, margin: Millis, deadline: Moment) -> bool {
-        self.end.is_some_and(|[_, median, _]| margin == Millis::ZERO || median + margin <= deadline)
+    fn fails(&self, rule: RiskRule, deadline: Moment) -> bool {
+        rule.is_at_risk(self.on_time_probability, self.end.map(|[_, median, _]| deadline - median))
     }
 
     /// The chance of a miss in percent, plus the lateness in percent of the time that was allowed.
