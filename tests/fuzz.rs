@@ -4,6 +4,8 @@
 //!
 //!     PROPTEST_CASES=20000 LANDFALL_TEST_SEED=2 cargo test --workspace --test fuzz
 
+use std::cell::Cell;
+use std::fmt::Debug;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -16,7 +18,7 @@ use landfall_project::{Project, SourceFile, Sources};
 use landfall_scheduler::workflow::Definitions;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::test_runner::RngSeed;
+use proptest::test_runner::{RngSeed, TestRunner};
 
 const HISTORY: &str = "\
 workflow,task,scheduled_at,run,attempt,started_at,ended_at,duration_s,status,upstream,pool,deadline,feature.rows
@@ -85,12 +87,14 @@ fn damaged(mut bytes: Vec<u8>, edits: &[Edit]) -> Vec<u8> {
     bytes
 }
 
-fn forecast(history: &History, definitions: Option<&Definitions>) {
+/// Checks the rows of a forecast, and returns whether there are any.
+fn forecast(history: &History, definitions: Option<&Definitions>) -> bool {
     let at = Moment::from("2026-03-20T00:40:00Z".parse::<jiff::Timestamp>().unwrap());
     let sampling = Sampling { samples: Some(8), seed: 0 };
     let forecast =
         HistoryReplay::new(history, definitions).forecast(at, Millis::hours(24), sampling);
-    for row in forecast.into_iter().flat_map(|forecast| forecast.rows) {
+    let rows = forecast.map(|forecast| forecast.rows).unwrap_or_default();
+    for row in &rows {
         assert!(row.end.is_none_or(|ends| ends.is_sorted() && ends[0] >= at), "{row:?}");
         assert!(
             row.duration.is_none_or(|entry| entry.is_sorted() && entry[2].is_finite()),
@@ -99,6 +103,7 @@ fn forecast(history: &History, definitions: Option<&Definitions>) {
         let mut chances = row.failure_probability.iter().chain(&row.on_time_probability);
         assert!(chances.all(|chance| (0.0..=1.0).contains(chance)), "{row:?}");
     }
+    !rows.is_empty()
 }
 
 static EXAMPLES: LazyLock<Vec<Sources>> = LazyLock::new(|| {
@@ -109,34 +114,46 @@ static EXAMPLES: LazyLock<Vec<Sources>> = LazyLock::new(|| {
     paths.iter().map(|path| Sources::read(path).unwrap()).collect()
 });
 
-proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(std::env::var("LANDFALL_TEST_SEED").map_or(1, |text| text.parse().unwrap())),
+/// Runs `case` on generated inputs, and fails unless one in twenty of them reaches a forecast.
+fn check<Input: Debug>(inputs: impl Strategy<Value = Input>, case: impl Fn(Input) -> bool) {
+    let seed = std::env::var("LANDFALL_TEST_SEED").map_or(1, |text| text.parse().unwrap());
+    let config = ProptestConfig {
+        rng_seed: RngSeed::Fixed(seed),
         failure_persistence: None,
         ..ProptestConfig::default()
-    })]
+    };
+    let (cases, forecasts) = (config.cases, Cell::new(0));
+    let result = TestRunner::new(config).run(&inputs, |input| {
+        forecasts.update(|count| count + u32::from(case(input)));
+        Ok(())
+    });
+    result.unwrap();
+    assert!(forecasts.get() * 20 >= cases, "only {} of {cases} were forecast", forecasts.get());
+}
 
-    #[test]
-    fn a_damaged_history(edits in edits()) {
-        match history::read(&damaged(HISTORY.into(), &edits)[..], &TimeZone::UTC) {
-            Ok(loaded) => forecast(&loaded.history, None),
-            Err(error) => prop_assert!(!error.to_string().is_empty()),
-        }
-    }
+#[test]
+fn a_damaged_history() {
+    check(edits(), |edits| {
+        history::read(&damaged(HISTORY.into(), &edits)[..], &TimeZone::UTC)
+            .inspect_err(|error| assert!(!error.to_string().is_empty()))
+            .is_ok_and(|loaded| forecast(&loaded.history, None))
+    });
+}
 
-    #[test]
-    fn a_damaged_project(example: Index, file: Index, edits in edits()) {
+#[test]
+fn a_damaged_project() {
+    let history = history::read(HISTORY.as_bytes(), &TimeZone::UTC).unwrap().history;
+    check((any::<Index>(), any::<Index>(), edits()), |(example, file, edits)| {
         let example = example.get(&EXAMPLES);
         let files = example.files().map(|(path, file)| (path.to_owned(), file.clone()));
         let mut files: Vec<_> = files.filter(|(path, _)| !path.ends_with(".csv")).collect();
         let (_, file) = file.get_mut(&mut files);
         *file = SourceFile::plain(damaged(file.bytes.to_vec(), &edits));
-        match Project::from_sources_leniently(&Sources::from_files(files).unwrap()) {
-            Ok(project) => {
-                let history = history::read(HISTORY.as_bytes(), &TimeZone::UTC).unwrap().history;
-                forecast(&history, Some(&project.definitions));
-            }
-            Err(errors) => prop_assert!(!errors.to_string().is_empty()),
-        }
-    }
+        // A project loads without its broken workflows, and only counts if it has none.
+        Project::from_sources_leniently(&Sources::from_files(files).unwrap())
+            .inspect_err(|errors| assert!(!errors.to_string().is_empty()))
+            .is_ok_and(|project| {
+                forecast(&history, Some(&project.definitions)) && project.broken.is_empty()
+            })
+    });
 }

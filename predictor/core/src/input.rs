@@ -35,10 +35,21 @@ pub struct SimulationInput<'a> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct KnownFailureCause {
     pub cause: Cause,
+    /// Set if a preflight check found it.
+    pub finding: Option<FindingId>,
     /// One sentence, for people.
     pub evidence: String,
     pub probability: f64,
     pub instances: Vec<InstanceId>,
+}
+
+/// Identifies a preflight finding, whatever its wording.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FindingId {
+    /// What it is about, such as `connection:shop`.
+    pub root: String,
+    /// Tells the findings of one root apart, so that each has its own random draw.
+    pub key: String,
 }
 
 /// Identifies a task instance by name.

@@ -32,6 +32,12 @@ pub fn memory_failure_causes(
         let [next, limit] = [peak.bytes, limit as f64].map(|bytes| bytes / f64::from(1 << 20));
         let evidence =
             format!("its peak memory {trend}should reach {next:.0} of its {limit:.0} MiB");
-        Some(KnownFailureCause { cause: Cause::Memory, evidence, probability, instances })
+        Some(KnownFailureCause {
+            cause: Cause::Memory,
+            finding: None,
+            evidence,
+            probability,
+            instances,
+        })
     })
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use landfall_engine::features::{self, Features};
 use landfall_engine::{AttemptEvent, Snapshot};
 use landfall_predictor::history::FeatureValue;
-use landfall_predictor::input::{KnownFailureCause, SimulationInput};
+use landfall_predictor::input::{FindingId, KnownFailureCause, SimulationInput};
 use landfall_predictor::model::Models;
 use landfall_predictor::risk::Cause;
 use landfall_scheduler::dispatch::Progress;
@@ -148,8 +148,10 @@ impl Evidence {
                     instances.extend(own.filter(|&instance| !may_be_transient(instance)));
                 }
             }
-            let (cause, probability) = (finding.cause, finding.probability);
-            KnownFailureCause { cause, evidence: finding.evidence.clone(), probability, instances }
+let Finding { root, cause, evidence, probability, tasks, .. } = finding.clone();
+let key = format!("{root} {cause:?} {:?}", tasks.first());
+let finding = Some(FindingId { root, key });
+KnownFailureCause { cause, finding, evidence, probability, instances }
         });
         failure_causes.filter(|failure_cause| !failure_cause.instances.is_empty()).collect()
     }

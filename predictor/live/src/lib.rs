@@ -19,6 +19,7 @@ mod refresh_interval;
 mod remedies;
 mod sla_recorder;
 
+use error::ForecastError;
 pub use evidence::Evidence;
 pub use findings::{Finding, Readings};
 pub use fleet::Fleet;

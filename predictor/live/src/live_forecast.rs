@@ -47,9 +47,7 @@ pub struct LiveForecast {
     pub priority_plan: Option<PriorityPlan>,
     pub input: SimulationInput<'static>,
     pub has_preflight_run: bool,
-    /// The root cause of each preflight finding, by its evidence.
-    roots: HashMap<String, String>,
-    /// By workflow and task: the position in `risks` of the likeliest of those findings.
+    /// By workflow and task: the position in `risks` of the likeliest preflight finding.
     worst_findings: HashMap<(String, String), usize>,
     /// The best remedy for each SLA. These may arrive after the forecast.
     pub remedies: watch::Sender<HashMap<Sla, Remedy>>,
@@ -82,11 +80,6 @@ impl LiveForecast {
     pub fn next_remedies(&self) -> impl Future<Output = ()> + use<> {
         let mut remedies = self.remedies.subscribe();
         async move { drop(remedies.changed().await) }
-    }
-
-    /// What a risk that a preflight check has found is about, such as `connection:shop`.
-    pub fn root_of(&self, risk: &Risk) -> Option<&str> {
-        self.roots.get(&risk.evidence).map(String::as_str)
     }
 
     pub fn worst_finding(&self, workflow: &str, task: &str) -> Option<&Risk> {
@@ -122,11 +115,8 @@ impl LiveForecast {
             .map(|instance| Millis::from_seconds(simulator.expected_seconds(instance)))
             .collect();
         ranks.into_iter().for_each(|ranks| input.dispatcher.reprioritize(ranks));
-        let findings = evidence.findings.iter().flat_map(|findings| findings.iter());
-        let roots: HashMap<_, _> =
-            findings.map(|finding| (finding.evidence.clone(), finding.root.clone())).collect();
         let mut found: Vec<_> =
-            risks.iter().zip(0..).filter(|(risk, _)| roots.contains_key(&risk.evidence)).collect();
+            risks.iter().zip(0..).filter(|(risk, _)| risk.root.is_some()).collect();
         found.sort_by(|one, other| one.0.probability.total_cmp(&other.0.probability));
         let affected = found.into_iter().flat_map(|(risk, index)| {
             risk.tasks.iter().map(move |task| ((task.workflow.clone(), task.task.clone()), index))
@@ -142,7 +132,6 @@ impl LiveForecast {
             usual,
             expected,
             has_preflight_run: evidence.findings.is_some(),
-            roots,
             worst_findings,
             remedies: watch::Sender::default(),
             fast_successes: Vec::new(),

@@ -42,7 +42,13 @@ pub fn failure_causes(
                     }
                     _ => describe_failure_history(input, models, instance),
                 };
-                KnownFailureCause { cause, evidence, probability, instances: Vec::new() }
+                KnownFailureCause {
+                    cause,
+                    finding: None,
+                    evidence,
+                    probability,
+                    instances: Vec::new(),
+                }
             });
             failure_cause.instances.push(instance);
         }

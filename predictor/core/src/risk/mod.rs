@@ -25,6 +25,9 @@ const MAX_RISKS: usize = 1000;
 pub struct Risk {
     pub cause: Cause,
     pub evidence: String,
+    /// If a preflight check found it: what it is about, such as `connection:shop`.
+    #[serde(skip)]
+    pub root: Option<String>,
     /// The probability that the first task's next attempt fails or never starts.
     pub probability: f64,
     /// The affected instances, earliest tick first.
@@ -91,6 +94,7 @@ pub fn risks(input: &SimulationInput<'_>, models: &Models, forecast: &Forecast) 
             Risk {
                 cause: failure_cause.cause,
                 evidence: failure_cause.evidence,
+                root: failure_cause.finding.map(|finding| finding.root),
                 probability: failure_cause.probability,
                 tasks: failure_cause
                     .instances

@@ -18,6 +18,7 @@ pub fn failure_causes(input: &SimulationInput<'_>) -> impl Iterator<Item = Known
     }
     let failure_cause = |((cause, evidence), instances)| KnownFailureCause {
         cause,
+        finding: None,
         evidence,
         probability: 1.0,
         instances,

@@ -144,8 +144,10 @@ impl Tables {
     ) {
         let (number, probability) =
             (self.failure_causes.len() as u32, failure_cause.probability.min(1.0) as f32);
-        self.failure_causes
-            .push((Draw::seeded(0).of_name(&failure_cause.evidence).key(), probability));
+        // A memory limit is keyed by its evidence, since another key would change seeded forecasts.
+        let name =
+            failure_cause.finding.as_ref().map_or(&failure_cause.evidence, |finding| &finding.key);
+        self.failure_causes.push((Draw::seeded(0).of_name(name).key(), probability));
         for &instance in &failure_cause.instances {
             let fixed = input.instances[instance.index()].overrides.fixed;
             if !fixed && probability > self.cause_probability(instance) {

@@ -128,6 +128,7 @@ fn a_known_cause_strikes_every_attempt_and_all_its_instances_at_once() {
         let (evidence, instances) = ("`shop` refuses the login".to_owned(), input.find("etl"));
         input.failure_causes.push(KnownFailureCause {
             cause: Cause::LoginRefused,
+            finding: None,
             evidence,
             probability: 0.7,
             instances,

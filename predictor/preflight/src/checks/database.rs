@@ -71,7 +71,7 @@ impl ConnectionCheck<'_> {
             for (task, _) in &self.users {
                 result.found.add(
                     task,
-                    &self.root(),
+                    (&self.root(), ""),
                     (Cause::SettingsChanged, probability),
                     evidence.clone(),
                 );
@@ -90,7 +90,7 @@ impl ConnectionCheck<'_> {
         if !writers.is_empty() && session.is_read_only().await? {
             let evidence = format!("`{}` is read-only, and the task writes to it", self.name);
             for (task, _) in writers {
-                found.add(task, &self.root(), (Cause::ReadOnly, 0.9), evidence.clone());
+                found.add(task, (&self.root(), ""), (Cause::ReadOnly, 0.9), evidence.clone());
             }
         }
         let followers: Vec<_> = self.users.iter().filter(|(_, used)| used.follows_log).collect();
@@ -99,7 +99,12 @@ impl ConnectionCheck<'_> {
         {
             let evidence = format!("`{}` {fault}", self.name);
             for (task, _) in followers {
-                found.add(task, &self.root(), (Cause::SettingsChanged, 0.95), evidence.clone());
+                found.add(
+                    task,
+                    (&self.root(), "binlog"),
+                    (Cause::SettingsChanged, 0.95),
+                    evidence.clone(),
+                );
             }
         }
         schema::check(self, session, baseline, &mut found).await?;
@@ -133,7 +138,7 @@ impl ConnectionCheck<'_> {
             self.concerns(task) && (task.is_local || baseline.was_reached)
         };
         for (task, _) in self.users.iter().filter(|(task, _)| is_concerned(task)) {
-            found.add(task, &self.root(), verdict, evidence.clone());
+            found.add(task, (&self.root(), ""), verdict, evidence.clone());
         }
     }
 }

@@ -39,6 +39,8 @@ pub struct UpcomingTask<'a> {
 }
 
 /// Collects findings: one for each distinct problem, with all its tasks.
+///
+/// The key is the root, the cause, and a subject such as a column, which tells the rest apart.
 #[derive(Clone, Default)]
 pub struct Findings(pub BTreeMap<(String, Cause, String), Finding>);
 
@@ -46,11 +48,11 @@ impl Findings {
     pub fn add(
         &mut self,
         task: &UpcomingTask<'_>,
-        root: &str,
+        (root, subject): (&str, &str),
         (cause, probability): (Cause, f64),
         evidence: String,
     ) {
-        let key = (root.to_owned(), cause, evidence.clone());
+        let key = (root.to_owned(), cause, subject.to_owned());
         let (root, tasks, since) = (root.to_owned(), Vec::new(), Moment::default());
         let finding = self.0.entry(key).or_insert(Finding {
             root,

@@ -27,7 +27,7 @@ pub(super) fn check(
         let is_first = !task.has_upstream;
         for script in task.uses.absent_scripts.iter().filter(|_| is_first) {
             let evidence = format!("the release has no file `{script}`");
-            found.add(task, &format!("file:{script}"), MISSING, evidence);
+            found.add(task, (&format!("file:{script}"), "release"), MISSING, evidence);
         }
         if !task.is_local {
             continue;
@@ -37,14 +37,14 @@ pub(super) fn check(
                 let program = &program.name;
                 let evidence =
                     format!("the program `{program}` is not installed, or not on the PATH");
-                found.add(task, &format!("program:{program}"), MISSING, evidence);
+                found.add(task, (&format!("program:{program}"), ""), MISSING, evidence);
             }
         }
         let is_absent = |file: &&String| base.join(file).try_exists().is_ok_and(|exists| !exists);
         for file in task.uses.files.iter().filter(|_| is_first).filter(is_absent) {
             found.add(
                 task,
-                &format!("file:{file}"),
+                (&format!("file:{file}"), ""),
                 NOT_THERE_YET,
                 format!("there is no file `{file}`"),
             );
@@ -62,7 +62,7 @@ pub(super) fn check(
                     SecretSource::Env(name) => name.clone(),
                     SecretSource::File(path) => path.display().to_string(),
                 };
-                found.add(task, &format!("secret:{name}"), MISSING, error.to_string());
+                found.add(task, (&format!("secret:{name}"), ""), MISSING, error.to_string());
             }
         }
     }

@@ -133,12 +133,14 @@ impl Checker {
             .collect()
             .await;
         let visited = self.results.values().flat_map(|result| result.found.0.clone());
-        let mut findings: Vec<Finding> =
-            found.0.into_iter().chain(visited).collect::<BTreeMap<_, _>>().into_values().collect();
+        found.0.extend(visited);
         let mut masker = engine.settings().masker.clone();
         project.connections.values().for_each(|connection| masker.add_connection(connection, base));
-        findings.iter_mut().for_each(|finding| finding.evidence = masker.mask(&finding.evidence));
-        self.state.set_first_seen(&mut findings, now());
+        let masked = found.0.into_iter().map(|((root, cause, subject), finding)| {
+            let key = masker.mask(&format!("{root} {cause:?} {subject}"));
+            (key, Finding { evidence: masker.mask(&finding.evidence), ..finding })
+        });
+        let findings = self.state.with_first_seen(masked, now());
         (findings, self.results.values().map(|result| result.busy).max().unwrap_or_default())
     }
 }

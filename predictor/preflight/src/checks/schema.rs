@@ -18,6 +18,8 @@ const TYPE_CHANGE_RISK: f64 = 0.5;
 const SIZE_CHANGE_RISK: f64 = 0.1;
 
 type Columns = BTreeMap<String, String>;
+/// The chance that it fails the task, the table or column concerned, and a description.
+type Change = (f64, String, String);
 
 pub(super) async fn check(
     connection_check: &ConnectionCheck<'_>,
@@ -62,30 +64,28 @@ pub(super) async fn check(
                     changes.extend(differences(table, used, &was.columns, current, is_prepared))
                 }
                 None if current.is_empty() && table.is_certain && !task.has_upstream => {
-                    changes.push((CERTAIN_FAILURE, format!("there is no table `{}`", table.name)));
+                    let words = format!("there is no table `{}`", table.name);
+                    changes.push((CERTAIN_FAILURE, table.name.clone(), words));
                 }
                 None => {}
             }
         }
-        if changes.iter().all(|&(probability, _)| probability < CERTAIN_FAILURE) {
+        if changes.iter().all(|&(probability, ..)| probability < CERTAIN_FAILURE) {
+            // Only the server's own message says what is missing.
             changes.extend(match lack {
                 Some(MissingObject::Column(words)) if task.has_upstream => {
-                    Some((LIKELY_FAILURE, words))
+                    Some((LIKELY_FAILURE, words.clone(), words))
                 }
                 Some(MissingObject::Table(_)) if task.has_upstream => None,
                 Some(MissingObject::Column(words) | MissingObject::Table(words)) => {
-                    Some((CERTAIN_FAILURE, words))
+                    Some((CERTAIN_FAILURE, words.clone(), words))
                 }
                 None => None,
             });
         }
-        for (probability, words) in changes {
-            found.add(
-                task,
-                &root,
-                (Cause::SchemaChanged, probability),
-                format!("on `{name}`: {words}"),
-            );
+        for (probability, subject, words) in changes {
+            let evidence = format!("on `{name}`: {words}");
+            found.add(task, (&root, &subject), (Cause::SchemaChanged, probability), evidence);
         }
     }
     tables.into_iter().for_each(|(name, current)| update_baseline(baseline, name, current));
@@ -99,25 +99,28 @@ fn differences(
     was: &Columns,
     current: &Columns,
     is_prepared: bool,
-) -> Vec<(f64, String)> {
+) -> Vec<Change> {
     let name = &table.name;
     if current.is_empty() {
-        return Vec::from_iter(
-            (!is_prepared).then(|| (CERTAIN_FAILURE, format!("the table `{name}` is gone"))),
-        );
+        let gone = (CERTAIN_FAILURE, name.clone(), format!("the table `{name}` is gone"));
+        return Vec::from_iter((!is_prepared).then_some(gone));
     }
     let changes = was.iter().filter_map(|(column, old)| {
         let is_named = used.words.contains(column);
         match current.get(column) {
-            None if is_named && !is_prepared => {
-                Some((CERTAIN_FAILURE, format!("the column `{column}` of `{name}` is gone")))
-            }
+            None if is_named && !is_prepared => Some((
+                CERTAIN_FAILURE,
+                format!("{name}.{column}"),
+                format!("the column `{column}` of `{name}` is gone"),
+            )),
             None if table.is_whole => Some((
                 LIKELY_FAILURE,
+                format!("{name}.* {column}"),
                 format!("`{name}`, which is used whole, has lost the column `{column}`"),
             )),
             Some(new) if new != old && (is_named || table.is_whole) => Some((
                 if kind(old) == kind(new) { SIZE_CHANGE_RISK } else { TYPE_CHANGE_RISK },
+                format!("{name}.{column} {new}"),
                 format!("the column `{column}` of `{name}` was {old}, and is now {new}"),
             )),
             _ => None,

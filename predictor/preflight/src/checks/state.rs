@@ -64,20 +64,21 @@ impl PreflightState {
         }
     }
 
-    /// Gives each finding the time at which it was first made.
-    pub fn set_first_seen(&mut self, findings: &mut [Finding], now: Moment) {
+    /// Gives each finding the time at which one with its key was first made.
+    pub fn with_first_seen(
+        &mut self,
+        findings: impl Iterator<Item = (String, Finding)>,
+        now: Moment,
+    ) -> Vec<Finding> {
         let earlier = std::mem::take(&mut self.since);
-        for finding in findings {
-            let key = format!("{}: {}", finding.root, finding.evidence);
-            let connection = finding
-                .root
-                .strip_prefix("connection:")
-                .and_then(|name| self.connections.get(name));
-            let changed_at = connection
-                .and_then(|baseline| baseline.changed_at)
-                .filter(|_| finding.cause == Cause::SettingsChanged);
-            finding.since = changed_at.or(earlier.get(&key).copied()).unwrap_or(now);
-            self.since.insert(key, finding.since);
-        }
+        let dated = findings.map(|(key, finding)| {
+            let name = finding.root.strip_prefix("connection:");
+            let changed_at = name.and_then(|name| self.connections.get(name)?.changed_at);
+            let changed_at = changed_at.filter(|_| finding.cause == Cause::SettingsChanged);
+            let since = changed_at.or(earlier.get(&key).copied()).unwrap_or(now);
+            self.since.insert(key, since);
+            Finding { since, ..finding }
+        });
+        dated.collect()
     }
 }

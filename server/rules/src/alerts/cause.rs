@@ -75,9 +75,8 @@ fn of_preflight_finding(context: &RuleContext<'_>, instance: InstanceId) -> Opti
     let (live_forecast, (workflow, task)) =
         (context.situation.live_forecast?, context.names(likeliest_failure));
     let risk = live_forecast.worst_finding(workflow, task)?;
-    let root = live_forecast
-        .root_of(risk)
-        .filter(|_| risk.probability >= context.settings.failure_probability)?;
+    let root =
+        risk.root.as_ref().filter(|_| risk.probability >= context.settings.failure_probability)?;
     let (name, percent, evidence) =
         (name(context, likeliest_failure), (probability * 100.0).round(), &risk.evidence);
     let text = text!(

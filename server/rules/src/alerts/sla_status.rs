@@ -54,9 +54,10 @@ pub struct RootCause {
 }
 
 impl RootCause {
-    /// Its workflow and task, if the root is one. A file's path is not.
+    /// Its workflow and task, unless the root is a path, as in `file:bin/load.sh`.
     pub fn task(&self) -> Option<(&str, &str)> {
-        self.root.split_once('/').filter(|_| self.text.contains(&self.root))
+        let is_path = matches!(self.root.split_once(':'), Some(("file" | "program" | "secret", _)));
+        self.root.split_once('/').filter(|_| !is_path)
     }
 }
 

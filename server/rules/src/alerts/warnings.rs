@@ -70,7 +70,7 @@ pub fn likely_to_fail(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
             .with(annotation::FAILURE_PROBABILITY, format!("{:.2}", risk.probability))
             .with_text(annotation::CAUSE, Text::untranslated(&risk.evidence))
             .summary(describe_impact(risk));
-            if let Some(root) = live_forecast.root_of(risk) {
+            if let Some(root) = &risk.root {
                 alert = alert.with_label(label::ROOT_CAUSE, root);
             }
             if context.has_lasted(&alert, min_duration) {

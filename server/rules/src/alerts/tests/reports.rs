@@ -57,7 +57,14 @@ fn a_digest_has_an_owners_slas_likely_failures_and_results_with_the_worst_first(
         let (workflow, task, run, owner) =
             ("w".into(), task.into(), String::new(), Some(owner.into()));
         let tasks = vec![Named { workflow, scheduled_at: now.timestamp(), run, task, owner }];
-        Risk { cause, evidence: "it failed".into(), probability: 0.6, tasks, slas: Vec::new() }
+        Risk {
+            cause,
+            root: None,
+            evidence: "it failed".into(),
+            probability: 0.6,
+            tasks,
+            slas: Vec::new(),
+        }
     });
     let outcomes = [
         outcome("trade", "early", 1, Some(-5)),
