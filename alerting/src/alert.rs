@@ -1,14 +1,15 @@
 //! An alert: labels that say what it is about, and annotations that say how it stands.
 //!
-//! A new kind of alert needs no code here. Its name is spelt out as its title (`DiskNearlyFull`
-//! reads "Disk nearly full"), followed by its workflow and task, its summary, and any other labels
-//! and annotations as `name: value` lines.
+//! A message shows its title, its workflow and task, its summary, and then any other labels and
+//! annotations as `name: value` lines.
 
 use std::collections::BTreeMap;
 
 use landfall_model::time::Moment;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
+
+use crate::{AlertKind, Text};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -18,10 +19,7 @@ pub type Labels = BTreeMap<String, String>;
 /// [`ROOT_CAUSE`](label::ROOT_CAUSE), which may change while it fires. So a value that varies
 /// belongs in an annotation.
 pub mod label {
-    /// The kind, in CamelCase. These have titles in every language: `SlaAtRisk`, `SlaMissed`,
-    /// `TaskFailed`, `TaskLikelyToFail`, `TaskBlocked`, `TaskSlow`, `TaskTimedOut`,
-    /// `TaskNotStarted`, `UpstreamMissing`, `LogMatched`, `WorkerLost`, `HostLowOnMemory`,
-    /// `HostLowOnDisk`, `QueueBackedUp`, `TicksPassedOver`, `ForecastStale` and `PublishRejected`.
+    /// The name of its [`AlertKind`](crate::AlertKind).
     pub const NAME: &str = "alertname";
     /// `critical`, `warning` or `info`. Only `critical` passes quiet hours. A rise notifies again.
     pub const SEVERITY: &str = "severity";
@@ -120,6 +118,10 @@ impl Alert {
         Self::default().with_label(label::NAME, name).with_label(label::SEVERITY, severity.as_str())
     }
 
+    pub fn of_kind(kind: AlertKind, severity: Severity) -> Self {
+        Self::new(kind.name(), severity)
+    }
+
     pub fn about(self, workflow: &str, task: &str) -> Self {
         self.with_label(label::WORKFLOW, workflow).with_label(label::TASK, task)
     }
@@ -134,6 +136,12 @@ impl Alert {
     pub fn with(mut self, name: &str, value: impl ToString) -> Self {
         set(&mut self.annotations, name, value.to_string());
         self
+    }
+
+    /// Sets an annotation in each language.
+    pub fn with_text(self, name: &str, Text { english, chinese }: Text) -> Self {
+        let chinese = if chinese == english { String::new() } else { chinese };
+        self.with(name, english).with(&format!("{name}_zh"), chinese)
     }
 
     pub fn with_time(self, name: &str, time: Moment) -> Self {

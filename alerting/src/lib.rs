@@ -9,6 +9,7 @@
 
 mod alert;
 mod alerter;
+pub mod catalogue;
 pub mod channels;
 mod config;
 mod link;
@@ -20,12 +21,13 @@ mod routing;
 
 pub use alert::{Alert, Labels, Severity, annotation, label};
 pub use alerter::{Alerter, Firing, Request, Unavailable};
+pub use catalogue::{AlertKind, Language, Localize, Term, Text};
 pub use channels::{Channel, Failure, MessageSender};
 pub use config::{Config, Contact, QuietHours, ReportTimes, Rotation};
 pub use link::{BadLink, LinkKey};
 pub use message::{Content, Entry, Message, Notification, Reason, Undelivered};
 pub use outbox::{Delivery, DeliveryAttempt, DeliveryState, Job, Outbox};
-pub use rendering::{Language, LinkPage, TemplateName, Templates};
+pub use rendering::{LinkPage, TemplateName, Templates};
 pub use report::{Addressee, Cell, DueReport, Report, ReportKind, Row, Section, Tone};
 pub use routing::{
     BadMatcher, Escalation, GroupBy, Grouping, Matcher, Muting, NotifiedContact, Route, Router,

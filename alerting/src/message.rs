@@ -4,7 +4,7 @@ use landfall_model::time::{Millis, Moment};
 use serde::{Deserialize, Serialize};
 
 use crate::alert::short_hash;
-use crate::{Addressee, Alert, Labels, Report, Severity, annotation, label};
+use crate::{Addressee, Alert, AlertKind, Labels, Report, Severity, annotation, catalogue, label};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Message {
@@ -105,11 +105,10 @@ impl Message {
 impl Notification {
     /// One made-up alert, shaped like an SLA at risk, to try a channel or a template with.
     pub fn test(to: Addressee, now: Moment) -> Self {
-        let alert = Alert::new("TestAlert", Severity::Info)
+        let alert = Alert::of_kind(AlertKind::TestAlert, Severity::Info)
             .about("example", "report")
             .with_label(label::OWNER, to.name())
-            .with(annotation::SUMMARY, "This is a test from Landfall. Nothing is wrong.")
-            .with("summary_zh", "这是 Landfall 发出的测试消息，一切正常。")
+            .with_text(annotation::SUMMARY, catalogue::test_message())
             .with_time(annotation::DEADLINE, now + Millis::hours(2))
             .with_time(annotation::EXPECTED, now + Millis::hours(1))
             .with(annotation::ON_TIME_PROBABILITY, 0.97);

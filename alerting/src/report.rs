@@ -5,6 +5,8 @@ use std::fmt;
 use landfall_model::time::{Millis, Moment};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::Term;
+
 /// A message that is sent at a chosen time, and not because something is wrong.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
@@ -49,8 +51,7 @@ pub struct DueReport {
 /// Rows under a heading. Put the worst first: a small channel shows only the first few.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Section {
-    /// `slas`, `likely_failures`, `yesterday`, `attainment` and `missed_most` are translated. Any
-    /// other is shown with spaces for its underscores.
+    /// A [`Term`]'s name.
     pub name: String,
     pub rows: Vec<Row>,
 }
@@ -60,9 +61,7 @@ pub struct Row {
     /// What it is about, such as `orders/report`.
     pub title: String,
     pub tone: Tone,
-    /// Named values. These names are translated: `deadline`, `expected`, `range`, `landed`,
-    /// `late_by`, `on_time_probability`, `failure_probability`, `cause`, `remedy`, `owner`,
-    /// `result`, `attainment`, `previous_week`, `met` and `missed`.
+    /// Each value under a [`Term`]'s name.
     pub cells: Vec<(String, Cell)>,
     pub link: Option<String>,
 }
@@ -81,7 +80,7 @@ pub enum Tone {
 #[serde(rename_all = "snake_case")]
 pub enum Cell {
     Text(String),
-    /// Translated if it is `on_time`, `late`, `failed`, `missed`, `running`, `never` or `unknown`.
+    /// A [`Term`]'s name.
     Word(String),
     Time(Moment),
     Range(Moment, Moment),
@@ -103,9 +102,15 @@ impl DueReport {
     }
 }
 
+impl From<Term> for Cell {
+    fn from(term: Term) -> Self {
+        Self::Word(term.name().to_owned())
+    }
+}
+
 impl Section {
-    pub fn new(name: &str, rows: Vec<Row>) -> Self {
-        Self { name: name.to_owned(), rows }
+    pub fn new(heading: Term, rows: Vec<Row>) -> Self {
+        Self { name: heading.name().to_owned(), rows }
     }
 }
 
@@ -114,8 +119,8 @@ impl Row {
         Self { title: title.into(), tone, cells: Vec::new(), link: None }
     }
 
-    pub fn with(mut self, name: &str, cell: Cell) -> Self {
-        self.cells.push((name.to_owned(), cell));
+    pub fn with(mut self, term: Term, cell: Cell) -> Self {
+        self.cells.push((term.name().to_owned(), cell));
         self
     }
 }

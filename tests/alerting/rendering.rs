@@ -2,7 +2,7 @@
 
 use landfall_alerting::{
     Addressee, Alert, Cell, Content, Notification, Outbox, Report, ReportKind, Row, Section,
-    Severity, Tone, annotation, label,
+    Severity, Term, Tone, annotation, label,
 };
 use landfall_model::time::Millis;
 
@@ -33,19 +33,20 @@ pub fn digest() -> Report {
         let expected = time(expected);
         let range = Cell::Range(expected - Millis::minutes(20), expected + Millis::minutes(40));
         Row::new(title, tone)
-            .with("deadline", Cell::Time(time("31:00")))
-            .with("expected", Cell::Time(expected))
-            .with("range", range)
-            .with("on_time_probability", Cell::Share(chance))
+            .with(Term::Deadline, Cell::Time(time("31:00")))
+            .with(Term::Expected, Cell::Time(expected))
+            .with(Term::Range, range)
+            .with(Term::OnTimeProbability, Cell::Share(chance))
     };
     let slas = vec![
         sla("orders/report", Tone::Bad, "31:25", 0.12),
         sla("ads/spend", Tone::Good, "28:00", 0.996),
     ];
     let late = Row::new("orders/report", Tone::Warning)
-        .with("result", Cell::Word("late".into()))
-        .with("late_by", Cell::Length(Millis::minutes(65)));
-    let sections = [("slas", slas), ("likely_failures", Vec::new()), ("yesterday", vec![late])];
+        .with(Term::Result, Term::Late.into())
+        .with(Term::LateBy, Cell::Length(Millis::minutes(65)));
+    let sections =
+        [(Term::Slas, slas), (Term::LikelyFailures, Vec::new()), (Term::Yesterday, vec![late])];
     Report {
         kind: ReportKind::Digest,
         key: "digest".into(),

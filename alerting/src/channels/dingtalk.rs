@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError, Smtp};
 use crate::link::hmac_of;
-use crate::rendering::Text;
+use crate::rendering::PlainMessage;
 
 const MAX_REQUEST_BYTES: usize = 20_000;
 
@@ -76,7 +76,7 @@ impl ChannelBackend for DingTalk {
 }
 
 impl DingTalk {
-    fn body(&self, text: &Text, context: &SendContext<'_>) -> Value {
+    fn body(&self, text: &PlainMessage, context: &SendContext<'_>) -> Value {
         let (everyone, ids): (Vec<_>, Vec<_>) =
             context.mentions(&self.mention).iter().partition(|id| *id == "all");
         let mobiles = context.mentions(&self.mention_mobiles);

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::dingtalk::full_width;
 use super::{ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError, Smtp};
 use crate::link::hmac_of;
-use crate::rendering::Text;
+use crate::rendering::PlainMessage;
 
 /// The service's 20 KB, less room for the signature.
 const MAX_REQUEST_BYTES: usize = 19_800;
@@ -76,7 +76,7 @@ impl ChannelBackend for Feishu {
 impl Feishu {
     /// A rich-text post, whose text nodes have no markup. Nothing documents that `<at>` is dead in
     /// them, so its bracket is swapped all the same.
-    fn body(&self, text: &Text, context: &SendContext<'_>) -> Value {
+    fn body(&self, text: &PlainMessage, context: &SendContext<'_>) -> Value {
         let safe = |text: &str| text.replace("<at", &format!("{}at", full_width('<')));
         let node = |text: &str| json!({"tag": "text", "text": safe(text)});
         let mut paragraphs: Vec<Vec<Value>> = text.lines().map(|line| vec![node(line)]).collect();

@@ -18,7 +18,7 @@ use super::webhook::{common, status};
 use super::{
     Audience, ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError, Smtp,
 };
-use crate::rendering::{Escape, MessageRenderer, Text, render, sample};
+use crate::rendering::{Escape, MessageRenderer, PlainMessage, render, sample};
 use crate::{Addressee, Content, Labels, Language, Message, Notification, Severity};
 
 /// An HTTP request made from templates.
@@ -134,7 +134,8 @@ impl ChannelBackend for Http {
 impl Http {
     fn values(&self, renderer: &MessageRenderer<'_>, key: &str, secrets: Labels) -> Value {
         let limit = self.max_text.map_or(4000, NonZeroU32::get) as usize;
-        let with_lines = |text: &Text| (text.clone(), text.lines().collect::<Vec<_>>().join("\n"));
+        let with_lines =
+            |text: &PlainMessage| (text.clone(), text.lines().collect::<Vec<_>>().join("\n"));
         let (text, lines) = renderer.fit(with_lines, |(_, lines)| lines.len() <= limit);
         let message @ Message { content, .. } = renderer.message;
         let (group_key, labels) = match content {

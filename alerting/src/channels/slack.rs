@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError, Smtp};
-use crate::rendering::{Text, truncated};
+use crate::rendering::{PlainMessage, truncated};
 
 const MAX_HEADER_CHARS: usize = 150;
 const MAX_SECTION_CHARS: usize = 3000;
@@ -42,8 +42,9 @@ impl ChannelBackend for Slack {
     }
 
     async fn send(&self, context: &SendContext<'_>) -> Result<(), Failure> {
-        let with_lines =
-            |text: &Text| (text.clone(), escaped(&text.lines().collect::<Vec<_>>().join("\n")));
+        let with_lines = |text: &PlainMessage| {
+            (text.clone(), escaped(&text.lines().collect::<Vec<_>>().join("\n")))
+        };
         let (text, lines) = context
             .renderer
             .fit(with_lines, |(_, lines)| lines.chars().count() <= MAX_SECTION_CHARS);
@@ -54,7 +55,7 @@ impl ChannelBackend for Slack {
     }
 }
 
-fn body(text: &Text, lines: &str, ids: &[String]) -> Value {
+fn body(text: &PlainMessage, lines: &str, ids: &[String]) -> Value {
     let plain = |text: &str| json!({"type": "plain_text", "text": text, "emoji": false});
     let mut headers =
         (1..=MAX_HEADER_CHARS).rev().map(|limit| escaped(&truncated(&text.title, limit)));

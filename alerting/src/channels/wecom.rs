@@ -9,7 +9,7 @@ use serde_json::json;
 use super::dingtalk::full_width;
 use super::{ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError, Smtp};
 use crate::Tone;
-use crate::rendering::Text;
+use crate::rendering::PlainMessage;
 
 const MAX_MARKDOWN_BYTES: usize = 4096;
 const MAX_TEXT_BYTES: usize = 2048;
@@ -57,8 +57,9 @@ impl ChannelBackend for WeCom {
             let content = context.renderer.fit(|text| markdown(text, ids), fits);
             json!({"msgtype": "markdown", "markdown": {"content": content}})
         } else {
-            let plain =
-                |text: &Text| to_full_width(&format!("{}\n{}", text.title, text.plain()), "<");
+            let plain = |text: &PlainMessage| {
+                to_full_width(&format!("{}\n{}", text.title, text.plain()), "<")
+            };
             let content = context.renderer.fit(plain, |content| content.len() <= MAX_TEXT_BYTES);
             let ids: Vec<_> = ids.iter().map(|id| if id == "all" { "@all" } else { id }).collect();
             let text = json!({"content": content, "mentioned_list": ids, "mentioned_mobile_list": mobiles});
@@ -73,7 +74,7 @@ impl ChannelBackend for WeCom {
     }
 }
 
-fn markdown(text: &Text, ids: &[String]) -> String {
+fn markdown(text: &PlainMessage, ids: &[String]) -> String {
     let escaped = |line: &str| to_full_width(line, "<>[]*`#");
     let colour = match text.tone {
         Tone::Bad | Tone::Warning => "warning",

@@ -7,12 +7,10 @@ mod notification;
 mod page;
 mod renderer;
 mod templates;
-mod translations;
 mod view;
 
 pub use self::page::LinkPage;
-pub(crate) use self::renderer::{MessageRenderer, Text, sample};
+pub(crate) use self::renderer::{MessageRenderer, PlainMessage, sample};
 pub(crate) use self::templates::{Escape, render};
 pub use self::templates::{TemplateName, Templates};
-pub use self::translations::Language;
 pub(crate) use self::view::{ReaderContext, one_line, truncated};

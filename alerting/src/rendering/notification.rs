@@ -8,7 +8,10 @@ use landfall_model::time::Moment;
 
 use super::view::{Fact, Item, Part, ReaderContext, View, one_line, plain_lines, truncated};
 use crate::annotation::*;
-use crate::{Alert, Cell, Entry, Language, Notification, Reason, Severity, Tone, label};
+use crate::{
+    Alert, AlertKind, Cell, Entry, Language, Notification, Reason, Severity, Term, Tone, catalogue,
+    label,
+};
 
 const MAX_FULL_ITEMS: usize = 4;
 const LOG_LINES: usize = 6;
@@ -28,10 +31,13 @@ impl ReaderContext<'_> {
     pub fn notification(&self, notification: &Notification, max_items: usize) -> View {
         let mut entries: Vec<&Entry> = notification.alerts.iter().collect();
         // A final timeout is also a failure, whose line says so.
-        let failures =
-            notification.alerts.iter().filter(|entry| entry.alert.name() == "TaskFailed");
-        let repeated: HashSet<_> =
-            failures.map(|entry| entry.alert.fingerprint_as("TaskTimedOut")).collect();
+        let failures = notification
+            .alerts
+            .iter()
+            .filter(|entry| entry.alert.name() == AlertKind::TaskFailed.name());
+        let repeated: HashSet<_> = failures
+            .map(|entry| entry.alert.fingerprint_as(AlertKind::TaskTimedOut.name()))
+            .collect();
         entries
             .retain(|entry| repeated.is_empty() || !repeated.contains(&entry.alert.fingerprint()));
         entries.sort_by_cached_key(|entry| rank(entry));
@@ -49,24 +55,34 @@ impl ReaderContext<'_> {
 
         let news = entries.iter().filter(|entry| entry.ended_at.is_none() && entry.news.is_some());
         let severity = news.map(|entry| entry.alert.severity()).max();
-        let mut title = self.language.translate(severity.map_or("recovered", Severity::as_str));
+        let mut title = self.localize(match severity {
+            Some(Severity::Critical) => catalogue::critical_prefix(),
+            Some(Severity::Warning) => catalogue::warning_prefix(),
+            Some(Severity::Info) => catalogue::info_prefix(),
+            None => catalogue::resolved_prefix(),
+        });
         if let Some(&(lead, count)) = lines.first() {
             title += &self.title(&lead.alert, count);
             // A recovery must not seem to cover what still fires.
             let same_state =
                 entries.iter().filter(|entry| entry.ended_at.is_some() == lead.ended_at.is_some());
             if let others @ 1.. = same_state.count() - count {
-                title += &self.language.phrase("title_more", &[&others.to_string()]);
+                title += &self.localize(catalogue::title_more(&others));
             }
         }
-        let note = self.language.find(&format!("note_{}", notification.reason.as_str()));
+        let note = match notification.reason {
+            Reason::Worse => Some(catalogue::note_worse()),
+            Reason::Repeat => Some(catalogue::note_repeat()),
+            Reason::Escalated => Some(catalogue::note_escalated()),
+            Reason::New | Reason::Recovered | Reason::Replaced => None,
+        };
         let own_link = items.first().and_then(|item| item.link.clone());
         let list = self.link(Some("/alerts"));
         View {
             kind: "alerts",
             title,
             tone: severity.map_or(Tone::Good, tone),
-            notes: note.map(str::to_owned).into_iter().collect(),
+            notes: note.map(|note| self.localize(note)).into_iter().collect(),
             link: if omitted > 0 { list.or(own_link) } else { own_link.or(list) },
             sections: vec![Part { heading: None, items }],
             omitted,
@@ -89,10 +105,10 @@ impl ReaderContext<'_> {
     }
 
     fn title(&self, alert: &Alert, count: usize) -> String {
-        let mut title = self.language.translate(alert.name());
+        let mut title = self.localize(AlertKind::text_of(alert.name()));
         let subject = subject(alert);
         if !subject.is_empty() {
-            title += &(self.language.translate("colon") + &subject);
+            title += &(self.localize(catalogue::colon()) + &subject);
         }
         title = truncated(&one_line(&title), 200);
         match alert.annotation(COUNT).and_then(|text| text.parse().ok()).unwrap_or(1).max(count) {
@@ -116,19 +132,23 @@ impl ReaderContext<'_> {
         };
         match entry.ended_at {
             Some(ended_at) => {
-                item.title.insert_str(0, &self.language.translate("recovered"));
+                item.title.insert_str(0, &self.localize(catalogue::resolved_prefix()));
                 item.tone = Tone::Good;
                 item.summary = self.text(alert, OUTCOME);
                 // Without an outcome, the annotations are those of the trouble, and no longer true.
                 let is_current = item.summary.is_some();
                 let shown = if is_current { &LEADING[..] } else { &LEADING[..1] };
                 item.facts = shown.iter().filter_map(|name| self.annotated(alert, name)).collect();
-                item.facts.push(self.fact("ended", self.time(ended_at)));
+                item.facts.push(self.fact(Term::Ended.name(), self.time(ended_at)));
             }
             None => {
                 item.facts = self.facts(alert);
-                item.facts
-                    .extend(entry.acknowledged_by.clone().map(|by| self.fact("acknowledged", by)));
+                item.facts.extend(
+                    entry
+                        .acknowledged_by
+                        .clone()
+                        .map(|by| self.fact(Term::Acknowledged.name(), by)),
+                );
                 item.log = alert.annotation(LOG).map(last_lines);
             }
         }
@@ -164,7 +184,7 @@ impl ReaderContext<'_> {
         if let (EXPECTED, Some(from), Some(to)) =
             (name, time(EXPECTED_EARLIEST), time(EXPECTED_LATEST))
         {
-            value = self.language.phrase("aside", &[&value, &self.cell(&Cell::Range(from, to))]);
+            value = self.localize(catalogue::aside(&value, &self.cell(&Cell::Range(from, to))));
         }
         Some(self.fact(name, value))
     }

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::view::ReaderContext;
 use super::{Escape, render};
-use crate::{Config, Contact, Content, Delivery, Language};
+use crate::{Config, Contact, Content, Delivery, Language, Localize as _, catalogue};
 
 /// What the page says.
 #[derive(Clone, Copy, Debug)]
@@ -19,11 +19,11 @@ pub enum LinkPage<'a> {
 
 impl LinkPage<'_> {
     pub fn html(self, config: &Config) -> String {
-        let (delivery, text_key, token) = match self {
-            Self::Ask(delivery, token) => (Some(delivery), "page_ask", Some(token)),
-            Self::Acknowledged(delivery) => (Some(delivery), "page_done", None),
-            Self::Resolved(delivery) => (Some(delivery), "page_resolved", None),
-            Self::Gone => (None, "page_gone", None),
+        let (delivery, text, token) = match self {
+            Self::Ask(delivery, token) => (Some(delivery), catalogue::page_ask(), Some(token)),
+            Self::Acknowledged(delivery) => (Some(delivery), catalogue::page_done(), None),
+            Self::Resolved(delivery) => (Some(delivery), catalogue::page_resolved(), None),
+            Self::Gone => (None, catalogue::page_gone(), None),
         };
         let default_contact = Contact::default();
         let Contact { language, zone, .. } = delivery
@@ -42,8 +42,8 @@ impl LinkPage<'_> {
         let values = json!({
             "language": language,
             "title": title.as_deref().unwrap_or("Landfall"),
-            "sentences": languages.into_iter().map(|language| language.translate(text_key)).collect::<Vec<_>>(),
-            "button": language.translate("acknowledge"),
+            "sentences": languages.into_iter().map(|language| text.localize(language)).collect::<Vec<_>>(),
+            "button": catalogue::acknowledge().localize(*language),
             "token": token,
         });
         let template = include_str!("../../templates/link.html");

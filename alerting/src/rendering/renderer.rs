@@ -9,8 +9,8 @@ use serde::Serialize;
 use super::templates::{TemplateName, Templates, render};
 use super::view::{ReaderContext, View, one_line, plain_lines, truncated};
 use crate::{
-    Addressee, Cell, Content, Language, Message, Notification, Report, ReportKind, Row, Section,
-    Tone, Undelivered,
+    Addressee, Cell, Content, Language, Localize as _, Message, Notification, Report, ReportKind,
+    Row, Section, Term, Tone, Undelivered, catalogue,
 };
 
 /// How many alerts, or rows of a report's section, a chat message lists at most.
@@ -26,7 +26,7 @@ pub(crate) struct MessageRenderer<'a> {
 
 /// A message as plain text, in the parts that channels mark up differently.
 #[derive(Clone, Debug)]
-pub(crate) struct Text {
+pub(crate) struct PlainMessage {
     pub title: String,
     pub body: String,
     /// Says how much was left out. It survives any cut.
@@ -56,18 +56,20 @@ struct Words {
 
 impl MessageRenderer<'_> {
     /// The message with at most this many alerts, or rows in each section.
-    pub fn text(&self, limit: usize) -> Text {
+    pub fn text(&self, limit: usize) -> PlainMessage {
         let (view, values) = self.values(limit);
         let [title, text, _] = self.template_names();
         let language = self.reader.language;
-        let links = [("open", &view.link), ("acknowledge", &self.acknowledge_link)].into_iter();
+        let links =
+            [(catalogue::open(), &view.link), (catalogue::acknowledge(), &self.acknowledge_link)]
+                .into_iter();
         let title = one_line(&self.templates.render(title, &values));
-        Text {
+        PlainMessage {
             title: truncated(if title.is_empty() { &view.title } else { &title }, MAX_TITLE_CHARS),
             body: plain_lines(self.templates.render(text, &values).trim()),
-            more: (view.omitted > 0).then(|| language.phrase("more", &[&view.omitted.to_string()])),
+            more: (view.omitted > 0).then(|| catalogue::more(&view.omitted).localize(language)),
             links: links
-                .filter_map(|(key, url)| Some((language.translate(key), url.clone()?)))
+                .filter_map(|(label, url)| Some((label.localize(language), url.clone()?)))
                 .collect(),
             tone: view.tone,
         }
@@ -78,7 +80,7 @@ impl MessageRenderer<'_> {
     }
 
     /// Returns `build` of the longest text that `fits`. Drops whole alerts first, then characters.
-    pub fn fit<T>(&self, build: impl Fn(&Text) -> T, fits: impl Fn(&T) -> bool) -> T {
+    pub fn fit<T>(&self, build: impl Fn(&PlainMessage) -> T, fits: impl Fn(&T) -> bool) -> T {
         let mut text = self.text(MAX_CHAT_ITEMS);
         for limit in [6, 3, 1] {
             if !fits(&build(&text)) {
@@ -104,14 +106,17 @@ impl MessageRenderer<'_> {
             Content::Report(report) => self.reader.report(report, limit),
         };
         if let Some(Undelivered { to, channel, error }) = &self.message.undelivered {
-            view.notes.insert(0, language.phrase("note_undelivered", &[to.name(), channel, error]));
+            view.notes.insert(
+                0,
+                catalogue::note_undelivered(&to.name(), channel, error).localize(language),
+            );
         }
         let words = Words {
-            colon: language.translate("colon"),
-            open: language.translate("open"),
-            acknowledge: language.translate("acknowledge"),
-            more: language.phrase("more", &[&view.omitted.to_string()]),
-            zone: language.phrase("zone", &[zone.iana_name().unwrap_or("UTC")]),
+            colon: catalogue::colon().localize(language),
+            open: catalogue::open().localize(language),
+            acknowledge: catalogue::acknowledge().localize(language),
+            more: catalogue::more(&view.omitted).localize(language),
+            zone: catalogue::times_are_in(&zone.iana_name().unwrap_or("UTC")).localize(language),
         };
         let acknowledge_link = self.acknowledge_link.as_deref();
         let values = Serde(Values { view: &view, language, acknowledge_link, words }).into();
@@ -127,7 +132,7 @@ impl MessageRenderer<'_> {
     }
 }
 
-impl Text {
+impl PlainMessage {
     /// The body, and the count of what is left out.
     pub fn lines(&self) -> impl Iterator<Item = &str> {
         self.body.lines().chain(self.more.as_deref())
@@ -148,8 +153,8 @@ impl Templates {
         let content = if name < TemplateName::ReportTitle {
             Content::Alerts(notification)
         } else {
-            let row = Row::new("example", Tone::Good).with("deadline", Cell::Time(Moment(0)));
-            let (kind, sections) = (ReportKind::Digest, vec![Section::new("slas", vec![row])]);
+            let row = Row::new("example", Tone::Good).with(Term::Deadline, Cell::Time(Moment(0)));
+            let (kind, sections) = (ReportKind::Digest, vec![Section::new(Term::Slas, vec![row])]);
             Content::Report(Report {
                 kind,
                 key: notification.key,

@@ -5,7 +5,9 @@ use landfall_model::time::Moment;
 use reqwest::Url;
 use serde::Serialize;
 
-use crate::{Cell, Labels, Language, Report, ReportKind, Tone};
+use crate::{
+    Cell, Labels, Language, Localize as _, Report, ReportKind, Term, Text, Tone, catalogue,
+};
 
 #[derive(Debug, Serialize)]
 pub(crate) struct View {
@@ -60,9 +62,9 @@ pub(crate) struct ReaderContext<'a> {
 
 impl ReaderContext<'_> {
     pub fn report(&self, report: &Report, max_rows: usize) -> View {
-        let kind = match report.kind {
-            ReportKind::Digest => "digest",
-            ReportKind::Weekly => "weekly",
+        let (kind, heading) = match report.kind {
+            ReportKind::Digest => ("digest", catalogue::digest_title(&report.to.name())),
+            ReportKind::Weekly => ("weekly", catalogue::weekly_title(&report.to.name())),
         };
         let sections = report.sections.iter().filter(|section| !section.rows.is_empty());
         let parts = sections.clone().map(|section| {
@@ -81,13 +83,15 @@ impl ReaderContext<'_> {
                 labels: Labels::new(),
                 annotations: Labels::new(),
             });
-            Part { heading: Some(self.language.translate(&section.name)), items: items.collect() }
+            Part {
+                heading: Some(self.localize(Term::text_of(&section.name))),
+                items: items.collect(),
+            }
         });
-        let heading = self.language.phrase(kind, &[report.to.name()]);
         let tones = sections.clone().flat_map(|section| &section.rows).map(|row| row.tone);
         View {
             kind,
-            title: self.language.phrase("aside", &[&heading, &self.date(self.now)]),
+            title: self.localize(catalogue::aside(&heading, &self.date(self.now))),
             tone: tones.max().unwrap_or(Tone::Neutral),
             notes: Vec::new(),
             sections: parts.collect(),
@@ -96,10 +100,14 @@ impl ReaderContext<'_> {
         }
     }
 
+    pub fn localize(&self, text: Text) -> String {
+        text.localize(self.language)
+    }
+
     pub fn fact(&self, name: &str, value: String) -> Fact {
         Fact {
             name: name.to_owned(),
-            label: self.language.translate(name),
+            label: self.localize(Term::text_of(name)),
             value: one_line(&value),
         }
     }
@@ -107,13 +115,13 @@ impl ReaderContext<'_> {
     pub fn cell(&self, cell: &Cell) -> String {
         match *cell {
             Cell::Text(ref text) => text.clone(),
-            Cell::Word(ref word) => self.language.translate(word),
+            Cell::Word(ref word) => self.localize(Term::text_of(word)),
             Cell::Time(time) => self.time(time),
             Cell::Range(from, to) if from.date(self.zone) == to.date(self.zone) => {
-                self.language.phrase("between", &[&self.time(from), &self.clock(to)])
+                self.localize(catalogue::between(&self.time(from), &self.clock(to)))
             }
             Cell::Range(from, to) => {
-                self.language.phrase("between", &[&self.time(from), &self.time(to)])
+                self.localize(catalogue::between(&self.time(from), &self.time(to)))
             }
             Cell::Length(length) if self.language == Language::Chinese => {
                 let units = [("ms", "毫秒"), ("d", "天"), ("h", "小时"), ("m", "分"), ("s", "秒")];
@@ -143,7 +151,7 @@ impl ReaderContext<'_> {
     }
 
     fn date(&self, time: Moment) -> String {
-        time.date(self.zone).strftime(&self.language.translate("date_format")).to_string()
+        time.date(self.zone).strftime(&self.localize(catalogue::date_format())).to_string()
     }
 
     /// A web address with nothing in it that any channel's markup would end a link at.

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use landfall_alerting::{Cell, DueReport, Row, Section, Tone};
+use landfall_alerting::{Cell, DueReport, Row, Section, Term, Tone};
 use landfall_model::time::{Millis, Moment};
 use landfall_predictor::risk::{Cause, Risk};
 use landfall_store::SlaOutcome;
@@ -51,8 +51,8 @@ pub fn digest(
         affected.into_iter().filter(|(task, _)| listed.insert((&task.workflow, &task.task)));
     let likely_failures = likely_failures.map(|(task, risk)| {
         Row::new(format!("{}/{}", task.workflow, task.task), Tone::Warning)
-            .with("failure_probability", Cell::Share(risk.probability))
-            .with("cause", Cell::Text(risk.evidence.clone()))
+            .with(Term::FailureProbability, Cell::Share(risk.probability))
+            .with(Term::Cause, Cell::Text(risk.evidence.clone()))
     });
 
     let past = within(due, outcomes, now, DAY);
@@ -60,9 +60,9 @@ pub fn digest(
         grouped(past, |outcome| (&outcome.workflow, &outcome.task)).map(result).collect();
     results.sort_by_key(|row| Reverse(row.tone));
     vec![
-        Section::new("slas", slas.into_iter().map(forecast_row).collect()),
-        Section::new("likely_failures", likely_failures.collect()),
-        Section::new("yesterday", results),
+        Section::new(Term::Slas, slas.into_iter().map(forecast_row).collect()),
+        Section::new(Term::LikelyFailures, likely_failures.collect()),
+        Section::new(Term::Yesterday, results),
     ]
 }
 
@@ -71,10 +71,10 @@ pub fn weekly(due: &DueReport, outcomes: &[SlaOutcome]) -> Vec<Section> {
     let week: Vec<_> = within(due, outcomes, due.at, WEEK).collect();
     let before: Vec<_> = within(due, outcomes, due.at - WEEK, WEEK).collect();
     let attainment = |title: &str, week: &[&SlaOutcome], before: &[&SlaOutcome]| {
-        let row = tally(title, week).with("attainment", Cell::Share(share_met(week)));
+        let row = tally(title, week).with(Term::Attainment, Cell::Share(share_met(week)));
         match before {
             [] => row,
-            _ => row.with("previous_week", Cell::Share(share_met(before))),
+            _ => row.with(Term::PreviousWeek, Cell::Share(share_met(before))),
         }
     };
     let mut owners = BTreeMap::<_, [Vec<&SlaOutcome>; 2]>::new();
@@ -94,11 +94,11 @@ pub fn weekly(due: &DueReport, outcomes: &[SlaOutcome]) -> Vec<Section> {
     tasks.sort_by_key(|(_, outcomes)| Reverse(missed(outcomes)));
     let tasks = tasks.iter().take(MAX_MISSED_TASKS).map(|(title, outcomes)| {
         let owner = outcomes[0].owner.clone().map(Cell::Text);
-        owner.into_iter().fold(tally(title, outcomes), |row, owner| row.with("owner", owner))
+        owner.into_iter().fold(tally(title, outcomes), |row, owner| row.with(Term::Owner, owner))
     });
     vec![
-        Section::new("attainment", total.into_iter().chain(owners).collect()),
-        Section::new("missed_most", tasks.collect()),
+        Section::new(Term::Attainment, total.into_iter().chain(owners).collect()),
+        Section::new(Term::MissedMost, tasks.collect()),
     ]
 }
 
@@ -140,36 +140,36 @@ fn forecast_row(sla: &UpcomingSla) -> Row {
         Some(_) => Tone::Good,
     };
     let mut row = Row::new(format!("{}/{}", sla.workflow, sla.task), tone)
-        .with("deadline", Cell::Time(sla.deadline));
+        .with(Term::Deadline, Cell::Time(sla.deadline));
     row.link = sla.run.map(|run| format!("/runs/{run}"));
     row = match (sla.end, sla.on_time_probability) {
         (Some([early, median, late]), _) => {
-            row.with("expected", Cell::Time(median)).with("range", Cell::Range(early, late))
+            row.with(Term::Expected, Cell::Time(median)).with(Term::Range, Cell::Range(early, late))
         }
-        (None, Some(_)) => row.with("expected", Cell::Word("never".to_owned())),
-        (None, None) => row.with("expected", Cell::Word("unknown".to_owned())),
+        (None, Some(_)) => row.with(Term::Expected, Term::Never.into()),
+        (None, None) => row.with(Term::Expected, Term::Unknown.into()),
     };
     let probability =
-        sla.on_time_probability.map(|share| ("on_time_probability", Cell::Share(share)));
-    let cause = sla.cause.clone().map(|text| ("cause", Cell::Text(text)));
+        sla.on_time_probability.map(|share| (Term::OnTimeProbability, Cell::Share(share)));
+    let cause = sla.cause.clone().map(|text| (Term::Cause, Cell::Text(text)));
     probability.into_iter().chain(cause).fold(row, |row, (name, cell)| row.with(name, cell))
 }
 
 fn result((title, outcomes): (String, Vec<&SlaOutcome>)) -> Row {
     let [only] = outcomes[..] else { return tally(&title, &outcomes) };
     let (tone, word) = match only.landed_at {
-        _ if only.is_met() => (Tone::Good, "on_time"),
-        Some(_) => (Tone::Bad, "late"),
-        None => (Tone::Bad, "missed"),
+        _ if only.is_met() => (Tone::Good, Term::OnTime),
+        Some(_) => (Tone::Bad, Term::Late),
+        None => (Tone::Bad, Term::Missed),
     };
-    let mut row = Row::new(title, tone).with("result", Cell::Word(word.to_owned()));
+    let mut row = Row::new(title, tone).with(Term::Result, word.into());
     row.link = Some(format!("/runs/{}", only.run));
     match only.landed_at {
-        Some(at) if only.is_met() => row.with("landed", Cell::Time(at)),
-        Some(at) => {
-            row.with("landed", Cell::Time(at)).with("late_by", Cell::Length(at - only.deadline))
-        }
-        None => row.with("deadline", Cell::Time(only.deadline)),
+        Some(at) if only.is_met() => row.with(Term::Landed, Cell::Time(at)),
+        Some(at) => row
+            .with(Term::Landed, Cell::Time(at))
+            .with(Term::LateBy, Cell::Length(at - only.deadline)),
+        None => row.with(Term::Deadline, Cell::Time(only.deadline)),
     }
 }
 
@@ -179,8 +179,8 @@ fn tally(title: &str, outcomes: &[&SlaOutcome]) -> Row {
         _ if share_met(outcomes) >= 0.9 => Tone::Warning,
         _ => Tone::Bad,
     };
-    (Row::new(title, tone).with("met", Cell::Count(outcomes.len() as u64 - missed(outcomes))))
-        .with("missed", Cell::Count(missed(outcomes)))
+    (Row::new(title, tone).with(Term::Met, Cell::Count(outcomes.len() as u64 - missed(outcomes))))
+        .with(Term::Missed, Cell::Count(missed(outcomes)))
 }
 
 fn missed(outcomes: &[&SlaOutcome]) -> u64 {

@@ -1,7 +1,7 @@
 //! Why an instance is late or will not run. Every alert that names a cause takes it from here, so
 //! all that follow from one cause carry the same `root_cause`.
 
-use landfall_alerting::{Alert, annotation, label};
+use landfall_alerting::{Alert, Text, annotation, catalogue, label};
 use landfall_engine::Why;
 use landfall_model::state::{AttemptStatus, InstanceState};
 use landfall_model::time::Moment;
@@ -12,10 +12,9 @@ use landfall_scheduler::instance_graph::ANY_QUEUE;
 use landfall_scheduler::plan::{InstanceId, Obstacle, QueueId};
 use landfall_store::FailedInstance;
 
+use super::alert_ext::AlertExt as _;
 use super::contention;
 use super::context::RuleContext;
-use super::words::{AlertExt as _, Text};
-use crate::logs::in_chinese;
 
 /// A remedy gets a warning if it adds this many importance-weighted misses elsewhere.
 const HARM_THRESHOLD: f64 = 0.25;
@@ -42,7 +41,7 @@ impl Cause {
     pub fn keep_earlier_root(mut self, earlier: Option<&Alert>) -> Self {
         let root = earlier.and_then(|alert| alert.label(label::ROOT_CAUSE));
         if let Some(root) = root.filter(|&root| self.is_only_late && root != self.root) {
-            self.text = text!("It was held up by {root}. ", "此前被 {root} 延误。").and(self.text);
+            self.text = catalogue::held_up_by(&root).and(self.text);
             self.root = root.to_owned();
         }
         self
@@ -79,10 +78,7 @@ fn of_preflight_finding(context: &RuleContext<'_>, instance: InstanceId) -> Opti
         risk.root.as_ref().filter(|_| risk.probability >= context.settings.failure_probability)?;
     let (name, percent, evidence) =
         (name(context, likeliest_failure), (probability * 100.0).round(), &risk.evidence);
-    let text = text!(
-        "{name} is {percent}% likely to fail: {evidence}",
-        "{name} 的失败概率为 {percent}%：{evidence}"
-    );
+    let text = catalogue::likely_to_fail_because(&name, &percent, &evidence);
     Some(Cause::new(root, text))
 }
 
@@ -91,23 +87,21 @@ fn simulated_remedy(context: &RuleContext<'_>, instance: InstanceId) -> Option<T
         (context.names(instance), context.plan.tick(context.plan.run_of(instance)));
     let remedies = context.situation.live_forecast?.remedies.borrow();
     let remedy = remedies.get(&(workflow.to_owned(), task.to_owned(), tick))?;
-    let [before, keep_earlier_root] = [remedy.on_time_before, remedy.on_time_after]
+    let [before, after] = [remedy.on_time_before, remedy.on_time_after]
         .map(|probability| (probability * 100.0).round());
-    let english = &remedy.action;
-    let chinese = match remedy.changes.first()? {
-        Change::Pool { name, slots } => format!("将资源池 {name} 扩至 {slots} 个槽位"),
-        Change::Workers { queue, slots } => format!("为队列 {queue} 增加 {slots} 个槽位"),
-        Change::Fixed { target, .. } => format!("立即修复 {}", target.name),
-        Change::Promoted { target } => format!("优先运行 {} 及其上游", target.name),
-        Change::Slower { target, .. } => format!("将 {} 提速一倍", target.name),
-        _ => english.clone(),
+    let action = match remedy.changes.first()? {
+        Change::Pool { name, slots } => catalogue::resize_pool(&name, &slots),
+        Change::Workers { queue, slots } => catalogue::add_workers(&slots, &queue),
+        Change::Fixed { target, .. } => catalogue::fix_task(&target.name),
+        Change::Promoted { target } => catalogue::promote_task(&target.name),
+        Change::Slower { target, .. } => catalogue::speed_up_task(&target.name),
+        _ => Text::untranslated(&remedy.action),
     };
-    let mut text = text!(
-        "Try this: {english}. In simulation, {before}% to {keep_earlier_root}% on time.",
-        "{chinese}。模拟的按时概率从 {before}% 升至 {keep_earlier_root}%。",
-    );
+    // In English, an alert says what `landfall explain` does.
+    let action = Text { english: remedy.action.clone(), ..action };
+    let mut text = catalogue::try_remedy(&action, &before, &after);
     if remedy.other_misses >= HARM_THRESHOLD {
-        text = text.and(text!(" Other SLAs would suffer.", "其他 SLA 会受影响。"));
+        text = text.and(catalogue::other_slas_suffer());
     }
     // Making a task faster is no help tonight, where something else can be said.
     let needs_code_change = matches!(remedy.changes[..], [Change::Slower { .. }]);
@@ -123,10 +117,7 @@ fn of_delay(context: &RuleContext<'_>, instance: InstanceId, deadline: Moment) -
     match prediction.likeliest_failure.filter(|_| has_time) {
         Some((likeliest_failure, probability)) => {
             let (name, percent) = (name(context, likeliest_failure), (probability * 100.0).round());
-            let text = text!(
-                "There is time, but a task may fail. The likeliest is {name}, at {percent}%.",
-                "时间充足，但任务可能失败。{name} 的失败概率最高，为 {percent}%。",
-            );
+            let text = catalogue::may_fail_in_time(&name, &percent);
             Cause::new(name, text)
         }
         None => of_slot_contention(context, instance, deadline)
@@ -144,17 +135,11 @@ fn of_slot_contention(
     let name = name(context, waiting);
     Some(match limit {
         Limit::Pool(pool) => {
-            let text = text!(
-                "{name} is expected to wait {wait} for a slot in the pool {pool}.",
-                "{name} 预计将在资源池 {pool} 等待 {wait}。",
-            );
+            let text = catalogue::will_wait_for_pool(&name, &wait, &pool);
             Cause::new(format!("pool:{pool}"), text).with_remedy(more_slots(pool, &name))
         }
         Limit::Queue(_) => {
-            let text = text!(
-                "{name} is expected to wait {wait} for a worker's slot.",
-                "{name} 预计将等待工作节点槽位 {wait}。",
-            );
+            let text = catalogue::will_wait_for_worker(&name, &wait);
             Cause::new(
                 format!("queue:{}", queue_name(context, context.plan.queue_of(waiting)?)),
                 text,
@@ -164,10 +149,7 @@ fn of_slot_contention(
 }
 
 fn more_slots(pool: &str, name: &str) -> Text {
-    text!(
-        "Give {pool} more slots, or boost {name}.",
-        "请为 {pool} 增加槽位，或提升 {name} 的优先级（boost）。",
-    )
+    catalogue::add_pool_slots(&pool, &name)
 }
 
 /// Why an instance is blocked, or what became of one that has failed or was cancelled.
@@ -197,6 +179,7 @@ pub fn of_failure<'a>(context: &RuleContext<'a>, mut failed_instance: &'a Failed
         }
     }
     of_ending(
+        context,
         format!("{}/{}", failed_instance.workflow, failed_instance.task),
         failed_instance.state,
         Some(failed_instance),
@@ -208,31 +191,22 @@ pub fn of_progress(context: &RuleContext<'_>, instance: InstanceId) -> Cause {
     let name = name(context, instance);
     match context.progress(instance) {
         Progress::Ended { ending, .. } if !ending.is_failure() => {
-            Cause::new(&name, text!("{name} ended late.", "{name} 完成过晚。"))
+            Cause::new(&name, catalogue::ended_late(&name))
         }
         Progress::Ended { ending: state, .. } => {
             let failed_instance = context
                 .run_key(instance)
                 .and_then(|run| context.failed_instance(run, context.names(instance).1));
-            of_ending(name, state, failed_instance)
+            of_ending(context, name, state, failed_instance)
         }
         Progress::Running { since, .. } => {
             let length = context.now - since;
             let outlasted = context.predictions.of(instance).usual.filter(|&usual| length > usual);
             let text = match outlasted {
-                Some(usual) => text!(
-                    "{name} has run for {length}, and usually takes {usual}.",
-                    "{name} 已运行 {length}，通常只需 {usual}。",
-                ),
-                None => text!(
-                    "{name} is running, and began too late for the work that remained.",
-                    "{name} 正在运行，但启动过晚，来不及完成后续工作。",
-                ),
+                Some(usual) => catalogue::running_long(&name, &length, &usual),
+                None => catalogue::started_too_late(&name),
             };
-            let remedy = text!(
-                "Look at the log of {name}. If it is stuck, kill it and clear it; if not, warn those who wait.",
-                "查看 {name} 的日志：若已卡住，请终止后重跑；否则请通知下游。",
-            );
+            let remedy = catalogue::check_log(&name);
             // Every other run takes a little longer than the mean.
             let is_only_late = outlasted.is_none_or(|usual| length.0 < usual.0 + usual.0 / 2);
             Cause { is_only_late, ..Cause::new(name, text).with_remedy(remedy) }
@@ -272,50 +246,42 @@ fn bottleneck(context: &RuleContext<'_>, instance: InstanceId) -> InstanceId {
 }
 
 fn of_ending(
+    context: &RuleContext<'_>,
     name: String,
     state: InstanceState,
     failed_instance: Option<&FailedInstance>,
 ) -> Cause {
-    let diagnosis = failed_instance.and_then(|failure| failure.diagnosis.as_deref());
+    let diagnosis = failed_instance.and_then(|failure| context.diagnosis(failure).0);
     let has_timed_out =
         failed_instance.is_some_and(|failure| failure.status == Some(AttemptStatus::TimedOut));
     let text = match (state, diagnosis) {
-        (InstanceState::Cancelled, _) => text!("{name} was cancelled.", "{name} 已被取消。"),
+        (InstanceState::Cancelled, _) => catalogue::cancelled(&name),
         (InstanceState::Blocked, _) => {
-            let text = text!("An upstream of {name} has failed.", "{name} 的上游已失败。");
+            let text = catalogue::upstream_failed(&name);
             return Cause::new(name, text);
         }
-        _ if has_timed_out => text!("{name} has timed out.", "{name} 已超时。"),
-        (_, Some(english)) => {
-            let chinese = in_chinese(english);
-            text!("{name} has failed: {english}", "{name} 已失败：{chinese}")
-        }
-        (_, None) => text!("{name} has failed.", "{name} 已失败。"),
+        _ if has_timed_out => catalogue::timed_out(&name),
+        (_, Some(diagnosis)) => catalogue::failed_because(&name, &diagnosis),
+        (_, None) => catalogue::failed(&name),
     };
-    let remedy = text!(
-        "Once {name} can succeed, clear it. What it blocks then runs by itself.",
-        "修复 {name} 后将其重跑（clear），被阻塞的任务会自动继续。",
-    );
+    let remedy = catalogue::clear_when_fixed(&name);
     Cause::new(name, text).with_remedy(remedy)
 }
 
 fn of_wait(context: &RuleContext<'_>, instance: InstanceId, name: String) -> Cause {
     let workflow = context.names(instance).0;
     if context.snapshot.graph.run_of(instance).settings.paused {
-        let text = text!("The workflow {workflow} is paused.", "工作流 {workflow} 已暂停。");
-        let remedy = text!("Resume {workflow}.", "请恢复 {workflow}。");
+        let text = catalogue::workflow_paused(&workflow);
+        let remedy = catalogue::resume_workflow(&workflow);
         return Cause::new(format!("workflow:{workflow}"), text).with_remedy(remedy);
     }
     let has_ticked = context.plan.tick(context.plan.run_of(instance)) <= context.now;
     if let (true, [Obstacle::MissingRun { workflow, task, ds }, ..]) =
         (has_ticked, context.plan.obstacles(instance))
     {
-        let text = text!(
-            "{name} needs {workflow}/{task} for {ds}, which has no run and is not going to tick.",
-            "{name} 依赖 {workflow}/{task}（{ds}），但该运行不存在，也不会被调度。",
-        );
+        let text = catalogue::needs_missing_run(&name, &workflow, &task, &ds);
         let command = landfall_engine::missing_runs_command(workflow, *ds);
-        let remedy = text!("To run it: {command}", "补跑命令：{command}");
+        let remedy = catalogue::run_with_command(&command);
         return Cause::new(format!("{workflow}/{task}"), text).with_remedy(remedy);
     }
     let is_held = context.predictions.of(instance).blocked_by == Some(instance);
@@ -323,43 +289,28 @@ fn of_wait(context: &RuleContext<'_>, instance: InstanceId, name: String) -> Cau
         && context.plan.queue_of(instance).is_some_and(|queue| context.plan.queue(queue).slots == 0)
     {
         let queue = &context.snapshot.graph.task(instance).queue;
-        let text = text!(
-            "No worker has slots for the queue {queue}, which {name} needs.",
-            "没有工作节点为队列 {queue} 提供槽位，{name} 无法启动。",
-        );
-        let remedy = text!(
-            "Start a worker with slots for {queue}.",
-            "请启动为 {queue} 提供槽位的工作节点。"
-        );
+        let text = catalogue::no_worker_for_queue(&queue, &name);
+        let remedy = catalogue::start_worker(&queue);
         return Cause::new(format!("queue:{queue}"), text).with_remedy(remedy);
     }
     // Asking the dispatcher about a full pool or queue would count all that wait there.
     if !is_held && context.due.binary_search(&instance).is_ok() {
         if let Some(pool) = full_pool(context, instance) {
-            let text = text!(
-                "{name} waits for a slot in the pool {pool}.",
-                "{name} 正在等待资源池 {pool}。"
-            );
+            let text = catalogue::waits_for_pool(&name, &pool);
             return Cause::new(format!("pool:{pool}"), text).with_remedy(more_slots(pool, &name));
         }
         if let Some(queue) = full_queue(context, instance).map(|queue| queue_name(context, queue)) {
-            let text = text!("{name} waits for a worker's slot.", "{name} 正在等待工作节点槽位。");
+            let text = catalogue::waits_for_worker(&name);
             return Cause::new(format!("queue:{queue}"), text);
         }
     }
     let text = match context.snapshot.why(instance).unwrap_or(Why::Starting) {
-        Why::Tick { .. } => text!(
-            "The schedule of {workflow} leaves too little time for {name} and what follows.",
-            "{workflow} 的调度时间太晚，不足以完成 {name} 及后续任务。",
-        ),
+        Why::Tick { .. } => catalogue::schedule_too_late(&workflow, &name),
         Why::RetryDelay { until } => {
             let wait = until - context.now;
-            text!(
-                "{name} has failed, and is retried in {wait}.",
-                "{name} 已失败，将在 {wait} 后重试。"
-            )
+            catalogue::retried_in(&name, &wait)
         }
-        why => text!("{name} has not started: {why}.", "{name} 尚未启动：{why}。"),
+        why => catalogue::not_started_because(&name, &why),
     };
     Cause::new(name, text)
 }

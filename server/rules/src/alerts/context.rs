@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use landfall_alerting::{Alert, Severity, label};
+use landfall_alerting::{Alert, AlertKind, Severity, Text, label};
 use landfall_engine::Snapshot;
 use landfall_model::time::{Millis, Moment};
 use landfall_project::Monitoring;
@@ -11,15 +11,19 @@ use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::{InstanceId, Plan, RunId};
 use landfall_store::{FailedInstance, Origin, RunKey};
 
+use super::alert_ext::AlertExt as _;
 use super::evaluator::similarity_key;
 use super::predictions::Predictions;
-use super::words::AlertExt as _;
 use super::{Records, RuleEvaluator, RuleInput};
+use crate::logs::BUILT_IN;
 
 /// Records are read for this much longer than they fire, to tell an expiry from a fix.
 pub const EXPIRY_GRACE: Millis = Millis::hours(1);
 /// From an event to its alert, and from there to the router's next decision.
 const PROCESSING_DELAY: Millis = Millis::seconds(5);
+
+/// Adds to the alerts that earlier rules have raised.
+pub type Rule = fn(&RuleContext<'_>, &mut Vec<Alert>);
 
 pub struct RuleContext<'a> {
     pub now: Moment,
@@ -117,10 +121,10 @@ impl<'a> RuleContext<'a> {
     }
 
     /// An alert about an instance, with that as its root cause.
-    pub fn alert(&self, name: &str, severity: Severity, instance: InstanceId) -> Alert {
+    pub fn alert(&self, kind: AlertKind, severity: Severity, instance: InstanceId) -> Alert {
         let ((workflow, task), graph) = (self.names(instance), &self.snapshot.graph);
         let owner = graph.task(instance).owner.as_deref();
-        let alert = Alert::new(name, severity).of_task(workflow, task, owner);
+        let alert = Alert::of_kind(kind, severity).of_task(workflow, task, owner);
         self.run_key(instance).into_iter().fold(alert, Alert::in_run)
     }
 
@@ -142,6 +146,20 @@ impl<'a> RuleContext<'a> {
         self.latest_failures.get(&(workflow, task)).copied()
     }
 
+    /// Returns a failure's diagnosis and remedy. Only those of built-in log rules are translated.
+    pub fn diagnosis(&self, failure: &FailedInstance) -> (Option<Text>, Option<Text>) {
+        let name = failure.rule.as_deref().unwrap_or_default();
+        let is_replaced =
+            self.settings.log_rules.get(name).is_some_and(|own| own.applies_to(&failure.workflow));
+        match BUILT_IN.iter().find(|rule| rule.name == name && !is_replaced) {
+            Some(rule) => (Some((rule.diagnosis)()), Some((rule.remedy)())),
+            None => (
+                failure.diagnosis.as_ref().map(Text::untranslated),
+                failure.remedy.as_ref().map(Text::untranslated),
+            ),
+        }
+    }
+
     /// Whether the task has succeeded in a later run. A backfill's dates are all wanted.
     pub fn is_superseded(&self, failed_instance: &FailedInstance) -> bool {
         let name = (failed_instance.workflow.clone(), failed_instance.task.clone());
@@ -150,17 +168,24 @@ impl<'a> RuleContext<'a> {
     }
 
     /// The alert of this kind, workflow, task and run, as it was last stated.
-    pub fn firing_alert(&self, key: [&str; 4]) -> Option<&'a Alert> {
-        self.firing.get(&key).copied()
+    pub fn firing_alert(
+        &self,
+        kind: AlertKind,
+        [workflow, task, run]: [&str; 3],
+    ) -> Option<&'a Alert> {
+        self.firing.get(&[kind.name(), workflow, task, run]).copied()
     }
 
     /// The alerts of one kind, as they were last stated.
-    pub fn firing_alerts(&self, name: &str) -> impl Iterator<Item = &'a Alert> {
-        self.evaluator
-            .firing
-            .values()
-            .map(|entry| &entry.alert)
-            .filter(move |alert| alert.name() == name)
+    pub fn firing_alerts(&self, kind: AlertKind) -> impl Iterator<Item = &'a Alert> {
+        let all = self.evaluator.firing.values().map(|entry| &entry.alert);
+        all.filter(move |alert| alert.name() == kind.name())
+    }
+
+    /// Expires the alerts of a kind that have not been raised again. Call it after raising them,
+    /// since the first alert with a fingerprint wins.
+    pub fn expire_rest(&self, kind: AlertKind, raised: &mut Vec<Alert>) {
+        raised.extend(self.firing_alerts(kind).map(|alert| alert.clone().expired()));
     }
 
     /// Whether `alert`'s condition, which holds now, has held for this long without a break.

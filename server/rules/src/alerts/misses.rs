@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use landfall_alerting::{Alert, Severity, annotation, label};
+use landfall_alerting::AlertKind::{SlaAtRisk, SlaMissed};
+use landfall_alerting::{Alert, Severity, annotation, catalogue, label};
 use landfall_store::SlaMiss;
 
+use super::alert_ext::AlertExt as _;
 use super::cause;
-use super::context::RuleContext;
-use super::risks::{AT_RISK, run_label};
-use super::words::AlertExt as _;
+use super::context::{Rule, RuleContext};
+use super::risks::run_label;
 
-pub const MISSED: &str = "SlaMissed";
+pub const RULES: &[Rule] = &[missed];
 
-pub fn missed(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+fn missed(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     let mut created_late = BTreeMap::<_, Vec<&SlaMiss>>::new();
     for miss in &context.records.misses {
         if miss.run_created_at > miss.deadline {
@@ -27,15 +28,15 @@ pub fn missed(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
 fn single_miss(context: &RuleContext<'_>, miss: &SlaMiss) -> Alert {
     let SlaMiss { run, workflow, task, deadline, .. } = miss;
     let name = run_label(Some((*run, miss.origin)), miss.tick);
-    let mut alert = (Alert::new(MISSED, Severity::Critical))
+    let mut alert = (Alert::of_kind(SlaMissed, Severity::Critical))
         .of_task(workflow, task, miss.owner.as_deref())
         .in_run(*run)
         .with_label(label::RUN, &name)
         .with_time(annotation::DEADLINE, *deadline);
     // Keep the group of the earlier `SlaAtRisk` alert, unless a cause is known now.
-    let earlier = [MISSED, AT_RISK]
+    let earlier = [SlaMissed, SlaAtRisk]
         .into_iter()
-        .find_map(|kind| context.firing_alert([kind, workflow, task, &name]));
+        .find_map(|kind| context.firing_alert(kind, [workflow, task, &name]));
     if let Some(root) = earlier.and_then(|previous| previous.label(label::ROOT_CAUSE)) {
         alert = alert.with_label(label::ROOT_CAUSE, root);
     }
@@ -43,14 +44,14 @@ fn single_miss(context: &RuleContext<'_>, miss: &SlaMiss) -> Alert {
     let failed_instance = context.failed_instance(*run, task);
     if let Some(landed_at) = miss.landed_at {
         let late = landed_at - *deadline;
-        let text = text!("It landed {late} late.", "已完成，延误 {late}。");
+        let text = catalogue::landed_late(&late);
         return match is_notified {
             true => alert.ended(text),
-            false => alert.summary(text).with(annotation::REPLACES, AT_RISK),
+            false => alert.summary(text).with(annotation::REPLACES, SlaAtRisk.name()),
         };
     }
     if is_notified && failed_instance.is_some_and(|failure| context.is_superseded(failure)) {
-        return alert.ended(text!("A later run has landed.", "之后的运行已完成。"));
+        return alert.ended(catalogue::later_run_landed());
     }
     if is_notified && context.has_expired(*deadline) {
         return alert.expired();
@@ -62,10 +63,8 @@ fn single_miss(context: &RuleContext<'_>, miss: &SlaMiss) -> Alert {
     if let Some([_, median, _]) = prediction.and_then(|prediction| prediction.row?.end) {
         alert = alert.with_time(annotation::EXPECTED, median);
     }
-    alert = (alert.with(annotation::REPLACES, AT_RISK)).summary(text!(
-        "It has not landed, and its deadline has passed.",
-        "已过截止时间，仍未完成。"
-    ));
+    alert =
+        (alert.with(annotation::REPLACES, SlaAtRisk.name())).summary(catalogue::deadline_passed());
     match (failed_instance, planned) {
         (Some(failed_instance), _) => cause::of_failure(context, failed_instance).annotate(alert),
         (None, Some(instance)) => cause::of_lateness(context, instance, *deadline)
@@ -79,9 +78,10 @@ fn single_miss(context: &RuleContext<'_>, miss: &SlaMiss) -> Alert {
 /// them, as after a pause or an outage.
 fn summary(context: &RuleContext<'_>, misses: &[&SlaMiss]) -> Option<Alert> {
     let SlaMiss { workflow, owner, .. } = misses.first()?;
-    let mut alert = (Alert::new(MISSED, Severity::Warning).with_label(label::WORKFLOW, workflow))
-        .with_label(label::OWNER, owner.as_deref().unwrap_or_default())
-        .with_label(label::ROOT_CAUSE, format!("resumed:{workflow}"));
+    let mut alert = (Alert::of_kind(SlaMissed, Severity::Warning)
+        .with_label(label::WORKFLOW, workflow))
+    .with_label(label::OWNER, owner.as_deref().unwrap_or_default())
+    .with_label(label::ROOT_CAUSE, format!("resumed:{workflow}"));
     if let Some(task) = misses.iter().map(|miss| &miss.task).min() {
         alert = alert.with_label(label::TASK, task);
     }
@@ -93,12 +93,10 @@ fn summary(context: &RuleContext<'_>, misses: &[&SlaMiss]) -> Option<Alert> {
     };
     let (count, open) = (misses.len(), misses.iter().filter(is_open).count());
     Some(match context.has_been_notified(&alert, created_at) {
-        true if open == 0 => alert.ended(text!("The workflow has caught up.", "工作流已追平。")),
+        true if open == 0 => alert.ended(catalogue::caught_up()),
         true if context.has_expired(created_at) => alert.expired(),
-        _ => alert.with(annotation::COUNT, count).summary(text!(
-            "Runs began after their deadlines, as after a pause or an outage. \
-             SLAs missed: {count}. Still to land: {open}.",
-            "运行开始时已过截止时间（如暂停或停机之后）。未达成的 SLA：{count}，尚未完成：{open}。",
-        )),
+        _ => {
+            alert.with(annotation::COUNT, count).summary(catalogue::runs_began_late(&count, &open))
+        }
     })
 }

@@ -1,11 +1,10 @@
 //! Alert rules: a [`RuleInput`] goes in, and the firing alerts come out. Nothing here reads a clock
 //! or a database.
 //!
-//! A new kind of alert is a function that adds to a list, and a line in [`RULES`].
+//! To add a kind of alert, declare its title and sentences in `landfall_alerting::catalogue`. Then
+//! write its function in the file for its subject, and list it in that file's `RULES`.
 
-#[macro_use]
-mod words;
-
+mod alert_ext;
 mod evaluator;
 mod input;
 
@@ -29,43 +28,32 @@ use std::collections::HashMap;
 
 use landfall_alerting::{Alert, Firing, annotation};
 
+use self::alert_ext::AlertExt as _;
 pub use self::context::EXPIRY_GRACE;
-use self::context::RuleContext;
+use self::context::{Rule, RuleContext};
 pub use self::evaluator::RuleEvaluator;
 pub use self::input::{Records, RuleInput};
 pub use self::risks::{UpcomingSla, upcoming_slas};
 pub use self::service::dispatch_paused;
 pub use self::sla_status::{RootCause, SlaStatus, Verdict, sla_statuses};
-use self::words::AlertExt as _;
 
 /// Each rule sees the alerts that the rules before it have raised.
-const RULES: &[fn(&RuleContext<'_>, &mut Vec<Alert>)] = &[
-    risks::at_risk,
-    misses::missed,
-    skipped_ticks::skipped_ticks,
-    failures::blocked,
-    failures::failed,
-    warnings::likely_to_fail,
-    warnings::suspiciously_fast,
-    waits::slow,
-    waits::not_started,
-    waits::stuck,
-    waits::backed_up,
-    logs::matched,
-    service::worker_lost,
-    service::host_low_on_resources,
-    service::loop_crashed,
-    service::dispatch_was_paused,
-    service::forecast_stale,
-    service::source_stale,
-    service::publish_rejected,
+const RULES: &[&[Rule]] = &[
+    risks::RULES,
+    misses::RULES,
+    skipped_ticks::RULES,
+    failures::RULES,
+    warnings::RULES,
+    waits::RULES,
+    logs::RULES,
+    service::RULES,
 ];
 
 impl RuleEvaluator {
     /// The alerts that fire, and the outcomes of those that have just ended.
     pub fn decide(&mut self, situation: RuleInput<'_>) -> Vec<Alert> {
         let (context, mut raised) = (RuleContext::new(situation, self), Vec::new());
-        RULES.iter().for_each(|kind| kind(&context, &mut raised));
+        RULES.iter().copied().flatten().for_each(|rule| rule(&context, &mut raised));
         let (now, keep_firing) = (context.now, context.settings.keep_firing);
         (self.pending_since, self.first_raised) = context.into_timers();
 

@@ -2,23 +2,29 @@
 
 use std::collections::HashMap;
 
-use landfall_alerting::{Alert, Severity, annotation, label};
+use landfall_alerting::Alert;
+use landfall_alerting::Severity;
+use landfall_alerting::annotation;
+use landfall_alerting::label;
 use landfall_model::state::InstanceState;
+use landfall_alerting::AlertKind::SlaAtRisk;
+use landfall_alerting::catalogue;
 use landfall_model::time::Moment;
 use landfall_scheduler::dispatch::Progress;
 use landfall_model::sla::RiskRule;
 use landfall_scheduler::plan::{InstanceId, RunId};
 use landfall_store::{Origin, RunKey};
 
-use super::context::RuleContext;
-use super::words::AlertExt as _;
+use super::alert_ext::AlertExt as _;
+use super::context::{Rule, RuleContext};
 use super::{RuleEvaluator, RuleInput, cause};
 
-pub const AT_RISK: &str = "SlaAtRisk";
 /// The rise in [`LandingEstimate::risk_score`] that sends the alert again.
 const RENOTIFY_SCORE_INCREASE: u32 = 40;
 /// The risk score from which the alert is critical: more likely late than not.
 const CRITICAL_SCORE: u32 = 50;
+
+pub const RULES: &[Rule] = &[at_risk];
 
 /// The state of an SLA before its deadline.
 #[derive(Clone, Debug)]
@@ -45,7 +51,7 @@ pub struct LandingEstimate {
     pub is_reliable: bool,
 }
 
-pub fn at_risk(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+fn at_risk(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     let mut next_ticks = HashMap::new();
     for (instance, deadline) in sla_deadlines(context) {
         let (workflow, task) = context.names(instance);
@@ -59,21 +65,20 @@ pub fn at_risk(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
         }
         let recorded = context.snapshot.runs[context.plan.run_of(instance).index()];
         let run = run_label(recorded.map(|stored| (stored.key, stored.origin)), tick);
-        let earlier = context.firing_alert([AT_RISK, workflow, task, &run]);
+        let earlier = context.firing_alert(SlaAtRisk, [workflow, task, &run]);
         let alert = |severity| {
-            (context.alert(AT_RISK, severity, instance).with_label(label::RUN, &run))
+            (context.alert(SlaAtRisk, severity, instance).with_label(label::RUN, &run))
                 .with_time(annotation::DEADLINE, deadline)
         };
         let estimate = match (context.progress(instance), estimate(context, instance, deadline)) {
             (Progress::Ended { ending: InstanceState::Success, at }, _) if at <= deadline => {
                 let spare = deadline - at;
-                let outcome =
-                    text!("It landed with {spare} to spare.", "已按时完成，提前 {spare}。");
+                let outcome = catalogue::landed_in_time(&spare);
                 raised.extend(earlier.map(|_| alert(Severity::Warning).ended(outcome)));
                 continue;
             }
             (Progress::Ended { ending: InstanceState::Skipped, .. }, _) => {
-                let outcome = text!("The task was skipped.", "任务已跳过。");
+                let outcome = catalogue::task_skipped();
                 raised.extend(earlier.map(|_| alert(Severity::Warning).ended(outcome)));
                 continue;
             }
@@ -88,7 +93,7 @@ pub fn at_risk(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
         if earlier.is_some()
             && !estimate.fails(context.settings.risk_rule().for_recovery(), deadline)
         {
-            let outcome = text!("It is expected on time again.", "预计可按时完成。");
+            let outcome = catalogue::on_time_again();
             raised.push(estimate.annotate(alert(Severity::Warning)).ended(outcome));
         } else if earlier.is_some() || estimate.is_at_risk(context, deadline) {
             let risk_score =
@@ -101,8 +106,7 @@ pub fn at_risk(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
                 if level >= CRITICAL_SCORE { Severity::Critical } else { Severity::Warning };
             let mut alert = estimate.annotate(alert(severity)).with(annotation::LEVEL, level);
             if context.predictions.of(instance).blocked_by.is_some() {
-                let summary =
-                    text!("It cannot land unless someone acts.", "若无人处理，将无法完成。");
+                let summary = catalogue::cannot_land();
                 alert = alert.summary(summary);
             }
             raised.push(

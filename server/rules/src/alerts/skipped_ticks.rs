@@ -1,18 +1,19 @@
 //! `TicksPassedOver`: ticks that were missed in an outage or a pause have not been run.
 
-use landfall_alerting::{Alert, Severity, annotation, label};
+use landfall_alerting::AlertKind::TicksPassedOver;
+use landfall_alerting::{Alert, Severity, annotation, catalogue, label};
 use landfall_engine::backfill_skipped_command;
 use landfall_live::EVENT_FIRING_WINDOW;
 use landfall_store::SkippedTicks;
 
-use super::context::RuleContext;
-use super::words::AlertExt as _;
+use super::alert_ext::AlertExt as _;
+use super::context::{Rule, RuleContext};
 
-const SKIPPED_TICKS: &str = "TicksPassedOver";
+pub const RULES: &[Rule] = &[skipped_ticks];
 
 /// Raises one alert per gap in a workflow's runs and owner. It expires before any route would
 /// repeat it, so the owner is notified once.
-pub fn skipped_ticks(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+fn skipped_ticks(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     // A stuck workflow skips one tick after another, and that is still one gap.
     let is_same_gap = |earlier: &SkippedTicks, later: &SkippedTicks| {
         (&earlier.workflow, &earlier.owner, earlier.last_tick)
@@ -26,20 +27,14 @@ pub fn skipped_ticks(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
         let ticks: u64 = gap.iter().map(|part| part.ticks).sum();
         let slas: u64 = gap.iter().map(|part| part.slas).sum();
         let (workflow, command) = (&first.workflow, backfill_skipped_command(&first.workflow));
-        let alert = Alert::new(SKIPPED_TICKS, Severity::Warning)
+        let alert = Alert::of_kind(TicksPassedOver, Severity::Warning)
             .of_task(workflow, &first.task, first.owner.as_deref())
             .with_label(label::ROOT_CAUSE, format!("resumed:{workflow}"))
             .with_label("passed_over_at", format!("{:.0}", first.at.timestamp()))
             .with(annotation::LINK, format!("/runs/{}", first.first_run))
-            .summary(text!(
-                "Ticks of {workflow} were skipped after an outage or a pause, so their periods \
-                 have not been written. Ticks: {ticks}. SLAs among them: {slas}.",
-                "{workflow} 在停机或暂停后跳过了部分调度，相应周期的数据尚未生成。\
-                 跳过次数：{ticks}，涉及的 SLA：{slas}。",
-            ))
-            .with_text(annotation::REMEDY, text!("To run them: {command}", "补跑命令：{command}"));
+            .summary(catalogue::ticks_skipped(&workflow, &ticks, &slas))
+            .with_text(annotation::REMEDY, catalogue::run_ticks_with_command(&command));
         raised.push(alert);
     }
-    // The first alert with a fingerprint wins, so these expire only the alerts not raised above.
-    raised.extend(context.firing_alerts(SKIPPED_TICKS).map(|alert| alert.clone().expired()));
+    context.expire_rest(TicksPassedOver, raised);
 }

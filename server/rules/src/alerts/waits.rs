@@ -2,25 +2,27 @@
 
 use std::collections::HashSet;
 
-use landfall_alerting::{Alert, Severity, annotation, label};
+use landfall_alerting::AlertKind::{
+    NoWorker, QueueBackedUp, TaskNotStarted, TaskSlow, TaskStuck, UpstreamMissing,
+};
+use landfall_alerting::{Alert, AlertKind, Severity, annotation, catalogue, label};
 use landfall_model::time::Millis;
 use landfall_scheduler::dispatch::{Progress, Waiting};
 use landfall_scheduler::plan::{InstanceId, Obstacle};
 
+use super::alert_ext::AlertExt as _;
 use super::cause;
-use super::context::RuleContext;
-use super::words::AlertExt as _;
+use super::context::{Rule, RuleContext};
 
-pub const SLOW: &str = "TaskSlow";
-const NOT_STARTED: &str = "TaskNotStarted";
+pub const RULES: &[Rule] = &[slow, not_started, stuck, backed_up];
 
-pub fn slow(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+fn slow(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     let (factor, margin) = (context.settings.slow_factor, context.settings.slow_margin);
     for instance in context.watched() {
         let Progress::Running { since, .. } = context.progress(instance) else { continue };
         let length = context.now - since;
         let Some(usual) = context.predictions.of(instance).usual else {
-            raised.extend(keep_firing_alert(context, SLOW, instance));
+            raised.extend(keep_firing_alert(context, TaskSlow, instance));
             continue;
         };
         // A night with several times the input is not slow for taking several times as long.
@@ -29,16 +31,17 @@ pub fn slow(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
         if length.as_seconds() > factor * expected.unwrap_or(usual).as_seconds()
             && length.0 > usual.0 + margin.0
         {
-            raised.push(context.alert(SLOW, Severity::Warning, instance).summary(text!(
-                "It has run for {length}, and usually takes {usual}.",
-                "已运行 {length}，通常只需 {usual}。",
-            )));
+            raised.push(
+                context
+                    .alert(TaskSlow, Severity::Warning, instance)
+                    .summary(catalogue::task_slow(&length, &usual)),
+            );
         }
     }
 }
 
 /// Only an instance that waits for nothing upstream is blamed, and none that is stuck.
-pub fn not_started(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+fn not_started(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     let is_fresh = |&instance: &InstanceId| {
         context.progress(instance) == Progress::FRESH
             && context.predictions.of(instance).blocked_by.is_none()
@@ -47,25 +50,22 @@ pub fn not_started(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     for instance in context.due.iter().copied().filter(is_fresh) {
         let prediction = context.predictions.of(instance);
         if prediction.row.is_none() {
-            raised.extend(keep_firing_alert(context, NOT_STARTED, instance));
+            raised.extend(keep_firing_alert(context, TaskNotStarted, instance));
         }
         let Some(latest) = prediction.latest_start.filter(|&start| start < context.now) else {
             continue;
         };
         if is_reliable.get_or_insert_with(|| reliable_latest_starts(context))[instance.index()] {
-            let alert = (context.alert(NOT_STARTED, Severity::Warning, instance))
+            let alert = (context.alert(TaskNotStarted, Severity::Warning, instance))
                 .with_time("latest_start", latest)
-                .summary(text!(
-                    "It should have started by now for an SLA to be safe.",
-                    "为保障 SLA，该任务此时应已启动。",
-                ));
+                .summary(catalogue::should_have_started());
             raised.push(cause::of_progress(context, instance).annotate(alert));
         }
     }
 }
 
 /// `UpstreamMissing`, `NoWorker` and `TaskStuck`: waits that will not end by themselves.
-pub fn stuck(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+fn stuck(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     for instance in context.watched() {
         let is_held = matches!(context.progress(instance), Progress::Waiting { .. })
             && context.predictions.of(instance).blocked_by == Some(instance)
@@ -74,16 +74,16 @@ pub fn stuck(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
             continue;
         }
         let has_no_worker = |queue| context.plan.queue(queue).slots == 0;
-        let (name, min_duration) = match context.plan.obstacles(instance) {
-            [Obstacle::MissingRun { .. }, ..] => ("UpstreamMissing", Millis::ZERO),
-            [Obstacle::Cycle, ..] => ("TaskStuck", Millis::ZERO),
+        let (kind, min_duration) = match context.plan.obstacles(instance) {
+            [Obstacle::MissingRun { .. }, ..] => (UpstreamMissing, Millis::ZERO),
+            [Obstacle::Cycle, ..] => (TaskStuck, Millis::ZERO),
             [] if context.due.binary_search(&instance).is_err() => continue,
             [] if context.plan.queue_of(instance).is_some_and(has_no_worker) => {
-                ("NoWorker", context.settings.worker_wait)
+                (NoWorker, context.settings.worker_wait)
             }
-            [] => ("TaskStuck", Millis::ZERO),
+            [] => (TaskStuck, Millis::ZERO),
         };
-        let alert = context.alert(name, Severity::Warning, instance);
+        let alert = context.alert(kind, Severity::Warning, instance);
         if context.has_lasted(&alert, min_duration) {
             raised.push(cause::of_progress(context, instance).annotate(alert));
         }
@@ -91,7 +91,7 @@ pub fn stuck(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
 }
 
 /// A backfill is meant to wait, so it backs nothing up.
-pub fn backed_up(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+fn backed_up(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     let (mut seen_queues, length) = (HashSet::new(), context.settings.queue_wait);
     for &instance in context.due.iter().filter(|&&instance| !context.is_backfill(instance)) {
         let queue =
@@ -103,13 +103,10 @@ pub fn backed_up(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
         }
         seen_queues.insert(queue);
         let (name, slots) = (cause::queue_name(context, queue), context.plan.queue(queue).slots);
-        let alert = (Alert::new("QueueBackedUp", Severity::Warning).with_label("queue", name))
+        let alert = (Alert::of_kind(QueueBackedUp, Severity::Warning).with_label("queue", name))
             .with_label(label::ROOT_CAUSE, format!("queue:{name}"))
-            .summary(text!(
-                "Tasks have been waiting for its slots for over {length}. Slots: {slots}.",
-                "任务等待槽位已持续超过 {length}。槽位数：{slots}。",
-            ))
-            .with_text(annotation::REMEDY, text!("Give it more slots.", "请增加槽位。"));
+            .summary(catalogue::queue_backed_up(&length, &slots))
+            .with_text(annotation::REMEDY, catalogue::add_queue_slots());
         if context.has_lasted(&alert, length) {
             raised.push(alert);
         }
@@ -117,9 +114,13 @@ pub fn backed_up(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
 }
 
 /// Until the first forecast after a restart, an alert that needs one neither starts nor stops.
-fn keep_firing_alert(context: &RuleContext<'_>, name: &str, instance: InstanceId) -> Option<Alert> {
+fn keep_firing_alert(
+    context: &RuleContext<'_>,
+    kind: AlertKind,
+    instance: InstanceId,
+) -> Option<Alert> {
     let ((workflow, task), run) = (context.names(instance), context.run_key(instance)?.to_string());
-    context.firing_alert([name, workflow, task, &run]).cloned()
+    context.firing_alert(kind, [workflow, task, &run]).cloned()
 }
 
 /// By instance: whether its latest start rests on history alone, and serves a deadline that is

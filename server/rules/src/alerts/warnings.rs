@@ -2,28 +2,29 @@
 
 use std::collections::HashSet;
 
-use landfall_alerting::{Alert, Severity, annotation, label};
+use landfall_alerting::AlertKind::{TaskLikelyToFail, TaskSuspiciouslyFast};
+use landfall_alerting::{Alert, Severity, Text, annotation, catalogue, label};
 use landfall_live::{EVENT_FIRING_WINDOW, FastSuccess};
 use landfall_model::time::Millis;
 use landfall_predictor::risk::{Cause, Risk};
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::workflow::Need;
 
-use super::context::RuleContext;
-use super::words::{AlertExt as _, Text};
+use super::alert_ext::AlertExt as _;
+use super::context::{Rule, RuleContext};
 
-const LIKELY_TO_FAIL: &str = "TaskLikelyToFail";
-const FAST: &str = "TaskSuspiciouslyFast";
 /// An alert goes on firing down to this share of the chance that raises it.
 const HYSTERESIS: f64 = 0.6;
 const MAX_LISTED_SLAS: usize = 3;
 
+pub const RULES: &[Rule] = &[likely_to_fail, suspiciously_fast];
+
 /// One for each task, whichever of its runs is next.
-pub fn likely_to_fail(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+fn likely_to_fail(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     let Some(live_forecast) =
         context.situation.live_forecast.filter(|live_forecast| live_forecast.has_preflight_run)
     else {
-        return raised.extend(context.firing_alerts(LIKELY_TO_FAIL).cloned());
+        return raised.extend(context.firing_alerts(TaskLikelyToFail).cloned());
     };
     let mut risks: Vec<&Risk> = live_forecast.risks.iter().collect();
     risks.sort_by(|one, other| other.probability.total_cmp(&one.probability));
@@ -35,7 +36,7 @@ pub fn likely_to_fail(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
         let mut seen = HashSet::new();
         for next in risk.tasks.iter().filter(|task| seen.insert((&task.workflow, &task.task))) {
             let name = (next.workflow.as_str(), next.task.as_str());
-            let was_firing = context.firing_alert([LIKELY_TO_FAIL, name.0, name.1, ""]).is_some();
+            let was_firing = context.firing_alert(TaskLikelyToFail, [name.0, name.1, ""]).is_some();
             let threshold =
                 context.settings.failure_probability * if was_firing { HYSTERESIS } else { 1.0 };
             if risk.probability < threshold {
@@ -62,7 +63,7 @@ pub fn likely_to_fail(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
                 }
                 _ => Millis::ZERO,
             };
-            let mut alert = (Alert::new(LIKELY_TO_FAIL, Severity::Warning).of_task(
+            let mut alert = (Alert::of_kind(TaskLikelyToFail, Severity::Warning).of_task(
                 name.0,
                 name.1,
                 next.owner.as_deref(),
@@ -80,7 +81,7 @@ pub fn likely_to_fail(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     }
     // The first alert with a fingerprint wins, so these end only the alerts not raised above.
     let mut waiting = None;
-    for alert in context.firing_alerts(LIKELY_TO_FAIL) {
+    for alert in context.firing_alerts(TaskLikelyToFail) {
         let name = (
             alert.label(label::WORKFLOW).unwrap_or_default(),
             alert.label(label::TASK).unwrap_or_default(),
@@ -96,15 +97,13 @@ pub fn likely_to_fail(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
                 .collect()
         });
         raised.push(match waiting.contains(&name) && !at_risk.contains(&name) {
-            true => {
-                alert.clone().ended(text!("It is no longer likely to fail.", "失败风险已解除。"))
-            }
+            true => alert.clone().ended(catalogue::failure_risk_over()),
             false => alert.clone().expired(),
         });
     }
 }
 
-pub fn suspiciously_fast(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+fn suspiciously_fast(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     let fast_successes = context
         .situation
         .live_forecast
@@ -114,15 +113,15 @@ pub fn suspiciously_fast(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
         if context.now - *ended_at < EVENT_FIRING_WINDOW
             && usual.0 - took.0 >= context.settings.slow_margin.0
         {
-            let alert =
-                Alert::new(FAST, Severity::Warning).of_task(workflow, task, owner.as_deref());
-            raised.push(alert.in_run(*run).summary(text!(
-                "It succeeded in {took}, and usually takes {usual}. It may have had nothing to work on.",
-                "仅用 {took} 即完成，通常需要 {usual}。请检查输入数据是否为空。",
-            )));
+            let alert = Alert::of_kind(TaskSuspiciouslyFast, Severity::Warning).of_task(
+                workflow,
+                task,
+                owner.as_deref(),
+            );
+            raised.push(alert.in_run(*run).summary(catalogue::suspiciously_fast(&took, &usual)));
         }
     }
-    raised.extend(context.firing_alerts(FAST).map(|alert| alert.clone().expired()));
+    context.expire_rest(TaskSuspiciouslyFast, raised);
 }
 
 /// Whether it needs a workflow that is started by hand, which may be done at the last minute.
@@ -140,10 +139,7 @@ fn describe_impact(risk: &Risk) -> Text {
     let names: Vec<String> = names.filter(|name| seen.insert(name.clone())).collect();
     let more = if names.len() > MAX_LISTED_SLAS { ", …" } else { "" };
     match names[..names.len().min(MAX_LISTED_SLAS)].join(", ") {
-        slas if slas.is_empty() => text!("It is likely to fail.", "任务很可能失败。"),
-        slas => text!(
-            "It is likely to fail, which endangers the SLA of {slas}{more}.",
-            "任务很可能失败，将影响 {slas}{more} 的 SLA。",
-        ),
+        slas if slas.is_empty() => catalogue::likely_to_fail(),
+        slas => catalogue::likely_to_fail_slas(&slas, &more),
     }
 }

@@ -25,8 +25,8 @@ const TIME_BUDGET: Duration = Duration::from_millis(500);
 struct Rule<'a> {
     name: &'a str,
     pattern: &'a Regex,
-    summary: &'a str,
-    remedy: Option<&'a str>,
+    summary: String,
+    remedy: Option<String>,
 }
 
 /// Diagnoses and stores a batch of failed attempts, and returns whether more remain.
@@ -66,7 +66,7 @@ fn diagnose(
 ) -> Diagnosis {
     let applying = own.iter().filter(|(_, rule)| rule.applies_to(&source.workflow));
     let custom = applying.clone().filter_map(|(name, rule)| {
-        let (summary, remedy) = (rule.diagnosis.as_deref()?, rule.remedy.as_deref());
+        let (summary, remedy) = (rule.diagnosis.clone()?, rule.remedy.clone());
         Some(Rule { name, pattern: &rule.pattern.0, summary, remedy })
     });
     let built_in =
@@ -74,8 +74,8 @@ fn diagnose(
     let built_in = built_in.map(|(rule, pattern)| Rule {
         name: rule.name,
         pattern,
-        summary: rule.diagnosis[0],
-        remedy: Some(rule.remedy[0]),
+        summary: (rule.diagnosis)().english,
+        remedy: Some((rule.remedy)().english),
     });
     let lines = log.lines().map(without_colours);
     let mut lines: Vec<_> = lines.filter(|line| !line.trim().is_empty()).collect();
@@ -98,8 +98,8 @@ fn diagnose(
         attempt: source.attempt,
         written_at: now,
         rule: rule.map(|rule| rule.name.to_owned()),
-        summary: rule.map(|rule| rule.summary.to_owned()),
-        remedy: rule.and_then(|rule| rule.remedy).map(str::to_owned),
+        summary: rule.map(|rule| rule.summary.clone()),
+        remedy: rule.and_then(|rule| rule.remedy.clone()),
         excerpt: excerpt.collect::<Vec<_>>().join("\n"),
     }
 }

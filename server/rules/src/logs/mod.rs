@@ -8,4 +8,4 @@ mod rules;
 pub(crate) use self::diagnosis::diagnose_failures;
 pub(crate) use self::follower::follow;
 pub use self::lines::{LineSplitter, excerpt_around, without_colours};
-pub(crate) use self::rules::in_chinese;
+pub(crate) use self::rules::BUILT_IN;

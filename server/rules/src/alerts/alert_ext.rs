@@ -1,0 +1,44 @@
+//! Adds to an alert its task, its run, its summary and its outcome.
+
+use landfall_alerting::{Alert, Text, annotation, catalogue, label};
+use landfall_store::RunKey;
+
+pub trait AlertExt: Sized {
+    /// Names its task, makes that the root cause, and addresses its owner.
+    fn of_task(self, workflow: &str, task: &str, owner: Option<&str>) -> Self;
+
+    fn in_run(self, run: RunKey) -> Self;
+
+    fn summary(self, text: Text) -> Self;
+
+    /// Resolves the alert. Those who were notified of it get a recovery message.
+    fn ended(self, outcome: Text) -> Self;
+
+    /// Stops the alert although nothing was fixed, so no recovery message is sent.
+    fn expired(self) -> Self;
+}
+
+impl AlertExt for Alert {
+    fn of_task(self, workflow: &str, task: &str, owner: Option<&str>) -> Self {
+        (self.about(workflow, task))
+            .with_label(label::OWNER, owner.unwrap_or_default())
+            .with_label(label::ROOT_CAUSE, format!("{workflow}/{task}"))
+    }
+
+    fn in_run(self, run: RunKey) -> Self {
+        self.with_label(label::RUN, run).with(annotation::LINK, format!("/runs/{run}"))
+    }
+
+    fn summary(self, text: Text) -> Self {
+        self.with_text(annotation::SUMMARY, text)
+    }
+
+    fn ended(self, outcome: Text) -> Self {
+        self.with_text(annotation::OUTCOME, outcome)
+    }
+
+    fn expired(self) -> Self {
+        let name = self.name().to_owned();
+        self.with(annotation::REPLACES, name).ended(catalogue::no_longer_watched())
+    }
+}
