@@ -124,7 +124,7 @@ impl Simulator<'_> {
 
 /// Returns a row with only the fields that need no forecast.
 fn blank_row(input: &SimulationInput<'_>, run: RunId, instance: Option<InstanceId>) -> Row {
-    let sla_deadline = instance.and_then(|instance| input.plan().sla_deadline(instance));
+    let sla = instance.and_then(|instance| input.plan().sla_deadline(instance));
     let subject = instance.map(|instance| &input.instances[instance.index()]);
     Row {
         as_of: input.as_of,
@@ -133,8 +133,8 @@ fn blank_row(input: &SimulationInput<'_>, run: RunId, instance: Option<InstanceI
         scheduled_at: input.plan().tick(run),
         task: subject.map_or_else(String::new, |subject| subject.name.clone()),
         owner: subject.and_then(|subject| subject.owner.clone()),
-        deadline: sla_deadline.map(|sla_deadline| sla_deadline.deadline),
-        importance: sla_deadline.map(|sla_deadline| sla_deadline.importance),
+        deadline: sla.map(|sla| sla.deadline),
+        importance: sla.map(|sla| sla.importance),
         ..Row::default()
     }
 }

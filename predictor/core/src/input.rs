@@ -198,6 +198,10 @@ impl<'a> SimulationInput<'a> {
             && (self.is_unfinished(instance) || self.has_failed(instance))
     }
 
+    pub(crate) fn task(&self, instance: InstanceId) -> TaskKey {
+        self.instances[instance.index()].task
+    }
+
     pub(crate) fn is_reported(&self, instance: InstanceId) -> bool {
         self.runs[self.plan().run_of(instance).index()].reported
     }

@@ -49,41 +49,37 @@ impl Simulator<'_> {
             let queue = plan.queue_of(instance).map(|queue| (true, plan.queue(queue), 1));
             for (is_queue, limit, slots) in pools.chain(queue) {
                 let next = series_indices.len();
-                let series_index =
+                let index =
                     *series_indices.entry((is_queue, &limit.name, limit.slots)).or_insert(next);
-                uses.push((instance, series_index, slots as f32, limit.slots.max(1) as f32));
+                uses.push((instance, index, slots as f32, limit.slots.max(1) as f32));
             }
         }
         let step = Millis((horizon.0 / STEPS as i64).max(1));
-        let samples = map_samples(&self.setup(), SAMPLES, |sample_result| {
+        let samples = map_samples(&self.setup(), SAMPLES, |sample| {
             let mut sums = vec![[[0.0; STEPS]; 2]; series_indices.len()];
             let at = |moment: Moment| (moment - input.as_of).0 as f32 / step.0 as f32;
-            for &(instance, series_index, slots, _) in &uses {
-                if let Some((start, end)) =
-                    sample_result.start(instance).zip(sample_result.end(instance))
-                {
-                    spread(&mut sums[series_index][0], at(start), at(end), slots);
+            for &(instance, index, slots, _) in &uses {
+                if let Some((start, end)) = sample.start(instance).zip(sample.end(instance)) {
+                    spread(&mut sums[index][0], at(start), at(end), slots);
                 }
             }
             for own in uses.chunk_by(|one, other| one.0 == other.0) {
-                let Some(start) = sample_result.start(own[0].0).map(at) else { continue };
-                let ready = at(self.ready(sample_result, own[0].0));
+                let Some(start) = sample.start(own[0].0).map(at) else { continue };
+                let ready = at(self.ready(sample, own[0].0));
                 let step = (ready.midpoint(start) as usize).min(STEPS - 1);
-                let utilization = |&(_, series_index, _, limit): &(_, usize, _, f32)| {
-                    sums[series_index][0][step] / limit
-                };
+                let utilization =
+                    |&(_, index, _, limit): &(_, usize, _, f32)| sums[index][0][step] / limit;
                 let fullest =
                     own.iter().max_by(|one, other| utilization(one).total_cmp(&utilization(other)));
-                if let Some(&(_, series_index, slots, _)) = fullest {
-                    spread(&mut sums[series_index][1], ready, start, slots);
+                if let Some(&(_, index, slots, _)) = fullest {
+                    spread(&mut sums[index][1], ready, start, slots);
                 }
             }
             sums
         });
-        let series = series_indices.into_iter().map(|((is_queue, name, slots), series_index)| {
+        let series = series_indices.into_iter().map(|((is_queue, name, slots), index)| {
             let mean = |kind: usize, step: usize| {
-                samples.iter().map(|sums| sums[series_index][kind][step]).sum::<f32>()
-                    / SAMPLES as f32
+                samples.iter().map(|sums| sums[index][kind][step]).sum::<f32>() / SAMPLES as f32
             };
             Series {
                 limit: if is_queue {
@@ -99,14 +95,13 @@ impl Simulator<'_> {
         Load { from: input.as_of, step, series: series.collect() }
     }
 
-    fn ready(&self, sample_result: &SampleResult<'_>, instance: InstanceId) -> Moment {
+    fn ready(&self, sample: &SampleResult<'_>, instance: InstanceId) -> Moment {
         let plan = self.input.plan();
         let due = match self.input.dispatcher.progress(instance) {
             Progress::Waiting { not_before, .. } => not_before,
             _ => None,
         };
-        let upstream =
-            plan.upstream(instance).iter().filter_map(|&parent| sample_result.end(parent));
+        let upstream = plan.upstream(instance).iter().filter_map(|&parent| sample.end(parent));
         upstream
             .chain(due)
             .fold(plan.tick(plan.run_of(instance)).max(self.input.as_of), Moment::max)

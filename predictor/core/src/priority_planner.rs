@@ -199,9 +199,9 @@ fn expected_misses(simulator: &Simulator<'_>, ranks: &Ranks) -> f64 {
     let missed = map_samples(
         &setup,
         simulator.samples.min(COMPARISON_BUDGET.samples(simulator.input)),
-        |sample_result| {
+        |sample| {
             let late = slas.iter().filter(|(instance, sla)| {
-                sample_result.end(*instance).is_none_or(|end| end > sla.deadline)
+                sample.end(*instance).is_none_or(|end| end > sla.deadline)
             });
             late.map(|(_, sla)| u64::from(sla.importance)).sum::<u64>()
         },

@@ -138,7 +138,7 @@ impl Forecaster {
         if self.has_missed_events || self.epoch == Term::NONE.epoch {
             // Rows from events include probe readings, so they go before the store's copies.
             self.pending_rows.extend(state.learner.catch_up(&store, snapshot.at).await?);
-            self.pending_rows.sort_by_key(|training_row| training_row.ended_at);
+            self.pending_rows.sort_by_key(|row| row.ended_at);
             state.evidence.forget_outputs();
         }
         (self.epoch, self.has_missed_events) = (snapshot.term.epoch, false);
@@ -314,14 +314,14 @@ impl Forecaster {
                 let (AttemptEvent { attempt, .. }, readings) =
                     (&*ended, self.inputs.readings.borrow());
                 state.evidence.on_attempt_ended(&ended);
-                let Some(mut training_row) = state.learner.training_row(&ended) else { return };
+                let Some(mut row) = state.learner.training_row(&ended) else { return };
                 if let Some(read) =
                     readings.get(&attempt.run).and_then(|tasks| tasks.get(&attempt.task))
                 {
-                    training_row.features.extend(read.clone());
-                    self.unsaved_features.push((attempt.id, training_row.features.clone()));
+                    row.features.extend(read.clone());
+                    self.unsaved_features.push((attempt.id, row.features.clone()));
                 }
-                self.pending_rows.push(training_row);
+                self.pending_rows.push(row);
             }
             (Ok(_), _) => {}
             (Err(_), _) => self.has_missed_events = true,

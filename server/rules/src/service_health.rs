@@ -21,7 +21,7 @@ pub struct ServiceHealth {
 
 impl ServiceHealth {
     pub async fn collect(engine: &Engine) -> Result<Self, EngineError> {
-        let mut machines = Self {
+        let mut health = Self {
             hosts: [(host_name(), engine.host())].into(),
             lost: Vec::new(),
             sources: engine.source_statuses().await?,
@@ -30,11 +30,11 @@ impl ServiceHealth {
         };
         for worker in engine.store().workers().await? {
             if worker.is_present() {
-                machines.hosts.insert(worker.host, worker.usage);
+                health.hosts.insert(worker.host, worker.usage);
             } else if worker.state == WorkerState::Lost && worker.drained_by.is_none() {
-                machines.lost.push(worker.name);
+                health.lost.push(worker.name);
             }
         }
-        Ok(machines)
+        Ok(health)
     }
 }

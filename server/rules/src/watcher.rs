@@ -180,11 +180,11 @@ impl WatchSession<'_> {
             None => self.restore_evaluator(snapshot).await?,
         };
         self.refresh_records(snapshot, change_counters).await?;
-        let machines = &ServiceHealth::collect(&self.watcher.engine).await?;
+        let health = &ServiceHealth::collect(&self.watcher.engine).await?;
         let (records, watching_since) = (&self.records, self.since);
-        let situation =
-            RuleInput { snapshot, live_forecast, records, machines, rejection, watching_since };
-        let alerts = block_in_place(|| evaluator.decide(situation));
+        let input =
+            RuleInput { snapshot, live_forecast, records, health, rejection, watching_since };
+        let alerts = block_in_place(|| evaluator.decide(input));
         let has_changed = self.last_sent.as_ref().is_none_or(|(last_sent, at)| {
             !last_sent.iter().map(urgent_fields).eq(alerts.iter().map(urgent_fields))
                 || (now - *at >= TEXT_UPDATE_INTERVAL && *last_sent != alerts)
@@ -195,7 +195,7 @@ impl WatchSession<'_> {
         }
         self.evaluator = Some(evaluator);
         if now - self.reported_at >= REPORT_POLL_INTERVAL {
-            send_reports(self.watcher.engine.store(), &self.watcher.alerter, situation).await?;
+            send_reports(self.watcher.engine.store(), &self.watcher.alerter, input).await?;
             // One that waits for the first forecast is sent as soon as there is one.
             self.reported_at = if live_forecast.is_some() { now } else { self.reported_at };
         }
@@ -256,12 +256,11 @@ pub async fn sla_statuses_in(
 ) -> Result<Vec<SlaStatus>, StoreError> {
     let snapshot = &live_forecast.snapshot;
     let since = snapshot.at - snapshot.project.settings.monitoring.keep_firing;
-    let (records, machines) =
+    let (records, health) =
         (&read_records(store, since, snapshot.at).await?, &ServiceHealth::default());
     let (live_forecast, rejection, watching_since) = (Some(live_forecast), None, snapshot.at);
-    let situation =
-        RuleInput { snapshot, live_forecast, records, machines, rejection, watching_since };
-    Ok(block_in_place(|| sla_statuses(situation)))
+    let input = RuleInput { snapshot, live_forecast, records, health, rejection, watching_since };
+    Ok(block_in_place(|| sla_statuses(input)))
 }
 
 async fn read_records(store: &Store, since: Moment, now: Moment) -> Result<Records, StoreError> {
@@ -297,9 +296,9 @@ fn urgent_fields(alert: &Alert) -> impl PartialEq {
 async fn send_reports(
     store: &Store,
     alerter: &Alerter,
-    situation: RuleInput<'_>,
+    input: RuleInput<'_>,
 ) -> Result<(), RulesError> {
-    let (due, now) = (alerter.due_reports().await?, situation.snapshot.at);
+    let (due, now) = (alerter.due_reports().await?, input.snapshot.at);
     let Some(earliest) = due.iter().map(|report| report.at).min() else { return Ok(()) };
     let since = match due.iter().any(|report| report.kind == ReportKind::Weekly) {
         true => earliest - reports::WEEK - reports::WEEK,
@@ -307,12 +306,12 @@ async fn send_reports(
     };
     let filter = OutcomeFilter { first_deadline: Some(since), ..OutcomeFilter::default() };
     let outcomes = store.sla_outcomes(&filter, None, u32::MAX).await?;
-    let upcoming_slas = block_in_place(|| upcoming_slas(situation));
-    let risks = situation.live_forecast.map(|live_forecast| &*live_forecast.risks);
+    let upcoming_slas = block_in_place(|| upcoming_slas(input));
+    let risks = input.live_forecast.map(|live_forecast| &*live_forecast.risks);
     for due in due {
         let sections = match due.kind {
             ReportKind::Weekly => reports::weekly(&due, &outcomes),
-            _ if risks.is_none() && now - situation.watching_since < DIGEST_FORECAST_TIMEOUT => {
+            _ if risks.is_none() && now - input.watching_since < DIGEST_FORECAST_TIMEOUT => {
                 continue;
             }
             _ => reports::digest(&due, &upcoming_slas, risks.unwrap_or_default(), &outcomes, now),

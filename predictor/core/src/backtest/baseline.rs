@@ -22,7 +22,7 @@ pub fn ends(input: &SimulationInput<'_>, models: &Models) -> Vec<Moment> {
                 upstream.fold(plan.tick(plan.run_of(instance)).max(input.as_of), Moment::max)
             }
         };
-        let usual = models.mean_of_last_ten(input.instances[instance.index()].task).unwrap_or(0.0);
+        let usual = models.mean_of_last_ten(input.task(instance)).unwrap_or(0.0);
         ends[instance.index()] = (start + Millis::from_seconds(usual.into())).max(input.as_of);
     }
     ends

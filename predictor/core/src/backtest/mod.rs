@@ -94,7 +94,7 @@ impl<'a> Backtest<'a> {
             let since_tick = |end: Moment| (end - row.scheduled_at).as_seconds();
             if let Some(instance) = instance {
                 let success = recorded(instance).and_then(success);
-                let usual = models.mean_of_last_ten(input.instances[instance.index()].task);
+                let usual = models.mean_of_last_ten(input.task(instance));
                 case.duration =
                     (success.filter(|&(start, _)| start >= at).zip(usual).zip(row.duration)).map(
                         |(((start, end), usual), forecast)| IntervalCase {

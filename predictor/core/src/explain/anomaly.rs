@@ -61,7 +61,7 @@ impl Simulator<'_> {
 
     /// Detects an anomaly in the instance's actual attempts.
     pub(super) fn anomaly(&self, instance: InstanceId) -> Option<Anomaly> {
-        let (input, task) = (self.input, self.input.instances[instance.index()].task);
+        let (input, task) = (self.input, self.input.task(instance));
         let expected = || self.tables.tonight(input, instance);
         let is_slow = |elapsed: f32| {
             let expected = expected();
@@ -96,7 +96,7 @@ impl Simulator<'_> {
 
     /// Detects an anomaly in the instance's expected duration.
     pub(super) fn unusual_estimate(&self, instance: InstanceId) -> Option<Anomaly> {
-        let usual = self.models.usual_duration(self.input.instances[instance.index()].task)?;
+        let usual = self.models.usual_duration(self.input.task(instance))?;
         let seconds = self.tables.duration(self.input, instance).median();
         let symptom = match seconds {
             _ if seconds > usual * UNUSUAL_FACTOR + MIN_GAP_SECONDS => Symptom::ExpectedLonger,
@@ -112,7 +112,7 @@ impl Simulator<'_> {
         symptom: Symptom,
         seconds: f32,
     ) -> Option<Anomaly> {
-        let usual = self.models.usual_duration(self.input.instances[instance.index()].task)?;
+        let usual = self.models.usual_duration(self.input.task(instance))?;
         let task = self.input.named(instance);
         Some(Anomaly { task, symptom, seconds: seconds.into(), usual_seconds: usual.into() })
     }

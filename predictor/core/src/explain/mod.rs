@@ -125,15 +125,11 @@ impl Simulator<'_> {
     fn highest_risk_sla(&self, forecast: &Forecast) -> Option<InstanceId> {
         let probabilities = forecast.on_time_probabilities();
         let weighted_risks = self.input.open_slas().filter_map(|instance| {
-            let sla_deadline = self.input.plan().sla_deadline(instance)?;
+            let sla = self.input.plan().sla_deadline(instance)?;
             let miss = 1.0 - probabilities.get(&instance).unwrap_or(&0.0);
-            let weighted_risk = (miss * f64::from(sla_deadline.importance) * 1e6) as u64;
+            let weighted_risk = (miss * f64::from(sla.importance) * 1e6) as u64;
             Some((
-                (
-                    sla_deadline.deadline >= self.input.as_of,
-                    weighted_risk,
-                    Reverse(sla_deadline.deadline),
-                ),
+                (sla.deadline >= self.input.as_of, weighted_risk, Reverse(sla.deadline)),
                 instance,
             ))
         });
@@ -143,8 +139,7 @@ impl Simulator<'_> {
     /// Explains an instance, including the `risks` that affect it or its upstream.
     pub fn explain(&self, instance: InstanceId, risks: &[Risk]) -> Explanation {
         let (input, paths) = (self.input, CriticalPaths::of(self, instance));
-        let deadline =
-            input.plan().sla_deadline(instance).map(|sla_deadline| sla_deadline.deadline);
+        let deadline = input.plan().sla_deadline(instance).map(|sla| sla.deadline);
         let critical: Vec<_> = paths
             .mean_segments()
             .into_iter()

@@ -166,16 +166,11 @@ impl CriticalPaths {
     }
 }
 
-fn trace(
-    simulator: &Simulator<'_>,
-    sample_result: &SampleResult<'_>,
-    target: InstanceId,
-) -> Vec<Segment> {
+fn trace(simulator: &Simulator<'_>, sample: &SampleResult<'_>, target: InstanceId) -> Vec<Segment> {
     let (input, plan) = (simulator.input, simulator.input.plan());
     let (mut segments, mut next) = (Vec::new(), Some(target));
     while let Some(instance) = next.take() {
-        let Some((start, end)) = sample_result.start(instance).zip(sample_result.end(instance))
-        else {
+        let Some((start, end)) = sample.start(instance).zip(sample.end(instance)) else {
             break;
         };
         let mut ready = plan.tick(plan.run_of(instance)).max(input.as_of);
@@ -186,7 +181,7 @@ fn trace(
         let ends = plan
             .upstream(instance)
             .iter()
-            .filter_map(|&parent| Some((sample_result.end(parent)?, parent)));
+            .filter_map(|&parent| Some((sample.end(parent)?, parent)));
         // Times are rounded in a sample's record, which must not send the path round a cycle.
         let last = ends.filter(|&(end, _)| ready < end && end <= start).max();
         if let Some((end, upstream)) = last.filter(|_| segments.len() < plan.instance_count()) {

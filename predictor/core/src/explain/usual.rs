@@ -37,11 +37,9 @@ impl Simulator<'_> {
         let (input, plan) = (self.input, self.input.plan());
         let tick = |instance| plan.tick(plan.run_of(instance));
         // Finished upstream runs may have left the input, so a future run is used instead.
-        let task = input.instances[instance.index()].task;
+        let task = input.task(instance);
         let upcoming = plan.instances().filter(|&other| {
-            input.instances[other.index()].task == task
-                && tick(other) > input.as_of
-                && input.is_reported(other)
+            input.task(other) == task && tick(other) > input.as_of && input.is_reported(other)
         });
         let proxy =
             upcoming.min_by_key(|&other| tick(other)).filter(|_| tick(instance) <= input.as_of);

@@ -61,9 +61,9 @@ impl Days {
         Day([weekday, month_end, name(Some(date)), name(date.yesterday().ok())])
     }
 
-    pub(crate) fn describe(&self, day: Day, calendar_feature: CalendarFeature) -> &str {
-        let category = usize::from(day.category(calendar_feature));
-        match calendar_feature {
+    pub(crate) fn describe(&self, day: Day, feature: CalendarFeature) -> &str {
+        let category = usize::from(day.category(feature));
+        match feature {
             CalendarFeature::Weekday => {
                 ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
                     [category]
@@ -96,7 +96,7 @@ impl CalendarFeature {
 }
 
 impl Day {
-    pub fn category(self, calendar_feature: CalendarFeature) -> u8 {
-        self.0[calendar_feature as usize]
+    pub fn category(self, feature: CalendarFeature) -> u8 {
+        self.0[feature as usize]
     }
 }

@@ -52,13 +52,12 @@ pub struct FailureEvidence<'a> {
 impl Models {
     pub(crate) fn expect(&self, subject: &Subject<'_>) -> Expectation {
         let (task, workflow) = (self.model_of(subject.task), self.workflow_of(subject.task));
-        let failure_features = self.failure_features(subject.task, subject.release, subject.from);
+        let features = self.failure_features(subject.task, subject.release, subject.from);
         let first_failure = match task.is_no_op() {
             true => 0.0,
-            false => task.failure.adjust_for_streak(
-                failure_features.own_rate,
-                self.logistic.probability(&failure_features),
-            ),
+            false => task
+                .failure
+                .adjust_for_streak(features.own_rate, self.logistic.probability(&features)),
         };
         let usual_retry_failure = self.retry_failures.shrink_towards(0.2, 3.0).max(first_failure);
         let delays = [&task.delay, &workflow.first_delays, &self.first_delays];

@@ -57,15 +57,13 @@ impl Default for Logistic {
 }
 
 impl Logistic {
-    pub fn probability(&self, failure_features: &FailureFeatures) -> f32 {
-        let score =
-            logit(failure_features.own_rate) + dot(&self.weights, &failure_features.inputs());
+    pub fn probability(&self, features: &FailureFeatures) -> f32 {
+        let score = logit(features.own_rate) + dot(&self.weights, &features.inputs());
         (1.0 / (1.0 + (-score).exp())) as f32
     }
 
-    pub fn learn(&mut self, failure_features: &FailureFeatures, failed: bool) {
-        let (inputs, probability) =
-            (failure_features.inputs(), f64::from(self.probability(failure_features)));
+    pub fn learn(&mut self, features: &FailureFeatures, failed: bool) {
+        let (inputs, probability) = (features.inputs(), f64::from(self.probability(features)));
         let direction = self.covariance.map(|row| dot(&row, &inputs));
         let information = probability * (1.0 - probability);
         let damping = 1.0 / (1.0 + information * dot(&direction, &inputs));

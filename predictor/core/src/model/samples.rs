@@ -107,9 +107,9 @@ impl Samples {
         let hours = || rows().map(|row| i64::from(row.hour));
         let span = hours().max().zip(hours().min()).map_or(0, |(last, first)| last - first);
         if Millis::hours(span) >= MIN_CALENDAR_SPAN {
-            for calendar_feature in CalendarFeature::ALL {
-                let categories = rows().map(|row| row.day.category(calendar_feature).into());
-                table.add(Input::Calendar(calendar_feature), categories.collect());
+            for feature in CalendarFeature::ALL {
+                let categories = rows().map(|row| row.day.category(feature).into());
+                table.add(Input::Calendar(feature), categories.collect());
             }
         }
         table

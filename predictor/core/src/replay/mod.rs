@@ -113,7 +113,7 @@ impl<'a> HistoryReplay<'a> {
 
     /// The end of the latest attempt that a forecast as of `at` learns from.
     pub fn latest_end(&self, at: Moment) -> Option<Moment> {
-        let known = self.training_rows.partition_point(|training_row| training_row.ended_at <= at);
+        let known = self.training_rows.partition_point(|row| row.ended_at <= at);
         Some(self.training_rows[known.checked_sub(1)?].ended_at)
     }
 
@@ -140,13 +140,13 @@ impl<'a> HistoryReplay<'a> {
     }
 
     fn learn_until(&mut self, at: Moment) {
-        let known = self.training_rows.partition_point(|training_row| training_row.ended_at <= at);
+        let known = self.training_rows.partition_point(|row| row.ended_at <= at);
         if known < self.learned {
             self.models.reset(None);
             self.learned = 0;
         }
-        for training_row in &self.training_rows[self.learned..known] {
-            self.models.learn(&training_row.observation(self.history, &self.keys));
+        for row in &self.training_rows[self.learned..known] {
+            self.models.learn(&row.observation(self.history, &self.keys));
         }
         self.learned = known;
     }

@@ -69,9 +69,7 @@ pub fn of(history: &History, project: Option<&ProjectMatch<'_>>) -> Vec<Training
             });
         }
     }
-    training_rows.par_sort_unstable_by_key(|training_row| {
-        (training_row.ended_at, training_row.instance, training_row.attempt)
-    });
+    training_rows.par_sort_unstable_by_key(|row| (row.ended_at, row.instance, row.attempt));
     training_rows
 }
 

@@ -28,13 +28,12 @@ pub fn failure_causes(
         ] {
             let probability = f64::from(chance);
             // The duration of a task that has never succeeded is a guess, and no evidence.
-            let is_guess = cause == Cause::Timeout
-                && models.successes(input.instances[instance.index()].task) == 0;
+            let is_guess = cause == Cause::Timeout && models.successes(input.task(instance)) == 0;
             if probability < MIN_LISTED_PROBABILITY || is_guess {
                 continue;
             }
-            let failure_cause = causes.entry((input.instances[instance.index()].task, cause));
-            let failure_cause = failure_cause.or_insert_with(|| {
+            let known = causes.entry((input.task(instance), cause));
+            let known = known.or_insert_with(|| {
                 let evidence = match input.plan().timeout(instance).zip(row.duration) {
                     Some((timeout, seconds)) if cause == Cause::Timeout => {
                         let [low, _, high] = seconds.map(Millis::from_seconds);
@@ -50,7 +49,7 @@ pub fn failure_causes(
                     instances: Vec::new(),
                 }
             });
-            failure_cause.instances.push(instance);
+            known.instances.push(instance);
         }
     }
     causes.into_values().collect()
@@ -61,26 +60,23 @@ fn describe_failure_history(
     models: &Models,
     instance: InstanceId,
 ) -> String {
-    let (failure_evidence, mut parts) =
-        (models.failure_evidence(&input.subject(instance)), Vec::new());
+    let (evidence, mut parts) = (models.failure_evidence(&input.subject(instance)), Vec::new());
     match input.dispatcher.failures(instance) {
         0 => {}
         1 => parts.push("it has failed once in this run".to_owned()),
         count => parts.push(format!("it has failed {count} times in this run")),
     }
-    if failure_evidence.streak >= 2 {
-        parts.push(format!("it failed in each of its last {} runs", failure_evidence.streak));
-    } else if failure_evidence.failures > 0 {
+    if evidence.streak >= 2 {
+        parts.push(format!("it failed in each of its last {} runs", evidence.streak));
+    } else if evidence.failures > 0 {
         parts.push(format!(
             "it failed in {} of its last {} runs",
-            failure_evidence.failures, failure_evidence.attempts
+            evidence.failures, evidence.attempts
         ));
     }
-    if failure_evidence.new_release {
+    if evidence.new_release {
         parts.push("it has changed since it last succeeded".to_owned());
     }
-    parts.extend(
-        failure_evidence.failing_connection.map(|name| format!("tasks on `{name}` are failing")),
-    );
+    parts.extend(evidence.failing_connection.map(|name| format!("tasks on `{name}` are failing")));
     if parts.is_empty() { "tasks of its workflow often fail".to_owned() } else { parts.join("; ") }
 }

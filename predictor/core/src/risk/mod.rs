@@ -51,22 +51,22 @@ pub struct Endangered {
 pub fn risks(input: &SimulationInput<'_>, models: &Models, forecast: &Forecast) -> Vec<Risk> {
     let plan = input.plan();
     let mut causes = input.failure_causes.clone();
-    for failure_cause in &mut causes {
-        failure_cause.instances.retain(|&instance| input.is_unfinished(instance));
+    for known in &mut causes {
+        known.instances.retain(|&instance| input.is_unfinished(instance));
     }
     causes.extend(structure::failure_causes(input));
     causes.extend(
         memory_failure_causes(input, models)
-            .filter(|failure_cause| failure_cause.probability >= MIN_LISTED_PROBABILITY),
+            .filter(|known| known.probability >= MIN_LISTED_PROBABILITY),
     );
     causes.extend(attempts::failure_causes(input, models, forecast));
-    causes.retain(|failure_cause| !failure_cause.instances.is_empty());
+    causes.retain(|known| !known.instances.is_empty());
     causes.sort_by(|one, other| other.probability.total_cmp(&one.probability));
     causes.truncate(MAX_RISKS);
     let probabilities = forecast.on_time_probabilities();
     let mut visited = vec![usize::MAX; plan.instance_count()];
-    let risks = causes.into_iter().enumerate().filter_map(|(number, mut failure_cause)| {
-        let affected = affected_instances(input, &failure_cause, number, &mut visited);
+    let risks = causes.into_iter().enumerate().filter_map(|(number, mut known)| {
+        let affected = affected_instances(input, &known, number, &mut visited);
         let slas = affected.iter().filter(|&&instance| input.has_open_sla(instance)).filter_map(
             |instance| {
                 let sla_deadline = plan.sla_deadline(*instance)?;
@@ -81,26 +81,20 @@ pub fn risks(input: &SimulationInput<'_>, models: &Models, forecast: &Forecast) 
         let mut slas: Vec<Endangered> = slas.collect();
         slas.sort_by(|one, other| (one.deadline, &one.task).cmp(&(other.deadline, &other.task)));
         // What has failed or was paused is known already, and is a risk only to what needs it.
-        let is_relevant = match failure_cause.cause {
+        let is_relevant = match known.cause {
             Cause::Failed | Cause::Paused => {
-                !slas.is_empty() || affected.len() > failure_cause.instances.len()
+                !slas.is_empty() || affected.len() > known.instances.len()
             }
             _ => true,
         };
-        failure_cause
-            .instances
-            .sort_by_key(|&instance| (plan.tick(plan.run_of(instance)), instance));
+        known.instances.sort_by_key(|&instance| (plan.tick(plan.run_of(instance)), instance));
         (is_relevant && affected.iter().any(|&instance| input.is_reported(instance))).then(|| {
             Risk {
-                cause: failure_cause.cause,
-                evidence: failure_cause.evidence,
-                root: failure_cause.finding.map(|finding| finding.root),
-                probability: failure_cause.probability,
-                tasks: failure_cause
-                    .instances
-                    .iter()
-                    .map(|&instance| input.named(instance))
-                    .collect(),
+                cause: known.cause,
+                evidence: known.evidence,
+                root: known.finding.map(|finding| finding.root),
+                probability: known.probability,
+                tasks: known.instances.iter().map(|&instance| input.named(instance)).collect(),
                 slas,
             }
         })
@@ -122,16 +116,15 @@ impl Risk {
 /// Returns a failure cause's instances, and all that they would block.
 fn affected_instances(
     input: &SimulationInput<'_>,
-    failure_cause: &KnownFailureCause,
+    known: &KnownFailureCause,
     mark: usize,
     visited: &mut [usize],
 ) -> Vec<InstanceId> {
-    let (plan, mut affected, mut unvisited) =
-        (input.plan(), Vec::new(), failure_cause.instances.clone());
+    let (plan, mut affected, mut unvisited) = (input.plan(), Vec::new(), known.instances.clone());
     let is_affected = |child: &&InstanceId| {
         input.is_unfinished(**child)
             && !matches!(input.dispatcher.progress(**child), Progress::Running { .. })
-            && (failure_cause.cause.stalls() || plan.when(**child) == When::AllSucceeded)
+            && (known.cause.stalls() || plan.when(**child) == When::AllSucceeded)
     };
     while let Some(instance) = unvisited.pop() {
         if std::mem::replace(&mut visited[instance.index()], mark) != mark {

@@ -122,12 +122,9 @@ impl Tables {
             .filter_map(|instance| tables.running_attempt(input, instance))
             .collect();
         if scenario == Scenario::Tonight {
-            input
-                .failure_causes
-                .iter()
-                .for_each(|failure_cause| tables.add_failure_cause(input, failure_cause));
+            input.failure_causes.iter().for_each(|cause| tables.add_failure_cause(input, cause));
             memory_failure_causes(input, models)
-                .for_each(|failure_cause| tables.add_failure_cause(input, &failure_cause));
+                .for_each(|cause| tables.add_failure_cause(input, &cause));
         }
         tables
     }
@@ -137,18 +134,13 @@ impl Tables {
         self.failure_causes[self.parameters[instance.index()].failure_cause as usize].1
     }
 
-    fn add_failure_cause(
-        &mut self,
-        input: &SimulationInput<'_>,
-        failure_cause: &KnownFailureCause,
-    ) {
+    fn add_failure_cause(&mut self, input: &SimulationInput<'_>, cause: &KnownFailureCause) {
         let (number, probability) =
-            (self.failure_causes.len() as u32, failure_cause.probability.min(1.0) as f32);
+            (self.failure_causes.len() as u32, cause.probability.min(1.0) as f32);
         // A memory limit is keyed by its evidence, since another key would change seeded forecasts.
-        let name =
-            failure_cause.finding.as_ref().map_or(&failure_cause.evidence, |finding| &finding.key);
+        let name = cause.finding.as_ref().map_or(&cause.evidence, |finding| &finding.key);
         self.failure_causes.push((Draw::seeded(0).of_name(name).key(), probability));
-        for &instance in &failure_cause.instances {
+        for &instance in &cause.instances {
             let fixed = input.instances[instance.index()].overrides.fixed;
             if !fixed && probability > self.cause_probability(instance) {
                 self.parameters[instance.index()].failure_cause = number;
@@ -229,7 +221,7 @@ pub struct FailureProbabilities {
 impl FailureProbabilities {
     pub fn any(self) -> f64 {
         let all = [self.statistical, self.failure_cause, self.timeout];
-        1.0 - all.iter().map(|&statistical| 1.0 - f64::from(statistical)).product::<f64>()
+        1.0 - all.iter().map(|&chance| 1.0 - f64::from(chance)).product::<f64>()
     }
 }
 
@@ -266,9 +258,7 @@ fn run_tables(
     let (slow_night, late_night) = (duration_spread.night(now), delay_spread.night(now));
     let tables = keys.par_iter().enumerate().map(|(index, &key)| {
         let run = RunId(index as u32);
-        let task = |instance: InstanceId| {
-            (input.instances[instance.index()].task, &duration_fits[instance.index()])
-        };
+        let task = |instance: InstanceId| (input.task(instance), &duration_fits[instance.index()]);
         let tasks: Vec<_> = plan.instances_of(run).map(task).collect();
         let (workflow, number) = tasks
             .first()

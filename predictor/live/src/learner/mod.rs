@@ -88,11 +88,10 @@ impl Learner {
         let current: HashSet<_> = task_hashes(project).collect();
         while let Some(batch) = batches.next().await {
             let mut batch = batch.map_err(|error| error.1)?;
-            batch.retain(|training_row| {
-                let task =
-                    hash(learner.refit_key.names.task(&training_row.workflow, &training_row.task));
-                let is_kept = current.contains(&task)
-                    || until - training_row.ended_at < DELETED_TASK_RETENTION;
+            batch.retain(|row| {
+                let task = hash(learner.refit_key.names.task(&row.workflow, &row.task));
+                let is_kept =
+                    current.contains(&task) || until - row.ended_at < DELETED_TASK_RETENTION;
                 learner.excluded_tasks.extend((!is_kept).then_some(task));
                 is_kept
             });
@@ -184,10 +183,10 @@ impl Learner {
     }
 
     pub fn learn_all(&mut self, training_rows: Vec<TrainingRow>) {
-        let Some(latest) = training_rows.last().map(|training_row| training_row.ended_at) else {
+        let Some(latest) = training_rows.last().map(|row| row.ended_at) else {
             return;
         };
-        training_rows.into_iter().for_each(|training_row| self.learn(training_row));
+        training_rows.into_iter().for_each(|row| self.learn(row));
         self.failing.retain(|_, (_, failed_at)| latest - *failed_at < MAX_RETRY_GAP);
     }
 
@@ -198,47 +197,46 @@ impl Learner {
         if observed.contains(workflow) { recorded } else { Some(Millis::ZERO) }
     }
 
-    fn learn(&mut self, training_row: TrainingRow) {
-        let status = training_row.status;
+    fn learn(&mut self, row: TrainingRow) {
+        let status = row.status;
         if status == AttemptStatus::Running {
             return;
         }
-        let identity = hash((&training_row.run, &training_row.task, training_row.started_at));
+        let identity = hash((&row.run, &row.task, row.started_at));
         let may_be_duplicate =
-            !training_row.imported && training_row.ended_at >= self.complete_until - OVERLAP;
-        if may_be_duplicate && !self.recent.insert((training_row.ended_at, identity)) {
+            !row.imported && row.ended_at >= self.complete_until - OVERLAP;
+        if may_be_duplicate && !self.recent.insert((row.ended_at, identity)) {
             return;
         }
-        let run = match training_row.run.parse() {
-            Ok(id) if !training_row.imported => id,
-            _ => hash((training_row.scheduled_at, &training_row.run)),
+        let run = match row.run.parse() {
+            Ok(id) if !row.imported => id,
+            _ => hash((row.scheduled_at, &row.run)),
         };
-        let (workflow, name) =
-            self.refit_key.names.task(&training_row.workflow, &training_row.task);
+        let (workflow, name) = self.refit_key.names.task(&row.workflow, &row.task);
         let task = self.models.task(workflow, name);
         let retry = self.failing.remove(&(run, task));
         if status == AttemptStatus::Failed {
             let failures = retry.map_or(1, |(failures, _)| failures.saturating_add(1));
-            self.failing.insert((run, task), (failures, training_row.ended_at));
+            self.failing.insert((run, task), (failures, row.ended_at));
         }
-        let start_delay = self.start_delay(workflow, training_row.start_delay);
-        let (features, release) = interned(&training_row.features, &mut self.models);
+        let start_delay = self.start_delay(workflow, row.start_delay);
+        let (features, release) = interned(&row.features, &mut self.models);
         self.models.learn(&Observation {
             task,
             run,
-            tick: training_row.scheduled_at,
-            started_at: training_row.started_at,
-            ended_at: training_row.ended_at,
+            tick: row.scheduled_at,
+            started_at: row.started_at,
+            ended_at: row.ended_at,
             status,
             retry,
             start_delay,
             features: &features,
             release,
-            peak_memory: training_row.peak_memory,
+            peak_memory: row.peak_memory,
         });
         let is_recent = status == AttemptStatus::Success
-            && !training_row.imported
-            && self.complete_until - training_row.ended_at < EVENT_FIRING_WINDOW;
+            && !row.imported
+            && self.complete_until - row.ended_at < EVENT_FIRING_WINDOW;
         if let Some(usual) = is_recent.then(|| self.models.suspiciously_fast(task, run)).flatten() {
             let project = self.project.upgrade();
             let tasks = project
@@ -252,9 +250,9 @@ impl Learner {
                 owner: { tasks }
                     .find(|candidate| candidate.name == name)
                     .and_then(|candidate| candidate.owner.clone()),
-                took: training_row.ended_at - training_row.started_at,
+                took: row.ended_at - row.started_at,
                 usual: Millis::from_seconds(usual.into()),
-                ended_at: training_row.ended_at,
+                ended_at: row.ended_at,
             });
         }
     }

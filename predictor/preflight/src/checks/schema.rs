@@ -22,20 +22,17 @@ type Columns = BTreeMap<String, String>;
 type Change = (f64, String, String);
 
 pub(super) async fn check(
-    connection_check: &ConnectionCheck<'_>,
+    check: &ConnectionCheck<'_>,
     session: &mut DatabaseInspector,
     baseline: &mut ConnectionBaseline,
     found: &mut Findings,
 ) -> Result<(), SessionLost> {
-    let [created, shaped] =
-        [Access::Creates, Access::Alters].map(|access| defined(connection_check, access));
+    let [created, shaped] = [Access::Creates, Access::Alters].map(|access| defined(check, access));
     let is_created = |table: &String| created.contains(&last_part(table));
     let is_stable = |table: &str| !shaped.contains(&last_part(table));
     let (mut tables, mut lacks) = (HashMap::new(), HashMap::new());
-    let (name, root) = (connection_check.name, connection_check.root());
-    for &(task, used) in
-        connection_check.users.iter().filter(|(task, _)| connection_check.concerns(task))
-    {
+    let (name, root) = (check.name, check.root());
+    for &(task, used) in check.users.iter().filter(|(task, _)| check.concerns(task)) {
         let (mut lack, mut prepared) = (None, HashSet::new());
         for statement in used
             .statements
@@ -149,19 +146,14 @@ fn update_baseline(baseline: &mut ConnectionBaseline, name: &str, current: Colum
 
 /// The tables to which any of the project's tasks has this access. Two connections may lead
 /// to one database, so it does not matter through which.
-fn defined(connection_check: &ConnectionCheck<'_>, access: Access) -> HashSet<String> {
-    let tasks =
-        connection_check.project.details.values().flat_map(|workflow| workflow.tasks.values());
+fn defined(check: &ConnectionCheck<'_>, access: Access) -> HashSet<String> {
+    let tasks = check.project.details.values().flat_map(|workflow| workflow.tasks.values());
     let url = |name: &str| {
-        connection_check
-            .project
-            .connections
-            .get(name)
-            .map(|connection| connection.url.rsplit('@').next())
+        check.project.connections.get(name).map(|connection| connection.url.rsplit('@').next())
     };
     let same_database = tasks
         .flat_map(|task| &task.uses.connections)
-        .filter(|used| url(&used.name) == url(connection_check.name));
+        .filter(|used| url(&used.name) == url(check.name));
     let tables = same_database.flat_map(|used| &used.tables).filter(|table| table.access == access);
     tables.map(|table| last_part(&table.name)).collect()
 }

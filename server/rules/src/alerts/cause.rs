@@ -72,7 +72,7 @@ pub fn of_lateness(context: &RuleContext<'_>, instance: InstanceId, deadline: Mo
 fn of_preflight_finding(context: &RuleContext<'_>, instance: InstanceId) -> Option<Cause> {
     let (likeliest_failure, probability) = context.predictions.of(instance).likeliest_failure?;
     let (live_forecast, (workflow, task)) =
-        (context.situation.live_forecast?, context.names(likeliest_failure));
+        (context.input.live_forecast?, context.names(likeliest_failure));
     let risk = live_forecast.worst_finding(workflow, task)?;
     let root =
         risk.root.as_ref().filter(|_| risk.probability >= context.settings.failure_probability)?;
@@ -83,9 +83,8 @@ fn of_preflight_finding(context: &RuleContext<'_>, instance: InstanceId) -> Opti
 }
 
 fn simulated_remedy(context: &RuleContext<'_>, instance: InstanceId) -> Option<Text> {
-    let ((workflow, task), tick) =
-        (context.names(instance), context.plan.tick(context.plan.run_of(instance)));
-    let remedies = context.situation.live_forecast?.remedies.borrow();
+    let ((workflow, task), tick) = (context.names(instance), context.tick(instance));
+    let remedies = context.input.live_forecast?.remedies.borrow();
     let remedy = remedies.get(&(workflow.to_owned(), task.to_owned(), tick))?;
     let [before, after] = [remedy.on_time_before, remedy.on_time_after]
         .map(|probability| (probability * 100.0).round());
@@ -153,9 +152,8 @@ fn more_slots(pool: &str, name: &str) -> Text {
 }
 
 /// Why an instance is blocked, or what became of one that has failed or was cancelled.
-pub fn of_failure<'a>(context: &RuleContext<'a>, mut failed_instance: &'a FailedInstance) -> Cause {
-    let planned =
-        context.locate(failed_instance.run, failed_instance.position, &failed_instance.task);
+pub fn of_failure<'a>(context: &RuleContext<'a>, mut failed: &'a FailedInstance) -> Cause {
+    let planned = context.locate(failed.run, failed.position, &failed.task);
     let blocker = planned.and_then(|instance| context.predictions.of(instance).blocked_by);
     let is_known = |&blocker: &InstanceId| {
         !matches!(context.progress(blocker), Progress::Ended { ending: InstanceState::Blocked, .. })
@@ -165,25 +163,17 @@ pub fn of_failure<'a>(context: &RuleContext<'a>, mut failed_instance: &'a Failed
     }
     // The run has left the plan, so only names remain. They may form a cycle.
     for _ in 0..context.records.failed_instances.len() {
-        let upstream = failed_instance
-            .upstream
-            .iter()
-            .filter(|_| failed_instance.state == InstanceState::Blocked);
+        let upstream = failed.upstream.iter().filter(|_| failed.state == InstanceState::Blocked);
         let before = upstream.filter_map(|name| match name.split_once('/') {
             Some((workflow, task)) => context.latest_failure(workflow, task),
-            None => context.failed_instance(failed_instance.run, name),
+            None => context.failed_instance(failed.run, name),
         });
-        match { before }.find(|before| !std::ptr::eq(*before, failed_instance)) {
-            Some(before) => failed_instance = before,
+        match { before }.find(|before| !std::ptr::eq(*before, failed)) {
+            Some(before) => failed = before,
             None => break,
         }
     }
-    of_ending(
-        context,
-        format!("{}/{}", failed_instance.workflow, failed_instance.task),
-        failed_instance.state,
-        Some(failed_instance),
-    )
+    of_ending(context, format!("{}/{}", failed.workflow, failed.task), failed.state, Some(failed))
 }
 
 /// What an instance is doing or waiting for.
@@ -194,10 +184,10 @@ pub fn of_progress(context: &RuleContext<'_>, instance: InstanceId) -> Cause {
             Cause::new(&name, catalogue::ended_late(&name))
         }
         Progress::Ended { ending: state, .. } => {
-            let failed_instance = context
+            let failed = context
                 .run_key(instance)
                 .and_then(|run| context.failed_instance(run, context.names(instance).1));
-            of_ending(context, name, state, failed_instance)
+            of_ending(context, name, state, failed)
         }
         Progress::Running { since, .. } => {
             let length = context.now - since;
@@ -249,11 +239,11 @@ fn of_ending(
     context: &RuleContext<'_>,
     name: String,
     state: InstanceState,
-    failed_instance: Option<&FailedInstance>,
+    failed: Option<&FailedInstance>,
 ) -> Cause {
-    let diagnosis = failed_instance.and_then(|failure| context.diagnosis(failure).0);
+    let diagnosis = failed.and_then(|failure| context.diagnosis(failure).0);
     let has_timed_out =
-        failed_instance.is_some_and(|failure| failure.status == Some(AttemptStatus::TimedOut));
+        failed.is_some_and(|failure| failure.status == Some(AttemptStatus::TimedOut));
     let text = match (state, diagnosis) {
         (InstanceState::Cancelled, _) => catalogue::cancelled(&name),
         (InstanceState::Blocked, _) => {
@@ -275,7 +265,7 @@ fn of_wait(context: &RuleContext<'_>, instance: InstanceId, name: String) -> Cau
         let remedy = catalogue::resume_workflow(&workflow);
         return Cause::new(format!("workflow:{workflow}"), text).with_remedy(remedy);
     }
-    let has_ticked = context.plan.tick(context.plan.run_of(instance)) <= context.now;
+    let has_ticked = context.tick(instance) <= context.now;
     if let (true, [Obstacle::MissingRun { workflow, task, ds }, ..]) =
         (has_ticked, context.plan.obstacles(instance))
     {

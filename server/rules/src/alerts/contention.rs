@@ -23,11 +23,11 @@ pub fn longest_slot_wait<'a>(
 ) -> Option<(InstanceId, &'a Limit, Millis)> {
     let first = path(context, instance).last()?;
     let late = end(context, instance) - deadline;
-    if context.plan.tick(context.plan.run_of(first)) <= context.now || late <= Millis::ZERO {
+    if context.tick(first) <= context.now || late <= Millis::ZERO {
         return None;
     }
     let waits = path(context, instance).filter_map(|step| {
-        let tick = context.plan.tick(context.plan.run_of(step));
+        let tick = context.tick(step);
         let ready = last_upstream(context, step).map_or(tick, |before| end(context, before));
         Some((
             context.predictions.of(step).row?.start? - ready,
@@ -46,7 +46,7 @@ fn last_upstream(context: &RuleContext<'_>, instance: InstanceId) -> Option<Inst
     let upstream = context.plan.upstream(instance).iter().copied();
     let unfinished =
         upstream.filter(|&parent| !matches!(context.progress(parent), Progress::Ended { .. }));
-    let tick = context.plan.tick(context.plan.run_of(instance));
+    let tick = context.tick(instance);
     unfinished.max_by_key(|&parent| end(context, parent)).filter(|&last| end(context, last) >= tick)
 }
 
@@ -68,7 +68,7 @@ fn busiest_limit<'a>(context: &RuleContext<'a>, instance: InstanceId) -> Option<
         }
     };
     let own =
-        context.situation.live_forecast?.load.series.iter().filter(|series| is_own(&series.limit));
+        context.input.live_forecast?.load.series.iter().filter(|series| is_own(&series.limit));
     let waiting = own.map(|series| (series.waiting.iter().sum::<f32>(), &series.limit));
     Some(waiting.filter(|entry| entry.0 > 0.0).max_by(|one, other| one.0.total_cmp(&other.0))?.1)
 }

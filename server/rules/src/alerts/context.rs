@@ -27,7 +27,7 @@ pub type Rule = fn(&RuleContext<'_>, &mut Vec<Alert>);
 
 pub struct RuleContext<'a> {
     pub now: Moment,
-    pub situation: RuleInput<'a>,
+    pub input: RuleInput<'a>,
     pub snapshot: &'a Snapshot,
     pub plan: &'a Plan,
     pub records: &'a Records,
@@ -47,8 +47,8 @@ pub struct RuleContext<'a> {
 }
 
 impl<'a> RuleContext<'a> {
-    pub fn new(situation: RuleInput<'a>, evaluator: &'a RuleEvaluator) -> Self {
-        let RuleInput { snapshot, records, live_forecast, .. } = situation;
+    pub fn new(input: RuleInput<'a>, evaluator: &'a RuleEvaluator) -> Self {
+        let RuleInput { snapshot, records, live_forecast, .. } = input;
         let plan = &**snapshot.graph.plan();
         let firing = evaluator.firing.values().map(|entry| {
             let names = [label::NAME, label::WORKFLOW, label::TASK, label::RUN];
@@ -57,7 +57,7 @@ impl<'a> RuleContext<'a> {
         let failed_instances = records.failed_instances.iter();
         let mut context = Self {
             now: snapshot.at,
-            situation,
+            input,
             snapshot,
             plan,
             records,
@@ -104,6 +104,10 @@ impl<'a> RuleContext<'a> {
 
     pub fn progress(&self, instance: InstanceId) -> Progress {
         self.snapshot.dispatcher.progress(instance)
+    }
+
+    pub fn tick(&self, instance: InstanceId) -> Moment {
+        self.plan.tick(self.plan.run_of(instance))
     }
 
     pub fn is_backfill(&self, instance: InstanceId) -> bool {

@@ -13,10 +13,10 @@ use super::context::{Rule, RuleContext};
 pub const RULES: &[Rule] = &[blocked, failed];
 
 fn blocked(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
-    for failed_instance in failed_instances(context, InstanceState::Blocked) {
-        let alert = base_alert(TaskBlocked, Severity::Warning, failed_instance);
-        let alert = cause::of_failure(context, failed_instance).annotate(alert);
-        raised.push(expire_if_stale(context, failed_instance, alert, false));
+    for failure in failed_instances(context, InstanceState::Blocked) {
+        let alert = base_alert(TaskBlocked, Severity::Warning, failure);
+        let alert = cause::of_failure(context, failure).annotate(alert);
+        raised.push(expire_if_stale(context, failure, alert, false));
     }
     resolve_cleared(context, TaskBlocked, &catalogue::no_longer_blocked(), raised);
 }
@@ -29,28 +29,27 @@ fn failed(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
         let worst = effects.entry(root).or_insert(Severity::Warning);
         *worst = alert.severity().max(*worst);
     }
-    for failed_instance in failed_instances(context, InstanceState::Failed) {
-        let effect =
-            effects.get(&format!("{}/{}", failed_instance.workflow, failed_instance.task)).copied();
+    for failure in failed_instances(context, InstanceState::Failed) {
+        let effect = effects.get(&format!("{}/{}", failure.workflow, failure.task)).copied();
         let severity = effect.unwrap_or(Severity::Warning);
-        let mut alert = base_alert(TaskFailed, severity, failed_instance)
-            .summary(describe_failure(failed_instance));
-        if matches!(failed_instance.status, Some(AttemptStatus::Failed | AttemptStatus::TimedOut)) {
-            let (diagnosis, remedy) = context.diagnosis(failed_instance);
+        let mut alert =
+            base_alert(TaskFailed, severity, failure).summary(describe_failure(failure));
+        if matches!(failure.status, Some(AttemptStatus::Failed | AttemptStatus::TimedOut)) {
+            let (diagnosis, remedy) = context.diagnosis(failure);
             alert = (alert.with_text(annotation::CAUSE, diagnosis.unwrap_or_default()))
                 .with_text(annotation::REMEDY, remedy.unwrap_or_default())
-                .with(annotation::LOG, failed_instance.excerpt.as_deref().unwrap_or_default());
+                .with(annotation::LOG, failure.excerpt.as_deref().unwrap_or_default());
         }
         raised.push(expire_if_stale(
             context,
-            failed_instance,
+            failure,
             alert.with(annotation::REPLACES, TaskSlow.name()),
             effect.is_some(),
         ));
-        if failed_instance.status == Some(AttemptStatus::TimedOut) {
-            let alert = base_alert(TaskTimedOut, Severity::Warning, failed_instance)
-                .summary(describe_failure(failed_instance));
-            raised.push(expire_if_stale(context, failed_instance, alert, effect.is_some()));
+        if failure.status == Some(AttemptStatus::TimedOut) {
+            let alert = base_alert(TaskTimedOut, Severity::Warning, failure)
+                .summary(describe_failure(failure));
+            raised.push(expire_if_stale(context, failure, alert, effect.is_some()));
         }
     }
     for kind in [TaskFailed, TaskTimedOut] {
@@ -67,15 +66,11 @@ fn failed_instances<'a>(
     context: &RuleContext<'a>,
     state: InstanceState,
 ) -> impl Iterator<Item = &'a FailedInstance> {
-    context
-        .records
-        .failed_instances
-        .iter()
-        .filter(move |failed_instance| failed_instance.state == state)
+    context.records.failed_instances.iter().filter(move |failure| failure.state == state)
 }
 
-fn base_alert(kind: AlertKind, severity: Severity, failed_instance: &FailedInstance) -> Alert {
-    let FailedInstance { workflow, task, owner, run, .. } = failed_instance;
+fn base_alert(kind: AlertKind, severity: Severity, failure: &FailedInstance) -> Alert {
+    let FailedInstance { workflow, task, owner, run, .. } = failure;
     Alert::of_kind(kind, severity).of_task(workflow, task, owner.as_deref()).in_run(*run)
 }
 
@@ -94,13 +89,13 @@ fn describe_failure(FailedInstance { attempts, status, message, .. }: &FailedIns
 /// Ends the alert of an unfixed instance once it has been superseded or has expired.
 fn expire_if_stale(
     context: &RuleContext<'_>,
-    failed_instance: &FailedInstance,
+    failure: &FailedInstance,
     alert: Alert,
     has_effects: bool,
 ) -> Alert {
-    let is_superseded = !has_effects && context.is_superseded(failed_instance);
-    let may_end = is_superseded || context.has_expired(failed_instance.ended_at);
-    match may_end && context.has_been_notified(&alert, failed_instance.ended_at) {
+    let is_superseded = !has_effects && context.is_superseded(failure);
+    let may_end = is_superseded || context.has_expired(failure.ended_at);
+    match may_end && context.has_been_notified(&alert, failure.ended_at) {
         true if is_superseded => alert.ended(catalogue::later_run_succeeded()),
         true => alert.expired(),
         false => alert,

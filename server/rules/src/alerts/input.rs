@@ -16,7 +16,7 @@ pub struct RuleInput<'a> {
     /// It may be of an older snapshot, with another plan.
     pub live_forecast: Option<&'a LiveForecast>,
     pub records: &'a Records,
-    pub machines: &'a ServiceHealth,
+    pub health: &'a ServiceHealth,
     /// Why the project's files, as they are now, could not be published at all.
     pub rejection: Option<&'a str>,
     pub watching_since: Moment,

@@ -41,7 +41,7 @@ fn single_miss(context: &RuleContext<'_>, miss: &SlaMiss) -> Alert {
         alert = alert.with_label(label::ROOT_CAUSE, root);
     }
     let is_notified = context.has_been_notified(&alert, *deadline);
-    let failed_instance = context.failed_instance(*run, task);
+    let failed = context.failed_instance(*run, task);
     if let Some(landed_at) = miss.landed_at {
         let late = landed_at - *deadline;
         let text = catalogue::landed_late(&late);
@@ -50,7 +50,7 @@ fn single_miss(context: &RuleContext<'_>, miss: &SlaMiss) -> Alert {
             false => alert.summary(text).with(annotation::REPLACES, SlaAtRisk.name()),
         };
     }
-    if is_notified && failed_instance.is_some_and(|failure| context.is_superseded(failure)) {
+    if is_notified && failed.is_some_and(|failure| context.is_superseded(failure)) {
         return alert.ended(catalogue::later_run_landed());
     }
     if is_notified && context.has_expired(*deadline) {
@@ -65,8 +65,8 @@ fn single_miss(context: &RuleContext<'_>, miss: &SlaMiss) -> Alert {
     }
     alert =
         (alert.with(annotation::REPLACES, SlaAtRisk.name())).summary(catalogue::deadline_passed());
-    match (failed_instance, planned) {
-        (Some(failed_instance), _) => cause::of_failure(context, failed_instance).annotate(alert),
+    match (failed, planned) {
+        (Some(failed), _) => cause::of_failure(context, failed).annotate(alert),
         (None, Some(instance)) => cause::of_lateness(context, instance, *deadline)
             .keep_earlier_root(earlier)
             .annotate(alert),
@@ -87,9 +87,8 @@ fn summary(context: &RuleContext<'_>, misses: &[&SlaMiss]) -> Option<Alert> {
     }
     let created_at = misses.iter().map(|miss| miss.run_created_at).max()?;
     let is_open = |miss: &&&SlaMiss| {
-        let failed_instance = context.failed_instance(miss.run, &miss.task);
-        miss.landed_at.is_none()
-            && !failed_instance.is_some_and(|failure| context.is_superseded(failure))
+        let failed = context.failed_instance(miss.run, &miss.task);
+        miss.landed_at.is_none() && !failed.is_some_and(|failure| context.is_superseded(failure))
     };
     let (count, open) = (misses.len(), misses.iter().filter(is_open).count());
     Some(match context.has_been_notified(&alert, created_at) {

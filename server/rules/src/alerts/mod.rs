@@ -51,8 +51,8 @@ const RULES: &[&[Rule]] = &[
 
 impl RuleEvaluator {
     /// The alerts that fire, and the outcomes of those that have just ended.
-    pub fn decide(&mut self, situation: RuleInput<'_>) -> Vec<Alert> {
-        let (context, mut raised) = (RuleContext::new(situation, self), Vec::new());
+    pub fn decide(&mut self, input: RuleInput<'_>) -> Vec<Alert> {
+        let (context, mut raised) = (RuleContext::new(input, self), Vec::new());
         RULES.iter().copied().flatten().for_each(|rule| rule(&context, &mut raised));
         let (now, keep_firing) = (context.now, context.settings.keep_firing);
         (self.pending_since, self.first_raised) = context.into_timers();

@@ -55,7 +55,7 @@ fn at_risk(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     let mut next_ticks = HashMap::new();
     for (instance, deadline) in sla_deadlines(context) {
         let (workflow, task) = context.names(instance);
-        let tick = context.plan.tick(context.plan.run_of(instance));
+        let tick = context.tick(instance);
         // A run that has not been made is watched only if it is its workflow's next.
         let is_watched = context.run_key(instance).is_some()
             || (*next_ticks.entry(workflow).or_insert(tick) == tick
@@ -119,9 +119,9 @@ fn at_risk(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
 }
 
 /// The SLAs that have neither landed nor fallen due, judged as alerts judge them.
-pub fn upcoming_slas(situation: RuleInput<'_>) -> Vec<UpcomingSla> {
+pub fn upcoming_slas(input: RuleInput<'_>) -> Vec<UpcomingSla> {
     let evaluator = RuleEvaluator::default();
-    let context = &RuleContext::new(situation, &evaluator);
+    let context = &RuleContext::new(input, &evaluator);
     let open = sla_deadlines(context).filter(|&(instance, deadline)| {
         let progress = context.progress(instance);
         deadline >= context.now

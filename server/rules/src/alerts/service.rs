@@ -36,7 +36,7 @@ fn worker_lost(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
                 .summary(catalogue::worker_stopped(&attempts)),
         );
     }
-    for worker in &context.situation.machines.lost {
+    for worker in &context.input.health.lost {
         raised.push(
             of_resource(WorkerLost, Severity::Warning, "worker", worker)
                 .summary(catalogue::worker_unresponsive()),
@@ -46,7 +46,7 @@ fn worker_lost(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
 }
 
 fn host_low_on_resources(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
-    for (host, usage) in &context.situation.machines.hosts {
+    for (host, usage) in &context.input.health.hosts {
         let (memory, disk) =
             ((usage.memory_free, usage.memory_total), (usage.disk_free, usage.disk_total));
         for (kind, severity, (free, total), least) in [
@@ -69,7 +69,7 @@ fn host_low_on_resources(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
 }
 
 fn loop_crashed(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
-    for (name, health) in &context.situation.machines.loops {
+    for (name, health) in &context.input.health.loops {
         let recent =
             health.last_crash.as_ref().filter(|(at, _)| context.now - *at < EVENT_FIRING_WINDOW);
         let (Some((_, message)), crashes) = (recent, health.crashes) else { continue };
@@ -89,7 +89,7 @@ pub fn dispatch_paused(cause: &str) -> Alert {
 }
 
 fn dispatch_was_paused(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
-    let pause = context.situation.machines.last_pause.as_ref();
+    let pause = context.input.health.last_pause.as_ref();
     if let Some(Pause { started_at, ended_at, cause }) =
         pause.filter(|pause| context.now - pause.ended_at < EVENT_FIRING_WINDOW)
     {
@@ -106,9 +106,8 @@ fn dispatch_was_paused(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
 }
 
 fn forecast_stale(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
-    let made_at = context.situation.live_forecast.map(|live_forecast| live_forecast.snapshot.at);
-    let is_old =
-        context.now - made_at.unwrap_or(context.situation.watching_since) > OLDEST_FORECAST;
+    let made_at = context.input.live_forecast.map(|live_forecast| live_forecast.snapshot.at);
+    let is_old = context.now - made_at.unwrap_or(context.input.watching_since) > OLDEST_FORECAST;
     if is_old || (made_at.is_none() && context.firing_alerts(ForecastStale).next().is_some()) {
         let alert = Alert::of_kind(ForecastStale, Severity::Warning)
             .with_label(label::ROOT_CAUSE, "forecast");
@@ -118,13 +117,12 @@ fn forecast_stale(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
 
 /// Time during which Landfall itself was down does not count.
 fn source_stale(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
-    for source in
-        context.situation.machines.sources.iter().filter(|source| source.is_stale(context.now))
+    for source in context.input.health.sources.iter().filter(|source| source.is_stale(context.now))
     {
         let (name, length) = (&source.name, source.stale_after);
         let is_firing =
             context.firing_alerts(SourceStale).any(|alert| alert.label("source") == Some(name));
-        if is_firing || context.now - context.situation.watching_since > length {
+        if is_firing || context.now - context.input.watching_since > length {
             let alert = of_resource(SourceStale, Severity::Warning, "source", name)
                 .summary(catalogue::source_stale(&length));
             raised.push(alert.with(annotation::LOG, source.problem.as_deref().unwrap_or_default()));
@@ -155,7 +153,7 @@ fn publish_rejected(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
         );
         raised.push(alert.summary(summary).with(annotation::LOG, errors.join("\n")));
     }
-    if let Some(cause) = context.situation.rejection {
+    if let Some(cause) = context.input.rejection {
         let release = context.snapshot.release;
         let lines: Vec<_> = cause.lines().filter(|line| !line.is_empty()).take(6).collect();
         raised.push(
@@ -166,7 +164,8 @@ fn publish_rejected(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     }
 }
 
-fn of_resource(kind: AlertKind, severity: Severity, label: &str, which: &str) -> Alert {
-    (Alert::of_kind(kind, severity).with_label(label, which))
-        .with_label(label::ROOT_CAUSE, format!("{label}:{which}"))
+/// An alert about a worker, a host or the like, with that as its root cause.
+fn of_resource(kind: AlertKind, severity: Severity, resource: &str, name: &str) -> Alert {
+    (Alert::of_kind(kind, severity).with_label(resource, name))
+        .with_label(label::ROOT_CAUSE, format!("{resource}:{name}"))
 }

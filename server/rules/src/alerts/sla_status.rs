@@ -62,9 +62,9 @@ impl RootCause {
 }
 
 /// Returns the open SLAs of all created runs, and of each workflow's next run.
-pub fn sla_statuses(situation: RuleInput<'_>) -> Vec<SlaStatus> {
+pub fn sla_statuses(input: RuleInput<'_>) -> Vec<SlaStatus> {
     let evaluator = RuleEvaluator::default();
-    let context = &RuleContext::new(situation, &evaluator);
+    let context = &RuleContext::new(input, &evaluator);
     let mut runs = HashMap::<&str, Vec<RunId>>::new();
     for run in context.plan.runs().filter(|&run| context.snapshot.key_of(run).is_some()) {
         runs.entry(&context.snapshot.graph.run(run).workflow.name).or_default().push(run);
@@ -82,8 +82,7 @@ pub fn sla_statuses(situation: RuleInput<'_>) -> Vec<SlaStatus> {
     let (mut next_ticks, mut listed, mut all) = (HashMap::new(), HashSet::new(), Vec::new());
     for (instance, deadline) in sla_deadlines(context) {
         let (workflow, task) = context.names(instance);
-        let (run, tick) =
-            (context.run_key(instance), context.plan.tick(context.plan.run_of(instance)));
+        let (run, tick) = (context.run_key(instance), context.tick(instance));
         let is_later = run.is_none() && *next_ticks.entry(workflow).or_insert(tick) != tick;
         let is_over = match context.progress(instance) {
             // If it is also overdue, it is taken from the records, which know of later runs.
@@ -121,9 +120,8 @@ pub fn sla_statuses(situation: RuleInput<'_>) -> Vec<SlaStatus> {
         });
     }
     for miss in context.records.misses.iter().filter(|miss| miss.landed_at.is_none()) {
-        let Some(failed_instance) = context.failed_instance(miss.run, &miss.task) else { continue };
-        if context.is_superseded(failed_instance) || listed.contains(&(Some(miss.run), &miss.task))
-        {
+        let Some(failed) = context.failed_instance(miss.run, &miss.task) else { continue };
+        if context.is_superseded(failed) || listed.contains(&(Some(miss.run), &miss.task)) {
             continue;
         }
         let workflow = context.snapshot.project.definitions.workflows.get(&miss.workflow);
@@ -140,7 +138,7 @@ pub fn sla_statuses(situation: RuleInput<'_>) -> Vec<SlaStatus> {
             verdict: Verdict::Stuck,
             on_time_probability: Some(0.0),
             end: None,
-            cause: Some(to_root_cause(cause::of_failure(context, failed_instance))),
+            cause: Some(to_root_cause(cause::of_failure(context, failed))),
         });
     }
     all

@@ -22,7 +22,7 @@ pub const RULES: &[Rule] = &[likely_to_fail, suspiciously_fast];
 /// One for each task, whichever of its runs is next.
 fn likely_to_fail(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     let Some(live_forecast) =
-        context.situation.live_forecast.filter(|live_forecast| live_forecast.has_preflight_run)
+        context.input.live_forecast.filter(|live_forecast| live_forecast.has_preflight_run)
     else {
         return raised.extend(context.firing_alerts(TaskLikelyToFail).cloned());
     };
@@ -105,7 +105,7 @@ fn likely_to_fail(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
 
 fn suspiciously_fast(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     let fast_successes = context
-        .situation
+        .input
         .live_forecast
         .into_iter()
         .flat_map(|live_forecast| &live_forecast.fast_successes);

@@ -73,7 +73,7 @@ fn a_digest_has_an_owners_slas_likely_failures_and_results_with_the_worst_first(
         outcome("money", "theirs", 1, None),
     ];
     let (due, prospects) =
-        (due(ReportKind::Digest, &["trade"], now), upcoming_slas(scenario.situation()));
+        (due(ReportKind::Digest, &["trade"], now), upcoming_slas(scenario.input()));
     let [slas, failures, results] = &digest(&due, &prospects, &risks, &outcomes, now)[..] else {
         panic!()
     };

@@ -51,7 +51,7 @@ pub struct Scenario {
     pub is_watched: bool,
     pub with_remedies: bool,
     pub findings: Vec<Finding>,
-    pub machines: ServiceHealth,
+    pub health: ServiceHealth,
     pub rejection: Option<&'static str>,
     pub records: Records,
     pub muting: Muting,
@@ -156,7 +156,7 @@ impl Scenario {
             is_watched: true,
             with_remedies: false,
             findings: Vec::new(),
-            machines: ServiceHealth::default(),
+            health: ServiceHealth::default(),
             rejection: None,
             records: Records::default(),
             muting: Muting::default(),
@@ -327,12 +327,12 @@ impl Scenario {
         alert.label(name).or(alert.annotation(name)).unwrap_or_default()
     }
 
-    pub fn situation(&self) -> RuleInput<'_> {
+    pub fn input(&self) -> RuleInput<'_> {
         RuleInput {
             snapshot: &self.snapshot,
             live_forecast: self.live_forecast.as_ref(),
             records: &self.records,
-            machines: &self.machines,
+            health: &self.health,
             rejection: self.rejection,
             watching_since: self.watching_since,
         }
@@ -355,7 +355,7 @@ impl Scenario {
             self.live_forecast = Some(live_forecast);
         }
         let mut evaluator = std::mem::take(&mut self.evaluator);
-        self.router.set_firing(evaluator.decide(self.situation()), self.now);
+        self.router.set_firing(evaluator.decide(self.input()), self.now);
         self.evaluator = evaluator;
         let config = &self.snapshot.project.settings.alerting;
         let notifications = self.router.decide(config, &self.muting, self.now);

@@ -36,7 +36,7 @@ fn a_host_recovers_only_with_room_to_spare() {
             disk_total: total,
             disk_free: free,
         };
-        scenario.machines.hosts.insert("etl-1".to_owned(), usage);
+        scenario.health.hosts.insert("etl-1".to_owned(), usage);
         assert_eq!(scenario.at(until).firing(), ["HostLowOnDisk", "HostLowOnMemory"][..expected]);
     }
 }
@@ -44,9 +44,9 @@ fn a_host_recovers_only_with_room_to_spare() {
 #[test]
 fn a_worker_that_is_lost_while_idle_is_told_until_it_is_back() {
     let mut scenario = Scenario::new("", &[], &[]);
-    scenario.machines.lost.push("etl-1".to_owned());
+    scenario.health.lost.push("etl-1".to_owned());
     assert_eq!(scenario.at("03:00").expect(["00:01 ops new: WorkerLost"]).firing(), ["WorkerLost"]);
-    scenario.machines.lost.clear();
+    scenario.health.lost.clear();
     assert_eq!(scenario.at("03:10").firing(), [""; 0]);
 }
 
