@@ -1,13 +1,12 @@
 //! Fetches the forecast of a running service.
 
-use landfall_model::sla::RiskRule;
-use landfall_model::time::Millis;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use landfall_app::use_cases::diffs::DiffQuery;
 use landfall_app::use_cases::forecast::{ForecastPage, ForecastQuery, ForecastRow, ForecastStop};
 use landfall_app::use_cases::status::Status;
-use landfall_model::time::Moment;
+use landfall_model::sla::RiskRule;
+use landfall_model::time::{Millis, Moment};
 use landfall_predictor::row::Row;
 use landfall_predictor::what_if::Comparison;
 use reqwest::Method;

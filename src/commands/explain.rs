@@ -7,7 +7,7 @@ use landfall_predictor::explain::Diagnosis;
 use landfall_predictor::simulator::Simulator;
 use reqwest::Method;
 
-use crate::failure::Failure;
+use crate::failure::{BadInput, Failure};
 use crate::forecast_arguments::{ForecastArguments, ReportFormat};
 use crate::prediction_text::{Clock, diagnosis, printable};
 use crate::{live_forecast, time_arguments};

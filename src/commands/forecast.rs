@@ -10,7 +10,7 @@ use landfall_predictor::forecast::forecast;
 use landfall_predictor::risk::{Risk, risks};
 use landfall_predictor::row::Row;
 
-use crate::failure::Failure;
+use crate::failure::{BadInput, Failure};
 use crate::forecast_arguments::ForecastArguments;
 use crate::forecast_rows::{CsvRows, write_json};
 use crate::forecast_table::ForecastTable;

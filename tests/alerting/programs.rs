@@ -10,7 +10,7 @@ const AWKWARD: &str = "say \"hi\" \\ &x=1 {{ 1 }}";
 
 /// The example in `docs/channels.md` that follows a heading, as a channel of the owner `trade`.
 fn example(heading: &str, url: &str) -> String {
-    let manual = include_str!("../../../../docs/channels.md");
+    let manual = include_str!("../../docs/channels.md");
     let yaml = manual.split_once(heading).unwrap().1.split("```").nth(1).unwrap();
     let lines = yaml.lines().skip(1).map(|line| match line.trim_start().starts_with("url:") {
         true => format!("      url: {url}\n"),

@@ -75,7 +75,7 @@ fn the_projects_settings_decide_what_is_at_risk() {
     assert!(forecast(&sandbox, &[]).contains("1 of 2 at risk (under 70%)"));
     let settings = "monitoring: {sla_probability: 0.4, sla_margin: 6h}";
     sandbox
-        .write("landfall.yaml", &format!("timezone: Asia/Shanghai\npools: {{db: 1}}\n{settings}"));
+        .write("landfall.yaml", format!("timezone: Asia/Shanghai\npools: {{db: 1}}\n{settings}"));
     let table = forecast(&sandbox, &[]);
     assert!(table.contains("2 of 2 at risk (under 40%, or less than 6h"), "{table}");
     let explain = instead("explain", &["--task", "orders/report", "--format", "json"]);

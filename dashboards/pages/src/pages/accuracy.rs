@@ -1,11 +1,11 @@
 //! How well the forecasts that were kept have matched what then happened.
 
-use landfall_model::sla::RiskRule;
 use std::collections::BTreeMap;
 
 use landfall_app::Result;
 use landfall_app::records::{ForecastedOutcome, Landing};
 use landfall_app::use_cases::statistics::{forecasted_outcomes, latest_landings};
+use landfall_model::sla::RiskRule;
 use landfall_web::{Block, Chart, Layer, Line, Page, Point, Section, Shape, Tab, Tile, Tone};
 
 use crate::page_request::PageRequest;
@@ -56,8 +56,11 @@ fn slas(outcomes: &[ForecastedOutcome], rule: RiskRule) -> Section {
     let error = median(ends.clone().map(|(at, end)| (at - end[1]).as_seconds().abs()));
     let covered = share(ends.map(|(at, end)| (end[0]..=end[2]).contains(&at)));
     let misses = outcomes.iter().filter(|outcome| !is_met(outcome));
-let was_at_risk = |outcome: &&ForecastedOutcome| { let spare = outcome.end_p50.map(|end| outcome.deadline - end); rule.is_at_risk(outcome.on_time_probability, spare) };
-let predicted_misses = misses.clone().filter(was_at_risk).count();
+    let was_at_risk = |outcome: &&ForecastedOutcome| {
+        let spare = outcome.end_p50.map(|end| outcome.deadline - end);
+        rule.is_at_risk(outcome.on_time_probability, spare)
+    };
+    let predicted_misses = misses.clone().filter(was_at_risk).count();
     let covered = covered.map_or("?".to_owned(), percent);
     let foreseen = format!("{predicted_misses} of {}", misses.count());
     let tiles = vec![

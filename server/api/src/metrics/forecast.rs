@@ -69,7 +69,7 @@ fn slas(metrics: &mut MetricSet, live: &LiveForecast) {
         let expected = row.end.map(|[_, median, _]| seconds(median));
         let (deadline, importance) = (row.deadline.map(seconds), row.importance.map(f64::from));
         let at_risk = Some(row.is_at_risk(live.risk_rule()).into());
-let values = [row.on_time_probability, deadline, expected, importance, at_risk];
+        let values = [row.on_time_probability, deadline, expected, importance, at_risk];
         for (gauge, value) in gauges.iter().zip(values) {
             value
                 .into_iter()

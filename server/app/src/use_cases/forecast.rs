@@ -180,9 +180,15 @@ pub async fn list_forecast(
     let stops = live.snapshot.stops_short.iter();
     let stops =
         stops.map(|(name, at)| ForecastStop { workflow: name.clone(), at: at.rfc3339(&zone) });
-let rule = live.risk_rule();
-let (sla_probability, sla_margin_seconds) = (rule.probability, rule.margin.as_seconds());
-Ok(ForecastPage { items, next, stops_short: stops.collect(), sla_probability, sla_margin_seconds })
+    let rule = live.risk_rule();
+    let (sla_probability, sla_margin_seconds) = (rule.probability, rule.margin.as_seconds());
+    Ok(ForecastPage {
+        items,
+        next,
+        stops_short: stops.collect(),
+        sla_probability,
+        sla_margin_seconds,
+    })
 }
 
 pub async fn list_priorities(

@@ -12,7 +12,6 @@ use landfall_scheduler::instance_graph::ANY_QUEUE;
 use landfall_scheduler::plan::{InstanceId, Obstacle, QueueId};
 use landfall_store::FailedInstance;
 
-use super::alert_ext::AlertExt as _;
 use super::contention;
 use super::context::RuleContext;
 
