@@ -203,8 +203,7 @@ impl Learner {
             return;
         }
         let identity = hash((&row.run, &row.task, row.started_at));
-        let may_be_duplicate =
-            !row.imported && row.ended_at >= self.complete_until - OVERLAP;
+        let may_be_duplicate = !row.imported && row.ended_at >= self.complete_until - OVERLAP;
         if may_be_duplicate && !self.recent.insert((row.ended_at, identity)) {
             return;
         }

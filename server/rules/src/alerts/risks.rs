@@ -2,16 +2,12 @@
 
 use std::collections::HashMap;
 
-use landfall_alerting::Alert;
-use landfall_alerting::Severity;
-use landfall_alerting::annotation;
-use landfall_alerting::label;
-use landfall_model::state::InstanceState;
 use landfall_alerting::AlertKind::SlaAtRisk;
-use landfall_alerting::catalogue;
+use landfall_alerting::{Alert, Severity, annotation, catalogue, label};
+use landfall_model::sla::RiskRule;
+use landfall_model::state::InstanceState;
 use landfall_model::time::Moment;
 use landfall_scheduler::dispatch::Progress;
-use landfall_model::sla::RiskRule;
 use landfall_scheduler::plan::{InstanceId, RunId};
 use landfall_store::{Origin, RunKey};
 
