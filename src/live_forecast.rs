@@ -48,7 +48,7 @@ pub fn fetch(client: &Client) -> Result<LiveForecast, Failure> {
         if item.failed { &mut broken } else { &mut rows }.push(row(item)?);
     }
     let as_of = rows.first().or(broken.first()).map_or_else(landfall_engine::now, |row| row.as_of);
-    let margin = Millis::from_seconds(first.sla_margin_seconds);
+    let margin = Millis::from_seconds(first.sla_margin_s);
     let rule = RiskRule { probability: first.sla_probability, margin };
     Ok(LiveForecast { as_of, zone, rows, broken, rule })
 }

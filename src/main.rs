@@ -26,12 +26,12 @@ mod worker_options;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory as _, FromArgMatches as _};
+use clap::FromArgMatches as _;
 
-use crate::commands::{Arguments, help};
+use crate::commands::Arguments;
 
 fn main() -> ExitCode {
-    let matches = help::with_groups(Arguments::command()).get_matches();
+    let matches = Arguments::with_grouped_help().get_matches();
     match Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command.run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(),

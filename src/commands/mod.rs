@@ -8,7 +8,7 @@ mod demo;
 mod explain;
 mod export;
 mod forecast;
-pub mod help;
+mod help;
 mod hidden;
 mod import;
 mod init;
@@ -82,6 +82,23 @@ pub enum Command {
     Remote(remote::Command),
     #[command(flatten)]
     Hidden(hidden::Hidden),
+}
+
+/// The commands under each heading of `--help`.
+const GROUPS: [(&str, &str); 7] = [
+    ("Develop", "demo init validate plan test run schema completions"),
+    ("Forecast", "forecast explain what-if risks slas backtest"),
+    ("Inspect", "status workflows runs instances attempts why logs grep result"),
+    ("Operate", "trigger pause resume kill mark clear backfill backfills boost alerts"),
+    ("Release", "publish releases rollback"),
+    ("Access", "login whoami users tokens audit"),
+    ("Administer", "serve worker workers migrate backup import export dashboards"),
+];
+
+impl Arguments {
+    pub fn with_grouped_help() -> clap::Command {
+        help::with_groups(Self::command(), &GROUPS)
+    }
 }
 
 impl Command {

@@ -137,9 +137,12 @@ impl Tables {
     fn add_failure_cause(&mut self, input: &SimulationInput<'_>, cause: &KnownFailureCause) {
         let (number, probability) =
             (self.failure_causes.len() as u32, cause.probability.min(1.0) as f32);
-        // A memory limit is keyed by its evidence, since another key would change seeded forecasts.
-        let name = cause.finding.as_ref().map_or(&cause.evidence, |finding| &finding.key);
-        self.failure_causes.push((Draw::seeded(0).of_name(name).key(), probability));
+        let task = cause.instances.first().map(|first| input.instances[first.index()].task);
+        let name = match &cause.finding {
+            Some(finding) => finding.key.clone(),
+            None => format!("{:?} {task:?}", cause.cause),
+        };
+        self.failure_causes.push((Draw::seeded(0).of_name(&name).key(), probability));
         for &instance in &cause.instances {
             let fixed = input.instances[instance.index()].overrides.fixed;
             if !fixed && probability > self.cause_probability(instance) {

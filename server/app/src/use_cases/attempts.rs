@@ -54,6 +54,7 @@ pub struct Attempt {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = AttemptDiagnosis)]
 pub struct Diagnosis {
     /// The name of the rule that matched.
     pub rule: String,

@@ -34,7 +34,7 @@ pub struct ForecastPage {
     /// An SLA is at risk when its chance of being on time is below this.
     pub sla_probability: f64,
     /// If this is above zero, an SLA is also at risk when it is expected with less to spare.
-    pub sla_margin_seconds: f64,
+    pub sla_margin_s: f64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -181,14 +181,8 @@ pub async fn list_forecast(
     let stops =
         stops.map(|(name, at)| ForecastStop { workflow: name.clone(), at: at.rfc3339(&zone) });
     let rule = live.risk_rule();
-    let (sla_probability, sla_margin_seconds) = (rule.probability, rule.margin.as_seconds());
-    Ok(ForecastPage {
-        items,
-        next,
-        stops_short: stops.collect(),
-        sla_probability,
-        sla_margin_seconds,
-    })
+    let (sla_probability, sla_margin_s) = (rule.probability, rule.margin.as_seconds());
+    Ok(ForecastPage { items, next, stops_short: stops.collect(), sla_probability, sla_margin_s })
 }
 
 pub async fn list_priorities(
