@@ -26,7 +26,7 @@ const PAST_DAYS: i64 = 84;
 const TAKEOVERS: usize = 3;
 
 struct Cluster {
-    /// They are killed first.
+    /// Declared first, so that they are dropped (and killed) first.
     processes: Vec<Process>,
     folder: TempDir,
     url: String,
@@ -79,7 +79,7 @@ fn bare_rate() -> f64 {
     4000.0 / began.elapsed().as_secs_f64()
 }
 
-/// From the first attempt's start to the last one's end, with the live forecast running.
+/// Returns tasks per second from the first start to the last end, with the forecast running.
 async fn rate(tasks: i64, past_days: i64) -> f64 {
     let mut cluster = Cluster::new(tasks, "true").await;
     let past = cluster.add_history(tasks / TASKS_PER_WORKFLOW, past_days).await;
@@ -132,7 +132,7 @@ async fn takeovers(tasks: i64) -> [f64; 2] {
 }
 
 impl Cluster {
-    /// Daily workflows, each a tree of tasks, whose latest ticks are run at once.
+    /// Creates a project of daily workflows, each a tree of tasks, whose latest ticks are due.
     async fn new(tasks: i64, command: &str) -> Self {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         fs::create_dir(folder.path().join("workflows")).unwrap();
@@ -212,7 +212,7 @@ impl Cluster {
         sqlx::query_scalar(AssertSqlSafe(query)).fetch_one(&self.database).await.unwrap()
     }
 
-    /// Until the query gives a number above zero. It looks less often as time goes on.
+    /// Polls with backoff until the query returns a positive number.
     async fn wait_until(&mut self, query: &str) -> i64 {
         let began = Instant::now();
         loop {

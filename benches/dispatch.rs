@@ -57,7 +57,7 @@ fn workflow(name: &str, keys: &str, tasks: usize, needs: impl Fn(usize) -> Strin
     format!("name: {name}\n{keys}\ntasks:\n{}", (0..tasks).map(task).collect::<String>())
 }
 
-/// Not in the system's temporary folder, which may be in memory and make a sync free.
+/// Creates a project under `target/`, since `/tmp` may be in memory and make fsync free.
 fn project(workflows: &[String]) -> TempDir {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     fs::create_dir(folder.path().join("workflows")).unwrap();
@@ -68,7 +68,7 @@ fn project(workflows: &[String]) -> TempDir {
     folder
 }
 
-/// The median seconds of a run of the workflow and of the script, taken in turns.
+/// Returns the median seconds of the workflow and of the script, run alternately.
 fn compare(workflow: &str, script: &str) -> (f64, f64) {
     let (mut ours, mut bare) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
@@ -81,7 +81,7 @@ fn compare(workflow: &str, script: &str) -> (f64, f64) {
     (median(ours), median(bare))
 }
 
-/// Without Cargo's variables: its library path would slow the start of each bare process.
+/// Clears the environment, since Cargo's library path slows each process start.
 fn command(program: &str, folder: &Path) -> Command {
     let mut command = Command::new(program);
     command.env_clear().env("PATH", "/usr/bin:/bin").current_dir(folder).stderr(Stdio::null());

@@ -24,7 +24,7 @@ use warehouse::run;
 const DAYS: &str = "30";
 const ROUNDS: u32 = 7;
 const CHAIN: usize = 400;
-/// More than the warehouse's pools hold. With the default 16, its night would last for weeks.
+/// More than the warehouse's pools allow. With the default 16, one night would take weeks.
 const SLOTS: &[&str] = &["--slots", "2000"];
 
 /// Each in seconds.
@@ -94,7 +94,7 @@ impl Rounds {
             let trigger = || service.request("/api/v1/workflows/probe/runs", Some(json!({})));
             let run = wait_until(|| Ok(trigger()?.json::<Value>()?["id"].as_i64()))?;
             let probability = || -> Result<Option<f64>> {
-                // Each look goes through all rows, on the cores that the refresh needs.
+                // Each poll scans all rows, and competes with the refresh for CPU.
                 sleep(Duration::from_millis(100));
                 let page = service.request("/api/v1/forecast?workflow=probe&sla=true", None)?;
                 let page: Value = page.json()?;

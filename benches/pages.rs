@@ -44,7 +44,7 @@ fn main() -> Result<()> {
     let text = |value: &Value| value.as_str().map(str::to_owned).context("no SLA has landed");
     let (workflow, task) = (text(&landed["workflow"])?, text(&landed["task"])?);
 
-    // A run for the coming night, which waits for its upstream and so has reasons to explain.
+    // Start a run that waits for its upstream, so that its page has waiting reasons to show.
     let body = Some(json!({"ds": night.to_string()}));
     let open: Value =
         service.request(&format!("/api/v1/workflows/{workflow}/runs"), body)?.json()?;

@@ -17,7 +17,7 @@ use service::{LANDFALL, Service, mebibytes, wait_until};
 use targets::Targets;
 
 const DAYS: &str = "10";
-/// Each step, and how many times its time may grow. Its memory may grow as the first's does.
+/// Each step, with the allowed growth factor of its time. Memory uses the first step's factor.
 const STEPS: [(&str, f64); 4] =
     [("validate", 13.0), ("start-up", 13.0), ("import", 13.0), ("forecast", 25.0)];
 
@@ -38,7 +38,7 @@ fn main() -> Result<ExitCode> {
     Ok(targets.status())
 }
 
-/// The least of three tries at each step.
+/// Returns each step's best cost of three tries.
 fn costs(size: &str) -> Result<[Cost; 4]> {
     let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     let [project, history] = ["night", "past.csv"].map(|name| scratch.path().join(name));
@@ -82,7 +82,7 @@ fn cost(command: &mut Command) -> Result<Cost> {
     Ok([began.elapsed().as_secs_f64(), peak])
 }
 
-/// From nothing stored, until the project is published and its workflows are served.
+/// Measures a cold start, until the project is published and its workflows are served.
 fn start_up(project: &Path) -> Result<Cost> {
     let began = Instant::now();
     let service = Service::start(project, &[])?;

@@ -21,7 +21,7 @@ use targets::Targets;
 const DAYS: &str = "30";
 const ROUNDS: usize = 7;
 
-/// Prints the fewest seconds in which the baseline plays one night.
+/// Prints the baseline's best time, in seconds, to simulate one night.
 const BASELINE: &str = "
 import sys, timeit, warehouse
 world = warehouse.Warehouse(int(sys.argv[1]), int(sys.argv[2]), 1)
@@ -54,10 +54,10 @@ fn main() -> Result<ExitCode> {
     for _ in 0..ROUNDS {
         best = best.min(forecast()?.0);
     }
-    let night: f64 = python(&["-c", BASELINE, &size, DAYS])?.trim().parse()?;
+    let seconds: f64 = python(&["-c", BASELINE, &size, DAYS])?.trim().parse()?;
 
     let ours = tasks as f64 * f64::from(samples) / best;
-    let theirs = tasks as f64 / night;
+    let theirs = tasks as f64 / seconds;
     println!("{tasks} tasks, {samples} samples, {DAYS} days of synthetic history");
     println!("first forecast, fitting included  {with_fitting:.2} s");
     println!("forecast                          {best:.2} s");

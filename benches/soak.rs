@@ -1,4 +1,4 @@
-//! Whether a busy service stays the same size: its memory, its descriptors and its database.
+//! Checks that a busy service's memory, file descriptors and database size stay stable.
 //!
 //!     cargo bench --bench soak [-- MINUTES]
 
@@ -29,7 +29,7 @@ alerting:
   receivers: {ops: {webhook: {url: 'http://ADDRESS/'}}}
   route: {receiver: ops, group_wait: 1s, group_interval: 5s}
 ";
-/// One attempt at `load` in seven fails, and so does its retry as often.
+/// One in seven attempts of `load` fails, including retries.
 const FEED: &str = "
 schedule: '0/2 * HOURS * * ?'
 tasks:
@@ -92,7 +92,7 @@ fn main() -> Result<ExitCode> {
     Ok(targets.status())
 }
 
-/// It ticks only in the hours of the soak, which keeps the coming day to a warehouse's size.
+/// Schedules ticks only during the soak, so that the next day's plan stays realistic in size.
 fn write_project(folder: &Path, receiver: &str, minutes: u64) -> Result<()> {
     let first = jiff::Timestamp::now().as_second().unsigned_abs() / 3600;
     let hours = (first..=first + 1 + minutes / 60).map(|hour| (hour % 24).to_string());

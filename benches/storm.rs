@@ -15,7 +15,7 @@ use landfall_store::{Location, Store};
 
 const OWNERS: usize = 50;
 
-/// Each service's own limits, as requests in so many seconds.
+/// Each service's rate limits, as `(name, requests, seconds)`.
 const LIMITS: [(&str, usize, i64); 6] = [
     ("dingtalk", 20, 60),
     ("wecom", 20, 60),
@@ -39,8 +39,8 @@ fn main() {
     drain(&config, route(&config, 10_000).0);
 }
 
-/// Every owner has an email address, and a chat that a quarter of the owners share. No address can
-/// be reached, since each is in a variable that is not set.
+/// Gives each owner an email address, and a chat shared with a quarter of the owners. Nothing is
+/// reachable, since the addresses are unset environment variables.
 fn config() -> Arc<Config> {
     let url = "{url: {env: LANDFALL_BENCHMARK_UNSET}}";
     let mut text = "owners:\n".to_owned();
@@ -64,7 +64,7 @@ fn config() -> Arc<Config> {
     Project::from_sources(&sources.unwrap()).unwrap().settings.alerting
 }
 
-/// Ten to a root cause, of two owners.
+/// Creates alerts, with ten alerts and two owners per root cause.
 fn alerts(count: usize) -> Vec<Alert> {
     let alerts = (0..count).map(|n| {
         Alert::new(

@@ -92,11 +92,11 @@ fn empty_sink() {
     shell("pg -c 'TRUNCATE bench_orders' -c CHECKPOINT");
 }
 
-/// Copies the first `rows`, and gives the seconds and the MiB that it took.
+/// Copies the first `rows`, and returns the seconds and peak MiB used.
 #[tokio::main(flavor = "current_thread")]
 async fn copy(folder: &Path, sink: &Value, rows: u64) -> (f64, f64) {
     let url = |name| std::env::var(format!("LANDFALL_TEST_{name}_URL")).unwrap();
-    // Neither this nor the pipe encrypts.
+    // Disable TLS, as in the pipe baseline.
     let connections = json!({"mysql": {"url": url("MYSQL") + "?ssl-mode=disabled"}, "postgres": {"url": url("POSTGRES")}});
     let from =
         json!({"connection": "mysql", "table": "bench_orders", "where": format!("id <= {rows}")});

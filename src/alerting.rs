@@ -38,7 +38,7 @@ async fn follow_leadership(engine: Engine, requests: Arc<Mutex<mpsc::Receiver<Re
     }
 }
 
-/// Returns when the term is over, or if there is none yet.
+/// Runs alerting until the leadership term ends. Returns at once if there is no term.
 async fn lead(engine: &Engine, requests: &mut mpsc::Receiver<Request>) {
     let Some(term) = engine.snapshot().await.map(|snapshot| snapshot.term) else { return };
     let mut events = engine.events();

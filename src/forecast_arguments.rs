@@ -26,7 +26,7 @@ pub struct ForecastArguments {
     /// A history file, or - for standard input [default: the history in the project's store]
     #[arg(long, value_name = "FILE")]
     history: Option<PathBuf>,
-    /// The moment to forecast from; nothing later is known [default: now]
+    /// The time to forecast from; later history is ignored [default: now]
     #[arg(long, value_name = "TIME")]
     at: Option<String>,
     /// Runs that tick within this time are forecast too [default: 24h]
@@ -72,8 +72,8 @@ impl ForecastArguments {
     pub fn service(&self) -> Result<Option<Remote>, Failure> {
         let Self { history, at, horizon, sampling, .. } = self;
         let remote = Remote::new(self.directory.clone(), self.url.clone());
-        let is_usual = (at, horizon, sampling.samples, sampling.seed) == (&None, &None, None, 0);
-        Ok((history.is_none() && is_usual && remote.is_known()?).then_some(remote))
+        let is_default = (at, horizon, sampling.samples, sampling.seed) == (&None, &None, None, 0);
+        Ok((history.is_none() && is_default && remote.is_known()?).then_some(remote))
     }
 
     pub fn load(self) -> Result<Loaded, Failure> {
@@ -97,7 +97,7 @@ impl ForecastArguments {
 }
 
 impl Loaded {
-    /// Also tells the user if the history is a poor guide to that moment.
+    /// Builds the replay, and warns if the history is empty or stale at the forecast time.
     pub fn replay(&self) -> HistoryReplay<'_> {
         let replay = history_file::replay(&self.history, self.project.as_ref());
         history_file::warn_about_unknown_tasks(&replay);

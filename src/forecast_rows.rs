@@ -18,7 +18,7 @@ impl<W: Write> CsvRows<W> {
     }
 
     pub fn write(&mut self, rows: &[Row]) -> io::Result<()> {
-        // Through memory, because the CSV writer hides the kind of an error, such as a closed pipe.
+        // Buffer first, because the CSV writer hides the I/O error kind, such as a broken pipe.
         let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(Vec::new());
         for row in rows {
             let mut record = row.record(&self.zone);
@@ -32,7 +32,7 @@ impl<W: Write> CsvRows<W> {
     }
 }
 
-/// An array with one row on each line.
+/// Writes a JSON array with one row per line.
 pub fn write_json(output: impl Write, rows: &[Row], zone: &TimeZone) -> io::Result<()> {
     let mut output = io::BufWriter::new(output);
     write!(output, "[")?;

@@ -1,4 +1,4 @@
-//! A forecast for people: SLAs first and worst first, then likely failures, then every task.
+//! Renders a forecast as text: SLAs, worst first, then likely failures, then every task.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -24,7 +24,7 @@ pub struct ForecastTable<'a> {
     pub zone: &'a TimeZone,
     pub rows: &'a [Row],
     /// SLAs whose tasks have failed permanently.
-    pub broken: &'a [Row],
+    pub failed: &'a [Row],
     /// The risks that explain why a task is not expected to end.
     pub risks: &'a [Risk],
     pub rule: RiskRule,
@@ -34,7 +34,7 @@ pub struct ForecastTable<'a> {
 impl ForecastTable<'_> {
     pub fn render(&self) -> String {
         let mut text = self.clock().heading("Forecast");
-        if self.rows.is_empty() && self.broken.is_empty() {
+        if self.rows.is_empty() && self.failed.is_empty() {
             return text + "\nNothing is unfinished, and nothing ticks within the horizon.\n";
         }
         for section in
@@ -48,7 +48,7 @@ impl ForecastTable<'_> {
     fn slas(&self) -> Option<String> {
         let with_sla = self.rows.iter().filter(|row| row.deadline.is_some());
         let mut slas: Vec<(&Row, bool)> = with_sla.map(|row| (row, false)).collect();
-        slas.extend(self.broken.iter().map(|row| (row, true)));
+        slas.extend(self.failed.iter().map(|row| (row, true)));
         let chance = |row: &Row| row.on_time_probability.unwrap_or(0.0);
         slas.sort_by_key(|(row, _)| {
             let shown = (chance(row) * 100.0).round() as u8;
@@ -57,14 +57,14 @@ impl ForecastTable<'_> {
         });
         let at_risk = slas.iter().filter(|(row, _)| row.is_at_risk(self.rule)).count();
         let shown = if self.all { slas.len() } else { slas.len().min(MAX_SLAS.max(at_risk)) };
-        let lines = slas[..shown].iter().map(|&(row, broken)| {
+        let lines = slas[..shown].iter().map(|&(row, failed)| {
             vec![
                 percent(chance(row)),
                 name(row),
                 row.owner.as_deref().map(printable).unwrap_or_default(),
                 row.importance.unwrap_or(1).to_string(),
                 self.time(row.deadline),
-                if broken { "failed".to_owned() } else { self.expected(row) },
+                if failed { "failed".to_owned() } else { self.expected(row) },
                 self.range(row),
                 match row.spare() {
                     Some(Millis(short @ ..0)) => format!("{} late", Millis(-short)),
@@ -88,14 +88,15 @@ impl ForecastTable<'_> {
             .then(|| section(&title, &header, &[0, 3], lines) + &more(slas.len() - shown))
     }
 
-    /// The certain risks to the rows that have no end. What waits for those has none either.
+    /// Lists the certain risks that stop tasks, and their downstream, from ending.
     fn blockers(&self) -> Option<String> {
-        let endless = self.rows.iter().filter(|row| row.end.is_none());
-        let endless: HashSet<_> = endless.map(|row| (&row.workflow, row.scheduled_at)).collect();
-        let is_endless =
-            |task: &Named| endless.contains(&(&task.workflow, task.scheduled_at.into()));
+        let unfinished = self.rows.iter().filter(|row| row.end.is_none());
+        let unfinished: HashSet<_> =
+            unfinished.map(|row| (&row.workflow, row.scheduled_at)).collect();
+        let is_unfinished =
+            |task: &Named| unfinished.contains(&(&task.workflow, task.scheduled_at.into()));
         let certain = self.risks.iter().filter(|risk| risk.probability > 0.99).filter(|risk| {
-            risk.tasks.iter().chain(risk.slas.iter().map(|sla| &sla.task)).any(is_endless)
+            risk.tasks.iter().chain(risk.slas.iter().map(|sla| &sla.task)).any(is_unfinished)
         });
         let lines: Vec<_> = certain.map(|risk| headline(risk, self.clock())).collect();
         let shown = if self.all { lines.len() } else { lines.len().min(MAX_FAILURES) };
@@ -117,7 +118,7 @@ impl ForecastTable<'_> {
     }
 
     fn tasks(&self) -> Option<String> {
-        // A run's end follows its tasks among the rows, and leads them here.
+        // In the rows a run's end follows its tasks. Here it comes first.
         let runs = self.rows.split_inclusive(|row| row.task.is_empty());
         let lines = runs.flat_map(|run| {
             let (tasks, end) = run.split_at(run.partition_point(|row| !row.task.is_empty()));

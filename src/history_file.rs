@@ -1,4 +1,4 @@
-//! Opens a history file, and tells the user what they should know about it.
+//! Reads a history file, and prints warnings about it.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -15,12 +15,12 @@ use landfall_scheduler::workflow::Definitions;
 use crate::failure::{BadInput, Failure};
 use crate::prediction_text::printable;
 
-/// `-` is standard input.
+/// Reads a history file. `-` is standard input.
 pub fn read(path: &Path, project: Option<&Definitions>) -> Result<History, Failure> {
     load(path, project.is_some(), |input| history::read(input, &zone_of(project)))
 }
 
-/// The same for an export of Airflow's database.
+/// Reads an export of Airflow's database.
 pub fn read_airflow(path: &Path) -> Result<History, Failure> {
     load(path, true, history::read_airflow)
 }
@@ -59,10 +59,10 @@ pub fn warn_about_unknown_tasks(replay: &HistoryReplay<'_>) {
     warn_unknown_tasks(&replay.unmatched_names());
 }
 
-pub fn warn_unknown_tasks(unknown_tasks: &[String]) {
+pub fn warn_unknown_tasks(names: &[String]) {
     let named: Vec<String> =
-        unknown_tasks.iter().take(5).map(|name| format!("`{}`", printable(name))).collect();
-    let rest = match unknown_tasks.len() - named.len() {
+        names.iter().take(5).map(|name| format!("`{}`", printable(name))).collect();
+    let rest = match names.len() - named.len() {
         0 => String::new(),
         rest => format!(" and {rest} more"),
     };

@@ -18,7 +18,7 @@ use crate::service_log::log_line;
 
 const ADMIN_TOKEN: &str = "LANDFALL_ADMIN_TOKEN";
 
-/// Bound before the scheduler starts, so that an address in use stops it before any task does.
+/// Bound before the scheduler starts, so that an address in use fails before any task runs.
 pub struct Listener {
     socket: TcpListener,
     local_token: Secret,
@@ -32,7 +32,7 @@ pub struct Serving {
 }
 
 impl Listener {
-    /// Adds its tokens to `masker`.
+    /// Binds the address, and adds the admin tokens to `masker`.
     pub async fn bind(address: SocketAddr, masker: &mut Masker) -> Result<Self, Failure> {
         let admin_token = match env::var(ADMIN_TOKEN) {
             Ok(text) if !text.trim().is_empty() => Some(Secret::new(text.trim())),
@@ -47,7 +47,7 @@ impl Listener {
         Ok(Self { socket, local_token, admin_token })
     }
 
-    /// Answers requests, and tells the local command line where.
+    /// Serves requests, and writes the node file for the local command line.
     pub fn serve(self, mut settings: Settings) -> Result<Serving, Failure> {
         let mut address = self.socket.local_addr()?;
         if address.ip().is_unspecified() {
@@ -72,7 +72,7 @@ impl Listener {
 }
 
 impl Serving {
-    /// Lets the replies that are under way finish.
+    /// Stops after in-flight replies have finished.
     pub async fn stop(self) {
         drop((self.announcement, self.stop));
         let _ = self.task.await;

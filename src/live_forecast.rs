@@ -20,7 +20,7 @@ pub struct LiveForecast {
     pub zone: TimeZone,
     pub rows: Vec<Row>,
     /// SLAs whose tasks have failed permanently.
-    pub broken: Vec<Row>,
+    pub failed: Vec<Row>,
     pub rule: RiskRule,
 }
 
@@ -28,8 +28,8 @@ pub fn fetch(client: &Client) -> Result<LiveForecast, Failure> {
     let status: Status = client.get(&["status"])?;
     for source in status.sources.iter().filter(|source| source.stale) {
         let state = match &source.heard_at {
-            Some(at) => format!("is stale (last heard: {at}), and so is its forecast"),
-            None => "has not been heard yet, so its forecast is incomplete".to_owned(),
+            Some(at) => format!("is stale (last contact: {at}), and so is its forecast"),
+            None => "has not reported yet, so its forecast is incomplete".to_owned(),
         };
         eprintln!("warning: the source `{}` {state}", source.name);
     }
@@ -43,14 +43,14 @@ pub fn fetch(client: &Client) -> Result<LiveForecast, Failure> {
     }
     let zone = TimeZone::get(&status.timezone)?;
     let query = ForecastQuery { with_failed: Some(true), ..ForecastQuery::default() };
-    let (mut rows, mut broken) = (Vec::new(), Vec::new());
+    let (mut rows, mut failed) = (Vec::new(), Vec::new());
     for item in client.list::<ForecastRow>(&["forecast"], &query, None)?.items {
-        if item.failed { &mut broken } else { &mut rows }.push(row(item)?);
+        if item.failed { &mut failed } else { &mut rows }.push(row(item)?);
     }
-    let as_of = rows.first().or(broken.first()).map_or_else(landfall_engine::now, |row| row.as_of);
+    let as_of = rows.first().or(failed.first()).map_or_else(landfall_engine::now, |row| row.as_of);
     let margin = Millis::from_seconds(first.sla_margin_s);
     let rule = RiskRule { probability: first.sla_probability, margin };
-    Ok(LiveForecast { as_of, zone, rows, broken, rule })
+    Ok(LiveForecast { as_of, zone, rows, failed, rule })
 }
 
 /// Describes a release's effect on upcoming SLAs, compared with `from` or the previous release. If

@@ -9,8 +9,8 @@ use landfall_project::{Project, Severity, project_schema, workflow_schema};
 
 use crate::Arguments;
 
-/// What an excerpt may get wrong only because the rest of its project is not shown.
-const NOT_SHOWN: [&str; 7] = [
+/// Errors that an excerpt may have only because the rest of its project is omitted.
+const IGNORED_ERRORS: [&str; 7] = [
     "no connection named",
     "no pool named",
     "no task named",
@@ -52,7 +52,7 @@ fn every_command_parses() {
         let scripts = blocks(&page, "sh").collect::<String>().replace("\\\n", "");
         let prompted = page.lines().filter_map(|line| line.trim_start().strip_prefix("$ "));
         let whole = scripts.lines().chain(prompted).map(|line| (line, true));
-        // A sentence may leave arguments out, or put words in their place.
+        // Commands in prose may omit arguments or use placeholders.
         let prose = prose(&page).replace('\n', " ");
         let named =
             prose.split('`').skip(1).step_by(2).filter(|code| code.starts_with("landfall "));
@@ -74,7 +74,7 @@ fn every_command_parses() {
     assert!(count > 100 && problems.is_empty(), "{count} commands\n{}", problems.join("\n"));
 }
 
-/// The file that an excerpt belongs in, judging by its first key, and that file's text.
+/// Returns the path and text of the file that an excerpt belongs in, judging by its first key.
 fn file_of(excerpt: &str) -> (&'static str, String) {
     let first = excerpt.lines().find(|line| !line.starts_with('#')).unwrap_or("tasks");
     let key = first.split(':').next().unwrap();
@@ -111,7 +111,7 @@ fn every_piece_of_yaml_is_valid() {
             let found = Project::load(folder.path()).err().into_iter().flat_map(|all| all.0);
             let errors = found.filter(|diagnostic| diagnostic.severity == Severity::Error);
             let own = errors.filter(|diagnostic| {
-                !NOT_SHOWN.iter().any(|words| diagnostic.message.contains(words))
+                !IGNORED_ERRORS.iter().any(|text| diagnostic.message.contains(text))
             });
             problems.extend(
                 own.map(|diagnostic| format!("{}:\n{excerpt}{diagnostic}", path.display())),
@@ -124,7 +124,7 @@ fn every_piece_of_yaml_is_valid() {
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
     let anchor = |heading: &str| {
-        let kept = |letter: char| letter.is_alphanumeric() || " -_".contains(letter);
+        let kept = |character: char| character.is_alphanumeric() || " -_".contains(character);
         heading
             .trim_start_matches('#')
             .trim()

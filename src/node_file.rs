@@ -11,8 +11,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Serialize, Deserialize, PartialEq)]
 pub struct NodeFile {
     pub url: String,
-    /// An admin token, generated at each start and never stored elsewhere, so it ends with the
-    /// process.
+    /// An admin token, generated at each start and valid only for this process.
     pub token: Secret,
     pub pid: u32,
 }

@@ -7,7 +7,7 @@ use landfall_project::{Diagnostics, Project, Severity, Sources};
 
 use crate::failure::Failure;
 
-/// Fails with every diagnostic, or else prints the warnings.
+/// Loads the project and prints its warnings, or fails with every diagnostic.
 pub fn load(directory: &Path) -> Result<Project, Failure> {
     let project = Project::load(directory).map_err(invalid_project)?;
     for warning in &project.warnings.0 {
@@ -25,7 +25,7 @@ pub fn pluralize(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// The zone to write times in. Records stay readable, in UTC, while `landfall.yaml` is broken.
+/// Returns the project's time zone, or UTC if `landfall.yaml` is invalid.
 pub fn zone(directory: &Path) -> TimeZone {
     let sources = Sources::read(directory).ok();
     let project = sources.and_then(|sources| Project::from_sources_leniently(&sources).ok());

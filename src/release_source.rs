@@ -23,7 +23,7 @@ use crate::time_arguments::duration;
 const HOOK_SECRET: &str = "LANDFALL_GIT_HOOK_SECRET";
 /// How long a slow git server may keep the scheduler from starting.
 const FIRST_FETCH_TIMEOUT: Duration = Duration::from_secs(30);
-/// Between tries to publish while the store or the leader does not answer.
+/// The delay between attempts to publish while the store or the leader is unavailable.
 const RETRY_DELAY: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
@@ -32,7 +32,7 @@ pub struct SourceOptions {
     /// Publish each commit of this repository, and keep only state in the folder
     #[arg(long, value_name = "URL", env = "LANDFALL_GIT", hide_env_values = true)]
     git: Option<String>,
-    /// The branch to follow [default: the repository's own]
+    /// The branch to follow [default: the repository's default branch]
     #[arg(long, value_name = "NAME", requires = "git")]
     git_branch: Option<String>,
     /// The project's folder within the repository
@@ -47,11 +47,11 @@ pub struct SourceOptions {
     no_publish: bool,
 }
 
-/// Why the source's files, as they are now, could not be published at all.
+/// Why the source's current files could not be published.
 pub type Rejection = watch::Sender<Option<String>>;
 
 pub struct ReleaseSource {
-    /// To publish before anything ticks.
+    /// The files to publish before the first tick.
     pub first: Option<Sources>,
     pub hook: Option<PushHook>,
     pub rejection: Rejection,
@@ -65,7 +65,7 @@ enum Kind {
 }
 
 impl SourceOptions {
-    /// Reads the first files, and tells `settings` their note and the secrets to mask.
+    /// Reads the initial files, and adds their note and the secrets to mask to `settings`.
     pub async fn open(self, settings: &mut Settings) -> Result<ReleaseSource, Failure> {
         let rejection = Rejection::default();
         if self.git.is_none() && !self.no_publish {
@@ -144,17 +144,17 @@ async fn follow_folder(
     mut watch: FolderWatcher,
     rejection: &Rejection,
 ) -> Result<(), Failure> {
-    let (mut errors, mut refusal) = (ErrorLogger::default(), rejection.borrow().clone());
+    let (mut errors, mut rejected) = (ErrorLogger::default(), rejection.borrow().clone());
     loop {
-        let (seen, looking) = spawn_blocking(move || (watch.poll(Instant::now()), watch)).await?;
-        watch = looking;
+        let (polled, watcher) = spawn_blocking(move || (watch.poll(Instant::now()), watch)).await?;
+        watch = watcher;
         errors.update(
-            seen.as_ref().err().map(|error| format!("nothing is being published: {error}")),
+            polled.as_ref().err().map(|error| format!("nothing is being published: {error}")),
         );
-        if let Ok(Some(sources)) = seen {
-            refusal = publish(engine, &sources, "Files changed").await;
+        if let Ok(Some(sources)) = polled {
+            rejected = publish(engine, &sources, "Files changed").await;
         }
-        let cause = errors.0.clone().or(refusal.clone());
+        let cause = errors.0.clone().or(rejected.clone());
         rejection.send_if_modified(|current| std::mem::replace(current, cause.clone()) != cause);
         sleep(watch.poll_interval()).await;
     }
@@ -205,7 +205,7 @@ fn note(Commit { id, author, subject, .. }: &Commit) -> String {
 /// Retries until the leader replies, and returns any rejection. Successful releases are reported by
 /// the service log.
 async fn publish(engine: &Engine, sources: &Sources, note: &str) -> Option<String> {
-    let mut trouble = ErrorLogger::default();
+    let mut error_logger = ErrorLogger::default();
     loop {
         let publication = Publication { note: note.to_owned(), ..Publication::default() };
         match engine.publish(Actor::unrestricted("landfall"), sources, publication).await {
@@ -214,11 +214,11 @@ async fn publish(engine: &Engine, sources: &Sources, note: &str) -> Option<Strin
                 log_line(format_args!("the project is invalid, and was not published:\n{errors}"));
                 return Some(errors.to_string());
             }
-            Err(EngineError::Refused(refusal)) => {
-                log_line(format_args!("the project was not published: {refusal}"));
-                return Some(refusal.to_string());
+            Err(EngineError::Refused(rejected)) => {
+                log_line(format_args!("the project was not published: {rejected}"));
+                return Some(rejected.to_string());
             }
-            Err(error) => trouble.update(Some(format!("cannot publish yet: {error}"))),
+            Err(error) => error_logger.update(Some(format!("cannot publish yet: {error}"))),
         }
         sleep(RETRY_DELAY).await;
     }

@@ -10,8 +10,8 @@ pub struct RunParameters {
     /// Set one of the tasks' params; may be repeated
     #[arg(long = "param", value_name = "NAME=VALUE", value_parser = assignment)]
     params: Vec<(String, String)>,
-    /// Have this sync task accept its source's columns as they are and, if it is incremental,
-    /// replace the sink's rows with all of the source's; may be repeated
+    /// Make this sync task accept its source's current columns and, if incremental, replace all of
+    /// the sink's rows; may be repeated
     #[arg(long, value_name = "TASK")]
     full_refresh: Vec<String>,
 }

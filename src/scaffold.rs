@@ -20,7 +20,7 @@ macro_rules! embedded {
 }
 pub(crate) use embedded;
 
-/// A folder may well have these already, and then they are left as they are.
+/// Files that are left unchanged if they already exist.
 const IGNORE_FILES: [(&str, &str); 2] =
     [(".gitignore", ".landfall/\n*.db\n*.db-*\n"), (".landfallignore", ".schemas/\n*.db\n")];
 
@@ -29,7 +29,7 @@ pub struct Scaffold {
 }
 
 impl Scaffold {
-    /// These files, with schemas for editors and the files of what to ignore.
+    /// Builds a scaffold of these files, plus editor schemas and ignore files.
     pub fn new(files: impl Iterator<Item = (&'static str, String)>) -> Self {
         let schemas = [
             (".schemas/project.json", format!("{:#}\n", landfall_project::project_schema())),
@@ -40,7 +40,7 @@ impl Scaffold {
 
     /// Returns the paths written. Writes nothing if any of the files exists.
     pub fn write(mut self, folder: &Path) -> Result<Vec<&'static str>, Failure> {
-        check_clear(
+        check_none_exist(
             folder,
             self.files.iter().rev().map(|(path, _)| *path).chain(["landfall.yml"]),
         )?;
@@ -59,7 +59,7 @@ impl Scaffold {
 
 /// Writes the files, or nothing if any of them exists.
 pub fn write_new(folder: &Path, files: &[(&str, impl AsRef<str>)]) -> Result<(), Failure> {
-    check_clear(folder, files.iter().map(|(path, _)| *path))?;
+    check_none_exist(folder, files.iter().map(|(path, _)| *path))?;
     for (path, text) in files {
         let path = folder.join(path);
         create(&path, text.as_ref())
@@ -68,7 +68,10 @@ pub fn write_new(folder: &Path, files: &[(&str, impl AsRef<str>)]) -> Result<(),
     Ok(())
 }
 
-fn check_clear<'a>(folder: &Path, paths: impl Iterator<Item = &'a str>) -> Result<(), Failure> {
+fn check_none_exist<'a>(
+    folder: &Path,
+    paths: impl Iterator<Item = &'a str>,
+) -> Result<(), Failure> {
     for path in paths.map(|path| folder.join(path)) {
         let first = path.ancestors().find(|ancestor| exists(ancestor));
         if let Some(obstacle) = first.filter(|ancestor| *ancestor == path || !ancestor.is_dir()) {

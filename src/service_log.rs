@@ -12,7 +12,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::layer::SubscriberExt as _;
 
-/// A log that cannot be written, as on a full disk, must not stop the service.
+/// Writes a log line. Ignores errors, so that a full disk does not stop the service.
 pub fn log_line(line: impl Display) {
     let _ = writeln!(io::stderr(), "{:.0} {line}", Timestamp::now());
 }
@@ -26,7 +26,7 @@ pub fn print_warnings() {
     let _ = tracing::subscriber::set_global_default(lines.with(ours));
 }
 
-/// Reports until it is dropped.
+/// Logs engine events and health changes until dropped.
 pub async fn log_events(engine: Engine) {
     let (mut events, mut health) = (engine.events(), engine.health_changes());
     let mut last = Health { role: Role::Standby, stalled: None, ..engine.health() };
@@ -41,14 +41,14 @@ pub async fn log_events(engine: Engine) {
             }
             event = events.recv() => match event {
                 Ok(event) => log_event(&event),
-                Err(RecvError::Lagged(count)) => log_line(format_args!("{count} events are left out here")),
+                Err(RecvError::Lagged(count)) => log_line(format_args!("{count} events were not logged")),
                 Err(RecvError::Closed) => return,
             },
         }
     }
 }
 
-/// A release's number, and what became of its invalid workflows.
+/// Logs a release's number and its invalid workflows.
 pub fn log_release(release: &Release) {
     log_line(format_args!("release {} is current", release.id));
     for problem in &release.problems {

@@ -1,4 +1,4 @@
-//! What the commands that start a scheduler or open its store have in common.
+//! Options shared by the commands that start a scheduler or open its store.
 
 use std::path::PathBuf;
 
@@ -23,7 +23,7 @@ pub struct Database {
     database: Option<String>,
 }
 
-/// SIGTERM and SIGINT, caught from the moment that this is made.
+/// Catches SIGTERM and SIGINT from its creation onwards.
 pub struct StopSignals([Signal; 2]);
 
 impl Database {
@@ -31,7 +31,7 @@ impl Database {
         Location::of(directory, self.database.as_deref()).bad_input()
     }
 
-    /// For commands that only read, and so must not make a database where there is none.
+    /// Returns the location of an existing database, so that read-only commands do not create one.
     pub fn existing(&self, directory: &std::path::Path) -> Result<Location, Failure> {
         match self.location(directory)? {
             Location::Sqlite(path) if !path.is_file() => {
@@ -59,7 +59,7 @@ impl Database {
 
 impl StopSignals {
     pub fn catch() -> std::io::Result<Self> {
-        // Past a limit on file size, a write is to fail as on a full disk, and not end the process.
+        // Catch SIGXFSZ, so that a write past the file size limit fails instead of killing us.
         drop(signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?);
         Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
     }
@@ -87,9 +87,9 @@ pub fn with_store<T>(
 ) -> Result<T, Failure> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let store = Store::open(location).await.map_err(failure)?;
-        let done = work(&store).await;
+        let result = work(&store).await;
         store.close().await;
-        done
+        result
     })
 }
 

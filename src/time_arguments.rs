@@ -1,4 +1,4 @@
-//! Times and lengths of time on the command line.
+//! Parses times and durations on the command line.
 
 use anyhow::anyhow;
 use jiff::Timestamp;
@@ -11,7 +11,7 @@ pub use landfall_project::parse_duration as duration;
 
 use crate::failure::Failure;
 
-/// As [`moment`], or the next time from `now` that the clock shows this, such as `04:00`.
+/// Parses like [`moment`], and also a time of day such as `04:00`, as its next occurrence.
 pub fn upcoming_moment(
     flag: &str,
     text: &str,

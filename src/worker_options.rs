@@ -19,19 +19,19 @@ pub struct WorkerOptions {
     /// Start no task while less memory is free, such as 2GiB [default: 5%, up to 1GiB]
     #[arg(long, value_name = "SIZE")]
     min_free_memory: Option<ByteSize>,
-    /// Let tasks use sudo and mounts, and so see the service's files. Only admins may then publish,
-    /// until each owner has a `run_as`
+    /// Let tasks use sudo and mounts, which exposes the service's files. Only admins may then
+    /// publish, until each owner has a `run_as`
     #[arg(long)]
     no_isolation: bool,
 }
 
 impl WorkerOptions {
     pub fn settings(&self, lease: Millis) -> WorkerSettings {
-        let least_memory = self.min_free_memory.map(|size| size.as_u64());
+        let min_memory = self.min_free_memory.map(|size| size.as_u64());
         WorkerSettings {
             name: self.name.clone(),
             lease,
-            least_memory,
+            min_memory,
             isolates: !self.no_isolation,
             isolation_error: Default::default(),
         }
@@ -47,7 +47,7 @@ impl WorkerOptions {
 pub fn name(text: &str) -> Result<String, &'static str> {
     let is_plain = text.starts_with(char::is_alphanumeric)
         && text.chars().count() <= 100
-        && text.chars().all(|letter| letter.is_alphanumeric() || "._-".contains(letter));
+        && text.chars().all(|character| character.is_alphanumeric() || "._-".contains(character));
     let advice = "use up to 100 letters, digits and `._-`, beginning with a letter or digit";
     is_plain.then(|| text.to_owned()).ok_or(advice)
 }

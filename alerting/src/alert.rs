@@ -1,4 +1,4 @@
-//! An alert: labels that say what it is about, and annotations that say how it stands.
+//! An alert: labels that identify it, and annotations that describe its current state.
 //!
 //! A message shows its title, its workflow and task, its summary, and then any other labels and
 //! annotations as `name: value` lines.
@@ -13,33 +13,33 @@ use crate::{AlertKind, Text};
 
 pub type Labels = BTreeMap<String, String>;
 
-/// Labels with a meaning here. Any other, such as `host` or `queue`, is routed on and shown.
+/// Well-known labels. Others, such as `host` or `queue`, can be used in routes and are shown.
 ///
 /// An alert's identity is all its labels but [`SEVERITY`](label::SEVERITY) and
 /// [`ROOT_CAUSE`](label::ROOT_CAUSE), which may change while it fires. So a value that varies
 /// belongs in an annotation.
 pub mod label {
-    /// The name of its [`AlertKind`](crate::AlertKind).
+    /// The name of the [`AlertKind`](crate::AlertKind).
     pub const NAME: &str = "alertname";
-    /// `critical`, `warning` or `info`. Only `critical` passes quiet hours. A rise notifies again.
+    /// `critical`, `warning` or `info`. Only `critical` ignores quiet hours. An increase is resent.
     pub const SEVERITY: &str = "severity";
     /// The team whose contacts are notified.
     pub const OWNER: &str = "owner";
     pub const WORKFLOW: &str = "workflow";
     pub const TASK: &str = "task";
-    /// Tells one run of a workflow from another.
+    /// Identifies the workflow run.
     pub const RUN: &str = "run";
     /// The root cause. Alerts that share it become one message for each owner.
     ///
-    /// For a task it is `workflow/task`, on that task's own alerts too, which then lead the
-    /// message. Otherwise it is any text, such as `worker:etl-3`. The old runs of a resumed workflow
-    /// become one summary by sharing one, such as `resumed:orders`; or raise a single alert without
-    /// [`RUN`], and give it a [`COUNT`](super::annotation::COUNT).
+    /// For a task it is `workflow/task`, and that task's own alerts come first in the message.
+    /// Otherwise it is any text, such as `worker:etl-3`. To summarize a resumed workflow's old
+    /// runs, share a value such as `resumed:orders`, or raise one alert without [`RUN`] and with a
+    /// [`COUNT`](super::annotation::COUNT).
     pub const ROOT_CAUSE: &str = "root_cause";
 }
 
-/// Annotations with a meaning here. All are optional. Times are RFC 3339, and are shown in the
-/// reader's zone. Text is English; `NAME_zh`, if there is one, replaces `NAME` in Chinese.
+/// Well-known annotations, all optional. Times are RFC 3339, and are shown in the reader's zone.
+/// Text is English; `NAME_zh`, if present, is the Chinese version of `NAME`.
 pub mod annotation {
     /// One sentence on what happened.
     pub const SUMMARY: &str = "summary";
@@ -52,24 +52,23 @@ pub mod annotation {
     /// From 0 to 1, as is any annotation whose name ends in `probability`.
     pub const ON_TIME_PROBABILITY: &str = "on_time_probability";
     pub const FAILURE_PROBABILITY: &str = "failure_probability";
-    /// Why, in words. A downstream owner sees this, and not the upstream's own alert.
+    /// The cause as text. A downstream owner sees this instead of the upstream's own alert.
     pub const CAUSE: &str = "cause";
     pub const REMEDY: &str = "remedy";
     /// A few lines of a task's log.
     pub const LOG: &str = "log";
     /// A web address, or a path on this service such as `/runs/42`.
     pub const LINK: &str = "link";
-    /// How many runs or tasks this one alert stands for.
+    /// The number of runs or tasks that the alert represents.
     pub const COUNT: &str = "count";
-    /// A whole number, 0 if absent. Rising above its highest so far means "much worse", and asks
-    /// for a new message. No other change of annotations does.
+    /// An integer, 0 by default. A new maximum resends the alert. No other annotation does.
     pub const LEVEL: &str = "level";
     /// The name of an alert that this one takes over from, with otherwise the same identity.
     /// `SlaMissed` replaces `SlaAtRisk`, so that the end of the risk is not sent as a recovery.
     /// With an [`OUTCOME`] and its own name here, an alert ends without notifying people.
     pub const REPLACES: &str = "replaces";
-    /// How it ended, such as "Landed at 06:42". An alert that has this counts as absent, and lends
-    /// its annotations to the recovery message. Simply leaving an alert out also resolves it.
+    /// How the alert ended, such as "Landed at 06:42". Resolves the alert, and its annotations go
+    /// into the recovery message. Omitting an alert also resolves it.
     pub const OUTCOME: &str = "outcome";
 }
 
@@ -173,12 +172,12 @@ impl Alert {
         self.annotation(annotation::LEVEL).and_then(|level| level.parse().ok()).unwrap_or(0)
     }
 
-    /// The same for two alerts exactly when they have the same identity; see [`label`].
+    /// Returns a hash of the alert's identity; see [`label`].
     pub fn fingerprint(&self) -> String {
         self.fingerprint_as(self.name())
     }
 
-    /// The fingerprint that it would have under another name.
+    /// Returns the fingerprint that the alert would have under another name.
     pub(crate) fn fingerprint_as(&self, name: &str) -> String {
         let others = self.labels.iter().filter(|(key, _)| {
             ![label::NAME, label::SEVERITY, label::ROOT_CAUSE].contains(&key.as_str())
@@ -194,12 +193,12 @@ fn set(pairs: &mut Labels, name: &str, value: String) {
     };
 }
 
-/// Sixteen hexadecimal digits that stand for a list of texts, in every version.
+/// Hashes strings to 16 hex digits. The result is stable across versions.
 pub(crate) fn short_hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
     let mut hash = Sha256::new();
     for part in parts {
         hash.update(part);
-        // No text holds this byte.
+        // This byte never occurs in UTF-8.
         hash.update([0xff]);
     }
     hex::encode(&hash.finalize()[..8])

@@ -5,7 +5,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::{Alert, DueReport, Report};
 
-/// Talks to the outbox, which answers only while this node leads. Cheap to clone.
+/// A handle to the outbox, which responds only while this node leads. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Alerter(mpsc::Sender<Request>);
 
@@ -21,7 +21,7 @@ pub struct Firing {
 #[error("alerting cannot reach the database, or this node no longer leads")]
 pub struct Unavailable;
 
-/// A call on an [`Alerter`], with the way to answer it. Dropping it answers [`Unavailable`].
+/// A call on an [`Alerter`], with its reply channel. Dropping it returns [`Unavailable`].
 #[derive(Debug)]
 pub enum Request {
     SetFiring(Vec<Alert>, oneshot::Sender<()>),
@@ -31,7 +31,7 @@ pub enum Request {
 }
 
 impl Alerter {
-    /// A handle, and the end at which the outbox, or a test, answers it.
+    /// Returns a handle and the receiver of its requests.
     pub fn new() -> (Self, mpsc::Receiver<Request>) {
         let (sender, receiver) = mpsc::channel(16);
         (Self(sender), receiver)
@@ -50,8 +50,8 @@ impl Alerter {
         self.call(Request::Firing).await
     }
 
-    /// The digests and weekly reports whose time has come. Each stays due until it is sent, or is
-    /// too old to be of use. Ask about once a minute.
+    /// Returns the due reports. Each stays due until it is sent or expires. Poll about every
+    /// minute.
     pub async fn due_reports(&self) -> Result<Vec<DueReport>, Unavailable> {
         self.call(Request::DueReports).await
     }

@@ -1,4 +1,4 @@
-//! Who can be reached, how and when: the validated form of a project's alerting settings.
+//! A project's validated alerting settings.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::{Addressee, Channel, DueReport, Escalation, Language, ReportKind, Rou
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
-    /// Where people reach this service, with no final slash. Without it, messages have no links.
+    /// The service's external URL, with no trailing slash. Without it, messages have no links.
     pub url: Option<String>,
     pub smtp: Option<Smtp>,
     pub contacts: BTreeMap<Addressee, Contact>,
@@ -49,7 +49,7 @@ pub struct QuietHours {
     pub all_day: Vec<Weekday>,
 }
 
-/// People who take turns. Shifts follow the local clock, so a handover keeps its hour all year.
+/// An on-call rotation. Shifts follow local time, so handovers do not move with DST.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rotation {
     pub members: Vec<Addressee>,
@@ -101,7 +101,7 @@ impl Default for Contact {
 }
 
 impl Config {
-    /// Where each secret that it names is kept.
+    /// Returns the sources of all configured secrets.
     pub fn secrets(&self) -> impl Iterator<Item = &SecretSource> {
         let channels = self.contacts.values().flat_map(|contact| &contact.channels);
         channels.flat_map(Channel::secrets).chain(self.smtp.iter().flat_map(|smtp| &smtp.password))
@@ -145,9 +145,9 @@ impl Contact {
     pub fn is_quiet(&self, now: Moment) -> bool {
         let Some(QuietHours { from, to, all_day }) = &self.quiet_hours else { return false };
         let local = self.zone.to_datetime(now.timestamp());
-        let (has_begun, goes_on) = (*from <= local.time(), local.time() < *to);
+        let (has_begun, is_before_end) = (*from <= local.time(), local.time() < *to);
         all_day.contains(&local.weekday())
-            || if from <= to { has_begun && goes_on } else { has_begun || goes_on }
+            || if from <= to { has_begun && is_before_end } else { has_begun || is_before_end }
     }
 
     pub fn on_duty(&self, now: Moment) -> Option<&Addressee> {

@@ -1,6 +1,6 @@
 //! Routes alerts to contacts, renders the messages, and sends them.
 //!
-//! It sees labels, never tasks or graphs. Whoever raises alerts needs only [`Alerter`], [`Alert`]
+//! This crate sees only labels, not tasks or graphs. To raise alerts, use [`Alerter`], [`Alert`]
 //! and [`Report`].
 //!
 //! An alert passes three stages. The [`Router`] turns alerts into notifications. The [`Outbox`]

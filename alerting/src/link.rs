@@ -27,14 +27,14 @@ impl LinkKey {
         Self(Secret::new(key))
     }
 
-    /// A token for one delivery, good for a week from when that was `made`.
+    /// Returns a token for one delivery, valid for a week from `made`.
     pub fn sign(&self, delivery: &str, made: Moment) -> String {
         let claim = format!("{delivery}.{:x}", (made + LIFETIME).0 / 1000);
         let signature = self.mac(&claim).finalize().into_bytes();
         format!("{claim}.{}", URL_SAFE_NO_PAD.encode(&signature[..SIGNATURE_BYTES]))
     }
 
-    /// The key of the delivery that a token is for.
+    /// Verifies a token, and returns its delivery's key.
     pub fn verify<'a>(&self, token: &'a str, now: Moment) -> Result<&'a str, BadLink> {
         let signed = || {
             let (claim, signature) = token.rsplit_once('.')?;

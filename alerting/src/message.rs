@@ -51,12 +51,12 @@ pub struct Entry {
     pub alert: Alert,
     pub since: Moment,
     pub ended_at: Option<Moment>,
-    /// Why it is being sent. `None` if it is only listed with the rest of its group.
+    /// Why the alert is sent. `None` if it is only listed with the rest of its group.
     pub news: Option<Reason>,
     pub acknowledged_by: Option<String>,
 }
 
-/// Whom a message was meant for, and why they did not get it.
+/// The intended recipient of an undelivered message, and the error.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Undelivered {
     pub to: Addressee,
@@ -84,7 +84,7 @@ impl From<Content> for Message {
 }
 
 impl Message {
-    /// None for a report.
+    /// Empty for a report.
     pub fn alerts(&self) -> &[Entry] {
         match &self.content {
             Content::Alerts(notification) => &notification.alerts,
@@ -96,14 +96,14 @@ impl Message {
         self.alerts().iter().filter(|entry| entry.ended_at.is_none())
     }
 
-    /// Whether it brings bad news, and so mentions people.
+    /// Returns whether the message notifies of a firing alert, and so should mention people.
     pub(crate) fn calls_for_action(&self) -> bool {
         self.firing().any(|entry| entry.news.is_some())
     }
 }
 
 impl Notification {
-    /// One made-up alert, shaped like an SLA at risk, to try a channel or a template with.
+    /// Creates a sample notification, for testing a channel or a template.
     pub fn test(to: Addressee, now: Moment) -> Self {
         let alert = Alert::of_kind(AlertKind::TestAlert, Severity::Info)
             .about("example", "report")

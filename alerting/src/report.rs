@@ -1,4 +1,4 @@
-//! Digests and weekly reports, as plain rows that are worded in each reader's language and zone.
+//! Digests and weekly reports, as rows that are rendered in each reader's language and zone.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::Term;
 
-/// A message that is sent at a chosen time, and not because something is wrong.
+/// A scheduled message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub kind: ReportKind,
@@ -36,15 +36,14 @@ pub enum Addressee {
     Receiver(String),
 }
 
-/// A report whose time has come.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DueReport {
     pub kind: ReportKind,
     pub key: String,
     pub to: Addressee,
-    /// Whose SLAs it covers. Empty means everyone's.
+    /// The owners whose SLAs are covered. Empty means all.
     pub owners: Vec<String>,
-    /// The time that was chosen for it.
+    /// The scheduled time.
     pub at: Moment,
 }
 
@@ -58,7 +57,7 @@ pub struct Section {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Row {
-    /// What it is about, such as `orders/report`.
+    /// The row's subject, such as `orders/report`.
     pub title: String,
     pub tone: Tone,
     /// Each value under a [`Term`]'s name.
@@ -66,7 +65,7 @@ pub struct Row {
     pub link: Option<String>,
 }
 
-/// How good the news is.
+/// The status colour of a message or row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Tone {
@@ -90,13 +89,13 @@ pub enum Cell {
     Count(u64),
 }
 
-/// JSON stores what is not a number, such as none met of none, as `null`.
+/// Reads `null` as NaN, which is how JSON stores a share of 0/0.
 fn number_or_nan<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
     Ok(Option::deserialize(deserializer)?.unwrap_or(f64::NAN))
 }
 
 impl DueReport {
-    /// The report that answers this.
+    /// Builds the report from its sections.
     pub fn with(self, sections: Vec<Section>) -> Report {
         Report { kind: self.kind, key: self.key, to: self.to, sections, link: None }
     }

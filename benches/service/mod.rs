@@ -12,7 +12,7 @@ use serde_json::Value;
 
 pub const LANDFALL: &str = env!("CARGO_BIN_EXE_landfall");
 
-/// It is killed when dropped.
+/// A running service, killed on drop.
 pub struct Service {
     pub process: Child,
     url: String,
@@ -74,7 +74,7 @@ pub fn wait_until<T>(mut check: impl FnMut() -> Result<Option<T>>) -> Result<T> 
         if let Some(found) = check()? {
             return Ok(found);
         }
-        ensure!(began.elapsed() < Duration::from_mins(30), "the service did not get there");
+        ensure!(began.elapsed() < Duration::from_mins(30), "timed out waiting for the service");
         sleep(Duration::from_millis(20));
     }
 }

@@ -1,4 +1,4 @@
-//! Prints each figure against its target, and makes the exit status of them.
+//! Prints each result against its target, and derives the exit status.
 
 use std::process::ExitCode;
 

@@ -28,7 +28,7 @@ const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(200), Duration::from_
 #[derive(Args)]
 #[command(next_help_heading = "Service")]
 pub struct Remote {
-    /// The project that the service on this machine runs [default: the one that you are in]
+    /// The project folder of the local service [default: the enclosing project]
     #[arg(long = "dir", short = 'C', value_name = "DIR", global = true)]
     pub directory: Option<PathBuf>,
     /// The URL of a remote service. Its token is read from LANDFALL_TOKEN
@@ -53,12 +53,12 @@ pub struct Client {
 pub struct PreviewOutdated;
 
 impl Remote {
-    /// For a command whose `--format` and project are its own.
+    /// Builds the options for a command that defines its own `--format` and project folder.
     pub fn new(directory: Option<PathBuf>, url: Option<String>) -> Self {
         Self { directory, url, format: Format::Table }
     }
 
-    /// Whether a service was named, or has announced itself.
+    /// Returns whether a service URL was given, or a local service is running.
     pub fn is_known(&self) -> Result<bool, Failure> {
         let is_named = self.url.as_deref().is_some_and(|url| !url.is_empty());
         // A service that was killed leaves its file behind.
@@ -82,7 +82,7 @@ impl Remote {
         let given = given.map(|token| Secret::new(token.to_string_lossy().trim()));
         let project = self.project();
         if let Some(url) = self.url.as_deref().filter(|url| !url.is_empty()) {
-            // The local token goes to no service but its own.
+            // Send the local token only to the local service.
             let local = NodeFile::read(&project).ok().flatten();
             let local = local.filter(|file| file.url == url.trim_end_matches('/'));
             return Ok((Client::new(url)?, given.or(local.map(|file| file.token))));
@@ -96,7 +96,7 @@ impl Remote {
         Ok((Client::new(&file.url)?, given.or(Some(file.token))))
     }
 
-    /// The folder that was named, or else the nearest from here upwards with a `landfall.yaml`.
+    /// Returns the given folder, or else the nearest enclosing one with a `landfall.yaml`.
     pub fn project(&self) -> PathBuf {
         self.directory.clone().unwrap_or_else(|| {
             let here = env::current_dir().unwrap_or_else(|_| ".".into());
@@ -126,7 +126,7 @@ impl Client {
         Ok(Self { http: http.build()?, base, credentials: HeaderMap::new() })
     }
 
-    /// `path` is the parts after `/api/v1`, each of which may be any text.
+    /// Builds a request. `path` holds the unescaped segments after `/api/v1`.
     pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.base.clone();
         let mut parts = url.path_segments_mut().expect("an HTTP URL has a path");
@@ -154,7 +154,7 @@ impl Client {
         self.fetch(self.request(Method::POST, path))
     }
 
-    /// Up to `most` items, from as many pages as it takes. `query` is a struct, or `&()`.
+    /// Fetches a limited number of items across pages. `query` is a struct, or `&()`.
     pub fn list<T: DeserializeOwned>(
         &self,
         path: &[&str],
@@ -188,7 +188,8 @@ impl Client {
             Ok(response) => return Ok(response),
             Err(error) => error,
         };
-        let caveat = if error.is_connect() { "" } else { ", which may have acted all the same" };
+        let caveat =
+            if error.is_connect() { "" } else { ", which may still have applied the request" };
         for pause in RETRY_DELAYS.into_iter().filter(|_| !caveat.is_empty()) {
             if error.is_timeout() {
                 break;
@@ -211,7 +212,9 @@ impl Client {
             return Ok(response);
         }
         let Ok(ErrorReply { error }) = response.json() else {
-            return Err(anyhow!("{} answered {status}, and not as Landfall does", self.base).into());
+            return Err(
+                anyhow!("{} answered {status}, but is not a Landfall service", self.base).into()
+            );
         };
         let message = output::printable_lines(&error.message);
         Err(match status {

@@ -19,7 +19,7 @@ pub enum Format {
     Json,
 }
 
-/// For lists that grow without end.
+/// The `--limit` option, for unbounded lists.
 #[derive(Args)]
 pub struct Limit {
     /// Maximum number of items to list
@@ -29,7 +29,7 @@ pub struct Limit {
 }
 
 impl Format {
-    /// Prints `value`, or the text that stands for it.
+    /// Prints `value` as JSON, or its text form.
     pub fn show(
         self,
         value: &impl Serialize,
@@ -76,7 +76,7 @@ pub fn table<'a>(
     table.trim_fmt()
 }
 
-/// Labels beside their values. Empty values are left out.
+/// Formats labels beside their values, omitting empty values.
 pub fn fields<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> String {
     let filled = pairs.into_iter().filter(|(_, value)| !value.is_empty());
     table([], filled.map(|(label, value)| [label.to_owned(), value]))
@@ -85,7 +85,8 @@ pub fn fields<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> String 
 /// An RFC 3339 time to the second, with its offset.
 pub fn time(text: &str) -> String {
     let Some((local, rest)) = text.split_at_checked(19) else { return text.to_owned() };
-    let offset = rest.trim_start_matches(|letter: char| letter == '.' || letter.is_ascii_digit());
+    let offset =
+        rest.trim_start_matches(|character: char| character == '.' || character.is_ascii_digit());
     local.replace('T', " ") + offset
 }
 

@@ -1,4 +1,4 @@
-//! `landfall backtest`: forecasts a history's own past, and says how right that was.
+//! `landfall backtest`: replays a history and scores the forecasts.
 
 use std::fs::{self, File};
 use std::io::{self, Write};

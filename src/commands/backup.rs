@@ -1,4 +1,4 @@
-//! `landfall backup`: a consistent copy of the SQLite store, also while it is in use.
+//! `landfall backup`: a consistent copy of the SQLite store, even while it is in use.
 
 use std::path::PathBuf;
 

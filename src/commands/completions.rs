@@ -1,4 +1,4 @@
-//! `landfall completions`: a script with which a shell completes commands and options.
+//! `landfall completions`: prints a shell completion script.
 
 use std::io::{self, Write as _};
 

@@ -22,7 +22,7 @@ const FILES: &[(&str, &str)] = embedded!(
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Where to put the folders grafana/ and prometheus/. No file is written over
+    /// Where to create the folders grafana/ and prometheus/. Existing files are not overwritten
     #[arg(default_value = ".")]
     directory: PathBuf,
 }

@@ -19,7 +19,7 @@ pub struct Arguments {
     /// The task to explain [default: the SLA with the most at stake]
     #[arg(long, value_name = "WORKFLOW/TASK")]
     task: Option<String>,
-    /// The tick of its run [default: the earliest in which it has not succeeded]
+    /// The run's tick [default: the earliest run where the task has not succeeded]
     #[arg(long, value_name = "TIME", requires = "task")]
     tick: Option<String>,
     #[arg(long, value_enum, default_value_t = ReportFormat::Table)]
@@ -36,15 +36,15 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
             .transpose()?;
         let scheduled_at = tick.map(|tick| tick.rfc3339(&zone));
         let query = ExplainQuery { task: arguments.task, scheduled_at, remedies: None };
-        let found: Diagnosis =
+        let report: Diagnosis =
             client.fetch(client.request(Method::GET, &["explain"]).query(&query))?;
-        let as_of = found
+        let as_of = report
             .explanation
             .as_ref()
             .map_or_else(landfall_engine::now, |explanation| explanation.as_of.into());
         return arguments
             .format
-            .print(&found, |found| diagnosis(found, Clock { as_of, zone: &zone }));
+            .print(&report, |report| diagnosis(report, Clock { as_of, zone: &zone }));
     }
     let loaded = arguments.scene.load()?;
     let tick = arguments.tick.map(|text| time_arguments::moment("--tick", &text, &loaded.zone));
@@ -60,6 +60,6 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
     let instance = instance.transpose().bad_input()?;
     let simulator = Simulator::new(&input, models, loaded.sampling).bad_input()?;
     let clock = Clock { as_of: loaded.at, zone: &loaded.zone };
-    let found = simulator.diagnose(&simulator.forecast(), instance, loaded.rule);
-    arguments.format.print(&found, |found| diagnosis(found, clock))
+    let report = simulator.diagnose(&simulator.forecast(), instance, loaded.rule);
+    arguments.format.print(&report, |report| diagnosis(report, clock))
 }

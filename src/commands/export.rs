@@ -21,7 +21,7 @@ pub struct Arguments {
     /// The folder that holds landfall.yaml
     #[arg(default_value = ".")]
     directory: PathBuf,
-    /// Print the past forecasts that the service has kept, in place of the history
+    /// Print the stored past forecasts instead of the history
     #[arg(long)]
     forecasts: bool,
     #[command(flatten)]

@@ -53,17 +53,17 @@ enum Format {
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
     if let Some(remote) = arguments.scene.service()? {
         let client = remote.connect()?;
-        let LiveForecast { as_of, zone, rows, broken, rule } = live_forecast::fetch(&client)?;
+        let LiveForecast { as_of, zone, rows, failed, rule } = live_forecast::fetch(&client)?;
         let risks = || Ok(client.list(&["risks"], &(), None)?.items);
-        return arguments.view.show(as_of, &zone, &rows, broken, rule, risks);
+        return arguments.view.show(as_of, &zone, &rows, failed, rule, risks);
     }
     let loaded = arguments.scene.load()?;
     let mut replay = loaded.replay();
     let (input, models) = replay.input_at(loaded.at, loaded.horizon).bad_input()?;
     let forecast = forecast(&input, models, loaded.sampling).bad_input()?;
     let risks = || Ok(risks(&input, models, &forecast));
-    let broken = forecast.failed_slas.clone();
-    arguments.view.show(loaded.at, &loaded.zone, &forecast.rows, broken, loaded.rule, risks)
+    let failed = forecast.failed_slas.clone();
+    arguments.view.show(loaded.at, &loaded.zone, &forecast.rows, failed, loaded.rule, risks)
 }
 
 impl View {
@@ -72,20 +72,22 @@ impl View {
         as_of: Moment,
         zone: &TimeZone,
         rows: &[Row],
-        mut broken: Vec<Row>,
+        mut failed: Vec<Row>,
         rule: RiskRule,
         risks: impl FnOnce() -> Result<Vec<Risk>, Failure>,
     ) -> Result<(), Failure> {
         let mut shown = Vec::new();
         for run in rows.split_inclusive(|row| row.task.is_empty()) {
             let before = shown.len();
-            shown.extend(run.iter().filter(|row| !row.task.is_empty() && self.wants(row)).cloned());
+            shown.extend(
+                run.iter().filter(|row| !row.task.is_empty() && self.matches(row)).cloned(),
+            );
             if shown.len() > before {
                 shown.extend(run.last().filter(|row| row.task.is_empty()).cloned());
             }
         }
-        broken.retain(|row| self.wants(row));
-        if shown.is_empty() && broken.is_empty() && !rows.is_empty() {
+        failed.retain(|row| self.matches(row));
+        if shown.is_empty() && failed.is_empty() && !rows.is_empty() {
             let error = anyhow::anyhow!("none of the forecast's tasks has that workflow or owner");
             return Err(Failure::Input(error));
         }
@@ -100,7 +102,7 @@ impl View {
                     as_of,
                     zone,
                     rows: &shown,
-                    broken: &broken,
+                    failed: &failed,
                     risks,
                     rule,
                     all: self.all,
@@ -111,7 +113,7 @@ impl View {
         Ok(())
     }
 
-    fn wants(&self, row: &Row) -> bool {
+    fn matches(&self, row: &Row) -> bool {
         (self.workflow.is_empty() || self.workflow.contains(&row.workflow))
             && (self.owner.is_empty()
                 || row.owner.as_ref().is_some_and(|owner| self.owner.contains(owner)))

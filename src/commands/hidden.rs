@@ -1,4 +1,4 @@
-//! The subcommands that Landfall starts for itself. They are no part of its interface.
+//! Internal subcommands, which Landfall starts itself.
 
 use std::path::PathBuf;
 

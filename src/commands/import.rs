@@ -25,7 +25,7 @@ pub struct Arguments {
     /// A history file, or - for standard input
     #[arg(long, value_name = "FILE")]
     history: PathBuf,
-    /// What wrote the file
+    /// The file's format
     #[arg(long, value_enum, default_value_t = Source::Landfall)]
     source: Source,
     #[command(flatten)]
@@ -46,7 +46,7 @@ pub fn run(Arguments { directory, history, source, database }: Arguments) -> Res
         Source::Landfall => history_file::read(&history, Some(&definitions))?,
         Source::Airflow => history_file::read_airflow(&history)?,
     };
-    // Which tasks the other schedulers have is not in the project's files.
+    // The project's files do not list the tasks of other schedulers.
     if settings.sources.is_empty() {
         history_file::warn_unknown_tasks(&unmatched_names(&history, &definitions));
     }
@@ -63,7 +63,7 @@ pub fn run(Arguments { directory, history, source, database }: Arguments) -> Res
     Ok(())
 }
 
-/// The folder's, or else the current release's: a service may follow git, or have a broken file.
+/// Loads the folder's project, or else the current release's if the folder is absent or invalid.
 fn project(directory: &Path, database: &Database) -> Result<Project, Failure> {
     project_folder::load(directory).or_else(|error| {
         let Ok(location) = database.existing(directory) else { return Err(error) };

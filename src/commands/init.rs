@@ -1,4 +1,4 @@
-//! `landfall init`: writes a small project that works as it is.
+//! `landfall init`: writes a small working project.
 
 use std::io::{self, Write};
 use std::path::PathBuf;

@@ -40,23 +40,23 @@ pub struct Arguments {
 pub enum Command {
     /// Serve a small warehouse with synthetic history, and watch an SLA go at risk
     Demo(demo::Arguments),
-    /// Write a small project that works as it is
+    /// Create a small working project
     Init(init::Arguments),
     /// Report every error and warning in a project
     Validate(validate::Arguments),
     /// List the instances that tick in a range of time, and what each waits for
     Plan(plan::Arguments),
-    /// Say when each task will start and end, and how likely each SLA is to hold
+    /// Forecast each task's start and end, and the chance of meeting each SLA
     Forecast(forecast::Arguments),
-    /// Say why a task lands when it does, and what would help its SLA
+    /// Explain a task's landing time, and what would help its SLA
     Explain(explain::Arguments),
-    /// Compare the night before and after a change
+    /// Compare the forecast before and after a change
     WhatIf(what_if::Arguments),
     /// List what is likely to go wrong, and the SLAs that it endangers
     Risks(risks::Arguments),
-    /// Forecast a history's own past, and score the forecasts
+    /// Replay a history and score the forecasts
     Backtest(backtest::Arguments),
-    /// Run one task as it is in a folder, with test connections, and record nothing
+    /// Run one task from a folder with test connections, without recording it
     Test(test::Arguments),
     /// Run one workflow now, in the foreground, and record it
     Run(run::Arguments),
@@ -66,7 +66,7 @@ pub enum Command {
     Worker(worker::Arguments),
     /// Copy a project's state from SQLite to PostgreSQL
     Migrate(migrate::Arguments),
-    /// Copy the SQLite database, also while it is in use
+    /// Copy the SQLite database, even while it is in use
     Backup(backup::Arguments),
     /// Add past attempts from a history file to a project's store
     Import(import::Arguments),
@@ -76,7 +76,7 @@ pub enum Command {
     Schema(schema::Arguments),
     /// Write Grafana dashboards, and settings and rules for Prometheus
     Dashboards(dashboards::Arguments),
-    /// Print a script with which your shell completes these commands
+    /// Print a shell completion script
     Completions(completions::Arguments),
     #[command(flatten)]
     Remote(remote::Command),

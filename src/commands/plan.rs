@@ -21,7 +21,7 @@ use crate::{project_folder, time_arguments};
 const MAX_RUNS: usize = 200_000;
 const MAX_DEPENDENCIES: usize = 10_000_000;
 
-/// A table is laid out in memory, and is for reading.
+/// Tables are built in memory, so they are limited in size.
 const MAX_TABLE_ROWS: usize = 200_000;
 const MAX_NEEDS_SHOWN: usize = 4;
 
@@ -124,7 +124,7 @@ fn too_large(limit: usize, what: &str) -> String {
     )
 }
 
-/// By tick, then by workflow.
+/// Returns the runs in the range, sorted by tick, then by workflow.
 fn ticks<'a>(
     workflows: &[&'a Workflow],
     from: Moment,
@@ -277,7 +277,7 @@ fn table(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     table.trim_fmt()
 }
 
-/// With seconds only where they are not zero, and an offset only where the clock repeats a time.
+/// Formats a time, with seconds only if non-zero and an offset only if it is ambiguous.
 fn local(moment: Moment, zone: &TimeZone) -> String {
     let time = zone.to_datetime(moment.timestamp());
     let text = time.strftime(if time.second() == 0 { "%F %H:%M" } else { "%F %T" });

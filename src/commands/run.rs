@@ -22,7 +22,7 @@ use crate::project_folder::invalid_project;
 use crate::run_parameters::RunParameters;
 use crate::service_options::{Database, StopSignals, failure};
 
-/// A line that never ends is shown in pieces of this many bytes.
+/// Longer lines are shown in pieces of this many bytes.
 const MAX_LINE_BYTES: usize = 64 << 10;
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -50,7 +50,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
     let project = Project::from_sources_leniently(&sources).map_err(invalid_project)?;
     let name = &arguments.workflow;
     let Some(workflow) = project.definitions.workflows.get(name) else {
-        // An invalid file may be the one that was meant.
+        // The requested workflow may be in an invalid file, so report those errors first.
         Project::from_sources(&sources).map_err(invalid_project)?;
         let known: Vec<_> = project.definitions.workflows.into_keys().take(20).collect();
         return Err(anyhow!("no workflow named `{name}`; there are: {}", known.join(", ")))
@@ -108,10 +108,10 @@ async fn follow(
     let mut showing = std::pin::pin!(show(engine, run.id, events));
     tokio::select! {
         ended = &mut showing => return ended,
-        () = signals.next() => eprintln!("Killing the run. Signal again not to wait for that."),
+        () = signals.next() => eprintln!("Killing the run. Signal again to exit without waiting."),
     }
     let killing = async {
-        // It is refused only if the run has just ended by itself.
+        // This fails only if the run has just ended.
         let _ = engine.submit(actor, Command::Kill { run: run.id, task: None }).await;
         showing.await
     };
@@ -121,7 +121,7 @@ async fn follow(
     }
 }
 
-/// Copies what tasks print to standard error, with their ends, until the run has ended.
+/// Copies task output and outcomes to standard error until the run ends.
 async fn show(
     engine: &Engine,
     run: RunKey,

@@ -15,7 +15,7 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Kind {
-    /// Those under workflows/
+    /// The files under workflows/
     Workflow,
     /// landfall.yaml
     Project,

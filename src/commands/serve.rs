@@ -31,7 +31,7 @@ pub struct Arguments {
     /// How many tasks run here at once: a number, or by queue as in cpu=8,memory=2
     #[arg(long, value_name = "N", default_value = "16")]
     slots: Slots,
-    /// How soon a standby takes over from a leader that has gone silent
+    /// How soon a standby takes over from an unresponsive leader
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = lease)]
     lease: Millis,
     /// On PostgreSQL, how long local tasks keep running while the database is unreachable
@@ -74,7 +74,6 @@ pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
     let mut http = None;
     let serving = async {
         check_first_publication(&service, &source.rejection).await?;
-        // Start the background tasks.
         tokio::spawn(engine.supervise("log", log_events));
         let rejection = source.rejection.subscribe();
         let watcher =

@@ -1,4 +1,4 @@
-//! `landfall test`: runs one task as it is in a folder, with test connections, and records nothing.
+//! `landfall test`: runs one task from a folder with test connections, without recording it.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -38,10 +38,10 @@ pub struct Arguments {
     directory: PathBuf,
     /// The task, as WORKFLOW/TASK
     task: String,
-    /// The business date to run for [default: that of the latest tick]
+    /// The business date to run for [default: the latest tick's]
     #[arg(long, value_name = "DATE", value_parser = parse_date)]
     ds: Option<Date>,
-    /// Run for the last tick at or before this time, to pick one of a day's several
+    /// Run for the last tick at or before this time, if the day has several
     #[arg(long, value_name = "TIME", conflicts_with = "ds")]
     at: Option<String>,
     /// Set one of the task's params
@@ -50,10 +50,10 @@ pub struct Arguments {
     /// Supply a value for an upstream task's output
     #[arg(long = "output", value_name = "TASK.NAME=VALUE", value_parser = assignment)]
     outputs: Vec<(String, String)>,
-    /// Use this connection's real system, and not its test one
+    /// Use this connection's real system instead of its test system
     #[arg(long, value_name = "CONNECTION")]
     real: Vec<String>,
-    /// Have one of the service's workers run it, with that worker's programs and secrets
+    /// Run the task on one of the service's workers, with that worker's programs and secrets
     #[arg(long, conflicts_with_all = ["at", "outputs", "real"])]
     on_worker: bool,
     /// With --on-worker, the URL of a remote service. Its token is read from LANDFALL_TOKEN
@@ -79,7 +79,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
         Format::Text => show(&ended, &mut out)?,
         Format::Json => {
             let AttemptResult { outcome, reason, exit_status, outputs, preview, rows, .. } = &ended;
-            // This output has two words of its own.
+            // This command prints its own names for two outcomes.
             let outcome = match outcome {
                 AttemptStatus::Success => "succeeded",
                 AttemptStatus::Cancelled => "killed",
@@ -206,7 +206,7 @@ fn tick(arguments: &Arguments, timetable: &Timetable) -> Result<Tick, Failure> {
     Ok(scheduled.unwrap_or_else(|| timetable.manual_tick(time, arguments.ds)))
 }
 
-/// The project's connections, each with the system that this test may use as its `test`.
+/// Returns the connections, each with `test` set to the system that this test may use.
 fn connections(
     project: &Project,
     task: &TaskDetails,

@@ -1,4 +1,4 @@
-//! `landfall what-if`: the night before and after a change, on the same random draws.
+//! `landfall what-if`: compares forecasts before and after a change, on the same random samples.
 
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -25,7 +25,7 @@ pub struct Arguments {
     scene: ForecastArguments,
     #[arg(long, value_enum, default_value_t = ReportFormat::Table)]
     format: ReportFormat,
-    /// List every SLA and run that moves, however many there are
+    /// List every SLA and run that changes, without a limit
     #[arg(long)]
     all: bool,
     #[command(flatten)]
@@ -45,22 +45,22 @@ struct Changes {
     /// A task fails permanently
     #[arg(long, value_name = "TASK")]
     fail: Vec<String>,
-    /// A task counts as done, and what needs it goes on
+    /// A task counts as done, so its downstream continues
     #[arg(long, value_name = "TASK")]
     skip: Vec<String>,
     /// A task is fixed and run again, now or at this time
     #[arg(long, value_name = "TASK[=TIME]")]
     fix: Vec<String>,
-    /// A task and its upstream go before all else
+    /// A task and its upstream get the highest priority
     #[arg(long, value_name = "TASK")]
     promote: Vec<String>,
     /// Volumes, or one numeric feature, are this many times as large
     #[arg(long, value_name = "[FEATURE=]FACTOR", value_parser = volume)]
     volume: Vec<Change>,
-    /// A worker of the running service is gone, with what runs on it
+    /// A worker of the running service is lost, with its running tasks
     #[arg(long, value_name = "WORKER")]
     lose_worker: Vec<String>,
-    /// The project is as in this folder
+    /// Use the workflow definitions in this folder
     #[arg(long, value_name = "DIR")]
     definitions: Option<PathBuf>,
 }
@@ -68,7 +68,7 @@ struct Changes {
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
     let other = arguments.changes.definitions.as_deref().map(project_folder::load).transpose()?;
     if let Some(remote) = arguments.scene.service()? {
-        return ask(&remote.connect()?, arguments);
+        return run_on_service(&remote.connect()?, arguments);
     }
     if !arguments.changes.lose_worker.is_empty() {
         let cause = "--lose-worker needs a running service, and none of --history, --at, --horizon, --samples and --seed";
@@ -92,7 +92,10 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
     arguments.format.print(&compared, |compared| comparison(compared, clock, arguments.all))
 }
 
-fn ask(client: &Client, Arguments { format, all, changes, .. }: Arguments) -> Result<(), Failure> {
+fn run_on_service(
+    client: &Client,
+    Arguments { format, all, changes, .. }: Arguments,
+) -> Result<(), Failure> {
     let zone = live_forecast::zone(client)?;
     let (lost_workers, folder) = (changes.lose_worker.clone(), changes.definitions.clone());
     let also = WhatIf { changes: changes.list(landfall_engine::now(), &zone)?, lost_workers };

@@ -16,8 +16,7 @@ use crate::worker_options::WorkerOptions;
 #[derive(Args)]
 #[command(mut_arg("database", |argument| argument.required(true).help("The `postgres://` URL that `serve` uses")))]
 pub struct Arguments {
-    /// The folder for the worker's files, and the base of relative secret paths. No project is
-    /// needed
+    /// The folder for the worker's files and relative secret paths. No project is needed
     #[arg(default_value = ".")]
     directory: PathBuf,
     #[command(flatten)]
@@ -25,8 +24,7 @@ pub struct Arguments {
     /// How many tasks run here at once: a number, or by queue as in cpu=8,memory=2
     #[arg(long, value_name = "N", default_value = "16")]
     slots: Slots,
-    /// How long tasks keep running without the database, and so how soon they rerun if the worker
-    /// dies
+    /// How long tasks keep running without the database. A dead worker's tasks rerun after this
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = lease)]
     lease: Millis,
     #[command(flatten)]
@@ -47,7 +45,7 @@ async fn work(arguments: Arguments) -> Result<(), Failure> {
         return Err(anyhow!(text)).bad_input();
     }
     if slots.total() == 0 {
-        return Err(anyhow!("--slots gives the worker none")).bad_input();
+        return Err(anyhow!("--slots must give the worker at least one slot")).bad_input();
     }
     (settings.slots, settings.worker) = (slots, options.settings(lease));
     let mut signals = StopSignals::catch()?;

@@ -5,7 +5,7 @@ use landfall_predictor::what_if::{Comparison, Prospect, Shift};
 use super::format::{Clock, length, name, page, percent, section};
 
 const MAX_LINES: usize = 20;
-/// Smaller moves than these are not listed.
+/// Smaller changes are not listed.
 const MIN_GAIN: f64 = 0.005;
 const MIN_DELAY_SECONDS: f64 = 1.0;
 
@@ -13,7 +13,7 @@ pub fn comparison(compared: &Comparison, clock: Clock<'_>, all: bool) -> String 
     page(clock.heading("What if,"), tables(compared, clock, all))
 }
 
-/// The SLAs alone, as publishing shows them. It is empty if none is open.
+/// Renders only the SLA table, for publishing. Empty if no SLA is open.
 pub fn effect_on_slas(compared: &Comparison, clock: Clock<'_>) -> String {
     let [slas, _] = tables(compared, clock, false);
     slas.unwrap_or_default()

@@ -7,7 +7,7 @@ use landfall_predictor::what_if::Remedy;
 use super::format::{Clock, length, name, page, percent, printable, section};
 
 const MAX_ANOMALIES: usize = 10;
-/// The night is named as a cause from this change on.
+/// The smallest night-wide slowdown or speedup that is listed as a cause.
 const MIN_NIGHT_EFFECT: f64 = 0.02;
 
 pub fn diagnosis(diagnosis: &Diagnosis, clock: Clock<'_>) -> String {
@@ -37,7 +37,7 @@ pub fn diagnosis(diagnosis: &Diagnosis, clock: Clock<'_>) -> String {
 fn verdict(explanation: &Explanation, clock: Clock<'_>) -> String {
     let due =
         explanation.deadline.map(|due| format!(", due {}", clock.time(due))).unwrap_or_default();
-    let night = |end: Option<[_; 3]>, chance: Option<f64>| {
+    let describe = |end: Option<[_; 3]>, chance: Option<f64>| {
         let range =
             end.map(|[low, _, high]| format!(" ({} to {})", clock.time(low), clock.time(high)));
         let chance = chance.map(|chance| format!(", {} on time", percent(chance)));
@@ -56,8 +56,8 @@ fn verdict(explanation: &Explanation, clock: Clock<'_>) -> String {
         "{}, in the run of {}{due}\n  Tonight:  {}\n  Usually:  {}\n  {safe}",
         name(&explanation.task),
         clock.time(explanation.task.scheduled_at),
-        night(explanation.end, explanation.on_time_probability),
-        night(explanation.usual.end, explanation.usual.on_time_probability),
+        describe(explanation.end, explanation.on_time_probability),
+        describe(explanation.usual.end, explanation.usual.on_time_probability),
     )
 }
 

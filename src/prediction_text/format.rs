@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use landfall_model::time::{Millis, Moment};
 use landfall_predictor::input::Named;
 
-/// Writes times as briefly as they can be understood at one moment.
+/// Formats times briefly, relative to the current time.
 #[derive(Clone, Copy)]
 pub struct Clock<'a> {
     pub as_of: Moment,
@@ -14,7 +14,7 @@ pub struct Clock<'a> {
 }
 
 impl Clock<'_> {
-    /// With the date unless it is today, and with seconds only where minutes would say too little.
+    /// Formats a time, with the date unless it is today, and seconds only where needed.
     pub fn time(self, moment: impl Into<Moment>) -> String {
         let moment = moment.into();
         let soon = (moment - self.as_of).0.abs() < Millis::minutes(10).0;
@@ -71,7 +71,7 @@ pub fn section(
     format!("{title}\n{}", table.trim_fmt())
 }
 
-/// A forecast is never certain unless every sample agrees, so rounding does not make it so.
+/// Formats a probability, without rounding to 0% or 100% unless every sample agrees.
 pub fn percent(share: f64) -> String {
     match (share * 100.0).round() {
         0.0 if share > 0.0 => "<1%".to_owned(),

@@ -1,4 +1,4 @@
-//! Risks, explanations and what-ifs for people. Each is rendered from the value that JSON shows.
+//! Renders risks, explanations and what-ifs as text, from the same values as the JSON output.
 
 mod comparison;
 mod diagnosis;

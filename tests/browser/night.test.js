@@ -38,13 +38,13 @@ after(() => site.stop());
 
 test("an SLA at risk leads to its cause, and clearing that lands it", async () => {
   const page = await site.visitor("admin");
-  await sees(section(page, "verdict"), "No SLA is owed");
+  await sees(section(page, "verdict"), "No SLA is due");
   await site.trigger("ingest");
   const finance = await site.trigger("finance");
 
   await sees(section(page, "verdict"), "1 SLA likely to be late");
   await page.getByLabel("Owner").selectOption("platform");
-  await sees(section(page, "verdict"), "No SLA of platform is owed");
+  await sees(section(page, "verdict"), "No SLA of platform is due");
   await page.getByLabel("Owner").selectOption("finance");
   await sees(section(page, "trouble"), /Due .*\d\d:\d\d CST/);
   await follow(section(page, "trouble"), "finance/report");

@@ -2,11 +2,11 @@
 
 mod access;
 mod alerting;
+mod all_routes;
 mod drafts;
 mod features;
 mod following;
 mod forecast;
-mod frame;
 mod idempotency;
 pub mod node;
 mod operations;

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use landfall_testing::eventually_blocking;
 use serde_json::Value;
 
-use crate::api::node::{assert_fails, finish};
+use crate::api::node::{assert_fails, run_with_input};
 use crate::demo::Running;
 use crate::sandbox::Sandbox;
 
@@ -16,8 +16,10 @@ const LATE: &str =
     "name: late\nowner: finance\ntasks: {report: {shell: sleep 6, sla: {within: 4s}}}";
 
 fn promtool(sandbox: &Sandbox, line: &str, input: &str) {
-    let ran =
-        finish(Command::new("promtool").args(line.split(' ')).current_dir(sandbox.path("")), input);
+    let ran = run_with_input(
+        Command::new("promtool").args(line.split(' ')).current_dir(sandbox.path("")),
+        input,
+    );
     assert_eq!(ran.status, 0, "promtool {line}: {ran:?}");
 }
 

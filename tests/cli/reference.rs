@@ -42,7 +42,7 @@ async fn the_routes_are_current() {
     let mut command = sandbox.command(&["serve", "--listen", "127.0.0.1:0"]);
     command.env("LANDFALL_ADMIN_TOKEN", "a-token-for-the-reference");
     let server = Server::spawn(command);
-    server.says("listening on").await;
+    server.wait_for_log("listening on").await;
     let request = reqwest::Client::new().get(server.url() + "/api/v1/openapi.json");
     let reply = request.bearer_auth("a-token-for-the-reference").send().await.unwrap();
     let document: Value = reply.json().await.unwrap();

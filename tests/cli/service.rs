@@ -1,6 +1,6 @@
-//! The service: its engine in this process, and `serve` and `run` as processes of their own.
+//! Service tests: the engine in this process, and `serve` and `run` as child processes.
 
-/// Makes two tests of each `async fn(Database)` named.
+/// Declares a SQLite test and a PostgreSQL test for each `async fn(Database)`.
 macro_rules! on_both {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
@@ -30,9 +30,9 @@ mod inbox;
 mod marks;
 pub mod night;
 mod operations;
-mod own_faults;
-mod passed_over;
 pub mod process;
 mod releases;
 mod replay;
 mod schedules;
+mod self_monitoring;
+mod skipped_ticks;

@@ -13,6 +13,7 @@ mod hive;
 mod late_rows;
 mod late_rows_at_random;
 mod mail_logins;
+pub mod mock_servers;
 mod processes;
 mod series;
 mod shell;
@@ -20,7 +21,6 @@ mod shell_failures;
 mod spark_standalone;
 mod sql;
 mod sql_scripts;
-pub mod stand_ins;
 mod stores;
 mod sync;
 mod value_matrix;
@@ -65,7 +65,7 @@ impl Worker {
         Self { runner, events, sandbox }
     }
 
-    /// For the day before Berlin's clocks go forward.
+    /// Builds an attempt for the day before daylight saving time starts in Berlin.
     fn attempt(&self, action: Action) -> Attempt {
         Attempt {
             workflow: "orders".to_owned(),

@@ -25,7 +25,7 @@ async fn the_tutorial_leads_to_a_forecast_and_an_alert() {
     while let Some((_, script)) = blocks.next() {
         if script == "landfall serve\n" {
             let started = Server::spawn(shell("exec landfall serve --listen 127.0.0.1:0"));
-            server.insert(started).says("listening on").await;
+            server.insert(started).wait_for_log("listening on").await;
         } else if let Some((_, shown)) = blocks.next_if(|(language, _)| *language == "text") {
             let prints =
                 async || has_lines(&Ran::of(&mut shell(script)).stdout, shown).then_some(());

@@ -1,7 +1,7 @@
 //! Runs alerting on the leader, over the store.
 //!
-//! `landfall-alerting` decides and sends, and knows no database. This crate gives it the clock,
-//! stores each decision before anything is sent, and restores it all after a restart or a takeover.
+//! `landfall-alerting` routes and sends without a database. This crate supplies the clock, stores
+//! each decision before sending, and restores the state after a restart or failover.
 
 mod records;
 mod session;
@@ -16,12 +16,12 @@ use tokio::sync::watch;
 
 pub use self::records::{delivery, muting, tracked};
 
-/// What alerting runs on.
+/// The dependencies of the alerting loop.
 #[derive(Clone)]
 pub struct Notifier {
     pub store: Store,
-    /// The current release's settings. A change takes effect at once, and loses nothing.
+    /// The current release's settings. Changes apply immediately, without losing state.
     pub config: watch::Receiver<Arc<Config>>,
-    /// Where the relative paths of secrets start.
+    /// The base folder for relative secret paths.
     pub folder: PathBuf,
 }

@@ -1,4 +1,4 @@
-//! Alerting's state as the store's records, and back.
+//! Converts alerting state to and from store records.
 
 use std::sync::Arc;
 
@@ -104,12 +104,12 @@ pub fn delivery(record: DeliveryRecord) -> Result<Delivery> {
     })
 }
 
-pub(crate) fn try_record(tried: DeliveryAttempt) -> DeliveryTryRecord {
-    let DeliveryAttempt { delivery, number, destination, started_at, ended_at, error } = tried;
+pub(crate) fn try_record(attempt: DeliveryAttempt) -> DeliveryTryRecord {
+    let DeliveryAttempt { delivery, number, destination, started_at, ended_at, error } = attempt;
     DeliveryTryRecord { delivery, number, destination, started_at, ended_at, error }
 }
 
-pub(crate) fn tried(record: DeliveryTryRecord) -> DeliveryAttempt {
+pub(crate) fn delivery_attempt(record: DeliveryTryRecord) -> DeliveryAttempt {
     let DeliveryTryRecord { delivery, number, destination, started_at, ended_at, error } = record;
     DeliveryAttempt { delivery, number, destination, started_at, ended_at, error }
 }
@@ -120,9 +120,7 @@ pub async fn muting(store: &Store, now: Moment) -> Result<Muting> {
     let acknowledgements = store.open_acknowledgements().await?.into_iter();
     Ok(Muting {
         silences: silences.collect::<Result<_>>()?,
-        acknowledged: acknowledgements
-            .map(|acknowledgement| (acknowledgement.alert, acknowledgement.made_by))
-            .collect(),
+        acknowledged: acknowledgements.map(|ack| (ack.alert, ack.made_by)).collect(),
     })
 }
 

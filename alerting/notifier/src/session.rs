@@ -25,7 +25,7 @@ const ERROR_BACKOFF: Duration = Duration::from_secs(1);
 const ROUTING_INTERVAL: Duration = Duration::from_secs(1);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
-/// How often a waiting message is looked at, to see whether its backoff or rate limit has passed.
+/// How often pending messages are checked for an expired backoff or rate limit.
 const RETRY_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 struct Session<'a> {
@@ -46,13 +46,12 @@ struct Session<'a> {
 }
 
 impl Notifier {
-    /// Answers an [`Alerter`](landfall_alerting::Alerter) and sends messages, until the term is over.
+    /// Serves an [`Alerter`](landfall_alerting::Alerter) and sends messages until the term ends.
     ///
-    /// The future may be dropped at any point: a message that was on its way is sent again by the
-    /// next leader, with the same dedup key.
+    /// Cancel-safe: the next leader resends an in-flight message with the same dedup key.
     pub async fn lead(&self, term: Term, requests: &mut mpsc::Receiver<Request>) {
         loop {
-            // After a failed commit, memory is ahead of the store. So start again from the store.
+            // After a failed commit, memory is ahead of the store, so reload from the store.
             let session = async { Session::restore(self, term).await?.run(requests).await };
             let Err(error) = session.await;
             if let StoreError::LeaseLost = error {
@@ -73,8 +72,11 @@ impl<'a> Session<'a> {
         let filter = DeliveryFilter { status: Some(DeliveryStatus::Pending), ..Default::default() };
         let pending = store.deliveries(&filter, u32::MAX).await?.into_iter().map(records::delivery);
         let (pending, last) = (pending.collect::<Result<_>>()?, store.last_delivery().await?);
-        let recent =
-            store.tries_since(now - Outbox::THROTTLE_WINDOW).await?.into_iter().map(records::tried);
+        let recent = store
+            .tries_since(now - Outbox::THROTTLE_WINDOW)
+            .await?
+            .into_iter()
+            .map(records::delivery_attempt);
         let mut fresh_key = [0; 32];
         getrandom::fill(&mut fresh_key).expect("the system has a source of random bytes");
         let link_key = LinkKey::new(store.ensure_link_key(&hex::encode(fresh_key)).await?);
@@ -156,7 +158,7 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Commits the changes. Before a send it commits even with none, to check that it still leads.
+    /// Commits the changes. Before a send, commits even if there are none, to verify the lease.
     async fn commit(&mut self, will_send: bool) -> Result<()> {
         let (deliveries, tries) = self.outbox.take_changes();
         for failed in deliveries.iter().filter(|delivery| delivery.state == DeliveryState::Failed) {
@@ -172,7 +174,7 @@ impl<'a> Session<'a> {
         if will_send || changes != AlertChanges::default() {
             self.store.commit_alerts(self.term, changes).await?;
         }
-        // A caller that has stopped waiting needs no answer, here or below.
+        // Ignore callers that have stopped waiting.
         self.waiting.drain(..).for_each(|caller| _ = caller.send(()));
         Ok(())
     }
@@ -180,7 +182,7 @@ impl<'a> Session<'a> {
     async fn answer(&mut self, request: Request) -> Result<()> {
         match request {
             Request::SetFiring(alerts, caller) => {
-                // After a freeze or a step of the clock, an alert that ends now may be due and unsent.
+                // Route first: after a freeze or clock jump, an ending alert may be due but unsent.
                 if !self.router.is_idle() {
                     self.route(&self.config()).await?;
                 }
@@ -228,7 +230,7 @@ impl<'a> Session<'a> {
     }
 }
 
-/// Whether it is time for something regular. If so, sets the next time.
+/// Returns whether a periodic job is due and, if so, schedules the next.
 fn is_due(time: &mut Instant, interval: Duration) -> bool {
     let now = Instant::now();
     let is_due = *time <= now;

@@ -1,4 +1,4 @@
-//! Delivers the one alert that cannot go through the outbox: that the store takes no writes.
+//! Delivers the alert that the store rejects writes, which cannot use the stored outbox.
 
 use std::convert::Infallible;
 use std::time::Duration;

@@ -52,7 +52,7 @@ messages! {
     will_wait_for_pool(name, wait, pool) =
         "{name} is expected to wait {wait} for a slot in the pool {pool}.",
         "{name} 预计将在资源池 {pool} 等待 {wait}。";
-    will_wait_for_worker(name, wait) = "{name} is expected to wait {wait} for a worker's slot.",
+    will_wait_for_worker(name, wait) = "{name} is expected to wait {wait} for a worker slot.",
         "{name} 预计将等待工作节点槽位 {wait}。";
     add_pool_slots(pool, name) = "Give {pool} more slots, or boost {name}.",
         "请为 {pool} 增加槽位，或提升 {name} 的优先级（boost）。";
@@ -62,7 +62,7 @@ messages! {
     started_too_late(name) = "{name} is running, and began too late for the work that remained.",
         "{name} 正在运行，但启动过晚，来不及完成后续工作。";
     check_log(name) =
-        "Look at the log of {name}. If it is stuck, kill it and clear it; if not, warn those who wait.",
+        "Look at the log of {name}. If it is stuck, kill it and clear it; if not, warn downstream owners.",
         "查看 {name} 的日志：若已卡住，请终止后重跑；否则请通知下游。";
     cancelled(name) = "{name} was cancelled.", "{name} 已被取消。";
     upstream_failed(name) = "An upstream of {name} has failed.", "{name} 的上游已失败。";
@@ -71,12 +71,12 @@ messages! {
         "{name} 已失败：{diagnosis}";
     failed(name) = "{name} has failed.", "{name} 已失败。";
     clear_when_fixed(name) =
-        "Once {name} can succeed, clear it. What it blocks then runs by itself.",
+        "Once {name} can succeed, clear it. The tasks that it blocks then run automatically.",
         "修复 {name} 后将其重跑（clear），被阻塞的任务会自动继续。";
     workflow_paused(workflow) = "The workflow {workflow} is paused.", "工作流 {workflow} 已暂停。";
     resume_workflow(workflow) = "Resume {workflow}.", "请恢复 {workflow}。";
     needs_missing_run(name, workflow, task, ds) =
-        "{name} needs {workflow}/{task} for {ds}, which has no run and is not going to tick.",
+        "{name} needs {workflow}/{task} for {ds}, but that run does not exist and is not scheduled.",
         "{name} 依赖 {workflow}/{task}（{ds}），但该运行不存在，也不会被调度。";
     run_with_command(command) = "To run it: {command}", "补跑命令：{command}";
     no_worker_for_queue(queue, name) =
@@ -86,7 +86,7 @@ messages! {
         "请启动为 {queue} 提供槽位的工作节点。";
     waits_for_pool(name, pool) = "{name} waits for a slot in the pool {pool}.",
         "{name} 正在等待资源池 {pool}。";
-    waits_for_worker(name) = "{name} waits for a worker's slot.", "{name} 正在等待工作节点槽位。";
+    waits_for_worker(name) = "{name} waits for a worker slot.", "{name} 正在等待工作节点槽位。";
     schedule_too_late(workflow, name) =
         "The schedule of {workflow} leaves too little time for {name} and what follows.",
         "{workflow} 的调度时间太晚，不足以完成 {name} 及后续任务。";
@@ -161,11 +161,11 @@ messages! {
         "No data has come from it for over {length}, so forecasts and alerts of its \
          workflows may be out of date.",
         "已超过 {length} 没有收到它的数据，其工作流的预测和告警可能已过时。";
-    invalid_file_kept(file) = "{file} is invalid. The workflow goes on running as it was before.",
+    invalid_file_kept(file) = "{file} is invalid. The workflow keeps running its last valid version.",
         "{file} 无效，工作流仍按之前的版本运行。";
     invalid_file(file) = "{file} is invalid, and does not run.", "{file} 无效，不会运行。";
     changes_not_published(release) =
-        "The project's changes were not published. Release {release} stays in force.",
+        "The project's changes were not published. Release {release} stays active.",
         "项目的修改未能发布，仍在使用版本 {release}。";
 
     // Waits and early warnings.
@@ -185,7 +185,7 @@ messages! {
     add_queue_slots() = "Give it more slots.", "请增加槽位。";
     failure_risk_over() = "It is no longer likely to fail.", "失败风险已解除。";
     suspiciously_fast(took, usual) =
-        "It succeeded in {took}, and usually takes {usual}. It may have had nothing to work on.",
+        "It succeeded in {took}, and usually takes {usual}. Its input may have been empty.",
         "仅用 {took} 即完成，通常需要 {usual}。请检查输入数据是否为空。";
     likely_to_fail() = "It is likely to fail.", "任务很可能失败。";
     likely_to_fail_slas(slas, more) =
@@ -207,7 +207,7 @@ messages! {
     access_denied_remedy() = "Check the account's password and its rights.",
         "请检查账号的密码和权限。";
     missing_table() = "Missing table", "表不存在";
-    missing_table_remedy() = "Check whether the table was renamed or dropped, or is not made yet.",
+    missing_table_remedy() = "Check whether the table was renamed or dropped, or is not created yet.",
         "请检查该表是否已被改名、删除或尚未创建。";
     connection_refused() = "Connection refused", "连接被拒绝";
     connection_refused_remedy() =

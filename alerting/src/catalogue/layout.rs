@@ -1,4 +1,4 @@
-//! The words around an alert's or a report's content.
+//! The labels, titles and notes around an alert's or report's content.
 
 use super::Text;
 
@@ -22,7 +22,7 @@ names! {
     Rule = "Rule", "规则";
     Attempt = "Attempt", "尝试次数";
     LatestStart = "Latest start", "最晚启动时间";
-    PassedOverAt = "Passed over at", "跳过时间";
+    PassedOverAt = "Skipped at", "跳过时间";
     Ended = "Resolved at", "恢复时间";
     Acknowledged = "Acknowledged by", "确认人";
     Slas = "SLAs", "SLA";

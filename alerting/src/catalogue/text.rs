@@ -42,7 +42,7 @@ impl<T: Display> Localize for T {
 }
 
 impl Text {
-    /// For what users or their programs wrote.
+    /// Wraps user-supplied text, which is the same in every language.
     pub fn untranslated(text: impl Into<String>) -> Self {
         let english = text.into();
         Self { chinese: english.clone(), english }

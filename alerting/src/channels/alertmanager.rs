@@ -14,7 +14,7 @@ use super::{
     Audience, ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingError, Smtp,
 };
 
-/// Alertmanager resolves an alert at the end that it was last given. This outlasts a takeover.
+/// Alertmanager resolves an alert at its last `endsAt`. This is longer than a failover.
 const LIFETIME: Millis = Millis::minutes(10);
 const PATH: &str = "/api/v2/alerts";
 
@@ -22,9 +22,9 @@ const PATH: &str = "/api/v2/alerts";
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Alertmanager {
-    /// Its address, such as `http://alertmanager:9093`.
+    /// The Alertmanager URL, such as `http://alertmanager:9093`.
     url: Setting,
-    /// Further headers, such as `Authorization`.
+    /// Extra HTTP headers, such as `Authorization`.
     #[serde(default)]
     #[schemars(skip_serializing)]
     headers: BTreeMap<String, Setting>,

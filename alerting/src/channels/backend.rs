@@ -5,7 +5,7 @@ use landfall_model::time::Millis;
 
 use super::{Failure, SendContext, SettingError, Smtp};
 
-/// The longest that one try may take.
+/// The timeout of one delivery attempt.
 pub(crate) const TIMEOUT: Millis = Millis::seconds(30);
 
 pub(super) trait ChannelBackend {
@@ -13,7 +13,7 @@ pub(super) trait ChannelBackend {
         Audience::People
     }
 
-    /// The same for two channels that share their rate limits.
+    /// Returns a key that is equal for channels that share rate limits.
     fn destination(&self, smtp: Option<&Smtp>) -> String;
 
     fn limits(&self, smtp: Option<&Smtp>) -> Vec<RateLimit>;
@@ -35,7 +35,7 @@ pub enum Audience {
     EachAlert,
 }
 
-/// At most `count` messages in any stretch of this length.
+/// At most `count` messages in any window of length `per`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RateLimit {
     pub count: u32,

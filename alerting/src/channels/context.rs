@@ -16,7 +16,7 @@ pub(super) struct SendContext<'a> {
     pub delivery: &'a Delivery,
     pub renderer: MessageRenderer<'a>,
     pub now: Moment,
-    /// Where the relative paths of secrets start.
+    /// The base folder for relative secret paths.
     pub folder: &'a Path,
     pub client: &'a OnceLock<Result<Client, String>>,
     pub secrets: Mutex<Masker>,
@@ -47,7 +47,7 @@ impl SendContext<'_> {
         self.folder.join(path)
     }
 
-    /// Those to mention: nobody, unless the news is bad.
+    /// Returns the ids to mention, which is none unless the message needs action.
     pub fn mentions<'a>(&self, ids: &'a [String]) -> &'a [String] {
         if self.delivery.message.calls_for_action() { ids } else { &[] }
     }

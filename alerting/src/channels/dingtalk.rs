@@ -19,7 +19,7 @@ const MAX_REQUEST_BYTES: usize = 20_000;
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DingTalk {
-    /// The robot's address, with its `access_token`.
+    /// The robot's webhook URL, including its `access_token`.
     url: Setting,
     /// The robot's signing secret, which starts with `SEC`.
     secret: Option<SecretSource>,
@@ -96,8 +96,7 @@ impl DingTalk {
     }
 }
 
-/// DingTalk documents no escapes. A backslash is known to work for three characters, and the rest
-/// give way to their full-width forms.
+/// Escapes markup. A backslash works for three characters, and the rest become full-width.
 fn escaped(line: &str) -> String {
     let mut safe = String::new();
     for character in line.trim().chars() {
@@ -110,7 +109,7 @@ fn escaped(line: &str) -> String {
     safe
 }
 
-/// The look-alike of an ASCII sign that no markup gives a meaning to.
+/// Returns the full-width form of an ASCII symbol, which no markup interprets.
 pub(super) fn full_width(sign: char) -> char {
     char::from_u32(u32::from(sign) + 0xFEE0).unwrap_or(sign)
 }

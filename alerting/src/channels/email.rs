@@ -1,7 +1,7 @@
 //! Email, as HTML with a plain-text alternative.
 //!
-//! Bodies are base64 and subjects hold no control character, so that nothing from a task's log
-//! reaches the SMTP conversation or a header as it is.
+//! Bodies are base64 and subjects have no control characters, so that task log text cannot inject
+//! SMTP commands or headers.
 
 use std::num::NonZeroU32;
 
@@ -52,7 +52,7 @@ impl ChannelBackend for Email {
             if error.to_string().contains(status) {
                 return transient(format!("{advice}; {error}"));
             }
-            // A refused login (53x) says nothing against this message, and can be put right.
+            // A login failure (53x) is not about this message and can be fixed, so retry.
             let is_login = error.status().is_some_and(|code| u16::from(code) / 10 == 53);
             match error.is_permanent() && !is_login {
                 true => refused(error),

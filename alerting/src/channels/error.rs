@@ -1,8 +1,8 @@
-//! A failed delivery, and a mistake in a channel's settings.
+//! Delivery failures and channel configuration errors.
 
 use landfall_model::time::Millis;
 
-/// Why a message was not delivered. The text holds no secret.
+/// Why a message was not delivered. The text contains no secrets.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
     /// Worth trying again soon.
@@ -16,10 +16,9 @@ pub enum Failure {
     Refused(String),
 }
 
-/// A mistake in a channel's settings.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SettingError {
-    /// The key at fault, or empty for the whole channel.
+    /// The invalid key, or empty for the whole channel.
     pub key: &'static str,
     pub message: String,
     pub hint: &'static str,
@@ -30,7 +29,7 @@ impl SettingError {
         Self { key, message: message.into(), hint }
     }
 
-    /// Ids go into markup as they are, so they may hold nothing that markup gives a meaning to.
+    /// Validates mention ids. They are inserted unescaped, so they must not contain markup.
     pub(super) fn of_mentions(
         key: &'static str,
         ids: &[String],

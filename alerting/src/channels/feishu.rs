@@ -14,14 +14,14 @@ use super::{ChannelBackend, Failure, RateLimit, SendContext, Setting, SettingErr
 use crate::link::hmac_of;
 use crate::rendering::PlainMessage;
 
-/// The service's 20 KB, less room for the signature.
+/// The service's 20 KB limit, minus room for the signature.
 const MAX_REQUEST_BYTES: usize = 19_800;
 
 /// A Feishu or Lark group bot.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Feishu {
-    /// The bot's address, which ends with its token.
+    /// The bot's webhook URL, which ends with its token.
     url: Setting,
     /// The bot's signing secret.
     secret: Option<SecretSource>,
@@ -74,8 +74,7 @@ impl ChannelBackend for Feishu {
 }
 
 impl Feishu {
-    /// A rich-text post, whose text nodes have no markup. Nothing documents that `<at>` is dead in
-    /// them, so its bracket is swapped all the same.
+    /// Builds a rich-text post. Text nodes should have no markup, but `<at` is escaped to be safe.
     fn body(&self, text: &PlainMessage, context: &SendContext<'_>) -> Value {
         let safe = |text: &str| text.replace("<at", &format!("{}at", full_width('<')));
         let node = |text: &str| json!({"tag": "text", "text": safe(text)});

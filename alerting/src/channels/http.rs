@@ -1,4 +1,4 @@
-//! A request of the user's own design: for a voice or SMS gateway, Teams, PagerDuty and the like.
+//! A custom HTTP request, for a voice or SMS gateway, Teams, PagerDuty and similar services.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -29,11 +29,11 @@ pub struct Http {
     url: Setting,
     /// `POST` by default.
     method: Option<Verb>,
-    /// Further headers, such as `Authorization`.
+    /// Extra HTTP headers, such as `Authorization`.
     #[serde(default)]
     #[schemars(skip_serializing)]
     headers: BTreeMap<String, Setting>,
-    /// Parameters to add to the address. Each value is a template.
+    /// Query parameters to add to the URL. Each value is a template.
     #[serde(default)]
     query: Labels,
     /// A template of a JSON body. Each `{{ }}` gives a whole JSON value, with its quotes.
@@ -44,14 +44,14 @@ pub struct Http {
     /// Secrets that the templates can use as `secrets.NAME`.
     #[serde(default)]
     secrets: BTreeMap<String, SecretSource>,
-    /// Text that the reply must hold, for a service that reports errors with status 200.
+    /// Text that the response must contain, for a service that reports errors with status 200.
     expect: Option<String>,
     /// Make one request for each alert, and none for reports.
     #[serde(default)]
     per_alert: bool,
-    /// The most requests a minute: 60 by default.
+    /// The maximum number of requests per minute. Defaults to 60.
     per_minute: Option<NonZeroU32>,
-    /// The most bytes of `text`: 4,000 by default.
+    /// The maximum size of `text` in bytes. Defaults to 4,000.
     max_text: Option<NonZeroU32>,
 }
 
@@ -69,7 +69,7 @@ enum Verb {
 /// A request with its templates filled in.
 struct RenderedRequest {
     query: Labels,
-    /// With its content type.
+    /// The content type and the body.
     body: Option<(&'static str, String)>,
 }
 

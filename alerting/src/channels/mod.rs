@@ -99,7 +99,7 @@ macro_rules! declare_channel {
 with_channels!(declare_channel);
 
 impl Channel {
-    /// Whether it drops a firing alert unless that is sent again every minute or so.
+    /// Returns whether the channel drops a firing alert unless it is resent about every minute.
     pub fn needs_refresh(&self) -> bool {
         matches!(self, Self::Alertmanager(_))
     }

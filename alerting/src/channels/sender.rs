@@ -16,15 +16,15 @@ const MAX_ERROR_CHARS: usize = 300;
 /// Sends messages. Cheap to clone.
 #[derive(Clone)]
 pub struct MessageSender {
-    /// Where the relative paths of secrets start.
+    /// The base folder for relative secret paths.
     folder: Arc<PathBuf>,
     link_key: Option<LinkKey>,
-    /// Made on first use, since loading the system's certificates takes a while.
+    /// Created lazily, since loading the system's certificates is slow.
     client: Arc<OnceLock<Result<Client, String>>>,
 }
 
 impl MessageSender {
-    /// Without a key, messages have no link to acknowledge them by.
+    /// Without `link_key`, messages have no acknowledgement link.
     pub fn new(folder: &Path, link_key: Option<LinkKey>) -> Self {
         Self { folder: Arc::new(folder.to_owned()), link_key, client: Arc::default() }
     }

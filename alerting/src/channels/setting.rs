@@ -27,7 +27,7 @@ impl Setting {
         }
     }
 
-    /// Tells settings apart without reading them.
+    /// Returns a key that identifies the setting without reading its secret.
     pub(super) fn identity(&self) -> String {
         match self {
             Self::Written(text) => text.clone(),

@@ -15,7 +15,7 @@ const MAX_SECTION_CHARS: usize = 3000;
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Slack {
-    /// The webhook's address.
+    /// The webhook URL.
     url: Setting,
     /// Ids of members (`U…`) or user groups (`S…`) to mention, or `here`, or `all`.
     #[serde(default)]

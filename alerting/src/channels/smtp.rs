@@ -29,14 +29,14 @@ pub struct Smtp {
     pub(super) oauth2: Option<OAuth2>,
     /// The sender, such as `Landfall <landfall@example.com>`.
     pub(super) from: String,
-    /// The most messages a minute: 60 by default.
+    /// The maximum number of messages per minute. Defaults to 60.
     pub(super) per_minute: Option<NonZeroU32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Security {
-    /// Nothing is sent to a server that does not offer it.
+    /// Requires STARTTLS. Nothing is sent if the server does not offer it.
     Starttls,
     /// TLS from the first byte.
     Implicit,

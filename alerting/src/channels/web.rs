@@ -1,4 +1,4 @@
-//! What the channels that speak HTTP share: the request, and the reading of its reply.
+//! Request and response handling shared by the HTTP-based channels.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -14,7 +14,7 @@ use super::{Failure, SendContext, Setting, SettingError};
 
 const MAX_REPLY_BYTES: usize = 64 << 10;
 
-/// A part of an address or a header that is at least this long may be a token.
+/// URL and header parts of at least this length are masked, since they may be tokens.
 const MIN_TOKEN_LENGTH: usize = 8;
 
 pub(super) struct Reply {
@@ -23,7 +23,7 @@ pub(super) struct Reply {
     retry_after: Option<Millis>,
 }
 
-/// It follows no redirect, which would turn a post into a get and hand its headers to another host.
+/// Disables redirects, which would turn a POST into a GET and leak headers to another host.
 fn new_client() -> Result<Client, String> {
     let builder = Client::builder()
         .user_agent(concat!("Landfall/", env!("CARGO_PKG_VERSION")))
@@ -47,7 +47,7 @@ impl SendContext<'_> {
         Ok(url)
     }
 
-    /// The user's own headers, and the dedup key.
+    /// Returns the configured headers plus the idempotency key.
     pub fn headers(&self, settings: &BTreeMap<String, Setting>) -> Result<HeaderMap, Failure> {
         let mut headers = HeaderMap::new();
         let key = ("Idempotency-Key".to_owned(), Setting::Written(self.delivery.key.clone()));
@@ -56,7 +56,7 @@ impl SendContext<'_> {
             let tokens = value.split(' ').filter(|part| part.len() >= MIN_TOKEN_LENGTH);
             tokens.for_each(|token| self.mask(token));
             let (name, value) = header(name, &value).ok_or_else(|| {
-                Failure::Transient(format!("the header `{name}` holds a line break or the like"))
+                Failure::Transient(format!("the header `{name}` contains an invalid character"))
             })?;
             headers.insert(name, value);
         }
@@ -98,7 +98,7 @@ pub(super) async fn exchange(request: RequestBuilder) -> Result<Reply, Failure> 
     Ok(Reply { status: response.status(), body, retry_after })
 }
 
-/// The error and what lies under it, without the address.
+/// Formats the error and its sources, without the URL.
 fn causes(error: reqwest::Error) -> String {
     let error = error.without_url();
     let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
@@ -116,8 +116,7 @@ impl Reply {
         }
     }
 
-    /// Checks the error code under `key` in the body. 0 is success, and `classify` handles the
-    /// rest.
+    /// Checks the error code under `key` in the body. 0 is success; `classify` handles the rest.
     pub fn check_error_code(
         &self,
         key: &str,
@@ -133,7 +132,7 @@ impl Reply {
         }
     }
 
-    /// For a success that is not the service's own, such as a proxy's sign-in page.
+    /// Returns the failure for a 2xx reply from something else, such as a proxy's login page.
     pub fn unexpected(&self) -> Failure {
         Failure::Transient(format!("an unexpected reply: {}", self.body))
     }

@@ -1,4 +1,4 @@
-//! A webhook that gets what Alertmanager's would: version 4 of its JSON.
+//! A webhook that receives Alertmanager's JSON payload, version 4.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -14,22 +14,22 @@ use super::{
 };
 use crate::{Alert, Content, Entry, Labels, Notification, annotation, label};
 
-/// Go's zero time, which Alertmanager gives as the end of an alert that fires.
+/// Go's zero time, which Alertmanager uses as the end of a firing alert.
 const NO_END: &str = "0001-01-01T00:00:00Z";
 
-/// An address that takes Alertmanager's webhook JSON.
+/// A URL that accepts Alertmanager's webhook JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Webhook {
     /// An `http://` or `https://` address.
     url: Setting,
-    /// Further headers, such as `Authorization`.
+    /// Extra HTTP headers, such as `Authorization`.
     #[serde(default)]
     #[schemars(skip_serializing)]
     headers: BTreeMap<String, Setting>,
-    /// The most alerts in one request. The rest are only counted. No limit by default.
+    /// The maximum number of alerts per request. The rest are only counted. No limit by default.
     max_alerts: Option<NonZeroU32>,
-    /// The most requests a minute. No limit by default.
+    /// The maximum number of requests per minute. No limit by default.
     per_minute: Option<NonZeroU32>,
 }
 
@@ -69,7 +69,7 @@ impl Webhook {
         let limit = self.max_alerts.map_or(usize::MAX, |limit| limit.get() as usize);
         let alerts = notification.alerts.iter().take(limit).map(|entry| {
             let mut alert = alert_json(entry, context);
-            // Receivers may count on these, also where an alert has no owner or no task.
+            // Always include these labels, even if empty, since receivers may depend on them.
             for name in [label::OWNER, label::WORKFLOW, label::TASK] {
                 alert["labels"][name] = entry.alert.label(name).unwrap_or_default().into();
             }
@@ -108,7 +108,7 @@ pub(super) fn status(is_firing: bool) -> &'static str {
     if is_firing { "firing" } else { "resolved" }
 }
 
-/// The pairs that every alert has.
+/// Returns the labels or annotations that all alerts share.
 pub(super) fn common(notification: &Notification, pairs: impl Fn(&Alert) -> &Labels) -> Labels {
     let mut all = notification.alerts.iter().map(|entry| pairs(&entry.alert));
     let mut shared = all.next().cloned().unwrap_or_default();

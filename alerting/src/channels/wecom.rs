@@ -18,7 +18,7 @@ const MAX_TEXT_BYTES: usize = 2048;
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WeCom {
-    /// The robot's address, with its `key`.
+    /// The robot's webhook URL, including its `key`.
     url: Setting,
     /// User ids to mention, or `all`.
     #[serde(default)]
@@ -88,7 +88,7 @@ fn markdown(text: &PlainMessage, ids: &[String]) -> String {
     lines.join("\n").trim_end().to_owned()
 }
 
-/// WeCom has no escapes, and `<@id>` is live even in plain text.
+/// WeCom has no escapes, and interprets `<@id>` even in plain text.
 fn to_full_width(text: &str, signs: &str) -> String {
     text.chars()
         .map(|character| if signs.contains(character) { full_width(character) } else { character })

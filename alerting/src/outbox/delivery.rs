@@ -1,4 +1,4 @@
-//! The outbox's records: a message on its way through one channel, and each try at sending it.
+//! The outbox's records: a message queued for one channel, and each attempt to send it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,19 +9,19 @@ use crate::{Addressee, Content, Message, Reason};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Delivery {
-    /// Gives the order in which deliveries were made.
+    /// The sequence number.
     pub number: i64,
     /// The dedup key, which every try carries.
     pub key: String,
     pub to: Addressee,
-    /// As [`Contact::named_channels`](crate::Contact::named_channels) names it. Its address is
-    /// looked up for each try, so correcting one rescues the messages that wait for it.
+    /// A name from [`Contact::named_channels`](crate::Contact::named_channels). The address is
+    /// looked up on each try, so fixing it also fixes pending messages.
     pub channel: String,
     pub message: Arc<Message>,
     pub made_at: Moment,
     pub state: DeliveryState,
     pub tries: u32,
-    /// When to try next; or, once it is no longer pending, when it ended.
+    /// The time of the next try or, if no longer pending, of the end.
     pub due_at: Moment,
     /// Why the last try failed.
     pub error: Option<String>,
@@ -42,10 +42,10 @@ pub struct DeliveryAttempt {
     pub delivery: i64,
     /// From 1.
     pub number: u32,
-    /// What rate limits are counted by. It does not give away the address.
+    /// The rate limit key. It is a hash, so it does not reveal the address.
     pub destination: String,
     pub started_at: Moment,
-    /// `None` while it is under way, and for ever if the process died meanwhile.
+    /// `None` while in flight, or if the process died during the attempt.
     pub ended_at: Option<Moment>,
     pub error: Option<String>,
 }

@@ -14,11 +14,11 @@ use crate::alert::short_hash;
 use crate::channels::Audience;
 use crate::{Addressee, Config, Content, Failure, Message, Notification, Reason, Undelivered};
 
-/// Once this many messages wait for people on one channel, further alerts join the last of them.
+/// Beyond this many pending messages on a channel for people, new alerts merge into the last.
 const MAX_BACKLOG: usize = 5;
 const MAX_BACKOFF: Millis = Millis::minutes(1);
 
-/// The number of a delivery that is neither stored nor tried twice.
+/// The number of a delivery that is neither stored nor retried.
 const UNSTORED_NUMBER: i64 = 0;
 
 type QueueKey = (Addressee, String);
@@ -42,7 +42,7 @@ struct Queue {
     is_sending: bool,
 }
 
-/// A try to make now. Hand it back to [`Outbox::finish`].
+/// A delivery attempt to make now. Pass it to [`Outbox::finish`] afterwards.
 #[derive(Clone, Debug)]
 pub struct Job {
     pub delivery: Delivery,
@@ -86,7 +86,7 @@ impl Outbox {
         self.enqueue_message(config, &key, &to, &content.into(), now);
     }
 
-    /// The tries to make now. Store the changes first.
+    /// Returns the jobs to run now. Store the changes before running them.
     pub fn start(&mut self, config: &Config, now: Moment) -> Vec<Job> {
         self.deduplicate_merged();
         self.handle_failing_channels(config, now);
@@ -173,11 +173,11 @@ impl Outbox {
     ) {
         let Some(contact) = config.contacts.get(to) else { return };
         for (name, channel) in contact.named_channels() {
-            let (lane, audience) = ((to.clone(), name), channel.audience());
+            let (queue, audience) = ((to.clone(), name), channel.audience());
             let parts = parts(&message.content, audience, contact.send_resolved);
             for (index, content) in parts.into_iter().enumerate() {
                 let message = Message { content, undelivered: message.undelivered.clone() };
-                let waiting = &mut self.queues.entry(lane.clone()).or_default().waiting;
+                let waiting = &mut self.queues.entry(queue.clone()).or_default().waiting;
                 let is_long = audience == Audience::People && waiting.len() >= MAX_BACKLOG;
                 if let Some(last) = waiting.back().and_then(|last| self.pending.get_mut(last))
                     && is_long
@@ -188,11 +188,11 @@ impl Outbox {
                 }
                 self.last_number += 1;
                 let number = self.last_number;
-                let key = short_hash([key, &to.to_string(), &lane.1, &index.to_string()]);
+                let key = short_hash([key, &to.to_string(), &queue.1, &index.to_string()]);
                 waiting.push_back(number);
                 self.changed.insert(number);
                 self.pending
-                    .insert(number, new_delivery(number, key, lane.clone(), message.into(), now));
+                    .insert(number, new_delivery(number, key, queue.clone(), message.into(), now));
             }
         }
     }
@@ -222,7 +222,7 @@ impl Outbox {
         Some(job)
     }
 
-    /// Messages behind one that keeps failing age just as it does.
+    /// Falls back or gives up on old messages in each queue whose first message is failing.
     fn handle_failing_channels(&mut self, config: &Config, now: Moment) {
         let mut overdue = Vec::new();
         for Queue { waiting, is_sending } in self.queues.values() {
@@ -275,12 +275,12 @@ impl Outbox {
     }
 }
 
-/// The fallback's own messages have nowhere further to go.
+/// A message to the fallback receiver has no further fallback.
 fn may_fall_back(config: &Config, delivery: &Delivery) -> bool {
     !delivery.fell_back && config.fallback.as_ref().is_some_and(|to| *to != delivery.to)
 }
 
-/// The messages that some content makes for a channel: none, one, or one for each alert.
+/// Splits content into messages for a channel: none, one, or one per alert.
 fn parts(content: &Content, audience: Audience, send_resolved: bool) -> Vec<Content> {
     let notification = match content {
         Content::Alerts(notification) => notification.only(|entry| match entry.news {
@@ -315,15 +315,15 @@ fn queue_key(delivery: &Delivery) -> QueueKey {
 fn new_delivery(
     number: i64,
     key: String,
-    lane: QueueKey,
+    queue: QueueKey,
     message: Arc<Message>,
     now: Moment,
 ) -> Delivery {
     Delivery {
         number,
         key,
-        to: lane.0,
-        channel: lane.1,
+        to: queue.0,
+        channel: queue.1,
         message,
         made_at: now,
         state: DeliveryState::Pending,
@@ -347,11 +347,11 @@ fn job(delivery: Delivery, destination: String, now: Moment) -> Job {
 }
 
 impl Job {
-    /// One try outside any outbox, for a test message.
+    /// Creates a job outside any outbox, for a test message.
     pub fn standalone(notification: Notification, channel: &str, now: Moment) -> Self {
         let key = short_hash([&notification.key, channel]);
-        let lane = (notification.to.clone(), channel.to_owned());
+        let queue = (notification.to.clone(), channel.to_owned());
         let message = Arc::new(Content::Alerts(notification).into());
-        job(new_delivery(UNSTORED_NUMBER, key, lane, message, now), String::new(), now)
+        job(new_delivery(UNSTORED_NUMBER, key, queue, message, now), String::new(), now)
     }
 }

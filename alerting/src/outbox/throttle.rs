@@ -6,10 +6,10 @@ use landfall_model::time::{Millis, Moment};
 
 use crate::channels::RateLimit;
 
-/// The most requests under way to one destination, such as a mail server that many contacts share.
+/// Per destination, such as a mail server that many contacts share.
 const MAX_CONCURRENT_REQUESTS: usize = 4;
 
-/// No limit looks further back than this.
+/// The longest window of any rate limit.
 pub(super) const MAX_WINDOW: Millis = Millis::minutes(1);
 
 /// A request counts from when it starts until a window after it ends, since the service may have

@@ -16,10 +16,10 @@ use crate::{
 const MAX_FULL_ITEMS: usize = 4;
 const LOG_LINES: usize = 6;
 
-/// More runs of one task than this, in the same trouble, are shown as one with a count.
+/// More alerts than this of one kind for one task are collapsed into one with a count.
 const MAX_SIMILAR_ITEMS: usize = 2;
 
-/// The facts that lead, in this order. Any others come after them, and before the cause.
+/// The facts shown first, in order. Others follow, and the cause comes last.
 const LEADING: [&str; 4] = [DEADLINE, EXPECTED, ON_TIME_PROBABILITY, FAILURE_PROBABILITY];
 const CLOSING: [&str; 2] = [CAUSE, REMEDY];
 const NOT_FACTS: [&str; 9] =
@@ -30,7 +30,7 @@ const NOT_SUBJECTS: [&str; 5] =
 impl ReaderContext<'_> {
     pub fn notification(&self, notification: &Notification, max_items: usize) -> View {
         let mut entries: Vec<&Entry> = notification.alerts.iter().collect();
-        // A final timeout is also a failure, whose line says so.
+        // Omit a timeout alert if its failure alert is listed, which mentions the timeout.
         let failures = notification
             .alerts
             .iter()
@@ -63,7 +63,7 @@ impl ReaderContext<'_> {
         });
         if let Some(&(lead, count)) = lines.first() {
             title += &self.title(&lead.alert, count);
-            // A recovery must not seem to cover what still fires.
+            // Count only alerts in the same state, so that a recovery does not include firing ones.
             let same_state =
                 entries.iter().filter(|entry| entry.ended_at.is_some() == lead.ended_at.is_some());
             if let others @ 1.. = same_state.count() - count {
@@ -89,7 +89,7 @@ impl ReaderContext<'_> {
         }
     }
 
-    /// Each entry to show, with how many it stands for.
+    /// Returns each entry to show, with the number of alerts that it represents.
     fn with_counts<'a>(&self, entries: &[&'a Entry]) -> Vec<(&'a Entry, usize)> {
         let kind = |entry: &'a Entry| {
             (entry.alert.name(), subject(&entry.alert), entry.ended_at.is_some())
@@ -135,7 +135,7 @@ impl ReaderContext<'_> {
                 item.title.insert_str(0, &self.localize(catalogue::resolved_prefix()));
                 item.tone = Tone::Good;
                 item.summary = self.text(alert, OUTCOME);
-                // Without an outcome, the annotations are those of the trouble, and no longer true.
+                // Without an outcome, the annotations are stale, so show only the deadline.
                 let is_current = item.summary.is_some();
                 let shown = if is_current { &LEADING[..] } else { &LEADING[..1] };
                 item.facts = shown.iter().filter_map(|name| self.annotated(alert, name)).collect();
@@ -152,7 +152,7 @@ impl ReaderContext<'_> {
                 item.log = alert.annotation(LOG).map(last_lines);
             }
         }
-        // A deadline already says which run it is.
+        // A deadline already identifies the run.
         let run = alert.label(label::RUN).filter(|_| alert.annotation(DEADLINE).is_none());
         if let (Some(run), 1) = (run, count) {
             item.facts.insert(0, self.fact(label::RUN, self.value(label::RUN, run)));
@@ -206,7 +206,7 @@ impl ReaderContext<'_> {
     }
 }
 
-/// Bad news, then good news, then what is known. Within each: the cause, then deadlines in order.
+/// Sorts new alerts first, then recoveries, then the rest. Within each: cause, then deadline.
 fn rank(entry: &Entry) -> impl Ord + use<> {
     let alert = &entry.alert;
     let freshness = match entry.news {
@@ -224,7 +224,7 @@ fn rank(entry: &Entry) -> impl Ord + use<> {
     (freshness, !is_cause, severity, deadline.is_none(), deadline, entry.since, subject)
 }
 
-/// `workflow/task`, or whatever else the labels say that it is about.
+/// Returns `workflow/task`, or else the values of the alert's other labels.
 fn subject(alert: &Alert) -> String {
     match (alert.label(label::WORKFLOW), alert.label(label::TASK)) {
         (Some(workflow), Some(task)) => format!("{workflow}/{task}"),

@@ -1,4 +1,4 @@
-//! The page that a message's link leads to. Mail scanners follow links, so it only offers a button.
+//! The acknowledgement page. It needs a button press, because mail scanners follow links.
 
 use minijinja::value::Serde;
 use serde_json::json;
@@ -7,10 +7,9 @@ use super::view::ReaderContext;
 use super::{Escape, render};
 use crate::{Config, Contact, Content, Delivery, Language, Localize as _, catalogue};
 
-/// What the page says.
 #[derive(Clone, Copy, Debug)]
 pub enum LinkPage<'a> {
-    /// With the token that its button posts.
+    /// Asks for confirmation, with the token that the button posts.
     Ask(&'a Delivery, &'a str),
     Acknowledged(&'a Delivery),
     Resolved(&'a Delivery),

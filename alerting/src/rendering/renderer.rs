@@ -29,9 +29,9 @@ pub(crate) struct MessageRenderer<'a> {
 pub(crate) struct PlainMessage {
     pub title: String,
     pub body: String,
-    /// Says how much was left out. It survives any cut.
+    /// The count of omitted items. Never truncated.
     pub more: Option<String>,
-    /// Each label, with its address.
+    /// `(label, URL)` pairs.
     pub links: Vec<(String, String)>,
     pub tone: Tone,
 }
@@ -138,7 +138,7 @@ impl PlainMessage {
         self.body.lines().chain(self.more.as_deref())
     }
 
-    /// All but the title, for a channel with no markup.
+    /// Returns the body and links, for a channel with no markup.
     pub fn plain(&self) -> String {
         let links = self.links.iter().map(|(label, url)| format!("\n{label}: {url}"));
         let lines = self.lines().collect::<Vec<_>>().join("\n");

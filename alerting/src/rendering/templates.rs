@@ -1,4 +1,4 @@
-//! The built-in templates, and those that a project puts in their place.
+//! The built-in templates, and a project's overrides.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -71,7 +71,9 @@ pub(crate) fn render(source: &str, escape: Escape, values: &Value) -> Result<Str
         return Err("the template is larger than 256 KiB".to_owned());
     }
     match ENGINES[escape as usize].render_str(source, values.clone()) {
-        Ok(text) if text.len() > MAX_OUTPUT_BYTES => Err("it gives more than 2 MiB".to_owned()),
+        Ok(text) if text.len() > MAX_OUTPUT_BYTES => {
+            Err("the output is larger than 2 MiB".to_owned())
+        }
         Ok(text) => Ok(text),
         Err(error) => {
             let detail = error.detail().map(|detail| format!(": {detail}")).unwrap_or_default();

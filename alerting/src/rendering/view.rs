@@ -1,4 +1,4 @@
-//! What templates see of a message, and how values are written for one reader.
+//! The template context of a message, and value formatting for one reader.
 
 use jiff::tz::TimeZone;
 use landfall_model::time::Moment;
@@ -15,7 +15,7 @@ pub(crate) struct View {
     pub kind: &'static str,
     pub title: String,
     pub tone: Tone,
-    /// Sentences on why the reader gets this.
+    /// Notes on why the reader receives the message.
     pub notes: Vec<String>,
     pub sections: Vec<Part>,
     /// How many alerts or rows are left out.
@@ -33,7 +33,7 @@ pub(crate) struct Part {
 pub(crate) struct Item {
     pub title: String,
     pub tone: Tone,
-    /// Only its title is shown.
+    /// Whether only the title is shown.
     pub brief: bool,
     pub summary: Option<String>,
     pub facts: Vec<Fact>,
@@ -130,7 +130,7 @@ impl ReaderContext<'_> {
             }
             Cell::Length(length) => length.to_string(),
             Cell::Share(share) if !share.is_finite() => "–".to_owned(),
-            // Rounding must not promise a certainty.
+            // Never round to 0% or 100%.
             Cell::Share(share) if share > 0.99 && share < 1.0 => ">99%".to_owned(),
             Cell::Share(share) if share > 0.0 && share < 0.01 => "<1%".to_owned(),
             Cell::Share(share) => format!("{:.0}%", share * 100.0),
@@ -138,7 +138,7 @@ impl ReaderContext<'_> {
         }
     }
 
-    /// With its date, unless that is the reader's today.
+    /// Formats a time, with the date unless it is today for the reader.
     pub fn time(&self, time: Moment) -> String {
         match time.date(self.zone) == self.now.date(self.zone) {
             true => self.clock(time),
@@ -154,7 +154,7 @@ impl ReaderContext<'_> {
         time.date(self.zone).strftime(&self.localize(catalogue::date_format())).to_string()
     }
 
-    /// A web address with nothing in it that any channel's markup would end a link at.
+    /// Returns an absolute URL, escaping characters that would end a link in a channel's markup.
     pub fn link(&self, link: Option<&str>) -> Option<String> {
         let url = match link? {
             path if path.starts_with('/') => Url::parse(&format!("{}{path}", self.url?)),
@@ -166,19 +166,19 @@ impl ReaderContext<'_> {
     }
 }
 
-/// Without line breaks or any other control character.
+/// Collapses text to one line with no control characters.
 pub(crate) fn one_line(text: &str) -> String {
     let words = text.split(|character: char| character.is_control() || character == ' ');
     words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
 }
 
-/// With line feeds as its only control characters.
+/// Replaces all control characters except line feeds.
 pub(crate) fn plain_lines(text: &str) -> String {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     text.replace(|character: char| character.is_control() && character != '\n', " ")
 }
 
-/// At most `most` characters, the last of them an ellipsis if any are left out.
+/// Truncates to `limit` characters, ending with an ellipsis if shortened.
 pub(crate) fn truncated(text: &str, limit: usize) -> String {
     match text.chars().nth(limit) {
         Some(_) => text.chars().take(limit.saturating_sub(1)).chain(['…']).collect(),

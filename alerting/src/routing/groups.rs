@@ -65,7 +65,7 @@ impl<'a> Groups<'a> {
         self.muting.acknowledged.contains_key(&tracked.id)
     }
 
-    /// An acknowledged alert goes no further up, and is not handed to the next shift.
+    /// An acknowledged alert is not escalated, and is not sent to the next on-call shift.
     fn should_notify(&self, tracked: &Tracked, target: &Target<'_>) -> bool {
         let first_notified = tracked.told.iter().map(|notified| notified.first_at).min();
         tracked.notified_contact(target.to).is_some()
@@ -97,7 +97,7 @@ impl<'a> Groups<'a> {
         route: &'a Route,
         reason_to_send: Option<Reason>,
     ) {
-        // Someone who was woken by an alert may also be told that it is over.
+        // A recovery uses the alert's worst severity, so that it also passes quiet hours.
         let severity = match tracked.ended_at {
             Some(_) => tracked.worst_severity,
             None => tracked.alert.severity(),
@@ -137,7 +137,7 @@ impl<'a> Groups<'a> {
 }
 
 impl Member<'_> {
-    /// `last_sent` is when its group last had a message.
+    /// `last_sent` is the time of the group's last message.
     fn is_due(&self, last_sent: Option<Moment>, now: Moment) -> bool {
         let Grouping { group_wait, group_interval, .. } = *self.grouping;
         let is_interval_over = last_sent.is_none_or(|sent| sent + group_interval <= now);

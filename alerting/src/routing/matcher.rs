@@ -36,7 +36,7 @@ impl Matcher {
         Self { name: name.to_owned(), value: value.to_owned(), pattern: None, negated: false }
     }
 
-    /// The one value that it lets a label have, if it is that kind of matcher.
+    /// Returns the required value, if this is an equality matcher on `name`.
     pub fn required(&self, name: &str) -> Option<&str> {
         (self.name == name && self.pattern.is_none() && !self.negated).then_some(&self.value)
     }
@@ -93,7 +93,7 @@ fn unquoted(text: &str) -> Result<String, BadMatcher> {
 
 fn whole_value(pattern: &str) -> Result<Regex, BadMatcher> {
     let build = |text: &str| RegexBuilder::new(text).size_limit(1 << 20).build();
-    // Alone first, or `a)|(b` would slip out of the anchors.
+    // Compile the bare pattern first, or `a)|(b` would escape the anchors.
     build(pattern).and_then(|_| build(&format!("^(?:{pattern})$"))).map_err(|error| {
         let error = error.to_string();
         let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");

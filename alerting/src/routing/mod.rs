@@ -20,7 +20,7 @@ pub use self::tracked::{NotifiedContact, Tracked};
 use crate::alert::short_hash;
 use crate::{Addressee, Alert, Config, Firing, Labels, Notification, Reason, annotation};
 
-/// Longer labels and annotations are cut, in bytes.
+/// Longer label and annotation values are truncated.
 const MAX_VALUE_BYTES: usize = 4000;
 
 /// The open alerts, and who has been notified of each.
@@ -35,7 +35,7 @@ pub struct Router {
 }
 
 impl Router {
-    /// Goes on from the open records that [`Router::take_changes`] gave.
+    /// Restores the router from the open records returned by [`Router::take_changes`].
     pub fn restore(open: impl IntoIterator<Item = Tracked>) -> Self {
         let open: BTreeMap<_, _> =
             open.into_iter().map(|tracked| (tracked.id.clone(), tracked)).collect();
@@ -46,12 +46,12 @@ impl Router {
         Self { open, ids, ..Self::default() }
     }
 
-    /// Takes the whole set of alerts that are firing. Any other has ended.
+    /// Sets the complete set of firing alerts, and resolves all others.
     pub fn set_firing(&mut self, alerts: Vec<Alert>, now: Moment) {
         let (mut firing, mut outcomes) = (HashMap::new(), HashMap::new());
         let mut replaced = HashSet::new();
         let mut alerts: Vec<Alert> = alerts.into_iter().map(normalized).collect();
-        // Of two with one identity, the worse is kept.
+        // Among alerts with the same fingerprint, the most severe wins.
         alerts.sort_by_cached_key(|alert| (alert.severity(), alert.level()));
         for alert in alerts {
             let earlier = alert.annotation(annotation::REPLACES);
@@ -125,7 +125,6 @@ impl Router {
             .collect()
     }
 
-    /// Whether [`Router::decide`] has nothing to decide on.
     pub fn is_idle(&self) -> bool {
         self.open.is_empty()
     }

@@ -4,14 +4,14 @@ use landfall_model::time::Millis;
 
 use crate::{Addressee, Labels, Matcher, Severity, label};
 
-/// A node of the tree, with all that it inherits filled in.
+/// A routing tree node, with inherited settings resolved.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Route {
-    /// Where it is written, such as `route.routes[2]`.
+    /// The route's path in the configuration, such as `route.routes[2]`.
     pub path: String,
     pub matchers: Vec<Matcher>,
     pub receiver: Option<Addressee>,
-    /// Whether the alert's owner is told as well.
+    /// Whether the alert's owner is also notified.
     pub notify_owner: bool,
     pub grouping: Grouping,
     pub escalate: Vec<Escalation>,
@@ -25,7 +25,7 @@ pub struct Route {
 pub struct Escalation {
     pub after: Millis,
     pub to: Addressee,
-    /// The least severity that escalates.
+    /// The minimum severity that escalates.
     pub severity: Severity,
 }
 

@@ -1,17 +1,17 @@
-//! Finds everyone whom an alert's labels lead to.
+//! Resolves an alert's labels to its recipients.
 
 use landfall_model::time::{Millis, Moment};
 
 use crate::{Addressee, Alert, Config, Contact, Route, label};
 
-/// A contact with channels, whom an alert reaches.
+/// A recipient of an alert.
 #[derive(Clone, Copy, Debug)]
 pub struct Target<'a> {
     pub to: &'a Addressee,
     pub contact: &'a Contact,
     pub route: &'a Route,
     pub via: Via,
-    /// The contact whose rotation they are on duty in.
+    /// The contact whose on-call rotation selected this recipient.
     pub on_call_for: Option<&'a Addressee>,
 }
 
@@ -26,7 +26,7 @@ pub enum Via {
 }
 
 impl Config {
-    /// Everyone whom an alert reaches at this time. Each is listed once, by the first way to them.
+    /// Returns an alert's recipients at this time. Each is listed once, under its first match.
     pub fn targets(&self, alert: &Alert, now: Moment) -> Vec<Target<'_>> {
         let routes = self.route.matching(&alert.labels);
         let owner = alert.label(label::OWNER).map(|name| Addressee::Owner(name.to_owned()));

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use crate::alert::short_hash;
 use crate::{Addressee, Alert, Entry, Reason, Severity};
 
-/// These records are the router's whole state. They name contacts and not routes, so that a changed
-/// tree neither repeats a message nor forgets a recovery.
+/// The router's state for one alert. It refers to contacts, not routes, so that changing the routes
+/// neither repeats a message nor loses a recovery.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tracked {
     /// An alert that fires again after its recovery was sent gets a new id.
@@ -15,13 +15,13 @@ pub struct Tracked {
     pub alert: Alert,
     pub since: Moment,
     pub ended_at: Option<Moment>,
-    /// It ended because another alert took its place.
+    /// The alert ended because another replaced it.
     pub replaced: bool,
     pub worst_severity: Severity,
     pub worst_level: u32,
-    /// How many times it has got much worse.
+    /// How many times the severity or level has reached a new maximum.
     pub worsenings: u32,
-    /// The contacts who have been notified that it fires.
+    /// The contacts notified that the alert is firing.
     pub told: Vec<NotifiedContact>,
 }
 

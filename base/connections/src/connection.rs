@@ -19,7 +19,7 @@ pub struct Connection {
     /// Only these owners' tasks may use it. Without the key, every task may.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owners: Option<Vec<String>>,
-    /// What `landfall test` uses in its place.
+    /// The endpoint that `landfall test` uses instead of the real one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub test: Option<Endpoint>,
     /// For Hive and YARN: the keytab to log in with.
@@ -34,7 +34,7 @@ pub struct Connection {
     /// For Hive: the name of the `yarn:` connection that its jobs run on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub yarn: Option<String>,
-    /// For Hive: the name of a connection to a folder that Hive can read, for rows on their way in.
+    /// For Hive: the name of a connection to a staging folder that Hive can load rows from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub staging: Option<String>,
     /// For HTTP, Elasticsearch, HBase, YARN and SMTP: a PEM file of further certificates to trust.
@@ -204,7 +204,7 @@ fn is_path(scheme: &str) -> bool {
 fn inline_password(url: &str) -> Option<&str> {
     let (_, rest) = url.split_once("://").filter(|(scheme, _)| !is_path(scheme))?;
     let (address, query) = rest.split_once('?').unwrap_or((rest, ""));
-    // Hive's settings follow a `;`, and a principal among them has an `@`.
+    // Hive's settings follow a `;`, and may include a principal that contains `@`.
     let (address, settings) = match url.starts_with("hive2:") {
         true => address.split_once(';').unwrap_or((address, "")),
         false => (address, ""),
@@ -223,7 +223,7 @@ fn url_problem(url: &str) -> Option<(&'static str, &'static str)> {
         Some(("this is not a URL", "write it like `mysql://etl@db:3306/shop`"))
     } else if inline_password(url).is_some() {
         Some((
-            "the URL holds a password, which every release would keep and show",
+            "the URL holds a password, which would be stored and shown in every release",
             "move it to `password: {env: NAME}` or `password: {file: PATH}`",
         ))
     } else {

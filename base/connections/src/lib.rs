@@ -1,4 +1,4 @@
-//! Named connections to the systems that tasks work on, and the secrets that open them.
+//! Named connections to external systems, and their secrets.
 
 mod connection;
 mod masker;

@@ -16,7 +16,7 @@ pub struct Masker {
     searcher: Arc<OnceLock<AhoCorasick>>,
 }
 
-/// Leaves out the searcher, whose states spell the secrets.
+/// Omits the searcher, whose states would reveal the secrets.
 impl fmt::Debug for Masker {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Masker").finish_non_exhaustive()
@@ -49,7 +49,7 @@ impl Masker {
         self.mask_between(text, 0, text.len()).0
     }
 
-    /// For text that arrives in pieces, which may divide a secret.
+    /// Returns a masker for streamed text, where a secret may span chunks.
     pub fn into_stream(self) -> MaskingStream {
         MaskingStream { masker: self, pending: String::new(), masked_length: 0 }
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Secret;
 
-/// Exchange Online's status for a login by password, and what to do about it.
+/// Exchange Online's status code for a rejected password login, and the hint to show.
 pub const PASSWORD_LOGIN_DISABLED: (&str, &str) =
     ("5.7.30", "this server takes no password: set `oauth2`");
 

@@ -1,4 +1,4 @@
-//! The kinds of system that a connection can lead to.
+//! The kinds of external system.
 
 /// The kind of external system, determined by the scheme of the connection's URL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

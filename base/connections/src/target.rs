@@ -16,7 +16,7 @@ pub struct Target {
     pub name: String,
     pub url: String,
     pub password: Option<Secret>,
-    /// Where relative paths start.
+    /// The base directory for relative paths.
     pub base: PathBuf,
     pub settings: Connection,
     pub yarn: Option<Box<Target>>,
@@ -55,12 +55,12 @@ impl Target {
         let find =
             |name: &str| connections.get(name).ok_or(format!("no connection named `{name}`"));
         let connection = find(name)?;
-        let named = |name: &Option<String>| -> Result<_, String> {
+        let resolve_link = |name: &Option<String>| -> Result<_, String> {
             let Some(name) = name else { return Ok(None) };
             let other = Some(find(name)?).filter(|other| !test_run || other.test.is_some());
             other.map(|other| Self::of(name, other, test_run, base).map(Box::new)).transpose()
         };
-        let (yarn, staging) = (named(&connection.yarn)?, named(&connection.staging)?);
+        let (yarn, staging) = (resolve_link(&connection.yarn)?, resolve_link(&connection.staging)?);
         Ok(Self { yarn, staging, ..Self::of(name, connection, test_run, base)? })
     }
 

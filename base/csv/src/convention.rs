@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 
-/// One of two ways in which countries write a kind of value.
+/// One of two regional formats for a kind of value.
 pub trait Convention: Copy + PartialEq {
     const BOTH: [Self; 2];
 
-    /// The standard spelling of a trimmed cell, if it is a value under this convention.
+    /// Returns a trimmed cell in the standard format, if it is valid under this convention.
     fn standardize(self, cell: &str) -> Option<Cow<'_, str>>;
 
     fn read(cell: &str) -> Interpretation<'_, Self> {
@@ -21,7 +21,7 @@ pub trait Convention: Copy + PartialEq {
     }
 }
 
-/// What a cell means on its own.
+/// The possible readings of a single cell.
 #[derive(Debug, PartialEq)]
 pub enum Interpretation<'a, C> {
     Invalid,

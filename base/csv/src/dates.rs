@@ -1,4 +1,4 @@
-//! Dates and times as spreadsheets and databases spell them, such as `1 Mar 2026 1:05 PM`.
+//! Parses dates and times from spreadsheets and databases, such as `1 Mar 2026 1:05 PM`.
 
 use std::borrow::Cow;
 
@@ -33,7 +33,7 @@ pub enum DateOrder {
 impl Convention for DateOrder {
     const BOTH: [Self; 2] = [Self::DayFirst, Self::MonthFirst];
 
-    /// Gives `2026-03-01`, or `2026-03-01 13:05:00` with the fraction and offset that it has.
+    /// Returns `2026-03-01` or `2026-03-01 13:05:00`, keeping any fraction and offset.
     fn standardize(self, cell: &str) -> Option<Cow<'_, str>> {
         let Some(colon) = cell.find(':') else { return Some(self.date(cell)?.to_string().into()) };
         let date = cell[..colon].trim_end_matches(|character: char| character.is_ascii_digit());
@@ -97,7 +97,7 @@ pub fn standard_time(text: &str) -> Option<String> {
         [] => "",
         ["UTC" | "GMT" | "Z"] => "Z",
         [offset] if offset.starts_with(['+', '-']) => offset,
-        // An abbreviation after an offset, as in `+0800 CST`, adds nothing to it.
+        // Ignore a zone abbreviation after an offset, as in `+0800 CST`.
         [offset, name] if offset.starts_with(['+', '-']) && name.len() > 2 => offset,
         _ => return None,
     };

@@ -35,9 +35,9 @@ pub fn lines(prefix: &[u8]) -> impl Iterator<Item = Line<'_>> {
     })
 }
 
-/// Splits one line on its own, so that a stray quote in a title cannot reach the header.
+/// Splits one line in isolation, so that a stray quote in a title cannot affect the header.
 pub fn split_line(line: &[u8], delimiter: u8) -> Vec<String> {
-    // The quote closes a column's name that goes on in the next line; otherwise it is never read.
+    // The added quote closes a multi-line column name. Otherwise it is never read.
     first_rows(&[line, b"\n\""].concat(), delimiter).next().unwrap_or_default()
 }
 
@@ -54,7 +54,7 @@ fn first_rows(text: &[u8], delimiter: u8) -> impl Iterator<Item = Vec<String>> {
     })
 }
 
-/// Whether a row only sets others apart: its cells are blank, or are rules such as `-----`.
+/// Whether all cells are blank or are rules such as `-----`.
 pub fn is_separator_row<'a>(cells: impl IntoIterator<Item = &'a [u8]>) -> bool {
     cells.into_iter().map(<[u8]>::trim_ascii).all(|cell| {
         cell.is_empty() || cell.len() >= 3 && cell.iter().all(|byte| b"-=+".contains(byte))
@@ -67,7 +67,7 @@ pub fn find_header(prefix: &[u8], delimiter: Option<u8>, expected: &[String]) ->
     let (mut delimiter, mut candidates) = (delimiter, Vec::<Candidate>::new());
     let mut follows_gap = false;
     for line in lines(prefix) {
-        // Excel's way of naming the delimiter.
+        // Excel's `sep=` line sets the delimiter.
         if let [b's', b'e', b'p', b'=', named] = line.text {
             delimiter = delimiter.or(Some(*named));
             continue;
@@ -120,12 +120,12 @@ impl Candidate {
         self.names().all(|name| !is_value(name) && !name.ends_with(':') && seen.insert(name))
     }
 
-    /// Whether its commas are those of a sentence, as in `Rates, March 2026`.
+    /// Whether every delimiter is followed by a space, as in the title `Rates, March 2026`.
     fn is_spaced(&self) -> bool {
         self.cells.len() > 1 && self.cells[1..].iter().all(|cell| cell.starts_with(' '))
     }
 
-    /// Whether it names the columns of the rows below, and the lines `above` are titles.
+    /// Whether this line is the header of the rows below, and the lines `above` are titles.
     fn is_header_row(&self, prefix: &[u8], above: &[Self], follows_gap: bool) -> bool {
         let width = self.names().count();
         if width < 2 || !self.holds_only_names() {
@@ -158,7 +158,7 @@ impl Candidate {
             count if follows_gap => count < width || !line.holds_only_names(),
             count => count == 2 && width > 2 && !line.holds_only_names(),
         };
-        // Without one of these signs, it may be a value in a file of one column.
+        // Without one of these signs, the line may be a value in a single-column file.
         let is_set_apart = follows_gap
             || above.iter().all(|line| line.cells.len() > line.names().count())
             || rows.iter().flatten().any(|cell| is_value(cell.trim()));

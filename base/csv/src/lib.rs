@@ -1,5 +1,5 @@
-//! Reads CSV as people save it: its records, the lines above its header, and the local spellings
-//! of dates and numbers. Copies and history files share it. It opens no file itself.
+//! CSV parsing for copy tasks and history files: records, header detection, and regional date and
+//! number formats. Does no file I/O.
 
 mod convention;
 mod dates;

@@ -1,4 +1,4 @@
-//! Numbers with a decimal point or comma, and perhaps with separators between their thousands.
+//! Parses numbers with a decimal point or comma and optional thousands separators.
 
 use std::borrow::Cow;
 
@@ -11,8 +11,8 @@ pub enum DecimalMark {
 }
 
 impl DecimalMark {
-    /// How to read a number such as `1.500` when no other shows the mark. A point is the standard,
-    /// except between semicolons, which are what countries with a decimal comma use.
+    /// Returns the default for an ambiguous number such as `1.500`: a point, except in
+    /// semicolon-delimited files, which usually use a decimal comma.
     pub fn default_for(cell: &str, delimiter: u8) -> Option<Self> {
         (delimiter != b';' && cell.contains('.')).then_some(Self::Point)
     }

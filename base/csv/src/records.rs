@@ -1,7 +1,7 @@
-//! Splits CSV into records that know their real line, and refuses quotes that swallow rows.
+//! Splits CSV into records with accurate line numbers, and rejects stray quotes.
 //!
-//! This drives `csv_core` directly because `csv::Reader` has no bound on a record's size, counts
-//! neither blank lines nor a lone CR in its positions, and lets an unclosed quote pass.
+//! Uses `csv_core` because `csv::Reader` has no record size limit, does not count blank lines or a
+//! lone CR, and accepts an unclosed quote.
 
 use std::io::{self, BufRead};
 
@@ -13,11 +13,11 @@ pub struct Records<Input> {
     input: io::Chain<Input, &'static [u8]>,
     parser: csv_core::Reader,
     lines: LineCounter,
-    /// In bytes. A quote that is never closed would otherwise take in the whole file.
+    /// Stops an unclosed quote from reading the whole file into memory.
     max_record_bytes: usize,
-    /// The current record as the file has it.
+    /// The current record's raw bytes.
     raw: Vec<u8>,
-    /// Its cells, unquoted and end to end.
+    /// The current record's cells, unquoted and concatenated.
     cells: Vec<u8>,
     ends: Vec<usize>,
 }
@@ -34,7 +34,6 @@ pub struct Field<'a> {
     pub is_quoted: bool,
 }
 
-/// Why a file cannot be divided into records.
 #[derive(Debug)]
 pub enum CsvError {
     Unreadable(io::Error),
@@ -101,7 +100,7 @@ impl<Input: BufRead> Records<Input> {
 }
 
 impl<'a> Record<'a> {
-    /// The cells, however they were quoted.
+    /// Returns the cells without checking their quoting.
     pub fn unchecked_cells(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let (cells, starts) = (self.cells, std::iter::once(&0).chain(self.ends));
         starts.zip(self.ends).map(move |(&start, &end)| &cells[start..end])

@@ -64,7 +64,7 @@ crate::named_enum! {
         Success,
         Failed,
         Cancelled,
-        /// Its tick was missed in an outage or a pause, and `catch_up` did not run it.
+        /// The tick was missed during an outage or a pause, and `catch_up` did not run it.
         PassedOver,
     }
 }

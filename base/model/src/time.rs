@@ -1,4 +1,4 @@
-//! Instants and lengths of time as whole milliseconds, cheap enough for the simulation's inner loop.
+//! Instants and durations in whole milliseconds, cheap enough for the simulation's inner loop.
 
 use std::fmt;
 use std::ops::{Add, Sub};
@@ -25,14 +25,14 @@ pub struct Millis(pub i64);
 pub struct Tick {
     pub at: Moment,
     pub period_start: Moment,
-    /// The same as `at`, unless the run is not of a schedule's own tick.
+    /// Equals `at`, except for runs that were not started by a schedule tick.
     pub period_end: Moment,
     /// The business date.
     pub ds: Date,
 }
 
 impl Moment {
-    /// The same instant for calendar arithmetic, clamped to the years that a calendar has.
+    /// Converts to a `Timestamp`, clamped to its supported range.
     pub fn timestamp(self) -> Timestamp {
         let nearest = if self.0 < 0 { Timestamp::MIN } else { Timestamp::MAX };
         Timestamp::from_millisecond(self.0).unwrap_or(nearest)

@@ -1,4 +1,4 @@
-//! Alerts and their acknowledgements, and the one transaction in which the leader records alerting.
+//! Alerts, acknowledgements, and the transaction that commits alerting changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 

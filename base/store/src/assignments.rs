@@ -17,7 +17,7 @@ record! {
         /// Distinguishes attempts that share an id after the database loses recent commits.
         pub started_at: Moment,
         pub is_stopped: bool,
-        /// `None` if the worker has seen it before.
+        /// `None` if the worker has already fetched this assignment.
         pub body: Option<String>,
     }
 }

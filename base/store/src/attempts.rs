@@ -10,7 +10,7 @@ use sqlx::AnyConnection;
 use crate::statement::insert;
 use crate::{AttemptKey, ReleaseKey, Result, RunKey, Store};
 
-/// The small values that an attempt hands downstream.
+/// Small values that an attempt passes to downstream tasks.
 pub type Outputs = BTreeMap<String, String>;
 
 record! {
@@ -25,12 +25,12 @@ record! {
         pub status: AttemptStatus,
         /// Why a stop was requested. The attempt holds its slots until it exits.
         pub stop: Option<Stop>,
-        /// When its dependencies were met and any delay was over.
+        /// When the dependencies were met and any delay had passed.
         pub ready_at: Moment,
         pub started_at: Moment,
         pub ended_at: Option<Moment>,
         pub exit_code: Option<i32>,
-        /// Why it did not succeed.
+        /// The reason for a failure.
         pub message: Option<String>,
         /// In bytes.
         pub peak_memory: Option<u64>,
@@ -55,7 +55,6 @@ landfall_model::named_enum! {
 
 stored_by_name!(Stop);
 
-/// How an attempt ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AttemptEnd {
     pub status: AttemptStatus,
@@ -128,7 +127,7 @@ impl Store {
         sql!("FROM attempts WHERE id = $1", id).selecting::<Attempt>().first(&self.reader).await
     }
 
-    /// A run's attempts, or those of one of its tasks, in the order in which they started.
+    /// Returns a run's attempts in start order, optionally for one task.
     pub async fn attempts(
         &self,
         run: RunKey,
@@ -157,7 +156,7 @@ impl Store {
         sql!(text).all(&self.reader).await
     }
 
-    /// The outputs of a run's instances that have succeeded and gave any, by task.
+    /// Returns the non-empty outputs of a run's successful instances, by task.
     pub async fn outputs_of(&self, run: RunKey) -> Result<Vec<(String, Outputs)>> {
         let text = "SELECT a.task, a.outputs
                     FROM attempts a

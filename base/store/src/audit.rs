@@ -5,7 +5,7 @@ use landfall_model::time::Moment;
 use crate::{AuditKey, Result, Store};
 
 record! {
-    /// A request that asked for a change, or that was refused.
+    /// A request that changes state or was rejected.
     pub struct AuditEntry {
         /// Assigned by the store.
         pub id: AuditKey,
@@ -18,14 +18,13 @@ record! {
         pub action: String,
         pub path: String,
         pub request: Option<String>,
-        /// The response's HTTP status. `None` until there is a response, and permanently after a
-        /// crash.
+        /// The HTTP status. `None` while the request is in progress, or after a crash.
         pub status: Option<u16>,
         pub detail: Option<String>,
     }
 }
 
-/// Every field that is given must match.
+/// Filters that must all match.
 #[derive(Clone, Debug, Default)]
 pub struct AuditFilter {
     pub actor: Option<String>,

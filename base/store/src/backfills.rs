@@ -1,4 +1,4 @@
-//! Backfills. Their progress is that of the runs that name them.
+//! Backfills. Progress is derived from their runs.
 
 use jiff::civil::Date;
 use landfall_model::state::RunState;
@@ -42,7 +42,7 @@ pub enum EarlierRun {
     Ended {
         run: Box<Run>,
         instances: Vec<Instance>,
-        /// The instances have the names that they had while this release was current.
+        /// The release whose task names `instances` use.
         named_as_of: ReleaseKey,
     },
 }
@@ -70,7 +70,7 @@ impl Store {
         query.then("ORDER BY id DESC LIMIT ?", limit).all(&self.reader).await
     }
 
-    /// How many of a backfill's runs are in each state.
+    /// Counts a backfill's runs by state.
     pub async fn backfill_progress(&self, id: BackfillKey) -> Result<Vec<(RunState, u32)>> {
         let text = "SELECT state, count(*) FROM runs WHERE backfill = $1 GROUP BY state";
         sql!(text, id).all(&self.reader).await

@@ -1,4 +1,4 @@
-//! The leader's writes: a batch of changes, committed together or not at all.
+//! The leader's writes, committed in atomic batches.
 
 use std::slice::from_ref;
 
@@ -40,9 +40,9 @@ pub enum Change {
     PutBackfillUndos(Vec<BackfillUndo>),
     /// A backfill's run has started, and can no longer be undone.
     DeleteBackfillUndo(RunKey),
-    /// Puts a run back as it was before a backfill reopened it.
+    /// Restores a run to its state before a backfill reopened it.
     RestoreRun(Run, Vec<Instance>),
-    /// Removes a run as if it had never been made.
+    /// Deletes a run and all its records.
     RemoveRun(RunKey),
     /// Replaces the edges that lead to a run's instances.
     PutRerunEdges(RunKey, Vec<RerunEdge>),
@@ -53,7 +53,7 @@ pub enum Change {
     AddRun(Run, Vec<Instance>),
     /// Inserts runs in bulk.
     AddRuns(Vec<Run>, Vec<Instance>),
-    /// Opens a run again if it had ended, on the given release and with these instances.
+    /// Reopens a run if it had ended, and replaces its release and instances.
     ReopenRun {
         run: RunKey,
         release: ReleaseKey,
@@ -67,7 +67,7 @@ pub enum Change {
         task: String,
         progress: InstanceProgress,
     },
-    /// Also sets its instance running.
+    /// Also marks the instance as running.
     StartAttempt(Attempt),
     StopAttempt(AttemptKey, Stop),
     /// Idempotent: ending an attempt again changes nothing.

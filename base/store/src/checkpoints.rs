@@ -51,7 +51,7 @@ impl Store {
         Ok(own.into_iter().chain(next).chain(latest).collect())
     }
 
-    /// The runs strictly between two pairs of tick and id in which an attempt at the task was lost.
+    /// Returns the runs with a lost attempt of the task, strictly between two `(tick, id)` pairs.
     pub async fn runs_with_lost_attempts(
         &self,
         workflow: &str,

@@ -7,7 +7,7 @@ use landfall_model::time::Moment;
 use crate::{DeliveryStatus, Result, Store};
 
 record! {
-    /// How one task's SLA has come out over some time.
+    /// One task's SLA outcomes over a period.
     pub struct SlaCounts {
         pub workflow: String,
         pub task: String,
@@ -26,8 +26,8 @@ impl Store {
         sql!(text, since).all(&self.reader).await
     }
 
-    /// The labels of the `SlaMissed` alerts that arose within a stretch of time, oldest first.
-    pub async fn labels_of_misses(
+    /// Returns the labels of `SlaMissed` alerts that began in `[from, to]`, oldest first.
+    pub async fn sla_miss_labels(
         &self,
         from: Moment,
         to: Moment,
@@ -43,13 +43,12 @@ impl Store {
             .collect())
     }
 
-    /// The labels of the alerts that fire.
-    pub async fn labels_of_firing(&self) -> Result<Vec<BTreeMap<String, String>>> {
+    pub async fn firing_alert_labels(&self) -> Result<Vec<BTreeMap<String, String>>> {
         let query = sql!("SELECT labels FROM alerts WHERE is_open = 1 AND ended_at IS NULL");
         Ok(query.all(&self.reader).await?.into_iter().map(|(labels,)| labels).collect())
     }
 
-    /// By channel: how many messages have yet to be sent, and when the oldest was made.
+    /// Returns each channel's pending message count and oldest creation time.
     pub async fn outbox_backlog(&self) -> Result<Vec<(String, u64, Moment)>> {
         let text = "SELECT channel, count(*), min(made_at) FROM deliveries
                     WHERE status = 'pending' GROUP BY channel";

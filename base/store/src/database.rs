@@ -81,7 +81,7 @@ impl Store {
         }
     }
 
-    /// Whether it is a SQLite file.
+    /// Whether the store is a SQLite file.
     pub fn is_embedded(&self) -> bool {
         self.embedded
     }

@@ -17,7 +17,7 @@ landfall_model::named_enum! {
 stored_by_name!(DeliveryStatus);
 
 record! {
-    /// A message on its way to one recipient through one channel.
+    /// A message for one recipient on one channel.
     pub struct DeliveryRecord {
         pub id: i64,
         pub dedup_key: String,
@@ -75,7 +75,7 @@ impl Store {
         query.one(&self.reader).await.map(|(id,)| id)
     }
 
-    /// A delivery's latest tries, newest first.
+    /// Returns a delivery's latest send attempts, newest first.
     pub async fn tries_of(&self, delivery: i64, limit: u32) -> Result<Vec<DeliveryTryRecord>> {
         let text = "FROM delivery_tries WHERE delivery = $1 ORDER BY number DESC LIMIT $2";
         sql!(text, delivery, limit).selecting::<DeliveryTryRecord>().all(&self.reader).await
@@ -91,7 +91,7 @@ impl Store {
         Ok(query.first::<(Moment,)>(&self.reader).await?.is_some())
     }
 
-    /// The key that signs links, if one has been made.
+    /// Returns the link signing key, if there is one.
     pub async fn link_key(&self) -> Result<Option<String>> {
         Ok(sql!("SELECT secret FROM link_keys").first(&self.reader).await?.map(|(key,)| key))
     }

@@ -1,4 +1,4 @@
-//! The last preview that each user was given of a clear or a backfill.
+//! Each user's latest preview of a clear or a backfill.
 
 use landfall_model::time::Moment;
 use sqlx::AnyConnection;

@@ -39,7 +39,7 @@ pub enum StoreError {
     NotEmpty,
     #[error("the database does not answer")]
     Timeout,
-    #[error("the database is read-only, as a standby or a demoted server is")]
+    #[error("the database is read-only; it may be a replica or a demoted primary")]
     ReadOnly,
     #[error(
         "the pooler refuses a setting of the login; give PgBouncer `ignore_startup_parameters = extra_float_digits`"

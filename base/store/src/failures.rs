@@ -42,13 +42,13 @@ record! {
         pub position: u32,
         pub owner: Option<String>,
         pub deadline: Moment,
-        /// When it first succeeded.
+        /// When the instance first succeeded.
         pub landed_at: Option<Moment>,
     }
 }
 
 record! {
-    /// The attempts that one worker has lost.
+    /// A count of one worker's lost attempts.
     pub struct WorkerLosses {
         pub worker: String,
         pub attempts: u64,
@@ -98,8 +98,7 @@ impl Store {
         sql!(text, since, until).all(&self.reader).await
     }
 
-    /// Returns the latest successful tick of each task that failed since `since` and then
-    /// recovered.
+    /// Returns the latest successful tick of each task that failed since `since` and recovered.
     pub async fn later_successes(&self, since: Moment) -> Result<Vec<(String, String, Moment)>> {
         let text = format!(
             "SELECT workflow, task, (

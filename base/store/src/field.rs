@@ -1,5 +1,5 @@
-//! How Rust values become columns and rows. Only BIGINT, DOUBLE PRECISION, TEXT and bytes behave
-//! alike in both databases, so everything is one of those.
+//! Maps Rust values to columns. Only BIGINT, DOUBLE PRECISION, TEXT and bytes are used, because
+//! only they behave the same in both databases.
 
 use std::collections::BTreeMap;
 

@@ -10,12 +10,12 @@ record! {
         pub workflow: String,
         pub task: String,
         pub scheduled_at: Moment,
-        /// `None` if it was imported.
+        /// `None` for imported attempts.
         pub run: Option<RunKey>,
         pub started_at: Moment,
         pub ended_at: Moment,
         pub deadline: Option<Moment>,
-        /// In seconds, as forecast before it started.
+        /// In seconds, as forecast before the attempt started.
         pub duration_p10: Option<f64>,
         pub duration_p50: Option<f64>,
         pub duration_p90: Option<f64>,
@@ -23,7 +23,7 @@ record! {
 }
 
 record! {
-    /// An SLA that has landed or fallen due, as it was forecast at its tick.
+    /// An SLA that has landed or is overdue, with the forecast made at its tick.
     pub struct ForecastedOutcome {
         pub deadline: Moment,
         pub landed_at: Option<Moment>,
@@ -34,7 +34,7 @@ record! {
     }
 }
 
-/// Matches `f` with the last forecast of `it` up to its tick or, failing that, the first.
+/// Joins `f` to the last forecast of row `it` up to its tick, or else to the first.
 const FORECAST_AT_TICK: &str = "
     f.workflow = it.workflow AND f.scheduled_at = it.scheduled_at AND f.task = it.task
     AND f.as_of = (
@@ -43,7 +43,7 @@ const FORECAST_AT_TICK: &str = "
         WHERE g.workflow = it.workflow AND g.scheduled_at = it.scheduled_at AND g.task = it.task)";
 
 impl Store {
-    /// A task's latest successes, imported ones too, the latest tick first.
+    /// Returns a task's latest successes, including imported ones, newest tick first.
     pub async fn landings_of(
         &self,
         workflow: &str,
@@ -73,7 +73,7 @@ impl Store {
         sql!(text, workflow, task, limit).all(&self.reader).await
     }
 
-    /// The successes among the latest `limit` attempts, in no order.
+    /// Returns the successes among the latest `limit` attempts, unordered.
     pub async fn latest_landings(&self, limit: u32) -> Result<Vec<Landing>> {
         let text = with_forecasts(
             "SELECT r.workflow, a.task, r.tick AS scheduled_at, a.run, a.started_at, a.ended_at,
@@ -97,7 +97,7 @@ impl Store {
         sql!(text, limit).all(&self.reader).await
     }
 
-    /// The latest `limit` rows that were kept of one instance, the latest first.
+    /// Returns an instance's latest `limit` stored forecasts, newest first.
     pub async fn forecasts_of(
         &self,
         workflow: &str,

@@ -1,4 +1,4 @@
-//! Rows of past forecasts, kept to be scored and to show how a forecast moved.
+//! Past forecasts, stored for scoring and to show how a forecast changed.
 
 use futures_util::Stream;
 use landfall_model::time::Moment;
@@ -10,9 +10,9 @@ record! {
     pub struct StoredForecast {
         pub workflow: String,
         pub scheduled_at: Moment,
-        /// The run's id; empty if its tick had not come.
+        /// The run's id, or empty if the run did not exist yet.
         pub run: String,
-        /// Empty for a run's end.
+        /// Empty in the forecast for a whole run.
         pub task: String,
         pub as_of: Moment,
         pub start_p50: Option<Moment>,
@@ -53,7 +53,7 @@ impl Store {
         Ok(())
     }
 
-    /// Every row, the oldest first.
+    /// Streams all stored forecasts, oldest first.
     pub fn stored_forecasts(&self) -> impl Stream<Item = Result<StoredForecast>> {
         sql!(format!("{WITH_RUNS} ORDER BY f.as_of, f.workflow, f.scheduled_at, f.task"))
             .stream(self)

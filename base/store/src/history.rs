@@ -23,7 +23,7 @@ record! {
         pub ready_at: Option<Moment>,
         pub started_at: Option<Moment>,
         pub ended_at: Option<Moment>,
-        /// False where only a duration was recorded, so that `started_at` is merely the tick.
+        /// False if only a duration was recorded. `started_at` is then just the tick.
         pub timed: bool,
         pub status: AttemptStatus,
         /// `task` in the same run, or `workflow/task`.
@@ -64,8 +64,8 @@ const OWN_UNATTEMPTED: &str = "
       AND r.state <> 'passed_over' AND i.attempts = 0 AND i.ended_at >= $1";
 
 impl Store {
-    /// Past attempts in no order, under today's names. With `since`, those that are running, or
-    /// ended or were imported from then on. Test runs are left out.
+    /// Streams past attempts under their current names, unordered and without test runs. `since`
+    /// keeps only attempts that are running, or ended or were imported since then.
     pub async fn past_attempts(
         &self,
         since: Option<Moment>,
@@ -82,8 +82,8 @@ impl Store {
         Ok(all.map_ok(move |(attempt, own)| renamed(attempt, own, &renames)))
     }
 
-    /// Adds the attempts that are not there yet, completes those that had not ended, and returns
-    /// how many of both there were. Rows that this store exported or observed are not added again.
+    /// Inserts new attempts, completes unfinished ones, and returns the total. Skips rows that this
+    /// store exported or observed.
     pub async fn import(&self, attempts: &[PastAttempt], now: Moment) -> Result<u64> {
         let text = "SELECT workflow, tick, CAST(id AS TEXT) FROM runs";
         let own: Vec<(String, Moment, String)> = sql!(text).all(&self.reader).await?;
@@ -107,8 +107,7 @@ impl Store {
         for group in new.chunks(IMPORT_BATCH_SIZE) {
             let group: Vec<PastAttempt> = group.iter().copied().cloned().collect();
             let mut transaction = self.begin().await?;
-            // Each group has a later time than any before it, so that a running service which has
-            // learned from part of an import sees that there is more.
+            // Timestamps increase strictly, so a service that trained mid-import sees new rows.
             let query = sql!("SELECT max(imported_at) FROM imported_attempts");
             let (last,): (Option<Moment>,) = query.one(&mut *transaction).await?;
             let at = last.map_or(now, |last| now.max(Moment(last.0 + 1)));

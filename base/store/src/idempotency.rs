@@ -8,7 +8,7 @@ record! {
     pub struct KeyedRequest {
         pub request: String,
         pub created_at: Moment,
-        /// `None`, like the reply, until the request has been answered.
+        /// `None` until the request has a reply.
         pub status: Option<u16>,
         pub reply: Option<Vec<u8>>,
     }

@@ -17,11 +17,11 @@ record! {
         pub owner: Option<String>,
         /// `task` in the same run, or `workflow/task`.
         pub upstream: Vec<String>,
-        /// The first of its pools by name.
+        /// The task's first pool in name order.
         pub pool: Option<String>,
         pub deadline: Option<Moment>,
         pub state: InstanceState,
-        /// The number of its latest attempt. A clear does not reset it.
+        /// The latest attempt's number. A clear does not reset it.
         pub attempts: u32,
         /// Attempts that have used up a retry.
         pub failures: u16,
@@ -40,10 +40,10 @@ pub struct InstanceProgress {
     pub ended_at: Option<Moment>,
 }
 
-/// Every field that is given must match.
+/// Filters that must all match.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct InstanceFilter {
-    /// Without it, test runs are left out.
+    /// If `None`, test runs are excluded.
     pub run: Option<RunKey>,
     pub workflow: Option<String>,
     pub task: Option<String>,
@@ -73,7 +73,7 @@ impl Instance {
 }
 
 impl Store {
-    /// The newest run first, and each run's in file order, after the given run and position.
+    /// Lists instances by run (newest first), then in file order, starting after `after`.
     pub async fn instances(
         &self,
         filter: &InstanceFilter,

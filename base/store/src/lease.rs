@@ -1,4 +1,4 @@
-//! The lease: who leads, and the epoch that fences every write of an earlier leader.
+//! The leader lease, whose epoch fences out the writes of earlier leaders.
 
 use landfall_model::time::{Millis, Moment};
 use sqlx::{Any, Transaction};
@@ -13,7 +13,7 @@ record! {
         pub holder: String,
         /// By the database's clock.
         pub expires_at: Moment,
-        /// Grows with each of the leader's commits that changes anything.
+        /// Incremented by each non-empty leader commit.
         pub revision: u64,
     }
 }

@@ -26,7 +26,7 @@ pub struct ExclusiveLock {
 }
 
 impl Location {
-    /// The database at `url`, or else the project's own.
+    /// Returns the database at `url`, or else the project's SQLite file.
     pub fn of(project: &Path, url: Option<&str>) -> Result<Self> {
         let Some(url) = url else {
             return Ok(Self::Sqlite(Self::default_file(project)));
@@ -42,12 +42,10 @@ impl Location {
         }
     }
 
-    /// Where a project keeps its state on this machine.
     pub fn state_folder(project: &Path) -> PathBuf {
         project.join(".landfall")
     }
 
-    /// A project's own SQLite file.
     pub fn default_file(project: &Path) -> PathBuf {
         Self::state_folder(project).join("landfall.db")
     }
@@ -87,7 +85,7 @@ impl Location {
                 let named = ["PGPASSFILE", "PGSSLKEY"].into_iter().filter_map(std::env::var_os);
                 let mut files: Vec<_> = keys.map(|(_, path)| PathBuf::from(&*path)).collect();
                 files.extend(named.map(PathBuf::from));
-                // With a password of its own, the service leaves this file to the tasks.
+                // If the service has its own password, it does not use `.pgpass`, so tasks may.
                 if self.passwords().is_empty() && std::env::var_os("PGPASSWORD").is_none() {
                     files.extend(std::env::home_dir().map(|home| home.join(".pgpass")));
                 }
@@ -163,8 +161,8 @@ pub fn private_folder(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(StoreError::at(path))
 }
 
-/// Makes an empty private file unless there is one, and returns its real path. SQLite gives its
-/// side files the same permissions.
+/// Creates an empty private file if it is missing, and returns its canonical path. SQLite's WAL and
+/// SHM files inherit its permissions.
 pub(crate) fn create_private(path: &Path) -> Result<PathBuf> {
     if let Some(folder) = path.parent() {
         private_folder(folder)?;

@@ -10,11 +10,11 @@ record! {
     pub struct Diagnosis {
         pub attempt: AttemptKey,
         pub written_at: Moment,
-        /// `None`, like the summary, if no rule matched.
+        /// `None` if no rule matched.
         pub rule: Option<String>,
         pub summary: Option<String>,
         pub remedy: Option<String>,
-        /// The lines up to the one that matched, or else the log's last.
+        /// The lines up to the match, or else the end of the log.
         pub excerpt: String,
     }
 }
@@ -41,7 +41,7 @@ record! {
         pub started_at: Moment,
         pub ended_at: Option<Moment>,
         pub message: Option<String>,
-        /// The offset of its log's end.
+        /// The log's end offset.
         pub size: u64,
     }
 }
@@ -73,7 +73,7 @@ fn sources(condition: &str) -> String {
 }
 
 impl Store {
-    /// Attempts that have failed or timed out since then and have no diagnosis, the latest first.
+    /// Returns undiagnosed attempts that failed or timed out since `since`, newest first.
     pub async fn undiagnosed(&self, since: Moment, limit: u32) -> Result<Vec<LogSource>> {
         let text = sources(
             "a.status IN ('failed', 'timed_out', 'lost') AND a.ended_at >= $1
@@ -83,7 +83,7 @@ impl Store {
         sql!(text, since, limit).all(&self.reader).await
     }
 
-    /// Attempts that are running or have ended since then, but not those of test runs.
+    /// Returns attempts that are running or ended since `since`, excluding test runs.
     pub async fn growing_logs(&self, since: Moment) -> Result<Vec<LogSource>> {
         let text = sources(
             "r.origin <> 'test' AND a.id IN (SELECT id FROM attempts WHERE ended_at IS NULL
@@ -92,7 +92,7 @@ impl Store {
         sql!(text, since).all(&self.reader).await
     }
 
-    /// The attempts up to and including `last`, the latest first.
+    /// Returns attempts up to and including `last`, newest first.
     pub async fn logs_up_to(
         &self,
         last: AttemptKey,
@@ -110,7 +110,6 @@ impl Store {
         self.commit_fenced(term, transaction).await
     }
 
-    /// Returns the diagnoses of a run's attempts.
     pub async fn diagnoses(&self, run: RunKey) -> Result<Vec<Diagnosis>> {
         let text = "FROM diagnoses WHERE attempt IN (SELECT id FROM attempts WHERE run = $1)";
         sql!(text, run).selecting::<Diagnosis>().all(&self.reader).await
@@ -123,7 +122,7 @@ impl Store {
         self.commit_fenced(term, transaction).await
     }
 
-    /// The matches made since then, and those in attempts that are still running, oldest first.
+    /// Returns matches written since `since` or belonging to running attempts, oldest first.
     pub async fn log_matches_since(&self, since: Moment) -> Result<Vec<LogMatchDetail>> {
         let text = format!(
             "SELECT a.run, r.workflow, a.task, i.owner, m.rule, m.line

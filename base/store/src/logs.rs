@@ -10,7 +10,7 @@ use crate::{AttemptKey, Result, Store};
 record! {
     pub struct LogChunk {
         pub attempt: AttemptKey,
-        /// The offset of its first byte in the log.
+        /// The chunk's byte offset in the log.
         pub start: u64,
         pub written_at: Moment,
         pub bytes: Vec<u8>,
@@ -30,7 +30,7 @@ impl Store {
         append(&mut *self.writer.acquire().await?, chunks).await.map(drop)
     }
 
-    /// At most `limit` bytes, from `offset` or from the first after it that retention has left.
+    /// Reads up to `limit` bytes from `offset`, skipping any that retention has deleted.
     pub async fn log(&self, attempt: AttemptKey, offset: u64, limit: usize) -> Result<LogPart> {
         let text = "SELECT start, bytes FROM logs
                     WHERE attempt = $1 AND start >= (
@@ -49,7 +49,7 @@ impl Store {
         Ok(part)
     }
 
-    /// The offset of a log's end.
+    /// Returns a log's end offset.
     pub async fn log_size(&self, attempt: AttemptKey) -> Result<u64> {
         let text = "SELECT start + length(bytes) FROM logs WHERE attempt = $1
                     ORDER BY start DESC LIMIT 1";

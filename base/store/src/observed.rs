@@ -67,7 +67,7 @@ impl Store {
         sql!(text, workflow, id, source).selecting::<Run>().first(&self.reader).await
     }
 
-    /// The one run that a workflow's schedule has for a tick.
+    /// Returns the scheduled or backfilled run for a tick. There is at most one.
     pub async fn run_of_tick(&self, workflow: &str, tick: Moment) -> Result<Option<Run>> {
         let text = "FROM runs
                     WHERE workflow = $1 AND tick = $2 AND origin IN ('schedule', 'backfill')";
@@ -116,7 +116,7 @@ pub(crate) async fn put_run(connection: &mut AnyConnection, observed: &ObservedR
     insert(connection, "runs", from_ref(run), conflict).await?;
     if *is_reshaped {
         instances::replace(connection, run.id, instances).await?;
-        // Otherwise a run that was imported before it was observed would be learned twice.
+        // Otherwise a run that was imported and then observed would be trained on twice.
         let text = "DELETE FROM imported_attempts
                     WHERE workflow = $1 AND scheduled_at >= $2 AND run = $3";
         sql!(text, run.workflow, run.period_start, run.external_id).run(&mut *connection).await?;

@@ -13,12 +13,12 @@ record! {
         pub owner: Option<String>,
         pub scheduled_at: Moment,
         pub deadline: Moment,
-        /// When it first succeeded. `None` while it is overdue.
+        /// When the instance first succeeded. `None` while it is overdue.
         pub landed_at: Option<Moment>,
     }
 }
 
-/// Every field that is given must match. The range includes both ends.
+/// Filters that must all match. The deadline range is inclusive.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct OutcomeFilter {
     pub workflow: Option<String>,
@@ -52,7 +52,7 @@ impl SlaOutcome {
 }
 
 impl Store {
-    /// Records the SLAs that have landed or fallen due from `since` to `now`, and returns those.
+    /// Records and returns the SLAs that landed or became overdue from `since` to `now`.
     pub async fn record_sla_outcomes(
         &self,
         term: Term,
@@ -70,7 +70,7 @@ impl Store {
         Ok(outcomes)
     }
 
-    /// The latest deadline first, after the given deadline, run and task.
+    /// Lists outcomes, latest deadline first, starting after `after`.
     pub async fn sla_outcomes(
         &self,
         filter: &OutcomeFilter,

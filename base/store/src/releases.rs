@@ -57,8 +57,8 @@ pub fn digest(contents: &[u8]) -> String {
 }
 
 impl Store {
-    /// Stores contents ahead of the release that will name them, and returns their digests.
-    /// Those that no release comes to name are removed by retention.
+    /// Stores file contents before their release exists, and returns their digests. Retention
+    /// deletes contents that no release references.
     pub async fn stage(&self, contents: &[&[u8]], now: Moment) -> Result<Vec<String>> {
         let digests: Vec<String> = contents.iter().map(|bytes| digest(bytes)).collect();
         // Insert in sorted order, so that two publishers cannot deadlock.
@@ -82,14 +82,14 @@ impl Store {
         Ok(found.await?.map(|(contents,)| contents))
     }
 
-    /// Whether some release that is still kept has these contents at this path.
+    /// Whether a stored release has these contents at this path.
     pub async fn is_published(&self, path: &str, digest: &str) -> Result<bool> {
         let text = "SELECT release FROM release_files JOIN releases ON id = release
                     WHERE release_files.digest = $1 AND path = $2 AND draft = 0 LIMIT 1";
         Ok(sql!(text, digest, path).first::<(ReleaseKey,)>(&self.reader).await?.is_some())
     }
 
-    /// Whether some release that is still kept was made of a source with this digest, or over one.
+    /// Whether a stored, published release has this source digest.
     pub async fn has_release_with_digest(&self, digest: &str) -> Result<bool> {
         let query = sql!("SELECT id FROM releases WHERE digest = $1 AND draft = 0 LIMIT 1", digest);
         Ok(query.first::<(ReleaseKey,)>(&self.reader).await?.is_some())
@@ -109,7 +109,7 @@ impl Store {
         sql!("FROM releases WHERE id = $1", id).selecting::<Release>().first(&self.reader).await
     }
 
-    /// Published releases, newest first. The very first is the current one.
+    /// Lists published releases, newest first. The newest is the current release.
     pub async fn releases(&self, before: Option<ReleaseKey>, limit: u32) -> Result<Vec<Release>> {
         let query = sql!("FROM releases WHERE draft = 0").and("id < ?", before);
         query.then("ORDER BY id DESC LIMIT ?", limit).selecting::<Release>().all(&self.reader).await

@@ -1,4 +1,4 @@
-//! Changes of name. Runs and instances take the new name; old releases are read through them.
+//! Workflow and task renames. Runs are updated in place; old releases are mapped when read.
 
 use sqlx::AnyConnection;
 
@@ -10,7 +10,7 @@ record! {
     pub struct Rename {
         /// The first release with the new name.
         pub release: ReleaseKey,
-        /// Its place among that release's renames.
+        /// The position among that release's renames.
         pub step: u32,
         pub old_workflow: String,
         pub old_task: Option<String>,
@@ -20,7 +20,7 @@ record! {
 }
 
 impl Rename {
-    /// Changes a task's names if this rename concerns it.
+    /// Updates the names if this rename applies to them.
     pub fn apply(&self, workflow: &mut String, task: &mut String) {
         if *workflow == self.old_workflow && self.old_task.as_ref().is_none_or(|old| old == task) {
             workflow.clone_from(&self.new_workflow);
@@ -37,7 +37,7 @@ impl Rename {
 }
 
 impl Store {
-    /// In the order in which they happened.
+    /// Oldest first.
     pub async fn renames(&self) -> Result<Vec<Rename>> {
         sql!("FROM renames ORDER BY release, step").selecting::<Rename>().all(&self.reader).await
     }

@@ -1,4 +1,4 @@
-//! The order that a clear or a backfill keeps across instances that it does not run again.
+//! Dependencies that a clear or a backfill preserves across instances that it does not rerun.
 
 use sqlx::AnyConnection;
 

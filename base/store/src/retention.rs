@@ -10,12 +10,11 @@ use crate::{LastKeys, ReleaseKey, Result, RunKey, Store, Term};
 /// Records that ended or were written before these times are deleted.
 #[derive(Clone, Copy, Debug)]
 pub struct Cutoffs {
-    /// Runs with all that belongs to them, imported attempts, and releases that nothing uses.
+    /// Runs and their records, imported attempts, and unused releases.
     pub history: Moment,
-    /// Logs, what was found in them, and previews.
+    /// Logs, log matches, diagnoses and previews.
     pub logs: Moment,
-    /// Test runs, replies, idempotency keys, spent boosts, workers that are gone, and files that no
-    /// release names.
+    /// Test runs, replies, idempotency keys, expired boosts, gone workers and unreferenced files.
     pub transient: Moment,
 }
 

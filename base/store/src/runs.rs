@@ -18,21 +18,21 @@ record! {
         pub workflow: String,
         pub tick: Moment,
         pub period_start: Moment,
-        /// `None` if its period ends at its tick.
+        /// `None` if the period ends at the tick.
         pub period_end: Option<Moment>,
         pub ds: Date,
         pub origin: Origin,
         pub release: ReleaseKey,
         pub params: RunParams,
-        /// The backfill that made it or last reopened it.
+        /// The backfill that created or last reopened the run.
         pub backfill: Option<BackfillKey>,
         pub state: RunState,
         pub created_at: Moment,
         pub created_by: Option<String>,
         pub started_at: Option<Moment>,
-        /// `None` while it is open.
+        /// `None` while the run is open.
         pub ended_at: Option<Moment>,
-        /// The scheduler that runs it, if that is not Landfall.
+        /// The external scheduler that executes the run, if any.
         pub source: Option<String>,
         /// The run's id in that scheduler. `None` until the scheduler has reported it.
         pub external_id: Option<String>,
@@ -46,19 +46,19 @@ landfall_model::named_enum! {
         Hand,
         /// Triggered manually, ignoring dependencies on other runs.
         Alone,
-        /// One unpublished task. It is no part of history, and nothing waits for it.
+        /// A test of one unpublished task. Excluded from history, and nothing depends on it.
         Test,
     }
 }
 
 stored_by_name!(Origin);
 
-/// Every field that is given must match. Ranges include both ends.
+/// Filters that must all match. Ranges are inclusive.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RunFilter {
     pub workflow: Option<String>,
     pub state: Option<RunState>,
-    /// Test runs are left out unless asked for.
+    /// If `None`, test runs are excluded.
     pub origin: Option<Origin>,
     pub backfill: Option<BackfillKey>,
     pub first_ds: Option<Date>,
@@ -68,7 +68,7 @@ pub struct RunFilter {
 }
 
 impl Origin {
-    /// Whether the run is of one of the schedule's own ticks.
+    /// Whether the run belongs to a schedule tick.
     pub fn is_on_schedule(self) -> bool {
         matches!(self, Self::Schedule | Self::Backfill)
     }
@@ -84,7 +84,7 @@ impl Run {
         self.ended_at.is_none()
     }
 
-    pub fn is_passed_over(&self) -> bool {
+    pub fn is_skipped_tick(&self) -> bool {
         self.state == RunState::PassedOver
     }
 }
@@ -94,7 +94,7 @@ impl Store {
         sql!("FROM runs WHERE id = $1", id).selecting::<Run>().first(&self.reader).await
     }
 
-    /// The most recently made first.
+    /// Newest first.
     pub async fn runs(
         &self,
         filter: &RunFilter,
@@ -130,7 +130,7 @@ impl Store {
         query.one(&self.reader).await.map(|(count,)| count)
     }
 
-    /// Runs that ended after `since` with an instance that failed and is not due until after `due`.
+    /// Returns runs that ended after `since` with a failed instance whose deadline is after `due`.
     pub async fn failed_before_deadline(&self, since: Moment, due: Moment) -> Result<Vec<Run>> {
         let text = "FROM runs WHERE ended_at > $1 AND state <> 'success' AND EXISTS (
                         SELECT 1 FROM instances

@@ -1,4 +1,4 @@
-//! Silences. Any node writes them, and the leader reads them before it decides on a message.
+//! Silences. Any node writes them, and the leader checks them before sending a notification.
 
 use landfall_model::time::Moment;
 

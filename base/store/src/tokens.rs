@@ -1,4 +1,4 @@
-//! API tokens and login sessions, each known by the digest of its secret.
+//! API tokens and login sessions, looked up by the digest of their secret.
 
 use landfall_model::time::Moment;
 
@@ -12,7 +12,7 @@ record! {
         pub digest: String,
         pub kind: TokenKind,
         pub name: String,
-        /// The user for whom it acts. A service's token has none.
+        /// The user that the token acts for. `None` for a service token.
         pub user_name: Option<String>,
         pub roles: Vec<String>,
         pub created_at: Moment,
@@ -46,7 +46,7 @@ impl Store {
         sql!("FROM tokens WHERE digest = $1", digest).selecting::<Token>().first(&self.reader).await
     }
 
-    /// API tokens, of everyone or of one user, by id.
+    /// Lists API tokens in id order, optionally for one user.
     pub async fn tokens(
         &self,
         user: Option<&str>,

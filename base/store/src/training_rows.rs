@@ -23,30 +23,29 @@ record! {
         pub features: BTreeMap<String, String>,
         /// In bytes.
         pub peak_memory: Option<u64>,
-        /// From when it was ready to its start. `None` if it was imported.
+        /// The time from ready to started. `None` for imported attempts.
         pub start_delay: Option<Millis>,
     }
 }
 
 record! {
-    /// One of Landfall's own runs, or all that was imported for one tick.
+    /// A Landfall run, or all imported attempts of one tick.
     struct PastRun {
         pub id: Option<RunKey>,
         pub workflow: String,
         pub tick: Moment,
-        /// None of its attempts ended earlier.
+        /// A lower bound on the end times of the run's attempts.
         pub since: Moment,
     }
 }
 
-/// An attempt as [`Store::attempts_of`] packs it: its run's label if it was imported, task, start,
-/// end, status, features, peak memory and start delay.
+/// Run label (if imported), task, start, end, status, features, peak memory and start delay.
 type PackedAttempt =
     (Option<String>, String, i64, i64, AttemptStatus, String, Option<u64>, Option<i64>);
 
 const RUN_BATCH_SIZE: usize = 64;
 
-/// The status of attempt `a`, as a [`AttemptStatus`].
+/// SQL for the status of attempt `a`, as history records it.
 const STATUS: &str = "CASE a.status WHEN 'timed_out' THEN 'failed' WHEN 'lost' THEN 'cancelled'
                                     WHEN 'deferred' THEN 'cancelled' ELSE a.status END";
 
@@ -80,7 +79,7 @@ impl Store {
                 if unread.is_empty() {
                     return Ok::<_, StoreError>(None);
                 }
-                for row in self.attempts_of(&next_batch(&mut unread), until).await? {
+                for row in self.read_training_batch(&next_batch(&mut unread), until).await? {
                     by_end.entry(row.ended_at).or_default().push(row);
                 }
                 let later = unread.front().map(|next| by_end.split_off(&next.since));
@@ -102,7 +101,11 @@ impl Store {
     }
 
     /// Reads each run's attempts as one JSON value, which costs the driver a tenth as much as rows.
-    async fn attempts_of(&self, runs: &[PastRun], until: Moment) -> Result<Vec<TrainingRow>> {
+    async fn read_training_batch(
+        &self,
+        runs: &[PastRun],
+        until: Moment,
+    ) -> Result<Vec<TrainingRow>> {
         let (all, each) = match self.embedded {
             true => ("json_group_array", "json_array"),
             false => ("json_agg", "json_build_array"),

@@ -44,7 +44,7 @@ impl Store {
         sql!("FROM users WHERE name = $1", name).selecting::<User>().first(&self.reader).await
     }
 
-    /// By name.
+    /// Sorted by name.
     pub async fn users(&self, after: Option<&str>, limit: u32) -> Result<Vec<User>> {
         let query = sql!("FROM users WHERE true").selecting::<User>().and("name > ?", after);
         query.then("ORDER BY name LIMIT ?", limit).all(&self.reader).await
@@ -105,7 +105,7 @@ impl Store {
         sql!(text, name_digest, address, since).selecting::<LoginFailure>().all(&self.reader).await
     }
 
-    /// Forgets a name's failures from one address, or from all.
+    /// Deletes a name's failed logins from one address, or from all.
     pub async fn clear_login_failures(
         &self,
         name_digest: &str,

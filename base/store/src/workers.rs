@@ -20,7 +20,7 @@ record! {
         /// Uniquely identifies the worker's folder for the current boot of its machine.
         pub place: String,
         pub version: String,
-        /// By queue, with `*` for the rest.
+        /// Slots per queue. `*` covers all other queues.
         pub slots: BTreeMap<String, u32>,
         /// The worker accepts no new attempts with fewer bytes free.
         pub least_memory: u64,
@@ -55,7 +55,7 @@ stored_by_name!(WorkerState);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HostUsage {
-    /// Of all processors together, from 0 to 1.
+    /// Utilisation across all processors, from 0 to 1.
     pub cpu: f32,
     pub memory_total: u64,
     pub memory_free: u64,
@@ -90,7 +90,7 @@ impl WorkerRecord {
 }
 
 impl Store {
-    /// By name.
+    /// Sorted by name.
     pub async fn workers(&self) -> Result<Vec<WorkerRecord>> {
         let text = format!("FROM (SELECT *, {} AS read_at FROM workers) w", self.clock());
         let mut workers: Vec<WorkerRecord> =
@@ -99,8 +99,9 @@ impl Store {
         Ok(workers)
     }
 
-    /// Starts a session, unless another with this name may still be running tasks. One with the
-    /// same `place` cannot be, because the caller has locked that folder and killed its leftovers.
+    /// Starts a session, unless another with this name may still be running tasks. A session with
+    /// the same `place` is safe to replace: the caller has locked that folder and killed its
+    /// processes.
     pub async fn register(&self, worker: &WorkerRecord, lease: Millis) -> Result<Option<Session>> {
         let now = self.clock();
         let text = format!(

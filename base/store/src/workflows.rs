@@ -36,7 +36,7 @@ impl Store {
         sql!("FROM workflows").selecting::<WorkflowState>().all(&self.reader).await
     }
 
-    /// The boosts in force.
+    /// Returns the unexpired boosts.
     pub async fn boosts(&self, now: Moment) -> Result<Vec<Boost>> {
         let query = sql!("FROM boosts WHERE until > $1 ORDER BY until", now);
         query.selecting::<Boost>().all(&self.reader).await

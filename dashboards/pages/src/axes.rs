@@ -1,4 +1,4 @@
-//! Axes with ticks at round values. Times and lengths of time are in milliseconds.
+//! Axes with ticks at round values. Times and durations are in milliseconds.
 
 use landfall_model::time::{Millis, Moment};
 use landfall_web::Axis;
@@ -34,7 +34,7 @@ pub fn time_axis(clock: &Clock, moments: impl IntoIterator<Item = Moment>) -> Ax
     Axis { low, high, ticks: ticks.collect(), unit: format!("Times in {}", clock.zone_at(first)) }
 }
 
-/// From zero.
+/// Returns a duration axis that starts at zero.
 pub fn duration_axis(lengths: impl IntoIterator<Item = f64>) -> Axis {
     let high = lengths.into_iter().fold(1000.0, f64::max) * 1.08;
     let ticks = multiples(0.0, high, round_time(high / 5.0));
@@ -42,7 +42,7 @@ pub fn duration_axis(lengths: impl IntoIterator<Item = f64>) -> Axis {
     Axis { low: 0.0, high, ticks: ticks.collect(), unit: String::new() }
 }
 
-/// From zero.
+/// Returns a count axis that starts at zero.
 pub fn count_axis(counts: impl IntoIterator<Item = f64>) -> Axis {
     let high = counts.into_iter().fold(1.0, f64::max) * 1.08;
     let power = 10_f64.powf((high / 5.0).log10().floor().max(0.0));
@@ -60,7 +60,7 @@ pub fn percent_axis() -> Axis {
     Axis { low: 0.0, high: 1.0, ticks: ticks.into(), unit: String::new() }
 }
 
-/// For the logarithms of lengths of time.
+/// Returns a logarithmic duration axis.
 pub fn log_duration_axis(logarithms: impl IntoIterator<Item = f64>) -> Axis {
     let (low, high) = extent(logarithms).unwrap_or_default();
     let (low, high) = (low - 0.5, high + 0.5);

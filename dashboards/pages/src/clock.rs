@@ -1,4 +1,4 @@
-//! Times as people read them: in the project's zone, and no longer than they need be.
+//! Formats times briefly, in the project's time zone.
 
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
@@ -15,7 +15,7 @@ pub struct Clock {
 }
 
 impl Clock {
-    /// To the second.
+    /// Formats a time to the second.
     pub fn time(&self, moment: impl Into<Moment>) -> Time {
         self.within(moment, Millis::ZERO)
     }

@@ -43,7 +43,7 @@ pub fn own_task(workflow: &str, name: &str, run: Option<i64>) -> Link {
     Link::new(name, task(workflow, name, run).href)
 }
 
-/// Without a tick, leads to the earliest run in which the SLA is still open.
+/// Links to an SLA's page. Without a tick, it shows the earliest run with the SLA still open.
 pub fn sla(workflow: &str, task: &str, tick: Option<Moment>) -> Link {
     let query = tick.map(|tick| path!("?tick={}", tick.0)).unwrap_or_default();
     Link::new(format!("{workflow}/{task}"), path!("/slas/{}/{}", workflow, task) + &query)

@@ -28,7 +28,7 @@ pub const ROWS: usize = 50;
 const MAX_FORM_BYTES: usize = 8 << 20;
 const FORM_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Pass it to any use case that every role may read. For others, see `checked!`.
+/// Derefs to `Call<Viewer>`, for read-only use cases. Call the others through `checked!`.
 #[derive(Clone)]
 pub struct PageRequest {
     call: Call<Viewer>,
@@ -144,7 +144,7 @@ impl PageRequest {
         (&all[first..end], Block::pager(place, [previous, next]))
     }
 
-    /// This page's address, with one key of its query changed.
+    /// Returns this page's URL with one query key changed.
     pub fn url_with(&self, key: &str, value: Option<String>) -> String {
         let others = self.query.iter().filter(|(other, _)| *other != key);
         let mut query = form_urlencoded::Serializer::new(String::new());
@@ -158,7 +158,7 @@ impl PageRequest {
         pages.iter().map(|&(name, href)| (Link::new(name, href), href == here)).collect()
     }
 
-    /// A `{name}` of the route's path.
+    /// Returns the path parameter `{name}`.
     pub fn segment(&self, name: &str) -> &str {
         self.segments.get(name).map_or("", String::as_str)
     }
@@ -177,7 +177,7 @@ impl PageRequest {
         self.query(key).map(|text| text.parse().map_err(bad)).transpose()
     }
 
-    /// Only for choosing the buttons to show. The use case decides what is allowed.
+    /// Checks a role, only to choose which buttons to show. The use case enforces access.
     pub fn has(&self, wanted: &Role) -> bool {
         self.roles().any(|role| role.covers(wanted))
     }

@@ -19,7 +19,7 @@ where
     get(move |State(app), request| full_page(app, request, handler))
 }
 
-/// Sections that a page's script asks for.
+/// Serves sections that a page's script requests.
 pub fn fragment<F>(handler: fn(PageRequest) -> F) -> Route
 where
     F: Future<Output = Result<Vec<Section>>> + Send + 'static,
@@ -77,8 +77,9 @@ fn render_page(request: Option<&PageRequest>, result: Result<Page>) -> Response 
     let mut page = result.unwrap_or_else(|AppError { message, .. }| {
         let title = status.canonical_reason().unwrap_or("Error").to_owned();
         let message = crate::text::sentence(&message);
-        let way_out = Link::new("Go to tonight's SLAs", "/");
-        let section = Section::new("refusal", "").with(Block::notice(Tone::Bad, message, way_out));
+        let home_link = Link::new("Go to tonight's SLAs", "/");
+        let section =
+            Section::new("refusal", "").with(Block::notice(Tone::Bad, message, home_link));
         Page { title, ..Page::default() }.with(section)
     });
     page.visitor = request.map(|request| Visitor {
@@ -113,7 +114,7 @@ pub async fn serve_asset(Path((version, name)): Path<(String, String)>) -> Respo
     (headers, asset.text).into_response()
 }
 
-/// A browser that has mistyped a page's address gets a page, and not the API's JSON.
+/// Gives a browser an HTML error for an unknown URL, instead of the API's JSON.
 pub async fn unknown_page(State(app): State<App>, request: Request, api: Next) -> Response {
     let accepted = request.headers().get(header::ACCEPT).map(HeaderValue::as_bytes);
     let is_browsing = accepted.is_some_and(|kinds| kinds.starts_with(b"text/html"));

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use landfall_model::time::{Millis, Moment};
 use landfall_web::{Badge, Line, Span, Tone};
 
-/// Any of the API's words for a state.
+/// Returns the badge for any state name in the API.
 pub fn state(word: impl Display) -> Badge {
     let word = word.to_string();
     let tone = match &*word {
@@ -104,13 +104,13 @@ pub fn code(text: impl Display) -> Line {
     Span::Code(text.to_string()).into()
 }
 
-/// The first few, and how many more there are.
+/// Lists the first `limit` items, and counts the rest.
 pub fn truncated_list<T: Into<Line>>(all: impl ExactSizeIterator<Item = T>, limit: usize) -> Line {
     let more = all.len().saturating_sub(limit);
     Line::joined(all.take(limit), ", ").and((more > 0).then(|| format!(" and {more} more")))
 }
 
 pub fn capitalize(text: &str) -> String {
-    let mut letters = text.chars();
-    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+    let mut chars = text.chars();
+    chars.next().into_iter().flat_map(char::to_uppercase).chain(chars).collect()
 }

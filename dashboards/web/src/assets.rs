@@ -26,14 +26,14 @@ const ASSETS: &[Asset] = embed! {
     "image/svg+xml": "icon.svg";
 };
 
-/// It is part of each asset's address, so that a browser may keep assets for ever.
+/// A digest in each asset's URL, so that browsers can cache assets forever.
 pub(crate) static VERSION: LazyLock<String> = LazyLock::new(|| {
     let mut hasher = DefaultHasher::new();
     ASSETS.iter().for_each(|asset| asset.text.hash(&mut hasher));
     format!("{:x}", hasher.finish())
 });
 
-/// What pages ask for at `/assets/{version}/{name}`, and whether that version is this one.
+/// Returns the asset at `/assets/{version}/{name}`, and whether that version is current.
 pub fn asset(version: &str, name: &str) -> Option<(&'static Asset, bool)> {
     Some((ASSETS.iter().find(|asset| asset.name == name)?, version == *VERSION))
 }

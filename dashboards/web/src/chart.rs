@@ -11,7 +11,7 @@ pub struct Chart {
     pub label: String,
     pub x: Axis,
     pub y: Axis,
-    /// From the back to the front.
+    /// In drawing order, back to front.
     pub layers: Vec<Layer>,
 }
 
@@ -32,11 +32,11 @@ pub struct Layer {
 
 pub enum Shape {
     Line(Vec<[f64; 2]>),
-    /// Each is `x`, then the lower and the upper `y`.
+    /// Each entry is `[x, lower y, upper y]`.
     Band(Vec<[f64; 3]>),
     /// A band with gaps: a bar at each `x`.
     Bars(Vec<[f64; 3]>),
-    /// Round if its tone is not `Bad`, and otherwise crosses.
+    /// Drawn as crosses if the tone is `Bad`, and otherwise as dots.
     Points(Vec<Point>),
     /// A dashed line at this `y`.
     Level(f64),
@@ -51,7 +51,7 @@ pub struct Point {
 markup!(Chart);
 
 impl Axis {
-    /// How far along it a value lies, to two decimals.
+    /// Returns a value's position on the axis as a percentage, to two decimals.
     pub(crate) fn percent(&self, value: f64) -> f64 {
         let share = (value - self.low) / (self.high - self.low);
         if share.is_nan() { 50.0 } else { (share.clamp(0.0, 1.0) * 1e4).round() / 100.0 }
@@ -110,7 +110,7 @@ impl Chart {
         self.outline(spans.iter().map(|&[x, _, high]| [x, high]).chain(lower))
     }
 
-    /// `x`, and the two ends.
+    /// Returns each bar's `x` and its two ends.
     fn bars(&self, spans: &[[f64; 3]]) -> Vec<(f64, f64, f64)> {
         spans
             .iter()

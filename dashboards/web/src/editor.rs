@@ -10,7 +10,7 @@ pub struct Editor {
     /// The release that the files are from.
     pub base: i64,
     pub files: Vec<EditorFile>,
-    /// The workflow to draw and to test while no change touches one.
+    /// The workflow to draw and test until an edit affects one.
     pub workflow: String,
 }
 

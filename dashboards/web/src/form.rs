@@ -17,23 +17,23 @@ pub struct Form {
     fields: Vec<Field>,
     submit: &'static str,
     is_dangerous: bool,
-    /// Where the same request is answered with a fragment that says what it would do.
+    /// The URL that returns a preview fragment for the same request.
     preview: Option<String>,
     then: Then,
     is_in_dialog: bool,
 }
 
-/// What follows a request that succeeds.
+/// What happens after a successful request.
 #[derive(Clone)]
 pub enum Then {
     Refresh,
-    /// `{key}` and `{key.inner}` stand for values of the reply.
+    /// Go to this URL. `{key}` and `{key.inner}` are replaced with values from the reply.
     Go(String),
     /// The reply is a fragment, and is shown below the form.
     Show,
-    /// The fragment at this address, filled in like `Go`'s, is shown and kept up to date.
+    /// Show and keep refreshing the fragment at this URL, a template as in `Go`.
     Watch(String),
-    /// Nothing is sent: the fields become the query of the form's address, which is opened.
+    /// Open the form's URL with the fields as its query, instead of posting them.
     Open,
     /// The reply's `secret` is shown.
     Reveal,
@@ -68,7 +68,7 @@ pub struct Field {
 #[derive(Clone)]
 pub enum Input {
     Text,
-    /// Any text, with these offered. A page has at most one of each name.
+    /// Free text with suggestions. The field's name must be unique on the page.
     Suggested(Vec<String>),
     Number,
     Date,
@@ -85,7 +85,7 @@ pub enum Input {
     Pairs,
 }
 
-/// Narrows the page that it is on, through its address.
+/// A form that filters the current page through its query string.
 #[derive(Template)]
 #[template(
     ext = "html",
@@ -198,7 +198,7 @@ impl Field {
         Self { is_required: true, ..self }
     }
 
-    /// Its `type` and `autocomplete`.
+    /// Returns the input's `type` and `autocomplete` attributes.
     fn kind(&self) -> (&'static str, &'static str) {
         match self.input {
             Input::Number => ("number", "off"),

@@ -8,13 +8,13 @@ const WIDTH: usize = 184;
 const HEIGHT: usize = 46;
 const COLUMN: usize = WIDTH + 52;
 const ROW: usize = HEIGHT + 12;
-/// In the widths of Latin letters.
+/// Measured in Latin letters.
 const MAX_LABEL_WIDTH: usize = 19;
 
 #[derive(Default)]
 pub struct Graph {
     pub nodes: Vec<Node>,
-    /// From an upstream to what needs it, by position in `nodes`. They may form cycles.
+    /// `(upstream, downstream)` as indexes into `nodes`. Cycles are allowed.
     pub edges: Vec<(usize, usize)>,
 }
 
@@ -25,7 +25,7 @@ pub struct Node {
     pub href: Option<String>,
     pub state: Option<Badge>,
     pub is_focus: bool,
-    /// It belongs to another workflow, or stands for tasks that are left out.
+    /// Whether the node is in another workflow, or is a placeholder for omitted tasks.
     pub is_outside: bool,
 }
 
@@ -46,7 +46,7 @@ impl Graph {
         let tallest = columns.iter().map(Vec::len).max().unwrap_or(0);
         let mut positions = vec![None::<(usize, usize)>; self.nodes.len()];
         for (column, mut nodes) in columns.iter().cloned().enumerate() {
-            // Each goes level with its upstream, which keeps most edges from crossing.
+            // Align each node with its upstream, which avoids most edge crossings.
             nodes.sort_by_cached_key(|&node| {
                 let upstream = self.edges.iter().filter(|edge| edge.1 == node);
                 let heights: Vec<_> =
@@ -72,7 +72,7 @@ impl Graph {
         }
     }
 
-    /// Each node comes after its upstream, and as near as it can to what needs it.
+    /// Assigns columns: each node after its upstream, and as close as possible to its downstream.
     fn columns(&self) -> Vec<Vec<usize>> {
         let (mut depths, mut order) = (vec![None::<usize>; self.nodes.len()], Vec::new());
         let upstream =

@@ -21,7 +21,7 @@ pub enum Span {
     Badge(Badge),
     /// Another component, such as a button with its dialog.
     Rendered(Rendered),
-    /// Smaller, on a line of its own.
+    /// Smaller text on its own line.
     Below(Line),
 }
 
@@ -60,7 +60,7 @@ pub struct Badge {
     pub text: String,
 }
 
-/// It is shown as its icon.
+/// A status colour, rendered as its icon.
 #[derive(Clone, Copy, PartialEq, Eq, Template)]
 #[template(
     ext = "html",
@@ -113,7 +113,7 @@ impl Line {
         if more.is_empty() { self } else { self.and(Span::Below(more)) }
     }
 
-    /// The parts that are not empty, with `separator` between them.
+    /// Joins the non-empty parts with `separator`.
     pub fn joined<T: Into<Self>>(parts: impl IntoIterator<Item = T>, separator: &str) -> Self {
         let parts = parts.into_iter().map(Into::into).filter(|part: &Self| !part.is_empty());
         parts.reduce(|all, part| all.and(separator).and(part)).unwrap_or_default()

@@ -13,16 +13,16 @@ use crate::{
 #[derive(Default, Template)]
 #[template(path = "page.html")]
 pub struct Page {
-    /// `None` on the page that logs in.
+    /// `None` on the login page.
     pub visitor: Option<Visitor>,
     pub tab: Option<Tab>,
     pub title: String,
-    /// The pages above it.
+    /// The breadcrumbs.
     pub trail: Vec<Link>,
     pub state: Option<Badge>,
     pub subtitle: Line,
     pub actions: Line,
-    /// The pages beside it, each with whether it is this one.
+    /// Links to sibling pages, each with whether it is the current page.
     pub siblings: Vec<(Link, bool)>,
     pub sections: Vec<Section>,
 }
@@ -30,7 +30,7 @@ pub struct Page {
 pub struct Visitor {
     pub name: String,
     pub csrf_token: String,
-    /// The project's, in which all times are given.
+    /// The project's time zone, used for all times.
     pub zone: String,
 }
 
@@ -67,7 +67,7 @@ pub struct Section {
 pub enum Block {
     Text(Line),
     Heading(String),
-    /// What to do about there being nothing to show.
+    /// Advice shown when there is no content.
     Empty(Line),
     Notice(Notice),
     Tiles(Vec<Tile>),
@@ -86,7 +86,7 @@ pub enum Block {
     Filter(Filter),
     Form(Box<Form>),
     Editor(Box<Editor>),
-    /// The address of a [`Fragment`] that takes a while, and what to say meanwhile.
+    /// The URL of a slow [`Fragment`], and the text to show while it loads.
     Later(Link),
 }
 
@@ -96,11 +96,11 @@ pub struct Notice {
     pub detail: Line,
 }
 
-/// Text as a program printed it.
+/// Preformatted program output.
 #[derive(Default)]
 pub struct Log {
     pub text: String,
-    /// Where more of it comes from, and the offset at which that begins.
+    /// The URL and offset from which to stream more output.
     pub follow: Option<(String, u64)>,
 }
 
@@ -156,12 +156,12 @@ impl Section {
         self
     }
 
-    /// Beside its title.
+    /// Sets a note beside the title.
     pub fn note(self, note: impl Into<Line>) -> Self {
         Self { note: note.into(), ..self }
     }
 
-    /// It shares a row with another, where there is room.
+    /// Makes the section half width, if there is room.
     pub fn half(self) -> Self {
         Self { is_half: true, ..self }
     }

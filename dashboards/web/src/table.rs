@@ -1,4 +1,4 @@
-//! Things in rows and columns.
+//! Tables, tiles and grids.
 
 use std::fmt::Display;
 
@@ -31,7 +31,7 @@ pub struct Rows {
 )]
 pub struct Facts(Vec<(String, Line)>);
 
-/// A figure that is meant to be seen first.
+/// A prominent figure.
 #[derive(Template)]
 #[template(
     ext = "html",
@@ -43,7 +43,7 @@ pub struct Tile {
     detail: Line,
 }
 
-/// Runs by tasks.
+/// A grid of states, with a column per run and a row per task.
 #[derive(Template)]
 #[template(path = "grid.html")]
 pub struct Grid {
@@ -53,7 +53,7 @@ pub struct Grid {
 
 pub struct GridRow {
     pub name: Line,
-    /// By run: a state, and where it is explained.
+    /// For each run, the state and a link to its details.
     pub cells: Vec<Option<(Badge, String)>>,
 }
 
@@ -103,7 +103,7 @@ impl Tile {
 }
 
 impl Grid {
-    /// Each state that is in it, once.
+    /// Returns the legend: each distinct state in the grid.
     fn key(&self) -> Vec<&Badge> {
         let mut key = Vec::<&Badge>::new();
         for (badge, _) in self.rows.iter().flat_map(|row| &row.cells).flatten() {

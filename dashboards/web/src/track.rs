@@ -1,10 +1,10 @@
-//! Stretches of time drawn along a line: one SLA against its deadline, or tasks one above another.
+//! Time bars: one SLA against its deadline, or a timeline of tasks.
 
 use askama::Template;
 
 use crate::{Axis, Badge, Line, Link};
 
-/// Its positions are percentages, so it fills any width and its text keeps its size.
+/// A row of marks, positioned in percentages so that it fits any width without scaling text.
 #[derive(Template)]
 #[template(path = "track.html")]
 pub struct Track {
@@ -20,10 +20,10 @@ pub struct Mark {
     pub title: String,
 }
 
-/// In the order in which they are drawn. No two differ in colour alone.
+/// Mark styles, in drawing order. They differ in more than colour.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Paint {
-    /// All that lies past a deadline.
+    /// The area past a deadline.
     Late,
     Elapsed,
     SlotWait,
@@ -51,7 +51,7 @@ struct Placed {
 pub struct SlaCard {
     pub state: Badge,
     pub name: Link,
-    /// Its owner and importance.
+    /// The SLA's owner and importance.
     pub about: String,
     pub landing: Line,
     pub deadline: Line,
@@ -84,7 +84,7 @@ impl Mark {
 }
 
 impl Track {
-    /// What lies outside the axis is cut off, or for a landing, kept at the edge.
+    /// Clips marks to the axis. A landing outside it is drawn at the edge.
     pub fn new(label: String, axis: &Axis, marks: impl IntoIterator<Item = Mark>) -> Self {
         let is_seen = |mark: &Mark| {
             mark.paint == Paint::Landing || (mark.to >= axis.low && mark.from <= axis.high)
@@ -99,7 +99,7 @@ impl Track {
 }
 
 impl Placed {
-    /// However short, it can be seen.
+    /// Returns the width, with a minimum that keeps the mark visible.
     fn width(&self) -> String {
         format!("{:.2}", (self.to - self.from).max(0.3))
     }
@@ -132,7 +132,7 @@ impl Paint {
 }
 
 impl Timeline {
-    /// A sample of each paint that is used, with its name.
+    /// Returns the legend: a labelled sample of each style in use.
     fn key(&self) -> Vec<Track> {
         let marks = self.lanes.iter().flat_map(|lane| &lane.track.marks);
         let mut paints: Vec<Paint> = marks.map(|mark| mark.paint).collect();

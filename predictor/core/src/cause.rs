@@ -1,4 +1,4 @@
-//! The kinds of reason for which a task fails or never starts.
+//! Reasons why a task fails or never starts.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -10,16 +10,16 @@ use utoipa::ToSchema;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Cause {
-    /// It has failed for good or was cancelled, and others need it.
+    /// The task failed permanently or was cancelled, and other tasks depend on it.
     Failed,
     Paused,
-    /// It waits for a run that will not happen, or for itself.
+    /// The task waits for a run that will not happen, or is in a dependency cycle.
     NeverRuns,
     NoWorker,
     PoolTooSmall,
     Timeout,
     Memory,
-    /// Its own failures, a new release, or failures on its connection.
+    /// Past failures of the task or its connection, or a new release.
     Record,
     /// This and the following causes are found by checks of external systems.
     Unreachable,
@@ -28,7 +28,7 @@ pub enum Cause {
     SettingsChanged,
     /// A table or column was dropped or retyped.
     SchemaChanged,
-    /// A file, program or secret.
+    /// A file, program or secret is missing.
     Missing,
 }
 
@@ -52,7 +52,7 @@ impl Cause {
         }
     }
 
-    /// Its instances never end, so even what runs after a failure waits for them.
+    /// Returns whether affected instances never end, which also blocks `all_done` tasks.
     pub(crate) fn stalls(self) -> bool {
         matches!(self, Self::Paused | Self::NeverRuns | Self::NoWorker | Self::PoolTooSmall)
     }

@@ -55,10 +55,7 @@ impl Simulator<'_> {
         let (input, plan, tables, samples) =
             (self.input, self.input.plan(), &self.tables, self.samples);
         let priorities = self.ranks.priorities();
-        let setup = |spares_last_attempts| Setup {
-            last_attempts_succeed: spares_last_attempts,
-            ..self.setup()
-        };
+        let setup = |succeed| Setup { last_attempts_succeed: succeed, ..self.setup() };
         let subjects = subjects(input);
         let sampled = simulate(&setup(false), samples);
         // A long chain of flaky tasks may succeed in too few samples to estimate its times. Those
@@ -90,8 +87,8 @@ impl Simulator<'_> {
         });
         let failure_probabilities: Vec<FailureProbabilities> =
             failure_probabilities.map(Option::unwrap_or_default).collect();
-        let rows = subjects.iter().zip(&failure_probabilities).map(
-            |(&(run, instance), failure_probabilities)| {
+        let rows =
+            subjects.iter().zip(&failure_probabilities).map(|(&(run, instance), failure)| {
                 let mut row = blank_row(input, run, instance);
                 row.end = best(&|summaries| end_of(summaries, run, instance));
                 let start = |instance| match input.dispatcher.progress(instance) {
@@ -102,13 +99,12 @@ impl Simulator<'_> {
                 let duration = tables.duration(input, instance);
                 row.start = start(instance);
                 row.duration = Some([-P90, 0.0, P90].map(|score| duration.at(score).into()));
-                row.failure_probability = Some(failure_probabilities.any());
+                row.failure_probability = Some(failure.any());
                 row.on_time_probability =
                     row.deadline.map(|_| f64::from(sampled.end(instance).on_time) / samples as f64);
                 row.priority = Some(priorities[instance.index()]);
                 row
-            },
-        );
+            });
         let (rows, failed_slas) = (rows.collect(), failed_sla_rows(input));
         let latest_starts = self.latest.moments.clone();
         Forecast {

@@ -41,7 +41,7 @@ impl FormerNames {
         self.workflows.get(name).map_or(name, String::as_str)
     }
 
-    /// A task's workflow and its own name.
+    /// Returns the current workflow and task names.
     pub fn task<'a>(&'a self, workflow: &'a str, task: &'a str) -> (&'a str, &'a str) {
         let mut workflows = [workflow, self.workflow(workflow)].into_iter();
         let look_up = |workflow: &str| self.tasks.get(&(workflow.to_owned(), task.to_owned()));

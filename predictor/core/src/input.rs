@@ -18,7 +18,7 @@ use crate::model::{Features, Models, Subject, TaskKey};
 pub struct SimulationInput<'a> {
     pub as_of: Moment,
     pub dispatcher: Dispatcher,
-    /// Whether the dispatcher is to be simulated with the forecast's priorities, not its own.
+    /// Whether to simulate with the forecast's priorities instead of the dispatcher's.
     pub uses_forecast_priorities: bool,
     /// One for each of the plan's runs.
     pub runs: Vec<InputRun>,
@@ -37,7 +37,7 @@ pub struct KnownFailureCause {
     pub cause: Cause,
     /// Set if a preflight check found it.
     pub finding: Option<FindingId>,
-    /// One sentence, for people.
+    /// A one-sentence explanation for users.
     pub evidence: String,
     pub probability: f64,
     pub instances: Vec<InstanceId>,
@@ -46,9 +46,9 @@ pub struct KnownFailureCause {
 /// Identifies a preflight finding, whatever its wording.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FindingId {
-    /// What it is about, such as `connection:shop`.
+    /// The finding's subject, such as `connection:shop`.
     pub root: String,
-    /// Tells the findings of one root apart, so that each has its own random draw.
+    /// Distinguishes findings with the same root, so that each has its own random draw.
     pub key: String,
 }
 
@@ -72,7 +72,7 @@ pub struct InputRun {
     pub label: String,
     /// The [`run`](crate::model::Observation::run) of its attempts.
     pub key: u64,
-    /// False for a run that is only there because others wait for it or compete with it.
+    /// False for a run included only as an upstream or as a competitor for slots.
     pub reported: bool,
 }
 
@@ -81,7 +81,7 @@ pub struct InputInstance<'a> {
     pub name: String,
     pub owner: Option<String>,
     pub task: TaskKey,
-    /// Those that are known so far, from [`Models::features`].
+    /// The features known so far, from [`Models::features`].
     pub features: Cow<'a, Features>,
     /// As in [`Observation::release`](crate::model::Observation::release).
     pub release: Option<u64>,
@@ -176,7 +176,7 @@ impl<'a> SimulationInput<'a> {
         found
     }
 
-    /// The instance of `workflow/task` at a tick, or else the earliest, that has yet to succeed.
+    /// Returns the earliest open instance of `workflow/task`, at `tick` if given.
     pub fn open_instance(&self, name: &str, tick: Option<Moment>) -> Option<InstanceId> {
         let mut found = self.find(name).into_iter().filter(|&instance| {
             let run = self.plan().run_of(instance);

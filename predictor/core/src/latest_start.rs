@@ -10,7 +10,7 @@ use crate::simulation::Tables;
 
 const IMPORTANCE_STEP: f64 = 0.04;
 
-/// By instance; `None` for those that lead to no SLA that can still be met or shortened.
+/// By instance; `None` if the instance leads to no open SLA.
 pub struct LatestStarts {
     pub moments: Vec<Option<Moment>>,
     /// The instance whose SLA sets the moment.
@@ -27,9 +27,9 @@ impl LatestStarts {
             if ended || !plan.obstacles(instance).is_empty() {
                 continue;
             }
-            let own = plan.sla_deadline(instance).map(|sla_deadline| {
-                let steps = i64::from(sla_deadline.importance.saturating_sub(1));
-                (sla_deadline.deadline - Millis(step.0 * steps), instance)
+            let own = plan.sla_deadline(instance).map(|sla| {
+                let steps = i64::from(sla.importance.saturating_sub(1));
+                (sla.deadline - Millis(step.0 * steps), instance)
             });
             let inherited =
                 plan.downstream(instance).iter().filter_map(|child| latest[child.index()]);
@@ -44,8 +44,8 @@ impl LatestStarts {
     }
 }
 
-/// How much earlier each level of importance counts. It is a share of the time that SLAs usually
-/// allow, so that it suits a night of hours and a schedule of minutes alike.
+/// Returns how much earlier each importance level moves a deadline. It scales with the median SLA
+/// window, to suit both nightly and minutely schedules.
 fn importance_step(input: &SimulationInput<'_>) -> Millis {
     let plan = input.plan();
     let mut allowed: Vec<Millis> = (plan.instances())

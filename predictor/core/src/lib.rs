@@ -1,4 +1,4 @@
-//! What will happen: history, duration and failure models, the simulation, its causes and its backtest.
+//! Forecasting: history, duration and failure models, simulation, explanation and backtest.
 //!
 //! Nothing here opens a file or reads a clock.
 

@@ -18,7 +18,7 @@ const STEPS: usize = 96;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Load {
     pub from: Moment,
-    /// What each value of a series spans.
+    /// The time span of each value in a series.
     pub step: Millis,
     /// The pools and queues that some instance uses.
     pub series: Vec<Series>,
@@ -36,7 +36,7 @@ pub struct Series {
 }
 
 impl Simulator<'_> {
-    /// From now until `horizon` has passed.
+    /// Forecasts the load from now until `horizon`.
     pub fn load(&self, horizon: Millis) -> Load {
         let (input, plan) = (self.input, self.input.plan());
         let open: Vec<InstanceId> =

@@ -10,7 +10,7 @@ use crate::model::Models;
 /// A smaller chance of running out of memory is not worth simulating.
 const MIN_MEMORY_PROBABILITY: f64 = 0.01;
 
-/// The tasks whose peak memory is heading for their limit.
+/// Returns a failure cause for each task whose peak memory may exceed its limit.
 pub fn memory_failure_causes(
     input: &SimulationInput<'_>,
     models: &Models,

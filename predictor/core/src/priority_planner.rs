@@ -1,7 +1,7 @@
 //! Turns forecasts into priorities for the live dispatcher.
 //!
-//! A new order replaces the one in force only if simulation on the same draws shows it no worse.
-//! Small moves are ignored, and work that leads to no SLA gains urgency as it waits.
+//! A new order replaces the current one only if it is no worse when simulated on the same draws.
+//! Small changes are ignored, and work that leads to no SLA gains priority as it waits.
 
 use std::collections::HashMap;
 
@@ -17,17 +17,16 @@ use crate::input::{Named, SimulationInput};
 use crate::simulation::{Setup, map_samples, round_to_second};
 use crate::simulator::Simulator;
 
-/// A latest start stays where it is until it would move by this share of the time left to it.
+/// A latest start is updated only if it changes by more than this share of the time remaining.
 const DAMPING: f64 = 0.1;
-/// Both orders get the same draws, so few samples tell them apart. A large night has many SLAs, so
-/// each sample says more.
+/// Few samples suffice, since both orders use the same draws and large inputs have many SLAs.
 const COMPARISON_BUDGET: SampleBudget = SampleBudget { work: 1_000_000, min: 16, max: 100 };
 
 /// Keeps the current order from one forecast to the next.
 #[derive(Clone, Debug)]
 pub struct PriorityPlanner {
     aging_delay: Millis,
-    /// The latest starts in force, by each instance's stable key. `None` while graph order is.
+    /// The current latest starts, by stable instance key. `None` while graph order is used.
     current: Option<HashMap<u64, Option<Moment>>>,
 }
 
@@ -39,28 +38,28 @@ pub struct PriorityPlan {
     pub ranks: Ranks,
     pub verdict: Verdict,
     binding_sla: Vec<Option<InstanceId>>,
-    /// By instance: how many places it has moved up from graph order, among those that wait.
+    /// By instance: the places gained over graph order, among waiting instances.
     gains: Vec<i64>,
 }
 
-/// The misses are those expected of all SLAs, each counted by its importance.
+/// The result of comparing two orders. Misses are expected SLA misses, weighted by importance.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "verdict", rename_all = "snake_case")]
 pub enum Verdict {
-    /// The forecast gives the order that is in force.
+    /// The forecast gives the current order.
     Unchanged,
     Adopted {
         misses_before: f64,
         misses_after: f64,
     },
-    /// The order in force stays, because the new one would miss more.
+    /// The current order is kept, because the new one would miss more SLAs.
     Rejected {
         misses_before: f64,
         misses_after: f64,
     },
 }
 
-/// Why an instance goes earlier than `prioritize: graph` would have it.
+/// Why an instance starts earlier than under `prioritize: graph`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Promotion {
     #[serde(flatten)]
@@ -74,9 +73,9 @@ pub struct Promotion {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "reason", rename_all = "snake_case")]
 pub enum Reason {
-    /// The SLA, its own or downstream, that leaves it the least time.
+    /// The tightest SLA on the instance or its downstream.
     Sla { sla: Named, deadline: Timestamp, importance: u8 },
-    /// It leads to no SLA, but has waited long.
+    /// The instance leads to no SLA, but has waited a long time.
     Aged,
 }
 
@@ -95,7 +94,7 @@ impl PriorityPlanner {
 
     pub fn plan_priorities(&mut self, simulator: &Simulator<'_>) -> PriorityPlan {
         let (input, plan) = (simulator.input, simulator.input.plan());
-        let keys = || simulator.tables.parameters.iter().map(|odds| odds.key);
+        let keys = || simulator.tables.parameters.iter().map(|parameters| parameters.key);
         let proposed = &simulator.latest.moments;
         let (incumbent, challenger): (Vec<_>, Vec<_>) = (keys().zip(proposed))
             .map(|(key, &new)| match &self.current {
@@ -106,7 +105,7 @@ impl PriorityPlanner {
                 }
             })
             .unzip();
-        // Both orders age alike, so that no check can starve anything.
+        // Apply aging to both orders, so that the comparison cannot starve a task.
         let aged = |starts: &[Option<Moment>]| -> Vec<Option<Moment>> {
             plan.instances()
                 .map(|instance| starts[instance.index()].or_else(|| self.aged(input, instance)))
@@ -164,10 +163,10 @@ impl PriorityPlan {
         let latest_start = round_to_second(self.latest_starts[instance.index()]?);
         let sla = self.binding_sla[instance.index()]
             .and_then(|target| Some((target, input.plan().sla_deadline(target)?)));
-        let reason = sla.map_or(Reason::Aged, |(sla, sla_deadline)| Reason::Sla {
+        let reason = sla.map_or(Reason::Aged, |(sla, due)| Reason::Sla {
             sla: input.named(sla),
-            deadline: sla_deadline.deadline.timestamp(),
-            importance: sla_deadline.importance,
+            deadline: due.deadline.timestamp(),
+            importance: due.importance,
         });
         Some(Promotion { task: input.named(instance), places, latest_start, reason })
     }
@@ -209,7 +208,7 @@ fn expected_misses(simulator: &Simulator<'_>, ranks: &Ranks) -> f64 {
     missed.iter().sum::<u64>() as f64 / missed.len() as f64
 }
 
-/// By instance: how many that wait are ahead of it or level with it. Zero for one that does not wait.
+/// Returns each waiting instance's 1-based place in the order (ties last), and 0 for others.
 fn places(input: &SimulationInput<'_>, ranks: &Ranks) -> Vec<i64> {
     let waiting = || input.plan().instances().filter(|&instance| is_waiting(input, instance));
     let mut sorted: Vec<u32> = waiting().map(|instance| ranks.of(instance)).collect();

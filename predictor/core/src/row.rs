@@ -14,9 +14,9 @@ pub struct Row {
     pub scheduled_at: Moment,
     pub task: String,
     pub owner: Option<String>,
-    /// The median start of its next attempt, or the start of the one that is running.
+    /// The median start of the next attempt, or the actual start of the running one.
     pub start: Option<Moment>,
-    /// The 10th, 50th and 90th percentile, over the samples in which it succeeds.
+    /// The 10th, 50th and 90th percentile, over the samples in which the task succeeds.
     pub end: Option<[Moment; 3]>,
     /// The same percentiles of a successful attempt's whole length, in seconds.
     pub duration: Option<[f64; 3]>,
@@ -27,7 +27,7 @@ pub struct Row {
     pub priority: Option<u32>,
 }
 
-/// A row as it is written: the fields are the CSV columns and the JSON keys, in order.
+/// A serialized row. The fields are the CSV columns and JSON keys, in order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     pub as_of: String,
@@ -71,7 +71,7 @@ impl Record {
 }
 
 impl Row {
-    /// The time from its median end to its deadline.
+    /// Returns the slack between the median end and the deadline.
     pub fn spare(&self) -> Option<Millis> {
         Some(self.deadline? - self.end?[1])
     }

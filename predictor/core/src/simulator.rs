@@ -16,7 +16,7 @@ pub struct Simulator<'a> {
     pub(crate) models: &'a Models,
     pub(crate) tables: Tables,
     pub(crate) latest: LatestStarts,
-    /// Those of `prioritize: graph`, and of `prioritize: forecast`.
+    /// The ranks under `prioritize: graph`. `ranks` has those under `prioritize: forecast`.
     pub(crate) graph_ranks: Ranks,
     pub(crate) ranks: Ranks,
     pub(crate) samples: usize,

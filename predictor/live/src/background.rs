@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tokio::task::{JoinError, spawn_blocking};
 
-/// A third of an ordinary thread's share, so that a busy machine still gets its forecasts.
+/// Gives a third of a normal thread's CPU share, so that a busy machine still forecasts.
 const NICENESS: i32 = 5;
 
 static THREADS: LazyLock<ThreadPool> = LazyLock::new(|| {
@@ -13,7 +13,7 @@ static THREADS: LazyLock<ThreadPool> = LazyLock::new(|| {
     threads.start_handler(|_| lower_priority()).build().expect("threads can be started")
 });
 
-/// A panic in `work` goes on in the caller, so that its supervisor sees it.
+/// Runs `work` on the pool. A panic is resumed in the caller, so that its supervisor sees it.
 pub async fn run<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, JoinError> {

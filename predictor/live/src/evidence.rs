@@ -1,5 +1,4 @@
-//! Builds a simulation input from a snapshot, adding features, task versions and preflight
-//! findings.
+//! Builds a simulation input from a snapshot, features, task versions and preflight findings.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -67,7 +66,7 @@ impl Evidence {
         }
     }
 
-    /// The dispatcher keeps the ranks that are in force, boosts included.
+    /// Builds the input, keeping the dispatcher's current ranks and boosts.
     pub fn simulation_input(
         &self,
         snapshot: &Snapshot,
@@ -87,7 +86,7 @@ impl Evidence {
             let Some(details) = details.filter(|_| input.is_unfinished(instance)) else { continue };
             let own = &mut input.instances[instance.index()];
             let mut known = self.features(snapshot, instance, task);
-            // They are the same in every run, and so say something only of the first.
+            // Definition features are constant across runs, so they only help before the first.
             if models.last_success(own.task).is_none() {
                 known.extend(features::of_definition(details));
             }
@@ -133,8 +132,8 @@ impl Evidence {
                 waiting.entry(input.instances[instance.index()].task).or_default().push(instance);
             }
         }
-        let failure_causes = findings.iter().map(|finding| {
-            // An upstream task that was running then may be rebuilding the table.
+        let causes = findings.iter().map(|finding| {
+            // An upstream task that was running at that time may be rebuilding the table.
             let was_running = |&parent: &InstanceId| matches!(snapshot.dispatcher.progress(parent), Progress::Running { since, .. } if since <= finding.since);
             let may_be_transient = |instance: InstanceId| {
                 finding.cause == Cause::SchemaChanged && plan.upstream(instance).iter().any(was_running)
@@ -153,11 +152,11 @@ let key = format!("{root} {cause:?} {:?}", tasks.first());
 let finding = Some(FindingId { root, key });
 KnownFailureCause { cause, finding, evidence, probability, instances }
         });
-        failure_causes.filter(|failure_cause| !failure_cause.instances.is_empty()).collect()
+        causes.filter(|cause| !cause.instances.is_empty()).collect()
     }
 }
 
-/// Features as the models take them, and apart from those the task's version.
+/// Returns the interned features, and separately the hash of the task's version.
 pub fn interned(known: &Features, models: &mut Models) -> (Vec<(u32, FeatureValue)>, Option<u64>) {
     let hasher = BuildHasherDefault::<DefaultHasher>::new();
     let others = known.iter().filter(|(name, _)| *name != features::VERSION);
@@ -165,7 +164,7 @@ pub fn interned(known: &Features, models: &mut Models) -> (Vec<(u32, FeatureValu
     (models.features(others), known.get(features::VERSION).map(|text| hasher.hash_one(text)))
 }
 
-/// Whether all that it waits for has ended.
+/// Returns whether all upstream instances have ended.
 fn has_inputs(snapshot: &Snapshot, instance: InstanceId) -> bool {
     let has_ended = |&parent: &InstanceId| {
         matches!(snapshot.dispatcher.progress(parent), Progress::Ended { .. })

@@ -11,14 +11,14 @@ use serde::{Deserialize, Serialize};
 /// A problem found by a preflight check, and the tasks that it affects.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
-    /// What it is about, such as `connection:shop`. Alerts have it as their root cause.
+    /// The finding's subject, such as `connection:shop`. Alerts use it as their root cause.
     pub root: String,
     pub cause: Cause,
     pub evidence: String,
     pub probability: f64,
-    /// Each as its workflow and its own name.
+    /// `(workflow, task)` pairs.
     pub tasks: Vec<(String, String)>,
-    /// When it was first noticed.
+    /// When the problem was first detected.
     pub since: Moment,
 }
 

@@ -14,17 +14,17 @@ use tokio::time::sleep;
 
 use crate::{LiveForecast, records};
 
-/// An SLA has moved when its chance has by this much, or its landing by this share of its time.
+/// An SLA is recorded again when its probability or relative end time changes by this much.
 const CHANGE_THRESHOLD: f64 = 0.05;
 const RETRY_DELAY: Duration = Duration::from_secs(2);
-/// While the store takes no writes, so many rows wait in memory. Beyond that the oldest go.
+/// Rows buffered while the store is unavailable. The oldest are dropped beyond this.
 const MAX_UNSTORED_ROWS: usize = 200_000;
 
 #[derive(Default)]
 struct ForecastRecorder {
-    /// The runs that have been kept whole, by label.
+    /// The labels of the runs whose rows have all been recorded.
     recorded_runs: HashSet<String>,
-    /// The last row kept of each SLA.
+    /// The last recorded row of each SLA.
     slas: HashMap<(String, Moment, String), Row>,
 }
 
@@ -37,28 +37,26 @@ pub async fn run(engine: Engine, mut live_forecasts: watch::Receiver<Option<Arc<
             () = sleep(RETRY_DELAY), if !unstored.is_empty() => {}
         }
         let latest = live_forecasts.borrow_and_update().clone();
-        let is_new = |live_forecast: &Arc<LiveForecast>| {
-            previous.as_ref().is_none_or(|previous| !Arc::ptr_eq(previous, live_forecast))
+        let is_new = |new: &Arc<LiveForecast>| {
+            previous.as_ref().is_none_or(|previous| !Arc::ptr_eq(previous, new))
         };
-        if let Some(live_forecast) = latest.filter(is_new) {
+        if let Some(new) = latest.filter(is_new) {
             let before = previous.as_ref().map_or(&[][..], |previous| &previous.forecast.rows);
-            let rows =
-                recorder.choose(before, &live_forecast.forecast.rows, live_forecast.snapshot.at);
+            let rows = recorder.choose(before, &new.forecast.rows, new.snapshot.at);
             unstored.drain(..unstored.len().saturating_sub(MAX_UNSTORED_ROWS));
-            unstored.extend(rows.into_iter().map(records::kept));
-            previous = Some(live_forecast);
+            unstored.extend(rows.into_iter().map(records::stored_forecast));
+            previous = Some(new);
         }
-        let term =
-            previous.as_ref().map_or(Term::NONE, |live_forecast| live_forecast.snapshot.term);
+        let term = previous.as_ref().map_or(Term::NONE, |last| last.snapshot.term);
         let stored = match term {
             Term::NONE => Err(StoreError::LeaseLost),
             term => engine.store().add_forecasts(term, &unstored).await,
         };
         match stored {
-            // Another node leads, and keeps its own forecasts.
+            // After a lost lease, the new leader records its own forecasts.
             Ok(()) | Err(StoreError::LeaseLost) => (unstored, is_failing) = (Vec::new(), false),
             Err(error) if !std::mem::replace(&mut is_failing, true) => {
-                tracing::warn!("cannot keep a forecast yet, and will try again: {error}");
+                tracing::warn!("cannot store a forecast, will retry: {error}");
             }
             Err(_) => {}
         }
@@ -71,7 +69,7 @@ impl ForecastRecorder {
         let has_ticked = |row: &&Row| row.as_of < row.scheduled_at && row.scheduled_at <= now;
         let mut chosen: Vec<&Row> = before.iter().filter(has_ticked).collect();
         let forecast_runs: HashSet<_> = chosen.iter().copied().map(run_of).collect();
-        // A run that was started by hand, or was open at start-up, is kept as it is first seen.
+        // A manual run, or one that was open at start-up, is recorded when first seen.
         let open = rows.iter().filter(|row| !row.run.is_empty());
         let is_new = |row: &&'a Row| {
             !self.recorded_runs.contains(&row.run) && !forecast_runs.contains(&run_of(row))
@@ -80,7 +78,7 @@ impl ForecastRecorder {
         self.recorded_runs =
             open.filter(|row| row.task.is_empty()).map(|row| row.run.clone()).collect();
 
-        // Rows come in order of their ticks. Only a workflow's next tick is followed ahead of time.
+        // Rows are sorted by tick. Of the future ticks, only a workflow's next is recorded.
         let (mut next_ticks, mut slas) = (HashMap::new(), HashMap::new());
         for row in rows.iter().filter(|row| row.deadline.is_some()) {
             let tick = row.scheduled_at;
@@ -105,7 +103,7 @@ fn has_moved(last: &Row, row: &Row) -> bool {
     (probability(last) - probability(row)).abs() >= CHANGE_THRESHOLD
         || match (last.end, row.end) {
             (Some([_, was, _]), Some([_, is, _])) => {
-                // An overdue task slips for as long as it runs, so the steps grow with its lateness.
+                // An overdue task's end keeps moving, so scale the threshold with its lateness.
                 let span = allowed.max((was - row.scheduled_at).as_seconds());
                 (is - was).as_seconds().abs() > CHANGE_THRESHOLD * span
             }
@@ -138,26 +136,26 @@ mod tests {
         ]
     }
 
-    /// The moment and tick of each row kept from a series of forecasts.
-    fn kept(forecasts: &[Vec<Row>]) -> Vec<(i64, i64)> {
-        let (mut recorder, mut before, mut kept) =
+    /// Returns the `as_of` and tick of each row recorded from a series of forecasts.
+    fn recorded(forecasts: &[Vec<Row>]) -> Vec<(i64, i64)> {
+        let (mut recorder, mut before, mut recorded) =
             (ForecastRecorder::default(), &[][..], Vec::new());
         for rows in forecasts {
-            kept.extend(recorder.choose(before, rows, rows[0].as_of));
+            recorded.extend(recorder.choose(before, rows, rows[0].as_of));
             before = rows;
         }
-        kept.iter().map(|row| (row.as_of.0, row.scheduled_at.0)).collect()
+        recorded.iter().map(|row| (row.as_of.0, row.scheduled_at.0)).collect()
     }
 
     #[test]
     fn a_run_is_kept_once_as_it_was_forecast_just_before_its_tick() {
         let night = [(80, ""), (90, ""), (100, "7"), (110, "7")];
-        assert_eq!(kept(&night.map(|(at, run)| forecast(at, run, 100, None))), [(90, 100); 2]);
+        assert_eq!(recorded(&night.map(|(at, run)| forecast(at, run, 100, None))), [(90, 100); 2]);
     }
 
     #[test]
     fn a_run_started_by_hand_is_kept_as_it_is_first_seen() {
-        assert_eq!(kept(&[101, 102].map(|at| forecast(at, "7", 100, None))), [(101, 100); 2]);
+        assert_eq!(recorded(&[101, 102].map(|at| forecast(at, "7", 100, None))), [(101, 100); 2]);
     }
 
     #[test]
@@ -165,6 +163,6 @@ mod tests {
         let evening = [(1, 0.9), (2, 0.87), (3, 0.84), (4, 0.83)].map(|(at, probability)| {
             [100, 200].map(|tick| forecast(at, "", tick, Some(probability))).concat()
         });
-        assert_eq!(kept(&evening), [(1, 100), (3, 100)]);
+        assert_eq!(recorded(&evening), [(1, 100), (3, 100)]);
     }
 }

@@ -22,14 +22,14 @@ use crate::refresh_interval::{RefreshTrigger, refresh_interval};
 use crate::remedies::Remedies;
 use crate::{Answer, Finding, ForecastError, LiveForecast, Question, Readings, background};
 
-/// How often the store is asked whether another process has imported history.
+/// How often to check the store for history imported by another process.
 const IMPORT_POLL_INTERVAL: Duration = Duration::from_secs(3);
 const ERROR_BACKOFF: Duration = Duration::from_secs(10);
 /// A forecast faster than this is refreshed for each question, and waits for its remedies.
 const CHEAP_FORECAST_TIME: Duration = Duration::from_millis(250);
 const MAX_CACHED_ANSWERS: usize = 16;
 
-/// A fit that takes longer is mentioned in the log.
+/// Slower fits are logged.
 const SLOW_FIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
@@ -53,7 +53,7 @@ struct Forecaster {
     pending_rows: Vec<TrainingRow>,
     /// Attempt events may have been missed, so the store must be queried for them.
     has_missed_events: bool,
-    /// Attempts' features with their probes' readings, which the store has yet to be given.
+    /// Attempt features, including probe readings, that are not yet stored.
     unsaved_features: Vec<(AttemptKey, Features)>,
     /// A question that arrived when a refresh was due anyway.
     postponed: Option<PendingQuestion>,
@@ -90,13 +90,13 @@ pub async fn run(
     loop {
         let seen = *forecaster.change_counters.borrow_and_update();
         match forecaster.refresh().await {
-            Ok(Some(live_forecast)) => {
-                let live_forecast = Arc::new(live_forecast);
+            Ok(Some(forecast)) => {
+                let live_forecast = Arc::new(forecast);
                 live_forecasts.send_replace(Some(Arc::clone(&live_forecast)));
                 forecaster.wait(seen, Some(live_forecast)).await;
             }
             Ok(None) => {
-                live_forecasts.send_if_modified(|live_forecast| live_forecast.take().is_some());
+                live_forecasts.send_if_modified(|latest| latest.take().is_some());
                 forecaster.wait(seen, None).await;
             }
             Err(error) => {
@@ -121,8 +121,8 @@ impl Forecaster {
         };
         if !(is_same_term && self.state.as_ref().is_some_and(is_usable)) {
             self.fit(&store, &snapshot, refit_key).await?;
-            // Fitting takes a while, so the snapshot is taken anew. Whatever else has changed
-            // meanwhile waits for the next refresh, or a busy service would never forecast.
+            // Fitting is slow, so take a new snapshot. Other changes wait for the next refresh, or
+            // a busy service would never forecast.
             let Some(later) = self.engine.view().await? else { return Ok(None) };
             snapshot = later;
         }
@@ -145,29 +145,24 @@ impl Forecaster {
         state.evidence.findings = self.inputs.findings.borrow_and_update().clone();
         state.evidence.readings = self.inputs.readings.borrow_and_update().clone();
         state.evidence.refresh(&store, &snapshot).await?;
-        let training_rows = std::mem::take(&mut self.pending_rows);
+        let rows = std::mem::take(&mut self.pending_rows);
         let made = self.run_in_background(
             move |ForecasterState { learner, planner, evidence, remedies }| {
                 learner.sync_project(&snapshot.project, snapshot.at);
-                learner.learn_all(training_rows);
+                learner.learn_all(rows);
                 learner.set_complete_until(snapshot.at);
-                let mut live_forecast =
+                let mut forecast =
                     LiveForecast::of(snapshot, &mut learner.models, planner, evidence)?;
-                live_forecast.fast_successes.clone_from(&learner.fast_successes);
-                remedies.refresh(
-                    &live_forecast,
-                    &learner.models,
-                    live_forecast.took < CHEAP_FORECAST_TIME,
-                );
-                Ok::<_, ForecastError>(live_forecast)
+                forecast.fast_successes.clone_from(&learner.fast_successes);
+                remedies.refresh(&forecast, &learner.models, forecast.took < CHEAP_FORECAST_TIME);
+                Ok::<_, ForecastError>(forecast)
             },
         );
-        let Some(live_forecast) = made.await?.transpose()? else { return Ok(None) };
-        if let Some(priority_plan) = &live_forecast.priority_plan {
-            self.engine
-                .prioritize(&live_forecast.snapshot.graph, priority_plan.latest_starts.clone());
+        let Some(forecast) = made.await?.transpose()? else { return Ok(None) };
+        if let Some(priorities) = &forecast.priority_plan {
+            self.engine.prioritize(&forecast.snapshot.graph, priorities.latest_starts.clone());
         }
-        Ok(Some(live_forecast))
+        Ok(Some(forecast))
     }
 
     async fn fit(
@@ -197,7 +192,7 @@ impl Forecaster {
         Ok(())
     }
 
-    /// What cannot be stored now waits for the next refresh.
+    /// Stores the unsaved features. On failure, the next refresh retries.
     async fn store_features(&mut self, store: &Store, term: Term) {
         let stored = match term {
             Term::NONE => Err(StoreError::LeaseLost),
@@ -205,7 +200,7 @@ impl Forecaster {
         };
         match stored {
             Ok(()) | Err(StoreError::LeaseLost) => self.unsaved_features.clear(),
-            Err(error) => tracing::warn!("cannot record features yet, and will try again: {error}"),
+            Err(error) => tracing::warn!("cannot store features, will retry: {error}"),
         }
     }
 
@@ -221,7 +216,7 @@ impl Forecaster {
         Ok(Some(result))
     }
 
-    /// Returns when the next forecast is due, judging by what has happened since `seen`.
+    /// Waits until the next forecast is due, based on the changes since `seen`.
     async fn wait(&mut self, seen: ChangeCounters, live_forecast: Option<Arc<LiveForecast>>) {
         let (began, mut answers) = (Instant::now(), Vec::new());
         let mut next_poll = began + IMPORT_POLL_INTERVAL;
@@ -250,10 +245,10 @@ impl Forecaster {
         let questions = Arc::clone(&self.inputs.questions);
         let mut questions = questions.lock().await;
         loop {
-            let change_counters = *self.change_counters.borrow_and_update();
-            if change_counters.failures != seen.failures {
+            let counters = *self.change_counters.borrow_and_update();
+            if counters.failures != seen.failures {
                 trigger = RefreshTrigger::Failure;
-            } else if change_counters.changes != seen.changes
+            } else if counters.changes != seen.changes
                 || self.state.is_none() && live_forecast.is_some()
             {
                 trigger = trigger.max(RefreshTrigger::Change);
@@ -287,7 +282,7 @@ impl Forecaster {
     async fn answer(
         &mut self,
         pending: PendingQuestion,
-        live_forecast: &Arc<LiveForecast>,
+        forecast: &Arc<LiveForecast>,
         cache: &mut Vec<(Question, Answer)>,
     ) {
         if let Some((_, answer)) = cache.iter().find(|(question, _)| *question == pending.question)
@@ -297,9 +292,9 @@ impl Forecaster {
         if pending.reply.is_closed() {
             return;
         }
-        let live_forecast = Arc::clone(live_forecast);
+        let forecast = Arc::clone(forecast);
         let work = self.run_in_background(move |state| {
-            (pending.answer(&live_forecast, &mut state.learner.models, &state.evidence), pending)
+            (pending.answer(&forecast, &mut state.learner.models, &state.evidence), pending)
         });
         if let Ok(Some((answer, PendingQuestion { question, reply, .. }))) = work.await {
             cache.truncate(MAX_CACHED_ANSWERS - 1);
@@ -329,8 +324,8 @@ impl Forecaster {
     }
 }
 
-fn idle_trigger(live_forecast: &LiveForecast) -> RefreshTrigger {
-    let dispatcher = &live_forecast.snapshot.dispatcher;
+fn idle_trigger(forecast: &LiveForecast) -> RefreshTrigger {
+    let dispatcher = &forecast.snapshot.dispatcher;
     let is_running = |instance| matches!(dispatcher.progress(instance), Progress::Running { .. });
     if dispatcher.plan().instances().any(is_running) {
         RefreshTrigger::Running

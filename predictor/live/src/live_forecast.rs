@@ -21,7 +21,7 @@ use tokio::sync::watch;
 
 use crate::evidence::Evidence;
 
-/// How long an event with no end of its own, such as a line in a log, stays worth an alert.
+/// How long an alert fires for a one-off event, such as a log line.
 pub const EVENT_FIRING_WINDOW: Millis = Millis::minutes(30);
 
 const REFRESH_BUDGET: SampleBudget = SampleBudget { work: 3_000_000, min: 200, max: 1000 };
@@ -34,14 +34,14 @@ pub struct LiveForecast {
     /// The ids in `forecast` are those of this snapshot's plan.
     pub snapshot: Snapshot,
     pub forecast: Forecast,
-    /// The most at stake first.
+    /// Sorted by expected loss, highest first.
     pub risks: Vec<Risk>,
-    /// Until the last landing that is expected.
+    /// The load up to the last expected end.
     pub load: Load,
     pub took: Duration,
     /// By instance: how long its task usually takes, or `None` if it has never succeeded.
     pub usual: Vec<Option<Millis>>,
-    /// By instance: how long it should take with its features.
+    /// By instance: the expected duration, given its features.
     pub expected: Vec<Millis>,
     /// The order for the dispatcher, under `prioritize: forecast`.
     pub priority_plan: Option<PriorityPlan>,
@@ -54,7 +54,7 @@ pub struct LiveForecast {
     pub fast_successes: Vec<FastSuccess>,
 }
 
-/// An attempt that has lately succeeded far sooner than its task ever did.
+/// A recent attempt that succeeded much faster than usual.
 #[derive(Clone, Debug)]
 pub struct FastSuccess {
     pub run: RunKey,
@@ -76,7 +76,7 @@ impl LiveForecast {
         self.priority_plan.as_ref()?.promotion(&self.input, instance)
     }
 
-    /// Completes when the remedies for its SLAs next change, since they may arrive after the rest.
+    /// Completes when the remedies next change. They may arrive after the forecast.
     pub fn next_remedies(&self) -> impl Future<Output = ()> + use<> {
         let mut remedies = self.remedies.subscribe();
         async move { drop(remedies.changed().await) }
@@ -95,7 +95,7 @@ impl LiveForecast {
         let began = Instant::now();
         let mut input = evidence.simulation_input(&snapshot, models);
         let mut simulator = Simulator::new(&input, models, REFRESH_BUDGET.sampling(&input))?;
-        // The order comes first, so that no alert rests on one that is about to be replaced.
+        // Plan priorities first, so that alerts are based on the order that will be used.
         let uses_forecast_priorities =
             snapshot.project.definitions.prioritize == Prioritize::Forecast;
         let priority_plan = uses_forecast_priorities.then(|| planner.plan_priorities(&simulator));

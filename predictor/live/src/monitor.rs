@@ -55,7 +55,7 @@ impl Monitor {
         )
     }
 
-    /// Answers from the latest forecast's night and on its random draws, one question at a time.
+    /// Answers a question with the latest forecast's input and random draws, one at a time.
     pub async fn ask(&self, question: Question) -> Result<Answer, EngineError> {
         let unavailable = |cause: &str| EngineError::Unavailable(cause.to_owned());
         let (reply, answer) = oneshot::channel();

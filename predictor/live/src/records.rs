@@ -5,7 +5,7 @@ use landfall_predictor::history::{self, AttemptEnd, FeatureValue};
 use landfall_predictor::row::Row;
 use landfall_store::{PastAttempt, StoredForecast};
 
-/// A history's row as the store imports it.
+/// Converts a history row to a store record.
 pub fn stored(row: history::Row) -> PastAttempt {
     let end = row.attempt.and_then(|attempt| attempt.end);
     let features = row.features.into_iter().map(|(name, value)| match value {
@@ -31,7 +31,7 @@ pub fn stored(row: history::Row) -> PastAttempt {
     }
 }
 
-/// A stored attempt as a history's row.
+/// Converts a store record to a history row.
 pub fn history_row(past: PastAttempt) -> history::Row {
     let attempt = past.started_at.map(|started_at| {
         // The wall clock can step back while an attempt runs.
@@ -55,26 +55,26 @@ pub fn history_row(past: PastAttempt) -> history::Row {
     }
 }
 
-/// A kept row as it was forecast, but for its owner and importance.
-pub fn forecast_row(kept: StoredForecast) -> Row {
+/// Converts a stored forecast to a row. Owner and importance are not stored.
+pub fn forecast_row(stored: StoredForecast) -> Row {
     Row {
-        as_of: kept.as_of,
-        workflow: kept.workflow,
-        run: kept.run,
-        scheduled_at: kept.scheduled_at,
-        task: kept.task,
-        start: kept.start_p50,
-        end: all([kept.end_p10, kept.end_p50, kept.end_p90]),
-        duration: all([kept.duration_p10, kept.duration_p50, kept.duration_p90]),
-        failure_probability: kept.failure_probability,
-        deadline: kept.deadline,
-        on_time_probability: kept.on_time_probability,
-        priority: kept.priority,
+        as_of: stored.as_of,
+        workflow: stored.workflow,
+        run: stored.run,
+        scheduled_at: stored.scheduled_at,
+        task: stored.task,
+        start: stored.start_p50,
+        end: all([stored.end_p10, stored.end_p50, stored.end_p90]),
+        duration: all([stored.duration_p10, stored.duration_p50, stored.duration_p90]),
+        failure_probability: stored.failure_probability,
+        deadline: stored.deadline,
+        on_time_probability: stored.on_time_probability,
+        priority: stored.priority,
         ..Row::default()
     }
 }
 
-pub(crate) fn kept(row: &Row) -> StoredForecast {
+pub(crate) fn stored_forecast(row: &Row) -> StoredForecast {
     let [end_p10, end_p50, end_p90] = each(row.end);
     let [duration_p10, duration_p50, duration_p90] = each(row.duration);
     StoredForecast {

@@ -3,10 +3,10 @@
 
 use std::time::Duration;
 
-/// What has happened since the last forecast, from the least pressing to the most.
+/// What has happened since the last forecast, in order of increasing urgency.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RefreshTrigger {
-    /// Nothing, and nothing is running.
+    /// Nothing has changed, and no attempt is running.
     None,
     /// An attempt is running, so the forecast changes as time passes.
     Running,

@@ -1,5 +1,5 @@
-//! Keeps the best simulated remedy of each SLA at risk, for its alert. Each takes a dozen
-//! simulations, so they are renewed slowly and the most important first.
+//! Caches the best remedy of each SLA at risk, for its alert. Each needs a dozen simulations, so
+//! they are refreshed slowly, most important first.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -15,9 +15,9 @@ use landfall_store::ReleaseKey;
 use crate::{LiveForecast, Sla};
 
 const REMEDY_TTL: Millis = Millis::minutes(2);
-/// A remedy is dropped once the chance that it started from is this far off, or on a new release.
+/// A remedy is dropped when its SLA's probability changes by this much, or on a new release.
 const MAX_PROBABILITY_DRIFT: f64 = 0.2;
-/// No further SLA is begun after this long.
+/// No further SLA is searched after this time.
 const SEARCH_TIME_BUDGET: Duration = Duration::from_millis(500);
 const IDLE_TO_WORK_RATIO: u32 = 9;
 const SIMULATION_BUDGET: SampleBudget = SampleBudget { work: 1_000_000, min: 50, max: 1000 };
@@ -37,11 +37,11 @@ struct CachedRemedy {
 
 impl Remedies {
     /// Publishes the remedies that are still valid. With `may_search`, first looks for new ones.
-    pub fn refresh(&mut self, live_forecast: &LiveForecast, models: &Models, may_search: bool) {
-        let (began, now) = (Instant::now(), live_forecast.snapshot.at);
-        let release = live_forecast.snapshot.release;
-        let settings = &live_forecast.snapshot.project.settings.monitoring;
-        let rows = live_forecast.forecast.rows.iter().zip(&live_forecast.forecast.subjects);
+    pub fn refresh(&mut self, live: &LiveForecast, models: &Models, may_search: bool) {
+        let (began, now) = (Instant::now(), live.snapshot.at);
+        let release = live.snapshot.release;
+        let settings = &live.snapshot.project.settings.monitoring;
+        let rows = live.forecast.rows.iter().zip(&live.forecast.subjects);
         let at_risk = rows.filter_map(|(row, (_, instance))| {
             let probability =
                 row.on_time_probability.filter(|_| row.is_at_risk(settings.risk_rule()))?;
@@ -67,11 +67,11 @@ impl Remedies {
         let cached_at = |sla: &Sla| self.cache.get(sla).map(|cached| cached.at);
         at_risk.retain(|(sla, ..)| cached_at(sla).is_none_or(|at| now - at > REMEDY_TTL));
         at_risk.sort_by_key(|(sla, _, _, rank)| (cached_at(sla), *rank));
-        let sampling = SIMULATION_BUDGET.sampling(&live_forecast.input);
+        let sampling = SIMULATION_BUDGET.sampling(&live.input);
         if may_search
             && !at_risk.is_empty()
             && self.idle_until.is_none_or(|until| until <= began)
-            && let Ok(simulator) = Simulator::new(&live_forecast.input, models, sampling)
+            && let Ok(simulator) = Simulator::new(&live.input, models, sampling)
         {
             for (sla, instance, probability, _) in at_risk {
                 let best = simulator.remedies(instance, settings.risk_rule()).into_iter().next();
@@ -84,6 +84,6 @@ impl Remedies {
         }
         let best =
             self.cache.iter().filter_map(|(sla, cached)| Some((sla.clone(), cached.best.clone()?)));
-        live_forecast.remedies.send_replace(best.collect());
+        live.remedies.send_replace(best.collect());
     }
 }

@@ -1,4 +1,4 @@
-//! Records how each SLA came out, and removes outcomes and forecasts that are past retention.
+//! Records SLA outcomes, and prunes outcomes and forecasts that are past retention.
 
 use std::time::Duration;
 

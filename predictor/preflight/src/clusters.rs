@@ -9,7 +9,7 @@ use landfall_model::time::{Millis, Moment};
 use tokio::time::timeout;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// A cluster is asked at most this often, however many tasks run on it.
+/// Each cluster is queried at most this often.
 const CACHE_TTL: Millis = Millis::seconds(30);
 
 /// Cached loads by connection name. `None` if the last request failed.
@@ -30,7 +30,7 @@ impl Clusters {
                 .await
                 .unwrap_or(Err("no answer in 10 seconds".to_owned()));
             if let (Err(cause), None | Some((_, Some(_)))) = (&load, earlier) {
-                tracing::warn!("the load of `{name}` is not known: {cause}");
+                tracing::warn!("cannot read the load of `{name}`: {cause}");
             }
             self.0.insert(name.to_owned(), (snapshot.at, load.ok()));
         }

@@ -1,4 +1,4 @@
-//! Reads the probes of each run that has begun. They run on this node, as processes of their own.
+//! Runs the probes of each started run, as separate processes on this node.
 
 use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::PermissionsExt as _;
@@ -25,9 +25,9 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 const MIN_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_INTERVAL: Duration = Duration::from_secs(30);
 const IDLE_TO_WORK_RATIO: u32 = 50;
-/// What a probe measures may not be there yet.
+/// A failed probe is retried, since its data may arrive later.
 const RETRY_AFTER: Millis = Millis::minutes(2);
-/// A run's readings outlast it by this much, so that its last attempts can be given them.
+/// Readings are kept this long after a run ends, to be attached to its last attempts.
 const READING_RETENTION: Millis = Millis::minutes(10);
 
 /// A run, a task, and the name of one of its probes.
@@ -42,12 +42,12 @@ struct Prober {
     /// Grows with the cost of scanning the plan.
     interval: Duration,
     clusters: Clusters,
-    /// The project that was last looked through, and whether it has anything to read.
+    /// The last project scanned, and whether it has probes or cluster tasks.
     probe_cache: (Weak<Project>, bool),
 }
 
 pub async fn run(engine: Engine, readings: watch::Sender<Arc<Readings>>) {
-    let mut change_counters = engine.change_counters();
+    let mut changes = engine.change_counters();
     let mut prober = Prober {
         engine,
         readings,
@@ -58,7 +58,7 @@ pub async fn run(engine: Engine, readings: watch::Sender<Arc<Readings>>) {
         probe_cache: (Weak::new(), false),
     };
     loop {
-        change_counters.mark_unchanged();
+        changes.mark_unchanged();
         prober.interval = MIN_INTERVAL;
         if prober.has_probes().await
             && let Some(snapshot) = prober.engine.snapshot().await
@@ -67,8 +67,7 @@ pub async fn run(engine: Engine, readings: watch::Sender<Arc<Readings>>) {
             tracing::warn!("cannot run probes: {error}");
             sleep(MAX_INTERVAL).await;
         }
-        let _ =
-            tokio::join!(sleep(prober.interval), timeout(MAX_INTERVAL, change_counters.changed()));
+        let _ = tokio::join!(sleep(prober.interval), timeout(MAX_INTERVAL, changes.changed()));
     }
 }
 
@@ -97,7 +96,7 @@ impl Prober {
         let settings = self.engine.settings();
         let folder = Location::state_folder(&settings.project_folder).join("probes");
         tokio::fs::create_dir_all(&folder).await?;
-        // Owners with accounts of their own must pass through to the release.
+        // Owners with `run_as` accounts need to traverse these folders to reach the release.
         let has_accounts =
             snapshot.project.settings.owners.values().any(|owner| owner.run_as.is_some());
         for folder in folder.ancestors().take(if has_accounts { 2 } else { 1 }) {
@@ -130,7 +129,7 @@ impl Prober {
         Ok(())
     }
 
-    /// Until an instance starts, it has its cluster's latest load. Then that stays.
+    /// Updates each instance's cluster load until it starts, and then keeps the last value.
     async fn read_clusters(&mut self, snapshot: &Snapshot) {
         let (graph, base) = (&snapshot.graph, self.engine.settings().project_folder.clone());
         for (run, recorded) in graph.plan().runs().zip(snapshot.runs.iter()) {
@@ -192,7 +191,7 @@ impl Prober {
                     details.filter(|_| !is_over).into_iter().flat_map(|details| &details.probes)
                 {
                     let key = (recorded.key, task.name.clone(), name.clone());
-                    // This machine stands for the task's only if the task may run here.
+                    // A machine-specific probe is valid here only if the task may run here.
                     let is_possible = !probe.is_machine_specific()
                         || self.engine.settings().slots.serves(&task.queue);
                     let is_backing_off =
@@ -209,7 +208,7 @@ impl Prober {
         due
     }
 
-    /// What the task itself would be given, but for its upstream's outputs.
+    /// Builds an attempt like the task's own, without upstream outputs.
     fn attempt(&self, snapshot: &Snapshot, instance: InstanceId, (run, task, _): &Key) -> Attempt {
         let (settings, project) = (self.engine.settings(), &snapshot.project);
         let (planned, owner) =
@@ -261,7 +260,7 @@ impl Prober {
     }
 
     fn prune(&mut self, snapshot: &Snapshot) {
-        // Some may be an earlier leader's.
+        // Some readings may come from an earlier leader.
         for &run in self.readings.borrow().keys() {
             self.seen.entry(run).or_insert(snapshot.at);
         }
@@ -279,7 +278,7 @@ impl Prober {
     }
 }
 
-/// `None` once nothing is `running`, which holds each probe's key and log.
+/// Waits for the next probe result. Returns `None` once `running` is empty.
 async fn next_reading(
     events: &mut RunnerEvents,
     running: &mut HashMap<u64, (Key, String)>,

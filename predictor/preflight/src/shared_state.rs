@@ -30,7 +30,7 @@ where
             && let Some(term) = engine.snapshot().await.map(|snapshot| snapshot.term)
         {
             let body = serde_json::to_string(&*changes.borrow_and_update());
-            let body = body.expect("bulletins have only text or numbers as keys");
+            let body = body.expect("leader reports have only text or numbers as keys");
             match store.put_leader_report(term, subject, &body).await {
                 Ok(()) => last = Some(body),
                 Err(_) => changes.mark_changed(),

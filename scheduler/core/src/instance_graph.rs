@@ -23,11 +23,11 @@ pub struct InstanceGraph {
 
 #[derive(Clone, Debug)]
 pub struct PlannedRun {
-    /// The definition that this run follows, which may be older than the project's.
+    /// The run's workflow definition, which may be from an older release.
     pub workflow: Arc<Workflow>,
     pub tick: Tick,
     pub manual: bool,
-    /// The caller's own number for the run. It tells apart runs of one workflow and tick.
+    /// The caller's id for the run. Distinguishes runs with the same workflow and tick.
     pub key: u64,
     pub settings: RunSettings,
     pub extra_needs: Vec<ExtraNeed>,
@@ -59,7 +59,7 @@ pub enum UpstreamQuery {
 pub enum UpstreamLookup {
     /// Runs to add to the graph, unless it already has them.
     Runs(Vec<PlannedRun>),
-    /// All their tasks succeeded, or count as having done so.
+    /// All tasks in the runs succeeded, or count as succeeded.
     Succeeded,
     /// The runs do not exist and will not be scheduled.
     Missing,
@@ -177,7 +177,7 @@ impl<'a, F: FnMut(&Arc<Workflow>, UpstreamQuery) -> UpstreamLookup> Expansion<'a
     }
 
     fn spec(&mut self, run: &PlannedRun, task: &Task) -> InstanceSpec {
-        // An older release may name a pool that has been removed since. It no longer limits.
+        // Ignore pools that an older release names but that no longer exist.
         let pools = task.pools.iter().filter_map(|(name, slots)| Some((self.pool(name)?, *slots)));
         let sla_deadline =
             task.sla.filter(|_| run.settings.backfill.is_none()).map(|sla| SlaDeadline {
@@ -234,15 +234,14 @@ impl<'a, F: FnMut(&Arc<Workflow>, UpstreamQuery) -> UpstreamLookup> Expansion<'a
                     Some(known) => known,
                     None => bound.entry(key).or_insert(self.upstream_runs(&run, workflow, window)?),
                 };
-                // For a task that depends on its past, one skipped period must not skip all later
-                // ones.
+                // If a task depends on its previous run, one skip must not skip all later runs.
                 let depends_on_past = window.offset < 0
                     && self.is_recurrent((&run.workflow.name, &dependent.name), (workflow, task));
                 let mut is_bound = false;
                 for &upstream in runs {
-                    // A run of a release that lacks the task has nothing to wait for.
-                    let upstream_definition = &self.runs[upstream.index()].workflow;
-                    for &position in find_task(&mut self.positions, upstream_definition, task) {
+                    // If the upstream run's release lacks the task, there is nothing to wait for.
+                    let definition = &self.runs[upstream.index()].workflow;
+                    for &position in find_task(&mut self.positions, definition, task) {
                         let upstream = self.builder.instance_at(upstream, position);
                         match depends_on_past {
                             true => self.builder.tolerant_edge(upstream, instance, Tolerance::Skip),
@@ -315,9 +314,8 @@ impl<'a, F: FnMut(&Arc<Workflow>, UpstreamQuery) -> UpstreamLookup> Expansion<'a
         let Some(upstream) = definitions.workflows.get(workflow) else {
             return Ok((Vec::new(), Some(run.tick.ds)));
         };
-        let (own, upstream_definition) = (&run.workflow.timetable, &upstream.timetable);
-        let queries = match upstream_ticks(own, &run.tick, run.manual, upstream_definition, window)
-        {
+        let (own, other) = (&run.workflow.timetable, &upstream.timetable);
+        let queries = match upstream_ticks(own, &run.tick, run.manual, other, window) {
             Binding::Ticks(ticks) => {
                 ticks.iter().map(|&tick| (UpstreamQuery::Tick(tick), tick.ds)).collect()
             }

@@ -12,7 +12,7 @@ use crate::workflow::Prioritize;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ranks(Arc<[u32]>);
 
-/// Descendants are counted exactly below this many, and estimated from it on.
+/// Descendant counts are exact below this number, and estimated above it.
 const SKETCH_SIZE: usize = 64;
 
 impl Ranks {
@@ -24,7 +24,7 @@ impl Ranks {
         }
     }
 
-    /// By `priority` as written.
+    /// Ranks by the declared `priority`.
     pub fn declared(plan: &Plan) -> Self {
         Self::by(plan, |instance| Reverse(plan.details[instance.index()].priority))
     }
@@ -44,7 +44,7 @@ impl Ranks {
         Self::by(plan, |id| Reverse((inherited[id.index()], descendants[id.index()])))
     }
 
-    /// Instances with a latest start go first, the earliest leading. The rest keep their order.
+    /// Ranks by latest start time. Instances without one come last, in their current order.
     pub fn by_latest_start(
         &self,
         plan: &Plan,
@@ -90,7 +90,7 @@ impl Ranks {
         self.0.iter().map(|rank| last - rank).collect()
     }
 
-    /// Backfills come last under every policy, in their own order.
+    /// Ranks by `key`, with backfills last.
     fn by<K: Ord>(plan: &Plan, key: impl Fn(InstanceId) -> K) -> Self {
         Self::dense(plan, |id| (plan.runs[plan.run_of(id).index()].settings.backfill, key(id)))
     }

@@ -7,7 +7,7 @@ use petgraph::graph::DiGraph;
 
 use crate::workflow::{Definitions, Need};
 
-/// A workflow's name and a task's.
+/// `(workflow, task)`.
 pub(crate) type TaskName<'a> = (&'a str, &'a str);
 
 /// The tasks that need each other across periods.
@@ -39,7 +39,7 @@ impl<'a> Recurrences<'a> {
         Self { cycles }
     }
 
-    /// Whether each of two different tasks leads to the other.
+    /// Returns whether two different tasks depend on each other.
     pub fn share_cycle(&self, one: TaskName<'_>, other: TaskName<'_>) -> bool {
         self.cycles.get(&one).is_some_and(|cycle| self.cycles.get(&other) == Some(cycle))
     }

@@ -1,4 +1,4 @@
-//! Workflows and tasks as the scheduler sees them. What a task does is not its concern.
+//! The scheduling properties of workflows and tasks. Task actions are defined elsewhere.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::calendar::Timetable;
 
-/// The queue of a task that names none.
 pub const DEFAULT_QUEUE: &str = "default";
 
 /// A project's validated workflows, with the limits that they share.
@@ -34,19 +33,19 @@ pub struct Workflow {
     pub renamed_from: Vec<String>,
     /// In file order.
     pub tasks: Vec<Task>,
-    /// Set if another scheduler runs it.
+    /// Set if an external scheduler runs the workflow.
     pub observed: Option<Observed>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Observed {
-    /// The name of the source that reports it.
+    /// The source that reports the workflow.
     pub source: String,
-    /// Whether that scheduler takes Landfall's priorities in place of the tasks' own.
+    /// Whether the external scheduler uses Landfall's priorities instead of the tasks' own.
     pub is_steered: bool,
     /// The external scheduler creates no more runs for ticks before this time.
     pub resumes_at: Option<Moment>,
-    /// The pools whose slots each run has to itself.
+    /// Pools whose limit applies to each run separately.
     pub pools_per_run: Vec<String>,
 }
 
@@ -57,7 +56,7 @@ pub struct Task {
     pub owner: Option<String>,
     pub needs: Vec<Need>,
     pub when: When,
-    /// Each pool's name and the slots taken there, in order of the names.
+    /// Pool names and the slots needed in each, sorted by name.
     pub pools: Vec<(String, u32)>,
     pub queue: String,
     /// Higher goes first.
@@ -81,7 +80,7 @@ pub enum Need {
     OtherRuns { workflow: String, task: String, window: Window },
 }
 
-/// Which of the upstream's runs a dependency means.
+/// Selects which upstream runs a dependency refers to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Window {
     /// Without a period, the runs that match the dependent run's own.
@@ -98,14 +97,14 @@ pub enum Period {
     Month,
 }
 
-/// What a task's upstream must have done for it to run.
+/// The trigger rule: which upstream states let a task run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum When {
     /// Blocked by a failed upstream, and skipped after a skipped one.
     #[default]
     AllSucceeded,
-    /// Runs once every upstream has ended, however it did.
+    /// Runs once every upstream has ended, in any state.
     AllDone,
     /// Runs as soon as one upstream has failed or is blocked, and is skipped if none does.
     AnyFailed,
@@ -116,16 +115,16 @@ pub struct Retry {
     /// Attempts allowed after the first.
     pub retries: u16,
     pub delay: Millis,
-    /// Each further delay is this many times the one before.
+    /// The multiplier applied to the delay after each retry.
     pub backoff: f64,
     pub max_delay: Option<Millis>,
 }
 
-/// A promise that an instance succeeds by a deadline.
+/// A deadline by which an instance must succeed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sla {
     pub due: Due,
-    /// From 1 to 5, the most important.
+    /// From 1 (lowest) to 5 (highest).
     pub importance: u8,
 }
 
@@ -168,7 +167,7 @@ pub enum Rerun {
 }
 
 impl Workflow {
-    /// The ticks with `from <= at < to`, without those that another scheduler will leave out.
+    /// Returns the ticks in `from..to`, except those that an external scheduler will skip.
     pub fn expected_ticks(&self, from: Moment, to: Moment) -> impl Iterator<Item = Tick> + use<'_> {
         self.timetable.ticks(self.resumes_at().map_or(from, |at| at.max(from)), to)
     }

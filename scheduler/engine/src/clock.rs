@@ -9,7 +9,6 @@ thread_local! {
     pub(crate) static VIRTUAL: std::cell::Cell<Option<(Moment, Instant)>> = Default::default();
 }
 
-/// The wall clock.
 pub fn now() -> Moment {
     #[cfg(test)]
     if let Some((wall, _)) = VIRTUAL.get() {

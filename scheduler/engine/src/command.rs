@@ -17,11 +17,11 @@ use crate::observed::Push;
 pub enum Command {
     /// `Run`.
     Trigger(Trigger),
-    /// `Done`. Nothing ticks and no further attempt starts. Running attempts go on.
+    /// `Done`. No new run or attempt starts. Running attempts continue.
     Pause { workflow: String },
-    /// `Done`. The workflow's `catch_up` says what becomes of the ticks that it missed.
+    /// `Done`. The workflow's `catch_up` setting decides which missed ticks run.
     Resume { workflow: String },
-    /// `Affected`. Cancels one instance, or all of a run that have not ended.
+    /// `Affected`. Cancels one instance, or all unfinished instances of a run.
     Kill { run: RunKey, task: Option<String> },
     /// `Affected`. Sets an instance's final state, stopping any running attempt.
     Mark { run: RunKey, task: String, state: Mark },
@@ -39,7 +39,7 @@ pub enum Command {
     Rollback { to: ReleaseKey },
     /// `Run`. The files come from [`Engine::stage`](crate::Engine::stage), and are not published.
     Test { files: Vec<ReleaseFile>, trial: TestRunSpec },
-    /// `Pushed`. What another scheduler has done. [`Engine::push`](crate::Engine::push) sends it.
+    /// `Pushed`. Runs reported by another scheduler, through [`Engine::push`](crate::Engine::push).
     Push { source: String, push: Push },
 }
 
@@ -100,7 +100,7 @@ pub struct Clear {
     pub confirm: bool,
     /// List what would happen, and change nothing.
     pub dry_run: bool,
-    /// From a dry run: refuse if the effects have changed since. By default the actor's recent one.
+    /// A dry run's token: refuse if the effects changed since. Defaults to the actor's latest.
     pub preview: Option<String>,
 }
 
@@ -131,7 +131,7 @@ pub enum ReleaseChoice {
     Exactly(ReleaseKey),
 }
 
-/// Runs a workflow for past business dates, below ordinary runs. Start from [`Backfill::of`].
+/// Runs a workflow for past business dates, at low priority. Start from [`Backfill::of`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Backfill {
     pub workflow: String,
@@ -166,8 +166,8 @@ pub enum Existing {
 pub struct Publication {
     /// Such as a commit's id and subject.
     pub note: String,
-    /// Publish even the very files that were rolled back from. A watcher leaves this off, so that
-    /// a rollback lasts until the files change.
+    /// Publish even if these files were rolled back. The folder watcher leaves this off, so that a
+    /// rollback lasts until the files change.
     pub over_rollback: bool,
     /// The digest of the watched folder's files, if they are not the ones published. The release
     /// then lasts until the folder changes, as a rollback does.

@@ -23,7 +23,7 @@ use crate::{
 
 /// How long a command waits for a leader, beyond one lease.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
-/// How often the store is asked for what a leader on another node may have written.
+/// How often to poll the store for writes by a leader on another node.
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Cheap to clone.
@@ -37,7 +37,7 @@ pub(crate) struct Shared {
     pub store: Store,
     pub release_cache: ReleaseCache,
     pub requests: mpsc::UnboundedSender<Request>,
-    /// Touched after each of this node's commits that wrote anything.
+    /// Notified after each non-empty commit on this node.
     pub commits: watch::Sender<()>,
     pub change_counters: watch::Sender<ChangeCounters>,
     pub health: HealthTracker,
@@ -118,7 +118,6 @@ impl Engine {
         Ok(files.collect())
     }
 
-    /// For reading runs, instances, attempts, logs, releases, backfills and history, with paging.
     pub fn store(&self) -> &Store {
         &self.shared.store
     }
@@ -134,8 +133,8 @@ impl Engine {
         timeout(REPLY_TIMEOUT, receiver).await.ok()?.ok()
     }
 
-    /// Gives the latest start of each instance of a snapshot's graph, by its id. They order the
-    /// instances under `prioritize: forecast`, also in later plans, for up to 15 minutes.
+    /// Sets each instance's latest start, indexed by its id in `graph`. Under `prioritize:
+    /// forecast` these order the instances for up to 15 minutes, even across replans.
     pub fn prioritize(&self, graph: &Arc<InstanceGraph>, latest_starts: Vec<Option<Moment>>) {
         let priorities = Priorities { graph: Arc::clone(graph), latest_starts, given_at: now() };
         self.shared.priorities.send_replace(Some(Arc::new(priorities)));
@@ -215,7 +214,10 @@ impl Engine {
     ) -> Result<Published> {
         match self.wait_for_reply(command_id, limit).await? {
             Reply::Published(published) => Ok(published),
-            other => Err(StoreError::Unreadable(format!("{other:?} answers a publication")).into()),
+            other => {
+                Err(StoreError::Unreadable(format!("unexpected reply to publish: {other:?}"))
+                    .into())
+            }
         }
     }
 
@@ -247,7 +249,7 @@ impl Engine {
                 self.store().withdraw(command_id).await?;
                 is_withdrawn = true;
             } else {
-                // A leader elsewhere usually answers within moments.
+                // A remote leader usually replies quickly, so start with short polls.
                 let _ = timeout(pause, commits.changed()).await;
                 pause = if self.store().is_embedded() {
                     POLL_INTERVAL

@@ -26,7 +26,7 @@ pub enum EngineError {
     TooManyInstances(#[from] TooManyInstances),
     #[error("release {release} cannot be read: {cause}")]
     UnreadableRelease { release: ReleaseKey, cause: String },
-    #[error("its assignment cannot be read, so it may be of a newer version: {0}")]
+    #[error("cannot read the assignment, which may come from a newer version: {0}")]
     UnreadableAssignment(String),
     #[error("a worker named `{name}` is running on {host}; give this one another name")]
     NameInUse { name: String, host: String },

@@ -7,9 +7,9 @@ use landfall_store::{Attempt, InstanceState, Release, Run};
 /// Monotonic counters. Compare them with the last values seen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ChangeCounters {
-    /// Grows whenever a snapshot would differ in more than its time and its ranks.
+    /// Incremented when the snapshot changes in anything but its time and ranks.
     pub changes: u64,
-    /// Grows whenever an attempt ends without success, or an instance is failed or cancelled.
+    /// Incremented when an attempt is unsuccessful, or an instance is failed or cancelled.
     pub failures: u64,
 }
 
@@ -21,7 +21,7 @@ pub enum EngineEvent {
     /// Sent again each time that a reopened run ends.
     RunEnded(Arc<Run>),
     Published(Arc<Release>),
-    /// What an attempt printed, as it arrives. Only in [`Mode::Foreground`](crate::Mode).
+    /// Live output of an attempt. Sent only in [`Mode::Foreground`](crate::Mode).
     Printed {
         task: String,
         text: String,

@@ -17,7 +17,7 @@ pub fn version(details: &TaskDetails) -> String {
     format!("v{:08x}", details.uses.version)
 }
 
-/// The task's type and, if it has SQL, how elaborate that is.
+/// Returns the task's type and the complexity of its SQL, if any.
 pub fn of_definition(details: &TaskDetails) -> Features {
     let uses = &details.uses;
     let tables = uses.table_count() as u32;
@@ -27,7 +27,7 @@ pub fn of_definition(details: &TaskDetails) -> Features {
     counts.chain([("task_type".to_owned(), details.action.key().to_owned())]).collect()
 }
 
-/// The sums of the outputs `rows` and `bytes` of the instances that it waited for.
+/// Sums the `rows` and `bytes` outputs of the upstream instances.
 pub fn of_upstream<'a>(outputs: impl Iterator<Item = &'a Outputs> + Clone) -> Features {
     let sums = ["rows", "bytes"].into_iter().filter_map(|name| {
         let amounts = outputs.clone().filter_map(|outputs| outputs.get(name)?.parse::<u64>().ok());
@@ -36,7 +36,7 @@ pub fn of_upstream<'a>(outputs: impl Iterator<Item = &'a Outputs> + Clone) -> Fe
     sums.collect()
 }
 
-/// The slots in use in its busiest pool and the attempts on its worker, its own included.
+/// Returns the load on the instance's busiest pool and on its worker, itself included.
 pub(crate) fn of_load(dispatcher: &Dispatcher, instance: InstanceId, on_worker: usize) -> Features {
     let pools = dispatcher.plan().pools_of(instance).iter();
     let pool = pools.map(|&(pool, _)| dispatcher.pool_in_use(pool)).max();

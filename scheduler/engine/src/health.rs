@@ -24,7 +24,7 @@ pub struct Health {
     pub last_progress: Moment,
     /// Why dispatch is paused, such as a full disk. It resumes by itself.
     pub stalled: Option<String>,
-    /// The last notable pause of this node's dispatch that has ended.
+    /// The most recent finished dispatch pause that was long enough to report.
     pub last_pause: Option<Pause>,
 }
 
@@ -35,7 +35,7 @@ pub struct Pause {
     pub cause: String,
 }
 
-/// Makes one [`Health`] of what the leader's loop and the probe of the database report.
+/// Combines the scheduler loop's and the database probe's reports into one [`Health`].
 pub(crate) struct HealthTracker {
     pub current: watch::Sender<Health>,
     faults: Mutex<Faults>,
@@ -55,7 +55,7 @@ pub enum Role {
     /// The node is waiting for the lease.
     Standby,
     Leader,
-    /// The node starts no new attempts, and stops when those on its local worker have ended.
+    /// The node starts no new attempts, and stops once its local attempts have ended.
     Draining,
     Stopped,
 }

@@ -57,8 +57,8 @@ impl HostMonitor {
     }
 }
 
-/// The memory limit of a container or a systemd unit, and what is left under it. Cached files give
-/// way, so they count as free, which they do not in sysinfo's figure.
+/// Returns the cgroup's memory limit and free memory. Unlike sysinfo, it counts the reclaimable
+/// page cache as free.
 fn cgroup_memory() -> Option<(u64, u64)> {
     let groups = read_to_string("/proc/self/cgroup").ok()?;
     let own = groups.lines().find_map(|line| line.strip_prefix("0::/"))?;

@@ -1,8 +1,7 @@
 //! The running scheduler: the leader's loop, workers, and releases.
 //!
-//! [`Service::start`] starts it, and gives an [`Engine`], the handle that all else uses. A
-//! [`Command`] changes things. Records are read from [`Engine::store`], and live state from a
-//! [`Snapshot`].
+//! [`Service::start`] starts it and provides the [`Engine`] handle. Send a [`Command`] to change
+//! state. Read records from [`Engine::store`], and live state from a [`Snapshot`].
 
 mod clock;
 mod command;

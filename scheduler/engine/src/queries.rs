@@ -45,7 +45,7 @@ pub struct WorkflowStatus {
     pub name: String,
     pub owner: Option<String>,
     pub description: Option<String>,
-    /// In English.
+    /// The schedule, described in English.
     pub schedule: String,
     pub tasks: usize,
     pub paused_by: Option<String>,
@@ -53,7 +53,7 @@ pub struct WorkflowStatus {
     pub latest_run: Option<Run>,
     /// If the workflow's file is invalid, the release whose version is used instead.
     pub kept_from: Option<ReleaseKey>,
-    /// The scheduler that runs it, if that is not Landfall.
+    /// The scheduler that runs the workflow, if not Landfall.
     pub source: Option<String>,
 }
 
@@ -119,7 +119,7 @@ impl Engine {
         self.shared.release_cache.load(release).await
     }
 
-    /// The valid workflows among files that have been staged, and those that their sources report.
+    /// Parses staged files into a project with the valid and the observed workflows.
     pub async fn parse(
         &self,
         files: &[landfall_store::ReleaseFile],
@@ -129,7 +129,7 @@ impl Engine {
         Ok(Arc::unwrap_or_clone(project))
     }
 
-    /// A release's files, as they were offered.
+    /// Returns a release's files as submitted.
     pub async fn sources(&self, release: ReleaseKey) -> Result<Sources> {
         self.store()
             .release(release)
@@ -138,7 +138,7 @@ impl Engine {
         self.shared.release_cache.sources(&self.store().release_files(release).await?).await
     }
 
-    /// A run's instances in file order, or one of them, each with why it waits or is blocked.
+    /// Returns a run's instances, or one of them, each with the reason it is waiting or blocked.
     pub async fn why(
         &self,
         run: RunKey,
@@ -166,7 +166,7 @@ impl Engine {
                 {
                     Some(Why::UpstreamFailed { failed })
                 }
-                (InstanceState::Blocked, _) => Some(blocked(&record, instance, &states)),
+                (InstanceState::Blocked, _) => Some(why_blocked(&record, instance, &states)),
                 (InstanceState::Waiting, live) => live.or(Some(Why::Starting)),
                 _ => None,
             }
@@ -192,7 +192,7 @@ impl Engine {
     ) -> Result<LogPage> {
         let (mut commits, deadline) = (self.shared.commits.subscribe(), Instant::now() + max_wait);
         loop {
-            // The end is read first, because the last of the log is committed with it.
+            // Read the status first, because the final log chunk is committed with it.
             let record = self.store().attempt(attempt).await?;
             let record = record.ok_or_else(|| Refusal::not_found("attempt", attempt))?;
             let part = self.store().log(attempt, offset, limit).await?;
@@ -204,7 +204,7 @@ impl Engine {
         }
     }
 
-    /// The start of the result of an attempt's query.
+    /// Returns the first rows of an attempt's query result.
     pub async fn preview(&self, attempt: AttemptKey) -> Result<Option<Preview>> {
         let preview = self.store().preview(attempt).await?.map(serde_json::from_value).transpose();
         Ok(preview.map_err(|error| StoreError::Unreadable(error.to_string()))?)
@@ -253,7 +253,7 @@ impl Engine {
         for instance in plan.instances() {
             if let Progress::Running { .. } = dispatcher.progress(instance) {
                 for &(pool, _) in plan.pools_of(instance) {
-                    // Where each run has the pool to itself, the fullest is shown.
+                    // For a per-run pool, show the run that uses the most slots.
                     let in_use = pools.entry(&plan.pool(pool).name).or_default();
                     *in_use = dispatcher.pool_in_use(pool).max(*in_use);
                 }
@@ -273,8 +273,8 @@ impl Engine {
     }
 }
 
-/// For a run that is no longer planned: the failures in it or else, by name, its other upstream.
-fn blocked(run: &Run, instance: &Instance, states: &HashMap<&str, InstanceState>) -> Why {
+/// Explains a blocked instance outside the plan: by its run's failures, or by upstream names.
+fn why_blocked(run: &Run, instance: &Instance, states: &HashMap<&str, InstanceState>) -> Why {
     let name = |workflow: &str, task: &str, run: Option<&Run>| InstanceName {
         workflow: workflow.to_owned(),
         task: task.to_owned(),

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub enum Reply {
     Done,
     Run(Run),
-    /// By tick, then workflow, then file order.
+    /// Sorted by tick, then workflow, then file order.
     Affected(Vec<Affected>),
     Previewed {
         affected: Vec<Affected>,
@@ -22,9 +22,9 @@ pub enum Reply {
         id: Option<BackfillKey>,
         new_runs: u32,
         reopened_runs: u32,
-        /// Runs that exist and are left as they are.
+        /// The number of existing runs left unchanged.
         kept_runs: u32,
-        /// The instances of runs that exist.
+        /// The affected instances of existing runs.
         affected: Vec<Affected>,
         /// After a dry run, the tasks of the new runs that need a confirmation.
         unconfirmed: Vec<String>,
@@ -55,7 +55,7 @@ pub struct Affected {
     pub ds: Date,
     pub task: String,
     pub owner: Option<String>,
-    /// Before the command.
+    /// The state before the command.
     pub state: InstanceState,
     pub effect: Effect,
 }

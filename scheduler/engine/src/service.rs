@@ -23,7 +23,7 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 pub struct Service {
     engine: Engine,
     leader: JoinHandle<Result<()>>,
-    /// On PostgreSQL the local worker is one like any other, whichever node leads.
+    /// On PostgreSQL, the local worker is an ordinary worker, independent of the leader.
     worker: Option<WorkerService>,
     first_publication: Option<CommandKey>,
     _probe: JoinSet<()>,
@@ -31,7 +31,7 @@ pub struct Service {
 }
 
 impl Service {
-    /// Opens the store, ends any process that an earlier worker left, and starts the loop.
+    /// Opens the store, kills processes left by an earlier worker, and starts the loop.
     ///
     /// `sources` are published before anything ticks, so that no missed tick takes a stale release.
     pub async fn start(settings: Settings, sources: Option<&Sources>) -> Result<Self> {
@@ -80,10 +80,9 @@ impl Service {
     ///
     /// There is no time limit: a node that starts during an outage may be the next leader.
     pub async fn first_publication(&self) -> Result<Option<Published>> {
-        let Some(command_id) = self.first_publication else { return Ok(None) };
+        let Some(id) = self.first_publication else { return Ok(None) };
         loop {
-            match timeout(WAIT_LOG_INTERVAL, self.engine.wait_for_published(command_id, None)).await
-            {
+            match timeout(WAIT_LOG_INTERVAL, self.engine.wait_for_published(id, None)).await {
                 Ok(Err(EngineError::Store(error))) if !self.engine.store().is_embedded() => {
                     tracing::warn!("waiting for the database to publish the project: {error}");
                     sleep(WAIT_LOG_INTERVAL).await;
@@ -108,7 +107,7 @@ impl Service {
     pub async fn stop(mut self, force_stop: impl Future<Output = ()>) -> Result<()> {
         self.engine.request(Request::Drain);
         if !has_in_process_worker(&self.engine) {
-            let left = match self.worker.take() {
+            let stopped = match self.worker.take() {
                 Some(worker) => worker.stop(force_stop).await,
                 None => Ok(()),
             };
@@ -118,7 +117,7 @@ impl Service {
                 self.engine.store().close().await;
                 ended.map_err(|panic| EngineError::Unavailable(panic.to_string()))?
             };
-            return left.and(timeout(SHUTDOWN_TIMEOUT, closing).await.unwrap_or(Ok(())));
+            return stopped.and(timeout(SHUTDOWN_TIMEOUT, closing).await.unwrap_or(Ok(())));
         }
         let ended = tokio::select! {
             ended = &mut self.leader => ended,

@@ -1,4 +1,4 @@
-//! How a scheduler is set up.
+//! Scheduler and worker settings.
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -13,7 +13,7 @@ use landfall_store::Location;
 /// Start from [`Settings::new`].
 #[derive(Clone)]
 pub struct Settings {
-    /// Relative paths to secrets and SQLite files start here, and `.landfall` is made here.
+    /// The base of relative secret and SQLite paths, and the parent of `.landfall`.
     pub project_folder: PathBuf,
     pub location: Location,
     pub slots: Slots,
@@ -23,11 +23,11 @@ pub struct Settings {
     /// How far ahead ticks are planned, and so how far a snapshot reaches.
     pub horizon: Millis,
     pub mode: Mode,
-    /// The `landfall` program, if it is not the one that is running.
+    /// The path of the `landfall` executable. Defaults to the running one.
     pub program: Option<PathBuf>,
     /// The service's own secrets, to mask in logs beside those of connections.
     pub masker: Masker,
-    /// The note of the release that is made at the start, if one is.
+    /// The note for the release published at startup.
     pub first_note: String,
     /// How many events a subscriber may lag before it loses some.
     pub event_capacity: usize,
@@ -41,7 +41,7 @@ pub struct WorkerSettings {
     /// How long tasks keep running while PostgreSQL is unreachable.
     pub lease: Millis,
     /// No attempt starts with fewer bytes free. Defaults to 5% of memory, up to 1 GiB.
-    pub least_memory: Option<u64>,
+    pub min_memory: Option<u64>,
     /// Whether the service's own files are hidden from tasks.
     pub isolates: bool,
     /// Why isolation is unavailable, once the worker has found out.
@@ -51,7 +51,7 @@ pub struct WorkerSettings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Service,
-    /// Nothing ticks, and only the runs that are triggered from now on are dispatched.
+    /// Schedules are off, and only newly triggered runs are dispatched.
     Foreground,
 }
 
@@ -69,7 +69,7 @@ impl Settings {
             worker: WorkerSettings {
                 name: None,
                 lease: Millis::seconds(30),
-                least_memory: None,
+                min_memory: None,
                 isolates: true,
                 isolation_error: Arc::default(),
             },
@@ -83,7 +83,7 @@ impl Settings {
         }
     }
 
-    /// For running tasks or probes from `folder`.
+    /// Returns the settings for running tasks or probes in `folder`.
     pub fn runner(&self, folder: &Path) -> RunnerSettings {
         let mut runner = RunnerSettings::new(folder);
         runner.program = self.program.clone().unwrap_or(runner.program);
@@ -135,7 +135,7 @@ impl FromStr for Slots {
                 return Err(format!("a queue has at most {} slots on one worker", Self::MAX));
             }
             if slots.insert(queue.trim().to_owned(), count).is_some() {
-                return Err(format!("`{part}` gives slots that were given already"));
+                return Err(format!("`{part}` repeats a queue that already has slots"));
             }
         }
         Ok(Self(slots))

@@ -25,25 +25,25 @@ pub struct Snapshot {
     /// Has made every due decision. Its ranks are the effective ones, including boosts.
     pub dispatcher: Dispatcher,
     pub release: ReleaseKey,
-    /// Of the current release, with the last good version of each invalid workflow.
+    /// The current release's project, with the last valid version of each invalid workflow.
     pub project: Arc<Project>,
     /// By [`RunId`]. `None` for a tick that has not come, or is held back by a pause.
     pub runs: Arc<Vec<Option<RecordedRun>>>,
-    /// What to give `Ranks::boosted`, to put the boosts on top of other ranks.
+    /// The boosted instances, to pass to `Ranks::boosted`.
     pub boosted: Vec<InstanceId>,
     /// The slots of the workers that accept attempts.
     pub slots: QueueSlots,
-    /// The instances that have slots by count, and for which no worker has room.
+    /// Instances that have a free slot but fit on no worker.
     pub unplaced: HashMap<InstanceId, Why>,
-    /// For each workflow with more ticks within the horizon than fit, the first that does not.
-    /// From then on, the graph has only those of its ticks that something waits for.
+    /// For each truncated workflow, the first tick within the horizon that did not fit. The graph
+    /// has later ticks only if another run needs them.
     pub stops_short: BTreeMap<String, Moment>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RecordedRun {
     pub key: RunKey,
-    /// A test run takes a slot, but is to be left out of forecasts and alerts.
+    /// Test runs use slots, but must be excluded from forecasts and alerts.
     pub origin: Origin,
 }
 
@@ -58,7 +58,7 @@ impl Snapshot {
 }
 
 impl Snapshot {
-    /// `None` if the instance is running or has run.
+    /// Returns why an instance is waiting, or `None` if it is running or has run.
     pub fn why(&self, instance: InstanceId) -> Option<Why> {
         let plan = self.graph.plan();
         let names = |all: Vec<InstanceId>| all.into_iter().map(|id| self.name_of(id)).collect();

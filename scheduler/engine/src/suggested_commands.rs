@@ -14,7 +14,7 @@ pub fn missing_runs_command(workflow: &str, ds: Date) -> String {
     format!("landfall backfill {} --from {ds} --to {ds} --existing keep", quoted(workflow))
 }
 
-/// Only a NUL cannot be quoted, and no name holds one.
+/// Shell-quotes a name. This fails only for NUL, which names cannot contain.
 fn quoted(name: &str) -> Cow<'_, str> {
     shlex::try_quote(name).unwrap_or_default()
 }

@@ -18,8 +18,8 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(if cfg!(test) { 1 } else {
 const MAX_BACKOFF: Duration = FIRST_BACKOFF.saturating_mul(120);
 /// A loop that has run this long since its restart has recovered.
 const STABLE_AFTER: Duration = MAX_BACKOFF.saturating_mul(2);
-/// From this many crashes in a row, restarting evidently does not help.
-const FAILING_FROM: u32 = 3;
+/// A loop is failing after this many consecutive crashes.
+const FAILING_THRESHOLD: u32 = 3;
 
 /// Cheap to clone.
 #[derive(Clone, Default)]
@@ -30,7 +30,7 @@ pub struct Supervisor {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LoopHealth {
-    /// Since the process started.
+    /// The number of crashes since the process started.
     pub crashes: u64,
     /// The time and message of the last crash.
     pub last_crash: Option<(Moment, String)>,
@@ -52,8 +52,7 @@ impl Supervisor {
         Self { masker: Arc::new(masker), ..Self::default() }
     }
 
-    /// Runs what `start` returns, and starts it again after each panic. It ends when the loop
-    /// returns, or when it is dropped.
+    /// Runs the loop from `start`, restarting it after each panic, until it returns or is dropped.
     pub fn supervise<Start, Loop>(
         &self,
         name: &str,
@@ -88,13 +87,12 @@ impl Supervisor {
         }
     }
 
-    /// By name.
     pub fn loops(&self) -> BTreeMap<String, LoopHealth> {
         self.loops.borrow().clone()
     }
 }
 
-/// A loop's place in the list, which it leaves when its supervision ends.
+/// A loop's entry in the health list, removed on drop.
 struct Entry {
     supervisor: Supervisor,
     name: String,
@@ -128,7 +126,7 @@ impl Drop for Entry {
 impl LoopHealth {
     pub fn state(&self) -> LoopState {
         match (self.consecutive_crashes, self.is_waiting) {
-            (FAILING_FROM.., _) => LoopState::Failing,
+            (FAILING_THRESHOLD.., _) => LoopState::Failing,
             (_, true) => LoopState::Restarting,
             (_, false) => LoopState::Running,
         }

@@ -1,4 +1,4 @@
-//! Which coming ticks fit in a plan, and so how far a forecast reaches.
+//! Limits the upcoming ticks in a plan, which bounds how far a forecast reaches.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,38 +16,36 @@ const MAX_FREQUENT_INSTANCES: usize = 400_000;
 const MIN_TICKS: usize = 2;
 
 pub struct UpcomingTicks {
-    /// In the order of the workflows, and then of their ticks.
+    /// Sorted by workflow, then by tick.
     pub runs: Vec<PlannedRun>,
-    /// The first tick that did not fit, of each workflow that has one.
+    /// For each truncated workflow, the first tick that did not fit.
     pub left_out: BTreeMap<String, Moment>,
     /// The earliest time at which such a workflow has used half of its planned ticks.
     pub half_used_at: Option<Moment>,
 }
 
 impl UpcomingTicks {
-    /// Takes a tick of each workflow in turn, so that the limit on all together falls on those
-    /// that tick most often.
+    /// Takes ticks round-robin, so that the total limit cuts the most frequent workflows.
     pub fn fit<'a>(
         workflows: impl IntoIterator<Item = (&'a Arc<Workflow>, impl Iterator<Item = Tick>)>,
     ) -> Self {
         let mut open: Vec<_> = workflows.into_iter().enumerate().collect();
         let mut planned: Vec<Vec<PlannedRun>> = vec![Vec::new(); open.len()];
-        let (mut left_out, mut midpoints, mut frequent_instances) =
-            (BTreeMap::new(), Vec::new(), 0);
+        let (mut left_out, mut midpoints, mut frequent) = (BTreeMap::new(), Vec::new(), 0);
         while !open.is_empty() {
             open.retain_mut(|(index, (workflow, ticks))| {
                 let Some(tick) = ticks.next() else { return false };
                 let (runs, tasks) = (&mut planned[*index], workflow.tasks.len());
                 let fits = runs.len() < MAX_TICKS
                     && (runs.len() + 1) * tasks <= MAX_INSTANCES
-                    && frequent_instances + tasks <= MAX_FREQUENT_INSTANCES;
+                    && frequent + tasks <= MAX_FREQUENT_INSTANCES;
                 if !fits && runs.len() >= MIN_TICKS {
                     left_out.insert(workflow.name.clone(), tick.at);
                     midpoints.push(runs[runs.len() / 2].tick.at);
                     return false;
                 }
                 if !workflow.timetable.at_most_daily() {
-                    frequent_instances += tasks;
+                    frequent += tasks;
                 }
                 runs.push(PlannedRun::scheduled(workflow, tick));
                 true
@@ -93,7 +91,7 @@ mod tests {
     }
 
     #[test]
-    fn the_limit_on_all_together_falls_on_those_that_tick_most_often() {
+    fn the_total_limit_cuts_the_most_frequent_workflows() {
         let mut workflows = vec![("0 * * * *", 500), ("0 0 * * *", 500)];
         workflows.extend([("* * * * *", 80); 5]);
         assert_eq!(fitted(&workflows), [24, 1, 970, 970, 970, 970, 970]);

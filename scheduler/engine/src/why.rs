@@ -1,4 +1,4 @@
-//! Why an instance waits, in names that mean something outside a plan.
+//! Why an instance is waiting, using names instead of plan ids.
 
 use std::fmt;
 
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::missing_runs_command;
 
-/// How many names a sentence gives.
+/// The maximum number of names in one message.
 const MAX_LISTED: usize = 5;
 
 /// Its `Display` is a sentence, with times in UTC.
@@ -42,10 +42,10 @@ pub enum Why {
 pub struct InstanceName {
     pub workflow: String,
     pub task: String,
-    /// `None` if its run has not been made yet, or is no longer known.
+    /// `None` if the run does not exist yet, or is no longer known.
     pub run: Option<RunKey>,
     pub scheduled_at: Option<Moment>,
-    /// Whether it is held by a pause.
+    /// Whether the instance's workflow is paused.
     pub paused: bool,
 }
 

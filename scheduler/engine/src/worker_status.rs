@@ -66,7 +66,7 @@ impl Condition {
 }
 
 impl Engine {
-    /// By name. On SQLite there is only this node's own.
+    /// Returns the workers, sorted by name. On SQLite there is only the local worker.
     pub async fn workers(&self) -> Result<Vec<WorkerStatus>> {
         let mut records = self.store().workers().await?;
         if self.store().is_embedded() && self.settings().slots.total() > 0 {
@@ -104,7 +104,7 @@ impl Engine {
         self.worker(name).await
     }
 
-    /// Takes a worker that has stopped or is lost off the list.
+    /// Removes a stopped or lost worker from the list.
     pub async fn forget_worker(&self, name: &str) -> Result<WorkerStatus> {
         let worker = self.worker(name).await?;
         match self.store().delete_worker(name).await? {
@@ -113,7 +113,7 @@ impl Engine {
         }
     }
 
-    /// The name of this node's own worker, or nothing if it has none.
+    /// Returns the local worker's name, or an empty string if there is none.
     pub fn local_worker(&self) -> &str {
         self.shared.local_worker.get().map_or("", String::as_str)
     }

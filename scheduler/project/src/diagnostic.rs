@@ -1,4 +1,4 @@
-//! What is wrong with a project, as plain data and as text.
+//! A project's errors and warnings.
 
 use std::fmt;
 
@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 pub struct Diagnostic {
     /// The path from the project's folder.
     pub file: String,
-    /// From 1. `None` where it concerns the whole file.
+    /// Starts at 1. `None` for the whole file.
     pub line: Option<u32>,
-    /// From 1, in characters.
+    /// Starts at 1, and counts characters.
     pub column: Option<u32>,
     pub severity: Severity,
     pub message: String,

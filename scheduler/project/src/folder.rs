@@ -28,7 +28,7 @@ pub(crate) struct ListedFile {
     pub stamp: FileStamp,
 }
 
-/// It changes whenever the file is written or replaced, even by one of the same size and date.
+/// Changes whenever the file is written or replaced, even with the same size and mtime.
 #[derive(PartialEq, Eq)]
 pub(crate) struct FileStamp {
     pub size: u64,
@@ -37,7 +37,7 @@ pub(crate) struct FileStamp {
     changed_at: (i64, i64),
 }
 
-/// Whether to take a path, given also whether it is a folder.
+/// Decides whether to include a path. The second argument is true for a folder.
 type PathFilter<'a> = &'a dyn Fn(&str, bool) -> bool;
 
 struct Walk<'a> {
@@ -81,14 +81,14 @@ impl ProjectFolder {
                 .all(|folder| self.resolve(folder).is_ok_and(|real| real.is_dir()))
     }
 
-    /// The path from this folder of a file that lies within it, which need not exist.
+    /// Returns the relative path of a file inside this folder. The file need not exist.
     pub fn inner_path(&self, path: &Path) -> Option<String> {
         let full = self.root.join(path);
         let real = full.parent()?.canonicalize().ok()?.join(full.file_name()?);
         Some(real.strip_prefix(&self.root).ok()?.to_str()?.to_owned())
     }
 
-    /// The files at any depth under `start`, in no order. An empty `start` is the project's folder.
+    /// Lists the files under `start` recursively, unordered. An empty `start` is the root.
     pub fn list(
         &self,
         start: &str,
@@ -101,7 +101,7 @@ impl ProjectFolder {
         Ok(walk.files)
     }
 
-    /// One file, if a release would hold it.
+    /// Reads a file, unless releases exclude it.
     pub fn read(&self, path: &str) -> Result<Vec<u8>, SourceError> {
         let refused = |cause| Err(unreadable(path)(io::Error::other(cause)));
         let is_file = self.resolve(path)?.is_file();
@@ -111,7 +111,7 @@ impl ProjectFolder {
         if is_file { self.contents(path) } else { refused("it is not a file") }
     }
 
-    /// The bytes of a file that was listed.
+    /// Reads a file that was listed.
     pub fn contents(&self, path: &str) -> Result<Vec<u8>, SourceError> {
         let file = File::open(self.root.join(path)).map_err(unreadable(path))?;
         if file.metadata().map_err(unreadable(path))?.len() > Sources::MAX_FILE_BYTES {
@@ -138,7 +138,7 @@ impl ProjectFolder {
             return Err(unreadable(path)(io::Error::other("its name is not UTF-8")));
         }
         if !is_folder {
-            // Most of a walk's cost would go on resolving files that are no links.
+            // Resolve only symlinks: resolving every file would dominate the walk's cost.
             let linked = || self.resolve(path)?.metadata().map_err(unreadable(path));
             let metadata = plain.map_or_else(linked, Ok)?;
             let stamp = FileStamp {
@@ -148,7 +148,7 @@ impl ProjectFolder {
                 changed_at: (metadata.ctime(), metadata.ctime_nsec()),
             };
             let listed = ListedFile { path: path.to_owned(), stamp };
-            // A socket or a pipe has no contents to keep.
+            // Skip sockets and pipes.
             walk.files.extend(metadata.is_file().then_some(listed));
             return Ok(());
         }

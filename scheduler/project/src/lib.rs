@@ -1,7 +1,7 @@
-//! Reads a project's files, reports all that is wrong with them, and gives its definitions.
+//! Loads and validates a project's files.
 //!
-//! [`Project::load`] reads a folder. A release is kept as [`Sources`], and read by the same code.
-//! Loading never reads the clock, so what loaded once loads the same way later.
+//! [`Project::load`] reads a folder, and the same code reads a release's [`Sources`]. Loading never
+//! reads the clock, so it is deterministic.
 
 mod diagnostic;
 mod folder;

@@ -1,4 +1,4 @@
-//! Which files a release of a folder would hold, known without reading them.
+//! Lists the files that a release of a folder would contain, without reading them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -33,7 +33,7 @@ impl Listing {
             && self.folder.as_ref().is_some_and(|folder| folder.could_add(path))
     }
 
-    /// The paths that were added, removed or written between the two listings.
+    /// Returns the paths that were added, removed or changed since `earlier`.
     pub fn differences<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a str> {
         let written = self.files.iter().filter(|(path, now)| earlier.files.get(*path) != Some(now));
         let removed = earlier.files.iter().filter(|(path, _)| !self.files.contains_key(*path));
@@ -44,7 +44,7 @@ impl Listing {
         self.update(&Sources::default(), &self.files.keys().cloned().collect())
     }
 
-    /// `sources`, with these paths as they are on disk: read again, or left out if not listed.
+    /// Returns `sources` with these paths reread from disk, or removed if they are not listed.
     pub fn update(
         &self,
         sources: &Sources,
@@ -63,7 +63,7 @@ impl Listing {
 }
 
 impl Sources {
-    /// Every file in `folder` that a release takes. Links are followed.
+    /// Reads every file in `folder` that belongs in a release, following symlinks.
     pub fn read(folder: &Path) -> Result<Self, SourceError> {
         Listing::of(folder, None)?.read()
     }

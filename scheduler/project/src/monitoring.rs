@@ -1,4 +1,4 @@
-//! The `monitoring` key of `landfall.yaml`: when alerts are raised, and the rules over logs.
+//! The `monitoring` key of `landfall.yaml`: alert thresholds and log rules.
 
 use std::collections::BTreeMap;
 
@@ -28,7 +28,7 @@ pub struct Monitoring {
     #[serde(deserialize_with = "probability")]
     #[schemars(range(min = 0, max = 1), skip_serializing)]
     pub sla_probability: f64,
-    /// An SLA is also at risk when it is expected with less than this to spare: 0s by default.
+    /// An SLA is also at risk when its forecast slack is less than this: 0s by default.
     #[serde(deserialize_with = "delay")]
     #[schemars(with = "Delay", skip_serializing)]
     pub sla_margin: Millis,
@@ -52,11 +52,11 @@ pub struct Monitoring {
     #[serde(deserialize_with = "delay")]
     #[schemars(with = "Delay", skip_serializing)]
     pub queue_wait: Millis,
-    /// The least memory that should be available: 256MiB by default.
+    /// The minimum available memory: 256MiB by default.
     #[serde(deserialize_with = "byte_count")]
     #[schemars(with = "Size", skip_serializing)]
     pub free_memory: u64,
-    /// The least space that should be free for the service's state: 1GiB by default.
+    /// The minimum free disk space for the service's state: 1GiB by default.
     #[serde(deserialize_with = "byte_count")]
     #[schemars(with = "Size", skip_serializing)]
     pub free_disk: u64,
@@ -77,12 +77,12 @@ pub struct Monitoring {
     pub failure_probability: f64,
     #[schemars(skip_serializing)]
     pub heartbeat: Option<Heartbeat>,
-    /// Rules over what tasks print, by name.
+    /// Rules that match lines of task logs, by name.
     #[schemars(skip_serializing)]
     pub log_rules: BTreeMap<String, LogRule>,
 }
 
-/// An outside address that is called while the scheduler makes progress.
+/// An external URL that is called while the scheduler makes progress.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -99,11 +99,11 @@ pub struct Heartbeat {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct LogRule {
-    /// A regular expression that is looked for in each line.
+    /// A regular expression to search for in each line.
     #[serde(rename = "match")]
     #[schemars(with = "String")]
     pub pattern: Pattern,
-    /// What went wrong, in a few words. A failed attempt that printed such a line is given this.
+    /// A short description of the cause, shown on a failed attempt whose log matches.
     pub diagnosis: Option<String>,
     /// What to do about it.
     pub remedy: Option<String>,
@@ -148,7 +148,7 @@ impl Monitoring {
         RiskRule { probability: self.sla_probability, margin: self.sla_margin }
     }
 
-    /// `node` is what this was read from.
+    /// Validates the settings. `node` is the YAML that they were read from.
     pub(crate) fn check(&self, node: &Node, report: &Reporter) {
         if let Some(Heartbeat { url, every }) = &self.heartbeat {
             if matches!(url, Setting::Written(url) if !is_web_address(url)) {
@@ -161,14 +161,14 @@ impl Monitoring {
             }
             if *every < Millis::seconds(1) {
                 let location = node.location_of(&["heartbeat", "every"]);
-                report.error(location, "this is too often", "the least is `1s`");
+                report.error(location, "this is too often", "the minimum is `1s`");
             }
         }
         if self.preflight_every < Millis::seconds(1) {
             report.error(
                 node.location_of(&["preflight_every"]),
                 "this is too often",
-                "the least is `1s`",
+                "the minimum is `1s`",
             );
         }
         if self.log_rules.len() > MAX_LOG_RULES {
@@ -176,7 +176,7 @@ impl Monitoring {
             report.error(node.location_of(&["log_rules"]), message, "join patterns with `|`");
         }
         for name in self.log_rules.keys() {
-            // As written, since a key with a bad value has been reported already.
+            // Check the YAML itself, since a key with a bad value was already reported.
             let rule = node.get("log_rules").and_then(|rules| rules.get(name));
             if rule.is_some_and(|keys| keys.get("diagnosis").or(keys.get("alert")).is_none()) {
                 let hint = "give it a `diagnosis`, an `alert` or both";
@@ -197,7 +197,7 @@ impl LogRule {
 }
 
 impl Pattern {
-    /// The error is one line that says what is wrong.
+    /// Compiles a pattern. The error is a one-line message.
     pub fn new(text: &str) -> Result<Self, String> {
         if text.len() > MAX_PATTERN_BYTES {
             return Err(format!("the pattern is longer than {MAX_PATTERN_BYTES} bytes"));
@@ -224,7 +224,7 @@ impl<'de> Deserialize<'de> for Pattern {
         let bad = |message: &str, hint: &str| {
             D::Error::custom(format!("{message}{HINT_SEPARATOR}{hint}"))
         };
-        // A block scalar ends with a line break, which no line holds.
+        // A YAML block scalar ends with a line break, which would never match a line.
         match Self::new(String::deserialize(from)?.trim_end_matches('\n')) {
             Ok(pattern) if pattern.0.is_match("") && pattern.0.is_match("\u{1}") => {
                 Err(bad("this matches every line", "look for a stray `|`, `?` or `*`"))

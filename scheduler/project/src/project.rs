@@ -26,9 +26,9 @@ pub struct Project {
     pub warnings: Diagnostics,
     /// The workflow files that [`Project::from_sources_leniently`] left out.
     pub broken: Vec<BrokenFile>,
-    /// The secrets that its tasks name, also those of workflows that are invalid.
+    /// The secrets that tasks name, including those of invalid workflows.
     pub task_secrets: Vec<SecretSource>,
-    /// As written: every file that it names as a secret or a keytab.
+    /// Every file that the project names as a secret or a keytab, as written.
     pub secret_files: BTreeSet<PathBuf>,
 }
 
@@ -54,7 +54,7 @@ pub struct TaskDetails {
     /// In bytes.
     pub memory_limit: Option<u64>,
     pub uses: TaskResources,
-    /// Whether its `rerun` is written down, and not the default.
+    /// Whether `rerun` is set explicitly.
     pub has_own_rerun: bool,
     pub description: Option<String>,
 }
@@ -64,14 +64,14 @@ pub struct TaskDetails {
 pub struct BrokenFile {
     /// The path from the project's folder.
     pub file: String,
-    /// The workflow's `name` if that much can be read, or else the file's. An earlier
-    /// [`WorkflowDetails::file`] is the surer way to tell which workflow the file held.
+    /// The workflow's `name` if readable, or else the file's stem. An earlier
+    /// [`WorkflowDetails::file`] identifies the workflow more reliably.
     pub workflow: String,
     pub errors: Diagnostics,
 }
 
 impl Project {
-    /// Adds the secrets of its tasks that this machine can read. Relative paths start at `folder`.
+    /// Adds the task secrets that this machine can read. Relative paths start at `folder`.
     pub fn mask_task_secrets(&self, masker: &mut Masker, folder: &Path) {
         // Any publisher can name a secret, so do not block on a pipe or mask a short, common word.
         let is_readable = |source: &&SecretSource| match source {
@@ -85,7 +85,7 @@ impl Project {
             .for_each(|value| masker.add(&value));
     }
 
-    /// A warning for each schedule that has no tick after `now`.
+    /// Returns a warning for each schedule that has no tick after `now`.
     pub fn ended_schedules(&self, now: Moment) -> Vec<Diagnostic> {
         let ended = self.definitions.workflows.values().filter(|workflow| {
             workflow.timetable.is_scheduled() && workflow.timetable.next_after(now).is_none()

@@ -13,7 +13,7 @@ const MAX_MESSAGE_BYTES: usize = 2000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct FileId(pub u32);
 
-/// Where something is written. Line 0 stands for the whole file.
+/// A position in a file. Line 0 means the whole file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Location {
     pub file: FileId,
@@ -31,8 +31,7 @@ impl FileId {
 
 pub(crate) struct Reporter {
     paths: Vec<String>,
-    /// The file that errors invalidate, even if they are located in another, such as a project's
-    /// `vars`.
+    /// The file that errors invalidate, even if they are located in another file's `vars`.
     current_file: Cell<FileId>,
     errors: RefCell<BTreeMap<FileId, BTreeSet<Diagnostic>>>,
     warnings: RefCell<BTreeSet<Diagnostic>>,
@@ -53,7 +52,7 @@ impl Reporter {
         }
     }
 
-    /// The report of a stored release, whose files were accepted except for `rejected`.
+    /// Creates a reporter for a stored release, whose files were accepted except for `rejected`.
     pub fn of_release(paths: Vec<String>, rejected: BTreeSet<String>) -> Self {
         Self { rejected: Some(rejected), ..Self::new(paths) }
     }
@@ -73,8 +72,8 @@ impl Reporter {
         self.errors.borrow_mut().entry(self.current_file.get()).or_default().insert(error);
     }
 
-    /// An error that earlier versions did not report. In a file that one of them has published it
-    /// is a warning, so that the workflow goes on running.
+    /// Reports an error that older versions accepted. In an already published file it is only a
+    /// warning, so that the workflow keeps running.
     pub fn error_unless_published(
         &self,
         location: Location,
@@ -94,7 +93,7 @@ impl Reporter {
         self.warnings.borrow_mut().insert(warning);
     }
 
-    /// A hint that offers the known name most like `name`, or else `otherwise`.
+    /// Returns a hint with the known name closest to `name`, or else `otherwise`.
     pub fn suggest<'a>(
         &self,
         name: &str,
@@ -160,8 +159,7 @@ pub(crate) fn nearest<'a>(
     scored.min().map(|(percent_changed, candidate)| (candidate, percent_changed <= 43))
 }
 
-/// Escapes control characters and truncates, so that users' text cannot control or flood a
-/// terminal.
+/// Escapes control characters and truncates, so that user text cannot corrupt a terminal.
 fn printable(text: &str) -> String {
     let mut shown = String::new();
     for character in text.chars() {

@@ -18,9 +18,9 @@ pub struct Settings {
     pub owners: BTreeMap<String, Owner>,
     pub retention: Retention,
     pub limits: Limits,
-    /// With the owners' contacts.
+    /// Includes the owners' contacts.
     pub alerting: Arc<Config>,
-    /// In order of their names.
+    /// Sorted by name.
     pub calendars: Vec<Arc<WorkCalendar>>,
     pub monitoring: Monitoring,
     /// Other schedulers, by name.
@@ -44,7 +44,7 @@ pub struct Retention {
     #[serde(deserialize_with = "positive_length")]
     #[schemars(with = "Span", skip_serializing)]
     pub history: Millis,
-    /// What attempts printed: 30d by default.
+    /// Attempt logs: 30d by default.
     #[serde(deserialize_with = "positive_length")]
     #[schemars(with = "Span", skip_serializing)]
     pub logs: Millis,
@@ -63,7 +63,7 @@ pub struct Retention {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Limits {
-    /// The most bytes kept of one attempt's log: 16MiB by default.
+    /// The maximum size of one attempt's log: 16MiB by default.
     #[serde(deserialize_with = "byte_count")]
     #[schemars(with = "Size", skip_serializing)]
     pub log_size: u64,

@@ -1,4 +1,4 @@
-//! A project's files in memory, which is how a release keeps them.
+//! A project's files in memory, as stored in a release.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -22,7 +22,7 @@ pub struct SourceFile {
     pub executable: bool,
 }
 
-/// Why a project's files cannot be taken.
+/// Why a project's files cannot be read.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum SourceError {
@@ -63,7 +63,7 @@ impl Sources {
         Ok(())
     }
 
-    /// Files from elsewhere, such as a store. They meet the same limits as those of a folder.
+    /// Builds sources from files in memory, with the same limits as for a folder.
     pub fn from_files(
         files: impl IntoIterator<Item = (String, SourceFile)>,
     ) -> Result<Self, SourceError> {
@@ -79,7 +79,7 @@ impl Sources {
         Ok(Self { files })
     }
 
-    /// These files with some replaced, added or, where a path has no file, removed.
+    /// Returns a copy with files replaced, added or, for `None`, removed.
     pub fn with_changes(
         &self,
         changes: &BTreeMap<String, Option<SourceFile>>,

@@ -45,9 +45,9 @@ impl Guard {
     ) -> Response {
         // A separate task, so that a disconnect cannot leave a change without its audit entry.
         let handled = tokio::spawn(async move {
-            let began = Instant::now();
+            let started = Instant::now();
             let response = self.handle(app, request, handler).await.unwrap_or_else(error_response);
-            metrics.count_request(self.action, response.status(), began.elapsed());
+            metrics.count_request(self.action, response.status(), started.elapsed());
             response
         });
         let panicked = |_| AppError::internal("the handler panicked; see the service's log");

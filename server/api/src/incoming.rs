@@ -41,7 +41,7 @@ impl Incoming {
         self.json::<EmptyBody>().map(drop)
     }
 
-    /// Another site's form cannot send this type, so it cannot log a visitor in as someone else.
+    /// Requires JSON, which a cross-site form cannot send. This prevents login CSRF.
     pub fn login_content_type(&self) -> Result<()> {
         let kind = self.head.headers.get(CONTENT_TYPE).map(|kind| kind.as_bytes());
         match kind.is_some_and(|kind| kind.to_ascii_lowercase().starts_with(b"application/json")) {

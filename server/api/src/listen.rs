@@ -1,4 +1,4 @@
-//! Accepts connections, within limits that keep the scheduler's own files and memory safe.
+//! Accepts connections, with limits that protect the scheduler's file descriptors and memory.
 
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -21,10 +21,10 @@ use crate::cookies;
 const MAX_CONNECTIONS: usize = 512;
 const MAX_HEADER_BYTES: usize = 64 << 10;
 
-/// For a request's line and headers. It also closes a connection that lies idle.
+/// The timeout for a request's line and headers. It also closes idle connections.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// How long replies under way may take once `stop` has come.
+/// How long in-flight replies may take after `stop`.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
 /// Answers requests until `stop` completes. Each request reaches `routes` with a [`Client`]

@@ -29,7 +29,7 @@ pub(crate) struct Access {
     pub is_change: bool,
 }
 
-pub(crate) fn outline() -> utoipa::openapi::OpenApi {
+pub(crate) fn base_document() -> utoipa::openapi::OpenApi {
     Outline::openapi()
 }
 

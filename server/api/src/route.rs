@@ -43,8 +43,7 @@ macro_rules! routes {
         $(, reply($present:ident))?
         -> $($status:ident $text:tt $(: $reply:ident $(<$item:ident>)?)? $(as $media:tt)?)|+;
     )*})*) => {
-        // A path with one parameter has a type in parentheses, and one with none leaves `request`
-        // unchanged.
+        // One path parameter gives a parenthesised type, and none leaves `request` unmodified.
         #[allow(unused_parens, unused_mut, unused_variables)]
         pub(super) fn routes() -> Vec<$crate::route::Route> {
             vec![$($({

@@ -19,7 +19,8 @@ use crate::routes;
 /// Returns every route of the API. Requests must come through [`serve`](crate::serve).
 pub fn router(app: &App) -> prometheus::Result<Router> {
     let metrics = Arc::new(Metrics::register(app)?);
-    let (mut router, mut accesses) = (OpenApiRouter::with_openapi(openapi::outline()), Vec::new());
+    let (mut router, mut accesses) =
+        (OpenApiRouter::with_openapi(openapi::base_document()), Vec::new());
     for route in routes::all() {
         accesses.push(route.access);
         router = router.routes(route.endpoint);

@@ -26,9 +26,9 @@ pub struct Settings {
     /// Admin tokens that are not stored, each with the name that it acts under.
     pub admin_tokens: Vec<(&'static str, Secret)>,
     pub source: Source,
-    /// Without it, a git server's calls are refused.
+    /// The git webhook. If `None`, webhook calls are rejected.
     pub push_hook: Option<PushHook>,
-    /// Why the project's files, as they are now, could not be published.
+    /// Why the project's current files could not be published.
     pub rejection: watch::Receiver<Option<String>>,
     /// Writes a line of the service's log.
     pub log: fn(&str),

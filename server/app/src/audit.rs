@@ -14,7 +14,7 @@ pub(crate) const PREVIEW: &str = "a preview, which changed nothing";
 
 const MAX_TEXT_BYTES: usize = 2000;
 
-/// A body above this is recorded by its size alone.
+/// For a larger body, only the size is recorded.
 const MAX_RECORDED_BODY_BYTES: usize = 64 << 10;
 
 #[derive(serde::Deserialize)]

@@ -11,7 +11,7 @@ pub(crate) struct AuditLimiter(Mutex<Minute>);
 
 #[derive(Default)]
 struct Minute {
-    began: Moment,
+    started_at: Moment,
     recorded: u32,
     dropped: u64,
 }
@@ -20,8 +20,8 @@ impl AuditLimiter {
     /// If the limit allows another entry, returns how many were dropped since the last.
     pub fn take(&self, now: Moment) -> Option<u64> {
         let mut minute = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if !(Millis::ZERO..Millis::minutes(1)).contains(&(now - minute.began)) {
-            (minute.began, minute.recorded) = (now, 0);
+        if !(Millis::ZERO..Millis::minutes(1)).contains(&(now - minute.started_at)) {
+            (minute.started_at, minute.recorded) = (now, 0);
         }
         if minute.recorded == MAX_ANONYMOUS_PER_MINUTE {
             minute.dropped += 1;
@@ -37,7 +37,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_flood_of_strangers_is_counted_and_not_written() {
+    fn anonymous_requests_over_the_limit_are_counted_but_not_written() {
         let limiter = AuditLimiter::default();
         let written = (0..100).filter_map(|at| limiter.take(Moment(at))).count();
         assert_eq!(written, 60);

@@ -77,7 +77,7 @@ impl Context {
     }
 }
 
-/// A task that can read the service's files can make itself an admin, and so can its publisher.
+/// Rejects publishing without task isolation, since such a task could make itself an admin.
 fn check_isolation(app: &App, caller: &Caller) -> Result<()> {
     let worker = &app.engine().settings().worker;
     if worker.isolates && worker.isolation_error.get().is_none() {

@@ -96,8 +96,8 @@ impl ReplyFormatter {
         moment.rfc3339(&self.zone)
     }
 
-    /// For free text. Names and states are not masked, since a password such as `postgres` would
-    /// leave them unusable.
+    /// Masks free text. Do not use it on names or states, which a password like `postgres` would
+    /// garble.
     pub fn text(&self, text: &str) -> String {
         self.masker.mask(text)
     }

@@ -56,7 +56,7 @@ pub struct AppError {
 }
 
 impl ErrorKind {
-    /// The status that the audit log records, and that a reply has.
+    /// Returns the HTTP status, for the reply and the audit log.
     pub fn status(self) -> u16 {
         match self {
             Self::Invalid => 400,
@@ -110,12 +110,12 @@ impl AppError {
         Self::new(ErrorKind::Internal, message)
     }
 
-    /// For a `part` of a request that cannot be parsed. It omits the parser's own preamble.
+    /// Builds the error for an unparsable `part` of a request, without the parser's preamble.
     pub fn malformed(part: &str, error: impl std::error::Error) -> Self {
         Self::invalid(format!("{part} is not valid: {}", error.source().unwrap_or(&error)))
     }
 
-    /// For a reply from the leader that does not fit the command.
+    /// Builds the error for a leader's reply that does not match the command.
     pub(crate) fn unexpected(reply: Reply) -> Self {
         Self::internal(format!("the leader gave an unexpected reply: {reply:?}"))
     }

@@ -1,4 +1,4 @@
-//! Holds the forecasts that clients are paging through, so that all pages come from the same one.
+//! Caches the forecasts that clients are paging through, so that all pages are consistent.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -9,7 +9,6 @@ use landfall_model::time::{Millis, Moment};
 use crate::paging::bad_cursor;
 use crate::{AppError, Page, Paging, Result};
 
-/// How many forecasts can be paged through at once, and until how old.
 const MAX_CACHED: usize = 4;
 const CACHE_TTL: Millis = Millis::minutes(5);
 
@@ -31,12 +30,11 @@ impl ForecastCache {
             .and_then(|(at, last)| Some((Moment(at.parse().ok()?), last.parse::<u32>().ok()?)))
             .ok_or_else(bad_cursor)?;
         let live = cached.iter().find(|live| live.snapshot.at == at).cloned();
-        let gone =
-            || AppError::conflict("that forecast is no longer held; start from the first page");
+        let gone = || AppError::conflict("that forecast has expired; start from the first page");
         Ok((live.ok_or_else(gone)?, last as usize + 1))
     }
 
-    /// Cuts a page from numbered rows, and holds their forecast if another page follows.
+    /// Builds a page from numbered rows, and caches their forecast if another page follows.
     pub fn page<T>(
         &self,
         live: &Arc<LiveForecast>,

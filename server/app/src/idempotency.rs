@@ -1,4 +1,4 @@
-//! Applies a request that carries an `Idempotency-Key` at most once, and answers its repeats alike.
+//! Applies a request with an `Idempotency-Key` at most once, and replays its reply to repeats.
 //!
 //! The key is claimed in the store before the use case runs, which orders duplicates across nodes.
 
@@ -15,7 +15,7 @@ use crate::{AppError, Call, Context, ErrorKind, Result};
 
 pub const IDEMPOTENCY_HEADER: &str = "Idempotency-Key";
 const MAX_KEY_BYTES: usize = 255;
-/// How long after the first request began a repeat waits for its reply.
+/// How long a repeat waits for the reply, counted from the start of the first request.
 const REPLY_TIMEOUT: Millis = Millis::minutes(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 

@@ -1,4 +1,4 @@
-//! Searches stored logs, the latest attempt first, a bounded stretch at a time.
+//! Searches stored logs, latest attempt first, with a bounded amount of work per call.
 
 use std::fmt;
 use std::num::ParseIntError;
@@ -11,7 +11,7 @@ use landfall_rules::logs::{LineSplitter, excerpt_around};
 use landfall_store::{AttemptKey, LogSource, RunKey, Store, StoreError};
 use tokio::task::yield_now;
 
-/// One call looks at no more attempts and bytes than these, and for no longer.
+/// The limits on one call.
 const MAX_ATTEMPTS: u32 = 1000;
 const MAX_BYTES: usize = 32 << 20;
 const TIME_BUDGET: Duration = Duration::from_secs(1);
@@ -32,9 +32,9 @@ pub struct Search {
 #[derive(Clone, Debug)]
 pub struct Hit {
     pub source: LogSource,
-    /// Of the line's first byte in its log.
+    /// The offset of the line's first byte in the log.
     pub offset: u64,
-    /// Of a long line, the part around the match.
+    /// The line or, if it is long, the part around the match.
     pub line: String,
 }
 
@@ -53,7 +53,7 @@ pub struct LogCursor {
 }
 
 impl Search {
-    /// At most `limit` lines, from `from` on.
+    /// Returns up to `limit` matching lines, starting at `from`.
     pub async fn run(
         &self,
         store: &Store,
@@ -62,14 +62,14 @@ impl Search {
     ) -> Result<SearchPage, StoreError> {
         let from = from.unwrap_or(LogCursor { attempt: AttemptKey(i64::MAX), offset: 0 });
         let sources = store.logs_up_to(from.attempt, self.run, MAX_ATTEMPTS).await?;
-        let (mut hits, mut bytes, began) = (Vec::new(), 0, Instant::now());
+        let (mut hits, mut bytes, started) = (Vec::new(), 0, Instant::now());
         for source in sources.iter().filter(|source| self.covers(source)) {
             let attempt = source.attempt;
             let mut lines =
                 LineSplitter::from(if attempt == from.attempt { from.offset } else { 0 });
             while lines.end() < source.size {
                 let mut stop = None;
-                if bytes >= MAX_BYTES || (bytes > 0 && began.elapsed() > TIME_BUDGET) {
+                if bytes >= MAX_BYTES || (bytes > 0 && started.elapsed() > TIME_BUDGET) {
                     return Ok(SearchPage {
                         hits,
                         next: Some(LogCursor { attempt, offset: lines.start() }),

@@ -1,4 +1,4 @@
-//! Lists, a page at a time.
+//! Cursor pagination.
 
 use std::str::FromStr;
 
@@ -30,10 +30,10 @@ pub struct Paging {
 }
 
 pub(crate) fn bad_cursor() -> AppError {
-    AppError::invalid("cursor: it is not the `next` of a page of this list")
+    AppError::invalid("cursor: it must be the `next` value of an earlier page")
 }
 
-/// In hexadecimal, so that it can be put in a URL as it is.
+/// Encodes a key in hexadecimal, so that it is safe in a URL.
 fn cursor(key: impl ToString) -> String {
     hex::encode(key.to_string())
 }
@@ -59,7 +59,7 @@ impl Paging {
         Self { limit, cursor: key.map(cursor) }
     }
 
-    /// Refuses a limit that a client may not ask for.
+    /// Rejects a `limit` outside the allowed range.
     pub fn validated(self) -> Result<Self> {
         match self.limit {
             1..=MAX_PAGE_SIZE => Ok(self),
@@ -67,18 +67,18 @@ impl Paging {
         }
     }
 
-    /// How many records to ask the store for: one more than a page, to know if another follows.
+    /// Returns how many records to fetch: one extra, to detect whether another page follows.
     pub(crate) fn fetch_limit(&self) -> u32 {
         self.limit + 1
     }
 
-    /// The key of the last item of the page before.
+    /// Returns the key of the previous page's last item.
     pub(crate) fn after<K: FromStr>(&self) -> Result<Option<K>> {
         let key = |cursor| String::from_utf8(hex::decode(cursor).ok()?).ok()?.parse().ok();
         self.cursor.as_ref().map(|cursor| key(cursor).ok_or_else(bad_cursor)).transpose()
     }
 
-    /// The page that begins with `records`, which follow [`Paging::after`].
+    /// Builds a page from the `records` that follow [`Paging::after`].
     pub(crate) fn page<R, K: ToString>(
         &self,
         records: impl IntoIterator<Item = R>,
@@ -91,7 +91,7 @@ impl Paging {
         Page::before(items, next)
     }
 
-    /// A page of a list that is all in memory and has no key, by position.
+    /// Builds a page of an in-memory list, using positions as keys.
     pub(crate) fn slice<R>(&self, all: impl IntoIterator<Item = R>) -> Result<Page<R>> {
         let first = self.after::<usize>()?.map_or(0, |last| last.saturating_add(1));
         Ok(self.page(all.into_iter().enumerate().skip(first), |entry| entry.0).map(|entry| entry.1))
@@ -99,7 +99,7 @@ impl Paging {
 }
 
 impl<T> Page<T> {
-    /// `next` is what [`Paging::after`] gives for the following page.
+    /// Builds a page. [`Paging::after`] returns `next` for the following page.
     pub(crate) fn before(items: Vec<T>, next: Option<impl ToString>) -> Self {
         Self { items, next: next.map(cursor) }
     }

@@ -7,7 +7,7 @@ use landfall_project::{BadValue, parse_date, parse_duration};
 
 use crate::{AppError, Result};
 
-/// A length of time above zero, such as `90m`.
+/// Parses a positive duration, such as `90m`.
 pub(crate) fn duration(key: &str, text: &str) -> Result<Millis> {
     match parse_duration(text).map_err(bad_value(key))? {
         Millis::ZERO => Err(AppError::invalid(format!("{key}: it must be longer than zero"))),

@@ -1,4 +1,4 @@
-//! The plain records of the store and the engine that use cases take or return.
+//! Re-exports the store and engine records that use cases take or return.
 
 pub use landfall_engine::observed::{Push, Pushed};
 pub use landfall_engine::{

@@ -24,11 +24,11 @@ pub struct SlaStatusCache {
 impl SlaStatusCache {
     /// Recomputes the statuses after each forecast, until the monitor stops.
     pub fn start(engine: &Engine, monitor: &Monitor) -> Arc<Self> {
-        let (sla_statuses, store) = (Arc::new(Self::default()), engine.store().clone());
-        let (own, forecasts) = (Arc::clone(&sla_statuses), monitor.live_forecasts());
+        let (cache, store) = (Arc::new(Self::default()), engine.store().clone());
+        let (own, forecasts) = (Arc::clone(&cache), monitor.live_forecasts());
         let follow = move |_| Arc::clone(&own).follow(store.clone(), forecasts.clone());
         tokio::spawn(engine.supervise("page_cache", follow));
-        sla_statuses
+        cache
     }
 
     async fn follow(
@@ -49,26 +49,26 @@ impl SlaStatusCache {
         }
     }
 
-    /// The worst first.
+    /// Returns the forecast's SLA statuses, worst first.
     pub async fn of(
         &self,
         store: &Store,
         live: &Arc<LiveForecast>,
     ) -> Result<Arc<Vec<SlaStatus>>, StoreError> {
         let earlier = self.latest.borrow().clone();
-        let mut held = match (timeout(REFRESH_WAIT, self.live.lock()).await, earlier) {
-            (Ok(held), _) => held,
+        let mut guard = match (timeout(REFRESH_WAIT, self.live.lock()).await, earlier) {
+            (Ok(guard), _) => guard,
             (Err(_), Some(earlier)) => return Ok(earlier),
             (Err(_), None) => self.live.lock().await,
         };
-        if !held.ptr_eq(&Arc::downgrade(live)) {
+        if !guard.ptr_eq(&Arc::downgrade(live)) {
             let mut all = sla_statuses_in(store, live).await?;
             all.sort_by_key(|sla| {
                 let stake =
                     (1.0 - sla.on_time_probability.unwrap_or(0.0)) * f64::from(sla.importance);
                 (sla.verdict, Reverse((stake * 20.0).round() as u32), sla.deadline)
             });
-            *held = Arc::downgrade(live);
+            *guard = Arc::downgrade(live);
             self.latest.send_replace(Some(Arc::new(all)));
         }
         Ok(self.latest.borrow().clone().unwrap_or_default())

@@ -1,5 +1,4 @@
-//! Calls an outside address while the scheduler and its alerts make progress, so that something
-//! else can notice when they do not.
+//! Calls an external URL while scheduling and alerting are healthy, as a dead man's switch.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -14,10 +13,10 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// Alerts are decided more often than this, even when nothing happens.
+/// Rules are evaluated more often than this, even when idle.
 const MAX_EVALUATION_AGE: Millis = Millis::seconds(90);
 
-/// `decided` is when alerts were last decided and stated.
+/// `decided` is the time of the last rule evaluation.
 pub async fn beat(
     engine: &Engine,
     mut projects: watch::Receiver<Arc<Project>>,
@@ -49,7 +48,7 @@ pub async fn beat(
     }
 }
 
-/// The address may hold a token, so no error repeats it.
+/// The URL may contain a token, so errors never include it.
 async fn call(engine: &Engine, client: &mut Option<Client>, url: &Setting) -> Result<(), String> {
     let url = match url {
         Setting::Written(url) => url.clone(),

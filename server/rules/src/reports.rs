@@ -37,7 +37,7 @@ pub fn digest(
         upcoming.filter_map(|(_, all)| all.into_iter().min_by_key(|sla| rank(sla))).collect();
     slas.sort_by_key(|sla| rank(sla));
 
-    // What has failed or is paused is no news, and shows as the cause of any SLA that it holds up.
+    // Failed and paused tasks are already known, and appear as the causes of affected SLAs.
     let risks = risks.iter().filter(|risk| !matches!(risk.cause, Cause::Failed | Cause::Paused));
     let affected = risks.flat_map(|risk| risk.tasks.iter().map(move |task| (task, risk)));
     let mut affected: Vec<_> = affected
@@ -106,7 +106,7 @@ fn covers(due: &DueReport, owner: &Option<String>) -> bool {
     due.owners.is_empty() || owner.as_ref().is_some_and(|owner| due.owners.contains(owner))
 }
 
-/// Those that fell due in the `length` of time before `end`.
+/// Returns the outcomes with a deadline in the `length` before `end`.
 fn within<'a>(
     due: &'a DueReport,
     outcomes: &'a [SlaOutcome],
@@ -119,7 +119,7 @@ fn within<'a>(
         .filter(move |outcome| covers(due, &outcome.owner) && period.contains(&outcome.deadline))
 }
 
-/// By `workflow/task`, in the order of those names.
+/// Groups items by `workflow/task`, sorted by name.
 fn grouped<'a, T>(
     all: impl Iterator<Item = &'a T>,
     names: impl Fn(&'a T) -> (&'a String, &'a String),

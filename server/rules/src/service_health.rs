@@ -8,11 +8,11 @@ use landfall_store::{HostUsage, WorkerState};
 
 #[derive(Clone, Debug, Default)]
 pub struct ServiceHealth {
-    /// This node's and its workers', by the host's name.
+    /// By host name, for this node and its workers.
     pub hosts: BTreeMap<String, HostUsage>,
-    /// The workers whose leases have run out.
+    /// Workers whose leases have expired.
     pub lost: Vec<String>,
-    /// The other schedulers.
+    /// External schedulers.
     pub sources: Vec<SourceStatus>,
     /// This node's background loops, by name.
     pub loops: BTreeMap<String, LoopHealth>,

@@ -37,7 +37,7 @@ pub struct Watcher {
     pub engine: Engine,
     pub monitor: Monitor,
     pub alerter: Alerter,
-    /// Why the project's files, as they are now, could not be published at all.
+    /// The error, if the project's current files could not be published.
     pub rejection: watch::Receiver<Option<String>>,
 }
 
@@ -59,8 +59,8 @@ struct WatchSession<'a> {
 }
 
 impl Watcher {
-    /// Whenever this node leads: raises alerts, answers reports, follows logs and sends the
-    /// heartbeat. It goes on until it is dropped, and needs a runtime with several threads.
+    /// Raises alerts, sends reports, tails logs and sends the heartbeat whenever this node leads.
+    /// Runs until dropped, and needs a multi-threaded runtime.
     pub async fn run(self) {
         loop {
             match self.engine.snapshot().await.map(|snapshot| (snapshot.term, snapshot.project)) {
@@ -170,7 +170,7 @@ impl WatchSession<'_> {
     async fn cycle(
         &mut self,
         snapshot: &Snapshot,
-        change_counters: ChangeCounters,
+        changes: ChangeCounters,
         live_forecast: Option<&LiveForecast>,
         rejection: Option<&str>,
     ) -> Result<(), RulesError> {
@@ -179,7 +179,7 @@ impl WatchSession<'_> {
             Some(evaluator) => evaluator,
             None => self.restore_evaluator(snapshot).await?,
         };
-        self.refresh_records(snapshot, change_counters).await?;
+        self.refresh_records(snapshot, changes).await?;
         let health = &ServiceHealth::collect(&self.watcher.engine).await?;
         let (records, watching_since) = (&self.records, self.since);
         let input =
@@ -196,7 +196,7 @@ impl WatchSession<'_> {
         self.evaluator = Some(evaluator);
         if now - self.reported_at >= REPORT_POLL_INTERVAL {
             send_reports(self.watcher.engine.store(), &self.watcher.alerter, input).await?;
-            // One that waits for the first forecast is sent as soon as there is one.
+            // Keep polling until the first forecast, so that a waiting digest is sent promptly.
             self.reported_at = if live_forecast.is_some() { now } else { self.reported_at };
         }
         Ok(())
@@ -216,7 +216,7 @@ impl WatchSession<'_> {
     async fn refresh_records(
         &mut self,
         snapshot: &Snapshot,
-        change_counters: ChangeCounters,
+        changes: ChangeCounters,
     ) -> Result<(), RulesError> {
         let (store, now, records) = (self.watcher.engine.store(), snapshot.at, &self.records);
         let has_failures = !(records.failed_instances.is_empty() && records.misses.is_empty());
@@ -228,9 +228,9 @@ impl WatchSession<'_> {
         // other change can only resolve one.
         let is_current = self.read.is_some_and(|(at, seen)| {
             now < self.reread_at
-                && seen.failures == change_counters.failures
+                && seen.failures == changes.failures
                 && !is_replanned
-                && (seen.changes == change_counters.changes || !has_failures)
+                && (seen.changes == changes.changes || !has_failures)
                 && !deadlines().any(|deadline| (at..now).contains(&deadline))
         });
         if !is_current {
@@ -239,7 +239,7 @@ impl WatchSession<'_> {
             let undiagnosed = self.diagnosed_until.map_or(since, |until| until - OVERLAP);
             let has_more = logs::diagnose_failures(store, snapshot, undiagnosed).await?;
             self.records = read_records(store, since, now).await?;
-            self.read = Some((now, change_counters));
+            self.read = Some((now, changes));
             self.reread_at = if has_more { now } else { now + REREAD_INTERVAL };
             self.diagnosed_until = if has_more { self.diagnosed_until } else { Some(now) };
         }
@@ -267,7 +267,7 @@ async fn read_records(store: &Store, since: Moment, now: Moment) -> Result<Recor
     let failed_instances = store.failed_instances(since, now).await?;
     let later =
         if failed_instances.is_empty() { Vec::new() } else { store.later_successes(since).await? };
-    // From a midnight, so that the start of a gap that goes on growing does not move with the clock.
+    // Start at midnight, so that the start of a growing gap does not move with the clock.
     let midnight = Moment(since.0 - since.0.rem_euclid(Millis::days(1).0));
     Ok(Records {
         skipped_ticks: store
@@ -307,7 +307,7 @@ async fn send_reports(
     let filter = OutcomeFilter { first_deadline: Some(since), ..OutcomeFilter::default() };
     let outcomes = store.sla_outcomes(&filter, None, u32::MAX).await?;
     let upcoming_slas = block_in_place(|| upcoming_slas(input));
-    let risks = input.live_forecast.map(|live_forecast| &*live_forecast.risks);
+    let risks = input.live_forecast.map(|live| &*live.risks);
     for due in due {
         let sections = match due.kind {
             ReportKind::Weekly => reports::weekly(&due, &outcomes),

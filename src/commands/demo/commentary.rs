@@ -11,7 +11,7 @@ use landfall_predictor::row::Row;
 use landfall_store::InstanceState;
 use tokio::sync::broadcast::error::RecvError;
 
-/// By tick, and by `workflow/task`: the deadline, and whether it was last said to be at risk.
+/// By tick and `workflow/task`: the deadline, and whether it was last reported at risk.
 type Reported = BTreeMap<(Moment, String), (Moment, bool)>;
 
 pub async fn follow(engine: Engine, monitor: Monitor) {
@@ -59,7 +59,7 @@ fn report_probability(row: &Row, rule: RiskRule, reported: &mut Reported) {
     reported.insert(key, (deadline, is_at_risk));
 }
 
-/// When it landed, if it is a task with an SLA and has succeeded.
+/// Reports the success of a task with an SLA, and returns its landing time.
 fn report_landing(ended: &AttemptEvent, reported: &mut Reported) -> Option<Moment> {
     let at = ended.attempt.ended_at.filter(|_| ended.state == InstanceState::Success)?;
     let key = (ended.run.tick, format!("{}/{}", ended.run.workflow, ended.attempt.task));

@@ -34,7 +34,7 @@ struct SyntheticNight<'a> {
 }
 
 impl<'a> SyntheticNight<'a> {
-    /// Makes up the task's attempt, after those of its upstream, unless that is done already.
+    /// Generates the task's attempt and its upstream's, once each, and returns its end.
     fn end_of(&mut self, workflow: &'a Workflow, task: &'a Task) -> Moment {
         if let Some(&end) = self.ends.get(&(workflow.name.as_str(), task.name.as_str())) {
             return end;
@@ -86,7 +86,7 @@ impl<'a> SyntheticNight<'a> {
         }
     }
 
-    /// Within 15% of the task's `seconds`.
+    /// Returns a duration within 15% of the task's `seconds`.
     fn length(&self, workflow: &Workflow, task: &Task) -> Millis {
         let params = self.project.task(&workflow.name, &task.name).map(|details| &details.params);
         let seconds = params.and_then(|params| params.get("seconds")?.parse().ok()).unwrap_or(0.3);

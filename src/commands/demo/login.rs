@@ -11,7 +11,7 @@ use crate::node_file::NodeFile;
 
 const USER: &str = "demo";
 
-/// An admin, with a password that is new each time.
+/// Adds an admin with a new random password.
 pub async fn add_user(store: &Store) -> Result<Password, Failure> {
     let password = Password(new_secret().expose()[3..23].to_owned());
     let user = User {
@@ -25,7 +25,7 @@ pub async fn add_user(store: &Store) -> Result<Password, Failure> {
     Ok(password)
 }
 
-/// Once the service is listening.
+/// Prints the login URL once the service is listening.
 pub async fn print(directory: PathBuf, Password(password): Password) {
     let url = loop {
         match NodeFile::read(&directory) {

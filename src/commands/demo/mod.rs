@@ -1,4 +1,4 @@
-//! `landfall demo`: a small warehouse whose night lasts two minutes, and whose first goes wrong.
+//! `landfall demo`: a small warehouse with two-minute nights, the first of which goes wrong.
 
 mod commentary;
 mod history;
@@ -69,7 +69,7 @@ fn write(directory: &Path, first_night: Timestamp) -> Result<(), Failure> {
     Ok(())
 }
 
-/// With the past nights, and a user whose password it gives.
+/// Stores the synthetic history and the demo user, and returns the password.
 async fn fill_store(directory: &Path, project: &Project, now: Moment) -> Result<Password, Failure> {
     let ticks = (1..=PAST_NIGHTS).map(|count| now - Millis(NIGHT.0 * count));
     let attempts: Vec<_> = ticks.flat_map(|tick| history::night(project, tick)).collect();
@@ -80,11 +80,11 @@ async fn fill_store(directory: &Path, project: &Project, now: Moment) -> Result<
     Ok(password)
 }
 
-/// The environment is left out: it may name a real service's database or repository.
+/// Builds `serve` arguments, ignoring environment variables that may name a real service.
 fn service_arguments(directory: &Path, listen: SocketAddr) -> Result<serve::Arguments, Failure> {
     let parser = serve::Arguments::augment_args(clap::Command::new("serve"));
-    let words = ["serve", "--drain=1s", "--listen", &listen.to_string()].map(PathBuf::from);
-    let words = words.into_iter().chain([directory.to_owned()]);
-    let matches = parser.mut_args(|option| option.env(None)).try_get_matches_from(words)?;
+    let args = ["serve", "--drain=1s", "--listen", &listen.to_string()].map(PathBuf::from);
+    let args = args.into_iter().chain([directory.to_owned()]);
+    let matches = parser.mut_args(|option| option.env(None)).try_get_matches_from(args)?;
     Ok(serve::Arguments::from_arg_matches(&matches)?)
 }

@@ -13,16 +13,16 @@ use crate::time_arguments::{duration, moment};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Only this user's, or `token:NAME` for a service
+    /// Only this user's requests, or `token:NAME` for a service
     #[arg(long, value_name = "NAME")]
     actor: Option<String>,
     /// Only this action, such as trigger_run
     #[arg(long)]
     action: Option<String>,
-    /// A time, in this machine's zone unless it has an offset; or a length back, such as 2h
+    /// A time (local unless it has an offset), or a duration before now, such as 2h
     #[arg(long, value_name = "TIME")]
     since: Option<String>,
-    /// Only what was refused
+    /// Only refused requests
     #[arg(long)]
     refused: bool,
     #[command(flatten)]
@@ -55,7 +55,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
     })
 }
 
-/// A request's body without the keys that ask for nothing.
+/// Returns a request's body without its empty and default values.
 fn abridged(request: &str) -> String {
     let Ok(mut body) = serde_json::from_str::<Map<String, Value>>(request) else {
         return request.to_owned();

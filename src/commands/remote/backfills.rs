@@ -4,7 +4,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use landfall_app::use_cases::backfills::{self as wire, Backfill, BackfillStart, NewBackfill};
 use landfall_app::use_cases::clear::Outcome;
 
-use super::clear::{Repeating, affected, with_preview_retry};
+use super::clear::{RerunOptions, affected, with_preview_retry};
 use super::target;
 use crate::client::Remote;
 use crate::client::output::{Format, Limit, counts, optional_time, time};
@@ -21,17 +21,17 @@ pub struct Start {
     /// The last business date, included
     #[arg(long, value_name = "DATE", required_unless_present = "passed_over")]
     to: Option<String>,
-    /// Run only the ticks that were passed over after an outage or a pause, oldest first
+    /// Run only the ticks that were skipped after an outage or a pause, oldest first
     #[arg(long, conflicts_with = "existing")]
     passed_over: bool,
-    /// Begin with the first date, and not the last
+    /// Start with the oldest date instead of the newest
     #[arg(long)]
     oldest_first: bool,
     /// What to do with runs that have ended
     #[arg(long, value_enum, default_value_t = Existing::Rerun)]
     existing: Existing,
     #[command(flatten)]
-    repeating: Repeating,
+    repeating: RerunOptions,
     #[command(flatten)]
     remote: Remote,
 }
@@ -40,9 +40,9 @@ pub struct Start {
 enum Existing {
     /// Run all their tasks again
     Rerun,
-    /// Run again only what failed, was cancelled or is blocked
+    /// Rerun only failed, cancelled and blocked tasks
     Failed,
-    /// Leave them
+    /// Leave them unchanged
     Keep,
 }
 
@@ -60,14 +60,14 @@ pub struct Manage {
 enum Action {
     /// List backfills with their progress (the default)
     List,
-    /// Kill a backfill's runs that have begun, and leave the other dates as they were
+    /// Kill a backfill's started runs, and restore the other dates
     Cancel { id: i64 },
 }
 
 pub fn start(arguments: Start) -> Result<(), Failure> {
     let Start { workflow, from, to, passed_over, oldest_first, existing, repeating, remote } =
         arguments;
-    let Repeating { release, confirm, dry_run } = repeating;
+    let RerunOptions { release, confirm, dry_run } = repeating;
     let existing = match existing {
         Existing::Rerun => wire::Existing::Rerun,
         Existing::Failed => wire::Existing::Failed,
@@ -96,12 +96,12 @@ fn show_start(format: Format, start: &BackfillStart) -> Result<(), Failure> {
         let name = start.id.map_or("Dry run".to_owned(), |id| format!("Backfill {id}"));
         let BackfillStart { reopened_runs: reopened, kept_runs: kept, .. } = start;
         let new = pluralize(start.new_runs as usize, "new run");
-        let reached = if start.affected.is_empty() { "" } else { &affected(&start.affected) };
-        let asks = match start.unconfirmed.join(", ") {
+        let table = if start.affected.is_empty() { "" } else { &affected(&start.affected) };
+        let warning = match start.unconfirmed.join(", ") {
             tasks if tasks.is_empty() => tasks,
             tasks => format!("To run for a past date, these need --confirm: {tasks}\n"),
         };
-        format!("{name}: {new}, {reopened} to rerun, {kept} left as they are.\n{asks}\n{reached}")
+        format!("{name}: {new}, {reopened} to rerun, {kept} left as they are.\n{warning}\n{table}")
     })
 }
 

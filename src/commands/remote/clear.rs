@@ -1,4 +1,4 @@
-//! `landfall clear`, and the table of the instances that a command reached.
+//! `landfall clear`, and the table of affected instances.
 
 use clap::Args;
 use landfall_app::use_cases::clear::{Affected, Clear, Outcome};
@@ -21,7 +21,7 @@ pub struct Arguments {
     /// Start from this task too; may be repeated
     #[arg(long = "task", value_name = "TASK")]
     tasks: Vec<String>,
-    /// Start only from what failed or was cancelled
+    /// Start only from failed or cancelled tasks
     #[arg(long)]
     only_failed: bool,
     /// Also clear everything downstream, in every workflow
@@ -40,14 +40,14 @@ pub struct Arguments {
     #[arg(long, value_name = "DATE", requires = "downstream")]
     until: Option<String>,
     #[command(flatten)]
-    repeating: Repeating,
+    repeating: RerunOptions,
     #[command(flatten)]
     remote: Remote,
 }
 
 /// The options of a command that runs tasks again.
 #[derive(Args)]
-pub struct Repeating {
+pub struct RerunOptions {
     /// The release to run: latest, original, or a release's id [default: latest]
     #[arg(long)]
     pub release: Option<String>,
@@ -63,7 +63,7 @@ pub struct Repeating {
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
     let Arguments { target, remote, repeating, .. } = arguments;
     let client = remote.connect()?;
-    // Unlike elsewhere, a date means every run that has it.
+    // Unlike in other commands, a date selects all of its runs.
     let from = arguments.from.or(target.ds.map(|ds| ds.to_string()));
     let (run, workflow) = match target.run {
         Some(_) => (Some(target.find_run(&client)?.id), None),

@@ -84,7 +84,7 @@ pub fn attempts(Targeted { target, remote }: Targeted) -> Result<(), Failure> {
     let query = AttemptQuery { task: target.task().map(str::to_owned) };
     let attempts = client.list(&["runs", &run, "attempts"], &query, None)?;
     if let (Some(task), true) = (target.task(), attempts.items.is_empty()) {
-        // Tells a task that has not started from one that does not exist.
+        // Distinguishes a task that has not started from one that does not exist.
         client.get::<Instance>(&["runs", &run, "instances", task])?;
     }
     let length = |seconds: Option<f64>| optional(&seconds.map(Millis::from_seconds));
@@ -123,8 +123,8 @@ pub fn why(Targeted { target, remote }: Targeted) -> Result<(), Failure> {
         let query = AttemptQuery { task: target.task().map(str::to_owned) };
         attempts = client.list(&["runs", &id, "attempts"], &query, None)?.items;
     }
-    // A task's last attempt comes last, and so is the one that stays.
-    let endings: HashMap<_, _> =
+    // Attempts are in order, so the map keeps each task's last one.
+    let messages: HashMap<_, _> =
         attempts.iter().map(|attempt| (&attempt.task, &attempt.message)).collect();
     let promotions = match instances.iter().any(|instance| instance.state == "waiting") {
         true => promotions(&client, &run.workflow, &id, target.task()),
@@ -132,7 +132,7 @@ pub fn why(Targeted { target, remote }: Targeted) -> Result<(), Failure> {
     };
     remote.format.show(&instances, || {
         let rows = instances.iter().map(|instance| {
-            let ending = endings.get(&instance.task).filter(|_| instance.state == "failed");
+            let ending = messages.get(&instance.task).filter(|_| instance.state == "failed");
             let why = instance.why.as_ref().map(|why| &why.message);
             let why = why.or(ending.and_then(|message| message.as_ref()));
             let promotion = promotions.get(&instance.task).map_or("", String::as_str);
@@ -142,7 +142,7 @@ pub fn why(Targeted { target, remote }: Targeted) -> Result<(), Failure> {
     })
 }
 
-/// By task, what to add for those that the forecast has moved up. There may be no forecast.
+/// Returns a note for each task that the forecast has promoted, if there is a forecast.
 fn promotions(
     client: &Client,
     workflow: &str,

@@ -18,7 +18,7 @@ use crate::failure::Failure;
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
-pub(super) struct Choice {
+pub(super) struct AttemptSelector {
     #[command(flatten)]
     pub target: Target,
     /// The attempt with this number [default: the latest]
@@ -29,7 +29,7 @@ pub(super) struct Choice {
 #[derive(Args)]
 pub struct Logs {
     #[command(flatten)]
-    choice: Choice,
+    choice: AttemptSelector,
     /// Wait for the task to start, and print until its attempt ends
     #[arg(long, short)]
     follow: bool,
@@ -40,7 +40,7 @@ pub struct Logs {
 #[derive(Args)]
 pub struct Rows {
     #[command(flatten)]
-    choice: Choice,
+    choice: AttemptSelector,
     /// Print CSV that is safe to open in a spreadsheet
     #[arg(long, conflicts_with = "format")]
     csv: bool,
@@ -57,7 +57,7 @@ pub fn logs(Logs { choice, follow, remote }: Logs) -> Result<(), Failure> {
         return relay(log);
     }
     for line in BufReader::new(log).split(b'\n') {
-        let line = line.context("the log broke off")?;
+        let line = line.context("the log stream was interrupted")?;
         let line = json!({"attempt": attempt, "line": String::from_utf8_lossy(&line)});
         writeln!(io::stdout(), "{line}")?;
     }
@@ -87,7 +87,7 @@ pub fn result(Rows { choice, csv, remote }: Rows) -> Result<(), Failure> {
 fn relay(mut reply: impl Read) -> Result<(), Failure> {
     let (mut out, mut buffer) = (io::stdout().lock(), vec![0; 64 << 10]);
     loop {
-        let length = reply.read(&mut buffer).context("the reply broke off")?;
+        let length = reply.read(&mut buffer).context("the reply was interrupted")?;
         if length == 0 {
             return Ok(());
         }
@@ -96,8 +96,8 @@ fn relay(mut reply: impl Read) -> Result<(), Failure> {
     }
 }
 
-impl Choice {
-    /// The attempt's id. With `wait`, a task that is waiting means the attempt that it waits for.
+impl AttemptSelector {
+    /// Returns the attempt's id. With `wait`, waits for a waiting task's next attempt.
     pub fn find(&self, client: &Client, wait: bool) -> Result<i64, Failure> {
         let task = self.target.required_task()?;
         let run = self.target.find_run(client)?.id.to_string();

@@ -39,9 +39,9 @@ pub enum Command {
     Attempts(instances::Targeted),
     /// Show the state of a run's tasks, and why they wait
     Why(instances::Targeted),
-    /// Print or follow what a task printed
+    /// Print or follow a task's log
     Logs(logs::Logs),
-    /// Search what tasks have printed
+    /// Search task logs
     Grep(grep::Arguments),
     /// Print the first rows of a sql task's result
     Result(logs::Rows),
@@ -49,7 +49,7 @@ pub enum Command {
     Slas(outcomes::Arguments),
     /// Start a run now
     Trigger(runs::Trigger),
-    /// Stop a workflow from ticking and from starting tasks
+    /// Stop a workflow from starting new runs and tasks
     Pause(workflows::Switch),
     /// Resume a paused workflow
     Resume(workflows::Switch),
@@ -67,7 +67,7 @@ pub enum Command {
     Boost(workflows::Boost),
     /// List, acknowledge and silence alerts, and try out routes and channels
     Alerts(alerts::Arguments),
-    /// Make a release of a project's files
+    /// Publish a project's files as a release
     Publish(releases::Publish),
     /// List releases, or show one
     Releases(releases::Arguments),

@@ -15,7 +15,7 @@ pub struct Arguments {
     task: Option<String>,
     #[arg(long, value_name = "NAME")]
     owner: Option<String>,
-    /// List only those that were missed
+    /// List only missed SLAs
     #[arg(long)]
     missed: bool,
     #[command(flatten)]

@@ -16,16 +16,16 @@ use crate::project_folder::{invalid_project, pluralize};
 
 #[derive(Args)]
 pub struct Publish {
-    /// The folder to publish [default: that of --dir]
+    /// The folder to publish [default: the value of --dir]
     #[arg(value_name = "DIR")]
     files: Option<PathBuf>,
     /// What has changed, such as a commit's id and subject
     #[arg(long, short = 'm', default_value = "", hide_default_value = true)]
     note: String,
-    /// Publish the valid workflows even if others are not, and then exit with 1
+    /// Publish the valid workflows even if others are invalid, then exit with 1
     #[arg(long)]
     partial: bool,
-    /// Show what it would do to SLAs, and publish nothing
+    /// Show the effect on SLAs without publishing
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
@@ -46,7 +46,7 @@ pub struct Arguments {
 enum Action {
     /// List releases, the current one first (the default)
     List,
-    /// Show a release, with what is wrong in it
+    /// Show a release and its errors
     Show { id: i64 },
     /// List a release's files
     Files { id: i64 },
@@ -140,7 +140,7 @@ fn announcement(Published { release, is_new }: &Published, client: &Client) -> S
     format!("{sentence}\n\n{}{effect}", problems(release))
 }
 
-/// Empty if the release has none.
+/// Describes a release's problems. Empty if there are none.
 pub fn problems(release: &Release) -> String {
     let errors = release.problems.iter().map(|problem| format!("{}\n\n", problem.message));
     let kept = release.kept.iter();

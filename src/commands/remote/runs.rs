@@ -49,7 +49,7 @@ pub struct List {
 pub struct Trigger {
     #[arg(value_parser = target::workflow)]
     workflow: String,
-    /// The business date, which also sets the period [default: that of the latest tick]
+    /// The business date, which also sets the period [default: the latest tick's]
     #[arg(long, value_name = "DATE")]
     ds: Option<String>,
     #[command(flatten)]
@@ -81,8 +81,8 @@ pub fn list(arguments: List) -> Result<(), Failure> {
             optional_time(&run.ended_at),
         ]
     })?;
-    let passed_over = runs.items.iter().filter(|run| run.state == RunState::PassedOver.word());
-    for workflow in passed_over.map(|run| &run.workflow).collect::<BTreeSet<_>>() {
+    let skipped = runs.items.iter().filter(|run| run.state == RunState::PassedOver.word());
+    for workflow in skipped.map(|run| &run.workflow).collect::<BTreeSet<_>>() {
         eprintln!(
             "To run what was passed over: {}",
             printable(&backfill_skipped_command(workflow))

@@ -43,12 +43,12 @@ fn describe(status: &Status) -> String {
         ("Boost", format!("{}/{} until {}", boost.workflow, boost.task, time(&boost.until)))
     });
     let sources = status.sources.iter().flat_map(|source| {
-        let heard = source
+        let last_contact = source
             .heard_at
             .as_deref()
-            .map_or("not heard yet".to_owned(), |at| format!("heard at {}", time(at)));
+            .map_or("no contact yet".to_owned(), |at| format!("heard at {}", time(at)));
         let stale = if source.stale && source.heard_at.is_some() { "STALE, " } else { "" };
-        let state = format!("{stale}{}, {heard}", pluralize(source.workflows, "workflow"));
+        let state = format!("{stale}{}, {last_contact}", pluralize(source.workflows, "workflow"));
         let lines =
             [state].into_iter().chain(source.problem.clone()).chain(source.warnings.clone());
         lines.map(|line| ("Source", format!("{}: {line}", source.name)))

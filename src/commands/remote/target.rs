@@ -34,7 +34,7 @@ pub struct Name {
 
 /// A value parser for `workflow` or `workflow/task`.
 pub fn name(text: &str) -> Result<Name, &'static str> {
-    // These would vanish from a URL's path, and leave the name of something else.
+    // URL normalisation would drop these segments, and select a different resource.
     if text.split('/').any(|part| matches!(part, "" | "." | "..")) || text.split('/').count() > 2 {
         return Err("write WORKFLOW or WORKFLOW/TASK");
     }
@@ -96,7 +96,7 @@ impl Target {
     }
 }
 
-/// A line that says which run this is.
+/// Returns a line that identifies the run.
 pub fn heading(run: &Run) -> String {
     let Run { id, workflow, ds, state, scheduled_at, .. } = run;
     format!("Run {id} of {workflow} for {ds} (tick {}): {state}", time(scheduled_at))

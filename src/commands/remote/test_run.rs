@@ -1,4 +1,4 @@
-//! `landfall test --on-worker`: has the service run an unpublished task, and follows it.
+//! `landfall test --on-worker`: runs an unpublished task on the service, and follows its log.
 
 use std::io;
 
@@ -11,23 +11,23 @@ use landfall_model::state::AttemptStatus;
 use landfall_spec::{AttemptResult, Preview, PreviewColumn};
 use reqwest::Method;
 
-use super::logs::Choice;
+use super::logs::AttemptSelector;
 use super::target::{Name, Target};
 use crate::client::Client;
 use crate::failure::Failure;
 
-/// Copies the log to standard error, and gives the business date and the end.
+/// Copies the log to standard error, and returns the business date and the result.
 pub fn follow(client: &Client, test: &TestRun) -> Result<(Date, AttemptResult), Failure> {
     let run: Run = client.post(&["test-runs"], test)?;
     eprintln!("Testing {}/{} for {}, as run {}.", test.workflow, test.task, run.ds, run.id);
     let name = Name { workflow: test.workflow.clone(), task: Some(test.task.clone()) };
     let target = Target { name: Some(name), run: Some(run.id), ds: None };
-    let id = Choice { target, attempt: None }.find(client, true)?.to_string();
+    let id = AttemptSelector { target, attempt: None }.find(client, true)?.to_string();
     let request = client.request(Method::GET, &["attempts", &id, "log"]);
     let mut log = client.send(request.query(&LogQuery { follow: Some(true), offset: None }))?;
-    io::copy(&mut log, &mut io::stderr()).context("the log broke off")?;
+    io::copy(&mut log, &mut io::stderr()).context("the log stream was interrupted")?;
     let result = match client.get::<QueryResult>(&["attempts", &id, "result"]) {
-        // Only a query has one.
+        // Only queries have a result.
         Err(Failure::Input(_)) => None,
         result => Some(result?),
     };

@@ -27,20 +27,20 @@ enum Action {
     List,
     /// Create a token and print it, once
     Create {
-        /// What it is for
+        /// A name that describes the token's purpose
         name: String,
-        /// The user for whom it acts [default: none, for a service]
+        /// The user that the token acts for [default: none, for a service token]
         #[arg(long)]
         user: Option<String>,
         #[command(flatten)]
-        terms: Terms,
+        terms: TokenOptions,
     },
     /// Revoke a token
     Revoke { id: String },
 }
 
 #[derive(Args)]
-struct Terms {
+struct TokenOptions {
     /// viewer, operator[:OWNER], publisher[:OWNER] or admin; may be repeated
     /// [default: its user's roles, or viewer]
     #[arg(long = "role", value_name = "ROLE")]
@@ -57,7 +57,7 @@ pub struct Login {
     #[arg(long, default_value = "command-line")]
     name: String,
     #[command(flatten)]
-    terms: Terms,
+    terms: TokenOptions,
     #[command(flatten)]
     remote: Remote,
 }
@@ -110,7 +110,7 @@ fn create(
     format: Format,
     name: String,
     user: Option<String>,
-    Terms { roles, expires_in }: Terms,
+    TokenOptions { roles, expires_in }: TokenOptions,
 ) -> Result<(), Failure> {
     let token: Token = client.post(&["tokens"], &NewToken { name, user, roles, expires_in })?;
     let (id, roles, expiry) = (&token.id, token.roles.join(", "), expiry(&token));

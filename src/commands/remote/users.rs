@@ -28,7 +28,7 @@ pub struct Arguments {
 enum Action {
     /// List the users (the default)
     List,
-    /// Add a user. The password is asked for, or is a line of standard input
+    /// Add a user. Prompts for the password, or reads it from standard input
     Add {
         name: String,
         /// viewer, operator[:OWNER], publisher[:OWNER] or admin; may be repeated
@@ -92,8 +92,7 @@ pub fn whoami(Whoami { remote }: Whoami) -> Result<(), Failure> {
     remote.format.show(&identity, || format!("{}: {}", identity.name, identity.roles.join(", ")))
 }
 
-/// From the terminal without echo, or else a line of standard input. Never from an argument,
-/// which other users of the machine can see.
+/// Reads a password from the terminal or standard input. Arguments are visible to other users.
 pub fn password(prompt: &str) -> Result<Password, Failure> {
     if io::stdin().is_terminal() {
         return Ok(Password(rpassword::prompt_password(format!("{prompt}: "))?));

@@ -32,7 +32,7 @@ enum Action {
     Drain {
         #[arg(value_parser = name)]
         name: String,
-        /// Return only when its tasks have ended
+        /// Wait until the worker's tasks have ended
         #[arg(long)]
         wait: bool,
     },
@@ -41,7 +41,7 @@ enum Action {
         #[arg(value_parser = name)]
         name: String,
     },
-    /// Take a worker that has stopped or is lost off the list
+    /// Remove a stopped or lost worker from the list
     Forget {
         #[arg(value_parser = name)]
         name: String,

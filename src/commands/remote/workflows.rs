@@ -31,10 +31,10 @@ pub struct Switch {
 pub struct Boost {
     #[arg(value_name = "WORKFLOW/TASK", value_parser = target::name)]
     name: Name,
-    /// How long it lasts [default: 2h]
+    /// How long the boost lasts [default: 2h]
     #[arg(long = "for", value_name = "DURATION")]
     duration: Option<String>,
-    /// End its boost now
+    /// End the task's boost now
     #[arg(long, conflicts_with = "duration")]
     end: bool,
     #[command(flatten)]

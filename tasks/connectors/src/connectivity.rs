@@ -7,13 +7,13 @@ use tokio::net::TcpStream;
 use crate::Result;
 use crate::web::{HttpClient, error_message};
 
-/// Why a system could not be inspected. The messages come from it, and may need masking.
+/// Why a system could not be inspected. The messages quote the system and may need masking.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum InspectionError {
     /// The system is reachable, but has no tables to inspect.
     NotDatabase,
     NoSecret(String),
-    /// An SQLite file, which a task may be going to create.
+    /// A missing SQLite file, which a task may create later.
     NoFile(String),
     Unreachable(String),
     LoginRefused(String),
@@ -38,7 +38,7 @@ pub async fn check_http(target: &Target, path: &str) -> Result<(), InspectionErr
     }
 }
 
-/// Only opens a TCP connection. More would start a JVM, or send a request that the task does not.
+/// Only opens a TCP connection. A fuller check would start a JVM or send an extra request.
 pub async fn check_tcp(target: &Target) -> Result<(), InspectionError> {
     let default_port = match target.scheme() {
         "hive2" => 10000,

@@ -14,7 +14,7 @@ use crate::{Column, InspectionError, JobContext, JobFuture, Result};
 pub trait Connector {
     fn read<'a>(&'static self, request: ReadRequest<'a>) -> JobFuture<'a, OpenSource<'a>>;
 
-    /// A database needs none of its own: copies write to it through [`Self::database`].
+    /// Opens a sink. Databases are written through [`Self::database`] instead.
     fn write<'a>(&self, request: WriteRequest<'a>) -> JobFuture<'a, Box<dyn SinkWriter<'a> + 'a>> {
         Box::pin(async move { Err(format!("`{}` cannot be written", request.sink.target.name)) })
     }
@@ -27,12 +27,12 @@ pub trait Connector {
         zone: &'a TimeZone,
     ) -> JobFuture<'a, bool>;
 
-    /// Checks, without changing anything, that the system can be reached and takes the login.
+    /// Checks that the system is reachable and accepts the login. Changes nothing.
     fn check<'a>(&self, target: &'a Target) -> Reachability<'a> {
         Box::pin(check_tcp(target))
     }
 
-    /// Its sessions and transactions, if it is a database.
+    /// Returns the SQL interface, if the system is a database.
     fn database(&'static self) -> Option<&'static dyn Database> {
         None
     }
@@ -42,7 +42,7 @@ pub trait Connector {
         false
     }
 
-    /// Whether a full refresh can remove the rows that are there.
+    /// Whether a full refresh can remove existing rows.
     fn can_replace(&self) -> bool {
         true
     }
@@ -63,7 +63,7 @@ pub struct ReadRequest<'a> {
 pub struct WriteRequest<'a> {
     pub context: &'a JobContext,
     pub sink: &'a Sink,
-    /// Those of the rows that will be written.
+    /// The columns of the rows to write.
     pub columns: &'a [Column],
     pub identity: &'a JobIdentity,
 }

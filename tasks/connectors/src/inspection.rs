@@ -31,7 +31,7 @@ pub enum MissingObject {
 pub struct SessionLost;
 
 impl DatabaseInspector {
-    /// Relative paths start at `base`.
+    /// Relative paths are resolved against `base`.
     pub async fn open(
         name: &str,
         connection: &Connection,
@@ -55,7 +55,7 @@ impl DatabaseInspector {
         let opened = timeout(QUERY_TIMEOUT, opening).await.map_err(timed_out)?;
         let mut session = opened.map_err(|error| match sql_state(&error) {
             _ if database.profile().is_file => InspectionError::NoFile(error_message(&error)),
-            // MySQL gives 42000 for a database that is not the user's.
+            // MySQL returns 42000 if the user has no access to the database.
             state if state.starts_with("28") || state.starts_with("42") => {
                 InspectionError::LoginRefused(error_message(&error))
             }
@@ -81,7 +81,7 @@ impl DatabaseInspector {
         Ok(variables.ok().and_then(|variables| variables.binlog_problem()))
     }
 
-    /// Types by the names of columns, in lower case. There are none if the table does not exist.
+    /// Returns lowercase types by lowercase column name. Empty if the table does not exist.
     pub async fn columns(&mut self, table: &str) -> Result<BTreeMap<String, String>, SessionLost> {
         let columns = with_timeout(self.0.table(table)).await?.map_err(|_| SessionLost)?;
         Ok(columns
@@ -118,7 +118,7 @@ async fn with_timeout<T>(work: impl Future<Output = T>) -> Result<T, SessionLost
     timeout(QUERY_TIMEOUT, work).await.map_err(|_| SessionLost)
 }
 
-/// The SQLSTATE, or nothing.
+/// Returns the SQLSTATE, or an empty string.
 fn sql_state(error: &sqlx::Error) -> String {
     error.as_database_error().and_then(|error| error.code()).unwrap_or_default().into_owned()
 }

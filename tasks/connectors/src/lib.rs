@@ -32,5 +32,5 @@ pub use yarn::ClusterLoad;
 /// The error is the failure reason that the attempt reports.
 pub type Result<T, E = String> = std::result::Result<T, E>;
 
-/// What the methods of a trait object return in place of being `async`.
+/// The return type of async methods on trait objects.
 pub(crate) type JobFuture<'a, T> = futures_util::future::LocalBoxFuture<'a, Result<T>>;

@@ -132,9 +132,8 @@ impl HttpClient {
             .bytes()
             .await
             .map_err(|error| self.connection_error(error))?;
-        serde_json::from_slice(&bytes).map_err(|error| {
-            format!("the answer of `{}` is not as expected: {error}", self.target.name)
-        })
+        serde_json::from_slice(&bytes)
+            .map_err(|error| format!("unexpected response from `{}`: {error}", self.target.name))
     }
 
     pub async fn send_for_json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {

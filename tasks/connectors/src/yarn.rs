@@ -25,7 +25,7 @@ static SUBMISSION_PATTERN: LazyLock<Regex> = LazyLock::new(|| {
     let prefixes = format!(
         r"Submitted application |Application report for |{TEZ_SESSION}|Tracking URL = \S*/"
     );
-    Regex::new(&format!(r"(?:{prefixes})(application_\d+_\d{{4,}})")).expect("it is well formed")
+    Regex::new(&format!(r"(?:{prefixes})(application_\d+_\d{{4,}})")).expect("the pattern is valid")
 });
 
 /// The applications that a job has started.
@@ -35,17 +35,17 @@ pub struct YarnApplications(Arc<Mutex<Vec<Application>>>);
 struct Application {
     id: String,
     login: HadoopLogin,
-    /// A Tez session, which HiveServer2 may lend to another client. The server cancels our
-    /// statement in it when beeline's session closes.
+    /// Whether this is a Tez session, which HiveServer2 may reuse for other clients. The server
+    /// cancels our statement in it when beeline's session closes.
     is_shared: bool,
 }
 
-/// What a Hadoop client runs with.
+/// The credentials and cluster for a Hadoop client.
 #[derive(Clone)]
 pub struct HadoopLogin {
     /// The ResourceManager, if it is known.
     cluster: Option<Target>,
-    /// Only this user can open it. It holds the Kerberos tickets, if there are any.
+    /// A private folder that holds any Kerberos tickets.
     folder: Arc<TempDir>,
     has_tickets: bool,
     proxy_user: Option<String>,
@@ -81,7 +81,7 @@ impl HadoopLogin {
         self.folder.path()
     }
 
-    /// A program from `bin` under the first of these variables that has it, or else from `PATH`.
+    /// Builds a command, searching `bin` under each variable in `homes` and then `PATH`.
     pub fn command(&self, program: &str, homes: &[&str]) -> Command {
         let homes = homes.iter().filter_map(std::env::var_os);
         let found = homes
@@ -103,9 +103,9 @@ impl HadoopLogin {
     /// still run, since it would write the same output as this attempt.
     pub async fn kill_leftovers(&self, tag: &str, is_retry: bool) -> Result<()> {
         let found = match &self.cluster {
-            Some(cluster) if !self.has_tickets => Self::find_by_request(cluster, tag).await,
+            Some(cluster) if !self.has_tickets => Self::find_via_rest(cluster, tag).await,
             // Starting Hadoop's client takes seconds.
-            Some(_) if is_retry => self.find_by_client(tag).await,
+            Some(_) if is_retry => self.find_via_cli(tag).await,
             _ => return Ok(()),
         };
         match found.map_err(|cause| format!("cannot look for earlier applications: {cause}")) {
@@ -122,7 +122,7 @@ impl HadoopLogin {
         Ok(())
     }
 
-    async fn find_by_request(cluster: &Target, tag: &str) -> Result<Vec<String>> {
+    async fn find_via_rest(cluster: &Target, tag: &str) -> Result<Vec<String>> {
         let path = format!("/ws/v1/cluster/apps?applicationTags={tag}&states={LIVE_STATES}");
         let found =
             HttpClient::of(cluster)?.get_optional::<Value>(&path).await?.unwrap_or_default();
@@ -134,7 +134,7 @@ impl HadoopLogin {
         Ok(ours.filter_map(|application| Some(application["id"].as_str()?.to_owned())).collect())
     }
 
-    async fn find_by_client(&self, tag: &str) -> Result<Vec<String>> {
+    async fn find_via_cli(&self, tag: &str) -> Result<Vec<String>> {
         let mut yarn = self.command("yarn", &["HADOOP_HOME"]);
         yarn.args(["application", "-list", "-appStates", LIVE_STATES, "-appTags", tag]);
         let listing = run(yarn).await?;
@@ -156,7 +156,7 @@ impl HadoopLogin {
 
     async fn kill_as(&self, proxy_user: Option<&str>, id: &str) -> Result<()> {
         let Some(cluster) = self.cluster.as_ref().filter(|_| !self.has_tickets) else {
-            // Hadoop's own client speaks Kerberos, and knows where the ResourceManager is.
+            // Hadoop's CLI supports Kerberos and can locate the ResourceManager.
             let mut yarn = self.command("yarn", &["HADOOP_HOME"]);
             yarn.args(["application", "-kill", id]);
             yarn.envs(proxy_user.map(|user| ("HADOOP_PROXY_USER", user)));
@@ -174,7 +174,7 @@ impl HadoopLogin {
             }
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
-        Err("YARN is still ending it".to_owned())
+        Err("YARN has not finished killing it".to_owned())
     }
 }
 
@@ -221,7 +221,7 @@ pub struct ClusterLoad {
 }
 
 impl ClusterLoad {
-    /// Relative paths start at `base`.
+    /// Relative paths are resolved against `base`.
     pub async fn of(name: &str, connection: &Connection, base: &Path) -> Result<Self> {
         let cluster = &Target::of(name, connection, false, base)?;
         let web = HttpClient::of(cluster)?;

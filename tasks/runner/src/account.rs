@@ -25,7 +25,7 @@ pub enum AccountError {
 }
 
 impl Account {
-    /// Makes this thread open files as the account and its main group would, until `work` returns.
+    /// Runs `work` with the file permissions of this account and its primary group.
     pub fn with_file_permissions<T>(&self, work: impl FnOnce() -> T) -> T {
         let (group, user) = (setfsgid(self.gid.into()), setfsuid(self.uid.into()));
         let result = work();
@@ -34,7 +34,7 @@ impl Account {
         result
     }
 
-    /// The account to switch to, or `None` if this process already is that user.
+    /// Looks up the account to switch to. Returns `None` if this process already runs as that user.
     pub fn named(name: &str) -> Result<Option<Self>, AccountError> {
         let unknown = || AccountError::Unknown(name.to_owned());
         let failed = |cause| AccountError::Lookup(name.to_owned(), cause);

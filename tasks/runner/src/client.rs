@@ -84,7 +84,7 @@ impl SpawnerClient {
         }
     }
 
-    /// Waits for the spawner to exit, and says why it did.
+    /// Waits for the spawner to exit, and returns the reason.
     pub async fn exit_message(&mut self) -> String {
         self.close();
         let mut text = String::new();

@@ -22,9 +22,9 @@ use crate::{RunnerError, RunnerSettings};
 pub enum RunnerEvent {
     /// Omitted if no process could be started.
     Began { id: u64, pid: u32 },
-    /// Standard output and standard error, masked. It holds no NUL, and may end within a line.
+    /// Masked stdout and stderr. Contains no NUL, and may end mid-line.
     Log { id: u64, text: String },
-    /// None of the attempt's processes is left.
+    /// All of the attempt's processes have exited.
     Ended { id: u64, result: Box<AttemptResult>, at: std::time::Instant },
 }
 
@@ -197,7 +197,7 @@ impl Driver {
     }
 }
 
-/// Empties the folder, and lets every user create files in it and nobody else list them.
+/// Empties the folder, and lets all users create files in it but not list them.
 fn reset_outputs(folder: &Path) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         // Leftovers that cannot be removed are harmless.

@@ -8,7 +8,7 @@ use landfall_spec::MAX_ARGUMENT_BYTES;
 
 use crate::account::Account;
 
-/// All that a task inherits from the worker's environment.
+/// The only variables that a task inherits from the worker.
 const INHERITED_VARIABLES: &[&str] = &[
     "DATAX_HOME",
     "HADOOP_CONF_DIR",
@@ -41,7 +41,7 @@ pub fn inherited_variables() -> Variables {
     std::env::vars_os().filter(|(name, _)| is_inherited(name)).collect()
 }
 
-/// Later variables replace earlier ones: the worker's, those of the task's user, and the task's own.
+/// Merges the worker's, the user's and the task's variables. Later ones take precedence.
 pub fn task_variables(
     inherited: &Variables,
     account: Option<&Account>,

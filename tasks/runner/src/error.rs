@@ -1,4 +1,4 @@
-//! Why a runner or its spawner cannot work.
+//! Runner and spawner errors.
 
 use std::io;
 use std::path::PathBuf;
@@ -18,7 +18,7 @@ pub enum RunnerError {
 pub enum SpawnerError {
     #[error("another worker is running tasks from {}", .0.display())]
     InUse(PathBuf),
-    #[error("process {0}, left by an earlier task, does not end")]
+    #[error("process {0}, left by an earlier task, cannot be killed")]
     Survivor(i32),
     #[error(transparent)]
     Io(#[from] io::Error),

@@ -17,13 +17,13 @@ pub struct Runner {
     pub isolation_error: Option<String>,
 }
 
-/// What happens to a runner's attempts. While it is not read, tasks that print are slowed down.
+/// A runner's event stream. Tasks that print are slowed down while it is not read.
 pub struct RunnerEvents {
     events: mpsc::Receiver<Result<RunnerEvent, RunnerError>>,
 }
 
 impl Runner {
-    /// Returns once no process is left of an earlier runner in the same folder.
+    /// Opens a runner, after all processes of an earlier runner in the same folder are gone.
     pub async fn open(settings: RunnerSettings) -> Result<(Self, RunnerEvents), RunnerError> {
         let (requests, inbox) = mpsc::unbounded_channel();
         let (outbox, events) = mpsc::channel(64);
@@ -43,33 +43,33 @@ impl Runner {
         self.send(Request::Kill(id));
     }
 
-    /// Unless this is called again by then, all attempts are killed and lost, even if the worker is
-    /// frozen. Until it is first called there is no limit.
+    /// Sets the lease deadline. Unless it is renewed, all attempts are killed and reported lost,
+    /// even if the worker is frozen. There is no deadline before the first call.
     pub fn lease_until(&self, end: Instant) {
         self.send(Request::Lease(Deadline::at(end)));
     }
 
-    /// Kills whatever still runs, as lost. The events end once all processes are gone.
+    /// Kills running attempts and reports them lost. The events end once all processes are gone.
     pub fn stop(&self) {
         self.send(Request::Stop);
     }
 
     fn send(&self, request: Request) {
-        // If the driver has gone, the events say so.
+        // If the driver has exited, the event stream reports it.
         let _ = self.requests.send(request);
     }
 }
 
 impl RunnerEvents {
-    /// `None` once the runner has stopped. It is safe to use in `select!`.
+    /// Returns the next event, or `None` once the runner has stopped. Cancel-safe.
     ///
-    /// A spawner that dies is replaced, and its attempts are lost. An error means that this failed:
-    /// the runner has stopped, and its tasks may live on until another is opened in its folder.
+    /// An error means that a dead spawner could not be replaced. The runner has then stopped, and
+    /// its tasks may survive until another runner is opened in its folder.
     pub async fn next(&mut self) -> Option<Result<RunnerEvent, RunnerError>> {
         self.events.recv().await
     }
 
-    /// The next event if it is already there, for gathering a batch.
+    /// Returns the next event without waiting.
     pub fn try_next(&mut self) -> Option<Result<RunnerEvent, RunnerError>> {
         self.events.try_recv().ok()
     }

@@ -1,4 +1,4 @@
-//! An attempt in the runner: the process that it starts as, and the result that it ends with.
+//! A running attempt: builds its process, and turns the outcome into a result.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use crate::environment::{Variables, task_variables};
 use crate::log::Log;
 use crate::protocol::{Launch, ProcessOutcome};
 
-/// In bytes. It leaves room for the largest preview with every character escaped.
+/// Large enough for the largest preview with every character escaped.
 const MAX_REPORT_BYTES: usize = 16 << 20;
 
 pub struct LiveAttempt {
@@ -25,7 +25,7 @@ pub struct LiveAttempt {
 }
 
 impl LiveAttempt {
-    /// An error says why the attempt cannot start, and holds no secret.
+    /// Builds the process to launch. The error message is masked.
     pub fn prepare(
         attempt: &Attempt,
         inherited: &Variables,

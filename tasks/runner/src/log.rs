@@ -1,11 +1,11 @@
-//! Turns what a task writes into its log: text, masked, and no longer than its cap.
+//! Turns a task's output into a masked, size-capped text log.
 
 use landfall_connections::{Masker, MaskingStream};
 
 const MAX_TAIL_BYTES: usize = 256 * 1024;
 
 pub(crate) struct Log {
-    /// The start of a character whose rest has not arrived.
+    /// The bytes of an incomplete UTF-8 character.
     incomplete: Vec<u8>,
     masking: MaskingStream,
     /// How many more bytes may be forwarded immediately.
@@ -45,7 +45,7 @@ impl Log {
         self.apply_cap(text)
     }
 
-    /// The rest of the log.
+    /// Returns the remaining text at the end of the task.
     pub fn finish(&mut self) -> String {
         let held = self.masking.finish() + &String::from_utf8_lossy(&self.incomplete);
         let mut text = self.apply_cap(held);

@@ -6,8 +6,8 @@ use landfall_spec::THIS_PROGRAM;
 
 #[derive(Clone, Debug)]
 pub struct RunnerSettings {
-    /// The runner's own folder on a local disk. It must be the same after a restart, because it
-    /// records which processes to end, and other users' tasks must be able to reach it.
+    /// The runner's folder on a local disk. It records which processes to kill, so it must stay the
+    /// same across restarts. Other users' tasks must be able to reach it.
     pub folder: PathBuf,
     /// The `landfall` program, which is started as the spawner.
     pub program: PathBuf,
@@ -16,7 +16,7 @@ pub struct RunnerSettings {
 }
 
 impl RunnerSettings {
-    /// For use by the `landfall` program itself, even after an upgrade has replaced its file.
+    /// Uses the running `landfall` binary as the spawner, even if an upgrade replaced its file.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
         Self { folder: folder.into(), program: THIS_PROGRAM.into(), hidden: Vec::new() }
     }

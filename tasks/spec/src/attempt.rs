@@ -15,7 +15,7 @@ use crate::preparation::{Preparation, SecretReader};
 use crate::template::RunValues;
 use crate::{Action, Env, LostRun, Outputs, Params, ProcessSpec, SavedCheckpoints};
 
-/// One try at a task. Start from [`Attempt::new`], and set the fields that are known.
+/// One execution of a task. Start from [`Attempt::new`], and set the fields that are known.
 #[derive(Clone, Debug)]
 pub struct Attempt {
     /// Identifies the attempt in events. Must be unique among a runner's live attempts.
@@ -25,7 +25,7 @@ pub struct Attempt {
     pub env: Env,
     /// The release's files, and the task's working directory.
     pub folder: PathBuf,
-    /// Where a relative path to a secret or an SQLite file starts, if not in `folder`.
+    /// The base for relative paths to secrets and SQLite files. Defaults to `folder`.
     pub project_folder: Option<PathBuf>,
     pub connections: Arc<BTreeMap<String, Connection>>,
     /// Use each connection's `test` endpoint, and fail if it has none.
@@ -37,30 +37,30 @@ pub struct Attempt {
     pub workflow: String,
     pub task: String,
     pub run: String,
-    /// From 1.
+    /// Starts at 1.
     pub number: u32,
     pub tick: Timestamp,
     pub period_start: Timestamp,
     pub period_end: Timestamp,
     pub ds: Date,
     pub zone: TimeZone,
-    /// By the name under `needs`: `task` or `workflow/task`.
+    /// Keyed by the name under `needs`: `task` or `workflow/task`.
     pub upstream_outputs: BTreeMap<String, Outputs>,
     /// What earlier attempts saved as [`AttemptResult::mark`], if the action uses checkpoints.
-    pub memory: SavedCheckpoints,
+    pub checkpoints: SavedCheckpoints,
     /// The task's runs that lost an attempt since its latest checkpoint, if it keeps a position.
     pub lost_runs: Vec<LostRun>,
     /// In bytes. A longer log keeps its start and its end.
     pub log_cap: usize,
     pub timeout: Option<Duration>,
-    /// From SIGTERM to SIGKILL, when it is killed or times out.
+    /// The delay between SIGTERM and SIGKILL on a kill or timeout.
     pub grace: Duration,
-    /// Secrets to mask besides those that the attempt is given.
+    /// Extra secrets to mask, besides the attempt's own.
     pub masker: Masker,
 }
 
 impl Attempt {
-    /// With no names, no timeout, a 10 MiB log, 10 seconds of grace, and all dates at 1970.
+    /// Defaults: empty names, no timeout, a 10 MiB log, 10 seconds of grace, and dates in 1970.
     pub fn new(id: u64, action: Action, folder: impl Into<PathBuf>) -> Self {
         Self {
             id,
@@ -83,7 +83,7 @@ impl Attempt {
             ds: Date::constant(1970, 1, 1),
             zone: TimeZone::UTC,
             upstream_outputs: BTreeMap::new(),
-            memory: SavedCheckpoints::default(),
+            checkpoints: SavedCheckpoints::default(),
             lost_runs: Vec::new(),
             log_cap: 10 << 20,
             timeout: None,
@@ -92,8 +92,7 @@ impl Attempt {
         }
     }
 
-    /// Fills in the templates and reads the secrets. Returns the process to start, and a masker that knows those
-    /// secrets. An error is already masked.
+    /// Renders templates and reads secrets. Returns the process and its masker. Errors are masked.
     pub fn prepare(&self, read_secret: SecretReader<'_>) -> Result<(ProcessSpec, Masker), String> {
         let Self { workflow, task, run, zone, params, .. } = self;
         let Self { number, tick, period_start, period_end, ds, .. } = *self;
@@ -116,7 +115,7 @@ impl Attempt {
             test_run: self.test_run,
             folder: &self.folder,
             base: self.project_folder.as_ref().unwrap_or(&self.folder),
-            memory: &self.memory,
+            checkpoints: &self.checkpoints,
             lost_runs: &self.lost_runs,
             read_secret,
             masker: self.masker.clone(),

@@ -11,7 +11,7 @@ use crate::validation::Validator;
 #[derive(Serialize, Deserialize)]
 pub struct Check {
     condition: String,
-    /// What templates can read.
+    /// The template values.
     values: Value,
 }
 
@@ -33,7 +33,7 @@ impl Check {
         Self { condition: condition.trim().to_owned(), values }
     }
 
-    /// The same, with one more value to read.
+    /// Returns a copy with one more variable.
     pub fn with(&self, name: &str, count: u64) -> Self {
         let values = context! { ..Value::from_pairs([(name, count)]), ..self.values.clone() };
         Self { condition: self.condition.clone(), values }
@@ -52,7 +52,7 @@ impl Check {
         let why = match verdict {
             Ok(verdict) if verdict.is_true() => return Ok(()),
             Err(error) if error.kind() != ErrorKind::UndefinedError => {
-                format!("cannot be worked out ({})", TemplateError::from(error))
+                format!("cannot be evaluated ({})", TemplateError::from(error))
             }
             Ok(verdict) if !verdict.is_undefined() => "failed".to_owned(),
             _ => "failed on a value that is missing or NULL".to_owned(),

@@ -13,14 +13,14 @@ pub struct SavedCheckpoints {
     pub next: Option<String>,
     /// Saved by the instance with the latest tick.
     pub latest: Option<String>,
-    /// Whether that tick is after this instance's.
+    /// Whether the latest checkpoint's tick is after this instance's.
     pub is_overtaken: bool,
 }
 
 impl SavedCheckpoints {
     /// Parses `own`, `next` and `latest`. A checkpoint of another task type counts as none.
     pub fn read<T: DeserializeOwned>(&self) -> [Option<T>; 3] {
-        [&self.own, &self.next, &self.latest].map(|mark| serde_json::from_str(mark.as_ref()?).ok())
+        [&self.own, &self.next, &self.latest].map(|body| serde_json::from_str(body.as_ref()?).ok())
     }
 }
 

@@ -29,7 +29,7 @@ impl<'de> Deserialize<'de> for EnvValue {
     }
 }
 
-/// Takes no fractions, because `1.10` would arrive as `1.1`.
+/// Rejects floats, because `1.10` would become `1.1`.
 struct EnvValueVisitor;
 
 impl<'de> Visitor<'de> for EnvValueVisitor {

@@ -1,4 +1,4 @@
-//! Kinds of value that the keys of several task types take.
+//! Value types shared by the keys of several task types.
 
 use std::borrow::Cow;
 use std::fmt;

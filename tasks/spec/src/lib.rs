@@ -1,4 +1,4 @@
-//! What tasks are: their types, templates and SQL, and the process that each attempt needs.
+//! Task definitions: types, templates, SQL, and the process that each attempt needs.
 //!
 //! A task in a workflow file has exactly one of the keys in [`Action::KEYS`]. The project's loader
 //! builds an [`Action`] from it, and calls [`Action::validate`]. A worker calls [`Attempt::prepare`].

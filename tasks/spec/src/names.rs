@@ -1,6 +1,6 @@
 //! Checks and suggestions for the names that users write.
 
-/// Whether it is letters, digits and `_`, and does not start with a digit.
+/// Whether the name has only letters, digits and `_`, and does not start with a digit.
 pub fn is_identifier(name: &str) -> bool {
     name.starts_with(|first: char| !first.is_ascii_digit())
         && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_')

@@ -16,10 +16,10 @@ use crate::transfer::JobIdentity;
 use crate::validation::{QUERY_OR_FILE_ERROR, access_denied, path_in_project, secret_denial};
 use crate::{EnvValue, Outputs, Params, SavedCheckpoints};
 
-/// Reads a secret with the permissions of the task's user. Relative paths start at the given folder.
+/// Reads a secret as the task's user. Relative paths are resolved against the given folder.
 pub type SecretReader<'a> = &'a dyn Fn(&SecretSource, &Path) -> Result<Secret, SecretError>;
 
-/// What a task type may ask for while it prepares an attempt.
+/// The context in which a task type prepares an attempt.
 pub(crate) struct Preparation<'a> {
     pub run: RunValues<'a>,
     pub upstream_outputs: &'a BTreeMap<String, Outputs>,
@@ -28,9 +28,9 @@ pub(crate) struct Preparation<'a> {
     pub test_run: bool,
     /// The release's files.
     pub folder: &'a Path,
-    /// Where relative paths to things outside the release start.
+    /// The base for relative paths outside the release.
     pub base: &'a Path,
-    pub memory: &'a SavedCheckpoints,
+    pub checkpoints: &'a SavedCheckpoints,
     pub lost_runs: &'a [LostRun],
     pub read_secret: SecretReader<'a>,
     /// Collects every secret that is read.
@@ -51,7 +51,7 @@ pub struct LostRun {
 }
 
 impl<'a> Preparation<'a> {
-    /// The same preparation, with the template values of another run.
+    /// Returns a copy with the template values of another run.
     pub fn for_lost_run(&self, lost: &'a LostRun, params: &'a Params) -> Self {
         let LostRun { ref run, tick, period_start, period_end, ds, .. } = *lost;
         let run = RunValues { run, params, tick, period_start, period_end, ds, ..self.run };
@@ -80,7 +80,7 @@ impl<'a> Preparation<'a> {
         Ok(self.render(what, source)?.iter().map(Piece::to_string).collect())
     }
 
-    /// The text of one of the release's files.
+    /// Reads one of the release's files.
     pub fn file(&self, path: &str) -> Result<String, String> {
         let file = File::open(self.folder.join(path_in_project(path)?));
         let text = file.and_then(|file| {
@@ -92,7 +92,7 @@ impl<'a> Preparation<'a> {
         text.map_err(|error| format!("cannot read `{path}`: {error}"))
     }
 
-    /// A path. No value of a template may lead out of the folder that it is put in.
+    /// Renders a path, rejecting template values that contain `..`.
     pub fn path(&self, what: &str, source: &str) -> Result<String, String> {
         let pieces = self.render(what, source)?;
         let mut values = pieces.iter().filter(|piece| matches!(piece, Piece::Value(_)));
@@ -102,7 +102,7 @@ impl<'a> Preparation<'a> {
         Ok(pieces.iter().map(Piece::to_string).collect())
     }
 
-    /// The statements of a task that has either a `query` or a `file`.
+    /// Renders a task's `query` or `file`.
     pub fn sql(&self, query: &Option<String>, file: &Option<String>) -> Result<Vec<Piece>, String> {
         match (query, file) {
             (Some(query), None) => self.render("the query", query),
@@ -148,7 +148,7 @@ impl<'a> Preparation<'a> {
         self.run.zone.iana_name().unwrap_or("UTC").to_owned()
     }
 
-    /// A template filled in, or a secret.
+    /// Renders a template or reads a secret.
     pub fn value(&mut self, what: &str, value: &EnvValue) -> Result<String, String> {
         match value {
             EnvValue::Text(source) => self.text(what, source),

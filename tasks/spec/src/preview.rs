@@ -15,7 +15,7 @@ pub struct Preview {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PreviewColumn {
     pub name: String,
-    /// Whether all of its values are numbers.
+    /// Whether all of the column's values are numbers.
     pub is_numeric: bool,
 }
 
@@ -27,7 +27,7 @@ impl Preview {
         }
     }
 
-    /// Text that a spreadsheet would take for a formula gets a leading `'`.
+    /// Formats as CSV. Text that a spreadsheet would treat as a formula gets a leading `'`.
     pub fn to_csv(&self) -> String {
         let mut writer = csv::WriterBuilder::new().flexible(true).from_writer(Vec::new());
         let header = self.columns.iter().map(|column| escape_formula(&column.name)).collect();

@@ -20,7 +20,7 @@ find -L "$(realpath -- "$PROBED_PATH")" -type f -printf '%s\n' | awk '{n += $1} 
 /// Probes by feature name.
 pub type Probes = BTreeMap<String, Probe>;
 
-/// How to measure a number. Each way may hold templates such as `{{ ds }}`.
+/// How to measure a number. May contain templates such as `{{ ds }}`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Probe {
@@ -74,7 +74,7 @@ impl Probe {
         validator.problems
     }
 
-    /// Whether its answer depends on the machine that it runs on.
+    /// Whether the result depends on the machine that runs the probe.
     pub fn is_machine_specific(&self) -> bool {
         !matches!(self, Self::Sql(_))
     }
@@ -109,6 +109,6 @@ impl Probe {
             None => log.lines().rfind(|line| !line.trim().is_empty()),
         };
         let number = text.and_then(|text| text.split_whitespace().next()?.parse::<f64>().ok());
-        number.filter(|number| number.is_finite()).ok_or_else(|| "it gave no number".to_owned())
+        number.filter(|number| number.is_finite()).ok_or_else(|| "it returned no number".to_owned())
     }
 }

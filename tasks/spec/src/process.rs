@@ -22,7 +22,7 @@ pub struct ProcessSpec {
 }
 
 impl ProcessSpec {
-    /// This program, with a job on its standard input. `kind` is a variant of the connectors' `Job`.
+    /// Runs this program with a job on stdin. `kind` is a variant of the connectors' `Job`.
     pub(crate) fn built_in(kind: &str, job: &impl Serialize) -> Result<Self, String> {
         let input = serde_json::to_vec(&BTreeMap::from([(kind, job)]));
         Ok(Self {

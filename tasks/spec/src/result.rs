@@ -1,4 +1,4 @@
-//! How an attempt ended, and the report in which a built-in job says what it did.
+//! Attempt results, and the report that a built-in job writes.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Preview;
 
-/// Small named values that a task hands downstream.
+/// Small named values that a task passes to downstream tasks.
 pub type Outputs = BTreeMap<String, String>;
 
 /// The limit on all of an attempt's outputs together.
@@ -19,17 +19,17 @@ pub const MAX_OUTPUT_BYTES: usize = 64 * 1024;
 /// How an attempt ended. Its text is masked.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AttemptResult {
-    /// `Success`, `Failed` (also if it could not start), `TimedOut`, `Cancelled` or `Lost`.
+    /// `Success`, `Failed` (also for a failed start), `TimedOut`, `Cancelled` or `Lost`.
     pub outcome: AttemptStatus,
-    /// Such as `exited with status 3`. It is empty on success.
+    /// Such as `exited with status 3`. Empty on success.
     pub reason: String,
     pub exit_status: Option<i32>,
     pub usage: Usage,
-    /// Empty unless it succeeded.
+    /// Empty unless the attempt succeeded.
     pub outputs: Outputs,
-    /// The start of a query's result, also when its check failed.
+    /// The first rows of a query's result, even if the check failed.
     pub preview: Option<Preview>,
-    /// Rows changed or copied or, if the task only read, returned.
+    /// The number of rows changed or copied, or returned by a read-only task.
     pub rows: Option<u64>,
     /// The checkpoint to save for later attempts.
     pub mark: Option<String>,
@@ -45,7 +45,7 @@ pub struct WaitProgress {
     pub again_at: Option<Timestamp>,
 }
 
-/// What a task's main process used, with the descendants that it waited for.
+/// The resource usage of a task's main process and the descendants that it waited for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     /// In bytes, of the largest single process.

@@ -1,4 +1,4 @@
-//! What each task type implements.
+//! The trait that each task type implements.
 
 use crate::ProcessSpec;
 use crate::preparation::Preparation;
@@ -9,10 +9,10 @@ pub(crate) trait TaskType {
     /// `validator.uses` the tables, programs and files that it needs.
     fn validate(&self, validator: &mut Validator<'_>);
 
-    /// Fills in the templates. An error says why the attempt cannot start.
+    /// Renders the templates, and builds the process to start.
     fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String>;
 
-    /// The names of the connections that it uses.
+    /// Returns the names of the connections that the task uses.
     fn connections(&self) -> Vec<&str> {
         Vec::new()
     }

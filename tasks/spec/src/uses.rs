@@ -1,4 +1,4 @@
-//! What a task uses, as far as its definition shows. It is checked before the task runs.
+//! The resources that a task's definition uses, which are checked before it runs.
 //!
 //! A task type fills this in during validation, and [`Validator`](crate::validation::Validator)
 //! adds connections, project files and the secrets under `env`. List only what the task cannot run
@@ -17,20 +17,20 @@ use crate::{Access, Problem, TableUse};
 pub struct TaskResources {
     pub connections: Vec<ConnectionUse>,
     pub programs: Vec<Program>,
-    /// The `yarn:` connection that its jobs run on.
+    /// The `yarn:` connection that the task's jobs run on.
     pub cluster: Option<String>,
-    /// On the machine that runs it. A relative path starts at the project's folder.
+    /// Files on the worker's machine. Relative paths start at the project's folder.
     pub files: Vec<String>,
-    /// Scripts that it would run from its release, which does not have them.
+    /// Scripts that the task runs but the release lacks.
     pub absent_scripts: Vec<String>,
     pub secrets: Vec<SecretSource>,
-    /// Whether a rerun after a success would add its rows a second time.
+    /// Whether a rerun after a success would duplicate rows.
     pub repeats_rows: bool,
-    /// Whether another run for the same business date would too.
+    /// Whether another run for the same business date would also duplicate rows.
     pub repeats_rows_of_date: bool,
-    /// The connection and the table that a copy writes, unless it keeps to a partition.
+    /// The connection and table that a copy writes, unless it is limited to a partition.
     pub whole_sink: Option<(String, String)>,
-    /// What makes its attempts fail, but does not keep it from being published.
+    /// Problems that make attempts fail but do not block publishing.
     pub warnings: Vec<Problem>,
     pub joins: u32,
     pub aggregates: u32,
@@ -40,9 +40,9 @@ pub struct TaskResources {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Program {
-    /// To find on `PATH`, or an absolute path.
+    /// A name to find on `PATH`, or an absolute path.
     pub name: String,
-    /// Variables that may name a folder which has it in `bin`.
+    /// Variables that may name a folder with the program under `bin`.
     pub homes: &'static [&'static str],
 }
 
@@ -52,7 +52,7 @@ pub struct ConnectionUse {
     pub writes: bool,
     pub follows_log: bool,
     pub tables: Vec<TableUse>,
-    /// Every word of its SQL and every column that it lists, in lower case.
+    /// All SQL words and listed columns, in lower case.
     pub words: BTreeSet<String>,
     /// Statements that a server can prepare without running them or any earlier ones.
     pub statements: Vec<PreparableStatement>,
@@ -65,7 +65,7 @@ pub struct PreparableStatement {
 }
 
 impl TaskResources {
-    /// The distinct tables that it names.
+    /// Counts the distinct tables.
     pub fn table_count(&self) -> usize {
         let names = |connection: &ConnectionUse| {
             connection.tables.iter().map(|table| &table.name).collect::<BTreeSet<_>>().len()
@@ -85,7 +85,7 @@ impl TaskResources {
         &mut self.connections[index]
     }
 
-    /// A table as it is written in the definition. No `columns` means all of them.
+    /// Records a table named in the definition. Empty `columns` means all columns.
     pub(crate) fn table(
         &mut self,
         connection: &str,
@@ -102,7 +102,7 @@ impl TaskResources {
         }
     }
 
-    /// `statements` were made of `pieces`.
+    /// Records the resources of `statements`, which were built from `pieces`.
     pub(crate) fn sql(
         &mut self,
         connection: &str,
@@ -111,7 +111,8 @@ impl TaskResources {
         statements: &[Statement],
     ) {
         let is_name = |piece: &Piece| matches!(piece, Piece::Value(value) if value.downcast_object_ref::<Identifier>().is_some());
-        // The names here are samples. And after `USE`, `SET` or `CREATE`, names may mean other things.
+        // Templated names are only samples, and `USE`, `SET` or `CREATE` can change what names
+        // mean.
         let mut is_plain = !pieces.iter().any(is_name);
         for statement in statements {
             let outline = Outline::of(&statement.sql, dialect);

@@ -20,9 +20,9 @@ pub struct ValidationContext<'a> {
     pub owner: Option<&'a str>,
     pub params: &'a Params,
     pub env: &'a Env,
-    /// The tasks that it needs, as `task` or `workflow/task`. Templates may read their outputs.
+    /// The upstream tasks, as `task` or `workflow/task`. Templates may read their outputs.
     pub upstream: &'a [String],
-    /// Reads a text file by its path from the project's folder. The path never leads outside.
+    /// Reads a text file by project-relative path. The path is always inside the project.
     pub read_file: &'a dyn Fn(&str) -> io::Result<String>,
 }
 
@@ -59,15 +59,14 @@ impl<'a> Validator<'a> {
         self.problems.push(Problem { key, message: message.into(), hint });
     }
 
-    /// Records why every attempt will fail. Only a warning, because a stored release may hold the
-    /// task and must still load.
+    /// Records why every attempt will fail. Only a warning, since stored releases must still load.
     pub fn warn(&mut self, key: &[&str], message: impl Into<String>) {
         let key = [self.action].iter().chain(key).map(|&part| part.to_owned()).collect();
-        let hint = Some("until then the task fails".to_owned());
+        let hint = Some("the task will fail until this is fixed".to_owned());
         self.uses.warnings.push(Problem { key, message: message.into(), hint });
     }
 
-    /// The template filled in with sample values, if those can show what it becomes.
+    /// Checks a template, and returns it rendered with sample values if possible.
     pub fn template(&mut self, key: &[&str], source: &str) -> Option<Vec<Piece>> {
         self.scope.dry_run(source).unwrap_or_else(|problem| {
             self.add(key, problem.message, problem.hint);
@@ -75,7 +74,7 @@ impl<'a> Validator<'a> {
         })
     }
 
-    /// The named connection, if it exists and the task may use it.
+    /// Returns the named connection, if it exists and the task may use it.
     pub fn connection(&mut self, key: &[&str], name: &str) -> Option<&'a Connection> {
         let ValidationContext { connections, owner, .. } = *self.context;
         let Some(connection) = connections.get(name) else {
@@ -115,7 +114,7 @@ impl<'a> Validator<'a> {
         Some((system, connection))
     }
 
-    /// The dialect of the named connection, if the task may use it and it is to a database.
+    /// Returns the dialect of the named connection, if it is a database that the task may use.
     pub fn database(&mut self, key: &[&str], name: &str) -> Option<Dialect> {
         self.dialect(key, name, System::DATABASES)
     }
@@ -124,7 +123,7 @@ impl<'a> Validator<'a> {
         Dialect::of_scheme(name, self.system(key, name, allowed)?.1.scheme()).ok()
     }
 
-    /// Notes a program that is on `PATH`, or in `bin` under one of the variables.
+    /// Records a required program, found on `PATH` or in `bin` under one of the variables.
     pub fn program(&mut self, name: &str, homes: &'static [&'static str]) {
         let env = self.context.env;
         if !env.contains_key("PATH") && !homes.iter().any(|&home| env.contains_key(home)) {
@@ -132,7 +131,6 @@ impl<'a> Validator<'a> {
         }
     }
 
-    /// Checks each of a list of templates.
     pub fn templates(&mut self, key: &[&str], sources: &[String]) {
         sources.iter().for_each(|source| drop(self.template(key, source)));
     }
@@ -154,7 +152,7 @@ impl<'a> Validator<'a> {
         }
     }
 
-    /// Reports each of the `keys` that is given, as having no meaning `beside` something.
+    /// Reports each of the `keys` that is set as incompatible with `beside`.
     pub fn forbid(&mut self, parent: &[&str], beside: &str, keys: &[(&str, bool)]) {
         for (key, _) in keys.iter().filter(|(_, is_given)| *is_given) {
             let message = format!("`{key}` does not go with {beside}");
@@ -162,7 +160,7 @@ impl<'a> Validator<'a> {
         }
     }
 
-    /// The statements of a task that has either a `query` or a `file`.
+    /// Checks a task's `query` or `file`, and returns its statements.
     pub fn sql(
         &mut self,
         (query, file): (&Option<String>, &Option<String>),
@@ -182,7 +180,7 @@ impl<'a> Validator<'a> {
         }
     }
 
-    /// Checks that statements which could be known are one query.
+    /// Checks that the statements, if known, are a single query.
     pub fn one_query(&mut self, key: &[&str], statements: Option<Vec<Statement>>) {
         if statements.is_some_and(|statements| {
             statements.len() > 1 || statements[0].kind != StatementKind::Query
@@ -199,14 +197,14 @@ impl<'a> Validator<'a> {
         if path.starts_with('/') {
             return self.uses.files.push(path.to_owned());
         }
-        // It need not be text.
+        // The file may be binary, so only a missing one is an error.
         match path_in_project(path).map(|plain| (self.context.read_file)(&plain)) {
             Ok(Err(error)) if error.kind() != io::ErrorKind::NotFound => {}
             _ => drop(self.file(key, path)),
         }
     }
 
-    /// The statements of an SQL template, if they can be known before it runs.
+    /// Checks an SQL template, and returns its statements if they can be known before it runs.
     pub fn statements(
         &mut self,
         key: &[&str],
@@ -221,7 +219,7 @@ impl<'a> Validator<'a> {
         Some(statements)
     }
 
-    /// The text of one of the project's files.
+    /// Reads a project file, reporting any error.
     pub fn file(&mut self, key: &[&str], path: &str) -> Option<String> {
         let hint = Some("paths start at the folder that holds landfall.yaml".to_owned());
         let plain = match path_in_project(path) {
@@ -248,7 +246,7 @@ impl<'a> Validator<'a> {
         None
     }
 
-    /// Notes a file that the task runs from its release. It is no error if there is none.
+    /// Records a script that the task runs from its release. A missing one is not an error.
     pub fn script(&mut self, path: &str) {
         match path_in_project(path).map(|plain| (self.context.read_file)(&plain)) {
             Ok(Ok(text)) => self.uses.update_version(&text),
@@ -296,7 +294,7 @@ impl<'a> Validator<'a> {
     }
 }
 
-/// The path without its `.` parts, unless it leads out of the project.
+/// Normalises a relative path. Fails if it leads outside the project.
 pub(crate) fn path_in_project(path: &str) -> Result<String, String> {
     let parts = Path::new(path).components().filter(|part| *part != Component::CurDir);
     let names = parts.map(|part| match part {

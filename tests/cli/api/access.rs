@@ -7,8 +7,10 @@ use super::node::*;
 const PASSWORD: &str = "correct hörse battery";
 
 fn add_user(node: &Node, roles: &str) {
-    let ran =
-        finish(&mut node.command(&format!("users add ana {roles}")), &format!("{PASSWORD}\r\n"));
+    let ran = run_with_input(
+        &mut node.command(&format!("users add ana {roles}")),
+        &format!("{PASSWORD}\r\n"),
+    );
     assert_eq!(ran.status, 0, "{ran:?}");
 }
 
@@ -51,7 +53,7 @@ fn a_session_changes_things_only_with_its_csrf_token_and_until_it_logs_out() {
 }
 
 #[test]
-fn guessing_stops_after_five_failures_even_across_a_restart() {
+fn five_failed_logins_lock_out_even_across_a_restart() {
     let mut node = Node::with(&[]);
     add_user(&node, "--role viewer");
     assert_refused(answer(log_in(&node, PASSWORD, "ana")), 401, "user name or password is wrong");
@@ -64,24 +66,28 @@ fn guessing_stops_after_five_failures_even_across_a_restart() {
     }
     node.crash();
     node.restart();
-    let refusal = log_in(&node, "ana", PASSWORD).send().unwrap();
-    assert_eq!(refusal.status(), 429);
-    assert!(refusal.headers()["retry-after"].to_str().unwrap().parse::<u32>().unwrap() <= 900);
+    let response = log_in(&node, "ana", PASSWORD).send().unwrap();
+    assert_eq!(response.status(), 429);
+    assert!(response.headers()["retry-after"].to_str().unwrap().parse::<u32>().unwrap() <= 900);
     let logins = node.json("audit --action log_in --refused --actor ana");
     assert_eq!(column(&logins, "status"), ["429", "401", "401", "401", "401", "401"]);
     assert!(!on_disk(&node).contains(PASSWORD));
-    assert_eq!(finish(&mut node.command("users password ana"), "another password\n").status, 0);
+    assert_eq!(
+        run_with_input(&mut node.command("users password ana"), "another password\n").status,
+        0
+    );
     assert_eq!(answer(log_in(&node, "ana", "another password")).0, 200);
 }
 
 #[test]
-fn a_users_token_never_has_more_than_the_user() {
+fn a_token_never_has_more_roles_than_its_user() {
     let node = Node::with(&[("orders", ORDERS)]);
     add_user(&node, "--role operator --role publisher:ads");
-    let greedy = finish(&mut node.command("login ana --role admin"), PASSWORD);
-    assert_fails(greedy, 1, "`ana` does not have the role admin");
-    let token = finish(&mut node.command("login ana"), PASSWORD).stdout;
-    let as_ana = |line, input| finish(node.command(line).env("LANDFALL_TOKEN", &token), input);
+    let escalation = run_with_input(&mut node.command("login ana --role admin"), PASSWORD);
+    assert_fails(escalation, 1, "`ana` does not have the role admin");
+    let token = run_with_input(&mut node.command("login ana"), PASSWORD).stdout;
+    let as_ana =
+        |line, input| run_with_input(node.command(line).env("LANDFALL_TOKEN", &token), input);
     assert_eq!(as_ana("whoami", "").stdout, "ana: operator, publisher:ads\n");
     assert_fails(as_ana("tokens create heir", ""), 1, "needs the role admin");
     assert_fails(as_ana("users password ana", "not the one\nsomething new\n"), 1, "is wrong");
@@ -103,21 +109,21 @@ fn a_users_token_never_has_more_than_the_user() {
 }
 
 #[test]
-fn a_lesser_token_cannot_revoke_its_users_greater_one() {
+fn a_token_cannot_revoke_one_with_more_roles() {
     let node = Node::with(&[]);
     add_user(&node, "--role admin");
-    let [lesser, greater] = ["viewer", "admin"]
+    let [viewer, admin] = ["viewer", "admin"]
         .map(|role| node.ask("POST tokens", json!({"name": role, "user": "ana", "roles": [role]})));
     let revoke = |by: &Value, token: &Value| {
         let line = format!("DELETE tokens/{}", token["id"].as_str().unwrap());
         node.call(by["secret"].as_str().unwrap(), &line, Value::Null)
     };
-    assert_refused(revoke(&lesser, &greater), 403, "needs the role admin");
-    assert_eq!(revoke(&greater, &lesser).0, 200);
+    assert_refused(revoke(&viewer, &admin), 403, "needs the role admin");
+    assert_eq!(revoke(&admin, &viewer).0, 200);
 }
 
 #[test]
-fn behind_a_proxy_only_the_guesser_is_slowed() {
+fn behind_a_proxy_only_the_failing_client_is_locked_out() {
     let node = Node::with(&[]);
     add_user(&node, "--role viewer");
     let from = |address: &str, user: &str, password| {
@@ -136,7 +142,7 @@ fn behind_a_proxy_only_the_guesser_is_slowed() {
     });
     assert_eq!(from("198.51.100.1, 203.0.113.9", "ana", PASSWORD), 429);
     assert_eq!(from("198.51.100.1", "ana", PASSWORD), 200);
-    // This proxy does not say whom it serves.
+    // This proxy does not forward the client's address.
     assert_eq!([from("", "ana", PASSWORD), from("", "bo", "guess")], [200, 429]);
     assert_eq!([from("", "ana", "guess"), from("", "ana", PASSWORD)], [429, 429]);
 }
@@ -183,7 +189,7 @@ fn a_token_ends_when_it_expires_or_is_revoked() {
 #[test]
 fn a_bad_user_is_refused_without_quoting_the_password() {
     let node = Node::with(&[]);
-    for (name, password, role, words) in [
+    for (name, password, role, text) in [
         ("ana", json!("too short"), "viewer", "from 10 to 1,000 characters"),
         ("ana", json!(987_654_321_012_u64), "viewer", "a password must be a string"),
         ("@local", json!(PASSWORD), "viewer", "name: use"),
@@ -191,7 +197,7 @@ fn a_bad_user_is_refused_without_quoting_the_password() {
         ("ana", json!(PASSWORD), "root", "`root` is not a role"),
     ] {
         let user = json!({"name": name, "password": password, "roles": [role]});
-        assert_refused(node.call(ADMIN, "POST users", user), 400, words);
+        assert_refused(node.call(ADMIN, "POST users", user), 400, text);
     }
     let written = on_disk(&node);
     assert!(!written.contains("987654321012") && !written.contains(PASSWORD));

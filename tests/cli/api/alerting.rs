@@ -16,14 +16,14 @@ use super::node::*;
 use crate::sandbox::Sandbox;
 
 /// A webhook that takes any post at `/up`, and is down at any other path.
-struct Hook {
+struct MockWebhook {
     runtime: Runtime,
     url: String,
     /// Each body, with its dedup key and path.
     posts: Arc<Mutex<Vec<Value>>>,
 }
 
-impl Hook {
+impl MockWebhook {
     fn start() -> Self {
         let (runtime, posts) = (Runtime::new().unwrap(), Arc::new(Mutex::new(Vec::new())));
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
@@ -40,12 +40,12 @@ impl Hook {
         Self { runtime, url, posts }
     }
 
-    fn post_where(&self, key: &str, value: &str) -> Value {
+    fn wait_for_post(&self, key: &str, value: &str) -> Value {
         let found = || self.posts.blocking_lock().iter().find(|entry| entry[key] == value).cloned();
         eventually_blocking("a post", found)
     }
 
-    /// Takes the lease, and raises alerts by the project's files in the service's place.
+    /// Takes the lease and runs alerting from the project's files, in place of the service.
     fn lead(&self, node: &Node, database: Option<&str>) -> (Alerter, tokio::task::JoinHandle<()>) {
         let (folder, (alerter, mut requests)) = (node.sandbox.path(""), Alerter::new());
         let location = Location::of(&folder, database).unwrap();
@@ -75,7 +75,7 @@ fn failed(task: &str, owner: &str) -> Alert {
 
 #[test]
 fn the_service_sends_what_an_earlier_leader_left_once_its_address_is_corrected() {
-    let (hook, mut node) = (Hook::start(), Node::with(&[("orders", ORDERS)]));
+    let (hook, mut node) = (MockWebhook::start(), Node::with(&[("orders", ORDERS)]));
     node.crash();
     node.sandbox.write("landfall.yaml", hook.settings("down"));
     let (alerter, leading) = hook.lead(&node, None);
@@ -94,7 +94,7 @@ fn the_service_sends_what_an_earlier_leader_left_once_its_address_is_corrected()
         column(&files["items"], "path").iter().filter(|text| text.contains("hook")).count(),
         0
     );
-    let (refused, sent) = (hook.post_where("path", "/down"), hook.post_where("path", "/up"));
+    let (refused, sent) = (hook.wait_for_post("path", "/down"), hook.wait_for_post("path", "/up"));
     assert_eq!(sent["title"], "[Warning] Task failed: orders/extract");
     assert_eq!(sent["key"], refused["key"]);
     let path = format!("deliveries?status=sent&dedup_key={}", sent["key"].as_str().unwrap());
@@ -110,7 +110,8 @@ fn the_service_sends_what_an_earlier_leader_left_once_its_address_is_corrected()
 #[test]
 #[ignore = "needs PostgreSQL: run tests/services.sh"]
 fn a_standby_takes_acknowledgements_and_silences_for_the_leader() {
-    let (hook, server) = (Hook::start(), std::env::var("LANDFALL_TEST_POSTGRES_URL").unwrap());
+    let (hook, server) =
+        (MockWebhook::start(), std::env::var("LANDFALL_TEST_POSTGRES_URL").unwrap());
     let name = format!("alerts_{}", std::process::id());
     hook.runtime.block_on(async {
         let create = sqlx::raw_sql(sqlx::AssertSqlSafe(format!("CREATE DATABASE {name}")));
@@ -134,7 +135,7 @@ fn a_standby_takes_acknowledgements_and_silences_for_the_leader() {
     let paged = [column(&first["items"], "id"), column(&rest["items"], "id")].concat();
     assert_eq!((paged.len(), &paged), (3, &column(&node.json("alerts"), "id")));
 
-    let link = hook.post_where("title", "[Warning] Task failed: orders/<b>")["link"].clone();
+    let link = hook.wait_for_post("title", "[Warning] Task failed: orders/<b>")["link"].clone();
     let token = link.as_str().unwrap().strip_prefix("http://lf.example/ack/").unwrap();
     let open = || answer(node.request(&format!("GET /ack/{token}"))).1.to_string();
     let press = |token: &str| answer(node.request("POST /ack").body(format!("token={token}"))).0;
@@ -156,7 +157,7 @@ fn a_standby_takes_acknowledgements_and_silences_for_the_leader() {
         format!("Alert {id} is acknowledged by @local.\n")
     );
     node.output("alerts unsilence 1");
-    hook.post_where("title", "[Warning] Task failed: orders/muted");
+    hook.wait_for_post("title", "[Warning] Task failed: orders/muted");
 
     hook.runtime.block_on(alerter.set_firing(Vec::new())).unwrap();
     assert_eq!((node.json("alerts"), &alert("count")["state"]), (json!([]), &json!("resolved")));
@@ -165,7 +166,7 @@ fn a_standby_takes_acknowledgements_and_silences_for_the_leader() {
 }
 
 #[test]
-fn an_operator_silences_only_what_their_owner_owns() {
+fn an_operator_silences_only_their_owners_alerts() {
     let node = Node::with(&[("orders", ORDERS)]);
     let trade = node.token("operator:trade");
     let silence = |token, matchers: &[&str], duration| {
@@ -195,7 +196,7 @@ fn an_operator_silences_only_what_their_owner_owns() {
 
 #[test]
 fn routes_and_channels_can_be_tried_with_no_service() {
-    let hook = Hook::start();
+    let hook = MockWebhook::start();
     let settings = "
 owners:
   trade: {webhook: [{url: 'URL/up'}, {url: 'URL/down'}], escalate: {after: 15m, to: duty}}
@@ -218,6 +219,6 @@ receiver:li  escalation after 15m, on call for duty  route.routes[0]  webhook   
     let ran = sandbox.run(&["alerts", "test", "trade"]);
     assert_eq!(ran.stdout, "CHANNEL    RESULT\nwebhook    sent\nwebhook#2  failed: HTTP 502\n");
     assert_fails(ran, 1, "1 of 2 channels failed");
-    assert_eq!(hook.post_where("path", "/up")["commonLabels"]["alertname"], "TestAlert");
+    assert_eq!(hook.wait_for_post("path", "/up")["commonLabels"]["alertname"], "TestAlert");
     assert_fails(sandbox.run(&["alerts", "test", "duty"]), 2, "`li` is on call for it");
 }

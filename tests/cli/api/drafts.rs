@@ -1,4 +1,4 @@
-//! Edits to the published files: who may make them, and what they may write over.
+//! Edits to published files: who may make them, and what they may overwrite.
 
 use landfall_testing::eventually_blocking;
 use serde_json::{Value, json};
@@ -17,7 +17,7 @@ fn on_disk(node: &Node, path: &str) -> Option<String> {
 }
 
 #[test]
-fn a_draft_never_writes_over_what_its_author_has_not_seen() {
+fn a_draft_never_overwrites_concurrent_changes() {
     let node = Node::with(&[("orders", &ORDERS.replace('\n', "\r\n"))]);
     let publish = |draft| node.call(ADMIN, "POST draft/publish", draft);
     let south = ORDERS.replace("north", "south");
@@ -107,9 +107,9 @@ fn a_draft_stays_within_the_project_and_its_authors_role() {
 }
 
 #[test]
-fn a_draft_answers_for_the_workflows_that_it_breaks_and_for_no_others() {
-    let needy = "tasks: {a: {shell: 'true', needs: [orders/report]}}";
-    let node = Node::with(&[("orders", ORDERS), ("needy", needy), ("broken", "tasks: [")]);
+fn a_draft_reports_only_the_workflows_that_it_breaks() {
+    let dependent = "tasks: {a: {shell: 'true', needs: [orders/report]}}";
+    let node = Node::with(&[("orders", ORDERS), ("needy", dependent), ("broken", "tasks: [")]);
     let check = |text: &str| node.ask("POST draft/check", draft(1, FILE, text));
     assert_eq!(check(&ORDERS.replace("north", "south"))["is_valid"], true);
     let renamed = check(&ORDERS.replace("report:", "tell:"));

@@ -1,12 +1,12 @@
-//! The features that attempts record, and what the live forecast makes of them.
+//! The features that attempts record, and how the live forecast uses them.
 
 use std::fmt::Write as _;
 
 use landfall_testing::eventually_blocking;
 
 use super::node::*;
-use super::questions::teach;
-use crate::tasks::stand_ins::{self, MockServer};
+use super::questions::import_history;
+use crate::tasks::mock_servers::{self, MockServer};
 
 const PROBED: &str = r#"
 name: orders
@@ -59,7 +59,7 @@ fn a_probe_moves_the_estimate_and_features_survive_export_and_import() {
         ("joins", "1"),
         ("aggregates", "1"),
     ];
-    let is_whole = |exported: &String| {
+    let is_complete = |exported: &String| {
         let cells = |line: &str| line.split(',').map(str::to_owned).collect::<Vec<_>>();
         let last =
             exported.lines().find(|line| line.contains(",sql,") && line.contains(",report,"));
@@ -71,9 +71,9 @@ fn a_probe_moves_the_estimate_and_features_survive_export_and_import() {
             .iter()
             .all(|(name, value)| row.contains(&(format!("feature.{name}"), (*value).to_owned())))
     };
-    node.reaches("orders", &["success"; 3]);
+    node.wait_for_states("orders", &["success"; 3]);
     let exported =
-        eventually_blocking("the readings", || Some(node.output("export")).filter(is_whole));
+        eventually_blocking("the readings", || Some(node.output("export")).filter(is_complete));
     assert!(exported.contains("feature.pool_load") && !exported.contains("feature.broken"));
 
     let other = Node::with(&[("orders", PROBED)]);
@@ -85,7 +85,7 @@ fn a_probe_moves_the_estimate_and_features_survive_export_and_import() {
 #[test]
 fn the_load_of_yarn_is_a_feature_of_the_tasks_that_run_on_it() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let yarn = runtime.block_on(MockServer::serve(stand_ins::Yarn::new(), stand_ins::yarn));
+    let yarn = runtime.block_on(MockServer::serve(mock_servers::Yarn::new(), mock_servers::yarn));
     let settings = format!("connections: {{cluster: {{url: 'yarn://etl@{}'}}}}", yarn.address);
     let workflow = "name: orders
 tasks:
@@ -111,7 +111,7 @@ tasks:
         (700.0..800.0).contains(&median).then_some(())
     });
     node.sandbox.write("open", "");
-    node.reaches("orders", &["success"; 2]);
+    node.wait_for_states("orders", &["success"; 2]);
     eventually_blocking("the features", || {
         let exported = node.output("export");
         let own = exported.lines().find(|line| line.contains(",mapreduce"))?;
@@ -122,7 +122,7 @@ tasks:
 #[test]
 fn a_task_that_succeeds_far_too_soon_raises_an_alert() {
     let node = Node::with(&[("orders", ORDERS)]);
-    teach(&node, &[("extract", 3600), ("report", 1)]);
+    import_history(&node, &[("extract", 3600), ("report", 1)]);
     node.output("trigger orders --wait");
     let alerts = eventually_blocking("an alert", || {
         Some(node.get("alerts")).filter(|entry| entry.to_string().contains("Fast"))
@@ -152,7 +152,7 @@ fn a_probe_that_would_write_or_is_misspelt_is_refused() {
         "landfall.yaml",
         "connections: {m: {url: 'sqlite:m.db'}}",
     )]);
-    for (probe, words) in [
+    for (probe, text) in [
         ("a: {sql: {connection: m, query: DELETE FROM t}}", "must be one SELECT"),
         ("a: {sql: {connection: n, query: SELECT 1}}", "no connection named `n`"),
         ("a: {sizes: x}", "`size`"),
@@ -164,6 +164,6 @@ fn a_probe_that_would_write_or_is_misspelt_is_refused() {
             "workflows/w.yaml",
             format!("name: w\ntasks: {{t: {{shell: 'true', probes: {{{probe}}}}}}}"),
         );
-        assert_fails(sandbox.run(&["validate", "."]), 2, words);
+        assert_fails(sandbox.run(&["validate", "."]), 2, text);
     }
 }

@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 use super::node::*;
 use super::repository::{PASSWORD, Repository};
 
-fn reaches_release(node: &Node, id: i64) -> Value {
+fn wait_for_release(node: &Node, id: i64) -> Value {
     let current =
         || Some(node.get("releases")["items"][0].clone()).filter(|entry| entry["id"] == id);
     eventually_blocking(&format!("release {id}"), current)
 }
 
-fn says(node: &Node, words: &str) {
-    eventually_blocking(words, || node.log().contains(words).then_some(()));
+fn wait_for_log(node: &Node, text: &str) {
+    eventually_blocking(text, || node.log().contains(text).then_some(()));
 }
 
 #[test]
@@ -22,7 +22,7 @@ fn edits_are_published_and_compared_and_a_broken_file_does_no_harm() {
     let node = Node::with(&[("orders", ORDERS)]);
     let edited = ORDERS.replace("north", SECRET) + "  publish: {shell: echo published}\n";
     node.sandbox.write("workflows/orders.yaml", &edited);
-    reaches_release(&node, 2);
+    wait_for_release(&node, 2);
     let expected = "\
 From release 1 to 2:
 changed  task  orders/extract         params
@@ -40,16 +40,16 @@ changed  file  workflows/orders.yaml
     assert_eq!(column(&seen["files"], "diff"), ["null"]);
 
     node.sandbox.write("workflows/orders.yaml", &edited[..edited.len() - 5]);
-    assert_eq!(reaches_release(&node, 3)["kept"], json!({"orders": 2}));
+    assert_eq!(wait_for_release(&node, 3)["kept"], json!({"orders": 2}));
     node.sandbox.write("landfall.yaml", "pools: {");
-    says(&node, "the project is invalid, and was not published");
+    wait_for_log(&node, "the project is invalid, and was not published");
     node.output("trigger orders --wait");
-    node.reaches("orders", &["success"; 3]);
+    node.wait_for_states("orders", &["success"; 3]);
 
     node.sandbox.write("workflows/orders.yaml", ORDERS);
     node.sandbox.write("landfall.yaml", "");
-    let is_whole = || node.get("releases")["items"][0]["problems"] == json!([]);
-    eventually_blocking("a release without problems", || is_whole().then_some(()));
+    let is_valid = || node.get("releases")["items"][0]["problems"] == json!([]);
+    eventually_blocking("a release without problems", || is_valid().then_some(()));
 }
 
 #[test]
@@ -67,19 +67,19 @@ fn a_branch_is_polled_through_a_bad_commit_a_forced_push_and_an_outage() {
     let url = repository.url(PASSWORD);
     let options = ["--git", &url, "--git-branch=live", "--git-path=etl", "--git-poll=1s"];
     let node = Node::with_options(&[], &options);
-    let first = reaches_release(&node, 1);
+    let first = wait_for_release(&node, 1);
     let id = repository.git(&["rev-parse", "--short=12", "HEAD"]);
     assert_eq!(first["note"], format!("{} First (Tester)", id.trim()));
     node.output("trigger orders --wait");
 
     repository.commit("Break it", &[("etl/landfall.yaml", "pols: {}")]);
-    says(&node, "unknown key `pols`");
+    wait_for_log(&node, "unknown key `pols`");
     repository.refuse_logins(true);
-    says(&node, "cannot follow http://127.0.0.1");
+    wait_for_log(&node, "cannot follow http://127.0.0.1");
     repository.git(&["reset", "--hard", "HEAD~"]);
     repository.commit("Add a script", &[("etl/run.sh", "true")]);
     repository.refuse_logins(false);
-    assert!(reaches_release(&node, 2)["note"].as_str().unwrap().contains("Add a script"));
+    assert!(wait_for_release(&node, 2)["note"].as_str().unwrap().contains("Add a script"));
     assert_eq!(column(&node.json("releases diff")["files"], "path"), ["run.sh"]);
     assert!(!node.log().contains("t0ken"), "{}", node.log());
 }
@@ -89,7 +89,7 @@ fn a_push_hook_with_the_secret_publishes_at_once() {
     let repository = Repository::new();
     repository.commit("First", &[("landfall.yaml", ""), ("workflows/a.yaml", ORDERS)]);
     let node = Node::with_options(&[], &["--git", &repository.path(), "--git-poll=1d"]);
-    reaches_release(&node, 1);
+    wait_for_release(&node, 1);
     let body = r#"{"ref": "refs/heads/live"}"#;
     let signer = Hmac::<sha2::Sha256>::new_from_slice(HOOK_SECRET.as_bytes()).unwrap();
     let signature = hex::encode(signer.chain_update(body).finalize().into_bytes());
@@ -100,7 +100,7 @@ fn a_push_hook_with_the_secret_publishes_at_once() {
         let call = |proof| answer(node.request("POST hooks/git").header(header, proof).body(body));
         assert_refused(call(&proof[..proof.len() - 2]), 401, "the hook's secret");
         assert_eq!(call(proof).0, 202);
-        reaches_release(&node, release);
+        wait_for_release(&node, release);
     }
     assert_refused(answer(node.request("POST hooks/git").bearer_auth(ADMIN)), 401, "secret");
 }
@@ -118,7 +118,7 @@ fn a_first_start_names_what_is_wrong_with_the_repository_and_not_its_password() 
         let sandbox = crate::sandbox::Sandbox::with(&[]);
         let mut serve = sandbox.command(&["serve", "--listen", "127.0.0.1:0", option]);
         serve.env("LANDFALL_GIT", repository.url(password)).env("no_proxy", "127.0.0.1");
-        let ran = finish(serve.env("LC_ALL", "C"), "");
+        let ran = run_with_input(serve.env("LC_ALL", "C"), "");
         assert!(!ran.stderr.contains("t0ken"), "{ran:?}");
         assert_fails(ran, 2, cause);
     }

@@ -38,7 +38,7 @@ fn import(node: &Node, history: &str) -> String {
 }
 
 /// Waits until the forecast has a row for a task that passes a check.
-fn forecasts(node: &Node, task: &str, check: impl Fn(&Value) -> bool) -> Value {
+fn wait_for_row(node: &Node, task: &str, check: impl Fn(&Value) -> bool) -> Value {
     eventually_blocking(&format!("a forecast of {task}"), || {
         let page = node.get(&format!("forecast?task={task}"));
         page["items"].as_array().unwrap().iter().find(|row| check(row)).cloned()
@@ -54,14 +54,14 @@ fn a_failure_puts_the_sla_at_risk_and_a_rerun_saves_it() {
     let node = Node::with(&[("orders", GATED)]);
     import(&node, &history("extract", 600));
     node.ask("POST workflows/orders/runs", json!({}));
-    let row = forecasts(&node, "report", |row| row["duration_p50"] == 60.0 && chance(row) > 0.9);
+    let row = wait_for_row(&node, "report", |row| row["duration_p50"] == 60.0 && chance(row) > 0.9);
     assert_eq!((&row["run"], &row["owner"]), (&json!("1"), &json!("trade")));
     assert!(node.output("forecast").contains("(Asia/Shanghai)\n\nSLAs, worst first: 0 of 1"));
     assert!(node.output("forecast").contains("at risk (under 70%)"));
     assert_eq!(column(&node.json("forecast"), "task"), ["extract", "report", ""]);
 
     node.sandbox.write("open", "fail");
-    let row = forecasts(&node, "report", |row| chance(row) == 0.0);
+    let row = wait_for_row(&node, "report", |row| chance(row) == 0.0);
     assert!(row["end_p50"].is_null());
     let risk = &node.json("risks")[0];
     assert_eq!((&risk["cause"], &risk["tasks"][0]["task"]), (&json!("failed"), &json!("extract")));
@@ -94,13 +94,13 @@ fn an_sla_is_recorded_as_missed_while_its_task_still_waits() {
 fn history_imported_under_a_former_name_is_learned_while_serving() {
     let node = Node::with(&[("orders", GATED)]);
     node.output("trigger orders");
-    forecasts(&node, "report", |row| chance(row) > 0.5);
+    wait_for_row(&node, "report", |row| chance(row) > 0.5);
     import(&node, &history("pull", 7200));
-    forecasts(&node, "report", |row| chance(row) < 0.05);
+    wait_for_row(&node, "report", |row| chance(row) < 0.05);
 }
 
 #[test]
-fn what_is_learned_from_attempts_outlives_a_restart() {
+fn learned_durations_survive_a_restart() {
     let mut node = Node::with(&[("orders", GATED)]);
     node.sandbox.write("open", "pass");
     node.output("trigger orders --wait");
@@ -108,10 +108,10 @@ fn what_is_learned_from_attempts_outlives_a_restart() {
     node.output("trigger orders");
     // A task that has never run is guessed to take minutes.
     let is_quick = |row: &Value| row["run"] == "2" && row["duration_p50"].as_f64() < Some(60.0);
-    forecasts(&node, "report", is_quick);
+    wait_for_row(&node, "report", is_quick);
     node.crash();
     node.restart();
-    forecasts(&node, "report", is_quick);
+    wait_for_row(&node, "report", is_quick);
 }
 
 /// The `db` pool has one slot, which `gate` holds until a file `open` appears.
@@ -131,13 +131,13 @@ fn the_dispatcher_takes_the_order_that_saves_an_sla() {
     import(&node, &history("gate", 60));
     node.output("trigger orders");
     // In graph order `model` would go first, and take two hours.
-    forecasts(&node, "report", |row| row["duration_p50"] == 60.0 && chance(row) > 0.8);
+    wait_for_row(&node, "report", |row| row["duration_p50"] == 60.0 && chance(row) > 0.8);
     let promotion = eventually_blocking("a promotion", || {
         node.get("priorities?task=report")["items"][0]["promotion"].get("sla").cloned()
     });
     assert_eq!(promotion["task"], "report");
     node.sandbox.write("open", "");
-    node.reaches("orders", &["success"; 3]);
+    node.wait_for_states("orders", &["success"; 3]);
     assert_eq!(column(&node.json("attempts orders"), "task"), ["gate", "report", "model"]);
 }
 
@@ -145,10 +145,10 @@ fn the_dispatcher_takes_the_order_that_saves_an_sla() {
 fn all_pages_come_from_one_forecast() {
     let node = Node::with(&[("orders", GATED)]);
     node.output("trigger orders");
-    forecasts(&node, "report", |_| true);
+    wait_for_row(&node, "report", |_| true);
     let first = node.get("priorities?limit=1");
     node.sandbox.write("open", "fail");
-    forecasts(&node, "report", |row| chance(row) == 0.0);
+    wait_for_row(&node, "report", |row| chance(row) == 0.0);
     let second = node.get(&format!("priorities?cursor={}", first["next"].as_str().unwrap()));
     let (extract, report) = (&first["items"][0], &second["items"][0]);
     assert_eq!((&report["task"], &report["as_of"]), (&json!("report"), &extract["as_of"]));
@@ -170,7 +170,7 @@ fn a_second_import_adds_nothing_and_an_export_holds_everything() {
     import(&other, &exported);
     assert_eq!(other.output("export"), exported);
 
-    // With no service, the store's history is forecast as a file would be.
+    // With no service, the forecast uses the store's history like a history file.
     node.sandbox.write("workflows/orders.yaml", format!("schedule: '@daily'{GATED}"));
     assert_eq!(node.stop(), Some(0));
     let rows = node.json("forecast --at 2026-03-21T23:00");
@@ -178,7 +178,7 @@ fn a_second_import_adds_nothing_and_an_export_holds_everything() {
 }
 
 #[test]
-fn history_goes_in_and_forecasts_come_out_when_things_are_broken() {
+fn import_works_with_invalid_settings_and_forecast_after_a_crash() {
     let mut node = Node::with(&[("orders", GATED)]);
     let settings = std::fs::read(node.sandbox.path("landfall.yaml")).unwrap();
     node.sandbox.write("landfall.yaml", "bogus: 1");
@@ -202,9 +202,9 @@ fn rows(node: &Node, filters: &str) -> Vec<Value> {
 }
 
 /// A large first forecast may take longer than one request waits.
-fn await_forecast(node: &Node) {
-    let is_made = || (node.call(ADMIN, "GET forecast", Value::Null).0 == 200).then_some(());
-    eventually_blocking("a forecast", is_made);
+fn wait_for_forecast(node: &Node) {
+    let is_ready = || (node.call(ADMIN, "GET forecast", Value::Null).0 == 200).then_some(());
+    eventually_blocking("a forecast", is_ready);
 }
 
 fn moment(time: &Value) -> Moment {
@@ -215,7 +215,7 @@ fn moment(time: &Value) -> Moment {
 fn a_workflow_that_ticks_each_minute_is_forecast_for_a_whole_day() {
     let often = "name: often\nschedule: '* * * * *'\ntasks: {a: {shell: 'true'}}";
     let node = Node::with(&[("often", often)]);
-    await_forecast(&node);
+    wait_for_forecast(&node);
     let rows = rows(&node, "task=a");
     let last = rows.last().unwrap();
     assert!(moment(&last["scheduled_at"]) - moment(&last["as_of"]) >= Millis::hours(24));
@@ -236,7 +236,7 @@ fn a_forecast_says_where_it_stops_and_keeps_the_ticks_that_a_daily_sla_needs() {
         tick.hour()
     );
     let node = Node::with(&[("often", often), ("daily", &daily)]);
-    await_forecast(&node);
+    wait_for_forecast(&node);
     let page = node.get("forecast?task=report");
     let (stop, report) = (&page["stops_short"][0], &page["items"][0]);
     assert_eq!(column(&page["stops_short"], "workflow"), ["often"]);

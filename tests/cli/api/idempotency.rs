@@ -19,7 +19,7 @@ fn run_count(node: &Node) -> usize {
 }
 
 /// Sends the same request to each node four times at once, and expects one reply.
-fn stampede(nodes: &[&Node], line: &str, body: &Value) -> Value {
+fn send_concurrently(nodes: &[&Node], line: &str, body: &Value) -> Value {
     let mut replies: Vec<_> = std::thread::scope(|scope| {
         let send = |&node| scope.spawn(move || keyed(node, ADMIN, line, line, body.clone()));
         let threads: Vec<_> = nodes.repeat(4).iter().map(send).collect();
@@ -33,7 +33,7 @@ fn stampede(nodes: &[&Node], line: &str, body: &Value) -> Value {
 #[test]
 fn repeats_make_one_run_even_at_once_or_after_a_crash() {
     let mut node = Node::with(&[("orders", ORDERS)]);
-    let run = stampede(&[&node], TRIGGER, &json!({}));
+    let run = send_concurrently(&[&node], TRIGGER, &json!({}));
     node.crash();
     node.restart();
     assert_eq!(keyed(&node, ADMIN, TRIGGER, TRIGGER, json!({})), (201, run.clone()));
@@ -53,7 +53,7 @@ fn repeats_make_one_run_even_at_once_or_after_a_crash() {
 #[test]
 fn repeats_make_one_token_whose_secret_is_not_stored() {
     let node = Node::with(&[]);
-    let token = stampede(&[&node], "POST tokens", &json!({"name": "deploy"}));
+    let token = send_concurrently(&[&node], "POST tokens", &json!({"name": "deploy"}));
     assert_eq!(column(&node.get("tokens")["items"], "name"), ["deploy"]);
     let secret = token["secret"].as_str().unwrap();
     assert_eq!(node.call(secret, "GET me", Value::Null).0, 200);
@@ -71,8 +71,8 @@ fn repeats_on_two_nodes_make_one_run() {
     let database = runtime.block_on(Database::Postgres.url(&folder)).unwrap();
     let options = ["--database", &database, "--slots", "0"];
     let nodes = [(); 2].map(|()| Node::with_options(&[("orders", ORDERS)], &options));
-    stampede(&[&nodes[0], &nodes[1]], TRIGGER, &json!({}));
-    stampede(&[&nodes[0], &nodes[1]], "POST tokens", &json!({"name": "deploy"}));
+    send_concurrently(&[&nodes[0], &nodes[1]], TRIGGER, &json!({}));
+    send_concurrently(&[&nodes[0], &nodes[1]], "POST tokens", &json!({"name": "deploy"}));
     assert_eq!(run_count(&nodes[1]), 1);
 }
 
@@ -82,7 +82,7 @@ fn a_command_whose_reply_is_lost_asks_again_and_makes_one_run() {
     let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
     let (url, service) =
         (format!("http://{}", proxy.local_addr().unwrap()), node.url[7..].to_owned());
-    // It drops the connection on which the first 201 comes.
+    // The proxy drops the connection that carries the first 201.
     std::thread::spawn(move || {
         let mut has_dropped = false;
         for mut client in proxy.incoming().flatten() {
@@ -100,7 +100,7 @@ fn a_command_whose_reply_is_lost_asks_again_and_makes_one_run() {
             let _ = client.shutdown(Shutdown::Both);
         }
     });
-    let ran = finish(
+    let ran = run_with_input(
         node.command(&format!("trigger orders --url {url}")).env("LANDFALL_TOKEN", ADMIN),
         "",
     );

@@ -1,4 +1,4 @@
-//! A project under `landfall serve`, to be asked by HTTP or by the command line.
+//! A project running under `landfall serve`, with HTTP and command-line helpers.
 
 use std::fs::File;
 use std::io::Write as _;
@@ -31,7 +31,7 @@ tasks:
   report: {shell: echo reported, needs: [extract]}
 ";
 
-/// It is killed when dropped, and its spawner then ends its tasks.
+/// A running service. Dropping it kills the service, whose spawner then kills its tasks.
 pub struct Node {
     child: Child,
     pub sandbox: Sandbox,
@@ -64,13 +64,13 @@ impl Node {
             sandbox.write(&format!("workflows/{name}.yaml"), text);
         }
         let child = serve(&sandbox, options);
-        let http = Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE);
+        let http = Client::builder().no_proxy().tls_certs_only([]).timeout(REQUEST_TIMEOUT);
         let mut node = Self { child, sandbox, url: String::new(), http: http.build().unwrap() };
-        node.await_address();
+        node.wait_for_address();
         node
     }
 
-    /// With SIGKILL.
+    /// Kills the service with SIGKILL.
     pub fn crash(&mut self) {
         self.child.kill().unwrap();
         self.child.wait().unwrap();
@@ -78,17 +78,17 @@ impl Node {
 
     pub fn restart(&mut self) {
         self.child = serve(&self.sandbox, &[]);
-        self.await_address();
+        self.wait_for_address();
     }
 
-    /// With SIGTERM. Gives its exit status.
+    /// Stops the service with SIGTERM, and returns its exit status.
     pub fn stop(&mut self) -> Option<i32> {
         let pid = nix::unistd::Pid::from_raw(self.child.id() as i32);
         nix::sys::signal::kill(pid, nix::sys::signal::SIGTERM).unwrap();
         eventually_blocking("an exit", || self.child.try_wait().unwrap()).code()
     }
 
-    fn await_address(&mut self) {
+    fn wait_for_address(&mut self) {
         self.url = eventually_blocking("an address", || {
             assert!(self.child.try_wait().unwrap().is_none(), "serve has ended");
             Some(self.log().split_once("listening on ")?.1.split_once('\n')?.0.to_owned())
@@ -112,7 +112,7 @@ impl Node {
         answer(if body.is_null() { request } else { request.json(&body) })
     }
 
-    /// What the admin gets from a request that must succeed.
+    /// Sends a request as the admin, expects success, and returns the body.
     pub fn ask(&self, line: &str, body: Value) -> Value {
         let (status, reply) = self.call(ADMIN, line, body);
         assert!(status < 300, "{line}: {status} {reply}");
@@ -137,7 +137,7 @@ impl Node {
     }
 
     pub fn run(&self, line: &str) -> Ran {
-        finish(&mut self.command(line), "")
+        run_with_input(&mut self.command(line), "")
     }
 
     pub fn output(&self, line: &str) -> String {
@@ -151,7 +151,7 @@ impl Node {
     }
 
     /// Waits until the tasks that `landfall why` lists are in these states.
-    pub fn reaches(&self, target: &str, states: &[&str]) {
+    pub fn wait_for_states(&self, target: &str, states: &[&str]) {
         let matches = || column(&self.json(&format!("why {target}")), "state") == states;
         eventually_blocking(&format!("{target} to be {states:?}"), || matches().then_some(()));
     }
@@ -167,7 +167,7 @@ impl Drop for Node {
     }
 }
 
-const PATIENCE: Duration = Duration::from_secs(90);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(90);
 
 fn serve(sandbox: &Sandbox, options: &[&str]) -> Child {
     let mut command = sandbox.command(&["serve"]);
@@ -187,17 +187,17 @@ pub fn answer(request: RequestBuilder) -> (u16, Value) {
 }
 
 #[track_caller]
-pub fn assert_refused((status, reply): (u16, Value), expected: u16, words: &str) {
+pub fn assert_refused((status, reply): (u16, Value), expected: u16, text: &str) {
     let message = reply["error"]["message"].as_str().unwrap_or_default();
-    assert!(status == expected && message.contains(words), "{status} {reply}");
+    assert!(status == expected && message.contains(text), "{status} {reply}");
 }
 
 #[track_caller]
-pub fn assert_fails(ran: Ran, status: i32, words: &str) {
-    assert!(ran.status == status && ran.stderr.contains(words), "{ran:?}");
+pub fn assert_fails(ran: Ran, status: i32, text: &str) {
+    assert!(ran.status == status && ran.stderr.contains(text), "{ran:?}");
 }
 
-pub fn finish(command: &mut Command, input: &str) -> Ran {
+pub fn run_with_input(command: &mut Command, input: &str) -> Ran {
     let command = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().unwrap();
     child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();

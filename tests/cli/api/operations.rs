@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::node::*;
 
-/// Each of its first two tasks goes on until the file `open-TASK` exists.
+/// The first two tasks each run until the file `open-TASK` exists.
 const GATED: &str = "
 name: gated
 tasks:
@@ -22,7 +22,7 @@ tasks:
 ";
 
 #[test]
-fn a_triggered_run_survives_a_crash_and_can_be_looked_into() {
+fn a_triggered_run_survives_a_crash_and_can_be_inspected() {
     let mut node = Node::with(&[("orders", ORDERS)]);
     let (status, run) = node.call(ADMIN, "POST workflows/orders/runs", json!({}));
     assert_eq!((status, &run["id"], &run["created_by"]), (201, &json!(1), &json!("@admin")));
@@ -41,13 +41,13 @@ fn a_triggered_run_survives_a_crash_and_can_be_looked_into() {
     assert_eq!(column(&node.json("instances orders/report --state success"), "run"), ["2", "1"]);
     assert_eq!(column(&node.json("attempts --run 2"), "exit_code"), ["0", "0"]);
     assert_eq!(node.json("workflows orders")[1]["needs"], json!(["extract"]));
-    for (line, words) in
+    for (line, text) in
         [("workflows", "trade"), ("instances", "orders/report"), ("attempts orders", "success")]
     {
-        assert!(node.output(line).contains(words), "{line}");
+        assert!(node.output(line).contains(text), "{line}");
     }
     node.output("trigger orders --ds 2026-01-05");
-    for (line, words) in [
+    for (line, text) in [
         ("kill orders --ds 2026-01-05", "several runs for 2026-01-05"),
         ("why orders --ds 2020-01-01", "no run for 2020-01-01"),
         ("kill other --run 1", "run 1 is of `orders`"),
@@ -58,7 +58,7 @@ fn a_triggered_run_survives_a_crash_and_can_be_looked_into() {
         ("trigger orders --param regoin=x", "regoin"),
         ("pause nothing", "no workflow named `nothing`"),
     ] {
-        assert_fails(node.run(line), 2, words);
+        assert_fails(node.run(line), 2, text);
     }
 }
 
@@ -72,7 +72,7 @@ fn a_failed_run_exits_with_1() {
     assert_eq!(node.json("why bad/b")[0]["why"]["reason"], "upstream_failed");
     assert_fails(node.run("logs bad/b --follow"), 1, "blocked by bad/a");
     node.output("mark bad/a --as success");
-    node.reaches("bad", &["success", "success"]);
+    node.wait_for_states("bad", &["success", "success"]);
 }
 
 #[test]
@@ -85,7 +85,7 @@ fn why_names_the_wait_and_kill_and_pause_take_effect() {
     node.output("boost gated/second --for 10m");
     assert!(node.output("status").contains("gated/second until"));
     node.output("resume gated");
-    node.reaches("gated", &["waiting", "running", "waiting"]);
+    node.wait_for_states("gated", &["waiting", "running", "waiting"]);
     let why = node.json("why gated");
     assert_eq!(
         (&why[0]["why"]["reason"], &why[0]["why"]["pool"]),
@@ -97,7 +97,7 @@ fn why_names_the_wait_and_kill_and_pause_take_effect() {
     assert_eq!((&status["boosts"], &status["pools"][0]["in_use"]), (&json!([]), &json!(1)));
 
     assert_eq!(column(&node.json("kill gated/second")["affected"], "effect"), ["cancelled"]);
-    node.reaches("gated", &["running", "cancelled", "waiting"]);
+    node.wait_for_states("gated", &["running", "cancelled", "waiting"]);
     node.output("kill --run 1");
     eventually_blocking("the end", || (node.get("runs/1")["state"] == "cancelled").then_some(()));
 }
@@ -190,12 +190,12 @@ tasks:
     assert_eq!(column(&node.json("instances"), "attempts"), ["1", "1", "1", "1"]);
 
     assert!(node.output(&clear("--confirm")).contains("billing/invoice"));
-    node.reaches("billing", &["success", "success"]);
+    node.wait_for_states("billing", &["success", "success"]);
     assert_eq!(column(&node.json("instances"), "attempts"), ["2", "1", "1", "2"]);
 }
 
 #[test]
-fn a_clear_that_has_outgrown_its_dry_run_is_listed_again() {
+fn a_clear_with_an_outdated_preview_is_previewed_again() {
     let source = "name: source\ntasks: {load: {shell: 'true'}}";
     let reader = "name: reader\ntasks: {read: {shell: 'true', needs: [source/load]}}";
     let node = Node::with(&[("source", source), ("reader", reader)]);

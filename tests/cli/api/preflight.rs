@@ -1,15 +1,15 @@
-//! What is found before the tick: in databases, and among programs, files and secrets.
+//! Preflight checks of databases, programs, files and secrets, before the tick.
 
 use landfall_testing::eventually_blocking;
 use serde_json::{Value, json};
 use sqlx::{AnyConnection, AssertSqlSafe, Connection as _};
 
 use super::node::*;
-use super::questions::{teach, tonight};
+use super::questions::{import_history, tonight};
 use crate::tasks::binlog::MARIADB;
-use crate::tasks::stand_ins::{MockServer, reply};
+use crate::tasks::mock_servers::{MockServer, reply};
 
-const OFTEN: &str = "monitoring: {preflight_every: 1s}";
+const FAST_CHECKS: &str = "monitoring: {preflight_every: 1s}";
 const TABLES: &str = "CREATE TABLE orders (id integer, amount integer, note text);
     CREATE TABLE totals (amount integer)";
 
@@ -22,8 +22,8 @@ fn execute(url: &str, sql: &str) {
     });
 }
 
-/// `load` reads and writes `shop`. The others are healthy whatever they seem: `staged` makes its
-/// own table, and `canary` lacks a secret on purpose, which shows that checks have been made.
+/// `load` reads and writes `shop`. `staged` creates its own table, so it is healthy. `canary` lacks
+/// a secret on purpose, which shows that the checks have run.
 fn shop(connection: &str, files: &[(&str, &str)]) -> Node {
     let workflow = format!(
         "name: orders\nowner: trade\n{}tasks:
@@ -33,19 +33,20 @@ fn shop(connection: &str, files: &[(&str, &str)]) -> Node {
   report: {{shell: 'date', needs: [load], sla: {{within: 2h}}}}",
         tonight()
     );
-    let node = Node::with_settings(&format!("{OFTEN}\nconnections: {{shop: {connection}}}"), &[]);
+    let node =
+        Node::with_settings(&format!("{FAST_CHECKS}\nconnections: {{shop: {connection}}}"), &[]);
     files.iter().for_each(|(name, text)| node.sandbox.write(name, text));
     node.sandbox.write("workflows/orders.yaml", workflow);
-    awaits(&node, &["missing canary"]);
-    teach(&node, &[("load", 60), ("staged", 60), ("canary", 60), ("report", 60)]);
+    wait_for_risks(&node, &["missing canary"]);
+    import_history(&node, &[("load", 60), ("staged", 60), ("canary", 60), ("report", 60)]);
     node.sandbox.write("open.key", "a-key-for-tests");
-    awaits(&node, &[]);
+    wait_for_risks(&node, &[]);
     node
 }
 
 /// Waits until the risks are exactly these, each as its cause and its tasks.
 #[track_caller]
-fn awaits(node: &Node, expected: &[&str]) -> Vec<Value> {
+fn wait_for_risks(node: &Node, expected: &[&str]) -> Vec<Value> {
     let mut last = Vec::new();
     eventually_blocking(&format!("the risks {expected:?}"), || {
         let risks = node.get("risks")["items"].as_array().unwrap().clone();
@@ -65,11 +66,11 @@ fn awaits(node: &Node, expected: &[&str]) -> Vec<Value> {
     })
 }
 
-/// The one risk is flagged before the tick, with its SLA and an alert.
+/// Asserts that the only risk is flagged before the tick, with its SLA and an alert.
 #[track_caller]
-fn is_flagged(node: &Node, risk: &str, words: &str) {
-    let risk = &awaits(node, &[risk])[0];
-    assert!(risk["evidence"].as_str().unwrap().contains(words), "{risk}");
+fn assert_flagged(node: &Node, risk: &str, text: &str) {
+    let risk = &wait_for_risks(node, &[risk])[0];
+    assert!(risk["evidence"].as_str().unwrap().contains(text), "{risk}");
     assert_eq!(
         (&risk["tasks"][0]["run"], &risk["slas"][0]["task"]),
         (&json!(""), &json!("report"))
@@ -80,8 +81,8 @@ fn is_flagged(node: &Node, risk: &str, words: &str) {
     });
 }
 
-fn is_cleared(node: &Node) {
-    awaits(node, &[]);
+fn assert_cleared(node: &Node) {
+    wait_for_risks(node, &[]);
     eventually_blocking("the alerts to end", || firing(node).is_empty().then_some(()));
 }
 
@@ -95,8 +96,8 @@ fn firing(node: &Node) -> Vec<String> {
     .collect()
 }
 
-/// On a server that `variable` names, as a user and in a database of the test's own.
-fn a_servers_troubles_are_flagged_and_clear(variable: &str, is_mysql: bool) {
+/// Uses the server that `variable` names, with a dedicated user and database.
+fn server_problems_are_flagged_and_clear(variable: &str, is_mysql: bool) {
     let admin = std::env::var(variable).unwrap_or_else(|_| panic!("set {variable}"));
     let name = format!("preflight_{}", std::process::id());
     let user = if is_mysql { format!("{name}@'127.0.0.1'") } else { name.clone() };
@@ -115,19 +116,19 @@ fn a_servers_troubles_are_flagged_and_clear(variable: &str, is_mysql: bool) {
     let connection =
         format!("{{url: '{scheme}://{name}@{address}/{name}', password: {{file: open.password}}}}");
     let node = shop(&connection, &[("open.password", "first-password")]);
-    is_cleared(&node);
+    assert_cleared(&node);
 
     execute(&admin, &format!("ALTER USER {}", password("second-password")));
-    is_flagged(&node, "login_refused load staged", "refuses the login");
+    assert_flagged(&node, "login_refused load staged", "refuses the login");
     assert!(!node.get("risks").to_string().contains("-password"));
     node.sandbox.write("open.password", "second-password");
-    is_cleared(&node);
+    assert_cleared(&node);
 
     execute(&own, "ALTER TABLE orders DROP COLUMN note");
     execute(&own, "ALTER TABLE orders DROP COLUMN amount");
-    is_flagged(&node, "schema_changed load", "the column `amount` of `orders` is gone");
+    assert_flagged(&node, "schema_changed load", "the column `amount` of `orders` is gone");
     execute(&own, "ALTER TABLE orders ADD COLUMN amount text");
-    is_flagged(&node, "schema_changed load", "");
+    assert_flagged(&node, "schema_changed load", "");
     eventually_blocking("a new type", || {
         node.get("risks").to_string().contains("is now text").then_some(())
     });
@@ -135,25 +136,25 @@ fn a_servers_troubles_are_flagged_and_clear(variable: &str, is_mysql: bool) {
         &own,
         "ALTER TABLE orders DROP COLUMN amount; ALTER TABLE orders ADD COLUMN amount integer",
     );
-    is_cleared(&node);
+    assert_cleared(&node);
 
     // On MySQL it would be the whole server, which other tests are writing to.
     if !is_mysql {
         execute(&admin, &format!("ALTER USER {user} SET default_transaction_read_only = on"));
-        is_flagged(&node, "read_only load staged", "is read-only");
+        assert_flagged(&node, "read_only load staged", "is read-only");
     }
 }
 
 #[test]
 #[ignore = "needs MySQL"]
-fn on_mysql_a_changed_password_and_a_dropped_column_are_flagged_until_mended() {
-    a_servers_troubles_are_flagged_and_clear("LANDFALL_TEST_MYSQL_URL", true);
+fn mysql_password_and_schema_changes_are_flagged_until_fixed() {
+    server_problems_are_flagged_and_clear("LANDFALL_TEST_MYSQL_URL", true);
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn on_postgres_so_are_they_and_a_server_that_has_turned_read_only() {
-    a_servers_troubles_are_flagged_and_clear("LANDFALL_TEST_POSTGRES_URL", false);
+fn postgres_password_schema_and_read_only_changes_are_flagged() {
+    server_problems_are_flagged_and_clear("LANDFALL_TEST_POSTGRES_URL", false);
 }
 
 #[test]
@@ -165,21 +166,23 @@ fn a_table_dropped_while_the_service_was_down_is_flagged() {
     node.crash();
     execute(&url, "DROP TABLE totals");
     node.restart();
-    is_flagged(&node, "schema_changed load", "the table `totals` is gone");
+    assert_flagged(&node, "schema_changed load", "the table `totals` is gone");
     execute(&url, "CREATE TABLE totals (amount integer)");
-    is_cleared(&node);
+    assert_cleared(&node);
 
     // A port that this test holds, and at which nothing listens.
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let moved = format!("postgres://etl@{}/shop", socket.local_addr().unwrap());
-    node.sandbox
-        .write("landfall.yaml", format!("{OFTEN}\nconnections: {{shop: {{url: '{moved}'}}}}"));
-    awaits(&node, &["settings_changed load staged", "unreachable load staged"]);
+    node.sandbox.write(
+        "landfall.yaml",
+        format!("{FAST_CHECKS}\nconnections: {{shop: {{url: '{moved}'}}}}"),
+    );
+    wait_for_risks(&node, &["settings_changed load staged", "unreachable load staged"]);
 }
 
 #[test]
-fn what_a_command_lacks_is_flagged_only_on_the_machine_that_runs_it() {
+fn missing_programs_are_flagged_only_on_the_machine_that_runs_them() {
     let workflow = format!(
         "name: orders\n{}tasks:
   program: {{shell: no-such-program --all}}
@@ -189,22 +192,22 @@ fn what_a_command_lacks_is_flagged_only_on_the_machine_that_runs_it() {
         tonight()
     );
     let node = Node::with_options(&[("orders", &workflow)], &["--slots", "default=2"]);
-    awaits(&node, &["missing program", "missing script", "no_worker elsewhere"]);
+    wait_for_risks(&node, &["missing program", "missing script", "no_worker elsewhere"]);
     node.sandbox.write("jobs/report.sh", "true");
-    awaits(&node, &["missing program", "no_worker elsewhere"]);
+    wait_for_risks(&node, &["missing program", "no_worker elsewhere"]);
     node.sandbox.write("landfall.yaml", "monitoring: {preflight: false}");
-    awaits(&node, &["no_worker elsewhere"]);
+    wait_for_risks(&node, &["no_worker elsewhere"]);
 }
 
 #[test]
-fn what_the_other_types_of_task_need_is_flagged_until_mended() {
+fn prerequisites_of_other_task_types_are_flagged_until_fixed() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let server = runtime.block_on(MockServer::serve(401, |status, _| reply(*status, json!({}))));
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let (open, closed) = (&server.address, socket.local_addr().unwrap());
     let settings = format!(
-        "{OFTEN}\nconnections:
+        "{FAST_CHECKS}\nconnections:
   search: {{url: 'elasticsearch://etl@{open}', password: {{file: open.password}}}}
   wide: {{url: 'hbase://{closed}'}}
   lake: {{url: 'webhdfs://etl@{closed}/lake'}}
@@ -232,7 +235,7 @@ fn what_the_other_types_of_task_need_is_flagged_until_mended() {
     node.sandbox.write("workflows/orders.yaml", workflow);
     let script = "tasks: {script: {python: {code: pass, interpreter: no-such-python}}}";
     node.sandbox.write("workflows/other.yaml", format!("{}{script}", tonight()));
-    let away = [
+    let unreachable = [
         "unreachable call",
         "unreachable cells",
         "unreachable feed",
@@ -240,15 +243,15 @@ fn what_the_other_types_of_task_need_is_flagged_until_mended() {
         "unreachable total",
         "unreachable train count",
     ];
-    let lacking =
+    let missing =
         ["login_refused index", "missing index cells", "missing script", "missing train count"];
-    awaits(&node, &[&lacking[..], &away].concat());
+    wait_for_risks(&node, &[&missing[..], &unreachable].concat());
 
     *server.state.lock().unwrap() = 200;
     for name in ["open.password", "open.csv", "open.keytab"] {
         node.sandbox.write(name, "second-password");
     }
-    awaits(&node, &[&["missing script"][..], &away].concat());
+    wait_for_risks(&node, &[&["missing script"][..], &unreachable].concat());
 }
 
 #[test]
@@ -266,14 +269,14 @@ fn a_setting_that_makes_the_binary_log_useless_is_flagged() {
         "from: {{connection: shop, table: {table}}}, to: {{connection: shop, table: {table}_mirror}}"
     );
     let workflow = format!("name: orders\n{}tasks: {{follow: {{binlog: {{{ends}}}}}}}", tonight());
-    let settings = format!("{OFTEN}\nconnections: {{shop: {shop}}}");
+    let settings = format!("{FAST_CHECKS}\nconnections: {{shop: {shop}}}");
     let node = Node::with_settings(&settings, &[("orders", &workflow)]);
-    awaits(&node, &["missing follow"]);
+    wait_for_risks(&node, &["missing follow"]);
     node.sandbox.write("open.password", password);
-    awaits(&node, &[]);
+    wait_for_risks(&node, &[]);
     execute(&url, "SET GLOBAL binlog_row_image = MINIMAL");
-    let risks = awaits(&node, &["settings_changed follow"]);
+    let risks = wait_for_risks(&node, &["settings_changed follow"]);
     execute(&url, "SET GLOBAL binlog_row_image = FULL");
     assert!(risks[0]["evidence"].to_string().contains("binlog_row_image='MINIMAL'"), "{risks:?}");
-    awaits(&node, &[]);
+    wait_for_risks(&node, &[]);
 }

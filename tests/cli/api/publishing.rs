@@ -19,7 +19,7 @@ fn a_fix_is_published_used_by_a_rerun_and_rolled_back() {
     let node = Node::with(&[("orders", ORDERS)]);
     let report_after = |clear: &str| {
         node.output(clear);
-        node.reaches("orders", &["success", "success"]);
+        node.wait_for_states("orders", &["success", "success"]);
         node.output("logs orders/report")
     };
     node.output("trigger orders --wait");
@@ -55,7 +55,10 @@ fn a_publisher_changes_only_its_owners_workflows() {
     let node = Node::with(&[("orders", ORDERS)]);
     draft(&node, &ORDERS.replace("reported", "changed"));
     let publish = |role| {
-        finish(node.command("publish copy --dir .").env("LANDFALL_TOKEN", node.token(role)), "")
+        run_with_input(
+            node.command("publish copy --dir .").env("LANDFALL_TOKEN", node.token(role)),
+            "",
+        )
     };
     assert_fails(publish("operator"), 1, "needs the role publisher");
     assert_fails(publish("publisher:ads"), 1, "may not act for `trade`");
@@ -63,10 +66,10 @@ fn a_publisher_changes_only_its_owners_workflows() {
 }
 
 #[test]
-fn files_that_are_no_project_are_refused() {
+fn invalid_uploads_are_rejected() {
     let node = Node::with(&[("orders", ORDERS)]);
     let file = |path, base64| json!({"path": path, "base64": base64});
-    for (files, status, words) in [
+    for (files, status, text) in [
         (json!([file("../outside", "")]), 400, "not a plain path"),
         (json!([file("/outside", "")]), 400, "not a plain path"),
         (json!([file("a", "*")]), 400, "`a` are not base64"),
@@ -74,7 +77,7 @@ fn files_that_are_no_project_are_refused() {
         (json!([file("a", ""), file("a/b", "")]), 400, "both a file and a folder"),
         (json!([]), 422, "landfall.yaml"),
     ] {
-        assert_refused(node.call(ADMIN, "POST releases", json!({"files": files})), status, words);
+        assert_refused(node.call(ADMIN, "POST releases", json!({"files": files})), status, text);
     }
     assert_eq!(column(&node.json("releases"), "id"), ["1"]);
 }
@@ -88,7 +91,7 @@ fn a_workflow_whose_upstream_task_is_gone_waits_and_says_so() {
     node.run("publish");
     eventually_blocking("the edit", || node.output("workflows up").find("pull"));
     node.output("trigger up");
-    node.reaches("up", &["failed"]);
+    node.wait_for_states("up", &["failed"]);
     assert!(node.output("why up").contains("status 3"));
     node.output("trigger down");
     assert_eq!(node.json("why down")[0]["why"]["reason"], "missing_run");

@@ -14,7 +14,7 @@ pub(super) fn tonight() -> String {
 }
 
 /// Imports twenty runs of `orders`, in which its tasks took these seconds.
-pub(super) fn teach(node: &Node, tasks: &[(&str, u32)]) {
+pub(super) fn import_history(node: &Node, tasks: &[(&str, u32)]) {
     let mut file = String::from("workflow,task,scheduled_at,duration_s\n");
     for (day, (task, seconds)) in
         (1..=20).flat_map(|day| tasks.iter().map(move |entry| (day, entry)))
@@ -26,7 +26,7 @@ pub(super) fn teach(node: &Node, tasks: &[(&str, u32)]) {
 }
 
 /// With one slot in `db`, `report` lands after 70 minutes.
-fn crowded(within: &str) -> String {
+fn contended(within: &str) -> String {
     format!(
         "name: orders\nowner: trade\n{}tasks:
   north: {{shell: 'true', pool: db}}
@@ -37,8 +37,8 @@ fn crowded(within: &str) -> String {
 }
 
 fn node(within: &str) -> Node {
-    let node = Node::with(&[("orders", &crowded(within))]);
-    teach(&node, &[("north", 1800), ("south", 1800), ("report", 600)]);
+    let node = Node::with(&[("orders", &contended(within))]);
+    import_history(&node, &[("north", 1800), ("south", 1800), ("report", 600)]);
     let is_learned = || (node.get("estimate?task=orders/report")["runs"] == 20).then_some(());
     eventually_blocking("the history to be learned", is_learned);
     node
@@ -75,26 +75,26 @@ fn an_sla_at_risk_is_explained_and_its_alert_carries_the_best_remedy() {
 }
 
 #[test]
-fn a_miss_keeps_the_cause_that_has_ended_meanwhile() {
+fn a_missed_sla_keeps_a_root_cause_that_has_since_ended() {
     let workflow = "name: orders\ntasks:
   extract: {shell: 'until [ -e $HERE/open ]; do sleep 0.05; done'}
   report: {shell: sleep 100, needs: [extract], sla: {within: 20s}}";
     let node = Node::with(&[("orders", workflow)]);
-    teach(&node, &[("extract", 1), ("report", 60)]);
+    import_history(&node, &[("extract", 1), ("report", 60)]);
     node.output("trigger orders");
-    let hears = |words: &[&str]| {
-        let has_all = |alert: &Value| words.iter().all(|word| alert.to_string().contains(word));
+    let wait_for_alert = |texts: &[&str]| {
+        let has_all = |alert: &Value| texts.iter().all(|word| alert.to_string().contains(word));
         let alerts = || node.get("alerts")["items"].as_array().unwrap().clone();
-        eventually_blocking(words[0], || alerts().into_iter().find(has_all))
+        eventually_blocking(texts[0], || alerts().into_iter().find(has_all))
     };
-    hears(&["SlaAtRisk", "orders/extract"]);
+    wait_for_alert(&["SlaAtRisk", "orders/extract"]);
     node.sandbox.write("open", "");
-    let miss = hears(&["SlaMissed", "orders/report is running"]);
+    let miss = wait_for_alert(&["SlaMissed", "orders/report is running"]);
     assert_eq!(miss["labels"]["root_cause"], "orders/extract");
 }
 
 #[test]
-fn an_order_that_is_about_to_be_mended_raises_no_alert() {
+fn the_first_forecast_already_uses_the_planned_priorities() {
     let workflow = format!(
         "name: orders\n{}defaults: {{pool: db}}\ntasks:
   bulk: {{shell: 'true', sla: {{within: 5h, importance: 5}}}}
@@ -103,7 +103,7 @@ fn an_order_that_is_about_to_be_mended_raises_no_alert() {
     );
     let node =
         Node::with_settings("prioritize: forecast\npools: {db: 1}", &[("orders", &workflow)]);
-    teach(&node, &[("bulk", 3600), ("report", 60)]);
+    import_history(&node, &[("bulk", 3600), ("report", 60)]);
     let first = eventually_blocking("a forecast from the history", || {
         let row = node.get("forecast?task=report")["items"][0].clone();
         (row["duration_p50"].as_f64()? < 70.0 && row["duration_p90"].as_f64()? < 90.0)
@@ -113,7 +113,7 @@ fn an_order_that_is_about_to_be_mended_raises_no_alert() {
 }
 
 #[test]
-fn changes_are_supposed_of_the_live_night_and_bad_ones_are_named() {
+fn what_if_uses_the_live_forecast_and_names_invalid_changes() {
     let node = node("2h");
     assert_eq!(shift(&node.json("what-if --slower orders/north=4")), [10, 0]);
     assert_eq!(shift(&node.json("what-if --lose-worker local")), [10, 0]);
@@ -128,7 +128,7 @@ fn changes_are_supposed_of_the_live_night_and_bad_ones_are_named() {
 #[test]
 fn the_effect_of_a_change_on_slas_is_shown_before_and_after_it_is_published() {
     let node = node("2h");
-    let renamed = crowded("55m")
+    let renamed = contended("55m")
         .replace("north", "upper")
         .replace("upper: {", "upper: {renamed_from: north, ");
     node.sandbox.write("copy/draft/workflows/orders.yaml", renamed);
@@ -161,7 +161,7 @@ fn meets_its_sla(policy: &str) -> bool {
         &format!("prioritize: {policy}\npools: {{db: 1}}"),
         &[("orders", workflow)],
     );
-    teach(&node, &[("gate", 1), ("bulk", 21), ("report", 1)]);
+    import_history(&node, &[("gate", 1), ("bulk", 21), ("report", 1)]);
     node.output("trigger orders");
     eventually_blocking("a forecast", || {
         let row = node.get("priorities?task=report")["items"][0].clone();

@@ -31,7 +31,7 @@ impl Repository {
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 // A client that is killed at the end of a test breaks its connection.
-                let _ = answer(stream, &folder, refuses.load(Ordering::SeqCst));
+                let _ = handle_request(stream, &folder, refuses.load(Ordering::SeqCst));
             }
         });
         this
@@ -70,15 +70,15 @@ fn git(folder: &Path) -> Command {
 }
 
 /// One request of git's smart protocol, version 2.
-fn answer(mut stream: TcpStream, folder: &Path, refuses: bool) -> io::Result<()> {
+fn handle_request(mut stream: TcpStream, folder: &Path, refuses: bool) -> io::Result<()> {
     let (mut reader, mut head) = (BufReader::new(&stream), String::new());
     while reader.read_line(&mut head)? > 2 {}
     let length = head.lines().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
     let mut body = vec![0; length.unwrap_or(0)];
     reader.read_exact(&mut body)?;
     if refuses || !head.contains(LOGIN) {
-        let refusal = "HTTP/1.0 401 Unauthorized\r\nWWW-Authenticate: Basic realm=\"git\"\r\n\r\n";
-        return stream.write_all(refusal.as_bytes());
+        let response = "HTTP/1.0 401 Unauthorized\r\nWWW-Authenticate: Basic realm=\"git\"\r\n\r\n";
+        return stream.write_all(response.as_bytes());
     }
     let mut server = git(folder);
     server.env("GIT_PROTOCOL", "version=2").args(["upload-pack", "--stateless-rpc", "."]);

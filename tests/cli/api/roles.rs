@@ -7,15 +7,15 @@ use serde_json::{Value, json};
 
 use super::node::*;
 
-/// Who is let in, beside admins.
+/// Who may call a route, besides admins.
 #[derive(Clone, Copy)]
-enum Open {
+enum AllowedRoles {
     Anyone,
-    /// `operator`, and `operator:trade` on what is trade's.
+    /// `operator`, and `operator:trade` on trade's workflow.
     OwningOperator,
     GlobalOperator,
     AnyOperator,
-    /// `publisher`, and `publisher:trade` on what is trade's.
+    /// `publisher`, and `publisher:trade` on trade's workflow.
     OwningPublisher,
     AnyPublisher,
     Nobody,
@@ -26,53 +26,65 @@ const ROLES: [&str; 6] =
 
 /// Any GET that is not listed must be open to every role. `{name}` is the owner's workflow and
 /// `{id}` its run or backfill. In a body, `$W` is the workflow too, and `$ID` the run.
-const ROUTES: &[(&str, &str, Open)] = &[
-    ("GET audit", "", Open::Nobody),
-    ("GET users", "", Open::Nobody),
-    ("GET releases/{id}/file", "", Open::AnyPublisher),
-    ("POST users", "", Open::Nobody),
-    ("PUT users/{name}/roles", "", Open::Nobody),
-    ("PUT users/{name}/password", r#"{"password": "long enough now"}"#, Open::Nobody),
-    ("DELETE users/{name}", "", Open::Nobody),
-    ("POST tokens", r#"{"name": "heir"}"#, Open::Nobody),
-    ("DELETE tokens/{id}", "", Open::Nobody),
-    ("POST logout", "", Open::Anyone),
-    ("POST what-if", "[]", Open::Anyone),
-    ("POST what-if/published", "[]", Open::AnyPublisher),
-    ("POST workers/{name}/drain", "", Open::GlobalOperator),
-    ("POST workers/{name}/resume", "", Open::GlobalOperator),
-    ("DELETE workers/{name}", "", Open::GlobalOperator),
-    ("POST sources/{name}/push", "", Open::GlobalOperator),
-    ("POST workflows/{name}/pause", "", Open::OwningOperator),
-    ("POST workflows/{name}/resume", "", Open::OwningOperator),
-    ("POST workflows/{name}/tasks/{task}/boost", r#"{"duration": "1h"}"#, Open::OwningOperator),
-    ("DELETE workflows/{name}/tasks/{task}/boost", "", Open::OwningOperator),
-    ("POST workflows/{name}/runs", r#"{"ds": "2020-01-01"}"#, Open::OwningOperator),
-    ("POST workflows/{name}/backfills", DATES, Open::OwningOperator),
-    ("POST backfills/{id}/cancel", "", Open::OwningOperator),
-    ("POST runs/{id}/kill", "", Open::OwningOperator),
-    ("POST runs/{id}/instances/{task}/kill", "", Open::OwningOperator),
-    ("POST runs/{id}/instances/{task}/mark", r#"{"state": "failed"}"#, Open::OwningOperator),
-    ("POST clear", r#"{"run": $ID}"#, Open::OwningOperator),
-    ("POST silences", SILENCE, Open::OwningOperator),
-    ("DELETE silences/{id}", "", Open::OwningOperator),
+const ROUTES: &[(&str, &str, AllowedRoles)] = &[
+    ("GET audit", "", AllowedRoles::Nobody),
+    ("GET users", "", AllowedRoles::Nobody),
+    ("GET releases/{id}/file", "", AllowedRoles::AnyPublisher),
+    ("POST users", "", AllowedRoles::Nobody),
+    ("PUT users/{name}/roles", "", AllowedRoles::Nobody),
+    ("PUT users/{name}/password", r#"{"password": "long enough now"}"#, AllowedRoles::Nobody),
+    ("DELETE users/{name}", "", AllowedRoles::Nobody),
+    ("POST tokens", r#"{"name": "heir"}"#, AllowedRoles::Nobody),
+    ("DELETE tokens/{id}", "", AllowedRoles::Nobody),
+    ("POST logout", "", AllowedRoles::Anyone),
+    ("POST what-if", "[]", AllowedRoles::Anyone),
+    ("POST what-if/published", "[]", AllowedRoles::AnyPublisher),
+    ("POST workers/{name}/drain", "", AllowedRoles::GlobalOperator),
+    ("POST workers/{name}/resume", "", AllowedRoles::GlobalOperator),
+    ("DELETE workers/{name}", "", AllowedRoles::GlobalOperator),
+    ("POST sources/{name}/push", "", AllowedRoles::GlobalOperator),
+    ("POST workflows/{name}/pause", "", AllowedRoles::OwningOperator),
+    ("POST workflows/{name}/resume", "", AllowedRoles::OwningOperator),
+    (
+        "POST workflows/{name}/tasks/{task}/boost",
+        r#"{"duration": "1h"}"#,
+        AllowedRoles::OwningOperator,
+    ),
+    ("DELETE workflows/{name}/tasks/{task}/boost", "", AllowedRoles::OwningOperator),
+    ("POST workflows/{name}/runs", r#"{"ds": "2020-01-01"}"#, AllowedRoles::OwningOperator),
+    ("POST workflows/{name}/backfills", DATES, AllowedRoles::OwningOperator),
+    ("POST backfills/{id}/cancel", "", AllowedRoles::OwningOperator),
+    ("POST runs/{id}/kill", "", AllowedRoles::OwningOperator),
+    ("POST runs/{id}/instances/{task}/kill", "", AllowedRoles::OwningOperator),
+    (
+        "POST runs/{id}/instances/{task}/mark",
+        r#"{"state": "failed"}"#,
+        AllowedRoles::OwningOperator,
+    ),
+    ("POST clear", r#"{"run": $ID}"#, AllowedRoles::OwningOperator),
+    ("POST silences", SILENCE, AllowedRoles::OwningOperator),
+    ("DELETE silences/{id}", "", AllowedRoles::OwningOperator),
     // An alert's owner is checked in the tests of alerts.
-    ("POST alerts/{id}/acknowledge", "", Open::AnyOperator),
-    ("POST draft/check", "", Open::AnyPublisher),
-    ("POST draft/effect", "", Open::AnyPublisher),
-    ("POST draft/test", r#"{"base": 1, "edits": [], "task": "$W/a"}"#, Open::OwningPublisher),
+    ("POST alerts/{id}/acknowledge", "", AllowedRoles::AnyOperator),
+    ("POST draft/check", "", AllowedRoles::AnyPublisher),
+    ("POST draft/effect", "", AllowedRoles::AnyPublisher),
+    (
+        "POST draft/test",
+        r#"{"base": 1, "edits": [], "task": "$W/a"}"#,
+        AllowedRoles::OwningPublisher,
+    ),
     (
         "POST test-runs",
         r#"{"files": $FILES, "workflow": "$W", "task": "a"}"#,
-        Open::OwningPublisher,
+        AllowedRoles::OwningPublisher,
     ),
     (
         "POST draft/publish",
         r#"{"base": 1, "edits": [{"path": "$W/$N", "text": ""}]}"#,
-        Open::OwningPublisher,
+        AllowedRoles::OwningPublisher,
     ),
-    ("POST releases", r#"{"files": $MORE_FILES}"#, Open::OwningPublisher),
-    ("POST releases/{id}/rollback", "", Open::OwningPublisher),
+    ("POST releases", r#"{"files": $MORE_FILES}"#, AllowedRoles::OwningPublisher),
+    ("POST releases/{id}/rollback", "", AllowedRoles::OwningPublisher),
 ];
 const DATES: &str = r#"{"from": "2020-01-01", "to": "2020-01-01"}"#;
 const SILENCE: &str = r#"{"matchers": ["owner=$W"], "duration": "1h", "comment": "known"}"#;
@@ -94,8 +106,8 @@ fn uploads(extra: Option<String>) -> Value {
         .collect()
 }
 
-/// Makes what the route acts on, as the owner's, and gives its id.
-fn subject(node: &Node, line: &str, owner: &str, count: u32) -> Value {
+/// Creates the owner's resource that the route acts on, and returns its id.
+fn create_subject(node: &Node, line: &str, owner: &str, count: u32) -> Value {
     let ask = |line: &str, body: &str| node.ask(line, serde_json::from_str(body).unwrap());
     if line.contains("releases") || line.contains("test-runs") {
         let extra = line.contains("rollback").then(|| format!("{owner}/{count}"));
@@ -103,7 +115,7 @@ fn subject(node: &Node, line: &str, owner: &str, count: u32) -> Value {
         node.ask("POST releases", json!({"files": uploads(None)}));
         return release["release"]["id"].clone();
     }
-    let made = match line.split([' ', '/']).nth(1).unwrap() {
+    let created = match line.split([' ', '/']).nth(1).unwrap() {
         "runs" | "clear" if !line.starts_with("GET") => {
             ask(&format!("POST workflows/{owner}/runs"), "{}")
         }
@@ -116,9 +128,9 @@ fn subject(node: &Node, line: &str, owner: &str, count: u32) -> Value {
         _ => json!({"id": 999}),
     };
     if line == "POST clear" {
-        ask(&format!("POST runs/{}/kill", made["id"]), "{}");
+        ask(&format!("POST runs/{}/kill", created["id"]), "{}");
     }
-    made["id"].clone()
+    created["id"].clone()
 }
 
 #[test]
@@ -134,9 +146,9 @@ fn each_role_reaches_exactly_its_routes_and_its_owners_workflows() {
             let line = format!("{} {}", method.to_uppercase(), path.trim_start_matches("/api/v1/"));
             let (body, open) = match ROUTES.iter().find(|route| route.0 == line) {
                 Some(&(_, body, open)) => (body, open),
-                // `frame.rs` lists the routes that need no token.
+                // `all_routes.rs` lists the routes that need no token.
                 None if operation["x-role"].is_null() => continue,
-                None if method == "get" => ("", Open::Anyone),
+                None if method == "get" => ("", AllowedRoles::Anyone),
                 None => {
                     wrong.push(format!("`{line}` is not in the table"));
                     continue;
@@ -147,7 +159,7 @@ fn each_role_reaches_exactly_its_routes_and_its_owners_workflows() {
                 tokens.iter().flat_map(|token| [(token, "trade"), (token, "ads")])
             {
                 count += 1;
-                let id = subject(&node, &line, owner, count).to_string().replace('"', "");
+                let id = create_subject(&node, &line, owner, count).to_string().replace('"', "");
                 let filled =
                     line.replace("{name}", owner).replace("{id}", &id).replace("{task}", "a");
                 let body = (body
@@ -162,13 +174,13 @@ fn each_role_reaches_exactly_its_routes_and_its_owners_workflows() {
                 let holds = |kind: &str| *role == kind || *role == format!("{kind}:{owner}");
                 let is_allowed = *role == "admin"
                     || match open {
-                        Open::Anyone => true,
-                        Open::OwningOperator => holds("operator"),
-                        Open::GlobalOperator => *role == "operator",
-                        Open::AnyOperator => role.starts_with("operator"),
-                        Open::OwningPublisher => holds("publisher"),
-                        Open::AnyPublisher => role.starts_with("publisher"),
-                        Open::Nobody => false,
+                        AllowedRoles::Anyone => true,
+                        AllowedRoles::OwningOperator => holds("operator"),
+                        AllowedRoles::GlobalOperator => *role == "operator",
+                        AllowedRoles::AnyOperator => role.starts_with("operator"),
+                        AllowedRoles::OwningPublisher => holds("publisher"),
+                        AllowedRoles::AnyPublisher => role.starts_with("publisher"),
+                        AllowedRoles::Nobody => false,
                     };
                 if is_allowed == (status == 403) {
                     wrong.push(format!("{filled} as {role}: {status} {reply}"));
@@ -180,7 +192,7 @@ fn each_role_reaches_exactly_its_routes_and_its_owners_workflows() {
 }
 
 #[test]
-fn a_task_with_an_owner_of_its_own_is_closed_to_the_workflows_owner() {
+fn a_workflows_owner_cannot_operate_another_owners_task() {
     let mixed = "owner: trade\ntasks: {pay: {shell: 'true', owner: finance}}";
     let node = Node::with(&[("mixed", mixed)]);
     node.output("trigger mixed --wait");

@@ -15,7 +15,7 @@ fn files(node: &Node, release: i64) -> Vec<String> {
     column(&node.get(&format!("releases/{release}/files"))["items"], "path")
 }
 
-/// Writes files, and waits for the release of them.
+/// Writes files, and waits until they are published.
 fn change(node: &Node, files: &[(&str, &str)]) {
     let before = newest(node);
     files.iter().for_each(|(path, text)| node.sandbox.write(path, text));
@@ -43,8 +43,8 @@ tasks:
         return assert_only_admins_publish(&node);
     }
     let log = node.call(ADMIN, "GET attempts/1/log", Value::Null).1.to_string();
-    for words in ["token", "LANDFALL_ADMIN_TOKEN", "SQLite format"] {
-        assert!(log.contains("No such file") && !log.contains(words), "{log}");
+    for text in ["token", "LANDFALL_ADMIN_TOKEN", "SQLite format"] {
+        assert!(log.contains("No such file") && !log.contains(text), "{log}");
     }
     assert!(!node.sandbox.path(".landfall/planted").exists());
 }
@@ -68,7 +68,7 @@ fn assert_only_admins_publish(node: &Node) {
 }
 
 #[test]
-fn a_secret_file_enters_no_release_and_what_was_once_a_secret_stays_one() {
+fn current_and_former_secret_files_stay_out_of_releases() {
     let node = Node::with_settings("", &[("orders", ORDERS)]);
     let paths = [".env", "jobs/.env.prod", "prod.env", "etl.keytab", "keys/api", "pay.password"];
     // The last two enter a release before anything says that they are secrets.

@@ -2,10 +2,10 @@
 
 mod airflow;
 mod exports;
-mod meanings;
+mod mock_airflow;
 mod polling;
 mod pushing;
-mod stand_in;
+mod semantics;
 
 use jiff::{SignedDuration, Timestamp};
 use landfall_testing::eventually_blocking;
@@ -24,7 +24,7 @@ fn time(value: &Value) -> Timestamp {
 
 impl Node {
     /// Waits until a list has an item that passes a check.
-    fn finds(&self, list: &str, check: impl Fn(&Value) -> bool) -> Value {
+    fn wait_for_item(&self, list: &str, check: impl Fn(&Value) -> bool) -> Value {
         eventually_blocking(&format!("an item of {list}"), || self.item(list, &check))
     }
 
@@ -33,8 +33,8 @@ impl Node {
         page["items"].as_array()?.iter().find(|item| check(item)).cloned()
     }
 
-    fn raises(&self, name: &str, (label, value): (&str, &str)) -> Value {
-        self.finds("alerts", |entry| {
+    fn wait_for_alert(&self, name: &str, (label, value): (&str, &str)) -> Value {
+        self.wait_for_item("alerts", |entry| {
             entry["state"] == "firing"
                 && entry["labels"]["alertname"] == name
                 && entry["labels"][label] == value

@@ -8,25 +8,25 @@ use super::node::*;
 use crate::sandbox::Ran;
 use crate::service::night::{Database, Folder};
 
-/// Nothing in the dumps ever becomes too old to keep.
-const KEEPING: &str =
+/// Settings with a retention long enough to keep everything in the dumps.
+const LONG_RETENTION: &str =
     "retention: {history: 36500d, logs: 36500d, forecasts: 36500d, alerts: 36500d}";
 const ORDERS_TABLES: &str = "CREATE TABLE orders (id INTEGER PRIMARY KEY);
     CREATE TABLE copied (id INTEGER PRIMARY KEY);
     INSERT INTO orders VALUES (1), (2), (3)";
 
 #[test]
-fn a_sqlite_database_of_the_first_release_opens_whole() {
-    opens_whole(Database::Sqlite, include_str!("../../first_release/sqlite.sql"));
+fn a_sqlite_database_of_the_first_release_upgrades_intact() {
+    assert_upgrades(Database::Sqlite, include_str!("../../first_release/sqlite.sql"));
 }
 
 #[test]
 #[ignore = "needs PostgreSQL: run tests/services.sh"]
-fn a_postgres_database_of_the_first_release_opens_whole() {
-    opens_whole(Database::Postgres, include_str!("../../first_release/postgres.sql"));
+fn a_postgres_database_of_the_first_release_upgrades_intact() {
+    assert_upgrades(Database::Postgres, include_str!("../../first_release/postgres.sql"));
 }
 
-fn opens_whole(database: Database, dump: &str) {
+fn assert_upgrades(database: Database, dump: &str) {
     let (runtime, folder) = (tokio::runtime::Runtime::new().unwrap(), Folder::with("", &[]));
     let fill = |url: &str, text: &str| {
         runtime.block_on(async { execute(&mut connect(url).await, text).await });
@@ -37,7 +37,7 @@ fn opens_whole(database: Database, dump: &str) {
     });
     let unchecked = if url.starts_with("sqlite") { "PRAGMA foreign_keys = OFF;" } else { "" };
     fill(&url, &format!("{unchecked}{dump}"));
-    let node = Node::start(KEEPING, &[], &["--database", &url]);
+    let node = Node::start(LONG_RETENTION, &[], &["--database", &url]);
     node.sandbox.write("local.db", "");
     fill(&format!("sqlite:{}", node.sandbox.path("local.db").display()), ORDERS_TABLES);
 

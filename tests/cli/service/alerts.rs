@@ -12,7 +12,7 @@ use super::night::{Database, Folder};
 use super::process::{ONCE, Server, journal_reaches};
 use super::schedules::{backdate, hourly};
 
-/// Its failure is the last to be told, so what has not arrived before it was not sent.
+/// Fails last, so any message that has not arrived before its alert was never sent.
 const SENTINEL: &str = "name: sentinel\nowner: last\ntasks: {it: {shell: 'exit 1'}}";
 
 struct Served {
@@ -61,7 +61,7 @@ async fn serve(project: &Folder, database: &Option<String>) -> Server {
     server
 }
 
-/// Makes two tests of each `async fn(Inbox)` named.
+/// Declares a webhook test and an email test for each `async fn(Inbox)`.
 macro_rules! by_both {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
@@ -104,11 +104,11 @@ async fn a_slow_upstream_is_told_before_the_deadline_and_then_its_recovery(inbox
 
     let deadline = now() + Millis::minutes(2);
     served.ask(&["trigger", "orders"]);
-    let risk = served.inbox.hears("trade", "orders/extract has run for").await;
+    let risk = served.inbox.wait_for("trade", "orders/extract has run for").await;
     assert!(now() < deadline);
     assert!(risk.contains("SlaAtRisk") || risk.contains("SLA at risk: orders/report"), "{risk}");
     served.project.open_gate();
-    let recovery = served.inbox.hears("trade", "to spare").await;
+    let recovery = served.inbox.wait_for("trade", "to spare").await;
     assert!(recovery.contains("\"resolved\"") || recovery.starts_with("[Resolved]"), "{recovery}");
     assert_eq!(served.inbox.of("people").await, [""; 0]);
 }
@@ -134,9 +134,9 @@ async fn one_failure_that_blocks_fifty_tasks_makes_one_message_for_each_owner(in
     let project = Folder::with(&settings, &[&source, people, trade, money]);
     let served = Served::of(project, inbox, Database::Sqlite).await;
     served.project.open_gate();
-    served.inbox.hears("people", "no such table: users").await;
+    served.inbox.wait_for("people", "no such table: users").await;
     for owner in ["trade", "money"] {
-        let effect = served.inbox.hears(owner, "source/load has failed: Missing table").await;
+        let effect = served.inbox.wait_for(owner, "source/load has failed: Missing table").await;
         assert!(!effect.contains("no such table"), "{effect}");
     }
     served.settle().await;
@@ -158,7 +158,7 @@ async fn a_task_that_succeeds_on_retry_raises_no_failure(inbox: Inbox) {
     served.ask(&["trigger", "flaky"]);
     journal_reaches(&served.project, 1).await;
     kill(served.server.spawner().unwrap(), Signal::SIGKILL).unwrap();
-    served.server.says("run 1 of flaky").await;
+    served.server.wait_for_log("run 1 of flaky").await;
     let attempts = served.ask_for_json(&["attempts", "flaky"]);
     let mut ends: Vec<_> = attempts
         .as_array()
@@ -168,7 +168,7 @@ async fn a_task_that_succeeds_on_retry_raises_no_failure(inbox: Inbox) {
         .collect();
     ends.sort();
     assert_eq!(ends, [&["failed", "failed", "lost"][..], &["success"; 4], &["timed_out"]].concat());
-    served.inbox.hears("ops", "Attempts lost: 1").await;
+    served.inbox.wait_for("ops", "Attempts lost: 1").await;
     served.settle().await;
     assert_eq!(served.inbox.of("trade").await, [""; 0]);
 }
@@ -203,7 +203,7 @@ async fn a_failure_is_diagnosed_survives_a_crash_and_ends_with_a_rerun(database:
     for owner in ["trade", "money"] {
         assert_eq!(served.inbox.of(owner).await.len(), 1, "{owner}");
     }
-    served.project.mend();
+    served.project.fix();
     served.ask(&["clear", "orders/load"]);
     served.inbox.alert("trade", "TaskFailed", "resolved").await;
     served.inbox.alert("money", "TaskBlocked", "resolved").await;
@@ -221,7 +221,7 @@ async fn tasks_that_time_out_or_never_run_are_told_and_a_miss_comes_from_the_clo
     served.ask(&["mark", "orders/never", "--as", "failed"]);
     served.inbox.alert("people", "TaskTimedOut", "firing").await;
     served.inbox.alert("people", "TaskFailed", "firing").await;
-    served.inbox.hears("money", "never ran").await;
+    served.inbox.wait_for("money", "never ran").await;
     served.inbox.alert("trade", "SlaMissed", "firing").await;
     served.project.open_gate();
     let end = served.inbox.alert("trade", "SlaMissed", "resolved").await;
@@ -278,7 +278,7 @@ async fn old_runs_make_one_summary_and_a_backfill_misses_nothing() {
     served.ask(&["backfill", "money", "--from", &start.to_string(), "--to", &start.to_string()]);
     let summary = served.inbox.alert("trade", "SlaMissed", "firing").await;
     assert!(["5", "6"].contains(&summary["annotations"]["count"].as_str().unwrap()), "{summary}");
-    served.inbox.hears("trade", "has caught up").await;
+    served.inbox.wait_for("trade", "has caught up").await;
     served.settle().await;
     assert_eq!(
         (served.inbox.of("trade").await.len(), served.inbox.of("money").await.len()),
@@ -291,9 +291,9 @@ async fn invalid_files_are_told_while_the_last_good_release_runs() {
     let orders = "name: orders\nowner: trade\ntasks: {load: {shell: 'true'}}";
     let served = Served::start(Inbox::webhook().await, Database::Sqlite, "", &[orders]).await;
     served.project.define(&orders.replace("shell", "shel"));
-    served.inbox.hears("trade", "workflows/orders.yaml:3:").await;
+    served.inbox.wait_for("trade", "workflows/orders.yaml:3:").await;
     served.project.write("landfall.yaml", "timezoon: UTC");
-    served.inbox.hears("ops", "landfall.yaml:1:1").await;
+    served.inbox.wait_for("ops", "landfall.yaml:1:1").await;
     served.project.write("landfall.yaml", &served.inbox.settings());
     served.project.define(orders);
     served.inbox.alert("ops", "PublishRejected", "resolved").await;
@@ -316,7 +316,7 @@ async fn the_host_is_measured_a_heartbeat_is_sent_and_a_digest_arrives() {
 tasks: {report: {shell: 'true', sla: {within: 1h}}}";
     let served = Served::of(Folder::with(&settings, &[orders]), inbox, Database::Sqlite).await;
     served.inbox.alert("ops", "HostLowOnMemory", "firing").await;
-    served.inbox.hears("digest", "orders/report").await;
+    served.inbox.wait_for("digest", "orders/report").await;
     eventually("heartbeats", async || (served.inbox.of("alive").await.len() >= 3).then_some(()))
         .await;
 }
@@ -333,8 +333,8 @@ async fn the_heartbeat_stops_while_the_scheduler_cannot_write() {
     let mut store = connect(&format!("sqlite://{}", file.display())).await;
     let refuse = "CREATE TRIGGER full BEFORE UPDATE ON lease BEGIN SELECT raise(FAIL, 'full'); END";
     execute(&mut store, refuse).await;
-    served.server.says("dispatch is paused").await;
-    // Only time can show that nothing is sent. One call may have been on its way.
+    served.server.wait_for_log("dispatch is paused").await;
+    // Wait, to check that nothing is sent. One request may still be in flight.
     let before = beats().await;
     tokio::time::sleep(std::time::Duration::from_secs(4)).await;
     assert!(beats().await <= before + 1);
@@ -352,7 +352,7 @@ async fn two_servers_send_one_message_and_the_second_takes_over() {
     served.inbox.alert("trade", "TaskFailed", "firing").await;
     served.settle().await;
     served.server.signal(Signal::SIGKILL);
-    second.says("leading").await;
+    second.wait_for_log("leading").await;
     served.settle().await;
     assert_eq!(served.inbox.of("trade").await.len(), 1);
 }
@@ -369,7 +369,7 @@ async fn passed_over_ticks_are_told_once_and_their_slas_count_as_missed() {
     backdate(&location, Millis::hours(3)).await;
     served.server = serve(&served.project, &None).await;
 
-    let message = served.inbox.hears("trade", "landfall backfill sync --passed-over").await;
+    let message = served.inbox.wait_for("trade", "landfall backfill sync --passed-over").await;
     assert!(message.contains("Ticks: 3. SLAs among them: 3."), "{message}");
     let missed = async || served.ask_for_json(&["slas", "--missed"]).get(2).cloned();
     eventually("three missed SLAs", missed).await;

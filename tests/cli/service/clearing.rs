@@ -30,45 +30,45 @@ owner: ads
 tasks: {send: {shell: $NOTE, needs: [mart/check]}}";
 
 /// Two days of three workflows, all done, and a clear of the first day's second sync.
-async fn two_days(database: Database) -> (Night, Clear) {
-    let mut night = Night::begin(database, 4, "", &[HOURLY, DAILY, MAIL]).await;
+async fn two_days(database: Database) -> (TestNode, Clear) {
+    let mut node = TestNode::begin(database, 4, "", &[HOURLY, DAILY, MAIL]).await;
     for workflow in ["sync", "mart", "mail"] {
-        night.order(Command::Backfill(Backfill::of(workflow, days_ago(5), days_ago(4)))).await;
+        node.submit(Command::Backfill(Backfill::of(workflow, days_ago(5), days_ago(4)))).await;
     }
-    night.all_ended().await;
-    night.stop().await;
-    night.start().await;
-    night.project.sandbox.write("journal", "");
-    let clear = Clear::of(Runs::One(night.runs("sync").await[1].id));
-    (night, Clear { tasks: vec!["copy".into()], downstream: true, ..clear })
+    node.all_ended().await;
+    node.stop().await;
+    node.start().await;
+    node.project.sandbox.write("journal", "");
+    let clear = Clear::of(Runs::One(node.runs("sync").await[1].id));
+    (node, Clear { tasks: vec!["copy".into()], downstream: true, ..clear })
 }
 
-/// Those of past days, since the real clock may bring a tick of its own.
-fn rerun(night: &Night) -> Vec<String> {
-    let journal = night.project.journal();
+/// Returns only reruns of past days, since the real clock may add a new tick.
+fn rerun(node: &TestNode) -> Vec<String> {
+    let journal = node.project.journal();
     let of = |days| format!(" {}", days_ago(days));
     assert!(!journal.iter().any(|line| line.ends_with(&of(4))));
     journal.iter().filter_map(|line| line.strip_suffix(&of(5))).map(str::to_owned).collect()
 }
 
 async fn a_clear_reaches_exactly_the_downstream_runs_in_dependency_order(database: Database) {
-    let (night, clear) = two_days(database).await;
-    let listed = night.order(Command::Clear(Clear { dry_run: true, ..clear.clone() })).await;
+    let (node, clear) = two_days(database).await;
+    let listed = node.submit(Command::Clear(Clear { dry_run: true, ..clear.clone() })).await;
     let expected = ["sync/copy rerun", "mail/send rerun", "mart/build rerun", "mart/check rerun"];
     assert_eq!(effects(&listed), expected);
-    assert_eq!(rerun(&night), [""; 0]);
+    assert_eq!(rerun(&node), [""; 0]);
 
-    assert_eq!(effects(&night.order(Command::Clear(clear)).await), expected);
-    night.all_ended().await;
-    assert_eq!(rerun(&night), ["sync/copy", "mart/build", "mart/check", "mail/send"]);
+    assert_eq!(effects(&node.submit(Command::Clear(clear)).await), expected);
+    node.all_ended().await;
+    assert_eq!(rerun(&node), ["sync/copy", "mart/build", "mart/check", "mail/send"]);
 }
 
 #[tokio::test]
 async fn filters_and_owners_narrow_a_clear() {
-    let (night, clear) = two_days(Database::Sqlite).await;
+    let (node, clear) = two_days(Database::Sqlite).await;
     let listed = async |actor, clear| {
         let command = Command::Clear(Clear { dry_run: true, ..clear });
-        effects(&night.engine().submit(actor, command).await.unwrap()).join(", ")
+        effects(&node.engine().submit(actor, command).await.unwrap()).join(", ")
     };
     let except = Clear { except_workflows: vec!["mart".into()], ..clear.clone() };
     assert_eq!(listed(admin(), except).await, "sync/copy rerun, mail/send rerun");
@@ -79,13 +79,13 @@ async fn filters_and_owners_narrow_a_clear() {
 
     let platform = || member_of("platform");
     assert!(listed(platform(), clear.clone()).await.ends_with("mart/check forbidden"));
-    let refusal = night.refusal(platform(), Command::Clear(clear.clone())).await;
+    let refusal = node.refusal(platform(), Command::Clear(clear.clone())).await;
     assert!(matches!(refusal, Refusal::Forbidden(_)), "{refusal}");
-    assert_eq!(rerun(&night), [""; 0]);
+    assert_eq!(rerun(&node), [""; 0]);
     let own = Clear { only_owners: vec!["platform".into()], ..clear };
-    night.engine().submit(platform(), Command::Clear(own)).await.unwrap();
-    night.all_ended().await;
-    assert_eq!(rerun(&night), ["sync/copy"]);
+    node.engine().submit(platform(), Command::Clear(own)).await.unwrap();
+    node.all_ended().await;
+    assert_eq!(rerun(&node), ["sync/copy"]);
 }
 
 #[tokio::test]
@@ -93,14 +93,14 @@ async fn a_clear_follows_a_tasks_own_past() {
     let total = "name: total
 schedule: $DAILY
 tasks: {add: {shell: $NOTE, needs: [{task: total/add, offset: -1}]}}";
-    let night = Night::begin(Database::Sqlite, 4, "", &[total]).await;
-    night.order(Command::Backfill(Backfill::of("total", days_ago(8), days_ago(4)))).await;
-    night.all_ended().await;
+    let node = TestNode::begin(Database::Sqlite, 4, "", &[total]).await;
+    node.submit(Command::Backfill(Backfill::of("total", days_ago(8), days_ago(4)))).await;
+    node.all_ended().await;
     let runs = Runs::Dates { workflow: "total".into(), first: days_ago(6), last: days_ago(6) };
-    night.order(Command::Clear(Clear { downstream: true, ..Clear::of(runs) })).await;
-    night.all_ended().await;
+    node.submit(Command::Clear(Clear { downstream: true, ..Clear::of(runs) })).await;
+    node.all_ended().await;
     let expected = [8, 7, 6, 5, 4, 6, 5, 4].map(|days| format!("total/add {}", days_ago(days)));
-    assert_eq!(night.project.journal(), expected);
+    assert_eq!(node.project.journal(), expected);
 }
 
 fn clear(run: RunKey, tasks: &[&str]) -> Clear {
@@ -117,45 +117,45 @@ tasks:
   sum: {shell: $NOTE}
   mail: {shell: $NOTE, needs: [sum], rerun: confirm}
   wire: {shell: $NOTE, needs: [mail], rerun: never}";
-    let night = Night::begin(Database::Sqlite, 2, "", &[pay]).await;
-    let run = night.trigger("pay").await;
-    night.end_of(run).await;
-    let refusal = night.refusal(admin(), Command::Clear(clear(run, &[]))).await;
+    let node = TestNode::begin(Database::Sqlite, 2, "", &[pay]).await;
+    let run = node.trigger("pay").await;
+    node.end_of(run).await;
+    let refusal = node.refusal(admin(), Command::Clear(clear(run, &[]))).await;
     assert_eq!(refusal, Refusal::NeedsConfirmation(vec!["pay/mail".into()]));
-    let refusal = night.refusal(admin(), Command::Clear(clear(run, &["wire"]))).await;
+    let refusal = node.refusal(admin(), Command::Clear(clear(run, &["wire"]))).await;
     assert_eq!(refusal.to_string(), "there is nothing to clear: `pay/wire` says `rerun: never`");
 
-    let reply = night.order(Command::Clear(Clear { confirm: true, ..clear(run, &[]) })).await;
+    let reply = node.submit(Command::Clear(Clear { confirm: true, ..clear(run, &[]) })).await;
     assert_eq!(effects(&reply), ["pay/sum rerun", "pay/mail rerun", "pay/wire never"]);
-    assert_eq!(night.end_of(run).await, "success");
-    assert_eq!(night.project.ran()[3..], ["pay/sum", "pay/mail"]);
+    assert_eq!(node.end_of(run).await, "success");
+    assert_eq!(node.project.ran()[3..], ["pay/sum", "pay/mail"]);
 }
 
 #[tokio::test]
 async fn clearing_a_failure_frees_what_it_blocked_whoever_owns_that() {
     let source = "name: source\nowner: a\ntasks: {load: {shell: $MENDED}, fine: {shell: $NOTE}}";
     let report = "name: report\nowner: b\ntasks: {write: {shell: $NOTE, needs: [source/load]}}";
-    let night = Night::begin(Database::Sqlite, 2, "", &[source, report]).await;
-    let (source, report) = (night.trigger("source").await, night.trigger("report").await);
-    night.all_ended().await;
-    night.project.mend();
+    let node = TestNode::begin(Database::Sqlite, 2, "", &[source, report]).await;
+    let (source, report) = (node.trigger("source").await, node.trigger("report").await);
+    node.all_ended().await;
+    node.project.fix();
     let command = Command::Clear(Clear { only_failed: true, ..clear(source, &[]) });
-    let reply = night.engine().submit(member_of("a"), command).await.unwrap();
+    let reply = node.engine().submit(member_of("a"), command).await.unwrap();
     assert_eq!(effects(&reply), ["source/load rerun", "report/write unblocked"]);
-    assert_eq!(night.end_of(report).await, "success");
-    assert_eq!(night.project.ran(), ["source/fine", "report/write"]);
+    assert_eq!(node.end_of(report).await, "success");
+    assert_eq!(node.project.ran(), ["source/fine", "report/write"]);
 }
 
 #[tokio::test]
 async fn a_running_instance_is_stopped_before_it_runs_again() {
     let holder = "name: holder\ntasks: {hold: {shell: '$GATE'}}";
-    let night = Night::begin(Database::Sqlite, 2, "", &[holder]).await;
-    let run = night.trigger("holder").await;
-    night.order(Command::Clear(clear(run, &[]))).await;
-    eventually("a second attempt", async || night.attempts(run).await.get(1).cloned()).await;
-    night.project.open_gate();
-    assert_eq!(night.reaches(run, "hold", InstanceState::Success).await.attempts, 2);
-    let attempts = night.attempts(run).await;
+    let node = TestNode::begin(Database::Sqlite, 2, "", &[holder]).await;
+    let run = node.trigger("holder").await;
+    node.submit(Command::Clear(clear(run, &[]))).await;
+    eventually("a second attempt", async || node.attempts(run).await.get(1).cloned()).await;
+    node.project.open_gate();
+    assert_eq!(node.reaches(run, "hold", InstanceState::Success).await.attempts, 2);
+    let attempts = node.attempts(run).await;
     assert!(attempts[0].ended_at.is_some_and(|end| end <= attempts[1].started_at));
 }
 
@@ -168,20 +168,19 @@ tasks:
   open: {shell: 'true', needs: [{task: close, offset: -1}]}
   close: {shell: 'true', needs: [open]}
   compare: {shell: 'true', needs: [{task: add, offset: -1}]}";
-    let night = Night::begin(Database::Sqlite, 4, "", &[total]).await;
-    night.order(Command::Pause { workflow: "total".into() }).await;
-    night.order(Command::Backfill(Backfill::of("total", days_ago(6), days_ago(4)))).await;
-    let runs = night.runs("total").await;
+    let node = TestNode::begin(Database::Sqlite, 4, "", &[total]).await;
+    node.submit(Command::Pause { workflow: "total".into() }).await;
+    node.submit(Command::Backfill(Backfill::of("total", days_ago(6), days_ago(4)))).await;
+    let runs = node.runs("total").await;
     for task in ["add", "open"] {
-        night
-            .order(Command::Mark { run: runs[0].id, task: task.into(), state: Mark::Skipped })
+        node.submit(Command::Mark { run: runs[0].id, task: task.into(), state: Mark::Skipped })
             .await;
     }
-    night.order(Command::Resume { workflow: "total".into() }).await;
-    night.all_ended().await;
-    assert_eq!(night.states(runs[0].id).await, ["skipped", "skipped", "skipped", "success"]);
-    assert_eq!(night.states(runs[1].id).await, ["success", "success", "success", "skipped"]);
-    assert_eq!(night.states(runs[2].id).await, ["success"; 4]);
+    node.submit(Command::Resume { workflow: "total".into() }).await;
+    node.all_ended().await;
+    assert_eq!(node.states(runs[0].id).await, ["skipped", "skipped", "skipped", "success"]);
+    assert_eq!(node.states(runs[1].id).await, ["success", "success", "success", "skipped"]);
+    assert_eq!(node.states(runs[2].id).await, ["success"; 4]);
 }
 
 const PAY: &str = "name: pay
@@ -192,36 +191,36 @@ tasks:
 const AUDIT: &str = "name: audit\ntasks: {read: {shell: $NOTE, needs: [pay/wire]}}";
 
 /// Both workflows have run, and the gate is closed again.
-async fn paid(database: Database) -> (Night, RunKey, RunKey) {
-    let night = Night::begin(database, 4, "", &[PAY, AUDIT]).await;
-    night.project.open_gate();
-    night.project.mend();
-    let (pay, audit) = (night.trigger("pay").await, night.trigger("audit").await);
-    night.all_ended().await;
-    std::fs::remove_file(night.project.sandbox.path("gate")).unwrap();
-    night.project.sandbox.write("journal", "");
-    (night, pay, audit)
+async fn paid(database: Database) -> (TestNode, RunKey, RunKey) {
+    let node = TestNode::begin(database, 4, "", &[PAY, AUDIT]).await;
+    node.project.open_gate();
+    node.project.fix();
+    let (pay, audit) = (node.trigger("pay").await, node.trigger("audit").await);
+    node.all_ended().await;
+    std::fs::remove_file(node.project.sandbox.path("gate")).unwrap();
+    node.project.sandbox.write("journal", "");
+    (node, pay, audit)
 }
 
 async fn order_is_kept_through_a_task_that_is_never_rerun(database: Database) {
-    let (mut night, pay, audit) = paid(database).await;
-    night.order(Command::Clear(Clear { downstream: true, ..clear(pay, &["sum"]) })).await;
-    night.stop().await;
-    std::fs::remove_file(night.project.sandbox.path("mended")).unwrap();
-    night.start().await;
+    let (mut node, pay, audit) = paid(database).await;
+    node.submit(Command::Clear(Clear { downstream: true, ..clear(pay, &["sum"]) })).await;
+    node.stop().await;
+    std::fs::remove_file(node.project.sandbox.path("mended")).unwrap();
+    node.start().await;
     for (run, task) in [(pay, "book"), (audit, "read")] {
-        assert_eq!(night.why(run, task).await, format!("it waits for pay/sum of run {pay}"));
+        assert_eq!(node.why(run, task).await, format!("it waits for pay/sum of run {pay}"));
     }
-    night.project.open_gate();
-    night.all_ended().await;
-    assert_eq!(night.states(pay).await, ["failed", "success", "blocked"]);
-    assert_eq!(night.states(audit).await, ["blocked"]);
+    node.project.open_gate();
+    node.all_ended().await;
+    assert_eq!(node.states(pay).await, ["failed", "success", "blocked"]);
+    assert_eq!(node.states(audit).await, ["blocked"]);
 
-    night.project.mend();
-    let reply = night.order(Command::Clear(clear(pay, &["sum"]))).await;
+    node.project.fix();
+    let reply = node.submit(Command::Clear(clear(pay, &["sum"]))).await;
     assert_eq!(effects(&reply), ["pay/sum rerun", "pay/book unblocked", "audit/read unblocked"]);
-    night.all_ended().await;
-    let mut ran = night.project.ran();
+    node.all_ended().await;
+    let mut ran = node.project.ran();
     ran[1..].sort();
     assert_eq!(ran, ["pay/sum", "audit/read", "pay/book"]);
 }
@@ -233,32 +232,32 @@ async fn a_backfill_and_a_whole_clear_keep_that_order_too() {
         Command::Backfill(Backfill::of("pay", today, today)),
         Command::Clear(Clear::of(Runs::Latest { workflow: "pay".into() })),
     ] {
-        let (night, pay, _) = paid(Database::Sqlite).await;
-        night.order(command).await;
-        assert_eq!(night.why(pay, "book").await, format!("it waits for pay/sum of run {pay}"));
-        night.project.open_gate();
-        night.all_ended().await;
-        assert_eq!(night.project.ran(), ["pay/sum", "pay/book"]);
+        let (node, pay, _) = paid(Database::Sqlite).await;
+        node.submit(command).await;
+        assert_eq!(node.why(pay, "book").await, format!("it waits for pay/sum of run {pay}"));
+        node.project.open_gate();
+        node.all_ended().await;
+        assert_eq!(node.project.ran(), ["pay/sum", "pay/book"]);
     }
 }
 
 async fn a_clear_does_what_was_previewed_or_nothing(database: Database) {
-    let (night, pay, _) = paid(database).await;
-    night.project.open_gate();
+    let (node, pay, _) = paid(database).await;
+    node.project.open_gate();
     let clear = Clear { downstream: true, ..clear(pay, &["sum"]) };
     let dry_run = async || {
-        let reply = night.order(Command::Clear(Clear { dry_run: true, ..clear.clone() })).await;
+        let reply = node.submit(Command::Clear(Clear { dry_run: true, ..clear.clone() })).await;
         let Reply::Previewed { preview, .. } = reply else { panic!("{reply:?}") };
         Command::Clear(Clear { preview: Some(preview), ..clear.clone() })
     };
     let outdated = dry_run().await;
-    night.end_of(night.trigger("audit").await).await;
+    node.end_of(node.trigger("audit").await).await;
     let unnamed = Command::Clear(clear.clone());
-    assert_eq!(night.refusal(admin(), unnamed).await, Refusal::PreviewOutdated);
+    assert_eq!(node.refusal(admin(), unnamed).await, Refusal::PreviewOutdated);
     let renewed = dry_run().await;
-    assert_eq!(night.refusal(admin(), outdated).await, Refusal::PreviewOutdated);
-    assert_eq!(night.project.ran(), ["audit/read"]);
-    assert_eq!(effects(&night.order(renewed).await).len(), 5);
+    assert_eq!(node.refusal(admin(), outdated).await, Refusal::PreviewOutdated);
+    assert_eq!(node.project.ran(), ["audit/read"]);
+    assert_eq!(effects(&node.submit(renewed).await).len(), 5);
 }
 
 #[tokio::test]
@@ -268,11 +267,11 @@ tasks:
   load: {shell: '$NOTE; exit 1'}
   sweep: {shell: 'true', needs: [load], when: all_done}
   report: {shell: '$MENDED && $NOTE', needs: [sweep]}";
-    let night = Night::begin(Database::Sqlite, 2, "", &[tidy]).await;
-    let run = night.trigger("tidy").await;
-    night.end_of(run).await;
-    night.project.mend();
-    night.order(Command::Clear(Clear { only_failed: true, ..clear(run, &[]) })).await;
-    night.end_of(run).await;
-    assert_eq!(night.project.ran(), ["tidy/load", "tidy/load", "tidy/report"]);
+    let node = TestNode::begin(Database::Sqlite, 2, "", &[tidy]).await;
+    let run = node.trigger("tidy").await;
+    node.end_of(run).await;
+    node.project.fix();
+    node.submit(Command::Clear(Clear { only_failed: true, ..clear(run, &[]) })).await;
+    node.end_of(run).await;
+    assert_eq!(node.project.ran(), ["tidy/load", "tidy/load", "tidy/report"]);
 }

@@ -26,7 +26,7 @@ tasks:
     for words in ["due/a, which is ignored", "write | hi\n", "exited with status 1"] {
         assert!(failed.stderr.contains(words), "{}", failed.stderr);
     }
-    project.mend();
+    project.fix();
     project.sandbox.output(&run);
     assert_eq!(project.journal(), ["report/write 2026-03-01"; 2]);
     let runs = store_of(&project, None).await.runs(&RunFilter::default(), None, 9).await.unwrap();
@@ -103,6 +103,6 @@ async fn invalid_settings_stop_a_first_start_but_not_a_restart() {
     project.sandbox.output(&["run", "p", "a"]);
     project.write("landfall.yaml", "pools: 3");
     let server = Server::start(&project, &[]);
-    server.says("was not published").await;
-    server.says("release 1 is current").await;
+    server.wait_for_log("was not published").await;
+    server.wait_for_log("release 1 is current").await;
 }

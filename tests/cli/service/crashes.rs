@@ -1,4 +1,4 @@
-//! SIGKILL, SIGTERM, a disk that takes no more, and a database that is locked.
+//! SIGKILL, SIGTERM, a full disk, and a locked database.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -15,7 +15,7 @@ on_both!(a_lost_attempt_is_repeated_without_a_retry_unless_its_task_forbids_it);
 
 const TASKS: usize = 300;
 
-/// Its grandchildren share its lock, so one that outlives it makes its next attempt clash.
+/// Grandchildren inherit the lock, so a leaked one makes the next attempt fail.
 const STUBBORN: &str = r#"trap '' TERM
 exec 9> "$HERE/locks/$LANDFALL_TASK"
 flock -n 9 || { echo "clash $LANDFALL_TASK" >> $HERE/journal; exit 1; }
@@ -51,7 +51,7 @@ async fn sigkill_at_random_moments_loses_nothing_repeats_nothing_done_and_leaks_
     let (mut starts_when_done, mut crashes) = (HashMap::new(), 0);
     while starts_when_done.len() < TASKS - 50 {
         let mut server = Server::start(&project, &["--slots", "16"]);
-        // With no line to wait for, the crash comes during the start or the recovery.
+        // With zero lines to wait for, the crash happens during start-up or recovery.
         let lines = random(45).saturating_sub(5) as usize;
         journal_reaches(&project, project.journal().len() + lines).await;
         tokio::time::sleep(Duration::from_millis(random(80))).await;
@@ -125,7 +125,7 @@ async fn halfway(options: &[&str]) -> (Folder, Server, Store) {
 async fn expect_pause(project: &Folder, server: &Server) {
     project.open_gate();
     journal_reaches(project, 2).await;
-    server.says("dispatch is paused").await;
+    server.wait_for_log("dispatch is paused").await;
     assert_eq!(project.ran(), ["night/first"; 2]);
 }
 
@@ -147,7 +147,7 @@ async fn a_locked_database_pauses_dispatch_and_loses_nothing() {
     execute(&mut other, "BEGIN IMMEDIATE").await;
     expect_pause(&project, &server).await;
     execute(&mut other, "ROLLBACK").await;
-    server.says("dispatch has resumed").await;
+    server.wait_for_log("dispatch has resumed").await;
     expect_nothing_lost(&project, &store).await;
 }
 
@@ -162,7 +162,7 @@ async fn a_disk_that_takes_no_more_pauses_dispatch_and_loses_nothing() {
     limit("1");
     expect_pause(&project, &server).await;
     limit("unlimited");
-    server.says("dispatch has resumed").await;
+    server.wait_for_log("dispatch has resumed").await;
     expect_nothing_lost(&project, &store).await;
 }
 
@@ -170,7 +170,7 @@ async fn a_disk_that_takes_no_more_pauses_dispatch_and_loses_nothing() {
 async fn sigterm_lets_running_tasks_end_and_starts_no_more() {
     let (project, mut server, store) = halfway(&[]).await;
     server.signal(Signal::SIGTERM);
-    server.says("draining").await;
+    server.wait_for_log("draining").await;
     project.open_gate();
     assert_eq!(server.exit_status().await, Some(0));
     assert_eq!(project.ran(), ["night/first"; 2]);
@@ -201,7 +201,7 @@ async fn a_node_whose_lease_was_taken_records_nothing_more_and_its_worker_goes_o
     journal_reaches(&project, 1).await;
     let store = store_of(&project, Some(&url)).await;
     let term = store.take_lease("the test", Millis::hours(1), true).await.unwrap().unwrap();
-    server.says("standing by").await;
+    server.wait_for_log("standing by").await;
     project.open_gate();
     eventually("a result", async || store.results(landfall_engine::now()).await.unwrap().pop())
         .await;

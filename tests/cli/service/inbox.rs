@@ -1,4 +1,4 @@
-//! Where a served project's messages arrive: a webhook in this process, or Mailpit.
+//! A test receiver for alert messages: an in-process webhook, or Mailpit.
 
 use std::sync::{Arc, Mutex};
 
@@ -15,7 +15,7 @@ pub enum Inbox {
         calls: Arc<Mutex<Vec<(String, String)>>>,
         server: JoinHandle<()>,
     },
-    /// With a domain that no other test uses.
+    /// Holds an email domain that no other test uses.
     Mailpit(&'static str),
 }
 
@@ -46,7 +46,7 @@ impl Inbox {
         format!("{url}/{path}")
     }
 
-    /// `landfall.yaml`, with contacts for the owners and for `ops`, who gets what has no owner.
+    /// Returns a `landfall.yaml` with contacts for the owners, and `ops` as the fallback.
     pub fn settings(&self) -> String {
         let contact = |name: &str| match self {
             Self::Webhook { .. } => format!("{name}: {{webhook: {{url: '{}'}}}}", self.url(name)),
@@ -91,21 +91,21 @@ impl Inbox {
         }
     }
 
-    /// Waits for a message that holds `words`.
-    pub async fn hears(&self, name: &str, words: &str) -> String {
-        let heard = async || self.of(name).await.into_iter().find(|text| text.contains(words));
-        eventually(&format!("{name} to hear `{words}`"), heard).await
+    /// Waits for a message that contains `words`.
+    pub async fn wait_for(&self, name: &str, words: &str) -> String {
+        let received = async || self.of(name).await.into_iter().find(|text| text.contains(words));
+        eventually(&format!("{name} to hear `{words}`"), received).await
     }
 
     /// Waits for a webhook's alert of this kind and status.
     pub async fn alert(&self, name: &str, kind: &str, status: &str) -> Value {
-        let heard = async || {
+        let received = async || {
             let bodies = self.of(name).await.into_iter();
             let bodies = bodies.map(|body| serde_json::from_str::<Value>(&body).unwrap());
             let mut alerts = bodies.flat_map(|body| body["alerts"].as_array().cloned()).flatten();
             alerts.find(|alert| alert["labels"]["alertname"] == kind && alert["status"] == status)
         };
-        eventually(&format!("{name} to hear of {kind}, {status}"), heard).await
+        eventually(&format!("{name} to hear of {kind}, {status}"), received).await
     }
 }
 

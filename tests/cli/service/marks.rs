@@ -1,4 +1,4 @@
-//! What the service keeps for tasks between attempts: watermarks, and how long a wait has lasted.
+//! State kept for tasks between attempts: watermarks and elapsed wait time.
 
 use landfall_engine::*;
 use landfall_store::{AttemptStatus, InstanceState};
@@ -31,22 +31,21 @@ tasks:
       incremental: {column: id}";
 
 async fn an_old_run_replays_its_own_range(database: Database) {
-    let mut night = Night::begin(database, 2, SETTINGS, &[ORDERS]).await;
-    let mut runs = vec![night.trigger("orders").await, night.trigger("orders").await];
-    night.all_ended().await;
-    night.stop().await;
-    night.project.define(&ORDERS.replace("  copy:", "  load:\n    renamed_from: copy"));
-    night.start().await;
-    let file = |run| night.project.sandbox.path(format!("{run}.csv"));
+    let mut node = TestNode::begin(database, 2, SETTINGS, &[ORDERS]).await;
+    let mut runs = vec![node.trigger("orders").await, node.trigger("orders").await];
+    node.all_ended().await;
+    node.stop().await;
+    node.project.define(&ORDERS.replace("  copy:", "  load:\n    renamed_from: copy"));
+    node.start().await;
+    let file = |run| node.project.sandbox.path(format!("{run}.csv"));
     std::fs::remove_file(file(runs[0])).unwrap();
-    night
-        .order(Command::Clear(Clear {
-            tasks: vec!["load".into()],
-            ..Clear::of(Runs::One(runs[0]))
-        }))
-        .await;
-    runs.push(night.trigger("orders").await);
-    night.all_ended().await;
+    node.submit(Command::Clear(Clear {
+        tasks: vec!["load".into()],
+        ..Clear::of(Runs::One(runs[0]))
+    }))
+    .await;
+    runs.push(node.trigger("orders").await);
+    node.all_ended().await;
     let files = runs.into_iter().map(|run| std::fs::read_to_string(file(run)).unwrap());
     assert_eq!(Vec::from_iter(files), ["id\n1\n", "id\n2\n", "id\n3\n"]);
 }
@@ -65,47 +64,46 @@ tasks:
   fill: {sql: {connection: shop, query: 'CREATE TABLE t (id INTEGER PRIMARY KEY); INSERT INTO t VALUES (1), (2)'}}
   hold: {shell: $GATE, pool: {db: 8}}";
     let settings = format!("{SETTINGS}\npools: {{db: 8}}");
-    let night = Night::begin(database, 8, &settings, &[copies, setup]).await;
-    night.reaches(night.trigger("setup").await, "fill", InstanceState::Success).await;
-    let runs = [night.trigger("copies").await, night.trigger("copies").await];
-    let why = night.why(runs[1], "copy").await;
+    let node = TestNode::begin(database, 8, &settings, &[copies, setup]).await;
+    node.reaches(node.trigger("setup").await, "fill", InstanceState::Success).await;
+    let runs = [node.trigger("copies").await, node.trigger("copies").await];
+    let why = node.why(runs[1], "copy").await;
     assert!(why.ends_with(&format!("it waits for copies/copy of run {}", runs[0])), "{why}");
-    night.order(Command::Backfill(Backfill::of("copies", days_ago(3), days_ago(2)))).await;
-    night.project.open_gate();
-    night.all_ended().await;
+    node.submit(Command::Backfill(Backfill::of("copies", days_ago(3), days_ago(2)))).await;
+    node.project.open_gate();
+    node.all_ended().await;
 
     let (mut rows, mut last_end) = (Vec::new(), None);
-    for run in night.runs("copies").await {
-        let [attempt] = &night.attempts(run.id).await[..] else { panic!("{run:?}") };
+    for run in node.runs("copies").await {
+        let [attempt] = &node.attempts(run.id).await[..] else { panic!("{run:?}") };
         assert_eq!(attempt.status, AttemptStatus::Success, "{:?}", attempt.message);
         assert!(last_end <= Some(attempt.started_at));
         last_end = attempt.ended_at;
-        let file = std::fs::read_to_string(night.project.sandbox.path(format!("{}.csv", run.id)));
+        let file = std::fs::read_to_string(node.project.sandbox.path(format!("{}.csv", run.id)));
         rows.extend(file.unwrap_or_default().lines().skip(1).map(str::to_owned));
     }
     assert_eq!(rows, ["1", "2"]);
 }
 
 async fn the_file_of_a_lost_run_is_not_copied_again(database: Database) {
-    let night = Night::begin(database, 2, SETTINGS, &[ORDERS]).await;
-    let lost = night.trigger("orders").await;
-    night.all_ended().await;
+    let node = TestNode::begin(database, 2, SETTINGS, &[ORDERS]).await;
+    let lost = node.trigger("orders").await;
+    node.all_ended().await;
     // As if its worker had died between the commit and the report, and nobody had retried it.
-    night
-        .execute("DELETE FROM marks; UPDATE attempts SET status = 'lost' WHERE task = 'copy'")
+    node.execute("DELETE FROM marks; UPDATE attempts SET status = 'lost' WHERE task = 'copy'")
         .await;
-    let next = night.trigger("orders").await;
-    night.all_ended().await;
-    let message = night.attempts(next).await.pop().unwrap().message.unwrap();
+    let next = node.trigger("orders").await;
+    node.all_ended().await;
+    let message = node.attempts(next).await.pop().unwrap().message.unwrap();
     assert!(message.contains(&format!("the worker of run {lost} was lost")), "{message}");
 
     for run in [lost, next] {
         let clear = Clear { tasks: vec!["copy".into()], ..Clear::of(Runs::One(run)) };
-        night.order(Command::Clear(clear)).await;
-        night.all_ended().await;
+        node.submit(Command::Clear(clear)).await;
+        node.all_ended().await;
     }
     let file =
-        |run| std::fs::read_to_string(night.project.sandbox.path(format!("{run}.csv"))).unwrap();
+        |run| std::fs::read_to_string(node.project.sandbox.path(format!("{run}.csv"))).unwrap();
     assert_eq!([file(lost), file(next)], ["id\n1\n2\n", "id\n"]);
 }
 
@@ -116,20 +114,20 @@ tasks:
   hopeless: {wait: {file: $HERE/never, every: 300ms, give_up_after: 1s}}";
 
 async fn a_wait_holds_no_slot_and_becomes_one_attempt(database: Database) {
-    let mut night = Night::begin(database, 1, "", &[WAITS]).await;
-    let run = night.trigger("waits").await;
-    night.reaches(run, "other", InstanceState::Success).await;
-    let failed_at = night.reaches(run, "hopeless", InstanceState::Failed).await.ended_at.unwrap();
+    let mut node = TestNode::begin(database, 1, "", &[WAITS]).await;
+    let run = node.trigger("waits").await;
+    node.reaches(run, "other", InstanceState::Success).await;
+    let failed_at = node.reaches(run, "hopeless", InstanceState::Failed).await.ended_at.unwrap();
     eventually("a reason", async || {
-        night.why(run, "feed").await.contains("deferred until").then_some(())
+        node.why(run, "feed").await.contains("deferred until").then_some(())
     })
     .await;
-    night.stop().await;
-    night.project.open_gate();
-    night.start().await;
-    night.end_of(run).await;
-    let mut attempts = night.attempts(run).await;
-    // The stop may have come during a look.
+    node.stop().await;
+    node.project.open_gate();
+    node.start().await;
+    node.end_of(run).await;
+    let mut attempts = node.attempts(run).await;
+    // The stop may have interrupted a poke.
     attempts.retain(|attempt| attempt.status != AttemptStatus::Lost);
     let [_, hopeless, feed] = &attempts[..] else { panic!("{attempts:?}") };
     assert_eq!(
@@ -151,24 +149,24 @@ tasks:
     sync: {from: {connection: shop, table: t}, to: {connection: shop, table: copy}}";
 
 async fn a_clear_asks_before_it_appends_rows_again(database: Database) {
-    let night = Night::begin(database, 2, SETTINGS, &[APPENDS]).await;
-    let run = night.trigger("orders").await;
-    night.all_ended().await;
+    let node = TestNode::begin(database, 2, SETTINGS, &[APPENDS]).await;
+    let run = node.trigger("orders").await;
+    node.all_ended().await;
     let clear = Clear::of(Runs::One(run));
-    let refusal = night.refusal(admin(), Command::Clear(clear.clone())).await.to_string();
+    let refusal = node.refusal(admin(), Command::Clear(clear.clone())).await.to_string();
     assert!(refusal.contains("orders/append (it has appended its rows"), "{refusal}");
-    night.order(Command::Clear(Clear { confirm: true, ..clear })).await;
-    night.all_ended().await;
-    assert_eq!(night.attempts(run).await.len(), 4);
+    node.submit(Command::Clear(Clear { confirm: true, ..clear })).await;
+    node.all_ended().await;
+    assert_eq!(node.attempts(run).await.len(), 4);
 }
 
 async fn a_new_run_does_not_append_a_dates_rows_again(database: Database) {
     let dated = APPENDS.replace("table: t}", "table: t, where: \"{{ ds }} > '2000'\"}");
     let daily = dated.replace("tasks:", "schedule: '0 0 1 1 *'\ntasks:");
-    let night = Night::begin(database, 2, SETTINGS, &[&daily]).await;
+    let node = TestNode::begin(database, 2, SETTINGS, &[&daily]).await;
     let ds = jiff::civil::date(2023, 12, 31);
-    let run = night.trigger_for("orders", Some(ds)).await;
-    night.all_ended().await;
+    let run = node.trigger_for("orders", Some(ds)).await;
+    node.all_ended().await;
     let again = Trigger {
         workflow: "orders".into(),
         ds: Some(ds),
@@ -176,7 +174,7 @@ async fn a_new_run_does_not_append_a_dates_rows_again(database: Database) {
         alone: false,
     };
     for command in [Command::Trigger(again), Command::Backfill(Backfill::of("orders", ds, ds))] {
-        let refusal = night.refusal(admin(), command).await.to_string();
+        let refusal = node.refusal(admin(), command).await.to_string();
         assert!(
             refusal.contains(&format!("in run {run}, and would append them a second")),
             "{refusal}"

@@ -1,8 +1,8 @@
-//! A project with a scheduler running in this process, and the words in which tests speak of it.
+//! A test harness: a project with a scheduler running in this process.
 //!
-//! In its files, `$NOTE` appends the task's name and date to a journal, `$GATE` waits until the
-//! test opens the gate, `$MENDED` fails until the test mends things, and `$DAILY` is a schedule
-//! whose ticks are half a day away.
+//! In project files, `$NOTE` appends the task's name and date to a journal, `$GATE` waits until the
+//! test opens the gate, `$MENDED` fails until the test fixes it, and `$DAILY` is a schedule whose
+//! ticks are half a day away.
 
 use jiff::ToSpan as _;
 use jiff::civil::Date;
@@ -21,7 +21,7 @@ pub enum Database {
     Postgres,
 }
 
-pub struct Night {
+pub struct TestNode {
     service: Option<Service>,
     pub settings: Settings,
     pub project: Folder,
@@ -45,7 +45,7 @@ pub fn days_ago(days: i64) -> Date {
     now().date(&TimeZone::UTC) - days.days()
 }
 
-/// Each as `workflow/task effect`.
+/// Formats each effect as `workflow/task effect`.
 pub fn effects(reply: &Reply) -> Vec<String> {
     let (Reply::Affected(affected)
     | Reply::Previewed { affected, .. }
@@ -62,7 +62,7 @@ pub fn effects(reply: &Reply) -> Vec<String> {
 }
 
 impl Database {
-    /// That of a new, empty database, unless it is the project's own.
+    /// Returns the URL of a new, empty database, or `None` for the project's SQLite file.
     pub async fn url(self, folder: &Folder) -> Option<String> {
         let Self::Postgres = self else { return None };
         let server = std::env::var("LANDFALL_TEST_POSTGRES_URL").expect("a PostgreSQL server");
@@ -74,7 +74,7 @@ impl Database {
 }
 
 impl Folder {
-    /// Each workflow goes in a file of its name, which its first line gives.
+    /// Creates a project with one file per workflow, named from its first line.
     pub fn with(settings: &str, workflows: &[&str]) -> Self {
         let far = TimeZone::UTC.to_datetime((now() + Millis::hours(12)).timestamp());
         let folder =
@@ -111,7 +111,7 @@ impl Folder {
         self.sandbox.write("gate", "");
     }
 
-    pub fn mend(&self) {
+    pub fn fix(&self) {
         self.sandbox.write("mended", "");
     }
 
@@ -126,7 +126,7 @@ impl Folder {
     }
 }
 
-impl Night {
+impl TestNode {
     pub async fn begin(database: Database, slots: u32, settings: &str, workflows: &[&str]) -> Self {
         let project = Folder::with(settings, workflows);
         let (folder, url) = (project.sandbox.path("p"), database.url(&project).await);
@@ -134,9 +134,9 @@ impl Night {
         settings.program = Some(env!("CARGO_BIN_EXE_landfall").into());
         // Long enough for a machine that is very busy.
         (settings.slots, settings.lease) = (Slots::shared(slots), Millis::minutes(1));
-        let mut night = Self { service: None, settings, project };
-        assert_eq!(night.start().await.release.problems, []);
-        night
+        let mut node = Self { service: None, settings, project };
+        assert_eq!(node.start().await.release.problems, []);
+        node
     }
 
     pub async fn start(&mut self) -> Published {
@@ -151,7 +151,7 @@ impl Night {
         self.service.insert(service.await).first_publication().await.unwrap().unwrap()
     }
 
-    /// Kills what is running.
+    /// Stops the service and kills running tasks.
     pub async fn stop(&mut self) {
         self.service.take().unwrap().stop(async {}).await.unwrap();
     }
@@ -164,7 +164,7 @@ impl Night {
         self.engine().store()
     }
 
-    /// Changes the store behind the service's back.
+    /// Runs SQL directly on the store, bypassing the service.
     pub async fn execute(&self, text: &str) {
         let url = match &self.settings.location {
             Location::Sqlite(path) => format!("sqlite://{}", path.display()),
@@ -178,7 +178,7 @@ impl Night {
         self.engine().publish(admin(), &sources, Publication::default()).await.unwrap()
     }
 
-    pub async fn order(&self, command: Command) -> Reply {
+    pub async fn submit(&self, command: Command) -> Reply {
         self.engine().submit(admin(), command).await.unwrap()
     }
 
@@ -195,7 +195,7 @@ impl Night {
 
     pub async fn trigger_for(&self, workflow: &str, ds: Option<Date>) -> RunKey {
         let trigger = Trigger { workflow: workflow.to_owned(), ds, ..Trigger::default() };
-        let Reply::Run(run) = self.order(Command::Trigger(trigger)).await else { panic!() };
+        let Reply::Run(run) = self.submit(Command::Trigger(trigger)).await else { panic!() };
         run.id
     }
 
@@ -207,7 +207,7 @@ impl Night {
         runs
     }
 
-    /// Waits for a run's end, and gives its state.
+    /// Waits for a run to end, and returns its state.
     pub async fn end_of(&self, run: RunKey) -> &'static str {
         let ended = async || self.store().run(run).await.unwrap().filter(|run| !run.is_open());
         eventually("a run to end", ended).await.state.word()

@@ -1,4 +1,4 @@
-//! `landfall serve` or `landfall worker` as a process of its own.
+//! `landfall serve` or `landfall worker` as a child process.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
@@ -11,14 +11,14 @@ use nix::unistd::Pid;
 
 use super::night::Folder;
 
-/// The keys that give a workflow one run when it is first published, which is run 1.
+/// Settings that give a workflow exactly one run (run 1) when first published.
 pub const ONCE: &str = "schedule: $DAILY\nstart: 2020-01-01";
 pub const RUN: RunKey = RunKey(1);
 
-/// It is killed when dropped, and its spawner then ends its tasks.
+/// A child process, killed on drop. Its spawner then kills its tasks.
 pub struct Server {
     child: Child,
-    said: Arc<Mutex<String>>,
+    stderr: Arc<Mutex<String>>,
 }
 
 impl Server {
@@ -30,14 +30,14 @@ impl Server {
 
     pub fn spawn(mut command: Command) -> Self {
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-        let (said, errors) = (Arc::<Mutex<String>>::default(), child.stderr.take().unwrap());
-        let heard = Arc::clone(&said);
+        let (stderr, errors) = (Arc::<Mutex<String>>::default(), child.stderr.take().unwrap());
+        let captured = Arc::clone(&stderr);
         std::thread::spawn(move || {
             for line in BufReader::new(errors).lines().map_while(Result::ok) {
-                *heard.lock().unwrap() += &(line + "\n");
+                *captured.lock().unwrap() += &(line + "\n");
             }
         });
-        Self { child, said }
+        Self { child, stderr }
     }
 
     pub fn pid(&self) -> Pid {
@@ -48,22 +48,22 @@ impl Server {
         kill(self.pid(), signal).unwrap();
     }
 
-    pub async fn says(&self, words: &str) {
-        let has_said = async || self.said.lock().unwrap().contains(words).then_some(());
-        eventually(words, has_said).await;
+    pub async fn wait_for_log(&self, words: &str) {
+        let is_logged = async || self.stderr.lock().unwrap().contains(words).then_some(());
+        eventually(words, is_logged).await;
     }
 
-    /// Once it has said where it listens.
+    /// Returns the server's URL, once it has been logged.
     pub fn url(&self) -> String {
-        let said = self.said.lock().unwrap();
-        said.split_once("listening on ").unwrap().1.lines().next().unwrap().to_owned()
+        let stderr = self.stderr.lock().unwrap();
+        stderr.split_once("listening on ").unwrap().1.lines().next().unwrap().to_owned()
     }
 
     pub async fn exit_status(&mut self) -> Option<i32> {
         eventually("an exit", async || self.child.try_wait().unwrap()).await.code()
     }
 
-    /// Its only child, once it has one.
+    /// Returns the spawner, which is the server's only child, if it has started.
     pub fn spawner(&self) -> Option<Pid> {
         let parent = format!("PPid:\t{}\n", self.pid());
         processes_with("status", &parent).pop()
@@ -75,12 +75,12 @@ impl Drop for Server {
         let _ = self.child.kill();
         self.child.wait().unwrap();
         if std::thread::panicking() {
-            eprintln!("it said:\n{}", self.said.lock().unwrap());
+            eprintln!("it said:\n{}", self.stderr.lock().unwrap());
         }
     }
 }
 
-/// The processes of which a file under /proc holds `words`.
+/// Returns the processes whose `/proc/PID/<file>` contains `words`.
 pub fn processes_with(file: &str, words: &str) -> Vec<Pid> {
     let found = std::fs::read_dir("/proc").unwrap().filter_map(|entry| {
         let entry = entry.ok()?;

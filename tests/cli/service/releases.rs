@@ -8,31 +8,31 @@ use super::night::*;
 on_both!(a_run_keeps_its_release_and_a_clear_takes_the_fix, a_rename_keeps_history_and_open_runs);
 
 async fn a_run_keeps_its_release_and_a_clear_takes_the_fix(database: Database) {
-    let night =
-        Night::begin(database, 2, "connections: {db: {url: 'sqlite:$HERE/mart.db'}}", &[]).await;
-    night.project.sandbox.write("mart.db", "");
-    night.project.write("report.sql", "SELECT nonsense");
-    night.project.define(
+    let node =
+        TestNode::begin(database, 2, "connections: {db: {url: 'sqlite:$HERE/mart.db'}}", &[]).await;
+    node.project.sandbox.write("mart.db", "");
+    node.project.write("report.sql", "SELECT nonsense");
+    node.project.define(
         "name: mart
 tasks:
   hold: {shell: '$GATE'}
   report: {sql: {connection: db, file: report.sql}, needs: [hold]}",
     );
-    night.publish().await;
-    let run = night.trigger("mart").await;
-    night.project.write("report.sql", "SELECT 7 AS fixed");
-    night.publish().await;
-    night.project.open_gate();
-    assert_eq!(night.end_of(run).await, "failed");
+    node.publish().await;
+    let run = node.trigger("mart").await;
+    node.project.write("report.sql", "SELECT 7 AS fixed");
+    node.publish().await;
+    node.project.open_gate();
+    assert_eq!(node.end_of(run).await, "failed");
 
     let clear = Clear { only_failed: true, ..Clear::of(Runs::One(run)) };
-    night.order(Command::Clear(Clear { release: ReleaseChoice::Original, ..clear.clone() })).await;
-    assert_eq!(night.end_of(run).await, "failed");
-    night.order(Command::Clear(clear)).await;
-    assert_eq!(night.end_of(run).await, "success");
-    let attempts = night.attempts(run).await;
+    node.submit(Command::Clear(Clear { release: ReleaseChoice::Original, ..clear.clone() })).await;
+    assert_eq!(node.end_of(run).await, "failed");
+    node.submit(Command::Clear(clear)).await;
+    assert_eq!(node.end_of(run).await, "success");
+    let attempts = node.attempts(run).await;
     assert_eq!(attempts.iter().map(|attempt| attempt.release.0).collect::<Vec<_>>(), [2, 2, 2, 3]);
-    let preview = night.engine().preview(attempts[3].id).await.unwrap().unwrap();
+    let preview = node.engine().preview(attempts[3].id).await.unwrap().unwrap();
     assert_eq!(preview.to_csv(), "fixed\n7\n");
 }
 
@@ -42,66 +42,64 @@ fn saying(name: &str, word: &str) -> String {
     )
 }
 
-async fn said(night: &Night, workflow: &str) -> String {
-    assert_eq!(night.end_of(night.trigger(workflow).await).await, "success");
-    night.project.journal().pop().unwrap()
+async fn said(node: &TestNode, workflow: &str) -> String {
+    assert_eq!(node.end_of(node.trigger(workflow).await).await, "success");
+    node.project.journal().pop().unwrap()
 }
 
 #[tokio::test]
 async fn a_broken_workflow_keeps_its_last_good_version_and_holds_up_no_other() {
-    let mut night =
-        Night::begin(Database::Sqlite, 2, "", &[&saying("a", "a1"), &saying("b", "b1")]).await;
+    let mut node =
+        TestNode::begin(Database::Sqlite, 2, "", &[&saying("a", "a1"), &saying("b", "b1")]).await;
     let bad_schedule = saying("a", "a2") + "\nschedule: '61 * * * *'";
     for (broken, word) in [(&*bad_schedule, "b2"), ("name: [", "b3")] {
-        night.project.write("workflows/a.yaml", broken);
-        night.project.define(&saying("b", word));
-        let release = night.publish().await.release;
+        node.project.write("workflows/a.yaml", broken);
+        node.project.define(&saying("b", word));
+        let release = node.publish().await.release;
         assert_eq!(release.kept, [("a".to_owned(), ReleaseKey(1))].into());
         assert_eq!(release.problems[0].workflow.as_deref(), Some("a"));
-        assert_eq!([said(&night, "a").await, said(&night, "b").await], ["a1", word]);
+        assert_eq!([said(&node, "a").await, said(&node, "b").await], ["a1", word]);
     }
-    night.stop().await;
-    assert!(!night.start().await.is_new);
-    assert_eq!(said(&night, "a").await, "a1");
-    assert_eq!(night.engine().workflow("a").await.unwrap().kept_from, Some(ReleaseKey(1)));
+    node.stop().await;
+    assert!(!node.start().await.is_new);
+    assert_eq!(said(&node, "a").await, "a1");
+    assert_eq!(node.engine().workflow("a").await.unwrap().kept_from, Some(ReleaseKey(1)));
 
-    night.project.write("landfall.yaml", "pools: 3");
-    let refused =
-        night.engine().publish(admin(), &night.project.sources(), Default::default()).await;
+    node.project.write("landfall.yaml", "pools: 3");
+    let refused = node.engine().publish(admin(), &node.project.sources(), Default::default()).await;
     assert!(matches!(refused, Err(EngineError::Refused(Refusal::InvalidProject(_)))));
-    assert_eq!(said(&night, "b").await, "b3");
+    assert_eq!(said(&node, "b").await, "b3");
 }
 
 #[tokio::test]
 async fn a_rollback_lasts_until_the_files_change() {
-    let mut night = Night::begin(Database::Sqlite, 2, "", &[&saying("a", "one")]).await;
-    night.project.define(&saying("a", "two"));
-    night.publish().await;
-    night.order(Command::Rollback { to: ReleaseKey(1) }).await;
-    night.stop().await;
-    night.start().await;
-    assert_eq!(said(&night, "a").await, "one");
-    night.project.define(&saying("a", "three"));
-    assert_eq!(night.publish().await.release.id, ReleaseKey(4));
-    assert_eq!(said(&night, "a").await, "three");
-    let refusal = night.refusal(admin(), Command::Rollback { to: ReleaseKey(9) }).await;
+    let mut node = TestNode::begin(Database::Sqlite, 2, "", &[&saying("a", "one")]).await;
+    node.project.define(&saying("a", "two"));
+    node.publish().await;
+    node.submit(Command::Rollback { to: ReleaseKey(1) }).await;
+    node.stop().await;
+    node.start().await;
+    assert_eq!(said(&node, "a").await, "one");
+    node.project.define(&saying("a", "three"));
+    assert_eq!(node.publish().await.release.id, ReleaseKey(4));
+    assert_eq!(said(&node, "a").await, "three");
+    let refusal = node.refusal(admin(), Command::Rollback { to: ReleaseKey(9) }).await;
     assert_eq!(refusal.to_string(), "there is no release 9");
 }
 
 #[tokio::test]
 async fn a_clear_takes_up_tasks_that_were_added_and_drops_those_removed() {
     let before = "name: a\ntasks: {gone: {shell: $NOTE}, last: {shell: $NOTE, needs: [gone]}}";
-    let night = Night::begin(Database::Sqlite, 2, "", &[before]).await;
-    let run = night.trigger("a").await;
-    night.end_of(run).await;
-    night
-        .project
+    let node = TestNode::begin(Database::Sqlite, 2, "", &[before]).await;
+    let run = node.trigger("a").await;
+    node.end_of(run).await;
+    node.project
         .define("name: a\ntasks: {last: {shell: $NOTE, needs: [new]}, new: {shell: $NOTE}}");
-    night.publish().await;
-    let reply = night.order(Command::Clear(Clear::of(Runs::One(run)))).await;
+    node.publish().await;
+    let reply = node.submit(Command::Clear(Clear::of(Runs::One(run)))).await;
     assert_eq!(effects(&reply), ["a/last rerun", "a/new added"]);
-    night.end_of(run).await;
-    assert_eq!(night.project.ran(), ["a/gone", "a/last", "a/new", "a/last"]);
+    node.end_of(run).await;
+    assert_eq!(node.project.ran(), ["a/gone", "a/last", "a/new", "a/last"]);
 }
 
 async fn a_rename_keeps_history_and_open_runs(database: Database) {
@@ -110,35 +108,35 @@ tasks:
   first: {shell: '$GATE; echo n=1 >> $LANDFALL_OUTPUT'}
   then: {shell: 'test {{ outputs.first.n }} = 1', needs: [first]}";
     let reader = "name: reader\ntasks: {read: {shell: 'true', needs: [old/first]}}";
-    let night = Night::begin(database, 2, "", &[before, reader]).await;
-    let (run, reading) = (night.trigger("old").await, night.trigger("reader").await);
-    night.project.write(
+    let node = TestNode::begin(database, 2, "", &[before, reader]).await;
+    let (run, reading) = (node.trigger("old").await, node.trigger("reader").await);
+    node.project.write(
         "workflows/old.yaml",
         "name: new\nrenamed_from: [old]\ntasks: {opening: {shell: 'true', renamed_from: [first]}}",
     );
-    night.project.define(&reader.replace("old/first", "new/opening"));
-    assert_eq!(night.publish().await.release.problems, []);
-    assert_eq!(night.why(reading, "read").await, "it waits for new/opening of run 1");
-    night.project.open_gate();
-    assert_eq!([night.end_of(run).await, night.end_of(reading).await], ["success"; 2]);
-    assert_eq!(night.runs("new").await[0].id, run);
-    assert_eq!(night.attempts(run).await[0].task, "opening");
+    node.project.define(&reader.replace("old/first", "new/opening"));
+    assert_eq!(node.publish().await.release.problems, []);
+    assert_eq!(node.why(reading, "read").await, "it waits for new/opening of run 1");
+    node.project.open_gate();
+    assert_eq!([node.end_of(run).await, node.end_of(reading).await], ["success"; 2]);
+    assert_eq!(node.runs("new").await[0].id, run);
+    assert_eq!(node.attempts(run).await[0].task, "opening");
 
-    night.order(Command::Rollback { to: ReleaseKey(1) }).await;
-    assert_eq!(night.runs("old").await[0].id, run);
-    night.reaches(run, "first", InstanceState::Success).await;
+    node.submit(Command::Rollback { to: ReleaseKey(1) }).await;
+    assert_eq!(node.runs("old").await[0].id, run);
+    node.reaches(run, "first", InstanceState::Success).await;
 }
 
 #[tokio::test]
 async fn a_publisher_for_one_owner_changes_only_what_is_theirs() {
-    let night =
-        Night::begin(Database::Sqlite, 1, "", &[&saying("a", "1"), &saying("b", "1")]).await;
+    let node =
+        TestNode::begin(Database::Sqlite, 1, "", &[&saying("a", "1"), &saying("b", "1")]).await;
     let may_write = async |path: &str, text: &str| {
-        let full = night.project.sandbox.path("p").join(path);
+        let full = node.project.sandbox.path("p").join(path);
         let before = std::fs::read(&full);
-        night.project.write(path, text);
-        let sources = night.project.sources();
-        let published = night.engine().publish(member_of("a"), &sources, Default::default()).await;
+        node.project.write(path, text);
+        let sources = node.project.sources();
+        let published = node.engine().publish(member_of("a"), &sources, Default::default()).await;
         if published.is_err() {
             before
                 .map_or_else(|_| std::fs::remove_file(&full), |row| std::fs::write(&full, row))
@@ -163,14 +161,14 @@ async fn a_publisher_for_one_owner_changes_only_what_is_theirs() {
 #[tokio::test]
 async fn a_test_run_publishes_nothing_and_meets_no_dependency() {
     let reader = "name: reader\ntasks: {read: {shell: 'true', needs: [a/say]}}";
-    let night = Night::begin(Database::Sqlite, 1, "", &[&saying("a", "real"), reader]).await;
-    night.project.define(&saying("a", "draft"));
-    let files = night.engine().stage(&night.project.sources()).await.unwrap();
+    let node = TestNode::begin(Database::Sqlite, 1, "", &[&saying("a", "real"), reader]).await;
+    node.project.define(&saying("a", "draft"));
+    let files = node.engine().stage(&node.project.sources()).await.unwrap();
     let trial = TestRunSpec { workflow: "a".into(), task: "say".into(), ..TestRunSpec::default() };
-    let Reply::Run(run) = night.order(Command::Test { files, trial }).await else { panic!() };
-    assert_eq!(night.end_of(run.id).await, "success");
-    assert_eq!(night.runs("a").await, []);
-    assert!(night.why(night.trigger("reader").await, "read").await.contains("has no run"));
-    said(&night, "a").await;
-    assert_eq!(night.project.journal(), ["draft", "real"]);
+    let Reply::Run(run) = node.submit(Command::Test { files, trial }).await else { panic!() };
+    assert_eq!(node.end_of(run.id).await, "success");
+    assert_eq!(node.runs("a").await, []);
+    assert!(node.why(node.trigger("reader").await, "read").await.contains("has no run"));
+    said(&node, "a").await;
+    assert_eq!(node.project.journal(), ["draft", "real"]);
 }

@@ -1,4 +1,4 @@
-//! There is one dispatcher: on a virtual clock it does just what it did on the real one.
+//! The dispatcher makes the same decisions on a virtual clock as on the real one.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
@@ -33,11 +33,11 @@ fn contended() -> String {
 
 #[tokio::test]
 async fn a_contended_run_replayed_with_its_recorded_timings_starts_in_the_same_order() {
-    let night =
-        Night::begin(Database::Sqlite, SLOTS, "pools: {db: 3, disk: 2}", &[&contended()]).await;
-    let run = night.trigger("night").await;
-    assert_eq!(night.end_of(run).await, "success");
-    let real = night.attempts(run).await;
+    let node =
+        TestNode::begin(Database::Sqlite, SLOTS, "pools: {db: 3, disk: 2}", &[&contended()]).await;
+    let run = node.trigger("night").await;
+    assert_eq!(node.end_of(run).await, "success");
+    let real = node.attempts(run).await;
     let waited = real.iter().filter(|attempt| attempt.started_at > attempt.ready_at).count();
     assert!(waited > TASKS / 2, "only {waited} attempts had to wait for a slot");
     let timings: HashMap<_, _> = (real.iter())
@@ -49,8 +49,8 @@ async fn a_contended_run_replayed_with_its_recorded_timings_starts_in_the_same_o
         })
         .collect();
 
-    let definitions = Project::from_sources(&night.project.sources()).unwrap().definitions;
-    let tick = night.runs("night").await[0].period();
+    let definitions = Project::from_sources(&node.project.sources()).unwrap().definitions;
+    let tick = node.runs("night").await[0].period();
     let runs = vec![PlannedRun::scheduled(&definitions.workflows["night"], tick)];
     let slots = [(ANY_QUEUE.to_owned(), SLOTS)].into();
     let graph =

@@ -17,7 +17,7 @@ fn clock(moment: Moment) -> jiff::civil::DateTime {
     TimeZone::UTC.to_datetime(moment.timestamp())
 }
 
-/// Its ticks are half an hour away.
+/// Returns an hourly workflow whose next tick is half an hour away.
 pub(super) fn hourly(name: &str, catch_up: &str) -> String {
     let minute = clock(now() + Millis::minutes(30)).minute();
     format!(
@@ -26,14 +26,14 @@ pub(super) fn hourly(name: &str, catch_up: &str) -> String {
 }
 
 /// Stops the scheduler, and starts it as if it had been stopped `length` ago.
-pub(super) async fn outage(night: &mut Night, length: Millis) {
-    night.stop().await;
-    backdate(&night.settings.location, length).await;
-    night.start().await;
-    settle(night).await;
+pub(super) async fn outage(node: &mut TestNode, length: Millis) {
+    node.stop().await;
+    backdate(&node.settings.location, length).await;
+    node.start().await;
+    settle(node).await;
 }
 
-/// Makes every workflow of a stopped service as if it had been published, and stopped, `length` ago.
+/// Moves a stopped service's publish and stop times back by `length`.
 pub(super) async fn backdate(location: &Location, length: Millis) {
     let url = match location {
         Location::Sqlite(file) => format!("sqlite:{}", file.display()),
@@ -44,45 +44,45 @@ pub(super) async fn backdate(location: &Location, length: Millis) {
     execute(&mut connect(&url).await, &text).await;
 }
 
-/// A snapshot is given only once all that is due has been decided.
-pub(super) async fn settle(night: &Night) {
-    night.engine().snapshot().await.unwrap();
-    night.all_ended().await;
+/// Waits until all due decisions are made, by requesting a snapshot.
+pub(super) async fn settle(node: &TestNode) {
+    node.engine().snapshot().await.unwrap();
+    node.all_ended().await;
 }
 
-async fn hours_ago(night: &Night, workflow: &str) -> Vec<i64> {
-    let runs = night.runs(workflow).await.into_iter().filter(|run| !run.is_passed_over());
+async fn hours_ago(node: &TestNode, workflow: &str) -> Vec<i64> {
+    let runs = node.runs(workflow).await.into_iter().filter(|run| !run.is_skipped_tick());
     runs.map(|run| (now() - run.tick).0 / Millis::hours(1).0).collect()
 }
 
 async fn ticks_missed_in_an_outage_are_run_as_catch_up_says(database: Database) {
     let [all, latest, none] = ["all", "latest", "none"].map(|policy| hourly(policy, policy));
-    let mut night = Night::begin(database, 2, "", &[&all, &latest, &none]).await;
-    outage(&mut night, Millis::hours(2)).await;
+    let mut node = TestNode::begin(database, 2, "", &[&all, &latest, &none]).await;
+    outage(&mut node, Millis::hours(2)).await;
     for _ in ["after the outage", "after another restart"] {
-        assert_eq!(hours_ago(&night, "all").await, [1, 0]);
-        assert_eq!(hours_ago(&night, "latest").await, [0]);
-        assert_eq!(hours_ago(&night, "none").await, [0; 0]);
-        night.stop().await;
-        night.start().await;
-        settle(&night).await;
+        assert_eq!(hours_ago(&node, "all").await, [1, 0]);
+        assert_eq!(hours_ago(&node, "latest").await, [0]);
+        assert_eq!(hours_ago(&node, "none").await, [0; 0]);
+        node.stop().await;
+        node.start().await;
+        settle(&node).await;
     }
 }
 
 #[tokio::test]
 async fn a_workflow_with_catch_up_off_runs_nothing_when_it_is_resumed() {
     let (all, none) = (hourly("all", "all"), hourly("none", "none"));
-    let mut night = Night::begin(Database::Sqlite, 2, "", &[&all, &none]).await;
+    let mut node = TestNode::begin(Database::Sqlite, 2, "", &[&all, &none]).await;
     for workflow in ["all", "none"] {
-        night.order(Command::Pause { workflow: workflow.into() }).await;
+        node.submit(Command::Pause { workflow: workflow.into() }).await;
     }
-    outage(&mut night, Millis::hours(3)).await;
-    assert_eq!(night.project.ran(), [""; 0]);
+    outage(&mut node, Millis::hours(3)).await;
+    assert_eq!(node.project.ran(), [""; 0]);
     for workflow in ["all", "none"] {
-        night.order(Command::Resume { workflow: workflow.into() }).await;
+        node.submit(Command::Resume { workflow: workflow.into() }).await;
     }
-    settle(&night).await;
-    assert_eq!(night.project.ran(), ["all/a"; 3]);
+    settle(&node).await;
+    assert_eq!(node.project.ran(), ["all/a"; 3]);
 }
 
 #[tokio::test]
@@ -95,23 +95,23 @@ async fn a_schedule_moved_to_later_in_the_day_does_not_run_that_day_again() {
              tasks: {{a: {{shell: $NOTE, needs: [{needs}]}}}}"
         )
     };
-    let night = Night::begin(Database::Sqlite, 2, "", &[&daily("moved", 1, "")]).await;
-    settle(&night).await;
+    let node = TestNode::begin(Database::Sqlite, 2, "", &[&daily("moved", 1, "")]).await;
+    settle(&node).await;
     for hour in [2, 22] {
-        night.project.define(&daily("moved", hour, ""));
-        night.publish().await;
-        settle(&night).await;
-        assert_eq!(night.project.ran(), ["moved/a"]);
+        node.project.define(&daily("moved", hour, ""));
+        node.publish().await;
+        settle(&node).await;
+        assert_eq!(node.project.ran(), ["moved/a"]);
     }
-    let next = night.engine().workflow("moved").await.unwrap().next_tick.unwrap();
+    let next = node.engine().workflow("moved").await.unwrap().next_tick.unwrap();
     assert!(next - now() > Millis::days(1));
-    let snapshot = night.engine().snapshot().await.unwrap();
+    let snapshot = node.engine().snapshot().await.unwrap();
     assert!(snapshot.graph.plan().runs().all(|run| snapshot.graph.run(run).tick.at >= next));
 
-    night.project.define(&daily("reader", 3, "moved/a"));
-    night.publish().await;
-    settle(&night).await;
-    assert_eq!(night.project.ran(), ["moved/a", "reader/a"]);
+    node.project.define(&daily("reader", 3, "moved/a"));
+    node.publish().await;
+    settle(&node).await;
+    assert_eq!(node.project.ran(), ["moved/a", "reader/a"]);
 }
 
 #[tokio::test]
@@ -122,13 +122,13 @@ async fn live_ticks_wait_for_their_own_upstream_ticks_across_new_plans() {
     let up = every_second("up", "{shell: 'sleep 0.2'}");
     let down = every_second("down", "{shell: 'true', needs: [up/a, {task: down/a, offset: -1}]}");
     let other = "name: other\ntasks: {a: {shell: 'true'}}";
-    let night = Night::begin(Database::Sqlite, 4, "", &[&up, &down, other]).await;
+    let node = TestNode::begin(Database::Sqlite, 4, "", &[&up, &down, other]).await;
     let fourth = eventually("four ticks", async || {
-        night.end_of(night.trigger("other").await).await;
-        night.runs("down").await.get(3).cloned()
+        node.end_of(node.trigger("other").await).await;
+        node.runs("down").await.get(3).cloned()
     });
-    assert_eq!(night.end_of(fourth.await.id).await, "success");
-    let (ups, downs) = (night.runs("up").await, night.runs("down").await);
+    assert_eq!(node.end_of(fourth.await.id).await, "success");
+    let (ups, downs) = (node.runs("up").await, node.runs("down").await);
     for (second, (up, down)) in (0..4).zip(ups.iter().zip(&downs)) {
         assert_eq!([up.tick, down.tick], [ups[0].tick + Millis::seconds(second); 2]);
         assert!(up.ended_at.is_some() && up.ended_at <= down.started_at);
@@ -142,17 +142,17 @@ async fn retention_removes_old_runs_and_their_periods_still_count_as_run() {
             "name: {name}\nschedule: $DAILY\nstart: 2020-01-01\ntasks: {{a: {{shell: $NOTE, needs: [{needs}]}}}}"
         )
     };
-    let mut night = Night::begin(Database::Sqlite, 2, "", &[&daily("old", "")]).await;
-    settle(&night).await;
-    night.stop().await;
-    night.project.write("landfall.yaml", "retention: {history: 1ms}");
-    night.start().await;
-    eventually("retention", async || night.runs("old").await.is_empty().then_some(())).await;
-    night.stop().await;
-    night.project.define(&daily("reader", "old/a"));
-    night.start().await;
-    settle(&night).await;
-    assert_eq!(night.project.ran(), ["old/a", "reader/a"]);
+    let mut node = TestNode::begin(Database::Sqlite, 2, "", &[&daily("old", "")]).await;
+    settle(&node).await;
+    node.stop().await;
+    node.project.write("landfall.yaml", "retention: {history: 1ms}");
+    node.start().await;
+    eventually("retention", async || node.runs("old").await.is_empty().then_some(())).await;
+    node.stop().await;
+    node.project.define(&daily("reader", "old/a"));
+    node.start().await;
+    settle(&node).await;
+    assert_eq!(node.project.ran(), ["old/a", "reader/a"]);
 }
 
 #[tokio::test]
@@ -163,9 +163,9 @@ start: 2020-01-01
 catch_up: all
 tasks: {a: {shell: 'true', pool: db}, b: {shell: '$GATE', pool: db, priority: 1}}";
     let other = "name: other\ntasks: {a: {shell: 'true'}}";
-    let night = Night::begin(Database::Sqlite, 2, "pools: {db: 1}", &[stuck, other]).await;
-    assert_eq!(night.end_of(night.trigger("other").await).await, "success");
-    assert_eq!(night.runs("stuck").await.len(), 2000);
+    let node = TestNode::begin(Database::Sqlite, 2, "pools: {db: 1}", &[stuck, other]).await;
+    assert_eq!(node.end_of(node.trigger("other").await).await, "success");
+    assert_eq!(node.runs("stuck").await.len(), 2000);
 }
 
 async fn a_run_for_a_date_is_given_that_dates_period(database: Database) {
@@ -173,14 +173,14 @@ async fn a_run_for_a_date_is_given_that_dates_period(database: Database) {
         "tasks: {a: {shell: 'echo $LANDFALL_PERIOD_START {{ period_end }} >> $HERE/journal'}}";
     let daily = format!("name: daily\nschedule: 0 1 * * *\nend: 2020-01-01\n{task}");
     let by_hand = format!("name: by_hand\n{task}");
-    let night = Night::begin(database, 1, "timezone: Asia/Shanghai", &[&daily, &by_hand]).await;
+    let node = TestNode::begin(database, 1, "timezone: Asia/Shanghai", &[&daily, &by_hand]).await;
     let date = jiff::civil::date(2019, 3, 1);
-    night.end_of(night.trigger_for("daily", Some(date)).await).await;
-    night.order(Command::Backfill(Backfill::of("by_hand", date, date))).await;
-    night.all_ended().await;
+    node.end_of(node.trigger_for("daily", Some(date)).await).await;
+    node.submit(Command::Backfill(Backfill::of("by_hand", date, date))).await;
+    node.all_ended().await;
     let expected = [
         "2019-03-01T01:00:00+08:00 2019-03-02T01:00:00+08:00",
         "2019-03-01T00:00:00+08:00 2019-03-02T00:00:00+08:00",
     ];
-    assert_eq!(night.project.journal(), expected);
+    assert_eq!(node.project.journal(), expected);
 }

@@ -1,4 +1,4 @@
-//! A table of awkward values, which must arrive unchanged through every path or be refused by name.
+//! Edge-case values must survive every kind of copy, or fail with an error naming the column.
 
 use serde_json::{Value, json};
 
@@ -25,7 +25,7 @@ pub const ROWS: &str = r#"
 /// The times of [`ROWS`] are written in this session's zone.
 pub const SESSION: &str = "SET sql_mode = '', time_zone = '+08:00'";
 
-/// Makes `awkward`, with its rows, and the empty `returned`.
+/// Creates the table `awkward` with its rows, and the empty table `returned`.
 pub async fn create(databases: &mut Databases, kind: &str) {
     let sql = format!(
         "{SESSION}; CREATE TABLE awkward {COLUMNS}; CREATE TABLE returned {COLUMNS};

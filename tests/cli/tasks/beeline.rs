@@ -1,4 +1,4 @@
-//! What Hive's own beeline does and Spark's does not, shown by a script that stands in for it.
+//! Behaviour of Hive's beeline that Spark's lacks, tested with a fake beeline script.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::sql::Databases;
 
-/// It goes on after an error, as with `force` in the user's `beeline.properties`.
+/// A fake beeline that continues after an error, as with `force` in `beeline.properties`.
 const BEELINE: &str = r#"#!/bin/sh
 echo "$@" > heard
 echo "Connected to: Apache Hive (version 3.1.3)" >&2

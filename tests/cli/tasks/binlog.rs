@@ -109,7 +109,7 @@ async fn survives_kills(ends @ [from, to]: [&str; 2]) {
         }
         databases.worker.runner.start(databases.task(&mirror(from, to)));
         let RunnerEvent::Began { pid, .. } = databases.worker.event().await else { panic!() };
-        // Changes go on while it works, and it is killed at some point among them.
+        // The source keeps changing while the task runs, and the task is killed at a random point.
         for _ in 0..rng.below(6 * round + 1) {
             rng.transact(&mut source).await;
             tokio::time::sleep(Duration::from_millis(8)).await;
@@ -233,7 +233,7 @@ async fn a_purged_log_or_an_unusable_setting_is_a_clear_error() {
     databases.expect_success(&task).await;
     assert_mirrored(&mut databases, ["mariadb", "sqlite"]).await;
 
-    // A new log has the old one's name, and grows past the checkpoint. Its age is in whole seconds.
+    // The new log reuses the name and grows past the checkpoint. Log times are in whole seconds.
     let now = "SELECT UNIX_TIMESTAMP()";
     let before = databases.rows("mariadb", now).await;
     super::wait_until(async || databases.rows("mariadb", now).await != before).await;

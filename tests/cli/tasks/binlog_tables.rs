@@ -8,7 +8,7 @@ use super::sql::Databases;
 const CHANGES: &str = "INSERT INTO t (id, n) VALUES (4, 4); UPDATE t SET n = n + 10;
     DELETE FROM t WHERE id = 2; UPDATE t SET id = 15 WHERE id = 3";
 
-/// Each case is the table, after `id` and `n`; the columns to compare; and a further change.
+/// Each case has the DDL after `id` and `n`, the columns to compare, and an extra change.
 async fn mirrors(kind: &str, cases: &[(&str, &str, &str)]) {
     for (rest, compared, further) in cases {
         let mut databases = Databases::open(&[kind, "sqlite"]).await;

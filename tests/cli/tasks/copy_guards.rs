@@ -1,4 +1,4 @@
-//! Copies that must fail, and keep the sink as it is, where success would leave wrong data.
+//! Copies that would leave wrong data must fail and leave the sink unchanged.
 
 use jiff::tz::TimeZone;
 use landfall_spec::Attempt;
@@ -70,7 +70,7 @@ async fn an_empty_source_or_a_failed_check_keeps_the_old_rows(kind: &str) {
     for to in files.into_iter().chain([table]) {
         let from = json!({"connection": kind, "table": "orders"});
         let (mut copy, none) = (RunSeries::of(json!({"from": from, "to": to})), json!("id < 0"));
-        // Nothing may replace nothing.
+        // An empty source may replace an empty sink.
         copy.task["sync"]["from"]["where"] = none.clone();
         copy.run(databases).await;
         copy.run(databases).await;
@@ -133,7 +133,7 @@ async fn a_clear_keeps_appended_rows_that_the_source_has_purged(kind: &str) {
 
 #[tokio::test]
 #[ignore = "needs MySQL"]
-async fn keys_that_a_collation_takes_for_one_are_refused() {
+async fn keys_that_collide_under_a_collation_are_rejected() {
     let databases = &mut Databases::open(&["mysql"]).await;
     databases.rows("mysql", "CREATE TABLE codes (code VARCHAR(9) PRIMARY KEY, n INT)").await;
     databases.worker.sandbox.write("codes.csv", "code,n\nab,1\nAB,2\n");
@@ -221,7 +221,7 @@ async fn rows_that_move_between_parts_are_read_once() {
         databases.rows(kind, &setup).await;
         let mut mover = databases.direct(kind).await;
         for parallel in [1, 2] {
-            // The first row is bad, so the log tells when the reading has begun.
+            // The first row is bad, so its log line shows that reading has started.
             databases.rows(kind, "UPDATE t_0 SET spot = NULL WHERE id = 0").await;
             let sink = if kind == "mysql" {
                 "MODIFY spot INT NOT NULL"
@@ -260,7 +260,7 @@ async fn a_parallel_read_that_can_share_no_snapshot_says_why() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL and MySQL"]
-async fn times_without_a_zone_are_in_the_projects() {
+async fn times_without_a_zone_use_the_project_time_zone() {
     for (kind, local, instant, epoch) in [
         ("postgres", "TIMESTAMP", "TIMESTAMPTZ", "extract(epoch FROM at)::bigint"),
         ("mysql", "DATETIME", "TIMESTAMP", "UNIX_TIMESTAMP(at)"),

@@ -17,7 +17,7 @@ struct PgBouncer {
 }
 
 impl PgBouncer {
-    /// In front of the test's own database.
+    /// Starts PgBouncer in front of the test's database.
     async fn start(databases: &Databases, settings: &str) -> Self {
         let sandbox = &databases.worker.sandbox;
         let server = reqwest::Url::parse(&databases.connections["postgres"].url).unwrap();
@@ -64,8 +64,8 @@ async fn tasks_pass_through_pgbouncer_and_the_service_says_what_it_needs() {
         let location = landfall_store::Location::of(&sandbox.path(""), Some(url)).unwrap();
         landfall_store::Store::open(&location).await
     };
-    let refusal = open(&plain.url).await.err().unwrap().to_string();
-    assert!(refusal.contains("ignore_startup_parameters = extra_float_digits"), "{refusal}");
+    let error = open(&plain.url).await.err().unwrap().to_string();
+    assert!(error.contains("ignore_startup_parameters = extra_float_digits"), "{error}");
     let lenient =
         PgBouncer::start(&databases, "ignore_startup_parameters = extra_float_digits").await;
     assert!(open(&lenient.url).await.unwrap().running_attempts().await.unwrap().is_empty());

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
+use super::mock_servers::{self, MockServer};
 use super::sql::{Databases, variable};
-use super::stand_ins::{self, MockServer};
 
-/// A file as it is read, in JSON Lines.
+/// Reads a file and returns its rows as JSON Lines.
 async fn read(databases: &mut Databases, from: Value) -> String {
     databases.expect_success(&json!({"sync": {"from": from, "to": {"path": "read.jsonl"}}})).await;
     std::fs::read_to_string(databases.worker.sandbox.path("read.jsonl")).unwrap()
@@ -98,7 +98,7 @@ async fn no_column_or_character_is_silently_lost() {
 }
 
 /// Writes a small file and one of several parts, and reads them back by pattern and by folder.
-async fn keeps_files(databases: &mut Databases) {
+async fn assert_files_round_trip(databases: &mut Databases) {
     let long = "x".repeat(1 << 20);
     let lines: String = (0..20).map(|number| format!("{number},{long}\n")).collect();
     databases.worker.sandbox.write("long.csv", format!("id,name\n{lines}"));
@@ -134,7 +134,7 @@ async fn keeps_files(databases: &mut Databases) {
 async fn files_are_kept_on_s3() {
     let mut databases = Databases::open(&[]).await;
     databases.worker.sandbox.write("secret", variable("S3_SECRET"));
-    // Without `credentials=machine`, no metadata address is asked.
+    // Without `credentials=machine`, the instance metadata service is not contacted.
     let url = format!(
         "s3://landfall@landfall/lake-{}?endpoint={}",
         std::process::id(),
@@ -144,7 +144,7 @@ async fn files_are_kept_on_s3() {
     let wait = json!({"wait": {"connection": "lake", "file": "a.csv"}});
     databases.expect_failure(&wait, "needs both a key").await;
     databases.connect("lake", json!({"url": url, "password": {"file": "secret"}}));
-    keeps_files(&mut databases).await;
+    assert_files_round_trip(&mut databases).await;
     databases.worker.sandbox.write("secret", "wrong-guess");
     let from = json!({"connection": "lake", "path": "p/*"});
     databases
@@ -157,11 +157,11 @@ async fn files_are_kept_on_s3() {
 
 #[tokio::test]
 async fn files_are_kept_on_webhdfs() {
-    let name_node = MockServer::serve(stand_ins::Hdfs::default(), stand_ins::webhdfs).await;
+    let name_node = MockServer::serve(mock_servers::Hdfs::default(), mock_servers::webhdfs).await;
     let mut databases = Databases::open(&[]).await;
     databases
         .connect("lake", json!({"url": format!("webhdfs://etl@{}/data/lake", name_node.address)}));
-    keeps_files(&mut databases).await;
+    assert_files_round_trip(&mut databases).await;
     let paths: Vec<_> = name_node.state.lock().unwrap().files.keys().cloned().collect();
     assert_eq!(
         paths,
@@ -176,8 +176,8 @@ async fn files_are_kept_on_webhdfs() {
 
 #[tokio::test]
 async fn webhdfs_goes_to_whichever_name_node_is_active() {
-    let one = MockServer::serve(stand_ins::Hdfs::default(), stand_ins::webhdfs).await;
-    let other = MockServer::serve(stand_ins::Hdfs::default(), stand_ins::webhdfs).await;
+    let one = MockServer::serve(mock_servers::Hdfs::default(), mock_servers::webhdfs).await;
+    let other = MockServer::serve(mock_servers::Hdfs::default(), mock_servers::webhdfs).await;
     let mut databases = Databases::open(&[]).await;
     let url = format!("webhdfs://etl@{},{}/data", one.address, other.address);
     databases.connect("lake", json!({"url": url}));

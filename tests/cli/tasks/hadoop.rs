@@ -1,4 +1,4 @@
-//! Spark on YARN, MapReduce, Kerberos and DataX, against scripts that stand in for their programs.
+//! Spark on YARN, MapReduce, Kerberos and DataX, tested with fake client scripts.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -6,14 +6,14 @@ use landfall_model::state::AttemptStatus;
 use landfall_spec::{Attempt, EnvValue};
 use serde_json::{Value, json};
 
+use super::mock_servers::{self, MockServer};
 use super::sql::{AWKWARD, Databases};
-use super::stand_ins::{self, MockServer};
 
 const OURS: &str = "application_1700000000000_0001";
 const OTHERS: &str = "application_1700000000000_0002";
 const PROXY_USERS: &str = "application_1700000000000_0003";
 
-/// Each notes how it was called. Those that start an application hang, unless `quick` exists.
+/// A fake client that records its arguments. After a submit, it hangs unless `quick` exists.
 const CLIENT: &str = r#"#!/bin/sh
 name=$(basename "$0")
 { printf '%s ' "$name" "$@"; echo "as $HADOOP_USER_NAME for $HADOOP_PROXY_USER"; } >> calls
@@ -30,7 +30,7 @@ test -e quick || exec sleep 600
 printf '\t\tMap output records=90\n\t\tReduce output records=40\n\t\tBytes Written=1234\n' >&2
 "#;
 
-/// As the real one, it takes exactly one job, and needs that to be JSON with a reader and a writer.
+/// A fake DataX. Like the real one, it requires one JSON job with a reader and a writer.
 const DATAX: &str = r#"import json, os, sys
 if len(sys.argv) != 2 or os.stat(os.path.dirname(sys.argv[1])).st_mode & 0o077:
     sys.exit(255)
@@ -43,10 +43,10 @@ for read in (10, 1000):
     print(f"INFO Total {read} records, {26 * read} bytes | Speed 2.54KB/s, 100 records/s | Error {bad} records, 0 bytes | Percentage 100.00%")
 "#;
 
-async fn cluster(keys: Value) -> (MockServer<stand_ins::Yarn>, Databases) {
+async fn cluster(keys: Value) -> (MockServer<mock_servers::Yarn>, Databases) {
     let running = [OURS, OTHERS].map(|id| (id.to_owned(), (String::new(), "RUNNING")));
     let (yarn, mut databases) =
-        (MockServer::serve(running.into(), stand_ins::yarn).await, Databases::open(&[]).await);
+        (MockServer::serve(running.into(), mock_servers::yarn).await, Databases::open(&[]).await);
     for name in ["spark-submit", "hadoop", "beeline", "kinit", "yarn"] {
         let path = format!("bin/{name}");
         databases.worker.sandbox.write(&path, CLIENT);
@@ -161,7 +161,7 @@ async fn a_retry_first_ends_the_application_that_a_lost_attempt_left() {
 }
 
 #[tokio::test]
-async fn an_application_is_killed_as_its_proxy_user_and_no_retry_runs_beside_one_that_lives() {
+async fn an_application_is_killed_as_its_proxy_user_or_blocks_the_retry() {
     let (yarn, mut databases) = cluster(json!({"proxy_user": "ads"})).await;
     let state = || yarn.state.lock().unwrap()[PROXY_USERS].1;
     let start =

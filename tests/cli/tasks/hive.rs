@@ -1,5 +1,4 @@
-//! Hive, for which Spark's Thrift server stands in, and Spark itself. Each attempt starts a Java
-//! machine, so each test does much.
+//! Spark, and Hive through Spark's Thrift server. Each attempt starts a JVM, so tests are long.
 
 use std::process::Command;
 
@@ -11,7 +10,7 @@ use serde_json::{Value, json};
 use super::sql::{AWKWARD, Databases, variable};
 use super::{awkward, stores};
 
-/// With a database of that name in Hive, in which `setup` is run.
+/// Creates a Hive database with the given name and runs `setup` in it.
 pub async fn open(kinds: &[&str], name: &str, setup: &str) -> Databases {
     let mut databases = Databases::open(kinds).await;
     let url = variable("HIVE_URL");
@@ -94,7 +93,7 @@ async fn each_days_partition_is_the_table_at_the_end_of_that_day() {
         run: day.to_string(),
         ds: jiff::civil::date(2026, 3, day),
         period_end: midnight(day + 1),
-        memory,
+        checkpoints: memory,
         ..databases.task(&task)
     };
     let mut run =

@@ -16,7 +16,7 @@ on_each_database!(
 
 const TEN: &str = "'2026-03-01 10:00:00'";
 
-/// `source` has the ids up to `count`, all at ten o'clock.
+/// Creates `source` with ids 1 to `count`, all with the time 10:00.
 async fn open(kind: &str, count: i64) -> Databases {
     let mut databases = Databases::open(&[kind]).await;
     let time = if kind.starts_with('m') { "DATETIME" } else { "TIMESTAMP" };
@@ -37,7 +37,7 @@ async fn add(databases: &mut Databases, kind: &str, (first, last): (i64, i64), a
     databases.rows(kind, &sql).await;
 }
 
-/// An append, an upsert, and a file for each run.
+/// Returns three copies: an append, an upsert, and one that writes a file per run.
 fn every_mode(kind: &str, from: &str, column: &str) -> [RunSeries; 3] {
     let sinks = [
         json!({"connection": kind, "table": "appended"}),
@@ -113,8 +113,7 @@ async fn an_absurd_value_hides_no_later_row(kind: &str) {
 async fn a_row_far_below_the_watermark_is_copied_or_reported(kind: &str) {
     let databases = &mut open(kind, 2500).await;
     let [append, upsert, _] = &mut every_mode(kind, kind, "id");
-    // Other tests' transactions hold the floor back on a shared MySQL server, and then the row is
-    // simply within the margin.
+    // On a shared MySQL server, other tests' transactions can keep the row within the margin.
     let has_floor = |copy: &RunSeries| {
         let checkpoint: Value = serde_json::from_str(&copy.checkpoints[&1]).unwrap();
         !checkpoint["details"]["margins"]["to"][format!("{kind}/source")]["floor"].is_null()
@@ -143,7 +142,7 @@ async fn a_clear_writes_each_row_once(kind: &str) {
     add(databases, kind, (3, 3), TEN).await;
     add(databases, kind, (4, 4), "'2026-03-01 11:00:00'").await;
     run_all(copies, databases).await;
-    // Late for the second run's range, and not copied yet.
+    // This row arrives late for the second run's range and has not been copied yet.
     add(databases, kind, (5, 5), "'2026-03-01 10:30:00'").await;
     databases.rows(kind, "UPDATE source SET name = 'mended'").await;
     for run in [1, 2] {
@@ -275,7 +274,7 @@ async fn a_checkpoint_of_the_first_release_is_continued() {
 }
 
 #[tokio::test]
-async fn a_where_that_the_first_release_replaced_keeps_its_rows() {
+async fn a_legacy_checkpoint_keeps_rows_in_the_replace_scope() {
     let databases = &mut open("sqlite", 3).await;
     databases.rows("sqlite", "CREATE TABLE scoped (id INTEGER)").await;
     let mut copy = RunSeries::of(json!({
@@ -309,7 +308,7 @@ async fn a_source_that_is_loaded_anew_is_not_appended_again() {
 }
 
 #[tokio::test]
-async fn copied_rows_are_neither_copied_again_nor_replaced_unasked() {
+async fn copied_rows_are_not_silently_duplicated_or_replaced() {
     let databases = &mut open("sqlite", 3).await;
     let [append, _, files] = &mut every_mode("sqlite", "sqlite", "id");
     files.run(databases).await;

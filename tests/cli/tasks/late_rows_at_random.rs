@@ -1,6 +1,6 @@
 //! Seeded rounds of concurrent writers and killed runs, after which each sink equals the source.
 //!
-//! `LANDFALL_TEST_ROUNDS` and `LANDFALL_TEST_SEED` set how many rounds, and which.
+//! `LANDFALL_TEST_ROUNDS` sets the number of rounds and `LANDFALL_TEST_SEED` the seed.
 
 use std::time::Duration;
 
@@ -117,13 +117,13 @@ impl Copy {
             if ended.outcome == AttemptStatus::Success && !is_unreported {
                 return;
             }
-            // A killed attempt's commit can still arrive, and then its retry gives way.
+            // A killed attempt's commit can still arrive, which makes its retry fail.
             let is_expected = ["SIGKILL", "wrote to the table meanwhile"]
                 .iter()
                 .any(|expected_text| ended.reason.contains(expected_text));
             assert!(ended.outcome == AttemptStatus::Success || is_expected, "{}", ended.reason);
             self.killed += u64::from(ended.outcome != AttemptStatus::Success);
-            // The scheduler repeats an attempt that it has lost. Only a file depends on that.
+            // The scheduler retries a lost attempt. Only file sinks rely on that.
             must_succeed |= is_unreported && is_file;
             if !must_succeed && self.random.random_bool(0.5) {
                 return;

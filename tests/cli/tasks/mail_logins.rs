@@ -1,4 +1,4 @@
-//! Alerts and `email` tasks log in with OAuth 2.0, to a stand-in for Exchange Online.
+//! Alerts and `email` tasks log in with OAuth 2.0 to a mock of Exchange Online.
 
 use std::io::{BufRead as _, BufReader};
 use std::process::{Command, Stdio};

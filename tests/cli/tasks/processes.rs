@@ -1,4 +1,4 @@
-//! Whatever ends a task, its worker or its spawner, none of the task's processes outlives it.
+//! No process outlives its task, however the task, its worker or its spawner ends.
 
 use std::fs::{File, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -31,7 +31,7 @@ async fn start_stubborn(worker: &mut Worker) -> String {
 }
 
 fn is_free(sandbox: &Sandbox) -> bool {
-    // In another process, since a lock of ours could leak into a child that a parallel test forks.
+    // Uses a subprocess, because our own lock could leak into a child forked by a parallel test.
     Command::new("flock")
         .arg("-n")
         .arg(sandbox.path("lock"))
@@ -163,8 +163,8 @@ async fn no_lock_is_held_twice_however_often_the_spawner_is_killed() {
                 }
                 RunnerEvent::Began { .. } => began += 1,
                 RunnerEvent::Log { .. } => {}
-                RunnerEvent::Ended { result: how, .. } => {
-                    assert_eq!(how.outcome, AttemptStatus::Lost, "{how:?}");
+                RunnerEvent::Ended { result: result, .. } => {
+                    assert_eq!(result.outcome, AttemptStatus::Lost, "{result:?}");
                     ended += 1;
                 }
             }

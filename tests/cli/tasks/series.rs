@@ -19,7 +19,7 @@ impl RunSeries {
         Self { task: json!({ "sync": sync }), checkpoints: BTreeMap::new(), last_run: 0 }
     }
 
-    /// An attempt in this run, whose business date is that many days into 2026.
+    /// Builds an attempt whose business date is day number `run` of 2026.
     pub fn attempt(&self, databases: &Databases, run: u32) -> Attempt {
         let next =
             self.checkpoints.range(run + 1..).next().map(|(_, checkpoint)| checkpoint.clone());
@@ -28,7 +28,7 @@ impl RunSeries {
         Attempt {
             run: run.to_string(),
             ds: jiff::civil::date(2025, 12, 31) + jiff::Span::new().days(run),
-            memory: SavedCheckpoints { is_overtaken: next.is_some(), own, next, latest },
+            checkpoints: SavedCheckpoints { is_overtaken: next.is_some(), own, next, latest },
             ..databases.task(&self.task)
         }
     }
@@ -45,7 +45,7 @@ impl RunSeries {
         ended
     }
 
-    /// A new run, which must succeed. Returns how many rows it wrote.
+    /// Starts a new run, expects success, and returns the number of rows written.
     pub async fn run(&mut self, databases: &mut Databases) -> u64 {
         let attempt = self.next_attempt(databases);
         self.succeed(databases, attempt).await.rows.unwrap()
@@ -62,14 +62,14 @@ impl RunSeries {
         self.succeed(databases, attempt).await.rows.unwrap()
     }
 
-    /// A new run, which must fail with these words.
+    /// Starts a new run and expects a failure that contains `expected_text`.
     pub async fn fail(&mut self, databases: &mut Databases, expected_text: &str) {
         let attempt = self.next_attempt(databases);
         databases.worker.fail(attempt, expected_text).await;
     }
 }
 
-/// A query for the numbers from `first` to `last` as `i`, of which there may be 90,000.
+/// Returns a query that selects `first..=last` as `i`, up to 90,000 rows.
 pub(super) fn numbers(first: i64, last: i64) -> String {
     let hundreds = (last - first) / 300;
     format!(

@@ -28,7 +28,7 @@ async fn a_task_sees_its_dates_and_nothing_of_the_workers_environment() {
 }
 
 #[tokio::test]
-async fn a_value_arrives_whole_and_never_runs_in_whatever_quoting_it_stands() {
+async fn a_value_is_intact_and_never_executed_in_any_quoting() {
     let mut worker = Worker::open().await;
     let everywhere = [
         ("printf %s V", "V"),
@@ -59,7 +59,7 @@ async fn a_value_arrives_whole_and_never_runs_in_whatever_quoting_it_stands() {
 }
 
 #[tokio::test]
-async fn where_a_shell_would_read_a_value_again_only_a_harmless_one_is_let_through() {
+async fn only_safe_values_are_allowed_where_the_shell_evaluates_twice() {
     let mut worker = Worker::open().await;
     for script in [
         "echo $((V))",

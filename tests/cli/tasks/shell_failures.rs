@@ -1,4 +1,4 @@
-//! A `shell` script stops at a failure that it does not handle, and at nothing else.
+//! A `shell` script stops at unhandled failures only.
 
 use landfall_model::state::AttemptStatus;
 
@@ -119,7 +119,7 @@ async fn a_script_in_which_nothing_fails_does_what_the_plain_shell_does() {
             .current_dir(worker.sandbox.path(""))
             .output()
             .unwrap();
-        // The last line shows that the script was rewritten, and not passed on as unreadable.
+        // The last line proves that the script was parsed and rewritten, not run unchanged.
         let checked = format!("{script}\nsh -c 'exit 3' | cat");
         let finished = worker.fail(worker.shell(&checked), "status 3").await;
         assert_eq!(finished.log, String::from_utf8(plain.stdout).unwrap(), "{script}");

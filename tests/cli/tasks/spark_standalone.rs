@@ -1,4 +1,4 @@
-//! A job that fails on a real standalone Spark master never ends green.
+//! A job that fails on a real standalone Spark master is never reported as a success.
 
 use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};

@@ -1,4 +1,4 @@
-//! The `sql` task. Each story runs on SQLite and, under `tests/services.sh`, on real servers.
+//! The `sql` task. Each test runs on SQLite and, under `tests/services.sh`, on real servers.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -88,7 +88,7 @@ impl Databases {
         assert_eq!(self.connections[name].validate(&self.connections), []);
     }
 
-    /// An attempt at an action as a workflow file would have it, which must be valid.
+    /// Builds and validates an attempt from an action in workflow file syntax.
     pub fn task(&self, action: &Value) -> Attempt {
         let attempt = self.attempt(from_value(action.clone()).unwrap());
         let Attempt { connections, params, env, folder, .. } = &attempt;
@@ -99,7 +99,7 @@ impl Databases {
         attempt
     }
 
-    /// Runs it as a new instance, and expects success.
+    /// Runs the action as a new instance and expects success.
     pub async fn expect_success(&mut self, action: &Value) -> AttemptResult {
         static RUNS: AtomicU32 = AtomicU32::new(100);
         let run = RUNS.fetch_add(1, Ordering::Relaxed).to_string();
@@ -110,7 +110,7 @@ impl Databases {
         self.worker.fail(self.task(action), expected_text).await.ended
     }
 
-    /// A connection of the test's own, to one of the servers.
+    /// Opens a direct connection to one of the servers.
     pub async fn direct(&self, kind: &str) -> sqlx::AnyConnection {
         let password = std::fs::read_to_string(self.worker.sandbox.path(kind)).unwrap();
         let url = self.connections[kind].url.replace('@', &format!(":{password}@"));

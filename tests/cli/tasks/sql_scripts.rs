@@ -1,4 +1,4 @@
-//! Scripts that their servers accept must run, and a template behaves as its value typed there.
+//! Valid SQL scripts must run, and a template must behave like the equivalent literal.
 
 use std::process::Command;
 
@@ -171,7 +171,7 @@ async fn a_template_behaves_as_its_value_typed_on_postgres() {
         (r"SELECT E'\t\'{{ params.name }}', $a$'{{ params.name }}$a$", "\t'V|'V"),
         (r"SELECT 'a\', '\{{ params.name }}'", r"a\|\V"),
         (r"SET standard_conforming_strings = off; SELECT 'a\';', {{ params.name }}", "a';|V"),
-        // Only the server knows of this change, and the value must still not run.
+        // Only the server sees this setting change, but the value must still not be executed.
         (
             r"SELECT set_config('standard_conforming_strings', 'off', false);
             SELECT 'a\', {{ params.name }}",
@@ -221,7 +221,7 @@ async fn a_template_behaves_as_its_value_typed_on_mysql_and_mariadb() {
             ),
             ("SELECT 1 /*!50003 + {{ 2 }} */ LIMIT {{ '0' }}, {{ params.most }}", "3"),
             (r"SET sql_mode = 'NO_BACKSLASH_ESCAPES'; SELECT 'C:\', {{ params.name }}", r"C:\|V"),
-            // Only the server knows of this change, and the value must still not run.
+            // Only the server sees this setting change, but the value must still not be executed.
             (
                 r"SET sql_mode = concat('NO_BACKSLASH', '_ESCAPES'); SELECT 'a\'', {{ params.name }}",
                 "a'|V",

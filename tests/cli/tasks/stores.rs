@@ -1,11 +1,11 @@
-//! Copies to and from Elasticsearch, for which OpenSearch stands in, and HBase.
+//! Copies to and from Elasticsearch (tested with OpenSearch) and HBase.
 
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::awkward;
+use super::mock_servers::{self, MockServer, reply};
 use super::sql::{Databases, variable};
-use super::stand_ins::{self, MockServer, reply};
 
 pub fn connect_search(databases: &mut Databases) {
     let url = variable("ELASTICSEARCH_URL").replace("http:", "elasticsearch:");
@@ -123,7 +123,7 @@ async fn only_the_documents_that_a_busy_index_refused_are_sent_again() {
 #[tokio::test]
 #[ignore = "needs MySQL"]
 async fn awkward_values_pass_through_hbase_and_a_null_removes_its_cell() {
-    let gateway = MockServer::serve(stand_ins::HBase::default(), stand_ins::hbase).await;
+    let gateway = MockServer::serve(mock_servers::HBase::default(), mock_servers::hbase).await;
     let mut databases = Databases::open(&["mysql"]).await;
     awkward::create(&mut databases, "mysql").await;
     databases.connect("wide", json!({"url": format!("hbase://{}", gateway.address)}));
@@ -145,7 +145,7 @@ async fn awkward_values_pass_through_hbase_and_a_null_removes_its_cell() {
 
 #[tokio::test]
 async fn hbase_loses_no_row_to_an_unreadable_region_and_no_cell_to_another_rows_null() {
-    let gateway = MockServer::serve(stand_ins::HBase::default(), stand_ins::hbase).await;
+    let gateway = MockServer::serve(mock_servers::HBase::default(), mock_servers::hbase).await;
     let mut databases = Databases::open(&[]).await;
     databases.connect("wide", json!({"url": format!("hbase://{}", gateway.address)}));
     let to = json!({"connection": "wide", "table": "shop:orders", "key": "id"});

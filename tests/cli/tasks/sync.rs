@@ -168,9 +168,9 @@ async fn keeps_bad_rows_up_to_a_limit(kind: &str) {
     assert_eq!((ended.rows, &*ended.outputs["bad_rows"]), (Some(3), "4"));
     assert_eq!(databases.rows(kind, "SELECT * FROM t ORDER BY id").await, ["1|1", "3|3", "6|6"]);
     assert!(ended.preview.unwrap().to_csv().contains("cannot hold \"\"two\"\""));
-    let kept =
+    let bad_rows =
         std::fs::read_to_string(databases.worker.sandbox.path("bad/2026-03-28.jsonl")).unwrap();
-    assert!(kept.lines().count() == 4 && kept.contains(r#"\"n\":33"#), "{kept}");
+    assert!(bad_rows.lines().count() == 4 && bad_rows.contains(r#"\"n\":33"#), "{bad_rows}");
 }
 
 async fn an_upsert_changes_nothing_but_its_own_rows_and_columns(kind: &str) {
@@ -219,7 +219,7 @@ async fn shards_on_several_servers_have_a_watermark_each() {
     let latest = databases.expect_success(&copy).await.mark;
     databases.rows("mariadb", "INSERT INTO t_1 VALUES (2)").await;
     let mut next = databases.task(&copy);
-    next.memory.latest = latest;
+    next.checkpoints.latest = latest;
     databases.worker.succeed(next).await;
     assert_eq!(
         databases.rows("sqlite", "SELECT * FROM t ORDER BY id").await,

@@ -9,13 +9,13 @@ use std::collections::BTreeMap;
 use landfall_spec::AttemptResult;
 use serde_json::{Value, json};
 
+use super::mock_servers::{self, MockServer};
 use super::sql::Databases;
-use super::stand_ins::{self, MockServer};
 use super::{hive, stores};
 
 const KINDS: [&str; 4] = ["postgres", "mysql", "mariadb", "sqlite"];
 
-/// Makes `sent`, in which each row sets one column, and its empty twin `returned`.
+/// Creates `sent`, in which each row sets one column, and the empty table `returned`.
 async fn create(databases: &mut Databases, kind: &str) {
     let types = column_types::of(kind);
     let columns =
@@ -36,7 +36,7 @@ async fn copy(databases: &mut Databases, from: &Value, to: &Value) -> AttemptRes
     databases.expect_success(&json!({"sync": copy})).await
 }
 
-/// Each row by its `id`, as a line of JSON, whose numbers a parser would round.
+/// Returns rows by `id` as unparsed JSON lines, because a parser would round the numbers.
 async fn values(databases: &mut Databases, kind: &str, table: &str) -> BTreeMap<usize, String> {
     copy(databases, &json!({"connection": kind, "table": table}), &json!({"path": "seen.jsonl"}))
         .await;
@@ -45,7 +45,7 @@ async fn values(databases: &mut Databases, kind: &str, table: &str) -> BTreeMap<
     text.lines().map(|line| (id(line), line.to_owned())).collect()
 }
 
-/// Returns the types and values that were refused, each by its column's name. All others are back.
+/// Returns the rejected types and values, and asserts that all others came back unchanged.
 async fn round_trip(databases: &mut Databases, kind: &str, to: Value, from: Value) -> Vec<String> {
     let there = copy(databases, &json!({"connection": kind, "table": "sent"}), &to).await;
     let back = copy(
@@ -83,10 +83,10 @@ async fn through_files_and_hbase() {
         for path in ["a.csv", "a.jsonl", "a.parquet"] {
             let refused =
                 round_trip(databases, kind, json!({"path": path}), json!({"path": path})).await;
-            let most = if path == "a.parquet" { 5 } else { 0 };
-            assert!(refused.len() <= most, "{kind} through {path}: {refused:?}");
+            let limit = if path == "a.parquet" { 5 } else { 0 };
+            assert!(refused.len() <= limit, "{kind} through {path}: {refused:?}");
         }
-        let gateway = MockServer::serve(stand_ins::HBase::default(), stand_ins::hbase).await;
+        let gateway = MockServer::serve(mock_servers::HBase::default(), mock_servers::hbase).await;
         databases.connect("wide", json!({"url": format!("hbase://{}", gateway.address)}));
         let columns = (0..column_types::of(kind).len()).map(|index| format!("f:c{index}"));
         let columns: Vec<_> = ["f:id".to_owned()].into_iter().chain(columns).collect();
@@ -117,7 +117,7 @@ async fn through_hive() {
     let tables = KINDS.map(|kind| {
         let types = column_types::of(kind).into_iter().enumerate();
         let columns =
-            types.map(|(index, (declared, _))| format!("c{index} {}", in_hive(kind, declared)));
+            types.map(|(index, (declared, _))| format!("c{index} {}", hive_type(kind, declared)));
         format!(
             "CREATE TABLE in_{kind} (id int, {}) STORED AS ORC",
             columns.collect::<Vec<_>>().join(", ")
@@ -132,8 +132,8 @@ async fn through_hive() {
     }
 }
 
-/// The type that one would give the column in Hive.
-fn in_hive(kind: &str, declared: &str) -> &'static str {
+/// Returns the matching Hive column type.
+fn hive_type(kind: &str, declared: &str) -> &'static str {
     match declared.to_lowercase().split(['(', ' ']).next().unwrap() {
         _ if declared.ends_with("[]") => "string",
         "boolean" if !kind.starts_with('m') => "boolean",

@@ -14,7 +14,7 @@ on_each_database!(
     a_rerun_after_a_kill_gives_what_a_clean_run_does
 );
 
-/// An attempt at a run, given its own mark and the latest.
+/// Runs an attempt, given the run's own checkpoint and the latest one.
 pub async fn run(
     databases: &mut Databases,
     task: &Value,
@@ -25,7 +25,7 @@ pub async fn run(
     let memory =
         SavedCheckpoints { is_overtaken: own.is_some() && own != latest, own, latest, next: None };
     let ds = jiff::civil::date(2026, 3, run as i8);
-    let attempt = Attempt { run: run.to_string(), ds, memory, ..databases.task(task) };
+    let attempt = Attempt { run: run.to_string(), ds, checkpoints: memory, ..databases.task(task) };
     databases.worker.succeed(attempt).await.ended
 }
 
@@ -52,7 +52,7 @@ async fn an_append_happens_once_whatever_is_lost(kind: &str) {
         databases.rows(kind, &format!("INSERT INTO source (id) VALUES ({id})")).await
     };
 
-    // The scheduler never hears of the first attempt.
+    // The first attempt's result never reaches the scheduler.
     run(databases, copy, 1, [None; 2]).await;
     add(databases, 3).await;
     let first = run(databases, copy, 1, [None; 2]).await;
@@ -61,7 +61,7 @@ async fn an_append_happens_once_whatever_is_lost(kind: &str) {
         (Some(2), "2", "12")
     );
 
-    // Nor of the second run, which is not even tried again.
+    // The second run's result is lost too, and that run is not retried.
     run(databases, copy, 2, [None, Some(&first)]).await;
     add(databases, 4).await;
     let third = run(databases, copy, 3, [None, Some(&first)]).await;
@@ -81,7 +81,7 @@ async fn an_append_happens_once_whatever_is_lost(kind: &str) {
 
 async fn a_rerun_after_a_kill_gives_what_a_clean_run_does(kind: &str) {
     let databases = &mut open(kind).await;
-    // The log tells of the bad row only once the rows before it are on their way.
+    // The bad row is logged only after the rows before it have been sent.
     let rows: String =
         (1..=600).map(|id| format!("{id}{}\n", if id == 9 { ",bad" } else { "" })).collect();
     databases.worker.sandbox.write("in.csv", format!("id\n{rows}"));
@@ -149,7 +149,8 @@ async fn a_second_run_on_one_day_keeps_that_days_rows_in_its_file() {
     // The first run of a day is cleared, after the second has added to its file.
     let [own, next, latest] = checkpoints.try_into().unwrap();
     let memory = SavedCheckpoints { own, next, latest, is_overtaken: true };
-    let again = Attempt { ds: jiff::civil::date(2026, 3, 1), memory, ..databases.task(copy) };
+    let again =
+        Attempt { ds: jiff::civil::date(2026, 3, 1), checkpoints: memory, ..databases.task(copy) };
     databases.worker.succeed(again).await;
     assert_eq!(file(1), "id\n2\n3\n");
 }
@@ -172,6 +173,6 @@ async fn a_change_of_mode_or_connection_appends_nothing_twice() {
     databases.connect("renamed", json!({"url": "sqlite:mart.db"}));
     copy["sync"]["from"]["connection"] = json!("renamed");
     let mut renamed = databases.task(&copy);
-    renamed.memory.latest = latest.unwrap().mark;
+    renamed.checkpoints.latest = latest.unwrap().mark;
     databases.worker.fail(renamed, "the watermark 4 is that of `sqlite/source`").await;
 }

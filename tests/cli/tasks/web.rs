@@ -5,12 +5,12 @@ use axum::response::{IntoResponse, Redirect};
 use landfall_spec::Attempt;
 use serde_json::{Value, json};
 
+use super::mock_servers::{MockServer, Request, reply};
 use super::sql::{AWKWARD, Databases};
-use super::stand_ins::{MockServer, Request, reply};
 
 async fn server() -> MockServer<Vec<Request>> {
     MockServer::serve(Vec::new(), |requests, request| {
-        let answer = match request.query.get("to") {
+        let response = match request.query.get("to") {
             Some(elsewhere) => Redirect::temporary(elsewhere).into_response(),
             None if request.path == "/moved" => {
                 (StatusCode::FOUND, [("location", "/login")]).into_response()
@@ -21,7 +21,7 @@ async fn server() -> MockServer<Vec<Request>> {
             None => reply(201, json!({"job": {"id": 7}})),
         };
         requests.push(request);
-        answer
+        response
     })
     .await
 }

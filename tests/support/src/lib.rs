@@ -1,4 +1,4 @@
-//! What the tests of several crates share.
+//! Test helpers shared by several crates.
 
 mod sql;
 pub mod trials;

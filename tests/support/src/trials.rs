@@ -1,4 +1,4 @@
-//! What the fault tests of all crates share: a seeded generator, the size of a run, and its counts.
+//! Helpers for fault tests: a seeded generator, the run size, and counters.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -6,22 +6,22 @@ use std::fmt::Debug;
 /// SplitMix64.
 pub struct Rng(pub u64);
 
-/// The figures of one trial, which `tests/faults.sh` adds up.
+/// The counters of one trial, which `tests/faults.sh` adds up.
 #[derive(Default)]
 pub struct Tally(BTreeMap<String, usize>);
 
-/// Whether `tests/faults.sh` has asked for the whole run, and not the short part.
+/// Returns whether `tests/faults.sh` requested the full run rather than the short one.
 pub fn is_full_run() -> bool {
     std::env::var("LANDFALL_TEST_FAULTS").is_ok_and(|size| size == "all")
 }
 
-/// Makes `count` trials at once, each with a seed of its own.
+/// Runs `count` trials in parallel, each with its own seed.
 pub fn run(side: &str, count: u64, trial: impl Fn(Rng) -> Tally + Sync) {
     let first = std::env::var("LANDFALL_TEST_SEED").map_or(5, |seed| seed.parse().unwrap());
     let trial = &trial;
     std::thread::scope(|scope| {
         for seed in first..first + count {
-            // A panic names its thread, and so the seed.
+            // A panic prints the thread name, which includes the seed.
             let thread = std::thread::Builder::new().name(format!("{side}, seed {seed}"));
             let work = move || {
                 for (name, count) in trial(Rng(seed)).0 {
@@ -40,7 +40,7 @@ impl Rng {
         ((mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb) >> 33) as usize % limit
     }
 
-    /// `count` items, in rounds that have each of `all` once.
+    /// Returns `count` items from repeated shuffles of `all`.
     pub fn deal<T: Copy>(&mut self, all: &[T], count: usize) -> Vec<T> {
         let mut left = Vec::new();
         let mut next = || {

@@ -9,14 +9,14 @@ use crate::{connect, execute};
 
 /// Midnight on 2 March 2026.
 pub const START: Moment = Moment(1_772_409_600_000);
-const PLENTY: usize = 1_000_000_000;
+const UNLIMITED: usize = 1_000_000_000;
 
 pub struct VirtualDatabase {
     pub store: Store,
-    /// How far its clock is from the true time.
+    /// The offset of the database clock from the true time.
     pub skew: Millis,
     pub read_only_until: Moment,
-    /// Until then it adds no rows, but still changes those that it has.
+    /// Until this time, inserts fail but updates succeed.
     pub full_until: Moment,
     admin: AnyConnection,
 }
@@ -45,17 +45,17 @@ impl VirtualDatabase {
     }
 
     pub async fn advance_to(&mut self, now: Moment) {
-        self.set(now, PLENTY).await;
+        self.set(now, UNLIMITED).await;
     }
 
-    /// Fails a transaction part of the way through, and all after it, until the next advance.
+    /// Fails all writes after a random few, until the next `advance_to`.
     pub async fn fail_soon(&mut self, now: Moment, rng: &mut Rng) {
         self.set(now, rng.below(8)).await;
     }
 
     async fn set(&mut self, now: Moment, writes: usize) {
         let writes = if now < self.read_only_until { 0 } else { writes };
-        let inserts = if now < self.full_until { 0 } else { PLENTY };
+        let inserts = if now < self.full_until { 0 } else { UNLIMITED };
         let text = format!(
             "SELECT setval('virtual_clock', {}), setval('writes_left', {writes}),
                     setval('inserts_left', {inserts})",
@@ -65,7 +65,7 @@ impl VirtualDatabase {
     }
 }
 
-/// A time from `least` to `most` seconds.
-pub fn seconds(rng: &mut Rng, least: i64, most: i64) -> Millis {
-    Millis(least * 1000 + rng.below((most - least) as usize * 1000) as i64)
+/// Returns a random duration between `min` and `max` seconds.
+pub fn seconds(rng: &mut Rng, min: i64, max: i64) -> Millis {
+    Millis(min * 1000 + rng.below((max - min) as usize * 1000) as i64)
 }

@@ -27,10 +27,10 @@ thread_local! {
 }
 
 const OWNERS: [&str; 2] = ["trade", "money"];
-/// The least time for which the rules let an alert fire: its route's waits, and five seconds.
+/// The minimum firing time that the rules ensure: the route's waits plus five seconds.
 const MIN_ALERT_DURATION: Millis = Millis::seconds(13);
 const LEASE: Millis = Millis::seconds(8);
-/// How long a courier waits for an answer.
+/// The send timeout.
 const TIMEOUT: Millis = Millis::seconds(30);
 
 #[derive(Clone, Copy, Debug)]
@@ -63,9 +63,9 @@ const FAULTS: [Fault; 8] = {
 struct Node<'a> {
     term: Option<Term>,
     session: Option<Session<'a>>,
-    /// Each try, with when and how it ends.
+    /// In-flight sends, each with its end time and result.
     sending: Vec<(Job, Moment, Result<(), Failure>)>,
-    /// How far its wall clock is from the true time.
+    /// The node's wall clock error.
     skew: Millis,
     away_until: Moment,
 }
@@ -74,7 +74,7 @@ struct Node<'a> {
 struct Receiver {
     hangs_until: Moment,
     cut_off_until: Moment,
-    /// By task: whether the last that it accepted of the alert was its end.
+    /// By task: whether the last accepted message was a recovery.
     received: BTreeMap<String, bool>,
 }
 
@@ -153,7 +153,7 @@ impl Cluster<'_> {
         let receiver = self.rng.below(OWNERS.len());
         match fault {
             Fault::KillLeader | Fault::CutOffLeader => {
-                // Its last turn fails at some write, or sends what it never records as sent.
+                // The last cycle fails at a write, or sends a message without recording it.
                 self.database.fail_soon(self.now, &mut self.rng).await;
                 self.cycle(node).await;
                 let node = &mut self.nodes[node];
@@ -206,7 +206,7 @@ impl Cluster<'_> {
         for (job, _, result) in node.sending.extract_if(.., |(_, ends_at, _)| *ends_at <= now) {
             session.outbox.finish(&config, job, result, wall);
         }
-        // A session begins with a step of its own. After that, a request or its timer comes first.
+        // A new session steps first. Later cycles start with a request or a timer.
         let mut still_firing = firing.clone();
         if !is_restored && rng.below(2) == 0 {
             for entry in session.router.firing() {
@@ -219,7 +219,7 @@ impl Cluster<'_> {
         }
         session.decide_at = Instant::now();
         let jobs = session.next_jobs(&config).await?;
-        // The rules forget an end that was not stored, and decide again from what was.
+        // The rules see an alert as ended only once that is stored.
         *firing = still_firing;
         for job in jobs {
             let receiver = OWNERS.iter().position(|&owner| owner == job.delivery.to.name());
@@ -231,7 +231,7 @@ impl Cluster<'_> {
                     receiver.accept(&job);
                     (now, Ok(()))
                 }
-                // A copy for the fallback does not count as heard.
+                // A copy sent to the fallback does not count as received.
                 None => (now, Ok(())),
             };
             node.sending.push((job, ends_at, result));
@@ -248,7 +248,7 @@ impl Receiver {
             let has_ended = entry.ended_at.is_some();
             assert!(
                 !has_ended || self.received.contains_key(&task),
-                "alert {task} was only told as over"
+                "alert {task} was resolved before it was sent"
             );
             self.received.insert(task, has_ended);
         }

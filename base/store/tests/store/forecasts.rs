@@ -7,10 +7,10 @@ use landfall_store::*;
 use crate::fixture::{Fixture, attempt, instance, run};
 
 on_both!(
-    lessons_are_each_workflows_latest_runs_in_order_of_their_ends,
-    lessons_of_many_overlapping_runs_are_whole_and_in_order,
+    training_rows_are_each_workflows_latest_runs_by_end_time,
+    training_rows_of_overlapping_runs_are_complete_and_in_order,
     a_kept_forecast_gets_the_id_that_its_run_was_given,
-    a_rerun_does_not_break_a_promise_that_was_kept,
+    a_rerun_does_not_change_a_met_sla,
     a_miss_is_recorded_from_the_clock_and_its_landing_later,
     a_landing_is_set_beside_what_was_forecast_at_its_tick,
     a_deposed_leader_records_nothing,
@@ -52,14 +52,14 @@ async fn land(fixture: &Fixture, at: i64) {
     fixture.commit([Change::SetInstance { run: RunKey(1), task: "report".into(), progress }]).await;
 }
 
-/// Every outcome after settling at `now`: whether it was met, and when it landed.
-async fn settled(fixture: &Fixture, now: i64) -> Vec<(bool, Option<i64>)> {
+/// Records outcomes at `now`, and returns whether each SLA was met and when it landed.
+async fn record_outcomes(fixture: &Fixture, now: i64) -> Vec<(bool, Option<i64>)> {
     fixture.store.record_sla_outcomes(fixture.term, Moment(now - 10), Moment(now)).await.unwrap();
     let outcomes = fixture.store.sla_outcomes(&OutcomeFilter::default(), None, 9).await.unwrap();
     outcomes.iter().map(|outcome| (outcome.is_met(), outcome.landed_at.map(|at| at.0))).collect()
 }
 
-async fn lessons_are_each_workflows_latest_runs_in_order_of_their_ends(fixture: Fixture) {
+async fn training_rows_are_each_workflows_latest_runs_by_end_time(fixture: Fixture) {
     let store = &fixture.store;
     for id in [10, 20, 30, 40] {
         fixture.finished_run(id).await;
@@ -78,7 +78,7 @@ async fn lessons_are_each_workflows_latest_runs_in_order_of_their_ends(fixture: 
     assert_eq!(store.last_import().await.unwrap(), Some(Moment(50)));
 }
 
-async fn lessons_of_many_overlapping_runs_are_whole_and_in_order(fixture: Fixture) {
+async fn training_rows_of_overlapping_runs_are_complete_and_in_order(fixture: Fixture) {
     let mut changes = Vec::new();
     for id in 1..=300 {
         changes.push(Change::AddRun(Run { workflow: format!("w{}", id % 100), ..run(id) }, vec![]));
@@ -114,20 +114,20 @@ async fn a_kept_forecast_gets_the_id_that_its_run_was_given(fixture: Fixture) {
     assert_eq!(stored(store).await, [row(2, 8)]);
 }
 
-async fn a_rerun_does_not_break_a_promise_that_was_kept(fixture: Fixture) {
+async fn a_rerun_does_not_change_a_met_sla(fixture: Fixture) {
     add_run_with_sla(&fixture).await;
-    assert_eq!(settled(&fixture, 50).await, []);
+    assert_eq!(record_outcomes(&fixture, 50).await, []);
     land(&fixture, 60).await;
-    assert_eq!(settled(&fixture, 61).await, [(true, Some(60))]);
+    assert_eq!(record_outcomes(&fixture, 61).await, [(true, Some(60))]);
     land(&fixture, 500).await;
-    assert_eq!(settled(&fixture, 501).await, [(true, Some(60))]);
+    assert_eq!(record_outcomes(&fixture, 501).await, [(true, Some(60))]);
 }
 
 async fn a_miss_is_recorded_from_the_clock_and_its_landing_later(fixture: Fixture) {
     add_run_with_sla(&fixture).await;
-    assert_eq!(settled(&fixture, 101).await, [(false, None)]);
+    assert_eq!(record_outcomes(&fixture, 101).await, [(false, None)]);
     land(&fixture, 130).await;
-    assert_eq!(settled(&fixture, 131).await, [(false, Some(130))]);
+    assert_eq!(record_outcomes(&fixture, 131).await, [(false, Some(130))]);
 
     let list = async |met, after| {
         let filter = OutcomeFilter { met: Some(met), ..OutcomeFilter::default() };
@@ -142,10 +142,10 @@ async fn a_deposed_leader_records_nothing(fixture: Fixture) {
     let store = &fixture.store;
     add_run_with_sla(&fixture).await;
     store.take_lease("second", Millis::hours(1), true).await.unwrap();
-    let keeping = store.add_forecasts(fixture.term, &[row(1, 7)]).await;
-    assert!(matches!(keeping, Err(StoreError::LeaseLost)));
-    let settling = store.record_sla_outcomes(fixture.term, Moment(0), Moment(200)).await;
-    assert!(matches!(settling, Err(StoreError::LeaseLost)));
+    let forecast_result = store.add_forecasts(fixture.term, &[row(1, 7)]).await;
+    assert!(matches!(forecast_result, Err(StoreError::LeaseLost)));
+    let outcome_result = store.record_sla_outcomes(fixture.term, Moment(0), Moment(200)).await;
+    assert!(matches!(outcome_result, Err(StoreError::LeaseLost)));
     assert_eq!(stored(store).await, []);
 }
 
@@ -178,7 +178,7 @@ async fn a_landing_is_set_beside_what_was_forecast_at_its_tick(fixture: Fixture)
     let tick = run(1).tick.0;
     let report = StoredForecast { task: "report".into(), ..row(tick - 1, tick) };
     store.add_forecasts(fixture.term, &[report]).await.unwrap();
-    settled(&fixture, 101).await;
+    record_outcomes(&fixture, 101).await;
     let outcomes = store.forecasted_outcomes(9).await.unwrap();
     assert!(matches!(
         outcomes[..],

@@ -8,7 +8,7 @@ use crate::fixture::{Fixture, run};
 on_both!(
     a_deposed_leaders_writes_are_refused,
     ids_only_move_forward,
-    a_letter_is_answered_or_withdrawn_but_never_both,
+    a_command_is_answered_or_withdrawn_but_never_both,
     a_tick_cannot_run_twice_and_a_failed_batch_leaves_nothing,
 );
 
@@ -32,7 +32,7 @@ async fn ids_only_move_forward(fixture: Fixture) {
     assert_eq!(fixture.store.last_keys(fixture.term).await.unwrap(), keys);
 }
 
-async fn a_letter_is_answered_or_withdrawn_but_never_both(fixture: Fixture) {
+async fn a_command_is_answered_or_withdrawn_but_never_both(fixture: Fixture) {
     let store = &fixture.store;
     let (first, second) =
         (store.enqueue_command("one").await.unwrap(), store.enqueue_command("two").await.unwrap());
@@ -40,7 +40,7 @@ async fn a_letter_is_answered_or_withdrawn_but_never_both(fixture: Fixture) {
         store.queued_commands(1).await.unwrap(),
         [QueuedCommand { id: first, body: "one".into() }]
     );
-    let answer = |letter| Change::Reply { command: letter, reply: "done".into(), at: Moment(1) };
+    let answer = |command| Change::Reply { command: command, reply: "done".into(), at: Moment(1) };
     fixture.commit([answer(first)]).await;
     assert!(!store.withdraw(first).await.unwrap());
     assert_eq!(store.reply_to(first).await.unwrap().as_deref(), Some("done"));

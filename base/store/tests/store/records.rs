@@ -1,4 +1,4 @@
-//! Records come back as they went in, filtered and paged.
+//! Round trips, filtering and paging of records.
 
 use landfall_model::time::{Millis, Moment};
 use landfall_store::*;
@@ -12,7 +12,7 @@ on_both!(
     a_log_is_read_from_any_offset,
     a_release_names_its_files_by_content,
     a_cursor_never_moves_back,
-    only_recent_marks_keep_their_details,
+    only_recent_checkpoints_keep_their_details,
 );
 
 async fn runs_and_instances_are_filtered_and_paged(fixture: Fixture) {
@@ -119,14 +119,14 @@ async fn a_cursor_never_moves_back(fixture: Fixture) {
     assert_eq!(fixture.store.ticks_past_cursors().await.unwrap(), [("orders".into(), Moment(6))]);
 }
 
-async fn only_recent_marks_keep_their_details(fixture: Fixture) {
+async fn only_recent_checkpoints_keep_their_details(fixture: Fixture) {
     let body = r#"{"details":[1],"to":0.1}"#;
-    let mark = |id| {
+    let checkpoint = |id| {
         let (workflow, task) = ("orders".to_owned(), "copy".to_owned());
         TaskCheckpoint { workflow, task, tick: Moment(id), run: RunKey(id), body: body.to_owned() }
     };
-    fixture.commit((1..=101).map(mark).map(Change::PutCheckpoint).collect::<Vec<_>>()).await;
-    let marks = fixture.store.checkpoints("orders", "copy", RunKey(1)).await.unwrap();
-    let bodies: Vec<_> = marks.iter().map(|mark| &mark.body).collect();
+    fixture.commit((1..=101).map(checkpoint).map(Change::PutCheckpoint).collect::<Vec<_>>()).await;
+    let checkpoints = fixture.store.checkpoints("orders", "copy", RunKey(1)).await.unwrap();
+    let bodies: Vec<_> = checkpoints.iter().map(|checkpoint| &checkpoint.body).collect();
     assert_eq!(bodies, [r#"{"to":0.1}"#, body, body]);
 }

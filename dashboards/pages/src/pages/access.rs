@@ -33,7 +33,7 @@ pub fn login(address: &Uri) -> Page {
     Page { title: "Log in".to_owned(), ..Page::default() }.with(section)
 }
 
-/// A browser reads `//host`, `/\host` and either with a tab in it as another site.
+/// Rejects `//host` and `/\host`, even with tabs inside, which browsers treat as another site.
 fn is_local(next: &str) -> bool {
     next.starts_with('/')
         && !next.starts_with("//")
@@ -54,7 +54,7 @@ pub async fn tokens(request: PageRequest) -> Result<Page> {
     let rows = tokens.into_iter().map(|token| {
         let revoke = Form::delete(path!("/api/v1/tokens/{}", token.id), "Revoke")
             .dangerous()
-            .explain("Whatever uses it stops working at once.")
+            .explain("Clients that use this token stop working at once.")
             .in_dialog("Revoke", format!("Revoke {}", token.name));
         [
             Line::from(token.name).below(token.id),
@@ -66,8 +66,7 @@ pub async fn tokens(request: PageRequest) -> Result<Page> {
             (token.state == "active").then_some(revoke).into(),
         ]
     });
-    let advice =
-        "There are none. Make a token for a script, for Prometheus or for the command line.";
+    let advice = "No tokens yet. Create one for a script, for Prometheus or for the command line.";
     let headings = ["Token", "State", "Acts for", "Roles", "Expires", "Last used", ""];
     let table = Block::table_or(headings, rows, advice);
     let create = Form::post("/api/v1/tokens", "Make the token")
@@ -126,7 +125,7 @@ pub async fn users(request: PageRequest) -> Result<Page> {
         ]
     });
     let headings = ["User", "Roles", "Added", "By", ""];
-    let table = Block::table_or(headings, rows, "There are none. Add the first.");
+    let table = Block::table_or(headings, rows, "No users yet.");
     let add = Form::post("/api/v1/users", "Add the user")
         .with(Field::text("name", "Name").required())
         .with(new_password())

@@ -1,4 +1,4 @@
-//! How well the forecasts that were kept have matched what then happened.
+//! The accuracy page: stored forecasts compared with actual outcomes.
 
 use std::collections::BTreeMap;
 
@@ -62,11 +62,11 @@ fn slas(outcomes: &[ForecastedOutcome], rule: RiskRule) -> Section {
     };
     let predicted_misses = misses.clone().filter(was_at_risk).count();
     let covered = covered.map_or("?".to_owned(), percent);
-    let foreseen = format!("{predicted_misses} of {}", misses.count());
+    let detected = format!("{predicted_misses} of {}", misses.count());
     let tiles = vec![
         Tile::new("Error of the landing time", error.map_or("?".to_owned(), seconds), "the median"),
         Tile::new("Landed within the range", covered, "80% is right"),
-        Tile::new("Misses seen coming", foreseen, "at risk at their tick"),
+        Tile::new("Misses predicted", detected, "at risk at their tick"),
     ];
     let bands = [
         ("Under 10%", 0.0..0.1),
@@ -78,12 +78,8 @@ fn slas(outcomes: &[ForecastedOutcome], rule: RiskRule) -> Section {
     let rows = bands.into_iter().filter_map(|(name, band)| {
         let within = outcomes.iter().filter(|outcome| band.contains(&outcome.on_time_probability));
         let (met, number) = (share(within.clone().map(is_met))?, within.clone().count());
-        let mean_probability =
-            within.map(|outcome| outcome.on_time_probability).sum::<f64>() / number as f64;
-        Some(
-            [name.into(), number.to_string(), percent(mean_probability), percent(met)]
-                .map(Line::from),
-        )
+        let mean = within.map(|outcome| outcome.on_time_probability).sum::<f64>() / number as f64;
+        Some([name.into(), number.to_string(), percent(mean), percent(met)].map(Line::from))
     });
     section
         .note(format!("The latest {}", count(outcomes.len(), "outcome")))
@@ -128,11 +124,11 @@ fn durations(scored: &[Scored<'_>]) -> Vec<Section> {
     let chart =
         Chart { label: "Actual against predicted durations".to_owned(), x, y: axis, layers };
     let section = section.half().note(format!("The latest {}", count(scored.len(), "attempt")));
-    vec![section.with(Block::Tiles(tiles)).with(Block::Chart(chart)), hardest(scored)]
+    vec![section.with(Block::Tiles(tiles)).with(Block::Chart(chart)), least_accurate(scored)]
 }
 
 /// Ranks tasks by absolute error, since that is what moves a landing.
-fn hardest(scored: &[Scored<'_>]) -> Section {
+fn least_accurate(scored: &[Scored<'_>]) -> Section {
     let mut tasks = BTreeMap::<_, Vec<&Scored<'_>>>::new();
     scored.iter().for_each(|attempt| {
         tasks.entry((&attempt.landing.workflow, &attempt.landing.task)).or_default().push(attempt)
@@ -174,8 +170,8 @@ fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
     values.get(values.len() / 2).copied()
 }
 
-fn share(facts: impl Iterator<Item = bool>) -> Option<f64> {
-    let (held, all) =
-        facts.fold((0.0, 0.0), |(held, all), fact| (held + f64::from(fact), all + 1.0));
-    (all > 0.0).then_some(held / all)
+fn share(checks: impl Iterator<Item = bool>) -> Option<f64> {
+    let (passed, all) =
+        checks.fold((0.0, 0.0), |(held, all), fact| (held + f64::from(fact), all + 1.0));
+    (all > 0.0).then_some(passed / all)
 }

@@ -44,12 +44,11 @@ pub async fn list(request: PageRequest) -> Result<Page> {
 
 fn row(request: &PageRequest, alert: &Alert) -> [Line; 5] {
     let label = |name| alert.labels.get(name).map(String::as_str);
-    let annotation_text =
-        |name| alert.annotations.get(name).filter(|text| !text.is_empty()).cloned();
+    let annotation = |name| alert.annotations.get(name).filter(|text| !text.is_empty()).cloned();
     let (name, owner) =
         (label(label::NAME).unwrap_or_default(), label(label::OWNER).map(str::to_owned));
     let run = label(label::RUN);
-    // An SLA's alert names its run by tick, and any other by id.
+    // SLA alerts identify their run by tick, and other alerts by id.
     let tick = run.and_then(clock::parse).filter(|_| name.starts_with("Sla"));
     let subject = match (label(label::WORKFLOW), label(label::TASK)) {
         (Some(workflow), Some(task)) if tick.is_some() => Some(links::sla(workflow, task, tick)),
@@ -58,18 +57,17 @@ fn row(request: &PageRequest, alert: &Alert) -> [Line; 5] {
         }
         (workflow, _) => workflow.map(links::workflow),
     };
-    let chance =
-        annotation_text(annotation::ON_TIME_PROBABILITY).and_then(|text| text.parse().ok());
+    let chance = annotation(annotation::ON_TIME_PROBABILITY).and_then(|text| text.parse().ok());
     let chance = chance.map(|chance| format!("{} likely to be on time.", text::percent(chance)));
     let is_firing = alert.ended_at.is_none();
-    let description = match annotation_text(annotation::OUTCOME) {
+    let description = match annotation(annotation::OUTCOME) {
         Some(outcome) => outcome.into(),
         None => Line::joined(
-            [annotation_text(annotation::SUMMARY), chance, annotation_text(annotation::CAUSE)]
+            [annotation(annotation::SUMMARY), chance, annotation(annotation::CAUSE)]
                 .map(|text| text.as_deref().map(prose)),
             " ",
         )
-        .below(annotation_text(annotation::REMEDY).filter(|_| is_firing).as_deref().map(prose)),
+        .below(annotation(annotation::REMEDY).filter(|_| is_firing).as_deref().map(prose)),
     };
     let badge =
         state(if is_firing { label(label::SEVERITY).unwrap_or("firing") } else { "resolved" });
@@ -103,7 +101,7 @@ fn silence(button: &'static str, matchers: String) -> Action {
     let hint = "One on each line, such as workflow=orders or task=~load.*";
     let matchers = Field::new("matchers", "Conditions", Input::Lines).value(matchers.trim_end());
     Form::post("/api/v1/silences", "Silence")
-        .explain("No message is sent of an alert that meets every condition.")
+        .explain("Alerts that match every condition send no messages.")
         .with(matchers.hint(hint).required())
         .with(Field::text("duration", "For").value("2h").required())
         .with(Field::text("comment", "Comment"))
@@ -127,7 +125,8 @@ pub async fn silences(request: PageRequest) -> Result<Page> {
                 .into(),
         ]
     });
-    let advice = "There are none. Before planned work, an operator can silence the alerts that it will cause.";
+    let advice =
+        "No silences. Before planned work, an operator can silence the alerts that it will cause.";
     let table = Block::table_or(["Conditions", "State", "From", "Until", "By", ""], rows, advice);
     let actions = can_operate.then(|| silence("New silence", String::new()).primary()).into();
     Ok(Page { actions, ..page(&request, "Silences") }

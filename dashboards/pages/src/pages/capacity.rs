@@ -14,7 +14,7 @@ use crate::axes::{self, at};
 use crate::page_request::PageRequest;
 use crate::text::{bytes, percent, prose, state};
 
-const CHARTS: usize = 12;
+const CHARTS_PER_PAGE: usize = 12;
 
 pub async fn show(request: PageRequest) -> Result<Page> {
     let (status, live) = (get_status(&request).await?, latest_forecast(&request));
@@ -23,7 +23,7 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let limits: Vec<_> = pools
         .chain(status.queues.iter().map(|queue| (Limit::Queue(queue.name.clone()), queue)))
         .collect();
-    let (shown, pager) = request.slice("from", &limits, CHARTS);
+    let (shown, pager) = request.slice("from", &limits, CHARTS_PER_PAGE);
     let mut page = Page::new(Tab::Capacity, "Capacity").with(workers(&request).await?);
     for (limit, now) in shown {
         let series = load.and_then(|load| {
@@ -54,11 +54,14 @@ async fn workers(request: &PageRequest) -> Result<Section> {
         };
         let address = path!("/api/v1/workers/{}", worker.name);
         let (method, url, verb, effect) = match &worker.drained_by {
-            _ if is_gone => ("DELETE", "", "Forget", "It is taken off this list."),
-            Some(_) => ("POST", "/resume", "Resume", "It takes attempts again."),
-            None => {
-                ("POST", "/drain", "Drain", "It finishes what it runs, and is given nothing new.")
-            }
+            _ if is_gone => ("DELETE", "", "Forget", "Removes the worker from this list."),
+            Some(_) => ("POST", "/resume", "Resume", "The worker accepts attempts again."),
+            None => (
+                "POST",
+                "/drain",
+                "Drain",
+                "The worker finishes its attempts and gets no new ones.",
+            ),
         };
         let form = Form::new(method, address + url, verb).explain(effect);
         let action = form.in_dialog(verb, format!("{verb} {}", worker.name));
@@ -107,7 +110,7 @@ fn section(
     });
     let steps: Vec<[f64; 3]> = steps.collect();
     let slots = f64::from(series.slots);
-    // A long queue must not flatten the slots themselves.
+    // Cap the axis, so that a long queue does not flatten the slots.
     let peak = steps.iter().map(|step| step[2]).fold(0.0, f64::max);
     let busy = steps.iter().map(|&[x, busy, _]| [x, 0.0, busy]).collect();
     let used = steps.iter().map(|&[x, busy, _]| [x, busy]).collect();

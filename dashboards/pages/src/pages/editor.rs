@@ -16,14 +16,14 @@ use landfall_web::{
 };
 
 use super::releases::differences;
-use super::workflows::defined;
+use super::workflows::find_workflow;
 use crate::links;
 use crate::page_request::PageRequest;
 use crate::parts::graph::{GraphBuilder, needs};
 use crate::parts::operations;
 use crate::text::{count, prose};
 
-/// Beside the workflow's own. Others are opened by their paths.
+/// How many files are opened besides the workflow's own. Others are opened by path.
 const MAX_FILES: usize = 8;
 const MAX_PROBLEMS: usize = 50;
 const MAX_GRAPHS: usize = 3;
@@ -81,7 +81,7 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let named: Vec<_> = named.take(MAX_FILES).collect();
     let mut files = vec![EditorFile { path, text, is_new }];
     for file in named {
-        // One that cannot be edited says why when it is opened by its path.
+        // Skip files that cannot be edited. Opening one by path shows the reason.
         if let Ok(Edit { path, text: Some(text) }) = read(FileQuery { path: file.path }).await {
             files.push(EditorFile { path, text, is_new: false });
         }
@@ -93,7 +93,7 @@ pub async fn show(request: PageRequest) -> Result<Page> {
         .with(publishing(&request)))
 }
 
-/// Somebody who publishes for one owner could not publish a workflow that has none.
+/// Returns a new file's text. It names an owner if the user may publish only for that owner.
 fn starter(request: &PageRequest, is_workflow: bool) -> String {
     let owner = request.roles().find_map(|role| match role {
         Role::Publisher(owner) => owner,
@@ -154,7 +154,7 @@ pub async fn check(request: PageRequest) -> Result<Vec<Section>> {
         });
         drawn.push((name, tasks.collect()));
     }
-    let opened = request.query("workflow").and_then(|name| defined(&project, name).ok());
+    let opened = request.query("workflow").and_then(|name| find_workflow(&project, name).ok());
     let is_changed = |name: &str| {
         diff.workflows.iter().any(|changed| changed.name == name && changed.change == "removed")
             || workflows.contains_key(name)
@@ -170,8 +170,8 @@ pub async fn check(request: PageRequest) -> Result<Vec<Section>> {
         .with_all(graphs.map(|builder| Block::Graph(builder.build())));
     let tasks = drawn.iter().flat_map(|(_, tasks)| tasks);
     let tasks = tasks.map(|((workflow, task), _)| format!("{workflow}/{task}"));
-    let changed = diff.workflows.iter().flat_map(|workflow_diff| {
-        workflow_diff.tasks.iter().map(|task| format!("{}/{}", workflow_diff.name, task.name))
+    let changed = diff.workflows.iter().flat_map(|workflow| {
+        workflow.tasks.iter().map(|task| format!("{}/{}", workflow.name, task.name))
     });
     let (changed, mut tasks): (HashSet<_>, Vec<_>) = (changed.collect(), tasks.collect());
     tasks.sort_by_key(|name| !changed.contains(name));

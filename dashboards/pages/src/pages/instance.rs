@@ -33,9 +33,9 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     page.state = Some(state(&instance.state));
     let tick = spans!["tick ", request.clock.format_text(&instance.scheduled_at)];
     let source = get_run(&request, run).await?.source;
-    let mark = source.as_deref().map(text::observed);
+    let badge = source.as_deref().map(text::observed);
     let (date, owner) = (format!("For {}", instance.ds), instance.owner.clone());
-    page.subtitle = Line::joined([mark.into(), date.into(), tick, owner.into()], " · ");
+    page.subtitle = Line::joined([badge.into(), date.into(), tick, owner.into()], " · ");
     let can_operate =
         request.can_operate(&instance.owner) || request.can_operate(&owner_of(&request, workflow));
     if can_operate && source.is_none() {
@@ -72,7 +72,7 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     Ok(page.with(attempt_list(&request, &attempts, chosen)))
 }
 
-/// What the editor shows of a test run.
+/// Renders a test run, as a fragment for the editor.
 pub async fn test_run(request: PageRequest) -> Result<Vec<Section>> {
     let run = request.id()?;
     let instances = explain_run(&request, run, Paging::first(1)).await?;
@@ -144,7 +144,7 @@ async fn output(request: &PageRequest, attempt: &Attempt) -> Result<Vec<Section>
     let url = path!("/api/v1/attempts/{}/log", attempt.id);
     let (from, text) = get_log_tail(request, attempt, LOG_TAIL_BYTES).await?;
     let log = Log { text, follow: attempt.ended_at.is_none().then(|| (url.clone(), from)) };
-    let note = spans![(from > 0).then_some("Only its end is shown. "), Link::new("Whole log", url)];
+    let note = spans![(from > 0).then_some("Only the end is shown. "), Link::new("Whole log", url)];
     let log = Section::new("log", format!("Log of attempt {}", attempt.number))
         .note(note)
         .version(format!("{} {}", attempt.id, attempt.status))

@@ -1,4 +1,4 @@
-//! The pages, a subject to a file, and their router.
+//! The pages, one subject per file, and their router.
 
 mod access;
 mod accuracy;

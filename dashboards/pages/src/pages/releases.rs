@@ -31,7 +31,7 @@ pub async fn list(request: PageRequest) -> Result<Page> {
     let table = Block::table_or(["Release", "Note", "Published", "By", ""], rows, advice);
     let rejected = status.unpublished.map(|cause| {
         let headline = "The project's latest files were not published";
-        let notice = Block::notice(Tone::Bad, headline, "The current release goes on running.");
+        let notice = Block::notice(Tone::Bad, headline, "The current release keeps running.");
         Section::new("rejected", "").with(notice).with(Block::preformatted(cause))
     });
     let releases = Section::new("releases", "Newest first").with(table).with(pager);
@@ -110,7 +110,7 @@ pub fn differences(diff: ReleaseDiff) -> Section {
 
 fn roll_back(id: i64) -> Action {
     Form::post(path!("/api/v1/releases/{}/rollback", id), "Roll back").dangerous()
-        .explain("A new release is made with this one's files. It holds until the project's files next change.")
+        .explain("Creates a release with these files. It stays current until the project's files change.")
         .then(Then::Go("/releases/{release.id}".to_owned()))
         .in_dialog("Roll back to this", format!("Roll back to release {id}"))
 }

@@ -29,7 +29,7 @@ pub async fn list(request: PageRequest) -> Result<Page> {
             state(&run.state).into(),
             run.ds.clone().into(),
             request.clock.format_text(&run.scheduled_at),
-            took(&run.started_at, &run.ended_at).into(),
+            format_duration(&run.started_at, &run.ended_at).into(),
             origin(&run).into(),
         ]
     });
@@ -69,7 +69,7 @@ pub async fn show(request: PageRequest) -> Result<Page> {
         .with("Tick", request.clock.format_text(&run.scheduled_at))
         .with("Started by", origin(&run))
         .with("Ended", request.clock.format_optional(&run.ended_at))
-        .with("Took", took(&run.started_at, &run.ended_at))
+        .with("Took", format_duration(&run.started_at, &run.ended_at))
         .with("Its id there", run.external_id.as_ref().map(code))
         .with("Follows", run.source.is_none().then(|| links::release(run.release)))
         .with("Parameters", Line::joined(params, " "));
@@ -159,7 +159,7 @@ pub fn owner_of(request: &PageRequest, workflow: &str) -> Option<String> {
     request.project().ok()?.definitions.workflows.get(workflow)?.owner.clone()
 }
 
-fn took(started_at: &Option<String>, ended_at: &Option<String>) -> Option<String> {
+fn format_duration(started_at: &Option<String>, ended_at: &Option<String>) -> Option<String> {
     Some((clock::parse(ended_at.as_ref()?)? - clock::parse(started_at.as_ref()?)?).to_string())
 }
 
@@ -182,7 +182,7 @@ pub async fn backfills(request: PageRequest) -> Result<Page> {
         let is_open = backfill.runs.keys().any(|word| matches!(&**word, "waiting" | "running"));
         let can_cancel = is_open && request.can_operate(&owner_of(&request, &backfill.workflow));
         let url = path!("/api/v1/backfills/{}/cancel", backfill.id);
-        let effect = "Its runs that have begun are killed. The other dates are left as they were.";
+        let effect = "Started runs are killed. The other dates are restored.";
         let form = Form::post(url, "Cancel the backfill").dangerous().explain(effect);
         let cancel = can_cancel
             .then(|| form.in_dialog("Cancel", format!("Cancel backfill {}", backfill.id)));
@@ -197,11 +197,8 @@ pub async fn backfills(request: PageRequest) -> Result<Page> {
         ]
     });
     let workflow = Link::new("workflow", "/workflows");
-    let advice = spans![
-        "There have been none. To run past dates, open a ",
-        workflow,
-        " and press Backfill."
-    ];
+    let advice =
+        spans!["No backfills yet. To run past dates, open a ", workflow, " and press Backfill."];
     let table =
         Block::table_or(["Backfill", "Workflow", "Dates", "Runs", "Started", ""], rows, advice);
     Ok(Page { siblings: request.siblings(SIBLINGS), ..Page::new(Tab::Workflows, "Backfills") }

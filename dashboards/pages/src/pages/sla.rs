@@ -19,7 +19,7 @@ use crate::text::{self, count, margin, prose};
 const MAX_LANDINGS: u32 = 60;
 const MAX_FORECASTS: u32 = 300;
 
-/// The one instance that the page is about.
+/// The instance that the page shows.
 struct SlaInstance<'a> {
     workflow: &'a str,
     task: &'a str,
@@ -33,60 +33,59 @@ struct SlaInstance<'a> {
 pub async fn show(request: PageRequest) -> Result<Page> {
     let (workflow, task, live) =
         (request.segment("workflow"), request.segment("task"), latest_forecast(&request));
-    let sla_statuses = sla_statuses(&request, live.as_ref()).await?;
+    let statuses = sla_statuses(&request, live.as_ref()).await?;
     let tick = request.parsed("tick")?.map(Moment);
-    let own =
-        sla_statuses.iter().filter(|status| status.workflow == workflow && status.task == task);
-    let sla_status = own.filter(|status| tick.is_none_or(|tick| tick == status.scheduled_at));
-    let sla_status = sla_status.min_by_key(|status| status.scheduled_at);
+    let own = statuses.iter().filter(|status| status.workflow == workflow && status.task == task);
+    let status = own.filter(|status| tick.is_none_or(|tick| tick == status.scheduled_at));
+    let status = status.min_by_key(|status| status.scheduled_at);
     let index = live.as_deref().map(ForecastIndex::new);
-    let sla = SlaInstance::find(&request, sla_status, index.as_ref(), tick).await?;
-    let sla_status = sla_status.filter(|_| sla.landed_at.is_none());
+    let sla = SlaInstance::find(&request, status, index.as_ref(), tick).await?;
+    let status = status.filter(|_| sla.landed_at.is_none());
 
     let mut page = Page::new(Tab::Tonight, format!("{workflow}/{task}"));
     page.trail = vec![Link::new("Tonight", "/")];
-    page.state = match (sla_status, sla.landed_at) {
-        (Some(sla_status), _) => Some(sla_card::state(sla_status)),
+    page.state = match (status, sla.landed_at) {
+        (Some(status), _) => Some(sla_card::state(status)),
         (None, None) if sla.deadline > request.clock.now => None,
         (None, landed_at) => Some(text::outcome(landed_at, sla.deadline)),
     };
     let run = sla.run.map_or("The run".into(), |run| Line::from(links::run(run.0)));
     let run = spans![run, " of ", request.clock.within(sla.tick, sla.deadline - sla.tick)];
-    let mark = request.source_of(workflow).as_deref().map(text::observed);
-    let is_native = mark.is_none();
-    page.subtitle = Line::joined([mark.into(), run, sla.owner.clone().into()], " · ");
+    let badge = request.source_of(workflow).as_deref().map(text::observed);
+    let is_native = badge.is_none();
+    page.subtitle = Line::joined([badge.into(), run, sla.owner.clone().into()], " · ");
     let open = links::task(workflow, task, sla.run.map(|run| run.0));
     page.actions = spans![
         Span::Button(Link::new("Open the task", open.href)),
-        (is_native && sla_status.is_some() && request.can_operate(&sla.owner))
+        (is_native && status.is_some() && request.can_operate(&sla.owner))
             .then(|| operations::boost(workflow, task)),
     ];
     let about = path!("{}/{}?tick={}", workflow, task, sla.tick.0);
     let (timeline, subjects) = timeline(&request, &sla, index.as_ref()).await?;
-    let is_open = sla_status.is_some() && !subjects.is_empty();
+    let is_open = status.is_some() && !subjects.is_empty();
     let size = live.as_ref().map_or(0, |live| live.snapshot.graph.plan().instance_count());
     let explanation = is_open.then(|| simulations::explanation(&about, size));
     let what_if =
         is_open.then(|| simulations::what_if_form(format!("/previews/what-if/{about}"), subjects));
     Ok(page
-        .with(summary(&request, &sla, sla_status).with(past_cause(&request, &sla).await?))
+        .with(summary(&request, &sla, status).with(past_cause(&request, &sla).await?))
         .with(timeline)
         .with(explanation)
         .with(what_if)
-        .with(movement(&request, &sla, sla_status).await?)
-        .with(past(&request, &sla).await?))
+        .with(forecast_history(&request, &sla, status).await?)
+        .with(landing_history(&request, &sla).await?))
 }
 
 impl<'a> SlaInstance<'a> {
     /// Finds the SLA instance among recorded outcomes, pending SLAs and the plan.
     async fn find(
         request: &'a PageRequest,
-        sla_status: Option<&SlaStatus>,
+        status: Option<&SlaStatus>,
         index: Option<&ForecastIndex<'_>>,
         tick: Option<Moment>,
     ) -> Result<Self> {
         let (workflow, task) = (request.segment("workflow"), request.segment("task"));
-        let tick = tick.or(sla_status.map(|status| status.scheduled_at));
+        let tick = tick.or(status.map(|status| status.scheduled_at));
         let filter = OutcomeFilter {
             workflow: Some(workflow.to_owned()),
             task: Some(task.to_owned()),
@@ -95,7 +94,7 @@ impl<'a> SlaInstance<'a> {
         };
         let outcome = sla_outcomes(request, &filter, 1).await?.pop();
         let landed_at = outcome.as_ref().and_then(|outcome| outcome.landed_at);
-        let made = |owner, run, tick, deadline| Self {
+        let build = |owner, run, tick, deadline| Self {
             workflow,
             task,
             owner,
@@ -105,10 +104,10 @@ impl<'a> SlaInstance<'a> {
             landed_at,
         };
         if let Some(SlaOutcome { owner, run, scheduled_at, deadline, .. }) = outcome {
-            return Ok(made(owner, Some(run), scheduled_at, deadline));
+            return Ok(build(owner, Some(run), scheduled_at, deadline));
         }
-        if let Some(SlaStatus { owner, run, scheduled_at, deadline, .. }) = sla_status {
-            return Ok(made(owner.clone(), *run, *scheduled_at, *deadline));
+        if let Some(SlaStatus { owner, run, scheduled_at, deadline, .. }) = status {
+            return Ok(build(owner.clone(), *run, *scheduled_at, *deadline));
         }
         let planned = index.and_then(|index| {
             let graph = &index.live.snapshot.graph;
@@ -117,30 +116,26 @@ impl<'a> SlaInstance<'a> {
                 all.find(|&instance| tick.is_none_or(|tick| tick == index.tick(instance)))?;
             let deadline = graph.plan().sla_deadline(instance)?.deadline;
             let owner = graph.task(instance).owner.clone();
-            Some(made(owner, index.run(instance), index.tick(instance), deadline))
+            Some(build(owner, index.run(instance), index.tick(instance), deadline))
         });
         let missing = format!("no SLA of `{workflow}/{task}` is forecast or recorded for that run");
         planned.ok_or(AppError::not_found(missing))
     }
 }
 
-fn summary(
-    request: &PageRequest,
-    sla: &SlaInstance<'_>,
-    sla_status: Option<&SlaStatus>,
-) -> Section {
+fn summary(request: &PageRequest, sla: &SlaInstance<'_>, status: Option<&SlaStatus>) -> Section {
     let (clock, deadline) = (&request.clock, sla.deadline);
     let span = deadline - sla.tick;
-    let left = (sla_status.is_some() && deadline > clock.now)
-        .then(|| format!("in {}", deadline - clock.now));
+    let left =
+        (status.is_some() && deadline > clock.now).then(|| format!("in {}", deadline - clock.now));
     let mut tiles = vec![Tile::new("Deadline", clock.within(deadline, span), left)];
     if let Some(at) = sla.landed_at {
         tiles.push(Tile::new("Landed", clock.within(at, span), margin(at, deadline)));
     }
     let mut section = Section::new("summary", "");
-    if let Some(sla_status) = sla_status {
-        tiles.extend(match sla_status.end {
-            _ if sla_status.verdict == Verdict::Guess => {
+    if let Some(status) = status {
+        tiles.extend(match status.end {
+            _ if status.verdict == Verdict::Guess => {
                 vec![Tile::new("Expected to land", "?", "A task that it needs has never succeeded")]
             }
             Some(end) => {
@@ -152,14 +147,14 @@ fn summary(
             }
             None => vec![Tile::new("Expected to land", "Never", "unless someone acts")],
         });
-        let importance = format!("importance {} of 5", sla_status.importance);
-        tiles.push(Tile::new("On time", sla_card::chance(sla_status), importance));
-        section = section.with(sla_status.cause.as_ref().map(|cause| {
-            let tone = sla_card::state(sla_status).tone;
+        let importance = format!("importance {} of 5", status.importance);
+        tiles.push(Tile::new("On time", sla_card::chance(status), importance));
+        section = section.with(status.cause.as_ref().map(|cause| {
+            let tone = sla_card::state(status).tone;
             Block::notice(tone, "Cause", sla_card::advice(cause))
         }));
     } else if sla.landed_at.is_none() && deadline > clock.now {
-        let next = spans!["See the one that is: ", links::sla(sla.workflow, sla.task, None)];
+        let next = spans!["See the current run: ", links::sla(sla.workflow, sla.task, None)];
         section = section.with(Block::notice(Tone::Idle, "This run is not watched now", next));
     }
     section.with(Block::Tiles(tiles))
@@ -219,26 +214,28 @@ async fn timeline(
     Ok((Section::new("timeline", "Timeline").note(note).with(drawn), subjects))
 }
 
-async fn movement(
+async fn forecast_history(
     request: &PageRequest,
     sla: &SlaInstance<'_>,
-    sla_status: Option<&SlaStatus>,
+    status: Option<&SlaStatus>,
 ) -> Result<Section> {
     let SlaInstance { workflow, task, tick, deadline, .. } = *sla;
     let mut rows = forecasts_of(request, workflow, tick, task, MAX_FORECASTS).await?;
     rows.reverse();
-    // A row is kept only when it has moved, so the last one holds until the landing, or now.
-    let until = sla.landed_at.or(sla_status.map(|_| request.clock.now));
+    // Forecasts are stored only when they change, so extend the last to the landing, or to now.
+    let until = sla.landed_at.or(status.map(|_| request.clock.now));
     let last = rows.last().zip(until).filter(|(last, until)| last.as_of < *until);
     rows.extend(last.map(|(last, as_of)| StoredForecast { as_of, ..last.clone() }));
     let section = Section::new("movement", "How the forecast moved").half();
     Ok(match rows.len() {
-        ..2 => section.with(Block::empty("It is drawn here once this run is its workflow's next.")),
+        ..2 => {
+            section.with(Block::empty("The chart appears once this is the workflow's next run."))
+        }
         _ => section.with_all(history_charts::movement(&request.clock, &rows, deadline)),
     })
 }
 
-async fn past(request: &PageRequest, sla: &SlaInstance<'_>) -> Result<Section> {
+async fn landing_history(request: &PageRequest, sla: &SlaInstance<'_>) -> Result<Section> {
     let mut landings = landings_of(request, sla.workflow, sla.task, MAX_LANDINGS).await?;
     // A rerun does not change an outcome, so only each run's first success counts.
     landings.reverse();

@@ -6,7 +6,7 @@ use landfall_app::{AppError, Result};
 use landfall_scheduler::workflow::{Definitions, Due, Task};
 use landfall_web::{Block, Facts, Line, Link, Page, Section, Span, Tab, spans};
 
-use super::workflows::defined;
+use super::workflows::find_workflow;
 use crate::links;
 use crate::page_request::PageRequest;
 use crate::parts::graph::{GraphBuilder, Name, downstream, upstream};
@@ -19,7 +19,7 @@ const MAX_STEPS: usize = 4;
 pub async fn show(request: PageRequest) -> Result<Page> {
     let (project, name) =
         (request.project()?, (request.segment("workflow"), request.segment("task")));
-    let workflow = defined(&project, name.0)?;
+    let workflow = find_workflow(&project, name.0)?;
     let task = workflow.tasks.iter().find(|task| task.name == name.1);
     let task = task.ok_or_else(|| {
         AppError::not_found(format!("`{}` has no task named `{}`", name.0, name.1))
@@ -28,10 +28,10 @@ pub async fn show(request: PageRequest) -> Result<Page> {
 
     let mut page = Page::new(Tab::Workflows, name.1);
     page.trail = vec![Link::new("Workflows", "/workflows"), links::workflow(name.0)];
-    let mark = workflow.observed.as_ref().map(|origin| observed(&origin.source));
+    let badge = workflow.observed.as_ref().map(|origin| observed(&origin.source));
     let can_operate = request.can_operate(&task.owner) || request.can_operate(&workflow.owner);
-    let is_boostable = can_operate && mark.is_none();
-    page.subtitle = spans![mark, task_description(&request, name.0, name.1)];
+    let is_boostable = can_operate && badge.is_none();
+    page.subtitle = spans![badge, task_description(&request, name.0, name.1)];
     let latest = latest_run(&request, name.0).await?;
     let button = |text, link: Link| Span::Button(Link::new(text, link.href));
     page.actions = spans![

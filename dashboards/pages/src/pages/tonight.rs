@@ -23,19 +23,19 @@ use crate::parts::sources;
 use crate::text::{self, count, margin, percent, truncated_list};
 use crate::{clock, links};
 
-const CARDS: usize = 25;
+const CARDS_PER_PAGE: usize = 25;
 const MAX_LANDED: usize = 15;
 /// The forecast is made at least every ten minutes.
-const STALE: Millis = Millis::minutes(15);
+const STALE_AFTER: Millis = Millis::minutes(15);
 
 pub async fn show(request: PageRequest) -> Result<Page> {
     let (project, owner, live) =
         (request.project()?, request.query("owner"), latest_forecast(&request));
-    let sla_statuses = sla_statuses(&request, live.as_ref()).await?;
-    let owned = sla_statuses.iter().filter(|sla| owner.is_none() || sla.owner.as_deref() == owner);
+    let statuses = sla_statuses(&request, live.as_ref()).await?;
+    let owned = statuses.iter().filter(|sla| owner.is_none() || sla.owner.as_deref() == owner);
     let (bad, mut fine): (Vec<_>, Vec<_>) = owned.partition(|sla| sla.verdict < Verdict::Guess);
-    // While a run is open, the next one is of no interest unless it is in trouble.
-    let open = sla_statuses.iter().filter(|sla| sla.run.is_some());
+    // While a run is open, show the next one only if it is at risk.
+    let open = statuses.iter().filter(|sla| sla.run.is_some());
     let open: HashSet<_> = open.map(|sla| (&sla.workflow, &sla.task)).collect();
     fine.retain(|sla| sla.run.is_some() || !open.contains(&(&sla.workflow, &sla.task)));
 
@@ -47,7 +47,7 @@ pub async fn show(request: PageRequest) -> Result<Page> {
         }
         None => {
             let runs = Link::new("the runs", "/runs");
-            let detail = spans!["It follows the start of a leader. Meanwhile, see ", runs, "."];
+            let detail = spans!["It appears once a leader has started. Meanwhile, see ", runs, "."];
             Block::notice(Tone::Idle, "There is no forecast yet", detail)
         }
     };
@@ -55,7 +55,7 @@ pub async fn show(request: PageRequest) -> Result<Page> {
         .with_all(health_warnings(&request, live.as_deref()))
         .with(verdict);
     let cards = |id, title: &str, all: &[&SlaStatus]| {
-        let (shown, pager) = request.slice(id, all, CARDS);
+        let (shown, pager) = request.slice(id, all, CARDS_PER_PAGE);
         let cards = Block::Slas(shown.iter().map(|sla| card(&request, sla)).collect());
         let section = Section::new(id, title).note(count(all.len(), "SLA")).with(cards).with(pager);
         (!all.is_empty()).then_some(section)
@@ -101,17 +101,17 @@ fn verdict(request: &PageRequest, bad: &[&SlaStatus], fine: &[&SlaStatus]) -> Bl
 fn on_track_notice(request: &PageRequest, fine: &[&SlaStatus]) -> Block {
     let Some(next) = fine.iter().min_by_key(|sla| sla.deadline) else {
         if let Some(owner) = request.query("owner") {
-            let headline = format!("No SLA of {owner} is owed within the next day");
+            let headline = format!("No SLA of {owner} is due within the next day");
             return Block::notice(Tone::Off, headline, Link::new("See everyone's", "/"));
         }
         let advice =
             text::prose("To have a task watched here, give it `sla: {by: \"07:00\"}` in its ");
         let advice = spans![advice, Link::new("workflow", "/workflows"), "."];
-        return Block::notice(Tone::Off, "No SLA is owed within the next day", advice);
+        return Block::notice(Tone::Off, "No SLA is due within the next day", advice);
     };
     let due = request.clock.within(next.deadline, next.deadline - next.scheduled_at);
     let name = links::sla(&next.workflow, &next.task, Some(next.scheduled_at));
-    let detail = spans!["The next deadline is that of ", name, ", at ", due, "."];
+    let detail = spans!["The next deadline is for ", name, ", at ", due, "."];
     match fine.iter().filter(|sla| sla.verdict == Verdict::Guess).count() {
         0 => {
             let whose =
@@ -135,7 +135,7 @@ fn health_warnings(
         Block::notice(Tone::Bad, "This node is making no progress", cause)
     });
     let age = live.map(|live| request.clock.now - live.snapshot.at);
-    let stale = age.filter(|&age| age > STALE).map(|age| {
+    let stale = age.filter(|&age| age > STALE_AFTER).map(|age| {
         Block::notice(Tone::Warning, format!("The forecast is {age} old"), "See the service's log.")
     });
     problem.into_iter().chain(stale).chain(live.and_then(|live| stops_short(request, live)))
@@ -190,7 +190,7 @@ fn distinct<'a>(instances: impl IntoIterator<Item = &'a Named>) -> std::vec::Int
     all.into_iter()
 }
 
-/// Each SLA's latest landing within a day, those that were late first.
+/// Lists each SLA's latest landing in the past day, late ones first.
 async fn landed(request: &PageRequest) -> Result<Option<Section>> {
     let (owner, since) =
         (request.query("owner").map(str::to_owned), request.clock.now - Millis::days(1));

@@ -27,10 +27,9 @@ pub const SIBLINGS: &[(&str, &str)] =
 
 pub async fn list(request: PageRequest) -> Result<Page> {
     let (project, owner) = (request.project()?, request.query("owner"));
-    let search_text = request.query("search").map(str::to_lowercase);
-    let matches_search = |name: &str| {
-        search_text.as_ref().is_none_or(|search_text| name.to_lowercase().contains(search_text))
-    };
+    let needle = request.query("search").map(str::to_lowercase);
+    let matches_search =
+        |name: &str| needle.as_ref().is_none_or(|needle| name.to_lowercase().contains(needle));
     let owned = project.definitions.workflows.values().filter(|workflow| {
         let mut owners = workflow.tasks.iter().map(|task| &task.owner).chain([&workflow.owner]);
         owner.is_none() || owners.any(|candidate| candidate.as_deref() == owner)
@@ -40,7 +39,7 @@ pub async fn list(request: PageRequest) -> Result<Page> {
     let (shown, pager) = request.slice("from", &names, ROWS);
     let statuses = get_workflows(&request, shown).await?;
     let rows = statuses.into_iter().map(|status| row(&request, status));
-    let advice = match search_text.is_some() || owner.is_some() {
+    let advice = match needle.is_some() || owner.is_some() {
         true => "No workflow matches. Change or clear the filter.".into(),
         false => {
             prose("There are no workflows. Add a file under `workflows/`, or press New workflow.")
@@ -50,7 +49,7 @@ pub async fn list(request: PageRequest) -> Result<Page> {
     let table = Block::table_or(headings, rows, advice);
 
     let tasks = owned
-        .filter(|_| search_text.is_some())
+        .filter(|_| needle.is_some())
         .flat_map(|workflow| workflow.tasks.iter().map(move |task| (workflow, task)));
     let tasks: Vec<_> = tasks.filter(|(_, task)| matches_search(&task.name)).collect();
     let (found, more) = request.slice("tasks", &tasks, ROWS);
@@ -70,7 +69,7 @@ pub async fn list(request: PageRequest) -> Result<Page> {
     Ok(page
         .with(Section::filter([search].into_iter().chain(owner_field(&request, &project))))
         .with(sources::notices(&request).await?)
-        .with(broken(&project))
+        .with(invalid_files_notice(&project))
         .with((found.is_none() || !names.is_empty()).then_some(workflows))
         .with(found))
 }
@@ -93,16 +92,16 @@ fn row(request: &PageRequest, status: workflows::Workflow) -> [Line; 6] {
     ]
 }
 
-fn broken(project: &Project) -> Option<Section> {
+fn invalid_files_notice(project: &Project) -> Option<Section> {
     let files = project.broken.iter().map(|broken| &broken.file);
     let files = truncated_list(files.map(|file| Link::new(file, path!("/edit?file={}", file))), 5);
-    let detail = spans!["Each runs as it last was when valid, if it ever was: ", files];
+    let detail = spans!["Each runs its last valid version, if it has one: ", files];
     let notice =
         Block::notice(Tone::Warning, count(project.broken.len(), "invalid workflow file"), detail);
     (!project.broken.is_empty()).then(|| Section::new("broken", "").with(notice))
 }
 
-pub fn defined<'a>(project: &'a Project, name: &str) -> Result<&'a Workflow> {
+pub fn find_workflow<'a>(project: &'a Project, name: &str) -> Result<&'a Workflow> {
     let found = project.definitions.workflows.get(name);
     found
         .map(|workflow| &**workflow)
@@ -112,7 +111,7 @@ pub fn defined<'a>(project: &'a Project, name: &str) -> Result<&'a Workflow> {
 pub async fn show(request: PageRequest) -> Result<Page> {
     let (project, name) = (request.project()?, request.segment("workflow"));
     let (workflow, status) =
-        (defined(&project, name)?, get_workflow(&request, name.to_owned()).await?);
+        (find_workflow(&project, name)?, get_workflow(&request, name.to_owned()).await?);
     let mut page = Page::new(Tab::Workflows, name);
     page.trail = vec![Link::new("Workflows", "/workflows")];
     page.state = status.paused_by.as_ref().map(|by| Tone::Warning.badge(format!("Paused by {by}")));
@@ -125,13 +124,13 @@ pub async fn show(request: PageRequest) -> Result<Page> {
         " · ",
     )
     .below(status.description);
-    let passed_over = passed_over(&request, name).await?;
+    let skipped = skipped_ticks_notice(&request, name).await?;
     if is_native && request.can_operate(&workflow.owner) {
         let backfill = workflow.timetable.is_scheduled().then(|| operations::backfill(name));
         page.actions = spans![
             operations::trigger(name),
             backfill,
-            passed_over.is_some().then(|| operations::run_skipped_ticks(name)),
+            skipped.is_some().then(|| operations::run_skipped_ticks(name)),
             operations::pause(name, status.paused_by.is_some())
         ];
     }
@@ -154,11 +153,11 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let graph = Section::new("graph", "Graph")
         .note("Open a task to see what needs it in other workflows")
         .with(graph);
-    Ok(page.with(kept).with(passed_over).with(grid(&request, workflow).await?).with(graph))
+    Ok(page.with(kept).with(skipped).with(grid(&request, workflow).await?).with(graph))
 }
 
 /// Returns a notice if the workflow has skipped ticks.
-async fn passed_over(request: &PageRequest, workflow: &str) -> Result<Option<Section>> {
+async fn skipped_ticks_notice(request: &PageRequest, workflow: &str) -> Result<Option<Section>> {
     let state = RunState::PassedOver;
     let query = RunQuery { state: Some(state), ..runs_of(workflow) };
     let list = Link::new("List them", path!("/runs?workflow={}&state={}", workflow, state));
@@ -182,7 +181,7 @@ async fn grid(request: &PageRequest, workflow: &Workflow) -> Result<Section> {
 
     let numbered: Vec<_> = workflow.tasks.iter().zip(0_u32..).collect();
     let (tasks, pager) = request.slice("tasks", &numbered, ROWS);
-    // Tasks may have had other positions in earlier releases, so those on either side are read too.
+    // Tasks may have had other positions in earlier releases, so read a wider range.
     let first = tasks.first().and_then(|entry| entry.1.checked_sub(ROWS as u32));
     let mut states = HashMap::new();
     for run in &runs {
@@ -198,7 +197,7 @@ async fn grid(request: &PageRequest, workflow: &Workflow) -> Result<Section> {
         let name = links::own_task(&workflow.name, &task.name, None).into();
         GridRow { name, cells: cells.collect() }
     });
-    let heads = runs.iter().map(|run| {
+    let headings = runs.iter().map(|run| {
         let tick = clock::parse(&run.scheduled_at).filter(|_| !workflow.timetable.at_most_daily());
         let text = tick.map_or(run.ds.clone(), |tick| request.clock.plain(tick));
         Link::new(text, links::run(run.id).href)
@@ -210,7 +209,7 @@ async fn grid(request: &PageRequest, workflow: &Workflow) -> Result<Section> {
     Ok(Section::new("grid", "Runs")
         .note("The latest is on the left")
         .with(runs.is_empty().then(|| Block::Empty(advice.into())))
-        .with(Block::Grid(Grid { runs: heads.collect(), rows: rows.collect() }))
+        .with(Block::Grid(Grid { runs: headings.collect(), rows: rows.collect() }))
         .with(Block::pager("", [latest, older]))
         .with(pager))
 }

@@ -12,10 +12,10 @@ use crate::{links, text};
 
 /// The most nodes drawn at each distance from a task. The rest are counted.
 const MAX_NODES_PER_STEP: usize = 8;
-/// A workflow with more is drawn only around one task at a time.
+/// A larger workflow is drawn only around one task at a time.
 pub const MAX_TASKS: usize = 60;
 
-/// A workflow's name and a task's.
+/// `(workflow, task)`.
 pub type Name<'a> = (&'a str, &'a str);
 
 /// Builds a graph whose nodes are looked up by name.
@@ -26,7 +26,7 @@ pub struct GraphBuilder<'a> {
 }
 
 impl<'a> GraphBuilder<'a> {
-    /// `steps` up and as many down from `focus`.
+    /// Builds the graph within `steps` edges upstream and downstream of `focus`.
     pub fn around(definitions: &'a Definitions, focus: Name<'a>, steps: usize) -> Self {
         let mut builder = Self::default();
         builder.add(focus).is_focus = true;
@@ -53,7 +53,7 @@ impl<'a> GraphBuilder<'a> {
         builder
     }
 
-    /// A workflow's tasks, each with what it needs. `None` if they are too many to draw.
+    /// Builds a whole workflow's graph. Returns `None` if it has too many tasks to draw.
     pub fn whole(workflow: &str, tasks: &[(Name<'a>, Vec<Name<'a>>)]) -> Option<Self> {
         let mut builder = Self::default();
         if tasks.len() > MAX_TASKS {
@@ -79,7 +79,7 @@ impl<'a> GraphBuilder<'a> {
         Some(builder)
     }
 
-    /// With links, and with each task's state in its workflow's latest run.
+    /// Adds links, and each task's state in its workflow's latest run.
     pub async fn with_states(mut self, request: &PageRequest) -> Result<Graph> {
         let mut runs = HashMap::new();
         for (&(workflow, task), &index) in &self.indexes {
@@ -109,7 +109,7 @@ impl<'a> GraphBuilder<'a> {
         &mut self.graph.nodes[index]
     }
 
-    /// One node for `count` tasks that are left out, joined to those that `links` begin at.
+    /// Adds one node for `count` omitted tasks, connected to the first task of each of `links`.
     fn add_placeholder(&mut self, count: usize, links: &[(Name<'a>, Name<'a>)], is_down: bool) {
         if count > 0 {
             let (index, name) = (self.graph.nodes.len(), format!("{count} more"));
@@ -129,7 +129,7 @@ pub fn needs<'a>(workflow: &'a Workflow, task: &'a Task) -> impl Iterator<Item =
     })
 }
 
-/// Each of `names` with each task that it needs.
+/// Pairs each of `names` with each of its direct upstream tasks.
 pub fn upstream<'a>(definitions: &'a Definitions, names: &[Name<'a>]) -> Vec<(Name<'a>, Name<'a>)> {
     let each = names.iter().filter_map(|&name| {
         let workflow = definitions.workflows.get(name.0)?;
@@ -139,7 +139,7 @@ pub fn upstream<'a>(definitions: &'a Definitions, names: &[Name<'a>]) -> Vec<(Na
     each.flatten().collect()
 }
 
-/// Each of `names` with each task that needs it. It reads every task, so `names` are few.
+/// Pairs each of `names` with each of its direct downstream tasks. Scans every task.
 pub fn downstream<'a>(
     definitions: &'a Definitions,
     names: &[Name<'a>],

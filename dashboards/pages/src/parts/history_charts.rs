@@ -8,7 +8,7 @@ use crate::axes::{self, at};
 use crate::clock::Clock;
 use crate::text::{margin, percent, seconds};
 
-/// The landing time, then the chance. `rows` are in order of time, and each holds until the next.
+/// Charts the forecast landing time and on-time probability. `rows` must be sorted by time.
 pub fn movement(clock: &Clock, rows: &[StoredForecast], deadline: Moment) -> [Block; 2] {
     let x = axes::time_axis(clock, rows.iter().map(|row| row.as_of));
     let nexts = rows.iter().skip(1).chain(rows.last());
@@ -30,7 +30,7 @@ pub fn movement(clock: &Clock, rows: &[StoredForecast], deadline: Moment) -> [Bl
     ];
     let chance =
         vec![Layer::new("chance of being on time", Tone::Busy, Shape::Line(chances.collect()))];
-    let label = format!("The chance of being on time, lastly {last}");
+    let label = format!("The chance of being on time, currently {last}");
     [
         Chart { label: "The expected landing time".to_owned(), x: x.clone(), y, layers: landing },
         Chart { label, x, y: axes::percent_axis(), layers: chance },
@@ -38,10 +38,10 @@ pub fn movement(clock: &Clock, rows: &[StoredForecast], deadline: Moment) -> [Bl
     .map(Block::Chart)
 }
 
-/// How long after its tick each landed. `allowed` is in milliseconds.
+/// Charts the delay from each tick to its landing. `allowed` is in milliseconds.
 pub fn landings(clock: &Clock, landings: &[Landing], allowed: f64) -> Block {
     let taken = |landing: &Landing| (landing.ended_at - landing.scheduled_at).0 as f64;
-    // One that was rerun a week later must not flatten the rest.
+    // Cap the axis, so that a rerun a week later does not flatten the other points.
     let y = axes::duration_axis(
         landings.iter().map(|landing| taken(landing).min(3.0 * allowed)).chain([allowed]),
     );
@@ -84,7 +84,7 @@ pub fn durations(clock: &Clock, landings: &[Landing]) -> Block {
         let title = format!("{tick}: took {took}{}", predicted.unwrap_or_default());
         Point { x: at(landing.scheduled_at), y: taken(landing), title }
     });
-    // The range of a task with no history is far wider than anything that it did.
+    // Cap the axis, since a task without history has a very wide predicted range.
     let longest = landings.iter().map(taken).fold(0.0, f64::max);
     Block::Chart(Chart {
         label: "How long it took, against what was predicted".to_owned(),

@@ -29,8 +29,8 @@ pub fn parameters() -> Field {
 
 pub fn pause(workflow: &str, is_paused: bool) -> Action {
     let (verb, effect) = match is_paused {
-        true => ("Resume", "Its catch_up says what becomes of the ticks that it missed."),
-        false => ("Pause", "Nothing ticks, and no further attempt starts. Running attempts go on."),
+        true => ("Resume", "The catch_up setting decides which missed ticks run."),
+        false => ("Pause", "No new run or attempt starts. Running attempts continue."),
     };
     let word = if is_paused { "resume" } else { "pause" };
     let form = Form::post(path!("/api/v1/workflows/{}/{}", workflow, word), verb);
@@ -44,7 +44,7 @@ pub fn backfill(workflow: &str) -> Action {
         ("keep", "Leave them"),
     ];
     Form::post(path!("/api/v1/workflows/{}/backfills", workflow), "Start the backfill")
-        .explain("It runs past business dates, below ordinary runs. Choose the dates to see what it would do.")
+        .explain("Runs past business dates at low priority. Choose the dates to see a preview.")
         .with(Field::new("from", "First date", Input::Date).required())
         .with(Field::new("to", "Last date", Input::Date).required())
         .with(Field::choice("existing", "Runs that exist", existing))
@@ -65,7 +65,7 @@ pub fn run_skipped_ticks(workflow: &str) -> Action {
         .in_dialog("Run passed-over ticks", format!("Run the passed-over ticks of {workflow}"))
 }
 
-/// Of one task, or of the whole run.
+/// Returns the dialog that clears one task, or the whole run.
 pub fn clear_dialog(run: i64, task: Option<&str>, what: &str) -> Action {
     let releases = [("latest", "The current release"), ("original", "Each run's own release")];
     let only_failed =
@@ -84,23 +84,21 @@ pub fn clear_dialog(run: i64, task: Option<&str>, what: &str) -> Action {
 pub fn kill(url: String, what: &str) -> Action {
     Form::post(url, "Kill")
         .dangerous()
-        .explain(
-            "What is running is stopped, and what waits is cancelled. Its downstream is blocked.",
-        )
+        .explain("Stops running tasks, cancels waiting ones and blocks their downstream.")
         .in_dialog("Kill", format!("Kill {what}"))
 }
 
 pub fn mark(run: i64, task: &str, what: &str) -> Action {
     let states = [("success", "Success"), ("skipped", "Skipped"), ("failed", "Failed")];
     Form::post(path!("/api/v1/runs/{}/instances/{}/mark", run, task), "Mark")
-        .explain("It ends so without running. If an attempt is running, that is stopped.")
+        .explain("Sets the state without running the task, and stops any running attempt.")
         .with(Field::choice("state", "As", states))
         .in_dialog("Mark", format!("Mark {what}"))
 }
 
 pub fn boost(workflow: &str, task: &str) -> Action {
     Form::post(path!("/api/v1/workflows/{}/tasks/{}/boost", workflow, task), "Boost")
-        .explain("It and its upstream go before everything else for a while.")
+        .explain("Temporarily gives the task and its upstream the highest priority.")
         .with(Field::text("duration", "For").value("2h"))
         .in_dialog("Boost", format!("Boost {workflow}/{task}"))
 }
@@ -127,14 +125,14 @@ pub async fn preview_backfill(request: PageRequest) -> Result<Vec<Section>> {
     let BackfillStart { new_runs, reopened_runs, kept_runs, unconfirmed, .. } = start;
     let new = count(new_runs as usize, "new run");
     let summary = format!("{new}, {reopened_runs} run again, {kept_runs} left alone.");
-    let asks = (!unconfirmed.is_empty()).then(|| {
+    let notice = (!unconfirmed.is_empty()).then(|| {
         let text = format!("To run {} for a past date, tick the box.", unconfirmed.join(", "));
         Block::notice(Tone::Warning, text, "")
     });
-    Ok(vec![affected_section(summary, &start.affected, start.preview).with(asks)])
+    Ok(vec![affected_section(summary, &start.affected, start.preview).with(notice)])
 }
 
-/// The section's version is the name of the preview, which the form sends with its request.
+/// Lists affected instances. The section's version is the preview token, which the form sends.
 fn affected_section(summary: String, affected: &[Affected], preview: Option<String>) -> Section {
     let warnings = [
         ("forbidden", "Some belong to owners for whom you may not act."),

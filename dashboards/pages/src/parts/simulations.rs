@@ -17,7 +17,6 @@ use crate::links;
 use crate::page_request::PageRequest;
 use crate::text::{self, count, muted, percent, seconds};
 
-/// In instances.
 const MAX_AUTO_EXPLAIN_INSTANCES: usize = 1500;
 const MAX_SHIFTS: usize = 25;
 const MAX_ANOMALIES: usize = 10;
@@ -41,7 +40,7 @@ fn tick(request: &PageRequest) -> Result<Option<Moment>> {
     Ok(request.parsed("tick")?.map(Moment))
 }
 
-/// The forecast waits while a question is answered, so a large night is explained only on request.
+/// Returns the explanation section. It delays forecast refreshes, so large plans need a click.
 pub fn explanation(about: &str, instances: usize) -> Section {
     if instances <= MAX_AUTO_EXPLAIN_INSTANCES {
         let later =
@@ -50,7 +49,7 @@ pub fn explanation(about: &str, instances: usize) -> Section {
     }
     let form = Form::post(format!("/previews/explanation/{about}"), "Explain")
         .then(Then::Show)
-        .explain("It simulates the night again, and the forecast is not refreshed meanwhile.")
+        .explain("Runs a new simulation, which delays the next forecast refresh.")
         .with(Field::checkbox("remedies", "Also try remedies, which takes several times as long"));
     Section::new("explain", "Where the time goes, and what would help").with(form.block())
 }
@@ -86,7 +85,8 @@ fn remedies_section(request: &PageRequest, remedies: &[Remedy], span: Millis) ->
             others,
         ]
     });
-    let otherwise = "None of the remedies that were tried would help. Warn those who wait for it.";
+    let otherwise =
+        "None of the remedies that were tried would help. Warn the people who need this data.";
     let table = Block::table_or(["Remedy", "On time", "Lands", "Other SLAs"], rows, otherwise);
     Section::new("remedies", "What would help").note("Each was simulated").with(table)
 }
@@ -171,8 +171,8 @@ pub async fn estimate(request: PageRequest) -> Result<Vec<Section>> {
         Method::Ridge => "Ridge regression",
         Method::Affine => "An overhead, plus volume",
         Method::GaussianProcess => "Gaussian process",
-        Method::Complexity => "Tasks with like features",
-        Method::Borrowed => "Tasks with like names, or a guess",
+        Method::Complexity => "Tasks with similar features",
+        Method::Borrowed => "Tasks with similar names, or a guess",
     };
     let change = |factor: f64| format!("{:+.0}%", (factor - 1.0) * 100.0);
     let [low, median, high] = length.map(seconds);
@@ -196,7 +196,7 @@ pub async fn estimate(request: PageRequest) -> Result<Vec<Section>> {
     Ok(vec![Section::new("estimate", "Its next attempt").with(Block::Facts(facts))])
 }
 
-/// `subjects` are suggested: the tasks and pools that the SLA depends on.
+/// Returns the what-if form, suggesting `subjects`: the tasks and pools that the SLA needs.
 pub fn what_if_form(url: String, subjects: Vec<String>) -> Section {
     let changes = [
         ("slower", "Task takes N times as long"),
@@ -248,7 +248,7 @@ pub async fn preview_what_if(request: PageRequest) -> Result<Vec<Section>> {
             == (request.segment("workflow"), request.segment("task"))
             && tick == Some(shift.task.scheduled_at.into())
     };
-    Ok(compared(&request, &comparison, is_own))
+    Ok(comparison_sections(&request, &comparison, is_own))
 }
 
 pub async fn effect_of_draft(request: PageRequest) -> Result<Vec<Section>> {
@@ -256,17 +256,17 @@ pub async fn effect_of_draft(request: PageRequest) -> Result<Vec<Section>> {
         checked!(request, "draft/effect", simulate_draft(), form: request.form_with(&[]))
             .await?
             .answer;
-    Ok(compared(&request, &comparison, |_| false))
+    Ok(comparison_sections(&request, &comparison, |_| false))
 }
 
 pub async fn effect_of_release(request: PageRequest) -> Result<Vec<Section>> {
     let comparison =
         get_release_effect(&request, request.id()?, DiffQuery { from: None }).await?.answer;
-    Ok(compared(&request, &comparison, |_| false))
+    Ok(comparison_sections(&request, &comparison, |_| false))
 }
 
-/// The SLAs that move, after those that are `wanted` whether they move or not.
-fn compared(
+/// Lists the `wanted` SLAs, then the others that changed.
+fn comparison_sections(
     request: &PageRequest,
     comparison: &Comparison,
     wanted: impl Fn(&Shift) -> bool,
@@ -275,10 +275,9 @@ fn compared(
     let (tone, headline) = match after - before {
         0.05.. => (Tone::Warning, "More SLAs would be missed"),
         ..=-0.05 => (Tone::Good, "Fewer SLAs would be missed"),
-        _ => (Tone::Off, "No more and no fewer SLAs would be missed"),
+        _ => (Tone::Off, "The number of missed SLAs would not change"),
     };
-    let summary =
-        format!("Expected misses, each counted by its importance: {before:.1} → {after:.1}.");
+    let summary = format!("Expected misses, weighted by importance: {before:.1} → {after:.1}.");
     let mut moved: Vec<_> =
         comparison.slas.iter().filter(|shift| wanted(shift) || has_moved(shift)).collect();
     moved.sort_by_key(|shift| !wanted(shift));
@@ -304,9 +303,8 @@ fn compared(
     let table = Block::table_or(headings, rows, "No SLA within the next day moves.");
     let more = (more > 0).then(|| Block::aside(format!("And {more} more that move less.")));
     let is_new = |shift: &&Shift| shift.before.is_none();
-    let guess = (moved.iter().any(is_new)).then(|| {
-        Block::aside("A task that has never run is simulated with a guess at its length.")
-    });
+    let guess = (moved.iter().any(is_new))
+        .then(|| Block::aside("A task that has never run is simulated with a guessed duration."));
     let section = Section::new("comparison", "").with(Block::notice(tone, headline, summary));
     vec![section.with(table).with(more).with(guess)]
 }

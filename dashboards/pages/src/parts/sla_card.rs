@@ -11,13 +11,11 @@ use crate::text::{margin, muted, percent, prose, strong};
 /// The share of a track that lies before the deadline. It is the same for all, so they line up.
 const BEFORE_DEADLINE: f64 = 0.66;
 
-pub fn state(sla_status: &SlaStatus) -> Badge {
-    match sla_status.verdict {
+pub fn state(status: &SlaStatus) -> Badge {
+    match status.verdict {
         Verdict::Stuck => Tone::Bad.badge("Stuck"),
         Verdict::Overdue => Tone::Bad.badge("Overdue"),
-        Verdict::AtRisk if sla_status.on_time_probability < Some(0.5) => {
-            Tone::Bad.badge("Likely late")
-        }
+        Verdict::AtRisk if status.on_time_probability < Some(0.5) => Tone::Bad.badge("Likely late"),
         Verdict::AtRisk => Tone::Warning.badge("At risk"),
         Verdict::Guess => Tone::Idle.badge("No history yet"),
         Verdict::OnTrack => Tone::Good.badge("On track"),
@@ -45,15 +43,15 @@ pub fn advice(root_cause: &RootCause) -> Line {
     cause(root_cause).below(root_cause.remedy.as_deref().map(prose))
 }
 
-pub fn chance(sla_status: &SlaStatus) -> String {
-    let known = sla_status.on_time_probability.filter(|_| sla_status.verdict != Verdict::Guess);
+pub fn chance(status: &SlaStatus) -> String {
+    let known = status.on_time_probability.filter(|_| status.verdict != Verdict::Guess);
     known.map_or("?".to_owned(), percent)
 }
 
-pub fn card(request: &PageRequest, sla_status: &SlaStatus) -> SlaCard {
-    let SlaStatus { workflow, task, scheduled_at: tick, deadline, .. } = sla_status;
+pub fn card(request: &PageRequest, status: &SlaStatus) -> SlaCard {
+    let SlaStatus { workflow, task, scheduled_at: tick, deadline, .. } = status;
     let (clock, span) = (&request.clock, *deadline - *tick);
-    let end = sla_status.end.filter(|_| sla_status.verdict != Verdict::Guess);
+    let end = status.end.filter(|_| status.verdict != Verdict::Guess);
     let landing = match end {
         Some(end) => {
             let margin = margin(end[1], *deadline);
@@ -62,31 +60,31 @@ pub fn card(request: &PageRequest, sla_status: &SlaStatus) -> SlaCard {
             let range = muted(format!(" ({} to {})", range[0], range[2]));
             spans!["Lands ", clock.within(end[1], span), range, ", ", margin]
         }
-        None if sla_status.verdict == Verdict::Guess => muted("Its landing time would be a guess"),
+        None if status.verdict == Verdict::Guess => muted("Its landing time would be a guess"),
         None => strong("Will not land as things are"),
     };
     let (low, length) = (at(*tick), span.0 as f64 / BEFORE_DEADLINE);
     let axis = Axis { low, high: low + length, ..Axis::default() };
-    let stretch = |paint, from, to| Mark { to, ..Mark::at(paint, from) };
+    let interval = |paint, from, to| Mark { to, ..Mark::at(paint, from) };
     let mut marks = vec![
-        stretch(Paint::Late, at(*deadline), axis.high),
+        interval(Paint::Late, at(*deadline), axis.high),
         Mark::at(Paint::Deadline, at(*deadline)),
     ];
-    marks.extend((clock.now > *tick).then(|| stretch(Paint::Elapsed, axis.low, at(clock.now))));
+    marks.extend((clock.now > *tick).then(|| interval(Paint::Elapsed, axis.low, at(clock.now))));
     if let Some([low, median, high]) = end.map(|end| end.map(at)) {
-        marks.extend([stretch(Paint::Range, low, high), Mark::at(Paint::Landing, median)]);
+        marks.extend([interval(Paint::Range, low, high), Mark::at(Paint::Landing, median)]);
     }
     let source = request.source_of(workflow).map(|source| format!("run by {source}"));
-    let importance = format!("importance {}", sla_status.importance);
-    let about = sla_status.owner.iter().cloned().chain([importance]).chain(source);
+    let importance = format!("importance {}", status.importance);
+    let about = status.owner.iter().cloned().chain([importance]).chain(source);
     SlaCard {
-        state: state(sla_status),
+        state: state(status),
         name: links::sla(workflow, task, Some(*tick)),
         about: about.collect::<Vec<_>>().join(" · "),
         landing,
         deadline: spans![muted("Due "), clock.within(*deadline, span)],
-        chance: chance(sla_status),
+        chance: chance(status),
         track: Track::new("Its landing against its deadline".to_owned(), &axis, marks),
-        cause: sla_status.cause.as_ref().map(advice).into(),
+        cause: status.cause.as_ref().map(advice).into(),
     }
 }

@@ -16,10 +16,9 @@ pub async fn notices(request: &PageRequest) -> Result<Option<Section>> {
         let messages = source.problem.iter().chain(source.warnings.iter().take(MAX_WARNINGS));
         let messages: Vec<_> = messages.map(|text| prose(&sentence(text))).collect();
         let (headline, since) = match &source.heard_at {
-            None => (format!("{name} has not been heard yet"), None),
+            None => (format!("{name} has not reported yet"), None),
             Some(at) if source.stale => {
-                let since =
-                    spans!["What is shown of it is from ", request.clock.format_text(at), ". "];
+                let since = spans!["Its data is from ", request.clock.format_text(at), ". "];
                 (format!("{name} is stale"), Some(since))
             }
             Some(_) if messages.is_empty() => return None,

@@ -1,4 +1,4 @@
-//! Instances along one axis of time: what they did, and then what they are expected to do.
+//! A timeline of instances: their past attempts, then their forecast.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -33,7 +33,7 @@ pub struct LaneData {
 }
 
 pub struct ExpectedTimes {
-    /// When it is ready, if it is then expected to wait for a slot.
+    /// When the instance becomes ready, if it is expected to wait for a slot.
     pub waits_from: Option<Moment>,
     pub start: Moment,
     pub end: [Moment; 3],
@@ -64,7 +64,7 @@ impl<'a> ForecastIndex<'a> {
         instances.find(|&instance| graph.task(instance).name == task)
     }
 
-    /// The instances of a task that the forecast is of, the earliest tick first.
+    /// Returns a task's instances in the forecast, earliest tick first.
     pub fn of_task(&self, workflow: &str, task: &str) -> Vec<InstanceId> {
         let (graph, plan) = (&self.live.snapshot.graph, self.live.snapshot.graph.plan());
         let mut runs: Vec<_> =
@@ -92,7 +92,7 @@ impl<'a> ForecastIndex<'a> {
                 let ready =
                     upstream.chain(not_before).fold(row.scheduled_at.max(snapshot.at), Moment::max);
                 Some(ready)
-                    .filter(|&ready| ready < start && self.is_crowded(instance, ready, start))
+                    .filter(|&ready| ready < start && self.is_contended(instance, ready, start))
             }
             _ => None,
         };
@@ -100,7 +100,7 @@ impl<'a> ForecastIndex<'a> {
     }
 
     /// Medians leave gaps between tasks that never wait, so a gap alone is not a wait for a slot.
-    fn is_crowded(&self, instance: InstanceId, from: Moment, to: Moment) -> bool {
+    fn is_contended(&self, instance: InstanceId, from: Moment, to: Moment) -> bool {
         let (plan, load) = (self.live.snapshot.graph.plan(), &self.live.load);
         let uses = |limit: &Limit| match limit {
             Limit::Pool(name) => {
@@ -117,7 +117,7 @@ impl<'a> ForecastIndex<'a> {
         })
     }
 
-    /// Its median end, or for one that is not going to succeed, the end of time.
+    /// Returns the instance's median end, or the maximum time if it will not succeed.
     fn end(&self, instance: InstanceId) -> Moment {
         match self.live.snapshot.dispatcher.progress(instance) {
             Progress::Ended { ending, at } if !ending.is_failure() => at,
@@ -125,8 +125,8 @@ impl<'a> ForecastIndex<'a> {
         }
     }
 
-    /// The critical path to an instance and the other upstream that ends last, with how many
-    /// upstream instances there are in all.
+    /// Returns an instance's critical path, its other latest-ending upstream, and the total number
+    /// of upstream instances.
     pub async fn lineage(
         &self,
         request: &PageRequest,
@@ -135,11 +135,9 @@ impl<'a> ForecastIndex<'a> {
         let (snapshot, plan) = (&self.live.snapshot, self.live.snapshot.graph.plan());
         let mut critical = vec![target];
         while let Some(&last) = critical.last().filter(|_| critical.len() < MAX_CRITICAL) {
-            let upstream =
-                plan.upstream(last).iter().copied().max_by_key(|&candidate| self.end(candidate));
-            match upstream.filter(|&candidate| {
-                self.end(candidate) >= self.tick(last) && !critical.contains(&candidate)
-            }) {
+            let upstream = plan.upstream(last).iter().copied().max_by_key(|&id| self.end(id));
+            match upstream.filter(|&id| self.end(id) >= self.tick(last) && !critical.contains(&id))
+            {
                 Some(upstream) => critical.push(upstream),
                 None => break,
             }
@@ -175,7 +173,7 @@ impl<'a> ForecastIndex<'a> {
                 (Some(AttemptStatus::Running), _) => "running",
                 (Some(AttemptStatus::Deferred), _) => "waiting",
                 (Some(_), _) => "failed",
-                (None, progress) => word(progress),
+                (None, progress) => state_name(progress),
             };
             let is_open = matches!(state, "waiting" | "running");
             lanes.push(LaneData {
@@ -190,7 +188,7 @@ impl<'a> ForecastIndex<'a> {
     }
 }
 
-fn word(progress: Progress) -> &'static str {
+fn state_name(progress: Progress) -> &'static str {
     match progress {
         Progress::Waiting { .. } => "waiting",
         Progress::Running { .. } => "running",
@@ -198,7 +196,7 @@ fn word(progress: Progress) -> &'static str {
     }
 }
 
-/// What began before `from` is cut off there. `None` if there is nothing to draw.
+/// Draws the lanes, clipped at `from`. Returns `None` if there is nothing to draw.
 pub fn draw(
     request: &PageRequest,
     lanes: Vec<LaneData>,

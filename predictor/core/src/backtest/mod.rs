@@ -17,7 +17,6 @@ use crate::replay::{HistoryReplay, ReplayInput, Scope, TooLarge};
 pub use scores::{AlarmScore, Compared, IntervalScore, Scores};
 use scores::{IntervalCase, MissCase, ScoredCase};
 
-/// The most forecasts in one backtest.
 pub const MAX_FORECASTS: usize = 1_000_000;
 
 pub struct Backtest<'a> {
@@ -26,7 +25,7 @@ pub struct Backtest<'a> {
     moments: std::vec::IntoIter<Moment>,
     scope: Scope,
     sampling: Sampling,
-    /// By run of the history, then task, which is empty for the run's end.
+    /// Keyed by history run and task name. The name is empty for a run's end.
     cases: BTreeMap<(u64, String), ScoredCase>,
 }
 
@@ -35,7 +34,8 @@ pub struct Backtest<'a> {
 pub struct TooManyForecasts;
 
 impl<'a> Backtest<'a> {
-    /// Forecasts each run from `from` on at its tick or, with `every`, everything at that interval.
+    /// Forecasts each run after `from` at its tick or, if `every` is set, all runs at that
+    /// interval.
     pub fn new(
         replay: HistoryReplay<'a>,
         zone: TimeZone,
@@ -74,7 +74,7 @@ impl<'a> Backtest<'a> {
         Ok(forecast)
     }
 
-    /// Scores each row by its first forecast on the day of its tick, or else by its last before.
+    /// Records each row's first forecast on the day of its tick, or else its last earlier one.
     fn record_cases(&mut self, staged: &ReplayInput<'_>, forecast: &Forecast) {
         let (history, input, at) = (self.replay.history(), &staged.input, staged.input.as_of);
         let (plan, models) = (input.plan(), self.replay.models());
@@ -114,9 +114,8 @@ impl<'a> Backtest<'a> {
                         }
                     });
             } else {
-                let timed = |past_instance: &&PastInstance| {
-                    past_instance.attempts.iter().all(|attempt| attempt.timed)
-                };
+                let timed =
+                    |record: &&PastInstance| record.attempts.iter().all(|attempt| attempt.timed);
                 let ran = |&member: &InstanceId| match recorded(member)
                     .and_then(|record| record.attempts.last())
                 {

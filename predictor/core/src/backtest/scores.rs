@@ -5,7 +5,7 @@ use serde::Serialize;
 
 const QUANTILES: [f64; 3] = [0.1, 0.5, 0.9];
 
-/// Each is `None` where the history has no such outcome.
+/// A score is `None` if the history has no outcomes for it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Scores {
     pub duration: Option<Compared<IntervalScore>>,
@@ -31,19 +31,19 @@ pub struct IntervalScore {
     pub coverage: f64,
 }
 
-/// A warning is a chance of over one half that the SLA is missed.
+/// Scores SLA warnings. A warning is a miss probability above 50%.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct AlarmScore {
     pub misses: usize,
-    /// The share of misses that were warned of.
+    /// The share of misses that had a warning.
     pub recall: Option<f64>,
-    /// The share of warnings that came true.
+    /// The share of warnings that were followed by a miss.
     pub precision: Option<f64>,
-    /// The mean squared error of the chance.
+    /// The mean squared error of the miss probability.
     pub brier: f64,
 }
 
-/// One forecast row, with what happened.
+/// A forecast row and its actual outcome.
 pub(super) struct ScoredCase {
     pub as_of: Moment,
     pub duration: Option<IntervalCase>,

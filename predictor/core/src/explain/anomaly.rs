@@ -15,9 +15,9 @@ const MIN_SUCCESSES: u32 = 5;
 /// A running attempt is slow past this z-score (the 98th percentile) and this many medians.
 const SLOW_THRESHOLDS: (f32, f32) = (2.05, 1.25);
 const TOOK_LONG_FACTOR: f32 = 1.5;
-/// The factor, either way, from which an estimate differs from the usual.
+/// An estimate is unusual if it is this many times longer or shorter than usual.
 const UNUSUAL_FACTOR: f32 = 1.15;
-/// A second or two is a large share of a tiny task, and means nothing.
+/// Smaller differences are noise, even for very short tasks.
 const MIN_GAP_SECONDS: f32 = 2.0;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -25,7 +25,7 @@ pub struct Anomaly {
     #[serde(flatten)]
     pub task: Named,
     pub symptom: Symptom,
-    /// How long it has run, took, or is expected to take.
+    /// The elapsed, actual or expected duration.
     pub seconds: f64,
     pub usual_seconds: f64,
 }

@@ -12,7 +12,7 @@ use crate::simulator::Simulator;
 pub struct Estimate {
     /// The 10th, 50th and 90th percentile of a whole successful attempt.
     pub seconds: [f64; 3],
-    /// The median of its recent durations.
+    /// The median of the task's recent durations.
     pub usual_seconds: Option<f64>,
     /// The factor by which tonight's finished attempts scale the median.
     pub night_factor: f64,

@@ -30,12 +30,12 @@ pub use usual::Usual;
 /// Tasks that lie on the critical path less often than this are left out.
 const MIN_CRITICAL_PATH_SHARE: f64 = 0.05;
 
-/// All that `landfall explain` shows.
+/// The output of `landfall explain`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Diagnosis {
-    /// Empty if no task was asked about, and no SLA is open.
+    /// Empty if no task was requested and no SLA is open.
     pub explanation: Option<Explanation>,
-    /// Tried only for an SLA at risk.
+    /// Computed only for an SLA at risk.
     pub remedies: Option<Vec<Remedy>>,
     /// Anomalies in the whole simulation input.
     pub oddities: Vec<Anomaly>,
@@ -55,9 +55,9 @@ pub struct Explanation {
     #[schema(value_type = Option<Vec<String>>)]
     pub end: Option<[Timestamp; 3]>,
     pub time: Option<TimeSplit>,
-    /// The longest first.
+    /// Sorted by wait, longest first.
     pub slot_waits: Vec<SlotWait>,
-    /// In the order of their starts.
+    /// The critical path, sorted by start time.
     pub path: Vec<Step>,
     pub usual: Usual,
     /// Anomalies of the task and its upstream, largest first.
@@ -65,18 +65,18 @@ pub struct Explanation {
     pub risks: Vec<Risk>,
 }
 
-/// A task on the critical path. Its times are means over the samples in which it lies on it.
+/// A task on the critical path. Times are means over the samples that have it on the path.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = PathStep)]
 pub struct Step {
     #[serde(flatten)]
     pub task: Named,
-    /// How often it lies on the path.
+    /// The share of samples in which the task is on the critical path.
     pub share: f64,
     #[schema(value_type = String, format = DateTime)]
     pub end: Timestamp,
     pub slot_seconds: f64,
-    /// From its first start, or from now, to its end, with any retries.
+    /// Seconds from the first start (or from now) to the end, including retries.
     pub running_seconds: f64,
     pub estimate: Estimate,
 }
@@ -177,7 +177,7 @@ impl Simulator<'_> {
         }
     }
 
-    /// An instance and all that is upstream of it.
+    /// Returns an instance and all its ancestors.
     pub(crate) fn lineage(&self, instance: InstanceId) -> Vec<InstanceId> {
         let plan = self.input.plan();
         let (mut seen, mut unvisited) = (vec![false; plan.instance_count()], vec![instance]);

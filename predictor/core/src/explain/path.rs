@@ -1,4 +1,4 @@
-//! The critical path to one instance, traced back in each sample through whatever ended last.
+//! Traces an instance's critical path in each sample, through the upstream that ended last.
 
 use std::collections::BTreeMap;
 
@@ -11,10 +11,10 @@ use utoipa::ToSchema;
 use crate::simulation::{SampleResult, map_samples};
 use crate::simulator::Simulator;
 
-/// Where the time from now to an instance's end goes. The parts are means, and add up.
+/// A breakdown of the time from now until an instance ends. The parts are means and sum to it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct TimeSplit {
-    /// Until the path's first task may start at all: its tick, or the end of a retry's delay.
+    /// Time until the path's first task is due: its tick, or the end of a retry delay.
     pub until_due_seconds: f64,
     /// Run time of the upstream tasks on the path, including retries.
     pub upstream_seconds: f64,
@@ -81,7 +81,7 @@ impl CriticalPaths {
         Self { as_of: simulator.input.as_of, samples: simulator.samples, paths }
     }
 
-    /// The share of all samples in which it has succeeded by then.
+    /// Returns the share of all samples in which the instance succeeds by `deadline`.
     pub fn share_by(&self, deadline: Moment) -> f64 {
         self.paths.partition_point(|segments| segments[0].end <= deadline) as f64
             / self.samples as f64
@@ -120,7 +120,7 @@ impl CriticalPaths {
         })
     }
 
-    /// In the order of their starts.
+    /// Returns the mean segments, sorted by start time.
     pub fn mean_segments(&self) -> Vec<MeanSegment> {
         let mut by_instance = BTreeMap::<InstanceId, Vec<&Segment>>::new();
         self.paths
@@ -182,7 +182,7 @@ fn trace(simulator: &Simulator<'_>, sample: &SampleResult<'_>, target: InstanceI
             .upstream(instance)
             .iter()
             .filter_map(|&parent| Some((sample.end(parent)?, parent)));
-        // Times are rounded in a sample's record, which must not send the path round a cycle.
+        // Sample times are rounded, so limit the path's length to avoid looping on a cycle.
         let last = ends.filter(|&(end, _)| ready < end && end <= start).max();
         if let Some((end, upstream)) = last.filter(|_| segments.len() < plan.instance_count()) {
             (ready, next) = (end, Some(upstream));

@@ -16,18 +16,18 @@ use crate::simulator::Simulator;
 
 const SAFE_DEADLINE_QUANTILE: f64 = 0.95;
 
-/// A usual night, with its times moved to the instance's own run.
+/// The forecast for a typical night, shifted to the instance's own run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = UsualNight)]
 pub struct Usual {
-    /// The 10th, 50th and 90th percentile, where it succeeds.
+    /// The 10th, 50th and 90th percentile of the end time, if the task succeeds.
     #[schema(value_type = Option<Vec<String>>)]
     pub end: Option<[Timestamp; 3]>,
     /// The mean wait for slots along the critical path.
     pub slot_seconds: Option<f64>,
     pub success_probability: f64,
     pub on_time_probability: Option<f64>,
-    /// The earliest whole minute that holds on 95% of nights. Empty if it fails on more than 5%.
+    /// The earliest deadline (to the minute) met on 95% of nights. Empty if over 5% fail.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub safe_deadline: Option<Timestamp>,
 }

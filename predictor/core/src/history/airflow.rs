@@ -68,7 +68,8 @@ impl SkippedRows {
             if self.seen_tries.insert(key) {
                 builder.add(&row, attempt, line);
             } else {
-                let text = || "the task did not run here, and another row has this try".into();
+                let text =
+                    || "ignored: the task did not run, and another row has this try number".into();
                 builder.report.note(NoteKind::Duplicate, Location::Line(line), text);
             }
         }
@@ -80,7 +81,7 @@ pub(super) fn header(cells: &[&str]) -> Header {
     let tick = TICK_COLUMNS.into_iter().find(|tick| names.iter().any(|name| name == tick));
     let spellings =
         COLUMN_NAMES.into_iter().chain([(Column::ScheduledAt, tick.unwrap_or(TICK_COLUMNS[0]))]);
-    // Both tables have these, and in a joined row they agree.
+    // Both joined tables have these columns, with equal values.
     let keys = [Column::Workflow, Column::Run];
     Header::with_aliases(&names, spellings.collect(), &keys)
 }
@@ -114,7 +115,7 @@ impl AirflowColumns {
         let is_reversed = instant(start).zip(instant(end)).is_some_and(|(start, end)| end < start);
         let has_run = !is_empty(start) && !is_empty(end) && !is_reversed;
         let state = cell(Column::Status).to_ascii_lowercase();
-        // An instance that is not in a try keeps the number and the times of its last one.
+        // Between tries, an instance keeps the number and times of its last try.
         let (status, is_next) = match &*state {
             "success" if has_run => ("success", false),
             "failed" | "up_for_retry" if has_run => ("failed", false),

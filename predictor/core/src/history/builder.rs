@@ -11,7 +11,7 @@ use super::{
     FeatureValue, History, Loaded, PastAttempt, PastInstance, PastRun, Row, TaskName, edges,
 };
 
-/// Makes a [`History`] from [`Row`]s. Their order has no effect on it.
+/// Builds a [`History`] from [`Row`]s in any order.
 #[derive(Debug)]
 pub struct HistoryBuilder {
     /// Interned strings. Until `finish`, other fields refer to a string by its position here.
@@ -26,13 +26,12 @@ pub struct HistoryBuilder {
     pub(super) report: Report,
 }
 
-/// A row in its final shape, so that `finish` can renumber it in place without copying a large
-/// history.
+/// A row in its final layout, so that `finish` can renumber it in place.
 #[derive(Debug)]
 struct Entry {
     instance: PastInstance,
     attempt: u32,
-    /// The number of its line or row.
+    /// The source line or row number.
     origin: u32,
 }
 
@@ -59,13 +58,13 @@ impl HistoryBuilder {
         }
     }
 
-    /// Adds a row. What is wrong with it is reported by [`finish`](Self::finish).
+    /// Adds a row. Errors are reported by [`finish`](Self::finish).
     pub fn push(&mut self, row: &Row) {
         self.rows_pushed += 1;
         self.add(row, row.attempt.map_or(1, |attempt| attempt.number), self.rows_pushed);
     }
 
-    /// `attempt` is apart from the row because a file can list a retry that has not started.
+    /// `attempt` is passed separately because a file can list a retry that has not started.
     pub(super) fn add(&mut self, row: &Row, attempt: u32, origin: u32) {
         let problems = row.problems((self.location)(origin));
         if !problems.is_empty() {
@@ -161,7 +160,7 @@ impl HistoryBuilder {
         }
     }
 
-    /// Leaves one entry for each instance: that of its first attempt, now holding them all.
+    /// Merges all attempts of an instance into the entry of its first attempt.
     fn merge_attempts(&mut self, history: &History) {
         let instance_of = |entry: &Entry| (entry.instance.run, entry.instance.task);
         self.entries
@@ -209,7 +208,7 @@ impl HistoryBuilder {
         }
     }
 
-    /// The texts that are `used`, sorted, and for each interned text its position among them.
+    /// Returns the `used` strings, sorted, and a map from interned id to sorted position.
     fn sorted_names(&self, used: impl Iterator<Item = u32>) -> (Vec<String>, Vec<u32>) {
         let mut seen = vec![false; self.names.len()];
         let sorted: BTreeMap<_, _> = used
@@ -225,7 +224,7 @@ impl HistoryBuilder {
     }
 }
 
-/// The keys in order, and where each one went.
+/// Returns the sorted keys, and a map from original to sorted position.
 fn ranked<Key: Ord>(keys: impl Iterator<Item = Key>) -> (Vec<Key>, Vec<u32>) {
     let mut keys: Vec<_> = keys.zip(0_usize..).collect();
     keys.sort_unstable();
@@ -268,7 +267,7 @@ fn report_duplicate(
     report.problem(Problem::at(here, cause));
 }
 
-/// Text among numbers is usually a number with a unit, or a way of writing "unknown".
+/// Reports features that mix text and numbers, which usually means a unit or a placeholder.
 fn report_mixed_features(
     history: &History,
     location_of: &dyn Fn(usize) -> Location,

@@ -41,7 +41,7 @@ enum State {
 }
 
 impl<'a> Cells<'a> {
-    /// The row and its attempt's number, or else `None`, with every bad cell reported.
+    /// Returns the row and its attempt number, or reports every bad cell and returns `None`.
     pub fn row(mut self) -> Option<(Row, u32)> {
         self.check_width().ok()?;
         let scheduled_at = self.time(Column::ScheduledAt).and_then(|time| {
@@ -66,7 +66,7 @@ impl<'a> Cells<'a> {
 
         let name = |cell| CellKind::Name.decode(cell).to_owned();
         let row = Row {
-            // These two cannot be absent, so in them even `NULL` is a name.
+            // These columns are required, so `NULL` is treated as a name.
             workflow: name(self.header.cell(self.cells, Column::Workflow)),
             task: name(self.header.cell(self.cells, Column::Task)),
             run: self.non_empty(Column::Run).map(name).unwrap_or_default(),
@@ -123,7 +123,7 @@ impl<'a> Cells<'a> {
         Ok(Some(PastAttempt { number, started_at, end, timed }))
     }
 
-    /// A value past the last column means that the cells before it may have shifted.
+    /// Rejects values past the last column, since earlier cells may have shifted.
     fn check_width(&mut self) -> Result<(), Reported> {
         let width = self.header.width;
         let Some(extra) = self.cells.iter().skip(width).find(|cell| !cell.trim().is_empty()) else {
@@ -142,8 +142,8 @@ impl<'a> Cells<'a> {
         let Some(cell) = self.non_empty(column).map(str::trim) else { return Ok(None) };
         let zone = self.zone;
         let zone_name = || zone.iana_name().unwrap_or("the project's zone");
-        // The calendar has a rule for ticks and deadlines in a clock change. For a start or an
-        // end any rule would be a guess, and could put a duration out by an hour.
+        // Ticks and deadlines follow the calendar's DST rule. For start and end times, a guess
+        // could make a duration wrong by an hour.
         let planned = matches!(column, Column::ScheduledAt | Column::Deadline);
         let reading = times::parse(cell, zone, self.conventions.dates.decide(None));
         let cause = match reading.map_err(|cause| self.reject(column, cause))? {

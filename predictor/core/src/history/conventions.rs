@@ -15,7 +15,7 @@ pub(super) struct Conventions {
     /// The first cell of each kind that depends on the convention, and its line.
     ambiguous_date: Option<(u32, String)>,
     ambiguous_number: Option<(u32, String)>,
-    /// Whether a number was read with a decimal point, before any other had shown the mark.
+    /// Whether a decimal point was assumed before any cell showed the decimal mark.
     has_presumed_point: bool,
 }
 
@@ -41,7 +41,7 @@ impl Conventions {
         }
     }
 
-    /// Whether a cell seen so far can be read only after a later one has shown the convention.
+    /// Returns whether an ambiguous cell still needs a later cell to show the convention.
     pub fn is_undecided(&self) -> bool {
         self.ambiguous_date.is_some() && self.dates == ConventionEvidence::None
             || self.ambiguous_number.is_some()
@@ -49,7 +49,7 @@ impl Conventions {
                 && !self.has_presumed_point
     }
 
-    /// Reports a cell that was read in one way, if later cells were written in the other.
+    /// Reports an ambiguous cell if the file mixes conventions.
     pub fn report_conflicts(self, report: &mut Report) {
         let is_contradicted = self.numbers == ConventionEvidence::Mixed
             || self.has_presumed_point

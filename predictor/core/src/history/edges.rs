@@ -11,7 +11,7 @@ use super::report::{Location, NoteKind, Problem, Report, quoted};
 use super::{History, PastRun};
 
 const MAX_STEPS_SHOWN: usize = 12;
-/// A run may depend on one that ticks this soon after it, unless another ticked this soon before.
+/// A run may depend on one that ticks up to this long after it, if none ticked this long before.
 const MAX_LOOKAHEAD: Millis = Millis::hours(12);
 
 /// Replaces each instance's `upstream`, which holds positions in `names`, with instances.
@@ -89,8 +89,8 @@ struct UpstreamIndex<'a> {
 #[derive(Clone, Default)]
 struct Timeline {
     instances: Vec<(Moment, u32)>,
-    /// The instances at the latest tick that has been reached. Children are bound in order of their
-    /// ticks, so this only moves forward, which spares a search through all of the past.
+    /// The instances at the latest tick reached. Only moves forward, since binding is in tick
+    /// order.
     latest: Range<usize>,
 }
 
@@ -132,7 +132,7 @@ impl<'a> UpstreamIndex<'a> {
 }
 
 impl Timeline {
-    /// The instance with the latest tick at or before that of `run`, or else tonight's.
+    /// Returns the latest instance at or before `run`, or else the next one within `lookahead`.
     fn upstream_of(
         &mut self,
         run: &PastRun,
@@ -147,7 +147,7 @@ impl Timeline {
             let tied = instances[latest.end..].iter().take_while(|entry| entry.0 == tick).count();
             *latest = latest.end..latest.end + tied;
         }
-        // A task that names itself in full waits for its own past.
+        // A task that lists its own `workflow/task` depends on its previous run.
         let is_near = |entry: &&(Moment, u32)| (entry.0 - run.scheduled_at).0.abs() < lookahead.0;
         let candidates = match instances.get(latest.end).filter(is_near) {
             _ if is_own => latest.start.checked_sub(1)?..latest.start,
@@ -179,7 +179,7 @@ enum VisitState {
 /// Searches depth first with an explicit stack, since a chain can be as long as the history.
 fn reject_cycles(history: &History, location_of: &dyn Fn(usize) -> Location, report: &mut Report) {
     let mut visits = vec![VisitState::NotYet; history.instances.len()];
-    // Every run of a workflow tends to have the same cycle, and once is enough to show it.
+    // A cycle usually repeats in every run, so report it once.
     let mut reported_tasks = HashSet::new();
     let mut path = Vec::new();
     for root in 0..visits.len() {

@@ -1,4 +1,4 @@
-//! Finds a file's header and delimiter, and says which cell holds which column.
+//! Finds a file's header and delimiter, and maps columns to cell positions.
 
 use std::collections::HashSet;
 
@@ -30,7 +30,7 @@ pub(super) enum Column {
 }
 
 impl Column {
-    /// In the order of the variants, which is also the order in which they are written.
+    /// In variant order, which is also the output order.
     pub const NAMES: [&str; 12] = [
         "workflow",
         "run",
@@ -56,11 +56,11 @@ pub(super) struct Header {
     positions: [Option<usize>; Column::NAMES.len()],
     /// Positions and names, in the file's order.
     pub features: Vec<(usize, String)>,
-    /// Up to the last cell that has a name.
+    /// The number of columns, up to the last named one.
     pub width: usize,
     unknown: Vec<String>,
     errors: Vec<String>,
-    /// What another scheduler's export calls the columns.
+    /// Column names in another scheduler's export.
     aliases: Vec<(Column, &'static str)>,
 }
 
@@ -79,7 +79,7 @@ impl Header {
             let is_new = if let Some(column) = known {
                 header.positions[column].replace(position).is_none()
             } else if let Some(rest) = name.strip_prefix(FEATURE_PREFIX) {
-                // A feature keeps its spelling, unless its prefix shows a restyled header.
+                // Keep the feature's original spelling, unless the prefix was restyled too.
                 let as_written = cell.trim_start().strip_prefix(FEATURE_PREFIX);
                 let feature =
                     as_written.map_or(rest, |text| CellKind::Name.decode(text)).to_owned();
@@ -138,7 +138,7 @@ impl Header {
         self.missing().next().is_none()
     }
 
-    /// Empty where the file has no such column, or the row stops short of it.
+    /// Returns a column's cell, or `""` if the column is absent or the row is too short.
     pub fn cell<'a>(&self, cells: &[&'a str], column: Column) -> &'a str {
         self.positions[column as usize]
             .and_then(|position| cells.get(position))
@@ -146,7 +146,7 @@ impl Header {
             .unwrap_or_default()
     }
 
-    /// Reports columns that are given twice, and ignored ones that seem meant for an absent one.
+    /// Reports duplicate columns, and unknown columns that look like a misspelled missing one.
     pub fn validate(&self, location: Location, report: &mut Report) {
         for error in &self.errors {
             report.problem(Problem::at(location, error));
@@ -194,11 +194,8 @@ impl Header {
         };
         let missing: Vec<_> = self.missing().map(describe).collect();
         let is_airflow = self.unknown.iter().any(|name| name == "dag_id");
-        let hint = if is_airflow {
-            "; for an export of Airflow's, use `import --source airflow`"
-        } else {
-            ""
-        };
+        let hint =
+            if is_airflow { "; for an Airflow export, use `import --source airflow`" } else { "" };
         format!("the header has no column {}{hint}", missing.join(" or "))
     }
 }
@@ -269,7 +266,7 @@ fn with_cells<T>(line: &[u8], delimiter: u8, inspect: impl FnOnce(&[&str]) -> T)
     inspect(&cells.iter().map(String::as_str).collect::<Vec<_>>())
 }
 
-/// `Scheduled At` as `scheduled_at`. A header in the middle of joined files may follow a BOM.
+/// Normalizes `Scheduled At` to `scheduled_at`. Strips a BOM, as found in concatenated files.
 pub(super) fn canonical(cell: &str) -> String {
     let name = cell.trim_matches(|character: char| {
         character.is_whitespace() || "\u{feff}\"#".contains(character)

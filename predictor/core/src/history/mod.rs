@@ -1,4 +1,4 @@
-//! What has run: the attempts of a history file or a store, grouped by instance and run.
+//! Run history: attempts from a history file or the store, grouped by instance and run.
 
 mod airflow;
 mod builder;
@@ -28,11 +28,11 @@ pub use write::{WriteError, write};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Loaded {
     pub history: History,
-    /// A few of each kind, then a count of the rest.
+    /// The first few notes of each kind, then a count of the rest.
     pub notes: Vec<Note>,
 }
 
-/// Past runs, in an order that does not depend on the order of the rows that gave them.
+/// Past runs, sorted so that the order of the input rows does not matter.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct History {
     /// Sorted by name.
@@ -67,15 +67,15 @@ pub struct PastRun {
     pub instances: std::ops::Range<u32>,
 }
 
-/// A task in a run. What is planned rather than observed (edges, pool, deadline, features) comes
-/// from its first attempt's row alone, so that a later retry cannot change an earlier forecast.
+/// A task in a run. Edges, pool, deadline and features come only from the first attempt's row, so
+/// that a later retry cannot change an earlier forecast.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PastInstance {
     /// Position in [`History::runs`].
     pub run: u32,
     /// Position in [`History::tasks`].
     pub task: u32,
-    /// In order of their numbers. Empty for an instance that is listed but has not started.
+    /// Sorted by number. Empty if the instance has not started.
     pub attempts: Box<[PastAttempt]>,
     /// Positions in [`History::instances`], sorted.
     pub upstream: Box<[u32]>,
@@ -91,9 +91,9 @@ pub struct PastAttempt {
     /// From 1.
     pub number: u32,
     pub started_at: Moment,
-    /// `None` while it runs.
+    /// `None` while the attempt is running.
     pub end: Option<AttemptEnd>,
-    /// False where only a duration was recorded, so that `started_at` is merely the tick.
+    /// False if only a duration was recorded. `started_at` is then the tick.
     pub timed: bool,
 }
 
@@ -117,9 +117,9 @@ impl FeatureValue {
     }
 }
 
-/// A name as a CSV cell that no spreadsheet runs as a formula, and that [`read`] gives back whole.
+/// Escapes a name so that spreadsheets do not run it as a formula. [`read`] reverses this.
 pub fn escape_name(name: &str) -> std::borrow::Cow<'_, str> {
-    // A negative number, such as a run's, is no formula.
+    // Negative numbers, such as run labels, are not formulas.
     let is_number = name.parse::<i64>().is_ok();
     if is_number { name.into() } else { text::CellKind::Name.encode(name) }
 }

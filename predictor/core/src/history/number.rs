@@ -4,7 +4,7 @@ use landfall_csv::{Convention, DecimalMark, Interpretation};
 
 use super::report::quoted;
 
-/// Reads a trimmed cell. `mark` is the file's, if that is known.
+/// Parses a trimmed cell. `mark` is the file's decimal mark, if known.
 pub(super) fn parse(cell: &str, mark: Option<DecimalMark>) -> Result<f64, String> {
     let standard = match DecimalMark::read(cell) {
         Interpretation::Invalid => cell.into(),
@@ -22,7 +22,7 @@ pub(super) fn parse(cell: &str, mark: Option<DecimalMark>) -> Result<f64, String
     standard.parse().map_err(|_| format!("{} is not a number", quoted(cell)))
 }
 
-/// Whether some locale would call this a number, so that taking it for a category would be a guess.
+/// Returns whether the cell is a number in any locale, and so cannot be assumed a category.
 pub(super) fn looks_numeric(cell: &str) -> bool {
     cell.parse::<f64>().is_ok() || DecimalMark::read(cell) != Interpretation::Invalid
 }

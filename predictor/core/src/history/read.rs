@@ -107,7 +107,7 @@ struct Rows<'a> {
     conventions: Conventions,
     /// Rows buffered until a later row resolves an ambiguous date or number format.
     buffered: Vec<(Rc<Header>, Vec<String>, u32)>,
-    /// For an export of Airflow's.
+    /// Set only for an Airflow export.
     skipped_rows: Option<SkippedRows>,
 }
 
@@ -155,7 +155,7 @@ fn borrowed(cells: &[String]) -> Vec<&str> {
     cells.iter().map(String::as_str).collect()
 }
 
-/// Files that were joined end to end each bring a header, not always in the same order.
+/// Detects a repeated header, as in concatenated files. Its column order may differ.
 fn later_header(current: &Header, dialect: Dialect, cells: &[&str]) -> Option<Header> {
     let tick = current.cell(cells, Column::ScheduledAt).trim_start();
     if tick.starts_with(|character: char| character.is_ascii_digit()) {

@@ -7,7 +7,7 @@ const MAX_PROBLEMS: usize = 20;
 const MAX_NOTES_PER_KIND: usize = 5;
 const MAX_QUOTED_CHARACTERS: usize = 80;
 
-/// Why a history was refused. Shown as one problem a line.
+/// Why a history was rejected. Displayed as one problem per line.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub struct HistoryError {
@@ -31,11 +31,11 @@ pub enum Location {
     Whole,
     /// The line of a file on which a row begins, from 1.
     Line(u32),
-    /// A row that was given as a value, from 1.
+    /// The 1-based number of a row that did not come from a file.
     Row(u32),
 }
 
-/// Something that did not stop a history from loading, but may not be what its author meant.
+/// A warning that does not stop a history from loading.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Note {
     kind: NoteKind,
@@ -56,7 +56,7 @@ pub(super) enum NoteKind {
     MixedFeature,
 }
 
-/// Gathers problems and notes, keeping only as many as a person would read.
+/// Collects a limited number of problems and notes.
 #[derive(Debug, Default)]
 pub(super) struct Report {
     problems: Vec<Problem>,
@@ -70,7 +70,6 @@ impl Report {
         }
     }
 
-    /// Whether looking for further problems is pointless.
     pub fn is_full(&self) -> bool {
         self.problems.len() > MAX_PROBLEMS
     }
@@ -104,7 +103,7 @@ impl Report {
 }
 
 impl Note {
-    /// Whether it concerns the `upstream` column, which a project's own graph overrules.
+    /// Returns whether the note is about the `upstream` column, which a project's graph overrides.
     pub fn is_about_edges(&self) -> bool {
         self.kind == NoteKind::UnknownUpstream
     }

@@ -1,4 +1,4 @@
-//! One attempt as plain data, and the rules that it obeys whether it comes from a file or a store.
+//! One attempt as plain data, validated the same way for files and the store.
 
 use std::ops::Range;
 
@@ -9,14 +9,14 @@ use super::{FeatureValue, History, PastAttempt, PastInstance};
 
 const MAX_NAME_BYTES: usize = 4096;
 
-/// The years 1900 to 2999. Beyond them lie the placeholders that databases use for "no time".
+/// The years 1900 to 2999. Times outside them are usually database placeholders for null.
 const PLAUSIBLE_TIMES: Range<Moment> = Moment(-2_208_988_800_000)..Moment(32_503_680_000_000);
 
 /// One attempt, or an instance that has not started: a row of a history file.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Row {
     pub workflow: String,
-    /// Tells apart runs of a workflow that share a tick. Often empty.
+    /// Distinguishes runs with the same workflow and tick. Often empty.
     pub run: String,
     pub scheduled_at: Moment,
     pub task: String,
@@ -31,7 +31,7 @@ pub struct Row {
 }
 
 impl Row {
-    /// Everything that keeps this row out of a history.
+    /// Returns the row's validation errors.
     pub(super) fn problems(&self, location: Location) -> Vec<Problem> {
         let mut problems = Vec::new();
         let mut reject = |column: &str, cause: Option<String>| {
@@ -104,7 +104,7 @@ fn time_error(time: Moment) -> Option<String> {
 }
 
 impl History {
-    /// Rows from which a [`HistoryBuilder`](super::HistoryBuilder) makes this history again.
+    /// Returns rows from which a [`HistoryBuilder`](super::HistoryBuilder) rebuilds this history.
     pub fn rows(&self) -> impl Iterator<Item = Row> + Clone {
         self.instances.iter().flat_map(|instance| {
             let unstarted = instance.attempts.is_empty().then_some(None);

@@ -1,14 +1,13 @@
 //! Escapes text so that it round-trips through a CSV cell.
 //!
-//! Text that a spreadsheet would run as a formula, or that reading would trim or take for
-//! something else, is written behind an apostrophe. An apostrophe in front of any other text is
-//! part of it, so files from elsewhere keep their names.
+//! Text gets a leading apostrophe if a spreadsheet would run it as a formula, or if reading would
+//! trim or misread it. On any other text, a leading apostrophe is kept as part of the text.
 
 use std::borrow::Cow;
 
 use super::number;
 
-/// Whether a cell is blank, or is a database's way of saying so.
+/// Returns whether a cell is blank, `NULL` or `\N`.
 pub(super) fn is_empty(cell: &str) -> bool {
     let cell = cell.trim();
     cell.is_empty() || cell.eq_ignore_ascii_case("null") || cell == r"\N"
@@ -17,7 +16,7 @@ pub(super) fn is_empty(cell: &str) -> bool {
 #[derive(Clone, Copy)]
 pub(super) enum CellKind {
     Name,
-    /// Shares its column with numbers, from which it must also be told apart.
+    /// Shares its column with numbers, so numeric-looking text needs escaping too.
     Category,
 }
 
@@ -41,8 +40,8 @@ impl CellKind {
     }
 }
 
-/// Joins names with `;`. Backslashes are special only in front of a `;`: there each pair stands
-/// for one, and an odd one out makes the `;` part of the name.
+/// Joins names with `;`. A `;` in a name is escaped as `\;`, and backslashes directly before a `;`
+/// are doubled.
 pub(super) fn join_names(names: &[String]) -> String {
     fn double_final_backslashes(cell: &mut String) {
         cell.extend(std::iter::repeat_n('\\', final_backslashes(cell)));

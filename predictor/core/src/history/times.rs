@@ -23,7 +23,7 @@ pub(super) enum ParsedTime {
     Repeated(Moment, Moment),
 }
 
-/// Reads a trimmed cell; without an offset it is in `zone`. `order` is the file's, if that is known.
+/// Parses a trimmed cell, in `zone` if it has no offset. `order` is the file's date order.
 pub(super) fn parse(
     cell: &str,
     zone: &TimeZone,
@@ -53,7 +53,7 @@ pub(super) fn parse(
     }
 }
 
-/// RFC 3339 in `zone`, or in UTC where the zone's offset has seconds, which that format lacks.
+/// Formats as RFC 3339 in `zone`, or in UTC if the zone's offset is not in whole minutes.
 pub(super) fn format(time: Moment, zone: &TimeZone) -> String {
     let whole_minutes = zone.to_offset(time.timestamp()).seconds() % 60 == 0;
     if whole_minutes { time.rfc3339(zone) } else { time.rfc3339(&TimeZone::UTC) }

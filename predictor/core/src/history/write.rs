@@ -16,17 +16,15 @@ use super::{FeatureValue, Row, times};
 
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {
-    /// Rows that would not read back.
+    /// Invalid rows, which could not be read back.
     #[error(transparent)]
     Rows(#[from] HistoryError),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
-/// Writes `rows` in their order, with times in `zone`, so that [`read`](super::read) gives the
-/// history that a [`HistoryBuilder`](super::HistoryBuilder) makes of them.
-///
-/// The rows are gone through twice: first to check them and to find the feature columns.
+/// Writes `rows` in order, with times in `zone`, in a form that [`read`](super::read) restores.
+/// Iterates twice: first to validate the rows and collect the feature columns.
 pub fn write(
     writer: impl Write,
     rows: impl IntoIterator<Item: Borrow<Row>> + Clone,
@@ -61,7 +59,7 @@ pub fn write(
     Ok(writer.flush()?)
 }
 
-/// Keeps the kind of the error, by which a caller knows a closed pipe.
+/// Preserves the error kind, so that callers can detect a closed pipe.
 fn io_error(error: csv::Error) -> io::Error {
     match error.kind() {
         csv::ErrorKind::Io(cause) => io::Error::new(cause.kind(), error),

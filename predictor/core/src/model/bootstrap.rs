@@ -12,10 +12,9 @@ pub const MAX_BOOTSTRAP_RUNS: usize = 64;
 /// The recent runs of one workflow that samples are drawn from.
 #[derive(Clone, Debug, Default)]
 pub struct BootstrapRuns {
-    /// Their numbers in the workflow, in ascending order.
+    /// Run numbers within the workflow, ascending.
     runs: Vec<u32>,
-    /// For each, the share of draws that go to it or to a later one. Recent runs are drawn more
-    /// often, as far as the tasks' own models favour recent values.
+    /// By run, the probability of drawing it or a later one. Uses the tasks' recency weights.
     pub shares: Vec<f32>,
 }
 

@@ -21,23 +21,23 @@ pub struct EstimateBreakdown {
     pub runs: u32,
     /// The mean relative error on runs that were left out of the fit.
     pub error: Option<f64>,
-    /// The same for history alone.
+    /// The same error for a model that uses only past durations.
     pub history_error: Option<f64>,
-    /// The largest first.
+    /// Sorted by size, largest first.
     pub effects: Vec<Effect>,
-    /// Features that would sharpen the estimate, but are not known yet.
+    /// Features that would improve the estimate, but are not known yet.
     pub awaited: Vec<Awaited>,
 }
 
-/// What one feature does to the estimate.
+/// One feature's effect on the estimate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = FeatureEffect)]
 pub struct Effect {
     pub feature: String,
     pub value: String,
-    /// The median of a number's past values.
+    /// The median of past values, for a numeric feature.
     pub usual: Option<f64>,
-    /// Against the usual number, or the average category.
+    /// The duration factor, relative to the median value or the average category.
     pub factor: f64,
     /// Whether the value lies outside the range seen.
     pub extrapolated: bool,
@@ -47,7 +47,7 @@ pub struct Effect {
 #[schema(as = AwaitedFeature)]
 pub struct Awaited {
     pub feature: String,
-    /// The median of its latest values.
+    /// The median of the feature's recent values.
     pub expected: f64,
 }
 
@@ -129,12 +129,8 @@ impl Models {
                 fit.evaluate(&point).effect
             };
             let otherwise = match axis.input {
-                // The ordinary day is the one to compare a rare day with.
-                Input::Calendar(calendar_feature)
-                    if calendar_feature != CalendarFeature::Weekday =>
-                {
-                    with(&0.0)
-                }
+                // Compare a rare day with an ordinary day.
+                Input::Calendar(kind) if kind != CalendarFeature::Weekday => with(&0.0),
                 _ => others.iter().map(with).sum::<f64>() / others.len() as f64,
             };
             let (feature, value) = match axis.input {

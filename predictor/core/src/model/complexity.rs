@@ -1,7 +1,7 @@
-//! A duration for a task that has never succeeded, from how other tasks' features relate to theirs.
+//! Estimates the duration of a task that has never succeeded, by regression on other tasks.
 //!
-//! Features that never change within a task, such as its type or the joins in its SQL, say nothing
-//! about its next run but much about its first.
+//! Constant features, such as the task type or the number of SQL joins, do not help to predict a
+//! task's next run, but do help to predict its first.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -20,7 +20,7 @@ use super::samples::MAX_FEATURES;
 const MAX_TASKS: usize = 2000;
 const MIN_TASKS: usize = 12;
 const FOLDS: usize = 4;
-/// The share of the spread between tasks that the features may leave unexplained.
+/// A fit is rejected if it leaves more than this share of the spread unexplained.
 const MAX_UNEXPLAINED_SHARE: f64 = 0.9;
 const MAX_CACHED_FITS: usize = 64;
 
@@ -28,7 +28,7 @@ const MAX_CACHED_FITS: usize = 64;
 pub struct ComplexityModel {
     /// The first success of the latest tasks that had features.
     first_successes: VecDeque<(Vec<(Input, f32)>, f32)>,
-    /// By the features that a new task has. Dropped when another task first succeeds.
+    /// Cached by feature set. Cleared when another task first succeeds.
     fits: Mutex<HashMap<Vec<Input>, Option<Arc<Fit>>>>,
 }
 
@@ -76,22 +76,19 @@ impl ComplexityModel {
     }
 
     fn fit(&self, inputs: &[Input]) -> Option<Fit> {
-        let (mut training_tasks, mut shared): (Vec<_>, _) =
+        let (mut tasks, mut shared): (Vec<_>, _) =
             (self.first_successes.iter().collect(), Vec::new());
         for &input in inputs {
-            let mut rest = training_tasks.clone();
+            let mut rest = tasks.clone();
             rest.retain(|(values, _)| value(values, input).is_some());
             if rest.len() >= MIN_TASKS {
-                training_tasks = rest;
+                tasks = rest;
                 shared.push(input);
             }
         }
-        let mut table = Table::new(training_tasks.iter().map(|(_, seconds)| (*seconds, 0)));
+        let mut table = Table::new(tasks.iter().map(|(_, seconds)| (*seconds, 0)));
         for input in shared {
-            table.add(
-                input,
-                training_tasks.iter().filter_map(|(own, _)| value(own, input)).collect(),
-            );
+            table.add(input, tasks.iter().filter_map(|(own, _)| value(own, input)).collect());
         }
         if table.axes.is_empty() {
             return None;

@@ -9,14 +9,14 @@ use landfall_model::time::{Millis, Moment};
 
 /// Runs idle for this long no longer count as evidence about the night.
 const NIGHT_WINDOW: Millis = Millis::hours(12);
-/// Runs that have been quiet for this long are forgotten.
+/// Runs idle for this long are dropped.
 const RETENTION: Millis = Millis::days(3);
 
 #[derive(Clone, Debug, Default)]
 pub struct CorrelationModel {
     /// By workflow, then the run's number in it.
     runs: BTreeMap<(u32, u32), Scores>,
-    /// The scores of the night so far, fading with age.
+    /// The night's scores so far, with exponential decay.
     night: Scores,
     across_runs: Correlation,
     within_runs: Correlation,
@@ -28,7 +28,7 @@ pub struct CorrelationModel {
 struct Scores {
     sum: f64,
     count: f64,
-    /// The same, fading as the night's do.
+    /// `sum` and `count` with exponential decay.
     decayed_sum: f64,
     decayed_count: f64,
     latest: Moment,
@@ -44,7 +44,7 @@ struct Correlation {
 /// The posterior of the effect shared by the whole night.
 #[derive(Clone, Debug)]
 pub struct NightEffect {
-    /// The part's variance before anything is known.
+    /// The effect's prior variance.
     share: f64,
     now: Moment,
     known_at: Moment,
@@ -52,7 +52,7 @@ pub struct NightEffect {
     by_workflow: BTreeMap<u32, Evidence>,
 }
 
-/// Runs' mean scores, each weighted by how precisely it measures the night.
+/// Mean scores of runs, weighted by inverse variance.
 #[derive(Clone, Copy, Debug, Default)]
 struct Evidence {
     weight: f64,
@@ -125,7 +125,7 @@ impl CorrelationModel {
         from: Moment,
     ) -> ScoreSpread {
         let seen = run.and_then(|run| self.runs.get(&(workflow, run))).copied().unwrap_or_default();
-        // The workflow's other runs are already in its tasks' own distributions.
+        // Exclude the workflow's other runs: its tasks' distributions already include them.
         let mut evidence = night.all;
         evidence.add(night.by_workflow.get(&workflow).copied().unwrap_or_default(), -1.0);
         evidence.add(self.evidence(night, workflow, &seen), 1.0);

@@ -32,8 +32,8 @@ pub(crate) enum CalendarFeature {
 pub(crate) struct Day([u8; CalendarFeature::ALL.len()]);
 
 impl Days {
-    /// Each calendar's holidays are days of its name, and are taken to be alike. A date in several
-    /// calendars belongs to the one with the fewest, which says the most about it.
+    /// Names each calendar's holidays after the calendar. A date in several calendars gets the name
+    /// of the smallest, which is the most specific.
     pub fn new(zone: TimeZone, calendars: &[Arc<WorkCalendar>]) -> Self {
         let mut calendars: Vec<_> = calendars.iter().collect();
         calendars.sort_by_key(|calendar| calendar.holidays.len());

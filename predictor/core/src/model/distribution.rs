@@ -1,4 +1,4 @@
-//! A distribution of seconds as a table of quantiles, which is all that a sample reads.
+//! A distribution of durations, stored as a quantile table for fast sampling.
 
 use std::sync::LazyLock;
 
@@ -8,9 +8,9 @@ pub const KNOTS: usize = 32;
 pub const MEDIAN_KNOT: usize = 14;
 /// The knots are evenly spaced normal scores, and two of them are the 10th and 90th percentiles.
 const STEP: f32 = P90 / 5.0;
-/// Added before taking ratios, so that a duration of zero has one.
+/// Added before taking ratios, to handle durations of zero.
 pub const EPSILON: f32 = 0.01;
-/// Nothing is forecast to take longer than a year.
+/// About one year.
 const MAX_SECONDS: f32 = 3.2e7;
 
 /// The share of a distribution below each knot.
@@ -31,7 +31,7 @@ pub fn knot_score(knot: usize) -> f32 {
 impl Distribution {
     pub const ZERO: Self = Self([0.0; KNOTS]);
 
-    /// From the seconds at each normal score, which must not fall as the score rises.
+    /// Builds a distribution from a non-decreasing function of the normal score.
     pub fn from_scores(mut seconds: impl FnMut(f32) -> f32) -> Self {
         Self(std::array::from_fn(|knot| seconds(knot_score(knot)).clamp(0.0, MAX_SECONDS)))
     }
@@ -89,7 +89,7 @@ impl Distribution {
         Self(self.0.map(|seconds| seconds.min(max)))
     }
 
-    /// The whole duration of an attempt that has lasted `elapsed` seconds, however many that is.
+    /// Returns the total duration, conditional on being at least `elapsed` seconds.
     pub fn given_at_least(&self, elapsed: f32) -> Self {
         if elapsed <= 0.0 {
             return *self;
@@ -113,8 +113,8 @@ impl Distribution {
     }
 }
 
-/// Reads quantiles off weighted values in ascending order, each standing at the middle of its
-/// weight. `shares` ascend too. Beyond the first and last value, the quantiles stay at them.
+/// Interpolates quantiles of weighted values, each placed at the midpoint of its weight. `values`
+/// and `shares` must be ascending. Results are clamped to the range of `values`.
 pub fn weighted_quantiles<const COUNT: usize>(
     values: impl Iterator<Item = (f32, f32)>,
     total_weight: f32,

@@ -10,7 +10,7 @@ use super::inputs::Inputs;
 use super::samples::{FeatureMask, Samples};
 use super::series::Series;
 
-/// How fast the logarithm of a duration grows with its normal score, beyond what was seen.
+/// The slope of log duration per normal score in the unobserved upper tail.
 const TAIL_SLOPE: f32 = 0.2;
 /// The standard deviation of an extrapolation, as a share of its logarithm.
 const EXTRAPOLATION_UNCERTAINTY: f32 = 0.06;
@@ -34,7 +34,7 @@ pub struct DurationModel {
 pub struct DurationFit {
     /// `None` for the task's own history.
     pub fit: Option<Arc<Fit>>,
-    /// Turns those values into durations of this instance.
+    /// Scales the past values to durations of this instance.
     pub factor: f32,
 }
 
@@ -77,8 +77,8 @@ impl DurationModel {
         Some((duration, DurationFit { fit: Some(fit), factor }))
     }
 
-    /// Under half of what the quickest tenth took, and well under the latest few, so that a lasting
-    /// change of level is soon accepted.
+    /// Returns whether `seconds` is under half the 10th percentile and well under the recent mean.
+    /// The second test makes a lasting change of level count as normal quickly.
     pub fn is_far_below_usual(&self, seconds: f32) -> bool {
         let values = self.history.values();
         values.len() >= 5
@@ -91,7 +91,7 @@ impl DurationModel {
         widened(&self.history)
     }
 
-    /// The best curve over what an instance has, unless history alone is as good.
+    /// Returns the best curve for an instance's features, unless past durations predict as well.
     pub fn fit(&self, inputs: Inputs<'_>) -> Option<Arc<Fit>> {
         let present = self.samples.feature_mask(inputs);
         let mut fits = self.fits.lock().unwrap_or_else(PoisonError::into_inner);

@@ -13,7 +13,7 @@ use super::{
     Distribution, Features, LatestSuccess, Models, TaskKey, TaskModel, WorkflowModel, similar,
 };
 
-/// The most tasks that a new one is compared with, of its workflow and of its name each.
+/// The limit on comparison tasks for a new task, applied separately by workflow and by name.
 const MAX_SIMILAR_TASKS: usize = 200;
 /// The recent failure rate from which a connection is reported as a cause.
 const CONNECTION_FAILURE_THRESHOLD: f32 = 0.2;
@@ -25,7 +25,7 @@ pub struct Subject<'a> {
     pub features: &'a Features,
     pub release: Option<u64>,
     pub tick: Moment,
-    /// The earliest that it may start.
+    /// The earliest possible start.
     pub from: Moment,
 }
 
@@ -41,7 +41,7 @@ pub struct Expectation {
 /// The evidence that an instance may fail.
 #[derive(Clone, Copy, Debug)]
 pub struct FailureEvidence<'a> {
-    /// Of its task's latest first attempts.
+    /// Counted over the task's latest first attempts.
     pub failures: u32,
     pub attempts: u32,
     pub streak: u32,

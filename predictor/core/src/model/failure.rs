@@ -12,17 +12,17 @@ pub struct DecayingRate {
     attempts: f32,
 }
 
-/// The failure rate of a task's first attempts, over a long memory and a short one.
+/// The long-term and short-term failure rates of a task's first attempts.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FailureModel {
     long_term: DecayingRate,
     short_term: DecayingRate,
-    /// One bit for each of the latest attempts, the last lowest, set where it failed.
+    /// A bitmap of recent failures, with the latest attempt in the lowest bit.
     latest: u16,
     attempts: u16,
 }
 
-/// Whether and when failures are retried, for a history that comes without definitions.
+/// Infers a retry policy from a history that has no workflow definitions.
 #[derive(Clone, Debug, Default)]
 pub struct RetryEstimator {
     pub failures: u32,
@@ -39,7 +39,7 @@ impl DecayingRate {
         self.attempts = self.attempts * decay + 1.0;
     }
 
-    /// The rate, drawn towards a prior that counts as `strength` attempts.
+    /// Returns the rate, shrunk towards a prior with the weight of `strength` attempts.
     pub fn shrink_towards(self, prior: f32, strength: f32) -> f32 {
         (self.failures + prior * strength) / (self.attempts + strength)
     }
@@ -53,7 +53,7 @@ impl FailureModel {
         self.attempts = self.attempts.saturating_add(1);
     }
 
-    /// `usual` is the rate among tasks in general.
+    /// `usual` is the failure rate across all tasks.
     pub fn rate(&self, usual: f32) -> f32 {
         self.short_term.shrink_towards(self.long_term_rate(usual), 15.0)
     }
@@ -62,7 +62,7 @@ impl FailureModel {
         self.long_term.shrink_towards(usual, 8.0)
     }
 
-    /// The failures in a row up to now.
+    /// Returns the number of consecutive failures.
     pub fn streak(&self) -> u32 {
         self.latest.trailing_ones()
     }
@@ -86,14 +86,14 @@ const BROKEN_PRIOR_ODDS: f32 = 0.004;
 const BROKEN_FAILURE_PROBABILITY: f32 = 0.9;
 
 impl RetryEstimator {
-    /// A retry came this long after the given number of failures.
+    /// Records a retry that started `delay` after failure number `failures`.
     pub fn learn_retry(&mut self, failures: u16, delay: Millis) {
         self.retries += 1;
         self.max_retries = self.max_retries.max(failures);
         self.delays.learn(delay.as_seconds().max(0.0) as f32, 0);
     }
 
-    /// No retries, unless most failures have had one.
+    /// Returns the inferred policy. It has retries only if most failures were retried.
     pub fn policy(&self) -> Retry {
         match self.delays.distribution().filter(|_| self.retries * 2 >= self.failures) {
             None => Retry::default(),

@@ -3,14 +3,13 @@
 use super::days::{CalendarFeature, Day};
 use crate::history::FeatureValue;
 
-/// An instance's features, under the numbers that `Models::features` gives their names.
+/// An instance's features, keyed by the ids from `Models::features`.
 pub type Features = [(u32, FeatureValue)];
 
 /// Products of a few values must stay finite.
 const MAX_MAGNITUDE: f64 = 1e30;
 
-/// One thing that a duration may depend on. A feature that has had both numbers and categories
-/// for values counts as two.
+/// A model input. A feature with both numeric and categorical values counts as two inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Input {
     Number(u32),
@@ -18,7 +17,7 @@ pub enum Input {
     Calendar(CalendarFeature),
 }
 
-/// All that is known of one instance in advance.
+/// The inputs known before an instance starts.
 #[derive(Clone, Copy, Debug)]
 pub struct Inputs<'a> {
     pub features: &'a Features,
@@ -37,7 +36,7 @@ impl Input {
 impl Inputs<'_> {
     pub fn get(&self, input: Input) -> Option<f32> {
         match input {
-            Input::Calendar(calendar_feature) => Some(self.day.category(calendar_feature).into()),
+            Input::Calendar(kind) => Some(self.day.category(kind).into()),
             _ => self
                 .features
                 .iter()
@@ -47,7 +46,7 @@ impl Inputs<'_> {
     }
 }
 
-/// A category is known by its FNV-1a hash, cut to the 24 bits that an `f32` holds exactly.
+/// Encodes a value as an `f32`. A category becomes its FNV-1a hash, folded to 24 bits.
 pub fn encode_value(value: &FeatureValue) -> f32 {
     match value {
         FeatureValue::Number(number) => number.clamp(-MAX_MAGNITUDE, MAX_MAGNITUDE) as f32,

@@ -1,7 +1,7 @@
 //! A logistic model of failure, shared by all tasks, which corrects each task's own rate.
 //!
-//! Every first attempt is predicted from what was known when it started, and the weights then take
-//! one Bayesian step towards what happened. So they start at sensible values and become calibrated.
+//! Each first attempt is predicted from what was known at its start, and the outcome then updates
+//! the weights by one Bayesian step. The weights start from priors and calibrate over time.
 
 use std::collections::VecDeque;
 
@@ -11,7 +11,7 @@ const INPUTS: usize = 6;
 /// Each weight's prior mean and standard deviation, in the order of [`FailureFeatures::inputs`].
 const PRIORS: [(f64, f64); INPUTS] =
     [(0.0, 0.2), (0.0, 0.2), (0.0, 0.3), (0.8, 0.6), (5.0, 1.5), (0.0, 0.7)];
-/// The share of its first uncertainty that a weight regains with each attempt.
+/// How far each attempt moves a weight's variance back towards its prior.
 const FORGETTING: f64 = 1e-5;
 
 #[derive(Clone, Debug)]
@@ -26,9 +26,9 @@ pub struct FailureFeatures {
     pub own_rate: f32,
     pub usual_rate: f32,
     pub failed_last_time: bool,
-    /// Its definition has changed since it last succeeded.
+    /// The task's definition has changed since its last success.
     pub new_release: bool,
-    /// The [`RecentFailureRate`] of its worst connection, and of its workflow.
+    /// The [`RecentFailureRate`] of the task's worst connection, and of its workflow.
     pub connection: f32,
     pub workflow: f32,
 }
@@ -36,7 +36,7 @@ pub struct FailureFeatures {
 /// The recent failure rate of the tasks on one connection or in one workflow.
 #[derive(Clone, Debug, Default)]
 pub struct RecentFailureRate {
-    /// The fading counts as they stood at the last end in each recent half minute.
+    /// Decayed counts at the last attempt end in each recent 30-second bucket.
     counts: VecDeque<Counts>,
 }
 
@@ -87,7 +87,6 @@ impl FailureFeatures {
 
 impl RecentFailureRate {
     const HALF_LIFE: Millis = Millis::hours(2);
-    /// The share of the counts that survives each further attempt.
     const DECAY_PER_ATTEMPT: f32 = 0.75;
     const BUCKET_WIDTH: Millis = Millis::seconds(30);
     const MAX_BUCKETS: usize = 64;
@@ -105,7 +104,7 @@ impl RecentFailureRate {
         self.counts.push_back(Counts { at, failures, attempts: attempts + 1.0 });
     }
 
-    /// From 0 to under 1, judging by the attempts that had ended by then.
+    /// Returns the failure rate among the attempts that had ended by `moment`.
     pub fn at(&self, moment: Moment) -> f32 {
         let known = self.counts.iter().rev().find(|counts| counts.at <= moment);
         known.filter(|counts| counts.failures > 1e-4).map_or(0.0, |counts| {

@@ -1,11 +1,11 @@
-//! A task's peak memory over its latest attempts, and where it is heading.
+//! Tracks and predicts a task's peak memory.
 
 use super::curve::median;
 use crate::normal::cdf;
 
 const MAX_PEAKS: usize = 12;
 const MIN_PEAKS: usize = 4;
-/// The least spread of the logarithm that is believed, however steady the peaks have been.
+/// A floor on the spread of the log peak, even if past peaks were constant.
 const MIN_SPREAD: f64 = 0.02;
 
 /// The logarithms of the peaks in bytes, oldest first.

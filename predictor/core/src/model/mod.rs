@@ -44,7 +44,7 @@ use memory::Peaks;
 pub use method::Method;
 use series::Series;
 
-/// The latest runs of a workflow whose attempts are recognised as belonging together.
+/// How many recent runs per workflow are tracked, to group attempts by run.
 const MAX_RECENT_RUNS: usize = 256;
 
 #[derive(Debug, Default)]
@@ -55,7 +55,7 @@ pub struct Models {
     tasks: Vec<TaskModel>,
     workflows: Vec<WorkflowModel>,
     workflow_numbers: HashMap<String, u32>,
-    /// The tasks of each name that have succeeded, in the order in which they first did.
+    /// By name, the tasks that have succeeded, in order of first success.
     tasks_by_name: HashMap<String, Vec<TaskKey>>,
     /// The first duration of each task.
     first_durations: Series,
@@ -80,19 +80,19 @@ pub struct TaskKey(u32);
 #[derive(Clone, Copy, Debug)]
 pub struct Observation<'a> {
     pub task: TaskKey,
-    /// Any number that tells its run from the other runs of its workflow.
+    /// Identifies the run within its workflow.
     pub run: u64,
-    /// Its run's tick, which gives the weekday and other calendar features.
+    /// The run's tick, from which calendar features are derived.
     pub tick: Moment,
     pub started_at: Moment,
     pub ended_at: Moment,
     pub status: AttemptStatus,
     /// For a retry: how many attempts failed before it, and when the last of them ended.
     pub retry: Option<(u16, Moment)>,
-    /// How long after it was ready and had a slot it started, where that is known.
+    /// The time from being ready with a slot to starting, if known.
     pub start_delay: Option<Millis>,
     pub features: &'a Features,
-    /// Any number that changes when the task's own definition or files do.
+    /// A version that changes with the task's definition or files.
     pub release: Option<u64>,
     /// In bytes.
     pub peak_memory: Option<u64>,
@@ -112,14 +112,13 @@ struct TaskModel {
     latest: Option<LatestSuccess>,
 }
 
-/// A task's latest success.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LatestSuccess {
     run: u64,
     started_at: Moment,
     release: Option<u64>,
     pub seconds: f32,
-    /// It was far shorter than nearly all before it.
+    /// The attempt was far shorter than nearly all earlier ones.
     pub suspiciously_fast: bool,
 }
 
@@ -127,10 +126,10 @@ pub(crate) struct LatestSuccess {
 struct WorkflowModel {
     recent_failures: RecentFailureRate,
     tasks: HashMap<String, TaskKey>,
-    /// Those that have succeeded, in the order in which they first did.
+    /// In order of first success.
     succeeded_tasks: Vec<TaskKey>,
-    /// Its place in the order in which workflows were first learned from. Sums over workflows go
-    /// in this order, so that workflows which have yet to run cannot change their rounding.
+    /// The order in which the workflow was first learned. Sums over workflows use this order, so
+    /// that workflows that have not run cannot change floating-point rounding.
     learn_order: Option<u32>,
     runs: VecDeque<RecentRun>,
     first_delays: Series,
@@ -147,7 +146,7 @@ struct RecentRun {
 }
 
 impl Models {
-    /// Models that count weekdays and named days by `days`. The default has UTC, and no names.
+    /// Creates empty models with a calendar. The default calendar is UTC with no named days.
     pub fn new(days: Days) -> Self {
         Self { days, ..Self::default() }
     }
@@ -182,7 +181,7 @@ impl Models {
         known.unwrap_or_else(|| self.feature_names.insert_full(name.to_owned()).0) as u32
     }
 
-    /// The key of a task, which need not have run.
+    /// Returns a task's key, creating it if needed.
     pub fn task(&mut self, workflow: &str, task: &str) -> TaskKey {
         let workflow = self.workflow_numbers.get(workflow).copied().unwrap_or_else(|| {
             self.workflow_numbers.insert(workflow.to_owned(), self.workflows.len() as u32);
@@ -198,12 +197,11 @@ impl Models {
         })
     }
 
-    /// How many tasks have a key.
     pub fn task_count(&self) -> usize {
         self.tasks.len()
     }
 
-    /// Forgets all that was learned from attempts. Keys and features' numbers stay valid.
+    /// Clears all learned state. Task keys and feature ids stay valid.
     pub(crate) fn reset(&mut self, days: Option<Days>) {
         let old = std::mem::take(self);
         (self.days, self.feature_names) = (days.unwrap_or(old.days), old.feature_names);
@@ -218,8 +216,7 @@ impl Models {
     }
 
     pub fn learn(&mut self, attempt: &Observation<'_>) {
-        let failure_features =
-            self.failure_features(attempt.task, attempt.release, attempt.started_at);
+        let features = self.failure_features(attempt.task, attempt.release, attempt.started_at);
         let task = &mut self.tasks[attempt.task.0 as usize];
         let workflow = &mut self.workflows[task.workflow as usize];
         let learn_order = *workflow.learn_order.get_or_insert_with(|| {
@@ -254,7 +251,7 @@ impl Models {
         } else {
             // Do not train the shared models on a broken task.
             if task.failure.streak() < 2 {
-                self.logistic.learn(&failure_features, failed);
+                self.logistic.learn(&features, failed);
                 workflow.recent_failures.learn(failed, attempt.ended_at);
             }
             for &connection in &task.connections {
@@ -294,20 +291,19 @@ impl Models {
         }
     }
 
-    /// When the attempt began with which a task last succeeded.
+    /// Returns the start time of the task's latest successful attempt.
     pub fn last_success(&self, task: TaskKey) -> Option<Moment> {
         self.model_of(task).latest.map(|latest| latest.started_at)
     }
 
-    /// The usual seconds of a task whose latest success was in this run, and far shorter.
+    /// Returns the task's usual seconds, if its latest success was in `run` and suspiciously fast.
     pub fn suspiciously_fast(&self, task: TaskKey, run: u64) -> Option<f32> {
         self.success_in(task, run)
             .filter(|success| success.suspiciously_fast)
             .and(self.usual_duration(task))
     }
 
-    /// The mean of a task's last ten successful durations, in seconds: the usual estimate, which a
-    /// backtest shows for comparison.
+    /// Returns the mean seconds of the last ten successes, which is the backtest's baseline.
     pub fn mean_of_last_ten(&self, task: TaskKey) -> Option<f32> {
         self.tasks[task.0 as usize].duration.history.mean_of_last(10)
     }

@@ -9,7 +9,7 @@ use super::inputs::{Input, Inputs, encode_value};
 const MAX_ROWS: usize = 256;
 const MAX_ROWS_WITHOUT_FEATURES: usize = 128;
 pub const MAX_FEATURES: usize = FeatureMask::BITS as usize;
-/// Over less time than this, a weekday cannot be told from a passing change of level.
+/// Over a shorter span, a weekday effect looks the same as a temporary change of level.
 const MIN_CALENDAR_SPAN: Millis = Millis::days(20);
 
 /// Which of a task's features an instance has, one bit for each.
@@ -80,9 +80,8 @@ impl Samples {
     }
 
     /// Returns the rows that have all features in the mask, dropping a feature if too few rows do.
-    pub fn table(&self, feature_mask: FeatureMask) -> Table {
-        let wanted =
-            self.columns.iter().enumerate().filter(|(bit, _)| feature_mask >> bit & 1 == 1);
+    pub fn table(&self, mask: FeatureMask) -> Table {
+        let wanted = self.columns.iter().enumerate().filter(|(bit, _)| mask >> bit & 1 == 1);
         let mut wanted: Vec<_> = wanted.map(|(_, column)| column).collect();
         wanted
             .sort_by_cached_key(|(_, values)| values.iter().filter(|value| value.is_nan()).count());

@@ -1,8 +1,8 @@
 //! One task's recent values of one quantity, and the distribution that they predict.
 //!
-//! Values are weighted by recency under several half-lives. Each half-life predicts every new value
-//! before seeing it, and they are mixed by how well they have done lately. So the mix follows a
-//! change of level within a few runs, and is steady otherwise.
+//! Values are weighted by recency under several half-lives. Each half-life predicts every new
+//! value, and the half-lives are mixed by their recent loss. The mix adapts to a change of level
+//! within a few runs, and is stable otherwise.
 
 use std::sync::LazyLock;
 
@@ -11,10 +11,10 @@ use crate::normal::inverse_cdf;
 
 /// In runs.
 const HALF_LIVES: [f32; 4] = [2.0, 5.0, 15.0, 60.0];
-/// The most values kept.
+/// The number of values kept.
 const WINDOW: usize = 128;
 const LOSS_QUANTILES: [f32; 3] = [0.1, 0.5, 0.9];
-/// The share of a half-life's loss that it keeps from one value to the next.
+/// The decay of each half-life's loss per new value.
 const LOSS_DECAY: f32 = 0.9;
 /// A half-life's weight falls with this power of its loss.
 const LOSS_EXPONENT: i32 = 8;
@@ -40,9 +40,9 @@ pub struct Series {
 #[derive(Clone, Copy, Debug)]
 pub struct Value {
     pub seconds: f32,
-    /// How many values came before it.
+    /// The value's sequence number.
     number: u32,
-    /// Its run's number in its workflow.
+    /// The run's number within its workflow.
     pub run: u32,
 }
 
@@ -51,7 +51,7 @@ pub struct Value {
 pub struct Mix(PerHalfLife);
 
 impl Mix {
-    /// A series counts for as much as it varies.
+    /// Adds a series, weighted by its variability.
     pub fn add(&mut self, series: &Series) {
         let size = series.losses.iter().copied().fold(f32::INFINITY, f32::min) + 1e-6;
         self.0.iter_mut().zip(series.mix()).for_each(|(sum, share)| *sum += size * share);
@@ -100,7 +100,7 @@ impl Series {
         Some(Distribution(weighted_quantiles(weighted, 1.0, &KNOT_QUANTILES)))
     }
 
-    /// How many values it has ever had.
+    /// Returns the number of values ever added.
     pub fn count(&self) -> u32 {
         self.count
     }
@@ -110,7 +110,6 @@ impl Series {
         &self.values
     }
 
-    /// The mean of the latest `count` values.
     pub fn mean_of_last(&self, count: u32) -> Option<f32> {
         let latest = self.values.iter().filter(|value| self.count - value.number <= count);
         let sum: f32 = latest.map(|value| value.seconds).sum();
@@ -149,7 +148,7 @@ impl Series {
         weighted_quantiles(weighted, self.total_weights[half_life], at)
     }
 
-    /// `None` where the value is the only one that was ever seen, and so says nothing.
+    /// Returns the normal score of `seconds`, or `None` if all past values equal it.
     fn score(&self, seconds: f32) -> Option<f32> {
         if self.values.first()?.seconds == seconds && self.values.last()?.seconds == seconds {
             return None;

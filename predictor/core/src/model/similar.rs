@@ -1,11 +1,11 @@
-//! A duration for a task that has never succeeded, borrowed from tasks that look like it.
+//! Estimates the duration of a task that has never succeeded, from similar tasks.
 
 use super::distribution::{Distribution, EPSILON, KNOT_QUANTILES, weighted_quantiles};
 
 /// The log-normal spread added to the durations of similar tasks.
 const EXTRA_SPREAD: f32 = 0.35;
 
-/// What is assumed when nothing at all has run.
+/// Returns the distribution used when there is no history at all.
 pub fn default_prior() -> Distribution {
     Distribution::from_scores(|score| 300.0 * (1.2 * score).exp())
 }

@@ -13,7 +13,7 @@ use super::open_runs::{MAX_UPSTREAM_WAIT, progress_of};
 use super::progress;
 use crate::history::History;
 
-/// The most runs without rows that one search goes through.
+/// The limit on unrecorded runs visited in one search.
 const MAX_SEARCHED_RUNS: usize = 256;
 
 /// Returns whether an unresolved failure blocks every task of a tick with no rows by `at`.
@@ -59,10 +59,9 @@ impl Search<'_> {
         let Some(number) = project.number(workflow) else { return false };
         let upstream = &project.workflows[number];
         let Some(&position) = upstream.positions.get(task.as_str()) else { return false };
-        let (ours, upstream_timetable) =
+        let (ours, theirs) =
             (&project.workflows[own].definition.timetable, &upstream.definition.timetable);
-        let Binding::Ticks(ticks) = upstream_ticks(ours, tick, false, upstream_timetable, *window)
-        else {
+        let Binding::Ticks(ticks) = upstream_ticks(ours, tick, false, theirs, *window) else {
             return false;
         };
         ticks.into_iter().filter(|tick| tick.at <= at).any(|tick| {
@@ -77,7 +76,7 @@ impl Search<'_> {
         })
     }
 
-    /// Whether a task failed for good, or never started in a run where another did fail.
+    /// Returns whether a task failed permanently, or never started in a run that had a failure.
     fn has_failed(&self, workflow: usize, run: &RecordedRun, position: usize) -> bool {
         let tasks = progress_of(self.history, self.project, workflow, run, self.at);
         let failed = |task: &Progress| {

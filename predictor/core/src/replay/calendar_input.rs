@@ -23,7 +23,7 @@ use crate::history::History;
 use crate::input::SimulationInput;
 use crate::model::Models;
 
-/// The runs that tick this soon compete for slots with those that are reported.
+/// Runs that tick within this window are simulated, since they compete for slots.
 const CONTENTION_WINDOW: Millis = Millis::hours(24);
 
 struct InputBuilder<'a, 'b> {
@@ -145,7 +145,7 @@ impl InputBuilder<'_, '_> {
         )
     }
 
-    /// A stale run is over, and is only there for the failure that its downstream must see.
+    /// Returns each task's progress. A `stale` run is over, and only passes on its failure.
     fn progress(
         &self,
         run: &PlannedRun,
@@ -177,12 +177,12 @@ impl InputBuilder<'_, '_> {
         progress.collect()
     }
 
-    /// The run that has been seen for a tick.
+    /// Returns the recorded run for a tick, if it had started by the replay time.
     fn known_run(&self, workflow: usize, tick: &Tick) -> Option<&RecordedRun> {
         self.project.workflows[workflow].runs_for(tick).iter().rfind(|run| self.is_known(run))
     }
 
-    /// A run of the calendar. Its rows, if it will have any, give only its label and features.
+    /// Plans a scheduled run. Any future history rows supply only its label and features.
     fn unstarted(&self, workflow: usize, tick: Tick) -> PlannedRun {
         let matched = &self.project.workflows[workflow];
         let rows = matched.runs_for(&tick).iter().min_by_key(|run| run.tick.at != tick.at);
@@ -217,6 +217,6 @@ impl InputBuilder<'_, '_> {
 }
 
 fn planned(workflow: &Arc<Workflow>, run: &RecordedRun) -> PlannedRun {
-    let (key, by_hand) = (run.index.into(), !workflow.timetable.is_scheduled());
-    PlannedRun { key, manual: by_hand, ..PlannedRun::scheduled(workflow, run.tick) }
+    let (key, manual) = (run.index.into(), !workflow.timetable.is_scheduled());
+    PlannedRun { key, manual: manual, ..PlannedRun::scheduled(workflow, run.tick) }
 }

@@ -16,7 +16,7 @@ pub struct ProjectMatch<'a> {
     pub definitions: &'a Definitions,
     /// In order of their names.
     pub workflows: Vec<MatchedWorkflow<'a>>,
-    /// By task of the history: its workflow here, and its position in that.
+    /// By history task: its project workflow index, and its position in that workflow.
     tasks: Vec<Option<(u32, u32)>>,
     /// By workflow of the history.
     numbers: Vec<Option<u32>>,
@@ -24,7 +24,7 @@ pub struct ProjectMatch<'a> {
 
 pub struct MatchedWorkflow<'a> {
     pub definition: &'a Arc<Workflow>,
-    /// Its recorded runs, in order of their ticks.
+    /// Sorted by tick.
     pub runs: Vec<RecordedRun>,
     pub positions: HashMap<&'a str, u32>,
 }
@@ -99,7 +99,7 @@ impl<'a> ProjectMatch<'a> {
         Some(&instances[names.iter().find_map(find)?])
     }
 
-    /// The history's numbers for each task, by its workflow here and its position.
+    /// Maps each project task (workflow index, position) to its task ids in the history.
     pub fn names(&self) -> HashMap<(u32, u32), Vec<u32>> {
         let mut names = HashMap::<_, Vec<u32>>::new();
         for (task, index) in self.tasks.iter().zip(0..) {
@@ -136,8 +136,8 @@ impl<'a> MatchedWorkflow<'a> {
         Self { definition, runs: runs.collect(), positions }
     }
 
-    /// The recorded runs that stand for a tick. A schedule that fires at most once a day may have
-    /// been moved, so there it is the business date that counts.
+    /// Returns the recorded runs for a tick. Schedules that fire at most daily are matched by
+    /// business date, since their time may have changed.
     pub fn runs_for(&self, tick: &Tick) -> &[RecordedRun] {
         if self.definition.timetable.at_most_daily() {
             return self.runs_dated(tick.ds, tick.ds);

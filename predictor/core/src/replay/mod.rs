@@ -1,6 +1,6 @@
 //! Replays a history to any moment, giving the models and the simulation input as of then.
 //!
-//! Whatever is decided here as of a moment reads only the starts and ends up to that moment.
+//! A replay to a moment reads only the starts and ends up to that moment.
 
 mod blocked;
 mod calendar_input;
@@ -43,7 +43,7 @@ pub enum TooLarge {
     Samples(#[from] TooManySamples),
 }
 
-// Not derived: that would make it the source too, and a chain of causes would say it twice.
+// Not derived, because `#[from]` also sets the source, which would print the error twice.
 impl From<TooManyInstances> for TooLarge {
     fn from(error: TooManyInstances) -> Self {
         Self::Instances(error)
@@ -68,7 +68,7 @@ impl<'a> HistoryReplay<'a> {
                 match project.as_ref().and_then(|project| project.task(index as u32)) {
                     Some((workflow, task)) => {
                         let key = models.task(&workflow.name, &task.name);
-                        // A pool usually stands for a database, and is all that definitions show of one.
+                        // A pool usually represents a database, so use it as the connection.
                         models.set_connections(key, task.pool_names());
                         key
                     }
@@ -80,7 +80,7 @@ impl<'a> HistoryReplay<'a> {
         Self { history, project, models, keys, training_rows, learned: 0 }
     }
 
-    /// Gives the calendar's named days, which definitions do not have.
+    /// Sets the calendar's named days, which are not part of the definitions.
     pub fn with_days(mut self, days: Days) -> Self {
         self.models.reset(Some(days));
         Self { learned: 0, ..self }
@@ -95,7 +95,7 @@ impl<'a> HistoryReplay<'a> {
         Ok((self.build_input(at, Scope::HorizonAndSyntheticRuns(horizon))?.input, &self.models))
     }
 
-    /// All that is unfinished at `at`, or ticks before `horizon` has passed.
+    /// Forecasts the runs that are unfinished at `at` or that tick within `horizon`.
     pub fn forecast(
         &mut self,
         at: Moment,
@@ -106,7 +106,7 @@ impl<'a> HistoryReplay<'a> {
         Ok(forecast(&input, models, sampling)?)
     }
 
-    /// The history's workflows and tasks that the project does not have, and so has no forecast of.
+    /// Returns the history's workflows and tasks that are not in the project.
     pub fn unmatched_names(&self) -> Vec<String> {
         self.project.as_ref().map_or_else(Vec::new, |project| project.unmatched_names(self.history))
     }

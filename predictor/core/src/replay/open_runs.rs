@@ -1,8 +1,7 @@
-//! Which of a project's past runs are still going, judging by a history.
+//! Infers from a history which of a project's past runs are still open.
 //!
-//! A file does not say that a run was abandoned, nor that the file itself is out of date. An
-//! unfinished run therefore counts as open only while it is recent, shows signs of life, or may be
-//! waiting for a run that does.
+//! A history file does not show abandoned runs, and may be out of date. So an unfinished run is
+//! open only if it is recent, was recently active, or may be waiting for such a run.
 
 use std::collections::HashSet;
 
@@ -16,16 +15,16 @@ use super::progress;
 use crate::history::History;
 
 const RECENT_WINDOW: Millis = Millis::hours(12);
-/// The longest that a run is taken to wait for another.
+/// A run is assumed to wait no longer than this for its upstream.
 pub const MAX_UPSTREAM_WAIT: Millis = Millis::days(7);
 
 /// One workflow's runs that have ticked.
 #[derive(Clone, Debug, Default)]
 pub struct OpenRuns {
     pub recorded: Vec<RecordedRun>,
-    /// Ticks of which no attempt has started.
+    /// Ticks with no started attempt.
     pub unstarted: Vec<Tick>,
-    /// The tick of its latest run that has started.
+    /// The tick of the latest started run.
     pub latest_started: Option<Moment>,
 }
 
@@ -44,7 +43,7 @@ pub fn open_runs(history: &History, project: &ProjectMatch<'_>, at: Moment) -> V
             }
         }
     }
-    // Tonight's work holds up no earlier run, so only work from before today counts.
+    // Today's runs cannot delay earlier ones, so only runs from before today count.
     let is_behind = |number: &usize| {
         let workflow = project.workflows[*number].definition;
         let OpenRuns { recorded, unstarted, .. } = &open[*number];
@@ -119,7 +118,7 @@ fn find_open(
     else {
         return open;
     };
-    // Where the history leaves off long ago, the ticks since were run, and just not recorded.
+    // If the history ends long ago, assume that later ticks ran but were not recorded.
     let next = latest.and_then(|latest| timetable.next_after(latest.at)).filter(is_current);
     open.unstarted = match next {
         Some(next) => timetable.ticks(next.at, at + Millis(1)).filter(is_new).collect(),
@@ -138,7 +137,7 @@ fn is_due_later(workflow: &Workflow, tick: &Tick, at: Moment) -> bool {
     slas.any(|sla| deadline(sla.due, tick, workflow.timetable.zone()) > at)
 }
 
-/// Whether a daily or rarer run waits for a later tick that is recent or still to come.
+/// Returns whether a daily or less frequent run needs a later tick that is recent or upcoming.
 fn needs_later_tick(
     project: &ProjectMatch<'_>,
     workflow: &Workflow,
@@ -156,9 +155,8 @@ fn needs_later_tick(
         else {
             return false;
         };
-        let upstream_timetable = &project.workflows[upstream].definition.timetable;
-        let Binding::Ticks(ticks) =
-            upstream_ticks(own, tick, !own.is_scheduled(), upstream_timetable, *window)
+        let theirs = &project.workflows[upstream].definition.timetable;
+        let Binding::Ticks(ticks) = upstream_ticks(own, tick, !own.is_scheduled(), theirs, *window)
         else {
             return false;
         };
@@ -166,7 +164,7 @@ fn needs_later_tick(
     })
 }
 
-/// How far each task of a recorded run had come, by its position.
+/// Returns the progress of each task of a recorded run, by position.
 pub fn progress_of(
     history: &History,
     project: &ProjectMatch<'_>,

@@ -1,4 +1,4 @@
-//! How far a recorded instance had come at a given moment.
+//! The progress of a recorded instance at a given moment.
 
 use landfall_model::state::{AttemptStatus, InstanceState};
 use landfall_model::time::Moment;
@@ -16,7 +16,7 @@ pub fn instances<'a>(history: &'a History, run: &PastRun) -> &'a [PastInstance] 
 pub fn started_attempts(instance: &PastInstance, at: Moment) -> &[PastAttempt] {
     let mut count = 0;
     for attempt in &instance.attempts {
-        // An untimed retry is dated to the tick, but nobody knew of it before the failure.
+        // An untimed retry is dated at the tick, but exists only after the previous failure.
         let follows =
             count == 0 || attempt.timed || end_by(&instance.attempts[count - 1], at).is_some();
         if attempt.started_at > at || !follows {
@@ -45,11 +45,11 @@ pub fn as_of(instance: &PastInstance, at: Moment, retry: Retry) -> Progress {
         return Progress::Running { failures: failures(earlier), since: last.started_at };
     };
     let ending = match end.status {
-        // Other schedulers go on after a skipped task, and the history says if the next one did not.
+        // Other schedulers continue after a skipped task, so count it as a success.
         AttemptStatus::Success | AttemptStatus::Skipped => InstanceState::Success,
         AttemptStatus::Cancelled => InstanceState::Cancelled,
         _ => {
-            // A file may hold only each instance's latest attempt, whose number tells of the rest.
+            // A file may list only the latest attempt. Its number implies the earlier failures.
             let unlisted = last.number as usize - attempts.len().min(last.number as usize);
             let failures = failures(attempts).saturating_add(unlisted.min(1000) as u16);
             match retry.delay_after(failures) {
@@ -70,7 +70,7 @@ pub fn last_activity(history: &History, run: &PastRun, at: Moment) -> Option<Mom
     latest.map(|attempt| end_by(attempt, at).map_or(at, |end| end.at)).max()
 }
 
-/// Ends the instances that the dispatcher had skipped by `at`, for which a file need have no row.
+/// Marks the instances that the dispatcher would have skipped by `at`. These may have no row.
 pub fn skip_unneeded(plan: &Plan, progress: &mut [Progress], at: Moment) {
     for &instance in plan.upstream_first() {
         let tick = plan.tick(plan.run_of(instance));

@@ -18,7 +18,7 @@ use crate::history::{History, PastInstance};
 use crate::input::{InputInstance, InputRun, SimulationInput};
 use crate::model::{Models, TaskKey};
 
-/// A retry that is this long overdue is not coming.
+/// A retry that is overdue by this long is assumed not to happen.
 const MAX_RETRY_OVERDUE: Millis = Millis::hours(1);
 /// Synthetic runs all start at once, so they keep only edges between runs this close together.
 const MAX_SYNTHETIC_GAP: Millis = Millis::hours(12);
@@ -27,7 +27,7 @@ const MAX_SYNTHETIC_GAP: Millis = Millis::hours(12);
 struct SelectedRun {
     run: u32,
     reported: bool,
-    /// A new run that starts now, shaped like the recorded one.
+    /// A copy of the recorded run that starts now.
     synthetic: bool,
 }
 
@@ -129,7 +129,7 @@ impl InputBuilder<'_, '_> {
                 latest.insert(run.workflow, index);
             }
         }
-        // A synthetic run could not be told from an unlabelled run that starts at the same moment.
+        // A synthetic run would be indistinguishable from an unlabelled run with the same tick.
         let is_ambiguous = |&index: &u32| {
             let run = &self.history.runs[index as usize];
             run.scheduled_at == self.at && run.label.is_empty()
@@ -137,15 +137,11 @@ impl InputBuilder<'_, '_> {
         latest.into_values().filter(|index| !is_ambiguous(index)).collect()
     }
 
-    fn plan(
-        &self,
-        selected_runs: &[SelectedRun],
-        max_gap: Millis,
-    ) -> Result<Plan, TooManyInstances> {
+    fn plan(&self, runs: &[SelectedRun], max_gap: Millis) -> Result<Plan, TooManyInstances> {
         let (history, mut builder) = (self.history, PlanBuilder::default());
         let (mut by_index, mut synthetic_ids) = (HashMap::<u32, InstanceId>::new(), HashMap::new());
         let mut members = Vec::new();
-        for selected in selected_runs {
+        for selected in runs {
             let run = &history.runs[selected.run as usize];
             let tick = if selected.synthetic { self.at } else { run.scheduled_at };
             let instances = progress::instances(history, run);

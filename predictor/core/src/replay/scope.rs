@@ -7,9 +7,9 @@ use crate::input::SimulationInput;
 /// Which runs a forecast reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Scope {
-    /// All that is unfinished, or ticks within this time.
+    /// Runs that are unfinished, or that tick within this time.
     Horizon(Millis),
-    /// The same and, without a project, a run of each workflow that starts now.
+    /// Like `Horizon`. Without a project, also adds a run of each workflow that starts now.
     HorizonAndSyntheticRuns(Millis),
     /// The recorded runs that tick at this very moment.
     Tick,

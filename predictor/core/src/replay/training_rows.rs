@@ -1,4 +1,4 @@
-//! A history's ended attempts in the order in which they became known, with their start delays.
+//! A history's finished attempts, sorted by end time, with their start delays.
 
 use std::collections::HashMap;
 
@@ -13,7 +13,7 @@ use super::progress;
 use crate::history::{History, PastAttempt, PastInstance};
 use crate::model::{Observation, TaskKey};
 
-/// A first attempt that came later than this was a backfill or a repair, not a slow scheduler.
+/// A longer delay indicates a backfill or a manual rerun, and is not learned.
 const MAX_START_DELAY: Millis = Millis::hours(12);
 
 #[derive(Clone, Copy, Debug)]
@@ -53,7 +53,7 @@ pub fn of(history: &History, project: Option<&ProjectMatch<'_>>) -> Vec<Training
         Some(project) => ready_by_project(history, project),
         None => history.instances.iter().map(|instance| ready_by_rows(history, instance)).collect(),
     };
-    let mut training_rows = Vec::with_capacity(history.instances.len());
+    let mut rows = Vec::with_capacity(history.instances.len());
     for ((instance, index), ready) in history.instances.iter().zip(0..).zip(ready) {
         for (attempt, number) in instance.attempts.iter().zip(0..) {
             let Some(end) = attempt.end else { continue };
@@ -61,7 +61,7 @@ pub fn of(history: &History, project: Option<&ProjectMatch<'_>>) -> Vec<Training
             let delay = delay.map(|ready| (attempt.started_at - ready).max(Millis::ZERO));
             let start_delay =
                 delay.filter(|&delay| delay <= MAX_START_DELAY).map(|delay| delay.0 as u32);
-            training_rows.push(TrainingRow {
+            rows.push(TrainingRow {
                 ended_at: end.at,
                 instance: index,
                 attempt: number,
@@ -69,8 +69,8 @@ pub fn of(history: &History, project: Option<&ProjectMatch<'_>>) -> Vec<Training
             });
         }
     }
-    training_rows.par_sort_unstable_by_key(|row| (row.ended_at, row.instance, row.attempt));
-    training_rows
+    rows.par_sort_unstable_by_key(|row| (row.ended_at, row.instance, row.attempt));
+    rows
 }
 
 /// The attempt whose start shows the scheduler's delay.
@@ -137,10 +137,8 @@ impl<'a> Readiness<'a> {
                 let task = &workflow.definition.tasks[position];
                 let start = first_attempt(instance(position)?)?.started_at;
                 let pools = task.pool_names().filter_map(|pool| self.slot_releases.get(pool));
-                let slots = pools.chain([&admission_times]).filter_map(|slot_releases| {
-                    slot_releases[..slot_releases.partition_point(|&at| at <= start)]
-                        .last()
-                        .copied()
+                let slots = pools.chain([&admission_times]).filter_map(|times| {
+                    times[..times.partition_point(|&at| at <= start)].last().copied()
                 });
                 let mut ready = slots.fold(run.tick.at, Moment::max);
                 for need in &task.needs {
@@ -162,7 +160,7 @@ impl<'a> Readiness<'a> {
         ready_times
     }
 
-    /// For each upstream tick, the recorded runs that may stand for it.
+    /// Returns the matching recorded runs for each upstream tick.
     fn bind(
         &self,
         own: usize,
@@ -200,8 +198,8 @@ impl<'a> Readiness<'a> {
 
 /// By pool: the ends that may have freed a slot for something that was waiting.
 ///
-/// A history does not show slots that a scheduler has granted but not yet used, nor how large the
-/// pool was then. So a pool counts as contended from half of the most that it has held so far.
+/// A history shows neither pool sizes nor slots granted but unused. So a pool counts as contended
+/// once it reaches half of its peak usage so far.
 fn slot_releases<'a>(
     history: &History,
     project: &ProjectMatch<'a>,

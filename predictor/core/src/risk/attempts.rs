@@ -9,10 +9,10 @@ use crate::forecast::Forecast;
 use crate::input::{KnownFailureCause, SimulationInput};
 use crate::model::Models;
 
-/// What the statistics say is listed from this probability on. Known causes are always listed.
+/// The minimum probability for listing a statistical risk. Known causes are always listed.
 pub const MIN_LISTED_PROBABILITY: f64 = 0.25;
 
-/// One for each task and cause. It has the evidence and the probability of the earliest instance.
+/// Returns one entry per task and cause, with the earliest instance's evidence and probability.
 pub fn failure_causes(
     input: &SimulationInput<'_>,
     models: &Models,
@@ -20,14 +20,13 @@ pub fn failure_causes(
 ) -> Vec<KnownFailureCause> {
     let mut causes = IndexMap::new();
     let rows = forecast.subjects.iter().zip(&forecast.rows).zip(&forecast.failure_probabilities);
-    for ((&(_, instance), row), failure_probabilities) in rows {
+    for ((&(_, instance), row), failure) in rows {
         let Some(instance) = instance else { continue };
-        for (cause, chance) in [
-            (Cause::Timeout, failure_probabilities.timeout),
-            (Cause::Record, failure_probabilities.statistical),
-        ] {
+        for (cause, chance) in
+            [(Cause::Timeout, failure.timeout), (Cause::Record, failure.statistical)]
+        {
             let probability = f64::from(chance);
-            // The duration of a task that has never succeeded is a guess, and no evidence.
+            // A task that has never succeeded has only a guessed duration, so ignore its timeout.
             let is_guess = cause == Cause::Timeout && models.successes(input.task(instance)) == 0;
             if probability < MIN_LISTED_PROBABILITY || is_guess {
                 continue;

@@ -17,7 +17,7 @@ use crate::memory_limit::memory_failure_causes;
 use crate::model::Models;
 pub use attempts::MIN_LISTED_PROBABILITY;
 
-/// Each risk costs a walk through the graph, and nobody reads more.
+/// Limits the cost, since each risk needs a graph traversal.
 const MAX_RISKS: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -25,7 +25,7 @@ const MAX_RISKS: usize = 1000;
 pub struct Risk {
     pub cause: Cause,
     pub evidence: String,
-    /// If a preflight check found it: what it is about, such as `connection:shop`.
+    /// The subject of the preflight finding, if any, such as `connection:shop`.
     #[serde(skip)]
     pub root: Option<String>,
     /// The probability that the first task's next attempt fails or never starts.
@@ -69,18 +69,18 @@ pub fn risks(input: &SimulationInput<'_>, models: &Models, forecast: &Forecast) 
         let affected = affected_instances(input, &known, number, &mut visited);
         let slas = affected.iter().filter(|&&instance| input.has_open_sla(instance)).filter_map(
             |instance| {
-                let sla_deadline = plan.sla_deadline(*instance)?;
+                let sla = plan.sla_deadline(*instance)?;
                 Some(Endangered {
                     task: input.named(*instance),
-                    deadline: sla_deadline.deadline.timestamp(),
-                    importance: sla_deadline.importance,
+                    deadline: sla.deadline.timestamp(),
+                    importance: sla.importance,
                     on_time_probability: probabilities.get(instance).copied().unwrap_or(0.0),
                 })
             },
         );
         let mut slas: Vec<Endangered> = slas.collect();
         slas.sort_by(|one, other| (one.deadline, &one.task).cmp(&(other.deadline, &other.task)));
-        // What has failed or was paused is known already, and is a risk only to what needs it.
+        // A failed or paused task is a risk only if an SLA or another task depends on it.
         let is_relevant = match known.cause {
             Cause::Failed | Cause::Paused => {
                 !slas.is_empty() || affected.len() > known.instances.len()
@@ -105,7 +105,7 @@ pub fn risks(input: &SimulationInput<'_>, models: &Models, forecast: &Forecast) 
 }
 
 impl Risk {
-    /// Importance, weighted by the chance that it is lost.
+    /// Returns the expected SLA misses, weighted by importance.
     fn expected_loss(&self) -> f64 {
         let sla_loss =
             |sla: &Endangered| f64::from(sla.importance) * (1.0 - sla.on_time_probability);

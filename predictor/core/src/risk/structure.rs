@@ -1,4 +1,4 @@
-//! What the graph alone shows cannot run: failed, paused, or waiting for what never comes.
+//! Finds instances that cannot run: failed, paused, or waiting for something that never comes.
 
 use indexmap::IndexMap;
 use landfall_model::state::InstanceState;
@@ -8,7 +8,7 @@ use landfall_scheduler::plan::{InstanceId, Obstacle};
 use super::Cause;
 use crate::input::{KnownFailureCause, SimulationInput};
 
-/// One for each distinct finding.
+/// Returns one failure cause for each distinct finding.
 pub fn failure_causes(input: &SimulationInput<'_>) -> impl Iterator<Item = KnownFailureCause> {
     let mut causes = IndexMap::<_, Vec<InstanceId>>::new();
     for instance in input.plan().instances() {

@@ -14,7 +14,7 @@ pub static SCORES: LazyLock<[f32; LEVELS]> = LazyLock::new(|| {
     std::array::from_fn(|level| inverse_cdf((level as f64 + 0.5) / LEVELS as f64) as f32)
 });
 
-/// 64 random bits, of which each purpose has its own.
+/// 64 random bits. Each accessor uses a different range of them.
 #[derive(Clone, Copy, Debug)]
 pub struct Draw(u64);
 
@@ -23,7 +23,7 @@ impl Draw {
         Self(0).of(seed)
     }
 
-    /// The draw for one thing within this one. The mixing is SplitMix64's.
+    /// Derives a child draw from `key`, using the SplitMix64 mixer.
     #[inline]
     pub fn of(self, key: u64) -> Self {
         let bits = (self.0 ^ key).wrapping_add(0x9E37_79B9_7F4A_7C15);
@@ -55,7 +55,7 @@ impl Draw {
         (self.0 >> 24) as usize % LEVELS
     }
 
-    /// From 0 up to 1.
+    /// Returns a uniform value in `0..1`.
     #[inline]
     pub fn share(self) -> f32 {
         (self.0 >> 40) as f32 / (1 << 24) as f32

@@ -16,7 +16,7 @@ pub use tables::{FailureProbabilities, Scenario, Tables};
 /// Columns gathered at once, so that each cache line of the samples is read once.
 const TILE_COLUMNS: usize = 32;
 
-/// What the samples say of every start and end.
+/// Statistics of every start and end, over all samples.
 pub struct Summaries {
     columns: Vec<Summary>,
     instances: usize,
@@ -24,11 +24,11 @@ pub struct Summaries {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Summary {
-    /// The samples in which it happened at all.
+    /// The number of samples in which the event happened.
     pub happened: u32,
-    /// The samples in which it happened by the instance's deadline.
+    /// The number of samples in which the event happened by the deadline.
     pub on_time: u32,
-    /// Its 10th, 50th and 90th percentile among the former. Starts have only the 50th.
+    /// The 10th, 50th and 90th percentile of the event's time. Starts have only the 50th.
     pub quantiles: Option<[Moment; 3]>,
 }
 
@@ -46,7 +46,6 @@ impl Summaries {
     }
 }
 
-/// One sample's record.
 pub struct SampleResult<'a> {
     row: &'a [Offset],
     as_of: Moment,
@@ -58,7 +57,7 @@ impl SampleResult<'_> {
         self.moment(2 * instance.index())
     }
 
-    /// `None` unless it succeeded in this sample.
+    /// Returns the instance's end, if it succeeded in this sample.
     pub fn end(&self, instance: InstanceId) -> Option<Moment> {
         self.moment(2 * instance.index() + 1)
     }
@@ -68,7 +67,7 @@ impl SampleResult<'_> {
     }
 }
 
-/// What `read` makes of each sample, in order.
+/// Simulates each sample and applies `read` to it, in order.
 pub fn map_samples<T: Send>(
     setup: &Setup<'_>,
     samples: usize,
@@ -86,7 +85,6 @@ pub fn map_samples<T: Send>(
     results.collect()
 }
 
-/// A simulated time, for people and the API.
 pub fn round_to_second(moment: Moment) -> Timestamp {
     Moment(moment.0.saturating_add(500).div_euclid(1000) * 1000).timestamp()
 }

@@ -55,16 +55,16 @@ pub struct Sampler<'a> {
     /// By run.
     run_effects: Vec<RunEffect<'a>>,
     draw: Draw,
-    /// The instances whose first attempt is still to come, and has no start delay.
+    /// Instances whose first attempt has not started and has no start delay.
     undelayed: Vec<InstanceId>,
-    /// Those of them whose first attempt may fail in this sample.
+    /// The subset of `undelayed` that may fail in this sample.
     may_fail: Vec<InstanceId>,
     /// By instance: the seconds of that attempt, negative if it fails, or NaN. Drawn up front to
     /// read the large tables sequentially, because reading them in event order missed the cache.
     first_attempts: Vec<f32>,
 }
 
-/// How one run goes in one sample, for its durations and for its start delays.
+/// One run's random effect in a sample, on durations and on start delays.
 #[derive(Clone, Copy)]
 struct RunEffect<'a> {
     shift: [f32; 2],
@@ -75,7 +75,7 @@ struct RunEffect<'a> {
     first_instance: u32,
 }
 
-/// The coming end of an attempt: its time, its instance and whether it fails, in one number.
+/// An attempt's end time, instance and failure flag, packed into one integer.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct EndEvent(u64);
 
@@ -127,7 +127,7 @@ impl<'a> Sampler<'a> {
         }
     }
 
-    /// Fills `row`, which starts as all never, with each instance's start and end, then each run's end.
+    /// Writes each instance's start and end, then each run's end, to a `row` filled with `NEVER`.
     pub fn simulate(&mut self, sample: u64, row: &mut [Offset]) {
         let (as_of, first_run) = (self.setup.as_of, 2 * self.plan.instance_count());
         self.begin(sample, row);
@@ -190,10 +190,9 @@ impl<'a> Sampler<'a> {
                 continue;
             };
             let draw = self.attempt_draw(instance, failures);
-            let duration_spread =
-                self.tables.runs[self.plan.run_of(instance).index()].duration_spread;
-            let shared = (self.score(instance, 0, draw.duration_level()) - duration_spread.mean)
-                / duration_spread.deviation();
+            let spread = self.tables.runs[self.plan.run_of(instance).index()].duration_spread;
+            let shared =
+                (self.score(instance, 0, draw.duration_level()) - spread.mean) / spread.deviation();
             // The longer it has run, the less its end is correlated with the rest of the run.
             let own = self.scores[draw.delay_level()];
             let score = shared * (1.0 - running.elapsed_quantile).sqrt()
@@ -281,7 +280,7 @@ impl<'a> Sampler<'a> {
             self.attempt(instance, failures)
         };
         let timeout = self.dispatcher.began(instance, began);
-        // Reading it would miss the cache, and only a retry can find it set.
+        // Only a retry can find the start already set, so skip the read (a cache miss) otherwise.
         let start = &mut row[2 * instance.index()];
         if failures == 0 || *start == Offset::NEVER {
             *start = Offset::new(began - self.setup.as_of);
@@ -289,7 +288,7 @@ impl<'a> Sampler<'a> {
         self.schedule_end(instance, began + seconds(length), fails, timeout);
     }
 
-    /// The seconds of an attempt after this many failures, and whether it fails too.
+    /// Draws the duration and failure of the attempt that follows `failures` failures.
     #[inline]
     fn attempt(&self, instance: InstanceId, failures: u16) -> (f32, bool) {
         let (parameters, draw) =
@@ -341,14 +340,12 @@ impl<'a> Sampler<'a> {
     /// The normal score of an attempt's duration (part 0) or start delay (part 1).
     #[inline]
     fn score(&self, instance: InstanceId, part: usize, level: usize) -> f32 {
-        let run_effect = &self.run_effects[self.plan.run_of(instance).index()];
+        let effect = &self.run_effects[self.plan.run_of(instance).index()];
         let own = self.scores[level % LEVELS];
-        let bootstrap_scores =
-            run_effect.bootstrap_scores.get((instance.0 - run_effect.first_instance) as usize);
-        let score = bootstrap_scores
-            .and_then(|bootstrap_scores| bootstrap_scores[part].score())
-            .map_or(own, |past| past + TASK_JITTER * own);
-        run_effect.shift[part] + run_effect.scale[part] * score
+        let scores = effect.bootstrap_scores.get((instance.0 - effect.first_instance) as usize);
+        let score =
+            scores.and_then(|pair| pair[part].score()).map_or(own, |past| past + TASK_JITTER * own);
+        effect.shift[part] + effect.scale[part] * score
     }
 }
 

@@ -35,7 +35,7 @@ pub struct Tables {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scenario {
     Tonight,
-    /// Any night: no features, no calendar, no known causes, and nothing learned from what has ended.
+    /// A typical night: ignores features, the calendar, known causes and tonight's results.
     Usual,
 }
 
@@ -61,13 +61,12 @@ pub struct RunTable {
     pub bootstrap_scores: Vec<[QuantizedScore; 2]>,
 }
 
-/// An attempt that is under way.
 #[derive(Debug)]
 pub struct RunningAttempt {
     pub instance: InstanceId,
-    /// Its whole duration, given the time that has passed.
+    /// The total duration, conditional on the elapsed time.
     pub duration: Distribution,
-    /// The chance that it fails, given that it has not so far.
+    /// The failure probability, conditional on the elapsed time.
     pub failure: f32,
     /// The share of attempts that would have ended by now.
     pub elapsed_quantile: f32,
@@ -91,7 +90,7 @@ impl Tables {
                 if own.overrides.fixed {
                     (expected.first_failure, expected.retry_failure) = (0.0, 0.0);
                 }
-                // Whoever set the timeout knows more than a guess from other tasks does.
+                // With no history, the timeout is a better hint than a guess from other tasks.
                 if let Some(timeout) = plan.timeout(instance)
                     && models.successes(own.task) == 0
                 {
@@ -180,10 +179,10 @@ impl Tables {
         Some(&self.running[position.ok()?])
     }
 
-    /// The duration of a whole attempt, whatever time has passed.
+    /// Returns the duration of a whole attempt, ignoring elapsed time.
     pub fn tonight(&self, input: &SimulationInput<'_>, instance: InstanceId) -> Distribution {
-        let duration_spread = self.runs[input.plan().run_of(instance).index()].duration_spread;
-        self.durations[instance.index()].shifted(duration_spread.mean, duration_spread.deviation())
+        let spread = self.runs[input.plan().run_of(instance).index()].duration_spread;
+        self.durations[instance.index()].shifted(spread.mean, spread.deviation())
     }
 
     fn running_attempt(
@@ -196,7 +195,7 @@ impl Tables {
         };
         let elapsed = (input.as_of - since).as_seconds() as f32;
         let whole = self.tonight(input, instance);
-        // Most failures come early, so surviving is good news, unless success is overdue too.
+        // Most failures come early, so the risk falls with time unless the attempt is overdue.
         let so_far = elapsed / whole.median().max(0.001);
         let could_fail = 0.02 + self.failure_length.share_above(so_far) as f32;
         let could_succeed = 0.02 + whole.share_above(elapsed) as f32;
@@ -213,7 +212,7 @@ impl Tables {
     }
 }
 
-/// The separate chances that one attempt goes wrong.
+/// The probabilities of each way in which an attempt can fail.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FailureProbabilities {
     pub statistical: f32,
@@ -235,7 +234,7 @@ impl InstanceParameters {
     }
 }
 
-/// Labels stay out of the keys: a run may get its label only when it starts.
+/// Returns a stable key for each run. Labels are excluded, since they may be set at the start.
 fn run_keys(input: &SimulationInput<'_>) -> Vec<u64> {
     let mut duplicates = HashMap::new();
     let keys = input.plan().runs().zip(&input.runs).map(|(run, subject)| {

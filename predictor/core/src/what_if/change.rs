@@ -13,7 +13,7 @@ use utoipa::ToSchema;
 use crate::input::SimulationInput;
 use crate::model::Models;
 
-/// A feature with one of these in its name is a volume, unless another is named.
+/// By default, a feature counts as a volume if its name contains one of these.
 const VOLUME_KEYWORDS: [&str; 6] = ["rows", "bytes", "size", "volume", "records", "files"];
 const FACTOR_RANGE: std::ops::RangeInclusive<f64> = 0.001..=1000.0;
 
@@ -26,7 +26,7 @@ pub enum Change {
         name: String,
         slots: u32,
     },
-    /// A queue gains slots, or loses some with a worker. Attempts that are running carry on.
+    /// Adds slots to a queue, or removes them if negative. Running attempts continue.
     Workers {
         queue: String,
         slots: i64,
@@ -50,7 +50,7 @@ pub enum Change {
         #[schema(value_type = String, format = DateTime)]
         at: Timestamp,
     },
-    /// Its running attempt is lost, which does not count as a failure.
+    /// The task's running attempt restarts, without counting as a failure.
     Restarted {
         target: Target,
     },
@@ -58,12 +58,12 @@ pub enum Change {
     Promoted {
         target: Target,
     },
-    /// Each task responds as its own model says.
+    /// Scales the data volume by `factor`. Each task's duration changes as its model predicts.
     Volume {
         feature: Option<String>,
         factor: f64,
     },
-    /// As under `prioritize: forecast`.
+    /// Orders tasks as `prioritize: forecast` does.
     ForecastPriorities,
 }
 
@@ -73,7 +73,7 @@ pub enum Change {
 pub struct Target {
     /// `workflow/task`, or `workflow` for all its tasks.
     pub name: String,
-    /// By default, the earliest run in which it has not succeeded.
+    /// Defaults to the earliest run in which the task has not succeeded.
     #[serde(default)]
     #[schema(value_type = Option<String>, format = DateTime)]
     pub scheduled_at: Option<Timestamp>,
@@ -82,11 +82,11 @@ pub struct Target {
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum InvalidChange {
-    #[error("no task that is forecast uses a pool named `{0}`")]
+    #[error("no task in the forecast uses a pool named `{0}`")]
     Pool(String),
-    #[error("no task that is forecast uses a queue named `{0}`")]
+    #[error("no task in the forecast uses a queue named `{0}`")]
     Queue(String),
-    #[error("`{0}` is no workflow or `workflow/task` with anything left to run within the horizon")]
+    #[error("`{0}` is not a workflow or `workflow/task` with unfinished work in the horizon")]
     Task(String),
     #[error("a factor must be from 0.001 to 1000, not {0}")]
     Factor(f64),
@@ -213,7 +213,7 @@ impl Draft<'_> {
         if is_affected { Ok(()) } else { Err(InvalidChange::Volume(feature.map(str::to_owned))) }
     }
 
-    /// The dispatcher blocks them again if something else is still in their way.
+    /// Unblocks downstream instances. The dispatcher blocks them again if another failure remains.
     fn unblock_after(&mut self, instances: &[InstanceId]) {
         let mut unvisited = instances.to_vec();
         while let Some(instance) = unvisited.pop() {

@@ -1,4 +1,4 @@
-//! A night before and after a change, on the same random draws.
+//! Compares forecasts before and after a change, on the same random draws.
 
 mod change;
 mod remedy;
@@ -20,7 +20,7 @@ pub use remedy::Remedy;
 pub struct Comparison {
     #[schema(value_type = String, format = DateTime)]
     pub as_of: Timestamp,
-    /// The SLAs that are expected to be missed, each counted by its importance.
+    /// The expected number of SLA misses, weighted by importance.
     pub misses_before: f64,
     pub misses_after: f64,
     /// Every open SLA, the most affected first.
@@ -33,15 +33,15 @@ pub struct Comparison {
 pub struct Shift {
     #[serde(flatten)]
     pub task: Named,
-    /// Empty for what the change adds.
+    /// Empty if the change adds this task or run.
     pub before: Option<Prospect>,
-    /// Empty for what it removes or skips.
+    /// Empty if the change removes or skips this task or run.
     pub after: Option<Prospect>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Prospect {
-    /// The 10th, 50th and 90th percentile, over the samples in which it succeeds.
+    /// The 10th, 50th and 90th percentile, over the samples in which the task succeeds.
     #[schema(value_type = Option<Vec<String>>)]
     pub end: Option<[Timestamp; 3]>,
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -50,7 +50,7 @@ pub struct Prospect {
     pub on_time_probability: Option<f64>,
 }
 
-/// What one simulation says of the SLAs and the runs.
+/// The SLA and run results of one simulation.
 struct Outcome {
     slas: Vec<(Named, Prospect)>,
     runs: Vec<(Named, Prospect)>,
@@ -62,8 +62,7 @@ impl Simulator<'_> {
         Ok(self.compared_with(&self.with_input(&changed, Scenario::Tonight)))
     }
 
-    /// `after` may have other definitions. Given the same sampling, what the two have in common gets
-    /// the same draws.
+    /// Compares with `after`, which may have other definitions. Shared tasks get the same draws.
     pub fn compared_with(&self, after: &Simulator<'_>) -> Comparison {
         let (before, after) = (Outcome::of(self), Outcome::of(after));
         Comparison {
@@ -81,11 +80,11 @@ impl Outcome {
         let (input, plan) = (simulator.input, simulator.input.plan());
         let sampled = simulate(&simulator.setup(), simulator.samples);
         let slas = input.open_slas().map(|instance| {
-            let (end, sla_deadline) = (sampled.end(instance), plan.sla_deadline(instance));
+            let (end, sla) = (sampled.end(instance), plan.sla_deadline(instance));
             let prospect = Prospect {
                 end: end.quantiles.map(|ends| ends.map(round_to_second)),
-                deadline: sla_deadline.map(|sla_deadline| sla_deadline.deadline.timestamp()),
-                importance: sla_deadline.map(|sla_deadline| sla_deadline.importance),
+                deadline: sla.map(|sla| sla.deadline.timestamp()),
+                importance: sla.map(|sla| sla.importance),
                 on_time_probability: Some(f64::from(end.on_time) / simulator.samples as f64),
             };
             (input.named(instance), prospect)
@@ -123,7 +122,7 @@ impl Shift {
     }
 }
 
-/// Pairs by name and tick. What is left of a name pairs in order, since its schedule may have moved.
+/// Pairs results by name and tick, then the rest by order, since a schedule may have changed.
 fn pair(before: Vec<(Named, Prospect)>, after: Vec<(Named, Prospect)>) -> Vec<Shift> {
     let name = |task: &Named| (task.workflow.clone(), task.task.clone());
     let run = |task: &Named| (task.scheduled_at, task.run.clone());

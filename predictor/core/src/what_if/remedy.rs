@@ -15,7 +15,7 @@ use crate::risk::MIN_LISTED_PROBABILITY;
 use crate::simulation::Scenario;
 use crate::simulator::Simulator;
 
-/// The least rise in the chance of being on time that counts as help.
+/// The minimum increase in on-time probability for a remedy to be listed.
 const MIN_IMPROVEMENT: f64 = 0.05;
 const MAX_LIMITS: usize = 2;
 const MAX_TASKS: usize = 2;
@@ -30,7 +30,7 @@ pub struct Remedy {
     /// The median end afterwards.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub end: Option<Timestamp>,
-    /// What it does to the expected misses of all other SLAs, by importance. Above zero, they suffer.
+    /// The change in other SLAs' expected misses, weighted by importance. Positive is worse.
     pub other_misses: f64,
 }
 
@@ -135,16 +135,16 @@ impl Simulator<'_> {
         candidates
     }
 
-    /// Everything upstream that has failed or is likely to, at once, since one alone may be no help.
+    /// Fixes all failed or failing upstream tasks together, since fixing one alone may not help.
     fn fix_upstream(&self, sla: InstanceId) -> Option<(String, Vec<Change>)> {
         let input = self.input;
         let is_broken = |&instance: &InstanceId| match input.dispatcher.progress(instance) {
-            // It has failed, and sits out a retry's delay.
+            // The task has failed and is waiting to retry.
             Progress::Waiting { failures: 1.., not_before: Some(due) } if due > input.as_of => true,
             Progress::Waiting { .. } => {
-                let failure_probabilities = self.tables.failure_probabilities(input, instance);
-                f64::from(failure_probabilities.statistical) >= MIN_LISTED_PROBABILITY
-                    || failure_probabilities.failure_cause > 0.0
+                let failure = self.tables.failure_probabilities(input, instance);
+                f64::from(failure.statistical) >= MIN_LISTED_PROBABILITY
+                    || failure.failure_cause > 0.0
             }
             _ => input.has_failed(instance),
         };
@@ -166,7 +166,7 @@ impl Simulator<'_> {
     }
 }
 
-/// A quarter more, half as many again, and twice as many.
+/// Returns steps that add 25%, 50% and 100% more slots.
 fn more_slots(limit: &Limit, slots: u32) -> RemedySteps {
     let mut steps = [4, 2, 1].map(|part| slots.div_ceil(part).max(1)).to_vec();
     steps.dedup();

@@ -1,4 +1,4 @@
-//! What one task's past says of its next attempt.
+//! Duration and failure estimates from one task's history.
 
 use std::iter::{repeat_n, repeat_with};
 

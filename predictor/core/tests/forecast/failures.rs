@@ -1,4 +1,4 @@
-//! Likely failures and risks, with models that are taught attempt by attempt as the service does.
+//! Failure probabilities and risks, with models trained incrementally as in the service.
 
 use std::sync::Arc;
 
@@ -123,7 +123,7 @@ fn a_healthy_project_has_no_risks() {
 }
 
 #[test]
-fn a_known_cause_strikes_every_attempt_and_all_its_instances_at_once() {
+fn a_known_cause_fails_every_attempt_of_all_its_instances() {
     let (forecast, risks) = healthy().tonight(|input| {
         let (evidence, instances) = ("`shop` refuses the login".to_owned(), input.find("etl"));
         input.failure_causes.push(KnownFailureCause {
@@ -227,7 +227,7 @@ fn memory_that_grows_toward_the_limit_is_a_risk_and_is_simulated() {
 }
 
 #[test]
-fn what_never_ends_endangers_even_what_runs_after_failures() {
+fn a_stalled_task_also_endangers_all_done_tasks() {
     let mut paused = Service { paused: Some("etl"), ..healthy() };
     assert_eq!(only(&paused.tonight(|_| {}).1), (Cause::Paused, vec!["report", "tidy"]));
 

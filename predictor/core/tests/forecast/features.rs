@@ -19,7 +19,7 @@ const PREDICTED_RUNS: usize = 40;
 /// A job's seconds from its first few features, how many those are, and the runs to learn from.
 type Job = (fn([f64; 4]) -> f64, usize, usize);
 
-/// Their work grows a little faster than their input.
+/// Jobs whose work grows slightly faster than their input.
 const SORTS: [Job; 3] = [
     (|[size, ..]| 20.0 + 0.02 * size * size.ln().sqrt(), 1, 60),
     (|[size, ..]| 30.0 + 0.02 * size * size.ln(), 1, 60),
@@ -107,7 +107,7 @@ fn estimate(fixture: &HistoryFixture, name: &str) -> Estimate {
     })
 }
 
-/// Ten minutes for each thousand rows, of which there are 500 to 1,500, and tonight `tonight`.
+/// A task that takes 10 minutes per 1,000 rows. Past runs have 500 to 1,500 rows.
 fn by_rows(tonight: Option<f64>, is_recorded: fn(usize) -> bool) -> HistoryFixture {
     let mut noise = noise(5);
     sixty_nights(|day, attempt| {

@@ -31,7 +31,7 @@ pub struct Attempt {
     pub name: String,
     pub tick: f64,
     pub number: u32,
-    /// Not a number for an instance that is listed, but has not started.
+    /// NaN for an instance that is listed but has not started.
     pub start: f64,
     pub end: Option<f64>,
     pub status: &'static str,
@@ -180,7 +180,7 @@ pub fn workflow(name: &str, schedule: &str, tasks: Vec<Task>) -> Workflow {
     }
 }
 
-/// It has one pool, `db`, of one slot.
+/// Builds a project with one single-slot pool, `db`.
 pub fn project(workflows: impl IntoIterator<Item = Workflow>) -> Definitions {
     Definitions {
         timezone: TimeZone::UTC,

@@ -1,4 +1,4 @@
-//! What a project makes of the runs and tasks for which a history has no rows.
+//! How runs and tasks without history rows are forecast.
 
 use landfall_model::time::Millis;
 use landfall_scheduler::workflow::{Need, Retry, Task, When, Window};

@@ -1,4 +1,4 @@
-//! What holds for any rows, and for any bytes.
+//! Property tests over arbitrary rows and bytes.
 
 use std::collections::BTreeMap;
 

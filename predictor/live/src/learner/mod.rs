@@ -1,4 +1,4 @@
-//! Keeps the models up to date: fitted from the store once, then taught each attempt as it ends.
+//! Keeps the models up to date: fitted from the store once, then updated as each attempt ends.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher, Hash};
@@ -18,18 +18,16 @@ use crate::evidence::interned;
 use crate::live_forecast::{EVENT_FIRING_WINDOW, FastSuccess};
 use crate::{ForecastError, background};
 
-/// As many as the models remember of a task.
+/// Matches the models' history window.
 const TRAINING_RUNS_PER_TASK: u32 = 128;
 const TRAINING_BATCH_SIZE: usize = 4096;
-/// An attempt that comes later than this after a failure is a repair, not a retry.
+/// An attempt that starts longer than this after a failure is a manual rerun, not a retry.
 const MAX_RETRY_GAP: Millis = Millis::days(1);
 /// An attempt's end may be committed this long after its timestamp.
 const OVERLAP: Millis = Millis::minutes(2);
-/// A fit leaves out older attempts of tasks that the project no longer has. Until then they are
-/// examples for new tasks, and a rollback finds them.
+/// How long attempts of deleted tasks stay in the training data, for new tasks and rollbacks.
 const DELETED_TASK_RETENTION: Millis = Millis::days(35);
-/// Models are fitted anew, which drops those of deleted tasks, once there are a quarter more than
-/// after the last fit, and at least so many more.
+/// A refit drops deleted tasks. It runs once the task count grows by 25% and at least this much.
 const MIN_GROWTH_FOR_REFIT: usize = 100;
 
 pub struct Learner {
@@ -37,14 +35,14 @@ pub struct Learner {
     refit_key: RefitKey,
     /// The project from which the models last read each task's connections.
     project: Weak<Project>,
-    /// The names of other schedulers' workflows. `None` if the project has no sources.
+    /// The names of observed workflows. `None` if the project has no sources.
     observed: Option<BTreeSet<String>>,
     pub fast_successes: Vec<FastSuccess>,
     fitted_at: Moment,
     tasks_after_fit: usize,
     /// The hashes of the deleted tasks whose attempts the fit left out.
     excluded_tasks: HashSet<u64>,
-    /// Every attempt that had been committed by then is learned.
+    /// All attempts committed by this time have been learned.
     complete_until: Moment,
     /// The ends and hashes of attempts that may arrive again, from an event or the store.
     recent: BTreeSet<(Moment, u64)>,
@@ -57,7 +55,7 @@ pub struct Learner {
 pub struct RefitKey {
     last_import: Option<Moment>,
     days: Days,
-    /// For history that was imported under those.
+    /// For history imported under old names.
     names: FormerNames,
 }
 
@@ -83,8 +81,8 @@ impl Learner {
             failing,
         };
         learner.sync_project(project, until);
-        let training_rows = store.training_rows(TRAINING_RUNS_PER_TASK, until).await?;
-        let mut batches = pin!(training_rows.try_chunks(TRAINING_BATCH_SIZE));
+        let rows = store.training_rows(TRAINING_RUNS_PER_TASK, until).await?;
+        let mut batches = pin!(rows.try_chunks(TRAINING_BATCH_SIZE));
         let current: HashSet<_> = task_hashes(project).collect();
         while let Some(batch) = batches.next().await {
             let mut batch = batch.map_err(|error| error.1)?;
@@ -134,7 +132,7 @@ impl Learner {
         }
     }
 
-    /// Whether the models can go on learning, or must be fitted anew.
+    /// Returns false if the models must be refitted.
     pub fn is_usable(&self, refit_key: &RefitKey, project: &Arc<Project>, now: Moment) -> bool {
         let allowed = self.tasks_after_fit + MIN_GROWTH_FOR_REFIT.max(self.tasks_after_fit / 4);
         let has_grown =
@@ -182,16 +180,16 @@ impl Learner {
         })
     }
 
-    pub fn learn_all(&mut self, training_rows: Vec<TrainingRow>) {
-        let Some(latest) = training_rows.last().map(|row| row.ended_at) else {
+    pub fn learn_all(&mut self, rows: Vec<TrainingRow>) {
+        let Some(latest) = rows.last().map(|row| row.ended_at) else {
             return;
         };
-        training_rows.into_iter().for_each(|row| self.learn(row));
+        rows.into_iter().for_each(|row| self.learn(row));
         self.failing.retain(|_, (_, failed_at)| latest - *failed_at < MAX_RETRY_GAP);
     }
 
-    /// Landfall starts a task as soon as it can, whatever the scheduler before it did. Beside other
-    /// schedulers that is learned too, or else its tasks would borrow their delays.
+    /// Returns the start delay to learn. Landfall's own tasks learn zero, so that they do not
+    /// inherit the delays of observed workflows.
     fn start_delay(&self, workflow: &str, recorded: Option<Millis>) -> Option<Millis> {
         let observed = self.observed.as_ref()?;
         if observed.contains(workflow) { recorded } else { Some(Millis::ZERO) }

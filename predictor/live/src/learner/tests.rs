@@ -74,9 +74,9 @@ async fn the_number_of_models_stays_flat_over_a_year_of_deleted_tasks() {
     let mut counts = Vec::new();
     for day in 0..365 {
         let (now, tasks) = (START + Millis::days(day), day * 5..day * 5 + 20);
-        let (today, basis) = (project(tasks.clone()), RefitKey::of(&first, None));
-        if !learner.is_usable(&basis, &today, now) {
-            learner = Learner::fit(&store, &today, basis, now).await.unwrap();
+        let (today, key) = (project(tasks.clone()), RefitKey::of(&first, None));
+        if !learner.is_usable(&key, &today, now) {
+            learner = Learner::fit(&store, &today, key, now).await.unwrap();
         }
         learner.sync_project(&today, now);
         learner.learn_all(tasks.clone().map(|task| training_row(task, now, 60)).collect());
@@ -96,7 +96,7 @@ async fn the_number_of_models_stays_flat_over_a_year_of_deleted_tasks() {
 }
 
 #[tokio::test]
-async fn an_attempt_that_comes_from_a_notice_and_from_the_store_is_learned_once() {
+async fn an_attempt_from_both_an_event_and_the_store_is_learned_once() {
     let ((_folder, store), project) = (open_store().await, project(0..1));
     let mut learner =
         Learner::fit(&store, &project, RefitKey::of(&project, None), START).await.unwrap();

@@ -26,7 +26,7 @@ const MAX_CHANGES: usize = 100;
 
 type Reply = oneshot::Sender<Result<Answer, Refusal>>;
 
-/// A question with all that it needs from the store, waiting for the forecaster's models.
+/// A question with its data loaded from the store, waiting for the forecaster.
 pub(crate) struct PendingQuestion {
     pub question: Question,
     replanning: Option<Replanning>,
@@ -62,21 +62,21 @@ impl PendingQuestion {
     /// `models` and `evidence` must be those that the forecast was made with.
     pub fn answer(
         &self,
-        live_forecast: &Arc<LiveForecast>,
+        live: &Arc<LiveForecast>,
         models: &mut Models,
         evidence: &Evidence,
     ) -> Result<Answer, Refusal> {
-        let sampling = Sampling { samples: Some(live_forecast.forecast.samples), seed: 0 };
-        let input = &live_forecast.input;
+        let sampling = Sampling { samples: Some(live.forecast.samples), seed: 0 };
+        let input = &live.input;
         Ok(match &self.question {
             Question::Explain { task, remedies } => {
                 let requested = task.as_ref().map(|task| find(input, task)).transpose()?;
                 let simulator = Simulator::new(input, models, sampling).map_err(invalid)?;
                 Answer::Diagnosis(Box::new(simulator.diagnose_with(
-                    &live_forecast.forecast,
-                    &live_forecast.risks,
+                    &live.forecast,
+                    &live.risks,
                     requested,
-                    remedies.then(|| live_forecast.risk_rule()),
+                    remedies.then(|| live.risk_rule()),
                 )))
             }
             Question::Estimate(task) => {
@@ -89,7 +89,7 @@ impl PendingQuestion {
                 let replanned = self
                     .replanning
                     .as_ref()
-                    .map(|replanning| replanning.inputs(&live_forecast.snapshot, models, evidence));
+                    .map(|replanning| replanning.inputs(&live.snapshot, models, evidence));
                 let replanned = replanned.transpose()?;
                 let [before, after] =
                     replanned.as_ref().map_or([input; 2], |inputs| inputs.each_ref());
@@ -158,7 +158,7 @@ fn find(
 ) -> Result<InstanceId, Refusal> {
     input.open_instance(name, scheduled_at.map(Into::into)).ok_or_else(|| {
         Refusal::NotFound(format!(
-            "`{name}` is no `workflow/task` that has yet to succeed within the horizon"
+            "`{name}` is not a `workflow/task` with unfinished work in the horizon"
         ))
     })
 }

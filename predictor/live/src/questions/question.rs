@@ -8,13 +8,12 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Question {
-    /// Why a task lands when it does: by default, the SLA with the most at stake. Trying
-    /// `remedies` costs several times as much as the rest.
+    /// Explains a task's end time. Defaults to the SLA most at risk. `remedies` is much slower.
     Explain {
         task: Option<Target>,
         remedies: bool,
     },
-    /// Which model a task's duration comes from, its past error, and what has moved it.
+    /// Explains a task's duration estimate: its model, past error and feature effects.
     Estimate(Target),
     WhatIf(WhatIfRequest),
 }
@@ -22,9 +21,9 @@ pub enum Question {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct WhatIfRequest {
     pub changes: Vec<Change>,
-    /// By name. Their slots are gone, and what runs on them starts again.
+    /// Worker names. Their slots are removed, and their attempts restart.
     pub lost_workers: Vec<String>,
-    /// The definitions that coming runs follow before and after. By default, the current ones.
+    /// The definitions for future runs, before and after. Both default to the current ones.
     pub before: Option<ReleaseKey>,
     pub after: Option<Draft>,
 }

@@ -1,5 +1,4 @@
-//! Tonight as it would be under other definitions. Runs that have begun keep their own, as they do
-//! when a release is published.
+//! Replans tonight under other definitions. Started runs keep their own, as on a real release.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -54,7 +53,7 @@ impl Replanning {
         Ok(Some(Self { projects, paused, horizon }))
     }
 
-    /// Both are planned anew, so that they differ in nothing but their definitions.
+    /// Replans both inputs, so that they differ only in their definitions.
     pub fn inputs(
         &self,
         snapshot: &Snapshot,

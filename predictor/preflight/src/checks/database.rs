@@ -10,17 +10,17 @@ use super::findings::{ConnectionCheck, Findings, UpcomingTask};
 use super::schema;
 use super::state::ConnectionBaseline;
 
-/// A server that is restarting gets a second chance, this much later.
+/// An unreachable server is retried once after this delay, in case it is restarting.
 const RETRY_DELAY: Duration = Duration::from_secs(2);
 /// A rejected login is not retried for this many rounds, to avoid locking the account.
 const LOGIN_BACKOFF_ROUNDS: u32 = 4;
 
 #[derive(Default)]
 pub(super) struct CheckResult {
-    pub found: Findings,
-    /// How long its session was open.
+    pub findings: Findings,
+    /// How long the session was open.
     pub busy: Duration,
-    /// What was refused, and how many rounds are still to be left out.
+    /// The rejected login, and the number of rounds left to skip.
     rejected_login: Option<(Login, u32)>,
 }
 
@@ -51,7 +51,8 @@ impl ConnectionCheck<'_> {
             Ok(mut session) => {
                 baseline.was_reached = true;
                 // An interrupted check neither adds nor clears findings.
-                result.found = self.inspect(&mut session, baseline).await.unwrap_or(earlier.found);
+                result.findings =
+                    self.inspect(&mut session, baseline).await.unwrap_or(earlier.findings);
                 session.close().await;
                 result.busy = began.elapsed();
             }
@@ -59,7 +60,7 @@ impl ConnectionCheck<'_> {
             Err(denial) => {
                 result.rejected_login = matches!(denial, InspectionError::LoginRefused(_))
                     .then_some((login, LOGIN_BACKOFF_ROUNDS));
-                self.report_denial(denial, baseline, &mut result.found);
+                self.report_denial(denial, baseline, &mut result.findings);
             }
         }
         if baseline.changed_at.is_some() {
@@ -69,7 +70,7 @@ impl ConnectionCheck<'_> {
             );
             let probability = if baseline.was_reached { 0.05 } else { 0.2 };
             for (task, _) in &self.users {
-                result.found.add(
+                result.findings.add(
                     task,
                     (&self.root(), ""),
                     (Cause::SettingsChanged, probability),
@@ -128,12 +129,12 @@ impl ConnectionCheck<'_> {
             InspectionError::NoFile(message) if !baseline.tables.is_empty() => {
                 ((Cause::Missing, 0.9), format!("`{name}` cannot be opened: {message}"))
             }
-            // A file that never held a table may be a task's to create. Secrets are checked apart.
+            // A task may create a file that never had a table. Secrets are checked separately.
             InspectionError::NoFile(_)
             | InspectionError::NoSecret(_)
             | InspectionError::NotDatabase => return,
         };
-        // Other workers may be let through where this node never was.
+        // If this node has never reached the server, other workers may still have access.
         let is_concerned = |task: &UpcomingTask<'_>| {
             self.concerns(task) && (task.is_local || baseline.was_reached)
         };

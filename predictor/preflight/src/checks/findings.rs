@@ -1,4 +1,4 @@
-//! What the checks look at, and what they find.
+//! The inputs and results of preflight checks.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -21,7 +21,7 @@ impl ConnectionCheck<'_> {
         format!("connection:{}", self.name)
     }
 
-    /// An SQLite file or a folder is each machine's own.
+    /// Returns whether the check applies to a task. SQLite files and folders are per machine.
     pub fn concerns(&self, task: &UpcomingTask<'_>) -> bool {
         task.is_local || !matches!(self.project.connections[self.name].scheme(), "sqlite" | "file")
     }
@@ -32,15 +32,15 @@ pub struct UpcomingTask<'a> {
     pub workflow: &'a str,
     pub task: &'a str,
     pub uses: &'a TaskResources,
-    /// Whatever runs before it may make what it lacks.
+    /// An upstream task may create missing resources.
     pub has_upstream: bool,
-    /// No other machine may run it, so what holds here holds for it.
+    /// The task can run only on this machine, so local checks apply to it.
     pub is_local: bool,
 }
 
 /// Collects findings: one for each distinct problem, with all its tasks.
 ///
-/// The key is the root, the cause, and a subject such as a column, which tells the rest apart.
+/// The key is the root, the cause, and a subject such as a column.
 #[derive(Clone, Default)]
 pub struct Findings(pub BTreeMap<(String, Cause, String), Finding>);
 

@@ -1,4 +1,4 @@
-//! Programs, files and secrets. This machine's are judged only for tasks that no other may run.
+//! Checks programs, files and secrets, for tasks that can run only on this machine.
 
 use std::collections::HashMap;
 use std::os::unix::fs::PermissionsExt as _;
@@ -12,7 +12,7 @@ use landfall_spec::Program;
 use super::findings::{Findings, UpcomingTask};
 
 const MISSING: (Cause, f64) = (Cause::Missing, 0.95);
-/// It may yet be delivered.
+/// The file may still arrive.
 const NOT_THERE_YET: (Cause, f64) = (Cause::Missing, 0.7);
 
 pub(super) fn check(
@@ -23,7 +23,7 @@ pub(super) fn check(
 ) {
     let mut programs = HashMap::new();
     for task in upcoming_tasks {
-        // What runs before it may make its files.
+        // An upstream task may create the files.
         let is_first = !task.has_upstream;
         for script in task.uses.absent_scripts.iter().filter(|_| is_first) {
             let evidence = format!("the release has no file `{script}`");
@@ -68,14 +68,14 @@ pub(super) fn check(
     }
 }
 
-/// A task may run as a user who can read more than the service.
+/// Returns a secret's read error. Ignores permission errors: a task may run as another user.
 fn unreadable(source: &SecretSource, base: &Path) -> Option<SecretError> {
     source.read(base).err().filter(|error| {
         !matches!(error, SecretError::Unreadable { cause, .. } if cause.kind() == std::io::ErrorKind::PermissionDenied)
     })
 }
 
-/// Tasks inherit the service's `PATH`. Without one the shell has its own, which is not known.
+/// Searches the service's `PATH`, which tasks inherit. Returns true if `PATH` is unset.
 fn is_installed(Program { name: program, homes }: &Program) -> bool {
     let runs = |path: &Path| {
         path.metadata()

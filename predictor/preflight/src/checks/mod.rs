@@ -1,4 +1,4 @@
-//! Checks what the coming tasks use, hours before they need it. Nothing here changes anything.
+//! Read-only checks of the resources that upcoming tasks will need.
 
 mod database;
 mod findings;
@@ -56,8 +56,7 @@ pub async fn run(engine: Engine, findings: watch::Sender<Option<Arc<Vec<Finding>
             Ok((found, busy)) => {
                 interval = interval.max((busy * IDLE_TO_WORK_RATIO).min(MAX_BACKOFF));
                 let found = Some(Arc::new(found));
-                findings
-                    .send_if_modified(|baseline| std::mem::replace(baseline, found) != *baseline);
+                findings.send_if_modified(|current| std::mem::replace(current, found) != *current);
             }
             Err(error) => {
                 tracing::warn!("cannot run preflight checks: {error}");
@@ -112,11 +111,11 @@ impl Checker {
         fleet: &Fleet,
     ) -> (Vec<Finding>, Duration) {
         let (project, base) = (&snapshot.project, &engine.settings().project_folder);
-        let (upcoming_tasks, mut found) = (upcoming_tasks(snapshot, fleet), Findings::default());
-        machine::check(&upcoming_tasks, project, base, &mut found);
+        let (tasks, mut found) = (upcoming_tasks(snapshot, fleet), Findings::default());
+        machine::check(&tasks, project, base, &mut found);
         self.state.sync_project(project, now());
         let mut users = HashMap::<&str, Vec<_>>::new();
-        for task in &upcoming_tasks {
+        for task in &tasks {
             task.uses
                 .connections
                 .iter()
@@ -125,14 +124,14 @@ impl Checker {
         let mut earlier = std::mem::take(&mut self.results);
         let results = self.state.connections.iter_mut().filter_map(|(name, baseline)| {
             let (users, earlier) = (users.remove(name.as_str())?, earlier.remove(name));
-            let connection_check = ConnectionCheck { name, project, base, users };
-            Some(async move { (name.clone(), connection_check.run(baseline, earlier).await) })
+            let check = ConnectionCheck { name, project, base, users };
+            Some(async move { (name.clone(), check.run(baseline, earlier).await) })
         });
         self.results = futures_util::stream::iter(results)
             .buffer_unordered(MAX_CONCURRENT_SESSIONS)
             .collect()
             .await;
-        let visited = self.results.values().flat_map(|result| result.found.0.clone());
+        let visited = self.results.values().flat_map(|result| result.findings.0.clone());
         found.0.extend(visited);
         let mut masker = engine.settings().masker.clone();
         project.connections.values().for_each(|connection| masker.add_connection(connection, base));

@@ -1,5 +1,5 @@
-//! Tables and columns that are gone or retyped. They are compared with how they were first seen,
-//! and the server is asked to prepare each statement, which also finds what was never there.
+//! Detects dropped or retyped tables and columns, by comparing with a baseline and by preparing
+//! each statement on the server. Preparing also finds objects that never existed.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -12,13 +12,13 @@ use super::findings::{ConnectionCheck, Findings};
 use super::state::{BASELINE_RETENTION, ConnectionBaseline, Table};
 
 const CERTAIN_FAILURE: f64 = 0.95;
-/// The task takes whatever columns there are, or what runs before it may add the column.
+/// Used if the task selects all columns, or if an upstream task may add the column.
 const LIKELY_FAILURE: f64 = 0.7;
 const TYPE_CHANGE_RISK: f64 = 0.5;
 const SIZE_CHANGE_RISK: f64 = 0.1;
 
 type Columns = BTreeMap<String, String>;
-/// The chance that it fails the task, the table or column concerned, and a description.
+/// The failure probability, the affected table or column, and a description.
 type Change = (f64, String, String);
 
 pub(super) async fn check(
@@ -30,7 +30,7 @@ pub(super) async fn check(
     let [created, shaped] = [Access::Creates, Access::Alters].map(|access| defined(check, access));
     let is_created = |table: &String| created.contains(&last_part(table));
     let is_stable = |table: &str| !shaped.contains(&last_part(table));
-    let (mut tables, mut lacks) = (HashMap::new(), HashMap::new());
+    let (mut tables, mut missing) = (HashMap::new(), HashMap::new());
     let (name, root) = (check.name, check.root());
     for &(task, used) in check.users.iter().filter(|(task, _)| check.concerns(task)) {
         let (mut lack, mut prepared) = (None, HashSet::new());
@@ -39,10 +39,10 @@ pub(super) async fn check(
             .iter()
             .filter(|statement| statement.tables.iter().all(|table| is_stable(table)))
         {
-            if !lacks.contains_key(&statement.sql) {
-                lacks.insert(&statement.sql, session.find_missing(&statement.sql).await?);
+            if !missing.contains_key(&statement.sql) {
+                missing.insert(&statement.sql, session.find_missing(&statement.sql).await?);
             }
-            match &lacks[&statement.sql] {
+            match &missing[&statement.sql] {
                 Some(MissingObject::Table(_)) if statement.tables.iter().any(is_created) => {}
                 Some(own) => lack = lack.or(Some(own.clone())),
                 None => prepared.extend(&statement.tables),
@@ -61,8 +61,8 @@ pub(super) async fn check(
                     changes.extend(differences(table, used, &was.columns, current, is_prepared))
                 }
                 None if current.is_empty() && table.is_certain && !task.has_upstream => {
-                    let words = format!("there is no table `{}`", table.name);
-                    changes.push((CERTAIN_FAILURE, table.name.clone(), words));
+                    let text = format!("there is no table `{}`", table.name);
+                    changes.push((CERTAIN_FAILURE, table.name.clone(), text));
                 }
                 None => {}
             }
@@ -70,18 +70,18 @@ pub(super) async fn check(
         if changes.iter().all(|&(probability, ..)| probability < CERTAIN_FAILURE) {
             // Only the server's own message says what is missing.
             changes.extend(match lack {
-                Some(MissingObject::Column(words)) if task.has_upstream => {
-                    Some((LIKELY_FAILURE, words.clone(), words))
+                Some(MissingObject::Column(text)) if task.has_upstream => {
+                    Some((LIKELY_FAILURE, text.clone(), text))
                 }
                 Some(MissingObject::Table(_)) if task.has_upstream => None,
-                Some(MissingObject::Column(words) | MissingObject::Table(words)) => {
-                    Some((CERTAIN_FAILURE, words.clone(), words))
+                Some(MissingObject::Column(text) | MissingObject::Table(text)) => {
+                    Some((CERTAIN_FAILURE, text.clone(), text))
                 }
                 None => None,
             });
         }
-        for (probability, subject, words) in changes {
-            let evidence = format!("on `{name}`: {words}");
+        for (probability, subject, text) in changes {
+            let evidence = format!("on `{name}`: {text}");
             found.add(task, (&root, &subject), (Cause::SchemaChanged, probability), evidence);
         }
     }
@@ -144,8 +144,7 @@ fn update_baseline(baseline: &mut ConnectionBaseline, name: &str, current: Colum
     }
 }
 
-/// The tables to which any of the project's tasks has this access. Two connections may lead
-/// to one database, so it does not matter through which.
+/// Returns the tables that any task accesses this way, through any connection to this database.
 fn defined(check: &ConnectionCheck<'_>, access: Access) -> HashSet<String> {
     let tasks = check.project.details.values().flat_map(|workflow| workflow.tasks.values());
     let url = |name: &str| {
@@ -162,7 +161,7 @@ fn last_part(table: &str) -> String {
     table.rsplit('.').next().unwrap_or(table).to_lowercase()
 }
 
-/// Types of one kind can mostly stand in for each other.
+/// Returns a column type's family. Types in one family are mostly compatible.
 fn kind(name: &str) -> Option<usize> {
     let kinds = [
         "date time",

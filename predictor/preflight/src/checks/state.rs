@@ -1,4 +1,4 @@
-//! The baseline of each connection, and when each finding was first made. It is stored, so that
+//! Each connection's baseline, and when each finding was first seen. The state is stored, so that
 //! changes made while the service was down are detected too.
 
 use std::collections::{BTreeMap, HashSet};
@@ -15,13 +15,13 @@ pub const BASELINE_RETENTION: Millis = Millis::days(35);
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct PreflightState {
     pub connections: BTreeMap<String, ConnectionBaseline>,
-    /// When each finding was first made.
+    /// When each finding was first seen.
     since: BTreeMap<String, Moment>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ConnectionBaseline {
-    /// Its URL and where its password is kept. Never the password.
+    /// The URL and the password's source. Never the password itself.
     settings: String,
     pub changed_at: Option<Moment>,
     /// This node, or an earlier leader, has logged in with these settings.
@@ -31,14 +31,14 @@ pub struct ConnectionBaseline {
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Table {
-    /// Types by name.
+    /// Column types by name.
     pub columns: BTreeMap<String, String>,
-    /// Since when it has lacked one of those, or had it as another type.
+    /// When a column was first seen missing or retyped.
     pub differs_since: Option<Moment>,
 }
 
 impl PreflightState {
-    /// Notes the connections that have changed, and forgets what the project no longer has.
+    /// Records changed connection settings, and drops connections and tables no longer in use.
     pub fn sync_project(&mut self, project: &Project, now: Moment) {
         self.connections.retain(|name, _| project.connections.contains_key(name));
         let tasks = project.details.values().flat_map(|workflow| workflow.tasks.values());
@@ -64,7 +64,7 @@ impl PreflightState {
         }
     }
 
-    /// Gives each finding the time at which one with its key was first made.
+    /// Sets each finding's `since` to when its key was first seen.
     pub fn with_first_seen(
         &mut self,
         findings: impl Iterator<Item = (String, Finding)>,

@@ -1,6 +1,6 @@
 //! Resolves a dependency to runs of the upstream workflow.
 //!
-//! The answer comes from the two timetables alone, never from what happens to have run.
+//! The result depends only on the two timetables, never on which runs exist.
 
 use jiff::Span;
 use jiff::civil::Date;
@@ -13,15 +13,15 @@ use crate::workflow::{Period, Window};
 /// The upstream runs that one run waits for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Binding {
-    /// In order. Empty when nothing is waited for, as before the upstream's start.
+    /// Sorted. Empty if there is nothing to wait for, as before the upstream's start date.
     Ticks(Vec<Tick>),
-    /// The upstream has no schedule: its hand-started runs with these business dates.
+    /// The upstream has no schedule, so wait for its manual runs with these business dates.
     Manual { first: Date, last: Date },
     /// The upstream's schedule has ended, so its run for `ds` will never happen.
     Never { ds: Date },
 }
 
-/// What the dependent run asks of its upstream.
+/// The range of upstream runs that a dependent run needs.
 enum RequiredRange {
     Dates {
         first: Date,
@@ -50,7 +50,7 @@ pub fn upstream_ticks(
         RequiredRange::PeriodOf(tick) => (tick.ds, tick.ds),
     };
     if !upstream.is_scheduled() {
-        // Otherwise the first run of a task that needs its own past would wait for ever.
+        // Otherwise the first run of a task that depends on its previous run would never start.
         let before_start = upstream.start().is_some_and(|start| last < start.date(upstream.zone()));
         return match window.offset < 0 && before_start {
             true => Binding::Ticks(Vec::new()),

@@ -1,8 +1,8 @@
-//! The fields of an expression: the Quartz forms that croner lacks, and which field is at fault.
+//! Rewrites Quartz forms that croner does not support, and finds an expression's invalid field.
 
 use croner::parser::CronParser;
 
-/// Each field of Quartz, and what it takes. Crontab has neither the first nor the last.
+/// Quartz fields and their allowed values. Crontab has no second or year.
 const FIELDS: [(&str, &str); 7] = [
     ("second", "0 to 59"),
     ("minute", "0 to 59"),
@@ -16,7 +16,7 @@ const CRONTAB_WEEKDAYS: &str = "0 (Sunday) to 7, or sun to sat";
 const MONTHS: [&str; 12] =
     ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
 
-/// The fields as croner takes them, and the number in a day such as `L-2`, which becomes `*`.
+/// Returns the fields in croner's syntax, and the offset of a day like `L-2` (replaced by `*`).
 pub(super) fn normalize(raw_fields: &[&str]) -> (Vec<String>, Option<i8>) {
     let mut fields: Vec<String> = raw_fields.iter().map(|&field| field.to_owned()).collect();
     if fields.len() < 6 {

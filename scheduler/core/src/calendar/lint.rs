@@ -2,7 +2,7 @@
 
 use super::Schedule;
 
-/// One way in which a schedule misleads.
+/// A likely mistake in a schedule.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ScheduleLint {
     /// True if the schedule is certainly wrong, false if it may be intended.
@@ -11,7 +11,7 @@ pub struct ScheduleLint {
     pub hint: String,
 }
 
-/// A field's unit, and the larger one in which its count starts again.
+/// A field's unit, and the larger unit at which it wraps around.
 struct Unit {
     name: &'static str,
     parent: &'static str,
@@ -26,7 +26,6 @@ const DAY: Unit = Unit { name: "day", parent: "month", first: 1, count: 31 };
 const MONTH: Unit = Unit { name: "month", parent: "year", first: 1, count: 12 };
 const CRONTAB_WEEKDAY: Unit = Unit { name: "day", parent: "week", first: 0, count: 7 };
 const QUARTZ_WEEKDAY: Unit = Unit { first: 1, ..CRONTAB_WEEKDAY };
-/// The days that each month has in every year.
 const MONTH_LENGTHS: [u32; 12] = [31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
 
 struct Fields<'a> {
@@ -71,7 +70,7 @@ impl Schedule {
     }
 }
 
-/// A step picks values of its own field, and is no interval.
+/// Flags a step that gives uneven intervals because it restarts when its field wraps around.
 fn uneven_step(part: &str, unit: &Unit) -> Option<ScheduleLint> {
     let Unit { name, parent, first, count } = *unit;
     let (range, step) = part.split_once('/')?;
@@ -111,7 +110,7 @@ fn uneven_step(part: &str, unit: &Unit) -> Option<ScheduleLint> {
 }
 
 impl Fields<'_> {
-    /// A `*` below a field that names single values, as in `* 1 * * *`.
+    /// Flags a `*` in a smaller unit than a field with fixed values, as in `* 1 * * *`.
     fn stray_star(&self) -> Option<ScheduleLint> {
         let is_star = |field: &str| matches!(field, "*" | "*/1");
         let is_window = |field: &str| field.contains('-') && !field.contains('/');
@@ -149,7 +148,7 @@ impl Fields<'_> {
         Some(warning(message, hint.to_owned()))
     }
 
-    /// A day that some of the chosen months lack.
+    /// Flags a day that does not exist in some of the selected months.
     fn missing_day(&self, months: &[u16]) -> Option<ScheduleLint> {
         if let Some(fifth) = self.weekday.split(',').find(|part| part.ends_with("#5")) {
             return Some(warning(
@@ -167,7 +166,7 @@ impl Fields<'_> {
         ))
     }
 
-    /// For a schedule whose calendar has make-up days, which fall outside such a range.
+    /// Flags a weekday range, which excludes the calendar's make-up workdays.
     fn weekday_range(&self) -> Option<ScheduleLint> {
         self.weekday.contains('-').then(|| {
             warning(

@@ -22,7 +22,7 @@ const SECOND: SignedDuration = SignedDuration::from_secs(1);
 /// The years 2 to 4998 in Unix seconds, which is inside what croner searches.
 const SEARCHED_SECONDS: (i64, i64) = (-62_104_060_800, 95_586_048_000);
 
-/// After this many days in a row that match the expression but not the calendar, none ever will.
+/// The search stops after the calendar rejects this many matching days in a row.
 const MAX_REJECTED_DAYS: usize = 4000;
 
 /// A parsed expression, perhaps limited to workdays.
@@ -32,7 +32,7 @@ pub struct Schedule {
     cron: Cron,
     follows_real_time: bool,
     once_a_day: bool,
-    /// The 2 of `L-2`, where `cron` has every day.
+    /// The offset in a day such as `L-2`. If set, `cron` matches every day.
     before_month_end: Option<i8>,
     workdays: Option<(Arc<WorkCalendar>, Workdays)>,
 }
@@ -99,7 +99,7 @@ impl Schedule {
         self.once_a_day
     }
 
-    /// The months in which it fires, from 1.
+    /// The months in which the schedule fires (1 to 12).
     pub(super) fn months(&self) -> Vec<u16> {
         self.cron.pattern.months.values()
     }
@@ -150,7 +150,7 @@ impl Schedule {
     }
 
     fn next_in_local_time(&self, zone: &TimeZone, from: Timestamp) -> Option<Timestamp> {
-        // Starting a second early takes in the times of a gap that ends exactly at `from`.
+        // Start one second early, to include times in a DST gap that ends exactly at `from`.
         let mut local = zone.to_datetime(from - SECOND);
         loop {
             local = self.next_match(local + SECOND)?;

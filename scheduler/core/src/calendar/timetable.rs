@@ -25,7 +25,7 @@ pub struct Timetable {
 }
 
 impl Timetable {
-    /// The timetable of a workflow that is only started by hand.
+    /// Creates a timetable for a workflow that only runs manually.
     pub fn unscheduled(zone: TimeZone) -> Self {
         Self { zone, schedule: None, start: None, end: None, ds_offset: -1 }
     }
@@ -49,7 +49,7 @@ impl Timetable {
         Self { end: Some(start_of_day(&self.zone, add_days(date, 1))), ..self }
     }
 
-    /// Days from a tick's local date to its business date, if it fires at most once a day.
+    /// Sets the days from a tick's local date to its `ds`. Ignored for sub-daily schedules.
     pub fn with_ds_offset(self, ds_offset: i32) -> Self {
         Self { ds_offset, ..self }
     }
@@ -111,8 +111,7 @@ impl Timetable {
         self.tick(at, self.firing_before(at).unwrap_or(at))
     }
 
-    /// A run started by hand. It has the business date and the period of `ds`, or else of the
-    /// latest tick, or else of today.
+    /// Returns a manual run's tick, with the period of `ds`, else the latest tick, else today.
     pub fn manual_tick(&self, now: Moment, ds: Option<Date>) -> Tick {
         // The start is ignored, so that a run on the day of publication has the usual date.
         let latest = self.last_firing_until_end(now).filter(|_| ds.is_none());
@@ -158,7 +157,7 @@ impl Timetable {
         text
     }
 
-    /// The ticks that there would be with no start and no end.
+    /// Returns the ticks in a range, ignoring the start and end dates.
     pub(super) fn firings(&self, from: Moment, to: Moment) -> impl Iterator<Item = Tick> + use<'_> {
         let mut previous: Option<Moment> = None;
         iter::from_fn(move || {
@@ -179,7 +178,7 @@ impl Timetable {
         self.schedule()?.at_or_before(&self.zone, moment - INSTANT)
     }
 
-    /// Firings from this moment on have business date `ds` or a later one, and no others do.
+    /// Returns the moment from which firings have business date `ds` or later.
     pub(super) fn date_begins(&self, ds: Date) -> Moment {
         if self.at_most_daily() {
             return start_of_day(&self.zone, add_days(ds, -i64::from(self.ds_offset)));

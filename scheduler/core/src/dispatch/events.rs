@@ -1,4 +1,4 @@
-//! What a driver tells the dispatcher, and what the dispatcher decides.
+//! The dispatcher's inputs and decisions.
 
 use landfall_model::state::{InstanceState, RunState};
 use landfall_model::time::Moment;
@@ -7,7 +7,7 @@ use crate::plan::{InstanceId, RunId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decision {
-    /// A run's tick has come.
+    /// A run's scheduled time has been reached.
     Ticked(RunId),
     /// Start an attempt. It holds its slots until [`Dispatcher::ended`] is called.
     Start(InstanceId),
@@ -19,7 +19,7 @@ pub enum Decision {
     RunEnded(RunId, RunState),
 }
 
-/// What becomes of an instance when its attempt ends.
+/// What happens to an instance after its attempt ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NextStep {
     End(InstanceState),
@@ -50,6 +50,6 @@ pub enum Progress {
 }
 
 impl Progress {
-    /// An instance to which nothing has happened yet.
+    /// An instance that has had no attempt.
     pub const FRESH: Self = Self::Waiting { failures: 0, not_before: None };
 }

@@ -1,4 +1,4 @@
-//! The life of an instance: from waiting on its upstream, through its attempts, to its ending.
+//! The instance state machine: waiting for upstream, running attempts, and ending.
 
 use std::cmp::Reverse;
 
@@ -180,7 +180,7 @@ impl State {
             if self.cells[oldest.index()].phase != Phase::Queued || active.iter().any(is_running) {
                 continue;
             }
-            // A newer instance that has not got its slots yet gives way.
+            // Demote newer instances that have no slots yet.
             for newer in active.drain(..) {
                 self.cells[newer.index()].phase = Phase::Queued;
                 self.slots.dequeue(plan, newer);
@@ -206,7 +206,7 @@ impl State {
     fn fire_timer(&mut self, plan: &Plan, instance: InstanceId, at: Moment) {
         let cell = &mut self.cells[instance.index()];
         if cell.phase == Phase::Delayed && cell.since == at {
-            // Its upstream is looked at again, since that may have been cleared in the meantime.
+            // Re-check the upstream instances, which may have been cleared during the delay.
             cell.phase = Phase::Pending;
             self.serial.leave(plan, instance);
             let run = plan.run_of(instance);

@@ -92,7 +92,7 @@ impl Dispatcher {
         self.state.slots.inherit_backfill_shares(&self.plan, &earlier.state.slots, &earlier.plan);
     }
 
-    /// Becomes a copy of a dispatcher over the same plan, reusing its own memory.
+    /// Copies the state of a dispatcher with the same plan, reusing allocations.
     pub fn reset_to(&mut self, original: &Self) {
         assert!(Arc::ptr_eq(&self.plan, &original.plan), "the dispatchers have different plans");
         self.state.reset_to(&original.state);
@@ -117,7 +117,7 @@ impl Dispatcher {
         }
     }
 
-    /// How many of an instance's attempts have used up a retry.
+    /// Returns the number of failed attempts that count against the retry limit.
     #[inline]
     pub fn failures(&self, instance: InstanceId) -> u16 {
         self.state.cells[instance.index()].failures

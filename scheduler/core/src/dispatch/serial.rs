@@ -30,7 +30,7 @@ impl SerialTasks {
         !self.dirty.is_empty()
     }
 
-    /// Puts an instance in its task's queue, and says whether the task is serial at all.
+    /// Adds an instance to its task's queue. Returns false if the task is not serial.
     #[inline]
     pub fn join(&mut self, plan: &Plan, instance: InstanceId) -> bool {
         let Some(task) = plan.serial_task(instance) else { return false };
@@ -64,7 +64,7 @@ impl SerialTasks {
         self.dirty.push(task);
     }
 
-    /// The instance whose turn it is, in the task of one that is queued.
+    /// Returns the instance that is first in the same task's queue as `queued`.
     pub fn current(&self, plan: &Plan, queued: InstanceId) -> Option<InstanceId> {
         let task = plan.serial_task(queued)?.index();
         self.active[task].first().or(self.queues[task].front()).copied()

@@ -15,7 +15,7 @@ use crate::plan::{InstanceId, Lane, Plan, PoolId, Resource};
 /// A backfill gets the next slot of a full pool or queue after this many went to others.
 const BACKFILL_SLOT_INTERVAL: u8 = 4;
 
-/// Rank, time ready, seniority and id in one number, so that a heap compares once. Lower is first.
+/// Sort key that packs rank, ready time, seniority and id into one integer. Lower goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Urgency(u128);
 
@@ -28,7 +28,7 @@ pub(super) struct Slots {
     /// Groups of lanes in which something may be able to start.
     dirty: Vec<u32>,
     is_dirty: Vec<bool>,
-    /// By queue, the lanes that found it full.
+    /// By queue, the lanes that are waiting for one of its slots.
     starved: Vec<Vec<u32>>,
     is_starved: Vec<bool>,
     /// The most urgent instance of each lane being filled.
@@ -42,7 +42,7 @@ pub(super) struct Capacity {
     pub free: i64,
     /// Reserved for more urgent instances during one `fill`.
     reserved: i64,
-    /// How often its last slot has gone to an ordinary run since a backfill had one.
+    /// Times that the last free slot went to a regular run since a backfill got a slot.
     grants_since_backfill: u8,
 }
 
@@ -64,7 +64,7 @@ impl Urgency {
         InstanceId(self.0 as u32 & ((1 << Self::ID_BITS) - 1))
     }
 
-    /// Ahead of every rank.
+    /// Returns a key that sorts before every rank.
     fn promoted(self) -> Self {
         Self(self.0 & ((1 << Self::RANK_SHIFT) - 1))
     }
@@ -175,7 +175,7 @@ impl Slots {
         self.is_starved.clone_from(&original.is_starved);
     }
 
-    /// A lane's most urgent instance, ahead of all others if it is a backfill's turn.
+    /// Returns a lane's most urgent instance, promoted if a backfill is owed a slot.
     pub fn head(&self, plan: &Plan, lane_index: u32) -> Option<Urgency> {
         let &Reverse(urgency) = self.ready[lane_index as usize].peek()?;
         let lane = &plan.lanes[lane_index as usize];

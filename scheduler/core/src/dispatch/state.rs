@@ -32,8 +32,7 @@ pub(super) struct State {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct InstanceCell {
-    /// When its phase began or, while it is delayed, will end. While it waits for upstream, the
-    /// latest ending so far.
+    /// Start of the phase. If delayed, the end of the delay. If pending, the latest upstream end.
     pub since: Moment,
     /// Upstream instances that have not ended, and obstacles.
     pub unmet: u32,
@@ -41,7 +40,7 @@ pub(super) struct InstanceCell {
     pub phase: Phase,
     /// The worst ending among upstream instances.
     pub worst_upstream: InstanceState,
-    /// Whether an earlier attempt has set the time of the next.
+    /// Whether a retry or deferral set the time of the next attempt.
     pub is_rescheduled: bool,
 }
 

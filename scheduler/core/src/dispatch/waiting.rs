@@ -14,7 +14,7 @@ pub enum Waiting {
     Upstream {
         unmet: Vec<InstanceId>,
     },
-    /// It stays blocked until these are cleared or marked.
+    /// Blocked until these upstream instances are cleared or marked.
     UpstreamFailed {
         failed: Vec<InstanceId>,
     },
@@ -26,17 +26,17 @@ pub enum Waiting {
         until: Moment,
     },
     Paused,
-    /// Another scheduler starts it.
+    /// An external scheduler runs the instance.
     Observed,
-    /// Its workflow has as many active runs as it may.
+    /// The workflow is at its limit of active runs.
     RunLimit {
         active: Vec<RunId>,
     },
-    /// Its task runs one instance at a time, and it is the turn of `current`.
+    /// The task runs one instance at a time, and `current` goes first.
     SerialTask {
         current: InstanceId,
     },
-    /// It needs more slots than the pool has at all.
+    /// The instance needs more slots than the pool's capacity.
     PoolTooSmall {
         pool: PoolId,
     },
@@ -44,7 +44,7 @@ pub enum Waiting {
         pool: PoolId,
         ahead: usize,
     },
-    /// It would fit, but the pool's free slots are reserved for a more urgent instance.
+    /// The pool's free slots are reserved for a more urgent instance.
     SlotsReserved {
         pool: PoolId,
         more_urgent: InstanceId,
@@ -56,7 +56,7 @@ pub enum Waiting {
         queue: QueueId,
         ahead: usize,
     },
-    /// Nothing is in its way: it starts when the dispatcher next decides.
+    /// The instance will start at the dispatcher's next decision.
     Starting,
 }
 

@@ -13,7 +13,6 @@ use super::{
 };
 use crate::workflow::{Retry, When};
 
-/// The most instances that one plan holds.
 pub const MAX_INSTANCES: usize = 2_000_000;
 
 #[derive(Debug, thiserror::Error)]
@@ -40,7 +39,7 @@ pub struct PlanBuilder {
 #[derive(Clone, Debug, Default)]
 pub struct InstanceSpec {
     pub pools: Vec<(PoolId, u32)>,
-    /// `None` where worker slots are no limit.
+    /// `None` if worker slots are unlimited.
     pub queue: Option<QueueId>,
     pub when: When,
     pub retry: Retry,
@@ -72,7 +71,7 @@ impl PlanBuilder {
         *self.serial_tasks.entry((workflow, task.to_owned())).or_insert(SerialTaskId(next))
     }
 
-    /// Adds a run with its instances in file order. Their ids follow those of the run before.
+    /// Adds a run and its instances in file order. Instance ids are consecutive across runs.
     pub fn run(
         &mut self,
         workflow: &str,
@@ -112,7 +111,6 @@ impl PlanBuilder {
         Ok(run)
     }
 
-    /// The instance at a position in a run that was added.
     pub fn instance_at(&self, run: RunId, position: usize) -> InstanceId {
         InstanceId(self.runs[run.index()].instances.start + position as u32)
     }

@@ -1,7 +1,7 @@
 //! The plan: every instance, edge and limit as flat arrays, shared by all dispatchers.
 //!
-//! A plan never changes. When runs, definitions or workers do, a new plan is built and a
-//! dispatcher is restored over it, by the same path as after a restart.
+//! A plan is immutable. When runs, definitions or workers change, a new plan is built and a
+//! dispatcher is restored over it, as after a restart.
 
 mod adjacency;
 mod builder;
@@ -70,11 +70,11 @@ pub struct SlaDeadline {
     pub importance: u8,
 }
 
-/// The endings of an upstream that count as a success over one edge.
+/// The upstream states that an edge accepts as success.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tolerance {
     Skip,
-    /// The edge only keeps order.
+    /// The edge only enforces ordering.
     AnyEnding,
 }
 
@@ -102,11 +102,11 @@ pub struct Resource {
     pub slots: u32,
 }
 
-/// Instances that need exactly the same slots, so that only the most urgent need be looked at.
+/// Instances that need the same slots, so that only the most urgent has to be checked.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Lane {
     pub pools: Vec<(PoolId, u32)>,
-    /// `None` where worker slots are no limit.
+    /// `None` if worker slots are unlimited.
     pub queue: Option<QueueId>,
     pub backfill: bool,
     pub group: u32,
@@ -125,7 +125,7 @@ impl Plan {
         (0..self.runs.len() as u32).map(RunId)
     }
 
-    /// Every instance, each after all of its upstream.
+    /// Returns all instances in topological order.
     pub fn upstream_first(&self) -> &[InstanceId] {
         &self.upstream_first
     }
@@ -160,7 +160,6 @@ impl Plan {
         (instance.0 - self.runs[self.run_of(instance).index()].instances.start) as usize
     }
 
-    /// The instance at a position in a run.
     pub fn instance_at(&self, run: RunId, position: usize) -> InstanceId {
         InstanceId(self.runs[run.index()].instances.start + position as u32)
     }
@@ -247,9 +246,9 @@ impl Plan {
 pub struct RunSettings {
     /// No new attempt of the run starts.
     pub paused: bool,
-    /// Another scheduler starts its attempts, and reports them.
+    /// An external scheduler starts and reports the run's attempts.
     pub observed: bool,
-    /// That scheduler takes Landfall's priorities.
+    /// The external scheduler uses Landfall's priorities.
     pub steered: bool,
     /// For a backfill run, its position among backfill runs, lowest first.
     pub backfill: Option<u32>,

@@ -28,7 +28,7 @@ fn quartz() -> impl Strategy<Value = String> {
         .prop_map(|(second, minute, hour, days)| format!("{second} {minute} {hour} {days}"))
 }
 
-/// Zones, each with a day on which its clocks change: by an hour, by half, at midnight, by a day.
+/// Zones and dates of clock changes: one hour, half an hour, at midnight, and a whole day.
 const CHANGES: &[(&str, &str)] = &[
     ("America/New_York", "2026-03-08"),
     ("America/New_York", "2026-11-01"),

@@ -159,7 +159,7 @@ impl ReferenceModel {
         }
     }
 
-    /// Every instance at rest has a reason, and the reason is true.
+    /// Checks that every waiting instance has a correct waiting reason.
     fn check_reasons(&self, dispatcher: &Dispatcher, now: Moment) {
         for instance in self.plan.instances() {
             let (ready, fits) = (self.is_ready(instance, now), self.fits(instance));
@@ -240,7 +240,7 @@ fn simulate(mut choices: Choices) {
             model.end(instance, next_step, now);
         }
     }
-    panic!("the night never ended");
+    panic!("the scenario never ended");
 }
 
 proptest! {

@@ -177,7 +177,7 @@ impl Scenario {
         self
     }
 
-    /// Ends whatever starts at once, until nothing does, and returns the order of the starts.
+    /// Makes each started attempt succeed until none is left, and returns the start order.
     pub fn drain(&mut self) -> Vec<String> {
         let mut order = Vec::new();
         loop {

@@ -1,6 +1,6 @@
 //! The plan of the open runs and the coming ticks, with the dispatcher that carries it out.
 //!
-//! Ticks and the ends of attempts need no new plan. Commands and the passing of the horizon do.
+//! Commands and an expired horizon require a new plan. Ticks and attempt results do not.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -34,7 +34,7 @@ pub(super) struct ActivePlan {
     base_ranks: Ranks,
     pub boosted: Vec<InstanceId>,
     pub expires: Moment,
-    /// The first tick that did not fit in the plan, of each workflow that has one.
+    /// For each truncated workflow, the first tick that did not fit in the plan.
     pub left_out: BTreeMap<String, Moment>,
     pub ranks_expire: Moment,
     pub capacity: Capacity,
@@ -167,7 +167,7 @@ impl ActivePlan {
         self.ids.get(&key).copied()
     }
 
-    /// An instance's run and its position there, unless the run has no record.
+    /// Returns an instance's run and position in it, or `None` if the run is not recorded.
     pub fn locate(&self, instance: InstanceId) -> Option<(RunKey, usize)> {
         let plan = self.graph.plan();
         Some((self.recorded[plan.run_of(instance).index()]?.key, plan.position(instance)))
@@ -205,7 +205,7 @@ fn active_sessions(workers: &[WorkerRecord]) -> impl Iterator<Item = Session> {
     workers.iter().filter(|worker| worker.accepts_work()).map(WorkerRecord::session)
 }
 
-/// The latest starts by the ids of `graph`, which may be newer than the one they were made for.
+/// Reindexes the latest starts for `graph`, which may be newer than their own graph.
 fn remap_latest_starts(priorities: &Priorities, graph: &InstanceGraph) -> Vec<Option<Moment>> {
     fn identity(run: &PlannedRun) -> (&str, Moment, u64) {
         (&run.workflow.name, run.tick.at, if run.manual { run.key } else { 0 })
@@ -244,7 +244,7 @@ fn progress_of(instance: &Instance, started_at: Option<Moment>) -> Progress {
 pub(super) struct CycleContext<'a> {
     pub now: Moment,
     pub leading_since: Moment,
-    /// The last run that was made before this process first led.
+    /// The last run created before this process first became leader.
     pub last_inherited_run: RunKey,
     pub workers: &'a [WorkerRecord],
     pub priorities: Option<&'a Priorities>,

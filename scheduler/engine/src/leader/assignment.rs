@@ -1,4 +1,4 @@
-//! Gathers all that a worker needs to run one attempt.
+//! Builds the assignment that a worker needs to run one attempt.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -17,12 +17,11 @@ use crate::worker::{Assignment, Job};
 /// `None` if the run's release cannot be read.
 pub(super) fn job(
     scheduler: &SchedulerState,
-    active_plan: &ActivePlan,
+    active: &ActivePlan,
     instance: InstanceId,
     record: &Attempt,
 ) -> Option<Job> {
-    let (live, position) =
-        (&scheduler.runs[&record.run], active_plan.graph.plan().position(instance));
+    let (live, position) = (&scheduler.runs[&record.run], active.graph.plan().position(instance));
     let (run, version) = (&live.run, &live.source.version);
     let (own, current) = (version.project.as_ref()?, scheduler.current.as_ref()?);
     let (details, task) = (version.details(position)?, &version.workflow.tasks[position]);
@@ -45,15 +44,15 @@ pub(super) fn job(
         period_start: run.period_start,
         period_end: run.period_end,
         ds: run.ds,
-        upstream_outputs: upstream_outputs(scheduler, active_plan, live, instance),
+        upstream_outputs: upstream_outputs(scheduler, active, live, instance),
     };
     Some(Job { assignment, own: Arc::clone(own), current: Arc::clone(&current.project) })
 }
 
-/// Where a dependency means several runs, the outputs are those of the last.
+/// Collects upstream outputs. For a dependency on several runs, uses the latest run's.
 fn upstream_outputs(
     scheduler: &SchedulerState,
-    active_plan: &ActivePlan,
+    active: &ActivePlan,
     live: &LiveRun,
     instance: InstanceId,
 ) -> BTreeMap<String, Outputs> {
@@ -62,9 +61,8 @@ fn upstream_outputs(
         let outputs = live.outputs.get(&instance.task);
         outputs.filter(|_| instance.state == InstanceState::Success).cloned().unwrap_or_default()
     };
-    let plan = active_plan.graph.plan();
-    let others =
-        plan.upstream(instance).iter().filter_map(|&upstream| active_plan.locate(upstream));
+    let plan = active.graph.plan();
+    let others = plan.upstream(instance).iter().filter_map(|&upstream| active.locate(upstream));
     let mut others: Vec<_> = others.filter(|(run, _)| *run != live.run.id).collect();
     others.sort_by_key(|(run, _)| scheduler.runs[run].run.tick);
     let last: HashMap<(&str, &str), _> = (others.into_iter())

@@ -24,18 +24,17 @@ const RESULT_DELAY_TOLERANCE: Millis = Millis::seconds(1);
 
 impl LeaderState {
     pub fn start_attempt(&mut self, instance: InstanceId, worker: Session, now: Moment) {
-        let Some(active_plan) = &self.active_plan else { return };
-        let Some((key, position)) = active_plan.locate(instance) else { return };
+        let Some(active) = &self.plan else { return };
+        let Some((key, position)) = active.locate(instance) else { return };
         let id = self.scheduler.keys.next_attempt();
-        let features = self.features(active_plan, instance, key, &worker.worker);
+        let features = self.features(active, instance, key, &worker.worker);
         let live = self.scheduler.live(key);
         let record = &mut live.instances[position];
-        let upstream = active_plan.graph.plan().upstream(instance).iter();
-        let ends =
-            upstream.filter_map(|&upstream| match active_plan.dispatcher.progress(upstream) {
-                Progress::Ended { at, .. } => Some(at),
-                _ => None,
-            });
+        let upstream = active.graph.plan().upstream(instance).iter();
+        let ends = upstream.filter_map(|&upstream| match active.dispatcher.progress(upstream) {
+            Progress::Ended { at, .. } => Some(at),
+            _ => None,
+        });
         let ready_at = ends.chain(record.not_before.take()).fold(live.opened_at, Moment::max);
         (record.state, record.attempts) = (InstanceState::Running, record.attempts + 1);
         let attempt = Attempt {
@@ -67,7 +66,7 @@ impl LeaderState {
         let begins_backfill_run = is_first && live.run.backfill.is_some();
         live.run.started_at.get_or_insert(now);
         let event = EngineEvent::AttemptStarted(attempt_event(live, position, attempt.clone()));
-        let assigned = assignment::job(&self.scheduler, active_plan, instance, &attempt);
+        let assigned = assignment::job(&self.scheduler, active, instance, &attempt);
 
         let batch = &mut self.scheduler.batch;
         batch.changes.extend(is_first.then_some(Change::StartRun(key, now)));
@@ -94,7 +93,7 @@ impl LeaderState {
         }
     }
 
-    /// An attempt ends once. A report of one that is not running changes nothing.
+    /// Records an attempt's result. Ignores an attempt that is no longer running.
     pub fn end_attempt(&mut self, id: AttemptKey, mut end: AttemptEnd, now: Moment) {
         let Some((attempt, position)) = self.scheduler.attempts.remove(&id) else { return };
         end.at = if now - end.at < RESULT_DELAY_TOLERANCE { now } else { end.at }
@@ -114,8 +113,7 @@ impl LeaderState {
         let delay = self.scheduler.losses.record(&attempt, end.status == AttemptStatus::Lost);
         let ended = |state| InstanceProgress::ended(state, end.at);
         let failures = live.instances[position].failures;
-        // The dispatcher decides what a task's own result means. User actions and crashes bypass
-        // it.
+        // User actions and crashes force the state. Otherwise the dispatcher decides it.
         let forced = match (attempt.stop, end.status) {
             (Some(Stop::Clear), _) => Some(InstanceProgress::INITIAL),
             (Some(Stop::MarkSuccess), _) => Some(ended(InstanceState::Success)),
@@ -135,21 +133,17 @@ impl LeaderState {
         };
         let is_success = end.status == AttemptStatus::Success;
         let is_deferred = end.status == AttemptStatus::Deferred;
-        let decided =
-            self.active_plan.as_mut().filter(|_| forced.is_none()).and_then(|active_plan| {
-                let instance = active_plan
-                    .graph
-                    .plan()
-                    .instance_at(active_plan.run_with(attempt.run)?, position);
-                let next_step = match end.again_at.filter(|_| is_deferred) {
-                    Some(until) => NextStep::Defer { until },
-                    None if is_success => NextStep::End(InstanceState::Success),
-                    None => NextStep::Retry,
-                };
-                Some(stored_progress(active_plan.dispatcher.ended(instance, next_step, end.at)))
-            });
+        let decided = self.plan.as_mut().filter(|_| forced.is_none()).and_then(|active| {
+            let instance = active.graph.plan().instance_at(active.run_with(attempt.run)?, position);
+            let next_step = match end.again_at.filter(|_| is_deferred) {
+                Some(until) => NextStep::Defer { until },
+                None if is_success => NextStep::End(InstanceState::Success),
+                None => NextStep::Retry,
+            };
+            Some(stored_progress(active.dispatcher.ended(instance, next_step, end.at)))
+        });
         if decided.is_none()
-            || self.active_plan.as_ref().is_some_and(|plan| plan.capacity.overflow.contains(&id))
+            || self.plan.as_ref().is_some_and(|plan| plan.capacity.overflow.contains(&id))
         {
             self.scheduler.invalidate(Staleness::Plan);
         }

@@ -10,20 +10,20 @@ use crate::features::{self, Features};
 impl LeaderState {
     pub(super) fn features(
         &self,
-        active_plan: &ActivePlan,
+        active: &ActivePlan,
         instance: InstanceId,
         run: RunKey,
         worker: &str,
     ) -> Features {
-        let plan = active_plan.graph.plan();
+        let plan = active.graph.plan();
         let upstream = plan.upstream(instance).iter().filter_map(|&upstream| {
-            let (run, position) = active_plan.locate(upstream)?;
+            let (run, position) = active.locate(upstream)?;
             let live = self.scheduler.runs.get(&run)?;
             live.outputs.get(&live.instances[position].task)
         });
         let mut values = features::of_upstream(upstream);
         values.extend(features::of_load(
-            &active_plan.dispatcher,
+            &active.dispatcher,
             instance,
             self.scheduler
                 .attempts

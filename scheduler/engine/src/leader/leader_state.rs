@@ -21,7 +21,7 @@ const COMMAND_BATCH_SIZE: u32 = 64;
 pub(super) struct LeaderState {
     pub scheduler: SchedulerState,
     /// `None` before the first plan, and while there is no release.
-    pub active_plan: Option<ActivePlan>,
+    pub plan: Option<ActivePlan>,
     planner: Planner,
     has_planned: bool,
 }
@@ -32,7 +32,7 @@ impl LeaderState {
         let scheduler = SchedulerState::load(engine, engine.store().last_keys(term).await?).await?;
         let held = backend.tracked_attempts(engine).await?;
         let mut state =
-            Self { scheduler, active_plan: None, planner: Planner::default(), has_planned: false };
+            Self { scheduler, plan: None, planner: Planner::default(), has_planned: false };
         let running = state
             .scheduler
             .attempts
@@ -59,8 +59,8 @@ impl LeaderState {
         ends: &[(AttemptKey, AttemptEnd)],
         context: &CycleContext<'_>,
     ) -> Result<()> {
-        if self.active_plan.is_none() && !ends.is_empty() {
-            self.active_plan = self.planner.plan(&mut self.scheduler, context).await?;
+        if self.plan.is_none() && !ends.is_empty() {
+            self.plan = self.planner.plan(&mut self.scheduler, context).await?;
         }
         for (attempt, end) in ends {
             self.end_attempt(*attempt, end.clone(), context.now);
@@ -97,35 +97,30 @@ impl LeaderState {
         Ok(commands.len() == COMMAND_BATCH_SIZE as usize)
     }
 
-    /// Brings the plan up to date, and records all that the dispatcher decides.
+    /// Updates the plan and records the dispatcher's decisions.
     pub async fn dispatch(&mut self, context: &CycleContext<'_>) -> Result<()> {
         let now = context.now;
-        if let Some(active_plan) = &self.active_plan {
-            // After a long freeze, `catch_up` decides about the ticks that have passed.
-            let is_late = active_plan
-                .dispatcher
-                .next_wake()
-                .is_some_and(|due| now - due > MISSED_TICK_THRESHOLD);
+        if let Some(plan) = &self.plan {
+            // After a long freeze, replan so that `catch_up` handles the missed ticks.
+            let is_late =
+                plan.dispatcher.next_wake().is_some_and(|due| now - due > MISSED_TICK_THRESHOLD);
             self.scheduler.invalidate(match () {
-                () if is_late
-                    || now >= active_plan.expires
-                    || !active_plan.matches_workers(context.workers) =>
-                {
+                () if is_late || now >= plan.expires || !plan.matches_workers(context.workers) => {
                     Staleness::Plan
                 }
-                () if now >= active_plan.ranks_expire => Staleness::Ranks,
+                () if now >= plan.ranks_expire => Staleness::Ranks,
                 () => Staleness::Nothing,
             });
         }
-        match (self.scheduler.staleness, &mut self.active_plan) {
+        match (self.scheduler.staleness, &mut self.plan) {
             (Staleness::Everything, _) => return Ok(()),
             (Staleness::Plan, _) => self.replan(context).await?,
-            (Staleness::Ranks, Some(active_plan)) => active_plan.rank(&self.scheduler, context),
+            (Staleness::Ranks, Some(plan)) => plan.rank(&self.scheduler, context),
             _ => {}
         }
         self.scheduler.staleness = Staleness::Nothing;
-        let Some(active_plan) = &mut self.active_plan else { return Ok(()) };
-        for (decision, worker) in active_plan.decide(&self.scheduler, context) {
+        let Some(plan) = &mut self.plan else { return Ok(()) };
+        for (decision, worker) in plan.decide(&self.scheduler, context) {
             self.record(decision, worker, now);
         }
         Ok(())
@@ -134,19 +129,14 @@ impl LeaderState {
     /// Returns `None` if a cycle is due now.
     pub fn next_wake(&self) -> Option<Moment> {
         let never = Moment(i64::MAX);
-        let wake = self.active_plan.as_ref().map_or(never, |active_plan| {
-            active_plan
-                .dispatcher
-                .next_wake()
-                .unwrap_or(never)
-                .min(active_plan.expires)
-                .min(active_plan.ranks_expire)
+        let wake = self.plan.as_ref().map_or(never, |plan| {
+            plan.dispatcher.next_wake().unwrap_or(never).min(plan.expires).min(plan.ranks_expire)
         });
         (self.scheduler.staleness == Staleness::Nothing).then_some(wake)
     }
 
     pub fn snapshot(&self, at: Moment, term: Term) -> Option<Snapshot> {
-        self.active_plan.as_ref()?.snapshot(&self.scheduler, at, term)
+        self.plan.as_ref()?.snapshot(&self.scheduler, at, term)
     }
 
     async fn replan(&mut self, context: &CycleContext<'_>) -> Result<()> {
@@ -154,30 +144,27 @@ impl LeaderState {
             self.scheduler.catch_up_all(context.leading_since, context.now);
         }
         self.scheduler.drop_spent_rerun_edges();
-        let mut active_plan = self.planner.plan(&mut self.scheduler, context).await?;
-        if let (Some(active_plan), Some(earlier)) = (&mut active_plan, &self.active_plan) {
-            active_plan.dispatcher.inherit_backfill_shares(&earlier.dispatcher);
+        let mut plan = self.planner.plan(&mut self.scheduler, context).await?;
+        if let (Some(plan), Some(earlier)) = (&mut plan, &self.plan) {
+            plan.dispatcher.inherit_backfill_shares(&earlier.dispatcher);
         }
         // Nothing reads the store again before the commit, so no pending change is missed.
-        let is_planned =
-            |key| active_plan.as_ref().is_some_and(|plan| plan.run_with(key).is_some());
+        let is_planned = |key| plan.as_ref().is_some_and(|plan| plan.run_with(key).is_some());
         self.scheduler.runs.retain(|&key, live| live.run.is_open() || is_planned(key));
-        (self.active_plan, self.has_planned, self.scheduler.batch.is_replanned) =
-            (active_plan, true, true);
+        (self.plan, self.has_planned, self.scheduler.batch.is_replanned) = (plan, true, true);
         Ok(())
     }
 
-    /// Records a decision. Ignores repeats from a restored dispatcher, and held ticks without a
-    /// run.
+    /// Records a decision. Ignores repeats after a restore, and held ticks without a run.
     fn record(&mut self, decision: Decision, worker: Option<Session>, now: Moment) {
-        let Some(active_plan) = &self.active_plan else { return };
+        let Some(plan) = &self.plan else { return };
         match decision {
             Decision::Ticked(run) => self.tick(run, now),
             Decision::Start(instance) => {
                 self.start_attempt(instance, worker.expect("a start is placed"), now)
             }
             Decision::TimedOut(instance) => {
-                let Some((run, position)) = active_plan.locate(instance) else { return };
+                let Some((run, position)) = plan.locate(instance) else { return };
                 let live = &self.scheduler.runs[&run];
                 let attempt = live.running.get(&live.instances[position].task).copied();
                 if let Some(attempt) =
@@ -187,7 +174,7 @@ impl LeaderState {
                 }
             }
             Decision::Settled(instance, ending) => {
-                if let Some((run, position)) = active_plan.locate(instance) {
+                if let Some((run, position)) = plan.locate(instance) {
                     self.scheduler.set_progress(
                         run,
                         position,
@@ -196,7 +183,7 @@ impl LeaderState {
                 }
             }
             Decision::RunEnded(run, state) => {
-                if let Some(recorded) = active_plan.recorded[run.index()] {
+                if let Some(recorded) = plan.recorded[run.index()] {
                     self.scheduler.end_run(recorded.key, state, now);
                 }
             }
@@ -204,14 +191,14 @@ impl LeaderState {
     }
 
     fn tick(&mut self, id: RunId, now: Moment) {
-        let Some(active_plan) = &mut self.active_plan else { return };
-        let planned = active_plan.graph.run(id);
-        if active_plan.recorded[id.index()].is_none()
+        let Some(plan) = &mut self.plan else { return };
+        let planned = plan.graph.run(id);
+        if plan.recorded[id.index()].is_none()
             && !planned.settings.paused
             && let Ok(source) = self.scheduler.latest(&planned.workflow.name)
         {
             let run = self.scheduler.run_tick(source, planned.tick, now);
-            active_plan.link_run(id, run);
+            plan.link_run(id, run);
         }
     }
 }

@@ -49,9 +49,9 @@ use crate::error::Result;
 use crate::worker::LOG_DELAY;
 use crate::{Engine, EngineError, Mode, Role, host_name, now};
 
-/// Limits a cycle on PostgreSQL, where a connection can die silently.
+/// The cycle timeout on PostgreSQL, where a connection can die silently.
 const CYCLE_TIMEOUT: Duration = Duration::from_secs(120);
-/// The limit for a standby. If it has won the lease by then, it retries with the longer limit.
+/// A standby's cycle timeout. If it has won the lease by then, it retries with the longer one.
 const STANDBY_CYCLE_TIMEOUT: Duration = Duration::from_secs(20);
 /// Six lease lengths, so that a rebuild that is stuck still loses the lease.
 const MAX_REBUILD_RENEWALS: u32 = 24;
@@ -72,17 +72,16 @@ pub(crate) struct Leader {
     /// The time of the last cycle.
     now: Moment,
     leading_since: Moment,
-    /// The last run that was made before this process first led.
+    /// The last run created before this process first became leader.
     last_inherited_run: Option<RunKey>,
     is_draining: bool,
     is_stopping: bool,
     /// The store's revision, as last seen on standby.
     revision: u64,
-    /// When each thing is next due.
     renew_at: Instant,
     read_inbox_at: Instant,
     prune_at: Instant,
-    /// Set while it is stalled or stands by.
+    /// Set while this node is stalled or on standby.
     retry_at: Option<Instant>,
 }
 
@@ -169,10 +168,9 @@ impl Leader {
                     renewals.spawn(renew_during_rebuild(store.clone(), term));
                 }
                 self.read_inbox_at = began;
-                if let BackendKind::Remote(remote_workers) = &mut self.backend.kind {
+                if let BackendKind::Remote(remote) = &mut self.backend.kind {
                     let health = self.engine.health();
-                    remote_workers
-                        .reset(term, health.stalled.is_some() || health.role != Role::Leader);
+                    remote.reset(term, health.stalled.is_some() || health.role != Role::Leader);
                 }
                 LeaderState::load(&self.engine, term, &self.backend).await?
             }
@@ -217,9 +215,9 @@ impl Leader {
         }
         let is_log = |change: &Change| matches!(change, Change::AppendLogs(_));
         if batch.is_replanned || !batch.changes.iter().all(is_log) {
-            shared.change_counters.send_modify(|change_counters| {
-                change_counters.changes += 1;
-                change_counters.failures += batch.failures;
+            shared.change_counters.send_modify(|counters| {
+                counters.changes += 1;
+                counters.failures += batch.failures;
             });
         }
         if state.scheduler.staleness < Staleness::Everything {
@@ -238,10 +236,7 @@ impl Leader {
         }
         let revision = self.engine.store().lease().await?.revision;
         if std::mem::replace(&mut self.revision, revision) != revision {
-            self.engine
-                .shared
-                .change_counters
-                .send_modify(|change_counters| change_counters.changes += 1);
+            self.engine.shared.change_counters.send_modify(|counters| counters.changes += 1);
         }
         Ok(())
     }
@@ -260,11 +255,11 @@ impl Leader {
                 wake.min(self.renew_at).min(self.read_inbox_at).min(prune_at.unwrap_or(wake))
             }
         };
-        if let (BackendKind::Remote(remote_workers), None) = (&self.backend.kind, self.retry_at) {
-            due = due.min(remote_workers.due());
+        if let (BackendKind::Remote(remote), None) = (&self.backend.kind, self.retry_at) {
+            due = due.min(remote.due());
         }
         loop {
-            let is_pressing = tokio::select! {
+            let needs_cycle = tokio::select! {
                 biased;
                 Some(request) = self.requests.recv() => self.on_request(request),
                 is_urgent = self.backend.listen() => is_urgent?,
@@ -272,8 +267,8 @@ impl Leader {
                 () = sleep_until(due) => return Ok(()),
             };
             let local = self.backend.worker();
-            let is_over = local.as_ref().map_or(self.is_stopping, |worker| worker.has_stopped);
-            if is_over || (is_pressing && self.retry_at.is_none()) {
+            let has_stopped = local.as_ref().map_or(self.is_stopping, |worker| worker.has_stopped);
+            if has_stopped || (needs_cycle && self.retry_at.is_none()) {
                 return Ok(());
             }
             if local.is_some_and(|worker| worker.has_logs()) && self.retry_at.is_none() {
@@ -290,10 +285,10 @@ impl Leader {
             self.read_inbox_at = instant();
         }
         for topic in [NotifyTopic::Results, NotifyTopic::Workers] {
-            if let (true, BackendKind::Remote(remote_workers)) =
+            if let (true, BackendKind::Remote(remote)) =
                 (self.listener.take(topic), &mut self.backend.kind)
             {
-                remote_workers.on_notify(topic);
+                remote.on_notify(topic);
             }
         }
         true
@@ -332,7 +327,7 @@ impl Leader {
     }
 
     async fn hold_lease(&mut self) -> Result<Option<Term>> {
-        // Workers need no leader to finish what they have, so the next one can start at once.
+        // Remote workers finish their attempts without a leader, so hand over the lease at once.
         if let (true, BackendKind::Remote(_), Some(term)) =
             (self.is_draining, &self.backend.kind, self.term)
         {
@@ -342,7 +337,7 @@ impl Leader {
         if self.term.is_none() && !self.is_draining {
             let (store, requested_at) = (self.engine.store(), instant());
             let holder = format!("{}:{}", host_name(), std::process::id());
-            // The lock beside a SQLite file shows that its last leader is gone.
+            // On SQLite, holding the file lock proves that the previous leader has exited.
             let lease = self.engine.settings().lease;
             self.term = store.take_lease(&holder, lease, store.is_embedded()).await?;
             if let Some(term) = self.term {
@@ -413,7 +408,7 @@ impl Drop for Leader {
 async fn renew_during_rebuild(store: Store, term: Term) {
     for _ in 0..MAX_REBUILD_RENEWALS {
         sleep(term.length.duration() / 4).await;
-        // The cycle's own commit meets the same error, and reports it.
+        // The cycle's own commit will report the same error.
         let _ = store.commit(term, LastKeys::default(), &[]).await;
     }
 }

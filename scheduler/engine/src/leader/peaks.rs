@@ -1,4 +1,4 @@
-//! Learns how much memory to keep free for each task.
+//! Estimates how much memory to reserve for each task.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,7 @@ use landfall_store::{AttemptEnd, AttemptStatus, MemoryPeak};
 
 const MIN_TRACKED_BYTES: u64 = 64 << 20;
 
-/// By workflow and task, in bytes.
+/// Estimated peak memory in bytes, by workflow and task.
 #[derive(Default)]
 pub(crate) struct MemoryEstimates(HashMap<String, HashMap<String, u64>>);
 
@@ -15,8 +15,7 @@ impl MemoryEstimates {
         self.0.get(workflow).and_then(|tasks| tasks.get(task)).copied().unwrap_or(0)
     }
 
-    /// Raises the estimate at once, or lowers it by up to a fifth per success. Returns what to
-    /// store.
+    /// Raises the estimate at once, or lowers it by up to 20% per success. Returns a row to store.
     pub fn update(&mut self, workflow: &str, task: &str, end: &AttemptEnd) -> Option<MemoryPeak> {
         let (current, measured) = (self.of(workflow, task), end.peak_memory?);
         let floor =

@@ -1,4 +1,4 @@
-//! Which coming ticks a plan holds, and so how long it can be used.
+//! Chooses the upcoming ticks of a plan, and when the plan expires.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -10,16 +10,16 @@ use crate::{Mode, UpcomingTicks};
 
 /// A plan extends this far past the horizon, and is rebuilt after this long.
 const PLAN_TTL: Millis = Millis::hours(1);
-/// How soon a workflow that had no room for a tick is looked at again.
+/// How soon to recheck a workflow that is at its open run limit.
 const PLAN_TTL_WHEN_BEHIND: Millis = Millis::seconds(15);
 
 pub(super) struct PlanHorizon {
     pub upcoming: Vec<PlannedRun>,
-    /// The first tick that did not fit, of each workflow that has one.
+    /// For each truncated workflow, the first tick that did not fit.
     pub left_out: BTreeMap<String, Moment>,
-    /// Workflows that are paused or have no room, whose ticks cannot be counted on.
+    /// Workflows that are paused or at their open run limit, so their ticks may not run.
     pub held: HashSet<String>,
-    /// Before this, no tick comes that was left out.
+    /// The plan covers every tick before this time.
     pub expires: Moment,
 }
 

@@ -97,7 +97,7 @@ impl Planner {
             } else if is_complete {
                 scheduler.earlier_cursors.clear();
                 self.known = lookups;
-                let mut active_plan = ActivePlan::new(
+                let mut plan = ActivePlan::new(
                     graph,
                     scheduler,
                     context,
@@ -105,15 +105,15 @@ impl Planner {
                     capacity,
                     expires,
                 );
-                active_plan.left_out = left_out;
-                active_plan.rank(scheduler, context);
-                return Ok(Some(active_plan));
+                plan.left_out = left_out;
+                plan.rank(scheduler, context);
+                return Ok(Some(plan));
             }
             self.known.extend(lookups);
         }
     }
 
-    /// Earlier backfills first, and each in the order that was asked for.
+    /// Ranks backfill runs: earlier backfills first, each in its requested date order.
     async fn order_backfill_runs(
         &mut self,
         scheduler: &SchedulerState,
@@ -193,7 +193,7 @@ impl<'a> GraphBuilder<'a> {
         let index = self.indexes.get(&**name);
         let keys = index
             .map_or(Vec::new(), |index| index.matching(&workflow.timetable, wanted, will_tick));
-        if keys.first().is_some_and(|key| scheduler.runs[key].run.is_passed_over()) {
+        if keys.first().is_some_and(|key| scheduler.runs[key].run.is_skipped_tick()) {
             let ticks = keys.iter().map(|key| (scheduler.runs[key].run.period(), Some(*key)));
             return self.request_skipped_ticks(workflow, ticks.collect());
         }
@@ -258,7 +258,7 @@ impl<'a> GraphBuilder<'a> {
     }
 }
 
-/// Whether a failure in an ended run can still cost, or has only just cost, a deadline.
+/// Returns whether an ended run has a failure whose deadline is ahead or has just passed.
 fn affects_deadline(live: &LiveRun, now: Moment) -> bool {
     let mut failed = live.instances.iter().filter(|instance| instance.state.is_failure());
     live.run.state != RunState::Success

@@ -1,4 +1,4 @@
-//! Keeps the edges by which a cleared instance waits for an indirect upstream, while they matter.
+//! Temporary edges that make a cleared instance wait for an indirect upstream.
 
 use landfall_scheduler::instance_graph::ExtraNeed;
 use landfall_scheduler::plan::Tolerance;

@@ -33,7 +33,7 @@ pub(crate) struct SchedulerState {
     pub backfilled_ahead: HashSet<(String, Moment)>,
     /// The previous cursor of each workflow that has skipped ticks since the last plan.
     pub earlier_cursors: HashMap<String, Moment>,
-    /// By the run that they lead to.
+    /// Keyed by the downstream run.
     pub rerun_edges: HashMap<RunKey, Vec<RerunEdge>>,
     /// Every open run, and the ended ones that the plan or a command has needed.
     pub runs: BTreeMap<RunKey, LiveRun>,
@@ -48,16 +48,16 @@ pub(crate) struct SchedulerState {
 
 pub(crate) struct LiveRun {
     pub run: Run,
-    /// In the positions of the version's tasks.
+    /// In the order of the version's tasks.
     pub instances: Vec<Instance>,
     pub source: RunDefinition,
-    /// Of each task's latest attempt.
+    /// The outputs of each task's latest attempt.
     pub outputs: HashMap<String, Outputs>,
     pub running: HashMap<String, AttemptKey>,
     /// For an observed run: each running attempt's start, by task. These are not in
     /// [`SchedulerState::attempts`], because no worker runs them.
     pub observed_starts: HashMap<String, Moment>,
-    /// When it was made or last reopened.
+    /// When the run was created or last reopened.
     pub opened_at: Moment,
 }
 
@@ -102,7 +102,6 @@ impl RunDefinition {
 }
 
 impl LiveRun {
-    /// A run that has just been made.
     pub(super) fn new(run: Run, instances: Vec<Instance>, source: RunDefinition) -> Self {
         let (outputs, running, observed_starts) = Default::default();
         Self {
@@ -132,7 +131,7 @@ impl SchedulerState {
     pub async fn load(engine: &Engine, keys: LastKeys) -> Result<Self> {
         let (store, now) = (engine.store(), now());
         let current = match engine.current_release().await {
-            // It must still be possible to publish a better one.
+            // Carry on without a release, so that a new one can be published.
             Err(EngineError::UnreadableRelease { .. }) => None,
             current => current?,
         };
@@ -183,7 +182,7 @@ impl SchedulerState {
         self.staleness = self.staleness.max(staleness);
     }
 
-    /// A workflow of the current release.
+    /// Returns a workflow's definition in the current release.
     pub fn latest(&self, workflow: &str) -> Result<RunDefinition, Refusal> {
         RunDefinition::of(
             self.current.as_ref().ok_or_else(|| Refusal::no_workflow(workflow))?,
@@ -196,7 +195,7 @@ impl SchedulerState {
     }
 
     pub fn live(&mut self, run: RunKey) -> &mut LiveRun {
-        self.runs.get_mut(&run).expect("a run is held before it is changed")
+        self.runs.get_mut(&run).expect("a run is loaded before it is changed")
     }
 
     /// Loads a stored run into memory if it is not there, optionally with its release.
@@ -229,7 +228,7 @@ impl SchedulerState {
             .unwrap_or_else(|| RunDefinition::detached(WorkflowVersion::names_only(run, instances)))
     }
 
-    /// A run of a tick, for [`Self::add_run`].
+    /// Builds the run for a tick, to pass to [`Self::add_run`].
     pub fn new_run(&mut self, workflow: &str, tick: Tick, origin: Origin, now: Moment) -> Run {
         Run {
             id: self.keys.next_run(),
@@ -260,8 +259,8 @@ impl SchedulerState {
         &self.runs.entry(live.run.id).or_insert(live).run
     }
 
-    /// Puts a run on a release, and lets the named tasks run again. The caller has made sure that
-    /// the release has every task that is running.
+    /// Moves a run to a release and resets the named tasks. The release must contain every running
+    /// task.
     pub fn reopen(
         &mut self,
         key: RunKey,
@@ -270,7 +269,7 @@ impl SchedulerState {
         backfill: Option<BackfillKey>,
         now: Moment,
     ) {
-        let live = self.runs.get_mut(&key).expect("a run is held before it is changed");
+        let live = self.runs.get_mut(&key).expect("a run is loaded before it is changed");
         let earlier: HashMap<&str, _> =
             live.instances.iter().map(|instance| (&*instance.task, instance)).collect();
         let (mut instances, mut to_stop) =
@@ -308,7 +307,7 @@ impl SchedulerState {
         self.batch.changes.push(Change::SetInstance { run, task, progress });
     }
 
-    /// Tells a running attempt to stop. `stop` says what becomes of its instance when it has.
+    /// Stops a running attempt. `stop` decides the instance's state afterwards.
     pub fn stop(&mut self, attempt: AttemptKey, stop: Stop) {
         let Some((record, _)) = self.attempts.get_mut(&attempt) else { return };
         record.stop = Some(stop);
@@ -362,7 +361,7 @@ impl SchedulerState {
         })
     }
 
-    /// An observed run follows today's structure, with the tasks that it has itself.
+    /// Builds an observed run's definition from the current structure and the run's own tasks.
     pub fn observed_definition(&self, run: &Run, tasks: Vec<String>) -> Option<RunDefinition> {
         let current = self.current.as_ref()?;
         let workflow = current.observed_sources.workflow_with_tasks(
@@ -379,7 +378,7 @@ impl SchedulerState {
         )))
     }
 
-    /// `None` if the release cannot be read any more, which fails only this run's attempts.
+    /// Returns `None` if the release is unreadable, which fails only this run's attempts.
     async fn load_definition(
         &self,
         run: &Run,

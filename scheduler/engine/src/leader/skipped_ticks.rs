@@ -14,14 +14,14 @@ use super::{LiveRun, RunDefinition, SchedulerState, fresh_instances};
 
 /// A cycle records or reopens about this many instances, to finish within the lease.
 const MAX_INSTANCES: usize = 200_000;
-/// Whatever their size, the limit on one workflow's ticks is within this range.
+/// The bounds of [`tick_limit`].
 const TICK_LIMITS: (usize, usize) = (31, 10_000);
 const EPSILON: Millis = Millis(1);
 
 /// By workflow: the skipped ticks that other runs need, each with its run if it has one.
 pub(super) type NeededTicks = BTreeMap<String, BTreeMap<Tick, Option<RunKey>>>;
 
-/// The policy that applies. If each run needs the one before, the latest tick needs all the others.
+/// Returns the policy to apply. If each run needs the previous one, every tick must run.
 pub(crate) fn effective_catch_up(project: &Project, workflow: &Workflow) -> CatchUp {
     match workflow.needs_previous_run() && runs_needed_ticks(project, workflow) {
         true => CatchUp::All,
@@ -44,12 +44,12 @@ pub(super) fn runs_needed_ticks(project: &Project, workflow: &Workflow) -> bool 
         && !workflow.tasks.iter().any(is_dated_snapshot)
 }
 
-/// How many of a workflow's ticks are recorded or revived at once, if this many workflows have some.
+/// Returns how many ticks a workflow may record or reopen per cycle, sharing with `workflows`.
 pub(super) fn tick_limit(workflow: &Workflow, workflows: usize) -> usize {
     (MAX_INSTANCES / (workflows * workflow.tasks.len()).max(1)).clamp(TICK_LIMITS.0, TICK_LIMITS.1)
 }
 
-/// The last moment whose ticks `catch_up` does not run, if those up to `missed_through` were missed.
+/// Returns the time up to which `catch_up` skips ticks, given those missed until `missed_through`.
 pub(crate) fn skip_through(
     project: &Project,
     workflow: &Workflow,
@@ -124,7 +124,7 @@ impl SchedulerState {
         }
     }
 
-    /// Whether the cursor has gone past this tick since the last plan, and no backfill has it.
+    /// Returns whether this tick was skipped since the last plan, and has no backfill run.
     pub(super) fn was_just_skipped(&self, workflow: &str, tick: &Tick) -> bool {
         self.earlier_cursors.get(workflow).is_some_and(|&cursor| cursor < tick.at)
             && !self.backfilled_ahead.contains(&(workflow.to_owned(), tick.at))

@@ -1,4 +1,4 @@
-//! Turns ticks into runs, each once, and applies `catch_up` to those that were missed.
+//! Creates exactly one run per tick, and applies `catch_up` to missed ticks.
 
 use std::collections::HashMap;
 
@@ -31,7 +31,7 @@ impl SchedulerState {
         })
     }
 
-    /// The ticks that are outstanding from `from` on, up to and including `to`.
+    /// Returns the outstanding ticks in `from..=to`.
     pub fn outstanding<'a>(
         &'a self,
         workflow: &'a Workflow,
@@ -74,7 +74,7 @@ impl SchedulerState {
         allowances
     }
 
-    /// Deals with every tick up to `now` of every workflow that is not paused.
+    /// Runs or skips every tick up to `now`, in all unpaused workflows.
     pub fn catch_up_all(&mut self, leading_since: Moment, now: Moment) {
         let Some(current) = self.current.clone() else { return };
         let allowances = self.open_run_allowances();

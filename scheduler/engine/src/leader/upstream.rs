@@ -15,7 +15,7 @@ use crate::error::Result;
 /// A run that failed this recently is planned with its upstream, to show the cause.
 pub(super) const RECENT_FAILURE_WINDOW: Millis = Millis::days(2);
 
-/// Some runs of one workflow.
+/// An index of one workflow's runs, by tick and by date.
 #[derive(Default)]
 pub(crate) struct RunIndex<'a> {
     created: Runs<'a>,
@@ -28,11 +28,11 @@ struct Runs<'a> {
     by_date: BTreeMap<Date, Vec<&'a Run>>,
 }
 
-/// Whether `run`, of a workflow with this timetable, does the work that is wanted.
+/// Returns whether `run` satisfies an upstream query on a workflow with this timetable.
 ///
 /// Dates and periods are compared, not ticks, so that runs outlast a change of schedule.
-pub(crate) fn satisfies(timetable: &Timetable, wanted: UpstreamQuery, run: &Run) -> bool {
-    match wanted {
+pub(crate) fn satisfies(timetable: &Timetable, query: UpstreamQuery, run: &Run) -> bool {
+    match query {
         UpstreamQuery::Manual { first, last } => (first..=last).contains(&run.ds),
         UpstreamQuery::Tick(tick) if timetable.at_most_daily() => run.ds == tick.ds,
         UpstreamQuery::Tick(tick) => {
@@ -44,7 +44,7 @@ pub(crate) fn satisfies(timetable: &Timetable, wanted: UpstreamQuery, run: &Run)
 
 impl<'a> RunIndex<'a> {
     pub fn add(&mut self, run: &'a Run) {
-        let runs = if run.is_passed_over() { &mut self.skipped } else { &mut self.created };
+        let runs = if run.is_skipped_tick() { &mut self.skipped } else { &mut self.created };
         runs.add(run);
     }
 
@@ -53,11 +53,11 @@ impl<'a> RunIndex<'a> {
     pub fn matching(
         &self,
         timetable: &Timetable,
-        wanted: UpstreamQuery,
+        query: UpstreamQuery,
         will_tick: bool,
     ) -> Vec<RunKey> {
-        match self.created.matching(timetable, wanted, will_tick) {
-            created if created.is_empty() => self.skipped.matching(timetable, wanted, will_tick),
+        match self.created.matching(timetable, query, will_tick) {
+            created if created.is_empty() => self.skipped.matching(timetable, query, will_tick),
             created => created,
         }
     }
@@ -76,12 +76,12 @@ impl<'a> Runs<'a> {
     fn matching(
         &self,
         timetable: &Timetable,
-        wanted: UpstreamQuery,
+        query: UpstreamQuery,
         will_tick: bool,
     ) -> Vec<RunKey> {
         // The last manual run for a date replaces the earlier ones.
         let last = |runs: &Vec<&Run>| runs.iter().map(|run| run.id).max();
-        let tick = match wanted {
+        let tick = match query {
             UpstreamQuery::Tick(tick) => tick,
             UpstreamQuery::Manual { first, last: to } => {
                 return self.by_date.range(first..=to).filter_map(|(_, runs)| last(runs)).collect();
@@ -100,7 +100,7 @@ impl<'a> Runs<'a> {
             return if scheduled.is_empty() { Vec::from_iter(last(runs)) } else { scheduled };
         }
         let later = self.on_schedule.range(tick.period_start + Millis(1)..).map(|(_, run)| run);
-        later.take_while(|run| satisfies(timetable, wanted, run)).map(|run| run.id).collect()
+        later.take_while(|run| satisfies(timetable, query, run)).map(|run| run.id).collect()
     }
 }
 
@@ -109,15 +109,15 @@ impl SchedulerState {
     pub async fn load_upstream(
         &mut self,
         workflow: &Workflow,
-        mut wanted: Vec<UpstreamQuery>,
+        mut query: Vec<UpstreamQuery>,
         now: Moment,
     ) -> Result<()> {
         let timetable = &workflow.timetable;
-        wanted.sort_by_key(|&lookup| dates_of(lookup));
+        query.sort_by_key(|&lookup| dates_of(lookup));
         let are_close = |one: &UpstreamQuery, next: &UpstreamQuery| {
             (dates_of(*next).0 - dates_of(*one).1).get_days() < 2
         };
-        for group in wanted.chunk_by(are_close) {
+        for group in query.chunk_by(are_close) {
             let mut filter =
                 RunFilter { workflow: Some(workflow.name.clone()), ..RunFilter::default() };
             if timetable.at_most_daily() {
@@ -137,7 +137,7 @@ impl SchedulerState {
             for run in stored.into_iter().filter(|run| keys.binary_search(&run.id).is_ok()) {
                 let is_recent = run.ended_at.is_some_and(|end| now - end < RECENT_FAILURE_WINDOW);
                 let with_release =
-                    is_recent && run.state != RunState::Success && !run.is_passed_over();
+                    is_recent && run.state != RunState::Success && !run.is_skipped_tick();
                 self.load_run(run, with_release).await?;
             }
         }
@@ -145,15 +145,15 @@ impl SchedulerState {
     }
 }
 
-pub(super) fn tick_of(wanted: UpstreamQuery) -> Option<Tick> {
-    match wanted {
+pub(super) fn tick_of(query: UpstreamQuery) -> Option<Tick> {
+    match query {
         UpstreamQuery::Tick(tick) => Some(tick),
         UpstreamQuery::Manual { .. } => None,
     }
 }
 
-fn dates_of(wanted: UpstreamQuery) -> (Date, Date) {
-    match wanted {
+fn dates_of(query: UpstreamQuery) -> (Date, Date) {
+    match query {
         UpstreamQuery::Tick(tick) => (tick.ds, tick.ds),
         UpstreamQuery::Manual { first, last } => (first, last),
     }

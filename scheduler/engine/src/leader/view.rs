@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::snapshot::StandbyView;
 use crate::{Engine, Role, Snapshot, now};
 
-/// While nothing is committed a view is used for this long, unless something in it falls due.
+/// How long a view is cached if nothing is committed and nothing in it falls due.
 const CACHE_TTL: Millis = Millis::seconds(10);
 /// A view is cached for this multiple of its build time, however busy the leader is.
 const REBUILD_BACKOFF_FACTOR: u32 = 4;
@@ -30,7 +30,7 @@ impl Engine {
 }
 
 impl StandbyView {
-    /// `None` while there is no release. `last` is reused if it can be, and otherwise replaced.
+    /// Returns the cached snapshot in `last`, or rebuilds it. `None` if there is no release.
     async fn snapshot(engine: &Engine, last: &mut Option<Self>) -> Result<Option<Snapshot>> {
         let (began, now, store) = (Instant::now(), now(), engine.store());
         let (revision, records) = (store.lease().await?.revision, store.workers().await?);
@@ -53,12 +53,12 @@ impl StandbyView {
             workers: &records,
             priorities: priorities.as_deref(),
         };
-        let Some(mut active_plan) = Planner::default().plan(&mut scheduler, &context).await? else {
+        let Some(mut plan) = Planner::default().plan(&mut scheduler, &context).await? else {
             return Ok(None);
         };
         // The leader is about to make the same decisions, so they are not applied here.
-        active_plan.decide(&scheduler, &context);
-        let snapshot = active_plan.snapshot(&scheduler, now, Term::NONE);
+        plan.decide(&scheduler, &context);
+        let snapshot = plan.snapshot(&scheduler, now, Term::NONE);
         let cached_until = began + began.elapsed() * REBUILD_BACKOFF_FACTOR;
         *last = snapshot.clone().map(|snapshot| Self { snapshot, revision, workers, cached_until });
         Ok(snapshot)

@@ -74,11 +74,11 @@ impl WorkerBackend {
 
     /// Returns the attempts that will report a result. Any other running attempt is lost.
     pub(super) async fn tracked_attempts(&self, engine: &Engine) -> Result<HashSet<AttemptKey>> {
-        let mut tracked_attempts = engine.store().assigned().await?;
+        let mut attempts = engine.store().assigned().await?;
         if let BackendKind::Local(local) = &self.kind {
-            tracked_attempts.extend(local.worker.held());
+            attempts.extend(local.worker.held());
         }
-        Ok(tracked_attempts)
+        Ok(attempts)
     }
 
     pub(super) async fn poll(

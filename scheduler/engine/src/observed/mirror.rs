@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{PushedTask, PushedWorkflow, RunsWhen};
 
-/// Past this many edges between two mapped tasks, each copy needs only its share of the other's.
+/// Above this many edges between two mapped tasks, each copy depends on only a share of them.
 const MAX_EDGES: usize = 10_000;
 
 #[derive(Clone, Debug, Default)]
@@ -32,21 +32,21 @@ pub(crate) struct Structure {
     pub workflows: BTreeMap<String, PushedWorkflow>,
 }
 
-/// A task's own name, or that of the mapped task of which it is a copy.
+/// Returns a task's name without the `[index]` suffix of a mapped task's copy.
 pub(crate) fn base_name(task: &str) -> &str {
     parse_mapped_name(task).map_or(task, |(base, _)| base)
 }
 
 impl ObservedSources {
     pub async fn read(store: &Store) -> Result<Self, StoreError> {
-        let mut observed_sources = Self::default();
+        let mut observed = Self::default();
         for (name, structure, revision) in store.structures().await? {
             let structure = serde_json::from_str(&structure);
             let structure = structure.map_err(|error| StoreError::Unreadable(error.to_string()))?;
-            observed_sources.sources.insert(name, structure);
-            observed_sources.revision += revision;
+            observed.sources.insert(name, structure);
+            observed.revision += revision;
         }
-        Ok(observed_sources)
+        Ok(observed)
     }
 
     /// Adds the observed workflows. The project's own, even invalid ones, win a name conflict.
@@ -76,7 +76,7 @@ impl ObservedSources {
         self.sources.get(source)?.workflows.get(name)
     }
 
-    /// A workflow with just the named tasks, as one of its runs has them.
+    /// Builds a workflow with only the named tasks, to match one of its runs.
     pub fn workflow_with_tasks(
         &self,
         project: &Project,
@@ -92,11 +92,12 @@ impl ObservedSources {
             positions.entry(base_name(task)).or_default().push(position);
         }
         let declared_owner = declared.and_then(|declared| declared.owner.as_ref());
-        let tasks = names.iter().enumerate().map(|(position, own)| {
-            let base = base_name(own);
+        let tasks = names.iter().enumerate().map(|(position, task_name)| {
+            let base = base_name(task_name);
             let keys = declared.and_then(|declared| declared.tasks.get(base));
-            let mut task =
-                known.get(base).map_or(Task::named(own), |pushed| pushed.to_task(source, own));
+            let mut task = known
+                .get(base)
+                .map_or(Task::named(task_name), |pushed| pushed.to_task(source, task_name));
             let owner = keys.and_then(|keys| keys.owner.as_ref()).or(declared_owner).cloned();
             task.owner = owner.or(task.owner).or_else(|| pushed.owner.clone());
             task.sla = keys.and_then(|keys| keys.sla);
@@ -176,7 +177,9 @@ impl ObservedSources {
         let mut warnings = Vec::new();
         for (name, declared) in &project.settings.sources[source].workflows {
             let Some(pushed) = structure.workflows.get(name) else {
-                warnings.push(format!("landfall.yaml names `{name}`, which it has not reported"));
+                warnings.push(format!(
+                    "landfall.yaml names `{name}`, which the source has not reported"
+                ));
                 continue;
             };
             let unknown = declared
@@ -184,7 +187,7 @@ impl ObservedSources {
                 .keys()
                 .filter(|&task_name| pushed.tasks.iter().all(|task| task.name != *task_name));
             warnings.extend(unknown.map(|task| {
-                format!("landfall.yaml names `{name}/{task}`, which it does not have")
+                format!("landfall.yaml names `{name}/{task}`, which the source does not have")
             }));
         }
         for (name, _) in structure.workflows.iter().filter(|(_, workflow)| !workflow.paused) {
@@ -194,9 +197,9 @@ impl ObservedSources {
                 .get(name)
                 .and_then(|workflow| workflow.observed.as_ref());
             if observed.is_none_or(|observed| observed.source != source) {
-                let holder = observed
+                let used_by = observed
                     .map_or("the project".to_owned(), |observed| format!("`{}`", observed.source));
-                warnings.push(format!("its `{name}` is not observed, since {holder} has one of that name; both may be running"));
+                warnings.push(format!("its `{name}` is not observed, since {used_by} has one of that name; both may be running"));
             }
         }
         let tasks = structure.workflows.values().flat_map(|workflow| &workflow.tasks);

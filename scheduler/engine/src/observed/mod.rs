@@ -1,5 +1,5 @@
-//! Workflows that other schedulers run. A source pushes its structure and its attempts, and they are
-//! recorded and planned like Landfall's own, but never started.
+//! Workflows that other schedulers run. A source pushes its structure and attempts, which Landfall
+//! records and plans but never starts.
 
 mod mirror;
 mod push;
@@ -56,7 +56,6 @@ impl Engine {
         Ok(self.store().update_source(&record).await?)
     }
 
-    /// The workflows that a source has pushed.
     pub async fn pushed_workflows(&self, source: &str) -> Result<Vec<PushedWorkflow>> {
         let structure = ObservedSources::read(self.store()).await?.sources.remove(source);
         Ok(structure.into_iter().flat_map(|structure| structure.workflows.into_values()).collect())

@@ -16,7 +16,7 @@ use super::states::{attempt_status, attempt_status_schema, instance_state, insta
 const MAX_TASKS: usize = 20_000;
 const MAX_PUSH_SIZE: usize = 200_000;
 const MAX_ID_BYTES: usize = 500;
-/// The years 1970 to 2999, in seconds. Beyond them lie placeholders for "no time".
+/// The years 1970 to 2999, in seconds. Values outside are placeholders for "no time".
 const VALID_TIMES: std::ops::Range<i64> = 1..32_503_680_000;
 
 /// An update from another scheduler. Anything omitted stays unchanged.
@@ -27,7 +27,7 @@ pub struct Push {
     pub pools: Option<BTreeMap<String, u32>>,
     /// Each replaces the workflow with the same name.
     pub workflows: Vec<PushedWorkflow>,
-    /// The names of workflows that are gone. Their history stays.
+    /// The names of removed workflows. Their history is kept.
     pub removed: Vec<String>,
     pub runs: Vec<PushedRun>,
 }
@@ -38,16 +38,16 @@ pub struct PushedWorkflow {
     pub name: String,
     /// Crontab or Quartz.
     pub schedule: Option<String>,
-    /// By default the project's.
+    /// Defaults to the project's time zone.
     pub timezone: Option<String>,
     pub owner: Option<String>,
     #[serde(default)]
     pub paused: bool,
-    /// No further run is expected of a tick before this, as over a holiday.
+    /// No runs are expected for ticks before this time, for example over a holiday.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub resumes_at: Option<Timestamp>,
     pub max_active_runs: Option<u32>,
-    /// The pools whose slots each run has to itself.
+    /// The pools whose slot limit applies to each run separately.
     #[serde(default)]
     pub pools_per_run: Vec<String>,
     /// Whether the scheduler orders its tasks by Landfall's weights.
@@ -71,13 +71,13 @@ pub struct PushedTask {
     pub sensor: bool,
     /// For a mapped task, the usual number of copies in a run. They are named `task[0]` and so on.
     pub copies: Option<u32>,
-    /// The slots that it takes, by pool.
+    /// The slots that the task uses, by pool.
     pub pools: BTreeMap<String, u32>,
     /// Higher goes first.
     pub priority: i32,
     pub retries: u16,
     pub retry_delay_s: f64,
-    /// Each further delay is this many times the one before.
+    /// The factor by which the retry delay grows after each retry.
     pub retry_backoff: Option<f64>,
 }
 
@@ -127,7 +127,7 @@ pub enum RunKind {
 #[serde(deny_unknown_fields)]
 pub struct PushedInstance {
     pub task: String,
-    /// By default it follows from the last attempt and the task's `retries`.
+    /// Defaults to the state implied by the last attempt and the task's `retries`.
     #[serde(default, deserialize_with = "instance_state")]
     #[schema(required = false, schema_with = instance_state_schema)]
     pub state: Option<InstanceState>,
@@ -147,12 +147,13 @@ pub struct PushedAttempt {
     #[serde(deserialize_with = "attempt_status")]
     #[schema(schema_with = attempt_status_schema)]
     pub status: AttemptStatus,
-    /// When it was given its slots. Without it, waiting for slots is learned as start delay.
+    /// When the attempt got its slots. If omitted, time spent waiting for slots counts as start
+    /// delay.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub queued_at: Option<Timestamp>,
     #[schema(value_type = String, format = DateTime)]
     pub started_at: Timestamp,
-    /// Null while it runs.
+    /// Null while the attempt is running.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub ended_at: Option<Timestamp>,
 }

@@ -50,7 +50,7 @@ impl SchedulerState {
         let mut first_runs: Vec<Moment> = new.iter().map(|tick| tick.at).collect();
         let (mut rerun, all_runs) = (RerunPlan::default(), new.len() + existing.len());
         for run in existing.into_values() {
-            if run.is_passed_over() {
+            if run.is_skipped_tick() {
                 first_runs.push(run.tick);
                 let key = self.load_run(run, false).await?.run.id;
                 rerun.run_skipped(self, key, source.clone());
@@ -69,9 +69,9 @@ impl SchedulerState {
             }
         }
         rerun.unblock(self, Vec::new()).await?;
-        rerun.keep_own_order(self).await?;
+        rerun.order_within_workflow(self).await?;
         self.check_open_instance_limit(new.len() * source.version.workflow.tasks.len())?;
-        let to_run = new.len() + rerun.repeated_runs();
+        let to_run = new.len() + rerun.rerun_count();
         let [new_runs, reopened_runs, kept_runs] =
             [first_runs.len(), to_run - first_runs.len(), all_runs - to_run]
                 .map(|count| count as u32);
@@ -186,7 +186,7 @@ impl SchedulerState {
         Ok(if new.is_some() { new } else { self.store().backfill(id).await? })
     }
 
-    /// The ticks that have no run, and the runs of the others.
+    /// Splits ticks into those without a run, and the existing runs of the rest.
     async fn split_off_existing(
         &self,
         workflow: &str,
@@ -235,7 +235,7 @@ fn unsafe_for_past_dates(RunDefinition { version, .. }: &RunDefinition) -> Vec<S
     tasks.map(|(_, task)| format!("{}/{}", version.workflow.name, task.name)).collect()
 }
 
-/// Without a schedule, each date has one tick, at its beginning.
+/// Returns the past ticks in the range. Without a schedule, each date has one at its start.
 fn past_ticks(
     timetable: &Timetable,
     backfill: &Backfill,

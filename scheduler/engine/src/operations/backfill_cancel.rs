@@ -23,8 +23,8 @@ impl SchedulerState {
         self.must_own(actor, &backfill.workflow)?;
         let runs = self.runs.values().map(|live| &live.run);
         let open = runs.filter(|run| run.is_open() && run.backfill == Some(id));
-        let mut begun: BTreeSet<RunKey> = open.map(|run| run.id).collect();
-        if begun.is_empty() {
+        let mut started: BTreeSet<RunKey> = open.map(|run| run.id).collect();
+        if started.is_empty() {
             return Err(Refusal::Conflict(format!("backfill {id} has ended already")).into());
         }
         let renames = self.store().renames().await?;
@@ -32,7 +32,7 @@ impl SchedulerState {
         let mut reached = Vec::new();
         for BackfillUndo { run, earlier, .. } in self.store().backfill_undos(id).await? {
             let Some(run) = self.store().run(run).await? else { continue };
-            begun.remove(&run.id);
+            started.remove(&run.id);
             let effect = match earlier {
                 EarlierRun::Absent { .. } => Effect::Removed,
                 EarlierRun::Ended { .. } => Effect::Restored,
@@ -64,7 +64,7 @@ impl SchedulerState {
                 }
             }
         }
-        for run in begun {
+        for run in started {
             reached.extend(self.cancel(run, self.unfinished(run).collect(), now));
         }
         reached.sort_by_key(|instance| (instance.scheduled_at, instance.run));
@@ -73,14 +73,15 @@ impl SchedulerState {
         Ok(Reply::Affected(reached))
     }
 
-    /// The schedule leaves out a tick that a backfill has. If it has gone past the tick of a run
-    /// that is being removed, `catch_up` applies to that tick now.
+    /// Returns a removed run's tick to the schedule, applying `catch_up` if the cursor has passed
+    /// it.
     fn return_to_schedule(&mut self, removed: &Run, now: Moment) {
         let name = &removed.workflow;
         let (Some(current), Ok(source)) = (self.current.clone(), self.latest(name)) else { return };
         let workflow = &source.version.workflow;
-        let is_passed = self.workflows.get(name).is_some_and(|state| state.cursor >= removed.tick);
-        if !is_passed || !workflow.timetable.is_scheduled() {
+        let is_past_tick =
+            self.workflows.get(name).is_some_and(|state| state.cursor >= removed.tick);
+        if !is_past_tick || !workflow.timetable.is_scheduled() {
             return;
         }
         if effective_catch_up(&current.project, workflow) == CatchUp::All {

@@ -32,8 +32,8 @@ impl SchedulerState {
                 .iter()
                 .flat_map(|(&run, tasks)| tasks.iter().map(move |task| (run, task.clone())));
             let traversal = Traversal::All { until: clear.until_ds };
-            let found = downstream.insert(self.downstream(seeds.collect(), traversal).await?);
-            for (&run, tasks) in &found.tasks {
+            let reached = downstream.insert(self.downstream(seeds.collect(), traversal).await?);
+            for (&run, tasks) in &reached.tasks {
                 let live = &self.runs[&run];
                 for instance in &live.instances {
                     if tasks.contains(&instance.task)
@@ -47,14 +47,14 @@ impl SchedulerState {
             }
         }
         let mut rerun = RerunPlan::default();
-        let repeat = RerunOptions { actor, release: clear.release, confirm: clear.confirm };
+        let options = RerunOptions { actor, release: clear.release, confirm: clear.confirm };
         for (&run, tasks) in &chosen {
-            rerun.rerun_tasks(self, run, tasks, repeat).await?;
+            rerun.rerun_tasks(self, run, tasks, options).await?;
         }
         rerun.unblock(self, Vec::new()).await?;
         match &downstream {
-            Some(downstream) => rerun.keep_order(self, downstream, &unstarted)?,
-            None => rerun.keep_own_order(self).await?,
+            Some(downstream) => rerun.order_downstream(self, downstream, &unstarted)?,
+            None => rerun.order_within_workflow(self).await?,
         }
         let request = Clear { confirm: false, dry_run: false, preview: None, ..clear.clone() };
         let mut check = PreviewCheck::new(actor, &request, now);
@@ -64,7 +64,7 @@ impl SchedulerState {
             return Ok(Reply::Previewed { affected: rerun.into_affected(), preview });
         }
         check.expect(self, clear.preview.as_deref()).await?;
-        if rerun.repeated_runs() == 0 {
+        if rerun.rerun_count() == 0 {
             let why = match rerun.affected.iter().find(|affected| affected.effect == Effect::Never)
             {
                 Some(affected) => {
@@ -84,11 +84,11 @@ impl SchedulerState {
         let (workflow, first, last) = match runs {
             Runs::One(run) => return self.load_run_to_change(*run).await.map(|()| vec![*run]),
             Runs::Latest { workflow } => {
-                let none = match self.workflows.contains_key(workflow) {
+                let not_found = match self.workflows.contains_key(workflow) {
                     true => Refusal::NotFound(format!("`{workflow}` has no runs yet")),
                     false => Refusal::no_workflow(workflow),
                 };
-                let run = self.store().latest_run(workflow).await?.ok_or(none)?;
+                let run = self.store().latest_run(workflow).await?.ok_or(not_found)?;
                 return Ok(vec![self.load_run(run, false).await?.run.id]);
             }
             Runs::Dates { workflow, first, last } => (workflow, *first, *last),
@@ -106,11 +106,11 @@ impl SchedulerState {
         if stored.len() > MAX_RUNS as usize {
             Err(Refusal::TooLarge(format!("at most {MAX_RUNS} runs are cleared at once")))?;
         }
-        if !stored.is_empty() && stored.iter().all(Run::is_passed_over) {
+        if !stored.is_empty() && stored.iter().all(Run::is_skipped_tick) {
             let command = backfill_skipped_command(workflow);
             Err(Refusal::Conflict(format!("those ticks were passed over; `{command}` runs them")))?;
         }
-        stored.retain(|run| !run.is_passed_over());
+        stored.retain(|run| !run.is_skipped_tick());
         if stored.is_empty() {
             Err(Refusal::NotFound(format!("`{workflow}` has no run from {first} to {last}")))?;
         }

@@ -1,4 +1,4 @@
-//! Keeps a new run from doubling the rows of a copy, or deleting those of another.
+//! Stops a new run from appending duplicate rows, or deleting another task's rows.
 
 use jiff::civil::Date;
 use landfall_spec::FULL_REFRESH;
@@ -9,8 +9,8 @@ use crate::error::Result;
 use crate::leader::{RunDefinition, SchedulerState};
 
 impl SchedulerState {
-    /// A task that appends its date's rows, as `workflow/task`, with a run for one of the `dates`
-    /// in which it has done so. Runs with other parameters, or of another `origin`, do not count.
+    /// Finds an append task (`workflow/task`) that already wrote one of `dates`, and the run that
+    /// did. Ignores runs with other parameters or another `origin`.
     pub(super) async fn earlier_append(
         &self,
         RunDefinition { version, .. }: &RunDefinition,
@@ -46,8 +46,8 @@ impl SchedulerState {
         Ok(None)
     }
 
-    /// A full refresh deletes all of its table's rows, also those that other tasks wrote.
-    pub(super) fn refuse_refresh_of_shared_table(
+    /// Rejects a full refresh of a shared table, because it would delete other tasks' rows.
+    pub(super) fn check_full_refresh(
         &self,
         workflow: &str,
         params: &RunParams,

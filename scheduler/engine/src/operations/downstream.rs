@@ -1,4 +1,4 @@
-//! Finds all that is downstream of some instances, in every workflow and among ended runs too.
+//! Finds the downstream of some instances, across workflows and including ended runs.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::leader::{SchedulerState, satisfies};
 
 /// The most instances that one command may affect.
-const MAX_REACHED: usize = 200_000;
+const MAX_AFFECTED: usize = 200_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Traversal {
@@ -38,7 +38,7 @@ pub(super) struct Downstream {
     pub edges_between_runs: Vec<((RunKey, String), (RunKey, String))>,
 }
 
-/// For one task: the tasks of other runs that need it, by their workflow and window.
+/// The tasks of other runs that depend on one task, by workflow and window.
 type Dependents<'a> = HashMap<(&'a str, Window), Vec<&'a str>>;
 
 /// A cache of stored runs and their bindings.
@@ -75,11 +75,11 @@ impl SchedulerState {
             let upstream = (edge.upstream_run, edge.upstream_task.clone());
             rerun_edges.entry(upstream).or_default().push((edge.run, edge.task.clone()));
         }
-        while let Some((key, entered)) = unvisited.pop_first() {
-            let found = self.within_run(key, entered, reached.entry(key).or_default(), traversal);
+        while let Some((key, starts)) = unvisited.pop_first() {
+            let found = self.within_run(key, starts, reached.entry(key).or_default(), traversal);
             count += found.len();
-            if count > MAX_REACHED {
-                let text = format!("this reaches over {MAX_REACHED} instances; give fewer dates");
+            if count > MAX_AFFECTED {
+                let text = format!("this reaches over {MAX_AFFECTED} instances; give fewer dates");
                 return Err(Refusal::TooLarge(text).into());
             }
             for task in &found {
@@ -93,7 +93,7 @@ impl SchedulerState {
             }
             let run = self.runs[&key].run.clone();
             let Some(upstream) = current.versions.get(&run.workflow) else { continue };
-            // By workflow and window: each task that was found, with one that needs it.
+            // By workflow and window: pairs of a reached task and its dependent.
             let mut needing = HashMap::<(&str, Window), Vec<(&String, &str)>>::new();
             for needed in &found {
                 for (&group, tasks) in
@@ -129,12 +129,12 @@ impl SchedulerState {
         Ok(Downstream { tasks: reached, edges_between_runs })
     }
 
-    /// Adds `entered` and their downstream in one run to `seen`, and returns what is new. Both the
-    /// edges that the run had and today's count, since it may follow either.
+    /// Adds `entered` and their downstream in one run to `seen`, and returns the new tasks. Follows
+    /// both the run's original edges and the current ones, since a rerun may use either.
     fn within_run(
         &self,
         run: RunKey,
-        mut entered: Vec<String>,
+        mut starts: Vec<String>,
         seen: &mut HashSet<String>,
         traversal: Traversal,
     ) -> Vec<String> {
@@ -158,9 +158,9 @@ impl SchedulerState {
             }
         }
         let mut found = Vec::new();
-        while let Some(task) = entered.pop() {
+        while let Some(task) = starts.pop() {
             if seen.insert(task.clone()) {
-                entered.extend(
+                starts.extend(
                     children.get(&*task).into_iter().flatten().map(|&child| child.to_owned()),
                 );
                 found.push(task);
@@ -171,7 +171,7 @@ impl SchedulerState {
 }
 
 impl Candidates {
-    /// The runs of `dependent` whose dependency with this window means `run`, of `upstream`.
+    /// Returns the runs of `dependent` whose dependency with this window resolves to `run`.
     async fn bound_to(
         &mut self,
         scheduler: &SchedulerState,
@@ -180,7 +180,7 @@ impl Candidates {
         window: Window,
         traversal: Traversal,
     ) -> Result<Vec<Run>> {
-        let (first, last) = dates_within_reach(run, upstream, dependent, window);
+        let (first, last) = candidate_dates(run, upstream, dependent, window);
         let range = (dependent.name.clone(), first, last);
         if !self.runs.contains_key(&range) {
             let filter = RunFilter {
@@ -194,7 +194,7 @@ impl Candidates {
         }
         let runs = Arc::clone(&self.runs[&range]);
         let wanted = runs.iter().filter(|candidate| match traversal {
-            _ if candidate.origin == Origin::Alone || candidate.is_passed_over() => false,
+            _ if candidate.origin == Origin::Alone || candidate.is_skipped_tick() => false,
             Traversal::OwnWorkflow { until } => candidate.ds <= until,
             Traversal::All { until } => until.is_none_or(|until| candidate.ds <= until),
             Traversal::Blocked => candidate.state != RunState::Success,
@@ -217,9 +217,14 @@ fn upstream_lookups(
     dependent: &Workflow,
     window: Window,
 ) -> Vec<UpstreamQuery> {
-    let by_hand = !run.origin.is_on_schedule() || !dependent.timetable.is_scheduled();
-    match upstream_ticks(&dependent.timetable, &run.period(), by_hand, &upstream.timetable, window)
-    {
+    let is_manual = !run.origin.is_on_schedule() || !dependent.timetable.is_scheduled();
+    match upstream_ticks(
+        &dependent.timetable,
+        &run.period(),
+        is_manual,
+        &upstream.timetable,
+        window,
+    ) {
         Binding::Ticks(ticks) => ticks.into_iter().map(UpstreamQuery::Tick).collect(),
         Binding::Manual { first, last } => vec![UpstreamQuery::Manual { first, last }],
         Binding::Never { .. } => Vec::new(),
@@ -227,13 +232,13 @@ fn upstream_lookups(
 }
 
 /// Returns a conservative range of business dates whose runs of `dependent` may need `run`.
-fn dates_within_reach(
+fn candidate_dates(
     run: &Run,
     upstream: &Workflow,
     dependent: &Workflow,
     window: Window,
 ) -> (Date, Date) {
-    // Until its next tick, a run is "the last before" for dates that have none of their own.
+    // Until the next tick, later dates without a run of their own also resolve to this run.
     let next = upstream.timetable.next_after(run.tick).filter(|_| run.origin.is_on_schedule());
     let last = next.map_or(run.ds, |next| next.ds.max(run.ds));
     let steps = i64::from(window.offset.unsigned_abs());

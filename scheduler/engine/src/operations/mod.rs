@@ -1,11 +1,11 @@
-//! The commands, as the leader applies them. Each makes all its checks before its first change.
+//! Applies commands on the leader. Each command validates everything before it changes anything.
 
 mod backfill;
 mod backfill_cancel;
 mod clear;
 mod copies;
 mod downstream;
-mod ending;
+mod kill_and_mark;
 mod observe;
 mod ordering;
 mod preview;
@@ -29,7 +29,7 @@ use crate::{
 
 const MAX_BOOST: Millis = Millis::days(7);
 const MAX_PARAMS_BYTES: usize = 64 << 10;
-/// No command takes the open runs past this many instances.
+/// Commands are rejected if the open runs would exceed this many instances.
 const MAX_OPEN_INSTANCES: usize = 500_000;
 
 impl SchedulerState {
@@ -60,7 +60,7 @@ impl SchedulerState {
         }
     }
 
-    /// Refuses a command that would act on what another scheduler runs.
+    /// Rejects a command on a workflow that another scheduler runs.
     async fn reject_if_observed(&self, command: &Command) -> Result<()> {
         let (workflow, source) = match command {
             Command::Trigger(Trigger { workflow, .. })
@@ -96,9 +96,9 @@ impl SchedulerState {
         let Trigger { workflow, ds, params, alone } = trigger;
         let source = self.latest_for(actor, &workflow)?;
         check_params(&source.version, &params)?;
-        self.refuse_secret_params(&params)?;
+        self.reject_secret_params(&params)?;
         self.check_open_instance_limit(source.version.workflow.tasks.len())?;
-        self.refuse_refresh_of_shared_table(&workflow, &params)?;
+        self.check_full_refresh(&workflow, &params)?;
         let tick = source.version.workflow.timetable.manual_tick(now, ds);
         if let Some((task, run)) = self.earlier_append(&source, &[tick.ds], &params, None).await? {
             Err(Refusal::Conflict(format!(
@@ -161,7 +161,7 @@ impl SchedulerState {
         Ok(Reply::Boosted { until })
     }
 
-    /// A workflow of the current release that the actor may act on.
+    /// Returns a workflow's current definition, if the actor may act on it.
     fn latest_for(&self, actor: &Actor, workflow: &str) -> Result<RunDefinition, Refusal> {
         let source = self.latest(workflow)?;
         self.must_own(actor, workflow).map(|()| source)
@@ -170,7 +170,7 @@ impl SchedulerState {
     /// Loads a run for changing. Always checks the store, since retention may have deleted the run.
     async fn load_run_to_change(&mut self, key: RunKey) -> Result<()> {
         let run = self.store().run(key).await?.ok_or_else(|| Refusal::not_found("run", key))?;
-        if run.is_passed_over() {
+        if run.is_skipped_tick() {
             let command = backfill_skipped_command(&run.workflow);
             Err(Refusal::Conflict(format!("run {key} was passed over; `{command}` runs it")))?;
         }
@@ -205,7 +205,7 @@ fn affected(run: &Run, instance: &Instance, effect: Effect) -> Affected {
 fn check_params(version: &WorkflowVersion, params: &RunParams) -> Result<(), Refusal> {
     if params.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > MAX_PARAMS_BYTES
     {
-        return Err(Refusal::TooLarge("a run's parameters come to at most 64 KiB".to_owned()));
+        return Err(Refusal::TooLarge("a run's parameters must total at most 64 KiB".to_owned()));
     }
     let tasks = (0..version.workflow.tasks.len()).filter_map(|position| version.details(position));
     let known: std::collections::BTreeSet<_> = tasks.flat_map(|task| task.params.keys()).collect();

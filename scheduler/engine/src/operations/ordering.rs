@@ -1,4 +1,4 @@
-//! Keeps repeated instances in order where one between them is left as it is.
+//! Keeps rerun instances in order when an instance between them is not rerun.
 //!
 //! With `a → b → c` and only `b` not repeated, `c` would start at once, since its own upstream has
 //! ended. So it gets an edge from `a`.
@@ -14,8 +14,8 @@ use crate::Refusal;
 use crate::error::Result;
 use crate::leader::SchedulerState;
 
-/// The most steps that the search takes in all, which also bounds the edges.
-const MOST_STEPS: usize = 2_000_000;
+/// The total search budget, which also bounds the number of edges.
+const MAX_STEPS: usize = 2_000_000;
 
 type Node<'a> = (RunKey, &'a str);
 
@@ -31,48 +31,48 @@ enum Path {
 }
 
 impl RerunPlan {
-    /// Orders what is repeated within one workflow's runs.
-    pub async fn keep_own_order(&mut self, scheduler: &mut SchedulerState) -> Result<()> {
-        let repeated = || self.runs.iter().filter(|(_, reopening)| reopening.is_rerun);
-        let Some(until) = repeated().map(|(run, _)| scheduler.runs[run].run.ds).max() else {
+    /// Orders the reruns within one workflow's runs.
+    pub async fn order_within_workflow(&mut self, scheduler: &mut SchedulerState) -> Result<()> {
+        let reruns = || self.runs.iter().filter(|(_, reopening)| reopening.is_rerun);
+        let Some(until) = reruns().map(|(run, _)| scheduler.runs[run].run.ds).max() else {
             return Ok(());
         };
-        let seeds = repeated().flat_map(|(&run, reopening)| {
+        let seeds = reruns().flat_map(|(&run, reopening)| {
             reopening.to_rerun.iter().map(move |task| (run, task.clone()))
         });
         let downstream =
             scheduler.downstream(seeds.collect(), Traversal::OwnWorkflow { until }).await?;
-        Ok(self.keep_order(scheduler, &downstream, &Reached::new())?)
+        Ok(self.order_downstream(scheduler, &downstream, &Reached::new())?)
     }
 
-    /// Orders what is repeated within `downstream`, and also has `unstarted` wait for it.
-    pub fn keep_order(
+    /// Orders the reruns within `downstream`, and makes `unstarted` wait for them.
+    pub fn order_downstream(
         &mut self,
         scheduler: &SchedulerState,
         downstream: &Downstream,
         unstarted: &Reached,
     ) -> Result<(), Refusal> {
         let children = self.children(scheduler, downstream);
-        let is_repeated = |(run, task): Node<'_>| {
+        let is_rerun = |(run, task): Node<'_>| {
             self.runs.get(&run).is_some_and(|reopening| reopening.to_rerun.contains(task))
         };
-        let (mut left, mut failed) = (HashMap::<Node<'_>, Path>::new(), HashSet::new());
+        let (mut not_rerun, mut failed) = (HashMap::<Node<'_>, Path>::new(), HashSet::new());
         for live in downstream.tasks.keys().map(|run| &scheduler.runs[run]) {
             for (instance, task) in live.instances.iter().zip(&live.source.version.workflow.tasks) {
                 let node = (instance.run, &*instance.task);
                 failed.extend(instance.state.is_failure().then_some(node));
-                if instance.state != InstanceState::Waiting && !is_repeated(node) {
+                if instance.state != InstanceState::Waiting && !is_rerun(node) {
                     let path = if task.when == When::AllSucceeded {
                         Path::Blocking
                     } else {
                         Path::OrderOnly
                     };
-                    left.insert(node, path);
+                    not_rerun.insert(node, path);
                 }
             }
         }
         let (mut edges, mut steps) = (Vec::new(), 0);
-        for (&start, direct) in children.iter().filter(|(node, _)| is_repeated(**node)) {
+        for (&start, direct) in children.iter().filter(|(node, _)| is_rerun(**node)) {
             // The strictest path that has been found to each instance.
             let mut paths = HashMap::<Node<'_>, Path>::new();
             let mut unvisited: Vec<_> =
@@ -82,27 +82,27 @@ impl RerunPlan {
                     continue;
                 }
                 paths.insert(node, path);
-                if !is_repeated(node) {
-                    let onward = left.get(&node).map_or(path, |&crossed| crossed.max(path));
+                if !is_rerun(node) {
+                    let onward = not_rerun.get(&node).map_or(path, |&crossed| crossed.max(path));
                     let next = children.get(&node).map_or(&[][..], Vec::as_slice);
                     unvisited.extend(next.iter().map(|&child| (child, onward)));
                     steps += next.len();
                 }
             }
-            if steps > MOST_STEPS {
+            if steps > MAX_STEPS {
                 let text = "this reaches too many instances to keep in order; give fewer dates";
                 return Err(Refusal::TooLarge(text.to_owned()));
             }
             for ((run, task), path) in paths {
                 let is_unstarted = unstarted.get(&run).is_some_and(|tasks| tasks.contains(task));
-                if path != Path::Declared && (is_repeated((run, task)) || is_unstarted) {
+                if path != Path::Declared && (is_rerun((run, task)) || is_unstarted) {
                     edges.push(RerunEdge {
                         run,
                         task: task.to_owned(),
                         upstream_run: start.0,
                         upstream_task: start.1.to_owned(),
-                        // An instance that was not blocked by a failure before, as after a mark, is
-                        // not blocked now.
+                        // If the failure did not block this instance before (it was marked), do not
+                        // block it now.
                         blocks: path == Path::Blocking && !failed.contains(&start),
                     });
                 }
@@ -112,7 +112,7 @@ impl RerunPlan {
         Ok(())
     }
 
-    /// Stores the new edges. It must be called before the runs are reopened.
+    /// Stores the new edges. Call this before reopening the runs.
     pub(super) fn store_edges(&mut self, scheduler: &mut SchedulerState) {
         let mut by_run: BTreeMap<RunKey, Vec<RerunEdge>> =
             self.runs.keys().map(|&run| (run, Vec::new())).collect();
@@ -120,8 +120,8 @@ impl RerunPlan {
             by_run.entry(edge.run).or_default().push(edge);
         }
         for (run, mut edges) in by_run {
-            // An instance that is cleared on its own no longer waits for what has ended.
-            let is_spent = |edge: &RerunEdge| {
+            // An instance that is cleared alone drops its edges from ended instances.
+            let is_obsolete = |edge: &RerunEdge| {
                 let upstream = scheduler.state_of(edge.upstream_run, &edge.upstream_task);
                 let is_cleared = |run, task| {
                     self.runs
@@ -133,13 +133,13 @@ impl RerunPlan {
                     && upstream.is_none_or(InstanceState::has_ended)
             };
             let earlier = scheduler.rerun_edges.get(&run).into_iter().flatten();
-            let earlier = earlier.filter(|edge| !is_spent(edge) && !edges.contains(edge));
+            let earlier = earlier.filter(|edge| !is_obsolete(edge) && !edges.contains(edge));
             edges.extend(earlier.cloned().collect::<Vec<_>>());
             scheduler.set_rerun_edges(run, edges);
         }
     }
 
-    /// Within a run, the edges are those that it will have.
+    /// Returns a node's children. Within a run, uses the edges it will have after reopening.
     fn children<'a>(
         &'a self,
         scheduler: &'a SchedulerState,

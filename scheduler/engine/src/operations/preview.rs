@@ -26,7 +26,7 @@ pub(super) struct PreviewCheck {
 pub(super) struct Fingerprint(String);
 
 impl Fingerprint {
-    /// `new_ticks` are those of the runs that it would start.
+    /// Hashes the affected instances and the ticks of the runs to create.
     pub fn of(affected: &[Affected], new_ticks: &[Moment]) -> Self {
         let effects = affected.iter().map(|instance| match instance.effect {
             // Confirming a rerun answers the preview, so it must not change the fingerprint.
@@ -40,22 +40,23 @@ impl Fingerprint {
 }
 
 impl PreviewCheck {
-    /// `request` is the command without the options by which a dry run and its confirmation differ.
+    /// `request` must omit the options that differ between a dry run and its confirmation.
     pub fn new(actor: &Actor, request: &impl Serialize, now: Moment) -> Self {
         Self { request: digest_of(&(&actor.name, request)), expected: None, now }
     }
 
-    /// Finds the preview that a command which is no dry run must match.
+    /// Loads the preview that the real command must match.
     pub async fn expect(&mut self, scheduler: &SchedulerState, named: Option<&str>) -> Result<()> {
-        let remembered = scheduler.store().dry_run(&self.request).await?;
-        let remembered = remembered.filter(|dry_run| self.now - dry_run.written_at < PREVIEW_TTL);
-        let Some(preview) = named.or(remembered.as_ref().map(|dry_run| &*dry_run.preview)) else {
+        let stored = scheduler.store().dry_run(&self.request).await?;
+        let stored = stored.filter(|dry_run| self.now - dry_run.written_at < PREVIEW_TTL);
+        let Some(preview) = named.or(stored.as_ref().map(|dry_run| &*dry_run.preview)) else {
             return Ok(());
         };
         let parts = preview.split_once('-');
         let parsed =
             parts.and_then(|(at, effects)| Some((Moment(at.parse().ok()?), effects.into())));
-        let invalid = || Refusal::Invalid("`preview` is not one that a dry run gave".to_owned());
+        let invalid =
+            || Refusal::Invalid("`preview` must be a value returned by a dry run".to_owned());
         self.expected = Some(parsed.ok_or_else(invalid)?);
         Ok(())
     }
@@ -65,7 +66,7 @@ impl PreviewCheck {
         self.expected.as_ref().map_or(self.now, |(at, _)| self.now.min(*at))
     }
 
-    /// Remembers that the actor has been shown these effects, and returns the preview's name.
+    /// Stores the effects shown to the actor, and returns the preview's token.
     pub fn remember(self, scheduler: &mut SchedulerState, effects: &Fingerprint) -> String {
         let preview = format!("{}-{}", self.as_of().0, effects.0);
         let dry_run =
@@ -74,8 +75,8 @@ impl PreviewCheck {
         preview
     }
 
-    /// Calls `apply`, unless the effects are not those that were previewed. A request for
-    /// confirmation counts as a preview, since the answer agrees only to what was asked.
+    /// Calls `apply` unless the effects differ from the preview. A confirmation request counts as a
+    /// preview, since the user agrees only to what it listed.
     pub fn confirm<T>(
         self,
         scheduler: &mut SchedulerState,

@@ -1,4 +1,4 @@
-//! Makes releases: by publishing, by rolling back, and as drafts for test runs.
+//! Creates releases: publications, rollbacks and drafts for test runs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -115,7 +115,7 @@ impl SchedulerState {
             return Err(Refusal::Forbidden(text).into());
         }
         check_params(&version, &params)?;
-        self.refuse_secret_params(&params)?;
+        self.reject_secret_params(&params)?;
         if let Some((variable, name)) =
             version.details(0).and_then(|details| project.real_password(details, &[]))
         {
@@ -142,7 +142,7 @@ impl SchedulerState {
         Ok(Reply::Run(self.add_run(run, RunDefinition::detached(version)).clone()))
     }
 
-    /// Whether a workflow comes back after its removal, or changes a schedule that missed nothing.
+    /// Returns whether a workflow is re-added, or changes its schedule with no missed ticks.
     fn has_new_schedule(&self, workflow: &Workflow, now: Moment) -> bool {
         let mut names = [&workflow.name].into_iter().chain(&workflow.renamed_from);
         let Some(earlier) = names.find_map(|name| self.latest(name).ok()) else { return true };
@@ -180,14 +180,14 @@ impl SchedulerState {
         }
     }
 
-    /// For each invalid file: the release to take its workflow from, and what is wrong.
+    /// Returns each invalid file's errors, and the release with its last valid workflow.
     fn last_good_versions(
         &self,
         project: &Project,
     ) -> (BTreeMap<String, ReleaseKey>, Vec<ReleaseProblem>) {
         let (mut kept, mut problems) = (BTreeMap::new(), Vec::new());
         let valid = &project.definitions.workflows;
-        let is_gone = |name: &String| {
+        let is_removed = |name: &String| {
             !valid.contains_key(name)
                 && !valid.values().any(|workflow| workflow.renamed_from.contains(name))
         };
@@ -201,7 +201,7 @@ impl SchedulerState {
                     Some((name.clone(), current.versions.get(name)?.release))
                 })
             });
-            let earlier: Vec<_> = earlier.filter(|(name, _)| is_gone(name)).collect();
+            let earlier: Vec<_> = earlier.filter(|(name, _)| is_removed(name)).collect();
             let workflow = earlier.first().map_or(&broken.workflow, |(name, _)| name);
             problems.extend(broken.errors.0.iter().map(|error| ReleaseProblem {
                 file: broken.file.clone(),
@@ -232,7 +232,7 @@ impl SchedulerState {
         }
         for (name, workflow) in &project.definitions.workflows {
             let start = workflow.timetable.start();
-            // Its schedule goes on from the last tick that the other scheduler ran.
+            // A migrated workflow continues from the last tick that the other scheduler ran.
             if workflow.observed.is_none()
                 && self.source_of(name).is_some()
                 && let Some(state) = self.workflows.get_mut(name)
@@ -254,7 +254,7 @@ impl SchedulerState {
                 .is_ok_and(|latest| !latest.version.workflow.timetable.is_scheduled())
                 && workflow.timetable.is_scheduled()
             {
-                // While it had no schedule, it missed nothing.
+                // An unscheduled workflow has no missed ticks.
                 self.advance_cursor(name, now);
             } else if self.has_new_schedule(workflow, now)
                 && let Some(skipped_until) = skip_through(project, workflow, now)
@@ -269,7 +269,7 @@ impl SchedulerState {
     }
 }
 
-/// The digest that a release of these files has.
+/// Returns the digest of a release with these files.
 pub fn release_digest(sources: &Sources) -> String {
     let files = sources.files().map(|(path, file)| ReleaseFile {
         path: path.to_owned(),

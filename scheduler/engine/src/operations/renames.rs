@@ -1,4 +1,4 @@
-//! Works out which renames a new release brings. Their `release` and `step` are filled in later.
+//! Computes a new release's renames. Their `release` and `step` are filled in later.
 
 use std::collections::HashSet;
 
@@ -18,13 +18,13 @@ pub(super) fn declared(scheduler: &SchedulerState, project: &Project) -> Vec<Ren
         let (live, others): (Vec<_>, Vec<_>) =
             workflow.renamed_from.iter().partition(|old| scheduler.workflows.contains_key(*old));
         // The others may still name imported history.
-        let olds = others.into_iter().chain(live.last().copied());
-        renames.extend(olds.map(|old| rename((old, None), (name, None))));
+        let old_names = others.into_iter().chain(live.last().copied());
+        renames.extend(old_names.map(|old| rename((old, None), (name, None))));
     }
     let of_workflows = renames.clone();
     for (name, workflow) in workflows {
-        let was = of_workflows.iter().rfind(|step| step.new_workflow == *name);
-        let earlier = scheduler.latest(was.map_or(name, |step| &step.old_workflow)).ok();
+        let renamed = of_workflows.iter().rfind(|step| step.new_workflow == *name);
+        let earlier = scheduler.latest(renamed.map_or(name, |step| &step.old_workflow)).ok();
         for task in workflow.tasks.iter().filter(|task| !task.renamed_from.is_empty()) {
             let mut tasks = earlier.iter().flat_map(|latest| &latest.version.workflow.tasks);
             let known = tasks
@@ -51,13 +51,13 @@ pub(super) fn undoing(scheduler: &SchedulerState, all: &[Rename], to: ReleaseKey
                 && taken.remove(&step.new_workflow)
                 && taken.insert(&step.old_workflow))
     });
-    let back = |step: &Rename| {
+    let reverse = |step: &Rename| {
         rename(
             (&step.new_workflow, step.new_task.as_ref()),
             (&step.old_workflow, step.old_task.as_ref()),
         )
     };
-    possible.map(back).collect()
+    possible.map(reverse).collect()
 }
 
 fn rename(old: (&String, Option<&String>), new: (&String, Option<&String>)) -> Rename {

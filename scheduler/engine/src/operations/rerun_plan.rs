@@ -25,11 +25,10 @@ pub(super) struct RerunPlan {
 pub(super) struct Reopening {
     pub source: RunDefinition,
     pub to_rerun: HashSet<String>,
-    /// False if it is only being unblocked or marked.
+    /// False if the run is only being unblocked or marked.
     pub is_rerun: bool,
 }
 
-/// How instances are to be repeated.
 #[derive(Clone, Copy)]
 pub(super) struct RerunOptions<'a> {
     pub actor: &'a Actor,
@@ -139,13 +138,13 @@ impl RerunPlan {
         }
         for (run, tasks) in scheduler.downstream(recovered, Traversal::Blocked).await?.tasks {
             let live = &scheduler.runs[&run];
-            let is_freed = |instance: &&Instance| {
+            let is_unblocked = |instance: &&Instance| {
                 instance.state == InstanceState::Blocked
                     && live.run.source.is_none()
                     && tasks.contains(&instance.task)
                     && !marked.contains(&(run, instance.task.clone()))
             };
-            for instance in live.instances.iter().filter(is_freed) {
+            for instance in live.instances.iter().filter(is_unblocked) {
                 self.keep_open(scheduler, run).await?;
                 let to_rerun =
                     &mut self.runs.get_mut(&run).expect("it was just kept open").to_rerun;
@@ -157,7 +156,7 @@ impl RerunPlan {
         Ok(())
     }
 
-    pub fn repeated_runs(&self) -> usize {
+    pub fn rerun_count(&self) -> usize {
         self.runs.values().filter(|reopening| reopening.is_rerun).count()
     }
 
@@ -190,7 +189,7 @@ impl RerunPlan {
         Ok(self.into_affected())
     }
 
-    /// Asks for the confirmation of `more` tasks with its own, so that one answer covers all.
+    /// Builds one confirmation request for the plan's tasks and `more`.
     pub fn confirmation_request(&self, more: Vec<String>) -> Refusal {
         let own = match self.check() {
             Ok(()) => Vec::new(),
@@ -227,8 +226,8 @@ impl RerunPlan {
 }
 
 impl SchedulerState {
-    /// Whether a task that appends all of its source has succeeded in this run, even if it was
-    /// marked otherwise since. A `rerun` of its own decides in place of this.
+    /// Returns whether a task that appends its whole source already succeeded in this run, even if
+    /// it was marked since. An explicit `rerun` setting overrides this check.
     async fn appends_twice(
         &self,
         source: &RunDefinition,
@@ -249,7 +248,7 @@ impl SchedulerState {
             || checkpoints.iter().any(|checkpoint| checkpoint.run == instance.run))
     }
 
-    /// `original` is the release of the run, if there is one.
+    /// Resolves a release choice. `original` is the existing run's release, if any.
     pub(super) async fn source(
         &self,
         workflow: &str,
@@ -268,8 +267,8 @@ impl SchedulerState {
         if loaded.release.draft {
             return Err(Refusal::not_found("release", release).into());
         }
-        let lacks =
+        let missing =
             |_| Refusal::NotFound(format!("release {release} has no workflow `{workflow}`"));
-        Ok(RunDefinition::of(&loaded, workflow).map_err(lacks)?)
+        Ok(RunDefinition::of(&loaded, workflow).map_err(missing)?)
     }
 }

@@ -31,13 +31,13 @@ impl SchedulerState {
         actor.acts_for(self.task_owner(workflow, owner))
     }
 
-    /// A task that has an owner is that owner's alone, whoever owns its workflow.
+    /// Returns the task's owner, falling back to its workflow's.
     fn task_owner<'a>(&'a self, workflow: &str, owner: Option<&'a str>) -> Option<&'a str> {
         owner.or_else(|| self.owner_of(workflow))
     }
 
-    /// Parameters are stored and shown, and any task of the run may print them.
-    pub(super) fn refuse_secret_params(&self, params: &RunParams) -> Result<(), Refusal> {
+    /// Rejects secrets in parameters, which are stored, displayed and visible to every task.
+    pub(super) fn reject_secret_params(&self, params: &RunParams) -> Result<(), Refusal> {
         let Some(current) = self.current.as_ref().filter(|_| !params.is_empty()) else {
             return Ok(());
         };
@@ -65,8 +65,8 @@ impl SchedulerState {
         Ok(paths)
     }
 
-    /// A workflow's file belongs to all the owners that it names, before and after. Any task may
-    /// use any other file, so that is an owner's only within a folder of their name.
+    /// Checks that the actor owns each changed file. A workflow file needs every owner it names,
+    /// before and after. Any other file must be in a folder named after the actor's owner.
     pub(super) async fn must_own_changes(
         &self,
         actor: &Actor,

@@ -1,4 +1,4 @@
-//! Releases as folders on a worker's disk, in which their tasks run.
+//! Writes releases to folders on a worker's disk, where their tasks run.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, Permissions};
@@ -29,15 +29,15 @@ impl ReleaseFolders {
         if let Some(folder) = self.ready.get(&release).filter(|folder| folder.is_dir()) {
             return Ok(folder.clone());
         }
-        // The time tells apart the releases of two databases that have used this folder.
-        let made_at = store.release(release).await?.map_or(0, |record| record.created_at.0);
-        let folder = self.root.join(format!("{release}-{made_at}"));
+        // The timestamp distinguishes releases of two databases that have used this folder.
+        let created_at = store.release(release).await?.map_or(0, |record| record.created_at.0);
+        let folder = self.root.join(format!("{release}-{created_at}"));
         make_folder(&folder).map_err(EngineError::at(&folder))?;
         for file in store.release_files(release).await? {
             let copies =
                 [&folder].into_iter().chain(&self.newest).map(|base| base.join(&file.path));
             let (copies, wanted): (Vec<_>, _) = (copies.collect(), file.clone());
-            let cached = tokio::task::spawn_blocking(move || find(&copies, &wanted)).await;
+            let cached = tokio::task::spawn_blocking(move || find_matching(&copies, &wanted)).await;
             let contents = match cached.ok().flatten() {
                 Some(contents) => contents,
                 None => (store.contents(&file.digest).await?)
@@ -66,7 +66,7 @@ impl ReleaseFolders {
                 let name = entry.file_name();
                 let release = name.to_str().and_then(|name| name.split('-').next()?.parse().ok());
                 if !release.is_some_and(|release| releases.contains(&ReleaseKey(release))) {
-                    // What cannot be removed is tried again next time.
+                    // A failed removal is retried at the next cleanup.
                     let _ = fs::remove_dir_all(entry.path());
                 }
             }
@@ -75,16 +75,16 @@ impl ReleaseFolders {
     }
 }
 
-/// The contents of the first of `copies` that is the wanted file.
-fn find(copies: &[PathBuf], wanted: &ReleaseFile) -> Option<Vec<u8>> {
-    let is_like = |path: &&PathBuf| {
+/// Returns the contents of the first local copy that matches `wanted`.
+fn find_matching(copies: &[PathBuf], wanted: &ReleaseFile) -> Option<Vec<u8>> {
+    let has_same_size = |path: &&PathBuf| {
         path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() == wanted.size)
     };
-    let mut contents = copies.iter().filter(is_like).filter_map(|path| fs::read(path).ok());
+    let mut contents = copies.iter().filter(has_same_size).filter_map(|path| fs::read(path).ok());
     contents.find(|contents| digest(contents) == wanted.digest)
 }
 
-/// Readable by all whatever the umask, since tasks may run as other users.
+/// Creates a world-readable folder despite the umask, since tasks may run as other users.
 fn make_folder(folder: &Path) -> io::Result<()> {
     if folder.is_dir() {
         return Ok(());

@@ -1,4 +1,4 @@
-//! Releases: read back from the store, with each workflow as a run follows it.
+//! Loads releases from the store, and caches them.
 
 mod folders;
 mod secrets;
@@ -25,11 +25,11 @@ const LOAD_LOCK_TIMEOUT: Duration = Duration::from_secs(8);
 #[derive(Debug)]
 pub struct LoadedRelease {
     pub release: Release,
-    /// With the last good version of each invalid workflow in its place.
+    /// Invalid workflows are replaced by their last valid versions.
     pub project: Arc<Project>,
     /// Keyed by current workflow name.
     pub(crate) versions: BTreeMap<String, Arc<WorkflowVersion>>,
-    /// How many renames there had been when it was read.
+    /// The number of renames when the release was loaded.
     renames: usize,
     /// The sources' reported structure. Its workflows and pools are in `project` and `versions`.
     pub(crate) observed_sources: ObservedSources,
@@ -54,9 +54,9 @@ impl LoadedRelease {
     }
 
     /// Returns this release with the observed workflows replaced.
-    pub(crate) fn with_observed_sources(&self, observed_sources: ObservedSources) -> Self {
+    pub(crate) fn with_observed_sources(&self, observed: ObservedSources) -> Self {
         let (mut project, mut versions) = (Arc::clone(&self.written), self.versions.clone());
-        observed_sources.add_to(&mut project);
+        observed.add_to(&mut project);
         versions.retain(|_, version| version.workflow.observed.is_none());
         for workflow in
             project.definitions.workflows.values().filter(|workflow| workflow.observed.is_some())
@@ -66,7 +66,14 @@ impl LoadedRelease {
             versions.insert(workflow.name.clone(), Arc::new(version));
         }
         let (release, written) = (self.release.clone(), Arc::clone(&self.written));
-        Self { release, project, versions, renames: self.renames, observed_sources, written }
+        Self {
+            release,
+            project,
+            versions,
+            renames: self.renames,
+            observed_sources: observed,
+            written,
+        }
     }
 
     pub(crate) fn version(&self, workflow: &str) -> Result<&Arc<WorkflowVersion>, Refusal> {
@@ -88,28 +95,27 @@ impl ReleaseCache {
     pub async fn current(&self) -> Result<Option<Arc<LoadedRelease>>> {
         let Some(release) = self.store.releases(None, 1).await?.pop() else { return Ok(None) };
         let loaded = self.load(release.id).await?;
-        *self.current.lock().expect("nothing panics with it") = Some(Arc::clone(&loaded));
+        *self.current.lock().expect("the lock is not poisoned") = Some(Arc::clone(&loaded));
         Ok(Some(loaded))
     }
 
     pub async fn load(&self, key: ReleaseKey) -> Result<Arc<LoadedRelease>> {
         let renames = self.store.renames().await?;
-        let in_use = || self.in_use.lock().expect("nothing panics with it");
-        let shared =
+        let in_use = || self.in_use.lock().expect("the lock is not poisoned");
+        let cached =
             || in_use().get(&key)?.upgrade().filter(|loaded| loaded.renames == renames.len());
-        let _guard = match shared() {
+        let _guard = match cached() {
             Some(_) => None,
             None => tokio::time::timeout(LOAD_LOCK_TIMEOUT, self.load_lock.lock()).await.ok(),
         };
-        let mut loaded = match shared() {
+        let mut loaded = match cached() {
             Some(loaded) => loaded,
             None => {
                 let release = self.store.release(key).await?;
                 let release = release.ok_or_else(|| Refusal::not_found("release", key))?;
                 let read = self.read(release, &renames).await?;
-                // A large project can outlast the lock timeout, so another caller may have loaded
-                // it.
-                shared().unwrap_or_else(|| Arc::new(read))
+                // Another caller may have loaded it after the lock timed out.
+                cached().unwrap_or_else(|| Arc::new(read))
             }
         };
         if !loaded.project.settings.sources.is_empty()
@@ -134,7 +140,7 @@ impl ReleaseCache {
         Ok(Sources::from_files(read).map_err(|error| Refusal::Invalid(error.to_string()))?)
     }
 
-    /// The valid workflows among some files.
+    /// Parses files into a project, keeping only the valid workflows.
     pub async fn parse(&self, files: &[ReleaseFile]) -> Result<Project> {
         self.parse_with(files, Project::from_sources_leniently).await
     }

@@ -9,20 +9,20 @@ use landfall_store::ReleaseFile;
 use crate::Engine;
 use crate::error::Result;
 
-/// By their paths from the project's folder.
+/// Secret file paths, relative to the project folder.
 pub struct SecretFiles {
-    remembered: BTreeSet<String>,
+    stored: BTreeSet<String>,
     named: BTreeSet<String>,
     /// The project's folder, as it was given and with its links resolved.
     folders: Vec<PathBuf>,
 }
 
 impl Engine {
-    /// Those that any release has named since they were first recorded, and those of `projects`.
+    /// Returns the secret files of all recorded releases and of `projects`.
     pub async fn secret_files(&self, projects: &[&Project]) -> Result<SecretFiles> {
         let folder = &self.settings().project_folder;
         let mut files = SecretFiles {
-            remembered: self.store().secret_files().await?.into_iter().collect(),
+            stored: self.store().secret_files().await?.into_iter().collect(),
             named: BTreeSet::new(),
             folders: std::path::absolute(folder).into_iter().chain(folder.canonicalize()).collect(),
         };
@@ -39,7 +39,7 @@ impl SecretFiles {
             name.ends_with(".env") || name == ".envrc" || name.starts_with(".env.") && !is_sample;
         is_environment
             || name.ends_with(".keytab")
-            || self.remembered.contains(path)
+            || self.stored.contains(path)
             || self.named.contains(path)
     }
 
@@ -53,7 +53,8 @@ impl SecretFiles {
     }
 
     pub(crate) fn add(&mut self, project: &Project) {
-        let paths = project.secret_files.iter().filter_map(|path| inner_path(path, &self.folders));
+        let paths =
+            project.secret_files.iter().filter_map(|path| relative_path(path, &self.folders));
         // Otherwise one mistake would exclude a definition from every later release.
         let is_definition = |path: &String| {
             let is_yaml = path.ends_with(".yaml") || path.ends_with(".yml");
@@ -63,15 +64,15 @@ impl SecretFiles {
     }
 
     pub(crate) async fn remember(&self, engine: &Engine) -> Result<()> {
-        for path in self.named.difference(&self.remembered) {
+        for path in self.named.difference(&self.stored) {
             engine.store().add_secret_file(path).await?;
         }
         Ok(())
     }
 }
 
-/// `None` if it lies outside the project's folder.
-fn inner_path(path: &Path, folders: &[PathBuf]) -> Option<String> {
+/// Returns the path relative to the project folder, or `None` if it is outside.
+fn relative_path(path: &Path, folders: &[PathBuf]) -> Option<String> {
     let path = folders.iter().find_map(|folder| path.strip_prefix(folder).ok()).unwrap_or(path);
     let mut names = Vec::new();
     for part in path.components() {

@@ -1,4 +1,4 @@
-//! One workflow as one release has it, read through the renames that came later.
+//! A workflow's version in one release, with later renames applied.
 
 use std::sync::{Arc, OnceLock};
 
@@ -36,7 +36,7 @@ impl WorkflowVersion {
         Self { release, workflow, alone: OnceLock::new(), written, project }
     }
 
-    /// For a run whose release need not or cannot be read.
+    /// Builds a version with only task names, for a run whose release is not loaded.
     pub fn names_only(run: &Run, instances: &[Instance]) -> Self {
         let task = |instance: &Instance| Task {
             owner: instance.owner.clone(),
@@ -56,7 +56,7 @@ impl WorkflowVersion {
         Self { release: run.release, workflow, alone, written, project: None }
     }
 
-    /// One task, tried once, under a name that shares no limit with the real workflow.
+    /// Builds a one-task version without retries, renamed to avoid the real workflow's limits.
     pub fn for_test(
         release: ReleaseKey,
         project: &Arc<Project>,
@@ -94,7 +94,7 @@ impl WorkflowVersion {
     }
 }
 
-/// A dependency as it is written: `task` or `workflow/task`.
+/// Formats a dependency as `task` or `workflow/task`.
 pub(crate) fn name_of(need: &Need, workflow: &Workflow) -> String {
     match need {
         Need::SameRun { task } => workflow.tasks[*task].name.clone(),
@@ -102,7 +102,7 @@ pub(crate) fn name_of(need: &Need, workflow: &Workflow) -> String {
     }
 }
 
-/// A task that moved to another workflow stays in this one's runs, as it does in the store.
+/// Applies renames. A task moved to another workflow stays in old runs, as in the store.
 pub(super) fn renamed(
     written: &Arc<Workflow>,
     release: ReleaseKey,

@@ -52,7 +52,7 @@ pub(crate) struct Job {
     pub current: Arc<Project>,
 }
 
-/// What the attempts of one release share while another is current.
+/// Data shared by attempts with the same own release and current release.
 pub(super) struct AttemptEnvironment {
     /// Masks the secrets of the service and of every connection.
     masker: Masker,
@@ -121,15 +121,15 @@ impl Job {
         }
         let [own, next, latest] =
             [own, next, latest].map(|checkpoint| Some(checkpoint?.body.clone()));
-        attempt.memory = SavedCheckpoints { is_overtaken: next.is_some(), own, next, latest };
+        attempt.checkpoints = SavedCheckpoints { is_overtaken: next.is_some(), own, next, latest };
         Ok(())
     }
 
-    /// `folder` has the release's files.
+    /// Builds the runner's attempt. `folder` holds the release's files.
     pub(super) fn attempt(&self, environment: &AttemptEnvironment, folder: &Path) -> Attempt {
-        let (assignment, effective_project) = (self.assignment.clone(), self.effective_project());
+        let (assignment, project) = (self.assignment.clone(), self.effective_project());
         let owner = assignment.owner.as_deref();
-        let account = effective_project.settings.run_as(owner).or(self.own.settings.run_as(owner));
+        let account = project.settings.run_as(owner).or(self.own.settings.run_as(owner));
         Attempt {
             params: assignment.params,
             env: assignment.env,
@@ -148,7 +148,7 @@ impl Job {
             ds: assignment.ds,
             zone: assignment.zone,
             upstream_outputs: assignment.upstream_outputs,
-            log_cap: effective_project.settings.limits.log_size as usize,
+            log_cap: project.settings.limits.log_size as usize,
             timeout: assignment.timeout.map(Millis::duration),
             masker: environment.masker.clone(),
             ..Attempt::new(assignment.attempt.0 as u64, assignment.action, folder)

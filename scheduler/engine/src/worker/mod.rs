@@ -30,7 +30,7 @@ use crate::{EngineError, Settings, host_name, now};
 
 /// How long log lines are buffered, so that they share a commit.
 pub(crate) const LOG_DELAY: Duration = Duration::from_millis(150);
-/// With this much log waiting for the store, tasks that print are slowed down.
+/// Above this much unstored log, tasks that print are throttled.
 const MAX_BUFFERED_LOG_BYTES: usize = 16 << 20;
 const MAX_CHUNK_BYTES: usize = 64 << 10;
 
@@ -45,7 +45,7 @@ pub(crate) struct Worker {
     release_folders: ReleaseFolders,
     settings: Settings,
     folder: PathBuf,
-    /// By a job's own release and the current one.
+    /// Keyed by a job's own release and the current release.
     environment: HashMap<(ReleaseKey, ReleaseKey), AttemptEnvironment>,
     /// The attempts whose end is not stored yet, each with the length of its log.
     held: HashMap<AttemptKey, u64>,
@@ -53,8 +53,8 @@ pub(crate) struct Worker {
     /// How many of `logs` have been offered to the store.
     offered: usize,
     pub ends: Vec<(AttemptKey, AttemptEnd)>,
-    unstored: usize,
-    /// The runner has stopped, and all its events are in.
+    buffered_bytes: usize,
+    /// Whether the runner has stopped and all its events were received.
     pub has_stopped: bool,
     killed: HashSet<AttemptKey>,
     lock: File,
@@ -81,7 +81,7 @@ impl Worker {
             logs: Vec::new(),
             offered: 0,
             ends: Vec::new(),
-            unstored: 0,
+            buffered_bytes: 0,
             has_stopped: false,
             killed: HashSet::new(),
             lock,
@@ -115,17 +115,17 @@ impl Worker {
 
     /// Whether results are waiting that should be stored without delay.
     pub fn has_urgent_results(&self) -> bool {
-        !self.ends.is_empty() || self.unstored >= 4 * MAX_CHUNK_BYTES
+        !self.ends.is_empty() || self.buffered_bytes >= 4 * MAX_CHUNK_BYTES
     }
 
     /// Waits for an event, and handles any others that are queued. Cancel-safe.
     pub async fn listen(&mut self) -> Result<()> {
-        if self.has_stopped || self.unstored >= MAX_BUFFERED_LOG_BYTES {
+        if self.has_stopped || self.buffered_bytes >= MAX_BUFFERED_LOG_BYTES {
             return std::future::pending().await;
         }
         let Some(event) = self.events.next().await else {
             self.has_stopped = true;
-            // These were ordered while the runner was stopping.
+            // These attempts were started while the runner was stopping.
             self.running()
                 .collect::<Vec<_>>()
                 .into_iter()
@@ -138,7 +138,7 @@ impl Worker {
 
     /// Handles the queued events without waiting.
     pub fn drain_events(&mut self) -> Result<()> {
-        while self.unstored < MAX_BUFFERED_LOG_BYTES
+        while self.buffered_bytes < MAX_BUFFERED_LOG_BYTES
             && let Some(event) = self.events.try_next()
         {
             self.on_event(event?);
@@ -151,7 +151,7 @@ impl Worker {
         &mut self,
         store: &Store,
         job: &Job,
-        unstored: &[Change],
+        uncommitted: &[Change],
     ) -> Result<Attempt> {
         let Assignment { release, current_release, .. } = job.assignment;
         let folder = self.release_folders.folder_of(store, release).await?;
@@ -159,10 +159,11 @@ impl Worker {
         let environment = environment.or_insert_with(|| job.environment(&self.settings));
         let mut attempt = job.attempt(environment, &folder);
         if attempt.action.uses_checkpoints() {
-            job.add_checkpoints(&mut attempt, store, unstored).await?;
+            job.add_checkpoints(&mut attempt, store, uncommitted).await?;
         }
         if attempt.account.is_some() {
-            // Another user must pass through to the release. The files here stay private.
+            // Other users need to traverse this folder to reach the release. Its files stay
+            // private.
             let state_folder = Location::state_folder(&self.settings.project_folder);
             fs::set_permissions(&state_folder, Permissions::from_mode(0o711))
                 .map_err(EngineError::at(state_folder))?;
@@ -208,7 +209,7 @@ impl Worker {
             self.killed.remove(&attempt);
         }
         self.logs.clear();
-        (self.unstored, self.offered) = (0, 0);
+        (self.buffered_bytes, self.offered) = (0, 0);
     }
 
     pub fn kill_all(&self) {
@@ -247,7 +248,7 @@ impl Worker {
     fn append(&mut self, attempt: AttemptKey, text: String) {
         let Some(length) = self.held.get_mut(&attempt) else { return };
         let start = std::mem::replace(length, *length + text.len() as u64);
-        self.unstored += text.len();
+        self.buffered_bytes += text.len();
         // A chunk that was offered to the store must not grow: it may have been written.
         let last = self.logs[self.offered..].iter_mut().rfind(|chunk| chunk.attempt == attempt);
         match last.filter(|chunk| chunk.bytes.len() < MAX_CHUNK_BYTES) {
@@ -270,10 +271,7 @@ pub(crate) fn record(settings: &Settings, usage: HostUsage) -> WorkerRecord {
         place: String::new(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         slots: settings.slots.0.clone(),
-        least_memory: settings
-            .worker
-            .least_memory
-            .unwrap_or((usage.memory_total / 20).min(1 << 30)),
+        least_memory: settings.worker.min_memory.unwrap_or((usage.memory_total / 20).min(1 << 30)),
         state: WorkerState::Active,
         drained_by: None,
         fault: None,
@@ -285,8 +283,7 @@ pub(crate) fn record(settings: &Settings, usage: HostUsage) -> WorkerRecord {
     }
 }
 
-/// The first working folder that no other worker has. After a crash that is the one which
-/// records the processes to end.
+/// Locks the first free working folder. After a crash it lists the processes to kill.
 fn claim_folder(state_folder: &Path) -> Result<(PathBuf, File)> {
     let mut number = 1;
     loop {

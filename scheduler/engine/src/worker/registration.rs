@@ -13,7 +13,7 @@ use crate::host::HostMonitor;
 
 /// The maximum time between heartbeats.
 pub(crate) const HEARTBEAT: Millis = Millis::seconds(2);
-/// Tasks are killed when this much of the lease has passed, so that they are gone at its end.
+/// Tasks are killed after this fraction of the lease, so they have exited before it expires.
 const USABLE_LEASE_FRACTION: f32 = 0.9;
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -34,9 +34,9 @@ impl Registration {
             if is_unnamed {
                 record.name = free_name(record, &others);
             }
-            let requested_at = Instant::now();
+            let sent_at = Instant::now();
             if let Some(session) = self.store.register(record, self.lease).await? {
-                self.renewed(requested_at);
+                self.renewed(sent_at);
                 return Ok(session);
             }
             if let Some(other) = others.iter().find(|other| other.name == record.name) {
@@ -59,13 +59,13 @@ impl Registration {
         let mut delay = interval;
         loop {
             sleep(delay).await;
-            let requested_at = Instant::now();
+            let sent_at = Instant::now();
             let renewal = self.store.renew_worker(session, self.lease, self.host_monitor.read());
             match timeout(self.lease.duration() / 4, renewal)
                 .await
                 .unwrap_or(Err(StoreError::Timeout))
             {
-                Ok(true) => self.renewed(requested_at),
+                Ok(true) => self.renewed(sent_at),
                 Ok(false) => return,
                 Err(_) => {
                     delay = interval / 4;

@@ -28,7 +28,7 @@ pub struct WorkerService {
 }
 
 impl WorkerService {
-    /// Ends any process that an earlier worker left in the same folder, and registers.
+    /// Kills processes left by an earlier worker in the same folder, and registers.
     pub async fn start(settings: &Settings, store: Store) -> Result<Self> {
         let (worker, host_monitor) = (Worker::open(settings).await?, HostMonitor::new(settings));
         let mut record = worker.record(host_monitor.read());

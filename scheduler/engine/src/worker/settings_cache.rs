@@ -1,5 +1,4 @@
-//! A worker's cache of release settings. It reads no workflows, so it does not grow with the
-//! project.
+//! A worker's cache of release settings. It omits workflows, so it stays small.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,7 +16,7 @@ const MAX_ENTRIES: usize = 64;
 
 #[derive(Default)]
 pub(super) struct SettingsCache {
-    read: HashMap<ReleaseKey, Arc<Project>>,
+    projects: HashMap<ReleaseKey, Arc<Project>>,
 }
 
 impl SettingsCache {
@@ -27,18 +26,18 @@ impl SettingsCache {
         store: &Store,
         assignment: Assignment,
     ) -> Result<Job> {
-        let own = self.of(worker, store, assignment.release).await?;
-        let current = self.of(worker, store, assignment.current_release).await?;
+        let own = self.load(worker, store, assignment.release).await?;
+        let current = self.load(worker, store, assignment.current_release).await?;
         Ok(Job { assignment, own, current })
     }
 
-    async fn of(
+    async fn load(
         &mut self,
         worker: &mut Worker,
         store: &Store,
         release: ReleaseKey,
     ) -> Result<Arc<Project>> {
-        if let Some(project) = self.read.get(&release) {
+        if let Some(project) = self.projects.get(&release) {
             return Ok(Arc::clone(project));
         }
         let folder = worker.release_folders.folder_of(store, release).await?;
@@ -51,9 +50,9 @@ impl SettingsCache {
             worker.release_folders.invalidate(release);
             EngineError::UnreadableRelease { release, cause }
         })?;
-        if self.read.len() == MAX_ENTRIES {
-            self.read.clear();
+        if self.projects.len() == MAX_ENTRIES {
+            self.projects.clear();
         }
-        Ok(Arc::clone(self.read.entry(release).or_insert(Arc::new(project))))
+        Ok(Arc::clone(self.projects.entry(release).or_insert(Arc::new(project))))
     }
 }

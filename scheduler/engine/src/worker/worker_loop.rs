@@ -1,6 +1,6 @@
 //! The loop of a worker on PostgreSQL: logs and results go out, and assignments come in.
 //!
-//! It never speaks to a scheduler, so it does not notice when one is restarted or replaced.
+//! It talks only to the store, so scheduler restarts and failovers do not affect it.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -108,8 +108,8 @@ impl WorkerLoop {
     async fn work(&mut self, session: &Session, listener: &NotifyListener) -> Result<SessionEnd> {
         let (mut fetch_at, mut report_at) = (Instant::now(), None);
         loop {
-            let (began, is_leaving) = (Instant::now(), *self.is_leaving.borrow_and_update());
-            let fetches = fetch_at <= began || is_leaving;
+            let (started, is_leaving) = (Instant::now(), *self.is_leaving.borrow_and_update());
+            let fetches = fetch_at <= started || is_leaving;
             let exchanged =
                 timeout(REQUEST_TIMEOUT, self.exchange(session, fetches, is_leaving)).await;
             match exchanged.unwrap_or(Err(StoreError::Timeout.into())) {
@@ -118,14 +118,16 @@ impl WorkerLoop {
                     if std::mem::take(&mut self.is_disconnected) {
                         tracing::warn!("the worker has reached the database again");
                     }
-                    fetch_at = if fetches { began + POLL_INTERVAL } else { fetch_at };
+                    fetch_at = if fetches { started + POLL_INTERVAL } else { fetch_at };
                     report_at.take();
                 }
                 // With no results to report, there is no need to wait for the database.
                 Err(_) if is_leaving && self.worker.is_idle() => return Ok(SessionEnd::Left),
                 Err(error) => {
                     if !std::mem::replace(&mut self.is_disconnected, true) {
-                        tracing::warn!("the worker goes on, and keeps its results: {error}");
+                        tracing::warn!(
+                            "the worker keeps running and will report its results later: {error}"
+                        );
                     }
                     (fetch_at, report_at) = (Instant::now() + RETRY_DELAY, None);
                 }
@@ -161,11 +163,11 @@ impl WorkerLoop {
             self.is_marked_stopping = true;
         }
         if fetches {
-            let assigned_attempts = self.store.assigned_attempts(session, self.last_seen).await?;
-            if !self.is_consistent_with(&assigned_attempts) {
+            let attempts = self.store.assigned_attempts(session, self.last_seen).await?;
+            if !self.is_consistent_with(&attempts) {
                 return Ok(Some(SessionEnd::StateLost));
             }
-            for assigned in assigned_attempts {
+            for assigned in attempts {
                 let AssignedAttempt { attempt, started_at, .. } = assigned;
                 self.handle_assignment(session, assigned).await?;
                 self.starts.insert(attempt, started_at);
@@ -185,15 +187,14 @@ impl WorkerLoop {
     }
 
     /// Returns whether the worker holds every assignment it has seen, and runs nothing else.
-    fn is_consistent_with(&self, assigned_attempts: &[AssignedAttempt]) -> bool {
+    fn is_consistent_with(&self, attempts: &[AssignedAttempt]) -> bool {
         let is_held = |assigned: &AssignedAttempt| {
             self.starts.get(&assigned.attempt) == Some(&assigned.started_at)
         };
-        let is_given = |attempt| {
-            assigned_attempts.binary_search_by_key(&attempt, |assigned| assigned.attempt).is_ok()
-        };
-        assigned_attempts.iter().filter(|assigned| assigned.attempt <= self.last_seen).all(is_held)
-            && self.worker.running().all(is_given)
+        let is_assigned =
+            |attempt| attempts.binary_search_by_key(&attempt, |assigned| assigned.attempt).is_ok();
+        attempts.iter().filter(|assigned| assigned.attempt <= self.last_seen).all(is_held)
+            && self.worker.running().all(is_assigned)
     }
 
     async fn handle_assignment(
@@ -232,7 +233,7 @@ impl WorkerLoop {
         self.worker.prepare(&self.store, &job, &[]).await
     }
 
-    /// Logs go first, so that an attempt which has ended has all of its log.
+    /// Stores logs, then results, so that an ended attempt always has its full log.
     async fn report(&mut self) -> Result<()> {
         self.worker.drain_events()?;
         if self.worker.has_logs() {

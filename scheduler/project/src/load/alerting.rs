@@ -67,8 +67,7 @@ pub(super) fn read(
     config
 }
 
-/// Returns a key's value, or its item at `index`. Falls back to `node`, so that errors have a
-/// location.
+/// Returns a key's value or its item at `index`, or else `node`, so that errors have a location.
 fn child<'a>(node: &'a Node, key: &str, index: usize) -> &'a Node {
     node.get(key).and_then(|value| value.items().get(index)).unwrap_or(node)
 }
@@ -220,7 +219,7 @@ impl AlertingLoader<'_> {
             .map(|name| self.resolve_addressee(name, node.location_of(&["receiver"])));
         let escalate = keys.escalate.as_ref().map(|steps| self.escalations(steps, node));
         let default = &parent.grouping;
-        let pace = Grouping {
+        let grouping = Grouping {
             group_by: match &keys.group_by {
                 Some(names) if names.iter().any(|name| name == "...") => GroupBy::Everything,
                 Some(names) => GroupBy::Labels(names.clone()),
@@ -243,7 +242,7 @@ impl AlertingLoader<'_> {
                 .collect(),
             receiver: receiver.or_else(|| parent.receiver.clone()),
             notify_owner: keys.notify_owner.unwrap_or(parent.notify_owner),
-            grouping: pace,
+            grouping: grouping,
             escalate: escalate.unwrap_or_else(|| parent.escalate.clone()),
             continues: keys.continues,
             routes: Vec::new(),
@@ -272,8 +271,7 @@ impl AlertingLoader<'_> {
         templates
     }
 
-    /// Checks that the fallback and everyone on call have a channel, or alerts would be lost
-    /// silently.
+    /// Checks that the fallback and everyone on call have a channel, so that no alert is lost.
     fn check_reachable(&self, config: &Config) {
         let rotations = config.contacts.values().filter_map(|contact| contact.on_call.as_ref());
         let members =

@@ -1,4 +1,4 @@
-//! Finds tasks that wait for themselves, within a workflow or across several.
+//! Finds dependency cycles, within a workflow or across several.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 

@@ -1,4 +1,4 @@
-//! Finds SLAs that the calendar alone makes impossible, or that fall on a day nobody asked for.
+//! Finds SLAs that the schedules make impossible, or that roll over to the next day.
 //!
 //! A load does not read the clock, so it tries a fixed sample of each workflow's ticks.
 
@@ -64,7 +64,7 @@ pub(super) fn check(graph: &TaskGraph, drafts: &[WorkflowDraft], report: &Report
             Some(SlaInstance { node, tick, due, deadline })
         });
         let mut instances: Vec<_> = instances.collect();
-        // Earliest first, so that an instance which has passed once need not be visited again.
+        // Earliest deadline first, so that an upstream which passed once need not be revisited.
         instances.sort_by_key(|instance| instance.deadline);
         let mut visited = HashSet::new();
         for instance in instances {
@@ -73,8 +73,7 @@ pub(super) fn check(graph: &TaskGraph, drafts: &[WorkflowDraft], report: &Report
     }
 }
 
-/// Samples consecutive ticks, the last tick of the first day, and one across a daylight saving
-/// change.
+/// Samples consecutive ticks, the first day's last tick, and one after a clock change.
 fn sample(draft: &WorkflowDraft, start: Option<Moment>) -> Vec<Tick> {
     if draft.tasks.iter().all(|drafted| drafted.task.sla.is_none()) {
         return Vec::new();
@@ -142,7 +141,7 @@ impl DeadlineChecker<'_> {
         self.report.error(location, message, hint);
     }
 
-    /// A task upstream, at any distance, whose run ticks after the deadline.
+    /// Finds a direct or indirect upstream task whose run ticks after the deadline.
     fn late_upstream(
         &mut self,
         instance: &SlaInstance,
@@ -165,7 +164,7 @@ impl DeadlineChecker<'_> {
                     }
                     return Some((upstream, needed.at));
                 }
-                // Offsets can lead on without end, and runs long past cannot be late.
+                // Offsets could chain forever, and much older runs cannot be late.
                 let is_near = window.offset == 0 && instance.tick.at - needed.at < Millis::days(2);
                 if is_near && visited.insert((upstream, needed.at)) {
                     marked.push((upstream, needed.at));

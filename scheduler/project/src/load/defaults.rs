@@ -1,4 +1,4 @@
-//! `defaults`: the project's, then the workflow's, then the task's own keys.
+//! Merges `defaults`: the project's, then the workflow's, then the task's own keys.
 
 use std::collections::BTreeMap;
 
@@ -6,14 +6,14 @@ use crate::report::Reporter;
 use crate::spec::task::TaskDefaults;
 use crate::yaml::{Entry, Node, Scope, decode, keys_of};
 
-/// These keys are merged name by name. Any other is replaced whole.
+/// Keys that are merged entry by entry. All others are replaced.
 const MERGED_KEYS: [&str; 3] = ["params", "env", "probes"];
 
 #[derive(Clone, Default)]
 pub(super) struct Defaults(pub Vec<Entry>);
 
 impl Defaults {
-    /// These defaults with a file's own `owner` and `defaults` over them.
+    /// Returns these defaults overridden by a file's `owner` and `defaults`.
     pub fn overridden_by(&self, file: Option<&Node>, report: &Reporter) -> Self {
         let mut merged = self.clone();
         let Some(file) = file else { return merged };
@@ -24,7 +24,7 @@ impl Defaults {
         let own =
             own.and_then(|own| own.with_keys(keys_of::<TaskDefaults>(), "`defaults`", report));
         if let Some(own) = own {
-            // Checked here too, since no task may use them. Placeholders wait for a task's scope.
+            // Validate here in case no task uses them. Placeholders need a task's scope.
             let plain = own.only(|key| own.get(key).is_some_and(|value| !value.has_placeholder()));
             decode::<TaskDefaults>(&plain, "defaults", report);
             merged.set(own.entries());
@@ -32,7 +32,7 @@ impl Defaults {
         merged
     }
 
-    /// A task's keys, with these defaults for those that it lacks, and placeholders filled in.
+    /// Returns a task's keys with defaults applied and placeholders filled in.
     pub fn apply(&self, task: &Node, scope: Scope) -> Node {
         let mut layers = self.clone();
         layers.set(task.entries());
@@ -46,7 +46,7 @@ impl Defaults {
                         both.map(|entry| (&entry.key, entry.clone())).collect();
                     old.value = Node::map(entry.value.location, by_name.into_values());
                 }
-                // A wrong default stays, to be reported.
+                // Keep an invalid default, so that it is reported.
                 Some(old) if !old.value.is_map() && !old.value.is_null() => {}
                 Some(old) => *old = entry.clone(),
                 None => merged.push(entry.clone()),

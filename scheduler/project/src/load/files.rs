@@ -1,4 +1,4 @@
-//! Where a load gets its files, and which of them are definitions.
+//! File access for the loader, and which files are definitions.
 
 use std::io;
 use std::path::Path;
@@ -18,7 +18,7 @@ pub(crate) trait FileSource {
     fn bytes(&self, path: &str) -> Result<Arc<[u8]>, SourceError>;
 }
 
-/// The settings file, then the workflow files in order.
+/// Returns the settings file's path, then the sorted workflow paths.
 pub(super) fn definition_paths(files: &dyn FileSource) -> Result<Vec<String>, Diagnostics> {
     let settings = settings_path(files)?;
     let mut paths = files.workflow_paths().map_err(|error| error.at(WORKFLOWS))?;
@@ -41,7 +41,7 @@ pub(super) fn settings_path(files: &dyn FileSource) -> Result<&'static str, Diag
     Err(report.all_diagnostics())
 }
 
-/// A definition file's bytes, or `None` after reporting why not.
+/// Reads a definition file, or reports the error and returns `None`.
 pub(super) fn definition(
     files: &dyn FileSource,
     file: FileId,
@@ -51,7 +51,7 @@ pub(super) fn definition(
     bytes.map_err(|error| report.error(file.whole(), error.to_string(), "")).ok()
 }
 
-/// A file that a task names.
+/// Reads a text file that a task names.
 pub(super) fn text(files: &dyn FileSource, path: &str) -> io::Result<String> {
     let bytes = files.bytes(path).map_err(|error| match error {
         SourceError::Unreadable { cause, .. } => cause,
@@ -63,7 +63,7 @@ pub(super) fn text(files: &dyn FileSource, path: &str) -> io::Result<String> {
     }
 }
 
-/// Hidden files and folders are editors' and tools' own.
+/// Excludes hidden files and folders, which belong to editors and tools.
 fn is_workflow_path(path: &str, is_folder: bool) -> bool {
     let is_yaml = |ending: &std::ffi::OsStr| {
         ending.eq_ignore_ascii_case("yaml") || ending.eq_ignore_ascii_case("yml")

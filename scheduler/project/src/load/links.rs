@@ -1,4 +1,4 @@
-//! Finds the tasks that each entry of `needs` names, and joins all tasks in one graph.
+//! Resolves `needs`, and builds one graph of all tasks.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -15,7 +15,7 @@ const MAX_DEPENDENCIES: usize = 2_000_000;
 /// Edges lead from a task to those that it needs.
 pub(super) type TaskGraph = DiGraph<TaskIndex, Link>;
 
-/// A task, by its draft's position and its own.
+/// A task's workflow draft index and its index within that draft.
 #[derive(Clone, Copy)]
 pub(super) struct TaskIndex {
     pub draft: usize,
@@ -27,8 +27,7 @@ pub(super) struct Link {
     pub location: Location,
 }
 
-/// A need of another workflow's task that was not found. Whether that is an error depends on
-/// whether the other workflow turns out to be broken.
+/// A need of a missing task in another workflow. An error, unless that workflow is broken.
 pub(super) struct UnresolvedNeed {
     draft: usize,
     upstream: Option<usize>,
@@ -107,7 +106,8 @@ pub(super) fn resolve(
     (graph, unresolved)
 }
 
-/// Where broken workflows are left out, their last good versions may have what is needed.
+/// Reports unresolved needs, except of skipped workflows, whose last good version may have the
+/// task.
 pub(super) fn report_unresolved(
     mut unresolved: Vec<UnresolvedNeed>,
     drafts: &[WorkflowDraft],
@@ -116,13 +116,13 @@ pub(super) fn report_unresolved(
     report: &Reporter,
 ) {
     // Only its scheduler knows an observed workflow's tasks.
-    unresolved.retain(|end| {
-        end.upstream.is_some() || !shared.observes(end.declared.split(&drafts[end.draft]).0)
+    unresolved.retain(|need| {
+        need.upstream.is_some() || !shared.observes(need.declared.split(&drafts[need.draft]).0)
     });
     if broken == BrokenWorkflows::Skip {
         let is_broken = |draft: &WorkflowDraft| report.is_broken(draft.file);
         let has_nameless = drafts.iter().any(|draft| draft.is_name_guessed && is_broken(draft));
-        unresolved.retain(|end| !end.upstream.map_or(has_nameless, |at| is_broken(&drafts[at])));
+        unresolved.retain(|need| !need.upstream.map_or(has_nameless, |at| is_broken(&drafts[at])));
     }
     for UnresolvedNeed { draft, upstream, declared } in unresolved {
         report.set_current_file(drafts[draft].file);
@@ -164,7 +164,7 @@ fn report_unknown(
 }
 
 impl DeclaredNeed {
-    /// The workflow and the task that it names.
+    /// Returns the workflow and task names.
     fn split<'a>(&'a self, own: &'a WorkflowDraft) -> (&'a str, &'a str) {
         self.name.split_once('/').unwrap_or((&own.workflow.name, &self.name))
     }

@@ -1,4 +1,4 @@
-//! The steps from files to a [`Project`]. Each step goes on past errors, so that all are reported.
+//! Loads a [`Project`] from files. Each step continues after errors, so that all are reported.
 
 mod alerting;
 mod cycles;
@@ -44,17 +44,17 @@ impl Project {
         load(sources, BrokenWorkflows::Reject)
     }
 
-    /// Gives the valid workflows, and lists the other files in `broken`. It fails only if
+    /// Loads the valid workflows, and lists the other files in `broken`. Fails only if
     /// `landfall.yaml` is missing or invalid.
     ///
-    /// A workflow that needs a broken one stays valid, so `definitions` may name an upstream that
-    /// it lacks. The caller can put that workflow's last good version in its place.
+    /// A workflow that needs a broken one stays valid, so `definitions` may name a missing
+    /// upstream. The caller can substitute its last good version.
     pub fn from_sources_leniently(sources: &Sources) -> Result<Self, Diagnostics> {
         load(sources, BrokenWorkflows::Skip)
     }
 
-    /// Reads a stored release as leniently, and as it was judged when it was published: a check
-    /// that was added since then breaks no file but those that were `rejected` at the time.
+    /// Loads a stored release leniently. Checks added since it was published can fail only the
+    /// files that were `rejected` then.
     pub fn from_release(
         sources: &Sources,
         rejected: BTreeSet<String>,
@@ -62,7 +62,7 @@ impl Project {
         load_release(sources, rejected)
     }
 
-    /// What a folder's `landfall.yaml` says.
+    /// Loads only a folder's `landfall.yaml`.
     pub fn without_workflows(folder: &Path) -> Result<Self, Diagnostics> {
         let opened =
             ProjectFolder::open(folder).map_err(|error| error.at(&folder.to_string_lossy()))?;
@@ -99,13 +99,13 @@ fn load_with(
         report.warn(FileId::SETTINGS.whole(), "the project has no workflows", hint);
     }
     names::check(&drafts, &report);
-    let (graph, loose_ends) = links::resolve(&mut drafts, &report);
+    let (graph, unresolved) = links::resolve(&mut drafts, &report);
     cycles::check(&graph, &drafts, &report);
     deadlines::check(&graph, &drafts, &report);
     for draft in &mut drafts {
         validate_actions(draft, files, &shared, &report);
     }
-    links::report_unresolved(loose_ends, &drafts, &shared, broken, &report);
+    links::report_unresolved(unresolved, &drafts, &shared, broken, &report);
 
     let is_rejected =
         |draft: &WorkflowDraft| broken == BrokenWorkflows::Reject && report.is_broken(draft.file);

@@ -15,7 +15,7 @@ pub(super) fn check(drafts: &[WorkflowDraft], report: &Reporter) {
     for draft in drafts {
         report.set_current_file(draft.file);
         let name = draft.workflow.name.as_str();
-        // Neither file is taken, since nothing says which is meant.
+        // Reject both files, since either could be the intended one.
         if let Some(other) = by_name[name].iter().find(|other| other.file != draft.file) {
             let hint =
                 format!("{} has that name too; rename or remove one", report.path(other.file));

@@ -17,13 +17,13 @@ pub(super) fn read(
     report: &Reporter,
 ) -> BTreeMap<String, ObservedSource> {
     let sources = keys.into_iter().map(|(name, keys)| {
-        let node = within(tree, &["sources", &name]);
+        let node = descend(tree, &["sources", &name]);
         check_name(&name, node, report);
         let default = if keys.airflow.is_some() { Millis::minutes(5) } else { Millis::hours(1) };
         let stale_after = keys.stale_after.map_or(default, |span| span.0);
         let airflow = keys
             .airflow
-            .map(|airflow_keys| airflow(airflow_keys, within(node, &["airflow"]), report));
+            .map(|airflow_keys| airflow(airflow_keys, descend(node, &["airflow"]), report));
         if airflow.as_ref().is_some_and(|airflow| airflow.poll >= stale_after) {
             let location = node.location_of(&["airflow", "poll"]);
             report.error(
@@ -33,7 +33,7 @@ pub(super) fn read(
             );
         }
         let workflows = keys.workflows.into_iter().map(|(name, keys)| {
-            let node = within(node, &["workflows", &name]);
+            let node = descend(node, &["workflows", &name]);
             check_name(&name, node, report);
             (name, workflow(keys, node, report))
         });
@@ -85,7 +85,7 @@ fn airflow(keys: AirflowKeys, node: &Node, report: &Reporter) -> Airflow {
 fn workflow(keys: ObservedWorkflowKeys, node: &Node, report: &Reporter) -> ObservedWorkflow {
     let tasks = keys.tasks.into_iter().map(|(name, keys)| {
         let sla =
-            keys.sla.and_then(|sla| read_sla(sla, within(node, &["tasks", &name, "sla"]), report));
+            keys.sla.and_then(|sla| read_sla(sla, descend(node, &["tasks", &name, "sla"]), report));
         (name, ObservedTask { owner: keys.owner.map(|name| name.0), sla })
     });
     ObservedWorkflow {
@@ -102,7 +102,7 @@ fn check_name(name: &str, node: &Node, report: &Reporter) {
     }
 }
 
-/// The node at a path, or else the last on the way to it.
-fn within<'a>(node: &'a Node, path: &[&str]) -> &'a Node {
+/// Returns the node at a path, or else its deepest existing ancestor.
+fn descend<'a>(node: &'a Node, path: &[&str]) -> &'a Node {
     path.iter().fold(node, |node, key| node.entry(key).map_or(node, |entry| &entry.value))
 }

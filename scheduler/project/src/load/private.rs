@@ -12,8 +12,7 @@ use super::workflow::WorkflowDraft;
 use crate::folder::ProjectFolder;
 use crate::report::Reporter;
 
-/// Returns the paths that no release may hold. It may miss some if `landfall.yaml` is invalid, but
-/// then nothing is published.
+/// Returns the paths to exclude from releases. Incomplete only if `landfall.yaml` is invalid.
 pub(crate) fn private_paths(folder: &ProjectFolder, store: Option<&Path>) -> BTreeSet<String> {
     let settings = SETTINGS.into_iter().find(|path| folder.has(path)).unwrap_or(SETTINGS[0]);
     let shared = SharedConfig::read(folder, &Reporter::new(vec![settings.to_owned()]));

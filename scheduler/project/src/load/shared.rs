@@ -1,4 +1,4 @@
-//! Reads `landfall.yaml`: what all workflows share.
+//! The configuration that all workflows share.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ pub(super) struct SharedConfig {
     pub settings: Settings,
     pub vars: Vars,
     pub defaults: Defaults,
-    /// Without it, deadlines cannot be compared with ticks.
+    /// If false, deadlines cannot be compared with ticks.
     pub knows_timezone: bool,
     /// `None` if the file could not be read.
     pub tree: Option<Node>,
@@ -48,7 +48,7 @@ impl SharedConfig {
         self.settings.sources.values().any(|source| source.workflows.contains_key(workflow))
     }
 
-    /// Reports a pool or calendar that is not among the `known`, unless that follows from an error.
+    /// Looks up a pool or calendar. Reports an unknown name, unless an earlier error explains it.
     pub fn find<'a, T>(
         &self,
         kind: &str,
@@ -65,7 +65,7 @@ impl SharedConfig {
         found
     }
 
-    /// A misspelt owner would run as the service's own user.
+    /// Warns about an unknown owner, whose tasks would run as the service's user.
     pub fn check_owner(&self, owner: &str, location: Location, report: &Reporter) {
         let owners = &self.settings.owners;
         if !owners.is_empty() && !owners.contains_key(owner) {

@@ -14,10 +14,10 @@ use crate::spec::values::Slots;
 use crate::yaml::{Entry, Node, decode, keys_of};
 
 pub(super) struct TaskDraft {
-    /// Its `needs` are resolved from `declared_needs` once every workflow has been read.
+    /// `needs` is resolved from `declared_needs` once every workflow has been read.
     pub task: Task,
     pub declared_needs: Vec<DeclaredNeed>,
-    /// `None` if the action is wrong.
+    /// `None` if the action is invalid.
     pub details: Option<TaskDetails>,
     /// The nodes that a task type's validation errors can point to.
     pub action: Node,
@@ -37,7 +37,7 @@ pub(super) fn task_keys() -> Vec<&'static str> {
 }
 
 impl TaskDraft {
-    /// The task has no name yet, unless it has the key `name`.
+    /// Reads a task. Its name stays empty unless it has the key `name`.
     pub fn read(entry: &Entry, node: &Node, shared: &SharedConfig, report: &Reporter) -> Self {
         let own: TaskKeys = part(node, report);
         let keys: TaskDefaults = part(node, report);
@@ -130,7 +130,7 @@ fn read_action(entry: &Entry, task: &Node, report: &Reporter) -> Option<Action> 
 fn read_need(node: &Node, report: &Reporter) -> Option<DeclaredNeed> {
     let (name, window) = if node.is_map() {
         let LongNeed { task, period, offset } = decode(node, "needs", report)?;
-        // With a wrong period or offset it would look like a cycle, or like the wrong run.
+        // Drop a need with an invalid period or offset, which would cause misleading errors.
         let written = node.entries().iter().filter(|entry| !entry.value.is_null()).count();
         if written > 1 + usize::from(period.is_some()) + usize::from(offset.is_some()) {
             return None;
@@ -142,7 +142,7 @@ fn read_need(node: &Node, report: &Reporter) -> Option<DeclaredNeed> {
     Some(DeclaredNeed { name, window, location: node.location_of(&["task"]) })
 }
 
-/// One pool, a list of them, or a map from pools to slots.
+/// Reads one pool, a list of pools, or a map from pools to slots.
 pub(super) fn read_pools(
     node: Option<&Node>,
     shared: &SharedConfig,

@@ -10,7 +10,7 @@ use crate::report::Reporter;
 use crate::spec::workflow::WorkflowFile;
 use crate::yaml::Node;
 
-/// After an error it has no schedule, which keeps it out of the checks of deadlines.
+/// After an error the timetable has no schedule, so deadline checks skip it.
 pub(super) fn read_timetable(
     keys: &WorkflowFile,
     head: &Node,

@@ -18,16 +18,16 @@ use crate::yaml::{Entry, Node, Scope, Value, Vars, decode, keys_of, parse, recov
 
 pub(super) const MAX_TASKS: usize = 250_000;
 
-/// As much of a workflow as could be read. Its tasks are not yet linked.
+/// A possibly incomplete workflow, whose tasks are not yet linked.
 pub(super) struct WorkflowDraft {
     pub file: FileId,
-    /// Without its tasks.
+    /// Its `tasks` stay empty until the project is assembled.
     pub workflow: Workflow,
     pub description: Option<String>,
     pub tasks: Vec<TaskDraft>,
     /// The tasks that each name stands for: one, or all of a `for_each`.
     pub names: BTreeMap<String, Range<usize>>,
-    /// If not, an error has hidden some tasks, and a name that is not found may be among them.
+    /// False if an error hid some tasks, so that an unknown name may be one of them.
     pub is_complete: bool,
     /// Whether an error may have hidden the workflow's real name.
     pub is_name_guessed: bool,
@@ -196,7 +196,7 @@ impl WorkflowDraft {
     ) {
         let Some(item) = item else {
             if let Some(Entry { location, .. }) = keys.entry("name") {
-                let hint = "a task's key is its name; for words about it, use `description`";
+                let hint = "a task's key is its name; to describe it, use `description`";
                 report.error(*location, "`name` is only for a task with `for_each`", hint);
             }
             task.task.name = entry.key.to_string();

@@ -20,7 +20,7 @@ const GIT_TIMEOUT: Duration = Duration::from_secs(300);
 #[derive(Clone, Debug)]
 pub struct Branch {
     pub remote: Remote,
-    /// Without one, the repository's default branch.
+    /// `None` means the repository's default branch.
     pub name: Option<String>,
     /// The project's folder within the repository.
     pub folder: PathBuf,
@@ -31,11 +31,11 @@ pub struct Commit {
     pub id: String,
     pub author: String,
     pub subject: String,
-    /// An error here is the commit's own, so trying again would not help.
+    /// An error here is in the commit itself, so retrying would not help.
     pub sources: Result<Sources, SourceError>,
 }
 
-/// Its text holds no credentials.
+/// The messages contain no credentials.
 #[derive(Debug, thiserror::Error)]
 pub enum GitError {
     #[error("cannot run `git`: {0}")]
@@ -51,7 +51,7 @@ pub enum GitError {
 }
 
 impl Branch {
-    /// The id of the branch's newest commit. No file is fetched.
+    /// Returns the id of the branch's newest commit, without fetching files.
     pub async fn head(&self) -> Result<String, GitError> {
         let wanted = self.name.as_ref().map_or("HEAD".into(), |name| format!("refs/heads/{name}"));
         let listed = self.git(["ls-remote", "--", &self.remote.to_string(), &wanted]).await?;
@@ -92,7 +92,7 @@ impl Branch {
         self.remote.log_in(&mut git);
         // These are set when the service is started from a hook of another repository.
         git.env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").env_remove("GIT_INDEX_FILE");
-        // Nobody is there to answer a question about a password or a host's key.
+        // Disable prompts for passwords and host keys.
         git.env("GIT_TERMINAL_PROMPT", "0");
         git.env("SSH_ASKPASS", "false").env("SSH_ASKPASS_REQUIRE", "force");
         git.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());

@@ -1,4 +1,4 @@
-//! How two releases differ: in what they mean, and in their files.
+//! Compares two releases' definitions and files.
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use crate::{Project, SourceFile, Sources};
 /// The size limits of a file that is diffed, and of all diffs together.
 const MAX_FILE_BYTES: usize = 1 << 20;
 const MAX_DIFF_BYTES: usize = 4 << 20;
-/// After this, diffs are still right but may not be the shortest.
+/// After this timeout, diffs are still correct but may not be minimal.
 const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One side of a comparison.
@@ -26,8 +26,8 @@ pub struct ReleaseView<'a> {
 /// Each list is in order of name, and holds only what differs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Comparison {
-    /// The keys of `landfall.yaml` that differ. Its `defaults`, `vars` and `calendars` show in the
-    /// workflows that they reach.
+    /// The keys of `landfall.yaml` that differ. Changes to `defaults`, `vars` and `calendars`
+    /// appear in the affected workflows.
     pub settings: Vec<&'static str>,
     pub workflows: Vec<WorkflowChange>,
     pub files: Vec<FileChange>,
@@ -44,7 +44,7 @@ pub enum Change {
 pub struct WorkflowChange {
     pub name: String,
     pub change: Change,
-    /// Its own keys that differ, if both sides have it.
+    /// The workflow-level keys that differ. Empty if it was added or removed.
     pub keys: Vec<&'static str>,
     pub tasks: Vec<TaskChange>,
 }
@@ -53,7 +53,7 @@ pub struct WorkflowChange {
 pub struct TaskChange {
     pub name: String,
     pub change: Change,
-    /// The keys that differ, with defaults filled in, if both sides have it.
+    /// The keys that differ, after defaults. Empty if the task was added or removed.
     pub keys: Vec<&'static str>,
 }
 
@@ -61,9 +61,9 @@ pub struct TaskChange {
 pub struct FileChange {
     pub path: String,
     pub change: Change,
-    /// Whether it is now executable, if that has changed.
+    /// The new executable flag, if it changed.
     pub executable: Option<bool>,
-    /// Unified. `None` if the file is not text, or past a limit.
+    /// A unified diff. `None` if the file is binary or too large.
     pub diff: Option<String>,
 }
 
@@ -191,7 +191,7 @@ fn task_keys(
     keys
 }
 
-/// By name, since a task's position changes when another is put before it.
+/// Returns needs by name, since a task's index changes when another is inserted before it.
 fn needs<'a>(workflow: &'a Workflow, task: &'a Task) -> HashSet<(&'a str, &'a str, Window)> {
     let named = task.needs.iter().map(|need| match need {
         Need::SameRun { task } => ("", workflow.tasks[*task].name.as_str(), Window::default()),
@@ -228,7 +228,7 @@ fn unified(path: &str, sides: [Option<&SourceFile>; 2], deadline: Instant) -> Op
     Some(diff.unified_diff().header(&label(0, "a"), &label(1, "b")).to_string())
 }
 
-/// Each name of either side, in order, with what each side has under it.
+/// Joins the two sides by name, in name order.
 fn paired<'a, T: 'a>(
     old: impl Iterator<Item = (&'a str, &'a T)>,
     new: impl Iterator<Item = (&'a str, &'a T)>,
@@ -246,7 +246,7 @@ fn change<T>(sides: [Option<T>; 2]) -> Change {
     }
 }
 
-/// Takes each key with whether its values are equal.
+/// Returns the keys whose equality flag is false.
 fn differing(keys: impl IntoIterator<Item = (&'static str, bool)>) -> Vec<&'static str> {
     keys.into_iter().filter(|(_, is_equal)| !is_equal).map(|(key, _)| key).collect()
 }

@@ -40,7 +40,7 @@ impl PushHook {
         is_genuine
     }
 
-    /// Waits for an accepted call. Those made while nobody waits count as one.
+    /// Waits for an accepted call. Calls that arrive while nobody waits are merged into one.
     pub async fn pushed(&self) {
         self.pushes.notified().await;
     }

@@ -5,10 +5,10 @@ use std::fmt;
 use landfall_connections::{Masker, Secret};
 use percent_encoding::percent_decode_str;
 
-/// Answers git's request for a login from the environment, which other users cannot read.
+/// Supplies git's credentials from the environment, which other users cannot read.
 const CREDENTIAL_HELPER: &str = r#"!answer() { test "$1" != get || printf 'username=%s\npassword=%s\n' "$LANDFALL_GIT_USER" "$LANDFALL_GIT_PASSWORD"; }; answer"#;
 
-/// It prints without its credentials.
+/// Displays without credentials.
 #[derive(Clone, Debug)]
 pub struct Remote {
     address: String,
@@ -22,7 +22,7 @@ struct Login {
 }
 
 impl Remote {
-    /// Takes whatever `git clone` does.
+    /// Accepts any URL that `git clone` does.
     pub fn new(url: &str) -> Self {
         let url = url.trim();
         let plain = Self { address: url.to_owned(), login: None };
@@ -44,20 +44,20 @@ impl Remote {
         }
     }
 
-    /// The password or the token, which may stand in either half of a login.
+    /// Returns the password or token, which may be in either half of the login.
     pub fn secret(&self) -> Option<&Secret> {
         let Login { user, password } = self.login.as_ref()?;
         Some(if matches!(password.expose(), "" | "x-oauth-basic") { user } else { password })
     }
 
-    /// For what git prints.
+    /// Returns a masker for git's output.
     pub(crate) fn masker(&self) -> Masker {
         let mut masker = Masker::default();
         self.secret().into_iter().for_each(|secret| masker.add(secret));
         masker
     }
 
-    /// Gives a git command the login, in place of any helper that would store it.
+    /// Passes the login to a git command, disabling any credential helper that would store it.
     pub(crate) fn log_in(&self, git: &mut tokio::process::Command) {
         let Some(Login { user, password }) = &self.login else { return };
         // Only for this server, and not for one that it redirects to.

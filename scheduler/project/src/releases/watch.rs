@@ -1,7 +1,7 @@
 //! Detects when a project's folder has changed and then stopped changing.
 //!
-//! It compares listings. Unlike notifications, those also work on network file systems, on
-//! mounts into containers, and when the folder is a link that is pointed elsewhere.
+//! Polls listings, which unlike inotify work on network file systems, container mounts and
+//! retargeted symlinks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -107,7 +107,7 @@ impl FolderWatcher {
         Ok(())
     }
 
-    /// The edited paths that have stayed the same for a while, and that nobody is writing.
+    /// Returns the edited paths that are past the debounce and not open for writing.
     fn settled(&self, now: Instant) -> BTreeSet<String> {
         let quiet = self.edits.iter().filter(|(_, edit)| now - edit.last >= DEBOUNCE);
         let mut quiet: BTreeSet<_> = quiet.map(|(path, _)| path.clone()).collect();

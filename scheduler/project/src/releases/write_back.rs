@@ -1,5 +1,5 @@
-//! Writes a draft's changes to a project's folder, and nothing else. It takes two steps, so that a
-//! folder that cannot be written is known before the release is made.
+//! Writes a draft's changes to a project's folder. Preparing first detects an unwritable folder
+//! before the release is created.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
@@ -11,9 +11,9 @@ use tempfile::TempPath;
 
 use crate::{Listing, SourceError, SourceFile, Sources};
 
-/// Nothing in the folder has changed until it is applied.
+/// Prepared changes, which take effect only when applied.
 pub struct WriteBack {
-    /// The folder's files as they are, and as they are going to be.
+    /// The folder's files before and after the changes.
     pub before: Sources,
     pub after: Sources,
     /// Each destination, with a temporary file of its new contents, or `None` to remove it.
@@ -33,8 +33,8 @@ pub enum WriteBackError {
 }
 
 impl WriteBack {
-    /// `changes` are by path, with no file for one to remove. `store` is the service's SQLite file.
-    /// It blocks on the disk.
+    /// Prepares `changes`, where `None` removes a path. `store` is the service's SQLite file.
+    /// Blocks on the disk.
     pub fn prepare(
         folder: &Path,
         store: Option<&Path>,
@@ -50,7 +50,7 @@ impl WriteBack {
                 continue;
             };
             let destination = match before.get(path) {
-                // A link stays a link.
+                // Write through a symlink instead of replacing it.
                 Some(_) => folder.join(path).canonicalize().map_err(unwritable)?,
                 None if listing.could_add(path) => folder.join(path),
                 None => return Err(WriteBackError::Private(path.clone())),
@@ -85,7 +85,7 @@ impl WriteBack {
     }
 }
 
-/// In the nearest folder that exists, and under a name that no release takes.
+/// Writes a temporary file in the nearest existing folder, under a name that releases ignore.
 fn write_beside(destination: &Path, file: &SourceFile) -> io::Result<TempPath> {
     let folder = destination
         .ancestors()

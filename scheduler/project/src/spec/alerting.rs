@@ -14,7 +14,7 @@ use super::values::{Condition, DayOfWeek, Delay, LocalTime, Span, TimeOfDay, Zon
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Alerting {
-    /// Where people reach this service. Messages have links only if it is given.
+    /// This service's public URL. Messages have links only if it is set.
     pub url: Option<String>,
     /// The language of messages, unless a contact has its own: `en` by default.
     pub language: Option<Language>,
@@ -26,7 +26,7 @@ pub struct Alerting {
     pub fallback: Option<String>,
     /// How long a message waits on a failing channel before the fallback gets it: 5m by default.
     pub fallback_after: Option<Delay>,
-    /// How long a failing message is tried for: 24h by default.
+    /// How long a failing message is retried: 24h by default.
     pub give_up_after: Option<Span>,
     /// Files of the project that replace built-in templates.
     pub templates: BTreeMap<TemplateName, String>,
@@ -51,7 +51,7 @@ pub struct Route {
     pub group_by: Option<Vec<String>>,
     /// How long to gather alerts before a group's first message: 30s by default.
     pub group_wait: Option<Delay>,
-    /// The least time between a group's messages: 5m by default.
+    /// The minimum time between a group's messages: 5m by default.
     pub group_interval: Option<Delay>,
     /// How often to remind of an alert that nobody has acknowledged: 4h by default.
     pub repeat_interval: Option<Span>,
@@ -72,7 +72,7 @@ pub struct Escalation {
     pub after: Span,
     /// The name of a receiver or an owner.
     pub to: String,
-    /// The least severity that escalates: `warning` by default.
+    /// The minimum severity that escalates: `warning` by default.
     #[schemars(with = "Option<SeverityWord>")]
     pub severity: Option<Severity>,
 }
@@ -94,7 +94,7 @@ pub struct QuietHours {
 pub struct OnCall {
     /// Names of receivers or owners, in the order of their shifts.
     pub rotation: Vec<String>,
-    /// The local time at which a shift of the first begins.
+    /// The local time at which the first member's shift begins.
     pub start: LocalTime,
     /// The length of a shift: 7d by default.
     pub shift: Option<Span>,
@@ -125,7 +125,7 @@ pub struct ContactKeys<'a> {
     pub weekly_report: Option<&'a ReportTimes>,
 }
 
-// `#[serde(flatten)]` would lose each value's place, and the list of known keys.
+// `#[serde(flatten)]` would lose each value's location, and the list of known keys.
 macro_rules! contacts {
     ($($key:ident: $kind:ident $description:literal,)*) => {
         contacts! {

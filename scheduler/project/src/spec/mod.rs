@@ -14,7 +14,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
-/// A value shaped like `T`, which the loader reads from the tree itself to know each part's place.
+/// A value shaped like `T`, which the loader reads from the YAML tree to keep its locations.
 pub struct FromTree<T>(PhantomData<T>);
 
 impl<'de, T> Deserialize<'de> for FromTree<T> {

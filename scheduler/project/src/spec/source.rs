@@ -46,16 +46,16 @@ pub struct AirflowKeys {
     pub dags: Vec<String>,
 }
 
-/// What the project says of a workflow that another scheduler runs.
+/// Settings for a workflow that another scheduler runs.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "ObservedWorkflow")]
 pub struct ObservedWorkflowKeys {
     /// The team or person responsible for it.
     pub owner: Option<Name>,
-    /// When it runs, where its scheduler does not say.
+    /// The schedule, if its scheduler does not report one.
     pub schedule: Option<Cron>,
-    /// The zone of its schedule and deadlines, where its scheduler does not say.
+    /// The time zone of its schedule and deadlines, if its scheduler does not report one.
     pub timezone: Option<Zone>,
     pub tasks: BTreeMap<String, ObservedTaskKeys>,
 }

@@ -52,7 +52,7 @@ pub struct TaskDefaults {
     pub retry_delay: Option<Delay>,
     /// Each further wait is this many times the one before: 1 by default.
     pub retry_backoff: Option<Factor>,
-    /// The longest that the wait grows to: 1d by default.
+    /// The maximum wait before a retry: 1d by default.
     pub max_retry_delay: Option<Span>,
     /// An attempt that runs longer is killed, and fails.
     pub timeout: Option<Span>,
@@ -70,7 +70,7 @@ pub struct TaskDefaults {
     /// Numbers to measure when the run begins, such as the size of its input, for forecasts.
     #[serde(default)]
     pub probes: Probes,
-    /// The memory past which it fails. Forecasts warn as it nears this; nothing enforces it.
+    /// The memory usage at which the task would fail. Used for warnings only, and not enforced.
     pub memory_limit: Option<Size>,
 }
 
@@ -91,7 +91,7 @@ pub struct SlaKeys {
     pub importance: Option<Whole<1, 5>>,
 }
 
-/// A dependency on other runs than the matching one.
+/// A dependency on runs other than the matching one.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LongNeed {
@@ -100,7 +100,7 @@ pub struct LongNeed {
     /// Every run whose business date is in the same day, week or month as this run's.
     #[schemars(with = "Option<PeriodWord>")]
     pub period: Option<Period>,
-    /// How many periods later, or runs without a period: -1 is the one before.
+    /// An offset in periods, or in runs if there is no `period`: -1 is the previous one.
     pub offset: Option<Whole<-1000, 1000>>,
 }
 
@@ -112,7 +112,7 @@ impl JsonSchema for WholeTask {
         "Task".into()
     }
 
-    /// Flattening would need `unevaluatedProperties`, which editors do not all know.
+    /// Flattening would need `unevaluatedProperties`, which some editors do not support.
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         let actions = Action::json_schema(generator);
         let actions = actions.get("oneOf").and_then(Value::as_array).into_iter().flatten();

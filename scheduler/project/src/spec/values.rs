@@ -18,7 +18,7 @@ use crate::yaml::HINT_SEPARATOR;
 
 const MAX_NAME_LENGTH: usize = 200;
 
-/// Why some text is not the value that it should be.
+/// A parse error with a hint.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}; {hint}")]
 pub struct BadValue {
@@ -49,7 +49,7 @@ pub fn parse_duration(text: &str) -> Result<Millis, BadValue> {
         Ok(length) if length <= Duration::from_hours(24 * 36_525) => {
             Ok(Millis(length.as_millis() as i64))
         }
-        Ok(_) => Err(bad(format!("`{text}` is too long"), "the most is 100 years")),
+        Ok(_) => Err(bad(format!("`{text}` is too long"), "the maximum is 100 years")),
         Err(_) => Err(bad(
             format!("`{text}` is not a length of time"),
             "write it like `30s`, `5m`, `1h30m` or `2d`",

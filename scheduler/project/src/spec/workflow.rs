@@ -43,10 +43,10 @@ pub struct WorkflowFile {
     /// Earlier names of this workflow, whose history it keeps.
     #[serde(default)]
     pub renamed_from: Vec<Name>,
-    /// Values for `${{ vars.NAME }}`, over the project's.
+    /// Values for `${{ vars.NAME }}`. They override the project's.
     #[serde(rename = "vars")]
     _vars: Option<FromTree<BTreeMap<String, serde_json::Value>>>,
-    /// Settings for each task that does not give its own, over the project's.
+    /// Default settings for each task. They override the project's.
     #[serde(rename = "defaults")]
     _defaults: Option<FromTree<TaskDefaults>>,
     /// The tasks, by name.

@@ -23,8 +23,7 @@ const MAX_ERRORS: usize = 200;
 /// Under these keys, a typing mistake can turn a secret into a key.
 const SECRET_SECTIONS: [&str; 5] = ["connections", "test_connections", "alerting", "owners", "env"];
 
-/// Decodes `node`, the value of `key`. Invalid optional parts are skipped. Returns `None` if a
-/// required part is invalid.
+/// Decodes `node`, the value of `key`, skipping invalid optional parts. `None` if that fails.
 pub(crate) fn decode<T: DeserializeOwned>(node: &Node, key: &str, report: &Reporter) -> Option<T> {
     let mut skipped = Vec::new();
     while skipped.len() < MAX_ERRORS {
@@ -128,7 +127,7 @@ impl<'a> Reader<'a> {
         parsed.ok_or_else(|| DecodeError::Wrong(format!("expected {what}")))
     }
 
-    /// With `known`, as a struct: other keys are reported, and a null value is an absent one.
+    /// Reads a map. With `known`, reads a struct: unknown keys are reported, and null means absent.
     fn entries(self, known: Option<&'a [&'a str]>) -> Result<Children<'a>, DecodeError> {
         if !self.node.is_map() && !self.node.is_null() {
             let hint = known.map(|known| choices("its keys are", known)).unwrap_or_default();
@@ -268,7 +267,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
 struct Children<'a>(std::vec::IntoIter<Reader<'a>>);
 
 impl Children<'_> {
-    /// An enum takes one entry, and would ignore the rest.
+    /// Rejects extra entries, which an enum would silently ignore.
     fn finish<T>(&self, value: T) -> Result<T, DecodeError> {
         match self.0.len() {
             0 => Ok(value),

@@ -22,7 +22,7 @@ const SYNONYMS: [(&str, &str); 10] = [
 ];
 
 impl Node {
-    /// A map with only `known` keys, after reporting the others; or `None` if this is no map.
+    /// Keeps only the `known` keys, and reports the others. Returns `None` if this is not a map.
     pub fn with_keys(&self, known: &[&str], what: &str, report: &Reporter) -> Option<Self> {
         if let Value::Text(_) | Value::List(_) = self.value {
             let message = format!("{what} must be a map of keys, not {}", self.kind());
@@ -37,8 +37,8 @@ impl Node {
     }
 }
 
-/// The known key that an entry of `map` has. A misspelt key is reported, and then read as what
-/// was meant, so that it causes no further errors.
+/// Matches an entry to a known key. A misspelt key is reported and then read as the intended one,
+/// to avoid follow-on errors.
 pub(super) fn match_key<'a>(
     entry: &Entry,
     map: &Node,
@@ -74,7 +74,7 @@ pub(super) fn match_key<'a>(
     (is_close && map.entry(nearest).is_none()).then_some(nearest)
 }
 
-/// A name in backticks, unless it looks like a misplaced URL or password.
+/// Puts a name in backticks, or hides it if it looks like a URL or password.
 pub(crate) fn quoted(name: &str) -> String {
     match name.contains([':', '@', '=']) {
         true => "(not shown)".to_owned(),
@@ -86,7 +86,7 @@ pub(super) fn choices(lead: &str, known: &[&str]) -> String {
     format!("{lead} `{}`", known.join("`, `"))
 }
 
-/// The keys of a struct, as its derived `Deserialize` declares them.
+/// Returns a struct's keys, as its derived `Deserialize` declares them.
 pub(crate) fn keys_of<T: DeserializeOwned>() -> &'static [&'static str] {
     let mut keys: &[&str] = &[];
     drop(T::deserialize(KeyProbe(&mut keys)));

@@ -1,6 +1,5 @@
-//! YAML as a tree that remembers where each value is written.
-//!
-//! Every scalar stays text until a type asks for it, so `no`, `010` and `1.10` mean what they say.
+//! A YAML tree with source locations. Scalars stay text until decoded, so `no`, `010` and `1.10`
+//! keep their spelling.
 
 mod decode;
 mod keys;
@@ -31,7 +30,7 @@ pub(crate) struct Node {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Value {
-    /// With its spelling, for a task that is called `null`.
+    /// Keeps its spelling, since a task may be named `null`.
     Null(&'static str),
     Text(Rc<str>),
     List(Rc<[Node]>),
@@ -43,7 +42,7 @@ pub(crate) enum Value {
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
     pub key: Rc<str>,
-    /// Where the key is.
+    /// The key's location.
     pub location: Location,
     pub value: Node,
 }
@@ -69,7 +68,7 @@ impl Node {
         }
     }
 
-    /// None unless this is a map.
+    /// Returns a map's entries. Empty for other values.
     pub fn entries(&self) -> &[Entry] {
         match &self.value {
             Value::Map(entries) => entries,
@@ -77,7 +76,7 @@ impl Node {
         }
     }
 
-    /// A list's items. One value counts as a list of one.
+    /// Returns a list's items. A single value counts as a list of one.
     pub fn items(&self) -> &[Node] {
         match &self.value {
             Value::List(items) => items,
@@ -90,12 +89,12 @@ impl Node {
         self.entries().iter().find(|entry| *entry.key == *key)
     }
 
-    /// A key's value, unless it is absent or null.
+    /// Returns a key's value, unless it is absent or null.
     pub fn get(&self, key: &str) -> Option<&Node> {
         self.entry(key).map(|entry| &entry.value).filter(|value| !value.is_null())
     }
 
-    /// The place of the value that these keys lead to, or of the last one on the way.
+    /// Returns the location of the value at `path`, or of its deepest existing ancestor.
     pub fn location_of(&self, path: &[impl AsRef<str>]) -> Location {
         let inner = path.split_first().and_then(|(key, rest)| {
             let Entry { location, value, .. } = self.entry(key.as_ref())?;
@@ -104,12 +103,12 @@ impl Node {
         inner.unwrap_or(self.location)
     }
 
-    /// A map with the entries whose keys pass.
+    /// Returns a map with only the `wanted` keys.
     pub fn only(&self, wanted: impl Fn(&str) -> bool) -> Self {
         Self::map(self.location, self.entries().iter().filter(|entry| wanted(&entry.key)).cloned())
     }
 
-    /// What kind of value this is, in words that never give away the value.
+    /// Describes the value's type without revealing the value.
     pub fn kind(&self) -> &'static str {
         match self.value {
             Value::Null(_) | Value::Invalid => "nothing",

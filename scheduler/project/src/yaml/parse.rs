@@ -12,7 +12,7 @@ const MAX_FILE_BYTES: usize = 16 << 20;
 const MAX_DEPTH: usize = 40;
 const QUOTE_HINT: &str = "put the whole value in quotes";
 
-/// The file's one document, or `None` after an error that leaves nothing to check.
+/// Parses the file's single document. Returns `None` after a fatal error.
 pub(crate) fn parse(bytes: &[u8], file: FileId, report: &Reporter) -> Option<Node> {
     if bytes.len() > MAX_FILE_BYTES {
         report.error(file.whole(), "the file is larger than 16 MiB", "split it, or use `for_each`");
@@ -47,7 +47,7 @@ pub(crate) fn parse(bytes: &[u8], file: FileId, report: &Reporter) -> Option<Nod
     Some(builder.root)
 }
 
-/// The text of a top-level key in a file that does not parse, if its own line does.
+/// Recovers a top-level key's text from an unparsable file, if that line parses on its own.
 pub(crate) fn recover_key(bytes: &[u8], key: &str) -> Option<String> {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let line = text.lines().find(|line| line.split(':').next() == Some(key))?;
@@ -59,7 +59,7 @@ struct Builder<'a> {
     report: &'a Reporter,
     open: Vec<Collection>,
     anchors: HashMap<usize, SizedNode>,
-    /// Of everything so far, with aliases written out.
+    /// The total size so far, with aliases expanded.
     size: usize,
     root: Node,
 }
@@ -70,7 +70,7 @@ struct Collection {
     anchor: usize,
     size_before: usize,
     depth: usize,
-    /// For a map, keys and values in turn.
+    /// For a map, alternating keys and values.
     children: Vec<Node>,
 }
 
@@ -243,8 +243,7 @@ fn marker_location(file: FileId, marker: &Marker) -> Location {
     Location { file, line: marker.line() as u32, column: marker.col() as u32 + 1 }
 }
 
-/// Reports a syntax error with its likeliest cause, since the parser's message describes its own
-/// state.
+/// Reports a syntax error with its likeliest cause, since the parser's message is obscure.
 fn report_syntax_error(error: &ScanError, text: &str, file: FileId, report: &Reporter) {
     let location = marker_location(file, error.marker());
     let line = text.lines().nth((location.line as usize).saturating_sub(1)).unwrap_or("");

@@ -16,9 +16,9 @@ const MAX_INDIRECTIONS: u8 = 8;
 #[derive(Default)]
 pub(crate) struct Vars {
     values: BTreeMap<Rc<str>, Node>,
-    /// They could not be read, so any name may be among them.
+    /// Whether the variables could not be read, so that any name may exist.
     unknown: bool,
-    /// How much the file has grown to.
+    /// The file's expanded size so far.
     size: Cell<usize>,
 }
 
@@ -29,7 +29,7 @@ pub(crate) struct Scope<'a> {
     project: &'a Vars,
     item: Option<&'a Node>,
     indirections: u8,
-    /// Within an item, whose placeholders were filled in with its list's.
+    /// True inside a `for_each` item, whose placeholders were already filled in.
     verbatim: bool,
     report: &'a Reporter,
 }
@@ -71,12 +71,12 @@ impl<'a> Scope<'a> {
         Self { item: Some(item), ..self }
     }
 
-    /// Whether the file has grown past its limit, which has then been reported.
+    /// Whether the expanded file exceeds its limit. The error has then been reported.
     pub fn is_too_large(self) -> bool {
         self.own.size.get() > MAX_EXPANDED_BYTES
     }
 
-    /// A copy with every placeholder filled in, or else reported and made invalid.
+    /// Returns a copy with placeholders filled in. A failed one is reported and becomes `Invalid`.
     pub fn fill(self, node: &Node) -> Node {
         let value = self.filled(node).unwrap_or(Value::Invalid);
         Node { location: node.location, value }

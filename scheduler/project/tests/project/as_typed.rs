@@ -1,4 +1,4 @@
-//! YAML as people save and type it gives the same result as a clean file, or says why not.
+//! Untidy YAML either loads like a clean file or gets a clear error.
 
 use landfall_project::{Diagnostics, Project, SourceFile, Sources};
 use landfall_spec::EnvValue;
@@ -22,7 +22,7 @@ tasks:
     sla: {by: "07:00"}
 "#;
 
-/// All that a project with these files and an empty `landfall.yaml` declares.
+/// Returns everything declared by a project with these files and an empty `landfall.yaml`.
 fn meaning(files: &[(&str, &[u8])]) -> Result<String, Diagnostics> {
     let files = files.iter().copied().chain([("landfall.yaml", &b""[..])]);
     let files = files.map(|(path, bytes)| (path.to_string(), SourceFile::plain(bytes)));

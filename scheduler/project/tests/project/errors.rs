@@ -1,4 +1,4 @@
-//! Mistakes within a file: all reported at once, each once, and none with a secret.
+//! Errors within a file are all reported together, without duplicates or secrets.
 
 use landfall_project::Project;
 
@@ -90,7 +90,7 @@ fn an_unreadable_file_causes_no_errors_elsewhere() {
 }
 
 #[test]
-fn other_schedulers_words_lead_to_ours() {
+fn keys_from_other_schedulers_get_a_suggestion() {
     check(
         "",
         &[("a", "cron: '@daily'\ntasks: {a: {command: x}, b: {shell: x, depends_on: a}}")],
@@ -203,6 +203,6 @@ fn no_diagnostic_gives_away_a_secret() {
 }
 
 #[test]
-fn a_message_cannot_steer_the_terminal() {
+fn messages_escape_terminal_control_codes() {
     check("", &[("a", "tasks: {a: {shell: x, needs: \"\\e[2J\"}}")], &["…named `\\u{1b}[2J`"]);
 }

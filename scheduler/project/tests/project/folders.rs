@@ -42,7 +42,7 @@ fn a_release_loads_as_its_folder_does() {
 }
 
 #[test]
-fn a_release_leaves_out_state_litter_and_what_is_ignored() {
+fn a_release_excludes_state_temporary_and_ignored_files() {
     let folder = folder(&[
         (
             ".landfallignore",

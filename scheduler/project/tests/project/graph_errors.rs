@@ -47,13 +47,13 @@ fn an_upstream_may_tick_after_the_run_but_not_after_its_deadline() {
 
 #[test]
 fn a_late_upstream_is_found_at_any_distance_and_for_each_sla() {
-    let promised = |by| workflow("0 1 * * *", &format!("needs: middle/t, sla: {{by: '{by}'}}"));
+    let with_sla = |by| workflow("0 1 * * *", &format!("needs: middle/t, sla: {{by: '{by}'}}"));
     check(
         "",
         &[
-            ("a", &promised("06:00")),
-            ("b", &promised("07:00")),
-            ("c", &promised("09:00")),
+            ("a", &with_sla("06:00")),
+            ("b", &with_sla("07:00")),
+            ("c", &with_sla("09:00")),
             ("middle", &workflow("0 2 * * *", "needs: source/t")),
             ("source", &workflow("0 8 * * *", "")),
         ],

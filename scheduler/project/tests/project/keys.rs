@@ -24,7 +24,7 @@ fn everything_but_a_task_and_its_action_is_optional() {
 }
 
 #[test]
-fn every_key_of_a_workflow_and_a_task_arrives() {
+fn every_workflow_and_task_key_is_loaded() {
     let orders = "
 name: orders
 description: All orders
@@ -60,8 +60,8 @@ tasks:
 ";
     let project = load("pools: {db: 2, cluster: 9}", &[("file", orders)]);
     let workflow = &project.definitions.workflows["orders"];
-    let words = "At 01:00, every day (Europe/Berlin), from 2026-01-01, until 2026-12-31";
-    assert_eq!(workflow.timetable.describe(), words);
+    let description = "At 01:00, every day (Europe/Berlin), from 2026-01-01, until 2026-12-31";
+    assert_eq!(workflow.timetable.describe(), description);
     assert_eq!(workflow.timetable.next_after(Moment(0)).unwrap().ds.to_string(), "2026-01-01");
     assert_eq!((workflow.max_active_runs, workflow.catch_up), (Some(2), CatchUp::All));
     assert_eq!(workflow.renamed_from, ["sales"]);
@@ -96,7 +96,7 @@ tasks:
 }
 
 #[test]
-fn the_services_settings_arrive() {
+fn service_settings_are_loaded() {
     let settings = "
 prioritize: graph
 owners: {trade: {run_as: etl}, bi: }
@@ -139,7 +139,7 @@ calendars:
 }
 
 #[test]
-fn lengths_of_time_need_a_unit_that_means_one_thing() {
+fn durations_need_an_unambiguous_unit() {
     for (text, minutes) in [("0", 0), ("1h 30m", 90), ("1.5h", 90), ("2H", 120), ("5 min", 5)] {
         assert_eq!(parse_duration(text), Ok(Millis::minutes(minutes)), "{text}");
     }

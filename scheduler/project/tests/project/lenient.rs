@@ -1,4 +1,4 @@
-//! One workflow's file is broken: the others go on.
+//! A broken workflow file does not stop the other workflows from loading.
 
 use landfall_project::Project;
 
@@ -30,7 +30,7 @@ fn a_broken_workflow_does_not_hold_up_one_that_needs_it() {
 }
 
 #[test]
-fn a_need_that_a_valid_workflow_cannot_meet_breaks_the_one_that_has_it() {
+fn a_missing_upstream_breaks_only_the_dependent_workflow() {
     let (_, summary) = outcome("", &[("orders", "tasks: {other: {shell: x}}"), REPORT]);
     assert_eq!(summary, "valid: orders; broken: report");
     assert_eq!(outcome("", &[REPORT]).1, "valid: ; broken: report");

@@ -1,4 +1,4 @@
-//! Input that would take without end is refused, and large input is not.
+//! Input that expands without bound is rejected, but large input is accepted.
 
 use crate::{check, load, task_names};
 

@@ -20,7 +20,7 @@ use landfall_project::{Diagnostics, Project, SourceFile, Sources};
 use landfall_scheduler::workflow::{Need, Task};
 use landfall_spec::Action;
 
-/// `landfall.yaml`, and files under `workflows/` by their names without `.yaml`.
+/// Builds `landfall.yaml` and one `workflows/<name>.yaml` per workflow.
 fn sources(settings: &str, workflows: &[(&str, &str)]) -> Sources {
     let workflows = workflows.iter().map(|(name, text)| (format!("workflows/{name}.yaml"), *text));
     let files = workflows.chain([("landfall.yaml".to_owned(), settings)]);
@@ -49,7 +49,7 @@ fn lines(diagnostics: &Diagnostics) -> Vec<String> {
     lines.collect()
 }
 
-/// Each diagnostic must match its pattern, in which `…` stands for any text, as does the end.
+/// Asserts that each diagnostic starts with its pattern, in which `…` matches any text.
 #[track_caller]
 fn assert_matches(diagnostics: &Diagnostics, patterns: &[&str]) {
     let lines = lines(diagnostics);
@@ -58,8 +58,8 @@ fn assert_matches(diagnostics: &Diagnostics, patterns: &[&str]) {
         let rest = line.strip_prefix(parts.next().unwrap());
         parts.fold(rest, |rest, part| Some(rest?.split_once(part)?.1)).is_some()
     };
-    let is_alike = lines.len() == patterns.len() && lines.iter().zip(patterns).all(matches);
-    assert!(is_alike, "got:\n{}\nexpected:\n{}", lines.join("\n"), patterns.join("\n"));
+    let is_match = lines.len() == patterns.len() && lines.iter().zip(patterns).all(matches);
+    assert!(is_match, "got:\n{}\nexpected:\n{}", lines.join("\n"), patterns.join("\n"));
 }
 
 #[track_caller]

@@ -1,4 +1,4 @@
-//! Schedules that do not mean what they seem to.
+//! Diagnostics for misleading cron expressions.
 
 use landfall_project::Project;
 

@@ -1,4 +1,4 @@
-//! The task types as a project's files have them.
+//! Loading each task type from project files.
 
 use std::collections::BTreeSet;
 
@@ -35,7 +35,7 @@ fn manual() -> Project {
     loaded.unwrap_or_else(|errors| panic!("{errors}"))
 }
 
-/// That is how it travels to a worker.
+/// Tasks are sent to workers as JSON.
 #[test]
 fn every_type_comes_back_the_same_from_json() {
     for task in manual().details["w"].tasks.values() {

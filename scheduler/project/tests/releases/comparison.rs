@@ -1,4 +1,4 @@
-//! What a comparison says of two sets of files.
+//! Comparing two sets of project files.
 
 use landfall_project::releases::{Change, Comparison, ReleaseView};
 use landfall_project::{Project, SourceFile, Sources};
@@ -27,7 +27,7 @@ fn compare(edits: &[(&str, &str)]) -> Comparison {
     Comparison::of(old, new)
 }
 
-fn meaning(comparison: &Comparison) -> Vec<String> {
+fn semantic_changes(comparison: &Comparison) -> Vec<String> {
     let lines = comparison.workflows.iter().flat_map(|workflow| {
         let tasks = workflow.tasks.iter().map(|task| (&task.name, task.change, &task.keys));
         [(&workflow.name, workflow.change, &workflow.keys)].into_iter().chain(tasks)
@@ -46,7 +46,7 @@ tasks:
 schedule: '@daily'";
     let comparison =
         compare(&[("workflows/orders.yaml", ""), ("workflows/a/orders.yml", reordered)]);
-    assert_eq!(meaning(&comparison), [""; 0]);
+    assert_eq!(semantic_changes(&comparison), [""; 0]);
     let files: Vec<_> = comparison.files.iter().map(|file| file.change).collect();
     assert_eq!(files, [Change::Added, Change::Removed]);
 }
@@ -69,7 +69,7 @@ fn workflows_and_tasks_are_added_removed_and_changed_by_key() {
         "Added users ",
         "Added copy ",
     ];
-    assert_eq!(meaning(&comparison), expected);
+    assert_eq!(semantic_changes(&comparison), expected);
     assert_eq!(comparison.settings, ["pools"]);
     let diff =
         "--- a/load.sql\n+++ b/load.sql\n@@ -1,2 +1,2 @@\n select 1;\n-select 2;\n+select 3;\n";

@@ -32,16 +32,16 @@ impl Fixture {
         fs::write(self.path(name), text).unwrap();
     }
 
-    /// Looks once a second, and gives each project that was taken, without its settings.
+    /// Polls once a second and returns the files of each snapshot, except the settings.
     fn wait(&mut self, seconds: u32) -> Vec<String> {
-        let taken = (0..seconds).filter_map(|_| {
+        let snapshots = (0..seconds).filter_map(|_| {
             self.now += Duration::from_secs(1);
             let sources = self.watch.poll(self.now).unwrap()?;
             let files = sources.files().filter(|(path, _)| *path != "landfall.yaml");
             let files = files.map(|(path, file)| format!("{path}={}", file.bytes.escape_ascii()));
             Some(files.collect::<Vec<_>>().join(" "))
         });
-        taken.collect()
+        snapshots.collect()
     }
 }
 
@@ -70,15 +70,15 @@ fn a_file_is_not_taken_while_its_writer_stalls() {
 #[test]
 fn a_file_that_keeps_changing_makes_no_release_and_delays_none() {
     let mut fixture = Fixture::new();
-    let mut taken = Vec::new();
+    let mut snapshots = Vec::new();
     for second in 1..30 {
         fixture.write("progress.txt", &".".repeat(second));
         if second == 27 {
             fixture.write("a.sql", "fixed");
         }
-        taken.extend(fixture.wait(1));
+        snapshots.extend(fixture.wait(1));
     }
-    assert_eq!(taken, ["a.sql=fixed"]);
+    assert_eq!(snapshots, ["a.sql=fixed"]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! All of an Airflow's DAGs, pools and assets, and the workflows that they amount to.
+//! An Airflow's DAGs, pools and assets, and their conversion to workflows.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,35 +15,35 @@ use super::dag::{Dag, PARALLELISM};
 use super::schedule::{self, InferredSchedule};
 use super::wire;
 
-/// Airflow parses each DAG twice a minute, changed or not, so only these many are read again at once.
+/// Limits re-reads per scan, because Airflow re-parses even unchanged DAGs twice a minute.
 const MAX_REREAD_DAGS: usize = 25;
-/// Of DAGs that start each other through assets.
+/// The longest chain of asset-triggered DAGs that is followed.
 const MAX_ASSET_CHAIN: u32 = 8;
 
 #[derive(Default)]
 pub struct DagCatalog {
     pub dags: BTreeMap<String, Dag>,
-    /// Also those that could not be read.
+    /// All listed DAGs, including unreadable ones.
     pub listed: BTreeSet<String>,
     pub problems: Vec<String>,
     pools: Vec<wire::Pool>,
-    /// By DAG: the tasks whose assets start it, each as its DAG and its own name.
+    /// By DAG: the `(dag, task)` pairs that produce the assets that trigger it.
     producers: BTreeMap<String, BTreeSet<(String, String)>>,
 }
 
-/// What the workflows depend on besides Airflow.
+/// The inputs to workflow conversion that do not come from Airflow's API.
 #[derive(Clone, Copy)]
 pub struct PollContext<'a> {
     pub project: &'a Project,
     pub source: &'a str,
-    /// As last pushed.
+    /// The workflows as last pushed.
     pub pushed: &'a BTreeMap<String, PushedWorkflow>,
     /// By Airflow's clock.
     pub now: Timestamp,
 }
 
 impl DagCatalog {
-    /// Reads the list of DAGs, and the tasks of the new, the `urgent` and a few more.
+    /// Reads the DAG list, and the tasks of new DAGs, `urgent` DAGs and a few outdated ones.
     pub async fn read(
         &mut self,
         client: &Client,
@@ -128,24 +128,22 @@ impl DagCatalog {
     }
 
     pub fn workflow(&self, dag: &Dag, context: PollContext<'_>) -> PushedWorkflow {
-        let (name, inferred_schedule) =
+        let (name, schedule) =
             (&dag.listed.dag_id, self.inferred_schedule(dag, context, MAX_ASSET_CHAIN));
         let producers = self.producers_of(dag).filter(|_| is_started_only_by_assets(dag));
         let producers: Vec<_> = producers.map(|(dag, task)| format!("{dag}/{task}")).collect();
         let resolve = |target: &str| self.resolve(target, context.project);
         let tasks = dag.pushed_tasks(&producers, &self.pools, resolve);
-        let resumes_at = self.resumes_at(dag, inferred_schedule.as_ref(), context);
+        let resumes_at = self.resumes_at(dag, schedule.as_ref(), context);
         // Airflow 2 counts the tasks of all of a DAG's runs together.
         let own_pool = dag.own_pool().filter(|_| dag.version == Version::Three);
-        let zone = inferred_schedule
-            .as_ref()
-            .map(|inferred| inferred.zone.clone())
-            .or_else(|| stated_zone(dag));
+        let zone =
+            schedule.as_ref().map(|inferred| inferred.zone.clone()).or_else(|| stated_zone(dag));
         let owners: BTreeSet<_> = tasks.iter().filter_map(|task| task.owner.as_ref()).collect();
         PushedWorkflow {
             name: name.clone(),
             timezone: zone.and_then(|zone| Some(zone.iana_name()?.to_owned())),
-            schedule: inferred_schedule.map(|inferred| inferred.crontab),
+            schedule: schedule.map(|inferred| inferred.crontab),
             owner: owners.first().filter(|_| owners.len() == 1).map(|&owner| owner.clone()),
             paused: dag.listed.is_paused == Some(true),
             resumes_at,
@@ -156,7 +154,7 @@ impl DagCatalog {
         }
     }
 
-    /// The timetable that Landfall gives a DAG, and whether runs are due at its very ticks.
+    /// Returns a DAG's timetable, and whether its runs are due exactly at the ticks.
     pub fn timetable(&self, dag: &Dag, context: PollContext<'_>) -> Option<(Timetable, bool)> {
         let (declared, inferred_schedule) =
             (context.declared(dag), self.inferred_schedule(dag, context, MAX_ASSET_CHAIN));
@@ -172,12 +170,12 @@ impl DagCatalog {
         }
     }
 
-    /// The tick of Airflow's next run, if ticks before it are left out. The value is kept until
-    /// more are, so that an ordinary run does not change the workflow.
+    /// Returns the tick of Airflow's next run, if Airflow skips earlier ticks. The value changes
+    /// only when more ticks are skipped, so that an ordinary run does not change the workflow.
     fn resumes_at(
         &self,
         dag: &Dag,
-        inferred_schedule: Option<&InferredSchedule>,
+        schedule: Option<&InferredSchedule>,
         context: PollContext<'_>,
     ) -> Option<Timestamp> {
         let is_declared = context.declared(dag).is_some_and(|keys| keys.schedule.is_some());
@@ -188,7 +186,7 @@ impl DagCatalog {
             .is_some_and(|summary| summary.starts_with("Asset") || summary.starts_with("Dataset"));
         let next = match is_declared {
             true => dag.listed.next_tick().filter(|_| !uses_assets),
-            false => inferred_schedule?.next,
+            false => schedule?.next,
         };
         let (timetable, _) = self.timetable(dag, context)?;
         let next = timetable.last_at_or_before(next?.into())?.at.timestamp();
@@ -217,17 +215,17 @@ impl DagCatalog {
             schedule::zone("UTC"),
         ];
         let zones: Vec<_> = zones.into_iter().flatten().collect();
-        let inferred_schedule = schedule::infer(&dag.listed.timetable_summary, next, &zones)?;
-        // After its end date, no run is to be expected.
-        let timetable =
-            Timetable::cron(&inferred_schedule.crontab, inferred_schedule.zone.clone()).ok()?;
+        let inferred = schedule::infer(&dag.listed.timetable_summary, next, &zones)?;
+        // No run is expected after the DAG's end date.
+        let timetable = Timetable::cron(&inferred.crontab, inferred.zone.clone()).ok()?;
         let upcoming = timetable.next_after(Moment::from(context.now) + Millis::minutes(2))?.at;
         let is_active =
             next.is_some() || dag.details.end_date.is_none_or(|end| upcoming <= end.into());
-        is_active.then_some(inferred_schedule)
+        is_active.then_some(inferred)
     }
 
-    /// A DAG that waits for assets runs once for each tick of its rarest, and then latest, producer.
+    /// Returns an asset-triggered DAG's schedule: that of its least frequent, then latest,
+    /// producer.
     fn producer_schedule(
         &self,
         dag: &Dag,
@@ -238,10 +236,9 @@ impl DagCatalog {
         let schedules = names
             .into_iter()
             .map(|name| self.inferred_schedule(self.dags.get(name)?, context, steps));
-        let rarity = |inferred_schedule: &InferredSchedule| {
-            let timetable =
-                Timetable::cron(&inferred_schedule.crontab, inferred_schedule.zone.clone()).ok()?;
-            // Any fixed date serves, and keeps the choice from changing with the hour.
+        let rarity = |schedule: &InferredSchedule| {
+            let timetable = Timetable::cron(&schedule.crontab, schedule.zone.clone()).ok()?;
+            // Use a fixed date, so that the choice does not depend on the current time.
             let timetable = timetable.starting(jiff::civil::date(2024, 1, 1));
             let first = timetable.next_after(timetable.start()? - Millis(1))?;
             let count = timetable.ticks(first.at, first.at + Millis::days(366)).take(400).count();
@@ -255,13 +252,13 @@ impl DagCatalog {
         Some(InferredSchedule { is_exact: false, ..rarest.clone() })
     }
 
-    /// None if any one of several assets starts it, since an edge would mean all.
+    /// Returns a DAG's producers. Empty if any one asset triggers it, since edges require all.
     fn producers_of(&self, dag: &Dag) -> impl Iterator<Item = &(String, String)> {
         let needs_all = !has_choice(&dag.details.asset_expression);
         self.producers.get(&dag.listed.dag_id).filter(|_| needs_all).into_iter().flatten()
     }
 
-    /// The needs that a sensor's target stands for. There are none if Landfall does not know it.
+    /// Resolves a sensor's target to dependencies. Empty if the target is unknown.
     fn resolve(&self, target: &str, project: &Project) -> Vec<String> {
         let Some((workflow, wanted)) = target.split_once('/') else { return Vec::new() };
         let defined = project.definitions.workflows.get(workflow);

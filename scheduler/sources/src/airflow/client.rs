@@ -1,4 +1,4 @@
-//! Requests to Airflow's REST API: which version it is, logging in, and paging.
+//! A client for Airflow's REST API, with version detection, login and paging.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -18,18 +18,18 @@ use tokio::sync::Mutex;
 use super::wire;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
-/// Airflow cuts a larger limit to this, unless it is set to cut sooner.
+/// Airflow's default maximum page size.
 const PAGE_SIZE: usize = 100;
 const MAX_CONCURRENT_REQUESTS: usize = 4;
 const MAX_DETAIL_CHARS: usize = 200;
-/// The first version whose lists take `updated_at_gte`, on which every poll depends.
+/// The first version that supports the `updated_at_gte` filter, which polling needs.
 const MIN_VERSION: (u32, u32) = (2, 6);
 
 pub type Result<T> = std::result::Result<T, AirflowError>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum AirflowError {
-    /// Airflow cannot be read at all for now.
+    /// Airflow is temporarily unavailable.
     #[error("{0}")]
     Unavailable(String),
     /// This resource cannot be read, but others may be.
@@ -50,7 +50,7 @@ pub struct Client {
     http: reqwest::Client,
     url: Url,
     login: AirflowLogin,
-    /// Where the path of a secret's file starts.
+    /// The base folder for relative secret paths.
     folder: PathBuf,
     /// The access token that Airflow 3 issued for the password.
     token: Mutex<Option<String>>,
@@ -73,7 +73,7 @@ impl Client {
         };
         for version in [Version::Three, Version::Two] {
             client.version = version;
-            // Airflow needs no login for this, but a proxy before it may.
+            // This endpoint needs no login, but a proxy in front of it may.
             let request = client.authenticate(client.http.get(client.api_url(&["version"])))?;
             let response = request.send().await.map_err(connection_error)?;
             match read::<wire::About>(client.check_cookie(response)?).await {
@@ -212,7 +212,7 @@ impl Client {
         let login = json!({"username": user, "password": self.secret(password)?});
         let request = self.http.post(self.url_for(&["auth", "token"])).json(&login);
         let response = request.send().await.map_err(connection_error)?;
-        // The body of a refusal may repeat the password.
+        // An error body may echo the password, so it is never reported.
         let (status, reply) = (response.status(), response.json::<Value>().await);
         let token = reply.ok().and_then(|body| Some(body["access_token"].as_str()?.to_owned()));
         let token = token.ok_or_else(|| {
@@ -270,7 +270,7 @@ async fn read<T: DeserializeOwned>(response: Response) -> Result<T> {
     })
 }
 
-/// A version that is not numbered in the usual way is given a try.
+/// Rejects old versions. An unparseable version is accepted.
 fn check_version(version: &str) -> Result<()> {
     let mut numbers = version.split('.').map(|number| number.parse::<u32>().ok());
     let found = numbers.next().flatten().zip(numbers.next().flatten());

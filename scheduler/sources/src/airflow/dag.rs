@@ -10,9 +10,9 @@ use serde_json::Value;
 use super::client::Version;
 use super::wire;
 
-/// The pool that stands for `[core] parallelism`.
+/// The pool that models `[core] parallelism`.
 pub const PARALLELISM: &str = "(parallelism)";
-/// A shorter try shows nothing of how its task waits, since a sensor's first look may succeed.
+/// Shorter tries do not show how a task waits, since a sensor's first poke may succeed.
 const MIN_WORK_DURATION: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Clone, Debug)]
@@ -21,7 +21,7 @@ pub struct Dag {
     pub listed: wire::Dag,
     pub details: wire::Details,
     pub tasks: Vec<wire::Task>,
-    /// Its `last_parsed_time` when the two above were read, and the time of that.
+    /// The DAG's `last_parsed_time` when `details` and `tasks` were read.
     pub parsed: Option<String>,
     pub read_at: Timestamp,
     /// By task.
@@ -42,9 +42,9 @@ pub struct TaskObservations {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum SlotUsage {
     Working,
-    /// It holds no slots, except in a pool with `include_deferred`.
+    /// Holds no slots, except in a pool with `include_deferred`.
     Deferred,
-    /// It holds no slots: it is between two pokes, or waits for a person.
+    /// Holds no slots, between pokes or while waiting for human input.
     Rescheduled,
 }
 
@@ -92,7 +92,7 @@ impl Dag {
         }
     }
 
-    /// The pool that stands for its `max_active_tasks`, if that can limit it.
+    /// Returns a pool that models `max_active_tasks`, if the DAG can reach that limit.
     pub fn own_pool(&self) -> Option<(String, u32)> {
         let copies = |task: &wire::Task| self.observed.get(&task.task_id)?.copies.get().copied();
         let count: u32 = self.tasks.iter().map(|task| copies(task).unwrap_or(1)).sum();
@@ -100,8 +100,8 @@ impl Dag {
         Some((format!("({})", self.listed.dag_id), limit))
     }
 
-    /// Its tasks, upstream first. `resolve` gives the tasks that a sensor's target stands for, and
-    /// `producers` are what its first tasks wait for.
+    /// Converts the tasks, upstream first. `resolve` maps a sensor's target to tasks, and the root
+    /// tasks depend on `producers`.
     pub fn pushed_tasks(
         &self,
         producers: &[String],
@@ -132,9 +132,9 @@ impl Dag {
                 Some(SlotUsage::Deferred) => [slots.filter(counts_deferred), None, None],
                 _ => [slots, own_pool.clone(), Some((PARALLELISM.to_owned(), 1))],
             };
-            // The scheduler ends such a task itself.
+            // Airflow's scheduler completes an `EmptyOperator` without a slot.
             let is_empty = task.operator_name.as_deref() == Some("EmptyOperator");
-            // Landfall's own weights differ in each run, and say nothing of the DAG.
+            // Ignore weights set by Landfall, which change with each run.
             let effective = observed.priority.get().copied().filter(|_| !takes_weights(task));
             PushedTask {
                 name: task.task_id.clone(),
@@ -164,8 +164,7 @@ impl Dag {
         tasks.collect()
     }
 
-    /// Each task with the names of those that it needs. Airflow lists tasks by name, and people read
-    /// them in the order in which they run.
+    /// Returns the tasks in execution order, each with its upstream names.
     pub fn upstream_first(&self) -> Vec<(&wire::Task, Vec<&str>)> {
         let tasks = &self.tasks;
         let positions: HashMap<_, usize> =
@@ -251,7 +250,7 @@ fn slot_usage(attempt: &wire::Try, due: Timestamp, known: &Latest<SlotUsage>) ->
         let observed = known.get().copied().filter(|&observed| observed != SlotUsage::Working);
         return Some(observed.unwrap_or(SlotUsage::Deferred));
     }
-    // A trigger can end a task without queuing it again, so what this run has shown stands.
+    // A trigger can end a task without requeuing it, so keep this run's earlier observation.
     let may_have_waited = waited.is_zero() && known.0.is_some_and(|(shown, _)| shown == due);
     (worked >= MIN_WORK_DURATION && !may_have_waited).then_some(SlotUsage::Working)
 }
@@ -260,13 +259,13 @@ fn takes_weights(task: &wire::Task) -> bool {
     task.weight_rule.as_ref().is_some_and(|rule| rule.ends_with(".LandfallWeight"))
 }
 
-/// By its arguments, so that subclasses count. `ExternalTaskMarker` has neither.
+/// Detects a sensor by its arguments, to include subclasses and exclude `ExternalTaskMarker`.
 fn is_sensor(task: &wire::Task) -> bool {
     let mut fields = task.template_fields.iter().flatten();
     fields.any(|field| field == "external_task_ids" || field == "landfall_task")
 }
 
-/// `None` until its arguments have been rendered, which happens when it first starts.
+/// Returns a sensor's targets, or `None` until its first start renders its arguments.
 fn targets(fields: &wire::Targets) -> Option<Vec<String>> {
     if let Some(workflow) = fields.landfall_workflow.as_str() {
         return Some(vec![format!("{workflow}/{}", fields.landfall_task.as_str()?)]);

@@ -1,5 +1,5 @@
-//! Reads each Airflow that the project names, while this node leads, and pushes what it finds to
-//! the engine as any other scheduler would. It changes nothing in Airflow.
+//! Polls each configured Airflow, read-only, while this node leads, and pushes the results to the
+//! engine.
 
 mod catalog;
 mod client;
@@ -34,7 +34,7 @@ pub async fn run(engine: Engine) {
     }
 }
 
-/// Keeps a poller going for each Airflow of the current release.
+/// Runs one poller for each Airflow in the current release.
 async fn run_pollers(engine: &Engine) {
     let (mut events, mut polled, mut pollers) = (engine.events(), BTreeMap::new(), JoinSet::new());
     loop {
@@ -93,7 +93,7 @@ async fn poll(engine: Engine, name: String, airflow: Airflow) {
         if let Some(problem) = record.problem.as_ref().filter(|_| record.problem != last_problem) {
             tracing::warn!("source `{name}`: {}", problem.escape_debug());
         }
-        // The scheduler reports a store that is out of reach.
+        // Ignore errors, because the scheduler reports an unreachable store.
         let _ = engine.store().update_source(&record).await;
         last_problem = record.problem;
         if record.heard_at.is_none() || !reader.has_backlog() {

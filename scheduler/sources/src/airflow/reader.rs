@@ -18,7 +18,7 @@ use super::wire;
 
 /// Polls overlap by this much, to allow for late commits and clock skew.
 const OVERLAP: SignedDuration = SignedDuration::from_secs(60);
-/// Every so many polls read the list of DAGs, and the runs that have failed lately.
+/// A full scan also reads the DAG list and recently failed runs.
 const POLLS_PER_FULL_SCAN: u32 = 6;
 /// How long a failed run is re-read. Marking its last task successful does not update the run.
 const FAILED_RUN_WATCH_WINDOW: Millis = Millis::days(2);
@@ -28,16 +28,16 @@ const MIN_HISTORY_READ_TIME: Duration = Duration::from_secs(5);
 const MAX_REPORTED_PROBLEMS: usize = 3;
 
 type Result<T> = std::result::Result<T, PollError>;
-/// A DAG, and a run's id.
+/// `(dag_id, run_id)`.
 type RunName = (String, String);
 
 #[derive(Debug, thiserror::Error)]
 pub enum PollError {
     #[error(transparent)]
     Airflow(#[from] AirflowError),
-    #[error("what was read could not be recorded: {0}")]
+    #[error("cannot store the data read from Airflow: {0}")]
     Engine(#[from] landfall_engine::EngineError),
-    #[error("what was read could not be recorded: {0}")]
+    #[error("cannot store the data read from Airflow: {0}")]
     Store(#[from] landfall_store::StoreError),
 }
 
@@ -48,21 +48,21 @@ pub struct Reader {
     /// `None` after an error, since Airflow may come back as another version.
     client: Option<Client>,
     catalog: DagCatalog,
-    /// What the engine has. `None` until it has been asked.
+    /// The workflows that the engine has. `None` until loaded.
     pushed: Option<BTreeMap<String, PushedWorkflow>>,
     pools: BTreeMap<String, u32>,
-    /// The runs that may still change or be listed as changed, with what was pushed of them.
+    /// Runs that may still change or be listed as changed, each with its last push.
     watched: BTreeMap<RunName, (Run, PushedRun)>,
     /// Runs to be read whether or not they are listed as changed.
     pending: BTreeSet<RunName>,
-    /// The DAGs whose past runs have been listed, and those of the runs that have yet to be read.
+    /// The DAGs whose past runs have been listed. `backlog` has those runs that are still unread.
     history_listed: BTreeSet<String>,
     backlog: VecDeque<wire::Run>,
-    /// DAGs with an instance of a task that they are not known to have.
+    /// DAGs with an instance of an unknown task.
     stale_dags: BTreeSet<String>,
     read_until: Option<Timestamp>,
     polls_until_full_scan: u32,
-    /// By what each concerns.
+    /// By DAG and run. The run id is empty for a problem with the DAG.
     problems: BTreeMap<RunName, String>,
 }
 
@@ -96,7 +96,7 @@ impl Reader {
         }
     }
 
-    /// Gives the time, by Airflow's clock, before which every change has been pushed.
+    /// Polls once, and returns the time (on Airflow's clock) up to which all changes are pushed.
     pub async fn poll(&mut self) -> Result<Option<Moment>> {
         let Some(current) = self.engine.current_release().await? else { return Ok(None) };
         if self.pushed.is_none() {
@@ -119,7 +119,7 @@ impl Reader {
         !self.backlog.is_empty()
     }
 
-    /// What could not be read, though Airflow answers.
+    /// Describes the resources that could not be read although Airflow is reachable.
     pub fn problem(&self) -> Option<String> {
         let all: Vec<&str> = self
             .catalog
@@ -134,7 +134,7 @@ impl Reader {
         (!reported.is_empty()).then(|| reported.join("; ") + &more)
     }
 
-    /// Takes up where the last leader left off.
+    /// Restores the previous leader's polling state from the store.
     async fn resume(&mut self) -> Result<()> {
         let store = self.engine.store();
         let record =
@@ -211,7 +211,7 @@ impl Reader {
         Ok(())
     }
 
-    /// Reads past runs for about as long as a poll lasts: each DAG's latest first.
+    /// Reads past runs, newest first, for about one poll interval.
     async fn read_history(&mut self, poll: Poll<'_>) -> Result<()> {
         let dags = self.catalog.dags.keys().filter(|dag| !self.history_listed.contains(*dag));
         let dags: Vec<String> = dags.filter(|dag| self.is_wanted(dag, poll)).cloned().collect();
@@ -243,7 +243,7 @@ impl Reader {
         let end = Instant::now() + self.airflow.poll.duration().max(MIN_HISTORY_READ_TIME);
         while !self.backlog.is_empty() && Instant::now() < end {
             let count = self.backlog.len().min(RUNS_PER_PUSH);
-            // What the list said of a run may be old by now, unless it had ended.
+            // Refetch unfinished runs, since their listed state may be stale.
             let heads = self.backlog.iter().take(count);
             let heads = heads.map(|run| (run.has_ended().then(|| run.clone()), name(run)));
             let heads: Vec<_> =
@@ -310,7 +310,7 @@ impl Reader {
         self.push(poll, &touched, pushes).await
     }
 
-    /// Cancels what is unfinished of a run that Airflow no longer has.
+    /// Cancels the unfinished instances of a run that was deleted from Airflow.
     async fn deleted(&self, (dag, id): &RunName, now: Timestamp) -> Result<Option<PushedRun>> {
         let run = self.engine.store().observed_run(&self.source, dag, id).await?;
         let Some(run) = run.filter(|run| run.is_open()) else { return Ok(None) };
@@ -332,7 +332,7 @@ impl Reader {
         }))
     }
 
-    /// Pushes what has changed in the structure of some DAGs, and then runs.
+    /// Pushes structural changes of `dags`, and then `runs`.
     async fn push(
         &mut self,
         poll: Poll<'_>,
@@ -390,7 +390,7 @@ fn context<'a>(
     pushed: &'a Option<BTreeMap<String, PushedWorkflow>>,
     Poll { project, now, .. }: Poll<'a>,
 ) -> PollContext<'a> {
-    PollContext { project, source, pushed: pushed.as_ref().expect("a poll begins by asking"), now }
+    PollContext { project, source, pushed: pushed.as_ref().expect("loaded by resume"), now }
 }
 
 fn name(run: &wire::Run) -> RunName {
@@ -425,7 +425,7 @@ async fn read_run(
         None => client.get(&path, &[]).await?,
     };
     let run = Run::read(client, head, known, now - OVERLAP).await?;
-    // The run may have failed after its head was read, and a skip releases what waits for the task.
+    // The run may have failed since its head was read. A wrong skip would unblock downstream tasks.
     if !run.head.has_ended() && run.skip_count() > known.map_or(0, Run::skip_count) {
         let head: wire::Run = client.get(&path, &[]).await?;
         if head.has_ended() {

@@ -1,4 +1,4 @@
-//! One of Airflow's runs: reading its instances and their tries, and putting them in Landfall's terms.
+//! Reads an Airflow run's instances and tries, and converts them to Landfall's model.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -19,17 +19,17 @@ const MAX_LIST_PASSES: u32 = 3;
 #[derive(Clone, Debug)]
 pub struct Run {
     pub head: wire::Run,
-    /// What changed before this, by Airflow's clock, has been read.
+    /// Changes before this time (on Airflow's clock) have been read.
     pub read_until: Timestamp,
     instances: BTreeMap<Key, Instance>,
-    /// Of a failed run, the instances that were skipped at about its end.
+    /// For a failed run, the instances that were skipped around its end.
     last_skipped: HashSet<Key>,
 }
 
 #[derive(Clone, Debug)]
 struct Instance {
     current: wire::Instance,
-    /// Those that Airflow has put into its history.
+    /// Earlier tries, from Airflow's task instance history.
     tries: Vec<wire::Try>,
     /// By try, the first start that was seen. Airflow 3 moves a sensor's start at each poke.
     starts: BTreeMap<u32, Timestamp>,
@@ -43,15 +43,15 @@ impl Run {
         known: Option<&Self>,
         read_until: Timestamp,
     ) -> Result<Self> {
-        let kept = known.filter(|run| !head.has_ended() || run.head == head);
-        let since = kept.map(|run| ("updated_at_gte", run.read_until.to_string()));
+        let cached = known.filter(|run| !head.has_ended() || run.head == head);
+        let since = cached.map(|run| ("updated_at_gte", run.read_until.to_string()));
         let order = (client.version == Version::Three).then(|| ("order_by", "id".to_owned()));
         let query: Vec<_> = since.into_iter().chain(order.clone()).collect();
         let path = ["dags", &head.dag_id, "dagRuns", &head.dag_run_id, "taskInstances"];
         let changed = list_instances(client, &path, &query).await?;
         let has_skips = changed.values().any(|instance| instance.latest.state() == "skipped");
         let last_skipped = match head.end_date.filter(|_| head.state == "failed" && has_skips) {
-            // No instance says when it was changed, but the list can be filtered by that.
+            // Instances have no update time, but the list can be filtered by it.
             Some(end) => {
                 let filters = [
                     ("state", "skipped".to_owned()),
@@ -62,11 +62,11 @@ impl Run {
                 list_instances(client, &path, &query).await?.into_keys().collect()
             }
             None if head.state == "failed" => {
-                kept.map(|run| run.last_skipped.clone()).unwrap_or_default()
+                cached.map(|run| run.last_skipped.clone()).unwrap_or_default()
             }
             None => HashSet::new(),
         };
-        let mut instances = kept.map(|run| run.instances.clone()).unwrap_or_default();
+        let mut instances = cached.map(|run| run.instances.clone()).unwrap_or_default();
         for (key, current) in changed {
             let earlier = known.and_then(|run| run.instances.get(&key));
             let tries = match earlier.filter(|instance| instance.current.latest == current.latest) {
@@ -77,7 +77,8 @@ impl Run {
                 None => Vec::new(),
             };
             let mut starts = earlier.map(|earlier| earlier.starts.clone()).unwrap_or_default();
-            if let Some(start) = current.latest.start_date.filter(|_| current.latest.is_under_way())
+            if let Some(start) =
+                current.latest.start_date.filter(|_| current.latest.is_in_progress())
             {
                 starts.entry(current.latest.try_number).or_insert(start);
             }
@@ -95,7 +96,7 @@ impl Run {
         self.instances.values().map(|instance| &instance.current)
     }
 
-    /// Airflow calls a run a success if its last tasks succeeded.
+    /// Checks the instances, because Airflow marks a run successful if only its last tasks succeed.
     pub fn has_failure(&self) -> bool {
         let mut states = self.instances().map(|instance| instance.latest.state());
         !self.last_skipped.is_empty()
@@ -106,7 +107,7 @@ impl Run {
         self.instances().filter(|instance| instance.latest.state() == "skipped").count()
     }
 
-    /// `timetable` comes with whether runs are due at its very ticks.
+    /// Converts the run. The flag in `timetable` says whether runs are due exactly at its ticks.
     pub fn pushed(
         &self,
         dag: &Dag,
@@ -136,7 +137,7 @@ impl Run {
         let is_after_tick = !is_manual && timetable.is_some_and(|(_, is_exact)| !is_exact);
         let tick = last_tick(due).filter(|_| is_after_tick).map(|tick| tick.at.timestamp());
         let ds = head.data_interval_end.filter(|_| is_manual).and_then(last_tick);
-        // Until a mapped task is expanded, it is taken to have as many copies as the last time.
+        // Omit unexpanded mapped tasks, so that their previous number of copies is assumed.
         let mapped = dag.mapped_tasks();
         let instances = self.instances.values().filter(|Instance { current, .. }| {
             current.map_index >= 0
@@ -162,7 +163,7 @@ impl Run {
 }
 
 impl Instance {
-    /// `cut` is how and when it ended, if the end of its run skipped it.
+    /// `cut` is the instance's state and end time, if it was skipped because its run ended.
     fn pushed(&self, cut: Option<(InstanceState, Timestamp)>, waits: bool) -> PushedInstance {
         let wire::Instance { task_id, map_index, latest, .. } = &self.current;
         let state = match latest.state() {
@@ -171,11 +172,11 @@ impl Instance {
             "skipped" => Some(cut.map_or(InstanceState::Skipped, |(outcome, _)| outcome)),
             "upstream_failed" => Some(InstanceState::Blocked),
             "none" | "up_for_retry" => Some(InstanceState::Waiting),
-            // It may be a sensor between two pokes, whose first attempt is still running.
+            // This may be a sensor between pokes, whose first attempt is still running.
             "scheduled" | "queued" => (latest.try_number > 1).then_some(InstanceState::Waiting),
             _ => None,
         };
-        // A try that was marked as a success afterwards is in the history as what it was.
+        // A try that was later marked successful keeps its original state in the history.
         let tries = self.tries.iter().filter(|attempt| attempt.end_date.is_some()).chain([latest]);
         let mut attempts = BTreeMap::new();
         let stopped = cut.and_then(|(_, end)| self.stopped_attempt(end));
@@ -209,8 +210,8 @@ impl Instance {
             && seen.is_none()
             && self.has_stale_start(attempt, waits);
         let started_at = ended_at.filter(|&end| never_began || end < start).unwrap_or(start);
-        // An `EmptyOperator` is never queued, and a task that has waited is queued again. All since
-        // the tick, such as a pause, would count as delay.
+        // An `EmptyOperator` is never queued, and a task that waited is requeued. Always set a
+        // queue time, or all time since the tick (such as a pause) would count as delay.
         let queued_at =
             Some(attempt.queued_when.map_or(started_at, |queued| queued.min(started_at)));
         Some(PushedAttempt {
@@ -222,7 +223,7 @@ impl Instance {
         })
     }
 
-    /// Whether a try bears the start of an earlier one, as it does when it fails in the queue.
+    /// Returns whether a try has an earlier try's start time, as when it fails while queued.
     fn has_stale_start(&self, attempt: &wire::Try, waits: bool) -> bool {
         let Some(start) = attempt.start_date.filter(|&start| attempt.queued_when > Some(start))
         else {
@@ -232,15 +233,15 @@ impl Instance {
         match earlier.max_by_key(|other| other.try_number) {
             Some(other) if other.start_date >= Some(start) || other.end_date > Some(start) => true,
             Some(other) if other.try_number + 1 == attempt.try_number => false,
-            // Airflow has not kept the try before.
+            // The previous try is not in Airflow's history.
             _ => attempt.try_number > 1 && !waits,
         }
     }
 
-    /// The try that was under way when its run ended, if one was.
+    /// Returns the try that was running when the run ended, if any.
     fn stopped_attempt(&self, end: Timestamp) -> Option<PushedAttempt> {
         let latest = &self.current.latest;
-        // Airflow gives a task that it skips before its start the same time for both.
+        // A task skipped before it starts has equal start and end times.
         let has_begun = latest.try_number > 0
             && latest.start_date != latest.end_date
             && !self.has_stale_start(latest, false);
@@ -274,7 +275,7 @@ async fn list_instances(
     Ok(all)
 }
 
-/// One that was skipped as its run ended may have been waiting for a retry.
+/// Returns whether to fetch earlier tries. A task skipped at the run's end may have been retrying.
 fn has_history(latest: &wire::Try, is_last_skipped: bool) -> bool {
     latest.try_number > 1
         || (latest.try_number == 1 && (latest.state() == "none" || is_last_skipped))

@@ -1,4 +1,4 @@
-//! Works out a DAG's schedule and zone from what Airflow says of them, checked against its next tick.
+//! Infers a DAG's schedule and time zone from Airflow's summary and next tick.
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -19,7 +19,7 @@ pub struct InferredSchedule {
     pub next: Option<Timestamp>,
 }
 
-/// `None` unless some crontab has the DAG's ticks. `zones` are the likely ones, the likeliest first.
+/// Returns a crontab that matches the DAG's ticks, if any. `zones` are tried first, in order.
 pub fn infer(
     summary: &Value,
     next: Option<Timestamp>,
@@ -41,7 +41,7 @@ pub fn infer(
             timetable.ticks(next, next + Millis(1)).next().is_some()
         })
     };
-    // A bare offset claims least. If the DAG's zone changes its clocks, the next tick shows it.
+    // Prefer fixed offsets, which assume least. A later tick will reveal any DST change.
     let offsets = (1..=14).flat_map(|hours| ['-', '+'].map(|sign| format!("Etc/GMT{sign}{hours}")));
     let others = offsets.chain(jiff::tz::db().available().map(|name| name.to_string()));
     let mut zones =
@@ -54,12 +54,12 @@ pub fn infer(
     })
 }
 
-/// Such as `Asia/Shanghai`, or as Python prints it: `Timezone('Asia/Shanghai')`.
+/// Parses `Asia/Shanghai` or Python's `Timezone('Asia/Shanghai')`.
 pub fn zone(text: &str) -> Option<TimeZone> {
     TimeZone::get(text.split('\'').nth(1).unwrap_or(text)).ok()
 }
 
-/// A length of time as Python prints it: `1 day, 6:00:00`.
+/// Parses a Python `timedelta`, such as `1 day, 6:00:00`.
 fn seconds(text: &str) -> Option<i64> {
     let (days, clock) = text.split_once(" day").unwrap_or(("0", text));
     let clock = clock.trim_start_matches(['s', ',', ' ']).split(':').map(str::parse::<u8>);
@@ -93,15 +93,9 @@ mod tests {
 
     fn inferred(summary: Value, next: &str) -> Option<String> {
         let zones = ["Europe/Berlin", "UTC"].map(|name| zone(name).unwrap());
-        let inferred_schedule = infer(&summary, next.parse().ok(), &zones)?;
-        assert!(
-            inferred_schedule.crontab.parse::<landfall_scheduler::calendar::Schedule>().is_ok()
-        );
-        Some(format!(
-            "{} in {}",
-            inferred_schedule.crontab,
-            inferred_schedule.zone.iana_name().unwrap()
-        ))
+        let schedule = infer(&summary, next.parse().ok(), &zones)?;
+        assert!(schedule.crontab.parse::<landfall_scheduler::calendar::Schedule>().is_ok());
+        Some(format!("{} in {}", schedule.crontab, schedule.zone.iana_name().unwrap()))
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Distinguishes the skips that a DAG asked for from those caused by the end of its run.
 //!
-//! Airflow skips the unfinished tasks of a run that times out or is marked as failed, and records no
-//! reason. Such a skip is known by its time, and by the lack of any other cause.
+//! Airflow skips the unfinished tasks of a run that times out or is marked as failed, and records
+//! no reason. Such skips are detected by their time and by the lack of another cause.
 
 use std::collections::{HashMap, HashSet};
 
@@ -14,11 +14,10 @@ use super::wire;
 /// Airflow ends a run and its tasks one after another, within this long.
 pub const RUN_END_WINDOW: SignedDuration = SignedDuration::from_secs(5);
 
-/// A task that was running is changed once more as it is killed, within this long. A later change is
-/// a person's.
+/// Killing a running task updates it within this time. Later updates are manual.
 pub const KILL_WINDOW: SignedDuration = SignedDuration::from_mins(5);
 
-/// A busy Airflow records a task's end this long after the time that it bears.
+/// A busy Airflow may record a task's end this long after its `end_date`.
 const REPORT_LAG: SignedDuration = SignedDuration::from_secs(30);
 
 /// A task, and an instance's `map_index`.
@@ -27,7 +26,7 @@ pub type Key = (String, i64);
 /// By task and index: how and when an instance ended.
 type Endings<'a> = HashMap<(&'a str, i64), (InstanceState, Timestamp)>;
 
-/// The skipped instances that did not get to finish. `last_skipped` changed as the run failed.
+/// Returns the instances skipped by the run's end. `last_skipped` changed as the run failed.
 pub fn interrupted<'a>(
     run: &wire::Run,
     dag: &Dag,
@@ -55,12 +54,12 @@ pub fn interrupted<'a>(
             Upstream::of(needs.iter().filter_map(|need| copies.get(need)).flatten(), &cut);
         for instance in own {
             let wire::Instance { task_id, map_index, latest, .. } = instance;
-            // A teardown task keeps a run open after it was marked, so its end is no guide then.
+            // A teardown task keeps a marked run open, so the run's end time is unreliable then.
             let stopped = upstream.stopped_at(latest.end_date);
             let is_last = last_skipped.contains(&(task_id.clone(), *map_index));
             let Some(end) = run.end_date.filter(|_| is_last).or(stopped) else { continue };
-            // A sensor between two pokes looks like one that skipped itself, but a skip alone
-            // fails no run.
+            // A sensor between pokes looks like one that skipped itself, but a skip alone cannot
+            // fail a run.
             let lag = if dag.is_known_to_wait(task_id) { RUN_END_WINDOW } else { REPORT_LAG };
             let has_skipped_itself = latest.start_date < latest.end_date
                 && latest.end_date.is_some_and(|own| end - lag <= own && own < end)
@@ -76,12 +75,12 @@ pub fn interrupted<'a>(
     cut
 }
 
-/// What the instances that a task needs have done.
+/// A summary of a task's upstream instances.
 #[derive(Default)]
 struct Upstream {
     count: usize,
     successes: usize,
-    /// Those that the DAG asked for.
+    /// Only skips that the DAG requested.
     skips: usize,
     /// Whether all have succeeded, or were skipped as the DAG asked.
     is_complete: bool,
@@ -116,21 +115,21 @@ impl Upstream {
         Self { is_complete: upstream.successes + upstream.skips == upstream.count, ..upstream }
     }
 
-    /// When one of them failed, if that was just after a task below was skipped.
+    /// Returns the last upstream failure time, if it was just after `skipped_at`.
     fn stopped_at(&self, skipped_at: Option<Timestamp>) -> Option<Timestamp> {
         let skipped_at = skipped_at?;
         self.last_failure
             .filter(|&failure| skipped_at <= failure && failure <= skipped_at + RUN_END_WINDOW)
     }
 
-    /// Whether they gave Airflow a reason to skip an instance, in a run that stopped at `end`.
+    /// Returns whether the upstream states explain a skip, in a run that stopped at `end`.
     fn explains(&self, task: &wire::Task, instance: &wire::Instance, end: Timestamp) -> bool {
         let is_placeholder = task.is_mapped == Some(true) && instance.map_index < 0;
         let Some(skipped_at) = instance.latest.end_date else {
-            // A mapped task with nothing to map over is skipped with no time.
+            // A mapped task with empty input is skipped without a timestamp.
             return is_placeholder && self.is_complete;
         };
-        // A branch skips the tasks that it has not chosen all at once, before it ends itself.
+        // A branch task skips all unchosen tasks at once, before it ends.
         let is_not_chosen =
             end - RUN_END_WINDOW <= skipped_at && Some(skipped_at) <= self.last_completion;
         is_not_chosen

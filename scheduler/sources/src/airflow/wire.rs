@@ -1,4 +1,4 @@
-//! What is read of Airflow's replies. One type serves both versions, and most keys may be null.
+//! Airflow's API responses. Each type covers both API versions, and most fields may be null.
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -26,7 +26,7 @@ pub struct Dag {
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Details {
-    /// It may say UTC for a DAG in another zone.
+    /// May be UTC even for a DAG in another zone.
     pub timezone: Option<String>,
     pub end_date: Option<Timestamp>,
     #[serde(default, alias = "dataset_expression")]
@@ -48,12 +48,12 @@ pub struct Task {
     pub depends_on_past: Option<bool>,
     pub retries: Option<f64>,
     pub retry_delay: Option<Delta>,
-    /// A factor, or in older versions whether it doubles.
+    /// A factor, or a boolean in older versions.
     #[serde(default)]
     pub retry_exponential_backoff: Value,
     pub pool: Option<String>,
     pub pool_slots: Option<f64>,
-    /// As declared. An instance has the effective one.
+    /// The declared weight. The effective one is on the instance.
     pub priority_weight: Option<f64>,
     pub weight_rule: Option<String>,
     pub template_fields: Option<Vec<String>>,
@@ -120,7 +120,7 @@ pub struct Instance {
     pub latest: Try,
 }
 
-/// Of a task's templated arguments, those that say what a sensor waits for.
+/// The templated arguments that name a sensor's targets.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Targets {
@@ -156,7 +156,7 @@ impl Dag {
         self.timetable_summary.is_null() || matches!(self.summary(), Some("None" | "@once"))
     }
 
-    /// Airflow withholds the first while a DAG has as many runs open as it may.
+    /// Airflow omits `next_dagrun_run_after` while a DAG is at `max_active_runs`.
     pub fn next_tick(&self) -> Option<Timestamp> {
         self.next_dagrun_run_after.or(self.next_dagrun_data_interval_end)
     }
@@ -173,7 +173,7 @@ impl Run {
         matches!(&*self.state, "success" | "failed")
     }
 
-    /// When it was due. In Airflow 2, a scheduled run's logical date is one period before that.
+    /// Returns the run's due time. Airflow 2's logical date is one period earlier.
     pub fn due(&self) -> Option<Timestamp> {
         let candidates = match &*self.run_type {
             "scheduled" => [self.run_after, self.data_interval_end],
@@ -189,8 +189,8 @@ impl Try {
         self.state.as_deref().unwrap_or("none")
     }
 
-    /// Whether it has begun and not ended, so that its start is its own.
-    pub fn is_under_way(&self) -> bool {
+    /// Returns whether the try is in progress, so that its start time is not an earlier try's.
+    pub fn is_in_progress(&self) -> bool {
         matches!(self.state(), "running" | "deferred" | "up_for_reschedule" | "awaiting_input")
     }
 }

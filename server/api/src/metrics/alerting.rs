@@ -1,4 +1,4 @@
-//! The alerts that fire, the outbox, and how deliveries end.
+//! Metrics for firing alerts, the outbox and deliveries.
 
 use landfall_alerting::channels::Channel;
 use landfall_alerting::{Severity, label};
@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 
 use super::metric_set::{MetricSet, register_metric};
 
-/// A delivery's end is committed within this long of the time that it bears.
+/// The longest delay between a delivery's end time and its commit.
 const COMMIT_LAG: Millis = Millis::seconds(5);
 
 /// Counted from the store at each scrape, while this node leads.
@@ -24,8 +24,10 @@ pub struct Deliveries {
 
 impl Deliveries {
     pub fn register(registry: &Registry) -> prometheus::Result<Self> {
-        let ended =
-            opts!("landfall_alert_deliveries_total", "Messages that were sent, or given up.");
+        let ended = opts!(
+            "landfall_alert_deliveries_total",
+            "Messages that were sent or failed permanently."
+        );
         let ended = register_metric(registry, IntCounterVec::new(ended, &["channel", "status"]))?;
         for channel in Channel::KEYS {
             for status in [DeliveryStatus::Sent, DeliveryStatus::Failed] {
@@ -41,7 +43,7 @@ impl Deliveries {
         Ok(Self { ended, delays, counted_until: Mutex::new(now()) })
     }
 
-    /// Another node counts what ends while this one does not lead.
+    /// Stops counting, since the new leader counts deliveries from now on.
     pub async fn pause(&self) {
         *self.counted_until.lock().await = now();
     }
@@ -50,10 +52,10 @@ impl Deliveries {
         let mut from = self.counted_until.lock().await;
         let until = (now() - COMMIT_LAG).max(*from);
         let ended = statistics::ended_deliveries(call, *from, until).await?;
-        for (channel, status, made_at, ended_at) in ended {
+        for (channel, status, created, ended_at) in ended {
             self.ended.with_label_values(&[&channel, status.word()]).inc();
             if status == DeliveryStatus::Sent {
-                self.delays.observe((ended_at - made_at).as_seconds());
+                self.delays.observe((ended_at - created).as_seconds());
             }
         }
         *from = until;
@@ -75,8 +77,8 @@ pub async fn write(metrics: &mut MetricSet, call: &Call<Viewer>) -> Result<()> {
     Channel::KEYS.iter().for_each(|channel| waiting.add([channel], 0.0));
     backlog.iter().for_each(|(channel, count, _)| waiting.add([channel], *count as f64));
     let oldest =
-        backlog.iter().map(|&(.., made_at)| (now() - made_at).as_seconds()).fold(0.0, f64::max);
-    let help = "The age of the oldest of those, or 0.";
+        backlog.iter().map(|&(.., created)| (now() - created).as_seconds()).fold(0.0, f64::max);
+    let help = "The age of the oldest unsent message, or 0.";
     metrics.single("alert_outbox_oldest_age_seconds", help, oldest);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Pools, queues and workers, as they are now.
+//! Metrics for pools, queues and workers.
 
 use landfall_app::records::{Condition, SlotUse, Status, WorkerStatus};
 
@@ -20,15 +20,15 @@ pub fn write(metrics: &mut MetricSet, status: &Status, workers: &[WorkerStatus])
     let gauges = [
         ("slots", "Slots of each worker, in all queues."),
         ("slots_in_use", "Attempts that each worker runs."),
-        ("cpu_ratio", "The use of all its host's processors together."),
+        ("cpu_ratio", "Total CPU usage of the worker's host."),
         ("memory_size_bytes", "Its host's memory."),
         ("memory_free_bytes", "Its host's available memory."),
-        ("disk_size_bytes", "The disk that it works on."),
-        ("disk_free_bytes", "Free space on that disk."),
+        ("disk_size_bytes", "Size of the worker's disk."),
+        ("disk_free_bytes", "Free space on the worker's disk."),
     ];
     let gauges =
         gauges.map(|(name, help)| metrics.gauge(&format!("worker_{name}"), help, ["worker"]));
-    // One that was stopped may never come back, and hosts that come and go would pile up.
+    // Skip stopped workers, or short-lived hosts would pile up series.
     for WorkerStatus { record, condition, running } in
         workers.iter().filter(|worker| worker.condition != Condition::Stopped)
     {

@@ -1,4 +1,4 @@
-//! What this process counts from its start: requests, and attempts while it leads.
+//! Counters since process start: requests, and attempts while this node leads.
 
 use std::time::Duration;
 
@@ -53,7 +53,7 @@ impl Metrics {
 
 fn count_attempts(registry: &Registry, app: &App) -> prometheus::Result<()> {
     use AttemptStatus::{Cancelled, Failed, Lost, Success, TimedOut};
-    let ended = opts!("landfall_attempts_total", "Attempts that have ended, by how.");
+    let ended = opts!("landfall_attempts_total", "Ended attempts, by status.");
     let ended = register_metric(registry, IntCounterVec::new(ended, &["status"]))?;
     // A series that begins at 1 would show no increase.
     for status in [Success, Failed, TimedOut, Cancelled, Lost] {
@@ -61,7 +61,7 @@ fn count_attempts(registry: &Registry, app: &App) -> prometheus::Result<()> {
     }
     let waits = histogram_opts!(
         "landfall_attempt_wait_seconds",
-        "Time from an attempt's being ready to its start.",
+        "Time that a ready attempt waited to start.",
         vec![0.01, 0.1, 1.0, 10.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0]
     );
     let waits = register_metric(registry, Histogram::with_opts(waits))?;

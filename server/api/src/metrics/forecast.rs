@@ -1,4 +1,4 @@
-//! What the latest forecast says: of each SLA's next deadline, of risks, and of the load to come.
+//! Metrics from the latest forecast: each SLA's next deadline, risks and expected load.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -12,9 +12,9 @@ use super::metric_set::{MetricSet, owner, seconds};
 pub fn write(metrics: &mut MetricSet, live: &LiveForecast) {
     let help = "When the latest forecast was made.";
     metrics.single("forecast_timestamp_seconds", help, seconds(live.snapshot.at));
-    metrics.single("forecast_duration_seconds", "How long it took.", live.took.as_secs_f64());
+    metrics.single("forecast_duration_seconds", "Forecast run time.", live.took.as_secs_f64());
     let instances = live.snapshot.graph.plan().instance_count();
-    metrics.single("forecast_instances", "The instances that it simulated.", instances as f64);
+    metrics.single("forecast_instances", "Instances in the forecast.", instances as f64);
     slas(metrics, live);
 
     let help = "Tasks that are likely to fail or never run, by cause.";
@@ -58,9 +58,9 @@ fn slas(metrics: &mut MetricSet, live: &LiveForecast) {
     let gauges = [
         ("on_time_probability", "The chance that an SLA meets its next deadline."),
         ("deadline_timestamp_seconds", "That deadline."),
-        ("expected_timestamp_seconds", "The median of its landing, if it can land."),
-        ("importance", "From 1 to 5."),
-        ("at_risk", "1 if it is at risk under `sla_probability` and `sla_margin`, or else 0."),
+        ("expected_timestamp_seconds", "An SLA's median landing time, if any."),
+        ("importance", "An SLA's importance, from 1 to 5."),
+        ("at_risk", "1 if an SLA is at risk under `sla_probability` and `sla_margin`, or else 0."),
     ];
     let gauges = gauges.map(|(name, help)| {
         metrics.gauge(&format!("sla_{name}"), help, ["workflow", "task", "owner"])

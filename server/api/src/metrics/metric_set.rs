@@ -1,4 +1,4 @@
-//! Gauges that are made anew for each scrape, so that what is gone leaves no series behind.
+//! Gauges that are rebuilt for each scrape, so that removed items leave no stale series.
 
 use landfall_model::time::Moment;
 use prometheus::core::Collector;
@@ -12,7 +12,7 @@ pub struct MetricSet(Vec<GaugeVec>);
 pub struct Gauge<const LABELS: usize>(GaugeVec);
 
 impl MetricSet {
-    /// `name` is what follows `landfall_`.
+    /// Adds a gauge named `landfall_{name}`.
     pub fn gauge<const LABELS: usize>(
         &mut self,
         name: &str,
@@ -54,12 +54,12 @@ pub fn register_metric<Metric: Collector + Clone + 'static>(
     registry.register(Box::new(metric.clone())).map(|()| metric)
 }
 
-/// Since the Unix epoch.
+/// Returns the seconds since the Unix epoch.
 pub fn seconds(moment: Moment) -> f64 {
     moment.0 as f64 / 1000.0
 }
 
-/// Prometheus takes an empty label for none, which a dashboard could not show or choose.
+/// Returns a non-empty owner label, since Prometheus drops empty ones.
 pub fn owner(owner: &Option<String>) -> &str {
     owner.as_deref().unwrap_or("none")
 }

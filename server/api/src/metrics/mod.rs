@@ -22,7 +22,7 @@ use tokio::time::timeout;
 pub(crate) use self::counters::Metrics;
 use self::metric_set::{MetricSet, seconds};
 
-/// A scrape that cannot have the store's figures in this time goes without them.
+/// After this long, a scrape omits the metrics that come from the store.
 const STORE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) async fn gather(call: &Call<Viewer>, state: &Metrics) -> Vec<MetricFamily> {
@@ -30,10 +30,10 @@ pub(crate) async fn gather(call: &Call<Viewer>, state: &Metrics) -> Vec<MetricFa
     metrics.single("leader", "1 if this node leads.", f64::from(health.role == NodeRole::Leader));
     let help = "1 while dispatch is paused by a fault.";
     metrics.single("stalled", help, health.stalled.is_some().into());
-    let help = "When the scheduler's loop last turned.";
+    let help = "When the scheduler last completed a cycle.";
     metrics.single("last_progress_timestamp_seconds", help, seconds(health.last_progress));
     let up = metrics.gauge("loop_up", "1 while a background loop runs steadily.", ["loop"]);
-    let crashes = metrics.gauge("loop_crashes", "Its crashes since the process started.", ["loop"]);
+    let crashes = metrics.gauge("loop_crashes", "Loop crashes since process start.", ["loop"]);
     for (name, health) in loops {
         up.add([&name], (health.state() == LoopState::Running).into());
         crashes.add([&name], health.crashes as f64);

@@ -1,5 +1,5 @@
-//! How SLAs have come out, and how good the forecasts were. These are gauges over the store's own
-//! records, so a month's attainment outlasts restarts and a short retention in Prometheus.
+//! SLA outcomes and forecast accuracy. These gauges are computed from the store, so a month's
+//! attainment survives restarts and short Prometheus retention.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -33,17 +33,17 @@ pub struct OutcomeMetrics(Arc<Mutex<Option<(MetricSet, Instant)>>>);
 impl OutcomeMetrics {
     pub async fn read(&self, call: &Call<Viewer>) -> Result<MetricSet> {
         let (cached, call) = (Arc::clone(&self.0), call.clone());
-        // A task of its own, so that a reading which outlasts one scrape serves the next.
+        // Spawned, so that a query that outlasts one scrape still serves the next.
         let reading = tokio::spawn(async move {
-            let (mut cached, began) = (cached.lock().await, Instant::now());
-            if let Some((metrics, _)) = cached.as_ref().filter(|(_, until)| began < *until) {
+            let (mut cached, started) = (cached.lock().await, Instant::now());
+            if let Some((metrics, _)) = cached.as_ref().filter(|(_, until)| started < *until) {
                 return Ok(metrics.clone());
             }
             let mut metrics = MetricSet::default();
             outcomes(&mut metrics, &call).await?;
             quality(&mut metrics, &call).await?;
-            let lifetime = (began.elapsed() * CACHE_TTL_FACTOR).min(MAX_CACHE_TTL);
-            *cached = Some((metrics.clone(), began + lifetime));
+            let lifetime = (started.elapsed() * CACHE_TTL_FACTOR).min(MAX_CACHE_TTL);
+            *cached = Some((metrics.clone(), started + lifetime));
             Ok(metrics)
         });
         reading.await.map_err(AppError::internal)?
@@ -92,7 +92,7 @@ async fn quality(metrics: &mut MetricSet, call: &Call<Viewer>) -> Result<()> {
     let attempts = statistics::latest_landings(call, SCORED_ROWS).await?;
     let was_met =
         |sla: &ForecastedOutcome| f64::from(sla.landed_at.is_some_and(|at| at <= sla.deadline));
-    // Each is the 10th, 50th and 90th percentile and the truth, in seconds.
+    // Each row is p10, p50, p90 and the actual value, in seconds.
     let landings = slas.iter().filter_map(|sla| {
         Some([sla.end_p10?, sla.end_p50?, sla.end_p90?, sla.landed_at?].map(seconds))
     });
@@ -110,8 +110,7 @@ async fn quality(metrics: &mut MetricSet, call: &Call<Viewer>) -> Result<()> {
         metrics.gauge("forecast_coverage_ratio", "The share within their 80% range.", ["of"]);
     let error =
         metrics.gauge("forecast_error_seconds", "The mean absolute error of their median.", ["of"]);
-    let bias =
-        metrics.gauge("forecast_bias_seconds", "The mean of the truth less the median.", ["of"]);
+    let bias = metrics.gauge("forecast_bias_seconds", "The mean of actual minus median.", ["of"]);
     for (kind, all) in
         [("landing", Vec::from_iter(landings)), ("duration", Vec::from_iter(durations))]
     {

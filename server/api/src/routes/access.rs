@@ -17,18 +17,18 @@ use crate::route::routes;
 
 routes! {
     tag "access" {
-        /// List requests for changes, and refusals of access
+        /// List the audit log: requested changes and denied requests
         get "/api/v1/audit" => audit::list_audit, query(AuditQuery), page(Paging)
             -> OK "Newest first": Page<AuditEntry>;
 
-        /// Log in, for a session's cookie
+        /// Log in and get a session cookie
         post "/api/v1/login" => sessions::log_in, body(Login), check(login_content_type),
             limit(16 << 10), reply(logged_in) -> OK "The cookie is set": Identity;
 
         /// End the session that makes this request
-        post "/api/v1/logout" => sessions::log_out, reply(logged_out) -> NO_CONTENT "It has ended";
+        post "/api/v1/logout" => sessions::log_out, reply(logged_out) -> NO_CONTENT "Logged out";
 
-        /// Who is making this request
+        /// Show the caller's name and roles
         get "/api/v1/me" => sessions::get_identity -> OK "The caller": Identity;
 
         /// List your tokens or, as an admin, all
@@ -52,19 +52,19 @@ routes! {
 
         /// Replace a user's roles
         ///
-        /// It takes effect at once, and the user's tokens lose whatever the user does.
+        /// Takes effect at once. The user's tokens also lose any removed roles.
         put "/api/v1/users/{name}/roles" => users::set_roles, path("name" = String), body(NewRoles)
             -> OK "The user": User;
 
         /// Change your password or, as an admin, anyone's
         ///
-        /// It ends the user's sessions and forgets their failed logins. Their tokens stay.
+        /// Ends the user's sessions and resets their failed logins. Their tokens stay valid.
         put "/api/v1/users/{name}/password" => users::set_password, path("name" = String),
             body(NewPassword) -> NO_CONTENT "It is changed";
 
         /// Remove a user, with their sessions and tokens
         delete "/api/v1/users/{name}" => users::remove_user, path("name" = String)
-            -> NO_CONTENT "The user is gone";
+            -> NO_CONTENT "The user was removed";
     }
 }
 

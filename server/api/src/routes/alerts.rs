@@ -16,12 +16,12 @@ const LINK_POLICY: &str =
 
 routes! {
     tag "alerts" {
-        /// Show the page of a message's link
+        /// Show the page for an acknowledgement link
         ///
         /// It changes nothing, since mail scanners follow links.
         get "/ack/{token}" => alert_links::open_alert_link, path("token" = String), reply(link_page)
             -> OK "A page with a button" as "text/html"
-            | NOT_FOUND "A page that says the link is gone" as "text/html";
+            | NOT_FOUND "A page that says the link is invalid" as "text/html";
 
         /// Acknowledge a message's alerts
         ///
@@ -29,7 +29,7 @@ routes! {
         post "/ack" => alert_links::acknowledge_by_link, read(form_token),
             raw_body(content = String, content_type = "application/x-www-form-urlencoded"),
             limit(1024), reply(link_page) -> OK "A page that confirms it" as "text/html"
-            | NOT_FOUND "A page that says the link is gone" as "text/html";
+            | NOT_FOUND "A page that says the link is invalid" as "text/html";
 
         /// List alerts
         get "/api/v1/alerts" => alerts::list_alerts, query(AlertQuery), page(Paging)
@@ -41,7 +41,7 @@ routes! {
 
         /// Acknowledge an alert
         ///
-        /// This stops its reminders and its escalation. The first acknowledgement stands.
+        /// This stops its reminders and escalation. Only the first acknowledgement is recorded.
         post "/api/v1/alerts/{id}/acknowledge" => alerts::acknowledge_alert, path("id" = String),
             body(Acknowledge) -> OK "The alert": Alert;
 

@@ -17,11 +17,11 @@ use crate::route::routes;
 
 routes! {
     tag "forecast" {
-        /// Forecast all that is unfinished or ticks within 24 hours
+        /// Forecast the unfinished instances and those scheduled within 24 hours
         get "/api/v1/forecast" => forecast::list_forecast, query(ForecastQuery), page(Paging)
             -> OK "By tick, then workflow": ForecastPage;
 
-        /// List the priorities that the forecast gives
+        /// List the forecast's priorities
         get "/api/v1/priorities" => forecast::list_priorities, query(PriorityQuery), page(Paging)
             -> OK "By tick, then workflow": Page<Priority>;
 
@@ -29,22 +29,22 @@ routes! {
         get "/api/v1/sla-outcomes" => outcomes::list_sla_outcomes, query(OutcomeQuery), page(Paging)
             -> OK "Latest deadline first": Page<SlaOutcome>;
 
-        /// Say why a task lands when it does, and what would help its SLA
+        /// Explain a task's landing time, and what would help its SLA
         get "/api/v1/explain" => questions::explain, query(ExplainQuery)
             -> OK "As of the latest forecast": Diagnosis;
 
-        /// Say which model a task's duration comes from, its past error, and what has moved it
+        /// Show the model, past error and factors behind a task's estimated duration
         get "/api/v1/estimate" => questions::get_estimate, query(EstimateQuery)
-            -> OK "Of an instance that has yet to succeed": Estimate;
+            -> OK "The estimate for an unfinished instance": Estimate;
 
-        /// Compare the night before and after a change
+        /// Compare the forecast before and after a change
         post "/api/v1/what-if" => questions::what_if, body(WhatIf)
-            -> OK "On the same random draws. Nothing is changed": Comparison;
+            -> OK "Both use the same random samples. Nothing is changed": Comparison;
 
-        /// Compare the night before and after publishing some files
+        /// Compare the forecast before and after publishing some files
         post "/api/v1/what-if/published" => questions::what_if_published, body(WhatIfPublished),
             limit(MAX_UPLOAD_BYTES)
-            -> OK "On the same random draws. Nothing is published": Comparison;
+            -> OK "Both use the same random samples. Nothing is published": Comparison;
 
         /// List what is likely to go wrong, and the SLAs that it endangers
         get "/api/v1/risks" => risks::list_risks, query(RiskQuery), page(Paging)

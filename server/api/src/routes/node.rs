@@ -22,7 +22,7 @@ const MAX_PUSH_BYTES: usize = 16 << 20;
 routes! {
     tag "node" {
         /// Whether this node is making progress
-        get "/healthz" => node::get_health -> OK "It is": Health;
+        get "/healthz" => node::get_health -> OK "The node is healthy": Health;
 
         /// Metrics for Prometheus
         get "/metrics" => self::get_metrics, read(extension), reply(metrics_text)
@@ -33,7 +33,7 @@ routes! {
             -> OK "OpenAPI 3.1": Object;
 
         /// The state of the service
-        get "/api/v1/status" => status::get_status -> OK "As it is now": Status;
+        get "/api/v1/status" => status::get_status -> OK "The status": Status;
     }
     tag "workers" {
         /// List workers
@@ -51,7 +51,7 @@ routes! {
         post "/api/v1/workers/{name}/resume" => workers::resume_worker, path("name" = String),
             check(no_body) -> OK "The worker": Worker;
 
-        /// Take a worker that has stopped or is lost off the list
+        /// Remove a stopped or lost worker from the list
         delete "/api/v1/workers/{name}" => workers::forget_worker, path("name" = String)
             -> OK "The worker, as it was": Worker;
     }
@@ -61,8 +61,7 @@ routes! {
 
         /// Push another scheduler's workflows, runs and attempts
         ///
-        /// It is applied whole or not at all, and the same again changes nothing. An empty one says that
-        /// the scheduler is alive.
+        /// A push is atomic and idempotent. An empty push serves as a heartbeat.
         post "/api/v1/sources/{name}/push" => sources::push_to_source, path("name" = String),
             body(Push), limit(MAX_PUSH_BYTES) -> OK "What it changed": Pushed;
     }

@@ -19,7 +19,7 @@ use crate::incoming::Incoming;
 use crate::route::routes;
 
 const MAX_DRAFT_BYTES: usize = 8 << 20;
-/// Anyone may send this much. A push that is described at greater length is found by polling.
+/// The body limit before authentication. Polling picks up pushes with larger payloads.
 const MAX_HOOK_BYTES: usize = 4 << 20;
 
 routes! {
@@ -36,9 +36,9 @@ routes! {
         post "/api/v1/draft/check" => drafts::check_draft, body(Draft), limit(MAX_DRAFT_BYTES)
             -> OK "What is wrong, and what changes": DraftCheck;
 
-        /// Compare the night before and after publishing a draft
+        /// Compare the forecast before and after publishing a draft
         post "/api/v1/draft/effect" => drafts::simulate_draft, body(Draft), limit(MAX_DRAFT_BYTES)
-            -> OK "On the same random draws": Comparison;
+            -> OK "Both use the same random samples": Comparison;
 
         /// Run one task of a draft on a worker, as a test run
         post "/api/v1/draft/test" => drafts::test_draft, body(DraftTest), limit(MAX_DRAFT_BYTES),
@@ -46,12 +46,13 @@ routes! {
 
         /// Publish a draft
         ///
-        /// A service that follows a folder also writes the edited files there. One that follows git refuses.
+        /// A service that watches a folder also writes the files there. One that follows git
+        /// refuses.
         post "/api/v1/draft/publish" => drafts::publish_draft, body(Draft), limit(MAX_DRAFT_BYTES),
             reply(published) -> CREATED "A new release": Published
-            | OK "The files are the current release's": Published;
+            | OK "The files are unchanged": Published;
 
-        /// Have the service look at its git branch now
+        /// Make the service fetch its git branch now
         ///
         /// For a push hook. In place of a token it takes the hook's secret, as GitLab's `X-Gitlab-Token`
         /// or as GitHub's `X-Hub-Signature-256` of the body.
@@ -59,7 +60,7 @@ routes! {
             raw_body(content = Object, description = "Whatever the git server sends"),
             limit(MAX_HOOK_BYTES), reply(accepted) -> ACCEPTED "It will look": Object;
 
-        /// Compare the coming runs under a release with the same under another
+        /// Compare the forecasts of upcoming runs under two releases
         get "/api/v1/releases/{id}/effect" => questions::get_release_effect, path("id" = i64),
             query(DiffQuery) -> OK "What this release does to SLAs": Comparison;
 
@@ -80,12 +81,12 @@ routes! {
         /// A workflow that is invalid keeps its last good version, and is named in `problems`.
         post "/api/v1/releases" => releases::publish, body(Publication), limit(MAX_UPLOAD_BYTES),
             reply(published) -> CREATED "A new release": Published
-            | OK "The files are the current release's": Published;
+            | OK "The files are unchanged": Published;
 
         /// Make a new release with the files of this one
         post "/api/v1/releases/{id}/rollback" => releases::roll_back, path("id" = i64),
             check(no_body), reply(published) -> CREATED "A new release": Published
-            | OK "The files are the current release's": Published;
+            | OK "The files are unchanged": Published;
     }
 }
 

@@ -21,7 +21,7 @@ use crate::route::routes;
 
 routes! {
     tag "runs" {
-        /// Cancel all of a run that has not ended
+        /// Cancel a run's unfinished instances
         post "/api/v1/runs/{id}/kill" => instances::kill_run, path("id" = i64), check(no_body)
             -> OK "Its attempts are being stopped": Outcome;
 
@@ -31,14 +31,15 @@ routes! {
 
         /// List runs
         get "/api/v1/runs" => runs::list_runs, query(RunQuery), page(Paging)
-            -> OK "The most recently made first": Page<Run>;
+            -> OK "Newest first": Page<Run>;
 
         /// Show a run
         get "/api/v1/runs/{id}" => runs::get_run, path("id" = i64) -> OK "The run": Run;
 
         /// Run one unpublished task on a worker
         ///
-        /// It uses test connections, is tried once, and is no part of history. It is kept for a day.
+        /// The task uses test connections, is not retried and is left out of history. It is kept a
+        /// day.
         post "/api/v1/test-runs" => test_runs::start_test_run, body(TestRun),
             limit(MAX_UPLOAD_BYTES), reply(run_started) -> CREATED "The run": Run;
     }
@@ -93,8 +94,7 @@ routes! {
 
         /// Search logs
         ///
-        /// One request reads a bounded stretch of logs. So a page may be short, or empty, and still have a
-        /// `next`.
+        /// Each request scans a limited amount, so a short or empty page may still have a `next`.
         get "/api/v1/logs" => logs::search_logs, query(LineQuery), page(Paging)
             -> OK "The latest attempt first": Page<LogLine>;
     }
@@ -104,9 +104,9 @@ pub(super) fn run_started(run: Run, _: &Incoming) -> impl IntoResponse {
     (StatusCode::CREATED, [(LOCATION, format!("/api/v1/runs/{}", run.id))], Json(run))
 }
 
-/// An error breaks the connection, so that a part of a log is not taken for the whole.
+/// Streams a log. An error aborts the connection, so a partial log does not look complete.
 fn log_stream(chunks: LogStream, _: &Incoming) -> impl IntoResponse {
-    // The second header stops nginx from holding the text back.
+    // The second header turns off buffering in nginx.
     let headers = [("content-type", "text/plain; charset=utf-8"), ("x-accel-buffering", "no")];
     (headers, Body::from_stream(chunks))
 }

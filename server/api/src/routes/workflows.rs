@@ -14,11 +14,11 @@ use crate::route::routes;
 
 routes! {
     tag "workflows" {
-        /// Show where a task stands for a business date
+        /// Show a task's state for a business date
         ///
-        /// Every tick of that date counts, or else the last run started by hand for it.
+        /// Uses every tick of that date or, if there is none, the date's last manual run.
         get "/api/v1/workflows/{name}/tasks/{task}/dates/{ds}" => dates::get_task_for_date,
-            path("name" = String, "task" = String, "ds" = String) -> OK "As it is now": TaskForDate;
+            path("name" = String, "task" = String, "ds" = String) -> OK "The state": TaskForDate;
 
         /// List the current release's workflows
         get "/api/v1/workflows" => workflows::list_workflows, page(Paging)
@@ -34,30 +34,30 @@ routes! {
 
         /// Pause a workflow
         ///
-        /// Nothing ticks and no further attempt starts. Running attempts go on.
+        /// No new run or attempt starts. Running attempts continue.
         post "/api/v1/workflows/{name}/pause" => workflows::pause_workflow, path("name" = String),
             check(no_body) -> OK "The workflow": Workflow;
 
         /// Resume a workflow
         ///
-        /// Its `catch_up` says what becomes of the ticks that it missed.
+        /// The workflow's `catch_up` setting decides which missed ticks run.
         post "/api/v1/workflows/{name}/resume" => workflows::resume_workflow, path("name" = String),
             check(no_body) -> OK "The workflow": Workflow;
 
-        /// Put a task and its upstream first for a while
+        /// Temporarily give a task and its upstream the highest priority
         post "/api/v1/workflows/{name}/tasks/{task}/boost" => workflows::boost_task,
             path("name" = String, "task" = String), body(NewBoost)
-            -> OK "It replaces any earlier one": Boost;
+            -> OK "The boost, which replaces any earlier one": Boost;
 
         /// End a task's boost
         delete "/api/v1/workflows/{name}/tasks/{task}/boost" => workflows::end_boost,
-            path("name" = String, "task" = String) -> OK "It lasts until now": Boost;
+            path("name" = String, "task" = String) -> OK "The ended boost": Boost;
     }
     tag "backfills" {
-        /// Run a workflow for past business dates, below ordinary runs
+        /// Run a workflow for past business dates, at low priority
         post "/api/v1/workflows/{name}/backfills" => backfills::start_backfill,
             path("name" = String), body(NewBackfill), reply(backfill_started)
-            -> CREATED "It has begun": BackfillStart | OK "What a dry run would do": BackfillStart;
+            -> CREATED "Started": BackfillStart | OK "What a dry run would do": BackfillStart;
 
         /// List backfills
         get "/api/v1/backfills" => backfills::list_backfills, page(Paging)

@@ -39,7 +39,7 @@ pub(crate) struct Caller {
     pub roles: Roles,
     /// The id of the stored token or session.
     pub token: Option<String>,
-    /// Only a session has one.
+    /// Set only for sessions.
     pub csrf_token: Option<String>,
 }
 
@@ -54,20 +54,20 @@ impl Caller {
         let (store, now) = (app.store(), now());
         let found =
             store.token_with_digest(&secret_digest).await?.filter(|token| token.kind == kind);
-        let rejection = |reason: &str| match kind {
+        let reject = |reason: &str| match kind {
             TokenKind::Api => AppError::unauthenticated(format!("the token {reason}")),
             TokenKind::Session => AppError::unauthenticated("the session has ended; log in again"),
         };
-        let token = found.ok_or_else(|| rejection("is not known"))?;
+        let token = found.ok_or_else(|| reject("is not known"))?;
         if token.revoked_at.is_some() {
-            return Err(rejection(&format!("{} has been revoked", token.id)));
+            return Err(reject(&format!("{} has been revoked", token.id)));
         }
         if token.expires_at.is_some_and(|expiry| expiry <= now) {
-            return Err(rejection(&format!("{} has expired", token.id)));
+            return Err(reject(&format!("{} has expired", token.id)));
         }
         let mut roles = Roles::stored(&token.roles);
         if let Some(name) = &token.user_name {
-            let user = store.user(name).await?.ok_or_else(|| rejection("is not known"))?;
+            let user = store.user(name).await?.ok_or_else(|| reject("is not known"))?;
             roles = match kind {
                 TokenKind::Api => roles.intersection(&Roles::stored(&user.roles)),
                 TokenKind::Session => Roles::stored(&user.roles),
@@ -111,7 +111,7 @@ impl Caller {
         Actor { name: self.name.clone(), owners }
     }
 
-    /// A browser adds the cookie to another site's requests too, but that site cannot read this.
+    /// Checks the CSRF token, which another site cannot read although it can send the cookie.
     pub fn check_csrf(&self, client: &Client) -> Result<()> {
         let Some(expected) = &self.csrf_token else { return Ok(()) };
         match &client.csrf_token {
@@ -143,7 +143,7 @@ pub(crate) fn csrf_token(session_secret: &str) -> String {
     digest(format!("csrf {session_secret}").as_bytes())
 }
 
-/// A token with no user, roles or expiry yet, and the secret that is shown once.
+/// Creates a token without user, roles or expiry, and its secret, which is shown once.
 pub(crate) fn new_token(kind: TokenKind, name: String, created_by: String) -> (Token, Secret) {
     let secret = new_secret();
     let token = Token {
@@ -162,7 +162,7 @@ pub(crate) fn new_token(kind: TokenKind, name: String, created_by: String) -> (T
     (token, secret)
 }
 
-/// 256 random bits, so a plain digest of it is safe to store. The prefix is for secret scanners.
+/// Generates 256 random bits, so a plain digest is safe to store. The prefix helps secret scanners.
 pub fn new_secret() -> Secret {
     Secret::new(format!("lf_{}", random_hex::<32>()))
 }

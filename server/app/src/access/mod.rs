@@ -1,4 +1,4 @@
-//! Who is calling, and what they may do.
+//! Authentication and authorisation.
 
 mod caller;
 mod passwords;

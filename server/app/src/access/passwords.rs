@@ -15,10 +15,10 @@ use utoipa::ToSchema;
 
 use crate::error::{AppError, ErrorKind, Result};
 
-/// Failures count for this long.
+/// The window in which failed logins are counted.
 const WINDOW: Millis = Millis::minutes(15);
 const MAX_FAILURES_PER_NAME_AND_ADDRESS: usize = 5;
-/// Higher, so that a stranger at one address cannot lock a user out.
+/// Higher than the limit per address and name, so that one address cannot lock a user out.
 const MAX_FAILURES_PER_NAME: usize = 25;
 const MAX_FAILURES_PER_ADDRESS: usize = 50;
 
@@ -87,7 +87,7 @@ impl Passwords {
         if let Some(rejection) = lockout.clone().filter(|_| has_failed || !may_be_proxy) {
             return Err(rejection);
         }
-        // Counted first, so that a store which cannot be written gives no free guesses.
+        // Record the failure first, so that a read-only store does not allow unlimited guesses.
         store.add_login_failure(&attempt).await?;
         let user = store.user(name).await?;
         let checking = move || verify(user, &password);

@@ -28,9 +28,9 @@ pub enum RequiredRole {
     /// No token. A use case that changes anything checks a secret of its own.
     Nothing,
     Viewer,
-    /// For some owner. The use case then checks that it is the right one.
+    /// Operator for any owner. The use case checks the specific owner.
     Operator,
-    /// For some owner. The use case then checks that it is the right one.
+    /// Publisher for any owner. The use case checks the specific owner.
     Publisher,
     Admin,
 }
@@ -39,7 +39,7 @@ pub enum RequiredRole {
 pub(crate) struct Roles(pub Vec<Role>);
 
 impl Role {
-    /// Whether it allows all that `other` does.
+    /// Returns whether this role allows everything that `other` allows.
     pub fn covers(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Admin, _) | (_, Self::Viewer) => true,
@@ -51,12 +51,12 @@ impl Role {
 }
 
 impl Roles {
-    /// A role that this version does not know allows nothing.
+    /// Parses stored roles, ignoring unknown ones.
     pub fn stored(names: &[String]) -> Self {
         Self(names.iter().filter_map(|word| word.parse().ok()).collect())
     }
 
-    /// Roles that a request asks for.
+    /// Validates the roles in a request.
     pub fn given(mut roles: Vec<Role>) -> Result<Self> {
         roles.sort();
         roles.dedup();
@@ -190,7 +190,7 @@ mod tests {
     }
 
     #[test]
-    fn what_two_sets_of_roles_share_is_exactly_what_both_allow() {
+    fn the_intersection_allows_exactly_what_both_sets_allow() {
         let all = roles("viewer operator operator:a operator:b publisher publisher:a admin").0;
         let sets: Vec<Roles> = (1..1 << all.len())
             .map(|set: usize| {

@@ -1,4 +1,4 @@
-//! The signed links in messages, by which their readers acknowledge alerts with no login.
+//! Signed links in messages, which acknowledge alerts without a login.
 
 use landfall_alerting::{Delivery, LinkKey, LinkPage};
 use landfall_engine::now;
@@ -16,7 +16,9 @@ pub struct LinkReply {
 
 /// Changes nothing, since mail scanners follow links.
 pub async fn open_alert_link(call: &Call<Anyone>, token: String) -> Result<LinkReply> {
-    let Some(delivery) = signed(call, &token).await? else { return Ok(page(call, LinkPage::Gone)) };
+    let Some(delivery) = verified_delivery(call, &token).await? else {
+        return Ok(page(call, LinkPage::Gone));
+    };
     let (firing, mut is_acknowledged) = (still_firing(call, &delivery).await?, true);
     for id in &firing {
         is_acknowledged = is_acknowledged && call.store().acknowledgement(id).await?.is_some();
@@ -33,7 +35,9 @@ pub async fn acknowledge_by_link(
     call: &Call<Anyone, WritesPrivately>,
     token: String,
 ) -> Result<LinkReply> {
-    let Some(delivery) = signed(call, &token).await? else { return Ok(page(call, LinkPage::Gone)) };
+    let Some(delivery) = verified_delivery(call, &token).await? else {
+        return Ok(page(call, LinkPage::Gone));
+    };
     let (firing, by) =
         (still_firing(call, &delivery).await?, format!("link:{}", delivery.to.name()));
     call.store().acknowledge(&firing, &by, "", now()).await?;
@@ -46,8 +50,8 @@ pub async fn acknowledge_by_link(
     Ok(page(call, shown))
 }
 
-/// The delivery that a valid token was made for.
-async fn signed(call: &Context, token: &str) -> Result<Option<Delivery>> {
+/// Returns the delivery that the token was signed for, if the token is valid.
+async fn verified_delivery(call: &Context, token: &str) -> Result<Option<Delivery>> {
     let key = call.store().link_key().await?.map(LinkKey::new);
     let Some(Ok(dedup_key)) = key.map(|key| key.verify(token, now())) else { return Ok(None) };
     call.refresh().await;

@@ -29,7 +29,7 @@ pub struct Alert {
     #[schema(format = DateTime)]
     pub ended_at: Option<String>,
     pub acknowledged: Option<Acknowledgement>,
-    /// The ids of the silences that hold it back.
+    /// The ids of the silences that match the alert.
     pub silenced_by: Vec<i64>,
     /// The recipients who were notified that it is firing, and not yet that it resolved.
     pub told: Vec<String>,
@@ -88,19 +88,19 @@ pub async fn list_alerts(
         Some("all") => None,
         Some(_) => return Err(AppError::invalid("state: it is `firing`, `resolved` or `all`")),
     };
-    let (mut cursor, mut found) = (paging.after::<Cursor>()?, Vec::new());
+    let (mut cursor, mut alerts) = (paging.after::<Cursor>()?, Vec::new());
     // Without a filter the first batch is enough.
     let mut limit = paging.fetch_limit();
-    while found.len() < paging.fetch_limit() as usize {
+    while alerts.len() < paging.fetch_limit() as usize {
         let before = cursor.as_ref().map(|Cursor(since, id)| (*since, id.as_str()));
         let batch = call.store().alerts(firing, before, limit).await?;
         let Some(last) = batch.last() else { break };
         limit = MAX_PAGE_SIZE;
         cursor = Some(Cursor(last.since, last.id.clone()));
-        found.extend(batch.into_iter().filter(|alert| query.selects(alert)));
+        alerts.extend(batch.into_iter().filter(|alert| query.selects(alert)));
     }
     let Page { items: records, next } =
-        paging.page(found, |alert| format!("{}/{}", alert.since.0, alert.id));
+        paging.page(alerts, |alert| format!("{}/{}", alert.since.0, alert.id));
     let (muting, mut items) = (muting(call.store(), now()).await?, Vec::new());
     for record in records {
         items.push(to_reply(call, &muting, record).await?);
@@ -136,7 +136,7 @@ pub async fn acknowledge_alert(
 pub(super) fn check_comment(comment: &str) -> Result<()> {
     match comment.chars().count() {
         ..=MAX_COMMENT_CHARS => Ok(()),
-        _ => Err(AppError::invalid("comment: it is at most 1,000 characters")),
+        _ => Err(AppError::invalid("comment: it must be at most 1,000 characters")),
     }
 }
 
@@ -166,7 +166,7 @@ async fn to_reply(call: &Context, muting: &Muting, record: AlertRecord) -> Resul
     })
 }
 
-/// An alert's place in the list: when it started, and its id.
+/// An alert's position in the list: its start time and id.
 struct Cursor(Moment, String);
 
 impl std::str::FromStr for Cursor {

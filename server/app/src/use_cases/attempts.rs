@@ -1,4 +1,4 @@
-//! Attempts, with what they printed and what their queries returned.
+//! Attempts, their logs and their query results.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -42,7 +42,7 @@ pub struct Attempt {
     pub ended_at: Option<String>,
     pub duration_s: Option<f64>,
     pub exit_code: Option<i32>,
-    /// Why it did not succeed.
+    /// Why the attempt did not succeed.
     pub message: Option<String>,
     /// The cause of the failure, according to a log rule. Set shortly after the failure.
     pub diagnosis: Option<Diagnosis>,
@@ -60,7 +60,7 @@ pub struct Diagnosis {
     pub rule: String,
     pub summary: String,
     pub remedy: Option<String>,
-    /// The lines up to the one that matched.
+    /// The log lines up to and including the match.
     pub excerpt: String,
 }
 
@@ -73,9 +73,9 @@ pub struct AttemptQuery {
 #[derive(Default, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct LogQuery {
-    /// Begin at this byte.
+    /// The byte offset to start from.
     pub offset: Option<u64>,
-    /// Keep the reply open, and send what is printed until the attempt ends.
+    /// Stream new output until the attempt ends.
     pub follow: Option<bool>,
 }
 

@@ -24,12 +24,12 @@ pub struct AuditEntry {
     pub path: String,
     /// The body, unless it holds a password or files.
     pub request: Option<String>,
-    /// Whether it only asked what would happen, with `dry_run`.
+    /// Whether the request was a dry run.
     #[serde(default)]
     pub is_preview: bool,
     /// The reply's status. Null if the node stopped first: the change may have been made.
     pub status: Option<u16>,
-    /// What was made, or why the request was refused.
+    /// What was created, or why the request was refused.
     pub detail: Option<String>,
 }
 

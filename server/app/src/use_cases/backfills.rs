@@ -23,7 +23,7 @@ pub struct NewBackfill {
     /// The last business date, included.
     #[schema(format = Date)]
     pub to: Option<String>,
-    /// Run only the ticks that were passed over, oldest first.
+    /// Run only the skipped (`passed_over`) ticks, oldest first.
     #[serde(default)]
     pub passed_over: bool,
     /// By default the newest date goes first.
@@ -36,11 +36,11 @@ pub struct NewBackfill {
     /// Agree to repeat the tasks that say `rerun: confirm`, or would append rows twice.
     #[serde(default)]
     pub confirm: bool,
-    /// Say what would happen, and change nothing.
+    /// Report what would happen, and change nothing.
     #[serde(default)]
     pub dry_run: bool,
-    /// The `preview` of a dry run. The request is refused if it would now do something else. By
-    /// default, the caller's dry run of the same request within the last hour.
+    /// The `preview` from a dry run. The request is refused if its effects have changed since.
+    /// Defaults to the caller's dry run of the same request in the last hour.
     pub preview: Option<String>,
 }
 
@@ -48,16 +48,16 @@ pub struct NewBackfill {
 pub struct BackfillStart {
     /// Null after a dry run.
     pub id: Option<i64>,
-    /// Ticks that run for the first time, those that were passed over included.
+    /// The number of ticks that run for the first time, including skipped ones.
     pub new_runs: u32,
     pub reopened_runs: u32,
-    /// Runs that exist and are left as they are.
+    /// The number of existing runs left unchanged.
     pub kept_runs: u32,
-    /// The instances of runs that exist.
+    /// The affected instances of existing runs.
     pub affected: Vec<Affected>,
     /// After a dry run, the tasks of the new runs that need `confirm`, as `workflow/task`.
     pub unconfirmed: Vec<String>,
-    /// After a dry run, what to send with the request that confirms it.
+    /// After a dry run, the `preview` value to send with the real request.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preview: Option<String>,
 }
@@ -71,7 +71,7 @@ pub struct Backfill {
     #[schema(format = Date)]
     pub to: String,
     pub oldest_first: bool,
-    /// Its runs, counted by state.
+    /// The number of runs in each state.
     pub runs: BTreeMap<String, u32>,
     #[schema(format = DateTime)]
     pub created_at: String,
@@ -129,9 +129,9 @@ pub async fn start_backfill(
 }
 
 pub async fn list_backfills(call: &Call<Viewer>, paging: Paging) -> Result<Page<Backfill>> {
-    let found =
+    let rows =
         call.store().backfills(paging.after()?.map(BackfillKey), paging.fetch_limit()).await?;
-    let (page, mut items) = (paging.page(found, |backfill| backfill.id), Vec::new());
+    let (page, mut items) = (paging.page(rows, |backfill| backfill.id), Vec::new());
     for backfill in page.items {
         items.push(Backfill::of(backfill, call).await?);
     }
@@ -139,9 +139,9 @@ pub async fn list_backfills(call: &Call<Viewer>, paging: Paging) -> Result<Page<
 }
 
 pub async fn get_backfill(call: &Call<Viewer>, id: i64) -> Result<Backfill> {
-    let found = call.store().backfill(BackfillKey(id)).await?;
-    let found = found.ok_or_else(|| AppError::not_found(format!("there is no backfill {id}")))?;
-    Backfill::of(found, call).await
+    let record = call.store().backfill(BackfillKey(id)).await?;
+    let record = record.ok_or_else(|| AppError::not_found(format!("there is no backfill {id}")))?;
+    Backfill::of(record, call).await
 }
 
 pub async fn cancel_backfill(call: &Call<Operator, Writes>, id: i64) -> Result<Outcome> {

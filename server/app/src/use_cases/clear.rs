@@ -16,7 +16,7 @@ use crate::{AppError, Call, Result};
 pub struct Clear {
     pub run: Option<i64>,
     pub workflow: Option<String>,
-    /// The workflow's run with the latest tick.
+    /// Clear the workflow's run with the latest tick.
     pub latest: bool,
     /// The first business date.
     #[schema(format = Date)]
@@ -24,7 +24,7 @@ pub struct Clear {
     /// The last business date, included. By default `from`.
     #[schema(format = Date)]
     pub to: Option<String>,
-    /// Where to start in each run. By default every task.
+    /// The tasks to start from in each run. Defaults to all.
     pub tasks: Vec<String>,
     /// Start only from instances that failed or were cancelled.
     pub only_failed: bool,
@@ -44,16 +44,16 @@ pub struct Clear {
     pub confirm: bool,
     /// List what would happen, and change nothing.
     pub dry_run: bool,
-    /// The `preview` of a dry run. The request is refused if it would now do something else. By
-    /// default, the caller's dry run of the same request within the last hour.
+    /// The `preview` from a dry run. The request is refused if its effects have changed since.
+    /// Defaults to the caller's dry run of the same request in the last hour.
     pub preview: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Outcome {
-    /// By tick, then workflow, then file order.
+    /// Sorted by tick, then workflow, then file order.
     pub affected: Vec<Affected>,
-    /// After a dry run, what to send with the request that confirms it.
+    /// After a dry run, the `preview` value to send with the real request.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preview: Option<String>,
 }
@@ -69,7 +69,7 @@ pub struct Affected {
     #[schema(format = DateTime)]
     pub scheduled_at: String,
     pub owner: Option<String>,
-    /// Before the command.
+    /// The state before the command.
     pub state: String,
     /// `rerun`, `added`, `unblocked`, `cancelled`, `restored`, `removed`, `marked` or `never`; in a
     /// dry run also `needs_confirmation` or `forbidden`.
@@ -106,7 +106,7 @@ pub async fn clear(call: &Call<Operator, Writes>, request: Clear) -> Result<Outc
     if !request.downstream
         && (request.until.is_some() || filters.iter().any(|filter| !filter.is_empty()))
     {
-        return Err(AppError::invalid("a filter of the downstream needs `downstream`"));
+        return Err(AppError::invalid("a downstream filter needs `downstream`"));
     }
     let clear = engine::Clear {
         runs,

@@ -11,10 +11,10 @@ use crate::{AppError, Call, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct TaskForDate {
-    /// The worst of its instances: `failed`, `cancelled`, `blocked`, `running`, `waiting`, `skipped`
-    /// or `success`. It is `waiting` also while a run of that date has yet to be made.
+    /// The worst state among the date's instances: `failed`, `cancelled`, `blocked`, `running`,
+    /// `waiting`, `skipped` or `success`. Also `waiting` if a run does not exist yet.
     pub state: String,
-    /// The ids of the runs that count.
+    /// The ids of the runs that the state is based on.
     pub runs: Vec<i64>,
 }
 
@@ -39,14 +39,14 @@ pub async fn get_task_for_date(
     let timetable = &workflow.timetable;
     let mut ticks = timetable.ticks_for_dates(ds, ds);
     let has_all_runs = if timetable.at_most_daily() {
-        // As for a dependency, a run by hand does not stand in for a tick that is still to come.
+        // As with dependencies, a manual run does not replace a future tick.
         if runs.is_empty() && ticks.all(|tick| tick.at <= landfall_engine::now()) {
             runs.extend(all.first());
         }
         !runs.is_empty()
     } else {
-        let made: std::collections::HashSet<_> = runs.iter().map(|run| run.tick).collect();
-        !runs.is_empty() && ticks.all(|tick| made.contains(&tick.at))
+        let created: std::collections::HashSet<_> = runs.iter().map(|run| run.tick).collect();
+        !runs.is_empty() && ticks.all(|tick| created.contains(&tick.at))
     };
     let mut states = Vec::from_iter((!has_all_runs).then_some(InstanceState::Waiting));
     for run in &runs {

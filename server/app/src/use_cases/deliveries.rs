@@ -8,7 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 use crate::access::policy::Viewer;
 use crate::{AppError, Call, Page, Paging, Result};
 
-const TRIES_SHOWN: u32 = 10;
+const MAX_TRIES_SHOWN: u32 = 10;
 
 /// A message to one contact through one channel.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -20,9 +20,9 @@ pub struct Delivery {
     pub channel: String,
     /// `new`, `worse`, `escalated`, `repeat`, `recovered`, `replaced` or `report`.
     pub reason: String,
-    /// The ids of the alerts in it.
+    /// The ids of the alerts in the message.
     pub alerts: Vec<String>,
-    /// On the fallback's copy, whom it was meant for.
+    /// For a copy sent to the fallback, the original recipient.
     pub meant_for: Option<String>,
     /// `pending`, `sent` or `failed`.
     pub status: String,
@@ -33,7 +33,7 @@ pub struct Delivery {
     pub tries: u32,
     /// Why the last try failed.
     pub error: Option<String>,
-    /// The last ten, newest first.
+    /// The last ten tries, newest first.
     pub log: Vec<DeliveryTry>,
 }
 
@@ -41,7 +41,7 @@ pub struct Delivery {
 pub struct DeliveryTry {
     #[schema(format = DateTime)]
     pub started_at: String,
-    /// Null while it is under way, or if the node stopped meanwhile.
+    /// Null while the try is in progress, or if the node stopped during it.
     #[schema(format = DateTime)]
     pub ended_at: Option<String>,
     pub error: Option<String>,
@@ -67,7 +67,7 @@ pub async fn list_deliveries(
     let Page { items: records, next } = paging.page(records, |delivery| delivery.id);
     let (view, mut items) = (call.view(), Vec::new());
     for record in records {
-        let log = call.store().tries_of(record.id, TRIES_SHOWN).await?.into_iter();
+        let log = call.store().tries_of(record.id, MAX_TRIES_SHOWN).await?.into_iter();
         let log = log.map(|record| DeliveryTry {
             started_at: view.time(record.started_at),
             ended_at: record.ended_at.map(|end| view.time(end)),

@@ -17,7 +17,7 @@ pub struct DiffQuery {
     pub from: Option<i64>,
 }
 
-/// Each list is in order of name, and holds only what differs.
+/// The differences between two releases. Each list is sorted by name.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ReleaseDiff {
     pub from: i64,
@@ -33,7 +33,7 @@ pub struct WorkflowDiff {
     pub name: String,
     /// `added`, `removed` or `changed`.
     pub change: String,
-    /// Its own keys that differ.
+    /// The workflow-level keys that differ.
     pub keys: Vec<String>,
     pub tasks: Vec<TaskDiff>,
 }
@@ -52,9 +52,9 @@ pub struct FileDiff {
     pub path: String,
     /// `added`, `removed` or `changed`.
     pub change: String,
-    /// Whether it is now executable, if that has changed.
+    /// Whether the file is now executable. Null if that is unchanged.
     pub executable: Option<bool>,
-    /// Unified. Null if the file is not text or is past a limit, or if the caller is no publisher.
+    /// A unified diff. Null if the file is binary or too large, or the caller is not a publisher.
     pub diff: Option<String>,
 }
 
@@ -75,7 +75,7 @@ pub async fn compare_releases(
         Comparison::of(old, new)
     });
     let compared = comparing.await.map_err(AppError::internal)?;
-    // Files may hold what their authors did not mean to show, so only authors see into them.
+    // Files may contain sensitive text, so only publishers see their contents.
     let view = call.caller.roles.check(RequiredRole::Publisher).is_ok().then(|| call.view());
     Ok(ReleaseDiff::of([from.0, id], compared, view.as_deref()))
 }
@@ -89,7 +89,7 @@ impl ReleaseDiff {
     ) -> Self {
         let files = compared.files.into_iter().map(|file| FileDiff {
             path: file.path,
-            change: word(file.change),
+            change: change_name(file.change),
             executable: file.executable,
             diff: file.diff.zip(view).map(|(diff, view)| view.text(&diff)),
         });
@@ -99,7 +99,7 @@ impl ReleaseDiff {
 }
 
 impl DiffQuery {
-    /// The release that the one with this id is compared with.
+    /// Returns the release to compare release `id` with.
     pub(super) async fn start(&self, call: &Context, id: i64) -> Result<ReleaseKey> {
         if let Some(from) = self.from {
             return Ok(ReleaseKey(from));
@@ -113,14 +113,14 @@ impl WorkflowDiff {
     fn of(WorkflowChange { name, change, keys, tasks }: WorkflowChange) -> Self {
         let tasks = tasks.into_iter().map(|task| TaskDiff {
             name: task.name,
-            change: word(task.change),
+            change: change_name(task.change),
             keys: owned(task.keys),
         });
-        Self { name, change: word(change), keys: owned(keys), tasks: tasks.collect() }
+        Self { name, change: change_name(change), keys: owned(keys), tasks: tasks.collect() }
     }
 }
 
-fn word(change: Change) -> String {
+fn change_name(change: Change) -> String {
     match change {
         Change::Added => "added".to_owned(),
         Change::Removed => "removed".to_owned(),

@@ -29,10 +29,10 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Draft {
-    /// The release whose files were edited. If a later one has changed them too, it is refused.
+    /// The release that was edited. The draft is refused if a later release changed the same files.
     pub base: i64,
     pub edits: Vec<Edit>,
-    /// For the release, if it is published.
+    /// The note for the new release.
     #[serde(default)]
     pub note: String,
 }
@@ -41,7 +41,7 @@ pub struct Draft {
 #[serde(deny_unknown_fields)]
 pub struct Edit {
     pub path: String,
-    /// Null for a file that is not there.
+    /// The file's contents. Null if the file does not exist.
     #[serde(deserialize_with = "Option::deserialize")]
     #[schema(required)]
     pub text: Option<String>,
@@ -50,10 +50,10 @@ pub struct Edit {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct DraftCheck {
     pub is_valid: bool,
-    /// The errors that it would bring, and the warnings about its own files.
+    /// The errors that the draft introduces, and the warnings about the edited files.
     #[schema(value_type = Vec<Object>)]
     pub problems: Vec<Diagnostic>,
-    /// From the current release, which is both `from` and `to`. Null unless it is valid.
+    /// The diff against the current release, whose id is in `from` and `to`. Null if invalid.
     pub diff: Option<ReleaseDiff>,
     /// The tasks of each valid workflow whose file is edited.
     pub workflows: BTreeMap<String, Vec<Task>>,
@@ -66,7 +66,7 @@ pub struct DraftTest {
     pub edits: Vec<Edit>,
     /// As `workflow/task`.
     pub task: String,
-    /// By default that of the latest tick, or today with no schedule.
+    /// Defaults to the latest tick's business date, or to today without a schedule.
     #[schema(format = Date)]
     pub ds: Option<String>,
     #[serde(default)]
@@ -80,7 +80,7 @@ pub struct FileQuery {
     pub path: String,
 }
 
-/// A draft, laid over the current release.
+/// A draft applied to the current release.
 struct AppliedDraft {
     current: Arc<LoadedRelease>,
     before: Sources,
@@ -96,22 +96,22 @@ pub async fn read_release_file(
     let release = super::releases::stored(call, id).await?.id;
     let loaded = call.engine().release(release).await.ok();
     let project = loaded.as_ref().map(|loaded| &*loaded.project);
-    refuse_secret(&call.secret_files(project.as_slice()).await?, &path)?;
+    reject_secret(&call.secret_files(project.as_slice()).await?, &path)?;
     let Some(file) = call.store().release_file(release, &path).await? else {
         return Ok(Edit { path, text: None });
     };
-    let rejection =
+    let reject =
         |reason| AppError::conflict(format!("`{path}` {reason}, so edit it at its source"));
     if file.size > MAX_FILE_BYTES {
-        return Err(rejection("is larger than 1 MiB"));
+        return Err(reject("is larger than 1 MiB"));
     }
     let bytes =
-        call.store().contents(&file.digest).await?.ok_or_else(|| rejection("is not stored"))?;
+        call.store().contents(&file.digest).await?.ok_or_else(|| reject("is not stored"))?;
     let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    let text = text.ok_or_else(|| rejection("is not UTF-8 text"))?;
+    let text = text.ok_or_else(|| reject("is not UTF-8 text"))?;
     // With the secret masked, saving the file would destroy it.
     if call.view().text(&text) != text {
-        return Err(rejection("holds a secret"));
+        return Err(reject("holds a secret"));
     }
     Ok(Edit { path, text: Some(text) })
 }
@@ -215,7 +215,7 @@ impl Draft {
             if !paths.insert(path.clone()) {
                 return Err(AppError::invalid(format!("`{path}` is given twice")));
             }
-            refuse_secret(&secrets, path)?;
+            reject_secret(&secrets, path)?;
             let old = files.remove(path);
             if base != id {
                 let edited = call.store().release_file(base, path).await?.map(|file| file.digest);
@@ -226,7 +226,7 @@ impl Draft {
                     )));
                 }
             }
-            files.extend(text.as_ref().map(|text| (path.clone(), saved(text, old))));
+            files.extend(text.as_ref().map(|text| (path.clone(), edited_file(text, old))));
         }
         Ok(AppliedDraft { current, before, after: super::releases::sources(files)?, paths })
     }
@@ -261,7 +261,7 @@ impl AppliedDraft {
         }
     }
 
-    /// A file that was broken already, and is left alone, is not this draft's problem.
+    /// Parses the draft, ignoring existing problems in files that it does not edit.
     fn read(&self) -> (Option<Project>, Vec<Diagnostic>) {
         let project = match Project::from_sources_leniently(&self.after) {
             Ok(project) => project,
@@ -281,7 +281,7 @@ impl AppliedDraft {
     }
 }
 
-fn refuse_secret(secrets: &SecretFiles, path: &str) -> Result<()> {
+fn reject_secret(secrets: &SecretFiles, path: &str) -> Result<()> {
     match secrets.contains(path) {
         true => Err(AppError::forbidden(format!("`{path}` is a secret, which no release holds"))),
         false => Ok(()),
@@ -292,8 +292,8 @@ fn has_errors(problems: &[Diagnostic]) -> bool {
     problems.iter().any(|problem| problem.severity == Severity::Error)
 }
 
-/// A browser's editor drops a file's CRLFs, and has no way to make it executable.
-fn saved(text: &str, old: Option<SourceFile>) -> SourceFile {
+/// Builds the saved file, keeping the CRLFs and executable bit that a browser's editor loses.
+fn edited_file(text: &str, old: Option<SourceFile>) -> SourceFile {
     let first_line = old.as_ref().and_then(|old| old.bytes.split(|&byte| byte == b'\n').next());
     let text = match first_line.is_some_and(|line| line.ends_with(b"\r")) && !text.contains('\r') {
         true => text.replace('\n', "\r\n"),

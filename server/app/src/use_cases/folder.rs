@@ -1,4 +1,4 @@
-//! The folder that a service follows, as drafts read and write it.
+//! Reads and writes the watched project folder, for drafts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use landfall_store::{Location, digest};
 
 use crate::{App, AppError, Context, Result, Source};
 
-/// By path, with no file for one that is removed.
+/// Changed files by path. `None` removes the file.
 pub(super) type Changes = BTreeMap<String, Option<SourceFile>>;
 
 /// Reads these files, if the service watches a readable folder. Blocking.
@@ -19,8 +19,8 @@ pub(super) fn read(app: &App, paths: &BTreeSet<String>) -> Option<Sources> {
     Listing::of(&folder, store.as_deref()).ok()?.update(&Sources::default(), paths).ok()
 }
 
-/// Also gives the digest that the folder is going to have. With that in the release, the watcher
-/// does not take the write-back for a change, and so does not undo a rollback.
+/// Prepares the write-back, and returns the folder's future digest. Storing that in the release
+/// stops the watcher from republishing the folder and undoing a rollback.
 pub(super) async fn prepare(call: &Context, changes: Changes) -> Result<(WriteBack, String)> {
     if call.settings.rejection.borrow().is_some() {
         return Err(AppError::conflict(

@@ -28,12 +28,12 @@ pub struct ForecastPage {
     /// The `cursor` of the next page, or null on the last.
     #[schema(required)]
     pub next: Option<String>,
-    /// The workflows with more ticks in 24 hours than a forecast holds, whatever the filters.
+    /// The workflows with too many ticks in 24 hours to forecast in full. Ignores the filters.
     #[serde(default)]
     pub stops_short: Vec<ForecastStop>,
     /// An SLA is at risk when its chance of being on time is below this.
     pub sla_probability: f64,
-    /// If this is above zero, an SLA is also at risk when it is expected with less to spare.
+    /// If positive, an SLA is also at risk when its expected margin is smaller than this.
     pub sla_margin_s: f64,
 }
 
@@ -57,22 +57,22 @@ pub struct ForecastRow {
     pub scheduled_at: String,
     pub task: String,
     pub start_p50: Option<String>,
-    /// With waiting and retries, given that it succeeds. Null if it cannot.
+    /// The end time if it succeeds, including waits and retries. Null if it cannot succeed.
     pub end_p10: Option<String>,
     pub end_p50: Option<String>,
     pub end_p90: Option<String>,
-    /// Of a successful attempt, in seconds.
+    /// The duration of a successful attempt, in seconds.
     pub duration_p10: Option<f64>,
     pub duration_p50: Option<f64>,
     pub duration_p90: Option<f64>,
-    /// Of its running or next attempt.
+    /// The probability that the running or next attempt fails.
     pub failure_probability: Option<f64>,
     pub deadline: Option<String>,
     pub on_time_probability: Option<f64>,
     /// Higher goes first under `prioritize: forecast`.
     pub priority: Option<u32>,
     pub owner: Option<String>,
-    /// Of its SLA, from 1 to 5.
+    /// The SLA's importance, from 1 to 5.
     pub importance: Option<u8>,
     /// Whether the instance has an SLA, and has failed permanently or been cancelled.
     pub failed: bool,
@@ -90,22 +90,22 @@ pub struct Priority {
     pub task: String,
     /// From 1 up; higher goes first. Comparable across workflows, within one `as_of`.
     pub priority: u32,
-    /// When it must start for the SLAs downstream of it to hold. Null if it leads to none.
+    /// The latest start that meets the downstream SLAs. Null if there are none.
     pub latest_start: Option<String>,
-    /// Null unless the dispatcher now starts it earlier than `prioritize: graph` would.
+    /// Set if the instance starts earlier than it would under `prioritize: graph`.
     pub promotion: Option<Promotion>,
-    /// For another scheduler: a 32-bit integer, higher first, that means the same in every forecast.
-    /// Null if it leads to no SLA.
+    /// A 32-bit priority for another scheduler: higher goes first, and values are comparable across
+    /// forecasts. Null if no SLA is downstream.
     pub weight: Option<i32>,
-    /// Its run's id in the scheduler that runs it, once that has reported it.
+    /// The run's id in the other scheduler, once reported.
     pub external_id: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Promotion {
-    /// How far it has moved up among the instances that wait.
+    /// How many places the instance moved up among the waiting instances.
     pub places: u32,
-    /// The SLA that leaves it the least time. Null if it was promoted for having waited long.
+    /// The SLA with the least slack. Null if the instance was promoted for waiting too long.
     pub sla: Option<ForecastInstance>,
 }
 

@@ -1,9 +1,9 @@
-//! The call by which a git server says that something was pushed.
+//! The git push webhook.
 
 use crate::access::policy::{Anyone, WritesPrivately};
 use crate::{AppError, Call, Result};
 
-/// A git server's call, with the two proofs of the hook's secret that it may carry.
+/// A webhook request, which proves the secret with either a token or a signature.
 pub struct GitPush<'a> {
     pub body: &'a [u8],
     /// GitLab sends the secret itself.

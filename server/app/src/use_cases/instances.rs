@@ -1,4 +1,4 @@
-//! Instances: their states, why they wait, and ending them by hand.
+//! Listing, explaining, killing and marking instances.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -31,18 +31,18 @@ pub struct Instance {
     pub state: String,
     /// `task` in the same run, or `workflow/task`.
     pub upstream: Vec<String>,
-    /// The number of its latest attempt.
+    /// The number of the latest attempt.
     pub attempts: u32,
     #[schema(format = DateTime)]
     pub deadline: Option<String>,
     #[schema(format = DateTime)]
     pub ended_at: Option<String>,
-    /// Only where it is asked for, and the instance waits or is blocked.
+    /// Why the instance is waiting or blocked. Only set by the routes that explain it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub why: Option<Wait>,
 }
 
-/// Why an instance has not started. Which of the optional keys it has depends on the reason.
+/// Why an instance has not started. The optional keys depend on the reason.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Wait {
     /// `tick`, `upstream`, `upstream_failed`, `missing_run`, `cycle`, `retry_delay`, `deferred`,
@@ -57,7 +57,7 @@ pub struct Wait {
     /// The instances that it waits for or is blocked by.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub instances: Vec<InstanceName>,
-    /// The runs that fill its workflow's `max_active_runs`.
+    /// The runs that count against the workflow's `max_active_runs`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub runs: Vec<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -73,11 +73,11 @@ pub struct Wait {
 pub struct InstanceName {
     pub workflow: String,
     pub task: String,
-    /// Null if its run has not been made.
+    /// Null if the run does not exist yet.
     pub run: Option<i64>,
     #[schema(format = DateTime)]
     pub scheduled_at: Option<String>,
-    /// Whether a pause holds it. For the pages only: `message` tells clients.
+    /// Whether the workflow is paused. Only for the pages: API clients read `message`.
     #[serde(skip)]
     pub paused: bool,
 }
@@ -190,7 +190,7 @@ pub async fn list_instances(
             entry.insert(call.store().run(instance.run).await?);
         }
     }
-    // Retention may have taken a run meanwhile.
+    // Retention may have deleted a run in the meantime.
     let items = items.into_iter().filter_map(|instance| {
         let run = runs[&instance.run].as_ref()?;
         Some(Instance::of(instance, run, None, &view))

@@ -1,4 +1,4 @@
-//! Searching what attempts have printed.
+//! Log search.
 
 use landfall_engine::now;
 use landfall_project::{Pattern, parse_duration};
@@ -31,9 +31,9 @@ pub struct LogLine {
     pub run: i64,
     pub workflow: String,
     pub task: String,
-    /// Its attempt's id.
+    /// The attempt's id.
     pub attempt: i64,
-    /// Its attempt's number, from 1.
+    /// The attempt's number, starting at 1.
     pub number: u32,
     #[schema(format = DateTime)]
     pub started_at: String,
@@ -58,9 +58,9 @@ pub async fn search_logs(
     let within =
         parse_duration(within).map_err(|error| AppError::invalid(format!("within: {error}")))?;
     let search = Search { pattern, workflow, task, run: run.map(RunKey), since: now() - within };
-    let found = search.run(call.store(), paging.after()?, paging.limit as usize).await?;
+    let page = search.run(call.store(), paging.after()?, paging.limit as usize).await?;
     let view = call.view();
-    Ok(Page::before(found.hits, found.next).map(|Hit { source, offset, line }| LogLine {
+    Ok(Page::before(page.hits, page.next).map(|Hit { source, offset, line }| LogLine {
         run: source.run.0,
         workflow: source.workflow,
         task: source.task,

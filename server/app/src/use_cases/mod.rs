@@ -1,4 +1,4 @@
-//! The use cases, a subject to a file, each with the types that it takes and returns.
+//! The use cases, one subject per file, with their request and reply types.
 
 pub mod alert_links;
 pub mod alerts;

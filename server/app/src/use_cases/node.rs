@@ -11,7 +11,7 @@ use crate::{AppError, Call, Result, Source};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Health {
-    /// `ok`, or `degraded` while a background loop does not run steadily.
+    /// `ok`, or `degraded` while a background loop is restarting or failing.
     pub status: String,
     /// Each loop's state: `running`, `restarting` or `failing`.
     pub loops: BTreeMap<String, String>,

@@ -1,4 +1,4 @@
-//! How SLAs came out.
+//! SLA outcomes.
 
 use landfall_model::time::Moment;
 use landfall_store::{OutcomeFilter, RunKey};
@@ -20,7 +20,7 @@ pub struct SlaOutcome {
     pub scheduled_at: String,
     #[schema(format = DateTime)]
     pub deadline: String,
-    /// When it first succeeded. Null while it is overdue.
+    /// When the task first succeeded. Null while it is overdue.
     pub landed_at: Option<String>,
     pub met: bool,
 }

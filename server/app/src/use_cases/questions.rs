@@ -1,4 +1,4 @@
-//! Questions about the live night: why a task lands when it does, and what a change would do.
+//! Explanations, estimates and what-ifs, based on the live forecast.
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -17,7 +17,7 @@ use crate::access::policy::{Publisher, Viewer, WritesPrivately};
 use crate::parse::optional_moment;
 use crate::{AppError, Call, Context, Result};
 
-/// The keys under which answers hold times.
+/// The JSON keys that hold times.
 const TIME_KEYS: [&str; 6] = ["as_of", "at", "deadline", "end", "safe_deadline", "scheduled_at"];
 
 #[derive(Default, Serialize, Deserialize, IntoParams)]
@@ -25,7 +25,7 @@ const TIME_KEYS: [&str; 6] = ["as_of", "at", "deadline", "end", "safe_deadline",
 pub struct ExplainQuery {
     /// As `workflow/task`. By default, the SLA with the most at stake.
     pub task: Option<String>,
-    /// The tick of its run, in RFC 3339. By default, the earliest in which it has not succeeded.
+    /// The run's tick, in RFC 3339. Defaults to the earliest run where the task has not succeeded.
     pub scheduled_at: Option<String>,
     /// Whether to try remedies for an SLA at risk, which takes most of the time. True by default.
     pub remedies: Option<bool>,
@@ -36,16 +36,16 @@ pub struct ExplainQuery {
 pub struct EstimateQuery {
     /// As `workflow/task`.
     pub task: Option<String>,
-    /// The tick of its run, in RFC 3339. By default, the earliest in which it has not succeeded.
+    /// The run's tick, in RFC 3339. Defaults to the earliest run where the task has not succeeded.
     pub scheduled_at: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct WhatIf {
-    /// Made in order.
+    /// The changes to simulate, applied in order.
     pub changes: Vec<Change>,
-    /// By name. Their slots are gone, and what runs on them starts again.
+    /// The names of workers to remove. Their running attempts restart elsewhere.
     pub lost_workers: Vec<String>,
 }
 
@@ -54,7 +54,7 @@ pub struct WhatIf {
 pub struct WhatIfPublished {
     /// The whole project, which is not published.
     pub files: Vec<Upload>,
-    /// What else to suppose.
+    /// Further changes to simulate.
     #[serde(default)]
     pub also: WhatIf,
 }

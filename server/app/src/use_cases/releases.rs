@@ -32,7 +32,7 @@ pub struct Release {
     pub problems: Vec<Problem>,
 }
 
-/// Something wrong in a release's files.
+/// An error in a release's files.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Problem {
     pub file: String,
@@ -61,9 +61,9 @@ pub struct Publication {
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Upload {
-    /// From the project's folder, with `/` between its parts.
+    /// The path relative to the project folder, separated by `/`.
     pub path: String,
-    /// Its contents.
+    /// The file's contents.
     pub base64: String,
     #[serde(default)]
     pub executable: bool,
@@ -73,7 +73,7 @@ pub struct Upload {
 pub struct Published {
     /// The current release.
     pub release: Release,
-    /// False if it had these files already.
+    /// False if the current release already had these files.
     pub is_new: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Runs: starting one by hand, and looking at them.
+//! Triggering and listing runs.
 
 use std::collections::BTreeMap;
 
@@ -19,21 +19,21 @@ pub struct Run {
     /// `waiting`, `running`, `success`, `failed`, `cancelled`, or `passed_over` for a missed tick
     /// that was not run.
     pub state: String,
-    /// Its tick, or when it was started by hand.
+    /// The run's tick, or when it was triggered manually.
     #[schema(format = DateTime)]
     pub scheduled_at: String,
     #[schema(format = DateTime)]
     pub period_start: String,
     #[schema(format = DateTime)]
     pub period_end: String,
-    /// Its business date.
+    /// The business date.
     #[schema(format = Date)]
     pub ds: String,
     /// `schedule`, `backfill`, `hand`, `alone` or `test`.
     pub origin: String,
     pub release: i64,
     pub params: BTreeMap<String, String>,
-    /// The backfill that made it or last reopened it.
+    /// The backfill that created or last reopened the run.
     pub backfill: Option<i64>,
     #[schema(format = DateTime)]
     pub created_at: String,
@@ -42,19 +42,19 @@ pub struct Run {
     pub started_at: Option<String>,
     #[schema(format = DateTime)]
     pub ended_at: Option<String>,
-    /// The scheduler that runs it. Null for Landfall's own.
+    /// The other scheduler that executes the run. Null for Landfall's own runs.
     pub source: Option<String>,
-    /// Its id there. Null until that scheduler has reported it.
+    /// The run's id in that scheduler. Null until reported.
     pub external_id: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Trigger {
-    /// By default that of the latest tick, or today with no schedule.
+    /// Defaults to the latest tick's business date, or to today without a schedule.
     #[schema(format = Date)]
     pub ds: Option<String>,
-    /// Each replaces the value of a parameter of the workflow's tasks.
+    /// Overrides for the parameters of the workflow's tasks.
     pub params: BTreeMap<String, String>,
     /// Ignore dependencies on other runs, and a pause.
     pub alone: bool,

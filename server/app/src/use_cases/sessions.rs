@@ -23,10 +23,10 @@ pub struct Login {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Identity {
-    /// As the audit log gives it.
+    /// The name shown in the audit log.
     pub name: String,
     pub roles: Vec<String>,
-    /// For a session: what its changes must send in the `X-CSRF-Token` header.
+    /// For a session, the value to send in the `X-CSRF-Token` header with each change.
     pub csrf_token: Option<String>,
 }
 

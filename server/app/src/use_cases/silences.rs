@@ -1,4 +1,4 @@
-//! Silences. Any node takes them.
+//! Silences, which any node can create and end.
 
 use landfall_alerting::{Labels, Matcher, label};
 use landfall_engine::now;
@@ -50,7 +50,7 @@ pub struct NewSilence {
 #[derive(Default, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct SilenceQuery {
-    /// Also list those that have ended.
+    /// Also list ended silences.
     pub all: Option<bool>,
 }
 
@@ -127,7 +127,7 @@ pub async fn end_silence(call: &Call<Operator, Writes>, id: i64) -> Result<Silen
 /// Returns the matchers, if they are valid and match only alerts that the caller may silence.
 fn permitted(caller: &Caller, texts: &[String]) -> Result<Vec<Matcher>> {
     if texts.len() > MAX_MATCHERS {
-        return Err(AppError::invalid("matchers: there are at most 20"));
+        return Err(AppError::invalid("matchers: give at most 20"));
     }
     let matchers = texts.iter().map(|text| {
         // Validate the stored form too, since the leader must be able to parse it.

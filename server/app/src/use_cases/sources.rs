@@ -1,4 +1,4 @@
-//! Other schedulers: how each is doing, and taking the runs that one pushes.
+//! Other schedulers: their status, and their pushes.
 
 use landfall_engine::now;
 use landfall_engine::observed::{Push, Pushed};

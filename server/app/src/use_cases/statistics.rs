@@ -39,7 +39,7 @@ pub async fn latest_landings(call: &Call<Viewer>, limit: u32) -> Result<Vec<Land
 }
 
 pub async fn labels_of_firing(call: &Call<Viewer>) -> Result<Vec<Labels>> {
-    Ok(call.store().labels_of_firing().await?)
+    Ok(call.store().firing_alert_labels().await?)
 }
 
 /// Returns the labels of the alerts for missed SLAs that began in this period.
@@ -48,7 +48,7 @@ pub async fn labels_of_misses(
     from: Moment,
     to: Moment,
 ) -> Result<Vec<Labels>> {
-    Ok(call.store().labels_of_misses(from, to).await?)
+    Ok(call.store().sla_miss_labels(from, to).await?)
 }
 
 /// Returns, by channel, how many messages have yet to be sent and when the oldest was made.

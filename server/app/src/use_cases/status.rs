@@ -16,14 +16,14 @@ use crate::{Call, Result};
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Status {
     pub version: String,
-    /// This node's: `leader`, `standby`, `draining` or `stopped`.
+    /// This node's role: `leader`, `standby`, `draining` or `stopped`.
     pub role: String,
-    /// Why it is making no progress.
+    /// Why this node is making no progress, if so.
     pub problem: Option<String>,
     pub release: Option<Release>,
-    /// Why the project's files, as they are now, could not be published.
+    /// Why the project's current files could not be published.
     pub unpublished: Option<String>,
-    /// The project's, in which replies give times.
+    /// The project's time zone, used for all times in replies.
     pub timezone: String,
     pub workflows: usize,
     /// The names of paused workflows.
@@ -47,7 +47,7 @@ pub struct LoopStatus {
     pub name: String,
     /// `running`, `restarting`, or `failing` if it crashes after each restart.
     pub state: String,
-    /// Since the process started.
+    /// The number of crashes since the process started.
     pub crashes: u64,
     pub last_crashed_at: Option<String>,
     pub last_error: Option<String>,

@@ -20,7 +20,7 @@ pub struct TestRun {
     pub files: Vec<Upload>,
     pub workflow: String,
     pub task: String,
-    /// By default that of the latest tick, or today with no schedule.
+    /// Defaults to the latest tick's business date, or to today without a schedule.
     #[schema(format = Date)]
     pub ds: Option<String>,
     #[serde(default)]

@@ -17,7 +17,7 @@ use crate::{AppError, Call, Page, Paging, Result};
 pub struct Token {
     pub id: String,
     pub name: String,
-    /// The user for whom it acts. A service's token has none.
+    /// The user that the token acts for. Null for a service token.
     pub user: Option<String>,
     pub roles: Vec<String>,
     /// `active`, `expired` or `revoked`.
@@ -29,10 +29,10 @@ pub struct Token {
     pub expires_at: Option<String>,
     #[schema(format = DateTime)]
     pub revoked_at: Option<String>,
-    /// To within ten minutes.
+    /// Accurate to ten minutes.
     #[schema(format = DateTime)]
     pub last_used_at: Option<String>,
-    /// What to send as the bearer token. Only the reply that creates it has it.
+    /// The bearer token. Returned only when the token is created.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<String>,
 }
@@ -40,7 +40,7 @@ pub struct Token {
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewToken {
-    /// What it is for.
+    /// A name that describes the token's purpose.
     pub name: String,
     /// Defaults to the logged-in user. Without either, the token is a service token.
     pub user: Option<String>,

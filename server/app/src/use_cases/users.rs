@@ -41,7 +41,7 @@ pub struct NewRoles {
 #[serde(deny_unknown_fields)]
 pub struct NewPassword {
     pub password: Password,
-    /// Needed unless an admin asks.
+    /// Required unless the caller is an admin.
     pub current_password: Option<Password>,
 }
 
@@ -118,11 +118,11 @@ async fn change(call: &Context, name: &str, roles: Option<&[String]>) -> Result<
     }
 }
 
-/// No name can pass for a service's `token:NAME` or for `@local`.
+/// Validates a user name, which must not look like `token:NAME` or `@local`.
 pub(super) fn check_name(name: &str) -> Result<()> {
     let is_plain = name.starts_with(char::is_alphanumeric)
         && name.chars().count() <= 100
-        && name.chars().all(|letter| letter.is_alphanumeric() || "._-+@".contains(letter));
+        && name.chars().all(|character| character.is_alphanumeric() || "._-+@".contains(character));
     is_plain.then_some(()).ok_or(AppError::invalid(
         "name: use up to 100 letters, digits and `._-+@`, beginning with a letter or digit",
     ))

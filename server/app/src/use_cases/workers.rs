@@ -1,4 +1,4 @@
-//! Workers: what each has and does, and draining one.
+//! Listing, draining and removing workers.
 
 use std::collections::BTreeMap;
 
@@ -17,13 +17,13 @@ pub struct Worker {
     pub host: String,
     pub version: String,
     /// `ready`, `low_on_memory`, `faulty`, `silent`, `drained`, `stopping`, `stopped` or `lost`.
-    /// Only one that is `ready` takes new attempts.
+    /// Only `ready` workers accept new attempts.
     pub state: String,
     /// By queue. `*` stands for the slots that other queues share.
     pub slots: BTreeMap<String, u32>,
     pub running: u32,
     pub drained_by: Option<String>,
-    /// While it is `faulty`, what kept it from starting an attempt.
+    /// For a `faulty` worker, why it could not start an attempt.
     pub fault: Option<String>,
     #[schema(format = DateTime)]
     pub heard_at: String,

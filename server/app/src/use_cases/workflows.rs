@@ -1,4 +1,4 @@
-//! Workflows as they are published: looking at them, pausing them, and boosting their tasks.
+//! Listing and pausing published workflows, and boosting their tasks.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ pub struct Workflow {
     pub name: String,
     pub owner: Option<String>,
     pub description: Option<String>,
-    /// In English.
+    /// The schedule, described in English.
     pub schedule: String,
     /// The number of tasks.
     pub tasks: usize,
@@ -29,9 +29,9 @@ pub struct Workflow {
     pub next_tick: Option<String>,
     /// The run with the latest tick.
     pub latest_run: Option<Run>,
-    /// Its file is invalid, so it runs as it was in this release.
+    /// If the workflow's file is invalid, the release whose version runs instead.
     pub kept_from: Option<i64>,
-    /// The scheduler that runs it. Null for Landfall's own.
+    /// The other scheduler that runs the workflow. Null for Landfall's own.
     pub source: Option<String>,
 }
 

@@ -4,7 +4,7 @@ use landfall_alerting::{Alert, Text, annotation, catalogue, label};
 use landfall_store::RunKey;
 
 pub trait AlertExt: Sized {
-    /// Names its task, makes that the root cause, and addresses its owner.
+    /// Sets the alert's task and owner, with the task as its root cause.
     fn of_task(self, workflow: &str, task: &str, owner: Option<&str>) -> Self;
 
     fn in_run(self, run: RunKey) -> Self;

@@ -1,5 +1,5 @@
-//! Why an instance is late or will not run. Every alert that names a cause takes it from here, so
-//! all that follow from one cause carry the same `root_cause`.
+//! Why an instance is late or will not run. All alerts get their cause here, so that alerts with
+//! the same cause share a `root_cause` label.
 
 use landfall_alerting::{Alert, Text, annotation, catalogue, label};
 use landfall_engine::Why;
@@ -23,7 +23,7 @@ pub struct Cause {
     pub root: String,
     pub text: Text,
     pub remedy: Option<Text>,
-    /// Its root is running as it should, and only began too late.
+    /// The root task is running normally, but started too late.
     is_only_late: bool,
 }
 
@@ -36,7 +36,7 @@ impl Cause {
         Self { remedy: Some(remedy), ..self }
     }
 
-    /// Keeps the root of an earlier alert, once that has ended and left only its delay behind.
+    /// Keeps an earlier alert's root cause, if that has ended and only its delay remains.
     pub fn keep_earlier_root(mut self, earlier: Option<&Alert>) -> Self {
         let root = earlier.and_then(|alert| alert.label(label::ROOT_CAUSE));
         if let Some(root) = root.filter(|&root| self.is_only_late && root != self.root) {
@@ -67,16 +67,15 @@ pub fn of_lateness(context: &RuleContext<'_>, instance: InstanceId, deadline: Mo
     }
 }
 
-/// What a preflight check has found, if that threatens the instance more than anything else.
+/// Returns the preflight finding, if it is the instance's most likely cause of failure.
 fn of_preflight_finding(context: &RuleContext<'_>, instance: InstanceId) -> Option<Cause> {
-    let (likeliest_failure, probability) = context.predictions.of(instance).likeliest_failure?;
-    let (live_forecast, (workflow, task)) =
-        (context.input.live_forecast?, context.names(likeliest_failure));
-    let risk = live_forecast.worst_finding(workflow, task)?;
+    let (failing, probability) = context.predictions.of(instance).likeliest_failure?;
+    let (forecast, (workflow, task)) = (context.input.live_forecast?, context.names(failing));
+    let risk = forecast.worst_finding(workflow, task)?;
     let root =
         risk.root.as_ref().filter(|_| risk.probability >= context.settings.failure_probability)?;
     let (name, percent, evidence) =
-        (name(context, likeliest_failure), (probability * 100.0).round(), &risk.evidence);
+        (name(context, failing), (probability * 100.0).round(), &risk.evidence);
     let text = catalogue::likely_to_fail_because(&name, &percent, &evidence);
     Some(Cause::new(root, text))
 }
@@ -95,13 +94,13 @@ fn simulated_remedy(context: &RuleContext<'_>, instance: InstanceId) -> Option<T
         Change::Slower { target, .. } => catalogue::speed_up_task(&target.name),
         _ => Text::untranslated(&remedy.action),
     };
-    // In English, an alert says what `landfall explain` does.
+    // Use the same English text as `landfall explain`.
     let action = Text { english: remedy.action.clone(), ..action };
     let mut text = catalogue::try_remedy(&action, &before, &after);
     if remedy.other_misses >= HARM_THRESHOLD {
         text = text.and(catalogue::other_slas_suffer());
     }
-    // Making a task faster is no help tonight, where something else can be said.
+    // Speeding up a task cannot help while it runs, so prefer another remedy.
     let needs_code_change = matches!(remedy.changes[..], [Change::Slower { .. }]);
     let is_running =
         matches!(context.progress(bottleneck(context, instance)), Progress::Running { .. });
@@ -113,8 +112,8 @@ fn of_delay(context: &RuleContext<'_>, instance: InstanceId, deadline: Moment) -
     let latest = prediction.row.and_then(|row| row.end).map(|[.., latest]| latest);
     let has_time = latest.is_some_and(|end| end + context.settings.sla_margin <= deadline);
     match prediction.likeliest_failure.filter(|_| has_time) {
-        Some((likeliest_failure, probability)) => {
-            let (name, percent) = (name(context, likeliest_failure), (probability * 100.0).round());
+        Some((failing, probability)) => {
+            let (name, percent) = (name(context, failing), (probability * 100.0).round());
             let text = catalogue::may_fail_in_time(&name, &percent);
             Cause::new(name, text)
         }
@@ -123,7 +122,7 @@ fn of_delay(context: &RuleContext<'_>, instance: InstanceId, deadline: Moment) -
     }
 }
 
-/// A wait for slots that is still to come, if without waits the instance would be on time.
+/// Returns an expected slot wait, if the instance would be on time without waits.
 fn of_slot_contention(
     context: &RuleContext<'_>,
     instance: InstanceId,
@@ -150,7 +149,7 @@ fn more_slots(pool: &str, name: &str) -> Text {
     catalogue::add_pool_slots(&pool, &name)
 }
 
-/// Why an instance is blocked, or what became of one that has failed or was cancelled.
+/// Returns why an instance is blocked, failed or cancelled.
 pub fn of_failure<'a>(context: &RuleContext<'a>, mut failed: &'a FailedInstance) -> Cause {
     let planned = context.locate(failed.run, failed.position, &failed.task);
     let blocker = planned.and_then(|instance| context.predictions.of(instance).blocked_by);
@@ -212,7 +211,7 @@ pub fn full_queue(context: &RuleContext<'_>, instance: InstanceId) -> Option<Que
     (slots > 0 && context.snapshot.dispatcher.queue_in_use(queue) >= slots).then_some(queue)
 }
 
-/// The slots that all other queues share go by the name `shared`.
+/// Returns a queue's display name. The catch-all queue is called `shared`.
 pub fn queue_name<'a>(context: &RuleContext<'a>, queue: QueueId) -> &'a str {
     Some(&*context.plan.queue(queue).name).filter(|&name| name != ANY_QUEUE).unwrap_or("shared")
 }
@@ -282,7 +281,7 @@ fn of_wait(context: &RuleContext<'_>, instance: InstanceId, name: String) -> Cau
         let remedy = catalogue::start_worker(&queue);
         return Cause::new(format!("queue:{queue}"), text).with_remedy(remedy);
     }
-    // Asking the dispatcher about a full pool or queue would count all that wait there.
+    // Avoid `Dispatcher::waiting` for a full pool or queue, since it counts all waiting instances.
     if !is_held && context.due.binary_search(&instance).is_ok() {
         if let Some(pool) = full_pool(context, instance) {
             let text = catalogue::waits_for_pool(&name, &pool);

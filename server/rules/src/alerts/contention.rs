@@ -1,4 +1,4 @@
-//! The path that the forecast expects to hold an instance up, and the waits for slots along it.
+//! An instance's expected critical path, and the slot waits along it.
 
 use std::iter::successors;
 
@@ -14,8 +14,8 @@ pub fn path(context: &RuleContext<'_>, instance: InstanceId) -> impl Iterator<It
     successors(Some(instance), |&step| last_upstream(context, step))
 }
 
-/// The longest coming wait on the path, with who waits and for what. It is `None` unless the path
-/// has yet to begin, and would end in time without its waits.
+/// Returns the path's longest expected slot wait, if the path has not started and would be on time
+/// without waits.
 pub fn longest_slot_wait<'a>(
     context: &RuleContext<'a>,
     instance: InstanceId,
@@ -56,7 +56,7 @@ fn end(context: &RuleContext<'_>, instance: InstanceId) -> Moment {
     forecast.map_or(prediction.earliest_end, |[_, median, _]| median)
 }
 
-/// Of an instance's pools and its queue, the one at which most work is forecast to wait, if any is.
+/// Returns the instance's pool or queue with the most expected waiting work, if any.
 fn busiest_limit<'a>(context: &RuleContext<'a>, instance: InstanceId) -> Option<&'a Limit> {
     let plan = context.plan;
     let is_own = |limit: &Limit| match limit {

@@ -17,9 +17,9 @@ use super::predictions::Predictions;
 use super::{Records, RuleEvaluator, RuleInput};
 use crate::logs::BUILT_IN;
 
-/// Records are read for this much longer than they fire, to tell an expiry from a fix.
+/// Records are read for this long after they stop firing, to distinguish an expiry from a fix.
 pub const EXPIRY_GRACE: Millis = Millis::hours(1);
-/// From an event to its alert, and from there to the router's next decision.
+/// The allowance for raising an alert and routing it.
 const PROCESSING_DELAY: Millis = Millis::seconds(5);
 
 /// Adds to the alerts that earlier rules have raised.
@@ -33,8 +33,7 @@ pub struct RuleContext<'a> {
     pub records: &'a Records,
     pub settings: &'a Monitoring,
     pub predictions: Predictions<'a>,
-    /// The instances of runs that raise alerts, which have nothing left to wait for but slots,
-    /// a pause, a limit or an obstacle.
+    /// Watched instances whose upstream has ended and whose retry delay has passed.
     pub due: Vec<InstanceId>,
     evaluator: &'a RuleEvaluator,
     /// By kind, workflow, task and run.
@@ -114,7 +113,7 @@ impl<'a> RuleContext<'a> {
         self.snapshot.graph.run_of(instance).settings.backfill.is_some()
     }
 
-    /// Its workflow's name and its task's.
+    /// Returns an instance's workflow and task names.
     pub fn names(&self, instance: InstanceId) -> (&'a str, &'a str) {
         let graph = &self.snapshot.graph;
         (&graph.run_of(instance).workflow.name, &graph.task(instance).name)
@@ -124,7 +123,7 @@ impl<'a> RuleContext<'a> {
         self.snapshot.key_of(self.plan.run_of(instance))
     }
 
-    /// An alert about an instance, with that as its root cause.
+    /// Creates an alert about an instance, with the instance as its root cause.
     pub fn alert(&self, kind: AlertKind, severity: Severity, instance: InstanceId) -> Alert {
         let ((workflow, task), graph) = (self.names(instance), &self.snapshot.graph);
         let owner = graph.task(instance).owner.as_deref();
@@ -164,14 +163,14 @@ impl<'a> RuleContext<'a> {
         }
     }
 
-    /// Whether the task has succeeded in a later run. A backfill's dates are all wanted.
-    pub fn is_superseded(&self, failed_instance: &FailedInstance) -> bool {
-        let name = (failed_instance.workflow.clone(), failed_instance.task.clone());
+    /// Returns whether the task succeeded in a later run. Never true for a backfill.
+    pub fn is_superseded(&self, failure: &FailedInstance) -> bool {
+        let name = (failure.workflow.clone(), failure.task.clone());
         let later = self.records.later_successes.get(&name);
-        !failed_instance.is_backfill && later.is_some_and(|&tick| tick > failed_instance.tick)
+        !failure.is_backfill && later.is_some_and(|&tick| tick > failure.tick)
     }
 
-    /// The alert of this kind, workflow, task and run, as it was last stated.
+    /// Returns the firing alert with this kind, workflow, task and run.
     pub fn firing_alert(
         &self,
         kind: AlertKind,
@@ -180,7 +179,7 @@ impl<'a> RuleContext<'a> {
         self.firing.get(&[kind.name(), workflow, task, run]).copied()
     }
 
-    /// The alerts of one kind, as they were last stated.
+    /// Returns the firing alerts of one kind.
     pub fn firing_alerts(&self, kind: AlertKind) -> impl Iterator<Item = &'a Alert> {
         let all = self.evaluator.firing.values().map(|entry| &entry.alert);
         all.filter(move |alert| alert.name() == kind.name())
@@ -192,7 +191,7 @@ impl<'a> RuleContext<'a> {
         raised.extend(self.firing_alerts(kind).map(|alert| alert.clone().expired()));
     }
 
-    /// Whether `alert`'s condition, which holds now, has held for this long without a break.
+    /// Returns whether the alert's condition, which must be true now, has been true for `length`.
     pub fn has_lasted(&self, alert: &Alert, length: Millis) -> bool {
         let fingerprint = alert.fingerprint();
         let is_firing = self.evaluator.firing.contains_key(&fingerprint);
@@ -215,12 +214,13 @@ impl<'a> RuleContext<'a> {
         self.first_raised.borrow_mut().insert(fingerprint, raised_at);
         let at = at.max(raised_at);
         let targets = self.snapshot.project.settings.alerting.targets(alert, self.now);
-        let paces = targets.iter().map(|target| &target.route.grouping);
-        let waits = paces.map(|pace| at + pace.group_wait + pace.group_interval + PROCESSING_DELAY);
+        let groupings = targets.iter().map(|target| &target.route.grouping);
+        let waits = groupings
+            .map(|timing| at + timing.group_wait + timing.group_interval + PROCESSING_DELAY);
         waits.max().is_none_or(|notified_at| notified_at <= self.now)
     }
 
-    /// Whether what happened `at` that time is too old to fire.
+    /// Returns whether an event at this time is too old to fire.
     pub fn has_expired(&self, at: Moment) -> bool {
         at + self.settings.keep_firing <= self.now
     }

@@ -14,11 +14,11 @@ const MAX_SIMILAR_ALERTS: usize = 100;
 pub struct RuleEvaluator {
     /// By fingerprint.
     pub(super) firing: HashMap<String, Firing>,
-    /// Since when each condition that must last a while has held, by its alert's fingerprint.
+    /// By fingerprint: when each pending alert's condition became true.
     pub(super) pending_since: HashMap<String, Moment>,
     /// When each alert that must be sent before it ends was first raised, by fingerprint.
     pub(super) first_raised: HashMap<String, Moment>,
-    /// Until when each set of alike alerts may have had some that were only counted, and so not stored.
+    /// By similarity key: until when alerts may have been capped, and so not stored.
     pub(super) flooded_until: HashMap<SimilarityKey, Moment>,
 }
 
@@ -30,9 +30,9 @@ impl RuleEvaluator {
             first_raised.insert(alert.fingerprint(), span.start);
             ends.entry(similarity_key(&alert)).or_default().push(span.end);
         }
-        let floods = ends.into_iter().filter_map(|(similarity_key, mut ends)| {
+        let floods = ends.into_iter().filter_map(|(key, mut ends)| {
             ends.sort();
-            Some((similarity_key, ends[ends.len().checked_sub(MAX_SIMILAR_ALERTS)?]))
+            Some((key, ends[ends.len().checked_sub(MAX_SIMILAR_ALERTS)?]))
         });
         let firing = firing.into_iter().map(|entry| (entry.alert.fingerprint(), entry)).collect();
         Self {

@@ -21,7 +21,7 @@ fn blocked(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     resolve_cleared(context, TaskBlocked, &catalogue::no_longer_blocked(), raised);
 }
 
-/// A failure is as severe as the worst of its effects, and lasts while it has any.
+/// Raises failure alerts. Each has the severity of its worst effect, and fires while it has any.
 fn failed(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     let mut effects = HashMap::new();
     for alert in raised.iter().filter(|alert| alert.annotation(annotation::OUTCOME).is_none()) {
@@ -102,7 +102,7 @@ fn expire_if_stale(
     }
 }
 
-/// Gives an outcome to the alerts whose instances are being run again, or have been.
+/// Resolves the alerts of instances that were cleared or marked.
 fn resolve_cleared(
     context: &RuleContext<'_>,
     kind: AlertKind,

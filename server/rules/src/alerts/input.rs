@@ -9,15 +9,15 @@ use landfall_store::{FailedInstance, LogMatchDetail, SkippedTicks, SlaMiss, Work
 
 use crate::service_health::ServiceHealth;
 
-/// All that is known at the moment of `snapshot`.
+/// The state at the time of `snapshot`.
 #[derive(Clone, Copy)]
 pub struct RuleInput<'a> {
     pub snapshot: &'a Snapshot,
-    /// It may be of an older snapshot, with another plan.
+    /// May be based on an older snapshot, with another plan.
     pub live_forecast: Option<&'a LiveForecast>,
     pub records: &'a Records,
     pub health: &'a ServiceHealth,
-    /// Why the project's files, as they are now, could not be published at all.
+    /// The error, if the project's current files could not be published.
     pub rejection: Option<&'a str>,
     pub watching_since: Moment,
 }

@@ -1,4 +1,4 @@
-//! `SlaMissed`: a deadline has passed. It takes the clock and the records, and no forecast.
+//! `SlaMissed`: a deadline has passed. Uses only the clock and the records, not the forecast.
 
 use std::collections::BTreeMap;
 
@@ -74,8 +74,7 @@ fn single_miss(context: &RuleContext<'_>, miss: &SlaMiss) -> Alert {
     }
 }
 
-/// One alert for all of an owner's SLAs in the runs of a workflow that were made too late to meet
-/// them, as after a pause or an outage.
+/// Returns one alert for SLAs whose runs were created after the deadline, as after an outage.
 fn summary(context: &RuleContext<'_>, misses: &[&SlaMiss]) -> Option<Alert> {
     let SlaMiss { workflow, owner, .. } = misses.first()?;
     let mut alert = (Alert::of_kind(SlaMissed, Severity::Warning)

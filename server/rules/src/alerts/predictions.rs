@@ -1,5 +1,5 @@
-//! A prediction for each instance of a snapshot, from the latest forecast (which may be of an
-//! earlier plan) and from what is certain without one.
+//! A prediction for each instance of a snapshot, from known facts and the latest forecast. The
+//! forecast may be of an earlier plan.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,22 +18,21 @@ pub struct Predictions<'a>(Vec<InstancePrediction<'a>>);
 
 #[derive(Clone, Copy, Default)]
 pub struct InstancePrediction<'a> {
-    /// `None` until a forecast has seen it unfinished.
+    /// `None` until a forecast includes the instance.
     pub row: Option<&'a Row>,
     pub latest_start: Option<Moment>,
-    /// How long it usually takes. `None` if it has never succeeded, or no forecast has seen it.
+    /// The usual duration. `None` if the task has never succeeded or is not in a forecast.
     pub usual: Option<Millis>,
-    /// How long it should take with its features.
+    /// The expected duration, given the instance's features.
     pub expected: Millis,
     /// The instance that must be fixed before this one can succeed, which may be itself.
     pub blocked_by: Option<InstanceId>,
     /// The forecast is unreliable: the instance or its upstream has no history, runs only after a
     /// failure, or lacks a worker or run that may still appear.
     pub is_guessed: bool,
-    /// Its end if nothing waits for a slot, all goes fast, and tasks without history take no time.
+    /// The end with no slot waits, p10 durations, and zero for tasks without history.
     pub earliest_end: Moment,
-    /// The instance most likely to fail, among it and its unfinished upstream, with the
-    /// probability.
+    /// The likeliest failure among the instance and its unfinished upstream, with its probability.
     pub likeliest_failure: Option<(InstanceId, f64)>,
 }
 
@@ -54,15 +53,14 @@ impl<'a> Predictions<'a> {
         &self.0[instance.index()]
     }
 
-    fn copy_forecast(&mut self, live_forecast: &'a LiveForecast, snapshot: &Snapshot) {
-        let (forecast, counterparts) =
-            (&live_forecast.forecast, counterparts(&live_forecast.snapshot, snapshot));
+    fn copy_forecast(&mut self, live: &'a LiveForecast, snapshot: &Snapshot) {
+        let (forecast, counterparts) = (&live.forecast, counterparts(&live.snapshot, snapshot));
         for (earlier, counterpart) in counterparts.iter().enumerate() {
             let Some(instance) = counterpart else { continue };
             let prediction = &mut self.0[instance.index()];
             (prediction.latest_start, prediction.usual) =
-                (forecast.latest_starts[earlier], live_forecast.usual[earlier]);
-            prediction.expected = live_forecast.expected[earlier];
+                (forecast.latest_starts[earlier], live.usual[earlier]);
+            prediction.expected = live.expected[earlier];
         }
         for (row, (_, subject)) in forecast.rows.iter().zip(&forecast.subjects) {
             if let Some(instance) = subject.and_then(|earlier| counterparts[earlier.index()]) {
@@ -71,7 +69,7 @@ impl<'a> Predictions<'a> {
         }
     }
 
-    /// Its upstream must have been derived.
+    /// Derives an instance's prediction. Its upstream must already be derived.
     fn derived(&self, snapshot: &Snapshot, instance: InstanceId) -> InstancePrediction<'a> {
         let (plan, mut prediction) = (snapshot.graph.plan(), *self.of(instance));
         let upstream = || plan.upstream(instance).iter().map(|&parent| (parent, self.of(parent)));
@@ -100,7 +98,7 @@ impl<'a> Predictions<'a> {
                 for (id, before) in upstream().filter(|_| when != When::AnyFailed) {
                     start = start.max(before.earliest_end);
                     prediction.is_guessed |= before.is_guessed;
-                    // What runs after any ending is held up only by what never ends.
+                    // An `all_done` task is blocked only by an upstream that never ends.
                     let never_ends = |cause| {
                         !matches!(snapshot.dispatcher.progress(cause), Progress::Ended { .. })
                             && !matches!(snapshot.dispatcher.progress(id), Progress::Ended { .. })
@@ -117,11 +115,10 @@ impl<'a> Predictions<'a> {
                     }
                 }
                 prediction.earliest_end = start + quick;
-                // Before its tick, a worker may yet join, or an upstream be started by hand.
-                let lacks_worker_or_run = lacks_worker_or_run(plan, instance);
-                prediction.is_guessed |= lacks_worker_or_run;
-                let is_held =
-                    is_held(snapshot, instance) || (lacks_worker_or_run && tick <= snapshot.at);
+                // Before the tick, a worker may still join, or an upstream be started manually.
+                let is_lacking = lacks_worker_or_run(plan, instance);
+                prediction.is_guessed |= is_lacking;
+                let is_held = is_held(snapshot, instance) || (is_lacking && tick <= snapshot.at);
                 prediction.blocked_by = prediction.blocked_by.or(is_held.then_some(instance));
             }
         }
@@ -129,7 +126,7 @@ impl<'a> Predictions<'a> {
     }
 }
 
-/// Whether it cannot start, whatever its upstream does, until someone changes a setting.
+/// Returns whether an instance cannot start until someone changes a setting.
 fn is_held(snapshot: &Snapshot, instance: InstanceId) -> bool {
     let plan = snapshot.graph.plan();
     let is_too_large = |&(pool, slots): &(_, u32)| plan.pool(pool).slots < slots;

@@ -30,12 +30,12 @@ pub struct UpcomingSla {
     pub owner: Option<String>,
     pub run: Option<RunKey>,
     pub deadline: Moment,
-    /// `None` while it would be a guess.
+    /// `None` if the forecast is unreliable.
     pub on_time_probability: Option<f64>,
-    /// The 10th, 50th and 90th percentile. `None` for a guess, and if it cannot land as things are.
+    /// The 10th, 50th and 90th percentile. `None` if unreliable, or if the task is blocked.
     pub end: Option<[Moment; 3]>,
     pub is_at_risk: bool,
-    /// In English, if it is at risk.
+    /// The cause in English, if the SLA is at risk.
     pub cause: Option<String>,
 }
 
@@ -43,7 +43,7 @@ pub struct UpcomingSla {
 pub struct LandingEstimate {
     pub on_time_probability: f64,
     pub end: Option<[Moment; 3]>,
-    /// Whether it rests on facts and history.
+    /// Whether the estimate is based on facts and history, not a guess.
     pub is_reliable: bool,
 }
 
@@ -52,7 +52,7 @@ fn at_risk(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     for (instance, deadline) in sla_deadlines(context) {
         let (workflow, task) = context.names(instance);
         let tick = context.tick(instance);
-        // A run that has not been made is watched only if it is its workflow's next.
+        // Of the runs not yet created, only each workflow's next is watched.
         let is_watched = context.run_key(instance).is_some()
             || (*next_ticks.entry(workflow).or_insert(tick) == tick
                 && tick <= context.now + context.settings.sla_lookahead);
@@ -78,7 +78,7 @@ fn at_risk(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
                 raised.extend(earlier.map(|_| alert(Severity::Warning).ended(outcome)));
                 continue;
             }
-            // It is now a miss.
+            // `SlaMissed` takes over after the deadline.
             _ if deadline < context.now => continue,
             (_, Some(estimate)) => estimate,
             (_, None) => {
@@ -96,7 +96,7 @@ fn at_risk(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
                 if estimate.is_reliable { estimate.risk_score(tick, deadline) } else { 0 };
             let notified_level = earlier
                 .map(Alert::level)
-                .filter(|notified_level| risk_score < notified_level + RENOTIFY_SCORE_INCREASE);
+                .filter(|level| risk_score < level + RENOTIFY_SCORE_INCREASE);
             let level = notified_level.unwrap_or(risk_score);
             let severity =
                 if level >= CRITICAL_SCORE { Severity::Critical } else { Severity::Warning };
@@ -114,7 +114,7 @@ fn at_risk(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     }
 }
 
-/// The SLAs that have neither landed nor fallen due, judged as alerts judge them.
+/// Returns the open SLAs whose deadline is ahead, evaluated by the same rules as alerts.
 pub fn upcoming_slas(input: RuleInput<'_>) -> Vec<UpcomingSla> {
     let evaluator = RuleEvaluator::default();
     let context = &RuleContext::new(input, &evaluator);
@@ -143,7 +143,7 @@ pub fn upcoming_slas(input: RuleInput<'_>) -> Vec<UpcomingSla> {
     upcoming_slas.collect()
 }
 
-/// A scheduled run goes by its tick, because it can be at risk before it has an id.
+/// Labels a scheduled run by its tick, because it can be at risk before it has an id.
 pub fn run_label(recorded: Option<(RunKey, Origin)>, tick: Moment) -> String {
     match recorded {
         Some((key, origin)) if !origin.is_on_schedule() => key.to_string(),
@@ -163,7 +163,7 @@ pub fn sla_deadlines(context: &RuleContext<'_>) -> impl Iterator<Item = (Instanc
     instances.filter_map(|instance| Some((instance, context.plan.sla_deadline(instance)?.deadline)))
 }
 
-/// `None` while no forecast has seen it, and nothing is certain.
+/// Returns `None` if the instance is neither blocked nor in a forecast.
 pub fn estimate(
     context: &RuleContext<'_>,
     instance: InstanceId,
@@ -184,7 +184,7 @@ pub fn estimate(
 }
 
 impl LandingEstimate {
-    /// A guess raises no alarm.
+    /// Returns false for an unreliable estimate.
     pub fn is_at_risk(&self, context: &RuleContext<'_>, deadline: Moment) -> bool {
         self.is_reliable && self.fails(context.settings.risk_rule(), deadline)
     }
@@ -193,8 +193,8 @@ impl LandingEstimate {
         rule.is_at_risk(self.on_time_probability, self.end.map(|[_, median, _]| deadline - median))
     }
 
-    /// The chance of a miss in percent, plus the lateness in percent of the time that was allowed.
-    /// Never landing is much worse than any lateness.
+    /// Returns the miss probability plus the lateness relative to the SLA window, both in percent.
+    /// Never landing scores higher than any lateness.
     fn risk_score(&self, tick: Moment, deadline: Moment) -> u32 {
         let allowed = (deadline - tick).as_seconds().max(1.0);
         let lateness = self.end.map_or(200 + RENOTIFY_SCORE_INCREASE, |[_, median, _]| {

@@ -28,7 +28,7 @@ pub const RULES: &[Rule] = &[
     publish_rejected,
 ];
 
-/// A worker that is back at once is known to have been lost only by the attempts that went with it.
+/// A worker that restarts quickly is detected only through its lost attempts.
 fn worker_lost(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     for WorkerLosses { worker, attempts, .. } in &context.records.losses {
         raised.push(
@@ -79,7 +79,7 @@ fn loop_crashed(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     }
 }
 
-/// The alert that is sent while the store takes no writes. It is no part of the stored ones.
+/// Returns the alert for a store that rejects writes. This alert is not stored.
 pub fn dispatch_paused(cause: &str) -> Alert {
     let alert = Alert::of_kind(DispatchPaused, Severity::Critical);
     alert
@@ -106,7 +106,7 @@ fn dispatch_was_paused(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
 }
 
 fn forecast_stale(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
-    let made_at = context.input.live_forecast.map(|live_forecast| live_forecast.snapshot.at);
+    let made_at = context.input.live_forecast.map(|forecast| forecast.snapshot.at);
     let is_old = context.now - made_at.unwrap_or(context.input.watching_since) > OLDEST_FORECAST;
     if is_old || (made_at.is_none() && context.firing_alerts(ForecastStale).next().is_some()) {
         let alert = Alert::of_kind(ForecastStale, Severity::Warning)
@@ -164,7 +164,7 @@ fn publish_rejected(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     }
 }
 
-/// An alert about a worker, a host or the like, with that as its root cause.
+/// Creates an alert about a resource, such as a worker or host, which is also its root cause.
 fn of_resource(kind: AlertKind, severity: Severity, resource: &str, name: &str) -> Alert {
     (Alert::of_kind(kind, severity).with_label(resource, name))
         .with_label(label::ROOT_CAUSE, format!("{resource}:{name}"))

@@ -17,28 +17,28 @@ pub struct SlaStatus {
     pub workflow: String,
     pub task: String,
     pub owner: Option<String>,
-    /// `None` until its tick.
+    /// `None` before the run is created.
     pub run: Option<RunKey>,
     pub scheduled_at: Moment,
     pub deadline: Moment,
     pub importance: u8,
     pub verdict: Verdict,
     pub on_time_probability: Option<f64>,
-    /// The 10th, 50th and 90th percentile. `None` if it cannot land as things are.
+    /// The 10th, 50th and 90th percentile. `None` if the task is blocked.
     pub end: Option<[Moment; 3]>,
-    /// Unless it is on track or a guess.
+    /// `None` if the verdict is `OnTrack` or `Guess`.
     pub cause: Option<RootCause>,
 }
 
-/// The worst comes first.
+/// Ordered from worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
-    /// It will not land unless someone acts.
+    /// The task will not land without intervention.
     Stuck,
-    /// Its deadline has passed.
+    /// The deadline has passed.
     Overdue,
     AtRisk,
-    /// Some task that it needs has no history.
+    /// The task or an upstream task has no history.
     Guess,
     OnTrack,
 }
@@ -47,14 +47,14 @@ pub enum Verdict {
 pub struct RootCause {
     /// `workflow/task`, or a kind and a name, such as `pool:warehouse`.
     pub root: String,
-    /// The run in which that task is in trouble.
+    /// The run in which the root task is late or failed.
     pub run: Option<RunKey>,
     pub text: String,
     pub remedy: Option<String>,
 }
 
 impl RootCause {
-    /// Its workflow and task, unless the root is a path, as in `file:bin/load.sh`.
+    /// Returns the workflow and task, unless the root is a path such as `file:bin/load.sh`.
     pub fn task(&self) -> Option<(&str, &str)> {
         let is_path = matches!(self.root.split_once(':'), Some(("file" | "program" | "secret", _)));
         self.root.split_once('/').filter(|_| !is_path)
@@ -85,7 +85,7 @@ pub fn sla_statuses(input: RuleInput<'_>) -> Vec<SlaStatus> {
         let (run, tick) = (context.run_key(instance), context.tick(instance));
         let is_later = run.is_none() && *next_ticks.entry(workflow).or_insert(tick) != tick;
         let is_over = match context.progress(instance) {
-            // If it is also overdue, it is taken from the records, which know of later runs.
+            // Overdue failures are added below from the records, which include later runs.
             Progress::Ended { ending, .. } => !ending.is_failure() || deadline < context.now,
             _ => false,
         };
@@ -108,10 +108,7 @@ pub fn sla_statuses(input: RuleInput<'_>) -> Vec<SlaStatus> {
             run,
             scheduled_at: tick,
             deadline,
-            importance: context
-                .plan
-                .sla_deadline(instance)
-                .map_or(1, |sla_deadline| sla_deadline.importance),
+            importance: context.plan.sla_deadline(instance).map_or(1, |sla| sla.importance),
             verdict,
             on_time_probability: estimate.map(|estimate| estimate.on_time_probability),
             end: estimate.and_then(|estimate| estimate.end),

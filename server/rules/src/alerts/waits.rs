@@ -25,7 +25,7 @@ fn slow(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
             raised.extend(keep_firing_alert(context, TaskSlow, instance));
             continue;
         };
-        // A night with several times the input is not slow for taking several times as long.
+        // Allow more time if the features, such as input size, predict a longer run.
         let expected = Some(context.predictions.of(instance).expected)
             .filter(|expected| expected.0 > usual.0 + usual.0 / 2);
         if length.as_seconds() > factor * expected.unwrap_or(usual).as_seconds()
@@ -40,7 +40,7 @@ fn slow(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     }
 }
 
-/// Only an instance that waits for nothing upstream is blamed, and none that is stuck.
+/// Raises alerts only for instances that are neither waiting for upstream nor stuck.
 fn not_started(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     let is_fresh = |&instance: &InstanceId| {
         context.progress(instance) == Progress::FRESH
@@ -90,7 +90,7 @@ fn stuck(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     }
 }
 
-/// A backfill is meant to wait, so it backs nothing up.
+/// Raises alerts for full queues. Backfills are expected to wait, so they are ignored.
 fn backed_up(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     let (mut seen_queues, length) = (HashSet::new(), context.settings.queue_wait);
     for &instance in context.due.iter().filter(|&&instance| !context.is_backfill(instance)) {
@@ -113,7 +113,7 @@ fn backed_up(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     }
 }
 
-/// Until the first forecast after a restart, an alert that needs one neither starts nor stops.
+/// Keeps a forecast-based alert unchanged until the first forecast after a restart.
 fn keep_firing_alert(
     context: &RuleContext<'_>,
     kind: AlertKind,
@@ -123,8 +123,7 @@ fn keep_firing_alert(
     context.firing_alert(kind, [workflow, task, &run]).cloned()
 }
 
-/// By instance: whether its latest start rests on history alone, and serves a deadline that is
-/// still ahead.
+/// Returns, by instance, whether its latest start is based on history and a future deadline.
 fn reliable_latest_starts(context: &RuleContext<'_>) -> Vec<bool> {
     let count = context.plan.instance_count();
     let (mut is_known, mut is_useful) = (vec![true; count], vec![false; count]);

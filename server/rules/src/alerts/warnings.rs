@@ -13,20 +13,18 @@ use landfall_scheduler::workflow::Need;
 use super::alert_ext::AlertExt as _;
 use super::context::{Rule, RuleContext};
 
-/// An alert goes on firing down to this share of the chance that raises it.
+/// A firing alert continues until the probability falls below this share of the threshold.
 const HYSTERESIS: f64 = 0.6;
 const MAX_LISTED_SLAS: usize = 3;
 
 pub const RULES: &[Rule] = &[likely_to_fail, suspiciously_fast];
 
-/// One for each task, whichever of its runs is next.
+/// Raises one alert per task, for its next run.
 fn likely_to_fail(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
-    let Some(live_forecast) =
-        context.input.live_forecast.filter(|live_forecast| live_forecast.has_preflight_run)
-    else {
+    let Some(forecast) = context.input.live_forecast.filter(|live| live.has_preflight_run) else {
         return raised.extend(context.firing_alerts(TaskLikelyToFail).cloned());
     };
-    let mut risks: Vec<&Risk> = live_forecast.risks.iter().collect();
+    let mut risks: Vec<&Risk> = forecast.risks.iter().collect();
     risks.sort_by(|one, other| other.probability.total_cmp(&one.probability));
     let mut at_risk = HashSet::new();
     let retried =
@@ -43,7 +41,7 @@ fn likely_to_fail(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
                 continue;
             }
             at_risk.insert(name);
-            // What has happened already has an alert of its own.
+            // Problems that have already happened have their own alerts.
             let min_duration = match risk.cause {
                 Cause::Failed | Cause::Paused => continue,
                 Cause::NeverRuns if needs_manual_run(context, name) => continue,
@@ -104,11 +102,8 @@ fn likely_to_fail(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
 }
 
 fn suspiciously_fast(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
-    let fast_successes = context
-        .input
-        .live_forecast
-        .into_iter()
-        .flat_map(|live_forecast| &live_forecast.fast_successes);
+    let fast_successes =
+        context.input.live_forecast.into_iter().flat_map(|live| &live.fast_successes);
     for FastSuccess { run, workflow, task, owner, took, usual, ended_at } in fast_successes {
         if context.now - *ended_at < EVENT_FIRING_WINDOW
             && usual.0 - took.0 >= context.settings.slow_margin.0
@@ -124,7 +119,7 @@ fn suspiciously_fast(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     context.expire_rest(TaskSuspiciouslyFast, raised);
 }
 
-/// Whether it needs a workflow that is started by hand, which may be done at the last minute.
+/// Returns whether a task needs a manual workflow, which may be started at the last minute.
 fn needs_manual_run(context: &RuleContext<'_>, (workflow, task): (&str, &str)) -> bool {
     let workflows = &context.snapshot.project.definitions.workflows;
     let tasks = workflows.get(workflow).into_iter().flat_map(|definition| &definition.tasks);

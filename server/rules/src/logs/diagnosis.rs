@@ -56,8 +56,8 @@ pub async fn diagnose_failures(
     Ok(diagnoses.len() < count || count == BATCH_SIZE as usize)
 }
 
-/// The project's rules come before the built-in ones, and replace those of the same name. Within
-/// each, the last line that matches counts. The attempt's message follows the log's last line.
+/// Project rules take precedence over built-in ones, and replace those with the same name. In each
+/// set, the last matching line wins. The attempt's message counts as the final line.
 fn diagnose(
     own: &BTreeMap<String, LogRule>,
     source: &LogSource,

@@ -1,5 +1,4 @@
-//! Follows the logs of running attempts, for the rules that raise alerts. It reads them from the
-//! store, so it does not matter which worker wrote them. Without such rules it reads nothing.
+//! Tails the logs of running attempts from the store, if any log rule raises alerts.
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
@@ -19,7 +18,7 @@ use crate::RulesError;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const ERROR_BACKOFF: Duration = Duration::from_secs(5);
-/// The most that is read of one log before the others have their turn.
+/// The read limit per log in each round.
 const CHUNK_BYTES: usize = 1 << 20;
 /// An end may be committed this long after its timestamp, or just before a failover.
 const OVERLAP: Millis = Millis::minutes(1);
@@ -37,7 +36,7 @@ struct LogTail {
     is_done: bool,
 }
 
-/// Wakes `found` whenever it has stored a match.
+/// Notifies `found` whenever a match is stored.
 pub async fn follow(
     engine: &Engine,
     term: Term,
@@ -62,7 +61,7 @@ pub async fn follow(
             Ok(false) => sleep(POLL_INTERVAL).await,
             Err(error) => {
                 tracing::warn!("cannot follow logs: {error}");
-                // Reading again from the start finds what was not stored.
+                // Re-read from the start, to find matches that were not stored.
                 follower.tails.clear();
                 sleep(ERROR_BACKOFF).await;
             }
@@ -71,7 +70,7 @@ pub async fn follow(
 }
 
 impl Follower {
-    /// Reads a piece of each log that has grown, and says whether any has more.
+    /// Reads a chunk of each log that has grown, and returns whether any has more.
     async fn read(
         &mut self,
         store: &Store,

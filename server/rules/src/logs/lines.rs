@@ -1,13 +1,12 @@
-//! Cuts a log into lines, however its pieces were cut.
+//! Splits a stream of log chunks into lines.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
 use anstream::adapter::strip_str;
 
-/// A longer line is taken as several, so that a log without line breaks is not held in memory.
+/// Longer lines are split, to bound memory use.
 const MAX_LINE_BYTES: usize = 64 << 10;
-/// How much of a line is shown, in bytes.
 const MAX_EXCERPT_BYTES: usize = 400;
 
 #[derive(Debug, Default)]
@@ -27,13 +26,13 @@ impl LineSplitter {
         self.start
     }
 
-    /// The offset from which to read on.
+    /// Returns the offset of the next read.
     pub fn end(&self) -> u64 {
         self.start + self.rest.len() as u64
     }
 
-    /// Takes the piece that ends at `next`, and calls `each` with the offset and the text of every
-    /// line that is now whole, without its colours. After the last piece, so is a line that has no break.
+    /// Adds the chunk that ends at `next`, and calls `each` with the offset and text of every
+    /// complete line, without colours. With `is_last`, a final unterminated line is complete too.
     pub fn push(
         &mut self,
         chunk: &[u8],
@@ -63,7 +62,7 @@ impl LineSplitter {
     }
 }
 
-/// One line at a time, since an escape sequence that is cut short would take the rest with it.
+/// Strips ANSI escapes. Works per line, since a truncated escape would swallow all later text.
 pub fn without_colours(line: &str) -> Cow<'_, str> {
     if line.contains('\x1b') { strip_str(line).to_string().into() } else { line.into() }
 }

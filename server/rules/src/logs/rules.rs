@@ -1,4 +1,4 @@
-//! The built-in log rules, which know the usual failures of shells, databases, Python and the JVM.
+//! Built-in log rules for common failures of shells, databases, Python and the JVM.
 
 use std::sync::LazyLock;
 
@@ -12,7 +12,7 @@ pub struct BuiltIn {
     pub remedy: fn() -> Text,
 }
 
-/// Of two that match one line, the first counts.
+/// If two rules match one line, the first wins.
 pub static BUILT_IN: [BuiltIn; 5] = [
     BuiltIn {
         name: "out_of_memory",

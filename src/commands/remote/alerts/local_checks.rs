@@ -1,4 +1,4 @@
-//! `landfall alerts route` and `landfall alerts test`, which try out a project's files with no service.
+//! `landfall alerts route` and `landfall alerts test`, which need no running service.
 
 use anyhow::{Context as _, anyhow};
 use landfall_alerting::{Addressee, Alert, GroupBy, Job, MessageSender, Notification, Target, Via};
@@ -12,7 +12,7 @@ use crate::failure::{BadInput as _, Failure};
 use crate::project_folder::load;
 
 #[derive(Serialize)]
-struct Reached {
+struct Recipient {
     to: String,
     why: String,
     route: String,
@@ -26,7 +26,7 @@ struct Reached {
 }
 
 #[derive(Serialize)]
-struct Tried {
+struct ChannelResult {
     channel: String,
     error: Option<String>,
 }
@@ -43,7 +43,7 @@ pub fn route(remote: &Remote, labels: &[String]) -> Result<(), Failure> {
             .bad_input()?;
         alert = alert.with_label(name, value.trim_matches('"'));
     }
-    let items: Vec<Reached> = config.targets(&alert, now()).iter().map(reached).collect();
+    let items: Vec<Recipient> = config.targets(&alert, now()).iter().map(to_recipient).collect();
     if items.is_empty() {
         let routes = config.route.matching(&alert.labels);
         let paths: Vec<&str> = routes.iter().map(|route| route.path.as_str()).collect();
@@ -51,20 +51,13 @@ pub fn route(remote: &Remote, labels: &[String]) -> Result<(), Failure> {
         eprintln!("It would reach nobody. Neither its owner nor `alerting.{paths}` has a contact.");
     }
     let header = ["TO", "WHY", "ROUTE", "CHANNELS", "GROUP BY", "WAIT, INTERVAL, REPEAT"];
-    remote.format.list(&Page { items, next: None }, header, |recipient| {
-        let (channels, group_by) = (recipient.channels.join(", "), recipient.group_by.join(", "));
-        [
-            recipient.to.clone(),
-            recipient.why.clone(),
-            recipient.route.clone(),
-            channels,
-            group_by,
-            recipient.pace.clone(),
-        ]
+    remote.format.list(&Page { items, next: None }, header, |row| {
+        let (channels, group_by) = (row.channels.join(", "), row.group_by.join(", "));
+        [row.to.clone(), row.why.clone(), row.route.clone(), channels, group_by, row.pace.clone()]
     })
 }
 
-fn reached(target: &Target<'_>) -> Reached {
+fn to_recipient(target: &Target<'_>) -> Recipient {
     let mut why = match target.via {
         Via::Owner => "owner".to_owned(),
         Via::Receiver => "receiver".to_owned(),
@@ -77,27 +70,30 @@ fn reached(target: &Target<'_>) -> Reached {
     if target.contact.is_quiet(now()) {
         why += ", now in quiet hours";
     }
-    let pace = &target.route.grouping;
-    Reached {
+    let grouping = &target.route.grouping;
+    Recipient {
         to: target.to.to_string(),
         why,
         route: target.route.path.clone(),
         channels: target.contact.named_channels().map(|(name, _)| name).collect(),
-        group_by: match &pace.group_by {
+        group_by: match &grouping.group_by {
             GroupBy::Labels(names) => names.clone(),
             GroupBy::Everything => vec!["...".to_owned()],
         },
-        group_wait_s: pace.group_wait.as_seconds(),
-        group_interval_s: pace.group_interval.as_seconds(),
-        repeat_interval_s: pace.repeat_interval.as_seconds(),
-        pace: format!("{}, {}, {}", pace.group_wait, pace.group_interval, pace.repeat_interval),
+        group_wait_s: grouping.group_wait.as_seconds(),
+        group_interval_s: grouping.group_interval.as_seconds(),
+        repeat_interval_s: grouping.repeat_interval.as_seconds(),
+        pace: format!(
+            "{}, {}, {}",
+            grouping.group_wait, grouping.group_interval, grouping.repeat_interval
+        ),
     }
 }
 
 pub fn test(remote: &Remote, name: &str) -> Result<(), Failure> {
     let folder = remote.project();
     let config = load(&folder)?.settings.alerting;
-    // Receivers sort after owners, and come first where both have a name.
+    // If an owner and a receiver share a name, the receiver wins, since it sorts last.
     let is_named = |to: &Addressee| to.name() == name || to.to_string() == name;
     let (to, contact) = (config.contacts.iter().rfind(|(to, _)| is_named(to)))
         .with_context(|| format!("landfall.yaml has no owner or receiver named `{name}`"))
@@ -107,11 +103,11 @@ pub fn test(remote: &Remote, name: &str) -> Result<(), Failure> {
             contact.on_duty(now()).map(|person| format!("; `{}` is on call for it", person.name()));
         return Err(anyhow!("`{name}` has no channel{}", optional(&hint))).bad_input();
     }
-    let (runtime, courier) = (tokio::runtime::Runtime::new()?, MessageSender::new(&folder, None));
+    let (runtime, sender) = (tokio::runtime::Runtime::new()?, MessageSender::new(&folder, None));
     let tries = contact.named_channels().map(|(channel, _)| {
         let job = Job::standalone(Notification::test(to.clone(), now()), &channel, now());
-        let error = runtime.block_on(courier.send(&config, &job, now())).err();
-        Tried { channel, error: error.map(|error| error.to_string()) }
+        let error = runtime.block_on(sender.send(&config, &job, now())).err();
+        ChannelResult { channel, error: error.map(|error| error.to_string()) }
     });
     let tries = Page { items: tries.collect(), next: None };
     remote.format.list(&tries, ["CHANNEL", "RESULT"], |result| {

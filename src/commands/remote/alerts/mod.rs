@@ -42,7 +42,7 @@ enum Action {
         #[arg(long)]
         comment: Option<String>,
     },
-    /// Hold back the alerts that meet some conditions
+    /// Silence the alerts that match some conditions
     Silence {
         /// Such as workflow=orders, severity!=critical or 'task=~load.*'
         #[arg(required = true, value_name = "MATCHER")]
@@ -58,7 +58,7 @@ enum Action {
     },
     /// List silences
     Silences {
-        /// Also those that have ended
+        /// Also list ended silences
         #[arg(long)]
         all: bool,
     },
@@ -69,7 +69,7 @@ enum Action {
         #[arg(long, value_parser = ["pending", "sent", "failed"])]
         status: Option<String>,
     },
-    /// Show whom an alert with these labels would reach, by the project's files
+    /// Show who would receive an alert with these labels, according to the project's files
     Route {
         #[arg(value_name = "LABEL=VALUE")]
         labels: Vec<String>,

@@ -1,4 +1,4 @@
-//! Reads one table's changes from a stretch of the binary log.
+//! Reads one table's changes from a range of the binary log.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -32,8 +32,7 @@ pub enum Change {
     Commit(Checkpoint),
     /// A statement changed the table without logging row events.
     Statement(String),
-    /// The position of the table's first change at or after `cut_at`. Only `ScanOnly` reads past
-    /// it.
+    /// The position of the table's first change at or after `cut_at`. Only `ScanOnly` reads on.
     Cut(Checkpoint),
 }
 
@@ -50,8 +49,8 @@ pub struct ChangeReader<'a> {
     source_db: &'a SourceDatabase<'a>,
     /// `None` if there is nothing more to read.
     stream: Option<BinlogStream>,
-    pass: ReadMode,
-    /// In seconds since 1970, like the other times.
+    mode: ReadMode,
+    /// In Unix seconds, like the other times.
     cut_at: Option<u32>,
     is_cut_short: bool,
     /// Where the current transaction began.
@@ -73,7 +72,7 @@ impl<'a> ChangeReader<'a> {
         source_db: &'a SourceDatabase<'a>,
         start: &Checkpoint,
         end: &Checkpoint,
-        pass: ReadMode,
+        mode: ReadMode,
         cut_at: Option<u32>,
     ) -> Result<Self> {
         let stream = async {
@@ -81,7 +80,7 @@ impl<'a> ChangeReader<'a> {
             connection
                 .query_drop("SET @mariadb_slave_capability = 4, net_write_timeout = 3600")
                 .await?;
-            // A server drops a replica when another comes with the same id.
+            // Use a random id: the server disconnects any other replica with the same one.
             let request = BinlogStreamRequest::new(random() | 1 << 31).with_non_blocking();
             let request = request.with_filename(start.file.as_bytes()).with_pos(start.offset);
             connection.get_binlog_stream(request).await
@@ -96,7 +95,7 @@ impl<'a> ChangeReader<'a> {
         Ok(Self {
             source_db,
             stream,
-            pass,
+            mode,
             cut_at,
             is_cut_short: false,
             boundary: start.clone(),
@@ -158,7 +157,7 @@ impl<'a> ChangeReader<'a> {
         let (kind, time) = (event.header().event_type_raw(), event.header().timestamp());
         if COMPRESSED_EVENT_TYPES.contains(&kind) {
             let cause = "it was written with log_bin_compress=ON, and cannot be read";
-            if !matches!(self.pass, ReadMode::ScanOnly) {
+            if !matches!(self.mode, ReadMode::ScanOnly) {
                 return Err(cause.to_owned());
             }
             self.record_table_change(time);
@@ -194,7 +193,7 @@ impl<'a> ChangeReader<'a> {
             }
             Some(EventData::IncidentEvent(_)) => {
                 self.ready
-                    .push_back(Change::Statement("the server says that it lost events".to_owned()));
+                    .push_back(Change::Statement("the server reported lost events".to_owned()));
             }
             Some(EventData::RowsEvent(rows)) => self.rows(&rows, time)?,
             _ => {}
@@ -214,7 +213,7 @@ impl<'a> ChangeReader<'a> {
         let time = self.transaction_time.max(event_time);
         if is_first && self.cut_at.take_if(|cut_at| time >= *cut_at).is_some() {
             self.ready.push_back(Change::Cut(self.boundary.clone()));
-            self.is_cut_short = !matches!(self.pass, ReadMode::ScanOnly);
+            self.is_cut_short = !matches!(self.mode, ReadMode::ScanOnly);
         }
         !self.is_cut_short
     }
@@ -244,7 +243,7 @@ impl<'a> ChangeReader<'a> {
         if !self.record_table_change(time) {
             return Ok(());
         }
-        let (ReadMode::Apply(copied) | ReadMode::Undo(copied)) = &self.pass else { return Ok(()) };
+        let (ReadMode::Apply(copied) | ReadMode::Undo(copied)) = &self.mode else { return Ok(()) };
         let map = self.stream.as_ref().and_then(|stream| stream.get_tme(event.table_id()));
         let Some(map) = map else { return Ok(()) };
         // Hidden columns follow the others, for long unique keys and indexes on expressions.
@@ -282,7 +281,7 @@ impl<'a> ChangeReader<'a> {
         let key: Vec<_> = (0..copied.len()).filter(|&at| columns[copied[at]].is_key).collect();
         for images in event.rows(map) {
             let (before, after) = images.map_err(|error| error.to_string())?;
-            let (before, after) = match self.pass {
+            let (before, after) = match self.mode {
                 ReadMode::Undo(_) => (decode(after)?, decode(before)?),
                 _ => (decode(before)?, decode(after)?),
             };
@@ -313,8 +312,7 @@ async fn with_timeout<T>(
     Err(format!("cannot read the binary log of `{}`: {cause}", target.name))
 }
 
-/// Connects with `mysql_async`, since sqlx lacks the replication protocol. The URL is read as sqlx
-/// reads it.
+/// Connects with `mysql_async`, because sqlx lacks replication. Parses the URL as sqlx does.
 async fn connect(target: &Target) -> mysql_async::Result<Conn> {
     let parsed: MySqlConnectOptions =
         target.url.parse().map_err(|error| mysql_async::Error::Other(Box::new(error)))?;

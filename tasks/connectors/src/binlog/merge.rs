@@ -18,7 +18,7 @@ use crate::{Cell, JobContext, JobSummary, Result, Row};
 #[derive(Clone, Serialize, Deserialize)]
 struct MergeCheckpoint {
     definition: String,
-    /// `None` if it took a snapshot.
+    /// `None` if the run took a snapshot.
     from: Option<PartitionState>,
     to: PartitionState,
 }
@@ -32,7 +32,7 @@ struct PartitionState {
 
 /// The result of staging a range of the log.
 enum Staged {
-    /// Its changes up to here are staged.
+    /// Changes up to this position are staged.
     UpTo(Checkpoint),
     /// Staging stopped at this statement, which requires a new snapshot.
     Interrupted(String),
@@ -143,10 +143,8 @@ impl Replicator<'_> {
         Ok(None)
     }
 
-    /// Returns the log position to which a snapshot is rolled back by undoing later changes.
-    ///
-    /// Where that cannot be done, the latest run keeps its snapshot as it is, since no later
-    /// partition could be built otherwise.
+    /// Returns the log position to roll a snapshot back to. If a rollback is impossible, the latest
+    /// run keeps its snapshot unchanged, because later partitions need a base.
     async fn cut_for_snapshot(
         &self,
         source_db: &mut SourceDatabase<'_>,
@@ -211,11 +209,11 @@ impl<Prepare: Fn(&mut Row) -> Result<()>> Stager<'_, '_, Prepare> {
         &mut self,
         start: &Checkpoint,
         end: &Checkpoint,
-        pass: ReadMode,
+        mode: ReadMode,
         cut_at: Option<u32>,
     ) -> Result<Staged> {
-        let is_undone = matches!(pass, ReadMode::Undo(_));
-        let mut changes = ChangeReader::open(self.source_db, start, end, pass, cut_at).await?;
+        let is_undone = matches!(mode, ReadMode::Undo(_));
+        let mut changes = ChangeReader::open(self.source_db, start, end, mode, cut_at).await?;
         while let Some(change) = changes.next().await? {
             match change {
                 Change::Row { mut row, is_deleted, is_counted } => {

@@ -1,4 +1,4 @@
-//! Keeps a table in a database equal to the source.
+//! Mirrors the source table into a database table.
 
 use std::collections::HashMap;
 
@@ -33,12 +33,12 @@ impl Replicator<'_> {
         writer.set_key(key.clone());
         writer.reject_cascades("a change is applied as a delete and an insert").await?;
         let receipt = writer.receipt(digest(&(&identity.task, self.definition_digest()))).await?;
-        let known = receipt.body.as_ref().and_then(|body| serde_json::from_str(body).ok());
-        let known: Option<Checkpoint> = if writer.is_empty().await? { None } else { known };
-        self.check_dropped_columns(source_db, known.as_ref(), |name| writer.column(name).is_ok())?;
+        let saved = receipt.body.as_ref().and_then(|body| serde_json::from_str(body).ok());
+        let saved: Option<Checkpoint> = if writer.is_empty().await? { None } else { saved };
+        self.check_dropped_columns(source_db, saved.as_ref(), |name| writer.column(name).is_ok())?;
         let mut mirror = Mirror { writer, receipt, key, pending: HashMap::new(), size: 0 };
         let start = match self
-            .resumable_checkpoint(source_db, known.filter(|_| !must_snapshot))
+            .resumable_checkpoint(source_db, saved.filter(|_| !must_snapshot))
             .await?
         {
             Some(start) => start,

@@ -1,4 +1,4 @@
-//! The plan and the checks that both kinds of sink need.
+//! Planning and checks shared by the database and Hive sinks.
 
 use landfall_spec::digest;
 use landfall_spec::transfer::{Replication, Transfer};
@@ -15,7 +15,7 @@ pub struct Replicator<'a> {
     pub job: &'a Replication,
 }
 
-/// The source table as it is now, and how its rows become the sink's.
+/// The mapping from the current source table to the sink.
 pub struct ReplicationPlan<'a> {
     pub pipeline: Pipeline<'a>,
     /// The indexes of the copied columns in the source table.
@@ -71,8 +71,7 @@ impl Replicator<'_> {
         }
     }
 
-    /// Fails if the source dropped a copied column, which would become NULL in every row of the
-    /// copy.
+    /// Fails if the source dropped a copied column, which would become NULL throughout the copy.
     pub fn check_dropped_columns(
         &self,
         source_db: &SourceDatabase<'_>,

@@ -26,12 +26,11 @@ pub struct Checkpoint {
     pub offset: u64,
     /// The server's identity, since positions are only valid on one server.
     server: String,
-    /// The table's database and columns at that moment.
+    /// A digest of the table's database and columns at this position.
     pub shape: String,
-    /// A server time at which the file existed. A file created later is a new one with the same
-    /// name.
+    /// A server time when the file existed. Detects a newer file that reuses the name.
     pub seen_at: u32,
-    /// The names of the table's columns at that moment.
+    /// The table's column names at this position.
     #[serde(default)]
     pub columns: Vec<String>,
 }
@@ -42,7 +41,7 @@ pub struct SourceDatabase<'a> {
     pub database: String,
     pub table: String,
     pub columns: Vec<Column>,
-    /// For each column. An error says why its values cannot be read from the log.
+    /// One per column, or the reason why the column cannot be read from the log.
     pub decoders: Vec<Result<Decoder>>,
     pub shape: String,
     server: String,
@@ -109,7 +108,7 @@ impl<'a> SourceDatabase<'a> {
         let sql = "
             SELECT CAST(table_type AS CHAR), CAST(engine AS CHAR) FROM information_schema.tables
             WHERE table_schema = ? AND table_name = ?";
-        let found = self.about_table(sql).await?;
+        let found = self.query_catalogue(sql).await?;
         let [kind, engine] = [0, 1].map(|position| found.get(position).map_or("", String::as_str));
         let table = self.table.clone();
         let refuse = |why: String| Err(format!("`{table}` {why}: copy it with a `sync` task"));
@@ -121,7 +120,7 @@ impl<'a> SourceDatabase<'a> {
                 "has the engine {engine}, whose rows can change outside the log"
             ));
         }
-        // The driver cannot read past such a column, even to those that are wanted.
+        // The driver cannot skip a compressed column, even if it is not copied.
         let is_compressed = |column: &&Column| column.declared.ends_with("COMPRESSED*/");
         if let Some(Column { name, .. }) = self.columns.iter().find(is_compressed) {
             return refuse(format!(
@@ -129,15 +128,15 @@ impl<'a> SourceDatabase<'a> {
             ));
         }
         if engine == "MEMORY" {
-            // A restart empties it, and the server logs that only when the table is next opened.
+            // A restart empties the table, which is logged only when the table is next opened.
             self.execute(&format!("SELECT 1 FROM {} LIMIT 1", self.quoted_table())).await?;
         }
         if kind == "SYSTEM VERSIONED" {
             let sql = "
                 SELECT ordinal_position - 1 FROM information_schema.columns
                 WHERE table_schema = ? AND table_name = ? AND generation_expression = 'ROW END'";
-            let declared = self.about_table(sql).await?.concat();
-            // Unless they are declared, a version's start and end follow the other columns.
+            let declared = self.query_catalogue(sql).await?.concat();
+            // Implicit ROW START and ROW END columns follow the other columns.
             let position = declared.parse().unwrap_or(self.columns.len() + 1);
             self.row_end = Some(position);
             if let Some(column) = self.columns.get_mut(position) {
@@ -161,7 +160,7 @@ impl<'a> SourceDatabase<'a> {
         let sql = "
             SELECT CAST(character_set_name AS CHAR) FROM information_schema.columns
             WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position";
-        let charsets = self.about_table(sql).await?;
+        let charsets = self.query_catalogue(sql).await?;
         self.decoders = self
             .columns
             .iter()
@@ -178,7 +177,7 @@ impl<'a> SourceDatabase<'a> {
             SELECT CAST(constraint_name AS CHAR) FROM information_schema.referential_constraints
             WHERE constraint_schema = ? AND table_name = ?
                 AND (delete_rule IN ('CASCADE', 'SET NULL') OR update_rule IN ('CASCADE', 'SET NULL'))";
-        match self.about_table(sql).await?.first() {
+        match self.query_catalogue(sql).await?.first() {
             Some(key) => Err(format!(
                 "the foreign key `{key}` changes rows of `{}`, and the log does not show such changes",
                 self.table
@@ -193,7 +192,7 @@ impl<'a> SourceDatabase<'a> {
         })
     }
 
-    /// The end of the log.
+    /// Returns the position of the end of the log.
     pub async fn checkpoint(&mut self) -> Result<Checkpoint> {
         let status = match self.query_text("SHOW MASTER STATUS").await {
             // MySQL 8.4 has only the new name.
@@ -239,7 +238,7 @@ impl<'a> SourceDatabase<'a> {
         checkpoint
     }
 
-    /// The start of each of the log's files before `end`, the oldest first.
+    /// Returns the start of each log file before `end`, oldest first.
     pub async fn file_starts(&mut self, end: &Checkpoint) -> Result<Vec<Checkpoint>> {
         let files = self.query_text("SHOW BINARY LOGS").await?;
         let starts =
@@ -270,8 +269,8 @@ impl<'a> SourceDatabase<'a> {
         self.session.execute(sql).await.on_target(self.target)
     }
 
-    /// All the values of a query whose parameters are the table's database and name.
-    async fn about_table(&mut self, sql: &str) -> Result<Vec<String>> {
+    /// Runs a query with the database and table name as parameters, and returns all its values.
+    async fn query_catalogue(&mut self, sql: &str) -> Result<Vec<String>> {
         let names = vec![Cell::from(&*self.database), Cell::from(&*self.table)];
         Ok(self.query(Statement::with_values(sql, names)).await?.concat())
     }

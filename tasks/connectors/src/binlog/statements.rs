@@ -1,4 +1,4 @@
-//! Recognizes the logged statements that change a table without saying which rows.
+//! Detects logged statements that change a table without row events.
 
 use std::sync::LazyLock;
 
@@ -8,7 +8,7 @@ use super::source_db::SourceDatabase;
 
 static COMMENT: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?s)/\*[^!].*?\*/|(?m)^\s*(--|#).*?$"));
-/// Statements that can change a table's rows or columns, and say nothing of the rows.
+/// Statements that can change a table's rows or columns without row events.
 static DDL: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?i)^((ALTER|DROP|RENAME|CREATE)( \w+){0,3} TABLES?|TRUNCATE|REPAIR|SET STATEMENT)\b")
 });
@@ -21,7 +21,7 @@ static ONLY_INDEX: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("it is well formed")
+    Regex::new(text).expect("the pattern is valid")
 }
 
 /// Returns the first words of a statement if it may have changed the table. The rest is omitted
@@ -44,7 +44,7 @@ pub fn unlogged_change(
     let is_ddl = DDL.is_match(&text)
         && !ONLY_INDEX.is_match(&text)
         && mentions_table(source_db, database, &text);
-    // It may have reached the table through a view, a trigger or a function.
+    // The statement may change the table through a view, a trigger or a function.
     let is_write_nearby = DML.is_match(&text) && {
         let ours = source_db.database.to_lowercase();
         database.to_lowercase() == ours

@@ -1,4 +1,4 @@
-//! Turns the values in the binary log into those that a query would have given.
+//! Decodes binary log values to match what a query would return.
 
 use encoding_rs::Encoding;
 use jiff::Timestamp;
@@ -12,13 +12,13 @@ use crate::row::digits::Digits;
 use crate::row::times;
 use crate::{Cell, Column, ColumnType, Result};
 
-/// How to read one column. It is made from the catalogue, because the log need not describe it.
+/// Decodes one column. Built from the catalogue, because the log may lack column metadata.
 pub struct Decoder {
     column: Column,
     encoding: &'static Encoding,
 }
 
-/// Each column's labels as the log gives them, if it does. The catalogue turns emoji into `?`.
+/// Each column's labels from the log, if present. The catalogue turns emoji into `?`.
 pub struct EnumLabels(Vec<Vec<Vec<u8>>>);
 
 impl EnumLabels {
@@ -129,7 +129,7 @@ impl Decoder {
             (Value::Bytes(digits), ColumnType::Decimal(sizes), _) => {
                 Cell::Decimal(Digits::parse(str::from_utf8(digits).ok()?)?.padded(sizes?.1))
             }
-            // The log leaves out the zeros that fill it up.
+            // The log omits the zero padding.
             (Value::Bytes(bytes), _, "binary") => {
                 let mut bytes = bytes.clone();
                 bytes.resize(
@@ -151,7 +151,7 @@ impl Decoder {
     }
 }
 
-/// The driver may not know the sign, and gets that of a MEDIUMINT wrong, so only the bits count.
+/// Decodes from the raw bits, because the driver's sign is unreliable, notably for MEDIUMINT.
 fn integer(bits: u64, kind: ColumnType) -> Option<Cell> {
     Some(match kind {
         ColumnType::Unsigned => Cell::unsigned(bits),

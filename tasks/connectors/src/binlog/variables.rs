@@ -40,7 +40,7 @@ impl ServerVariables {
                 ));
             }
         }
-        // A replica logs what it applies only when it is told to.
+        // A replica logs replicated changes only if this setting is on.
         let logs_updates = [self.get("log_replica_updates"), self.get("log_slave_updates")];
         (self.get("read_only") == "ON" && logs_updates.contains(&"OFF"))
             .then(|| "is a replica with log_slave_updates=OFF, so its log lacks the changes".into())

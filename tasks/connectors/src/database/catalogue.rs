@@ -8,9 +8,9 @@ use super::session::Session;
 use crate::{Column, Row, ValueOrigin};
 
 impl dyn Session {
-    /// The columns of `table` or `schema.table`. There are none if it does not exist.
+    /// Returns the columns of `table` or `schema.table`, or none if it does not exist.
     pub async fn table(&mut self, name: &str) -> sqlx::Result<Vec<Column>> {
-        let rows = self.about_table(self.profile().columns_query, name).await?;
+        let rows = self.query_catalogue(self.profile().columns_query, name).await?;
         let columns = rows.into_iter().map(|row| {
             let [name, type_name, key, declared, origin] =
                 [0, 1, 2, 3, 4].map(|at| row[at].text().unwrap_or_default());
@@ -27,32 +27,31 @@ impl dyn Session {
         Ok(columns.collect())
     }
 
-    /// The columns of each unique index that holds for every row. SQLite's `INTEGER PRIMARY KEY`
-    /// has none.
+    /// Returns the columns of each non-partial unique index. Omits SQLite's rowid key.
     pub async fn unique_keys(&mut self, table: &str) -> sqlx::Result<Vec<BTreeSet<String>>> {
         let mut keys = BTreeMap::<_, BTreeSet<_>>::new();
-        for row in self.about_table(self.profile().unique_keys_query, table).await? {
+        for row in self.query_catalogue(self.profile().unique_keys_query, table).await? {
             keys.entry(row[0].text()).or_default().insert(row[1].text().unwrap_or_default());
         }
         Ok(keys.into_values().collect())
     }
 
-    /// The tables whose rows a foreign key changes when one of this table's is deleted.
+    /// Returns the tables that a delete from this table cascades to.
     pub async fn cascades_to(&mut self, table: &str) -> sqlx::Result<Vec<String>> {
-        let rows = self.about_table(self.profile().cascades_query, table).await?;
+        let rows = self.query_catalogue(self.profile().cascades_query, table).await?;
         Ok(rows.iter().filter_map(|row| row[0].text()).collect())
     }
 
-    /// The engine of a table that cannot undo a write, or `VIEW`, whose tables are not known.
+    /// Returns the table's engine if it is not transactional, or `VIEW` for a view.
     pub async fn engine_without_transactions(
         &mut self,
         table: &str,
     ) -> sqlx::Result<Option<String>> {
         let Some(sql) = self.profile().engine_query else { return Ok(None) };
-        Ok(self.about_table(sql, table).await?.first().and_then(|row| row[0].text()))
+        Ok(self.query_catalogue(sql, table).await?.first().and_then(|row| row[0].text()))
     }
 
-    async fn about_table(&mut self, sql: &str, table: &str) -> sqlx::Result<Vec<Row>> {
+    async fn query_catalogue(&mut self, sql: &str, table: &str) -> sqlx::Result<Vec<Row>> {
         self.fetch_all(&Statement::with_values(sql, self.database().table_parameters(table))).await
     }
 }

@@ -1,4 +1,4 @@
-//! Makes every database a connector.
+//! Implements [`Connector`] for every database.
 
 use jiff::tz::TimeZone;
 use landfall_spec::transfer::Sink;

@@ -1,4 +1,4 @@
-//! What the sessions that are built on sqlx have in common.
+//! Code shared by the sqlx-based sessions.
 
 use std::rc::Rc;
 
@@ -7,7 +7,7 @@ use sqlx::{Column as _, Either, TypeInfo};
 use super::session::{QueryEvent, QueryEvents};
 use crate::{Cell, Column, ColumnType};
 
-/// Turns a driver's stream into ours. `plan` works out once how `cell` is to read a column.
+/// Converts a driver's stream to events. `plan` decides once per column how `cell` decodes it.
 pub fn query_events<'a, Changes: 'a, R: sqlx::Row, Plan: Copy + 'a>(
     stream: futures_util::stream::BoxStream<'a, sqlx::Result<Either<Changes, R>>>,
     changed: fn(&Changes) -> u64,
@@ -37,7 +37,7 @@ pub fn query_events<'a, Changes: 'a, R: sqlx::Row, Plan: Copy + 'a>(
     }))
 }
 
-/// For the drivers whose parameters carry their own types.
+/// Binds values for drivers with typed parameters.
 pub fn bind<'q, Database: sqlx::Database>(
     sql: &str,
     values: &'q [Cell],
@@ -51,7 +51,7 @@ where
 {
     let query = sqlx::query(sqlx::AssertSqlSafe(sql));
     values.iter().fold(query, |query, value| match value {
-        // MariaDB refuses a NULL that is typed as a number for its shapes, UUIDs and addresses.
+        // MariaDB rejects a numeric NULL for geometry, UUID and IP address columns.
         Cell::Null => query.bind(None::<&str>),
         Cell::Flag(flag) => query.bind(Some(i64::from(*flag))),
         Cell::Integer(number) => query.bind(Some(*number)),

@@ -6,7 +6,7 @@ use sqlx::postgres::PgDatabaseError;
 
 use crate::Result;
 
-/// A value that one of our own checks refuses. Like a server's data error, it makes a row bad.
+/// A value rejected by Landfall's own checks. Counts as a bad row, like a server's data error.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct BadValue(String);
@@ -15,7 +15,7 @@ pub fn bad_value(reason: String) -> sqlx::Error {
     sqlx::Error::Encode(Box::new(BadValue(reason)))
 }
 
-/// Whether a row is at fault, and not the statement or the connection.
+/// Whether the error is caused by a row's data.
 pub fn is_data_error(error: &sqlx::Error) -> bool {
     match error {
         sqlx::Error::Encode(cause) => cause.is::<BadValue>(),
@@ -58,10 +58,10 @@ pub fn error_message(error: &sqlx::Error) -> String {
     }
 }
 
-/// The message with its detail and hint, if the error is PostgreSQL's.
+/// Returns a PostgreSQL error's message with its detail and hint.
 fn with_details(error: &(dyn DatabaseError + 'static)) -> Option<String> {
     let error = error.try_downcast_ref::<PgDatabaseError>()?;
-    // It names the column, after a line that counts only from the start of a batch.
+    // Keep the column but not the line number, which is relative to the batch.
     let column = error.r#where().filter(|position| position.starts_with("COPY "));
     let column = column.and_then(|position| position.splitn(3, ", ").nth(2)?.split(':').next());
     let column = column.filter(|position| position.starts_with("column "));

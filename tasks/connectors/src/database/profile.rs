@@ -1,4 +1,4 @@
-//! The fixed SQL and the abilities in which databases differ.
+//! Per-database SQL snippets and capabilities.
 
 use landfall_spec::sql::Dialect;
 
@@ -7,28 +7,28 @@ use crate::row::ValueRules;
 pub struct Profile {
     pub dialect: Dialect,
     pub values: ValueRules,
-    /// Whether it is a file, which a task may be going to create.
+    /// Whether the database is a file, which a task may create later.
     pub is_file: bool,
 
-    /// For each column of a table: its name, its type, its place in the primary key or 0, its full
-    /// type, and `sequence`, `identity` or `computed` if the database supplies its values.
+    /// Lists a table's columns: name, type, primary key position or 0, full type, and `sequence`,
+    /// `identity` or `computed` for generated values.
     pub columns_query: &'static str,
-    /// For each column of a table's unique indexes: the index's name, and its own.
+    /// Lists the index name and column name for each column of a table's unique indexes.
     pub unique_keys_query: &'static str,
-    /// The tables whose rows a foreign key changes when one of a table's rows is deleted.
+    /// Lists the tables that a delete from a table cascades to.
     pub cascades_query: &'static str,
-    /// A table's storage engine, if that has no transactions.
+    /// Returns a table's storage engine if it is not transactional.
     pub engine_query: Option<&'static str>,
-    /// One of these gives a row if the server is a replica.
+    /// One of these queries returns a row on a replica.
     pub replica_queries: &'static [&'static str],
-    /// Gives `1` or `on` if the server refuses writes.
+    /// Returns `1` or `on` if the server is read-only.
     pub read_only_query: Option<&'static str>,
 
     pub begin: &'static str,
     pub begin_read_only: &'static str,
-    /// Starts a transaction in which all queries see one moment.
+    /// Starts a transaction in which all queries see one snapshot.
     pub begin_snapshot: &'static [&'static str],
-    /// Gives a row, or is refused, if a transaction is open.
+    /// Returns a row or fails if a transaction is open.
     pub transaction_probe: &'static str,
     /// Makes statements wait only a few seconds for a lock.
     pub short_lock_timeout: &'static str,
@@ -37,9 +37,9 @@ pub struct Profile {
 
     /// The type for text of any length.
     pub long_text_type: &'static str,
-    /// What follows CREATE TABLE to give the table transactions.
+    /// The CREATE TABLE suffix that makes a table transactional.
     pub table_options: &'static str,
-    /// What comes before a list of rows after IN.
+    /// The keyword between IN and a list of rows.
     pub row_list_keyword: &'static str,
     /// Whether a copy is faster if the server casts dates and times to text.
     pub reads_times_as_text: bool,

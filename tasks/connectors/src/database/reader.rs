@@ -92,7 +92,7 @@ impl CommonColumns {
             let (first, other) = (&self.first_shard, shard.name());
             return Err(format!("the shards `{first}` and `{other}` have different columns"));
         }
-        // What one shard's type rules out, another's may hold.
+        // If the shards' types differ, assume nothing about the values.
         for column in &mut self.columns {
             let other = own[column_index(&column.name, &own, "")?].kind;
             column.kind = if other == column.kind { other } else { ColumnType::Any };

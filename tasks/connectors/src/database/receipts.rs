@@ -10,11 +10,10 @@ use crate::Cell;
 
 const TABLE: &str = "landfall_receipts";
 
-/// One row of the table.
 #[derive(Clone)]
 pub struct Receipt {
     key: String,
-    /// As it was last read or written.
+    /// The value last read or written.
     pub body: Option<String>,
 }
 
@@ -26,12 +25,12 @@ impl Receipt {
         )
     }
 
-    /// Makes the table if there is none, so it must not be called within a transaction. It fails
-    /// if the receipt could not be written later.
+    /// Reads a receipt and checks that it can be written later. May create the table, so it must
+    /// not be called inside a transaction.
     pub async fn read(session: &mut (dyn Session + 'static), key: String) -> sqlx::Result<Self> {
         if session.table(TABLE).await?.is_empty() {
             let created = session.execute(&Self::create_table_sql(session.profile())).await;
-            // Another task may have made it meanwhile.
+            // Another task may have created the table concurrently.
             if created.is_err() && session.table(TABLE).await?.is_empty() {
                 created?;
             }

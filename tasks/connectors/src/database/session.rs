@@ -15,7 +15,7 @@ use super::{Profile, SessionZone, Utc, column_list, is_data_error};
 use crate::row::pick;
 use crate::{Cell, Column, JobFuture, Result, Row};
 
-/// A database that speaks SQL. Whatever implements this is also a connector.
+/// A SQL database. Every implementation is also a connector.
 pub trait Database {
     fn profile(&self) -> &'static Profile;
 
@@ -26,31 +26,29 @@ pub trait Database {
         purpose: SessionPurpose<'a>,
     ) -> SqlFuture<'a, BoxedSession>;
 
-    /// The parameters by which the profile's catalogue queries name `table` or `schema.table`.
+    /// Returns the catalogue query parameters for `table` or `schema.table`.
     fn table_parameters(&self, name: &str) -> Vec<Cell>;
 
-    /// The transactions of other sessions that are open now. `None` if they cannot be listed.
+    /// Lists other sessions' open transactions, or returns `None` if that is not possible.
     fn open_transactions<'a>(
         &self,
         session: &'a mut (dyn Session + 'static),
     ) -> LocalBoxFuture<'a, Option<Vec<Transaction>>>;
 
-    /// How to make sessions see `tables` as of one moment, or why that cannot be done. There are
-    /// no tables for a query.
+    /// Returns how sessions can share a snapshot of `tables` (empty for a query), or why not.
     fn snapshot_sharing(&self, tables: &[String]) -> Result<ShareSnapshot, &'static str>;
 
-    /// How a session evaluates the user's `sql` in a zone other than UTC.
+    /// Returns the rules for evaluating the user's `sql` in a zone other than UTC.
     fn session_zone(&self, _zone: &TimeZone, _sql: &str) -> SessionZone {
         Rc::new(Utc)
     }
 
-    /// What stands for a value of this column in an INSERT.
+    /// Returns the column's placeholder in an INSERT.
     fn placeholder(&self, _column: &Column) -> &'static str {
         "?"
     }
 
-    /// The clause that makes an INSERT update the row with the same `key`. `columns` are the quoted
-    /// names of those that can be updated, each with whether it is in the key.
+    /// Returns the upsert clause. `columns` holds quoted updatable names and their key flags.
     fn upsert_clause(&self, key: &str, columns: &[(String, bool)]) -> String {
         let others = columns.iter().filter(|(_, is_key)| !is_key);
         let changes: Vec<_> = others.map(|(name, _)| format!("{name} = excluded.{name}")).collect();
@@ -60,23 +58,21 @@ pub trait Database {
         }
     }
 
-    /// Whether a row is at fault, and not the statement or the connection.
+    /// Whether the error is caused by a row's data.
     fn is_data_error(&self, error: &sqlx::Error) -> bool {
         is_data_error(error)
     }
 
-    /// Whether the error says that the session to cancel has already ended.
     fn is_session_gone(&self, _error: &sqlx::Error) -> bool {
         false
     }
 
-    /// Whether the error says that more of the statement must follow.
     fn is_incomplete_statement(&self, _error: &sqlx::Error) -> bool {
         false
     }
 }
 
-/// Starts one snapshot of the tables in all the sessions. The last argument opens a further session.
+/// Starts one snapshot of the tables in all sessions. The last argument opens an extra session.
 pub type ShareSnapshot = for<'a> fn(
     &'a mut [BoxedSession],
     &'a [String],
@@ -90,15 +86,15 @@ pub type QueryEvents<'a> = LocalBoxStream<'a, sqlx::Result<QueryEvent>>;
 pub trait Session {
     fn run<'a>(&'a mut self, statement: &'a Statement) -> SqlFuture<'a, QueryEvents<'a>>;
 
-    /// The columns of the query that ran last, for when it had no rows.
+    /// Returns the columns of the last query, for an empty result.
     fn columns<'a>(&'a mut self, statement: &'a Statement) -> SqlFuture<'a, Vec<Column>>;
 
-    /// The columns of a query that has not run.
+    /// Returns a query's columns without running it.
     fn describe<'a>(&'a mut self, statement: &'a Statement) -> SqlFuture<'a, Vec<Column>> {
         self.columns(statement)
     }
 
-    /// Has the server prepare a statement, without running it.
+    /// Prepares a statement on the server without running it.
     fn prepare_only<'a>(&'a mut self, statement: &'a Statement) -> SqlFuture<'a, Vec<Column>> {
         self.columns(statement)
     }
@@ -123,7 +119,7 @@ pub trait Session {
         execute_in_chunks(self, keys, vec!["?"; from.columns.len()], sql).boxed_local()
     }
 
-    /// Runs a statement about transactions or locks, which MySQL cannot prepare.
+    /// Runs a transaction or lock statement, which MySQL cannot prepare.
     fn command<'a>(&'a mut self, sql: &'a str) -> SqlFuture<'a, ()> {
         async move {
             let statement = Statement::plain(sql);
@@ -153,13 +149,12 @@ pub enum SessionPurpose<'a> {
     Sink,
 }
 
-/// What running a statement yields.
 pub enum QueryEvent {
     Row {
         columns: Rc<[String]>,
         cells: Vec<Cell>,
     },
-    /// A result is complete, and this many rows were changed.
+    /// The end of a result, with the number of rows changed.
     Done(u64),
 }
 
@@ -168,7 +163,7 @@ pub struct Insertion<'a> {
     /// Quoted.
     pub table: &'a str,
     pub columns: &'a [Column],
-    /// The clause that says what happens to a row whose key is there already, if any.
+    /// The upsert clause, or empty.
     pub on_conflict: &'a str,
 }
 
@@ -183,12 +178,12 @@ pub const PREPARED: &str = "prepared";
 
 pub struct Transaction {
     pub id: String,
-    /// `None` if the user is not allowed to see it.
+    /// `None` if the user lacks the privilege to read it.
     pub started: Option<Timestamp>,
 }
 
 impl dyn Database {
-    /// The zone in which to evaluate `sql`, the user's query or condition, for a task in `zone`.
+    /// Returns the session zone for the user's query or condition, in a task that runs in `zone`.
     pub fn zone_for(&self, zone: &TimeZone, sql: Option<&Statement>) -> SessionZone {
         match is_always_utc(zone) {
             true => Rc::new(Utc),
@@ -210,7 +205,7 @@ impl dyn Session {
         self.fetch_all(&Statement::plain(sql)).await.map(drop)
     }
 
-    /// Inserts rows, without their values for the columns that take none.
+    /// Inserts rows, omitting the columns that cannot be written.
     pub async fn insert_writable(
         &mut self,
         into: &Insertion<'_>,
@@ -226,12 +221,12 @@ impl dyn Session {
         self.insert(&Insertion { columns: &pick(into.columns, &positions), ..*into }, &rows).await
     }
 
-    /// The first value of a query's result, or NULL if it has no row.
+    /// Returns the first value of a query's result, or NULL if there is no row.
     pub async fn fetch_value(&mut self, statement: &Statement) -> sqlx::Result<Cell> {
         Ok(self.fetch_all(statement).await?.into_iter().flatten().next().unwrap_or(Cell::Null))
     }
 
-    /// How many rows the statement changes.
+    /// Runs a statement and returns the number of rows changed.
     pub async fn execute_counted(&mut self, statement: &Statement) -> sqlx::Result<u64> {
         let count = async |sum, event| {
             Ok(if let QueryEvent::Done(count) = event { sum + count } else { sum })
@@ -253,7 +248,7 @@ impl dyn Session {
         self.fetch_all(&enter).await.map(drop)
     }
 
-    /// Puts the session back in UTC.
+    /// Resets the session to UTC.
     pub async fn leave_zone(&mut self, zone: &SessionZone) -> sqlx::Result<()> {
         let Some([_, leave]) = zone.enter_and_leave() else { return Ok(()) };
         self.fetch_all(&leave).await.map(drop)
@@ -270,7 +265,7 @@ async fn execute_in_chunks(
     let (width, row) = (placeholders.len().max(1), format!("({})", placeholders.join(", ")));
     let mut rest = rows;
     while !rest.is_empty() {
-        // Few different sizes mean few prepared statements on the server.
+        // Power-of-two sizes limit the number of prepared statements on the server.
         let (chunk, later) = rest.split_at(1 << rest.len().min(8192 / width + 1).ilog2());
         let values = vec![row.as_str(); chunk.len()].join(", ");
         let statement = Statement::with_values(sql(&values), chunk.concat());

@@ -10,7 +10,6 @@ use crate::Result;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Opens a job's sessions, and remembers how to end them.
 #[derive(Default)]
 pub struct Sessions {
     opened: RefCell<Vec<(&'static dyn Database, Target, CancelHandle)>>,

@@ -173,7 +173,7 @@ impl<'a> Shard<'a> {
         (items.join(", "), cast_to_text)
     }
 
-    /// `conditions`, narrowed to each range of the key. There are none if it is not to be split.
+    /// Returns `conditions` narrowed to each key range, or nothing if the shard is not split.
     async fn split(
         &self,
         session: &mut (dyn Session + 'static),

@@ -1,4 +1,4 @@
-//! Opens sessions that all see a database as of one moment.
+//! Opens sessions that share one snapshot.
 //!
 //! Otherwise a row that moves from one range or shard to another is read twice, or not at all.
 
@@ -23,7 +23,7 @@ pub async fn open_sessions(
         }
     }
     let mut session = open().await?;
-    // One statement has a snapshot of its own.
+    // A single statement is consistent without a transaction.
     if tables.len() > 1 {
         session.begin_snapshot().await.on_target(target)?;
     }

@@ -1,4 +1,4 @@
-//! Asks a source which transactions are open, since those can still add rows below a watermark.
+//! Lists a source's open transactions, which can still add rows below a watermark.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::session::{PREPARED, Session, Transaction};
 use crate::Cell;
 
-/// How long ordinary transactions get to end.
+/// How long to wait for short transactions to end.
 const GRACE_PERIOD: Duration = Duration::from_millis(500);
 /// InnoDB refreshes its list only if nobody has read it for 100 ms.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(120);

@@ -25,7 +25,7 @@ pub struct TableWriter<'a> {
     /// Quoted.
     table: String,
     all_columns: Vec<Column>,
-    /// The sink's `where`, as the session's zone needs it.
+    /// The sink's `where`, adjusted for the session's time zone.
     filter: Option<Statement>,
     columns: Vec<Column>,
     /// The indexes of the key in `columns`.
@@ -63,12 +63,11 @@ impl<'a> TableWriter<'a> {
         })
     }
 
-    /// All the table's columns.
     pub fn table_columns(&self) -> &[Column] {
         &self.all_columns
     }
 
-    /// Fails if a copy that is cut short would leave part of its work in the table.
+    /// Fails if the table is not transactional, since an interrupted copy would leave partial data.
     pub async fn require_transactions(&mut self) -> Result<()> {
         let engine = self.session.engine_without_transactions(&self.sink.name).await;
         match engine.on_target(&self.sink.target)? {
@@ -81,8 +80,7 @@ impl<'a> TableWriter<'a> {
         }
     }
 
-    /// Finds the table's column for each of those that rows will have. `advice` follows the
-    /// error about one that is missing.
+    /// Maps incoming columns to the table's. `advice` is appended to a missing-column error.
     pub async fn map_columns(&mut self, given: &[Column], advice: &str) -> Result<()> {
         let owner = format!("table `{}`", self.sink.name);
         self.columns =
@@ -108,7 +106,7 @@ impl<'a> TableWriter<'a> {
         if is_keyed { self.choose_upsert().await } else { Ok(()) }
     }
 
-    /// Rows are updated in place where an index finds them, and otherwise deleted and inserted.
+    /// Updates in place if the key has a unique index. Otherwise deletes and reinserts.
     async fn choose_upsert(&mut self) -> Result<()> {
         let unique = self.session.unique_keys(&self.sink.name).await;
         let unique = unique.on_target(&self.sink.target)?;
@@ -141,7 +139,7 @@ impl<'a> TableWriter<'a> {
     pub async fn reject_cascades(&mut self, reason: &str) -> Result<()> {
         let children = self.session.cascades_to(&self.sink.name).await;
         let mut children = children.on_target(&self.sink.target)?.into_iter();
-        // A table that is replaced whole loses nothing through a key to itself.
+        // A self-referencing foreign key is harmless when the whole table is replaced.
         let Sink { name, mode, partition, filter, .. } = self.sink;
         let is_whole = *mode == Mode::Replace && partition.is_empty() && filter.is_none();
         let is_own = |child: &String| child.rsplit('.').next() == name.trim().rsplit('.').next();
@@ -181,8 +179,7 @@ impl<'a> TableWriter<'a> {
         Ok(found.on_target(&self.sink.target)? == Cell::Null)
     }
 
-    /// Whether any row is in the sink's scope, whose times are read in `zone`. The session stays in
-    /// that zone.
+    /// Whether any row is in the sink's scope, evaluated in `zone`. Leaves the session in `zone`.
     pub async fn has_rows_in(&mut self, zone: &SessionZone) -> Result<bool> {
         let mut query = self.scope()?.to_statement(&format!("SELECT 1 FROM {}", self.table));
         query.sql += " LIMIT 1";
@@ -208,7 +205,7 @@ impl<'a> TableWriter<'a> {
         written.on_target(&self.sink.target)
     }
 
-    /// The zone in which to evaluate [`Self::scope`] from now on, for a task in `zone`.
+    /// Adjusts [`Self::scope`] for a task in `zone`, and returns the session zone to use with it.
     pub fn localize_scope(&mut self, zone: &TimeZone) -> Result<SessionZone> {
         let given = self.sink.filter.as_ref();
         let zone = self.session.database().zone_for(zone, given);
@@ -216,7 +213,7 @@ impl<'a> TableWriter<'a> {
         Ok(zone)
     }
 
-    /// The rows that the sink's `partition` and `where` mean.
+    /// Returns the conditions for the sink's `partition` and `where`.
     pub fn scope(&self) -> Result<Conditions> {
         let mut scope = Conditions::new(self.session.dialect(), None, self.filter.as_ref());
         for (name, value) in &self.sink.partition {
@@ -225,20 +222,19 @@ impl<'a> TableWriter<'a> {
         Ok(scope)
     }
 
-    /// The name of a column as the table spells it.
+    /// Returns a column's name as the table spells it.
     pub fn column(&self, name: &str) -> Result<String> {
         let owner = format!("table `{}`", self.sink.name);
         Ok(self.all_columns[column_index(name, &self.all_columns, &owner)?].name.clone())
     }
 
-    /// Deletes the rows in `scope` and returns their count. Unlike MySQL's TRUNCATE, this is
-    /// transactional.
+    /// Deletes and counts the rows in `scope`. Unlike MySQL's TRUNCATE, this is transactional.
     pub async fn clear(&mut self, scope: &Conditions) -> Result<u64> {
         let statement = scope.to_statement(&format!("DELETE FROM {}", self.table));
         self.session.execute_counted(&statement).await.on_target(&self.sink.target)
     }
 
-    /// The same, with the times in `scope` read in `zone`.
+    /// Like [`Self::clear`], but evaluates `scope` in `zone`.
     pub async fn clear_in(&mut self, zone: &SessionZone, scope: &Conditions) -> Result<u64> {
         self.session.enter_zone(zone).await.on_target(&self.sink.target)?;
         let count = self.clear(scope).await?;
@@ -285,7 +281,7 @@ impl<'a> TableWriter<'a> {
         Ok(())
     }
 
-    /// Rows outside what `replace` deletes would be added again by each rerun.
+    /// Fails if rows were written outside the `replace` scope, since a rerun would duplicate them.
     pub async fn verify_rows_in_scope(&mut self, zone: &SessionZone, written: u64) -> Result<()> {
         self.session.enter_zone(zone).await.on_target(&self.sink.target)?;
         let query = self.scope()?.to_statement(&format!("SELECT count(*) FROM {}", self.table));

@@ -14,14 +14,14 @@ use crate::{Cell, Column, Result};
 
 pub type SessionZone = Rc<dyn ZoneRules>;
 
-/// How one database's sessions work in one zone. The defaults leave them in UTC.
+/// Time zone handling for a database's sessions. The defaults keep them in UTC.
 pub trait ZoneRules {
-    /// The statement that puts a session in the zone, and the one that puts it back in UTC.
+    /// Returns the statements that set the session's zone and reset it to UTC.
     fn enter_and_leave(&self) -> Option<[Statement; 2]> {
         None
     }
 
-    /// The user's query or condition, as the session needs it to mean the task's local times.
+    /// Rewrites the user's query or condition so that its times are in the task's zone.
     fn localize(
         &self,
         given: Option<&Statement>,
@@ -47,7 +47,7 @@ pub fn is_always_utc(zone: &TimeZone) -> bool {
     zone.to_offset(now).is_zero() && changes.take(4).all(|change| change.offset().is_zero())
 }
 
-/// Moves a time, and takes away an offset. Zero dates and `infinity` stay as they are.
+/// Shifts a time and drops its offset. Zero dates and `infinity` are unchanged.
 pub fn shift(cell: &mut Cell, by: SignedDuration) {
     if let Cell::Text(text) = cell
         && let Some((time, _)) = times::parse(text)

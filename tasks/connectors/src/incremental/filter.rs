@@ -26,22 +26,23 @@ impl FingerprintScheme {
     pub fn choose(
         mode: Mode,
         [named, sink_key]: [&[String]; 2],
-        known: &[Column],
+        columns: &[Column],
         copied: &[Column],
     ) -> Result<Self> {
-        let primary: Vec<_> = (0..known.len()).filter(|&position| known[position].is_key).collect();
+        let primary: Vec<_> =
+            (0..columns.len()).filter(|&position| columns[position].is_key).collect();
         let (positions, is_unique) = match mode {
             Mode::Upsert => (Vec::new(), false),
-            _ if !named.is_empty() => (column_indexes(named, known, "the source")?, false),
+            _ if !named.is_empty() => (column_indexes(named, columns, "the source")?, false),
             _ if !primary.is_empty() => (primary, true),
             _ => {
                 let of_sink =
-                    column_indexes(sink_key, known, "").ok().filter(|_| !sink_key.is_empty());
-                let by_name = || Vec::from_iter(column_index("id", known, "").ok());
+                    column_indexes(sink_key, columns, "").ok().filter(|_| !sink_key.is_empty());
+                let by_name = || Vec::from_iter(column_index("id", columns, "").ok());
                 (of_sink.unwrap_or_else(by_name), false)
             }
         };
-        let key = crate::row::pick(known, &positions);
+        let key = crate::row::pick(columns, &positions);
         let mismatch = match mode {
             Mode::Upsert => Mismatch::IsNew,
             _ if key.is_empty() => Mismatch::IsAmbiguous,
@@ -51,8 +52,7 @@ impl FingerprintScheme {
         Ok(Self { key, has_content: !is_unique, mismatch, digest })
     }
 
-    /// Returns a matcher for `seen`, if rows were recorded. `is_number` describes the watermark
-    /// column.
+    /// Returns a matcher for `seen`, if any. `is_number` describes the watermark column.
     pub fn matcher(
         &self,
         seen: Option<&SeenRows>,
@@ -80,16 +80,16 @@ pub struct RowFilter {
     pub scheme: FingerprintScheme,
     /// The rows that earlier runs copied. If `None`, all old rows count as copied.
     copied: Option<Matcher>,
-    /// In a rerun, the rows of the margin that have been copied. Others are a later run's.
+    /// In a rerun, the margin rows that were already copied. Other rows belong to a later run.
     required: Option<Matcher>,
-    /// The most rows that `margin` may hold.
+    /// The maximum length of `margin`.
     capacity: usize,
     pub margin: Vec<Fingerprint>,
     /// The number of margin rows, including those beyond `capacity`.
     pub margin_rows: usize,
-    /// How many rows were read that are not above the new floor.
+    /// The number of rows read at or below the new floor.
     pub settled_rows: u64,
-    pub has_passed_old_rows: bool,
+    pub has_emitted_old_rows: bool,
 }
 
 impl RowFilter {
@@ -99,7 +99,7 @@ impl RowFilter {
         required: Option<Matcher>,
         capacity: usize,
     ) -> Self {
-        let (margin, margin_rows, settled_rows, has_passed_old_rows) = Default::default();
+        let (margin, margin_rows, settled_rows, has_emitted_old_rows) = Default::default();
         Self {
             scheme,
             copied,
@@ -108,12 +108,11 @@ impl RowFilter {
             margin,
             margin_rows,
             settled_rows,
-            has_passed_old_rows,
+            has_emitted_old_rows,
         }
     }
 
-    /// Takes a row that ends in the scan's extra columns, and returns it without them if it is
-    /// to be written now.
+    /// Strips the scan's extra columns from a row, and returns the row if it should be written now.
     pub fn offer(&mut self, mut row: Row) -> Result<Option<Row>> {
         let flags = if let Some(Cell::Integer(flags)) = row.pop() { flags } else { 0 };
         let (is_old, is_in_margin) = (flags & IS_OLD != 0, flags & IS_IN_MARGIN != 0);
@@ -134,29 +133,29 @@ impl RowFilter {
             Some(copied) => copied.offer(candidate)?.and_then(with_verdict(Verdict::New)),
             None => Some(candidate).filter(|candidate| !candidate.is_old),
         };
-        uncopied.map_or(Ok(None), |candidate| self.pass_if_required(candidate))
+        uncopied.map_or(Ok(None), |candidate| self.emit_if_required(candidate))
     }
 
-    /// The rows that could be decided only once all were read.
+    /// Returns the rows that could be classified only at the end of the scan.
     pub fn finish(&mut self) -> Result<Vec<Row>> {
         let mut rows = Vec::new();
         let decided = self.copied.as_mut().map_or(Ok(Vec::new()), Matcher::finish)?;
         for candidate in decided.into_iter().filter_map(with_verdict(Verdict::New)) {
-            rows.extend(self.pass_if_required(candidate)?);
+            rows.extend(self.emit_if_required(candidate)?);
         }
         let decided = self.required.as_mut().map_or(Ok(Vec::new()), Matcher::finish)?;
-        let known = decided.into_iter().filter_map(with_verdict(Verdict::Known));
-        rows.extend(known.map(|candidate| candidate.row));
+        let matched = decided.into_iter().filter_map(with_verdict(Verdict::Known));
+        rows.extend(matched.map(|candidate| candidate.row));
         Ok(rows)
     }
 
-    /// The rows that were copied before, and that the source no longer has.
+    /// Returns previously copied rows that are no longer in the source.
     pub fn take_missing(&mut self) -> Vec<Fingerprint> {
         self.copied.take().map(Matcher::into_missing).unwrap_or_default()
     }
 
-    fn pass_if_required(&mut self, candidate: Candidate) -> Result<Option<Row>> {
-        self.has_passed_old_rows |= candidate.is_old;
+    fn emit_if_required(&mut self, candidate: Candidate) -> Result<Option<Row>> {
+        self.has_emitted_old_rows |= candidate.is_old;
         let passed = match &mut self.required {
             Some(required) if candidate.is_in_margin => {
                 required.offer(candidate)?.and_then(with_verdict(Verdict::Known))

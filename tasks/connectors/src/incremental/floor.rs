@@ -10,20 +10,19 @@ use crate::database::{PREPARED, Transaction};
 use crate::row::times;
 use crate::{Cell, ColumnType, Result};
 
-/// How long a transaction is taken to last, where the source does not list them.
+/// The assumed duration of a transaction if the source cannot list open ones.
 const ASSUMED_TRANSACTION_LENGTH: SignedDuration = SignedDuration::from_mins(15);
 
 pub struct FloorPolicy<'a> {
     /// How many rows always stay above the floor, to cover values that clients pick just before
     /// writing, and a few outliers.
     pub min_margin_rows: usize,
-    /// How many rows open transactions may hold above the floor, unless their start times require
-    /// more.
+    /// The most rows that open transactions hold above the floor, unless start times need more.
     pub max_held_rows: usize,
-    /// An upsert need not record its margin, so it can follow a transaction however far.
+    /// An upsert need not record its margin, so `max_held_rows` does not apply.
     pub is_upsert: bool,
     pub overlap: Option<SignedDuration>,
-    /// The time zone of timestamps that have none.
+    /// The time zone for timestamps without one.
     pub zone: &'a TimeZone,
 }
 
@@ -49,7 +48,7 @@ impl FloorPolicy<'_> {
         let is_instant = matches!(kind, ColumnType::Instant(_));
         let now = if is_instant { TimeZone::UTC } else { self.zone.clone() }
             .to_datetime(Timestamp::now());
-        // A time that cannot be read is such as `infinity`, or any text in SQLite.
+        // Unparsable times include `infinity` and arbitrary text in SQLite.
         let declared = relation.column.type_name.to_lowercase();
         let is_temporal = is_instant
             || matches!(kind, ColumnType::Date | ColumnType::DateTime(_))
@@ -79,8 +78,7 @@ impl FloorPolicy<'_> {
         Ok(FloorProposal { watermark, floor, eligible, latest_time })
     }
 
-    /// Returns the new floor and the pending one. `long_running` must be queried after the
-    /// proposal.
+    /// Returns the new and pending floors. `long_running` must be queried after the proposal.
     pub async fn advance_floor(
         &self,
         source: &mut impl WatermarkSource,
@@ -115,14 +113,14 @@ impl FloorPolicy<'_> {
         Ok((floor, pending.or(Some(PendingFloor { floor: proposed, transactions, found_at }))))
     }
 
-    /// The earliest time that these transactions can write, if the column holds times.
+    /// Returns the earliest time that these transactions can write, for a time column.
     fn safe_time(
         &self,
         proposal: &FloorProposal,
         long_running: &[Transaction],
     ) -> Option<DateTime> {
         let assumed = proposal.latest_time?.saturating_sub(ASSUMED_TRANSACTION_LENGTH);
-        // A column with no zone may be written in any, and none is further behind than this.
+        // A column without a zone may be written in any zone, so assume the earliest, UTC-12.
         let is_instant = matches!(proposal.eligible.column.kind, ColumnType::Instant(_));
         let offset = Offset::constant(if is_instant { 0 } else { -12 });
         let starts = long_running.iter().filter_map(|open| Some(offset.to_datetime(open.started?)));
@@ -140,7 +138,7 @@ fn is_ready(pending: &PendingFloor, long_running: Option<&[Transaction]>) -> boo
     }
 }
 
-/// The time that is `overlap` before `value`.
+/// Returns `value` minus `overlap`.
 pub fn earlier(value: &Cell, overlap: SignedDuration, relation: &Relation) -> Result<Cell> {
     let name = &relation.column.name;
     let time = time_of(value).ok_or(format!("`overlap` needs times, and `{name}` has none"))?;

@@ -1,4 +1,4 @@
-//! Decides whether a row is one of those that an earlier run recorded.
+//! Matches rows against the fingerprints that an earlier run recorded.
 
 use std::ops::Range;
 
@@ -8,14 +8,14 @@ use crate::{Cell, Result, Row};
 /// The limit on rows buffered until they can be classified.
 const MAX_UNDECIDED_BYTES: usize = 256 << 20;
 
-/// A row that was read, with what the server said about its value.
+/// A source row, with the flags that the server computed from its watermark value.
 pub struct Candidate {
     pub row: Row,
     pub value: Cell,
     pub fingerprint: Fingerprint,
-    /// Its value is NULL, or not above the last watermark.
+    /// The value is NULL, or at or below the last watermark.
     pub is_old: bool,
-    /// Its value is NULL, or above the floor that the scan compares with.
+    /// The value is NULL, or above the scan's floor.
     pub is_in_margin: bool,
 }
 
@@ -28,23 +28,23 @@ pub enum Verdict {
 /// How to treat a row that belongs to a recorded group but equals none of its rows.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mismatch {
-    /// Write it, as an upsert does.
+    /// Write the row, as an upsert does.
     IsNew,
-    /// If the group also lacks a row, it is that row, changed in place.
+    /// If a recorded row of the group is missing, treat this row as its updated version.
     MayBeChanged,
-    /// If the group also lacks a row, a changed row cannot be distinguished from a new one.
+    /// If a recorded row of the group is missing, fail: this row may be changed or new.
     IsAmbiguous,
 }
 
 pub struct Matcher {
     /// Sorted.
     recorded: Vec<Fingerprint>,
-    /// At the first of each run of equal fingerprints, how many of them were matched.
+    /// Match counts, stored at the first index of each run of equal fingerprints.
     matched: Vec<u32>,
-    /// The same for each group.
+    /// Match counts, stored at the first index of each group.
     matched_in_group: Vec<u32>,
     mismatch: Mismatch,
-    /// The record was made from other columns, so only the number of rows at each value compares.
+    /// The fingerprints came from other columns, so only row counts per value are comparable.
     by_value_only: bool,
     undecided: Vec<Candidate>,
     undecided_bytes: usize,
@@ -108,7 +108,7 @@ impl Matcher {
         Ok(None)
     }
 
-    /// Decides the rows that had to wait until all others were read.
+    /// Classifies the buffered rows at the end of the scan.
     pub fn finish(&mut self) -> Result<Vec<(Candidate, Verdict)>> {
         let mut undecided = std::mem::take(&mut self.undecided);
         let group_key = |row: &Candidate| (row.fingerprint.value, row.fingerprint.key);
@@ -129,7 +129,7 @@ impl Matcher {
         Ok(undecided.into_iter().zip(verdicts).collect())
     }
 
-    /// The recorded rows that the source no longer has, sorted.
+    /// Returns the recorded rows that are no longer in the source, sorted.
     pub fn into_missing(self) -> Vec<Fingerprint> {
         let (mut missing, mut start) = (Vec::new(), 0);
         for equal in self.recorded.chunk_by(PartialEq::eq).filter(|_| !self.by_value_only) {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::seen::SeenRows;
 use crate::Cell;
 
-/// The watermark of each shard. NULL means that it has had no value yet.
+/// Each shard's watermark. NULL if the shard has had no value yet.
 pub type Watermarks = BTreeMap<String, Cell>;
 pub type Positions = BTreeMap<String, Position>;
 
@@ -16,7 +16,7 @@ pub type Positions = BTreeMap<String, Position>;
 pub struct Position {
     /// The highest value that was copied.
     pub watermark: Cell,
-    /// Without it, every row up to the watermark counts as copied, and so does every NULL.
+    /// If `None`, all rows up to the watermark and all NULLs count as copied.
     pub margin: Option<Margin>,
 }
 
@@ -25,7 +25,7 @@ pub struct Position {
 pub struct Margin {
     /// Every row up to this value is copied, and no more are expected there.
     pub floor: Option<Cell>,
-    /// The rows above the floor, or with no value, that are copied.
+    /// The copied rows that are above the floor or NULL.
     pub seen: Option<SeenRows>,
     pub pending: Option<PendingFloor>,
     pub count: Option<SettledCount>,
@@ -45,6 +45,6 @@ pub struct PendingFloor {
 pub struct SettledCount {
     pub above: Option<Cell>,
     pub rows: u64,
-    /// A digest of the source's query and condition. Counts under two of them do not compare.
+    /// A digest of the source's query and condition. Counts compare only if it is the same.
     pub selection: String,
 }

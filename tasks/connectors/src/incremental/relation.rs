@@ -8,18 +8,18 @@ use crate::{Cell, Column, ColumnType, Result};
 
 /// A connection to the source.
 pub trait WatermarkSource {
-    /// The one value of a query. Its column is named `level`, and has the type of `like`.
+    /// Fetches a single value, from a column named `level` with the type of `like`.
     async fn value(&mut self, query: &Statement, like: &Column) -> Result<Cell>;
 
-    /// The transactions that are open now and do not end soon. `None` if the source cannot tell.
+    /// Lists long-running open transactions. `None` if the source cannot list them.
     async fn long_transactions(&mut self) -> Option<Vec<Transaction>>;
 }
 
 #[derive(Clone)]
 pub struct Relation {
-    /// The name that its position is kept under.
+    /// The key under which the shard's position is stored.
     pub shard: String,
-    /// What follows FROM.
+    /// The body of the FROM clause.
     pub sql: String,
     /// The user's conditions, and any added by [`Self::narrow`].
     pub conditions: Conditions,
@@ -31,7 +31,7 @@ pub struct Relation {
 }
 
 impl Relation {
-    /// A condition on the watermark's column, whose value is bound in `conditions`.
+    /// Returns a condition on the watermark column, and binds its value in `conditions`.
     pub fn comparison(&self, conditions: &mut Conditions, operator: &str, value: &Cell) -> String {
         let mut value = value.clone();
         if matches!(self.column.kind, ColumnType::Instant(_)) {
@@ -44,7 +44,7 @@ impl Relation {
         self.dialect.quote(&self.column.name)
     }
 
-    /// The rows whose value compares so with `bound`, or all if there is none.
+    /// Adds the condition `column operator bound`, if there is a bound.
     pub fn narrow(mut self, operator: &str, bound: Option<&Cell>) -> Self {
         if let Some(bound) = bound {
             let mut conditions = self.conditions.clone();
@@ -63,7 +63,7 @@ impl Relation {
         self.level(source, self.select(&format!("max({})", self.exact_column()))).await
     }
 
-    /// The value that has `rank` rows before it in descending order, if there are so many.
+    /// Returns the value at zero-based `rank` in descending order, if there is one.
     pub async fn nth_highest(
         &self,
         source: &mut impl WatermarkSource,
@@ -95,7 +95,7 @@ impl Relation {
         digest(&(sql, values))
     }
 
-    /// Servers compare a FLOAT as a double, which its shortest digits do not equal.
+    /// Widens a FLOAT to a double, because servers compare it as one.
     fn exact_column(&self) -> String {
         let widening = if self.column.kind == ColumnType::Float { " + 0e0" } else { "" };
         self.quoted_column() + widening

@@ -10,20 +10,20 @@ use super::relation::Relation;
 use crate::database::Conditions;
 use crate::{Cell, Column, Result, Row};
 
-/// Values of the watermark's column.
+/// A range of watermark values.
 #[derive(Clone)]
 pub struct Range {
     pub above: Option<Cell>,
-    /// With none, the range has no values.
+    /// If `None`, the range has no non-NULL values.
     pub up_to: Option<Cell>,
     pub has_nulls: bool,
 }
 
-/// The read of one shard. Its rows need the [`Self::extra_columns`] and the flags at their end.
+/// A scan of one shard. Each row must end with [`Self::extra_columns`] and the flags.
 pub struct Scan {
     pub relation: Relation,
     pub(super) old_watermark: Option<Cell>,
-    /// The values above it are flagged as in the margin.
+    /// Values above the floor are flagged as in the margin.
     pub(super) floor: Option<Cell>,
     /// The old floor and the new position, unless this is a replay.
     pub(super) advance: Option<(Option<Cell>, Position)>,
@@ -31,7 +31,7 @@ pub struct Scan {
 }
 
 impl Range {
-    /// The condition on `column`, in which `compare` gives each comparison with a value.
+    /// Returns the SQL condition on `column`. `compare` builds each comparison.
     pub fn condition(
         &self,
         column: &str,
@@ -61,8 +61,8 @@ impl Scan {
         [vec![self.relation.column.clone()], self.filter.borrow().scheme.key.clone()].concat()
     }
 
-    /// A query under these `conditions`. `head` gives its start, from the expression for the
-    /// flags. The server works those out, since only it knows how its values sort.
+    /// Builds the query. `head` builds its SELECT from the flags expression. The server computes
+    /// the flags, because only it knows the sort order.
     pub fn query(&self, conditions: &Conditions, head: impl FnOnce(&str) -> String) -> Statement {
         let (relation, mut conditions) = (&self.relation, conditions.clone());
         let column = relation.quoted_column();
@@ -77,14 +77,14 @@ impl Scan {
             compare(">", &self.floor, "1 = 1"),
         );
         let mut query = conditions.to_statement(&head(&flags));
-        // Unnumbered parameters are taken in the order of the text, where the flags come first.
+        // Positional parameters follow text order, and the flags come first.
         if relation.dialect.parameter_style() == ParameterStyle::Positional {
             query.values.rotate_right(self.old_watermark.iter().chain(&self.floor).count());
         }
         query
     }
 
-    /// The row without its extra columns, if it is to be written now.
+    /// Strips the extra columns from a row, and returns the row if it should be written now.
     pub fn offer(&self, row: Row) -> Result<Option<Row>> {
         self.filter.borrow_mut().offer(row)
     }

@@ -28,7 +28,7 @@ pub struct Fingerprint {
 pub struct SeenRows {
     /// A digest of the columns that the fingerprints were made from.
     pub scheme: String,
-    /// An upsert leaves a large set out, since it can safely write those rows again.
+    /// An upsert omits a large set, since it can safely rewrite those rows.
     pub is_omitted: bool,
     /// The differences between sorted fingerprints, as varints, deflated, in base64.
     encoded: String,
@@ -57,7 +57,7 @@ impl SeenRows {
         Self { scheme, is_omitted: false, encoded: BASE64_STANDARD.encode(deflated) }
     }
 
-    /// The fingerprints, sorted.
+    /// Returns the sorted fingerprints.
     pub fn decode(&self) -> Result<Vec<Fingerprint>> {
         const DAMAGED: &str = "the record of the rows that were copied is damaged";
         let deflated = BASE64_STANDARD.decode(&self.encoded).map_err(|_| DAMAGED)?;
@@ -79,13 +79,13 @@ impl SeenRows {
         Ok(rows)
     }
 
-    /// In bytes, as it is stored.
+    /// Returns the stored size in bytes.
     pub fn size(&self) -> usize {
         self.encoded.len()
     }
 }
 
-/// A whole number itself, or a time in microseconds. Neighbouring rows then compress well.
+/// Returns an integer, or a time in microseconds, so that neighbouring rows compress well.
 pub fn ordinal(cell: &Cell) -> Option<i64> {
     match cell {
         Cell::Integer(number) => Some(*number),
@@ -98,12 +98,12 @@ pub fn ordinal(cell: &Cell) -> Option<i64> {
     }
 }
 
-/// What stands for a watermark's value in a fingerprint.
+/// Encodes a watermark value for a fingerprint.
 pub fn value_code(cell: &Cell) -> i64 {
     ordinal(cell).unwrap_or_else(|| hash(std::slice::from_ref(cell)))
 }
 
-/// What stands for a row's key in a fingerprint.
+/// Encodes a row's key for a fingerprint.
 pub fn key_code(cells: &[Cell]) -> i64 {
     match cells {
         [] => 0,

@@ -22,7 +22,7 @@ const MAX_HELD_ROWS: usize = 100_000;
 /// Limits on the rows in one shard's margin, and on the bytes of all margins in a checkpoint.
 const MAX_MARGIN_ROWS: usize = 5_000_000;
 const MAX_MARGIN_BYTES: usize = 6 << 20;
-/// An upsert writes a larger margin again, and does not record it.
+/// An upsert rewrites a larger margin instead of recording it.
 const MAX_UPSERT_MARGIN_ROWS: usize = 20_000;
 /// Up to this many rows below the floor are recounted in each run. Beyond that, only the last run's
 /// rows are, up to ten times as many.
@@ -36,11 +36,11 @@ pub struct IncrementalWindow {
     pub sink_key: Vec<String>,
     pub from: Positions,
     pub replay: Option<Replay>,
-    /// Where each shard stands once its scan is finished. A replay leaves it empty.
+    /// Each shard's position after its scan. Empty in a replay.
     pub to: RefCell<Positions>,
-    /// The floors of the shards on which rows were copied that are not above the old watermark.
+    /// The floors of shards where late rows (at or below the old watermark) were copied.
     pub late_floors: RefCell<BTreeMap<String, Option<Cell>>>,
-    /// What a replay reads of each shard.
+    /// The range that a replay reads from each shard.
     pub ranges: RefCell<BTreeMap<String, Range>>,
     margin_bytes: Counter<usize>,
 }
@@ -95,7 +95,7 @@ impl IncrementalWindow {
             let proposal = policy.propose(source, &relation, before.floor.as_ref()).await?;
             proposals.push((relation, watermark, before, proposal));
         }
-        // A small table is all margin, so its transactions do not matter.
+        // A small table lies entirely in the margin, so its transactions do not matter.
         let could_rise = proposals.iter().any(|(.., proposal)| proposal.floor.is_some());
         let long_running = if could_rise { source.long_transactions().await } else { None };
         let mut scans = Vec::new();
@@ -130,7 +130,7 @@ impl IncrementalWindow {
         Ok(scans)
     }
 
-    /// The user's `after`, as a value of the column.
+    /// Parses the user's `after` as a value of the column.
     fn after(&self, column: &Column) -> Option<Cell> {
         let text = self.settings.after.as_deref()?;
         if matches!(column.kind, ColumnType::Instant(_))
@@ -142,11 +142,11 @@ impl IncrementalWindow {
         Some(text.trim().parse().map_or(Cell::from(text), Cell::Integer))
     }
 
-    /// A shard's watermark before this attempt, and its margin if one was recorded.
+    /// Returns a shard's watermark before this attempt, and its recorded margin.
     fn start(&self, relation: &Relation) -> (Option<Cell>, Option<Margin>) {
         let after = self.after(&relation.column);
         let Some(position) = self.from.get(&relation.shard) else {
-            // After `after`, the rows that have no value count as copied.
+            // If `after` is set, NULL rows count as copied.
             let seen = after.is_none().then(SeenRows::default);
             return (after.clone(), Some(Margin { floor: after, seen, ..Margin::default() }));
         };
@@ -191,7 +191,7 @@ impl IncrementalWindow {
         let rows = relation.above(count.above.as_ref()).narrow("<=", Some(&floor));
         let rows = rows.count(source).await?;
         if rows <= count.rows {
-            // A table that is empty is probably being loaded anew.
+            // An empty table is probably being reloaded.
             count.rows = if rows == 0 { count.rows } else { rows };
             margin.count = Some(count);
             return Ok(());
@@ -213,7 +213,7 @@ impl IncrementalWindow {
         Ok(())
     }
 
-    /// An upsert obeys a longer `overlap` at once, since it need not know what it copied there.
+    /// Returns the scan's lower bound. An upsert can apply a longer `overlap` immediately.
     fn read_from(
         &self,
         relation: &Relation,
@@ -228,7 +228,7 @@ impl IncrementalWindow {
         if time_of(watermark).is_none() && time_of(floor).is_some() {
             return Ok(margin.floor.clone());
         }
-        // The floor itself is not read, and a row just at the overlap's start must be.
+        // The bound is exclusive, and a row exactly at the overlap's start must be read.
         let start = earlier(watermark, overlap + jiff::SignedDuration::from_secs(1), relation)?;
         Ok(Some(if time_of(&start) < time_of(floor) { start } else { floor.clone() }))
     }
@@ -253,7 +253,7 @@ impl IncrementalWindow {
         let seen = |margin: Option<&Margin>| {
             scheme.matcher(margin.and_then(|margin| margin.seen.as_ref()), is_number, true)
         };
-        // Only a file or a partition holds one run's rows alone. A table gets its range anew.
+        // Only a file or a partition holds exactly one run's rows. A table's range is rewritten.
         let copied = match self.mode {
             Mode::Replace => seen(before.as_ref())?,
             _ => Some(Matcher::new(Vec::new(), Mismatch::IsNew, false)),
@@ -269,7 +269,7 @@ impl IncrementalWindow {
         })
     }
 
-    /// Records where a scan has got to, and returns the last of its rows.
+    /// Records the scan's final position, and returns its remaining rows.
     pub fn finish(&self, scan: &Scan) -> Result<Vec<Row>> {
         let filter = &mut *scan.filter.borrow_mut();
         let rows = filter.finish()?;
@@ -284,7 +284,7 @@ impl IncrementalWindow {
             Some(count).filter(|count| count.rows <= 10 * MAX_COUNTED_ROWS)
         });
         let shard = &scan.relation.shard;
-        if filter.has_passed_old_rows {
+        if filter.has_emitted_old_rows {
             self.late_floors.borrow_mut().insert(shard.clone(), old_floor);
         }
         self.to.borrow_mut().insert(shard.clone(), position);
@@ -294,7 +294,7 @@ impl IncrementalWindow {
     fn record(&self, scan: &Scan, filter: &mut RowFilter, watermark: &Cell) -> Result<SeenRows> {
         let mut rows = std::mem::take(&mut filter.margin);
         if rows.len() == filter.margin_rows {
-            // A row that has left the source may come back, as when its table is loaded anew.
+            // A deleted row may reappear, for example when its table is reloaded.
             if self.mode != Mode::Upsert {
                 let floor = scan.floor.as_ref().and_then(ordinal);
                 let kept = if rows.is_empty() { usize::MAX } else { 2 * MIN_MARGIN_ROWS };
@@ -320,8 +320,7 @@ impl IncrementalWindow {
         ))
     }
 
-    /// Fails if a table has moved to another connection, since only the user knows if it is the
-    /// same table.
+    /// Fails if a table moved to another connection: only the user knows if it is the same table.
     pub fn check_connections(&self, shards: &BTreeSet<String>) -> Result<()> {
         let table = |shard: &'_ str| shard.rsplit_once('/').map(|(_, table)| table.to_owned());
         let mut gone = self.from.iter().filter(|(shard, _)| !shards.contains(*shard));

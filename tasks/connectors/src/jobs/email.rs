@@ -15,7 +15,7 @@ use crate::transfer::visit_rows;
 use crate::{JobContext, Result};
 
 pub async fn run(job: &EmailJob, context: &JobContext, report: &mut JobReport) -> Result<()> {
-    // First, so that a wrong address does not cost a query.
+    // Parse addresses first, so that an invalid one does not waste a query.
     let mut builder = Message::builder().message_id(None).subject(&job.subject);
     builder = builder.from(mailbox(job.server.settings.from.as_deref().unwrap_or_default())?);
     for (addresses, add) in
@@ -30,7 +30,7 @@ pub async fn run(job: &EmailJob, context: &JobContext, report: &mut JobReport) -
     if let Some(source) = &job.source {
         let table = table.insert(Table::new(job.show_rows, job.attachment.as_deref())?);
         let columns = visit_rows(source, context, |columns, row| table.add(columns, row)).await?;
-        table.name_columns(&columns)?;
+        table.set_columns(&columns)?;
         report.rows = Some(table.count);
         match job.when_empty {
             WhenEmpty::Fail if table.count == 0 => {
@@ -46,7 +46,7 @@ pub async fn run(job: &EmailJob, context: &JobContext, report: &mut JobReport) -
     }
     let message = builder.multipart(parts(job, table)?).map_err(|error| error.to_string())?;
     let (size, count) = (message.formatted().len() as u64, message.envelope().to().len());
-    // Last, since an access token could expire during a long query.
+    // Log in last, since an access token could expire during a long query.
     let sent = log_in(transport, &job.server).await?.send(message).await;
     sent.map_err(|error| {
         let cause = format!("`{}` did not take the message: {error}", job.server.name);
@@ -74,7 +74,7 @@ fn parts(job: &EmailJob, table: Option<Table>) -> Result<MultiPart> {
     let (Some(name), Some(table)) = (&job.attachment, table) else { return Ok(text) };
     let (kind, bytes) = table.into_attachment()?;
     let body = Body::new_with_encoding(bytes, ContentTransferEncoding::Base64)
-        .map_err(|_| "cannot encode it")?;
+        .map_err(|_| "cannot encode the attachment")?;
     let kind = ContentType::parse(kind).map_err(|error| error.to_string())?;
     let attachment = Attachment::new(name.replace(['/', '\\'], "_")).body(body, kind);
     Ok(MultiPart::mixed().multipart(text).singlepart(attachment))

@@ -1,4 +1,4 @@
-//! A result as it is shown in a message and attached to it. No value ever becomes markup or a formula.
+//! Renders a query result as an email table and attachment, escaping markup and formulas.
 
 use landfall_spec::escape_formula;
 use landfall_spec::tasks::email::is_workbook;
@@ -7,7 +7,7 @@ use rust_xlsxwriter::{Format, Workbook, XlsxError};
 use crate::systems::write_csv_record;
 use crate::{Cell, Column, Result, Row};
 
-/// In bytes. With base64 that is the 25 MB that most servers take.
+/// After base64 encoding, this is the 25 MB that most servers accept.
 const MAX_ATTACHMENT_BYTES: usize = 18 << 20;
 /// A workbook is compressed, so it can hold this many times as much.
 const XLSX_COMPRESSION_RATIO: usize = 10;
@@ -53,8 +53,8 @@ impl Table {
         })
     }
 
-    /// Only the first call does anything.
-    pub fn name_columns(&mut self, columns: &[Column]) -> Result<()> {
+    /// Sets the header. Later calls do nothing.
+    pub fn set_columns(&mut self, columns: &[Column]) -> Result<()> {
         if !self.names.is_empty() {
             return Ok(());
         }
@@ -63,7 +63,7 @@ impl Table {
     }
 
     pub fn add(&mut self, columns: &[Column], row: Row) -> Result<()> {
-        self.name_columns(columns)?;
+        self.set_columns(columns)?;
         self.count += 1;
         if self.shown.len() < self.max_shown_rows && self.size < MAX_SHOWN_BYTES {
             let shown = row.iter().map(|cell| {
@@ -117,7 +117,7 @@ impl Table {
         Ok(())
     }
 
-    /// Its media type, and its bytes.
+    /// Returns the attachment's media type and bytes.
     pub fn into_attachment(self) -> Result<(&'static str, Vec<u8>)> {
         let (kind, bytes) = match self.attachment {
             Some(File::Workbook(mut workbook)) => (

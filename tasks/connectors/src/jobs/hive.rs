@@ -41,7 +41,7 @@ pub async fn run(job: &HiveJob, context: &JobContext, report: &mut JobReport) ->
     Ok(())
 }
 
-/// A query's result. What any other statement gives goes to the log.
+/// Returns a query's result. The output of other statements goes to the log.
 async fn execute(beeline: &mut Beeline, statement: &Statement) -> Result<Option<ResultSummary>> {
     let (mut summary, mut names, mut count) = (ResultSummary::default(), Vec::new(), 0);
     let mut record = String::new();
@@ -51,7 +51,7 @@ async fn execute(beeline: &mut Beeline, statement: &Statement) -> Result<Option<
             (2..=MAX_PREVIEW_ROWS).contains(&count).then(|| println!("{line}"));
         } else if count == 1 {
             names.extend(line.split('\t').map(column_name));
-            summary.name_columns(&names);
+            summary.set_columns(&names);
         } else {
             record += line;
             let Some(cells) = cells(&record) else {
@@ -73,8 +73,7 @@ async fn execute(beeline: &mut Beeline, statement: &Statement) -> Result<Option<
 const UNQUOTED_VALUE_ERROR: &str = "a value of the result holds a tab or a line break, which this beeline does \
     not quote; replace them in the query";
 
-/// beeline puts NUL characters around a value that holds a tab or a line break. `None` if the
-/// record ends within such a value.
+/// Splits a record. beeline quotes tabs and line breaks with NUL; `None` if a quote is open.
 fn cells(record: &str) -> Option<Vec<Cell>> {
     let (mut fields, mut is_quoted) = (vec![String::new()], false);
     for character in record.chars() {
@@ -87,7 +86,7 @@ fn cells(record: &str) -> Option<Vec<Cell>> {
     (!is_quoted).then(|| fields.iter().map(|field| cell(field)).collect())
 }
 
-/// Hive puts the table's name before that of its column.
+/// Strips the table name that Hive puts before a column name.
 fn column_name(heading: &str) -> String {
     let parts = heading.split_once('.').filter(|(table, _)| is_identifier(table));
     parts.map_or(heading, |(_, column)| column).to_owned()

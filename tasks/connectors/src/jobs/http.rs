@@ -38,7 +38,7 @@ pub async fn run(job: &HttpJob, report: &mut JobReport) -> Result<()> {
     if !is_expected {
         // A successful response may hold a token, so only unexpected ones are logged.
         println!("{}", String::from_utf8_lossy(&kept[..kept.len().min(MAX_LOGGED_BYTES)]));
-        return Err(format!("the answer was {status}"));
+        return Err(format!("the server responded with {status}"));
     }
     report.outputs = extract_outputs(job, &kept)?;
     report.outputs.entry("status".to_owned()).or_insert(status.as_u16().to_string());
@@ -55,10 +55,10 @@ fn extract_outputs(job: &HttpJob, body: &[u8]) -> Result<Outputs> {
         return Ok(extracted);
     }
     let body: Value = serde_json::from_slice(body)
-        .map_err(|error| format!("the answer is not JSON of at most 16 MiB: {error}"))?;
+        .map_err(|error| format!("the response is not JSON of at most 16 MiB: {error}"))?;
     for (name, pointer) in &job.outputs {
         let value =
-            body.pointer(pointer).ok_or(format!("the answer has nothing at `{pointer}`"))?;
+            body.pointer(pointer).ok_or(format!("the response has nothing at `{pointer}`"))?;
         extracted
             .insert(name.clone(), value.as_str().map_or_else(|| value.to_string(), str::to_owned));
     }

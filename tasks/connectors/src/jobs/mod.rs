@@ -1,4 +1,4 @@
-//! Built-in tasks run as a child process: a job comes on its standard input, and a report goes back.
+//! Runs a built-in task in a child process: reads a job from standard input and writes a report.
 
 mod email;
 mod email_table;
@@ -71,7 +71,7 @@ impl Job {
         let mut termination = signal(SignalKind::terminate())?;
         let (mut report, context) = (JobReport::default(), JobContext::default());
         let finished = tokio::select! {
-            // The programs that it has started get the same signal, and may fail first.
+            // Child programs get the same signal, and may fail first.
             biased;
             _ = termination.recv() => None,
             result = Box::pin(self.run(&context, &mut report)) => Some(result),

@@ -31,7 +31,7 @@ pub async fn run(job: &ProgramJob, context: &JobContext, report: &mut JobReport)
     let (program, homes) = job.client.program();
     let mut command = login.command(program, homes);
     if matches!(job.client, Client::Datax { .. }) {
-        // Its first line asks for `python`, which few systems still have.
+        // The script's shebang names `python`, which few systems still have.
         let script = command.as_std().get_program().to_owned();
         if script != program {
             command = login.command("python3", &[]);
@@ -66,7 +66,7 @@ pub async fn run(job: &ProgramJob, context: &JobContext, report: &mut JobReport)
     let status = tokio::select! {
         _ = &mut relaying => child.wait().await,
         status = child.wait() => {
-            // A process that it has left behind may hold the pipes open.
+            // A leftover child process may hold the pipes open.
             let _ = tokio::time::timeout(std::time::Duration::from_secs(5), relaying).await;
             status
         }
@@ -130,7 +130,7 @@ impl ClientStats {
                 self.rows = after("Total ").map(|read| read.saturating_sub(self.bad_rows));
                 self.bytes = after(" records, ");
             }
-            // Of several jobs the last counts, and of a job its reducers, whose line comes later.
+            // The last count wins: the last job's, and its reducers' over its mappers'.
             Client::Hadoop => {
                 self.rows =
                     after("Map output records=").or(after("Reduce output records=")).or(self.rows);

@@ -1,4 +1,4 @@
-//! Hands a job's report back to the runner, through the file in `LANDFALL_OUTPUT`.
+//! Writes a job's report to the `LANDFALL_OUTPUT` file for the runner.
 
 use std::io;
 
@@ -7,10 +7,10 @@ use landfall_spec::JobReport;
 use crate::Result;
 
 pub fn write_report(report: &JobReport) -> io::Result<()> {
-    let path =
-        std::env::var_os("LANDFALL_OUTPUT").ok_or(io::Error::other("no runner started it"))?;
+    let path = std::env::var_os("LANDFALL_OUTPUT")
+        .ok_or(io::Error::other("LANDFALL_OUTPUT is not set"))?;
     std::fs::write(path, serde_json::to_vec(report)?)
-        .map_err(|cause| io::Error::other(format!("cannot hand the result back: {cause}")))
+        .map_err(|cause| io::Error::other(format!("cannot write the report: {cause}")))
 }
 
 /// Reports a checkpoint immediately, in case the process is killed.

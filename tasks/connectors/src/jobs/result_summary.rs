@@ -16,7 +16,7 @@ pub(crate) struct ResultSummary {
 }
 
 impl ResultSummary {
-    pub fn name_columns(&mut self, names: &[String]) {
+    pub fn set_columns(&mut self, names: &[String]) {
         let columns =
             names.iter().map(|name| PreviewColumn { name: name.clone(), is_numeric: true });
         self.preview.columns = columns.collect();
@@ -25,7 +25,7 @@ impl ResultSummary {
     pub fn add(&mut self, names: &[String], cells: Vec<Cell>, max_rows: usize) {
         self.preview.total_rows += 1;
         if self.preview.total_rows == 1 {
-            self.name_columns(names);
+            self.set_columns(names);
             self.first = names.iter().cloned().zip(cells.clone()).collect();
         }
         if self.preview.rows.len() == max_rows {
@@ -47,12 +47,12 @@ impl ResultSummary {
     }
 }
 
-/// The values that are not NULL, unless they are too large to hand on.
+/// Converts a row's non-NULL values to outputs, unless they are too large.
 pub(crate) fn as_outputs(row: Vec<(String, Cell)>) -> Outputs {
     let texts = row.into_iter().filter_map(|(name, cell)| Some((name, cell.text()?)));
     let texts: Outputs = texts.filter(|(_, text)| !text.contains('\0')).collect();
     if texts.iter().map(|(name, text)| name.len() + text.len()).sum::<usize>() > MAX_OUTPUT_BYTES {
-        println!("the row is larger than 64 KiB, so it is not handed on as outputs");
+        println!("the row is larger than 64 KiB, so it is not saved as outputs");
         return Outputs::new();
     }
     texts

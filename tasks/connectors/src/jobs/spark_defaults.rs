@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use landfall_spec::tasks::spark_placement::{DEPLOY_MODE, MASTER, Placement};
 
-/// Fills the gaps as spark-submit does.
+/// Fills in missing settings as spark-submit does.
 pub fn with_spark_defaults(given: &Placement) -> Placement {
     let variable = |name| std::env::var(name).ok();
     let on_path = || {

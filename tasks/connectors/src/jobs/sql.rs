@@ -13,7 +13,7 @@ pub async fn run(job: &SqlJob, context: &JobContext, report: &mut JobReport) -> 
     let (database, purpose) = (database_of(&job.target)?, SessionPurpose::Statements(&job.zone));
     let mut session = context.sessions.open(database, &job.target, purpose).await?;
     let result = run_in(job, &mut *session, report).await;
-    // Closing rolls back what is not committed, and cannot undo what is.
+    // Closing rolls back uncommitted work, so an error here changes nothing.
     let _ = session.close().await;
     result
 }
@@ -82,7 +82,7 @@ async fn run_in(
     Ok(())
 }
 
-/// Its last result, if it has one, and how many rows it changed.
+/// Returns the statement's last result, if any, and the number of rows changed.
 async fn execute(
     job: &SqlJob,
     session: &mut dyn Session,
@@ -106,12 +106,12 @@ async fn execute(
     drop(events);
     if result.is_none() && statement.kind == StatementKind::Query {
         let names = session.columns(statement).await?.into_iter().map(|column| column.name);
-        result.insert(ResultSummary::default()).name_columns(&names.collect::<Vec<_>>());
+        result.insert(ResultSummary::default()).set_columns(&names.collect::<Vec<_>>());
     }
     Ok((result, changed))
 }
 
-/// Joins the pieces of a MySQL routine, for as long as its server says that more must follow.
+/// Joins the pieces of a MySQL routine until the server accepts the statement as complete.
 async fn join_compound<'a>(
     session: &mut dyn Session,
     first: &Statement,
@@ -133,7 +133,7 @@ async fn join_compound<'a>(
 async fn is_in_transaction(session: &mut (dyn Session + 'static)) -> sqlx::Result<bool> {
     match session.fetch_all(&Statement::plain(session.profile().transaction_probe)).await {
         Ok(rows) => Ok(!rows.is_empty()),
-        // A server that only speaks the dialect may not know the probe.
+        // A merely compatible server may not support the probe.
         Err(sqlx::Error::Database(error)) => Ok(error.code().is_some_and(|state| state == "25001")
             || error.message().contains("within a transaction")),
         Err(error) => Err(error),

@@ -13,7 +13,7 @@ use crate::web::{HttpClient, error_message};
 use crate::{Cell, JobContext, Result};
 
 pub async fn run(job: &WaitJob, context: &JobContext, report: &mut JobReport) -> Result<()> {
-    // A wait that was broken off long ago, as by a kill, starts afresh.
+    // A wait that was interrupted long ago, for example by a kill, starts again.
     let is_recent =
         |at: Timestamp| Timestamp::now() < at + job.give_up_after.max(Duration::from_hours(1));
     let earlier = job.earlier.filter(|earlier| earlier.again_at.is_some_and(is_recent));
@@ -68,9 +68,11 @@ async fn poll(
                 HttpClient::of(target)?.request(Method::GET, url).timeout(Duration::from_mins(1));
             match request.send().await.map(|reply| reply.status()) {
                 Ok(status) if status.is_success() => None,
-                Ok(status) if status == 401 => return Err(format!("the answer was {status}")),
-                Ok(status) => Some(format!("the answer is {status}")),
-                Err(error) => Some(format!("there is no answer: {}", error_message(error))),
+                Ok(status) if status == 401 => {
+                    return Err(format!("the server responded with {status}"));
+                }
+                Ok(status) => Some(format!("the server responded with {status}")),
+                Err(error) => Some(format!("the request failed: {}", error_message(error))),
             }
         }
     })

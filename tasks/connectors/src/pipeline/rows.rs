@@ -22,16 +22,16 @@ use crate::{BadRow, Cell, Column, ColumnType, JobContext, Result, Row};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(30);
 
-/// What a job did, also if it then failed.
+/// A job's results so far, reported even if it fails.
 #[derive(Default)]
 pub struct JobSummary {
     pub rows: u64,
-    /// About how large the values read were.
+    /// The approximate size of the values read.
     pub bytes: u64,
-    /// By the sink's names for its columns.
+    /// Keyed by the sink's column names.
     pub first_row: Vec<(String, Cell)>,
     pub bad_count: u64,
-    /// The first of them.
+    /// A sample of the first bad rows.
     pub bad_rows: Vec<BadRow>,
     /// Saved for the `SavedCheckpoints` of later attempts.
     pub checkpoint: Option<String>,
@@ -39,19 +39,19 @@ pub struct JobSummary {
 }
 
 pub(crate) struct Pipeline<'a> {
-    /// Under the sink's names, and with those of its partition.
+    /// The columns under the sink's names, including partition columns.
     pub columns: Vec<Column>,
     pub source_columns: Vec<Column>,
     work: Option<LocalBoxFuture<'a, Result<()>>>,
     batches: mpsc::Receiver<Batch>,
-    shape: RowTransform,
+    transform: RowTransform,
     sink_columns: Rc<OnceCell<Vec<Column>>>,
 }
 
-/// What is done to each row before it is converted for the sink.
+/// Changes applied to each row before it is converted for the sink.
 #[derive(Clone)]
 struct RowTransform {
-    /// Values that are added at its end.
+    /// Values appended to the row.
     constants: Vec<Cell>,
     /// Values that the row must already have, by column index.
     required: Vec<(usize, String)>,
@@ -59,7 +59,7 @@ struct RowTransform {
 }
 
 impl<'a> Pipeline<'a> {
-    /// All of a source's rows, as they are.
+    /// Opens a pipeline over all of a source's rows, unchanged.
     pub async fn of(
         connector: &'static dyn Connector,
         context: &'a JobContext,
@@ -82,7 +82,7 @@ impl<'a> Pipeline<'a> {
         let OpenSource { columns, work } = connector.read(request).await?;
         let shape = RowTransform { constants: Vec::new(), required: Vec::new(), zone };
         let (source_columns, work) = (columns.clone(), Some(work));
-        Ok(Self { source_columns, columns, work, batches, shape, sink_columns })
+        Ok(Self { source_columns, columns, work, batches, transform: shape, sink_columns })
     }
 
     pub fn shape(
@@ -102,18 +102,18 @@ impl<'a> Pipeline<'a> {
         }
         for (name, value) in partition {
             if let Ok(position) = column_index(name, &self.columns, "") {
-                self.shape.required.push((position, value.clone()));
+                self.transform.required.push((position, value.clone()));
             } else {
                 self.columns.push(Column::new(name, ColumnType::Text(None)));
-                self.shape.constants.push(value.as_str().into());
+                self.transform.constants.push(value.as_str().into());
             }
         }
         Ok(())
     }
 
-    /// Makes one of the source's rows ready for the writer, or says why it is bad.
+    /// Returns a function that converts a source row for the writer, or rejects it.
     pub fn preparer(&self, writer: &dyn SinkWriter<'_>) -> impl Fn(&mut Row) -> Result<()> + use<> {
-        let RowTransform { constants, required, zone } = self.shape.clone();
+        let RowTransform { constants, required, zone } = self.transform.clone();
         let columns = self.columns.iter().cloned().zip(writer.columns().to_vec()).collect();
         let _ = self.sink_columns.set(writer.columns().to_vec());
         let converter = RowConverter { columns, rules: writer.value_rules(), zone };
@@ -134,11 +134,14 @@ impl<'a> Pipeline<'a> {
         }
     }
 
-    /// A value of the column at `position` as the writer would get it, or else as it is.
+    /// Converts a value as the writer would get it. Returns it unchanged if that fails.
     pub fn as_written(&self, position: usize, value: &Cell, writer: &dyn SinkWriter<'_>) -> Cell {
         let columns = vec![(self.columns[position].clone(), writer.columns()[position].clone())];
-        let converter =
-            RowConverter { columns, rules: writer.value_rules(), zone: self.shape.zone.clone() };
+        let converter = RowConverter {
+            columns,
+            rules: writer.value_rules(),
+            zone: self.transform.zone.clone(),
+        };
         let mut row = vec![value.clone()];
         converter.convert(&mut row).ok().and(row.pop()).unwrap_or_else(|| value.clone())
     }
@@ -178,7 +181,7 @@ impl<'a> Pipeline<'a> {
         bad.upload().await
     }
 
-    /// Reads all rows, only to sum them up.
+    /// Reads all rows and returns only their totals.
     pub async fn count(mut self) -> Result<JobSummary> {
         let (work, mut summary) = (self.work.take().ok_or("read twice")?, JobSummary::default());
         let counting = async {
@@ -194,7 +197,7 @@ impl<'a> Pipeline<'a> {
         Ok(summary)
     }
 
-    /// Whether the source has a row, or something that cannot be read as one.
+    /// Whether the source has any row, even an unreadable one.
     pub async fn has_rows(self) -> bool {
         self.visit(|_, _| Err(String::new())).await.is_err()
     }

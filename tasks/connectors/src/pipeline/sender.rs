@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use crate::{BadRow, Cell, Column, Result, Row};
 
-/// A batch ends at whichever it reaches first.
+/// A batch ends when it reaches either limit.
 const BATCH_ROWS: u64 = 8192;
 const BATCH_BYTES: u64 = 1 << 20;
 /// The reader shares its thread with the writer, whose server would sit idle while a batch is read.
@@ -30,7 +30,7 @@ pub struct Batch {
     pub unreadable: Vec<BadRow>,
 }
 
-/// Where a reader puts its rows. It must be flushed at the end.
+/// Collects a reader's rows. Must be flushed at the end.
 pub struct RowSender {
     sender: mpsc::Sender<Batch>,
     batch: Batch,
@@ -38,7 +38,7 @@ pub struct RowSender {
     batch_limits: (u64, u64),
     /// The time at which the rate limits allow the rows sent so far, shared by all forks.
     due: Rc<Counter<Option<Instant>>>,
-    /// What each column is in the sink. It is set before a reader's work starts, if there is one.
+    /// The sink column for each source column. Set before reading starts, if there is a sink.
     pub sink_columns: Rc<OnceCell<Vec<Column>>>,
 }
 

@@ -8,7 +8,7 @@ use crate::{Column, JobFuture, Row};
 
 /// An open sink. Where the store allows, nothing is visible before `commit`.
 pub trait SinkWriter<'a> {
-    /// What each of the rows' columns is in the sink.
+    /// Returns the sink column for each incoming column.
     fn columns(&self) -> &[Column];
 
     fn value_rules(&self) -> ValueRules {

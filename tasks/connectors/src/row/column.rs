@@ -12,11 +12,11 @@ pub struct Column {
     pub type_name: String,
     /// The full declared type.
     pub declared: String,
-    /// Of a MySQL `ENUM` or `SET`.
+    /// The labels of a MySQL `ENUM` or `SET`.
     pub labels: Vec<String>,
     pub is_key: bool,
     pub origin: ValueOrigin,
-    /// Whether a sink may do without it, as with a generated column or a spreadsheet's extra one.
+    /// Whether the sink may lack this column, such as a generated one or an extra CSV column.
     pub is_optional: bool,
 }
 
@@ -25,11 +25,11 @@ pub struct Column {
 pub enum ValueOrigin {
     #[default]
     Supplied,
-    /// From a counter, unless they are given.
+    /// Auto-incremented unless supplied.
     Sequence,
-    /// The same, but an update cannot set them: PostgreSQL's `GENERATED ALWAYS AS IDENTITY`.
+    /// Auto-incremented and not updatable: PostgreSQL's `GENERATED ALWAYS AS IDENTITY`.
     Identity,
-    /// The database computes them, and takes none.
+    /// Computed by the database, and not writable.
     Computed,
     /// The sink has no such column, and its values are dropped.
     Omitted,
@@ -40,7 +40,7 @@ impl Column {
         Self { name: name.into(), kind, ..Self::default() }
     }
 
-    /// A column of a type as SQL declares it.
+    /// Creates a column from its SQL type declaration.
     pub fn declared(name: impl Into<String>, declared: &str, dialect: Dialect) -> Self {
         Self {
             type_name: declared.split(['(', '<', ' ']).next().unwrap_or_default().to_owned(),
@@ -50,17 +50,17 @@ impl Column {
         }
     }
 
-    /// Whether an insert names it.
+    /// Whether an INSERT includes the column.
     pub(crate) fn is_written(&self) -> bool {
         !matches!(self.origin, ValueOrigin::Computed | ValueOrigin::Omitted)
     }
 
-    /// The one number in its type, as in `binary(4)`.
+    /// Returns the type's length, as in `binary(4)`.
     pub(crate) fn length(&self) -> Option<usize> {
         self.declared.split(['(', ')']).nth(1)?.parse().ok()
     }
 
-    /// The reason for a bad row whose `value` does not fit this column.
+    /// Returns the error message for a `value` that does not fit this column.
     pub(crate) fn rejection(&self, value: &str, reason: &str) -> String {
         let shown = &value[..value.floor_char_boundary(60)];
         let kind = match &*self.declared {

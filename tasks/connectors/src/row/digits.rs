@@ -35,7 +35,7 @@ impl Digits {
         Some(Self { is_negative, whole, fraction })
     }
 
-    /// The number times ten to the `scale`, if that is whole and fits.
+    /// Returns the number times 10^`scale`, if that is an integer that fits.
     pub fn scaled(&self, scale: usize) -> Option<i128> {
         let zeros = std::iter::repeat_n(b'0', scale.checked_sub(self.fraction.len())?);
         let mut digits = self.whole.bytes().chain(self.fraction.bytes()).chain(zeros);
@@ -45,7 +45,7 @@ impl Digits {
         Some(if self.is_negative { -size } else { size })
     }
 
-    /// With at least `scale` digits after the point.
+    /// Formats the number with at least `scale` decimal places.
     pub fn padded(mut self, scale: usize) -> String {
         self.fraction += &"0".repeat(scale.saturating_sub(self.fraction.len()));
         self.to_string()

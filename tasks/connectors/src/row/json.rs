@@ -11,7 +11,7 @@ use crate::{Cell, Column, ColumnType, Row};
 /// An object's members in the order written.
 pub struct Members(pub Vec<(String, Cell)>);
 
-/// Adds the row as one object, with no line break.
+/// Appends the row as a JSON object, with no line break.
 pub fn write_object(out: &mut Vec<u8>, columns: &[Column], row: Row) {
     let string = |out: &mut Vec<u8>, text: &str| {
         serde_json::to_writer(out, text).expect("memory can be written to");
@@ -24,7 +24,7 @@ pub fn write_object(out: &mut Vec<u8>, columns: &[Column], row: Row) {
         out.push(b':');
         let is_bare = match &cell {
             Cell::Decimal(text) => is_json(text),
-            // A JSON string or `null` would not be told from text or NULL.
+            // A bare JSON string or `null` would be indistinguishable from text or NULL.
             Cell::Text(text) => {
                 column.kind == ColumnType::Json && text.starts_with(['{', '[']) && is_json(text)
             }

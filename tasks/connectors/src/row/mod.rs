@@ -1,4 +1,4 @@
-//! The one model of rows that every reader yields and every writer takes.
+//! The row model shared by all readers and writers.
 
 mod column;
 mod conversion;
@@ -18,10 +18,9 @@ pub(crate) use self::conversion::{
 
 pub type Row = Vec<Cell>;
 
-/// Returns the sink's column for each source column. `owner` names the sink in errors.
-///
-/// An optional column is dropped if the sink lacks it, but only when every sink column gets values.
-/// Otherwise its name may be a typo.
+/// Returns the sink's column for each source column. `owner` names the sink in errors. An optional
+/// column that the sink lacks is dropped only if all sink columns are filled: otherwise it may be a
+/// typo.
 pub(crate) fn match_columns(
     given: &[Column],
     known: &[Column],
@@ -37,7 +36,7 @@ pub(crate) fn match_columns(
     let matched = given.iter().zip(positions).map(|(column, position)| match position {
         Ok(position) => Ok(known[position].clone()),
         Err(_) if column.is_optional && is_complete => {
-            println!("{owner} has no column `{}`, so that is left out", column.name);
+            println!("{owner} has no column `{}`, so it is skipped", column.name);
             Ok(Column {
                 origin: ValueOrigin::Omitted,
                 ..Column::new(&column.name, ColumnType::Untyped)

@@ -1,10 +1,10 @@
-//! Dates and times as the text that rows hold: `2026-03-01 08:00:00.000001`.
+//! The text format of dates and times in rows: `2026-03-01 08:00:00.000001`.
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
-/// Year, month, day, hour, minute and second. MySQL allows any of them to be zero.
+/// Formats year, month, day, hour, minute and second. MySQL allows any of them to be zero.
 pub fn from_fields(fields: [u32; 6], microseconds: u32) -> String {
     let mut text = String::with_capacity(26);
     let mut push = |separator: &str, number: u32, width: u32| {
@@ -31,7 +31,7 @@ pub fn normalize_fraction(text: &mut String) {
     }
 }
 
-/// MySQL's TIME, which may be negative or longer than a day.
+/// Formats a MySQL TIME, which may be negative or longer than a day.
 pub fn duration(is_negative: bool, [hours, minutes, seconds]: [u32; 3], micros: u32) -> String {
     let sign = if is_negative { "-" } else { "" };
     let fraction = if micros == 0 { String::new() } else { format!(".{micros:06}") };
@@ -47,9 +47,9 @@ pub fn text(time: DateTime) -> String {
     time.strftime(&format!("%Y-%m-%d %H:%M:%S{fraction}")).to_string()
 }
 
-/// A time, and the instant that it is if it has an offset.
+/// Parses a time, and also returns its instant if it has an offset.
 pub fn parse(text: &str) -> Option<(DateTime, Option<Timestamp>)> {
-    // The parser would turn a leap second into the one before, and ignore a zone's name alone.
+    // The parser would round a leap second down, and ignore a zone name without an offset.
     let has_leap_second = text.get(16..19) == Some(":60");
     if has_leap_second || text.ends_with(']') && text.parse::<Timestamp>().is_err() {
         return None;
@@ -59,7 +59,7 @@ pub fn parse(text: &str) -> Option<(DateTime, Option<Timestamp>)> {
         Err(_) => {
             let pieces = jiff::fmt::temporal::Pieces::parse(text).ok()?;
             let time = pieces.date().to_datetime(pieces.time().unwrap_or_default());
-            // An offset that no instant can have, as at the very end of the year 9999.
+            // Reject an offset that gives no valid instant, as at the end of the year 9999.
             pieces.offset().is_none().then_some((time, None))
         }
     }
@@ -69,14 +69,14 @@ pub fn fraction_digits(text: &str) -> usize {
     text.split_once('.').map_or(0, |(_, fraction)| fraction.trim_end_matches('0').len())
 }
 
-/// Whether it starts like a date, and has neither a zero year, month or day, nor an era.
+/// Whether the text starts like a date, with no zero year, month or day, and no era.
 pub fn is_ordinary(text: &str) -> bool {
     matches!(text.as_bytes(), [_, _, _, _, b'-', _, _, b'-', _, _, ..])
         && !has_zero_part(text)
         && !text.ends_with('C')
 }
 
-/// Whether the month of an ordinary date has its day.
+/// Whether the day exists in its month.
 pub fn is_real_day(text: &str) -> bool {
     let (Some(date), Some(day)) = (text.get(..10), text.get(8..10)) else { return false };
     day <= "28" || date.parse::<jiff::civil::Date>().is_ok()

@@ -1,4 +1,4 @@
-//! HBase, through its REST gateway. Values are their text, or their bytes, and NULL is no cell.
+//! HBase, through its REST gateway. Values are stored as text or bytes, and NULL as a missing cell.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
@@ -38,7 +38,7 @@ impl Connector for HBase {
         _: &'a Sink,
         _: &'a TimeZone,
     ) -> JobFuture<'a, bool> {
-        // It has no `replace`, so no row is ever removed.
+        // HBase has no `replace`, so no row is ever removed.
         Box::pin(async move { Ok(false) })
     }
 
@@ -59,18 +59,18 @@ impl Connector for HBase {
 #[derive(Serialize, Deserialize)]
 struct CellSet {
     #[serde(rename = "Row", default)]
-    rows: Vec<WireRow>,
+    rows: Vec<GatewayRow>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct WireRow {
+struct GatewayRow {
     key: String,
     #[serde(rename = "Cell")]
-    cells: Vec<WireCell>,
+    cells: Vec<GatewayCell>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct WireCell {
+struct GatewayCell {
     column: String,
     #[serde(rename = "$", default)]
     value: String,
@@ -78,7 +78,7 @@ struct WireCell {
 
 /// `columns` are `rowkey`, and `family:qualifier`, which is read as `qualifier`.
 fn read(source: &Source, mut sender: RowSender) -> Result<OpenSource<'_>> {
-    let web = HttpClient::of(&source.targets[0])?;
+    let client = HttpClient::of(&source.targets[0])?;
     let short = |name: &String| {
         name.split_once(':').map_or(name.clone(), |(_, qualifier)| qualifier.to_owned())
     };
@@ -93,9 +93,9 @@ fn read(source: &Source, mut sender: RowSender) -> Result<OpenSource<'_>> {
         let requested = wanted.iter().zip(&source.columns).filter(|(_, name)| *name != ROW_KEY);
         let scan = json!({"batch": 5000, "column": requested.map(|(encoded, _)| encoded).collect::<Vec<_>>()});
         let table = table_path(&source.name);
-        let last_before = last_key(&web, source).await?;
-        let request = web.request(Method::POST, &format!("{table}/scanner")).json(&scan);
-        let opened = web.error_for_status(web.send(request).await?).await?;
+        let last_before = last_key(&client, source).await?;
+        let request = client.request(Method::POST, &format!("{table}/scanner")).json(&scan);
+        let opened = client.error_for_status(client.send(request).await?).await?;
         // Behind a proxy, the gateway's own address may be unreachable, so only the id is used.
         let scanner_id = opened
             .headers()
@@ -107,15 +107,16 @@ fn read(source: &Source, mut sender: RowSender) -> Result<OpenSource<'_>> {
             Ok(bytes) => Ok(Cell::from_text(&bytes)),
             Err(_) => Err("the gateway sent something that is not base64".to_owned()),
         };
-        // A batch counts cells, so a row may go on in the next.
+        // Batches are measured in cells, so a row may continue in the next batch.
         let mut current: Option<(String, Row)> = None;
         loop {
-            let request = web.request(Method::GET, &scanner).header("Accept", "application/json");
-            let reply = web.send_once(request).await?;
+            let request =
+                client.request(Method::GET, &scanner).header("Accept", "application/json");
+            let reply = client.send_once(request).await?;
             if reply.status() == StatusCode::NO_CONTENT {
                 break;
             }
-            for WireRow { key, cells } in web.read_json::<CellSet>(reply).await?.rows {
+            for GatewayRow { key, cells } in client.read_json::<CellSet>(reply).await?.rows {
                 if let Some((_, row)) = current.take_if(|(known, _)| *known != key) {
                     sender.push(row).await;
                 }
@@ -123,19 +124,19 @@ fn read(source: &Source, mut sender: RowSender) -> Result<OpenSource<'_>> {
                     |name: &String| if name == ROW_KEY { decode(&key) } else { Ok(Cell::Null) };
                 let blank = source.columns.iter().map(blank).collect::<Result<_>>()?;
                 let (_, row) = current.get_or_insert((key, blank));
-                for WireCell { column, value } in cells {
+                for GatewayCell { column, value } in cells {
                     if let Some(position) = wanted.iter().position(|name| *name == column) {
                         row[position] = decode(&value)?;
                     }
                 }
             }
         }
-        let _ = web.request(Method::DELETE, &scanner).send().await;
-        // The gateway also answers 204 when it cannot read a region. The last key is asked for
-        // again, in case its row was deleted meanwhile.
+        let _ = client.request(Method::DELETE, &scanner).send().await;
+        // The gateway also returns 204 when it cannot read a region. Fetch the last key again, in
+        // case its row was deleted during the scan.
         let reached = current.as_ref().and_then(|(key, _)| BASE64_STANDARD.decode(key).ok());
         if reached < last_before
-            && last_key(&web, source).await?.is_none_or(|last| reached < Some(last))
+            && last_key(&client, source).await?.is_none_or(|last| reached < Some(last))
         {
             return Err(format!(
                 "the scan of `{}` ended before its last row, so rows would be missing: see the gateway's log",
@@ -151,17 +152,18 @@ fn read(source: &Source, mut sender: RowSender) -> Result<OpenSource<'_>> {
     Ok(OpenSource { columns, work: work.boxed_local() })
 }
 
-/// The key of the last row that has one of the source's columns.
-async fn last_key(web: &HttpClient, source: &Source) -> Result<Option<Vec<u8>>> {
+/// Returns the key of the last row that has one of the source's columns.
+async fn last_key(client: &HttpClient, source: &Source) -> Result<Option<Vec<u8>>> {
     let columns = source.columns.iter().filter(|name| *name != ROW_KEY);
     let options: Vec<_> = columns.map(|name| ("column", name.as_str())).collect();
     let path = format!("{}/*?reversed=true&limit=1", table_path(&source.name));
-    let found: CellSet = web.send_for_json(web.request(Method::GET, &path).query(&options)).await?;
+    let found: CellSet =
+        client.send_for_json(client.request(Method::GET, &path).query(&options)).await?;
     Ok(found.rows.first().and_then(|row| BASE64_STANDARD.decode(&row.key).ok()))
 }
 
-/// Whether a URL can name the row. The gateway reads a key there as UTF-8, takes a final `*` for
-/// a pattern even if it is escaped, and has resources of its own beside the rows.
+/// Whether a URL can address the row. The gateway reads the key as UTF-8, treats a trailing `*` as
+/// a wildcard even if escaped, and reserves some names.
 fn is_addressable(key: &[u8]) -> bool {
     const OTHERS: [&str; 7] = [".", "..", "exists", "multiget", "regions", "scanner", "schema"];
     str::from_utf8(key).is_ok_and(|key| !key.ends_with('*') && !OTHERS.contains(&key))
@@ -172,7 +174,7 @@ fn table_path(name: &str) -> String {
 }
 
 struct HBaseWriter {
-    web: HttpClient,
+    client: HttpClient,
     table: String,
     columns: Vec<Column>,
     /// The family and qualifier of each column.
@@ -182,8 +184,8 @@ struct HBaseWriter {
 
 impl HBaseWriter {
     async fn open(sink: &Sink, given: &[Column]) -> Result<Self> {
-        let (web, table) = (HttpClient::of(&sink.target)?, table_path(&sink.name));
-        let schema: Option<Value> = web.get_optional(&format!("{table}/schema")).await?;
+        let (client, table) = (HttpClient::of(&sink.target)?, table_path(&sink.name));
+        let schema: Option<Value> = client.get_optional(&format!("{table}/schema")).await?;
         let schema =
             schema.ok_or(format!("`{}` has no table `{}`", sink.target.name, sink.name))?;
         let families = schema["ColumnSchema"].as_array().into_iter().flatten();
@@ -209,7 +211,7 @@ impl HBaseWriter {
                 .iter()
                 .map(|column| Column::new(&column.name, ColumnType::Any))
                 .collect(),
-            web,
+            client,
             table,
         })
     }
@@ -268,7 +270,7 @@ impl<'a> SinkWriter<'a> for HBaseWriter {
                 let (mut cells, mut nulls) = (Vec::new(), Vec::new());
                 for (cell, (family, qualifier)) in row.iter().zip(&self.cells) {
                     match bytes(cell) {
-                        Some(value) => cells.push(WireCell {
+                        Some(value) => cells.push(GatewayCell {
                             column: BASE64_STANDARD.encode(format!("{family}:{qualifier}")),
                             value: BASE64_STANDARD.encode(value),
                         }),
@@ -288,14 +290,15 @@ impl<'a> SinkWriter<'a> for HBaseWriter {
                         nulls.join(",")
                     ));
                 }
-                set.rows.push(WireRow { key: BASE64_STANDARD.encode(key), cells });
+                set.rows.push(GatewayRow { key: BASE64_STANDARD.encode(key), cells });
             }
-            let web = &self.web;
-            let put = web.request(Method::PUT, &format!("{}/rows", self.table)).json(&set);
-            let deletions = deletions.iter().map(|path| web.request(Method::DELETE, path));
+            let client = &self.client;
+            let put = client.request(Method::PUT, &format!("{}/rows", self.table)).json(&set);
+            let deletions = deletions.iter().map(|path| client.request(Method::DELETE, path));
             let requests = (!set.rows.is_empty()).then_some(put).into_iter().chain(deletions);
-            let send =
-                async |request| web.error_for_status(web.send(request).await?).await.map(drop);
+            let send = async |request| {
+                client.error_for_status(client.send(request).await?).await.map(drop)
+            };
             futures_util::stream::iter(requests).map(Ok).try_for_each_concurrent(16, send).await
         })
     }

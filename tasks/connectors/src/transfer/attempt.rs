@@ -1,4 +1,4 @@
-//! One attempt at a copy: it plans, writes, has the result checked, and commits.
+//! One attempt at a copy: plan, write, check and commit.
 
 use landfall_spec::json;
 use landfall_spec::transfer::{Mode, Transfer};
@@ -14,7 +14,7 @@ use crate::{JobContext, JobSummary, Result};
 
 type Check<'a> = &'a dyn Fn(&JobSummary) -> Result<()>;
 
-/// What the caller does between a copy's last row and its commit.
+/// Callbacks that run between a copy's last row and its commit.
 #[derive(Clone, Copy)]
 pub struct Hooks<'a> {
     /// The task's `check`.
@@ -30,7 +30,7 @@ pub(super) struct CopyAttempt<'a> {
     pub hooks: Hooks<'a>,
 }
 
-/// Carries out a copy. `summary` says what it did, also if it fails.
+/// Runs a copy, and fills in `summary` even if it fails.
 pub async fn copy_rows(
     transfer: &Transfer,
     context: &JobContext,
@@ -41,7 +41,7 @@ pub async fn copy_rows(
     let updated = CopyAttempt { transfer, context, hooks }.with_current_scopes().await?;
     let transfer = updated.as_ref().unwrap_or(transfer);
     let copied = CopyAttempt { transfer, context, hooks }.run(&mut bad, summary).await;
-    // After a failure too, since they are often its cause.
+    // Upload bad rows after a failure too, since they are often the cause.
     let _ = bad.upload().await;
     (summary.bad_count, summary.bad_rows) = bad.into_sample();
     copied
@@ -70,7 +70,7 @@ impl CopyAttempt<'_> {
         Ok(())
     }
 
-    /// A copy to a sink that is not a database.
+    /// Copies to a sink that is not a database.
     async fn copy_to_store(
         &self,
         connector: &dyn Connector,
@@ -108,8 +108,7 @@ impl CopyAttempt<'_> {
         }
     }
 
-    /// Runs the check on a separate read first, for sinks where rows are visible as soon as
-    /// written.
+    /// Runs the check on a separate read first, for sinks whose writes are visible at once.
     async fn check_before_writing(&self) -> Result<()> {
         let Some((check, plan)) = self.hooks.check.zip(CopyPlan::new(self.transfer)?) else {
             return Ok(());

@@ -18,11 +18,11 @@ pub(super) struct CopyCheckpoint {
     /// A digest of the keys that the watermarks depend on.
     pub definition: String,
     pub run: String,
-    /// How many times its instance had succeeded before.
+    /// The number of earlier successes of the instance.
     pub repeats: u32,
     /// How many instances had saved checkpoints before this one.
     pub serial: u64,
-    /// A digest of what it replaced.
+    /// A digest of the sink scope that the copy replaced.
     pub scope: String,
     pub from: Watermarks,
     pub to: Watermarks,
@@ -60,7 +60,7 @@ pub(super) struct Destination {
     pub filter: Option<Statement>,
 }
 
-/// Those of `from` and of `to`, by shard.
+/// The margins of `from` and `to`, by shard.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Margins {
     from: BTreeMap<String, Margin>,
@@ -83,7 +83,7 @@ impl CopyCheckpoint {
         positions(&self.to, self.margins().map(|margins| &margins.to))
     }
 
-    /// Only a `replace` needs the margins at its start again: it writes exactly its own rows.
+    /// Keeps the start margins only for a `replace`, whose rerun must write exactly the same rows.
     pub fn set_positions(&mut self, from: Positions, to: Positions, is_replace: bool) {
         let mut margins = Margins::default();
         (self.from, margins.from) = split(from);
@@ -96,7 +96,7 @@ impl CopyCheckpoint {
         };
     }
 
-    /// Whether it had margins, which the store has since removed.
+    /// Whether the store has removed this checkpoint's margins.
     pub fn has_lost_margins(&self) -> bool {
         self.source.is_some() && self.margins().is_none()
     }

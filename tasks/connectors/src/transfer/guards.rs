@@ -20,7 +20,7 @@ pub(super) fn check_source_columns(
     sink: Option<&[Column]>,
 ) -> Result<SourceShape> {
     let definition = digest(&(&transfer.source.definition, &transfer.source.columns));
-    // An old date's file or table may well lack a column that was added since.
+    // The file or table for an old date may lack a column that was added later.
     let [own, _, latest] = transfer.memory.read::<CopyCheckpoint>();
     let earlier =
         if transfer.source.is_dated && transfer.memory.is_overtaken { own } else { latest };
@@ -39,7 +39,7 @@ pub(super) fn check_source_columns(
             missing.join("`, `")
         ));
     }
-    // A spreadsheet's extra column comes and goes, and is not what the sink relies on.
+    // Ignore a spreadsheet's extra columns, which come and go and are not copied.
     let mut copied = column_names(columns);
     copied.retain(|name| !name.is_empty() && is_in_sink(name));
     Ok(SourceShape { definition, columns: copied })

@@ -14,12 +14,11 @@ pub(super) struct CopyPlan {
     pub window: Option<IncrementalWindow>,
     /// The checkpoint to save, as far as it is known before the copy.
     checkpoint: CopyCheckpoint,
-    /// What its instance copied before.
+    /// The checkpoint of this instance's earlier success.
     pub own: Option<CopyCheckpoint>,
-    /// The task has copied rows under another `table`, `column` or `after`, and would now start
-    /// from the first row.
+    /// Whether a changed `table`, `column` or `after` would restart the copy from the first row.
     pub is_restart: bool,
-    /// It replaces all that earlier runs copied.
+    /// Whether the copy replaces everything that earlier runs copied.
     pub is_refresh: bool,
 }
 
@@ -56,7 +55,7 @@ impl CopyPlan {
             (None, _) if transfer.full_refresh => {
                 return Err("a full refresh must be the task's latest run: leave out `--ds`".into());
             }
-            // Runs that replace the same thing each carry the rows of those before them.
+            // When runs replace the same scope, each includes the rows of the earlier ones.
             (Some(_), Some(latest)) if is_replaced(latest) => {
                 plan.replay(transfer, latest, latest)?
             }
@@ -93,7 +92,7 @@ impl CopyPlan {
         Ok(())
     }
 
-    /// Copies again what `earlier` did.
+    /// Plans to copy the rows of `earlier` again.
     fn replay(
         &mut self,
         transfer: &Transfer,
@@ -127,7 +126,7 @@ impl CopyPlan {
         Ok(())
     }
 
-    /// A new run writes only new rows, so it must not replace those of a run before the latest.
+    /// Records the latest scope. Fails if this run's new rows would replace an older run's scope.
     fn record_scope(&mut self, transfer: &Transfer, latest: &CopyCheckpoint) -> Result<()> {
         if transfer.sink.mode != Mode::Replace {
             return Ok(());
@@ -157,10 +156,10 @@ impl CopyPlan {
         digest(&(&identity.task, &sink.name, &self.checkpoint.definition, run))
     }
 
-    /// Resumes from a receipt, which the scheduler may not know of. Returns it if it belongs to
-    /// this instance, in which case nothing is left to do.
+    /// Resumes from a receipt, which the scheduler may not know of. Returns it if this instance has
+    /// already committed.
     pub fn resume_from(&mut self, receipt: CopyCheckpoint) -> Option<CopyCheckpoint> {
-        // It is older than what the scheduler knows if copies in another mode came between.
+        // The receipt is stale if copies in another mode ran since.
         let is_current = receipt.serial >= self.checkpoint.serial && !self.is_restart;
         match &mut self.window {
             _ if self.is_refresh => {}
@@ -199,7 +198,7 @@ impl CopyPlan {
     }
 }
 
-/// The outputs `watermark_from` and `watermark`, of a source with one shard.
+/// Sets the outputs `watermark_from` and `watermark` for a single-shard source.
 pub(super) fn report_watermarks(checkpoint: &CopyCheckpoint, summary: &mut JobSummary) {
     if checkpoint.to.len() != 1 {
         return;

@@ -10,8 +10,8 @@ use crate::pipeline::BadRows;
 use crate::{Hooks, JobSummary, Result, database_of};
 
 impl CopyAttempt<'_> {
-    /// The run before this one may have been killed as it committed its file or partition. That is
-    /// then written again, so that its rows are there and not also in this run's.
+    /// Rewrites the previous run's file or partition if that run was killed during its commit, so
+    /// that its rows are neither lost nor duplicated.
     pub(super) async fn confirm_earlier_run(&self) -> Result<()> {
         let Self { transfer, context, hooks } = *self;
         let [None, _, Some(latest)] = transfer.memory.read::<CopyCheckpoint>() else {
@@ -26,13 +26,13 @@ impl CopyAttempt<'_> {
         if !is_continued || latest.scope == checkpoint::scope(&transfer.sink) {
             return Ok(());
         }
-        println!("the run before this one ended as it wrote `{name}`, so that is written again");
+        println!("the previous run was interrupted while writing `{name}`, so it is written again");
         let own = transfer.memory.latest.clone();
         let earlier = Transfer {
             sink: Sink { name, partition, filter, mode: Mode::Replace, ..transfer.sink.clone() },
             memory: SavedCheckpoints { latest: own.clone(), own, ..SavedCheckpoints::default() },
             lost_sinks: Vec::new(),
-            // Its rows may have changed since, and then they are this run's.
+            // The earlier run's rows may have changed since, and then belong to this run.
             allow_empty: !transfer.source.is_dated,
             ..transfer.clone()
         };

@@ -8,7 +8,7 @@ use crate::pipeline::Pipeline;
 use crate::systems::connector_of;
 use crate::{Column, JobContext, Result, Row};
 
-/// The source's rows, with the sink's names and the columns of its partition.
+/// Opens the source, with columns renamed for the sink and partition columns added.
 pub async fn open_pipeline<'a>(
     transfer: &'a Transfer,
     context: &'a JobContext,

@@ -1,4 +1,4 @@
-//! A scratch database, and copies between such.
+//! Scratch databases, and helpers to copy between them.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -47,7 +47,7 @@ impl Database {
         this
     }
 
-    /// The one value in each row of a table, by the row's `id`, as a copy reads it.
+    /// Returns each row's single value by `id`, as a copy reads it.
     pub async fn values(&mut self, table: &str) -> BTreeMap<usize, Cell> {
         let rows = self.reader.fetch_all(&Statement::plain(format!("SELECT * FROM {table}"))).await;
         let rows = rows.unwrap().into_iter().map(|row| {
@@ -100,7 +100,7 @@ pub async fn run(transfer: &Transfer) -> Result<JobSummary, String> {
     copy_rows(transfer, &JobContext::default(), hooks, &mut summary).await.map(|()| summary)
 }
 
-/// Copies all that can be, and returns the `id` and the reason of each bad row.
+/// Copies all valid rows, and returns the reason for each bad row by `id`.
 pub async fn copy_all_but_bad(source: Source, sink: Sink) -> BTreeMap<usize, String> {
     let limits = TransferLimits { bad_rows: 200, ..TransferLimits::default() };
     let summary = run(&Transfer { limits, ..transfer(source, sink) }).await.unwrap();

@@ -1,4 +1,4 @@
-//! Values on their way into databases: each arrives equal, or is refused by its column's name.
+//! Every copied value either arrives unchanged or is rejected with its column's name.
 
 mod column_types;
 mod database;

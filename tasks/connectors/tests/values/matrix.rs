@@ -46,7 +46,7 @@ async fn check(from: &str, to: &str) {
                 |cell: &Cell| canonical_bytes(cell, other) == canonical_bytes(value, other);
             let is_right = match (rejected.get(id), rejected_on_return.get(id)) {
                 (Some(reason), _) => is_named(reason) && (from, declared) != (to, other),
-                // The way back may be refused, if the sink's own value shows that it is the same.
+                // The return copy may be rejected, provided that the sink holds the same value.
                 (None, Some(reason)) => is_named(reason) && held.get(id).is_some_and(is_sent),
                 (None, None) => returned.get(id).is_some_and(is_sent),
             };
@@ -71,8 +71,7 @@ fn columns(types: &[&str]) -> String {
     format!("(id int PRIMARY KEY, {})", columns.collect::<Vec<_>>().join(", "))
 }
 
-/// Text may have become its bytes, a number may have gained zeros or a currency, and in SQL the
-/// spaces that fill a CHAR do not count.
+/// Normalises a value for comparison, ignoring text versus bytes, zeros, currency and padding.
 fn canonical_bytes(cell: &Cell, sink_type: &str) -> Option<Vec<u8>> {
     let mut text = match cell {
         Cell::Bytes(bytes) if sink_type.starts_with("char(") => {

@@ -1,4 +1,4 @@
-//! CSV files as people save them give a table the clean file's rows.
+//! Untidy CSV exports give the same rows as a clean file.
 
 use landfall_spec::transfer::{FileDateOrder, FileDecimalMark, Mode};
 

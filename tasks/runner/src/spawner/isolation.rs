@@ -1,8 +1,8 @@
 //! Hides the service's own files from tasks, in a mount namespace that the spawner enters once.
 //!
-//! A task must not be able to undo the mounts, or to reach round them through `/proc/PID/root`,
-//! `environ` or `mem`. Under root, tasks lose the capabilities that allow those. Under any other
-//! user the mounts need a user namespace, out of which no process can be inspected.
+//! A task must not undo the mounts or bypass them through `/proc/PID/root`, `environ` or `mem`.
+//! Under root, tasks lose the capabilities for that. Other users get a user namespace, from which
+//! no outside process can be inspected.
 
 use std::fs::{self, File};
 use std::io;

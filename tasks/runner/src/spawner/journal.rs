@@ -16,13 +16,12 @@ use nix::unistd::Pid;
 use super::processes::{self, Process};
 use crate::SpawnerError;
 
-/// Lines have one width, so that each can be overwritten in place.
+/// Lines have a fixed width, so that each can be overwritten in place.
 const LINE_WIDTH: usize = 96;
 const TAKEOVER_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-/// The first line holds the boot id and the spawner's pid and start time. Each other line is a
-/// group.
+/// Line one holds the boot id and the spawner's pid and start time. Each other line is a group.
 pub struct Journal {
     file: File,
     identity: String,

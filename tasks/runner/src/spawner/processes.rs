@@ -1,4 +1,4 @@
-//! What /proc says about processes.
+//! Reads process information from /proc.
 
 use std::fs;
 
@@ -39,7 +39,7 @@ pub fn all() -> Vec<Pid> {
     ids.map(Pid::from_raw).collect()
 }
 
-/// This process's children, adopted ones included. Not every kernel lists them.
+/// Returns this process's children, including adopted ones. `None` if the kernel cannot list them.
 pub fn children() -> Option<Vec<Pid>> {
     let text = fs::read_to_string(format!("/proc/self/task/{}/children", Pid::this())).ok()?;
     Some(text.split_whitespace().filter_map(|id| id.parse().ok()).map(Pid::from_raw).collect())

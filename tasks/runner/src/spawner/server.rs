@@ -22,16 +22,16 @@ use crate::protocol::{
     Deadline, FrameDecoder, Launch, ProcessOutcome, SpawnerEvent, SpawnerRequest, encode,
 };
 
-/// With this much unsent, tasks' pipes are left to fill, so that memory stays small.
+/// Above this backlog, task output is not read, which bounds memory.
 const MAX_UNSENT_BYTES: usize = 256 * 1024;
 
 /// Serves the worker on stdin and stdout until it exits. Tasks cannot see the `hidden` paths. Must
 /// be called before any thread starts.
 pub fn serve(folder: &Path, hidden: &[PathBuf]) -> Result<(), SpawnerError> {
-    // In a session of its own, it survives a signal to the worker's group or terminal.
+    // A new session protects the spawner from signals to the worker's group or terminal.
     nix::unistd::setsid().map_err(io::Error::from)?;
     nix::sys::prctl::set_child_subreaper(true).map_err(io::Error::from)?;
-    // It was started as /proc/self/exe, and would otherwise be listed as `exe`.
+    // The spawner was started as /proc/self/exe, and would otherwise be listed as `exe`.
     nix::sys::prctl::set_name(c"landfall-spawn").map_err(io::Error::from)?;
     let (wakeups, waker) = UnixStream::pair()?;
     wakeups.set_nonblocking(true)?;

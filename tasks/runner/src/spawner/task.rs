@@ -33,7 +33,7 @@ pub struct Task {
     pub grace: Duration,
     times_out_at: Option<Instant>,
     marker: String,
-    /// Set by whichever comes first: the leader's exit, or the decision to end it.
+    /// Set when the leader exits or termination starts, whichever comes first.
     outcome: Option<ProcessOutcome>,
     /// Set once the leader has been reaped.
     usage: Option<Usage>,
@@ -123,7 +123,7 @@ impl Task {
         let overdue = self.is_overdue();
         self.signal(overdue.then_some(Signal::SIGKILL));
         if overdue && !self.is_reaped() {
-            // It may have joined another group.
+            // The leader may have joined another group.
             let _ = kill(self.leader, Signal::SIGKILL);
         }
         let usage = self.usage?;

@@ -1,17 +1,16 @@
-//! One value on its way to or from a store.
+//! A single value read from or written to a store.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::{Deserialize, Serialize};
 
-/// Dates, JSON and every other type travel as the text that SQL has for them. An instant is its
-/// time in UTC, with no offset.
+/// Dates, JSON and other types are held as SQL text. An instant is in UTC, with no offset.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Cell {
     Null,
     Flag(bool),
     Integer(i64),
     Real(f64),
-    /// A number that is kept as its digits, so that none is lost.
+    /// A number stored as its digits, so that no precision is lost.
     Decimal(String),
     Text(String),
     Bytes(Vec<u8>),
@@ -43,7 +42,7 @@ impl Cell {
         i64::try_from(number).map_or_else(|_| Self::Decimal(number.to_string()), Self::Integer)
     }
 
-    /// SQLite would store a NaN as NULL, and JSON has none.
+    /// Stores NaN and infinities as text, since SQLite turns NaN into NULL and JSON lacks them.
     #[inline]
     pub fn real(number: f64) -> Self {
         match number {
@@ -52,7 +51,7 @@ impl Cell {
         }
     }
 
-    /// By its shortest digits, so that 0.1 does not become 0.10000000149.
+    /// Converts via the shortest decimal form, so that 0.1 does not become 0.10000000149.
     pub fn float(number: f32) -> Self {
         Self::real(number.to_string().parse().unwrap_or(f64::NAN))
     }
@@ -61,7 +60,7 @@ impl Cell {
         matches!(self, Self::Integer(_) | Self::Real(_) | Self::Decimal(_))
     }
 
-    /// About how many bytes it takes.
+    /// Returns the approximate size in bytes.
     #[inline]
     pub fn size(&self) -> usize {
         8 + match self {
@@ -71,7 +70,7 @@ impl Cell {
         }
     }
 
-    /// What a database holds as text need not be valid, and then stays bytes.
+    /// Decodes UTF-8. Invalid text, which a database may hold, stays as bytes.
     #[inline]
     pub fn from_text(bytes: &[u8]) -> Self {
         str::from_utf8(bytes).map_or_else(|_| Self::Bytes(bytes.to_vec()), Self::from)

@@ -7,7 +7,7 @@ pub enum ColumnType {
     Boolean,
     /// A signed integer of this many bits.
     Integer(u32),
-    /// Of 64 bits.
+    /// An unsigned 64-bit integer.
     Unsigned,
     Float,
     Double,
@@ -15,7 +15,7 @@ pub enum ColumnType {
     Decimal(Option<(usize, usize)>),
     /// SQLite's NUMERIC, which turns what looks like a number into an integer or a double.
     Number,
-    /// With the most characters, if there is a limit.
+    /// With the maximum length in characters, if any.
     Text(Option<usize>),
     Bytes,
     Json,
@@ -26,7 +26,7 @@ pub enum ColumnType {
     Instant(usize),
     /// From CSV or JSON, where text may stand for a value of any type, and for bytes in base64.
     Untyped,
-    /// One of the store's own types, or a SQLite column that holds any.
+    /// A store-specific type, or a SQLite column that can hold any type.
     #[default]
     Any,
 }
@@ -50,7 +50,7 @@ impl ColumnType {
         };
         match word {
             _ if declared.ends_with("[]") => Self::Any,
-            // MySQL's is a small integer.
+            // MySQL's BOOLEAN is a TINYINT.
             "boolean" if is_mysql => Self::Integer(9),
             "boolean" | "bool" => Self::Boolean,
             "tinyint" => integer(8),
@@ -98,7 +98,7 @@ impl ColumnType {
         }
     }
 
-    /// What a SQLite column is declared to hold, if that is dates or times. It may hold anything.
+    /// Returns the date or time type that a SQLite column declares. SQLite does not enforce it.
     pub fn of_sqlite_date(declared: &str) -> Option<Self> {
         let word = declared.split(['(', ' ']).next().unwrap_or_default();
         let known = [
@@ -111,7 +111,7 @@ impl ColumnType {
         known.into_iter().find(|(name, _)| word.eq_ignore_ascii_case(name)).map(|(_, kind)| kind)
     }
 
-    /// The number that well-known binary gives a MySQL type of shapes. 0 stands for any shape.
+    /// Returns the WKB code of a MySQL geometry type. 0 means any geometry.
     pub fn geometry_code(type_name: &str) -> Option<u8> {
         Some(match type_name {
             "geometry" => 0,

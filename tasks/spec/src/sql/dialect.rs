@@ -48,7 +48,7 @@ impl Dialect {
     }
 
     pub fn quote(self, name: &str) -> String {
-        // SQLite would take a name in double quotes that it does not know for text.
+        // SQLite treats an unknown double-quoted name as a string.
         let quote = if self == Self::Postgres { "\"" } else { "`" };
         [quote, &name.replace(quote, &quote.repeat(2)), quote].concat()
     }
@@ -58,7 +58,7 @@ impl Dialect {
         name.trim().splitn(2, '.').map(|part| self.quote(part)).collect::<Vec<_>>().join(".")
     }
 
-    /// Puts SQL in parentheses. Its last line may be a comment.
+    /// Wraps SQL in parentheses, allowing for a comment on its last line.
     pub fn parenthesize(self, sql: &str) -> String {
         format!("({sql}{})", if self == Self::Hive { "" } else { "\n" })
     }

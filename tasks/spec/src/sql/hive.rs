@@ -43,7 +43,7 @@ pub fn literal(value: &Cell) -> String {
     }
 }
 
-/// Such as `` `ds` = '2026-03-01' ``, for each of a partition's columns.
+/// Returns a condition such as `` `ds` = '2026-03-01' `` for each partition column.
 pub fn partition_conditions(partition: &BTreeMap<String, String>) -> Vec<String> {
     let each = partition.iter();
     each.map(|(name, value)| format!("{} = {}", Dialect::Hive.quote(name), quote(value))).collect()

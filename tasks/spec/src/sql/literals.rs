@@ -1,8 +1,7 @@
-//! Writes a statement with its template's values as literals, which is how its author would type them.
+//! Writes template values into a statement as SQL literals.
 //!
-//! A literal is safe only if the server ends each string where we do, and a setting decides whether
-//! a backslash escapes a quote. So in a statement with values every string, the author's too, is
-//! written in a form that ends at the same place under either setting.
+//! A server setting decides whether a backslash escapes a quote. To prevent injection, every string
+//! in a statement with values is written so that it ends at the same place under either setting.
 
 use minijinja::Value;
 use minijinja::value::ValueKind;
@@ -26,26 +25,26 @@ pub enum ValueSource {
 }
 
 pub fn write(
-    draft: &RawStatement<'_>,
+    statement: &RawStatement<'_>,
     values: &[&Value],
     origin: ValueSource,
 ) -> Result<String, String> {
-    let has_body = draft.verb() == "DO" || draft.defines_routine();
+    let has_body = statement.verb() == "DO" || statement.defines_routine();
     let writer = LiteralWriter {
         sql: String::new(),
-        lexer: draft.lexer,
+        lexer: statement.lexer,
         origin,
         has_values: !values.is_empty(),
-        has_body: has_body && draft.lexer.dialect == Dialect::Postgres,
-        body_is_sql: draft.language().is_none_or(|name| name == "sql" || name == "plpgsql"),
+        has_body: has_body && statement.lexer.dialect == Dialect::Postgres,
+        body_is_sql: statement.language().is_none_or(|name| name == "sql" || name == "plpgsql"),
         has_dynamic_sql: false,
         in_comment: false,
         written: Vec::new(),
     };
-    writer.write(&draft.tokens, values)
+    writer.write(&statement.tokens, values)
 }
 
-/// Digits, perhaps with a sign and a fraction.
+/// Whether the text is digits, with an optional sign and fraction.
 fn is_number(text: &str) -> bool {
     let mut parts = text.strip_prefix('-').unwrap_or(text).splitn(2, '.');
     parts.all(|part| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit()))
@@ -59,11 +58,11 @@ struct LiteralWriter {
     /// Whether a string after `AS` or `DO` is the code of a routine.
     has_body: bool,
     body_is_sql: bool,
-    /// Whether it has `EXECUTE` or the like, so that any string in it may be run as SQL.
+    /// Whether the statement has `EXECUTE` or similar, so that any string may be run as SQL.
     has_dynamic_sql: bool,
     /// Within `/*! */`, which a server may skip up to the first `*/`, even one in a string.
     in_comment: bool,
-    /// The tokens of code so far: where each starts in `sql`, and its text in capitals.
+    /// The code tokens so far: each one's offset in `sql`, and its upper-case text.
     written: Vec<(usize, String)>,
 }
 
@@ -76,7 +75,7 @@ impl LiteralWriter {
             (inside, values) = values.split_at(text.matches(VALUE_PLACEHOLDER).count());
             let (start, later) = (self.sql.len(), &tokens[index + 1..]);
             match (token, inside) {
-                // beeline takes a statement on one line, and reads tabs and `;` for itself.
+                // beeline needs each statement on one line, and interprets tabs and `;`.
                 (Token::Comment | Token::Space, _) if dialect == Dialect::Hive => {
                     match text.starts_with("/*+") {
                         true => {
@@ -142,7 +141,7 @@ impl LiteralWriter {
         }
     }
 
-    /// A list becomes its items, for `IN (…)`.
+    /// Writes a value. A list is expanded to its items, for `IN (…)`.
     fn value(&mut self, value: &Value, later: &Tokens<'_>) -> Result<(), String> {
         if !matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable) {
             return self.scalar(value, later);
@@ -181,8 +180,8 @@ impl LiteralWriter {
         }
     }
 
-    /// Whether only a number makes sense here. Parameters and outputs are text, which would be
-    /// refused there or compared as text.
+    /// Whether this position needs a number. Parameters and outputs are text, which would be
+    /// rejected or compared as text.
     fn needs_number(&self, later: &Tokens<'_>) -> bool {
         let is_arithmetic = |text: &str| matches!(text, "+" | "-" | "*" | "/" | "%");
         let next = later.iter().find(|(token, _)| !matches!(token, Token::Space | Token::Comment));
@@ -202,7 +201,7 @@ impl LiteralWriter {
                 && is_number(self.previous_token(2))
     }
 
-    /// The name before the parenthesis that encloses the token this many places back.
+    /// Returns the name of the function whose call encloses the token `distance` back.
     fn function_at(&self, distance: usize) -> &str {
         let mut depth = 0;
         let opening = (distance..=self.written.len()).find(|&distance| {
@@ -231,7 +230,7 @@ impl LiteralWriter {
                 );
             }
         };
-        // The spaces keep it from joining its neighbours, as `-` and `-1` would.
+        // Spaces stop the literal from merging with its neighbours, as `-` and `-1` would.
         self.sql.extend([
             " ",
             &literal,
@@ -249,7 +248,7 @@ impl LiteralWriter {
         }
     }
 
-    /// Text for a string of MySQL's, or for PostgreSQL's `E'…'`.
+    /// Escapes text for a MySQL string or PostgreSQL's `E'…'`.
     fn escape(&self, text: &str) -> String {
         let text = text.replace('\'', "''");
         if self.lexer.dialect == Dialect::MySql {
@@ -270,7 +269,7 @@ impl LiteralWriter {
         escaped
     }
 
-    /// The author's string, with any values in it.
+    /// Writes one of the author's strings, filling in its values.
     fn string(&mut self, quoted: &str, values: &[&Value]) -> Result<(), String> {
         let dialect = self.lexer.dialect;
         let is_e_string = quoted.starts_with(['E', 'e']);
@@ -299,7 +298,7 @@ impl LiteralWriter {
         texts.map(|text| self.check_value(&text, content.len() == 1).map(|()| text)).collect()
     }
 
-    /// Between dollar signs is the SQL of a routine, or else plain text.
+    /// Writes a dollar-quoted string, which holds either a routine's SQL or plain text.
     fn dollar_text(&mut self, quoted: &str, values: &[&Value]) -> Result<(), String> {
         let tag_length = quoted[1..].find('$').unwrap_or_default() + 2;
         let content = &quoted[tag_length..quoted.len() - tag_length];
@@ -328,7 +327,7 @@ fn fill(content: &str, texts: Vec<String>) -> String {
         .collect()
 }
 
-/// The content of a string with escapes, for single quotes, and with no backslash before a quote.
+/// Rewrites an escaped string's content for single quotes, with no backslash before a quote.
 fn in_single_quotes(content: &str, quote_mark: &str) -> Result<String, String> {
     let (mut result, mut letters) = (String::new(), content.chars());
     while let Some(character) = letters.next() {
@@ -345,7 +344,7 @@ fn in_single_quotes(content: &str, quote_mark: &str) -> Result<String, String> {
     Ok(result)
 }
 
-/// Whether it has `EXECUTE` of a string, as opposed to that of a trigger, a grant or a name.
+/// Whether the tokens `EXECUTE` a string, as opposed to a trigger, grant or prepared statement.
 fn has_dynamic_sql(tokens: &Tokens<'_>) -> bool {
     let code = tokens.iter().filter(|(token, _)| !matches!(token, Token::Space | Token::Comment));
     let code: Vec<_> = code.map(|(_, text)| text.to_uppercase()).collect();

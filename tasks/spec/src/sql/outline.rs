@@ -1,4 +1,4 @@
-//! The tables, joins and aggregates of a statement, picked out by the keywords before them.
+//! Finds a statement's tables, joins and aggregates by keyword.
 
 use std::collections::BTreeSet;
 
@@ -27,9 +27,9 @@ pub struct TableUse {
     /// `table` or `schema.table`.
     pub name: String,
     pub access: Access,
-    /// False for a name that was picked out of SQL, which may be an alias or a function.
+    /// False for a name found in SQL text, which may be an alias or a function.
     pub is_certain: bool,
-    /// Whether it takes every column, as `SELECT *` does.
+    /// Whether every column is used, as with `SELECT *`.
     pub is_whole: bool,
 }
 
@@ -37,7 +37,7 @@ pub struct TableUse {
 pub enum Access {
     Reads,
     Writes,
-    /// Creates it, so it need not be there yet.
+    /// Creates the table, so it need not exist yet.
     Creates,
     /// Alters, replaces or drops the table, so its current schema cannot be checked.
     Alters,
@@ -45,9 +45,9 @@ pub enum Access {
 
 /// A name, or any other token.
 struct Part {
-    /// As the database takes it.
+    /// The name as the database resolves it.
     text: String,
-    /// In lower case, if it is not quoted.
+    /// The lower-case text, or empty if quoted.
     bare: String,
     is_name: bool,
 }
@@ -97,8 +97,7 @@ pub fn first_word(statement: &Statement, dialect: Dialect) -> String {
     parts(head, dialect).first().map_or(String::new(), |part| part.bare.to_uppercase())
 }
 
-/// If the tokenizer rejects something, the parts before it are returned. A table that is missed
-/// only goes unchecked.
+/// Tokenises up to the first error. A table that is missed only goes unchecked.
 fn parts(sql: &str, dialect: Dialect) -> Vec<Part> {
     let rules: &dyn sqlparser::dialect::Dialect = match dialect {
         // Hive quotes as MySQL does. sqlparser's own dialect for it has no backslash escapes.

@@ -1,13 +1,13 @@
-//! Divides a script into statements, and reads the lines that only a database's own client knows.
+//! Splits a script into statements, and handles client commands such as `DELIMITER`.
 //!
-//! Where a body can hold semicolons, PostgreSQL and SQLite have an exact rule for its end. MySQL has
-//! none short of its grammar, so its server is asked: see [`Kind::Compound`].
+//! PostgreSQL and SQLite have an exact rule for where a routine body ends. MySQL does not, so its
+//! server decides: see [`StatementKind::Compound`].
 
 use super::dialect::Dialect;
 use super::statement::StatementKind;
 use super::tokens::{Lexer, Token, VALUE_PLACEHOLDER};
 
-/// psql's commands that change nothing here. pg_dump writes the first two.
+/// psql commands that are safe to ignore. pg_dump writes the first two.
 const IGNORED_COMMANDS: [&str; 4] =
     [r"\restrict ", r"\unrestrict ", r"\set ON_ERROR_STOP", r"\echo"];
 
@@ -15,18 +15,18 @@ pub struct Script<'a> {
     rest: &'a str,
     pub line: usize,
     lexer: Lexer,
-    /// What a `DELIMITER` line has put in the place of `;`.
+    /// The delimiter set by a `DELIMITER` line.
     delimiter: Option<&'a str>,
 }
 
 /// One statement's tokens, with placeholders where its values go.
 pub struct RawStatement<'a> {
     pub tokens: Vec<(Token, &'a str)>,
-    /// Its words outside parentheses, in capitals, after its first word wherever that is.
+    /// The first word and all words outside parentheses, in upper case.
     words: Vec<String>,
-    /// `None` if it has only comments.
+    /// `None` if the statement has only comments.
     pub line: Option<usize>,
-    /// How its text was read.
+    /// The lexer settings that the statement was read with.
     pub lexer: Lexer,
     /// The rows that follow `COPY … FROM STDIN`.
     pub rows: Option<&'a str>,
@@ -52,7 +52,7 @@ impl<'a> Script<'a> {
             has_own_delimiter: false,
         };
         let (mut parentheses, mut in_body, mut in_comment) = (0, false, false);
-        // The two tokens of code before this one.
+        // The previous two code tokens.
         let mut before = ["", ""];
         while !self.rest.is_empty() {
             if statement.line.is_none() && self.take_client_command() {
@@ -137,7 +137,7 @@ impl<'a> Script<'a> {
         true
     }
 
-    /// The lines after this one, up to `\.`.
+    /// Consumes the following lines, up to `\.`.
     fn take_rows(&mut self) -> &'a str {
         let line_length = |text: &str| text.find('\n').map_or(text.len(), |at| at + 1);
         self.take(line_length(self.rest));
@@ -157,7 +157,7 @@ impl RawStatement<'_> {
             "INSERT" | "UPDATE" | "DELETE" | "REPLACE" | "MERGE" | "LOAD" | "COPY" => {
                 StatementKind::Change
             }
-            // SQLite would repeat the count of the statement before.
+            // SQLite would report the previous statement's row count.
             "CREATE" if self.lexer.dialect == Dialect::Sqlite || self.defines_routine() => {
                 StatementKind::Other
             }
@@ -187,7 +187,7 @@ impl RawStatement<'_> {
             && self.words.iter().take(16).find(is_object).is_some_and(is_routine)
     }
 
-    /// The language of a PostgreSQL routine or `DO` block, if it names one.
+    /// Returns the language that a PostgreSQL routine or `DO` block names, if any.
     pub fn language(&self) -> Option<String> {
         let mut code = self.code().skip_while(|text| !text.eq_ignore_ascii_case("LANGUAGE"));
         code.nth(1).map(|name| name.trim_matches(['\'', '"']).to_lowercase())
@@ -203,7 +203,7 @@ impl RawStatement<'_> {
         code.map(|(_, text)| *text)
     }
 
-    /// Whether it is a routine of MySQL's, or a block that MariaDB runs outside one.
+    /// Whether this is a MySQL routine or an anonymous MariaDB block.
     fn may_have_body(&self) -> bool {
         let blocks = ["IF", "CASE", "LOOP", "WHILE", "REPEAT", "FOR", "DECLARE"];
         let is_block = match &self.words[..] {
@@ -214,8 +214,8 @@ impl RawStatement<'_> {
         self.lexer.dialect == Dialect::MySql && (is_block || self.defines_routine())
     }
 
-    /// Whether the word just read leaves it within a body. No statement of a body starts with `END`,
-    /// so that word closes the body exactly where a statement could start.
+    /// Whether the parser is inside a body after the last word. No statement starts with `END`, so
+    /// `END` at the start of a statement closes the body.
     fn is_in_body(&self, was_in_body: bool, before: [&str; 2]) -> bool {
         let word = self.words.last().map_or("", String::as_str);
         let is = |text: &str, keyword| text.eq_ignore_ascii_case(keyword);
@@ -240,7 +240,7 @@ impl RawStatement<'_> {
             && self.words.windows(2).any(|pair| pair == ["FROM", "STDIN"])
     }
 
-    /// Whether a backslash escapes in the strings after it, if it sets that.
+    /// Returns the new backslash-escape setting, if the statement changes it.
     fn sets_escapes(&self) -> Option<bool> {
         let contains_any = |words: &[&str]| {
             self.code().any(|text| words.iter().any(|word| text.to_uppercase().contains(word)))

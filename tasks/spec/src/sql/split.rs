@@ -8,14 +8,14 @@ use super::statement::{Statement, StatementKind};
 use super::tokens::VALUE_PLACEHOLDER;
 use crate::template::{Identifier, Piece};
 
-/// The one query that the pieces must be.
+/// Parses pieces that must form exactly one query.
 pub(crate) fn query(pieces: &[Piece], dialect: Dialect) -> Result<Statement, String> {
     let one = <[_; 1]>::try_from(statements(pieces, dialect)?).ok();
     let query = one.map(|[query]| query).filter(|query| query.kind == StatementKind::Query);
     query.ok_or_else(|| "the query must be one SELECT".to_owned())
 }
 
-/// What may follow WHERE.
+/// Parses pieces as a WHERE condition.
 pub(crate) fn condition(pieces: &[Piece], dialect: Dialect) -> Result<Statement, String> {
     const HEAD: &str = "SELECT ";
     let whole = statements(&[&[Piece::Code(HEAD.to_owned())], pieces].concat(), dialect)?;
@@ -31,7 +31,7 @@ pub(crate) fn statements(pieces: &[Piece], dialect: Dialect) -> Result<Vec<State
     split_statements(pieces, dialect, ValueSource::Real)
 }
 
-/// The same for a template that was filled in with sample values.
+/// Like [`statements`], for a template rendered with sample values.
 pub(crate) fn sample_statements(
     pieces: &[Piece],
     dialect: Dialect,

@@ -12,7 +12,7 @@ pub struct Statement {
     pub sql: String,
     pub values: Vec<Cell>,
     pub kind: StatementKind,
-    /// Where it starts in the rendered text.
+    /// The starting line in the rendered text.
     pub line: usize,
 }
 
@@ -24,7 +24,7 @@ pub enum StatementKind {
     Change,
     /// PostgreSQL's `COPY … FROM STDIN`. Its one value is the text of the rows.
     Load,
-    /// MySQL's routine or block, up to its first `;`. Only the server can tell if more must follow.
+    /// A MySQL routine or block, up to its first `;`. Only the server can tell if it is complete.
     Compound,
     Other,
 }

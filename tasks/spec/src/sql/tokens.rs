@@ -1,11 +1,11 @@
-//! Divides SQL just finely enough to tell code from quoted text and comments.
+//! A minimal SQL lexer that separates code from strings and comments.
 //!
 //! sqlparser's tokenizer cannot split scripts: it reads a whole text under one set of rules, while
 //! `DELIMITER`, `COPY` and `SET sql_mode` change the rules between one statement and the next.
 
 use super::dialect::Dialect;
 
-/// Stands for a template's value in the text that is being read. Templates cannot hold it.
+/// Marks a template value in the text. Templates cannot contain this character.
 pub const VALUE_PLACEHOLDER: char = '\0';
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ impl Lexer {
         Some(tokens)
     }
 
-    /// The first token of `sql`, which is not empty, and its length. `None` if it is never closed.
+    /// Returns the first token of non-empty `sql` and its length, or `None` if it is unclosed.
     pub fn first(self, sql: &str) -> Option<(Token, usize)> {
         let Self { dialect, has_escapes } = self;
         let (is_mysql, is_postgres) = (dialect == Dialect::MySql, dialect == Dialect::Postgres);

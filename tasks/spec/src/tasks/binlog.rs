@@ -25,9 +25,9 @@ pub struct BinlogTask {
     /// The sink's names for some of the source's columns. Others are matched by name.
     #[serde(default)]
     rename: BTreeMap<String, String>,
-    /// The time zone of timestamps that have none. The default is the workflow's.
+    /// The time zone for timestamps without one. The default is the workflow's.
     timezone: Option<String>,
-    /// Takes a new snapshot if the log was purged or the server replaced, and does not fail.
+    /// Takes a new snapshot instead of failing if the log was purged or the server replaced.
     #[serde(default)]
     resnapshot: bool,
     /// Lets a snapshot of an empty table replace a copy that has rows.
@@ -41,7 +41,7 @@ pub struct BinlogTask {
 struct BinlogSource {
     connection: String,
     table: String,
-    /// The columns to copy: by default all, also those that are added later.
+    /// The columns to copy. The default is all, including columns that are added later.
     #[serde(default)]
     columns: Texts,
 }
@@ -103,7 +103,7 @@ impl TaskType for BinlogTask {
             rename: self.rename.clone(),
             zone: self.timezone.clone().or_else(|| Some(preparation.zone())),
             identity: preparation.identity(),
-            memory: preparation.memory.clone(),
+            memory: preparation.checkpoints.clone(),
             ..Transfer::default()
         };
         // The log's times are whole seconds.

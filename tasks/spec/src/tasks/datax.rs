@@ -1,7 +1,6 @@
 //! The `datax` task: an existing DataX job, run by the user's own DataX.
 //!
-//! DataX's `-p` goes through a shell and is pasted into the job as it is. So the values are put in
-//! here, and DataX gets the finished job.
+//! DataX's `-p` passes through a shell and is not escaped, so Landfall substitutes values itself.
 
 use std::collections::BTreeMap;
 
@@ -25,9 +24,9 @@ const DATA_KEYS: [&str; 5] = ["path", "fileName", "partition", "index", "value"]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DataxTask {
-    /// By its path from the project's folder.
+    /// The job file's path, relative to the project's folder.
     job: String,
-    /// What `${NAME}` and `$NAME` in it stand for: templates, or secrets.
+    /// Values for `${NAME}` and `$NAME` in the job: templates or secrets.
     #[serde(default)]
     values: Env,
     /// JVM options, such as `-Xmx4g`.
@@ -119,7 +118,7 @@ fn fill(job: &str, values: &BTreeMap<String, String>) -> Result<RenderedJob, Str
                 ));
             }
             None => {
-                // Not `v$session`, `$1`, `$.key` or `$body$`, which SQL has uses for.
+                // SQL has other uses for `$`: `v$session`, `$1`, `$.key` and `$body$`.
                 let is_placeholder = is_identifier(name)
                     && !filled.ends_with(|character: char| {
                         character.is_alphanumeric() || character == '$'
@@ -178,7 +177,7 @@ impl JsonCursor {
             }
         };
         let quoted = serde_json::Value::String(value).to_string();
-        // DataX would look for placeholders of its own in it.
+        // Escape `$`, which DataX would treat as a placeholder.
         Ok(quoted[1..quoted.len() - 1].replace('$', r"\u0024"))
     }
 }

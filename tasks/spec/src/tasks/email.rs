@@ -1,4 +1,4 @@
-//! The `email` task: a message, with a query's result in it and attached to it.
+//! The `email` task: sends a message, with a query's result inline and attached.
 
 use landfall_connections::{System, Target};
 use lettre::message::Mailbox;
@@ -34,9 +34,9 @@ pub struct EmailTask {
     connection: Option<String>,
     /// One SELECT. Give this or `file`.
     query: Option<String>,
-    /// A file with the query, by its path from the project's folder.
+    /// A file with the query, relative to the project's folder.
     file: Option<String>,
-    /// The name of a file to attach with the whole result, which ends in `.csv` or `.xlsx`.
+    /// Attaches the whole result under this file name, which must end in `.csv` or `.xlsx`.
     attach: Option<String>,
     /// How many rows the message itself shows: 100 by default, and at most 5,000.
     show_rows: Option<u32>,
@@ -44,7 +44,7 @@ pub struct EmailTask {
     when_empty: WhenEmpty,
 }
 
-/// What happens if the query gives no row.
+/// What to do if the query returns no rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum WhenEmpty {
@@ -182,7 +182,7 @@ pub fn mailbox(address: &str) -> Result<Mailbox, String> {
     parsed.ok_or(format!("{address:?} is not an email address"))
 }
 
-/// `None` if the name is that of neither a workbook nor a CSV file.
+/// Whether the name ends in `.xlsx`. `None` if it ends in neither that nor `.csv`.
 pub fn is_workbook(name: &str) -> Option<bool> {
     let name = name.trim().to_lowercase();
     (name.ends_with(".xlsx") || name.ends_with(".csv")).then(|| name.ends_with(".xlsx"))

@@ -21,7 +21,7 @@ pub struct HiveTask {
     connection: String,
     /// The statements, separated by `;`. Give this or `file`.
     query: Option<String>,
-    /// A file of statements, by its path from the project's folder.
+    /// A file of statements, relative to the project's folder.
     file: Option<String>,
     /// Hive's settings for the session, such as `hive.exec.parallel: "true"`.
     #[serde(default)]
@@ -84,7 +84,7 @@ impl TaskType for HiveTask {
     }
 }
 
-/// SET has no way to quote.
+/// Builds a SET statement. SET has no quoting, so special characters are rejected.
 fn setting(name: &str, value: &str) -> Result<String, String> {
     let text = format!("SET {name}={value}");
     match text.contains(|character: char| character.is_control() || ";'\"`$\\".contains(character))

@@ -18,18 +18,18 @@ const CONTENT_TYPE: &str = "content-type";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HttpTask {
-    /// The name of an `http:` or `https:` connection, which gives the URL's start and the login.
+    /// The name of an `http:` or `https:` connection, which gives the base URL and the login.
     connection: Option<String>,
-    /// A whole address or, with a connection, a path. Template values are percent-encoded.
+    /// A full URL or, with a connection, a path. Template values are percent-encoded.
     url: String,
     /// By default GET, or POST if there is a body.
     method: Option<String>,
-    /// Each is a template, or a secret.
+    /// Request headers. Each value is a template or a secret.
     #[serde(default)]
     headers: Env,
-    /// A body of JSON, written as text. Template values are put in as JSON.
+    /// A JSON body, written as text. Template values are JSON-encoded.
     json: Option<String>,
-    /// Any other body. Template values are put in as they are.
+    /// Any other body. Template values are not escaped.
     body: Option<String>,
     /// The statuses that mean success: by default 200 to 299.
     #[serde(default)]
@@ -133,7 +133,7 @@ pub(super) fn validate_address(connection: Option<&str>, url: &str, validator: &
                 .then_some("with a connection, `url` is a path that starts with `/`")
         }
         None if login.is_some_and(|(login, _)| login.contains(':')) => Some(
-            "the URL holds a password, which every release would keep and show: use a connection",
+            "the URL holds a password, which would be stored and shown in every release: use a connection",
         ),
         None if url.starts_with("http://") || url.starts_with("https://") => None,
         None => Some("the URL must start with http:// or https://"),
@@ -144,7 +144,7 @@ pub(super) fn validate_address(connection: Option<&str>, url: &str, validator: &
         .for_each(|message| validator.report(&["url"], message));
 }
 
-/// With no connection the target has no URL, and the address is whole.
+/// Renders the URL. Without a connection, the target has no base URL and the result is absolute.
 pub(super) fn prepare_address(
     connection: Option<&str>,
     url: &str,
@@ -153,7 +153,7 @@ pub(super) fn prepare_address(
     let target = connection.map(|name| preparation.target(name, &[System::Http])).transpose()?;
     let pieces = preparation.render("the URL", url.trim())?.into_iter().map(|piece| match piece {
         Piece::Code(code) => Ok(code),
-        // No escaping keeps these from being read as steps of the path.
+        // These are path segments even when percent-encoded.
         value if matches!(&*value.to_string(), "." | "..") => {
             Err("a value in the URL is `.` or `..`")
         }

@@ -17,9 +17,9 @@ use crate::validation::Validator;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct MapReduceTask {
-    /// The name of a `yarn:` connection to run on. By default Hadoop's own settings say where.
+    /// The name of a `yarn:` connection to run on. The default comes from Hadoop's configuration.
     connection: Option<String>,
-    /// In the project, or on the worker's machine.
+    /// The jar's path, in the project or on the worker's machine.
     jar: String,
     /// The main class, or the name of one of the jar's programs.
     class: Option<String>,
@@ -52,7 +52,7 @@ impl TaskType for MapReduceTask {
         for (name, value) in &self.settings {
             settings.insert(name, preparation.text(name, value)?);
         }
-        // A main class that is not a Tool would take `-D` for an argument of its own.
+        // A main class that is not a Tool would treat `-D` as its own argument.
         if !settings.is_empty() {
             settings.entry("mapreduce.job.tags").or_insert(job.tag.clone());
         }

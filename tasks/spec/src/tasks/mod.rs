@@ -78,7 +78,7 @@ impl Action {
         validator.finish()
     }
 
-    /// The names of the connections that it uses.
+    /// Returns the names of the connections that the action uses.
     pub fn connections(&self) -> Vec<&str> {
         self.task().connections()
     }
@@ -88,12 +88,12 @@ impl Action {
         self.task().is_unsafe_to_rerun()
     }
 
-    /// Whether each run goes on from a position that the one before left, such as a watermark.
+    /// Whether each run continues from the previous run's position, such as a watermark.
     pub fn keeps_position(&self) -> bool {
         self.task().keeps_position()
     }
 
-    /// Whether its attempts need their [`SavedCheckpoints`](crate::SavedCheckpoints).
+    /// Whether attempts need their [`SavedCheckpoints`](crate::SavedCheckpoints).
     pub fn uses_checkpoints(&self) -> bool {
         self.task().uses_checkpoints()
     }

@@ -20,10 +20,10 @@ pub enum Client {
 #[derive(Serialize, Deserialize)]
 pub struct ProgramJob {
     pub client: Client,
-    /// It has no URL if the task names no connection.
+    /// Has no URL if the task names no connection.
     pub cluster: Target,
     pub arguments: Vec<String>,
-    /// It goes in a file that only the task can read, whose path is the last argument.
+    /// Written to a private file, whose path becomes the last argument.
     pub script: Option<String>,
     /// The YARN tag on the applications of all attempts at this instance.
     pub tag: String,
@@ -33,7 +33,7 @@ pub struct ProgramJob {
 }
 
 impl Client {
-    /// Its program, and the variables that may say where that is.
+    /// Returns the program's name, and the variables that may point to its home folder.
     pub fn program(self) -> (&'static str, &'static [&'static str]) {
         match self {
             Self::SparkSubmit => ("spark-submit", &["SPARK_HOME"]),

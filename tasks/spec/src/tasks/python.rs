@@ -9,20 +9,20 @@ use crate::task_type::TaskType;
 use crate::validation::Validator;
 use crate::{MAX_ARGUMENT_BYTES, ProcessSpec};
 
-/// Python, with no shell in between. Give one of `file`, `module` and `code`.
+/// Runs Python directly, without a shell. Give one of `file`, `module` and `code`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PythonTask {
-    /// A script, by its path from the project's folder.
+    /// A script, relative to the project's folder.
     file: Option<String>,
     /// A module, as for `python -m`.
     module: Option<String>,
-    /// The program itself. It is not a template: it reads values from `sys.argv` or `os.environ`.
+    /// Inline code. It is not a template, so read values from `sys.argv` or `os.environ`.
     code: Option<String>,
-    /// Its arguments, each of which may be a template.
+    /// Arguments, each of which may be a template.
     #[serde(default)]
     args: Texts,
-    /// Such as that of a virtual environment: `python3` by default.
+    /// The interpreter, such as a virtual environment's: `python3` by default.
     interpreter: Option<String>,
 }
 
@@ -63,7 +63,7 @@ impl TaskType for PythonTask {
             (_, Some(module), _) => ("-m", module.clone()),
             (.., code) => ("-c", code.clone().unwrap_or_default()),
         };
-        // Unbuffered, so that the log is live; and the release's files are not to be written to.
+        // `-u` keeps the log live, and `-B` avoids writing bytecode into the release.
         let mut arguments = vec!["-uB".into(), option.into(), what.into()];
         for argument in self.args.iter() {
             arguments.push(preparation.text("an argument", argument)?.into());

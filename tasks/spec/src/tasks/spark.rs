@@ -21,7 +21,7 @@ use crate::validation::Validator;
 pub struct SparkTask {
     /// The name of a `yarn:` connection to run on.
     connection: Option<String>,
-    /// Without a connection, such as `local[4]` or `spark://host:7077`. By default Spark's own.
+    /// Used without a connection, such as `local[4]` or `spark://host:7077`. Defaults to Spark's.
     master: Option<String>,
     /// A jar or a Python file: in the project, on the worker's machine, or at a URL.
     app: Option<String>,
@@ -33,7 +33,7 @@ pub struct SparkTask {
     deploy_mode: Option<DeployMode>,
     /// Statements, separated by `;`.
     query: Option<String>,
-    /// A file of statements, by its path from the project's folder.
+    /// A file of statements, relative to the project's folder.
     file: Option<String>,
     /// Spark's settings, such as `spark.executor.memory: 4g`.
     #[serde(default)]
@@ -48,7 +48,7 @@ enum DeployMode {
     Cluster,
 }
 
-/// With it off, spark-submit succeeds as soon as the application is handed in.
+/// If this is off, spark-submit succeeds as soon as the application is submitted.
 const WAIT_SETTING: &str = "spark.yarn.submit.waitAppCompletion";
 const TAGS_SETTING: &str = "spark.yarn.tags";
 
@@ -125,7 +125,7 @@ impl TaskType for SparkTask {
             }
             match (&cluster.settings.proxy_user, &cluster.settings.kerberos) {
                 (Some(user), _) => job.add(["--proxy-user", user]),
-                // With these Spark renews its own tickets. It does not take them for a proxy user.
+                // Lets Spark renew its own tickets. Spark rejects these with a proxy user.
                 (None, Some(kerberos)) => {
                     let keytab = cluster.base.join(&kerberos.keytab);
                     job.add([

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 pub const MASTER: &str = "spark.master";
 pub const DEPLOY_MODE: &str = "spark.submit.deployMode";
 
-/// What is `None` is left to Spark's own settings.
+/// Fields that are `None` come from Spark's own settings.
 #[derive(Serialize, Deserialize)]
 pub struct Placement {
     pub master: Option<String>,

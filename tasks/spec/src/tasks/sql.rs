@@ -22,7 +22,7 @@ pub struct SqlTask {
     /// The statements, separated by `;`. Give this or `file`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub query: Option<String>,
-    /// A file of statements, by its path from the project's folder.
+    /// A file of statements, relative to the project's folder.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
     /// A condition that the result must meet, such as `rows > 0` or `row.total >= 100`.
@@ -34,7 +34,7 @@ pub struct SqlTask {
     /// How many rows of the result to keep for viewing: 100 by default, and at most 10,000.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preview_rows: Option<u32>,
-    /// For a probe, whose query the server must keep from changing anything.
+    /// Set for probes, so that the server rejects any write.
     #[serde(skip)]
     pub is_read_only: bool,
 }

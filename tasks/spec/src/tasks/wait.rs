@@ -25,7 +25,7 @@ const ONE_CONDITION_ERROR: &str = "give one of `file`, `partition`, `query` and 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WaitTask {
-    /// Where to look. Without it, a file is on the worker's machine and a URL is whole.
+    /// Where to look. Without a connection, `file` is on the worker and `url` must be absolute.
     connection: Option<String>,
     /// A path or a pattern. Waits until it matches a file.
     file: Option<String>,
@@ -57,7 +57,7 @@ pub struct WaitJob {
 #[derive(Serialize, Deserialize)]
 pub enum WaitCondition {
     File(Target, String),
-    /// With the statement that lists it.
+    /// Holds the statement that lists the partition.
     Partition(Target, String),
     Row(Source),
     Page(Target, String),
@@ -142,7 +142,7 @@ impl TaskType for WaitTask {
                 false => length(&self.give_up_after, Duration::from_hours(24)),
             },
             earlier: preparation
-                .memory
+                .checkpoints
                 .own
                 .as_ref()
                 .and_then(|saved| serde_json::from_str(saved).ok()),

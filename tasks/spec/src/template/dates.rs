@@ -68,8 +68,8 @@ fn in_zone(state: &State<'_, '_>, value: &Value, zone: &str) -> Result<String, E
     Ok(local_time(parse(state, value)?.0.timestamp(), &zone))
 }
 
-/// The value as a time, and whether it had a time of day. An offset that is the workflow's own, or
-/// none, puts it in the workflow's zone, so that adding days follows the clock changes.
+/// Parses a time, and returns whether it had a time of day. With no offset or the workflow's own,
+/// it is in the workflow's zone, so that adding days follows clock changes.
 fn parse(state: &State<'_, '_>, value: &Value) -> Result<(ZonedDateTime, bool), Error> {
     let zone = state.lookup("timezone").and_then(|name| TimeZone::get(name.as_str()?).ok());
     let zone = zone.unwrap_or(TimeZone::UTC);

@@ -25,11 +25,11 @@ impl Object for SampleOutputs {
     }
 }
 
-/// What a task's templates will be able to read.
+/// The values that a task's templates will have.
 #[derive(Clone, Copy)]
 pub(crate) struct SampleScope<'a> {
     pub params: &'a Params,
-    /// The tasks that it needs. `None` for a probe, which runs before any of them.
+    /// The upstream tasks. `None` for a probe, which runs before them.
     pub upstream: Option<&'a [String]>,
 }
 

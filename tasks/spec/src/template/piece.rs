@@ -7,9 +7,9 @@ use minijinja::value::ValueKind;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Piece {
-    /// What the task's author wrote.
+    /// Literal template text.
     Code(String),
-    /// What a `{{ }}` gave.
+    /// The result of a `{{ }}`.
     Value(Value),
 }
 
@@ -17,8 +17,7 @@ pub(crate) enum Piece {
 #[derive(Debug)]
 pub(crate) struct Identifier(pub(super) String);
 
-/// JSON, or a search in Lucene's syntax. Within the author's quotes a value is escaped, and outside
-/// them it is one JSON value.
+/// Renders JSON or a Lucene query. Values are escaped inside quotes, and JSON-encoded outside.
 pub(crate) fn json_text(pieces: &[Piece]) -> String {
     let (mut text, mut is_quoted, mut is_escaped) = (String::new(), false, false);
     for piece in pieces {

@@ -23,11 +23,11 @@ pub struct Transfer {
     pub limits: TransferLimits,
     /// Where to keep bad rows, as JSON Lines.
     pub bad_rows_file: Option<(Target, String)>,
-    /// The time zone of timestamps that have none. The default is UTC.
+    /// The time zone for timestamps without one. The default is UTC.
     pub zone: Option<String>,
     /// Lets a source with no rows replace a sink that has some.
     pub allow_empty: bool,
-    /// Accepts the source's columns as they are, and starts an incremental copy anew.
+    /// Accepts the source's current columns, and restarts an incremental copy.
     pub full_refresh: bool,
     pub identity: JobIdentity,
     pub memory: SavedCheckpoints,
@@ -49,11 +49,11 @@ pub struct Source {
     pub parallel: usize,
     pub split_by: Option<String>,
     pub layout: FileLayout,
-    /// Reads as an `sql` task in this zone would, and not in UTC.
+    /// If set, reads like an `sql` task in this zone instead of in UTC.
     pub session_zone: Option<String>,
-    /// What is read, as it is written before templates are filled in.
+    /// The source as written, before templates are rendered.
     pub definition: String,
-    /// Whether the run's date chooses the rows.
+    /// Whether the run's date filters the rows.
     pub is_dated: bool,
 }
 
@@ -73,7 +73,7 @@ pub struct Sink {
     pub layout: FileLayout,
 }
 
-/// What happens to the rows that are there already.
+/// What happens to existing rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
@@ -97,7 +97,7 @@ pub struct IncrementalSettings {
     pub after: Option<String>,
     /// The minimum time between the floor and the watermark.
     pub overlap: Option<SignedDuration>,
-    /// The columns that tell the source's rows apart, if the user has named them.
+    /// The columns that identify a source row, if the user named them.
     pub key: Vec<String>,
     /// The source's table as it is written, before templates.
     pub definition: String,
@@ -106,13 +106,13 @@ pub struct IncrementalSettings {
 /// A copy that follows a binary log.
 #[derive(Serialize, Deserialize)]
 pub struct Replication {
-    /// The snapshot. Its source is one table, and its sink has the default `mode`.
+    /// The snapshot copy. Its source is one table, and its sink has the default `mode`.
     pub transfer: Transfer,
-    /// Takes a new snapshot when the log cannot be followed, where it would otherwise fail.
+    /// Takes a new snapshot instead of failing when the log cannot be followed.
     pub resnapshot: bool,
     /// Lets a snapshot with no rows replace a copy that has some.
     pub allow_empty: bool,
-    /// For a dated partition: the end of its period, in seconds since 1970. Later changes wait.
+    /// For a dated partition, the period's end in Unix seconds. Later changes are not applied.
     pub cut_at: Option<u32>,
 }
 
@@ -121,7 +121,7 @@ pub struct Replication {
 pub struct JobIdentity {
     /// `workflow/task`.
     pub task: String,
-    /// The same for all attempts at an instance, and for no other.
+    /// Identifies the instance. The same for all its attempts.
     pub run: String,
 }
 

@@ -26,7 +26,7 @@ pub struct FileLayout {
     pub encoding: Option<String>,
     pub date_order: Option<FileDateOrder>,
     pub decimal_mark: Option<FileDecimalMark>,
-    /// For Parquet, by column, as Hive writes them.
+    /// Parquet column types, in Hive's syntax.
     pub types: BTreeMap<String, String>,
 }
 
@@ -57,7 +57,7 @@ impl FileLayout {
         let known = Encoding::for_label(label.as_bytes());
         let known =
             known.ok_or(format!("no encoding is named `{label}`: try `gbk` or `latin1`"))?;
-        // A decoder would replace what is not UTF-8, where it should be refused.
+        // Skip the decoder for UTF-8: it would replace invalid bytes that should be rejected.
         Ok(Some(known).filter(|&known| known != encoding_rs::UTF_8))
     }
 

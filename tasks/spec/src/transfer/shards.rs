@@ -2,7 +2,7 @@
 
 const MAX_SHARDS: usize = 4096;
 
-/// Every name that the pattern stands for. A range is as wide as its first number.
+/// Expands a pattern. Numbers are zero-padded to the width of the range's first number.
 pub fn shard_names(pattern: &str) -> Result<Vec<String>, String> {
     let (mut names, mut rest) = (vec![String::new()], pattern.trim());
     while let Some((before, after)) = rest.split_once('[') {

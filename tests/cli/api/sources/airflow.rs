@@ -1,5 +1,5 @@
-//! Real Airflows with the plugin, running the DAGs of tests/services/airflow/dags. Each has one
-//! night, since its runs cannot be made twice.
+//! Real Airflow servers with the plugin, running the DAGs in tests/services/airflow/dags. Each
+//! server gets one test, since its runs cannot be repeated.
 
 use std::fmt::Write as _;
 use std::path::PathBuf;
@@ -18,7 +18,7 @@ use crate::sandbox::{Ran, Sandbox};
 
 const NATIVE: &str = "name: native\ntasks: {load: {shell: 'true'}}";
 const FOLLOWER: &str = "name: follower\ntasks: {mail: {shell: 'true', needs: [orders/report]}}";
-/// Every weight of Landfall's is above this, until the year 2053.
+/// All Landfall weights are above this, until the year 2053.
 const WEIGHTED: i64 = 1_000_000_000;
 
 struct Airflow {
@@ -31,29 +31,29 @@ struct Airflow {
 
 #[test]
 #[ignore = "needs Airflow 3"]
-fn airflow_3_is_mirrored_forecast_and_steered() {
+fn airflow_3_is_mirrored_forecast_and_prioritized() {
     let airflow = Airflow::of_version(3);
-    // Landfall is away, so the first run of `race` must get Airflow's own weights.
+    // Landfall is not running, so the first run of `race` must get Airflow's own weights.
     airflow.resume("race");
     let alone = airflow.race(|_| true);
     assert_eq!(alone, [("chores".to_owned(), 50), ("promised".to_owned(), 1)]);
 
     let node = airflow.observer();
-    airflow.start_the_shop(&node);
+    airflow.start_shop_dags(&node);
     a_slow_task_puts_its_sla_at_risk(&airflow, &node);
     the_shop_is_mirrored(&airflow, &node);
     unusual_runs_are_understood(&airflow, &node);
     a_sensor_waits_for_a_native_task(&airflow, &node);
 
-    let steered = airflow.race(|weight| weight > WEIGHTED);
+    let weighted = airflow.race(|weight| weight > WEIGHTED);
     airflow.ask("PATCH dags/race", json!({"is_paused": true}));
-    assert_eq!((&*steered[0].0, &steered[1]), ("promised", &("chores".to_owned(), 50)));
+    assert_eq!((&*weighted[0].0, &weighted[1]), ("promised", &("chores".to_owned(), 50)));
     its_export_has_the_same_attempts(&airflow);
 }
 
 #[test]
 #[ignore = "needs Airflow 2"]
-fn airflow_2_is_mirrored_and_steered() {
+fn airflow_2_is_mirrored_and_prioritized() {
     let airflow = Airflow::of_version(2);
     let viewer = json!({
         "username": "landfall", "password": airflow.password, "roles": [{"name": "Viewer"}],
@@ -62,12 +62,12 @@ fn airflow_2_is_mirrored_and_steered() {
     airflow.ask("POST users", viewer);
     let node = airflow.observer();
     airflow.resume("race");
-    airflow.start_the_shop(&node);
+    airflow.start_shop_dags(&node);
     the_shop_is_mirrored(&airflow, &node);
     a_sensor_waits_for_a_native_task(&airflow, &node);
-    let steered = airflow.race(|weight| weight > WEIGHTED);
+    let weighted = airflow.race(|weight| weight > WEIGHTED);
     airflow.ask("PATCH dags/race", json!({"is_paused": true}));
-    assert_eq!(steered[0].0, "promised");
+    assert_eq!(weighted[0].0, "promised");
     // This Airflow runs one task at a time, so these come after `race` is paused.
     unusual_runs_are_understood(&airflow, &node);
     a_session_cookie_is_a_login(&airflow);
@@ -83,14 +83,15 @@ fn unusual_runs_are_understood(airflow: &Airflow, node: &Node) {
         format!("dags/{dag}/dagRuns/{id}")
     };
     let failed = |dag: &str| {
-        let run =
-            mirrored(node, &format!("runs?workflow={dag}"), |run| run["ended_at"].is_string());
+        let run = wait_for_mirrored(node, &format!("runs?workflow={dag}"), |run| {
+            run["ended_at"].is_string()
+        });
         assert_eq!(run["state"], "failed", "{run}");
         (node.pairs(&format!("runs/{}/instances", run["id"]), ["task", "state"]), run)
     };
 
     // A sensor holds no slot between its pokes.
-    mirrored(node, "workflows/marked/tasks", |task| {
+    wait_for_mirrored(node, "workflows/marked/tasks", |task| {
         task["name"] == "wait" && task["pools"] == json!({})
     });
     airflow.ask(&format!("PATCH {}", path(&marked)), json!({"state": "failed"}));
@@ -113,7 +114,7 @@ fn unusual_runs_are_understood(airflow: &Airflow, node: &Node) {
     let task = node.get("workflows/deferring/tasks")["items"][0].take();
     assert_eq!(task["pools"], json!({"airflow/counted": 1}));
 
-    patiently("the first tick after the holiday", || {
+    poll_until("the first tick after the holiday", || {
         let dag = airflow.ask("GET dags/holidays", Value::Null);
         let next = time(&dag["next_dagrun_data_interval_end"]);
         assert!(next > Timestamp::now() + SignedDuration::from_hours(1), "{dag}");
@@ -132,15 +133,15 @@ fn a_session_cookie_is_a_login(airflow: &Airflow) {
     );
     let node = Node::with_settings(&settings, &[]);
     node.sandbox.write("cookie", "expired");
-    mirrored(&node, "sources", |source| {
+    wait_for_mirrored(&node, "sources", |source| {
         source["problem"].to_string().contains("accept the cookie")
     });
     node.sandbox.write("cookie", airflow.session());
-    mirrored(&node, "runs?workflow=mart", |run| run["state"] == "success");
+    wait_for_mirrored(&node, "runs?workflow=mart", |run| run["state"] == "success");
 }
 
 fn the_shop_is_mirrored(airflow: &Airflow, node: &Node) {
-    let run = patiently("the run of `orders`", || {
+    let run = poll_until("the run of `orders`", || {
         let run = node.get("runs?workflow=orders")["items"][0].take();
         assert_ne!(run["state"], "failed");
         (run["state"] == "success").then_some(run)
@@ -161,15 +162,17 @@ fn the_shop_is_mirrored(airflow: &Airflow, node: &Node) {
     let attempts = |task: &str| format!("runs/{id}/attempts?task={task}");
     assert_eq!(node.pairs(&attempts("flaky"), ["number", "status"]), ["1 failed", "2 success"]);
     assert_eq!(node.pairs(&attempts("load[2]"), ["number", "status"]), ["1 success"]);
-    let users = mirrored(node, "runs?workflow=users", |entry| entry["state"] == "success");
+    let users = wait_for_mirrored(node, "runs?workflow=users", |entry| entry["state"] == "success");
     let snapshot = node.get(&format!("runs/{}/instances/snapshot", users["id"]));
     let tries = airflow.ask(&format!("{theirs}/wait"), Value::Null)["try_number"].as_u64().unwrap();
-    let wait = mirrored(node, &attempts("wait"), |entry| entry["status"] == "success");
+    let wait = wait_for_mirrored(node, &attempts("wait"), |entry| entry["status"] == "success");
     assert_eq!(wait["number"], tries);
     assert!(time(&wait["started_at"]) >= time(&snapshot["ended_at"]), "{wait} {snapshot}");
 
     let task = |dag: &str, name: &str| {
-        mirrored(node, &format!("workflows/{dag}/tasks?limit=1000"), |entry| entry["name"] == name)
+        wait_for_mirrored(node, &format!("workflows/{dag}/tasks?limit=1000"), |entry| {
+            entry["name"] == name
+        })
     };
     let flaky = task("orders", "flaky");
     assert_eq!((&flaky["pools"]["airflow/single"], &flaky["retries"]), (&json!(1), &json!(1)));
@@ -180,13 +183,13 @@ fn the_shop_is_mirrored(airflow: &Airflow, node: &Node) {
     assert_eq!(task("orders", "report")["needs"].as_array().unwrap().len(), 101);
     assert_eq!(task("users", "snapshot")["owner"], "crm");
     assert_eq!(task("mart", "build")["needs"], json!(["users/snapshot"]));
-    let mart = mirrored(node, "runs?workflow=mart", |entry| entry["state"] == "success");
+    let mart = wait_for_mirrored(node, "runs?workflow=mart", |entry| entry["state"] == "success");
     assert_eq!((&mart["ds"], time(&mart["scheduled_at"])), (&run["ds"], tick));
-    mirrored(node, "forecast?workflow=mart&task=build", |entry| {
+    wait_for_mirrored(node, "forecast?workflow=mart&task=build", |entry| {
         time(&entry["scheduled_at"]) == time(next)
     });
 
-    mirrored(node, "runs?workflow=follower", |entry| entry["state"] == "success");
+    wait_for_mirrored(node, "runs?workflow=follower", |entry| entry["state"] == "success");
     assert_eq!(node.get("sources")["items"][0]["problem"], Value::Null);
 }
 
@@ -200,19 +203,19 @@ fn a_slow_task_puts_its_sla_at_risk(airflow: &Airflow, node: &Node) {
     node.sandbox.write("copy/history.csv", history);
     node.output("import . --history copy/history.csv");
     airflow.trigger("slow");
-    let run = mirrored(node, "runs?workflow=slow", |entry| entry["state"] == "running");
-    let alert = node.raises("SlaAtRisk", ("workflow", "slow"));
+    let run = wait_for_mirrored(node, "runs?workflow=slow", |entry| entry["state"] == "running");
+    let alert = node.wait_for_alert("SlaAtRisk", ("workflow", "slow"));
     let publish = node.get(&format!("runs/{}/instances/publish", run["id"]));
     assert!(time(&alert["started_at"]) < time(&publish["deadline"]));
     assert_eq!(alert["labels"]["owner"], "finance");
     std::fs::write(airflow.home.join("open"), "").unwrap();
     let path = format!("alerts/{}", alert["id"].as_str().unwrap());
-    patiently("a recovery", || (node.get(&path)["state"] == "resolved").then_some(()));
+    poll_until("a recovery", || (node.get(&path)["state"] == "resolved").then_some(()));
 }
 
 fn a_sensor_waits_for_a_native_task(airflow: &Airflow, node: &Node) {
     let run = airflow.trigger("after_native");
-    mirrored(node, "workflows/after_native/tasks", |entry| {
+    wait_for_mirrored(node, "workflows/after_native/tasks", |entry| {
         entry["needs"] == json!(["native/load"])
     });
     let path = format!("GET dags/after_native/dagRuns/{}", run["dag_run_id"].as_str().unwrap());
@@ -222,10 +225,10 @@ fn a_sensor_waits_for_a_native_task(airflow: &Airflow, node: &Node) {
         "trigger native --wait --ds {}",
         shanghai(tick).date().yesterday().unwrap()
     ));
-    mirrored(node, "runs?workflow=after_native", |entry| entry["state"] == "success");
+    wait_for_mirrored(node, "runs?workflow=after_native", |entry| entry["state"] == "success");
 }
 
-/// By the query in the docs.
+/// Exports with the query in the docs.
 fn its_export_has_the_same_attempts(airflow: &Airflow) {
     let docs = include_str!("../../../../docs/sources.md");
     let query = docs.split_once("```sql\n").unwrap().1.split_once("```").unwrap().0;
@@ -257,14 +260,14 @@ impl Airflow {
             url: variable(&format!("{version}_URL")),
             home: variable(&format!("{version}_HOME")).into(),
             password: variable("_PASSWORD"),
-            http: Client::builder().no_proxy().timeout(PATIENCE).build().unwrap(),
+            http: Client::builder().no_proxy().timeout(TIMEOUT).build().unwrap(),
         };
         airflow.ask("POST pools", json!({"name": "single", "slots": 1}));
         airflow.ask("POST pools", json!({"name": "counted", "slots": 1, "include_deferred": true}));
         airflow
     }
 
-    /// A service that reads it as a Viewer, and listens where its plugin asks.
+    /// Starts a service that reads Airflow as a Viewer, and listens at the plugin's URL.
     fn observer(&self) -> Node {
         let password = self.home.join("password");
         std::fs::write(&password, &self.password).unwrap();
@@ -288,36 +291,36 @@ sources:
         let workflows = [("native", NATIVE), ("follower", FOLLOWER)];
         let node = Node::start(&settings, &workflows, &["--listen", &address]);
         std::fs::write(self.home.join("token"), node.token("viewer")).unwrap();
-        patiently("its DAGs", || {
+        poll_until("its DAGs", || {
             (node.get("sources")["items"][0]["workflows"] == 11).then_some(())
         });
         node
     }
 
     /// The sensor of `orders` begins to wait before `users` runs, and a native run before both.
-    fn start_the_shop(&self, node: &Node) {
+    fn start_shop_dags(&self, node: &Node) {
         self.resume("mart");
         self.resume("orders");
-        let run = mirrored(node, "runs?workflow=orders", |_| true);
+        let run = wait_for_mirrored(node, "runs?workflow=orders", |_| true);
         let follower = node.json(&format!("trigger follower --ds {}", run["ds"].as_str().unwrap()));
-        mirrored(node, "workflows/orders/tasks", |entry| {
+        wait_for_mirrored(node, "workflows/orders/tasks", |entry| {
             entry["needs"] == json!(["users/snapshot"])
         });
-        mirrored(node, &format!("runs/{}/instances", follower["id"]), |entry| {
+        wait_for_mirrored(node, &format!("runs/{}/instances", follower["id"]), |entry| {
             entry["why"]["reason"] == "upstream"
         });
         self.resume("users");
     }
 
-    /// The tasks of a run of `race` in which `promised` had such a weight, as they started.
-    fn race(&self, is_meant: impl Fn(i64) -> bool) -> Vec<(String, i64)> {
-        patiently("a run of `race`", || {
+    /// Returns the tasks, in start order, of a `race` run where `promised` had a matching weight.
+    fn race(&self, is_wanted: impl Fn(i64) -> bool) -> Vec<(String, i64)> {
+        poll_until("a run of `race`", || {
             let all = self.ask("GET dags/race/dagRuns/~/taskInstances?state=success", Value::Null);
             let all = all["task_instances"].as_array().unwrap();
             let weight = |entry: &Value| entry["priority_weight"].as_i64().unwrap();
             let promised = all
                 .iter()
-                .find(|entry| entry["task_id"] == "promised" && is_meant(weight(entry)))?;
+                .find(|entry| entry["task_id"] == "promised" && is_wanted(weight(entry)))?;
             let mut run: Vec<_> =
                 all.iter().filter(|entry| entry["dag_run_id"] == promised["dag_run_id"]).collect();
             run.sort_by_key(|entry| time(&entry["start_date"]));
@@ -329,7 +332,7 @@ sources:
 
     /// The cookie that Airflow 2's login page gives the Viewer.
     fn session(&self) -> String {
-        let http = Client::builder().no_proxy().redirect(Policy::none()).timeout(PATIENCE);
+        let http = Client::builder().no_proxy().redirect(Policy::none()).timeout(TIMEOUT);
         let (http, address) = (http.build().unwrap(), format!("{}/login/", self.url));
         let cookie = |response: &Response| {
             response.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap().to_owned()
@@ -347,7 +350,7 @@ sources:
     fn resume(&self, dag: &str) {
         let path = format!("PATCH dags/{dag}");
         // Airflow 2 answers before it has parsed its DAGs.
-        patiently(dag, || (self.call(&path, json!({"is_paused": false})).0 == 200).then_some(()));
+        poll_until(dag, || (self.call(&path, json!({"is_paused": false})).0 == 200).then_some(()));
     }
 
     fn trigger(&self, dag: &str) -> Value {
@@ -377,18 +380,18 @@ sources:
     }
 }
 
-const PATIENCE: Duration = Duration::from_mins(5);
+const TIMEOUT: Duration = Duration::from_mins(5);
 
-/// An item of one of Landfall's lists that is there only once Airflow has got so far.
-fn mirrored(node: &Node, path: &str, is_meant: impl Fn(&Value) -> bool) -> Value {
-    patiently(path, || node.item(path, &is_meant))
+/// Waits for an item to appear in one of Landfall's lists.
+fn wait_for_mirrored(node: &Node, path: &str, is_wanted: impl Fn(&Value) -> bool) -> Value {
+    poll_until(path, || node.item(path, &is_wanted))
 }
 
-/// Airflow takes its time, and each look at it costs.
-fn patiently<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+/// Polls slowly, because Airflow is slow and each request adds load.
+fn poll_until<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + TIMEOUT;
     loop {
-        if let Some(found) = look() {
+        if let Some(found) = check() {
             return found;
         }
         assert!(Instant::now() < deadline, "gave up waiting for {what}");

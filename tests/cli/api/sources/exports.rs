@@ -68,14 +68,14 @@ fn airflow_2_ticks_at_the_end_of_its_interval() {
 }
 
 #[test]
-fn a_bad_export_is_refused_in_its_own_words() {
-    for (from, to, words) in [
+fn errors_in_an_export_use_airflows_column_names() {
+    for (from, to, text) in [
         ("task_id,run_id", "task,run_id", "no column `task_id`"),
         ("duration", "state", "`state` twice"),
         ("deferred", "sleepy", "line 4, column `state`"),
         ("2026-03-01 18:02:00", "noon", "line 3, column `start_date`"),
     ] {
-        assert_fails(project(&EXPORT.replace(from, to)).run(&IMPORT), 2, words);
+        assert_fails(project(&EXPORT.replace(from, to)).run(&IMPORT), 2, text);
     }
     assert_fails(project(EXPORT).run(&IMPORT[..3]), 2, "use `import --source airflow`");
 }

@@ -3,8 +3,8 @@
 use landfall_testing::eventually_blocking;
 use serde_json::{Value, json};
 
+use super::mock_airflow::{AirflowState, MockAirflow};
 use super::seconds_ago;
-use super::stand_in::{StandIn, World};
 use crate::api::node::{ADMIN, Node, SECRET, assert_refused, column};
 
 const DAY: i64 = 86_400;
@@ -27,7 +27,7 @@ sources:
     )
 }
 
-impl World {
+impl AirflowState {
     /// `orders/wait` is a sensor for `users/snapshot`, and is followed by `load` and `report`.
     fn shop() -> Self {
         let task = |dag, name, below: &[&str]| json!({"dag_id": dag, "task_id": name, "downstream_task_ids": below, "pool": "default_pool"});
@@ -36,7 +36,7 @@ impl World {
         let mut tasks =
             vec![sensor, task("orders", "load", &["report"]), task("orders", "report", &[])];
         tasks.extend(["broken", "other", "users"].map(|dag| task(dag, "snapshot", &[])));
-        let dags = ["broken", "orders", "other", "users"].map(|user| json!({"dag_id": user}));
+        let dags = ["broken", "orders", "other", "users"].map(|dag| json!({"dag_id": dag}));
         Self { dags: dags.into(), tasks, ..Self::default() }
     }
 
@@ -52,35 +52,35 @@ impl World {
             "end_date": (state != "running").then(|| seconds_ago(age - 1800)),
         }));
         for ((task, state), step) in ["wait", "load", "report"].into_iter().zip(states).zip(0..) {
-            let (has_begun, start) = (!state.is_empty(), age - 600 * step);
+            let (started, start) = (!state.is_empty(), age - 600 * step);
             self.instances.push(json!({
                 "dag_id": "orders", "dag_run_id": id, "task_id": task, "map_index": -1,
-                "state": has_begun.then_some(state), "try_number": u8::from(has_begun),
-                "start_date": has_begun.then(|| seconds_ago(start)), "updated_at": updated_at,
-                "end_date": (has_begun && state != "running").then(|| seconds_ago(start - 600)),
+                "state": started.then_some(state), "try_number": u8::from(started),
+                "start_date": started.then(|| seconds_ago(start)), "updated_at": updated_at,
+                "end_date": (started && state != "running").then(|| seconds_ago(start - 600)),
                 "rendered_fields": {"external_dag_id": "users", "external_task_ids": ["snapshot"]},
             }));
         }
     }
 }
 
-fn observe(airflow: &StandIn) -> Node {
+fn observe(airflow: &MockAirflow) -> Node {
     Node::with_settings(&settings(&airflow.url, "SHOP_PASSWORD"), &[])
 }
 
-fn run_is(node: &Node, id: &str, state: &str) -> Value {
-    node.finds("runs", |entry| entry["external_id"] == id && entry["state"] == state)
+fn wait_for_run(node: &Node, id: &str, state: &str) -> Value {
+    node.wait_for_item("runs", |entry| entry["external_id"] == id && entry["state"] == state)
 }
 
 #[test]
-fn the_past_is_read_once_through_short_pages_and_a_broken_dag_hides_no_other() {
-    let mut world = World { broken: "broken", ..World::shop() };
+fn history_is_paged_once_and_a_broken_dag_does_not_hide_others() {
+    let mut world = AirflowState { broken: "broken", ..AirflowState::shop() };
     for days in 1..=5 {
         world.put(&format!("day{days}"), (days * DAY, DAY / 2), "success", ["success"; 3]);
     }
-    let airflow = StandIn::start(world);
+    let airflow = MockAirflow::start(world);
     let mut node = observe(&airflow);
-    let source = node.finds("sources", |entry| entry["heard_at"].is_string());
+    let source = node.wait_for_item("sources", |entry| entry["heard_at"].is_string());
     assert!(source["problem"].as_str().unwrap().contains("/dags/broken/tasks with HTTP 500"));
     assert_eq!(node.pairs("workflows", ["name", "owner"]), ["orders null", "users crm"]);
     assert_eq!(column(&node.get("runs")["items"], "external_id"), ["day1", "day2", "day3"]);
@@ -95,44 +95,44 @@ fn the_past_is_read_once_through_short_pages_and_a_broken_dag_hides_no_other() {
     airflow.world().paths.clear();
     airflow.world().broken = "";
     node.restart();
-    node.finds("sources", |entry| entry["problem"].is_null() && entry["workflows"] == 3);
+    node.wait_for_item("sources", |entry| entry["problem"].is_null() && entry["workflows"] == 3);
     assert_eq!(node.pairs("workflows/orders/tasks", ["name", "needs"]), needs);
     assert!(!airflow.world().paths.iter().any(|path| path.ends_with("taskInstances")));
 }
 
 #[test]
-fn an_outage_is_shown_and_alerted_and_what_it_hid_is_read_with_a_new_token() {
-    let mut world = World::shop();
+fn an_outage_raises_an_alert_and_missed_runs_are_read_afterwards() {
+    let mut world = AirflowState::shop();
     world.put("tonight", (3600, 0), "running", ["success", "running", ""]);
-    let airflow = StandIn::start(world);
+    let airflow = MockAirflow::start(world);
     let node = observe(&airflow);
-    let run = run_is(&node, "tonight", "running");
+    let run = wait_for_run(&node, "tonight", "running");
     airflow.world().token += 1;
     airflow.world().put("tonight", (3600, 0), "running", ["success", "success", "running"]);
-    node.finds(&format!("runs/{}/attempts", run["id"]), |entry| entry["task"] == "report");
+    node.wait_for_item(&format!("runs/{}/attempts", run["id"]), |entry| entry["task"] == "report");
 
     airflow.world().is_down = true;
-    let alert = node.raises("SourceStale", ("source", "airflow"));
+    let alert = node.wait_for_alert("SourceStale", ("source", "airflow"));
     eventually_blocking("a cause", || node.output("status").contains("HTTP 503").then_some(()));
     assert!(node.output("status").contains("STALE") && node.page("/").contains("airflow is stale"));
     airflow.world().put("tonight", (3600, 0), "success", ["success"; 3]);
     airflow.world().put("unseen", (3000, 0), "success", ["success"; 3]);
     airflow.world().is_down = false;
-    run_is(&node, "tonight", "success");
-    run_is(&node, "unseen", "success");
+    wait_for_run(&node, "tonight", "success");
+    wait_for_run(&node, "unseen", "success");
     let path = format!("alerts/{}", alert["id"].as_str().unwrap());
     eventually_blocking("a recovery", || (node.get(&path)["state"] == "resolved").then_some(()));
 }
 
 #[test]
 fn what_people_mark_and_delete_in_airflow_is_followed() {
-    let mut world = World::shop();
+    let mut world = AirflowState::shop();
     world.put("marked", (3600, 1800), "failed", ["success", "success", "failed"]);
     world.put("deleted", (3000, 0), "running", ["success", "running", ""]);
-    let airflow = StandIn::start(world);
+    let airflow = MockAirflow::start(world);
     let node = observe(&airflow);
-    run_is(&node, "marked", "failed");
-    run_is(&node, "deleted", "running");
+    wait_for_run(&node, "marked", "failed");
+    wait_for_run(&node, "deleted", "running");
     {
         let mut world = airflow.world();
         let failed = world.instances.iter_mut().find(|entry| entry["state"] == "failed").unwrap();
@@ -140,9 +140,9 @@ fn what_people_mark_and_delete_in_airflow_is_followed() {
         world.runs.retain(|run| run["dag_run_id"] != "deleted");
         world.dags.retain(|dag| dag["dag_id"] == "orders");
     }
-    run_is(&node, "marked", "success");
-    run_is(&node, "deleted", "cancelled");
-    node.finds("sources", |entry| {
+    wait_for_run(&node, "marked", "success");
+    wait_for_run(&node, "deleted", "cancelled");
+    node.wait_for_item("sources", |entry| {
         entry["problem"].as_str().is_some_and(|text| text.contains("lists `users`"))
     });
     assert_eq!(column(&node.get("workflows")["items"], "name"), ["orders", "users"]);
@@ -150,55 +150,59 @@ fn what_people_mark_and_delete_in_airflow_is_followed() {
 
 #[test]
 fn a_wrong_address_or_login_is_named_and_no_password_is_shown() {
-    let airflow = StandIn::start(World::shop());
+    let airflow = MockAirflow::start(AirflowState::shop());
     let node = Node::with_settings(&settings(&airflow.url, "UNSET_PASSWORD"), &[]);
-    let says = |words: &str| {
-        node.finds("sources", |entry| {
-            entry["problem"].as_str().is_some_and(|text| text.contains(words))
+    let wait_for_problem = |message: &str| {
+        node.wait_for_item("sources", |entry| {
+            entry["problem"].as_str().is_some_and(|text| text.contains(message))
         });
     };
-    says("UNSET_PASSWORD is not set");
-    assert!(node.output("status").contains("airflow: 0 workflows, not heard yet"));
-    assert!(node.run("forecast").stderr.contains("`airflow` has not been heard yet"));
+    wait_for_problem("UNSET_PASSWORD is not set");
+    assert!(node.output("status").contains("airflow: 0 workflows, no contact yet"));
+    assert!(node.run("forecast").stderr.contains("`airflow` has not reported yet"));
     let right = settings(&airflow.url, "SHOP_PASSWORD");
     node.sandbox.write("landfall.yaml", right.replace("user: landfall", "user: nobody"));
-    says("did not let `nobody` log in: HTTP 401");
+    wait_for_problem("did not let `nobody` log in: HTTP 401");
     node.sandbox
         .write("landfall.yaml", settings(&format!("{}/elsewhere", airflow.url), "SHOP_PASSWORD"));
-    says("is that Airflow's address?");
+    wait_for_problem("is that Airflow's address?");
     node.sandbox.write("landfall.yaml", right);
-    node.finds("sources", |entry| entry["workflows"] == 3);
+    node.wait_for_item("sources", |entry| entry["workflows"] == 3);
     assert!(!node.log().contains(SECRET));
 }
 
 #[test]
 fn an_airflow_older_than_2_6_is_refused_by_its_version() {
-    let airflow = StandIn::start(World { version_two: Some("2.5.3+composer"), ..World::shop() });
+    let airflow = MockAirflow::start(AirflowState {
+        version_two: Some("2.5.3+composer"),
+        ..AirflowState::shop()
+    });
     let node = observe(&airflow);
-    let source = node.finds("sources", |source| source["problem"].is_string());
-    let refusal = "Airflow 2.5.3+composer is too old; Landfall reads Airflow 2.6 and later";
-    assert_eq!((&source["problem"], &source["workflows"]), (&json!(refusal), &json!(0)));
+    let source = node.wait_for_item("sources", |source| source["problem"].is_string());
+    let message = "Airflow 2.5.3+composer is too old; Landfall reads Airflow 2.6 and later";
+    assert_eq!((&source["problem"], &source["workflows"]), (&json!(message), &json!(0)));
 }
 
 #[test]
 fn an_expired_cookie_is_named_and_its_file_is_read_again() {
-    let airflow = StandIn::start(World { version_two: Some("2.6.0"), ..World::shop() });
+    let airflow =
+        MockAirflow::start(AirflowState { version_two: Some("2.6.0"), ..AirflowState::shop() });
     let settings = format!(
         "sources: {{airflow: {{airflow: {{url: '{}', cookie: {{file: cookie}}, poll: 1s}}}}}}",
         airflow.url
     );
     let node = Node::with_settings(&settings, &[]);
-    let says = |words: &str| {
-        node.finds("sources", |source| source["problem"].to_string().contains(words));
+    let wait_for_problem = |message: &str| {
+        node.wait_for_item("sources", |source| source["problem"].to_string().contains(message));
     };
     let is_read = |source: &Value| source["problem"].is_null() && source["workflows"] == 4;
     node.sandbox.write("cookie", "s0\n");
-    node.finds("sources", is_read);
+    node.wait_for_item("sources", is_read);
     airflow.world().token = 4711;
-    says("did not accept the cookie (HTTP 401");
+    wait_for_problem("did not accept the cookie (HTTP 401");
     node.sandbox.write("cookie", "session=s4711\nand more");
-    says("`cookie` must be one line");
+    wait_for_problem("`cookie` must be one line");
     node.sandbox.write("cookie", "session=s4711\n");
-    node.finds("sources", is_read);
+    node.wait_for_item("sources", is_read);
     assert!(!node.log().contains("s4711"));
 }

@@ -24,7 +24,7 @@ fn orders() -> Value {
     ]})
 }
 
-/// From and to so many seconds ago.
+/// Builds an attempt. `from` and `to` are in seconds ago.
 fn attempt(number: u32, status: &str, from: i64, to: Option<i64>) -> Value {
     json!({"number": number, "status": status, "started_at": seconds_ago(from), "ended_at": to.map(seconds_ago)})
 }
@@ -36,7 +36,7 @@ fn run(id: &str, tick: i64, instances: &[(&str, Vec<Value>)]) -> Value {
 }
 
 /// Twenty days on which each task started two minutes after it could, and took ten.
-fn past() -> Vec<Value> {
+fn past_runs() -> Vec<Value> {
     let day = |tick: i64| {
         let step = |began| vec![attempt(1, "success", began - 120, Some(began - 720))];
         run(&format!("past {tick}"), tick, &[("extract", step(tick)), ("report", step(tick - 720))])
@@ -45,7 +45,7 @@ fn past() -> Vec<Value> {
 }
 
 #[test]
-fn a_push_may_be_repeated_or_overtaken_and_outlives_a_crash() {
+fn pushes_may_repeat_or_arrive_out_of_order_and_survive_a_crash() {
     let mut node = Node::with_settings(SETTINGS, &[]);
     let failed = attempt(1, "failed", 50, Some(40));
     let early = json!({"workflows": [orders()], "runs": [run("a", 60, &[("extract", vec![failed.clone()])])]});
@@ -107,14 +107,14 @@ fn a_bad_push_is_refused_whole() {
     let node = Node::with_settings(SETTINGS, &[]);
     let reversed = run("a", 60, &[("extract", vec![attempt(1, "success", 10, Some(20))])]);
     let lost = json!({"name": "orders", "tasks": [{"name": "report", "needs": ["extrct"]}]});
-    for (push, words) in [
+    for (push, text) in [
         (json!({"workflows": [orders()], "runs": [reversed]}), "ends before it starts"),
         (json!({"runs": [run("a", 60, &[])]}), "has no workflow `orders`"),
         (json!({"workflows": [lost]}), "needs `extrct`"),
         (json!({"workflows": [orders(), orders()]}), "given twice"),
         (json!({"workflows": [{"name": "a", "schedule": "daily", "tasks": []}]}), "5 fields"),
     ] {
-        assert_refused(node.call(ADMIN, PUSH, push), 400, words);
+        assert_refused(node.call(ADMIN, PUSH, push), 400, text);
     }
     assert_refused(node.call(ADMIN, "POST sources/nope/push", json!({})), 404, "declare it");
     assert_eq!(node.call(&node.token("viewer"), PUSH, json!({})).0, 403);
@@ -124,10 +124,10 @@ fn a_bad_push_is_refused_whole() {
 #[test]
 fn its_start_delay_is_learned_and_a_slow_task_puts_the_sla_at_risk() {
     let node = Node::with_settings(SETTINGS, &[]);
-    let mut runs = past();
+    let mut runs = past_runs();
     runs.push(run("fresh", 0, &[]));
     node.ask(PUSH, json!({"workflows": [orders()], "runs": runs}));
-    let report = node.finds("forecast?task=report", |entry| entry["duration_p50"] == 600.0);
+    let report = node.wait_for_item("forecast?task=report", |entry| entry["duration_p50"] == 600.0);
     let length = time(&report["end_p50"]).duration_since(time(&report["scheduled_at"]));
     assert!((23..=26).contains(&length.as_mins()), "{report}");
     assert!(report["on_time_probability"].as_f64() > Some(0.9), "{report}");
@@ -135,11 +135,12 @@ fn its_start_delay_is_learned_and_a_slow_task_puts_the_sla_at_risk() {
 
     let slow = run("slow", 3000, &[("extract", vec![attempt(1, "running", 2900, None)])]);
     node.ask(PUSH, json!({"runs": [slow]}));
-    let alert = node.raises("SlaAtRisk", ("task", "report"));
+    let alert = node.wait_for_alert("SlaAtRisk", ("task", "report"));
     assert_eq!(alert["labels"]["owner"], "trade");
     let weight = |id: &str| {
-        let row =
-            node.finds("priorities?weighted=true&task=report", |entry| entry["external_id"] == id);
+        let row = node.wait_for_item("priorities?weighted=true&task=report", |entry| {
+            entry["external_id"] == id
+        });
         i32::try_from(row["weight"].as_i64().unwrap()).unwrap()
     };
     assert!(weight("slow") > weight("fresh"));
@@ -154,7 +155,7 @@ fn the_simulation_follows_its_pools_and_its_own_priorities() {
             {"name": "report", "pools": {"db": 1}},
         ]});
         node.ask(PUSH, json!({"pools": {"db": 1}, "workflows": [workflow]}));
-        node.ask(PUSH, json!({"runs": ([past(), vec![run("now", 0, &[])]].concat())}));
+        node.ask(PUSH, json!({"runs": ([past_runs(), vec![run("now", 0, &[])]].concat())}));
         eventually_blocking(&format!("{first} to go first"), || {
             let rows = node.get("forecast")["items"].as_array()?.clone();
             let mut rows: Vec<_> = rows.iter().filter(|row| row["duration_p50"] == 600.0).collect();
@@ -168,7 +169,7 @@ fn the_simulation_follows_its_pools_and_its_own_priorities() {
 }
 
 #[test]
-fn a_native_task_waits_for_an_observed_one_and_goes_on_when_that_is_mended() {
+fn a_native_task_waits_for_an_observed_one_and_resumes_when_it_recovers() {
     let mart = "name: mart\ntasks: {build: {shell: 'true', needs: [orders/extract]}}";
     let node = Node::with_settings(SETTINGS, &[("mart", mart)]);
     let push = |attempts| {
@@ -180,13 +181,13 @@ fn a_native_task_waits_for_an_observed_one_and_goes_on_when_that_is_mended() {
     push(vec![attempt(1, "running", 50, None)]);
     assert_eq!(built(), "waiting");
     node.output("trigger mart --ds 2026-03-01");
-    node.finds("runs/2/instances", |entry| entry["why"]["reason"] == "upstream");
+    node.wait_for_item("runs/2/instances", |entry| entry["why"]["reason"] == "upstream");
     push(vec![attempt(1, "failed", 50, Some(40)), attempt(2, "failed", 30, Some(20))]);
-    node.reaches("mart", &["blocked"]);
-    node.raises("TaskFailed", ("task", "extract"));
+    node.wait_for_states("mart", &["blocked"]);
+    node.wait_for_alert("TaskFailed", ("task", "extract"));
     assert_eq!(built(), "blocked");
     push(vec![attempt(3, "success", 10, Some(5))]);
-    node.reaches("mart", &["success"]);
+    node.wait_for_states("mart", &["success"]);
     assert_eq!(built(), "success");
     let typo = node.call(ADMIN, "GET workflows/mart/tasks/biuld/dates/2026-03-01", Value::Null);
     assert_refused(typo, 404, "no task named `biuld`");
@@ -226,7 +227,7 @@ fn an_observed_workflow_is_marked_and_cannot_be_operated_until_it_is_moved() {
     assert_eq!(check["diff"]["workflows"][0]["change"], "added", "{check}");
 
     node.sandbox.write("workflows/orders.yaml", native);
-    node.finds("workflows", |entry| entry["source"].is_null());
+    node.wait_for_item("workflows", |entry| entry["source"].is_null());
     node.output("trigger orders --wait");
     assert!(node.page("/workflows/orders").contains("/api/v1/workflows/"));
     assert_eq!(node.ask(PUSH, json!({"runs": [run("b", 9, &[])]}))["ignored"], json!(["orders"]));

@@ -5,10 +5,10 @@ use landfall_testing::{connect, eventually, execute};
 
 use super::Cluster;
 use super::postgres::Postgres;
-use super::wire::Wire;
+use super::proxy::TcpProxy;
 use crate::service::night::Folder;
-use crate::service::own_faults::health;
 use crate::service::process::{Server, journal_reaches};
+use crate::service::self_monitoring::health;
 
 const NIGHT: &str =
     "name: night\ntasks: {first: {shell: '$NOTE; $GATE'}, second: {shell: $NOTE, needs: first}}";
@@ -30,7 +30,7 @@ async fn await_health(node: &Server, status: u16) {
 async fn expect_recovery(cluster: &Cluster, node: &Server, run: RunKey) {
     await_health(node, 200).await;
     cluster.project.open_gate();
-    assert_eq!(cluster.story(run).await, ["first@own success", "second@own success"]);
+    assert_eq!(cluster.attempt_log(run).await, ["first@own success", "second@own success"]);
 }
 
 #[tokio::test]
@@ -44,7 +44,7 @@ async fn sessions_that_began_while_the_database_was_read_only_are_not_kept() {
                          WHERE datname = 'postgres' AND pid <> pg_backend_pid()";
     execute(&mut admin, drop_sessions).await;
     await_health(&node, 503).await;
-    node.says("the database is read-only").await;
+    node.wait_for_log("the database is read-only").await;
     // By then the leader and the worker have each tried to write.
     let since = landfall_engine::now();
     let has_lasted = async || ((landfall_engine::now() - since).0 > 3000).then_some(());
@@ -60,24 +60,24 @@ async fn a_crash_of_the_database_shows_in_the_health_before_the_pool_gives_up() 
     let (cluster, node, run) = halfway(postgres.url.clone()).await;
     postgres.stop();
     await_health(&node, 503).await;
-    node.says("dispatch is paused: cannot connect to the database").await;
+    node.wait_for_log("dispatch is paused: cannot connect to the database").await;
     postgres.restart().await;
     expect_recovery(&cluster, &node, run).await;
 }
 
-/// The old primary stays up and keeps its sessions, as behind a name that has been moved.
+/// The old primary stays up and keeps its sessions, as after a DNS switch.
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run tests/services.sh"]
 async fn work_goes_on_when_a_standby_is_promoted_and_the_primary_demoted() {
     let primary = Postgres::start(false).await;
-    let wire = Wire::to(&primary.url);
-    let (cluster, node, run) = halfway(wire.url.clone()).await;
+    let proxy = TcpProxy::to(&primary.url);
+    let (cluster, node, run) = halfway(proxy.url.clone()).await;
     let standby = primary.start_standby().await;
     let (mut old, mut new) = (connect(&primary.url).await, connect(&standby.url).await);
     execute(&mut old, "ALTER SYSTEM SET default_transaction_read_only = on").await;
     execute(&mut old, "SELECT pg_reload_conf()").await;
     await_health(&node, 503).await;
     execute(&mut new, "SELECT pg_promote()").await;
-    wire.redirect(&standby.url);
+    proxy.redirect(&standby.url);
     expect_recovery(&cluster, &node, run).await;
 }

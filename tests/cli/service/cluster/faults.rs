@@ -1,8 +1,8 @@
 //! Thousands of tasks on two schedulers and three workers, while each of them and the database fail.
 //!
-//! The verdict rests on the tasks' own journal. Each task holds a lock of its own, and one of its
-//! pool's, which the kernel lets go only when its processes are gone. Every other run of a second
-//! workflow fails, and a webhook must hear of each.
+//! Results are checked against the tasks' own journal. Each task holds its own lock and a pool
+//! lock, which the kernel releases only when its processes exit. Every other run of a second
+//! workflow fails, and a webhook must receive each failure.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -15,18 +15,18 @@ use nix::sys::signal::Signal;
 
 use super::Cluster;
 use super::postgres::Postgres;
-use super::wire::Wire;
+use super::proxy::TcpProxy;
 use crate::service::inbox::Inbox;
 use crate::service::night::Folder;
-use crate::service::own_faults::health;
 use crate::service::process::Server;
+use crate::service::self_monitoring::health;
 
 const TASKS: usize = 250;
-const LEAST_RUNS: usize = 10;
+const MIN_RUNS: usize = 10;
 const RUNS_AHEAD: u64 = 2;
 const WORKERS: [&str; 3] = ["a", "b", "c"];
 
-/// Its arguments are its pool's slots, and how long its first attempt takes.
+/// The task script. Its arguments are its pool's slots and its first attempt's duration.
 const TASK: &str = r#"
 name=$LANDFALL_RUN/$LANDFALL_TASK
 note() { echo "$1 $name" >> $HERE/journal; }
@@ -49,7 +49,7 @@ note ended
 
 const FRAGILE: &str = "name: fragile\ntasks: {check: {shell: 'exit $((LANDFALL_RUN % 2))'}}";
 
-/// Hides PostgreSQL's own clock behind one that can be stepped.
+/// Replaces PostgreSQL's clock with one that the test can step.
 const CLOCK: &str = "
     CREATE TABLE clock_skew AS SELECT interval '0' AS skew;
     CREATE FUNCTION public.clock_timestamp() RETURNS timestamptz LANGUAGE sql
@@ -92,12 +92,12 @@ const FAULTS: [Fault; 13] = {
     ]
 };
 
-struct Storm {
-    schedulers: Vec<(Server, Wire)>,
-    workers: Vec<(Server, Wire)>,
+struct FaultTrial {
+    schedulers: Vec<(Server, TcpProxy)>,
+    workers: Vec<(Server, TcpProxy)>,
     cluster: Cluster,
     postgres: Postgres,
-    receiver: (Inbox, Wire),
+    receiver: (Inbox, TcpProxy),
     acknowledged: Vec<i64>,
 }
 
@@ -112,32 +112,32 @@ fn no_fault_loses_a_task_or_an_alert_or_runs_a_task_early_twice_at_once_or_past_
 
 async fn trial(mut rng: Rng, rounds: usize) -> Tally {
     let (workflow, upstream) = workflow(&mut rng);
-    let (mut storm, mut tally) = (Storm::gather(&workflow).await, Tally::default());
+    let (mut rig, mut tally) = (FaultTrial::start(&workflow).await, Tally::default());
     let mut is_hanging = false;
     for fault in rng.deal(&FAULTS, rounds * FAULTS.len()) {
-        storm.feed().await;
-        storm.await_progress(5 + rng.below(20)).await;
+        rig.feed().await;
+        rig.await_progress(5 + rng.below(20)).await;
         // One of the two fails, and the other may supersede it.
-        storm.trigger("fragile").await;
-        storm.trigger("fragile").await;
-        storm.strike(fault, rng.below(WORKERS.len())).await;
+        rig.trigger("fragile").await;
+        rig.trigger("fragile").await;
+        rig.inject(fault, rng.below(WORKERS.len())).await;
         tally.fault(fault);
         // A receiver hangs throughout the next fault too.
         let hangs = matches!(fault, Fault::HangReceiver);
         if std::mem::replace(&mut is_hanging, hangs) && !hangs {
-            storm.revive_receiver();
+            rig.revive_receiver();
         }
     }
-    storm.revive_receiver();
+    rig.revive_receiver();
     let filter = |name: &str| RunFilter { workflow: Some(name.to_owned()), ..RunFilter::default() };
-    let store = storm.cluster.store.clone();
+    let store = rig.cluster.store.clone();
     let loads =
         eventually("the store", async || store.runs(&filter("load"), None, 1000).await.ok());
-    for _ in loads.await.len()..LEAST_RUNS {
-        storm.trigger("load").await;
+    for _ in loads.await.len()..MIN_RUNS {
+        rig.trigger("load").await;
     }
 
-    // Each wait is for less work, since a busy machine takes long over all of it.
+    // Wait in steps, since finishing all the work is slow on a busy machine.
     let mut open = u64::MAX;
     while open > 0 {
         let fewer = async || store.count_open_runs().await.ok().filter(|&count| count < open);
@@ -146,18 +146,18 @@ async fn trial(mut rng: Rng, rounds: usize) -> Tally {
     let runs = store.runs(&filter("load"), None, 1000).await.unwrap();
     let fragile = store.runs(&filter("fragile"), None, 1000).await.unwrap();
     let made: HashSet<_> = runs.iter().chain(&fragile).map(|run| run.id.0).collect();
-    assert!(storm.acknowledged.iter().all(|id| made.contains(id)));
+    assert!(rig.acknowledged.iter().all(|id| made.contains(id)));
     for run in &fragile {
         let fails = run.id.0 % 2 == 1;
         assert_eq!(run.state, if fails { RunState::Failed } else { RunState::Success });
         if fails {
-            storm.await_alert(run.id.0).await;
+            rig.await_alert(run.id.0).await;
             tally.checked("alerts", 1);
         }
     }
     assert!(runs.iter().all(|run| run.state == RunState::Success));
     let (mut ended, mut begun) = (HashSet::new(), BTreeMap::<_, usize>::new());
-    let journal = storm.cluster.project.journal();
+    let journal = rig.cluster.project.journal();
     for line in &journal {
         let (event, name) = line.split_once(' ').unwrap();
         let (run, task) = name.split_once("/t").unwrap();
@@ -177,7 +177,7 @@ async fn trial(mut rng: Rng, rounds: usize) -> Tally {
     // Nothing ran more often than the store says, and something was really lost and run again.
     let mut lost = 0;
     for run in &runs {
-        let attempts = storm.cluster.attempts(run.id).await;
+        let attempts = rig.cluster.attempts(run.id).await;
         lost += attempts.iter().filter(|attempt| attempt.status == AttemptStatus::Lost).count();
         for task in 0..TASKS {
             let recorded =
@@ -192,7 +192,7 @@ async fn trial(mut rng: Rng, rounds: usize) -> Tally {
     tally
 }
 
-/// With each task's upstream. Some tasks outlast a worker's lease.
+/// Returns a workflow and each task's upstream. Some tasks outlast a worker's lease.
 fn workflow(rng: &mut Rng) -> (String, Vec<Vec<usize>>) {
     let (mut text, mut upstream) = ("name: load\ntasks:\n".to_owned(), Vec::new());
     for task in 0..TASKS {
@@ -218,50 +218,50 @@ fn workflow(rng: &mut Rng) -> (String, Vec<Vec<usize>>) {
     (text, upstream)
 }
 
-impl Storm {
-    async fn gather(workflow: &str) -> Self {
+impl FaultTrial {
+    async fn start(workflow: &str) -> Self {
         let (postgres, inbox) = (Postgres::start(false).await, Inbox::webhook().await);
         execute(&mut connect(&postgres.url).await, CLOCK).await;
-        let wire = Wire::to(&inbox.url(""));
-        let alerting = inbox.settings().replace(&inbox.url(""), &wire.url);
+        let proxy = TcpProxy::to(&inbox.url(""));
+        let alerting = inbox.settings().replace(&inbox.url(""), &proxy.url);
         let settings = format!("pools: {{db: 3, slow: 8}}\n{alerting}");
         let project = Folder::with(&settings, &[workflow, FRAGILE]);
         project.write("task.sh", TASK);
         project.sandbox.write("locks/turn", "");
         let cluster = Cluster::at(project, postgres.url.clone()).await;
-        let mut storm = Self {
+        let mut rig = Self {
             schedulers: Vec::new(),
             workers: Vec::new(),
             cluster,
             postgres,
-            receiver: (inbox, wire),
+            receiver: (inbox, proxy),
             acknowledged: Vec::new(),
         };
         for _ in 0..2 {
-            storm.schedulers.push(storm.scheduler().await);
+            rig.schedulers.push(rig.scheduler().await);
         }
         for name in WORKERS {
-            storm.workers.push(storm.worker(name).await);
+            rig.workers.push(rig.worker(name).await);
         }
-        storm
+        rig
     }
 
-    async fn scheduler(&self) -> (Server, Wire) {
-        let wire = Wire::to(&self.cluster.url);
-        (self.cluster.scheduler(&format!("--lease 2s --database {}", wire.url)).await, wire)
+    async fn scheduler(&self) -> (Server, TcpProxy) {
+        let proxy = TcpProxy::to(&self.cluster.url);
+        (self.cluster.scheduler(&format!("--lease 2s --database {}", proxy.url)).await, proxy)
     }
 
-    async fn worker(&self, name: &str) -> (Server, Wire) {
-        let wire = Wire::to(&self.cluster.url);
+    async fn worker(&self, name: &str) -> (Server, TcpProxy) {
+        let proxy = TcpProxy::to(&self.cluster.url);
         (
             self.cluster
-                .worker(name, &format!("--slots 7 --lease 3s --database {}", wire.url))
+                .worker(name, &format!("--slots 7 --lease 3s --database {}", proxy.url))
                 .await,
-            wire,
+            proxy,
         )
     }
 
-    /// Makes sure that a good deal of work is ahead.
+    /// Triggers runs so that enough work is always pending.
     async fn feed(&mut self) {
         let store = &self.cluster.store;
         let counts =
@@ -273,7 +273,7 @@ impl Storm {
         }
     }
 
-    /// One that fails may have made a run all the same, which is then held to the same rules.
+    /// Triggers a run. A failed request may still create one, which is checked like the rest.
     async fn trigger(&mut self, workflow: &str) {
         let node = &self.schedulers[self.acknowledged.len() % 2].0;
         let made = async || {
@@ -294,7 +294,7 @@ impl Storm {
     }
 
     async fn await_alert(&self, run: i64) {
-        let tells = |body: &String| {
+        let is_match = |body: &String| {
             let body: serde_json::Value = serde_json::from_str(body).unwrap();
             body["alerts"].as_array().unwrap().iter().any(|alert| {
                 let labels = &alert["labels"];
@@ -302,14 +302,15 @@ impl Storm {
                 labels["alertname"] == "TaskFailed" && is_of_run && alert["status"] == "firing"
             })
         };
-        let heard = async || self.receiver.0.of("ops").await.iter().rev().any(tells).then_some(());
-        eventually(&format!("the alert of run {run}"), heard).await;
+        let received =
+            async || self.receiver.0.of("ops").await.iter().rev().any(is_match).then_some(());
+        eventually(&format!("the alert of run {run}"), received).await;
     }
 
-    /// What it was sent while it hung is gone.
+    /// Restores the receiver. Messages sent while it hung are lost.
     fn revive_receiver(&self) {
         self.receiver.1.cut();
-        self.receiver.1.mend();
+        self.receiver.1.restore();
     }
 
     async fn administer(&self, statements: &[&str]) {
@@ -319,7 +320,7 @@ impl Storm {
         }
     }
 
-    async fn strike(&mut self, fault: Fault, worker: usize) {
+    async fn inject(&mut self, fault: Fault, worker: usize) {
         let leader = eventually("a leader", async || {
             let leads = [
                 self.cluster.leads(&self.schedulers[0].0).await,
@@ -329,7 +330,7 @@ impl Storm {
         })
         .await;
         println!("{fault:?}: leader {leader}, worker {}", WORKERS[worker]);
-        let ((node, wire), standby) = (&self.schedulers[leader], &self.schedulers[1 - leader].0);
+        let ((node, proxy), standby) = (&self.schedulers[leader], &self.schedulers[1 - leader].0);
         match fault {
             Fault::KillLeader | Fault::StopLeader => {
                 node.signal(if let Fault::KillLeader = fault {
@@ -344,12 +345,12 @@ impl Storm {
                 if let Fault::FreezeLeader = fault {
                     node.signal(Signal::SIGSTOP)
                 } else {
-                    wire.block()
+                    proxy.block()
                 }
                 self.cluster.await_leader(standby).await;
                 self.await_progress(10).await;
                 node.signal(Signal::SIGCONT);
-                wire.mend();
+                proxy.restore();
             }
             Fault::KillWorker => {
                 self.workers[worker].0.signal(Signal::SIGKILL);
@@ -357,11 +358,11 @@ impl Storm {
                 self.workers[worker] = self.worker(WORKERS[worker]).await;
             }
             Fault::FreezeWorker | Fault::BlockWorker => {
-                let (node, wire) = &self.workers[worker];
+                let (node, proxy) = &self.workers[worker];
                 if let Fault::FreezeWorker = fault {
                     node.signal(Signal::SIGSTOP)
                 } else {
-                    wire.block()
+                    proxy.block()
                 }
                 let store = &self.cluster.store;
                 eventually("its attempts to be given to others", async || {
@@ -370,12 +371,12 @@ impl Storm {
                 })
                 .await;
                 node.signal(Signal::SIGCONT);
-                wire.mend();
+                proxy.restore();
             }
             Fault::CutConnections => {
                 let wires = || self.schedulers.iter().chain(&self.workers).map(|entry| &entry.1);
-                wires().for_each(Wire::cut);
-                wires().for_each(Wire::mend);
+                wires().for_each(TcpProxy::cut);
+                wires().for_each(TcpProxy::restore);
             }
             Fault::RestartDatabase => self.postgres.restart().await,
             Fault::DemoteDatabase => {

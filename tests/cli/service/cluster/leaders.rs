@@ -1,11 +1,11 @@
-//! Takeovers, restarts, and what a node that does not lead can do.
+//! Failovers, restarts, and standby behaviour.
 
 use landfall_store::AttemptStatus;
 use landfall_testing::{connect, eventually, execute};
 use nix::sys::signal::Signal;
 
 use super::Cluster;
-use super::wire::Wire;
+use super::proxy::TcpProxy;
 use crate::service::process::{Server, journal_reaches};
 
 const CHAIN: &str = "name: chain
@@ -19,20 +19,20 @@ async fn a_leader_that_is_cut_off_has_its_writes_refused_and_starts_nothing_twic
     let flaky = "name: flaky
 tasks: {load: {shell: '$NOTE; test $LANDFALL_ATTEMPT != 1 && $GATE', retries: 1, retry_delay: 4s}}";
     let cluster = Cluster::with("", &[flaky]).await;
-    let wire = Wire::to(&cluster.url);
-    let old = cluster.scheduler(&format!("--lease 3s --database {}", wire.url)).await;
+    let proxy = TcpProxy::to(&cluster.url);
+    let old = cluster.scheduler(&format!("--lease 3s --database {}", proxy.url)).await;
     let _worker = cluster.worker("a", "").await;
     let run = cluster.trigger(&old, "flaky");
     eventually("a failure", async || cluster.attempts(run).await.first()?.ended_at).await;
 
-    // Both now mean to start the retry.
-    wire.block();
+    // Both nodes now intend to start the retry.
+    proxy.block();
     let new = cluster.scheduler("").await;
     journal_reaches(&cluster.project, 2).await;
-    wire.mend();
-    old.says("another scheduler has taken over").await;
+    proxy.restore();
+    old.wait_for_log("another scheduler has taken over").await;
     cluster.project.open_gate();
-    assert_eq!(cluster.story(run).await, ["load@a failed", "load@a success"]);
+    assert_eq!(cluster.attempt_log(run).await, ["load@a failed", "load@a success"]);
     assert!(cluster.project.journal().len() == 2 && cluster.leads(&new).await);
 }
 
@@ -49,7 +49,7 @@ async fn a_leader_whose_loop_is_stuck_loses_the_lease() {
     cluster.await_leader(&standby).await;
     assert!(cluster.ask(&stuck, "workflows").contains("chain"), "the rest of it still works");
     execute(&mut blocker, "COMMIT").await;
-    stuck.says("another scheduler has taken over").await;
+    stuck.wait_for_log("another scheduler has taken over").await;
 }
 
 #[tokio::test]
@@ -80,16 +80,16 @@ async fn a_scheduler_that_starts_while_nothing_leads_waits_for_a_leader() {
     let frozen = cluster.scheduler("--lease 1h").await;
     frozen.signal(Signal::SIGSTOP);
     let new = Server::spawn(cluster.command("serve p --listen 127.0.0.1:0 --slots 0"));
-    new.says("waiting for a leader to publish the project").await;
+    new.wait_for_log("waiting for a leader to publish the project").await;
     frozen.signal(Signal::SIGCONT);
-    new.says("listening on").await;
+    new.wait_for_log("listening on").await;
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run tests/services.sh"]
 async fn leaders_restarted_in_turn_disturb_no_task_and_lose_no_result() {
     let cluster = Cluster::with("", &[CHAIN]).await;
-    // So long that only giving it up can explain a takeover.
+    // The lease is so long that a takeover proves that it was released.
     let mut leader = cluster.scheduler("--lease 1h").await;
     let _worker = cluster.worker("a", "").await;
     let run = cluster.trigger(&leader, "chain");
@@ -100,8 +100,8 @@ async fn leaders_restarted_in_turn_disturb_no_task_and_lose_no_result() {
             (cluster.scheduler("--lease 1h").await, cluster.store.lease().await.unwrap());
         leader.signal(Signal::SIGTERM);
         assert_eq!(leader.exit_status().await, Some(0));
-        next.says("leading").await;
-        // One change gives the lease up, one takes it, and no record is touched.
+        next.wait_for_log("leading").await;
+        // One write releases the lease, one takes it, and no other record changes.
         let after = cluster.store.lease().await.unwrap();
         assert_eq!((after.epoch, after.revision), (before.epoch + 2, before.revision));
         assert_eq!(cluster.attempts(run).await, running);
@@ -116,7 +116,7 @@ async fn leaders_restarted_in_turn_disturb_no_task_and_lose_no_result() {
         eventually("a result", async || cluster.store.results(now()).await.unwrap().pop()).await;
     assert_eq!(end.status, AttemptStatus::Success);
     let _leader = cluster.scheduler("").await;
-    assert_eq!(cluster.story(run).await, ["slow@a success", "next@a success"]);
+    assert_eq!(cluster.attempt_log(run).await, ["slow@a success", "next@a success"]);
 }
 
 #[tokio::test]
@@ -128,10 +128,10 @@ async fn a_leader_gives_up_its_lease_before_it_drains() {
     journal_reaches(&cluster.project, 1).await;
     let new = cluster.scheduler("--slots 2 --name new").await;
     old.signal(Signal::SIGTERM);
-    new.says("leading").await;
+    new.wait_for_log("leading").await;
     cluster.shows(&old, "workers", "stopping").await;
     cluster.project.open_gate();
-    assert_eq!(cluster.story(run).await, ["slow@old success", "next@new success"]);
+    assert_eq!(cluster.attempt_log(run).await, ["slow@old success", "next@new success"]);
     assert_eq!(old.exit_status().await, Some(0));
 }
 
@@ -152,7 +152,7 @@ async fn a_standby_takes_commands_and_answers_as_the_leader_does() {
         assert!(cluster.ask(node, "explain p").contains("chain/next"));
     }
     cluster.ask(&standby, "kill chain");
-    assert_eq!(cluster.story(run).await, ["slow@a cancelled"]);
+    assert_eq!(cluster.attempt_log(run).await, ["slow@a cancelled"]);
     assert_eq!(cluster.json(&standby, "status")["role"], "standby");
 }
 
@@ -173,7 +173,7 @@ async fn a_standby_learns_from_attempts_and_knows_what_the_leader_has_checked() 
     };
     assert!(eventually("a forecast", duration).await > 10.0, "with no history it expects more");
     for _ in 0..3 {
-        cluster.story(cluster.trigger(&standby, "daily")).await;
+        cluster.attempt_log(cluster.trigger(&standby, "daily")).await;
     }
     eventually("it to learn", async || duration().await.filter(|&value| value < 10.0)).await;
 }

@@ -1,12 +1,12 @@
-//! Schedulers and workers as processes of their own, on a real PostgreSQL.
+//! Schedulers and workers as child processes, on a real PostgreSQL.
 
 mod failover;
 mod faults;
-mod foresight;
 mod leaders;
 mod moving;
 mod postgres;
-mod wire;
+mod preflight;
+mod proxy;
 mod workers;
 
 use std::process::Command;
@@ -38,7 +38,7 @@ impl Cluster {
         Self { store: store_of(&project, Some(&url)).await, project, url }
     }
 
-    /// `landfall` with these space-separated arguments. A `--database` among them prevails.
+    /// Builds a `landfall` command from space-separated arguments, which may override `--database`.
     fn command(&self, line: &str) -> Command {
         let mut command =
             self.project.sandbox.command(&line.split_whitespace().collect::<Vec<_>>());
@@ -46,19 +46,19 @@ impl Cluster {
         command
     }
 
-    /// One that runs no task itself, unless the options give it `--slots`.
+    /// Starts a scheduler. It runs no tasks unless `options` has `--slots`.
     async fn scheduler(&self, options: &str) -> Server {
         let slots = if options.contains("--slots") { "" } else { "--slots 0" };
         let server =
             Server::spawn(self.command(&format!("serve p --listen 127.0.0.1:0 {slots} {options}")));
-        server.says("listening on").await;
+        server.wait_for_log("listening on").await;
         server
     }
 
-    /// In a folder of its name, which has none of the project's files.
+    /// Starts a worker in its own folder, without the project's files.
     async fn worker(&self, name: &str, options: &str) -> Server {
         let worker = Server::spawn(self.command(&format!("worker {name} --name {name} {options}")));
-        worker.says("has joined").await;
+        worker.wait_for_log("has joined").await;
         worker
     }
 
@@ -100,8 +100,8 @@ impl Cluster {
         self.store.attempts(run, None, None, 100_000).await.unwrap()
     }
 
-    /// Waits for the run's end, and gives each attempt as `task@worker status`.
-    async fn story(&self, run: RunKey) -> Vec<String> {
+    /// Waits for the run to end, and returns each attempt as `task@worker status`.
+    async fn attempt_log(&self, run: RunKey) -> Vec<String> {
         eventually("the run to end", async || self.store.run(run).await.ok()??.ended_at).await;
         let attempts = self.attempts(run).await;
         attempts

@@ -1,4 +1,4 @@
-//! Moving a project from SQLite to PostgreSQL, and reaching that by TLS.
+//! Migrating a project from SQLite to PostgreSQL, and connecting over TLS.
 
 use landfall_store::RunKey;
 use nix::sys::signal::Signal;
@@ -45,9 +45,9 @@ tasks:
     let node = cluster.scheduler("").await;
     assert_eq!(questions.map(|line| cluster.ask(&node, &format!("{line} --format json"))), before);
 
-    // The open run goes on, its tick is not run again, and ids follow the old ones.
+    // The open run continues, its tick is not rerun, and new ids follow the old ones.
     let _worker = cluster.worker("a", "").await;
-    assert_eq!(cluster.story(RUN).await, ["load@local success", "report@a success"]);
+    assert_eq!(cluster.attempt_log(RUN).await, ["load@local success", "report@a success"]);
     assert_eq!(cluster.project.ran(), ["daily/load"]);
     assert_eq!(cluster.trigger(&node, "daily"), RunKey(2));
 }
@@ -66,7 +66,7 @@ async fn the_database_is_reached_by_tls_and_only_with_the_right_certificate() {
     let project = Folder::with("", &["name: quick\ntasks: {one: {shell: 'true'}}"]);
     let cluster = Cluster::at(project, trusting("data/server.crt")).await;
     let (node, _worker) = (cluster.scheduler("").await, cluster.worker("a", "").await);
-    assert_eq!(cluster.story(cluster.trigger(&node, "quick")).await, ["one@a success"]);
+    assert_eq!(cluster.attempt_log(cluster.trigger(&node, "quick")).await, ["one@a success"]);
 
     let plain = format!("{}?sslmode=disable", postgres.url);
     for (url, words) in [(trusting("stranger.crt"), "certificate"), (plain, "no encryption")] {

@@ -1,4 +1,4 @@
-//! A PostgreSQL of a test's own, to restart or to reach only by TLS.
+//! A private PostgreSQL server, for restart and TLS tests.
 
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt as _;
@@ -27,7 +27,7 @@ impl Postgres {
         if let Some(user) = unprivileged() {
             nix::unistd::chown(folder.path(), Some(user.uid), Some(user.gid)).unwrap();
         }
-        // Below the ports that the kernel hands to clients, so that none takes it during a restart.
+        // Stay below the ephemeral port range, so that no client takes the port during a restart.
         let first = 10_000
             + (std::process::id() % 90 * 100) as u16
             + 5 * COUNT.fetch_add(1, Ordering::Relaxed);
@@ -78,7 +78,7 @@ impl Postgres {
         self.folder.path().join(name)
     }
 
-    /// As after a crash: nothing is flushed, and it recovers from its log.
+    /// Simulates a crash: nothing is flushed, and the server recovers from its WAL.
     pub async fn restart(&mut self) {
         self.stop();
         self.server = Some(
@@ -91,8 +91,7 @@ impl Postgres {
         eventually("PostgreSQL", async || probe.status().unwrap().success().then_some(())).await;
     }
 
-    /// Until it is restarted, no file of its can be written. A limit on their size does that as a
-    /// full disk would, and needs no privilege.
+    /// Simulates a full disk until the next restart, with a file size limit (no privilege needed).
     pub fn fill_disk(&self) {
         let server = Pid::from_raw(self.server.as_ref().unwrap().id() as i32);
         let limit = |pid| {

@@ -1,4 +1,4 @@
-//! Workers: what they are given, how they are drained, and what becomes of their tasks.
+//! Workers: task assignment, draining, and recovery of their tasks.
 
 use landfall_store::RunKey;
 use landfall_testing::eventually;
@@ -6,11 +6,11 @@ use nix::sys::signal::Signal;
 use sqlx::{Connection as _, Executor as _, PgConnection};
 
 use super::Cluster;
-use super::wire::Wire;
+use super::proxy::TcpProxy;
 use crate::sandbox::{Ran, Sandbox};
 use crate::service::process::{Server, journal_reaches};
 
-/// It fails if another attempt of it is still alive.
+/// A task that fails if another of its attempts is still alive.
 const ALONE: &str = "name: alone
 tasks: {load: {shell: 'exec 9>$HERE/lock; flock -n 9 && $NOTE && echo before && $GATE && echo after'}}";
 
@@ -24,12 +24,12 @@ async fn a_worker_runs_the_releases_files_with_its_own_secrets() {
     cluster.project.write("make.sh", "echo first with $WORD");
     cluster.project.sandbox.write("a/password", "only-on-the-worker");
     let (node, _worker) = (cluster.scheduler("").await, cluster.worker("a", "").await);
-    assert_eq!(cluster.story(cluster.trigger(&node, "report")).await, ["make@a success"]);
+    assert_eq!(cluster.attempt_log(cluster.trigger(&node, "report")).await, ["make@a success"]);
     assert_eq!(cluster.ask(&node, "logs report/make"), "first with ***\n");
 
     cluster.project.write("make.sh", "echo second");
-    node.says("release 2 is current").await;
-    cluster.story(cluster.trigger(&node, "report")).await;
+    node.wait_for_log("release 2 is current").await;
+    cluster.attempt_log(cluster.trigger(&node, "report")).await;
     assert_eq!(cluster.ask(&node, "logs report/make"), "second\n");
     let listed = &cluster.json(&node, "workers")[0];
     assert!(listed["state"] == "ready" && listed["slots"]["*"] == 16, "{listed}");
@@ -56,7 +56,7 @@ async fn a_test_run_goes_to_a_worker_of_its_queue_and_publishes_nothing() {
     let node = cluster.scheduler("").await;
     let _workers = [cluster.worker("a", "").await, cluster.worker("b", "--slots cpu=1").await];
     assert!(cluster.ask(&node, "test draft report/count --on-worker").contains("42"));
-    assert_eq!(cluster.story(RunKey(1)).await, ["count@b success"]);
+    assert_eq!(cluster.attempt_log(RunKey(1)).await, ["count@b success"]);
     assert_eq!(cluster.try_on(&node, "test p report/count --on-worker").status, 1);
     assert_eq!(cluster.json(&node, "releases").as_array().unwrap().len(), 1);
     assert!(cluster.json(&node, "runs").as_array().unwrap().is_empty());
@@ -79,7 +79,7 @@ tasks:
     cluster.shows(&node, "why mixed/heavy_c", "the slots for queue `memory` are full").await;
     cluster.shows(&node, "status", "4/4, memory 2/2").await;
     cluster.project.open_gate();
-    let story = cluster.story(run).await;
+    let story = cluster.attempt_log(run).await;
     let count = |task, worker| {
         story.iter().filter(|text| text.starts_with(task) && text.contains(worker)).count()
     };
@@ -99,10 +99,10 @@ tasks: {eat: {shell: 'dd if=/dev/zero of=/dev/null bs=200M count=1 && $NOTE && $
     cluster.shows(&node, "workers", "low_on_memory").await;
     cluster.project.open_gate();
     let roomy = cluster.worker("roomy", "").await;
-    assert_eq!(cluster.story(first).await, ["eat@roomy success"]);
+    assert_eq!(cluster.attempt_log(first).await, ["eat@roomy success"]);
     assert!((200..230).contains(&(cluster.store.memory_peaks().await.unwrap()[0].bytes >> 20)));
 
-    // What was learned outlasts the leader.
+    // The learned state survives a leader restart.
     [&node, &roomy].iter().for_each(|server| server.signal(Signal::SIGTERM));
     let node = cluster.scheduler("").await;
     cluster.shows(&node, "workers", "stopped").await;
@@ -124,14 +124,14 @@ async fn a_drained_worker_finishes_its_tasks_and_takes_none_until_it_is_resumed(
     cluster.project.open_gate();
     assert!(cluster.ask(&node, "workers drain a --wait").contains("running 0 tasks"));
     assert_eq!(
-        (cluster.story(slow).await, worker.exit_status().await),
+        (cluster.attempt_log(slow).await, worker.exit_status().await),
         (vec!["load@a success".to_owned()], Some(0))
     );
 
     let mut worker = cluster.worker("a", "").await;
     cluster.shows(&node, "why quick/one", "no worker has slots").await;
     cluster.ask(&node, "workers resume a");
-    assert_eq!(cluster.story(quick).await, ["one@a success"]);
+    assert_eq!(cluster.attempt_log(quick).await, ["one@a success"]);
     worker.signal(Signal::SIGTERM);
     worker.exit_status().await;
     cluster.ask(&node, "workers forget a");
@@ -150,7 +150,7 @@ async fn a_worker_that_is_out_of_patience_hands_its_tasks_back() {
     assert_eq!(first.exit_status().await, Some(0));
     cluster.project.open_gate();
     let _second = cluster.worker("b", "").await;
-    assert_eq!(cluster.story(run).await, ["load@a lost", "load@b success"]);
+    assert_eq!(cluster.attempt_log(run).await, ["load@a lost", "load@b success"]);
 }
 
 #[tokio::test]
@@ -159,16 +159,16 @@ async fn a_worker_rides_out_a_short_outage_and_keeps_the_result_and_the_log() {
     let quiet =
         "name: quiet\ntasks: {load: {shell: '$NOTE; echo before; $GATE; echo after; $NOTE'}}";
     let cluster = Cluster::with("", &[quiet]).await;
-    let (node, wire) = (cluster.scheduler("").await, Wire::to(&cluster.url));
-    let worker = cluster.worker("a", &format!("--lease 1h --database {}", wire.url)).await;
+    let (node, proxy) = (cluster.scheduler("").await, TcpProxy::to(&cluster.url));
+    let worker = cluster.worker("a", &format!("--lease 1h --database {}", proxy.url)).await;
     let run = cluster.trigger(&node, "quiet");
     journal_reaches(&cluster.project, 1).await;
-    wire.cut();
-    worker.says("keeps its results").await;
+    proxy.cut();
+    worker.wait_for_log("report its results later").await;
     cluster.project.open_gate();
     journal_reaches(&cluster.project, 2).await;
-    wire.mend();
-    assert_eq!(cluster.story(run).await, ["load@a success"]);
+    proxy.restore();
+    assert_eq!(cluster.attempt_log(run).await, ["load@a success"]);
     assert_eq!(cluster.ask(&node, "logs quiet/load"), "before\nafter\n");
 }
 
@@ -177,30 +177,30 @@ async fn a_worker_rides_out_a_short_outage_and_keeps_the_result_and_the_log() {
 async fn past_its_lease_a_worker_has_ended_its_task_which_is_reaped_once() {
     for is_frozen in [false, true] {
         let cluster = Cluster::with("", &[ALONE]).await;
-        let (node, wire) = (cluster.scheduler("--lease 2s").await, Wire::to(&cluster.url));
-        let first = cluster.worker("a", &format!("--lease 4s --database {}", wire.url)).await;
+        let (node, proxy) = (cluster.scheduler("--lease 2s").await, TcpProxy::to(&cluster.url));
+        let first = cluster.worker("a", &format!("--lease 4s --database {}", proxy.url)).await;
         let run = cluster.trigger(&node, "alone");
         journal_reaches(&cluster.project, 1).await;
         let _second = cluster.worker("b", "").await;
         if is_frozen {
             first.signal(Signal::SIGSTOP)
         } else {
-            wire.block()
+            proxy.block()
         }
         journal_reaches(&cluster.project, 2).await;
         cluster.shows(&node, "workers", "lost").await;
         cluster.shows(&node, "alerts", "WorkerLost").await;
 
         // The worker now reports the loss that the leader has noticed already.
-        wire.mend();
+        proxy.restore();
         first.signal(Signal::SIGCONT);
-        first.says("it has joined again").await;
+        first.wait_for_log("it has joined again").await;
         let is_read = async || {
             cluster.store.results(landfall_engine::now()).await.unwrap().is_empty().then_some(())
         };
         eventually("the late result to be read", is_read).await;
         cluster.project.open_gate();
-        assert_eq!(cluster.story(run).await, ["load@a lost", "load@b success"]);
+        assert_eq!(cluster.attempt_log(run).await, ["load@a lost", "load@b success"]);
     }
 }
 
@@ -215,13 +215,13 @@ async fn a_worker_restarted_in_its_folder_need_not_wait_for_its_lease() {
     let _again = cluster.worker("a", "--lease 1h").await;
     journal_reaches(&cluster.project, 2).await;
     cluster.project.open_gate();
-    assert_eq!(cluster.story(run).await, ["load@a lost", "load@a success"]);
+    assert_eq!(cluster.attempt_log(run).await, ["load@a lost", "load@a success"]);
 
     let twin = Ran::of(&mut cluster.command("worker elsewhere --name a"));
     assert!(twin.status == 2 && twin.stderr.contains("named `a` is running"), "{twin:?}");
     let unnamed = [1, 2].map(|_| Server::spawn(cluster.command("worker")));
     for worker in &unnamed {
-        worker.says("has joined").await;
+        worker.wait_for_log("has joined").await;
     }
     assert_eq!(
         cluster
@@ -246,7 +246,7 @@ async fn a_worker_that_cannot_unpack_a_release_leaves_the_task_to_another() {
     let run = cluster.trigger(&node, "quick");
     cluster.shows(&node, "workers", "faulty").await;
     let _second = cluster.worker("b", "").await;
-    assert_eq!(cluster.story(run).await, ["one@a lost", "one@b success"]);
+    assert_eq!(cluster.attempt_log(run).await, ["one@a lost", "one@b success"]);
 }
 
 #[tokio::test]
@@ -265,9 +265,9 @@ async fn a_result_that_the_database_has_lost_is_not_awaited_for_ever() {
         (deleted.rows_affected() > 0).then_some(())
     };
     eventually("the result", lose).await;
-    worker.says("no longer has what the worker was doing").await;
+    worker.wait_for_log("no longer has what the worker was doing").await;
     let _node = cluster.scheduler("").await;
-    assert_eq!(cluster.story(run).await, ["load@a lost", "load@a success"]);
+    assert_eq!(cluster.attempt_log(run).await, ["load@a lost", "load@a success"]);
 }
 
 #[tokio::test]
@@ -287,7 +287,7 @@ fn a_worker_says_what_is_wrong_with_its_options() {
     let closed = "--database postgres://etl:s3same@127.0.0.1:1/landfall";
     for (line, status, words) in [
         ("worker --database sqlite:state.db".to_owned(), 2, "needs a `postgres://` database"),
-        (format!("worker {closed} --slots 0"), 2, "gives the worker none"),
+        (format!("worker {closed} --slots 0"), 2, "at least one slot"),
         (format!("worker {closed} --lease 0s"), 2, "from 1s to 1h"),
         (format!("worker {closed} --name a/b"), 2, "letters, digits"),
         (format!("worker {closed}"), 1, "cannot connect to the database"),

@@ -1,7 +1,7 @@
 //! An affine duration model: a fixed overhead plus work proportional to volume.
 //!
-//! With several numbers, the work is a sum of a few products and ratios of them, such as rows times
-//! iterations over machines. No part is negative, so the curve stays sensible far from what was seen.
+//! With several inputs, the work is a sum of their products and ratios, such as rows * iterations /
+//! machines. No coefficient is negative, so the curve extrapolates sensibly.
 
 use std::collections::HashSet;
 
@@ -25,11 +25,11 @@ const EXPONENT_DAMPING: f64 = 0.75;
 pub struct Affine {
     axes: Vec<usize>,
     terms: Vec<(Powers, f64)>,
-    /// A position in `axes`, and what is added to its power in the terms that grow with it.
+    /// A position in `axes`, and the amount added to that axis's positive exponents.
     extra_exponent: Option<(usize, f64)>,
 }
 
-/// Of each axis: -1, 0 or 1.
+/// The exponent of each axis: -1, 0 or 1.
 type Powers = [i8; MAX_AXES];
 
 impl Affine {
@@ -116,7 +116,7 @@ pub fn fit(table: &Table, axes: Vec<usize>, prior_residuals: &[f64]) -> Option<C
     }
     let points: Vec<Vec<f32>> = (0..table.len()).map(|row| table.point(row)).collect();
     let seconds: Vec<f64> = table.logs.iter().map(|log| log.exp()).collect();
-    // Errors count relative to the duration, but one freakishly short run must not outweigh the rest.
+    // Use relative errors, but limit the weight of unusually short runs.
     let sizes: Vec<f64> = seconds
         .iter()
         .zip(prior_residuals)
@@ -158,9 +158,9 @@ fn product(all: &[Axis], axes: &[usize], powers: Powers, point: &[f32]) -> f64 {
     factors.product()
 }
 
-/// A stepwise search for the few terms that are worth having.
+/// Stepwise selection of the regression terms.
 struct StepwiseSearch {
-    /// Of the terms' columns with each other, in the lower triangle, and with the targets.
+    /// The Gram matrix of the terms (lower triangle).
     products: Array2<f64>,
     moments: Vec<f64>,
     total: f64,

@@ -70,7 +70,7 @@ pub fn invert(mut matrix: Array2<f64>) -> Option<Array2<f64>> {
         let rest = own[row] - dot(&own[..row], &own[..row]);
         own[row] = (rest > own[row] * 1e-13).then(|| rest.sqrt())?;
     }
-    // Each line of this is a column of the factor's inverse.
+    // Each row of `lines` is a column of the inverse Cholesky factor.
     let mut lines = vec![0.0; size * size];
     for (column, line) in lines.chunks_exact_mut(size).enumerate() {
         for (row, factor) in cells.chunks_exact(size).enumerate().skip(column) {

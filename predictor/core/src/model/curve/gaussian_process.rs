@@ -1,7 +1,7 @@
 //! A Gaussian process on standardised logarithms, for inputs that interact.
 //!
-//! Its kernel is a plane plus Matérn 3/2 with a length scale for each input. The scales are those
-//! that make the latest rows most likely.
+//! The kernel is linear plus Matérn 3/2, with one length scale per input. The scales maximize the
+//! likelihood of the latest rows.
 
 use ndarray::{Array2, s};
 
@@ -10,7 +10,7 @@ use super::algebra::{dot, invert, lines, median, multiply};
 use super::candidate::Candidate;
 use super::table::{Axis, Table, encode};
 
-/// Tuning costs the cube of this, in each step.
+/// Each tuning step is cubic in this number.
 const TUNING_ROWS: usize = 128;
 const TUNING_STEPS: usize = 24;
 /// A row whose residual exceeds this many median residuals may be an outlier.
@@ -19,7 +19,7 @@ const OUTLIER_THRESHOLD: f64 = 7.0;
 #[derive(Clone, Debug)]
 pub struct GaussianProcess {
     pub chosen: Vec<usize>,
-    /// The process models what this leaves unexplained.
+    /// If set, the process models this curve's residuals.
     base: Option<Affine>,
     mean: f64,
     kernel: Kernel,
@@ -86,7 +86,7 @@ pub fn fit(
     Some(robust.filter(|robust| robust.loss < plain.loss).unwrap_or(plain))
 }
 
-/// Whether the residuals of rows that lie close together agree, which a process could exploit.
+/// Returns whether neighbouring rows have correlated residuals, which a process could fit.
 pub fn is_promising(table: &Table, chosen: &[usize], residuals: &[f64]) -> bool {
     let (matrix, middle) = (table.matrix(chosen), median(residuals.iter().copied()));
     let limit = 3.0 * median(residuals.iter().map(|residual| (residual - middle).abs())) + 1e-9;
@@ -152,7 +152,7 @@ impl Kernel {
         (dot(one, other) + (1.0 + distance) * decay, decay)
     }
 
-    /// The lower triangle, and for each of its cells the Matérn part and the exponential in that.
+    /// Returns the covariance (lower triangle), and each cell's Matérn and exponential terms.
     fn covariance(&self, rows: &Array2<f64>) -> (Array2<f64>, Vec<(f64, f64)>) {
         let (mut covariance, mut parts) = (Array2::zeros((rows.nrows(), rows.nrows())), Vec::new());
         for (index, (own, mut line)) in lines(rows).zip(covariance.rows_mut()).enumerate() {

@@ -1,7 +1,7 @@
 //! Curves of a task's duration over its inputs, which compete on out-of-sample loss.
 //!
-//! A curve gives only the shape. What it leaves unexplained is followed over time like any other
-//! series, so the level and the interval come from out-of-sample residuals.
+//! A curve gives only the shape. Its out-of-sample residuals are tracked as a time series, which
+//! gives the level and the interval.
 
 mod affine;
 mod algebra;
@@ -28,19 +28,19 @@ const MAX_PROCESS_AXES: usize = 6;
 /// A power law is used to extrapolate only if its loss is under this share of the affine curve's.
 /// An overhead makes small runs look like a low power, which then underestimates badly.
 const POWER_LAW_LOSS_RATIO: f64 = 0.75;
-/// The most that a duration is multiplied or divided by beyond the range seen, as a logarithm.
+/// The largest absolute log factor allowed when extrapolating.
 const MAX_LOG_EXTRAPOLATION: f64 = 10.0;
 
-/// The curve that has beaten history alone, and what it leaves unexplained.
+/// A curve that predicts better than past durations alone, with its residuals.
 #[derive(Debug)]
 pub struct Fit {
     axes: Vec<Axis>,
     curve: Curve,
-    /// Continues the curve beyond the range seen.
+    /// The curve used for extrapolation.
     growth: Curve,
     /// The curve's mean over the rows.
     centre: f64,
-    /// The durations as they would have been at the centre.
+    /// The durations with the curve's effect removed.
     pub residuals: Series,
     /// Mean absolute errors of the logarithm.
     pub loss: f64,
@@ -65,12 +65,12 @@ pub enum Effort {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CurveEffect {
     pub effect: f64,
-    /// The part of the effect that lies beyond the range seen.
+    /// The part of the effect that comes from extrapolation.
     pub extrapolated: f64,
 }
 
 impl Fit {
-    /// `None` where history alone does as well.
+    /// Fits the best curve. Returns `None` if past durations alone predict as well.
     pub fn of(table: Table, effort: Effort) -> Option<Self> {
         if table.len() < MIN_ROWS || table.axes.is_empty() {
             return None;
@@ -119,7 +119,7 @@ impl Fit {
         Some(Self { axes: table.axes, curve, growth, centre, residuals, loss, history_loss })
     }
 
-    /// An instance's values by axis, if it has them all.
+    /// Returns an instance's values by axis, or `None` if any is missing.
     pub fn point(&self, inputs: Inputs<'_>) -> Option<Vec<f32>> {
         self.axes.iter().map(|axis| inputs.get(axis.input)).collect()
     }

@@ -21,7 +21,7 @@ impl Ridge {
     }
 }
 
-/// Adds inputs one by one while each lowers the loss, starting from that of history alone.
+/// Selects inputs by forward selection, starting from the loss of a model without any.
 pub fn choose(table: &Table, history_loss: f64) -> Option<Candidate<Ridge>> {
     let (mut best, mut chosen) = (None::<Candidate<Ridge>>, Vec::new());
     let loss_of = |best: &Option<Candidate<Ridge>>| {
@@ -39,7 +39,7 @@ pub fn choose(table: &Table, history_loss: f64) -> Option<Candidate<Ridge>> {
             _ => break,
         }
     }
-    // Some features show their worth only together, or once changes of level are taken out.
+    // Some features help only in combination, or after level changes are removed.
     let features = table.features();
     let missed: Vec<usize> =
         features.iter().copied().filter(|axis| !chosen.contains(axis)).collect();
@@ -56,7 +56,7 @@ pub fn choose(table: &Table, history_loss: f64) -> Option<Candidate<Ridge>> {
     best
 }
 
-/// With `drifts`, each row is compared with those just before it, so that the level may move.
+/// With `drifts`, subtracts a moving level from each row before fitting.
 fn fit(table: &Table, chosen: Vec<usize>, drifts: bool) -> Option<Candidate<Ridge>> {
     let matrix = table.matrix(&chosen);
     if matrix.ncols() + 3 > table.len() {

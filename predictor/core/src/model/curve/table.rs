@@ -5,10 +5,10 @@ use ndarray::Array2;
 use crate::model::distribution::EPSILON;
 use crate::model::inputs::Input;
 
-/// The commonest categories of a feature that get an effect of their own.
+/// Only this many of a feature's most frequent categories get their own effect.
 const MAX_CATEGORIES: usize = 16;
 
-/// Rows in order of time, with no value missing.
+/// Rows sorted by time, with no missing values.
 #[derive(Debug)]
 pub struct Table {
     /// The logarithms of the durations.
@@ -28,7 +28,7 @@ pub struct Axis {
 #[derive(Clone, Debug)]
 pub enum Scale {
     NumericScale(NumericScale),
-    /// One column for each.
+    /// One-hot encoded.
     Categories(Vec<f32>),
 }
 
@@ -38,21 +38,21 @@ pub struct NumericScale {
     pub lowest: f32,
     pub median: f32,
     pub highest: f32,
-    /// Added before the logarithm is taken, so that zero has one.
+    /// Added before taking the logarithm, to handle zero.
     shift: Option<f64>,
     mean: f64,
     deviation: f64,
 }
 
 impl Table {
-    /// From each row's seconds and run.
+    /// Creates a table from `(seconds, run)` pairs.
     pub fn new(rows: impl Iterator<Item = (f32, u32)>) -> Self {
         let (logs, runs) =
             rows.map(|(seconds, run)| (f64::from(seconds + EPSILON).ln(), run)).unzip();
         Self { logs, runs, axes: Vec::new(), values: Vec::new() }
     }
 
-    /// Adds an input, unless nothing could be learned from its values.
+    /// Adds an input, unless its values are uninformative.
     pub fn add(&mut self, input: Input, values: Vec<f32>) {
         if values.iter().all(|&value| value == values[0]) {
             return;
@@ -162,7 +162,7 @@ impl NumericScale {
     }
 }
 
-/// A category seen once could not be checked out of sample.
+/// Returns the categories seen at least twice. Others cannot be validated out of sample.
 fn categories(sorted: &[f32]) -> Option<Vec<f32>> {
     let mut groups: Vec<&[f32]> = sorted.chunk_by(|one, other| one == other).collect();
     groups.retain(|group| group.len() >= 2);

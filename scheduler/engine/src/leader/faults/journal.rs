@@ -1,4 +1,4 @@
-//! The project of the fault test, and the rules that each start of one of its tasks must keep.
+//! The fault test's project, and the invariants checked at each task start.
 
 use std::collections::{HashMap, HashSet};
 
@@ -39,7 +39,7 @@ pub struct Work {
 pub struct Journal {
     /// The latest time that any scheduler's clock has shown. No tick after it can be due.
     pub latest_reading: Moment,
-    /// Each with whether it uses the pool.
+    /// The value is whether the task uses the pool.
     running: HashMap<Work, bool>,
     done: HashSet<Work>,
 }
@@ -78,7 +78,7 @@ impl Journal {
         self.done.extend(has_succeeded.then_some(work));
     }
 
-    /// How many tasks are done, of those that were started by hand or had ticked by then.
+    /// Counts the finished tasks that were triggered manually or scheduled by `end`.
     pub fn done_by(&self, end: Moment) -> usize {
         self.done.iter().filter(|work| work.period.ok().is_none_or(|tick| tick <= end)).count()
     }

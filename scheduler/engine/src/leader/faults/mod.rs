@@ -51,7 +51,7 @@ const FAULTS: [Fault; 10] = {
 
 struct Scheduler {
     leader: Leader,
-    /// How far its wall clock is from the true time.
+    /// The offset of the node's wall clock from the true time.
     skew: Millis,
     paused_until: Moment,
 }
@@ -200,7 +200,7 @@ impl Cluster {
         database.advance_to(*now).await;
         workers.iter_mut().for_each(|worker| worker.run_until(*now, journal));
         for worker in workers {
-            // A worker that the database refuses keeps what it has, and tries again.
+            // After a database error the worker keeps its state and retries.
             let _ = worker.exchange(&database.store, *now, journal, rng).await;
         }
     }
@@ -219,7 +219,7 @@ impl Cluster {
         self.command_ids.extend(posted.await.ok());
     }
 
-    /// Without further faults, all that was due by now must get done.
+    /// Checks that, without further faults, all work that is due completes.
     async fn check(&mut self, tally: &mut Tally) {
         let (store, end) = (self.database.store.clone(), self.now);
         let ticks = (1..).map(|number| START + Millis(PERIOD.0 * number));

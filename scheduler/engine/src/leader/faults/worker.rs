@@ -1,4 +1,4 @@
-//! A stand-in for a worker and its processes, which speaks to the store as a real one does.
+//! A fake worker with fake processes, which uses the store as a real worker does.
 
 use std::collections::HashMap;
 
@@ -17,11 +17,11 @@ pub const LEASE: Millis = Millis::seconds(7);
 
 pub struct VirtualWorker {
     pub paused_until: Moment,
-    /// Until then, replies do not reach it, and only some of its requests reach the database.
+    /// Until then, all replies and some requests to the database are dropped.
     pub cut_off_until: Moment,
     record: WorkerRecord,
     session: Option<Session>,
-    /// Its tasks are killed then, even while it is frozen.
+    /// When the worker's tasks are killed, even if it is frozen.
     usable_until: Moment,
     seen: AttemptKey,
     starts: HashMap<AttemptKey, Moment>,
@@ -105,7 +105,7 @@ impl VirtualWorker {
             let Some(body) = assigned.body else { continue };
             let assignment: Assignment = serde_json::from_str(&body).unwrap();
             let fails = assignment.task == "right" && assignment.number == 1 && rng.below(3) == 0;
-            // Some outlast the lease.
+            // Some tasks outlast the lease.
             let longest = if assignment.task == "right" { 12 } else { 2 };
             self.processes.push(Process {
                 attempt: assigned.attempt,

@@ -1,4 +1,4 @@
-//! Chooses the worker for each attempt: the least loaded of those with a slot and the memory for it.
+//! Places each attempt on the least loaded worker that has a free slot and enough memory.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,16 +9,15 @@ use landfall_store::{AttemptKey, WorkerRecord};
 
 use crate::{Condition, Why};
 
-/// An attempt that finds no worker is tried again after this.
+/// The delay before retrying an attempt that fits on no worker.
 pub(super) const RETRY_DELAY: Millis = Millis::seconds(1);
-/// For this long after its start, an attempt's memory may not show in what its worker measures.
+/// How long a new attempt's memory may be missing from its worker's measurements.
 const MEMORY_RAMP_UP: Millis = Millis::seconds(15);
 /// A task may bypass a reservation if it needs less than the reserved memory divided by this.
 const NEGLIGIBLE_RATIO: u64 = 10;
 /// After this wait no task bypasses a reservation, or small tasks could starve a large one.
 const STARVATION_TIMEOUT: Millis = Millis::minutes(1);
 
-/// An attempt that is running.
 pub(super) struct RunningAttempt<'a> {
     pub attempt: AttemptKey,
     pub worker: &'a str,
@@ -40,8 +39,8 @@ pub(super) struct PlacementRequest<'a> {
 #[derive(Clone, Default)]
 pub(super) struct Capacity {
     pub slots: QueueSlots,
-    /// Attempts that run outside those slots, as on a worker that drains. Each is given a slot of
-    /// its own in the plan, which is outdated when it ends.
+    /// Attempts outside those slots, such as on a draining worker. Each gets an extra slot in the
+    /// plan, so the plan must be rebuilt when it ends.
     pub overflow: HashSet<AttemptKey>,
     pub planned: QueueSlots,
 }
@@ -67,16 +66,16 @@ pub(super) struct Placer<'a> {
 struct WorkerLoad<'a> {
     worker: &'a WorkerRecord,
     is_ready: bool,
-    /// By the names under which the worker gives its slots.
+    /// Slots in use, by the worker's queue name.
     used: HashMap<&'a str, u32>,
     running: u32,
-    /// The memory expected for its attempts, and the part that may not be in use yet.
+    /// The attempts' estimated memory, and the part of it that may not be in use yet.
     reserved: u64,
     ramping_up: u64,
 }
 
 impl Capacity {
-    /// A queue for which any worker has slots by name runs only in those. The rest share `*`.
+    /// Sums the slots. A queue that any worker names runs only in named slots. Others share `*`.
     pub fn of<'a>(
         workers: &[WorkerRecord],
         running: impl Iterator<Item = RunningAttempt<'a>>,
@@ -171,12 +170,12 @@ impl<'a> Placer<'a> {
         let has_waited = now - since >= STARVATION_TIMEOUT;
         let largest = largest.max_by_key(|(_, candidate)| {
             // A busy worker's idle memory is unknown. Rounding to GiB makes identical machines tie.
-            let most = if candidate.running == 0 && !has_waited {
+            let memory = if candidate.running == 0 && !has_waited {
                 candidate.available_memory()
             } else {
                 candidate.usable_memory()
             };
-            ((most + (1 << 29)) >> 30, candidate.available_memory() + candidate.reserved)
+            ((memory + (1 << 29)) >> 30, candidate.available_memory() + candidate.reserved)
         });
         if let Some((_, candidate)) = largest.filter(|_| chosen.is_none() && request.memory > 0) {
             let is_as_good_as_idle = candidate.reserved == 0 && has_waited;
@@ -244,7 +243,7 @@ impl WorkerLoad<'_> {
     }
 }
 
-/// The name and the number of the slots that a worker has for a queue.
+/// Returns the name and count of a worker's slots for a queue.
 fn slots_for<'a>(worker: &'a WorkerRecord, queue: &str) -> (&'a str, u32) {
     let slots = worker.slots.get_key_value(queue).or(worker.slots.get_key_value(ANY_QUEUE));
     slots.map_or(("", 0), |(name, &count)| (name, count))

@@ -6,7 +6,7 @@ use crate::Slots;
 const GIB: u64 = 1 << 30;
 const NOW: Moment = Moment(1_000_000);
 
-/// With 16 GiB, of which it keeps one free.
+/// Builds a worker with 16 GiB of memory, 1 GiB of which must stay free.
 fn worker(name: &str, slots: &str, free: u64) -> WorkerRecord {
     let usage =
         HostUsage { memory_total: 16 * GIB, memory_free: free * GIB, ..HostUsage::default() };
@@ -30,7 +30,7 @@ fn worker(name: &str, slots: &str, free: u64) -> WorkerRecord {
     }
 }
 
-/// Each as its worker, its queue and its GiB.
+/// Builds attempts from `(worker, queue, GiB)`.
 fn running_attempts<'a>(
     running: &'a [(&str, &str, u64)],
 ) -> impl Iterator<Item = RunningAttempt<'a>> {
@@ -96,15 +96,15 @@ fn a_worker_that_is_short_of_memory_silent_or_faulty_takes_nothing() {
 }
 
 #[test]
-fn peaks_are_booked_before_they_show() {
+fn estimated_memory_is_reserved_before_it_is_used() {
     let workers = [worker("a", "8", 16), worker("b", "8", 4)];
     assert_eq!(placed(&workers, &[], &[("default", 6); 3]), "aa-");
-    // One that has run for long may still have its peak ahead.
+    // A long-running attempt may not have reached its peak yet.
     assert_eq!(placed(&workers[..1], &[("a", "default", 12)], &[("default", 6)]), "-");
 }
 
 #[test]
-fn memory_is_gathered_for_an_urgent_task_but_small_ones_go_on() {
+fn memory_is_reserved_for_an_urgent_task_but_small_tasks_still_start() {
     let (workers, running) = ([worker("a", "8", 8)], [("a", "default", 8)]);
     assert_eq!(placed(&workers, &running, &[("default", 4)]), "a");
     assert_eq!(

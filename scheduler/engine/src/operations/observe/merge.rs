@@ -1,4 +1,4 @@
-//! Merges what is pushed of one run with what is recorded, and writes only the difference.
+//! Merges a pushed run with its stored record, and writes only the difference.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -27,7 +27,7 @@ const MAX_START_DELAY: Millis = Millis::hours(12);
 struct RunMerge {
     run: Run,
     instances: Vec<Instance>,
-    /// By position, and then number.
+    /// Indexed by task position, then by attempt number.
     attempts: Vec<BTreeMap<u32, Attempt>>,
     /// The positions and numbers of the attempts that are new or have changed.
     touched: Vec<(usize, u32)>,
@@ -157,7 +157,7 @@ impl SchedulerState {
         Ok(())
     }
 
-    /// When all that a task needs had ended, if the runs in memory show that.
+    /// Returns when a task's last dependency ended, if the loaded runs show it.
     fn ready_at(&self, run: &Run, task: &Task, ends: &[Option<Moment>]) -> Option<Moment> {
         task.needs.iter().try_fold(run.tick, |ready, need| {
             let (workflow, task, window) = match need {
@@ -204,14 +204,14 @@ impl RunMerge {
         scheduler: &mut SchedulerState,
     ) -> bool {
         let known = &mut self.attempts[position];
-        let furthest =
+        let stored =
             known.last_key_value().map(|(&number, attempt)| (number, attempt.ended_at.is_some()));
         let reported = pushed
             .attempts
             .iter()
             .map(|attempt| (attempt.number, attempt.ended_at.is_some()))
             .max();
-        // A sensor that is running is only waiting.
+        // A running sensor counts as waiting.
         for attempt in
             pushed.attempts.iter().filter(|attempt| !is_sensor || attempt.ended_at.is_some())
         {
@@ -234,7 +234,7 @@ impl RunMerge {
         let (state, instance) = (pushed.state, &mut self.instances[position]);
         // Pushes may arrive out of order, and an older one must not change the state.
         let is_older =
-            reported < furthest && (reported.is_some() || state == Some(InstanceState::Waiting));
+            reported < stored && (reported.is_some() || state == Some(InstanceState::Waiting));
         if is_older || (reported.is_none() && state.is_none()) {
             self.cancel_stale_attempts(position);
             return !is_older;
@@ -244,7 +244,7 @@ impl RunMerge {
             (Some(state), _) if state.has_ended() => state,
             (None, Some(AttemptStatus::Success)) => InstanceState::Success,
             (None, Some(AttemptStatus::Cancelled)) => InstanceState::Cancelled,
-            // A sensor too, if it began before it was known to be one. Its end is still to come.
+            // Includes a sensor whose attempt started before the task was known to be a sensor.
             (None, Some(AttemptStatus::Running)) => InstanceState::Running,
             _ if is_sensor && reported.is_some_and(|(_, has_ended)| !has_ended) => {
                 InstanceState::Waiting
@@ -292,13 +292,13 @@ impl RunMerge {
     }
 
     /// Ends the run. If nothing failed, unreported tasks are assumed not to be part of it.
-    fn close(&mut self, at: Moment, mentioned: &[usize]) {
+    fn close(&mut self, at: Moment, reported: &[usize]) {
         let has_failure = self.instances.iter().any(|instance| instance.state.is_failure());
         for position in 0..self.instances.len() {
             let instance = &mut self.instances[position];
             if !instance.state.has_ended() {
                 let is_absent =
-                    !has_failure && instance.attempts == 0 && !mentioned.contains(&position);
+                    !has_failure && instance.attempts == 0 && !reported.contains(&position);
                 let state =
                     if is_absent { InstanceState::Skipped } else { InstanceState::Cancelled };
                 *instance = instance.clone().with(InstanceProgress::ended(state, at));
@@ -307,7 +307,7 @@ impl RunMerge {
         }
     }
 
-    /// A run with a failed task has failed, whatever its scheduler calls it.
+    /// Derives the run's state. Any failed task fails the run, whatever its scheduler reports.
     fn derive_run_state(&mut self) {
         let has = |state| self.instances.iter().any(|instance| instance.state == state);
         let ends: Option<Vec<_>> =
@@ -327,8 +327,7 @@ impl RunMerge {
     }
 }
 
-/// A run's tasks: those of its workflow, with the copies that it has of each, and then any others
-/// that have run in it.
+/// Returns a run's task names: the workflow's tasks and their copies, then any others that ran.
 fn names(structure: &PushedWorkflow, earlier: &[Instance], pushed: &PushedRun) -> Vec<String> {
     let mut groups = BTreeMap::<&str, Vec<&str>>::new();
     for instance in &pushed.instances {
@@ -351,7 +350,7 @@ fn names(structure: &PushedWorkflow, earlier: &[Instance], pushed: &PushedRun) -
             None => names.extend(task.default_names()),
         }
     }
-    let has_begun = |name: &str| {
+    let has_started = |name: &str| {
         earlier.iter().any(|instance| {
             instance.task == name && (instance.attempts > 0 || instance.state.has_ended())
         })
@@ -359,7 +358,7 @@ fn names(structure: &PushedWorkflow, earlier: &[Instance], pushed: &PushedRun) -
     let others = groups
         .into_values()
         .flatten()
-        .filter(|name| mentioned.contains(base_name(name)) || has_begun(name));
+        .filter(|name| mentioned.contains(base_name(name)) || has_started(name));
     names.extend(others.map(str::to_owned));
     names
 }
@@ -390,8 +389,8 @@ fn record(run: &Run, task: &str, pushed: &PushedAttempt) -> Attempt {
     }
 }
 
-/// Takes the waiting out of a sensor's attempt, and sets `ready_at` so that the time from it to the
-/// start is the scheduler's own delay, without any wait for slots. `ends` are the run's, in order.
+/// Removes a sensor's waiting time, and sets `ready_at` so that the gap to the start is only
+/// scheduler delay, not a wait for slots. `ends` holds the run's end times, sorted.
 fn adjust_times(
     attempt: &mut Attempt,
     pushed: &PushedAttempt,
@@ -406,7 +405,7 @@ fn adjust_times(
     let start = attempt.started_at;
     let ready = ready.filter(|&ready| attempt.number == 1 && start - ready < MAX_START_DELAY);
     let queued = pushed.queued_at.map(Moment::from).filter(|&queued| queued <= start);
-    let delay_began = match (ready, queued) {
+    let delay_start = match (ready, queued) {
         _ if is_sensor => start,
         (Some(ready), Some(queued)) => {
             let freed = ends[..ends.partition_point(|&end| end <= queued)].last();
@@ -416,5 +415,5 @@ fn adjust_times(
         }
         (ready, queued) => ready.or(queued).unwrap_or(start),
     };
-    attempt.ready_at = delay_began.min(start);
+    attempt.ready_at = delay_start.min(start);
 }

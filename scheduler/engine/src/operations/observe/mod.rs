@@ -17,7 +17,7 @@ use crate::leader::{LiveRun, SchedulerState, Staleness};
 use crate::observed::{Push, Pushed, PushedRun, RunKind, Structure};
 use crate::{Actor, Refusal, Reply};
 
-/// A triggered run is that of a coming tick if it is at most this early, and a tenth of the period.
+/// A triggered run matches an upcoming tick within this lead, and within a tenth of the period.
 const MAX_TRIGGER_LEAD: Millis = Millis::hours(1);
 
 /// The results of applying one push's runs.
@@ -63,8 +63,8 @@ impl SchedulerState {
             removed.into_iter().filter(|name| known.workflows.contains_key(name)).collect();
         let mut count = 0;
         for PushedRun { workflow, ended_at, .. } in &runs {
-            let kept = known.workflows.get(workflow).filter(|_| !removed.contains(workflow));
-            let Some(pushed) = workflows.get(workflow).or(kept) else {
+            let stored = known.workflows.get(workflow).filter(|_| !removed.contains(workflow));
+            let Some(pushed) = workflows.get(workflow).or(stored) else {
                 Err(Refusal::Invalid(format!(
                     "`{source}` has no workflow `{workflow}`; push that first, or with its runs"
                 )))?
@@ -92,7 +92,7 @@ impl SchedulerState {
         }
         self.cancel_abandoned_runs(source, now);
         if !summary.recovered.is_empty() {
-            self.unblock_behind(summary.recovered, now).await?;
+            self.unblock_downstream(summary.recovered, now).await?;
         }
         let backdating = Change::Backdate { source: source.to_owned(), at: now };
         self.batch.changes.extend(summary.is_backdated.then_some(backdating));
@@ -105,9 +105,9 @@ impl SchedulerState {
         self.batch
             .changes
             .push(Change::PutStructure { source: source.to_owned(), structure: text });
-        let mut observed_sources = current.observed_sources.clone();
-        observed_sources.sources.insert(source.to_owned(), structure);
-        let current = Arc::new(current.with_observed_sources(observed_sources));
+        let mut observed = current.observed_sources.clone();
+        observed.sources.insert(source.to_owned(), structure);
+        let current = Arc::new(current.with_observed_sources(observed));
         self.current = Some(Arc::clone(&current));
         for (name, pushed) in &current.observed_sources.sources[source].workflows {
             if self.source_of(name) != Some(source) {
@@ -153,7 +153,7 @@ impl SchedulerState {
         let latest = self.latest(name)?;
         let timetable = &latest.version.workflow.timetable;
         let dated = |tick: Tick| Tick { ds: pushed.ds.unwrap_or(tick.ds), ..tick };
-        let by_hand =
+        let manual =
             dated(Tick { ds: timetable.manual_tick(at, None).ds, ..timetable.tick_at(at) });
         let (mut origin, mut tick) = match pushed.kind {
             RunKind::Schedule if timetable.is_scheduled() => {
@@ -161,24 +161,24 @@ impl SchedulerState {
             }
             RunKind::Backfill => (Origin::Backfill, dated(timetable.tick_at(at))),
             RunKind::Triggered => tick_of_trigger(timetable, at)
-                .map_or((Origin::Hand, by_hand), |tick| (Origin::Schedule, tick)),
-            RunKind::Schedule | RunKind::Hand => (Origin::Hand, by_hand),
+                .map_or((Origin::Hand, manual), |tick| (Origin::Schedule, tick)),
+            RunKind::Schedule | RunKind::Hand => (Origin::Hand, manual),
         };
         if origin.is_on_schedule() {
             let mut held = self.runs.values().map(|live| &live.run);
             let held = held.find(|run| {
                 run.tick == tick.at && run.workflow == *name && run.origin.is_on_schedule()
             });
-            let taken = match held.cloned() {
+            let existing = match held.cloned() {
                 None => self.store().run_of_tick(name, tick.at).await?,
                 held => held,
             };
-            match taken {
-                Some(run) if is_awaited(&run, source) => {
+            match existing {
+                Some(run) if is_unreported(&run, source) => {
                     return Ok(Some(self.load_run(run, false).await?.run.id));
                 }
                 Some(_) if pushed.kind == RunKind::Triggered => {
-                    (origin, tick) = (Origin::Hand, by_hand);
+                    (origin, tick) = (Origin::Hand, manual);
                 }
                 Some(_) => origin = Origin::Hand,
                 None => self.consume_tick(name, tick, timetable.at_most_daily(), now),
@@ -230,22 +230,22 @@ impl SchedulerState {
                 .and_modify(|tick| *tick = run.tick.max(*tick))
                 .or_insert(run.tick);
         }
-        let is_lost = |run: &&Run| match self.source_of(&run.workflow) {
+        let is_abandoned = |run: &&Run| match self.source_of(&run.workflow) {
             _ if !run.is_open() => false,
             Some(_) => {
-                is_awaited(run, source)
+                is_unreported(run, source)
                     && latest
                         .get(&*run.workflow)
                         .is_some_and(|&tick| tick > run.tick && tick <= now)
             }
             None => {
-                is_awaited(run, source)
+                is_unreported(run, source)
                     || self.current.iter().all(|loaded| {
                         loaded.observed_sources.workflow(source, &run.workflow).is_none()
                     })
             }
         };
-        for key in own().filter(is_lost).map(|run| run.id).collect::<Vec<_>>() {
+        for key in own().filter(is_abandoned).map(|run| run.id).collect::<Vec<_>>() {
             self.abandon(key, now);
         }
     }
@@ -265,7 +265,7 @@ impl SchedulerState {
     }
 
     /// Unblocks Landfall's own instances that are downstream of these.
-    async fn unblock_behind(
+    async fn unblock_downstream(
         &mut self,
         recovered: Vec<(RunKey, String)>,
         now: Moment,
@@ -281,7 +281,7 @@ impl SchedulerState {
                 error @ (crate::EngineError::Refused(_)
                 | crate::EngineError::UnreadableRelease { .. }),
             ) => {
-                tracing::warn!("cannot unblock what waited for an observed task: {error}");
+                tracing::warn!("cannot unblock the downstream of an observed task: {error}");
                 Ok(())
             }
             other => other,
@@ -289,7 +289,7 @@ impl SchedulerState {
     }
 }
 
-/// The tick for which a run was triggered at `at`: the one just ahead, or else the latest.
+/// Returns the tick of a run triggered at `at`: an imminent tick, or else the latest one.
 fn tick_of_trigger(timetable: &Timetable, at: Moment) -> Option<Tick> {
     let is_near = |tick: &Tick| {
         tick.at - at <= MAX_TRIGGER_LEAD.min(Millis((tick.at - tick.period_start).0 / 10))
@@ -298,6 +298,6 @@ fn tick_of_trigger(timetable: &Timetable, at: Moment) -> Option<Tick> {
 }
 
 /// Returns whether the run was created at its tick and has not been reported yet.
-fn is_awaited(run: &Run, source: &str) -> bool {
+fn is_unreported(run: &Run, source: &str) -> bool {
     run.source.as_deref() == Some(source) && run.external_id.is_none()
 }

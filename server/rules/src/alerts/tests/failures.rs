@@ -48,7 +48,7 @@ fn an_attempt_that_is_retried_is_no_failure_however_it_ended() {
 }
 
 #[test]
-fn a_slow_task_that_fails_is_not_told_as_recovered() {
+fn a_slow_task_that_fails_sends_no_recovery() {
     let mut scenario = Scenario::new("", &[USERS], &[("users/snapshot", 10)]);
     scenario.at("01:30").restart().at("01:40").fail("users/snapshot").at("02:00").expect([
         "01:20 people new: TaskSlow users/snapshot",
@@ -65,7 +65,7 @@ fn an_unfixed_failure_expires_without_a_false_recovery() {
 }
 
 #[test]
-fn a_later_success_ends_a_failure_but_not_before_it_has_been_told() {
+fn a_later_success_resolves_a_failure_only_after_it_is_sent() {
     let minutely =
         "name: poll\nschedule: '0-1 1 * * *'\nowner: trade\ntasks: {it: {shell: 'true'}}";
     let mut scenario = Scenario::new("", &[minutely], &[]);
@@ -77,7 +77,7 @@ fn a_later_success_ends_a_failure_but_not_before_it_has_been_told() {
 }
 
 #[test]
-fn a_failure_that_is_superseded_during_an_outage_is_told_once() {
+fn a_failure_superseded_during_an_outage_is_sent_once() {
     let minutely =
         "name: poll\nschedule: '0-1 1 * * *'\nowner: trade\ntasks: {rows: {shell: 'true'}}";
     let mut scenario = Scenario::new("", &[minutely], &[]);
@@ -90,7 +90,7 @@ fn a_failure_that_is_superseded_during_an_outage_is_told_once() {
 }
 
 #[test]
-fn a_flood_that_is_over_is_not_told_again_after_a_restart() {
+fn a_resolved_flood_is_not_resent_after_a_restart() {
     let tasks: String =
         (0..150).map(|number| format!("  t{number}: {{shell: 'true', needs: first}}\n")).collect();
     let wide = format!(
@@ -107,7 +107,7 @@ fn a_flood_that_is_over_is_not_told_again_after_a_restart() {
 }
 
 #[test]
-fn a_cancelled_task_is_no_failure_but_its_effects_are_told() {
+fn a_cancelled_task_alerts_only_on_its_effects() {
     let mut scenario = Scenario::new("", &[USERS, ORDERS], USUAL);
     scenario.at("01:10").end("users/snapshot", NextStep::End(InstanceState::Cancelled)).at("01:20");
     scenario.expect(["01:10 trade new: SlaAtRisk orders/report, TaskBlocked orders/report"]);
@@ -115,7 +115,7 @@ fn a_cancelled_task_is_no_failure_but_its_effects_are_told() {
 }
 
 #[test]
-fn the_owner_hears_of_a_task_that_no_worker_can_run() {
+fn the_owner_is_notified_if_no_worker_can_run_a_task() {
     let mut scenario = Scenario::new("", &[&USERS.replace("'true'", "'true', queue: gpu")], &[]);
     scenario.slots = [("default".to_owned(), 4)].into();
     scenario.replan().at("01:10").expect([
@@ -128,9 +128,9 @@ fn the_owner_hears_of_a_task_that_no_worker_can_run() {
 }
 
 #[test]
-fn the_owner_hears_of_an_upstream_run_that_will_never_happen() {
-    let by_hand = USERS.replace("schedule: '0 1 * * *'\n", "");
-    let mut scenario = Scenario::new("", &[&by_hand, ORDERS], &[]);
+fn the_owner_is_notified_of_a_missing_upstream_run() {
+    let manual = USERS.replace("schedule: '0 1 * * *'\n", "");
+    let mut scenario = Scenario::new("", &[&manual, ORDERS], &[]);
     scenario.at("02:00");
     scenario.expect(["01:00 trade new: SlaAtRisk orders/report, UpstreamMissing orders/report"]);
     assert_eq!(
@@ -140,7 +140,7 @@ fn the_owner_hears_of_an_upstream_run_that_will_never_happen() {
 }
 
 #[test]
-fn a_task_kept_past_its_latest_start_is_told_with_the_pool_that_keeps_it() {
+fn a_late_start_alert_names_the_full_pool() {
     let hog = "name: hog\nschedule: '30 0 * * *'\ntasks: {it: {shell: 'true', pool: db}}";
     let pooled = ORDERS.replace("needs: [users/snapshot]", "pool: db");
     let mut scenario = Scenario::new("pools: {db: 1}", &[hog, &pooled], USUAL);

@@ -72,9 +72,9 @@ fn a_digest_has_an_owners_slas_likely_failures_and_results_with_the_worst_first(
         outcome("trade", "old", 2, None),
         outcome("money", "theirs", 1, None),
     ];
-    let (due, prospects) =
+    let (due, upcoming) =
         (due(ReportKind::Digest, &["trade"], now), upcoming_slas(scenario.input()));
-    let [slas, failures, results] = &digest(&due, &prospects, &risks, &outcomes, now)[..] else {
+    let [slas, failures, results] = &digest(&due, &upcoming, &risks, &outcomes, now)[..] else {
         panic!()
     };
     let expected =

@@ -47,7 +47,7 @@ pub struct Scenario {
     pub origin: Origin,
     pub paused: Vec<&'static str>,
     pub forecasts: bool,
-    /// While it is false, tasks go on and no alert is decided.
+    /// If false, tasks run but alert rules are not evaluated.
     pub is_watched: bool,
     pub with_remedies: bool,
     pub findings: Vec<Finding>,
@@ -175,7 +175,7 @@ impl Scenario {
         scenario
     }
 
-    /// Teaches that every other one of a task's latest attempts has failed.
+    /// Trains the models on attempts of which half failed.
     pub fn has_often_failed(&mut self, name: &str) -> &mut Self {
         for number in 0..20 {
             let status =
@@ -186,7 +186,7 @@ impl Scenario {
         self
     }
 
-    /// Teaches that a task takes a minute for each of its `rows`, and probes these in every run.
+    /// Trains the models on one minute per row, and sets the `rows` probe reading for every run.
     pub fn has_rows(&mut self, workflow: &str, task: &str, tonight: u32) -> &mut Self {
         for day in 0..30 {
             let (rows, tick) = (5 + day * 7 % 11, MIDNIGHT - Millis::days(31 - day));
@@ -258,7 +258,7 @@ impl Scenario {
         self.cycle(false)
     }
 
-    /// All that is not stored is lost.
+    /// Simulates a restart, dropping all state that is not stored.
     pub fn restart(&mut self) -> &mut Self {
         self.router =
             Router::restore(self.stored.values().filter(|tracked| tracked.is_open()).cloned());
@@ -272,8 +272,7 @@ impl Scenario {
     pub fn at(&mut self, text: &str) -> &mut Self {
         while self.now < time(text) {
             self.now = self.now + STEP;
-            let made_at =
-                self.live_forecast.as_ref().map(|live_forecast| live_forecast.snapshot.at);
+            let made_at = self.live_forecast.as_ref().map(|live| live.snapshot.at);
             self.cycle(made_at.is_none_or(|at| self.now - at >= FORECAST_INTERVAL));
         }
         self
@@ -300,7 +299,7 @@ impl Scenario {
         self.cycle(false).cycle(true)
     }
 
-    /// The messages since the last call, each as `time who why: its news`.
+    /// Checks the messages since the last call, formatted as `time recipient reason: alerts`.
     #[track_caller]
     pub fn expect<const COUNT: usize>(&mut self, expected: [&str; COUNT]) -> &mut Self {
         assert_eq!(std::mem::take(&mut self.messages), expected);
@@ -349,10 +348,9 @@ impl Scenario {
             evidence.readings = Arc::clone(&self.readings);
             evidence.findings = Some(Arc::new(self.findings.clone()));
             let (snapshot, planner) = (self.snapshot.clone(), &mut Default::default());
-            let live_forecast =
-                LiveForecast::of(snapshot, &mut self.models, planner, &evidence).unwrap();
-            Remedies::default().refresh(&live_forecast, &self.models, self.with_remedies);
-            self.live_forecast = Some(live_forecast);
+            let live = LiveForecast::of(snapshot, &mut self.models, planner, &evidence).unwrap();
+            Remedies::default().refresh(&live, &self.models, self.with_remedies);
+            self.live_forecast = Some(live);
         }
         let mut evaluator = std::mem::take(&mut self.evaluator);
         self.router.set_firing(evaluator.decide(self.input()), self.now);
@@ -421,8 +419,7 @@ impl Scenario {
             if landed_at.is_some() {
                 later_successes.insert((workflow.clone(), task.clone()), tick);
             }
-            let deadline =
-                graph.plan().sla_deadline(instance).map(|sla_deadline| sla_deadline.deadline);
+            let deadline = graph.plan().sla_deadline(instance).map(|sla| sla.deadline);
             misses.extend(
                 deadline
                     .filter(|&due| due < ended_at || (due < self.now && landed_at.is_none()))

@@ -1,4 +1,4 @@
-//! Troubles of the service itself, and lines in logs.
+//! Alerts about the service itself, and about log lines.
 
 use landfall_store::{HostUsage, LogMatchDetail, RunKey, WorkerLosses};
 
@@ -42,7 +42,7 @@ fn a_host_recovers_only_with_room_to_spare() {
 }
 
 #[test]
-fn a_worker_that_is_lost_while_idle_is_told_until_it_is_back() {
+fn a_lost_idle_worker_alerts_until_it_returns() {
     let mut scenario = Scenario::new("", &[], &[]);
     scenario.health.lost.push("etl-1".to_owned());
     assert_eq!(scenario.at("03:00").expect(["00:01 ops new: WorkerLost"]).firing(), ["WorkerLost"]);
@@ -51,7 +51,7 @@ fn a_worker_that_is_lost_while_idle_is_told_until_it_is_back() {
 }
 
 #[test]
-fn a_stale_forecast_is_told_and_a_restart_does_not_mend_it() {
+fn a_stale_forecast_alert_survives_a_restart() {
     let mut scenario = Scenario::new("", &[USERS, ORDERS], USUAL);
     scenario.at("00:01").forecasts = false;
     scenario.at("00:30").restart().at("00:40").expect(["00:16 ops new: ForecastStale"]).forecasts =
@@ -60,7 +60,7 @@ fn a_stale_forecast_is_told_and_a_restart_does_not_mend_it() {
 }
 
 #[test]
-fn invalid_files_are_told_until_they_are_mended() {
+fn invalid_files_alert_until_they_are_fixed() {
     let mut scenario = Scenario::new("", &[&USERS.replace("shell", "shel")], &[]);
     scenario.at("00:10").expect(["00:00 ops new: PublishRejected users"]);
     assert!(scenario.alert_field("PublishRejected", "log").contains("workflows/users.yaml:4:"));
@@ -70,7 +70,7 @@ fn invalid_files_are_told_until_they_are_mended() {
 }
 
 #[test]
-fn events_are_told_once_and_end_without_a_message() {
+fn events_alert_once_and_end_without_a_message() {
     let rules = "monitoring: {log_rules: {empty: {match: '0 rows', alert: critical}}}";
     let mut scenario = Scenario::new(rules, &[], &[]);
     scenario.records.losses.push(WorkerLosses {

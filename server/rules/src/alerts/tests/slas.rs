@@ -16,7 +16,7 @@ fn a_usual_night_is_silent() {
 }
 
 #[test]
-fn a_slow_upstream_is_told_hours_ahead_and_so_is_the_recovery() {
+fn a_slow_upstream_alerts_hours_ahead_and_then_recovers() {
     let mut scenario = Scenario::new("", &[USERS, ORDERS], USUAL);
     let messages = scenario.at("05:00").take_messages();
     assert_eq!(messages[0], "03:00 people new: TaskSlow users/snapshot");
@@ -39,7 +39,7 @@ fn a_slow_upstream_is_told_hours_ahead_and_so_is_the_recovery() {
 }
 
 #[test]
-fn a_risk_is_told_again_only_when_it_is_much_worse() {
+fn a_risk_is_resent_only_when_it_is_much_worse() {
     let mut scenario = Scenario::new(NEVER_SLOW, &[USERS, ORDERS], USUAL);
     let messages = scenario.at("06:59").take_messages();
     assert!((2..=4).contains(&messages.len()), "{messages:?}");
@@ -89,8 +89,8 @@ fn a_flaky_upstream_is_a_risk_below_the_probability_that_is_set() {
 
 #[test]
 fn an_upstream_that_may_yet_be_started_by_hand_is_no_risk_before_the_tick() {
-    let by_hand = USERS.replace("schedule: '0 1 * * *'\n", "");
-    Scenario::new("", &[&by_hand, ORDERS], USUAL).at("00:59").expect([]);
+    let manual = USERS.replace("schedule: '0 1 * * *'\n", "");
+    Scenario::new("", &[&manual, ORDERS], USUAL).at("00:59").expect([]);
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn a_miss_takes_over_from_its_risk_and_ends_when_the_data_lands() {
 }
 
 #[test]
-fn a_narrow_miss_is_still_told() {
+fn a_narrow_miss_still_alerts() {
     let mut scenario = Scenario::new("", &[USERS, ORDERS], &[]);
     scenario.at("02:00").succeed("users/snapshot").at("07:00");
     scenario.now = time("07:00") + landfall_model::time::Millis::seconds(1);
@@ -223,7 +223,7 @@ fn a_paused_upstream_is_named_as_the_cause() {
 }
 
 #[test]
-fn those_who_heard_of_a_risk_hear_of_its_end_despite_a_silence() {
+fn a_recovery_is_sent_despite_a_later_silence() {
     let mut scenario = Scenario::new("", &[USERS, ORDERS], USUAL);
     scenario.at("01:10").fail("users/snapshot").at("01:30").take_messages();
     let matchers = vec!["owner=trade".parse().unwrap()];

@@ -18,7 +18,7 @@ fn refused_login(since: &str) -> Finding {
 }
 
 #[test]
-fn a_refused_login_is_told_before_the_tick_with_its_sla_and_so_is_its_repair() {
+fn a_refused_login_alerts_before_the_tick_and_then_recovers() {
     let mut scenario = Scenario::new("", &[USERS, ORDERS], USUAL);
     (scenario.findings, scenario.with_remedies) = (vec![refused_login("00:00")], true);
     scenario.at("00:10");
@@ -40,14 +40,14 @@ fn a_refused_login_is_told_before_the_tick_with_its_sla_and_so_is_its_repair() {
 }
 
 #[test]
-fn a_finding_that_a_task_has_since_succeeded_under_raises_nothing() {
+fn a_finding_older_than_the_last_success_raises_nothing() {
     let mut scenario = Scenario::new("", &[USERS, ORDERS], USUAL);
     scenario.findings = vec![refused_login("-200:00")];
     scenario.at("00:30").expect([]);
 }
 
 #[test]
-fn an_sla_that_waits_for_a_pool_is_told_how_many_slots_would_save_it() {
+fn an_sla_alert_says_how_many_pool_slots_would_help() {
     let crowd = "name: crowd\nschedule: '0 1 * * *'\nowner: trade\ndefaults: {pool: db}\ntasks:
       a: {shell: 'true'}
       b: {shell: 'true'}

@@ -1,4 +1,4 @@
-//! Converts strings of bits and amounts of money, which travel as text.
+//! Converts bit strings and money, which are transferred as text.
 
 use super::rules::{Conversion, OUT_OF_RANGE};
 use crate::row::digits::Digits;
@@ -10,21 +10,21 @@ pub fn is_bit_string(column: &Column) -> bool {
         && matches!(column.type_name.trim_matches('"'), "bit" | "bit varying" | "varbit")
 }
 
-/// The number that a value of PostgreSQL's bits or `money` stands for.
+/// Parses a PostgreSQL bit string or `money` value as a number.
 pub fn parse_bits_or_money(text: &str, from: &Column) -> Conversion {
     if is_bit_string(from) {
         return u64::from_str_radix(text, 2)
             .map(|bits| Some(Cell::unsigned(bits)))
             .map_err(|_| OUT_OF_RANGE);
     }
-    // Other locales have other marks, and their amounts are refused as no numbers.
+    // Amounts in other locales are not parsed here, and are later rejected as non-numeric.
     let is_dollars = from.type_name == "money"
         && text.trim_start_matches('-').starts_with('$')
         && matches!(text.as_bytes(), [.., b'.', _, _]);
     Ok(is_dollars.then(|| Cell::Decimal(text.replace(['$', ','], ""))))
 }
 
-/// As many binary digits as the sink's fixed width, or else the source's.
+/// Formats a number as bits, padded to the sink's fixed width or else the source's.
 pub fn number_as_bits(cell: &Cell, from: &Column, to: &Column) -> Conversion {
     let number = match cell {
         Cell::Flag(flag) => Some(i128::from(*flag)),

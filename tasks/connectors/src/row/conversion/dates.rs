@@ -32,7 +32,7 @@ impl RowConverter {
         Ok(Some(Cell::Text(exact.unwrap_or(local))))
     }
 
-    /// A time of day or, in MySQL and SQLite, a duration.
+    /// Checks a time of day or, in MySQL and SQLite, a duration.
     pub(super) fn time(&self, text: &str, max_digits: usize) -> Conversion {
         let text = text.trim();
         let unsigned = text.strip_prefix('-').unwrap_or(text);
@@ -57,7 +57,7 @@ impl RowConverter {
         }
     }
 
-    /// A date, with or without a time.
+    /// Converts a date, with or without a time.
     pub(super) fn date(&self, text: &str, from: ColumnType, to: ColumnType) -> Conversion {
         let is_utc = self.zone == TimeZone::UTC;
         let is_ready = match (from, to) {
@@ -118,7 +118,7 @@ impl RowConverter {
         }
     }
 
-    /// SQLite keeps anything in a column of dates, so only what its date functions read is let in.
+    /// SQLite stores anything in a date column, so accept only what its date functions can read.
     pub(super) fn sqlite_date(&self, cell: &Cell, from: &Column, to: ColumnType) -> Conversion {
         // Another SQLite table may store dates as numbers, and a copy of it must accept them.
         if from.kind == ColumnType::Any && ColumnType::of_sqlite_date(&from.type_name) == Some(to) {
@@ -142,7 +142,7 @@ impl RowConverter {
     }
 }
 
-/// MySQL checks the fields of a date with zeros, but cuts its time to fit.
+/// MySQL validates the fields of a zero date, but silently truncates its time.
 fn zero_date(text: &str, to: ColumnType) -> Conversion {
     let time = text.get(10..).unwrap_or_default();
     match to {

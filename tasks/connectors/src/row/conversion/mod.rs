@@ -1,7 +1,7 @@
 //! Converts a source's values to the sink's types, and rejects any that would change.
 //!
-//! Stores round, cut or nullify such values in silence, so this is never left to them. Only
-//! PostgreSQL's own types, such as arrays, are checked by asking the server.
+//! Stores silently round, truncate or nullify such values, so Landfall checks them itself. Only
+//! PostgreSQL-specific types, such as arrays, are checked by the server.
 
 mod bits;
 mod dates;
@@ -20,10 +20,10 @@ use super::digits::Digits;
 use crate::{Cell, Column, ColumnType, Result, Row};
 
 pub struct RowConverter {
-    /// Each column as the source has it, and as the sink does.
+    /// Pairs of source and sink columns.
     pub columns: Vec<(Column, Column)>,
     pub rules: ValueRules,
-    /// The time zone of timestamps that have none.
+    /// The time zone for timestamps without one.
     pub zone: TimeZone,
 }
 
@@ -77,9 +77,9 @@ impl RowConverter {
                 number_as_bits(cell, source, sink)
             }
             (_, ColumnType::Any) if sink.type_name == "money" && is_bit_string(source) => {
-                Err("bits are no amount of money")
+                Err("a bit string cannot be converted to money")
             }
-            (_, ColumnType::Any) if self.rules.own_types_are_text => self.text(cell, None),
+            (_, ColumnType::Any) if self.rules.native_types_are_text => self.text(cell, None),
             (Cell::Bytes(_), ColumnType::Bytes) | (_, ColumnType::Any | ColumnType::Untyped) => {
                 Ok(None)
             }
@@ -89,7 +89,7 @@ impl RowConverter {
                 Ok(Some(Cell::Bytes(text.as_bytes().to_vec())))
             }
             (_, ColumnType::Bytes) => Err("it is neither text nor bytes"),
-            // Spreadsheets put quotes around an empty cell too.
+            // Spreadsheets may quote empty cells.
             (Cell::Text(text), _) if from == ColumnType::Untyped && text.trim().is_empty() => {
                 Ok(Some(Cell::Null))
             }

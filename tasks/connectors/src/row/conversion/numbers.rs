@@ -41,7 +41,7 @@ impl RowConverter {
         let whole = digits.scaled(0);
         let small = whole.and_then(|whole| i64::try_from(whole).ok());
         let real = text.parse::<f64>().unwrap_or(f64::NAN);
-        // What is written with all 17 digits of a double still means that double.
+        // A number written with all 17 digits of a double is exact too.
         let is_exact = |shortest: String| {
             Digits::parse(&shortest).as_ref() == Some(&digits)
                 || to != ColumnType::Float

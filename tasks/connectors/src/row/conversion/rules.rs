@@ -1,4 +1,4 @@
-//! What a sink can hold beyond what its column types say.
+//! Per-sink value rules that column types do not express.
 
 use crate::{Cell, Column, ColumnType, Result};
 
@@ -13,19 +13,18 @@ pub const TOO_PRECISE: &str = "its fraction of a second would be rounded";
 
 #[derive(Clone, Copy)]
 pub struct ValueRules {
-    /// Rejects a value of the right type that the sink would still alter. It gets the converted
-    /// value, the source's column and the sink's.
+    /// Rejects a converted value that the sink would alter. Takes the source and sink columns.
     pub check: fn(&Cell, &Column, &Column) -> Checked,
-    /// Whether a column of this type takes this `NaN`, `Infinity` or `-Infinity`.
+    /// Whether a column of this type accepts the given `NaN`, `Infinity` or `-Infinity`.
     pub takes_non_finite: fn(ColumnType, &str) -> bool,
-    /// The largest number that a column of floats takes.
+    /// The largest value of a float column.
     pub max_float: f64,
-    /// Why text cannot hold a NUL character, if it cannot.
+    /// The error for a NUL character in text, if the sink rejects it.
     pub nul_error: Option<&'static str>,
     /// Whether any column can hold a value of any type.
     pub is_dynamically_typed: bool,
-    /// Whether values of the sink's own types must be sent as text.
-    pub own_types_are_text: bool,
+    /// Whether values of database-specific types must be sent as text.
+    pub native_types_are_text: bool,
     /// Whether bits are written as binary digits, and not as a number.
     pub has_bit_strings: bool,
     /// Whether a time may be negative, or longer than a day.
@@ -34,7 +33,7 @@ pub struct ValueRules {
     pub has_end_of_day: bool,
     /// Whether a date's year, month or day may be zero.
     pub has_zero_dates: bool,
-    /// Whether there are dates such as `infinity`, and those BC.
+    /// Whether `infinity` and BC dates are valid.
     pub has_unbounded_dates: bool,
 }
 
@@ -45,7 +44,7 @@ impl ValueRules {
         max_float: f64::MAX,
         nul_error: None,
         is_dynamically_typed: false,
-        own_types_are_text: false,
+        native_types_are_text: false,
         has_bit_strings: false,
         has_durations: false,
         has_end_of_day: false,

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::Result;
 use crate::web::{HttpClient, MAX_TRIES, back_off};
 
-/// With waits that double up to half a minute, this is at least nine minutes.
+/// With exponential backoff capped at half a minute, this waits at least nine minutes.
 const MAX_BUSY_RETRIES: u32 = 25;
 
 /// The result of one bulk action.
@@ -20,7 +20,7 @@ pub struct ActionResult {
 /// Sends actions of one or two lines each. Unless `is_idempotent`, a request whose response was
 /// lost is not retried, since that could add its documents twice.
 pub async fn send(
-    web: &HttpClient,
+    client: &HttpClient,
     index: &str,
     actions: &[Vec<u8>],
     is_idempotent: bool,
@@ -38,19 +38,22 @@ pub async fn send(
         }
         let body: Vec<u8> =
             pending.iter().flat_map(|&position| &actions[position]).copied().collect();
-        let request = web.request(Method::POST, &path).body(body);
+        let request = client.request(Method::POST, &path).body(body);
         let request = request
             .header("Content-Type", "application/x-ndjson")
             .header("Accept", "application/json");
-        let reply =
-            if is_idempotent { web.send(request).await? } else { web.send_once(request).await? };
+        let reply = if is_idempotent {
+            client.send(request).await?
+        } else {
+            client.send_once(request).await?
+        };
         // A request that is rejected as a whole has had no effect.
         if reply.status() == StatusCode::TOO_MANY_REQUESTS {
             continue;
         }
-        let response: Value = web.read_json(reply).await?;
+        let response: Value = client.read_json(reply).await?;
         let items = response["items"].as_array().filter(|items| items.len() == pending.len());
-        let items = items.ok_or("the answer to a bulk request does not list every document")?;
+        let items = items.ok_or("the response to a bulk request does not list every document")?;
         for (item, &position) in items.iter().zip(&pending) {
             let item = item.as_object().and_then(|item| item.values().next()).unwrap_or(item);
             outcomes[position] = ActionResult {

@@ -11,9 +11,9 @@ use crate::web::HttpClient;
 
 pub const ID: &str = "_id";
 
-/// Each index behind a name, with its mappings, settings and aliases.
-pub async fn indexes(web: &HttpClient, name: &str) -> Result<Map<String, Value>> {
-    Ok(web
+/// Returns each index behind a name, with its mappings, settings and aliases.
+pub async fn indexes(client: &HttpClient, name: &str) -> Result<Map<String, Value>> {
+    Ok(client
         .get_optional(&format!("/{}", encode_path_segment(name.trim())))
         .await?
         .unwrap_or_default())
@@ -27,7 +27,7 @@ pub fn fields(indexes: &Map<String, Value>) -> BTreeMap<&String, &Value> {
         .collect()
 }
 
-/// The documents that have the `terms`, and match the `filter` in Lucene's syntax.
+/// Builds a query for the `terms` and the `filter`, which is in Lucene syntax.
 pub fn query(filter: Option<&Statement>, terms: &BTreeMap<String, String>) -> Value {
     let terms = terms.iter().map(|(name, value)| json!({"term": {name: value}}));
     let filter = filter.map(|filter| json!({"query_string": {"query": filter.sql}}));

@@ -26,9 +26,10 @@ struct Hit {
 }
 
 pub async fn read(source: &Source, mut sender: RowSender) -> Result<OpenSource<'_>> {
-    let (web, name) = (HttpClient::of(&source.targets[0])?, source.name.trim());
-    let indexes =
-        web.get_optional(&format!("/{}?include_defaults=true", encode_path_segment(name))).await?;
+    let (client, name) = (HttpClient::of(&source.targets[0])?, source.name.trim());
+    let indexes = client
+        .get_optional(&format!("/{}?include_defaults=true", encode_path_segment(name)))
+        .await?;
     let indexes: Map<String, Value> = indexes.unwrap_or_default();
     if indexes.is_empty() {
         return Err(format!("`{}` has no index `{name}`", source.targets[0].name));
@@ -38,7 +39,7 @@ pub async fn read(source: &Source, mut sender: RowSender) -> Result<OpenSource<'
     );
     if !source.columns.is_empty() {
         columns.push(Column::new(ID, ColumnType::Text(None)));
-        // Such an index keeps fields that it does not map.
+        // With `dynamic: false`, documents can have unmapped fields.
         if indexes.values().any(|index| index["mappings"]["dynamic"] == "false") {
             columns
                 .extend(source.columns.iter().map(|field| Column::new(field, ColumnType::Untyped)));
@@ -77,15 +78,15 @@ pub async fn read(source: &Source, mut sender: RowSender) -> Result<OpenSource<'
             sender.push(row).await;
             Ok(())
         };
-        scroll(&web, name, search, on_hit).await?;
+        scroll(&client, name, search, on_hit).await?;
         sender.flush().await;
         Ok(())
     };
     Ok(OpenSource { columns, work: work.boxed_local() })
 }
 
-/// Whether an index keeps vectors out of `_source` unless they are asked for, as new ones do since
-/// Elasticsearch 9.2. Older servers refuse the request for them.
+/// Whether an index omits vectors from `_source` by default, as new ones do since Elasticsearch
+/// 9.2. Older servers reject `exclude_vectors`.
 fn hides_vectors(index: &Value) -> bool {
     let setting = |part: &str| index[part]["index"]["mapping"].get("exclude_source_vectors");
     setting("settings")

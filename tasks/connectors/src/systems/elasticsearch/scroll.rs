@@ -1,4 +1,4 @@
-//! Goes through all documents that a search finds, as they were when it began.
+//! Iterates over a snapshot of a search's results with the scroll API.
 
 use landfall_connections::encode_path_segment;
 use reqwest::Method;
@@ -26,15 +26,15 @@ struct Hits<Hit> {
 
 /// Calls `on_hit` for every hit of `search` in the index `name`.
 pub async fn scroll<Hit: DeserializeOwned>(
-    web: &HttpClient,
+    client: &HttpClient,
     name: &str,
     mut search: Value,
     mut on_hit: impl AsyncFnMut(Hit) -> Result<()>,
 ) -> Result<()> {
     (search["size"], search["sort"]) = (json!(1000), json!(["_doc"]));
     let request =
-        web.request(Method::POST, &format!("/{}/_search?scroll=10m", encode_path_segment(name)));
-    let mut page: Page<Hit> = web.send_for_json(request.json(&search)).await?;
+        client.request(Method::POST, &format!("/{}/_search?scroll=10m", encode_path_segment(name)));
+    let mut page: Page<Hit> = client.send_for_json(request.json(&search)).await?;
     loop {
         let shards = |name: &str| page.shards[name].as_u64().unwrap_or(0);
         if page.timed_out
@@ -53,10 +53,10 @@ pub async fn scroll<Hit: DeserializeOwned>(
         }
         // Retrying after a lost response would skip a page.
         let next = json!({"scroll": "10m", "scroll_id": page.scroll});
-        let request = web.request(Method::POST, "/_search/scroll").json(&next);
-        page = web.read_json(web.send_once(request).await?).await?;
+        let request = client.request(Method::POST, "/_search/scroll").json(&next);
+        page = client.read_json(client.send_once(request).await?).await?;
     }
-    let request = web.request(Method::DELETE, "/_search/scroll");
+    let request = client.request(Method::DELETE, "/_search/scroll");
     let _ = request.json(&json!({"scroll_id": page.scroll})).send().await;
     Ok(())
 }

@@ -1,7 +1,6 @@
-//! The documents that a `replace` deletes once its own are written.
+//! The old documents that a `replace` deletes after writing the new ones.
 //!
-//! They are listed first, each with its version. One that has been written again since has
-//! another version, so the server refuses to delete it.
+//! They are listed first with their versions, so deleting a rewritten document has no effect.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -26,11 +25,11 @@ pub struct StaleDocuments(File);
 impl StaleDocuments {
     /// Lists the documents in the sink's `partition` and `where`. `mapped` has the index's fields.
     pub async fn list(
-        web: &HttpClient,
+        client: &HttpClient,
         sink: &Sink,
         mapped: &BTreeMap<&String, &Value>,
     ) -> Result<Self> {
-        let (name, query) = (sink.name.trim(), refreshed_scope(web, sink, mapped).await?);
+        let (name, query) = (sink.name.trim(), refreshed_scope(client, sink, mapped).await?);
         let mut file = BufWriter::new(tempfile::tempfile().map_err(temp_file_error)?);
         let record_hit = async |hit: Value| {
             let mut action = json!({
@@ -43,11 +42,11 @@ impl StaleDocuments {
             writeln!(file, "{}", json!({"delete": action})).map_err(temp_file_error)
         };
         let search = json!({"query": query, "_source": false, "seq_no_primary_term": true});
-        scroll(web, name, search, record_hit).await?;
+        scroll(client, name, search, record_hit).await?;
         file.into_inner().map(Self).map_err(|error| temp_file_error(error.into_error()))
     }
 
-    pub async fn delete(mut self, web: &HttpClient, index: &str) -> Result<()> {
+    pub async fn delete(mut self, client: &HttpClient, index: &str) -> Result<()> {
         self.0.rewind().map_err(temp_file_error)?;
         let mut lines = BufReader::new(self.0).lines();
         loop {
@@ -57,8 +56,8 @@ impl StaleDocuments {
             if actions.is_empty() {
                 return Ok(());
             }
-            let outcomes = bulk::send(web, index, &actions, true).await?;
-            // A document may have gone already, or have been written again.
+            let outcomes = bulk::send(client, index, &actions, true).await?;
+            // A document may already be deleted (404) or rewritten (409).
             let is_failure =
                 |outcome: &&bulk::ActionResult| !matches!(outcome.status, 200 | 404 | 409);
             if let Some(failure) = outcomes.iter().find(is_failure) {
@@ -68,22 +67,23 @@ impl StaleDocuments {
     }
 }
 
-/// How many documents a `replace` would remove.
+/// Counts the documents that a `replace` would remove.
 pub async fn count_documents(sink: &Sink) -> Result<u64> {
-    let web = HttpClient::of(&sink.target)?;
-    let found = indexes(&web, &sink.name).await?;
+    let client = HttpClient::of(&sink.target)?;
+    let found = indexes(&client, &sink.name).await?;
     if found.is_empty() {
         return Ok(0);
     }
-    let scope = json!({"query": refreshed_scope(&web, sink, &fields(&found)).await?});
+    let scope = json!({"query": refreshed_scope(&client, sink, &fields(&found)).await?});
     let path = format!("/{}/_count", encode_path_segment(sink.name.trim()));
-    let response: Value = web.send_for_json(web.request(Method::POST, &path).json(&scope)).await?;
+    let response: Value =
+        client.send_for_json(client.request(Method::POST, &path).json(&scope)).await?;
     response["count"].as_u64().ok_or(format!("`{}` gave no count", sink.target.name))
 }
 
-/// The query for the sink's `partition` and `where`, once the index shows all its documents.
+/// Refreshes the index, and returns the query for the sink's `partition` and `where`.
 async fn refreshed_scope(
-    web: &HttpClient,
+    client: &HttpClient,
     sink: &Sink,
     mapped: &BTreeMap<&String, &Value>,
 ) -> Result<Value> {
@@ -93,10 +93,10 @@ async fn refreshed_scope(
         .map(|(name, value)| Ok((exact_field(name, mapped.get(name).copied())?, value.clone())));
     let query = query(sink.filter.as_ref(), &terms.collect::<Result<_>>()?);
     let path = format!("/{}/_refresh", encode_path_segment(sink.name.trim()));
-    web.send_for_json::<Value>(web.request(Method::POST, &path)).await.map(|_| query)
+    client.send_for_json::<Value>(client.request(Method::POST, &path)).await.map(|_| query)
 }
 
-/// A field of `text` is matched word by word, so `us` would also mean `us-east`.
+/// Returns a field for exact matching. A `text` field is tokenised, so `us` would match `us-east`.
 fn exact_field(name: &str, mapping: Option<&Value>) -> Result<String> {
     let is_text =
         |field: &&Value| field["type"].as_str().is_some_and(|kind| kind.ends_with("text"));

@@ -20,10 +20,9 @@ use crate::{Cell, Column, ColumnType, JobFuture, Result, Row};
 
 pub struct IndexWriter<'a> {
     sink: &'a Sink,
-    web: HttpClient,
+    client: HttpClient,
     columns: Vec<Column>,
     key: Vec<usize>,
-    /// The index that is written to.
     index: String,
     /// If `index` is new, the indexes that it replaces behind the alias.
     old_indexes: Option<Vec<String>>,
@@ -35,8 +34,8 @@ pub struct IndexWriter<'a> {
 impl<'a> IndexWriter<'a> {
     pub async fn open(request: WriteRequest<'a>) -> Result<Self> {
         let WriteRequest { sink, columns: source, identity, .. } = request;
-        let (web, name) = (HttpClient::of(&sink.target)?, sink.name.trim());
-        let found = indexes(&web, name).await?;
+        let (client, name) = (HttpClient::of(&sink.target)?, sink.name.trim());
+        let found = indexes(&client, name).await?;
         let mapped = fields(&found);
         let columns = source
             .iter()
@@ -53,14 +52,14 @@ impl<'a> IndexWriter<'a> {
         }
         let index = name.to_owned();
         let mut this =
-            Self { sink, web, columns, key, index, old_indexes: None, stale: None, written: 0 };
+            Self { sink, client, columns, key, index, old_indexes: None, stale: None, written: 0 };
         let is_whole = sink.partition.is_empty() && sink.filter.is_none();
         match sink.mode {
             Mode::Replace if is_whole && !is_stream && !found.contains_key(name) => {
                 this.create_replacement_index(found, identity).await?
             }
             Mode::Replace if !found.is_empty() => {
-                this.stale = Some(StaleDocuments::list(&this.web, sink, &mapped).await?);
+                this.stale = Some(StaleDocuments::list(&this.client, sink, &mapped).await?);
             }
             _ => {}
         }
@@ -76,7 +75,7 @@ impl<'a> IndexWriter<'a> {
         let prefix = format!("{}-{}-", self.index, &identity.token()[..12]);
         // Delete any index left by a killed attempt.
         let earlier: Map<_, _> = self
-            .web
+            .client
             .get_optional(&format!("/{}*", encode_path_segment(&prefix)))
             .await?
             .unwrap_or_default();
@@ -111,18 +110,19 @@ impl<'a> IndexWriter<'a> {
         rest: &str,
         body: Option<Value>,
     ) -> Result<Value> {
-        let request = self.web.request(method, &format!("/{}{rest}", encode_path_segment(index)));
-        self.web
+        let request =
+            self.client.request(method, &format!("/{}{rest}", encode_path_segment(index)));
+        self.client
             .send_for_json(if let Some(body) = body { request.json(&body) } else { request })
             .await
     }
 
-    /// The two lines that index a row.
+    /// Returns the two bulk request lines that index a row.
     fn bulk_lines(&self, row: &Row) -> Result<Vec<u8>> {
         let parts = self.key.iter().map(|&position| {
             let part = row[position].clone().into_file_text();
             let part = part.ok_or(format!("the key `{}` is NULL", self.columns[position].name))?;
-            // So that `a:b` and `c` are not the same key as `a` and `b:c`.
+            // Escape `:`, so that (`a:b`, `c`) and (`a`, `b:c`) get different ids.
             Ok(if self.key.len() > 1 {
                 part.replace('\\', r"\\").replace(':', r"\:")
             } else {
@@ -154,7 +154,7 @@ impl<'a> IndexWriter<'a> {
     }
 }
 
-/// Elasticsearch would cut 1.5 to 1 in a field of integers, and keeps anything else as it is given.
+/// Picks a field's column type. Elasticsearch would truncate 1.5 to 1 in an integer field.
 fn column(source: &Column, mapping: Option<&Value>) -> Column {
     let mapping_value = |name: &str| mapping.and_then(|mapping| mapping[name].as_str());
     let takes_iso =
@@ -208,7 +208,7 @@ impl<'a> SinkWriter<'a> for IndexWriter<'a> {
                 }
             }
             let outcomes =
-                bulk::send(&self.web, &self.index, &actions, !self.key.is_empty()).await?;
+                bulk::send(&self.client, &self.index, &actions, !self.key.is_empty()).await?;
             for (outcome, row) in outcomes.iter().zip(&sent) {
                 let reason = || format!("on `{}`: {}", self.sink.target.name, outcome.reason);
                 match outcome.status {
@@ -224,7 +224,7 @@ impl<'a> SinkWriter<'a> for IndexWriter<'a> {
     fn commit(mut self: Box<Self>) -> JobFuture<'a, ()> {
         Box::pin(async move {
             if let Some(stale) = self.stale.take() {
-                stale.delete(&self.web, &self.index).await?;
+                stale.delete(&self.client, &self.index).await?;
             }
             self.call(Method::POST, &self.index, "/_refresh?ignore_unavailable=true", None).await?;
             // With a key, a rerun overwrites the documents outside `where` instead of duplicating them.
@@ -241,7 +241,7 @@ impl<'a> SinkWriter<'a> for IndexWriter<'a> {
                         .chars()
                         .all(|character| character == '-' || character.is_ascii_hexdigit())
             };
-            // An index that someone else made only loses the alias.
+            // An index that Landfall did not create only loses the alias.
             let actions = old_indexes.iter().map(|index| match is_ours(index) {
                 true => json!({"remove_index": {"index": index}}),
                 false => json!({"remove": {"index": index, "alias": alias}}),

@@ -1,4 +1,4 @@
-//! CSV. As in PostgreSQL's, an empty field is NULL and `""` is empty text.
+//! Reads and writes CSV. As in PostgreSQL, an empty field is NULL and `""` is empty text.
 
 use std::io::{BufRead, Cursor, Read};
 
@@ -19,11 +19,12 @@ struct Parser {
     /// The text that stands for NULL, if configured.
     null: Option<String>,
     delimiter: u8,
-    /// The column names. An unnamed column has an empty one.
+    /// The column names. Empty for an unnamed column.
     names: Vec<String>,
-    /// Whether the header has a space after each delimiter, which is then part of no value.
+    /// Whether the header has a space after each delimiter. That space is then stripped from
+    /// values.
     is_spaced: bool,
-    /// Where the last record began.
+    /// The line on which the last record began.
     line: u32,
     titles: u32,
     separator_rows: u64,
@@ -39,7 +40,7 @@ pub fn open(
     let mut parser = Parser::open(&file, wanted)?;
     if parser.titles > 0 {
         println!(
-            "the header of {} is on line {}: what is above it is left out",
+            "the header of {} is on line {}: the lines above it are skipped",
             file.path, parser.line
         );
     }
@@ -150,7 +151,7 @@ impl Parser {
             };
             let fields = record.fields().map_err(error_message)?;
             self.line = record.line;
-            // In a file that spells NULL as an empty field, such a row is one of NULLs.
+            // If NULL is written as an empty field, a row of empty fields is data.
             let is_data = fields.len() == width
                 && (width == 1
                     || self.null.as_deref() == Some("")
@@ -174,7 +175,7 @@ impl Parser {
             };
             break fields.iter().enumerate().map(cell).collect::<Result<_>>()?;
         };
-        // A row may lack the header's trailing delimiters. One with more may have been shifted.
+        // A row may lack the header's trailing delimiters. Extra fields may mean shifted values.
         if self.names.get(row.len()..).is_some_and(|rest| rest.iter().all(String::is_empty)) {
             row.resize(width, Cell::Null);
         }
@@ -215,7 +216,7 @@ fn error_message(problem: CsvError) -> String {
 
 const NOT_UTF8: &str = "is not UTF-8: name the file's `encoding`, such as `gbk` or `latin1`";
 
-/// Adds one line. `None` is NULL.
+/// Appends one line. `None` is NULL.
 pub fn write_record(
     out: &mut Vec<u8>,
     fields: impl Iterator<Item = Option<String>>,

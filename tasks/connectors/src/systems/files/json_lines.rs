@@ -7,7 +7,7 @@ use super::records::{MAX_RECORD_BYTES, Records};
 use crate::row::json::Members;
 use crate::{BadRow, Cell, Column, ColumnType, Result};
 
-/// How far into a file its columns are looked for: in lines, and in bytes.
+/// How many lines and bytes are sampled to infer the columns.
 const SCHEMA_SAMPLE_LIMITS: (usize, usize) = (1000, 8 << 20);
 
 /// Opens a JSON Lines file. If `user_columns` is not empty, other keys are ignored.

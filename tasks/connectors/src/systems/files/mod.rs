@@ -66,7 +66,7 @@ async fn file_has_rows(context: &JobContext, sink: &Sink) -> Result<bool> {
         return Ok(false);
     }
     let size = folder.fetch(&sink.name).await?.metadata().map_err(|error| error.to_string())?.len();
-    // Where no header names the columns, any line is a row, whether or not it can be read.
+    // Without a header, any line counts as a row, even an unreadable one.
     let FileLayout { lacks_header, .. } = sink.layout;
     let is_bare = lacks_header || sink.layout.format_of(&sink.name)? == Format::Jsonl;
     let source = Source {

@@ -1,5 +1,4 @@
-//! Normalises a CSV file's dates and numbers for date and number columns. Text columns are left as
-//! they are.
+//! Normalises CSV values for date and number columns. Text columns are unchanged.
 
 use landfall_csv::{
     Convention, ConventionEvidence, DateOrder, DecimalMark, Interpretation, standard_time,
@@ -56,7 +55,7 @@ impl ValueNormalizer {
         }
     }
 
-    /// Whether the row has a value that only the rest of its column can explain.
+    /// Whether the row has an ambiguous value that needs evidence from the whole column.
     pub fn needs_full_scan(&self, row: &Row) -> bool {
         let is_ambiguous =
             |(cell, (_, content)): (&Cell, &(String, Content))| match (text(cell), content) {
@@ -140,8 +139,7 @@ fn is_standard_date(text: &str) -> bool {
     }
 }
 
-/// Returns the normalised text if it differs, using the convention `configured` under `key`, or
-/// else the `inferred` one.
+/// Returns the normalised text if it differs. `configured` (from `key`) overrides `inferred`.
 fn standardize<C: Convention>(
     text: &str,
     configured: Option<C>,

@@ -22,7 +22,7 @@ const BATCH_ROWS: usize = 512;
 
 struct Reader {
     file: SerializedFileReader<File>,
-    /// Each with its place among the file's leaves.
+    /// Each column with its leaf index in the file.
     columns: Vec<(Column, usize)>,
     next_group: usize,
     open: Vec<ColumnReader>,
@@ -54,7 +54,7 @@ pub fn open(file: File, wanted: &[String], user_columns: &[String]) -> Result<Re
     Ok(Records { columns, items: Box::new(items) })
 }
 
-/// `Any` if it cannot be read.
+/// Returns `Any` for an unsupported type.
 fn kind(field: &Field) -> ColumnType {
     use ConvertedType::*;
     let info = field.get_basic_info();

@@ -31,12 +31,12 @@ struct ColumnBuffer {
     levels: Vec<i16>,
     numbers: Vec<i64>,
     reals: Vec<f64>,
-    /// All values of text, bytes or long decimals, and where each ends.
+    /// Concatenated text, bytes or long decimals. `ends` holds each value's end offset.
     bytes: Vec<u8>,
     ends: Vec<usize>,
 }
 
-/// The nearest type that Parquet has.
+/// Returns the closest Parquet type.
 pub fn stored_as(kind: ColumnType) -> ColumnType {
     match kind {
         ColumnType::Integer(_) => ColumnType::Integer(64),
@@ -89,7 +89,7 @@ impl ParquetWriter {
         Ok(std::mem::take(self.file.inner_mut()))
     }
 
-    /// The rest of the file.
+    /// Returns the remaining bytes of the file.
     pub fn finish(mut self) -> Result<Vec<u8>> {
         if self.size > 0 {
             self.write_group().map_err(write_error)?;

@@ -1,9 +1,9 @@
-//! What the readers of all file formats share.
+//! Types shared by the readers of all file formats.
 
 use crate::row::column_indexes;
 use crate::{BadRow, Column, Result, Row};
 
-/// In bytes. A quote that is never closed would otherwise take in the whole file.
+/// Stops an unclosed quote from reading the whole file into memory.
 pub const MAX_RECORD_BYTES: usize = 64 << 20;
 
 /// An open file, which yields rows and bad rows.

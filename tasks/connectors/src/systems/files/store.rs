@@ -17,7 +17,7 @@ use tokio::sync::OnceCell;
 use crate::context::random;
 use crate::{InspectionError, Result};
 
-/// S3 takes 10,000 parts, so a file may have 156 GiB.
+/// S3 allows 10,000 parts, which limits a file to 156 GiB.
 const UPLOAD_PART_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
@@ -29,7 +29,7 @@ pub struct FileStore {
     root: String,
     /// The prefix of Hadoop URLs, such as `s3a://bucket`.
     hadoop_prefix: String,
-    /// A connection's paths stay within its folder.
+    /// Whether paths must stay within the connection's folder.
     is_confined: bool,
     is_local: bool,
     is_hdfs: bool,
@@ -91,7 +91,7 @@ impl FileStore {
         self.active.get_or_init(find).await
     }
 
-    /// The path from the top of the store.
+    /// Returns the absolute path within the store.
     fn resolve(&self, path: &str) -> Result<String> {
         let path = path.trim();
         if self.is_confined && path.split('/').any(|part| part == "..") {
@@ -211,7 +211,7 @@ impl FileStore {
         }
     }
 
-    /// Removes a file, and then the folder that held only it.
+    /// Removes a file, and its folder if that is then empty.
     pub async fn remove_with_folder(&self, path: &str) -> Result<()> {
         let path = self.resolve(path)?;
         self.operator().await.delete(&path).await.map_err(|error| write_error(&path, &error))?;

@@ -1,4 +1,4 @@
-//! A file of text, which may be compressed or in another encoding, and can be read more than once.
+//! A rereadable text file, which may be compressed or in another encoding.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -16,7 +16,7 @@ pub struct TextFile {
     file: Rc<File>,
 }
 
-/// Reads at an offset of its own, so that two can be open on one file.
+/// Keeps its own offset, so that several readers can share a file.
 struct OffsetReader {
     file: Rc<File>,
     offset: u64,
@@ -27,7 +27,7 @@ impl TextFile {
         Self { path: path.to_owned(), layout: layout.clone(), file: Rc::new(file) }
     }
 
-    /// The text from its start, as UTF-8 with no byte order mark.
+    /// Opens the text from the start, as UTF-8 without a byte order mark.
     pub fn read(&self) -> Result<Box<dyn BufRead>> {
         let mut bytes: Box<dyn Read> =
             Box::new(OffsetReader { file: Rc::clone(&self.file), offset: 0 });

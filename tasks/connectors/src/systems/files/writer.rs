@@ -1,4 +1,4 @@
-//! Writes one file, which appears whole or not at all.
+//! Writes one file atomically.
 
 use std::io::Write;
 

@@ -1,4 +1,4 @@
-//! One beeline process as a session: statements go in one by one, and results come back as lines.
+//! A session on one beeline process: sends statements and reads result lines.
 
 use std::process::Stdio;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -47,7 +47,7 @@ impl Beeline {
             std::fs::write(&password_file, password.expose()).map_err(|error| error.to_string())?;
             command.arg("-w").arg(&password_file);
         }
-        // Only with `-f` does beeline stop at an error, and not if the user's own settings force it on.
+        // beeline stops at an error only with `-f` and `--force=false`.
         command.args([
             "--force=false",
             "--outputformat=tsv2",
@@ -86,7 +86,7 @@ impl Beeline {
         lock(&self.summary).is_spark
     }
 
-    /// The rows that its statements have changed and the bytes that they wrote, where Hive says.
+    /// Returns the rows changed and bytes written so far, if Hive reports them.
     pub fn totals(&self) -> (Option<u64>, Option<u64>) {
         let summary = lock(&self.summary);
         (summary.rows_affected, summary.bytes_written)
@@ -115,7 +115,7 @@ impl Beeline {
         self.run(sql, async |_| Ok(())).await
     }
 
-    /// The lines of a short result, without its header.
+    /// Returns the lines of a short result, without its header.
     pub async fn lines(&mut self, sql: &str) -> Result<Vec<String>> {
         let mut lines = Vec::new();
         let keep = async |line: &str| {
@@ -126,7 +126,7 @@ impl Beeline {
         Ok(lines.into_iter().skip(1).collect())
     }
 
-    /// A table's columns, and the names of those among them that it is partitioned by.
+    /// Returns a table's columns and the names of its partition columns.
     pub async fn describe(&mut self, table: &str) -> Result<(Vec<Column>, Vec<String>)> {
         let (mut columns, mut partitioning, mut sections) = (Vec::new(), Vec::new(), Vec::new());
         for line in self.lines(&format!("DESCRIBE {}", Dialect::Hive.table(table))).await? {
@@ -193,7 +193,7 @@ impl Beeline {
     }
 }
 
-/// `None` if all that follows the prompt is the echo of a statement.
+/// Strips beeline's prompt. Returns `None` if the rest only echoes a statement.
 fn without_prompt(line: &str) -> Option<&str> {
     let mut rest = line;
     while rest.starts_with("0: jdbc:hive2:") {
@@ -203,7 +203,7 @@ fn without_prompt(line: &str) -> Option<&str> {
     (!is_echo).then_some(rest)
 }
 
-/// The user, and the rest of the URL with the connection's settings in it.
+/// Returns the user, and the JDBC URL with the connection's settings.
 fn jdbc_address(target: &Target) -> (Option<String>, String) {
     let rest = target.url.trim().trim_start_matches("hive2://");
     let (rest, configuration) = rest.split_once('?').unwrap_or((rest, ""));
@@ -240,7 +240,7 @@ async fn read_stderr(
         applications.record_from_log(&line, &login);
         let mut summary = lock(&summary);
         summary.parse_line(&line);
-        // Every statement is followed by our own query of one row.
+        // The sentinel query prints `1 row selected` after every statement.
         let noise = ["\tat ", "Picked up JAVA_TOOL_OPTIONS", "1 row selected"];
         let is_noise =
             noise.iter().any(|start| line.starts_with(start)) || line.contains(&sentinel);
@@ -259,7 +259,7 @@ impl StderrSummary {
         if line.starts_with("Connected to: ") {
             self.is_spark = line.contains("Spark");
         } else if let Some(error) = line.strip_prefix("Error: ") {
-            // Spark says it twice, each time after the name of an exception.
+            // Spark repeats the message, each time after an exception name.
             let error = error.rsplit_once("Exception: ").map_or(error, |(_, cause)| cause);
             self.error.get_or_insert(error[..error.floor_char_boundary(1000)].to_owned());
         } else if let Some(count) = number(line).filter(|_| line.contains(" affected (")) {

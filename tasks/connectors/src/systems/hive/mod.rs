@@ -1,4 +1,4 @@
-//! Hive, and whatever else speaks HiveServer2's protocol, through beeline.
+//! Hive and other HiveServer2-compatible systems, through beeline.
 
 mod beeline;
 mod reader;

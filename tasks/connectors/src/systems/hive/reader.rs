@@ -1,7 +1,7 @@
 //! Reads a Hive table or query.
 //!
-//! beeline prints NULL and `'NULL'` alike, and does not escape tabs or line breaks. So the server
-//! is asked for each row as one value, in which text is hexadecimal.
+//! beeline prints NULL and `'NULL'` alike and does not escape tabs or line breaks, so each row is
+//! selected as one value with hex-encoded text.
 
 use std::rc::Rc;
 
@@ -37,16 +37,25 @@ pub async fn open(request: ReadRequest<'_>) -> Result<OpenSource<'_>> {
             .await?;
     }
     let owner = if source.query.is_some() { "the query" } else { &format!("table `{table}`") };
-    let (known, _) = beeline.describe(table).await?;
+    let (table_columns, _) = beeline.describe(table).await?;
     let (relation, is_spark) = (HIVE.table(table), beeline.is_spark());
     let conditions = Conditions::new(HIVE, None, source.filter.as_ref());
-    let mut columns = pick(&known, &column_indexes(&source.columns, &known, owner)?);
+    let mut columns =
+        pick(&table_columns, &column_indexes(&source.columns, &table_columns, owner)?);
     let (mut read, mut scan) = (columns.clone(), None);
     let query = if let Some(window) = window {
-        let column = known[column_index(&window.settings.column, &known, owner)?].clone();
+        let column =
+            table_columns[column_index(&window.settings.column, &table_columns, owner)?].clone();
         let (shard, sql, zone) = (String::new(), relation.clone(), Rc::new(Utc));
-        let whole =
-            Relation { shard, sql, conditions, dialect: HIVE, zone, table_columns: known, column };
+        let whole = Relation {
+            shard,
+            sql,
+            conditions,
+            dialect: HIVE,
+            zone,
+            table_columns: table_columns,
+            column,
+        };
         let scan =
             scan.insert(window.plan(&mut beeline, vec![whole], &columns, 1).await?.remove(0));
         read.extend(scan.extra_columns());
@@ -129,7 +138,7 @@ fn row(line: &str, columns: &[Column]) -> Option<Result<Row>> {
     let fields = line.strip_prefix(ROW_PREFIX)?.split(',');
     let cells = fields.clone().zip(columns).map(|(field, column)| cell(field, column.kind));
     let row = cells.collect::<Option<Row>>().filter(|_| fields.count() == columns.len());
-    Some(row.ok_or_else(|| "beeline printed a row that is not whole".to_owned()))
+    Some(row.ok_or_else(|| "beeline printed an incomplete row".to_owned()))
 }
 
 fn cell(field: &str, kind: ColumnType) -> Option<Cell> {

@@ -1,7 +1,7 @@
 //! Writes a Hive table, in whatever format it is stored.
 //!
-//! Rows go to a Parquet file under the connection's `staging`, with every value as text or bytes.
-//! A staging table is laid over that file, and one INSERT OVERWRITE casts and moves its rows.
+//! Rows go to a Parquet file under the connection's `staging`, as text or bytes. An external table
+//! points at that file, and one INSERT OVERWRITE casts and moves its rows.
 
 use std::collections::BTreeMap;
 
@@ -38,7 +38,7 @@ pub struct HiveWriter<'a> {
 }
 
 impl<'a> HiveWriter<'a> {
-    /// `advice` follows the error about a column that the table lacks.
+    /// `advice` is appended to a missing-column error.
     pub async fn open(request: WriteRequest<'a>, advice: &str) -> Result<Self> {
         let WriteRequest { context, sink, columns: given, identity } = request;
         let target = &sink.target;
@@ -92,8 +92,7 @@ impl<'a> HiveWriter<'a> {
         })
     }
 
-    /// Stages rows. For each key the first undo row wins, or else the last row, which may be a
-    /// delete.
+    /// Stages rows. For each key the first undo row wins, or else the last row or delete.
     pub async fn stage(
         &mut self,
         mut rows: Vec<Row>,
@@ -126,7 +125,7 @@ impl<'a> HiveWriter<'a> {
         Ok(!self.beeline.lines(&query).await?.is_empty())
     }
 
-    /// Fails unless the partition that is built on still exists.
+    /// Fails if the base partition no longer exists.
     pub async fn check_base(&mut self) -> Result<()> {
         let Some(base) = self.base.as_ref().filter(|base| !base.is_empty()) else { return Ok(()) };
         let (table, base) = (HIVE.table(&self.sink.name), partition_conditions(base).join(", "));
@@ -137,7 +136,7 @@ impl<'a> HiveWriter<'a> {
         }
     }
 
-    /// The statements that move the rows out of the staging table.
+    /// Returns the statements that move the rows out of the staging table.
     fn load_statements(&self, staging: &str) -> Vec<String> {
         let (table, merged) = (HIVE.table(&self.sink.name), format!("{staging}_merged"));
         let partition = match partition_conditions(&self.sink.partition).join(", ") {
@@ -176,10 +175,10 @@ impl<'a> HiveWriter<'a> {
         ))
     }
 
-    /// A staged value, in the type of its column.
+    /// Returns SQL that casts a staged value to its column's type.
     fn cast(&self, position: usize) -> String {
         match &self.columns[position] {
-            // Hive takes any text that is not empty for true.
+            // Hive casts any non-empty text to true.
             Column { kind: ColumnType::Boolean, .. } => format!("(c{position} = 'true')"),
             Column { declared, .. } => format!("CAST(c{position} AS {declared})"),
         }
@@ -281,7 +280,7 @@ impl<'a> SinkWriter<'a> for HiveWriter<'a> {
                 "CREATE EXTERNAL TABLE {staging} ({declared}) STORED AS PARQUET LOCATION {location}"
             );
             self.beeline.execute(&creation).await?;
-            // Hive takes a folder that it cannot see for an empty one, and would empty the table.
+            // Hive treats an inaccessible folder as empty, and would empty the table.
             let sample =
                 self.beeline.lines(&format!("SELECT place FROM {staging} LIMIT 1")).await?;
             if sample.is_empty() && self.staged > 0 {
@@ -302,7 +301,7 @@ impl<'a> SinkWriter<'a> for HiveWriter<'a> {
             self.beeline.close().await;
             let removed =
                 self.folder.remove_with_folder(&format!("{}/rows.parquet", self.staging)).await;
-            removed.unwrap_or_else(|cause| println!("the staged file stays: {cause}"));
+            removed.unwrap_or_else(|cause| println!("cannot remove the staged file: {cause}"));
             Ok(())
         })
     }

@@ -31,7 +31,7 @@ const NO_COMMON_CIPHER: &str = "the server refused the TLS handshake, as MySQL 5
 
 struct MySqlSession {
     connection: MySqlConnection,
-    /// Rows that come as text lose the last digits of a FLOAT.
+    /// Forces the binary protocol, since the text protocol loses the last digits of a FLOAT.
     always_prepares: bool,
 }
 
@@ -96,7 +96,7 @@ impl Database for MySql {
 
     fn upsert_clause(&self, _: &str, columns: &[(String, bool)]) -> String {
         let changes = columns.iter().map(|(name, is_key)| match is_key {
-            // Its case may change. A row that was met by another index keeps its own key.
+            // The key's case may change. A row matched by another index keeps its key.
             true => format!("{name} = IF({name} <=> VALUES({name}), VALUES({name}), {name})"),
             false => format!("{name} = VALUES({name})"),
         });
@@ -104,7 +104,7 @@ impl Database for MySql {
     }
 
     fn is_data_error(&self, error: &sqlx::Error) -> bool {
-        // A value that was cut, and one that is not in the column's character set.
+        // Truncated data, and a value outside the column's character set.
         server_error(error).is_some_and(|error| matches!(error.number(), 1265 | 1366))
             || is_data_error(error)
     }
@@ -127,7 +127,7 @@ async fn connect(target: &Target, purpose: SessionPurpose<'_>) -> sqlx::Result<B
     if let Some(password) = &target.password {
         options = options.password(password.expose());
     }
-    // The driver's defaults would make statements mean something else than in other clients.
+    // With the driver's defaults, statements would behave differently than in other clients.
     options = options.pipes_as_concat(false).no_engine_substitution(false);
     if !matches!(purpose, SessionPurpose::Statements(_)) {
         options = options.timezone("+00:00".to_owned());
@@ -142,9 +142,9 @@ async fn connect(target: &Target, purpose: SessionPurpose<'_>) -> sqlx::Result<B
     })?;
     let setting = match purpose {
         SessionPurpose::Statements(_) => None,
-        // The server gives up on a reader that a slow sink holds up.
+        // Otherwise the server disconnects a reader that waits for a slow sink.
         SessionPurpose::Source => Some("SET net_write_timeout = 3600"),
-        // Otherwise a value that does not fit is cut, and an id of 0 is replaced.
+        // Otherwise an oversized value is truncated, and an id of 0 is replaced.
         SessionPurpose::Sink => Some("SET sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'"),
     };
     if let Some(setting) = setting {
@@ -154,7 +154,7 @@ async fn connect(target: &Target, purpose: SessionPurpose<'_>) -> sqlx::Result<B
 }
 
 impl MySqlSession {
-    /// The statement's text, with each [`BACKSLASH_PLACEHOLDER`] written as the session's settings require.
+    /// Returns the SQL with each [`BACKSLASH_PLACEHOLDER`] escaped for the session's settings.
     async fn text<'a>(&mut self, statement: &'a Statement) -> sqlx::Result<Cow<'a, str>> {
         let sql = &statement.sql;
         if !sql.contains(BACKSLASH_PLACEHOLDER) {
@@ -163,7 +163,7 @@ impl MySqlSession {
         let row = self.connection.fetch_one("SELECT @@sql_mode, @@character_set_client").await?;
         let (mode, charset): (&str, &str) = (row.try_get_unchecked(0)?, row.try_get_unchecked(1)?);
         let has_escapes = !mode.contains("NO_BACKSLASH_ESCAPES");
-        // In these a backslash can be the second byte of a character.
+        // In these character sets a backslash can be the second byte of a character.
         let is_ambiguous = ["big5", "cp932", "gb18030", "gbk", "sjis"].contains(&charset);
         if is_ambiguous && !sql.is_ascii()
             || !has_escapes && sql.to_lowercase().contains("sql_mode")
@@ -209,7 +209,7 @@ impl Session for MySqlSession {
             let identity = AssertSqlSafe(format!("SELECT CONNECTION_ID(), {SERVER}"));
             let row = self.connection.fetch_one(identity).await?;
             let (id, server): (u64, &str) = (row.try_get_unchecked(0)?, row.try_get_unchecked(1)?);
-            // The list of processes cannot be read while anyone's statement holds binary data.
+            // The process list cannot be read while any statement contains binary data.
             let find = format!("SELECT 1 FROM DUAL WHERE {SERVER} = ?");
             let find = Statement::with_values(find, vec![server.into()]);
             Ok(Some(CancelHandle { find, end: Statement::plain(format!("KILL {id}")) }))
@@ -226,7 +226,7 @@ impl Session for MySqlSession {
     }
 }
 
-/// The driver does not tell a result's precisions, and names text with a binary collation as bytes.
+/// The driver omits precisions, and reports text with a binary collation as bytes.
 fn kind(info: &MySqlTypeInfo) -> ColumnType {
     match ColumnType::declared(info.name(), Dialect::MySql) {
         ColumnType::Time(_) => ColumnType::Time(6),
@@ -245,7 +245,7 @@ fn kind(info: &MySqlTypeInfo) -> ColumnType {
 
 /// Decodes a cell. Prepared statements use the binary protocol, and others the text protocol.
 fn cell(row: &MySqlRow, index: usize, kind: ColumnType, is_binary: bool) -> sqlx::Result<Cell> {
-    // The driver's own test for NULL also holds for the date 0000-00-00.
+    // The driver's NULL check is also true for the date 0000-00-00.
     let Ok(bytes) = <&[u8] as Decode<sqlx::MySql>>::decode(row.try_get_raw(index)?) else {
         return Ok(Cell::Null);
     };

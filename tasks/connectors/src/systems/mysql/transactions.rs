@@ -13,7 +13,7 @@ use crate::row::times;
 
 const MAX_STALE_LISTS: u32 = 5;
 
-/// InnoDB may return a cached list. The list is current if it shows this query itsession.
+/// Lists open transactions. InnoDB may return a cached list, so retry until it shows this query.
 pub async fn innodb_transactions(
     session: &mut (dyn Session + 'static),
 ) -> Option<Vec<Transaction>> {
@@ -47,7 +47,7 @@ pub async fn innodb_transactions(
     None
 }
 
-/// While a read lock is held nothing commits to the tables, so snapshots that start then agree.
+/// Starts snapshots under a read lock, so that they all see the same commits.
 pub async fn start_under_lock(
     locker: &mut BoxedSession,
     sessions: &mut [BoxedSession],
@@ -55,11 +55,11 @@ pub async fn start_under_lock(
 ) -> sqlx::Result<()> {
     for table in tables {
         if locker.engine_without_transactions(table).await?.is_some() {
-            let why = format!("`{table}` is not a table with transactions");
+            let why = format!("`{table}` is not a transactional table");
             return Err(sqlx::Error::InvalidArgument(why));
         }
     }
-    // Writers queue behind a lock that waits, so it must not wait long.
+    // Writers queue behind a pending lock, so keep the wait short.
     locker.command("SET lock_wait_timeout = 1").await?;
     let locks = tables.iter().map(|table| format!("{} READ", Dialect::MySql.table(table)));
     locker.command(&format!("LOCK TABLES {}", locks.collect::<Vec<_>>().join(", "))).await?;

@@ -11,9 +11,9 @@ use crate::{Cell, Column, ColumnType};
 pub const RULES: ValueRules = ValueRules {
     check,
     takes_non_finite: |_, _| false,
-    // The shortest digits of the largest float lie above it, and MySQL refuses them.
+    // The largest float's shortest decimal form is above it, and MySQL rejects that.
     max_float: f32::MAX as f64,
-    own_types_are_text: true,
+    native_types_are_text: true,
     has_durations: true,
     has_zero_dates: true,
     ..ValueRules::PLAIN
@@ -34,7 +34,7 @@ fn check(cell: &Cell, from: &Column, to: &Column) -> Checked {
             let is_in_order = text.split(',').all(|part| labels.any(|label| is_label(part, label)));
             reject_if(!is_in_order, "it is not a list of the labels, in their spelling and order")
         }
-        // The spaces that fill another database's CHAR are not part of its value.
+        // Padding in another database's CHAR is not part of the value.
         ("char", Cell::Text(text)) => reject_if(
             text.ends_with(' ') && !matches!(from.type_name.as_str(), "bpchar" | "char"),
             "the spaces at its end would be lost",

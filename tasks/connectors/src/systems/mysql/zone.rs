@@ -1,7 +1,6 @@
-//! Makes the times in a copy's SQL mean local times on MySQL, in a zone whose clocks change.
+//! Evaluates a copy's SQL in local time on MySQL, across daylight saving changes.
 //!
-//! The session has one fixed offset, so a literal from the other side of a clock change is rewritten
-//! for the column that it is compared with.
+//! The session has one fixed offset, so literals across a change are rewritten.
 
 use std::sync::LazyLock;
 
@@ -27,14 +26,14 @@ fn pattern(text: &str) -> Regex {
     Regex::new(&format!("(?i){text}")).expect("the pattern is valid")
 }
 
-/// MySQL prints no offsets, so in a zone whose clocks change two instants would look the same.
+/// A fixed session offset. MySQL prints no offsets, so a named zone would make instants ambiguous.
 pub struct FixedOffset {
     offset: Offset,
     zone: TimeZone,
 }
 
 impl FixedOffset {
-    /// Takes the zone's offset at the latest time in `sql`, so that the fewest literals need rewriting.
+    /// Uses the offset at the latest time in `sql`, so that the fewest literals need rewriting.
     pub fn new(zone: &TimeZone, sql: &str) -> Self {
         let instants = LITERAL.captures_iter(sql).filter_map(|literal| instant(&literal[1], zone));
         let offset = zone.to_offset(instants.max().unwrap_or_else(Timestamp::now));

@@ -1,6 +1,6 @@
 //! PostgreSQL.
 
-mod own_types;
+mod native_types;
 mod profile;
 mod session;
 mod transactions;

@@ -10,7 +10,7 @@ pub static PROFILE: Profile = Profile {
     dialect: Dialect::Postgres,
     values: RULES,
     is_file: false,
-    // A domain counts as the type that it is built on, whose limits it has.
+    // A domain is treated as its base type.
     columns_query: "
         SELECT attname, format_type(base.type, -1), (
             SELECT count(*) FROM pg_constraint
@@ -67,7 +67,7 @@ const RULES: ValueRules = ValueRules {
         _ => !matches!(kind, ColumnType::Integer(_)),
     },
     nul_error: Some(NO_NUL),
-    own_types_are_text: true,
+    native_types_are_text: true,
     has_bit_strings: true,
     has_end_of_day: true,
     has_unbounded_dates: true,

@@ -12,7 +12,7 @@ use landfall_spec::sql::{Dialect, Statement, StatementKind};
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgQueryResult, PgRow, PgSslMode, PgTypeInfo};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, Row as _, TypeInfo};
 
-use super::own_types::check_own_types;
+use super::native_types::check_native_types;
 use super::profile::PROFILE;
 use super::transactions::{export_snapshot, postgres_transactions};
 use super::zone::NamedZone;
@@ -27,7 +27,7 @@ struct PostgresSession {
     connection: PgConnection,
     prepared: usize,
     last_sql: String,
-    /// Other databases do not take an offset, not even that of UTC.
+    /// Whether to strip `+00` from timestamps, since other databases reject offsets.
     drops_offsets: bool,
     /// Sequences that the user may not advance, and that a warning has been logged for.
     warned_sequences: HashSet<String>,
@@ -92,7 +92,7 @@ async fn connect(target: &Target, purpose: SessionPurpose<'_>) -> sqlx::Result<B
         let setting = sqlx::query("SELECT set_config('TimeZone', $1, false)").bind(zone);
         connection.execute(setting).await?;
     } else {
-        // A server's own styles could make its values mean something else at the other end.
+        // Server-specific output styles could be misread by the other database.
         connection.execute("SET IntervalStyle = postgres; SET bytea_output = hex").await?;
     }
     // From version 14, this stops a query even when its task is killed without warning.
@@ -108,9 +108,9 @@ async fn connect(target: &Target, purpose: SessionPurpose<'_>) -> sqlx::Result<B
 }
 
 impl PostgresSession {
-    /// The driver sends parameters, and then reads results, only in the binary form of each type.
-    /// So the statement is prepared in SQL, its values are bound as text into settings, and the
-    /// server converts them. Returns the SQL that executes it.
+    /// Returns SQL that executes the statement with server-side type conversion. The driver
+    /// supports only binary parameters, so this uses SQL `PREPARE` and passes the values as text in
+    /// settings.
     async fn executable(&mut self, statement: &Statement) -> sqlx::Result<String> {
         if statement.values.is_empty() {
             return Ok(statement.sql.clone());
@@ -150,7 +150,7 @@ impl PostgresSession {
         self.connection.fetch_all(query).await
     }
 
-    /// An update cannot set an identity column, so a row that needs another value there is refused.
+    /// Upserts rows. Rejects a row that would change an identity column, which cannot be updated.
     async fn upsert(&mut self, into: &Insertion<'_>, rows: &[Row]) -> sqlx::Result<()> {
         let Insertion { table, columns, on_conflict } = into;
         let (names, given) = (column_list(Dialect::Postgres, columns), unnested(columns));
@@ -254,14 +254,14 @@ impl Session for PostgresSession {
         async move {
             let Insertion { table, columns, on_conflict } = into;
             let names = column_list(Dialect::Postgres, columns);
-            check_own_types(&mut self.connection, columns, rows).await?;
+            check_native_types(&mut self.connection, columns, rows).await?;
             self.advance_sequences(into, rows).await?;
             if !on_conflict.is_empty() {
                 return self.upsert(into, rows).await;
             }
             let sql = format!("COPY {table} ({names}) FROM STDIN");
             let mut copy = self.connection.copy_in_raw(&sql).await?;
-            // In small pieces, so that the server works on one while the next is made.
+            // Send small chunks, so that the server works on one while the next is encoded.
             for chunk in rows.chunks(512) {
                 copy.send(copy_text(chunk)).await?;
             }
@@ -301,7 +301,7 @@ impl Session for PostgresSession {
     }
 }
 
-/// The type that the value would have if it were written in the statement.
+/// Returns the type that the value would have as a literal.
 fn type_as_literal(value: &Cell) -> &'static str {
     match value {
         Cell::Flag(_) => "boolean",
@@ -312,7 +312,7 @@ fn type_as_literal(value: &Cell) -> &'static str {
     }
 }
 
-/// A query for rows whose columns are bound as arrays of text.
+/// Returns a query that unnests columns bound as text arrays.
 fn unnested(columns: &[Column]) -> String {
     let list = |item: &dyn Fn(usize) -> String| {
         (1..=columns.len()).map(item).collect::<Vec<_>>().join(", ")
@@ -325,7 +325,7 @@ fn unnested(columns: &[Column]) -> String {
     )
 }
 
-/// The text form of COPY.
+/// Encodes rows in COPY's text format.
 fn copy_text(rows: &[Row]) -> Vec<u8> {
     let mut out = Vec::with_capacity(64 << 10);
     // Without an early exit, the compiler can vectorise the scan.

@@ -30,13 +30,13 @@ pub static PROFILE: Profile = Profile {
     engine_query: None,
     replica_queries: &[],
     read_only_query: None,
-    // SQLite waits for its lock only if it is asked for at the start.
+    // SQLite waits for the write lock only if the transaction requests it at the start.
     begin: "BEGIN IMMEDIATE",
     begin_read_only: "PRAGMA query_only = on",
     begin_snapshot: &["BEGIN"],
     transaction_probe: "BEGIN",
     short_lock_timeout: "PRAGMA busy_timeout = 3000",
-    // To write part of a transaction out, it would wait for our own reader.
+    // A cache spill would wait for this copy's own reader.
     before_copy_within: Some("PRAGMA cache_spill = off"),
     long_text_type: "TEXT",
     table_options: "",
@@ -53,7 +53,7 @@ const RULES: ValueRules = ValueRules {
     ..ValueRules::PLAIN
 };
 
-/// A type that SQLite does not know turns text that looks like a number into one.
+/// Rejects numeric-looking text that a column of an unknown type would turn into a number.
 fn check(cell: &Cell, from: &Column, to: &Column) -> Checked {
     let (ColumnType::Any, Cell::Text(text) | Cell::Decimal(text)) = (to.kind, cell) else {
         return Ok(());

@@ -4,14 +4,14 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Evaluation {
     Data,
-    /// Some shells may evaluate it, and run whatever stands in an array's subscript.
+    /// Some shells may evaluate the value, running any code in an array subscript.
     PerhapsArithmetic,
     Code,
     Arithmetic,
 }
 
 impl Evaluation {
-    /// How the next word of a command is read, or its standard input.
+    /// Returns how a command evaluates its next word, or its standard input.
     pub fn after(words: &[String], is_input: bool) -> Self {
         let has = |names: &[&str]| words.iter().any(|word| names.contains(&program(word)));
         let is_option = |word: &&String| word.starts_with('-');

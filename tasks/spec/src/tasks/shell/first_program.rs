@@ -1,4 +1,4 @@
-//! The first program that a command runs. Later ones may be made or found by what runs before them.
+//! Finds the first program that a command runs. Later ones may depend on earlier commands.
 
 use crate::validation::Validator;
 
@@ -9,7 +9,7 @@ const NEUTRAL_COMMANDS: [&str; 9] =
 const SHELL_BUILTINS: &str = ". alias builtin case cd command declare eval exit export false for \
     function getopts hash if kill let local mapfile pushd pwd read readonly return select shift \
     shopt source time trap type typeset ulimit umask unset until wait while";
-/// Their first argument is a script.
+/// Programs whose first argument is a script.
 const INTERPRETERS: [&str; 8] =
     ["Rscript", "bash", "node", "perl", "python", "python3", "ruby", "sh"];
 
@@ -41,7 +41,7 @@ fn first_program(command: &str) -> Option<(&str, Option<&str>)> {
             let mut words = part.split_whitespace().skip_while(|&word| word == "exec");
             let Some(first) = words.next() else { continue };
             if NEUTRAL_COMMANDS.contains(&first) {
-                // A quote that is open may hide the next separator, and `>` may write the script.
+                // An open quote may hide the next separator, and `>` may write the script.
                 let is_open =
                     ['"', '\'', '`'].iter().any(|&quote| part.matches(quote).count() % 2 == 1);
                 if is_open || part.contains(['\\', '(', '>', '#']) {

@@ -52,7 +52,7 @@ fn process(pieces: &[Piece]) -> Result<ProcessSpec, String> {
     let mut process =
         ProcessSpec { program: words[0].into(), env: script.variables, ..ProcessSpec::default() };
     if script.text.len() > MAX_ARGUMENT_BYTES {
-        // Rewriting has made it too long for one argument.
+        // The rewritten script is too long for one argument.
         process.input = std::mem::replace(&mut script.text, FROM_INPUT.to_owned()).into_bytes();
     }
     process.arguments = words[1..].iter().map(Into::into).chain([script.text.into()]).collect();
@@ -67,7 +67,7 @@ fn script(pieces: &[Piece]) -> Result<quoting::Script, String> {
     Ok(script)
 }
 
-/// The words of a first line such as `#!/bin/bash -e`.
+/// Returns the words of a shebang line such as `#!/bin/bash -e`.
 fn interpreter(pieces: &[Piece]) -> Result<Vec<&str>, String> {
     let Some(Piece::Code(code)) = pieces.first() else { return Ok(Vec::new()) };
     let Some(line) = code.strip_prefix("#!").and_then(|rest| rest.lines().next()) else {

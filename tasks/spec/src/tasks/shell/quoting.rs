@@ -1,14 +1,14 @@
-//! Puts template values into a script as references to variables, which a shell never parses.
+//! Inserts template values into a script as variable references, which the shell never parses.
 //!
-//! The script is followed only to quote each reference so that it stays one word. No value is ever
-//! part of the script's text, so misreading a script can garble a value but cannot run it.
+//! The script is parsed only to quote each reference. A parsing mistake can garble a value, but
+//! cannot execute it.
 
 use std::collections::VecDeque;
 
 use super::evaluation::Evaluation;
 use crate::template::Piece;
 
-/// Stands for a value in the text that is being read. Templates cannot hold it.
+/// Marks a template value in the text. Templates cannot contain this character.
 const VALUE_PLACEHOLDER: char = '\0';
 
 pub struct Script {
@@ -66,7 +66,7 @@ struct HereDocument {
     delimiter: String,
     is_quoted: bool,
     strips_tabs: bool,
-    /// Where its delimiter stands in the script.
+    /// The delimiter's range in the script.
     written: std::ops::Range<usize>,
     evaluation: Evaluation,
 }
@@ -91,14 +91,14 @@ impl Frame {
         let is_input = self.words.last().is_some_and(|word| word == "<<<");
         let is_subscript = self.word.rfind('[') > self.word.rfind(']') && self.words.is_empty();
         let own = if is_subscript { Evaluation::PerhapsArithmetic } else { Evaluation::Data };
-        // What a nested command prints may be anything, so only code carries over to its arguments.
+        // A nested command may print anything, so only `Code` applies to its arguments.
         let outer =
             if self.evaluation == Evaluation::Code { Evaluation::Code } else { Evaluation::Data };
         own.max(outer).max(Evaluation::after(&self.words, is_input))
     }
 
     fn end_word(&mut self) {
-        // Enough to know the command by, and it keeps a long command from taking quadratic time.
+        // 64 words identify the command, and the cap avoids quadratic time.
         if self.words.len() > 64 {
             self.words.remove(32);
         }
@@ -182,7 +182,7 @@ impl Reader<'_> {
     }
 
     fn reference(&mut self, context: QuoteContext) -> Result<(), String> {
-        let value = self.values.pop_front().expect("each mark has a value");
+        let value = self.values.pop_front().expect("each placeholder has a value");
         self.frame().evaluation_here().check_value(&value)?;
         let name = format!("LANDFALL_VALUE_{}", self.script.variables.len() + 1);
         let (before, after) = match context {
@@ -271,7 +271,7 @@ impl Reader<'_> {
             let (body, rest) = self.rest.split_at(lines.map(str::len).sum());
             let (mut last_line, rest) = rest.split_at(line_length(rest));
             let mut body = body.to_owned();
-            // A quoted document expands nothing, so it becomes a plain one with its text escaped.
+            // A quoted here-document expands nothing, so unquote it and escape its text.
             if document.is_quoted && body.contains(VALUE_PLACEHOLDER) {
                 body = body.replace('\\', r"\\").replace('$', r"\$").replace('`', r"\`");
                 last_line = "LANDFALL_END_OF_DOCUMENT";

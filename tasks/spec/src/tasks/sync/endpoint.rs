@@ -17,7 +17,7 @@ pub const STORES: &[System] = &[
     System::Files,
 ];
 
-/// Checks that one end of a copy has the one of `table`, `index` and `path` that its system takes.
+/// Checks that an endpoint sets whichever of `table`, `index` and `path` its system needs.
 pub fn validate_name(
     validator: &mut Validator<'_>,
     end: &str,
@@ -51,7 +51,7 @@ fn name_key(system: System) -> &'static str {
     }
 }
 
-/// The system of one end, which is this machine's files if it has a path and no connection.
+/// Returns an endpoint's system. A path without a connection means local files.
 pub fn validate_endpoint(
     validator: &mut Validator<'_>,
     end: &str,
@@ -87,7 +87,7 @@ pub fn validate_filter(
     }
 }
 
-/// The name of a table, an index or a file, with its templates filled in.
+/// Renders the name of a table, an index or a file.
 pub fn prepare_name(
     preparation: &Preparation<'_>,
     target: &Target,

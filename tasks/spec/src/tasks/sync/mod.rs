@@ -23,7 +23,7 @@ use crate::transfer::{IncrementalSettings, Mode, Transfer, TransferLimits};
 use crate::validation::Validator;
 use crate::{Check, ProcessSpec};
 
-/// The run's parameter that lists, with `,` between them, the `sync` tasks to refresh in full.
+/// The run parameter with a comma-separated list of `sync` tasks to refresh in full.
 pub const FULL_REFRESH: &str = "landfall.full_refresh";
 
 /// Copies rows between databases, Hive, Elasticsearch, HBase and files.
@@ -37,7 +37,7 @@ pub struct SyncTask {
     rename: BTreeMap<String, String>,
     /// Copies only the rows that earlier runs have not.
     incremental: Option<Watermark>,
-    /// The time zone of timestamps that have none. The default is the workflow's.
+    /// The time zone for timestamps without one. The default is the workflow's.
     timezone: Option<String>,
     /// A condition that must hold before the commit, such as `rows > 1000`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,9 +60,9 @@ pub struct SyncTask {
 #[serde(deny_unknown_fields)]
 struct Watermark {
     column: String,
-    /// The first run copies what is above this value. Changing it goes on from there.
+    /// The first run copies rows above this value. If you change it, copying continues from there.
     after: Option<String>,
-    /// How far below the watermark rows may still arrive, where clients set times long before.
+    /// How far below the watermark rows may still arrive, if clients set times long before commit.
     overlap: Option<Length>,
     /// The columns that identify a source row, if there is no primary key and no `id`.
     #[serde(default, skip_serializing_if = "<[String]>::is_empty")]
@@ -72,7 +72,7 @@ struct Watermark {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct FilePlace {
-    /// Without it, the path is on the worker's machine.
+    /// Without a connection, the path is on the worker's machine.
     connection: Option<String>,
     path: String,
 }
@@ -185,7 +185,7 @@ impl TaskType for SyncTask {
             allow_empty: self.allow_empty,
             full_refresh: refreshed.split(',').any(|task| task == run.task),
             identity: preparation.identity(),
-            memory: preparation.memory.clone(),
+            memory: preparation.checkpoints.clone(),
         };
         let values = preparation.template_values();
         let check = self.check.as_ref().map(|condition| Check::new(condition, values));
@@ -201,12 +201,12 @@ impl TaskType for SyncTask {
     }
 
     fn connections(&self) -> Vec<&str> {
-        let kept = self.bad_rows_file.iter().flat_map(|place| &place.connection);
+        let bad_rows = self.bad_rows_file.iter().flat_map(|place| &place.connection);
         self.from
             .connection
             .iter()
             .chain(&self.to.connection)
-            .chain(kept)
+            .chain(bad_rows)
             .map(|name| &**name)
             .collect()
     }

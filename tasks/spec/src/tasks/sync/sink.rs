@@ -19,7 +19,7 @@ use crate::{Access, is_identifier};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SyncSink {
-    /// Without it, `path` is on the worker's machine.
+    /// Without a connection, `path` is on the worker's machine.
     pub connection: Option<String>,
     /// The table to write, which must exist.
     pub table: Option<String>,
@@ -27,9 +27,9 @@ pub struct SyncSink {
     pub index: Option<String>,
     /// One file.
     pub path: Option<String>,
-    /// By default `append` for a database, `replace` for Hive and files, and else `upsert`.
+    /// By default `append` for a database, `replace` for Hive and files, and otherwise `upsert`.
     pub mode: Option<Mode>,
-    /// Columns that get these values in every row. `replace` replaces only the rows that have them.
+    /// Constant column values for every row. `replace` replaces only the rows that match them.
     #[serde(default)]
     pub partition: BTreeMap<String, String>,
     /// With `replace`, a condition on the rows to replace.
@@ -40,15 +40,15 @@ pub struct SyncSink {
     pub key: Texts,
     /// For HBase: the column family, if the table has several.
     pub family: Option<String>,
-    /// By default, what the path ends in.
+    /// The file format. By default it is inferred from the extension.
     pub format: Option<Format>,
     /// For CSV: `,` by default.
     pub delimiter: Option<String>,
-    /// For CSV: `false` leaves the names of the columns out.
+    /// For CSV: `false` omits the header line.
     pub header: Option<bool>,
-    /// For CSV: what stands for NULL, such as `\N`. By default it is an empty field.
+    /// For CSV: the text for NULL, such as `\N`. The default is an empty field.
     pub null_text: Option<String>,
-    /// For files: types such as `decimal(20,2)`, by column, where the source's will not do.
+    /// For files: overrides the source's column types, such as `decimal(20,2)`.
     #[serde(default)]
     pub types: BTreeMap<String, String>,
 }

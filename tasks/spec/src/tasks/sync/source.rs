@@ -20,7 +20,7 @@ const MAX_PARALLEL: u8 = 16;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SyncSource {
-    /// Several databases are shards. Without it, `path` is on the worker's machine.
+    /// A connection, or a list of database shards. Without one, `path` is on the worker's machine.
     #[serde(default)]
     pub connection: Texts,
     /// As `table` or `schema.table`, or shards as `orders_[00-15]`.
@@ -41,26 +41,26 @@ pub struct SyncSource {
     parallel: Option<u8>,
     /// The integer column to split into ranges. The default is the primary key.
     split_by: Option<String>,
-    /// By default, what the path ends in.
+    /// The file format. By default it is inferred from the extension.
     format: Option<Format>,
-    /// For CSV: by default whichever of `,` `;` `|` and tab the header has most of.
+    /// For CSV: by default the most frequent of `,` `;` `|` and tab in the header.
     delimiter: Option<String>,
     /// For CSV: `false` if the first line is a row. `columns` then names the fields.
     header: Option<bool>,
-    /// For CSV: what stands for NULL, such as `\N`. By default it is an empty field.
+    /// For CSV: the text for NULL, such as `\N`. The default is an empty field.
     null_text: Option<String>,
     /// For text that is neither UTF-8 nor UTF-16 with a byte order mark, such as `gbk`.
     encoding: Option<String>,
-    /// For CSV: how to read `01/02/2026`. By default the column's other dates must show it.
+    /// For CSV: how to read `01/02/2026`. By default it is inferred from the column's other dates.
     #[serde(skip_serializing_if = "Option::is_none")]
     date_order: Option<FileDateOrder>,
-    /// For CSV: how to read `1,500`. By default the column's other numbers must show it.
+    /// For CSV: how to read `1,500`. By default it is inferred from the column's other numbers.
     #[serde(skip_serializing_if = "Option::is_none")]
     decimal_mark: Option<FileDecimalMark>,
 }
 
 impl SyncSource {
-    /// Whether the run's date chooses the rows. One that a query only selects as a column does not.
+    /// Whether the run's date filters the rows. A date in a query's select list does not count.
     pub fn is_dated(&self) -> bool {
         let query = self
             .query

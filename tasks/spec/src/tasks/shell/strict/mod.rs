@@ -13,7 +13,7 @@ mod words;
 use self::tree::{Block, Command, Document, Item, List, Part, Pipeline};
 
 const SUPPORT: &str = include_str!("support.sh");
-/// For a script in syntax that only a richer `sh` has, and such a shell has `pipefail`.
+/// The fallback for non-POSIX syntax. Shells that support such syntax have `pipefail`.
 const PIPEFAIL: &str = "(set -o pipefail) 2>/dev/null && set -o pipefail; ";
 /// Commands whose non-zero status is a test result, not a failure.
 const TEST_COMMANDS: [&str; 11] =
@@ -44,7 +44,7 @@ pub fn rewrite(source: &str) -> String {
         bodies: vec![None; script.documents.len()],
         report_fd,
         stdout_fd,
-        // A script that waits for one job, or kills one, looks after its jobs itself.
+        // A script that waits for or kills a specific job manages its jobs itself.
         watches_jobs: source.contains("wait") && !source.contains("kill") && !script.waits_by_id,
         variables: 0,
         stop: None,
@@ -72,8 +72,7 @@ struct Rewriter<'a> {
 }
 
 impl Rewriter<'_> {
-    /// With `ignores_test_status`, a final list such as `[ -f x ] && …` does not fail on a false
-    /// test.
+    /// With `ignores_test_status`, a final `[ -f x ] && …` does not fail on a false test.
     fn items(&mut self, items: &[Item], ignores_test_status: bool) -> String {
         let mut text = String::new();
         for (index, item) in items.iter().enumerate() {
@@ -139,8 +138,7 @@ impl Rewriter<'_> {
         text + &"; }".repeat(groups)
     }
 
-    /// The pipeline goes in a function because a here-document cannot start within `$( )` and go
-    /// on after it.
+    /// Wraps the pipeline in a function, because a here-document cannot continue past `$( )`.
     fn pipeline(&mut self, pipeline: &Pipeline) -> String {
         let negation = if pipeline.is_negated { "! " } else { "" };
         if let [command] = &pipeline.commands[..] {
@@ -174,12 +172,12 @@ impl Rewriter<'_> {
         )
     }
 
-    /// Its substitutions run first, as assignments, whose failure `-e` sees.
+    /// Moves the command's substitutions into assignments, whose failure `-e` detects.
     fn command(&mut self, command: &Command) -> String {
         if self.watches_jobs && command.words == ["wait"] && command.redirections.is_empty() {
             return "_landfall_wait".to_owned();
         }
-        // Pipes are watched already, and not every `sh` has this option.
+        // Pipes are already checked, and not every `sh` has this option.
         if let [set, flags, option] = &command.words[..]
             && set == "set"
             && option == "pipefail"
@@ -204,7 +202,7 @@ impl Rewriter<'_> {
         after(assignments, text)
     }
 
-    /// Given `assignments`, it moves substitutions there and leaves variables in their place.
+    /// With `assignments`, moves substitutions there and leaves variables in their place.
     fn parts(&mut self, parts: &[Part], mut assignments: Option<&mut String>) -> String {
         let mut text = String::new();
         for part in parts {
@@ -240,17 +238,17 @@ impl Rewriter<'_> {
     }
 }
 
-/// Does what `-e` would. The shell ignores `-e` in all that a tested command runs.
+/// Emulates `-e`, which the shell ignores inside a command whose status is tested.
 const STOP_ON_FAILURE: &str = "_landfall_code=$?; case $_landfall_code:$- in 0:*) ;; \
     *e*) STOP $_landfall_code;; *) _landfall_status $_landfall_code;; esac";
-/// What is inserted before a command must not change the `$?` that the command reads.
+/// Preserves `$?` across code that is inserted before a command.
 const SAVE_STATUS: &str = "_landfall_before=$?; ";
 const RESTORE_STATUS: &str = "_landfall_status \"$_landfall_before\" && :; ";
-/// A script cannot hold it.
+/// A marker that cannot occur in a script.
 const ASSIGNMENT_START: &str = "\0";
 
 impl List {
-    /// Whether it starts as `if [ $? -ne 0 ]` or `status=$?` do.
+    /// Whether the list starts like `if [ $? -ne 0 ]` or `status=$?`.
     fn examines_status(&self) -> bool {
         let first = &self.pipelines[0].commands[0];
         let opening = first.parts.iter().find_map(|part| match part {
@@ -266,7 +264,7 @@ impl List {
         }
     }
 
-    /// Whether it ends as `try && break` or `try && found=1` do.
+    /// Whether the list ends like `try && break` or `try && found=1`.
     fn ends_in_decision(&self) -> bool {
         let last = &self.pipelines[self.pipelines.len() - 1].commands[0];
         let is_constant = !last.words.iter().any(|word| word.contains(['$', '`']));

@@ -1,4 +1,4 @@
-//! The grammar of POSIX shell: lists, pipelines and commands. Parsing gives `None` for anything else.
+//! Parses POSIX shell lists, pipelines and commands. Returns `None` for any other syntax.
 
 use super::tree::{Block, Command, Document, Item, List, Part, Pipeline, Script, assigned_name};
 
@@ -30,7 +30,7 @@ pub fn parse(source: &str) -> Option<Script> {
 }
 
 impl<'a> Parser<'a> {
-    /// Reads lists up to whatever closes them.
+    /// Parses lists up to a closing token.
     pub fn items(&mut self) -> Option<Vec<Item>> {
         let mut items = Vec::new();
         loop {
@@ -66,7 +66,7 @@ impl<'a> Parser<'a> {
         result
     }
 
-    /// Runs `read` on other text, all of which it must take.
+    /// Runs `read` on other text, which it must consume entirely.
     pub fn within<T>(
         &mut self,
         text: &str,
@@ -148,7 +148,7 @@ impl<'a> Parser<'a> {
         Some(command)
     }
 
-    /// Keywords that are each followed by commands, and then the closing one.
+    /// Parses keywords that are each followed by commands, and then the closing keyword.
     fn clauses(&mut self, parts: &mut Vec<Part>, keywords: &[&str], closing: &str) -> Option<()> {
         while keywords.contains(&self.next_word()) {
             let keyword = self.next_word();
@@ -163,7 +163,7 @@ impl<'a> Parser<'a> {
         (self.next_word() == closing).then(|| parts.extend(self.expect(closing)))
     }
 
-    /// Returns the word that it examines.
+    /// Parses a `case`, and returns its subject word.
     fn case(&mut self, parts: &mut Vec<Part>) -> Option<String> {
         parts.push(self.expect("case")?);
         parts.extend(self.layout()?);
@@ -191,7 +191,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Also the definition of a function.
+    /// Parses a simple command or a function definition.
     fn simple_command(&mut self) -> Option<Command> {
         let mut command = Command::default();
         loop {
@@ -244,13 +244,13 @@ impl<'a> Parser<'a> {
         (!command.parts.is_empty()).then_some(command)
     }
 
-    /// The text up to the next space or operator.
+    /// Peeks at the text up to the next space or operator.
     fn next_word(&self) -> &'a str {
         let length = self.rest.find(|character| " \t\n;&|<>()".contains(character));
         &self.rest[..length.unwrap_or(self.rest.len())]
     }
 
-    /// What has been read since `start` was the rest.
+    /// Returns the text consumed since `start`.
     pub fn since(&self, start: &'a str) -> &'a str {
         &start[..start.len() - self.rest.len()]
     }

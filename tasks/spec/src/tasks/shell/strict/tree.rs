@@ -22,7 +22,7 @@ pub struct List {
 }
 
 pub struct Pipeline {
-    /// The operator before it, and the layout after that.
+    /// The preceding operator and the layout after it.
     pub lead: Vec<Part>,
     pub is_negated: bool,
     pub commands: Vec<Command>,
@@ -30,12 +30,12 @@ pub struct Pipeline {
 
 #[derive(Default)]
 pub struct Command {
-    /// The `|` before it, and the layout after that.
+    /// The preceding `|` and the layout after it.
     pub lead: Vec<Part>,
     pub parts: Vec<Part>,
-    /// Those after a compound command.
+    /// The redirections after a compound command.
     pub redirections: Vec<Part>,
-    /// As written. Of a compound command, only the keyword and the word that `case` examines.
+    /// The words as written. For a compound command, only the keyword and a `case` subject.
     pub words: Vec<String>,
     pub reads_status: bool,
 }
@@ -44,7 +44,7 @@ pub enum Part {
     Text(String),
     /// `$( )` or backticks.
     Substitution(Vec<Item>),
-    /// Its substitutions cannot be run ahead of the command, as in `${a:-$(b)}`.
+    /// Parts whose substitutions cannot run before the command, as in `${a:-$(b)}`.
     InPlace(Vec<Part>),
     /// The body of a compound command.
     Commands {
@@ -56,7 +56,7 @@ pub enum Part {
     DocumentBody(usize),
 }
 
-/// What a list of commands is the body of.
+/// The construct that encloses a list of commands.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Block {
     Condition,
@@ -67,7 +67,7 @@ pub enum Block {
 }
 
 pub struct Document {
-    /// With the line that ends it.
+    /// Includes the delimiter line.
     pub body: Vec<Part>,
     pub delimiter: String,
     pub is_quoted: bool,
@@ -84,7 +84,7 @@ impl Item {
 }
 
 impl Command {
-    /// The first word that is no assignment, or nothing.
+    /// Returns the first word that is not an assignment, or an empty string.
     pub fn name(&self) -> &str {
         self.words.iter().find(|word| assigned_name(word).is_none()).map_or("", String::as_str)
     }

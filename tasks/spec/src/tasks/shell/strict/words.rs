@@ -1,4 +1,4 @@
-//! The shell's words, with their quotes and substitutions; redirections; and here-documents.
+//! Parses shell words, redirections and here-documents.
 
 use super::syntax::Parser;
 use super::tree::{Document, Part};
@@ -18,14 +18,14 @@ pub fn ends_line(layout: &[Part]) -> bool {
 }
 
 impl<'a> Parser<'a> {
-    /// Spaces, tabs and continued lines.
+    /// Consumes spaces, tabs and line continuations.
     pub fn blanks(&mut self) -> &'a str {
         let start = self.rest;
         while self.take(" ") || self.take("\t") || self.take("\\\n") {}
         self.since(start)
     }
 
-    /// Blanks, comments, line breaks, and the here-documents that start after those.
+    /// Consumes blanks, comments, line breaks, and the here-document bodies that follow them.
     pub fn layout(&mut self) -> Option<Vec<Part>> {
         let mut parts = Vec::new();
         loop {
@@ -49,7 +49,7 @@ impl<'a> Parser<'a> {
         self.parts(Context::Word).filter(|_| self.rest.len() < start.len())
     }
 
-    /// `None` if none comes next, and `Some(None)` if one does that cannot be read.
+    /// Returns `None` if no redirection comes next, and `Some(None)` if one cannot be parsed.
     pub fn redirection(&mut self) -> Option<Option<Vec<Part>>> {
         let start = self.rest;
         self.blanks();
@@ -91,7 +91,7 @@ impl<'a> Parser<'a> {
         Some(parts)
     }
 
-    /// Reads up to, and not including, what ends the context.
+    /// Parses up to the end of the context, without consuming the terminator.
     fn parts(&mut self, context: Context) -> Option<Vec<Part>> {
         let is_quoted = !matches!(context, Context::Word | Context::Braces { is_quoted: false });
         let mut parts = Vec::new();

@@ -1,5 +1,4 @@
-//! A stand-in for Airflow's API. It cuts every page to two items, lets tokens expire, and takes
-//! nothing but reads.
+//! A read-only fake of Airflow's API, with two-item pages and expiring tokens.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -13,28 +12,28 @@ use tokio::runtime::Runtime;
 
 use crate::api::node::SECRET;
 
-const PAGE: usize = 2;
+const PAGE_SIZE: usize = 2;
 
-pub struct StandIn {
+pub struct MockAirflow {
     pub url: String,
-    world: Arc<Mutex<World>>,
+    world: Arc<Mutex<AirflowState>>,
     _runtime: Runtime,
 }
 
 /// Tasks, runs and instances name their DAG, and the last two have an `updated_at`.
 #[derive(Default)]
-pub struct World {
+pub struct AirflowState {
     pub dags: Vec<Value>,
     pub tasks: Vec<Value>,
     pub runs: Vec<Value>,
     pub instances: Vec<Value>,
     /// Earlier tries, which also name their task.
     pub tries: Vec<Value>,
-    /// Besides `default_pool`.
+    /// The pools other than `default_pool`.
     pub pools: Vec<Value>,
     /// By default it is Airflow 3. Airflow 2 takes only a cookie.
     pub version_two: Option<&'static str>,
-    /// The only one that is valid, as a bearer token or as a session.
+    /// The only valid token, as a bearer token or as a session.
     pub token: u32,
     pub is_down: bool,
     /// A DAG whose tasks cannot be read.
@@ -44,8 +43,8 @@ pub struct World {
 
 type Filters = HashMap<String, String>;
 
-impl StandIn {
-    pub fn start(world: World) -> Self {
+impl MockAirflow {
+    pub fn start(world: AirflowState) -> Self {
         let (runtime, world) = (Runtime::new().unwrap(), Arc::new(Mutex::new(world)));
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let (url, shared) = (format!("http://{}", listener.local_addr().unwrap()), world.clone());
@@ -59,12 +58,12 @@ impl StandIn {
         Self { url, world, _runtime: runtime }
     }
 
-    pub fn world(&self) -> MutexGuard<'_, World> {
+    pub fn world(&self) -> MutexGuard<'_, AirflowState> {
         self.world.lock().unwrap()
     }
 }
 
-impl World {
+impl AirflowState {
     fn answer(&mut self, head: &Parts, body: &str) -> Result<Value, u16> {
         let path = head.uri.path();
         self.paths.push(path.to_owned());
@@ -79,8 +78,8 @@ impl World {
             }
             (&Method::POST, "/auth/token") => {
                 let login: Value = serde_json::from_str(body).unwrap();
-                let is_right = login == json!({"username": "landfall", "password": SECRET});
-                return is_right
+                let is_valid = login == json!({"username": "landfall", "password": SECRET});
+                return is_valid
                     .then(|| json!({"access_token": format!("t{}", self.token)}))
                     .ok_or(401);
             }
@@ -93,11 +92,11 @@ impl World {
         }
         let Query(filters) = Query::<Filters>::try_from_uri(&head.uri).unwrap();
         let of = |all: &[Value], dag: &str, run: Option<&str>| -> Vec<Value> {
-            let is_meant = |entry: &&Value| {
+            let matches = |entry: &&Value| {
                 (dag == "~" || entry["dag_id"] == dag)
                     && run.is_none_or(|run| entry["dag_run_id"] == run)
             };
-            all.iter().filter(is_meant).cloned().collect()
+            all.iter().filter(matches).cloned().collect()
         };
         let route = path.strip_prefix(api).ok_or(404_u16)?;
         Ok(match route.split('/').collect::<Vec<_>>()[..] {
@@ -144,6 +143,6 @@ fn page(key: &str, mut all: Vec<Value>, filters: &Filters) -> Value {
         all.sort_by_key(|entry| std::cmp::Reverse(super::time(&entry["run_after"])));
     }
     let [offset, limit] = ["offset", "limit"].map(|text| filters[text].parse::<usize>().unwrap());
-    let items: Vec<_> = all.iter().skip(offset).take(limit.min(PAGE)).collect();
+    let items: Vec<_> = all.iter().skip(offset).take(limit.min(PAGE_SIZE)).collect();
     json!({key: items, "total_entries": all.len()})
 }

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use landfall_testing::eventually_blocking;
 use serde_json::{Value, json};
 
-use super::stand_in::{StandIn, World};
+use super::mock_airflow::{AirflowState, MockAirflow};
 use super::{seconds_ago, time};
 use crate::api::node::Node;
 
@@ -13,21 +13,21 @@ const DAY: i64 = 86_400;
 
 /// An Airflow with the one DAG `orders`. Times are given as seconds before `now`.
 struct Orders {
-    world: World,
+    world: AirflowState,
     now: Timestamp,
 }
 
 impl Orders {
-    /// Each task comes with those below it.
+    /// Takes each task with its downstream tasks.
     fn with(tasks: &[(&str, &[&str])]) -> Self {
-        let tasks = tasks.iter().map(|(name, below)| {
-            json!({"dag_id": "orders", "task_id": name, "downstream_task_ids": below, "pool": "db"})
+        let tasks = tasks.iter().map(|(name, downstream)| {
+            json!({"dag_id": "orders", "task_id": name, "downstream_task_ids": downstream, "pool": "db"})
         });
-        let world = World {
+        let world = AirflowState {
             dags: vec![json!({"dag_id": "orders"})],
             tasks: tasks.collect(),
             pools: vec![json!({"name": "db", "slots": 9})],
-            ..World::default()
+            ..AirflowState::default()
         };
         Self { world, now: seconds_ago(0) }
     }
@@ -62,7 +62,7 @@ impl Orders {
         self.world.instances.last_mut().unwrap()
     }
 
-    /// The same, last changed at its own end.
+    /// Adds an ended instance, last updated at its own end.
     fn ended(&mut self, task: &str, state: &str, start: i64, end: i64) -> &mut Value {
         let queued = Some(start).filter(|_| start != end);
         let instance = self.instance(task, state, [queued, Some(start), Some(end)]);
@@ -71,12 +71,12 @@ impl Orders {
     }
 
     /// `declared` is what the project says of the DAG.
-    fn observe(self, declared: &str) -> (StandIn, Node) {
+    fn observe(self, declared: &str) -> (MockAirflow, Node) {
         let login = match self.world.version_two {
             Some(_) => "cookie: {file: cookie}",
             None => "user: landfall, password: {env: SHOP_PASSWORD}",
         };
-        let airflow = StandIn::start(self.world);
+        let airflow = MockAirflow::start(self.world);
         let settings = format!(
             "
 timezone: UTC
@@ -94,7 +94,7 @@ sources:
 }
 
 fn run(node: &Node, id: &str) -> Value {
-    node.finds("runs", |run| run["external_id"] == id)
+    node.wait_for_item("runs", |run| run["external_id"] == id)
 }
 
 /// Two keys of each of a run's `instances` or `attempts`, sorted and joined.
@@ -134,8 +134,8 @@ fn a_timeout_fails_the_tasks_that_it_skips_and_their_slas_are_missed() {
     assert_eq!(run(&node, "tonight")["state"], "failed");
     let attempts = listed(&node, "tonight", "attempts", ["task", "status"]);
     assert_eq!(attempts, "branch success, load cancelled, poke cancelled");
-    node.raises("TaskFailed", ("task", "load"));
-    node.raises("SlaMissed", ("task", "report"));
+    node.wait_for_alert("TaskFailed", ("task", "load"));
+    node.wait_for_alert("SlaMissed", ("task", "report"));
 }
 
 #[test]
@@ -155,7 +155,7 @@ fn marking_a_run_as_failed_fails_what_it_skips_even_while_a_teardown_keeps_it_op
 }
 
 #[test]
-fn a_skip_with_a_cause_stays_one_though_its_run_fails_at_that_moment() {
+fn a_real_skip_stays_skipped_when_its_run_fails_at_the_same_time() {
     let mut orders = Orders::with(&[
         ("broken", &[]),
         ("branch", &["copies", "handler", "rare"]),
@@ -219,7 +219,7 @@ fn a_tick_that_a_timetable_leaves_out_is_not_expected() {
         });
         assert_eq!(time(&node.get("workflows/orders")["next_tick"]), tick);
     };
-    node.finds("forecast", |_| true);
+    node.wait_for_item("forecast", |_| true);
     is_first(next);
     // The schedule stays through a longer holiday, and a holiday can be called off.
     for next in [next + SignedDuration::from_hours(5), next] {
@@ -264,13 +264,14 @@ fn a_task_that_waits_holds_only_the_slots_that_airflow_counts() {
             }
         }
     }
-    let poke = node.finds("runs/1/attempts?task=poke", |attempt| attempt["status"] == "success");
+    let poke =
+        node.wait_for_item("runs/1/attempts?task=poke", |attempt| attempt["status"] == "success");
     assert!(poke["duration_s"].as_f64() >= Some(3000.0), "{poke}");
 
     node.crash();
     airflow.world().runs.clear();
     node.restart();
-    node.finds("runs", |run| run["state"] == "cancelled");
+    node.wait_for_item("runs", |run| run["state"] == "cancelled");
     assert_eq!(node.pairs("workflows/orders/tasks", ["name", "pools"]), expected);
 }
 
@@ -305,7 +306,7 @@ fn max_active_tasks_limits_each_run_in_airflow_3_and_all_together_in_2() {
 }
 
 #[test]
-fn a_failed_try_has_no_length_only_if_its_start_is_that_of_the_try_before() {
+fn a_failed_try_with_the_previous_trys_start_has_zero_duration() {
     let mut orders = Orders::with(&[("deferred", &[]), ("retried", &[]), ("stuck", &[])]);
     orders.run("tonight", "failed", 3 * HOUR, Some(60));
     orders.instance("deferred", "failed", [Some(70), Some(7260), Some(60)]);

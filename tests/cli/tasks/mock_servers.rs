@@ -15,14 +15,14 @@ use tokio::task::JoinHandle;
 
 pub struct Request {
     pub method: Method,
-    /// As it was sent.
+    /// The raw path, not percent-decoded.
     pub path: String,
     pub query: BTreeMap<String, String>,
     pub headers: HeaderMap,
     pub body: Bytes,
 }
 
-/// A server on 127.0.0.1 with some state, which lasts as long as this does.
+/// A stateful server on 127.0.0.1 that stops when dropped.
 pub struct MockServer<S> {
     pub address: String,
     pub state: Arc<Mutex<S>>,
@@ -74,15 +74,15 @@ pub fn reply(status: u16, body: Value) -> Response {
     (StatusCode::from_u16(status).unwrap(), axum::Json(body)).into_response()
 }
 
-/// The one table `shop:orders`, with the one family `f`.
+/// A mock with one table, `shop:orders`, and one column family, `f`.
 #[derive(Default)]
 pub struct HBase {
-    /// By row and column.
+    /// Cell values by row key and column.
     pub cells: BTreeMap<(Vec<u8>, Vec<u8>), Vec<u8>>,
-    /// The cells that the open scanner has still to give.
+    /// The cells that the open scanner has not returned yet.
     scanner: Option<Vec<Value>>,
     has_been_busy: bool,
-    /// The first row of a region that cannot be read. A scanner ends there, as if the table did.
+    /// The first row of an unreadable region. A scanner stops there as if the table had ended.
     pub unreachable_from: Option<Vec<u8>>,
 }
 
@@ -122,7 +122,7 @@ pub fn hbase(table: &mut HBase, request: Request) -> Response {
         ("GET", Some(("scanner", "17")), _) => match &mut table.scanner {
             None => reply(404, json!("no scanner")),
             Some(rest) if rest.is_empty() => StatusCode::NO_CONTENT.into_response(),
-            // So few that rows are divided.
+            // Pages are small, so that rows are split across them.
             Some(rest) => {
                 reply(200, json!({"Row": rest.drain(..rest.len().min(7)).collect::<Vec<_>>()}))
             }
@@ -156,11 +156,11 @@ pub fn hbase(table: &mut HBase, request: Request) -> Response {
     }
 }
 
-/// Only the user `etl` is let in.
+/// A mock HDFS that accepts only the user `etl`.
 #[derive(Default)]
 pub struct Hdfs {
     pub files: BTreeMap<String, Vec<u8>>,
-    /// Those that were made by name, and not for a file in them.
+    /// Folders created explicitly with MKDIRS.
     folders: BTreeSet<String>,
     pub refuses_renames: bool,
     pub is_standby: bool,
@@ -176,7 +176,7 @@ pub fn webhdfs(hdfs: &mut Hdfs, request: Request) -> Response {
     };
     let path = percent_decode_str(&request.path).decode_utf8_lossy().into_owned();
     if let Some(path) = path.strip_prefix("/datanode").filter(|_| request.method == Method::PUT) {
-        // As HttpFS does.
+        // HttpFS requires this content type.
         if request.header("content-type") != "application/octet-stream" {
             return failure(400, "Data upload requests must have content-type set");
         }
@@ -227,9 +227,9 @@ pub fn webhdfs(hdfs: &mut Hdfs, request: Request) -> Response {
         }
         ("POST", "CONCAT", Some(mut bytes)) => {
             for source in request.option("sources").split(',') {
-                let is_beside = source.rsplit_once('/').map(|parts| parts.0)
+                let is_sibling = source.rsplit_once('/').map(|parts| parts.0)
                     == path.rsplit_once('/').map(|parts| parts.0);
-                let Some(more) = files.remove(source).filter(|_| is_beside) else {
+                let Some(more) = files.remove(source).filter(|_| is_sibling) else {
                     return failure(400, "HadoopIllegalArgumentException");
                 };
                 bytes.extend(more);
@@ -261,7 +261,7 @@ pub fn webhdfs(hdfs: &mut Hdfs, request: Request) -> Response {
 /// Each application's tags and state, by its id.
 pub type Yarn = BTreeMap<String, (String, &'static str)>;
 
-/// The last digit of an application's id says whose it is.
+/// Returns an application's owner, which is encoded in the last digit of its id.
 fn owner(id: &str) -> &'static str {
     if id.ends_with('3') { "ads" } else { "etl" }
 }
@@ -277,11 +277,11 @@ pub fn yarn(applications: &mut Yarn, request: Request) -> Response {
             }}),
         ),
         ("GET", ["apps"]) => {
-            let is_asked = |(tags, state): &(String, &str)| {
+            let matches_filter = |(tags, state): &(String, &str)| {
                 tags == request.option("applicationTags")
                     && request.option("states").contains(state)
             };
-            let found = applications.iter().filter(|(_, application)| is_asked(application));
+            let found = applications.iter().filter(|(_, application)| matches_filter(application));
             let found: Vec<_> =
                 found.map(|(id, (tags, _))| json!({"id": id, "applicationTags": tags})).collect();
             reply(200, json!({"apps": (!found.is_empty()).then(|| json!({"app": found}))}))

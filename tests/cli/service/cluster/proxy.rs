@@ -1,12 +1,12 @@
-//! A relay on loopback between a node and its database or a receiver, which a test can cut or block.
+//! A loopback proxy between a node and its database or a receiver, which a test can cut or block.
 
 use std::io::{Read as _, Write as _};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread::spawn;
 
-pub struct Wire {
-    /// The server's, by way of the relay.
+pub struct TcpProxy {
+    /// The server's URL through the proxy.
     pub url: String,
     address: String,
     shared: Arc<(Mutex<State>, Condvar)>,
@@ -22,14 +22,14 @@ struct State {
     streams: Vec<TcpStream>,
 }
 
-impl Wire {
+impl TcpProxy {
     pub fn to(url: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap().to_string();
-        let wire =
+        let proxy =
             Self { url: url.replace(address_in(url), &address), address, shared: Arc::default() };
-        wire.redirect(url);
-        let shared = Arc::clone(&wire.shared);
+        proxy.redirect(url);
+        let shared = Arc::clone(&proxy.shared);
         spawn(move || {
             for near in listener.incoming().map_while(Result::ok) {
                 let mut state = shared.0.lock().unwrap();
@@ -48,15 +48,15 @@ impl Wire {
                 }
             }
         });
-        wire
+        proxy
     }
 
-    /// Connections that are open stay as they are.
+    /// Sends new connections to `url`. Open connections are unaffected.
     pub fn redirect(&self, url: &str) {
         self.change(|state| state.server = address_in(url).to_owned());
     }
 
-    /// Closes its connections, and each new one.
+    /// Closes all open connections and every new one.
     pub fn cut(&self) {
         self.change(|state| {
             state.is_cut = true;
@@ -64,12 +64,12 @@ impl Wire {
         });
     }
 
-    /// Holds back what is sent, and tells neither side.
+    /// Stalls traffic silently, without closing connections.
     pub fn block(&self) {
         self.change(|state| state.is_blocked = true);
     }
 
-    pub fn mend(&self) {
+    pub fn restore(&self) {
         self.change(|state| (state.is_cut, state.is_blocked) = (false, false));
     }
 
@@ -79,7 +79,7 @@ impl Wire {
     }
 }
 
-impl Drop for Wire {
+impl Drop for TcpProxy {
     fn drop(&mut self) {
         self.cut();
         self.change(|state| (state.is_over, state.is_blocked) = (true, false));

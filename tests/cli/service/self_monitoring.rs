@@ -1,4 +1,4 @@
-//! The service notices its own faults, says so, and recovers from them.
+//! The service detects, reports and recovers from its own faults.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use super::inbox::Inbox;
-use super::night::{Database, Folder, Night};
+use super::night::{Database, Folder, TestNode};
 use super::process::{ONCE, Server, journal_reaches, outcome, store_of};
 
 pub async fn health(server: &Server) -> (u16, Value) {
@@ -27,7 +27,7 @@ pub async fn health(server: &Server) -> (u16, Value) {
 async fn every_loop_is_shown_in_the_health_and_the_status() {
     let project = Folder::with("", &[]);
     let server = Server::start(&project, &[]);
-    server.says("listening on").await;
+    server.wait_for_log("listening on").await;
     let (status, body) = health(&server).await;
     assert_eq!((status, &body["status"]), (200, &"ok".into()));
     for name in
@@ -43,8 +43,8 @@ async fn every_loop_is_shown_in_the_health_and_the_status() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_loop_that_crashes_raises_an_alert_and_a_failing_notifier_is_a_problem() {
-    let night = Night::begin(Database::Sqlite, 1, "", &[]).await;
-    let engine = night.engine();
+    let node = TestNode::begin(Database::Sqlite, 1, "", &[]).await;
+    let engine = node.engine();
     let ((monitor, mut loops), (alerter, mut requests)) =
         (Monitor::start(engine), landfall_alerting::Alerter::new());
     let rejection = watch::channel(None).1;
@@ -106,10 +106,10 @@ async fn a_full_disk_raises_an_alert_at_the_time_and_one_afterwards() {
 }
 
 #[tokio::test]
-async fn a_forecast_that_cannot_be_kept_at_once_is_kept_later() {
+async fn a_forecast_that_cannot_be_stored_is_retried() {
     let project = Folder::with("", &["name: night\ntasks: {a: {shell: '$NOTE; $GATE'}}"]);
     let server = Server::start(&project, &[]);
-    server.says("listening on").await;
+    server.wait_for_log("listening on").await;
     let file = project.sandbox.path("p/.landfall/landfall.db");
     let mut other = connect(&format!("sqlite://{}", file.display())).await;
     let refusal =
@@ -119,7 +119,7 @@ async fn a_forecast_that_cannot_be_kept_at_once_is_kept_later() {
         (project.sandbox.run(&["trigger", "night", "--dir", "p"]).status == 0).then_some(())
     };
     eventually("a run", trigger).await;
-    server.says("cannot keep a forecast yet").await;
+    server.wait_for_log("cannot store a forecast").await;
     project.open_gate();
     let store = store_of(&project, None).await;
     outcome(&store).await;
@@ -139,25 +139,25 @@ fn usual_duration(monitor: &Monitor, workflow: &str) -> Option<Millis> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_forecaster_that_falls_behind_its_notices_still_forecasts_and_learns() {
+async fn a_forecaster_that_misses_events_still_forecasts_and_learns() {
     let tasks: String = (0..40).map(|number| format!("  t{number}: {{shell: 'true'}}\n")).collect();
     let daily = "name: daily\nschedule: $DAILY\ntasks: {a: {shell: 'true'}}";
-    let mut night =
-        Night::begin(Database::Sqlite, 8, "", &[&format!("name: load\ntasks:\n{tasks}"), daily])
+    let mut node =
+        TestNode::begin(Database::Sqlite, 8, "", &[&format!("name: load\ntasks:\n{tasks}"), daily])
             .await;
-    night.stop().await;
-    night.settings.event_capacity = 1;
-    night.start().await;
+    node.stop().await;
+    node.settings.event_capacity = 1;
+    node.start().await;
     let is_over = AtomicBool::new(false);
     let load = async {
         while !is_over.load(Ordering::Relaxed) {
-            night.end_of(night.trigger("load").await).await;
+            node.end_of(node.trigger("load").await).await;
         }
     };
     let watching = async {
-        let (monitor, _loops) = Monitor::start(night.engine());
+        let (monitor, _loops) = Monitor::start(node.engine());
         eventually("a forecast", async || monitor.latest()).await;
-        night.trigger("daily").await;
+        node.trigger("daily").await;
         eventually("its duration to be learned", async || usual_duration(&monitor, "daily")).await;
         is_over.store(true, Ordering::Relaxed);
     };
@@ -167,8 +167,8 @@ async fn a_forecaster_that_falls_behind_its_notices_still_forecasts_and_learns()
 #[tokio::test(flavor = "multi_thread")]
 async fn the_rest_of_an_import_is_learned_when_a_fit_has_seen_its_start() {
     let daily = "name: daily\nschedule: $DAILY\ntasks: {a: {shell: 'true'}}";
-    let night = Night::begin(Database::Sqlite, 1, "", &[daily]).await;
-    let ((monitor, _loops), began) = (Monitor::start(night.engine()), now());
+    let node = TestNode::begin(Database::Sqlite, 1, "", &[daily]).await;
+    let ((monitor, _loops), began) = (Monitor::start(node.engine()), now());
     for (days, minutes) in [(31..61, 10), (1..31, 60)] {
         let attempts = days.map(|days| began - Millis::days(days)).map(|at| PastAttempt {
             workflow: "daily".to_owned(),
@@ -187,7 +187,7 @@ async fn the_rest_of_an_import_is_learned_when_a_fit_has_seen_its_start() {
             features: Default::default(),
             peak_memory: None,
         });
-        night.store().import(&Vec::from_iter(attempts), began).await.unwrap();
+        node.store().import(&Vec::from_iter(attempts), began).await.unwrap();
         let is_learned = async || {
             usual_duration(&monitor, "daily").filter(|&usual| usual == Millis::minutes(minutes))
         };

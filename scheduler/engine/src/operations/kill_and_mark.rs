@@ -96,7 +96,7 @@ impl SchedulerState {
         positions.into_iter().map(cancel).collect()
     }
 
-    /// A running instance holds its slots, and keeps its state, until its processes have gone.
+    /// Sets an instance's state. A running instance keeps its slots and state until it has exited.
     fn force_state(
         &mut self,
         run: RunKey,

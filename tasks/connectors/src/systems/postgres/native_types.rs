@@ -1,6 +1,5 @@
-//! Checks values for PostgreSQL's own types, such as arrays, ranges, `money` and `interval`.
-//!
-//! There are too many to model, so the server is asked what it would store.
+//! Checks values of PostgreSQL-specific types, such as arrays, ranges, `money` and `interval`.
+//! There are too many to model, so the server does the conversion.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +10,7 @@ use crate::database::bad_value;
 use crate::row::digits::Digits;
 use crate::{Column, ColumnType, Row};
 
-/// Types that have several spellings of a value, and keep the whole of any that they accept.
+/// Types that may reformat a value but never lose information.
 const LOSSLESS_TYPES: [&str; 10] = [
     "uuid",
     "inet",
@@ -26,7 +25,7 @@ const LOSSLESS_TYPES: [&str; 10] = [
 ];
 
 /// Fails with a reason that names the column, if a value would not arrive unchanged.
-pub async fn check_own_types(
+pub async fn check_native_types(
     connection: &mut PgConnection,
     columns: &[Column],
     rows: &[Row],
@@ -96,12 +95,12 @@ fn is_same_value(type_name: &str, given: &str, stored: &str, unlimited: &str) ->
     }
 }
 
-/// A value without its punctuation, and with one spelling of each number and time.
+/// Splits a value into tokens without punctuation, normalising numbers and times.
 fn normalized_tokens(text: &str) -> impl Iterator<Item = String> {
     let normalized_tokens = text
         .split(|character: char| character.is_whitespace() || "{}()[]<>,\"".contains(character));
     normalized_tokens.filter(|word| !word.is_empty()).map(|word| match Digits::parse(word) {
-        // Zeros in front count in a string of bits.
+        // Leading zeros are significant in a bit string.
         Some(number) if word.contains(['.', 'e', 'E']) => number.to_string(),
         _ => word.trim_end_matches(":00").to_lowercase(),
     })

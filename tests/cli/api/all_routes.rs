@@ -1,4 +1,4 @@
-//! What holds for every route: its guard, its description, its errors, its limits and its pages.
+//! Checks on every route: access control, description, errors, limits and paging.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::{Read as _, Write as _};
@@ -20,20 +20,21 @@ fn operations(node: &Node) -> Vec<(String, Value)> {
     all
 }
 
-fn filled(line: &str) -> String {
+fn fill_parameters(line: &str) -> String {
     let parts = line.split('/').map(|part| if part.starts_with('{') { "999" } else { part });
     parts.collect::<Vec<_>>().join("/")
 }
 
 #[test]
-fn every_route_refuses_strangers_and_lesser_roles() {
+fn every_route_rejects_anonymous_callers_and_insufficient_roles() {
     let node = Node::with(&[("orders", ORDERS)]);
     let tokens = ["viewer", "operator", "publisher"].map(|role| (role, node.token(role)));
     let (mut open, mut for_viewers) = (BTreeSet::new(), BTreeSet::new());
     for (line, operation) in operations(&node) {
-        let (name, line) = (operation["operationId"].as_str().unwrap().to_owned(), filled(&line));
+        let (name, line) =
+            (operation["operationId"].as_str().unwrap().to_owned(), fill_parameters(&line));
         let Some(needed) = operation["x-role"].as_str() else {
-            // A hook has a secret of its own, without which it too must refuse.
+            // A webhook uses its own secret, and must also reject requests without it.
             if !(line.contains("/hooks/") && matches!(answer(node.request(&line)).0, 400..500)) {
                 open.insert(name);
             }
@@ -53,14 +54,14 @@ fn every_route_refuses_strangers_and_lesser_roles() {
     }
     let unguarded = ["acknowledge_by_link", "get_health", "log_in", "open_alert_link"];
     assert_eq!(Vec::from_iter(open), unguarded);
-    let own_affairs = ["create_token", "log_out", "revoke_token", "set_password", "what_if"];
-    assert_eq!(Vec::from_iter(for_viewers), own_affairs);
+    let self_service = ["create_token", "log_out", "revoke_token", "set_password", "what_if"];
+    assert_eq!(Vec::from_iter(for_viewers), self_service);
     let (status, health) = answer(node.request("GET /healthz"));
     assert_eq!((status, &health["status"]), (200, &json!("ok")));
 }
 
 #[test]
-fn the_openapi_document_is_whole_and_describes_real_replies() {
+fn the_openapi_document_is_complete_and_matches_real_replies() {
     let node = Node::with(&[("orders", ORDERS)]);
     node.output("trigger orders --wait");
     let (document, mut names) = (node.get("openapi.json"), BTreeSet::new());
@@ -96,7 +97,7 @@ fn the_openapi_document_is_whole_and_describes_real_replies() {
 fn a_bad_request_gets_json_that_names_the_cause() {
     let node = Node::with(&[("orders", ORDERS)]);
     let trigger = "POST workflows/orders/runs";
-    for (line, body, status, words) in [
+    for (line, body, status, text) in [
         (trigger, "{\"ds\": ", 400, "line 1 column 7"),
         (trigger, "[]", 400, "must be a JSON object"),
         (trigger, "{} {}", 400, "trailing characters"),
@@ -120,7 +121,7 @@ fn a_bad_request_gets_json_that_names_the_cause() {
         ("GET nothing", "", 404, "there is no route /api/v1/nothing"),
         ("DELETE runs", "", 405, "does not take DELETE"),
     ] {
-        assert_refused(answer(node.request(line).bearer_auth(ADMIN).body(body)), status, words);
+        assert_refused(answer(node.request(line).bearer_auth(ADMIN).body(body)), status, text);
     }
     assert_eq!(node.get("runs"), json!({"items": [], "next": null}));
     for body in ["", "{}", "\u{feff}{}\r\n"] {
@@ -211,7 +212,7 @@ fn the_command_line_finds_the_service_for_as_long_as_it_runs() {
     let mut node = Node::with(&[("orders", ORDERS)]);
     let file = node.sandbox.path(".landfall/server.json");
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    let from = |folder, line: &str| finish(node.command(line).current_dir(folder), "");
+    let from = |folder, line: &str| run_with_input(node.command(line).current_dir(folder), "");
     let elsewhere = tempfile::tempdir().unwrap();
     assert_eq!(from(node.sandbox.path("workflows"), "whoami").stdout, "@local: admin\n");
     let named = format!("status {}", node.sandbox.path("").display());
@@ -224,7 +225,7 @@ fn the_command_line_finds_the_service_for_as_long_as_it_runs() {
     assert_fails(node.run(&remote), 2, "set LANDFALL_TOKEN");
     let mut command = node.command("whoami");
     command.env("LANDFALL_URL", &other.url).env("LANDFALL_TOKEN", other.token("viewer") + "\n");
-    assert_eq!(finish(&mut command, "").stdout, "token:test: viewer\n");
+    assert_eq!(run_with_input(&mut command, "").stdout, "token:test: viewer\n");
     let busy = format!("serve --listen {}", other.url.trim_start_matches("http://"));
     assert_fails(node.run(&busy), 1, "cannot listen on 127.0.0.1");
 

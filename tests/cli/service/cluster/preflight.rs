@@ -1,4 +1,4 @@
-//! Preflight checks and metrics where there are several machines.
+//! Preflight checks and metrics in a cluster.
 
 use landfall_testing::eventually;
 
@@ -38,14 +38,14 @@ async fn a_standby_serves_no_metric_of_the_project() {
         let request = http.get(format!("{}/metrics", node.url())).bearer_auth(TOKEN);
         request.send().await.unwrap().text().await.unwrap()
     };
-    let (leading, standing) = (metrics(&leader).await, metrics(&standby).await);
+    let (on_leader, on_standby) = (metrics(&leader).await, metrics(&standby).await);
     for start in ["workflows 1", "sla_importance{", "worker_slots{", "forecast_scored{", "leader 1"]
     {
         let line = format!("\nlandfall_{start}");
-        assert!(leading.contains(&line) && !standing.contains(&line), "{line} in {leading}");
+        assert!(on_leader.contains(&line) && !on_standby.contains(&line), "{line} in {on_leader}");
     }
     assert!(
-        leading.contains("\nlandfall_metrics_complete 1")
-            && standing.contains("\nlandfall_leader 0")
+        on_leader.contains("\nlandfall_metrics_complete 1")
+            && on_standby.contains("\nlandfall_leader 0")
     );
 }
