@@ -5,7 +5,8 @@ use std::io::{self, Write};
 
 use jiff::Timestamp;
 use landfall_engine::{Engine, EngineEvent, Health, Role};
-use landfall_store::{AttemptStatus, InstanceState, Release};
+use landfall_model::state::{AttemptStatus, InstanceState};
+use landfall_store::Release;
 use tokio::sync::broadcast::error::RecvError;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;

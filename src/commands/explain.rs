@@ -15,7 +15,7 @@ use crate::{live_forecast, time_arguments};
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    scene: ForecastArguments,
+    options: ForecastArguments,
     /// The task to explain [default: the SLA with the most at stake]
     #[arg(long, value_name = "WORKFLOW/TASK")]
     task: Option<String>,
@@ -27,7 +27,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
-    if let Some(remote) = arguments.scene.service()? {
+    if let Some(remote) = arguments.options.service()? {
         let client = remote.connect()?;
         let zone = live_forecast::zone(&client)?;
         let tick = arguments
@@ -46,7 +46,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
             .format
             .print(&report, |report| diagnosis(report, Clock { as_of, zone: &zone }));
     }
-    let loaded = arguments.scene.load()?;
+    let loaded = arguments.options.load()?;
     let tick = arguments.tick.map(|text| time_arguments::moment("--tick", &text, &loaded.zone));
     let tick = tick.transpose()?;
     let mut replay = loaded.replay();

@@ -23,7 +23,7 @@ use crate::live_forecast::{self, LiveForecast};
 )))]
 pub struct Arguments {
     #[command(flatten)]
-    scene: ForecastArguments,
+    options: ForecastArguments,
     #[command(flatten)]
     view: View,
 }
@@ -51,13 +51,13 @@ enum Format {
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
-    if let Some(remote) = arguments.scene.service()? {
+    if let Some(remote) = arguments.options.service()? {
         let client = remote.connect()?;
         let LiveForecast { as_of, zone, rows, failed, rule } = live_forecast::fetch(&client)?;
         let risks = || Ok(client.list(&["risks"], &(), None)?.items);
         return arguments.view.show(as_of, &zone, &rows, failed, rule, risks);
     }
-    let loaded = arguments.scene.load()?;
+    let loaded = arguments.options.load()?;
     let mut replay = loaded.replay();
     let (input, models) = replay.input_at(loaded.at, loaded.horizon).bad_input()?;
     let forecast = forecast(&input, models, loaded.sampling).bad_input()?;

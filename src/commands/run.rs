@@ -11,9 +11,10 @@ use jiff::civil::Date;
 use landfall_engine::{
     Actor, AttemptEvent, Command, Engine, EngineEvent, Mode, Reply, Service, Slots, Trigger,
 };
+use landfall_model::state::{InstanceState, RunState};
 use landfall_project::{Project, Sources, parse_date};
 use landfall_scheduler::workflow::{Need, Workflow};
-use landfall_store::{InstanceState, Run, RunKey, RunState};
+use landfall_store::{Run, RunKey};
 use tokio::sync::broadcast::Receiver;
 use tokio::time::timeout;
 

@@ -22,7 +22,7 @@ use crate::{history_file, live_forecast, project_folder, time_arguments};
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    scene: ForecastArguments,
+    options: ForecastArguments,
     #[arg(long, value_enum, default_value_t = ReportFormat::Table)]
     format: ReportFormat,
     /// List every SLA and run that changes, without a limit
@@ -67,14 +67,14 @@ struct Changes {
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
     let other = arguments.changes.definitions.as_deref().map(project_folder::load).transpose()?;
-    if let Some(remote) = arguments.scene.service()? {
+    if let Some(remote) = arguments.options.service()? {
         return run_on_service(&remote.connect()?, arguments);
     }
     if !arguments.changes.lose_worker.is_empty() {
         let cause = "--lose-worker needs a running service, and none of --history, --at, --horizon, --samples and --seed";
         return Err(anyhow!(cause)).bad_input();
     }
-    let loaded = arguments.scene.load()?;
+    let loaded = arguments.options.load()?;
     let changes = arguments.changes.list(loaded.at, &loaded.zone)?;
     let mut replay = loaded.replay();
     let (input, models) = replay.input_at(loaded.at, loaded.horizon).bad_input()?;

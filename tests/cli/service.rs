@@ -4,7 +4,7 @@
 macro_rules! on_both {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
-            use $crate::service::night::Database;
+            use $crate::service::fixture::Database;
 
             #[tokio::test]
             async fn sqlite() {
@@ -26,9 +26,9 @@ mod clearing;
 mod cluster;
 mod commands;
 mod crashes;
+pub mod fixture;
 mod inbox;
 mod marks;
-pub mod night;
 mod operations;
 pub mod process;
 mod releases;

@@ -74,7 +74,6 @@ pub use idempotency::KeyedRequest;
 pub use inbox::QueuedCommand;
 pub use instances::{Instance, InstanceFilter, InstanceProgress};
 pub use keys::{AttemptKey, AuditKey, BackfillKey, CommandKey, ReleaseKey, RunKey, SilenceKey};
-pub use landfall_model::state::{AttemptStatus, InstanceState, RunState};
 pub use lease::{LastKeys, Lease, Term};
 pub use location::{ExclusiveLock, Location, private_folder};
 pub use log_findings::{Diagnosis, LogMatch, LogMatchDetail, LogSource};

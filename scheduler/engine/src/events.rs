@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use landfall_store::{Attempt, InstanceState, Release, Run};
+use landfall_model::state::InstanceState;
+use landfall_store::{Attempt, Release, Run};
 
 /// Monotonic counters. Compare them with the last values seen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

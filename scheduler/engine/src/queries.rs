@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use landfall_model::state::InstanceState;
 use landfall_model::time::Moment;
 use landfall_project::Sources;
 use landfall_scheduler::dispatch::Progress;
 use landfall_spec::Preview;
-use landfall_store::{
-    AttemptKey, Boost, Instance, InstanceState, Release, ReleaseKey, Run, RunKey, StoreError,
-};
+use landfall_store::{AttemptKey, Boost, Instance, Release, ReleaseKey, Run, RunKey, StoreError};
 use serde::Serialize;
 use tokio::time::{Instant, timeout};
 

@@ -1,8 +1,9 @@
 //! The leader's replies to applied commands.
 
 use jiff::civil::Date;
+use landfall_model::state::InstanceState;
 use landfall_model::time::Moment;
-use landfall_store::{BackfillKey, InstanceState, Release, Run, RunKey};
+use landfall_store::{BackfillKey, Release, Run, RunKey};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,6 +5,6 @@ pub use landfall_engine::{
     Condition, Health, LoopHealth, LoopState, Role as NodeRole, SlotUse, Status, WorkerStatus,
 };
 pub use landfall_store::{
-    AttemptStatus, DeliveryStatus, ForecastedOutcome, Instance, InstanceState, Landing,
-    OutcomeFilter, RunKey, RunState, SlaCounts, SlaOutcome, StoredForecast,
+    DeliveryStatus, ForecastedOutcome, Instance, Landing, OutcomeFilter, RunKey, SlaCounts,
+    SlaOutcome, StoredForecast,
 };

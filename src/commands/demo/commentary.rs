@@ -6,9 +6,9 @@ use std::io::{self, Write as _};
 use landfall_engine::{AttemptEvent, Engine, EngineEvent};
 use landfall_live::Monitor;
 use landfall_model::sla::RiskRule;
+use landfall_model::state::InstanceState;
 use landfall_model::time::Moment;
 use landfall_predictor::row::Row;
-use landfall_store::InstanceState;
 use tokio::sync::broadcast::error::RecvError;
 
 /// By tick and `workflow/task`: the deadline, and whether it was last reported at risk.

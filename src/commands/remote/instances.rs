@@ -8,8 +8,8 @@ use landfall_app::use_cases::attempts::{Attempt, AttemptQuery};
 use landfall_app::use_cases::clear::Outcome;
 use landfall_app::use_cases::forecast::Priority;
 use landfall_app::use_cases::instances::{self as wire, Instance, InstanceQuery, Marking};
+use landfall_model::state::InstanceState;
 use landfall_model::time::Millis;
-use landfall_store::InstanceState;
 
 use super::clear::affected;
 use super::target::{self, Name, Target, heading};

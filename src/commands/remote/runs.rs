@@ -8,7 +8,8 @@ use clap::Args;
 use landfall_app::use_cases::attempts::Attempt;
 use landfall_app::use_cases::runs::{self as wire, Run, RunQuery};
 use landfall_engine::backfill_skipped_command;
-use landfall_store::{Origin, RunState};
+use landfall_model::state::RunState;
+use landfall_store::Origin;
 
 use super::target::{self, heading};
 use crate::client::Remote;

@@ -6,8 +6,9 @@ use jiff::civil::Date;
 use landfall_app::Page;
 use landfall_app::use_cases::runs::{Run, RunQuery};
 use landfall_app::use_cases::workflows::Workflow;
+use landfall_model::state::RunState;
 use landfall_project::parse_date;
-use landfall_store::{Origin, RunState};
+use landfall_store::Origin;
 
 use crate::client::Client;
 use crate::client::output::time;

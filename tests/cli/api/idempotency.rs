@@ -6,7 +6,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use serde_json::{Value, json};
 
 use super::node::*;
-use crate::service::night::{Database, Folder};
+use crate::service::fixture::{Database, Folder};
 
 const TRIGGER: &str = "POST workflows/orders/runs";
 

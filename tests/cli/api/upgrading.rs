@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::node::*;
 use crate::sandbox::Ran;
-use crate::service::night::{Database, Folder};
+use crate::service::fixture::{Database, Folder};
 
 /// Settings with a retention long enough to keep everything in the dumps.
 const LONG_RETENTION: &str =

@@ -7,8 +7,8 @@ use landfall_testing::{connect, eventually, execute};
 use nix::sys::signal::{Signal, kill};
 use serde_json::Value;
 
+use super::fixture::{Database, Folder};
 use super::inbox::Inbox;
-use super::night::{Database, Folder};
 use super::process::{ONCE, Server, journal_reaches};
 use super::schedules::{backdate, hourly};
 

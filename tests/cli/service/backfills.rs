@@ -1,9 +1,10 @@
 //! Backfills.
 
 use landfall_engine::*;
-use landfall_store::{Instance, InstanceState};
+use landfall_model::state::InstanceState;
+use landfall_store::Instance;
 
-use super::night::*;
+use super::fixture::*;
 
 on_both!(
     a_backfill_makes_what_is_missing_and_treats_the_rest_as_told,

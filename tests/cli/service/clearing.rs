@@ -1,10 +1,11 @@
 //! Clearing, across workflows.
 
 use landfall_engine::*;
-use landfall_store::{InstanceState, RunKey};
+use landfall_model::state::InstanceState;
+use landfall_store::RunKey;
 use landfall_testing::eventually;
 
-use super::night::*;
+use super::fixture::*;
 
 on_both!(
     a_clear_reaches_exactly_the_downstream_runs_in_dependency_order,

@@ -2,12 +2,13 @@
 
 use std::process::Stdio;
 
-use landfall_store::{InstanceState, RunFilter, RunState};
+use landfall_model::state::{InstanceState, RunState};
+use landfall_store::RunFilter;
 use landfall_testing::{connect, execute};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::night::*;
+use super::fixture::*;
 use super::process::*;
 
 const SERVE: [&str; 4] = ["serve", "p", "--listen", "127.0.0.1:0"];

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use landfall_model::state::{AttemptStatus, InstanceState};
 use landfall_model::time::Millis;
-use landfall_store::{AttemptStatus, InstanceState, Store};
+use landfall_store::Store;
 use landfall_testing::{connect, eventually, execute};
 use nix::sys::signal::{Signal, kill};
 
-use super::night::*;
+use super::fixture::*;
 use super::process::*;
 
 on_both!(a_lost_attempt_is_repeated_without_a_retry_unless_its_task_forbids_it);

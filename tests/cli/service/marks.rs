@@ -1,10 +1,10 @@
 //! State kept for tasks between attempts: watermarks and elapsed wait time.
 
 use landfall_engine::*;
-use landfall_store::{AttemptStatus, InstanceState};
+use landfall_model::state::{AttemptStatus, InstanceState};
 use landfall_testing::eventually;
 
-use super::night::*;
+use super::fixture::*;
 
 on_both!(
     an_old_run_replays_its_own_range,

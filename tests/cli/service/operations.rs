@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use landfall_engine::*;
+use landfall_model::state::{AttemptStatus, InstanceState};
 use landfall_model::time::{Millis, Moment};
-use landfall_store::{AttemptStatus, InstanceState, RunKey};
+use landfall_store::RunKey;
 use landfall_testing::eventually;
 
-use super::night::*;
+use super::fixture::*;
 
 on_both!(
     a_run_gets_its_date_parameters_and_upstream_outputs,

@@ -9,7 +9,7 @@ use landfall_testing::eventually;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::night::Folder;
+use super::fixture::Folder;
 
 /// Settings that give a workflow exactly one run (run 1) when first published.
 pub const ONCE: &str = "schedule: $DAILY\nstart: 2020-01-01";

@@ -1,9 +1,10 @@
 //! Releases: what a run follows, invalid files, rollbacks, renames and test runs.
 
 use landfall_engine::*;
-use landfall_store::{InstanceState, ReleaseKey};
+use landfall_model::state::InstanceState;
+use landfall_store::ReleaseKey;
 
-use super::night::*;
+use super::fixture::*;
 
 on_both!(a_run_keeps_its_release_and_a_clear_takes_the_fix, a_rename_keeps_history_and_open_runs);
 

@@ -9,7 +9,7 @@ use landfall_scheduler::dispatch::{Decision, Dispatcher, NextStep, Progress};
 use landfall_scheduler::instance_graph::{ANY_QUEUE, InstanceGraph, PlannedRun, UpstreamLookup};
 use landfall_scheduler::priority::Ranks;
 
-use super::night::*;
+use super::fixture::*;
 
 const TASKS: usize = 80;
 const SLOTS: u32 = 5;

@@ -6,7 +6,7 @@ use landfall_model::time::{Millis, Moment};
 use landfall_store::Location;
 use landfall_testing::{connect, eventually, execute};
 
-use super::night::*;
+use super::fixture::*;
 
 on_both!(
     ticks_missed_in_an_outage_are_run_as_catch_up_says,

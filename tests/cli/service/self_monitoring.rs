@@ -13,8 +13,8 @@ use landfall_testing::{connect, eventually, execute};
 use serde_json::Value;
 use tokio::sync::watch;
 
+use super::fixture::{Database, Folder, TestNode};
 use super::inbox::Inbox;
-use super::night::{Database, Folder, TestNode};
 use super::process::{ONCE, Server, journal_reaches, outcome, store_of};
 
 pub async fn health(server: &Server) -> (u16, Value) {

@@ -3,7 +3,7 @@
 use landfall_engine::*;
 use landfall_model::time::Millis;
 
-use super::night::*;
+use super::fixture::*;
 use super::schedules::{hourly, outage, settle};
 
 on_both!(

@@ -163,7 +163,7 @@ async fn no_lock_is_held_twice_however_often_the_spawner_is_killed() {
                 }
                 RunnerEvent::Began { .. } => began += 1,
                 RunnerEvent::Log { .. } => {}
-                RunnerEvent::Ended { result: result, .. } => {
+                RunnerEvent::Ended { result, .. } => {
                     assert_eq!(result.outcome, AttemptStatus::Lost, "{result:?}");
                     ended += 1;
                 }

@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt as _;
 
+use landfall_model::state::RunState;
 use landfall_store::*;
 
 use crate::fixture::{Fixture, execute};

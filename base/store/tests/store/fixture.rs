@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use landfall_model::state::{AttemptStatus, InstanceState, RunState};
 use landfall_model::time::{Millis, Moment};
 use landfall_store::*;
 use sqlx::{AnyConnection, AssertSqlSafe, Connection as _};

@@ -1,6 +1,7 @@
 //! What the monitor reads and records: training rows, past forecasts and SLA outcomes.
 
 use futures_util::TryStreamExt as _;
+use landfall_model::state::{AttemptStatus, InstanceState};
 use landfall_model::time::{Millis, Moment};
 use landfall_store::*;
 

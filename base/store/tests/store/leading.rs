@@ -40,7 +40,7 @@ async fn a_command_is_answered_or_withdrawn_but_never_both(fixture: Fixture) {
         store.queued_commands(1).await.unwrap(),
         [QueuedCommand { id: first, body: "one".into() }]
     );
-    let answer = |command| Change::Reply { command: command, reply: "done".into(), at: Moment(1) };
+    let answer = |command| Change::Reply { command, reply: "done".into(), at: Moment(1) };
     fixture.commit([answer(first)]).await;
     assert!(!store.withdraw(first).await.unwrap());
     assert_eq!(store.reply_to(first).await.unwrap().as_deref(), Some("done"));

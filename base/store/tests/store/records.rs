@@ -1,5 +1,6 @@
 //! Round trips, filtering and paging of records.
 
+use landfall_model::state::{AttemptStatus, InstanceState};
 use landfall_model::time::{Millis, Moment};
 use landfall_store::*;
 

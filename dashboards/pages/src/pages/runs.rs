@@ -1,12 +1,13 @@
 //! Runs and backfills.
 
 use landfall_app::Result;
-use landfall_app::records::{RunKey, RunState};
+use landfall_app::records::RunKey;
 use landfall_app::use_cases::backfills::list_backfills;
 use landfall_app::use_cases::forecast::latest_forecast;
 use landfall_app::use_cases::history::{attempt_times, instances_of};
 use landfall_app::use_cases::instances::{Wait, explain_run};
 use landfall_app::use_cases::runs::{Run, get_run, list_runs};
+use landfall_model::state::RunState;
 use landfall_model::time::Moment;
 use landfall_web::{Block, Facts, Field, Form, Line, Link, Page, Section, Tab, spans};
 

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
-use landfall_app::records::{RunKey, RunState};
+use landfall_app::records::RunKey;
 use landfall_app::use_cases::history::instances_of;
 use landfall_app::use_cases::runs::{RunQuery, list_runs};
 use landfall_app::use_cases::workflows::{self, get_workflow, get_workflows};
 use landfall_app::{AppError, Paging, Result};
+use landfall_model::state::RunState;
 use landfall_project::Project;
 use landfall_scheduler::workflow::Workflow;
 use landfall_web::{

@@ -218,5 +218,5 @@ impl InputBuilder<'_, '_> {
 
 fn planned(workflow: &Arc<Workflow>, run: &RecordedRun) -> PlannedRun {
     let (key, manual) = (run.index.into(), !workflow.timetable.is_scheduled());
-    PlannedRun { key, manual: manual, ..PlannedRun::scheduled(workflow, run.tick) }
+    PlannedRun { key, manual, ..PlannedRun::scheduled(workflow, run.tick) }
 }

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use landfall_model::state::InstanceState;
 use landfall_scheduler::plan::InstanceId;
 use landfall_scheduler::workflow::Need;
 use landfall_spec::Outputs;
-use landfall_store::{Attempt, InstanceState, Origin};
+use landfall_store::{Attempt, Origin};
 
 use super::SchedulerState;
 use super::active_plan::ActivePlan;

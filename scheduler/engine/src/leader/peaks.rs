@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use landfall_store::{AttemptEnd, AttemptStatus, MemoryPeak};
+use landfall_model::state::AttemptStatus;
+use landfall_store::{AttemptEnd, MemoryPeak};
 
 const MIN_TRACKED_BYTES: u64 = 64 << 20;
 

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use landfall_model::state::{InstanceState, RunState};
 use landfall_model::time::{Moment, Tick};
 use landfall_scheduler::instance_graph::{
     InstanceGraph, PlannedRun, UpstreamLookup, UpstreamQuery,
 };
 use landfall_scheduler::plan::RunSettings;
 use landfall_scheduler::workflow::{Definitions, Workflow};
-use landfall_store::{BackfillKey, InstanceState, Origin, Run, RunKey, RunState};
+use landfall_store::{BackfillKey, Origin, Run, RunKey};
 
 use super::SchedulerState;
 use super::active_plan::{ActivePlan, CycleContext};

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::Moment;
 use landfall_store::{
-    AttemptEnd, AttemptKey, AttemptStatus, Change, NotifyTopic, Session, Store, Term, WorkerRecord,
+    AttemptEnd, AttemptKey, Change, NotifyTopic, Session, Store, Term, WorkerRecord,
 };
 use tokio::time::Instant;
 

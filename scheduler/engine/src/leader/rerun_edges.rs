@@ -1,8 +1,9 @@
 //! Temporary edges that make a cleared instance wait for an indirect upstream.
 
+use landfall_model::state::InstanceState;
 use landfall_scheduler::instance_graph::ExtraNeed;
 use landfall_scheduler::plan::Tolerance;
-use landfall_store::{Change, InstanceState, RerunEdge, RunKey};
+use landfall_store::{Change, RerunEdge, RunKey};
 
 use super::SchedulerState;
 

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use landfall_model::state::{InstanceState, RunState};
 use landfall_model::time::{Millis, Moment, Tick};
 use landfall_scheduler::calendar::deadline;
 use landfall_store::{
-    Attempt, AttemptKey, BackfillKey, Boost, Change, Instance, InstanceProgress, InstanceState,
-    LastKeys, LogChunk, Origin, Outputs, ReleaseKey, RerunEdge, Run, RunKey, RunParams, RunState,
-    Stop, Store, WorkflowState,
+    Attempt, AttemptKey, BackfillKey, Boost, Change, Instance, InstanceProgress, LastKeys,
+    LogChunk, Origin, Outputs, ReleaseKey, RerunEdge, Run, RunKey, RunParams, Stop, Store,
+    WorkflowState,
 };
 
 use super::losses::LossBackoff;

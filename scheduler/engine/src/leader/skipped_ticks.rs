@@ -4,11 +4,12 @@
 use std::collections::{BTreeMap, HashSet};
 use std::iter;
 
+use landfall_model::state::{InstanceState, RunState};
 use landfall_model::time::{Millis, Moment, Tick};
 use landfall_project::Project;
 use landfall_scheduler::workflow::{CatchUp, Rerun, Task, Workflow};
 use landfall_spec::Action;
-use landfall_store::{Change, InstanceProgress, InstanceState, Origin, Run, RunKey, RunState};
+use landfall_store::{Change, InstanceProgress, Origin, Run, RunKey};
 
 use super::{LiveRun, RunDefinition, SchedulerState, fresh_instances};
 

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use jiff::civil::Date;
+use landfall_model::state::RunState;
 use landfall_model::time::{Millis, Moment, Tick};
 use landfall_scheduler::calendar::Timetable;
 use landfall_scheduler::instance_graph::UpstreamQuery;
 use landfall_scheduler::workflow::Workflow;
-use landfall_store::{Origin, Run, RunFilter, RunKey, RunState};
+use landfall_store::{Origin, Run, RunFilter, RunKey};
 
 use super::SchedulerState;
 use crate::error::Result;

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::Span;
+use landfall_model::state::RunState;
 use landfall_model::time::{Moment, Tick};
 use landfall_scheduler::calendar::Timetable;
 use landfall_scheduler::workflow::Rerun;
 use landfall_store::{
-    BackfillKey, BackfillUndo, Change, EarlierRun, Origin, Run, RunFilter, RunKey, RunState,
+    BackfillKey, BackfillUndo, Change, EarlierRun, Origin, Run, RunFilter, RunKey,
 };
 
 use super::preview::{Fingerprint, PreviewCheck};

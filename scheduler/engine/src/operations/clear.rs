@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
+use landfall_model::state::InstanceState;
 use landfall_model::time::Moment;
-use landfall_store::{Instance, InstanceProgress, InstanceState, Run, RunFilter, RunKey};
+use landfall_store::{Instance, InstanceProgress, Run, RunFilter, RunKey};
 
 use super::downstream::{Reached, Traversal};
 use super::preview::{Fingerprint, PreviewCheck};

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use jiff::Span;
 use jiff::civil::Date;
+use landfall_model::state::{InstanceState, RunState};
 use landfall_model::time::Moment;
 use landfall_scheduler::calendar::{Binding, upstream_ticks};
 use landfall_scheduler::instance_graph::UpstreamQuery;
 use landfall_scheduler::workflow::{Need, Period, Window, Workflow};
-use landfall_store::{InstanceState, Origin, Run, RunFilter, RunKey, RunState};
+use landfall_store::{Origin, Run, RunFilter, RunKey};
 
 use crate::Refusal;
 use crate::error::Result;

@@ -1,7 +1,8 @@
 //! The kill and mark commands.
 
+use landfall_model::state::InstanceState;
 use landfall_model::time::Moment;
-use landfall_store::{Change, InstanceProgress, InstanceState, Origin, RunKey, Stop};
+use landfall_store::{Change, InstanceProgress, Origin, RunKey, Stop};
 
 use super::affected;
 use super::rerun_plan::RerunPlan;

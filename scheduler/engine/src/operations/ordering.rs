@@ -5,8 +5,9 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use landfall_model::state::InstanceState;
 use landfall_scheduler::workflow::{Need, When};
-use landfall_store::{InstanceState, RerunEdge, RunKey};
+use landfall_store::{RerunEdge, RunKey};
 
 use super::downstream::{Downstream, Reached, Traversal};
 use super::rerun_plan::RerunPlan;

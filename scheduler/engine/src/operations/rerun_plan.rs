@@ -3,9 +3,10 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use landfall_model::state::InstanceState;
 use landfall_model::time::Moment;
 use landfall_scheduler::workflow::Rerun;
-use landfall_store::{BackfillKey, Instance, InstanceState, Origin, ReleaseKey, RerunEdge, RunKey};
+use landfall_store::{BackfillKey, Instance, Origin, ReleaseKey, RerunEdge, RunKey};
 
 use super::affected;
 use super::downstream::Traversal;

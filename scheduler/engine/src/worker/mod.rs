@@ -12,12 +12,13 @@ use std::os::unix::fs::{MetadataExt as _, PermissionsExt as _};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Moment};
 use landfall_runner::{Runner, RunnerEvent, RunnerEvents};
 use landfall_spec::{Attempt, AttemptResult};
 use landfall_store::{
-    AttemptEnd, AttemptKey, AttemptStatus, Change, HostUsage, Location, LogChunk, ReleaseKey,
-    Session, Store, WorkerRecord, WorkerState, private_folder,
+    AttemptEnd, AttemptKey, Change, HostUsage, Location, LogChunk, ReleaseKey, Session, Store,
+    WorkerRecord, WorkerState, private_folder,
 };
 
 use self::assignment::AttemptEnvironment;

@@ -5,10 +5,11 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::Moment;
 use landfall_store::{
-    AssignedAttempt, AttemptKey, AttemptStatus, NotifyListener, Session, Store, StoreError,
-    WorkerRecord, WorkerState,
+    AssignedAttempt, AttemptKey, NotifyListener, Session, Store, StoreError, WorkerRecord,
+    WorkerState,
 };
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};

@@ -242,7 +242,7 @@ impl AlertingLoader<'_> {
                 .collect(),
             receiver: receiver.or_else(|| parent.receiver.clone()),
             notify_owner: keys.notify_owner.unwrap_or(parent.notify_owner),
-            grouping: grouping,
+            grouping,
             escalate: escalate.unwrap_or_else(|| parent.escalate.clone()),
             continues: keys.continues,
             routes: Vec::new(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use landfall_app::App;
-use landfall_app::records::AttemptStatus;
+use landfall_model::state::AttemptStatus;
 use prometheus::{
     Histogram, HistogramVec, IntCounterVec, IntGauge, Registry, histogram_opts, opts,
 };

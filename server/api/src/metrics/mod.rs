@@ -12,10 +12,11 @@ mod outcomes;
 use std::time::Duration;
 
 use landfall_app::access::policy::Viewer;
-use landfall_app::records::{InstanceState, LoopState, NodeRole, Status};
+use landfall_app::records::{LoopState, NodeRole, Status};
 use landfall_app::use_cases::forecast::latest_forecast;
 use landfall_app::use_cases::statistics;
 use landfall_app::{Call, Result};
+use landfall_model::state::InstanceState;
 use prometheus::proto::MetricFamily;
 use tokio::time::timeout;
 

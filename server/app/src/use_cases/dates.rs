@@ -1,7 +1,8 @@
 //! A task's state for a business date, for outside systems that wait for it.
 
+use landfall_model::state::InstanceState;
 use landfall_scheduler::workflow::parse_mapped_name;
-use landfall_store::{InstanceState, Run, RunFilter};
+use landfall_store::{Run, RunFilter};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

@@ -2,10 +2,10 @@
 //!
 //! None of these records holds free text, so nothing here needs masking.
 
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::Moment;
 use landfall_store::{
-    Attempt, AttemptStatus, Instance, InstanceFilter, Landing, OutcomeFilter, RunKey, SlaOutcome,
-    StoredForecast,
+    Attempt, Instance, InstanceFilter, Landing, OutcomeFilter, RunKey, SlaOutcome, StoredForecast,
 };
 
 use crate::access::policy::Viewer;

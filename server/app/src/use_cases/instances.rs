@@ -4,10 +4,12 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::str::FromStr;
 
+use landfall_model::state::InstanceState;
+
 pub use landfall_engine::Mark;
 use landfall_engine::{self as engine, Command, Why};
 use landfall_model::time::Moment;
-use landfall_store::{self as store, InstanceFilter, InstanceState, RunKey};
+use landfall_store::{self as store, InstanceFilter, RunKey};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 

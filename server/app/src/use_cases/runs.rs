@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use landfall_engine::{self as engine, Command, Reply};
-use landfall_store::{self as store, BackfillKey, Origin, RunFilter, RunKey, RunState};
+use landfall_model::state::RunState;
+use landfall_store::{self as store, BackfillKey, Origin, RunFilter, RunKey};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 

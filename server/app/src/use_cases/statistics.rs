@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use landfall_alerting::Labels;
 use landfall_engine::{EngineEvent, Health, LoopHealth, Status, WorkerStatus};
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Moment};
-use landfall_store::{
-    AttemptStatus, DeliveryStatus, ForecastedOutcome, Landing, Origin, SlaCounts,
-};
+use landfall_store::{DeliveryStatus, ForecastedOutcome, Landing, Origin, SlaCounts};
 use tokio::sync::broadcast::error::RecvError;
 
 use crate::access::policy::Viewer;

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use landfall_alerting::AlertKind::{SlaMissed, TaskBlocked, TaskFailed, TaskSlow, TaskTimedOut};
 use landfall_alerting::{Alert, AlertKind, Severity, Text, annotation, catalogue, label};
-use landfall_store::{AttemptStatus, FailedInstance, InstanceState, RunKey};
+use landfall_model::state::{AttemptStatus, InstanceState};
+use landfall_store::{FailedInstance, RunKey};
 
 use super::alert_ext::AlertExt as _;
 use super::cause;

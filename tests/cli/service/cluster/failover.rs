@@ -6,7 +6,7 @@ use landfall_testing::{connect, eventually, execute};
 use super::Cluster;
 use super::postgres::Postgres;
 use super::proxy::TcpProxy;
-use crate::service::night::Folder;
+use crate::service::fixture::Folder;
 use crate::service::process::{Server, journal_reaches};
 use crate::service::self_monitoring::health;
 

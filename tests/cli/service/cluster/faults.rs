@@ -6,9 +6,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use landfall_store::{
-    AttemptStatus, DeliveryFilter, DeliveryStatus, RunFilter, RunState, WorkerState,
-};
+use landfall_model::state::{AttemptStatus, RunState};
+use landfall_store::{DeliveryFilter, DeliveryStatus, RunFilter, WorkerState};
 use landfall_testing::trials::{self, Rng, Tally};
 use landfall_testing::{connect, eventually, execute};
 use nix::sys::signal::Signal;
@@ -16,8 +15,8 @@ use nix::sys::signal::Signal;
 use super::Cluster;
 use super::postgres::Postgres;
 use super::proxy::TcpProxy;
+use crate::service::fixture::Folder;
 use crate::service::inbox::Inbox;
-use crate::service::night::Folder;
 use crate::service::process::Server;
 use crate::service::self_monitoring::health;
 

@@ -1,6 +1,6 @@
 //! Failovers, restarts, and standby behaviour.
 
-use landfall_store::AttemptStatus;
+use landfall_model::state::AttemptStatus;
 use landfall_testing::{connect, eventually, execute};
 use nix::sys::signal::Signal;
 

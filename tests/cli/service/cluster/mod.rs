@@ -15,7 +15,7 @@ use landfall_store::{Attempt, RunKey, Store};
 use landfall_testing::eventually;
 use serde_json::Value;
 
-use super::night::{Database, Folder};
+use super::fixture::{Database, Folder};
 use super::process::{Server, store_of};
 use crate::sandbox::Ran;
 

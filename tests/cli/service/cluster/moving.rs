@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use super::Cluster;
 use super::postgres::Postgres;
 use crate::sandbox::Ran;
-use crate::service::night::Folder;
+use crate::service::fixture::Folder;
 use crate::service::process::{ONCE, RUN};
 
 #[tokio::test]

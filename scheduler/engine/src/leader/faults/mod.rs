@@ -6,9 +6,10 @@
 mod journal;
 mod worker;
 
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Moment};
 use landfall_project::{SourceFile, Sources};
-use landfall_store::{AttemptStatus, CommandKey, Location, Origin, RunFilter, WorkerState};
+use landfall_store::{CommandKey, Location, Origin, RunFilter, WorkerState};
 use landfall_testing::trials;
 use landfall_testing::trials::{Rng, Tally};
 use landfall_testing::virtual_database::{START, VirtualDatabase, seconds};

@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Moment};
-use landfall_store::{
-    AttemptEnd, AttemptKey, AttemptStatus, HostUsage, Result, Session, Store, WorkerRecord,
-};
+use landfall_store::{AttemptEnd, AttemptKey, HostUsage, Result, Session, Store, WorkerRecord};
 use landfall_testing::trials::Rng;
 use landfall_testing::virtual_database::{START, seconds};
 

@@ -5,11 +5,10 @@ mod merge;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use landfall_model::state::{InstanceState, RunState};
 use landfall_model::time::{Millis, Moment, Tick};
 use landfall_scheduler::calendar::Timetable;
-use landfall_store::{
-    Change, InstanceProgress, InstanceState, Origin, Run, RunKey, RunState, WorkflowState,
-};
+use landfall_store::{Change, InstanceProgress, Origin, Run, RunKey, WorkflowState};
 
 use super::rerun_plan::RerunPlan;
 use crate::error::Result;

@@ -47,15 +47,7 @@ pub async fn open(request: ReadRequest<'_>) -> Result<OpenSource<'_>> {
         let column =
             table_columns[column_index(&window.settings.column, &table_columns, owner)?].clone();
         let (shard, sql, zone) = (String::new(), relation.clone(), Rc::new(Utc));
-        let whole = Relation {
-            shard,
-            sql,
-            conditions,
-            dialect: HIVE,
-            zone,
-            table_columns: table_columns,
-            column,
-        };
+        let whole = Relation { shard, sql, conditions, dialect: HIVE, zone, table_columns, column };
         let scan =
             scan.insert(window.plan(&mut beeline, vec![whole], &columns, 1).await?.remove(0));
         read.extend(scan.extra_columns());

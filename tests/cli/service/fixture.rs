@@ -8,9 +8,10 @@ use jiff::ToSpan as _;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use landfall_engine::*;
+use landfall_model::state::InstanceState;
 use landfall_model::time::Millis;
 use landfall_project::Sources;
-use landfall_store::{Attempt, Instance, InstanceState, Location, Run, RunFilter, RunKey, Store};
+use landfall_store::{Attempt, Instance, Location, Run, RunFilter, RunKey, Store};
 use landfall_testing::{connect, eventually, execute};
 
 use crate::sandbox::Sandbox;
