@@ -6,7 +6,9 @@ use std::sync::{Arc, OnceLock};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
-use crate::{Connection, Secret, encode_path_segment};
+use crate::{Connection, Secret, SecretSource, encode_path_segment};
+
+const MIN_NAMED_LENGTH: usize = 6;
 
 /// Finds each secret as it is written, and as it would be in a URL or a JSON string.
 #[derive(Clone, Default)]
@@ -43,6 +45,19 @@ impl Masker {
                 self.add(&password);
             }
         }
+    }
+
+    /// Adds whichever of these secrets can be read on this machine. Any publisher can name one, so
+    /// this never blocks on a pipe or masks a short, common word.
+    pub fn add_named(&mut self, sources: &[SecretSource], base: &Path) {
+        let readable = sources.iter().filter(|source| match source {
+            SecretSource::File(path) => base.join(path).is_file(),
+            SecretSource::Env(_) => true,
+        });
+        let values = readable.filter_map(|source| source.read(base).ok());
+        values
+            .filter(|value| value.expose().len() >= MIN_NAMED_LENGTH)
+            .for_each(|value| self.add(&value));
     }
 
     pub fn mask(&self, text: &str) -> String {

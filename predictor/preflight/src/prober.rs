@@ -215,10 +215,7 @@ impl Prober {
             (snapshot.graph.run_of(instance), &snapshot.graph.task(instance).owner);
         let details = &project.details[&planned.workflow.name].tasks[task];
         let mut masker = settings.masker.clone();
-        project
-            .connections
-            .values()
-            .for_each(|connection| masker.add_connection(connection, &settings.project_folder));
+        project.mask_secrets(&mut masker, &settings.project_folder);
         Attempt {
             params: details.params.clone(),
             env: details.env.clone(),

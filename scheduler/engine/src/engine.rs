@@ -154,6 +154,11 @@ impl Engine {
         self.shared.events.subscribe()
     }
 
+    /// Returns why PostgreSQL cannot be used. A query would only time out, without the cause.
+    pub fn database_error(&self) -> Option<String> {
+        self.shared.health.database_error()
+    }
+
     pub fn health(&self) -> Health {
         self.shared.health.current.borrow().clone()
     }

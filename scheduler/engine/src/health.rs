@@ -89,6 +89,10 @@ impl HealthTracker {
         });
     }
 
+    pub fn database_error(&self) -> Option<String> {
+        self.faults.lock().unwrap_or_else(PoisonError::into_inner).database_error.clone()
+    }
+
     pub fn report_database(&self, error: Option<String>) {
         self.update(|_, faults| faults.database_error = error);
     }

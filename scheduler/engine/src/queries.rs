@@ -118,12 +118,16 @@ impl Engine {
         self.shared.release_cache.load(release).await
     }
 
-    /// Parses staged files into a project with the valid and the observed workflows.
+    /// Parses staged files into the project that publishing them would give.
     pub async fn parse(
         &self,
         files: &[landfall_store::ReleaseFile],
     ) -> Result<landfall_project::Project> {
-        let mut project = Arc::new(self.shared.release_cache.parse(files).await?);
+        let mut project = self.shared.release_cache.parse(files).await?;
+        if let Some(current) = self.current_release().await? {
+            project.keep_last_valid(&current.project);
+        }
+        let mut project = Arc::new(project);
         crate::observed::ObservedSources::read(self.store()).await?.add_to(&mut project);
         Ok(Arc::unwrap_or_clone(project))
     }

@@ -10,8 +10,6 @@ use landfall_spec::{Action, Env, EnvValue, Params, Probes, TaskResources};
 
 use crate::{Diagnostic, Diagnostics, Settings, Severity};
 
-const MIN_SECRET_LENGTH: usize = 6;
-
 /// Everything that a project's YAML declares, validated.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -26,8 +24,8 @@ pub struct Project {
     pub warnings: Diagnostics,
     /// The workflow files that [`Project::from_sources_leniently`] left out.
     pub broken: Vec<BrokenFile>,
-    /// The secrets that tasks name, including those of invalid workflows.
-    pub task_secrets: Vec<SecretSource>,
+    /// The secrets that tasks, channels and sources name, including those of invalid workflows.
+    pub named_secrets: Vec<SecretSource>,
     /// Every file that the project names as a secret or a keytab, as written.
     pub secret_files: BTreeSet<PathBuf>,
 }
@@ -71,18 +69,30 @@ pub struct BrokenFile {
 }
 
 impl Project {
-    /// Adds the task secrets that this machine can read. Relative paths start at `folder`.
-    pub fn mask_task_secrets(&self, masker: &mut Masker, folder: &Path) {
-        // Any publisher can name a secret, so do not block on a pipe or mask a short, common word.
-        let is_readable = |source: &&SecretSource| match source {
-            SecretSource::File(path) => folder.join(path).is_file(),
-            SecretSource::Env(_) => true,
-        };
-        let secrets = self.task_secrets.iter().filter(is_readable);
-        let values = secrets.filter_map(|source| source.read(folder).ok());
-        values
-            .filter(|value| value.expose().len() >= MIN_SECRET_LENGTH)
-            .for_each(|value| masker.add(&value));
+    /// Adds the connections' passwords and the named secrets, where this machine can read them.
+    pub fn mask_secrets(&self, masker: &mut Masker, folder: &Path) {
+        self.connections.values().for_each(|connection| masker.add_connection(connection, folder));
+        masker.add_named(&self.named_secrets, folder);
+    }
+
+    /// Adds `current`'s version of each invalid workflow, as publishing these files would keep it.
+    pub fn keep_last_valid(&mut self, current: &Self) {
+        let valid = &mut self.definitions.workflows;
+        for (name, details) in &current.details {
+            let is_broken = self
+                .broken
+                .iter()
+                .any(|broken| broken.file == details.file || broken.workflow == *name);
+            let is_replaced = valid.contains_key(name)
+                || valid.values().any(|workflow| workflow.renamed_from.contains(name));
+            if is_broken
+                && !is_replaced
+                && let Some(workflow) = current.definitions.workflows.get(name)
+            {
+                valid.insert(name.clone(), workflow.clone());
+                self.details.insert(name.clone(), details.clone());
+            }
+        }
     }
 
     /// Returns a warning for each schedule that has no tick after `now`.

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::tz::TimeZone;
 use landfall_connections::{Masker, Secret};
@@ -118,9 +118,23 @@ impl App {
             .map(|entry| entry.0)
     }
 
+    /// Fails with the cause of a database outage, unless the outage ends within two seconds.
+    pub(crate) async fn require_database(&self) -> crate::Result<()> {
+        let deadline = Instant::now() + Duration::from_secs(2);
+        while let Some(cause) = self.engine().database_error() {
+            if Instant::now() > deadline {
+                return Err(crate::AppError::unavailable(format!("dispatch is paused: {cause}")));
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Ok(())
+    }
+
     /// Looks for a newer release. Called for each authenticated request.
     pub(crate) async fn refresh(&self) {
-        if let Ok(Some(current)) = self.engine().current_release().await {
+        if self.engine().database_error().is_none()
+            && let Ok(Some(current)) = self.engine().current_release().await
+        {
             let mut project = self.project.lock().unwrap_or_else(PoisonError::into_inner);
             *project = Some(Arc::clone(&current.project));
         }
@@ -136,17 +150,14 @@ impl App {
         self.project().map_or(TimeZone::UTC, |project| project.definitions.timezone.clone())
     }
 
-    /// Returns a masker for this node's secrets, connections' passwords and tasks' secrets. It
+    /// Returns a masker for this node's and the project's secrets. It
     /// reads their files, so a request calls it once.
     pub(crate) fn read_secrets(&self, project: Option<&Project>) -> Masker {
         let settings = self.engine().settings();
         let mut masker = settings.masker.clone();
         self.settings.admin_tokens.iter().for_each(|(_, token)| masker.add(token));
-        for connection in project.iter().flat_map(|project| project.connections.values()) {
-            masker.add_connection(connection, &settings.project_folder);
-        }
         if let Some(project) = project {
-            project.mask_task_secrets(&mut masker, &settings.project_folder);
+            project.mask_secrets(&mut masker, &settings.project_folder);
         }
         masker
     }

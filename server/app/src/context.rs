@@ -48,6 +48,13 @@ impl Context {
     /// Masks an error, which may quote a secret, and logs it if the service is at fault.
     pub fn report(&self, mut error: AppError) -> AppError {
         if !std::mem::replace(&mut error.is_reported, true) {
+            if error.kind.status() >= 500
+                && !self.caller.name.is_empty()
+                && let Some(cause) = self.engine().database_error()
+                && !error.message.contains(&cause)
+            {
+                error.message += &format!(" ({cause})");
+            }
             error.message = truncated(self.view().text(&error.message), MAX_ERROR_BYTES);
             if error.kind.status() >= 500 {
                 self.warn(&format!("a request failed: {}", error.message));

@@ -137,3 +137,14 @@ fn under_git_a_draft_is_tested_and_not_published() {
         log().as_str()?.contains("extracting south").then_some(())
     });
 }
+
+#[test]
+fn a_preview_keeps_an_invalid_workflow_as_publishing_does() {
+    let node = Node::with(&[("orders", ORDERS)]);
+    node.sandbox.write(FILE, "tasks: [");
+    let newest = || node.get("releases")["items"][0]["id"].as_i64().filter(|&id| id > 1);
+    let base = eventually_blocking("the invalid file to be published", newest);
+    let new = draft(base, "workflows/new.yaml", "tasks: {a: {shell: 'true'}}");
+    let check = node.ask("POST draft/check", new);
+    assert_eq!(column(&check["diff"]["workflows"], "name"), ["new"]);
+}

@@ -113,3 +113,22 @@ fn a_tasks_secret_is_refused_as_a_parameter_and_masked_in_the_audit_log() {
     assert!(audit.contains("is-***") && !audit.contains(VALUE), "{audit}");
     assert_eq!(node.get("runs")["items"], json!([]));
 }
+
+#[test]
+fn a_secret_of_a_channel_or_of_another_task_is_masked_too() {
+    let settings = "owners: {ads: {webhook: {url: {file: hook}}}}";
+    let user = "tasks: {a: {shell: 'true', params: {word: a}, env: {KEY: {file: open-key}}}}";
+    let printer = format!("tasks: {{a: {{shell: 'echo is-{VALUE}'}}}}");
+    let mut node = Node::with_settings(settings, &[("user", user), ("printer", &printer)]);
+    let hook = "http://127.0.0.1:1/a-secret-path";
+    node.sandbox.write("hook", hook);
+    node.sandbox.write("open-key", VALUE);
+    node.stop();
+    node.restart();
+    assert_fails(node.run(&format!("trigger user --param word={hook}")), 2, "holds one of");
+    assert!(!node.get("audit").to_string().contains(hook));
+    node.output("trigger printer --wait");
+    assert_eq!(node.output("logs printer/a"), "is-***\n");
+    node.output(&format!("alerts silence task={VALUE} --for 1h --comment {VALUE}"));
+    assert!(!node.get("silences").to_string().contains(VALUE));
+}

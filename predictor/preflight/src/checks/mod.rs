@@ -134,7 +134,7 @@ impl Checker {
         let visited = self.results.values().flat_map(|result| result.findings.0.clone());
         found.0.extend(visited);
         let mut masker = engine.settings().masker.clone();
-        project.connections.values().for_each(|connection| masker.add_connection(connection, base));
+        project.mask_secrets(&mut masker, base);
         let masked = found.0.into_iter().map(|((root, cause, subject), finding)| {
             let key = masker.mask(&format!("{root} {cause:?} {subject}"));
             (key, Finding { evidence: masker.mask(&finding.evidence), ..finding })

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use landfall_connections::SecretSource;
 use landfall_model::state::InstanceState;
 use landfall_scheduler::plan::InstanceId;
 use landfall_scheduler::workflow::Need;
@@ -26,6 +27,7 @@ pub(super) fn job(
     let (run, version) = (&live.run, &live.source.version);
     let (own, current) = (version.project.as_ref()?, scheduler.current.as_ref()?);
     let (details, task) = (version.details(position)?, &version.workflow.tasks[position]);
+    let secrets = current.project.named_secrets.iter();
     let assignment = Assignment {
         attempt: record.id,
         release: version.release,
@@ -46,6 +48,10 @@ pub(super) fn job(
         period_end: run.period_end,
         ds: run.ds,
         upstream_outputs: upstream_outputs(scheduler, active, live, instance),
+        secret_files: secrets
+            .filter(|secret| matches!(secret, SecretSource::File(_)))
+            .cloned()
+            .collect(),
     };
     Some(Job { assignment, own: Arc::clone(own), current: Arc::clone(&current.project) })
 }

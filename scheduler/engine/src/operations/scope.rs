@@ -42,7 +42,7 @@ impl SchedulerState {
             return Ok(());
         };
         let mut masker = Masker::default();
-        current.project.mask_task_secrets(&mut masker, &self.engine.settings().project_folder);
+        masker.add_named(&current.project.named_secrets, &self.engine.settings().project_folder);
         match params.iter().find(|(_, value)| masker.mask(value) != **value) {
             Some((name, _)) => Err(Refusal::Invalid(format!(
                 "parameter `{name}` holds one of the project's secrets; pass it under `env`"

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
-use landfall_connections::Connection;
+use landfall_connections::{Connection, SecretSource};
 use landfall_model::time::{Millis, Moment};
 use landfall_project::Project;
 use landfall_spec::{Action, Attempt, Env, LostRun, Masker, Outputs, Params, SavedCheckpoints};
@@ -43,6 +43,9 @@ pub(crate) struct Assignment {
     pub period_end: Option<Moment>,
     pub ds: Date,
     pub upstream_outputs: BTreeMap<String, Outputs>,
+    /// The project's secrets that are files. Any task could print one, so its log masks them all.
+    #[serde(default)]
+    pub secret_files: Vec<SecretSource>,
 }
 
 /// An assignment with its two releases, whose workflows may be left out.
@@ -54,7 +57,7 @@ pub(crate) struct Job {
 
 /// Data shared by attempts with the same own release and current release.
 pub(super) struct AttemptEnvironment {
-    /// Masks the secrets of the service and of every connection.
+    /// Masks the secrets of the service, of every connection, and in the project's secret files.
     masker: Masker,
     connections: Arc<BTreeMap<String, Connection>>,
     project_folder: PathBuf,
@@ -72,6 +75,7 @@ impl Job {
         for connection in self.current.connections.values() {
             masker.add_connection(connection, &settings.project_folder);
         }
+        masker.add_named(&self.assignment.secret_files, &settings.project_folder);
         let all = self.own.connections.iter().chain(&self.effective_project().connections);
         let connections = all.map(|(name, connection)| (name.clone(), connection.clone()));
         let project_folder = settings.project_folder.clone();

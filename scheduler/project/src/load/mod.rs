@@ -175,8 +175,8 @@ fn validate_actions(
 }
 
 fn assemble(shared: SharedConfig, drafts: Vec<WorkflowDraft>, report: &Reporter) -> Project {
-    let task_secrets = private::task_secrets(&drafts);
-    let secret_files = private::secret_files(&shared, &task_secrets);
+    let named_secrets = private::named_secrets(&shared, &drafts);
+    let secret_files = private::secret_files(&shared, &named_secrets);
     let (mut workflows, mut details, mut broken) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
     for WorkflowDraft {
         file: id,
@@ -215,7 +215,7 @@ fn assemble(shared: SharedConfig, drafts: Vec<WorkflowDraft>, report: &Reporter)
         settings,
         warnings: report.warnings(),
         broken,
-        task_secrets,
+        named_secrets,
         secret_files,
     }
 }

@@ -25,44 +25,44 @@ pub(crate) fn private_paths(folder: &ProjectFolder, store: Option<&Path>) -> BTr
     for Endpoint { url, .. } in endpoints(&shared) {
         paths.extend(sqlite_file(&url).into_iter().flat_map(database));
     }
-    paths.extend(secret_files(&shared, &[]).iter().filter_map(|path| folder.inner_path(path)));
+    paths.extend(
+        secret_files(&shared, &named_secrets(&shared, &[]))
+            .iter()
+            .filter_map(|path| folder.inner_path(path)),
+    );
     paths
 }
 
-/// Returns the distinct secrets that tasks use.
-pub(super) fn task_secrets(drafts: &[WorkflowDraft]) -> Vec<SecretSource> {
+/// Returns the distinct secrets that tasks, channels, sources and the heartbeat name.
+pub(super) fn named_secrets(shared: &SharedConfig, drafts: &[WorkflowDraft]) -> Vec<SecretSource> {
+    let settings = &shared.settings;
+    let heartbeat =
+        settings.monitoring.heartbeat.iter().filter_map(|heartbeat| match &heartbeat.url {
+            Setting::Kept(url) => Some(url),
+            _ => None,
+        });
+    let logins =
+        settings.sources.values().filter_map(|source| source.airflow.as_ref()?.login.secret());
+    let tasks =
+        drafts.iter().flat_map(|draft| &draft.tasks).filter_map(|task| task.details.as_ref());
+    let of_tasks = tasks.flat_map(|details| &details.uses.secrets);
     let mut secrets = Vec::new();
-    for details in
-        drafts.iter().flat_map(|draft| &draft.tasks).filter_map(|task| task.details.as_ref())
-    {
-        for secret in &details.uses.secrets {
-            if !secrets.contains(secret) {
-                secrets.push(secret.clone());
-            }
+    for secret in settings.alerting.secrets().chain(heartbeat).chain(logins).chain(of_tasks) {
+        if !secrets.contains(secret) {
+            secrets.push(secret.clone());
         }
     }
     secrets
 }
 
-pub(super) fn secret_files(
-    shared: &SharedConfig,
-    task_secrets: &[SecretSource],
-) -> BTreeSet<PathBuf> {
-    let SharedConfig { connections, settings, .. } = shared;
-    let mut secrets: Vec<_> = endpoints(shared).filter_map(|endpoint| endpoint.password).collect();
-    if let Some(Setting::Kept(url)) =
-        settings.monitoring.heartbeat.as_ref().map(|heartbeat| &heartbeat.url)
-    {
-        secrets.push(url.clone());
-    }
-    let logins =
-        settings.sources.values().filter_map(|source| source.airflow.as_ref()?.login.secret());
-    secrets.extend(settings.alerting.secrets().chain(logins).chain(task_secrets).cloned());
-    let files = secrets.into_iter().filter_map(|secret| match secret {
+pub(super) fn secret_files(shared: &SharedConfig, named: &[SecretSource]) -> BTreeSet<PathBuf> {
+    let secrets =
+        endpoints(shared).filter_map(|endpoint| endpoint.password).chain(named.iter().cloned());
+    let files = secrets.filter_map(|secret| match secret {
         SecretSource::File(path) => Some(path),
         SecretSource::Env(_) => None,
     });
-    let logins = connections.values().filter_map(|connection| connection.kerberos.as_ref());
+    let logins = shared.connections.values().filter_map(|connection| connection.kerberos.as_ref());
     files.chain(logins.map(|kerberos| kerberos.keytab.clone())).collect()
 }
 

@@ -51,6 +51,10 @@ impl Caller {
             let (name, roles) = (format!("@{name}"), Roles(vec![Role::Admin]));
             return Ok(Self { name, user: None, roles, token: None, csrf_token: None });
         }
+        let outage = app.require_database().await;
+        outage.map_err(|_| {
+            AppError::unavailable("the database is unavailable; see the service's log")
+        })?;
         let (store, now) = (app.store(), now());
         let found =
             store.token_with_digest(&secret_digest).await?.filter(|token| token.kind == kind);

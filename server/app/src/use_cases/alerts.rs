@@ -129,6 +129,7 @@ pub async fn acknowledge_alert(
     if record.ended_at.is_some() {
         return Err(AppError::conflict("the alert has been resolved"));
     }
+    let comment = call.view().text(&comment);
     call.store().acknowledge(&[record.id], &call.caller.name, &comment, now()).await?;
     show(call, &id).await
 }

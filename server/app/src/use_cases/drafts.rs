@@ -120,13 +120,14 @@ pub async fn check_draft(call: &Call<Publisher>, draft: Draft) -> Result<DraftCh
     let (applied, view) = (draft.applied(call).await?, call.view());
     let app = App::clone(call);
     let checking = spawn_blocking(move || {
-        let (project, mut problems) = applied.read();
+        let (mut project, mut problems) = applied.read();
         for problem in &mut problems {
             problem.message = view.text(&problem.message);
             problem.hint = problem.hint.as_deref().map(|hint| view.text(hint));
         }
         let is_valid = !has_errors(&problems);
-        let diff = project.as_ref().filter(|_| is_valid).map(|project| {
+        let diff = project.as_mut().filter(|_| is_valid).map(|project| {
+            project.keep_last_valid(&applied.current.project);
             let old = ReleaseView { sources: &applied.before, project: &applied.current.project };
             let compared = Comparison::of(old, ReleaseView { sources: &applied.after, project });
             let id = applied.current.release.id.0;

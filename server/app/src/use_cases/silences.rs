@@ -64,7 +64,7 @@ impl Silence {
         Self {
             id: silence.id.0,
             state: state.to_owned(),
-            matchers: silence.matchers,
+            matchers: silence.matchers.iter().map(|matcher| view.text(matcher)).collect(),
             starts_at: view.time(silence.starts_at),
             ends_at: view.time(silence.ends_at),
             created_by: silence.made_by,
@@ -108,7 +108,7 @@ pub async fn create_silence(call: &Call<Operator, Writes>, new: NewSilence) -> R
         starts_at,
         ends_at: starts_at + length,
         made_by: call.caller.name.clone(),
-        comment: new.comment,
+        comment: call.view().text(&new.comment),
     };
     let silence = call.store().add_silence(silence).await?;
     call.audit_detail(format!("silence {}", silence.id));

@@ -54,6 +54,7 @@ pub struct LoopStatus {
 }
 
 pub async fn get_status(call: &Call<Viewer>) -> Result<Status> {
+    call.require_database().await?;
     let (status, view) = (call.engine().status().await?, call.view());
     let sources = Source::all(call).await?;
 

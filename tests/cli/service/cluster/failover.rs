@@ -45,6 +45,8 @@ async fn sessions_that_began_while_the_database_was_read_only_are_not_kept() {
     execute(&mut admin, drop_sessions).await;
     await_health(&node, 503).await;
     node.wait_for_log("the database is read-only").await;
+    let status = cluster.try_on(&node, "status");
+    assert!(status.stderr.contains("the database is read-only"), "{status:?}");
     // By then the leader and the worker have each tried to write.
     let since = landfall_engine::now();
     let has_lasted = async || ((landfall_engine::now() - since).0 > 3000).then_some(());

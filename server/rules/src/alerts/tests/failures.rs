@@ -73,7 +73,7 @@ fn a_later_success_resolves_a_failure_only_after_it_is_sent() {
         "01:01 trade new: TaskFailed poll/it",
         "01:07 trade recovered: TaskFailed poll/it",
     ]);
-    assert_eq!(scenario.alert_field("TaskFailed", "next_step"), "A later run has succeeded.");
+    assert_eq!(scenario.alert_field("TaskFailed", "outcome"), "A later run has succeeded.");
 }
 
 #[test]
