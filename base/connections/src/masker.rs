@@ -40,7 +40,8 @@ impl Masker {
 
     /// Adds whichever of the connection's passwords can be read on this machine.
     pub fn add_connection(&mut self, connection: &Connection, base: &Path) {
-        for endpoint in [false, true].into_iter().filter_map(|test| connection.endpoint(test)) {
+        for endpoint in [false, true].into_iter().filter_map(|is_test| connection.endpoint(is_test))
+        {
             if let Ok(Some(password)) = endpoint.read_password(base) {
                 self.add(&password);
             }
@@ -72,7 +73,7 @@ impl Masker {
     /// Masks `text[from..to]`. Also returns the end offset of the secrets that start in that range.
     fn mask_between(&self, text: &str, from: usize, to: usize) -> (String, usize) {
         let searcher = self.searcher.get_or_init(|| {
-            // The quickest kind to build, since each attempt may add secrets of its own.
+            // Each attempt may add secrets and force a rebuild, so this kind builds fastest.
             let built = AhoCorasick::builder()
                 .kind(Some(AhoCorasickKind::NoncontiguousNFA))
                 .build(self.encodings.iter().map(Secret::expose));
@@ -128,8 +129,9 @@ impl MaskingStream {
     }
 
     fn release(&mut self, length: usize) -> String {
-        let (masked, reach) = self.masker.mask_between(&self.pending, self.masked_length, length);
-        self.masked_length = reach.saturating_sub(length);
+        let (masked, masked_until) =
+            self.masker.mask_between(&self.pending, self.masked_length, length);
+        self.masked_length = masked_until.saturating_sub(length);
         self.pending.drain(..length);
         masked
     }

@@ -46,7 +46,7 @@ impl Store {
     /// Stores the changes durably, unless the term is over.
     pub async fn commit_alerts(&self, term: Term, changes: AlertChanges) -> Result<()> {
         let AlertChanges { alerts, deliveries, tries, reports } = changes;
-        let mut transaction = self.begin_fenced(term).await?;
+        let mut transaction = self.begin_with_idle_timeout(term).await?;
         let replace = "ON CONFLICT (id) DO UPDATE
                        SET labels = excluded.labels, annotations = excluded.annotations,
                            ended_at = excluded.ended_at, is_open = excluded.is_open,
@@ -128,7 +128,7 @@ impl Store {
 
     /// Deletes one batch of alerting rows older than `cutoff`. Returns whether any were deleted.
     pub async fn prune_alerts(&self, term: Term, cutoff: Moment) -> Result<bool> {
-        let (mut transaction, mut removed) = (self.begin_fenced(term).await?, 0);
+        let (mut transaction, mut removed) = (self.begin_with_idle_timeout(term).await?, 0);
         for (table, key, condition) in [
             ("alerts", "id", "is_open = 0 AND ended_at < $1"),
             ("deliveries", "id", "status IN ('sent', 'failed') AND due_at < $1"),
@@ -148,7 +148,7 @@ impl Store {
 
     /// Waits for any in-flight commit to finish, so that later reads see its outcome.
     pub async fn wait_for_alert_commits(&self, term: Term) -> Result<()> {
-        let mut transaction = self.begin_fenced(term).await?;
+        let mut transaction = self.begin_with_idle_timeout(term).await?;
         sql!("UPDATE lease SET epoch = epoch").run(&mut *transaction).await?;
         self.commit_fenced(term, transaction).await
     }

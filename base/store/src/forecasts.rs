@@ -46,7 +46,7 @@ impl Store {
     /// Inserts rows, ignoring duplicates, unless the term is over.
     pub async fn add_forecasts(&self, term: Term, rows: &[StoredForecast]) -> Result<()> {
         for rows in rows.chunks(BATCH_SIZE) {
-            let mut transaction = self.begin_fenced(term).await?;
+            let mut transaction = self.begin_with_idle_timeout(term).await?;
             insert(&mut transaction, "forecasts", rows, "ON CONFLICT DO NOTHING").await?;
             self.commit_fenced(term, transaction).await?;
         }
@@ -67,7 +67,7 @@ impl Store {
         forecasts: Moment,
         outcomes: Moment,
     ) -> Result<bool> {
-        let (mut transaction, mut removed) = (self.begin_fenced(term).await?, 0);
+        let (mut transaction, mut removed) = (self.begin_with_idle_timeout(term).await?, 0);
         for (table, key, age, cutoff) in [
             ("forecasts", "workflow, scheduled_at, task, run, as_of", "as_of", forecasts),
             ("sla_outcomes", "run, task", "deadline", outcomes),

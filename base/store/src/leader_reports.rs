@@ -12,7 +12,7 @@ impl Store {
     pub async fn put_leader_report(&self, term: Term, subject: &str, body: &str) -> Result<()> {
         let text = "INSERT INTO bulletins (subject, body) VALUES ($1, $2)
                     ON CONFLICT (subject) DO UPDATE SET body = excluded.body";
-        let mut transaction = self.begin_fenced(term).await?;
+        let mut transaction = self.begin_with_idle_timeout(term).await?;
         sql!(text, subject, body).run(&mut *transaction).await?;
         self.commit_fenced(term, transaction).await
     }

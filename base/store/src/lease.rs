@@ -116,9 +116,9 @@ impl Store {
         &self,
         term: Term,
         keys: LastKeys,
-        is_revision: bool,
+        increments_revision: bool,
     ) -> Result<Transaction<'static, Any>> {
-        let mut transaction = self.begin_fenced(term).await?;
+        let mut transaction = self.begin_with_idle_timeout(term).await?;
         let (now, larger) = (self.clock(), if self.embedded { "max" } else { "greatest" });
         let text = format!(
             "UPDATE lease
@@ -139,7 +139,7 @@ impl Store {
             last_attempt,
             last_release,
             last_backfill,
-            is_revision
+            increments_revision
         );
         match renewal.run(&mut *transaction).await? {
             0 => Err(StoreError::LeaseLost),
@@ -149,7 +149,10 @@ impl Store {
 
     /// Begins a transaction for a background loop, to end with [`Self::commit_fenced`]. It does not
     /// renew the lease, which must expire if the scheduler loop is stuck.
-    pub(crate) async fn begin_fenced(&self, term: Term) -> Result<Transaction<'static, Any>> {
+    pub(crate) async fn begin_with_idle_timeout(
+        &self,
+        term: Term,
+    ) -> Result<Transaction<'static, Any>> {
         let mut transaction = self.begin().await?;
         if !self.embedded {
             // A leader that freezes while holding row locks must not block a takeover or a worker.

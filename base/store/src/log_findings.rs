@@ -105,7 +105,7 @@ impl Store {
 
     /// Inserts diagnoses, ignoring duplicates.
     pub async fn add_diagnoses(&self, term: Term, diagnoses: &[Diagnosis]) -> Result<()> {
-        let mut transaction = self.begin_fenced(term).await?;
+        let mut transaction = self.begin_with_idle_timeout(term).await?;
         insert(&mut transaction, "diagnoses", diagnoses, "ON CONFLICT DO NOTHING").await?;
         self.commit_fenced(term, transaction).await
     }
@@ -117,7 +117,7 @@ impl Store {
 
     /// Inserts log matches, ignoring duplicates.
     pub async fn add_log_matches(&self, term: Term, matches: &[LogMatch]) -> Result<()> {
-        let mut transaction = self.begin_fenced(term).await?;
+        let mut transaction = self.begin_with_idle_timeout(term).await?;
         insert(&mut transaction, "log_matches", matches, "ON CONFLICT DO NOTHING").await?;
         self.commit_fenced(term, transaction).await
     }

@@ -63,7 +63,7 @@ impl Store {
         let conflict = "ON CONFLICT (run, task) DO UPDATE SET landed_at = excluded.landed_at
                         WHERE sla_outcomes.landed_at IS NULL";
         for outcomes in outcomes.chunks(512) {
-            let mut transaction = self.begin_fenced(term).await?;
+            let mut transaction = self.begin_with_idle_timeout(term).await?;
             insert(&mut transaction, "sla_outcomes", outcomes, conflict).await?;
             self.commit_fenced(term, transaction).await?;
         }

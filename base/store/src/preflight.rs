@@ -12,7 +12,7 @@ impl Store {
     pub async fn save_preflight_state(&self, term: Term, body: &serde_json::Value) -> Result<()> {
         let text = "INSERT INTO preflight_memory (id, body) VALUES (1, $1)
             ON CONFLICT (id) DO UPDATE SET body = excluded.body";
-        let mut transaction = self.begin_fenced(term).await?;
+        let mut transaction = self.begin_with_idle_timeout(term).await?;
         sql!(text, *body).run(&mut *transaction).await?;
         self.commit_fenced(term, transaction).await
     }
@@ -24,7 +24,7 @@ impl Store {
         attempts: &[(AttemptKey, BTreeMap<String, String>)],
     ) -> Result<()> {
         for attempts in attempts.chunks(256) {
-            let mut transaction = self.begin_fenced(term).await?;
+            let mut transaction = self.begin_with_idle_timeout(term).await?;
             for (id, features) in attempts {
                 let update =
                     sql!("UPDATE attempts SET features = $2 WHERE id = $1", *id, *features);

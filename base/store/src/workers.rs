@@ -176,7 +176,7 @@ impl Store {
 
     /// Marks these workers as lost, except any that sent a heartbeat after being read.
     pub async fn expire_workers(&self, term: Term, workers: &[WorkerRecord]) -> Result<()> {
-        let mut transaction = self.begin_fenced(term).await?;
+        let mut transaction = self.begin_with_idle_timeout(term).await?;
         let text = "UPDATE workers SET state = 'lost'
                     WHERE name = $1 AND session = $2 AND heard_at = $3
                       AND state IN ('active', 'stopping')";

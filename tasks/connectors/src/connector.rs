@@ -19,7 +19,7 @@ pub trait Connector {
         Box::pin(async move { Err(format!("`{}` cannot be written", request.sink.target.name)) })
     }
 
-    /// Whether a sink has rows that a `replace` would remove. Its `where` is read in `zone`.
+    /// Whether a sink has rows that a `replace` would remove. Times in its `where` use `zone`.
     fn has_rows<'a>(
         &'static self,
         context: &'a JobContext,
@@ -37,7 +37,7 @@ pub trait Connector {
         None
     }
 
-    /// Whether rows are visible as soon as they are written, so that a `check` must come first.
+    /// Whether rows are visible as soon as they are written, so data checks must run before that.
     fn writes_are_immediate(&self) -> bool {
         false
     }

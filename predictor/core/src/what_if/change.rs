@@ -115,7 +115,7 @@ impl<'a> SimulationInput<'a> {
         let ranks = self.dispatcher.ranks().clone();
         input.dispatcher =
             Dispatcher::restore(Arc::new(plan), ranks, |instance| progress[instance.index()]);
-        input.dispatcher.inherit_backfill_shares(&self.dispatcher);
+        input.dispatcher.carry_over_backfill_usage(&self.dispatcher);
         Ok(input)
     }
 }

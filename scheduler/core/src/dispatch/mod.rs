@@ -88,8 +88,8 @@ impl Dispatcher {
     }
 
     /// Copies the backfill fair-share counters from the dispatcher that this one replaces.
-    pub fn inherit_backfill_shares(&mut self, earlier: &Self) {
-        self.state.slots.inherit_backfill_shares(&self.plan, &earlier.state.slots, &earlier.plan);
+    pub fn carry_over_backfill_usage(&mut self, earlier: &Self) {
+        self.state.slots.carry_over_backfill_usage(&self.plan, &earlier.state.slots, &earlier.plan);
     }
 
     /// Copies the state of a dispatcher with the same plan, reusing allocations.

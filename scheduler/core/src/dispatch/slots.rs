@@ -153,7 +153,7 @@ impl Slots {
         self.ready.iter_mut().for_each(BinaryHeap::clear);
     }
 
-    pub fn inherit_backfill_shares(&mut self, plan: &Plan, earlier: &Self, earlier_plan: &Plan) {
+    pub fn carry_over_backfill_usage(&mut self, plan: &Plan, earlier: &Self, earlier_plan: &Plan) {
         let pools = (&mut self.pools, &plan.pools, &earlier.pools, &earlier_plan.pools);
         let queues = (&mut self.queues, &plan.queues, &earlier.queues, &earlier_plan.queues);
         for (capacities, resources, earlier_capacities, earlier_resources) in [pools, queues] {

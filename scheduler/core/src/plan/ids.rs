@@ -16,7 +16,7 @@ macro_rules! ids {
 }
 
 ids! {
-    /// An instance's position in one plan. Not valid in another plan.
+    /// A task instance's position in one plan. Not valid in another plan.
     InstanceId,
     /// A run's position in one plan.
     RunId,

@@ -70,13 +70,13 @@ impl LeaderState {
 
     /// Applies the oldest commands, and returns whether there may be more.
     ///
-    /// Most commands read the store and need every run committed, so only triggers share a cycle.
+    /// Any command but a trigger must be first in its cycle, since it reads earlier commits.
     pub async fn read_inbox(&mut self, now: Moment) -> Result<bool> {
         let commands = self.scheduler.store().queued_commands(COMMAND_BATCH_SIZE).await?;
         for (index, queued) in commands.iter().enumerate() {
             let envelope = serde_json::from_str::<Envelope>(&queued.body);
             let is_trigger = matches!(envelope, Ok(Envelope { command: Command::Trigger(_), .. }));
-            if index > 0 && (!is_trigger || self.scheduler.staleness == Staleness::Everything) {
+            if index > 0 && (!is_trigger || self.scheduler.staleness == Staleness::NeedsReload) {
                 return Ok(true);
             }
             let answer = match envelope {
@@ -113,7 +113,7 @@ impl LeaderState {
             });
         }
         match (self.scheduler.staleness, &mut self.plan) {
-            (Staleness::Everything, _) => return Ok(()),
+            (Staleness::NeedsReload, _) => return Ok(()),
             (Staleness::Plan, _) => self.replan(context).await?,
             (Staleness::Ranks, Some(plan)) => plan.rank(&self.scheduler, context),
             _ => {}
@@ -143,25 +143,25 @@ impl LeaderState {
         if self.scheduler.engine.settings().mode == Mode::Service {
             self.scheduler.catch_up_all(context.leading_since, context.now);
         }
-        self.scheduler.drop_spent_rerun_edges();
+        self.scheduler.remove_finished_rerun_edges();
         let mut plan = self.planner.plan(&mut self.scheduler, context).await?;
         if let (Some(plan), Some(earlier)) = (&mut plan, &self.plan) {
-            plan.dispatcher.inherit_backfill_shares(&earlier.dispatcher);
+            plan.dispatcher.carry_over_backfill_usage(&earlier.dispatcher);
         }
-        // Nothing reads the store again before the commit, so no pending change is missed.
+        // Closed runs can be dropped, because nothing reloads them before their changes commit.
         let is_planned = |key| plan.as_ref().is_some_and(|plan| plan.run_with(key).is_some());
         self.scheduler.runs.retain(|&key, live| live.run.is_open() || is_planned(key));
         (self.plan, self.has_planned, self.scheduler.batch.is_replanned) = (plan, true, true);
         Ok(())
     }
 
-    /// Records a decision. Ignores repeats after a restore, and held ticks without a run.
+    /// Records a decision, unless it was recorded before a reload or is a paused workflow's tick.
     fn record(&mut self, decision: Decision, worker: Option<Session>, now: Moment) {
         let Some(plan) = &self.plan else { return };
         match decision {
             Decision::Ticked(run) => self.tick(run, now),
             Decision::Start(instance) => {
-                self.start_attempt(instance, worker.expect("a start is placed"), now)
+                self.start_attempt(instance, worker.expect("every start has a worker"), now)
             }
             Decision::TimedOut(instance) => {
                 let Some((run, position)) = plan.locate(instance) else { return };

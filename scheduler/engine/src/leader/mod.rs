@@ -220,7 +220,7 @@ impl Leader {
                 counters.failures += batch.failures;
             });
         }
-        if state.scheduler.staleness < Staleness::Everything {
+        if state.scheduler.staleness < Staleness::NeedsReload {
             if self.prune_at <= began && self.engine.settings().mode == Mode::Service {
                 self.prune(term, &mut state.scheduler).await;
             }

@@ -37,7 +37,7 @@ impl SchedulerState {
     }
 
     /// Drops edges to ended instances. A blocked instance keeps its edges, to be unblocked later.
-    pub(super) fn drop_spent_rerun_edges(&mut self) {
+    pub(super) fn remove_finished_rerun_edges(&mut self) {
         let held = self.rerun_edges.iter().filter(|(run, _)| self.runs.contains_key(run));
         let is_needed = |edge: &&RerunEdge| {
             let state = self.state_of(edge.run, &edge.task);

@@ -88,7 +88,7 @@ pub(crate) enum Staleness {
     Ranks,
     Plan,
     /// Reload the whole state after the commit.
-    Everything,
+    NeedsReload,
 }
 
 impl RunDefinition {

@@ -69,7 +69,7 @@ impl SchedulerState {
         }
         reached.sort_by_key(|instance| (instance.scheduled_at, instance.run));
         // The undone runs have changed only in the store.
-        self.invalidate(Staleness::Everything);
+        self.invalidate(Staleness::NeedsReload);
         Ok(Reply::Affected(reached))
     }
 

@@ -138,7 +138,7 @@ impl SchedulerState {
         let run = self.new_run(&workflow, tick, Origin::Test, now);
         let run = Run { params, created_by: Some(actor.name.clone()), ..run };
         // A worker reads the draft from the store, so nothing may start until that is committed.
-        self.invalidate(Staleness::Everything);
+        self.invalidate(Staleness::NeedsReload);
         Ok(Reply::Run(self.add_run(run, RunDefinition::detached(version)).clone()))
     }
 
@@ -264,7 +264,7 @@ impl SchedulerState {
             }
         }
         self.batch.events.push(EngineEvent::Published(Arc::new(release.clone())));
-        self.invalidate(Staleness::Everything);
+        self.invalidate(Staleness::NeedsReload);
         Reply::Published(Published { release, is_new: true })
     }
 }

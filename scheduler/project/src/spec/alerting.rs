@@ -47,7 +47,7 @@ pub struct Route {
     /// Whether the alert's owner is also notified: true by default.
     pub notify_owner: Option<bool>,
     /// Alerts that agree in these labels share a message: `owner` and `root_cause` by default.
-    /// `...` sends each alone.
+    /// The literal `"..."` turns grouping off.
     pub group_by: Option<Vec<String>>,
     /// How long to gather alerts before a group's first message: 30s by default.
     pub group_wait: Option<Delay>,

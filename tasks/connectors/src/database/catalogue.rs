@@ -47,7 +47,7 @@ impl dyn Session {
         &mut self,
         table: &str,
     ) -> sqlx::Result<Option<String>> {
-        let Some(sql) = self.profile().engine_query else { return Ok(None) };
+        let Some(sql) = self.profile().storage_engine_query else { return Ok(None) };
         Ok(self.query_catalogue(sql, table).await?.first().and_then(|row| row[0].text()))
     }
 

@@ -18,7 +18,7 @@ pub struct Profile {
     /// Lists the tables that a delete from a table cascades to.
     pub cascades_query: &'static str,
     /// Returns a table's storage engine if it is not transactional.
-    pub engine_query: Option<&'static str>,
+    pub storage_engine_query: Option<&'static str>,
     /// One of these queries returns a row on a replica.
     pub replica_queries: &'static [&'static str],
     /// Returns `1` or `on` if the server is read-only.
@@ -29,11 +29,11 @@ pub struct Profile {
     /// Starts a transaction in which all queries see one snapshot.
     pub begin_snapshot: &'static [&'static str],
     /// Returns a row or fails if a transaction is open.
-    pub transaction_probe: &'static str,
+    pub detect_open_transaction: &'static str,
     /// Makes statements wait only a few seconds for a lock.
     pub short_lock_timeout: &'static str,
     /// Prepares a sink's session for a copy whose source is the same database.
-    pub before_copy_within: Option<&'static str>,
+    pub before_same_database_copy: Option<&'static str>,
 
     /// The type for text of any length.
     pub long_text_type: &'static str,
@@ -45,5 +45,5 @@ pub struct Profile {
     pub reads_times_as_text: bool,
     /// Whether an upsert may update the row of another key, through another unique index or a
     /// collation that treats two keys as equal.
-    pub upsert_may_collide: bool,
+    pub upsert_may_match_other_key: bool,
 }

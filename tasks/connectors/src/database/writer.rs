@@ -123,7 +123,7 @@ impl<'a> TableWriter<'a> {
                 .key
                 .iter()
                 .any(|&position| matches!(self.columns[position].kind, ColumnType::Text(_)));
-            self.may_collide = self.session.profile().upsert_may_collide
+            self.may_collide = self.session.profile().upsert_may_match_other_key
                 && (has_text || unique.iter().any(|other| *other != key));
             return Ok(());
         }

@@ -11,7 +11,7 @@ const MAX_VALUE_BYTES: usize = 16 * 1024;
 #[derive(Default)]
 pub(crate) struct ResultSummary {
     pub preview: Preview,
-    size: usize,
+    preview_bytes: usize,
     pub first: Vec<(String, Cell)>,
 }
 
@@ -31,8 +31,9 @@ impl ResultSummary {
         if self.preview.rows.len() == max_rows {
             return;
         }
-        self.size += cells.iter().map(|cell| cell.size().min(MAX_VALUE_BYTES)).sum::<usize>();
-        if self.size > MAX_PREVIEW_BYTES {
+        self.preview_bytes +=
+            cells.iter().map(|cell| cell.size().min(MAX_VALUE_BYTES)).sum::<usize>();
+        if self.preview_bytes > MAX_PREVIEW_BYTES {
             return;
         }
         for (column, cell) in self.preview.columns.iter_mut().zip(&cells) {

@@ -131,7 +131,7 @@ async fn join_compound<'a>(
 }
 
 async fn is_in_transaction(session: &mut (dyn Session + 'static)) -> sqlx::Result<bool> {
-    match session.fetch_all(&Statement::plain(session.profile().transaction_probe)).await {
+    match session.fetch_all(&Statement::plain(session.profile().detect_open_transaction)).await {
         Ok(rows) => Ok(!rows.is_empty()),
         // A merely compatible server may not support the probe.
         Err(sqlx::Error::Database(error)) => Ok(error.code().is_some_and(|state| state == "25001")

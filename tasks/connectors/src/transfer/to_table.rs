@@ -64,7 +64,7 @@ impl CopyAttempt<'_> {
             check_source_columns(transfer, &pipeline.source_columns, Some(writer.table_columns()))?;
         writer.map_columns(&pipeline.columns, "").await?;
         let is_within = transfer.source.targets.iter().any(|source| source.url == sink.target.url);
-        if let Some(sql) = database.profile().before_copy_within.filter(|_| is_within) {
+        if let Some(sql) = database.profile().before_same_database_copy.filter(|_| is_within) {
             writer.execute(sql).await?;
         }
         writer.begin().await?;

@@ -30,7 +30,7 @@ pub const TASKS: usize = 4;
 
 /// A task with its tick or, if it was started by hand, its run.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Work {
+pub struct TaskInstance {
     task: String,
     period: Result<Moment, RunKey>,
 }
@@ -40,15 +40,15 @@ pub struct Journal {
     /// The latest time that any scheduler's clock has shown. No tick after it can be due.
     pub latest_reading: Moment,
     /// The value is whether the task uses the pool.
-    running: HashMap<Work, bool>,
-    done: HashSet<Work>,
+    running: HashMap<TaskInstance, bool>,
+    done: HashSet<TaskInstance>,
 }
 
 impl Journal {
-    pub fn begin(&mut self, assignment: &Assignment) -> Work {
+    pub fn begin(&mut self, assignment: &Assignment) -> TaskInstance {
         let Assignment { task, tick, run, .. } = assignment;
         let period = if task == "asked" { Err(*run) } else { Ok(*tick) };
-        let work = Work { task: task.clone(), period };
+        let work = TaskInstance { task: task.clone(), period };
         assert!(*tick <= self.latest_reading || period.is_err(), "{work:?} began before its tick");
         let upstream: &[(&str, i64)] = match &**task {
             "left" | "right" => &[("first", 0)],
@@ -58,7 +58,7 @@ impl Journal {
         };
         for &(task, periods_ago) in upstream {
             let period = Ok(*tick - Millis(PERIOD.0 * periods_ago));
-            let needed = Work { task: task.to_owned(), period };
+            let needed = TaskInstance { task: task.to_owned(), period };
             assert!(self.done.contains(&needed), "{work:?} began before {needed:?} was done");
         }
         let uses_pool = ["first", "left", "asked"].contains(&&**task);
@@ -73,7 +73,7 @@ impl Journal {
         work
     }
 
-    pub fn end(&mut self, work: Work, has_succeeded: bool) {
+    pub fn end(&mut self, work: TaskInstance, has_succeeded: bool) {
         self.running.remove(&work);
         self.done.extend(has_succeeded.then_some(work));
     }

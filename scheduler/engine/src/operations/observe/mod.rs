@@ -131,7 +131,7 @@ impl SchedulerState {
                 self.workflows.insert(name.clone(), state);
             }
         }
-        self.invalidate(Staleness::Everything);
+        self.invalidate(Staleness::NeedsReload);
     }
 
     /// Loads a pushed run's record: its own, the one created at its tick, or a new one. Returns

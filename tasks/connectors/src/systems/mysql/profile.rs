@@ -26,7 +26,7 @@ pub static PROFILE: Profile = Profile {
         SELECT CAST(table_name AS CHAR) FROM information_schema.referential_constraints
         WHERE referenced_table_name = ? AND unique_constraint_schema = COALESCE(?, DATABASE())
             AND delete_rule NOT IN ('RESTRICT', 'NO ACTION')",
-    engine_query: Some("
+    storage_engine_query: Some("
         SELECT CAST(COALESCE(engine, 'VIEW') AS CHAR) FROM information_schema.tables
         WHERE table_name = ? AND table_schema = COALESCE(?, DATABASE()) AND (
             engine IS NULL
@@ -42,14 +42,14 @@ pub static PROFILE: Profile = Profile {
         "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
         "START TRANSACTION WITH CONSISTENT SNAPSHOT",
     ],
-    transaction_probe: "SET TRANSACTION READ WRITE",
+    detect_open_transaction: "SET TRANSACTION READ WRITE",
     short_lock_timeout: "SET lock_wait_timeout = 3",
-    before_copy_within: None,
+    before_same_database_copy: None,
     // TEXT is too small for the checkpoints of many shards.
     long_text_type: "LONGTEXT",
     table_options: " ENGINE = InnoDB",
     row_list_keyword: "",
     // For each binary date the driver formats and drops an error, which doubles a copy's cost.
     reads_times_as_text: true,
-    upsert_may_collide: true,
+    upsert_may_match_other_key: true,
 };

@@ -39,7 +39,7 @@ pub static PROFILE: Profile = Profile {
     cascades_query: "
         SELECT conrelid::regclass::text FROM pg_constraint
         WHERE confrelid = to_regclass($1) AND confdeltype NOT IN ('a', 'r')",
-    engine_query: None,
+    storage_engine_query: None,
     replica_queries: &["
         SELECT 1 WHERE pg_is_in_recovery() OR EXISTS (
             SELECT FROM pg_subscription JOIN pg_database ON pg_database.oid = subdbid
@@ -48,14 +48,14 @@ pub static PROFILE: Profile = Profile {
     begin: "BEGIN",
     begin_read_only: "START TRANSACTION READ ONLY",
     begin_snapshot: &["BEGIN ISOLATION LEVEL REPEATABLE READ"],
-    transaction_probe: "SELECT 1 WHERE pg_catalog.txid_current_if_assigned() IS NOT NULL",
+    detect_open_transaction: "SELECT 1 WHERE pg_catalog.txid_current_if_assigned() IS NOT NULL",
     short_lock_timeout: "SET lock_timeout = '3s'",
-    before_copy_within: None,
+    before_same_database_copy: None,
     long_text_type: "TEXT",
     table_options: "",
     row_list_keyword: "",
     reads_times_as_text: false,
-    upsert_may_collide: false,
+    upsert_may_match_other_key: false,
 };
 
 const NO_NUL: &str = "PostgreSQL's text has no NUL character";

@@ -1,4 +1,4 @@
-//! SQLite's SQL, and the values that it can hold.
+//! SQLite-specific statements and value rules.
 
 use landfall_spec::sql::Dialect;
 
@@ -27,22 +27,22 @@ pub static PROFILE: Profile = Profile {
         SELECT child.name FROM pragma_table_list child, pragma_foreign_key_list(child.name, ?2) link
         WHERE child.schema = ?2 AND link.`table` = ?1 COLLATE NOCASE
             AND link.on_delete NOT IN ('RESTRICT', 'NO ACTION')",
-    engine_query: None,
+    storage_engine_query: None,
     replica_queries: &[],
     read_only_query: None,
     // SQLite waits for the write lock only if the transaction requests it at the start.
     begin: "BEGIN IMMEDIATE",
     begin_read_only: "PRAGMA query_only = on",
     begin_snapshot: &["BEGIN"],
-    transaction_probe: "BEGIN",
+    detect_open_transaction: "BEGIN",
     short_lock_timeout: "PRAGMA busy_timeout = 3000",
     // A cache spill would wait for this copy's own reader.
-    before_copy_within: Some("PRAGMA cache_spill = off"),
+    before_same_database_copy: Some("PRAGMA cache_spill = off"),
     long_text_type: "TEXT",
     table_options: "",
     row_list_keyword: "VALUES ",
     reads_times_as_text: false,
-    upsert_may_collide: false,
+    upsert_may_match_other_key: false,
 };
 
 const RULES: ValueRules = ValueRules {
