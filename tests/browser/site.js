@@ -11,7 +11,7 @@ import { chromium } from "playwright-core";
 
 export const PASSWORD = "a password for tests";
 const ADMIN_TOKEN = "an-admin-token-for-tests";
-const PATIENCE = 60_000;
+const TIMEOUT = 60_000;
 
 const SETTINGS = `
 timezone: Asia/Shanghai
@@ -23,7 +23,7 @@ test_connections:
 `;
 
 export async function eventually(what, look) {
-  for (const deadline = Date.now() + PATIENCE; Date.now() < deadline; ) {
+  for (const deadline = Date.now() + TIMEOUT; Date.now() < deadline; ) {
     const found = await look();
     if (found) return found;
     await new Promise((resolve) => setTimeout(resolve, 50));
@@ -101,7 +101,7 @@ export class Site {
   /** A page in a browser of its own, in which nobody has logged in. */
   async stranger(options = {}) {
     const context = await this.browser.newContext({ baseURL: this.url, ...options });
-    context.setDefaultTimeout(PATIENCE);
+    context.setDefaultTimeout(TIMEOUT);
     context.on("console", (it) => it.type() === "error" && this.errors.push(it.text()));
     context.on("weberror", (it) => this.errors.push(it.error().message));
     context.on("request", (it) => {

@@ -55,7 +55,7 @@ async fn the_routes_are_current() {
             let [role, summary, more] =
                 ["x-role", "summary", "description"].map(|key| text(&route[key]));
             let (method, query) = (method.to_uppercase(), query.join(", "));
-            body += &format!("| `{method} {path}` | {role} | {query} | {summary} {more} |\n");
+            body += &format!("| `{method} {path}` | {role} | {query} | {summary}. {more} |\n");
         }
     }
     check("routes.md", "Routes", "`/api/v1/openapi.json`, which also describes each body", &body);

@@ -181,7 +181,7 @@ on_both!(
 
 async fn a_failure_is_diagnosed_survives_a_crash_and_ends_with_a_rerun(database: Database) {
     let orders = "name: orders\nowner: trade\ntasks:
-      load: {shell: '$MENDED || { echo \"write: No space left on device\"; exit 1; }'}
+      load: {shell: '$FIXED || { echo \"write: No space left on device\"; exit 1; }'}
       report: {shell: 'true', needs: [load], owner: money}";
     let mut served = Served::start(Inbox::webhook().await, database, "", &[orders]).await;
     served.ask(&["trigger", "orders"]);
@@ -234,7 +234,7 @@ async fn a_rule_matches_a_line_while_it_is_printed_and_logs_can_be_searched(data
     let orders = r"name: orders
 owner: trade
 tasks:
-  load: {shell: 'seq 30000; printf copied; $GATE; echo  0 rows | sed s/^/\ /; until $MENDED; do sleep 0.05; done'}
+  load: {shell: 'seq 30000; printf copied; $GATE; echo  0 rows | sed s/^/\ /; until $FIXED; do sleep 0.05; done'}
   other: {shell: 'echo Copied 10 rows; printf [29999]'}";
     let served = Served::start(Inbox::webhook().await, database, rules, &[orders]).await;
     served.ask(&["trigger", "orders"]);
@@ -345,7 +345,7 @@ async fn the_heartbeat_stops_while_the_scheduler_cannot_write() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run tests/services.sh"]
 async fn two_servers_send_one_message_and_the_second_takes_over() {
-    let orders = "name: orders\nowner: trade\ntasks: {load: {shell: '$MENDED'}}";
+    let orders = "name: orders\nowner: trade\ntasks: {load: {shell: '$FIXED'}}";
     let served = Served::start(Inbox::webhook().await, Database::Postgres, "", &[orders]).await;
     let second = serve(&served.project, &served.database).await;
     served.ask(&["trigger", "orders"]);

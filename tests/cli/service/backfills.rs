@@ -99,7 +99,7 @@ async fn a_snapshot_is_not_filed_under_a_past_date_unasked() {
 }
 
 async fn cancelling_leaves_the_dates_that_had_not_begun_as_they_were(database: Database) {
-    let daily = "name: daily\nschedule: $DAILY\ntasks: {load: {shell: '$GATE; $MENDED'}}";
+    let daily = "name: daily\nschedule: $DAILY\ntasks: {load: {shell: '$GATE; $FIXED'}}";
     let reader = "name: reader\ntasks: {read: {shell: $NOTE, needs: [daily/fetch]}}";
     let mut node = TestNode::begin(database, 1, "", &[daily]).await;
     let backfill =

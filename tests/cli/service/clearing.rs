@@ -134,7 +134,7 @@ tasks:
 
 #[tokio::test]
 async fn clearing_a_failure_frees_what_it_blocked_whoever_owns_that() {
-    let source = "name: source\nowner: a\ntasks: {load: {shell: $MENDED}, fine: {shell: $NOTE}}";
+    let source = "name: source\nowner: a\ntasks: {load: {shell: $FIXED}, fine: {shell: $NOTE}}";
     let report = "name: report\nowner: b\ntasks: {write: {shell: $NOTE, needs: [source/load]}}";
     let node = TestNode::begin(Database::Sqlite, 2, "", &[source, report]).await;
     let (source, report) = (node.trigger("source").await, node.trigger("report").await);
@@ -186,7 +186,7 @@ tasks:
 
 const PAY: &str = "name: pay
 tasks:
-  sum: {shell: '$GATE; $MENDED && $NOTE'}
+  sum: {shell: '$GATE; $FIXED && $NOTE'}
   wire: {shell: $NOTE, needs: [sum], rerun: never}
   book: {shell: $NOTE, needs: [wire]}";
 const AUDIT: &str = "name: audit\ntasks: {read: {shell: $NOTE, needs: [pay/wire]}}";
@@ -207,7 +207,7 @@ async fn order_is_kept_through_a_task_that_is_never_rerun(database: Database) {
     let (mut node, pay, audit) = paid(database).await;
     node.submit(Command::Clear(Clear { downstream: true, ..clear(pay, &["sum"]) })).await;
     node.stop().await;
-    std::fs::remove_file(node.project.sandbox.path("mended")).unwrap();
+    std::fs::remove_file(node.project.sandbox.path("fixed")).unwrap();
     node.start().await;
     for (run, task) in [(pay, "book"), (audit, "read")] {
         assert_eq!(node.why(run, task).await, format!("it waits for pay/sum of run {pay}"));
@@ -267,7 +267,7 @@ async fn a_failure_does_not_block_across_a_task_that_runs_after_failures() {
 tasks:
   load: {shell: '$NOTE; exit 1'}
   sweep: {shell: 'true', needs: [load], when: all_done}
-  report: {shell: '$MENDED && $NOTE', needs: [sweep]}";
+  report: {shell: '$FIXED && $NOTE', needs: [sweep]}";
     let node = TestNode::begin(Database::Sqlite, 2, "", &[tidy]).await;
     let run = node.trigger("tidy").await;
     node.end_of(run).await;

@@ -19,7 +19,7 @@ async fn run_records_one_run_and_ignores_other_workflows() {
     let report = "name: report
 tasks:
   write: {shell: '$NOTE; printf {{ params.word }}', params: {word: x}, needs: [due/a], queue: cpu}
-  check: {shell: $MENDED, needs: [write]}";
+  check: {shell: $FIXED, needs: [write]}";
     let project = Folder::with("", &[&due, report]);
     let run = ["run", "p", "report", "--slots", "2", "--ds", "2026-03-01", "--param", "word=hi"];
     let failed = project.sandbox.run(&run);

@@ -1,7 +1,7 @@
 //! A test harness: a project with a scheduler running in this process.
 //!
 //! In project files, `$NOTE` appends the task's name and date to a journal, `$GATE` waits until the
-//! test opens the gate, `$MENDED` fails until the test fixes it, and `$DAILY` is a schedule whose
+//! test opens the gate, `$FIXED` fails until the test fixes it, and `$DAILY` is a schedule whose
 //! ticks are half a day away.
 
 use jiff::ToSpan as _;
@@ -98,7 +98,7 @@ impl Folder {
                 "echo $LANDFALL_WORKFLOW/$LANDFALL_TASK $LANDFALL_DS >> $HERE/journal",
             )
             .replace("$GATE", "until test -e $HERE/gate; do sleep 0.02; done")
-            .replace("$MENDED", "test -e $HERE/mended")
+            .replace("$FIXED", "test -e $HERE/fixed")
             .replace("$DAILY", &self.daily)
             .replace("$HERE", self.sandbox.path("").to_str().unwrap());
         self.sandbox.write(&format!("p/{path}"), text);
@@ -113,7 +113,7 @@ impl Folder {
     }
 
     pub fn fix(&self) {
-        self.sandbox.write("mended", "");
+        self.sandbox.write("fixed", "");
     }
 
     pub fn journal(&self) -> Vec<String> {

@@ -26,7 +26,7 @@ else:
 class LandfallSensor(BaseSensorOperator):
     """Waits until `workflow`/`task` has succeeded in every run of a business date.
 
-    It goes on waiting after a failure, which someone may mend, and while Landfall is away.
+    It keeps waiting after a failure, which someone may fix, and while Landfall is down.
 
     :param ds: the business date; by default the day before this run's tick, in the DAG's zone.
     """
