@@ -8,7 +8,7 @@ use landfall_store::{AttemptEnd, AttemptKey, HostUsage, Result, Session, Store, 
 use landfall_testing::trials::Rng;
 use landfall_testing::virtual_database::{START, seconds};
 
-use super::journal::{Journal, Work};
+use super::journal::{Journal, TaskInstance};
 use crate::worker::{Assignment, record};
 use crate::{Settings, Slots};
 
@@ -30,7 +30,7 @@ pub struct VirtualWorker {
 
 struct Process {
     attempt: AttemptKey,
-    work: Work,
+    work: TaskInstance,
     ends_at: Moment,
     status: AttemptStatus,
 }
