@@ -58,6 +58,9 @@ async fn a_query_is_kept_in_a_format_that_holds_any_text() {
 async fn an_error_fails_the_task_even_if_beeline_goes_on() {
     let mut databases = open().await;
     let task = json!({"hive": {"connection": "hive", "query": "SELECT * FROM nowhere"}});
-    databases.worker.fail(attempt(&databases, task), "Table not found 'nowhere'").await;
+    // The error and the end of the statement arrive on different pipes, in either order.
+    for _ in 0..20 {
+        databases.worker.fail(attempt(&databases, task.clone()), "Table not found 'nowhere'").await;
+    }
     assert!(recorded_input(&databases).contains("--force=false"));
 }

@@ -1,11 +1,13 @@
 //! A session on one beeline process: sends statements and reads result lines.
 
+use std::os::fd::{AsFd as _, OwnedFd};
 use std::process::Stdio;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use landfall_connections::Target;
 use landfall_spec::sql::Dialect;
 use landfall_spec::sql::hive::is_outside_bmp;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use percent_encoding::percent_decode_str;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
@@ -22,6 +24,8 @@ pub struct Beeline {
     output: BufReader<ChildStdout>,
     summary: Arc<Mutex<StderrSummary>>,
     stderr_task: JoinHandle<()>,
+    /// A second handle on the stderr pipe, to see whether it holds unread text.
+    stderr_pipe: OwnedFd,
     /// The column name of the query sent after each statement to detect its end.
     sentinel: String,
 }
@@ -64,6 +68,8 @@ impl Beeline {
         let mut child = command.spawn().map_err(|error| spawn_error(&command, &error))?;
         let (summary, sentinel) = (Arc::default(), format!("landfall_{}", random()));
         let messages = child.stderr.take().expect("it was piped");
+        let stderr_pipe =
+            messages.as_fd().try_clone_to_owned().map_err(|error| error.to_string())?;
         let applications = context.applications.clone();
         let listening =
             read_stderr(messages, Arc::clone(&summary), sentinel.clone(), applications, login);
@@ -72,6 +78,7 @@ impl Beeline {
             input: child.stdin.take().expect("it was piped"),
             output: BufReader::new(child.stdout.take().expect("it was piped")),
             stderr_task: tokio::spawn(listening),
+            stderr_pipe,
             child,
             summary,
             sentinel,
@@ -183,14 +190,24 @@ impl Beeline {
             Ok::<_, String>(false)
         };
         if futures_util::future::try_join(writing, reading).await?.1 {
-            // Let the stderr task process what beeline wrote before the sentinel.
-            tokio::task::yield_now().await;
+            // An error written before the sentinel may still be in the other pipe. The stderr task
+            // shares this thread, so it has parsed all that it has read.
+            while has_unread_text(&self.stderr_pipe) && !self.stderr_task.is_finished() {
+                tokio::task::yield_now().await;
+            }
             return lock(&self.summary).error.take().map_or(Ok(()), Err);
         }
         let _ = (&mut self.stderr_task).await;
         let StderrSummary { error, last_line, .. } = std::mem::take(&mut *lock(&self.summary));
         Err(error.unwrap_or(format!("beeline ended early, after: {last_line}")))
     }
+}
+
+fn has_unread_text(pipe: &OwnedFd) -> bool {
+    let mut polled = [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)];
+    // An interrupted poll counts as unread text, so that the caller looks again.
+    poll(&mut polled, PollTimeout::ZERO).is_err()
+        || polled[0].revents().is_some_and(|events| events.contains(PollFlags::POLLIN))
 }
 
 /// Strips beeline's prompt. Returns `None` if the rest only echoes a statement.
